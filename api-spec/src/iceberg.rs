@@ -1,0 +1,174 @@
+//! The Iceberg REST protocol.
+
+use nunatak_metadata::Properties;
+use nunatak_metadata::partition::PartitionSpec;
+use nunatak_metadata::schema::Schema;
+use nunatak_metadata::sort::SortOrder;
+use nunatak_metadata::table::{TableMetadata, TableRequirement, TableUpdate};
+use nunatak_metadata::view::{ViewMetadata, ViewRequirement, ViewUpdate, ViewVersion};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::StringMap;
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct CatalogConfig {
+    /// The catalog's properties. A client's own settings win over these.
+    #[schema(value_type = HashMap<String, String>)]
+    pub defaults: StringMap,
+    /// These win over a client's own settings.
+    #[schema(value_type = HashMap<String, String>)]
+    pub overrides: StringMap,
+    /// The routes that this catalog serves, each as a method and a path.
+    pub endpoints: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct TableIdentifier {
+    pub namespace: Vec<String>,
+    pub name: String,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+pub struct CreateNamespaceRequest {
+    pub namespace: Vec<String>,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub properties: Option<StringMap>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct NamespaceResponse {
+    pub namespace: Vec<String>,
+    #[schema(value_type = HashMap<String, String>)]
+    pub properties: StringMap,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+pub struct UpdateNamespacePropertiesRequest {
+    pub removals: Option<Vec<String>>,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub updates: Option<StringMap>,
+}
+
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct UpdateNamespacePropertiesResponse {
+    pub updated: Vec<String>,
+    pub removed: Vec<String>,
+    /// Keys that were to be removed but were not set.
+    pub missing: Vec<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct ListNamespacesResponse {
+    pub namespaces: Vec<Vec<String>>,
+    /// Null on the last page.
+    pub next_page_token: Option<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct ListTablesResponse {
+    pub identifiers: Vec<TableIdentifier>,
+    /// Null on the last page.
+    pub next_page_token: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct CreateTableRequest {
+    pub name: String,
+    /// Left out, the table gets a new folder of its own.
+    pub location: Option<String>,
+    pub schema: Schema,
+    pub partition_spec: Option<PartitionSpec>,
+    pub write_order: Option<SortOrder>,
+    /// Return the metadata and store nothing. A commit with `assert-create` then creates the table.
+    pub stage_create: Option<bool>,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub properties: Option<Properties>,
+}
+
+#[derive(Debug, Clone, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct RegisterRequest {
+    pub name: String,
+    pub metadata_location: String,
+    /// Replace what an existing table of this name points to.
+    pub overwrite: Option<bool>,
+}
+
+#[derive(Debug, Clone, Deserialize, ToSchema)]
+pub struct CommitTableRequest {
+    /// Required inside a transaction.
+    pub identifier: Option<TableIdentifier>,
+    #[serde(default)]
+    pub requirements: Vec<TableRequirement>,
+    pub updates: Vec<TableUpdate>,
+}
+
+impl CommitTableRequest {
+    /// Whether this completes a staged create.
+    pub fn creates(&self) -> bool {
+        self.requirements.contains(&TableRequirement::AssertCreate)
+    }
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct CommitTransactionRequest {
+    pub table_changes: Vec<CommitTableRequest>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+pub struct RenameRequest {
+    pub source: TableIdentifier,
+    pub destination: TableIdentifier,
+}
+
+#[derive(Debug, Clone, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct CreateViewRequest {
+    pub name: String,
+    pub location: Option<String>,
+    pub schema: Schema,
+    pub view_version: ViewVersion,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub properties: Option<Properties>,
+}
+
+#[derive(Debug, Clone, Deserialize, ToSchema)]
+pub struct CommitViewRequest {
+    pub identifier: Option<TableIdentifier>,
+    pub requirements: Option<Vec<ViewRequirement>>,
+    pub updates: Vec<ViewUpdate>,
+}
+
+/// An engine's report on a scan or a commit. Its other fields are accepted and not read.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct ReportMetricsRequest {
+    /// `scan-report` or `commit-report`.
+    pub report_type: String,
+}
+
+// The server writes the next two replies around stored bytes. The types exist for the OpenAPI document.
+
+#[derive(Debug, ToSchema)]
+#[schema(rename_all = "kebab-case")]
+pub struct LoadTableResult {
+    /// Absent from a staged create.
+    pub metadata_location: Option<String>,
+    pub metadata: TableMetadata,
+    #[schema(value_type = HashMap<String, String>)]
+    pub config: StringMap,
+}
+
+#[derive(Debug, ToSchema)]
+#[schema(rename_all = "kebab-case")]
+pub struct LoadViewResult {
+    pub metadata_location: String,
+    pub metadata: ViewMetadata,
+    #[schema(value_type = HashMap<String, String>)]
+    pub config: StringMap,
+}

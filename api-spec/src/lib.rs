@@ -1,0 +1,13 @@
+//! The JSON bodies of Nunatak's HTTP APIs. They carry no rules: names and values are checked by the
+//! code that uses them.
+//!
+//! `openapi.json` beside this crate is generated from the server's handlers and these types.
+
+pub mod error;
+pub mod iceberg;
+pub mod management;
+pub mod oauth;
+
+use std::collections::BTreeMap;
+
+pub type StringMap = BTreeMap<String, String>;

@@ -1,0 +1,79 @@
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
+
+use super::Revision;
+use crate::StringMap;
+
+/// The catalog property under which tables go unless they ask for a location.
+pub const DEFAULT_BASE_LOCATION: &str = "default-base-location";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum CatalogType {
+    #[default]
+    Internal,
+    External,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Catalog {
+    #[serde(rename = "type", default)]
+    pub catalog_type: CatalogType,
+    pub name: String,
+    /// Must hold `default-base-location`. Every client of the catalog receives these.
+    #[schema(value_type = HashMap<String, String>)]
+    pub properties: StringMap,
+    pub storage_config_info: StorageConfigInfo,
+    #[serde(flatten)]
+    pub revision: Revision,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum StorageType {
+    S3,
+    Gcs,
+    Azure,
+    File,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageConfigInfo {
+    pub storage_type: StorageType,
+    /// Where the catalog's tables may be. The default base location is always among them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_locations: Option<Vec<String>>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Catalogs {
+    pub catalogs: Vec<Catalog>,
+}
+
+/// The catalog may also be sent bare, without this wrapper.
+#[derive(Debug, ToSchema)]
+pub struct CreateCatalogRequest {
+    pub catalog: Catalog,
+}
+
+impl<'de> Deserialize<'de> for CreateCatalogRequest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut body = serde_json::Map::deserialize(deserializer)?;
+        let catalog = body.remove("catalog").unwrap_or(body.into());
+        serde_path_to_error::deserialize(catalog).map(|catalog| Self { catalog }).map_err(D::Error::custom)
+    }
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UpdateCatalogRequest {
+    /// The update is refused with 409 unless the catalog is still at this version.
+    pub current_entity_version: Option<i64>,
+    /// Replaces all properties, but keeps `default-base-location` if it is left out.
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub properties: Option<StringMap>,
+    pub storage_config_info: Option<StorageConfigInfo>,
+}

@@ -1,0 +1,23 @@
+//! The management API, in the shapes of Apache Polaris.
+
+mod catalogs;
+mod privilege;
+
+pub use catalogs::*;
+pub use privilege::Privilege;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// What the server records about each managed object. Ignored in requests.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Revision {
+    /// Milliseconds since 1970.
+    #[serde(skip_deserializing)]
+    pub create_timestamp: i64,
+    #[serde(skip_deserializing)]
+    pub last_update_timestamp: i64,
+    /// Starts at 1 and rises with each update.
+    #[serde(skip_deserializing)]
+    pub entity_version: i64,
+}

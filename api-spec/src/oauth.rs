@@ -1,0 +1,53 @@
+//! The token route: RFC 6749 client credentials and RFC 8693 token exchange.
+
+use secrecy::SecretString;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub const CLIENT_CREDENTIALS: &str = "client_credentials";
+pub const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
+pub const ACCESS_TOKEN_TYPE: &str = "urn:ietf:params:oauth:token-type:access_token";
+pub const JWT_TOKEN_TYPE: &str = "urn:ietf:params:oauth:token-type:jwt";
+
+#[derive(Debug, Default, ToSchema)]
+pub struct TokenRequest {
+    /// `client_credentials`, or `urn:ietf:params:oauth:grant-type:token-exchange` to refresh a token.
+    #[schema(required, value_type = String)]
+    pub grant_type: Option<String>,
+    pub scope: Option<String>,
+    /// May be sent as HTTP Basic instead, with the secret.
+    pub client_id: Option<String>,
+    #[schema(value_type = Option<String>, format = Password)]
+    pub client_secret: Option<SecretString>,
+    /// The token to refresh.
+    #[schema(value_type = Option<String>, format = Password)]
+    pub subject_token: Option<SecretString>,
+    pub subject_token_type: Option<String>,
+    pub requested_token_type: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenResponse {
+    pub access_token: String,
+    pub token_type: &'static str,
+    /// Seconds.
+    pub expires_in: u64,
+    pub issued_token_type: &'static str,
+    pub scope: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OAuthErrorCode {
+    InvalidRequest,
+    InvalidClient,
+    InvalidGrant,
+    UnsupportedGrantType,
+    InvalidScope,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct OAuthError {
+    pub error: OAuthErrorCode,
+    pub error_description: String,
+}

@@ -1,0 +1,135 @@
+//! What the server asks of a backend. An instance serves one authorized request.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::iceberg::{
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
+    UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
+};
+
+use crate::{Error, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result, TableName};
+
+/// The part of a catalog that deals in names alone.
+#[async_trait]
+pub trait Directory: Send + Sync {
+    async fn list_namespaces(
+        &self,
+        parent: Option<&Namespace>,
+        page: &PageRequest,
+    ) -> Result<Page<Namespace>>;
+
+    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo>;
+
+    async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo>;
+
+    async fn update_namespace(
+        &self,
+        namespace: &Namespace,
+        changes: &PropertyChanges,
+    ) -> Result<UpdateNamespacePropertiesResponse>;
+
+    /// Fails unless the namespace is empty.
+    async fn drop_namespace(&self, namespace: &Namespace) -> Result<()>;
+
+    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>>;
+
+    async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()>;
+}
+
+/// A whole catalog.
+///
+/// A caller must run each change to its end, in a task that no disconnect can cancel.
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    fn directory(&self) -> &dyn Directory;
+
+    async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()>;
+
+    async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded>;
+
+    async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded>;
+
+    async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded>;
+
+    /// Commits to all the tables or to none.
+    async fn commit_transaction(&self, changes: &[(TableName, CommitTableRequest)]) -> Result<()>;
+
+    async fn create_view(&self, name: &TableName, request: &CreateViewRequest) -> Result<Loaded>;
+
+    async fn commit_view(&self, name: &TableName, request: &CommitViewRequest) -> Result<Loaded>;
+
+    async fn register(&self, kind: Kind, name: &TableName, request: &RegisterRequest) -> Result<Loaded>;
+
+    async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()>;
+}
+
+#[derive(Debug)]
+pub struct NamespaceInfo {
+    pub name: Namespace,
+    pub properties: StringMap,
+}
+
+/// Metadata as it goes to a client.
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    /// `None` for a staged table, which has no file yet.
+    pub file: Option<String>,
+    pub json: Bytes,
+    /// Differs whenever `file` or `json` does.
+    pub version_tag: Option<u128>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Snapshots {
+    All,
+    /// Only those that a branch or tag names.
+    Referenced,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purge {
+    KeepFiles,
+    DeleteFiles,
+}
+
+/// Changes to a namespace's properties, with no key both set and removed.
+#[derive(Debug)]
+pub struct PropertyChanges {
+    updates: StringMap,
+    removals: BTreeSet<String>,
+}
+
+impl TryFrom<UpdateNamespacePropertiesRequest> for PropertyChanges {
+    type Error = Error;
+
+    fn try_from(request: UpdateNamespacePropertiesRequest) -> Result<Self> {
+        let updates = request.updates.unwrap_or_default();
+        let removals: BTreeSet<_> = request.removals.into_iter().flatten().collect();
+        match removals.iter().find(|key| updates.contains_key(*key)) {
+            Some(key) => {
+                Err(ErrorKind::Unprocessable.with(format!("Property {key} is both updated and removed")))
+            }
+            None => Ok(Self { updates, removals }),
+        }
+    }
+}
+
+impl PropertyChanges {
+    pub fn updates(&self) -> &StringMap {
+        &self.updates
+    }
+
+    pub fn apply(&self, properties: &mut StringMap) -> UpdateNamespacePropertiesResponse {
+        let (removed, missing) =
+            self.removals.iter().cloned().partition(|key| properties.remove(key).is_some());
+        properties.extend(self.updates.clone());
+        UpdateNamespacePropertiesResponse {
+            updated: self.updates.keys().cloned().collect(),
+            removed,
+            missing,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+use crate::{Kind, Namespace, TableName};
+
+/// A failure as the client will see it, so the message must hold no secret.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    BadRequest,
+    Unauthenticated,
+    Forbidden,
+    /// A route, a file or a managed object such as a role.
+    NotFound,
+    NoSuchCatalog,
+    NoSuchNamespace,
+    NoSuchTable,
+    NoSuchView,
+    MethodNotAllowed,
+    AlreadyExists,
+    NamespaceNotEmpty,
+    /// Nothing changed, and the client may reload and try again.
+    CommitFailed,
+    TooLarge,
+    UnsupportedEncoding,
+    Unprocessable,
+    /// The change may or may not have been made.
+    CommitStateUnknown,
+    Internal,
+    /// Nothing changed, because something that the server needs is not answering.
+    Unavailable,
+}
+
+impl ErrorKind {
+    /// The HTTP status, and the `type` by which clients choose an exception.
+    pub fn wire_form(self) -> (u16, &'static str) {
+        match self {
+            Self::BadRequest => (400, "BadRequestException"),
+            Self::Unauthenticated => (401, "NotAuthorizedException"),
+            Self::Forbidden => (403, "ForbiddenException"),
+            Self::NotFound => (404, "NotFoundException"),
+            Self::NoSuchCatalog => (404, "NoSuchWarehouseException"),
+            Self::NoSuchNamespace => (404, "NoSuchNamespaceException"),
+            Self::NoSuchTable => (404, "NoSuchTableException"),
+            Self::NoSuchView => (404, "NoSuchViewException"),
+            Self::MethodNotAllowed => (405, "MethodNotAllowedException"),
+            Self::AlreadyExists => (409, "AlreadyExistsException"),
+            Self::NamespaceNotEmpty => (409, "NamespaceNotEmptyException"),
+            Self::CommitFailed => (409, "CommitFailedException"),
+            Self::TooLarge => (413, "RequestTooLargeException"),
+            Self::UnsupportedEncoding => (415, "UnsupportedMediaTypeException"),
+            Self::Unprocessable => (422, "UnprocessableEntityException"),
+            Self::CommitStateUnknown => (500, "CommitStateUnknownException"),
+            Self::Internal => (500, "InternalServerError"),
+            Self::Unavailable => (503, "ServiceUnavailableException"),
+        }
+    }
+
+    pub fn with(self, message: impl Into<String>) -> Error {
+        Error { kind: self, message: message.into() }
+    }
+}
+
+// Clients and Iceberg's Compatibility Kit match on the wording of these.
+impl Error {
+    pub fn no_such_namespace(namespace: &Namespace) -> Self {
+        ErrorKind::NoSuchNamespace.with(format!("Namespace does not exist: {namespace}"))
+    }
+
+    pub fn no_such(kind: Kind, name: &TableName) -> Self {
+        let error = match kind {
+            Kind::Table => ErrorKind::NoSuchTable,
+            Kind::View => ErrorKind::NoSuchView,
+        };
+        error.with(format!("{} does not exist: {name}", kind.title()))
+    }
+
+    pub fn name_taken(wanted: Kind, holder: Kind, name: &TableName) -> Self {
+        let clash = if wanted == holder { "" } else { " with same name" };
+        ErrorKind::AlreadyExists.with(format!("{}{clash} already exists: {name}", holder.title()))
+    }
+
+    pub fn rename_target_taken(from: &TableName, to: &TableName, holder: Kind) -> Self {
+        ErrorKind::AlreadyExists
+            .with(format!("Cannot rename {from} to {to}. {} already exists", holder.title()))
+    }
+}
+
+impl From<nunatak_metadata::Error> for Error {
+    fn from(error: nunatak_metadata::Error) -> Self {
+        match error {
+            nunatak_metadata::Error::Conflict(message) => ErrorKind::CommitFailed.with(message),
+            nunatak_metadata::Error::Invalid(message) => ErrorKind::BadRequest.with(message),
+        }
+    }
+}
+
+impl From<nunatak_storage::Error> for Error {
+    fn from(error: nunatak_storage::Error) -> Self {
+        use nunatak_storage::Error as Storage;
+        let kind = match error {
+            Storage::InvalidLocation { .. } | Storage::TooLarge { .. } => ErrorKind::BadRequest,
+            Storage::NotAllowed(_) => ErrorKind::Forbidden,
+            Storage::NotFound(_) => ErrorKind::NotFound,
+            Storage::Failed { .. } => ErrorKind::Unavailable,
+        };
+        kind.with(error.to_string())
+    }
+}

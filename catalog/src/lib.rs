@@ -1,0 +1,26 @@
+//! What a catalog is: names, errors, the backend traits, and the one commit loop.
+//!
+//! A backend is a [`Catalog`]. One that only keeps a pointer to each table's metadata file implements
+//! the smaller [`PointerStore`], and [`PointerCatalog`] does the rest. Nothing here knows HTTP, SQL,
+//! or who is asking.
+
+mod backend;
+mod error;
+mod names;
+mod page;
+mod pointers;
+
+pub use backend::{Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots};
+pub use error::{Error, ErrorKind, Result};
+pub use names::{Kind, Name, Namespace, TableName};
+pub use page::{Page, PageRequest};
+pub use pointers::{
+    ContentHash, Entry, Freshness, MetadataCache, Pointer, PointerCatalog, PointerStore, Swap, SwapOutcome,
+    TableLocks,
+};
+
+/// The wall clock, in milliseconds since 1970.
+pub fn now_ms() -> i64 {
+    let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    i64::try_from(since_epoch.as_millis()).unwrap_or(i64::MAX)
+}

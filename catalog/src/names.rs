@@ -1,0 +1,158 @@
+//! Names that are known to be usable: storable in both databases, and reachable through a URL.
+
+use std::fmt;
+
+use nunatak_api_spec::iceberg::TableIdentifier;
+
+use crate::{Error, ErrorKind, Result};
+
+const MAX_NAME_CHARACTERS: usize = 256;
+const MAX_NAMESPACE_LEVELS: usize = 32;
+/// Leaves room in a PostgreSQL index entry, even if folding the case lengthens the text.
+const MAX_NAMESPACE_BYTES: usize = 1500;
+
+/// The name of a catalog, table, view, principal or role, or one level of a namespace.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(String);
+
+impl Name {
+    pub fn new(text: impl Into<String>) -> Result<Self> {
+        let text = text.into();
+        let problem = if text.trim().is_empty() {
+            "it is empty".to_owned()
+        } else if text.chars().count() > MAX_NAME_CHARACTERS {
+            format!("it is longer than {MAX_NAME_CHARACTERS} characters")
+        } else if text.chars().any(char::is_control) {
+            "it contains a control character".to_owned()
+        } else if text == "." || text == ".." {
+            "HTTP clients remove it from a path".to_owned()
+        } else {
+            return Ok(Self(text));
+        };
+        let start: String = text.chars().take(64).collect();
+        Err(ErrorKind::BadRequest.with(format!("Invalid name {start:?}: {problem}")))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<Name> for String {
+    fn from(name: Name) -> Self {
+        name.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// One or more levels. A dot is an ordinary character: `a.b` is not the child of `a`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Namespace(String);
+
+impl Namespace {
+    /// Joins levels in URLs and in the database. No name can contain it.
+    pub const SEPARATOR: char = '\u{1f}';
+
+    pub fn new(levels: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        let mut path = String::new();
+        for (depth, level) in levels.into_iter().enumerate() {
+            if depth > 0 {
+                path.push(Self::SEPARATOR);
+            }
+            path.push_str(Name::new(level)?.as_str());
+            if depth >= MAX_NAMESPACE_LEVELS || path.len() > MAX_NAMESPACE_BYTES {
+                return Err(ErrorKind::BadRequest.with(format!(
+                    "A namespace may have at most {MAX_NAMESPACE_LEVELS} levels and {MAX_NAMESPACE_BYTES} bytes"
+                )));
+            }
+        }
+        if path.is_empty() {
+            return Err(ErrorKind::BadRequest.with("A namespace needs at least one level"));
+        }
+        Ok(Self(path))
+    }
+
+    pub fn from_path(path: &str) -> Result<Self> {
+        Self::new(path.split(Self::SEPARATOR))
+    }
+
+    /// The levels, joined by [`Self::SEPARATOR`].
+    pub fn path(&self) -> &str {
+        &self.0
+    }
+
+    pub fn levels(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.split(Self::SEPARATOR)
+    }
+
+    pub fn to_vec(&self) -> Vec<String> {
+        self.levels().map(str::to_owned).collect()
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        self.0.rsplit_once(Self::SEPARATOR).map(|(parent, _)| Self(parent.to_owned()))
+    }
+
+    pub fn last_level(&self) -> &str {
+        self.levels().next_back().unwrap_or_default()
+    }
+
+    pub fn table(&self, name: Name) -> TableName {
+        TableName { namespace: self.clone(), name }
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.replace(Self::SEPARATOR, "."))
+    }
+}
+
+/// Tables and views share the names in a namespace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Table,
+    View,
+}
+
+impl Kind {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Table => "Table",
+            Self::View => "View",
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Table => "table",
+            Self::View => "view",
+        }
+    }
+}
+
+/// The name of a table or a view within a catalog.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    pub namespace: Namespace,
+    pub name: Name,
+}
+
+impl TryFrom<&TableIdentifier> for TableName {
+    type Error = Error;
+
+    fn try_from(identifier: &TableIdentifier) -> Result<Self> {
+        Ok(Self { namespace: Namespace::new(&identifier.namespace)?, name: Name::new(&identifier.name)? })
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.namespace, self.name)
+    }
+}

@@ -1,0 +1,158 @@
+//! The one commit loop: read the pointers, plan, write the files, swap.
+//!
+//! No database transaction is open while a file is written. A file is deleted again only when it is
+//! certain that no pointer names it.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+use nunatak_storage::Location;
+
+use super::plan::{Change, Plan};
+use super::{Entry, Freshness, PointerCatalog, SwapOutcome, unknown_outcome};
+use crate::{Error, ErrorKind, Loaded, Result, TableName};
+
+pub(super) const MAX_ATTEMPTS: u32 = 12;
+const MAX_PAUSE_MS: u64 = 250;
+
+type Changes<'a> = [(&'a TableName, Change<'a>)];
+
+impl PointerCatalog {
+    /// Makes all the changes or none, and returns each one's resulting metadata.
+    pub(super) async fn commit(&self, changes: &Changes<'_>) -> Result<Vec<Loaded>> {
+        let names: Vec<&TableName> = changes.iter().map(|(name, _)| *name).collect();
+        check_distinct(&names)?;
+        let turn = self.locks.lock(names.iter().copied()).await;
+        let mut entries = self.entries(&names, turn.freshness()).await?;
+
+        for attempt in 0..MAX_ATTEMPTS {
+            let failure = match self.plan_all(changes, &entries).await {
+                Ok(plans) if self.carry_out(&plans).await? => return Ok(self.conclude(plans).await),
+                Ok(_) => None,
+                // A file that is gone, or a location that is taken, may be the work of a commit that
+                // got in after the pointers were read.
+                Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Forbidden) => Some(error),
+                Err(error) => return Err(error),
+            };
+            back_off(attempt).await;
+            let before = std::mem::replace(&mut entries, self.entries(&names, Freshness::Latest).await?);
+            if let Some(error) = failure.filter(|_| before == entries) {
+                return Err(error);
+            }
+        }
+        Err(too_contended())
+    }
+
+    async fn entries(&self, names: &[&TableName], freshness: Freshness) -> Result<Vec<Option<Entry>>> {
+        try_join_all(names.iter().map(|name| self.pointers.entry(name, freshness))).await
+    }
+
+    async fn plan_all<'a>(&self, changes: &Changes<'a>, entries: &[Option<Entry>]) -> Result<Vec<Plan<'a>>> {
+        let mut plans: Vec<Plan<'a>> = Vec::with_capacity(changes.len());
+        for ((name, change), entry) in changes.iter().zip(entries) {
+            let plan = self.plan(name, *change, entry.as_ref()).await?;
+            for claim in &plan.claims {
+                if let Some(other) =
+                    plans.iter().find(|other| other.claims.iter().any(|held| held.overlaps(claim)))
+                {
+                    let message = format!("Location {claim} of {name} overlaps a location of {}", other.name);
+                    return Err(ErrorKind::Forbidden.with(message));
+                }
+            }
+            plans.push(plan);
+        }
+        Ok(plans)
+    }
+
+    /// Writes the files and swaps. Returns false after a lost race.
+    async fn carry_out(&self, plans: &[Plan<'_>]) -> Result<bool> {
+        // Several pointers were not read at one instant, so their requirements still need the swap.
+        if plans.len() <= 1 && plans.iter().all(Plan::changes_nothing) {
+            return Ok(true);
+        }
+        let outcome = match self.write_files(plans).await {
+            Ok(()) => self.pointers.swap(&plans.iter().map(Plan::swap).collect::<Vec<_>>()).await,
+            Err(error) => Err(error),
+        };
+        match outcome {
+            Ok(SwapOutcome::Committed) => Ok(true),
+            Ok(SwapOutcome::Unknown(_)) if self.has_landed(plans).await => Ok(true),
+            Ok(SwapOutcome::Unknown(cause)) => Err(unknown_outcome(&cause)),
+            Ok(SwapOutcome::Conflict) | Err(_) => {
+                self.discard(plans.iter().filter_map(|plan| plan.unwritten.clone()).collect()).await;
+                outcome.map(|_| false)
+            }
+        }
+    }
+
+    async fn write_files(&self, plans: &[Plan<'_>]) -> Result<()> {
+        let writes = plans.iter().map(|plan| async move {
+            let Some(file) = &plan.unwritten else { return Ok(()) };
+            Ok(self.storage.create(file, plan.document.encode(&plan.json)?).await?)
+        });
+        // Every write runs to its end, so that none lands after the clean-up of a failed one.
+        join_all(writes).await.into_iter().collect()
+    }
+
+    /// Looks for proof that a swap with a lost reply took effect. Finding none proves nothing, because
+    /// the swap may still be on its way.
+    async fn has_landed(&self, plans: &[Plan<'_>]) -> bool {
+        // Swaps are atomic, so one table speaks for all.
+        let Some(plan) = plans.iter().find(|plan| !plan.changes_nothing()) else { return false };
+        let Ok(Some(Entry { kind, pointer })) = self.pointers.entry(plan.name, Freshness::Latest).await
+        else {
+            return false;
+        };
+        if pointer == plan.new {
+            return true;
+        }
+        // A registered file may have been in the log all along; only one that we wrote is proof.
+        let latest = self.cache.document(&self.storage, kind, &pointer).await;
+        plan.unwritten.is_some()
+            && latest.is_ok_and(|latest| latest.previous_files().any(|file| file == plan.new.file))
+    }
+
+    async fn conclude(&self, plans: Vec<Plan<'_>>) -> Vec<Loaded> {
+        let mut loaded = Vec::with_capacity(plans.len());
+        for mut plan in plans {
+            if !plan.changes_nothing() {
+                plan.expected.iter().for_each(|replaced| self.cache.forget(replaced));
+                self.cache.remember(&plan.new, plan.json.clone(), plan.document.clone());
+                self.discard(std::mem::take(&mut plan.expired_files)).await;
+            }
+            loaded.push(plan.into_loaded());
+        }
+        loaded
+    }
+
+    /// A file that stays behind is only clutter, so a failure here does not change the answer.
+    async fn discard(&self, files: Vec<Location>) {
+        if let Err(error) = self.storage.delete(&files).await {
+            tracing::warn!(%error, "cannot delete a metadata file that is no longer needed");
+        }
+    }
+}
+
+fn check_distinct(names: &[&TableName]) -> Result<()> {
+    let mut seen = HashSet::new();
+    match names.iter().find(|name| !seen.insert(**name)) {
+        Some(name) => {
+            Err(ErrorKind::BadRequest.with(format!("Table {name} appears twice in the transaction")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A random pause that grows with each attempt, so that racing replicas fall out of step.
+pub(super) async fn back_off(attempt: u32) {
+    if attempt > 0 {
+        let longest = 2u64.saturating_pow(attempt + 1).min(MAX_PAUSE_MS);
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(..=longest))).await;
+    }
+}
+
+pub(super) fn too_contended() -> Error {
+    ErrorKind::CommitFailed
+        .with(format!("Cannot commit: other writers got in first {MAX_ATTEMPTS} times; try again"))
+}

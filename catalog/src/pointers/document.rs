@@ -1,0 +1,169 @@
+//! Metadata files: what tables and views have in common, how files are named, and their compression.
+
+use std::io::{Read, Write};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use nunatak_metadata::Properties;
+use nunatak_metadata::properties::{LOCATION_KEYS, METADATA_PATH, gzip_metadata};
+use nunatak_metadata::table::TableMetadata;
+use nunatak_metadata::view::ViewMetadata;
+use nunatak_storage::{Location, Storage};
+use uuid::Uuid;
+
+use crate::{ErrorKind, Kind, Result};
+
+/// Counted after decompression. Some 400,000 snapshots fit.
+const MAX_FILE_BYTES: usize = 256 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+#[derive(Debug)]
+pub(super) enum Document {
+    Table(Box<TableMetadata>),
+    View(Box<ViewMetadata>),
+}
+
+impl Document {
+    pub fn parse(kind: Kind, json: &[u8]) -> nunatak_metadata::Result<Self> {
+        match kind {
+            Kind::Table => TableMetadata::from_json(json).map(Self::from),
+            Kind::View => ViewMetadata::from_json(json).map(Self::from),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Table(_) => Kind::Table,
+            Self::View(_) => Kind::View,
+        }
+    }
+
+    pub fn table(&self) -> Result<&TableMetadata> {
+        match self {
+            Self::Table(table) => Ok(table),
+            Self::View(_) => Err(ErrorKind::Internal.with("A table points to view metadata")),
+        }
+    }
+
+    pub fn view(&self) -> Result<&ViewMetadata> {
+        match self {
+            Self::View(view) => Ok(view),
+            Self::Table(_) => Err(ErrorKind::Internal.with("A view points to table metadata")),
+        }
+    }
+
+    fn location(&self) -> &str {
+        match self {
+            Self::Table(table) => table.location(),
+            Self::View(view) => view.location(),
+        }
+    }
+
+    pub fn properties(&self) -> &Properties {
+        match self {
+            Self::Table(table) => table.properties(),
+            Self::View(view) => view.properties(),
+        }
+    }
+
+    /// Every folder that writers are told to use, spelled as in the metadata.
+    pub fn locations(&self) -> impl Iterator<Item = &str> {
+        let redirected = LOCATION_KEYS.iter().filter_map(|key| self.properties().get(*key));
+        std::iter::once(self.location()).chain(redirected.map(String::as_str))
+    }
+
+    /// The earlier metadata files that this one lists. Views list none.
+    pub fn previous_files(&self) -> impl Iterator<Item = &str> {
+        self.table().into_iter().flat_map(TableMetadata::previous_files)
+    }
+
+    pub fn to_json(&self) -> Result<Bytes> {
+        let json = match self {
+            Self::Table(table) => table.to_json()?,
+            Self::View(view) => view.to_json()?,
+        };
+        if json.len() > MAX_FILE_BYTES {
+            let message = format!("The metadata would exceed {MAX_FILE_BYTES} bytes; expire old snapshots");
+            return Err(ErrorKind::BadRequest.with(message));
+        }
+        Ok(json.into())
+    }
+
+    /// A new, unique name for the version after `previous`, in Java's pattern.
+    pub fn next_file(&self, previous: Option<&str>) -> String {
+        let version = previous.and_then(version_of).map_or(0, |version| u64::from(version) + 1);
+        let codec = if gzip_metadata(self.properties()) { ".gz" } else { "" };
+        let (folder, subfolder) = match self.properties().get(METADATA_PATH) {
+            Some(folder) => (folder.as_str(), ""),
+            None => (self.location(), "/metadata"),
+        };
+        format!(
+            "{}{subfolder}/{version:05}-{}{codec}.metadata.json",
+            folder.trim_end_matches('/'),
+            Uuid::new_v4()
+        )
+    }
+
+    /// The bytes to store for this document's `json`.
+    pub fn encode(&self, json: &Bytes) -> Result<Bytes> {
+        if !gzip_metadata(self.properties()) {
+            return Ok(json.clone());
+        }
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        let compressed = encoder.write_all(json).and_then(|()| encoder.finish());
+        compressed
+            .map(Bytes::from)
+            .map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
+    }
+}
+
+impl From<TableMetadata> for Document {
+    fn from(table: TableMetadata) -> Self {
+        Self::Table(Box::new(table))
+    }
+}
+
+impl From<ViewMetadata> for Document {
+    fn from(view: ViewMetadata) -> Self {
+        Self::View(Box::new(view))
+    }
+}
+
+/// The number in `00012-….metadata.json`, or in Hadoop's `v12.metadata.json`.
+fn version_of(file: &str) -> Option<u32> {
+    let name = file.rsplit('/').next()?;
+    name.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
+}
+
+/// Reads a metadata file's JSON. Compression is told from the content, since names for it vary.
+pub(super) async fn read_json(storage: &Storage, file: &str) -> Result<Bytes> {
+    let stored = storage
+        .read(&Location::parse(file)?, MAX_FILE_BYTES)
+        .await
+        .map_err(|error| unreadable(file, error))?;
+    if !stored.starts_with(&GZIP_MAGIC) {
+        return Ok(stored);
+    }
+    let mut json = Vec::new();
+    match MultiGzDecoder::new(&stored[..]).take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut json) {
+        Ok(length) if length <= MAX_FILE_BYTES => {
+            json.shrink_to_fit();
+            Ok(json.into())
+        }
+        Ok(_) => {
+            Err(nunatak_storage::Error::TooLarge { location: file.into(), limit: MAX_FILE_BYTES }.into())
+        }
+        Err(error) => Err(ErrorKind::BadRequest.with(format!("File {file} is not valid gzip: {error}"))),
+    }
+}
+
+pub(super) fn unreadable(file: &str, error: nunatak_storage::Error) -> crate::Error {
+    match error {
+        // The Compatibility Kit matches on this wording.
+        nunatak_storage::Error::NotFound(_) => ErrorKind::NotFound
+            .with(format!("Failed to open input stream for file: {file}: it does not exist")),
+        other => other.into(),
+    }
+}

@@ -1,0 +1,289 @@
+//! Works out what one change would do to one table or view. Nothing here writes.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use nunatak_api_spec::iceberg::{
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
+};
+use nunatak_metadata::Applied;
+use nunatak_metadata::properties::delete_after_commit;
+use nunatak_metadata::table::{Base, NewTable, TableDefinition, TableRequirement, TableUpdate};
+use nunatak_metadata::view::{ViewDefinition, ViewMetadata};
+use nunatak_storage::Location;
+use uuid::Uuid;
+
+use super::document::{Document, read_json};
+use super::{ContentHash, Entry, Freshness, Pointer, PointerCatalog, Swap};
+use crate::{Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, now_ms};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Change<'a> {
+    CreateTable(&'a CreateTableRequest),
+    CommitTable(&'a CommitTableRequest),
+    CreateView(&'a CreateViewRequest),
+    CommitView(&'a CommitViewRequest),
+    Register(Kind, &'a RegisterRequest),
+}
+
+pub(super) struct Plan<'a> {
+    pub name: &'a TableName,
+    pub expected: Option<Pointer>,
+    pub new: Pointer,
+    pub document: Arc<Document>,
+    pub json: Bytes,
+    /// The file to write, unless `new` names one that exists.
+    pub unwritten: Option<Location>,
+    pub claims: Vec<Location>,
+    /// Old metadata files that the table asks to have deleted once this is committed.
+    pub expired_files: Vec<Location>,
+}
+
+impl Plan<'_> {
+    pub fn swap(&self) -> Swap<'_> {
+        let kind = self.document.kind();
+        Swap { name: self.name, kind, expected: self.expected.as_ref(), new: &self.new, claims: &self.claims }
+    }
+
+    pub fn changes_nothing(&self) -> bool {
+        self.expected.as_ref() == Some(&self.new)
+    }
+
+    pub fn into_loaded(self) -> Loaded {
+        self.new.loaded(self.json, Snapshots::All)
+    }
+}
+
+/// The version that a change builds on.
+struct Current<'a> {
+    pointer: &'a Pointer,
+    document: Arc<Document>,
+}
+
+impl PointerCatalog {
+    pub(super) async fn plan<'a>(
+        &self,
+        name: &'a TableName,
+        change: Change<'_>,
+        entry: Option<&Entry>,
+    ) -> Result<Plan<'a>> {
+        match change {
+            Change::CreateTable(request) => {
+                require_free(Kind::Table, name, entry)?;
+                self.plan_version(name, None, self.new_table(name, request).await?).await
+            }
+            Change::CommitTable(request) if request.creates() => {
+                self.plan_version(name, None, self.staged_table(name, request, entry).await?).await
+            }
+            Change::CommitTable(request) => {
+                let current = self.current(Kind::Table, name, entry).await?;
+                let metadata = current.document.table()?;
+                request.requirements.iter().try_for_each(|requirement| requirement.check(metadata))?;
+                let applied =
+                    Base { metadata, file: &current.pointer.file }.apply(&request.updates, now_ms())?;
+                self.plan_update(name, current, applied).await
+            }
+            Change::CreateView(request) => {
+                require_free(Kind::View, name, entry)?;
+                self.plan_version(name, None, self.new_view(name, request).await?).await
+            }
+            Change::CommitView(request) => {
+                let current = self.current(Kind::View, name, entry).await?;
+                let metadata = current.document.view()?;
+                request
+                    .requirements
+                    .iter()
+                    .flatten()
+                    .try_for_each(|requirement| requirement.check(metadata))?;
+                let applied = metadata.apply(&request.updates, now_ms())?;
+                self.plan_update(name, current, applied).await
+            }
+            Change::Register(kind, request) => self.plan_registration(kind, name, request, entry).await,
+        }
+    }
+
+    /// Makes every check of a create, and stores nothing.
+    pub(super) async fn stage(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
+        let entry = self.pointers.entry(name, Freshness::SinceRequest).await?;
+        let plan = self.plan(name, Change::CreateTable(request), entry.as_ref()).await?;
+        Ok(Loaded { file: None, json: plan.json, version_tag: None })
+    }
+
+    async fn current<'a>(
+        &self,
+        kind: Kind,
+        name: &TableName,
+        entry: Option<&'a Entry>,
+    ) -> Result<Current<'a>> {
+        let pointer = Entry::pointer_to(entry, kind, name)?;
+        Ok(Current { pointer, document: self.cache.document(&self.storage, kind, pointer).await? })
+    }
+
+    async fn location_for(&self, name: &TableName, requested: Option<&String>) -> Result<String> {
+        match requested.filter(|location| !location.is_empty()) {
+            Some(location) => Ok(location.clone()),
+            None => self.pointers.default_location(name).await,
+        }
+    }
+
+    async fn new_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Document> {
+        let location = self.location_for(name, request.location.as_ref()).await?;
+        let definition = TableDefinition {
+            schema: request.schema.clone(),
+            partition_spec: request.partition_spec.clone().unwrap_or_default(),
+            sort_order: request.write_order.clone().unwrap_or_default(),
+            properties: request.properties.clone().unwrap_or_default(),
+        };
+        Ok(NewTable { uuid: Uuid::new_v4(), location }.create(definition, now_ms())?.into())
+    }
+
+    async fn staged_table(
+        &self,
+        name: &TableName,
+        request: &CommitTableRequest,
+        entry: Option<&Entry>,
+    ) -> Result<Document> {
+        if request.requirements.iter().any(|requirement| *requirement != TableRequirement::AssertCreate) {
+            return Err(
+                ErrorKind::BadRequest.with("assert-create cannot be combined with other requirements")
+            );
+        }
+        require_free(Kind::Table, name, entry).map_err(|taken| match entry {
+            Some(Entry { kind: Kind::Table, .. }) => {
+                ErrorKind::CommitFailed.with(format!("Requirement failed: table already exists: {name}"))
+            }
+            _ => taken,
+        })?;
+        let requested = request.updates.iter().find_map(|update| match update {
+            TableUpdate::SetLocation { location } => Some(location),
+            _ => None,
+        });
+        let location = self.location_for(name, requested).await?;
+        Ok(NewTable { uuid: Uuid::new_v4(), location }.apply(&request.updates, now_ms())?.into())
+    }
+
+    async fn new_view(&self, name: &TableName, request: &CreateViewRequest) -> Result<Document> {
+        let definition = ViewDefinition {
+            uuid: Uuid::new_v4(),
+            location: self.location_for(name, request.location.as_ref()).await?,
+            schema: request.schema.clone(),
+            version: request.view_version.clone(),
+            properties: request.properties.clone().unwrap_or_default(),
+        };
+        Ok(ViewMetadata::create(definition, now_ms())?.into())
+    }
+
+    async fn plan_update<'a>(
+        &self,
+        name: &'a TableName,
+        current: Current<'_>,
+        applied: Applied<impl Into<Document>>,
+    ) -> Result<Plan<'a>> {
+        if let Applied::Changed(next) = applied {
+            return self.plan_version(name, Some(current), next.into()).await;
+        }
+        Ok(Plan {
+            name,
+            expected: Some(current.pointer.clone()),
+            new: current.pointer.clone(),
+            json: self.cache.json(&self.storage, current.pointer, Snapshots::All).await?,
+            document: current.document,
+            unwritten: None,
+            claims: Vec::new(),
+            expired_files: Vec::new(),
+        })
+    }
+
+    /// Plans to write `next` as a new file.
+    async fn plan_version<'a>(
+        &self,
+        name: &'a TableName,
+        current: Option<Current<'_>>,
+        next: Document,
+    ) -> Result<Plan<'a>> {
+        let held: Vec<&str> = current.iter().flat_map(|current| current.document.locations()).collect();
+        let added: Vec<&str> = next.locations().filter(|location| !held.contains(location)).collect();
+        let claims = self.claim(name, &added).await?;
+        let file = next.next_file(current.as_ref().map(|current| current.pointer.file.as_str()));
+        let json = next.to_json()?;
+        Ok(Plan {
+            name,
+            expired_files: current
+                .as_ref()
+                .map(|current| self.expired_files(current, &next))
+                .unwrap_or_default(),
+            expected: current.map(|current| current.pointer.clone()),
+            unwritten: Some(Location::parse(&file)?),
+            new: Pointer { file, hash: ContentHash::of(&json) },
+            document: Arc::new(next),
+            json,
+            claims,
+        })
+    }
+
+    async fn plan_registration<'a>(
+        &self,
+        kind: Kind,
+        name: &'a TableName,
+        request: &RegisterRequest,
+        entry: Option<&Entry>,
+    ) -> Result<Plan<'a>> {
+        let replaced = entry.filter(|entry| entry.kind == kind && request.overwrite == Some(true));
+        if replaced.is_none() {
+            require_free(kind, name, entry)?;
+        }
+        // The file is claimed too, so that no purge can take it if it lies outside the table's folder.
+        // That comes before reading it, so that not even an error quotes another table's file.
+        let file = request.metadata_location.clone();
+        let mut claims = self.claim(name, &[&file]).await?;
+        let json = read_json(&self.storage, &file).await?;
+        let document = Document::parse(kind, &json)
+            .map_err(|error| ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}")))?;
+        claims.extend(self.claim(name, &document.locations().collect::<Vec<_>>()).await?);
+        Ok(Plan {
+            name,
+            expected: replaced.map(|entry| entry.pointer.clone()),
+            new: Pointer { file, hash: ContentHash::of(&json) },
+            document: Arc::new(document),
+            json,
+            unwritten: None,
+            claims,
+            expired_files: Vec::new(),
+        })
+    }
+
+    /// Requires locations to be inside the catalog's area and clear of every other table.
+    async fn claim(&self, name: &TableName, locations: &[&str]) -> Result<Vec<Location>> {
+        let claims = locations.iter().map(|location| self.resolve(location)).collect::<Result<Vec<_>>>()?;
+        if !claims.is_empty() {
+            self.pointers.check_unclaimed(name, &claims).await?;
+        }
+        Ok(claims)
+    }
+
+    fn resolve(&self, location: &str) -> Result<Location> {
+        Ok(self.storage.resolve(&Location::parse(location)?)?)
+    }
+
+    /// A registered table's log can name any file at all, so only metadata files inside the table's own
+    /// folders are ever deleted.
+    fn expired_files(&self, current: &Current<'_>, next: &Document) -> Vec<Location> {
+        if !delete_after_commit(next.properties()) {
+            return Vec::new();
+        }
+        let kept: HashSet<&str> = next.previous_files().collect();
+        let folders: Vec<_> =
+            current.document.locations().filter_map(|folder| self.resolve(folder).ok()).collect();
+        let expired = current.document.previous_files().filter(|file| !kept.contains(file));
+        expired
+            .filter(|file| file.ends_with(".metadata.json") || file.ends_with(".metadata.json.gz"))
+            .filter_map(|file| self.resolve(file).ok())
+            .filter(|file| folders.iter().any(|folder| folder.contains(file)))
+            .collect()
+    }
+}
+
+fn require_free(kind: Kind, name: &TableName, entry: Option<&Entry>) -> Result<()> {
+    entry.map_or(Ok(()), |holder| Err(Error::name_taken(kind, holder.kind, name)))
+}

@@ -1,0 +1,103 @@
+//! What the commit loop needs from whatever holds the pointers.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use nunatak_storage::Location;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use crate::{Directory, Error, Kind, Loaded, Purge, Result, Snapshots, TableName};
+
+#[async_trait]
+pub trait PointerStore: Directory {
+    /// The table or view that has this name.
+    async fn entry(&self, name: &TableName, freshness: Freshness) -> Result<Option<Entry>>;
+
+    /// A location for a new table or view that does not ask for one.
+    async fn default_location(&self, name: &TableName) -> Result<String>;
+
+    /// Fails if one of the locations overlaps that of anything but `name`.
+    async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()>;
+
+    /// Makes all the swaps or none. An `Err` means that nothing changed, for certain.
+    async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome>;
+
+    /// Removes the entry if it still has this pointer. A purge is recorded in the same step, and done later.
+    async fn remove(&self, name: &TableName, expected: &Pointer, purge: Purge) -> Result<SwapOutcome>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// Any read made since the request arrived will do, which may save a query.
+    SinceRequest,
+    Latest,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub kind: Kind,
+    pub pointer: Pointer,
+}
+
+impl Entry {
+    /// To a request for a table, a view of that name is as good as nothing, and the other way round.
+    pub(crate) fn pointer_to<'a>(
+        entry: Option<&'a Self>,
+        kind: Kind,
+        name: &TableName,
+    ) -> Result<&'a Pointer> {
+        entry
+            .filter(|entry| entry.kind == kind)
+            .map(|entry| &entry.pointer)
+            .ok_or_else(|| Error::no_such(kind, name))
+    }
+}
+
+/// Names one version of a table or view.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Pointer {
+    /// The metadata file, spelled as clients see it.
+    pub file: String,
+    pub hash: ContentHash,
+}
+
+impl Pointer {
+    pub(crate) fn loaded(self, json: Bytes, snapshots: Snapshots) -> Loaded {
+        let mut tag = Xxh3::new();
+        tag.update(&self.hash.0);
+        tag.update(&[snapshots as u8]);
+        tag.update(self.file.as_bytes());
+        Loaded { file: Some(self.file), json, version_tag: Some(tag.digest128()) }
+    }
+}
+
+/// XXH3-128 of a metadata file's JSON, before compression. It exposes a damaged or replaced file; it
+/// is not proof against a forger who can write to the table's storage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ContentHash(pub [u8; 16]);
+
+impl ContentHash {
+    pub fn of(json: &[u8]) -> Self {
+        Self(xxh3_128(json).to_be_bytes())
+    }
+}
+
+#[derive(Debug)]
+pub struct Swap<'a> {
+    pub name: &'a TableName,
+    pub kind: Kind,
+    /// `None` when the name must be free.
+    pub expected: Option<&'a Pointer>,
+    /// The same as `expected` for a table that a transaction only has requirements on.
+    pub new: &'a Pointer,
+    /// Locations that become this table's. An overlap with another's is a conflict.
+    pub claims: &'a [Location],
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SwapOutcome {
+    Committed,
+    /// Nothing changed, because something else did first.
+    Conflict,
+    /// The reply was lost, for the reason given. The swap may have happened, or may yet.
+    Unknown(String),
+}

@@ -1,0 +1,95 @@
+//! A flat index of a schema: every column at any depth, by id and by dotted name.
+
+use std::collections::HashMap;
+
+use super::{Field, NestedType, Type};
+
+#[derive(Debug)]
+pub(crate) struct Column<'a> {
+    pub id: i32,
+    /// Dotted, with `element`, `key` and `value` for the parts of lists and maps.
+    pub name: String,
+    pub column_type: &'a Type,
+    pub required: bool,
+    pub has_initial_default: bool,
+    /// Inside a list or a map, at any distance.
+    pub repeated: bool,
+    /// This column and all the structs around it are required.
+    pub never_null: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Columns<'a> {
+    pub all: Vec<Column<'a>>,
+    by_id: HashMap<i32, usize>,
+    by_name: HashMap<String, usize>,
+}
+
+/// What a column inherits from the types around it.
+#[derive(Clone, Copy)]
+struct Surroundings<'a> {
+    prefix: &'a str,
+    repeated: bool,
+    never_null: bool,
+}
+
+impl<'a> Columns<'a> {
+    pub fn of(fields: &'a [Field]) -> Self {
+        let mut columns = Self::default();
+        columns.add_fields(fields, Surroundings { prefix: "", repeated: false, never_null: true });
+        columns
+    }
+
+    pub fn by_id(&self, id: i32) -> Option<&Column<'a>> {
+        self.all.get(*self.by_id.get(&id)?)
+    }
+
+    pub fn by_name(&self, name: &str) -> Option<&Column<'a>> {
+        self.all.get(*self.by_name.get(name)?)
+    }
+
+    fn add_fields(&mut self, fields: &'a [Field], around: Surroundings<'_>) {
+        for field in fields {
+            let has_default = field.initial_default.is_some();
+            self.add(field.id, &field.name, &field.field_type, field.required, has_default, around);
+        }
+    }
+
+    fn add(
+        &mut self,
+        id: i32,
+        name: &str,
+        column_type: &'a Type,
+        required: bool,
+        has_initial_default: bool,
+        around: Surroundings<'_>,
+    ) {
+        let name = format!("{}{name}", around.prefix);
+        let (repeated, never_null) = (around.repeated, around.never_null && required);
+        self.by_id.insert(id, self.all.len());
+        self.by_name.insert(name.clone(), self.all.len());
+        let prefix = format!("{name}.");
+        self.all.push(Column { id, name, column_type, required, has_initial_default, repeated, never_null });
+
+        let Type::Nested(nested) = column_type else { return };
+        let in_struct = Surroundings { prefix: &prefix, repeated, never_null };
+        let in_collection = Surroundings { repeated: true, ..in_struct };
+        match &**nested {
+            NestedType::Struct(members) => self.add_fields(&members.fields, in_struct),
+            NestedType::List(list) => {
+                self.add(
+                    list.element_id,
+                    "element",
+                    &list.element,
+                    list.element_required,
+                    false,
+                    in_collection,
+                );
+            }
+            NestedType::Map(map) => {
+                self.add(map.key_id, "key", &map.key, true, false, in_collection);
+                self.add(map.value_id, "value", &map.value, map.value_required, false, in_collection);
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Applies the updates of one commit. `structure` and `history` hold the rules for their halves.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::history::HistoryEdit;
+use super::structure::StructureEdit;
+use super::{
+    DEFAULT_FORMAT_VERSION, EncryptionKey, MetadataLogEntry, TableMetadata, TableUpdate, supported_version,
+};
+use crate::error::{Result, ensure};
+use crate::properties::{self, ENCRYPTION_KEY_ID};
+use crate::{Applied, UnknownKeys, check_uuid};
+
+/// The version of a table that a commit starts from.
+#[derive(Debug, Clone, Copy)]
+pub struct Base<'a> {
+    pub metadata: &'a TableMetadata,
+    /// Where it is stored, for the next version's metadata log.
+    pub file: &'a str,
+}
+
+/// What a new table gets unless its updates say otherwise.
+#[derive(Debug, Clone)]
+pub struct NewTable {
+    pub uuid: Uuid,
+    pub location: String,
+}
+
+impl Base<'_> {
+    pub fn apply(self, updates: &[TableUpdate], now_ms: i64) -> Result<Applied<TableMetadata>> {
+        let mut table = self.metadata.clone();
+        // Never backwards, whichever replica's clock this is: readers refuse logs that are out of order.
+        table.last_updated_ms = now_ms.max(table.last_updated_ms);
+        let mut builder = Builder::new(table, now_ms);
+        if !builder.apply_all(updates)? {
+            return Ok(Applied::Unchanged);
+        }
+        let mut table = builder.finish()?;
+        ensure!(
+            table.properties.get(ENCRYPTION_KEY_ID) == self.metadata.properties.get(ENCRYPTION_KEY_ID),
+            "Property {ENCRYPTION_KEY_ID} cannot be changed once the table exists"
+        );
+        table.metadata_log.push(Arc::new(MetadataLogEntry {
+            timestamp_ms: self.metadata.last_updated_ms,
+            metadata_file: self.file.to_owned(),
+            unknown: UnknownKeys::new(),
+        }));
+        let excess =
+            table.metadata_log.len().saturating_sub(properties::previous_versions_max(&table.properties));
+        table.metadata_log.drain(..excess);
+        Ok(Applied::Changed(table))
+    }
+}
+
+impl NewTable {
+    /// Replays updates onto nothing, as the commit of a staged create does. Field ids stay as given,
+    /// because the client has already written them into data files.
+    pub fn apply(self, updates: &[TableUpdate], now_ms: i64) -> Result<TableMetadata> {
+        let requested_version = updates.iter().find_map(|update| match update {
+            TableUpdate::UpgradeFormatVersion { format_version } => Some(*format_version),
+            _ => None,
+        });
+        let empty = TableMetadata {
+            format_version: requested_version.map_or(Ok(DEFAULT_FORMAT_VERSION), supported_version)?,
+            location: self.location,
+            last_updated_ms: now_ms,
+            ..TableMetadata::default()
+        };
+        let mut builder = Builder::new(empty, now_ms);
+        builder.structure.require_check();
+        builder.apply_all(updates)?;
+        builder.table.table_uuid.get_or_insert_with(|| self.uuid.to_string());
+        builder.finish()
+    }
+}
+
+struct Builder {
+    table: TableMetadata,
+    structure: StructureEdit,
+    history: HistoryEdit,
+}
+
+impl Builder {
+    fn new(table: TableMetadata, now_ms: i64) -> Self {
+        Self { history: HistoryEdit::new(&table, now_ms), structure: StructureEdit::default(), table }
+    }
+
+    /// Returns whether anything changed, as do all the steps below.
+    fn apply_all(&mut self, updates: &[TableUpdate]) -> Result<bool> {
+        updates.iter().try_fold(false, |changed, update| Ok(self.apply(update)? | changed))
+    }
+
+    fn apply(&mut self, update: &TableUpdate) -> Result<bool> {
+        use TableUpdate as U;
+        let Self { table, structure, history } = self;
+        match update {
+            U::AssignUuid { uuid } => assign_uuid(table, uuid),
+            U::UpgradeFormatVersion { format_version } => upgrade(table, *format_version),
+            U::AddSchema { schema } => structure.add_schema(table, schema),
+            U::SetCurrentSchema { schema_id } => structure.set_current_schema(table, *schema_id),
+            U::RemoveSchemas { schema_ids } => structure.remove_schemas(table, schema_ids),
+            U::AddSpec { spec } => structure.add_spec(table, spec),
+            U::SetDefaultSpec { spec_id } => structure.set_default_spec(table, *spec_id),
+            U::RemovePartitionSpecs { spec_ids } => structure.remove_specs(table, spec_ids),
+            U::AddSortOrder { sort_order } => structure.add_sort_order(table, sort_order),
+            U::SetDefaultSortOrder { sort_order_id } => {
+                structure.set_default_sort_order(table, *sort_order_id)
+            }
+            U::AddSnapshot { snapshot } => history.add_snapshot(table, snapshot),
+            U::SetSnapshotRef { ref_name, reference } => history.set_ref(table, ref_name, reference),
+            U::RemoveSnapshots { snapshot_ids } => Ok(history.remove_snapshots(snapshot_ids)),
+            U::RemoveSnapshotRef { ref_name } => Ok(table.refs.shift_remove(ref_name).is_some()),
+            U::SetLocation { location } => {
+                let previous = std::mem::replace(&mut table.location, crate::trimmed_location(location)?);
+                Ok(previous != table.location)
+            }
+            U::SetProperties { updates } => properties::set(&mut table.properties, updates),
+            U::RemoveProperties { removals } => Ok(properties::remove(&mut table.properties, removals)),
+            U::SetStatistics { statistics: file } => {
+                history.sweep(table);
+                remove_where(&mut table.statistics, |old| old.snapshot_id == file.snapshot_id);
+                table.statistics.push(file.clone());
+                Ok(true)
+            }
+            U::RemoveStatistics { snapshot_id } => {
+                Ok(remove_where(&mut table.statistics, |file| file.snapshot_id == *snapshot_id))
+            }
+            U::SetPartitionStatistics { partition_statistics: file } => {
+                history.sweep(table);
+                remove_where(&mut table.partition_statistics, |old| old.snapshot_id == file.snapshot_id);
+                table.partition_statistics.push(file.clone());
+                Ok(true)
+            }
+            U::RemovePartitionStatistics { snapshot_id } => {
+                Ok(remove_where(&mut table.partition_statistics, |file| file.snapshot_id == *snapshot_id))
+            }
+            U::AddEncryptionKey { encryption_key } => add_encryption_key(table, encryption_key),
+            U::RemoveEncryptionKey { key_id } => {
+                Ok(remove_where(&mut table.encryption_keys, |key| key.key_id == *key_id))
+            }
+        }
+    }
+
+    fn finish(self) -> Result<TableMetadata> {
+        let Self { mut table, structure, history } = self;
+        ensure!(
+            table.format_version == 1 || table.table_uuid.is_some(),
+            "Format version {} needs a table UUID: add an assign-uuid update",
+            table.format_version
+        );
+        history.finish(&mut table)?;
+        structure.finish(&table)?;
+        Ok(table)
+    }
+}
+
+fn assign_uuid(table: &mut TableMetadata, uuid: &str) -> Result<bool> {
+    if let Some(current) = &table.table_uuid {
+        ensure!(
+            current.eq_ignore_ascii_case(uuid),
+            "Cannot change the table's UUID from {current} to {uuid}"
+        );
+        return Ok(false);
+    }
+    check_uuid(uuid)?;
+    table.table_uuid = Some(uuid.to_owned());
+    Ok(true)
+}
+
+fn upgrade(table: &mut TableMetadata, version: i64) -> Result<bool> {
+    let (current, version) = (table.format_version, supported_version(version)?);
+    ensure!(version >= current, "Cannot downgrade v{current} table to v{version}");
+    table.format_version = version;
+    Ok(version > current)
+}
+
+fn add_encryption_key(table: &mut TableMetadata, key: &EncryptionKey) -> Result<bool> {
+    use base64::Engine;
+    ensure!(
+        base64::engine::general_purpose::STANDARD.decode(&key.encrypted_key_metadata).is_ok(),
+        "The encrypted-key-metadata of key {} is not base64",
+        key.key_id
+    );
+    let is_new = table.encryption_keys.iter().all(|known| known.key_id != key.key_id);
+    if is_new {
+        table.encryption_keys.push(key.clone());
+    }
+    Ok(is_new)
+}
+
+fn remove_where<T>(items: &mut Vec<T>, doomed: impl Fn(&T) -> bool) -> bool {
+    let before = items.len();
+    items.retain(|item| !doomed(item));
+    items.len() < before
+}

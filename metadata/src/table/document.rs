@@ -1,0 +1,205 @@
+//! The table metadata document, and how it is written.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+use utoipa::ToSchema;
+
+use crate::error::{Error, Result};
+use crate::json::unwritable;
+use crate::partition::PartitionSpec;
+use crate::schema::Schema;
+use crate::snapshot::{MAIN_BRANCH, NO_SNAPSHOT, Snapshot, SnapshotRef, StoredSnapshot};
+use crate::sort::SortOrder;
+use crate::statistics::{PartitionStatisticsFile, StatisticsFile};
+use crate::{Properties, UnknownKeys};
+
+/// The content of a table's metadata file.
+#[derive(Debug, Clone, Default, ToSchema)]
+#[schema(rename_all = "kebab-case")]
+pub struct TableMetadata {
+    pub(super) format_version: u8,
+    /// Absent only from old format version 1 files.
+    pub(super) table_uuid: Option<String>,
+    pub(super) location: String,
+    #[schema(required = false)]
+    pub(super) last_sequence_number: i64,
+    pub(super) last_updated_ms: i64,
+    pub(super) last_column_id: i32,
+    pub(super) current_schema_id: i32,
+    pub(super) schemas: Vec<Arc<Schema>>,
+    pub(super) default_spec_id: i32,
+    pub(super) partition_specs: Vec<PartitionSpec>,
+    pub(super) last_partition_id: i32,
+    pub(super) default_sort_order_id: i32,
+    pub(super) sort_orders: Vec<SortOrder>,
+    #[schema(value_type = HashMap<String, String>)]
+    pub(super) properties: Properties,
+    #[schema(required = false)]
+    pub(super) next_row_id: i64,
+    #[schema(required = false)]
+    pub(super) encryption_keys: Vec<EncryptionKey>,
+    /// `current-snapshot-id` is written from the `main` branch.
+    pub(super) refs: IndexMap<String, SnapshotRef>,
+    #[schema(value_type = Vec<Snapshot>)]
+    pub(super) snapshots: Vec<StoredSnapshot>,
+    pub(super) statistics: Vec<StatisticsFile>,
+    pub(super) partition_statistics: Vec<PartitionStatisticsFile>,
+    pub(super) snapshot_log: Vec<SnapshotLogEntry>,
+    pub(super) metadata_log: Vec<Arc<MetadataLogEntry>>,
+    #[schema(ignore)]
+    pub(super) unknown: UnknownKeys,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct SnapshotLogEntry {
+    pub timestamp_ms: i64,
+    pub snapshot_id: i64,
+    #[serde(flatten)]
+    #[schema(ignore)]
+    pub unknown: UnknownKeys,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct MetadataLogEntry {
+    pub timestamp_ms: i64,
+    pub metadata_file: String,
+    #[serde(flatten)]
+    #[schema(ignore)]
+    pub unknown: UnknownKeys,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct EncryptionKey {
+    pub key_id: String,
+    /// Base64.
+    pub encrypted_key_metadata: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encrypted_by_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub properties: Option<Properties>,
+    #[serde(flatten)]
+    #[schema(ignore)]
+    pub unknown: UnknownKeys,
+}
+
+impl TableMetadata {
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    pub fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    /// The earlier metadata files that this one still lists, oldest first.
+    pub fn previous_files(&self) -> impl Iterator<Item = &str> {
+        self.metadata_log.iter().map(|entry| entry.metadata_file.as_str())
+    }
+
+    pub fn current_snapshot_id(&self) -> Option<i64> {
+        self.refs.get(MAIN_BRANCH).map(|main| main.snapshot_id)
+    }
+
+    /// A copy for `snapshots=refs`: only the snapshots that a branch or tag names.
+    ///
+    /// Unlike Java's, it keeps all statistics and the snapshot log, because a client that loads the
+    /// other snapshots later does not read those again.
+    pub fn with_referenced_snapshots(&self) -> Self {
+        let referenced: HashSet<i64> = self.refs.values().map(|reference| reference.snapshot_id).collect();
+        let mut copy = self.clone();
+        copy.snapshots.retain(|snapshot| referenced.contains(&snapshot.id));
+        copy
+    }
+
+    pub fn to_json(&self) -> Result<Vec<u8>> {
+        let history: usize = self.snapshots.iter().map(|snapshot| snapshot.json_len() + 80).sum();
+        let mut json = Vec::with_capacity(history + 4096);
+        serde_json::to_writer(&mut json, self).map_err(unwritable)?;
+        Ok(json)
+    }
+
+    pub(super) fn current_schema(&self) -> Result<&Schema> {
+        let id = self.current_schema_id;
+        let schema = self.schemas.iter().find(|schema| schema.schema_id == id);
+        schema.map(Arc::as_ref).ok_or_else(|| missing("current schema", id))
+    }
+
+    pub(super) fn default_spec(&self) -> Result<&PartitionSpec> {
+        let id = self.default_spec_id;
+        self.partition_specs
+            .iter()
+            .find(|spec| spec.spec_id == id)
+            .ok_or_else(|| missing("default partition spec", id))
+    }
+
+    pub(super) fn default_sort_order(&self) -> Result<&SortOrder> {
+        let id = self.default_sort_order_id;
+        self.sort_orders
+            .iter()
+            .find(|order| order.order_id == id)
+            .ok_or_else(|| missing("default sort order", id))
+    }
+}
+
+fn missing(what: &str, id: i32) -> Error {
+    Error::Invalid(format!("The table has no {what} with id {id}"))
+}
+
+/// Writes the keys that Java writes for this format version, in Java's order.
+impl Serialize for TableMetadata {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        use serde::ser::Error as _;
+        let version = self.format_version;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("format-version", &version)?;
+        if let Some(uuid) = &self.table_uuid {
+            map.serialize_entry("table-uuid", uuid)?;
+        }
+        map.serialize_entry("location", &self.location)?;
+        if version > 1 {
+            map.serialize_entry("last-sequence-number", &self.last_sequence_number)?;
+        }
+        map.serialize_entry("last-updated-ms", &self.last_updated_ms)?;
+        map.serialize_entry("last-column-id", &self.last_column_id)?;
+        if version == 1 {
+            map.serialize_entry("schema", self.current_schema().map_err(S::Error::custom)?)?;
+        }
+        map.serialize_entry("current-schema-id", &self.current_schema_id)?;
+        map.serialize_entry("schemas", &self.schemas)?;
+        if version == 1 {
+            map.serialize_entry("partition-spec", &self.default_spec().map_err(S::Error::custom)?.fields)?;
+        }
+        map.serialize_entry("default-spec-id", &self.default_spec_id)?;
+        map.serialize_entry("partition-specs", &self.partition_specs)?;
+        map.serialize_entry("last-partition-id", &self.last_partition_id)?;
+        map.serialize_entry("default-sort-order-id", &self.default_sort_order_id)?;
+        map.serialize_entry("sort-orders", &self.sort_orders)?;
+        map.serialize_entry("properties", &self.properties)?;
+        let no_snapshot = (version < 3).then_some(NO_SNAPSHOT);
+        map.serialize_entry("current-snapshot-id", &self.current_snapshot_id().or(no_snapshot))?;
+        if version >= 3 {
+            map.serialize_entry("next-row-id", &self.next_row_id)?;
+        }
+        if !self.encryption_keys.is_empty() {
+            map.serialize_entry("encryption-keys", &self.encryption_keys)?;
+        }
+        map.serialize_entry("refs", &self.refs)?;
+        map.serialize_entry("snapshots", &self.snapshots)?;
+        map.serialize_entry("statistics", &self.statistics)?;
+        map.serialize_entry("partition-statistics", &self.partition_statistics)?;
+        map.serialize_entry("snapshot-log", &self.snapshot_log)?;
+        map.serialize_entry("metadata-log", &self.metadata_log)?;
+        for (key, value) in &self.unknown {
+            map.serialize_entry(key, value)?;
+        }
+        map.end()
+    }
+}

@@ -1,0 +1,103 @@
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::EncryptionKey;
+use crate::Properties;
+use crate::partition::PartitionSpec;
+use crate::schema::Schema;
+use crate::snapshot::{Snapshot, SnapshotRef};
+use crate::sort::SortOrder;
+use crate::statistics::{PartitionStatisticsFile, StatisticsFile};
+
+/// One change to a table. Where an id is set, -1 means the object that this commit added last.
+#[derive(Debug, Clone, Deserialize, ToSchema)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+pub enum TableUpdate {
+    AssignUuid {
+        uuid: String,
+    },
+    #[serde(rename_all = "kebab-case")]
+    UpgradeFormatVersion {
+        format_version: i64,
+    },
+    AddSchema {
+        schema: Schema,
+    },
+    #[serde(rename_all = "kebab-case")]
+    SetCurrentSchema {
+        schema_id: i32,
+    },
+    #[serde(rename_all = "kebab-case")]
+    RemoveSchemas {
+        schema_ids: Vec<i32>,
+    },
+    AddSpec {
+        spec: PartitionSpec,
+    },
+    #[serde(rename_all = "kebab-case")]
+    SetDefaultSpec {
+        spec_id: i32,
+    },
+    #[serde(rename_all = "kebab-case")]
+    RemovePartitionSpecs {
+        spec_ids: Vec<i32>,
+    },
+    #[serde(rename_all = "kebab-case")]
+    AddSortOrder {
+        sort_order: SortOrder,
+    },
+    #[serde(rename_all = "kebab-case")]
+    SetDefaultSortOrder {
+        sort_order_id: i32,
+    },
+    AddSnapshot {
+        snapshot: Box<Snapshot>,
+    },
+    #[serde(rename_all = "kebab-case")]
+    SetSnapshotRef {
+        ref_name: String,
+        #[serde(flatten)]
+        reference: SnapshotRef,
+    },
+    #[serde(rename_all = "kebab-case")]
+    RemoveSnapshots {
+        snapshot_ids: Vec<i64>,
+    },
+    #[serde(rename_all = "kebab-case")]
+    RemoveSnapshotRef {
+        ref_name: String,
+    },
+    SetLocation {
+        location: String,
+    },
+    SetProperties {
+        #[schema(value_type = HashMap<String, String>)]
+        updates: Properties,
+    },
+    RemoveProperties {
+        removals: Vec<String>,
+    },
+    SetStatistics {
+        statistics: StatisticsFile,
+    },
+    #[serde(rename_all = "kebab-case")]
+    RemoveStatistics {
+        snapshot_id: i64,
+    },
+    #[serde(rename_all = "kebab-case")]
+    SetPartitionStatistics {
+        partition_statistics: PartitionStatisticsFile,
+    },
+    #[serde(rename_all = "kebab-case")]
+    RemovePartitionStatistics {
+        snapshot_id: i64,
+    },
+    #[serde(rename_all = "kebab-case")]
+    AddEncryptionKey {
+        encryption_key: EncryptionKey,
+    },
+    #[serde(rename_all = "kebab-case")]
+    RemoveEncryptionKey {
+        key_id: String,
+    },
+}

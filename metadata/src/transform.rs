@@ -1,0 +1,135 @@
+//! A transform applied to source columns: the part that partition fields and sort fields share.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::error::{Error, Result, ensure, refuse};
+use crate::schema::{Columns, Primitive, Type};
+
+/// The transform stays text, so that one we do not know survives a commit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct SourceTransform {
+    pub transform: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_id: Option<i32>,
+    /// Replaces `source-id` when a format version 3 transform takes several columns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_ids: Option<Vec<i32>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Identity,
+    Bucket(i32),
+    Truncate(i32),
+    /// `year`, `month` and `day`, which take dates and timestamps.
+    Calendar,
+    Hour,
+    Void,
+    Malformed,
+    Unknown,
+}
+
+impl SourceTransform {
+    fn kind(&self) -> Kind {
+        let text = self.transform.to_ascii_lowercase();
+        let (name, rest) = text.split_once('[').unwrap_or((&text, ""));
+        let width = rest.strip_suffix(']').and_then(|digits| digits.parse().ok()).filter(|width| *width > 0);
+        match (name, name == text) {
+            ("bucket", _) => width.map_or(Kind::Malformed, Kind::Bucket),
+            ("truncate", _) => width.map_or(Kind::Malformed, Kind::Truncate),
+            ("identity", true) => Kind::Identity,
+            ("year" | "month" | "day", true) => Kind::Calendar,
+            ("hour", true) => Kind::Hour,
+            ("void", true) => Kind::Void,
+            ("", _) => Kind::Malformed,
+            _ => Kind::Unknown,
+        }
+    }
+
+    pub(crate) fn is_void(&self) -> bool {
+        self.kind() == Kind::Void
+    }
+
+    pub(crate) fn sources(&self) -> &[i32] {
+        match &self.source_id {
+            Some(id) => std::slice::from_ref(id),
+            None => self.source_ids.as_deref().unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn same_as(&self, other: &Self) -> bool {
+        self.sources() == other.sources() && self.transform.eq_ignore_ascii_case(&other.transform)
+    }
+
+    /// Checks a transform that a client sent, and spells it as Java does. `extensible` admits
+    /// transforms that we do not know.
+    pub(crate) fn normalize(&mut self, extensible: bool) -> Result<()> {
+        if let (None, Some(&[only])) = (self.source_id, self.source_ids.as_deref()) {
+            (self.source_id, self.source_ids) = (Some(only), None);
+        }
+        let text = &self.transform;
+        ensure!(!self.sources().is_empty(), "Transform {text} has no source-id");
+        self.transform = match self.kind() {
+            Kind::Malformed => {
+                refuse!("Invalid transform '{text}': bucket[N] and truncate[N] need N above 0")
+            }
+            Kind::Unknown if extensible => return Ok(()),
+            Kind::Unknown => refuse!("Unknown transform '{text}'"),
+            _ if self.sources().len() > 1 => refuse!("Transform {text} takes one source column"),
+            Kind::Bucket(count) => format!("bucket[{count}]"),
+            Kind::Truncate(width) => format!("truncate[{width}]"),
+            _ => text.to_ascii_lowercase(),
+        };
+        Ok(())
+    }
+
+    /// Requires every source to be a column that this transform can take. `role` is for the error.
+    pub(crate) fn check_sources(&self, columns: &Columns<'_>, role: &str) -> Result<()> {
+        for id in self.sources() {
+            let column = columns
+                .by_id(*id)
+                .ok_or_else(|| Error::Invalid(format!("Cannot find source column {id} for {role}")))?;
+            ensure!(
+                self.accepts(column.column_type),
+                "Invalid source type {} of column {} for transform {} in {role}",
+                column.column_type,
+                column.name,
+                self.transform
+            );
+        }
+        Ok(())
+    }
+
+    fn accepts(&self, source: &Type) -> bool {
+        use Primitive as P;
+        let Some(source) = source.as_primitive().filter(|primitive| **primitive != P::Variant) else {
+            return false;
+        };
+        let timestamp = matches!(source, P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs);
+        let truncatable = matches!(source, P::Int | P::Long | P::Decimal { .. } | P::String | P::Binary);
+        match self.kind() {
+            Kind::Identity => !matches!(source, P::Geometry { .. } | P::Geography { .. }),
+            Kind::Bucket(_) => {
+                truncatable || timestamp || matches!(source, P::Date | P::Time | P::Uuid | P::Fixed(_))
+            }
+            Kind::Truncate(_) => truncatable,
+            Kind::Calendar => timestamp || *source == P::Date,
+            Kind::Hour => timestamp,
+            Kind::Void | Kind::Malformed | Kind::Unknown => true,
+        }
+    }
+
+    /// Follows the columns to the ids that a new table gave them.
+    pub(crate) fn renumber(&mut self, new_ids: &HashMap<i32, i32>) -> Result<()> {
+        for id in self.source_id.iter_mut().chain(self.source_ids.iter_mut().flatten()) {
+            *id = *new_ids.get(id).ok_or_else(|| {
+                Error::Invalid(format!("Cannot find source column {id} for transform {}", self.transform))
+            })?;
+        }
+        Ok(())
+    }
+}

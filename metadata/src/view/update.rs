@@ -1,0 +1,63 @@
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{ViewMetadata, ViewVersion};
+use crate::Properties;
+use crate::error::{Error, Result};
+use crate::schema::Schema;
+
+/// One change to a view.
+#[derive(Debug, Clone, Deserialize, ToSchema)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+pub enum ViewUpdate {
+    AssignUuid {
+        uuid: String,
+    },
+    #[serde(rename_all = "kebab-case")]
+    UpgradeFormatVersion {
+        format_version: i64,
+    },
+    AddSchema {
+        schema: Schema,
+    },
+    #[serde(rename_all = "kebab-case")]
+    AddViewVersion {
+        view_version: ViewVersion,
+    },
+    /// -1 means the version that this commit added last.
+    #[serde(rename_all = "kebab-case")]
+    SetCurrentViewVersion {
+        view_version_id: i32,
+    },
+    SetLocation {
+        location: String,
+    },
+    RemoveProperties {
+        removals: Vec<String>,
+    },
+    SetProperties {
+        #[schema(value_type = HashMap<String, String>)]
+        updates: Properties,
+    },
+}
+
+/// Something that must hold for a view commit to go ahead.
+#[derive(Debug, Clone, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum ViewRequirement {
+    AssertViewUuid { uuid: String },
+}
+
+impl ViewRequirement {
+    /// Fails with [`Error::Conflict`].
+    pub fn check(&self, view: &ViewMetadata) -> Result<()> {
+        let Self::AssertViewUuid { uuid } = self;
+        if uuid.eq_ignore_ascii_case(&view.view_uuid) {
+            return Ok(());
+        }
+        Err(Error::Conflict(format!(
+            "Requirement failed: view UUID does not match: expected {uuid} != {}",
+            view.view_uuid
+        )))
+    }
+}

@@ -1,0 +1,125 @@
+//! The OAuth2 grants by which a client gets a token.
+
+use nunatak_api_spec::oauth::{
+    ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, JWT_TOKEN_TYPE, OAuthError, OAuthErrorCode as Code,
+    TOKEN_EXCHANGE, TokenRequest, TokenResponse,
+};
+use secrecy::ExposeSecret;
+
+use super::tokens::Expiry;
+use super::{Authenticator, Scope, Token, secrets};
+
+#[derive(Debug)]
+pub enum TokenError {
+    Refused(OAuthError),
+    Failed(nunatak_catalog::Error),
+}
+
+impl TokenError {
+    pub fn refused(error: Code, description: impl Into<String>) -> Self {
+        Self::Refused(OAuthError { error, error_description: description.into() })
+    }
+}
+
+impl From<nunatak_catalog::Error> for TokenError {
+    fn from(error: nunatak_catalog::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+type Result<T> = std::result::Result<T, TokenError>;
+
+impl Authenticator {
+    pub async fn issue(&self, request: &TokenRequest) -> Result<TokenResponse> {
+        let entitlement = match request.grant_type.as_deref() {
+            Some(CLIENT_CREDENTIALS) => self.log_in(request).await?,
+            Some(TOKEN_EXCHANGE) => self.subject_of_exchange(request).await?,
+            Some(_) => {
+                let description = format!("grant_type must be {CLIENT_CREDENTIALS} or {TOKEN_EXCHANGE}");
+                return Err(TokenError::refused(Code::UnsupportedGrantType, description));
+            }
+            None => return Err(TokenError::refused(Code::InvalidRequest, "The form has no grant_type")),
+        };
+        let token = self.narrow(entitlement, request.scope.as_deref().unwrap_or_default()).await?;
+        Ok(TokenResponse {
+            access_token: self.tokens.sign(&token)?,
+            token_type: "bearer",
+            expires_in: self.tokens.lifetime.as_secs(),
+            issued_token_type: ACCESS_TOKEN_TYPE,
+            scope: token.scope.to_string(),
+        })
+    }
+
+    /// The widest token that the client's id and secret entitle it to.
+    async fn log_in(&self, request: &TokenRequest) -> Result<Token> {
+        let (Some(client_id), Some(secret)) = (&request.client_id, &request.client_secret) else {
+            let description = "Send client_id and client_secret, in the form or as HTTP Basic";
+            return Err(TokenError::refused(Code::InvalidClient, description));
+        };
+        let storable = !client_id.contains('\0');
+        if storable
+            && let Some((principal, generation, hash)) = self.store.login(client_id).await?
+            && secrets::verify(secret, &hash).await?
+        {
+            return Ok(Token { principal, generation, scope: Scope::All });
+        }
+        Err(TokenError::refused(Code::InvalidClient, "The client id or secret is wrong"))
+    }
+
+    /// Java refreshes a token by exchanging it. Once the token has expired, it also sends its credential,
+    /// and then the credential is the proof.
+    async fn subject_of_exchange(&self, request: &TokenRequest) -> Result<Token> {
+        let supported = |token_type: &Option<String>| {
+            token_type
+                .as_deref()
+                .is_none_or(|token_type| [ACCESS_TOKEN_TYPE, JWT_TOKEN_TYPE].contains(&token_type))
+        };
+        let subject = request.subject_token.as_ref();
+        let subject = subject
+            .filter(|_| supported(&request.subject_token_type) && supported(&request.requested_token_type));
+        let subject = subject.ok_or_else(|| {
+            let description =
+                format!("Token exchange takes a subject_token of type {ACCESS_TOKEN_TYPE}, and gives one");
+            TokenError::refused(Code::InvalidRequest, description)
+        })?;
+        let verify = |expiry| {
+            let verified = self.tokens.verify(subject.expose_secret(), expiry);
+            verified.map_err(|error| TokenError::refused(Code::InvalidGrant, error.message))
+        };
+        if request.client_secret.is_none() {
+            return verify(Expiry::Enforce);
+        }
+        let (client, token) = (self.log_in(request).await?, verify(Expiry::Ignore)?);
+        if client.principal != token.principal {
+            return Err(TokenError::refused(Code::InvalidGrant, "The token belongs to another principal"));
+        }
+        Ok(token)
+    }
+
+    /// Checks that the entitlement still holds, and applies the requested scope, which can only narrow it.
+    async fn narrow(&self, entitlement: Token, requested: &str) -> Result<Token> {
+        let principal = self.store.principal_access(entitlement.principal).await?;
+        let principal = principal.filter(|principal| principal.token_generation == entitlement.generation);
+        let principal = principal.ok_or_else(|| {
+            TokenError::refused(
+                Code::InvalidGrant,
+                "The token was revoked: its principal was deleted or its secret reset",
+            )
+        })?;
+        let requested = Scope::parse(requested).map_err(|word| {
+            let description =
+                format!("Unknown scope {word}: use PRINCIPAL_ROLE:ALL or PRINCIPAL_ROLE:<role>");
+            TokenError::refused(Code::InvalidScope, description)
+        })?;
+        let Scope::Roles(roles) = &requested else { return Ok(entitlement) };
+        for role in roles {
+            if !entitlement.scope.allows(role) || !principal.roles.iter().any(|held| held.name == *role) {
+                return Err(TokenError::refused(
+                    Code::InvalidScope,
+                    format!("The caller does not have the role {role}"),
+                ));
+            }
+        }
+        Ok(Token { scope: requested, ..entitlement })
+    }
+}

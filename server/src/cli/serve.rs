@@ -1,0 +1,110 @@
+//! `nunatak serve`: puts the parts together, and takes them down in order.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use nunatak_storage::LocalFolders;
+use secrecy::SecretString;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Failure;
+use super::banner::banner;
+use super::bootstrap::bootstrap;
+use crate::authn::{Authenticator, random_hex};
+use crate::backends::Backends;
+use crate::data_dir;
+use crate::gate::Gate;
+use crate::http::{self, Services};
+use crate::jobs::Worker;
+use crate::settings::{DatabaseUrl, Settings};
+use crate::store::{Lookup, Store};
+
+/// How long a shutdown waits for requests in progress. Less than the 30 s that orchestrators allow.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(25);
+
+pub async fn serve(settings: Settings) -> Result<(), Failure> {
+    // Before anything is stored: a start that failed later would lose the credential it had generated.
+    let listener = TcpListener::bind(settings.listen)
+        .await
+        .map_err(|error| format!("cannot listen on {} (NUNATAK_LISTEN): {error}", settings.listen))?;
+    let local_folders =
+        LocalFolders::new(&settings.allow_paths).map_err(|error| format!("NUNATAK_ALLOW_PATHS: {error}"))?;
+    let backends = Arc::new(Backends::new(local_folders, settings.cache_bytes));
+    let store = Store::open(&settings.database).await?;
+    let secret_key = secret_key(&settings)?;
+    let stop = stop_signal()?;
+
+    let generated = bootstrap(&store, &backends, &settings).await?;
+    let has_catalog = store.look_up(Lookup::catalog(&settings.default_catalog)).await?.catalog.is_some();
+    // Nobody may be reading our output, and that is no reason to stop.
+    drop(writeln!(
+        std::io::stdout(),
+        "{}",
+        banner(&settings, listener.local_addr()?, generated.as_ref(), has_catalog)
+    ));
+
+    let worker = tokio::spawn(Worker { store: store.clone(), backends: Arc::clone(&backends) }.run());
+    let changes = TaskTracker::new();
+    let router = http::router(Services {
+        authenticator: Authenticator::new(
+            store.clone(),
+            &secret_key,
+            settings.token_lifetime,
+            settings.no_auth,
+        )?,
+        gate: Arc::new(Gate::new(store.clone(), backends)),
+        default_catalog: settings.default_catalog,
+        changes: changes.clone(),
+    });
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let serve_and_drain = async {
+        axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned()).await?;
+        changes.close();
+        changes.wait().await;
+        worker.abort();
+        store.close().await;
+        std::io::Result::Ok(())
+    };
+    let out_of_patience = async {
+        stop.cancelled().await;
+        tokio::time::sleep(SHUTDOWN_GRACE).await;
+        tracing::warn!("stopping with requests still in progress");
+    };
+    tokio::select! {
+        outcome = serve_and_drain => Ok(outcome?),
+        () = out_of_patience => Ok(()),
+    }
+}
+
+fn secret_key(settings: &Settings) -> Result<SecretString, Failure> {
+    if let Some(key) = &settings.secret_key {
+        return Ok(key.clone());
+    }
+    let fresh = random_hex::<32>()?;
+    if matches!(settings.database, DatabaseUrl::Memory) {
+        return Ok(fresh.into());
+    }
+    let folder = &settings.data_dir;
+    let stored = data_dir::secret_key(folder, fresh);
+    Ok(stored.map_err(|error| {
+        format!("cannot keep the secret key in {} (NUNATAK_DATA_DIR): {error}", folder.display())
+    })?)
+}
+
+/// A token that is cancelled on SIGINT or SIGTERM.
+fn stop_signal() -> std::io::Result<CancellationToken> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}

@@ -1,0 +1,61 @@
+//! The gate: the only way from a request to a backend or the store.
+//!
+//! An operation states its [`Action`]. The gate resolves the names in it, checks the caller's grants, and
+//! returns a permit. Nothing outside this module can make a permit, and nothing else hands out a backend
+//! or the store, so an operation that skips the gate has nothing to work with.
+
+mod access;
+mod action;
+mod admin;
+mod content;
+mod privileges;
+
+use std::sync::Arc;
+
+use access::AccessCache;
+pub use action::Action;
+pub use admin::{AdminAction, AdminPermit};
+pub use content::Permit;
+use nunatak_catalog::{Error, Result};
+use privileges::Privileges;
+use quick_cache::sync::Cache;
+use uuid::Uuid;
+
+use crate::backends::{Backends, OpenCatalog};
+use crate::store::{Lookup, Store};
+
+const CACHED_CATALOGS: usize = 1000;
+
+pub struct Gate {
+    store: Store,
+    backends: Arc<Backends>,
+    access: AccessCache,
+    /// By id and version, so a change of settings is seen by the next request on every replica.
+    catalogs: Cache<(Uuid, i64), Option<Arc<OpenCatalog>>>,
+}
+
+impl Gate {
+    pub fn new(store: Store, backends: Arc<Backends>) -> Self {
+        Self {
+            access: AccessCache::new(store.clone()),
+            store,
+            backends,
+            catalogs: Cache::new(CACHED_CATALOGS),
+        }
+    }
+
+    /// Succeeds if requests can be decided, which takes a database that answers.
+    pub async fn check_ready(&self) -> Result<()> {
+        self.store.look_up(Lookup::epoch_only()).await.map(drop)
+    }
+
+    /// Opens the catalog that a lookup found, unless it has been deleted since.
+    async fn open_catalog(&self, found: Option<(Uuid, i64)>) -> Result<Option<Arc<OpenCatalog>>> {
+        let Some(key @ (id, _)) = found else { return Ok(None) };
+        let open = async {
+            let Some(record) = self.store.catalog(id).await? else { return Ok(None) };
+            Ok::<_, Error>(Some(Arc::new(self.backends.open(record)?)))
+        };
+        self.catalogs.get_or_insert_async(&key, open).await
+    }
+}

@@ -1,0 +1,63 @@
+//! The namespace, table or view that a path names.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use nunatak_catalog::{ErrorKind, Name, Namespace, Result, TableName};
+
+use crate::http::error::ApiError;
+use crate::http::extract::{decode, raw_segment};
+
+/// Java up to 1.11 writes a space in a path as `+`, while other clients mean a plus by it. Such a path
+/// has two readings.
+pub struct Address<T> {
+    literal: T,
+    with_spaces: Option<T>,
+}
+
+impl<T> Address<T> {
+    /// Runs the operation on the literal name, and on the other reading if that does not exist.
+    pub async fn run<'a, R, F>(&'a self, operation: impl Fn(&'a T) -> F) -> Result<R>
+    where
+        F: Future<Output = Result<R>>,
+    {
+        let missing = [ErrorKind::NoSuchNamespace, ErrorKind::NoSuchTable, ErrorKind::NoSuchView];
+        match (operation(&self.literal).await, &self.with_spaces) {
+            (Err(error), Some(with_spaces)) if missing.contains(&error.kind) => operation(with_spaces).await,
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Drops the literal reading, for a client that is known to mean a space.
+    pub fn reading_plus_as_space(self) -> Self {
+        Self { literal: self.with_spaces.unwrap_or(self.literal), with_spaces: None }
+    }
+
+    fn read<const N: usize>(segments: [&str; N], parse: fn([&str; N]) -> Result<T>) -> Result<Self> {
+        let spaced = segments.iter().any(|segment| segment.contains('+'));
+        let spaced = spaced.then(|| segments.map(|segment| segment.replace('+', " ")));
+        let with_spaces = spaced.and_then(|segments| parse(segments.each_ref().map(String::as_str)).ok());
+        Ok(Self { literal: parse(segments)?, with_spaces })
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Address<Namespace> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(Self::read([raw_segment(parts, "{namespace}")?], |[path]| Namespace::from_path(&decode(path)?))?)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Address<TableName> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let name = raw_segment(parts, "{table}").or_else(|_| raw_segment(parts, "{view}"))?;
+        Ok(Self::read([raw_segment(parts, "{namespace}")?, name], |[path, name]| {
+            Ok(TableName {
+                namespace: Namespace::from_path(&decode(path)?)?,
+                name: Name::new(decode(name)?)?,
+            })
+        })?)
+    }
+}

@@ -1,0 +1,47 @@
+use std::sync::LazyLock;
+
+use axum::extract::State;
+use nunatak_api_spec::iceberg::CatalogConfig;
+use nunatak_catalog::{ErrorKind, Name};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::http::error::ApiResult;
+use crate::http::extract::Query;
+use crate::http::json::Json;
+use crate::http::{AppState, openapi};
+use crate::operations::{CatalogSession, Session, catalogs};
+
+/// Clients put the prefix into paths as it is.
+const ESCAPED_IN_PREFIX: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let mut endpoints = Vec::new();
+    for (path, mut item) in super::catalog_routes().into_openapi().paths.paths {
+        endpoints.extend(openapi::operations(&mut item).map(|(method, _)| format!("{method} {path}")));
+    }
+    endpoints
+});
+
+/// Get a catalog's prefix, client settings and routes
+#[utoipa::path(
+    get, path = "/v1/config", tag = "config",
+    params(("warehouse" = Option<String>, Query, description = "The catalog's name. Left out, the default catalog.")),
+    responses((status = OK, body = CatalogConfig))
+)]
+pub async fn get_config(
+    session: Session,
+    State(state): State<AppState>,
+    query: Query,
+) -> ApiResult<Json<CatalogConfig>> {
+    let catalog = match query.non_empty("warehouse") {
+        Some(name) => Name::new(name).map_err(|error| ErrorKind::NoSuchCatalog.with(error.message))?,
+        None => state.default_catalog.clone(),
+    };
+    let prefix = utf8_percent_encode(catalog.as_str(), ESCAPED_IN_PREFIX).to_string();
+    let defaults = catalogs::client_defaults(&CatalogSession { session, catalog }).await?;
+    Ok(Json(CatalogConfig {
+        defaults,
+        overrides: [("prefix".into(), prefix)].into(),
+        endpoints: ENDPOINTS.clone(),
+    }))
+}

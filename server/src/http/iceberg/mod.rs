@@ -1,0 +1,26 @@
+//! The Iceberg REST protocol.
+
+mod address;
+mod config;
+mod namespaces;
+mod reply;
+mod tables;
+mod tabulars;
+mod views;
+
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{AppState, oauth};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(config::get_config))
+        .routes(routes!(oauth::get_token))
+        .merge(catalog_routes())
+}
+
+/// The routes below `/v1/{prefix}`. `/v1/config` advertises exactly these.
+fn catalog_routes() -> OpenApiRouter<AppState> {
+    namespaces::routes().merge(tables::routes()).merge(views::routes())
+}

@@ -1,0 +1,81 @@
+//! Runs background jobs. A job survives a crash as a row, and is taken again when its lease runs out,
+//! so every job must be safe to repeat from the start.
+
+mod purge;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nunatak_catalog::{ErrorKind, Result};
+
+use crate::backends::Backends;
+use crate::store::{Job, Store, Task};
+
+const LEASE: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
+
+pub struct Worker {
+    pub store: Store,
+    pub backends: Arc<Backends>,
+}
+
+/// A worker's hold on a job.
+struct Lease<'a> {
+    store: &'a Store,
+    job: &'a Job,
+}
+
+impl Lease<'_> {
+    /// Fails if another worker has the job now.
+    async fn renew(&self) -> Result<()> {
+        match self.store.defer_job(self.job, LEASE, None).await? {
+            true => Ok(()),
+            false => Err(ErrorKind::CommitFailed.with("Another worker has taken over the job")),
+        }
+    }
+
+    /// Renews the lease until that fails.
+    async fn keep(&self) -> Result<()> {
+        loop {
+            tokio::time::sleep(LEASE / 3).await;
+            self.renew().await?;
+        }
+    }
+}
+
+impl Worker {
+    /// Works until its task is dropped.
+    pub async fn run(self) {
+        loop {
+            // The store has already logged any error, and the next round will try again.
+            match self.store.take_job(LEASE).await {
+                Ok(Some(job)) => drop(self.attempt(&job).await),
+                Ok(None) | Err(_) => drop(tokio::time::timeout(POLL, self.store.job_added()).await),
+            }
+        }
+    }
+
+    async fn attempt(&self, job: &Job) -> Result<()> {
+        let lease = Lease { store: &self.store, job };
+        let outcome = tokio::select! {
+            outcome = self.perform(&job.task, &lease) => outcome,
+            lost = lease.keep() => lost,
+        };
+        let Err(error) = outcome else { return self.store.finish_job(job).await };
+        let doublings = u32::try_from(job.attempt).unwrap_or(u32::MAX);
+        let delay = Duration::from_secs(2u64.saturating_pow(doublings)).min(LONGEST_RETRY_DELAY);
+        tracing::warn!(job = %job.id, attempt = job.attempt, ?delay, %error, "a job failed and will be retried");
+        self.store.defer_job(job, delay, Some(&error.message)).await.map(drop)
+    }
+
+    async fn perform(&self, task: &Task, lease: &Lease<'_>) -> Result<()> {
+        match task {
+            Task::Purge { table, folders, storage } => {
+                let files = purge::empty_folders(&self.backends.storage(storage)?, folders, lease).await?;
+                tracing::info!(table, files, "purged a dropped table");
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Nunatak, an Apache Iceberg REST catalog. `docs/architecture.md` is the map of this code.
+
+mod authn;
+mod backends;
+mod cli;
+mod data_dir;
+mod gate;
+mod http;
+mod jobs;
+mod operations;
+mod settings;
+mod store;
+
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,132 @@
+//! Operations on tables and views.
+
+use nunatak_api_spec::iceberg::{
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
+    ReportMetricsRequest,
+};
+use nunatak_catalog::{
+    ErrorKind, Kind, Loaded, Name, Namespace, Page, PageRequest, Purge, Result, Snapshots, TableName,
+};
+
+use super::CatalogSession;
+use crate::gate::Action;
+
+/// Catalog properties with this prefix give new tables their defaults. Java applies them itself; other
+/// clients leave it to the server.
+const TABLE_DEFAULT_PREFIX: &str = "table-default.";
+const MAX_TABLES_IN_TRANSACTION: usize = 1000;
+
+pub async fn list(
+    session: &CatalogSession,
+    kind: Kind,
+    namespace: &Namespace,
+    page: &PageRequest,
+) -> Result<Page<Name>> {
+    let permit = session.admit(Action::List(kind, namespace)).await?;
+    permit.backend().directory().list(kind, namespace, page).await
+}
+
+pub async fn check_exists(session: &CatalogSession, kind: Kind, name: &TableName) -> Result<()> {
+    session.admit(Action::Exists(kind, name)).await?.backend().check_exists(kind, name).await
+}
+
+pub async fn load(
+    session: &CatalogSession,
+    kind: Kind,
+    name: &TableName,
+    snapshots: Snapshots,
+) -> Result<Loaded> {
+    session.admit(Action::Load(kind, name)).await?.backend().load(kind, name, snapshots).await
+}
+
+pub async fn create_table(
+    session: &CatalogSession,
+    namespace: &Namespace,
+    request: &CreateTableRequest,
+) -> Result<Loaded> {
+    let name = namespace.table(Name::new(&request.name)?);
+    let permit = session.admit(Action::Create(Kind::Table, &name)).await?;
+    let mut request = request.clone();
+    for (key, value) in &permit.catalog().definition.properties {
+        if let Some(key) = key.strip_prefix(TABLE_DEFAULT_PREFIX) {
+            request.properties.get_or_insert_default().entry(key.to_owned()).or_insert_with(|| value.clone());
+        }
+    }
+    permit.backend().create_table(&name, &request).await
+}
+
+pub async fn create_view(
+    session: &CatalogSession,
+    namespace: &Namespace,
+    request: &CreateViewRequest,
+) -> Result<Loaded> {
+    let name = namespace.table(Name::new(&request.name)?);
+    session.admit(Action::Create(Kind::View, &name)).await?.backend().create_view(&name, request).await
+}
+
+pub async fn register(
+    session: &CatalogSession,
+    kind: Kind,
+    namespace: &Namespace,
+    request: &RegisterRequest,
+) -> Result<Loaded> {
+    let name = namespace.table(Name::new(&request.name)?);
+    let permit = session
+        .admit(Action::Register { kind, name: &name, overwrite: request.overwrite == Some(true) })
+        .await?;
+    permit.backend().register(kind, &name, request).await
+}
+
+pub async fn commit_table(
+    session: &CatalogSession,
+    name: &TableName,
+    request: &CommitTableRequest,
+) -> Result<Loaded> {
+    session.admit(Action::CommitTable(name, request)).await?.backend().commit_table(name, request).await
+}
+
+pub async fn commit_view(
+    session: &CatalogSession,
+    name: &TableName,
+    request: &CommitViewRequest,
+) -> Result<Loaded> {
+    session.admit(Action::CommitView(name)).await?.backend().commit_view(name, request).await
+}
+
+pub async fn commit_transaction(session: &CatalogSession, requests: Vec<CommitTableRequest>) -> Result<()> {
+    if !(1..=MAX_TABLES_IN_TRANSACTION).contains(&requests.len()) {
+        let message = format!("table-changes must hold between 1 and {MAX_TABLES_IN_TRANSACTION} changes");
+        return Err(ErrorKind::BadRequest.with(message));
+    }
+    let named = |request: CommitTableRequest| match &request.identifier {
+        Some(identifier) => Ok((TableName::try_from(identifier)?, request)),
+        None => Err(ErrorKind::BadRequest.with("Each of the table-changes needs an identifier")),
+    };
+    let changes = requests.into_iter().map(named).collect::<Result<Vec<_>>>()?;
+    session.admit(Action::CommitTransaction(&changes)).await?.backend().commit_transaction(&changes).await
+}
+
+pub async fn rename(session: &CatalogSession, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
+    let permit = session.admit(Action::Rename { kind, from, to }).await?;
+    permit.backend().directory().rename(kind, from, to).await
+}
+
+pub async fn remove(session: &CatalogSession, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
+    session.admit(Action::Drop(kind, name, purge)).await?.backend().remove(kind, name, purge).await
+}
+
+/// Accepts an engine's report, and notes it in the debug log.
+pub async fn report_metrics(
+    session: &CatalogSession,
+    name: &TableName,
+    report: &ReportMetricsRequest,
+) -> Result<()> {
+    let action = match report.report_type.to_ascii_lowercase().replace('_', "-").as_str() {
+        "commit-report" => Action::ReportCommit(name),
+        "scan-report" => Action::ReportScan(name),
+        _ => return Err(ErrorKind::BadRequest.with("report-type must be scan-report or commit-report")),
+    };
+    session.admit(action).await?;
+    tracing::debug!(catalog = %session.catalog, table = %name, report.report_type, "received a metrics report");
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! The server's settings, checked once at start.
+
+mod sources;
+mod values;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Arg, ArgMatches};
+use nunatak_catalog::Name;
+use secrecy::SecretString;
+use sources::{Setting, Sources};
+use tracing::level_filters::LevelFilter;
+pub use values::DatabaseUrl;
+
+use crate::data_dir;
+
+/// Declares each setting as a constant, and the list of them all.
+macro_rules! settings {
+    ($($name:ident = $key:literal, $value_name:expr, $help:literal;)+) => {
+        $(const $name: Setting = Setting { key: $key, value_name: $value_name, help: $help };)+
+        const ALL: &[Setting] = &[$($name),+];
+    };
+}
+
+settings! {
+    LISTEN = "listen", Some("ADDRESS"), "Address and port to serve on [default: 127.0.0.1:8181]";
+    DATA_DIR = "data-dir", Some("FOLDER"),
+        "Holds the SQLite file, the generated secret key and the default warehouse [default: ./nunatak-data]";
+    DATABASE_URL = "database-url", Some("URL"),
+        "postgres://…, sqlite://…, or memory for throwaway use [default: SQLite in the data folder]";
+    ROOT_CREDENTIAL = "root-credential", Some("ID:SECRET"),
+        "The first administrator, read on the first start only [default: generated and shown once]";
+    SECRET_KEY = "secret-key", Some("TEXT"),
+        "32 characters or more, the same on every replica; required on PostgreSQL [default: generated]";
+    DEFAULT_CATALOG = "default-catalog", Some("NAME"), "The catalog of clients that name no warehouse [default: default]";
+    ALLOW_PATHS = "allow-paths", Some("FOLDERS"),
+        "Comma list of the only local folders that catalogs may use [default: the default warehouse]";
+    TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
+    CACHE_SIZE = "cache-size", Some("SIZE"), "Memory for table metadata [default: 256MB]";
+    LOG_LEVEL = "log-level", Some("LEVEL"), "off, error, warn, info or debug [default: info]";
+    NO_AUTH = "no-auth", None, "Let anyone do anything, without a token; only on a loopback address";
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub data_dir: PathBuf,
+    pub database: DatabaseUrl,
+    pub root_credential: Option<(String, SecretString)>,
+    pub secret_key: Option<SecretString>,
+    pub default_catalog: Name,
+    pub allow_paths: Vec<PathBuf>,
+    pub token_lifetime: Duration,
+    pub cache_bytes: u64,
+    pub log_level: LevelFilter,
+    pub no_auth: bool,
+}
+
+impl Settings {
+    pub fn arguments() -> impl Iterator<Item = Arg> {
+        sources::arguments(ALL)
+    }
+
+    pub fn load(matches: &ArgMatches) -> Result<Self, String> {
+        let given = Sources::gather(ALL, matches)?;
+        let name = |text: &str| Name::new(text).map_err(|error| error.message);
+        let level =
+            |text: &str| text.parse().map_err(|_| "expected off, error, warn, info or debug".to_owned());
+        let data_dir = given.get(DATA_DIR, values::path)?.map_or_else(|| values::path("nunatak-data"), Ok)?;
+        let settings = Self {
+            listen: given.get(LISTEN, values::socket_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 8181).into()),
+            database: given
+                .get(DATABASE_URL, values::database_url)?
+                .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(data_dir::SQLITE_FILE))),
+            root_credential: given.get(ROOT_CREDENTIAL, values::credential)?,
+            secret_key: given.get(SECRET_KEY, values::secret_key)?,
+            default_catalog: given.get(DEFAULT_CATALOG, name)?.map_or_else(|| name("default"), Ok)?,
+            allow_paths: given
+                .get(ALLOW_PATHS, |text| values::list(text, values::path))?
+                .unwrap_or_else(|| vec![data_dir.join(data_dir::WAREHOUSE)]),
+            token_lifetime: given.get(TOKEN_LIFETIME, values::duration)?.unwrap_or(Duration::from_secs(3600)),
+            cache_bytes: given.get(CACHE_SIZE, values::byte_count)?.unwrap_or(256 << 20),
+            log_level: given.get(LOG_LEVEL, level)?.unwrap_or(LevelFilter::INFO),
+            no_auth: given.get(NO_AUTH, values::switch)?.unwrap_or(false),
+            data_dir,
+        };
+        settings.check_together()?;
+        Ok(settings)
+    }
+
+    fn check_together(&self) -> Result<(), String> {
+        if self.no_auth && !self.listen.ip().is_loopback() {
+            return Err(format!("--no-auth only binds to loopback, and NUNATAK_LISTEN is {}", self.listen));
+        }
+        if matches!(self.database, DatabaseUrl::Postgres(_)) && self.secret_key.is_none() {
+            return Err(
+                "NUNATAK_SECRET_KEY is required on PostgreSQL, so that all replicas accept the same tokens; \
+                        make one with `openssl rand -hex 32`"
+                    .into(),
+            );
+        }
+        Ok(())
+    }
+}

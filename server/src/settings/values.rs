@@ -1,0 +1,108 @@
+//! Parsers for the values of settings. Their errors say what is expected and do not quote the value.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+type Result<T> = std::result::Result<T, String>;
+
+const MIN_SECRET_KEY_CHARACTERS: usize = 32;
+
+#[derive(Debug)]
+pub enum DatabaseUrl {
+    /// May hold a password.
+    Postgres(SecretString),
+    Sqlite(PathBuf),
+    Memory,
+}
+
+pub fn database_url(text: &str) -> Result<DatabaseUrl> {
+    match text.split_once(':') {
+        None if text == "memory" => Ok(DatabaseUrl::Memory),
+        Some(("postgres" | "postgresql", _)) => Ok(DatabaseUrl::Postgres(text.into())),
+        Some(("sqlite", rest)) => match rest.strip_prefix("//").unwrap_or(rest).split('?').next() {
+            Some(":memory:") => Ok(DatabaseUrl::Memory),
+            Some("") | None => Err("expected a file after sqlite://".into()),
+            Some(file) => path(file).map(DatabaseUrl::Sqlite),
+        },
+        _ => Err("expected postgres://…, sqlite://… or memory".into()),
+    }
+}
+
+pub fn socket_address(text: &str) -> Result<SocketAddr> {
+    let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    address.ok_or_else(|| "expected an address and a port, such as 127.0.0.1:8181".into())
+}
+
+/// Made absolute, since it ends up in the locations that clients are given.
+pub fn path(text: &str) -> Result<PathBuf> {
+    let text = text.strip_prefix("file://").or_else(|| text.strip_prefix("file:")).unwrap_or(text);
+    let mut clean = PathBuf::new();
+    for component in std::path::absolute(text).map_err(|error| error.to_string())?.components() {
+        match component {
+            std::path::Component::ParentDir => drop(clean.pop()),
+            other => clean.push(other),
+        }
+    }
+    Ok(clean)
+}
+
+/// A comma list, or an array from a TOML file.
+pub fn list<T>(text: &str, item: fn(&str) -> Result<T>) -> Result<Vec<T>> {
+    let items = serde_json::from_str::<Vec<String>>(text)
+        .unwrap_or_else(|_| text.split(',').map(Into::into).collect());
+    items.iter().map(|text| text.trim()).filter(|text| !text.is_empty()).map(item).collect()
+}
+
+pub fn credential(text: &str) -> Result<(String, SecretString)> {
+    match text.split_once(':') {
+        Some((client_id, secret)) if !client_id.is_empty() && !secret.is_empty() => {
+            Ok((client_id.into(), secret.into()))
+        }
+        _ => Err("expected client-id:secret".into()),
+    }
+}
+
+pub fn secret_key(text: &str) -> Result<SecretString> {
+    let long_enough = text.chars().count() >= MIN_SECRET_KEY_CHARACTERS;
+    long_enough
+        .then(|| text.into())
+        .ok_or_else(|| format!("expected {MIN_SECRET_KEY_CHARACTERS} characters or more"))
+}
+
+pub fn switch(text: &str) -> Result<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Ok(true),
+        "false" | "0" | "no" | "off" => Ok(false),
+        _ => Err("expected true or false".into()),
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration> {
+    let seconds = quantity(text, &[("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)]);
+    seconds
+        .filter(|seconds| *seconds > 0)
+        .map(Duration::from_secs)
+        .ok_or_else(|| "expected a time such as 90s, 15m, 1h or 30d".into())
+}
+
+pub fn byte_count(text: &str) -> Result<u64> {
+    let units = [
+        ("", 1),
+        ("kb", 1 << 10),
+        ("kib", 1 << 10),
+        ("mb", 1 << 20),
+        ("mib", 1 << 20),
+        ("gb", 1 << 30),
+        ("gib", 1 << 30),
+    ];
+    quantity(text, &units).ok_or_else(|| "expected a size such as 256MB or 2GB".into())
+}
+
+fn quantity(text: &str, units: &[(&str, u64)]) -> Option<u64> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let (_, factor) = units.iter().find(|(name, _)| unit.trim().eq_ignore_ascii_case(name))?;
+    digits.parse::<u64>().ok()?.checked_mul(*factor)
+}

@@ -1,0 +1,145 @@
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::{
+    Catalog, CatalogType, DEFAULT_BASE_LOCATION, Privilege, Revision, StorageConfigInfo,
+};
+use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::db::{Row, Transaction, params, to_json};
+use super::{SERVICE_ADMIN, Store, lookup, revision};
+
+/// The catalog role that every catalog is created with.
+pub const CATALOG_ADMIN: &str = "catalog_admin";
+
+/// What an administrator says about a catalog. Stored as JSON, so its fields are a file format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CatalogDefinition {
+    pub catalog_type: CatalogType,
+    pub properties: StringMap,
+    pub storage: StorageConfigInfo,
+}
+
+impl CatalogDefinition {
+    pub fn base_location(&self) -> Result<&str> {
+        let base = self.properties.get(DEFAULT_BASE_LOCATION).map(String::as_str);
+        base.ok_or_else(|| {
+            ErrorKind::BadRequest.with(format!("A catalog needs the property {DEFAULT_BASE_LOCATION}"))
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct CatalogRecord {
+    pub id: Uuid,
+    pub name: Name,
+    pub case_sensitive: bool,
+    pub definition: CatalogDefinition,
+    pub revision: Revision,
+}
+
+impl CatalogRecord {
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get("id")?,
+            name: Name::new(row.get::<&str>("name")?)?,
+            case_sensitive: row.get("case_sensitive")?,
+            definition: row.json("definition")?,
+            revision: revision(row)?,
+        })
+    }
+
+    /// The form in which this catalog compares and sorts a name.
+    pub(super) fn key(&self, name: &str) -> String {
+        if self.case_sensitive { name.to_owned() } else { lookup::fold(name) }
+    }
+}
+
+impl From<CatalogRecord> for Catalog {
+    fn from(CatalogRecord { name, definition, revision, .. }: CatalogRecord) -> Self {
+        let CatalogDefinition { catalog_type, properties, storage } = definition;
+        Self { catalog_type, name: name.into(), properties, storage_config_info: storage, revision }
+    }
+}
+
+impl Store {
+    pub async fn catalogs(&self) -> Result<Vec<CatalogRecord>> {
+        let rows = self.db().fetch("SELECT * FROM catalogs ORDER BY name", params![]).await?;
+        rows.iter().map(CatalogRecord::from_row).collect()
+    }
+
+    pub async fn catalog(&self, id: Uuid) -> Result<Option<CatalogRecord>> {
+        let row = self.db().fetch_optional("SELECT * FROM catalogs WHERE id = $1", params![id]).await?;
+        row.as_ref().map(CatalogRecord::from_row).transpose()
+    }
+
+    pub async fn create_catalog(&self, name: &Name, definition: &CatalogDefinition) -> Result<CatalogRecord> {
+        let mut tx = self.begin_access_change().await?;
+        let record = insert(&mut tx, name, definition, &[Privilege::CatalogManageContent]).await?;
+        tx.commit().await?;
+        Ok(record)
+    }
+
+    /// Replaces the definition, provided that the catalog is still as `current` shows it.
+    pub async fn update_catalog(
+        &self,
+        current: &CatalogRecord,
+        definition: &CatalogDefinition,
+    ) -> Result<CatalogRecord> {
+        let mut tx = self.begin().await?;
+        let sql = "UPDATE catalogs SET definition = $3, updated_ms = $4, version = version + 1
+                   WHERE id = $1 AND version = $2 RETURNING *";
+        let version = current.revision.entity_version;
+        let row =
+            tx.fetch_optional(sql, params![current.id, version, &to_json(definition)?, now_ms()]).await?;
+        let row = row.ok_or_else(|| {
+            ErrorKind::CommitFailed.with(format!("Catalog {} was changed by another request", current.name))
+        })?;
+        tx.commit().await?;
+        CatalogRecord::from_row(&row)
+    }
+
+    /// Deletes an empty catalog, with its roles and their grants.
+    pub async fn delete_catalog(&self, catalog: &CatalogRecord) -> Result<()> {
+        let name = &catalog.name;
+        let mut tx = self.begin_access_change().await?;
+        let deleted =
+            tx.execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id]).await.map_err(|error| {
+                let message =
+                    format!("Catalog {name} cannot be dropped, it is not empty: drop its namespaces first");
+                error.reference_means(ErrorKind::BadRequest.with(message))
+            })?;
+        if !deleted {
+            return Err(ErrorKind::NotFound.with(format!("Catalog does not exist: {name}")));
+        }
+        tx.commit().await
+    }
+}
+
+/// Inserts a catalog with its `catalog_admin` role, held by `service_admin`. As in Polaris, that role
+/// manages access and metadata; anything more is in `extra_privileges`.
+pub(super) async fn insert(
+    tx: &mut Transaction,
+    name: &Name,
+    definition: &CatalogDefinition,
+    extra_privileges: &[Privilege],
+) -> Result<CatalogRecord> {
+    let (id, role, now) = (Uuid::now_v7(), Uuid::now_v7(), now_ms());
+    let sql = "INSERT INTO catalogs (id, name, case_sensitive, definition, created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let row = tx.fetch_optional(sql, params![id, name.as_str(), true, &to_json(definition)?, now]).await?;
+    let row = row.ok_or_else(|| ErrorKind::AlreadyExists.with(format!("Catalog already exists: {name}")))?;
+
+    let sql = "INSERT INTO catalog_roles (id, catalog_id, name, properties, created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, '{}', $4, $4, 1)";
+    tx.execute(sql, params![role, id, CATALOG_ADMIN, now]).await?;
+    let sql = "INSERT INTO catalog_role_holders SELECT id, $1 FROM principal_roles WHERE name = $2";
+    tx.execute(sql, params![role, SERVICE_ADMIN]).await?;
+    for privilege in
+        [Privilege::CatalogManageAccess, Privilege::CatalogManageMetadata].iter().chain(extra_privileges)
+    {
+        let sql = "INSERT INTO grants (catalog_role_id, object_id, privilege) VALUES ($1, $2, $3)";
+        tx.execute(sql, params![role, id, &privilege.to_string()]).await?;
+    }
+    CatalogRecord::from_row(&row)
+}

@@ -1,0 +1,261 @@
+//! The only code that knows which of the two databases it is talking to.
+
+use std::sync::Arc;
+
+use nunatak_catalog::{Error, ErrorKind};
+use serde::de::DeserializeOwned;
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{Decode, PgPool, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Type};
+use uuid::Uuid;
+
+#[derive(Clone)]
+pub(super) enum Database {
+    Postgres(PgPool),
+    Sqlite {
+        readers: SqlitePool,
+        /// One connection, so that writers queue here and not on SQLite's busy timer.
+        writer: SqlitePool,
+        /// An in-memory database lasts only while some connection is open.
+        _keeper: Option<Arc<tokio::sync::Mutex<SqliteConnection>>>,
+    },
+}
+
+pub(super) enum Transaction {
+    Postgres(sqlx::Transaction<'static, Postgres>),
+    Sqlite(sqlx::Transaction<'static, Sqlite>),
+}
+
+/// A statement. It is `'static`, so no user's text can become part of it.
+#[derive(Clone, Copy)]
+pub(super) struct Sql {
+    pub postgres: &'static str,
+    pub sqlite: &'static str,
+}
+
+impl From<&'static str> for Sql {
+    fn from(common: &'static str) -> Self {
+        Self { postgres: common, sqlite: common }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Param<'a> {
+    Text(Option<&'a str>),
+    Int(i64),
+    Bool(bool),
+    Id(Option<Uuid>),
+    Bytes(&'a [u8]),
+}
+
+macro_rules! param_from {
+    ($($source:ty => $make:expr),+ $(,)?) => {
+        $(impl<'a> From<$source> for Param<'a> {
+            fn from(value: $source) -> Self {
+                $make(value)
+            }
+        })+
+    };
+}
+
+param_from! {
+    &'a str => |text| Param::Text(Some(text)),
+    &'a String => |text: &'a String| Param::Text(Some(text)),
+    Option<&'a str> => Param::Text,
+    i64 => Param::Int,
+    bool => Param::Bool,
+    Uuid => |id| Param::Id(Some(id)),
+    Option<Uuid> => Param::Id,
+    &'a [u8] => Param::Bytes,
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::store::db::Param::from($value)),*] };
+}
+pub(super) use params;
+
+macro_rules! bound {
+    ($sql:expr, $params:expr) => {
+        $params.iter().fold(sqlx::query($sql), |query, param| match *param {
+            Param::Text(value) => query.bind(value),
+            Param::Int(value) => query.bind(value),
+            Param::Bool(value) => query.bind(value),
+            Param::Id(value) => query.bind(value),
+            Param::Bytes(value) => query.bind(value),
+        })
+    };
+}
+
+pub(super) enum Row {
+    Postgres(PgRow),
+    Sqlite(SqliteRow),
+}
+
+impl Row {
+    pub fn get<'r, T>(&'r self, column: &str) -> DbResult<T>
+    where
+        T: Decode<'r, Postgres> + Type<Postgres> + Decode<'r, Sqlite> + Type<Sqlite>,
+    {
+        Ok(match self {
+            Self::Postgres(row) => row.try_get(column)?,
+            Self::Sqlite(row) => row.try_get(column)?,
+        })
+    }
+
+    /// Parses a text column.
+    pub fn json<T: DeserializeOwned>(&self, column: &str) -> DbResult<T> {
+        serde_json::from_str(self.get(column)?).map_err(|error| DbError::corrupt(column, error))
+    }
+}
+
+pub(super) fn to_json(value: &impl serde::Serialize) -> DbResult<String> {
+    serde_json::to_string(value).map_err(|error| DbError(sqlx::Error::Encode(error.into())))
+}
+
+impl Database {
+    /// Runs a statement that changes nothing.
+    pub async fn fetch(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
+        let sql = sql.into();
+        Ok(match self {
+            Self::Postgres(pool) => {
+                let rows = on_live_connection(pool, || bound!(sql.postgres, params).fetch_all(pool)).await?;
+                rows.into_iter().map(Row::Postgres).collect()
+            }
+            Self::Sqlite { readers, .. } => {
+                bound!(sql.sqlite, params).fetch_all(readers).await?.into_iter().map(Row::Sqlite).collect()
+            }
+        })
+    }
+
+    pub async fn fetch_optional(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Option<Row>> {
+        Ok(self.fetch(sql, params).await?.pop())
+    }
+
+    /// While the transaction is open, read through it alone: the pool may have no other connection.
+    pub async fn begin(&self) -> DbResult<Transaction> {
+        Ok(match self {
+            Self::Postgres(pool) => Transaction::Postgres(on_live_connection(pool, || pool.begin()).await?),
+            Self::Sqlite { writer, .. } => Transaction::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?),
+        })
+    }
+
+    pub async fn close(&self) {
+        match self {
+            Self::Postgres(pool) => pool.close().await,
+            Self::Sqlite { readers, writer, .. } => {
+                readers.close().await;
+                writer.close().await;
+            }
+        }
+    }
+}
+
+/// Connections are not tested before use, which would cost a round trip. After a PostgreSQL restart
+/// every pooled one is dead, so a step that is safe to repeat gets to try past them all.
+async fn on_live_connection<T, F>(pool: &PgPool, step: impl Fn() -> F) -> sqlx::Result<T>
+where
+    F: Future<Output = sqlx::Result<T>>,
+{
+    let mut retries = pool.size();
+    loop {
+        let outcome = step().await;
+        let dead = match &outcome {
+            Err(sqlx::Error::Io(_)) => true,
+            Err(sqlx::Error::Database(error)) => error.code().is_some_and(|code| code.starts_with("57P")),
+            _ => false,
+        };
+        if !dead || retries == 0 {
+            return outcome;
+        }
+        retries -= 1;
+    }
+}
+
+impl Transaction {
+    pub async fn fetch(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
+        let sql = sql.into();
+        Ok(match self {
+            Self::Postgres(tx) => bound!(sql.postgres, params)
+                .fetch_all(&mut **tx)
+                .await?
+                .into_iter()
+                .map(Row::Postgres)
+                .collect(),
+            Self::Sqlite(tx) => {
+                bound!(sql.sqlite, params).fetch_all(&mut **tx).await?.into_iter().map(Row::Sqlite).collect()
+            }
+        })
+    }
+
+    pub async fn fetch_optional(
+        &mut self,
+        sql: impl Into<Sql>,
+        params: &[Param<'_>],
+    ) -> DbResult<Option<Row>> {
+        Ok(self.fetch(sql, params).await?.pop())
+    }
+
+    /// Returns whether any row was affected.
+    pub async fn execute(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<bool> {
+        let sql = sql.into();
+        Ok(match self {
+            Self::Postgres(tx) => bound!(sql.postgres, params).execute(&mut **tx).await?.rows_affected() > 0,
+            Self::Sqlite(tx) => bound!(sql.sqlite, params).execute(&mut **tx).await?.rows_affected() > 0,
+        })
+    }
+
+    /// The one step whose failure leaves the outcome unknown.
+    pub async fn commit(self) -> Result<(), Error> {
+        let outcome = match self {
+            Self::Postgres(tx) => tx.commit().await,
+            Self::Sqlite(tx) => tx.commit().await,
+        };
+        outcome.map_err(|error| {
+            tracing::error!(%error, "the database did not confirm a commit");
+            ErrorKind::CommitStateUnknown.with("The database did not confirm the change")
+        })
+    }
+}
+
+/// A failure before the commit, so nothing has changed.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) struct DbError(#[from] sqlx::Error);
+
+pub(super) type DbResult<T> = Result<T, DbError>;
+
+impl DbError {
+    pub fn corrupt(column: &str, cause: impl std::fmt::Display) -> Self {
+        Self(sqlx::Error::Decode(format!("column {column}: {cause}").into()))
+    }
+
+    pub fn is_duplicate(&self) -> bool {
+        self.0.as_database_error().is_some_and(|error| error.is_unique_violation())
+    }
+
+    /// The row's parent is gone, or the row still has children.
+    pub fn is_broken_reference(&self) -> bool {
+        self.0.as_database_error().is_some_and(|error| error.is_foreign_key_violation())
+    }
+
+    /// Gives a broken reference the meaning that it has for this statement.
+    pub fn reference_means(self, meaning: Error) -> Error {
+        if self.is_broken_reference() { meaning } else { self.into() }
+    }
+}
+
+/// The cause goes to the log only: it can name hosts, users and other people's rows.
+impl From<DbError> for Error {
+    fn from(error: DbError) -> Self {
+        if error.is_duplicate() || error.is_broken_reference() {
+            return ErrorKind::CommitFailed.with("Another request changed the same objects; try again");
+        }
+        tracing::error!(%error, "a database request failed");
+        match error.0 {
+            sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } | sqlx::Error::ColumnNotFound(_) => {
+                ErrorKind::Internal.with("The database holds a row that cannot be read; see the server's log")
+            }
+            _ => ErrorKind::Unavailable.with("The database is not available; see the server's log"),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Background jobs: rows that any replica can take under a lease.
+
+use std::time::Duration;
+
+use nunatak_api_spec::management::StorageConfigInfo;
+use nunatak_catalog::{Result, now_ms};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::db::{DbResult, Transaction, params, to_json};
+use super::{Store, claims};
+
+/// Stored as JSON, so its fields are a file format.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Task {
+    /// Deletes everything in the folders of a dropped table.
+    Purge {
+        table: String,
+        folders: Vec<String>,
+        /// A copy, because the catalog may be deleted before the job runs.
+        storage: StorageConfigInfo,
+    },
+}
+
+/// A job that this process has taken.
+#[derive(Debug)]
+pub struct Job {
+    pub id: Uuid,
+    /// 1 the first time that it is taken.
+    pub attempt: i64,
+    pub task: Task,
+}
+
+fn after(delay: Duration) -> i64 {
+    now_ms().saturating_add(i64::try_from(delay.as_millis()).unwrap_or(i64::MAX))
+}
+
+pub(super) async fn insert(tx: &mut Transaction, id: Uuid, task: &Task) -> DbResult<()> {
+    let sql = "INSERT INTO jobs (id, task, due_ms, attempt) VALUES ($1, $2, $3, 0)";
+    tx.execute(sql, params![id, &to_json(task)?, now_ms()]).await.map(drop)
+}
+
+impl Store {
+    /// Completes when this process adds a job. Other replicas' jobs are found by asking.
+    pub async fn job_added(&self) {
+        self.0.job_added.notified().await;
+    }
+
+    /// Takes the job that has been due the longest.
+    pub async fn take_job(&self, lease: Duration) -> Result<Option<Job>> {
+        let sql = "SELECT id, attempt FROM jobs WHERE due_ms <= $1 ORDER BY due_ms LIMIT 1";
+        while let Some(due) = self.db().fetch_optional(sql, params![now_ms()]).await? {
+            let (id, attempt): (Uuid, i64) = (due.get("id")?, due.get("attempt")?);
+            let mut tx = self.db().begin().await?;
+            let sql = "UPDATE jobs SET attempt = attempt + 1, due_ms = $3
+                       WHERE id = $1 AND attempt = $2 AND due_ms <= $4 RETURNING task";
+            if let Some(row) = tx.fetch_optional(sql, params![id, attempt, after(lease), now_ms()]).await? {
+                tx.commit().await?;
+                return Ok(Some(Job { id, attempt: attempt + 1, task: row.json("task")? }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Keeps others off the job for `delay`: to renew the lease, or to retry later after an error.
+    /// Returns false if another worker has taken the job meanwhile.
+    pub async fn defer_job(&self, job: &Job, delay: Duration, error: Option<&str>) -> Result<bool> {
+        let mut tx = self.db().begin().await?;
+        let sql = "UPDATE jobs SET due_ms = $3, last_error = $4 WHERE id = $1 AND attempt = $2";
+        let held = tx.execute(sql, params![job.id, job.attempt, after(delay), error]).await?;
+        tx.commit().await?;
+        Ok(held)
+    }
+
+    pub async fn finish_job(&self, job: &Job) -> Result<()> {
+        let mut tx = self.db().begin().await?;
+        if tx.execute("DELETE FROM jobs WHERE id = $1 AND attempt = $2", params![job.id, job.attempt]).await?
+        {
+            claims::release(&mut tx, job.id).await?;
+        }
+        tx.commit().await
+    }
+}

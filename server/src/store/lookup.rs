@@ -1,0 +1,171 @@
+//! The statement that every request starts with: the access epoch, and what some names stand for.
+//!
+//! Concurrent requests share it. A request joins the next statement to start, never one in flight, so
+//! it sees every change that was acknowledged before it arrived.
+
+use nunatak_catalog::{ContentHash, Entry, ErrorKind, Kind, Name, Namespace, Pointer, Result, TableName};
+use serde::Serialize;
+use tokio::sync::{mpsc, oneshot};
+use uuid::Uuid;
+
+use super::Store;
+use super::db::{Database, DbError, DbResult, Row, Sql, params, to_json};
+
+const MAX_BATCH: usize = 256;
+const MAX_WAITING: usize = 16_384;
+
+macro_rules! lookup_from {
+    ($keys:literal) => {
+        concat!(
+            "SELECT k.position, s.access_epoch, c.id AS catalog_id, c.version AS catalog_version,
+                    n.id AS namespace_id, n.ancestors, n.path,
+                    t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash
+             FROM (",
+            $keys,
+            ") AS k
+             CROSS JOIN server_state AS s
+             LEFT JOIN catalogs AS c ON c.name = k.item ->> 0
+             LEFT JOIN namespaces AS n ON n.catalog_id = c.id
+                 AND n.path_key = CASE WHEN c.case_sensitive THEN k.item ->> 1 ELSE k.item ->> 2 END
+             LEFT JOIN tabulars AS t ON t.namespace_id = n.id
+                 AND t.name_key = CASE WHEN c.case_sensitive THEN k.item ->> 3 ELSE k.item ->> 4 END
+             ORDER BY k.position"
+        )
+    };
+}
+
+/// The two databases differ only in how they turn a JSON array into rows.
+const LOOKUP: Sql = Sql {
+    postgres: lookup_from!(
+        "SELECT * FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY AS items (item, position)"
+    ),
+    sqlite: lookup_from!("SELECT value AS item, key AS position FROM json_each($1)"),
+};
+
+/// Catalog, namespace, folded namespace, name, folded name. An empty part matches nothing.
+#[derive(Debug, Default, Serialize)]
+pub struct Lookup(String, String, String, String, String);
+
+impl Lookup {
+    pub fn epoch_only() -> Self {
+        Self::default()
+    }
+
+    pub fn catalog(catalog: &Name) -> Self {
+        Self(catalog.as_str().to_owned(), String::new(), String::new(), String::new(), String::new())
+    }
+
+    pub fn namespace(catalog: &Name, namespace: &Namespace) -> Self {
+        Self { 1: namespace.path().to_owned(), 2: fold(namespace.path()), ..Self::catalog(catalog) }
+    }
+
+    pub fn tabular(catalog: &Name, TableName { namespace, name }: &TableName) -> Self {
+        Self { 3: name.as_str().to_owned(), 4: fold(name.as_str()), ..Self::namespace(catalog, namespace) }
+    }
+}
+
+/// The form in which a catalog that ignores case compares names. Raising the case first makes `ß` meet
+/// the `SS` that an engine may turn it into.
+pub(super) fn fold(name: &str) -> String {
+    name.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+}
+
+#[derive(Debug)]
+pub struct Found {
+    pub epoch: i64,
+    /// The catalog's id and version.
+    pub catalog: Option<(Uuid, i64)>,
+    pub namespace: Option<NamespaceRow>,
+    pub tabular: Option<TabularRow>,
+}
+
+#[derive(Debug, Clone)]
+pub struct NamespaceRow {
+    pub id: Uuid,
+    /// The catalog and the enclosing namespaces, outermost first.
+    pub ancestors: Vec<Uuid>,
+    /// The path as it was created, whichever case it was asked for in.
+    pub path: String,
+}
+
+impl NamespaceRow {
+    /// Everything whose grants reach this namespace, outermost first.
+    pub fn lineage(&self) -> impl Iterator<Item = Uuid> {
+        self.ancestors.iter().copied().chain([self.id])
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct TabularRow {
+    pub id: Uuid,
+    pub entry: Entry,
+}
+
+impl Store {
+    pub async fn look_up(&self, lookup: Lookup) -> Result<Found> {
+        let stopped = || ErrorKind::Unavailable.with("The server is shutting down");
+        let (reply, answer) = oneshot::channel();
+        self.0.lookups.0.send((lookup, reply)).await.map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())?
+    }
+}
+
+type Waiting = (Lookup, oneshot::Sender<Result<Found>>);
+
+pub(super) struct Batcher(mpsc::Sender<Waiting>);
+
+impl Batcher {
+    pub fn start(db: Database) -> Self {
+        let (sender, mut queue) = mpsc::channel::<Waiting>(MAX_WAITING);
+        tokio::spawn(async move {
+            let mut batch = Vec::new();
+            while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
+                let (lookups, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+                let rows: Result<Vec<Row>> = fetch(&db, &lookups).await.map_err(Into::into);
+                for (position, reply) in replies.into_iter().enumerate() {
+                    let answer = rows.as_ref().map_err(Clone::clone).and_then(|rows| {
+                        let row =
+                            rows.get(position).ok_or_else(|| DbError::corrupt("access_epoch", "no row"))?;
+                        Ok(found(row)?)
+                    });
+                    // The request may have gone away, which is no concern here.
+                    drop(reply.send(answer));
+                }
+            }
+        });
+        Self(sender)
+    }
+}
+
+async fn fetch(db: &Database, lookups: &[Lookup]) -> DbResult<Vec<Row>> {
+    db.fetch(LOOKUP, params![&to_json(&lookups)?]).await
+}
+
+fn found(row: &Row) -> DbResult<Found> {
+    let mut found = Found { epoch: row.get("access_epoch")?, catalog: None, namespace: None, tabular: None };
+    if let Some(id) = row.get("catalog_id")? {
+        found.catalog = Some((id, row.get("catalog_version")?));
+    }
+    if let Some(id) = row.get("namespace_id")? {
+        found.namespace = Some(NamespaceRow { id, ancestors: ancestors(row)?, path: row.get("path")? });
+    }
+    if let Some(id) = row.get("tabular_id")? {
+        let hash = row.get::<&[u8]>("metadata_hash")?.try_into();
+        let hash = ContentHash(hash.map_err(|error| DbError::corrupt("metadata_hash", error))?);
+        let pointer = Pointer { file: row.get("metadata_file")?, hash };
+        found.tabular = Some(TabularRow { id, entry: Entry { kind: kind(row)?, pointer } });
+    }
+    Ok(found)
+}
+
+pub(super) fn ancestors(row: &Row) -> DbResult<Vec<Uuid>> {
+    Ok(row.get::<&[u8]>("ancestors")?.as_chunks().0.iter().copied().map(Uuid::from_bytes).collect())
+}
+
+pub(super) fn kind(row: &Row) -> DbResult<Kind> {
+    let text: &str = row.get("kind")?;
+    [Kind::Table, Kind::View]
+        .into_iter()
+        .find(|kind| kind.as_str() == text)
+        .ok_or_else(|| DbError::corrupt("kind", text))
+}

@@ -1,0 +1,52 @@
+//! Our own database as the backend of a catalog, for the length of one request.
+
+use std::sync::Arc;
+
+use nunatak_catalog::{Error, ErrorKind, Namespace, Result, TableName};
+use nunatak_storage::Storage;
+
+use super::{CatalogRecord, NamespaceRow, Store, TabularRow};
+
+/// `namespaces` and `tabulars` implement the backend traits for this.
+pub struct ManagedPointers {
+    pub store: Store,
+    pub catalog: Arc<CatalogRecord>,
+    pub storage: Arc<Storage>,
+    pub pins: Pins,
+}
+
+/// The objects that the gate authorized, as it found them.
+///
+/// The backend reaches objects only through these ids. If one is dropped and its name reused while the
+/// request runs, the request finds nothing; it is never carried over to the newcomer.
+#[derive(Debug, Default)]
+pub struct Pins {
+    namespaces: Vec<(Namespace, NamespaceRow)>,
+    /// `None` for a name that was free.
+    tabulars: Vec<(TableName, Option<TabularRow>)>,
+}
+
+impl Pins {
+    pub fn pin_namespace(&mut self, name: &Namespace, row: NamespaceRow) {
+        self.namespaces.push((name.clone(), row));
+    }
+
+    pub fn pin_tabular(&mut self, name: &TableName, row: Option<TabularRow>) {
+        self.tabulars.push((name.clone(), row));
+    }
+
+    pub fn namespace(&self, name: &Namespace) -> Result<&NamespaceRow> {
+        let pin = self.namespaces.iter().find(|(pinned, _)| pinned == name);
+        pin.map(|(_, row)| row).ok_or_else(|| not_authorized(name))
+    }
+
+    pub fn tabular(&self, name: &TableName) -> Result<Option<&TabularRow>> {
+        let pin = self.tabulars.iter().find(|(pinned, _)| pinned == name);
+        pin.map(|(_, row)| row.as_ref()).ok_or_else(|| not_authorized(name))
+    }
+}
+
+fn not_authorized(name: &impl std::fmt::Display) -> Error {
+    ErrorKind::Internal
+        .with(format!("The operation reached for {name}, which it did not declare to the gate"))
+}

@@ -1,0 +1,165 @@
+//! The names in a managed catalog: namespaces, listings and renames.
+
+use async_trait::async_trait;
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
+use nunatak_catalog::{
+    Directory, Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges,
+    Result, TableName,
+};
+use nunatak_storage::Location;
+use uuid::Uuid;
+
+use super::db::{Row, params, to_json};
+use super::{Lookup, ManagedPointers, access};
+
+/// The namespace property under which its tables go by default.
+pub(super) const LOCATION: &str = "location";
+
+impl ManagedPointers {
+    fn check_location_property(&self, properties: &StringMap) -> Result<()> {
+        if let Some(location) = properties.get(LOCATION) {
+            self.storage.resolve(&Location::parse(location)?)?;
+        }
+        Ok(())
+    }
+}
+
+fn page_from<T>(rows: &[Row], page: &PageRequest, read: impl Fn(&str) -> Result<T>) -> Result<Page<T>> {
+    let entries = rows.iter().map(|row| Ok((row.get("key")?, read(row.get("name")?)?)));
+    Ok(page.page_of(entries.collect::<Result<_>>()?))
+}
+
+#[async_trait]
+impl Directory for ManagedPointers {
+    async fn list_namespaces(
+        &self,
+        parent: Option<&Namespace>,
+        page: &PageRequest,
+    ) -> Result<Page<Namespace>> {
+        let (sql, container) = match parent {
+            Some(parent) => (
+                "SELECT path_key AS key, path AS name FROM namespaces
+                 WHERE parent_id = $1 AND path_key > $2 ORDER BY path_key LIMIT $3",
+                self.pins.namespace(parent)?.id,
+            ),
+            None => (
+                "SELECT path_key AS key, path AS name FROM namespaces
+                 WHERE catalog_id = $1 AND parent_id IS NULL AND path_key > $2 ORDER BY path_key LIMIT $3",
+                self.catalog.id,
+            ),
+        };
+        let rows = self.store.db().fetch(sql, params![container, &page.after, page.fetch_limit()]).await?;
+        page_from(&rows, page, Namespace::from_path)
+    }
+
+    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
+        self.check_location_property(&properties)?;
+        let parent_name = namespace.parent();
+        let parent = parent_name.as_ref().map(|parent| self.pins.namespace(parent)).transpose()?;
+        let (ancestors, path): (Vec<Uuid>, _) = match parent {
+            Some(parent) => {
+                let path = format!("{}{}{}", parent.path, Namespace::SEPARATOR, namespace.last_level());
+                (parent.lineage().collect(), path)
+            }
+            None => (vec![self.catalog.id], namespace.path().to_owned()),
+        };
+        let name = Namespace::from_path(&path)?;
+        let ancestors: Vec<u8> = ancestors.into_iter().flat_map(Uuid::into_bytes).collect();
+        let (key, json) = (self.catalog.key(&path), to_json(&properties)?);
+
+        let mut tx = self.store.begin().await?;
+        let sql = "INSERT INTO namespaces (id, catalog_id, parent_id, ancestors, path, path_key, properties)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
+        let parent_id = parent.map(|parent| parent.id);
+        let values = params![Uuid::now_v7(), self.catalog.id, parent_id, &ancestors[..], &path, &key, &json];
+        let created = tx.execute(sql, values).await.map_err(|error| match &parent_name {
+            Some(parent) => error.reference_means(Error::no_such_namespace(parent)),
+            None => error.into(),
+        })?;
+        if !created {
+            return Err(ErrorKind::AlreadyExists.with(format!("Namespace already exists: {namespace}")));
+        }
+        tx.commit().await?;
+        Ok(NamespaceInfo { name, properties })
+    }
+
+    async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
+        let pinned = self.pins.namespace(namespace)?;
+        let sql = "SELECT properties FROM namespaces WHERE id = $1";
+        let row = self.store.db().fetch_optional(sql, params![pinned.id]).await?;
+        let properties = row.ok_or_else(|| Error::no_such_namespace(namespace))?.json("properties")?;
+        Ok(NamespaceInfo { name: Namespace::from_path(&pinned.path)?, properties })
+    }
+
+    async fn update_namespace(
+        &self,
+        namespace: &Namespace,
+        changes: &PropertyChanges,
+    ) -> Result<UpdateNamespacePropertiesResponse> {
+        self.check_location_property(changes.updates())?;
+        let id = self.pins.namespace(namespace)?.id;
+        let mut tx = self.store.begin().await?;
+        // An update that changes nothing is how both databases read a row and lock it.
+        let sql = "UPDATE namespaces SET properties = properties WHERE id = $1 RETURNING properties";
+        let row = tx.fetch_optional(sql, params![id]).await?;
+        let mut properties = row.ok_or_else(|| Error::no_such_namespace(namespace))?.json("properties")?;
+        let outcome = changes.apply(&mut properties);
+        tx.execute(
+            "UPDATE namespaces SET properties = $2 WHERE id = $1",
+            params![id, &to_json(&properties)?],
+        )
+        .await?;
+        tx.commit().await?;
+        Ok(outcome)
+    }
+
+    async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
+        let id = self.pins.namespace(namespace)?.id;
+        let mut tx = self.store.begin().await?;
+        access::raise_epoch_if_granted(&mut tx, id).await?;
+        let deleted =
+            tx.execute("DELETE FROM namespaces WHERE id = $1", params![id]).await.map_err(|error| {
+                let message =
+                    format!("Namespace {namespace} is not empty: it holds tables, views or namespaces");
+                error.reference_means(ErrorKind::NamespaceNotEmpty.with(message))
+            })?;
+        if !deleted {
+            return Err(Error::no_such_namespace(namespace));
+        }
+        tx.commit().await
+    }
+
+    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+        let sql = "SELECT name_key AS key, name FROM tabulars
+                   WHERE namespace_id = $1 AND kind = $2 AND name_key > $3 ORDER BY name_key LIMIT $4";
+        let id = self.pins.namespace(namespace)?.id;
+        let rows =
+            self.store.db().fetch(sql, params![id, kind.as_str(), &page.after, page.fetch_limit()]).await?;
+        page_from(&rows, page, |name| Name::new(name))
+    }
+
+    async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
+        let id = self.pins.tabular(from)?.ok_or_else(|| Error::no_such(kind, from))?.id;
+        if from == to {
+            return Err(Error::rename_target_taken(from, to, kind));
+        }
+        let (source, target) =
+            (self.pins.namespace(&from.namespace)?.id, self.pins.namespace(&to.namespace)?.id);
+        let (old_key, new_key) = (self.catalog.key(from.name.as_str()), self.catalog.key(to.name.as_str()));
+
+        let mut tx = self.store.begin().await?;
+        let sql = "UPDATE tabulars SET namespace_id = $4, name_key = $5, name = $6
+                   WHERE id = $1 AND namespace_id = $2 AND name_key = $3";
+        match tx.execute(sql, params![id, source, &old_key, target, &new_key, to.name.as_str()]).await {
+            Ok(true) => tx.commit().await,
+            Ok(false) => Err(Error::no_such(kind, from)),
+            Err(error) if error.is_duplicate() => {
+                drop(tx);
+                let holder = self.store.look_up(Lookup::tabular(&self.catalog.name, to)).await?.tabular;
+                Err(Error::rename_target_taken(from, to, holder.map_or(kind, |holder| holder.entry.kind)))
+            }
+            Err(error) => Err(error.reference_means(Error::no_such_namespace(&to.namespace))),
+        }
+    }
+}

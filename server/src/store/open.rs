@@ -1,0 +1,126 @@
+//! Connects to the database and brings its schema up to date.
+
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqlitePool};
+
+use super::db::{Database, Sql};
+use crate::data_dir;
+use crate::settings::DatabaseUrl;
+
+const POSTGRES_CONNECTIONS: u32 = 16;
+const SQLITE_READERS: u32 = 4;
+const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
+
+macro_rules! migration {
+    ($name:literal) => {
+        (
+            $name,
+            Sql {
+                postgres: include_str!(concat!("../../migrations/postgres/", $name, ".sql")),
+                sqlite: include_str!(concat!("../../migrations/sqlite/", $name, ".sql")),
+            },
+        )
+    };
+}
+
+/// In order, numbered from 1. Never edit one that has been released: its checksum is in every database.
+const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_catalog")];
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot open the database (NUNATAK_DATABASE_URL): {0}")]
+    Connect(#[from] sqlx::Error),
+    #[error(
+        "the database was written by a newer version of Nunatak (it has migration {0}) and was left \
+         untouched; run that version or a later one"
+    )]
+    Newer(i64),
+    #[error("cannot migrate the database: {0}")]
+    Migrate(MigrateError),
+    #[error("cannot use the database file {path} (NUNATAK_DATA_DIR or NUNATAK_DATABASE_URL): {cause}")]
+    File { path: String, cause: std::io::Error },
+}
+
+impl From<MigrateError> for OpenError {
+    fn from(error: MigrateError) -> Self {
+        match error {
+            MigrateError::VersionMissing(version) => Self::Newer(version),
+            other => Self::Migrate(other),
+        }
+    }
+}
+
+pub(super) async fn open(url: &DatabaseUrl) -> Result<Database, OpenError> {
+    match url {
+        DatabaseUrl::Postgres(url) => open_postgres(url.expose_secret()).await,
+        DatabaseUrl::Sqlite(path) => open_sqlite(path).await,
+        DatabaseUrl::Memory => open_memory().await,
+    }
+}
+
+fn migrator(dialect: fn(Sql) -> &'static str) -> Migrator {
+    let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
+        Migration::new(version, (*name).into(), MigrationType::Simple, dialect(*sql).into_sql_str(), false)
+    });
+    Migrator::with_migrations(migrations.collect())
+}
+
+async fn open_postgres(url: &str) -> Result<Database, OpenError> {
+    let options = PgConnectOptions::from_str(url)?.application_name("nunatak").disable_statement_logging();
+    // A connection of its own reports why it cannot connect, where a pool would only time out.
+    // sqlx holds an advisory lock while migrating, so replicas that start together take turns.
+    let mut connection = options.connect().await?;
+    migrator(|sql| sql.postgres).run(&mut connection).await?;
+    connection.close().await?;
+    let pool = PgPoolOptions::new()
+        .max_connections(POSTGRES_CONNECTIONS)
+        .acquire_timeout(WAIT_FOR_CONNECTION)
+        .test_before_acquire(false);
+    Ok(Database::Postgres(pool.connect_lazy_with(options)))
+}
+
+async fn open_sqlite(path: &Path) -> Result<Database, OpenError> {
+    let options = SqliteConnectOptions::new()
+        .filename(path)
+        .create_if_missing(true)
+        .synchronous(SqliteSynchronous::Full)
+        .busy_timeout(WAIT_FOR_CONNECTION)
+        .disable_statement_logging();
+    // sqlx has no migration lock for SQLite. A file beside the database serves as one.
+    let unusable = |cause| OpenError::File { path: path.display().to_string(), cause };
+    let _lock = data_dir::lock_file(&path.with_added_extension("lock")).map_err(unusable)?;
+    if !path.exists() {
+        // It will hold the hashes of secrets, and SQLite would create it readable to all.
+        data_dir::open_private(path).map_err(unusable)?;
+    }
+    let writer = sqlite_pool(options.clone().journal_mode(SqliteJournalMode::Wal), 1);
+    migrator(|sql| sql.sqlite).run(&writer).await?;
+    Ok(Database::Sqlite {
+        readers: sqlite_pool(options.read_only(true), SQLITE_READERS),
+        writer,
+        _keeper: None,
+    })
+}
+
+async fn open_memory() -> Result<Database, OpenError> {
+    let options = SqliteConnectOptions::from_str("sqlite::memory:")?.disable_statement_logging();
+    let keeper = Arc::new(options.connect().await?.into());
+    let pool = sqlite_pool(options, 1);
+    migrator(|sql| sql.sqlite).run(&pool).await?;
+    Ok(Database::Sqlite { readers: pool.clone(), writer: pool, _keeper: Some(keeper) })
+}
+
+fn sqlite_pool(options: SqliteConnectOptions, connections: u32) -> SqlitePool {
+    SqlitePoolOptions::new()
+        .max_connections(connections)
+        .test_before_acquire(false)
+        .connect_lazy_with(options)
+}

@@ -1,0 +1,190 @@
+//! The pointers of a managed catalog's tables and views.
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use nunatak_api_spec::StringMap;
+use nunatak_catalog::{
+    Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Purge, Result, Swap, SwapOutcome, TableName,
+};
+use nunatak_storage::Location;
+use uuid::Uuid;
+
+use super::claims::{self, Occupancy};
+use super::db::{Transaction, params};
+use super::{Lookup, ManagedPointers, Task, access, jobs, namespaces};
+
+/// Lets `DROP TABLE … PURGE` be followed at once by a `CREATE` at the same location.
+const WAIT_FOR_PURGE: Duration = Duration::from_secs(10);
+const PURGE_POLL: Duration = Duration::from_millis(20);
+const MAX_FOLDER_CHARACTERS: usize = 48;
+/// Keeps the default locations in a deep namespace within the limit on a location's length.
+const MAX_NAMESPACE_FOLDERS: usize = 8;
+
+#[async_trait]
+impl PointerStore for ManagedPointers {
+    async fn entry(&self, name: &TableName, freshness: Freshness) -> Result<Option<Entry>> {
+        let pinned = self.pins.tabular(name)?;
+        if freshness == Freshness::SinceRequest {
+            return Ok(pinned.map(|row| row.entry.clone()));
+        }
+        let latest = self.store.look_up(Lookup::tabular(&self.catalog.name, name)).await?.tabular;
+        Ok(latest.filter(|row| pinned.is_none_or(|pinned| pinned.id == row.id)).map(|row| row.entry))
+    }
+
+    /// Mirrors the namespace below the nearest folder that is configured. The random ending keeps a new
+    /// table out of the files of a renamed or dropped one of the same name.
+    async fn default_location(&self, name: &TableName) -> Result<String> {
+        let namespace = self.pins.namespace(&name.namespace)?;
+        let levels = namespace.path.split(nunatak_catalog::Namespace::SEPARATOR);
+        let enclosing: Vec<(Uuid, &str)> = namespace.lineage().skip(1).zip(levels).collect();
+        let mut base = self.catalog.definition.base_location()?.to_owned();
+        let mut folders = Vec::new();
+        for (id, level) in enclosing {
+            let sql = "SELECT properties FROM namespaces WHERE id = $1";
+            let row = self.store.db().fetch_optional(sql, params![id]).await?;
+            let row = row.ok_or_else(|| Error::no_such_namespace(&name.namespace))?;
+            match row.json::<StringMap>("properties")?.remove(namespaces::LOCATION) {
+                Some(location) => (base, folders) = (location, Vec::new()),
+                None => folders.push(folder_name(level)),
+            }
+        }
+        folders.truncate(MAX_NAMESPACE_FOLDERS);
+        folders.push(format!("{}-{}", folder_name(name.name.as_str()), Uuid::new_v4().simple()));
+        Ok(format!("{}/{}", base.trim_end_matches('/'), folders.join("/")))
+    }
+
+    async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
+        let owner = self.pins.tabular(name)?.map(|row| row.id);
+        let patience = Instant::now() + WAIT_FOR_PURGE;
+        let base = self.storage.resolve(&Location::parse(self.catalog.definition.base_location()?)?)?;
+        for location in locations {
+            if location.contains(&base) {
+                let message =
+                    format!("Location {location} would take in the whole catalog; use a folder inside it");
+                return Err(ErrorKind::Forbidden.with(message));
+            }
+            loop {
+                // The other table goes unnamed: the caller may have no right to know of it.
+                let (kind, problem) = match self.store.occupancy(location, owner).await? {
+                    Occupancy::Free | Occupancy::Own => break,
+                    Occupancy::BeingPurged if Instant::now() < patience => {
+                        tokio::time::sleep(PURGE_POLL).await;
+                        continue;
+                    }
+                    Occupancy::BeingPurged => {
+                        (ErrorKind::CommitFailed, "is still being purged; try again later")
+                    }
+                    Occupancy::Taken => {
+                        (ErrorKind::Forbidden, "overlaps the location of another table or view")
+                    }
+                };
+                return Err(kind.with(format!("Location {location} {problem}")));
+            }
+        }
+        Ok(())
+    }
+
+    async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
+        // Rows are locked in one order on every replica, so two transactions cannot deadlock.
+        let mut ordered = Vec::with_capacity(swaps.len());
+        for swap in swaps {
+            ordered.push((self.row_key(swap.name)?, swap));
+        }
+        ordered.sort_by(|(a, _), (b, _)| a.cmp(b));
+
+        let mut tx = self.store.begin().await?;
+        if swaps.iter().any(|swap| !swap.claims.is_empty()) {
+            claims::take_turn(&mut tx).await?;
+        }
+        for (key, swap) in ordered {
+            let Some(id) = self.write_pointer(&mut tx, &key, swap).await? else {
+                return Ok(SwapOutcome::Conflict);
+            };
+            for location in swap.claims {
+                if !claims::claim(&mut tx, location, id).await? {
+                    return Ok(SwapOutcome::Conflict);
+                }
+            }
+        }
+        Ok(commit(tx).await)
+    }
+
+    async fn remove(&self, name: &TableName, expected: &Pointer, purge: Purge) -> Result<SwapOutcome> {
+        let Some(id) = self.pins.tabular(name)?.map(|row| row.id) else { return Ok(SwapOutcome::Conflict) };
+        let (namespace, key) = self.row_key(name)?;
+        let mut tx = self.store.begin().await?;
+        access::raise_epoch_if_granted(&mut tx, id).await?;
+        let sql = "DELETE FROM tabulars WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4";
+        if !tx.execute(sql, params![id, namespace, &key, &expected.file]).await? {
+            return Ok(SwapOutcome::Conflict);
+        }
+        if purge == Purge::KeepFiles {
+            claims::release(&mut tx, id).await?;
+            return Ok(commit(tx).await);
+        }
+        let job = Uuid::now_v7();
+        let task = Task::Purge {
+            table: format!("{}.{name}", self.catalog.name),
+            folders: claims::hand_to_purge(&mut tx, id, job).await?,
+            storage: self.catalog.definition.storage.clone(),
+        };
+        jobs::insert(&mut tx, job, &task).await?;
+        let outcome = commit(tx).await;
+        self.store.0.job_added.notify_one();
+        Ok(outcome)
+    }
+}
+
+impl ManagedPointers {
+    fn row_key(&self, name: &TableName) -> Result<(Uuid, String)> {
+        Ok((self.pins.namespace(&name.namespace)?.id, self.catalog.key(name.name.as_str())))
+    }
+
+    /// Returns the row's id, or `None` if the row is not as the swap expects.
+    async fn write_pointer(
+        &self,
+        tx: &mut Transaction,
+        (namespace, key): &(Uuid, String),
+        swap: &Swap<'_>,
+    ) -> Result<Option<Uuid>> {
+        let Swap { name, kind, new, .. } = *swap;
+        let (file, hash) = (&new.file, &new.hash.0[..]);
+        match (self.pins.tabular(name)?, swap.expected) {
+            (Some(pinned), Some(expected)) => {
+                let sql = "UPDATE tabulars SET metadata_file = $6, metadata_hash = $7
+                           WHERE id = $1 AND namespace_id = $2 AND name_key = $3
+                             AND metadata_file = $4 AND metadata_hash = $5";
+                let values =
+                    params![pinned.id, *namespace, key, &expected.file, &expected.hash.0[..], file, hash];
+                Ok(tx.execute(sql, values).await?.then_some(pinned.id))
+            }
+            (None, None) => {
+                let sql = "INSERT INTO tabulars (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash)
+                           VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
+                let id = Uuid::now_v7();
+                let inserted = tx
+                    .execute(sql, params![id, *namespace, key, name.name.as_str(), kind.as_str(), file, hash])
+                    .await;
+                let inserted = inserted
+                    .map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))?;
+                Ok(inserted.then_some(id))
+            }
+            // The gate authorized a change to one object, or the creation of one; this is the other case.
+            _ => {
+                Err(ErrorKind::CommitFailed
+                    .with(format!("Another request created or dropped {name}; try again")))
+            }
+        }
+    }
+}
+
+async fn commit(tx: Transaction) -> SwapOutcome {
+    tx.commit().await.map_or_else(|error| SwapOutcome::Unknown(error.message), |()| SwapOutcome::Committed)
+}
+
+/// A name reduced to characters that mean nothing special to any client, store or storage policy.
+fn folder_name(name: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+    name.chars().take(MAX_FOLDER_CHARACTERS).map(plain).collect()
+}

@@ -1,0 +1,80 @@
+use std::fs;
+
+use crate::support::*;
+
+/// Creates a table at a chosen folder, with a data file in it.
+fn table_at(server: &Server, name: &str, properties: Value) -> Value {
+    let created =
+        server.create_table(name, json!({"location": server.site.location(name), "properties": properties}));
+    let folder = server.site.warehouse().join(name);
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("data.parquet"), "rows").unwrap();
+    created
+}
+
+/// Jobs run in order, so once this purge is done, so is any before it.
+fn await_purges(server: &Server) {
+    table_at(server, "sentinel", json!({}));
+    server.delete("namespaces/ns/tables/sentinel?purgeRequested=True").expect(204);
+    eventually("the sentinel is purged", || !server.site.warehouse().join("sentinel").exists());
+}
+
+#[test]
+fn files_stay_unless_a_purge_is_requested() {
+    let server = Server::start();
+    let created = table_at(&server, "t", json!({}));
+    for query in ["", "?purgeRequested=False", "?purgeRequested=false"] {
+        server.delete(&format!("namespaces/ns/tables/t{query}")).expect(204);
+        assert_eq!(server.head("namespaces/ns/tables/t"), 404);
+        await_purges(&server);
+        assert_eq!(server.register("t", &created["metadata-location"], false).ok(), created);
+    }
+    server.delete("namespaces/ns/tables/t?purgeRequested=maybe").refused(400, "purgeRequested");
+    assert_eq!(files_below(&server.site.warehouse()).len(), 2);
+}
+
+#[test]
+fn a_purge_takes_only_the_tables_own_files() {
+    let server = Server::start();
+    table_at(&server, "t", json!({"write.metadata.path": server.site.location("t-metadata")}));
+    table_at(&server, "t2", json!({}));
+    table_at(&server, "shared", json!({"gc.enabled": "false"}));
+    server.delete("namespaces/ns/tables/t?purgeRequested=true").expect(204);
+    server.delete("namespaces/ns/tables/shared?purgeRequested=true").expect(204);
+    await_purges(&server);
+    let count = |folder| files_below(&server.site.warehouse().join(folder)).len();
+    assert_eq!([count("t"), count("t-metadata"), count("t2"), count("shared")], [0, 0, 2, 2]);
+}
+
+#[test]
+fn a_table_created_where_one_is_being_purged_keeps_its_files() {
+    let server = Server::start();
+    for _ in 0..10 {
+        table_at(&server, "t", json!({}));
+        server.delete("namespaces/ns/tables/t?purgeRequested=true").expect(204);
+    }
+    let survivor = table_at(&server, "t", json!({}));
+    await_purges(&server);
+    assert_eq!(files_below(&server.site.warehouse()).len(), 2);
+    assert_eq!(server.load("t"), survivor);
+}
+
+#[test]
+fn a_purge_that_could_not_run_survives_a_kill() {
+    let server = Server::start();
+    table_at(&server, "t", json!({}));
+    // The purge refuses to go on while the folder is a link.
+    let (folder, aside) = (server.site.warehouse().join("t"), server.site.warehouse().join("aside"));
+    fs::rename(&folder, &aside).unwrap();
+    std::os::unix::fs::symlink(&aside, &folder).unwrap();
+    server.delete("namespaces/ns/tables/t?purgeRequested=true").expect(204);
+    eventually("the job has failed", || server.process.output().contains("has become a link"));
+    assert_eq!(files_below(&aside).len(), 2);
+
+    let Server { process, site, .. } = server;
+    drop(process);
+    fs::remove_file(&folder).unwrap();
+    fs::rename(&aside, &folder).unwrap();
+    let _server = site.serve(&[]);
+    eventually("the next server has purged it", || !folder.exists());
+}

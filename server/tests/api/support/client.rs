@@ -1,0 +1,161 @@
+use std::sync::LazyLock;
+
+use reqwest::Method;
+use reqwest::blocking::RequestBuilder;
+use reqwest::header::HeaderMap;
+
+use super::{Value, commit, json, table, text};
+
+static HTTP: LazyLock<reqwest::blocking::Client> = LazyLock::new(|| {
+    // No pooling: ports are reused as other tests' servers come and go.
+    let builder = reqwest::blocking::Client::builder().no_proxy().pool_max_idle_per_host(0);
+    builder.timeout(std::time::Duration::from_secs(120)).tls_certs_only([]).build().unwrap()
+});
+
+#[derive(Clone)]
+pub struct Client {
+    pub origin: String,
+    pub token: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Value,
+}
+
+impl Reply {
+    pub fn of(request: RequestBuilder) -> Self {
+        Self::try_of(request).unwrap()
+    }
+
+    pub fn try_of(request: RequestBuilder) -> reqwest::Result<Self> {
+        let response = request.send()?;
+        let (status, headers, body) =
+            (response.status().as_u16(), response.headers().clone(), response.text()?);
+        let body = if body.is_empty() { Value::Null } else { serde_json::from_str(&body).expect(&body) };
+        Ok(Self { status, headers, body })
+    }
+
+    #[track_caller]
+    pub fn expect(self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.body);
+        self.body
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Value {
+        self.expect(200)
+    }
+
+    /// Checks the envelope, and that its type or its message contains `cause`.
+    #[track_caller]
+    pub fn refused(self, status: u16, cause: &str) {
+        let error = &self.expect(status)["error"];
+        assert_eq!(error["code"], status);
+        assert!(
+            text(&error["type"]) == cause || text(&error["message"]).contains(cause),
+            "no {cause:?} in {error}"
+        );
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers[name].to_str().unwrap()
+    }
+}
+
+impl Client {
+    pub fn anonymous(origin: &str) -> Self {
+        Self { origin: origin.into(), token: None }
+    }
+
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { origin: self.origin.clone(), token: Some(token.into()) }
+    }
+
+    /// A path that starts with `/` is whole, one that starts with `m/` is in the management API, and any
+    /// other is in the catalog `default`.
+    pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
+        let path = match path.strip_prefix("m/") {
+            Some(rest) => format!("/api/management/v1/{rest}"),
+            None if path.starts_with('/') => path.to_owned(),
+            None => format!("/api/catalog/v1/default/{path}"),
+        };
+        let request =
+            HTTP.request(Method::from_bytes(method.as_bytes()).unwrap(), format!("{}{path}", self.origin));
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        Reply::of(self.request("GET", path))
+    }
+
+    pub fn head(&self, path: &str) -> u16 {
+        Reply::of(self.request("HEAD", path)).status
+    }
+
+    pub fn delete(&self, path: &str) -> Reply {
+        Reply::of(self.request("DELETE", path))
+    }
+
+    pub fn post(&self, path: &str, body: Value) -> Reply {
+        Reply::of(self.request("POST", path).json(&body))
+    }
+
+    pub fn put(&self, path: &str, body: Value) -> Reply {
+        Reply::of(self.request("PUT", path).json(&body))
+    }
+
+    pub fn ask_for_token(&self, form: &[(&str, &str)]) -> Reply {
+        Reply::of(self.request("POST", "/api/catalog/v1/oauth/tokens").form(form))
+    }
+
+    pub fn try_log_in(&self, client_id: &str, secret: &str, scope: &str) -> Reply {
+        let grant = ("grant_type", "client_credentials");
+        self.ask_for_token(&[grant, ("client_id", client_id), ("client_secret", secret), ("scope", scope)])
+    }
+
+    #[track_caller]
+    pub fn log_in(&self, client_id: &str, secret: &str, scope: &str) -> Self {
+        self.with_token(text(&self.try_log_in(client_id, secret, scope).ok()["access_token"]))
+    }
+
+    /// Creates a catalog on local files that is fully open to root.
+    #[track_caller]
+    pub fn create_catalog(&self, name: &str, base: &str, properties: Value) {
+        self.post("m/catalogs", super::catalog(name, base, properties)).expect(201);
+    }
+
+    #[track_caller]
+    pub fn create_namespace(&self, levels: &[&str]) {
+        self.post("namespaces", json!({"namespace": levels})).ok();
+    }
+
+    /// Creates `ns.<name>`, with `extra` merged into the request.
+    #[track_caller]
+    pub fn create_table(&self, name: &str, extra: Value) -> Value {
+        self.post("namespaces/ns/tables", table(name, extra)).ok()
+    }
+
+    #[track_caller]
+    pub fn load(&self, name: &str) -> Value {
+        self.get(&format!("namespaces/ns/tables/{name}")).ok()
+    }
+
+    pub fn commit(&self, name: &str, updates: Value) -> Reply {
+        self.post(&format!("namespaces/ns/tables/{name}"), commit(json!([]), updates))
+    }
+
+    pub fn register(&self, name: &str, file: &Value, overwrite: bool) -> Reply {
+        self.post(
+            "namespaces/ns/register",
+            json!({"name": name, "metadata-location": file, "overwrite": overwrite}),
+        )
+    }
+
+    /// `kind` is `tables` or `views`, and names are `namespace.name`.
+    pub fn rename(&self, kind: &str, from: &str, to: &str) -> Reply {
+        self.post(&format!("{kind}/rename"), super::rename(from, to))
+    }
+}

@@ -1,0 +1,157 @@
+//! Locations in one canonical spelling, so that comparing them compares places.
+
+use std::fmt;
+use std::path::Path;
+
+use crate::{Error, Result};
+
+/// Object stores allow keys of 1,024 bytes, and the database indexes locations.
+const MAX_LENGTH: usize = 1024;
+const MAX_LOCAL_NAME_LENGTH: usize = 255;
+const LOCAL_ROOT: &str = "file://";
+
+/// A folder or file: `scheme://authority/a/b`, with no trailing slash and no `.` or `..`.
+///
+/// Iceberg locations are not URLs. Nothing in them is percent-encoded, and `?` and `#` are ordinary.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Location {
+    text: String,
+    path_start: usize,
+}
+
+impl Location {
+    /// Reads any spelling: `/x`, `file:/x`, `file:///x/` and `file://localhost/x` are one place.
+    pub fn parse(text: &str) -> Result<Self> {
+        let invalid = |problem: &str| Error::invalid(text, problem);
+        if text.len() > MAX_LENGTH {
+            let start: String = text.chars().take(64).collect();
+            return Err(Error::invalid(start + "…", format!("it is longer than {MAX_LENGTH} bytes")));
+        }
+        if text.chars().any(char::is_control) {
+            return Err(Error::invalid(text.escape_debug(), "it contains a control character"));
+        }
+        let (root, path) = split_root(text).map_err(invalid)?;
+        let local = root == LOCAL_ROOT;
+        let mut location = Self { path_start: root.len(), text: root };
+        for segment in path.trim_end_matches('/').split('/').skip(1) {
+            match segment {
+                "" if local => {}
+                "" => return Err(invalid("it contains an empty path segment")),
+                "." | ".." => return Err(invalid("it contains a '.' or '..' segment")),
+                _ if local && segment.len() > MAX_LOCAL_NAME_LENGTH => {
+                    return Err(invalid("a name in it is longer than 255 bytes"));
+                }
+                _ => location.text.extend(["/", segment]),
+            }
+        }
+        Ok(location)
+    }
+
+    pub fn from_local_path(path: &Path) -> Result<Self> {
+        Self::parse(path.to_str().ok_or_else(|| Error::invalid(path.display(), "it is not UTF-8"))?)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// The scheme and authority, such as `s3://bucket`.
+    pub(crate) fn root(&self) -> &str {
+        &self.text[..self.path_start]
+    }
+
+    /// What follows the root, without a leading slash.
+    pub(crate) fn key(&self) -> &str {
+        self.text[self.path_start..].trim_start_matches('/')
+    }
+
+    pub fn local_path(&self) -> Option<&Path> {
+        let path = &self.text[self.path_start..];
+        (self.root() == LOCAL_ROOT).then(|| Path::new(if path.is_empty() { "/" } else { path }))
+    }
+
+    pub fn join(&self, relative: &str) -> Result<Self> {
+        Self::parse(&format!("{}/{relative}", self.text))
+    }
+
+    /// Whether `other` is this location or lies below it. `/a/b` does not contain `/a/bc`.
+    pub fn contains(&self, other: &Self) -> bool {
+        other.text.strip_prefix(&self.text).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.contains(other) || other.contains(self)
+    }
+}
+
+/// Returns the canonical root, and a path that is empty or starts with a slash.
+fn split_root(text: &str) -> std::result::Result<(String, &str), &'static str> {
+    const NOT_ABSOLUTE: &str = "it must be absolute, such as file:///data/warehouse";
+    if text.starts_with('/') {
+        return Ok((LOCAL_ROOT.into(), text));
+    }
+    let (scheme, rest) = text.split_once(':').ok_or(NOT_ABSOLUTE)?;
+    if scheme.is_empty() || !scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Err(NOT_ABSOLUTE);
+    }
+    let (authority, path) = match rest.strip_prefix("//") {
+        Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+        None => ("", rest),
+    };
+    match scheme.to_ascii_lowercase().as_str() {
+        "file" if !matches!(authority, "" | "localhost") => {
+            Err("a local path needs three slashes: file:///…")
+        }
+        "file" if !path.starts_with('/') => Err(NOT_ABSOLUTE),
+        "file" => Ok((LOCAL_ROOT.into(), path)),
+        _ if authority.is_empty() => Err("it names no bucket or host"),
+        scheme => Ok((format!("{scheme}://{authority}"), path)),
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.text == LOCAL_ROOT { "file:///" } else { &self.text })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(text: &str) -> Location {
+        Location::parse(text).unwrap()
+    }
+
+    #[test]
+    fn spellings_of_a_local_path_are_one_place() {
+        for text in ["/x/y", "file:/x/y", "file:///x/y/", "FILE://localhost/x//y", "file:////x/y"] {
+            assert_eq!(at(text).as_str(), "file:///x/y", "{text}");
+        }
+        assert_eq!(at("file:///").to_string(), "file:///");
+    }
+
+    #[test]
+    fn nothing_is_decoded() {
+        assert_eq!(at("file:///a%2Fb/c?d#e").local_path(), Some(Path::new("/a%2Fb/c?d#e")));
+    }
+
+    #[test]
+    fn containment_ends_at_a_slash() {
+        assert!(at("/a/b").contains(&at("/a/b")));
+        assert!(at("/a/b").contains(&at("/a/b/c")));
+        assert!(at("/").contains(&at("/a")));
+        assert!(!at("/a/b").contains(&at("/a/bc")));
+        assert!(!at("s3://bucket").contains(&at("s3://bucket2/a")));
+    }
+
+    #[test]
+    fn ambiguous_locations_are_refused() {
+        let long = format!("/{}", "a/".repeat(600));
+        for text in
+            ["", "a/b", "file:a", "file://host/a", "/a/../b", "/a/.", "s3://b//a", "s3:///a", "/a\n", &long]
+        {
+            assert!(matches!(Location::parse(text), Err(Error::InvalidLocation { .. })), "{text:?}");
+        }
+    }
+}

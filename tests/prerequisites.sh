@@ -1,0 +1,89 @@
+# shellcheck shell=bash
+# Finds, installs and starts what tests/run needs. Expects $cache and $scratch.
+
+has() { command -v "$1" >/dev/null; }
+
+# Runs a command unless it has already succeeded for the present content of a file.
+once_per_change() {
+  local file=$1 stamp
+  stamp=$cache/$(basename "$file").installed
+  shift
+  cmp -s "$file" "$stamp" && return
+  rm -f "$stamp"
+  "$@"
+  cp "$file" "$stamp"
+}
+
+# Installs a conda-forge package into a folder of the cache, unless its program is there already.
+from_conda_forge() {
+  local package=$1 program=$2
+  [ -x "$cache/$package/bin/$program" ] && return
+  has micromamba && micromamba create --yes --quiet --root-prefix "$cache/mamba" --prefix "$cache/$package" \
+    --override-channels --channel conda-forge "$package"
+}
+
+find_postgres() {
+  local initdb
+  for initdb in "$(command -v initdb || true)" /usr/lib/postgresql/*/bin/initdb; do
+    [ -x "$initdb" ] && postgres_bin=$(dirname "$initdb") && return
+  done
+  from_conda_forge postgresql initdb && postgres_bin=$cache/postgresql/bin
+}
+
+as_postgres_owner() {
+  if [ "$(id -u)" = 0 ]; then (cd / && runuser -u nobody -- "$@"); else "$@"; fi
+}
+
+start_postgres() {
+  local data=$scratch/postgres port
+  mkdir "$data"
+  if [ "$(id -u)" = 0 ]; then chmod 711 "$scratch" && chown nobody "$data"; fi
+  # A linguistic collation, as in most real databases, shows up any query that forgets to sort by bytes.
+  local initdb=("$postgres_bin/initdb" --pgdata "$data" --username nunatak --auth trust --encoding UTF8 --locale C --no-sync)
+  as_postgres_owner "${initdb[@]}" --locale-provider icu --icu-locale en >/dev/null 2>&1 ||
+    as_postgres_owner "${initdb[@]}" >/dev/null
+  for _ in 1 2 3 4 5; do
+    port=$((20000 + RANDOM % 10000))
+    if as_postgres_owner "$postgres_bin/pg_ctl" start --silent --wait --pgdata "$data" --log "$data/log" --options \
+      "-c listen_addresses=127.0.0.1 -c port=$port -c unix_socket_directories= -c max_connections=400"; then
+      export NUNATAK_TEST_POSTGRES_URL=postgres://nunatak@127.0.0.1:$port NUNATAK_TEST_POSTGRES_BIN=$postgres_bin
+      return
+    fi
+  done
+  cat "$data/log" >&2
+  return 1
+}
+
+stop_postgres() {
+  [ -f "$scratch/postgres/postmaster.pid" ] || return 0
+  as_postgres_owner "$postgres_bin/pg_ctl" stop --silent --mode immediate --pgdata "$scratch/postgres"
+}
+
+has_python() { has python3 && python3 -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))'; }
+
+create_venv() {
+  step "Installing the Python clients"
+  python3 -m venv --clear "$cache/venv"
+  "$cache/venv/bin/pip" install --quiet uv
+  "$cache/venv/bin/uv" pip install --quiet --python "$cache/venv/bin/python" --requirement tests/requirements.txt
+}
+
+install_python_packages() {
+  once_per_change tests/requirements.txt create_venv
+  PATH=$cache/venv/bin:$PATH
+}
+
+has_java() { has mvn && has javac && javac --release 17 --version >/dev/null 2>&1; }
+
+copy_jars() {
+  step "Fetching Iceberg's Java libraries"
+  rm -rf "$cache/jars"
+  mvn --quiet --batch-mode --file tests/java/pom.xml -DoutputDirectory="$cache/jars" \
+    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
+}
+
+build_java_suites() {
+  once_per_change tests/java/pom.xml copy_jars
+  javac --release 17 -encoding UTF-8 -proc:none -classpath "$cache/jars/*" -d "$scratch/classes" tests/java/src/nunatak/*.java
+  export NUNATAK_TEST_CLASSPATH="$scratch/classes:$cache/jars/*"
+}
