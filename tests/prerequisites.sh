@@ -24,8 +24,8 @@ from_conda_forge() {
 
 find_postgres() {
   local initdb
-  for initdb in "$(command -v initdb || true)" /usr/lib/postgresql/*/bin/initdb; do
-    [ -x "$initdb" ] && postgres_bin=$(dirname "$initdb") && return
+  for initdb in /usr/lib/postgresql/*/bin/initdb "$(command -v initdb || true)"; do
+    [ -x "$initdb" ] && postgres_bin=$(dirname "$(readlink -f "$initdb")") && return
   done
   from_conda_forge postgresql initdb && postgres_bin=$cache/postgresql/bin
 }

@@ -13,6 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorKind {
     BadRequest,
+    /// A bad request that the metadata rules refused. Java raises what its own builders would.
+    InvalidMetadata,
     Unauthenticated,
     Forbidden,
     /// A route, a file or a managed object such as a role.
@@ -41,6 +43,7 @@ impl ErrorKind {
     pub fn wire_form(self) -> (u16, &'static str) {
         match self {
             Self::BadRequest => (400, "BadRequestException"),
+            Self::InvalidMetadata => (400, "IllegalArgumentException"),
             Self::Unauthenticated => (401, "NotAuthorizedException"),
             Self::Forbidden => (403, "ForbiddenException"),
             Self::NotFound => (404, "NotFoundException"),
@@ -95,7 +98,7 @@ impl From<nunatak_metadata::Error> for Error {
     fn from(error: nunatak_metadata::Error) -> Self {
         match error {
             nunatak_metadata::Error::Conflict(message) => ErrorKind::CommitFailed.with(message),
-            nunatak_metadata::Error::Invalid(message) => ErrorKind::BadRequest.with(message),
+            nunatak_metadata::Error::Invalid(message) => ErrorKind::InvalidMetadata.with(message),
         }
     }
 }

@@ -50,6 +50,19 @@ fn follow_links(location: &Location) -> Result<Location> {
     Ok(location.clone())
 }
 
+pub(crate) async fn off_thread(folder: &Path, work: fn(&Path) -> io::Result<()>) -> Result<()> {
+    let owned = folder.to_owned();
+    let outcome = tokio::task::spawn_blocking(move || work(&owned)).await;
+    outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::failed(folder.display(), error))
+}
+
+/// Durably, because a later write syncs only the folders that it creates itself.
+pub(crate) fn create_folders(folder: &Path) -> io::Result<()> {
+    let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    std::fs::create_dir_all(folder)?;
+    folder.ancestors().skip(1).take(missing).try_for_each(|parent| std::fs::File::open(parent)?.sync_all())
+}
+
 /// Removes every link and every empty folder at or below `folder`, following no link.
 pub(crate) fn remove_links_and_empty_folders(folder: &Path) -> io::Result<()> {
     let entries = match folder.read_dir() {

@@ -6,7 +6,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
-use crate::local::remove_links_and_empty_folders;
+use crate::local;
 use crate::{Error, LocalFolders, Location, Result};
 
 /// One catalog's storage: the area that it may use, and the store behind that area.
@@ -69,6 +69,13 @@ impl Storage {
         written.map(drop).map_err(|error| translate(file, error))
     }
 
+    /// Creates the folders above a file, on storage that has folders.
+    pub async fn prepare_folder_of(&self, file: &Location) -> Result<()> {
+        let real = self.resolve(file)?;
+        let Some(folder) = real.local_path().and_then(std::path::Path::parent) else { return Ok(()) };
+        local::off_thread(folder, local::create_folders).await
+    }
+
     /// Deletes files. One that is already gone is no error.
     pub async fn delete(&self, files: &[Location]) -> Result<()> {
         let Some(first) = files.first() else { return Ok(()) };
@@ -92,9 +99,8 @@ impl Storage {
         if location != *folder {
             return Err(Error::NotAllowed(format!("Folder {folder} has become a link to another place")));
         }
-        if let Some(path) = folder.local_path().map(std::path::Path::to_owned) {
-            let tidied = tokio::task::spawn_blocking(move || remove_links_and_empty_folders(&path)).await;
-            tidied.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::failed(folder, error))?;
+        if let Some(path) = folder.local_path() {
+            local::off_thread(path, local::remove_links_and_empty_folders).await?;
         }
         let listing = self.store.list(Some(&key)).take(limit).try_collect::<Vec<_>>().await;
         let files = listing.map_err(|error| translate(folder, error))?;

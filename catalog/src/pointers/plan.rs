@@ -107,6 +107,10 @@ impl PointerCatalog {
     pub(super) async fn stage(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
         let entry = self.pointers.entry(name, Freshness::SinceRequest).await?;
         let plan = self.plan(name, Change::CreateTable(request), entry.as_ref()).await?;
+        if let Some(first_file) = &plan.unwritten {
+            // The client writes its manifests there before the table exists, and DuckDB makes no folder.
+            self.storage.prepare_folder_of(first_file).await?;
+        }
         Ok(Loaded { file: None, json: plan.json, version_tag: None })
     }
 

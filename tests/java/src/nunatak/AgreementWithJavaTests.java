@@ -80,7 +80,7 @@ public class AgreementWithJavaTests {
       List<ObjectNode> updates = random.tableCommit(tableJson(base), home);
       InputFile next = compare(random, path, object("requirements", List.of(), "updates", updates), () -> {
         TableMetadata.Builder builder = TableMetadata.buildFrom(base);
-        updates.forEach(update -> MetadataUpdateParser.fromJson(update).applyTo(builder));
+        updates.forEach(update -> MetadataUpdateParser.fromJson(update.toString()).applyTo(builder));
         return tableJson(builder.build());
       });
       file = next == null ? file : next;
@@ -104,7 +104,7 @@ public class AgreementWithJavaTests {
       List<ObjectNode> updates = random.viewCommit(Json.parse(ViewMetadataParser.toJson(base)), home);
       InputFile next = compare(random, "/random/views/v" + seed, object("updates", updates), () -> {
         ViewMetadata.Builder builder = ViewMetadata.buildFrom(base);
-        updates.forEach(update -> MetadataUpdateParser.fromJson(update).applyTo(builder));
+        updates.forEach(update -> MetadataUpdateParser.fromJson(update.toString()).applyTo(builder));
         return Json.parse(ViewMetadataParser.toJson(builder.build()));
       });
       file = next == null ? file : next;

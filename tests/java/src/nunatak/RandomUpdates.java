@@ -206,6 +206,7 @@ final class RandomUpdates {
     JsonNode snapshots = table.get("snapshots");
     List<ObjectNode> updates = new ArrayList<>();
     boolean appended = false;
+    int removable = snapshots.size();
     for (int count = 1 + random.nextInt(3); count > 0; count--) {
       long snapshotId = pickId(snapshots, "snapshot-id");
       switch (random.nextInt(20)) {
@@ -218,7 +219,12 @@ final class RandomUpdates {
             "set-default-sort-order", "sort-order-id", pickId(table.get("sort-orders"), "order-id"));
         case 5 -> updates.add(setRef(snapshotId));
         case 6 -> updates.add(update("remove-snapshot-ref", "ref-name", pick(List.of("main", "dev", "audit"))));
-        case 7, 8 -> updates.add(update("remove-snapshots", "snapshot-ids", List.of(snapshotId, pickId(snapshots, "snapshot-id"))));
+        case 7, 8 -> {
+          // Java fails when given more ids than the table has snapshots.
+          if ((removable -= 2) >= 0) {
+            updates.add(update("remove-snapshots", "snapshot-ids", List.of(snapshotId, pickId(snapshots, "snapshot-id"))));
+          }
+        }
         case 9 -> updates.add(changeProperties("write.metadata.previous-versions-max"));
         case 10 -> updates.add(oneIn(3)
             ? update("remove-statistics", "snapshot-id", pickId(table.get("statistics"), "snapshot-id"))
