@@ -4,6 +4,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
+
 from server import Server
 
 # tests/run names the skip, and fails on it in CI, when there is no PostgreSQL.

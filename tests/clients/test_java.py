@@ -5,6 +5,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
+
 from server import Server
 
 pytestmark = pytest.mark.java

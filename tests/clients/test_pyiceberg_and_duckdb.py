@@ -5,6 +5,7 @@ import textwrap
 import pyarrow as pa
 import pytest
 from pyiceberg.types import StringType
+
 from server import Server, wait_until
 
 
