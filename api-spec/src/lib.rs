@@ -7,7 +7,10 @@ pub mod error;
 pub mod iceberg;
 pub mod management;
 pub mod oauth;
+mod secret;
 
 use std::collections::BTreeMap;
+
+pub use secret::Secret;
 
 pub type StringMap = BTreeMap<String, String>;

@@ -31,6 +31,7 @@ pub enum ErrorKind {
     TooLarge,
     UnsupportedEncoding,
     Unprocessable,
+    TooManyRequests,
     /// The change may or may not have been made.
     CommitStateUnknown,
     Internal,
@@ -58,6 +59,7 @@ impl ErrorKind {
             Self::TooLarge => (413, "RequestTooLargeException"),
             Self::UnsupportedEncoding => (415, "UnsupportedMediaTypeException"),
             Self::Unprocessable => (422, "UnprocessableEntityException"),
+            Self::TooManyRequests => (429, "TooManyRequestsException"),
             Self::CommitStateUnknown => (500, "CommitStateUnknownException"),
             Self::Internal => (500, "InternalServerError"),
             Self::Unavailable => (503, "ServiceUnavailableException"),

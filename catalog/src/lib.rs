@@ -15,8 +15,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use names::{Kind, Name, Namespace, TableName};
 pub use page::{Page, PageRequest};
 pub use pointers::{
-    ContentHash, Entry, Freshness, MetadataCache, Pointer, PointerCatalog, PointerStore, Swap, SwapOutcome,
-    TableLocks,
+    Claims, ContentHash, Entry, Freshness, MetadataCache, Pointer, PointerCatalog, PointerStore, Swap,
+    SwapOutcome, TableLocks,
 };
 
 /// The wall clock, in milliseconds since 1970.

@@ -47,7 +47,7 @@ impl FaultyStore {
     }
 
     fn replica(&self) -> PointerCatalog {
-        let folders = LocalFolders::new(&[self.folder.path().into()]).unwrap();
+        let folders = LocalFolders::new(&[self.folder.path().into()], &[]).unwrap();
         PointerCatalog {
             pointers: Box::new(self.clone()),
             storage: Arc::new(Storage::local(

@@ -74,9 +74,10 @@ fn count(properties: &Properties, key: &str, default: usize) -> usize {
 pub(crate) fn check_values(updates: &Properties) -> Result<()> {
     for (key, value) in updates {
         let minimum = match key.as_str() {
-            COMPRESSION => {
-                let known = ["none", "gzip"].iter().any(|codec| value.eq_ignore_ascii_case(codec));
-                ensure!(known, "Property {key} must be none or gzip, not '{value}'");
+            COMPRESSION | GC_ENABLED | DELETE_AFTER_COMMIT | DROP_DIALECT_ALLOWED => {
+                let [one, other] = if key == COMPRESSION { ["none", "gzip"] } else { ["true", "false"] };
+                let known = value.eq_ignore_ascii_case(one) || value.eq_ignore_ascii_case(other);
+                ensure!(known, "Property {key} must be {one} or {other}, not '{value}'");
                 continue;
             }
             PREVIOUS_VERSIONS_MAX => i32::MIN,

@@ -62,6 +62,7 @@ impl Snapshot {
         let id = self.snapshot_id;
         let sequence_number = self.sequence_number.unwrap_or(0);
         ensure!(id != NO_SNAPSHOT, "Snapshot id {id} is reserved");
+        ensure!(self.parent_snapshot_id != Some(id), "Snapshot {id} is its own parent");
         ensure!(
             self.manifest_list.is_some() || self.manifests.is_some(),
             "Snapshot {id} has no manifest-list"
@@ -94,6 +95,11 @@ impl Snapshot {
 }
 
 impl StoredSnapshot {
+    /// Parses the snapshot, so it is not for the commit path.
+    pub(crate) fn manifest_list(&self) -> Option<String> {
+        serde_json::from_str::<Snapshot>(self.json.get()).ok()?.manifest_list
+    }
+
     pub(crate) fn json_len(&self) -> usize {
         self.json.get().len()
     }

@@ -9,7 +9,7 @@ use secrecy::SecretString;
 
 pub const SQLITE_FILE: &str = "nunatak.db";
 pub const WAREHOUSE: &str = "warehouse";
-const SECRET_KEY_FILE: &str = "secret-key";
+pub const SECRET_KEY_FILE: &str = "secret-key";
 
 /// Opens a file for writing, creating its folder as usual and the file itself with mode 0600.
 pub fn open_private(path: &Path) -> io::Result<File> {

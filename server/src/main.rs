@@ -1,5 +1,6 @@
 //! Nunatak, an Apache Iceberg REST catalog. `docs/architecture.md` is the map of this code.
 
+mod audit;
 mod authn;
 mod backends;
 mod cli;
@@ -7,6 +8,7 @@ mod data_dir;
 mod gate;
 mod http;
 mod jobs;
+mod keys;
 mod operations;
 mod settings;
 mod store;

@@ -10,19 +10,30 @@ use crate::{Error, Location, Result};
 
 /// The only local folders that the server lets any catalog use.
 #[derive(Debug, Clone)]
-pub struct LocalFolders(Arc<[Location]>);
+pub struct LocalFolders {
+    allowed: Arc<[Location]>,
+    private_files: Arc<[Location]>,
+}
 
 impl LocalFolders {
-    /// The folders must be absolute, and need not exist yet.
-    pub fn new(folders: &[PathBuf]) -> Result<Self> {
-        let resolve = |folder: &PathBuf| follow_links(&Location::from_local_path(folder)?);
-        folders.iter().map(resolve).collect::<Result<_>>().map(Self)
+    /// `private_files` are the server's own, such as its database. All paths must be absolute, and need not
+    /// exist yet.
+    pub fn new(allowed: &[PathBuf], private_files: &[PathBuf]) -> Result<Self> {
+        let resolve = |paths: &[PathBuf]| {
+            paths.iter().map(|path| follow_links(&Location::from_local_path(path)?)).collect::<Result<_>>()
+        };
+        Ok(Self { allowed: resolve(allowed)?, private_files: resolve(private_files)? })
+    }
+
+    /// Whether a real location is or holds a private file, or one named after it, as SQLite's journal is.
+    pub(crate) fn is_private(&self, real: &Location) -> bool {
+        self.private_files.iter().any(|file| real.contains(file) || real.as_str().starts_with(file.as_str()))
     }
 
     /// Where `location` really is, provided that this is inside one of the folders.
     pub fn resolve(&self, location: &Location) -> Result<Location> {
         let real = follow_links(location)?;
-        if self.0.iter().any(|folder| folder.contains(&real)) {
+        if self.allowed.iter().any(|folder| folder.contains(&real)) {
             return Ok(real);
         }
         Err(Error::NotAllowed(format!(
@@ -63,19 +74,26 @@ pub(crate) fn create_folders(folder: &Path) -> io::Result<()> {
     folder.ancestors().skip(1).take(missing).try_for_each(|parent| std::fs::File::open(parent)?.sync_all())
 }
 
-/// Removes every link and every empty folder at or below `folder`, following no link.
-pub(crate) fn remove_links_and_empty_folders(folder: &Path) -> io::Result<()> {
+/// `object_store` keeps names that end in `#` and digits for its unfinished uploads, and hides such files.
+pub(crate) fn is_reserved_name(path: &Path) -> bool {
+    let suffix = path.file_name().and_then(|name| name.to_str()?.split_once('#'));
+    suffix.is_some_and(|(_, digits)| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// Removes from a folder that is being purged all that a listing cannot handle: links, which it would
+/// follow, entries that it cannot name, and empty folders, the given one included.
+pub(crate) fn remove_unlistable(folder: &Path) -> io::Result<()> {
     let entries = match folder.read_dir() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(()),
         entries => entries?,
     };
     for entry in entries {
         let entry = entry?;
-        let kind = entry.file_type()?;
-        if kind.is_symlink() {
-            std::fs::remove_file(entry.path())?;
-        } else if kind.is_dir() {
-            remove_links_and_empty_folders(&entry.path())?;
+        let (path, kind) = (entry.path(), entry.file_type()?);
+        if kind.is_dir() {
+            remove_unlistable(&path)?;
+        } else if !kind.is_file() || is_reserved_name(&path) || Location::from_local_path(&path).is_err() {
+            std::fs::remove_file(path)?;
         }
     }
     match std::fs::remove_dir(folder) {

@@ -43,6 +43,15 @@ impl Storage {
         Ok(real)
     }
 
+    /// As [`Self::resolve`], for a place that a table is to own, and that a purge may one day empty.
+    pub fn resolve_for_table(&self, location: &Location) -> Result<Location> {
+        let real = self.resolve(location)?;
+        if self.local_folders.is_private(&real) {
+            return Err(Error::NotAllowed(format!("Location {location} holds the server's own files")));
+        }
+        Ok(real)
+    }
+
     /// Checks that a file read earlier could still be read, as far as that is free: a local file is
     /// looked for, since people move those by hand.
     pub fn check_still_readable(&self, file: &Location) -> Result<()> {
@@ -54,7 +63,7 @@ impl Storage {
     }
 
     pub async fn read(&self, file: &Location, limit: usize) -> Result<Bytes> {
-        let Object { key, .. } = self.object(file)?;
+        let key = self.file_key(file)?;
         let found = self.store.get(&key).await.map_err(|error| translate(file, error))?;
         if usize::try_from(found.meta.size).map_or(true, |size| size > limit) {
             return Err(Error::TooLarge { location: file.to_string(), limit });
@@ -64,7 +73,7 @@ impl Storage {
 
     /// Writes a new file, durably and whole. It never replaces one.
     pub async fn create(&self, file: &Location, content: Bytes) -> Result<()> {
-        let Object { key, .. } = self.object(file)?;
+        let key = self.file_key(file)?;
         let written = self.store.put_opts(&key, content.into(), PutMode::Create.into()).await;
         written.map(drop).map_err(|error| translate(file, error))
     }
@@ -79,7 +88,7 @@ impl Storage {
     /// Deletes files. One that is already gone is no error.
     pub async fn delete(&self, files: &[Location]) -> Result<()> {
         let Some(first) = files.first() else { return Ok(()) };
-        let keys = files.iter().map(|file| Ok(self.object(file)?.key)).collect::<Result<Vec<_>>>()?;
+        let keys = files.iter().map(|file| self.file_key(file)).collect::<Result<Vec<_>>>()?;
         let mut outcomes = self.store.delete_stream(stream::iter(keys).map(Ok).boxed());
         while let Some(outcome) = outcomes.next().await {
             match outcome {
@@ -100,11 +109,18 @@ impl Storage {
             return Err(Error::NotAllowed(format!("Folder {folder} has become a link to another place")));
         }
         if let Some(path) = folder.local_path() {
-            local::off_thread(path, local::remove_links_and_empty_folders).await?;
+            local::off_thread(path, local::remove_unlistable).await?;
         }
         let listing = self.store.list(Some(&key)).take(limit).try_collect::<Vec<_>>().await;
         let files = listing.map_err(|error| translate(folder, error))?;
         files.iter().map(|file| Location::parse(&format!("{}/{}", folder.root(), file.location))).collect()
+    }
+
+    fn file_key(&self, file: &Location) -> Result<Key> {
+        if file.local_path().is_some_and(local::is_reserved_name) {
+            return Err(Error::invalid(file, "a local file's name cannot end in '#' and digits"));
+        }
+        Ok(self.object(file)?.key)
     }
 
     fn object(&self, location: &Location) -> Result<Object> {

@@ -18,7 +18,7 @@ fn storage() -> (TempDir, Storage) {
     for folder in ["server/catalog/t", "server/other", "outside"] {
         fs::create_dir_all(root.path().join(folder)).unwrap();
     }
-    let folders = LocalFolders::new(&[root.path().join("server")]).unwrap();
+    let folders = LocalFolders::new(&[root.path().join("server")], &[]).unwrap();
     let storage = Storage::local(vec![at(&root, "server/catalog")], folders);
     (root, storage)
 }
@@ -48,7 +48,7 @@ async fn links_cannot_lead_out_of_the_allowed_area() {
 #[tokio::test]
 async fn a_catalog_cannot_allow_more_than_the_server_does() {
     let (root, _) = storage();
-    let folders = LocalFolders::new(&[root.path().join("server")]).unwrap();
+    let folders = LocalFolders::new(&[root.path().join("server")], &[]).unwrap();
     let refusal = Storage::local(vec![at(&root, "outside")], folders).resolve(&at(&root, "outside/t"));
     assert!(refusal.unwrap_err().to_string().contains("NUNATAK_ALLOW_PATHS"));
 }
@@ -57,7 +57,7 @@ async fn a_catalog_cannot_allow_more_than_the_server_does() {
 async fn purging_removes_the_folder_and_follows_no_link() {
     let (root, storage) = storage();
     let path = |relative: &str| root.path().join("server/catalog").join(relative);
-    for file in ["t/data/1", "t/data/2", "t/3", "t2/kept"] {
+    for file in ["t/data/1", "t/data/2", "t/3", "t/upload#1", "t/new\nline/4", "t2/kept"] {
         fs::create_dir_all(path(file).parent().unwrap()).unwrap();
         fs::write(path(file), "x").unwrap();
     }

@@ -7,6 +7,8 @@ use crate::StringMap;
 
 /// The catalog property under which tables go unless they ask for a location.
 pub const DEFAULT_BASE_LOCATION: &str = "default-base-location";
+/// The catalog property that, when `false`, makes names match whatever their case.
+pub const CASE_SENSITIVE: &str = "nunatak.case-sensitive";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
@@ -46,6 +48,12 @@ pub struct StorageConfigInfo {
     /// Where the catalog's tables may be. The default base location is always among them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_locations: Option<Vec<String>>,
+}
+
+impl StorageConfigInfo {
+    pub fn of_type(storage_type: StorageType) -> Self {
+        Self { storage_type, allowed_locations: None }
+    }
 }
 
 #[derive(Debug, Serialize, ToSchema)]

@@ -1,10 +1,18 @@
 //! The management API, in the shapes of Apache Polaris.
 
+mod audit;
 mod catalogs;
+mod grants;
+mod principals;
 mod privilege;
+mod roles;
 
+pub use audit::*;
 pub use catalogs::*;
+pub use grants::*;
+pub use principals::*;
 pub use privilege::Privilege;
+pub use roles::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -30,7 +30,8 @@ privileges! {
     TableRemoveSnapshotRef, TableSetLocation, TableSetProperties, TableRemoveProperties, TableSetStatistics,
     TableRemoveStatistics, TableRemovePartitionSpecs, TableManageStructure,
     ViewCreate, ViewDrop, ViewList, ViewReadProperties, ViewWriteProperties, ViewFullMetadata,
-    PolicyCreate, PolicyWrite, PolicyRead, PolicyDrop, PolicyList, PolicyFullMetadata,
+    PolicyCreate, PolicyWrite, PolicyRead, PolicyDrop, PolicyList, PolicyFullMetadata, PolicyAttach,
+    PolicyDetach,
 }
 
 impl Privilege {

@@ -52,9 +52,9 @@ impl PointerCatalog {
         let mut plans: Vec<Plan<'a>> = Vec::with_capacity(changes.len());
         for ((name, change), entry) in changes.iter().zip(entries) {
             let plan = self.plan(name, *change, entry.as_ref()).await?;
-            for claim in &plan.claims {
+            for claim in &plan.claims.owned {
                 if let Some(other) =
-                    plans.iter().find(|other| other.claims.iter().any(|held| held.overlaps(claim)))
+                    plans.iter().find(|other| other.claims.owned.iter().any(|held| held.overlaps(claim)))
                 {
                     let message = format!("Location {claim} of {name} overlaps a location of {}", other.name);
                     return Err(ErrorKind::Forbidden.with(message));

@@ -1,5 +1,6 @@
 //! Metadata files: what tables and views have in common, how files are named, and their compression.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 
 use bytes::Bytes;
@@ -77,6 +78,17 @@ impl Document {
     /// The earlier metadata files that this one lists. Views list none.
     pub fn previous_files(&self) -> impl Iterator<Item = &str> {
         self.table().into_iter().flat_map(TableMetadata::previous_files)
+    }
+
+    /// The locations that its earlier files suggest it has had, going by the usual `metadata` folder.
+    pub fn former_locations(&self) -> BTreeSet<String> {
+        let manifest_lists = self.table().into_iter().flat_map(TableMetadata::manifest_lists);
+        let files = self.previous_files().map(str::to_owned).chain(manifest_lists);
+        let location = |file: String| {
+            let (folder, _) = file.rsplit_once('/')?;
+            Some(folder.strip_suffix("/metadata").unwrap_or(folder).to_owned())
+        };
+        files.filter_map(location).collect()
     }
 
     pub fn to_json(&self) -> Result<Bytes> {

@@ -18,7 +18,7 @@ use nunatak_api_spec::iceberg::{
 use nunatak_metadata::properties::gc_enabled;
 use nunatak_storage::Storage;
 use plan::Change;
-pub use store::{ContentHash, Entry, Freshness, Pointer, PointerStore, Swap, SwapOutcome};
+pub use store::{Claims, ContentHash, Entry, Freshness, Pointer, PointerStore, Swap, SwapOutcome};
 
 use crate::{Catalog, Directory, Error, ErrorKind, Kind, Loaded, Purge, Result, Snapshots, TableName};
 

@@ -15,7 +15,7 @@ use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::document::{Document, read_json};
-use super::{ContentHash, Entry, Freshness, Pointer, PointerCatalog, Swap};
+use super::{Claims, ContentHash, Entry, Freshness, Pointer, PointerCatalog, Swap};
 use crate::{Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, now_ms};
 
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +35,7 @@ pub(super) struct Plan<'a> {
     pub json: Bytes,
     /// The file to write, unless `new` names one that exists.
     pub unwritten: Option<Location>,
-    pub claims: Vec<Location>,
+    pub claims: Claims,
     /// Old metadata files that the table asks to have deleted once this is committed.
     pub expired_files: Vec<Location>,
 }
@@ -194,7 +194,7 @@ impl PointerCatalog {
             json: self.cache.json(&self.storage, current.pointer, Snapshots::All).await?,
             document: current.document,
             unwritten: None,
-            claims: Vec::new(),
+            claims: Claims::default(),
             expired_files: Vec::new(),
         })
     }
@@ -208,7 +208,7 @@ impl PointerCatalog {
     ) -> Result<Plan<'a>> {
         let held: Vec<&str> = current.iter().flat_map(|current| current.document.locations()).collect();
         let added: Vec<&str> = next.locations().filter(|location| !held.contains(location)).collect();
-        let claims = self.claim(name, &added).await?;
+        let claims = Claims { owned: self.claim(name, &added).await?, ..Claims::default() };
         let file = next.next_file(current.as_ref().map(|current| current.pointer.file.as_str()));
         let json = next.to_json()?;
         Ok(Plan {
@@ -240,11 +240,14 @@ impl PointerCatalog {
         // The file is claimed too, so that no purge can take it if it lies outside the table's folder.
         // That comes before reading it, so that not even an error quotes another table's file.
         let file = request.metadata_location.clone();
-        let mut claims = self.claim(name, &[&file]).await?;
+        let mut owned = self.claim(name, &[&file]).await?;
         let json = read_json(&self.storage, &file).await?;
         let document = Document::parse(kind, &json)
             .map_err(|error| ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}")))?;
-        claims.extend(self.claim(name, &document.locations().collect::<Vec<_>>()).await?);
+        owned.extend(self.claim(name, &document.locations().collect::<Vec<_>>()).await?);
+        let former = document.former_locations().into_iter().filter_map(|folder| self.resolve(&folder).ok());
+        let guarded = former.filter(|folder| !owned.iter().any(|own| own.overlaps(folder))).collect();
+        let claims = Claims { release_earlier: replaced.is_some(), owned, guarded };
         Ok(Plan {
             name,
             expected: replaced.map(|entry| entry.pointer.clone()),
@@ -267,7 +270,7 @@ impl PointerCatalog {
     }
 
     fn resolve(&self, location: &str) -> Result<Location> {
-        Ok(self.storage.resolve(&Location::parse(location)?)?)
+        Ok(self.storage.resolve_for_table(&Location::parse(location)?)?)
     }
 
     /// A registered table's log can name any file at all, so only metadata files inside the table's own

@@ -89,8 +89,19 @@ pub struct Swap<'a> {
     pub expected: Option<&'a Pointer>,
     /// The same as `expected` for a table that a transaction only has requirements on.
     pub new: &'a Pointer,
-    /// Locations that become this table's. An overlap with another's is a conflict.
-    pub claims: &'a [Location],
+    pub claims: &'a Claims,
+}
+
+/// How a swap changes the locations that a table holds.
+#[derive(Debug, Default)]
+pub struct Claims {
+    /// Set when other metadata takes the table's place, so that a purge of it spares the earlier files.
+    pub release_earlier: bool,
+    /// Locations that become the table's own. An overlap with another's is a conflict.
+    pub owned: Vec<Location>,
+    /// Folders that a registered table's history suggests it once had. They are kept from other tables if
+    /// they are free, and, being a guess, are never purged.
+    pub guarded: Vec<Location>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

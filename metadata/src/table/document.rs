@@ -104,6 +104,10 @@ impl TableMetadata {
         self.metadata_log.iter().map(|entry| entry.metadata_file.as_str())
     }
 
+    pub fn manifest_lists(&self) -> impl Iterator<Item = String> {
+        self.snapshots.iter().filter_map(StoredSnapshot::manifest_list)
+    }
+
     pub fn current_snapshot_id(&self) -> Option<i64> {
         self.refs.get(MAIN_BRANCH).map(|main| main.snapshot_id)
     }

@@ -101,3 +101,34 @@ pub enum TableUpdate {
         key_id: String,
     },
 }
+
+impl TableUpdate {
+    /// Its name in the protocol.
+    pub fn action(&self) -> &'static str {
+        match self {
+            Self::AssignUuid { .. } => "assign-uuid",
+            Self::UpgradeFormatVersion { .. } => "upgrade-format-version",
+            Self::AddSchema { .. } => "add-schema",
+            Self::SetCurrentSchema { .. } => "set-current-schema",
+            Self::RemoveSchemas { .. } => "remove-schemas",
+            Self::AddSpec { .. } => "add-spec",
+            Self::SetDefaultSpec { .. } => "set-default-spec",
+            Self::RemovePartitionSpecs { .. } => "remove-partition-specs",
+            Self::AddSortOrder { .. } => "add-sort-order",
+            Self::SetDefaultSortOrder { .. } => "set-default-sort-order",
+            Self::AddSnapshot { .. } => "add-snapshot",
+            Self::SetSnapshotRef { .. } => "set-snapshot-ref",
+            Self::RemoveSnapshots { .. } => "remove-snapshots",
+            Self::RemoveSnapshotRef { .. } => "remove-snapshot-ref",
+            Self::SetLocation { .. } => "set-location",
+            Self::SetProperties { .. } => "set-properties",
+            Self::RemoveProperties { .. } => "remove-properties",
+            Self::SetStatistics { .. } => "set-statistics",
+            Self::RemoveStatistics { .. } => "remove-statistics",
+            Self::SetPartitionStatistics { .. } => "set-partition-statistics",
+            Self::RemovePartitionStatistics { .. } => "remove-partition-statistics",
+            Self::AddEncryptionKey { .. } => "add-encryption-key",
+            Self::RemoveEncryptionKey { .. } => "remove-encryption-key",
+        }
+    }
+}

@@ -52,6 +52,8 @@ CREATE TABLE location_claims (
     prefix TEXT COLLATE "C" PRIMARY KEY,
     -- A table or view, or the job that is purging a dropped one.
     owner_id UUID NOT NULL,
+    -- False for a folder that is only kept from other tables: a purge leaves its files.
+    purgeable BOOLEAN NOT NULL,
     purging BOOLEAN NOT NULL
 );
 CREATE INDEX location_claims_by_owner ON location_claims (owner_id);
@@ -73,6 +75,9 @@ CREATE TABLE principals (
     name TEXT COLLATE "C" NOT NULL UNIQUE,
     client_id TEXT NOT NULL UNIQUE,
     secret_hash TEXT NOT NULL,
+    -- Still accepted after a rotation, until the next.
+    previous_secret_hash TEXT,
+    must_rotate BOOLEAN NOT NULL,
     -- Tokens carry this, so raising it ends them all.
     token_generation BIGINT NOT NULL,
     properties TEXT NOT NULL,
@@ -84,6 +89,7 @@ CREATE TABLE principals (
 CREATE TABLE principal_roles (
     id UUID PRIMARY KEY,
     name TEXT COLLATE "C" NOT NULL UNIQUE,
+    federated BOOLEAN NOT NULL,
     properties TEXT NOT NULL,
     created_ms BIGINT NOT NULL,
     updated_ms BIGINT NOT NULL,
@@ -122,8 +128,23 @@ CREATE TABLE grants (
     object_id UUID NOT NULL,
     namespace_id UUID REFERENCES namespaces ON DELETE CASCADE,
     tabular_id UUID REFERENCES tabulars ON DELETE CASCADE,
-    privilege TEXT NOT NULL,
+    privilege TEXT COLLATE "C" NOT NULL,
     PRIMARY KEY (catalog_role_id, object_id, privilege)
 );
 CREATE INDEX grants_by_namespace ON grants (namespace_id) WHERE namespace_id IS NOT NULL;
 CREATE INDEX grants_by_tabular ON grants (tabular_id) WHERE tabular_id IS NOT NULL;
+
+-- Names, not ids: the trail outlives what it speaks of.
+CREATE TABLE audit (
+    -- Starts with the time, like a version 7 UUID.
+    id UUID PRIMARY KEY,
+    time_ms BIGINT NOT NULL,
+    request_id TEXT NOT NULL,
+    principal TEXT,
+    action TEXT NOT NULL,
+    catalog TEXT,
+    object TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    detail TEXT
+);
+CREATE INDEX audit_by_principal ON audit (principal, id);

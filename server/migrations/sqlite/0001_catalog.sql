@@ -45,6 +45,7 @@ CREATE INDEX tabulars_by_kind ON tabulars (namespace_id, kind, name_key);
 CREATE TABLE location_claims (
     prefix TEXT PRIMARY KEY,
     owner_id BLOB NOT NULL,
+    purgeable BOOLEAN NOT NULL,
     purging BOOLEAN NOT NULL
 );
 CREATE INDEX location_claims_by_owner ON location_claims (owner_id);
@@ -63,6 +64,8 @@ CREATE TABLE principals (
     name TEXT NOT NULL UNIQUE,
     client_id TEXT NOT NULL UNIQUE,
     secret_hash TEXT NOT NULL,
+    previous_secret_hash TEXT,
+    must_rotate BOOLEAN NOT NULL,
     token_generation INTEGER NOT NULL,
     properties TEXT NOT NULL,
     created_ms INTEGER NOT NULL,
@@ -73,6 +76,7 @@ CREATE TABLE principals (
 CREATE TABLE principal_roles (
     id BLOB PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
+    federated BOOLEAN NOT NULL,
     properties TEXT NOT NULL,
     created_ms INTEGER NOT NULL,
     updated_ms INTEGER NOT NULL,
@@ -114,3 +118,16 @@ CREATE TABLE grants (
 );
 CREATE INDEX grants_by_namespace ON grants (namespace_id) WHERE namespace_id IS NOT NULL;
 CREATE INDEX grants_by_tabular ON grants (tabular_id) WHERE tabular_id IS NOT NULL;
+
+CREATE TABLE audit (
+    id BLOB PRIMARY KEY,
+    time_ms INTEGER NOT NULL,
+    request_id TEXT NOT NULL,
+    principal TEXT,
+    action TEXT NOT NULL,
+    catalog TEXT,
+    object TEXT NOT NULL,
+    outcome TEXT NOT NULL,
+    detail TEXT
+);
+CREATE INDEX audit_by_principal ON audit (principal, id);

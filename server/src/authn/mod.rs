@@ -1,26 +1,32 @@
 //! Who is calling. What they may do is the gate's business.
 
 mod grants;
+mod oidc;
 mod scope;
 mod secrets;
+mod throttle;
 mod tokens;
 
-use std::time::Duration;
+use std::sync::Arc;
 
 pub use grants::TokenError;
 use nunatak_catalog::{ErrorKind, Result};
+pub use oidc::ExternalUser;
 pub use scope::Scope;
-use secrecy::SecretString;
-pub use secrets::{Credential, random_hex};
+pub use secrets::Credential;
 pub use tokens::Token;
 use tokens::{Expiry, Tokens};
 
+use crate::audit::{self, AuditLog};
+use crate::keys::Keys;
+use crate::settings::Settings;
 use crate::store::Store;
 
 /// The author of a request. Only [`Authenticator::authenticate`] makes one.
 #[derive(Debug, Clone)]
 pub struct Caller {
     pub identity: Identity,
+    pub request_id: Arc<str>,
     _authenticated: (),
 }
 
@@ -29,34 +35,70 @@ pub enum Identity {
     /// The server runs with `--no-auth`, and everything is allowed.
     Anyone,
     Principal(Token),
+    External(ExternalUser),
 }
 
 pub struct Authenticator {
     store: Store,
+    audit: AuditLog,
     tokens: Tokens,
+    providers: Vec<oidc::Provider>,
+    throttle: throttle::Throttle,
     no_auth: bool,
 }
 
 impl Authenticator {
-    pub fn new(
-        store: Store,
-        secret_key: &SecretString,
-        token_lifetime: Duration,
-        no_auth: bool,
-    ) -> Result<Self> {
-        Ok(Self { store, tokens: Tokens::new(secret_key, token_lifetime)?, no_auth })
+    pub fn new(store: Store, audit: AuditLog, keys: &Keys, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            store,
+            audit,
+            tokens: Tokens::new(keys, settings.token_lifetime)?,
+            providers: settings
+                .oidc_providers
+                .iter()
+                .cloned()
+                .map(oidc::Provider::new)
+                .collect::<Result<_>>()?,
+            throttle: throttle::Throttle::new(),
+            no_auth: settings.no_auth,
+        })
     }
 
-    pub async fn authenticate(&self, bearer_token: Option<&str>) -> Result<Caller> {
-        let identity = match bearer_token {
-            _ if self.no_auth => Identity::Anyone,
-            Some(text) => Identity::Principal(self.tokens.verify(text, Expiry::Enforce)?),
-            None => {
-                return Err(ErrorKind::Unauthenticated.with(
-                    "The request has no 'Authorization: Bearer' header; get a token at /api/catalog/v1/oauth/tokens",
-                ));
-            }
-        };
-        Ok(Caller { identity, _authenticated: () })
+    /// `target` says what was asked for, for the record of a refusal.
+    pub async fn authenticate(
+        &self,
+        bearer_token: Option<&str>,
+        request_id: Arc<str>,
+        target: &str,
+    ) -> Result<Caller> {
+        let identity = self.identify(bearer_token).await.inspect_err(|error| {
+            self.audit.note(audit::refused(audit::record(&request_id, None, "authenticate", target), error));
+        })?;
+        Ok(Caller { identity, request_id, _authenticated: () })
+    }
+
+    async fn identify(&self, bearer_token: Option<&str>) -> Result<Identity> {
+        if self.no_auth {
+            return Ok(Identity::Anyone);
+        }
+        let token = bearer_token.ok_or_else(|| {
+            ErrorKind::Unauthenticated
+                .with("The request has no 'Authorization: Bearer' header; get a token at /api/catalog/v1/oauth/tokens")
+        })?;
+        match self.provider_of(token) {
+            Some(provider) => provider.verify(token).await.map(Identity::External),
+            None => self.tokens.verify(token, Expiry::Enforce).map(Identity::Principal),
+        }
+    }
+
+    /// The unverified issuer only chooses among the configured providers. No other is ever contacted.
+    fn provider_of(&self, token: &str) -> Option<&oidc::Provider> {
+        #[derive(serde::Deserialize)]
+        struct Issuer {
+            iss: String,
+        }
+        self.providers.first()?;
+        let Issuer { iss } = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
+        self.providers.iter().find(|provider| provider.is(&iss))
     }
 }

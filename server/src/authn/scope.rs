@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-const ROLE_PREFIX: &str = "PRINCIPAL_ROLE:";
+pub(super) const ROLE_PREFIX: &str = "PRINCIPAL_ROLE:";
 const ALL_ROLES: &str = "PRINCIPAL_ROLE:ALL";
 /// What Iceberg's clients ask for unless told otherwise: the catalog client, and Java's request signer.
 const CLIENT_DEFAULTS: [&str; 2] = ["catalog", "sign"];

@@ -5,13 +5,17 @@ use std::num::NonZeroU32;
 use aws_lc_rs::pbkdf2::{self, PBKDF2_HMAC_SHA256};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{ErrorKind, Name, Result};
 use secrecy::{ExposeSecret, SecretString};
+
+use crate::keys::{random_bytes, random_hex};
+use crate::store::StoredCredential;
 
 const SCHEME: &str = "pbkdf2-sha256";
 /// A secret that a person chose may be guessable, so its hash is slow. One of our own 256 random bits
 /// cannot be guessed at any speed, and logging in with it stays cheap.
 const ROUNDS_FOR_CHOSEN: NonZeroU32 = NonZeroU32::MIN.saturating_add(99_999);
+const ROUNDS_FOR_GENERATED: NonZeroU32 = NonZeroU32::MIN;
 
 #[derive(Debug, Clone)]
 pub struct Credential {
@@ -21,16 +25,21 @@ pub struct Credential {
 }
 
 impl Credential {
-    pub fn chosen(client_id: String, secret: SecretString) -> Self {
-        Self { client_id, secret, rounds: ROUNDS_FOR_CHOSEN }
+    pub fn chosen(client_id: String, secret: SecretString) -> Result<Self> {
+        check_client_id(&client_id)?;
+        Ok(Self { client_id, secret, rounds: ROUNDS_FOR_CHOSEN })
     }
 
     pub fn generate(client_id: String) -> Result<Self> {
-        Ok(Self { client_id, secret: random_hex::<32>()?.into(), rounds: NonZeroU32::MIN })
+        Ok(Self { rounds: ROUNDS_FOR_GENERATED, ..Self::chosen(client_id, random_hex::<32>()?.into())? })
+    }
+
+    pub async fn to_stored(&self) -> Result<StoredCredential> {
+        Ok(StoredCredential { client_id: self.client_id.clone(), secret_hash: self.hash().await? })
     }
 
     /// `pbkdf2-sha256$rounds$salt$digest`, with the last two in base64.
-    pub async fn hash(&self) -> Result<String> {
+    async fn hash(&self) -> Result<String> {
         let (Self { secret, rounds, .. }, salt) = (self.clone(), random_bytes::<16>()?);
         off_thread(move || {
             let mut digest = [0; 32];
@@ -41,7 +50,28 @@ impl Credential {
     }
 }
 
-pub(super) async fn verify(secret: &SecretString, hash: &str) -> Result<bool> {
+/// A colon would split the id in `client-id:secret`.
+pub(super) fn check_client_id(client_id: &str) -> Result<()> {
+    if Name::new(client_id).is_err() || client_id.contains(':') {
+        return Err(ErrorKind::BadRequest
+            .with("A client id has 1 to 256 characters, and no colon or control character"));
+    }
+    Ok(())
+}
+
+pub(super) fn is_generated(hash: &str) -> bool {
+    parse_hash(hash).is_some_and(|(rounds, ..)| rounds == ROUNDS_FOR_GENERATED)
+}
+
+pub(super) async fn matches_any(secret: &SecretString, hashes: &[&String]) -> Result<bool> {
+    let mut matched = false;
+    for hash in hashes {
+        matched = matched || verify(secret, hash).await?;
+    }
+    Ok(matched)
+}
+
+async fn verify(secret: &SecretString, hash: &str) -> Result<bool> {
     let Some((rounds, salt, digest)) = parse_hash(hash) else { return Ok(false) };
     let secret = secret.clone();
     off_thread(move || {
@@ -57,16 +87,4 @@ fn parse_hash(hash: &str) -> Option<(NonZeroU32, Vec<u8>, Vec<u8>)> {
 
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|_| ErrorKind::Internal.with("Hashing a secret failed"))
-}
-
-pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes)
-        .map_err(|_| ErrorKind::Internal.with("The system gave no random bytes"))?;
-    Ok(bytes)
-}
-
-/// Hex needs no quoting in a shell, a URL or a `client-id:secret` pair.
-pub fn random_hex<const BYTES: usize>() -> Result<String> {
-    Ok(random_bytes::<BYTES>()?.iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -1,18 +1,19 @@
 //! Our own access tokens: JWTs signed with a key that derives from the server's secret key.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
 use jsonwebtoken::errors::ErrorKind as JwtError;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use nunatak_catalog::{ErrorKind, Result};
-use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Scope;
+use crate::keys::Keys;
 
 const ISSUER: &str = "nunatak";
+const KEY_PURPOSE: &str = "nunatak access tokens";
 
 /// What a token asserts. Whether it still holds is for the gate to say.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -42,22 +43,22 @@ pub(super) enum Expiry {
 
 pub(super) struct Tokens {
     signing: EncodingKey,
-    verifying: DecodingKey,
+    verifying: Vec<DecodingKey>,
     validation: Validation,
     pub lifetime: Duration,
 }
 
 impl Tokens {
-    pub fn new(secret_key: &SecretString, lifetime: Duration) -> Result<Self> {
-        let master = hmac::Key::new(hmac::HMAC_SHA256, secret_key.expose_secret().as_bytes());
-        let key = hmac::sign(&master, b"nunatak access tokens");
+    pub fn new(keys: &Keys, lifetime: Duration) -> Result<Self> {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.set_issuer(&[ISSUER]);
         validation.leeway = 0;
         let unusable = |error| ErrorKind::Internal.with(format!("Cannot derive the token key: {error}"));
+        let verifying =
+            keys.accepted(KEY_PURPOSE).map(|key| DecodingKey::from_secret(key.as_ref()).map_err(unusable));
         Ok(Self {
-            signing: EncodingKey::from_secret(key.as_ref()).map_err(unusable)?,
-            verifying: DecodingKey::from_secret(key.as_ref()).map_err(unusable)?,
+            signing: EncodingKey::from_secret(keys.current(KEY_PURPOSE).as_ref()).map_err(unusable)?,
+            verifying: verifying.collect::<Result<_>>()?,
             validation,
             lifetime,
         })
@@ -71,18 +72,20 @@ impl Tokens {
     }
 
     pub fn verify(&self, text: &str, expiry: Expiry) -> Result<Token> {
-        let decoded = if expiry == Expiry::Enforce {
-            jsonwebtoken::decode(text, &self.verifying, &self.validation)
-        } else {
-            let mut validation = self.validation.clone();
-            validation.validate_exp = false;
-            jsonwebtoken::decode(text, &self.verifying, &validation)
-        };
-        decoded.map(|data| data.claims).map_err(|error| {
-            ErrorKind::Unauthenticated.with(match error.kind() {
-                JwtError::ExpiredSignature => "The token has expired",
-                _ => "The token is malformed, or was not signed by this server",
-            })
-        })
+        let mut validation = Cow::Borrowed(&self.validation);
+        if expiry == Expiry::Ignore {
+            validation.to_mut().validate_exp = false;
+        }
+        for key in &self.verifying {
+            match jsonwebtoken::decode(text, key, &validation) {
+                Ok(decoded) => return Ok(decoded.claims),
+                Err(error) if *error.kind() == JwtError::ExpiredSignature => {
+                    return Err(ErrorKind::Unauthenticated.with("The token has expired"));
+                }
+                Err(_) => {}
+            }
+        }
+        Err(ErrorKind::Unauthenticated
+            .with("The token is malformed, or is not from this server or an issuer that it trusts"))
     }
 }

@@ -8,7 +8,7 @@ use crate::authn::Credential;
 use crate::backends::Backends;
 use crate::data_dir;
 use crate::settings::{DatabaseUrl, Settings};
-use crate::store::{CatalogDefinition, RootPrincipal, Store};
+use crate::store::{CatalogDefinition, Store};
 
 const ROOT_CLIENT_ID: &str = "root";
 
@@ -21,17 +21,20 @@ pub async fn bootstrap(
     if store.is_bootstrapped().await? {
         return Ok(None);
     }
-    let credential = match settings.root_credential.clone() {
-        Some((client_id, secret)) => Credential::chosen(client_id, secret),
-        None => Credential::generate(ROOT_CLIENT_ID.into())?,
-    };
-    let root =
-        RootPrincipal { client_id: credential.client_id.clone(), secret_hash: credential.hash().await? };
+    let credential = root_credential(settings)?;
+    let root = credential.to_stored().await?;
     let catalog = default_catalog(settings)?.map(|definition| backends.accept(definition)).transpose()?;
     let first = store
         .bootstrap(&root, catalog.as_ref().map(|definition| (&settings.default_catalog, definition)))
         .await?;
     Ok((first && settings.root_credential.is_none()).then_some(credential))
+}
+
+pub fn root_credential(settings: &Settings) -> nunatak_catalog::Result<Credential> {
+    match settings.root_credential.clone() {
+        Some((client_id, secret)) => Credential::chosen(client_id, secret),
+        None => Credential::generate(ROOT_CLIENT_ID.into()),
+    }
 }
 
 /// Replicas on PostgreSQL share no disk, so they get no catalog on local files.
@@ -48,6 +51,6 @@ fn default_catalog(settings: &Settings) -> Result<Option<CatalogDefinition>, Fai
         catalog_type: CatalogType::Internal,
         properties: [(DEFAULT_BASE_LOCATION.into(), Location::from_local_path(&warehouse)?.to_string())]
             .into(),
-        storage: StorageConfigInfo { storage_type: StorageType::File, allowed_locations: None },
+        storage: StorageConfigInfo::of_type(StorageType::File),
     }))
 }

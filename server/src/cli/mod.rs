@@ -2,6 +2,7 @@
 
 mod banner;
 mod bootstrap;
+mod reset_root;
 mod serve;
 
 use std::io::IsTerminal;
@@ -24,6 +25,11 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(Command::new("serve").about("Run the catalog server").args(Settings::arguments()))
+        .subcommand(
+            Command::new("reset-root")
+                .about("Give root a new credential, directly in the database")
+                .args(Settings::arguments()),
+        )
 }
 
 pub fn run() -> ExitCode {
@@ -40,12 +46,12 @@ fn dispatch(matches: &ArgMatches) -> Result<(), Failure> {
     // Chosen here, because rustls cannot choose if a dependency ever brings a second provider.
     drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
     let runtime = tokio::runtime::Runtime::new()?;
-    match matches.subcommand() {
-        Some(("serve", arguments)) => {
-            let settings = Settings::load(arguments)?;
-            start_logging(settings.log_level);
-            runtime.block_on(serve::serve(settings))
-        }
+    let (command, arguments) = matches.subcommand().ok_or("no command given; see --help")?;
+    let settings = Settings::load(arguments)?;
+    start_logging(settings.log_level);
+    match command {
+        "serve" => runtime.block_on(serve::serve(settings)),
+        "reset-root" => runtime.block_on(reset_root::reset_root(settings)),
         _ => Err("unknown command; see --help".into()),
     }
 }

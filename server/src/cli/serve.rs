@@ -1,6 +1,7 @@
 //! `nunatak serve`: puts the parts together, and takes them down in order.
 
 use std::io::Write;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,12 +15,14 @@ use tokio_util::task::TaskTracker;
 use super::Failure;
 use super::banner::banner;
 use super::bootstrap::bootstrap;
-use crate::authn::{Authenticator, random_hex};
+use crate::audit::AuditLog;
+use crate::authn::Authenticator;
 use crate::backends::Backends;
 use crate::data_dir;
 use crate::gate::Gate;
 use crate::http::{self, Services};
 use crate::jobs::Worker;
+use crate::keys::{Keys, random_hex};
 use crate::settings::{DatabaseUrl, Settings};
 use crate::store::{Lookup, Store};
 
@@ -31,11 +34,13 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     let listener = TcpListener::bind(settings.listen)
         .await
         .map_err(|error| format!("cannot listen on {} (NUNATAK_LISTEN): {error}", settings.listen))?;
-    let local_folders =
-        LocalFolders::new(&settings.allow_paths).map_err(|error| format!("NUNATAK_ALLOW_PATHS: {error}"))?;
+    let local_folders = LocalFolders::new(&settings.allow_paths, &settings.private_files())
+        .map_err(|error| format!("NUNATAK_ALLOW_PATHS: {error}"))?;
     let backends = Arc::new(Backends::new(local_folders, settings.cache_bytes));
     let store = Store::open(&settings.database).await?;
-    let secret_key = secret_key(&settings)?;
+    let keys = Keys::new(&secret_key(&settings)?, settings.previous_secret_key.as_ref());
+    let audit = AuditLog::new(store.clone());
+    let authenticator = Authenticator::new(store.clone(), audit.clone(), &keys, &settings)?;
     let stop = stop_signal()?;
 
     let generated = bootstrap(&store, &backends, &settings).await?;
@@ -48,24 +53,23 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     ));
 
     let worker = tokio::spawn(Worker { store: store.clone(), backends: Arc::clone(&backends) }.run());
+    tokio::spawn(audit.clone().run(settings.audit_retention));
     let changes = TaskTracker::new();
     let router = http::router(Services {
-        authenticator: Authenticator::new(
-            store.clone(),
-            &secret_key,
-            settings.token_lifetime,
-            settings.no_auth,
-        )?,
-        gate: Arc::new(Gate::new(store.clone(), backends)),
+        authenticator,
+        gate: Arc::new(Gate::new(store.clone(), backends, audit.clone())),
         default_catalog: settings.default_catalog,
         changes: changes.clone(),
     });
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let serve_and_drain = async {
-        axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned()).await?;
+        axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
+            .with_graceful_shutdown(stop.clone().cancelled_owned())
+            .await?;
         changes.close();
         changes.wait().await;
         worker.abort();
+        audit.settle().await;
         store.close().await;
         std::io::Result::Ok(())
     };

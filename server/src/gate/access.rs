@@ -4,23 +4,27 @@
 //! that; a later request sees a later epoch and misses. Each entry is one small indexed query, so a
 //! grant change makes no request wait for a large reload.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use nunatak_api_spec::management::Privilege;
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Name, Result};
 use quick_cache::sync::Cache;
 use uuid::Uuid;
 
 use super::Privileges;
-use crate::authn::Identity;
-use crate::store::{PrincipalAccess, Role, SERVICE_ADMIN, Store};
+use crate::authn::{ExternalUser, Identity, Token};
+use crate::store::{PrincipalAccess, Role, SERVICE_ADMIN, Securable, Store};
 
 const CACHED_PRINCIPALS: usize = 10_000;
 const CACHED_GRANTS: usize = 100_000;
+const CACHED_EPOCHS: usize = 4;
 
 pub(super) struct AccessCache {
     store: Store,
     principals: Cache<(i64, Uuid), Option<Arc<PrincipalAccess>>>,
+    /// Every principal role by name, for the users of OIDC providers.
+    roles: Cache<i64, Arc<HashMap<String, Role>>>,
     /// By epoch, principal role and object.
     privileges: Cache<(i64, Uuid, Uuid), Privileges>,
     /// By epoch, principal role and catalog.
@@ -32,8 +36,12 @@ pub(super) struct Subject<'a> {
     cache: &'a AccessCache,
     epoch: i64,
     pub name: String,
+    /// `None` unless it is a local principal.
+    pub id: Option<Uuid>,
+    /// It may do nothing but rotate its first secret.
+    pub must_rotate: bool,
     /// The roles that it has and that its token may use.
-    roles: Vec<Role>,
+    pub roles: Vec<Role>,
     /// What it has on everything.
     pub server_wide: Privileges,
 }
@@ -43,25 +51,23 @@ impl AccessCache {
         Self {
             store,
             principals: Cache::new(CACHED_PRINCIPALS),
+            roles: Cache::new(CACHED_EPOCHS),
             privileges: Cache::new(CACHED_GRANTS),
             any_grant: Cache::new(CACHED_PRINCIPALS),
         }
     }
 
     pub async fn subject(&self, identity: &Identity, epoch: i64) -> Result<Subject<'_>> {
-        let token = match identity {
+        match identity {
             Identity::Anyone => {
-                let name = "anonymous".to_owned();
-                return Ok(Subject {
-                    cache: self,
-                    epoch,
-                    name,
-                    roles: Vec::new(),
-                    server_wide: Privileges::ALL,
-                });
+                Ok(Subject { server_wide: Privileges::ALL, ..self.holder_of(epoch, "anonymous", Vec::new()) })
             }
-            Identity::Principal(token) => token,
-        };
+            Identity::Principal(token) => self.local(token, epoch).await,
+            Identity::External(user) => self.external(user, epoch).await,
+        }
+    }
+
+    async fn local(&self, token: &Token, epoch: i64) -> Result<Subject<'_>> {
         let load =
             async { Ok::<_, Error>(self.store.principal_access(token.principal).await?.map(Arc::new)) };
         let principal = self.principals.get_or_insert_async(&(epoch, token.principal), load).await?;
@@ -71,35 +77,69 @@ impl AccessCache {
                 ErrorKind::Unauthenticated
                     .with("The token was revoked: its principal was deleted or its secret reset")
             })?;
-        let roles: Vec<Role> =
-            principal.roles.iter().filter(|role| token.scope.allows(&role.name)).cloned().collect();
+        let roles = principal.roles.iter().filter(|role| token.scope.allows(&role.name)).cloned().collect();
+        let subject = self.holder_of(epoch, &principal.name, roles);
+        Ok(Subject { id: Some(token.principal), must_rotate: principal.must_rotate, ..subject })
+    }
+
+    async fn external(&self, user: &ExternalUser, epoch: i64) -> Result<Subject<'_>> {
+        let load = async {
+            let roles = self.store.all_roles().await?.into_iter();
+            Ok::<_, Error>(Arc::new(roles.map(|role| (role.name.clone(), role)).collect()))
+        };
+        let known: Arc<HashMap<_, _>> = self.roles.get_or_insert_async(&epoch, load).await?;
+        let mapped = user.mapped_roles.iter().filter_map(|name| known.get(name));
+        // Otherwise anyone who can name a group at the provider could call it service_admin.
+        let claimed =
+            user.claimed_roles.iter().filter_map(|name| known.get(name)).filter(|role| role.federated);
+        let roles: HashMap<Uuid, &Role> = mapped.chain(claimed).map(|role| (role.id, role)).collect();
+        Ok(self.holder_of(epoch, &user.name, roles.into_values().cloned().collect()))
+    }
+
+    fn holder_of(&self, epoch: i64, name: &str, roles: Vec<Role>) -> Subject<'_> {
         let administrator = roles.iter().filter(|role| role.name == SERVICE_ADMIN);
         let server_wide =
             administrator.map(|_| Privileges::conferred_by(Privilege::ServiceManageAccess)).collect();
-        Ok(Subject { cache: self, epoch, name: principal.name.clone(), roles, server_wide })
+        Subject {
+            cache: self,
+            epoch,
+            name: name.to_owned(),
+            id: None,
+            must_rotate: false,
+            roles,
+            server_wide,
+        }
     }
 }
 
 impl Subject<'_> {
-    /// Which of `needed` it lacks on an object. `lineage` runs from the catalog to the object, and is
-    /// read only as far as necessary, so a grant high up spares a look at each table.
-    pub async fn lacking(&self, needed: Privileges, lineage: &[Uuid]) -> Result<Privileges> {
+    /// Which of `needed` it lacks on an object. Grants are read from the catalog downward and only as far
+    /// as necessary, so one high up spares a look at each table.
+    pub async fn lacking(&self, needed: Privileges, object: &Securable) -> Result<Privileges> {
         let mut lacking = needed.without(self.server_wide);
-        for object in lineage {
+        for id in object.lineage() {
             for role in &self.roles {
                 if lacking.is_empty() {
                     return Ok(lacking);
                 }
                 let load = async {
-                    let granted = self.cache.store.granted(role.id, *object).await?;
+                    let granted = self.cache.store.granted(role.id, id).await?;
                     Ok::<_, Error>(granted.into_iter().map(Privileges::conferred_by).collect())
                 };
-                let held =
-                    self.cache.privileges.get_or_insert_async(&(self.epoch, role.id, *object), load).await?;
-                lacking = lacking.without(held);
+                lacking = lacking.without(
+                    self.cache.privileges.get_or_insert_async(&(self.epoch, role.id, id), load).await?,
+                );
             }
         }
         Ok(lacking)
+    }
+
+    pub async fn has_any_of(&self, wanted: Privileges, object: &Securable) -> Result<bool> {
+        let mut held = false;
+        for privilege in wanted.iter() {
+            held = held || self.lacking(privilege.into(), object).await?.is_empty();
+        }
+        Ok(held)
     }
 
     pub async fn has_any_grant(&self, catalog: Uuid) -> Result<bool> {
@@ -112,12 +152,23 @@ impl Subject<'_> {
         Ok(self.server_wide == Privileges::ALL)
     }
 
+    pub fn check_rotated(&self) -> Result<()> {
+        match self.must_rotate {
+            true => {
+                Err(ErrorKind::Forbidden
+                    .with(format!("Principal {} must rotate its secret first", self.name)))
+            }
+            false => Ok(()),
+        }
+    }
+
     pub fn refusal(&self, lacking: Privileges, object: impl std::fmt::Display) -> Error {
-        let names: Vec<String> = lacking.iter().map(|privilege| privilege.to_string()).collect();
-        ErrorKind::Forbidden.with(format!(
-            "Principal {} lacks {} on {object}",
-            self.name,
-            names.join(" and ")
-        ))
+        ErrorKind::Forbidden.with(format!("Principal {} lacks {lacking} on {object}", self.name))
+    }
+
+    /// For a caller who may not even learn which names exist in the catalog.
+    pub fn outsider_refusal(&self, needed: Privileges, catalog: &Name) -> Error {
+        let need = if needed.is_empty() { String::new() } else { format!(", and this needs {needed}") };
+        ErrorKind::Forbidden.with(format!("Principal {} has no grant in catalog {catalog}{need}", self.name))
     }
 }

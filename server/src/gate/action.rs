@@ -5,7 +5,7 @@ use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
 use nunatak_metadata::table::TableUpdate;
 
-use super::Privileges;
+use super::{Object, Privileges};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
@@ -30,88 +30,86 @@ pub enum Action<'a> {
     ReportCommit(&'a TableName),
 }
 
-/// What privileges are needed on. Grants on anything that encloses it count too.
-#[derive(Debug, Clone)]
-pub(super) enum Object<'a> {
-    Catalog,
-    Namespace(Namespace),
-    /// A table or view that must exist.
-    Existing(Kind, &'a TableName),
-    /// A name to be filled. The privileges are needed on its namespace.
-    Vacancy(&'a TableName),
-    /// The table or view of that name if there is one, and otherwise the vacancy.
-    Replaceable(Kind, &'a TableName),
-}
-
-pub(super) struct Demand<'a> {
-    pub object: Object<'a>,
+pub(super) struct Demand {
+    pub object: Object,
     pub privileges: Privileges,
+    /// Set for a listing, which is never refused. A caller who lacks `privileges` still sees everything if
+    /// it has one of these, and otherwise the entries that its grants lead to.
+    pub listed_whole_by: Option<Privileges>,
 }
 
-fn on<const N: usize>(object: Object<'_>, privileges: [Privilege; N]) -> Demand<'_> {
-    Demand { object, privileges: privileges.into_iter().collect() }
+fn on<const N: usize>(object: Object, privileges: [Privilege; N]) -> Demand {
+    Demand { object, privileges: privileges.into_iter().collect(), listed_whole_by: None }
 }
 
-impl<'a> Action<'a> {
+fn listing<const N: usize>(object: Object, privilege: Privilege, others: [Privilege; N]) -> Demand {
+    Demand { listed_whole_by: Some(others.into_iter().collect()), ..on(object, [privilege]) }
+}
+
+impl Action<'_> {
     /// Besides these, the caller always needs some grant in the catalog.
-    pub(super) fn demands(self) -> Vec<Demand<'a>> {
-        use Object::{Existing, Replaceable, Vacancy};
+    pub(super) fn demands(self) -> Vec<Demand> {
         use Privilege::*;
         let namespace = |name: &Namespace| Object::Namespace(name.clone());
+        let existing = |kind, name: &TableName| Object::Existing(kind, name.clone());
+        let vacancy = |name: &TableName| Object::Vacancy(name.clone());
         let container = |name: Option<Namespace>| name.map_or(Object::Catalog, Object::Namespace);
         let by_kind =
             |kind: Kind, table: Privilege, view: Privilege| if kind == Kind::Table { table } else { view };
 
         vec![match self {
             Self::GetConfig => on(Object::Catalog, []),
-            Self::ListNamespaces(parent) => on(container(parent.cloned()), [NamespaceList]),
+            Self::ListNamespaces(parent) => {
+                listing(container(parent.cloned()), NamespaceList, [TableList, ViewList])
+            }
             Self::CreateNamespace(name) => on(container(name.parent()), [NamespaceCreate]),
             Self::NamespaceExists(name) => on(namespace(name), [NamespaceList]),
             Self::LoadNamespace(name) => on(namespace(name), [NamespaceReadProperties]),
             Self::UpdateNamespace(name) => on(namespace(name), [NamespaceWriteProperties]),
             Self::DropNamespace(name) => on(namespace(name), [NamespaceDrop]),
-            Self::List(kind, name) => on(namespace(name), [by_kind(kind, TableList, ViewList)]),
+            Self::List(kind, name) => listing(namespace(name), by_kind(kind, TableList, ViewList), []),
             Self::Create(kind, name) | Self::Register { kind, name, overwrite: false } => {
-                on(Vacancy(name), [by_kind(kind, TableCreate, ViewCreate)])
+                on(vacancy(name), [by_kind(kind, TableCreate, ViewCreate)])
             }
-            Self::Register { kind, name, overwrite: true } => {
-                on(Replaceable(kind, name), [by_kind(kind, TableFullMetadata, ViewFullMetadata)])
-            }
-            Self::Exists(kind, name) => on(Existing(kind, name), [by_kind(kind, TableList, ViewList)]),
+            Self::Register { kind, name, overwrite: true } => on(
+                Object::Replaceable(kind, name.clone()),
+                [by_kind(kind, TableFullMetadata, ViewFullMetadata)],
+            ),
+            Self::Exists(kind, name) => on(existing(kind, name), [by_kind(kind, TableList, ViewList)]),
             Self::Load(kind, name) => {
-                on(Existing(kind, name), [by_kind(kind, TableReadProperties, ViewReadProperties)])
+                on(existing(kind, name), [by_kind(kind, TableReadProperties, ViewReadProperties)])
             }
             Self::CommitTable(name, request) => commit_demand(name, request),
             Self::CommitTransaction(changes) => {
                 return changes.iter().map(|(name, request)| commit_demand(name, request)).collect();
             }
-            Self::CommitView(name) => on(Existing(Kind::View, name), [ViewWriteProperties]),
+            Self::CommitView(name) => on(existing(Kind::View, name), [ViewWriteProperties]),
             Self::Rename { kind, from, to } => {
                 return vec![
-                    on(Existing(kind, from), [by_kind(kind, TableDrop, ViewDrop)]),
-                    on(Vacancy(to), [by_kind(kind, TableCreate, ViewCreate)]),
+                    on(existing(kind, from), [by_kind(kind, TableDrop, ViewDrop)]),
+                    on(vacancy(to), [by_kind(kind, TableCreate, ViewCreate)]),
                 ];
             }
             Self::Drop(kind, name, Purge::KeepFiles) => {
-                on(Existing(kind, name), [by_kind(kind, TableDrop, ViewDrop)])
+                on(existing(kind, name), [by_kind(kind, TableDrop, ViewDrop)])
             }
             Self::Drop(kind, name, Purge::DeleteFiles) => {
-                on(Existing(kind, name), [TableDrop, TableWriteData])
+                on(existing(kind, name), [TableDrop, TableWriteData])
             }
-            Self::ReportScan(name) => on(Existing(Kind::Table, name), [TableReadData]),
-            Self::ReportCommit(name) => on(Existing(Kind::Table, name), [TableWriteData]),
+            Self::ReportScan(name) => on(existing(Kind::Table, name), [TableReadData]),
+            Self::ReportCommit(name) => on(existing(Kind::Table, name), [TableWriteData]),
         }]
     }
 }
 
-fn commit_demand<'a>(name: &'a TableName, request: &CommitTableRequest) -> Demand<'a> {
-    let table = Object::Existing(Kind::Table, name);
+fn commit_demand(name: &TableName, request: &CommitTableRequest) -> Demand {
+    let table = Object::Existing(Kind::Table, name.clone());
     if request.creates() {
-        on(Object::Vacancy(name), [Privilege::TableCreate])
+        on(Object::Vacancy(name.clone()), [Privilege::TableCreate])
     } else if request.updates.is_empty() {
         on(table, [Privilege::TableWriteProperties])
     } else {
-        Demand { object: table, privileges: request.updates.iter().map(privilege_for).collect() }
+        Demand { privileges: request.updates.iter().map(privilege_for).collect(), ..on(table, []) }
     }
 }
 

@@ -2,40 +2,25 @@
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::Privilege;
-use nunatak_catalog::{ErrorKind, Name, Result};
+use nunatak_api_spec::management::{AuditRecord, Privilege};
+use nunatak_catalog::{Error, ErrorKind, Result};
+use uuid::Uuid;
 
 use super::Gate;
+use super::access::Subject;
+use super::admin_action::{AdminAction, Need};
+use crate::audit;
 use crate::authn::Caller;
-use crate::backends::Backends;
-use crate::store::{CatalogRecord, Lookup, Store};
-
-#[derive(Debug, Clone, Copy)]
-pub enum AdminAction<'a> {
-    ListCatalogs,
-    CreateCatalog,
-    GetCatalog(&'a Name),
-    UpdateCatalog(&'a Name),
-    DeleteCatalog(&'a Name),
-}
-
-impl<'a> AdminAction<'a> {
-    /// The privilege, and the catalog that it is needed on if not the whole server.
-    fn demand(self) -> (Privilege, Option<&'a Name>) {
-        match self {
-            Self::ListCatalogs | Self::CreateCatalog => (Privilege::ServiceManageAccess, None),
-            Self::GetCatalog(name) => (Privilege::CatalogReadProperties, Some(name)),
-            Self::UpdateCatalog(name) => (Privilege::CatalogWriteProperties, Some(name)),
-            Self::DeleteCatalog(name) => (Privilege::ServiceManageAccess, Some(name)),
-        }
-    }
-}
+use crate::backends::{Backends, OpenCatalog};
+use crate::store::{CatalogRecord, Found, Lookup, Pins, Role, Securable, Store};
 
 /// Proof that a caller may perform one [`AdminAction`], and the means to do it.
 pub struct AdminPermit<'a> {
+    gate: &'a Gate,
+    subject: Subject<'a>,
+    /// Records the action in whichever change is made through it.
     store: Store,
-    backends: &'a Backends,
-    catalog: Option<Arc<CatalogRecord>>,
+    place: Option<(Arc<OpenCatalog>, Securable)>,
 }
 
 impl AdminPermit<'_> {
@@ -44,33 +29,120 @@ impl AdminPermit<'_> {
     }
 
     pub fn backends(&self) -> &Backends {
-        self.backends
+        &self.gate.backends
     }
 
     /// The catalog that the action named.
     pub fn catalog(&self) -> Result<&CatalogRecord> {
-        self.catalog
-            .as_deref()
-            .ok_or_else(|| ErrorKind::Internal.with("The operation declared no catalog to the gate"))
+        self.place.as_ref().map(|(open, _)| open.record.as_ref()).ok_or_else(undeclared)
     }
+
+    /// The object that the action named, by the ids that were authorized.
+    pub fn object(&self) -> Result<&Securable> {
+        self.place.as_ref().map(|(_, object)| object).ok_or_else(undeclared)
+    }
+
+    /// The caller's name, and the roles that its token may use.
+    pub fn caller(&self) -> (&str, &[Role]) {
+        (&self.subject.name, &self.subject.roles)
+    }
+
+    /// The caller's id, if it is the local principal of this name.
+    pub fn own_id(&self, name: &str) -> Option<Uuid> {
+        self.subject.id.filter(|_| self.subject.name == name)
+    }
+
+    /// The catalogs in which the caller has a grant, each with whether it may read all its settings.
+    pub async fn visible_catalogs(&self) -> Result<Vec<(CatalogRecord, bool)>> {
+        self.gate.visible_catalogs(&self.subject).await
+    }
+
+    /// Writes out what this replica has noted for the audit trail, so that a query sees it.
+    pub async fn flush_audit(&self) {
+        self.gate.audit.flush().await;
+    }
+}
+
+fn undeclared() -> Error {
+    ErrorKind::Internal.with("The operation declared no catalog to the gate")
 }
 
 impl Gate {
     pub async fn admit_admin(&self, caller: &Caller, action: AdminAction<'_>) -> Result<AdminPermit<'_>> {
-        let (privilege, name) = action.demand();
-        let found = self.store.look_up(name.map_or_else(Lookup::epoch_only, Lookup::catalog)).await?;
-        let subject = self.access.subject(&caller.identity, found.epoch).await?;
-        let catalog = self.open_catalog(found.catalog).await?.map(|open| Arc::clone(&open.record));
-        if let (Some(name), None) = (name, &catalog) {
-            return Err(ErrorKind::NotFound.with(format!("Catalog does not exist: {name}")));
+        let lookup =
+            action.place().map_or_else(Lookup::epoch_only, |(catalog, object)| object.lookup(catalog));
+        let found = self.store.look_up(lookup).await?;
+        let records = |principal: Option<&str>| {
+            let (name, object, detail) = action.describe();
+            let record = audit::record(&caller.request_id, principal, &name, &object);
+            vec![AuditRecord { catalog: action.catalog().map(ToString::to_string), detail, ..record }]
+        };
+        let subject = self.access.subject(&caller.identity, found.epoch).await;
+        let subject = subject.inspect_err(|error| self.note_refusal(error, || records(None)))?;
+        let decision = self.decide_admin(&subject, action, found).await;
+        let place =
+            decision.inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))?;
+        Ok(AdminPermit {
+            gate: self,
+            store: self.store.recording(records(Some(&subject.name))),
+            subject,
+            place,
+        })
+    }
+
+    /// A caller without the right to ask learns nothing of what exists.
+    async fn decide_admin(
+        &self,
+        subject: &Subject<'_>,
+        action: AdminAction<'_>,
+        found: Found,
+    ) -> Result<Option<(Arc<OpenCatalog>, Securable)>> {
+        let need = action.need();
+        if matches!(need, Need::Itself(name) if subject.id.is_some() && subject.name == name.as_str()) {
+            return Ok(None);
         }
-        let lineage = catalog.as_ref().map(|catalog| catalog.id);
-        let lacking = subject.lacking(privilege.into(), lineage.as_slice()).await?;
-        if !lacking.is_empty() {
-            return Err(
-                subject.refusal(lacking, name.map_or("the server".into(), |name| format!("catalog {name}")))
-            );
+        subject.check_rotated()?;
+        let is_admin = subject.server_wide.contains(Privilege::ServiceManageAccess);
+        let needed = match need {
+            Need::OnCatalog(privilege) | Need::OnObject(privilege) => privilege.into(),
+            Need::Overseer if !is_admin => Privilege::CatalogManageAccess.into(),
+            Need::Overseer | Need::GrantInCatalog => Default::default(),
+            Need::GrantAnywhere | Need::ServiceAdmin | Need::Itself(_) if is_admin => Default::default(),
+            Need::GrantAnywhere if !self.visible_catalogs(subject).await?.is_empty() => Default::default(),
+            Need::GrantAnywhere | Need::ServiceAdmin | Need::Itself(_) => {
+                return Err(subject.refusal(Privilege::ServiceManageAccess.into(), "the server"));
+            }
+        };
+        let Some((name, object)) = action.place() else { return Ok(None) };
+
+        let open = match self.open_catalog(found.catalog).await? {
+            Some(open) if is_admin || subject.has_any_grant(open.record.id).await? => open,
+            None if is_admin => {
+                return Err(ErrorKind::NotFound.with(format!("Catalog does not exist: {name}")));
+            }
+            _ => return Err(subject.outsider_refusal(needed, name)),
+        };
+        let securable = object.pin(open.record.id, found, &mut Pins::default())?;
+        let (lacking, place) = match need {
+            Need::OnObject(_) => (subject.lacking(needed, &securable).await?, object.to_string()),
+            _ => (
+                subject.lacking(needed, &Securable::catalog(open.record.id)).await?,
+                format!("catalog {name}"),
+            ),
+        };
+        if lacking.is_empty() { Ok(Some((open, securable))) } else { Err(subject.refusal(lacking, place)) }
+    }
+
+    async fn visible_catalogs(&self, subject: &Subject<'_>) -> Result<Vec<(CatalogRecord, bool)>> {
+        let mut visible = Vec::new();
+        for catalog in self.store.catalogs().await? {
+            let readable = subject
+                .has_any_of(Privilege::CatalogReadProperties.into(), &Securable::catalog(catalog.id))
+                .await?;
+            if readable || subject.has_any_grant(catalog.id).await? {
+                visible.push((catalog, readable));
+            }
         }
-        Ok(AdminPermit { store: self.store.clone(), backends: &self.backends, catalog })
+        Ok(visible)
     }
 }

@@ -1,21 +1,30 @@
 //! Admits operations on a catalog's namespaces, tables and views.
 
-use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use nunatak_catalog::{Catalog, Error, ErrorKind, Name, Result};
-use uuid::Uuid;
+use nunatak_api_spec::management::AuditRecord;
+use nunatak_catalog::{Catalog, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result};
 
 use super::Gate;
-use super::action::{Action, Object};
+use super::access::Subject;
+use super::action::{Action, Demand};
+use crate::audit;
 use crate::authn::Caller;
-use crate::store::{CatalogRecord, Found, Lookup, Pins};
+use crate::store::{CatalogRecord, Found, Pins, Role, Securable, Store};
 
 /// Proof that a caller may perform one [`Action`], and the means to do it.
 pub struct Permit {
     catalog: Arc<CatalogRecord>,
     backend: Box<dyn Catalog>,
+    /// Set for a listing of a container that the caller may not see all of.
+    keyhole: Option<Keyhole>,
+}
+
+struct Keyhole {
+    store: Store,
+    roles: Vec<Role>,
+    container: Securable,
 }
 
 impl Permit {
@@ -23,8 +32,38 @@ impl Permit {
         &self.catalog
     }
 
-    pub fn backend(&self) -> &dyn Catalog {
-        self.backend.as_ref()
+    /// Refused for a partial listing, so that no operation can show more than the caller may see.
+    pub fn backend(&self) -> Result<&dyn Catalog> {
+        match self.keyhole {
+            None => Ok(self.backend.as_ref()),
+            Some(_) => {
+                Err(ErrorKind::Internal.with("The operation went past its permit for a partial listing"))
+            }
+        }
+    }
+
+    /// The namespaces that the caller may see.
+    pub async fn list_namespaces(
+        &self,
+        parent: Option<&Namespace>,
+        page: &PageRequest,
+    ) -> Result<Page<Namespace>> {
+        match &self.keyhole {
+            Some(Keyhole { store, roles, container }) => {
+                store.visible_namespaces(roles, container, page).await
+            }
+            None => self.backend.directory().list_namespaces(parent, page).await,
+        }
+    }
+
+    /// The tables or views that the caller may see.
+    pub async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+        match &self.keyhole {
+            Some(Keyhole { store, roles, container }) => {
+                store.visible_tabulars(roles, kind, container, page).await
+            }
+            None => self.backend.directory().list(kind, namespace, page).await,
+        }
     }
 }
 
@@ -34,73 +73,64 @@ impl Gate {
         let found =
             try_join_all(demands.iter().map(|demand| self.store.look_up(demand.object.lookup(catalog))))
                 .await?;
-        let first = found.first().ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?;
-        let subject = self.access.subject(&caller.identity, first.epoch).await?;
+        let epoch =
+            found.first().ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?.epoch;
+        let records = |principal: Option<&str>| {
+            let record = |(object, detail): (String, _)| AuditRecord {
+                catalog: Some(catalog.to_string()),
+                detail,
+                ..audit::record(&caller.request_id, principal, &action.name(), &object)
+            };
+            action.objects().into_iter().map(record).collect::<Vec<_>>()
+        };
+        let subject = self.access.subject(&caller.identity, epoch).await;
+        let subject = subject.inspect_err(|error| self.note_refusal(error, || records(None)))?;
+        let store = match action.changes() {
+            true => self.store.recording(records(Some(&subject.name))),
+            false => self.store.clone(),
+        };
+        let decision = self.decide(&subject, catalog, &demands, found, store).await;
+        decision.inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))
+    }
 
-        let same_catalog = |other: &Found| other.catalog.map(|(id, _)| id) == first.catalog.map(|(id, _)| id);
-        let open = self.open_catalog(first.catalog).await?.filter(|_| found.iter().all(same_catalog));
+    async fn decide(
+        &self,
+        subject: &Subject<'_>,
+        catalog: &Name,
+        demands: &[Demand],
+        found: Vec<Found>,
+        store: Store,
+    ) -> Result<Permit> {
+        subject.check_rotated()?;
+        let version = found.first().and_then(|first| first.catalog);
+        let same_catalog = |other: &Found| other.catalog.map(|(id, _)| id) == version.map(|(id, _)| id);
+        let open = self.open_catalog(version).await?.filter(|_| found.iter().all(same_catalog));
         let open =
             open.ok_or_else(|| ErrorKind::NoSuchCatalog.with(format!("Catalog does not exist: {catalog}")))?;
         // Checked before any name, so that an outsider cannot learn what exists.
         if !subject.has_any_grant(open.record.id).await? {
-            let message = format!("Principal {} has no grant in catalog {catalog}", subject.name);
-            return Err(ErrorKind::Forbidden.with(message));
+            return Err(
+                subject.outsider_refusal(demands.iter().map(|demand| demand.privileges).collect(), catalog)
+            );
         }
 
-        let mut pins = Pins::default();
+        let (mut pins, mut keyhole) = (Pins::default(), None);
         for (demand, found) in demands.iter().zip(found) {
-            let lineage = demand.object.pin(open.record.id, found, &mut pins)?;
-            let lacking = subject.lacking(demand.privileges, &lineage).await?;
-            if !lacking.is_empty() {
-                return Err(subject.refusal(lacking, &demand.object));
+            let object = demand.object.pin(open.record.id, found, &mut pins)?;
+            let lacking = subject.lacking(demand.privileges, &object).await?;
+            match demand.listed_whole_by {
+                _ if lacking.is_empty() => {}
+                None => return Err(subject.refusal(lacking, &demand.object)),
+                Some(others) if subject.has_any_of(others, &object).await? => {}
+                Some(_) => {
+                    keyhole = Some(Keyhole {
+                        store: store.clone(),
+                        roles: subject.roles.clone(),
+                        container: object,
+                    })
+                }
             }
         }
-        Ok(Permit { catalog: Arc::clone(&open.record), backend: open.backend(self.store.clone(), pins) })
-    }
-}
-
-impl Object<'_> {
-    pub(super) fn lookup(&self, catalog: &Name) -> Lookup {
-        match self {
-            Self::Catalog => Lookup::catalog(catalog),
-            Self::Namespace(name) => Lookup::namespace(catalog, name),
-            Self::Existing(_, name) | Self::Vacancy(name) | Self::Replaceable(_, name) => {
-                Lookup::tabular(catalog, name)
-            }
-        }
-    }
-
-    /// Requires what must exist, pins it, and returns the ids of everything whose grants reach the object.
-    pub(super) fn pin(&self, catalog: Uuid, found: Found, pins: &mut Pins) -> Result<Vec<Uuid>> {
-        let id_if = |kind| found.tabular.as_ref().filter(|row| row.entry.kind == kind).map(|row| row.id);
-        let (namespace, name, own_id) = match *self {
-            Self::Catalog => return Ok(vec![catalog]),
-            Self::Namespace(ref namespace) => (namespace, None, None),
-            Self::Existing(kind, name) => {
-                (&name.namespace, Some(name), Some(id_if(kind).ok_or_else(|| Error::no_such(kind, name))?))
-            }
-            Self::Vacancy(name) => (&name.namespace, Some(name), None),
-            Self::Replaceable(kind, name) => (&name.namespace, Some(name), id_if(kind)),
-        };
-        let row = found.namespace.ok_or_else(|| Error::no_such_namespace(namespace))?;
-        let lineage = row.lineage().chain(own_id).collect();
-        pins.pin_namespace(namespace, row);
-        if let Some(name) = name {
-            pins.pin_tabular(name, found.tabular);
-        }
-        Ok(lineage)
-    }
-}
-
-impl fmt::Display for Object<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Catalog => f.write_str("the catalog"),
-            Self::Namespace(name) => write!(f, "namespace {name}"),
-            Self::Vacancy(name) => write!(f, "namespace {}", name.namespace),
-            Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
-                write!(f, "{} {name}", kind.as_str())
-            }
-        }
+        Ok(Permit { catalog: Arc::clone(&open.record), backend: open.backend(store, pins), keyhole })
     }
 }

@@ -6,21 +6,28 @@
 
 mod access;
 mod action;
+mod action_audit;
 mod admin;
+mod admin_action;
 mod content;
+mod object;
 mod privileges;
 
 use std::sync::Arc;
 
 use access::AccessCache;
 pub use action::Action;
-pub use admin::{AdminAction, AdminPermit};
+pub use admin::AdminPermit;
+pub use admin_action::{AdminAction, Granting, Verb};
 pub use content::Permit;
-use nunatak_catalog::{Error, Result};
-use privileges::Privileges;
+use nunatak_api_spec::management::AuditRecord;
+use nunatak_catalog::{Error, ErrorKind, Result};
+pub use object::Object;
+pub use privileges::Privileges;
 use quick_cache::sync::Cache;
 use uuid::Uuid;
 
+use crate::audit::{self, AuditLog};
 use crate::backends::{Backends, OpenCatalog};
 use crate::store::{Lookup, Store};
 
@@ -29,17 +36,19 @@ const CACHED_CATALOGS: usize = 1000;
 pub struct Gate {
     store: Store,
     backends: Arc<Backends>,
+    audit: AuditLog,
     access: AccessCache,
     /// By id and version, so a change of settings is seen by the next request on every replica.
     catalogs: Cache<(Uuid, i64), Option<Arc<OpenCatalog>>>,
 }
 
 impl Gate {
-    pub fn new(store: Store, backends: Arc<Backends>) -> Self {
+    pub fn new(store: Store, backends: Arc<Backends>, audit: AuditLog) -> Self {
         Self {
             access: AccessCache::new(store.clone()),
             store,
             backends,
+            audit,
             catalogs: Cache::new(CACHED_CATALOGS),
         }
     }
@@ -47,6 +56,15 @@ impl Gate {
     /// Succeeds if requests can be decided, which takes a database that answers.
     pub async fn check_ready(&self) -> Result<()> {
         self.store.look_up(Lookup::epoch_only()).await.map(drop)
+    }
+
+    /// Notes an error in the audit trail if it is a refusal. The first record stands for the request.
+    fn note_refusal(&self, error: &Error, records: impl FnOnce() -> Vec<AuditRecord>) {
+        if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::Unauthenticated)
+            && let Some(record) = records().into_iter().next()
+        {
+            self.audit.note(audit::refused(record, error));
+        }
     }
 
     /// Opens the catalog that a lookup found, unless it has been deleted since.

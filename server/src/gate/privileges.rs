@@ -1,9 +1,13 @@
 //! Which privileges include which: Polaris's hierarchy.
 
+use std::fmt;
 use std::ops::BitOr;
 use std::sync::LazyLock;
 
 use nunatak_api_spec::management::Privilege;
+use nunatak_catalog::Kind;
+
+use super::Object;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Privileges(u64);
@@ -26,6 +30,34 @@ impl Privileges {
         CLOSURES.get(privilege as usize).copied().unwrap_or_default()
     }
 
+    /// What Polaris lets be granted on this kind of object.
+    pub fn grantable_on(object: &Object) -> Self {
+        use Privilege::*;
+        let conferred =
+            |privileges: &[Privilege]| privileges.iter().copied().map(Self::conferred_by).collect::<Self>();
+        let containers = conferred(&[CatalogManageAccess, CatalogManageContent])
+            .without(Self::from(TableAttachPolicy) | TableDetachPolicy | PolicyAttach | PolicyDetach);
+        match object {
+            Object::Catalog => containers.without(Self::from(NamespaceAttachPolicy) | NamespaceDetachPolicy),
+            Object::Namespace(_) | Object::Vacancy(_) => containers.without(conferred(&[
+                CatalogWriteProperties,
+                CatalogAttachPolicy,
+                CatalogDetachPolicy,
+            ])),
+            Object::Existing(Kind::Table, _) | Object::Replaceable(Kind::Table, _) => conferred(&[
+                CatalogManageAccess,
+                TableFullMetadata,
+                TableWriteData,
+                TableAttachPolicy,
+                TableDetachPolicy,
+            ])
+            .without(TableCreate.into()),
+            Object::Existing(Kind::View, _) | Object::Replaceable(Kind::View, _) => {
+                conferred(&[CatalogManageAccess, ViewFullMetadata]).without(ViewCreate.into())
+            }
+        }
+    }
+
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -40,6 +72,12 @@ impl Privileges {
 
     pub fn iter(self) -> impl Iterator<Item = Privilege> {
         Privilege::ALL.iter().copied().filter(move |privilege| self.contains(*privilege))
+    }
+}
+
+impl fmt::Display for Privileges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.iter().map(|privilege| privilege.to_string()).collect::<Vec<_>>().join(" and "))
     }
 }
 
@@ -72,7 +110,7 @@ fn directly_included(privilege: Privilege) -> &'static [Privilege] {
         CatalogManageMetadata => &[
             CatalogWriteProperties, NamespaceFullMetadata, TableFullMetadata, ViewFullMetadata, PolicyFullMetadata,
             CatalogAttachPolicy, CatalogDetachPolicy, NamespaceAttachPolicy, NamespaceDetachPolicy,
-            TableAttachPolicy, TableDetachPolicy,
+            TableAttachPolicy, TableDetachPolicy, PolicyAttach, PolicyDetach,
         ],
         CatalogWriteProperties => &[CatalogReadProperties],
 

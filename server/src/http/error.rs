@@ -34,7 +34,7 @@ impl IntoResponse for ApiError {
         let mut response = (status, Json(body)).into_response();
         let header = match kind {
             ErrorKind::Unauthenticated => Some((WWW_AUTHENTICATE, "Bearer")),
-            ErrorKind::Unavailable => Some((RETRY_AFTER, "1")),
+            ErrorKind::Unavailable | ErrorKind::TooManyRequests => Some((RETRY_AFTER, "1")),
             _ => None,
         };
         response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));

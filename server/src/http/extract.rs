@@ -11,6 +11,7 @@ use nunatak_catalog::{ErrorKind, Name, PageRequest, Result};
 
 use super::AppState;
 use super::error::ApiError;
+use super::request_id::RequestId;
 use crate::operations::{CatalogSession, Session};
 
 /// What follows the scheme in the `Authorization` header.
@@ -24,7 +25,9 @@ impl FromRequestParts<AppState> for Session {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
-        let caller = state.authenticator.authenticate(authorization(&parts.headers, "Bearer")).await?;
+        let (token, request_id) = (authorization(&parts.headers, "Bearer"), RequestId::of(&parts.extensions));
+        let route = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
+        let caller = state.authenticator.authenticate(token, request_id, route).await?;
         Ok(Self { gate: Arc::clone(&state.gate), caller })
     }
 }

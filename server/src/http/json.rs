@@ -24,6 +24,18 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
     }
 }
 
+/// A JSON body that may be left out.
+pub struct OptionalJson<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalJson<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let body = body::read(request, MAX_BODY_BYTES).await?;
+        Ok(Self(if matches!(body.trim_ascii(), b"" | b"null") { T::default() } else { parse(&body)? }))
+    }
+}
+
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let json = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
     // serde would also read a struct from an array of its fields.

@@ -10,14 +10,17 @@ mod json;
 mod management;
 mod oauth;
 mod openapi;
+mod request_id;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::http::HeaderValue;
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use nunatak_catalog::Name;
+use request_id::RequestId;
 use tokio_util::task::TaskTracker;
 use tower_http::catch_panic::CatchPanicLayer;
 use utoipa_axum::router::OpenApiRouter;
@@ -55,6 +58,7 @@ pub fn router(services: Services) -> Router {
         .method_not_allowed_fallback(error::method_not_allowed)
         .layer(CatchPanicLayer::custom(|_| error::crashed()))
         .layer(middleware::from_fn_with_state(Arc::clone(&state), finish_changes))
+        .layer(middleware::from_fn(identify_request))
         .with_state(state)
 }
 
@@ -65,4 +69,13 @@ async fn finish_changes(State(state): State<AppState>, request: Request, next: N
         return next.run(request).await;
     }
     state.changes.spawn(next.run(request)).await.unwrap_or_else(|_| error::crashed())
+}
+
+async fn identify_request(mut request: Request, next: Next) -> Response {
+    let id = RequestId::choose(request.headers());
+    let header = HeaderValue::from_str(&id.0).map(|value| (request_id::HEADER, value));
+    request.extensions_mut().insert(id);
+    let mut response = next.run(request).await;
+    response.headers_mut().extend(header);
+    response
 }

@@ -1,4 +1,6 @@
-use axum::extract::{Request, State};
+use std::net::SocketAddr;
+
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::CACHE_CONTROL;
 use axum::response::{IntoResponse, Response};
@@ -9,6 +11,7 @@ use nunatak_api_spec::oauth::{OAuthError, OAuthErrorCode, TokenRequest, TokenRes
 use super::error::ApiError;
 use super::extract::authorization;
 use super::json::Json;
+use super::request_id::RequestId;
 use super::{AppState, body};
 use crate::authn::TokenError;
 
@@ -21,13 +24,18 @@ const MAX_FORM_BYTES: usize = 64 << 10;
     request_body(content = TokenRequest, content_type = "application/x-www-form-urlencoded"),
     responses((status = OK, body = TokenResponse), (status = 400, body = OAuthError), (status = 401, body = OAuthError))
 )]
-pub async fn get_token(State(state): State<AppState>, request: Request) -> Result<Response, TokenError> {
+pub async fn get_token(
+    State(state): State<AppState>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+) -> Result<Response, TokenError> {
+    let request_id = RequestId::of(request.extensions());
     let basic = authorization(request.headers(), "Basic").map(decode_basic).transpose()?;
     let mut form = parse_form(&body::read(request, MAX_FORM_BYTES).await?);
     if let Some((client_id, secret)) = basic.filter(|_| form.client_secret.is_none()) {
         (form.client_id, form.client_secret) = (Some(client_id), Some(secret.into()));
     }
-    let token = state.authenticator.issue(&form).await?;
+    let token = state.authenticator.issue(&form, peer.ip(), &request_id).await?;
     Ok(([(CACHE_CONTROL, "no-store")], Json(token)).into_response())
 }
 

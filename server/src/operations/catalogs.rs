@@ -1,9 +1,9 @@
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{Catalog, DEFAULT_BASE_LOCATION, UpdateCatalogRequest};
+use nunatak_api_spec::management::{Catalog, StorageConfigInfo, UpdateCatalogRequest};
 use nunatak_catalog::{ErrorKind, Name, Result};
 
-use super::{CatalogSession, Session};
-use crate::gate::{Action, AdminAction};
+use super::{CatalogSession, Session, catalog_properties, managed_name};
+use crate::gate::{Action, AdminAction, Verb};
 use crate::store::CatalogDefinition;
 
 /// The properties that every client of the catalog starts from.
@@ -11,24 +11,36 @@ pub async fn client_defaults(session: &CatalogSession) -> Result<StringMap> {
     Ok(session.admit(Action::GetConfig).await?.catalog().definition.properties.clone())
 }
 
+/// The catalogs in which the caller has a grant. Without the right to read one's settings, the caller gets
+/// only what `/v1/config` would tell it anyway.
 pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
-    let permit = session.admit(AdminAction::ListCatalogs).await?;
-    Ok(permit.store().catalogs().await?.into_iter().map(Catalog::from).collect())
+    let visible = session.admit(AdminAction::ListCatalogs).await?.visible_catalogs().await?;
+    let shown = visible.into_iter().map(|(record, readable)| {
+        let mut catalog = Catalog::from(record);
+        if !readable {
+            catalog.storage_config_info =
+                StorageConfigInfo::of_type(catalog.storage_config_info.storage_type);
+        }
+        catalog
+    });
+    Ok(shown.collect())
 }
 
 pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
-    let permit = session.admit(AdminAction::CreateCatalog).await?;
     let Catalog { catalog_type, name, properties, storage_config_info: storage, .. } = catalog;
+    let name = managed_name(name)?;
+    let permit = session.admit(AdminAction::Catalog(Verb::Create, &name)).await?;
+    catalog_properties::check(&properties)?;
     let definition = permit.backends().accept(CatalogDefinition { catalog_type, properties, storage })?;
-    Ok(permit.store().create_catalog(&Name::new(name)?, &definition).await?.into())
+    Ok(permit.store().create_catalog(&name, &definition).await?.into())
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<Catalog> {
-    Ok(session.admit(AdminAction::GetCatalog(name)).await?.catalog()?.clone().into())
+    Ok(session.admit(AdminAction::Catalog(Verb::Read, name)).await?.catalog()?.clone().into())
 }
 
 pub async fn update(session: &Session, name: &Name, request: UpdateCatalogRequest) -> Result<Catalog> {
-    let permit = session.admit(AdminAction::UpdateCatalog(name)).await?;
+    let permit = session.admit(AdminAction::Catalog(Verb::Update, name)).await?;
     let current = permit.catalog()?;
     let version = current.revision.entity_version;
     if let Some(expected) = request.current_entity_version.filter(|expected| *expected != version) {
@@ -36,10 +48,8 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
             .with(format!("Catalog {name} is at entityVersion {version}, not {expected}")));
     }
     let mut definition = current.definition.clone();
-    if let Some(mut properties) = request.properties {
-        let base = definition.base_location()?.to_owned();
-        properties.entry(DEFAULT_BASE_LOCATION.into()).or_insert(base);
-        definition.properties = properties;
+    if let Some(properties) = request.properties {
+        definition.properties = catalog_properties::replace(&definition.properties, properties)?;
     }
     if let Some(storage) = request.storage_config_info {
         definition.storage = storage;
@@ -49,6 +59,6 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
-    let permit = session.admit(AdminAction::DeleteCatalog(name)).await?;
+    let permit = session.admit(AdminAction::Catalog(Verb::Delete, name)).await?;
     permit.store().delete_catalog(permit.catalog()?).await
 }

@@ -1,13 +1,19 @@
 //! What the server can do, apart from any protocol. Each operation asks the gate first, because it has no
 //! other way to a backend or the store.
 
+pub mod audit;
+mod catalog_properties;
+pub mod catalog_roles;
 pub mod catalogs;
+pub mod grants;
 pub mod namespaces;
+pub mod principal_roles;
+pub mod principals;
 pub mod tabulars;
 
 use std::sync::Arc;
 
-use nunatak_catalog::{Name, Result};
+use nunatak_catalog::{ErrorKind, Name, Result};
 
 use crate::authn::Caller;
 use crate::gate::{Action, AdminAction, AdminPermit, Gate, Permit};
@@ -34,4 +40,12 @@ impl CatalogSession {
     async fn admit(&self, action: Action<'_>) -> Result<Permit> {
         self.session.gate.admit(&self.session.caller, &self.catalog, action).await
     }
+}
+
+/// The name of a new catalog, principal or role. Polaris reserves those that start with `system$`.
+fn managed_name(text: String) -> Result<Name> {
+    if text.trim_start().to_ascii_lowercase().starts_with("system$") {
+        return Err(ErrorKind::BadRequest.with("Names that start with system$ are reserved"));
+    }
+    Name::new(text)
 }

@@ -11,7 +11,7 @@ pub async fn list(
     page: &PageRequest,
 ) -> Result<Page<Namespace>> {
     let permit = session.admit(Action::ListNamespaces(parent)).await?;
-    permit.backend().directory().list_namespaces(parent, page).await
+    permit.list_namespaces(parent, page).await
 }
 
 pub async fn create(
@@ -20,17 +20,17 @@ pub async fn create(
     properties: StringMap,
 ) -> Result<NamespaceInfo> {
     let permit = session.admit(Action::CreateNamespace(name)).await?;
-    permit.backend().directory().create_namespace(name, properties).await
+    permit.backend()?.directory().create_namespace(name, properties).await
 }
 
 pub async fn check_exists(session: &CatalogSession, name: &Namespace) -> Result<()> {
     let permit = session.admit(Action::NamespaceExists(name)).await?;
-    permit.backend().directory().load_namespace(name).await.map(drop)
+    permit.backend()?.directory().load_namespace(name).await.map(drop)
 }
 
 pub async fn load(session: &CatalogSession, name: &Namespace) -> Result<NamespaceInfo> {
     let permit = session.admit(Action::LoadNamespace(name)).await?;
-    permit.backend().directory().load_namespace(name).await
+    permit.backend()?.directory().load_namespace(name).await
 }
 
 pub async fn update(
@@ -39,10 +39,10 @@ pub async fn update(
     changes: &PropertyChanges,
 ) -> Result<UpdateNamespacePropertiesResponse> {
     let permit = session.admit(Action::UpdateNamespace(name)).await?;
-    permit.backend().directory().update_namespace(name, changes).await
+    permit.backend()?.directory().update_namespace(name, changes).await
 }
 
 pub async fn remove(session: &CatalogSession, name: &Namespace) -> Result<()> {
     let permit = session.admit(Action::DropNamespace(name)).await?;
-    permit.backend().directory().drop_namespace(name).await
+    permit.backend()?.directory().drop_namespace(name).await
 }

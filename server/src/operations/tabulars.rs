@@ -23,11 +23,11 @@ pub async fn list(
     page: &PageRequest,
 ) -> Result<Page<Name>> {
     let permit = session.admit(Action::List(kind, namespace)).await?;
-    permit.backend().directory().list(kind, namespace, page).await
+    permit.list(kind, namespace, page).await
 }
 
 pub async fn check_exists(session: &CatalogSession, kind: Kind, name: &TableName) -> Result<()> {
-    session.admit(Action::Exists(kind, name)).await?.backend().check_exists(kind, name).await
+    session.admit(Action::Exists(kind, name)).await?.backend()?.check_exists(kind, name).await
 }
 
 pub async fn load(
@@ -36,7 +36,7 @@ pub async fn load(
     name: &TableName,
     snapshots: Snapshots,
 ) -> Result<Loaded> {
-    session.admit(Action::Load(kind, name)).await?.backend().load(kind, name, snapshots).await
+    session.admit(Action::Load(kind, name)).await?.backend()?.load(kind, name, snapshots).await
 }
 
 pub async fn create_table(
@@ -52,7 +52,7 @@ pub async fn create_table(
             request.properties.get_or_insert_default().entry(key.to_owned()).or_insert_with(|| value.clone());
         }
     }
-    permit.backend().create_table(&name, &request).await
+    permit.backend()?.create_table(&name, &request).await
 }
 
 pub async fn create_view(
@@ -61,7 +61,7 @@ pub async fn create_view(
     request: &CreateViewRequest,
 ) -> Result<Loaded> {
     let name = namespace.table(Name::new(&request.name)?);
-    session.admit(Action::Create(Kind::View, &name)).await?.backend().create_view(&name, request).await
+    session.admit(Action::Create(Kind::View, &name)).await?.backend()?.create_view(&name, request).await
 }
 
 pub async fn register(
@@ -74,7 +74,7 @@ pub async fn register(
     let permit = session
         .admit(Action::Register { kind, name: &name, overwrite: request.overwrite == Some(true) })
         .await?;
-    permit.backend().register(kind, &name, request).await
+    permit.backend()?.register(kind, &name, request).await
 }
 
 pub async fn commit_table(
@@ -82,7 +82,7 @@ pub async fn commit_table(
     name: &TableName,
     request: &CommitTableRequest,
 ) -> Result<Loaded> {
-    session.admit(Action::CommitTable(name, request)).await?.backend().commit_table(name, request).await
+    session.admit(Action::CommitTable(name, request)).await?.backend()?.commit_table(name, request).await
 }
 
 pub async fn commit_view(
@@ -90,7 +90,7 @@ pub async fn commit_view(
     name: &TableName,
     request: &CommitViewRequest,
 ) -> Result<Loaded> {
-    session.admit(Action::CommitView(name)).await?.backend().commit_view(name, request).await
+    session.admit(Action::CommitView(name)).await?.backend()?.commit_view(name, request).await
 }
 
 pub async fn commit_transaction(session: &CatalogSession, requests: Vec<CommitTableRequest>) -> Result<()> {
@@ -103,16 +103,16 @@ pub async fn commit_transaction(session: &CatalogSession, requests: Vec<CommitTa
         None => Err(ErrorKind::BadRequest.with("Each of the table-changes needs an identifier")),
     };
     let changes = requests.into_iter().map(named).collect::<Result<Vec<_>>>()?;
-    session.admit(Action::CommitTransaction(&changes)).await?.backend().commit_transaction(&changes).await
+    session.admit(Action::CommitTransaction(&changes)).await?.backend()?.commit_transaction(&changes).await
 }
 
 pub async fn rename(session: &CatalogSession, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
     let permit = session.admit(Action::Rename { kind, from, to }).await?;
-    permit.backend().directory().rename(kind, from, to).await
+    permit.backend()?.directory().rename(kind, from, to).await
 }
 
 pub async fn remove(session: &CatalogSession, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
-    session.admit(Action::Drop(kind, name, purge)).await?.backend().remove(kind, name, purge).await
+    session.admit(Action::Drop(kind, name, purge)).await?.backend()?.remove(kind, name, purge).await
 }
 
 /// Accepts an engine's report, and notes it in the debug log.

@@ -1,5 +1,6 @@
 //! The server's settings, checked once at start.
 
+mod oidc;
 mod sources;
 mod values;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgMatches};
 use nunatak_catalog::Name;
+pub use oidc::OidcProvider;
 use secrecy::SecretString;
 use sources::{Setting, Sources};
 use tracing::level_filters::LevelFilter;
@@ -34,6 +36,9 @@ settings! {
         "The first administrator, read on the first start only [default: generated and shown once]";
     SECRET_KEY = "secret-key", Some("TEXT"),
         "32 characters or more, the same on every replica; required on PostgreSQL [default: generated]";
+    PREVIOUS_SECRET_KEY = "previous-secret-key", Some("TEXT"), "Another key that is still accepted, while rotating keys";
+    OIDC_PROVIDERS = "oidc-providers", Some("JSON"), "The external issuers whose tokens are accepted";
+    AUDIT_RETENTION = "audit-retention", Some("TIME"), "How long audit records are kept [default: 90d]";
     DEFAULT_CATALOG = "default-catalog", Some("NAME"), "The catalog of clients that name no warehouse [default: default]";
     ALLOW_PATHS = "allow-paths", Some("FOLDERS"),
         "Comma list of the only local folders that catalogs may use [default: the default warehouse]";
@@ -50,6 +55,9 @@ pub struct Settings {
     pub database: DatabaseUrl,
     pub root_credential: Option<(String, SecretString)>,
     pub secret_key: Option<SecretString>,
+    pub previous_secret_key: Option<SecretString>,
+    pub oidc_providers: Vec<OidcProvider>,
+    pub audit_retention: Duration,
     pub default_catalog: Name,
     pub allow_paths: Vec<PathBuf>,
     pub token_lifetime: Duration,
@@ -76,6 +84,11 @@ impl Settings {
                 .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(data_dir::SQLITE_FILE))),
             root_credential: given.get(ROOT_CREDENTIAL, values::credential)?,
             secret_key: given.get(SECRET_KEY, values::secret_key)?,
+            previous_secret_key: given.get(PREVIOUS_SECRET_KEY, values::secret_key)?,
+            oidc_providers: given.get(OIDC_PROVIDERS, oidc::providers)?.unwrap_or_default(),
+            audit_retention: given
+                .get(AUDIT_RETENTION, values::duration)?
+                .unwrap_or(Duration::from_hours(90 * 24)),
             default_catalog: given.get(DEFAULT_CATALOG, name)?.map_or_else(|| name("default"), Ok)?,
             allow_paths: given
                 .get(ALLOW_PATHS, |text| values::list(text, values::path))?
@@ -88,6 +101,15 @@ impl Settings {
         };
         settings.check_together()?;
         Ok(settings)
+    }
+
+    /// The files that no table's location may take in, whatever `allow_paths` says.
+    pub fn private_files(&self) -> Vec<PathBuf> {
+        let mut files = vec![self.data_dir.join(data_dir::SECRET_KEY_FILE)];
+        if let DatabaseUrl::Sqlite(file) = &self.database {
+            files.push(file.clone());
+        }
+        files
     }
 
     fn check_together(&self) -> Result<(), String> {

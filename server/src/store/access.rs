@@ -6,41 +6,44 @@ use uuid::Uuid;
 
 use super::Store;
 use super::db::{DbError, DbResult, Row, Transaction, params};
+use super::entities::collect;
 
 /// A principal role.
 #[derive(Debug, Clone)]
 pub struct Role {
     pub id: Uuid,
     pub name: String,
+    pub federated: bool,
 }
 
 #[derive(Debug)]
 pub struct PrincipalAccess {
     pub name: String,
     pub token_generation: i64,
+    pub must_rotate: bool,
     pub roles: Vec<Role>,
 }
 
 impl Store {
     pub async fn principal_access(&self, principal: Uuid) -> Result<Option<PrincipalAccess>> {
-        let sql = "SELECT p.name, p.token_generation, r.id AS role_id, r.name AS role_name
+        let sql = "SELECT p.name AS principal, p.token_generation, p.must_rotate, r.id, r.name, r.federated
                    FROM principals AS p
                    LEFT JOIN principal_role_members AS m ON m.principal_id = p.id
                    LEFT JOIN principal_roles AS r ON r.id = m.principal_role_id
                    WHERE p.id = $1 ORDER BY r.name";
         let rows = self.db().fetch(sql, params![principal]).await?;
         let Some(first) = rows.first() else { return Ok(None) };
-        let mut roles = Vec::new();
-        for row in &rows {
-            if let Some(id) = row.get("role_id")? {
-                roles.push(Role { id, name: row.get("role_name")? });
-            }
-        }
+        let has_roles = first.get::<Option<Uuid>>("id")?.is_some();
         Ok(Some(PrincipalAccess {
-            name: first.get("name")?,
+            name: first.get("principal")?,
             token_generation: first.get("token_generation")?,
-            roles,
+            must_rotate: first.get("must_rotate")?,
+            roles: if has_roles { collect(rows, role)? } else { Vec::new() },
         }))
+    }
+
+    pub async fn all_roles(&self) -> Result<Vec<Role>> {
+        collect(self.db().fetch("SELECT id, name, federated FROM principal_roles", params![]).await?, role)
     }
 
     /// The privileges that a principal role has directly on one object, through any catalog role.
@@ -49,7 +52,7 @@ impl Store {
                    JOIN grants AS g ON g.catalog_role_id = h.catalog_role_id AND g.object_id = $2
                    WHERE h.principal_role_id = $1";
         let rows = self.db().fetch(sql, params![role, object]).await?;
-        Ok(rows.iter().map(privilege).collect::<DbResult<_>>()?)
+        collect(rows, privilege)
     }
 
     pub async fn has_any_grant(&self, role: Uuid, catalog: Uuid) -> Result<bool> {
@@ -60,6 +63,10 @@ impl Store {
                    LIMIT 1";
         Ok(self.db().fetch_optional(sql, params![role, catalog]).await?.is_some())
     }
+}
+
+fn role(row: &Row) -> DbResult<Role> {
+    Ok(Role { id: row.get("id")?, name: row.get("name")?, federated: row.get("federated")? })
 }
 
 pub(super) fn privilege(row: &Row) -> DbResult<Privilege> {

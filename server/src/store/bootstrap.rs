@@ -1,20 +1,15 @@
-//! What a new database starts with.
+//! What a new database starts with, and the way back in when its credential is lost.
 
+use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::Privilege;
-use nunatak_catalog::{Name, Result, now_ms};
-use uuid::Uuid;
+use nunatak_catalog::{ErrorKind, Name, Result};
 
-use super::db::params;
-use super::{CatalogDefinition, Store, catalogs};
+use super::db::{Transaction, params};
+use super::{CatalogDefinition, Store, StoredCredential, catalogs, principals, roles};
 
 /// The principal role that administers the server.
 pub const SERVICE_ADMIN: &str = "service_admin";
 const ROOT: &str = "root";
-
-pub struct RootPrincipal {
-    pub client_id: String,
-    pub secret_hash: String,
-}
 
 impl Store {
     pub async fn is_bootstrapped(&self) -> Result<bool> {
@@ -29,7 +24,7 @@ impl Store {
     /// done nothing, if another replica was first.
     pub async fn bootstrap(
         &self,
-        root: &RootPrincipal,
+        root: &StoredCredential,
         catalog: Option<(&Name, &CatalogDefinition)>,
     ) -> Result<bool> {
         let mut tx = self.begin_access_change().await?;
@@ -39,25 +34,30 @@ impl Store {
         {
             return Ok(false);
         }
-        let (principal, role, now) = (Uuid::now_v7(), Uuid::now_v7(), now_ms());
-        tx.execute(
-            "INSERT INTO principals
-                 (id, name, client_id, secret_hash, token_generation, properties, created_ms, updated_ms, version)
-             VALUES ($1, $2, $3, $4, 0, '{}', $5, $5, 1)",
-            params![principal, ROOT, &root.client_id, &root.secret_hash, now],
-        )
-        .await?;
-        tx.execute(
-            "INSERT INTO principal_roles (id, name, properties, created_ms, updated_ms, version)
-             VALUES ($1, $2, '{}', $3, $3, 1)",
-            params![role, SERVICE_ADMIN, now],
-        )
-        .await?;
-        tx.execute("INSERT INTO principal_role_members VALUES ($1, $2)", params![principal, role]).await?;
+        roles::insert_principal_role(&mut tx, &Name::new(SERVICE_ADMIN)?, false, &StringMap::new()).await?;
+        install_root(&mut tx, root).await?;
         if let Some((name, definition)) = catalog {
             catalogs::insert(&mut tx, name, definition, &[Privilege::CatalogManageContent]).await?;
         }
         tx.commit().await?;
         Ok(true)
     }
+
+    /// Makes root an administrator with this credential, whatever has become of it.
+    pub async fn reset_root(&self, credential: &StoredCredential) -> Result<()> {
+        let mut tx = self.begin_access_change().await?;
+        install_root(&mut tx, credential).await?;
+        tx.commit().await
+    }
+}
+
+async fn install_root(tx: &mut Transaction, credential: &StoredCredential) -> Result<()> {
+    let root = Name::new(ROOT)?;
+    if principals::reset(tx, &root, credential).await?.is_none()
+        && principals::insert(tx, &root, &StringMap::new(), credential, false).await?.is_none()
+    {
+        return Err(ErrorKind::AlreadyExists
+            .with(format!("Another principal has the client id {}", credential.client_id)));
+    }
+    roles::add_member(tx, &root, &Name::new(SERVICE_ADMIN)?).await
 }

@@ -1,13 +1,13 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
-    Catalog, CatalogType, DEFAULT_BASE_LOCATION, Privilege, Revision, StorageConfigInfo,
+    CASE_SENSITIVE, Catalog, CatalogType, DEFAULT_BASE_LOCATION, Privilege, Revision, StorageConfigInfo,
 };
 use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::db::{Row, Transaction, params, to_json};
-use super::{SERVICE_ADMIN, Store, lookup, revision};
+use super::{SERVICE_ADMIN, Securable, Store, grants, lookup, revision, roles};
 
 /// The catalog role that every catalog is created with.
 pub const CATALOG_ADMIN: &str = "catalog_admin";
@@ -75,7 +75,7 @@ impl Store {
 
     pub async fn create_catalog(&self, name: &Name, definition: &CatalogDefinition) -> Result<CatalogRecord> {
         let mut tx = self.begin_access_change().await?;
-        let record = insert(&mut tx, name, definition, &[Privilege::CatalogManageContent]).await?;
+        let record = insert(&mut tx, name, definition, &[]).await?;
         tx.commit().await?;
         Ok(record)
     }
@@ -124,22 +124,20 @@ pub(super) async fn insert(
     definition: &CatalogDefinition,
     extra_privileges: &[Privilege],
 ) -> Result<CatalogRecord> {
-    let (id, role, now) = (Uuid::now_v7(), Uuid::now_v7(), now_ms());
+    let (id, role) = (Uuid::now_v7(), Name::new(CATALOG_ADMIN)?);
+    let case_sensitive = definition.properties.get(CASE_SENSITIVE).is_none_or(|value| value != "false");
     let sql = "INSERT INTO catalogs (id, name, case_sensitive, definition, created_ms, updated_ms, version)
                VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
-    let row = tx.fetch_optional(sql, params![id, name.as_str(), true, &to_json(definition)?, now]).await?;
+    let row =
+        tx.fetch_optional(sql, params![id, name, case_sensitive, &to_json(definition)?, now_ms()]).await?;
     let row = row.ok_or_else(|| ErrorKind::AlreadyExists.with(format!("Catalog already exists: {name}")))?;
 
-    let sql = "INSERT INTO catalog_roles (id, catalog_id, name, properties, created_ms, updated_ms, version)
-               VALUES ($1, $2, $3, '{}', $4, $4, 1)";
-    tx.execute(sql, params![role, id, CATALOG_ADMIN, now]).await?;
-    let sql = "INSERT INTO catalog_role_holders SELECT id, $1 FROM principal_roles WHERE name = $2";
-    tx.execute(sql, params![role, SERVICE_ADMIN]).await?;
+    roles::insert_catalog_role(tx, id, &role, &StringMap::new()).await?;
+    roles::add_holder(tx, &Name::new(SERVICE_ADMIN)?, id, &role).await?;
     for privilege in
         [Privilege::CatalogManageAccess, Privilege::CatalogManageMetadata].iter().chain(extra_privileges)
     {
-        let sql = "INSERT INTO grants (catalog_role_id, object_id, privilege) VALUES ($1, $2, $3)";
-        tx.execute(sql, params![role, id, &privilege.to_string()]).await?;
+        grants::insert(tx, &role, &Securable::catalog(id), *privilege).await?;
     }
     CatalogRecord::from_row(&row)
 }

@@ -5,6 +5,7 @@
 //!
 //! A table keeps every location it has ever had, because its old snapshots still use files there.
 
+use nunatak_catalog::Claims;
 use nunatak_storage::Location;
 use uuid::Uuid;
 
@@ -61,13 +62,28 @@ impl Store {
     }
 }
 
-/// Call this before [`claim`], and before locking any table's row.
+/// Call this before [`apply`], and before locking any table's row.
 pub(super) async fn take_turn(tx: &mut Transaction) -> DbResult<()> {
     tx.execute(TAKE_TURN, params![]).await.map(drop)
 }
 
-/// Returns false if the location overlaps another owner's.
-pub(super) async fn claim(tx: &mut Transaction, location: &Location, owner: Uuid) -> DbResult<bool> {
+/// Returns false if an owned location overlaps another owner's.
+pub(super) async fn apply(tx: &mut Transaction, claims: &Claims, owner: Uuid) -> DbResult<bool> {
+    if claims.release_earlier {
+        release(tx, owner).await?;
+    }
+    for location in &claims.owned {
+        if !claim(tx, location, owner, true).await? {
+            return Ok(false);
+        }
+    }
+    for location in &claims.guarded {
+        claim(tx, location, owner, false).await?;
+    }
+    Ok(true)
+}
+
+async fn claim(tx: &mut Transaction, location: &Location, owner: Uuid, purgeable: bool) -> DbResult<bool> {
     let (key, end) = key_range(location);
     match occupancy(&tx.fetch(NEIGHBOURS, params![&key, &end, owner]).await?, &key, owner)? {
         Occupancy::Own => Ok(true),
@@ -76,7 +92,11 @@ pub(super) async fn claim(tx: &mut Transaction, location: &Location, owner: Uuid
             // Any claims below are this owner's, and the new one covers them.
             tx.execute("DELETE FROM location_claims WHERE prefix > $1 AND prefix < $2", params![&key, &end])
                 .await?;
-            tx.execute("INSERT INTO location_claims VALUES ($1, $2, FALSE)", params![&key, owner]).await
+            tx.execute(
+                "INSERT INTO location_claims VALUES ($1, $2, $3, FALSE)",
+                params![&key, owner, purgeable],
+            )
+            .await
         }
     }
 }
@@ -88,6 +108,7 @@ pub(super) async fn release(tx: &mut Transaction, owner: Uuid) -> DbResult<()> {
 /// Passes a dropped table's locations to the job that will empty them, so that no table can move in
 /// before it is done. Returns the locations.
 pub(super) async fn hand_to_purge(tx: &mut Transaction, table: Uuid, job: Uuid) -> DbResult<Vec<String>> {
-    let sql = "UPDATE location_claims SET owner_id = $2, purging = TRUE WHERE owner_id = $1 RETURNING prefix";
+    let sql = "UPDATE location_claims SET owner_id = $2, purging = TRUE
+               WHERE owner_id = $1 AND purgeable RETURNING prefix";
     tx.fetch(sql, params![table, job]).await?.iter().map(|row| row.get("prefix")).collect()
 }

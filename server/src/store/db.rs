@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nunatak_catalog::{Error, ErrorKind};
+use nunatak_catalog::{Error, ErrorKind, Name};
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
@@ -61,6 +61,7 @@ macro_rules! param_from {
 param_from! {
     &'a str => |text| Param::Text(Some(text)),
     &'a String => |text: &'a String| Param::Text(Some(text)),
+    &'a Name => |name: &'a Name| Param::Text(Some(name.as_str())),
     Option<&'a str> => Param::Text,
     i64 => Param::Int,
     bool => Param::Bool,

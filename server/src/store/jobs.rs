@@ -44,7 +44,7 @@ pub(super) async fn insert(tx: &mut Transaction, id: Uuid, task: &Task) -> DbRes
 impl Store {
     /// Completes when this process adds a job. Other replicas' jobs are found by asking.
     pub async fn job_added(&self) {
-        self.0.job_added.notified().await;
+        self.shared.job_added.notified().await;
     }
 
     /// Takes the job that has been due the longest.

@@ -105,7 +105,7 @@ impl Store {
     pub async fn look_up(&self, lookup: Lookup) -> Result<Found> {
         let stopped = || ErrorKind::Unavailable.with("The server is shutting down");
         let (reply, answer) = oneshot::channel();
-        self.0.lookups.0.send((lookup, reply)).await.map_err(|_| stopped())?;
+        self.shared.lookups.0.send((lookup, reply)).await.map_err(|_| stopped())?;
         answer.await.map_err(|_| stopped())?
     }
 }

@@ -3,36 +3,50 @@
 //! Each query is written once, in the dialect that PostgreSQL and SQLite share.
 
 mod access;
+mod audit;
 mod bootstrap;
 mod catalogs;
 mod claims;
 mod db;
+mod entities;
+mod grants;
 mod jobs;
 mod lookup;
 mod managed;
 mod namespaces;
 mod open;
 mod principals;
+mod roles;
 mod tabulars;
+mod visible;
 
 use std::sync::Arc;
 
 pub use access::{PrincipalAccess, Role};
-pub use bootstrap::{RootPrincipal, SERVICE_ADMIN};
+pub use audit::AuditFilter;
+pub use bootstrap::SERVICE_ADMIN;
+use catalogs::CATALOG_ADMIN;
 pub use catalogs::{CatalogDefinition, CatalogRecord};
 use db::{Database, DbResult, Row, Transaction};
+pub use entities::Entity;
+pub use grants::Securable;
 pub use jobs::{Job, Task};
 pub use lookup::{Found, Lookup, NamespaceRow, TabularRow};
 pub use managed::{ManagedPointers, Pins};
-use nunatak_api_spec::management::Revision;
+use nunatak_api_spec::management::{AuditRecord, Revision};
 use nunatak_catalog::Result;
 pub use open::OpenError;
+pub use principals::{Login, StoredCredential};
 use tokio::sync::Notify;
 
 use crate::settings::DatabaseUrl;
 
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store {
+    shared: Arc<Shared>,
+    /// Written in every change that is made through this handle.
+    records: Option<Arc<[AuditRecord]>>,
+}
 
 struct Shared {
     db: Database,
@@ -43,11 +57,14 @@ struct Shared {
 impl Store {
     pub async fn open(url: &DatabaseUrl) -> Result<Self, OpenError> {
         let db = open::open(url).await?;
-        Ok(Self(Arc::new(Shared {
-            lookups: lookup::Batcher::start(db.clone()),
-            db,
-            job_added: Notify::new(),
-        })))
+        let shared = Shared { lookups: lookup::Batcher::start(db.clone()), db, job_added: Notify::new() };
+        Ok(Self { shared: Arc::new(shared), records: None })
+    }
+
+    /// A handle whose changes carry these audit records in their own transaction. A change that fails or
+    /// is rolled back leaves no record, and one that is committed cannot be without.
+    pub fn recording(&self, records: Vec<AuditRecord>) -> Self {
+        Self { shared: Arc::clone(&self.shared), records: Some(records.into()) }
     }
 
     pub async fn close(&self) {
@@ -55,12 +72,14 @@ impl Store {
     }
 
     fn db(&self) -> &Database {
-        &self.0.db
+        &self.shared.db
     }
 
     /// Starts a change.
     async fn begin(&self) -> DbResult<Transaction> {
-        self.db().begin().await
+        let mut tx = self.db().begin().await?;
+        audit::insert(&mut tx, self.records.as_deref().unwrap_or_default()).await?;
+        Ok(tx)
     }
 
     /// Starts a change to who may do what. Raising the epoch first also makes such changes take turns.

@@ -1,14 +1,134 @@
-use nunatak_catalog::Result;
+//! Principals and their credentials.
+
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::{Principal, UpdatePropertiesRequest};
+use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
 use uuid::Uuid;
 
-use super::Store;
-use super::db::params;
+use super::db::{DbResult, Row, Transaction, params, to_json};
+use super::entities::{Entity, collect};
+use super::{Store, revision};
+
+/// A client id with the hash of its secret.
+pub struct StoredCredential {
+    pub client_id: String,
+    pub secret_hash: String,
+}
+
+pub struct Login {
+    pub principal: Uuid,
+    pub name: String,
+    pub token_generation: i64,
+    /// The current secret's, and after a rotation the one before.
+    pub secret_hashes: Vec<String>,
+}
+
+pub(super) fn principal(row: &Row) -> DbResult<Principal> {
+    let (name, client_id) = (row.get("name")?, row.get("client_id")?);
+    Ok(Principal { name, client_id, properties: Some(row.json("properties")?), revision: revision(row)? })
+}
 
 impl Store {
-    /// The principal with this client id, and the hash of its secret.
-    pub async fn login(&self, client_id: &str) -> Result<Option<(Uuid, i64, String)>> {
-        let sql = "SELECT id, token_generation, secret_hash FROM principals WHERE client_id = $1";
+    pub async fn login(&self, client_id: &str) -> Result<Option<Login>> {
+        let sql = "SELECT * FROM principals WHERE client_id = $1";
         let Some(row) = self.db().fetch_optional(sql, params![client_id]).await? else { return Ok(None) };
-        Ok(Some((row.get("id")?, row.get("token_generation")?, row.get("secret_hash")?)))
+        let hashes: [Option<String>; 2] = [row.get("secret_hash")?, row.get("previous_secret_hash")?];
+        Ok(Some(Login {
+            principal: row.get("id")?,
+            name: row.get("name")?,
+            token_generation: row.get("token_generation")?,
+            secret_hashes: hashes.into_iter().flatten().collect(),
+        }))
     }
+
+    pub async fn principals(&self) -> Result<Vec<Principal>> {
+        collect(self.db().fetch("SELECT * FROM principals ORDER BY name", params![]).await?, principal)
+    }
+
+    pub async fn principal(&self, name: &Name) -> Result<(Uuid, Principal)> {
+        let row = self.entity(Entity::Principal(name)).await?;
+        Ok((row.get("id")?, principal(&row)?))
+    }
+
+    pub async fn create_principal(
+        &self,
+        name: &Name,
+        properties: &StringMap,
+        credential: &StoredCredential,
+        must_rotate: bool,
+    ) -> Result<Principal> {
+        let mut tx = self.begin().await?;
+        let row = insert(&mut tx, name, properties, credential, must_rotate).await?;
+        let row = row.ok_or_else(|| Entity::Principal(name).taken())?;
+        tx.commit().await?;
+        Ok(principal(&row)?)
+    }
+
+    pub async fn update_principal(
+        &self,
+        name: &Name,
+        request: &UpdatePropertiesRequest,
+    ) -> Result<Principal> {
+        Ok(principal(&self.update_properties(Entity::Principal(name), request).await?)?)
+    }
+
+    /// As in Polaris, the secret that is replaced works until the next rotation, so that running jobs can
+    /// move over. A first secret that had to be rotated does not, and its tokens end with it.
+    pub async fn rotate_secret(&self, id: Uuid, name: &Name, secret_hash: &str) -> Result<Principal> {
+        let mut tx = self.begin_access_change().await?;
+        let sql = "UPDATE principals SET
+                       previous_secret_hash = CASE WHEN must_rotate THEN NULL ELSE secret_hash END,
+                       token_generation = token_generation + CASE WHEN must_rotate THEN 1 ELSE 0 END,
+                       secret_hash = $2, must_rotate = FALSE
+                   WHERE id = $1 RETURNING *";
+        let row = tx.fetch_optional(sql, params![id, secret_hash]).await?;
+        let row = row.ok_or_else(|| Entity::Principal(name).missing())?;
+        tx.commit().await?;
+        Ok(principal(&row)?)
+    }
+
+    pub async fn reset_credential(&self, name: &Name, credential: &StoredCredential) -> Result<Principal> {
+        let mut tx = self.begin_access_change().await?;
+        let row = reset(&mut tx, name, credential).await?.ok_or_else(|| Entity::Principal(name).missing())?;
+        tx.commit().await?;
+        Ok(principal(&row)?)
+    }
+}
+
+/// Returns `None` if the name or the client id is taken.
+pub(super) async fn insert(
+    tx: &mut Transaction,
+    name: &Name,
+    properties: &StringMap,
+    StoredCredential { client_id, secret_hash }: &StoredCredential,
+    must_rotate: bool,
+) -> DbResult<Option<Row>> {
+    let sql =
+        "INSERT INTO principals (id, name, client_id, secret_hash, must_rotate, token_generation, properties,
+                                       created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, 0, $6, $7, $7, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let json = to_json(properties)?;
+    tx.fetch_optional(
+        sql,
+        params![Uuid::now_v7(), name, client_id, secret_hash, must_rotate, &json, now_ms()],
+    )
+    .await
+}
+
+/// Ends every earlier secret and token. Returns `None` if there is no such principal.
+pub(super) async fn reset(
+    tx: &mut Transaction,
+    name: &Name,
+    credential: &StoredCredential,
+) -> Result<Option<Row>> {
+    let StoredCredential { client_id, secret_hash } = credential;
+    let sql = "UPDATE principals SET client_id = $2, secret_hash = $3, previous_secret_hash = NULL,
+                   must_rotate = FALSE, token_generation = token_generation + 1
+               WHERE name = $1 RETURNING *";
+    tx.fetch_optional(sql, params![name, client_id, secret_hash]).await.map_err(|error| {
+        match error.is_duplicate() {
+            true => ErrorKind::AlreadyExists.with(format!("Another principal has the client id {client_id}")),
+            false => error.into(),
+        }
+    })
 }

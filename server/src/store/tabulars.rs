@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::StorageConfigInfo;
 use nunatak_catalog::{
     Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Purge, Result, Swap, SwapOutcome, TableName,
 };
@@ -50,8 +51,14 @@ impl PointerStore for ManagedPointers {
             }
         }
         folders.truncate(MAX_NAMESPACE_FOLDERS);
-        folders.push(format!("{}-{}", folder_name(name.name.as_str()), Uuid::new_v4().simple()));
-        Ok(format!("{}/{}", base.trim_end_matches('/'), folders.join("/")))
+        let own_folder = format!("{}-{}", folder_name(name.name.as_str()), Uuid::new_v4().simple());
+        let base = base.trim_end_matches('/');
+        let nested =
+            [base].into_iter().chain(folders.iter().map(String::as_str)).chain([own_folder.as_str()]);
+        let nested = nested.collect::<Vec<_>>().join("/");
+        // Some table may have asked for the namespace's folder as its own location.
+        let blocked = self.store.occupancy(&self.storage.resolve(&Location::parse(&nested)?)?, None).await?;
+        Ok(if blocked == Occupancy::Taken { format!("{base}/{own_folder}") } else { nested })
     }
 
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
@@ -94,17 +101,15 @@ impl PointerStore for ManagedPointers {
         ordered.sort_by(|(a, _), (b, _)| a.cmp(b));
 
         let mut tx = self.store.begin().await?;
-        if swaps.iter().any(|swap| !swap.claims.is_empty()) {
+        if swaps.iter().any(|swap| !swap.claims.owned.is_empty()) {
             claims::take_turn(&mut tx).await?;
         }
         for (key, swap) in ordered {
             let Some(id) = self.write_pointer(&mut tx, &key, swap).await? else {
                 return Ok(SwapOutcome::Conflict);
             };
-            for location in swap.claims {
-                if !claims::claim(&mut tx, location, id).await? {
-                    return Ok(SwapOutcome::Conflict);
-                }
+            if !claims::apply(&mut tx, swap.claims, id).await? {
+                return Ok(SwapOutcome::Conflict);
             }
         }
         Ok(commit(tx).await)
@@ -119,19 +124,26 @@ impl PointerStore for ManagedPointers {
         if !tx.execute(sql, params![id, namespace, &key, &expected.file]).await? {
             return Ok(SwapOutcome::Conflict);
         }
-        if purge == Purge::KeepFiles {
-            claims::release(&mut tx, id).await?;
-            return Ok(commit(tx).await);
+        if purge == Purge::DeleteFiles {
+            let job = Uuid::now_v7();
+            let folders = claims::hand_to_purge(&mut tx, id, job).await?;
+            // The folders were allowed when the table took them, whatever the catalog allows by now.
+            let storage = StorageConfigInfo {
+                allowed_locations: Some(folders.clone()),
+                ..self.catalog.definition.storage.clone()
+            };
+            jobs::insert(
+                &mut tx,
+                job,
+                &Task::Purge { table: format!("{}.{name}", self.catalog.name), folders, storage },
+            )
+            .await?;
         }
-        let job = Uuid::now_v7();
-        let task = Task::Purge {
-            table: format!("{}.{name}", self.catalog.name),
-            folders: claims::hand_to_purge(&mut tx, id, job).await?,
-            storage: self.catalog.definition.storage.clone(),
-        };
-        jobs::insert(&mut tx, job, &task).await?;
+        claims::release(&mut tx, id).await?;
         let outcome = commit(tx).await;
-        self.store.0.job_added.notify_one();
+        if purge == Purge::DeleteFiles {
+            self.store.shared.job_added.notify_one();
+        }
         Ok(outcome)
     }
 }

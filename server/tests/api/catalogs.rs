@@ -73,3 +73,26 @@ fn tables_of_different_catalogs_cannot_share_a_location() {
     let at = json!({"location": server.create_table("t", json!({}))["metadata"]["location"]});
     server.post("/v1/other/namespaces/ns/tables", table("t", at)).refused(403, "overlaps");
 }
+
+#[test]
+fn a_property_that_looks_like_a_credential_is_refused_unquoted() {
+    let server = Server::start();
+    let keys = [
+        "s3.secret-access-key",
+        "token",
+        "credential",
+        "adls.sas-token.acct",
+        "header.Authorization",
+        "jdbc.password",
+    ];
+    let url = ("uri", "jdbc:postgresql://me:hunter2@127.0.0.1/db");
+    for (key, value) in keys.map(|key| (key, "hunter2")).into_iter().chain([url]) {
+        let create = server.post("m/catalogs", catalog("c", &server.site.location("c"), json!({key: value})));
+        for reply in [create, server.put("m/catalogs/default", json!({"properties": {key: value}}))] {
+            assert!(!reply.body.to_string().contains("hunter2"));
+            reply.refused(400, "storageConfigInfo");
+        }
+    }
+    let harmless = json!({"token-refresh-enabled": "false", "s3.endpoint": "http://127.0.0.1:1", "client.credentials-provider": "x"});
+    server.put("m/catalogs/default", json!({"properties": harmless})).ok();
+}

@@ -14,7 +14,8 @@ fn a_name_and_a_schema_are_enough() {
 
 #[test]
 fn a_staged_table_is_invisible_until_committed_exactly_as_staged() {
-    let server = Server::start();
+    let root = Server::start();
+    let server = root.user("writer", &[("ns", "TABLE_CREATE")]);
     let staged = server.create_table(
         "t",
         json!({
@@ -27,7 +28,7 @@ fn a_staged_table_is_invisible_until_committed_exactly_as_staged() {
     );
     assert_eq!(staged["metadata-location"], Value::Null);
     assert_eq!(server.head("namespaces/ns/tables/t"), 404);
-    assert_eq!(files_below(&server.site.warehouse()).len(), 0);
+    assert_eq!(files_below(&root.site.warehouse()).len(), 0);
 
     let committed = &server.post("namespaces/ns/tables/t", completion(&staged["metadata"])).ok()["metadata"];
     let same_time = json!({"last-updated-ms": committed["last-updated-ms"]});

@@ -78,3 +78,34 @@ fn a_purge_that_could_not_run_survives_a_kill() {
     let _server = site.serve(&[]);
     eventually("the next server has purged it", || !folder.exists());
 }
+
+#[test]
+fn a_registered_table_guards_the_folder_that_it_moved_from() {
+    let server = Server::start();
+    table_at(&server, "old", json!({}));
+    let moved = server
+        .commit("old", json!([{"action": "set-location", "location": server.site.location("new")}]))
+        .ok();
+    server.delete("namespaces/ns/tables/old").expect(204);
+    server.register("t", &moved["metadata-location"], false).ok();
+    let intruder = table("intruder", json!({"location": server.site.location("old")}));
+    server.post("namespaces/ns/tables", intruder.clone()).refused(403, "overlaps");
+
+    server.delete("namespaces/ns/tables/t?purgeRequested=true").expect(204);
+    await_purges(&server);
+    assert_eq!(["old", "new"].map(|folder| files_below(&server.site.warehouse().join(folder)).len()), [2, 0]);
+    server.post("namespaces/ns/tables", intruder).ok();
+}
+
+#[test]
+fn purging_a_table_spares_the_one_that_it_was_registered_over() {
+    let server = Server::start();
+    let displaced = table_at(&server, "t", json!({"gc.enabled": "false"}));
+    let other = table_at(&server, "other", json!({}));
+    server.delete("namespaces/ns/tables/other").expect(204);
+    server.register("t", &other["metadata-location"], true).ok();
+    server.delete("namespaces/ns/tables/t?purgeRequested=true").expect(204);
+    await_purges(&server);
+    assert_eq!(files_below(&server.site.warehouse()).len(), 2);
+    assert_eq!(server.register("again", &displaced["metadata-location"], false).ok(), displaced);
+}

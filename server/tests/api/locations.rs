@@ -115,3 +115,28 @@ fn a_namespaces_location_is_checked_and_inherited() {
     let created = server.post("namespaces/ns%1Fchild/tables", table("t", json!({}))).ok();
     assert!(text(&created["metadata"]["location"]).starts_with(&server.site.location("team/child/t-")));
 }
+
+#[test]
+fn no_table_can_take_in_the_servers_own_files() {
+    let site = Site::embedded();
+    let server = site.serve(&[("NUNATAK_ALLOW_PATHS", site.path("").to_str().unwrap())]);
+    let storage = json!({"storageType": "FILE", "allowedLocations": [site.path("")]});
+    let elsewhere = json!({"default-base-location": site.path("lake")});
+    server.put("m/catalogs/default", json!({"storageConfigInfo": storage, "properties": elsewhere})).ok();
+    let data_dir = json!({"location": site.path("nunatak-data")});
+    server.post("namespaces/ns/tables", table("t", data_dir)).refused(403, "server's own files");
+    for file in ["nunatak-data/secret-key", "nunatak-data/nunatak.db-wal"] {
+        server.register("t", &json!(site.path(file)), false).refused(403, "server's own files");
+    }
+    server.register("t", &json!(site.path("lake/file#12")), false).refused(400, "cannot end in");
+}
+
+#[test]
+fn a_table_in_a_namespaces_folder_does_not_block_the_namespace() {
+    let server = Server::start();
+    server.create_table("squatter", json!({"location": server.site.location("ns")}));
+    assert!(
+        text(&server.create_table("t", json!({}))["metadata"]["location"])
+            .starts_with(&server.site.location("t-"))
+    );
+}

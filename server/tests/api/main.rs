@@ -2,6 +2,8 @@
 //! names a server on which they may create databases; `tests/run` runs them both ways.
 #![cfg(test)]
 
+mod access;
+mod audit;
 mod catalogs;
 mod commits;
 mod creating;
@@ -9,10 +11,13 @@ mod dropping;
 mod durability;
 mod errors;
 mod headers;
+mod listings;
 mod locations;
+mod management;
 mod metadata;
 mod names;
 mod openapi;
+mod privileges;
 mod starting;
 mod support;
 mod tokens;

@@ -131,3 +131,32 @@ fn pages_hold_every_survivor_once() {
     server.get("namespaces/ns/tables?pageToken=junk").refused(400, "pageToken");
     server.get("namespaces/ns/tables?pageToken=&pageSize=0").refused(400, "pageSize");
 }
+
+#[test]
+fn a_catalog_may_ignore_case_and_still_keeps_it() {
+    let server = Server::start();
+    server.create_catalog("lax", &server.site.location("lax"), json!({"nunatak.case-sensitive": "false"}));
+    server.post("/v1/lax/namespaces", json!({"namespace": ["Straße"]})).ok();
+    server.post("/v1/lax/namespaces", json!({"namespace": ["STRASSE"]})).refused(409, "already exists");
+    server.post("/v1/lax/namespaces", json!({"namespace": ["strasse", "Inner"]})).ok();
+    assert_eq!(
+        server.get("/v1/lax/namespaces?parent=STRASSE").ok()["namespaces"],
+        json!([["Straße", "Inner"]])
+    );
+
+    let tables = "/v1/lax/namespaces/strasse/tables";
+    server.post(tables, table("Orders", json!({}))).ok();
+    server.post(tables, table("orders", json!({}))).refused(409, "already exists");
+    server.post(&format!("{tables}/ORDERS"), commit(json!([]), set_property("k", "v"))).ok();
+    server.post("/v1/lax/tables/rename", rename("Straße.Orders", "Straße.ORDERS")).expect(204);
+    assert_eq!(each(&server.get(tables).ok()["identifiers"], "name"), json!(["ORDERS"]));
+    assert_eq!(server.get(&format!("{tables}/orders")).ok()["metadata"]["properties"]["k"], "v");
+
+    server
+        .put("m/catalogs/lax", json!({"properties": {"nunatak.case-sensitive": "true"}}))
+        .refused(400, "fixed");
+    assert_eq!(
+        server.put("m/catalogs/lax", json!({"properties": {}})).ok()["properties"]["nunatak.case-sensitive"],
+        "false"
+    );
+}

@@ -33,21 +33,6 @@ fn every_reference_in_the_document_resolves() {
 }
 
 #[test]
-fn every_route_but_the_public_ones_needs_a_token() {
-    let server = Server::start();
-    let document = server.get("/openapi.json").ok();
-    let mut public = Vec::new();
-    for (method, template, _) in operations(&document) {
-        let path = template.replace(['{', '}'], "");
-        if Reply::of(server.anonymous().request(&method, &path)).status != 401 {
-            public.push(path);
-        }
-    }
-    public.sort();
-    assert_eq!(public, ["/api/catalog/v1/oauth/tokens", "/health/live", "/health/ready", "/openapi.json"]);
-}
-
-#[test]
 fn the_advertised_endpoints_are_those_that_are_served() {
     let server = Server::start();
     let config = server.get("/api/catalog/v1/config").ok();

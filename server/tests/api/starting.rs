@@ -102,10 +102,5 @@ fn a_database_from_a_newer_version_is_refused_untouched() {
 
 #[test]
 fn sigterm_ends_it_cleanly() {
-    let mut server = Server::start();
-    let pid = server.process.child.id();
-    assert!(
-        std::process::Command::new("sh").args(["-c", &format!("kill {pid}")]).status().unwrap().success()
-    );
-    assert!(server.process.child.wait().unwrap().success());
+    assert!(Server::start().process.terminate().success());
 }

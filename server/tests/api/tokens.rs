@@ -69,3 +69,51 @@ fn unsigned_and_wrongly_signed_tokens_are_refused() {
         reply.refused(401, "NotAuthorizedException");
     }
 }
+
+#[test]
+fn an_exchange_never_widens_a_token_nor_outlives_a_reset() {
+    let server = Server::start();
+    let (client_id, secret) = server.create_principal("alice");
+    server.give_role("alice", "reader", &[("", "NAMESPACE_LIST")]);
+    server.give_role("alice", "builder", &[("", "NAMESPACE_CREATE")]);
+    let may_create = |client: Client| client.post("namespaces", json!({"namespace": ["ns"]})).status == 409;
+    for all in ["", "catalog", "PRINCIPAL_ROLE:ALL", "PRINCIPAL_ROLE:reader PRINCIPAL_ROLE:builder"] {
+        assert!(may_create(server.log_in(&client_id, &secret, all)));
+    }
+
+    let narrow = server.log_in(&client_id, &secret, "PRINCIPAL_ROLE:reader").token.unwrap();
+    for scope in ["", "catalog", "PRINCIPAL_ROLE:ALL"] {
+        let exchanged = server.ask_for_token(&exchange_form(&narrow, scope)).ok();
+        assert_eq!(exchanged["scope"], "PRINCIPAL_ROLE:reader");
+        assert!(!may_create(server.with_token(text(&exchanged["access_token"]))));
+    }
+    assert_eq!(
+        server.ask_for_token(&exchange_form(&narrow, "PRINCIPAL_ROLE:builder")).expect(400)["error"],
+        "invalid_scope"
+    );
+    server.post("m/principals/alice/reset", json!({})).ok();
+    assert_eq!(server.ask_for_token(&exchange_form(&narrow, "")).expect(400)["error"], "invalid_grant");
+}
+
+#[test]
+fn the_owner_logs_in_while_someone_is_guessing() {
+    let server = Server::start();
+    server.create_principal("alice");
+    server.post("m/principals/alice/reset", json!({"clientId": "alice", "clientSecret": "chosen"})).ok();
+    let statuses =
+        race(12, |index| server.try_log_in("alice", if index == 11 { "chosen" } else { "guess" }, "").status);
+    assert_eq!(statuses, [vec![401; 11], vec![200]].concat());
+    server.log_in("alice", "chosen", "");
+}
+
+#[test]
+fn tokens_survive_a_rotation_of_the_secret_key() {
+    let (old, new) = ("o".repeat(32), "n".repeat(32));
+    let before = Site::new().serve(&[("NUNATAK_SECRET_KEY", &old)]);
+    let during = before.site.serve(&[("NUNATAK_SECRET_KEY", &new), ("NUNATAK_PREVIOUS_SECRET_KEY", &old)]);
+    let after = before.site.serve(&[("NUNATAK_SECRET_KEY", &new)]);
+    let status = |server: &Server, from: &Server| {
+        server.with_token(from.token.as_ref().unwrap()).get("namespaces").status
+    };
+    assert_eq!([status(&during, &before), status(&after, &during), status(&after, &before)], [200, 200, 401]);
+}

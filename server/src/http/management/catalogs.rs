@@ -3,6 +3,7 @@ use nunatak_api_spec::management::{Catalog, Catalogs, CreateCatalogRequest, Upda
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::{Created, created};
 use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
@@ -17,7 +18,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
     ))
 }
 
-/// List the catalogs
+/// List the catalogs that the caller has a grant in
 #[utoipa::path(get, path = "/v1/catalogs", tag = "catalogs", responses((status = OK, body = Catalogs)))]
 async fn list_catalogs(session: Session) -> ApiResult<Json<Catalogs>> {
     Ok(Json(Catalogs { catalogs: catalogs::list(&session).await? }))
@@ -31,8 +32,8 @@ async fn list_catalogs(session: Session) -> ApiResult<Json<Catalogs>> {
 async fn create_catalog(
     session: Session,
     Json(request): Json<CreateCatalogRequest>,
-) -> ApiResult<(StatusCode, Json<Catalog>)> {
-    Ok((StatusCode::CREATED, Json(catalogs::create(&session, request.catalog).await?)))
+) -> ApiResult<Created<Catalog>> {
+    Ok(created(catalogs::create(&session, request.catalog).await?))
 }
 
 /// Get a catalog

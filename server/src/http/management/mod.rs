@@ -1,11 +1,26 @@
-//! The management API, in the shapes of Apache Polaris.
+//! The management API, in the shapes of Apache Polaris, and our additions to it.
 
+mod audit;
+mod catalog_roles;
 mod catalogs;
+mod grants;
+mod principal_roles;
+mod principals;
 
+use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 
 use super::AppState;
+use super::json::Json;
+
+type Created<T> = (StatusCode, Json<T>);
+
+fn created<T>(body: T) -> Created<T> {
+    (StatusCode::CREATED, Json(body))
+}
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    catalogs::routes()
+    let parts =
+        [principals::routes, principal_roles::routes, catalog_roles::routes, grants::routes, audit::routes];
+    parts.into_iter().fold(catalogs::routes(), |router, part| router.merge(part()))
 }

@@ -125,6 +125,8 @@ impl Client {
     #[track_caller]
     pub fn create_catalog(&self, name: &str, base: &str, properties: Value) {
         self.post("m/catalogs", super::catalog(name, base, properties)).expect(201);
+        let grants = format!("m/catalogs/{name}/catalog-roles/catalog_admin/grants");
+        self.put(&grants, super::grant("", "CATALOG_MANAGE_CONTENT")).expect(201);
     }
 
     #[track_caller]

@@ -1,3 +1,4 @@
+mod access;
 mod bodies;
 mod client;
 mod server;
@@ -5,6 +6,7 @@ mod server;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use access::*;
 pub use bodies::*;
 pub use client::{Client, Reply};
 pub use serde_json::{Value, json};

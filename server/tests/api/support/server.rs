@@ -134,6 +134,14 @@ pub struct Process {
 }
 
 impl Process {
+    /// Sends SIGTERM, and waits for it to end.
+    pub fn terminate(&mut self) -> std::process::ExitStatus {
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap().success()
+        );
+        self.child.wait().unwrap()
+    }
+
     pub fn output(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }

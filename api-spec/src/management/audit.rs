@@ -1,0 +1,46 @@
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Allowed,
+    Refused,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditRecord {
+    /// Milliseconds since 1970.
+    pub timestamp: i64,
+    /// The request's `X-Request-ID`.
+    pub request_id: String,
+    /// Null when the caller could not be identified.
+    pub principal: Option<String>,
+    /// Such as `commit-table` or `add-grant`.
+    pub action: String,
+    pub catalog: Option<String>,
+    /// Such as `table sales.orders` or `principal alice`.
+    pub object: String,
+    pub outcome: Outcome,
+    /// Why it was refused, or more about what was done.
+    pub detail: Option<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuditRecords {
+    /// Newest first.
+    pub records: Vec<AuditRecord>,
+    /// Null on the last page.
+    pub next_page_token: Option<String>,
+}

@@ -1,0 +1,63 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Revision;
+use crate::{Secret, StringMap};
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Principal {
+    pub name: String,
+    /// Chosen by the server. Polaris's CLI sends the caller's own id here, so it is ignored in requests.
+    #[serde(skip_deserializing)]
+    pub client_id: String,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub properties: Option<StringMap>,
+    #[serde(flatten)]
+    pub revision: Revision,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Principals {
+    pub principals: Vec<Principal>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CreatePrincipalRequest {
+    pub principal: Principal,
+    /// The first secret is then good for nothing but rotating it.
+    pub credential_rotation_required: Option<bool>,
+}
+
+/// What is left out stays the same (the id) or is generated (the secret).
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResetPrincipalRequest {
+    pub client_id: Option<String>,
+    pub client_secret: Option<Secret>,
+}
+
+/// The only reply that ever holds a client secret.
+#[derive(Serialize, ToSchema)]
+pub struct PrincipalWithCredentials {
+    pub principal: Principal,
+    pub credentials: ClientCredentials,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientCredentials {
+    pub client_id: String,
+    pub client_secret: String,
+}
+
+/// Replaces the properties of a principal or a role.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UpdatePropertiesRequest {
+    /// The update is refused with 409 unless the object is still at this version.
+    pub current_entity_version: i64,
+    #[schema(value_type = HashMap<String, String>)]
+    pub properties: StringMap,
+}

@@ -1,0 +1,47 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Revision;
+use crate::StringMap;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct PrincipalRole {
+    pub name: String,
+    /// Held by the users of an OIDC provider whose claims name it, and by no local principal.
+    pub federated: Option<bool>,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub properties: Option<StringMap>,
+    #[serde(flatten)]
+    pub revision: Revision,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct PrincipalRoles {
+    pub roles: Vec<PrincipalRole>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PrincipalRoleRequest {
+    pub principal_role: PrincipalRole,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct CatalogRole {
+    pub name: String,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub properties: Option<StringMap>,
+    #[serde(flatten)]
+    pub revision: Revision,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct CatalogRoles {
+    pub roles: Vec<CatalogRole>,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CatalogRoleRequest {
+    pub catalog_role: CatalogRole,
+}

@@ -1,0 +1,134 @@
+//! A provider's signing keys, found through discovery and fetched again when it rotates them.
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use jsonwebtoken::DecodingKey;
+use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use nunatak_catalog::{ErrorKind, Result};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+/// After this, keys are fetched again, so that one the provider has withdrawn stops working.
+const REFRESH_AFTER: Duration = Duration::from_secs(300);
+/// While the provider is down, the last keys serve for this long.
+const USABLE_FOR: Duration = Duration::from_secs(24 * 3600);
+/// Anyone can send a token with an unknown key id, and must not be able to flood the provider by it.
+const FETCH_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+pub(super) struct Key {
+    pub id: Option<String>,
+    pub key: DecodingKey,
+}
+
+struct Fetched {
+    keys: Arc<[Key]>,
+    at: Instant,
+}
+
+pub(super) struct KeySource {
+    issuer: String,
+    http: reqwest::Client,
+    fetched: RwLock<Option<Fetched>>,
+    /// When the last fetch started, and whether it worked. Locked while one is under way.
+    last_fetch: tokio::sync::Mutex<Option<(Instant, bool)>>,
+}
+
+impl KeySource {
+    pub fn new(issuer: String, http: reqwest::Client) -> Self {
+        Self { issuer, http, fetched: RwLock::default(), last_fetch: Default::default() }
+    }
+
+    /// The keys, fetched again first if none of them has this id.
+    pub async fn keys(self: &Arc<Self>, wanted: Option<&str>) -> Result<Arc<[Key]>> {
+        let has_wanted =
+            |keys: &Arc<[Key]>| wanted.is_none() || keys.iter().any(|key| key.id.as_deref() == wanted);
+        let Some((keys, age)) = self.usable().filter(|(keys, _)| has_wanted(keys)) else {
+            return self.fetch().await;
+        };
+        if age > REFRESH_AFTER && self.last_fetch.try_lock().is_ok() {
+            let source = Arc::clone(self);
+            tokio::spawn(async move { source.fetch().await.map(drop) });
+        }
+        Ok(keys)
+    }
+
+    fn usable(&self) -> Option<(Arc<[Key]>, Duration)> {
+        let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
+        let fetched = fetched.as_ref().filter(|fetched| fetched.at.elapsed() < USABLE_FOR)?;
+        Some((Arc::clone(&fetched.keys), fetched.at.elapsed()))
+    }
+
+    /// The result of a fetch that started after this call did. Concurrent calls share it.
+    pub async fn fetch(&self) -> Result<Arc<[Key]>> {
+        let asked = Instant::now();
+        let mut last_fetch = self.last_fetch.lock().await;
+        if last_fetch.is_none_or(|(started, _)| started < asked) {
+            tokio::time::sleep_until(last_fetch.map_or(asked, |(started, _)| started + FETCH_INTERVAL)).await;
+            let started = Instant::now();
+            *last_fetch = Some((started, false));
+            match self.download().await {
+                Ok(keys) => {
+                    *self.fetched.write().unwrap_or_else(PoisonError::into_inner) =
+                        Some(Fetched { keys, at: started });
+                    *last_fetch = Some((started, true));
+                }
+                Err(cause) => {
+                    tracing::warn!(issuer = self.issuer, cause, "cannot fetch an OIDC provider's keys")
+                }
+            }
+        }
+        let keys = self.usable().filter(|_| last_fetch.is_some_and(|(_, worked)| worked));
+        keys.map(|(keys, _)| keys).ok_or_else(|| {
+            ErrorKind::Unavailable
+                .with(format!("The keys of {} cannot be fetched; see the server's log", self.issuer))
+        })
+    }
+
+    async fn download(&self) -> Result<Arc<[Key]>, String> {
+        #[derive(Deserialize)]
+        struct Discovery {
+            issuer: String,
+            jwks_uri: String,
+        }
+        #[derive(Deserialize)]
+        struct KeySet {
+            keys: Vec<serde_json::Value>,
+        }
+
+        let base = self.issuer.trim_end_matches('/');
+        let discovery: Discovery = self.get(&format!("{base}/.well-known/openid-configuration")).await?;
+        if discovery.issuer.trim_end_matches('/') != base {
+            return Err(format!("its discovery document names another issuer, {}", discovery.issuer));
+        }
+        if base.starts_with("https:") && !discovery.jwks_uri.starts_with("https:") {
+            return Err("its jwks_uri is not https".into());
+        }
+        // One key of a kind that we cannot use must not spoil the others.
+        let key = |json| {
+            let jwk: Jwk = serde_json::from_value(json).ok()?;
+            let signs =
+                jwk.common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
+            signs.then_some(Key { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id })
+        };
+        Ok(self.get::<KeySet>(&discovery.jwks_uri).await?.keys.into_iter().filter_map(key).collect())
+    }
+
+    async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, String> {
+        let failed = |error: reqwest::Error| format!("{error:?}");
+        let mut reply = self.http.get(url).send().await.map_err(failed)?;
+        if !reply.status().is_success() {
+            return Err(format!("{url} answered {}", reply.status()));
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_BYTES {
+                return Err(format!("{url} sent more than {MAX_REPLY_BYTES} bytes"));
+            }
+        }
+        serde_json::from_slice(&body).map_err(|error| format!("{url}: {error}"))
+    }
+}

@@ -1,0 +1,93 @@
+//! How operations on a catalog's content appear in the audit trail.
+
+use nunatak_api_spec::iceberg::CommitTableRequest;
+use nunatak_catalog::{Kind, Namespace, Purge, TableName};
+
+use super::Action;
+
+impl Action<'_> {
+    /// Reads are recorded only when they are refused.
+    pub(super) fn changes(self) -> bool {
+        match self {
+            Self::GetConfig
+            | Self::ListNamespaces(_)
+            | Self::NamespaceExists(_)
+            | Self::LoadNamespace(_)
+            | Self::List(..)
+            | Self::Exists(..)
+            | Self::Load(..)
+            | Self::ReportScan(_)
+            | Self::ReportCommit(_) => false,
+            Self::CreateNamespace(_)
+            | Self::UpdateNamespace(_)
+            | Self::DropNamespace(_)
+            | Self::Create(..)
+            | Self::Register { .. }
+            | Self::CommitTable(..)
+            | Self::CommitTransaction(_)
+            | Self::CommitView(_)
+            | Self::Rename { .. }
+            | Self::Drop(..) => true,
+        }
+    }
+
+    pub(super) fn name(self) -> String {
+        let on = |verb: &str, kind: Kind| format!("{verb}-{}", kind.as_str());
+        match self {
+            Self::GetConfig => "get-config".into(),
+            Self::ListNamespaces(_) => "list-namespaces".into(),
+            Self::CreateNamespace(_) => "create-namespace".into(),
+            Self::NamespaceExists(_) | Self::LoadNamespace(_) => "load-namespace".into(),
+            Self::UpdateNamespace(_) => "update-namespace".into(),
+            Self::DropNamespace(_) => "drop-namespace".into(),
+            Self::List(kind, _) => on("list", kind) + "s",
+            Self::Create(kind, _) => on("create", kind),
+            Self::Register { kind, .. } => on("register", kind),
+            Self::Exists(kind, _) | Self::Load(kind, _) => on("load", kind),
+            Self::CommitTable(_, request) if request.creates() => on("create", Kind::Table),
+            Self::CommitTable(..) | Self::CommitTransaction(_) => on("commit", Kind::Table),
+            Self::CommitView(_) => on("commit", Kind::View),
+            Self::Rename { kind, .. } => on("rename", kind),
+            Self::Drop(kind, ..) => on("drop", kind),
+            Self::ReportScan(_) | Self::ReportCommit(_) => "report-metrics".into(),
+        }
+    }
+
+    /// Each object that it concerns, with any detail.
+    pub(super) fn objects(self) -> Vec<(String, Option<String>)> {
+        let namespace = |name: &Namespace| (format!("namespace {name}"), None);
+        let tabular = |kind: Kind, name: &TableName, detail| (format!("{} {name}", kind.as_str()), detail);
+        let commit = |name: &TableName, request: &CommitTableRequest| {
+            let mut actions: Vec<&str> = request.updates.iter().map(|update| update.action()).collect();
+            actions.sort_unstable();
+            actions.dedup();
+            tabular(Kind::Table, name, Some(actions.join(", ")))
+        };
+        vec![match self {
+            Self::GetConfig | Self::ListNamespaces(None) => ("the catalog".into(), None),
+            Self::ListNamespaces(Some(name))
+            | Self::CreateNamespace(name)
+            | Self::NamespaceExists(name)
+            | Self::LoadNamespace(name)
+            | Self::UpdateNamespace(name)
+            | Self::DropNamespace(name)
+            | Self::List(_, name) => namespace(name),
+            Self::Create(kind, name) | Self::Exists(kind, name) | Self::Load(kind, name) => {
+                tabular(kind, name, None)
+            }
+            Self::Register { kind, name, overwrite } => {
+                tabular(kind, name, overwrite.then(|| "overwrite".into()))
+            }
+            Self::CommitTable(name, request) => commit(name, request),
+            Self::CommitTransaction(changes) => {
+                return changes.iter().map(|(name, request)| commit(name, request)).collect();
+            }
+            Self::CommitView(name) => tabular(Kind::View, name, None),
+            Self::Rename { kind, from, to } => tabular(kind, from, Some(format!("to {to}"))),
+            Self::Drop(kind, name, purge) => {
+                tabular(kind, name, (purge == Purge::DeleteFiles).then(|| "purge".into()))
+            }
+            Self::ReportScan(name) | Self::ReportCommit(name) => tabular(Kind::Table, name, None),
+        }]
+    }
+}

@@ -1,0 +1,87 @@
+//! The things in a catalog that privileges are needed on, and how their names are resolved.
+
+use std::fmt;
+
+use nunatak_api_spec::management::GrantObject;
+use nunatak_catalog::{Error, ErrorKind, Kind, Name, Namespace, Result, TableName};
+use uuid::Uuid;
+
+use crate::store::{Found, Lookup, Pins, Securable};
+
+/// Grants on anything that encloses it count too.
+#[derive(Debug, Clone)]
+pub enum Object {
+    Catalog,
+    Namespace(Namespace),
+    /// A table or view that must exist.
+    Existing(Kind, TableName),
+    /// A name to be filled. The privileges are needed on its namespace.
+    Vacancy(TableName),
+    /// The table or view of that name if there is one, and otherwise the vacancy.
+    Replaceable(Kind, TableName),
+}
+
+impl Object {
+    pub(super) fn lookup(&self, catalog: &Name) -> Lookup {
+        match self {
+            Self::Catalog => Lookup::catalog(catalog),
+            Self::Namespace(name) => Lookup::namespace(catalog, name),
+            Self::Existing(_, name) | Self::Vacancy(name) | Self::Replaceable(_, name) => {
+                Lookup::tabular(catalog, name)
+            }
+        }
+    }
+
+    /// Requires what must exist, and pins it.
+    pub(super) fn pin(&self, catalog: Uuid, found: Found, pins: &mut Pins) -> Result<Securable> {
+        let id_if = |kind| found.tabular.as_ref().filter(|row| row.entry.kind == kind).map(|row| row.id);
+        let (namespace, name, tabular) = match self {
+            Self::Catalog => return Ok(Securable::catalog(catalog)),
+            Self::Namespace(namespace) => (namespace, None, None),
+            Self::Existing(kind, name) => {
+                (&name.namespace, Some(name), Some(id_if(*kind).ok_or_else(|| Error::no_such(*kind, name))?))
+            }
+            Self::Vacancy(name) => (&name.namespace, Some(name), None),
+            Self::Replaceable(kind, name) => (&name.namespace, Some(name), id_if(*kind)),
+        };
+        let row = found.namespace.ok_or_else(|| Error::no_such_namespace(namespace))?;
+        let namespaces = row.lineage().skip(1).collect();
+        pins.pin_namespace(namespace, row);
+        if let Some(name) = name {
+            pins.pin_tabular(name, found.tabular);
+        }
+        Ok(Securable { catalog, namespaces, tabular })
+    }
+}
+
+impl TryFrom<&GrantObject> for Object {
+    type Error = Error;
+
+    fn try_from(object: &GrantObject) -> Result<Self> {
+        let tabular = |kind, namespace, name| {
+            Ok(Self::Existing(kind, Namespace::new(namespace)?.table(Name::new(name)?)))
+        };
+        match object {
+            GrantObject::Catalog => Ok(Self::Catalog),
+            GrantObject::Namespace { namespace } => Namespace::new(namespace).map(Self::Namespace),
+            GrantObject::Table { namespace, table_name } => tabular(Kind::Table, namespace, table_name),
+            GrantObject::View { namespace, view_name } => tabular(Kind::View, namespace, view_name),
+            GrantObject::Policy { policy_name, .. } => {
+                Err(ErrorKind::NotFound.with(format!("Policy does not exist: {policy_name}")))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Catalog => f.write_str("the catalog"),
+            Self::Namespace(name) => write!(f, "namespace {name}"),
+            Self::Vacancy(name) => write!(f, "namespace {}", name.namespace),
+            Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
+                write!(f, "{} {name}", kind.as_str())
+            }
+        }
+    }
+}

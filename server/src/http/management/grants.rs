@@ -1,0 +1,92 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{EffectiveAccess, GrantObject, GrantRequest, Grants};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::{Names, Query};
+use crate::http::json::Json;
+use crate::operations::{Session, grants};
+use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new().routes(routes!(list_grants, add_grant, revoke_grant)).routes(routes!(explain_access))
+}
+
+/// List a catalog role's grants
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
+    responses((status = OK, body = Grants))
+)]
+async fn list_grants(session: Session, Names([catalog, role]): Names<2>) -> ApiResult<Json<Grants>> {
+    Ok(Json(Grants { grants: grants::list(&session, &catalog, &role).await? }))
+}
+
+/// Grant a privilege to a catalog role
+#[utoipa::path(
+    put, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
+    request_body = GrantRequest,
+    responses((status = CREATED))
+)]
+async fn add_grant(
+    session: Session,
+    Names([catalog, role]): Names<2>,
+    Json(request): Json<GrantRequest>,
+) -> ApiResult<StatusCode> {
+    grants::add(&session, &catalog, &role, &request.grant).await?;
+    Ok(StatusCode::CREATED)
+}
+
+/// Revoke a privilege from a catalog role
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
+    request_body = GrantRequest,
+    params(("cascade" = Option<bool>, Query, description = "Also revoke it on everything inside the object.")),
+    responses((status = CREATED))
+)]
+async fn revoke_grant(
+    session: Session,
+    Names([catalog, role]): Names<2>,
+    query: Query,
+    Json(request): Json<GrantRequest>,
+) -> ApiResult<StatusCode> {
+    grants::revoke(&session, &catalog, &role, &request.grant, query.flag("cascade")?).await?;
+    Ok(StatusCode::CREATED)
+}
+
+/// What a principal may do on an object, and through which grants
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/access", tag = "grants",
+    params(
+        ("principal" = Option<String>, Query, description = "Left out, the caller."),
+        ("namespace" = Option<String>, Query, description = "Levels joined by `%1F`. Left out, the catalog itself."),
+        ("table" = Option<String>, Query),
+        ("view" = Option<String>, Query),
+    ),
+    responses((status = OK, body = EffectiveAccess))
+)]
+async fn explain_access(
+    session: Session,
+    Names([catalog]): Names<1>,
+    query: Query,
+) -> ApiResult<Json<EffectiveAccess>> {
+    let principal = query.non_empty("principal").map(Name::new).transpose()?;
+    Ok(Json(grants::explain(&session, &catalog, &object(&query)?, principal.as_ref()).await?))
+}
+
+fn object(query: &Query) -> Result<GrantObject> {
+    let namespace =
+        query.non_empty("namespace").map(Namespace::from_path).transpose()?.map(|name| name.to_vec());
+    Ok(match (namespace, query.non_empty("table"), query.non_empty("view")) {
+        (None, None, None) => GrantObject::Catalog,
+        (Some(namespace), None, None) => GrantObject::Namespace { namespace },
+        (Some(namespace), Some(name), None) => GrantObject::Table { namespace, table_name: name.into() },
+        (Some(namespace), None, Some(name)) => GrantObject::View { namespace, view_name: name.into() },
+        _ => {
+            return Err(
+                ErrorKind::BadRequest.with("Give a namespace, and with it at most one of table and view")
+            );
+        }
+    })
+}

@@ -1,0 +1,74 @@
+use nunatak_api_spec::management::{
+    EffectiveAccess, EffectivePrivilege, Grant, GrantObject, GrantPath, Privilege,
+};
+use nunatak_catalog::{ErrorKind, Name, Result};
+
+use super::Session;
+use crate::gate::{AdminAction, Granting, Object, Privileges, Verb};
+use crate::store::SERVICE_ADMIN;
+
+pub async fn list(session: &Session, catalog: &Name, role: &Name) -> Result<Vec<Grant>> {
+    let permit = session.admit(AdminAction::CatalogRole { verb: Verb::Read, catalog, role }).await?;
+    permit.store().grants(permit.catalog()?.id, role).await
+}
+
+pub async fn add(session: &Session, catalog: &Name, role: &Name, grant: &Grant) -> Result<()> {
+    let (object, privilege) = (&grantable_object(grant)?, grant.privilege);
+    let permit = session.admit(AdminAction::AddGrant(Granting { catalog, role, object, privilege })).await?;
+    permit.store().add_grant(role, permit.object()?, privilege).await
+}
+
+pub async fn revoke(
+    session: &Session,
+    catalog: &Name,
+    role: &Name,
+    grant: &Grant,
+    cascade: bool,
+) -> Result<()> {
+    let (object, privilege) = (&grantable_object(grant)?, grant.privilege);
+    let grant = Granting { catalog, role, object, privilege };
+    let permit = session.admit(AdminAction::RevokeGrant { grant, cascade }).await?;
+    permit.store().revoke_grant(role, permit.object()?, privilege, cascade).await
+}
+
+fn grantable_object(grant: &Grant) -> Result<Object> {
+    let object = Object::try_from(&grant.object)?;
+    if !Privileges::grantable_on(&object).contains(grant.privilege) {
+        return Err(ErrorKind::BadRequest.with(format!("{} cannot be granted on {object}", grant.privilege)));
+    }
+    Ok(object)
+}
+
+/// What a principal may do on an object, and through which grants. Without a principal, the caller.
+pub async fn explain(
+    session: &Session,
+    catalog: &Name,
+    object: &GrantObject,
+    principal: Option<&Name>,
+) -> Result<EffectiveAccess> {
+    let object = &Object::try_from(object)?;
+    let permit = session.admit(AdminAction::ExplainAccess { catalog, object, principal }).await?;
+    let (store, (caller, own_roles)) = (permit.store(), permit.caller());
+    let (principal, roles) = match principal {
+        None => (caller.to_owned(), own_roles.to_vec()),
+        Some(name) => {
+            let access = store.principal_access(store.principal(name).await?.0).await?;
+            (name.to_string(), access.map(|access| access.roles).unwrap_or_default())
+        }
+    };
+
+    let mut paths = store.grants_reaching(&roles, permit.object()?).await?;
+    if roles.iter().any(|role| role.name == SERVICE_ADMIN) {
+        let grant = Grant { object: GrantObject::Catalog, privilege: Privilege::ServiceManageAccess };
+        paths.push(GrantPath { principal_role: SERVICE_ADMIN.into(), catalog_role: None, grant });
+    }
+    let effective = Privileges::grantable_on(object).iter().map(|privilege| {
+        let via =
+            paths.iter().filter(|path| Privileges::conferred_by(path.grant.privilege).contains(privilege));
+        EffectivePrivilege { privilege, via: via.cloned().collect() }
+    });
+    Ok(EffectiveAccess {
+        principal,
+        privileges: effective.filter(|privilege| !privilege.via.is_empty()).collect(),
+    })
+}

@@ -1,0 +1,149 @@
+//! The privileges that catalog roles have on objects.
+
+use nunatak_api_spec::management::{Grant, GrantObject, GrantPath, Privilege};
+use nunatak_catalog::{ErrorKind, Kind, Name, Namespace, Result};
+use uuid::Uuid;
+
+use super::access::privilege;
+use super::db::{DbResult, Row, Transaction, params};
+use super::entities::{Entity, collect, commit_unless_locked_out};
+use super::{Role, Store, lookup};
+
+/// An object that privileges can be granted on, as the gate found it.
+#[derive(Debug, Clone)]
+pub struct Securable {
+    pub catalog: Uuid,
+    /// The enclosing namespaces, outermost first, ending in the object itself if it is one.
+    pub namespaces: Vec<Uuid>,
+    pub tabular: Option<Uuid>,
+}
+
+impl Securable {
+    pub fn catalog(catalog: Uuid) -> Self {
+        Self { catalog, namespaces: Vec::new(), tabular: None }
+    }
+
+    /// Everything whose grants reach the object, outermost first.
+    pub fn lineage(&self) -> impl Iterator<Item = Uuid> + Send {
+        [self.catalog].into_iter().chain(self.namespaces.iter().copied()).chain(self.tabular)
+    }
+
+    pub fn id(&self) -> Uuid {
+        self.lineage().last().unwrap_or(self.catalog)
+    }
+
+    /// Its id, if it is a namespace.
+    pub(super) fn namespace(&self) -> Option<Uuid> {
+        self.namespaces.last().copied().filter(|_| self.tabular.is_none())
+    }
+}
+
+/// Grants with the present names of their objects, for [`grant`] to read.
+macro_rules! named_grants {
+    ($rest:literal) => {
+        concat!(
+            "SELECT g.privilege, r.name AS catalog_role, n.path, t.kind, t.name FROM grants AS g
+             JOIN catalog_roles AS r ON r.id = g.catalog_role_id
+             LEFT JOIN tabulars AS t ON t.id = g.tabular_id
+             LEFT JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id) ",
+            $rest
+        )
+    };
+}
+
+fn grant(row: &Row) -> DbResult<Grant> {
+    let levels = |path: &str| path.split(Namespace::SEPARATOR).map(str::to_owned).collect();
+    let object = match (row.get::<Option<&str>>("path")?.map(levels), row.get("name")?) {
+        (None, _) => GrantObject::Catalog,
+        (Some(namespace), None) => GrantObject::Namespace { namespace },
+        (Some(namespace), Some(name)) => match lookup::kind(row)? {
+            Kind::Table => GrantObject::Table { namespace, table_name: name },
+            Kind::View => GrantObject::View { namespace, view_name: name },
+        },
+    };
+    Ok(Grant { object, privilege: privilege(row)? })
+}
+
+pub(super) async fn insert(
+    tx: &mut Transaction,
+    role: &Name,
+    object: &Securable,
+    privilege: Privilege,
+) -> Result<()> {
+    let role = Entity::CatalogRole(object.catalog, role).id(tx).await?;
+    let sql = "INSERT INTO grants (catalog_role_id, object_id, namespace_id, tabular_id, privilege)
+               VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+    let inserted = tx
+        .execute(sql, params![role, object.id(), object.namespace(), object.tabular, &privilege.to_string()])
+        .await;
+    inserted
+        .map(drop)
+        .map_err(|error| error.reference_means(ErrorKind::NotFound.with("The object has just been dropped")))
+}
+
+impl Store {
+    pub async fn grants(&self, catalog: Uuid, role: &Name) -> Result<Vec<Grant>> {
+        let sql = named_grants!(
+            "WHERE r.id = $1 ORDER BY n.path_key NULLS FIRST, t.name_key NULLS FIRST, g.privilege"
+        );
+        collect(self.related(Entity::CatalogRole(catalog, role), sql).await?, grant)
+    }
+
+    /// Every grant by which one of the roles reaches the object.
+    pub async fn grants_reaching(&self, roles: &[Role], object: &Securable) -> Result<Vec<GrantPath>> {
+        let sql = named_grants!(
+            "JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
+             WHERE h.principal_role_id = $1 AND g.object_id = $2 ORDER BY r.name, g.privilege"
+        );
+        let mut paths = Vec::new();
+        for id in object.lineage() {
+            for role in roles {
+                for row in self.db().fetch(sql, params![role.id, id]).await? {
+                    let catalog_role = row.get("catalog_role")?;
+                    paths.push(GrantPath {
+                        principal_role: role.name.clone(),
+                        catalog_role,
+                        grant: grant(&row)?,
+                    });
+                }
+            }
+        }
+        Ok(paths)
+    }
+
+    pub async fn add_grant(&self, role: &Name, object: &Securable, privilege: Privilege) -> Result<()> {
+        let mut tx = self.begin_access_change().await?;
+        insert(&mut tx, role, object, privilege).await?;
+        tx.commit().await
+    }
+
+    /// With `cascade`, also takes the privilege from the role on everything inside the object.
+    pub async fn revoke_grant(
+        &self,
+        role: &Name,
+        object: &Securable,
+        privilege: Privilege,
+        cascade: bool,
+    ) -> Result<()> {
+        let mut tx = self.begin_access_change().await?;
+        let (role, privilege) =
+            (Entity::CatalogRole(object.catalog, role).id(&mut tx).await?, privilege.to_string());
+        let mut doomed = vec![object.id()];
+        if cascade {
+            let sql = "SELECT g.object_id, n.id, n.ancestors FROM grants AS g
+                       LEFT JOIN tabulars AS t ON t.id = g.tabular_id
+                       JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id)
+                       WHERE g.catalog_role_id = $1 AND g.privilege = $2";
+            for row in tx.fetch(sql, params![role, &privilege]).await? {
+                if row.get::<Uuid>("id")? == object.id() || lookup::ancestors(&row)?.contains(&object.id()) {
+                    doomed.push(row.get("object_id")?);
+                }
+            }
+        }
+        for id in doomed {
+            let sql = "DELETE FROM grants WHERE catalog_role_id = $1 AND object_id = $2 AND privilege = $3";
+            tx.execute(sql, params![role, id, &privilege]).await?;
+        }
+        commit_unless_locked_out(tx).await
+    }
+}

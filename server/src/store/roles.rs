@@ -1,0 +1,197 @@
+//! Principal roles and catalog roles, and who holds them.
+
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::{CatalogRole, Principal, PrincipalRole, UpdatePropertiesRequest};
+use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
+use uuid::Uuid;
+
+use super::db::{DbResult, Row, Transaction, params, to_json};
+use super::entities::{Entity, collect, commit_unless_locked_out};
+use super::{Store, principals, revision};
+
+fn principal_role(row: &Row) -> DbResult<PrincipalRole> {
+    let (name, federated) = (row.get("name")?, Some(row.get("federated")?));
+    Ok(PrincipalRole { name, federated, properties: Some(row.json("properties")?), revision: revision(row)? })
+}
+
+fn catalog_role(row: &Row) -> DbResult<CatalogRole> {
+    Ok(CatalogRole {
+        name: row.get("name")?,
+        properties: Some(row.json("properties")?),
+        revision: revision(row)?,
+    })
+}
+
+pub(super) async fn insert_principal_role(
+    tx: &mut Transaction,
+    name: &Name,
+    federated: bool,
+    properties: &StringMap,
+) -> Result<Row> {
+    let sql = "INSERT INTO principal_roles (id, name, federated, properties, created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let row = tx
+        .fetch_optional(sql, params![Uuid::now_v7(), name, federated, &to_json(properties)?, now_ms()])
+        .await?;
+    row.ok_or_else(|| Entity::PrincipalRole(name).taken())
+}
+
+pub(super) async fn insert_catalog_role(
+    tx: &mut Transaction,
+    catalog: Uuid,
+    name: &Name,
+    properties: &StringMap,
+) -> Result<Row> {
+    let sql = "INSERT INTO catalog_roles (id, catalog_id, name, properties, created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let row = tx
+        .fetch_optional(sql, params![Uuid::now_v7(), catalog, name, &to_json(properties)?, now_ms()])
+        .await?;
+    row.ok_or_else(|| Entity::CatalogRole(catalog, name).taken())
+}
+
+pub(super) async fn add_member(tx: &mut Transaction, principal: &Name, role: &Name) -> Result<()> {
+    let member = Entity::Principal(principal).id(tx).await?;
+    let row = Entity::PrincipalRole(role).row(tx).await?;
+    if row.get("federated")? {
+        return Err(ErrorKind::BadRequest
+            .with(format!("Role {role} is federated: only an OIDC provider can assign it")));
+    }
+    let sql = "INSERT INTO principal_role_members VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    Ok(tx.execute(sql, params![member, row.get::<Uuid>("id")?]).await.map(drop)?)
+}
+
+pub(super) async fn add_holder(
+    tx: &mut Transaction,
+    holder: &Name,
+    catalog: Uuid,
+    role: &Name,
+) -> Result<()> {
+    let (holder, role) =
+        (Entity::PrincipalRole(holder).id(tx).await?, Entity::CatalogRole(catalog, role).id(tx).await?);
+    let sql = "INSERT INTO catalog_role_holders VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    Ok(tx.execute(sql, params![holder, role]).await.map(drop)?)
+}
+
+/// Principal roles.
+impl Store {
+    pub async fn principal_roles(&self) -> Result<Vec<PrincipalRole>> {
+        collect(
+            self.db().fetch("SELECT * FROM principal_roles ORDER BY name", params![]).await?,
+            principal_role,
+        )
+    }
+
+    pub async fn principal_role(&self, name: &Name) -> Result<PrincipalRole> {
+        Ok(principal_role(&self.entity(Entity::PrincipalRole(name)).await?)?)
+    }
+
+    pub async fn create_principal_role(
+        &self,
+        name: &Name,
+        federated: bool,
+        properties: &StringMap,
+    ) -> Result<PrincipalRole> {
+        // An OIDC token may already name the role, so this changes what someone holds.
+        let mut tx = self.begin_access_change().await?;
+        let row = insert_principal_role(&mut tx, name, federated, properties).await?;
+        tx.commit().await?;
+        Ok(principal_role(&row)?)
+    }
+
+    pub async fn update_principal_role(
+        &self,
+        name: &Name,
+        request: &UpdatePropertiesRequest,
+    ) -> Result<PrincipalRole> {
+        Ok(principal_role(&self.update_properties(Entity::PrincipalRole(name), request).await?)?)
+    }
+
+    pub async fn roles_of_principal(&self, principal: &Name) -> Result<Vec<PrincipalRole>> {
+        let sql = "SELECT r.* FROM principal_roles AS r JOIN principal_role_members AS m ON m.principal_role_id = r.id
+                   WHERE m.principal_id = $1 ORDER BY r.name";
+        collect(self.related(Entity::Principal(principal), sql).await?, principal_role)
+    }
+
+    pub async fn members(&self, role: &Name) -> Result<Vec<Principal>> {
+        let sql = "SELECT p.* FROM principals AS p JOIN principal_role_members AS m ON m.principal_id = p.id
+                   WHERE m.principal_role_id = $1 ORDER BY p.name";
+        collect(self.related(Entity::PrincipalRole(role), sql).await?, principals::principal)
+    }
+
+    pub async fn assign_principal_role(&self, principal: &Name, role: &Name) -> Result<()> {
+        let mut tx = self.begin_access_change().await?;
+        add_member(&mut tx, principal, role).await?;
+        tx.commit().await
+    }
+
+    pub async fn revoke_principal_role(&self, principal: &Name, role: &Name) -> Result<()> {
+        let sql = "DELETE FROM principal_role_members WHERE principal_id = $1 AND principal_role_id = $2";
+        self.unlink(sql, Entity::Principal(principal), Entity::PrincipalRole(role)).await
+    }
+
+    async fn unlink(&self, sql: &'static str, holder: Entity<'_>, role: Entity<'_>) -> Result<()> {
+        let mut tx = self.begin_access_change().await?;
+        let (holder, role) = (holder.id(&mut tx).await?, role.id(&mut tx).await?);
+        tx.execute(sql, params![holder, role]).await?;
+        commit_unless_locked_out(tx).await
+    }
+}
+
+/// Catalog roles.
+impl Store {
+    pub async fn catalog_roles(&self, catalog: Uuid) -> Result<Vec<CatalogRole>> {
+        let sql = "SELECT * FROM catalog_roles WHERE catalog_id = $1 ORDER BY name";
+        collect(self.db().fetch(sql, params![catalog]).await?, catalog_role)
+    }
+
+    pub async fn catalog_role(&self, catalog: Uuid, name: &Name) -> Result<CatalogRole> {
+        Ok(catalog_role(&self.entity(Entity::CatalogRole(catalog, name)).await?)?)
+    }
+
+    pub async fn create_catalog_role(
+        &self,
+        catalog: Uuid,
+        name: &Name,
+        properties: &StringMap,
+    ) -> Result<CatalogRole> {
+        let mut tx = self.begin().await?;
+        let row = insert_catalog_role(&mut tx, catalog, name, properties).await?;
+        tx.commit().await?;
+        Ok(catalog_role(&row)?)
+    }
+
+    pub async fn update_catalog_role(
+        &self,
+        catalog: Uuid,
+        name: &Name,
+        request: &UpdatePropertiesRequest,
+    ) -> Result<CatalogRole> {
+        Ok(catalog_role(&self.update_properties(Entity::CatalogRole(catalog, name), request).await?)?)
+    }
+
+    pub async fn catalog_roles_held(&self, holder: &Name, catalog: Uuid) -> Result<Vec<CatalogRole>> {
+        let holder: Uuid = self.entity(Entity::PrincipalRole(holder)).await?.get("id")?;
+        let sql =
+            "SELECT r.* FROM catalog_roles AS r JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
+                   WHERE h.principal_role_id = $1 AND r.catalog_id = $2 ORDER BY r.name";
+        collect(self.db().fetch(sql, params![holder, catalog]).await?, catalog_role)
+    }
+
+    pub async fn holders(&self, catalog: Uuid, role: &Name) -> Result<Vec<PrincipalRole>> {
+        let sql = "SELECT p.* FROM principal_roles AS p JOIN catalog_role_holders AS h ON h.principal_role_id = p.id
+                   WHERE h.catalog_role_id = $1 ORDER BY p.name";
+        collect(self.related(Entity::CatalogRole(catalog, role), sql).await?, principal_role)
+    }
+
+    pub async fn assign_catalog_role(&self, holder: &Name, catalog: Uuid, role: &Name) -> Result<()> {
+        let mut tx = self.begin_access_change().await?;
+        add_holder(&mut tx, holder, catalog, role).await?;
+        tx.commit().await
+    }
+
+    pub async fn revoke_catalog_role(&self, holder: &Name, catalog: Uuid, role: &Name) -> Result<()> {
+        let sql = "DELETE FROM catalog_role_holders WHERE principal_role_id = $1 AND catalog_role_id = $2";
+        self.unlink(sql, Entity::PrincipalRole(holder), Entity::CatalogRole(catalog, role)).await
+    }
+}

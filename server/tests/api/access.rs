@@ -1,0 +1,198 @@
+//! That every route is guarded, and that a change of access takes effect at once.
+
+use std::collections::BTreeSet;
+
+use crate::openapi::operations;
+use crate::support::*;
+
+const PUBLIC: [&str; 4] = ["get_token", "live", "ready", "get_openapi"];
+/// These answer any caller with some grant in the catalog, showing only what it may see.
+const FILTERED: [&str; 6] =
+    ["get_config", "list_namespaces", "list_tables", "list_views", "list_catalogs", "explain_access"];
+
+/// A body that root could send. Every operation that takes one must be listed, so a new one fails the walk.
+fn body_for(operation: &str) -> Value {
+    let register = json!({"name": "new", "metadata-location": "/nowhere"});
+    match operation {
+        "create_namespace" => json!({"namespace": ["new"]}),
+        "update_namespace_properties" | "update_catalog" | "reset_credentials" => json!({}),
+        "create_table" => table("new", json!({})),
+        "create_view" => view("new"),
+        "register_table" | "register_view" => register,
+        "update_table" | "replace_view" => commit(json!([]), set_property("k", "v")),
+        "commit_transaction" => transaction(&[("ns.t", commit(json!([]), set_property("k", "v")))]),
+        "rename_table" => rename("ns.t", "ns.new"),
+        "rename_view" => rename("ns.v", "ns.new"),
+        "report_metrics" => json!({"report-type": "scan-report"}),
+        "create_catalog" => catalog("new", "/nowhere", json!({})),
+        "create_principal" => json!({"principal": {"name": "new"}}),
+        "create_principal_role" | "assign_principal_role" => {
+            json!({"principalRole": {"name": "service_admin"}})
+        }
+        "create_catalog_role" | "assign_catalog_role" => json!({"catalogRole": {"name": "catalog_admin"}}),
+        "update_principal" | "update_principal_role" | "update_catalog_role" => {
+            json!({"currentEntityVersion": 1, "properties": {}})
+        }
+        "add_grant" | "revoke_grant" => grant("ns/t", "TABLE_READ_DATA"),
+        other => panic!("operation {other} has no case in this test"),
+    }
+}
+
+fn path_for(template: &str) -> String {
+    let segments = template.split('/').map(|segment| match segment {
+        "{prefix}" | "{catalogName}" => "default",
+        "{namespace}" => "ns",
+        "{table}" => "t",
+        "{view}" => "v",
+        "{principalName}" | "{principalRoleName}" | "{catalogRoleName}" => "other",
+        other if other.starts_with('{') => panic!("parameter {other} has no case in this test"),
+        literal => literal,
+    });
+    segments.collect::<Vec<_>>().join("/")
+}
+
+#[test]
+fn every_operation_refuses_the_anonymous_and_the_unprivileged() {
+    let server = Server::start();
+    server.create_table("t", json!({}));
+    server.post("namespaces/ns/views", view("v")).ok();
+    server.create_namespace(&["elsewhere"]);
+    server.user("other", &[]);
+    let (outsider, bystander) =
+        (server.user("outsider", &[]), server.user("bystander", &[("elsewhere", "CATALOG_MANAGE_CONTENT")]));
+
+    let (document, mut walked) = (server.get("/openapi.json").ok(), BTreeSet::new());
+    for (method, template, operation) in operations(&document) {
+        let id = text(&operation["operationId"]);
+        assert!(walked.insert(id), "two operations are named {id}");
+        if PUBLIC.contains(&id) {
+            continue;
+        }
+        let body = operation.get("requestBody").map(|_| body_for(id));
+        let status = |client: &Client| {
+            Reply::of(
+                body.iter()
+                    .fold(client.request(&method, &path_for(template)), |request, body| request.json(body)),
+            )
+            .status
+        };
+        let expected = [401, 403, if FILTERED.contains(&id) { 200 } else { 403 }];
+        assert_eq!([status(&server.anonymous()), status(&outsider), status(&bystander)], expected, "{id}");
+    }
+    assert!(PUBLIC.iter().chain(&FILTERED).all(|id| walked.contains(id)));
+}
+
+#[test]
+fn an_outsider_cannot_tell_what_exists() {
+    let server = Server::start();
+    let outsider = server.user("outsider", &[]);
+    for path in [
+        "namespaces/ns",
+        "namespaces/nope",
+        "namespaces/ns/tables/nope",
+        "m/catalogs/default",
+        "m/catalogs/nope",
+    ] {
+        outsider.get(path).refused(403, "has no grant in catalog");
+    }
+    outsider.get("m/principals/nope").refused(403, "SERVICE_MANAGE_ACCESS");
+}
+
+#[test]
+fn each_way_of_taking_access_away_works_on_the_next_request_to_any_replica() {
+    let server = Server::start();
+    let replica = server.site.serve(&[]);
+    server.create_table("t", json!({}));
+    for (index, (method, path, status)) in [
+        ("POST", "m/catalogs/default/catalog-roles/NAME/grants", 403),
+        ("DELETE", "m/catalogs/default/catalog-roles/NAME", 403),
+        ("DELETE", "m/principal-roles/NAME/catalog-roles/default/NAME", 403),
+        ("DELETE", "m/principal-roles/NAME", 403),
+        ("DELETE", "m/principals/NAME/principal-roles/NAME", 403),
+        ("DELETE", "m/principals/NAME", 401),
+        ("POST", "m/principals/NAME/reset", 401),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let name = format!("user{index}");
+        let user = replica.with_token(&server.user(&name, &[("ns/t", "TABLE_READ_DATA")]).token.unwrap());
+        let etag = user.get("namespaces/ns/tables/t").header("etag").to_owned();
+        let change =
+            server.request(method, &path.replace("NAME", &name)).json(&grant("ns/t", "TABLE_READ_DATA"));
+        assert!(Reply::of(change).status < 300);
+        assert_eq!(
+            Reply::of(user.request("GET", "namespaces/ns/tables/t").header("If-None-Match", etag)).status,
+            status,
+            "{path}"
+        );
+    }
+}
+
+#[test]
+fn grants_follow_a_rename_and_die_with_their_object() {
+    let server = Server::start();
+    server.create_namespace(&["other"]);
+    server.create_table("t", json!({}));
+    let direct = server.user("direct", &[("ns/t", "TABLE_READ_DATA"), ("ns", "VIEW_LIST")]);
+    let inherited = server.user("inherited", &[("ns", "TABLE_READ_DATA")]);
+    inherited.load("t");
+
+    server.rename("tables", "ns.t", "other.u").expect(204);
+    server.create_table("t", json!({}));
+    direct.get("namespaces/other/tables/u").ok();
+    direct
+        .get("namespaces/ns/tables/t")
+        .refused(403, "Principal direct lacks TABLE_READ_PROPERTIES on table ns.t");
+    inherited.get("namespaces/other/tables/u").refused(403, "TABLE_READ_PROPERTIES");
+    let listed = || server.get(&grants_of("direct")).ok()["grants"].clone();
+    assert_eq!(
+        listed(),
+        json!([grant("ns", "VIEW_LIST")["grant"], grant("other/u", "TABLE_READ_DATA")["grant"]])
+    );
+
+    server.delete("namespaces/other/tables/u").expect(204);
+    server.post("namespaces/other/tables", table("u", json!({}))).ok();
+    direct.get("namespaces/other/tables/u").refused(403, "TABLE_READ_PROPERTIES");
+    server.delete("namespaces/ns/tables/t").expect(204);
+    server.delete("namespaces/ns").expect(204);
+    assert_eq!(listed(), json!([]));
+    direct.get("namespaces").refused(403, "no grant");
+}
+
+#[test]
+fn access_can_be_delegated_for_one_namespace() {
+    let server = Server::start();
+    server.create_table("t", json!({}));
+    let (steward, reader) =
+        (server.user("steward", &[("ns", "CATALOG_MANAGE_ACCESS")]), server.user("reader", &[]));
+    steward.put(&grants_of("reader"), grant("ns/t", "TABLE_READ_DATA")).expect(201);
+    steward.put(&grants_of("reader"), grant("", "TABLE_READ_DATA")).refused(403, "CATALOG_MANAGE_ACCESS");
+    reader.load("t");
+}
+
+#[test]
+fn one_call_explains_what_a_principal_may_do_and_why() {
+    let server = Server::start();
+    server.create_table("t", json!({}));
+    let alice = server.user("alice", &[("ns", "TABLE_READ_DATA"), ("", "VIEW_DROP")]);
+    server.give_role("alice", "second", &[("ns/t", "TABLE_LIST")]);
+    let path = "m/catalogs/default/access?namespace=ns&table=t";
+    let explained = server.get(&format!("{path}&principal=alice")).ok();
+    assert_eq!(
+        each(&explained["privileges"], "privilege"),
+        json!(["TABLE_LIST", "TABLE_READ_PROPERTIES", "TABLE_READ_DATA"])
+    );
+    let via = |role, object, privilege| {
+        merged(json!({"principalRole": role, "catalogRole": role}), grant(object, privilege))
+    };
+    assert_eq!(
+        explained["privileges"][0]["via"],
+        json!([via("alice", "ns", "TABLE_READ_DATA"), via("second", "ns/t", "TABLE_LIST")])
+    );
+
+    assert_eq!(alice.get(path).ok(), explained);
+    alice.get(&format!("{path}&principal=root")).refused(403, "CATALOG_MANAGE_ACCESS");
+    server.get(&format!("{path}&principal=nobody")).refused(404, "nobody");
+    server.get("m/catalogs/default/access?table=t").refused(400, "namespace");
+}
