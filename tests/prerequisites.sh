@@ -87,3 +87,22 @@ build_java_suites() {
   javac --release 17 -encoding UTF-8 -proc:none -classpath "$cache/jars/*" -d "$scratch/classes" tests/java/src/nunatak/*.java
   export NUNATAK_TEST_CLASSPATH="$scratch/classes:$cache/jars/*"
 }
+
+has_node() { has npm && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; }
+
+install_with_npm() {
+  step "Installing the Node servers"
+  mkdir -p "$cache/node"
+  cp tests/package.json "$cache/node"
+  (cd "$cache/node" && npm install --silent --ignore-scripts --no-audit --no-fund --no-update-notifier)
+}
+
+install_node_packages() {
+  once_per_change tests/package.json install_with_npm
+  export NODE_PATH=$cache/node/node_modules
+}
+
+install_s3_servers() {
+  from_conda_forge minio-server minio && from_conda_forge seaweedfs weed || return
+  export NUNATAK_TEST_MINIO=$cache/minio-server/bin/minio NUNATAK_TEST_WEED=$cache/seaweedfs/bin/weed
+}

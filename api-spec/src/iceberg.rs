@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::StringMap;
+use crate::delegation::TableAccess;
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct CatalogConfig {
@@ -154,14 +155,14 @@ pub struct ReportMetricsRequest {
 
 // The server writes the next two replies around stored bytes. The types exist for the OpenAPI document.
 
-#[derive(Debug, ToSchema)]
-#[schema(rename_all = "kebab-case")]
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
 pub struct LoadTableResult {
     /// Absent from a staged create.
     pub metadata_location: Option<String>,
     pub metadata: TableMetadata,
-    #[schema(value_type = HashMap<String, String>)]
-    pub config: StringMap,
+    #[serde(flatten)]
+    pub access: TableAccess,
 }
 
 #[derive(Debug, ToSchema)]

@@ -3,6 +3,7 @@
 //!
 //! `openapi.json` beside this crate is generated from the server's handlers and these types.
 
+pub mod delegation;
 pub mod error;
 pub mod iceberg;
 pub mod management;

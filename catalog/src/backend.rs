@@ -9,6 +9,7 @@ use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
     UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
 };
+use nunatak_storage::Location;
 
 use crate::{Error, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result, TableName};
 
@@ -50,6 +51,12 @@ pub trait Catalog: Send + Sync {
 
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded>;
 
+    /// A table's metadata file, and the folders that hold its files.
+    async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)>;
+
+    /// Checks the folders of a staged table as a create would.
+    async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>>;
+
     async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded>;
 
     async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded>;
@@ -80,6 +87,8 @@ pub struct Loaded {
     pub json: Bytes,
     /// Differs whenever `file` or `json` does.
     pub version_tag: Option<u128>,
+    /// Where its files are. After a commit to an existing table, only the folders that the commit added.
+    pub folders: Vec<Location>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -109,8 +109,11 @@ impl From<nunatak_storage::Error> for Error {
     fn from(error: nunatak_storage::Error) -> Self {
         use nunatak_storage::Error as Storage;
         let kind = match error {
-            Storage::InvalidLocation { .. } | Storage::TooLarge { .. } => ErrorKind::BadRequest,
-            Storage::NotAllowed(_) => ErrorKind::Forbidden,
+            Storage::InvalidLocation { .. }
+            | Storage::InvalidSetting(_)
+            | Storage::InvalidRequest(_)
+            | Storage::TooLarge { .. } => ErrorKind::BadRequest,
+            Storage::NotAllowed(_) | Storage::Denied { .. } => ErrorKind::Forbidden,
             Storage::NotFound(_) => ErrorKind::NotFound,
             Storage::Failed { .. } => ErrorKind::Unavailable,
         };

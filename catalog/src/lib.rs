@@ -12,7 +12,7 @@ mod pointers;
 
 pub use backend::{Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots};
 pub use error::{Error, ErrorKind, Result};
-pub use names::{Kind, Name, Namespace, TableName};
+pub use names::{Kind, Name, Namespace, TableName, url_segment};
 pub use page::{Page, PageRequest};
 pub use pointers::{
     Claims, ContentHash, Entry, Freshness, MetadataCache, Pointer, PointerCatalog, PointerStore, Swap,

@@ -84,7 +84,7 @@ impl FaultyStore {
         if entry.as_ref().map(|entry| &entry.pointer) != swap.expected {
             return SwapOutcome::Conflict;
         }
-        *entry = Some(Entry { kind: swap.kind, pointer: swap.new.clone() });
+        *entry = Some(Entry { kind: swap.kind, pointer: swap.new.clone(), folders: Vec::new() });
         SwapOutcome::Committed
     }
 }

@@ -2,29 +2,54 @@
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{CatalogType, StorageConfigInfo, StorageType};
+use nunatak_api_spec::management::{CatalogType, StorageConfigInfo};
 use nunatak_catalog::{Catalog, ErrorKind, MetadataCache, PointerCatalog, Result, TableLocks};
-use nunatak_storage::{LocalFolders, Location, Storage};
+use nunatak_storage::{Environment, Location, Storage};
 
-use crate::store::{CatalogDefinition, CatalogRecord, ManagedPointers, Pins, Store};
+use crate::sealing::Sealer;
+use crate::store::{CatalogDefinition, CatalogRecord, ManagedPointers, Pins, Store, StoredStorage};
 
 /// What all catalogs share.
 pub struct Backends {
-    local_folders: LocalFolders,
+    environment: Environment,
+    sealer: Sealer,
     cache: Arc<MetadataCache>,
 }
 
 /// What all requests to one version of a catalog share.
 pub struct OpenCatalog {
     pub record: Arc<CatalogRecord>,
-    storage: Arc<Storage>,
+    /// A catalog whose storage settings no longer work can still be managed, and so corrected.
+    storage: Result<Arc<Storage>>,
     locks: Arc<TableLocks>,
     cache: Arc<MetadataCache>,
 }
 
 impl Backends {
-    pub fn new(local_folders: LocalFolders, cache_bytes: u64) -> Self {
-        Self { local_folders, cache: Arc::new(MetadataCache::new(cache_bytes)) }
+    pub fn new(environment: Environment, sealer: Sealer, cache_bytes: u64) -> Self {
+        Self { environment, sealer, cache: Arc::new(MetadataCache::new(cache_bytes)) }
+    }
+
+    /// Storage settings as they are stored, with their keys sealed. Keys are never returned, so an update
+    /// that has none keeps the `earlier` ones, unless it would send them somewhere else.
+    pub fn seal(
+        &self,
+        mut config: StorageConfigInfo,
+        earlier: Option<&StoredStorage>,
+    ) -> Result<StoredStorage> {
+        let given = config.credentials.take();
+        let mut stored = StoredStorage { config, keys: None };
+        match (given, earlier.filter(|earlier| earlier.keys.is_some())) {
+            (Some(keys), _) if !keys.is_empty() => stored.keys = Some(self.sealer.seal(&keys)?),
+            (None, Some(earlier)) if earlier.is_same_store(&stored) => stored.keys.clone_from(&earlier.keys),
+            (None, Some(_)) => {
+                return Err(ErrorKind::BadRequest.with(
+                    "A change of storage type or endpoint needs storageConfigInfo.credentials again; give {} to drop them",
+                ));
+            }
+            _ => {}
+        }
+        Ok(stored)
     }
 
     /// Checks a definition that is about to be stored, and adds its base to its allowed locations.
@@ -36,49 +61,62 @@ impl Backends {
         }
         let base_text = definition.base_location()?.to_owned();
         let base = Location::parse(&base_text)?;
-        if !allowed_locations(&definition.storage)?.iter().any(|allowed| allowed.contains(&base)) {
-            definition.storage.allowed_locations.get_or_insert_default().push(base_text);
+        let config = &mut definition.storage.config;
+        if !allowed_locations(config)?.iter().any(|allowed| allowed.contains(&base)) {
+            config.allowed_locations.get_or_insert_default().push(base_text);
         }
-        let storage = self.storage(&definition.storage)?;
-        for location in allowed_locations(&definition.storage)?.iter().chain([&base]) {
-            if location.local_path().is_none() {
-                return Err(
-                    ErrorKind::BadRequest.with(format!("Location {location} does not suit storageType FILE"))
-                );
-            }
-            storage.resolve(location).map_err(|error| ErrorKind::BadRequest.with(error.to_string()))?;
-        }
+        let usable = self.storage(&definition.storage).and_then(|storage| {
+            let locations = allowed_locations(&definition.storage.config)?;
+            locations
+                .iter()
+                .chain([&base])
+                .try_for_each(|location| Ok(storage.resolve(location).map(drop)?))
+        });
+        usable.map_err(|error| ErrorKind::BadRequest.with(error.message))?;
         Ok(definition)
     }
 
-    pub fn storage(&self, config: &StorageConfigInfo) -> Result<Storage> {
-        match config.storage_type {
-            StorageType::File => Ok(Storage::local(allowed_locations(config)?, self.local_folders.clone())),
-            _ => Err(ErrorKind::BadRequest.with("Only storageType FILE is supported")),
-        }
+    pub fn storage(&self, StoredStorage { config, keys }: &StoredStorage) -> Result<Storage> {
+        let keys = keys.as_ref().map(|sealed| self.sealer.unseal(sealed)).transpose()?.unwrap_or_default();
+        Ok(Storage::open(&config.kind, allowed_locations(config)?, &keys, &self.environment)?)
     }
 
-    /// Touches no storage, so that a catalog whose settings no longer work can still be corrected.
-    pub fn open(&self, record: CatalogRecord) -> Result<OpenCatalog> {
-        Ok(OpenCatalog {
-            storage: Arc::new(self.storage(&record.definition.storage)?),
+    pub fn open(&self, record: CatalogRecord) -> OpenCatalog {
+        OpenCatalog {
+            storage: self.storage(&record.definition.storage).map(Arc::new),
             record: Arc::new(record),
             locks: Arc::default(),
             cache: Arc::clone(&self.cache),
-        })
+        }
+    }
+
+    /// Puts every stored secret under the current key, so that the previous one can be retired.
+    pub async fn reseal(&self, store: &Store) -> Result<()> {
+        for (owner, sealed) in store.sealed_secrets().await? {
+            match self.sealer.reseal(&sealed) {
+                Ok(Some(fresh)) => store.replace_sealed(&sealed, &fresh).await?,
+                Ok(None) => {}
+                Err(error) => tracing::warn!(owner, %error, "cannot unseal stored credentials"),
+            }
+        }
+        Ok(())
     }
 }
 
 impl OpenCatalog {
+    pub fn storage(&self) -> Result<Arc<Storage>> {
+        self.storage.clone()
+    }
+
     /// The backend for one request, able to reach only what is pinned.
-    pub fn backend(&self, store: Store, pins: Pins) -> Box<dyn Catalog> {
-        let (catalog, storage) = (Arc::clone(&self.record), Arc::clone(&self.storage));
-        Box::new(PointerCatalog {
-            pointers: Box::new(ManagedPointers { store, catalog, storage, pins }),
-            storage: Arc::clone(&self.storage),
+    pub fn backend(&self, store: Store, pins: Pins) -> Result<Box<dyn Catalog>> {
+        let catalog = Arc::clone(&self.record);
+        Ok(Box::new(PointerCatalog {
+            pointers: Box::new(ManagedPointers { store, catalog, storage: self.storage()?, pins }),
+            storage: self.storage()?,
             cache: Arc::clone(&self.cache),
             locks: Arc::clone(&self.locks),
-        })
+        }))
     }
 }
 

@@ -10,6 +10,7 @@ mod http;
 mod jobs;
 mod keys;
 mod operations;
+mod sealing;
 mod settings;
 mod store;
 

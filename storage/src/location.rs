@@ -65,6 +65,33 @@ impl Location {
         self.text[self.path_start..].trim_start_matches('/')
     }
 
+    /// The bucket, or Azure's container and host.
+    pub(crate) fn authority(&self) -> &str {
+        self.root().split_once("://").map_or("", |(_, authority)| authority)
+    }
+
+    /// What the keys of everything below this folder start with.
+    pub(crate) fn key_prefix(&self) -> String {
+        if self.key().is_empty() { String::new() } else { format!("{}/", self.key()) }
+    }
+
+    pub(crate) fn require_scheme(&self, scheme: &str, storage_type: &str) -> Result<()> {
+        match self.text.split_once(':') {
+            Some((own, _)) if own == scheme => Ok(()),
+            _ => Err(Error::invalid(self, format!("it does not suit storageType {storage_type}"))),
+        }
+    }
+
+    /// Rewrites the start of canonical text in the spelling of `example`, such as `s3a://`, if both are in
+    /// one bucket.
+    pub fn respell(text: &str, example: &str) -> String {
+        let respelled = split_root(example).ok().and_then(|(root, path)| {
+            let rest = text.strip_prefix(&root).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+            Some(format!("{}{rest}", example.strip_suffix(path)?))
+        });
+        respelled.unwrap_or_else(|| text.to_owned())
+    }
+
     pub fn local_path(&self) -> Option<&Path> {
         let path = &self.text[self.path_start..];
         (self.root() == LOCAL_ROOT).then(|| Path::new(if path.is_empty() { "/" } else { path }))
@@ -105,8 +132,34 @@ fn split_root(text: &str) -> std::result::Result<(String, &str), &'static str> {
         "file" if !path.starts_with('/') => Err(NOT_ABSOLUTE),
         "file" => Ok((LOCAL_ROOT.into(), path)),
         _ if authority.is_empty() => Err("it names no bucket or host"),
-        scheme => Ok((format!("{scheme}://{authority}"), path)),
+        "s3" | "s3a" | "s3n" => Ok((format!("s3://{}", bucket(authority)?), path)),
+        "gs" | "gcs" => Ok((format!("gs://{}", bucket(authority)?), path)),
+        "abfs" | "abfss" | "wasb" | "wasbs" => Ok((azure_root(&authority.to_ascii_lowercase())?, path)),
+        _ => Err("its scheme is none of file, s3, gs, abfs and wasb"),
     }
+}
+
+/// The name goes into host names and policies, so nothing in it may have a meaning there.
+fn bucket(name: &str) -> std::result::Result<&str, &'static str> {
+    let plain =
+        name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-._".contains(&byte));
+    let bounded = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.ends_with(|c: char| c.is_ascii_alphanumeric());
+    if plain && bounded {
+        Ok(name)
+    } else {
+        Err("a bucket's name has lower-case letters, digits, and '-', '.' or '_' between them")
+    }
+}
+
+/// An account's Blob and Data Lake addresses lead to the same files.
+fn azure_root(authority: &str) -> std::result::Result<String, &'static str> {
+    const FORM: &str = "it must start like abfss://container@account.dfs.core.windows.net";
+    let (container, host) = authority.split_once('@').ok_or(FORM)?;
+    let [account, "dfs" | "blob", domain] = host.splitn(3, '.').collect::<Vec<_>>()[..] else {
+        return Err(FORM);
+    };
+    Ok(format!("abfss://{}@{}.dfs.{}", bucket(container)?, bucket(account)?, bucket(domain)?))
 }
 
 impl fmt::Display for Location {
@@ -129,6 +182,33 @@ mod tests {
             assert_eq!(at(text).as_str(), "file:///x/y", "{text}");
         }
         assert_eq!(at("file:///").to_string(), "file:///");
+    }
+
+    #[test]
+    fn spellings_of_a_bucket_are_one_place_and_can_be_restored() {
+        let azure = "abfss://c@acct.dfs.core.windows.net/t";
+        for (text, canonical) in [
+            ("s3a://b/t", "s3://b/t"),
+            ("s3n://b/t", "s3://b/t"),
+            ("gcs://b/t", "gs://b/t"),
+            ("abfs://c@acct.dfs.core.windows.net/t", azure),
+            ("wasbs://c@ACCT.blob.core.windows.net/t", azure),
+        ] {
+            assert_eq!(
+                (at(text).as_str(), Location::respell(canonical, &format!("{text}/file")).as_str()),
+                (canonical, text)
+            );
+        }
+        assert_eq!(Location::respell("s3://b2/t", "s3a://b/t"), "s3://b2/t");
+        for text in [
+            "s3://b*/t",
+            "s3://b@evil/t",
+            "s3://b:80/t",
+            "abfss://acct.dfs.core.windows.net/t",
+            "ftp://host/t",
+        ] {
+            assert!(Location::parse(text).is_err(), "{text}");
+        }
     }
 
     #[test]

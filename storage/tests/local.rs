@@ -67,7 +67,7 @@ async fn purging_removes_the_folder_and_follows_no_link() {
     let folder = at(&root, "server/catalog/t");
     let mut batches = Vec::new();
     while batches.last() != Some(&0) {
-        let files = storage.next_files_to_purge(&folder, 2).await.unwrap();
+        let files = storage.next_files_to_purge(&folder, 2, &Default::default()).await.unwrap();
         storage.delete(&files).await.unwrap();
         batches.push(files.len());
     }

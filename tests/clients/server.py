@@ -1,8 +1,12 @@
 """Starts the real binary, and talks to its HTTP API."""
 
+import contextlib
+import http.server
 import os
 import re
+import socket
 import subprocess
+import threading
 import time
 import uuid
 
@@ -17,6 +21,55 @@ def wait_until(what, happened):
     return outcome
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def running(command, port, **options):
+    """Runs another server until the block ends."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            wait_until(f"{command[0]} listens", lambda: process.poll() is not None or is_listening(port))
+            assert process.poll() is None
+            yield
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def stand_in(answer):
+    """Serves `answer(request, body) -> (status, headers, body)` on loopback, and gives its address."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def handle_any(self):
+            status, headers, body = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_PUT = do_POST = do_DELETE = handle_any
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def statuses(check):
+    return " ".join(step["status"] for step in check.values())
+
+
 def new_postgres_database():
     server, name = os.environ["NUNATAK_TEST_POSTGRES_URL"], f"test_{uuid.uuid4().hex}"
     psql = f"{os.environ['NUNATAK_TEST_POSTGRES_BIN']}/psql"
@@ -29,7 +82,7 @@ def new_postgres_database():
 class Server:
     """A server in `folder`, with a catalog `default` whose tables are below `folder` too."""
 
-    def __init__(self, folder, database="sqlite", **settings):
+    def __init__(self, folder, database="sqlite", variables=None, **settings):
         self.folder = folder
         self.warehouse = folder / "nunatak-data" / "warehouse"
         self.log = folder / "server.log"
@@ -41,7 +94,7 @@ class Server:
             self.process = subprocess.Popen(
                 [os.environ["NUNATAK_TEST_BINARY"], "serve"],
                 cwd=folder,
-                env=environment | {"AWS_EC2_METADATA_DISABLED": "true"},
+                env=environment | (variables or {}) | {"AWS_EC2_METADATA_DISABLED": "true"},
                 stdout=log,
                 stderr=log,
             )
@@ -86,6 +139,31 @@ class Server:
         assert reply.ok, reply.text
         return reply.json() if reply.content else None
 
+    def api(self, catalog, credential=None):
+        """A function that makes requests to a catalog's Iceberg routes."""
+        token = self.token(credential)
+
+        def call(method, path, body=None, delegation="", **headers):
+            headers |= {"Authorization": f"Bearer {token}", "X-Iceberg-Access-Delegation": delegation}
+            return requests.request(method, f"{self.uri}/v1/{catalog}/{path}", json=body, headers=headers)
+
+        return call
+
+    def create_tables(self, catalog, **locations):
+        """Creates the namespace `ns`, and in it tables by name and location."""
+        api = self.api(catalog)
+        api("POST", "namespaces", {"namespace": ["ns"]})
+        for name, location in locations.items():
+            reply = api(
+                "POST", "namespaces/ns/tables", {"name": name, "location": location, "schema": {"fields": []}}
+            )
+            assert reply.ok, reply.text
+
+    def check_storage(self, catalog):
+        return {
+            step["step"]: step for step in self.manage("POST", f"catalogs/{catalog}/storage-check")["steps"]
+        }
+
     def create_catalog(self, name, base, **storage):
         """Creates a catalog that is fully open to root."""
         catalog = {
@@ -94,3 +172,31 @@ class Server:
             "storageConfigInfo": {"storageType": "FILE"} | storage,
         }
         self.manage("POST", "catalogs", {"catalog": catalog})
+        self.grant(name, "catalog_admin", "CATALOG_MANAGE_CONTENT")
+
+    def grant(self, catalog, role, privilege, table=None):
+        """Grants on the catalog, or on a table named `namespace.table`."""
+        target = {"type": "catalog"}
+        if table:
+            namespace, name = table.split(".")
+            target = {"type": "table", "namespace": [namespace], "tableName": name}
+        self.manage(
+            "PUT",
+            f"catalogs/{catalog}/catalog-roles/{role}/grants",
+            {"grant": target | {"privilege": privilege}},
+        )
+
+    def create_role(self, catalog, name, federated=False):
+        """Creates a principal role that holds a catalog role of the same name."""
+        self.manage("POST", "principal-roles", {"principalRole": {"name": name, "federated": federated}})
+        self.manage("POST", f"catalogs/{catalog}/catalog-roles", {"catalogRole": {"name": name}})
+        self.manage("PUT", f"principal-roles/{name}/catalog-roles/{catalog}", {"catalogRole": {"name": name}})
+
+    def create_user(self, catalog, name, *privileges, table=None):
+        """Returns the credential of a new principal with these privileges."""
+        created = self.manage("POST", "principals", {"principal": {"name": name}})["credentials"]
+        self.create_role(catalog, name)
+        self.manage("PUT", f"principals/{name}/principal-roles", {"principalRole": {"name": name}})
+        for privilege in privileges:
+            self.grant(catalog, name, privilege, table)
+        return f"{created['clientId']}:{created['clientSecret']}"

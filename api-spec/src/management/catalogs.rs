@@ -2,7 +2,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::Revision;
+use super::{Revision, StorageConfigInfo};
 use crate::StringMap;
 
 /// The catalog property under which tables go unless they ask for a location.
@@ -30,30 +30,6 @@ pub struct Catalog {
     pub storage_config_info: StorageConfigInfo,
     #[serde(flatten)]
     pub revision: Revision,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum StorageType {
-    S3,
-    Gcs,
-    Azure,
-    File,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct StorageConfigInfo {
-    pub storage_type: StorageType,
-    /// Where the catalog's tables may be. The default base location is always among them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub allowed_locations: Option<Vec<String>>,
-}
-
-impl StorageConfigInfo {
-    pub fn of_type(storage_type: StorageType) -> Self {
-        Self { storage_type, allowed_locations: None }
-    }
 }
 
 #[derive(Debug, Serialize, ToSchema)]

@@ -6,6 +6,7 @@ mod grants;
 mod principals;
 mod privilege;
 mod roles;
+mod storage;
 
 pub use audit::*;
 pub use catalogs::*;
@@ -14,6 +15,7 @@ pub use principals::*;
 pub use privilege::Privilege;
 pub use roles::*;
 use serde::{Deserialize, Serialize};
+pub use storage::*;
 use utoipa::ToSchema;
 
 /// What the server records about each managed object. Ignored in requests.

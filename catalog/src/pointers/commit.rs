@@ -100,7 +100,7 @@ impl PointerCatalog {
     async fn has_landed(&self, plans: &[Plan<'_>]) -> bool {
         // Swaps are atomic, so one table speaks for all.
         let Some(plan) = plans.iter().find(|plan| !plan.changes_nothing()) else { return false };
-        let Ok(Some(Entry { kind, pointer })) = self.pointers.entry(plan.name, Freshness::Latest).await
+        let Ok(Some(Entry { kind, pointer, .. })) = self.pointers.entry(plan.name, Freshness::Latest).await
         else {
             return false;
         };

@@ -16,7 +16,7 @@ use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
 };
 use nunatak_metadata::properties::gc_enabled;
-use nunatak_storage::Storage;
+use nunatak_storage::{Location, Storage};
 use plan::Change;
 pub use store::{Claims, ContentHash, Entry, Freshness, Pointer, PointerStore, Swap, SwapOutcome};
 
@@ -32,9 +32,8 @@ pub struct PointerCatalog {
 }
 
 impl PointerCatalog {
-    async fn pointer(&self, kind: Kind, name: &TableName, freshness: Freshness) -> Result<Pointer> {
-        let entry = self.pointers.entry(name, freshness).await?;
-        Entry::pointer_to(entry.as_ref(), kind, name).cloned()
+    async fn existing(&self, kind: Kind, name: &TableName, freshness: Freshness) -> Result<Entry> {
+        Entry::of_kind(self.pointers.entry(name, freshness).await?, kind, name)
     }
 
     async fn commit_one(&self, name: &TableName, change: Change<'_>) -> Result<Loaded> {
@@ -62,23 +61,37 @@ impl Catalog for PointerCatalog {
     }
 
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
-        self.pointer(kind, name, Freshness::SinceRequest).await.map(drop)
+        self.existing(kind, name, Freshness::SinceRequest).await.map(drop)
     }
 
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded> {
-        let mut pointer = self.pointer(kind, name, Freshness::SinceRequest).await?;
+        let mut entry = self.existing(kind, name, Freshness::SinceRequest).await?;
         loop {
-            let error = match self.cache.json(&self.storage, &pointer, snapshots).await {
-                Ok(json) => return Ok(pointer.loaded(json, snapshots)),
+            let error = match self.cache.json(&self.storage, &entry.pointer, snapshots).await {
+                Ok(json) => return Ok(entry.pointer.loaded(json, snapshots, entry.folders)),
                 Err(error) if error.kind == ErrorKind::NotFound => error,
                 Err(error) => return Err(error),
             };
             // Later commits, or a purge, may have deleted the file since the pointer was read.
-            let latest = self.pointer(kind, name, Freshness::Latest).await?;
-            if std::mem::replace(&mut pointer, latest) == pointer {
+            let latest = self.existing(kind, name, Freshness::Latest).await?;
+            if std::mem::replace(&mut entry, latest) == entry {
                 return Err(error);
             }
         }
+    }
+
+    async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)> {
+        let entry = self.existing(Kind::Table, name, Freshness::SinceRequest).await?;
+        Ok((entry.pointer.file, entry.folders))
+    }
+
+    async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>> {
+        plan::require_free(
+            Kind::Table,
+            name,
+            self.pointers.entry(name, Freshness::SinceRequest).await?.as_ref(),
+        )?;
+        self.claim(name, folders).await
     }
 
     async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
@@ -115,7 +128,7 @@ impl Catalog for PointerCatalog {
         let mut freshness = turn.freshness();
         for attempt in 0..commit::MAX_ATTEMPTS {
             commit::back_off(attempt).await;
-            let pointer = self.pointer(kind, name, freshness).await?;
+            let pointer = self.existing(kind, name, freshness).await?.pointer;
             let purge = match purge {
                 Purge::DeleteFiles if self.may_purge(name, &pointer).await? => Purge::DeleteFiles,
                 _ => Purge::KeepFiles,

@@ -51,7 +51,7 @@ impl Plan<'_> {
     }
 
     pub fn into_loaded(self) -> Loaded {
-        self.new.loaded(self.json, Snapshots::All)
+        self.new.loaded(self.json, Snapshots::All, self.claims.owned)
     }
 }
 
@@ -111,7 +111,7 @@ impl PointerCatalog {
             // The client writes its manifests there before the table exists, and DuckDB makes no folder.
             self.storage.prepare_folder_of(first_file).await?;
         }
-        Ok(Loaded { file: None, json: plan.json, version_tag: None })
+        Ok(Loaded { file: None, json: plan.json, version_tag: None, folders: plan.claims.owned })
     }
 
     async fn current<'a>(
@@ -120,7 +120,7 @@ impl PointerCatalog {
         name: &TableName,
         entry: Option<&'a Entry>,
     ) -> Result<Current<'a>> {
-        let pointer = Entry::pointer_to(entry, kind, name)?;
+        let pointer = &Entry::of_kind(entry, kind, name)?.pointer;
         Ok(Current { pointer, document: self.cache.document(&self.storage, kind, pointer).await? })
     }
 
@@ -261,7 +261,7 @@ impl PointerCatalog {
     }
 
     /// Requires locations to be inside the catalog's area and clear of every other table.
-    async fn claim(&self, name: &TableName, locations: &[&str]) -> Result<Vec<Location>> {
+    pub(super) async fn claim(&self, name: &TableName, locations: &[&str]) -> Result<Vec<Location>> {
         let claims = locations.iter().map(|location| self.resolve(location)).collect::<Result<Vec<_>>>()?;
         if !claims.is_empty() {
             self.pointers.check_unclaimed(name, &claims).await?;
@@ -291,6 +291,6 @@ impl PointerCatalog {
     }
 }
 
-fn require_free(kind: Kind, name: &TableName, entry: Option<&Entry>) -> Result<()> {
+pub(super) fn require_free(kind: Kind, name: &TableName, entry: Option<&Entry>) -> Result<()> {
     entry.map_or(Ok(()), |holder| Err(Error::name_taken(kind, holder.kind, name)))
 }

@@ -1,5 +1,7 @@
 //! What the commit loop needs from whatever holds the pointers.
 
+use std::borrow::Borrow;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use nunatak_storage::Location;
@@ -36,19 +38,14 @@ pub enum Freshness {
 pub struct Entry {
     pub kind: Kind,
     pub pointer: Pointer,
+    /// Every location that it holds, now or from earlier.
+    pub folders: Vec<Location>,
 }
 
 impl Entry {
     /// To a request for a table, a view of that name is as good as nothing, and the other way round.
-    pub(crate) fn pointer_to<'a>(
-        entry: Option<&'a Self>,
-        kind: Kind,
-        name: &TableName,
-    ) -> Result<&'a Pointer> {
-        entry
-            .filter(|entry| entry.kind == kind)
-            .map(|entry| &entry.pointer)
-            .ok_or_else(|| Error::no_such(kind, name))
+    pub(crate) fn of_kind<E: Borrow<Self>>(entry: Option<E>, kind: Kind, name: &TableName) -> Result<E> {
+        entry.filter(|entry| entry.borrow().kind == kind).ok_or_else(|| Error::no_such(kind, name))
     }
 }
 
@@ -61,12 +58,12 @@ pub struct Pointer {
 }
 
 impl Pointer {
-    pub(crate) fn loaded(self, json: Bytes, snapshots: Snapshots) -> Loaded {
+    pub(crate) fn loaded(self, json: Bytes, snapshots: Snapshots, folders: Vec<Location>) -> Loaded {
         let mut tag = Xxh3::new();
         tag.update(&self.hash.0);
         tag.update(&[snapshots as u8]);
         tag.update(self.file.as_bytes());
-        Loaded { file: Some(self.file), json, version_tag: Some(tag.digest128()) }
+        Loaded { file: Some(self.file), json, version_tag: Some(tag.digest128()), folders }
     }
 }
 

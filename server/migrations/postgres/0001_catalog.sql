@@ -43,6 +43,8 @@ CREATE TABLE tabulars (
     name_key TEXT COLLATE "C" NOT NULL,
     metadata_file TEXT NOT NULL,
     metadata_hash BYTEA NOT NULL,
+    -- Its rows in location_claims, one to a line, so that a load can vend without a second query.
+    folders TEXT NOT NULL DEFAULT '',
     UNIQUE (namespace_id, name_key)
 );
 CREATE INDEX tabulars_by_kind ON tabulars (namespace_id, kind, name_key);

@@ -38,6 +38,7 @@ CREATE TABLE tabulars (
     name_key TEXT NOT NULL,
     metadata_file TEXT NOT NULL,
     metadata_hash BLOB NOT NULL,
+    folders TEXT NOT NULL DEFAULT '',
     UNIQUE (namespace_id, name_key)
 );
 CREATE INDEX tabulars_by_kind ON tabulars (namespace_id, kind, name_key);

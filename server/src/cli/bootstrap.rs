@@ -1,6 +1,6 @@
 //! Gives a new database its first administrator and, when it is embedded, its first catalog.
 
-use nunatak_api_spec::management::{CatalogType, DEFAULT_BASE_LOCATION, StorageConfigInfo, StorageType};
+use nunatak_api_spec::management::{CatalogType, DEFAULT_BASE_LOCATION, StorageConfigInfo, StorageKind};
 use nunatak_storage::Location;
 
 use super::Failure;
@@ -8,7 +8,7 @@ use crate::authn::Credential;
 use crate::backends::Backends;
 use crate::data_dir;
 use crate::settings::{DatabaseUrl, Settings};
-use crate::store::{CatalogDefinition, Store};
+use crate::store::{CatalogDefinition, Store, StoredStorage};
 
 const ROOT_CLIENT_ID: &str = "root";
 
@@ -51,6 +51,6 @@ fn default_catalog(settings: &Settings) -> Result<Option<CatalogDefinition>, Fai
         catalog_type: CatalogType::Internal,
         properties: [(DEFAULT_BASE_LOCATION.into(), Location::from_local_path(&warehouse)?.to_string())]
             .into(),
-        storage: StorageConfigInfo::of_type(StorageType::File),
+        storage: StoredStorage { config: StorageConfigInfo::of_kind(StorageKind::File), keys: None },
     }))
 }

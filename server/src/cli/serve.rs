@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
-use nunatak_storage::LocalFolders;
+use nunatak_storage::{Environment, GuardedHttp, LocalFolders};
 use secrecy::SecretString;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -23,6 +23,7 @@ use crate::gate::Gate;
 use crate::http::{self, Services};
 use crate::jobs::Worker;
 use crate::keys::{Keys, random_hex};
+use crate::sealing::Sealer;
 use crate::settings::{DatabaseUrl, Settings};
 use crate::store::{Lookup, Store};
 
@@ -36,9 +37,12 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         .map_err(|error| format!("cannot listen on {} (NUNATAK_LISTEN): {error}", settings.listen))?;
     let local_folders = LocalFolders::new(&settings.allow_paths, &settings.private_files())
         .map_err(|error| format!("NUNATAK_ALLOW_PATHS: {error}"))?;
-    let backends = Arc::new(Backends::new(local_folders, settings.cache_bytes));
     let store = Store::open(&settings.database).await?;
     let keys = Keys::new(&secret_key(&settings)?, settings.previous_secret_key.as_ref());
+    let http = GuardedHttp::new(settings.allow_hosts.clone());
+    let environment = Environment { local_folders, http, credential_lifetime: settings.credential_lifetime };
+    let backends = Arc::new(Backends::new(environment, Sealer::new(&keys)?, settings.cache_bytes));
+    backends.reseal(&store).await?;
     let audit = AuditLog::new(store.clone());
     let authenticator = Authenticator::new(store.clone(), audit.clone(), &keys, &settings)?;
     let stop = stop_signal()?;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Error, ErrorKind, Name, Result};
+use nunatak_storage::Access;
 use quick_cache::sync::Cache;
 use uuid::Uuid;
 
@@ -140,6 +141,15 @@ impl Subject<'_> {
             held = held || self.lacking(privilege.into(), object).await?.is_empty();
         }
         Ok(held)
+    }
+
+    pub async fn data_access(&self, table: &Securable) -> Result<Option<Access>> {
+        let lacking = self
+            .lacking(Privileges::from(Privilege::TableWriteData) | Privilege::TableReadData, table)
+            .await?;
+        let levels =
+            [(Privilege::TableWriteData, Access::ReadWrite), (Privilege::TableReadData, Access::Read)];
+        Ok(levels.into_iter().find(|(privilege, _)| !lacking.contains(*privilege)).map(|(_, access)| access))
     }
 
     pub async fn has_any_grant(&self, catalog: Uuid) -> Result<bool> {

@@ -18,14 +18,25 @@ pub enum Action<'a> {
     DropNamespace(&'a Namespace),
     List(Kind, &'a Namespace),
     Create(Kind, &'a TableName),
-    Register { kind: Kind, name: &'a TableName, overwrite: bool },
+    Register {
+        kind: Kind,
+        name: &'a TableName,
+        overwrite: bool,
+    },
     Exists(Kind, &'a TableName),
     Load(Kind, &'a TableName),
     CommitTable(&'a TableName, &'a CommitTableRequest),
     CommitTransaction(&'a [(TableName, CommitTableRequest)]),
     CommitView(&'a TableName),
-    Rename { kind: Kind, from: &'a TableName, to: &'a TableName },
+    Rename {
+        kind: Kind,
+        from: &'a TableName,
+        to: &'a TableName,
+    },
     Drop(Kind, &'a TableName, Purge),
+    /// Gets credentials for a table's files, or has a request for them signed.
+    UseData(&'a TableName),
+    UseStagedData(&'a TableName),
     ReportScan(&'a TableName),
     ReportCommit(&'a TableName),
 }
@@ -96,7 +107,8 @@ impl Action<'_> {
             Self::Drop(kind, name, Purge::DeleteFiles) => {
                 on(existing(kind, name), [TableDrop, TableWriteData])
             }
-            Self::ReportScan(name) => on(existing(Kind::Table, name), [TableReadData]),
+            Self::UseStagedData(name) => on(vacancy(name), [TableCreate, TableReadData]),
+            Self::UseData(name) | Self::ReportScan(name) => on(existing(Kind::Table, name), [TableReadData]),
             Self::ReportCommit(name) => on(existing(Kind::Table, name), [TableWriteData]),
         }]
     }

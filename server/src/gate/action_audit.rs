@@ -16,6 +16,8 @@ impl Action<'_> {
             | Self::List(..)
             | Self::Exists(..)
             | Self::Load(..)
+            | Self::UseData(_)
+            | Self::UseStagedData(_)
             | Self::ReportScan(_)
             | Self::ReportCommit(_) => false,
             Self::CreateNamespace(_)
@@ -49,6 +51,7 @@ impl Action<'_> {
             Self::CommitView(_) => on("commit", Kind::View),
             Self::Rename { kind, .. } => on("rename", kind),
             Self::Drop(kind, ..) => on("drop", kind),
+            Self::UseData(_) | Self::UseStagedData(_) => "access-data".into(),
             Self::ReportScan(_) | Self::ReportCommit(_) => "report-metrics".into(),
         }
     }
@@ -87,7 +90,10 @@ impl Action<'_> {
             Self::Drop(kind, name, purge) => {
                 tabular(kind, name, (purge == Purge::DeleteFiles).then(|| "purge".into()))
             }
-            Self::ReportScan(name) | Self::ReportCommit(name) => tabular(Kind::Table, name, None),
+            Self::UseData(name)
+            | Self::UseStagedData(name)
+            | Self::ReportScan(name)
+            | Self::ReportCommit(name) => tabular(Kind::Table, name, None),
         }]
     }
 }

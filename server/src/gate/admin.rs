@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{AuditRecord, Privilege};
+use nunatak_api_spec::management::{AuditRecord, Privilege, StorageCheck};
 use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::Gate;
@@ -35,6 +36,13 @@ impl AdminPermit<'_> {
     /// The catalog that the action named.
     pub fn catalog(&self) -> Result<&CatalogRecord> {
         self.place.as_ref().map(|(open, _)| open.record.as_ref()).ok_or_else(undeclared)
+    }
+
+    /// Tries out the storage of the catalog that the action named.
+    pub async fn check_storage(&self) -> Result<StorageCheck> {
+        let (open, _) = self.place.as_ref().ok_or_else(undeclared)?;
+        let base = Location::parse(open.record.definition.base_location()?)?;
+        Ok(open.storage()?.check(&base, &self.subject.name).await?)
     }
 
     /// The object that the action named, by the ids that were authorized.

@@ -20,6 +20,7 @@ pub enum AdminAction<'a> {
     /// The result is then filtered by [`super::AdminPermit::visible_catalogs`].
     ListCatalogs,
     Catalog(Verb, &'a Name),
+    CheckStorage(&'a Name),
     ListPrincipals,
     Principal(Verb, &'a Name),
     RotateCredentials(&'a Name),
@@ -98,7 +99,7 @@ impl<'a> AdminAction<'a> {
         match self {
             Self::ListCatalogs => Need::GrantAnywhere,
             Self::Catalog(Verb::Read, _) => Need::OnCatalog(CatalogReadProperties),
-            Self::Catalog(Verb::Update, _) => Need::OnCatalog(CatalogWriteProperties),
+            Self::Catalog(Verb::Update, _) | Self::CheckStorage(_) => Need::OnCatalog(CatalogWriteProperties),
             Self::Catalog(Verb::Create | Verb::Delete, _)
             | Self::ListPrincipals
             | Self::Principal(..)
@@ -134,6 +135,7 @@ impl<'a> AdminAction<'a> {
     pub(super) fn catalog(self) -> Option<&'a Name> {
         match self {
             Self::Catalog(_, catalog)
+            | Self::CheckStorage(catalog)
             | Self::ListCatalogRoles(catalog)
             | Self::CatalogRole { catalog, .. }
             | Self::ListCatalogRolesHeld { catalog, .. }
@@ -157,6 +159,7 @@ impl<'a> AdminAction<'a> {
             Self::Principal(verb, name) => return on(verb, "principal", name),
             Self::PrincipalRole(verb, name) => return on(verb, "principal role", name),
             Self::CatalogRole { verb, role, .. } => return on(verb, "catalog role", role),
+            Self::CheckStorage(_) => ("check-storage", "the catalog".into(), None),
             Self::ListCatalogs => ("list-catalogs", "the server".into(), None),
             Self::ListPrincipals => ("list-principals", "the server".into(), None),
             Self::ListPrincipalRoles => ("list-principal-roles", "the server".into(), None),

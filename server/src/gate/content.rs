@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Catalog, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result};
+use nunatak_storage::Storage;
 
-use super::Gate;
 use super::access::Subject;
 use super::action::{Action, Demand};
+use super::{DataPermit, Gate};
 use crate::audit;
 use crate::authn::Caller;
 use crate::store::{CatalogRecord, Found, Pins, Role, Securable, Store};
@@ -17,8 +19,18 @@ use crate::store::{CatalogRecord, Found, Pins, Role, Securable, Store};
 pub struct Permit {
     catalog: Arc<CatalogRecord>,
     backend: Box<dyn Catalog>,
+    storage: Arc<Storage>,
+    /// Set if it was looked for and the caller has a data privilege.
+    data: Option<DataPermit>,
     /// Set for a listing of a container that the caller may not see all of.
     keyhole: Option<Keyhole>,
+}
+
+/// Whether to find out, besides, what the caller may do with the files of the action's table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DataCheck {
+    Skip,
+    Make,
 }
 
 struct Keyhole {
@@ -30,6 +42,15 @@ struct Keyhole {
 impl Permit {
     pub fn catalog(&self) -> &CatalogRecord {
         &self.catalog
+    }
+
+    /// What any client needs in order to find the catalog's storage.
+    pub fn client_config(&self) -> StringMap {
+        self.storage.client_config()
+    }
+
+    pub fn data(&self) -> Option<&DataPermit> {
+        self.data.as_ref()
     }
 
     /// Refused for a partial listing, so that no operation can show more than the caller may see.
@@ -68,7 +89,13 @@ impl Permit {
 }
 
 impl Gate {
-    pub async fn admit(&self, caller: &Caller, catalog: &Name, action: Action<'_>) -> Result<Permit> {
+    pub async fn admit(
+        &self,
+        caller: &Caller,
+        catalog: &Name,
+        action: Action<'_>,
+        data_check: DataCheck,
+    ) -> Result<Permit> {
         let demands = action.demands();
         let found =
             try_join_all(demands.iter().map(|demand| self.store.look_up(demand.object.lookup(catalog))))
@@ -90,9 +117,23 @@ impl Gate {
             false => self.store.clone(),
         };
         let decision = self.decide(&subject, catalog, &demands, found, store).await;
-        decision.inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))
+        let (mut permit, object) =
+            decision.inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))?;
+        if data_check == DataCheck::Make
+            && let Some(access) = subject.data_access(&object).await?
+            && let Some(record) = records(Some(&subject.name)).pop()
+        {
+            permit.data = Some(DataPermit {
+                access,
+                storage: Arc::clone(&permit.storage),
+                audit: self.audit.clone(),
+                record,
+            });
+        }
+        Ok(permit)
     }
 
+    /// Returns the object of the last demand too.
     async fn decide(
         &self,
         subject: &Subject<'_>,
@@ -100,7 +141,7 @@ impl Gate {
         demands: &[Demand],
         found: Vec<Found>,
         store: Store,
-    ) -> Result<Permit> {
+    ) -> Result<(Permit, Securable)> {
         subject.check_rotated()?;
         let version = found.first().and_then(|first| first.catalog);
         let same_catalog = |other: &Found| other.catalog.map(|(id, _)| id) == version.map(|(id, _)| id);
@@ -114,9 +155,9 @@ impl Gate {
             );
         }
 
-        let (mut pins, mut keyhole) = (Pins::default(), None);
+        let (mut pins, mut keyhole, mut object) = (Pins::default(), None, Securable::catalog(open.record.id));
         for (demand, found) in demands.iter().zip(found) {
-            let object = demand.object.pin(open.record.id, found, &mut pins)?;
+            object = demand.object.pin(open.record.id, found, &mut pins)?;
             let lacking = subject.lacking(demand.privileges, &object).await?;
             match demand.listed_whole_by {
                 _ if lacking.is_empty() => {}
@@ -126,11 +167,12 @@ impl Gate {
                     keyhole = Some(Keyhole {
                         store: store.clone(),
                         roles: subject.roles.clone(),
-                        container: object,
+                        container: object.clone(),
                     })
                 }
             }
         }
-        Ok(Permit { catalog: Arc::clone(&open.record), backend: open.backend(store, pins), keyhole })
+        let (catalog, storage) = (Arc::clone(&open.record), open.storage()?);
+        Ok((Permit { catalog, backend: open.backend(store, pins)?, storage, data: None, keyhole }, object))
     }
 }

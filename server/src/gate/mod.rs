@@ -10,6 +10,7 @@ mod action_audit;
 mod admin;
 mod admin_action;
 mod content;
+mod data;
 mod object;
 mod privileges;
 
@@ -19,7 +20,8 @@ use access::AccessCache;
 pub use action::Action;
 pub use admin::AdminPermit;
 pub use admin_action::{AdminAction, Granting, Verb};
-pub use content::Permit;
+pub use content::{DataCheck, Permit};
+pub use data::DataPermit;
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Error, ErrorKind, Result};
 pub use object::Object;
@@ -72,7 +74,7 @@ impl Gate {
         let Some(key @ (id, _)) = found else { return Ok(None) };
         let open = async {
             let Some(record) = self.store.catalog(id).await? else { return Ok(None) };
-            Ok::<_, Error>(Some(Arc::new(self.backends.open(record)?)))
+            Ok::<_, Error>(Some(Arc::new(self.backends.open(record))))
         };
         self.catalogs.get_or_insert_async(&key, open).await
     }

@@ -71,8 +71,15 @@ impl Worker {
 
     async fn perform(&self, task: &Task, lease: &Lease<'_>) -> Result<()> {
         match task {
-            Task::Purge { table, folders, storage } => {
-                let files = purge::empty_folders(&self.backends.storage(storage)?, folders, lease).await?;
+            Task::Purge { table, folders, catalog, storage } => {
+                // The catalog's present keys, in case those of the time have been replaced.
+                let present = self.store.catalog(*catalog).await?.map(|catalog| catalog.definition.storage);
+                let mut storage = present
+                    .filter(|present| present.is_same_store(storage))
+                    .unwrap_or_else(|| storage.clone());
+                // The folders were allowed when the table took them, whatever the catalog allows by now.
+                storage.config.allowed_locations = Some(folders.clone());
+                let files = purge::empty_folders(&self.backends.storage(&storage)?, folders, lease).await?;
                 tracing::info!(table, files, "purged a dropped table");
                 Ok(())
             }

@@ -1,5 +1,7 @@
 //! Deletes the files of a dropped table.
 
+use std::collections::HashSet;
+
 use nunatak_catalog::Result;
 use nunatak_storage::{Location, Storage};
 
@@ -16,14 +18,19 @@ pub(super) async fn empty_folders(storage: &Storage, folders: &[String], lease: 
     let mut deleted = 0;
     for folder in folders {
         let folder = Location::parse(folder.trim_end_matches('/'))?;
+        // An object store lists a folder's marker, `a/`, as the file `a`, and deleting that leaves it there.
+        let (mut undeletable, mut previous) = (HashSet::new(), HashSet::new());
         loop {
-            let files = storage.next_files_to_purge(&folder, BATCH).await?;
+            let files = storage.next_files_to_purge(&folder, BATCH, &undeletable).await?;
             if files.is_empty() {
                 break;
             }
             lease.renew().await?;
             storage.delete(&files).await?;
-            deleted += files.len();
+            let files: HashSet<Location> = files.into_iter().collect();
+            deleted += files.difference(&previous).count();
+            undeletable.extend(files.intersection(&previous).cloned());
+            previous = files;
         }
     }
     Ok(deleted)

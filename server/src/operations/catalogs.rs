@@ -1,14 +1,16 @@
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{Catalog, StorageConfigInfo, UpdateCatalogRequest};
+use nunatak_api_spec::management::{Catalog, StorageCheck, StorageKind, UpdateCatalogRequest};
 use nunatak_catalog::{ErrorKind, Name, Result};
 
 use super::{CatalogSession, Session, catalog_properties, managed_name};
 use crate::gate::{Action, AdminAction, Verb};
 use crate::store::CatalogDefinition;
 
-/// The properties that every client of the catalog starts from.
-pub async fn client_defaults(session: &CatalogSession) -> Result<StringMap> {
-    Ok(session.admit(Action::GetConfig).await?.catalog().definition.properties.clone())
+/// The properties that every client of the catalog starts from, and whether its storage can sign requests.
+pub async fn client_defaults(session: &CatalogSession) -> Result<(StringMap, bool)> {
+    let permit = session.admit(Action::GetConfig).await?;
+    let definition = &permit.catalog().definition;
+    Ok((definition.properties.clone(), matches!(definition.storage.config.kind, StorageKind::S3(_))))
 }
 
 /// The catalogs in which the caller has a grant. Without the right to read one's settings, the caller gets
@@ -18,8 +20,7 @@ pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
     let shown = visible.into_iter().map(|(record, readable)| {
         let mut catalog = Catalog::from(record);
         if !readable {
-            catalog.storage_config_info =
-                StorageConfigInfo::of_type(catalog.storage_config_info.storage_type);
+            catalog.storage_config_info = catalog.storage_config_info.without_settings();
         }
         catalog
     });
@@ -31,6 +32,7 @@ pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
     let name = managed_name(name)?;
     let permit = session.admit(AdminAction::Catalog(Verb::Create, &name)).await?;
     catalog_properties::check(&properties)?;
+    let storage = permit.backends().seal(storage, None)?;
     let definition = permit.backends().accept(CatalogDefinition { catalog_type, properties, storage })?;
     Ok(permit.store().create_catalog(&name, &definition).await?.into())
 }
@@ -52,7 +54,7 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
         definition.properties = catalog_properties::replace(&definition.properties, properties)?;
     }
     if let Some(storage) = request.storage_config_info {
-        definition.storage = storage;
+        definition.storage = permit.backends().seal(storage, Some(&current.definition.storage))?;
     }
     let definition = permit.backends().accept(definition)?;
     Ok(permit.store().update_catalog(current, &definition).await?.into())
@@ -61,4 +63,8 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
     let permit = session.admit(AdminAction::Catalog(Verb::Delete, name)).await?;
     permit.store().delete_catalog(permit.catalog()?).await
+}
+
+pub async fn check_storage(session: &Session, name: &Name) -> Result<StorageCheck> {
+    session.admit(AdminAction::CheckStorage(name)).await?.check_storage().await
 }

@@ -5,6 +5,7 @@ pub mod audit;
 mod catalog_properties;
 pub mod catalog_roles;
 pub mod catalogs;
+pub mod delegation;
 pub mod grants;
 pub mod namespaces;
 pub mod principal_roles;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use nunatak_catalog::{ErrorKind, Name, Result};
 
 use crate::authn::Caller;
-use crate::gate::{Action, AdminAction, AdminPermit, Gate, Permit};
+use crate::gate::{Action, AdminAction, AdminPermit, DataCheck, Gate, Permit};
 
 /// One caller at the gate.
 pub struct Session {
@@ -38,7 +39,11 @@ impl Session {
 
 impl CatalogSession {
     async fn admit(&self, action: Action<'_>) -> Result<Permit> {
-        self.session.gate.admit(&self.session.caller, &self.catalog, action).await
+        self.admit_checking(action, DataCheck::Skip).await
+    }
+
+    async fn admit_checking(&self, action: Action<'_>, data_check: DataCheck) -> Result<Permit> {
+        self.session.gate.admit(&self.session.caller, &self.catalog, action, data_check).await
     }
 }
 

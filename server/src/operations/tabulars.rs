@@ -9,6 +9,7 @@ use nunatak_catalog::{
 };
 
 use super::CatalogSession;
+use super::delegation::{self, Delegated, Wanted};
 use crate::gate::Action;
 
 /// Catalog properties with this prefix give new tables their defaults. Java applies them itself; other
@@ -30,29 +31,42 @@ pub async fn check_exists(session: &CatalogSession, kind: Kind, name: &TableName
     session.admit(Action::Exists(kind, name)).await?.backend()?.check_exists(kind, name).await
 }
 
-pub async fn load(
+pub async fn load_table(
     session: &CatalogSession,
-    kind: Kind,
     name: &TableName,
     snapshots: Snapshots,
-) -> Result<Loaded> {
-    session.admit(Action::Load(kind, name)).await?.backend()?.load(kind, name, snapshots).await
+    wanted: Wanted,
+) -> Result<Delegated> {
+    let permit = session.admit_checking(Action::Load(Kind::Table, name), wanted.data_check()).await?;
+    let loaded = permit.backend()?.load(Kind::Table, name, snapshots).await?;
+    Ok(Delegated { access: delegation::table_access(session, &permit, name, &loaded, wanted).await?, loaded })
+}
+
+pub async fn load_view(session: &CatalogSession, name: &TableName) -> Result<Loaded> {
+    session
+        .admit(Action::Load(Kind::View, name))
+        .await?
+        .backend()?
+        .load(Kind::View, name, Snapshots::All)
+        .await
 }
 
 pub async fn create_table(
     session: &CatalogSession,
     namespace: &Namespace,
     request: &CreateTableRequest,
-) -> Result<Loaded> {
+    wanted: Wanted,
+) -> Result<Delegated> {
     let name = namespace.table(Name::new(&request.name)?);
-    let permit = session.admit(Action::Create(Kind::Table, &name)).await?;
+    let permit = session.admit_checking(Action::Create(Kind::Table, &name), wanted.data_check()).await?;
     let mut request = request.clone();
     for (key, value) in &permit.catalog().definition.properties {
         if let Some(key) = key.strip_prefix(TABLE_DEFAULT_PREFIX) {
             request.properties.get_or_insert_default().entry(key.to_owned()).or_insert_with(|| value.clone());
         }
     }
-    permit.backend()?.create_table(&name, &request).await
+    let loaded = permit.backend()?.create_table(&name, &request).await?;
+    delegation::new_table_access(session, &permit, &name, loaded, wanted).await
 }
 
 pub async fn create_view(
@@ -69,12 +83,13 @@ pub async fn register(
     kind: Kind,
     namespace: &Namespace,
     request: &RegisterRequest,
-) -> Result<Loaded> {
+    wanted: Wanted,
+) -> Result<Delegated> {
     let name = namespace.table(Name::new(&request.name)?);
-    let permit = session
-        .admit(Action::Register { kind, name: &name, overwrite: request.overwrite == Some(true) })
-        .await?;
-    permit.backend()?.register(kind, &name, request).await
+    let action = Action::Register { kind, name: &name, overwrite: request.overwrite == Some(true) };
+    let permit = session.admit_checking(action, wanted.data_check()).await?;
+    let loaded = permit.backend()?.register(kind, &name, request).await?;
+    delegation::new_table_access(session, &permit, &name, loaded, wanted).await
 }
 
 pub async fn commit_table(

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgMatches};
 use nunatak_catalog::Name;
+use nunatak_storage::AllowedHosts;
 pub use oidc::OidcProvider;
 use secrecy::SecretString;
 use sources::{Setting, Sources};
@@ -42,6 +43,9 @@ settings! {
     DEFAULT_CATALOG = "default-catalog", Some("NAME"), "The catalog of clients that name no warehouse [default: default]";
     ALLOW_PATHS = "allow-paths", Some("FOLDERS"),
         "Comma list of the only local folders that catalogs may use [default: the default warehouse]";
+    ALLOW_HOSTS = "allow-hosts", Some("HOSTS"),
+        "Comma list of the loopback or private hosts and CIDRs that catalogs may point at [default: none]";
+    CREDENTIAL_LIFETIME = "credential-lifetime", Some("TIME"), "How long a vended storage credential lasts [default: 1h]";
     TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
     CACHE_SIZE = "cache-size", Some("SIZE"), "Memory for table metadata [default: 256MB]";
     LOG_LEVEL = "log-level", Some("LEVEL"), "off, error, warn, info or debug [default: info]";
@@ -60,6 +64,8 @@ pub struct Settings {
     pub audit_retention: Duration,
     pub default_catalog: Name,
     pub allow_paths: Vec<PathBuf>,
+    pub allow_hosts: AllowedHosts,
+    pub credential_lifetime: Duration,
     pub token_lifetime: Duration,
     pub cache_bytes: u64,
     pub log_level: LevelFilter,
@@ -93,6 +99,10 @@ impl Settings {
             allow_paths: given
                 .get(ALLOW_PATHS, |text| values::list(text, values::path))?
                 .unwrap_or_else(|| vec![data_dir.join(data_dir::WAREHOUSE)]),
+            allow_hosts: given.get(ALLOW_HOSTS, values::hosts)?.unwrap_or_default(),
+            credential_lifetime: given
+                .get(CREDENTIAL_LIFETIME, values::credential_lifetime)?
+                .unwrap_or(Duration::from_hours(1)),
             token_lifetime: given.get(TOKEN_LIFETIME, values::duration)?.unwrap_or(Duration::from_secs(3600)),
             cache_bytes: given.get(CACHE_SIZE, values::byte_count)?.unwrap_or(256 << 20),
             log_level: given.get(LOG_LEVEL, level)?.unwrap_or(LevelFilter::INFO),

@@ -4,6 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nunatak_storage::AllowedHosts;
 use secrecy::SecretString;
 
 type Result<T> = std::result::Result<T, String>;
@@ -86,6 +87,18 @@ pub fn duration(text: &str) -> Result<Duration> {
         .filter(|seconds| *seconds > 0)
         .map(Duration::from_secs)
         .ok_or_else(|| "expected a time such as 90s, 15m, 1h or 30d".into())
+}
+
+/// The bounds are those of STS.
+pub fn credential_lifetime(text: &str) -> Result<Duration> {
+    let possible = duration(text)
+        .ok()
+        .filter(|time| (Duration::from_mins(15)..=Duration::from_hours(12)).contains(time));
+    possible.ok_or_else(|| "expected a time from 15m to 12h".into())
+}
+
+pub fn hosts(text: &str) -> Result<AllowedHosts> {
+    AllowedHosts::parse(&list(text, |host| Ok(host.to_owned()))?)
 }
 
 pub fn byte_count(text: &str) -> Result<u64> {

@@ -1,6 +1,7 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
     CASE_SENSITIVE, Catalog, CatalogType, DEFAULT_BASE_LOCATION, Privilege, Revision, StorageConfigInfo,
+    StorageKind,
 };
 use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use uuid::Uuid;
 
 use super::db::{Row, Transaction, params, to_json};
 use super::{SERVICE_ADMIN, Securable, Store, grants, lookup, revision, roles};
+use crate::sealing::Sealed;
 
 /// The catalog role that every catalog is created with.
 pub const CATALOG_ADMIN: &str = "catalog_admin";
@@ -17,7 +19,33 @@ pub const CATALOG_ADMIN: &str = "catalog_admin";
 pub struct CatalogDefinition {
     pub catalog_type: CatalogType,
     pub properties: StringMap,
-    pub storage: StorageConfigInfo,
+    pub storage: StoredStorage,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredStorage {
+    /// Without its `credentials`, which are in `keys`.
+    pub config: StorageConfigInfo,
+    pub keys: Option<Sealed>,
+}
+
+impl StoredStorage {
+    /// Whether both have the same type, and send their keys, or what derives from them, to the same addresses.
+    pub fn is_same_store(&self, other: &Self) -> bool {
+        use StorageKind::{Azure, File, Gcs, S3};
+        match (&self.config.kind, &other.config.kind) {
+            (S3(a), S3(b)) => {
+                (&a.endpoint, &a.endpoint_internal, &a.sts_endpoint)
+                    == (&b.endpoint, &b.endpoint_internal, &b.sts_endpoint)
+            }
+            (Azure(a), Azure(b)) => (&a.endpoint, &a.authority_host) == (&b.endpoint, &b.authority_host),
+            (Gcs(a), Gcs(b)) => {
+                (&a.endpoint, &a.sts_endpoint, &a.iam_endpoint)
+                    == (&b.endpoint, &b.sts_endpoint, &b.iam_endpoint)
+            }
+            (a, b) => matches!((a, b), (File, File)),
+        }
+    }
 }
 
 impl CatalogDefinition {
@@ -58,7 +86,7 @@ impl CatalogRecord {
 impl From<CatalogRecord> for Catalog {
     fn from(CatalogRecord { name, definition, revision, .. }: CatalogRecord) -> Self {
         let CatalogDefinition { catalog_type, properties, storage } = definition;
-        Self { catalog_type, name: name.into(), properties, storage_config_info: storage, revision }
+        Self { catalog_type, name: name.into(), properties, storage_config_info: storage.config, revision }
     }
 }
 

@@ -80,6 +80,11 @@ pub(super) async fn apply(tx: &mut Transaction, claims: &Claims, owner: Uuid) ->
     for location in &claims.guarded {
         claim(tx, location, owner, false).await?;
     }
+    if !claims.owned.is_empty() {
+        let held = tx.fetch("SELECT prefix FROM location_claims WHERE owner_id = $1", params![owner]).await?;
+        let folders = held.iter().map(|row| row.get("prefix")).collect::<DbResult<Vec<&str>>>()?.join("\n");
+        tx.execute("UPDATE tabulars SET folders = $2 WHERE id = $1", params![owner, &folders]).await?;
+    }
     Ok(true)
 }
 

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use nunatak_api_spec::management::StorageConfigInfo;
 use nunatak_catalog::{Result, now_ms};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::db::{DbResult, Transaction, params, to_json};
-use super::{Store, claims};
+use super::{Store, StoredStorage, claims};
 
 /// Stored as JSON, so its fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,8 +17,9 @@ pub enum Task {
     Purge {
         table: String,
         folders: Vec<String>,
-        /// A copy, because the catalog may be deleted before the job runs.
-        storage: StorageConfigInfo,
+        catalog: Uuid,
+        /// For when the catalog has been deleted before the job ends.
+        storage: StoredStorage,
     },
 }
 

@@ -4,6 +4,7 @@
 //! it sees every change that was acknowledged before it arrived.
 
 use nunatak_catalog::{ContentHash, Entry, ErrorKind, Kind, Name, Namespace, Pointer, Result, TableName};
+use nunatak_storage::Location;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
@@ -19,7 +20,7 @@ macro_rules! lookup_from {
         concat!(
             "SELECT k.position, s.access_epoch, c.id AS catalog_id, c.version AS catalog_version,
                     n.id AS namespace_id, n.ancestors, n.path,
-                    t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash
+                    t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash, t.folders
              FROM (",
             $keys,
             ") AS k
@@ -153,7 +154,9 @@ fn found(row: &Row) -> DbResult<Found> {
         let hash = row.get::<&[u8]>("metadata_hash")?.try_into();
         let hash = ContentHash(hash.map_err(|error| DbError::corrupt("metadata_hash", error))?);
         let pointer = Pointer { file: row.get("metadata_file")?, hash };
-        found.tabular = Some(TabularRow { id, entry: Entry { kind: kind(row)?, pointer } });
+        let folders = row.get::<&str>("folders")?.lines().map(Location::parse).collect::<Result<_, _>>();
+        let folders = folders.map_err(|error| DbError::corrupt("folders", error))?;
+        found.tabular = Some(TabularRow { id, entry: Entry { kind: kind(row)?, pointer, folders } });
     }
     Ok(found)
 }

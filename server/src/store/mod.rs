@@ -17,6 +17,7 @@ mod namespaces;
 mod open;
 mod principals;
 mod roles;
+mod sealed;
 mod tabulars;
 mod visible;
 
@@ -26,7 +27,7 @@ pub use access::{PrincipalAccess, Role};
 pub use audit::AuditFilter;
 pub use bootstrap::SERVICE_ADMIN;
 use catalogs::CATALOG_ADMIN;
-pub use catalogs::{CatalogDefinition, CatalogRecord};
+pub use catalogs::{CatalogDefinition, CatalogRecord, StoredStorage};
 use db::{Database, DbResult, Row, Transaction};
 pub use entities::Entity;
 pub use grants::Securable;

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::StorageConfigInfo;
 use nunatak_catalog::{
     Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Purge, Result, Swap, SwapOutcome, TableName,
 };
@@ -127,17 +126,10 @@ impl PointerStore for ManagedPointers {
         if purge == Purge::DeleteFiles {
             let job = Uuid::now_v7();
             let folders = claims::hand_to_purge(&mut tx, id, job).await?;
-            // The folders were allowed when the table took them, whatever the catalog allows by now.
-            let storage = StorageConfigInfo {
-                allowed_locations: Some(folders.clone()),
-                ..self.catalog.definition.storage.clone()
-            };
-            jobs::insert(
-                &mut tx,
-                job,
-                &Task::Purge { table: format!("{}.{name}", self.catalog.name), folders, storage },
-            )
-            .await?;
+            let (catalog, storage) = (self.catalog.id, self.catalog.definition.storage.clone());
+            let task =
+                Task::Purge { table: format!("{}.{name}", self.catalog.name), folders, catalog, storage };
+            jobs::insert(&mut tx, job, &task).await?;
         }
         claims::release(&mut tx, id).await?;
         let outcome = commit(tx).await;

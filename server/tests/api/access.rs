@@ -24,6 +24,7 @@ fn body_for(operation: &str) -> Value {
         "rename_table" => rename("ns.t", "ns.new"),
         "rename_view" => rename("ns.v", "ns.new"),
         "report_metrics" => json!({"report-type": "scan-report"}),
+        "sign_request" => json!({"region": "r", "uri": "u", "method": "GET", "headers": {}}),
         "create_catalog" => catalog("new", "/nowhere", json!({})),
         "create_principal" => json!({"principal": {"name": "new"}}),
         "create_principal_role" | "assign_principal_role" => {

@@ -56,7 +56,7 @@ fn a_catalog_that_could_not_work_is_refused() {
             with(json!({"storageConfigInfo": {"storageType": "FILE", "allowedLocations": ["file:///"]}})),
             "NUNATAK_ALLOW_PATHS",
         ),
-        (with(json!({"storageConfigInfo": {"storageType": "TAPE"}})), "storageType"),
+        (with(json!({"storageConfigInfo": {"storageType": "TAPE"}})), "TAPE"),
         (with(json!({"properties": {}})), "default-base-location"),
         (with(json!({"name": ""})), "Invalid name"),
     ] {

@@ -19,6 +19,7 @@ mod names;
 mod openapi;
 mod privileges;
 mod starting;
+mod storage;
 mod support;
 mod tokens;
 mod views;

@@ -161,6 +161,19 @@ fn cases() -> Vec<Case> {
         json!({"currentEntityVersion": 99}),
         &or_metadata("CATALOG_WRITE_PROPERTIES"),
     );
+    case("POST", "m/catalogs/default/storage-check", none.clone(), &or_metadata("CATALOG_WRITE_PROPERTIES"));
+    let (data_readers, sign) = (
+        "CATALOG_MANAGE_CONTENT TABLE_WRITE_DATA TABLE_READ_DATA",
+        json!({"uri": "u", "method": "GET", "headers": {}}),
+    );
+    case("GET", &format!("{t}/credentials"), none.clone(), data_readers);
+    case("POST", &format!("{t}/sign"), sign, data_readers);
+    case(
+        "GET",
+        "namespaces/ns/tables/staged/credentials?staged=relative",
+        none.clone(),
+        "CATALOG_MANAGE_CONTENT",
+    );
     case("DELETE", "m/catalogs/default", none.clone(), "");
     case("GET", "m/principals", none.clone(), "");
     case("GET", "m/audit", none.clone(), "");

@@ -2,17 +2,13 @@ use std::sync::LazyLock;
 
 use axum::extract::State;
 use nunatak_api_spec::iceberg::CatalogConfig;
-use nunatak_catalog::{ErrorKind, Name};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use nunatak_catalog::{ErrorKind, Name, url_segment};
 
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
 use crate::http::{AppState, openapi};
 use crate::operations::{CatalogSession, Session, catalogs};
-
-/// Clients put the prefix into paths as it is.
-const ESCAPED_IN_PREFIX: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut endpoints = Vec::new();
@@ -37,11 +33,10 @@ pub async fn get_config(
         Some(name) => Name::new(name).map_err(|error| ErrorKind::NoSuchCatalog.with(error.message))?,
         None => state.default_catalog.clone(),
     };
-    let prefix = utf8_percent_encode(catalog.as_str(), ESCAPED_IN_PREFIX).to_string();
-    let defaults = catalogs::client_defaults(&CatalogSession { session, catalog }).await?;
-    Ok(Json(CatalogConfig {
-        defaults,
-        overrides: [("prefix".into(), prefix)].into(),
-        endpoints: ENDPOINTS.clone(),
-    }))
+    // Clients put the prefix into paths as it is.
+    let overrides = [("prefix".into(), url_segment(catalog.as_str()))].into();
+    let (defaults, signs) = catalogs::client_defaults(&CatalogSession { session, catalog }).await?;
+    let endpoints =
+        ENDPOINTS.iter().filter(|endpoint| signs || !endpoint.ends_with("/sign")).cloned().collect();
+    Ok(Json(CatalogConfig { defaults, overrides, endpoints }))
 }

@@ -2,6 +2,7 @@
 
 mod address;
 mod config;
+mod delegation;
 mod namespaces;
 mod reply;
 mod tables;
@@ -20,7 +21,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
         .merge(catalog_routes())
 }
 
-/// The routes below `/v1/{prefix}`. `/v1/config` advertises exactly these.
+/// The routes below `/v1/{prefix}`. `/v1/config` advertises those that the catalog can serve.
 fn catalog_routes() -> OpenApiRouter<AppState> {
-    namespaces::routes().merge(tables::routes()).merge(views::routes())
+    namespaces::routes().merge(tables::routes()).merge(views::routes()).merge(delegation::routes())
 }

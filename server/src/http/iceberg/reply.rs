@@ -5,27 +5,40 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use axum::body::{Body, Bytes, HttpBody};
-use axum::http::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use http_body::{Frame, SizeHint};
+use nunatak_api_spec::delegation::TableAccess;
 use nunatak_catalog::Loaded;
 
+use crate::http::error::crashed;
 use crate::http::json::JSON_TYPE;
+use crate::operations::delegation::Delegated;
 
 /// A `LoadTableResult` or a `LoadViewResult`.
-pub struct MetadataReply(pub Loaded);
+pub struct MetadataReply(pub Delegated);
+
+/// For a view, or the result of a commit.
+impl From<Loaded> for MetadataReply {
+    fn from(loaded: Loaded) -> Self {
+        Self(Delegated { loaded, access: TableAccess::default() })
+    }
+}
 
 impl MetadataReply {
+    /// A reply that delegates has a tag of its own, so that a caller who has lost its data privilege is not
+    /// told that its copy, credentials and all, is current.
     fn etag(&self) -> Option<String> {
-        self.0.version_tag.map(|tag| format!("\"{tag:032x}\""))
+        let mark = if self.0.access.is_delegated() { "-delegated" } else { "" };
+        self.0.loaded.version_tag.map(|tag| format!("\"{tag:032x}{mark}\""))
     }
 
-    /// Answers 304 if the client already has this version.
+    /// Answers 304 if the client already has this version, unless it needs credentials, which expire.
     pub fn unless_known(self, request: &HeaderMap) -> Response {
         let lists = request.get_all(IF_NONE_MATCH).into_iter().filter_map(|value| value.to_str().ok());
         let mut known = lists.flat_map(|list| list.split(',')).map(|tag| tag.trim().trim_start_matches("W/"));
-        match self.etag() {
+        match self.etag().filter(|_| !self.0.access.is_delegated()) {
             Some(etag) if known.any(|tag| tag == "*" || tag.trim_matches('"') == etag.trim_matches('"')) => {
                 (StatusCode::NOT_MODIFIED, [(ETAG, etag)]).into_response()
             }
@@ -37,12 +50,16 @@ impl MetadataReply {
 impl IntoResponse for MetadataReply {
     fn into_response(self) -> Response {
         let etag = AppendHeaders(self.etag().map(|etag| (ETAG, etag)));
-        let prefix = match self.0.file {
+        let prefix = match self.0.loaded.file {
             Some(file) => format!(r#"{{"metadata-location":{},"metadata":"#, serde_json::Value::from(file)),
             None => r#"{"metadata":"#.to_owned(),
         };
-        let parts = [prefix.into(), self.0.json, Bytes::from_static(br#","config":{}}"#)];
-        ([(CONTENT_TYPE, JSON_TYPE)], etag, Body::new(Parts(parts.into_iter()))).into_response()
+        let Ok(mut suffix) = serde_json::to_vec(&self.0.access) else { return crashed() };
+        // The object's members continue the one that the prefix has opened.
+        suffix.splice(..1, *b",");
+        let private = AppendHeaders(self.0.access.is_delegated().then_some((CACHE_CONTROL, "no-store")));
+        let parts = [prefix.into(), self.0.loaded.json, suffix.into()];
+        ([(CONTENT_TYPE, JSON_TYPE)], etag, private, Body::new(Parts(parts.into_iter()))).into_response()
     }
 }
 

@@ -9,11 +9,13 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::address::Address;
+use super::delegation::DelegationHeader;
 use super::reply::MetadataReply;
 use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
+use crate::operations::delegation::Wanted;
 use crate::operations::{CatalogSession, tabulars};
 
 pub fn routes() -> OpenApiRouter<AppState> {
@@ -42,28 +44,34 @@ async fn list_tables(
 /// Create a table, or stage its creation
 #[utoipa::path(
     post, path = "/v1/{prefix}/namespaces/{namespace}/tables", tag = "tables",
-    request_body = CreateTableRequest, responses((status = OK, body = LoadTableResult))
+    params(DelegationHeader), request_body = CreateTableRequest, responses((status = OK, body = LoadTableResult))
 )]
 async fn create_table(
     session: CatalogSession,
     address: Address<Namespace>,
+    wanted: Wanted,
     Json(request): Json<CreateTableRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(MetadataReply(address.run(|namespace| tabulars::create_table(&session, namespace, &request)).await?))
+    Ok(MetadataReply(
+        address.run(|namespace| tabulars::create_table(&session, namespace, &request, wanted)).await?,
+    ))
 }
 
 /// Register a table from its metadata file
 #[utoipa::path(
     post, path = "/v1/{prefix}/namespaces/{namespace}/register", tag = "tables",
-    request_body = RegisterRequest, responses((status = OK, body = LoadTableResult))
+    params(DelegationHeader), request_body = RegisterRequest, responses((status = OK, body = LoadTableResult))
 )]
 async fn register_table(
     session: CatalogSession,
     address: Address<Namespace>,
+    wanted: Wanted,
     Json(request): Json<RegisterRequest>,
 ) -> ApiResult<MetadataReply> {
     Ok(MetadataReply(
-        address.run(|namespace| tabulars::register(&session, Kind::Table, namespace, &request)).await?,
+        address
+            .run(|namespace| tabulars::register(&session, Kind::Table, namespace, &request, wanted))
+            .await?,
     ))
 }
 
@@ -71,6 +79,7 @@ async fn register_table(
 #[utoipa::path(
     get, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables",
     params(
+        DelegationHeader,
         ("snapshots" = Option<String>, Query, description = "`all`, or `refs` for those that a branch or tag names."),
         ("If-None-Match" = Option<String>, Header, description = "The `ETag` of an earlier reply."),
     ),
@@ -80,6 +89,7 @@ async fn load_table(
     session: CatalogSession,
     address: Address<TableName>,
     query: Query,
+    wanted: Wanted,
     headers: HeaderMap,
 ) -> ApiResult<Response> {
     let snapshots = match query.non_empty("snapshots").map(str::to_ascii_lowercase).as_deref() {
@@ -89,7 +99,7 @@ async fn load_table(
             Err(ErrorKind::BadRequest.with(format!("snapshots must be all or refs, not '{other}'")))?
         }
     };
-    let loaded = address.run(|name| tabulars::load(&session, Kind::Table, name, snapshots)).await?;
+    let loaded = address.run(|name| tabulars::load_table(&session, name, snapshots, wanted)).await?;
     Ok(MetadataReply(loaded).unless_known(&headers))
 }
 
@@ -120,7 +130,7 @@ async fn update_table(
     if request.creates() && from_java {
         address = address.reading_plus_as_space();
     }
-    Ok(MetadataReply(address.run(|name| tabulars::commit_table(&session, name, &request)).await?))
+    Ok(address.run(|name| tabulars::commit_table(&session, name, &request)).await?.into())
 }
 
 /// Drop a table

@@ -2,7 +2,7 @@ use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::{
     CommitViewRequest, CreateViewRequest, ListTablesResponse, LoadViewResult, RegisterRequest, RenameRequest,
 };
-use nunatak_catalog::{Kind, Namespace, Purge, Snapshots, TableName};
+use nunatak_catalog::{Kind, Namespace, Purge, TableName};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -12,6 +12,7 @@ use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
+use crate::operations::delegation::Wanted;
 use crate::operations::{CatalogSession, tabulars};
 
 pub fn routes() -> OpenApiRouter<AppState> {
@@ -45,7 +46,7 @@ async fn create_view(
     address: Address<Namespace>,
     Json(request): Json<CreateViewRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(MetadataReply(address.run(|namespace| tabulars::create_view(&session, namespace, &request)).await?))
+    Ok(address.run(|namespace| tabulars::create_view(&session, namespace, &request)).await?.into())
 }
 
 /// Register a view from its metadata file
@@ -59,7 +60,9 @@ async fn register_view(
     Json(request): Json<RegisterRequest>,
 ) -> ApiResult<MetadataReply> {
     Ok(MetadataReply(
-        address.run(|namespace| tabulars::register(&session, Kind::View, namespace, &request)).await?,
+        address
+            .run(|namespace| tabulars::register(&session, Kind::View, namespace, &request, Wanted::default()))
+            .await?,
     ))
 }
 
@@ -69,7 +72,7 @@ async fn register_view(
     responses((status = OK, body = LoadViewResult))
 )]
 async fn load_view(session: CatalogSession, address: Address<TableName>) -> ApiResult<MetadataReply> {
-    Ok(MetadataReply(address.run(|name| tabulars::load(&session, Kind::View, name, Snapshots::All)).await?))
+    Ok(address.run(|name| tabulars::load_view(&session, name)).await?.into())
 }
 
 /// Check that a view exists
@@ -91,7 +94,7 @@ async fn replace_view(
     address: Address<TableName>,
     Json(request): Json<CommitViewRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(MetadataReply(address.run(|name| tabulars::commit_view(&session, name, &request)).await?))
+    Ok(address.run(|name| tabulars::commit_view(&session, name, &request)).await?.into())
 }
 
 /// Drop a view, leaving its metadata files

@@ -1,5 +1,7 @@
 use axum::http::StatusCode;
-use nunatak_api_spec::management::{Catalog, Catalogs, CreateCatalogRequest, UpdateCatalogRequest};
+use nunatak_api_spec::management::{
+    Catalog, Catalogs, CreateCatalogRequest, StorageCheck, UpdateCatalogRequest,
+};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -11,11 +13,10 @@ use crate::http::json::Json;
 use crate::operations::{Session, catalogs};
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_catalogs, create_catalog)).routes(routes!(
-        get_catalog,
-        update_catalog,
-        delete_catalog
-    ))
+    OpenApiRouter::new()
+        .routes(routes!(list_catalogs, create_catalog))
+        .routes(routes!(get_catalog, update_catalog, delete_catalog))
+        .routes(routes!(check_storage))
 }
 
 /// List the catalogs that the caller has a grant in
@@ -60,4 +61,13 @@ async fn update_catalog(
 async fn delete_catalog(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
     catalogs::delete(&session, &name).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Try out a catalog's storage, and say which step fails and how to fix it
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/storage-check", tag = "catalogs",
+    responses((status = OK, body = StorageCheck))
+)]
+async fn check_storage(session: Session, Names([name]): Names<1>) -> ApiResult<Json<StorageCheck>> {
+    Ok(Json(catalogs::check_storage(&session, &name).await?))
 }

@@ -1,0 +1,143 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Secret;
+
+/// Keys by name. Which names there are depends on the storage type.
+pub type StorageKeys = BTreeMap<String, Secret>;
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageConfigInfo {
+    #[serde(flatten)]
+    pub kind: StorageKind,
+    /// Where the catalog's tables may be. The default base location is always among them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_locations: Option<Vec<String>>,
+    /// The catalog's own keys, stored sealed and never returned. Without any, the server uses the cloud's
+    /// standard credential chain. S3: `accessKeyId`, `secretAccessKey` and optionally `sessionToken`.
+    /// Azure: `accountKey`, or `clientId` and `clientSecret`. GCS: `serviceAccountKey`.
+    #[serde(skip_serializing)]
+    #[schema(value_type = Option<HashMap<String, String>>, write_only)]
+    pub credentials: Option<StorageKeys>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "storageType", rename_all = "UPPERCASE")]
+pub enum StorageKind {
+    S3(Box<S3Config>),
+    Gcs(GcsConfig),
+    Azure(AzureConfig),
+    File,
+}
+
+/// Gives every field the type `Option`, left out of JSON when it is `None`.
+macro_rules! optional_fields {
+    ($name:ident { $($(#[$doc:meta])* $field:ident: $kind:ty,)+ }) => {
+        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+        #[serde(rename_all = "camelCase")]
+        pub struct $name {
+            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$kind>,)+
+        }
+    };
+}
+
+optional_fields!(S3Config {
+    /// The role that the server assumes, for itself and to vend credentials.
+    role_arn: String,
+    external_id: String,
+    /// Kept for Polaris's clients, and not used.
+    user_arn: String,
+    /// The KMS key that the buckets encrypt with.
+    current_kms_key: String,
+    /// Earlier keys, which existing files may still need.
+    allowed_kms_keys: Vec<String>,
+    kms_unavailable: bool,
+    region: String,
+    /// For S3-compatible stores. Clients are given this.
+    endpoint: String,
+    /// Used by the server in place of `endpoint`.
+    endpoint_internal: String,
+    sts_endpoint: String,
+    /// No credentials are vended, and clients can use remote signing.
+    sts_unavailable: bool,
+    path_style_access: bool,
+});
+
+optional_fields!(AzureConfig {
+    /// Required.
+    tenant_id: String,
+    /// Kept for Polaris's clients, and not used.
+    multi_tenant_app_name: String,
+    /// Kept for Polaris's clients, and not used.
+    consent_url: String,
+    /// The account has a hierarchical namespace, so a SAS can be confined to a table's directory.
+    hierarchical: bool,
+    /// On other accounts, vend a SAS for the whole container, which reaches every table in it.
+    allow_container_scope: bool,
+    /// The account's Blob address, where that is not the usual one.
+    endpoint: String,
+    /// Where `clientId` logs in. `https://login.microsoftonline.com` by default.
+    authority_host: String,
+});
+
+optional_fields!(GcsConfig {
+    /// A service account that the server impersonates.
+    gcs_service_account: String,
+    /// In place of `https://storage.googleapis.com`.
+    endpoint: String,
+    /// In place of `https://sts.googleapis.com`.
+    sts_endpoint: String,
+    /// In place of `https://iamcredentials.googleapis.com`.
+    iam_endpoint: String,
+});
+
+impl StorageConfigInfo {
+    pub fn of_kind(kind: StorageKind) -> Self {
+        Self { kind, allowed_locations: None, credentials: None }
+    }
+
+    /// The type alone, for a caller who may not read the settings.
+    pub fn without_settings(&self) -> Self {
+        Self::of_kind(match &self.kind {
+            StorageKind::S3(_) => StorageKind::S3(Box::default()),
+            StorageKind::Gcs(_) => StorageKind::Gcs(GcsConfig::default()),
+            // Polaris's schema requires the tenant.
+            StorageKind::Azure(azure) => StorageKind::Azure(AzureConfig {
+                tenant_id: azure.tenant_id.clone(),
+                ..AzureConfig::default()
+            }),
+            StorageKind::File => StorageKind::File,
+        })
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct StorageCheck {
+    /// No step failed.
+    pub ok: bool,
+    pub steps: Vec<CheckStep>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct CheckStep {
+    /// `write`, `read`, `list`, `vend`, `confinement` or `delete`.
+    pub step: &'static str,
+    pub status: StepStatus,
+    /// What went wrong, or why the step was skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// What to do about a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StepStatus {
+    Passed,
+    Failed,
+    Skipped,
+}

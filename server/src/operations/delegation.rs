@@ -1,0 +1,187 @@
+//! Gives clients access to a table's files, by vending credentials or by signing their requests.
+
+use nunatak_api_spec::delegation::{
+    RemoteSignRequest, RemoteSignResult, RemoteSigningConfig, StorageCredential, TableAccess,
+};
+use nunatak_catalog::{ErrorKind, Loaded, Result, TableName, url_segment};
+use nunatak_storage::Location;
+
+use super::CatalogSession;
+use crate::gate::{Action, DataCheck, DataPermit, Permit};
+
+/// The parameter by which a client names the folders of a table that is staged, and so unknown to us. It
+/// needs no signature: the folders pass the same checks as when a create asks for them.
+pub const STAGED: &str = "staged";
+const FOLDER_SEPARATOR: &str = "\n";
+const MAX_STAGED_FOLDERS: usize = 8;
+
+/// What the client has asked for. It gets the first that can be given, or else nothing.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Wanted {
+    pub credentials: bool,
+    pub signing: bool,
+}
+
+impl Wanted {
+    pub(super) fn data_check(self) -> DataCheck {
+        if self.credentials || self.signing { DataCheck::Make } else { DataCheck::Skip }
+    }
+}
+
+/// A table as one caller gets it.
+pub struct Delegated {
+    pub loaded: Loaded,
+    pub access: TableAccess,
+}
+
+/// The routes at which a client comes back about a table, relative to the catalog's address.
+struct Routes {
+    table: String,
+    staged: Option<String>,
+}
+
+impl Routes {
+    fn new(session: &CatalogSession, name: &TableName, staged: Option<String>) -> Self {
+        let [catalog, namespace, table] =
+            [session.catalog.as_str(), name.namespace.path(), name.name.as_str()].map(url_segment);
+        Self { table: format!("v1/{catalog}/namespaces/{namespace}/tables/{table}"), staged }
+    }
+
+    fn to(&self, route: &str) -> String {
+        let query = self.staged.as_deref().map(|folders| format!("?{STAGED}={}", url_segment(folders)));
+        format!("{}/{route}{}", self.table, query.unwrap_or_default())
+    }
+}
+
+pub(super) async fn table_access(
+    session: &CatalogSession,
+    permit: &Permit,
+    name: &TableName,
+    loaded: &Loaded,
+    wanted: Wanted,
+) -> Result<TableAccess> {
+    let mut access = plain_access(permit);
+    let Some(data) = permit.data() else { return Ok(access) };
+    let folder_list =
+        || loaded.folders.iter().map(Location::as_str).collect::<Vec<_>>().join(FOLDER_SEPARATOR);
+    let routes = Routes::new(session, name, loaded.file.is_none().then(folder_list));
+
+    if wanted.credentials && data.can_vend() {
+        let spelled =
+            loaded.file.as_deref().map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
+        access.storage_credentials = vend(data, &loaded.folders, &routes, spelled).await?;
+        // Older clients take one credential, so it is the one for the table's own location.
+        let own =
+            access.storage_credentials.iter().find(|credential| spelled.starts_with(&credential.prefix));
+        access.config.extend(
+            own.or(access.storage_credentials.first()).into_iter().flat_map(|own| own.config.clone()),
+        );
+    } else if wanted.signing && data.can_sign() {
+        let endpoint = routes.to("sign");
+        let settings = [
+            ("s3.remote-signing-enabled", "true"),
+            ("signer.endpoint", &endpoint),
+            ("s3.signer.endpoint", &endpoint),
+            // PyIceberg signs remotely only through these.
+            ("s3.signer", "S3V4RestSigner"),
+            ("py-io-impl", "pyiceberg.io.fsspec.FsspecFileIO"),
+        ];
+        access.config.extend(settings.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        let properties = routes.staged.map(|folders| (STAGED.to_owned(), folders)).into_iter().collect();
+        access.remote_signing_config = Some(RemoteSigningConfig { properties });
+    }
+    Ok(access)
+}
+
+/// For a table that has just been created. An error now would tell the client that it was not; the next
+/// load reports the cause.
+pub(super) async fn new_table_access(
+    session: &CatalogSession,
+    permit: &Permit,
+    name: &TableName,
+    loaded: Loaded,
+    wanted: Wanted,
+) -> Result<Delegated> {
+    let access = match table_access(session, permit, name, &loaded, wanted).await {
+        Err(error) if loaded.file.is_some() => {
+            tracing::warn!(catalog = %session.catalog, table = %name, %error, "created a table but cannot vend for it");
+            plain_access(permit)
+        }
+        outcome => outcome?,
+    };
+    Ok(Delegated { loaded, access })
+}
+
+fn plain_access(permit: &Permit) -> TableAccess {
+    TableAccess { config: permit.client_config(), ..TableAccess::default() }
+}
+
+/// Clients match prefixes as text, so those are spelled as the table spells its location.
+async fn vend(
+    data: &DataPermit,
+    folders: &[Location],
+    routes: &Routes,
+    spelled: &str,
+) -> Result<Vec<StorageCredential>> {
+    let mut credentials = data.vend(folders, &routes.to("credentials")).await?;
+    for credential in &mut credentials {
+        credential.prefix = Location::respell(&credential.prefix, spelled);
+    }
+    Ok(credentials)
+}
+
+pub async fn credentials(
+    session: &CatalogSession,
+    name: &TableName,
+    staged: Option<&str>,
+) -> Result<Vec<StorageCredential>> {
+    let (permit, folders, staged) = admit_data(session, name, staged).await?;
+    let data = data_of(&permit)?;
+    if !data.can_vend() {
+        return Ok(Vec::new());
+    }
+    let spelled = folders.file.as_deref().map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
+    vend(data, &folders.locations, &Routes::new(session, name, staged.map(str::to_owned)), spelled).await
+}
+
+pub async fn sign(
+    session: &CatalogSession,
+    name: &TableName,
+    staged: Option<&str>,
+    request: &RemoteSignRequest,
+) -> Result<RemoteSignResult> {
+    let staged = staged.or_else(|| Some(request.properties.as_ref()?.get(STAGED)?.as_str()));
+    let (permit, folders, _) = admit_data(session, name, staged).await?;
+    data_of(&permit)?.sign(&folders.locations, request).await
+}
+
+struct Folders {
+    locations: Vec<Location>,
+    /// The table's metadata file, unless it is staged.
+    file: Option<String>,
+}
+
+/// Returns `staged` too, if the table still is.
+async fn admit_data<'a>(
+    session: &CatalogSession,
+    name: &TableName,
+    staged: Option<&'a str>,
+) -> Result<(Permit, Folders, Option<&'a str>)> {
+    match (session.admit_checking(Action::UseData(name), DataCheck::Make).await, staged) {
+        (Err(error), Some(list)) if error.kind == ErrorKind::NoSuchTable => {
+            let permit = session.admit_checking(Action::UseStagedData(name), DataCheck::Make).await?;
+            let folders: Vec<&str> = list.split(FOLDER_SEPARATOR).take(MAX_STAGED_FOLDERS).collect();
+            let locations = permit.backend()?.staged_folders(name, &folders).await?;
+            Ok((permit, Folders { locations, file: None }, staged))
+        }
+        (permit, _) => {
+            let permit = permit?;
+            let (file, locations) = permit.backend()?.folders(name).await?;
+            Ok((permit, Folders { locations, file: Some(file) }, None))
+        }
+    }
+}
+
+fn data_of(permit: &Permit) -> Result<&DataPermit> {
+    permit.data().ok_or_else(|| ErrorKind::Forbidden.with("This needs TABLE_READ_DATA"))
+}

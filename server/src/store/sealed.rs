@@ -1,0 +1,34 @@
+//! Finds and replaces sealed secrets, wherever they are stored, for a rotation of the secret key.
+
+use nunatak_catalog::Result;
+
+use super::db::params;
+use super::{Store, Task};
+use crate::sealing::Sealed;
+
+impl Store {
+    /// Each sealed secret, with what it belongs to.
+    pub async fn sealed_secrets(&self) -> Result<Vec<(String, Sealed)>> {
+        let catalogs = self.catalogs().await?.into_iter();
+        let mut found: Vec<_> = catalogs
+            .map(|catalog| (format!("catalog {}", catalog.name), catalog.definition.storage.keys))
+            .collect();
+        for row in self.db().fetch("SELECT task FROM jobs", params![]).await? {
+            let Task::Purge { table, storage, .. } = row.json("task")?;
+            found.push((format!("the purge of {table}"), storage.keys));
+        }
+        Ok(found.into_iter().filter_map(|(owner, sealed)| Some((owner, sealed?))).collect())
+    }
+
+    /// Sealed text is unique and needs no escaping in JSON, so this cannot undo a concurrent update.
+    pub async fn replace_sealed(&self, old: &Sealed, new: &Sealed) -> Result<()> {
+        let mut tx = self.begin().await?;
+        for sql in [
+            "UPDATE catalogs SET definition = REPLACE(definition, $1, $2) WHERE definition <> REPLACE(definition, $1, $2)",
+            "UPDATE jobs SET task = REPLACE(task, $1, $2) WHERE task <> REPLACE(task, $1, $2)",
+        ] {
+            tx.execute(sql, params![old.as_str(), new.as_str()]).await?;
+        }
+        tx.commit().await
+    }
+}

@@ -1,0 +1,188 @@
+//! The HTTP client for every address that comes from a catalog's settings.
+//!
+//! Names are checked as they are resolved for a connection, so a name cannot pass the guard with one
+//! address and be dialled at another. It follows no redirect and uses no proxy, either of which would
+//! connect somewhere that was not checked.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::{Method, RequestBuilder, Url};
+
+use crate::error::causes;
+use crate::{AllowedHosts, Error, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
+/// For token services, whose replies are small.
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone)]
+pub struct GuardedHttp {
+    hosts: AllowedHosts,
+    /// Made on first use, since loading the system's certificates would slow every start.
+    client: Arc<OnceLock<std::result::Result<reqwest::Client, String>>>,
+}
+
+impl GuardedHttp {
+    pub fn new(hosts: AllowedHosts) -> Self {
+        Self { hosts, client: Arc::default() }
+    }
+
+    /// Reads an address from a catalog's settings, refusing at once what could never be contacted.
+    pub fn endpoint(&self, setting: &str, text: &str) -> Result<Url> {
+        let url = parse_endpoint(setting, text)?;
+        self.check(&url).map_err(|error| Error::NotAllowed(format!("{setting}: {error}")))?;
+        Ok(url)
+    }
+
+    /// For an address that is to receive a bearer token of the server's own identity, which could be replayed.
+    pub(crate) fn require_listed(&self, url: &Url) -> Result<()> {
+        match url.host_str() {
+            Some(host) if self.hosts.lists(host) => Ok(()),
+            host => Err(Error::NotAllowed(format!(
+                "The server sends its tokens to {} only if that is in NUNATAK_ALLOW_HOSTS; \
+                 otherwise give the catalog its own endpoint and credentials in storageConfigInfo",
+                host.unwrap_or_default()
+            ))),
+        }
+    }
+
+    pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder> {
+        self.check(&url)?;
+        Ok(self.client()?.request(method, url).timeout(CALL_TIMEOUT))
+    }
+
+    /// Sends a request to a token service, and returns the body of a successful reply. Of any other, only
+    /// the status and the error code are passed on: the rest may echo what was sent.
+    pub async fn call(service: &str, request: RequestBuilder) -> Result<String> {
+        let failed = |error: reqwest::Error| Error::from_transport(service, &error.without_url());
+        let (mut reply, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_BYTES {
+                return Err(Error::failed(service, "its reply is too large"));
+            }
+        }
+        let body = String::from_utf8_lossy(&body).into_owned();
+        match reply.status() {
+            status if status.is_success() => Ok(body),
+            status => Err(Error::failed(service, format!("it answered {status}{}", error_code(&body)))),
+        }
+    }
+
+    fn check(&self, url: &Url) -> Result<()> {
+        self.hosts.check_host(url.host_str().unwrap_or_default())
+    }
+
+    fn client(&self) -> Result<&reqwest::Client> {
+        let client = self.client.get_or_init(|| {
+            let builder = reqwest::Client::builder()
+                .dns_resolver(GuardedResolver(self.hosts.clone()))
+                .redirect(reqwest::redirect::Policy::none())
+                .no_proxy()
+                .http1_only()
+                .user_agent(concat!("nunatak/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(CONNECT_TIMEOUT)
+                .timeout(TRANSFER_TIMEOUT);
+            builder
+                .build()
+                .map_err(|error| causes(&error).map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        });
+        client.as_ref().map_err(|cause| Error::failed("the HTTP client", cause))
+    }
+}
+
+/// An http or https address with nothing in it that could be a secret.
+pub(crate) fn parse_endpoint(setting: &str, text: &str) -> Result<Url> {
+    let plain = |url: &Url| {
+        url.username().is_empty()
+            && url.password().is_none()
+            && url.query().is_none()
+            && url.fragment().is_none()
+    };
+    let url =
+        Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
+    url.ok_or_else(|| {
+        Error::InvalidSetting(format!(
+            "{setting} must be an http or https URL with no user, password or query"
+        ))
+    })
+}
+
+/// The address as text, without a trailing slash.
+pub(crate) fn base(url: &Url) -> &str {
+    url.as_str().trim_end_matches('/')
+}
+
+/// The code in an XML or JSON error, such as ` (AccessDenied)`.
+pub(crate) fn error_code(body: &str) -> String {
+    let json = serde_json::from_str::<serde_json::Value>(body).unwrap_or_default();
+    let in_xml = body.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+    let code = in_xml.or(json["error"].as_str()).or(json["error"]["status"].as_str());
+    let is_word = |code: &&str| {
+        code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    code.filter(is_word).map(|code| format!(" ({code})")).unwrap_or_default()
+}
+
+struct GuardedResolver(AllowedHosts);
+
+impl Resolve for GuardedResolver {
+    fn resolve(&self, name: Name) -> Resolving {
+        let hosts = self.0.clone();
+        Box::pin(async move {
+            let (mut allowed, mut refusal) = (Vec::new(), None);
+            for address in tokio::net::lookup_host((name.as_str(), 0)).await? {
+                match hosts.check_address(name.as_str(), address.ip()) {
+                    Ok(()) => allowed.push(address),
+                    Err(error) => refusal = Some(error),
+                }
+            }
+            match refusal {
+                Some(refusal) if allowed.is_empty() => Err(refusal.into()),
+                _ => Ok(Box::new(allowed.into_iter()) as Addrs),
+            }
+        })
+    }
+}
+
+#[async_trait]
+impl HttpService for GuardedHttp {
+    async fn call(&self, request: HttpRequest) -> std::result::Result<HttpResponse, HttpError> {
+        let refused = |error: Error| HttpError::new(HttpErrorKind::Unknown, error);
+        let url = Url::parse(&request.uri().to_string())
+            .map_err(|error| refused(Error::failed("the store's address", error)))?;
+        self.check(&url).map_err(refused)?;
+        HttpService::call(self.client().map_err(refused)?, request).await
+    }
+}
+
+impl HttpConnector for GuardedHttp {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Goes straight to the client, past the check of the URL, as a name that is not known for loopback would.
+    #[tokio::test]
+    async fn a_name_is_checked_by_the_address_that_it_resolves_to() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("http://localhost:{}", listener.local_addr().unwrap().port());
+        let request = GuardedHttp::new(AllowedHosts::default()).client().unwrap().get(url);
+        assert!(matches!(GuardedHttp::call("the test", request).await, Err(Error::NotAllowed(_))));
+        assert!(listener.accept().is_err());
+    }
+}

@@ -1,0 +1,181 @@
+//! The inline policy that confines an assumed role to one table.
+
+use std::collections::BTreeMap;
+
+use nunatak_api_spec::management::S3Config;
+use serde_json::{Value, json};
+
+use crate::{Access, Error, Result, Scope};
+
+/// STS refuses anything longer.
+const MAX_CHARACTERS: usize = 2048;
+
+pub(super) fn session_policy(config: &S3Config, region: &str, scope: &Scope) -> Result<String> {
+    let partition = partition(config, region);
+    let mut patterns = BTreeMap::<&str, Vec<String>>::new();
+    for folder in &scope.folders {
+        // The slash keeps out a sibling whose name merely starts the same.
+        patterns.entry(folder.authority()).or_default().push(format!("{}*", escaped(&folder.key_prefix())));
+    }
+    let arn = |bucket: &str| format!("arn:{partition}:s3:::{bucket}");
+    let objects = patterns
+        .iter()
+        .flat_map(|(bucket, keys)| keys.iter().map(move |key| format!("{}/{key}", arn(bucket))));
+    let actions: &[&str] = match scope.access {
+        Access::Read => &["s3:GetObject"],
+        Access::ReadWrite => &[
+            "s3:GetObject",
+            "s3:PutObject",
+            "s3:DeleteObject",
+            "s3:AbortMultipartUpload",
+            "s3:ListMultipartUploadParts",
+        ],
+    };
+
+    let mut statements = vec![allow(actions, objects.collect(), None)];
+    for (bucket, keys) in &patterns {
+        statements.push(allow(
+            &["s3:ListBucket"],
+            json!(arn(bucket)),
+            Some(json!({"StringLike": {"s3:prefix": keys}})),
+        ));
+    }
+    statements.push(allow(
+        &["s3:GetBucketLocation"],
+        patterns.keys().map(|bucket| arn(bucket)).collect(),
+        None,
+    ));
+    statements.extend(kms_statement(config, partition, region, scope.access));
+
+    // STS takes only Latin-1, so the rest goes as JSON escapes.
+    let json = json!({"Version": "2012-10-17", "Statement": statements}).to_string();
+    let ascii = |unit: u16| {
+        u8::try_from(unit)
+            .ok()
+            .filter(u8::is_ascii)
+            .map_or_else(|| format!("\\u{unit:04x}"), |byte| char::from(byte).into())
+    };
+    let policy: String = json.encode_utf16().map(ascii).collect();
+    if policy.len() > MAX_CHARACTERS {
+        return Err(Error::InvalidSetting(format!(
+            "The policy for this table's {} folders takes {} characters, and STS allows {MAX_CHARACTERS}; \
+             use remote signing for it, or fewer or shorter locations",
+            scope.folders.len(),
+            policy.len()
+        )));
+    }
+    Ok(policy)
+}
+
+fn allow(actions: &[&str], resource: Value, condition: Option<Value>) -> Value {
+    let mut statement = json!({"Effect": "Allow", "Action": actions, "Resource": resource});
+    if let Some(condition) = condition {
+        statement["Condition"] = condition;
+    }
+    statement
+}
+
+fn kms_statement(config: &S3Config, partition: &str, region: &str, access: Access) -> Option<Value> {
+    let mut keys: Vec<String> =
+        config.current_kms_key.iter().chain(config.allowed_kms_keys.iter().flatten()).cloned().collect();
+    keys.sort();
+    keys.dedup();
+    if config.kms_unavailable == Some(true) || (keys.is_empty() && config.endpoint.is_some()) {
+        return None;
+    }
+    // A bucket may encrypt by default with a key that nobody has named here.
+    if keys.is_empty() {
+        let account = config.role_arn.as_ref()?.split(':').nth(4)?;
+        keys.push(format!("arn:{partition}:kms:{region}:{account}:key/*"));
+    }
+    let actions: &[&str] =
+        if access == Access::Read { &["kms:Decrypt"] } else { &["kms:Decrypt", "kms:GenerateDataKey"] };
+    // On AWS, only S3 may use the keys on the client's behalf; it cannot decrypt other data with them.
+    let only_through_s3 = json!({"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}});
+    Some(allow(actions, keys.into(), config.endpoint.is_none().then_some(only_through_s3)))
+}
+
+/// Compatible stores use `aws`, whatever their role names look like.
+fn partition<'a>(config: &'a S3Config, region: &str) -> &'a str {
+    let of_role =
+        config.role_arn.as_ref().and_then(|arn| arn.split(':').nth(1)).filter(|name| name.starts_with("aws"));
+    of_role.unwrap_or(match region {
+        _ if region.starts_with("cn-") => "aws-cn",
+        _ if region.starts_with("us-gov-") => "aws-us-gov",
+        _ => "aws",
+    })
+}
+
+/// Makes the characters that are wildcards or variables in a policy stand for themselves.
+fn escaped(text: &str) -> String {
+    text.chars().map(|c| if "*?$".contains(c) { format!("${{{c}}}") } else { c.into() }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Location;
+
+    fn policy(config: Value, folders: &[&str], access: Access) -> Result<Value> {
+        let scope =
+            Scope::new(folders.iter().map(|text| Location::parse(text).unwrap()).collect(), access, "p")?;
+        let text = session_policy(&serde_json::from_value(config).unwrap(), "eu-west-1", &scope)?;
+        assert!(text.is_ascii());
+        Ok(serde_json::from_str::<Value>(&text).unwrap()["Statement"].clone())
+    }
+
+    #[test]
+    fn special_characters_stay_text_and_the_folder_ends_at_a_slash() {
+        let statements = policy(json!({}), &["s3a://b/a*?${x}\"'é𝔫"], Access::Read).unwrap();
+        let pattern = "a${*}${?}${$}{x}\"'é𝔫/*";
+        assert_eq!(
+            statements[0],
+            allow(&["s3:GetObject"], json!([format!("arn:aws:s3:::b/{pattern}")]), None)
+        );
+        assert_eq!(statements[1]["Condition"]["StringLike"]["s3:prefix"], json!([pattern]));
+    }
+
+    #[test]
+    fn each_bucket_is_listed_only_under_its_own_prefixes() {
+        let statements =
+            policy(json!({}), &["s3://one/t", "s3://one/t/data", "s3://two/u"], Access::ReadWrite).unwrap();
+        assert_eq!(statements[0]["Resource"], json!(["arn:aws:s3:::one/t/*", "arn:aws:s3:::two/u/*"]));
+        assert_eq!(
+            statements[2],
+            allow(
+                &["s3:ListBucket"],
+                json!("arn:aws:s3:::two"),
+                Some(json!({"StringLike": {"s3:prefix": ["u/*"]}}))
+            )
+        );
+    }
+
+    #[test]
+    fn the_partition_and_kms_keys_follow_the_settings() {
+        let role = "arn:aws-us-gov:iam::123:role/r";
+        let statements = |extra: (&str, Value), access| {
+            policy(json!({"roleArn": role, extra.0: extra.1}), &["s3://b/t"], access).unwrap()
+        };
+        let unnamed = statements(("kmsUnavailable", json!(false)), Access::Read);
+        assert_eq!(unnamed[0]["Resource"], json!(["arn:aws-us-gov:s3:::b/t/*"]));
+        assert_eq!(
+            json!([unnamed[3]["Action"], unnamed[3]["Resource"]]),
+            json!([["kms:Decrypt"], ["arn:aws-us-gov:kms:eu-west-1:123:key/*"]])
+        );
+        let named = statements(("currentKmsKey", json!("arn:k")), Access::ReadWrite);
+        assert_eq!(
+            json!([named[3]["Action"], named[3]["Resource"]]),
+            json!([["kms:Decrypt", "kms:GenerateDataKey"], ["arn:k"]])
+        );
+        assert_eq!(statements(("kmsUnavailable", json!(true)), Access::Read)[3], Value::Null);
+    }
+
+    #[test]
+    fn a_policy_that_sts_would_refuse_is_an_error_and_never_widened() {
+        let folders: Vec<String> = (0..9).map(|n| format!("s3://b/{n}{}", "x".repeat(100))).collect();
+        let refusal =
+            policy(json!({}), &folders.iter().map(String::as_str).collect::<Vec<_>>(), Access::Read)
+                .unwrap_err();
+        assert!(refusal.to_string().contains("2048"));
+    }
+}

@@ -1,0 +1,97 @@
+//! Remote signing: the client sends its own request to the store, with a signature from us.
+
+use std::collections::BTreeMap;
+
+use aws_sigv4::http_request::SignableBody;
+use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult};
+use reqwest::header::{HeaderName, HeaderValue};
+
+use super::request::{self, Request, Store};
+use super::{S3, sigv4};
+use crate::cloud::{Identity, check_token};
+use crate::{Error, Result, Scope};
+
+const CONTENT_HASH: &str = "x-amz-content-sha256";
+/// The signature brings its own, and the host is always that of the address which was checked.
+const REPLACED: [&str; 5] = ["authorization", "host", "x-amz-date", "x-amz-security-token", CONTENT_HASH];
+
+impl S3 {
+    pub(crate) async fn sign(&self, wanted: &RemoteSignRequest, scope: &Scope) -> Result<RemoteSignResult> {
+        if wanted.provider.as_ref().is_some_and(|provider| !provider.to_ascii_lowercase().starts_with("s3")) {
+            return Err(Error::InvalidRequest("Only requests for the provider s3 can be signed".into()));
+        }
+        let region = wanted.region.as_deref().filter(|region| !region.is_empty()).unwrap_or(&self.region);
+        check_token("region", Some(region), "-_")?;
+        let mut headers = joined_headers(wanted)?;
+        let (method, body) = (wanted.method.as_str(), wanted.body.as_deref());
+        let approved = request::approve(
+            &Request { method, uri: &wanted.uri, headers: &headers, body },
+            &self.stores(region),
+            scope,
+        )?;
+
+        let body = match (body, headers.get(CONTENT_HASH)) {
+            (Some(body), _) if approved.binds_body => SignableBody::Bytes(body.as_bytes()),
+            (_, Some(hash)) => SignableBody::Precomputed(hash.clone()),
+            _ if headers.contains_key("x-amz-trailer") => SignableBody::StreamingUnsignedPayloadTrailer,
+            _ => SignableBody::UnsignedPayload,
+        };
+        headers.retain(|name, _| !REPLACED.contains(&name.as_str()));
+        // HTTP libraries and proxies are free to change the others after signing.
+        let covered = headers.iter().filter(|(name, _)| name.starts_with("x-amz-") || *name == "content-md5");
+        let covered: Vec<_> = covered.map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        let unsigned =
+            sigv4::Request { service: "s3", region, method, uri: &approved.uri, headers: &covered, body };
+        let signature = sigv4::sign(unsigned, self.credential().await?.as_ref())?;
+
+        // The client's own headers go back as it spelled them, because Java merges the two sets by name.
+        let kept = wanted.headers.iter().filter(|(name, _)| headers.contains_key(&name.to_ascii_lowercase()));
+        let added = signature.into_iter().map(|(name, value)| (usual_spelling(name), vec![value]));
+        Ok(RemoteSignResult {
+            uri: approved.uri,
+            headers: kept.map(|(name, values)| (name.clone(), values.clone())).chain(added).collect(),
+        })
+    }
+
+    /// The addresses at which a client may reach the store.
+    fn stores(&self, region: &str) -> Vec<Store> {
+        let mut urls = vec![self.endpoint.clone()];
+        let on_aws = self.config.endpoint.is_none();
+        if on_aws {
+            let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+            let hosts = [
+                format!("s3.{region}"),
+                format!("s3.dualstack.{region}"),
+                format!("s3-fips.{region}"),
+                "s3".into(),
+            ];
+            urls.extend(hosts.iter().filter_map(|host| format!("https://{host}.{domain}").parse().ok()));
+        }
+        urls.into_iter()
+            .map(|url| Store { bucket_in_host: on_aws || !self.is_path_style(&url), url })
+            .collect()
+    }
+}
+
+/// By lower-case name, with the values of a repeated header joined as the store will see them.
+fn joined_headers(wanted: &RemoteSignRequest) -> Result<BTreeMap<String, String>> {
+    let mut headers = BTreeMap::new();
+    for (name, values) in &wanted.headers {
+        let value = values.join(",");
+        let valid =
+            HeaderName::try_from(name).is_ok() && value.is_ascii() && HeaderValue::try_from(&value).is_ok();
+        if !valid || headers.insert(name.to_ascii_lowercase(), value).is_some() {
+            return Err(Error::InvalidRequest(format!(
+                "The header {name:?} is not valid, or is given in two spellings"
+            )));
+        }
+    }
+    Ok(headers)
+}
+
+fn usual_spelling(name: String) -> String {
+    let usual = ["Authorization", "X-Amz-Date", "X-Amz-Security-Token"]
+        .into_iter()
+        .find(|usual| usual.eq_ignore_ascii_case(&name));
+    usual.map_or(name, str::to_owned)
+}

@@ -1,0 +1,51 @@
+//! AWS Signature Version 4.
+
+use std::time::SystemTime;
+
+use aws_sigv4::http_request::{
+    PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+    UriPathNormalizationMode,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use object_store::aws::AwsCredential;
+
+use crate::{Error, Result};
+
+pub(super) struct Request<'a> {
+    pub service: &'static str,
+    pub region: &'a str,
+    pub method: &'a str,
+    pub uri: &'a str,
+    /// Those that the signature is to cover, besides `host`.
+    pub headers: &'a [(&'a str, &'a str)],
+    pub body: SignableBody<'a>,
+}
+
+/// The headers to add to the request.
+pub(super) fn sign(request: Request<'_>, keys: &AwsCredential) -> Result<Vec<(String, String)>> {
+    let unsignable = |error: &dyn std::error::Error| {
+        Error::InvalidRequest(format!("The request cannot be signed: {error}"))
+    };
+    let mut settings = SigningSettings::default();
+    if request.service == "s3" {
+        settings.percent_encoding_mode = PercentEncodingMode::Single;
+        settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+    }
+    let identity = aws_credential_types::Credentials::new(
+        &keys.key_id,
+        &keys.secret_key,
+        keys.token.clone(),
+        None,
+        "nunatak",
+    )
+    .into();
+    let params = SigningParams::builder().identity(&identity).region(request.region).name(request.service);
+    let params =
+        params.time(SystemTime::now()).settings(settings).build().map_err(|error| unsignable(&error))?;
+    let signable =
+        SignableRequest::new(request.method, request.uri, request.headers.iter().copied(), request.body);
+    let signed = signable.and_then(|signable| aws_sigv4::http_request::sign(signable, &params.into()));
+    let (instructions, _) = signed.map_err(|error| unsignable(&error))?.into_parts();
+    Ok(instructions.headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+}

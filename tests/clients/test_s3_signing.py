@@ -1,0 +1,146 @@
+"""Remote signing on a real SeaweedFS that has static keys and no STS."""
+
+import base64
+import hashlib
+import re
+
+import pyarrow as pa
+import pytest
+import requests
+import s3
+from pyiceberg.catalog import load_catalog
+
+from server import Server, statuses
+
+pytestmark = pytest.mark.s3
+TABLE = "namespaces/ns/tables/t"
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    with s3.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(endpoint):
+    return s3.new_bucket(endpoint)
+
+
+@pytest.fixture
+def server(tmp_path, endpoint, bucket):
+    with Server(tmp_path, allow_hosts="127.0.0.1") as server:
+        storage = {"storageType": "S3", "endpoint": endpoint, "stsUnavailable": True, "credentials": s3.KEYS}
+        server.create_catalog("lake", f"s3://{bucket}/wh", **storage)
+        yield server
+
+
+def test_pyiceberg_writes_and_reads_by_remote_signing(server):
+    credential = server.create_user("lake", "engineer", "CATALOG_MANAGE_CONTENT")
+    asking = {"header.X-Iceberg-Access-Delegation": "remote-signing"}
+    catalog = load_catalog("lake", uri=server.uri, warehouse="lake", credential=credential, **asking)
+    catalog.create_namespace("ns")
+    rows = pa.table({"id": [1, 2], "kind": ["a b", "é=+"]})
+    with catalog.create_table_transaction("ns.t", rows.schema) as transaction:
+        transaction.append(rows)
+    table = catalog.load_table("ns.t")
+    with table.update_spec() as update:
+        update.add_identity("kind")
+    table.append(rows)
+    table.delete("id = 1")
+    assert catalog.load_table("ns.t").scan().to_arrow()["kind"].to_pylist() == ["é=+", "é=+"]
+    assert statuses(server.check_storage("lake")) == "passed passed passed skipped skipped passed"
+
+
+def test_signing_is_announced_both_ways_and_only_when_asked_for(server):
+    server.create_tables("lake", t=None)
+    api = server.api("lake")
+    loaded = api("GET", TABLE, delegation="vended-credentials,remote-signing").json()
+    assert loaded["remote-signing-config"] == {"properties": {}}
+    assert loaded["config"]["s3.remote-signing-enabled"] == "true"
+    assert (
+        loaded["config"]["signer.endpoint"]
+        == loaded["config"]["s3.signer.endpoint"]
+        == f"v1/lake/{TABLE}/sign"
+    )
+    plain = api("GET", TABLE, delegation="vended-credentials").json()
+    assert set(plain) == {"metadata-location", "metadata", "config"} and "s3.signer" not in plain["config"]
+    assert not any(key in str([loaded, plain]) for key in s3.KEYS.values())
+    config = requests.get(
+        f"{server.uri}/v1/config?warehouse=lake", headers={"Authorization": f"Bearer {server.token()}"}
+    )
+    assert "POST /v1/{prefix}/namespaces/{namespace}/tables/{table}/sign" in config.json()["endpoints"]
+
+
+@pytest.fixture
+def send(server, endpoint, bucket):
+    """Has a request signed for table `t` and sends it. Returns the store's reply, or the signer's refusal."""
+    server.create_tables("lake", t=f"s3://{bucket}/wh/t", t2=f"s3://{bucket}/wh/t2")
+    s3.client(endpoint).put_object(Bucket=bucket, Key="wh/t2/secret", Body=b"secret")
+    users = {
+        name: server.create_user("lake", name, f"TABLE_{name}_DATA", table="ns.t")
+        for name in ("READ", "WRITE")
+    }
+
+    def send(method, path, body="", headers=None, user="WRITE", afterwards=None):
+        request = {"region": "us-east-1", "method": method, "uri": f"{endpoint}/{bucket}{path}", "body": body}
+        request["headers"] = {name: [value] for name, value in (headers or {}).items()}
+        reply = server.api("lake", users[user])("POST", f"{TABLE}/sign", request)
+        if not reply.ok:
+            return reply
+        assert s3.KEYS["secretAccessKey"] not in reply.text
+        signed = {name: values[0] for name, values in reply.json()["headers"].items()}
+        sent = {"data": body, "headers": signed}
+        (afterwards or str)(sent)
+        return requests.request(method, reply.json()["uri"], **sent)
+
+    return send
+
+
+def is_unsigned(reply):
+    return reply.status_code == 403 and "not signed" in reply.text
+
+
+def test_reads_writes_and_multipart_uploads_are_signed_within_the_table(server, send):
+    assert send("PUT", "/wh/t/a", "rows").ok
+    assert send("GET", "/wh/t/a", user="READ").text == "rows"
+    upload = re.search("<UploadId>(.*?)<", send("POST", "/wh/t/big?uploads").text)[1]
+    etag = send("PUT", f"/wh/t/big?partNumber=1&uploadId={upload}", "part").headers["ETag"]
+    parts = f"<CompleteMultipartUpload><Part><PartNumber>1</PartNumber><ETag>{etag}</ETag></Part></CompleteMultipartUpload>"
+    assert send("POST", f"/wh/t/big?uploadId={upload}", parts).ok
+    assert send("GET", "/wh/t/big").text == "part"
+
+    assert is_unsigned(send("PUT", "/wh/t/a", "rows", user="READ"))
+    assert is_unsigned(send("GET", "/wh/t2/secret")) and is_unsigned(send("GET", "/wh/t/%2e%2e%2ft2/secret"))
+    assert len(server.manage("GET", "audit?action=sign&outcome=refused")["records"]) == 3
+
+
+def test_a_listing_is_signed_for_the_table_alone(send):
+    for prefix in ("wh/t/", "wh/t"):
+        listing = send("GET", f"?list-type=2&prefix={prefix}", user="READ")
+        assert listing.ok and {key[:5] for key in re.findall("<Key>(.*?)<", listing.text)} == {"wh/t/"}
+    assert is_unsigned(send("GET", "?list-type=2&prefix=wh/t2/")) and is_unsigned(send("GET", "?list-type=2"))
+
+
+def test_the_source_of_a_copy_must_be_in_the_table(send, bucket):
+    send("PUT", "/wh/t/a", "rows")
+    assert send("PUT", "/wh/t/b", headers={"x-amz-copy-source": f"/{bucket}/wh/t/a"}).ok
+    assert send("GET", "/wh/t/b").text == "rows"
+    theirs = {"x-amz-copy-source": f"/{bucket}/wh/t2/secret"}
+    assert is_unsigned(send("PUT", "/wh/t/c", headers=theirs))
+    send("PUT", "/wh/t/c", afterwards=lambda sent: sent["headers"].update(theirs))
+    assert send("GET", "/wh/t/c").text != "secret"
+
+
+def test_a_bulk_delete_is_signed_for_exactly_its_keys(send, endpoint, bucket):
+    def delete(*keys, **options):
+        body = "<Delete>" + "".join(f"<Object><Key>{key}</Key></Object>" for key in keys) + "</Delete>"
+        digest = base64.b64encode(hashlib.md5(body.encode()).digest()).decode()
+        return send("POST", "?delete", body, {"Content-MD5": digest}, **options)
+
+    send("PUT", "/wh/t/a", "rows")
+    assert is_unsigned(delete("wh/t/a", "wh/t2/secret"))
+    delete("wh/t/a", afterwards=lambda sent: sent.update(data=sent["data"].replace("wh/t/a", "wh/t2/secret")))
+    assert s3.keys_below(endpoint, bucket, "wh/t2/secret") == ["wh/t2/secret"]
+    assert delete("wh/t/a").ok
+    assert s3.keys_below(endpoint, bucket, "wh/t/a") == []
