@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
@@ -22,4 +24,12 @@ impl<'de> Deserialize<'de> for Secret {
             _ => Err(D::Error::custom("a secret must be a string that is not empty")),
         }
     }
+}
+
+/// Reads secrets by name. serde's own error would quote a secret that was given in place of the map.
+pub(crate) fn unquoted<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<BTreeMap<String, Secret>>, D::Error> {
+    serde_json::from_value(serde_json::Value::deserialize(deserializer)?)
+        .map_err(|_| D::Error::custom("expected an object whose values are strings that are not empty"))
 }

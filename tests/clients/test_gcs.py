@@ -62,7 +62,8 @@ class Google:
                 return 403, {}, b"<Code>AccessDenied</Code>"
         headers = {"ETag": '"e"', "x-goog-generation": "1", "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
         if not key:
-            entry = "<Contents><Key>{}</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+            entry = "<Contents><Key>{}</Key><Size>1</Size>"
+            entry += "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
             entries = "".join(entry.format(name) for name in self.objects if name.startswith(query["prefix"]))
             return 200, {}, f"<ListBucketResult>{entries}</ListBucketResult>".encode()
         if method == "PUT":

@@ -106,7 +106,8 @@ def test_reads_writes_and_multipart_uploads_are_signed_within_the_table(server, 
     assert send("GET", "/wh/t/a", user="READ").text == "rows"
     upload = re.search("<UploadId>(.*?)<", send("POST", "/wh/t/big?uploads").text)[1]
     etag = send("PUT", f"/wh/t/big?partNumber=1&uploadId={upload}", "part").headers["ETag"]
-    parts = f"<CompleteMultipartUpload><Part><PartNumber>1</PartNumber><ETag>{etag}</ETag></Part></CompleteMultipartUpload>"
+    part = f"<Part><PartNumber>1</PartNumber><ETag>{etag}</ETag></Part>"
+    parts = f"<CompleteMultipartUpload>{part}</CompleteMultipartUpload>"
     assert send("POST", f"/wh/t/big?uploadId={upload}", parts).ok
     assert send("GET", "/wh/t/big").text == "part"
 

@@ -19,7 +19,7 @@ pub struct StorageConfigInfo {
     /// The catalog's own keys, stored sealed and never returned. Without any, the server uses the cloud's
     /// standard credential chain. S3: `accessKeyId`, `secretAccessKey` and optionally `sessionToken`.
     /// Azure: `accountKey`, or `clientId` and `clientSecret`. GCS: `serviceAccountKey`.
-    #[serde(skip_serializing)]
+    #[serde(default, skip_serializing, deserialize_with = "crate::secret::unquoted")]
     #[schema(value_type = Option<HashMap<String, String>>, write_only)]
     pub credentials: Option<StorageKeys>,
 }
