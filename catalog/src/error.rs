@@ -35,6 +35,8 @@ pub enum ErrorKind {
     /// The change may or may not have been made.
     CommitStateUnknown,
     Internal,
+    /// Nothing changed, because something that the server needs has refused it or made no sense.
+    BadGateway,
     /// Nothing changed, because something that the server needs is not answering.
     Unavailable,
 }
@@ -62,6 +64,7 @@ impl ErrorKind {
             Self::TooManyRequests => (429, "TooManyRequestsException"),
             Self::CommitStateUnknown => (500, "CommitStateUnknownException"),
             Self::Internal => (500, "InternalServerError"),
+            Self::BadGateway => (502, "BadGatewayException"),
             Self::Unavailable => (503, "ServiceUnavailableException"),
         }
     }
@@ -115,6 +118,7 @@ impl From<nunatak_storage::Error> for Error {
             | Storage::TooLarge { .. } => ErrorKind::BadRequest,
             Storage::NotAllowed(_) | Storage::Denied { .. } => ErrorKind::Forbidden,
             Storage::NotFound(_) => ErrorKind::NotFound,
+            Storage::Rejected { .. } => ErrorKind::BadGateway,
             Storage::Failed { .. } => ErrorKind::Unavailable,
         };
         kind.with(error.to_string())

@@ -37,6 +37,10 @@ impl Backends {
         mut config: StorageConfigInfo,
         earlier: Option<&StoredStorage>,
     ) -> Result<StoredStorage> {
+        if config.storage_name.is_some() {
+            return Err(ErrorKind::BadRequest
+                .with("storageName is not supported; give the keys in storageConfigInfo.credentials"));
+        }
         let given = config.credentials.take();
         let mut stored = StoredStorage { config, keys: None };
         match (given, earlier.filter(|earlier| earlier.keys.is_some())) {

@@ -13,6 +13,9 @@ use crate::expiring::Expires;
 use crate::s3::S3;
 use crate::{Error, GuardedHttp, LocalFolders, Location, Result, Scope};
 
+/// How long the server's own sessions last: the most that every cloud grants without further set-up.
+pub(crate) const OWN_SESSION: Duration = Duration::from_secs(3600);
+
 /// What the operator has decided for all catalogs.
 #[derive(Debug, Clone)]
 pub struct Environment {

@@ -19,6 +19,9 @@ pub enum Error {
     NotFound(String),
     #[error("File {location} is larger than the limit of {limit} bytes")]
     TooLarge { location: String, limit: usize },
+    /// A token service has said no, and would again.
+    #[error("{service} refused the server: it answered {answer}")]
+    Rejected { service: String, answer: String },
     #[error("Storage failed at {what}: {cause}")]
     Failed { what: String, cause: String },
 }

@@ -72,9 +72,13 @@ impl GuardedHttp {
             }
         }
         let body = String::from_utf8_lossy(&body).into_owned();
-        match reply.status() {
-            status if status.is_success() => Ok(body),
-            status => Err(Error::failed(service, format!("it answered {status}{}", error_code(&body)))),
+        let answer = || format!("{}{}", reply.status(), error_code(&body));
+        match reply.status().as_u16() {
+            200..300 => Ok(body),
+            400..408 | 501 if !answer().contains("Throttl") => {
+                Err(Error::Rejected { service: service.into(), answer: answer() })
+            }
+            _ => Err(Error::failed(service, format!("it answered {}", answer()))),
         }
     }
 

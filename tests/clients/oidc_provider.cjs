@@ -14,9 +14,12 @@ const client = (id) => ({
 
 import(require.resolve("oidc-provider")).then(({ Provider }) => {
   new Provider(`http://127.0.0.1:${port}`, {
-    clients: ["analysts", "data-team", "service_admin"].map(client),
+    clients: ["analysts", "data-team", "former data-team", "service_admin"].map(client),
     jwks: { keys: [{ ...key, kid }] },
-    extraTokenClaims: (_, token) => ({ realm: { groups: [token.clientId] } }),
+    extraTokenClaims: (_, token) => ({
+      // Some providers send a lone group as a string.
+      realm: { groups: token.clientId.includes(" ") ? token.clientId : [token.clientId] },
+    }),
     features: {
       clientCredentials: { enabled: true },
       devInteractions: { enabled: false },

@@ -77,6 +77,7 @@ def test_groups_give_roles_with_no_local_principal(server, ports):
             return ask(server, token(port, client), "/api/management/v1/principals").status_code
 
         assert administers(second, "data-team") == 200
+        assert administers(second, "former data-team") == 403
         assert [administers(first, "data-team"), administers(first, "service_admin")] == [403, 403]
 
         analyst = token(first, "analysts")

@@ -1,4 +1,4 @@
-"""Remote signing on a real SeaweedFS that has static keys and no STS."""
+"""Remote signing on a real SeaweedFS that has static keys and no STS, and on a real MinIO."""
 
 import base64
 import hashlib
@@ -16,9 +16,14 @@ pytestmark = pytest.mark.s3
 TABLE = "namespaces/ns/tables/t"
 
 
+@pytest.fixture(scope="module", params=["seaweedfs", "minio"])
+def store(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def endpoint(tmp_path_factory):
-    with s3.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as endpoint:
+def endpoint(tmp_path_factory, store):
+    with getattr(s3, store)(tmp_path_factory.mktemp(store)) as endpoint:
         yield endpoint
 
 
@@ -28,13 +33,17 @@ def bucket(endpoint):
 
 
 @pytest.fixture
-def server(tmp_path, endpoint, bucket):
+def server(tmp_path, store, endpoint, bucket):
     with Server(tmp_path, allow_hosts="127.0.0.1") as server:
-        storage = {"storageType": "S3", "endpoint": endpoint, "stsUnavailable": True, "credentials": s3.KEYS}
-        server.create_catalog("lake", f"s3://{bucket}/wh", **storage)
+        storage = {"storageType": "S3", "endpoint": endpoint, "credentials": s3.KEYS}
+        server.create_catalog("lake", f"s3://{bucket}/wh", **storage, stsUnavailable=store == "seaweedfs")
         yield server
 
 
+without_sts = pytest.mark.parametrize("store", ["seaweedfs"], indirect=True)
+
+
+@without_sts
 def test_pyiceberg_writes_and_reads_by_remote_signing(server):
     credential = server.create_user("lake", "engineer", "CATALOG_MANAGE_CONTENT")
     asking = {"header.X-Iceberg-Access-Delegation": "remote-signing"}
@@ -49,9 +58,25 @@ def test_pyiceberg_writes_and_reads_by_remote_signing(server):
     table.append(rows)
     table.delete("id = 1")
     assert catalog.load_table("ns.t").scan().to_arrow()["kind"].to_pylist() == ["é=+", "é=+"]
+    catalog.create_table("ns.other", rows.schema).append(rows)
+    assert len(table.scan().to_arrow()) == 2
     assert statuses(server.check_storage("lake")) == "passed passed passed skipped skipped passed"
 
 
+@without_sts
+def test_a_store_that_turns_out_to_have_no_sts_still_serves_loads(server, endpoint, bucket):
+    server.create_catalog(
+        "hopeful", f"s3://{bucket}/h", storageType="S3", endpoint=endpoint, credentials=s3.KEYS
+    )
+    server.create_tables("hopeful", t=None)
+    api = server.api("hopeful")
+    assert "storage-credentials" not in api("GET", TABLE, delegation="vended-credentials").json()
+    assert "remote-signing-config" in api("GET", TABLE, delegation="vended-credentials,remote-signing").json()
+    refusal = api("GET", f"{TABLE}/credentials")
+    assert refusal.status_code == 502 and "STS" in refusal.text
+
+
+@without_sts
 def test_signing_is_announced_both_ways_and_only_when_asked_for(server):
     server.create_tables("lake", t=None)
     api = server.api("lake")
@@ -121,6 +146,8 @@ def test_a_listing_is_signed_for_the_table_alone(send):
         listing = send("GET", f"?list-type=2&prefix={prefix}", user="READ")
         assert listing.ok and {key[:5] for key in re.findall("<Key>(.*?)<", listing.text)} == {"wh/t/"}
     assert is_unsigned(send("GET", "?list-type=2&prefix=wh/t2/")) and is_unsigned(send("GET", "?list-type=2"))
+    for start in ("start-after", "continuation-token"):
+        assert "wh/t2/secret" not in send("GET", f"?list-type=2&prefix=wh/t/&{start}=wh/t2/0").text
 
 
 def test_the_source_of_a_copy_must_be_in_the_table(send, bucket):

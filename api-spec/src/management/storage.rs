@@ -22,6 +22,10 @@ pub struct StorageConfigInfo {
     #[serde(default, skip_serializing, deserialize_with = "crate::secret::unquoted")]
     #[schema(value_type = Option<HashMap<String, String>>, write_only)]
     pub credentials: Option<StorageKeys>,
+    /// Polaris's reference to keys in its server's settings. Refused: give `credentials` instead.
+    #[serde(default, skip_serializing)]
+    #[schema(write_only)]
+    pub storage_name: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -96,7 +100,7 @@ optional_fields!(GcsConfig {
 
 impl StorageConfigInfo {
     pub fn of_kind(kind: StorageKind) -> Self {
-        Self { kind, allowed_locations: None, credentials: None }
+        Self { kind, allowed_locations: None, credentials: None, storage_name: None }
     }
 
     /// The type alone, for a caller who may not read the settings.

@@ -51,7 +51,7 @@ impl Plan<'_> {
     }
 
     pub fn into_loaded(self) -> Loaded {
-        self.new.loaded(self.json, Snapshots::All, self.claims.owned)
+        self.new.loaded(self.json, Snapshots::All, [self.claims.owned, self.claims.guarded].concat())
     }
 }
 

@@ -38,7 +38,10 @@ pub fn record(request_id: &str, principal: Option<&str>, action: &str, object: &
 }
 
 pub fn refused(record: AuditRecord, reason: &Error) -> AuditRecord {
-    AuditRecord { outcome: Outcome::Refused, detail: Some(storable(&reason.message)), ..record }
+    let asked =
+        record.detail.as_ref().filter(|asked| !asked.is_empty()).map(|asked| format!(" (asked: {asked})"));
+    let detail = storable(&format!("{reason}{}", asked.unwrap_or_default()));
+    AuditRecord { outcome: Outcome::Refused, detail: Some(detail), ..record }
 }
 
 /// Text from a request, made short and free of control characters.

@@ -61,6 +61,22 @@ impl Authenticator {
         request_id: &str,
     ) -> Result<TokenResponse> {
         let origin = Origin { source, request_id };
+        self.grant(request, origin).await.inspect_err(|error| {
+            // A wrong secret has been recorded already, with whose it was.
+            if let TokenError::Refused(OAuthError {
+                error: Code::InvalidGrant | Code::InvalidScope,
+                error_description,
+            }) = error
+            {
+                self.audit.note(audit::refused(
+                    origin.record(None, ""),
+                    &ErrorKind::Unauthenticated.with(error_description),
+                ));
+            }
+        })
+    }
+
+    async fn grant(&self, request: &TokenRequest, origin: Origin<'_>) -> Result<TokenResponse> {
         let entitlement = match request.grant_type.as_deref() {
             Some(CLIENT_CREDENTIALS) => self.log_in(request, origin).await?,
             Some(TOKEN_EXCHANGE) => self.subject_of_exchange(request, origin).await?,

@@ -1,8 +1,8 @@
 //! Slows the guessing of secrets.
 //!
 //! Attempts are counted for each client id and source address, so a guesser elsewhere never delays the
-//! owner. At the same address, as behind a proxy, the owner waits its turn like anyone, but is not refused
-//! for what others got wrong.
+//! owner. At the same address, as behind a proxy, the owner of a chosen secret waits its turn like anyone,
+//! and is turned away only while the queue is full.
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};

@@ -38,7 +38,7 @@ pub(super) struct Subject<'a> {
     epoch: i64,
     pub name: String,
     /// `None` unless it is a local principal.
-    pub id: Option<Uuid>,
+    pub token: Option<Token>,
     /// It may do nothing but rotate its first secret.
     pub must_rotate: bool,
     /// The roles that it has and that its token may use.
@@ -80,7 +80,7 @@ impl AccessCache {
             })?;
         let roles = principal.roles.iter().filter(|role| token.scope.allows(&role.name)).cloned().collect();
         let subject = self.holder_of(epoch, &principal.name, roles);
-        Ok(Subject { id: Some(token.principal), must_rotate: principal.must_rotate, ..subject })
+        Ok(Subject { token: Some(token.clone()), must_rotate: principal.must_rotate, ..subject })
     }
 
     async fn external(&self, user: &ExternalUser, epoch: i64) -> Result<Subject<'_>> {
@@ -105,7 +105,7 @@ impl AccessCache {
             cache: self,
             epoch,
             name: name.to_owned(),
-            id: None,
+            token: None,
             must_rotate: false,
             roles,
             server_wide,

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use nunatak_api_spec::management::{AuditRecord, Privilege, StorageCheck};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Location;
-use uuid::Uuid;
 
 use super::Gate;
 use super::access::Subject;
 use super::admin_action::{AdminAction, Need};
 use crate::audit;
-use crate::authn::Caller;
+use crate::authn::{Caller, Scope, Token};
 use crate::backends::{Backends, OpenCatalog};
 use crate::store::{CatalogRecord, Found, Lookup, Pins, Role, Securable, Store};
 
@@ -55,9 +54,20 @@ impl AdminPermit<'_> {
         (&self.subject.name, &self.subject.roles)
     }
 
-    /// The caller's id, if it is the local principal of this name.
-    pub fn own_id(&self, name: &str) -> Option<Uuid> {
-        self.subject.id.filter(|_| self.subject.name == name)
+    /// The caller's token, if it is the local principal of this name.
+    pub fn own_token(&self, name: &str) -> Option<&Token> {
+        self.subject.token.as_ref().filter(|_| self.subject.name == name)
+    }
+
+    /// For a change that would turn the server's keys, or stored ones, to a new use.
+    pub fn require_service_admin(&self, purpose: &str) -> Result<()> {
+        match self.subject.server_wide.contains(Privilege::ServiceManageAccess) {
+            true => Ok(()),
+            false => Err(self.subject.refusal(
+                Privilege::ServiceManageAccess.into(),
+                format!("the server, which it needs to {purpose}"),
+            )),
+        }
     }
 
     /// The catalogs in which the caller has a grant, each with whether it may read all its settings.
@@ -106,8 +116,13 @@ impl Gate {
         found: Found,
     ) -> Result<Option<(Arc<OpenCatalog>, Securable)>> {
         let need = action.need();
-        if matches!(need, Need::Itself(name) if subject.id.is_some() && subject.name == name.as_str()) {
-            return Ok(None);
+        if let (Need::Itself(name), Some(token)) = (need, &subject.token)
+            && subject.name == name.as_str()
+        {
+            // The new secret could log in with every role.
+            let narrowed =
+                ErrorKind::Forbidden.with("A token that is limited to some roles cannot rotate its secret");
+            return if token.scope == Scope::All { Ok(None) } else { Err(narrowed) };
         }
         subject.check_rotated()?;
         let is_admin = subject.server_wide.contains(Privilege::ServiceManageAccess);

@@ -60,11 +60,10 @@ pub enum AdminAction<'a> {
         grant: Granting<'a>,
         cascade: bool,
     },
-    /// Without a principal, of the caller itself.
     ExplainAccess {
         catalog: &'a Name,
         object: &'a Object,
-        principal: Option<&'a Name>,
+        of_caller: bool,
     },
     /// Of one catalog, or of the whole server.
     ReadAudit(Option<&'a Name>),
@@ -117,7 +116,7 @@ impl<'a> AdminAction<'a> {
             | Self::RevokeCatalogRole { .. }
             | Self::RevokeGrant { .. } => Need::OnCatalog(CatalogManageAccess),
             Self::AddGrant(_) => Need::OnObject(CatalogManageAccess),
-            Self::ExplainAccess { principal: None, .. } => Need::GrantInCatalog,
+            Self::ExplainAccess { of_caller: true, .. } => Need::GrantInCatalog,
             Self::ExplainAccess { .. } | Self::ReadAudit(Some(_)) => Need::Overseer,
         }
     }

@@ -60,10 +60,12 @@ impl Gate {
         self.store.look_up(Lookup::epoch_only()).await.map(drop)
     }
 
-    /// Notes an error in the audit trail if it is a refusal. The first record stands for the request.
+    /// Notes an error in the audit trail if it is a refusal. One record stands for the request: that of the
+    /// object which the refusal ends by naming, or else the first.
     fn note_refusal(&self, error: &Error, records: impl FnOnce() -> Vec<AuditRecord>) {
         if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::Unauthenticated)
-            && let Some(record) = records().into_iter().next()
+            && let Some(record) =
+                records().into_iter().min_by_key(|record| !error.message.ends_with(&record.object))
         {
             self.audit.note(audit::refused(record, error));
         }

@@ -5,7 +5,8 @@ use nunatak_api_spec::management::{CASE_SENSITIVE, DEFAULT_BASE_LOCATION};
 use nunatak_catalog::{ErrorKind, Result};
 
 /// Words that mark a key as a credential wherever they stand in it, once punctuation is removed.
-const SECRET_WORDS: [&str; 11] = [
+const SECRET_WORDS: [&str; 12] = [
+    "oauthtokentype",
     "secret",
     "password",
     "passwd",
@@ -19,7 +20,8 @@ const SECRET_WORDS: [&str; 11] = [
     "credentialsjson",
 ];
 /// These mark one only at its end: `token` is a credential, and `token-refresh-enabled` is not.
-const SECRET_ENDINGS: [&str; 6] = ["token", "credential", "credentials", "authorization", "cookie", "ssekey"];
+const SECRET_ENDINGS: [&str; 8] =
+    ["token", "credential", "credentials", "authorization", "cookie", "ssekey", "cryptionkey", "jsonkey"];
 
 /// Every client receives the properties, so none may be a credential. The error does not quote the value.
 pub fn check(properties: &StringMap) -> Result<()> {

@@ -56,6 +56,9 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
     if let Some(storage) = request.storage_config_info {
         definition.storage = permit.backends().seal(storage, Some(&current.definition.storage))?;
     }
+    if !definition.storage.is_same_identity(&current.definition.storage) {
+        permit.require_service_admin("change a catalog's storage type, endpoints or cloud identity")?;
+    }
     let definition = permit.backends().accept(definition)?;
     Ok(permit.store().update_catalog(current, &definition).await?.into())
 }

@@ -5,6 +5,7 @@ use nunatak_api_spec::delegation::{
 };
 use nunatak_catalog::{ErrorKind, Loaded, Result, TableName, url_segment};
 use nunatak_storage::Location;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::CatalogSession;
 use crate::gate::{Action, DataCheck, DataPermit, Permit};
@@ -69,28 +70,45 @@ pub(super) async fn table_access(
     if wanted.credentials && data.can_vend() {
         let spelled =
             loaded.file.as_deref().map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
-        access.storage_credentials = vend(data, &loaded.folders, &routes, spelled).await?;
-        // Older clients take one credential, so it is the one for the table's own location.
-        let own =
-            access.storage_credentials.iter().find(|credential| spelled.starts_with(&credential.prefix));
-        access.config.extend(
-            own.or(access.storage_credentials.first()).into_iter().flat_map(|own| own.config.clone()),
-        );
-    } else if wanted.signing && data.can_sign() {
-        let endpoint = routes.to("sign");
-        let settings = [
-            ("s3.remote-signing-enabled", "true"),
-            ("signer.endpoint", &endpoint),
-            ("s3.signer.endpoint", &endpoint),
-            // PyIceberg signs remotely only through these.
-            ("s3.signer", "S3V4RestSigner"),
-            ("py-io-impl", "pyiceberg.io.fsspec.FsspecFileIO"),
-        ];
-        access.config.extend(settings.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        let properties = routes.staged.map(|folders| (STAGED.to_owned(), folders)).into_iter().collect();
-        access.remote_signing_config = Some(RemoteSigningConfig { properties });
+        match vend(data, &loaded.folders, &routes, spelled).await {
+            Ok(credentials) => return Ok(with_credentials(access, credentials, spelled)),
+            // An outage is worth the client's retry. Anything else must not keep it from the metadata.
+            Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
+            Err(error) => {
+                tracing::warn!(catalog = %session.catalog, table = %name, %error, "cannot vend credentials")
+            }
+        }
+    }
+    if wanted.signing && data.can_sign() {
+        access = with_signing(access, routes);
     }
     Ok(access)
+}
+
+fn with_credentials(mut access: TableAccess, credentials: Vec<StorageCredential>, file: &str) -> TableAccess {
+    // Older clients take one credential, so it is the one that reaches the metadata.
+    let own = credentials.iter().find(|credential| file.starts_with(&credential.prefix));
+    access.config.extend(own.or(credentials.first()).into_iter().flat_map(|own| own.config.clone()));
+    TableAccess { storage_credentials: credentials, ..access }
+}
+
+fn with_signing(mut access: TableAccess, routes: Routes) -> TableAccess {
+    let endpoint = routes.to("sign");
+    // PyIceberg keeps one signer for all tables whose other settings are equal, and would send one table's
+    // requests to another's route. A sliver added to its usual time-out set the tables apart.
+    let timeout = format!("60.{:012}", xxh3_64(endpoint.as_bytes()) % 1_000_000_000);
+    let settings = [
+        ("s3.remote-signing-enabled", "true"),
+        ("signer.endpoint", &endpoint),
+        ("s3.signer.endpoint", &endpoint),
+        // PyIceberg signs remotely only through these.
+        ("s3.signer", "S3V4RestSigner"),
+        ("py-io-impl", "pyiceberg.io.fsspec.FsspecFileIO"),
+        ("s3.connect-timeout", &timeout),
+    ];
+    access.config.extend(settings.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let properties = routes.staged.map(|folders| (STAGED.to_owned(), folders)).into_iter().collect();
+    TableAccess { remote_signing_config: Some(RemoteSigningConfig { properties }), ..access }
 }
 
 /// For a table that has just been created. An error now would tell the client that it was not; the next

@@ -5,7 +5,7 @@ use nunatak_catalog::{ErrorKind, Name, Result};
 
 use super::Session;
 use crate::gate::{AdminAction, Granting, Object, Privileges, Verb};
-use crate::store::SERVICE_ADMIN;
+use crate::store::{Entity, SERVICE_ADMIN};
 
 pub async fn list(session: &Session, catalog: &Name, role: &Name) -> Result<Vec<Grant>> {
     let permit = session.admit(AdminAction::CatalogRole { verb: Verb::Read, catalog, role }).await?;
@@ -39,19 +39,33 @@ fn grantable_object(grant: &Grant) -> Result<Object> {
     Ok(object)
 }
 
-/// What a principal may do on an object, and through which grants. Without a principal, the caller.
+/// Whose access is to be explained.
+#[derive(Debug)]
+pub enum Holder {
+    Caller,
+    Principal(Name),
+    /// For the users of OIDC providers, who are known only by their roles.
+    Role(Name),
+}
+
+/// What someone may do on an object, and through which grants.
 pub async fn explain(
     session: &Session,
     catalog: &Name,
     object: &GrantObject,
-    principal: Option<&Name>,
+    holder: &Holder,
 ) -> Result<EffectiveAccess> {
     let object = &Object::try_from(object)?;
-    let permit = session.admit(AdminAction::ExplainAccess { catalog, object, principal }).await?;
+    let of_caller = matches!(holder, Holder::Caller);
+    let permit = session.admit(AdminAction::ExplainAccess { catalog, object, of_caller }).await?;
     let (store, (caller, own_roles)) = (permit.store(), permit.caller());
-    let (principal, roles) = match principal {
-        None => (caller.to_owned(), own_roles.to_vec()),
-        Some(name) => {
+    let (principal, roles) = match holder {
+        Holder::Caller => (caller.to_owned(), own_roles.to_vec()),
+        Holder::Role(name) => {
+            let role = store.all_roles().await?.into_iter().find(|role| role.name == name.as_str());
+            (name.to_string(), vec![role.ok_or_else(|| Entity::PrincipalRole(name).missing())?])
+        }
+        Holder::Principal(name) => {
             let access = store.principal_access(store.principal(name).await?.0).await?;
             (name.to_string(), access.map(|access| access.roles).unwrap_or_default())
         }

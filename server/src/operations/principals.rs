@@ -57,10 +57,13 @@ pub async fn rotate(session: &Session, name: &Name) -> Result<PrincipalWithCrede
     let permit = session.admit(AdminAction::RotateCredentials(name)).await?;
     let (id, principal) = permit.store().principal(name).await?;
     // A principal rotates its own secret, never that of a successor who has just been given its name.
-    let id = permit.own_id(name.as_str()).unwrap_or(id);
+    let own = permit.own_token(name.as_str());
+    let (id, generation) = own.map_or((id, None), |token| (token.principal, Some(token.generation)));
     let credential = Credential::generate(principal.client_id)?;
-    let principal =
-        permit.store().rotate_secret(id, name, &credential.to_stored().await?.secret_hash).await?;
+    let principal = permit
+        .store()
+        .rotate_secret(id, generation, name, &credential.to_stored().await?.secret_hash)
+        .await?;
     Ok(with_secret(principal, &credential))
 }
 

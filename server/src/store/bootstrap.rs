@@ -37,7 +37,14 @@ impl Store {
         roles::insert_principal_role(&mut tx, &Name::new(SERVICE_ADMIN)?, false, &StringMap::new()).await?;
         install_root(&mut tx, root).await?;
         if let Some((name, definition)) = catalog {
-            catalogs::insert(&mut tx, name, definition, &[Privilege::CatalogManageContent]).await?;
+            catalogs::insert(
+                &mut tx,
+                name,
+                definition,
+                &[Privilege::CatalogManageContent],
+                self.time_of_change(),
+            )
+            .await?;
         }
         tx.commit().await?;
         Ok(true)

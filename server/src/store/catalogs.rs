@@ -46,6 +46,19 @@ impl StoredStorage {
             (a, b) => matches!((a, b), (File, File)),
         }
     }
+
+    /// Whether both reach the same store as the same cloud identity.
+    pub fn is_same_identity(&self, other: &Self) -> bool {
+        let identity = |storage: &Self| match storage.config.kind.clone() {
+            StorageKind::S3(s3) => [s3.role_arn, s3.external_id],
+            StorageKind::Azure(azure) => [azure.tenant_id, None],
+            StorageKind::Gcs(gcs) => [gcs.gcs_service_account, None],
+            StorageKind::File => [None, None],
+        };
+        self.is_same_store(other)
+            && identity(self) == identity(other)
+            && self.keys.is_some() == other.keys.is_some()
+    }
 }
 
 impl CatalogDefinition {
@@ -103,7 +116,7 @@ impl Store {
 
     pub async fn create_catalog(&self, name: &Name, definition: &CatalogDefinition) -> Result<CatalogRecord> {
         let mut tx = self.begin_access_change().await?;
-        let record = insert(&mut tx, name, definition, &[]).await?;
+        let record = insert(&mut tx, name, definition, &[], self.time_of_change()).await?;
         tx.commit().await?;
         Ok(record)
     }
@@ -151,13 +164,14 @@ pub(super) async fn insert(
     name: &Name,
     definition: &CatalogDefinition,
     extra_privileges: &[Privilege],
+    created_ms: i64,
 ) -> Result<CatalogRecord> {
     let (id, role) = (Uuid::now_v7(), Name::new(CATALOG_ADMIN)?);
     let case_sensitive = definition.properties.get(CASE_SENSITIVE).is_none_or(|value| value != "false");
     let sql = "INSERT INTO catalogs (id, name, case_sensitive, definition, created_ms, updated_ms, version)
                VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
     let row =
-        tx.fetch_optional(sql, params![id, name, case_sensitive, &to_json(definition)?, now_ms()]).await?;
+        tx.fetch_optional(sql, params![id, name, case_sensitive, &to_json(definition)?, created_ms]).await?;
     let row = row.ok_or_else(|| ErrorKind::AlreadyExists.with(format!("Catalog already exists: {name}")))?;
 
     roles::insert_catalog_role(tx, id, &role, &StringMap::new()).await?;

@@ -49,7 +49,7 @@ impl<'a> Entity<'a> {
         Ok(self.row(tx).await?.get("id")?)
     }
 
-    pub(super) fn missing(self) -> Error {
+    pub fn missing(self) -> Error {
         ErrorKind::NotFound.with(format!("{self} does not exist"))
     }
 

@@ -140,9 +140,15 @@ impl Store {
                 }
             }
         }
+        let mut revoked = false;
         for id in doomed {
             let sql = "DELETE FROM grants WHERE catalog_role_id = $1 AND object_id = $2 AND privilege = $3";
-            tx.execute(sql, params![role, id, &privilege]).await?;
+            revoked |= tx.execute(sql, params![role, id, &privilege]).await?;
+        }
+        // Success would let an administrator believe that access, which may come from further up, has ended.
+        if !revoked {
+            return Err(ErrorKind::BadRequest
+                .with(format!("The role has no grant of {privilege} on this very object")));
         }
         commit_unless_locked_out(tx).await
     }

@@ -35,7 +35,7 @@ pub use jobs::{Job, Task};
 pub use lookup::{Found, Lookup, NamespaceRow, TabularRow};
 pub use managed::{ManagedPointers, Pins};
 use nunatak_api_spec::management::{AuditRecord, Revision};
-use nunatak_catalog::Result;
+use nunatak_catalog::{Result, now_ms};
 pub use open::OpenError;
 pub use principals::{Login, StoredCredential};
 use tokio::sync::Notify;
@@ -74,6 +74,11 @@ impl Store {
 
     fn db(&self) -> &Database {
         &self.shared.db
+    }
+
+    /// The time of the audit record, so that a catalog's own trail starts with its creation.
+    fn time_of_change(&self) -> i64 {
+        self.records.as_deref().and_then(<[_]>::first).map_or_else(now_ms, |record| record.timestamp)
     }
 
     /// Starts a change.

@@ -74,15 +74,29 @@ impl Store {
 
     /// As in Polaris, the secret that is replaced works until the next rotation, so that running jobs can
     /// move over. A first secret that had to be rotated does not, and its tokens end with it.
-    pub async fn rotate_secret(&self, id: Uuid, name: &Name, secret_hash: &str) -> Result<Principal> {
+    ///
+    /// A principal that rotates its own secret gives its token's `generation`, so that a reset which gets in
+    /// first is not undone.
+    pub async fn rotate_secret(
+        &self,
+        id: Uuid,
+        generation: Option<i64>,
+        name: &Name,
+        secret_hash: &str,
+    ) -> Result<Principal> {
         let mut tx = self.begin_access_change().await?;
         let sql = "UPDATE principals SET
                        previous_secret_hash = CASE WHEN must_rotate THEN NULL ELSE secret_hash END,
                        token_generation = token_generation + CASE WHEN must_rotate THEN 1 ELSE 0 END,
                        secret_hash = $2, must_rotate = FALSE
-                   WHERE id = $1 RETURNING *";
-        let row = tx.fetch_optional(sql, params![id, secret_hash]).await?;
-        let row = row.ok_or_else(|| Entity::Principal(name).missing())?;
+                   WHERE id = $1 AND ($3 OR token_generation = $4) RETURNING *";
+        let row = tx
+            .fetch_optional(sql, params![id, secret_hash, generation.is_none(), generation.unwrap_or(0)])
+            .await?;
+        let row = row.ok_or_else(|| match generation {
+            Some(_) => ErrorKind::Unauthenticated.with("The token has just been revoked"),
+            None => Entity::Principal(name).missing(),
+        })?;
         tx.commit().await?;
         Ok(principal(&row)?)
     }

@@ -133,7 +133,9 @@ impl Store {
     async fn unlink(&self, sql: &'static str, holder: Entity<'_>, role: Entity<'_>) -> Result<()> {
         let mut tx = self.begin_access_change().await?;
         let (holder, role) = (holder.id(&mut tx).await?, role.id(&mut tx).await?);
-        tx.execute(sql, params![holder, role]).await?;
+        if !tx.execute(sql, params![holder, role]).await? {
+            return Err(ErrorKind::BadRequest.with("The role is not assigned there, so it cannot be revoked"));
+        }
         commit_unless_locked_out(tx).await
     }
 }

@@ -69,6 +69,48 @@ fn rotating_keeps_one_earlier_secret_and_resetting_keeps_none() {
 }
 
 #[test]
+fn rotation_neither_outlives_a_reset_nor_widens_a_token() {
+    let server = Server::start();
+    let (id, secret) = server.create_principal("alice");
+    server.give_role("alice", "lister", &[]);
+    let rotate = |client: &Client| client.post("m/principals/alice/rotate", json!({}));
+    rotate(&server.log_in(&id, &secret, "PRINCIPAL_ROLE:lister")).refused(403, "limited to some roles");
+
+    let alice = server.log_in(&id, &secret, "");
+    let from_reset = race(7, |index| {
+        while index > 0 && rotate(&alice).status == 200 {}
+        (index == 0).then(|| credential(&server.post("m/principals/alice/reset", json!({})).ok()).1)
+    });
+    let secret = from_reset[0].as_ref().unwrap();
+    // One more rotation keeps the reset's secret only if none came in between.
+    rotate(&server.log_in(&id, secret, "")).ok();
+    assert_eq!(server.try_log_in(&id, secret, "").status, 200);
+}
+
+#[test]
+fn only_a_service_administrator_changes_where_a_catalog_is_stored() {
+    let server = Server::start();
+    let manager = server.user("manager", &[("", "CATALOG_MANAGE_CONTENT")]);
+    manager.put("m/catalogs/default", json!({"storageConfigInfo": {"storageType": "FILE"}})).ok();
+    let elsewhere = json!({"storageConfigInfo": {"storageType": "S3"}, "properties": {"default-base-location": "s3://b/x"}});
+    manager.put("m/catalogs/default", elsewhere.clone()).refused(403, "SERVICE_MANAGE_ACCESS");
+    let named = json!({"storageConfigInfo": {"storageType": "FILE", "storageName": "x"}});
+    server.put("m/catalogs/default", named).refused(400, "storageName");
+    server.put("m/catalogs/default", elsewhere).ok();
+}
+
+#[test]
+fn revoking_what_was_not_granted_is_an_error_and_a_role_can_be_explained() {
+    let server = Server::start();
+    server.create_table("t", json!({}));
+    server.user("user", &[("ns", "TABLE_READ_DATA")]);
+    server.post(&grants_of("user"), grant("ns/t", "TABLE_READ_DATA")).refused(400, "no grant");
+    server.delete("m/principals/root/principal-roles/user").refused(400, "not assigned");
+    let access = server.get("m/catalogs/default/access?principalRole=user&namespace=ns&table=t").ok();
+    assert!(each(&access["privileges"], "privilege").as_array().unwrap().contains(&json!("TABLE_READ_DATA")));
+}
+
+#[test]
 fn a_first_secret_can_be_good_for_nothing_but_rotation() {
     let server = Server::start();
     let request =

@@ -154,6 +154,19 @@ impl Azure {
         Ok(Expires(key.map_err(|_| Error::failed(SERVICE, "its reply holds no key"))?, expiry))
     }
 
+    /// Tells clients where an account is, unless that is the public cloud, which they assume.
+    fn whereabouts(&self, Place { account, domain, .. }: &Place<'_>) -> StringMap {
+        let in_other_cloud = |value: String| (*domain != AZURE_DOMAINS[0]).then_some(value);
+        let endpoint = self.endpoint.as_ref().map(|url| base(url).to_owned());
+        string_map([
+            ("adls.account-host", in_other_cloud(format!("{account}.blob.{domain}"))),
+            ("adls.blob-storage-authority", in_other_cloud(format!(".blob.{domain}"))),
+            ("adls.dfs-storage-authority", in_other_cloud(format!(".dfs.{domain}"))),
+            (&format!("adls.connection-string.{account}.dfs.{domain}"), endpoint.clone()),
+            (&format!("adls.connection-string.{account}.blob.{domain}"), endpoint),
+        ])
+    }
+
     async fn sign(&self, place: &Place<'_>, sas: &Sas<'_>) -> Result<String> {
         if let Some(key) = &self.account_key {
             return sas.sign(&Signer::Account(key));
@@ -232,6 +245,7 @@ impl Cloud for Azure {
                     (expiry.timestamp() * 1000).to_string(),
                 );
             }
+            config.extend(self.whereabouts(&place));
             let prefix = if directory.is_some() { folder.as_str() } else { folder.root() };
             credentials.push(StorageCredential { prefix: prefix.to_owned(), config });
         }

@@ -16,7 +16,9 @@ use object_store::{ObjectStore, StaticCredentialProvider};
 use reqwest::Url;
 use tokens::{ServiceAccount, Token};
 
-use crate::cloud::{Cloud, Identity, Provider, check_token, named_keys, retries, string_map, unusable};
+use crate::cloud::{
+    Cloud, Identity, OWN_SESSION, Provider, check_token, named_keys, retries, string_map, unusable,
+};
 use crate::expiring::{Expires, Expiring};
 use crate::http::{base, parse_endpoint};
 use crate::{Environment, Error, GuardedHttp, Location, Result, Scope};
@@ -76,7 +78,7 @@ impl Gcs {
     }
 
     /// A token for everything that the catalog's identity may do.
-    async fn fresh_token(&self) -> Result<Token> {
+    async fn fresh_token(&self, lifetime: Duration) -> Result<Token> {
         let token = match &self.source {
             Source::Key(account) => account.log_in(&self.http).await?,
             Source::Chain(chain) => {
@@ -88,7 +90,7 @@ impl Gcs {
             }
         };
         match &self.impersonation_url {
-            Some(url) => tokens::impersonate(&self.http, url, &token, self.credential_lifetime).await,
+            Some(url) => tokens::impersonate(&self.http, url, &token, lifetime).await,
             None => Ok(token),
         }
     }
@@ -112,7 +114,9 @@ impl Identity for Gcs {
     type Credential = GcpCredential;
 
     async fn credential(&self) -> Result<Arc<GcpCredential>> {
-        Ok(Arc::new(GcpCredential { bearer: self.token.get(&(), self.fresh_token()).await?.0.clone() }))
+        Ok(Arc::new(GcpCredential {
+            bearer: self.token.get(&(), self.fresh_token(OWN_SESSION)).await?.0.clone(),
+        }))
     }
 }
 
@@ -152,8 +156,13 @@ impl Cloud for Gcs {
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
         let boundary = boundary::access_boundary(scope)?;
         // From a fresh token, because the result lasts only as long as its source.
-        let Expires(token, expiry) =
-            tokens::downscope(&self.http, &self.exchange_url, &self.fresh_token().await?, &boundary).await?;
+        let Expires(token, expiry) = tokens::downscope(
+            &self.http,
+            &self.exchange_url,
+            &self.fresh_token(self.credential_lifetime).await?,
+            &boundary,
+        )
+        .await?;
         let config = string_map([
             (OAUTH_TOKEN, Some(token)),
             ("gcs.oauth2.token-expires-at", Some(expiry.timestamp_millis().to_string())),

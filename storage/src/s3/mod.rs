@@ -44,6 +44,7 @@ pub(crate) struct S3 {
     own_keys: Option<Arc<AwsCredential>>,
     chain: Expiring<(), Arc<AwsCredential>>,
     assumed_role: Expiring<(), Arc<AwsCredential>>,
+    is_seaweedfs: tokio::sync::OnceCell<bool>,
     http: GuardedHttp,
     credential_lifetime: Duration,
 }
@@ -70,7 +71,9 @@ impl S3 {
         };
         let sts_endpoint = match &config.sts_endpoint {
             Some(sts) => http.endpoint("stsEndpoint", sts)?,
-            None if config.endpoint.is_some() => internal_endpoint.clone(),
+            None if config.endpoint.is_some() || config.endpoint_internal.is_some() => {
+                internal_endpoint.clone()
+            }
             None => parse_endpoint("region", &format!("https://sts.{region}.{domain}"))?,
         };
         Ok(Self {
@@ -82,6 +85,7 @@ impl S3 {
             own_keys: own_keys(keys)?,
             chain: Expiring::new(2),
             assumed_role: Expiring::new(2),
+            is_seaweedfs: Default::default(),
             http,
             credential_lifetime: environment.credential_lifetime,
         })
@@ -202,7 +206,8 @@ impl Cloud for S3 {
             return Some("stsUnavailable is set; clients can ask for remote signing");
         }
         // Compatible stores, such as MinIO, narrow the caller's own keys and need no role.
-        let on_aws = self.config.endpoint.is_none() && self.config.sts_endpoint.is_none();
+        let S3Config { endpoint, endpoint_internal, sts_endpoint, .. } = &self.config;
+        let on_aws = endpoint.is_none() && endpoint_internal.is_none() && sts_endpoint.is_none();
         (on_aws && self.config.role_arn.is_none())
             .then_some("there is no roleArn; clients can ask for remote signing")
     }

@@ -51,6 +51,8 @@ pub(super) struct Request<'a> {
     pub uri: &'a str,
     pub headers: &'a BTreeMap<String, String>,
     pub body: Option<&'a str>,
+    /// The store reads a continuation token as a key to start after.
+    pub token_is_key: bool,
 }
 
 /// One of the store's addresses.
@@ -110,6 +112,13 @@ pub(super) fn approve(request: &Request<'_>, stores: &[Store], scope: &Scope) ->
                 approved.uri = with_prefix(&url, &format!("{prefix}/"));
             } else {
                 check_key(scope, &bucket, prefix)?;
+            }
+            // SeaweedFS lists from the starting point's folder, whatever the prefix says.
+            let starts = ["marker", "start-after"]
+                .into_iter()
+                .chain(request.token_is_key.then_some("continuation-token"));
+            for start in starts.filter_map(|name| parameters.get(name)).filter(|start| !start.is_empty()) {
+                check_key(scope, &bucket, start)?;
             }
         }
         ("POST", "") if has("delete") => {
@@ -250,7 +259,7 @@ mod tests {
         let scope = Scope::new(vec![Location::parse("s3://b/wh/t").unwrap()], access, "p").unwrap();
         let stores = [STORE, "http://paths.example.com"]
             .map(|url| Store { url: url.parse().unwrap(), bucket_in_host: url == STORE });
-        approve(&Request { method, uri: &uri, headers: &headers, body }, &stores, &scope)
+        approve(&Request { method, uri: &uri, headers: &headers, body, token_is_key: true }, &stores, &scope)
     }
 
     fn passes(access: Access, line: &str) -> bool {
@@ -294,6 +303,9 @@ mod tests {
             "GET /b?prefix=wh/t2",
             "GET /b?prefix=wh/t/&prefix=",
             "GET /b?prefix=wh/t/&policy",
+            "GET /b?prefix=wh/t/&marker=wh/t2/0",
+            "GET /b?prefix=wh/t/&start-after=wh/t2/0",
+            "GET /b?prefix=wh/t/&continuation-token=wh/t2/0",
             "GET /b?uploads&prefix=wh/t/",
             "HEAD /b",
             "DELETE /b",

@@ -1,17 +1,29 @@
 //! Remote signing: the client sends its own request to the store, with a signature from us.
+//!
+//! AWS refuses a request that differs from what was signed. MinIO and SeaweedFS let the client add headers
+//! and replace the body of a bulk delete, so signatures for compatible stores take extra precautions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use aws_sigv4::http_request::SignableBody;
 use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult};
-use reqwest::header::{HeaderName, HeaderValue};
+use object_store::aws::AwsCredential;
+use reqwest::Method;
+use reqwest::header::{HeaderName, HeaderValue, SERVER};
 
 use super::request::{self, Request, Store};
-use super::{S3, sigv4};
-use crate::cloud::{Identity, check_token};
+use super::{S3, policy, sigv4};
+use crate::cloud::{Cloud, Identity, check_token};
+use crate::http::{base, parse_endpoint};
 use crate::{Error, Result, Scope};
 
 const CONTENT_HASH: &str = "x-amz-content-sha256";
+const HASH_OF_NOTHING: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+/// Means nothing to an upload, and fails the copy that a header added after signing would turn it into.
+const NO_COPY: (&str, &str) = ("x-amz-copy-source-if-match", "none");
+/// SeaweedFS hashes the body itself if the signature names another service and the header claims no body.
+const HASHING_SERVICE: &str = "s3-body";
 /// The signature brings its own, and the host is always that of the address which was checked.
 const REPLACED: [&str; 5] = ["authorization", "host", "x-amz-date", "x-amz-security-token", CONTENT_HASH];
 
@@ -24,8 +36,10 @@ impl S3 {
         check_token("region", Some(region), "-_")?;
         let mut headers = joined_headers(wanted)?;
         let (method, body) = (wanted.method.as_str(), wanted.body.as_deref());
+        let is_compatible = self.config.endpoint.is_some();
+        let is_seaweedfs = is_compatible && self.is_seaweedfs(scope).await?;
         let approved = request::approve(
-            &Request { method, uri: &wanted.uri, headers: &headers, body },
+            &Request { method, uri: &wanted.uri, headers: &headers, body, token_is_key: is_seaweedfs },
             &self.stores(region),
             scope,
         )?;
@@ -37,12 +51,23 @@ impl S3 {
             _ => SignableBody::UnsignedPayload,
         };
         headers.retain(|name, _| !REPLACED.contains(&name.as_str()));
+        let (mut service, mut keys, mut precaution) = ("s3", self.credential().await?, None);
+        if is_compatible && method == "PUT" && !headers.contains_key("x-amz-copy-source") {
+            precaution = Some(NO_COPY);
+        } else if approved.binds_body && is_seaweedfs {
+            (service, precaution) = (HASHING_SERVICE, Some((CONTENT_HASH, HASH_OF_NOTHING)));
+        } else if approved.binds_body && is_compatible {
+            keys = self.confined_keys(scope).await?.unwrap_or(keys);
+        }
+        headers.retain(|name, _| precaution.is_none_or(|(replaced, _)| name != replaced));
         // HTTP libraries and proxies are free to change the others after signing.
         let covered = headers.iter().filter(|(name, _)| name.starts_with("x-amz-") || *name == "content-md5");
-        let covered: Vec<_> = covered.map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        let covered: Vec<_> =
+            covered.map(|(name, value)| (name.as_str(), value.as_str())).chain(precaution).collect();
         let unsigned =
-            sigv4::Request { service: "s3", region, method, uri: &approved.uri, headers: &covered, body };
-        let signature = sigv4::sign(unsigned, self.credential().await?.as_ref())?;
+            sigv4::Request { service, region, method, uri: &approved.uri, headers: &covered, body };
+        let mut signature = sigv4::sign(unsigned, &keys)?;
+        signature.extend(precaution.map(|(name, value)| (name.to_owned(), value.to_owned())));
 
         // The client's own headers go back as it spelled them, because Java merges the two sets by name.
         let kept = wanted.headers.iter().filter(|(name, _)| headers.contains_key(&name.to_ascii_lowercase()));
@@ -51,6 +76,33 @@ impl S3 {
             uri: approved.uri,
             headers: kept.map(|(name, values)| (name.clone(), values.clone())).chain(added).collect(),
         })
+    }
+
+    /// Asks the store once. Even a refusal names the software.
+    async fn is_seaweedfs(&self, scope: &Scope) -> Result<bool> {
+        let ask = || async {
+            let bucket = scope.folders.first().map_or("", |folder| folder.authority());
+            let url = parse_endpoint("endpoint", &format!("{}/{bucket}", base(&self.internal_endpoint)))?;
+            let reply = self.http.request(Method::HEAD, url)?.send().await;
+            let reply = reply.map_err(|error| Error::from_transport("the store", &error.without_url()))?;
+            if reply.status().is_server_error() {
+                return Err(Error::failed("the store", format!("it answered {}", reply.status())));
+            }
+            Ok(reply.headers().get(SERVER).is_some_and(|name| name.as_bytes().starts_with(b"SeaweedFS")))
+        };
+        self.is_seaweedfs.get_or_try_init(ask).await.copied()
+    }
+
+    /// Keys that the store itself keeps inside the scope, if it has STS.
+    async fn confined_keys(&self, scope: &Scope) -> Result<Option<Arc<AwsCredential>>> {
+        if self.obstacle_to_vending().is_some() {
+            return Ok(None);
+        }
+        let policy = policy::session_policy(&self.config, &self.region, scope)?;
+        match self.assume_role(&scope.principal, Some(&policy)).await {
+            Err(Error::Rejected { .. }) => Ok(None),
+            outcome => Ok(Some(outcome?.0)),
+        }
     }
 
     /// The addresses at which a client may reach the store.

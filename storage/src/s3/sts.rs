@@ -9,6 +9,7 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use super::{S3, credential, sigv4};
+use crate::cloud::OWN_SESSION;
 use crate::expiring::Expires;
 use crate::{Error, GuardedHttp, Result};
 
@@ -46,7 +47,8 @@ impl S3 {
         let allowed = |c: char| if c.is_ascii_alphanumeric() || "+=,.@-".contains(c) { c } else { '_' };
         let session: String =
             "nunatak-".chars().chain(principal.chars().map(allowed)).take(MAX_SESSION_NAME).collect();
-        let seconds = self.credential_lifetime.as_secs().to_string();
+        let lifetime = if policy.is_some() { self.credential_lifetime } else { OWN_SESSION };
+        let seconds = lifetime.as_secs().to_string();
         let fields = [
             ("Action", Some("AssumeRole")),
             ("Version", Some("2011-06-15")),

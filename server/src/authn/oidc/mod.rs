@@ -74,16 +74,14 @@ impl Provider {
         let name = claim(claims, name_claim).or(claims.get("sub")).and_then(Value::as_str);
         let name =
             name.and_then(|name| Name::new(name).ok()).ok_or_else(|| refusal("it has no usable subject"))?;
-        let groups =
-            roles_claim.as_slice().iter().filter_map(|path| claim(claims, path)).flat_map(
-                |value| match value {
-                    Value::String(words) if !role_mapping.contains_key(words) => {
-                        words.split_whitespace().collect()
-                    }
-                    Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
-                    other => Vec::from_iter(other.as_str()),
-                },
-            );
+        let groups = roles_claim.as_slice().iter().flat_map(|path| match claim(claims, path) {
+            // Only scopes are lists of words. Elsewhere, `former admins` is not `admins`.
+            Some(Value::String(words)) if path == "scope" || path == "scp" => {
+                words.split_whitespace().collect()
+            }
+            Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
+            other => Vec::from_iter(other.and_then(Value::as_str)),
+        });
         let groups: Vec<&str> = groups.collect();
         let mapped =
             groups.iter().filter_map(|group| role_mapping.get(*group)).flat_map(|roles| roles.as_slice());

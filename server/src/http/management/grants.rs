@@ -7,7 +7,8 @@ use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
-use crate::operations::{Session, grants};
+use crate::operations::Session;
+use crate::operations::grants::{self, Holder};
 use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
 
 pub fn routes() -> OpenApiRouter<AppState> {
@@ -60,6 +61,7 @@ async fn revoke_grant(
     get, path = "/v1/catalogs/{catalogName}/access", tag = "grants",
     params(
         ("principal" = Option<String>, Query, description = "Left out, the caller."),
+        ("principalRole" = Option<String>, Query, description = "In place of a principal: anyone with this role."),
         ("namespace" = Option<String>, Query, description = "Levels joined by `%1F`. Left out, the catalog itself."),
         ("table" = Option<String>, Query),
         ("view" = Option<String>, Query),
@@ -71,8 +73,13 @@ async fn explain_access(
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<EffectiveAccess>> {
-    let principal = query.non_empty("principal").map(Name::new).transpose()?;
-    Ok(Json(grants::explain(&session, &catalog, &object(&query)?, principal.as_ref()).await?))
+    let holder = match (query.non_empty("principal"), query.non_empty("principalRole")) {
+        (None, None) => Holder::Caller,
+        (Some(principal), None) => Holder::Principal(Name::new(principal)?),
+        (None, Some(role)) => Holder::Role(Name::new(role)?),
+        (Some(_), Some(_)) => Err(ErrorKind::BadRequest.with("Give principal or principalRole, not both"))?,
+    };
+    Ok(Json(grants::explain(&session, &catalog, &object(&query)?, &holder).await?))
 }
 
 fn object(query: &Query) -> Result<GrantObject> {
