@@ -1,0 +1,126 @@
+"""Real catalogs on loopback, to federate with. Each keeps its tables in FOLDER/warehouse."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from hive_metastore.ThriftHiveMetastore import Client
+from hive_metastore.ttypes import GetTableRequest, GetTablesRequest
+from pyiceberg.catalog.hive import HiveCatalog
+
+from server import free_port, running
+
+SOURCES = Path(__file__).resolve().parents[1] / "java" / "servers"
+
+
+def jars(name):
+    return Path(os.environ["NUNATAK_TEST_SERVER_JARS"], name).resolve()
+
+
+def java(folder, classpath, properties):
+    properties = {"java.io.tmpdir": folder, "java.net.preferIPv4Stack": "true"} | properties
+    command = ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-classpath", ":".join(map(str, classpath))]
+    return command + [f"-D{key}={value}" for key, value in properties.items()]
+
+
+@contextlib.contextmanager
+def process_options(folder, variables):
+    """Gives the options of a process that works and logs in `folder`. A failure shows the log's end."""
+    environment = os.environ | {"AWS_EC2_METADATA_DISABLED": "true"} | variables
+    path = folder / "upstream.log"
+    with path.open("a") as log:
+        try:
+            yield {"cwd": folder, "env": environment, "stdout": log, "stderr": log}
+        except Exception:
+            print(path.read_text(errors="replace")[-4000:])
+            raise
+
+
+@contextlib.contextmanager
+def serving(folder, command, port, **variables):
+    with process_options(folder, variables) as options, running(command, port, **options):
+        yield
+
+
+def prepare_hive2(folder, port):
+    properties = {
+        "datanucleus.schema.autoCreateAll": "true",
+        "hive.metastore.schema.verification": "false",
+        "hive.metastore.warehouse.dir": (folder / "warehouse").as_uri(),
+        # The default is a class of the query engine.
+        "hive.metastore.expression.proxy": "org.apache.hadoop.hive.metastore.DefaultPartitionExpressionProxy",
+    }
+    return [*java(folder, [jars("hive2") / "*"], properties), SOURCES / "hive2.java", str(port)]
+
+
+def prepare_hive4(folder, port):
+    home = folder / "hive"
+    home.mkdir()
+    (archive,) = jars("hive4").glob("*.tar.gz")
+    subprocess.run(["tar", "-xzf", archive, "-C", home, "--strip-components=1"], check=True)
+    properties = {
+        "metastore.thrift.bind.host": "127.0.0.1",
+        "metastore.warehouse.dir": (folder / "warehouse").as_uri(),
+        "log4j.configurationFile": home / "conf" / "metastore-log4j2.properties",
+        "metastore.root.logger": "console",
+    }
+    command = java(folder, [home / "conf", home / "lib" / "*", jars("hive4") / "*"], properties)
+    schema_tool = [*command, "org.apache.hadoop.hive.metastore.tools.schematool.MetastoreSchemaTool"]
+    with process_options(folder, {"METASTORE_HOME": str(home)}) as options:
+        subprocess.run([*schema_tool, "-dbType", "derby", "-initSchema"], check=True, **options)
+    return [*command, SOURCES / "hive4.java", "-p", str(port)]
+
+
+@contextlib.contextmanager
+def hive(folder, major):
+    """Hive Metastore 2 or 4, on Derby."""
+    port = free_port()
+    with serving(folder, {2: prepare_hive2, 4: prepare_hive4}[major](folder, port), port):
+        uri = f"thrift://127.0.0.1:{port}"
+        # It listens before it has finished starting, and this call waits for that.
+        hive_catalog(uri).list_namespaces()
+        yield uri
+
+
+class NewerHiveClient(Client):
+    """Replaces the two calls of PyIceberg's that Hive 4.0.1 removed."""
+
+    def get_table(self, dbname, tbl_name):
+        return self.get_table_req(GetTableRequest(dbname, tbl_name)).table
+
+    def get_table_objects_by_name(self, dbname, tbl_names):
+        return self.get_table_objects_by_name_req(GetTablesRequest(dbname, tbl_names)).tables
+
+
+def hive_catalog(uri, **properties):
+    """PyIceberg's HiveCatalog, made to work with Hive 4 as well as 2."""
+    catalog = HiveCatalog("hive", uri=uri, **properties)
+    connection = catalog._client
+    connect = connection._client
+    connection._client = lambda: NewerHiveClient(connect()._iprot)
+    return catalog
+
+
+@contextlib.contextmanager
+def glue(folder):
+    """Moto, which takes any keys. It ignores VersionId in UpdateTable, and never pages."""
+    port = free_port()
+    with serving(folder, [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def reference_rest(folder):
+    """Iceberg's own REST server, on JdbcCatalog and SQLite. It asks for no credentials."""
+    port = free_port()
+    variables = {
+        "CATALOG_URI": f"jdbc:sqlite:{folder}/catalog.db?journal_mode=WAL&busy_timeout=60000",
+        "CATALOG_WAREHOUSE": (folder / "warehouse").as_uri(),
+        "CATALOG_JDBC_SCHEMA__VERSION": "V1",
+        "CATALOG_JDBC_STRICT__MODE": "true",
+    }
+    command = [*java(folder, [jars("rest") / "*"], {}), SOURCES / "rest.java", str(port)]
+    with serving(folder, command, port, **variables):
+        yield f"http://127.0.0.1:{port}"
