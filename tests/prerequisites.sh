@@ -76,14 +76,20 @@ install_python_packages() {
 has_java() { has mvn && has javac && javac --release 17 --version >/dev/null 2>&1; }
 
 copy_jars() {
-  step "Fetching Iceberg's Java libraries"
-  rm -rf "$cache/jars"
-  mvn --quiet --batch-mode --file tests/java/pom.xml -DoutputDirectory="$cache/jars" \
+  local pom=$1 folder=$2
+  step "Fetching the Java libraries of $pom"
+  rm -rf "$folder"
+  mvn --quiet --batch-mode --file "$pom" -DoutputDirectory="$folder" \
     org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 }
 
 build_java_suites() {
-  once_per_change tests/java/pom.xml copy_jars
+  local pom
+  for pom in tests/java/servers/*.xml; do
+    once_per_change "$pom" copy_jars "$pom" "$cache/servers/$(basename "$pom" .xml)"
+  done
+  export NUNATAK_TEST_SERVER_JARS=$cache/servers
+  once_per_change tests/java/pom.xml copy_jars tests/java/pom.xml "$cache/jars"
   javac --release 17 -encoding UTF-8 -proc:none -classpath "$cache/jars/*" -d "$scratch/classes" tests/java/src/nunatak/*.java
   export NUNATAK_TEST_CLASSPATH="$scratch/classes:$cache/jars/*"
 }

@@ -29,7 +29,7 @@ impl TableAccess {
     }
 }
 
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct StorageCredential {
     /// The locations that it is meant for start with this.
     pub prefix: String,

@@ -1,5 +1,6 @@
 //! The Iceberg REST protocol.
 
+use bytes::Bytes;
 use nunatak_metadata::Properties;
 use nunatak_metadata::partition::PartitionSpec;
 use nunatak_metadata::schema::Schema;
@@ -7,10 +8,11 @@ use nunatak_metadata::sort::SortOrder;
 use nunatak_metadata::table::{TableMetadata, TableRequirement, TableUpdate};
 use nunatak_metadata::view::{ViewMetadata, ViewRequirement, ViewUpdate, ViewVersion};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use crate::StringMap;
 use crate::delegation::TableAccess;
+use crate::{KeepsVerbatim, StringMap, Verbatim};
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct CatalogConfig {
@@ -88,6 +90,8 @@ pub struct CreateTableRequest {
     pub stage_create: Option<bool>,
     #[schema(value_type = Option<HashMap<String, String>>)]
     pub properties: Option<Properties>,
+    #[serde(skip)]
+    pub verbatim: Verbatim,
 }
 
 #[derive(Debug, Clone, Deserialize, ToSchema)]
@@ -106,6 +110,8 @@ pub struct CommitTableRequest {
     #[serde(default)]
     pub requirements: Vec<TableRequirement>,
     pub updates: Vec<TableUpdate>,
+    #[serde(skip)]
+    pub verbatim: Verbatim,
 }
 
 impl CommitTableRequest {
@@ -136,6 +142,8 @@ pub struct CreateViewRequest {
     pub view_version: ViewVersion,
     #[schema(value_type = Option<HashMap<String, String>>)]
     pub properties: Option<Properties>,
+    #[serde(skip)]
+    pub verbatim: Verbatim,
 }
 
 #[derive(Debug, Clone, Deserialize, ToSchema)]
@@ -143,6 +151,8 @@ pub struct CommitViewRequest {
     pub identifier: Option<TableIdentifier>,
     pub requirements: Option<Vec<ViewRequirement>>,
     pub updates: Vec<ViewUpdate>,
+    #[serde(skip)]
+    pub verbatim: Verbatim,
 }
 
 /// An engine's report on a scan or a commit. Its other fields are accepted and not read.
@@ -151,6 +161,32 @@ pub struct CommitViewRequest {
 pub struct ReportMetricsRequest {
     /// `scan-report` or `commit-report`.
     pub report_type: String,
+}
+
+macro_rules! keep_verbatim {
+    ($($request:ty),+) => {
+        $(impl KeepsVerbatim for $request {
+            fn keep(&mut self, json: Bytes) -> serde_json::Result<()> {
+                self.verbatim = Verbatim(json);
+                Ok(())
+            }
+        })+
+    };
+}
+
+keep_verbatim!(CreateTableRequest, CommitTableRequest, CreateViewRequest, CommitViewRequest);
+
+impl KeepsVerbatim for CommitTransactionRequest {
+    fn keep(&mut self, json: Bytes) -> serde_json::Result<()> {
+        #[derive(Deserialize)]
+        struct Parts<'a> {
+            #[serde(rename = "table-changes", borrow)]
+            changes: Vec<&'a RawValue>,
+        }
+        let mut changes =
+            self.table_changes.iter_mut().zip(serde_json::from_slice::<Parts<'_>>(&json)?.changes);
+        changes.try_for_each(|(change, part)| change.keep(json.slice_ref(part.get().as_bytes())))
+    }
 }
 
 // The server writes the next two replies around stored bytes. The types exist for the OpenAPI document.

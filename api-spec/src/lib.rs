@@ -9,9 +9,11 @@ pub mod iceberg;
 pub mod management;
 pub mod oauth;
 mod secret;
+mod verbatim;
 
 use std::collections::BTreeMap;
 
 pub use secret::Secret;
+pub use verbatim::{KeepsVerbatim, Verbatim};
 
 pub type StringMap = BTreeMap<String, String>;

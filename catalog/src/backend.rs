@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use bytes::Bytes;
 use nunatak_api_spec::StringMap;
+use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
     UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
 };
 use nunatak_storage::Location;
 
-use crate::{Error, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result, TableName};
+use crate::{Error, ErrorKind, Kind, Name, Namespace, Operation, Page, PageRequest, Result, TableName};
 
 /// The part of a catalog that deals in names alone.
 #[async_trait]
@@ -47,12 +48,20 @@ pub trait Directory: Send + Sync {
 pub trait Catalog: Send + Sync {
     fn directory(&self) -> &dyn Directory;
 
+    /// What it cannot do.
+    async fn unsupported(&self) -> Result<Vec<Operation>>;
+
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()>;
 
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded>;
 
     /// A table's metadata file, and the folders that hold its files.
     async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)>;
+
+    /// What the catalog behind this one gives for a table's files, if there is such a catalog.
+    async fn upstream_access(&self, _name: &TableName) -> Result<Option<UpstreamAccess>> {
+        Ok(None)
+    }
 
     /// Checks the folders of a staged table as a create would.
     async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>>;
@@ -89,6 +98,23 @@ pub struct Loaded {
     pub version_tag: Option<u128>,
     /// Where its files are. After a commit to an existing table, only the folders that the commit added.
     pub folders: Vec<Location>,
+    pub upstream_access: Option<UpstreamAccess>,
+}
+
+/// The part of an upstream catalog's settings and credentials for a table that this caller may have.
+#[derive(Clone, Default)]
+pub struct UpstreamAccess {
+    /// How to find the store. Nothing in it is secret.
+    pub config: StringMap,
+    pub credentials: Vec<StorageCredential>,
+    /// The client setting that says where to renew them, if a client can.
+    pub refresh_property: Option<&'static str>,
+}
+
+impl std::fmt::Debug for UpstreamAccess {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("UpstreamAccess").finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -129,6 +155,10 @@ impl TryFrom<UpdateNamespacePropertiesRequest> for PropertyChanges {
 impl PropertyChanges {
     pub fn updates(&self) -> &StringMap {
         &self.updates
+    }
+
+    pub fn removals(&self) -> &BTreeSet<String> {
+        &self.removals
     }
 
     pub fn apply(&self, properties: &mut StringMap) -> UpdateNamespacePropertiesResponse {

@@ -1,3 +1,5 @@
+use nunatak_storage::Location;
+
 use crate::{Kind, Namespace, TableName};
 
 /// A failure as the client will see it, so the message must hold no secret.
@@ -24,6 +26,8 @@ pub enum ErrorKind {
     NoSuchTable,
     NoSuchView,
     MethodNotAllowed,
+    /// The catalog's backend cannot do this.
+    Unsupported,
     AlreadyExists,
     NamespaceNotEmpty,
     /// Nothing changed, and the client may reload and try again.
@@ -42,6 +46,11 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
+    /// Whether a name stands for nothing.
+    pub fn is_missing_name(self) -> bool {
+        matches!(self, Self::NoSuchNamespace | Self::NoSuchTable | Self::NoSuchView)
+    }
+
     /// The HTTP status, and the `type` by which clients choose an exception.
     pub fn wire_form(self) -> (u16, &'static str) {
         match self {
@@ -55,6 +64,7 @@ impl ErrorKind {
             Self::NoSuchTable => (404, "NoSuchTableException"),
             Self::NoSuchView => (404, "NoSuchViewException"),
             Self::MethodNotAllowed => (405, "MethodNotAllowedException"),
+            Self::Unsupported => (406, "UnsupportedOperationException"),
             Self::AlreadyExists => (409, "AlreadyExistsException"),
             Self::NamespaceNotEmpty => (409, "NamespaceNotEmptyException"),
             Self::CommitFailed => (409, "CommitFailedException"),
@@ -78,6 +88,25 @@ impl ErrorKind {
 impl Error {
     pub fn no_such_namespace(namespace: &Namespace) -> Self {
         ErrorKind::NoSuchNamespace.with(format!("Namespace does not exist: {namespace}"))
+    }
+
+    pub fn namespace_taken(namespace: &Namespace) -> Self {
+        ErrorKind::AlreadyExists.with(format!("Namespace already exists: {namespace}"))
+    }
+
+    pub fn namespace_not_empty(namespace: &Namespace, content: &str) -> Self {
+        ErrorKind::NamespaceNotEmpty.with(format!("Namespace {namespace} is not empty: it holds {content}"))
+    }
+
+    pub fn unknown_outcome(cause: impl std::fmt::Display) -> Self {
+        ErrorKind::CommitStateUnknown
+            .with(format!("The change may or may not have been made; look before retrying: {cause}"))
+    }
+
+    /// The other table goes unnamed: the caller may have no right to know of it.
+    pub fn location_taken(location: &Location) -> Self {
+        ErrorKind::Forbidden
+            .with(format!("Location {location} overlaps the location of another table or view"))
     }
 
     pub fn no_such(kind: Kind, name: &TableName) -> Self {

@@ -7,16 +7,21 @@
 mod backend;
 mod error;
 mod names;
+mod operation;
 mod page;
 mod pointers;
 
-pub use backend::{Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots};
+pub use backend::{
+    Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots, UpstreamAccess,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use names::{Kind, Name, Namespace, TableName, url_segment};
+pub use operation::Operation;
 pub use page::{Page, PageRequest};
 pub use pointers::{
-    Claims, ContentHash, Entry, Freshness, MetadataCache, Pointer, PointerCatalog, PointerStore, Swap,
-    SwapOutcome, TableLocks,
+    Claims, ContentHash, Document, Entry, FileNaming, Fingerprint, Freshness, MetadataCache, Pointer,
+    PointerCatalog, PointerStore, Swap, SwapOutcome, TableLocks, folder_name, fresh_folder_name,
+    is_fresh_folder_name, is_metadata_file,
 };
 
 /// The wall clock, in milliseconds since 1970.

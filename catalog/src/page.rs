@@ -1,6 +1,8 @@
 //! Keyset pagination. A page starts after the last key of the one before, so entries that come and go
 //! in between never make another repeat or go missing.
 
+use std::collections::BTreeMap;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use xxhash_rust::xxh3::xxh3_64;
@@ -49,6 +51,12 @@ impl PageRequest {
     /// How many entries to fetch: one more than the page holds, to learn whether another follows.
     pub fn fetch_limit(&self) -> i64 {
         self.size.and_then(|size| i64::try_from(size + 1).ok()).unwrap_or(i64::MAX)
+    }
+
+    /// Cuts the page from all the entries that there are, in any order.
+    pub fn cut<T>(&self, entries: impl IntoIterator<Item = (String, T)>) -> Page<T> {
+        let sorted: BTreeMap<_, _> = entries.into_iter().filter(|(key, _)| *key > self.after).collect();
+        self.page_of(sorted.into_iter().collect())
     }
 
     /// Makes the page from entries in key order that all come after [`Self::after`].

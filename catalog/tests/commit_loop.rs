@@ -122,7 +122,7 @@ impl PointerStore for FaultyStore {
         Ok(SwapOutcome::Unknown("connection reset".into()))
     }
 
-    async fn remove(&self, _: &TableName, _: &Pointer, _: Purge) -> Result<SwapOutcome> {
+    async fn remove(&self, _: &TableName, _: &Pointer, _: Option<&Document>) -> Result<SwapOutcome> {
         unreachable!("a commit removes nothing")
     }
 }

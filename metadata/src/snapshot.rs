@@ -95,9 +95,8 @@ impl Snapshot {
 }
 
 impl StoredSnapshot {
-    /// Parses the snapshot, so it is not for the commit path.
-    pub(crate) fn manifest_list(&self) -> Option<String> {
-        serde_json::from_str::<Snapshot>(self.json.get()).ok()?.manifest_list
+    pub(crate) fn parse(&self) -> Option<Snapshot> {
+        serde_json::from_str(self.json.get()).ok()
     }
 
     pub(crate) fn json_len(&self) -> usize {

@@ -2,12 +2,19 @@
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{CatalogType, StorageConfigInfo};
-use nunatak_catalog::{Catalog, ErrorKind, MetadataCache, PointerCatalog, Result, TableLocks};
-use nunatak_storage::{Environment, Location, Storage};
+use nunatak_api_spec::management::{
+    CASE_SENSITIVE, CatalogType, CheckReport, ConnectionConfigInfo, StorageConfigInfo, StorageKeys,
+};
+use nunatak_catalog::{Catalog, ErrorKind, MetadataCache, Name, PointerCatalog, Result, TableLocks};
+use nunatak_federation::{Context, Settings, Upstream};
+use nunatak_storage::{Access, Environment, Location, Storage};
 
-use crate::sealing::Sealer;
-use crate::store::{CatalogDefinition, CatalogRecord, ManagedPointers, Pins, Store, StoredStorage};
+use crate::connections;
+use crate::sealing::{Sealed, Sealer};
+use crate::store::{
+    CatalogDefinition, CatalogRecord, ManagedPointers, Pins, Store, StoreLedger, StoredConnection,
+    StoredStorage,
+};
 
 /// What all catalogs share.
 pub struct Backends {
@@ -19,8 +26,9 @@ pub struct Backends {
 /// What all requests to one version of a catalog share.
 pub struct OpenCatalog {
     pub record: Arc<CatalogRecord>,
-    /// A catalog whose storage settings no longer work can still be managed, and so corrected.
+    /// A catalog whose settings no longer work can still be managed, and so corrected.
     storage: Result<Arc<Storage>>,
+    upstream: Option<Result<Upstream>>,
     locks: Arc<TableLocks>,
     cache: Arc<MetadataCache>,
 }
@@ -32,11 +40,16 @@ impl Backends {
 
     /// Storage settings as they are stored, with their keys sealed. Keys are never returned, so an update
     /// that has none keeps the `earlier` ones, unless it would send them somewhere else.
-    pub fn seal(
+    pub fn seal_storage(
         &self,
         mut config: StorageConfigInfo,
+        connection: Option<&StoredConnection>,
         earlier: Option<&StoredStorage>,
     ) -> Result<StoredStorage> {
+        if let Some(StoredConnection { config: connection, .. }) = connection {
+            nunatak_federation::factory(&connection.connection_type)?
+                .adjust_storage(connection, &mut config.kind)?;
+        }
         if config.storage_name.is_some() {
             return Err(ErrorKind::BadRequest
                 .with("storageName is not supported; give the keys in storageConfigInfo.credentials"));
@@ -56,38 +69,69 @@ impl Backends {
         Ok(stored)
     }
 
-    /// Checks a definition that is about to be stored, and adds its base to its allowed locations.
-    pub fn accept(&self, mut definition: CatalogDefinition) -> Result<CatalogDefinition> {
-        if definition.catalog_type == CatalogType::External {
-            return Err(
-                ErrorKind::BadRequest.with("Catalogs of type EXTERNAL are not supported; use INTERNAL")
+    pub fn seal_connection(
+        &self,
+        config: ConnectionConfigInfo,
+        earlier: Option<&StoredConnection>,
+    ) -> Result<StoredConnection> {
+        connections::seal(&self.sealer, config, earlier)
+    }
+
+    /// Checks a definition that is about to be stored, and adds its base and warehouse to its allowed locations.
+    pub fn accept(&self, name: &Name, mut definition: CatalogDefinition) -> Result<CatalogDefinition> {
+        check_type(&definition)?;
+        let mut needed = vec![definition.base_location()?.to_owned()];
+        if let Some(StoredConnection { config, .. }) = &definition.connection {
+            needed.extend(
+                nunatak_federation::factory(&config.connection_type)?.warehouse(config).map(str::to_owned),
             );
         }
-        let base_text = definition.base_location()?.to_owned();
-        let base = Location::parse(&base_text)?;
-        let config = &mut definition.storage.config;
-        if !allowed_locations(config)?.iter().any(|allowed| allowed.contains(&base)) {
-            config.allowed_locations.get_or_insert_default().push(base_text);
+        for text in needed {
+            let (config, location) = (&mut definition.storage.config, Location::parse(&text)?);
+            if !allowed_locations(config)?.iter().any(|allowed| allowed.contains(&location)) {
+                config.allowed_locations.get_or_insert_default().push(text);
+            }
         }
         let usable = self.storage(&definition.storage).and_then(|storage| {
-            let locations = allowed_locations(&definition.storage.config)?;
-            locations
-                .iter()
-                .chain([&base])
-                .try_for_each(|location| Ok(storage.resolve(location).map(drop)?))
+            let mut locations = allowed_locations(&definition.storage.config)?;
+            locations.push(Location::parse(definition.base_location()?)?);
+            locations.iter().try_for_each(|location| storage.resolve(location).map(drop))?;
+            self.upstream(name, &definition).transpose()
         });
         usable.map_err(|error| ErrorKind::BadRequest.with(error.message))?;
         Ok(definition)
     }
 
+    fn unseal(&self, sealed: Option<&Sealed>) -> Result<StorageKeys> {
+        sealed.map_or_else(|| Ok(StorageKeys::new()), |sealed| self.sealer.unseal(sealed))
+    }
+
     pub fn storage(&self, StoredStorage { config, keys }: &StoredStorage) -> Result<Storage> {
-        let keys = keys.as_ref().map(|sealed| self.sealer.unseal(sealed)).transpose()?.unwrap_or_default();
-        Ok(Storage::open(&config.kind, allowed_locations(config)?, &keys, &self.environment)?)
+        Ok(Storage::open(
+            &config.kind,
+            allowed_locations(config)?,
+            &self.unseal(keys.as_ref())?,
+            &self.environment,
+        )?)
+    }
+
+    fn upstream(&self, name: &Name, definition: &CatalogDefinition) -> Option<Result<Upstream>> {
+        definition.connection.as_ref().map(|StoredConnection { config, secrets }| {
+            let settings = Settings {
+                config,
+                secrets: &self.unseal(secrets.as_ref())?,
+                base_location: definition.base_location()?,
+                storage: &definition.storage.config.kind,
+                environment: &self.environment,
+            };
+            Upstream::open(name, &settings)
+        })
     }
 
     pub fn open(&self, record: CatalogRecord) -> OpenCatalog {
         OpenCatalog {
             storage: self.storage(&record.definition.storage).map(Arc::new),
+            upstream: self.upstream(&record.name, &record.definition),
             record: Arc::new(record),
             locks: Arc::default(),
             cache: Arc::clone(&self.cache),
@@ -112,8 +156,35 @@ impl OpenCatalog {
         self.storage.clone()
     }
 
-    /// The backend for one request, able to reach only what is pinned.
-    pub fn backend(&self, store: Store, pins: Pins) -> Result<Box<dyn Catalog>> {
+    fn upstream(&self) -> Result<Option<&Upstream>> {
+        self.upstream.as_ref().map(|upstream| upstream.as_ref().map_err(Clone::clone)).transpose()
+    }
+
+    fn context(&self, store: Store, data_access: Option<Access>) -> Result<Context> {
+        Ok(Context {
+            storage: self.storage()?,
+            cache: Arc::clone(&self.cache),
+            locks: Arc::clone(&self.locks),
+            ledger: Arc::new(StoreLedger { store, catalog: Arc::clone(&self.record) }),
+            identity: (self.record.id, self.record.revision.entity_version),
+            data_access,
+        })
+    }
+
+    pub async fn check_connection(&self, store: Store) -> Result<CheckReport> {
+        let internal = || {
+            ErrorKind::BadRequest
+                .with(format!("Catalog {} is INTERNAL, and has no connection", self.record.name))
+        };
+        Ok(self.upstream()?.ok_or_else(internal)?.check(self.context(store, None)?).await)
+    }
+
+    /// The backend for one request. Our own can reach only what is pinned, and an external one passes on only
+    /// the credentials that `data_access` allows.
+    pub fn backend(&self, store: Store, pins: Pins, data_access: Option<Access>) -> Result<Box<dyn Catalog>> {
+        if let Some(upstream) = self.upstream()? {
+            return Ok(upstream.catalog(self.context(store, data_access)?));
+        }
         let catalog = Arc::clone(&self.record);
         Ok(Box::new(PointerCatalog {
             pointers: Box::new(ManagedPointers { store, catalog, storage: self.storage()?, pins }),
@@ -122,6 +193,18 @@ impl OpenCatalog {
             locks: Arc::clone(&self.locks),
         }))
     }
+}
+
+fn check_type(definition: &CatalogDefinition) -> Result<()> {
+    let problem = match (definition.catalog_type, &definition.connection) {
+        (CatalogType::External, None) => "An EXTERNAL catalog needs connectionConfigInfo".to_owned(),
+        (CatalogType::Internal, Some(_)) => "Only an EXTERNAL catalog takes connectionConfigInfo".to_owned(),
+        (CatalogType::External, _) if definition.properties.contains_key(CASE_SENSITIVE) => {
+            format!("An EXTERNAL catalog treats case as its backend does, and takes no {CASE_SENSITIVE}")
+        }
+        _ => return Ok(()),
+    };
+    Err(ErrorKind::BadRequest.with(problem))
 }
 
 fn allowed_locations(config: &StorageConfigInfo) -> Result<Vec<Location>> {

@@ -4,6 +4,8 @@ mod audit;
 mod authn;
 mod backends;
 mod cli;
+mod connections;
+mod credential_names;
 mod data_dir;
 mod gate;
 mod http;

@@ -1,7 +1,7 @@
 //! Tries out a catalog's storage, step by step, in a scratch folder.
 
 use bytes::Bytes;
-use nunatak_api_spec::management::{CheckStep, StepStatus, StorageCheck};
+use nunatak_api_spec::management::CheckReport;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use crate::storage::key_of;
@@ -21,31 +21,8 @@ struct Scratch {
     sibling_file: Location,
 }
 
-#[derive(Default)]
-struct Report(Vec<CheckStep>);
-
-impl Report {
-    /// Returns whether it passed.
-    fn record(&mut self, step: &'static str, outcome: Result<()>, fix: &str) -> bool {
-        let status = if outcome.is_ok() { StepStatus::Passed } else { StepStatus::Failed };
-        let message = outcome.err().map(|error| error.to_string());
-        self.0.push(CheckStep { step, status, fix: message.as_ref().map(|_| fix.to_owned()), message });
-        status == StepStatus::Passed
-    }
-
-    fn skip(&mut self, steps: &[&'static str], reason: &str) {
-        let skipped = |step: &&'static str| CheckStep {
-            step,
-            status: StepStatus::Skipped,
-            message: Some(reason.into()),
-            fix: None,
-        };
-        self.0.extend(steps.iter().map(skipped));
-    }
-}
-
 impl Storage {
-    pub async fn check(&self, base: &Location, principal: &str) -> Result<StorageCheck> {
+    pub async fn check(&self, base: &Location, principal: &str) -> Result<CheckReport> {
         let root = base.join(&format!("_nunatak-check-{:016x}", fastrand::u64(..)))?;
         let scratch = Scratch {
             table: root.join("t")?,
@@ -54,7 +31,7 @@ impl Storage {
             root,
         };
         let hint = self.cloud().map_or(LOCAL_HINT, |cloud| cloud.permissions_hint());
-        let mut report = Report::default();
+        let mut report = CheckReport::default();
 
         let written = async {
             self.create(&scratch.file, CONTENT).await?;
@@ -78,13 +55,10 @@ impl Storage {
         } else {
             report.skip(&["read", "list", "vend", "confinement", "delete"], "nothing could be written");
         }
-        Ok(StorageCheck {
-            ok: report.0.iter().all(|step| step.status != StepStatus::Failed),
-            steps: report.0,
-        })
+        Ok(report)
     }
 
-    async fn check_vending(&self, scratch: &Scratch, principal: &str, report: &mut Report) {
+    async fn check_vending(&self, scratch: &Scratch, principal: &str, report: &mut CheckReport) {
         let (Some(cloud), None) = (self.cloud(), self.obstacle_to_vending()) else {
             return report.skip(&["vend", "confinement"], self.obstacle_to_vending().unwrap_or_default());
         };
@@ -119,7 +93,7 @@ impl Storage {
                     "a credential could write outside its table",
                 )?;
             }
-            Ok(())
+            Result::Ok(())
         };
         report.record("confinement", confined.await, CONFINEMENT_HINT);
     }

@@ -1,4 +1,5 @@
 use std::error::Error as StdError;
+use std::io;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -22,7 +23,7 @@ pub enum Error {
     /// A token service has said no, and would again.
     #[error("{service} refused the server: it answered {answer}")]
     Rejected { service: String, answer: String },
-    #[error("Storage failed at {what}: {cause}")]
+    #[error("Failure at {what}: {cause}")]
     Failed { what: String, cause: String },
 }
 
@@ -46,7 +47,11 @@ impl Error {
 
     /// Passes on the guard's refusal or another error of ours, if one is at the bottom, and otherwise the
     /// innermost cause, which holds no URL.
-    pub(crate) fn from_transport(what: impl ToString, error: &(dyn StdError + 'static)) -> Self {
+    pub fn from_transport(what: impl ToString, error: &(dyn StdError + 'static)) -> Self {
+        let is_denial = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
+        if causes(error).filter_map(|cause| cause.downcast_ref()).any(is_denial) {
+            return Self::Denied { location: what.to_string(), code: String::new() };
+        }
         let ours = causes(error).find_map(|cause| cause.downcast_ref::<Self>().cloned());
         ours.unwrap_or_else(|| Self::failed(what, causes(error).last().unwrap_or(error)))
     }

@@ -4,6 +4,7 @@
 //! address and be dialled at another. It follows no redirect and uses no proxy, either of which would
 //! connect somewhere that was not checked.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Method, RequestBuilder, Url};
+use reqwest::{Method, RequestBuilder, Response, Url};
+use tokio::net::TcpStream;
 
 use crate::error::causes;
 use crate::{AllowedHosts, Error, Result};
@@ -44,12 +46,12 @@ impl GuardedHttp {
     }
 
     /// For an address that is to receive a bearer token of the server's own identity, which could be replayed.
-    pub(crate) fn require_listed(&self, url: &Url) -> Result<()> {
+    pub fn require_listed(&self, url: &Url) -> Result<()> {
         match url.host_str() {
             Some(host) if self.hosts.lists(host) => Ok(()),
             host => Err(Error::NotAllowed(format!(
                 "The server sends its tokens to {} only if that is in NUNATAK_ALLOW_HOSTS; \
-                 otherwise give the catalog its own endpoint and credentials in storageConfigInfo",
+                 otherwise give the catalog its own credentials",
                 host.unwrap_or_default()
             ))),
         }
@@ -64,14 +66,9 @@ impl GuardedHttp {
     /// the status and the error code are passed on: the rest may echo what was sent.
     pub async fn call(service: &str, request: RequestBuilder) -> Result<String> {
         let failed = |error: reqwest::Error| Error::from_transport(service, &error.without_url());
-        let (mut reply, mut body) = (request.send().await.map_err(failed)?, Vec::new());
-        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_REPLY_BYTES {
-                return Err(Error::failed(service, "its reply is too large"));
-            }
-        }
-        let body = String::from_utf8_lossy(&body).into_owned();
+        let mut reply = request.send().await.map_err(failed)?;
+        let body = String::from_utf8_lossy(&Self::read_body(service, &mut reply, MAX_REPLY_BYTES).await?)
+            .into_owned();
         let answer = || format!("{}{}", reply.status(), error_code(&body));
         match reply.status().as_u16() {
             200..300 => Ok(body),
@@ -80,6 +77,36 @@ impl GuardedHttp {
             }
             _ => Err(Error::failed(service, format!("it answered {}", answer()))),
         }
+    }
+
+    pub async fn read_body(service: &str, reply: &mut Response, limit: usize) -> Result<Vec<u8>> {
+        let mut body = Vec::new();
+        while let Some(chunk) =
+            reply.chunk().await.map_err(|error| Error::from_transport(service, &error.without_url()))?
+        {
+            body.extend_from_slice(&chunk);
+            if body.len() > limit {
+                return Err(Error::failed(service, format!("its reply is larger than {limit} bytes")));
+            }
+        }
+        Ok(body)
+    }
+
+    /// Refuses at once a host that could never be contacted.
+    pub fn check_host(&self, host: &str) -> Result<()> {
+        self.hosts.check_host(host)
+    }
+
+    /// A plain connection, for a protocol other than HTTP.
+    pub async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream> {
+        self.check_host(host)?;
+        let connect = async {
+            let addresses = allowed_addresses(&self.hosts, host.trim_matches(['[', ']']), port).await?;
+            Ok::<_, BoxError>(
+                tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??,
+            )
+        };
+        connect.await.map_err(|error| Error::from_transport(format!("{host}:{port}"), error.as_ref()))
     }
 
     fn check(&self, url: &Url) -> Result<()> {
@@ -143,18 +170,28 @@ impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
         let hosts = self.0.clone();
         Box::pin(async move {
-            let (mut allowed, mut refusal) = (Vec::new(), None);
-            for address in tokio::net::lookup_host((name.as_str(), 0)).await? {
-                match hosts.check_address(name.as_str(), address.ip()) {
-                    Ok(()) => allowed.push(address),
-                    Err(error) => refusal = Some(error),
-                }
-            }
-            match refusal {
-                Some(refusal) if allowed.is_empty() => Err(refusal.into()),
-                _ => Ok(Box::new(allowed.into_iter()) as Addrs),
-            }
+            Ok(Box::new(allowed_addresses(&hosts, name.as_str(), 0).await?.into_iter()) as Addrs)
         })
+    }
+}
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+async fn allowed_addresses(
+    hosts: &AllowedHosts,
+    name: &str,
+    port: u16,
+) -> std::result::Result<Vec<SocketAddr>, BoxError> {
+    let (mut allowed, mut refusal) = (Vec::new(), None);
+    for address in tokio::net::lookup_host((name, port)).await? {
+        match hosts.check_address(name, address.ip()) {
+            Ok(()) => allowed.push(address),
+            Err(error) => refusal = Some(error),
+        }
+    }
+    match refusal {
+        Some(refusal) if allowed.is_empty() => Err(refusal.into()),
+        _ => Ok(allowed),
     }
 }
 

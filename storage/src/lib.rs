@@ -4,6 +4,7 @@
 //! its callers cannot forget the check. Every address that comes from a catalog's settings is contacted
 //! through [`GuardedHttp`].
 
+mod aws;
 mod azure;
 mod check;
 mod cloud;
@@ -16,13 +17,17 @@ mod local;
 mod location;
 mod s3;
 mod storage;
+mod tree;
 mod vending;
 
+pub use aws::{AwsIdentity, AwsRole, ambient_aws_region, aws_endpoint};
 pub use cloud::Environment;
 pub use error::{Error, Result};
+pub use gcs::GoogleIdentity;
 pub use guard::AllowedHosts;
 pub use http::GuardedHttp;
 pub use local::LocalFolders;
 pub use location::Location;
 pub use storage::Storage;
+pub use tree::{Children, Exclusive};
 pub use vending::{Access, Scope};

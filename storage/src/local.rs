@@ -26,8 +26,17 @@ impl LocalFolders {
     }
 
     /// Whether a real location is or holds a private file, or one named after it, as SQLite's journal is.
-    pub(crate) fn is_private(&self, real: &Location) -> bool {
+    fn is_private(&self, real: &Location) -> bool {
         self.private_files.iter().any(|file| real.contains(file) || real.as_str().starts_with(file.as_str()))
+    }
+
+    /// As [`Self::resolve`], for a place whose content may leave the server or be deleted.
+    pub fn resolve_shareable(&self, location: &Location) -> Result<Location> {
+        let real = self.resolve(location)?;
+        if self.is_private(&real) {
+            return Err(Error::NotAllowed(format!("Location {location} holds the server's own files")));
+        }
+        Ok(real)
     }
 
     /// Where `location` really is, provided that this is inside one of the folders.
@@ -49,6 +58,9 @@ fn follow_links(location: &Location) -> Result<Location> {
     for existing in path.ancestors() {
         match (existing.canonicalize(), path.strip_prefix(existing)) {
             (Ok(real), Ok(rest)) => return Location::from_local_path(&real.join(rest)),
+            (Err(error), _) if error.kind() == ErrorKind::PermissionDenied => {
+                return Err(Error::from_transport(location, &error));
+            }
             (Err(error), _) if error.kind() != ErrorKind::NotFound => {
                 return Err(Error::invalid(location, error));
             }
@@ -61,10 +73,29 @@ fn follow_links(location: &Location) -> Result<Location> {
     Ok(location.clone())
 }
 
-pub(crate) async fn off_thread(folder: &Path, work: fn(&Path) -> io::Result<()>) -> Result<()> {
+pub(crate) async fn off_thread<T: Send + 'static>(
+    folder: &Path,
+    work: fn(&Path) -> io::Result<T>,
+) -> Result<T> {
     let owned = folder.to_owned();
     let outcome = tokio::task::spawn_blocking(move || work(&owned)).await;
-    outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::failed(folder.display(), error))
+    outcome
+        .unwrap_or_else(|error| Err(error.into()))
+        .map_err(|error| Error::from_transport(folder.display(), &error))
+}
+
+/// Returns false if it exists.
+pub(crate) fn create_new_folder(folder: &Path) -> io::Result<bool> {
+    let parent = folder.parent().unwrap_or(folder);
+    create_folders(parent)?;
+    match std::fs::create_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        outcome => outcome.and_then(|()| std::fs::File::open(parent)?.sync_all()).map(|()| true),
+    }
+}
+
+pub(crate) fn remove_empty_folders(folder: &Path) -> io::Result<()> {
+    remove_below(folder, |_, _| false)
 }
 
 /// Durably, because a later write syncs only the folders that it creates itself.
@@ -83,6 +114,13 @@ pub(crate) fn is_reserved_name(path: &Path) -> bool {
 /// Removes from a folder that is being purged all that a listing cannot handle: links, which it would
 /// follow, entries that it cannot name, and empty folders, the given one included.
 pub(crate) fn remove_unlistable(folder: &Path) -> io::Result<()> {
+    remove_below(folder, |path, kind| {
+        !kind.is_file() || is_reserved_name(path) || Location::from_local_path(path).is_err()
+    })
+}
+
+/// Removes the chosen entries, and then every folder that is empty.
+fn remove_below(folder: &Path, is_chosen: fn(&Path, std::fs::FileType) -> bool) -> io::Result<()> {
     let entries = match folder.read_dir() {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(()),
         entries => entries?,
@@ -91,8 +129,8 @@ pub(crate) fn remove_unlistable(folder: &Path) -> io::Result<()> {
         let entry = entry?;
         let (path, kind) = (entry.path(), entry.file_type()?);
         if kind.is_dir() {
-            remove_unlistable(&path)?;
-        } else if !kind.is_file() || is_reserved_name(&path) || Location::from_local_path(&path).is_err() {
+            remove_below(&path, is_chosen)?;
+        } else if is_chosen(&path, kind) {
             std::fs::remove_file(path)?;
         }
     }

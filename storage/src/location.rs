@@ -101,6 +101,23 @@ impl Location {
         Self::parse(&format!("{}/{relative}", self.text))
     }
 
+    /// `None` for the root.
+    pub fn parent(&self) -> Option<Self> {
+        let end = self.text.rfind('/').filter(|end| *end >= self.path_start)?;
+        Some(Self { text: self.text[..end].to_owned(), path_start: self.path_start })
+    }
+
+    /// Hadoop's local file system keeps a checksum beside each file, and refuses a file that no longer matches.
+    pub fn hadoop_checksum(&self) -> Option<Self> {
+        self.local_path()?;
+        self.parent()?.join(&format!(".{}.crc", self.name())).ok()
+    }
+
+    /// The last segment.
+    pub fn name(&self) -> &str {
+        self.key().rsplit('/').next().unwrap_or_default()
+    }
+
     /// Whether `other` is this location or lies below it. `/a/b` does not contain `/a/bc`.
     pub fn contains(&self, other: &Self) -> bool {
         other.text.strip_prefix(&self.text).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

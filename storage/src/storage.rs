@@ -101,10 +101,10 @@ impl Storage {
     /// As [`Self::resolve`], for a place that a table is to own, and that a purge may one day empty.
     pub fn resolve_for_table(&self, location: &Location) -> Result<Location> {
         let real = self.resolve(location)?;
-        if matches!(&self.backend, Backend::Local(folders) if folders.is_private(&real)) {
-            return Err(Error::NotAllowed(format!("Location {location} holds the server's own files")));
+        match &self.backend {
+            Backend::Local(folders) => folders.resolve_shareable(location),
+            Backend::Cloud(_) => Ok(real),
         }
-        Ok(real)
     }
 
     /// Checks that a file read earlier could still be read, as far as that is free: a local file is
@@ -192,7 +192,8 @@ impl Storage {
         self.files_below(folder, limit, except).await
     }
 
-    pub(crate) async fn files_below(
+    /// Up to `limit` of the files anywhere below a folder, apart from those in `except`.
+    pub async fn files_below(
         &self,
         folder: &Location,
         limit: usize,
@@ -212,14 +213,14 @@ impl Storage {
             .await
     }
 
-    fn file_key(&self, file: &Location) -> Result<Key> {
+    pub(crate) fn file_key(&self, file: &Location) -> Result<Key> {
         if file.local_path().is_some_and(local::is_reserved_name) {
             return Err(Error::invalid(file, "a local file's name cannot end in '#' and digits"));
         }
         key_of(&self.resolve(file)?)
     }
 
-    fn store(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
+    pub(crate) fn store(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
         self.stores.get_or_insert_with(location.root(), || match self.cloud() {
             Some(cloud) => Arc::clone(cloud).open(location, None),
             // Without fsync, a durable pointer could name a file that a power cut lost.
@@ -242,6 +243,11 @@ impl Storage {
 
     pub fn can_sign(&self) -> bool {
         self.cloud().is_some_and(|cloud| cloud.as_s3().is_some())
+    }
+
+    /// Whether a client can be given access to files in any way.
+    pub fn delegates(&self) -> bool {
+        self.can_sign() || self.obstacle_to_vending().is_none()
     }
 
     /// Leaves out any folder that the catalog may no longer use.

@@ -1,11 +1,14 @@
+import contextlib
 import importlib
 import os
+import uuid
 from pathlib import Path
 
 import duckdb
 import pytest
+from backends import SCHEMA, Backends
 
-from server import Server
+from server import Server, ok
 
 # tests/run names the skip, and fails on it in CI, when there is no PostgreSQL.
 DATABASES = ["sqlite", "postgres"] if "NUNATAK_TEST_POSTGRES_URL" in os.environ else ["sqlite"]
@@ -33,3 +36,41 @@ def duck(tmp_path_factory):
             connection.execute(f"INSTALL '{next(wheel.rglob('*.duckdb_extension'))}'")
         connection.execute("LOAD httpfs; LOAD iceberg")
         yield connection
+
+
+@pytest.fixture(scope="session")
+def backends(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield Backends(stack, tmp_path_factory)
+
+
+@pytest.fixture
+def backend(request, backends):
+    return backends.get(request.param)
+
+
+@pytest.fixture
+def front(backend, tmp_path):
+    """A server in front of the backend."""
+    with backend.server(tmp_path / "front") as server:
+        yield server
+
+
+@pytest.fixture
+def api(front):
+    return front.api("ext")
+
+
+@pytest.fixture
+def ns(api):
+    """A new namespace. Tests share each backend, and keep to their own."""
+    name = f"n{uuid.uuid4().hex[:8]}"
+    ok(api("POST", "namespaces", {"namespace": [name]}))
+    return name
+
+
+@pytest.fixture
+def table(api, ns):
+    """The path of a new table `t`."""
+    ok(api("POST", f"namespaces/{ns}/tables", {"name": "t", "schema": SCHEMA}))
+    return f"namespaces/{ns}/tables/t"

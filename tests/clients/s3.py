@@ -21,6 +21,20 @@ def client(endpoint, key_id=KEYS["accessKeyId"], secret=KEYS["secretAccessKey"],
     )
 
 
+def client_from(endpoint, config):
+    return client(
+        endpoint, *(config[f"s3.{key}"] for key in ("access-key-id", "secret-access-key", "session-token"))
+    )
+
+
+def allowed(call, **arguments):
+    try:
+        return bool(call(**arguments))
+    except botocore.exceptions.ClientError as error:
+        assert error.response["Error"]["Code"] == "AccessDenied"
+        return False
+
+
 def new_bucket(endpoint):
     name = f"b{uuid.uuid4().hex[:12]}"
 

@@ -54,12 +54,18 @@ def stand_in(answer):
             for name, value in (headers | {"Content-Length": len(body)}).items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(b"" if self.command == "HEAD" else body)
 
-        do_GET = do_PUT = do_POST = do_DELETE = handle_any
+        def log_message(self, *_):
+            pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
+        do_HEAD = do_GET = do_PUT = do_POST = do_DELETE = handle_any
+
+    class Listener(http.server.ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Listener(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05]).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
@@ -68,6 +74,27 @@ def stand_in(answer):
 
 def statuses(check):
     return " ".join(step["status"] for step in check.values())
+
+
+def catalog_body(name, base, connection=None, **storage):
+    external = {"type": "EXTERNAL", "connectionConfigInfo": connection} if connection else {}
+    properties = {"default-base-location": base}
+    return {
+        "name": name,
+        "properties": properties,
+        "storageConfigInfo": {"storageType": "FILE"} | storage,
+    } | external
+
+
+def refusal(reply):
+    """The status and the type of an error."""
+    assert not reply.ok, reply.text
+    return reply.status_code, reply.json()["error"]["type"]
+
+
+def ok(reply):
+    assert reply.ok, reply.text
+    return reply.json() if reply.content else None
 
 
 def new_postgres_database():
@@ -131,11 +158,16 @@ class Server:
         assert reply.ok, reply.text
         return reply.json()["access_token"]
 
-    def manage(self, method, path, body=None):
+    def try_to_manage(self, method, path, body=None, credential=None):
+        headers = {"Authorization": f"Bearer {self.token(credential)}"}
+        return requests.request(method, f"{self.origin}/api/management/v1/{path}", json=body, headers=headers)
+
+    def config(self, catalog):
         headers = {"Authorization": f"Bearer {self.token()}"}
-        reply = requests.request(
-            method, f"{self.origin}/api/management/v1/{path}", json=body, headers=headers
-        )
+        return requests.get(f"{self.uri}/v1/config", {"warehouse": catalog}, headers=headers)
+
+    def manage(self, method, path, body=None):
+        reply = self.try_to_manage(method, path, body)
         assert reply.ok, reply.text
         return reply.json() if reply.content else None
 
@@ -159,19 +191,17 @@ class Server:
             )
             assert reply.ok, reply.text
 
-    def check_storage(self, catalog):
+    def check(self, catalog, what):
         return {
-            step["step"]: step for step in self.manage("POST", f"catalogs/{catalog}/storage-check")["steps"]
+            step["step"]: step for step in self.manage("POST", f"catalogs/{catalog}/{what}-check")["steps"]
         }
 
-    def create_catalog(self, name, base, **storage):
-        """Creates a catalog that is fully open to root."""
-        catalog = {
-            "name": name,
-            "properties": {"default-base-location": base},
-            "storageConfigInfo": {"storageType": "FILE"} | storage,
-        }
-        self.manage("POST", "catalogs", {"catalog": catalog})
+    def check_storage(self, catalog):
+        return self.check(catalog, "storage")
+
+    def create_catalog(self, name, base, connection=None, **storage):
+        """Creates a catalog that is fully open to root. With a connection, it is external."""
+        self.manage("POST", "catalogs", {"catalog": catalog_body(name, base, connection, **storage)})
         self.grant(name, "catalog_admin", "CATALOG_MANAGE_CONTENT")
 
     def grant(self, catalog, role, privilege, table=None):

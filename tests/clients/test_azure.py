@@ -3,86 +3,41 @@
 Azurite refuses every directory SAS, so those are compared with what Microsoft's SDK signs.
 """
 
-import base64
-import json
-import os
 import time
-import uuid
 from datetime import datetime
 from urllib.parse import parse_qsl
 
 import pytest
 import requests
-import trustme
 from azure.core.credentials import AccessToken
-from azure.storage.blob import BlobServiceClient
 from azure.storage.filedatalake import generate_directory_sas
+from azure_cloud import (
+    ACCOUNT,
+    ACCOUNT_KEY,
+    HOST,
+    IDENTITIES,
+    TENANT,
+    entra_token,
+    new_container,
+    running_azurite,
+    service,
+)
 
-from server import Server, free_port, running, stand_in, statuses, wait_until
+from server import Server, statuses, wait_until
 
 pytestmark = pytest.mark.node
-ACCOUNT, ACCOUNT_KEY = "lakeaccount", base64.b64encode(b"a key for tests").decode()
-HOST = f"{ACCOUNT}.dfs.core.windows.net"
-TENANT, TABLE = str(uuid.UUID(int=1)), "namespaces/ns/tables/t"
-IDENTITIES = {
-    "delegation": {"clientId": "app", "clientSecret": "app-secret"},
-    "key": {"accountKey": ACCOUNT_KEY},
-}
-
-
-def entra_token():
-    """Azurite reads the claims and does not check the signature."""
-    now = int(time.time())
-    claims = {"aud": "https://storage.azure.com", "iss": f"https://sts.windows.net/{TENANT}/", "tid": TENANT}
-    claims |= {"oid": str(uuid.UUID(int=2)), "iat": now - 60, "nbf": now - 60, "exp": now + 3600}
-    parts = (
-        base64.urlsafe_b64encode(json.dumps(part).encode()).rstrip(b"=")
-        for part in ({"alg": "HS256"}, claims)
-    )
-    return b".".join([*parts, b"c2ln"]).decode()
-
-
-def log_in(request, body):
-    if (
-        request.path != f"/{TENANT}/oauth2/v2.0/token"
-        or dict(parse_qsl(body.decode()))["client_secret"] != "app-secret"
-    ):
-        return 401, {}, b'{"error": "invalid_client"}'
-    return 200, {}, json.dumps({"access_token": entra_token(), "expires_in": 3600}).encode()
+TABLE = "namespaces/ns/tables/t"
 
 
 @pytest.fixture(scope="module")
 def azurite(tmp_path_factory):
-    folder, port, authority = tmp_path_factory.mktemp("azurite"), free_port(), trustme.CA()
-    authority.cert_pem.write_to_path(folder / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
-    command = [
-        f"{os.environ['NODE_PATH']}/.bin/azurite-blob",
-        "--blobHost",
-        "127.0.0.1",
-        "--blobPort",
-        str(port),
-    ]
-    command += ["--oauth", "basic", "--cert", "server.pem", "--key", "server.pem", "--silent"]
-    command += ["--inMemoryPersistence", "--skipApiVersionCheck", "--disableTelemetry"]
-    environment = os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{ACCOUNT_KEY}"}
-    with running(command, port, cwd=folder, env=environment), stand_in(log_in) as login:
-        yield {
-            "endpoint": f"https://127.0.0.1:{port}/{ACCOUNT}",
-            "login": login,
-            "ca": str(folder / "ca.pem"),
-        }
-
-
-def service(azurite, credential):
-    return BlobServiceClient(azurite["endpoint"], credential, connection_verify=azurite["ca"])
+    with running_azurite(tmp_path_factory.mktemp("azurite")) as addresses:
+        yield addresses
 
 
 @pytest.fixture
 def container(azurite):
-    return service(azurite, {"account_name": ACCOUNT, "account_key": ACCOUNT_KEY}).create_container(
-        uuid.uuid4().hex
-    )
+    return new_container(azurite)
 
 
 @pytest.fixture

@@ -1,95 +1,23 @@
 """GCS against a stand-in for Google's services. What we send is compared with Google's own library."""
 
 import json
-import re
 import types
-import uuid
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
 
 import google.auth.jwt
 import google.oauth2.credentials
 import pytest
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import downscoped
+from google_cloud import google_stand_in
 
-from server import Server, stand_in, statuses, wait_until
+from server import Server, statuses, wait_until
 
-KEY = rsa.generate_private_key(65537, 2048)
-PEM = serialization.Encoding.PEM
 TABLE = "namespaces/ns/tables/t"
-
-
-class Google:
-    """Logins, impersonation, token exchange, and one bucket of the XML API that obeys access boundaries."""
-
-    def __init__(self):
-        self.objects, self.tokens, self.exchanges = {}, {}, []
-
-    def issue(self, account, rule=None):
-        token = f"ya29.{uuid.uuid4().hex}"
-        self.tokens[token] = (account, rule)
-        return token
-
-    def answer(self, request, body):
-        url, bearer = urlsplit(request.path), request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if url.path == "/token":
-            public_key = KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-            claims = google.auth.jwt.decode(
-                dict(parse_qsl(body.decode()))["assertion"], public_key, clock_skew_in_seconds=5
-            )
-            reply = {"access_token": self.issue(claims["iss"]), "expires_in": 3599}
-        elif found := re.fullmatch("/v1/projects/-/serviceAccounts/(.*):generateAccessToken", url.path):
-            assert self.tokens[bearer][0] == "server@example.iam"
-            reply = {"accessToken": self.issue(found[1]), "expireTime": "2100-01-01T00:00:00Z"}
-        elif url.path == "/v1/token":
-            self.exchanges.append(form := dict(parse_qsl(body.decode())))
-            (rule,) = json.loads(form["options"])["accessBoundary"]["accessBoundaryRules"]
-            reply = {"access_token": self.issue(self.tokens[form["subject_token"]][0], rule)}
-        else:
-            return self.storage(
-                request.command, unquote(url.path), dict(parse_qsl(url.query)), body, self.tokens[bearer][1]
-            )
-        return 200, {}, json.dumps(reply).encode()
-
-    def storage(self, method, path, query, body, rule):
-        key = path.removeprefix("/bucket").removeprefix("/")
-        if rule:
-            folder = re.search("/objects/(.*?)'", rule["availabilityCondition"]["expression"])[1]
-            if not key.startswith(folder) or (
-                method != "GET" and "Viewer" in rule["availablePermissions"][0]
-            ):
-                return 403, {}, b"<Code>AccessDenied</Code>"
-        headers = {"ETag": '"e"', "x-goog-generation": "1", "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
-        if not key:
-            entry = "<Contents><Key>{}</Key><Size>1</Size>"
-            entry += "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
-            entries = "".join(entry.format(name) for name in self.objects if name.startswith(query["prefix"]))
-            return 200, {}, f"<ListBucketResult>{entries}</ListBucketResult>".encode()
-        if method == "PUT":
-            self.objects[key] = body
-        if key not in self.objects:
-            return 404, {}, b""
-        content = self.objects.pop(key) if method == "DELETE" else self.objects[key]
-        return 200, headers, content if method == "GET" else b""
 
 
 @pytest.fixture
 def cloud():
-    google = Google()
-    with stand_in(google.answer) as google.url:
-        private_key = KEY.private_bytes(
-            PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        ).decode()
-        key_file = {
-            "type": "service_account",
-            "client_email": "server@example.iam",
-            "private_key": private_key,
-        }
-        google.key_file = json.dumps(key_file | {"private_key_id": "1", "token_uri": f"{google.url}/token"})
-        google.storage_config = dict.fromkeys(("endpoint", "stsEndpoint", "iamEndpoint"), google.url) | {
-            "storageType": "GCS"
-        }
+    with google_stand_in() as google:
         yield google
 
 

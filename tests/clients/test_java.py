@@ -5,6 +5,7 @@ import subprocess
 from xml.etree import ElementTree
 
 import pytest
+import upstreams
 
 from server import Server
 
@@ -18,6 +19,8 @@ NEED_THE_EMPTY_NAMESPACE = {
     "listNamespacesWithEmptyNamespace",
     "listViewsInEmptyNamespace",
 }
+# The kit's defaults switch these off, as they do when Iceberg runs it on that server.
+OFF_FOR_THE_REFERENCE_SERVER = set()
 
 
 def run_junit(folder, classes, properties):
@@ -39,27 +42,34 @@ def run_junit(folder, classes, properties):
     return passed, set(skipped)
 
 
+def run_kit(server, folder, table_tests, **switches):
+    properties = {"uri": server.uri, "warehouse": "kit", "credential": server.credential}
+    properties |= {"io-impl": "org.apache.iceberg.hadoop.HadoopFileIO", "rck.local": "false"}
+    properties |= {"rck.requires-namespace-create": "true", "rck.supports-serverside-retry": "true"}
+    classes = [table_tests, "org.apache.iceberg.rest.RESTCompatibilityKitViewCatalogTests"]
+    passed, skipped = run_junit(folder, classes, properties | switches)
+    print(f"{len(passed)} of the kit's tests passed")
+    assert len(passed) > 140
+    return skipped
+
+
 def test_the_rest_compatibility_kit_passes(tmp_path, database):
     # The kit asks for table locations under /tmp.
     with Server(tmp_path, database, allow_paths=f"/tmp,{tmp_path}") as server:
         server.create_catalog("kit", (tmp_path / "kit").as_uri(), allowedLocations=["/tmp", str(tmp_path)])
-        passed, skipped = run_junit(
-            tmp_path,
-            ["nunatak.WholeKitCatalogTests", "org.apache.iceberg.rest.RESTCompatibilityKitViewCatalogTests"],
-            {
-                "uri": server.uri,
-                "warehouse": "kit",
-                "credential": server.credential,
-                "io-impl": "org.apache.iceberg.hadoop.HadoopFileIO",
-                "rck.local": "false",
-                "rck.requires-namespace-create": "true",
-                "rck.supports-serverside-retry": "true",
-                "rck.supports-names-with-dot": "true",
-            },
+        skipped = run_kit(
+            server, tmp_path, "nunatak.WholeKitCatalogTests", **{"rck.supports-names-with-dot": "true"}
         )
-    print(f"{len(passed)} of the kit's tests passed")
     assert skipped == NEED_THE_EMPTY_NAMESPACE
-    assert len(passed) > 140
+
+
+def test_the_kit_passes_through_the_proxy_to_the_reference_server(tmp_path):
+    with upstreams.reference_rest(tmp_path) as uri, Server(tmp_path, allow_hosts="127.0.0.1") as server:
+        server.create_catalog(
+            "kit", server.warehouse.as_uri(), {"connectionType": "ICEBERG_REST", "uri": uri}
+        )
+        skipped = run_kit(server, tmp_path, "org.apache.iceberg.rest.RESTCompatibilityKitCatalogTests")
+    assert skipped == NEED_THE_EMPTY_NAMESPACE | OFF_FOR_THE_REFERENCE_SERVER
 
 
 def test_random_commits_agree_with_javas_builders(tmp_path):

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 import re
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ import requests
 import s3
 from pyiceberg.catalog import load_catalog
 
-from server import Server, statuses
+from server import Server, stand_in, statuses
 
 pytestmark = pytest.mark.s3
 TABLE = "namespaces/ns/tables/t"
@@ -65,15 +66,31 @@ def test_pyiceberg_writes_and_reads_by_remote_signing(server):
 
 @without_sts
 def test_a_store_that_turns_out_to_have_no_sts_still_serves_loads(server, endpoint, bucket):
+    with stand_in(lambda *_: (403, {}, b"<Code>AccessDenied</Code>")) as sts:
+        storage = {"storageType": "S3", "endpoint": endpoint, "stsEndpoint": sts, "credentials": s3.KEYS}
+        server.create_catalog("hopeful", f"s3://{bucket}/h", **storage)
+        server.create_tables("hopeful", t=None)
+        api = server.api("hopeful")
+        assert "storage-credentials" not in api("GET", TABLE, delegation="vended-credentials").json()
+        either = api("GET", TABLE, delegation="vended-credentials,remote-signing")
+        assert "remote-signing-config" in either.json()
+        refused = api("GET", f"{TABLE}/credentials")
+        assert refused.status_code == 502 and "STS" in refused.text
+
+
+def test_without_a_role_the_store_narrows_the_catalogs_own_keys(server, endpoint, bucket):
     server.create_catalog(
-        "hopeful", f"s3://{bucket}/h", storageType="S3", endpoint=endpoint, credentials=s3.KEYS
+        "vends", f"s3://{bucket}/v", storageType="S3", endpoint=endpoint, credentials=s3.KEYS
     )
-    server.create_tables("hopeful", t=None)
-    api = server.api("hopeful")
-    assert "storage-credentials" not in api("GET", TABLE, delegation="vended-credentials").json()
-    assert "remote-signing-config" in api("GET", TABLE, delegation="vended-credentials,remote-signing").json()
-    refusal = api("GET", f"{TABLE}/credentials")
-    assert refusal.status_code == 502 and "STS" in refusal.text
+    server.create_tables("vends", t=f"s3://{bucket}/v/t", t2=f"s3://{bucket}/v/t2")
+    config = server.api("vends")("GET", TABLE, delegation="vended-credentials").json()["config"]
+    vended = s3.client_from(endpoint, config)
+    vended.upload_fileobj(io.BytesIO(bytes(9 << 20)), bucket, "v/t/in-parts")
+    listings = [
+        s3.allowed(vended.list_objects_v2, Bucket=bucket, Prefix=p) for p in ("v/t/", "v/t2/", "v/t", "")
+    ]
+    assert listings == [True, False, False, False]
+    assert not s3.allowed(vended.create_multipart_upload, Bucket=bucket, Key="v/t2/big")
 
 
 @without_sts
@@ -91,15 +108,13 @@ def test_signing_is_announced_both_ways_and_only_when_asked_for(server):
     plain = api("GET", TABLE, delegation="vended-credentials").json()
     assert set(plain) == {"metadata-location", "metadata", "config"} and "s3.signer" not in plain["config"]
     assert not any(key in str([loaded, plain]) for key in s3.KEYS.values())
-    config = requests.get(
-        f"{server.uri}/v1/config?warehouse=lake", headers={"Authorization": f"Bearer {server.token()}"}
-    )
+    config = server.config("lake")
     assert "POST /v1/{prefix}/namespaces/{namespace}/tables/{table}/sign" in config.json()["endpoints"]
 
 
 @pytest.fixture
 def send(server, endpoint, bucket):
-    """Has a request signed for table `t` and sends it. Returns the store's reply, or the signer's refusal."""
+    """Has a request signed for table `t` and sends it. Returns the store's reply, or the signer's refused."""
     server.create_tables("lake", t=f"s3://{bucket}/wh/t", t2=f"s3://{bucket}/wh/t2")
     s3.client(endpoint).put_object(Bucket=bucket, Key="wh/t2/secret", Body=b"secret")
     users = {

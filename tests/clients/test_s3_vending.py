@@ -4,7 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs
 
-import botocore.exceptions
 import pyarrow as pa
 import pytest
 import requests
@@ -13,6 +12,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from pyiceberg.catalog import load_catalog
+from s3 import allowed, client_from
 
 from server import Server, free_port, stand_in, statuses, wait_until
 
@@ -42,20 +42,6 @@ def server(tmp_path, endpoint, bucket):
     with Server(tmp_path, allow_hosts="127.0.0.1") as server:
         server.create_catalog("lake", f"s3://{bucket}/wh", **storage(endpoint))
         yield server
-
-
-def client_from(endpoint, config):
-    return s3.client(
-        endpoint, *(config[f"s3.{key}"] for key in ("access-key-id", "secret-access-key", "session-token"))
-    )
-
-
-def allowed(call, **arguments):
-    try:
-        return bool(call(**arguments))
-    except botocore.exceptions.ClientError as error:
-        assert error.response["Error"]["Code"] == "AccessDenied"
-        return False
 
 
 def test_pyiceberg_and_duckdb_write_and_read_with_only_a_login(tmp_path, database, endpoint, bucket, duck):

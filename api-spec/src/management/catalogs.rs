@@ -2,7 +2,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::{Revision, StorageConfigInfo};
+use super::{ConnectionConfigInfo, Revision, StorageConfigInfo};
 use crate::StringMap;
 
 /// The catalog property under which tables go unless they ask for a location.
@@ -28,8 +28,25 @@ pub struct Catalog {
     #[schema(value_type = HashMap<String, String>)]
     pub properties: StringMap,
     pub storage_config_info: StorageConfigInfo,
+    /// Required for an `EXTERNAL` catalog.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connection_config_info: Option<ConnectionConfigInfo>,
+    /// In replies to generated clients, this takes the place of a `connectionConfigInfo` that Polaris's would
+    /// fail to read.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[schema(read_only)]
+    pub nunatak_connection_config_info: Option<ConnectionConfigInfo>,
     #[serde(flatten)]
     pub revision: Revision,
+}
+
+impl Catalog {
+    /// The catalog as a client that was generated from Polaris's specification can read it.
+    pub fn for_polaris(mut self) -> Self {
+        self.nunatak_connection_config_info =
+            self.connection_config_info.take_if(|connection| !connection.suits_polaris());
+        self
+    }
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -60,4 +77,6 @@ pub struct UpdateCatalogRequest {
     #[schema(value_type = Option<HashMap<String, String>>)]
     pub properties: Option<StringMap>,
     pub storage_config_info: Option<StorageConfigInfo>,
+    /// Replaces the connection. Secrets that are left out are kept, unless they would go somewhere else.
+    pub connection_config_info: Option<ConnectionConfigInfo>,
 }

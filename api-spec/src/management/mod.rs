@@ -2,6 +2,8 @@
 
 mod audit;
 mod catalogs;
+mod check;
+mod connection;
 mod grants;
 mod principals;
 mod privilege;
@@ -10,6 +12,8 @@ mod storage;
 
 pub use audit::*;
 pub use catalogs::*;
+pub use check::*;
+pub use connection::*;
 pub use grants::*;
 pub use principals::*;
 pub use privilege::Privilege;
@@ -31,3 +35,15 @@ pub struct Revision {
     #[serde(skip_deserializing)]
     pub entity_version: i64,
 }
+
+/// Gives every field the type `Option`, left out of JSON when it is `None`.
+macro_rules! optional_fields {
+    ($name:ident { $($(#[$doc:meta])* $field:ident: $kind:ty,)+ }) => {
+        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+        #[serde(rename_all = "camelCase")]
+        pub struct $name {
+            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$kind>,)+
+        }
+    };
+}
+use optional_fields;

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::optional_fields;
 use crate::Secret;
 
 /// Keys by name. Which names there are depends on the storage type.
@@ -35,17 +36,6 @@ pub enum StorageKind {
     Gcs(GcsConfig),
     Azure(AzureConfig),
     File,
-}
-
-/// Gives every field the type `Option`, left out of JSON when it is `None`.
-macro_rules! optional_fields {
-    ($name:ident { $($(#[$doc:meta])* $field:ident: $kind:ty,)+ }) => {
-        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-        #[serde(rename_all = "camelCase")]
-        pub struct $name {
-            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$kind>,)+
-        }
-    };
 }
 
 optional_fields!(S3Config {
@@ -116,32 +106,4 @@ impl StorageConfigInfo {
             StorageKind::File => StorageKind::File,
         })
     }
-}
-
-#[derive(Debug, Serialize, ToSchema)]
-pub struct StorageCheck {
-    /// No step failed.
-    pub ok: bool,
-    pub steps: Vec<CheckStep>,
-}
-
-#[derive(Debug, Serialize, ToSchema)]
-pub struct CheckStep {
-    /// `write`, `read`, `list`, `vend`, `confinement` or `delete`.
-    pub step: &'static str,
-    pub status: StepStatus,
-    /// What went wrong, or why the step was skipped.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
-    /// What to do about a failure.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fix: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum StepStatus {
-    Passed,
-    Failed,
-    Skipped,
 }

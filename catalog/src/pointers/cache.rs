@@ -9,7 +9,7 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
 use super::document::{Document, read_json, unreadable};
-use super::{ContentHash, Pointer};
+use super::{ContentHash, Fingerprint, Pointer};
 use crate::{Error, ErrorKind, Kind, Result, Snapshots};
 
 /// Sizes the cache's tables. It is no limit on an entry.
@@ -93,7 +93,11 @@ impl MetadataCache {
     ) -> Result<Arc<Document>> {
         let parse = async {
             let json = self.whole_json(storage, pointer).await?;
-            let document = Document::parse(kind, &json).map_err(|error| damaged(pointer, error))?;
+            let document =
+                Document::parse(kind, &json).map_err(|error| damaged(pointer, error)).inspect_err(|_| {
+                    // Without a hash, nothing would tell the repaired file from this one.
+                    self.0.remove(&(pointer.clone(), Form::Json));
+                })?;
             Ok(Value::Parsed { document: Arc::new(document), json_length: json.len() })
         };
         match self.get_or_fill(pointer, Form::Parsed, parse).await? {
@@ -121,7 +125,7 @@ impl MetadataCache {
                 ErrorKind::BadRequest => damaged(pointer, error),
                 _ => error,
             })?;
-            if ContentHash::of(&json) != pointer.hash {
+            if matches!(pointer.fingerprint, Fingerprint::Content(hash) if hash != ContentHash::of(&json)) {
                 return Err(damaged(pointer, "its content has changed since it was committed"));
             }
             Ok(Value::Json(json))

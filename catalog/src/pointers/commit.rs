@@ -10,7 +10,7 @@ use futures_util::future::{join_all, try_join_all};
 use nunatak_storage::Location;
 
 use super::plan::{Change, Plan};
-use super::{Entry, Freshness, PointerCatalog, SwapOutcome, unknown_outcome};
+use super::{Entry, Freshness, PointerCatalog, SwapOutcome};
 use crate::{Error, ErrorKind, Loaded, Result, TableName};
 
 pub(super) const MAX_ATTEMPTS: u32 = 12;
@@ -78,7 +78,7 @@ impl PointerCatalog {
         match outcome {
             Ok(SwapOutcome::Committed) => Ok(true),
             Ok(SwapOutcome::Unknown(_)) if self.has_landed(plans).await => Ok(true),
-            Ok(SwapOutcome::Unknown(cause)) => Err(unknown_outcome(&cause)),
+            Ok(SwapOutcome::Unknown(cause)) => Err(Error::unknown_outcome(cause)),
             Ok(SwapOutcome::Conflict) | Err(_) => {
                 self.discard(plans.iter().filter_map(|plan| plan.unwritten.clone()).collect()).await;
                 outcome.map(|_| false)
@@ -89,7 +89,7 @@ impl PointerCatalog {
     async fn write_files(&self, plans: &[Plan<'_>]) -> Result<()> {
         let writes = plans.iter().map(|plan| async move {
             let Some(file) = &plan.unwritten else { return Ok(()) };
-            Ok(self.storage.create(file, plan.document.encode(&plan.json)?).await?)
+            Ok(self.storage.create(file, plan.swap().content()?).await?)
         });
         // Every write runs to its end, so that none lands after the clean-up of a failed one.
         join_all(writes).await.into_iter().collect()

@@ -1,4 +1,4 @@
-//! Metadata files: what tables and views have in common, how files are named, and their compression.
+//! Metadata files: what tables and views have in common, and their compression.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -8,12 +8,13 @@ use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use nunatak_metadata::Properties;
-use nunatak_metadata::properties::{LOCATION_KEYS, METADATA_PATH, gzip_metadata};
+use nunatak_metadata::properties::LOCATION_KEYS;
+use nunatak_metadata::schema::Schema;
 use nunatak_metadata::table::TableMetadata;
 use nunatak_metadata::view::ViewMetadata;
 use nunatak_storage::{Location, Storage};
-use uuid::Uuid;
 
+use super::naming::GZIP_ENDING;
 use crate::{ErrorKind, Kind, Result};
 
 /// Counted after decompression. Some 400,000 snapshots fit.
@@ -21,13 +22,17 @@ const MAX_FILE_BYTES: usize = 256 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug)]
-pub(super) enum Document {
+pub enum Document {
     Table(Box<TableMetadata>),
     View(Box<ViewMetadata>),
 }
 
 impl Document {
-    pub fn parse(kind: Kind, json: &[u8]) -> nunatak_metadata::Result<Self> {
+    pub async fn read(storage: &Storage, kind: Kind, file: &str) -> Result<Self> {
+        Ok(Self::parse(kind, &read_json(storage, file).await?)?)
+    }
+
+    pub(super) fn parse(kind: Kind, json: &[u8]) -> nunatak_metadata::Result<Self> {
         match kind {
             Kind::Table => TableMetadata::from_json(json).map(Self::from),
             Kind::View => ViewMetadata::from_json(json).map(Self::from),
@@ -55,11 +60,25 @@ impl Document {
         }
     }
 
-    fn location(&self) -> &str {
+    pub fn location(&self) -> &str {
         match self {
             Self::Table(table) => table.location(),
             Self::View(view) => view.location(),
         }
+    }
+
+    pub fn uuid(&self) -> Option<&str> {
+        match self {
+            Self::Table(table) => table.uuid(),
+            Self::View(view) => Some(view.uuid()),
+        }
+    }
+
+    pub fn current_schema(&self) -> Result<&Schema> {
+        Ok(match self {
+            Self::Table(table) => table.current_schema()?,
+            Self::View(view) => view.current_schema()?,
+        })
     }
 
     pub fn properties(&self) -> &Properties {
@@ -81,8 +100,9 @@ impl Document {
     }
 
     /// The locations that its earlier files suggest it has had, going by the usual `metadata` folder.
-    pub fn former_locations(&self) -> BTreeSet<String> {
-        let manifest_lists = self.table().into_iter().flat_map(TableMetadata::manifest_lists);
+    pub(super) fn former_locations(&self) -> BTreeSet<String> {
+        let snapshots = self.table().into_iter().flat_map(TableMetadata::snapshots);
+        let manifest_lists = snapshots.filter_map(|snapshot| snapshot.manifest_list);
         let files = self.previous_files().map(str::to_owned).chain(manifest_lists);
         let location = |file: String| {
             let (folder, _) = file.rsplit_once('/')?;
@@ -91,7 +111,7 @@ impl Document {
         files.filter_map(location).collect()
     }
 
-    pub fn to_json(&self) -> Result<Bytes> {
+    pub(super) fn to_json(&self) -> Result<Bytes> {
         let json = match self {
             Self::Table(table) => table.to_json()?,
             Self::View(view) => view.to_json()?,
@@ -101,33 +121,6 @@ impl Document {
             return Err(ErrorKind::BadRequest.with(message));
         }
         Ok(json.into())
-    }
-
-    /// A new, unique name for the version after `previous`, in Java's pattern.
-    pub fn next_file(&self, previous: Option<&str>) -> String {
-        let version = previous.and_then(version_of).map_or(0, |version| u64::from(version) + 1);
-        let codec = if gzip_metadata(self.properties()) { ".gz" } else { "" };
-        let (folder, subfolder) = match self.properties().get(METADATA_PATH) {
-            Some(folder) => (folder.as_str(), ""),
-            None => (self.location(), "/metadata"),
-        };
-        format!(
-            "{}{subfolder}/{version:05}-{}{codec}.metadata.json",
-            folder.trim_end_matches('/'),
-            Uuid::new_v4()
-        )
-    }
-
-    /// The bytes to store for this document's `json`.
-    pub fn encode(&self, json: &Bytes) -> Result<Bytes> {
-        if !gzip_metadata(self.properties()) {
-            return Ok(json.clone());
-        }
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        let compressed = encoder.write_all(json).and_then(|()| encoder.finish());
-        compressed
-            .map(Bytes::from)
-            .map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
     }
 }
 
@@ -143,10 +136,14 @@ impl From<ViewMetadata> for Document {
     }
 }
 
-/// The number in `00012-….metadata.json`, or in Hadoop's `v12.metadata.json`.
-fn version_of(file: &str) -> Option<u32> {
-    let name = file.rsplit('/').next()?;
-    name.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()
+/// The bytes to store for `json`, in a file whose name says whether it is compressed.
+pub(super) fn encode(file: &str, json: &Bytes) -> Result<Bytes> {
+    if !file.ends_with(GZIP_ENDING) {
+        return Ok(json.clone());
+    }
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    let compressed = encoder.write_all(json).and_then(|()| encoder.finish());
+    compressed.map(Bytes::from).map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
 }
 
 /// Reads a metadata file's JSON. Compression is told from the content, since names for it vary.

@@ -4,6 +4,7 @@ mod cache;
 mod commit;
 mod document;
 mod locks;
+mod naming;
 mod plan;
 mod store;
 
@@ -11,16 +12,22 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use cache::MetadataCache;
+pub use document::Document;
 pub use locks::TableLocks;
+pub use naming::{folder_name, fresh_folder_name, is_fresh_folder_name, is_metadata_file};
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
 };
 use nunatak_metadata::properties::gc_enabled;
 use nunatak_storage::{Location, Storage};
 use plan::Change;
-pub use store::{Claims, ContentHash, Entry, Freshness, Pointer, PointerStore, Swap, SwapOutcome};
+pub use store::{
+    Claims, ContentHash, Entry, FileNaming, Fingerprint, Freshness, Pointer, PointerStore, Swap, SwapOutcome,
+};
 
-use crate::{Catalog, Directory, Error, ErrorKind, Kind, Loaded, Purge, Result, Snapshots, TableName};
+use crate::{
+    Catalog, Directory, Error, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots, TableName,
+};
 
 /// Makes a whole [`Catalog`] from a [`PointerStore`].
 pub struct PointerCatalog {
@@ -36,19 +43,29 @@ impl PointerCatalog {
         Entry::of_kind(self.pointers.entry(name, freshness).await?, kind, name)
     }
 
+    /// Also makes sure that a file which others wrote is metadata, since its bytes go to clients unparsed.
+    async fn folders_of(&self, Entry { kind, pointer, folders }: &Entry) -> Result<Vec<Location>> {
+        if matches!(pointer.fingerprint, Fingerprint::Content(_)) {
+            return Ok(folders.clone());
+        }
+        let document = self.cache.document(&self.storage, *kind, pointer).await?;
+        let named = document.locations().filter_map(|folder| Location::parse(folder).ok());
+        Ok(if folders.is_empty() { named.collect() } else { folders.clone() })
+    }
+
     async fn commit_one(&self, name: &TableName, change: Change<'_>) -> Result<Loaded> {
         let loaded = self.commit(&[(name, change)]).await?.pop();
         loaded.ok_or_else(|| ErrorKind::Internal.with("The commit returned no metadata"))
     }
 
-    /// Whether the table owns its files alone. In doubt, it does not.
-    async fn may_purge(&self, name: &TableName, pointer: &Pointer) -> Result<bool> {
+    /// The table's metadata, if it owns its files alone. In doubt, it does not.
+    async fn purgeable(&self, name: &TableName, pointer: &Pointer) -> Result<Option<Arc<Document>>> {
         match self.cache.document(&self.storage, Kind::Table, pointer).await {
-            Ok(document) => Ok(gc_enabled(document.properties())),
+            Ok(document) => Ok(Some(document).filter(|document| gc_enabled(document.properties()))),
             Err(error) if error.kind == ErrorKind::Unavailable => Err(error),
             Err(error) => {
                 tracing::warn!(table = %name, %error, "keeping the files of a table whose metadata is unreadable");
-                Ok(false)
+                Ok(None)
             }
         }
     }
@@ -60,6 +77,10 @@ impl Catalog for PointerCatalog {
         self.pointers.as_ref()
     }
 
+    async fn unsupported(&self) -> Result<Vec<Operation>> {
+        Ok(self.pointers.unsupported())
+    }
+
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
         self.existing(kind, name, Freshness::SinceRequest).await.map(drop)
     }
@@ -67,8 +88,12 @@ impl Catalog for PointerCatalog {
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded> {
         let mut entry = self.existing(kind, name, Freshness::SinceRequest).await?;
         loop {
-            let error = match self.cache.json(&self.storage, &entry.pointer, snapshots).await {
-                Ok(json) => return Ok(entry.pointer.loaded(json, snapshots, entry.folders)),
+            let read = async {
+                let folders = self.folders_of(&entry).await?;
+                Ok::<_, Error>((self.cache.json(&self.storage, &entry.pointer, snapshots).await?, folders))
+            };
+            let error = match read.await {
+                Ok((json, folders)) => return Ok(entry.pointer.loaded(json, snapshots, folders)),
                 Err(error) if error.kind == ErrorKind::NotFound => error,
                 Err(error) => return Err(error),
             };
@@ -82,7 +107,8 @@ impl Catalog for PointerCatalog {
 
     async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)> {
         let entry = self.existing(Kind::Table, name, Freshness::SinceRequest).await?;
-        Ok((entry.pointer.file, entry.folders))
+        let folders = self.folders_of(&entry).await?;
+        Ok((entry.pointer.file, folders))
     }
 
     async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>> {
@@ -130,23 +156,18 @@ impl Catalog for PointerCatalog {
             commit::back_off(attempt).await;
             let pointer = self.existing(kind, name, freshness).await?.pointer;
             let purge = match purge {
-                Purge::DeleteFiles if self.may_purge(name, &pointer).await? => Purge::DeleteFiles,
-                _ => Purge::KeepFiles,
+                Purge::DeleteFiles => self.purgeable(name, &pointer).await?,
+                Purge::KeepFiles => None,
             };
-            match self.pointers.remove(name, &pointer, purge).await? {
+            match self.pointers.remove(name, &pointer, purge.as_deref()).await? {
                 SwapOutcome::Committed => {
                     self.cache.forget(&pointer);
                     return Ok(());
                 }
                 SwapOutcome::Conflict => freshness = Freshness::Latest,
-                SwapOutcome::Unknown(cause) => return Err(unknown_outcome(&cause)),
+                SwapOutcome::Unknown(cause) => return Err(Error::unknown_outcome(cause)),
             }
         }
         Err(commit::too_contended())
     }
-}
-
-fn unknown_outcome(cause: &str) -> Error {
-    ErrorKind::CommitStateUnknown
-        .with(format!("The change may or may not have been made; load the table before retrying: {cause}"))
 }

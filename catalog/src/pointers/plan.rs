@@ -15,7 +15,8 @@ use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::document::{Document, read_json};
-use super::{Claims, ContentHash, Entry, Freshness, Pointer, PointerCatalog, Swap};
+use super::naming::{is_metadata_file, numbered_file, unique_file};
+use super::{Claims, Entry, FileNaming, Freshness, Pointer, PointerCatalog, Swap};
 use crate::{Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, now_ms};
 
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +34,8 @@ pub(super) struct Plan<'a> {
     pub new: Pointer,
     pub document: Arc<Document>,
     pub json: Bytes,
-    /// The file to write, unless `new` names one that exists.
+    pub previous: Option<Arc<Document>>,
+    /// The file to write before the swap, if there is one.
     pub unwritten: Option<Location>,
     pub claims: Claims,
     /// Old metadata files that the table asks to have deleted once this is committed.
@@ -42,8 +44,16 @@ pub(super) struct Plan<'a> {
 
 impl Plan<'_> {
     pub fn swap(&self) -> Swap<'_> {
-        let kind = self.document.kind();
-        Swap { name: self.name, kind, expected: self.expected.as_ref(), new: &self.new, claims: &self.claims }
+        Swap {
+            name: self.name,
+            kind: self.document.kind(),
+            expected: self.expected.as_ref(),
+            new: &self.new,
+            claims: &self.claims,
+            document: &self.document,
+            json: &self.json,
+            previous: self.previous.as_deref(),
+        }
     }
 
     pub fn changes_nothing(&self) -> bool {
@@ -107,11 +117,15 @@ impl PointerCatalog {
     pub(super) async fn stage(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
         let entry = self.pointers.entry(name, Freshness::SinceRequest).await?;
         let plan = self.plan(name, Change::CreateTable(request), entry.as_ref()).await?;
-        if let Some(first_file) = &plan.unwritten {
-            // The client writes its manifests there before the table exists, and DuckDB makes no folder.
-            self.storage.prepare_folder_of(first_file).await?;
-        }
-        Ok(Loaded { file: None, json: plan.json, version_tag: None, folders: plan.claims.owned })
+        // The client writes its manifests there before the table exists, and DuckDB makes no folder.
+        self.storage.prepare_folder_of(&Location::parse(&plan.new.file)?).await?;
+        Ok(Loaded {
+            file: None,
+            json: plan.json,
+            version_tag: None,
+            folders: plan.claims.owned,
+            upstream_access: None,
+        })
     }
 
     async fn current<'a>(
@@ -193,6 +207,7 @@ impl PointerCatalog {
             new: current.pointer.clone(),
             json: self.cache.json(&self.storage, current.pointer, Snapshots::All).await?,
             document: current.document,
+            previous: None,
             unwritten: None,
             claims: Claims::default(),
             expired_files: Vec::new(),
@@ -206,10 +221,21 @@ impl PointerCatalog {
         current: Option<Current<'_>>,
         next: Document,
     ) -> Result<Plan<'a>> {
+        self.pointers.check_version(
+            name,
+            current.as_ref().map(|current| current.document.as_ref()),
+            &next,
+        )?;
         let held: Vec<&str> = current.iter().flat_map(|current| current.document.locations()).collect();
         let added: Vec<&str> = next.locations().filter(|location| !held.contains(location)).collect();
         let claims = Claims { owned: self.claim(name, &added).await?, ..Claims::default() };
-        let file = next.next_file(current.as_ref().map(|current| current.pointer.file.as_str()));
+        let previous =
+            current.as_ref().map(|current| (current.pointer.file.as_str(), current.document.as_ref()));
+        let naming = self.pointers.file_naming();
+        let file = match naming {
+            FileNaming::Unique => unique_file(&next, previous.map(|(file, _)| file)),
+            FileNaming::Numbered => numbered_file(&next, previous),
+        };
         let json = next.to_json()?;
         Ok(Plan {
             name,
@@ -217,9 +243,10 @@ impl PointerCatalog {
                 .as_ref()
                 .map(|current| self.expired_files(current, &next))
                 .unwrap_or_default(),
-            expected: current.map(|current| current.pointer.clone()),
-            unwritten: Some(Location::parse(&file)?),
-            new: Pointer { file, hash: ContentHash::of(&json) },
+            expected: current.as_ref().map(|current| current.pointer.clone()),
+            previous: current.map(|current| current.document),
+            unwritten: Some(Location::parse(&file)?).filter(|_| naming == FileNaming::Unique),
+            new: Pointer { file, fingerprint: self.pointers.fingerprint(&json) },
             document: Arc::new(next),
             json,
             claims,
@@ -233,7 +260,9 @@ impl PointerCatalog {
         request: &RegisterRequest,
         entry: Option<&Entry>,
     ) -> Result<Plan<'a>> {
-        let replaced = entry.filter(|entry| entry.kind == kind && request.overwrite == Some(true));
+        let is_numbered = self.pointers.file_naming() == FileNaming::Numbered;
+        let replaced =
+            entry.filter(|entry| entry.kind == kind && request.overwrite == Some(true) && !is_numbered);
         if replaced.is_none() {
             require_free(kind, name, entry)?;
         }
@@ -244,6 +273,10 @@ impl PointerCatalog {
         let json = read_json(&self.storage, &file).await?;
         let document = Document::parse(kind, &json)
             .map_err(|error| ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}")))?;
+        if is_numbered {
+            // There is no pointer to set, so a copy becomes the first version.
+            return self.plan_version(name, None, document).await;
+        }
         owned.extend(self.claim(name, &document.locations().collect::<Vec<_>>()).await?);
         let former = document.former_locations().into_iter().filter_map(|folder| self.resolve(&folder).ok());
         let guarded = former.filter(|folder| !owned.iter().any(|own| own.overlaps(folder))).collect();
@@ -251,9 +284,10 @@ impl PointerCatalog {
         Ok(Plan {
             name,
             expected: replaced.map(|entry| entry.pointer.clone()),
-            new: Pointer { file, hash: ContentHash::of(&json) },
+            new: Pointer { file, fingerprint: self.pointers.fingerprint(&json) },
             document: Arc::new(document),
             json,
+            previous: None,
             unwritten: None,
             claims,
             expired_files: Vec::new(),
@@ -284,7 +318,7 @@ impl PointerCatalog {
             current.document.locations().filter_map(|folder| self.resolve(folder).ok()).collect();
         let expired = current.document.previous_files().filter(|file| !kept.contains(file));
         expired
-            .filter(|file| file.ends_with(".metadata.json") || file.ends_with(".metadata.json.gz"))
+            .filter(|file| is_metadata_file(file))
             .filter_map(|file| self.resolve(file).ok())
             .filter(|file| folders.iter().any(|folder| folder.contains(file)))
             .collect()

@@ -7,10 +7,30 @@ use bytes::Bytes;
 use nunatak_storage::Location;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use crate::{Directory, Error, Kind, Loaded, Purge, Result, Snapshots, TableName};
+use super::Document;
+use crate::{Directory, Error, Kind, Loaded, Operation, Result, Snapshots, TableName};
 
 #[async_trait]
 pub trait PointerStore: Directory {
+    /// What it cannot do.
+    fn unsupported(&self) -> Vec<Operation> {
+        Vec::new()
+    }
+
+    fn file_naming(&self) -> FileNaming {
+        FileNaming::Unique
+    }
+
+    /// What the pointer to a new file of this content holds.
+    fn fingerprint(&self, json: &[u8]) -> Fingerprint {
+        Fingerprint::Content(ContentHash::of(json))
+    }
+
+    /// Refuses metadata that it cannot hold, before anything is written.
+    fn check_version(&self, _name: &TableName, _previous: Option<&Document>, _next: &Document) -> Result<()> {
+        Ok(())
+    }
+
     /// The table or view that has this name.
     async fn entry(&self, name: &TableName, freshness: Freshness) -> Result<Option<Entry>>;
 
@@ -23,8 +43,22 @@ pub trait PointerStore: Directory {
     /// Makes all the swaps or none. An `Err` means that nothing changed, for certain.
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome>;
 
-    /// Removes the entry if it still has this pointer. A purge is recorded in the same step, and done later.
-    async fn remove(&self, name: &TableName, expected: &Pointer, purge: Purge) -> Result<SwapOutcome>;
+    /// Removes the entry if it still has this pointer. With `purge`, which is its metadata, the deletion
+    /// of its files is recorded, and done later.
+    async fn remove(
+        &self,
+        name: &TableName,
+        expected: &Pointer,
+        purge: Option<&Document>,
+    ) -> Result<SwapOutcome>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileNaming {
+    /// Each file has a name of its own, and the commit loop writes it before the swap.
+    Unique,
+    /// `v1`, `v2` and so on. Racing commits want the same name, so the swap is to create that file.
+    Numbered,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +72,7 @@ pub enum Freshness {
 pub struct Entry {
     pub kind: Kind,
     pub pointer: Pointer,
-    /// Every location that it holds, now or from earlier.
+    /// Every location that it holds, now or from earlier. Empty if only its metadata can tell.
     pub folders: Vec<Location>,
 }
 
@@ -54,16 +88,39 @@ impl Entry {
 pub struct Pointer {
     /// The metadata file, spelled as clients see it.
     pub file: String,
-    pub hash: ContentHash,
+    pub fingerprint: Fingerprint,
+}
+
+/// Tells apart files of the same name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Fingerprint {
+    /// Of a file that we wrote or checked.
+    Content(ContentHash),
+    /// Of a file that others write: a digest of whatever the store knows about it. It has to differ between
+    /// catalogs, which may mean different stores by one name.
+    Stamp(ContentHash),
+}
+
+impl Fingerprint {
+    pub fn bytes(&self) -> &[u8; 16] {
+        let (Self::Content(hash) | Self::Stamp(hash)) = self;
+        &hash.0
+    }
 }
 
 impl Pointer {
     pub(crate) fn loaded(self, json: Bytes, snapshots: Snapshots, folders: Vec<Location>) -> Loaded {
         let mut tag = Xxh3::new();
-        tag.update(&self.hash.0);
+        tag.update(self.fingerprint.bytes());
         tag.update(&[snapshots as u8]);
         tag.update(self.file.as_bytes());
-        Loaded { file: Some(self.file), json, version_tag: Some(tag.digest128()), folders }
+        Loaded {
+            file: Some(self.file),
+            json,
+            version_tag: Some(tag.digest128()),
+            folders,
+            upstream_access: None,
+        }
     }
 }
 
@@ -87,6 +144,18 @@ pub struct Swap<'a> {
     /// The same as `expected` for a table that a transaction only has requirements on.
     pub new: &'a Pointer,
     pub claims: &'a Claims,
+    /// What `new` holds, parsed and as JSON.
+    pub document: &'a Document,
+    pub json: &'a Bytes,
+    /// What `expected` holds, if the new version builds on it.
+    pub previous: Option<&'a Document>,
+}
+
+impl Swap<'_> {
+    /// The bytes of the file that `new` names.
+    pub fn content(&self) -> Result<Bytes> {
+        super::document::encode(&self.new.file, self.json)
+    }
 }
 
 /// How a swap changes the locations that a table holds.

@@ -91,6 +91,10 @@ pub struct EncryptionKey {
 }
 
 impl TableMetadata {
+    pub fn uuid(&self) -> Option<&str> {
+        self.table_uuid.as_deref()
+    }
+
     pub fn location(&self) -> &str {
         &self.location
     }
@@ -104,8 +108,23 @@ impl TableMetadata {
         self.metadata_log.iter().map(|entry| entry.metadata_file.as_str())
     }
 
-    pub fn manifest_lists(&self) -> impl Iterator<Item = String> {
-        self.snapshots.iter().filter_map(StoredSnapshot::manifest_list)
+    /// Parses each snapshot, so it is not for the commit path. A malformed one is left out.
+    pub fn snapshots(&self) -> impl Iterator<Item = Snapshot> {
+        self.snapshots.iter().filter_map(StoredSnapshot::parse)
+    }
+
+    pub fn snapshot_count(&self) -> usize {
+        self.snapshots.len()
+    }
+
+    pub fn current_snapshot(&self) -> Option<Snapshot> {
+        let id = self.current_snapshot_id()?;
+        self.snapshots.iter().rfind(|snapshot| snapshot.id == id)?.parse()
+    }
+
+    pub fn statistics_files(&self) -> impl Iterator<Item = &str> {
+        let of_partitions = self.partition_statistics.iter().map(|file| file.statistics_path.as_str());
+        self.statistics.iter().map(|file| file.statistics_path.as_str()).chain(of_partitions)
     }
 
     pub fn current_snapshot_id(&self) -> Option<i64> {
@@ -130,13 +149,13 @@ impl TableMetadata {
         Ok(json)
     }
 
-    pub(super) fn current_schema(&self) -> Result<&Schema> {
+    pub fn current_schema(&self) -> Result<&Schema> {
         let id = self.current_schema_id;
         let schema = self.schemas.iter().find(|schema| schema.schema_id == id);
         schema.map(Arc::as_ref).ok_or_else(|| missing("current schema", id))
     }
 
-    pub(super) fn default_spec(&self) -> Result<&PartitionSpec> {
+    pub fn default_spec(&self) -> Result<&PartitionSpec> {
         let id = self.default_spec_id;
         self.partition_specs
             .iter()
@@ -144,7 +163,7 @@ impl TableMetadata {
             .ok_or_else(|| missing("default partition spec", id))
     }
 
-    pub(super) fn default_sort_order(&self) -> Result<&SortOrder> {
+    pub fn default_sort_order(&self) -> Result<&SortOrder> {
         let id = self.default_sort_order_id;
         self.sort_orders
             .iter()

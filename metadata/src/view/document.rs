@@ -75,14 +75,17 @@ impl ViewMetadata {
         let view: Self = json::parse(json, "view metadata")?;
         super::check_format_version(view.format_version)?;
         unique_ids(view.versions.iter().map(|version| version.version_id), "view version id")?;
-        let schema_ids = unique_ids(view.schemas.iter().map(|schema| schema.schema_id), "schema id")?;
-        let schema_id = view.current_version()?.schema_id;
-        ensure!(schema_ids.contains(&schema_id), "The view has no schema with id {schema_id}");
+        unique_ids(view.schemas.iter().map(|schema| schema.schema_id), "schema id")?;
+        view.current_schema()?;
         Ok(view)
     }
 
     pub fn to_json(&self) -> Result<Vec<u8>> {
         serde_json::to_vec(self).map_err(json::unwritable)
+    }
+
+    pub fn uuid(&self) -> &str {
+        &self.view_uuid
     }
 
     pub fn location(&self) -> &str {
@@ -93,7 +96,13 @@ impl ViewMetadata {
         &self.properties
     }
 
-    pub(super) fn current_version(&self) -> Result<&ViewVersion> {
+    pub fn current_schema(&self) -> Result<&Schema> {
+        let id = self.current_version()?.schema_id;
+        let schema = self.schemas.iter().find(|schema| schema.schema_id == id);
+        schema.ok_or_else(|| Error::Invalid(format!("The view has no schema with id {id}")))
+    }
+
+    pub fn current_version(&self) -> Result<&ViewVersion> {
         let id = self.current_version_id;
         let version = self.versions.iter().find(|version| version.version_id == id);
         version.ok_or_else(|| Error::Invalid(format!("The view has no version with id {id}")))

@@ -23,7 +23,9 @@ pub async fn bootstrap(
     }
     let credential = root_credential(settings)?;
     let root = credential.to_stored().await?;
-    let catalog = default_catalog(settings)?.map(|definition| backends.accept(definition)).transpose()?;
+    let catalog = default_catalog(settings)?
+        .map(|definition| backends.accept(&settings.default_catalog, definition))
+        .transpose()?;
     let first = store
         .bootstrap(&root, catalog.as_ref().map(|definition| (&settings.default_catalog, definition)))
         .await?;
@@ -52,5 +54,6 @@ fn default_catalog(settings: &Settings) -> Result<Option<CatalogDefinition>, Fai
         properties: [(DEFAULT_BASE_LOCATION.into(), Location::from_local_path(&warehouse)?.to_string())]
             .into(),
         storage: StoredStorage { config: StorageConfigInfo::of_kind(StorageKind::File), keys: None },
+        connection: None,
     }))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{AuditRecord, Privilege, StorageCheck};
+use nunatak_api_spec::management::{AuditRecord, CheckReport, Privilege};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Location;
 
@@ -38,10 +38,15 @@ impl AdminPermit<'_> {
     }
 
     /// Tries out the storage of the catalog that the action named.
-    pub async fn check_storage(&self) -> Result<StorageCheck> {
+    pub async fn check_storage(&self) -> Result<CheckReport> {
         let (open, _) = self.place.as_ref().ok_or_else(undeclared)?;
         let base = Location::parse(open.record.definition.base_location()?)?;
         Ok(open.storage()?.check(&base, &self.subject.name).await?)
+    }
+
+    /// Tries out the connection of the catalog that the action named.
+    pub async fn check_connection(&self) -> Result<CheckReport> {
+        self.place.as_ref().ok_or_else(undeclared)?.0.check_connection(self.gate.store.clone()).await
     }
 
     /// The object that the action named, by the ids that were authorized.
@@ -145,7 +150,7 @@ impl Gate {
             }
             _ => return Err(subject.outsider_refusal(needed, name)),
         };
-        let securable = object.pin(open.record.id, found, &mut Pins::default())?;
+        let securable = object.pin(&open.record, found, &mut Pins::default())?;
         let (lacking, place) = match need {
             Need::OnObject(_) => (subject.lacking(needed, &securable).await?, object.to_string()),
             _ => (
@@ -153,7 +158,14 @@ impl Gate {
                 format!("catalog {name}"),
             ),
         };
-        if lacking.is_empty() { Ok(Some((open, securable))) } else { Err(subject.refusal(lacking, place)) }
+        if !lacking.is_empty() {
+            return Err(subject.refusal(lacking, place));
+        }
+        // A grant on what has since vanished upstream must still be revocable, so only a new one is checked.
+        if open.record.is_external() && matches!(action, AdminAction::AddGrant(_)) {
+            object.check_exists(open.backend(self.store.clone(), Pins::default(), None)?.as_ref()).await?;
+        }
+        Ok(Some((open, securable)))
     }
 
     async fn visible_catalogs(&self, subject: &Subject<'_>) -> Result<Vec<(CatalogRecord, bool)>> {

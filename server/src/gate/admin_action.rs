@@ -21,6 +21,7 @@ pub enum AdminAction<'a> {
     ListCatalogs,
     Catalog(Verb, &'a Name),
     CheckStorage(&'a Name),
+    CheckConnection(&'a Name),
     ListPrincipals,
     Principal(Verb, &'a Name),
     RotateCredentials(&'a Name),
@@ -98,7 +99,9 @@ impl<'a> AdminAction<'a> {
         match self {
             Self::ListCatalogs => Need::GrantAnywhere,
             Self::Catalog(Verb::Read, _) => Need::OnCatalog(CatalogReadProperties),
-            Self::Catalog(Verb::Update, _) | Self::CheckStorage(_) => Need::OnCatalog(CatalogWriteProperties),
+            Self::Catalog(Verb::Update, _) | Self::CheckStorage(_) | Self::CheckConnection(_) => {
+                Need::OnCatalog(CatalogWriteProperties)
+            }
             Self::Catalog(Verb::Create | Verb::Delete, _)
             | Self::ListPrincipals
             | Self::Principal(..)
@@ -135,6 +138,7 @@ impl<'a> AdminAction<'a> {
         match self {
             Self::Catalog(_, catalog)
             | Self::CheckStorage(catalog)
+            | Self::CheckConnection(catalog)
             | Self::ListCatalogRoles(catalog)
             | Self::CatalogRole { catalog, .. }
             | Self::ListCatalogRolesHeld { catalog, .. }
@@ -159,6 +163,7 @@ impl<'a> AdminAction<'a> {
             Self::PrincipalRole(verb, name) => return on(verb, "principal role", name),
             Self::CatalogRole { verb, role, .. } => return on(verb, "catalog role", role),
             Self::CheckStorage(_) => ("check-storage", "the catalog".into(), None),
+            Self::CheckConnection(_) => ("check-connection", "the catalog".into(), None),
             Self::ListCatalogs => ("list-catalogs", "the server".into(), None),
             Self::ListPrincipals => ("list-principals", "the server".into(), None),
             Self::ListPrincipalRoles => ("list-principal-roles", "the server".into(), None),

@@ -3,28 +3,17 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::AuditRecord;
-use nunatak_catalog::{Catalog, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result};
-use nunatak_storage::Storage;
+use nunatak_catalog::{Error, ErrorKind, Name, Result};
 
 use super::access::Subject;
 use super::action::{Action, Demand};
-use super::{DataPermit, Gate};
+use super::permit::Keyhole;
+use super::{DataPermit, Gate, Object, Permit};
 use crate::audit;
 use crate::authn::Caller;
-use crate::store::{CatalogRecord, Found, Pins, Role, Securable, Store};
-
-/// Proof that a caller may perform one [`Action`], and the means to do it.
-pub struct Permit {
-    catalog: Arc<CatalogRecord>,
-    backend: Box<dyn Catalog>,
-    storage: Arc<Storage>,
-    /// Set if it was looked for and the caller has a data privilege.
-    data: Option<DataPermit>,
-    /// Set for a listing of a container that the caller may not see all of.
-    keyhole: Option<Keyhole>,
-}
+use crate::backends::OpenCatalog;
+use crate::store::{Found, Pins, Securable};
 
 /// Whether to find out, besides, what the caller may do with the files of the action's table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,59 +22,13 @@ pub enum DataCheck {
     Make,
 }
 
-struct Keyhole {
-    store: Store,
-    roles: Vec<Role>,
-    container: Securable,
-}
-
-impl Permit {
-    pub fn catalog(&self) -> &CatalogRecord {
-        &self.catalog
-    }
-
-    /// What any client needs in order to find the catalog's storage.
-    pub fn client_config(&self) -> StringMap {
-        self.storage.client_config()
-    }
-
-    pub fn data(&self) -> Option<&DataPermit> {
-        self.data.as_ref()
-    }
-
-    /// Refused for a partial listing, so that no operation can show more than the caller may see.
-    pub fn backend(&self) -> Result<&dyn Catalog> {
-        match self.keyhole {
-            None => Ok(self.backend.as_ref()),
-            Some(_) => {
-                Err(ErrorKind::Internal.with("The operation went past its permit for a partial listing"))
-            }
-        }
-    }
-
-    /// The namespaces that the caller may see.
-    pub async fn list_namespaces(
-        &self,
-        parent: Option<&Namespace>,
-        page: &PageRequest,
-    ) -> Result<Page<Namespace>> {
-        match &self.keyhole {
-            Some(Keyhole { store, roles, container }) => {
-                store.visible_namespaces(roles, container, page).await
-            }
-            None => self.backend.directory().list_namespaces(parent, page).await,
-        }
-    }
-
-    /// The tables or views that the caller may see.
-    pub async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        match &self.keyhole {
-            Some(Keyhole { store, roles, container }) => {
-                store.visible_tabulars(roles, kind, container, page).await
-            }
-            None => self.backend.directory().list(kind, namespace, page).await,
-        }
-    }
+/// What the gate found in admitting an action.
+struct Decision {
+    open: Arc<OpenCatalog>,
+    pins: Pins,
+    keyhole: Option<Keyhole>,
+    /// That of the last demand.
+    object: Securable,
 }
 
 impl Gate {
@@ -116,32 +59,47 @@ impl Gate {
             true => self.store.recording(records(Some(&subject.name))),
             false => self.store.clone(),
         };
-        let decision = self.decide(&subject, catalog, &demands, found, store).await;
-        let (mut permit, object) =
+        let decision = self.decide(&subject, catalog, &demands, found).await;
+        let Decision { open, pins, keyhole, object } =
             decision.inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))?;
-        if data_check == DataCheck::Make
-            && let Some(access) = subject.data_access(&object).await?
-            && let Some(record) = records(Some(&subject.name)).pop()
-        {
-            permit.data = Some(DataPermit {
-                access,
-                storage: Arc::clone(&permit.storage),
-                audit: self.audit.clone(),
-                record,
-            });
-        }
-        Ok(permit)
+        let access = if data_check == DataCheck::Make { subject.data_access(&object).await? } else { None };
+        let storage = open.storage()?;
+        let data = access.and_then(|access| {
+            let record = records(Some(&subject.name)).pop()?;
+            Some(DataPermit { access, storage: Arc::clone(&storage), audit: self.audit.clone(), record })
+        });
+        Ok(Permit {
+            catalog: Arc::clone(&open.record),
+            backend: open.backend(store, pins, access)?,
+            storage,
+            data,
+            keyhole,
+        })
     }
 
-    /// Returns the object of the last demand too.
+    /// Engines try names that do not exist, such as `ns.table.snapshots`, and go on only after a 404. In our own
+    /// catalogs the lookup has settled that before any privilege is checked.
+    async fn unless_missing(&self, open: &OpenCatalog, object: &Object, refusal: Error) -> Error {
+        let Some(Ok(backend)) =
+            open.record.is_external().then(|| open.backend(self.store.clone(), Pins::default(), None))
+        else {
+            return refusal;
+        };
+        object
+            .check_exists(backend.as_ref())
+            .await
+            .err()
+            .filter(|error| error.kind.is_missing_name())
+            .unwrap_or(refusal)
+    }
+
     async fn decide(
         &self,
         subject: &Subject<'_>,
         catalog: &Name,
         demands: &[Demand],
         found: Vec<Found>,
-        store: Store,
-    ) -> Result<(Permit, Securable)> {
+    ) -> Result<Decision> {
         subject.check_rotated()?;
         let version = found.first().and_then(|first| first.catalog);
         let same_catalog = |other: &Found| other.catalog.map(|(id, _)| id) == version.map(|(id, _)| id);
@@ -157,22 +115,25 @@ impl Gate {
 
         let (mut pins, mut keyhole, mut object) = (Pins::default(), None, Securable::catalog(open.record.id));
         for (demand, found) in demands.iter().zip(found) {
-            object = demand.object.pin(open.record.id, found, &mut pins)?;
+            object = demand.object.pin(&open.record, found, &mut pins)?;
             let lacking = subject.lacking(demand.privileges, &object).await?;
             match demand.listed_whole_by {
                 _ if lacking.is_empty() => {}
-                None => return Err(subject.refusal(lacking, &demand.object)),
+                None => {
+                    return Err(self
+                        .unless_missing(&open, &demand.object, subject.refusal(lacking, &demand.object))
+                        .await);
+                }
                 Some(others) if subject.has_any_of(others, &object).await? => {}
                 Some(_) => {
                     keyhole = Some(Keyhole {
-                        store: store.clone(),
+                        store: self.store.clone(),
                         roles: subject.roles.clone(),
                         container: object.clone(),
                     })
                 }
             }
         }
-        let (catalog, storage) = (Arc::clone(&open.record), open.storage()?);
-        Ok((Permit { catalog, backend: open.backend(store, pins)?, storage, data: None, keyhole }, object))
+        Ok(Decision { open, pins, keyhole, object })
     }
 }

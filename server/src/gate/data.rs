@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageCredential};
 use nunatak_api_spec::management::AuditRecord;
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result, UpstreamAccess};
 use nunatak_storage::{Access, Location, Scope, Storage};
 
 use crate::audit::{self, AuditLog};
@@ -20,15 +20,28 @@ pub struct DataPermit {
 
 impl DataPermit {
     pub async fn vend(&self, folders: &[Location], refresh_path: &str) -> Result<Vec<StorageCredential>> {
-        let note = || {
-            let access = if self.access == Access::Read { "read" } else { "read and write" };
-            self.audit.note(AuditRecord {
-                action: "vend-credentials".into(),
-                detail: Some(access.into()),
-                ..self.record.clone()
-            });
-        };
-        Ok(self.storage.vend(&self.scope(folders)?, refresh_path, note).await?)
+        let access = if self.access == Access::Read { "read" } else { "read and write" };
+        Ok(self.storage.vend(&self.scope(folders)?, refresh_path, || self.note_issued(access)).await?)
+    }
+
+    /// The credentials that an upstream has given for this caller, to be renewed at `refresh_path`.
+    pub fn pass_on(&self, upstream: &UpstreamAccess, refresh_path: Option<&str>) -> Vec<StorageCredential> {
+        let mut credentials = upstream.credentials.clone();
+        if let Some(first) = credentials.first_mut() {
+            first.config.extend(
+                upstream.refresh_property.zip(refresh_path).map(|(key, path)| (key.into(), path.into())),
+            );
+            self.note_issued("from the upstream");
+        }
+        credentials
+    }
+
+    fn note_issued(&self, detail: &str) {
+        self.audit.note(AuditRecord {
+            action: "vend-credentials".into(),
+            detail: Some(detail.into()),
+            ..self.record.clone()
+        });
     }
 
     pub async fn sign(&self, folders: &[Location], request: &RemoteSignRequest) -> Result<RemoteSignResult> {

@@ -3,10 +3,9 @@
 use std::fmt;
 
 use nunatak_api_spec::management::GrantObject;
-use nunatak_catalog::{Error, ErrorKind, Kind, Name, Namespace, Result, TableName};
-use uuid::Uuid;
+use nunatak_catalog::{Catalog, Error, ErrorKind, Kind, Name, Namespace, Result, TableName};
 
-use crate::store::{Found, Lookup, Pins, Securable};
+use crate::store::{CatalogRecord, Found, Lookup, Pins, Securable};
 
 /// Grants on anything that encloses it count too.
 #[derive(Debug, Clone)]
@@ -32,8 +31,38 @@ impl Object {
         }
     }
 
-    /// Requires what must exist, and pins it.
-    pub(super) fn pin(&self, catalog: Uuid, found: Found, pins: &mut Pins) -> Result<Securable> {
+    /// In an external catalog, it is known by its name alone.
+    fn by_name(&self, catalog: &CatalogRecord) -> Securable {
+        match self {
+            Self::Catalog => Securable::catalog(catalog.id),
+            Self::Namespace(namespace) | Self::Vacancy(TableName { namespace, .. }) => {
+                Securable::external(catalog, namespace, None)
+            }
+            Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
+                Securable::external(catalog, &name.namespace, Some((*kind, &name.name)))
+            }
+        }
+    }
+
+    /// Asks an external catalog what a lookup tells of our own.
+    pub(super) async fn check_exists(&self, backend: &dyn Catalog) -> Result<()> {
+        match self {
+            Self::Catalog => Ok(()),
+            Self::Existing(kind, name) => backend.check_exists(*kind, name).await,
+            Self::Namespace(namespace)
+            | Self::Vacancy(TableName { namespace, .. })
+            | Self::Replaceable(_, TableName { namespace, .. }) => {
+                backend.directory().load_namespace(namespace).await.map(drop)
+            }
+        }
+    }
+
+    /// In our own catalogs, requires what must exist, and pins it.
+    pub(super) fn pin(&self, record: &CatalogRecord, found: Found, pins: &mut Pins) -> Result<Securable> {
+        if record.is_external() {
+            return Ok(self.by_name(record));
+        }
+        let catalog = record.id;
         let id_if = |kind| found.tabular.as_ref().filter(|row| row.entry.kind == kind).map(|row| row.id);
         let (namespace, name, tabular) = match self {
             Self::Catalog => return Ok(Securable::catalog(catalog)),
@@ -50,7 +79,7 @@ impl Object {
         if let Some(name) = name {
             pins.pin_tabular(name, found.tabular);
         }
-        Ok(Securable { catalog, namespaces, tabular })
+        Ok(Securable { catalog, namespaces, tabular, shadow: None })
     }
 }
 

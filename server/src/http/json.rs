@@ -2,6 +2,7 @@ use axum::extract::{FromRequest, Request};
 use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use nunatak_api_spec::KeepsVerbatim;
 use nunatak_catalog::{ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,6 +25,21 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
     }
 }
 
+/// A JSON body that may have to be forwarded as it came.
+pub struct ForwardableJson<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned + KeepsVerbatim> FromRequest<S> for ForwardableJson<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let body = bytes::Bytes::from(body::read(request, MAX_BODY_BYTES).await?);
+        let mut parsed: T = parse(&body)?;
+        let kept = parsed.keep(body.slice_ref(without_byte_order_mark(&body)));
+        kept.map_err(|error| ErrorKind::BadRequest.with(format!("Invalid request body: {error}")))?;
+        Ok(Self(parsed))
+    }
+}
+
 /// A JSON body that may be left out.
 pub struct OptionalJson<T>(pub T);
 
@@ -36,8 +52,12 @@ impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalJson<T> 
     }
 }
 
+fn without_byte_order_mark(body: &[u8]) -> &[u8] {
+    body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body)
+}
+
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    let json = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
+    let json = without_byte_order_mark(body);
     // serde would also read a struct from an array of its fields.
     if !json.trim_ascii_start().starts_with(b"{") {
         return Err(ErrorKind::BadRequest.with("The request body must be a JSON object"));

@@ -2,6 +2,7 @@
 //! so every job must be safe to repeat from the start.
 
 mod purge;
+mod remains;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use nunatak_catalog::{ErrorKind, Result};
 
 use crate::backends::Backends;
-use crate::store::{Job, Store, Task};
+use crate::store::{Job, Purged, Store, Task};
 
 const LEASE: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_secs(1);
@@ -71,15 +72,22 @@ impl Worker {
 
     async fn perform(&self, task: &Task, lease: &Lease<'_>) -> Result<()> {
         match task {
-            Task::Purge { table, folders, catalog, storage } => {
+            Task::Purge { table, files, catalog, storage } => {
                 // The catalog's present keys, in case those of the time have been replaced.
                 let present = self.store.catalog(*catalog).await?.map(|catalog| catalog.definition.storage);
                 let mut storage = present
                     .filter(|present| present.is_same_store(storage))
                     .unwrap_or_else(|| storage.clone());
-                // The folders were allowed when the table took them, whatever the catalog allows by now.
-                storage.config.allowed_locations = Some(folders.clone());
-                let files = purge::empty_folders(&self.backends.storage(&storage)?, folders, lease).await?;
+                let files = match files {
+                    Purged::Folders(folders) => {
+                        // They were allowed when the table took them, whatever the catalog allows by now.
+                        storage.config.allowed_locations = Some(folders.clone());
+                        purge::empty_folders(&self.backends.storage(&storage)?, folders, lease).await?
+                    }
+                    Purged::Remains(remains) => {
+                        remains::delete(&self.store, &self.backends.storage(&storage)?, remains).await?
+                    }
+                };
                 tracing::info!(table, files, "purged a dropped table");
                 Ok(())
             }

@@ -1,16 +1,26 @@
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{Catalog, StorageCheck, StorageKind, UpdateCatalogRequest};
-use nunatak_catalog::{ErrorKind, Name, Result};
+use nunatak_api_spec::management::{CASE_SENSITIVE, Catalog, CheckReport, StorageKind, UpdateCatalogRequest};
+use nunatak_catalog::{ErrorKind, Name, Operation, Result};
 
 use super::{CatalogSession, Session, catalog_properties, managed_name};
 use crate::gate::{Action, AdminAction, Verb};
 use crate::store::CatalogDefinition;
 
-/// The properties that every client of the catalog starts from, and whether its storage can sign requests.
-pub async fn client_defaults(session: &CatalogSession) -> Result<(StringMap, bool)> {
+/// What `/v1/config` tells a client.
+pub struct ClientSettings {
+    pub defaults: StringMap,
+    pub can_sign: bool,
+    pub unsupported: Vec<Operation>,
+}
+
+pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings> {
     let permit = session.admit(Action::GetConfig).await?;
     let definition = &permit.catalog().definition;
-    Ok((definition.properties.clone(), matches!(definition.storage.config.kind, StorageKind::S3(_))))
+    Ok(ClientSettings {
+        defaults: definition.properties.clone(),
+        can_sign: matches!(definition.storage.config.kind, StorageKind::S3(_)),
+        unsupported: permit.backend()?.unsupported().await?,
+    })
 }
 
 /// The catalogs in which the caller has a grant. Without the right to read one's settings, the caller gets
@@ -21,6 +31,7 @@ pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
         let mut catalog = Catalog::from(record);
         if !readable {
             catalog.storage_config_info = catalog.storage_config_info.without_settings();
+            catalog.connection_config_info = None;
         }
         catalog
     });
@@ -28,12 +39,22 @@ pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
 }
 
 pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
-    let Catalog { catalog_type, name, properties, storage_config_info: storage, .. } = catalog;
+    let Catalog {
+        catalog_type,
+        name,
+        properties,
+        storage_config_info: storage,
+        connection_config_info: connection,
+        ..
+    } = catalog;
     let name = managed_name(name)?;
     let permit = session.admit(AdminAction::Catalog(Verb::Create, &name)).await?;
     catalog_properties::check(&properties)?;
-    let storage = permit.backends().seal(storage, None)?;
-    let definition = permit.backends().accept(CatalogDefinition { catalog_type, properties, storage })?;
+    let backends = permit.backends();
+    let connection = connection.map(|connection| backends.seal_connection(connection, None)).transpose()?;
+    let storage = backends.seal_storage(storage, connection.as_ref(), None)?;
+    let definition =
+        backends.accept(&name, CatalogDefinition { catalog_type, properties, storage, connection })?;
     Ok(permit.store().create_catalog(&name, &definition).await?.into())
 }
 
@@ -53,13 +74,29 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
     if let Some(properties) = request.properties {
         definition.properties = catalog_properties::replace(&definition.properties, properties)?;
     }
-    if let Some(storage) = request.storage_config_info {
-        definition.storage = permit.backends().seal(storage, Some(&current.definition.storage))?;
+    let (backends, earlier) = (permit.backends(), &current.definition);
+    if let Some(connection) = request.connection_config_info {
+        if earlier
+            .connection
+            .as_ref()
+            .is_some_and(|earlier| earlier.config.connection_type != connection.connection_type)
+        {
+            return Err(ErrorKind::BadRequest.with("connectionType is fixed when a catalog is created"));
+        }
+        definition.connection = Some(backends.seal_connection(connection, earlier.connection.as_ref())?);
     }
-    if !definition.storage.is_same_identity(&current.definition.storage) {
-        permit.require_service_admin("change a catalog's storage type, endpoints or cloud identity")?;
+    let storage = request.storage_config_info.unwrap_or_else(|| earlier.storage.config.clone());
+    definition.storage =
+        backends.seal_storage(storage, definition.connection.as_ref(), Some(&earlier.storage))?;
+    if !definition.has_same_reach(earlier) {
+        permit.require_service_admin("change where a catalog connects, or as whom")?;
     }
-    let definition = permit.backends().accept(definition)?;
+    let definition = backends.accept(name, definition)?;
+    if definition.ignores_case()? != earlier.ignores_case()? {
+        return Err(ErrorKind::BadRequest.with(format!(
+            "{CASE_SENSITIVE} is fixed when a catalog is created, and so is a preset that decides it"
+        )));
+    }
     Ok(permit.store().update_catalog(current, &definition).await?.into())
 }
 
@@ -68,6 +105,10 @@ pub async fn delete(session: &Session, name: &Name) -> Result<()> {
     permit.store().delete_catalog(permit.catalog()?).await
 }
 
-pub async fn check_storage(session: &Session, name: &Name) -> Result<StorageCheck> {
+pub async fn check_storage(session: &Session, name: &Name) -> Result<CheckReport> {
     session.admit(AdminAction::CheckStorage(name)).await?.check_storage().await
+}
+
+pub async fn check_connection(session: &Session, name: &Name) -> Result<CheckReport> {
+    session.admit(AdminAction::CheckConnection(name)).await?.check_connection().await
 }

@@ -3,7 +3,7 @@
 use nunatak_api_spec::delegation::{
     RemoteSignRequest, RemoteSignResult, RemoteSigningConfig, StorageCredential, TableAccess,
 };
-use nunatak_catalog::{ErrorKind, Loaded, Result, TableName, url_segment};
+use nunatak_catalog::{Error, ErrorKind, Loaded, Result, TableName, url_segment};
 use nunatak_storage::Location;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -61,12 +61,29 @@ pub(super) async fn table_access(
     loaded: &Loaded,
     wanted: Wanted,
 ) -> Result<TableAccess> {
-    let mut access = plain_access(permit);
+    let mut access = plain_access(permit, loaded);
     let Some(data) = permit.data() else { return Ok(access) };
     let folder_list =
         || loaded.folders.iter().map(Location::as_str).collect::<Vec<_>>().join(FOLDER_SEPARATOR);
     let routes = Routes::new(session, name, loaded.file.is_none().then(folder_list));
 
+    if let Some(upstream) = loaded
+        .upstream_access
+        .as_ref()
+        .filter(|upstream| wanted.credentials && !upstream.credentials.is_empty())
+    {
+        // The upstream cannot be asked again about a table that is only staged.
+        let refresh_path = loaded.file.is_some().then(|| routes.to("credentials"));
+        access.config.extend(upstream.config.clone());
+        return Ok(with_credentials(
+            access,
+            data.pass_on(upstream, refresh_path.as_deref()),
+            loaded.file.as_deref().unwrap_or_default(),
+        ));
+    }
+    if loaded.folders.is_empty() {
+        return Ok(access);
+    }
     if wanted.credentials && data.can_vend() {
         let spelled =
             loaded.file.as_deref().map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
@@ -123,15 +140,21 @@ pub(super) async fn new_table_access(
     let access = match table_access(session, permit, name, &loaded, wanted).await {
         Err(error) if loaded.file.is_some() => {
             tracing::warn!(catalog = %session.catalog, table = %name, %error, "created a table but cannot vend for it");
-            plain_access(permit)
+            plain_access(permit, &loaded)
         }
         outcome => outcome?,
     };
     Ok(Delegated { loaded, access })
 }
 
-fn plain_access(permit: &Permit) -> TableAccess {
-    TableAccess { config: permit.client_config(), ..TableAccess::default() }
+/// Where the store is. Our own settings say that only for a table that they reach.
+fn plain_access(permit: &Permit, loaded: &Loaded) -> TableAccess {
+    let mut config =
+        loaded.upstream_access.as_ref().map(|upstream| upstream.config.clone()).unwrap_or_default();
+    if !loaded.folders.is_empty() {
+        config.extend(permit.client_config());
+    }
+    TableAccess { config, ..TableAccess::default() }
 }
 
 /// Clients match prefixes as text, so those are spelled as the table spells its location.
@@ -155,7 +178,13 @@ pub async fn credentials(
 ) -> Result<Vec<StorageCredential>> {
     let (permit, folders, staged) = admit_data(session, name, staged).await?;
     let data = data_of(&permit)?;
-    if !data.can_vend() {
+    if staged.is_none()
+        && let Some(upstream) =
+            permit.backend()?.upstream_access(name).await?.filter(|upstream| !upstream.credentials.is_empty())
+    {
+        return Ok(data.pass_on(&upstream, Some(&Routes::new(session, name, None).to("credentials"))));
+    }
+    if !data.can_vend() || folders.locations.is_empty() {
         return Ok(Vec::new());
     }
     let spelled = folders.file.as_deref().map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
@@ -185,18 +214,19 @@ async fn admit_data<'a>(
     name: &TableName,
     staged: Option<&'a str>,
 ) -> Result<(Permit, Folders, Option<&'a str>)> {
-    match (session.admit_checking(Action::UseData(name), DataCheck::Make).await, staged) {
+    let existing = async {
+        let permit = session.admit_checking(Action::UseData(name), DataCheck::Make).await?;
+        let (file, locations) = permit.backend()?.folders(name).await?;
+        Ok::<_, Error>((permit, Folders { locations, file: Some(file) }, None))
+    };
+    match (existing.await, staged) {
         (Err(error), Some(list)) if error.kind == ErrorKind::NoSuchTable => {
             let permit = session.admit_checking(Action::UseStagedData(name), DataCheck::Make).await?;
             let folders: Vec<&str> = list.split(FOLDER_SEPARATOR).take(MAX_STAGED_FOLDERS).collect();
             let locations = permit.backend()?.staged_folders(name, &folders).await?;
             Ok((permit, Folders { locations, file: None }, staged))
         }
-        (permit, _) => {
-            let permit = permit?;
-            let (file, locations) = permit.backend()?.folders(name).await?;
-            Ok((permit, Folders { locations, file: Some(file) }, None))
-        }
+        (outcome, _) => outcome,
     }
 }
 

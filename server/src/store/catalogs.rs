@@ -1,74 +1,13 @@
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{
-    CASE_SENSITIVE, Catalog, CatalogType, DEFAULT_BASE_LOCATION, Privilege, Revision, StorageConfigInfo,
-    StorageKind,
-};
+use nunatak_api_spec::management::{Catalog, Privilege, Revision};
 use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::db::{Row, Transaction, params, to_json};
-use super::{SERVICE_ADMIN, Securable, Store, grants, lookup, revision, roles};
-use crate::sealing::Sealed;
+use super::{CatalogDefinition, SERVICE_ADMIN, Securable, Store, grants, lookup, revision, roles, shadows};
 
 /// The catalog role that every catalog is created with.
 pub const CATALOG_ADMIN: &str = "catalog_admin";
-
-/// What an administrator says about a catalog. Stored as JSON, so its fields are a file format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct CatalogDefinition {
-    pub catalog_type: CatalogType,
-    pub properties: StringMap,
-    pub storage: StoredStorage,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct StoredStorage {
-    /// Without its `credentials`, which are in `keys`.
-    pub config: StorageConfigInfo,
-    pub keys: Option<Sealed>,
-}
-
-impl StoredStorage {
-    /// Whether both have the same type, and send their keys, or what derives from them, to the same addresses.
-    pub fn is_same_store(&self, other: &Self) -> bool {
-        use StorageKind::{Azure, File, Gcs, S3};
-        match (&self.config.kind, &other.config.kind) {
-            (S3(a), S3(b)) => {
-                (&a.endpoint, &a.endpoint_internal, &a.sts_endpoint)
-                    == (&b.endpoint, &b.endpoint_internal, &b.sts_endpoint)
-            }
-            (Azure(a), Azure(b)) => (&a.endpoint, &a.authority_host) == (&b.endpoint, &b.authority_host),
-            (Gcs(a), Gcs(b)) => {
-                (&a.endpoint, &a.sts_endpoint, &a.iam_endpoint)
-                    == (&b.endpoint, &b.sts_endpoint, &b.iam_endpoint)
-            }
-            (a, b) => matches!((a, b), (File, File)),
-        }
-    }
-
-    /// Whether both reach the same store as the same cloud identity.
-    pub fn is_same_identity(&self, other: &Self) -> bool {
-        let identity = |storage: &Self| match storage.config.kind.clone() {
-            StorageKind::S3(s3) => [s3.role_arn, s3.external_id],
-            StorageKind::Azure(azure) => [azure.tenant_id, None],
-            StorageKind::Gcs(gcs) => [gcs.gcs_service_account, None],
-            StorageKind::File => [None, None],
-        };
-        self.is_same_store(other)
-            && identity(self) == identity(other)
-            && self.keys.is_some() == other.keys.is_some()
-    }
-}
-
-impl CatalogDefinition {
-    pub fn base_location(&self) -> Result<&str> {
-        let base = self.properties.get(DEFAULT_BASE_LOCATION).map(String::as_str);
-        base.ok_or_else(|| {
-            ErrorKind::BadRequest.with(format!("A catalog needs the property {DEFAULT_BASE_LOCATION}"))
-        })
-    }
-}
 
 #[derive(Debug, Clone)]
 pub struct CatalogRecord {
@@ -90,16 +29,28 @@ impl CatalogRecord {
         })
     }
 
+    pub fn is_external(&self) -> bool {
+        self.definition.connection.is_some()
+    }
+
     /// The form in which this catalog compares and sorts a name.
-    pub(super) fn key(&self, name: &str) -> String {
+    pub fn key(&self, name: &str) -> String {
         if self.case_sensitive { name.to_owned() } else { lookup::fold(name) }
     }
 }
 
 impl From<CatalogRecord> for Catalog {
     fn from(CatalogRecord { name, definition, revision, .. }: CatalogRecord) -> Self {
-        let CatalogDefinition { catalog_type, properties, storage } = definition;
-        Self { catalog_type, name: name.into(), properties, storage_config_info: storage.config, revision }
+        let CatalogDefinition { catalog_type, properties, storage, connection } = definition;
+        Self {
+            catalog_type,
+            name: name.into(),
+            properties,
+            storage_config_info: storage.config,
+            connection_config_info: connection.map(|connection| connection.config),
+            nunatak_connection_config_info: None,
+            revision,
+        }
     }
 }
 
@@ -140,10 +91,13 @@ impl Store {
         CatalogRecord::from_row(&row)
     }
 
-    /// Deletes an empty catalog, with its roles and their grants.
+    /// Deletes a catalog that is empty or external, with its roles and their grants.
     pub async fn delete_catalog(&self, catalog: &CatalogRecord) -> Result<()> {
         let name = &catalog.name;
         let mut tx = self.begin_access_change().await?;
+        if catalog.is_external() {
+            shadows::clear(&mut tx, catalog.id).await?;
+        }
         let deleted =
             tx.execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id]).await.map_err(|error| {
                 let message =
@@ -167,7 +121,7 @@ pub(super) async fn insert(
     created_ms: i64,
 ) -> Result<CatalogRecord> {
     let (id, role) = (Uuid::now_v7(), Name::new(CATALOG_ADMIN)?);
-    let case_sensitive = definition.properties.get(CASE_SENSITIVE).is_none_or(|value| value != "false");
+    let case_sensitive = !definition.ignores_case()?;
     let sql = "INSERT INTO catalogs (id, name, case_sensitive, definition, created_ms, updated_ms, version)
                VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
     let row =

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::access::privilege;
 use super::db::{DbResult, Row, Transaction, params};
 use super::entities::{Entity, collect, commit_unless_locked_out};
+use super::shadows::{self, Shadow};
 use super::{Role, Store, lookup};
 
 /// An object that privileges can be granted on, as the gate found it.
@@ -16,11 +17,13 @@ pub struct Securable {
     /// The enclosing namespaces, outermost first, ending in the object itself if it is one.
     pub namespaces: Vec<Uuid>,
     pub tabular: Option<Uuid>,
+    /// Set for a namespace, table or view of an external catalog.
+    pub shadow: Option<Shadow>,
 }
 
 impl Securable {
     pub fn catalog(catalog: Uuid) -> Self {
-        Self { catalog, namespaces: Vec::new(), tabular: None }
+        Self { catalog, namespaces: Vec::new(), tabular: None, shadow: None }
     }
 
     /// Everything whose grants reach the object, outermost first.
@@ -71,6 +74,7 @@ pub(super) async fn insert(
     privilege: Privilege,
 ) -> Result<()> {
     let role = Entity::CatalogRole(object.catalog, role).id(tx).await?;
+    shadows::ensure(tx, object).await?;
     let sql = "INSERT INTO grants (catalog_role_id, object_id, namespace_id, tabular_id, privilege)
                VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
     let inserted = tx

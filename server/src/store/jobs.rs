@@ -2,25 +2,35 @@
 
 use std::time::Duration;
 
-use nunatak_catalog::{Result, now_ms};
+use nunatak_catalog::{Result, TableName, now_ms};
+use nunatak_federation::Remains;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::db::{DbResult, Transaction, params, to_json};
-use super::{Store, StoredStorage, claims};
+use super::{CatalogRecord, Store, StoredStorage, claims};
 
 /// Stored as JSON, so its fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Task {
-    /// Deletes everything in the folders of a dropped table.
+    /// Deletes the files of a dropped table.
     Purge {
         table: String,
-        folders: Vec<String>,
+        files: Purged,
         catalog: Uuid,
         /// For when the catalog has been deleted before the job ends.
         storage: StoredStorage,
     },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purged {
+    /// Everything in these, which the job holds the claims on.
+    Folders(Vec<String>),
+    /// Of a table in an external catalog.
+    Remains(Remains),
 }
 
 /// A job that this process has taken.
@@ -36,7 +46,15 @@ fn after(delay: Duration) -> i64 {
     now_ms().saturating_add(i64::try_from(delay.as_millis()).unwrap_or(i64::MAX))
 }
 
-pub(super) async fn insert(tx: &mut Transaction, id: Uuid, task: &Task) -> DbResult<()> {
+pub(super) async fn insert_purge(
+    tx: &mut Transaction,
+    id: Uuid,
+    catalog: &CatalogRecord,
+    name: &TableName,
+    files: Purged,
+) -> DbResult<()> {
+    let (table, storage) = (format!("{}.{name}", catalog.name), catalog.definition.storage.clone());
+    let task = &Task::Purge { table, files, catalog: catalog.id, storage };
     let sql = "INSERT INTO jobs (id, task, due_ms, attempt) VALUES ($1, $2, $3, 0)";
     tx.execute(sql, params![id, &to_json(task)?, now_ms()]).await.map(drop)
 }

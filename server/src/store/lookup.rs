@@ -3,7 +3,9 @@
 //! Concurrent requests share it. A request joins the next statement to start, never one in flight, so
 //! it sees every change that was acknowledged before it arrived.
 
-use nunatak_catalog::{ContentHash, Entry, ErrorKind, Kind, Name, Namespace, Pointer, Result, TableName};
+use nunatak_catalog::{
+    ContentHash, Entry, ErrorKind, Fingerprint, Kind, Name, Namespace, Pointer, Result, TableName,
+};
 use nunatak_storage::Location;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
@@ -153,7 +155,7 @@ fn found(row: &Row) -> DbResult<Found> {
     if let Some(id) = row.get("tabular_id")? {
         let hash = row.get::<&[u8]>("metadata_hash")?.try_into();
         let hash = ContentHash(hash.map_err(|error| DbError::corrupt("metadata_hash", error))?);
-        let pointer = Pointer { file: row.get("metadata_file")?, hash };
+        let pointer = Pointer { file: row.get("metadata_file")?, fingerprint: Fingerprint::Content(hash) };
         let folders = row.get::<&str>("folders")?.lines().map(Location::parse).collect::<Result<_, _>>();
         let folders = folders.map_err(|error| DbError::corrupt("folders", error))?;
         found.tabular = Some(TabularRow { id, entry: Entry { kind: kind(row)?, pointer, folders } });

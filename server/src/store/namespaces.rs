@@ -4,14 +4,14 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges,
-    Result, TableName,
+    Directory, Error, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result,
+    TableName,
 };
 use nunatak_storage::Location;
 use uuid::Uuid;
 
-use super::db::{Row, params, to_json};
-use super::{Lookup, ManagedPointers, access};
+use super::db::{DbResult, Row, Transaction, params, to_json};
+use super::{Lookup, ManagedPointers, Store, access};
 
 /// The namespace property under which its tables go by default.
 pub(super) const LOCATION: &str = "location";
@@ -23,6 +23,34 @@ impl ManagedPointers {
         }
         Ok(())
     }
+}
+
+impl Store {
+    pub(super) async fn namespace_properties(&self, id: Uuid) -> DbResult<Option<StringMap>> {
+        let row =
+            self.db().fetch_optional("SELECT properties FROM namespaces WHERE id = $1", params![id]).await?;
+        row.map(|row| row.json("properties")).transpose()
+    }
+}
+
+pub(super) async fn write_properties(tx: &mut Transaction, id: Uuid, properties: &StringMap) -> DbResult<()> {
+    tx.execute("UPDATE namespaces SET properties = $2 WHERE id = $1", params![id, &to_json(properties)?])
+        .await
+        .map(drop)
+}
+
+/// `None` if there is no such namespace.
+pub(super) async fn change_properties(
+    tx: &mut Transaction,
+    id: Uuid,
+    changes: &PropertyChanges,
+) -> DbResult<Option<UpdateNamespacePropertiesResponse>> {
+    // An update that changes nothing is how both databases read a row and lock it.
+    let sql = "UPDATE namespaces SET properties = properties WHERE id = $1 RETURNING properties";
+    let Some(row) = tx.fetch_optional(sql, params![id]).await? else { return Ok(None) };
+    let mut properties = row.json("properties")?;
+    let outcome = changes.apply(&mut properties);
+    write_properties(tx, id, &properties).await.map(|()| Some(outcome))
 }
 
 fn page_from<T>(rows: &[Row], page: &PageRequest, read: impl Fn(&str) -> Result<T>) -> Result<Page<T>> {
@@ -78,7 +106,7 @@ impl Directory for ManagedPointers {
             None => error.into(),
         })?;
         if !created {
-            return Err(ErrorKind::AlreadyExists.with(format!("Namespace already exists: {namespace}")));
+            return Err(Error::namespace_taken(namespace));
         }
         tx.commit().await?;
         Ok(NamespaceInfo { name, properties })
@@ -86,9 +114,11 @@ impl Directory for ManagedPointers {
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
         let pinned = self.pins.namespace(namespace)?;
-        let sql = "SELECT properties FROM namespaces WHERE id = $1";
-        let row = self.store.db().fetch_optional(sql, params![pinned.id]).await?;
-        let properties = row.ok_or_else(|| Error::no_such_namespace(namespace))?.json("properties")?;
+        let properties = self
+            .store
+            .namespace_properties(pinned.id)
+            .await?
+            .ok_or_else(|| Error::no_such_namespace(namespace))?;
         Ok(NamespaceInfo { name: Namespace::from_path(&pinned.path)?, properties })
     }
 
@@ -100,16 +130,9 @@ impl Directory for ManagedPointers {
         self.check_location_property(changes.updates())?;
         let id = self.pins.namespace(namespace)?.id;
         let mut tx = self.store.begin().await?;
-        // An update that changes nothing is how both databases read a row and lock it.
-        let sql = "UPDATE namespaces SET properties = properties WHERE id = $1 RETURNING properties";
-        let row = tx.fetch_optional(sql, params![id]).await?;
-        let mut properties = row.ok_or_else(|| Error::no_such_namespace(namespace))?.json("properties")?;
-        let outcome = changes.apply(&mut properties);
-        tx.execute(
-            "UPDATE namespaces SET properties = $2 WHERE id = $1",
-            params![id, &to_json(&properties)?],
-        )
-        .await?;
+        let outcome = change_properties(&mut tx, id, changes)
+            .await?
+            .ok_or_else(|| Error::no_such_namespace(namespace))?;
         tx.commit().await?;
         Ok(outcome)
     }
@@ -120,9 +143,7 @@ impl Directory for ManagedPointers {
         access::raise_epoch_if_granted(&mut tx, id).await?;
         let deleted =
             tx.execute("DELETE FROM namespaces WHERE id = $1", params![id]).await.map_err(|error| {
-                let message =
-                    format!("Namespace {namespace} is not empty: it holds tables, views or namespaces");
-                error.reference_means(ErrorKind::NamespaceNotEmpty.with(message))
+                error.reference_means(Error::namespace_not_empty(namespace, "tables, views or namespaces"))
             })?;
         if !deleted {
             return Err(Error::no_such_namespace(namespace));

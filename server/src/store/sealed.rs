@@ -3,16 +3,20 @@
 use nunatak_catalog::Result;
 
 use super::db::params;
-use super::{Store, Task};
+use super::{CatalogRecord, Store, Task};
 use crate::sealing::Sealed;
 
 impl Store {
     /// Each sealed secret, with what it belongs to.
     pub async fn sealed_secrets(&self) -> Result<Vec<(String, Sealed)>> {
-        let catalogs = self.catalogs().await?.into_iter();
-        let mut found: Vec<_> = catalogs
-            .map(|catalog| (format!("catalog {}", catalog.name), catalog.definition.storage.keys))
-            .collect();
+        let mut found = Vec::new();
+        for CatalogRecord { name, definition, .. } in self.catalogs().await? {
+            found.push((format!("the storage of catalog {name}"), definition.storage.keys));
+            found.push((
+                format!("the connection of catalog {name}"),
+                definition.connection.and_then(|stored| stored.secrets),
+            ));
+        }
         for row in self.db().fetch("SELECT task FROM jobs", params![]).await? {
             let Task::Purge { table, storage, .. } = row.json("task")?;
             found.push((format!("the purge of {table}"), storage.keys));

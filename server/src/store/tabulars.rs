@@ -3,21 +3,20 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use nunatak_api_spec::StringMap;
 use nunatak_catalog::{
-    Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Purge, Result, Swap, SwapOutcome, TableName,
+    Document, Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Result, Swap, SwapOutcome,
+    TableName, folder_name, fresh_folder_name,
 };
 use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::claims::{self, Occupancy};
 use super::db::{Transaction, params};
-use super::{Lookup, ManagedPointers, Task, access, jobs, namespaces};
+use super::{Lookup, ManagedPointers, Purged, access, jobs, namespaces};
 
 /// Lets `DROP TABLE … PURGE` be followed at once by a `CREATE` at the same location.
 const WAIT_FOR_PURGE: Duration = Duration::from_secs(10);
 const PURGE_POLL: Duration = Duration::from_millis(20);
-const MAX_FOLDER_CHARACTERS: usize = 48;
 /// Keeps the default locations in a deep namespace within the limit on a location's length.
 const MAX_NAMESPACE_FOLDERS: usize = 8;
 
@@ -32,8 +31,7 @@ impl PointerStore for ManagedPointers {
         Ok(latest.filter(|row| pinned.is_none_or(|pinned| pinned.id == row.id)).map(|row| row.entry))
     }
 
-    /// Mirrors the namespace below the nearest folder that is configured. The random ending keeps a new
-    /// table out of the files of a renamed or dropped one of the same name.
+    /// Mirrors the namespace below the nearest folder that is configured.
     async fn default_location(&self, name: &TableName) -> Result<String> {
         let namespace = self.pins.namespace(&name.namespace)?;
         let levels = namespace.path.split(nunatak_catalog::Namespace::SEPARATOR);
@@ -41,16 +39,17 @@ impl PointerStore for ManagedPointers {
         let mut base = self.catalog.definition.base_location()?.to_owned();
         let mut folders = Vec::new();
         for (id, level) in enclosing {
-            let sql = "SELECT properties FROM namespaces WHERE id = $1";
-            let row = self.store.db().fetch_optional(sql, params![id]).await?;
-            let row = row.ok_or_else(|| Error::no_such_namespace(&name.namespace))?;
-            match row.json::<StringMap>("properties")?.remove(namespaces::LOCATION) {
+            let properties = self.store.namespace_properties(id).await?;
+            match properties
+                .ok_or_else(|| Error::no_such_namespace(&name.namespace))?
+                .remove(namespaces::LOCATION)
+            {
                 Some(location) => (base, folders) = (location, Vec::new()),
                 None => folders.push(folder_name(level)),
             }
         }
         folders.truncate(MAX_NAMESPACE_FOLDERS);
-        let own_folder = format!("{}-{}", folder_name(name.name.as_str()), Uuid::new_v4().simple());
+        let own_folder = fresh_folder_name(name.name.as_str());
         let base = base.trim_end_matches('/');
         let nested =
             [base].into_iter().chain(folders.iter().map(String::as_str)).chain([own_folder.as_str()]);
@@ -71,21 +70,17 @@ impl PointerStore for ManagedPointers {
                 return Err(ErrorKind::Forbidden.with(message));
             }
             loop {
-                // The other table goes unnamed: the caller may have no right to know of it.
-                let (kind, problem) = match self.store.occupancy(location, owner).await? {
+                match self.store.occupancy(location, owner).await? {
                     Occupancy::Free | Occupancy::Own => break,
+                    Occupancy::Taken => return Err(Error::location_taken(location)),
                     Occupancy::BeingPurged if Instant::now() < patience => {
-                        tokio::time::sleep(PURGE_POLL).await;
-                        continue;
+                        tokio::time::sleep(PURGE_POLL).await
                     }
                     Occupancy::BeingPurged => {
-                        (ErrorKind::CommitFailed, "is still being purged; try again later")
+                        return Err(ErrorKind::CommitFailed
+                            .with(format!("Location {location} is still being purged; try again later")));
                     }
-                    Occupancy::Taken => {
-                        (ErrorKind::Forbidden, "overlaps the location of another table or view")
-                    }
-                };
-                return Err(kind.with(format!("Location {location} {problem}")));
+                }
             }
         }
         Ok(())
@@ -114,7 +109,12 @@ impl PointerStore for ManagedPointers {
         Ok(commit(tx).await)
     }
 
-    async fn remove(&self, name: &TableName, expected: &Pointer, purge: Purge) -> Result<SwapOutcome> {
+    async fn remove(
+        &self,
+        name: &TableName,
+        expected: &Pointer,
+        purge: Option<&Document>,
+    ) -> Result<SwapOutcome> {
         let Some(id) = self.pins.tabular(name)?.map(|row| row.id) else { return Ok(SwapOutcome::Conflict) };
         let (namespace, key) = self.row_key(name)?;
         let mut tx = self.store.begin().await?;
@@ -123,17 +123,14 @@ impl PointerStore for ManagedPointers {
         if !tx.execute(sql, params![id, namespace, &key, &expected.file]).await? {
             return Ok(SwapOutcome::Conflict);
         }
-        if purge == Purge::DeleteFiles {
+        if purge.is_some() {
             let job = Uuid::now_v7();
             let folders = claims::hand_to_purge(&mut tx, id, job).await?;
-            let (catalog, storage) = (self.catalog.id, self.catalog.definition.storage.clone());
-            let task =
-                Task::Purge { table: format!("{}.{name}", self.catalog.name), folders, catalog, storage };
-            jobs::insert(&mut tx, job, &task).await?;
+            jobs::insert_purge(&mut tx, job, &self.catalog, name, Purged::Folders(folders)).await?;
         }
         claims::release(&mut tx, id).await?;
         let outcome = commit(tx).await;
-        if purge == Purge::DeleteFiles {
+        if purge.is_some() {
             self.store.shared.job_added.notify_one();
         }
         Ok(outcome)
@@ -153,14 +150,21 @@ impl ManagedPointers {
         swap: &Swap<'_>,
     ) -> Result<Option<Uuid>> {
         let Swap { name, kind, new, .. } = *swap;
-        let (file, hash) = (&new.file, &new.hash.0[..]);
+        let (file, hash) = (&new.file, &new.fingerprint.bytes()[..]);
         match (self.pins.tabular(name)?, swap.expected) {
             (Some(pinned), Some(expected)) => {
                 let sql = "UPDATE tabulars SET metadata_file = $6, metadata_hash = $7
                            WHERE id = $1 AND namespace_id = $2 AND name_key = $3
                              AND metadata_file = $4 AND metadata_hash = $5";
-                let values =
-                    params![pinned.id, *namespace, key, &expected.file, &expected.hash.0[..], file, hash];
+                let values = params![
+                    pinned.id,
+                    *namespace,
+                    key,
+                    &expected.file,
+                    &expected.fingerprint.bytes()[..],
+                    file,
+                    hash
+                ];
                 Ok(tx.execute(sql, values).await?.then_some(pinned.id))
             }
             (None, None) => {
@@ -185,10 +189,4 @@ impl ManagedPointers {
 
 async fn commit(tx: Transaction) -> SwapOutcome {
     tx.commit().await.map_or_else(|error| SwapOutcome::Unknown(error.message), |()| SwapOutcome::Committed)
-}
-
-/// A name reduced to characters that mean nothing special to any client, store or storage policy.
-fn folder_name(name: &str) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    name.chars().take(MAX_FOLDER_CHARACTERS).map(plain).collect()
 }

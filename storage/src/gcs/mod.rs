@@ -1,45 +1,33 @@
 //! Google Cloud Storage.
 
 mod boundary;
+mod identity;
 mod tokens;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use chrono::Utc;
+pub use identity::GoogleIdentity;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::management::{GcsConfig, StorageKeys};
-use object_store::gcp::{GcpCredential, GcpCredentialProvider, GoogleCloudStorageBuilder};
+use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 use object_store::{ObjectStore, StaticCredentialProvider};
 use reqwest::Url;
-use tokens::{ServiceAccount, Token};
 
-use crate::cloud::{
-    Cloud, Identity, OWN_SESSION, Provider, check_token, named_keys, retries, string_map, unusable,
-};
-use crate::expiring::{Expires, Expiring};
+use crate::cloud::{Cloud, Identity, Provider, check_token, retries, string_map, unusable};
+use crate::expiring::Expires;
 use crate::http::{base, parse_endpoint};
-use crate::{Environment, Error, GuardedHttp, Location, Result, Scope};
+use crate::{Environment, GuardedHttp, Location, Result, Scope};
 
 const OAUTH_TOKEN: &str = "gcs.oauth2.token";
-/// `object_store` does not tell when a token from the chain expires, but renews it before it has less left.
-const CHAIN_TOKEN_LASTS: Duration = Duration::from_secs(240);
-
-enum Source {
-    Key(Box<ServiceAccount>),
-    /// A user's application default credentials, or the instance's metadata service.
-    Chain(GcpCredentialProvider),
-}
 
 pub(crate) struct Gcs {
-    source: Source,
+    identity: GoogleIdentity,
     endpoint: Url,
     has_custom_endpoint: bool,
     exchange_url: Url,
-    impersonation_url: Option<Url>,
-    token: Expiring<(), String>,
     http: GuardedHttp,
     credential_lifetime: Duration,
 }
@@ -47,11 +35,10 @@ pub(crate) struct Gcs {
 impl Gcs {
     pub fn new(config: &GcsConfig, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
         let http = environment.http.clone();
-        let [own_key] = named_keys(keys, ["serviceAccountKey"])?;
         check_token("gcsServiceAccount", config.gcs_service_account.as_deref(), "-._@")?;
         let address = |setting: &str, given: &Option<String>, usual: &str, path: &str| {
             let url = http.endpoint(setting, given.as_deref().unwrap_or(usual))?;
-            if given.is_some() && own_key.is_none() {
+            if given.is_some() && keys.is_empty() {
                 http.require_listed(&url)?;
             }
             parse_endpoint(setting, &format!("{}{path}", base(&url)))
@@ -69,44 +56,11 @@ impl Gcs {
                 "https://sts.googleapis.com",
                 "/v1/token",
             )?,
-            impersonation_url: impersonation.transpose()?,
-            source: source(own_key, &http)?,
-            token: Expiring::new(2),
+            identity: GoogleIdentity::new(keys, impersonation.transpose()?, http.clone())?,
             http,
             credential_lifetime: environment.credential_lifetime,
         })
     }
-
-    /// A token for everything that the catalog's identity may do.
-    async fn fresh_token(&self, lifetime: Duration) -> Result<Token> {
-        let token = match &self.source {
-            Source::Key(account) => account.log_in(&self.http).await?,
-            Source::Chain(chain) => {
-                let found = chain
-                    .get_credential()
-                    .await
-                    .map_err(|error| Error::from_store("Google's credential chain", &error))?;
-                Expires(found.bearer.clone(), Utc::now() + CHAIN_TOKEN_LASTS)
-            }
-        };
-        match &self.impersonation_url {
-            Some(url) => tokens::impersonate(&self.http, url, &token, lifetime).await,
-            None => Ok(token),
-        }
-    }
-}
-
-/// For a key file, `object_store` would sign its own token, which Google does not downscope. So a key in
-/// the standard place is read here too.
-fn source(own_key: Option<String>, http: &GuardedHttp) -> Result<Source> {
-    let standard_file = || std::fs::read_to_string(std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS")?).ok();
-    if let Some(json) = own_key.or_else(|| standard_file().filter(|json| json.contains("\"private_key\""))) {
-        return Ok(Source::Key(Box::new(ServiceAccount::parse(&json, http)?)));
-    }
-    // The operator's own chain may use the instance's metadata service, so it is not guarded.
-    let store =
-        GoogleCloudStorageBuilder::from_env().with_bucket_name("unused").with_retry(retries()).build();
-    Ok(Source::Chain(Arc::clone(store.map_err(unusable)?.credentials())))
 }
 
 #[async_trait]
@@ -114,9 +68,7 @@ impl Identity for Gcs {
     type Credential = GcpCredential;
 
     async fn credential(&self) -> Result<Arc<GcpCredential>> {
-        Ok(Arc::new(GcpCredential {
-            bearer: self.token.get(&(), self.fresh_token(OWN_SESSION)).await?.0.clone(),
-        }))
+        Ok(Arc::new(GcpCredential { bearer: self.identity.token().await? }))
     }
 }
 
@@ -159,7 +111,7 @@ impl Cloud for Gcs {
         let Expires(token, expiry) = tokens::downscope(
             &self.http,
             &self.exchange_url,
-            &self.fresh_token(self.credential_lifetime).await?,
+            &self.identity.fresh_token(self.credential_lifetime).await?,
             &boundary,
         )
         .await?;

@@ -3,35 +3,28 @@
 mod policy;
 mod request;
 mod signer;
-mod sigv4;
-mod sts;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use aws_config::default_provider::credentials::DefaultCredentialsChain;
-use aws_credential_types::provider::ProvideCredentials;
-use chrono::{DateTime, Utc};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::management::{S3Config, StorageKeys};
 use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::{ObjectStore, StaticCredentialProvider};
-use reqwest::Url;
+use reqwest::header::SERVER;
+use reqwest::{Method, Url};
 
-use crate::cloud::{
-    Cloud, IN_TOKENS, Identity, Provider, check_token, named_keys, retries, string_map, unusable,
-};
-use crate::expiring::{Expires, Expiring};
+use crate::aws::{AwsIdentity, AwsRole, ambient_aws_region, aws_endpoint};
+use crate::cloud::{Cloud, Identity, Provider, retries, string_map, unusable};
+use crate::expiring::Expires;
 use crate::http::{base, parse_endpoint};
 use crate::{Environment, Error, GuardedHttp, Location, Result, Scope};
 
 const ACCESS_KEY_ID: &str = "s3.access-key-id";
 const SECRET_ACCESS_KEY: &str = "s3.secret-access-key";
 const SESSION_TOKEN: &str = "s3.session-token";
-/// How long keys from the credential chain that name no expiry are used before it is asked again.
-const REREAD_CHAIN_AFTER: Duration = Duration::from_secs(600);
 
 pub(crate) struct S3 {
     config: S3Config,
@@ -40,10 +33,7 @@ pub(crate) struct S3 {
     endpoint: Url,
     /// What the server uses.
     internal_endpoint: Url,
-    sts_endpoint: Url,
-    own_keys: Option<Arc<AwsCredential>>,
-    chain: Expiring<(), Arc<AwsCredential>>,
-    assumed_role: Expiring<(), Arc<AwsCredential>>,
+    identity: AwsIdentity,
     is_seaweedfs: tokio::sync::OnceCell<bool>,
     http: GuardedHttp,
     credential_lifetime: Duration,
@@ -52,39 +42,29 @@ pub(crate) struct S3 {
 impl S3 {
     pub fn new(config: &S3Config, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
         let http = environment.http.clone();
-        let from_environment =
-            || ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(|name| std::env::var(name).ok());
-        let region = config.region.clone().or_else(from_environment).unwrap_or_else(|| "us-east-1".into());
-        check_token("region", Some(&region), "-_")?;
-        if config.role_arn.as_ref().is_some_and(|arn| !arn.starts_with("arn:") || arn.split(':').count() < 6)
-        {
-            return Err(Error::InvalidSetting(
-                "roleArn must look like arn:aws:iam::123456789012:role/name".into(),
-            ));
-        }
-
-        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-        let endpoint = config.endpoint.clone().unwrap_or_else(|| format!("https://s3.{region}.{domain}"));
+        let region = config.region.clone().or_else(ambient_aws_region).unwrap_or_else(|| "us-east-1".into());
+        let usual_endpoint = aws_endpoint("s3", &region)?;
+        let endpoint = config.endpoint.clone().unwrap_or_else(|| usual_endpoint.into());
         let internal_endpoint = match &config.endpoint_internal {
             Some(internal) => http.endpoint("endpointInternal", internal)?,
             None => http.endpoint("endpoint", &endpoint)?,
         };
         let sts_endpoint = match &config.sts_endpoint {
-            Some(sts) => http.endpoint("stsEndpoint", sts)?,
-            None if config.endpoint.is_some() || config.endpoint_internal.is_some() => {
-                internal_endpoint.clone()
-            }
-            None => parse_endpoint("region", &format!("https://sts.{region}.{domain}"))?,
+            Some(sts) => Some(http.endpoint("stsEndpoint", sts)?),
+            None => config
+                .endpoint
+                .as_ref()
+                .or(config.endpoint_internal.as_ref())
+                .map(|_| internal_endpoint.clone()),
         };
+        let (arn, external_id) = (config.role_arn.clone(), config.external_id.clone());
+        let role = AwsRole { arn, external_id, sts_endpoint, ..AwsRole::default() };
         Ok(Self {
             config: config.clone(),
+            identity: AwsIdentity::new(&region, keys, role, http.clone())?,
             region,
             endpoint: parse_endpoint("endpoint", &endpoint)?,
             internal_endpoint,
-            sts_endpoint,
-            own_keys: own_keys(keys)?,
-            chain: Expiring::new(2),
-            assumed_role: Expiring::new(2),
             is_seaweedfs: Default::default(),
             http,
             credential_lifetime: environment.credential_lifetime,
@@ -101,45 +81,31 @@ impl S3 {
             || endpoint.domain().is_none_or(|domain| !domain.contains('.'))
     }
 
-    /// The catalog's keys, or else those of AWS's standard chain.
-    async fn base_keys(&self) -> Result<Arc<AwsCredential>> {
-        if let Some(keys) = &self.own_keys {
-            return Ok(Arc::clone(keys));
+    /// Asks the store once. Even a refusal names the software.
+    async fn is_seaweedfs(&self, scope: &Scope) -> Result<bool> {
+        if self.config.endpoint.is_none() {
+            return Ok(false);
         }
-        let from_chain = async {
-            let chain = DefaultCredentialsChain::builder()
-                .region(aws_config::Region::new(self.region.clone()))
-                .build()
-                .await;
-            let found = chain.provide_credentials().await.map_err(|error| {
-                let advice =
-                    "set the server's AWS credentials, or give keys in storageConfigInfo.credentials";
-                Error::failed("AWS's credential chain", format!("{error}; {advice}"))
-            })?;
-            let expiry = found.expiry().map_or_else(|| Utc::now() + REREAD_CHAIN_AFTER * 2, DateTime::from);
-            let keys = credential(found.access_key_id(), found.secret_access_key(), found.session_token())?;
-            Ok(Expires(keys, expiry))
+        let ask = || async {
+            let bucket = scope.folders.first().map_or("", |folder| folder.authority());
+            let url = parse_endpoint("endpoint", &format!("{}/{bucket}", base(&self.internal_endpoint)))?;
+            let reply = self.http.request(Method::HEAD, url)?.send().await;
+            let reply = reply.map_err(|error| Error::from_transport("the store", &error.without_url()))?;
+            if reply.status().is_server_error() {
+                return Err(Error::failed("the store", format!("it answered {}", reply.status())));
+            }
+            Ok(reply.headers().get(SERVER).is_some_and(|name| name.as_bytes().starts_with(b"SeaweedFS")))
         };
-        Ok(Arc::clone(&self.chain.get(&(), Box::pin(from_chain)).await?.0))
+        self.is_seaweedfs.get_or_try_init(ask).await.copied()
     }
-}
 
-fn own_keys(keys: &StorageKeys) -> Result<Option<Arc<AwsCredential>>> {
-    match named_keys(keys, ["accessKeyId", "secretAccessKey", "sessionToken"])? {
-        [None, None, None] => Ok(None),
-        [Some(key_id), Some(secret), token] => credential(&key_id, &secret, token.as_deref()).map(Some),
-        _ => Err(Error::InvalidSetting("credentials needs both accessKeyId and secretAccessKey".into())),
+    /// Keys that reach only the scope.
+    async fn narrowed_keys(&self, scope: &Scope) -> Result<Expires<Arc<AwsCredential>>> {
+        let policy =
+            policy::session_policy(&self.config, &self.region, scope, self.is_seaweedfs(scope).await?)?;
+        let session = format!("nunatak-{}", scope.principal);
+        self.identity.assume_role(&session, Some(&policy), self.credential_lifetime).await
     }
-}
-
-fn credential(key_id: &str, secret: &str, token: Option<&str>) -> Result<Arc<AwsCredential>> {
-    check_token("accessKeyId", Some(key_id), IN_TOKENS)?;
-    check_token("sessionToken", token, IN_TOKENS)?;
-    Ok(Arc::new(AwsCredential {
-        key_id: key_id.into(),
-        secret_key: secret.into(),
-        token: token.map(Into::into),
-    }))
 }
 
 #[async_trait]
@@ -147,10 +113,7 @@ impl Identity for S3 {
     type Credential = AwsCredential;
 
     async fn credential(&self) -> Result<Arc<AwsCredential>> {
-        if self.config.role_arn.is_none() || !self.has_sts() {
-            return self.base_keys().await;
-        }
-        Ok(Arc::clone(&self.assumed_role.get(&(), self.assume_role("server", None)).await?.0))
+        if self.has_sts() { self.identity.keys().await } else { self.identity.base_keys().await }
     }
 }
 
@@ -213,8 +176,7 @@ impl Cloud for S3 {
     }
 
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
-        let policy = policy::session_policy(&self.config, &self.region, scope)?;
-        let Expires(keys, expiry) = self.assume_role(&scope.principal, Some(&policy)).await?;
+        let Expires(keys, expiry) = self.narrowed_keys(scope).await?;
         let config = string_map([
             (ACCESS_KEY_ID, Some(keys.key_id.clone())),
             (SECRET_ACCESS_KEY, Some(keys.secret_key.clone())),

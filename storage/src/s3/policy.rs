@@ -10,7 +10,12 @@ use crate::{Access, Error, Result, Scope};
 /// STS refuses anything longer.
 const MAX_CHARACTERS: usize = 2048;
 
-pub(super) fn session_policy(config: &S3Config, region: &str, scope: &Scope) -> Result<String> {
+pub(super) fn session_policy(
+    config: &S3Config,
+    region: &str,
+    scope: &Scope,
+    is_seaweedfs: bool,
+) -> Result<String> {
     let partition = partition(config, region);
     let mut patterns = BTreeMap::<&str, Vec<String>>::new();
     for folder in &scope.folders {
@@ -32,7 +37,16 @@ pub(super) fn session_policy(config: &S3Config, region: &str, scope: &Scope) -> 
         ],
     };
 
-    let mut statements = vec![allow(actions, objects.collect(), None)];
+    // SeaweedFS decides a listing, and the start of an upload, by the object's name.
+    let extras: &[&str] = match (is_seaweedfs, scope.access) {
+        (false, _) => &[],
+        (true, Access::Read) => &["s3:ListBucket"],
+        (true, Access::ReadWrite) => {
+            &["s3:ListBucket", "s3:CreateMultipartUpload", "s3:UploadPart", "s3:CompleteMultipartUpload"]
+        }
+    };
+
+    let mut statements = vec![allow(&[actions, extras].concat(), objects.collect(), None)];
     for (bucket, keys) in &patterns {
         statements.push(allow(
             &["s3:ListBucket"],
@@ -119,7 +133,7 @@ mod tests {
     fn policy(config: Value, folders: &[&str], access: Access) -> Result<Value> {
         let scope =
             Scope::new(folders.iter().map(|text| Location::parse(text).unwrap()).collect(), access, "p")?;
-        let text = session_policy(&serde_json::from_value(config).unwrap(), "eu-west-1", &scope)?;
+        let text = session_policy(&serde_json::from_value(config).unwrap(), "eu-west-1", &scope, false)?;
         assert!(text.is_ascii());
         Ok(serde_json::from_str::<Value>(&text).unwrap()["Statement"].clone())
     }

@@ -9,13 +9,12 @@ use std::sync::Arc;
 use aws_sigv4::http_request::SignableBody;
 use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult};
 use object_store::aws::AwsCredential;
-use reqwest::Method;
-use reqwest::header::{HeaderName, HeaderValue, SERVER};
+use reqwest::header::{HeaderName, HeaderValue};
 
+use super::S3;
 use super::request::{self, Request, Store};
-use super::{S3, policy, sigv4};
+use crate::aws::sigv4;
 use crate::cloud::{Cloud, Identity, check_token};
-use crate::http::{base, parse_endpoint};
 use crate::{Error, Result, Scope};
 
 const CONTENT_HASH: &str = "x-amz-content-sha256";
@@ -37,7 +36,7 @@ impl S3 {
         let mut headers = joined_headers(wanted)?;
         let (method, body) = (wanted.method.as_str(), wanted.body.as_deref());
         let is_compatible = self.config.endpoint.is_some();
-        let is_seaweedfs = is_compatible && self.is_seaweedfs(scope).await?;
+        let is_seaweedfs = self.is_seaweedfs(scope).await?;
         let approved = request::approve(
             &Request { method, uri: &wanted.uri, headers: &headers, body, token_is_key: is_seaweedfs },
             &self.stores(region),
@@ -64,8 +63,15 @@ impl S3 {
         let covered = headers.iter().filter(|(name, _)| name.starts_with("x-amz-") || *name == "content-md5");
         let covered: Vec<_> =
             covered.map(|(name, value)| (name.as_str(), value.as_str())).chain(precaution).collect();
-        let unsigned =
-            sigv4::Request { service, region, method, uri: &approved.uri, headers: &covered, body };
+        let unsigned = sigv4::Request {
+            service,
+            region,
+            method,
+            uri: &approved.uri,
+            headers: &covered,
+            body,
+            announces_hash: service != HASHING_SERVICE,
+        };
         let mut signature = sigv4::sign(unsigned, &keys)?;
         signature.extend(precaution.map(|(name, value)| (name.to_owned(), value.to_owned())));
 
@@ -78,28 +84,12 @@ impl S3 {
         })
     }
 
-    /// Asks the store once. Even a refusal names the software.
-    async fn is_seaweedfs(&self, scope: &Scope) -> Result<bool> {
-        let ask = || async {
-            let bucket = scope.folders.first().map_or("", |folder| folder.authority());
-            let url = parse_endpoint("endpoint", &format!("{}/{bucket}", base(&self.internal_endpoint)))?;
-            let reply = self.http.request(Method::HEAD, url)?.send().await;
-            let reply = reply.map_err(|error| Error::from_transport("the store", &error.without_url()))?;
-            if reply.status().is_server_error() {
-                return Err(Error::failed("the store", format!("it answered {}", reply.status())));
-            }
-            Ok(reply.headers().get(SERVER).is_some_and(|name| name.as_bytes().starts_with(b"SeaweedFS")))
-        };
-        self.is_seaweedfs.get_or_try_init(ask).await.copied()
-    }
-
     /// Keys that the store itself keeps inside the scope, if it has STS.
     async fn confined_keys(&self, scope: &Scope) -> Result<Option<Arc<AwsCredential>>> {
         if self.obstacle_to_vending().is_some() {
             return Ok(None);
         }
-        let policy = policy::session_policy(&self.config, &self.region, scope)?;
-        match self.assume_role(&scope.principal, Some(&policy)).await {
+        match self.narrowed_keys(scope).await {
             Err(Error::Rejected { .. }) => Ok(None),
             outcome => Ok(Some(outcome?.0)),
         }

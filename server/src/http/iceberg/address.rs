@@ -2,7 +2,7 @@
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use nunatak_catalog::{ErrorKind, Name, Namespace, Result, TableName};
+use nunatak_catalog::{Name, Namespace, Result, TableName};
 
 use crate::http::error::ApiError;
 use crate::http::extract::{decode, raw_segment};
@@ -20,9 +20,8 @@ impl<T> Address<T> {
     where
         F: Future<Output = Result<R>>,
     {
-        let missing = [ErrorKind::NoSuchNamespace, ErrorKind::NoSuchTable, ErrorKind::NoSuchView];
         match (operation(&self.literal).await, &self.with_spaces) {
-            (Err(error), Some(with_spaces)) if missing.contains(&error.kind) => operation(with_spaces).await,
+            (Err(error), Some(with_spaces)) if error.kind.is_missing_name() => operation(with_spaces).await,
             (outcome, _) => outcome,
         }
     }

@@ -2,13 +2,14 @@ use std::sync::LazyLock;
 
 use axum::extract::State;
 use nunatak_api_spec::iceberg::CatalogConfig;
-use nunatak_catalog::{ErrorKind, Name, url_segment};
+use nunatak_catalog::{ErrorKind, Name, Operation, url_segment};
 
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
 use crate::http::{AppState, openapi};
-use crate::operations::{CatalogSession, Session, catalogs};
+use crate::operations::catalogs::{self, ClientSettings};
+use crate::operations::{CatalogSession, Session};
 
 static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut endpoints = Vec::new();
@@ -35,8 +36,13 @@ pub async fn get_config(
     };
     // Clients put the prefix into paths as it is.
     let overrides = [("prefix".into(), url_segment(catalog.as_str()))].into();
-    let (defaults, signs) = catalogs::client_defaults(&CatalogSession { session, catalog }).await?;
-    let endpoints =
-        ENDPOINTS.iter().filter(|endpoint| signs || !endpoint.ends_with("/sign")).cloned().collect();
+    let ClientSettings { defaults, can_sign, unsupported } =
+        catalogs::client_settings(&CatalogSession { session, catalog }).await?;
+    let lacking: Vec<_> = unsupported.into_iter().map(Operation::endpoint).collect();
+    let is_served = |endpoint: &&String| {
+        !lacking.contains(&endpoint.replacen("HEAD ", "GET ", 1))
+            && (can_sign || !endpoint.ends_with("/sign"))
+    };
+    let endpoints = ENDPOINTS.iter().filter(is_served).cloned().collect();
     Ok(Json(CatalogConfig { defaults, overrides, endpoints }))
 }

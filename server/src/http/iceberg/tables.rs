@@ -14,7 +14,7 @@ use super::reply::MetadataReply;
 use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
-use crate::http::json::Json;
+use crate::http::json::{ForwardableJson, Json};
 use crate::operations::delegation::Wanted;
 use crate::operations::{CatalogSession, tabulars};
 
@@ -50,7 +50,7 @@ async fn create_table(
     session: CatalogSession,
     address: Address<Namespace>,
     wanted: Wanted,
-    Json(request): Json<CreateTableRequest>,
+    ForwardableJson(request): ForwardableJson<CreateTableRequest>,
 ) -> ApiResult<MetadataReply> {
     Ok(MetadataReply(
         address.run(|namespace| tabulars::create_table(&session, namespace, &request, wanted)).await?,
@@ -121,7 +121,7 @@ async fn update_table(
     session: CatalogSession,
     mut address: Address<TableName>,
     headers: HeaderMap,
-    Json(request): Json<CommitTableRequest>,
+    ForwardableJson(request): ForwardableJson<CommitTableRequest>,
 ) -> ApiResult<MetadataReply> {
     // No existing table can settle what `+` means in a new table's name, so the client has to.
     let from_java = headers
@@ -179,7 +179,7 @@ async fn report_metrics(
 )]
 async fn commit_transaction(
     session: CatalogSession,
-    Json(request): Json<CommitTransactionRequest>,
+    ForwardableJson(request): ForwardableJson<CommitTransactionRequest>,
 ) -> ApiResult<StatusCode> {
     tabulars::commit_transaction(&session, request.table_changes).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -11,7 +11,7 @@ use super::reply::MetadataReply;
 use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
-use crate::http::json::Json;
+use crate::http::json::{ForwardableJson, Json};
 use crate::operations::delegation::Wanted;
 use crate::operations::{CatalogSession, tabulars};
 
@@ -44,7 +44,7 @@ async fn list_views(
 async fn create_view(
     session: CatalogSession,
     address: Address<Namespace>,
-    Json(request): Json<CreateViewRequest>,
+    ForwardableJson(request): ForwardableJson<CreateViewRequest>,
 ) -> ApiResult<MetadataReply> {
     Ok(address.run(|namespace| tabulars::create_view(&session, namespace, &request)).await?.into())
 }
@@ -92,7 +92,7 @@ async fn view_exists(session: CatalogSession, address: Address<TableName>) -> Ap
 async fn replace_view(
     session: CatalogSession,
     address: Address<TableName>,
-    Json(request): Json<CommitViewRequest>,
+    ForwardableJson(request): ForwardableJson<CommitViewRequest>,
 ) -> ApiResult<MetadataReply> {
     Ok(address.run(|name| tabulars::commit_view(&session, name, &request)).await?.into())
 }

@@ -1,18 +1,18 @@
 //! STS AssumeRole. It is one form post, and making it ourselves lets it pass the outbound guard.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use aws_sigv4::http_request::SignableBody;
 use chrono::{DateTime, Utc};
 use object_store::aws::AwsCredential;
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 
-use super::{S3, credential, sigv4};
-use crate::cloud::OWN_SESSION;
+use super::{AwsIdentity, aws_endpoint, credential};
 use crate::expiring::Expires;
 use crate::{Error, GuardedHttp, Result};
 
+pub(super) const SIGNING_NAME: &str = "sts";
 const SERVICE: &str = "STS AssumeRole";
 const MAX_SESSION_NAME: usize = 64;
 
@@ -37,47 +37,37 @@ struct Keys {
     expiration: DateTime<Utc>,
 }
 
-impl S3 {
-    /// `principal` goes into the session's name, and so into the store's own access logs.
-    pub(super) async fn assume_role(
+impl AwsIdentity {
+    /// The session's name appears in AWS's own access logs.
+    pub(crate) async fn assume_role(
         &self,
-        principal: &str,
+        session: &str,
         policy: Option<&str>,
+        lifetime: Duration,
     ) -> Result<Expires<Arc<AwsCredential>>> {
         let allowed = |c: char| if c.is_ascii_alphanumeric() || "+=,.@-".contains(c) { c } else { '_' };
-        let session: String =
-            "nunatak-".chars().chain(principal.chars().map(allowed)).take(MAX_SESSION_NAME).collect();
-        let lifetime = if policy.is_some() { self.credential_lifetime } else { OWN_SESSION };
+        let session: String = session.chars().map(allowed).take(MAX_SESSION_NAME).collect();
         let seconds = lifetime.as_secs().to_string();
         let fields = [
             ("Action", Some("AssumeRole")),
             ("Version", Some("2011-06-15")),
-            ("RoleArn", self.config.role_arn.as_deref()),
+            ("RoleArn", self.role.arn.as_deref()),
             ("RoleSessionName", Some(&session)),
             ("DurationSeconds", Some(&seconds)),
-            ("ExternalId", self.config.external_id.as_deref()),
+            ("ExternalId", self.role.external_id.as_deref()),
             ("Policy", policy),
         ];
         let given = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
 
-        let headers = [("content-type", "application/x-www-form-urlencoded")];
-        let unsigned = sigv4::Request {
-            service: "sts",
-            region: &self.region,
-            method: "POST",
-            uri: self.sts_endpoint.as_str(),
-            headers: &headers,
-            body: SignableBody::Bytes(form.as_bytes()),
-        };
-        let signature = sigv4::sign(unsigned, self.base_keys().await?.as_ref())?;
-        let mut request = self.http.request(Method::POST, self.sts_endpoint.clone())?;
-        for (name, value) in
-            signature.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(headers)
-        {
-            request = request.header(name, value);
-        }
-        let xml = GuardedHttp::call(SERVICE, request.body(form)).await?;
+        let url =
+            self.role.sts_endpoint.clone().map_or_else(|| aws_endpoint(SIGNING_NAME, &self.region), Ok)?;
+        let request =
+            self.http.request(Method::POST, url)?.header("content-type", "application/x-www-form-urlencoded");
+        let (client, request) = request.body(form).build_split();
+        let mut request = request.map_err(|error| Error::from_transport(SERVICE, &error))?;
+        self.sign_with(self.base_keys().await?.as_ref(), SIGNING_NAME, &mut request)?;
+        let xml = GuardedHttp::call(SERVICE, RequestBuilder::from_parts(client, request)).await?;
         let reply: Reply = quick_xml::de::from_str(&xml)
             .map_err(|_| Error::failed(SERVICE, "its reply holds no credentials"))?;
         let keys = reply.assume_role_result.credentials;

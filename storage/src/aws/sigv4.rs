@@ -11,18 +11,20 @@ use object_store::aws::AwsCredential;
 
 use crate::{Error, Result};
 
-pub(super) struct Request<'a> {
-    pub service: &'static str,
+pub(crate) struct Request<'a> {
+    pub service: &'a str,
     pub region: &'a str,
     pub method: &'a str,
     pub uri: &'a str,
     /// Those that the signature is to cover, besides `host`.
     pub headers: &'a [(&'a str, &'a str)],
     pub body: SignableBody<'a>,
+    /// Send the body's hash in `x-amz-content-sha256`.
+    pub announces_hash: bool,
 }
 
 /// The headers to add to the request.
-pub(super) fn sign(request: Request<'_>, keys: &AwsCredential) -> Result<Vec<(String, String)>> {
+pub(crate) fn sign(request: Request<'_>, keys: &AwsCredential) -> Result<Vec<(String, String)>> {
     let unsignable = |error: &dyn std::error::Error| {
         Error::InvalidRequest(format!("The request cannot be signed: {error}"))
     };
@@ -30,6 +32,8 @@ pub(super) fn sign(request: Request<'_>, keys: &AwsCredential) -> Result<Vec<(St
     if request.service == "s3" {
         settings.percent_encoding_mode = PercentEncodingMode::Single;
         settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+    }
+    if request.announces_hash {
         settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
     }
     let identity = aws_credential_types::Credentials::new(

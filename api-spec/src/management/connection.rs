@@ -1,0 +1,117 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{StorageKeys, optional_fields};
+use crate::{Secret, StringMap};
+
+/// Where an `EXTERNAL` catalog's tables are recorded. Which fields apply depends on the type.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConnectionConfigInfo {
+    /// `HADOOP`, `GLUE`, `HIVE`, `ICEBERG_REST` or `UNITY`.
+    pub connection_type: String,
+    #[serde(flatten)]
+    pub target: ConnectionTarget,
+    /// Left out, `IMPLICIT`.
+    #[serde(default)]
+    pub authentication_parameters: AuthenticationParameters,
+    /// A `header.*` property whose name suggests a secret is stored sealed and never returned.
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    #[schema(value_type = HashMap<String, String>)]
+    pub properties: StringMap,
+}
+
+optional_fields!(ConnectionTarget {
+    uri: String,
+    /// Hadoop's root folder, or where new databases go in Glue and Hive.
+    warehouse: String,
+    /// The catalog within a REST or Unity server.
+    remote_catalog_name: String,
+    /// The hosted service behind an `ICEBERG_REST` connection.
+    preset: String,
+    /// For Glue and the presets on AWS.
+    region: String,
+    /// A Glue catalog other than the account's own.
+    catalog_id: String,
+});
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AuthenticationParameters {
+    /// `IMPLICIT`, `OAUTH`, `BEARER`, `SIGV4` or `GCP`. Left out, `IMPLICIT`.
+    #[serde(default)]
+    pub authentication_type: AuthenticationType,
+    #[serde(flatten)]
+    pub settings: AuthenticationSettings,
+    #[serde(flatten)]
+    pub secrets: AuthenticationSecrets,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum AuthenticationType {
+    #[default]
+    Implicit,
+    OAuth,
+    Bearer,
+    SigV4,
+    Gcp,
+    /// Known only so that it can be refused clearly.
+    Kerberos,
+}
+
+optional_fields!(AuthenticationSettings {
+    /// `OAUTH`. By default, the upstream's own token route.
+    token_uri: String,
+    client_id: String,
+    scopes: Vec<String>,
+    /// `BEARER`: a file inside `NUNATAK_ALLOW_PATHS`, read for each request.
+    bearer_token_file: String,
+    /// `SIGV4`: a role to assume first.
+    role_arn: String,
+    role_session_name: String,
+    external_id: String,
+    session_policy: String,
+    signing_region: String,
+    /// `execute-api` by default.
+    signing_name: String,
+});
+
+/// Declares the secrets as fields, and the way to take them out by their names in JSON.
+macro_rules! secrets {
+    ($($(#[$doc:meta])* $field:ident = $name:literal,)+) => {
+        /// Stored sealed and never returned.
+        #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+        pub struct AuthenticationSecrets {
+            $($(#[$doc])* #[serde(rename = $name, skip_serializing)] #[schema(write_only)] $field: Option<Secret>,)+
+        }
+
+        impl AuthenticationSecrets {
+            pub fn take(&mut self) -> StorageKeys {
+                let given = [$(($name, self.$field.take())),+].into_iter();
+                given.filter_map(|(name, secret)| Some((name.to_owned(), secret?))).collect()
+            }
+        }
+    };
+}
+
+secrets! {
+    client_secret = "clientSecret",
+    bearer_token = "bearerToken",
+    /// `SIGV4`, in place of the server's credential chain.
+    access_key_id = "accessKeyId",
+    secret_access_key = "secretAccessKey",
+    session_token = "sessionToken",
+    /// `GCP`, in place of the server's credential chain.
+    service_account_key = "serviceAccountKey",
+}
+
+impl ConnectionConfigInfo {
+    /// Whether a client that was generated from Polaris's specification can read it.
+    pub fn suits_polaris(&self) -> bool {
+        let AuthenticationParameters { authentication_type, settings, .. } = &self.authentication_parameters;
+        let is_complete = *authentication_type != AuthenticationType::SigV4
+            || (settings.role_arn.is_some() && settings.signing_region.is_some());
+        is_complete && ["ICEBERG_REST", "HADOOP", "HIVE"].contains(&self.connection_type.as_str())
+    }
+}

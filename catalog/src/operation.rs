@@ -1,0 +1,84 @@
+//! The things that a backend may be unable to do.
+
+use std::fmt;
+
+use crate::Kind;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    ListNamespaces,
+    CreateNamespace,
+    LoadNamespace,
+    UpdateNamespace,
+    DropNamespace,
+    List(Kind),
+    Create(Kind),
+    Register(Kind),
+    Load(Kind),
+    Commit(Kind),
+    Rename(Kind),
+    Drop(Kind),
+    CommitTransaction,
+}
+
+impl Operation {
+    pub fn all() -> impl Iterator<Item = Self> {
+        use Operation::*;
+        [ListNamespaces, CreateNamespace, LoadNamespace, UpdateNamespace, DropNamespace, CommitTransaction]
+            .into_iter()
+            .chain(Self::on(Kind::Table))
+            .chain(Self::on(Kind::View))
+    }
+
+    /// Everything that is done to a table, or to a view.
+    pub fn on(kind: Kind) -> [Self; 7] {
+        [Self::List, Self::Create, Self::Register, Self::Load, Self::Commit, Self::Rename, Self::Drop]
+            .map(|operation| operation(kind))
+    }
+
+    /// Its entry in the `endpoints` of `/v1/config`.
+    pub fn endpoint(self) -> String {
+        const NAMESPACE: &str = "namespaces/{namespace}";
+        let all = |kind: Kind| format!("{NAMESPACE}/{}s", kind.as_str());
+        let one = |kind: Kind| format!("{}/{{{}}}", all(kind), kind.as_str());
+        let (method, path) = match self {
+            Self::ListNamespaces => ("GET", "namespaces".into()),
+            Self::CreateNamespace => ("POST", "namespaces".into()),
+            Self::LoadNamespace => ("GET", NAMESPACE.into()),
+            Self::UpdateNamespace => ("POST", format!("{NAMESPACE}/properties")),
+            Self::DropNamespace => ("DELETE", NAMESPACE.into()),
+            Self::List(kind) => ("GET", all(kind)),
+            Self::Create(kind) => ("POST", all(kind)),
+            Self::Register(Kind::Table) => ("POST", format!("{NAMESPACE}/register")),
+            Self::Register(Kind::View) => ("POST", format!("{NAMESPACE}/register-view")),
+            Self::Load(kind) => ("GET", one(kind)),
+            Self::Commit(kind) => ("POST", one(kind)),
+            Self::Rename(kind) => ("POST", format!("{}s/rename", kind.as_str())),
+            Self::Drop(kind) => ("DELETE", one(kind)),
+            Self::CommitTransaction => ("POST", "transactions/commit".into()),
+        };
+        format!("{method} /v1/{{prefix}}/{path}")
+    }
+}
+
+/// Completes "cannot …".
+impl fmt::Display for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (verb, object) = match *self {
+            Self::ListNamespaces => ("list", "namespace"),
+            Self::CreateNamespace => ("create", "namespace"),
+            Self::LoadNamespace => ("load", "namespace"),
+            Self::UpdateNamespace => ("change", "namespace"),
+            Self::DropNamespace => ("drop", "namespace"),
+            Self::List(kind) => ("list", kind.as_str()),
+            Self::Create(kind) => ("create", kind.as_str()),
+            Self::Register(kind) => ("register", kind.as_str()),
+            Self::Load(kind) => ("load", kind.as_str()),
+            Self::Commit(kind) => ("change", kind.as_str()),
+            Self::Rename(kind) => ("rename", kind.as_str()),
+            Self::Drop(kind) => ("drop", kind.as_str()),
+            Self::CommitTransaction => ("commit atomically to several", "table"),
+        };
+        write!(f, "{verb} {object}s")
+    }
+}

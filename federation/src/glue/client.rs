@@ -1,0 +1,126 @@
+//! Glue's protocol: signed JSON posts. Its SDK would take longer to build than the rest of the server.
+
+use nunatak_catalog::{ErrorKind, Result};
+use nunatak_storage::{AwsIdentity, aws_endpoint};
+use reqwest::header::HeaderValue;
+use reqwest::{Method, Url};
+use serde_json::Value;
+
+use crate::Settings;
+use crate::fault::{Attempt, Fault};
+use crate::transport::{Reply, THROTTLED_RETRIES, Transport, all_pages, back_off, json_request};
+
+const SERVICE: &str = "glue";
+
+pub(super) struct Client {
+    endpoint: Url,
+    catalog_id: Option<String>,
+    identity: AwsIdentity,
+    transport: Transport,
+}
+
+/// The answers that callers act on. Any other is a [`Fault`].
+pub(super) enum Answer {
+    Done(Value),
+    NotFound,
+    /// The name is taken, or the `VersionId` is not the latest.
+    Conflict,
+}
+
+impl Client {
+    pub fn new(settings: &Settings<'_>) -> Result<Self> {
+        let (target, region) = (&settings.config.target, settings.aws_region(None)?);
+        Ok(Self {
+            endpoint: match &target.uri {
+                Some(uri) => settings.environment.http.endpoint("uri", uri)?,
+                None => aws_endpoint(SERVICE, &region)?,
+            },
+            catalog_id: target.catalog_id.clone(),
+            identity: settings.aws_identity(&region)?,
+            transport: Transport::new(settings)?,
+        })
+    }
+
+    /// Only a throttled call is made again. Any other might clash with its own success.
+    pub async fn call(&self, operation: &str, mut input: Value) -> Attempt<Answer> {
+        if let (Some(id), Some(fields)) = (&self.catalog_id, input.as_object_mut()) {
+            fields.insert("CatalogId".into(), id.as_str().into());
+        }
+        for retry in 0..=THROTTLED_RETRIES {
+            if retry > 0 {
+                back_off(retry - 1).await;
+            }
+            let body = Some(input.to_string().into());
+            let mut request =
+                json_request(Method::POST, self.endpoint.clone(), "application/x-amz-json-1.1", body);
+            request
+                .headers_mut()
+                .extend(HeaderValue::try_from(format!("AWSGlue.{operation}")).map(|target| (TARGET, target)));
+            let sign = async { Ok(self.identity.sign(SERVICE, &mut request).await?) };
+            self.transport.in_time("getting AWS credentials", sign).await?;
+            if let Some(answer) = answer(operation, &self.transport.send(request).await?)? {
+                return Ok(answer);
+            }
+        }
+        Err(ErrorKind::Unavailable.with(format!("Glue keeps throttling {operation}")).into())
+    }
+
+    /// `None` if what it asks about does not exist.
+    pub async fn get(&self, operation: &str, input: Value) -> Result<Option<Value>> {
+        match self.call(operation, input).await.map_err(Fault::of_read)? {
+            Answer::Done(output) => Ok(Some(output)),
+            Answer::NotFound => Ok(None),
+            Answer::Conflict => {
+                Err(ErrorKind::Unavailable.with(format!("Glue is busy with what {operation} asks for")))
+            }
+        }
+    }
+
+    /// Every item in the field `list` of every page.
+    pub async fn list(&self, operation: &str, input: &Value, list: &str) -> Result<Vec<Value>> {
+        all_pages(|token| async move {
+            let mut input = input.clone();
+            if let (Some(token), Some(fields)) = (token, input.as_object_mut()) {
+                fields.insert("NextToken".into(), token.into());
+            }
+            let page = self.get(operation, input).await?.unwrap_or_default();
+            Ok((
+                page[list].as_array().cloned().unwrap_or_default(),
+                page["NextToken"].as_str().map(str::to_owned),
+            ))
+        })
+        .await
+    }
+}
+
+const TARGET: reqwest::header::HeaderName = reqwest::header::HeaderName::from_static("x-amz-target");
+
+/// `None` if the call was throttled.
+fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
+    if reply.status.is_success() {
+        return Ok(Some(Answer::Done(if reply.body.is_empty() { Value::Null } else { reply.json()? })));
+    }
+    let error: Value = reply.json().unwrap_or_default();
+    let code = error["__type"].as_str().and_then(|code| code.rsplit('#').next()).unwrap_or_default();
+    let answered = format!("Glue answered {operation} with {} {code}", reply.status.as_u16());
+    // An error about a signature quotes the request, session token and all, so only some are passed on.
+    let explained = || {
+        format!("{answered}: {}", error["Message"].as_str().or(error["message"].as_str()).unwrap_or_default())
+    };
+    match code {
+        "ThrottlingException" => Ok(None),
+        _ if reply.status.as_u16() == 429 => Ok(None),
+        "EntityNotFoundException" => Ok(Some(Answer::NotFound)),
+        "AlreadyExistsException" | "ConcurrentModificationException" => Ok(Some(Answer::Conflict)),
+        "InvalidInputException" | "ValidationException" | "ResourceNumberLimitExceededException" => {
+            Err(ErrorKind::BadRequest.with(explained()).into())
+        }
+        "AccessDeniedException" => Err(ErrorKind::Forbidden.with(explained()).into()),
+        _ if reply.status.is_server_error()
+            || ["OperationTimeoutException", "InternalServiceException"].contains(&code) =>
+        {
+            Err(Fault::InDoubt(ErrorKind::BadGateway.with(answered)))
+        }
+        _ => Err(ErrorKind::BadGateway.with(answered).into()),
+    }
+}

@@ -1,0 +1,107 @@
+//! A table's record in Glue. An update replaces all of it, so whatever others have put there is carried over.
+
+use nunatak_api_spec::StringMap;
+use nunatak_catalog::{Result, Swap};
+use nunatak_metadata::schema::Field;
+use serde_json::{Map, Value, json};
+
+use super::strings;
+use crate::metastore::{COMMENT, Key, Record, TABLE_TYPE, columns, point};
+
+/// The other fields that `TableInput` takes. It refuses those that Glue itself sets.
+const KEPT_FIELDS: [&str; 9] = [
+    "Description",
+    "Owner",
+    "LastAccessTime",
+    "LastAnalyzedTime",
+    "Retention",
+    "PartitionKeys",
+    "ViewOriginalText",
+    "ViewExpandedText",
+    "TargetTable",
+];
+const MAX_DESCRIPTION_CHARACTERS: usize = 2048;
+
+#[derive(Default, Clone)]
+pub(super) struct Table {
+    name: String,
+    pub version: Option<String>,
+    parameters: StringMap,
+    descriptor: Map<String, Value>,
+    kept: Map<String, Value>,
+}
+
+impl From<&Value> for Table {
+    fn from(table: &Value) -> Self {
+        let present = |field: &&str| {
+            Some(((*field).to_owned(), table.get(field).filter(|value| !value.is_null())?.clone()))
+        };
+        Self {
+            name: table["Name"].as_str().unwrap_or_default().to_owned(),
+            version: table["VersionId"].as_str().map(str::to_owned),
+            parameters: strings(&table["Parameters"]),
+            descriptor: table["StorageDescriptor"].as_object().cloned().unwrap_or_default(),
+            kept: KEPT_FIELDS.iter().filter_map(present).collect(),
+        }
+    }
+}
+
+impl Table {
+    pub fn record(&self) -> Record {
+        let location = self.descriptor.get("Location").and_then(Value::as_str).map(str::to_owned);
+        Record { name: self.name.clone(), parameters: self.parameters.clone(), location }
+    }
+
+    pub fn input(&self, key: &Key) -> Value {
+        let own = [
+            ("Name", json!(key.table)),
+            ("TableType", json!("EXTERNAL_TABLE")),
+            ("Parameters", json!(self.parameters)),
+            ("StorageDescriptor", json!(self.descriptor)),
+        ];
+        own.into_iter().map(|(field, value)| (field.to_owned(), value)).chain(self.kept.clone()).collect()
+    }
+
+    pub fn after(mut self, swap: &Swap<'_>) -> Result<Self> {
+        point(&mut self.parameters, swap);
+        self.descriptor.insert("Location".into(), swap.document.location().into());
+        if let Some(fields) = columns::changed(swap)? {
+            let columns = fields.iter().map(|field| self.column(field)).collect();
+            self.descriptor.insert("Columns".into(), columns);
+        }
+        if let Some(comment) = swap.document.properties().get(COMMENT) {
+            self.kept.insert(
+                "Description".into(),
+                comment.chars().take(MAX_DESCRIPTION_CHARACTERS).collect::<String>().into(),
+            );
+        }
+        Ok(self)
+    }
+
+    /// No Iceberg client takes this for a table.
+    pub fn retired(mut self) -> Self {
+        self.parameters.insert(TABLE_TYPE.into(), "RENAMED".into());
+        self
+    }
+
+    /// A column without a comment of its own keeps the one that someone has written in Glue.
+    fn column(&self, field: &Field) -> Value {
+        let earlier = self.descriptor.get("Columns").and_then(Value::as_array).into_iter().flatten();
+        let mut namesakes = earlier.filter(|column| {
+            column["Name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(&field.name))
+        });
+        let comment = columns::comment(field)
+            .or_else(|| namesakes.find_map(|column| Some(column["Comment"].as_str()?.to_owned())));
+        let parameters = json!({
+            "iceberg.field.id": field.id.to_string(),
+            "iceberg.field.optional": (!field.required).to_string(),
+            "iceberg.field.current": "true",
+        });
+        let column = [
+            ("Name", json!(field.name)),
+            ("Type", json!(columns::hive_type(&field.field_type))),
+            ("Parameters", parameters),
+        ];
+        column.into_iter().chain(comment.map(|comment| ("Comment", comment.into()))).collect()
+    }
+}

@@ -1,0 +1,204 @@
+//! Namespaces and listings. Every folder is a namespace, unless it is or was a table.
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
+use nunatak_catalog::{
+    Directory, Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges,
+    Result, TableName, is_metadata_file,
+};
+use nunatak_storage::{Children, Location};
+
+use super::versions::{DROPPED, METADATA, Versions};
+use super::{Hadoop, unusable_name};
+use crate::settings::invalid;
+
+const LOCATION: &str = "location";
+const FOLDERS_AT_ONCE: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    Table,
+    /// What a dropped table left, or a staged one has written so far.
+    Remains,
+    Namespace,
+}
+
+impl Hadoop {
+    /// What a folder is, given that it exists.
+    pub(super) async fn content(&self, folder: &Location) -> Result<Content> {
+        let versions = Versions::of(self.storage(), folder)?;
+        // This spares listing the metadata of a table with a long history.
+        if versions.hinted().await?.is_some() {
+            return Ok(Content::Table);
+        }
+        Ok(match self.storage().children(&folder.join(METADATA)?).await? {
+            Some(found) if found.files.iter().any(|file| is_metadata_file(file)) => Content::Table,
+            Some(found) if found.folders.iter().all(|name| name.starts_with(DROPPED)) => Content::Remains,
+            _ => Content::Namespace,
+        })
+    }
+
+    pub(super) async fn existing_namespace(&self, namespace: &Namespace) -> Result<(Location, Children)> {
+        let missing = || Error::no_such_namespace(namespace);
+        let folder = self.folder(namespace.levels()).ok_or_else(missing)?;
+        let look = async {
+            let children = self.storage().children(&folder).await?.ok_or_else(missing)?;
+            let enclosing = std::iter::successors(Some(folder.clone()), Location::parent);
+            for level in enclosing.take(namespace.levels().count()) {
+                if self.content(&level).await? != Content::Namespace {
+                    return Err(missing());
+                }
+            }
+            Ok(children)
+        };
+        let children = self.in_time(look).await?;
+        Ok((folder, children))
+    }
+
+    /// The folders in a namespace that hold `wanted`. Only as many are opened as the page needs.
+    async fn listing(
+        &self,
+        parent: Option<&Namespace>,
+        wanted: Content,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
+        let root = &self.warehouse.root;
+        let found = match parent {
+            Some(parent) => self.existing_namespace(parent).await,
+            None => {
+                self.in_time(async {
+                    Ok((root.clone(), self.storage().children(root).await?.unwrap_or_default()))
+                })
+                .await
+            }
+        };
+        let (folder, Children { mut folders, .. }) = found?;
+        folders.retain(|name| *name > page.after);
+        folders.sort();
+        let folder = &folder;
+        let classify = |name: String| async move {
+            let (Ok(child), Ok(valid)) = (folder.join(&name), Name::new(&name)) else { return Ok(None) };
+            match self.content(&child).await {
+                Ok(content) => Ok((content == wanted).then_some((name, valid))),
+                Err(error) if error.kind == ErrorKind::Forbidden && self.warehouse.hides_forbidden => {
+                    Ok(None)
+                }
+                Err(error) => Err(error),
+            }
+        };
+        let matching = stream::iter(folders)
+            .map(classify)
+            .buffered(FOLDERS_AT_ONCE)
+            .try_filter_map(futures_util::future::ok);
+        let limit = usize::try_from(page.fetch_limit()).unwrap_or(usize::MAX);
+        Ok(page.page_of(matching.take(limit).try_collect().await?))
+    }
+
+    /// The folder decides it, so it can be given only as it is.
+    fn check_location(&self, folder: &Location, properties: &StringMap) -> Result<()> {
+        match properties.get(LOCATION) {
+            Some(given) if Location::parse(given)? != *folder => Err(invalid(format!(
+                "A namespace in a Hadoop catalog cannot choose its location; it is {}",
+                self.spell(folder)
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn info(&self, namespace: &Namespace, folder: &Location, mut properties: StringMap) -> NamespaceInfo {
+        properties.insert(LOCATION.into(), self.spell(folder));
+        NamespaceInfo { name: namespace.clone(), properties }
+    }
+}
+
+#[async_trait]
+impl Directory for Hadoop {
+    async fn list_namespaces(
+        &self,
+        parent: Option<&Namespace>,
+        page: &PageRequest,
+    ) -> Result<Page<Namespace>> {
+        let Page { items, last_key } = self.listing(parent, Content::Namespace, page).await?;
+        let child = |name: Name| {
+            Namespace::new(parent.into_iter().flat_map(Namespace::levels).chain([name.as_str()])).ok()
+        };
+        Ok(Page { items: items.into_iter().filter_map(child).collect(), last_key })
+    }
+
+    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
+        let folder = self.folder(namespace.levels()).ok_or_else(|| unusable_name(namespace))?;
+        self.check_location(&folder, &properties)?;
+        if let Some(parent) = namespace.parent() {
+            self.existing_namespace(&parent).await?;
+            if namespace.last_level() == METADATA {
+                return Err(invalid(format!(
+                    "Invalid name {namespace}: a folder called metadata marks its parent as a table"
+                )));
+            }
+        }
+        if self.storage().children(&folder).await?.is_some() {
+            return Err(match self.content(&folder).await? {
+                Content::Namespace => Error::namespace_taken(namespace),
+                _ => ErrorKind::AlreadyExists
+                    .with(format!("The folder of {namespace} already exists, with a table's files")),
+            });
+        }
+        if !self.storage().create_folder(&folder).await? {
+            return Err(Error::namespace_taken(namespace));
+        }
+        let stored = self.context.ledger.set_namespace_properties(namespace, &properties).await;
+        stored.map_err(Error::unknown_outcome)?;
+        Ok(self.info(namespace, &folder, properties))
+    }
+
+    async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
+        let (folder, _) = self.existing_namespace(namespace).await?;
+        Ok(self.info(namespace, &folder, self.context.ledger.namespace_properties(namespace).await?))
+    }
+
+    async fn update_namespace(
+        &self,
+        namespace: &Namespace,
+        changes: &PropertyChanges,
+    ) -> Result<UpdateNamespacePropertiesResponse> {
+        let (folder, _) = self.existing_namespace(namespace).await?;
+        self.check_location(&folder, changes.updates())?;
+        self.context.ledger.update_namespace_properties(namespace, changes).await
+    }
+
+    async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
+        let (folder, children) = self.existing_namespace(namespace).await?;
+        for name in &children.folders {
+            let child = folder.join(name)?;
+            if self.content(&child).await? != Content::Remains {
+                return Err(Error::namespace_not_empty(namespace, "tables or namespaces"));
+            }
+            // A staged table that was never committed may have left only empty folders.
+            self.storage().prune(&child).await?;
+            if self.storage().children(&child).await?.is_some() {
+                let content = format!("the files of a dropped table, in {}", self.spell(&child));
+                return Err(Error::namespace_not_empty(namespace, &content));
+            }
+        }
+        if children.files.is_empty() {
+            self.storage().remove_folder(&folder).await?;
+        }
+        match self.storage().children(&folder).await? {
+            Some(_) => Err(Error::namespace_not_empty(
+                namespace,
+                "files, or a folder marker that another program made",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn list(&self, _: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+        self.listing(Some(namespace), Content::Table, page).await
+    }
+
+    async fn rename(&self, _: Kind, _: &TableName, _: &TableName) -> Result<()> {
+        Err(ErrorKind::Unsupported.with("A table's name is its folder"))
+    }
+}

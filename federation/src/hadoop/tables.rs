@@ -1,0 +1,167 @@
+//! Commits and drops.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use nunatak_catalog::{
+    Document, Entry, Error, ErrorKind, FileNaming, Freshness, Kind, Operation, Pointer, PointerStore, Result,
+    Swap, SwapOutcome, TableName, is_metadata_file,
+};
+use nunatak_metadata::properties::METADATA_PATH;
+use nunatak_storage::Location;
+
+use super::directory::Content;
+use super::versions::{DROPPED, METADATA, Version, Versions};
+use super::{Hadoop, unusable_name};
+use crate::Remains;
+use crate::settings::invalid;
+
+/// How far to look for other tables inside a new table's folder.
+const FILES_INSPECTED: usize = 100_000;
+
+impl Hadoop {
+    fn table_folder(&self, name: &TableName) -> Result<Location> {
+        self.folder(name.namespace.levels().chain([name.name.as_str()])).ok_or_else(|| unusable_name(name))
+    }
+
+    fn pointer(&self, version: &Version) -> Pointer {
+        Pointer { file: self.spell(&version.file), fingerprint: self.context.stamp(&version.stamp) }
+    }
+
+    /// A table that took over a namespace's folder would hide what is in it, and get credentials for that.
+    async fn check_vacant(&self, name: &TableName, folder: &Location) -> Result<()> {
+        self.existing_namespace(&name.namespace).await?;
+        if name.name.as_str() == METADATA {
+            return Err(invalid(format!(
+                "Invalid name {name}: a folder called metadata marks its parent as a table"
+            )));
+        }
+        let Some(children) = self.storage().children(folder).await? else { return Ok(()) };
+        let own_metadata = self.storage().resolve(&folder.join(METADATA)?)?;
+        let files = self.storage().files_below(folder, FILES_INSPECTED, &HashSet::new()).await?;
+        let holds_tables =
+            files.iter().any(|file| is_metadata_file(file.name()) && !own_metadata.contains(file));
+        let is_bare = children.folders.is_empty() && children.files.is_empty();
+        if holds_tables || (is_bare && self.content(folder).await? == Content::Namespace) {
+            return Err(
+                ErrorKind::AlreadyExists.with(format!("Namespace with same name already exists: {name}"))
+            );
+        }
+        Ok(())
+    }
+
+    async fn purge_later(&self, name: &TableName, folder: &Location, latest: &Location) -> Result<()> {
+        let dropped = Versions::of(self.storage(), folder)?.listing().await?.folders;
+        // The files of a table that was dropped here earlier, without a purge, are still wanted.
+        let is_alone = dropped.iter().filter(|folder| folder.starts_with(DROPPED)).count() == 1;
+        let swept = if is_alone { vec![folder.join("data")?, folder.join(METADATA)?] } else { Vec::new() };
+        let aside = latest.parent().unwrap_or_else(|| folder.clone());
+        let earlier = self.storage().children(&aside).await?.unwrap_or_default().files.into_iter();
+        let earlier = earlier.filter(|file| file != latest.name()).map(|file| aside.join(&file));
+        self.storage().delete(&earlier.collect::<Result<Vec<_>, _>>()?).await?;
+        // Writing it again dates the drop by the store's clock.
+        self.storage().replace(latest, self.storage().read(latest, usize::MAX).await?).await?;
+        let remains = Remains {
+            metadata_file: latest.to_string(),
+            earlier_metadata_files: Vec::new(),
+            folders: vec![folder.to_string()],
+            swept_folders: swept.iter().map(Location::to_string).collect(),
+        };
+        self.context.ledger.purge_later(name, remains).await
+    }
+}
+
+#[async_trait]
+impl PointerStore for Hadoop {
+    fn unsupported(&self) -> Vec<Operation> {
+        [Operation::Rename(Kind::Table), Operation::CommitTransaction]
+            .into_iter()
+            .chain(Operation::on(Kind::View))
+            .collect()
+    }
+
+    fn file_naming(&self) -> FileNaming {
+        FileNaming::Numbered
+    }
+
+    fn check_version(&self, name: &TableName, previous: Option<&Document>, next: &Document) -> Result<()> {
+        let folder = self.table_folder(name)?;
+        let location = Location::parse(next.location());
+        let stays = match previous {
+            Some(previous) => {
+                previous.location() == next.location()
+                    || location.ok() == Location::parse(previous.location()).ok()
+            }
+            None => location? == folder,
+        };
+        if !stays {
+            let place =
+                previous.map_or_else(|| self.spell(&folder), |previous| previous.location().to_owned());
+            return Err(invalid(format!(
+                "A table in a Hadoop catalog cannot choose its location; that of {name} is {place}"
+            )));
+        }
+        match next.properties().contains_key(METADATA_PATH) {
+            true => Err(invalid(format!("A table in a Hadoop catalog cannot set {METADATA_PATH}"))),
+            false => Ok(()),
+        }
+    }
+
+    /// A writer can put any metadata into its folder, so that folder is all that it is given access to.
+    async fn entry(&self, name: &TableName, _: Freshness) -> Result<Option<Entry>> {
+        let Ok(folder) = self.table_folder(name) else { return Ok(None) };
+        let latest = self.in_time(Versions::of(self.storage(), &folder)?.latest()).await?;
+        Ok(latest.map(|version| Entry {
+            kind: Kind::Table,
+            pointer: self.pointer(&version),
+            folders: vec![folder],
+        }))
+    }
+
+    async fn default_location(&self, name: &TableName) -> Result<String> {
+        Ok(self.spell(&self.table_folder(name)?))
+    }
+
+    async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
+        let folder = self.storage().resolve(&self.table_folder(name)?)?;
+        if let Some(outside) = locations.iter().find(|location| !folder.contains(location)) {
+            let message =
+                format!("Location {outside} is outside the table's folder, {}", self.spell(&folder));
+            return Err(ErrorKind::Forbidden.with(message));
+        }
+        if Versions::of(self.storage(), &folder)?.latest().await?.is_none() {
+            self.check_vacant(name, &folder).await?;
+        }
+        if self.context.ledger.is_managed(&folder).await? {
+            Err(Error::location_taken(&folder))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
+        let [swap] = swaps else { return Err(ErrorKind::Unsupported.with("It commits one table at a time")) };
+        let versions = Versions::of(self.storage(), &self.table_folder(swap.name)?)?;
+        let base = self.in_time(versions.latest()).await?;
+        if base.as_ref().map(|base| self.pointer(base)).as_ref() != swap.expected {
+            return Ok(SwapOutcome::Conflict);
+        }
+        versions.add(base.as_ref(), &Location::parse(&swap.new.file)?, swap.content()?).await
+    }
+
+    async fn remove(&self, name: &TableName, _: &Pointer, purge: Option<&Document>) -> Result<SwapOutcome> {
+        let folder = self.table_folder(name)?;
+        let latest = match Versions::of(self.storage(), &folder)?.set_aside().await {
+            Ok(Some(latest)) => latest,
+            Ok(None) => return Ok(SwapOutcome::Conflict),
+            Err(error) if error.kind == ErrorKind::Forbidden => return Err(error),
+            Err(error) => return Ok(SwapOutcome::Unknown(error.message)),
+        };
+        if purge.is_some()
+            && let Err(error) = self.purge_later(name, &folder, &latest).await
+        {
+            tracing::warn!(table = %name, %error, "dropped a table, but its files will stay");
+        }
+        Ok(SwapOutcome::Committed)
+    }
+}

@@ -1,0 +1,185 @@
+//! Connections to a Hive Metastore, and the exceptions that its methods declare.
+
+use std::io;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_storage::GuardedHttp;
+use reqwest::Url;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+
+use super::thrift::{self, Answer, Struct};
+use crate::Settings;
+use crate::fault::{Attempt, Fault};
+use crate::settings::{invalid, switch};
+use crate::transport::MAX_REPLY_BYTES;
+
+const DEFAULT_PORT: u16 = 9083;
+const FRAMED: &str = "hive.metastore.thrift.framed.transport.enabled";
+const USER: &str = "hive.metastore.user";
+/// Firewalls forget a quiet connection without telling either end.
+const LONGEST_IDLE: Duration = Duration::from_secs(30);
+const MAX_IDLE: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Exception {
+    NoSuchObject,
+    AlreadyExists,
+    /// The object or the operation is not valid, and nothing was changed.
+    Invalid,
+    /// `MetaException` and the rest, which do not say whether anything was changed.
+    Other,
+}
+
+/// A method's name, and its exceptions in the order of their field numbers.
+#[derive(Clone, Copy)]
+pub(super) struct Method(pub &'static str, pub &'static [Exception]);
+
+#[derive(Debug)]
+pub(super) struct Thrown {
+    pub exception: Exception,
+    pub message: String,
+}
+
+impl From<Thrown> for Fault {
+    fn from(Thrown { exception, message }: Thrown) -> Self {
+        let message = format!("The Hive Metastore answered: {message}");
+        match exception {
+            Exception::Other => Self::InDoubt(ErrorKind::BadGateway.with(message)),
+            _ => Self::Definite(invalid(message)),
+        }
+    }
+}
+
+type Stream = BufReader<TcpStream>;
+
+pub(super) struct Client {
+    /// Tried in order.
+    servers: Vec<(String, u16)>,
+    /// Claimed with `set_ugi`, which proves nothing.
+    pub user: Option<String>,
+    is_framed: bool,
+    pub timeout: Duration,
+    http: GuardedHttp,
+    idle: Mutex<Vec<(Stream, Instant)>>,
+}
+
+impl Client {
+    pub fn new(settings: &Settings<'_>) -> Result<Self> {
+        let (properties, http) = (&settings.config.properties, settings.environment.http.clone());
+        let server = |uri: &str| {
+            let url =
+                Url::parse(uri.trim()).ok().filter(|url| url.scheme() == "thrift" && !uri.contains('@'));
+            let address =
+                url.and_then(|url| Some((url.host_str()?.to_owned(), url.port().unwrap_or(DEFAULT_PORT))));
+            let (host, port) = address.ok_or_else(|| {
+                invalid("uri must look like thrift://host:9083, or be several of those with commas")
+            })?;
+            http.check_host(&host)?;
+            Ok::<_, Error>((host, port))
+        };
+        Ok(Self {
+            servers: settings
+                .required("uri", settings.config.target.uri.as_ref())?
+                .split(',')
+                .map(server)
+                .collect::<Result<_>>()?,
+            user: properties.get(USER).cloned(),
+            is_framed: switch(properties, FRAMED)?.unwrap_or(false),
+            timeout: settings.timeout()?,
+            http,
+            idle: Mutex::default(),
+        })
+    }
+
+    /// The result has the method's return value in field 0. No call is ever made twice.
+    pub async fn call(
+        &self,
+        Method(method, exceptions): Method,
+        arguments: Struct,
+    ) -> Attempt<Result<Struct, Thrown>> {
+        let mut stream = match self.idle_stream() {
+            Some(stream) => stream,
+            None => self.connect().await?,
+        };
+        let answer = self.exchange(&mut stream, method, &arguments).await?;
+        let result = answer.map_err(|message| Thrown { exception: Exception::Other, message })?;
+        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        if idle.len() < MAX_IDLE {
+            idle.push((stream, Instant::now()));
+        }
+        let thrown = result.0.iter().find(|(field, _)| **field > 0).map(|(field, details)| Thrown {
+            exception: exceptions
+                .get(usize::from(field.unsigned_abs()) - 1)
+                .copied()
+                .unwrap_or(Exception::Other),
+            message: details.as_struct().and_then(|details| details.text(1)).unwrap_or_default().to_owned(),
+        });
+        Ok(thrown.map_or(Ok(result), Err))
+    }
+
+    /// `None` if what it asks about does not exist.
+    pub async fn get(&self, method: Method, arguments: Struct) -> Result<Option<Struct>> {
+        match self.call(method, arguments).await.map_err(Fault::of_read)? {
+            Ok(result) => Ok(Some(result)),
+            Err(Thrown { exception: Exception::NoSuchObject, .. }) => Ok(None),
+            Err(thrown) => Err(Fault::from(thrown).of_read()),
+        }
+    }
+
+    fn idle_stream(&self) -> Option<Stream> {
+        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        // One that the server has closed is readable.
+        let is_open = |stream: &Stream| {
+            stream.get_ref().try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
+        idle.retain(|(stream, since)| since.elapsed() < LONGEST_IDLE && is_open(stream));
+        idle.pop().map(|(stream, _)| stream)
+    }
+
+    async fn connect(&self) -> Result<Stream> {
+        let mut failure = invalid("uri names no server");
+        for (host, port) in &self.servers {
+            match self.connect_to(host, *port).await {
+                Ok(stream) => return Ok(stream),
+                Err(fault) => failure = fault.of_read(),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn connect_to(&self, host: &str, port: u16) -> Attempt<Stream> {
+        let socket = self.http.connect_tcp(host, port).await?;
+        drop(socket.set_nodelay(true));
+        let mut stream = BufReader::new(socket);
+        if let Some(user) = &self.user {
+            let identity = Struct::default().with(1, user.as_str()).with(2, &[] as &[String]);
+            drop(self.exchange(&mut stream, "set_ugi", &identity).await?);
+        }
+        Ok(stream)
+    }
+
+    async fn exchange(&self, stream: &mut Stream, method: &str, arguments: &Struct) -> Attempt<Answer> {
+        let mut message = thrift::encode_call(method, arguments);
+        let exchange = async {
+            if self.is_framed {
+                message.splice(..0, thrift::length(message.len()));
+            }
+            stream.write_all(&message).await?;
+            if self.is_framed {
+                stream.read_u32().await?;
+            }
+            thrift::read_answer(stream, MAX_REPLY_BYTES).await
+        };
+        match tokio::time::timeout(self.timeout, exchange).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(Fault::garbled(format_args!("{error}. A metastore that wants Kerberos is not supported")))
+            }
+            Ok(Err(error)) => Err(Fault::unanswered(error)),
+            Err(_) => Err(Fault::unanswered(format_args!("{method} timed out"))),
+        }
+    }
+}

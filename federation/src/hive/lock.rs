@@ -1,0 +1,119 @@
+//! The metastore's exclusive lock on a table, which Java's and Python's writers take too.
+//!
+//! It is held for two calls, each with a time-out far below the five minutes after which Hive takes a lock
+//! back, so it needs no heartbeat.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nunatak_catalog::{ErrorKind, Result};
+
+use super::client::{Client, Method};
+use super::thrift::{Struct, Value};
+use crate::metastore::Key;
+
+const LOCK: Method = Method("lock", &[]);
+const CHECK_LOCK: Method = Method("check_lock", &[]);
+const UNLOCK: Method = Method("unlock", &[]);
+const SHOW_LOCKS: Method = Method("show_locks", &[]);
+const EXCLUSIVE: i32 = 3;
+const TABLE_LEVEL: i32 = 2;
+const NO_TRANSACTION: i32 = 6;
+const ACQUIRED: i64 = 1;
+const WAITING: i64 = 2;
+const FIRST_POLL: Duration = Duration::from_millis(20);
+const LONGEST_POLL: Duration = Duration::from_secs(1);
+
+/// Released when it is dropped, also if it is still waiting or the reply that granted it was lost.
+pub(super) struct Lock(Option<Request>);
+
+struct Request {
+    client: Arc<Client>,
+    key: Key,
+    /// Unique, so that the lock can be found without its id.
+    agent: String,
+    id: Option<i64>,
+}
+
+fn request_of(fields: Struct) -> Struct {
+    Struct::default().with(1, fields)
+}
+
+impl Lock {
+    pub async fn acquire(client: &Arc<Client>, key: &Key) -> Result<Self> {
+        let agent = format!("nunatak-{}", uuid::Uuid::new_v4());
+        let component =
+            Struct::default().with(1, EXCLUSIVE).with(2, TABLE_LEVEL).with(3, key.database.as_str());
+        let component = component.with(4, key.table.as_str()).with(6, NO_TRANSACTION);
+        let wanted =
+            Struct::default().with(1, vec![component]).with(3, client.user.as_deref().unwrap_or("nunatak"));
+        let wanted = wanted.with(4, "nunatak").with(5, agent.as_str());
+
+        let mut lock = Self(None);
+        let request =
+            lock.0.insert(Request { client: Arc::clone(client), key: key.clone(), agent, id: None });
+        let (started, mut pause) = (Instant::now(), FIRST_POLL);
+        let mut result = client.get(LOCK, request_of(wanted)).await?;
+        loop {
+            let response = result.as_ref().and_then(|result| result.child(0));
+            request.id = response.and_then(|response| response.integer(1)).or(request.id);
+            match (response.and_then(|response| response.integer(2)), request.id) {
+                (Some(ACQUIRED), _) => return Ok(lock),
+                (Some(WAITING), Some(id)) if started.elapsed() < client.timeout => {
+                    tokio::time::sleep(pause).await;
+                    pause = (pause * 2).min(LONGEST_POLL);
+                    result = client.get(CHECK_LOCK, request_of(Struct::default().with(1, id))).await?;
+                }
+                _ => {
+                    let message = format!(
+                        "Another writer holds the Hive lock on {}.{}; try again",
+                        key.database, key.table
+                    );
+                    return Err(ErrorKind::CommitFailed.with(message));
+                }
+            }
+        }
+    }
+
+    /// Waits for the release, so that this process's next commit finds the table free.
+    pub async fn release(mut self) {
+        if let Some(request) = self.0.take() {
+            drop(tokio::spawn(request.withdraw()).await);
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if let (Some(request), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(request.withdraw());
+        }
+    }
+}
+
+impl Request {
+    async fn withdraw(self) {
+        let unlock = async || match self.find_id().await? {
+            Some(id) => self.client.get(UNLOCK, request_of(Struct::default().with(1, id))).await.map(drop),
+            None => Ok(()),
+        };
+        // Twice, because a lock that stays behind stops every writer of the table for minutes.
+        if unlock().await.is_err()
+            && let Err(error) = unlock().await
+        {
+            tracing::warn!(database = self.key.database, table = self.key.table, %error, "cannot release a Hive lock");
+        }
+    }
+
+    async fn find_id(&self) -> Result<Option<i64>> {
+        const AGENT_INFO: i16 = 13;
+        if self.id.is_some() {
+            return Ok(self.id);
+        }
+        let table = Struct::default().with(1, self.key.database.as_str()).with(2, self.key.table.as_str());
+        let result = self.client.get(SHOW_LOCKS, request_of(table)).await?.unwrap_or_default();
+        let mut locks =
+            result.child(0).into_iter().flat_map(|response| response.items(1)).filter_map(Value::as_struct);
+        Ok(locks.find(|lock| lock.text(AGENT_INFO) == Some(&self.agent)).and_then(|lock| lock.integer(1)))
+    }
+}

@@ -1,0 +1,184 @@
+//! A table's record in the metastore, kept as Iceberg's Java library keeps it.
+
+use nunatak_api_spec::StringMap;
+use nunatak_catalog::{Document, ErrorKind, Kind, Result, Swap, now_ms};
+use nunatak_metadata::schema::Field;
+use nunatak_metadata::table::TableMetadata;
+
+use super::thrift::Struct;
+use crate::metastore::{Key, Record, columns, point};
+
+const NAME: i16 = 1;
+const DATABASE: i16 = 2;
+const OWNER: i16 = 3;
+const CREATE_TIME: i16 = 4;
+const LAST_ACCESS_TIME: i16 = 5;
+const RETENTION: i16 = 6;
+const DESCRIPTOR: i16 = 7;
+const PARTITION_KEYS: i16 = 8;
+const PARAMETERS: i16 = 9;
+const VIEW_ORIGINAL_TEXT: i16 = 10;
+const VIEW_EXPANDED_TEXT: i16 = 11;
+const TABLE_TYPE: i16 = 12;
+
+mod descriptor {
+    pub const COLUMNS: i16 = 1;
+    pub const LOCATION: i16 = 2;
+    pub const INPUT_FORMAT: i16 = 3;
+    pub const OUTPUT_FORMAT: i16 = 4;
+    pub const SERDE: i16 = 7;
+}
+
+const MAX_PARAMETER_BYTES: usize = 32_672;
+const MAX_PARAMETER_NAME_BYTES: usize = 255;
+/// Parameters that decide how Hive treats the table, so no table property may set them.
+const HIVES_OWN: [&str; 5] =
+    ["EXTERNAL", "storage_handler", "transactional", "TRANSLATED_TO_EXTERNAL", METADATA_HASH];
+/// Java sets this on an encrypted table, and refuses metadata that does not match it.
+const METADATA_HASH: &str = "metadata_hash";
+
+/// Input format, output format and serializer.
+const PLAIN_FORMATS: [&str; 3] = [
+    "org.apache.hadoop.mapred.FileInputFormat",
+    "org.apache.hadoop.mapred.FileOutputFormat",
+    "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe",
+];
+const ENGINE_FORMATS: [&str; 3] = [
+    "org.apache.iceberg.mr.hive.HiveIcebergInputFormat",
+    "org.apache.iceberg.mr.hive.HiveIcebergOutputFormat",
+    "org.apache.iceberg.mr.hive.HiveIcebergSerDe",
+];
+
+#[derive(Clone)]
+pub(super) struct Table(pub Struct);
+
+impl Table {
+    /// A record that points nowhere yet.
+    pub fn new(key: &Key, swap: &Swap<'_>, user: &str) -> Self {
+        let property = |key: &str| swap.document.properties().get(key).map(String::as_str);
+        let for_engine =
+            property("engine.hive.enabled").is_some_and(|enabled| enabled.eq_ignore_ascii_case("true"));
+        let [input, output, serializer] = if for_engine { ENGINE_FORMATS } else { PLAIN_FORMATS };
+        let serde = Struct::default().with(2, serializer).with(3, &StringMap::new());
+        let formats =
+            Struct::default().with(descriptor::INPUT_FORMAT, input).with(descriptor::OUTPUT_FORMAT, output);
+        let parameters = [
+            (swap.kind == Kind::Table).then_some(("EXTERNAL", "TRUE")),
+            for_engine.then_some(("storage_handler", "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler")),
+        ];
+        let parameters: StringMap =
+            parameters.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect();
+        let now = i32::try_from(now_ms() / 1000).unwrap_or(i32::MAX);
+        let fields = Struct::default()
+            .with(OWNER, property("hive.metastore.table.owner").unwrap_or(user))
+            .with(CREATE_TIME, now)
+            .with(LAST_ACCESS_TIME, now)
+            .with(RETENTION, i32::MAX)
+            .with(DESCRIPTOR, formats.with(descriptor::SERDE, serde))
+            .with(PARTITION_KEYS, Vec::<Struct>::new())
+            .with(PARAMETERS, &parameters)
+            .with(TABLE_TYPE, if swap.kind == Kind::Table { "EXTERNAL_TABLE" } else { "VIRTUAL_VIEW" });
+        Self(fields).named(key)
+    }
+
+    pub fn named(self, key: &Key) -> Self {
+        Self(self.0.with(NAME, key.table.as_str()).with(DATABASE, key.database.as_str()))
+    }
+
+    pub fn record(&self) -> Record {
+        Record {
+            name: self.0.text(NAME).unwrap_or_default().to_owned(),
+            parameters: self.0.strings(PARAMETERS),
+            location: self
+                .0
+                .child(DESCRIPTOR)
+                .and_then(|fields| fields.text(descriptor::LOCATION))
+                .map(str::to_owned),
+        }
+    }
+
+    /// With everything but the columns brought up to date.
+    pub fn after(self, swap: &Swap<'_>) -> Result<Self> {
+        let mut parameters = self.0.strings(PARAMETERS);
+        if parameters.contains_key(METADATA_HASH) {
+            return Err(ErrorKind::Unsupported
+                .with("An encrypted table in Hive can be changed only by Iceberg's own library"));
+        }
+        for (key, _) in swap.previous.into_iter().flat_map(mirrored_properties) {
+            parameters.remove(key);
+        }
+        let mut values: Vec<_> =
+            mirrored_properties(swap.document).map(|(key, value)| (key, Some(value.to_owned()))).collect();
+        values.push(("uuid", swap.document.uuid().map(str::to_owned)));
+        values.push(("current-schema", serde_json::to_string(swap.document.current_schema()?).ok()));
+        let sql = match swap.document {
+            Document::Table(table) => {
+                values.extend(summary(table)?);
+                None
+            }
+            Document::View(view) => {
+                view.current_version()?.representations.iter().find_map(|form| form.sql.as_deref())
+            }
+        };
+        for (key, value) in values {
+            parameters.remove(key);
+            parameters.extend(
+                value.filter(|value| value.len() <= MAX_PARAMETER_BYTES).map(|value| (key.to_owned(), value)),
+            );
+        }
+        point(&mut parameters, swap);
+        let fields = self
+            .0
+            .with(PARAMETERS, &parameters)
+            .with_optional(VIEW_ORIGINAL_TEXT, sql)
+            .with_optional(VIEW_EXPANDED_TEXT, sql);
+        Ok(Self(fields).described(descriptor::LOCATION, swap.document.location()))
+    }
+
+    pub fn with_columns(self, fields: &[Field]) -> Self {
+        let column = |field: &Field| {
+            let typed = Struct::default()
+                .with(1, field.name.as_str())
+                .with(2, columns::hive_type(&field.field_type).as_str());
+            typed.with_optional(3, columns::comment(field).as_deref())
+        };
+        self.described(descriptor::COLUMNS, fields.iter().map(column).collect::<Vec<_>>())
+    }
+
+    fn described(self, field: i16, value: impl Into<super::thrift::Value>) -> Self {
+        let descriptor = self.0.child(DESCRIPTOR).cloned().unwrap_or_default();
+        Self(self.0.with(DESCRIPTOR, descriptor.with(field, value)))
+    }
+}
+
+fn mirrored_properties(document: &Document) -> impl Iterator<Item = (&str, &str)> {
+    let is_mirrored = |key: &str| {
+        key.len() <= MAX_PARAMETER_NAME_BYTES && !HIVES_OWN.iter().any(|own| own.eq_ignore_ascii_case(key))
+    };
+    let properties = document.properties().iter().filter(move |(key, _)| is_mirrored(key));
+    properties.map(|(key, value)| {
+        (if key == "gc.enabled" { "external.table.purge" } else { key.as_str() }, value.as_str())
+    })
+}
+
+/// What Hive's planner and its users read without opening the metadata. `None` removes a parameter.
+fn summary(table: &TableMetadata) -> Result<[(&'static str, Option<String>); 9]> {
+    let (snapshot, spec, order) =
+        (table.current_snapshot(), table.default_spec()?, table.default_sort_order()?);
+    let summary = snapshot.as_ref().and_then(|snapshot| snapshot.summary.as_ref());
+    let total = |key: &str| summary?.get(key).cloned();
+    Ok([
+        ("numFiles", total("total-data-files")),
+        ("numRows", total("total-records")),
+        ("totalSize", total("total-files-size")),
+        ("snapshot-count", Some(table.snapshot_count().to_string())),
+        ("current-snapshot-id", snapshot.as_ref().map(|snapshot| snapshot.snapshot_id.to_string())),
+        (
+            "current-snapshot-timestamp-ms",
+            snapshot.as_ref().map(|snapshot| snapshot.timestamp_ms.to_string()),
+        ),
+        ("current-snapshot-summary", summary.and_then(|summary| serde_json::to_string(summary).ok())),
+        ("default-partition-spec", serde_json::to_string(spec).ok().filter(|_| !spec.fields.is_empty())),
+        ("default-sort-order", serde_json::to_string(order).ok().filter(|_| !order.fields.is_empty())),
+    ])
+}

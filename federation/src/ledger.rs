@@ -1,0 +1,59 @@
+//! What the server's own store keeps about an external catalog.
+
+use async_trait::async_trait;
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
+use nunatak_catalog::{Kind, Namespace, PropertyChanges, Result, TableName};
+use nunatak_storage::Location;
+use serde::{Deserialize, Serialize};
+
+/// An instance serves one authorized request.
+#[async_trait]
+pub trait Ledger: Send + Sync {
+    /// Writes the request's audit record, and keeps the grants in step with the change.
+    async fn record(&self, change: Change<'_>) -> Result<()>;
+
+    /// For a backend that cannot hold them itself.
+    async fn namespace_properties(&self, namespace: &Namespace) -> Result<StringMap>;
+
+    async fn set_namespace_properties(&self, namespace: &Namespace, properties: &StringMap) -> Result<()>;
+
+    async fn update_namespace_properties(
+        &self,
+        namespace: &Namespace,
+        changes: &PropertyChanges,
+    ) -> Result<UpdateNamespacePropertiesResponse>;
+
+    /// Whether a table of one of the server's own catalogs has files there.
+    async fn is_managed(&self, location: &Location) -> Result<bool>;
+
+    async fn purge_later(&self, name: &TableName, remains: Remains) -> Result<()>;
+}
+
+/// What a change upstream means for grants, which hold by name.
+#[derive(Debug, Clone, Copy)]
+pub enum Change<'a> {
+    /// Every name stands for what it did before.
+    Content,
+    NamespaceCreated(&'a Namespace),
+    NamespaceDropped(&'a Namespace),
+    /// Tables or views were created or dropped, so any grants on their names were for others.
+    Replaced(&'a [TableName]),
+    Renamed {
+        kind: Kind,
+        from: &'a TableName,
+        to: &'a TableName,
+    },
+}
+
+/// What is left of a dropped table. Others may share its folders, so a purge takes only the files that its
+/// metadata leads to. Stored as JSON, so its fields are a file format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Remains {
+    pub metadata_file: String,
+    pub earlier_metadata_files: Vec<String>,
+    /// No file outside these is deleted.
+    pub folders: Vec<String>,
+    /// Folders that were the table's alone, where every file older than `metadata_file` goes too.
+    pub swept_folders: Vec<String>,
+}

@@ -1,0 +1,130 @@
+//! Databases as namespaces, listings and renames.
+
+use async_trait::async_trait;
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
+use nunatak_catalog::{
+    Directory, Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges,
+    Result, SwapOutcome, TableName,
+};
+use nunatak_storage::Location;
+
+use super::{LOCATION, Pointers, Record, check_new_name, database_name, key};
+use crate::settings::invalid;
+
+const RENAME_ATTEMPTS: usize = 5;
+
+impl Pointers {
+    /// The database's name and properties.
+    pub(super) async fn existing_database(&self, namespace: &Namespace) -> Result<(String, StringMap)> {
+        let missing = || Error::no_such_namespace(namespace);
+        let name = database_name(namespace).ok_or_else(missing)?;
+        let properties = self.metastore().database(&name).await?.ok_or_else(missing)?;
+        Ok((name, properties))
+    }
+
+    fn check_location_property(&self, properties: &StringMap) -> Result<()> {
+        if let Some(location) = properties.get(LOCATION) {
+            self.context.storage.resolve(&Location::parse(location)?)?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Directory for Pointers {
+    async fn list_namespaces(
+        &self,
+        parent: Option<&Namespace>,
+        page: &PageRequest,
+    ) -> Result<Page<Namespace>> {
+        let names = match parent {
+            Some(parent) => self.existing_database(parent).await.map(|_| Vec::new())?,
+            None => self.metastore().databases().await?,
+        };
+        Ok(page.cut(names.into_iter().filter_map(|name| Some((name.clone(), Namespace::new([name]).ok()?)))))
+    }
+
+    async fn create_namespace(
+        &self,
+        namespace: &Namespace,
+        mut properties: StringMap,
+    ) -> Result<NamespaceInfo> {
+        if namespace.parent().is_some() {
+            return Err(invalid(format!(
+                "Cannot create {namespace}: this catalog's namespaces have one level"
+            )));
+        }
+        check_new_name(namespace.path())?;
+        self.check_location_property(&properties)?;
+        let name = namespace.path().to_lowercase();
+        properties.entry(LOCATION.into()).or_insert_with(|| self.usual_folder(&name));
+        match self.metastore().create_database(&name, properties.clone()).await? {
+            true => Ok(NamespaceInfo { name: Namespace::new([name])?, properties }),
+            false => Err(Error::namespace_taken(namespace)),
+        }
+    }
+
+    async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
+        let (name, properties) = self.existing_database(namespace).await?;
+        Ok(NamespaceInfo { name: Namespace::new([name])?, properties })
+    }
+
+    async fn update_namespace(
+        &self,
+        namespace: &Namespace,
+        changes: &PropertyChanges,
+    ) -> Result<UpdateNamespacePropertiesResponse> {
+        self.check_location_property(changes.updates())?;
+        let _turn = self.shared.altering_database.lock().await;
+        let (name, mut properties) = self.existing_database(namespace).await?;
+        let outcome = changes.apply(&mut properties);
+        self.metastore().alter_database(&name, properties).await.map(|()| outcome)
+    }
+
+    async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
+        let (name, _) = self.existing_database(namespace).await?;
+        // Glue would drop the tables with it.
+        match self.metastore().records(&name).await?.first().map(Record::iceberg) {
+            None => self.metastore().drop_database(&name).await,
+            Some(Some(_)) => Err(Error::namespace_not_empty(namespace, "tables or views")),
+            Some(None) => Err(Error::namespace_not_empty(namespace, "tables of other formats")),
+        }
+    }
+
+    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+        let (database, _) = self.existing_database(namespace).await?;
+        let mut records = self.metastore().records(&database).await?;
+        records.retain(|record| record.iceberg().is_some_and(|(own, _)| own == kind));
+        Ok(page.cut(
+            records.into_iter().filter_map(|Record { name, .. }| Some((name.clone(), Name::new(name).ok()?))),
+        ))
+    }
+
+    async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
+        let missing = || Error::no_such(kind, from);
+        let source = key(from).ok_or_else(missing)?;
+        for _ in 0..RENAME_ATTEMPTS {
+            let record = self.metastore().record(&source).await?;
+            let (_, file) = record
+                .as_ref()
+                .and_then(Record::iceberg)
+                .filter(|(own, _)| *own == kind)
+                .ok_or_else(missing)?;
+            let target = self.new_key(to).await?;
+            if let Some(holder) = self.metastore().record(&target).await? {
+                return Err(Error::rename_target_taken(
+                    from,
+                    to,
+                    holder.iceberg().map_or(Kind::Table, |(kind, _)| kind),
+                ));
+            }
+            match self.metastore().rename(&source, file, &target).await? {
+                SwapOutcome::Committed => return Ok(()),
+                SwapOutcome::Conflict => {}
+                SwapOutcome::Unknown(cause) => return Err(Error::unknown_outcome(cause)),
+            }
+        }
+        Err(ErrorKind::CommitFailed.with(format!("Cannot rename {from}: others keep changing it; try again")))
+    }
+}

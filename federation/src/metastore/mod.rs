@@ -1,0 +1,167 @@
+//! What Glue and Hive have in common: one level of databases, names in lower case, and a record for each table
+//! whose parameters point to its metadata.
+
+pub(crate) mod columns;
+mod directory;
+mod pointers;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use nunatak_api_spec::StringMap;
+use nunatak_catalog::{Catalog, Kind, Namespace, Result, Swap, SwapOutcome, TableName};
+
+use crate::{Connection, Context, Settings};
+
+pub(crate) const TABLE_TYPE: &str = "table_type";
+pub(crate) const METADATA_LOCATION: &str = "metadata_location";
+const PREVIOUS_METADATA_LOCATION: &str = "previous_metadata_location";
+/// The namespace properties that are fields of a database.
+pub(crate) const LOCATION: &str = "location";
+pub(crate) const COMMENT: &str = "comment";
+
+/// Each swap compares `expected` with the record's `metadata_location`, and follows the rules of
+/// [`nunatak_catalog::PointerStore::swap`].
+#[async_trait]
+pub(crate) trait Metastore: Send + Sync + 'static {
+    fn has_views(&self) -> bool;
+
+    fn hint(&self) -> &'static str;
+
+    async fn databases(&self) -> Result<Vec<String>>;
+
+    async fn database(&self, name: &str) -> Result<Option<StringMap>>;
+
+    /// Returns false if it exists.
+    async fn create_database(&self, name: &str, properties: StringMap) -> Result<bool>;
+
+    async fn alter_database(&self, name: &str, properties: StringMap) -> Result<()>;
+
+    /// Called only for a database that was empty a moment ago.
+    async fn drop_database(&self, name: &str) -> Result<()>;
+
+    /// Of every format.
+    async fn records(&self, database: &str) -> Result<Vec<Record>>;
+
+    async fn record(&self, key: &Key) -> Result<Option<Record>>;
+
+    /// A conflict if the name is taken.
+    async fn create(&self, key: &Key, swap: &Swap<'_>) -> Result<SwapOutcome>;
+
+    async fn update(&self, key: &Key, expected: &str, swap: &Swap<'_>) -> Result<SwapOutcome>;
+
+    /// A conflict also if the new name is taken.
+    async fn rename(&self, from: &Key, expected: &str, to: &Key) -> Result<SwapOutcome>;
+
+    /// Never deletes files.
+    async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome>;
+}
+
+/// A table's name as a metastore stores it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Key {
+    pub database: String,
+    pub table: String,
+}
+
+pub(crate) struct Record {
+    pub name: String,
+    pub parameters: StringMap,
+    pub location: Option<String>,
+}
+
+impl Record {
+    /// Its kind and metadata file, if it is Iceberg's.
+    pub fn iceberg(&self) -> Option<(Kind, &str)> {
+        let given = self.parameters.get(TABLE_TYPE)?;
+        let kind = [Kind::Table, Kind::View]
+            .into_iter()
+            .find(|kind| given.eq_ignore_ascii_case(table_type(*kind)))?;
+        Some((kind, self.parameters.get(METADATA_LOCATION)?))
+    }
+
+    pub fn points_to(&self, file: &str) -> bool {
+        self.iceberg().is_some_and(|(_, own)| own == file)
+    }
+}
+
+fn table_type(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Table => "ICEBERG",
+        Kind::View => "ICEBERG-VIEW",
+    }
+}
+
+/// Sets the parameters that make a record point to the swap's new file.
+pub(crate) fn point(parameters: &mut StringMap, swap: &Swap<'_>) {
+    parameters.insert(TABLE_TYPE.into(), table_type(swap.kind).into());
+    parameters.insert(METADATA_LOCATION.into(), swap.new.file.clone());
+    parameters
+        .extend(swap.expected.map(|expected| (PREVIOUS_METADATA_LOCATION.into(), expected.file.clone())));
+}
+
+/// `None` if no database can have this name. Hive reads a leading `@` as a way into another catalog.
+fn database_name(namespace: &Namespace) -> Option<String> {
+    let name = namespace.path();
+    (namespace.parent().is_none() && !name.starts_with('@') && name.trim() == name)
+        .then(|| name.to_lowercase())
+}
+
+fn key(name: &TableName) -> Option<Key> {
+    let table = name.name.as_str();
+    Some(Key { database: database_name(&name.namespace)?, table: table.to_lowercase() })
+        .filter(|_| table.trim() == table)
+}
+
+/// Engines that use the metastore directly can reach only such names.
+fn check_new_name(name: &str) -> Result<()> {
+    const MAX_LENGTH: usize = 252;
+    match name.len() <= MAX_LENGTH && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        true => Ok(()),
+        false => Err(crate::settings::invalid(format!(
+            "Invalid name {name:?}: here a name has up to {MAX_LENGTH} letters, digits and underscores"
+        ))),
+    }
+}
+
+pub(crate) fn connection(metastore: impl Metastore, settings: &Settings<'_>) -> Arc<dyn Connection> {
+    let warehouse = settings.config.target.warehouse.as_deref().unwrap_or(settings.base_location);
+    Arc::new(Shared {
+        metastore: Box::new(metastore),
+        warehouse: warehouse.trim().trim_end_matches('/').to_owned(),
+        altering_database: Default::default(),
+    })
+}
+
+struct Shared {
+    metastore: Box<dyn Metastore>,
+    warehouse: String,
+    /// Neither metastore has a conditional update of a database, so at least this process takes turns.
+    altering_database: tokio::sync::Mutex<()>,
+}
+
+/// The backend for one request.
+struct Pointers {
+    shared: Arc<Shared>,
+    context: Context,
+}
+
+impl Connection for Shared {
+    fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
+        context.clone().pointer_catalog(Pointers { shared: self, context })
+    }
+
+    fn hint(&self) -> &'static str {
+        self.metastore.hint()
+    }
+}
+
+impl Pointers {
+    fn metastore(&self) -> &dyn Metastore {
+        self.shared.metastore.as_ref()
+    }
+
+    fn usual_folder(&self, database: &str) -> String {
+        format!("{}/{database}.db", self.shared.warehouse)
+    }
+}

@@ -1,0 +1,111 @@
+//! Picks, from what an upstream gives its clients, what ours may have.
+//!
+//! Only listed settings pass. The rest can hold the upstream's tokens, its signer's address, or classes for a
+//! client to load.
+
+use std::str::FromStr;
+
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::delegation::StorageCredential;
+use nunatak_catalog::UpstreamAccess;
+use nunatak_storage::Access;
+use serde_json::Value;
+
+/// Where the store is.
+const STORE_SETTINGS: [&str; 9] = [
+    "client.region",
+    "region",
+    "s3.region",
+    "s3.endpoint",
+    "s3.path-style-access",
+    "gcs.project-id",
+    "gcs.service.host",
+    "adls.account-name",
+    "adls.account-host",
+];
+/// An entry that ends in a dot stands for all that start with it.
+const SECRETS: [&str; 6] = [
+    "s3.access-key-id",
+    "s3.secret-access-key",
+    "s3.session-token",
+    "gcs.oauth2.token",
+    "adls.sas-token",
+    "adls.sas-token.",
+];
+/// What goes with the secrets: the setting for when they expire, and the one that says where to renew them.
+const EXPIRIES: [(&str, &str); 3] = [
+    ("s3.session-token-expires-at-ms", "client.refresh-credentials-endpoint"),
+    ("gcs.oauth2.token-expires-at", "gcs.oauth2.refresh-credentials-endpoint"),
+    ("adls.sas-token-expires-at-ms.", "adls.refresh-credentials-endpoint"),
+];
+const ENCRYPTION: [&str; 3] = ["s3.sse.type", "s3.sse.key", "s3.sse.md5"];
+
+/// Who gets the upstream's storage credentials. The protocol does not say what a credential allows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Passing {
+    Never,
+    /// They may be able to write, so only callers who may write get them.
+    Writers,
+    /// The administrator vouches that they cannot write, so readers get them too.
+    ReadOnly,
+}
+
+impl FromStr for Passing {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let known = [("never", Self::Never), ("writers", Self::Writers), ("read-only", Self::ReadOnly)];
+        known.into_iter().find(|(name, _)| *name == text).map(|(_, passing)| passing).ok_or(())
+    }
+}
+
+impl Passing {
+    pub fn reaches(self, caller: Option<Access>) -> bool {
+        matches!((self, caller), (Self::Writers, Some(Access::ReadWrite)) | (Self::ReadOnly, Some(_)))
+    }
+}
+
+fn is_listed(key: &str, entry: &str) -> bool {
+    key == entry || (entry.ends_with('.') && key.starts_with(entry))
+}
+
+fn listed<'a>(settings: &StringMap, entries: impl IntoIterator<Item = &'a str> + Clone) -> StringMap {
+    let chosen =
+        settings.iter().filter(|(key, _)| entries.clone().into_iter().any(|entry| is_listed(key, entry)));
+    chosen.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// Some services write numbers and booleans where the protocol has strings.
+pub(super) fn texts(settings: impl IntoIterator<Item = (String, Value)>) -> StringMap {
+    let text = |value: Value| match value {
+        Value::String(text) => Some(text),
+        Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+        _ => None,
+    };
+    settings.into_iter().filter_map(|(key, value)| Some((key, text(value)?))).collect()
+}
+
+pub(super) fn store_config(settings: &StringMap) -> StringMap {
+    listed(settings, STORE_SETTINGS)
+}
+
+/// `offered` is empty unless the caller may have the upstream's credentials.
+pub(super) fn upstream_access(config: StringMap, offered: Vec<StorageCredential>) -> UpstreamAccess {
+    let entries =
+        SECRETS.into_iter().chain(EXPIRIES.map(|(expiry, _)| expiry)).chain(ENCRYPTION).chain(STORE_SETTINGS);
+    let real = offered.into_iter().filter(|credential| !listed(&credential.config, SECRETS).is_empty());
+    let credentials: Vec<_> = real
+        .map(|StorageCredential { prefix, config }| StorageCredential {
+            prefix,
+            config: listed(&config, entries.clone()),
+        })
+        .collect();
+    // Java can renew only a credential that is alone and says when it expires.
+    let renewal = match &credentials[..] {
+        [only] => {
+            EXPIRIES.into_iter().find(|(expiry, _)| only.config.keys().any(|key| is_listed(key, expiry)))
+        }
+        _ => None,
+    };
+    UpstreamAccess { config, credentials, refresh_property: renewal.map(|(_, property)| property) }
+}

@@ -1,0 +1,77 @@
+//! What a service's `/v1/config` says about its routes.
+
+use nunatak_api_spec::StringMap;
+use nunatak_catalog::{Kind, Namespace, Operation, TableName, url_segment};
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Profile, access};
+
+#[derive(Deserialize)]
+pub(super) struct Config {
+    defaults: Option<serde_json::Map<String, Value>>,
+    overrides: Option<serde_json::Map<String, Value>>,
+    endpoints: Option<Vec<String>>,
+    #[serde(rename = "idempotency-key-lifetime")]
+    idempotency_key_lifetime: Option<Value>,
+}
+
+pub(crate) struct Layout {
+    /// The address that answered. An `uri` in its reply is not followed, since our token would go there.
+    pub root: String,
+    /// Up to and including the prefix.
+    pub(super) base: String,
+    separator: String,
+    pub(super) unsupported: Vec<Operation>,
+    pub(super) takes_idempotency_keys: bool,
+    /// How its clients find the store.
+    pub(super) store_config: StringMap,
+}
+
+impl Layout {
+    pub(super) fn new(root: &str, config: Config, profile: &Profile) -> Self {
+        let settings = access::texts(config.defaults.into_iter().chain(config.overrides).flatten());
+        // It may hold slashes and escapes, and goes into the path as it is.
+        let prefix = settings.get("prefix").map_or("", |prefix| prefix.trim_matches('/'));
+        let separator = settings.get("namespace-separator").filter(|separator| !separator.is_empty());
+        let advertised = config.endpoints.filter(|endpoints| !endpoints.is_empty());
+        let is_served = |operation: &Operation| match &advertised {
+            Some(endpoints) => endpoints.contains(&operation.endpoint()),
+            None => !Operation::on(Kind::View).contains(operation),
+        };
+        Self {
+            root: root.to_owned(),
+            base: format!("{root}/v1/{prefix}").trim_end_matches('/').to_owned(),
+            separator: separator.map_or_else(
+                || Namespace::SEPARATOR.into(),
+                |text| percent_decode_str(text).decode_utf8_lossy().into_owned(),
+            ),
+            unsupported: Operation::all()
+                .filter(|operation| !is_served(operation) || profile.lacks.contains(operation))
+                .collect(),
+            takes_idempotency_keys: config.idempotency_key_lifetime.is_some(),
+            store_config: access::store_config(&settings),
+        }
+    }
+
+    /// The levels as one segment of a path, or one value in a query.
+    pub(super) fn joined(&self, namespace: &Namespace) -> String {
+        let separator =
+            percent_encoding::utf8_percent_encode(&self.separator, percent_encoding::NON_ALPHANUMERIC);
+        namespace.levels().map(url_segment).collect::<Vec<_>>().join(&separator.to_string())
+    }
+
+    pub(super) fn namespace(&self, namespace: &Namespace) -> String {
+        format!("{}/namespaces/{}", self.base, self.joined(namespace))
+    }
+
+    /// The address of a namespace's tables or views.
+    pub(super) fn collection(&self, kind: Kind, namespace: &Namespace) -> String {
+        format!("{}/{}s", self.namespace(namespace), kind.as_str())
+    }
+
+    pub(super) fn tabular(&self, kind: Kind, name: &TableName) -> String {
+        format!("{}/{}", self.collection(kind, &name.namespace), url_segment(name.name.as_str()))
+    }
+}

@@ -1,0 +1,125 @@
+//! How the server proves itself to a REST service.
+
+use std::path::PathBuf;
+
+use nunatak_api_spec::Secret;
+use nunatak_api_spec::management::AuthenticationType as Type;
+use nunatak_catalog::{ErrorKind, Result};
+use nunatak_storage::{AwsIdentity, GoogleIdentity, LocalFolders, Location};
+use reqwest::Request;
+use reqwest::header::{AUTHORIZATION, HeaderValue};
+use tokio::io::AsyncReadExt;
+
+use super::oauth::OAuth;
+use super::{Profile, presets};
+use crate::Settings;
+use crate::settings::invalid;
+
+const MAX_TOKEN_BYTES: u64 = 32 << 10;
+
+pub(super) enum Login {
+    Anonymous,
+    Bearer(Secret),
+    /// Read for each request, so that a rotation takes effect at once.
+    TokenFile(Location, LocalFolders),
+    OAuth(Box<OAuth>),
+    SigV4 {
+        service: String,
+        identity: Box<AwsIdentity>,
+    },
+    Google(Box<GoogleIdentity>),
+}
+
+impl Login {
+    pub fn new(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
+        let accepted = [Type::Implicit, Type::OAuth, Type::Bearer, Type::SigV4, Type::Gcp];
+        settings.require_authentication(&accepted, "IMPLICIT, OAUTH, BEARER, SIGV4 or GCP")?;
+        match settings.authentication().0 {
+            Type::OAuth => Ok(Self::OAuth(Box::new(OAuth::new(settings, profile)?))),
+            Type::Bearer => Self::bearer(settings),
+            Type::SigV4 => Self::sigv4(settings, profile),
+            Type::Gcp => Self::google(settings, profile),
+            _ if profile.signing.is_some() => Self::sigv4(settings, profile),
+            _ if profile.is_google => Self::google(settings, profile),
+            _ => Ok(Self::Anonymous),
+        }
+    }
+
+    fn bearer(settings: &Settings<'_>) -> Result<Self> {
+        match (settings.secrets.get("bearerToken"), &settings.authentication().1.bearer_token_file) {
+            (Some(token), None) => bearer_header(token.expose()).map(|_| Self::Bearer(token.clone())),
+            (None, Some(file)) => {
+                let (file, folders) = (Location::parse(file)?, settings.environment.local_folders.clone());
+                token_path(&file, &folders).map_err(|error| invalid(format!("bearerTokenFile: {error}")))?;
+                Ok(Self::TokenFile(file, folders))
+            }
+            _ => Err(invalid("BEARER needs either bearerToken or bearerTokenFile")),
+        }
+    }
+
+    fn sigv4(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
+        let (usual_name, region) = match &profile.signing {
+            Some((name, region)) => (*name, region.clone()),
+            None => ("execute-api", settings.aws_region(None)?),
+        };
+        let service = settings.authentication().1.signing_name.as_deref().unwrap_or(usual_name).to_owned();
+        // Signed for these, a request would reach the storage or the accounts of the server's own identity.
+        if ["s3", "sts", "iam"].contains(&service.as_str()) {
+            return Err(invalid(format!("signingName cannot be {service}")));
+        }
+        Ok(Self::SigV4 { service, identity: Box::new(settings.aws_identity(&region)?) })
+    }
+
+    fn google(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
+        let (keys, http) = (settings.secrets_named(&["serviceAccountKey"]), &settings.environment.http);
+        for root in profile.roots.iter().filter(|root| keys.is_empty() && !presets::is_googles(root)) {
+            http.require_listed(&http.endpoint("uri", root)?)?;
+        }
+        Ok(Self::Google(Box::new(GoogleIdentity::new(&keys, None, http.clone())?)))
+    }
+
+    /// Call this last: a signature covers the headers and the body. `rejected` is the `Authorization` that the
+    /// service has just answered with 401.
+    pub async fn authorize(&self, request: &mut Request, rejected: Option<&HeaderValue>) -> Result<()> {
+        let header = match self {
+            Self::Anonymous => return Ok(()),
+            Self::SigV4 { service, identity } => return Ok(identity.sign(service, request).await?),
+            Self::Bearer(token) => bearer_header(token.expose())?,
+            Self::TokenFile(file, folders) => bearer_header(&read_token(file, folders).await?)?,
+            Self::OAuth(oauth) => oauth.header(rejected).await?,
+            Self::Google(identity) => bearer_header(&identity.token().await?)?,
+        };
+        request.headers_mut().insert(AUTHORIZATION, header);
+        Ok(())
+    }
+
+    /// Whether a second try after a 401 might go differently.
+    pub fn can_renew(&self) -> bool {
+        matches!(self, Self::OAuth(_) | Self::TokenFile(..))
+    }
+}
+
+pub(super) fn bearer_header(token: &str) -> Result<HeaderValue> {
+    let token = token.trim_start_matches('\u{feff}').trim();
+    let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    let header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| is_plain);
+    let mut header = header
+        .ok_or_else(|| ErrorKind::BadGateway.with("The token for the upstream is not one word of ASCII"))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+/// Whoever edits a catalog chooses where the file's content goes, so it has to be one that catalogs may use.
+fn token_path(file: &Location, folders: &LocalFolders) -> Result<PathBuf> {
+    let real = folders.resolve_shareable(file)?;
+    real.local_path().map(PathBuf::from).ok_or_else(|| invalid("it must be a local file"))
+}
+
+async fn read_token(file: &Location, folders: &LocalFolders) -> Result<String> {
+    let (path, mut token) = (token_path(file, folders)?, String::new());
+    let read =
+        async { tokio::fs::File::open(path).await?.take(MAX_TOKEN_BYTES).read_to_string(&mut token).await };
+    read.await
+        .map_err(|error| ErrorKind::Unavailable.with(format!("Cannot read bearerTokenFile: {error}")))?;
+    Ok(token)
+}

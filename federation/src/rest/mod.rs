@@ -1,0 +1,102 @@
+//! Any catalog that speaks Iceberg's REST protocol. It writes its own metadata, so commits are forwarded as
+//! the client sent them.
+
+mod access;
+mod directory;
+mod errors;
+mod layout;
+mod locations;
+mod login;
+mod oauth;
+mod presets;
+mod profile;
+mod service;
+mod tabulars;
+
+use std::sync::Arc;
+
+pub(crate) use errors::Meaning;
+use layout::Layout;
+use nunatak_api_spec::management::ConnectionConfigInfo;
+use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
+pub(crate) use profile::{Census, Profile};
+pub(crate) use service::{Call, Service};
+
+use crate::settings::invalid;
+use crate::{CatalogFactory, Connection, Context, Settings};
+
+pub(crate) struct Factory;
+
+impl CatalogFactory for Factory {
+    fn connection_type(&self) -> &'static str {
+        "ICEBERG_REST"
+    }
+
+    fn ignores_case(&self, config: &ConnectionConfigInfo) -> bool {
+        presets::ignores_case(config)
+    }
+
+    fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
+        Ok(Arc::new(Service::new(settings, presets::profile(settings)?)?))
+    }
+}
+
+/// A checked address, without the trailing slash or `/v1` that some guides include.
+pub(crate) fn root_of(settings: &Settings<'_>, uri: Option<&String>) -> Result<String> {
+    let url = settings.environment.http.endpoint("uri", settings.required("uri", uri)?)?;
+    let root = url.as_str().trim_end_matches('/');
+    Ok(root.strip_suffix("/v1").unwrap_or(root).to_owned())
+}
+
+impl Connection for Service {
+    fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
+        Box::new(Rest { service: self, context })
+    }
+
+    fn hint(&self) -> &'static str {
+        "Check uri, remoteCatalogName and authenticationParameters, and that this login may list and read there."
+    }
+}
+
+/// The backend for one request.
+struct Rest {
+    service: Arc<Service>,
+    context: Context,
+}
+
+/// A proxy on the way may decode a slash, and then take `..` as a step out of the route that was authorized.
+fn could_escape(name: &str) -> bool {
+    name.split(['/', '\\']).any(|part| matches!(part, "." | ".."))
+}
+
+impl Rest {
+    fn can_exist(&self, namespace: &Namespace) -> bool {
+        let is_too_deep = self.service.profile.is_flat && namespace.parent().is_some();
+        !is_too_deep && !namespace.levels().any(could_escape)
+    }
+
+    /// The routes, provided that the upstream can have such a namespace.
+    async fn layout_for(&self, namespace: &Namespace) -> Result<Arc<Layout>> {
+        if self.can_exist(namespace) {
+            self.service.layout().await
+        } else {
+            Err(Error::no_such_namespace(namespace))
+        }
+    }
+
+    async fn layout_for_existing(&self, kind: Kind, name: &TableName) -> Result<Arc<Layout>> {
+        match self.can_exist(&name.namespace) && !could_escape(name.name.as_str()) {
+            true => self.service.layout().await,
+            false => Err(Error::no_such(kind, name)),
+        }
+    }
+
+    async fn layout_for_new(&self, name: &TableName) -> Result<Arc<Layout>> {
+        if could_escape(name.name.as_str()) {
+            return Err(invalid(format!(
+                "Invalid name {name}: it cannot be put safely into the upstream's paths"
+            )));
+        }
+        self.layout_for(&name.namespace).await
+    }
+}

@@ -1,0 +1,111 @@
+//! Tokens from OAuth's client credentials grant.
+
+use std::time::Duration;
+
+use nunatak_api_spec::Secret;
+use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_storage::GuardedHttp;
+use oauth2::basic::BasicClient;
+use oauth2::{
+    AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope, TokenResponse,
+    TokenUrl,
+};
+use reqwest::Url;
+use reqwest::header::HeaderValue;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::Profile;
+use super::login::bearer_header;
+use crate::Settings;
+
+const SERVICE: &str = "The upstream's token service";
+const RENEW_BEFORE: Duration = Duration::from_secs(60);
+/// For a token that does not say. If it ends sooner, a 401 brings a new one.
+const ASSUMED_LIFETIME: Duration = Duration::from_secs(3600);
+const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) struct OAuth {
+    token_uri: Url,
+    /// Empty for a service that takes only a secret, as Snowflake's does.
+    client_id: String,
+    client_secret: Secret,
+    scopes: Vec<String>,
+    http: GuardedHttp,
+    /// The header, and when to renew it. Held during a login, so that concurrent requests share one.
+    current: Mutex<Option<(HeaderValue, Instant)>>,
+}
+
+/// A minute before it expires, or halfway through a short life.
+fn usable_for(lifetime: Duration) -> Duration {
+    lifetime.saturating_sub(RENEW_BEFORE).max(lifetime / 2).min(LONGEST_LIFETIME)
+}
+
+impl OAuth {
+    pub fn new(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
+        let (given, http) = (settings.authentication().1, settings.environment.http.clone());
+        let own_route = profile.roots.first().map(|root| format!("{root}/v1/oauth/tokens"));
+        let token_uri = given.token_uri.as_ref().or(profile.token_uri.as_ref()).or(own_route.as_ref());
+        let secret = settings.secrets.get("clientSecret").cloned();
+        let scopes = given.scopes.clone().filter(|scopes| !scopes.is_empty());
+        Ok(Self {
+            token_uri: http.endpoint("tokenUri", settings.required("tokenUri", token_uri)?)?,
+            client_id: given.client_id.clone().unwrap_or_default(),
+            client_secret: secret.ok_or_else(|| ErrorKind::BadRequest.with("OAUTH needs clientSecret"))?,
+            scopes: scopes.unwrap_or_else(|| vec![profile.scope.unwrap_or("catalog").into()]),
+            http,
+            current: Mutex::default(),
+        })
+    }
+
+    pub async fn header(&self, rejected: Option<&HeaderValue>) -> Result<HeaderValue> {
+        let mut current = self.current.lock().await;
+        if let Some((header, _)) =
+            current.as_ref().filter(|(header, until)| Instant::now() < *until && Some(header) != rejected)
+        {
+            return Ok(header.clone());
+        }
+        let asked = Instant::now();
+        let (header, lifetime) = self.log_in().await?;
+        *current = Some((header.clone(), asked + usable_for(lifetime)));
+        Ok(header)
+    }
+
+    async fn log_in(&self) -> Result<(HeaderValue, Duration)> {
+        let client = BasicClient::new(ClientId::new(self.client_id.clone()))
+            .set_client_secret(ClientSecret::new(self.client_secret.expose().to_owned()))
+            .set_auth_type(AuthType::RequestBody)
+            .set_token_uri(TokenUrl::from_url(self.token_uri.clone()));
+        let grant =
+            client.exchange_client_credentials().add_scopes(self.scopes.iter().cloned().map(Scope::new));
+        let (http, uri) = (self.http.clone(), self.token_uri.clone());
+        let send = move |request| post(http.clone(), uri.clone(), request);
+        match grant.request_async(&send).await {
+            Ok(token) => Ok((
+                bearer_header(token.access_token().secret())?,
+                token.expires_in().unwrap_or(ASSUMED_LIFETIME),
+            )),
+            Err(RequestTokenError::Request(error)) => Err(error),
+            // The library's own message could quote the reply.
+            Err(_) => Err(ErrorKind::BadGateway.with(format!("{SERVICE} gave no token"))),
+        }
+    }
+}
+
+async fn post(http: GuardedHttp, uri: Url, request: HttpRequest) -> Result<HttpResponse, Error> {
+    let (parts, form) = request.into_parts();
+    let fields: Vec<_> = form.split(|byte| *byte == b'&').filter(|field| *field != b"client_id=").collect();
+    let request = http.request(parts.method, uri)?.headers(parts.headers).body(fields.join(&b'&'));
+    Ok(HttpResponse::new(GuardedHttp::call(SERVICE, request).await?.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    #[test]
+    fn a_token_is_renewed_a_minute_before_it_expires_unless_its_life_is_short() {
+        let seconds = |lifetime| super::usable_for(Duration::from_secs(lifetime)).as_secs();
+        assert_eq!([3600, 180, 60, 0, u64::MAX].map(seconds), [3540, 120, 30, 0, 86_400]);
+    }
+}

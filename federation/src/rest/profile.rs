@@ -1,0 +1,45 @@
+//! What sets one REST service apart from another.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use nunatak_catalog::{Namespace, Operation, Purge, Result};
+
+use super::Service;
+
+#[derive(Default)]
+pub(crate) struct Profile {
+    /// The addresses that may serve `/v1/config`. The first that does is used.
+    pub roots: Vec<String>,
+    pub warehouse: Option<String>,
+    /// In place of the service's own `/v1/oauth/tokens`.
+    pub token_uri: Option<String>,
+    /// For a login that names no scope.
+    pub scope: Option<&'static str>,
+    /// The name and region for SigV4, which is then the default.
+    pub signing: Option<(&'static str, String)>,
+    /// A Google token is the default.
+    pub is_google: bool,
+    /// What it cannot do, whatever it advertises.
+    pub lacks: Vec<Operation>,
+    pub lacks_staged_create: bool,
+    /// Its namespaces have one level.
+    pub is_flat: bool,
+    /// The only kind of drop that it takes.
+    pub only_drop: Option<Purge>,
+    /// It fails a request for credentials unless it is set up to give them.
+    pub vends_on_request_only: bool,
+    pub census: Option<Arc<dyn Census>>,
+}
+
+/// Completes the listings of a service that cuts them short.
+#[async_trait]
+pub(crate) trait Census: Send + Sync {
+    /// Names that may be missing from `listed`: of namespaces, or of the tables in one.
+    async fn overlooked(
+        &self,
+        service: &Service,
+        namespace: Option<&Namespace>,
+        listed: &[String],
+    ) -> Result<Vec<String>>;
+}

@@ -1,0 +1,291 @@
+//! Tables and views.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use nunatak_api_spec::Verbatim;
+use nunatak_api_spec::delegation::StorageCredential;
+use nunatak_api_spec::iceberg::{
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
+};
+use nunatak_catalog::{
+    Catalog, Directory, Error, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots, TableName,
+    UpstreamAccess,
+};
+use nunatak_metadata::Properties;
+use nunatak_storage::Location;
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value, json};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::layout::Layout;
+use super::locations::{asked_for, redirected};
+use super::{Call, Meaning, Rest, access};
+use crate::fault::{Attempt, Fault};
+use crate::settings::invalid;
+use crate::transport::Reply;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct LoadResult<'a> {
+    metadata_location: Option<String>,
+    #[serde(borrow)]
+    metadata: &'a RawValue,
+    config: Option<Map<String, Value>>,
+    storage_credentials: Option<Vec<Offer>>,
+}
+
+#[derive(Deserialize)]
+struct Offer {
+    prefix: String,
+    config: Map<String, Value>,
+}
+
+/// All that is read of the metadata. The rest goes to the client as it came.
+#[derive(Deserialize)]
+struct Places {
+    location: Option<String>,
+    properties: Option<Properties>,
+}
+
+pub(super) fn identifier(name: &TableName) -> Value {
+    json!({"namespace": name.namespace.to_vec(), "name": name.name.as_str()})
+}
+
+pub(super) fn meaning_for(kind: Kind) -> Meaning {
+    let missing = if kind == Kind::Table { ErrorKind::NoSuchTable } else { ErrorKind::NoSuchView };
+    Meaning { missing, conflict: ErrorKind::CommitFailed }
+}
+
+/// The client's JSON, with one field set by us.
+fn amended(Verbatim(json): &Verbatim, field: &str, value: &Value) -> Result<String> {
+    let amend = || {
+        let (mut fields, value): (BTreeMap<String, &RawValue>, _) =
+            (serde_json::from_slice(json)?, to_raw_value(value)?);
+        fields.insert(field.into(), &value);
+        serde_json::to_string(&fields)
+    };
+    amend().map_err(|error| invalid(format!("Invalid request body: {error}")))
+}
+
+/// The identifier is always the one that was authorized, whichever of it and the path the upstream goes by.
+fn commit_body(name: &TableName, request: &Verbatim) -> Result<String> {
+    amended(request, "identifier", &identifier(name))
+}
+
+impl Rest {
+    fn may_have_credentials(&self) -> bool {
+        self.service.passing.reaches(self.context.data_access)
+    }
+
+    /// Some upstreams send credentials unasked, so it is `with_credentials` that decides whether any are kept.
+    fn loaded(&self, layout: &Layout, reply: &Reply, with_credentials: bool) -> Attempt<Loaded> {
+        let result: LoadResult<'_> = reply.json()?;
+        let json = reply.body.slice_ref(result.metadata.get().as_bytes());
+        let Places { location, properties } =
+            serde_json::from_slice(&json).map_err(|_| Fault::garbled("it holds no metadata"))?;
+        let config = access::texts(result.config.unwrap_or_default());
+        let store_config =
+            layout.store_config.clone().into_iter().chain(access::store_config(&config)).collect();
+
+        let offers = result.storage_credentials.into_iter().flatten();
+        let mut offered: Vec<_> = offers
+            .map(|offer| StorageCredential { prefix: offer.prefix, config: access::texts(offer.config) })
+            .collect();
+        if offered.is_empty() {
+            // An older upstream has only `config`.
+            offered.push(StorageCredential { prefix: location.clone().unwrap_or_default(), config });
+        }
+        offered.retain(|_| with_credentials);
+        let version_tag = result.metadata_location.as_ref().map(|file| {
+            let mut tag = Xxh3::new();
+            [self.context.stamp(file).bytes(), &json[..]].into_iter().for_each(|part| tag.update(part));
+            tag.digest128()
+        });
+        Ok(Loaded {
+            folders: self.ours(location.as_deref().into_iter().chain(properties.iter().flat_map(redirected))),
+            file: result.metadata_location,
+            json,
+            version_tag,
+            upstream_access: Some(access::upstream_access(store_config, offered)),
+        })
+    }
+
+    pub(super) async fn fetch(
+        &self,
+        kind: Kind,
+        name: &TableName,
+        snapshots: Snapshots,
+        with_credentials: bool,
+    ) -> Result<Loaded> {
+        let layout = self.layout_for_existing(kind, name).await?;
+        let query =
+            if kind == Kind::Table && snapshots == Snapshots::Referenced { "?snapshots=refs" } else { "" };
+        let call = Call::get(layout.tabular(kind, name) + query, meaning_for(kind))
+            .asking_for_credentials(with_credentials);
+        let mut loaded = self
+            .loaded(&layout, &self.service.read(call).await?, with_credentials)
+            .map_err(Fault::of_read)?;
+        // To the rest of the server, only a staged table has no file.
+        loaded.file.get_or_insert_default();
+        Ok(loaded)
+    }
+
+    async fn post(&self, layout: &Layout, url: String, body: String, meaning: Meaning) -> Result<Loaded> {
+        let with_credentials = self.may_have_credentials();
+        let call = Call::post(url, body, meaning).asking_for_credentials(with_credentials);
+        self.loaded(layout, &self.service.change(layout, call).await?, with_credentials)
+            .map_err(Fault::of_change)
+    }
+
+    /// Creates or registers. A missing namespace is reported in the words that clients match on.
+    async fn add(&self, layout: &Layout, name: &TableName, url: String, body: String) -> Result<Loaded> {
+        self.post(layout, url, body, Meaning::NAMESPACE).await.map_err(|error| match error.kind {
+            ErrorKind::NoSuchNamespace => Error::no_such_namespace(&name.namespace),
+            _ => error,
+        })
+    }
+}
+
+#[async_trait]
+impl Catalog for Rest {
+    fn directory(&self) -> &dyn Directory {
+        self
+    }
+
+    async fn unsupported(&self) -> Result<Vec<Operation>> {
+        Ok(self.service.layout().await?.unsupported.clone())
+    }
+
+    /// Not with `HEAD`, which many upstreams lack, and whose 404 cannot be told from a missing route.
+    async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
+        self.fetch(kind, name, Snapshots::Referenced, false).await.map(drop)
+    }
+
+    async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded> {
+        self.fetch(kind, name, snapshots, self.may_have_credentials()).await
+    }
+
+    async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)> {
+        let Loaded { file, folders, .. } =
+            self.fetch(Kind::Table, name, Snapshots::Referenced, false).await?;
+        Ok((file.unwrap_or_default(), folders))
+    }
+
+    async fn upstream_access(&self, name: &TableName) -> Result<Option<UpstreamAccess>> {
+        match self.may_have_credentials() {
+            true => Ok(self.load(Kind::Table, name, Snapshots::Referenced).await?.upstream_access),
+            false => Ok(None),
+        }
+    }
+
+    async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>> {
+        self.folders_for_staged(name, folders).await
+    }
+
+    async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
+        if request.stage_create == Some(true) && self.service.profile.lacks_staged_create {
+            return Err(ErrorKind::Unsupported
+                .with("The upstream cannot stage a create; create the table first, and then insert"));
+        }
+        let layout = self.layout_for_new(name).await?;
+        let asked: Vec<_> = request
+            .location
+            .as_deref()
+            .into_iter()
+            .chain(request.properties.iter().flat_map(redirected))
+            .collect();
+        self.check_unclaimed(name, &asked).await?;
+        // The catalog's defaults have been added to the properties.
+        let body =
+            amended(&request.verbatim, "properties", &json!(request.properties.clone().unwrap_or_default()))?;
+        self.add(&layout, name, layout.collection(Kind::Table, &name.namespace), body).await
+    }
+
+    async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded> {
+        let layout = self.layout_for_existing(Kind::Table, name).await?;
+        self.check_unclaimed(name, &asked_for(request)).await?;
+        self.post(
+            &layout,
+            layout.tabular(Kind::Table, name),
+            commit_body(name, &request.verbatim)?,
+            meaning_for(Kind::Table),
+        )
+        .await
+    }
+
+    async fn commit_transaction(&self, changes: &[(TableName, CommitTableRequest)]) -> Result<()> {
+        let mut bodies = Vec::with_capacity(changes.len());
+        for (name, request) in changes {
+            self.layout_for_existing(Kind::Table, name).await?;
+            self.check_unclaimed(name, &asked_for(request)).await?;
+            bodies.push(commit_body(name, &request.verbatim)?);
+        }
+        let (layout, body) =
+            (self.service.layout().await?, format!(r#"{{"table-changes":[{}]}}"#, bodies.join(",")));
+        let call = Call::post(format!("{}/transactions/commit", layout.base), body, meaning_for(Kind::Table));
+        self.service.change(&layout, call).await.map(drop)
+    }
+
+    async fn create_view(&self, name: &TableName, request: &CreateViewRequest) -> Result<Loaded> {
+        let (layout, body) = (
+            self.layout_for_new(name).await?,
+            amended(&request.verbatim, "name", &name.name.as_str().into())?,
+        );
+        self.add(&layout, name, layout.collection(Kind::View, &name.namespace), body).await
+    }
+
+    async fn commit_view(&self, name: &TableName, request: &CommitViewRequest) -> Result<Loaded> {
+        let layout = self.layout_for_existing(Kind::View, name).await?;
+        self.post(
+            &layout,
+            layout.tabular(Kind::View, name),
+            commit_body(name, &request.verbatim)?,
+            meaning_for(Kind::View),
+        )
+        .await
+    }
+
+    async fn register(&self, kind: Kind, name: &TableName, request: &RegisterRequest) -> Result<Loaded> {
+        let layout = self.layout_for_new(name).await?;
+        if kind == Kind::Table {
+            self.check_registration(name, &request.metadata_location).await?;
+        }
+        let mut body = Map::from_iter([
+            ("name".into(), name.name.as_str().into()),
+            ("metadata-location".into(), request.metadata_location.as_str().into()),
+        ]);
+        body.extend(request.overwrite.map(|overwrite| ("overwrite".into(), overwrite.into())));
+        let route = if kind == Kind::Table { "register" } else { "register-view" };
+        self.add(
+            &layout,
+            name,
+            format!("{}/{route}", layout.namespace(&name.namespace)),
+            Value::from(body).to_string(),
+        )
+        .await
+    }
+
+    async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
+        let layout = self.layout_for_existing(kind, name).await?;
+        // Always spelled out: to Lakekeeper, leaving it out means true.
+        let query = match (kind, purge, self.service.profile.only_drop) {
+            (Kind::View, ..) => "",
+            (_, Purge::KeepFiles, Some(Purge::DeleteFiles)) => {
+                return Err(ErrorKind::Unsupported
+                    .with("The upstream always deletes a dropped table's data, so drop it with purge"));
+            }
+            (_, Purge::DeleteFiles, Some(Purge::KeepFiles)) => {
+                return Err(ErrorKind::Unsupported
+                    .with("The upstream cannot delete a table's data, so drop it without purge"));
+            }
+            (_, Purge::KeepFiles, _) => "?purgeRequested=false",
+            (_, Purge::DeleteFiles, _) => "?purgeRequested=true",
+        };
+        self.service
+            .change(&layout, Call::delete(layout.tabular(kind, name) + query, meaning_for(kind)))
+            .await
+            .map(drop)
+    }
+}

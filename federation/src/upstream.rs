@@ -1,0 +1,73 @@
+//! One external catalog's connection, with the limits that keep its troubles from other catalogs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nunatak_catalog::{Catalog, Error, ErrorKind, Name, Result};
+use tokio::sync::Semaphore;
+
+use crate::supervised::Supervised;
+use crate::{Connection, Context, Settings};
+
+/// An operation may make several calls, and gets this many of their time-outs in all.
+const TIMEOUTS_PER_OPERATION: u32 = 4;
+
+pub struct Upstream {
+    pub(crate) connection: Arc<dyn Connection>,
+    pub(crate) limits: Arc<Limits>,
+}
+
+pub(crate) struct Limits {
+    catalog: Name,
+    slots: Semaphore,
+    timeout: Duration,
+}
+
+impl Upstream {
+    /// Checks the settings, and contacts nothing.
+    pub fn open(catalog: &Name, settings: &Settings<'_>) -> Result<Self> {
+        let (slots, timeout) = (Semaphore::new(settings.concurrency()?), settings.timeout()?);
+        Ok(Self {
+            connection: crate::factory(&settings.config.connection_type)?.connect(settings)?,
+            limits: Arc::new(Limits { catalog: catalog.clone(), slots, timeout }),
+        })
+    }
+
+    /// The backend for one request.
+    pub fn catalog(&self, context: Context) -> Box<dyn Catalog> {
+        let (ledger, limits) = (Arc::clone(&context.ledger), Arc::clone(&self.limits));
+        Box::new(Supervised { backend: Arc::clone(&self.connection).catalog(context), ledger, limits })
+    }
+}
+
+impl Limits {
+    /// Runs an operation once there is room for it. `if_late` makes the error for one that was cut short.
+    pub async fn run<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+        if_late: fn(String) -> Error,
+    ) -> Result<T> {
+        let limited = async {
+            let Ok(Ok(_slot)) = tokio::time::timeout(self.timeout, self.slots.acquire()).await else {
+                return Err(ErrorKind::Unavailable.with("Too many requests are waiting for the upstream"));
+            };
+            let patience = self.timeout * TIMEOUTS_PER_OPERATION;
+            let outcome = tokio::time::timeout(patience, work).await;
+            outcome.map_err(|_| if_late(format!("The upstream took longer than {} s", patience.as_secs())))?
+        };
+        limited.await.map_err(|error| self.named(error))
+    }
+
+    /// Says which catalog it is where the cause lies with the upstream. Clients match on other messages.
+    fn named(&self, error: Error) -> Error {
+        use ErrorKind::{
+            BadGateway, CommitStateUnknown, Forbidden, TooManyRequests, Unavailable, Unsupported,
+        };
+        match error.kind {
+            BadGateway | CommitStateUnknown | Forbidden | TooManyRequests | Unavailable | Unsupported => {
+                error.kind.with(format!("Catalog {}: {error}", self.catalog))
+            }
+            _ => error,
+        }
+    }
+}

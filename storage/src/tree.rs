@@ -1,0 +1,174 @@
+//! Storage as a tree of folders, for catalogs whose only record is the files themselves.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, future};
+use object_store::{ObjectStoreExt, PutMode};
+
+use crate::storage::key_of;
+use crate::{Error, Location, Result, Storage, local};
+
+/// An object store has no empty folders, so a file of this name keeps one in being.
+const FOLDER_MARKER: &str = ".nunatak-folder";
+const EXCLUSIVE_ATTEMPTS: u32 = 3;
+const EXCLUSIVE_PAUSE: Duration = Duration::from_millis(100);
+
+/// The names directly in a folder.
+#[derive(Debug, Default)]
+pub struct Children {
+    pub folders: Vec<String>,
+    pub files: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Exclusive {
+    Created,
+    /// The file exists, with other content.
+    Taken,
+    /// The write may have happened, or may yet.
+    Unknown(String),
+}
+
+impl Storage {
+    /// `None` if there is no such folder.
+    pub async fn children(&self, folder: &Location) -> Result<Option<Children>> {
+        let real = self.resolve(folder)?;
+        if let Some(path) = real.local_path() {
+            return local::off_thread(path, read_folder).await;
+        }
+        let key = key_of(&real)?;
+        let listing = self.store(&real)?.list_with_delimiter(Some(&key)).await;
+        let listing = listing.map_err(|error| Error::from_store(folder, &error))?;
+        let exists = !listing.common_prefixes.is_empty() || !listing.objects.is_empty();
+        // Hadoop marks a folder with an object whose key ends in a slash, which is listed as the folder itself.
+        let name =
+            |child: &object_store::path::Path| child.filename().filter(|_| *child != key).map(str::to_owned);
+        let files = listing.objects.iter().filter_map(|object| name(&object.location));
+        Ok(exists.then(|| Children {
+            folders: listing.common_prefixes.iter().filter_map(name).collect(),
+            files: files.filter(|file| file != FOLDER_MARKER).collect(),
+        }))
+    }
+
+    /// Text that changes whenever the file does, or `None` if there is no such file.
+    pub async fn stamp(&self, file: &Location) -> Result<Option<String>> {
+        let found = self.store(file)?.head(&self.file_key(file)?).await;
+        match found.map_err(|error| Error::from_store(file, &error)) {
+            Ok(meta) => {
+                Ok(Some(format!("{} {} {}", meta.e_tag.unwrap_or_default(), meta.size, meta.last_modified)))
+            }
+            Err(Error::NotFound(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Up to `limit` of the files below a folder that are older than `reference`, by the store's own clock.
+    /// None of them is reached through a link.
+    pub async fn files_older_than(
+        &self,
+        reference: &Location,
+        folder: &Location,
+        limit: usize,
+    ) -> Result<Vec<Location>> {
+        let (folder, failed) = (&self.resolve(folder)?, |error| Error::from_store(folder, &error));
+        let store = self.store(folder)?;
+        let cutoff = store.head(&self.file_key(reference)?).await.map_err(failed)?.last_modified;
+        let older = store.list(Some(&key_of(folder)?)).map_err(failed).try_filter_map(|found| {
+            let file = Location::parse(&format!("{}/{}", folder.root(), found.location)).ok();
+            let is_real = |file: &Location| self.resolve(file).is_ok_and(|real| real == *file);
+            future::ok(file.filter(|file| found.last_modified < cutoff && is_real(file)))
+        });
+        older.take(limit).try_collect().await
+    }
+
+    /// Writes a file unless it exists. An `Err` means that it was not written, for certain.
+    ///
+    /// A repeated write can clash with its own success, so every failure is settled by reading the file. If
+    /// there is none, a write may still be on its way, and only another attempt can tell.
+    pub async fn create_exclusively(&self, file: &Location, content: Bytes) -> Result<Exclusive> {
+        let (store, key) = (self.store(file)?, self.file_key(file)?);
+        let mut cause = String::new();
+        for attempt in 0..EXCLUSIVE_ATTEMPTS {
+            tokio::time::sleep(EXCLUSIVE_PAUSE * attempt).await;
+            let Err(error) = store.put_opts(&key, content.clone().into(), PutMode::Create.into()).await
+            else {
+                return Ok(Exclusive::Created);
+            };
+            match (Error::from_store(file, &error), self.read(file, content.len()).await) {
+                (_, Ok(found)) if found == content => return Ok(Exclusive::Created),
+                (_, Ok(_) | Err(Error::TooLarge { .. })) => return Ok(Exclusive::Taken),
+                (error @ Error::Denied { .. }, Err(Error::NotFound(_))) if attempt == 0 => return Err(error),
+                (error, Err(_)) => cause = error.to_string(),
+            }
+        }
+        Ok(Exclusive::Unknown(cause))
+    }
+
+    /// Writes a file whole, whether or not it exists.
+    pub async fn replace(&self, file: &Location, content: Bytes) -> Result<()> {
+        let written = self.store(file)?.put(&self.file_key(file)?, content.into()).await;
+        written.map(drop).map_err(|error| Error::from_store(file, &error))
+    }
+
+    /// Moves a file within its bucket. On an object store that is a copy, and then a delete.
+    pub async fn move_file(&self, from: &Location, to: &Location) -> Result<()> {
+        let moved = self.store(from)?.rename(&self.file_key(from)?, &self.file_key(to)?).await;
+        moved.map_err(|error| Error::from_store(from, &error))
+    }
+
+    /// Returns false if another caller has just made the same folder.
+    pub async fn create_folder(&self, folder: &Location) -> Result<bool> {
+        let real = self.resolve_for_table(folder)?;
+        if let Some(path) = real.local_path() {
+            return local::off_thread(path, local::create_new_folder).await;
+        }
+        let unique = format!("{:032x}\n", fastrand::u128(..));
+        match self.create_exclusively(&real.join(FOLDER_MARKER)?, unique.into()).await? {
+            Exclusive::Unknown(cause) => Err(Error::failed(folder, cause)),
+            outcome => Ok(outcome == Exclusive::Created),
+        }
+    }
+
+    /// Removes a folder, with any folders in it, as far as they hold no files.
+    pub async fn prune(&self, folder: &Location) -> Result<()> {
+        match self.resolve(folder)?.local_path() {
+            Some(path) => local::off_thread(path, local::remove_empty_folders).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Removes a folder that has no children.
+    pub async fn remove_folder(&self, folder: &Location) -> Result<()> {
+        if folder.local_path().is_some() {
+            return self.prune(folder).await;
+        }
+        self.delete(&[folder.join(FOLDER_MARKER)?]).await?;
+        // A hierarchical Azure account has real folders, which are deleted like files.
+        if folder.root().starts_with("abfss:") {
+            self.delete(std::slice::from_ref(folder)).await
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn read_folder(folder: &Path) -> io::Result<Option<Children>> {
+    let entries = match folder.read_dir() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        entries => entries?,
+    };
+    let mut children = Children::default();
+    for entry in entries {
+        let entry = entry?;
+        let kind = entry.file_type()?;
+        let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+        let names = if is_folder { &mut children.folders } else { &mut children.files };
+        names.extend(entry.file_name().into_string().ok());
+    }
+    Ok(Some(children))
+}
