@@ -22,7 +22,10 @@ class Cable:
 
     @contextlib.contextmanager
     def faulty(self, fault, marker):
-        """For requests that hold `marker`: `lose-request`, `lose-reply` or `hang`. At least one must come."""
+        """For requests that hold `marker`: `lose-request`, `lose-reply`, `hang`, or a function to call first.
+
+        At least one such request must come.
+        """
         self.fault, self.marker, self.hits = fault, marker.lower(), 0
         try:
             yield
@@ -53,6 +56,11 @@ class Cable:
         while data := client.recv(1 << 20):
             if (marker := self.marker) is not None and marker in data.lower():
                 self.hits += 1
+                if callable(self.fault):
+                    self.marker = None
+                    self.fault()
+                    server.sendall(data)
+                    continue
                 while self.fault == "hang" and client.recv(1 << 20):
                     pass
                 if self.fault != "lose-reply":

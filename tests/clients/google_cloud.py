@@ -79,7 +79,8 @@ class Google:
     def listing(self, prefix, delimiter):
         names = [name for name in self.objects if name.startswith(prefix)]
         deeper = {name for name in names if delimiter and "/" in name.removeprefix(prefix)}
-        file = "<Contents><Key>{}</Key><Size>1</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+        file = "<Contents><Key>{}</Key><Size>1</Size>"
+        file += "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
         entries = [file.format(name) for name in names if name not in deeper]
         folders = {name[: name.index("/", len(prefix)) + 1] for name in deeper}
         entries += [f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>" for folder in folders]

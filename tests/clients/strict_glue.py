@@ -1,4 +1,4 @@
-"""Stands in front of moto, and adds what it leaves out: signatures, input rules, VersionId, paging and throttling."""
+"""Adds what moto's Glue leaves out: signatures, input rules, VersionId, paging and throttling."""
 
 import json
 import threading

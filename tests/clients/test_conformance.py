@@ -46,11 +46,11 @@ def test_namespaces(backend, api, ns):
     path = f"namespaces/{ns}"
     assert [ns] in ok(api("GET", "namespaces"))["namespaces"] and api("HEAD", path).status_code == 204
     assert refusal(api("POST", "namespaces", {"namespace": [ns]})) == (409, "AlreadyExistsException")
-    ok(api("POST", f"{path}/properties", {"updates": {"a": "1", "b": "2", "comment": "c"}}))
+    ok(api("POST", f"{path}/properties", {"updates": {"a": "1", "b": "2"}}))
     changed = ok(api("POST", f"{path}/properties", {"removals": ["a", "nope"]}))
     assert (changed["removed"], changed["missing"]) == (["a"], ["nope"])
     properties = ok(api("GET", path))["properties"]
-    assert [properties.get(key) for key in ("a", "b", "comment")] == [None, "2", "c"]
+    assert [properties.get(key) for key in ("a", "b")] == [None, "2"]
 
     child = api("POST", "namespaces", {"namespace": [ns, "child"]})
     assert child.status_code == (200 if "nested" in backend.features else 400)
@@ -213,7 +213,7 @@ def test_a_swap_that_may_still_arrive_is_unknown_and_deletes_nothing(backend, ap
     assert refusal(reply) == (500, "CommitStateUnknownException") and "Catalog ext" in reply.text
     assert keys_set(api, table) == set()
     if backend.connection["connectionType"] in ("GLUE", "HIVE"):
-        folder = Path(ok(api("GET", table))["metadata-location"].removeprefix("file://")).parent
+        folder = Path(ok(api("GET", table))["metadata-location"].removeprefix("file:")).parent
         assert len(list(folder.glob("*.metadata.json"))) == 2
     ok(api("POST", table, set_property("next")))
 

@@ -1,5 +1,6 @@
 """Apache Polaris's own command line and API models, against us."""
 
+import functools
 import json
 import os
 import re
@@ -12,19 +13,58 @@ import requests
 import yaml
 from apache_polaris.sdk.management import ApiClient, Configuration, PolarisDefaultApi, models
 
-from server import Server
+from server import Server, catalog_body
 
 
-def test_the_cli_manages_everything(server, tmp_path):
-    def polaris(command, credential=server.credential):
-        client_id, secret = credential.split(":")
-        login = ["--base-url", server.origin, "--client-id", client_id, "--client-secret", secret]
-        environment = os.environ | {"HOME": str(tmp_path)}
-        done = subprocess.run(
-            ["polaris", *login, *shlex.split(command)], capture_output=True, text=True, env=environment
-        )
-        assert done.returncode == 0, done.stderr
-        return [json.loads(line) for line in done.stdout.splitlines()]
+def run_cli(server, command, credential=None):
+    client_id, secret = (credential or server.credential).split(":")
+    login = ["--base-url", server.origin, "--client-id", client_id, "--client-secret", secret]
+    environment = os.environ | {"HOME": str(server.folder)}
+    done = subprocess.run(
+        ["polaris", *login, *shlex.split(command)], capture_output=True, text=True, env=environment
+    )
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_polariss_hadoop_example_works_and_our_own_types_do_not_break_the_cli(server):
+    polaris, folder = functools.partial(run_cli, server), f"{server.warehouse.as_uri()}/hadoop"
+    (server.warehouse / "hadoop" / "sales").mkdir(parents=True)
+    polaris(
+        f"catalogs create analytics_hadoop --type external --storage-type file --default-base-location {folder} "
+        f"--catalog-connection-type hadoop --catalog-uri {folder} --hadoop-warehouse {folder} "
+        "--catalog-authentication-type implicit"
+    )
+    assert polaris("namespaces list --catalog analytics_hadoop") == [{"namespace": "sales"}]
+
+    # The guide's curl form: a bare body, at the path without /api.
+    connection = {"connectionType": "HADOOP", "uri": folder, "warehouse": folder}
+    connection["authenticationParameters"] = {"authenticationType": "IMPLICIT"}
+    connection["properties"] = {"suppress-permission-error": "true"}
+    bearer = {"Authorization": f"Bearer {server.token()}"}
+    body = catalog_body("by_curl", folder, connection)
+    assert (
+        requests.post(f"{server.origin}/management/v1/catalogs", json=body, headers=bearer).status_code == 201
+    )
+    assert server.api("by_curl")("GET", "namespaces").json()["namespaces"] == [["sales"]]
+
+    ours = {
+        "glue": {"connectionType": "GLUE", "region": "eu-west-1"},
+        "unity": {"connectionType": "UNITY", "uri": "https://unity.invalid", "remoteCatalogName": "main"},
+        "signed": {"connectionType": "ICEBERG_REST", "preset": "GLUE", "region": "eu-west-1"},
+    }
+    ours["signed"]["authenticationParameters"] = {"authenticationType": "SIGV4"}
+    for name, connection in ours.items():
+        server.create_catalog(name, folder, connection)
+    listed = {catalog["name"]: catalog for catalog in polaris("catalogs list")}
+    assert set(listed) == {"default", "analytics_hadoop", "by_curl", *ours}
+    assert listed["analytics_hadoop"]["connectionConfigInfo"]["warehouse"] == folder
+    polaris("catalogs update glue --set-property owner=finance")
+    assert server.manage("GET", "catalogs/glue")["connectionConfigInfo"]["connectionType"] == "GLUE"
+
+
+def test_the_cli_manages_everything(server):
+    polaris = functools.partial(run_cli, server)
 
     def names(command):
         return [item["name"] for item in polaris(command)]

@@ -64,6 +64,8 @@ def prepare_hive4(folder, port):
         "metastore.thrift.bind.host": "127.0.0.1",
         "metastore.warehouse.dir": (folder / "warehouse").as_uri(),
         "log4j.configurationFile": home / "conf" / "metastore-log4j2.properties",
+        # On Derby, its check of an expected parameter fails, and by default it retries that for 20 seconds.
+        "metastore.hmshandler.retry.interval": "10ms",
         "metastore.root.logger": "console",
     }
     command = java(folder, [home / "conf", home / "lib" / "*", jars("hive4") / "*"], properties)

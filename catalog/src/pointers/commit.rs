@@ -10,7 +10,7 @@ use futures_util::future::{join_all, try_join_all};
 use nunatak_storage::Location;
 
 use super::plan::{Change, Plan};
-use super::{Entry, Freshness, PointerCatalog, SwapOutcome};
+use super::{Entry, Fingerprint, Freshness, PointerCatalog, SwapOutcome};
 use crate::{Error, ErrorKind, Loaded, Result, TableName};
 
 pub(super) const MAX_ATTEMPTS: u32 = 12;
@@ -75,9 +75,16 @@ impl PointerCatalog {
             Ok(()) => self.pointers.swap(&plans.iter().map(Plan::swap).collect::<Vec<_>>()).await,
             Err(error) => Err(error),
         };
+        // Another catalog may retry a swap by itself, and then report a conflict with its own success.
+        let is_elsewhere = plans.iter().any(|plan| matches!(plan.new.fingerprint, Fingerprint::Stamp(_)));
         match outcome {
             Ok(SwapOutcome::Committed) => Ok(true),
-            Ok(SwapOutcome::Unknown(_)) if self.has_landed(plans).await => Ok(true),
+            Ok(SwapOutcome::Conflict)
+                if is_elsewhere && self.has_landed(plans).await.map_err(Error::unknown_outcome)? =>
+            {
+                Ok(true)
+            }
+            Ok(SwapOutcome::Unknown(_)) if self.has_landed(plans).await.unwrap_or(false) => Ok(true),
             Ok(SwapOutcome::Unknown(cause)) => Err(Error::unknown_outcome(cause)),
             Ok(SwapOutcome::Conflict) | Err(_) => {
                 self.discard(plans.iter().filter_map(|plan| plan.unwritten.clone()).collect()).await;
@@ -95,22 +102,21 @@ impl PointerCatalog {
         join_all(writes).await.into_iter().collect()
     }
 
-    /// Looks for proof that a swap with a lost reply took effect. Finding none proves nothing, because
+    /// Looks for proof that a swap took effect. Finding none proves nothing, because
     /// the swap may still be on its way.
-    async fn has_landed(&self, plans: &[Plan<'_>]) -> bool {
+    async fn has_landed(&self, plans: &[Plan<'_>]) -> Result<bool> {
         // Swaps are atomic, so one table speaks for all.
-        let Some(plan) = plans.iter().find(|plan| !plan.changes_nothing()) else { return false };
-        let Ok(Some(Entry { kind, pointer, .. })) = self.pointers.entry(plan.name, Freshness::Latest).await
+        let Some(plan) = plans.iter().find(|plan| !plan.changes_nothing()) else { return Ok(false) };
+        let Some(Entry { kind, pointer, .. }) = self.pointers.entry(plan.name, Freshness::Latest).await?
         else {
-            return false;
+            return Ok(false);
         };
-        if pointer == plan.new {
-            return true;
-        }
         // A registered file may have been in the log all along; only one that we wrote is proof.
-        let latest = self.cache.document(&self.storage, kind, &pointer).await;
-        plan.unwritten.is_some()
-            && latest.is_ok_and(|latest| latest.previous_files().any(|file| file == plan.new.file))
+        if pointer == plan.new || plan.unwritten.is_none() {
+            return Ok(pointer == plan.new);
+        }
+        let latest = self.cache.document(&self.storage, kind, &pointer).await?;
+        Ok(latest.previous_files().any(|file| file == plan.new.file))
     }
 
     async fn conclude(&self, plans: Vec<Plan<'_>>) -> Vec<Loaded> {

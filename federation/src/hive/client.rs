@@ -1,6 +1,7 @@
 //! Connections to a Hive Metastore, and the exceptions that its methods declare.
 
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -62,6 +63,8 @@ pub(super) struct Client {
     pub user: Option<String>,
     is_framed: bool,
     pub timeout: Duration,
+    /// Set once the server has shown it.
+    pub cannot_compare_parameters: AtomicBool,
     http: GuardedHttp,
     idle: Mutex<Vec<(Stream, Instant)>>,
 }
@@ -89,14 +92,25 @@ impl Client {
             user: properties.get(USER).cloned(),
             is_framed: switch(properties, FRAMED)?.unwrap_or(false),
             timeout: settings.timeout()?,
+            cannot_compare_parameters: AtomicBool::default(),
             http,
             idle: Mutex::default(),
         })
     }
 
     /// The result has the method's return value in field 0. No call is ever made twice.
-    pub async fn call(
+    pub async fn call(&self, method: Method, arguments: Struct) -> Attempt<Result<Struct, Thrown>> {
+        self.call_within(self.timeout, method, arguments).await
+    }
+
+    /// Hive retries a failing statement for 20 seconds before it says why, which is worth waiting for.
+    pub async fn call_patiently(&self, method: Method, arguments: Struct) -> Attempt<Result<Struct, Thrown>> {
+        self.call_within(self.timeout * 3, method, arguments).await
+    }
+
+    async fn call_within(
         &self,
+        timeout: Duration,
         Method(method, exceptions): Method,
         arguments: Struct,
     ) -> Attempt<Result<Struct, Thrown>> {
@@ -104,7 +118,7 @@ impl Client {
             Some(stream) => stream,
             None => self.connect().await?,
         };
-        let answer = self.exchange(&mut stream, method, &arguments).await?;
+        let answer = self.exchange(&mut stream, method, &arguments, timeout).await?;
         let result = answer.map_err(|message| Thrown { exception: Exception::Other, message })?;
         let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         if idle.len() < MAX_IDLE {
@@ -156,12 +170,18 @@ impl Client {
         let mut stream = BufReader::new(socket);
         if let Some(user) = &self.user {
             let identity = Struct::default().with(1, user.as_str()).with(2, &[] as &[String]);
-            drop(self.exchange(&mut stream, "set_ugi", &identity).await?);
+            drop(self.exchange(&mut stream, "set_ugi", &identity, self.timeout).await?);
         }
         Ok(stream)
     }
 
-    async fn exchange(&self, stream: &mut Stream, method: &str, arguments: &Struct) -> Attempt<Answer> {
+    async fn exchange(
+        &self,
+        stream: &mut Stream,
+        method: &str,
+        arguments: &Struct,
+        timeout: Duration,
+    ) -> Attempt<Answer> {
         let mut message = thrift::encode_call(method, arguments);
         let exchange = async {
             if self.is_framed {
@@ -173,7 +193,7 @@ impl Client {
             }
             thrift::read_answer(stream, MAX_REPLY_BYTES).await
         };
-        match tokio::time::timeout(self.timeout, exchange).await {
+        match tokio::time::timeout(timeout, exchange).await {
             Ok(Ok(answer)) => Ok(answer),
             Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(Fault::garbled(format_args!("{error}. A metastore that wants Kerberos is not supported")))

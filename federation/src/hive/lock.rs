@@ -1,7 +1,7 @@
 //! The metastore's exclusive lock on a table, which Java's and Python's writers take too.
 //!
-//! It is held for two calls, each with a time-out far below the five minutes after which Hive takes a lock
-//! back, so it needs no heartbeat.
+//! With the usual time-outs it is held for far less than the five minutes after which Hive takes a lock back,
+//! so it needs no heartbeat.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -9,6 +9,7 @@ mod table;
 mod thrift;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use client::Exception::{AlreadyExists, Invalid, NoSuchObject, Other};
@@ -16,7 +17,8 @@ use client::{Client, Method, Thrown};
 use lock::Lock;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
-use nunatak_catalog::{ErrorKind, Result, Swap, SwapOutcome};
+use nunatak_catalog::{Error, ErrorKind, Result, Swap, SwapOutcome};
+use nunatak_storage::Location;
 use table::Table;
 use thrift::{Struct, Value};
 
@@ -42,11 +44,14 @@ const TABLES_PER_CALL: usize = 100;
 /// Without this capability, Hive refuses to describe any batch that holds an insert-only table.
 const INSERT_ONLY_TABLES: i32 = 2;
 const PARAMETER_HAS_CHANGED: &str = "The table has been modified";
+/// What Derby and Oracle say to Hive's check of an expected parameter, which compares two large objects.
+const CANNOT_COMPARE: [&str; 2] = ["Comparisons between 'CLOB", "ORA-00932"];
 const COLUMNS_DIFFER: &str = "incompatible with the existing columns";
 
 /// The namespace properties that are fields of a database, with the numbers of those.
 const DATABASE_FIELDS: [(&str, i16); 3] =
-    [(COMMENT, 2), (LOCATION, 3), ("hive.metastore.database.owner", DATABASE_OWNER)];
+    [(COMMENT, 2), (LOCATION, DATABASE_LOCATION), ("hive.metastore.database.owner", DATABASE_OWNER)];
+const DATABASE_LOCATION: i16 = 3;
 const DATABASE_PARAMETERS: i16 = 4;
 const DATABASE_OWNER: i16 = 6;
 const DATABASE_OWNER_TYPE: i16 = 7;
@@ -106,6 +111,10 @@ fn with_properties(database: Struct, mut properties: StringMap) -> Struct {
     database.with(DATABASE_PARAMETERS, &properties)
 }
 
+fn place(database: &Struct) -> Option<Location> {
+    Location::parse(database.text(DATABASE_LOCATION)?).ok()
+}
+
 fn outcome(result: Attempt<Result<Struct, Thrown>>) -> Result<SwapOutcome> {
     match result {
         Ok(Ok(_)) => Ok(SwapOutcome::Committed),
@@ -153,17 +162,31 @@ impl Hive {
     }
 
     async fn alter(&self, key: &Key, expected: &str, table: Table) -> Attempt<Result<Struct, Thrown>> {
-        let conditions = [
-            ("DO_NOT_UPDATE_STATS", "true"),
-            ("expected_parameter_key", METADATA_LOCATION),
-            ("expected_parameter_value", expected),
-        ];
-        let conditions = StringMap::from(conditions.map(|(key, value)| (key.into(), value.into())));
-        let call = arguments(key.database.as_str())
-            .with(2, key.table.as_str())
-            .with(3, table.0)
-            .with(4, arguments(&conditions));
-        self.0.call(ALTER_TABLE, call).await
+        let alter = |context: &[(&str, &str)]| {
+            let context: StringMap =
+                context.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
+            let names = arguments(key.database.as_str()).with(2, key.table.as_str());
+            self.0.call_patiently(ALTER_TABLE, names.with(3, table.0.clone()).with(4, arguments(&context)))
+        };
+        let no_statistics = ("DO_NOT_UPDATE_STATS", "true");
+        if !self.0.cannot_compare_parameters.load(Ordering::Relaxed) {
+            match alter(&[
+                no_statistics,
+                ("expected_parameter_key", METADATA_LOCATION),
+                ("expected_parameter_value", expected),
+            ])
+            .await
+            {
+                Ok(Err(thrown)) if CANNOT_COMPARE.iter().any(|sign| thrown.message.contains(sign)) => {}
+                result => return result,
+            }
+            // No writer can commit by the parameter on such a server, so the lock keeps out them all.
+            tracing::warn!(
+                "a Hive Metastore's database cannot check an expected parameter; relying on its locks"
+            );
+            self.0.cannot_compare_parameters.store(true, Ordering::Relaxed);
+        }
+        alter(&[no_statistics]).await
     }
 
     async fn change_database(&self, method: Method, name: &str, call: Struct) -> Result<()> {
@@ -218,13 +241,24 @@ impl Metastore for Hive {
     }
 
     async fn alter_database(&self, name: &str, properties: StringMap) -> Result<()> {
-        let database = self.database_record(name).await?.unwrap_or_else(|| arguments(name));
-        self.change_database(
-            ALTER_DATABASE,
-            name,
-            arguments(name).with(2, with_properties(database, properties)),
-        )
-        .await
+        let before = self.database_record(name).await?.unwrap_or_else(|| arguments(name));
+        let wanted = with_properties(before.clone(), properties);
+        let alter =
+            |database: Struct| self.change_database(ALTER_DATABASE, name, arguments(name).with(2, database));
+        // Hive 2 ignores a change to some fields. Trying those first keeps the refusal from being a partial change.
+        for (key, field) in
+            DATABASE_FIELDS.into_iter().filter(|(_, field)| before.text(*field) != wanted.text(*field))
+        {
+            let trial = before.clone().with(field, wanted.text(field).unwrap_or_default());
+            alter(trial).await?;
+            let after = self.database_record(name).await.map_err(Error::unknown_outcome)?.unwrap_or_default();
+            let is_same_place = key == LOCATION && place(&before) == place(&wanted);
+            if after.text(field) == before.text(field) && !is_same_place {
+                return Err(ErrorKind::Unsupported
+                    .with(format!("This version of Hive cannot change a database's {key}")));
+            }
+        }
+        alter(wanted).await
     }
 
     async fn drop_database(&self, name: &str) -> Result<()> {

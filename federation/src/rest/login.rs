@@ -7,7 +7,7 @@ use nunatak_api_spec::management::AuthenticationType as Type;
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_storage::{AwsIdentity, GoogleIdentity, LocalFolders, Location};
 use reqwest::Request;
-use reqwest::header::{AUTHORIZATION, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use tokio::io::AsyncReadExt;
 
 use super::oauth::OAuth;
@@ -31,11 +31,11 @@ pub(super) enum Login {
 }
 
 impl Login {
-    pub fn new(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
+    pub fn new(settings: &Settings<'_>, profile: &Profile, headers: &HeaderMap) -> Result<Self> {
         let accepted = [Type::Implicit, Type::OAuth, Type::Bearer, Type::SigV4, Type::Gcp];
         settings.require_authentication(&accepted, "IMPLICIT, OAUTH, BEARER, SIGV4 or GCP")?;
         match settings.authentication().0 {
-            Type::OAuth => Ok(Self::OAuth(Box::new(OAuth::new(settings, profile)?))),
+            Type::OAuth => Ok(Self::OAuth(Box::new(OAuth::new(settings, profile, headers)?))),
             Type::Bearer => Self::bearer(settings),
             Type::SigV4 => Self::sigv4(settings, profile),
             Type::Gcp => Self::google(settings, profile),

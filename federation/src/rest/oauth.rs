@@ -11,7 +11,7 @@ use oauth2::{
     TokenUrl,
 };
 use reqwest::Url;
-use reqwest::header::HeaderValue;
+use reqwest::header::{HeaderMap, HeaderValue};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -31,6 +31,7 @@ pub(super) struct OAuth {
     client_id: String,
     client_secret: Secret,
     scopes: Vec<String>,
+    headers: HeaderMap,
     http: GuardedHttp,
     /// The header, and when to renew it. Held during a login, so that concurrent requests share one.
     current: Mutex<Option<(HeaderValue, Instant)>>,
@@ -42,14 +43,21 @@ fn usable_for(lifetime: Duration) -> Duration {
 }
 
 impl OAuth {
-    pub fn new(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
+    pub fn new(settings: &Settings<'_>, profile: &Profile, headers: &HeaderMap) -> Result<Self> {
         let (given, http) = (settings.authentication().1, settings.environment.http.clone());
         let own_route = profile.roots.first().map(|root| format!("{root}/v1/oauth/tokens"));
         let token_uri = given.token_uri.as_ref().or(profile.token_uri.as_ref()).or(own_route.as_ref());
         let secret = settings.secrets.get("clientSecret").cloned();
         let scopes = given.scopes.clone().filter(|scopes| !scopes.is_empty());
+        let token_uri = http.endpoint("tokenUri", settings.required("tokenUri", token_uri)?)?;
+        // The service's own token route may need its headers, such as a realm. Another's must not see them.
+        let is_own = profile
+            .roots
+            .iter()
+            .any(|root| Url::parse(root).is_ok_and(|root| root.origin() == token_uri.origin()));
         Ok(Self {
-            token_uri: http.endpoint("tokenUri", settings.required("tokenUri", token_uri)?)?,
+            headers: if is_own { headers.clone() } else { HeaderMap::new() },
+            token_uri,
             client_id: given.client_id.clone().unwrap_or_default(),
             client_secret: secret.ok_or_else(|| ErrorKind::BadRequest.with("OAUTH needs clientSecret"))?,
             scopes: scopes.unwrap_or_else(|| vec![profile.scope.unwrap_or("catalog").into()]),
@@ -79,7 +87,11 @@ impl OAuth {
         let grant =
             client.exchange_client_credentials().add_scopes(self.scopes.iter().cloned().map(Scope::new));
         let (http, uri) = (self.http.clone(), self.token_uri.clone());
-        let send = move |request| post(http.clone(), uri.clone(), request);
+        let headers = self.headers.clone();
+        let send = move |mut request: HttpRequest| {
+            request.headers_mut().extend(headers.clone());
+            post(http.clone(), uri.clone(), request)
+        };
         match grant.request_async(&send).await {
             Ok(token) => Ok((
                 bearer_header(token.access_token().secret())?,

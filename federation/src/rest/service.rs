@@ -101,6 +101,7 @@ fn secrets_in(headers: &HeaderMap) -> Vec<String> {
 
 impl Service {
     pub fn new(settings: &Settings<'_>, profile: Profile) -> Result<Self> {
+        let headers = extra_headers(settings)?;
         let passing = parsed(&settings.config.properties, PASSING_PROPERTY, "writers, read-only or never")?;
         Ok(Self {
             passing: passing.unwrap_or(if profile.vends_on_request_only {
@@ -109,8 +110,8 @@ impl Service {
                 Passing::Writers
             }),
             base_location: settings.base_location.to_owned(),
-            login: Login::new(settings, &profile)?,
-            headers: extra_headers(settings)?,
+            login: Login::new(settings, &profile, &headers)?,
+            headers,
             transport: Transport::new(settings)?,
             layout: Mutex::default(),
             profile,

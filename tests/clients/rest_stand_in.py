@@ -1,0 +1,102 @@
+"""A REST catalog that answers as a test tells it to, and remembers what it was asked."""
+
+import contextlib
+import dataclasses
+import json
+from urllib.parse import parse_qsl, urlsplit
+
+import sigv4
+
+from server import Server, stand_in
+
+TABLE = "namespaces/ns/tables/t"
+LOADED = {
+    "metadata-location": "s3://theirs/t/metadata/1.json",
+    "metadata": {"location": "s3://theirs/t", "new-field": 1},
+}
+
+
+def error(status, kind="Exception", message="no"):
+    return status, {"error": {"message": message, "type": kind, "code": status}}
+
+
+@dataclasses.dataclass
+class Asked:
+    method: str
+    path: str
+    query: dict
+    headers: dict
+    body: bytes
+    signer: tuple | None
+
+    @property
+    def form(self):
+        return dict(parse_qsl(self.body.decode(), keep_blank_values=True))
+
+
+class Upstream:
+    """`routes` maps "METHOD path" to a body, to (status, body), or to a function of the request that gives one."""
+
+    def __init__(self):
+        self.routes, self.asked, self.url = {}, [], None
+
+    def serve(self, root="", prefix="", **config):
+        """Serves the table `ns.t` below `root`, and returns the path that its routes start with."""
+        base = f"{root}/v1/{prefix}".rstrip("/")
+        self.routes[f"GET {root}/v1/config"] = {"defaults": {}, "overrides": {"prefix": prefix}} | config
+        self.routes[f"GET {base}/namespaces"] = {"namespaces": [["ns"]]}
+        self.routes[f"GET {base}/namespaces/ns"] = {"namespace": ["ns"]}
+        self.routes[f"GET {base}/namespaces/ns/tables"] = {
+            "identifiers": [{"namespace": ["ns"], "name": "t"}]
+        }
+        for route in (f"GET {base}/{TABLE}", f"POST {base}/{TABLE}", f"POST {base}/namespaces/ns/tables"):
+            self.routes[route] = LOADED
+        self.routes[f"DELETE {base}/{TABLE}"] = 204, None
+        return base
+
+    def answer(self, request, body):
+        url, headers = (
+            urlsplit(request.path),
+            {name.lower(): value for name, value in request.headers.items()},
+        )
+        query = dict(parse_qsl(url.query, keep_blank_values=True))
+        self.asked.append(
+            asked := Asked(request.command, url.path, query, headers, body, sigv4.signer_of(request, body))
+        )
+        reply = self.routes.get(f"{request.command} {url.path}", (404, b"<html>Not Found</html>"))
+        reply = reply(asked) if callable(reply) else reply
+        status, content = reply if isinstance(reply, tuple) else (200, reply)
+        encoded = (
+            content
+            if isinstance(content, bytes)
+            else b""
+            if content is None
+            else json.dumps(content).encode()
+        )
+        return status, {"Location": f"{self.url}/login"}, encoded
+
+    def requests_to(self, ending):
+        return [asked for asked in self.asked if asked.path.endswith(ending)]
+
+
+@contextlib.contextmanager
+def upstream_and_server(folder):
+    upstream = Upstream()
+    chain = {
+        "AWS_ACCESS_KEY_ID": sigv4.KEYS["accessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": sigv4.KEYS["secretAccessKey"],
+    }
+    with (
+        stand_in(upstream.answer) as upstream.url,
+        Server(folder, variables=chain, allow_hosts="127.0.0.1") as server,
+    ):
+
+        def connect(login=None, storage=None, base=None, **fields):
+            """Creates the catalog `ext`, and returns root's way to it."""
+            connection = {"connectionType": "ICEBERG_REST", "uri": upstream.url} | fields
+            connection |= {"authenticationParameters": login} if login else {}
+            server.create_catalog("ext", base or server.warehouse.as_uri(), connection, **storage or {})
+            return server.api("ext")
+
+        upstream.server, upstream.connect = server, connect
+        yield upstream
