@@ -35,7 +35,7 @@ class Asked:
 
 
 class Upstream:
-    """`routes` maps "METHOD path" to a body, to (status, body), or to a function of the request that gives one."""
+    """`routes` maps "METHOD path" to a body, to (status, body), or to a function that gives one."""
 
     def __init__(self):
         self.routes, self.asked, self.url = {}, [], None

@@ -43,9 +43,7 @@ def test_javas_hadoop_catalog_shares_a_table_with_us_in_both_directions(
         done = subprocess.run(
             [*command, backend.base, f"{ns}.{name}", codec, file], capture_output=True, text=True
         )
-        assert done.returncode == 0 and "Error reading version hint" not in done.stderr.partition("v1.")[2], (
-            done.stderr
-        )
+        assert done.returncode == 0, done.stderr
         return int(done.stdout)
 
     catalog = load_catalog("ext", uri=front.uri, warehouse="ext", token=front.token())

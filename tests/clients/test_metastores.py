@@ -286,7 +286,8 @@ def test_the_record_keeps_what_others_put_there(front, ns, glue):
 def test_a_role_is_assumed_and_a_wrong_key_is_not_the_callers_fault(backend, front, glue):
     def sts(request, body):
         assert sigv4.signer_of(request, body) == ("AKIDTEST", "us-east-1", "sts") and b"ExternalId=x" in body
-        keys = "<AccessKeyId>ROLE</AccessKeyId><SecretAccessKey>s</SecretAccessKey><SessionToken>the-session</SessionToken>"
+        keys = "<AccessKeyId>ROLE</AccessKeyId><SecretAccessKey>s</SecretAccessKey>"
+        keys += "<SessionToken>the-session</SessionToken>"
         keys += "<Expiration>2100-01-01T00:00:00Z</Expiration>"
         return (
             200,

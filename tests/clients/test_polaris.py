@@ -31,9 +31,9 @@ def test_polariss_hadoop_example_works_and_our_own_types_do_not_break_the_cli(se
     polaris, folder = functools.partial(run_cli, server), f"{server.warehouse.as_uri()}/hadoop"
     (server.warehouse / "hadoop" / "sales").mkdir(parents=True)
     polaris(
-        f"catalogs create analytics_hadoop --type external --storage-type file --default-base-location {folder} "
-        f"--catalog-connection-type hadoop --catalog-uri {folder} --hadoop-warehouse {folder} "
-        "--catalog-authentication-type implicit"
+        f"catalogs create analytics_hadoop --type external --storage-type file "
+        f"--default-base-location {folder} --catalog-connection-type hadoop --catalog-uri {folder} "
+        f"--hadoop-warehouse {folder} --catalog-authentication-type implicit"
     )
     assert polaris("namespaces list --catalog analytics_hadoop") == [{"namespace": "sales"}]
 

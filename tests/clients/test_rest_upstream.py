@@ -172,11 +172,11 @@ def test_upstream_credentials_reach_writers_only_and_nothing_private_reaches_any
     )
 
     connection = {"connectionType": "ICEBERG_REST", "uri": upstream.url}
-    for passing, gets in (("read-only", [True, True]), ("never", [False, False])):
+    for passing, gets in (("readers", [True, True]), ("nobody", [False, False])):
         server.manage(
             "PUT",
             "catalogs/ext",
-            {"connectionConfigInfo": connection | {"properties": {"nunatak.upstream-credentials": passing}}},
+            {"connectionConfigInfo": connection | {"properties": {"nunatak.pass-credentials-to": passing}}},
         )
         assert [
             "their-key" in user("GET", TABLE, delegation=VENDED).text for user in (reader, writer)

@@ -43,25 +43,25 @@ const ENCRYPTION: [&str; 3] = ["s3.sse.type", "s3.sse.key", "s3.sse.md5"];
 /// Who gets the upstream's storage credentials. The protocol does not say what a credential allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Passing {
-    Never,
+    Nobody,
     /// They may be able to write, so only callers who may write get them.
     Writers,
     /// The administrator vouches that they cannot write, so readers get them too.
-    ReadOnly,
+    Readers,
 }
 
 impl FromStr for Passing {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let known = [("never", Self::Never), ("writers", Self::Writers), ("read-only", Self::ReadOnly)];
+        let known = [("nobody", Self::Nobody), ("writers", Self::Writers), ("readers", Self::Readers)];
         known.into_iter().find(|(name, _)| *name == text).map(|(_, passing)| passing).ok_or(())
     }
 }
 
 impl Passing {
     pub fn reaches(self, caller: Option<Access>) -> bool {
-        matches!((self, caller), (Self::Writers, Some(Access::ReadWrite)) | (Self::ReadOnly, Some(_)))
+        matches!((self, caller), (Self::Writers, Some(Access::ReadWrite)) | (Self::Readers, Some(_)))
     }
 }
 

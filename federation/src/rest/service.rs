@@ -19,7 +19,7 @@ use crate::settings::{invalid, parsed};
 use crate::transport::{Reply, THROTTLED_RETRIES, Transport, back_off, json_request};
 
 const HEADER_PROPERTY: &str = "header.";
-const PASSING_PROPERTY: &str = "nunatak.upstream-credentials";
+const PASSING_PROPERTY: &str = "nunatak.pass-credentials-to";
 const DELEGATION: HeaderName = HeaderName::from_static("x-iceberg-access-delegation");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 /// These frame the request, or are decided for each one.
@@ -102,10 +102,10 @@ fn secrets_in(headers: &HeaderMap) -> Vec<String> {
 impl Service {
     pub fn new(settings: &Settings<'_>, profile: Profile) -> Result<Self> {
         let headers = extra_headers(settings)?;
-        let passing = parsed(&settings.config.properties, PASSING_PROPERTY, "writers, read-only or never")?;
+        let passing = parsed(&settings.config.properties, PASSING_PROPERTY, "writers, readers or nobody")?;
         Ok(Self {
             passing: passing.unwrap_or(if profile.vends_on_request_only {
-                Passing::Never
+                Passing::Nobody
             } else {
                 Passing::Writers
             }),
