@@ -54,6 +54,12 @@ pub struct Remains {
     pub earlier_metadata_files: Vec<String>,
     /// No file outside these is deleted.
     pub folders: Vec<String>,
-    /// Folders that were the table's alone, where every file older than `metadata_file` goes too.
-    pub swept_folders: Vec<String>,
+    pub sweep: Option<Sweep>,
+}
+
+/// Folders that were the table's alone, where every file older than the file `marker` goes too.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sweep {
+    pub marker: String,
+    pub folders: Vec<String>,
 }

@@ -20,8 +20,9 @@ mod unity;
 mod upstream;
 
 pub use factory::{CatalogFactory, Connection, Context};
-pub use ledger::{Change, Ledger, Remains};
+pub use ledger::{Change, Ledger, Remains, Sweep};
 use nunatak_catalog::{ErrorKind, Result};
+pub use rest::PASSING_PROPERTY;
 pub use settings::Settings;
 pub use upstream::Upstream;
 

@@ -60,7 +60,11 @@ impl Supervised {
         let outcome = self.limits.run(self.if_supported(operation, work), Error::unknown_outcome).await;
         let change = match &outcome {
             Ok(_) => change,
-            Err(error) if error.kind == ErrorKind::CommitStateUnknown => Change::Content,
+            Err(error) if error.kind == ErrorKind::CommitStateUnknown => match operation {
+                // Grants that outlived their table would pass to the next one of its name.
+                Operation::Drop(_) => change,
+                _ => Change::Content,
+            },
             Err(_) => return outcome,
         };
         // It has happened upstream, so an error now would tell the client something false.

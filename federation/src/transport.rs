@@ -20,7 +20,7 @@ const FIRST_PAUSE_MS: u64 = 100;
 #[derive(Clone)]
 pub(crate) struct Transport {
     http: GuardedHttp,
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 pub(crate) struct Reply {

@@ -26,6 +26,10 @@ impl CatalogFactory for Factory {
         "UNITY"
     }
 
+    fn ignores_case(&self, _: &ConnectionConfigInfo) -> bool {
+        true
+    }
+
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
         use AuthenticationType::{Bearer, Implicit, OAuth};
         settings.require_authentication(&[Implicit, Bearer, OAuth], "IMPLICIT, BEARER or OAUTH")?;
@@ -40,6 +44,8 @@ impl CatalogFactory for Factory {
             token_uri: Some(format!("{origin}/oidc/v1/token")),
             scope: Some("all-apis"),
             is_flat: true,
+            reserves_dots: true,
+            guards_locations: true,
             census: Some(Arc::new(NativeListings { api: format!("{origin}{API}"), catalog })),
             ..Profile::default()
         };

@@ -13,6 +13,7 @@ use crate::{Error, Location, Result, Storage, local};
 
 /// An object store has no empty folders, so a file of this name keeps one in being.
 const FOLDER_MARKER: &str = ".nunatak-folder";
+const MARKERS_PRUNED: usize = 16;
 const EXCLUSIVE_ATTEMPTS: u32 = 3;
 const EXCLUSIVE_PAUSE: Duration = Duration::from_millis(100);
 
@@ -136,16 +137,18 @@ impl Storage {
     pub async fn prune(&self, folder: &Location) -> Result<()> {
         match self.resolve(folder)?.local_path() {
             Some(path) => local::off_thread(path, local::remove_empty_folders).await,
-            None => Ok(()),
+            None => {
+                let files = self.files_below(folder, MARKERS_PRUNED + 1, &Default::default()).await?;
+                let is_empty =
+                    files.len() <= MARKERS_PRUNED && files.iter().all(|file| file.name() == FOLDER_MARKER);
+                if is_empty { self.delete(&files).await } else { Ok(()) }
+            }
         }
     }
 
     /// Removes a folder that has no children.
     pub async fn remove_folder(&self, folder: &Location) -> Result<()> {
-        if folder.local_path().is_some() {
-            return self.prune(folder).await;
-        }
-        self.delete(&[folder.join(FOLDER_MARKER)?]).await?;
+        self.prune(folder).await?;
         // A hierarchical Azure account has real folders, which are deleted like files.
         if folder.root().starts_with("abfss:") {
             self.delete(std::slice::from_ref(folder)).await

@@ -10,6 +10,10 @@ from backends import SCHEMA, Backends
 
 from server import Server, ok
 
+# Each new thread of PyIceberg's removes and re-adds the signer that all share, so another's
+# request can go out unsigned.
+os.environ["PYICEBERG_MAX_WORKERS"] = "1"
+
 # tests/run names the skip, and fails on it in CI, when there is no PostgreSQL.
 DATABASES = ["sqlite", "postgres"] if "NUNATAK_TEST_POSTGRES_URL" in os.environ else ["sqlite"]
 

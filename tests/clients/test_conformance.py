@@ -196,13 +196,15 @@ def test_racing_commits_through_two_servers_lose_nothing(backend, api, ns, table
 
 @WITH_CABLE
 def test_a_reply_lost_after_the_swap_is_never_a_failure(backend, api, table):
+    # The first commit finds out whether a Hive can check parameters.
+    ok(api("POST", table, set_property("first", "done")))
     with backend.cable.faulty("lose-reply", backend.swap_marker):
         reply = api("POST", table, set_property("k"))
     if backend.connection["connectionType"] == "ICEBERG_REST":
         assert refusal(reply) == (500, "CommitStateUnknownException")
     else:
         ok(reply)
-    assert keys_set(api, table) == {"k"} and len(ok(api("GET", table))["metadata"]["metadata-log"]) == 1
+    assert keys_set(api, table) == {"k"} and len(ok(api("GET", table))["metadata"]["metadata-log"]) == 2
     ok(api("POST", table, set_property("next")))
 
 

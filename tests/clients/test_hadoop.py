@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -107,6 +108,7 @@ def test_a_name_or_location_cannot_leave_its_folder_or_take_anothers(backend, ap
     for inner in ("full", "empty"):
         ok(api("POST", "namespaces", {"namespace": [ns, inner]}))
     assert create(f"{ns}%1Ffull", "inner") == 200
+    ok(api("POST", "namespaces", {"namespace": [ns, "empty", "data"]}))
     assert [create(ns, name) for name in ("full", "empty", "a/b", "../x", "metadata")] == [
         409,
         409,
@@ -156,6 +158,51 @@ def test_a_purge_spares_an_earlier_tables_files_and_a_later_ones(front, api, ns,
     assert (
         kept.exists() and not doomed.exists() and list(folder.glob("t/metadata/dropped-*/v2.metadata.json"))
     )
+
+
+@on_files
+def test_clearing_old_versions_takes_only_the_tables_own(api, ns, table, folder):
+    keep_one = {
+        "write.metadata.delete-after-commit.enabled": "true",
+        "write.metadata.previous-versions-max": "1",
+    }
+    clearing = {"updates": [{"action": "set-properties", "updates": keep_one}]}
+    for key in "abc":
+        ok(api("POST", table, set_property(key)))
+    shutil.copytree(folder / "t", folder / "copy")
+    ok(api("POST", f"namespaces/{ns}/tables/copy", clearing))
+    assert len(list(folder.glob("t/metadata/v*.json"))) == 4
+
+    ok(api("DELETE", table))
+    (latest,) = folder.glob("t/metadata/dropped-*/v4.metadata.json")
+    ok(api("POST", f"namespaces/{ns}/register", {"name": "t", "metadata-location": latest.as_uri()}))
+    ok(api("POST", table, clearing))
+    ok(api("POST", table, set_property("d")))
+    assert sorted(file.name for file in folder.glob("t/metadata/v*.json")) == [
+        "v2.metadata.json",
+        "v3.metadata.json",
+    ]
+
+
+@on_s3
+def test_a_commit_that_races_a_drop_does_not_bring_the_table_back(backend, api, table, tmp_path):
+    with backend.server(tmp_path / "rival") as rival:
+        drop = rival.api("ext")
+        with backend.cable.faulty(lambda: ok(drop("DELETE", table)), backend.swap_marker):
+            assert refusal(api("POST", table, set_property("late"))) == (404, "NoSuchTableException")
+    assert api("GET", table).status_code == 404
+
+
+@on_s3
+def test_a_staged_table_is_written_by_remote_signing_and_purged_whole(backend, front, api, ns):
+    asking = {"header.X-Iceberg-Access-Delegation": "remote-signing"}
+    catalog = load_catalog("ext", uri=front.uri, warehouse="ext", token=front.token(), **asking)
+    with catalog.create_table_transaction(f"{ns}.t", ROWS.schema) as transaction:
+        transaction.append(ROWS)
+    assert len(catalog.load_table(f"{ns}.t").scan().to_arrow()) == 2
+    catalog.purge_table(f"{ns}.t")
+    wait_until("the namespace is empty", lambda: api("DELETE", f"namespaces/{ns}").ok)
+    assert s3.keys_below(backend.storage["endpoint"], backend.base.split("/")[2], f"wh/{ns}") == []
 
 
 @on_files

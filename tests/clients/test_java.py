@@ -20,7 +20,14 @@ NEED_THE_EMPTY_NAMESPACE = {
     "listViewsInEmptyNamespace",
 }
 # The kit's defaults switch these off, as they do when Iceberg runs it on that server.
-OFF_FOR_THE_REFERENCE_SERVER = set()
+OFF_FOR_THE_REFERENCE_SERVER = {
+    "createTableInUniqueLocation",
+    "testListNestedNamespaces",
+    "testNamespaceWithDot",
+    "testNamespaceWithSlash",
+    "testTableNameWithDot",
+    "testTableNameWithSlash",
+}
 
 
 def run_junit(folder, classes, properties):

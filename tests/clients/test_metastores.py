@@ -45,7 +45,17 @@ def test_tables_of_other_formats_are_hidden_and_safe(backend, api, ns):
     assert api("DELETE", f"namespaces/{ns}/tables/plain").status_code == 404
     assert refusal(create(api, ns, "plain")) == (409, "AlreadyExistsException")
     assert "other formats" in api("DELETE", f"namespaces/{ns}").text
-    assert create(api, ns, "t", location=f"{backend.base}/{ns}-plain").status_code == 403
+    for name in ("t", "plain"):
+        assert (
+            create(api, ns, name, location=f"{backend.base}/{ns}-plain", **{"stage-create": True}).status_code
+            == 403
+        )
+    add_plain_table(
+        backend, ns, "c", (like_ours := backend.folder / "warehouse" / f"{ns}-{'0' * 32}").as_uri()
+    )
+    like_ours.mkdir(parents=True, exist_ok=True)
+    (like_ours / "part.parquet").touch()
+    assert create(api, ns, "t", location=like_ours.as_uri()).status_code == 403
     ok(create(api, ns, "z"))
     assert [entry["name"] for entry in ok(api("GET", f"namespaces/{ns}/tables"))["identifiers"]] == ["z"]
 
@@ -221,9 +231,12 @@ def test_a_commit_or_a_rename_yields_to_a_writer_that_gets_in_first(backend, api
     def rival(key):
         backend.direct().load_table(f"{ns}.t").transaction().set_properties({key: "set"}).commit_transaction()
 
+    live = []
     before_the_next(glue, "UpdateTable", lambda: rival("first"))
     ok(api("POST", table, set_property("ours")))
-    before_the_next(glue, "UpdateTable", lambda: rival("second"))
+    before_the_next(
+        glue, "UpdateTable", lambda: (rival("second"), live.extend(backend.direct().list_tables(ns)))
+    )
     ok(
         api(
             "POST",
@@ -237,6 +250,7 @@ def test_a_commit_or_a_rename_yields_to_a_writer_that_gets_in_first(backend, api
     assert [
         record["Name"] for record in ok(glue.forward("GetTables", {"DatabaseName": ns}))["TableList"]
     ] == ["u"]
+    assert live == [(ns, "t")]
     assert all(body["SkipArchive"] for operation, body, _ in glue.calls if operation == "UpdateTable")
 
 

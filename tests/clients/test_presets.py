@@ -150,9 +150,10 @@ def test_lakekeeper_is_always_told_whether_to_purge_and_ignores_case(upstream):
     assert upstream.asked[-1].query == {"purgeRequested": "false"}
 
 
-@pytest.mark.parametrize(("given", "root"), [("", "/iceberg"), ("/iceberg/dev", "/iceberg/dev")])
-def test_nessie(upstream, given, root):
-    upstream.serve(root, "main%7Cwarehouse")
+@pytest.mark.parametrize("given", ["", "/iceberg/dev"])
+def test_nessie_serves_only_its_config_below_a_branch(upstream, given):
+    upstream.serve("/iceberg", "dev%7Cwarehouse")
+    upstream.routes[f"GET {given or '/iceberg'}/v1/config"] = upstream.routes.pop("GET /iceberg/v1/config")
     login = {"authenticationType": "BEARER", "bearerToken": "mine"}
     sent = load_and_commit(upstream, upstream.connect(login, preset="NESSIE", uri=upstream.url + given), None)
     assert {asked.headers["authorization"] for asked in sent} == {"Bearer mine"}
@@ -193,9 +194,16 @@ def test_open_source_unity_is_read_only_and_its_short_listings_are_completed(ups
     upstream.routes |= {f"GET {UNITY}/{key}": native(key) for key in ("schemas", "tables")}
     upstream.routes[f"GET {base}/namespaces"] = {"namespaces": [[name] for name in names[:100]]}
     upstream.routes[f"GET {base}/namespaces/ns/tables/n101"] = LOADED
+    upstream.routes[f"GET {base}/namespaces/ns/tables/n102"] = error(500, "NotFoundException")
+    upstream.routes[f"GET {base}/namespaces/ns/tables/a.b"] = error(400, "BaseException")
     api = upstream.connect(connectionType="UNITY", remoteCatalogName="main")
     assert ok(api("GET", "namespaces"))["namespaces"] == [[name] for name in names]
-    assert [entry["name"] for entry in ok(api("GET", "namespaces/ns/tables"))["identifiers"]] == ["n101", "t"]
+    assert [entry["name"] for entry in ok(api("GET", "namespaces/ns/tables"))["identifiers"]] == [
+        "n101",
+        "n102",
+        "t",
+    ]
+    assert api("GET", "namespaces/ns/tables/a.b").status_code == 404
     assert refusal(api("POST", TABLE, set_property("k"))) == refusal(api("DELETE", TABLE)) == UNSUPPORTED
     assert {asked.method for asked in upstream.asked} == {"GET"}
     assert "POST /v1/{prefix}/namespaces" not in upstream.server.config("ext").json()["endpoints"]

@@ -183,6 +183,54 @@ def test_upstream_credentials_reach_writers_only_and_nothing_private_reaches_any
         ] == gets
 
 
+def test_an_upstream_with_no_credentials_to_give_still_creates_and_loads(upstream):
+    upstream.serve()
+    for route in (f"GET /v1/{TABLE}", "POST /v1/namespaces/ns/tables"):
+        upstream.routes[route] = lambda asked: (
+            error(400) if "x-iceberg-access-delegation" in asked.headers else LOADED
+        )
+    api = upstream.connect()
+    ok(api("POST", "namespaces/ns/tables", {"name": "t", "schema": SCHEMA}, VENDED))
+    assert [asked.method for asked in upstream.asked].count("POST") == 1
+    ok(api("POST", "namespaces/ns/tables", {"name": "t", "schema": SCHEMA, "stage-create": True}, VENDED))
+    ok(api("GET", TABLE, delegation=VENDED))
+
+
+def test_a_location_cannot_be_chosen_to_get_another_tables_upstream_credentials(upstream):
+    upstream.serve()
+    upstream.routes["GET /v1/namespaces"] = lambda asked: {
+        "namespaces": [] if "parent" in asked.query else [["ns"]]
+    }
+    api = upstream.connect()
+    for location, status in (("s3://theirs/t/data", 403), ("s3://theirs", 403), ("s3://theirs/t2", 200)):
+        assert (
+            api(
+                "POST", "namespaces/ns/tables", {"name": "u", "schema": SCHEMA, "location": location}
+            ).status_code
+            == status
+        )
+    assert (
+        api(
+            "POST", "namespaces/ns/register", {"name": "u", "metadata-location": LOADED["metadata-location"]}
+        ).status_code
+        == 403
+    )
+
+
+def test_grants_end_with_a_drop_that_may_have_happened(upstream):
+    upstream.serve()
+    upstream.routes[f"DELETE /v1/{TABLE}"] = error(504)
+    api = upstream.connect()
+    reader = upstream.server.api(
+        "ext", upstream.server.create_user("ext", "reader", "TABLE_READ_DATA", table="ns.t")
+    )
+    assert [
+        reader("GET", TABLE).status_code,
+        api("DELETE", TABLE).status_code,
+        reader("GET", TABLE).status_code,
+    ] == [200, 500, 403]
+
+
 @on("hadoop-s3")
 def test_a_reader_gets_our_own_read_only_credential_and_no_table_takes_anothers_folder(backend, tmp_path):
     endpoint, bucket = backend.storage["endpoint"], backend.base.split("/")[2]
@@ -213,13 +261,10 @@ def test_a_reader_gets_our_own_read_only_credential_and_no_table_takes_anothers_
         assert details == ["from the upstream", "read"]
 
         staged = "namespaces/ns/tables/new/credentials?staged="
-        places = [f"{base}/t", f"{base}/t/data", base, f"{base}/free"]
-        assert [ours.api("ext")("GET", staged + place).status_code for place in places] == [
-            403,
-            403,
-            403,
-            200,
-        ]
+        ok(theirs.api("lake")("POST", TABLE, set_property("write.data.path", f"{base}/files")))
+        s3.client(endpoint).put_object(Bucket=bucket, Key="rest/files/a.parquet")
+        places = [f"{base}/t", f"{base}/t/data", base, f"{base}/files", f"{base}/free"]
+        assert [ours.api("ext")("GET", staged + place).status_code for place in places] == [403] * 4 + [200]
 
 
 def test_each_upstream_failure_keeps_its_meaning(upstream):
@@ -230,6 +275,7 @@ def test_each_upstream_failure_keeps_its_meaning(upstream):
         (error(409), (409, "CommitFailedException"), 409),
         (error(404, "BaseException"), (404, "NoSuchTableException"), 404),
         (error(403), (403, "ForbiddenException"), 403),
+        ((403, {"message": "The token has expired"}), (502, "BadGatewayException"), 502),
         (error(401), (502, "BadGatewayException"), 502),
         ((303, b""), (502, "BadGatewayException"), 502),
         (error(500), unknown, 502),
@@ -283,6 +329,8 @@ def test_a_connection_is_checked_and_its_secrets_replaced_but_never_shown_or_red
         OAUTH | {"clientSecret": "right-secret"},
     )
     ok(update(manager, authenticationParameters=right))
+    for widening in ({"header.X-Tenant": "a"}, {"nunatak.pass-credentials-to": "readers"}):
+        assert update(manager, properties=widening).status_code == 403
     ok(update(properties={"header.X-Tenant": "a"}))
     assert statuses(server.check("ext", "connection")) == "passed passed passed"
 

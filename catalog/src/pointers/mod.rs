@@ -117,7 +117,15 @@ impl Catalog for PointerCatalog {
             name,
             self.pointers.entry(name, Freshness::SinceRequest).await?.as_ref(),
         )?;
-        self.claim(name, folders).await
+        let claimed = self.claim(name, folders).await?;
+        if let (FileNaming::Numbered, Some(own)) = (self.pointers.file_naming(), claimed.iter().min()) {
+            // Only this tells every replica that the data which is about to appear is a new table's.
+            let metadata = own.join("metadata")?;
+            if self.storage.children(&metadata).await?.is_none() {
+                self.storage.create_folder(&metadata).await?;
+            }
+        }
+        Ok(claimed)
     }
 
     async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {

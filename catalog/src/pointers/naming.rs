@@ -1,6 +1,7 @@
 //! The names of new folders and metadata files.
 
 use nunatak_metadata::properties::{METADATA_PATH, gzip_metadata};
+use nunatak_storage::Location;
 use uuid::Uuid;
 use uuid::fmt::Simple;
 
@@ -60,4 +61,11 @@ pub(super) fn numbered_file(next: &Document, previous: Option<(&str, &Document)>
     };
     let (folder, _) = file.rsplit_once('/').unwrap_or_default();
     format!("{folder}/v{}{}", version_of(file).unwrap_or(0) + 1, ending(previous))
+}
+
+/// Whether both are in one folder, and `file` has the lower number. The log of a copied table names others.
+pub(super) fn is_earlier_version(file: &str, than: &str) -> bool {
+    let folder = |file: &str| Location::parse(file).ok()?.parent();
+    folder(file) == folder(than)
+        && version_of(file).zip(version_of(than)).is_some_and(|(own, other)| own < other)
 }

@@ -15,7 +15,7 @@ use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::document::{Document, read_json};
-use super::naming::{is_metadata_file, numbered_file, unique_file};
+use super::naming::{is_earlier_version, is_metadata_file, numbered_file, unique_file};
 use super::{Claims, Entry, FileNaming, Freshness, Pointer, PointerCatalog, Swap};
 use crate::{Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, now_ms};
 
@@ -271,10 +271,13 @@ impl PointerCatalog {
         let file = request.metadata_location.clone();
         let mut owned = self.claim(name, &[&file]).await?;
         let json = read_json(&self.storage, &file).await?;
-        let document = Document::parse(kind, &json)
+        let mut document = Document::parse(kind, &json)
             .map_err(|error| ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}")))?;
         if is_numbered {
-            // There is no pointer to set, so a copy becomes the first version.
+            // There is no pointer to set, so a copy becomes the first version. The names in its log will be used again.
+            if let Document::Table(table) = &mut document {
+                table.forget_previous_files();
+            }
             return self.plan_version(name, None, document).await;
         }
         owned.extend(self.claim(name, &document.locations().collect::<Vec<_>>()).await?);
@@ -319,6 +322,10 @@ impl PointerCatalog {
         let expired = current.document.previous_files().filter(|file| !kept.contains(file));
         expired
             .filter(|file| is_metadata_file(file))
+            .filter(|file| {
+                self.pointers.file_naming() == FileNaming::Unique
+                    || is_earlier_version(file, &current.pointer.file)
+            })
             .filter_map(|file| self.resolve(file).ok())
             .filter(|file| folders.iter().any(|folder| folder.contains(file)))
             .collect()

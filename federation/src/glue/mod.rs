@@ -44,7 +44,7 @@ impl CatalogFactory for Factory {
             &[AuthenticationType::Implicit, AuthenticationType::SigV4],
             "IMPLICIT or SIGV4",
         )?;
-        Ok(metastore::connection(Glue(Client::new(settings)?), settings))
+        metastore::connection(Glue(Client::new(settings)?), settings)
     }
 }
 
@@ -179,27 +179,30 @@ impl Metastore for Glue {
         }
     }
 
-    /// Glue cannot rename, and its delete is unconditional. So the old record is first retired by a conditional
-    /// update, which fails if a commit has got in since it was copied, and which keeps later ones out.
+    /// Glue cannot rename, and its delete is unconditional. So an inactive copy is made, the old record is
+    /// deactivated unless a commit has got in, and only then is the copy activated: never can both take commits.
     async fn rename(&self, from: &Key, expected: &str, to: &Key) -> Result<SwapOutcome> {
         let Some(table) = self.table_at(from, expected).await? else { return Ok(SwapOutcome::Conflict) };
-        match self.create_table(to, &table).await? {
+        let inactive = table.inactive();
+        match self.create_table(to, &inactive).await? {
             SwapOutcome::Committed => {}
             other => return Ok(other),
         }
-        let retired = self.update_table(from, &table.retired()).await;
-        let surplus = match &retired {
-            Ok(SwapOutcome::Committed) => from,
-            Ok(SwapOutcome::Unknown(_)) => return retired,
-            Ok(SwapOutcome::Conflict) | Err(_) => to,
+        let retired = self.update_table(from, &inactive).await;
+        let finish = async {
+            let surplus = match &retired {
+                Ok(SwapOutcome::Committed) => {
+                    let copy = self.table(to).await.ok()??;
+                    let activated = self.update_table(to, &copy.active()).await.ok()?;
+                    (activated == SwapOutcome::Committed).then_some(from)?
+                }
+                Ok(SwapOutcome::Unknown(_)) => return None,
+                Ok(SwapOutcome::Conflict) | Err(_) => to,
+            };
+            (self.swap("DeleteTable", name_of(surplus)).await.ok()? == SwapOutcome::Committed).then_some(())
         };
-        match self.swap("DeleteTable", name_of(surplus)).await {
-            Ok(SwapOutcome::Committed) => retired,
-            _ => Ok(SwapOutcome::Unknown(format!(
-                "the surplus Glue table {}.{} could not be deleted",
-                surplus.database, surplus.table
-            ))),
-        }
+        let halfway = "the rename stopped halfway. In Glue, keep one of the two tables, with its table_type set to ICEBERG";
+        if finish.await.is_some() { retired } else { Ok(SwapOutcome::Unknown(halfway.into())) }
     }
 
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {

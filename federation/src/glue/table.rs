@@ -1,12 +1,12 @@
 //! A table's record in Glue. An update replaces all of it, so whatever others have put there is carried over.
 
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Result, Swap};
+use nunatak_catalog::{Kind, Result, Swap};
 use nunatak_metadata::schema::Field;
 use serde_json::{Map, Value, json};
 
 use super::strings;
-use crate::metastore::{COMMENT, Key, Record, TABLE_TYPE, columns, point};
+use crate::metastore::{COMMENT, Key, Record, TABLE_TYPE, columns, point, table_type};
 
 /// The other fields that `TableInput` takes. It refuses those that Glue itself sets.
 const KEPT_FIELDS: [&str; 9] = [
@@ -79,8 +79,16 @@ impl Table {
     }
 
     /// No Iceberg client takes this for a table.
-    pub fn retired(mut self) -> Self {
-        self.parameters.insert(TABLE_TYPE.into(), "RENAMED".into());
+    pub fn inactive(self) -> Self {
+        self.of_type("RENAMING")
+    }
+
+    pub fn active(self) -> Self {
+        self.of_type(table_type(Kind::Table))
+    }
+
+    fn of_type(mut self, table_type: &str) -> Self {
+        self.parameters.insert(TABLE_TYPE.into(), table_type.into());
         self
     }
 

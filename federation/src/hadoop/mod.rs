@@ -12,6 +12,7 @@ use nunatak_api_spec::management::{AuthenticationType, CheckReport, ConnectionCo
 use nunatak_catalog::{Catalog, ErrorKind, Result};
 use nunatak_storage::{Exclusive, Location, Storage};
 
+use crate::overlap::Cleared;
 use crate::settings::{invalid, switch};
 use crate::{CatalogFactory, Connection, Context, Settings};
 
@@ -51,6 +52,7 @@ impl CatalogFactory for Factory {
             hides_forbidden: switch(&settings.config.properties, "suppress-permission-error")?
                 .unwrap_or(false),
             timeout: settings.timeout()?,
+            cleared: Cleared::default(),
         }))
     }
 }
@@ -62,6 +64,7 @@ struct Warehouse {
     /// Listings leave out the folders that the server may not read.
     hides_forbidden: bool,
     timeout: std::time::Duration,
+    cleared: Cleared,
 }
 
 /// The backend for one request.

@@ -13,9 +13,10 @@ use nunatak_storage::Location;
 use super::directory::Content;
 use super::versions::{DROPPED, METADATA, Version, Versions};
 use super::{Hadoop, unusable_name};
-use crate::Remains;
 use crate::settings::invalid;
+use crate::{Remains, Sweep};
 
+const DATA: &str = "data";
 /// How far to look for other tables inside a new table's folder.
 const FILES_INSPECTED: usize = 100_000;
 
@@ -36,36 +37,48 @@ impl Hadoop {
                 "Invalid name {name}: a folder called metadata marks its parent as a table"
             )));
         }
-        let Some(children) = self.storage().children(folder).await? else { return Ok(()) };
-        let own_metadata = self.storage().resolve(&folder.join(METADATA)?)?;
-        let files = self.storage().files_below(folder, FILES_INSPECTED, &HashSet::new()).await?;
-        let holds_tables =
-            files.iter().any(|file| is_metadata_file(file.name()) && !own_metadata.contains(file));
-        let is_bare = children.folders.is_empty() && children.files.is_empty();
-        if holds_tables || (is_bare && self.content(folder).await? == Content::Namespace) {
-            return Err(
-                ErrorKind::AlreadyExists.with(format!("Namespace with same name already exists: {name}"))
-            );
+        if self.storage().children(folder).await?.is_some() {
+            let own_metadata = self.storage().resolve(&folder.join(METADATA)?)?;
+            let files = self.storage().files_below(folder, FILES_INSPECTED, &HashSet::new()).await?;
+            let holds_tables =
+                files.iter().any(|file| is_metadata_file(file.name()) && !own_metadata.contains(file));
+            // On an object store, a staged table is at first only its data.
+            let is_staged = folder.local_path().is_none()
+                && self.warehouse.cleared.has(name, folder)
+                && self.storage().children(folder).await?.is_some_and(|found| found.folders == [DATA]);
+            if holds_tables || (!is_staged && self.content(folder).await? == Content::Namespace) {
+                let message =
+                    format!("Namespace with same name already exists: {name}, in {}", self.spell(folder));
+                return Err(ErrorKind::AlreadyExists.with(message));
+            }
         }
+        self.warehouse.cleared.add(name, folder);
         Ok(())
     }
 
-    async fn purge_later(&self, name: &TableName, folder: &Location, latest: &Location) -> Result<()> {
+    /// `marker` dates the drop.
+    async fn purge_later(
+        &self,
+        name: &TableName,
+        folder: &Location,
+        latest: &Location,
+        marker: &Location,
+    ) -> Result<()> {
         let dropped = Versions::of(self.storage(), folder)?.listing().await?.folders;
         // The files of a table that was dropped here earlier, without a purge, are still wanted.
         let is_alone = dropped.iter().filter(|folder| folder.starts_with(DROPPED)).count() == 1;
-        let swept = if is_alone { vec![folder.join("data")?, folder.join(METADATA)?] } else { Vec::new() };
+        let swept = if is_alone { vec![folder.join(DATA)?, folder.join(METADATA)?] } else { Vec::new() };
         let aside = latest.parent().unwrap_or_else(|| folder.clone());
         let earlier = self.storage().children(&aside).await?.unwrap_or_default().files.into_iter();
-        let earlier = earlier.filter(|file| file != latest.name()).map(|file| aside.join(&file));
-        self.storage().delete(&earlier.collect::<Result<Vec<_>, _>>()?).await?;
-        // Writing it again dates the drop by the store's clock.
-        self.storage().replace(latest, self.storage().read(latest, usize::MAX).await?).await?;
+        let earlier = earlier.filter(|file| is_metadata_file(file) && file != latest.name());
         let remains = Remains {
             metadata_file: latest.to_string(),
-            earlier_metadata_files: Vec::new(),
+            earlier_metadata_files: earlier.map(|file| format!("{aside}/{file}")).collect(),
             folders: vec![folder.to_string()],
-            swept_folders: swept.iter().map(Location::to_string).collect(),
+            sweep: Some(Sweep {
+                marker: marker.to_string(),
+                folders: swept.iter().map(Location::to_string).collect(),
+            }),
         };
         self.context.ledger.purge_later(name, remains).await
     }
@@ -151,14 +164,28 @@ impl PointerStore for Hadoop {
 
     async fn remove(&self, name: &TableName, _: &Pointer, purge: Option<&Document>) -> Result<SwapOutcome> {
         let folder = self.table_folder(name)?;
-        let latest = match Versions::of(self.storage(), &folder)?.set_aside().await {
+        let versions = Versions::of(self.storage(), &folder)?;
+        let aside = versions.new_dropped_folder()?;
+        // Written while the name is still taken, so that every file of a successor is newer.
+        let marker = aside.join("purged-at")?;
+        if purge.is_some() {
+            self.storage().create(&marker, Default::default()).await?;
+        }
+        let latest = match versions.set_aside(&aside).await {
             Ok(Some(latest)) => latest,
-            Ok(None) => return Ok(SwapOutcome::Conflict),
+            Ok(None) => {
+                return self
+                    .storage()
+                    .delete(&[marker])
+                    .await
+                    .map(|()| SwapOutcome::Conflict)
+                    .map_err(Into::into);
+            }
             Err(error) if error.kind == ErrorKind::Forbidden => return Err(error),
             Err(error) => return Ok(SwapOutcome::Unknown(error.message)),
         };
         if purge.is_some()
-            && let Err(error) = self.purge_later(name, &folder, &latest).await
+            && let Err(error) = self.purge_later(name, &folder, &latest, &marker).await
         {
             tracing::warn!(table = %name, %error, "dropped a table, but its files will stay");
         }

@@ -124,9 +124,7 @@ impl<'a> Versions<'a> {
         if let Some(base) = base {
             match self.storage.stamp(&base.file).await {
                 Ok(Some(stamp)) if stamp == base.stamp => {}
-                Ok(_) => {
-                    return Ok(SwapOutcome::Unknown("the version that it built on has been removed".into()));
-                }
+                Ok(_) => return Ok(self.withdraw(number, file).await),
                 Err(error) => return Ok(SwapOutcome::Unknown(error.to_string())),
             }
         }
@@ -136,17 +134,34 @@ impl<'a> Versions<'a> {
         Ok(SwapOutcome::Committed)
     }
 
+    /// Settles a new version whose base has gone. Later commits would have left a later version, so if there is
+    /// none, the table was dropped, and this file must not bring it back.
+    async fn withdraw(&self, number: u32, file: &Location) -> SwapOutcome {
+        let highest = self
+            .listing()
+            .await
+            .ok()
+            .and_then(|found| found.files.iter().filter_map(|file| number_of(file)).max());
+        if highest == Some(number) && self.storage.delete(std::slice::from_ref(file)).await.is_ok() {
+            return SwapOutcome::Conflict;
+        }
+        SwapOutcome::Unknown("the version that it built on has been removed".into())
+    }
+
     async fn write_hint(&self, number: u32) -> Result<()> {
         let hint = self.folder.join(HINT)?;
         self.storage.delete(hint.hadoop_checksum().as_slice()).await?;
         Ok(self.storage.replace(&hint, number.to_string().into()).await?)
     }
 
-    /// Ends the table by moving its versions to a new folder, and returns the latest one there.
+    pub fn new_dropped_folder(&self) -> Result<Location> {
+        Ok(self.folder.join(&format!("{DROPPED}{}", uuid::Uuid::now_v7().simple()))?)
+    }
+
+    /// Ends the table by moving its versions to `aside`, and returns the latest one there.
     ///
     /// The latest goes last, so that a failure halfway leaves the table as it was.
-    pub async fn set_aside(&self) -> Result<Option<Location>> {
-        let aside = self.folder.join(&format!("{DROPPED}{}", uuid::Uuid::now_v7().simple()))?;
+    pub async fn set_aside(&self, aside: &Location) -> Result<Option<Location>> {
         let hint = self.folder.join(HINT)?;
         self.storage.delete(&hint.hadoop_checksum().into_iter().chain([hint]).collect::<Vec<_>>()).await?;
         let move_aside = async |name: String| {

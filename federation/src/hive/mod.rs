@@ -82,7 +82,7 @@ impl CatalogFactory for Factory {
             Some((key, _)) => {
                 Err(invalid(format!("Kerberos is not supported, and the property {key} asks for it")))
             }
-            None => Ok(metastore::connection(Hive(Arc::new(Client::new(settings)?)), settings)),
+            None => metastore::connection(Hive(Arc::new(Client::new(settings)?)), settings),
         }
     }
 }

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{Catalog, Kind, Namespace, Result, Swap, SwapOutcome, TableName};
 
+use crate::overlap::Cleared;
 use crate::{Connection, Context, Settings};
 
 pub(crate) const TABLE_TYPE: &str = "table_type";
@@ -85,7 +86,7 @@ impl Record {
     }
 }
 
-fn table_type(kind: Kind) -> &'static str {
+pub(crate) fn table_type(kind: Kind) -> &'static str {
     match kind {
         Kind::Table => "ICEBERG",
         Kind::View => "ICEBERG-VIEW",
@@ -124,18 +125,22 @@ fn check_new_name(name: &str) -> Result<()> {
     }
 }
 
-pub(crate) fn connection(metastore: impl Metastore, settings: &Settings<'_>) -> Arc<dyn Connection> {
+pub(crate) fn connection(metastore: impl Metastore, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
     let warehouse = settings.config.target.warehouse.as_deref().unwrap_or(settings.base_location);
-    Arc::new(Shared {
+    Ok(Arc::new(Shared {
+        cleared: Cleared::default(),
+        timeout: settings.timeout()?,
         metastore: Box::new(metastore),
         warehouse: warehouse.trim().trim_end_matches('/').to_owned(),
         altering_database: Default::default(),
-    })
+    }))
 }
 
 struct Shared {
     metastore: Box<dyn Metastore>,
     warehouse: String,
+    timeout: std::time::Duration,
+    cleared: Cleared,
     /// Neither metastore has a conditional update of a database, so at least this process takes turns.
     altering_database: tokio::sync::Mutex<()>,
 }

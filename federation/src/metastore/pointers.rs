@@ -7,9 +7,9 @@ use nunatak_catalog::{
 };
 use nunatak_storage::Location;
 
-use super::{Key, LOCATION, METADATA_LOCATION, Pointers, check_new_name, key};
+use super::{Key, LOCATION, METADATA_LOCATION, Pointers, Record, check_new_name, key};
 use crate::Remains;
-use crate::overlap::{check_clear_of_ours, looks_occupied, real_location};
+use crate::overlap::{check_clear_of_ours, looks_occupied, real_location, search_within};
 
 impl Pointers {
     /// The key for a name that is about to be given, in a database that exists.
@@ -26,9 +26,10 @@ impl Pointers {
             let Some(properties) = self.metastore().database(&database).await? else { continue };
             let folder = properties.get(LOCATION).and_then(real);
             let mut records = self.metastore().records(&database).await?;
-            records.retain(|record| {
-                own.as_ref().is_none_or(|own| (&own.database, &own.table) != (&database, &record.name))
-            });
+            let is_own = |record: &Record| {
+                own.as_ref().is_some_and(|own| own.database == database && own.table == record.name)
+            };
+            records.retain(|record| !is_own(record) || record.iceberg().is_none());
             let named = records
                 .iter()
                 .flat_map(|record| record.location.iter().chain(record.parameters.get(METADATA_LOCATION)));
@@ -101,16 +102,25 @@ impl PointerStore for Pointers {
         let mut doubtful = Vec::new();
         for location in locations {
             check_clear_of_ours(&self.context, &self.shared.warehouse, location).await?;
-            if !is_fresh_folder_name(location.name()) || looks_occupied(&self.context.storage, location).await
-            {
+            let was_cleared = self.shared.cleared.has(name, location);
+            // An empty folder can still be a database's or a table's, unless its name was made up just now.
+            let is_new = was_cleared || is_fresh_folder_name(location.name());
+            if !is_new || looks_occupied(&self.context.storage, location, was_cleared).await {
                 doubtful.push(location);
             }
         }
-        if doubtful.is_empty() { Ok(()) } else { self.check_against_all(key(name), &doubtful).await }
+        if !doubtful.is_empty() {
+            search_within(self.shared.timeout, self.check_against_all(key(name), &doubtful)).await?;
+        }
+        locations.iter().for_each(|location| self.shared.cleared.add(name, location));
+        Ok(())
     }
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
         let [swap] = swaps else { return Err(ErrorKind::Unsupported.with("It commits one table at a time")) };
+        for location in &swap.claims.owned {
+            self.shared.cleared.take(swap.name, location);
+        }
         match swap.expected.zip(key(swap.name)) {
             Some((expected, key)) => self.metastore().update(&key, &expected.file, swap).await,
             None => self.create(swap).await,
@@ -130,7 +140,7 @@ impl PointerStore for Pointers {
                 metadata_file: expected.file.clone(),
                 earlier_metadata_files: document.previous_files().map(str::to_owned).collect(),
                 folders: document.locations().map(str::to_owned).collect(),
-                swept_folders: Vec::new(),
+                sweep: None,
             };
             if let Err(error) = self.context.ledger.purge_later(name, remains).await {
                 tracing::warn!(table = %name, %error, "dropped a table, but its files will stay");

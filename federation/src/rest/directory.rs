@@ -62,7 +62,9 @@ impl Rest {
         let confirm = |name: String| async move {
             match self.check_exists(Kind::Table, &namespace.table(Name::new(&name)?)).await {
                 Err(error) if error.kind.is_missing_name() => Ok(None),
-                outcome => outcome.map(|()| Some(name)),
+                // A table that the upstream fails to load is still a table.
+                Err(error) if error.kind != ErrorKind::BadGateway => Err(error),
+                _ => Ok(Some(name)),
             }
         };
         stream::iter(names)

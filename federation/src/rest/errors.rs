@@ -43,6 +43,8 @@ pub(super) fn fault(reply: &Reply, meaning: Meaning, secrets: &[String]) -> Faul
         422 => Unprocessable.with(message),
         // It is the server's login that failed. The caller's would be renewed in vain.
         401 | 419 => BadGateway.with(answered("it does not accept the connection's credentials")),
+        // AWS and Databricks say it this way, outside the protocol's envelope.
+        403 if !body["error"].is_object() => BadGateway.with(answered(&message)),
         403 => Forbidden.with(answered(&message)),
         405 | 406 | 501 => Unsupported.with(answered(&message)),
         429 => Unavailable.with(answered("it keeps throttling the server")),

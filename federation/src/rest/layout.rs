@@ -3,6 +3,7 @@
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{Kind, Namespace, Operation, TableName, url_segment};
 use percent_encoding::percent_decode_str;
+use reqwest::Url;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -18,7 +19,7 @@ pub(super) struct Config {
 }
 
 pub(crate) struct Layout {
-    /// The address that answered. An `uri` in its reply is not followed, since our token would go there.
+    /// The address that answered.
     pub root: String,
     /// Up to and including the prefix.
     pub(super) base: String,
@@ -32,6 +33,15 @@ pub(crate) struct Layout {
 impl Layout {
     pub(super) fn new(root: &str, config: Config, profile: &Profile) -> Self {
         let settings = access::texts(config.defaults.into_iter().chain(config.overrides).flatten());
+        // Our token goes wherever `uri` leads, so it is followed only within the same server.
+        let origin = |address: &str| Url::parse(address).ok().map(|url| url.origin());
+        let moved = settings
+            .get("uri")
+            .filter(|uri| origin(uri) == origin(root))
+            .map(|uri| uri.trim_end_matches('/'));
+        let shortened =
+            profile.routes_below.and_then(|path| root.get(..root.rfind(&format!("{path}/"))? + path.len()));
+        let routes = moved.or(shortened).unwrap_or(root);
         // It may hold slashes and escapes, and goes into the path as it is.
         let prefix = settings.get("prefix").map_or("", |prefix| prefix.trim_matches('/'));
         let separator = settings.get("namespace-separator").filter(|separator| !separator.is_empty());
@@ -42,7 +52,7 @@ impl Layout {
         };
         Self {
             root: root.to_owned(),
-            base: format!("{root}/v1/{prefix}").trim_end_matches('/').to_owned(),
+            base: format!("{routes}/v1/{prefix}").trim_end_matches('/').to_owned(),
             separator: separator.map_or_else(
                 || Namespace::SEPARATOR.into(),
                 |text| percent_decode_str(text).decode_utf8_lossy().into_owned(),

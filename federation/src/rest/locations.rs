@@ -1,5 +1,5 @@
-//! The upstream decides where its tables may be. But inside the catalog's allowed locations it is our own
-//! credentials that a table gets, so there it must not take another's folder.
+//! The upstream decides where its tables may be, but it sees only the server's login. So wherever a table could
+//! get credentials for its location, it is for us to keep it out of other tables' folders.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::iceberg::CommitTableRequest;
@@ -12,14 +12,15 @@ use nunatak_metadata::table::TableUpdate;
 use nunatak_storage::Location;
 
 use super::Rest;
+use super::access::Passing;
 use super::directory::CALLS_AT_ONCE;
-use crate::overlap::{check_clear_of_ours, looks_occupied};
+use crate::overlap::{check_clear_of_ours, looks_occupied, real_location, search_within};
 
 pub(super) fn redirected(properties: &Properties) -> impl Iterator<Item = &str> {
     LOCATION_KEYS.iter().filter_map(|key| properties.get(*key)).map(String::as_str)
 }
 
-pub(super) fn asked_for(request: &CommitTableRequest) -> Vec<&str> {
+fn asked_for(request: &CommitTableRequest) -> Vec<&str> {
     let mut locations = Vec::new();
     for update in &request.updates {
         match update {
@@ -33,23 +34,43 @@ pub(super) fn asked_for(request: &CommitTableRequest) -> Vec<&str> {
 
 impl Rest {
     /// Those of the locations that the catalog's own storage settings reach.
-    pub(super) fn ours<'a>(&self, locations: impl IntoIterator<Item = &'a str>) -> Vec<Location> {
-        let resolve = |text| self.context.storage.resolve(&Location::parse(text).ok()?).ok();
-        locations.into_iter().filter_map(resolve).collect()
+    pub(super) fn ours(&self, locations: &[Location]) -> Vec<Location> {
+        locations.iter().filter_map(|location| self.context.storage.resolve(location).ok()).collect()
+    }
+
+    pub(super) fn places<'a>(&self, locations: impl IntoIterator<Item = &'a str>) -> Vec<Location> {
+        locations.into_iter().filter_map(|text| real_location(&self.context.storage, text)).collect()
     }
 
     pub(super) async fn check_unclaimed(&self, name: &TableName, locations: &[&str]) -> Result<()> {
-        if !self.context.storage.delegates() {
+        let (storage, service) = (&self.context.storage, &self.service);
+        let upstream_may_vend = service.passing != Passing::Nobody && !service.profile.guards_locations;
+        let mut doubtful = Vec::new();
+        for location in self.places(locations.iter().copied()) {
+            let is_doubtful = if storage.delegates() && storage.resolve(&location).is_ok() {
+                check_clear_of_ours(&self.context, &service.base_location, &location).await?;
+                looks_occupied(storage, &location, service.cleared.has(name, &location)).await
+            } else {
+                upstream_may_vend && location.local_path().is_none()
+            };
+            doubtful.extend(is_doubtful.then_some(location));
+        }
+        if doubtful.is_empty() {
             return Ok(());
         }
-        let mut doubtful = Vec::new();
-        for location in self.ours(locations.iter().copied()) {
-            check_clear_of_ours(&self.context, &self.service.base_location, &location).await?;
-            if looks_occupied(&self.context.storage, &location).await {
-                doubtful.push(location);
-            }
-        }
-        let mut pending: Vec<Option<Namespace>> = if doubtful.is_empty() { Vec::new() } else { vec![None] };
+        search_within(service.transport.timeout, self.check_against_all(name, &doubtful)).await
+    }
+
+    pub(super) async fn check_commit(&self, name: &TableName, request: &CommitTableRequest) -> Result<()> {
+        let mut locations = asked_for(request);
+        let was_staged =
+            |text: &str| self.places([text]).iter().any(|place| self.service.cleared.take(name, place));
+        locations.retain(|text| !(request.creates() && was_staged(text)));
+        self.check_unclaimed(name, &locations).await
+    }
+
+    async fn check_against_all(&self, name: &TableName, locations: &[Location]) -> Result<()> {
+        let mut pending: Vec<Option<Namespace>> = vec![None];
         while let Some(namespace) = pending.pop() {
             pending.extend(
                 self.list_namespaces(namespace.as_ref(), &PageRequest::default())
@@ -61,7 +82,7 @@ impl Rest {
             let Some(namespace) = namespace else { continue };
             let taken = self.folders_in(&namespace, name).await?;
             if let Some(location) =
-                doubtful.iter().find(|location| taken.iter().any(|other| other.overlaps(location)))
+                locations.iter().find(|location| taken.iter().any(|other| other.overlaps(location)))
             {
                 return Err(Error::location_taken(location));
             }
@@ -84,10 +105,10 @@ impl Rest {
 
     /// A file that is registered brings its own locations.
     pub(super) async fn check_registration(&self, name: &TableName, file: &str) -> Result<()> {
+        self.check_unclaimed(name, &[file]).await?;
         if !self.context.storage.delegates() {
             return Ok(());
         }
-        self.check_unclaimed(name, &[file]).await?;
         // What cannot be read here cannot be checked, and could name any folder.
         let document = nunatak_catalog::Document::read(&self.context.storage, Kind::Table, file).await?;
         self.check_unclaimed(name, &document.locations().collect::<Vec<_>>()).await
@@ -103,6 +124,8 @@ impl Rest {
             outcome => return outcome.and(Err(Error::name_taken(Kind::Table, Kind::Table, name))),
         }
         self.check_unclaimed(name, folders).await?;
-        Ok(self.ours(folders.iter().copied()))
+        let ours = self.ours(&self.places(folders.iter().copied()));
+        ours.iter().for_each(|folder| self.service.cleared.add(name, folder));
+        Ok(ours)
     }
 }

@@ -20,6 +20,7 @@ use layout::Layout;
 use nunatak_api_spec::management::ConnectionConfigInfo;
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
 pub(crate) use profile::{Census, Profile};
+pub use service::PASSING_PROPERTY;
 pub(crate) use service::{Call, Service};
 
 use crate::settings::invalid;
@@ -64,15 +65,16 @@ struct Rest {
     context: Context,
 }
 
-/// A proxy on the way may decode a slash, and then take `..` as a step out of the route that was authorized.
-fn could_escape(name: &str) -> bool {
-    name.split(['/', '\\']).any(|part| matches!(part, "." | ".."))
-}
-
 impl Rest {
+    fn is_impossible(&self, name: &str) -> bool {
+        // A proxy on the way may decode a slash, and then take `..` as a step out of the route that was authorized.
+        let could_escape = name.split(['/', '\\']).any(|part| matches!(part, "." | ".."));
+        could_escape || (self.service.profile.reserves_dots && name.contains('.'))
+    }
+
     fn can_exist(&self, namespace: &Namespace) -> bool {
         let is_too_deep = self.service.profile.is_flat && namespace.parent().is_some();
-        !is_too_deep && !namespace.levels().any(could_escape)
+        !is_too_deep && !namespace.levels().any(|level| self.is_impossible(level))
     }
 
     /// The routes, provided that the upstream can have such a namespace.
@@ -85,17 +87,15 @@ impl Rest {
     }
 
     async fn layout_for_existing(&self, kind: Kind, name: &TableName) -> Result<Arc<Layout>> {
-        match self.can_exist(&name.namespace) && !could_escape(name.name.as_str()) {
+        match self.can_exist(&name.namespace) && !self.is_impossible(name.name.as_str()) {
             true => self.service.layout().await,
             false => Err(Error::no_such(kind, name)),
         }
     }
 
     async fn layout_for_new(&self, name: &TableName) -> Result<Arc<Layout>> {
-        if could_escape(name.name.as_str()) {
-            return Err(invalid(format!(
-                "Invalid name {name}: it cannot be put safely into the upstream's paths"
-            )));
+        if self.is_impossible(name.name.as_str()) {
+            return Err(invalid(format!("Invalid name {name}: the upstream cannot be asked for it")));
         }
         self.layout_for(&name.namespace).await
     }

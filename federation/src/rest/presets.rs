@@ -23,7 +23,9 @@ const PRESETS: [(&[&str], Preset); 8] = [
     (&["GLUE", "GLUE_REST"], glue),
     (&["BIGLAKE"], biglake),
     (&["LAKEKEEPER"], lakekeeper),
-    (&["NESSIE"], |settings| at(settings, None, "/iceberg")),
+    (&["NESSIE"], |settings| {
+        Ok(Profile { routes_below: Some("/iceberg"), ..at(settings, None, "/iceberg")? })
+    }),
 ];
 
 fn is_named(config: &ConnectionConfigInfo, name: &str) -> bool {
@@ -32,7 +34,7 @@ fn is_named(config: &ConnectionConfigInfo, name: &str) -> bool {
 }
 
 pub(super) fn ignores_case(config: &ConnectionConfigInfo) -> bool {
-    is_named(config, "LAKEKEEPER")
+    ["LAKEKEEPER", "S3_TABLES", "GLUE", "GLUE_REST"].iter().any(|name| is_named(config, name))
 }
 
 pub(super) fn profile(settings: &Settings<'_>) -> Result<Profile> {
@@ -42,7 +44,7 @@ pub(super) fn profile(settings: &Settings<'_>) -> Result<Profile> {
         let known: Vec<_> = PRESETS.iter().filter_map(|(names, _)| names.first().copied()).collect();
         invalid(format!("There is no preset {given}; use one of {}", known.join(", ")))
     })?;
-    preset(settings)
+    Ok(Profile { guards_locations: true, ..preset(settings)? })
 }
 
 /// A service at the connection's `uri`, or else at `usual_origin`. `path` is added to an address that has none.

@@ -25,10 +25,16 @@ pub(crate) struct Profile {
     pub lacks_staged_create: bool,
     /// Its namespaces have one level.
     pub is_flat: bool,
+    /// It joins names with dots, so no name holds one.
+    pub reserves_dots: bool,
     /// The only kind of drop that it takes.
     pub only_drop: Option<Purge>,
     /// It fails a request for credentials unless it is set up to give them.
     pub vends_on_request_only: bool,
+    /// It chooses its tables' locations, or keeps them apart.
+    pub guards_locations: bool,
+    /// Its `/v1/config` can be below a branch's name, but its other routes are directly below this path.
+    pub routes_below: Option<&'static str>,
     pub census: Option<Arc<dyn Census>>,
 }
 

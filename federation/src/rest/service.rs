@@ -15,11 +15,13 @@ use super::layout::Layout;
 use super::login::Login;
 use crate::Settings;
 use crate::fault::{Attempt, Fault};
+use crate::overlap::Cleared;
 use crate::settings::{invalid, parsed};
 use crate::transport::{Reply, THROTTLED_RETRIES, Transport, back_off, json_request};
 
 const HEADER_PROPERTY: &str = "header.";
-const PASSING_PROPERTY: &str = "nunatak.pass-credentials-to";
+/// The connection property that says who gets the upstream's storage credentials.
+pub const PASSING_PROPERTY: &str = "nunatak.pass-credentials-to";
 const DELEGATION: HeaderName = HeaderName::from_static("x-iceberg-access-delegation");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 /// These frame the request, or are decided for each one.
@@ -41,7 +43,8 @@ pub(crate) struct Service {
     pub(super) base_location: String,
     login: Login,
     headers: HeaderMap,
-    transport: Transport,
+    pub(super) transport: Transport,
+    pub(super) cleared: Cleared,
     layout: Mutex<Option<(Arc<Layout>, Instant)>>,
 }
 
@@ -113,6 +116,7 @@ impl Service {
             login: Login::new(settings, &profile, &headers)?,
             headers,
             transport: Transport::new(settings)?,
+            cleared: Cleared::default(),
             layout: Mutex::default(),
             profile,
         })

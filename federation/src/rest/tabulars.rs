@@ -20,11 +20,14 @@ use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::layout::Layout;
-use super::locations::{asked_for, redirected};
+use super::locations::redirected;
 use super::{Call, Meaning, Rest, access};
 use crate::fault::{Attempt, Fault};
 use crate::settings::invalid;
 use crate::transport::Reply;
+
+const REFUSALS: [ErrorKind; 4] =
+    [ErrorKind::BadRequest, ErrorKind::InvalidMetadata, ErrorKind::Forbidden, ErrorKind::Unsupported];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -104,7 +107,8 @@ impl Rest {
             tag.digest128()
         });
         Ok(Loaded {
-            folders: self.ours(location.as_deref().into_iter().chain(properties.iter().flat_map(redirected))),
+            folders: self
+                .places(location.as_deref().into_iter().chain(properties.iter().flat_map(redirected))),
             file: result.metadata_location,
             json,
             version_tag,
@@ -132,19 +136,60 @@ impl Rest {
         Ok(loaded)
     }
 
-    async fn post(&self, layout: &Layout, url: String, body: String, meaning: Meaning) -> Result<Loaded> {
-        let with_credentials = self.may_have_credentials();
-        let call = Call::post(url, body, meaning).asking_for_credentials(with_credentials);
-        self.loaded(layout, &self.service.change(layout, call).await?, with_credentials)
-            .map_err(Fault::of_change)
+    /// With the caller's credentials if the upstream will give them, and with only the folders that are ours.
+    async fn for_caller<F>(&self, ask: impl Fn(bool) -> F) -> Result<Loaded>
+    where
+        F: Future<Output = Result<Loaded>>,
+    {
+        let loaded = match ask(self.may_have_credentials()).await {
+            // Polaris fails the whole request if it has none to give.
+            Err(error) if self.may_have_credentials() && REFUSALS.contains(&error.kind) => ask(false).await?,
+            outcome => outcome?,
+        };
+        Ok(Loaded { folders: self.ours(&loaded.folders), ..loaded })
     }
 
-    /// Creates or registers. A missing namespace is reported in the words that clients match on.
+    /// Never asks for credentials: an upstream that fails to give them has by then made the change.
+    async fn post(&self, layout: &Layout, url: String, body: String, meaning: Meaning) -> Result<Loaded> {
+        let reply = self.service.change(layout, Call::post(url, body, meaning)).await?;
+        let loaded = self.loaded(layout, &reply, false).map_err(Fault::of_change)?;
+        Ok(Loaded { folders: self.ours(&loaded.folders), ..loaded })
+    }
+
+    /// Creates or registers.
     async fn add(&self, layout: &Layout, name: &TableName, url: String, body: String) -> Result<Loaded> {
-        self.post(layout, url, body, Meaning::NAMESPACE).await.map_err(|error| match error.kind {
-            ErrorKind::NoSuchNamespace => Error::no_such_namespace(&name.namespace),
-            _ => error,
-        })
+        let added = self.post(layout, url, body, Meaning::NAMESPACE).await.map_err(in_usual_words(name))?;
+        let upstream_access = self.upstream_access(name).await.ok().flatten().or(added.upstream_access);
+        Ok(Loaded { upstream_access, ..added })
+    }
+
+    async fn stage(&self, layout: &Layout, name: &TableName, body: &str) -> Result<Loaded> {
+        let ask = |with_credentials| async move {
+            let call = Call::post(
+                layout.collection(Kind::Table, &name.namespace),
+                body.to_owned(),
+                Meaning::NAMESPACE,
+            );
+            let reply = self.service.read(call.asking_for_credentials(with_credentials)).await?;
+            self.loaded(layout, &reply, with_credentials).map_err(Fault::of_read)
+        };
+        let staged = self.for_caller(ask).await.map_err(in_usual_words(name))?;
+        if let Ok(Places { location: Some(location), .. }) = serde_json::from_slice(&staged.json) {
+            self.places([location.as_str()]).iter().for_each(|place| self.service.cleared.add(name, place));
+        }
+        // Some upstreams name a file that they have not written.
+        Ok(Loaded { file: None, version_tag: None, ..staged })
+    }
+}
+
+/// Clients match on how a missing namespace is reported.
+fn in_usual_words(name: &TableName) -> impl Fn(Error) -> Error {
+    |error| {
+        if error.kind == ErrorKind::NoSuchNamespace {
+            Error::no_such_namespace(&name.namespace)
+        } else {
+            error
+        }
     }
 }
 
@@ -164,13 +209,13 @@ impl Catalog for Rest {
     }
 
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded> {
-        self.fetch(kind, name, snapshots, self.may_have_credentials()).await
+        self.for_caller(|with_credentials| self.fetch(kind, name, snapshots, with_credentials)).await
     }
 
     async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)> {
         let Loaded { file, folders, .. } =
             self.fetch(Kind::Table, name, Snapshots::Referenced, false).await?;
-        Ok((file.unwrap_or_default(), folders))
+        Ok((file.unwrap_or_default(), self.ours(&folders)))
     }
 
     async fn upstream_access(&self, name: &TableName) -> Result<Option<UpstreamAccess>> {
@@ -200,12 +245,15 @@ impl Catalog for Rest {
         // The catalog's defaults have been added to the properties.
         let body =
             amended(&request.verbatim, "properties", &json!(request.properties.clone().unwrap_or_default()))?;
-        self.add(&layout, name, layout.collection(Kind::Table, &name.namespace), body).await
+        match request.stage_create {
+            Some(true) => self.stage(&layout, name, &body).await,
+            _ => self.add(&layout, name, layout.collection(Kind::Table, &name.namespace), body).await,
+        }
     }
 
     async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded> {
         let layout = self.layout_for_existing(Kind::Table, name).await?;
-        self.check_unclaimed(name, &asked_for(request)).await?;
+        self.check_commit(name, request).await?;
         self.post(
             &layout,
             layout.tabular(Kind::Table, name),
@@ -219,7 +267,7 @@ impl Catalog for Rest {
         let mut bodies = Vec::with_capacity(changes.len());
         for (name, request) in changes {
             self.layout_for_existing(Kind::Table, name).await?;
-            self.check_unclaimed(name, &asked_for(request)).await?;
+            self.check_commit(name, request).await?;
             bodies.push(commit_body(name, &request.verbatim)?);
         }
         let (layout, body) =

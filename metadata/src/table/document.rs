@@ -108,6 +108,10 @@ impl TableMetadata {
         self.metadata_log.iter().map(|entry| entry.metadata_file.as_str())
     }
 
+    pub fn forget_previous_files(&mut self) {
+        self.metadata_log.clear();
+    }
+
     /// Parses each snapshot, so it is not for the commit path. A malformed one is left out.
     pub fn snapshots(&self) -> impl Iterator<Item = Snapshot> {
         self.snapshots.iter().filter_map(StoredSnapshot::parse)

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use nunatak_catalog::{Document, ErrorKind, Kind, Result};
-use nunatak_federation::Remains;
+use nunatak_federation::{Remains, Sweep};
 use nunatak_storage::{Location, Storage};
 
 use crate::store::Store;
@@ -64,8 +64,11 @@ pub(super) async fn delete(store: &Store, storage: &Storage, remains: &Remains) 
                 .collect::<Vec<_>>(),
         )
         .await?;
-    for folder in remains.swept_folders.iter().filter_map(|folder| purge.own(folder)).collect::<Vec<_>>() {
-        purge.sweep(&folder, &Location::parse(&remains.metadata_file)?).await?;
+    if let Some(Sweep { marker, folders }) = &remains.sweep {
+        for folder in folders.iter().filter_map(|folder| purge.own(folder)).collect::<Vec<_>>() {
+            unless_lost(purge.sweep(&folder, &Location::parse(marker)?).await)?;
+        }
+        purge.delete([marker.clone()]).await?;
     }
     purge.delete([remains.metadata_file.clone()]).await?;
     for folder in &purge.folders {

@@ -5,6 +5,7 @@ use nunatak_api_spec::management::{
     CASE_SENSITIVE, CatalogType, ConnectionConfigInfo, DEFAULT_BASE_LOCATION, StorageConfigInfo, StorageKind,
 };
 use nunatak_catalog::{ErrorKind, Result};
+use nunatak_federation::PASSING_PROPERTY;
 use serde::{Deserialize, Serialize};
 
 use crate::sealing::Sealed;
@@ -76,6 +77,14 @@ impl StoredConnection {
         };
         destination(self) == destination(other)
     }
+
+    /// The properties that can pick another tenant, or widen who gets the upstream's credentials.
+    fn entitlements(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.config
+            .properties
+            .iter()
+            .filter(|(key, _)| key.starts_with("header.") || *key == PASSING_PROPERTY)
+    }
 }
 
 impl CatalogDefinition {
@@ -93,7 +102,9 @@ impl CatalogDefinition {
     pub fn has_same_reach(&self, other: &Self) -> bool {
         let connections = self.connection.as_ref().zip(other.connection.as_ref());
         self.storage.is_same_identity(&other.storage)
-            && connections.is_none_or(|(own, others)| own.is_same_destination(others))
+            && connections.is_none_or(|(own, others)| {
+                own.is_same_destination(others) && own.entitlements().eq(others.entitlements())
+            })
     }
 
     pub fn base_location(&self) -> Result<&str> {
