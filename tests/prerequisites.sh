@@ -15,10 +15,11 @@ once_per_change() {
 }
 
 # Installs a conda-forge package into a folder of the cache, unless its program is there already.
+# The folder of NAME=VERSION is NAME-VERSION.
 from_conda_forge() {
-  local package=$1 program=$2
-  [ -x "$cache/$package/bin/$program" ] && return
-  has micromamba && micromamba create --yes --quiet --root-prefix "$cache/mamba" --prefix "$cache/$package" \
+  local package=$1 program=$2 folder=$cache/${1/=/-}
+  [ -x "$folder/bin/$program" ] && return
+  has micromamba && micromamba create --yes --quiet --root-prefix "$cache/mamba" --prefix "$folder" \
     --override-channels --channel conda-forge "$package"
 }
 
@@ -111,4 +112,34 @@ install_node_packages() {
 install_s3_servers() {
   from_conda_forge minio-server minio && from_conda_forge seaweedfs weed || return
   export NUNATAK_TEST_MINIO=$cache/minio-server/bin/minio NUNATAK_TEST_WEED=$cache/seaweedfs/bin/weed
+}
+
+install_compose() {
+  from_conda_forge docker-compose docker-compose || return
+  export NUNATAK_TEST_COMPOSE=$cache/docker-compose/bin/docker-compose
+}
+
+# Trino needs a newer JDK than Spark and Hive can run on.
+install_trino_jdk() {
+  from_conda_forge openjdk=24 java || return
+  export NUNATAK_TEST_TRINO_JAVA=$cache/openjdk-24/bin/java
+}
+
+# Keeps the server and its Iceberg plugin. Their jars are hard links into other plugins, so tar cannot pick them alone.
+unpack_trino() {
+  local home=$cache/trino
+  step "Unpacking Trino"
+  rm -rf "$home"
+  mkdir -p "$home/all" "$home/plugin"
+  tar -xzf "$cache"/servers/trino/*.tar.gz -C "$home/all" --strip-components=1
+  mv "$home/all/lib" "$home"
+  mv "$home/all/plugin/iceberg" "$home/plugin"
+  rm -rf "$home/all"
+}
+
+install_trino() {
+  local archive=("$cache"/servers/trino/*.tar.gz)
+  basename "${archive[0]}" >"$scratch/trino-archive"
+  once_per_change "$scratch/trino-archive" unpack_trino
+  export NUNATAK_TEST_TRINO=$cache/trino
 }
