@@ -18,6 +18,8 @@ from upstreams import jars
 from server import Server, free_port, running, wait_until
 
 MANUAL = Path(__file__).parents[2] / "docs" / "engines.md"
+# Those of the login that docker-compose.yml sets up.
+PRIVILEGES = ["NAMESPACE_FULL_METADATA", "TABLE_FULL_METADATA", "VIEW_FULL_METADATA", "TABLE_WRITE_DATA"]
 SMALL_JVM = ["-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
 
 
@@ -31,14 +33,14 @@ class Lake:
     bucket: str
 
     def __post_init__(self):
-        self.credential = self.server.create_user(self.name, f"{self.name}-user", "CATALOG_MANAGE_CONTENT")
+        self.credential = self.server.create_user(self.name, f"{self.name}-user", *PRIVILEGES)
 
     def blocks(self, engine):
         """The manual's blocks for an engine, with this catalog's addresses, name and login."""
         client_id, secret = self.credential.split(":")
         own = {
             "http://127.0.0.1:8181/api/catalog": self.server.uri,
-            "http://127.0.0.1:9000": self.store,
+            "http://127.0.0.1:8333": self.store,
             "demo-engine-secret": secret,
             "engine": client_id,
             "lake": self.name,
