@@ -1,7 +1,7 @@
 //! One external catalog's connection, with the limits that keep its troubles from other catalogs.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nunatak_catalog::{Catalog, Error, ErrorKind, Name, Result};
 use tokio::sync::Semaphore;
@@ -19,6 +19,7 @@ pub struct Upstream {
 
 pub(crate) struct Limits {
     catalog: Name,
+    connection_type: &'static str,
     slots: Semaphore,
     timeout: Duration,
 }
@@ -27,9 +28,15 @@ impl Upstream {
     /// Checks the settings, and contacts nothing.
     pub fn open(catalog: &Name, settings: &Settings<'_>) -> Result<Self> {
         let (slots, timeout) = (Semaphore::new(settings.concurrency()?), settings.timeout()?);
+        let factory = crate::factory(&settings.config.connection_type)?;
         Ok(Self {
-            connection: crate::factory(&settings.config.connection_type)?.connect(settings)?,
-            limits: Arc::new(Limits { catalog: catalog.clone(), slots, timeout }),
+            connection: factory.connect(settings)?,
+            limits: Arc::new(Limits {
+                catalog: catalog.clone(),
+                connection_type: factory.connection_type(),
+                slots,
+                timeout,
+            }),
         })
     }
 
@@ -55,7 +62,12 @@ impl Limits {
             let outcome = tokio::time::timeout(patience, work).await;
             outcome.map_err(|_| if_late(format!("The upstream took longer than {} s", patience.as_secs())))?
         };
-        limited.await.map_err(|error| self.named(error))
+        let (started, outcome) = (Instant::now(), limited.await);
+        let has_failed = outcome.as_ref().is_err_and(|error| error.kind.wire_form().0 >= 500);
+        let labels =
+            [("backend", self.connection_type), ("outcome", if has_failed { "failed" } else { "answered" })];
+        metrics::histogram!("nunatak_upstream_duration_seconds", &labels).record(started.elapsed());
+        outcome.map_err(|error| self.named(error))
     }
 
     /// Says which catalog it is where the cause lies with the upstream. Clients match on other messages.

@@ -57,7 +57,10 @@ impl Backends {
         let given = config.credentials.take();
         let mut stored = StoredStorage { config, keys: None };
         match (given, earlier.filter(|earlier| earlier.keys.is_some())) {
-            (Some(keys), _) if !keys.is_empty() => stored.keys = Some(self.sealer.seal(&keys)?),
+            (Some(keys), _) if !keys.is_empty() => {
+                stored.keys =
+                    Some(self.sealer.seal_anew(&keys, earlier.and_then(|earlier| earlier.keys.as_ref()))?)
+            }
             (None, Some(earlier)) if earlier.is_same_store(&stored) => stored.keys.clone_from(&earlier.keys),
             (None, Some(_)) => {
                 return Err(ErrorKind::BadRequest.with(

@@ -68,6 +68,8 @@ pub fn seal(
     }
     // An empty value is how a sealed header is removed.
     secrets.retain(|_, secret| !secret.expose().is_empty());
-    stored.secrets = (!secrets.is_empty()).then(|| sealer.seal(&secrets)).transpose()?;
+    stored.secrets = (!secrets.is_empty())
+        .then(|| sealer.seal_anew(&secrets, earlier.and_then(|earlier| earlier.secrets.as_ref())))
+        .transpose()?;
     Ok(stored)
 }

@@ -1,6 +1,6 @@
 //! The files that the server keeps for itself.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -22,6 +22,25 @@ pub fn lock_file(path: &Path) -> io::Result<File> {
     let file = open_private(path)?;
     file.lock()?;
     Ok(file)
+}
+
+fn use_marker(database: &Path) -> io::Result<File> {
+    open_private(&database.with_added_extension("in-use"))
+}
+
+/// Shows, until the file is dropped, that a server has this SQLite database open.
+pub fn mark_in_use(database: &Path) -> io::Result<File> {
+    let file = use_marker(database)?;
+    file.lock_shared().map(|()| file)
+}
+
+/// Keeps servers off a SQLite database until the file is dropped. `None` if one is on it.
+pub fn exclude_servers(database: &Path) -> io::Result<Option<File>> {
+    let file = use_marker(database)?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        outcome => outcome.map(|()| Some(file)).map_err(Into::into),
+    }
 }
 
 /// The stored secret key. The first start stores `fresh`.

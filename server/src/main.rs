@@ -15,6 +15,8 @@ mod operations;
 mod sealing;
 mod settings;
 mod store;
+mod telemetry;
+mod toml_file;
 
 fn main() -> std::process::ExitCode {
     cli::run()

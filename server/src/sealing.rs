@@ -40,15 +40,21 @@ impl Sealer {
         Ok(Self { keys })
     }
 
-    pub fn seal(&self, secrets: &StorageKeys) -> Result<Sealed> {
+    fn seal(&self, secrets: &StorageKeys) -> Result<Sealed> {
         let failed = || ErrorKind::Internal.with("Cannot seal the credentials");
-        let exposed: BTreeMap<_, _> = secrets.iter().map(|(name, secret)| (name, secret.expose())).collect();
         let (mut bytes, nonce) =
-            (serde_json::to_vec(&exposed).map_err(|_| failed())?, random_bytes::<NONCE_LEN>()?);
+            (serde_json::to_vec(&exposed(secrets)).map_err(|_| failed())?, random_bytes::<NONCE_LEN>()?);
         let key = self.keys.first().ok_or_else(failed)?;
         key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(FORMAT), &mut bytes)
             .map_err(|_| failed())?;
         Ok(Sealed(format!("{FORMAT}{}", STANDARD_NO_PAD.encode([&nonce[..], &bytes].concat()))))
+    }
+
+    /// Keeps `earlier` if it holds the same secrets, so that sealed settings can be compared.
+    pub fn seal_anew(&self, secrets: &StorageKeys, earlier: Option<&Sealed>) -> Result<Sealed> {
+        let is_same =
+            |sealed: &&Sealed| self.unseal(sealed).is_ok_and(|kept| exposed(&kept) == exposed(secrets));
+        earlier.filter(is_same).cloned().map_or_else(|| self.seal(secrets), Ok)
     }
 
     pub fn unseal(&self, sealed: &Sealed) -> Result<StorageKeys> {
@@ -67,6 +73,10 @@ impl Sealer {
             None => self.seal(&self.unseal(sealed)?).map(Some),
         }
     }
+}
+
+fn exposed(secrets: &StorageKeys) -> BTreeMap<&String, &str> {
+    secrets.iter().map(|(name, secret)| (name, secret.expose())).collect()
 }
 
 fn open(key: &LessSafeKey, sealed: &Sealed) -> Option<StorageKeys> {

@@ -99,18 +99,20 @@ def ok(reply):
 
 def new_postgres_database():
     server, name = os.environ["NUNATAK_TEST_POSTGRES_URL"], f"test_{uuid.uuid4().hex}"
-    psql = f"{os.environ['NUNATAK_TEST_POSTGRES_BIN']}/psql"
-    subprocess.run(
-        [psql, "--quiet", f"{server}/postgres", "--command", f"CREATE DATABASE {name}"], check=True
-    )
+    psql(f"{server}/postgres", "--command", f"CREATE DATABASE {name}")
     return f"{server}/{name}"
+
+
+def psql(url, *arguments):
+    program = f"{os.environ['NUNATAK_TEST_POSTGRES_BIN']}/psql"
+    subprocess.run([program, "--quiet", "--set", "ON_ERROR_STOP=1", url, *arguments], check=True)
 
 
 class Server:
     """A server in `folder`, with a catalog `default` whose tables are below `folder` too."""
 
     def __init__(self, folder, database="sqlite", variables=None, **settings):
-        self.folder = folder
+        self.folder, self.credential = folder, settings.get("root_credential")
         self.warehouse = folder / "nunatak-data" / "warehouse"
         self.log = folder / "server.log"
         settings = {"listen": "127.0.0.1:0"} | settings
@@ -138,7 +140,7 @@ class Server:
         assert self.process.poll() is None, self.output()
         self.uri = re.search(r"is serving (\S+)", self.output())[1]
         self.origin = self.uri.removesuffix("/api/catalog")
-        self.credential = re.search(r"only this once: (\S+)", self.output())[1]
+        self.credential = self.credential or re.search(r"only this once: (\S+)", self.output())[1]
 
     def __enter__(self):
         return self

@@ -22,6 +22,7 @@ NEED_THE_EMPTY_NAMESPACE = {
 # The kit's defaults switch these off, as they do when Iceberg runs it on that server.
 OFF_FOR_THE_REFERENCE_SERVER = {
     "createTableInUniqueLocation",
+    "testDropNamespaceWithNestedNamespace",
     "testListNestedNamespaces",
     "testNamespaceWithDot",
     "testNamespaceWithSlash",

@@ -76,7 +76,7 @@ impl MetadataCache {
         if snapshots == Snapshots::All {
             return self.whole_json(storage, pointer).await;
         }
-        let trim = async {
+        let trim = || async {
             let document = self.document(storage, Kind::Table, pointer).await?;
             let mut json = document.table()?.with_referenced_snapshots().to_json()?;
             json.shrink_to_fit();
@@ -91,7 +91,7 @@ impl MetadataCache {
         kind: Kind,
         pointer: &Pointer,
     ) -> Result<Arc<Document>> {
-        let parse = async {
+        let parse = || async {
             let json = self.whole_json(storage, pointer).await?;
             let document =
                 Document::parse(kind, &json).map_err(|error| damaged(pointer, error)).inspect_err(|_| {
@@ -120,7 +120,7 @@ impl MetadataCache {
     }
 
     async fn whole_json(&self, storage: &Storage, pointer: &Pointer) -> Result<Bytes> {
-        let read = async {
+        let read = || async {
             let json = read_json(storage, &pointer.file).await.map_err(|error| match error.kind {
                 ErrorKind::BadRequest => damaged(pointer, error),
                 _ => error,
@@ -133,14 +133,20 @@ impl MetadataCache {
         self.get_or_fill(pointer, Form::Json, read).await?.into_json()
     }
 
-    /// Concurrent misses share one `fill`.
-    async fn get_or_fill(
-        &self,
-        pointer: &Pointer,
-        form: Form,
-        fill: impl Future<Output = Result<Value>>,
-    ) -> Result<Value> {
-        self.0.get_or_insert_async(&(pointer.clone(), form), fill).await
+    /// Concurrent misses share one `fill`. It is boxed because fills nest: inline, they would make the future
+    /// of every request, hit or miss, larger than a hundred kilobytes.
+    async fn get_or_fill<F>(&self, pointer: &Pointer, form: Form, fill: impl FnOnce() -> F) -> Result<Value>
+    where
+        F: Future<Output = Result<Value>>,
+    {
+        let key = (pointer.clone(), form);
+        let cached = self.0.get(&key);
+        let result = if cached.is_some() { "hit" } else { "miss" };
+        metrics::counter!("nunatak_metadata_cache_requests_total", "result" => result).increment(1);
+        match cached {
+            Some(value) => Ok(value),
+            None => self.0.get_or_insert_async(&key, Box::pin(fill())).await,
+        }
     }
 }
 

@@ -29,11 +29,19 @@ impl PointerCatalog {
         for attempt in 0..MAX_ATTEMPTS {
             let failure = match self.plan_all(changes, &entries).await {
                 Ok(plans) if self.carry_out(&plans).await? => return Ok(self.conclude(plans).await),
-                Ok(_) => None,
+                Ok(_) => {
+                    count_conflict("race");
+                    None
+                }
                 // A file that is gone, or a location that is taken, may be the work of a commit that
                 // got in after the pointers were read.
                 Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Forbidden) => Some(error),
-                Err(error) => return Err(error),
+                Err(error) => {
+                    if error.kind == ErrorKind::CommitFailed {
+                        count_conflict("requirement");
+                    }
+                    return Err(error);
+                }
             };
             back_off(attempt).await;
             let before = std::mem::replace(&mut entries, self.entries(&names, Freshness::Latest).await?);
@@ -138,6 +146,10 @@ impl PointerCatalog {
             tracing::warn!(%error, "cannot delete a metadata file that is no longer needed");
         }
     }
+}
+
+fn count_conflict(cause: &'static str) {
+    metrics::counter!("nunatak_commit_conflicts_total", "cause" => cause).increment(1);
 }
 
 fn check_distinct(names: &[&TableName]) -> Result<()> {

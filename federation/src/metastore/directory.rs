@@ -66,7 +66,9 @@ impl Directory for Pointers {
     }
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
-        let (name, properties) = self.existing_database(namespace).await?;
+        let (name, mut properties) = self.existing_database(namespace).await?;
+        // Trino cannot create a table in a namespace that does not say where it is.
+        properties.entry(LOCATION.into()).or_insert_with(|| self.usual_folder(&name));
         Ok(NamespaceInfo { name: Namespace::new([name])?, properties })
     }
 

@@ -18,7 +18,9 @@ pub fn banner(
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let uri = format!("http://{address}{CATALOG_PATH}");
+    let scheme = if settings.tls.is_some() { "https" } else { "http" };
+    let origin = settings.public_url.clone().unwrap_or_else(|| format!("{scheme}://{address}"));
+    let uri = format!("{origin}{CATALOG_PATH}");
     let (client_id, secret) = match generated {
         Some(credential) => (credential.client_id.as_str(), credential.secret.expose_secret()),
         None => ("CLIENT_ID", "CLIENT_SECRET"),
@@ -42,7 +44,7 @@ pub fn banner(
     let catalog = settings.default_catalog.as_str();
     if !has_catalog {
         text += &format!(
-            "\nThere is no catalog named {catalog}. Create one at http://{address}/api/management/v1/catalogs\n"
+            "\nThere is no catalog named {catalog}. Create one at {origin}/api/management/v1/catalogs\n"
         );
     }
     let sql_catalog = catalog.replace('\'', "''");

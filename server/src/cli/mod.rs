@@ -1,19 +1,19 @@
 //! The command line.
 
+mod apply;
 mod banner;
 mod bootstrap;
+mod client;
+mod copy_database;
 mod reset_root;
 mod serve;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Command};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use crate::settings::Settings;
+use crate::telemetry;
 
 /// Why a command stopped, as a sentence for the person who ran it.
 type Failure = Box<dyn std::error::Error>;
@@ -25,6 +25,20 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(Command::new("serve").about("Run the catalog server").args(Settings::arguments()))
+        .subcommand(
+            Command::new("apply")
+                .about("Make the catalogs, roles and grants that a file declares")
+                .args(apply::arguments()),
+        )
+        .subcommand(
+            Command::new("health").about("Succeed if the server is ready").arg(client::url_argument()),
+        )
+        .subcommand(
+            Command::new("copy-database")
+                .about("Copy a stopped server's SQLite database to PostgreSQL")
+                .arg(copy_database::argument())
+                .args(Settings::arguments()),
+        )
         .subcommand(
             Command::new("reset-root")
                 .about("Give root a new credential, directly in the database")
@@ -47,19 +61,16 @@ fn dispatch(matches: &ArgMatches) -> Result<(), Failure> {
     drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
     let runtime = tokio::runtime::Runtime::new()?;
     let (command, arguments) = matches.subcommand().ok_or("no command given; see --help")?;
-    let settings = Settings::load(arguments)?;
-    start_logging(settings.log_level);
+    let settings = || {
+        Settings::load(arguments)
+            .inspect(|settings| telemetry::start_logging(settings.log_level, settings.log_format))
+    };
     match command {
-        "serve" => runtime.block_on(serve::serve(settings)),
-        "reset-root" => runtime.block_on(reset_root::reset_root(settings)),
+        "serve" => runtime.block_on(serve::serve(settings()?)),
+        "apply" => runtime.block_on(apply::apply(arguments)),
+        "health" => runtime.block_on(client::Client::new(arguments)?.check_ready()),
+        "copy-database" => runtime.block_on(copy_database::copy_database(settings()?, arguments)),
+        "reset-root" => runtime.block_on(reset_root::reset_root(settings()?)),
         _ => Err("unknown command; see --help".into()),
     }
-}
-
-/// Only our own crates log. Libraries may quote URLs and headers, which can hold secrets.
-fn start_logging(level: LevelFilter) {
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal());
-    tracing_subscriber::registry().with(format).with(Targets::new().with_target("nunatak", level)).init();
 }

@@ -1,14 +1,11 @@
 //! `nunatak serve`: puts the parts together, and takes them down in order.
 
 use std::io::Write;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::ListenerExt;
 use nunatak_storage::{Environment, GuardedHttp, LocalFolders};
 use secrecy::SecretString;
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -18,26 +15,31 @@ use super::bootstrap::bootstrap;
 use crate::audit::AuditLog;
 use crate::authn::Authenticator;
 use crate::backends::Backends;
-use crate::data_dir;
 use crate::gate::Gate;
-use crate::http::{self, Services};
+use crate::http::{self, Services, Socket};
 use crate::jobs::Worker;
 use crate::keys::{Keys, random_hex};
 use crate::sealing::Sealer;
 use crate::settings::{DatabaseUrl, Settings};
 use crate::store::{Lookup, Store};
+use crate::{data_dir, telemetry};
 
 /// How long a shutdown waits for requests in progress. Less than the 30 s that orchestrators allow.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(25);
+const RETRY_DATABASE_EVERY: Duration = Duration::from_millis(500);
 
 pub async fn serve(settings: Settings) -> Result<(), Failure> {
     // Before anything is stored: a start that failed later would lose the credential it had generated.
-    let listener = TcpListener::bind(settings.listen)
-        .await
-        .map_err(|error| format!("cannot listen on {} (NUNATAK_LISTEN): {error}", settings.listen))?;
+    let socket = Socket::bind(settings.listen, settings.tls.as_ref()).await?;
     let local_folders = LocalFolders::new(&settings.allow_paths, &settings.private_files())
         .map_err(|error| format!("NUNATAK_ALLOW_PATHS: {error}"))?;
-    let store = Store::open(&settings.database).await?;
+    let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?);
+    let Some(store) = open_store(&settings.database, &socket, &stop).await? else { return Ok(()) };
+    let _in_use = if let DatabaseUrl::Sqlite(file) = &settings.database {
+        Some(data_dir::mark_in_use(file)?)
+    } else {
+        None
+    };
     let keys = Keys::new(&secret_key(&settings)?, settings.previous_secret_key.as_ref());
     let http = GuardedHttp::new(settings.allow_hosts.clone());
     let environment = Environment { local_folders, http, credential_lifetime: settings.credential_lifetime };
@@ -45,7 +47,6 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     backends.reseal(&store).await?;
     let audit = AuditLog::new(store.clone());
     let authenticator = Authenticator::new(store.clone(), audit.clone(), &keys, &settings)?;
-    let stop = stop_signal()?;
 
     let generated = bootstrap(&store, &backends, &settings).await?;
     let has_catalog = store.look_up(Lookup::catalog(&settings.default_catalog)).await?.catalog.is_some();
@@ -53,7 +54,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     drop(writeln!(
         std::io::stdout(),
         "{}",
-        banner(&settings, listener.local_addr()?, generated.as_ref(), has_catalog)
+        banner(&settings, socket.address()?, generated.as_ref(), has_catalog)
     ));
 
     let worker = tokio::spawn(Worker { store: store.clone(), backends: Arc::clone(&backends) }.run());
@@ -63,13 +64,12 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         authenticator,
         gate: Arc::new(Gate::new(store.clone(), backends, audit.clone())),
         default_catalog: settings.default_catalog,
+        public_url: settings.public_url,
+        metrics,
         changes: changes.clone(),
     });
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let serve_and_drain = async {
-        axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>())
-            .with_graceful_shutdown(stop.clone().cancelled_owned())
-            .await?;
+        socket.serve(router, stop.clone()).await?;
         changes.close();
         changes.wait().await;
         worker.abort();
@@ -85,6 +85,38 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     tokio::select! {
         outcome = serve_and_drain => Ok(outcome?),
         () = out_of_patience => Ok(()),
+    }
+}
+
+/// Waits out an outage of PostgreSQL, alive but not ready. `None` if the server is told to stop meanwhile.
+async fn open_store(
+    database: &DatabaseUrl,
+    socket: &Socket,
+    stop: &CancellationToken,
+) -> Result<Option<Store>, Failure> {
+    if !matches!(database, DatabaseUrl::Postgres(_)) {
+        return Ok(Some(Store::open(database).await?));
+    }
+    let open = async {
+        let mut logged = String::new();
+        loop {
+            match Store::open(database).await {
+                Err(error) if error.is_outage() => {
+                    if std::mem::replace(&mut logged, error.to_string()) != logged {
+                        tracing::warn!(%error, "waiting for the database");
+                    }
+                    tokio::time::sleep(RETRY_DATABASE_EVERY).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    };
+    // Dropping the second branch stops its accepting, and this closes the connections that it has.
+    let waiting = stop.child_token();
+    let _close_connections = waiting.drop_guard_ref();
+    tokio::select! {
+        store = open => Ok(Some(store?)),
+        stopped = socket.share()?.serve(http::waiting_router(), waiting.clone()) => Ok(stopped.map(|()| None)?),
     }
 }
 

@@ -20,6 +20,11 @@ pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str
     given.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
 }
 
+/// Whether the client is built on Iceberg's Java library, as Spark, Flink and Trino are.
+pub fn is_from_java(headers: &HeaderMap) -> bool {
+    headers.get("x-client-version").is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"))
+}
+
 /// Handlers take this first, so that nothing else of an anonymous request is read.
 impl FromRequestParts<AppState> for Session {
     type Rejection = ApiError;

@@ -1,4 +1,6 @@
 use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -9,17 +11,17 @@ use super::error::ApiResult;
 use super::json::Json;
 
 #[derive(Serialize, ToSchema)]
-struct Health {
+pub struct Health {
     status: &'static str,
 }
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(live)).routes(routes!(ready))
+    OpenApiRouter::new().routes(routes!(live)).routes(routes!(ready)).routes(routes!(get_metrics))
 }
 
 /// Whether the process is running
 #[utoipa::path(get, path = "/health/live", tag = "server", security(()), responses((status = OK, body = Health)))]
-async fn live() -> Json<Health> {
+pub async fn live() -> Json<Health> {
     Json(Health { status: "UP" })
 }
 
@@ -28,4 +30,13 @@ async fn live() -> Json<Health> {
 async fn ready(State(state): State<AppState>) -> ApiResult<Json<Health>> {
     state.gate.check_ready().await?;
     Ok(Json(Health { status: "UP" }))
+}
+
+/// Metrics, in Prometheus's text format
+#[utoipa::path(
+    get, path = "/metrics", tag = "server", security(()),
+    responses((status = OK, body = String, content_type = "text/plain"))
+)]
+async fn get_metrics(State(state): State<AppState>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], state.metrics.render())
 }

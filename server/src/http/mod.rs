@@ -7,8 +7,10 @@ mod extract;
 mod health;
 mod iceberg;
 mod json;
+mod listener;
 mod management;
 mod oauth;
+mod observe;
 mod openapi;
 mod request_id;
 
@@ -16,13 +18,14 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::http::HeaderValue;
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use nunatak_catalog::Name;
-use request_id::RequestId;
+pub use listener::Socket;
+use metrics_exporter_prometheus::PrometheusHandle;
+use nunatak_catalog::{ErrorKind, Name};
 use tokio_util::task::TaskTracker;
 use tower_http::catch_panic::CatchPanicLayer;
+use tracing::Instrument;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::authn::Authenticator;
@@ -35,6 +38,8 @@ pub struct Services {
     pub authenticator: Authenticator,
     pub gate: Arc<Gate>,
     pub default_catalog: Name,
+    pub public_url: Option<String>,
+    pub metrics: PrometheusHandle,
     /// The changes in progress, which a shutdown waits for.
     pub changes: TaskTracker,
 }
@@ -58,7 +63,7 @@ pub fn router(services: Services) -> Router {
         .method_not_allowed_fallback(error::method_not_allowed)
         .layer(CatchPanicLayer::custom(|_| error::crashed()))
         .layer(middleware::from_fn_with_state(Arc::clone(&state), finish_changes))
-        .layer(middleware::from_fn(identify_request))
+        .layer(middleware::from_fn(observe::observe))
         .with_state(state)
 }
 
@@ -68,14 +73,12 @@ async fn finish_changes(State(state): State<AppState>, request: Request, next: N
     if request.method().is_safe() {
         return next.run(request).await;
     }
-    state.changes.spawn(next.run(request)).await.unwrap_or_else(|_| error::crashed())
+    state.changes.spawn(next.run(request).in_current_span()).await.unwrap_or_else(|_| error::crashed())
 }
 
-async fn identify_request(mut request: Request, next: Next) -> Response {
-    let id = RequestId::choose(request.headers());
-    let header = HeaderValue::from_str(&id.0).map(|value| (request_id::HEADER, value));
-    request.extensions_mut().insert(id);
-    let mut response = next.run(request).await;
-    response.headers_mut().extend(header);
-    response
+/// What is served until the database can be reached.
+pub fn waiting_router() -> Router {
+    let not_ready =
+        async || error::ApiError(ErrorKind::Unavailable.with("The server is waiting for its database"));
+    Router::new().route("/health/live", axum::routing::get(health::live)).fallback(not_ready)
 }

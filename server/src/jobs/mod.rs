@@ -63,6 +63,7 @@ impl Worker {
             outcome = self.perform(&job.task, &lease) => outcome,
             lost = lease.keep() => lost,
         };
+        metrics::counter!("nunatak_jobs_total", "outcome" => if outcome.is_ok() { "finished" } else { "failed" }).increment(1);
         let Err(error) = outcome else { return self.store.finish_job(job).await };
         let doublings = u32::try_from(job.attempt).unwrap_or(u32::MAX);
         let delay = Duration::from_secs(2u64.saturating_pow(doublings)).min(LONGEST_RETRY_DELAY);

@@ -97,6 +97,12 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
             "{CASE_SENSITIVE} is fixed when a catalog is created, and so is a preset that decides it"
         )));
     }
+    // Polaris's clients name a version and expect the next. Others may repeat an update without effect.
+    if request.current_entity_version.is_none()
+        && serde_json::to_value(&definition).ok() == serde_json::to_value(earlier).ok()
+    {
+        return Ok(current.clone().into());
+    }
     Ok(permit.store().update_catalog(current, &definition).await?.into())
 }
 

@@ -21,6 +21,8 @@ const MAX_STAGED_FOLDERS: usize = 8;
 pub struct Wanted {
     pub credentials: bool,
     pub signing: bool,
+    /// Spark purges by dropping a table first, and then having the deletion of each file signed.
+    pub signs_after_drop: bool,
 }
 
 impl Wanted {
@@ -97,7 +99,9 @@ pub(super) async fn table_access(
         }
     }
     if wanted.signing && data.can_sign() {
-        access = with_signing(access, routes);
+        // A dropped table is like a staged one: it has files, and we know nothing of it.
+        let staged = routes.staged.or_else(|| wanted.signs_after_drop.then(folder_list));
+        access = with_signing(access, Routes { staged, ..routes });
     }
     Ok(access)
 }

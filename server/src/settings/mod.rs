@@ -15,7 +15,7 @@ pub use oidc::OidcProvider;
 use secrecy::SecretString;
 use sources::{Setting, Sources};
 use tracing::level_filters::LevelFilter;
-pub use values::DatabaseUrl;
+pub use values::{DatabaseUrl, LogFormat};
 
 use crate::data_dir;
 
@@ -29,6 +29,9 @@ macro_rules! settings {
 
 settings! {
     LISTEN = "listen", Some("ADDRESS"), "Address and port to serve on [default: 127.0.0.1:8181]";
+    TLS_CERT = "tls-cert", Some("FILE"), "Serve HTTPS with this PEM certificate chain";
+    TLS_KEY = "tls-key", Some("FILE"), "The PEM private key of that certificate";
+    PUBLIC_URL = "public-url", Some("URL"), "The address at which clients reach the server through a proxy";
     DATA_DIR = "data-dir", Some("FOLDER"),
         "Holds the SQLite file, the generated secret key and the default warehouse [default: ./nunatak-data]";
     DATABASE_URL = "database-url", Some("URL"),
@@ -49,12 +52,21 @@ settings! {
     TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
     CACHE_SIZE = "cache-size", Some("SIZE"), "Memory for table metadata [default: 256MB]";
     LOG_LEVEL = "log-level", Some("LEVEL"), "off, error, warn, info or debug [default: info]";
+    LOG_FORMAT = "log-format", Some("FORMAT"), "text or json [default: text]";
     NO_AUTH = "no-auth", None, "Let anyone do anything, without a token; only on a loopback address";
+}
+
+#[derive(Debug)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
 }
 
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    pub tls: Option<TlsFiles>,
+    pub public_url: Option<String>,
     pub data_dir: PathBuf,
     pub database: DatabaseUrl,
     pub root_credential: Option<(String, SecretString)>,
@@ -69,6 +81,7 @@ pub struct Settings {
     pub token_lifetime: Duration,
     pub cache_bytes: u64,
     pub log_level: LevelFilter,
+    pub log_format: LogFormat,
     pub no_auth: bool,
 }
 
@@ -83,10 +96,17 @@ impl Settings {
         let level =
             |text: &str| text.parse().map_err(|_| "expected off, error, warn, info or debug".to_owned());
         let data_dir = given.get(DATA_DIR, values::path)?.map_or_else(|| values::path("nunatak-data"), Ok)?;
+        let tls = match (given.get(TLS_CERT, values::path)?, given.get(TLS_KEY, values::path)?) {
+            (Some(certificate), Some(key)) => Some(TlsFiles { certificate, key }),
+            (None, None) => None,
+            _ => return Err("give both NUNATAK_TLS_CERT and NUNATAK_TLS_KEY, or neither".into()),
+        };
         let settings = Self {
+            tls,
+            public_url: given.get(PUBLIC_URL, values::public_url)?,
             listen: given.get(LISTEN, values::socket_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 8181).into()),
             database: given
-                .get(DATABASE_URL, values::database_url)?
+                .get(DATABASE_URL, DatabaseUrl::parse)?
                 .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(data_dir::SQLITE_FILE))),
             root_credential: given.get(ROOT_CREDENTIAL, values::credential)?,
             secret_key: given.get(SECRET_KEY, values::secret_key)?,
@@ -106,6 +126,7 @@ impl Settings {
             token_lifetime: given.get(TOKEN_LIFETIME, values::duration)?.unwrap_or(Duration::from_secs(3600)),
             cache_bytes: given.get(CACHE_SIZE, values::byte_count)?.unwrap_or(256 << 20),
             log_level: given.get(LOG_LEVEL, level)?.unwrap_or(LevelFilter::INFO),
+            log_format: given.get(LOG_FORMAT, values::log_format)?.unwrap_or(LogFormat::Text),
             no_auth: given.get(NO_AUTH, values::switch)?.unwrap_or(false),
             data_dir,
         };
@@ -116,6 +137,7 @@ impl Settings {
     /// The files that no table's location may take in, whatever `allow_paths` says.
     pub fn private_files(&self) -> Vec<PathBuf> {
         let mut files = vec![self.data_dir.join(data_dir::SECRET_KEY_FILE)];
+        files.extend(self.tls.as_ref().map(|tls| tls.key.clone()));
         if let DatabaseUrl::Sqlite(file) = &self.database {
             files.push(file.clone());
         }

@@ -83,17 +83,8 @@ impl Sources {
 
 fn read_file(settings: &[Setting], path: &Path) -> Result<HashMap<&'static str, Value>, String> {
     let file = path.display();
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| format!("cannot read settings from {file}: {error}"))?;
-    let text = text.trim_start_matches('\u{feff}');
-    // The parser's own message shows the line, which may hold a secret.
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        format!("{file}, line {}: not valid TOML: {}", before.matches('\n').count() + 1, error.message())
-    })?;
-
     let mut values = HashMap::new();
-    for (key, value) in table {
+    for (key, value) in crate::toml_file::read(path)? {
         let Some(setting) = settings.iter().find(|setting| setting.key == key.replace('_', "-")) else {
             let known: Vec<String> = settings.iter().map(|setting| setting.key.replace('-', "_")).collect();
             return Err(format!("unknown key '{key}' in {file}; the keys are {}", known.join(", ")));

@@ -19,17 +19,44 @@ pub enum DatabaseUrl {
     Memory,
 }
 
-pub fn database_url(text: &str) -> Result<DatabaseUrl> {
-    match text.split_once(':') {
-        None if text == "memory" => Ok(DatabaseUrl::Memory),
-        Some(("postgres" | "postgresql", _)) => Ok(DatabaseUrl::Postgres(text.into())),
-        Some(("sqlite", rest)) => match rest.strip_prefix("//").unwrap_or(rest).split('?').next() {
-            Some(":memory:") => Ok(DatabaseUrl::Memory),
-            Some("") | None => Err("expected a file after sqlite://".into()),
-            Some(file) => path(file).map(DatabaseUrl::Sqlite),
-        },
-        _ => Err("expected postgres://…, sqlite://… or memory".into()),
+impl DatabaseUrl {
+    pub fn parse(text: &str) -> Result<Self> {
+        match text.split_once(':') {
+            None if text == "memory" => Ok(Self::Memory),
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(text.into())),
+            Some(("sqlite", rest)) => match rest.strip_prefix("//").unwrap_or(rest).split('?').next() {
+                Some(":memory:") => Ok(Self::Memory),
+                Some("") | None => Err("expected a file after sqlite://".into()),
+                Some(file) => path(file).map(Self::Sqlite),
+            },
+            _ => Err("expected postgres://…, sqlite://… or memory".into()),
+        }
     }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn log_format(text: &str) -> Result<LogFormat> {
+    match text.to_ascii_lowercase().as_str() {
+        "text" => Ok(LogFormat::Text),
+        "json" => Ok(LogFormat::Json),
+        _ => Err("expected text or json".into()),
+    }
+}
+
+/// Without a trailing slash.
+pub fn public_url(text: &str) -> Result<String> {
+    let is_plain =
+        |url: &reqwest::Url| ["http", "https"].contains(&url.scheme()) && !text.contains(['@', '?', '#']);
+    let url = reqwest::Url::parse(text)
+        .ok()
+        .filter(is_plain)
+        .ok_or("expected an address such as https://catalog.example.com")?;
+    Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
 pub fn socket_address(text: &str) -> Result<SocketAddr> {

@@ -225,6 +225,12 @@ pub(super) struct DbError(#[from] sqlx::Error);
 
 pub(super) type DbResult<T> = Result<T, DbError>;
 
+impl From<DbError> for sqlx::Error {
+    fn from(error: DbError) -> Self {
+        error.0
+    }
+}
+
 impl DbError {
     pub fn corrupt(column: &str, cause: impl std::fmt::Display) -> Self {
         Self(sqlx::Error::Decode(format!("column {column}: {cause}").into()))

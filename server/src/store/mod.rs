@@ -7,6 +7,7 @@ mod audit;
 mod bootstrap;
 mod catalogs;
 mod claims;
+mod copy;
 mod db;
 mod definition;
 mod entities;

@@ -5,18 +5,51 @@ use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
     Directory, Error, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result,
-    TableName,
+    TableName, folder_name,
 };
 use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::db::{DbResult, Row, Transaction, params, to_json};
-use super::{Lookup, ManagedPointers, Store, access};
+use super::{Lookup, ManagedPointers, NamespaceRow, Store, access};
 
 /// The namespace property under which its tables go by default.
-pub(super) const LOCATION: &str = "location";
+const LOCATION: &str = "location";
+/// Keeps the default locations in a deep namespace within the limit on a location's length.
+const MAX_NAMESPACE_FOLDERS: usize = 8;
+
+/// Where a namespace's tables go by default.
+pub(super) struct Folder {
+    /// The nearest folder that is configured.
+    pub base: String,
+    /// That, and the levels of the namespace below it.
+    pub path: String,
+}
 
 impl ManagedPointers {
+    pub(super) async fn folder_of(&self, namespace: &NamespaceRow) -> Result<Folder> {
+        let enclosing: Vec<(Uuid, &str)> =
+            namespace.lineage().skip(1).zip(namespace.path.split(Namespace::SEPARATOR)).collect();
+        let (mut base, mut folders) = (self.catalog.definition.base_location()?.to_owned(), Vec::new());
+        for (id, level) in enclosing {
+            match self
+                .store
+                .namespace_properties(id)
+                .await?
+                .and_then(|mut properties| properties.remove(LOCATION))
+            {
+                Some(location) => (base, folders) = (location, Vec::new()),
+                None => folders.push(folder_name(level)),
+            }
+        }
+        let base = base.trim_end_matches('/').to_owned();
+        let path = folders
+            .iter()
+            .take(MAX_NAMESPACE_FOLDERS)
+            .fold(base.clone(), |path, folder| format!("{path}/{folder}"));
+        Ok(Folder { base, path })
+    }
+
     fn check_location_property(&self, properties: &StringMap) -> Result<()> {
         if let Some(location) = properties.get(LOCATION) {
             self.storage.resolve(&Location::parse(location)?)?;
@@ -114,11 +147,15 @@ impl Directory for ManagedPointers {
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
         let pinned = self.pins.namespace(namespace)?;
-        let properties = self
+        let mut properties = self
             .store
             .namespace_properties(pinned.id)
             .await?
             .ok_or_else(|| Error::no_such_namespace(namespace))?;
+        // Trino cannot create a table in a namespace that does not say where it is.
+        if !properties.contains_key(LOCATION) {
+            properties.insert(LOCATION.into(), self.folder_of(pinned).await?.path);
+        }
         Ok(NamespaceInfo { name: Namespace::from_path(&pinned.path)?, properties })
     }
 

@@ -49,6 +49,21 @@ pub enum OpenError {
     File { path: String, cause: std::io::Error },
 }
 
+impl OpenError {
+    /// Whether PostgreSQL is not there or not ready, which time may mend. A wrong password is not like that.
+    pub fn is_outage(&self) -> bool {
+        let (Self::Connect(error) | Self::Migrate(MigrateError::Execute(error))) = self else { return false };
+        match error {
+            sqlx::Error::Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
+            // Starting or stopping, or out of connections.
+            sqlx::Error::Database(error) => {
+                error.code().is_some_and(|code| code.starts_with("57P") || code == "53300")
+            }
+            _ => false,
+        }
+    }
+}
+
 impl From<MigrateError> for OpenError {
     fn from(error: MigrateError) -> Self {
         match error {
@@ -77,7 +92,8 @@ async fn open_postgres(url: &str) -> Result<Database, OpenError> {
     let options = PgConnectOptions::from_str(url)?.application_name("nunatak").disable_statement_logging();
     // A connection of its own reports why it cannot connect, where a pool would only time out.
     // sqlx holds an advisory lock while migrating, so replicas that start together take turns.
-    let mut connection = options.connect().await?;
+    let connection = tokio::time::timeout(WAIT_FOR_CONNECTION, options.connect()).await;
+    let mut connection = connection.map_err(|timeout| sqlx::Error::Io(timeout.into()))??;
     migrator(|sql| sql.postgres).run(&mut connection).await?;
     connection.close().await?;
     let pool = PgPoolOptions::new()

@@ -5,20 +5,19 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use nunatak_catalog::{
     Document, Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Result, Swap, SwapOutcome,
-    TableName, folder_name, fresh_folder_name,
+    TableName, fresh_folder_name,
 };
 use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::claims::{self, Occupancy};
 use super::db::{Transaction, params};
-use super::{Lookup, ManagedPointers, Purged, access, jobs, namespaces};
+use super::namespaces::Folder;
+use super::{Lookup, ManagedPointers, Purged, access, jobs};
 
 /// Lets `DROP TABLE … PURGE` be followed at once by a `CREATE` at the same location.
 const WAIT_FOR_PURGE: Duration = Duration::from_secs(10);
 const PURGE_POLL: Duration = Duration::from_millis(20);
-/// Keeps the default locations in a deep namespace within the limit on a location's length.
-const MAX_NAMESPACE_FOLDERS: usize = 8;
 
 #[async_trait]
 impl PointerStore for ManagedPointers {
@@ -31,29 +30,10 @@ impl PointerStore for ManagedPointers {
         Ok(latest.filter(|row| pinned.is_none_or(|pinned| pinned.id == row.id)).map(|row| row.entry))
     }
 
-    /// Mirrors the namespace below the nearest folder that is configured.
     async fn default_location(&self, name: &TableName) -> Result<String> {
-        let namespace = self.pins.namespace(&name.namespace)?;
-        let levels = namespace.path.split(nunatak_catalog::Namespace::SEPARATOR);
-        let enclosing: Vec<(Uuid, &str)> = namespace.lineage().skip(1).zip(levels).collect();
-        let mut base = self.catalog.definition.base_location()?.to_owned();
-        let mut folders = Vec::new();
-        for (id, level) in enclosing {
-            let properties = self.store.namespace_properties(id).await?;
-            match properties
-                .ok_or_else(|| Error::no_such_namespace(&name.namespace))?
-                .remove(namespaces::LOCATION)
-            {
-                Some(location) => (base, folders) = (location, Vec::new()),
-                None => folders.push(folder_name(level)),
-            }
-        }
-        folders.truncate(MAX_NAMESPACE_FOLDERS);
+        let Folder { base, path } = self.folder_of(self.pins.namespace(&name.namespace)?).await?;
         let own_folder = fresh_folder_name(name.name.as_str());
-        let base = base.trim_end_matches('/');
-        let nested =
-            [base].into_iter().chain(folders.iter().map(String::as_str)).chain([own_folder.as_str()]);
-        let nested = nested.collect::<Vec<_>>().join("/");
+        let nested = format!("{path}/{own_folder}");
         // Some table may have asked for the namespace's folder as its own location.
         let blocked = self.store.occupancy(&self.storage.resolve(&Location::parse(&nested)?)?, None).await?;
         Ok(if blocked == Occupancy::Taken { format!("{base}/{own_folder}") } else { nested })

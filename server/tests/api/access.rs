@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::openapi::operations;
 use crate::support::*;
 
-const PUBLIC: [&str; 4] = ["get_token", "live", "ready", "get_openapi"];
+const PUBLIC: [&str; 5] = ["get_token", "live", "ready", "get_metrics", "get_openapi"];
 /// These answer any caller with some grant in the catalog, showing only what it may see.
 const FILTERED: [&str; 6] =
     ["get_config", "list_namespaces", "list_tables", "list_views", "list_catalogs", "explain_access"];

@@ -97,7 +97,8 @@ fn namespace_properties_are_merged_without_losing_any() {
     assert_eq!(outcome, json!({"updated": ["new"], "removed": ["0"], "missing": ["absent"]}));
     update(json!({"updates": {"1": "x"}, "removals": ["1"]})).refused(422, "both updated and removed");
     let properties = &server.get("namespaces/ns").ok()["properties"];
-    assert_eq!((properties.as_object().unwrap().len(), &properties["1"]), (10, &json!("\0")));
+    assert_eq!(properties["location"], server.site.location("ns"), "it is reported though never set");
+    assert_eq!((properties.as_object().unwrap().len(), &properties["1"]), (11, &json!("\0")));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use nunatak_catalog::{ErrorKind, Name, Operation, url_segment};
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
-use crate::http::{AppState, openapi};
+use crate::http::{AppState, CATALOG_PATH, openapi};
 use crate::operations::catalogs::{self, ClientSettings};
 use crate::operations::{CatalogSession, Session};
 
@@ -36,8 +36,13 @@ pub async fn get_config(
     };
     // Clients put the prefix into paths as it is.
     let overrides = [("prefix".into(), url_segment(catalog.as_str()))].into();
-    let ClientSettings { defaults, can_sign, unsupported } =
+    let ClientSettings { mut defaults, can_sign, unsupported } =
         catalogs::client_settings(&CatalogSession { session, catalog }).await?;
+    if let Some(url) = &state.public_url {
+        defaults
+            .entry("oauth2-server-uri".into())
+            .or_insert_with(|| format!("{url}{CATALOG_PATH}/v1/oauth/tokens"));
+    }
     let lacking: Vec<_> = unsupported.into_iter().map(Operation::endpoint).collect();
     let is_served = |endpoint: &&String| {
         !lacking.contains(&endpoint.replacen("HEAD ", "GET ", 1))

@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 use super::address::Address;
 use crate::http::AppState;
 use crate::http::error::ApiResult;
-use crate::http::extract::Query;
+use crate::http::extract::{Query, is_from_java};
 use crate::http::json::Json;
 use crate::operations::CatalogSession;
 use crate::operations::delegation::{self, STAGED, Wanted};
@@ -38,7 +38,7 @@ impl<S: Sync> FromRequestParts<S> for Wanted {
             .get_all("x-iceberg-access-delegation")
             .into_iter()
             .filter_map(|value| value.to_str().ok());
-        let mut wanted = Self::default();
+        let mut wanted = Self { signs_after_drop: is_from_java(&parts.headers), ..Self::default() };
         for word in lists.flat_map(|list| list.split(',')).map(str::trim) {
             wanted.credentials |= word.eq_ignore_ascii_case("vended-credentials");
             wanted.signing |= word.eq_ignore_ascii_case("remote-signing");

@@ -13,7 +13,7 @@ use super::delegation::DelegationHeader;
 use super::reply::MetadataReply;
 use crate::http::AppState;
 use crate::http::error::ApiResult;
-use crate::http::extract::{PageParameters, Query};
+use crate::http::extract::{PageParameters, Query, is_from_java};
 use crate::http::json::{ForwardableJson, Json};
 use crate::operations::delegation::Wanted;
 use crate::operations::{CatalogSession, tabulars};
@@ -124,10 +124,7 @@ async fn update_table(
     ForwardableJson(request): ForwardableJson<CommitTableRequest>,
 ) -> ApiResult<MetadataReply> {
     // No existing table can settle what `+` means in a new table's name, so the client has to.
-    let from_java = headers
-        .get("x-client-version")
-        .is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"));
-    if request.creates() && from_java {
+    if request.creates() && is_from_java(&headers) {
         address = address.reading_plus_as_space();
     }
     Ok(address.run(|name| tabulars::commit_table(&session, name, &request)).await?.into())

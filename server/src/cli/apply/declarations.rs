@@ -1,0 +1,116 @@
+//! The file that `nunatak apply` reads.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use nunatak_api_spec::Secret;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::toml_file;
+
+/// Each kind by name.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Declarations {
+    #[serde(default)]
+    pub principal_roles: BTreeMap<String, PrincipalRole>,
+    #[serde(default)]
+    pub principals: BTreeMap<String, Principal>,
+    #[serde(default)]
+    pub catalogs: BTreeMap<String, Catalog>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PrincipalRole {
+    #[serde(default)]
+    pub federated: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Principal {
+    /// By default, its name. Used only with a secret.
+    pub client_id: Option<String>,
+    pub client_secret: Option<Secret>,
+    #[serde(default)]
+    pub roles: Vec<String>,
+}
+
+/// Its settings are those of the management API, which checks them.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Catalog {
+    pub properties: Map<String, Value>,
+    pub storage_config_info: Value,
+    pub connection_config_info: Option<Value>,
+    #[serde(default)]
+    pub namespaces: Vec<Vec<String>>,
+    #[serde(default)]
+    pub roles: BTreeMap<String, CatalogRole>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct CatalogRole {
+    /// Principal roles.
+    #[serde(default)]
+    pub held_by: Vec<String>,
+    #[serde(default)]
+    pub grants: Vec<nunatak_api_spec::management::Grant>,
+}
+
+pub fn read(path: &Path) -> Result<Declarations, String> {
+    let in_file = |problem: String| format!("{}: {problem}", path.display());
+    let mut document =
+        serde_json::to_value(toml_file::read(path)?).map_err(|error| in_file(error.to_string()))?;
+    expand_all(&mut document, &|name| std::env::var(name).ok()).map_err(in_file)?;
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        // serde quotes a text that stands where it expects something else, and that may be a secret.
+        let problem = error.inner().to_string();
+        let expected = problem.rsplit_once(", expected ").filter(|_| problem.starts_with("invalid type"));
+        in_file(format!(
+            "{}: {}",
+            error.path(),
+            expected.map_or_else(|| problem.clone(), |(_, what)| format!("expected {what}"))
+        ))
+    })
+}
+
+fn expand_all(value: &mut Value, variable: &impl Fn(&str) -> Option<String>) -> Result<(), String> {
+    match value {
+        Value::String(text) => expand(text, variable).map(|expanded| *text = expanded),
+        Value::Array(items) => items.iter_mut().try_for_each(|item| expand_all(item, variable)),
+        Value::Object(fields) => fields.values_mut().try_for_each(|field| expand_all(field, variable)),
+        _ => Ok(()),
+    }
+}
+
+/// Replaces each `${NAME}`. `$${` stands for a plain `${`.
+fn expand(text: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<String, String> {
+    let (mut expanded, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            rest = after;
+            continue;
+        }
+        let (name, after) = after.split_once('}').ok_or("a ${ is not closed")?;
+        let value = variable(name).filter(|value| !value.is_empty());
+        expanded
+            .extend([before, &value.ok_or_else(|| format!("the environment variable {name} is not set"))?]);
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn variables_are_replaced_once_and_must_be_set() {
+        let expand = |text| super::expand(text, &|name| (name == "A").then(|| "${B}".to_owned()));
+        assert_eq!(expand("x${A}y$${C}$").unwrap(), "x${B}y${C}$");
+        assert!(expand("${B}").unwrap_err().contains("B is not set") && expand("${A").is_err());
+    }
+}

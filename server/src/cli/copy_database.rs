@@ -1,0 +1,47 @@
+//! `nunatak copy-database`: moves a stopped server from SQLite to PostgreSQL.
+
+use clap::{Arg, ArgMatches};
+
+use super::Failure;
+use crate::data_dir;
+use crate::settings::{DatabaseUrl, Settings};
+use crate::store::Store;
+
+const TO: &str = "to";
+
+pub fn argument() -> Arg {
+    let help = "The empty PostgreSQL database, as postgres://…";
+    Arg::new(TO)
+        .long(TO)
+        .env("NUNATAK_COPY_TO")
+        .hide_env_values(true)
+        .value_name("URL")
+        .required(true)
+        .help(help)
+}
+
+pub async fn copy_database(settings: Settings, arguments: &ArgMatches) -> Result<(), Failure> {
+    let url = arguments.get_one::<String>(TO).map(|url| DatabaseUrl::parse(url.trim()));
+    let Some(Ok(target @ DatabaseUrl::Postgres(_))) = url else {
+        return Err("--to must be a postgres://… URL".into());
+    };
+    let file = match &settings.database {
+        DatabaseUrl::Sqlite(file) if file.exists() => file,
+        _ => return Err("there is no SQLite database; give the same NUNATAK_DATA_DIR or NUNATAK_DATABASE_URL as for `nunatak serve`".into()),
+    };
+    let _alone = data_dir::exclude_servers(file)?
+        .ok_or("a server is using the SQLite database; stop it first, or its next commits would be lost")?;
+    let (from, to) = (Store::open(&settings.database).await?, Store::open(&target).await?);
+    let rows = from.copy_to(&to).await?;
+    tokio::join!(from.close(), to.close());
+
+    println!("Copied {rows} rows. Start the server with NUNATAK_DATABASE_URL set to the new database.");
+    if settings.secret_key.is_none() {
+        let key_file = settings.data_dir.join(data_dir::SECRET_KEY_FILE);
+        println!(
+            "Set NUNATAK_SECRET_KEY to the content of {}, which its stored keys are sealed under.",
+            key_file.display()
+        );
+    }
+    Ok(())
+}
