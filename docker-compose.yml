@@ -25,6 +25,9 @@ services:
       - -master.telemetry=false
       - -master.volumeSizeLimitMB=1024
       - -volume.max=100
+      - -volume.preStopSeconds=0
+      # Or the filer would serve every object without a key, to anyone who reaches the container.
+      - -disableHttp
       - -s3
       - -s3.port.iceberg=0
     environment: &s3-keys
@@ -32,6 +35,7 @@ services:
       AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:-demo-s3-secret}
     ports: ["127.0.0.1:8333:8333"]
     volumes: [s3:/data]
+    stop_grace_period: 60s
     restart: unless-stopped
 
   # Ends once the bucket exists and the S3 port is open.
@@ -56,7 +60,8 @@ services:
       NUNATAK_ROOT_CREDENTIAL: &root ${NUNATAK_ROOT_CREDENTIAL:-root:demo-root-secret}
       NUNATAK_ALLOW_HOSTS: s3
     ports: ["127.0.0.1:8181:8181"]
-    depends_on: [postgres]
+    # Also the order of stopping: commits finish while both still answer.
+    depends_on: [postgres, s3]
     # Longer than the 25 seconds that running commits are given.
     stop_grace_period: 30s
     restart: unless-stopped

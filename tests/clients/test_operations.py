@@ -72,6 +72,11 @@ def test_a_bad_declaration_is_named_and_no_secret_is_quoted(tmp_path):
             (DECLARED.replace("heldBy", "holders"), "catalogs.sales.roles.reader.holders"),
             (DECLARED.replace("TABLE_READ_DATA", "READ"), "READ"),
             (DECLARED.replace("ANA_SECRET", "UNSET"), "UNSET is not set"),
+            (DECLARED.replace('type = "namespace"', 'type = "catalog"'), "`namespace` is not a field"),
+            (DECLARED.replace('"FILE"', '"FILE", allowedLocation = []'), "`allowedLocation` is not a field"),
+            (DECLARED.replace("default-base-location", "a.b = 1, default-base-location"), "quote a key"),
+            ('principals.ana.clientId = "a"', "clientId needs a clientSecret"),
+            ('principals.root.clientSecret = "hunter2"', "would end this run"),
             ('principals.ana = "hunter2"', "principals.ana"),
             ("\nkey = hunter2", "line 2"),
         ):

@@ -32,7 +32,12 @@ pub fn credential_argument() -> Arg {
 pub struct Client {
     http: reqwest::Client,
     origin: String,
-    token: Option<String>,
+    login: Option<Login>,
+}
+
+struct Login {
+    client_id: String,
+    token: String,
 }
 
 impl Client {
@@ -51,7 +56,7 @@ impl Client {
             // Loading the system's certificates is slow, and fails where there are none.
             builder = builder.tls_certs_only([]);
         }
-        Ok(Self { http: builder.build()?, origin, token: None })
+        Ok(Self { http: builder.build()?, origin, login: None })
     }
 
     pub async fn check_ready(&self) -> Result<(), Failure> {
@@ -74,12 +79,16 @@ impl Client {
         let Some(credential) = arguments.get_one::<String>(CREDENTIAL) else { return Ok(()) };
         let (client_id, secret) =
             credential.trim().split_once(':').ok_or("NUNATAK_CREDENTIAL must be client-id:secret")?;
-        self.token = Some(
-            self.token_for(client_id, secret)
-                .await?
-                .ok_or("the server does not accept NUNATAK_CREDENTIAL")?,
-        );
+        let token = self
+            .token_for(client_id, secret)
+            .await?
+            .ok_or("the server does not accept NUNATAK_CREDENTIAL")?;
+        self.login = Some(Login { client_id: client_id.to_owned(), token });
         Ok(())
+    }
+
+    pub fn is_logged_in_as(&self, client_id: &str) -> bool {
+        self.login.as_ref().is_some_and(|login| login.client_id == client_id)
     }
 
     /// `None` if the credential is wrong.
@@ -113,7 +122,7 @@ impl Client {
     /// `path` is below `/api`.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/api/{path}", self.origin));
-        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+        self.login.iter().map(|login| &login.token).fold(request, RequestBuilder::bearer_auth)
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<(StatusCode, Value), Failure> {

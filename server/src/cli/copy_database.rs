@@ -36,6 +36,7 @@ pub async fn copy_database(settings: Settings, arguments: &ArgMatches) -> Result
     tokio::join!(from.close(), to.close());
 
     println!("Copied {rows} rows. Start the server with NUNATAK_DATABASE_URL set to the new database.");
+    println!("Move {} away, so that no server goes on from the old copy.", file.display());
     if settings.secret_key.is_none() {
         let key_file = settings.data_dir.join(data_dir::SECRET_KEY_FILE);
         println!(

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use nunatak_api_spec::Secret;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use nunatak_api_spec::management::{Grant, StorageConfigInfo};
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use crate::toml_file;
 
@@ -31,7 +33,7 @@ pub struct PrincipalRole {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Principal {
-    /// By default, its name. Used only with a secret.
+    /// By default, its name. It needs a secret.
     pub client_id: Option<String>,
     pub client_secret: Option<Secret>,
     #[serde(default)]
@@ -42,8 +44,8 @@ pub struct Principal {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Catalog {
-    pub properties: Map<String, Value>,
-    pub storage_config_info: Value,
+    pub properties: BTreeMap<String, Property>,
+    pub storage_config_info: Exact<StorageConfigInfo>,
     pub connection_config_info: Option<Value>,
     #[serde(default)]
     pub namespaces: Vec<Vec<String>>,
@@ -58,7 +60,43 @@ pub struct CatalogRole {
     #[serde(default)]
     pub held_by: Vec<String>,
     #[serde(default)]
-    pub grants: Vec<nunatak_api_spec::management::Grant>,
+    pub grants: Vec<Exact<Grant>>,
+}
+
+/// TOML has numbers and switches, and properties are text.
+pub struct Property(pub String);
+
+impl<'de> Deserialize<'de> for Property {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text)),
+            value @ (Value::Number(_) | Value::Bool(_)) => Ok(Self(value.to_string())),
+            _ => Err(D::Error::custom("a property has one value; quote a key that holds a dot")),
+        }
+    }
+}
+
+/// A body of the management API that has no key to spare. The API ignores those, as Polaris does, and a
+/// grant on the catalog that also names a namespace would then reach further than its author meant.
+pub struct Exact<T> {
+    pub parsed: T,
+    /// With the secrets, which `parsed` does not give back.
+    pub written: Value,
+}
+
+const WRITE_ONLY_KEYS: [&str; 2] = ["credentials", "storageName"];
+
+impl<'de, T: Serialize + DeserializeOwned> Deserialize<'de> for Exact<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written = Value::deserialize(deserializer)?;
+        let parsed = T::deserialize(&written).map_err(D::Error::custom)?;
+        let kept = serde_json::to_value(&parsed).map_err(D::Error::custom)?;
+        let mut keys = written.as_object().into_iter().flat_map(|fields| fields.keys());
+        match keys.find(|key| kept.get(key).is_none() && !WRITE_ONLY_KEYS.contains(&key.as_str())) {
+            Some(key) => Err(D::Error::custom(format!("`{key}` is not a field of this type"))),
+            None => Ok(Self { parsed, written }),
+        }
+    }
 }
 
 pub fn read(path: &Path) -> Result<Declarations, String> {
@@ -66,7 +104,7 @@ pub fn read(path: &Path) -> Result<Declarations, String> {
     let mut document =
         serde_json::to_value(toml_file::read(path)?).map_err(|error| in_file(error.to_string()))?;
     expand_all(&mut document, &|name| std::env::var(name).ok()).map_err(in_file)?;
-    serde_path_to_error::deserialize(document).map_err(|error| {
+    let declared: Declarations = serde_path_to_error::deserialize(document).map_err(|error| {
         // serde quotes a text that stands where it expects something else, and that may be a secret.
         let problem = error.inner().to_string();
         let expected = problem.rsplit_once(", expected ").filter(|_| problem.starts_with("invalid type"));
@@ -75,7 +113,13 @@ pub fn read(path: &Path) -> Result<Declarations, String> {
             error.path(),
             expected.map_or_else(|| problem.clone(), |(_, what)| format!("expected {what}"))
         ))
-    })
+    })?;
+    for (name, principal) in &declared.principals {
+        if principal.client_id.is_some() && principal.client_secret.is_none() {
+            return Err(in_file(format!("principals.{name}: clientId needs a clientSecret")));
+        }
+    }
+    Ok(declared)
 }
 
 fn expand_all(value: &mut Value, variable: &impl Fn(&str) -> Option<String>) -> Result<(), String> {

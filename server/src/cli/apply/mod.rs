@@ -125,8 +125,16 @@ impl Run {
         if let Some(secret) = &principal.client_secret {
             // A reset ends the principal's tokens, so it is made only if the declared secret does not work.
             let client_id = principal.client_id.as_deref().unwrap_or(name);
-            let has_id = existing.is_some_and(|existing| existing["clientId"] == client_id);
-            if !has_id || self.client.token_for(client_id, secret.expose()).await?.is_none() {
+            let current_id = existing.as_ref().and_then(|existing| existing["clientId"].as_str());
+            if current_id != Some(client_id)
+                || self.client.token_for(client_id, secret.expose()).await?.is_none()
+            {
+                if current_id.is_some_and(|id| self.client.is_logged_in_as(id)) {
+                    return Err(
+                        "a new credential for the caller would end this run; rotate it through the API"
+                            .into(),
+                    );
+                }
                 let body = json!({"clientId": client_id, "clientSecret": secret.expose()});
                 self.change(
                     Method::POST,
@@ -159,15 +167,12 @@ impl Run {
             .as_ref()
             .and_then(|existing| existing["properties"].as_object().cloned())
             .unwrap_or_default();
-        // TOML has numbers and switches, and properties are text.
-        let as_text =
-            |value: &Value| if value.is_string() { value.clone() } else { value.to_string().into() };
-        properties.extend(catalog.properties.iter().map(|(key, value)| (key.clone(), as_text(value))));
+        properties.extend(catalog.properties.iter().map(|(key, value)| (key.clone(), json!(value.0))));
         let settings = json!({
             "name": name,
             "type": if catalog.connection_config_info.is_some() { "EXTERNAL" } else { "INTERNAL" },
             "properties": properties,
-            "storageConfigInfo": catalog.storage_config_info,
+            "storageConfigInfo": catalog.storage_config_info.written,
             "connectionConfigInfo": catalog.connection_config_info,
         });
         match existing {
@@ -224,7 +229,7 @@ impl Run {
         }
         let grants = managed(["catalogs", catalog, "catalog-roles", name, "grants"]);
         let granted = self.client.get(&grants).await?.unwrap_or_default();
-        for grant in &role.grants {
+        for grant in role.grants.iter().map(|grant| &grant.parsed) {
             if granted["grants"].as_array().is_none_or(|granted| !granted.contains(&json!(grant))) {
                 let report = format!("Granted {} to {name} in {catalog}", grant.privilege);
                 self.change(Method::PUT, &grants, json!({"grant": grant}), report).await?;
