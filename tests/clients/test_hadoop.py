@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import shutil
-import subprocess
 import uuid
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import pytest
 import s3
 from backends import SCHEMA, on, set_property
 from pyiceberg.catalog import load_catalog
+from upstreams import java_append
 
 from server import ok, refusal, wait_until
 
@@ -40,12 +40,8 @@ def test_javas_hadoop_catalog_shares_a_table_with_us_in_both_directions(
     def java_counts_and_appends(name):
         file = backend.folder / f"{uuid.uuid4()}.parquet"
         pq.write_table(ROWS, file)
-        command = ["java", "-classpath", os.environ["NUNATAK_TEST_CLASSPATH"], "nunatak.HadoopClient"]
-        done = subprocess.run(
-            [*command, backend.base, f"{ns}.{name}", codec, file], capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        return int(done.stdout)
+        settings = {"warehouse": backend.base, "table-default.write.metadata.compression-codec": codec}
+        return java_append(backend.folder, f"{ns}.{name}", file, type="hadoop", **settings)
 
     catalog = load_catalog("ext", uri=front.uri, warehouse="ext", token=front.token())
     assert java_counts_and_appends("theirs") == 0

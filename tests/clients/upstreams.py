@@ -6,11 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import requests
 from hive_metastore.ThriftHiveMetastore import Client
 from hive_metastore.ttypes import GetTableRequest, GetTablesRequest
 from pyiceberg.catalog.hive import HiveCatalog
 
-from server import free_port, running
+from server import free_port, running, wait_until
 
 SOURCES = Path(__file__).resolve().parents[1] / "java" / "servers"
 
@@ -19,10 +20,25 @@ def jars(name):
     return Path(os.environ["NUNATAK_TEST_SERVER_JARS"], name).resolve()
 
 
-def java(folder, classpath, properties):
+def java(folder, classpath, properties, program="java"):
     properties = {"java.io.tmpdir": folder, "java.net.preferIPv4Stack": "true"} | properties
-    command = ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-classpath", ":".join(map(str, classpath))]
+    command = [program, "-Xmx512m", "-XX:TieredStopAtLevel=1", "-classpath", ":".join(map(str, classpath))]
     return command + [f"-D{key}={value}" for key, value in properties.items()]
+
+
+def java_append(folder, table, parquet_file, **catalog_properties):
+    """Appends a file of two rows through Java's own catalog, and gives the rows that were there before.
+
+    It creates what is missing of the table and its namespaces, and reads Hadoop's settings in FOLDER/conf.
+    """
+    # A bare path would be looked for in Hadoop's default file system.
+    file = f"file://{parquet_file}" if isinstance(parquet_file, Path) else parquet_file
+    command = java(folder, [folder / "conf", os.environ["NUNATAK_TEST_CLASSPATH"]], {})
+    command += ["nunatak.CatalogClient", table, file]
+    command += [f"{key}={value}" for key, value in catalog_properties.items()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout)
 
 
 @contextlib.contextmanager
@@ -126,3 +142,44 @@ def reference_rest(folder):
     command = [*java(folder, [jars("rest") / "*"], {}), SOURCES / "rest.java", str(port)]
     with serving(folder, command, port, **variables):
         yield f"http://127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def nessie(folder):
+    """Nessie's own server, which keeps its commits in memory. It asks for no credentials.
+
+    It needs Java 21, so it runs on Trino's JDK, and its tests need the `trino` marker.
+    """
+    port = free_port()
+    properties = {
+        "nessie.version.store.type": "IN_MEMORY",
+        "quarkus.http.host": "127.0.0.1",
+        "quarkus.http.port": port,
+        # Only a rebuild could turn this second listener off.
+        "quarkus.management.host": "127.0.0.1",
+        "quarkus.management.port": 0,
+        "quarkus.otel.sdk.disabled": "true",
+        # OpenTelemetry runs its detectors even when disabled, and one asks for Google's metadata server.
+        "otel.java.enabled.resource.providers": "none",
+        # It would ask DNS for the name of the DNS server.
+        "jdk.net.hosts.file": "/etc/hosts",
+    }
+    (runner,) = jars("nessie").glob("*-runner.jar")
+    command = java(folder, [runner], properties, os.environ["NUNATAK_TEST_TRINO_JAVA"])
+    with serving(folder, [*command, "-jar", runner], port):
+        uri = f"http://127.0.0.1:{port}/api/v2"
+        wait_until("Nessie answers", lambda: requests.get(f"{uri}/config").ok)
+        yield uri
+
+
+@contextlib.contextmanager
+def hdfs(folder):
+    """HDFS, with permission checks. Its superuser is whoever runs the tests.
+
+    With HADOOP_CONF_DIR=FOLDER/conf it is also hdfs://testcluster. FOLDER/webhdfs-url holds WebHDFS's URL.
+    """
+    port = free_port()
+    command = [*java(folder, [jars("hdfs") / "*"], {}), SOURCES / "hdfs.java", str(port)]
+    with serving(folder, command, port):
+        wait_until("HDFS takes writes", (folder / "webhdfs-url").exists)
+        yield f"hdfs://127.0.0.1:{port}"
