@@ -119,7 +119,7 @@ install_compose() {
   export NUNATAK_TEST_COMPOSE=$cache/docker-compose/bin/docker-compose
 }
 
-# Trino needs a newer JDK than Spark and Hive can run on.
+# Trino and Nessie need a newer JDK than Spark and Hive can run on.
 install_trino_jdk() {
   from_conda_forge openjdk=24 java || return
   export NUNATAK_TEST_TRINO_JAVA=$cache/openjdk-24/bin/java

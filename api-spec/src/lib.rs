@@ -5,6 +5,7 @@
 
 pub mod delegation;
 pub mod error;
+pub mod generic;
 pub mod iceberg;
 pub mod management;
 pub mod oauth;

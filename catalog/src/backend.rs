@@ -12,7 +12,9 @@ use nunatak_api_spec::iceberg::{
 };
 use nunatak_storage::Location;
 
-use crate::{Error, ErrorKind, Kind, Name, Namespace, Operation, Page, PageRequest, Result, TableName};
+use crate::{
+    Error, ErrorKind, GenericTables, Kind, Name, Namespace, Operation, Page, PageRequest, Result, TableName,
+};
 
 /// The part of a catalog that deals in names alone.
 #[async_trait]
@@ -39,6 +41,15 @@ pub trait Directory: Send + Sync {
     async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>>;
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()>;
+
+    fn generic_tables(&self) -> Option<&dyn GenericTables> {
+        None
+    }
+
+    /// The tables in a namespace that are of no [`Kind`], such as Hive's own.
+    async fn list_unrecognized(&self, _namespace: &Namespace) -> Result<Vec<Name>> {
+        Ok(Vec::new())
+    }
 }
 
 /// A whole catalog.
@@ -48,7 +59,7 @@ pub trait Directory: Send + Sync {
 pub trait Catalog: Send + Sync {
     fn directory(&self) -> &dyn Directory;
 
-    /// What it cannot do.
+    /// What it cannot do, apart from anything on generic tables.
     async fn unsupported(&self) -> Result<Vec<Operation>>;
 
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()>;
@@ -64,7 +75,12 @@ pub trait Catalog: Send + Sync {
     }
 
     /// Checks the folders of a staged table as a create would.
-    async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>>;
+    async fn staged_folders(
+        &self,
+        name: &TableName,
+        folders: &[&str],
+        to_write: bool,
+    ) -> Result<Vec<Location>>;
 
     async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded>;
 
@@ -80,6 +96,10 @@ pub trait Catalog: Send + Sync {
     async fn register(&self, kind: Kind, name: &TableName, request: &RegisterRequest) -> Result<Loaded>;
 
     async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()>;
+
+    /// Gives up an entry that another catalog has taken over, and leaves every file. Returns false, and keeps
+    /// the entry, unless its metadata is still `file`: no commit may be lost with it.
+    async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool>;
 }
 
 #[derive(Debug)]
@@ -159,6 +179,10 @@ impl PropertyChanges {
 
     pub fn removals(&self) -> &BTreeSet<String> {
         &self.removals
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.updates.keys().chain(&self.removals)
     }
 
     pub fn apply(&self, properties: &mut StringMap) -> UpdateNamespacePropertiesResponse {

@@ -1,6 +1,6 @@
 use nunatak_storage::Location;
 
-use crate::{Kind, Namespace, TableName};
+use crate::{Kind, Namespace, Operation, TableName};
 
 /// A failure as the client will see it, so the message must hold no secret.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -98,6 +98,15 @@ impl Error {
         ErrorKind::NamespaceNotEmpty.with(format!("Namespace {namespace} is not empty: it holds {content}"))
     }
 
+    pub fn unsupported(operation: Operation) -> Self {
+        ErrorKind::Unsupported.with(format!("Its backend cannot {operation}"))
+    }
+
+    /// Nothing changed, because another request got in first.
+    pub fn contended(object: impl std::fmt::Display) -> Self {
+        ErrorKind::CommitFailed.with(format!("Another request is changing {object}; try again"))
+    }
+
     pub fn unknown_outcome(cause: impl std::fmt::Display) -> Self {
         ErrorKind::CommitStateUnknown
             .with(format!("The change may or may not have been made; look before retrying: {cause}"))
@@ -111,7 +120,7 @@ impl Error {
 
     pub fn no_such(kind: Kind, name: &TableName) -> Self {
         let error = match kind {
-            Kind::Table => ErrorKind::NoSuchTable,
+            Kind::Table | Kind::Generic => ErrorKind::NoSuchTable,
             Kind::View => ErrorKind::NoSuchView,
         };
         error.with(format!("{} does not exist: {name}", kind.title()))

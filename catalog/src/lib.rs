@@ -6,6 +6,7 @@
 
 mod backend;
 mod error;
+mod generic;
 mod names;
 mod operation;
 mod page;
@@ -15,7 +16,8 @@ pub use backend::{
     Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots, UpstreamAccess,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use names::{Kind, Name, Namespace, TableName, url_segment};
+pub use generic::{DELTA, GenericChanges, GenericTables, LoadedGeneric, generic_lacks, is_delta};
+pub use names::{Kind, Name, Namespace, TableName, fold, url_segment};
 pub use operation::Operation;
 pub use page::{Page, PageRequest};
 pub use pointers::{

@@ -78,6 +78,11 @@ impl Namespace {
         Ok(Self(path))
     }
 
+    /// `parent` is `None` for the top level.
+    pub fn child_of(parent: Option<&Self>, level: &str) -> Result<Self> {
+        Self::new(parent.into_iter().flat_map(Self::levels).chain([level]))
+    }
+
     pub fn from_path(path: &str) -> Result<Self> {
         Self::new(path.split(Self::SEPARATOR))
     }
@@ -99,6 +104,16 @@ impl Namespace {
         self.0.rsplit_once(Self::SEPARATOR).map(|(parent, _)| Self(parent.to_owned()))
     }
 
+    /// Whether `other` is this namespace or lies below it.
+    pub fn contains(&self, other: &Self) -> bool {
+        other.0.strip_prefix(&self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with(Self::SEPARATOR))
+    }
+
+    /// Itself, and then each that encloses it.
+    pub fn and_ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+
     pub fn last_level(&self) -> &str {
         self.levels().next_back().unwrap_or_default()
     }
@@ -114,18 +129,32 @@ impl fmt::Display for Namespace {
     }
 }
 
-/// Tables and views share the names in a namespace.
+/// All kinds share the names in a namespace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     Table,
     View,
+    /// A table of another format than Iceberg. It has no metadata file.
+    Generic,
 }
 
 impl Kind {
+    pub const ALL: [Self; 3] = [Self::Table, Self::View, Self::Generic];
+
+    /// Grants and privileges do not tell a generic table from an Iceberg one.
+    pub fn as_granted(self) -> Self {
+        if self == Self::Generic { Self::Table } else { self }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.as_str() == name)
+    }
+
     pub fn title(self) -> &'static str {
         match self {
             Self::Table => "Table",
             Self::View => "View",
+            Self::Generic => "Generic table",
         }
     }
 
@@ -133,6 +162,7 @@ impl Kind {
         match self {
             Self::Table => "table",
             Self::View => "view",
+            Self::Generic => "generic-table",
         }
     }
 }
@@ -162,4 +192,10 @@ impl fmt::Display for TableName {
 pub fn url_segment(text: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+/// The form in which a catalog that ignores case compares names. Raising the case first makes `ß` meet
+/// the `SS` that an engine may turn it into.
+pub fn fold(name: &str) -> String {
+    name.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }

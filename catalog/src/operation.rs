@@ -26,11 +26,14 @@ impl Operation {
         use Operation::*;
         [ListNamespaces, CreateNamespace, LoadNamespace, UpdateNamespace, DropNamespace, CommitTransaction]
             .into_iter()
-            .chain(Self::on(Kind::Table))
-            .chain(Self::on(Kind::View))
+            .chain(Kind::ALL.into_iter().flat_map(Self::on))
     }
 
-    /// Everything that is done to a table, or to a view.
+    pub fn is_on_generic_tables(self) -> bool {
+        Self::on(Kind::Generic).contains(&self)
+    }
+
+    /// Everything that is done to one kind.
     pub fn on(kind: Kind) -> [Self; 7] {
         [Self::List, Self::Create, Self::Register, Self::Load, Self::Commit, Self::Rename, Self::Drop]
             .map(|operation| operation(kind))
@@ -49,7 +52,7 @@ impl Operation {
             Self::DropNamespace => ("DELETE", NAMESPACE.into()),
             Self::List(kind) => ("GET", all(kind)),
             Self::Create(kind) => ("POST", all(kind)),
-            Self::Register(Kind::Table) => ("POST", format!("{NAMESPACE}/register")),
+            Self::Register(Kind::Table | Kind::Generic) => ("POST", format!("{NAMESPACE}/register")),
             Self::Register(Kind::View) => ("POST", format!("{NAMESPACE}/register-view")),
             Self::Load(kind) => ("GET", one(kind)),
             Self::Commit(kind) => ("POST", one(kind)),
@@ -57,7 +60,9 @@ impl Operation {
             Self::Drop(kind) => ("DELETE", one(kind)),
             Self::CommitTransaction => ("POST", "transactions/commit".into()),
         };
-        format!("{method} /v1/{{prefix}}/{path}")
+        // Polaris's clients look for exactly this, with no slash in front.
+        let api = if self.is_on_generic_tables() { "polaris" } else { "" };
+        format!("{method} {api}/v1/{{prefix}}/{path}")
     }
 }
 
@@ -79,6 +84,6 @@ impl fmt::Display for Operation {
             Self::Drop(kind) => ("drop", kind.as_str()),
             Self::CommitTransaction => ("commit atomically to several", "table"),
         };
-        write!(f, "{verb} {object}s")
+        write!(f, "{verb} {}s", object.replace('-', " "))
     }
 }

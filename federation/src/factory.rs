@@ -5,7 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nunatak_api_spec::management::{CheckReport, ConnectionConfigInfo, StorageKind};
 use nunatak_catalog::{
-    Catalog, ContentHash, Fingerprint, MetadataCache, PointerCatalog, PointerStore, Result, TableLocks,
+    Catalog, ContentHash, Entry, Fingerprint, Kind, MetadataCache, Pointer, PointerCatalog, PointerStore,
+    Result, TableLocks,
 };
 use nunatak_storage::{Access, Storage};
 
@@ -21,8 +22,8 @@ pub trait CatalogFactory: Sync {
     }
 
     /// A folder in the connection's settings that the catalog has to be allowed to use.
-    fn warehouse<'a>(&self, _config: &'a ConnectionConfigInfo) -> Option<&'a str> {
-        None
+    fn warehouse<'a>(&self, config: &'a ConnectionConfigInfo) -> Option<&'a str> {
+        config.target.warehouse.as_deref().map(str::trim)
     }
 
     /// Applies whatever the connection's settings say about storage.
@@ -64,6 +65,15 @@ impl Context {
     pub(crate) fn pointer_catalog(self, pointers: impl PointerStore + 'static) -> Box<dyn Catalog> {
         let Self { storage, cache, locks, .. } = self;
         Box::new(PointerCatalog { pointers: Box::new(pointers), storage, cache, locks })
+    }
+
+    /// For a catalog whose writers never use a file's name twice.
+    pub(crate) fn entry(&self, kind: Kind, file: &str) -> Entry {
+        Entry {
+            kind,
+            pointer: Pointer { file: file.to_owned(), fingerprint: self.stamp("") },
+            folders: Vec::new(),
+        }
     }
 
     /// `detail` tells apart the files that one name has stood for, where names are used again.

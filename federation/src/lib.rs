@@ -9,9 +9,12 @@ mod fault;
 mod glue;
 mod hadoop;
 mod hive;
+mod jdbc;
 mod ledger;
 mod metastore;
+mod nessie;
 mod overlap;
+mod placement;
 mod rest;
 mod settings;
 mod supervised;
@@ -26,14 +29,21 @@ pub use rest::PASSING_PROPERTY;
 pub use settings::Settings;
 pub use upstream::Upstream;
 
-const FACTORIES: &[&dyn CatalogFactory] =
-    &[&glue::Factory, &hadoop::Factory, &hive::Factory, &rest::Factory, &unity::Factory];
+const FACTORIES: &[&dyn CatalogFactory] = &[
+    &glue::Factory,
+    &hadoop::Factory,
+    &hive::Factory,
+    &jdbc::Factory,
+    &nessie::Factory,
+    &rest::Factory,
+    &unity::Factory,
+];
 
 pub fn factory(connection_type: &str) -> Result<&'static dyn CatalogFactory> {
     FACTORIES.iter().copied().find(|factory| factory.connection_type() == connection_type).ok_or_else(|| {
         let known: Vec<_> = FACTORIES.iter().map(|factory| factory.connection_type()).collect();
         ErrorKind::BadRequest.with(format!(
-            "connectionType {connection_type} is not supported; use one of {}",
+            "connectionType {connection_type} is not supported; use one of {}, ROUTED",
             known.join(", ")
         ))
     })

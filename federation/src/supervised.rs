@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
+use nunatak_api_spec::generic::GenericRecord;
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
     UpdateNamespacePropertiesResponse,
 };
 use nunatak_catalog::{
-    Catalog, Directory, Error, ErrorKind, Kind, Loaded, Name, Namespace, NamespaceInfo, Operation, Page,
-    PageRequest, PropertyChanges, Purge, Result, Snapshots, TableName, UpstreamAccess,
+    Catalog, Directory, Error, ErrorKind, GenericChanges, GenericTables, Kind, Loaded, LoadedGeneric, Name,
+    Namespace, NamespaceInfo, Operation, Page, PageRequest, PropertyChanges, Purge, Result, Snapshots,
+    TableName, UpstreamAccess, generic_lacks,
 };
 use nunatak_storage::Location;
 
@@ -35,7 +37,11 @@ impl Supervised {
         operation: Operation,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        if !self.backend.unsupported().await?.contains(&operation) {
+        let lacking = match operation.is_on_generic_tables() {
+            true => generic_lacks(self.backend.directory()),
+            false => self.backend.unsupported().await?,
+        };
+        if !lacking.contains(&operation) {
             return work.await;
         }
         Err(match operation {
@@ -43,8 +49,16 @@ impl Supervised {
             Operation::Load(Kind::View) => {
                 ErrorKind::NoSuchView.with("View does not exist: this catalog has no views")
             }
-            _ => ErrorKind::Unsupported.with(format!("Its backend cannot {operation}")),
+
+            _ => Error::unsupported(operation),
         })
+    }
+
+    fn generic(&self) -> Result<&dyn GenericTables> {
+        self.backend
+            .directory()
+            .generic_tables()
+            .ok_or_else(|| Error::unsupported(Operation::List(Kind::Generic)))
     }
 
     async fn read<T>(&self, operation: Operation, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -116,6 +130,40 @@ impl Directory for Supervised {
         let work = self.backend.directory().rename(kind, from, to);
         self.change(Operation::Rename(kind), Change::Renamed { kind, from, to }, work).await
     }
+
+    fn generic_tables(&self) -> Option<&dyn GenericTables> {
+        self.backend.directory().generic_tables().map(|_| self as _)
+    }
+
+    async fn list_unrecognized(&self, namespace: &Namespace) -> Result<Vec<Name>> {
+        self.limits.run(self.backend.directory().list_unrecognized(namespace), too_slow).await
+    }
+}
+
+#[async_trait]
+impl GenericTables for Supervised {
+    fn lacks(&self) -> &'static [Operation] {
+        self.generic().map_or(&[], GenericTables::lacks)
+    }
+
+    async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
+        self.read(Operation::Load(Kind::Generic), self.generic()?.load_generic(name)).await
+    }
+
+    async fn create_generic(&self, name: &TableName, record: &GenericRecord) -> Result<()> {
+        let work = self.generic()?.create_generic(name, record);
+        self.change(Operation::Create(Kind::Generic), Change::Replaced(slice::from_ref(name)), work).await
+    }
+
+    async fn update_generic(&self, name: &TableName, changes: &GenericChanges) -> Result<()> {
+        let work = self.generic()?.update_generic(name, changes);
+        self.change(Operation::Commit(Kind::Generic), Change::Content, work).await
+    }
+
+    async fn drop_generic(&self, name: &TableName) -> Result<()> {
+        let work = self.generic()?.drop_generic(name);
+        self.change(Operation::Drop(Kind::Generic), Change::Replaced(slice::from_ref(name)), work).await
+    }
 }
 
 #[async_trait]
@@ -144,8 +192,13 @@ impl Catalog for Supervised {
         self.read(Operation::Load(Kind::Table), self.backend.upstream_access(name)).await
     }
 
-    async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>> {
-        self.read(Operation::Create(Kind::Table), self.backend.staged_folders(name, folders)).await
+    async fn staged_folders(
+        &self,
+        name: &TableName,
+        folders: &[&str],
+        to_write: bool,
+    ) -> Result<Vec<Location>> {
+        self.read(Operation::Create(Kind::Table), self.backend.staged_folders(name, folders, to_write)).await
     }
 
     async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
@@ -207,5 +260,16 @@ impl Catalog for Supervised {
             self.backend.remove(kind, name, purge),
         )
         .await
+    }
+
+    async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {
+        let mut is_kept = false;
+        let work = async {
+            is_kept = !self.backend.release(kind, name, file).await?;
+            // Only an error keeps the drop from being recorded.
+            if is_kept { Err(ErrorKind::CommitFailed.with("It has changed")) } else { Ok(()) }
+        };
+        let outcome = self.change(Operation::Drop(kind), Change::Replaced(slice::from_ref(name)), work).await;
+        if is_kept { Ok(false) } else { outcome.map(|()| true) }
     }
 }

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use nunatak_api_spec::management::{
     CASE_SENSITIVE, CatalogType, CheckReport, ConnectionConfigInfo, StorageConfigInfo, StorageKeys,
+    StorageKind,
 };
 use nunatak_catalog::{Catalog, ErrorKind, MetadataCache, Name, PointerCatalog, Result, TableLocks};
 use nunatak_federation::{Context, Settings, Upstream};
 use nunatak_storage::{Access, Environment, Location, Storage};
 
 use crate::connections;
+use crate::routing::RouteTable;
 use crate::sealing::{Sealed, Sealer};
 use crate::store::{
-    CatalogDefinition, CatalogRecord, ManagedPointers, Pins, Store, StoreLedger, StoredConnection,
+    CatalogDefinition, CatalogRecord, ManagedPointers, Origin, Pins, Store, StoreLedger, StoredConnection,
     StoredStorage,
 };
 
@@ -29,6 +31,7 @@ pub struct OpenCatalog {
     /// A catalog whose settings no longer work can still be managed, and so corrected.
     storage: Result<Arc<Storage>>,
     upstream: Option<Result<Upstream>>,
+    routes: Result<Option<Arc<RouteTable>>>,
     locks: Arc<TableLocks>,
     cache: Arc<MetadataCache>,
 }
@@ -42,13 +45,19 @@ impl Backends {
     /// that has none keeps the `earlier` ones, unless it would send them somewhere else.
     pub fn seal_storage(
         &self,
-        mut config: StorageConfigInfo,
+        config: Option<StorageConfigInfo>,
         connection: Option<&StoredConnection>,
         earlier: Option<&StoredStorage>,
     ) -> Result<StoredStorage> {
-        if let Some(StoredConnection { config: connection, .. }) = connection {
-            nunatak_federation::factory(&connection.connection_type)?
-                .adjust_storage(connection, &mut config.kind)?;
+        let factory = connection.map(StoredConnection::factory).transpose()?;
+        if let Some(None) = factory {
+            // A routed catalog has no files, so it gets storage that allows no location.
+            return Ok(StoredStorage { config: StorageConfigInfo::of_kind(StorageKind::File), keys: None });
+        }
+        let mut config =
+            config.ok_or_else(|| ErrorKind::BadRequest.with("A catalog needs storageConfigInfo"))?;
+        if let Some((factory, connection)) = factory.flatten().zip(connection) {
+            factory.adjust_storage(&connection.config, &mut config.kind)?;
         }
         if config.storage_name.is_some() {
             return Err(ErrorKind::BadRequest
@@ -83,6 +92,9 @@ impl Backends {
     /// Checks a definition that is about to be stored, and adds its base and warehouse to its allowed locations.
     pub fn accept(&self, name: &Name, mut definition: CatalogDefinition) -> Result<CatalogDefinition> {
         check_type(&definition)?;
+        if definition.routes()?.is_some() {
+            return Ok(definition);
+        }
         let mut needed = vec![definition.base_location()?.to_owned()];
         if let Some(StoredConnection { config, .. }) = &definition.connection {
             needed.extend(
@@ -119,22 +131,25 @@ impl Backends {
     }
 
     fn upstream(&self, name: &Name, definition: &CatalogDefinition) -> Option<Result<Upstream>> {
-        definition.connection.as_ref().map(|StoredConnection { config, secrets }| {
-            let settings = Settings {
-                config,
-                secrets: &self.unseal(secrets.as_ref())?,
-                base_location: definition.base_location()?,
-                storage: &definition.storage.config.kind,
-                environment: &self.environment,
-            };
-            Upstream::open(name, &settings)
-        })
+        definition.connection.as_ref().filter(|_| !definition.is_routed()).map(
+            |StoredConnection { config, secrets }| {
+                let settings = Settings {
+                    config,
+                    secrets: &self.unseal(secrets.as_ref())?,
+                    base_location: definition.base_location()?,
+                    storage: &definition.storage.config.kind,
+                    environment: &self.environment,
+                };
+                Upstream::open(name, &settings)
+            },
+        )
     }
 
     pub fn open(&self, record: CatalogRecord) -> OpenCatalog {
         OpenCatalog {
             storage: self.storage(&record.definition.storage).map(Arc::new),
             upstream: self.upstream(&record.name, &record.definition),
+            routes: record.definition.routes().map(|routes| routes.map(Arc::new)),
             record: Arc::new(record),
             locks: Arc::default(),
             cache: Arc::clone(&self.cache),
@@ -159,7 +174,22 @@ impl OpenCatalog {
         self.storage.clone()
     }
 
+    pub fn routes(&self) -> Result<Option<Arc<RouteTable>>> {
+        self.routes.clone()
+    }
+
+    pub fn check_not_routed(&self) -> Result<()> {
+        match self.record.definition.is_routed() {
+            true => Err(ErrorKind::BadRequest.with(format!(
+                "Catalog {} is routed, and holds nothing itself; name the catalog that its route leads to",
+                self.record.name
+            ))),
+            false => Ok(()),
+        }
+    }
+
     fn upstream(&self) -> Result<Option<&Upstream>> {
+        self.check_not_routed()?;
         self.upstream.as_ref().map(|upstream| upstream.as_ref().map_err(Clone::clone)).transpose()
     }
 
@@ -188,9 +218,14 @@ impl OpenCatalog {
         if let Some(upstream) = self.upstream()? {
             return Ok(upstream.catalog(self.context(store, data_access)?));
         }
+        self.managed(store, pins, None)
+    }
+
+    /// Our own backend. What it registers has the origin in `adopting`.
+    pub fn managed(&self, store: Store, pins: Pins, adopting: Option<Origin>) -> Result<Box<dyn Catalog>> {
         let catalog = Arc::clone(&self.record);
         Ok(Box::new(PointerCatalog {
-            pointers: Box::new(ManagedPointers { store, catalog, storage: self.storage()?, pins }),
+            pointers: Box::new(ManagedPointers { store, catalog, storage: self.storage()?, pins, adopting }),
             storage: self.storage()?,
             cache: Arc::clone(&self.cache),
             locks: Arc::clone(&self.locks),

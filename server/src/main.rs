@@ -12,6 +12,7 @@ mod http;
 mod jobs;
 mod keys;
 mod operations;
+mod routing;
 mod sealing;
 mod settings;
 mod store;

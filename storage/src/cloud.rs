@@ -10,6 +10,7 @@ use nunatak_api_spec::management::StorageKeys;
 use object_store::{CredentialProvider, ObjectStore, RetryConfig};
 
 use crate::expiring::Expires;
+use crate::hdfs::Hdfs;
 use crate::s3::S3;
 use crate::{Error, GuardedHttp, LocalFolders, Location, Result, Scope};
 
@@ -56,6 +57,10 @@ pub(crate) trait Cloud: Send + Sync {
     fn vending_hint(&self) -> &'static str;
 
     fn as_s3(&self) -> Option<&S3> {
+        None
+    }
+
+    fn as_hdfs(&self) -> Option<&Hdfs> {
         None
     }
 }

@@ -57,8 +57,11 @@ impl Error {
     }
 
     /// Keeps only the status and the code of a store's reply. S3's errors can quote the session token.
-    pub(crate) fn from_store(what: impl ToString, error: &object_store::Error) -> Self {
+    pub fn from_store(what: impl ToString, error: &object_store::Error) -> Self {
         use object_store::Error as Store;
+        if let Some(cause) = causes(error).find_map(|cause| cause.downcast_ref()) {
+            return crate::hdfs::failure(what, cause);
+        }
         let (what, text) = (what.to_string(), error.to_string());
         let code = crate::http::error_code(&text);
         let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3));

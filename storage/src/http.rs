@@ -92,6 +92,18 @@ impl GuardedHttp {
         Ok(body)
     }
 
+    /// Whether the operator has named this host, for a client that dials it by itself.
+    pub(crate) fn is_listed(&self, host: &str) -> bool {
+        self.hosts.lists(host) && self.hosts.check_host(host).is_ok()
+    }
+
+    /// The addresses of a host that may be contacted, for a client that dials by itself.
+    pub async fn addresses(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+        self.check_host(host)?;
+        let found = allowed_addresses(&self.hosts, host.trim_matches(['[', ']']), port).await;
+        found.map_err(|error| Error::from_transport(format!("{host}:{port}"), error.as_ref()))
+    }
+
     /// Refuses at once a host that could never be contacted.
     pub fn check_host(&self, host: &str) -> Result<()> {
         self.hosts.check_host(host)
@@ -99,9 +111,8 @@ impl GuardedHttp {
 
     /// A plain connection, for a protocol other than HTTP.
     pub async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream> {
-        self.check_host(host)?;
+        let addresses = self.addresses(host, port).await?;
         let connect = async {
-            let addresses = allowed_addresses(&self.hosts, host.trim_matches(['[', ']']), port).await?;
             Ok::<_, BoxError>(
                 tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??,
             )

@@ -12,6 +12,7 @@ mod error;
 mod expiring;
 mod gcs;
 mod guard;
+mod hdfs;
 mod http;
 mod local;
 mod location;

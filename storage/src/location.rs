@@ -152,7 +152,8 @@ fn split_root(text: &str) -> std::result::Result<(String, &str), &'static str> {
         "s3" | "s3a" | "s3n" => Ok((format!("s3://{}", bucket(authority)?), path)),
         "gs" | "gcs" => Ok((format!("gs://{}", bucket(authority)?), path)),
         "abfs" | "abfss" | "wasb" | "wasbs" => Ok((azure_root(&authority.to_ascii_lowercase())?, path)),
-        _ => Err("its scheme is none of file, s3, gs, abfs and wasb"),
+        "hdfs" => Ok((hdfs_root(authority)?, path)),
+        _ => Err("its scheme is none of file, s3, gs, abfs, wasb and hdfs"),
     }
 }
 
@@ -166,6 +167,17 @@ fn bucket(name: &str) -> std::result::Result<&str, &'static str> {
         Ok(name)
     } else {
         Err("a bucket's name has lower-case letters, digits, and '-', '.' or '_' between them")
+    }
+}
+
+/// The name of a nameservice keeps its case, since Hadoop's settings are looked up by it.
+fn hdfs_root(authority: &str) -> std::result::Result<String, &'static str> {
+    let (host, port) = authority.split_once(':').map_or((authority, None), |(host, port)| (host, Some(port)));
+    let plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    match port.map(str::parse::<u16>) {
+        None if plain => Ok(format!("hdfs://{host}")),
+        Some(Ok(port)) if plain && !host.is_empty() => Ok(format!("hdfs://{host}:{port}")),
+        _ => Err("it must start like hdfs://namenode:8020 or hdfs://nameservice"),
     }
 }
 

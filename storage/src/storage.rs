@@ -8,6 +8,7 @@ use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageC
 use nunatak_api_spec::management::{StorageKeys, StorageKind};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
+use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use quick_cache::sync::Cache;
 
@@ -15,6 +16,7 @@ use crate::azure::Azure;
 use crate::cloud::Cloud;
 use crate::expiring::Expiring;
 use crate::gcs::Gcs;
+use crate::hdfs::Hdfs;
 use crate::s3::S3;
 use crate::{Access, Environment, Error, LocalFolders, Location, Result, Scope, local};
 
@@ -47,6 +49,7 @@ impl Storage {
             StorageKind::S3(config) => Arc::new(S3::new(config, keys, environment)?),
             StorageKind::Azure(config) => Arc::new(Azure::new(config, keys, environment)?),
             StorageKind::Gcs(config) => Arc::new(Gcs::new(config, keys, environment)?),
+            StorageKind::Hdfs(config) => Arc::new(Hdfs::new(config, keys, environment)?),
             StorageKind::File if keys.is_empty() => {
                 return Ok(Self::local(allowed, environment.local_folders.clone()));
             }
@@ -80,6 +83,10 @@ impl Storage {
             Backend::Cloud(cloud) => Some(cloud),
             Backend::Local(_) => None,
         }
+    }
+
+    pub(crate) fn hdfs(&self) -> Option<&Hdfs> {
+        self.cloud()?.as_hdfs()
     }
 }
 
@@ -189,7 +196,11 @@ impl Storage {
         if let Some(path) = folder.local_path() {
             local::off_thread(path, local::remove_unlistable).await?;
         }
-        self.files_below(folder, limit, except).await
+        let files = self.files_below(folder, limit, except).await?;
+        if let (Some(hdfs), []) = (self.hdfs(), &files[..]) {
+            hdfs.remove_empty_folders(folder).await?;
+        }
+        Ok(files)
     }
 
     /// Up to `limit` of the files anywhere below a folder, apart from those in `except`.
@@ -211,6 +222,23 @@ impl Storage {
             .take(limit)
             .try_collect()
             .await
+    }
+
+    /// A store whose root is the folder, for a library that finds its own way in there. With a `credential`
+    /// that an upstream has given for it, the folder need not be in the catalog's area.
+    pub fn confined_to(
+        &self,
+        folder: &Location,
+        credential: Option<&StringMap>,
+    ) -> Result<Arc<dyn ObjectStore>> {
+        let (store, real) = match self.cloud().zip(credential) {
+            Some((cloud, credential)) => {
+                cloud.check_location(folder)?;
+                (Arc::clone(cloud).open(folder, Some(credential))?, folder.clone())
+            }
+            None => self.resolve_for_table(folder).and_then(|real| Ok((self.store(&real)?, real)))?,
+        };
+        Ok(Arc::new(PrefixStore::new(store, key_of(&real)?)))
     }
 
     pub(crate) fn file_key(&self, file: &Location) -> Result<Key> {

@@ -40,6 +40,9 @@ impl Storage {
         if let Some(path) = real.local_path() {
             return local::off_thread(path, read_folder).await;
         }
+        if let Some(hdfs) = self.hdfs() {
+            return hdfs.children(&real).await;
+        }
         let key = key_of(&real)?;
         let listing = self.store(&real)?.list_with_delimiter(Some(&key)).await;
         let listing = listing.map_err(|error| Error::from_store(folder, &error))?;
@@ -126,6 +129,9 @@ impl Storage {
         if let Some(path) = real.local_path() {
             return local::off_thread(path, local::create_new_folder).await;
         }
+        if let Some(hdfs) = self.hdfs() {
+            return hdfs.create_folder(&real).await;
+        }
         let unique = format!("{:032x}\n", fastrand::u128(..));
         match self.create_exclusively(&real.join(FOLDER_MARKER)?, unique.into()).await? {
             Exclusive::Unknown(cause) => Err(Error::failed(folder, cause)),
@@ -135,9 +141,10 @@ impl Storage {
 
     /// Removes a folder, with any folders in it, as far as they hold no files.
     pub async fn prune(&self, folder: &Location) -> Result<()> {
-        match self.resolve(folder)?.local_path() {
-            Some(path) => local::off_thread(path, local::remove_empty_folders).await,
-            None => {
+        match (self.resolve(folder)?.local_path(), self.hdfs()) {
+            (Some(path), _) => local::off_thread(path, local::remove_empty_folders).await,
+            (None, Some(hdfs)) => hdfs.remove_empty_folders(folder).await,
+            (None, None) => {
                 let files = self.files_below(folder, MARKERS_PRUNED + 1, &Default::default()).await?;
                 let is_empty =
                     files.len() <= MARKERS_PRUNED && files.iter().all(|file| file.name() == FOLDER_MARKER);

@@ -14,7 +14,7 @@ from google_cloud import google_stand_in
 from pyiceberg.catalog import load_catalog
 from strict_glue import StrictGlue
 
-from server import Server, stand_in
+from server import Server, new_postgres_database, stand_in
 
 SCHEMA = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
 GLUE_KEYS = {
@@ -42,6 +42,8 @@ class Backend:
     # Makes a PyIceberg catalog that goes to the upstream directly.
     direct: Callable | None = None
     stand_in: object = None
+    # The properties with which Java's own catalog goes there directly.
+    java: dict | None = None
 
     @contextlib.contextmanager
     def server(self, folder, database="sqlite", **properties):
@@ -49,6 +51,7 @@ class Backend:
         folder.mkdir(exist_ok=True)
         allowed = {"allow_hosts": "127.0.0.1", "allow_paths": f"{folder},{self.folder}"}
         with Server(folder, database, self.variables, **allowed) as server:
+            properties = self.connection.get("properties", {}) | properties
             server.create_catalog(
                 "ext", self.base, self.connection | {"properties": properties}, **self.storage
             )
@@ -98,6 +101,14 @@ def hadoop_on_gcs(stack, folder):
     return hadoop_at(folder, "gs://bucket/wh", storage=storage, cable=cable, swap_marker=b"generation-match")
 
 
+def hadoop_on_hdfs(stack, folder):
+    uri = stack.enter_context(upstreams.hdfs(folder))
+    cable, variables = cable_to(stack, uri), {"HADOOP_CONF_DIR": str(folder / "conf")}
+    details = {"storage": {"storageType": "HDFS"}, "variables": variables, "swap_marker": b"rename2"}
+    java = {"type": "hadoop", "warehouse": f"{cable.url}/wh"}
+    return hadoop_at(folder, f"{cable.url}/wh", cable=cable, java=java, **details)
+
+
 def glue(stack, folder):
     strict, base = StrictGlue(stack.enter_context(upstreams.glue(folder))), (folder / "warehouse").as_uri()
     cable = cable_to(stack, stack.enter_context(stand_in(strict.answer)))
@@ -130,6 +141,42 @@ def hive(stack, folder, major):
         "direct": lambda: upstreams.hive_catalog(uri, **patient),
     }
     return Backend(folder, base, connection, {"rename", "views"}, **details)
+
+
+def jdbc_at(folder, connection, direct_uri, java_uri, version, **details):
+    base = (folder / "warehouse").as_uri()
+    connection |= {"connectionType": "JDBC", "remoteCatalogName": "shared"}
+    connection["properties"] = {"jdbc.schema-version": version}
+    details["direct"] = lambda: load_catalog("shared", type="sql", uri=direct_uri, warehouse=base)
+    details["java"] = {"type": "jdbc", "name": "shared", "uri": java_uri, "warehouse": base}
+    features = {"nested", "rename", "transactions"} | ({"views"} if version == "V1" else set())
+    return Backend(folder, base, connection, features, **details)
+
+
+def jdbc_on_sqlite(_, folder, version):
+    uri = f"jdbc:sqlite:{folder}/catalog.db"
+    return jdbc_at(folder, {"uri": uri}, f"sqlite:///{folder}/catalog.db", uri, version)
+
+
+def jdbc_on_postgres(stack, folder, version):
+    address = new_postgres_database().removeprefix("postgres://nunatak@")
+    cable = cable_to(stack, f"postgresql://{address}")
+    login = {"authenticationType": "BASIC", "username": "nunatak", "password": "not asked for"}
+    connection = {"uri": f"jdbc:{cable.url}", "authenticationParameters": login}
+    direct = f"postgresql+psycopg2://nunatak@{address}", f"jdbc:postgresql://{address}?user=nunatak"
+    return jdbc_at(folder, connection, *direct, version, cable=cable, swap_marker=b"COMMIT\0")
+
+
+def nessie(stack, folder):
+    uri, base = stack.enter_context(upstreams.nessie(folder)), (folder / "warehouse").as_uri()
+    cable = cable_to(stack, uri)
+    details = {
+        "cable": cable,
+        "swap_marker": b"history/commit",
+        "java": {"type": "nessie", "uri": uri, "warehouse": base},
+    }
+    features = {"nested", "rename", "views", "transactions"}
+    return Backend(folder, base, {"connectionType": "NESSIE", "uri": cable.url}, features, **details)
 
 
 def rest_at(stack, folder, uri, connection, direct):
@@ -167,12 +214,21 @@ STARTERS = {
     "hadoop-s3": (hadoop_on_s3, "s3"),
     "hadoop-azure": (hadoop_on_azure, "node"),
     "hadoop-gcs": (hadoop_on_gcs, None),
+    "hadoop-hdfs": (hadoop_on_hdfs, "java"),
     "glue": (glue, None),
     "hive2": (lambda stack, folder: hive(stack, folder, 2), "java"),
     "hive4": (lambda stack, folder: hive(stack, folder, 4), "java"),
+    "jdbc-sqlite": (lambda stack, folder: jdbc_on_sqlite(stack, folder, "V1"), None),
+    "jdbc-sqlite-v0": (lambda stack, folder: jdbc_on_sqlite(stack, folder, "V0"), None),
+    "jdbc-postgres": (lambda stack, folder: jdbc_on_postgres(stack, folder, "V1"), "postgres"),
+    "jdbc-postgres-v0": (lambda stack, folder: jdbc_on_postgres(stack, folder, "V0"), "postgres"),
+    "nessie": (nessie, "trino"),
     "reference-rest": (reference_rest, "java"),
     "nunatak": (another_nunatak, None),
 }
+
+
+JDBC = [name for name in STARTERS if name.startswith("jdbc")]
 
 
 class Backends:

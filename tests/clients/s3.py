@@ -15,7 +15,8 @@ KEYS = {"accessKeyId": "rootuser", "secretAccessKey": "rootsecret"}
 
 
 def client(endpoint, key_id=KEYS["accessKeyId"], secret=KEYS["secretAccessKey"], token=None):
-    config = botocore.config.Config(s3={"addressing_style": "path"}, retries={"total_max_attempts": 1})
+    # MinIO closes the connection after a refused upload, and the next request may already be on it.
+    config = botocore.config.Config(s3={"addressing_style": "path"}, retries={"total_max_attempts": 2})
     return boto3.Session(key_id, secret, token, "us-east-1").client(
         "s3", endpoint_url=endpoint, config=config
     )

@@ -179,9 +179,20 @@ class Server:
 
         def call(method, path, body=None, delegation="", **headers):
             headers |= {"Authorization": f"Bearer {token}", "X-Iceberg-Access-Delegation": delegation}
-            return requests.request(method, f"{self.uri}/v1/{catalog}/{path}", json=body, headers=headers)
+            root = f"{self.uri}/polaris" if "/generic-tables" in path else self.uri
+            return requests.request(method, f"{root}/v1/{catalog}/{path}", json=body, headers=headers)
 
         return call
+
+    def command(self, *arguments):
+        """Starts a subcommand as root. Its output, errors included, is in `stdout`."""
+        return subprocess.Popen(
+            [os.environ["NUNATAK_TEST_BINARY"], *arguments],
+            env={"NUNATAK_URL": self.origin, "NUNATAK_CREDENTIAL": self.credential},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
 
     def create_tables(self, catalog, **locations):
         """Creates the namespace `ns`, and in it tables by name and location."""

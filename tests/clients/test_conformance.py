@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from backends import SCHEMA, on, set_property
+import upstreams
+from backends import JDBC, SCHEMA, on, set_property
 from pyiceberg.catalog import load_catalog
 
 from server import ok, refusal, wait_until
 
 # Local files have no reply to lose, and the cable cannot see into Azurite's TLS.
-WITH_CABLE = on(without=["hadoop-files", "hadoop-azure"])
-ON_LOCAL_FILES = on(without=["hadoop-s3", "hadoop-azure", "hadoop-gcs"])
+NO_CABLE = ["hadoop-files", "hadoop-azure", "jdbc-sqlite", "jdbc-sqlite-v0"]
+WITH_CABLE = on(without=NO_CABLE)
+# Nessie never purges. Its test of that, and the one on HDFS, are in their own files.
+PURGES_LOCAL_FILES = on(without=["hadoop-s3", "hadoop-azure", "hadoop-gcs", "hadoop-hdfs", "nessie"])
 ROWS = pa.table({"id": [1, 2]})
 UNSUPPORTED = (406, "UnsupportedOperationException")
 
@@ -214,7 +217,7 @@ def test_a_swap_that_may_still_arrive_is_unknown_and_deletes_nothing(backend, ap
         reply = api("POST", table, set_property("k"))
     assert refusal(reply) == (500, "CommitStateUnknownException") and "Catalog ext" in reply.text
     assert keys_set(api, table) == set()
-    if backend.connection["connectionType"] in ("GLUE", "HIVE"):
+    if backend.connection["connectionType"] in ("GLUE", "HIVE", "JDBC", "NESSIE"):
         folder = Path(ok(api("GET", table))["metadata-location"].removeprefix("file:")).parent
         assert len(list(folder.glob("*.metadata.json"))) == 2
     ok(api("POST", table, set_property("next")))
@@ -285,7 +288,7 @@ def test_the_connection_check_passes(front):
     assert check["list-tables"]["status"] == "passed"
 
 
-@ON_LOCAL_FILES
+@PURGES_LOCAL_FILES
 def test_a_drop_deletes_data_only_with_purge(front, api, ns):
     catalog = client(front)
     tables = {
@@ -307,7 +310,7 @@ def test_a_drop_deletes_data_only_with_purge(front, api, ns):
     assert catalog.register_table(f"{ns}.kept", metadata.as_uri()).scan().to_arrow() == ROWS
 
 
-@on("glue", "hive2", "hive4", "reference-rest")
+@on("glue", "hive2", "hive4", "reference-rest", *JDBC)
 def test_pyiceberg_shares_a_table_with_us_in_both_directions(backend, front):
     direct, through = backend.direct(), client(front)
     ns = f"own{time.time_ns()}"
@@ -325,7 +328,24 @@ def test_pyiceberg_shares_a_table_with_us_in_both_directions(backend, front):
     assert sorted(direct.list_tables(ns)) == sorted(through.list_tables(ns))
 
 
-@on("hadoop-files", "hadoop-s3", "glue", "hive2")
+@pytest.mark.java
+@on(*JDBC, "nessie")
+def test_java_shares_a_table_with_us_in_both_directions(backend, front, ns, tmp_path):
+    through = client(front)
+    ours = through.create_table(f"{ns}.ours", ROWS.schema)
+    ours.append(ROWS)
+    # This file has the field ids that a scan needs.
+    file = next(iter(ours.scan().plan_files())).file.file_path
+    assert upstreams.java_append(tmp_path, f"{ns}.ours", file, **backend.java) == 2
+    assert len(through.load_table(f"{ns}.ours").scan().to_arrow()) == 4
+
+    assert upstreams.java_append(tmp_path, f"{ns}.below.theirs", file, **backend.java) == 0
+    assert through.list_namespaces(ns) == [(ns, "below")]
+    through.load_table(f"{ns}.below.theirs").append(ROWS)
+    assert upstreams.java_append(tmp_path, f"{ns}.below.theirs", file, **backend.java) == 4
+
+
+@on("hadoop-files", "hadoop-s3", "glue", "hive2", "jdbc-postgres", "nessie")
 def test_duckdb_writes_and_reads(front, ns, duck):
     duck.execute(f"ATTACH 'ext' AS ext (TYPE iceberg, ENDPOINT '{front.uri}', TOKEN '{front.token()}')")
     duck.execute(
@@ -333,3 +353,37 @@ def test_duckdb_writes_and_reads(front, ns, duck):
     )
     client(front).load_table(f"{ns}.duck").append(ROWS)
     assert duck.execute(f"SELECT sum(id) FROM ext.{ns}.duck").fetchall() == [(6,)]
+
+
+@on("jdbc-sqlite", "jdbc-postgres", "nessie")
+def test_a_new_table_cannot_move_into_another(api, ns, table):
+    location = ok(api("GET", table))["metadata"]["location"]
+    for taken in (location, f"{location}/data", location.rsplit("/", 1)[0]):
+        reply = api("POST", f"namespaces/{ns}/tables", {"name": "u", "schema": SCHEMA, "location": taken})
+        assert reply.status_code == 403 and "overlaps" in reply.text
+    ok(api("POST", f"namespaces/{ns}/tables", {"name": "u", "schema": SCHEMA, "location": f"{location}2"}))
+
+
+@on("jdbc-postgres", "nessie")
+def test_a_transaction_that_loses_a_race_changes_no_table(backend, api, ns, table, tmp_path):
+    ok(api("POST", f"namespaces/{ns}/tables", {"name": "a", "schema": SCHEMA}))
+    unchanged = [{"type": "assert-current-schema-id", "current-schema-id": 0}]
+    changes = [
+        {"requirements": [], "updates": [{"action": "set-properties", "updates": {"k": "v"}}]},
+        {"requirements": unchanged, "updates": []},
+    ]
+    named = [
+        change | {"identifier": {"namespace": [ns], "name": name}}
+        for change, name in zip(changes, "at", strict=True)
+    ]
+    wider = SCHEMA | {"fields": [*SCHEMA["fields"], {"id": 2, "name": "n", "type": "int", "required": False}]}
+    updates = [{"action": "add-schema", "schema": wider}, {"action": "set-current-schema", "schema-id": -1}]
+    with backend.server(tmp_path / "rival") as rival:
+
+        def overtake():
+            ok(rival.api("ext")("POST", table, {"requirements": [], "updates": updates}))
+
+        marker = b"BEGIN\0" if backend.connection["connectionType"] == "JDBC" else backend.swap_marker
+        with backend.cable.faulty(overtake, marker):
+            assert api("POST", "transactions/commit", {"table-changes": named}).status_code == 409
+    assert "k" not in ok(api("GET", f"namespaces/{ns}/tables/a"))["metadata"]["properties"]

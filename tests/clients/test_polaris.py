@@ -80,7 +80,11 @@ def test_the_cli_manages_everything(server):
     assert names("catalogs list") == ["default", "sales"]
     polaris("namespaces create eu --catalog sales")
     polaris("namespaces create eu.de --catalog sales --property k=v")
-    assert polaris("namespaces get eu.de --catalog sales")[0]["properties"] == {"k": "v"}
+    location = (server.warehouse / "sales/eu/de").as_uri()
+    assert polaris("namespaces get eu.de --catalog sales")[0]["properties"] == {
+        "k": "v",
+        "location": location,
+    }
 
     alice = credential_from("principals create alice")
     polaris("principals update alice --set-property team=bi")

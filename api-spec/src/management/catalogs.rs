@@ -2,7 +2,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::{ConnectionConfigInfo, Revision, StorageConfigInfo};
+use super::{ConnectionConfigInfo, Revision, StorageConfigInfo, StorageKind};
 use crate::StringMap;
 
 /// The catalog property under which tables go unless they ask for a location.
@@ -24,10 +24,13 @@ pub struct Catalog {
     #[serde(rename = "type", default)]
     pub catalog_type: CatalogType,
     pub name: String,
-    /// Must hold `default-base-location`. Every client of the catalog receives these.
+    /// Must hold `default-base-location`, unless the catalog is routed. Every client of the catalog receives these.
+    #[serde(default)]
     #[schema(value_type = HashMap<String, String>)]
     pub properties: StringMap,
-    pub storage_config_info: StorageConfigInfo,
+    /// Required, unless the catalog is routed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_config_info: Option<StorageConfigInfo>,
     /// Required for an `EXTERNAL` catalog.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection_config_info: Option<ConnectionConfigInfo>,
@@ -36,6 +39,10 @@ pub struct Catalog {
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     #[schema(read_only)]
     pub nunatak_connection_config_info: Option<ConnectionConfigInfo>,
+    /// The same for `storageConfigInfo`, which then says `FILE`.
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    #[schema(read_only)]
+    pub nunatak_storage_config_info: Option<StorageConfigInfo>,
     #[serde(flatten)]
     pub revision: Revision,
 }
@@ -45,6 +52,10 @@ impl Catalog {
     pub fn for_polaris(mut self) -> Self {
         self.nunatak_connection_config_info =
             self.connection_config_info.take_if(|connection| !connection.suits_polaris());
+        self.nunatak_storage_config_info =
+            self.storage_config_info.take_if(|storage| matches!(storage.kind, StorageKind::Hdfs(_)));
+        self.storage_config_info.get_or_insert_with(|| StorageConfigInfo::of_kind(StorageKind::File));
+        self.properties.entry(DEFAULT_BASE_LOCATION.into()).or_default();
         self
     }
 }

@@ -8,7 +8,7 @@ use crate::{Secret, StringMap};
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ConnectionConfigInfo {
-    /// `HADOOP`, `GLUE`, `HIVE`, `ICEBERG_REST` or `UNITY`.
+    /// `HADOOP`, `GLUE`, `HIVE`, `ICEBERG_REST`, `UNITY`, `JDBC`, `NESSIE` or `ROUTED`.
     pub connection_type: String,
     #[serde(flatten)]
     pub target: ConnectionTarget,
@@ -23,9 +23,9 @@ pub struct ConnectionConfigInfo {
 
 optional_fields!(ConnectionTarget {
     uri: String,
-    /// Hadoop's root folder, or where new databases go in Glue and Hive.
+    /// Hadoop's root folder, or where new namespaces go.
     warehouse: String,
-    /// The catalog within a REST or Unity server.
+    /// The catalog within a REST server, a Unity server or a JDBC database.
     remote_catalog_name: String,
     /// The hosted service behind an `ICEBERG_REST` connection.
     preset: String,
@@ -33,12 +33,35 @@ optional_fields!(ConnectionTarget {
     region: String,
     /// A Glue catalog other than the account's own.
     catalog_id: String,
+    /// Nessie's branch or tag. `main` by default.
+    reference: String,
+    /// `ROUTED`: the catalog for whatever no route names.
+    default_catalog: String,
+    routes: Vec<Route>,
 });
+
+/// Sends a namespace with all below it, or one table or view, to a catalog.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    pub namespace: RouteNamespace,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
+    pub catalog: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "a list of levels, or the levels joined by dots")]
+pub enum RouteNamespace {
+    Levels(Vec<String>),
+    /// The levels, joined by dots.
+    Dotted(String),
+}
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuthenticationParameters {
-    /// `IMPLICIT`, `OAUTH`, `BEARER`, `SIGV4` or `GCP`. Left out, `IMPLICIT`.
+    /// `IMPLICIT`, `OAUTH`, `BEARER`, `SIGV4`, `GCP` or `BASIC`. Left out, `IMPLICIT`.
     #[serde(default)]
     pub authentication_type: AuthenticationType,
     #[serde(flatten)]
@@ -56,6 +79,7 @@ pub enum AuthenticationType {
     Bearer,
     SigV4,
     Gcp,
+    Basic,
     /// Known only so that it can be refused clearly.
     Kerberos,
 }
@@ -75,6 +99,8 @@ optional_fields!(AuthenticationSettings {
     signing_region: String,
     /// `execute-api` by default.
     signing_name: String,
+    /// `BASIC`.
+    username: String,
 });
 
 /// Declares the secrets as fields, and the way to take them out by their names in JSON.
@@ -98,6 +124,7 @@ macro_rules! secrets {
 secrets! {
     client_secret = "clientSecret",
     bearer_token = "bearerToken",
+    password = "password",
     /// `SIGV4`, in place of the server's credential chain.
     access_key_id = "accessKeyId",
     secret_access_key = "secretAccessKey",

@@ -35,6 +35,7 @@ pub enum StorageKind {
     S3(Box<S3Config>),
     Gcs(GcsConfig),
     Azure(AzureConfig),
+    Hdfs(HdfsConfig),
     File,
 }
 
@@ -88,6 +89,11 @@ optional_fields!(GcsConfig {
     iam_endpoint: String,
 });
 
+optional_fields!(HdfsConfig {
+    /// Who the server acts as. By default `HADOOP_USER_NAME`, or else the user that it runs as.
+    user: String,
+});
+
 impl StorageConfigInfo {
     pub fn of_kind(kind: StorageKind) -> Self {
         Self { kind, allowed_locations: None, credentials: None, storage_name: None }
@@ -103,6 +109,7 @@ impl StorageConfigInfo {
                 tenant_id: azure.tenant_id.clone(),
                 ..AzureConfig::default()
             }),
+            StorageKind::Hdfs(_) => StorageKind::Hdfs(HdfsConfig::default()),
             StorageKind::File => StorageKind::File,
         })
     }

@@ -36,6 +36,9 @@ impl Document {
         match kind {
             Kind::Table => TableMetadata::from_json(json).map(Self::from),
             Kind::View => ViewMetadata::from_json(json).map(Self::from),
+            Kind::Generic => {
+                Err(nunatak_metadata::Error::Invalid("A generic table has no metadata file".into()))
+            }
         }
     }
 

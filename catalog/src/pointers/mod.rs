@@ -78,7 +78,7 @@ impl Catalog for PointerCatalog {
     }
 
     async fn unsupported(&self) -> Result<Vec<Operation>> {
-        Ok(self.pointers.unsupported())
+        self.pointers.unsupported().await
     }
 
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
@@ -111,14 +111,21 @@ impl Catalog for PointerCatalog {
         Ok((entry.pointer.file, folders))
     }
 
-    async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>> {
+    async fn staged_folders(
+        &self,
+        name: &TableName,
+        folders: &[&str],
+        to_write: bool,
+    ) -> Result<Vec<Location>> {
         plan::require_free(
             Kind::Table,
             name,
             self.pointers.entry(name, Freshness::SinceRequest).await?.as_ref(),
         )?;
         let claimed = self.claim(name, folders).await?;
-        if let (FileNaming::Numbered, Some(own)) = (self.pointers.file_naming(), claimed.iter().min()) {
+        if let (FileNaming::Numbered, Some(own), true) =
+            (self.pointers.file_naming(), claimed.iter().min(), to_write)
+        {
             // Only this tells every replica that the data which is about to appear is a new table's.
             let metadata = own.join("metadata")?;
             if self.storage.children(&metadata).await?.is_none() {
@@ -164,8 +171,10 @@ impl Catalog for PointerCatalog {
             commit::back_off(attempt).await;
             let pointer = self.existing(kind, name, freshness).await?.pointer;
             let purge = match purge {
-                Purge::DeleteFiles => self.purgeable(name, &pointer).await?,
-                Purge::KeepFiles => None,
+                Purge::DeleteFiles if !self.pointers.shares_files(name) => {
+                    self.purgeable(name, &pointer).await?
+                }
+                _ => None,
             };
             match self.pointers.remove(name, &pointer, purge.as_deref()).await? {
                 SwapOutcome::Committed => {
@@ -177,5 +186,16 @@ impl Catalog for PointerCatalog {
             }
         }
         Err(commit::too_contended())
+    }
+
+    async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {
+        let pointer = self.existing(kind, name, Freshness::Latest).await?.pointer;
+        if pointer.file != file {
+            return Ok(false);
+        }
+        match self.pointers.release(name, &pointer).await? {
+            SwapOutcome::Unknown(cause) => Err(Error::unknown_outcome(cause)),
+            outcome => Ok(outcome == SwapOutcome::Committed),
+        }
     }
 }

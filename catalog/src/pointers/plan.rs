@@ -8,7 +8,7 @@ use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
 };
 use nunatak_metadata::Applied;
-use nunatak_metadata::properties::delete_after_commit;
+use nunatak_metadata::properties::{GC_ENABLED, delete_after_commit};
 use nunatak_metadata::table::{Base, NewTable, TableDefinition, TableRequirement, TableUpdate};
 use nunatak_metadata::view::{ViewDefinition, ViewMetadata};
 use nunatak_storage::Location;
@@ -147,12 +147,16 @@ impl PointerCatalog {
 
     async fn new_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Document> {
         let location = self.location_for(name, request.location.as_ref()).await?;
-        let definition = TableDefinition {
+        let mut definition = TableDefinition {
             schema: request.schema.clone(),
             partition_spec: request.partition_spec.clone().unwrap_or_default(),
             sort_order: request.write_order.clone().unwrap_or_default(),
             properties: request.properties.clone().unwrap_or_default(),
         };
+        if self.pointers.shares_files(name) {
+            // Engines delete files by themselves, and only this property stops them.
+            definition.properties.entry(GC_ENABLED.into()).or_insert_with(|| "false".into());
+        }
         Ok(NewTable { uuid: Uuid::new_v4(), location }.create(definition, now_ms())?.into())
     }
 
@@ -241,6 +245,7 @@ impl PointerCatalog {
             name,
             expired_files: current
                 .as_ref()
+                .filter(|_| !self.pointers.shares_files(name))
                 .map(|current| self.expired_files(current, &next))
                 .unwrap_or_default(),
             expected: current.as_ref().map(|current| current.pointer.clone()),

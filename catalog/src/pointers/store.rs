@@ -13,8 +13,8 @@ use crate::{Directory, Error, Kind, Loaded, Operation, Result, Snapshots, TableN
 #[async_trait]
 pub trait PointerStore: Directory {
     /// What it cannot do.
-    fn unsupported(&self) -> Vec<Operation> {
-        Vec::new()
+    async fn unsupported(&self) -> Result<Vec<Operation>> {
+        Ok(Vec::new())
     }
 
     fn file_naming(&self) -> FileNaming {
@@ -24,6 +24,11 @@ pub trait PointerStore: Directory {
     /// What the pointer to a new file of this content holds.
     fn fingerprint(&self, json: &[u8]) -> Fingerprint {
         Fingerprint::Content(ContentHash::of(json))
+    }
+
+    /// Whether others may still need the files that this table has let go of. If so, none is ever deleted.
+    fn shares_files(&self, _name: &TableName) -> bool {
+        false
     }
 
     /// Refuses metadata that it cannot hold, before anything is written.
@@ -51,6 +56,11 @@ pub trait PointerStore: Directory {
         expected: &Pointer,
         purge: Option<&Document>,
     ) -> Result<SwapOutcome>;
+
+    /// As `remove` without a purge, where no commit that races with it may be lost.
+    async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
+        self.remove(name, expected, None).await
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

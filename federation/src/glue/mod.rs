@@ -10,12 +10,13 @@ use async_trait::async_trait;
 use client::{Answer, Client};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
-use nunatak_catalog::{ErrorKind, Result, Swap, SwapOutcome};
+use nunatak_catalog::{Error, ErrorKind, GenericChanges, Result, Swap, SwapOutcome};
 use serde_json::{Value, json};
 use table::Table;
 
 use crate::fault::Fault;
-use crate::metastore::{self, COMMENT, Key, LOCATION, Metastore, Record};
+use crate::metastore::{self, COMMENT, Key, Metastore, Record};
+use crate::placement::LOCATION;
 use crate::{CatalogFactory, Connection, Settings};
 
 /// The namespace properties that are fields of a database, with the names of those.
@@ -33,10 +34,6 @@ impl CatalogFactory for Factory {
 
     fn ignores_case(&self, _config: &ConnectionConfigInfo) -> bool {
         true
-    }
-
-    fn warehouse<'a>(&self, config: &'a ConnectionConfigInfo) -> Option<&'a str> {
-        config.target.warehouse.as_deref().map(str::trim)
     }
 
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
@@ -111,9 +108,7 @@ impl Glue {
             Answer::NotFound => {
                 Err(ErrorKind::NoSuchNamespace.with(format!("Namespace does not exist: {name}")))
             }
-            Answer::Conflict => {
-                Err(ErrorKind::CommitFailed.with(format!("Another request is changing {name}; try again")))
-            }
+            Answer::Conflict => Err(Error::contended(name)),
         }
     }
 }
@@ -208,6 +203,25 @@ impl Metastore for Glue {
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
         match self.table_at(key, expected).await? {
             Some(_) => self.swap("DeleteTable", name_of(key)).await,
+            None => Ok(SwapOutcome::Conflict),
+        }
+    }
+
+    /// The delete is unconditional, so the record is first deactivated, unless a commit has got in.
+    async fn release(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
+        let Some(table) = self.table_at(key, expected).await? else { return Ok(SwapOutcome::Conflict) };
+        let outcome = self.update_table(key, &table.inactive()).await?;
+        if outcome == SwapOutcome::Committed
+            && !matches!(self.swap("DeleteTable", name_of(key)).await, Ok(SwapOutcome::Committed))
+        {
+            tracing::warn!(key.database, key.table, "a released table stays in Glue as an inactive record");
+        }
+        Ok(outcome)
+    }
+
+    async fn annotate(&self, key: &Key, expected: &str, changes: &GenericChanges) -> Result<SwapOutcome> {
+        match self.table_at(key, expected).await? {
+            Some(table) => self.update_table(key, &table.annotated(changes)).await,
             None => Ok(SwapOutcome::Conflict),
         }
     }

@@ -1,7 +1,7 @@
 //! A table's record in Glue. An update replaces all of it, so whatever others have put there is carried over.
 
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Kind, Result, Swap};
+use nunatak_catalog::{GenericChanges, Kind, Result, Swap};
 use nunatak_metadata::schema::Field;
 use serde_json::{Map, Value, json};
 
@@ -9,7 +9,8 @@ use super::strings;
 use crate::metastore::{COMMENT, Key, Record, TABLE_TYPE, columns, point, table_type};
 
 /// The other fields that `TableInput` takes. It refuses those that Glue itself sets.
-const KEPT_FIELDS: [&str; 9] = [
+const KEPT_FIELDS: [&str; 10] = [
+    "TableType",
     "Description",
     "Owner",
     "LastAccessTime",
@@ -48,14 +49,40 @@ impl From<&Value> for Table {
 
 impl Table {
     pub fn record(&self) -> Record {
-        let location = self.descriptor.get("Location").and_then(Value::as_str).map(str::to_owned);
-        Record { name: self.name.clone(), parameters: self.parameters.clone(), location }
+        let text = |value: Option<&Value>| Some(value?.as_str()?.to_owned());
+        Record {
+            name: self.name.clone(),
+            parameters: self.parameters.clone(),
+            location: text(self.descriptor.get("Location")),
+            spark_path: text(
+                self.descriptor.get("SerdeInfo").map(|serializer| &serializer["Parameters"]["path"]),
+            ),
+            comment: text(self.kept.get("Description")).or_else(|| self.parameters.get(COMMENT).cloned()),
+        }
+    }
+
+    pub fn annotated(mut self, changes: &GenericChanges) -> Self {
+        changes.properties.apply(&mut self.parameters);
+        if let Some(doc) = &changes.doc {
+            // Spark's comment is the parameter, and Glue's own is the field.
+            self.parameters.remove(COMMENT);
+            self.kept.remove("Description");
+            if !doc.is_empty() {
+                self.parameters.insert(COMMENT.into(), doc.clone());
+                self.describe(doc);
+            }
+        }
+        self
+    }
+
+    fn describe(&mut self, comment: &str) {
+        let short: String = comment.chars().take(MAX_DESCRIPTION_CHARACTERS).collect();
+        self.kept.insert("Description".into(), short.into());
     }
 
     pub fn input(&self, key: &Key) -> Value {
         let own = [
             ("Name", json!(key.table)),
-            ("TableType", json!("EXTERNAL_TABLE")),
             ("Parameters", json!(self.parameters)),
             ("StorageDescriptor", json!(self.descriptor)),
         ];
@@ -64,16 +91,14 @@ impl Table {
 
     pub fn after(mut self, swap: &Swap<'_>) -> Result<Self> {
         point(&mut self.parameters, swap);
+        self.kept.insert("TableType".into(), "EXTERNAL_TABLE".into());
         self.descriptor.insert("Location".into(), swap.document.location().into());
         if let Some(fields) = columns::changed(swap)? {
             let columns = fields.iter().map(|field| self.column(field)).collect();
             self.descriptor.insert("Columns".into(), columns);
         }
         if let Some(comment) = swap.document.properties().get(COMMENT) {
-            self.kept.insert(
-                "Description".into(),
-                comment.chars().take(MAX_DESCRIPTION_CHARACTERS).collect::<String>().into(),
-            );
+            self.describe(comment);
         }
         Ok(self)
     }

@@ -5,24 +5,35 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges,
-    Result, TableName, is_metadata_file,
+    Directory, Error, ErrorKind, GenericTables, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest,
+    PropertyChanges, Result, TableName, is_metadata_file,
 };
 use nunatak_storage::{Children, Location};
 
+use super::delta::DELTA_LOG;
 use super::versions::{DROPPED, METADATA, Versions};
 use super::{Hadoop, unusable_name};
+use crate::placement::LOCATION;
 use crate::settings::invalid;
 
-const LOCATION: &str = "location";
 const FOLDERS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Content {
     Table,
+    Delta,
     /// What a dropped table left, or a staged one has written so far.
     Remains,
     Namespace,
+}
+
+pub(super) fn check_not_marker(name: &str) -> Result<()> {
+    match name {
+        METADATA | DELTA_LOG => {
+            Err(invalid(format!("Invalid name: a folder called {name} marks its parent as a table")))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Hadoop {
@@ -32,6 +43,9 @@ impl Hadoop {
         // This spares listing the metadata of a table with a long history.
         if versions.hinted().await?.is_some() {
             return Ok(Content::Table);
+        }
+        if self.storage().children(&folder.join(DELTA_LOG)?).await?.is_some() {
+            return Ok(Content::Delta);
         }
         Ok(match self.storage().children(&folder.join(METADATA)?).await? {
             Some(found) if found.files.iter().any(|file| is_metadata_file(file)) => Content::Table,
@@ -121,9 +135,7 @@ impl Directory for Hadoop {
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
         let Page { items, last_key } = self.listing(parent, Content::Namespace, page).await?;
-        let child = |name: Name| {
-            Namespace::new(parent.into_iter().flat_map(Namespace::levels).chain([name.as_str()])).ok()
-        };
+        let child = |name: Name| Namespace::child_of(parent, name.as_str()).ok();
         Ok(Page { items: items.into_iter().filter_map(child).collect(), last_key })
     }
 
@@ -132,11 +144,7 @@ impl Directory for Hadoop {
         self.check_location(&folder, &properties)?;
         if let Some(parent) = namespace.parent() {
             self.existing_namespace(&parent).await?;
-            if namespace.last_level() == METADATA {
-                return Err(invalid(format!(
-                    "Invalid name {namespace}: a folder called metadata marks its parent as a table"
-                )));
-            }
+            check_not_marker(namespace.last_level())?;
         }
         if self.storage().children(&folder).await?.is_some() {
             return Err(match self.content(&folder).await? {
@@ -194,8 +202,17 @@ impl Directory for Hadoop {
         }
     }
 
-    async fn list(&self, _: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        self.listing(Some(namespace), Content::Table, page).await
+    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+        self.listing(
+            Some(namespace),
+            if kind == Kind::Generic { Content::Delta } else { Content::Table },
+            page,
+        )
+        .await
+    }
+
+    fn generic_tables(&self) -> Option<&dyn GenericTables> {
+        Some(self)
     }
 
     async fn rename(&self, _: Kind, _: &TableName, _: &TableName) -> Result<()> {

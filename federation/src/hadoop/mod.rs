@@ -1,6 +1,7 @@
 //! Hadoop's directory layout: a table is the folder `<warehouse>/<levels…>/<name>`, and its current metadata
 //! is the highest `vN.metadata.json` in that. There is no record but the files.
 
+mod delta;
 mod directory;
 mod tables;
 mod versions;

@@ -10,7 +10,8 @@ use nunatak_catalog::{
 use nunatak_metadata::properties::METADATA_PATH;
 use nunatak_storage::Location;
 
-use super::directory::Content;
+use super::delta::DELTA_LOG;
+use super::directory::{Content, check_not_marker};
 use super::versions::{DROPPED, METADATA, Version, Versions};
 use super::{Hadoop, unusable_name};
 use crate::settings::invalid;
@@ -21,7 +22,7 @@ const DATA: &str = "data";
 const FILES_INSPECTED: usize = 100_000;
 
 impl Hadoop {
-    fn table_folder(&self, name: &TableName) -> Result<Location> {
+    pub(super) fn table_folder(&self, name: &TableName) -> Result<Location> {
         self.folder(name.namespace.levels().chain([name.name.as_str()])).ok_or_else(|| unusable_name(name))
     }
 
@@ -32,21 +33,23 @@ impl Hadoop {
     /// A table that took over a namespace's folder would hide what is in it, and get credentials for that.
     async fn check_vacant(&self, name: &TableName, folder: &Location) -> Result<()> {
         self.existing_namespace(&name.namespace).await?;
-        if name.name.as_str() == METADATA {
-            return Err(invalid(format!(
-                "Invalid name {name}: a folder called metadata marks its parent as a table"
-            )));
-        }
+        check_not_marker(name.name.as_str())?;
         if self.storage().children(folder).await?.is_some() {
             let own_metadata = self.storage().resolve(&folder.join(METADATA)?)?;
             let files = self.storage().files_below(folder, FILES_INSPECTED, &HashSet::new()).await?;
-            let holds_tables =
-                files.iter().any(|file| is_metadata_file(file.name()) && !own_metadata.contains(file));
+            let content = self.content(folder).await?;
+            if content == Content::Delta {
+                return Err(Error::name_taken(Kind::Table, Kind::Generic, name));
+            }
+            let holds_tables = files.iter().any(|file| {
+                (is_metadata_file(file.name()) && !own_metadata.contains(file))
+                    || file.parent().is_some_and(|folder| folder.name() == DELTA_LOG)
+            });
             // On an object store, a staged table is at first only its data.
             let is_staged = folder.local_path().is_none()
                 && self.warehouse.cleared.has(name, folder)
                 && self.storage().children(folder).await?.is_some_and(|found| found.folders == [DATA]);
-            if holds_tables || (!is_staged && self.content(folder).await? == Content::Namespace) {
+            if holds_tables || (!is_staged && content == Content::Namespace) {
                 let message =
                     format!("Namespace with same name already exists: {name}, in {}", self.spell(folder));
                 return Err(ErrorKind::AlreadyExists.with(message));
@@ -86,11 +89,9 @@ impl Hadoop {
 
 #[async_trait]
 impl PointerStore for Hadoop {
-    fn unsupported(&self) -> Vec<Operation> {
-        [Operation::Rename(Kind::Table), Operation::CommitTransaction]
-            .into_iter()
-            .chain(Operation::on(Kind::View))
-            .collect()
+    async fn unsupported(&self) -> Result<Vec<Operation>> {
+        let lacking = [Operation::Rename(Kind::Table), Operation::CommitTransaction];
+        Ok(lacking.into_iter().chain(Operation::on(Kind::View)).collect())
     }
 
     fn file_naming(&self) -> FileNaming {
@@ -165,6 +166,11 @@ impl PointerStore for Hadoop {
     async fn remove(&self, name: &TableName, _: &Pointer, purge: Option<&Document>) -> Result<SwapOutcome> {
         let folder = self.table_folder(name)?;
         let versions = Versions::of(self.storage(), &folder)?;
+        if self.context.ledger.is_managed(&self.storage().resolve(&folder)?).await? {
+            return Err(ErrorKind::Forbidden.with(format!(
+                "A managed catalog has taken over {name}, and a drop here would move its metadata"
+            )));
+        }
         let aside = versions.new_dropped_folder()?;
         // Written while the name is still taken, so that every file of a successor is newer.
         let marker = aside.join("purged-at")?;
@@ -190,5 +196,9 @@ impl PointerStore for Hadoop {
             tracing::warn!(table = %name, %error, "dropped a table, but its files will stay");
         }
         Ok(SwapOutcome::Committed)
+    }
+
+    async fn release(&self, _: &TableName, _: &Pointer) -> Result<SwapOutcome> {
+        Err(ErrorKind::Unsupported.with("A Hadoop table has no entry but its own metadata files"))
     }
 }

@@ -17,13 +17,14 @@ use client::{Client, Method, Thrown};
 use lock::Lock;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
-use nunatak_catalog::{Error, ErrorKind, Result, Swap, SwapOutcome};
+use nunatak_catalog::{Error, ErrorKind, GenericChanges, Result, Swap, SwapOutcome};
 use nunatak_storage::Location;
 use table::Table;
 use thrift::{Struct, Value};
 
 use crate::fault::{Attempt, Fault};
-use crate::metastore::{self, COMMENT, Key, LOCATION, METADATA_LOCATION, Metastore, Record, columns};
+use crate::metastore::{self, COMMENT, Key, METADATA_LOCATION, Metastore, Record, columns};
+use crate::placement::LOCATION;
 use crate::settings::invalid;
 use crate::{CatalogFactory, Connection, Settings};
 
@@ -66,10 +67,6 @@ impl CatalogFactory for Factory {
 
     fn ignores_case(&self, _config: &ConnectionConfigInfo) -> bool {
         true
-    }
-
-    fn warehouse<'a>(&self, config: &'a ConnectionConfigInfo) -> Option<&'a str> {
-        config.target.warehouse.as_deref().map(str::trim)
     }
 
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
@@ -161,22 +158,23 @@ impl Hive {
         outcome
     }
 
+    async fn alter_with(
+        &self,
+        key: &Key,
+        table: &Table,
+        context: &[(&str, &str)],
+    ) -> Attempt<Result<Struct, Thrown>> {
+        let entries = context.iter().chain([&("DO_NOT_UPDATE_STATS", "true")]);
+        let context: StringMap = entries.map(|(key, value)| ((*key).into(), (*value).into())).collect();
+        let names = arguments(key.database.as_str()).with(2, key.table.as_str());
+        self.0.call_patiently(ALTER_TABLE, names.with(3, table.0.clone()).with(4, arguments(&context))).await
+    }
+
     async fn alter(&self, key: &Key, expected: &str, table: Table) -> Attempt<Result<Struct, Thrown>> {
-        let alter = |context: &[(&str, &str)]| {
-            let context: StringMap =
-                context.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
-            let names = arguments(key.database.as_str()).with(2, key.table.as_str());
-            self.0.call_patiently(ALTER_TABLE, names.with(3, table.0.clone()).with(4, arguments(&context)))
-        };
-        let no_statistics = ("DO_NOT_UPDATE_STATS", "true");
         if !self.0.cannot_compare_parameters.load(Ordering::Relaxed) {
-            match alter(&[
-                no_statistics,
-                ("expected_parameter_key", METADATA_LOCATION),
-                ("expected_parameter_value", expected),
-            ])
-            .await
-            {
+            let guard =
+                [("expected_parameter_key", METADATA_LOCATION), ("expected_parameter_value", expected)];
+            match self.alter_with(key, &table, &guard).await {
                 Ok(Err(thrown)) if CANNOT_COMPARE.iter().any(|sign| thrown.message.contains(sign)) => {}
                 result => return result,
             }
@@ -186,7 +184,7 @@ impl Hive {
             );
             self.0.cannot_compare_parameters.store(true, Ordering::Relaxed);
         }
-        alter(&[no_statistics]).await
+        self.alter_with(key, &table, &[]).await
     }
 
     async fn change_database(&self, method: Method, name: &str, call: Struct) -> Result<()> {
@@ -313,6 +311,13 @@ impl Metastore for Hive {
     async fn rename(&self, from: &Key, expected: &str, to: &Key) -> Result<SwapOutcome> {
         self.locked(from, expected, |table| async {
             outcome(self.alter(from, expected, table.named(to)).await)
+        })
+        .await
+    }
+
+    async fn annotate(&self, key: &Key, expected: &str, changes: &GenericChanges) -> Result<SwapOutcome> {
+        self.locked(key, expected, |table| async {
+            outcome(self.alter_with(key, &table.annotated(changes), &[]).await)
         })
         .await
     }

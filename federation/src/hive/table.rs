@@ -1,12 +1,12 @@
 //! A table's record in the metastore, kept as Iceberg's Java library keeps it.
 
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Document, ErrorKind, Kind, Result, Swap, now_ms};
+use nunatak_catalog::{Document, ErrorKind, GenericChanges, Kind, Result, Swap, now_ms};
 use nunatak_metadata::schema::Field;
 use nunatak_metadata::table::TableMetadata;
 
 use super::thrift::Struct;
-use crate::metastore::{Key, Record, columns, point};
+use crate::metastore::{COMMENT, Key, Record, columns, point};
 
 const NAME: i16 = 1;
 const DATABASE: i16 = 2;
@@ -20,6 +20,8 @@ const PARAMETERS: i16 = 9;
 const VIEW_ORIGINAL_TEXT: i16 = 10;
 const VIEW_EXPANDED_TEXT: i16 = 11;
 const TABLE_TYPE: i16 = 12;
+
+const SERDE_PARAMETERS: i16 = 3;
 
 mod descriptor {
     pub const COLUMNS: i16 = 1;
@@ -59,7 +61,7 @@ impl Table {
         let for_engine =
             property("engine.hive.enabled").is_some_and(|enabled| enabled.eq_ignore_ascii_case("true"));
         let [input, output, serializer] = if for_engine { ENGINE_FORMATS } else { PLAIN_FORMATS };
-        let serde = Struct::default().with(2, serializer).with(3, &StringMap::new());
+        let serde = Struct::default().with(2, serializer).with(SERDE_PARAMETERS, &StringMap::new());
         let formats =
             Struct::default().with(descriptor::INPUT_FORMAT, input).with(descriptor::OUTPUT_FORMAT, output);
         let parameters = [
@@ -86,15 +88,25 @@ impl Table {
     }
 
     pub fn record(&self) -> Record {
+        let (descriptor, parameters) = (self.0.child(DESCRIPTOR), self.0.strings(PARAMETERS));
+        let serializer = descriptor.and_then(|fields| fields.child(descriptor::SERDE));
         Record {
             name: self.0.text(NAME).unwrap_or_default().to_owned(),
-            parameters: self.0.strings(PARAMETERS),
-            location: self
-                .0
-                .child(DESCRIPTOR)
-                .and_then(|fields| fields.text(descriptor::LOCATION))
-                .map(str::to_owned),
+            location: descriptor.and_then(|fields| fields.text(descriptor::LOCATION)).map(str::to_owned),
+            spark_path: serializer.and_then(|fields| fields.strings(SERDE_PARAMETERS).remove("path")),
+            comment: parameters.get(COMMENT).cloned(),
+            parameters,
         }
+    }
+
+    pub fn annotated(self, changes: &GenericChanges) -> Self {
+        let mut parameters = self.0.strings(PARAMETERS);
+        changes.properties.apply(&mut parameters);
+        match changes.doc.as_deref() {
+            Some("") => drop(parameters.remove(COMMENT)),
+            doc => parameters.extend(doc.map(|doc| (COMMENT.into(), doc.into()))),
+        }
+        Self(self.0.with(PARAMETERS, &parameters))
     }
 
     /// With everything but the columns brought up to date.

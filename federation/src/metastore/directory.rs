@@ -4,12 +4,12 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges,
-    Result, SwapOutcome, TableName,
+    Directory, Error, ErrorKind, GenericTables, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest,
+    PropertyChanges, Result, SwapOutcome, TableName,
 };
-use nunatak_storage::Location;
 
-use super::{LOCATION, Pointers, Record, check_new_name, database_name, key};
+use super::{Pointers, Record, check_new_name, database_name, key};
+use crate::placement::{LOCATION, check_location_property};
 use crate::settings::invalid;
 
 const RENAME_ATTEMPTS: usize = 5;
@@ -23,11 +23,13 @@ impl Pointers {
         Ok((name, properties))
     }
 
-    fn check_location_property(&self, properties: &StringMap) -> Result<()> {
-        if let Some(location) = properties.get(LOCATION) {
-            self.context.storage.resolve(&Location::parse(location)?)?;
-        }
-        Ok(())
+    async fn names_of(&self, kind: Option<Kind>, namespace: &Namespace) -> Result<Vec<Name>> {
+        let (database, _) = self.existing_database(namespace).await?;
+        let records = self.metastore().records(&database).await?.into_iter();
+        Ok(records
+            .filter(|record| record.kind() == kind)
+            .filter_map(|record| Name::new(record.name).ok())
+            .collect())
     }
 }
 
@@ -56,7 +58,7 @@ impl Directory for Pointers {
             )));
         }
         check_new_name(namespace.path())?;
-        self.check_location_property(&properties)?;
+        check_location_property(&self.context, &properties)?;
         let name = namespace.path().to_lowercase();
         properties.entry(LOCATION.into()).or_insert_with(|| self.usual_folder(&name));
         match self.metastore().create_database(&name, properties.clone()).await? {
@@ -77,7 +79,7 @@ impl Directory for Pointers {
         namespace: &Namespace,
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse> {
-        self.check_location_property(changes.updates())?;
+        check_location_property(&self.context, changes.updates())?;
         let _turn = self.shared.altering_database.lock().await;
         let (name, mut properties) = self.existing_database(namespace).await?;
         let outcome = changes.apply(&mut properties);
@@ -95,12 +97,16 @@ impl Directory for Pointers {
     }
 
     async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        let (database, _) = self.existing_database(namespace).await?;
-        let mut records = self.metastore().records(&database).await?;
-        records.retain(|record| record.iceberg().is_some_and(|(own, _)| own == kind));
-        Ok(page.cut(
-            records.into_iter().filter_map(|Record { name, .. }| Some((name.clone(), Name::new(name).ok()?))),
-        ))
+        let names = self.names_of(Some(kind), namespace).await?;
+        Ok(page.cut(names.into_iter().map(|name| (name.to_string(), name))))
+    }
+
+    async fn list_unrecognized(&self, namespace: &Namespace) -> Result<Vec<Name>> {
+        self.names_of(None, namespace).await
+    }
+
+    fn generic_tables(&self) -> Option<&dyn GenericTables> {
+        Some(self)
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {

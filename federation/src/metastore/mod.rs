@@ -2,6 +2,7 @@
 //! whose parameters point to its metadata.
 
 pub(crate) mod columns;
+mod delta;
 mod directory;
 mod pointers;
 
@@ -9,19 +10,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Catalog, Kind, Namespace, Result, Swap, SwapOutcome, TableName};
+use nunatak_catalog::{Catalog, GenericChanges, Kind, Namespace, Result, Swap, SwapOutcome, TableName};
 
-use crate::overlap::Cleared;
+use crate::placement::Placement;
 use crate::{Connection, Context, Settings};
 
 pub(crate) const TABLE_TYPE: &str = "table_type";
 pub(crate) const METADATA_LOCATION: &str = "metadata_location";
 const PREVIOUS_METADATA_LOCATION: &str = "previous_metadata_location";
-/// The namespace properties that are fields of a database.
-pub(crate) const LOCATION: &str = "location";
+/// A field of a database, and in Hive also a parameter of a table.
 pub(crate) const COMMENT: &str = "comment";
 
-/// Each swap compares `expected` with the record's `metadata_location`, and follows the rules of
+/// Each swap compares `expected` with what the record [points to](Record::points_to), and follows the rules of
 /// [`nunatak_catalog::PointerStore::swap`].
 #[async_trait]
 pub(crate) trait Metastore: Send + Sync + 'static {
@@ -56,6 +56,14 @@ pub(crate) trait Metastore: Send + Sync + 'static {
 
     /// Never deletes files.
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome>;
+
+    /// As `remove`, where no commit that races with it may be lost.
+    async fn release(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
+        self.remove(key, expected).await
+    }
+
+    /// Changes a Delta table's comment and parameters.
+    async fn annotate(&self, key: &Key, expected: &str, changes: &GenericChanges) -> Result<SwapOutcome>;
 }
 
 /// A table's name as a metastore stores it.
@@ -69,6 +77,9 @@ pub(crate) struct Record {
     pub name: String,
     pub parameters: StringMap,
     pub location: Option<String>,
+    /// The serializer's parameter `path`. Spark keeps the real location there, and may put a dummy in `location`.
+    pub spark_path: Option<String>,
+    pub comment: Option<String>,
 }
 
 impl Record {
@@ -81,8 +92,13 @@ impl Record {
         Some((kind, self.parameters.get(METADATA_LOCATION)?))
     }
 
-    pub fn points_to(&self, file: &str) -> bool {
-        self.iceberg().is_some_and(|(_, own)| own == file)
+    pub fn kind(&self) -> Option<Kind> {
+        self.iceberg().map(|(kind, _)| kind).or(self.delta_folder().map(|_| Kind::Generic))
+    }
+
+    /// An Iceberg table points to its metadata file, and a Delta table to its folder.
+    pub fn points_to(&self, target: &str) -> bool {
+        self.iceberg().map(|(_, file)| file).or(self.delta_folder()) == Some(target)
     }
 }
 
@@ -90,6 +106,7 @@ pub(crate) fn table_type(kind: Kind) -> &'static str {
     match kind {
         Kind::Table => "ICEBERG",
         Kind::View => "ICEBERG-VIEW",
+        Kind::Generic => "DELTA",
     }
 }
 
@@ -126,21 +143,17 @@ fn check_new_name(name: &str) -> Result<()> {
 }
 
 pub(crate) fn connection(metastore: impl Metastore, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
-    let warehouse = settings.config.target.warehouse.as_deref().unwrap_or(settings.base_location);
     Ok(Arc::new(Shared {
-        cleared: Cleared::default(),
-        timeout: settings.timeout()?,
+        placement: Placement::new(settings)?,
         metastore: Box::new(metastore),
-        warehouse: warehouse.trim().trim_end_matches('/').to_owned(),
+
         altering_database: Default::default(),
     }))
 }
 
 struct Shared {
     metastore: Box<dyn Metastore>,
-    warehouse: String,
-    timeout: std::time::Duration,
-    cleared: Cleared,
+    placement: Placement,
     /// Neither metastore has a conditional update of a database, so at least this process takes turns.
     altering_database: tokio::sync::Mutex<()>,
 }
@@ -167,6 +180,6 @@ impl Pointers {
     }
 
     fn usual_folder(&self, database: &str) -> String {
-        format!("{}/{database}.db", self.shared.warehouse)
+        format!("{}/{database}.db", self.shared.placement.warehouse)
     }
 }

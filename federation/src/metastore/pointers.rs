@@ -2,14 +2,13 @@
 
 use async_trait::async_trait;
 use nunatak_catalog::{
-    Document, Entry, Error, ErrorKind, Fingerprint, Freshness, Kind, Operation, Pointer, PointerStore,
-    Result, Swap, SwapOutcome, TableName, fresh_folder_name, is_fresh_folder_name,
+    Document, Entry, ErrorKind, Fingerprint, Freshness, Kind, Operation, Pointer, PointerStore, Result, Swap,
+    SwapOutcome, TableName,
 };
 use nunatak_storage::Location;
 
-use super::{Key, LOCATION, METADATA_LOCATION, Pointers, Record, check_new_name, key};
-use crate::Remains;
-use crate::overlap::{check_clear_of_ours, looks_occupied, real_location, search_within};
+use super::{Key, METADATA_LOCATION, Pointers, check_new_name, key};
+use crate::placement::{LOCATION, Occupants, new_table_folder, purge_later};
 
 impl Pointers {
     /// The key for a name that is about to be given, in a database that exists.
@@ -20,29 +19,22 @@ impl Pointers {
     }
 
     /// Goes through every database and table, of any format.
-    async fn check_against_all(&self, own: Option<Key>, locations: &[&Location]) -> Result<()> {
-        let real = |text: &String| real_location(&self.context.storage, text);
+    async fn occupants(&self, own: Option<Key>) -> Result<Occupants> {
+        let mut occupants = Occupants::default();
         for database in self.metastore().databases().await? {
-            let Some(properties) = self.metastore().database(&database).await? else { continue };
-            let folder = properties.get(LOCATION).and_then(real);
-            let mut records = self.metastore().records(&database).await?;
-            let is_own = |record: &Record| {
-                own.as_ref().is_some_and(|own| own.database == database && own.table == record.name)
-            };
-            records.retain(|record| !is_own(record) || record.iceberg().is_none());
-            let named = records
-                .iter()
-                .flat_map(|record| record.location.iter().chain(record.parameters.get(METADATA_LOCATION)));
-            let taken: Vec<_> = named.filter_map(real).collect();
-            let clashes = |location: &&&Location| {
-                folder.iter().any(|folder| location.contains(folder))
-                    || taken.iter().any(|other| other.overlaps(location))
-            };
-            if let Some(location) = locations.iter().find(clashes) {
-                return Err(Error::location_taken(location));
+            let Some(mut properties) = self.metastore().database(&database).await? else { continue };
+            occupants.namespaces.extend(properties.remove(LOCATION));
+            for mut record in self.metastore().records(&database).await? {
+                let is_own =
+                    own.as_ref().is_some_and(|own| own.database == database && own.table == record.name);
+                if !is_own || record.iceberg().is_none() {
+                    let named =
+                        [record.location, record.spark_path, record.parameters.remove(METADATA_LOCATION)];
+                    occupants.tables.extend(named.into_iter().flatten());
+                }
             }
         }
-        Ok(())
+        Ok(occupants)
     }
 
     async fn create(&self, swap: &Swap<'_>) -> Result<SwapOutcome> {
@@ -60,9 +52,9 @@ impl Pointers {
 
 #[async_trait]
 impl PointerStore for Pointers {
-    fn unsupported(&self) -> Vec<Operation> {
+    async fn unsupported(&self) -> Result<Vec<Operation>> {
         let views = Operation::on(Kind::View).into_iter().filter(|_| !self.metastore().has_views());
-        views.chain([Operation::CommitTransaction]).collect()
+        Ok(views.chain([Operation::CommitTransaction]).collect())
     }
 
     /// Writers never use a file's name twice.
@@ -74,53 +66,25 @@ impl PointerStore for Pointers {
         let Some(key) = key(name) else { return Ok(None) };
         let Some(record) = self.metastore().record(&key).await? else { return Ok(None) };
         let known = record.iceberg().filter(|(kind, _)| *kind == Kind::Table || self.metastore().has_views());
-        Ok(known.map(|(kind, file)| {
-            let pointer = Pointer { file: file.to_owned(), fingerprint: self.fingerprint(&[]) };
-            Entry { kind, pointer, folders: Vec::new() }
-        }))
+        Ok(known.map(|(kind, file)| self.context.entry(kind, file)))
     }
 
     async fn default_location(&self, name: &TableName) -> Result<String> {
-        let (database, mut properties) = self.existing_database(&name.namespace).await?;
-        // Hive gives a database a folder on its own disk unless it is told otherwise.
-        let is_usable = |folder: &String| {
-            Location::parse(folder).is_ok_and(|folder| self.context.storage.resolve(&folder).is_ok())
-        };
-        let folder =
-            properties.remove(LOCATION).filter(is_usable).unwrap_or_else(|| self.usual_folder(&database));
-        Ok(format!(
-            "{}/{}",
-            folder.trim_end_matches('/'),
-            fresh_folder_name(&name.name.as_str().to_lowercase())
-        ))
+        let (database, properties) = self.existing_database(&name.namespace).await?;
+        let table = name.name.as_str().to_lowercase();
+        Ok(new_table_folder(&self.context, &properties, &self.usual_folder(&database), &table))
     }
 
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
         if self.entry(name, Freshness::Latest).await?.is_none() {
             self.new_key(name).await?;
         }
-        let mut doubtful = Vec::new();
-        for location in locations {
-            check_clear_of_ours(&self.context, &self.shared.warehouse, location).await?;
-            let was_cleared = self.shared.cleared.has(name, location);
-            // An empty folder can still be a database's or a table's, unless its name was made up just now.
-            let is_new = was_cleared || is_fresh_folder_name(location.name());
-            if !is_new || looks_occupied(&self.context.storage, location, was_cleared).await {
-                doubtful.push(location);
-            }
-        }
-        if !doubtful.is_empty() {
-            search_within(self.shared.timeout, self.check_against_all(key(name), &doubtful)).await?;
-        }
-        locations.iter().for_each(|location| self.shared.cleared.add(name, location));
-        Ok(())
+        self.shared.placement.check_unclaimed(&self.context, name, locations, self.occupants(key(name))).await
     }
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
         let [swap] = swaps else { return Err(ErrorKind::Unsupported.with("It commits one table at a time")) };
-        for location in &swap.claims.owned {
-            self.shared.cleared.take(swap.name, location);
-        }
+        self.shared.placement.note_taken(swaps);
         match swap.expected.zip(key(swap.name)) {
             Some((expected, key)) => self.metastore().update(&key, &expected.file, swap).await,
             None => self.create(swap).await,
@@ -136,16 +100,13 @@ impl PointerStore for Pointers {
         let Some(key) = key(name) else { return Ok(SwapOutcome::Conflict) };
         let outcome = self.metastore().remove(&key, &expected.file).await?;
         if let (SwapOutcome::Committed, Some(document)) = (&outcome, purge) {
-            let remains = Remains {
-                metadata_file: expected.file.clone(),
-                earlier_metadata_files: document.previous_files().map(str::to_owned).collect(),
-                folders: document.locations().map(str::to_owned).collect(),
-                sweep: None,
-            };
-            if let Err(error) = self.context.ledger.purge_later(name, remains).await {
-                tracing::warn!(table = %name, %error, "dropped a table, but its files will stay");
-            }
+            purge_later(&self.context, name, expected, document).await;
         }
         Ok(outcome)
+    }
+
+    async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
+        let Some(key) = key(name) else { return Ok(SwapOutcome::Conflict) };
+        self.metastore().release(&key, &expected.file).await
     }
 }

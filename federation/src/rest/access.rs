@@ -90,7 +90,7 @@ pub(super) fn store_config(settings: &StringMap) -> StringMap {
 }
 
 /// `offered` is empty unless the caller may have the upstream's credentials.
-pub(super) fn upstream_access(config: StringMap, offered: Vec<StorageCredential>) -> UpstreamAccess {
+pub(crate) fn upstream_access(config: StringMap, offered: Vec<StorageCredential>) -> UpstreamAccess {
     let entries =
         SECRETS.into_iter().chain(EXPIRIES.map(|(expiry, _)| expiry)).chain(ENCRYPTION).chain(STORE_SETTINGS);
     let real = offered.into_iter().filter(|credential| !listed(&credential.config, SECRETS).is_empty());

@@ -5,8 +5,8 @@ use futures_util::{StreamExt, TryStreamExt, future, stream};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::{TableIdentifier, UpdateNamespacePropertiesResponse};
 use nunatak_catalog::{
-    Catalog, Directory, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges,
-    Result, TableName, url_segment,
+    Catalog, Directory, ErrorKind, GenericTables, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest,
+    PropertyChanges, Result, TableName, url_segment,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -51,8 +51,8 @@ impl Rest {
     }
 
     async fn overlooked(&self, namespace: Option<&Namespace>, listed: &[String]) -> Result<Vec<String>> {
-        match &self.service.profile.census {
-            Some(census) => census.overlooked(&self.service, namespace, listed).await,
+        match &self.service.profile.native {
+            Some(native) => native.overlooked(&self.service, namespace, listed).await,
             None => Ok(Vec::new()),
         }
     }
@@ -97,8 +97,7 @@ impl Directory for Rest {
                 [self.overlooked(None, &listed).await?, listed].concat()
             }
         };
-        let child =
-            |name: &str| Namespace::new(parent.into_iter().flat_map(Namespace::levels).chain([name])).ok();
+        let child = |name: &str| Namespace::child_of(parent, name).ok();
         Ok(page.cut(names.into_iter().filter_map(|name| Some((name.clone(), child(&name)?)))))
     }
 
@@ -148,14 +147,22 @@ impl Directory for Rest {
     }
 
     async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        let mut names = self
-            .names(&format!("{}?", self.layout_for(namespace).await?.collection(kind, namespace)))
-            .await?;
+        let mut names = match kind {
+            Kind::Generic => self.generic_names(namespace).await?,
+            _ => {
+                self.names(&format!("{}?", self.layout_for(namespace).await?.collection(kind, namespace)))
+                    .await?
+            }
+        };
         if kind == Kind::Table {
             names
                 .extend(self.tables_among(namespace, self.overlooked(Some(namespace), &names).await?).await?);
         }
         Ok(page.cut(names.into_iter().filter_map(|name| Some((name.clone(), Name::new(name).ok()?)))))
+    }
+
+    fn generic_tables(&self) -> Option<&dyn GenericTables> {
+        self.service.profile.native.as_ref().map(|_| self as _)
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {

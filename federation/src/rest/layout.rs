@@ -58,6 +58,7 @@ impl Layout {
                 |text| percent_decode_str(text).decode_utf8_lossy().into_owned(),
             ),
             unsupported: Operation::all()
+                .filter(|operation| !operation.is_on_generic_tables())
                 .filter(|operation| !is_served(operation) || profile.lacks.contains(operation))
                 .collect(),
             takes_idempotency_keys: config.idempotency_key_lifetime.is_some(),

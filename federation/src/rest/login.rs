@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::AuthenticationType as Type;
 use nunatak_catalog::{ErrorKind, Result};
@@ -20,6 +22,7 @@ const MAX_TOKEN_BYTES: u64 = 32 << 10;
 pub(super) enum Login {
     Anonymous,
     Bearer(Secret),
+    Basic(HeaderValue),
     /// Read for each request, so that a rotation takes effect at once.
     TokenFile(Location, LocalFolders),
     OAuth(Box<OAuth>),
@@ -32,11 +35,12 @@ pub(super) enum Login {
 
 impl Login {
     pub fn new(settings: &Settings<'_>, profile: &Profile, headers: &HeaderMap) -> Result<Self> {
-        let accepted = [Type::Implicit, Type::OAuth, Type::Bearer, Type::SigV4, Type::Gcp];
-        settings.require_authentication(&accepted, "IMPLICIT, OAUTH, BEARER, SIGV4 or GCP")?;
+        let accepted = [Type::Implicit, Type::OAuth, Type::Bearer, Type::SigV4, Type::Gcp, Type::Basic];
+        settings.require_authentication(&accepted, "IMPLICIT, OAUTH, BEARER, SIGV4, GCP or BASIC")?;
         match settings.authentication().0 {
             Type::OAuth => Ok(Self::OAuth(Box::new(OAuth::new(settings, profile, headers)?))),
             Type::Bearer => Self::bearer(settings),
+            Type::Basic => Self::basic(settings),
             Type::SigV4 => Self::sigv4(settings, profile),
             Type::Gcp => Self::google(settings, profile),
             _ if profile.signing.is_some() => Self::sigv4(settings, profile),
@@ -55,6 +59,16 @@ impl Login {
             }
             _ => Err(invalid("BEARER needs either bearerToken or bearerTokenFile")),
         }
+    }
+
+    fn basic(settings: &Settings<'_>) -> Result<Self> {
+        let user = settings.required("username", settings.authentication().1.username.as_ref())?;
+        let password = settings.secrets.get("password").map_or("", Secret::expose);
+        let header =
+            HeaderValue::try_from(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))));
+        let mut header = header.map_err(|_| invalid("username and password do not fit in a header"))?;
+        header.set_sensitive(true);
+        Ok(Self::Basic(header))
     }
 
     fn sigv4(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
@@ -85,6 +99,7 @@ impl Login {
             Self::Anonymous => return Ok(()),
             Self::SigV4 { service, identity } => return Ok(identity.sign(service, request).await?),
             Self::Bearer(token) => bearer_header(token.expose())?,
+            Self::Basic(header) => header.clone(),
             Self::TokenFile(file, folders) => bearer_header(&read_token(file, folders).await?)?,
             Self::OAuth(oauth) => oauth.header(rejected).await?,
             Self::Google(identity) => bearer_header(&identity.token().await?)?,

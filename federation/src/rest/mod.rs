@@ -4,22 +4,25 @@
 mod access;
 mod directory;
 mod errors;
+mod generic;
 mod layout;
 mod locations;
 mod login;
 mod oauth;
 mod presets;
 mod profile;
+mod release;
 mod service;
 mod tabulars;
 
 use std::sync::Arc;
 
+pub(crate) use access::upstream_access;
 pub(crate) use errors::Meaning;
 use layout::Layout;
 use nunatak_api_spec::management::ConnectionConfigInfo;
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
-pub(crate) use profile::{Census, Profile};
+pub(crate) use profile::{NativeApi, Profile};
 pub use service::PASSING_PROPERTY;
 pub(crate) use service::{Call, Service};
 
@@ -35,6 +38,11 @@ impl CatalogFactory for Factory {
 
     fn ignores_case(&self, config: &ConnectionConfigInfo) -> bool {
         presets::ignores_case(config)
+    }
+
+    /// Here, that is a name.
+    fn warehouse<'a>(&self, _: &'a ConnectionConfigInfo) -> Option<&'a str> {
+        None
     }
 
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {

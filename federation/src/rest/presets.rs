@@ -24,7 +24,7 @@ const PRESETS: [(&[&str], Preset); 8] = [
     (&["BIGLAKE"], biglake),
     (&["LAKEKEEPER"], lakekeeper),
     (&["NESSIE"], |settings| {
-        Ok(Profile { routes_below: Some("/iceberg"), ..at(settings, None, "/iceberg")? })
+        Ok(Profile { routes_below: Some("/iceberg"), owns_files: true, ..at(settings, None, "/iceberg")? })
     }),
 ];
 
@@ -76,7 +76,11 @@ fn horizon(settings: &Settings<'_>) -> Result<Profile> {
     if kind == AuthenticationType::OAuth {
         settings.required("scopes: session:role:<ROLE>", login.scopes.iter().flatten().next())?;
     }
-    with_warehouse(settings, at(settings, None, SNOWFLAKE_PATH)?, "the database")
+    with_warehouse(
+        settings,
+        Profile { owns_files: true, ..at(settings, None, SNOWFLAKE_PATH)? },
+        "the database",
+    )
 }
 
 fn lakekeeper(settings: &Settings<'_>) -> Result<Profile> {
@@ -92,6 +96,7 @@ fn on_aws(settings: &Settings<'_>, service: &'static str, implied_region: Option
     Ok(Profile {
         lacks: Operation::on(Kind::View).into_iter().chain([Operation::CommitTransaction]).collect(),
         lacks_staged_create: true,
+        owns_files: true,
         is_flat: true,
         signing: Some((service, region.clone())),
         ..at(settings, Some(aws_endpoint(service, &region)?.into()), "/iceberg")?
@@ -123,7 +128,7 @@ fn glue(settings: &Settings<'_>) -> Result<Profile> {
 
 fn biglake(settings: &Settings<'_>) -> Result<Profile> {
     let service = at(settings, Some(BIGLAKE.into()), "/iceberg/v1/restcatalog")?;
-    let profile = Profile { is_google: true, vends_on_request_only: true, ..service };
+    let profile = Profile { is_google: true, owns_files: true, vends_on_request_only: true, ..service };
     with_warehouse(settings, profile, "gs://<bucket> or bq://projects/<id>")
 }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use nunatak_catalog::{Namespace, Operation, Purge, Result};
+use nunatak_catalog::{GenericChanges, LoadedGeneric, Namespace, Operation, Purge, Result, TableName};
+use nunatak_storage::Access;
 
 use super::Service;
 
@@ -35,12 +36,14 @@ pub(crate) struct Profile {
     pub guards_locations: bool,
     /// Its `/v1/config` can be below a branch's name, but its other routes are directly below this path.
     pub routes_below: Option<&'static str>,
-    pub census: Option<Arc<dyn Census>>,
+    /// It may delete a dropped table's files in its own time, whatever it is asked.
+    pub owns_files: bool,
+    pub native: Option<Arc<dyn NativeApi>>,
 }
 
-/// Completes the listings of a service that cuts them short.
+/// A service's own API, for what its Iceberg one does not show.
 #[async_trait]
-pub(crate) trait Census: Send + Sync {
+pub(crate) trait NativeApi: Send + Sync {
     /// Names that may be missing from `listed`: of namespaces, or of the tables in one.
     async fn overlooked(
         &self,
@@ -48,4 +51,24 @@ pub(crate) trait Census: Send + Sync {
         namespace: Option<&Namespace>,
         listed: &[String],
     ) -> Result<Vec<String>>;
+
+    async fn generic_names(&self, service: &Service, namespace: &Namespace) -> Result<Vec<String>>;
+
+    /// With credentials for the caller if `access` is set.
+    async fn load_generic(
+        &self,
+        service: &Service,
+        name: &TableName,
+        access: Option<Access>,
+    ) -> Result<LoadedGeneric>;
+
+    async fn update_generic(
+        &self,
+        service: &Service,
+        name: &TableName,
+        changes: &GenericChanges,
+    ) -> Result<()>;
+
+    /// Never deletes files.
+    async fn drop_generic(&self, service: &Service, name: &TableName) -> Result<()>;
 }

@@ -175,7 +175,7 @@ impl Service {
     }
 
     /// Repeats only what the service has turned away unread: once for a token, and a few times for throttling.
-    async fn send(&self, call: &Call) -> Attempt<Reply> {
+    pub async fn send(&self, call: &Call) -> Attempt<Reply> {
         let url = Url::parse(&call.url).map_err(|error| {
             ErrorKind::BadGateway.with(format!("The upstream's prefix is unusable: {error}"))
         })?;

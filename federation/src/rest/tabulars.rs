@@ -225,7 +225,7 @@ impl Catalog for Rest {
         }
     }
 
-    async fn staged_folders(&self, name: &TableName, folders: &[&str]) -> Result<Vec<Location>> {
+    async fn staged_folders(&self, name: &TableName, folders: &[&str], _: bool) -> Result<Vec<Location>> {
         self.folders_for_staged(name, folders).await
     }
 
@@ -313,6 +313,10 @@ impl Catalog for Rest {
             Value::from(body).to_string(),
         )
         .await
+    }
+
+    async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {
+        self.release_table(kind, name, file).await
     }
 
     async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {

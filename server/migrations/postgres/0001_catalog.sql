@@ -45,6 +45,10 @@ CREATE TABLE tabulars (
     metadata_hash BYTEA NOT NULL,
     -- Its rows in location_claims, one to a line, so that a load can vend without a second query.
     folders TEXT NOT NULL DEFAULT '',
+    -- JSON: the record of a generic table, whose metadata_file is empty.
+    generic TEXT,
+    -- JSON: where it was imported from, until that catalog has let go of it.
+    origin TEXT,
     UNIQUE (namespace_id, name_key)
 );
 CREATE INDEX tabulars_by_kind ON tabulars (namespace_id, kind, name_key);
@@ -71,6 +75,29 @@ CREATE TABLE jobs (
     last_error TEXT
 );
 CREATE INDEX jobs_by_due_time ON jobs (due_ms);
+
+-- An import's job has the same id, and is deleted when it ends.
+CREATE TABLE imports (
+    id UUID PRIMARY KEY,
+    catalog_id UUID NOT NULL REFERENCES catalogs ON DELETE CASCADE,
+    request TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    created_ms BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    error TEXT
+);
+CREATE INDEX imports_by_catalog ON imports (catalog_id, id);
+
+CREATE TABLE import_items (
+    import_id UUID NOT NULL REFERENCES imports ON DELETE CASCADE,
+    ordinal BIGINT NOT NULL,
+    namespace TEXT NOT NULL,
+    kind TEXT,
+    name TEXT,
+    outcome TEXT NOT NULL,
+    reason TEXT,
+    PRIMARY KEY (import_id, ordinal)
+);
 
 CREATE TABLE principals (
     id UUID PRIMARY KEY,

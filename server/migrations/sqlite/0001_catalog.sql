@@ -39,6 +39,8 @@ CREATE TABLE tabulars (
     metadata_file TEXT NOT NULL,
     metadata_hash BLOB NOT NULL,
     folders TEXT NOT NULL DEFAULT '',
+    generic TEXT,
+    origin TEXT,
     UNIQUE (namespace_id, name_key)
 );
 CREATE INDEX tabulars_by_kind ON tabulars (namespace_id, kind, name_key);
@@ -59,6 +61,28 @@ CREATE TABLE jobs (
     last_error TEXT
 );
 CREATE INDEX jobs_by_due_time ON jobs (due_ms);
+
+CREATE TABLE imports (
+    id BLOB PRIMARY KEY,
+    catalog_id BLOB NOT NULL REFERENCES catalogs ON DELETE CASCADE,
+    request TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    created_ms INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    error TEXT
+);
+CREATE INDEX imports_by_catalog ON imports (catalog_id, id);
+
+CREATE TABLE import_items (
+    import_id BLOB NOT NULL REFERENCES imports ON DELETE CASCADE,
+    ordinal INTEGER NOT NULL,
+    namespace TEXT NOT NULL,
+    kind TEXT,
+    name TEXT,
+    outcome TEXT NOT NULL,
+    reason TEXT,
+    PRIMARY KEY (import_id, ordinal)
+);
 
 CREATE TABLE principals (
     id BLOB PRIMARY KEY,

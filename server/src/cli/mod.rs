@@ -5,6 +5,7 @@ mod banner;
 mod bootstrap;
 mod client;
 mod copy_database;
+mod import;
 mod reset_root;
 mod serve;
 
@@ -29,6 +30,11 @@ fn command() -> Command {
             Command::new("apply")
                 .about("Make the catalogs, roles and grants that a file declares")
                 .args(apply::arguments()),
+        )
+        .subcommand(
+            Command::new("import")
+                .about("Adopt another catalog's tables into a managed one, without copying a file")
+                .args(import::arguments()),
         )
         .subcommand(
             Command::new("health").about("Succeed if the server is ready").arg(client::url_argument()),
@@ -68,6 +74,7 @@ fn dispatch(matches: &ArgMatches) -> Result<(), Failure> {
     match command {
         "serve" => runtime.block_on(serve::serve(settings()?)),
         "apply" => runtime.block_on(apply::apply(arguments)),
+        "import" => runtime.block_on(import::import(arguments)),
         "health" => runtime.block_on(client::Client::new(arguments)?.check_ready()),
         "copy-database" => runtime.block_on(copy_database::copy_database(settings()?, arguments)),
         "reset-root" => runtime.block_on(reset_root::reset_root(settings()?)),

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use nunatak_api_spec::management::Privilege;
-use nunatak_catalog::{Error, ErrorKind, Name, Result};
+use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Access;
 use quick_cache::sync::Cache;
 use uuid::Uuid;
@@ -177,7 +177,7 @@ impl Subject<'_> {
     }
 
     /// For a caller who may not even learn which names exist in the catalog.
-    pub fn outsider_refusal(&self, needed: Privileges, catalog: &Name) -> Error {
+    pub fn outsider_refusal(&self, needed: Privileges, catalog: impl std::fmt::Display) -> Error {
         let need = if needed.is_empty() { String::new() } else { format!(", and this needs {needed}") };
         ErrorKind::Forbidden.with(format!("Principal {} has no grant in catalog {catalog}{need}", self.name))
     }

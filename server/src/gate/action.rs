@@ -28,6 +28,7 @@ pub enum Action<'a> {
     CommitTable(&'a TableName, &'a CommitTableRequest),
     CommitTransaction(&'a [(TableName, CommitTableRequest)]),
     CommitView(&'a TableName),
+    UpdateGeneric(&'a TableName),
     Rename {
         kind: Kind,
         from: &'a TableName,
@@ -66,7 +67,7 @@ impl Action<'_> {
         let vacancy = |name: &TableName| Object::Vacancy(name.clone());
         let container = |name: Option<Namespace>| name.map_or(Object::Catalog, Object::Namespace);
         let by_kind =
-            |kind: Kind, table: Privilege, view: Privilege| if kind == Kind::Table { table } else { view };
+            |kind: Kind, table: Privilege, view: Privilege| if kind == Kind::View { view } else { table };
 
         vec![match self {
             Self::GetConfig => on(Object::Catalog, []),
@@ -95,6 +96,7 @@ impl Action<'_> {
                 return changes.iter().map(|(name, request)| commit_demand(name, request)).collect();
             }
             Self::CommitView(name) => on(existing(Kind::View, name), [ViewWriteProperties]),
+            Self::UpdateGeneric(name) => on(existing(Kind::Generic, name), [TableWriteProperties]),
             Self::Rename { kind, from, to } => {
                 return vec![
                     on(existing(kind, from), [by_kind(kind, TableDrop, ViewDrop)]),

@@ -28,6 +28,7 @@ impl Action<'_> {
             | Self::CommitTable(..)
             | Self::CommitTransaction(_)
             | Self::CommitView(_)
+            | Self::UpdateGeneric(_)
             | Self::Rename { .. }
             | Self::Drop(..) => true,
         }
@@ -49,6 +50,7 @@ impl Action<'_> {
             Self::CommitTable(_, request) if request.creates() => on("create", Kind::Table),
             Self::CommitTable(..) | Self::CommitTransaction(_) => on("commit", Kind::Table),
             Self::CommitView(_) => on("commit", Kind::View),
+            Self::UpdateGeneric(_) => on("update", Kind::Generic),
             Self::Rename { kind, .. } => on("rename", kind),
             Self::Drop(kind, ..) => on("drop", kind),
             Self::UseData(_) | Self::UseStagedData(_) => "access-data".into(),
@@ -86,6 +88,7 @@ impl Action<'_> {
                 return changes.iter().map(|(name, request)| commit(name, request)).collect();
             }
             Self::CommitView(name) => tabular(Kind::View, name, None),
+            Self::UpdateGeneric(name) => tabular(Kind::Generic, name, None),
             Self::Rename { kind, from, to } => tabular(kind, from, Some(format!("to {to}"))),
             Self::Drop(kind, name, purge) => {
                 tabular(kind, name, (purge == Purge::DeleteFiles).then(|| "purge".into()))

@@ -6,9 +6,9 @@ use nunatak_api_spec::management::{AuditRecord, CheckReport, Privilege};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Location;
 
-use super::Gate;
 use super::access::Subject;
 use super::admin_action::{AdminAction, Need};
+use super::{Gate, Object};
 use crate::audit;
 use crate::authn::{Caller, Scope, Token};
 use crate::backends::{Backends, OpenCatalog};
@@ -40,6 +40,7 @@ impl AdminPermit<'_> {
     /// Tries out the storage of the catalog that the action named.
     pub async fn check_storage(&self) -> Result<CheckReport> {
         let (open, _) = self.place.as_ref().ok_or_else(undeclared)?;
+        open.check_not_routed()?;
         let base = Location::parse(open.record.definition.base_location()?)?;
         Ok(open.storage()?.check(&base, &self.subject.name).await?)
     }
@@ -47,6 +48,12 @@ impl AdminPermit<'_> {
     /// Tries out the connection of the catalog that the action named.
     pub async fn check_connection(&self) -> Result<CheckReport> {
         self.place.as_ref().ok_or_else(undeclared)?.0.check_connection(self.gate.store.clone()).await
+    }
+
+    /// The catalog that the action named, provided that it holds tables itself.
+    pub fn unrouted_catalog(&self) -> Result<&CatalogRecord> {
+        self.place.as_ref().ok_or_else(undeclared)?.0.check_not_routed()?;
+        self.catalog()
     }
 
     /// The object that the action named, by the ids that were authorized.
@@ -162,7 +169,10 @@ impl Gate {
             return Err(subject.refusal(lacking, place));
         }
         // A grant on what has since vanished upstream must still be revocable, so only a new one is checked.
-        if open.record.is_external() && matches!(action, AdminAction::AddGrant(_)) {
+        if open.record.is_external()
+            && matches!(action, AdminAction::AddGrant(_))
+            && !matches!(object, Object::Catalog)
+        {
             object.check_exists(open.backend(self.store.clone(), Pins::default(), None)?.as_ref()).await?;
         }
         Ok(Some((open, securable)))

@@ -68,6 +68,12 @@ pub enum AdminAction<'a> {
     },
     /// Of one catalog, or of the whole server.
     ReadAudit(Option<&'a Name>),
+    ImportInto {
+        catalog: &'a Name,
+        source: &'a Name,
+    },
+    ImportFrom(&'a Name),
+    ReadImports(&'a Name),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -118,6 +124,9 @@ impl<'a> AdminAction<'a> {
             | Self::AssignCatalogRole { .. }
             | Self::RevokeCatalogRole { .. }
             | Self::RevokeGrant { .. } => Need::OnCatalog(CatalogManageAccess),
+            Self::ImportInto { .. } | Self::ImportFrom(_) | Self::ReadImports(_) => {
+                Need::OnCatalog(Privilege::CatalogManageMetadata)
+            }
             Self::AddGrant(_) => Need::OnObject(CatalogManageAccess),
             Self::ExplainAccess { of_caller: true, .. } => Need::GrantInCatalog,
             Self::ExplainAccess { .. } | Self::ReadAudit(Some(_)) => Need::Overseer,
@@ -146,6 +155,9 @@ impl<'a> AdminAction<'a> {
             | Self::RevokeCatalogRole { catalog, .. }
             | Self::AddGrant(Granting { catalog, .. })
             | Self::RevokeGrant { grant: Granting { catalog, .. }, .. }
+            | Self::ImportInto { catalog, .. }
+            | Self::ImportFrom(catalog)
+            | Self::ReadImports(catalog)
             | Self::ExplainAccess { catalog, .. } => Some(catalog),
             Self::ReadAudit(catalog) => catalog,
             _ => None,
@@ -164,6 +176,11 @@ impl<'a> AdminAction<'a> {
             Self::CatalogRole { verb, role, .. } => return on(verb, "catalog role", role),
             Self::CheckStorage(_) => ("check-storage", "the catalog".into(), None),
             Self::CheckConnection(_) => ("check-connection", "the catalog".into(), None),
+            Self::ImportInto { source, .. } => {
+                ("start-import", "the catalog".into(), Some(format!("from {source}")))
+            }
+            Self::ImportFrom(_) => ("start-import", "the catalog".into(), None),
+            Self::ReadImports(_) => ("read-imports", "the catalog".into(), None),
             Self::ListCatalogs => ("list-catalogs", "the server".into(), None),
             Self::ListPrincipals => ("list-principals", "the server".into(), None),
             Self::ListPrincipalRoles => ("list-principal-roles", "the server".into(), None),

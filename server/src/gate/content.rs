@@ -9,10 +9,11 @@ use nunatak_catalog::{Error, ErrorKind, Name, Result};
 use super::access::Subject;
 use super::action::{Action, Demand};
 use super::permit::Keyhole;
-use super::{DataPermit, Gate, Object, Permit};
+use super::{DataPermit, Gate, Junction, Object, Permit};
 use crate::audit;
 use crate::authn::Caller;
 use crate::backends::OpenCatalog;
+use crate::routing::{MAX_HOPS, too_many_hops};
 use crate::store::{Found, Pins, Securable};
 
 /// Whether to find out, besides, what the caller may do with the files of the action's table.
@@ -22,9 +23,14 @@ pub enum DataCheck {
     Make,
 }
 
+pub enum Admission {
+    Permit(Permit),
+    /// The catalog is routed. Nothing has been allowed yet: the catalogs behind it decide.
+    Junction(Junction),
+}
+
 /// What the gate found in admitting an action.
 struct Decision {
-    open: Arc<OpenCatalog>,
     pins: Pins,
     keyhole: Option<Keyhole>,
     /// That of the last demand.
@@ -32,6 +38,7 @@ struct Decision {
 }
 
 impl Gate {
+    /// Follows any routes, so the permit may be another catalog's.
     pub async fn admit(
         &self,
         caller: &Caller,
@@ -39,6 +46,24 @@ impl Gate {
         action: Action<'_>,
         data_check: DataCheck,
     ) -> Result<Permit> {
+        let mut target = None;
+        for _ in 0..=MAX_HOPS {
+            match self.admit_or_stop(caller, target.as_ref().unwrap_or(catalog), action, data_check).await? {
+                Admission::Permit(permit) => return Ok(permit),
+                Admission::Junction(junction) => target = Some(junction.target_of(action)?.clone()),
+            }
+        }
+        Err(too_many_hops(catalog))
+    }
+
+    /// Stops at a routed catalog, for an operation that has to ask several of those behind it.
+    pub async fn admit_or_stop(
+        &self,
+        caller: &Caller,
+        catalog: &Name,
+        action: Action<'_>,
+        data_check: DataCheck,
+    ) -> Result<Admission> {
         let demands = action.demands();
         let found =
             try_join_all(demands.iter().map(|demand| self.store.look_up(demand.object.lookup(catalog))))
@@ -55,26 +80,32 @@ impl Gate {
         };
         let subject = self.access.subject(&caller.identity, epoch).await;
         let subject = subject.inspect_err(|error| self.note_refusal(error, || records(None)))?;
+        let refuse = |error: &Error| self.note_refusal(error, || records(Some(&subject.name)));
+        subject.check_rotated().inspect_err(refuse)?;
+        let open = self.catalog_in(&found, catalog).await?;
+        if let Some(routes) = open.routes()? {
+            let junction = self.junction(&subject, &open.record, routes).await.inspect_err(refuse)?;
+            return Ok(Admission::Junction(junction));
+        }
         let store = match action.changes() {
             true => self.store.recording(records(Some(&subject.name))),
             false => self.store.clone(),
         };
-        let decision = self.decide(&subject, catalog, &demands, found).await;
-        let Decision { open, pins, keyhole, object } =
-            decision.inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))?;
+        let Decision { pins, keyhole, object } =
+            self.decide(&subject, &open, &demands, found).await.inspect_err(refuse)?;
         let access = if data_check == DataCheck::Make { subject.data_access(&object).await? } else { None };
         let storage = open.storage()?;
         let data = access.and_then(|access| {
             let record = records(Some(&subject.name)).pop()?;
             Some(DataPermit { access, storage: Arc::clone(&storage), audit: self.audit.clone(), record })
         });
-        Ok(Permit {
+        Ok(Admission::Permit(Permit {
             catalog: Arc::clone(&open.record),
             backend: open.backend(store, pins, access)?,
             storage,
             data,
             keyhole,
-        })
+        }))
     }
 
     /// Engines try names that do not exist, such as `ns.table.snapshots`, and go on only after a 404. In our own
@@ -93,24 +124,26 @@ impl Gate {
             .unwrap_or(refusal)
     }
 
-    async fn decide(
-        &self,
-        subject: &Subject<'_>,
-        catalog: &Name,
-        demands: &[Demand],
-        found: Vec<Found>,
-    ) -> Result<Decision> {
-        subject.check_rotated()?;
+    async fn catalog_in(&self, found: &[Found], catalog: &Name) -> Result<Arc<OpenCatalog>> {
         let version = found.first().and_then(|first| first.catalog);
         let same_catalog = |other: &Found| other.catalog.map(|(id, _)| id) == version.map(|(id, _)| id);
         let open = self.open_catalog(version).await?.filter(|_| found.iter().all(same_catalog));
-        let open =
-            open.ok_or_else(|| ErrorKind::NoSuchCatalog.with(format!("Catalog does not exist: {catalog}")))?;
+        open.ok_or_else(|| ErrorKind::NoSuchCatalog.with(format!("Catalog does not exist: {catalog}")))
+    }
+
+    async fn decide(
+        &self,
+        subject: &Subject<'_>,
+        open: &OpenCatalog,
+        demands: &[Demand],
+        found: Vec<Found>,
+    ) -> Result<Decision> {
         // Checked before any name, so that an outsider cannot learn what exists.
         if !subject.has_any_grant(open.record.id).await? {
-            return Err(
-                subject.outsider_refusal(demands.iter().map(|demand| demand.privileges).collect(), catalog)
-            );
+            return Err(subject.outsider_refusal(
+                demands.iter().map(|demand| demand.privileges).collect(),
+                &open.record.name,
+            ));
         }
 
         let (mut pins, mut keyhole, mut object) = (Pins::default(), None, Securable::catalog(open.record.id));
@@ -121,7 +154,7 @@ impl Gate {
                 _ if lacking.is_empty() => {}
                 None => {
                     return Err(self
-                        .unless_missing(&open, &demand.object, subject.refusal(lacking, &demand.object))
+                        .unless_missing(open, &demand.object, subject.refusal(lacking, &demand.object))
                         .await);
                 }
                 Some(others) if subject.has_any_of(others, &object).await? => {}
@@ -134,6 +167,6 @@ impl Gate {
                 }
             }
         }
-        Ok(Decision { open, pins, keyhole, object })
+        Ok(Decision { pins, keyhole, object })
     }
 }

@@ -60,6 +60,10 @@ impl DataPermit {
         self.storage.obstacle_to_vending().is_none()
     }
 
+    pub fn obstacle_to_vending(&self) -> Option<&'static str> {
+        self.storage.obstacle_to_vending()
+    }
+
     pub fn can_sign(&self) -> bool {
         self.storage.can_sign()
     }

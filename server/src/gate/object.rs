@@ -14,6 +14,8 @@ pub enum Object {
     Namespace(Namespace),
     /// A table or view that must exist.
     Existing(Kind, TableName),
+    /// A table that must exist, Iceberg or generic. This is what a grant names.
+    AnyTable(TableName),
     /// A name to be filled. The privileges are needed on its namespace.
     Vacancy(TableName),
     /// The table or view of that name if there is one, and otherwise the vacancy.
@@ -25,9 +27,10 @@ impl Object {
         match self {
             Self::Catalog => Lookup::catalog(catalog),
             Self::Namespace(name) => Lookup::namespace(catalog, name),
-            Self::Existing(_, name) | Self::Vacancy(name) | Self::Replaceable(_, name) => {
-                Lookup::tabular(catalog, name)
-            }
+            Self::Existing(_, name)
+            | Self::AnyTable(name)
+            | Self::Vacancy(name)
+            | Self::Replaceable(_, name) => Lookup::tabular(catalog, name),
         }
     }
 
@@ -41,6 +44,9 @@ impl Object {
             Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
                 Securable::external(catalog, &name.namespace, Some((*kind, &name.name)))
             }
+            Self::AnyTable(name) => {
+                Securable::external(catalog, &name.namespace, Some((Kind::Table, &name.name)))
+            }
         }
     }
 
@@ -48,7 +54,17 @@ impl Object {
     pub(super) async fn check_exists(&self, backend: &dyn Catalog) -> Result<()> {
         match self {
             Self::Catalog => Ok(()),
+            Self::Existing(Kind::Generic, name) => match backend.directory().generic_tables() {
+                Some(tables) => tables.load_generic(name).await.map(drop),
+                None => Err(Error::no_such(Kind::Generic, name)),
+            },
             Self::Existing(kind, name) => backend.check_exists(*kind, name).await,
+            Self::AnyTable(name) => match backend.check_exists(Kind::Table, name).await {
+                Err(error) => Box::pin(Self::Existing(Kind::Generic, name.clone()).check_exists(backend))
+                    .await
+                    .or(Err(error)),
+                exists => exists,
+            },
             Self::Namespace(namespace)
             | Self::Vacancy(TableName { namespace, .. })
             | Self::Replaceable(_, TableName { namespace, .. }) => {
@@ -70,6 +86,10 @@ impl Object {
             Self::Existing(kind, name) => {
                 (&name.namespace, Some(name), Some(id_if(*kind).ok_or_else(|| Error::no_such(*kind, name))?))
             }
+            Self::AnyTable(name) => {
+                let id = id_if(Kind::Table).or(id_if(Kind::Generic));
+                (&name.namespace, Some(name), Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?))
+            }
             Self::Vacancy(name) => (&name.namespace, Some(name), None),
             Self::Replaceable(kind, name) => (&name.namespace, Some(name), id_if(*kind)),
         };
@@ -87,14 +107,14 @@ impl TryFrom<&GrantObject> for Object {
     type Error = Error;
 
     fn try_from(object: &GrantObject) -> Result<Self> {
-        let tabular = |kind, namespace, name| {
-            Ok(Self::Existing(kind, Namespace::new(namespace)?.table(Name::new(name)?)))
-        };
+        let named = |namespace, name| Ok::<_, Error>(Namespace::new(namespace)?.table(Name::new(name)?));
         match object {
             GrantObject::Catalog => Ok(Self::Catalog),
             GrantObject::Namespace { namespace } => Namespace::new(namespace).map(Self::Namespace),
-            GrantObject::Table { namespace, table_name } => tabular(Kind::Table, namespace, table_name),
-            GrantObject::View { namespace, view_name } => tabular(Kind::View, namespace, view_name),
+            GrantObject::Table { namespace, table_name } => named(namespace, table_name).map(Self::AnyTable),
+            GrantObject::View { namespace, view_name } => {
+                Ok(Self::Existing(Kind::View, named(namespace, view_name)?))
+            }
             GrantObject::Policy { policy_name, .. } => {
                 Err(ErrorKind::NotFound.with(format!("Policy does not exist: {policy_name}")))
             }
@@ -108,6 +128,7 @@ impl fmt::Display for Object {
             Self::Catalog => f.write_str("the catalog"),
             Self::Namespace(name) => write!(f, "namespace {name}"),
             Self::Vacancy(name) => write!(f, "namespace {}", name.namespace),
+            Self::AnyTable(name) => write!(f, "table {name}"),
             Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
                 write!(f, "{} {name}", kind.as_str())
             }

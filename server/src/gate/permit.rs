@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Catalog, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result};
-use nunatak_storage::Storage;
+use nunatak_catalog::{Catalog, ErrorKind, Kind, LoadedGeneric, Name, Namespace, Page, PageRequest, Result};
+use nunatak_delta::Description;
+use nunatak_storage::{Location, Storage};
 
 use super::DataPermit;
 use crate::store::{CatalogRecord, Role, Securable, Store};
@@ -35,6 +36,12 @@ impl Permit {
     /// What any client needs in order to find the catalog's storage.
     pub fn client_config(&self) -> StringMap {
         self.storage.client_config()
+    }
+
+    /// What the log of a Delta table says, if it has one.
+    pub async fn describe_delta(&self, table: &LoadedGeneric) -> Result<Option<Description>> {
+        let Some(folder) = &table.record.base_location else { return Ok(None) };
+        nunatak_delta::describe(&self.storage, &Location::parse(folder)?, table.own_credential.as_ref()).await
     }
 
     pub fn data(&self) -> Option<&DataPermit> {
@@ -77,7 +84,9 @@ impl Permit {
             Some(Keyhole { store, roles, container }) if self.catalog.is_external() => {
                 let existing =
                     self.backend.directory().list(kind, namespace, &PageRequest::default()).await?;
-                let granted = store.visible_tabulars(roles, kind, container, &PageRequest::default()).await?;
+                let granted = store
+                    .visible_tabulars(roles, kind.as_granted(), container, &PageRequest::default())
+                    .await?;
                 Ok(self.both(existing, &granted, Name::as_str, page))
             }
             Some(Keyhole { store, roles, container }) => {

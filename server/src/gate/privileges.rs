@@ -44,7 +44,10 @@ impl Privileges {
                 CatalogAttachPolicy,
                 CatalogDetachPolicy,
             ])),
-            Object::Existing(Kind::Table, _) | Object::Replaceable(Kind::Table, _) => conferred(&[
+            Object::Existing(Kind::View, _) | Object::Replaceable(Kind::View, _) => {
+                conferred(&[CatalogManageAccess, ViewFullMetadata]).without(ViewCreate.into())
+            }
+            Object::AnyTable(_) | Object::Existing(..) | Object::Replaceable(..) => conferred(&[
                 CatalogManageAccess,
                 TableFullMetadata,
                 TableWriteData,
@@ -52,9 +55,6 @@ impl Privileges {
                 TableDetachPolicy,
             ])
             .without(TableCreate.into()),
-            Object::Existing(Kind::View, _) | Object::Replaceable(Kind::View, _) => {
-                conferred(&[CatalogManageAccess, ViewFullMetadata]).without(ViewCreate.into())
-            }
         }
     }
 

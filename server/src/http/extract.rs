@@ -113,6 +113,11 @@ impl Query {
         parsed.map_err(|_| ErrorKind::BadRequest.with(format!("{name} must be true or false, not '{value}'")))
     }
 
+    /// For our own listings, which always come in pages, with or without a token.
+    pub fn bounded_page(&self) -> Result<PageRequest> {
+        PageRequest::parse(self.get("pageToken").or(Some("")), self.get("pageSize"))
+    }
+
     pub fn page(&self) -> Result<PageRequest> {
         PageRequest::parse(self.get("pageToken"), self.get("pageSize"))
     }

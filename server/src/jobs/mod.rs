@@ -1,6 +1,7 @@
 //! Runs background jobs. A job survives a crash as a row, and is taken again when its lease runs out,
 //! so every job must be safe to repeat from the start.
 
+mod import;
 mod purge;
 mod remains;
 
@@ -9,13 +10,18 @@ use std::time::Duration;
 
 use nunatak_catalog::{ErrorKind, Result};
 
+use tokio::task::JoinSet;
+
 use crate::backends::Backends;
 use crate::store::{Job, Purged, Store, Task};
 
 const LEASE: Duration = Duration::from_secs(15);
+/// So that a long job holds up no other.
+const JOBS_AT_ONCE: usize = 4;
 const POLL: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
 
+#[derive(Clone)]
 pub struct Worker {
     pub store: Store,
     pub backends: Arc<Backends>,
@@ -48,10 +54,18 @@ impl Lease<'_> {
 impl Worker {
     /// Works until its task is dropped.
     pub async fn run(self) {
+        let mut running = JoinSet::new();
         loop {
+            while running.try_join_next().is_some() {}
+            if running.len() >= JOBS_AT_ONCE {
+                running.join_next().await;
+            }
             // The store has already logged any error, and the next round will try again.
             match self.store.take_job(LEASE).await {
-                Ok(Some(job)) => drop(self.attempt(&job).await),
+                Ok(Some(job)) => {
+                    let worker = self.clone();
+                    running.spawn(async move { drop(worker.attempt(&job).await) });
+                }
                 Ok(None) | Err(_) => drop(tokio::time::timeout(POLL, self.store.job_added()).await),
             }
         }
@@ -73,6 +87,7 @@ impl Worker {
 
     async fn perform(&self, task: &Task, lease: &Lease<'_>) -> Result<()> {
         match task {
+            Task::Import => import::carry_out(self, lease.job).await,
             Task::Purge { table, files, catalog, storage } => {
                 // The catalog's present keys, in case those of the time have been replaced.
                 let present = self.store.catalog(*catalog).await?.map(|catalog| catalog.definition.storage);

@@ -1,9 +1,13 @@
+use std::collections::BTreeMap;
+
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{CASE_SENSITIVE, Catalog, CheckReport, StorageKind, UpdateCatalogRequest};
-use nunatak_catalog::{ErrorKind, Name, Operation, Result};
+use nunatak_catalog::{ErrorKind, Name, Operation, Result, generic_lacks};
 
+use super::routed::Routed;
 use super::{CatalogSession, Session, catalog_properties, managed_name};
-use crate::gate::{Action, AdminAction, Verb};
+use crate::gate::{Action, AdminAction, AdminPermit, Admission, Verb};
+use crate::routing::{self, RouteTable};
 use crate::store::CatalogDefinition;
 
 /// What `/v1/config` tells a client.
@@ -14,12 +18,15 @@ pub struct ClientSettings {
 }
 
 pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings> {
-    let permit = session.admit(Action::GetConfig).await?;
-    let definition = &permit.catalog().definition;
+    let permit = match session.admit_or_stop(Action::GetConfig).await? {
+        Admission::Permit(permit) => permit,
+        Admission::Junction(junction) => return Ok(Routed(session, junction).client_settings().await),
+    };
+    let (definition, backend) = (&permit.catalog().definition, permit.backend()?);
     Ok(ClientSettings {
         defaults: definition.properties.clone(),
         can_sign: matches!(definition.storage.config.kind, StorageKind::S3(_)),
-        unsupported: permit.backend()?.unsupported().await?,
+        unsupported: [backend.unsupported().await?, generic_lacks(backend.directory())].concat(),
     })
 }
 
@@ -30,7 +37,8 @@ pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
     let shown = visible.into_iter().map(|(record, readable)| {
         let mut catalog = Catalog::from(record);
         if !readable {
-            catalog.storage_config_info = catalog.storage_config_info.without_settings();
+            catalog.storage_config_info =
+                catalog.storage_config_info.map(|storage| storage.without_settings());
             catalog.connection_config_info = None;
         }
         catalog
@@ -55,6 +63,7 @@ pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
     let storage = backends.seal_storage(storage, connection.as_ref(), None)?;
     let definition =
         backends.accept(&name, CatalogDefinition { catalog_type, properties, storage, connection })?;
+    check_routes(&permit, &name, &definition).await?;
     Ok(permit.store().create_catalog(&name, &definition).await?.into())
 }
 
@@ -85,7 +94,7 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
         }
         definition.connection = Some(backends.seal_connection(connection, earlier.connection.as_ref())?);
     }
-    let storage = request.storage_config_info.unwrap_or_else(|| earlier.storage.config.clone());
+    let storage = request.storage_config_info.or_else(|| Some(earlier.storage.config.clone()));
     definition.storage =
         backends.seal_storage(storage, definition.connection.as_ref(), Some(&earlier.storage))?;
     if !definition.has_same_reach(earlier) {
@@ -103,12 +112,32 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
     {
         return Ok(current.clone().into());
     }
+    check_routes(&permit, name, &definition).await?;
     Ok(permit.store().update_catalog(current, &definition).await?.into())
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
     let permit = session.admit(AdminAction::Catalog(Verb::Delete, name)).await?;
+    let catalogs = routes_of_all(&permit).await?;
+    let leads_here =
+        |routes: &Option<RouteTable>| routes.iter().any(|routes| routes.within(None).contains(&name));
+    if let Some((routed, _)) = catalogs.iter().find(|(other, routes)| *other != name && leads_here(routes)) {
+        return Err(ErrorKind::BadRequest
+            .with(format!("Catalog {name} cannot be dropped: catalog {routed} routes to it")));
+    }
     permit.store().delete_catalog(permit.catalog()?).await
+}
+
+async fn routes_of_all(permit: &AdminPermit<'_>) -> Result<BTreeMap<Name, Option<RouteTable>>> {
+    let catalogs = permit.store().catalogs().await?.into_iter();
+    catalogs.map(|catalog| Ok((catalog.name, catalog.definition.routes()?))).collect()
+}
+
+async fn check_routes(permit: &AdminPermit<'_>, name: &Name, definition: &CatalogDefinition) -> Result<()> {
+    let Some(routes) = definition.routes()? else { return Ok(()) };
+    let mut catalogs = routes_of_all(permit).await?;
+    catalogs.insert(name.clone(), Some(routes));
+    routing::check_ends(name, &catalogs)
 }
 
 pub async fn check_storage(session: &Session, name: &Name) -> Result<CheckReport> {

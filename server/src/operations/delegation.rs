@@ -180,7 +180,7 @@ pub async fn credentials(
     name: &TableName,
     staged: Option<&str>,
 ) -> Result<Vec<StorageCredential>> {
-    let (permit, folders, staged) = admit_data(session, name, staged).await?;
+    let (permit, folders, staged) = admit_data(session, name, staged, true).await?;
     let data = data_of(&permit)?;
     if staged.is_none()
         && let Some(upstream) =
@@ -202,7 +202,8 @@ pub async fn sign(
     request: &RemoteSignRequest,
 ) -> Result<RemoteSignResult> {
     let staged = staged.or_else(|| Some(request.properties.as_ref()?.get(STAGED)?.as_str()));
-    let (permit, folders, _) = admit_data(session, name, staged).await?;
+    let adds_a_file = request.method.eq_ignore_ascii_case("PUT");
+    let (permit, folders, _) = admit_data(session, name, staged, adds_a_file).await?;
     data_of(&permit)?.sign(&folders.locations, request).await
 }
 
@@ -217,6 +218,7 @@ async fn admit_data<'a>(
     session: &CatalogSession,
     name: &TableName,
     staged: Option<&'a str>,
+    to_write: bool,
 ) -> Result<(Permit, Folders, Option<&'a str>)> {
     let existing = async {
         let permit = session.admit_checking(Action::UseData(name), DataCheck::Make).await?;
@@ -227,13 +229,13 @@ async fn admit_data<'a>(
         (Err(error), Some(list)) if error.kind == ErrorKind::NoSuchTable => {
             let permit = session.admit_checking(Action::UseStagedData(name), DataCheck::Make).await?;
             let folders: Vec<&str> = list.split(FOLDER_SEPARATOR).take(MAX_STAGED_FOLDERS).collect();
-            let locations = permit.backend()?.staged_folders(name, &folders).await?;
+            let locations = permit.backend()?.staged_folders(name, &folders, to_write).await?;
             Ok((permit, Folders { locations, file: None }, staged))
         }
         (outcome, _) => outcome,
     }
 }
 
-fn data_of(permit: &Permit) -> Result<&DataPermit> {
+pub(super) fn data_of(permit: &Permit) -> Result<&DataPermit> {
     permit.data().ok_or_else(|| ErrorKind::Forbidden.with("This needs TABLE_READ_DATA"))
 }

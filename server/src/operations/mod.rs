@@ -6,10 +6,13 @@ mod catalog_properties;
 pub mod catalog_roles;
 pub mod catalogs;
 pub mod delegation;
+pub mod generic;
 pub mod grants;
+pub mod imports;
 pub mod namespaces;
 pub mod principal_roles;
 pub mod principals;
+mod routed;
 pub mod tabulars;
 
 use std::sync::Arc;
@@ -17,9 +20,10 @@ use std::sync::Arc;
 use nunatak_catalog::{ErrorKind, Name, Result};
 
 use crate::authn::Caller;
-use crate::gate::{Action, AdminAction, AdminPermit, DataCheck, Gate, Permit};
+use crate::gate::{Action, AdminAction, AdminPermit, Admission, DataCheck, Gate, Permit};
 
 /// One caller at the gate.
+#[derive(Clone)]
 pub struct Session {
     pub gate: Arc<Gate>,
     pub caller: Caller,
@@ -40,6 +44,15 @@ impl Session {
 impl CatalogSession {
     async fn admit(&self, action: Action<'_>) -> Result<Permit> {
         self.admit_checking(action, DataCheck::Skip).await
+    }
+
+    async fn admit_or_stop(&self, action: Action<'_>) -> Result<Admission> {
+        self.session.gate.admit_or_stop(&self.session.caller, &self.catalog, action, DataCheck::Skip).await
+    }
+
+    /// The same caller at another catalog.
+    fn at(&self, catalog: &Name) -> Self {
+        Self { session: self.session.clone(), catalog: catalog.clone() }
     }
 
     async fn admit_checking(&self, action: Action<'_>, data_check: DataCheck) -> Result<Permit> {

@@ -3,15 +3,25 @@ use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result};
 
 use super::CatalogSession;
-use crate::gate::Action;
+use super::routed::Routed;
+use crate::gate::{Action, Admission};
+
+/// How much a caller is to learn about a namespace.
+#[derive(Debug, Clone, Copy)]
+pub enum Detail {
+    Existence,
+    Properties,
+}
 
 pub async fn list(
     session: &CatalogSession,
     parent: Option<&Namespace>,
     page: &PageRequest,
 ) -> Result<Page<Namespace>> {
-    let permit = session.admit(Action::ListNamespaces(parent)).await?;
-    permit.list_namespaces(parent, page).await
+    match session.admit_or_stop(Action::ListNamespaces(parent)).await? {
+        Admission::Permit(permit) => permit.list_namespaces(parent, page).await,
+        Admission::Junction(junction) => Routed(session, junction).list_namespaces(parent, page).await,
+    }
 }
 
 pub async fn create(
@@ -23,14 +33,17 @@ pub async fn create(
     permit.backend()?.directory().create_namespace(name, properties).await
 }
 
-pub async fn check_exists(session: &CatalogSession, name: &Namespace) -> Result<()> {
-    let permit = session.admit(Action::NamespaceExists(name)).await?;
-    permit.backend()?.directory().load_namespace(name).await.map(drop)
-}
-
-pub async fn load(session: &CatalogSession, name: &Namespace) -> Result<NamespaceInfo> {
-    let permit = session.admit(Action::LoadNamespace(name)).await?;
-    permit.backend()?.directory().load_namespace(name).await
+pub async fn load(session: &CatalogSession, name: &Namespace, wanted: Detail) -> Result<NamespaceInfo> {
+    let action = match wanted {
+        Detail::Existence => Action::NamespaceExists(name),
+        Detail::Properties => Action::LoadNamespace(name),
+    };
+    let mut info = match session.admit_or_stop(action).await? {
+        Admission::Permit(permit) => permit.backend()?.directory().load_namespace(name).await?,
+        Admission::Junction(junction) => Routed(session, junction).load_namespace(name, wanted).await?,
+    };
+    info.properties.retain(|_, _| matches!(wanted, Detail::Properties));
+    Ok(info)
 }
 
 pub async fn update(
@@ -43,6 +56,8 @@ pub async fn update(
 }
 
 pub async fn remove(session: &CatalogSession, name: &Namespace) -> Result<()> {
-    let permit = session.admit(Action::DropNamespace(name)).await?;
-    permit.backend()?.directory().drop_namespace(name).await
+    match session.admit_or_stop(Action::DropNamespace(name)).await? {
+        Admission::Permit(permit) => permit.backend()?.directory().drop_namespace(name).await,
+        Admission::Junction(junction) => Routed(session, junction).drop_namespace(name).await,
+    }
 }

@@ -10,7 +10,8 @@ use nunatak_catalog::{
 
 use super::CatalogSession;
 use super::delegation::{self, Delegated, Wanted};
-use crate::gate::Action;
+use super::routed::Routed;
+use crate::gate::{Action, Admission};
 
 /// Catalog properties with this prefix give new tables their defaults. Java applies them itself; other
 /// clients leave it to the server.
@@ -23,8 +24,10 @@ pub async fn list(
     namespace: &Namespace,
     page: &PageRequest,
 ) -> Result<Page<Name>> {
-    let permit = session.admit(Action::List(kind, namespace)).await?;
-    permit.list(kind, namespace, page).await
+    match session.admit_or_stop(Action::List(kind, namespace)).await? {
+        Admission::Permit(permit) => permit.list(kind, namespace, page).await,
+        Admission::Junction(junction) => Routed(session, junction).list(kind, namespace, page).await,
+    }
 }
 
 pub async fn check_exists(session: &CatalogSession, kind: Kind, name: &TableName) -> Result<()> {

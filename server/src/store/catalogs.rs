@@ -1,10 +1,10 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{Catalog, Privilege, Revision};
-use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
+use nunatak_catalog::{ErrorKind, Name, Result, fold, now_ms};
 use uuid::Uuid;
 
 use super::db::{Row, Transaction, params, to_json};
-use super::{CatalogDefinition, SERVICE_ADMIN, Securable, Store, grants, lookup, revision, roles, shadows};
+use super::{CatalogDefinition, SERVICE_ADMIN, Securable, Store, grants, revision, roles, shadows};
 
 /// The catalog role that every catalog is created with.
 pub const CATALOG_ADMIN: &str = "catalog_admin";
@@ -35,18 +35,20 @@ impl CatalogRecord {
 
     /// The form in which this catalog compares and sorts a name.
     pub fn key(&self, name: &str) -> String {
-        if self.case_sensitive { name.to_owned() } else { lookup::fold(name) }
+        if self.case_sensitive { name.to_owned() } else { fold(name) }
     }
 }
 
 impl From<CatalogRecord> for Catalog {
     fn from(CatalogRecord { name, definition, revision, .. }: CatalogRecord) -> Self {
+        let is_routed = definition.is_routed();
         let CatalogDefinition { catalog_type, properties, storage, connection } = definition;
         Self {
             catalog_type,
             name: name.into(),
             properties,
-            storage_config_info: storage.config,
+            storage_config_info: (!is_routed).then_some(storage.config),
+            nunatak_storage_config_info: None,
             connection_config_info: connection.map(|connection| connection.config),
             nunatak_connection_config_info: None,
             revision,

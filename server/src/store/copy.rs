@@ -30,7 +30,7 @@ macro_rules! tables {
 
 /// Each after those that it refers to.
 const TABLES: &[Table] = &tables![
-    "server_state", "catalogs", "namespaces" "ORDER BY length(ancestors)", "tabulars", "location_claims", "jobs",
+    "server_state", "catalogs", "namespaces" "ORDER BY length(ancestors)", "tabulars", "location_claims", "jobs", "imports", "import_items",
     "principals", "principal_roles", "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit"
 ];
 

@@ -107,6 +107,10 @@ impl Row {
     pub fn json<T: DeserializeOwned>(&self, column: &str) -> DbResult<T> {
         serde_json::from_str(self.get(column)?).map_err(|error| DbError::corrupt(column, error))
     }
+
+    pub fn optional_json<T: DeserializeOwned>(&self, column: &str) -> DbResult<Option<T>> {
+        self.get::<Option<&str>>(column)?.map(|_| self.json(column)).transpose()
+    }
 }
 
 pub(super) fn to_json(value: &impl serde::Serialize) -> DbResult<String> {

@@ -5,9 +5,10 @@ use nunatak_api_spec::management::{
     CASE_SENSITIVE, CatalogType, ConnectionConfigInfo, DEFAULT_BASE_LOCATION, StorageConfigInfo, StorageKind,
 };
 use nunatak_catalog::{ErrorKind, Result};
-use nunatak_federation::PASSING_PROPERTY;
+use nunatak_federation::{CatalogFactory, PASSING_PROPERTY};
 use serde::{Deserialize, Serialize};
 
+use crate::routing::{ROUTED, RouteTable};
 use crate::sealing::Sealed;
 
 /// What an administrator says about a catalog.
@@ -30,7 +31,7 @@ pub struct StoredStorage {
 impl StoredStorage {
     /// Whether both have the same type, and send their keys, or what derives from them, to the same addresses.
     pub fn is_same_store(&self, other: &Self) -> bool {
-        use StorageKind::{Azure, File, Gcs, S3};
+        use StorageKind::{Azure, File, Gcs, Hdfs, S3};
         match (&self.config.kind, &other.config.kind) {
             (S3(a), S3(b)) => {
                 (&a.endpoint, &a.endpoint_internal, &a.sts_endpoint)
@@ -41,7 +42,7 @@ impl StoredStorage {
                 (&a.endpoint, &a.sts_endpoint, &a.iam_endpoint)
                     == (&b.endpoint, &b.sts_endpoint, &b.iam_endpoint)
             }
-            (a, b) => matches!((a, b), (File, File)),
+            (a, b) => matches!((a, b), (File, File) | (Hdfs(_), Hdfs(_))),
         }
     }
 
@@ -51,6 +52,7 @@ impl StoredStorage {
             StorageKind::S3(s3) => [s3.role_arn, s3.external_id],
             StorageKind::Azure(azure) => [azure.tenant_id, None],
             StorageKind::Gcs(gcs) => [gcs.gcs_service_account, None],
+            StorageKind::Hdfs(hdfs) => [hdfs.user, None],
             StorageKind::File => [None, None],
         };
         self.is_same_store(other)
@@ -67,6 +69,12 @@ pub struct StoredConnection {
 }
 
 impl StoredConnection {
+    /// `None` for a routed catalog, which has no backend of its own.
+    pub fn factory(&self) -> Result<Option<&'static dyn CatalogFactory>> {
+        let kind = &self.config.connection_type;
+        (kind != ROUTED).then(|| nunatak_federation::factory(kind)).transpose()
+    }
+
     /// Whether both lead to the same catalog, under the same login.
     pub fn is_same_destination(&self, other: &Self) -> bool {
         let destination = |Self { config, .. }: &Self| {
@@ -88,11 +96,20 @@ impl StoredConnection {
 }
 
 impl CatalogDefinition {
+    pub fn is_routed(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| connection.config.connection_type == ROUTED)
+    }
+
+    pub fn routes(&self) -> Result<Option<RouteTable>> {
+        let routed = self.connection.as_ref().filter(|_| self.is_routed());
+        routed.map(|connection| RouteTable::new(&connection.config.target)).transpose()
+    }
+
     /// Whether names that differ only in case are one name. An external catalog's backend decides that.
     pub fn ignores_case(&self) -> Result<bool> {
         Ok(match &self.connection {
-            Some(StoredConnection { config, .. }) => {
-                nunatak_federation::factory(&config.connection_type)?.ignores_case(config)
+            Some(connection) => {
+                connection.factory()?.is_some_and(|factory| factory.ignores_case(&connection.config))
             }
             None => self.properties.get(CASE_SENSITIVE).is_some_and(|value| value == "false"),
         })

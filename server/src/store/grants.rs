@@ -60,7 +60,7 @@ fn grant(row: &Row) -> DbResult<Grant> {
         (None, _) => GrantObject::Catalog,
         (Some(namespace), None) => GrantObject::Namespace { namespace },
         (Some(namespace), Some(name)) => match lookup::kind(row)? {
-            Kind::Table => GrantObject::Table { namespace, table_name: name },
+            Kind::Table | Kind::Generic => GrantObject::Table { namespace, table_name: name },
             Kind::View => GrantObject::View { namespace, view_name: name },
         },
     };

@@ -22,6 +22,8 @@ pub enum Task {
         /// For when the catalog has been deleted before the job ends.
         storage: StoredStorage,
     },
+    /// Carries out the import that has the job's id.
+    Import,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,7 +56,10 @@ pub(super) async fn insert_purge(
     files: Purged,
 ) -> DbResult<()> {
     let (table, storage) = (format!("{}.{name}", catalog.name), catalog.definition.storage.clone());
-    let task = &Task::Purge { table, files, catalog: catalog.id, storage };
+    insert(tx, id, &Task::Purge { table, files, catalog: catalog.id, storage }).await
+}
+
+pub(super) async fn insert(tx: &mut Transaction, id: Uuid, task: &Task) -> DbResult<()> {
     let sql = "INSERT INTO jobs (id, task, due_ms, attempt) VALUES ($1, $2, $3, 0)";
     tx.execute(sql, params![id, &to_json(task)?, now_ms()]).await.map(drop)
 }

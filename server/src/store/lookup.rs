@@ -4,15 +4,15 @@
 //! it sees every change that was acknowledged before it arrived.
 
 use nunatak_catalog::{
-    ContentHash, Entry, ErrorKind, Fingerprint, Kind, Name, Namespace, Pointer, Result, TableName,
+    ContentHash, Entry, ErrorKind, Fingerprint, Kind, Name, Namespace, Pointer, Result, TableName, fold,
 };
 use nunatak_storage::Location;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
-use super::Store;
 use super::db::{Database, DbError, DbResult, Row, Sql, params, to_json};
+use super::{Origin, Store};
 
 const MAX_BATCH: usize = 256;
 const MAX_WAITING: usize = 16_384;
@@ -22,7 +22,7 @@ macro_rules! lookup_from {
         concat!(
             "SELECT k.position, s.access_epoch, c.id AS catalog_id, c.version AS catalog_version,
                     n.id AS namespace_id, n.ancestors, n.path,
-                    t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash, t.folders
+                    t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash, t.folders, t.origin
              FROM (",
             $keys,
             ") AS k
@@ -67,12 +67,6 @@ impl Lookup {
     }
 }
 
-/// The form in which a catalog that ignores case compares names. Raising the case first makes `ß` meet
-/// the `SS` that an engine may turn it into.
-pub(super) fn fold(name: &str) -> String {
-    name.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
-}
-
 #[derive(Debug)]
 pub struct Found {
     pub epoch: i64,
@@ -102,6 +96,7 @@ impl NamespaceRow {
 pub struct TabularRow {
     pub id: Uuid,
     pub entry: Entry,
+    pub origin: Option<Origin>,
 }
 
 impl Store {
@@ -158,7 +153,8 @@ fn found(row: &Row) -> DbResult<Found> {
         let pointer = Pointer { file: row.get("metadata_file")?, fingerprint: Fingerprint::Content(hash) };
         let folders = row.get::<&str>("folders")?.lines().map(Location::parse).collect::<Result<_, _>>();
         let folders = folders.map_err(|error| DbError::corrupt("folders", error))?;
-        found.tabular = Some(TabularRow { id, entry: Entry { kind: kind(row)?, pointer, folders } });
+        let entry = Entry { kind: kind(row)?, pointer, folders };
+        found.tabular = Some(TabularRow { id, entry, origin: row.optional_json("origin")? });
     }
     Ok(found)
 }
@@ -169,8 +165,5 @@ pub(super) fn ancestors(row: &Row) -> DbResult<Vec<Uuid>> {
 
 pub(super) fn kind(row: &Row) -> DbResult<Kind> {
     let text: &str = row.get("kind")?;
-    [Kind::Table, Kind::View]
-        .into_iter()
-        .find(|kind| kind.as_str() == text)
-        .ok_or_else(|| DbError::corrupt("kind", text))
+    Kind::from_name(text).ok_or_else(|| DbError::corrupt("kind", text))
 }

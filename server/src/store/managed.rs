@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nunatak_catalog::{Error, ErrorKind, Namespace, Result, TableName};
 use nunatak_storage::Storage;
 
-use super::{CatalogRecord, NamespaceRow, Store, TabularRow};
+use super::{CatalogRecord, NamespaceRow, Origin, Store, TabularRow};
 
 /// `namespaces` and `tabulars` implement the backend traits for this.
 pub struct ManagedPointers {
@@ -13,6 +13,8 @@ pub struct ManagedPointers {
     pub catalog: Arc<CatalogRecord>,
     pub storage: Arc<Storage>,
     pub pins: Pins,
+    /// Set by an import: what it registers has this origin.
+    pub adopting: Option<Origin>,
 }
 
 /// The objects that the gate authorized, as it found them.

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result,
-    TableName, folder_name,
+    Directory, Error, GenericTables, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest,
+    PropertyChanges, Result, TableName, folder_name,
 };
 use nunatak_storage::Location;
 use uuid::Uuid;
@@ -195,6 +195,10 @@ impl Directory for ManagedPointers {
         let rows =
             self.store.db().fetch(sql, params![id, kind.as_str(), &page.after, page.fetch_limit()]).await?;
         page_from(&rows, page, |name| Name::new(name))
+    }
+
+    fn generic_tables(&self) -> Option<&dyn GenericTables> {
+        Some(self)
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {

@@ -18,8 +18,9 @@ impl Store {
             ));
         }
         for row in self.db().fetch("SELECT task FROM jobs", params![]).await? {
-            let Task::Purge { table, storage, .. } = row.json("task")?;
-            found.push((format!("the purge of {table}"), storage.keys));
+            if let Task::Purge { table, storage, .. } = row.json("task")? {
+                found.push((format!("the purge of {table}"), storage.keys));
+            }
         }
         Ok(found.into_iter().filter_map(|(owner, sealed)| Some((owner, sealed?))).collect())
     }

@@ -31,7 +31,8 @@ impl Securable {
             enclosing.map(|name| (name.path().to_owned(), catalog.key(name.path()))).collect();
         paths.reverse();
         let namespaces: Vec<_> = paths.iter().map(|(_, key)| derived_id(catalog.id, key)).collect();
-        let tabular = tabular.map(|(kind, name)| (kind, name.clone(), catalog.key(name.as_str())));
+        let tabular =
+            tabular.map(|(kind, name)| (kind.as_granted(), name.clone(), catalog.key(name.as_str())));
         Self {
             catalog: catalog.id,
             tabular: tabular

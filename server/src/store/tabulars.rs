@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::claims::{self, Occupancy};
 use super::db::{Transaction, params};
 use super::namespaces::Folder;
-use super::{Lookup, ManagedPointers, Purged, access, jobs};
+use super::{Lookup, ManagedPointers, Origin, Purged, access, jobs, origin};
 
 /// Lets `DROP TABLE … PURGE` be followed at once by a `CREATE` at the same location.
 const WAIT_FOR_PURGE: Duration = Duration::from_secs(10);
@@ -21,6 +21,16 @@ const PURGE_POLL: Duration = Duration::from_millis(20);
 
 #[async_trait]
 impl PointerStore for ManagedPointers {
+    fn shares_files(&self, name: &TableName) -> bool {
+        self.origin_of(name).is_some()
+    }
+
+    fn check_version(&self, name: &TableName, previous: Option<&Document>, next: &Document) -> Result<()> {
+        self.origin_of(name)
+            .zip(previous)
+            .map_or(Ok(()), |(origin, previous)| origin.check_commit(name, previous, next))
+    }
+
     async fn entry(&self, name: &TableName, freshness: Freshness) -> Result<Option<Entry>> {
         let pinned = self.pins.tabular(name)?;
         if freshness == Freshness::SinceRequest {
@@ -85,6 +95,9 @@ impl PointerStore for ManagedPointers {
             if !claims::apply(&mut tx, swap.claims, id).await? {
                 return Ok(SwapOutcome::Conflict);
             }
+            if let Some(adopted) = &self.adopting {
+                origin::write(&mut tx, id, Some(adopted)).await?;
+            }
         }
         Ok(commit(tx).await)
     }
@@ -118,7 +131,11 @@ impl PointerStore for ManagedPointers {
 }
 
 impl ManagedPointers {
-    fn row_key(&self, name: &TableName) -> Result<(Uuid, String)> {
+    fn origin_of(&self, name: &TableName) -> Option<&Origin> {
+        self.pins.tabular(name).ok()??.origin.as_ref()
+    }
+
+    pub(super) fn row_key(&self, name: &TableName) -> Result<(Uuid, String)> {
         Ok((self.pins.namespace(&name.namespace)?.id, self.catalog.key(name.name.as_str())))
     }
 
@@ -132,6 +149,12 @@ impl ManagedPointers {
         let Swap { name, kind, new, .. } = *swap;
         let (file, hash) = (&new.file, &new.fingerprint.bytes()[..]);
         match (self.pins.tabular(name)?, swap.expected) {
+            // An import may replace only the version that it has looked at.
+            (Some(pinned), Some(expected))
+                if self.adopting.is_some() && pinned.entry.pointer != *expected =>
+            {
+                Err(Error::contended(name))
+            }
             (Some(pinned), Some(expected)) => {
                 let sql = "UPDATE tabulars SET metadata_file = $6, metadata_hash = $7
                            WHERE id = $1 AND namespace_id = $2 AND name_key = $3

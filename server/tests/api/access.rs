@@ -7,16 +7,27 @@ use crate::support::*;
 
 const PUBLIC: [&str; 5] = ["get_token", "live", "ready", "get_metrics", "get_openapi"];
 /// These answer any caller with some grant in the catalog, showing only what it may see.
-const FILTERED: [&str; 6] =
-    ["get_config", "list_namespaces", "list_tables", "list_views", "list_catalogs", "explain_access"];
+const FILTERED: [&str; 7] = [
+    "list_generic_tables",
+    "get_config",
+    "list_namespaces",
+    "list_tables",
+    "list_views",
+    "list_catalogs",
+    "explain_access",
+];
 
 /// A body that root could send. Every operation that takes one must be listed, so a new one fails the walk.
 fn body_for(operation: &str) -> Value {
     let register = json!({"name": "new", "metadata-location": "/nowhere"});
     match operation {
         "create_namespace" => json!({"namespace": ["new"]}),
-        "update_namespace_properties" | "update_catalog" | "reset_credentials" => json!({}),
+        "update_namespace_properties" | "update_catalog" | "update_generic_table" | "reset_credentials" => {
+            json!({})
+        }
         "create_table" => table("new", json!({})),
+        "create_generic_table" => json!({"name": "new", "format": "csv"}),
+        "start_import" => json!({"from": "default"}),
         "create_view" => view("new"),
         "register_table" | "register_view" => register,
         "update_table" | "replace_view" => commit(json!([]), set_property("k", "v")),
@@ -45,7 +56,8 @@ fn path_for(template: &str) -> String {
         "{namespace}" => "ns",
         "{table}" => "t",
         "{view}" => "v",
-        "{principalName}" | "{principalRoleName}" | "{catalogRoleName}" => "other",
+        "{generic-table}" => "g",
+        "{importId}" | "{principalName}" | "{principalRoleName}" | "{catalogRoleName}" => "other",
         other if other.starts_with('{') => panic!("parameter {other} has no case in this test"),
         literal => literal,
     });
@@ -57,6 +69,7 @@ fn every_operation_refuses_the_anonymous_and_the_unprivileged() {
     let server = Server::start();
     server.create_table("t", json!({}));
     server.post("namespaces/ns/views", view("v")).ok();
+    server.post("namespaces/ns/generic-tables", json!({"name": "g", "format": "csv"})).ok();
     server.create_namespace(&["elsewhere"]);
     server.user("other", &[]);
     let (outsider, bystander) =

@@ -38,10 +38,11 @@ fn the_advertised_endpoints_are_those_that_are_served() {
     let config = server.get("/api/catalog/v1/config").ok();
     assert_eq!(config["overrides"], json!({"prefix": "default"}));
     let endpoints: Vec<&str> = config["endpoints"].as_array().unwrap().iter().map(text).collect();
-    assert_eq!(endpoints.len(), 25);
+    assert_eq!(endpoints.len(), 31);
     for endpoint in endpoints {
         let (method, template) = endpoint.split_once(' ').unwrap();
-        let status = Reply::of(server.anonymous().request(method, &template.replace(['{', '}'], ""))).status;
+        let path = format!("/api/catalog/{}", template.trim_start_matches('/').replace(['{', '}'], ""));
+        let status = Reply::of(server.anonymous().request(method, &path)).status;
         assert_eq!(status, 401, "{endpoint} is routed");
     }
 }

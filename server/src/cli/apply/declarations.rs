@@ -44,13 +44,36 @@ pub struct Principal {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Catalog {
+    #[serde(default)]
     pub properties: BTreeMap<String, Property>,
-    pub storage_config_info: Exact<StorageConfigInfo>,
+    pub storage_config_info: Option<Exact<StorageConfigInfo>>,
     pub connection_config_info: Option<Value>,
     #[serde(default)]
     pub namespaces: Vec<Vec<String>>,
     #[serde(default)]
     pub roles: BTreeMap<String, CatalogRole>,
+}
+
+impl Declarations {
+    /// Each after those that it routes to. The server refuses a cycle.
+    pub fn catalogs_in_order(&self) -> Vec<(&String, &Catalog)> {
+        let (mut ordered, mut waiting): (_, Vec<_>) = (Vec::new(), self.catalogs.iter().collect());
+        while !waiting.is_empty() {
+            let is_ready =
+                |(_, catalog): &(_, &Catalog)| !waiting.iter().any(|(name, _)| catalog.routes_to(name));
+            ordered.push(waiting.remove(waiting.iter().position(is_ready).unwrap_or(0)));
+        }
+        ordered
+    }
+}
+
+impl Catalog {
+    fn routes_to(&self, other: &str) -> bool {
+        self.connection_config_info.as_ref().is_some_and(|connection| {
+            let mut routes = connection["routes"].as_array().into_iter().flatten();
+            connection["defaultCatalog"] == other || routes.any(|route| route["catalog"] == other)
+        })
+    }
 }
 
 #[derive(Deserialize)]

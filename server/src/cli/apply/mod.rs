@@ -47,7 +47,7 @@ pub async fn apply(arguments: &ArgMatches) -> Result<(), Failure> {
     for (name, principal) in &declared.principals {
         run.principal(name, principal).await.map_err(|error| format!("principal {name}: {error}"))?;
     }
-    for (name, catalog) in &declared.catalogs {
+    for (name, catalog) in declared.catalogs_in_order() {
         run.catalog(name, catalog).await.map_err(|error| format!("catalog {name}: {error}"))?;
     }
     if run.changes == 0 {
@@ -172,7 +172,7 @@ impl Run {
             "name": name,
             "type": if catalog.connection_config_info.is_some() { "EXTERNAL" } else { "INTERNAL" },
             "properties": properties,
-            "storageConfigInfo": catalog.storage_config_info.written,
+            "storageConfigInfo": catalog.storage_config_info.as_ref().map(|storage| &storage.written),
             "connectionConfigInfo": catalog.connection_config_info,
         });
         match existing {

@@ -51,7 +51,9 @@ impl<S: Sync> FromRequestParts<S> for Address<TableName> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let name = raw_segment(parts, "{table}").or_else(|_| raw_segment(parts, "{view}"))?;
+        let name = raw_segment(parts, "{table}")
+            .or_else(|_| raw_segment(parts, "{view}"))
+            .or_else(|_| raw_segment(parts, "{generic-table}"))?;
         Ok(Self::read([raw_segment(parts, "{namespace}")?, name], |[path, name]| {
             Ok(TableName {
                 namespace: Namespace::from_path(&decode(path)?)?,

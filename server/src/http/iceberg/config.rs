@@ -14,6 +14,8 @@ use crate::operations::{CatalogSession, Session};
 static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut endpoints = Vec::new();
     for (path, mut item) in super::catalog_routes().into_openapi().paths.paths {
+        // Polaris's clients look for its routes with no slash in front.
+        let path = path.strip_prefix('/').filter(|path| path.starts_with("polaris/")).unwrap_or(&path);
         endpoints.extend(openapi::operations(&mut item).map(|(method, _)| format!("{method} {path}")));
     }
     endpoints
@@ -45,7 +47,8 @@ pub async fn get_config(
     }
     let lacking: Vec<_> = unsupported.into_iter().map(Operation::endpoint).collect();
     let is_served = |endpoint: &&String| {
-        !lacking.contains(&endpoint.replacen("HEAD ", "GET ", 1))
+        // Whether it exists, and its credentials, can be asked of whatever can be loaded.
+        !lacking.contains(&endpoint.trim_end_matches("/credentials").replacen("HEAD ", "GET ", 1))
             && (can_sign || !endpoint.ends_with("/sign"))
     };
     let endpoints = ENDPOINTS.iter().filter(is_served).cloned().collect();

@@ -1,8 +1,9 @@
-//! The Iceberg REST protocol.
+//! The Iceberg REST protocol, and Polaris's generic tables beside it.
 
 mod address;
 mod config;
 mod delegation;
+mod generic;
 mod namespaces;
 mod reply;
 mod tables;
@@ -21,7 +22,11 @@ pub fn routes() -> OpenApiRouter<AppState> {
         .merge(catalog_routes())
 }
 
-/// The routes below `/v1/{prefix}`. `/v1/config` advertises those that the catalog can serve.
+/// The routes that take a prefix. `/v1/config` advertises those that the catalog can serve.
 fn catalog_routes() -> OpenApiRouter<AppState> {
-    namespaces::routes().merge(tables::routes()).merge(views::routes()).merge(delegation::routes())
+    namespaces::routes()
+        .merge(tables::routes())
+        .merge(views::routes())
+        .merge(delegation::routes())
+        .merge(generic::routes())
 }

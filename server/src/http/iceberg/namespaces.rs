@@ -12,6 +12,7 @@ use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
+use crate::operations::namespaces::Detail;
 use crate::operations::{CatalogSession, namespaces};
 
 pub fn routes() -> OpenApiRouter<AppState> {
@@ -60,13 +61,13 @@ async fn load_namespace(
     session: CatalogSession,
     address: Address<Namespace>,
 ) -> ApiResult<Json<NamespaceResponse>> {
-    Ok(reply(address.run(|name| namespaces::load(&session, name)).await?))
+    Ok(reply(address.run(|name| namespaces::load(&session, name, Detail::Properties)).await?))
 }
 
 /// Check that a namespace exists
 #[utoipa::path(head, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces", responses((status = NO_CONTENT)))]
 async fn namespace_exists(session: CatalogSession, address: Address<Namespace>) -> ApiResult<StatusCode> {
-    address.run(|name| namespaces::check_exists(&session, name)).await?;
+    address.run(|name| namespaces::load(&session, name, Detail::Existence)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

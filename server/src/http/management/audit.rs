@@ -1,5 +1,5 @@
 use nunatak_api_spec::management::{AuditRecord, AuditRecords, Outcome};
-use nunatak_catalog::{ErrorKind, Page, PageRequest, Result};
+use nunatak_catalog::{ErrorKind, Page, Result};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -39,7 +39,7 @@ struct Parameters {
     params(Parameters, ("catalog" = Option<String>, Query)), responses((status = OK, body = AuditRecords))
 )]
 async fn read_audit(session: Session, query: Query) -> ApiResult<Json<AuditRecords>> {
-    Ok(reply(audit::query(&session, &filter(&query)?, &page(&query)?).await?))
+    Ok(reply(audit::query(&session, &filter(&query)?, &query.bounded_page()?).await?))
 }
 
 /// Read one catalog's part of the audit trail
@@ -52,16 +52,11 @@ async fn read_catalog_audit(
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<AuditRecords>> {
-    Ok(reply(audit::query_catalog(&session, &catalog, &filter(&query)?, &page(&query)?).await?))
+    Ok(reply(audit::query_catalog(&session, &catalog, &filter(&query)?, &query.bounded_page()?).await?))
 }
 
 fn reply(page: Page<AuditRecord>) -> Json<AuditRecords> {
     Json(AuditRecords { next_page_token: page.next_token(), records: page.items })
-}
-
-/// Always in pages, with or without a token.
-fn page(query: &Query) -> Result<PageRequest> {
-    PageRequest::parse(query.get("pageToken").or(Some("")), query.get("pageSize"))
 }
 
 fn filter(query: &Query) -> Result<AuditFilter<'_>> {

@@ -4,6 +4,7 @@ mod audit;
 mod catalog_roles;
 mod catalogs;
 mod grants;
+mod imports;
 mod principal_roles;
 mod principals;
 
@@ -20,7 +21,13 @@ fn created<T>(body: T) -> Created<T> {
 }
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    let parts =
-        [principals::routes, principal_roles::routes, catalog_roles::routes, grants::routes, audit::routes];
+    let parts = [
+        principals::routes,
+        principal_roles::routes,
+        catalog_roles::routes,
+        grants::routes,
+        audit::routes,
+        imports::routes,
+    ];
     parts.into_iter().fold(catalogs::routes(), |router, part| router.merge(part()))
 }

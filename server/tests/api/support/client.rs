@@ -16,6 +16,7 @@ static HTTP: LazyLock<reqwest::blocking::Client> = LazyLock::new(|| {
 pub struct Client {
     pub origin: String,
     pub token: Option<String>,
+    catalog: String,
 }
 
 #[derive(Debug)]
@@ -67,20 +68,28 @@ impl Reply {
 
 impl Client {
     pub fn anonymous(origin: &str) -> Self {
-        Self { origin: origin.into(), token: None }
+        Self { origin: origin.into(), token: None, catalog: "default".into() }
     }
 
     pub fn with_token(&self, token: &str) -> Self {
-        Self { origin: self.origin.clone(), token: Some(token.into()) }
+        Self { token: Some(token.into()), ..self.clone() }
     }
 
-    /// A path that starts with `/` is whole, one that starts with `m/` is in the management API, and any
-    /// other is in the catalog `default`.
+    /// The same caller, at another catalog.
+    pub fn at(&self, catalog: &str) -> Self {
+        Self { catalog: catalog.into(), ..self.clone() }
+    }
+
+    /// A path that starts with `/` is whole, and one that starts with `m/` is in the management API. Any other
+    /// is in its catalog, and among Polaris's routes if it is about generic tables.
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
         let path = match path.strip_prefix("m/") {
             Some(rest) => format!("/api/management/v1/{rest}"),
             None if path.starts_with('/') => path.to_owned(),
-            None => format!("/api/catalog/v1/default/{path}"),
+            None if path.contains("/generic-tables") => {
+                format!("/api/catalog/polaris/v1/{}/{path}", self.catalog)
+            }
+            None => format!("/api/catalog/v1/{}/{path}", self.catalog),
         };
         let request =
             HTTP.request(Method::from_bytes(method.as_bytes()).unwrap(), format!("{}{path}", self.origin));
@@ -157,6 +166,12 @@ impl Client {
     }
 
     /// `kind` is `tables` or `views`, and names are `namespace.name`.
+    /// The names in a listing of tables, views or generic tables.
+    #[track_caller]
+    pub fn names(&self, path: &str) -> Value {
+        super::each(&self.get(path).ok()["identifiers"], "name")
+    }
+
     pub fn rename(&self, kind: &str, from: &str, to: &str) -> Reply {
         self.post(&format!("{kind}/rename"), super::rename(from, to))
     }

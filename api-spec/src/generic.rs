@@ -1,0 +1,74 @@
+//! Tables of other formats than Iceberg, in the shapes of Apache Polaris.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::StringMap;
+use crate::delegation::StorageCredential;
+
+/// What a catalog records about a table, apart from its name.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct GenericRecord {
+    /// Such as `delta` or `csv`.
+    pub format: String,
+    /// The folder that holds all its files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_location: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doc: Option<String>,
+    #[serde(default, deserialize_with = "empty_if_null")]
+    #[schema(value_type = HashMap<String, String>)]
+    pub properties: StringMap,
+}
+
+fn empty_if_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<StringMap, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+pub struct CreateGenericTableRequest {
+    pub name: String,
+    #[serde(flatten)]
+    pub record: GenericRecord,
+}
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UpdateGenericTableRequest {
+    /// The new comment. An empty one removes it.
+    pub doc: Option<String>,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub updates: Option<StringMap>,
+    pub removals: Option<Vec<String>>,
+}
+
+/// What only a Delta table's log says.
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct DeltaState {
+    /// In Delta's own form.
+    #[schema(value_type = Object)]
+    pub schema: serde_json::Value,
+    pub partition_columns: Vec<String>,
+    pub version: u64,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct GenericTable {
+    pub name: String,
+    #[serde(flatten)]
+    pub record: GenericRecord,
+    #[serde(flatten)]
+    pub delta: Option<DeltaState>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct LoadGenericTableResponse {
+    pub table: GenericTable,
+    pub storage_access_configs: Vec<StorageCredential>,
+    /// Why a Delta table's log could not be read. `table` then holds only what the catalog records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_error: Option<String>,
+}

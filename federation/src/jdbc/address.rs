@@ -1,0 +1,106 @@
+//! Where the database is, from a JDBC or SQLAlchemy address.
+
+use std::time::Duration;
+
+use nunatak_api_spec::Secret;
+use nunatak_catalog::{ErrorKind, Result};
+use nunatak_storage::{GuardedHttp, LocalFolders, Location};
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
+
+use crate::Settings;
+use crate::settings::invalid;
+
+const DEFAULT_PORT: u16 = 5432;
+const FORMS: &str = "uri must look like jdbc:postgresql://host:5432/database or jdbc:sqlite:/path/to/file";
+
+pub(super) enum Address {
+    Postgres(Box<PgConnectOptions>, GuardedHttp),
+    Sqlite(Location, LocalFolders),
+}
+
+/// Settings that the guard has just passed.
+pub(super) enum Checked {
+    /// One for each of the host's addresses.
+    Postgres(Vec<PgConnectOptions>),
+    Sqlite(Box<SqliteConnectOptions>),
+}
+
+impl Address {
+    pub fn new(settings: &Settings<'_>) -> Result<Self> {
+        let uri = settings.required("uri", settings.config.target.uri.as_ref())?;
+        let uri = uri.strip_prefix("jdbc:").unwrap_or(uri);
+        let Some(path) = uri.strip_prefix("sqlite:") else {
+            return Ok(Self::Postgres(Box::new(postgres(settings, uri)?), settings.environment.http.clone()));
+        };
+        let path =
+            path.strip_prefix("file:").unwrap_or(path).split('?').next().filter(|path| path.starts_with('/'));
+        let (file, folders) =
+            (Location::parse(path.ok_or_else(|| invalid(FORMS))?)?, &settings.environment.local_folders);
+        folders.resolve_shareable(&file)?;
+        Ok(Self::Sqlite(file, folders.clone()))
+    }
+
+    pub async fn check(&self, timeout: Duration) -> Result<Checked> {
+        match self {
+            Self::Postgres(options, http) => {
+                let addresses = http.addresses(options.get_host(), options.get_port()).await?;
+                // The certificate is checked against the name, and then nothing else can answer for it.
+                if matches!(options.get_ssl_mode(), PgSslMode::VerifyFull) {
+                    return Ok(Checked::Postgres(vec![options.as_ref().clone()]));
+                }
+                let at = |address: &std::net::SocketAddr| options.clone().host(&address.ip().to_string());
+                Ok(Checked::Postgres(addresses.iter().map(at).collect()))
+            }
+            Self::Sqlite(file, folders) => {
+                let real = folders.resolve_shareable(file)?;
+                let options = SqliteConnectOptions::new()
+                    .filename(real.local_path().ok_or_else(|| ErrorKind::BadRequest.with(FORMS))?)
+                    .create_if_missing(true)
+                    .synchronous(SqliteSynchronous::Full)
+                    .busy_timeout(timeout / 2);
+                Ok(Checked::Sqlite(Box::new(options.disable_statement_logging())))
+            }
+        }
+    }
+}
+
+fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
+    let is_postgres = |url: &Url| matches!(url.scheme().split('+').next(), Some("postgres" | "postgresql"));
+    let url = Url::parse(uri).ok().filter(is_postgres).ok_or_else(|| invalid(FORMS))?;
+    let host = url.host_str().filter(|host| !host.contains(['%', ','])).ok_or_else(|| invalid(FORMS))?;
+    settings.environment.http.check_host(host)?;
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let mut user = Some(decoded(url.username())).filter(|user| !user.is_empty());
+    // The password is always set, or the server's own PGPASSWORD would go to this host.
+    let mut options = PgConnectOptions::new_without_pgpass()
+        .host(host)
+        .port(url.port().unwrap_or(DEFAULT_PORT))
+        .password(settings.secrets.get("password").map_or("", Secret::expose))
+        .application_name("nunatak");
+    for (key, value) in url.query_pairs() {
+        match (key.as_ref(), value.as_ref()) {
+            ("user", name) => user = Some(name.to_owned()),
+            ("ssl", "true" | "") => options = options.ssl_mode(PgSslMode::VerifyFull),
+            ("ssl", "false") => {}
+            ("sslmode", mode) => {
+                options = options.ssl_mode(mode.parse().map_err(|_| invalid("uri has an unknown sslmode"))?)
+            }
+            ("currentSchema", schema) if schema.chars().all(|c| c.is_alphanumeric() || "_,".contains(c)) => {
+                options = options.options([("search_path", schema)]);
+            }
+            _ => {
+                return Err(invalid(format!(
+                    "uri takes user, ssl, sslmode and a plain currentSchema, and not this {key}"
+                )));
+            }
+        }
+    }
+    let user =
+        settings.required("username", settings.authentication().1.username.as_ref().or(user.as_ref()))?;
+    let database = Some(decoded(url.path().trim_start_matches('/'))).filter(|name| !name.is_empty());
+    Ok(options.username(user).database(database.as_deref().unwrap_or(user)).disable_statement_logging())
+}

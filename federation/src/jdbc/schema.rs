@@ -1,0 +1,89 @@
+//! Finds out which version of the tables a database has, and creates them if it has none.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nunatak_catalog::{ErrorKind, Result};
+
+use super::database::{Database, Statement};
+use crate::Settings;
+use crate::settings::{invalid, switch};
+
+const VERSION_PROPERTY: &str = "jdbc.schema-version";
+const CREATE_TABLES: &str = "CREATE TABLE IF NOT EXISTS iceberg_tables (
+    catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL,
+    metadata_location VARCHAR(1000), previous_metadata_location VARCHAR(1000),
+    PRIMARY KEY (catalog_name, table_namespace, table_name))";
+const CREATE_PROPERTIES: &str = "CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (
+    catalog_name VARCHAR(255) NOT NULL, namespace VARCHAR(255) NOT NULL,
+    property_key VARCHAR(255), property_value VARCHAR(1000),
+    PRIMARY KEY (catalog_name, namespace, property_key))";
+const ADD_TYPE: &str = "ALTER TABLE iceberg_tables ADD COLUMN iceberg_type VARCHAR(5)";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Version {
+    V0,
+    /// It has the column `iceberg_type`, and so views.
+    V1,
+}
+
+pub(super) struct Schema {
+    wanted: Option<Version>,
+    may_create: bool,
+    /// Another client can add the column at any time, but none takes it away.
+    is_v1: AtomicBool,
+}
+
+impl Schema {
+    pub fn new(settings: &Settings<'_>) -> Result<Self> {
+        let properties = &settings.config.properties;
+        let wanted =
+            match properties.get(VERSION_PROPERTY).map(|text| text.trim().to_ascii_uppercase()).as_deref() {
+                None => None,
+                Some("V0") => Some(Version::V0),
+                Some("V1") => Some(Version::V1),
+                Some(_) => {
+                    return Err(invalid(format!(
+                        "The connection property {VERSION_PROPERTY} must be V0 or V1"
+                    )));
+                }
+            };
+        let may_create = switch(properties, "jdbc.init-catalog-tables")?.unwrap_or(true);
+        Ok(Self { wanted, may_create, is_v1: AtomicBool::default() })
+    }
+
+    pub async fn prepare(&self, database: &Database) -> Result<Version> {
+        if self.is_v1.load(Ordering::Relaxed) {
+            return Ok(Version::V1);
+        }
+        let found = version_in(database).await?;
+        let steps: &[_] = match (found, self.wanted) {
+            (None, _) if !self.may_create => &[],
+            (None, Some(Version::V0)) => &[CREATE_TABLES, CREATE_PROPERTIES],
+            (None, _) => &[CREATE_TABLES, CREATE_PROPERTIES, ADD_TYPE],
+            (Some(Version::V0), Some(Version::V1)) => &[ADD_TYPE],
+            _ => &[],
+        };
+        let mut version = found;
+        if !steps.is_empty() {
+            let outcome =
+                database.change(&steps.iter().copied().map(Statement::plain).collect::<Vec<_>>()).await;
+            version = version_in(database).await?;
+            // It also fails when another client has just done the same.
+            if version == found {
+                outcome?;
+            }
+        }
+        self.is_v1.fetch_or(version == Some(Version::V1), Ordering::Relaxed);
+        version.ok_or_else(|| ErrorKind::BadGateway.with("The database has no table iceberg_tables"))
+    }
+}
+
+async fn version_in(database: &Database) -> Result<Option<Version>> {
+    let sql = match database.is_sqlite() {
+        true => "SELECT name FROM pragma_table_info('iceberg_tables')",
+        false => "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables')",
+    };
+    let columns = database.fetch(&Statement::plain(sql)).await?;
+    let has_type = columns.iter().any(|column| column.text(0).eq_ignore_ascii_case("iceberg_type"));
+    Ok((!columns.is_empty()).then_some(if has_type { Version::V1 } else { Version::V0 }))
+}

@@ -1,0 +1,153 @@
+//! The rows of `iceberg_tables` as the pointers of the commit loop.
+
+use async_trait::async_trait;
+use nunatak_catalog::{
+    Document, Entry, Error, Fingerprint, Freshness, Kind, Operation, Pointer, PointerStore, Result, Swap,
+    SwapOutcome, TableName,
+};
+use nunatak_storage::Location;
+
+use super::database::{Row, Statement};
+use super::schema::Version;
+use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, dotted, fitting};
+use crate::placement::{Occupants, new_table_folder, purge_later};
+
+const VIEW: &str = "VIEW";
+
+/// A query whose first column is the type, where a null means a table.
+macro_rules! typed {
+    ($version:expr, $rest:literal) => {
+        match $version {
+            Version::V0 => concat!("SELECT CAST(NULL AS TEXT), ", $rest),
+            Version::V1 => concat!("SELECT iceberg_type, ", $rest),
+        }
+    };
+}
+
+const INSERT_V0: &str =
+    "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location)
+    VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+const INSERT_V1: &str =
+    "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location, iceberg_type)
+    VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+const UPDATE: &str = "UPDATE iceberg_tables SET metadata_location = $5, previous_metadata_location = $4
+    WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND metadata_location = $4";
+/// Locks a row that a transaction only has requirements on.
+const HOLD: &str = "UPDATE iceberg_tables SET metadata_location = $4
+    WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND metadata_location = $4";
+const DELETE: &str = "DELETE FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND metadata_location = $4";
+
+fn kind_of(row: &Row) -> Kind {
+    if row.text(0) == VIEW { Kind::View } else { Kind::Table }
+}
+
+impl Jdbc {
+    pub(super) async fn names_in(&self, namespace: &str, kind: Kind) -> Result<Vec<String>> {
+        let sql = typed!(
+            self.version().await?,
+            "table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2"
+        );
+        let rows = self.fetch(sql, &[namespace]).await?;
+        Ok(rows.iter().filter(|row| kind_of(row) == kind).map(|row| row.text(1).to_owned()).collect())
+    }
+
+    /// The namespace, as the database holds it, of a name that is about to be given.
+    pub(super) async fn place_for(&self, name: &TableName) -> Result<String> {
+        fitting("a name", name.name.as_str(), MAX_KEY_CHARACTERS)?;
+        Ok(self.existing_namespace(&name.namespace).await?.0)
+    }
+
+    async fn occupants(&self, own: &TableName) -> Result<Occupants> {
+        let mut occupants = Occupants::default();
+        let sql = "SELECT metadata_location FROM iceberg_tables
+                   WHERE catalog_name <> $1 OR table_namespace <> $2 OR table_name <> $3";
+        for row in self.fetch(sql, &[&own.namespace.to_string(), own.name.as_str()]).await? {
+            occupants.add_metadata_file(row.text(0));
+        }
+        let sql = "SELECT property_value FROM iceberg_namespace_properties WHERE catalog_name = $1 AND property_key = 'location'";
+        occupants.namespaces.extend(self.fetch(sql, &[]).await?.iter().map(|row| row.text(0).to_owned()));
+        occupants
+            .namespaces
+            .extend(own.namespace.and_ancestors().map(|name| self.shared.placement.usual_folder(&name)));
+        Ok(occupants)
+    }
+
+    async fn swapping(&self, swap: &Swap<'_>) -> Result<Statement> {
+        let (name, file) = (
+            swap.name.name.as_str(),
+            fitting("a metadata file's path", &swap.new.file, MAX_VALUE_CHARACTERS)?,
+        );
+        let Some(expected) = swap.expected else {
+            let (namespace, kind) =
+                (self.place_for(swap.name).await?, if swap.kind == Kind::View { VIEW } else { "TABLE" });
+            return Ok(match self.version().await? {
+                Version::V0 => self.statement(INSERT_V0, &[&namespace, name, file]),
+                Version::V1 => self.statement(INSERT_V1, &[&namespace, name, file, kind]),
+            });
+        };
+        let namespace = swap.name.namespace.to_string();
+        Ok(match expected.file == file {
+            true => self.statement(HOLD, &[&namespace, name, file]),
+            false => self.statement(UPDATE, &[&namespace, name, &expected.file, file]),
+        })
+    }
+}
+
+#[async_trait]
+impl PointerStore for Jdbc {
+    async fn unsupported(&self) -> Result<Vec<Operation>> {
+        Ok(if self.version().await? == Version::V0 { Operation::on(Kind::View).into() } else { Vec::new() })
+    }
+
+    fn fingerprint(&self, _: &[u8]) -> Fingerprint {
+        self.context.stamp("")
+    }
+
+    async fn entry(&self, name: &TableName, _: Freshness) -> Result<Option<Entry>> {
+        let Some(namespace) = dotted(&name.namespace) else { return Ok(None) };
+        let sql = typed!(
+            self.version().await?,
+            "metadata_location FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3"
+        );
+        let row = self.fetch(sql, &[&namespace, name.name.as_str()]).await?.pop();
+        Ok(row.map(|row| self.context.entry(kind_of(&row), row.text(1))))
+    }
+
+    async fn default_location(&self, name: &TableName) -> Result<String> {
+        let (_, properties) = self.existing_namespace(&name.namespace).await?;
+        let usual = self.shared.placement.usual_folder(&name.namespace);
+        Ok(new_table_folder(&self.context, &properties, &usual, name.name.as_str()))
+    }
+
+    async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
+        self.place_for(name).await?;
+        self.shared.placement.check_unclaimed(&self.context, name, locations, self.occupants(name)).await
+    }
+
+    async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
+        self.shared.placement.note_taken(swaps);
+        // Rows are locked in one order, so two transactions cannot deadlock.
+        let mut ordered: Vec<_> = swaps.iter().collect();
+        ordered.sort_by_key(|swap| swap.name);
+        let mut statements = Vec::new();
+        for swap in ordered {
+            statements.push(self.swapping(swap).await?.or_conflict());
+        }
+        self.shared.database.change(&statements).await
+    }
+
+    async fn remove(
+        &self,
+        name: &TableName,
+        expected: &Pointer,
+        purge: Option<&Document>,
+    ) -> Result<SwapOutcome> {
+        let namespace = dotted(&name.namespace).ok_or_else(|| Error::no_such_namespace(&name.namespace))?;
+        let delete = self.statement(DELETE, &[&namespace, name.name.as_str(), &expected.file]);
+        let outcome = self.shared.database.change(&[delete.or_conflict()]).await?;
+        if let (SwapOutcome::Committed, Some(document)) = (&outcome, purge) {
+            purge_later(&self.context, name, expected, document).await;
+        }
+        Ok(outcome)
+    }
+}

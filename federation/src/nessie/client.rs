@@ -1,0 +1,247 @@
+//! Nessie's routes, on one reference.
+
+use nunatak_api_spec::management::AuthenticationType;
+use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, SwapOutcome, TableName, url_segment};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use crate::Settings;
+use crate::fault::Fault;
+use crate::rest::{Call, Meaning, Profile, Service, root_of};
+use crate::settings::invalid;
+use crate::transport::all_pages;
+
+pub(super) const NAMESPACE: &str = "NAMESPACE";
+const MAX_KEY_ELEMENTS: usize = 20;
+const MAX_KEY_LENGTH: usize = 500;
+/// No route that is used here answers 404 about content, so that is about the reference or the address.
+const MEANING: Meaning = Meaning { missing: ErrorKind::BadGateway, conflict: ErrorKind::CommitFailed };
+
+pub(super) fn content_type(kind: Kind) -> &'static str {
+    if kind == Kind::View { "ICEBERG_VIEW" } else { "ICEBERG_TABLE" }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Key {
+    pub elements: Vec<String>,
+}
+
+impl Key {
+    fn is_possible(&self) -> bool {
+        let length: usize = self.elements.iter().map(|element| element.encode_utf16().count()).sum();
+        self.elements.len() <= MAX_KEY_ELEMENTS && length <= MAX_KEY_LENGTH
+    }
+}
+
+impl From<&Namespace> for Key {
+    fn from(namespace: &Namespace) -> Self {
+        Self { elements: namespace.to_vec() }
+    }
+}
+
+impl From<&TableName> for Key {
+    fn from(name: &TableName) -> Self {
+        Self { elements: name.namespace.levels().chain([name.name.as_str()]).map(str::to_owned).collect() }
+    }
+}
+
+/// What a key stands for. It stays JSON, because a rename sends it back whole.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Content(pub Value);
+
+impl Content {
+    /// Its kind and metadata file, if it is Iceberg's.
+    pub fn iceberg(&self) -> Option<(Kind, &str)> {
+        let kind =
+            [Kind::Table, Kind::View].into_iter().find(|kind| self.0["type"] == content_type(*kind))?;
+        Some((kind, self.0["metadataLocation"].as_str()?))
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.0["type"] == NAMESPACE
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Keyed {
+    #[serde(alias = "name")]
+    pub key: Key,
+    #[serde(default)]
+    pub content: Content,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    #[serde(rename = "type")]
+    kind: String,
+    hash: String,
+}
+
+/// Some keys, as of one commit.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Reading {
+    #[serde(default)]
+    contents: Vec<Keyed>,
+    effective_reference: Reference,
+}
+
+impl Reading {
+    pub fn get(&self, key: impl Into<Key>) -> Option<&Content> {
+        let key = key.into();
+        self.contents.iter().find(|found| found.key == key).map(|found| &found.content)
+    }
+
+    pub fn namespace(&self, namespace: &Namespace) -> Result<&Content> {
+        self.get(namespace)
+            .filter(|content| content.is_namespace())
+            .ok_or_else(|| Error::no_such_namespace(namespace))
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "UPPERCASE")]
+pub(super) enum Step {
+    Put {
+        key: Key,
+        content: Content,
+    },
+    Delete {
+        key: Key,
+    },
+    /// Requires that nobody has changed the key.
+    Unchanged {
+        key: Key,
+    },
+}
+
+pub(super) struct Client {
+    service: Service,
+    /// The reference's address, up to where a hash would follow.
+    tree: String,
+    is_branch: OnceCell<bool>,
+}
+
+impl Client {
+    pub fn new(settings: &Settings<'_>) -> Result<Self> {
+        use AuthenticationType::{Basic, Bearer, Implicit, OAuth};
+        settings
+            .require_authentication(&[Implicit, Bearer, OAuth, Basic], "IMPLICIT, BEARER, OAUTH or BASIC")?;
+        if let (OAuth, login) = settings.authentication() {
+            settings.required("tokenUri: Nessie issues no tokens itself", login.token_uri.as_ref())?;
+        }
+        let root = match root_of(settings, settings.config.target.uri.as_ref())? {
+            origin if origin.matches('/').count() == 2 => origin + "/api/v2",
+            api if api.ends_with("/api") => api + "/v2",
+            whole => whole,
+        };
+        let reference = settings.config.target.reference.as_deref().unwrap_or("main").trim();
+        let is_plain = reference.chars().all(|c| c.is_ascii_alphanumeric() || "./_-".contains(c));
+        if !is_plain || !reference.starts_with(|c: char| c.is_ascii_alphabetic()) || reference.contains("..")
+        {
+            return Err(invalid("reference must be the name of a branch or a tag"));
+        }
+        Ok(Self {
+            tree: format!("{root}/trees/{}@", url_segment(reference)),
+            service: Service::new(settings, Profile { roots: vec![root], ..Profile::default() })?,
+            is_branch: OnceCell::new(),
+        })
+    }
+
+    async fn get<T: serde::de::DeserializeOwned>(&self, call: Call) -> Result<T> {
+        self.service.read(call).await?.json().map_err(Fault::of_read)
+    }
+
+    async fn head(&self) -> Result<Reference> {
+        #[derive(Deserialize)]
+        struct Reply {
+            reference: Reference,
+        }
+        Ok(self.get::<Reply>(Call::get(self.tree.clone(), MEANING)).await?.reference)
+    }
+
+    pub async fn is_branch(&self) -> Result<bool> {
+        self.is_branch.get_or_try_init(|| async { Ok(self.head().await?.kind == "BRANCH") }).await.copied()
+    }
+
+    pub async fn read(&self, mut keys: Vec<Key>) -> Result<Reading> {
+        keys.retain(Key::is_possible);
+        keys.sort_by(|a, b| a.elements.cmp(&b.elements));
+        keys.dedup();
+        if keys.is_empty() {
+            return Ok(Reading { contents: Vec::new(), effective_reference: self.head().await? });
+        }
+        let body = json!({"requestedKeys": keys}).to_string();
+        self.get(Call::post(format!("{}/contents", self.tree), body, MEANING)).await
+    }
+
+    /// The names directly in a namespace, of one content type or of any.
+    pub async fn children(
+        &self,
+        at: &Reading,
+        parent: Option<&Namespace>,
+        of_type: Option<&str>,
+    ) -> Result<Vec<String>> {
+        let levels = parent.map(Namespace::to_vec).unwrap_or_default();
+        // JSON's strings are also CEL's, so no name can become part of the expression.
+        let mut tests = vec![format!("size(entry.keyElements) == {}", levels.len() + 1)];
+        tests.extend(
+            levels
+                .iter()
+                .enumerate()
+                .map(|(at, level)| format!("entry.keyElements[{at}] == {}", json!(level))),
+        );
+        tests.extend(of_type.map(|name| format!("entry.contentType == {}", json!(name))));
+        let mut query = format!("filter={}", url_segment(&tests.join(" && ")));
+        // This spares Nessie going through every key. Its escaping differs between versions.
+        if !levels.is_empty()
+            && levels.iter().all(|level| level.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+        {
+            query.extend(["&prefix-key=", &levels.join(".")]);
+        }
+        Ok(self
+            .entries(at, &query)
+            .await?
+            .into_iter()
+            .filter_map(|mut entry| entry.key.elements.pop())
+            .collect())
+    }
+
+    pub async fn everything(&self) -> Result<Vec<Keyed>> {
+        self.entries(&self.read(Vec::new()).await?, "content=true").await
+    }
+
+    async fn entries(&self, at: &Reading, query: &str) -> Result<Vec<Keyed>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Listing {
+            entries: Vec<Keyed>,
+            #[serde(default)]
+            has_more: bool,
+            token: Option<String>,
+        }
+        let url = &format!(
+            "{}{}/entries?max-records=1000&{query}",
+            self.tree,
+            url_segment(&at.effective_reference.hash)
+        );
+        all_pages(|token| async move {
+            let after = token.map(|token| format!("&page-token={}", url_segment(&token))).unwrap_or_default();
+            let page: Listing = self.get(Call::get(format!("{url}{after}"), MEANING)).await?;
+            Ok((page.entries, page.token.filter(|_| page.has_more)))
+        })
+        .await
+    }
+
+    /// A conflict if one of the keys has changed since `base`. Changes to others do not matter.
+    pub async fn commit(&self, base: &Reading, message: &str, steps: &[Step]) -> Result<SwapOutcome> {
+        let url = format!("{}{}/history/commit", self.tree, url_segment(&base.effective_reference.hash));
+        let body = json!({"commitMeta": {"message": message, "author": "nunatak"}, "operations": steps});
+        match self.service.send(&Call::post(url, body.to_string(), MEANING)).await {
+            Ok(_) => Ok(SwapOutcome::Committed),
+            Err(Fault::Definite(error)) if error.kind == ErrorKind::CommitFailed => Ok(SwapOutcome::Conflict),
+            Err(fault) => fault.of_swap(),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! A branch's contents as the pointers of the commit loop.
+
+use async_trait::async_trait;
+use nunatak_catalog::{
+    Document, Entry, ErrorKind, Fingerprint, Freshness, Operation, Pointer, PointerStore, Result, Swap,
+    SwapOutcome, TableName,
+};
+use nunatak_storage::Location;
+use serde_json::json;
+
+use super::Nessie;
+use super::client::{Content, Key, Reading, Step, content_type};
+use super::directory::properties_of;
+use crate::placement::{LOCATION, Occupants, new_table_folder};
+
+/// Java lets these ids override those in the metadata file.
+fn content_for(swap: &Swap<'_>, earlier: Option<&Content>) -> Result<Content> {
+    let (kind, id, file) = (content_type(swap.kind), earlier.map(|earlier| &earlier.0["id"]), &swap.new.file);
+    let schema = swap.document.current_schema()?.schema_id;
+    Ok(Content(match swap.document {
+        Document::Table(table) => json!({
+            "type": kind, "id": id, "metadataLocation": file, "schemaId": schema,
+            "snapshotId": table.current_snapshot_id().unwrap_or(-1),
+            "specId": table.default_spec()?.spec_id,
+            "sortOrderId": table.default_sort_order()?.order_id,
+        }),
+        Document::View(view) => json!({
+            "type": kind, "id": id, "metadataLocation": file, "schemaId": schema,
+            "versionId": view.current_version()?.version_id,
+        }),
+    }))
+}
+
+fn file_of<'a>(reading: &'a Reading, name: &TableName) -> Option<&'a str> {
+    Some(reading.get(name)?.iceberg()?.1)
+}
+
+impl Nessie {
+    async fn occupants(&self, own: &TableName) -> Result<Occupants> {
+        let (mut occupants, own_key) = (Occupants::default(), Key::from(own));
+        for entry in self.client().everything().await?.iter().filter(|entry| entry.key != own_key) {
+            match entry.content.iceberg() {
+                Some((_, file)) => occupants.add_metadata_file(file),
+                None => occupants.namespaces.extend(properties_of(&entry.content).remove(LOCATION)),
+            }
+        }
+        occupants
+            .namespaces
+            .extend(own.namespace.and_ancestors().map(|name| self.shared.placement.usual_folder(&name)));
+        Ok(occupants)
+    }
+}
+
+#[async_trait]
+impl PointerStore for Nessie {
+    async fn unsupported(&self) -> Result<Vec<Operation>> {
+        use Operation::{List, ListNamespaces, Load, LoadNamespace};
+        let is_branch = self.client().is_branch().await?;
+        let is_read =
+            |operation: &Operation| matches!(operation, List(_) | Load(_) | ListNamespaces | LoadNamespace);
+        Ok(Operation::all().filter(|operation| !is_branch && !is_read(operation)).collect())
+    }
+
+    fn fingerprint(&self, _: &[u8]) -> Fingerprint {
+        self.context.stamp("")
+    }
+
+    /// Other branches, tags and earlier commits name the same files.
+    fn shares_files(&self, _: &TableName) -> bool {
+        true
+    }
+
+    async fn entry(&self, name: &TableName, _: Freshness) -> Result<Option<Entry>> {
+        let reading = self.client().read(vec![name.into()]).await?;
+        Ok(reading.get(name).and_then(Content::iceberg).map(|(kind, file)| self.context.entry(kind, file)))
+    }
+
+    async fn default_location(&self, name: &TableName) -> Result<String> {
+        let properties = self.namespace_properties(&name.namespace).await?;
+        let usual = self.shared.placement.usual_folder(&name.namespace);
+        Ok(new_table_folder(&self.context, &properties, &usual, name.name.as_str()))
+    }
+
+    async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
+        self.namespace_properties(&name.namespace).await?;
+        self.shared.placement.check_unclaimed(&self.context, name, locations, self.occupants(name)).await
+    }
+
+    async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
+        self.shared.placement.note_taken(swaps);
+        let keys = swaps.iter().flat_map(|swap| [swap.name.into(), (&swap.name.namespace).into()]);
+        let (reading, mut steps) = (self.client().read(keys.collect()).await?, Vec::new());
+        for swap @ Swap { name, expected, .. } in swaps {
+            let (key, earlier) = (Key::from(*name), reading.get(*name));
+            if earlier.is_some_and(|earlier| earlier.iceberg().is_none()) {
+                return Err(ErrorKind::AlreadyExists
+                    .with(format!("A namespace or other content already exists: {name}")));
+            }
+            if file_of(&reading, name) != expected.map(|expected| expected.file.as_str()) {
+                return Ok(SwapOutcome::Conflict);
+            }
+            if earlier.is_none() {
+                reading.namespace(&name.namespace)?;
+            }
+            steps.push(match *expected == Some(swap.new) {
+                true => Step::Unchanged { key },
+                false => Step::Put { key, content: content_for(swap, earlier)? },
+            });
+        }
+        // They were read at one instant, and Nessie refuses a commit that changes nothing.
+        if steps.iter().all(|step| matches!(step, Step::Unchanged { .. })) {
+            return Ok(SwapOutcome::Committed);
+        }
+        let names: Vec<_> = swaps.iter().map(|swap| swap.name.to_string()).collect();
+        self.client().commit(&reading, &format!("Commit to {}", names.join(", ")), &steps).await
+    }
+
+    async fn remove(
+        &self,
+        name: &TableName,
+        expected: &Pointer,
+        _: Option<&Document>,
+    ) -> Result<SwapOutcome> {
+        let reading = self.client().read(vec![name.into()]).await?;
+        if file_of(&reading, name) != Some(&expected.file) {
+            return Ok(SwapOutcome::Conflict);
+        }
+        self.client().commit(&reading, &format!("Drop {name}"), &[Step::Delete { key: name.into() }]).await
+    }
+
+    async fn release(&self, _: &TableName, _: &Pointer) -> Result<SwapOutcome> {
+        Err(ErrorKind::Unsupported
+            .with("Nessie's other references and its history would still name the files"))
+    }
+}

@@ -1,0 +1,110 @@
+//! A caller at a routed catalog. It has no grants of its own to check, so a route can never widen access.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, try_join_all};
+use nunatak_api_spec::StringMap;
+use nunatak_catalog::{ErrorKind, Name, Result, TableName};
+
+use super::access::Subject;
+use super::{Action, Gate, Privileges};
+use crate::routing::{MAX_HOPS, RouteTable, too_many_hops};
+use crate::store::{CatalogRecord, Lookup};
+
+pub struct Junction {
+    pub routes: Arc<RouteTable>,
+    pub properties: StringMap,
+    /// The catalogs behind it in which the caller has a grant. Never empty.
+    open: BTreeSet<Name>,
+}
+
+impl Junction {
+    /// Those of the catalogs in which the caller has a grant. If there is none, the first, for its refusal.
+    pub fn worth_asking<'a>(&self, mut catalogs: Vec<&'a Name>) -> Vec<&'a Name> {
+        match catalogs.iter().any(|catalog| self.open.contains(catalog)) {
+            true => catalogs.retain(|catalog| self.open.contains(catalog)),
+            false => catalogs.truncate(1),
+        }
+        catalogs
+    }
+
+    /// The one catalog that an action goes to.
+    pub(super) fn target_of(&self, action: Action<'_>) -> Result<&Name> {
+        use Action::*;
+        match action {
+            GetConfig => Ok(self.routes.of_namespace(None)),
+            ListNamespaces(parent) => Ok(self.routes.of_namespace(parent)),
+            CreateNamespace(name)
+            | NamespaceExists(name)
+            | LoadNamespace(name)
+            | UpdateNamespace(name)
+            | DropNamespace(name)
+            | List(_, name) => Ok(self.routes.of_namespace(Some(name))),
+            Create(_, name)
+            | Register { name, .. }
+            | Exists(_, name)
+            | Load(_, name)
+            | CommitTable(name, _)
+            | CommitView(name)
+            | UpdateGeneric(name)
+            | Drop(_, name, _)
+            | UseData(name)
+            | UseStagedData(name)
+            | ReportScan(name)
+            | ReportCommit(name) => Ok(self.routes.of_table(name)),
+            Rename { from, to, .. } => self.shared_target("A rename", [from, to].into_iter()),
+            CommitTransaction(changes) => {
+                self.shared_target("A transaction", changes.iter().map(|(name, _)| name))
+            }
+        }
+    }
+
+    fn shared_target<'a>(&self, what: &str, mut names: impl Iterator<Item = &'a TableName>) -> Result<&Name> {
+        let first = names.next().ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?;
+        let target = self.routes.of_table(first);
+        match names.find(|name| self.routes.of_table(name) != target) {
+            None => Ok(target),
+            Some(other) => Err(ErrorKind::BadRequest.with(format!(
+                "{what} cannot go across catalogs: {first} is routed to {target}, and {other} to {}",
+                self.routes.of_table(other)
+            ))),
+        }
+    }
+}
+
+impl Gate {
+    pub(super) async fn junction(
+        &self,
+        subject: &Subject<'_>,
+        record: &CatalogRecord,
+        routes: Arc<RouteTable>,
+    ) -> Result<Junction> {
+        let open = self.open_targets(subject, &routes, 1).await?;
+        if open.is_empty() {
+            let behind = format!("{}, or in any that it routes to", record.name);
+            return Err(subject.outsider_refusal(Privileges::default(), behind));
+        }
+        Ok(Junction { routes, properties: record.definition.properties.clone(), open })
+    }
+
+    fn open_targets<'a>(
+        &'a self,
+        subject: &'a Subject<'a>,
+        routes: &'a RouteTable,
+        hops: usize,
+    ) -> BoxFuture<'a, Result<BTreeSet<Name>>> {
+        let if_open = move |name: &'a Name| async move {
+            let found = self.store.look_up(Lookup::catalog(name)).await?;
+            let Some(target) = self.open_catalog(found.catalog).await? else { return Ok(None) };
+            let is_open = match target.routes()? {
+                Some(_) if hops >= MAX_HOPS => return Err(too_many_hops(name)),
+                Some(further) => !self.open_targets(subject, &further, hops + 1).await?.is_empty(),
+                None => subject.has_any_grant(target.record.id).await?,
+            };
+            Ok(is_open.then(|| name.clone()))
+        };
+        let checks: Vec<_> = routes.within(None).into_iter().map(if_open).collect();
+        Box::pin(async move { Ok(try_join_all(checks).await?.into_iter().flatten().collect()) })
+    }
+}

@@ -1,0 +1,251 @@
+//! Takes one table or view. Every step is safe to repeat.
+//!
+//! The source gives up its entry only if that still names the version which the target has taken. So whichever
+//! catalog a commit went to, it is either in the target or reported.
+
+use nunatak_api_spec::iceberg::RegisterRequest;
+use nunatak_api_spec::management::{ImportOutcome as Outcome, SourceEntries};
+use nunatak_catalog::{Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
+use nunatak_storage::Location;
+
+use super::side::Spot;
+use super::{Run, is_outage};
+use crate::store::{Origin, Pins, TabularRow};
+
+/// How often to follow a source that changes while the table is being taken.
+const ROUNDS: usize = 5;
+
+pub(super) struct Adoption<'a> {
+    pub run: &'a Run<'a>,
+    pub ordinal: i64,
+    pub kind: Kind,
+    pub name: TableName,
+    /// An earlier attempt has asked the source to remove its entry.
+    pub was_releasing: bool,
+}
+
+fn refusal(reason: impl Into<String>) -> Error {
+    ErrorKind::BadRequest.with(reason)
+}
+
+impl Adoption<'_> {
+    pub async fn carry_out(&self) -> Result<Outcome> {
+        if !self.run.source.open.record.is_external() {
+            return self.move_between_our_own().await;
+        }
+        if self.kind == Kind::Generic {
+            return self.copy_generic().await;
+        }
+        let (request, mut outcome) = (&self.run.request, Outcome::Unchanged);
+        for _ in 0..ROUNDS {
+            let Some(file) = self.source_file().await? else { return self.without_source().await };
+            let step = self.follow(&file).await?;
+            outcome = if outcome == Outcome::Unchanged { step } else { outcome };
+            match request.source_entries {
+                SourceEntries::Keep if request.dry_run || step == Outcome::Unchanged => return Ok(outcome),
+                // The next round sees whether it has changed meanwhile.
+                SourceEntries::Keep => {}
+                SourceEntries::Remove if !request.dry_run && !self.release(&file).await? => {}
+                SourceEntries::Remove | SourceEntries::Retired => return self.end_protection().await,
+            }
+        }
+        match request.source_entries {
+            SourceEntries::Keep => Ok(outcome),
+            _ => Err(refusal(
+                "It is imported, but keeps changing in the source; stop or reroute its writers, and import again",
+            )),
+        }
+    }
+
+    async fn source_file(&self) -> Result<Option<String>> {
+        let snapshots = if self.kind == Kind::Table { Snapshots::Referenced } else { Snapshots::All };
+        match self.run.source.reading(None).await?.load(self.kind, &self.name, snapshots).await {
+            Err(error) if error.kind.is_missing_name() => Ok(None),
+            outcome => {
+                let file = outcome?.file.filter(|file| !file.is_empty());
+                file.map(Some).ok_or_else(|| refusal("The source does not say where its metadata file is"))
+            }
+        }
+    }
+
+    fn origin_of<'b>(&self, row: &'b TabularRow) -> Option<&'b Origin> {
+        row.origin.as_ref().filter(|origin| origin.catalog == self.run.source.name())
+    }
+
+    fn name_taken(&self, holder: &TabularRow) -> Error {
+        refusal(format!(
+            "Catalog {} has another {} of this name",
+            self.run.target.name(),
+            holder.entry.kind.as_str()
+        ))
+    }
+
+    async fn without_source(&self) -> Result<Outcome> {
+        let row = self.run.target.look_up_table(&self.name).await?.row;
+        let is_shared = row.as_ref().and_then(|row| self.origin_of(row)).is_some();
+        if self.was_releasing || (is_shared && self.run.request.source_entries == SourceEntries::Retired) {
+            return self.end_protection().await;
+        }
+        Err(refusal(match is_shared {
+            true => {
+                "The source has no entry of this name, but may have one of another. If not, import with --source-retired"
+            }
+            false => "The source no longer has it",
+        }))
+    }
+
+    /// Makes the target hold the source's version, unless it has commits of its own.
+    async fn follow(&self, file: &str) -> Result<Outcome> {
+        let (target, spot) = (&self.run.target, self.run.target.look_up_table(&self.name).await?);
+        let mut origin = Origin {
+            catalog: self.run.source.name().into(),
+            file: file.into(),
+            read_only: self.run.request.read_only,
+        };
+        let Some(row) = &spot.row else {
+            return self.register(&spot, origin).await.map(|()| Outcome::Imported);
+        };
+        if row.entry.kind != self.kind {
+            return Err(self.name_taken(row));
+        }
+        let own_file = &row.entry.pointer.file;
+        let Some(earlier) = self.origin_of(row) else {
+            let own = Document::read(&*target.open.storage()?, self.kind, own_file).await?;
+            let is_ahead =
+                row.origin.is_none() && (own_file == file || own.previous_files().any(|old| old == file));
+            return if is_ahead { Ok(Outcome::Unchanged) } else { Err(self.name_taken(row)) };
+        };
+        origin.read_only |= earlier.read_only;
+        if earlier.file == file {
+            if *earlier != origin && !self.run.request.dry_run {
+                target.recording("import", self.kind, &self.name).set_origin(row.id, Some(&origin)).await?;
+            }
+            Ok(Outcome::Unchanged)
+        } else if earlier.file == *own_file {
+            self.register(&spot, origin).await.map(|()| Outcome::Updated)
+        } else {
+            Err(refusal(format!(
+                "Both catalogs have changed it since the import. The source is at {file}, and the target at {own_file}"
+            )))
+        }
+    }
+
+    async fn register(&self, spot: &Spot, origin: Origin) -> Result<()> {
+        let (target, file) = (&self.run.target, origin.file.clone());
+        if self.run.request.dry_run {
+            let document = Document::read(&*target.open.storage()?, self.kind, &file).await?;
+            return self
+                .check_locations(document.locations().chain([file.as_str()]).collect(), spot.row.is_none())
+                .await;
+        }
+        spot.namespace_id(&self.name)?;
+        let store = target.recording("import", self.kind, &self.name);
+        let request = RegisterRequest {
+            name: self.name.name.to_string(),
+            metadata_location: file,
+            overwrite: Some(true),
+        };
+        target
+            .open
+            .managed(store, spot.pins(&self.name), Some(origin))?
+            .register(self.kind, &self.name, &request)
+            .await
+            .map(drop)
+    }
+
+    /// Requires locations to be in the target's area, as its backend would.
+    async fn check_locations(&self, locations: Vec<&str>, must_be_free: bool) -> Result<()> {
+        let storage = self.run.target.open.storage()?;
+        let real = locations.into_iter().map(|text| storage.resolve_for_table(&Location::parse(text)?));
+        for location in real.collect::<Result<Vec<_>, _>>()? {
+            if must_be_free && self.run.store.is_claimed(&location).await? {
+                return Err(Error::location_taken(&location));
+            }
+        }
+        Ok(())
+    }
+
+    async fn note(&self, outcome: Outcome) -> Result<()> {
+        self.run.store.set_import_outcome(self.run.id, self.ordinal, outcome, None).await
+    }
+
+    /// Returns false if the source's entry has changed.
+    async fn release(&self, file: &str) -> Result<bool> {
+        self.note(Outcome::Releasing).await?;
+        let source = &self.run.source;
+        let backend =
+            source.open.backend(source.recording("release", self.kind, &self.name), Pins::default(), None)?;
+        let released = backend.release(self.kind, &self.name, file).await.map_err(|error| {
+            let advice = if is_outage(&error) {
+                ""
+            } else {
+                ". Once nothing uses it there, import with --source-retired"
+            };
+            error.kind.with(format!("It is imported, but the source has not let go: {error}{advice}"))
+        })?;
+        if !released {
+            self.note(Outcome::Pending).await?;
+        }
+        Ok(released)
+    }
+
+    async fn end_protection(&self) -> Result<Outcome> {
+        let (target, row) = (&self.run.target, self.run.target.look_up_table(&self.name).await?.row);
+        if let Some(row) = row.filter(|row| !self.run.request.dry_run && self.origin_of(row).is_some()) {
+            target.recording("release", self.kind, &self.name).set_origin(row.id, None).await?;
+        }
+        Ok(Outcome::Released)
+    }
+
+    /// A Delta table's log is its only pointer, so two catalogs can name it without harm, and both entries stay.
+    async fn copy_generic(&self) -> Result<Outcome> {
+        let (target, missing) = (&self.run.target, || Error::no_such(self.kind, &self.name));
+        let source = self.run.source.reading(None).await?;
+        let record =
+            source.directory().generic_tables().ok_or_else(missing)?.load_generic(&self.name).await?.record;
+        let spot = target.look_up_table(&self.name).await?;
+        let backend = target.open.managed(
+            target.recording("import", self.kind, &self.name),
+            spot.pins(&self.name),
+            None,
+        )?;
+        let tables = backend.directory().generic_tables().ok_or_else(missing)?;
+        if let Some(row) = &spot.row {
+            let is_same = row.entry.kind == self.kind
+                && tables.load_generic(&self.name).await?.record.base_location == record.base_location;
+            return if is_same { Ok(Outcome::Unchanged) } else { Err(self.name_taken(row)) };
+        }
+        if self.run.request.dry_run {
+            self.check_locations(record.base_location.as_deref().into_iter().collect(), true).await?;
+        } else {
+            spot.namespace_id(&self.name)?;
+            tables.create_generic(&self.name, &record).await?;
+        }
+        Ok(Outcome::Imported)
+    }
+
+    /// Both catalogs are in our database, so one transaction does it all.
+    async fn move_between_our_own(&self) -> Result<Outcome> {
+        let (source, target) = (&self.run.source, &self.run.target);
+        let (from, to) = (source.look_up_table(&self.name).await?, target.look_up_table(&self.name).await?);
+        let Some(row) = &from.row else { return self.without_source().await };
+        if let Some(holder) = &to.row {
+            return Err(self.name_taken(holder));
+        }
+        let file = Some(row.entry.pointer.file.as_str()).filter(|_| self.kind != Kind::Generic);
+        let folders: Vec<_> = row.entry.folders.iter().map(Location::as_str).collect();
+        self.check_locations(folders, false).await?;
+        if let Some(file) = file {
+            Document::read(&*target.open.storage()?, self.kind, file).await?;
+        }
+        if !self.run.request.dry_run {
+            let (old, new) =
+                ((row, from.namespace_id(&self.name)?), (&*target.open.record, to.namespace_id(&self.name)?));
+            self.note(Outcome::Releasing).await?;
+            let records = [(source, "release"), (target, "import")]
+                .map(|(side, verb)| side.record_of(verb, self.kind, &self.name));
+            self.run.store.recording(records.into()).move_tabular(old, new, &self.name).await?;
+        }
+        Ok(Outcome::Released)
+    }
+}

@@ -1,0 +1,97 @@
+//! One of an import's two catalogs. A job passes no gate, so it pins what it reaches and names itself in the audit trail.
+
+use nunatak_api_spec::management::AuditRecord;
+use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
+use uuid::Uuid;
+
+use crate::audit;
+use crate::backends::OpenCatalog;
+use crate::store::{Found, Lookup, NamespaceRow, Pins, Store, TabularRow};
+
+pub(super) struct Side {
+    pub open: OpenCatalog,
+    store: Store,
+    import: Uuid,
+    principal: String,
+}
+
+/// A name in one of our own catalogs, as it was found. In an external one, nothing is.
+pub(super) struct Spot {
+    pub namespace: Option<NamespaceRow>,
+    pub row: Option<TabularRow>,
+}
+
+impl Spot {
+    pub fn pins(&self, name: &TableName) -> Pins {
+        let mut pins = Pins::default();
+        self.namespace.iter().for_each(|row| pins.pin_namespace(&name.namespace, row.clone()));
+        pins.pin_tabular(name, self.row.clone());
+        pins
+    }
+
+    pub fn namespace_id(&self, name: &TableName) -> Result<Uuid> {
+        self.namespace.as_ref().map(|row| row.id).ok_or_else(|| Error::no_such_namespace(&name.namespace))
+    }
+}
+
+impl Side {
+    pub fn new(store: Store, open: OpenCatalog, import: Uuid, principal: String) -> Self {
+        Self { open, store, import, principal }
+    }
+
+    pub fn name(&self) -> &str {
+        self.open.record.name.as_str()
+    }
+
+    /// Finds nothing in an external catalog, whose rows only carry grants, or in a successor of the same name.
+    async fn look_up(&self, lookup: Lookup) -> Result<Spot> {
+        let (record, Found { catalog, namespace, tabular, .. }) =
+            (&self.open.record, self.store.look_up(lookup).await?);
+        let counts = !record.is_external() && catalog.is_some_and(|(id, _)| id == record.id);
+        Ok(Spot { namespace: namespace.filter(|_| counts), row: tabular.filter(|_| counts) })
+    }
+
+    pub async fn look_up_namespace(&self, namespace: &Namespace) -> Result<Option<NamespaceRow>> {
+        Ok(self.look_up(Lookup::namespace(&self.open.record.name, namespace)).await?.namespace)
+    }
+
+    pub async fn look_up_table(&self, name: &TableName) -> Result<Spot> {
+        self.look_up(Lookup::tabular(&self.open.record.name, name)).await
+    }
+
+    async fn pinned(&self, namespace: Option<&Namespace>) -> Result<Pins> {
+        let mut pins = Pins::default();
+        if let Some(namespace) = namespace.filter(|_| !self.open.record.is_external()) {
+            let row = self
+                .look_up_namespace(namespace)
+                .await?
+                .ok_or_else(|| Error::no_such_namespace(namespace))?;
+            pins.pin_namespace(namespace, row);
+        }
+        Ok(pins)
+    }
+
+    /// A backend that can read this namespace, or anything if the catalog is external.
+    pub async fn reading(&self, namespace: Option<&Namespace>) -> Result<Box<dyn Catalog>> {
+        self.open.backend(self.store.clone(), self.pinned(namespace).await?, None)
+    }
+
+    pub async fn creating(&self, namespace: &Namespace) -> Result<Box<dyn Catalog>> {
+        let store =
+            self.store.recording(vec![self.record("import-namespace", format!("namespace {namespace}"))]);
+        self.open.backend(store, self.pinned(namespace.parent().as_ref()).await?, None)
+    }
+
+    pub fn record_of(&self, verb: &str, kind: Kind, name: &TableName) -> AuditRecord {
+        self.record(&format!("{verb}-{}", kind.as_str()), format!("{} {name}", kind.as_str()))
+    }
+
+    pub fn recording(&self, verb: &str, kind: Kind, name: &TableName) -> Store {
+        self.store.recording(vec![self.record_of(verb, kind, name)])
+    }
+
+    fn record(&self, action: &str, object: String) -> AuditRecord {
+        let record = audit::record(&self.import.to_string(), Some(&self.principal), action, &object);
+        AuditRecord { catalog: Some(self.name().to_owned()), ..record }
+    }
+}

@@ -1,0 +1,86 @@
+//! What ties an imported table to its source, until that has let go of it.
+
+use std::collections::HashSet;
+
+use nunatak_catalog::{Document, Error, ErrorKind, Kind, Name, Namespace, Result, TableName};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::db::{DbResult, Transaction, params, to_json};
+use super::{CatalogRecord, Store, TabularRow, access, lookup};
+
+/// Stored as JSON, so its fields are a file format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// By name, so that a source which was deleted and defined again can still let go.
+    pub catalog: String,
+    /// The source's metadata file when the table was last taken from it.
+    pub file: String,
+    pub read_only: bool,
+}
+
+impl Origin {
+    pub(super) fn check_commit(&self, name: &TableName, previous: &Document, next: &Document) -> Result<()> {
+        let until =
+            format!("until catalog {} has let go of it; finish the import with a release", self.catalog);
+        if self.read_only {
+            // Clients retry a conflict, which carries them over a short move.
+            return Err(ErrorKind::CommitFailed.with(format!("{name} is read-only {until}")));
+        }
+        // An engine that expires snapshots deletes their files, but only once this commit has succeeded.
+        if let (Document::Table(previous), Document::Table(next)) = (previous, next) {
+            let kept: HashSet<_> = next.snapshots().map(|snapshot| snapshot.snapshot_id).collect();
+            if previous.snapshots().any(|snapshot| !kept.contains(&snapshot.snapshot_id)) {
+                return Err(ErrorKind::Forbidden.with(format!("{name} keeps all its snapshots {until}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn write(tx: &mut Transaction, tabular: Uuid, origin: Option<&Origin>) -> DbResult<()> {
+    let json = origin.map(to_json).transpose()?;
+    tx.execute("UPDATE tabulars SET origin = $2 WHERE id = $1", params![tabular, json.as_deref()])
+        .await
+        .map(drop)
+}
+
+impl Store {
+    pub async fn set_origin(&self, tabular: Uuid, origin: Option<&Origin>) -> Result<()> {
+        let mut tx = self.begin().await?;
+        write(&mut tx, tabular, origin).await?;
+        tx.commit().await
+    }
+
+    /// What a catalog has imported from a source that has not let go yet.
+    pub async fn still_shared(&self, catalog: Uuid, source: &str) -> Result<Vec<(Kind, TableName)>> {
+        let sql = "SELECT n.path, t.name, t.kind, t.origin FROM tabulars AS t JOIN namespaces AS n ON n.id = t.namespace_id
+                   WHERE n.catalog_id = $1 AND t.origin IS NOT NULL";
+        let mut shared = Vec::new();
+        for row in self.db().fetch(sql, params![catalog]).await? {
+            if row.json::<Origin>("origin")?.catalog == source {
+                let name =
+                    Namespace::from_path(row.get("path")?)?.table(Name::new(row.get::<&str>("name")?)?);
+                shared.push((lookup::kind(&row)?, name));
+            }
+        }
+        Ok(shared)
+    }
+
+    /// Hands a table, with its locations, from one of our own catalogs to another. Its grants were the first one's.
+    pub async fn move_tabular(
+        &self,
+        (row, from): (&TabularRow, Uuid),
+        (target, to): (&CatalogRecord, Uuid),
+        name: &TableName,
+    ) -> Result<()> {
+        let mut tx = self.begin().await?;
+        access::raise_epoch_if_granted(&mut tx, row.id).await?;
+        tx.execute("DELETE FROM grants WHERE tabular_id = $1", params![row.id]).await?;
+        let sql = "UPDATE tabulars SET namespace_id = $3, name_key = $4, name = $5 WHERE id = $1 AND namespace_id = $2";
+        match tx.execute(sql, params![row.id, from, to, &target.key(name.name.as_str()), &name.name]).await? {
+            true => tx.commit().await,
+            false => Err(Error::contended(name)),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! HDFS, with the cluster's settings from `HADOOP_CONF_DIR`. Unlike an object store, it has real folders.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hdfs_native::{Client, ClientBuilder, HdfsError};
+use hdfs_native_object_store::HdfsObjectStore;
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::delegation::StorageCredential;
+use nunatak_api_spec::management::{HdfsConfig, StorageKeys};
+use object_store::ObjectStore;
+use quick_cache::sync::Cache;
+
+use crate::cloud::{Cloud, check_token};
+use crate::expiring::Expires;
+use crate::{Children, Environment, Error, GuardedHttp, Location, Result, Scope};
+
+const DEFAULT_PORT: u16 = 8020;
+const CACHED_CLUSTERS: usize = 16;
+const NO_CREDENTIALS: &str = "engines log in to HDFS themselves";
+/// A client is waiting, so an outage is reported after seconds and not minutes.
+const IMPATIENCE: [(&str, &str); 3] = [
+    ("dfs.client.failover.max.attempts", "4"),
+    ("dfs.client.failover.sleep.base.millis", "200"),
+    ("dfs.client.socket-timeout", "15000"),
+];
+
+pub(crate) struct Hdfs {
+    user: Option<String>,
+    http: GuardedHttp,
+    /// By a location's root.
+    clients: Cache<String, Client>,
+}
+
+fn path_of(location: &Location) -> String {
+    format!("/{}", location.key())
+}
+
+pub(crate) fn failure(what: impl ToString, error: &HdfsError) -> Error {
+    match error {
+        HdfsError::FileNotFound(_) => Error::NotFound(what.to_string()),
+        HdfsError::RPCError(exception, _) if exception.ends_with(".FileNotFoundException") => {
+            Error::NotFound(what.to_string())
+        }
+        HdfsError::RPCError(_, message) if message.contains("is not a directory") => {
+            Error::NotFound(what.to_string())
+        }
+        HdfsError::RPCError(exception, _) if exception.ends_with(".AccessControlException") => {
+            Error::Denied { location: what.to_string(), code: String::new() }
+        }
+        // The message is a stack trace.
+        HdfsError::RPCError(exception, _) | HdfsError::FatalRPCError(exception, _) => {
+            Error::failed(what, format!("it answered {exception}"))
+        }
+        other => Error::failed(what, other),
+    }
+}
+
+fn unless_missing<T>(folder: &Location, outcome: hdfs_native::Result<T>) -> Result<Option<T>> {
+    match outcome.map_err(|error| failure(folder, &error)) {
+        Err(Error::NotFound(_)) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+impl Hdfs {
+    pub fn new(config: &HdfsConfig, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
+        if !keys.is_empty() {
+            return Err(Error::InvalidSetting("storageType HDFS takes no credentials".into()));
+        }
+        check_token("user", config.user.as_deref(), "-_.@/")?;
+        let clients = Cache::new(CACHED_CLUSTERS);
+        Ok(Self { user: config.user.clone(), http: environment.http.clone(), clients })
+    }
+
+    /// The library dials the NameNode, and then any DataNode that this names. So a cluster has to be one that
+    /// the operator has named, in Hadoop's settings or in the list of hosts.
+    fn client(&self, location: &Location) -> Result<Client> {
+        let build = |authority: &str| {
+            let builder =
+                ClientBuilder::new().with_url(format!("hdfs://{authority}")).with_config(IMPATIENCE);
+            self.user.iter().fold(builder, |builder, user| builder.with_user(user)).build()
+        };
+        let unusable = |error| Error::InvalidSetting(format!("Hadoop's settings cannot be used: {error}"));
+        self.clients.get_or_insert_with(location.root(), || {
+            let authority = location.authority();
+            let (host, address) = match authority.split_once(':') {
+                Some((host, _)) => (host, authority.to_owned()),
+                None => match build(authority) {
+                    Err(HdfsError::InvalidArgument(_)) => (authority, format!("{authority}:{DEFAULT_PORT}")),
+                    nameservice => return nameservice.map_err(unusable),
+                },
+            };
+            if !self.http.is_listed(host) {
+                return Err(Error::NotAllowed(format!(
+                    "{host} is neither a nameservice in HADOOP_CONF_DIR nor a NameNode in NUNATAK_ALLOW_HOSTS"
+                )));
+            }
+            build(&address).map_err(unusable)
+        })
+    }
+
+    pub async fn children(&self, folder: &Location) -> Result<Option<Children>> {
+        let path = path_of(folder);
+        let listing = unless_missing(folder, self.client(folder)?.list_status(&path, false).await)?;
+        // A file is listed as itself.
+        let Some(entries) = listing.filter(|entries| entries.iter().all(|entry| entry.path != path)) else {
+            return Ok(None);
+        };
+        let mut children = Children::default();
+        for entry in entries {
+            let names = if entry.isdir { &mut children.folders } else { &mut children.files };
+            names.extend(entry.path.rsplit('/').next().map(str::to_owned));
+        }
+        Ok(Some(children))
+    }
+
+    /// Returns false if it exists. It gets the permissions of the folder above, so that engines can write in it.
+    pub async fn create_folder(&self, folder: &Location) -> Result<bool> {
+        let client = self.client(folder)?;
+        for above in std::iter::successors(Some(folder.clone()), Location::parent) {
+            match unless_missing(folder, client.get_file_info(&path_of(&above)).await)? {
+                Some(_) if above == *folder => break,
+                Some(existing) => {
+                    let made = client.mkdirs(&path_of(folder), u32::from(existing.permission), true).await;
+                    return made.map(|()| true).map_err(|error| failure(folder, &error));
+                }
+                None => {}
+            }
+        }
+        Ok(false)
+    }
+
+    pub async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
+        let (client, root) = (self.client(folder)?, path_of(folder));
+        let Some(below) = unless_missing(folder, client.list_status(&root, true).await)? else {
+            return Ok(());
+        };
+        let (folders, files): (Vec<_>, Vec<_>) = below.into_iter().partition(|entry| entry.isdir);
+        let mut paths: Vec<_> = folders.into_iter().map(|entry| entry.path).chain([root]).collect();
+        paths.retain(|path| !files.iter().any(|file| std::path::Path::new(&file.path).starts_with(path)));
+        paths.sort();
+        for path in paths.iter().rev() {
+            // Not recursively, so a file that has just appeared is safe.
+            match client.delete(path, false).await {
+                Err(HdfsError::RPCError(exception, _)) if exception.contains("NotEmpty") => {}
+                outcome => drop(unless_missing(folder, outcome)?),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Cloud for Hdfs {
+    fn check_location(&self, location: &Location) -> Result<()> {
+        location.require_scheme("hdfs", "HDFS")?;
+        if location.key().contains(':') {
+            return Err(Error::invalid(location, "a path in HDFS cannot hold ':'"));
+        }
+        self.client(location).map(drop)
+    }
+
+    fn open(self: Arc<Self>, location: &Location, _: Option<&StringMap>) -> Result<Arc<dyn ObjectStore>> {
+        Ok(Arc::new(HdfsObjectStore::new(self.client(location)?)))
+    }
+
+    fn client_config(&self) -> StringMap {
+        StringMap::new()
+    }
+
+    fn obstacle_to_vending(&self) -> Option<&'static str> {
+        Some(NO_CREDENTIALS)
+    }
+
+    async fn vend(&self, _: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
+        Err(Error::InvalidSetting(NO_CREDENTIALS.into()))
+    }
+
+    fn refresh_property(&self) -> &'static str {
+        ""
+    }
+
+    fn permissions_hint(&self) -> &'static str {
+        "Check HADOOP_CONF_DIR, that the NameNode and the DataNodes can be reached, and that user may write to \
+         the folder."
+    }
+
+    fn vending_hint(&self) -> &'static str {
+        NO_CREDENTIALS
+    }
+
+    fn as_hdfs(&self) -> Option<&Hdfs> {
+        Some(self)
+    }
+}

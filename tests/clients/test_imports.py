@@ -1,0 +1,155 @@
+"""`nunatak import` from real catalogs. `server/tests/api/imports.rs` has the rules that all sources share."""
+
+import itertools
+import os
+import re
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+from backends import SCHEMA, on, set_property
+from hive_metastore import ttypes as hive
+from pyiceberg.catalog import load_catalog
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
+
+from server import Server, free_port, ok, wait_until
+
+GUIDE = Path(__file__).parents[2] / "docs" / "moving-off-hive.md"
+
+
+def add_lake(server, backend):
+    server.create_catalog("lake", f"{backend.base}-lake", allowedLocations=[backend.folder.as_uri()])
+    return server.api("lake")
+
+
+def start_import(server, ns, *options):
+    return server.command("import", "--from", "ext", "--to", "lake", "--namespace", ns, *options)
+
+
+def finish(process):
+    return process.communicate()[0], process.returncode
+
+
+@on("glue", "hive2", "hive4", "jdbc-postgres", "reference-rest", "nunatak")
+def test_a_commit_that_races_with_the_release_is_taken_along(backend, front, api, ns, table, tmp_path):
+    lake = add_lake(front, backend)
+    # The last request before the source's entry is safe from other writers.
+    last_moment = {
+        "GLUE": b"UpdateTable",
+        "HIVE": b"\x04lock",
+        "JDBC": b"BEGIN\0",
+        "ICEBERG_REST": b"tables/rename",
+    }
+    with backend.server(tmp_path / "rival") as rival:
+
+        def overtake():
+            ok(rival.api("ext")("POST", table, set_property("late")))
+
+        with backend.cable.faulty(overtake, last_moment[backend.connection["connectionType"]]):
+            output, status = finish(start_import(front, ns, "--release"))
+    assert status == 0 and f"[2/2] released table {ns}.t" in output, output
+    assert ok(api("GET", f"namespaces/{ns}/tables"))["identifiers"] == []
+    assert ok(lake("POST", table, set_property("next")))["metadata"]["properties"]["late"] == "set"
+
+
+@on("hadoop-files", "nessie")
+def test_a_source_that_cannot_let_go_says_so_and_can_be_retired(backend, front, api, ns, table):
+    lake = add_lake(front, backend)
+    output, status = finish(start_import(front, ns, "--release"))
+    assert status == 1 and "--source-retired" in output and "1 of 2 failed" in output, output
+    ok(api("GET", table))
+    assert finish(start_import(front, ns, "--source-retired"))[1] == 0
+    ok(lake("POST", table, set_property("k")))
+    assert api("DELETE", table).status_code == (
+        204 if backend.connection["connectionType"] == "NESSIE" else 403
+    )
+    ok(lake("POST", table, set_property("next")))
+
+
+@on("hive2")
+def test_delta_tables_come_along_and_hives_own_are_reported(backend, front, ns):
+    lake = add_lake(front, backend)
+    with backend.direct()._client as client:
+        for name, parameters in (("delta", {"table_type": "delta"}), ("plain", {})):
+            columns, location = [hive.FieldSchema("id", "int")], f"{backend.base}/{ns}.db/{name}"
+            descriptor = hive.StorageDescriptor(columns, location, serdeInfo=hive.SerDeInfo())
+            client.create_table(hive.Table(name, ns, sd=descriptor, parameters=parameters))
+    output, status = finish(start_import(front, ns))
+    assert status == 1 and f"failed table {ns}.plain: It is neither Iceberg nor Delta" in output, output
+    assert ok(lake("GET", f"namespaces/{ns}/generic-tables/delta"))["table"]["base-location"].endswith(
+        "/delta"
+    )
+
+
+@on("jdbc-postgres")
+def test_the_command_follows_an_import_across_a_crash_of_the_server(backend, api, ns, tmp_path):
+    for name in "abc":
+        ok(api("POST", f"namespaces/{ns}/tables", {"name": name, "schema": SCHEMA}))
+    settings = {"listen": f"127.0.0.1:{free_port()}", "root_credential": "root:secret-of-this-test"}
+    settings |= {"allow_hosts": "127.0.0.1", "allow_paths": f"{tmp_path},{backend.folder}"}
+    with Server(tmp_path, **settings) as first:
+        first.create_catalog("ext", backend.base, backend.connection)
+        add_lake(first, backend)
+        # The source removes its first entry, and the server is dead before it hears of that.
+        with backend.cable.faulty(first.process.kill, backend.swap_marker):
+            command = start_import(first, ns, "--release")
+            first.process.wait()
+    with Server(tmp_path, **settings) as second:
+        output, status = finish(command)
+        assert status == 0 and re.findall(r"released table \w+\.(\w)", output) == list("abc"), output
+        assert len(ok(second.api("lake")("GET", f"namespaces/{ns}/tables"))["identifiers"]) == 3
+
+
+@on("hive2")
+def test_the_guide_moves_a_namespace_off_hive_and_loses_no_row(backend, tmp_path, database):
+    own_values, set_up, *steps = re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)
+    metastore, sales = backend.direct(), f"sales_{database}"
+    metastore.create_namespace(sales, {"location": f"{backend.base}/{sales}.db"})
+    metastore.create_table(f"{sales}.orders", pa.schema({"id": pa.int64()}))
+    ids, acknowledged, moved = itertools.count(), [], threading.Event()
+
+    def append(catalog):
+        row = next(ids)
+        try:
+            catalog.load_table(f"{sales}.orders").append(pa.table({"id": [row]}))
+        except (CommitFailedException, NoSuchTableError):
+            return False
+        acknowledged.append(row)
+        return True
+
+    def keep_appending(catalog):
+        while not moved.is_set():
+            append(catalog)
+
+    allowed = {"allow_hosts": "127.0.0.1", "allow_paths": f"{tmp_path},{backend.folder}"}
+    with Server(tmp_path, database, **allowed) as server, ThreadPoolExecutor() as pool:
+        variables = {"NUNATAK_URL": server.origin, "NUNATAK_CREDENTIAL": server.credential}
+        variables |= {"METASTORE": backend.connection["uri"], "STORAGE": "FILE", "WAREHOUSE": backend.base}
+        variables |= {"ETL_SECRET": "secret-of-this-test"}
+        assert re.findall(r"(\w+)=", own_values) == list(variables)
+        variables["PATH"] = f"{Path(os.environ['NUNATAK_TEST_BINARY']).parent}:{os.environ['PATH']}"
+
+        def run(block):
+            subprocess.run(
+                ["bash", "-euc", block.replace("sales", sales)], cwd=tmp_path, env=variables, check=True
+            )
+
+        run(set_up)
+        engine = load_catalog("prod", uri=server.uri, warehouse="prod", credential="etl:secret-of-this-test")
+        assert append(engine)
+        writer = pool.submit(keep_appending, engine)
+        try:
+            for step in steps:
+                # Someone who has not left Hive yet.
+                wait_until("Hive takes a row", lambda: append(metastore))
+                run(step)
+        finally:
+            moved.set()
+        writer.result()
+
+        assert append(engine) and not append(metastore)
+        rows = engine.load_table(f"{sales}.orders").scan().to_arrow()["id"].to_pylist()
+        assert sorted(rows) == sorted(acknowledged) and len(rows) >= 6
+        assert {("default",), (sales,)} <= set(engine.list_namespaces())

@@ -1,0 +1,71 @@
+"""What is particular to Nessie."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import requests
+from backends import SCHEMA, on, set_property
+from pyiceberg.catalog import load_catalog
+
+from server import ok, refusal
+
+pytestmark = on("nessie")
+
+
+def fork(backend, front, name, kind):
+    """Makes a reference from `main`, and gives the API of a catalog on it."""
+    trees = f"{backend.java['uri']}/trees"
+    ok(
+        requests.post(
+            trees, params={"name": name, "type": kind}, json=ok(requests.get(f"{trees}/main"))["reference"]
+        )
+    )
+    front.create_catalog("fork", backend.base, backend.connection | {"reference": name})
+    return front.api("fork")
+
+
+def test_a_branch_has_its_own_history_and_no_file_is_ever_deleted(backend, front, api, ns):
+    tidy = {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "1"}
+    table = load_catalog("ext", uri=front.uri, warehouse="ext", token=front.token()).create_table(
+        f"{ns}.t", pa.schema({"id": pa.int64()}), properties=tidy
+    )
+    table.append(pa.table({"id": [1]}))
+    assert table.properties["gc.enabled"] == "false"
+    branch, path = fork(backend, front, f"team/{ns}", "BRANCH"), f"namespaces/{ns}/tables/t"
+    folder = Path(table.location().removeprefix("file://"))
+    files = set(folder.rglob("*"))
+
+    for key in ("a", "b", "gc.enabled"):
+        ok(branch("POST", path, set_property(key, "true")))
+    ok(branch("DELETE", f"{path}?purgeRequested=true"))
+    assert ok(api("GET", path))["metadata-location"] == table.metadata_location
+    assert len(table.refresh().scan().to_arrow()) == 1 and files < set(folder.rglob("*"))
+    assert "nunatak_jobs_total" not in requests.get(f"{front.origin}/metrics").text
+
+    content = ok(requests.get(f"{backend.java['uri']}/trees/main/contents/{ns}.t"))["content"]
+    assert content["snapshotId"] == table.current_snapshot().snapshot_id
+
+
+def test_a_tag_is_read_only(backend, front, api, ns, table):
+    tag = fork(backend, front, f"tag-{ns}", "TAG")
+    ok(api("POST", table, set_property("later")))
+    assert "later" not in ok(tag("GET", table))["metadata"]["properties"]
+    assert refusal(tag("POST", table, set_property("k"))) == (406, "UnsupportedOperationException")
+    assert "POST /v1/{prefix}/namespaces" not in front.config("fork").json()["endpoints"]
+
+
+def test_a_missing_reference_is_not_a_missing_table(backend, front, table):
+    front.create_catalog("fork", backend.base, backend.connection | {"reference": "nope"})
+    reply = front.api("fork")("GET", table)
+    assert reply.status_code == 502 and "'nope' not found" in reply.text
+
+
+def test_odd_names_stay_names(api, ns):
+    odd = 'a.b" || true || "\\é😀'
+    path = f"namespaces/{ns}%1F{requests.utils.quote(odd)}"
+    ok(api("POST", "namespaces", {"namespace": [ns, odd]}))
+    ok(api("POST", f"{path}/tables", {"name": "t.1", "schema": SCHEMA}))
+    ok(api("POST", f"namespaces/{ns}/tables", {"name": "outer", "schema": SCHEMA}))
+    assert ok(api("GET", f"{path}/tables"))["identifiers"] == [{"namespace": [ns, odd], "name": "t.1"}]
+    ok(api("GET", f"{path}/tables/t.1"))
+    assert api("POST", f"namespaces/{ns}/tables", {"name": odd, "schema": SCHEMA}).status_code == 409
