@@ -12,7 +12,7 @@ import pyarrow as pa
 from backends import SCHEMA, on, set_property
 from hive_metastore import ttypes as hive
 from pyiceberg.catalog import load_catalog
-from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError, ValidationException
 
 from server import Server, free_port, ok, wait_until
 
@@ -114,7 +114,7 @@ def test_the_guide_moves_a_namespace_off_hive_and_loses_no_row(backend, tmp_path
         row = next(ids)
         try:
             catalog.load_table(f"{sales}.orders").append(pa.table({"id": [row]}))
-        except (CommitFailedException, NoSuchTableError):
+        except (CommitFailedException, NoSuchTableError, ValidationException):
             return False
         acknowledged.append(row)
         return True

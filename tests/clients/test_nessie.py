@@ -1,5 +1,8 @@
 """What is particular to Nessie."""
 
+import contextlib
+import re
+import sqlite3
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,7 +43,10 @@ def test_a_branch_has_its_own_history_and_no_file_is_ever_deleted(backend, front
     ok(branch("DELETE", f"{path}?purgeRequested=true"))
     assert ok(api("GET", path))["metadata-location"] == table.metadata_location
     assert len(table.refresh().scan().to_arrow()) == 1 and files < set(folder.rglob("*"))
-    assert "nunatak_jobs_total" not in requests.get(f"{front.origin}/metrics").text
+    # No purge is waiting, and none has run.
+    with contextlib.closing(sqlite3.connect(front.folder / "nunatak-data" / "nunatak.db")) as database:
+        assert database.execute("SELECT * FROM jobs").fetchall() == []
+    assert not re.search(r"nunatak_jobs_total\S* [1-9]", requests.get(f"{front.origin}/metrics").text)
 
     content = ok(requests.get(f"{backend.java['uri']}/trees/main/contents/{ns}.t"))["content"]
     assert content["snapshotId"] == table.current_snapshot().snapshot_id

@@ -139,6 +139,8 @@ impl ConnectionConfigInfo {
         let AuthenticationParameters { authentication_type, settings, .. } = &self.authentication_parameters;
         let is_complete = *authentication_type != AuthenticationType::SigV4
             || (settings.role_arn.is_some() && settings.signing_region.is_some());
-        is_complete && ["ICEBERG_REST", "HADOOP", "HIVE"].contains(&self.connection_type.as_str())
+        is_complete
+            && *authentication_type != AuthenticationType::Basic
+            && ["ICEBERG_REST", "HADOOP", "HIVE"].contains(&self.connection_type.as_str())
     }
 }

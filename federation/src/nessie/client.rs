@@ -181,31 +181,21 @@ impl Client {
         &self,
         at: &Reading,
         parent: Option<&Namespace>,
-        of_type: Option<&str>,
+        of_type: Option<&'static str>,
     ) -> Result<Vec<String>> {
         let levels = parent.map(Namespace::to_vec).unwrap_or_default();
-        // JSON's strings are also CEL's, so no name can become part of the expression.
-        let mut tests = vec![format!("size(entry.keyElements) == {}", levels.len() + 1)];
-        tests.extend(
-            levels
-                .iter()
-                .enumerate()
-                .map(|(at, level)| format!("entry.keyElements[{at}] == {}", json!(level))),
-        );
-        tests.extend(of_type.map(|name| format!("entry.contentType == {}", json!(name))));
-        let mut query = format!("filter={}", url_segment(&tests.join(" && ")));
+        // Names are compared here: Nessie's filters get some characters wrong.
+        let mut filter = format!("size(entry.keyElements) == {}", levels.len() + 1);
+        filter.extend(of_type.map(|name| format!(" && entry.contentType == '{name}'")));
+        let mut query = format!("filter={}", url_segment(&filter));
         // This spares Nessie going through every key. Its escaping differs between versions.
         if !levels.is_empty()
             && levels.iter().all(|level| level.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
         {
             query.extend(["&prefix-key=", &levels.join(".")]);
         }
-        Ok(self
-            .entries(at, &query)
-            .await?
-            .into_iter()
-            .filter_map(|mut entry| entry.key.elements.pop())
-            .collect())
+        let keys = self.entries(at, &query).await?.into_iter().map(|entry| entry.key.elements);
+        Ok(keys.filter(|key| key.starts_with(&levels)).filter_map(|mut key| key.pop()).collect())
     }
 
     pub async fn everything(&self) -> Result<Vec<Keyed>> {

@@ -48,7 +48,7 @@ impl Nessie {
         Err(Error::contended("the same keys"))
     }
 
-    async fn names(&self, parent: Option<&Namespace>, of_type: Option<&str>) -> Result<Vec<String>> {
+    async fn names(&self, parent: Option<&Namespace>, of_type: Option<&'static str>) -> Result<Vec<String>> {
         let reading = self.client().read(parent.map(Key::from).into_iter().collect()).await?;
         parent.map(|parent| reading.namespace(parent)).transpose()?;
         self.client().children(&reading, parent, of_type).await

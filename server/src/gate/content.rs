@@ -48,10 +48,15 @@ impl Gate {
     ) -> Result<Permit> {
         let mut target = None;
         for _ in 0..=MAX_HOPS {
-            match self.admit_or_stop(caller, target.as_ref().unwrap_or(catalog), action, data_check).await? {
-                Admission::Permit(permit) => return Ok(permit),
-                Admission::Junction(junction) => target = Some(junction.target_of(action)?.clone()),
-            }
+            let here = target.as_ref().unwrap_or(catalog);
+            let (demands, found) = self.look_up(here, action).await?;
+            target = match detour(&demands, &found).filter(|source| target.is_some() && source != here) {
+                Some(source) => Some(source),
+                None => match self.admit_found(caller, here, action, data_check, (demands, found)).await? {
+                    Admission::Permit(permit) => return Ok(permit),
+                    Admission::Junction(junction) => Some(junction.target_of(action)?.clone()),
+                },
+            };
         }
         Err(too_many_hops(catalog))
     }
@@ -62,12 +67,26 @@ impl Gate {
         caller: &Caller,
         catalog: &Name,
         action: Action<'_>,
-        data_check: DataCheck,
     ) -> Result<Admission> {
+        self.admit_found(caller, catalog, action, DataCheck::Skip, self.look_up(catalog, action).await?).await
+    }
+
+    async fn look_up(&self, catalog: &Name, action: Action<'_>) -> Result<(Vec<Demand>, Vec<Found>)> {
         let demands = action.demands();
         let found =
             try_join_all(demands.iter().map(|demand| self.store.look_up(demand.object.lookup(catalog))))
                 .await?;
+        Ok((demands, found))
+    }
+
+    async fn admit_found(
+        &self,
+        caller: &Caller,
+        catalog: &Name,
+        action: Action<'_>,
+        data_check: DataCheck,
+        (demands, found): (Vec<Demand>, Vec<Found>),
+    ) -> Result<Admission> {
         let epoch =
             found.first().ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?.epoch;
         let records = |principal: Option<&str>| {
@@ -169,4 +188,17 @@ impl Gate {
         }
         Ok(Decision { pins, keyhole, object })
     }
+}
+
+/// The source of a read-only import, if it still has the say on every table that an action concerns.
+fn detour(demands: &[Demand], found: &[Found]) -> Option<Name> {
+    let source = |(demand, found): (&Demand, &Found)| match demand.object {
+        Object::Existing(..) => found.tabular.as_ref()?.origin.as_ref()?.detour(),
+        _ => None,
+    };
+    demands
+        .iter()
+        .zip(found)
+        .map(source)
+        .reduce(|one, other| one.filter(|one| other.as_ref() == Some(one)))?
 }

@@ -47,7 +47,7 @@ impl CatalogSession {
     }
 
     async fn admit_or_stop(&self, action: Action<'_>) -> Result<Admission> {
-        self.session.gate.admit_or_stop(&self.session.caller, &self.catalog, action, DataCheck::Skip).await
+        self.session.gate.admit_or_stop(&self.session.caller, &self.catalog, action).await
     }
 
     /// The same caller at another catalog.

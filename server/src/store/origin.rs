@@ -17,9 +17,16 @@ pub struct Origin {
     /// The source's metadata file when the table was last taken from it.
     pub file: String,
     pub read_only: bool,
+    /// The source is being asked to let go.
+    pub is_leaving: bool,
 }
 
 impl Origin {
+    /// Where a route that leads here goes on to. While the source has the say, this copy may be out of date.
+    pub fn detour(&self) -> Option<Name> {
+        Name::new(&self.catalog).ok().filter(|_| self.read_only && !self.is_leaving)
+    }
+
     pub(super) fn check_commit(&self, name: &TableName, previous: &Document, next: &Document) -> Result<()> {
         let until =
             format!("until catalog {} has let go of it; finish the import with a release", self.catalog);

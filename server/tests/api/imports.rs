@@ -180,6 +180,28 @@ fn no_commit_is_lost_while_a_read_only_import_is_released() {
 }
 
 #[test]
+fn a_route_leads_to_the_source_until_a_read_only_import_is_released() {
+    let (server, old) = with_source();
+    old.create_table("t", json!({}));
+    import(&server, json!({"readOnly": true}));
+    let connection = json!({"connectionType": "ROUTED", "defaultCatalog": "default"});
+    server
+        .post("m/catalogs", json!({"name": "all", "type": "EXTERNAL", "connectionConfigInfo": connection}))
+        .expect(201);
+    let (all, ana) = (server.at("all"), server.user("ana", &[("", "TABLE_READ_DATA")]).at("all"));
+
+    all.commit("t", set_property("before", "v")).ok();
+    assert_eq!(file(&all, "t"), file(&old, "t"));
+    ana.get("namespaces/ns/tables/t").refused(403, "no grant in catalog old");
+    all.post("namespaces/ns/tables", table("t", json!({}))).refused(409, "AlreadyExistsException");
+
+    import(&server, json!({"sourceEntries": "remove"}));
+    all.commit("t", set_property("after", "v")).ok();
+    let properties = ana.load("t")["metadata"]["properties"].take();
+    assert_eq!((&properties["before"], &properties["after"]), (&json!("v"), &json!("v")));
+}
+
+#[test]
 fn an_import_goes_on_after_a_crash() {
     let (server, old) = with_source();
     for name in ["a", "b", "c"] {

@@ -36,6 +36,24 @@ impl Adoption<'_> {
         if self.kind == Kind::Generic {
             return self.copy_generic().await;
         }
+        let outcome = self.adopt().await;
+        if outcome.as_ref().is_err_and(|error| !is_outage(error)) {
+            self.stay_with_source().await?;
+        }
+        outcome
+    }
+
+    async fn stay_with_source(&self) -> Result<()> {
+        let Some(row) = self.run.target.look_up_table(&self.name).await?.row else { return Ok(()) };
+        match self.origin_of(&row).filter(|origin| origin.is_leaving && !self.run.request.dry_run) {
+            Some(origin) => {
+                self.run.store.set_origin(row.id, Some(&Origin { is_leaving: false, ..origin.clone() })).await
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn adopt(&self) -> Result<Outcome> {
         let (request, mut outcome) = (&self.run.request, Outcome::Unchanged);
         for _ in 0..ROUNDS {
             let Some(file) = self.source_file().await? else { return self.without_source().await };
@@ -101,6 +119,7 @@ impl Adoption<'_> {
             catalog: self.run.source.name().into(),
             file: file.into(),
             read_only: self.run.request.read_only,
+            is_leaving: self.run.request.source_entries == SourceEntries::Remove,
         };
         let Some(row) = &spot.row else {
             return self.register(&spot, origin).await.map(|()| Outcome::Imported);

@@ -29,7 +29,10 @@ public class CatalogClient {
       properties.put(pair[0], pair[1]);
     }
     String name = properties.getOrDefault("name", "java");
-    Catalog catalog = CatalogUtil.buildIcebergCatalog(name, properties, new Configuration());
+    // Hadoop adds this file only on the first use of HDFS, after the REST client has copied its settings.
+    Configuration hadoop = new Configuration();
+    hadoop.addResource("hdfs-site.xml");
+    Catalog catalog = CatalogUtil.buildIcebergCatalog(name, properties, hadoop);
     try (AutoCloseable closing = (AutoCloseable) catalog) {
       Table table = loadOrCreate(catalog, TableIdentifier.parse(args[0]));
       System.out.println(rows(table));

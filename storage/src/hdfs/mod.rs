@@ -1,10 +1,13 @@
 //! HDFS, with the cluster's settings from `HADOOP_CONF_DIR`. Unlike an object store, it has real folders.
 
+mod cluster;
+mod store;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hdfs_native::{Client, ClientBuilder, HdfsError};
-use hdfs_native_object_store::HdfsObjectStore;
+use cluster::Cluster;
+use hdfs_native::HdfsError;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::management::{HdfsConfig, StorageKeys};
@@ -15,21 +18,14 @@ use crate::cloud::{Cloud, check_token};
 use crate::expiring::Expires;
 use crate::{Children, Environment, Error, GuardedHttp, Location, Result, Scope};
 
-const DEFAULT_PORT: u16 = 8020;
 const CACHED_CLUSTERS: usize = 16;
 const NO_CREDENTIALS: &str = "engines log in to HDFS themselves";
-/// A client is waiting, so an outage is reported after seconds and not minutes.
-const IMPATIENCE: [(&str, &str); 3] = [
-    ("dfs.client.failover.max.attempts", "4"),
-    ("dfs.client.failover.sleep.base.millis", "200"),
-    ("dfs.client.socket-timeout", "15000"),
-];
 
 pub(crate) struct Hdfs {
     user: Option<String>,
     http: GuardedHttp,
     /// By a location's root.
-    clients: Cache<String, Client>,
+    clusters: Cache<String, Cluster>,
 }
 
 fn path_of(location: &Location) -> String {
@@ -69,40 +65,22 @@ impl Hdfs {
             return Err(Error::InvalidSetting("storageType HDFS takes no credentials".into()));
         }
         check_token("user", config.user.as_deref(), "-_.@/")?;
-        let clients = Cache::new(CACHED_CLUSTERS);
-        Ok(Self { user: config.user.clone(), http: environment.http.clone(), clients })
+        let clusters = Cache::new(CACHED_CLUSTERS);
+        Ok(Self { user: config.user.clone(), http: environment.http.clone(), clusters })
     }
 
-    /// The library dials the NameNode, and then any DataNode that this names. So a cluster has to be one that
-    /// the operator has named, in Hadoop's settings or in the list of hosts.
-    fn client(&self, location: &Location) -> Result<Client> {
-        let build = |authority: &str| {
-            let builder =
-                ClientBuilder::new().with_url(format!("hdfs://{authority}")).with_config(IMPATIENCE);
-            self.user.iter().fold(builder, |builder, user| builder.with_user(user)).build()
-        };
-        let unusable = |error| Error::InvalidSetting(format!("Hadoop's settings cannot be used: {error}"));
-        self.clients.get_or_insert_with(location.root(), || {
-            let authority = location.authority();
-            let (host, address) = match authority.split_once(':') {
-                Some((host, _)) => (host, authority.to_owned()),
-                None => match build(authority) {
-                    Err(HdfsError::InvalidArgument(_)) => (authority, format!("{authority}:{DEFAULT_PORT}")),
-                    nameservice => return nameservice.map_err(unusable),
-                },
-            };
-            if !self.http.is_listed(host) {
-                return Err(Error::NotAllowed(format!(
-                    "{host} is neither a nameservice in HADOOP_CONF_DIR nor a NameNode in NUNATAK_ALLOW_HOSTS"
-                )));
-            }
-            build(&address).map_err(unusable)
+    fn cluster(&self, location: &Location) -> Result<Cluster> {
+        self.clusters.get_or_insert_with(location.root(), || {
+            Cluster::new(location.authority(), self.user.clone(), &self.http)
         })
     }
 
     pub async fn children(&self, folder: &Location) -> Result<Option<Children>> {
         let path = path_of(folder);
-        let listing = unless_missing(folder, self.client(folder)?.list_status(&path, false).await)?;
+        let listing = unless_missing(
+            folder,
+            self.cluster(folder)?.call(async |client| client.list_status(&path, false).await).await,
+        )?;
         // A file is listed as itself.
         let Some(entries) = listing.filter(|entries| entries.iter().all(|entry| entry.path != path)) else {
             return Ok(None);
@@ -117,12 +95,17 @@ impl Hdfs {
 
     /// Returns false if it exists. It gets the permissions of the folder above, so that engines can write in it.
     pub async fn create_folder(&self, folder: &Location) -> Result<bool> {
-        let client = self.client(folder)?;
+        let cluster = self.cluster(folder)?;
         for above in std::iter::successors(Some(folder.clone()), Location::parent) {
-            match unless_missing(folder, client.get_file_info(&path_of(&above)).await)? {
+            let status = cluster.call(async |client| client.get_file_info(&path_of(&above)).await).await;
+            match unless_missing(folder, status)? {
                 Some(_) if above == *folder => break,
                 Some(existing) => {
-                    let made = client.mkdirs(&path_of(folder), u32::from(existing.permission), true).await;
+                    let made = cluster
+                        .call(async |client| {
+                            client.mkdirs(&path_of(folder), existing.permission.into(), true).await
+                        })
+                        .await;
                     return made.map(|()| true).map_err(|error| failure(folder, &error));
                 }
                 None => {}
@@ -132,8 +115,9 @@ impl Hdfs {
     }
 
     pub async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
-        let (client, root) = (self.client(folder)?, path_of(folder));
-        let Some(below) = unless_missing(folder, client.list_status(&root, true).await)? else {
+        let (cluster, root) = (self.cluster(folder)?, path_of(folder));
+        let listing = cluster.call(async |client| client.list_status(&root, true).await).await;
+        let Some(below) = unless_missing(folder, listing)? else {
             return Ok(());
         };
         let (folders, files): (Vec<_>, Vec<_>) = below.into_iter().partition(|entry| entry.isdir);
@@ -142,7 +126,7 @@ impl Hdfs {
         paths.sort();
         for path in paths.iter().rev() {
             // Not recursively, so a file that has just appeared is safe.
-            match client.delete(path, false).await {
+            match cluster.call(async |client| client.delete(path, false).await).await {
                 Err(HdfsError::RPCError(exception, _)) if exception.contains("NotEmpty") => {}
                 outcome => drop(unless_missing(folder, outcome)?),
             }
@@ -158,11 +142,11 @@ impl Cloud for Hdfs {
         if location.key().contains(':') {
             return Err(Error::invalid(location, "a path in HDFS cannot hold ':'"));
         }
-        self.client(location).map(drop)
+        self.cluster(location).map(drop)
     }
 
     fn open(self: Arc<Self>, location: &Location, _: Option<&StringMap>) -> Result<Arc<dyn ObjectStore>> {
-        Ok(Arc::new(HdfsObjectStore::new(self.client(location)?)))
+        Ok(Arc::new(self.cluster(location)?))
     }
 
     fn client_config(&self) -> StringMap {
