@@ -100,6 +100,11 @@ pub trait Catalog: Send + Sync {
     /// Gives up an entry that another catalog has taken over, and leaves every file. Returns false, and keeps
     /// the entry, unless its metadata is still `file`: no commit may be lost with it.
     async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool>;
+
+    /// Puts back an entry that a release has left halfway, where one takes several steps.
+    async fn undo_unfinished_release(&self, _kind: Kind, _name: &TableName) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Debug)]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{
-    Document, Error, Namespace, Pointer, Result, Swap, TableName, folder_name, fresh_folder_name,
-    is_fresh_folder_name,
+    Document, Error, ErrorKind, Kind, Namespace, Pointer, Result, Swap, TableName, folder_name,
+    fresh_folder_name, is_fresh_folder_name,
 };
 use nunatak_storage::Location;
 
@@ -26,13 +26,19 @@ pub(crate) struct Placement {
 pub(crate) struct Occupants {
     pub namespaces: Vec<String>,
     pub tables: Vec<String>,
+    /// Of tables whose records name nothing else.
+    pub metadata_files: Vec<String>,
 }
 
-impl Occupants {
-    /// For a catalog that records only the file, which is usually in the table's folder `metadata`.
-    pub fn add_metadata_file(&mut self, file: &str) {
-        let folder = file.rsplit_once('/').and_then(|(folder, _)| folder.strip_suffix("/metadata"));
-        self.tables.push(folder.unwrap_or(file).to_owned());
+/// A metadata file is usually in its table's folder `metadata`. Only one that is not has to be read.
+async fn folders_of(context: &Context, file: String) -> Result<Vec<String>> {
+    if let Some(folder) = file.rsplit_once('/').and_then(|(folder, _)| folder.strip_suffix("/metadata")) {
+        return Ok(vec![folder.to_owned()]);
+    }
+    match Document::read(&context.storage, Kind::Table, &file).await {
+        Ok(table) => Ok(table.locations().chain([file.as_str()]).map(str::to_owned).collect()),
+        Err(error) if error.kind == ErrorKind::Unavailable => Err(error),
+        Err(_) => Ok(vec![file]),
     }
 }
 
@@ -80,7 +86,10 @@ impl Placement {
             let real = |texts: Vec<String>| -> Vec<Location> {
                 texts.iter().filter_map(|text| real_location(&context.storage, text)).collect()
             };
-            let Occupants { namespaces, tables } = occupants.await?;
+            let Occupants { namespaces, mut tables, metadata_files } = occupants.await?;
+            for file in metadata_files {
+                tables.extend(folders_of(context, file).await?);
+            }
             let (namespaces, tables) = (real(namespaces), real(tables));
             let clash = doubtful.iter().find(|location| {
                 namespaces.iter().any(|folder| location.contains(folder))

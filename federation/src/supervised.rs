@@ -262,6 +262,10 @@ impl Catalog for Supervised {
         .await
     }
 
+    async fn undo_unfinished_release(&self, kind: Kind, name: &TableName) -> Result<()> {
+        self.limits.run(self.backend.undo_unfinished_release(kind, name), Error::unknown_outcome).await
+    }
+
     async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {
         let mut is_kept = false;
         let work = async {

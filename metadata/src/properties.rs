@@ -29,7 +29,7 @@ pub(crate) const RESERVED: [&str; 9] = [
 
 const COMPRESSION: &str = "write.metadata.compression-codec";
 const PREVIOUS_VERSIONS_MAX: &str = "write.metadata.previous-versions-max";
-const DELETE_AFTER_COMMIT: &str = "write.metadata.delete-after-commit.enabled";
+pub const DELETE_AFTER_COMMIT: &str = "write.metadata.delete-after-commit.enabled";
 pub const GC_ENABLED: &str = "gc.enabled";
 const VERSION_HISTORY_SIZE: &str = "version.history.num-entries";
 const DROP_DIALECT_ALLOWED: &str = "replace.drop-dialect.allowed";

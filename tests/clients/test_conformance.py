@@ -281,6 +281,14 @@ def test_grants_and_the_audit_trail_cover_federated_objects(backend, front, api,
 
 
 @on()
+def test_polariss_spark_client_can_always_look_for_a_generic_table(front, api, ns):
+    route = "namespaces/{namespace}/generic-tables/{generic-table}"
+    for method in ("GET", "DELETE"):
+        assert f"{method} polaris/v1/{{prefix}}/{route}" in front.config("ext").json()["endpoints"]
+        assert refusal(api(method, f"namespaces/{ns}/generic-tables/nope")) == (404, "NoSuchTableException")
+
+
+@on()
 @pytest.mark.usefixtures("table")
 def test_the_connection_check_passes(front):
     check = front.check("ext", "connection")
@@ -358,7 +366,10 @@ def test_duckdb_writes_and_reads(front, ns, duck):
 @on("jdbc-sqlite", "jdbc-postgres", "nessie")
 def test_a_new_table_cannot_move_into_another(api, ns, table):
     location = ok(api("GET", table))["metadata"]["location"]
-    for taken in (location, f"{location}/data", location.rsplit("/", 1)[0]):
+    ok(api("POST", "namespaces", {"namespace": [f"{ns}x"]}))
+    empty = ok(api("GET", f"namespaces/{ns}x"))["properties"]["location"]
+    ok(api("POST", table, set_property("write.metadata.path", f"{location}-metadata")))
+    for taken in (location, f"{location}/data", location.rsplit("/", 1)[0], empty):
         reply = api("POST", f"namespaces/{ns}/tables", {"name": "u", "schema": SCHEMA, "location": taken})
         assert reply.status_code == 403 and "overlaps" in reply.text
     ok(api("POST", f"namespaces/{ns}/tables", {"name": "u", "schema": SCHEMA, "location": f"{location}2"}))

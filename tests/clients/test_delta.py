@@ -264,6 +264,13 @@ def test_unitys_credentials_read_the_log_and_go_to_callers_as_granted(tmp_path, 
             assert given["s3.session-token-expires-at-ms"] == operation
             assert rows_in(check(loaded), **options_from(given)) == 6
 
+        upstream.credentials = lambda asked: vend(asked) if asked["operation"] == "READ" else (403, {})
+        (given,) = ok(server.api("ext")("GET", path, **VEND))["storage-access-configs"]
+        assert given["config"]["s3.session-token-expires-at-ms"] == "0"
+        upstream.credentials = lambda asked: vend(asked) | {"expiration_time": None}
+        reader = server.api("ext", server.create_user("ext", "reader", "TABLE_READ_DATA"))
+        assert reader("GET", path, **VEND).status_code == 403
+
         onlooker = server.api("ext", server.create_user("ext", "onlooker", "TABLE_READ_PROPERTIES"))
         assert config["s3.access-key-id"] not in onlooker("GET", path).text
         assert onlooker("GET", path, **VEND).status_code == 403

@@ -54,6 +54,23 @@ def test_a_commit_that_races_with_the_release_is_taken_along(backend, front, api
     assert ok(lake("POST", table, set_property("next")))["metadata"]["properties"]["late"] == "set"
 
 
+@on("nunatak")
+def test_a_rest_release_that_stops_halfway_is_taken_up_again(backend, front, api, ns, table, tmp_path):
+    lake = add_lake(front, backend)
+    with backend.server(tmp_path / "rival") as rival:
+
+        def overtake_and_break_the_next_step():
+            ok(rival.api("ext")("POST", table, set_property("late")))
+            backend.cable.fault, backend.cable.marker = "lose-request", b"_nunatak_released?"
+
+        with backend.cable.faulty(overtake_and_break_the_next_step, b"tables/rename"):
+            command = start_import(front, ns, "--release")
+            wait_until("the renamed table cannot be read", lambda: backend.cable.hits > 1)
+        output, status = finish(command)
+    assert status == 0 and ok(api("GET", f"namespaces/{ns}/tables"))["identifiers"] == [], output
+    assert ok(lake("GET", table))["metadata"]["properties"]["late"] == "set"
+
+
 @on("hadoop-files", "nessie")
 def test_a_source_that_cannot_let_go_says_so_and_can_be_retired(backend, front, api, ns, table):
     lake = add_lake(front, backend)

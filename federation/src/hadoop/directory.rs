@@ -11,7 +11,7 @@ use nunatak_catalog::{
 use nunatak_storage::{Children, Location};
 
 use super::delta::DELTA_LOG;
-use super::versions::{DROPPED, METADATA, Versions};
+use super::versions::{DROPPED, METADATA, Versions, number_of};
 use super::{Hadoop, unusable_name};
 use crate::placement::LOCATION;
 use crate::settings::invalid;
@@ -44,10 +44,14 @@ impl Hadoop {
         if versions.hinted().await?.is_some() {
             return Ok(Content::Table);
         }
-        if self.storage().children(&folder.join(DELTA_LOG)?).await?.is_some() {
+        let metadata = self.storage().children(&folder.join(METADATA)?).await?;
+        // A folder can hold both formats, and is then Iceberg's if this catalog can load it as that.
+        let has_versions =
+            metadata.iter().flat_map(|found| &found.files).any(|file| number_of(file).is_some());
+        if !has_versions && self.storage().children(&folder.join(DELTA_LOG)?).await?.is_some() {
             return Ok(Content::Delta);
         }
-        Ok(match self.storage().children(&folder.join(METADATA)?).await? {
+        Ok(match metadata {
             Some(found) if found.files.iter().any(|file| is_metadata_file(file)) => Content::Table,
             Some(found) if found.folders.iter().all(|name| name.starts_with(DROPPED)) => Content::Remains,
             _ => Content::Namespace,

@@ -17,7 +17,7 @@ use crate::settings::invalid;
 const EXISTS: &str = "exists";
 
 // Prefixes are compared as text: LIKE has wildcards, and in SQLite it ignores case.
-const NAMESPACES_BELOW: &str = "
+pub(super) const NAMESPACES_BELOW: &str = "
     SELECT namespace FROM iceberg_namespace_properties
     WHERE catalog_name = $1 AND substr(namespace, 1, length($2)) = $2
     UNION SELECT table_namespace FROM iceberg_tables

@@ -2,12 +2,13 @@
 
 use async_trait::async_trait;
 use nunatak_catalog::{
-    Document, Entry, Error, Fingerprint, Freshness, Kind, Operation, Pointer, PointerStore, Result, Swap,
-    SwapOutcome, TableName,
+    Document, Entry, Error, Fingerprint, Freshness, Kind, Namespace, Operation, Pointer, PointerStore,
+    Result, Swap, SwapOutcome, TableName,
 };
 use nunatak_storage::Location;
 
 use super::database::{Row, Statement};
+use super::directory::NAMESPACES_BELOW;
 use super::schema::Version;
 use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, dotted, fitting};
 use crate::placement::{Occupants, new_table_folder, purge_later};
@@ -62,13 +63,13 @@ impl Jdbc {
         let sql = "SELECT metadata_location FROM iceberg_tables
                    WHERE catalog_name <> $1 OR table_namespace <> $2 OR table_name <> $3";
         for row in self.fetch(sql, &[&own.namespace.to_string(), own.name.as_str()]).await? {
-            occupants.add_metadata_file(row.text(0));
+            occupants.metadata_files.push(row.text(0).to_owned());
         }
         let sql = "SELECT property_value FROM iceberg_namespace_properties WHERE catalog_name = $1 AND property_key = 'location'";
         occupants.namespaces.extend(self.fetch(sql, &[]).await?.iter().map(|row| row.text(0).to_owned()));
-        occupants
-            .namespaces
-            .extend(own.namespace.and_ancestors().map(|name| self.shared.placement.usual_folder(&name)));
+        let all = self.fetch(NAMESPACES_BELOW, &[""]).await?;
+        let all = all.iter().filter_map(|row| Namespace::new(row.text(0).split('.')).ok());
+        occupants.namespaces.extend(all.map(|name| self.shared.placement.usual_folder(&name)));
         Ok(occupants)
     }
 

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use nunatak_catalog::{
-    Document, Entry, ErrorKind, Fingerprint, Freshness, Operation, Pointer, PointerStore, Result, Swap,
-    SwapOutcome, TableName,
+    Document, Entry, ErrorKind, Fingerprint, Freshness, Namespace, Operation, Pointer, PointerStore, Result,
+    Swap, SwapOutcome, TableName,
 };
 use nunatak_storage::Location;
 use serde_json::json;
@@ -40,13 +40,17 @@ impl Nessie {
         let (mut occupants, own_key) = (Occupants::default(), Key::from(own));
         for entry in self.client().everything().await?.iter().filter(|entry| entry.key != own_key) {
             match entry.content.iceberg() {
-                Some((_, file)) => occupants.add_metadata_file(file),
-                None => occupants.namespaces.extend(properties_of(&entry.content).remove(LOCATION)),
+                Some((_, file)) => occupants.metadata_files.push(file.to_owned()),
+                None => {
+                    let usual = Namespace::new(&entry.key.elements)
+                        .map(|name| self.shared.placement.usual_folder(&name));
+                    occupants
+                        .namespaces
+                        .extend(properties_of(&entry.content).remove(LOCATION).or(usual.ok()));
+                }
             }
         }
-        occupants
-            .namespaces
-            .extend(own.namespace.and_ancestors().map(|name| self.shared.placement.usual_folder(&name)));
+
         Ok(occupants)
     }
 }

@@ -30,10 +30,15 @@ impl GenericTables for Rest {
         &[Operation::Create(Kind::Generic)]
     }
 
-    /// These credentials are asked for by what they are to allow, so readers can have theirs too.
+    /// These credentials are asked for by what they are to allow, so readers can have theirs too. But one that
+    /// never expires was not made for this request, and may allow anything.
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
         let access = self.context.data_access.filter(|_| self.service.passing != Passing::Nobody);
-        self.native_for(name)?.load_generic(&self.service, name, access).await
+        let mut table = self.native_for(name)?.load_generic(&self.service, name, access).await?;
+        table
+            .upstream_access
+            .take_if(|given| given.refresh_property.is_none() && !self.service.passing.reaches(access));
+        Ok(table)
     }
 
     async fn update_generic(&self, name: &TableName, changes: &GenericChanges) -> Result<()> {

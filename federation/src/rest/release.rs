@@ -8,7 +8,24 @@ use nunatak_catalog::{
 
 use super::Rest;
 
+fn aside(name: &TableName) -> Result<TableName> {
+    Ok(name.namespace.table(Name::new(format!("{}_nunatak_released", name.name))?))
+}
+
 impl Rest {
+    pub(super) async fn put_back(&self, kind: Kind, name: &TableName) -> Result<()> {
+        let aside = aside(name)?;
+        match self.check_exists(kind, &aside).await {
+            Err(error) if error.kind.is_missing_name() => Ok(()),
+            found => async {
+                found?;
+                self.rename(kind, &aside, name).await
+            }
+            .await
+            .map_err(|error| error.kind.with(format!("It may be left as {aside}: {error}"))),
+        }
+    }
+
     pub(super) async fn release_table(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {
         // Polaris and Iceberg's own server delete a dropped view's metadata.
         if kind == Kind::View || self.service.profile.owns_files {
@@ -17,7 +34,7 @@ impl Rest {
         if self.unsupported().await?.contains(&Operation::Rename(kind)) {
             return Err(ErrorKind::Unsupported.with("The upstream cannot keep out a commit during a drop"));
         }
-        let aside = name.namespace.table(Name::new(format!("{}_nunatak_released", name.name))?);
+        let aside = aside(name)?;
         self.rename(kind, name, &aside).await?;
         let finish = async {
             let last = self.fetch(kind, &aside, Snapshots::Referenced, false).await?;

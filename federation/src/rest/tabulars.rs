@@ -315,6 +315,10 @@ impl Catalog for Rest {
         .await
     }
 
+    async fn undo_unfinished_release(&self, kind: Kind, name: &TableName) -> Result<()> {
+        self.put_back(kind, name).await
+    }
+
     async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {
         self.release_table(kind, name, file).await
     }

@@ -133,7 +133,10 @@ impl NativeApi for Native {
         let callers = match access {
             None => None,
             Some(Access::Read) => own_credential.clone(),
-            Some(access) => self.credential(service, &table, access).await?,
+            // Where Unity lets the server only read, the catalog's own keys must not give more.
+            Some(access) => {
+                self.credential(service, &table, access).await?.or_else(|| own_credential.clone())
+            }
         };
         let Info { storage_location: base_location, comment: doc, properties, .. } = table;
         Ok(LoadedGeneric {

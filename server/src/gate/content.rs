@@ -50,13 +50,25 @@ impl Gate {
         for _ in 0..=MAX_HOPS {
             let here = target.as_ref().unwrap_or(catalog);
             let (demands, found) = self.look_up(here, action).await?;
-            target = match detour(&demands, &found).filter(|source| target.is_some() && source != here) {
-                Some(source) => Some(source),
-                None => match self.admit_found(caller, here, action, data_check, (demands, found)).await? {
-                    Admission::Permit(permit) => return Ok(permit),
-                    Admission::Junction(junction) => Some(junction.target_of(action)?.clone()),
-                },
-            };
+            let has_come_by_route = target.is_some();
+            let held = found
+                .first()
+                .filter(|_| has_come_by_route)
+                .and_then(|first| first.tabular.as_ref()?.origin.clone());
+            if let Some(source) =
+                detour(action, &demands, &found).filter(|source| has_come_by_route && source != here)
+            {
+                target = Some(source);
+                continue;
+            }
+            match (self.admit_found(caller, here, action, data_check, (demands, found)).await?, action, held)
+            {
+                (Admission::Junction(junction), ..) => target = Some(junction.target_of(action)?.clone()),
+                (Admission::Permit(permit), Action::Drop(_, name, _), Some(origin)) => {
+                    return origin.check_name_is_free_to_go(name).map(|()| permit);
+                }
+                (Admission::Permit(permit), ..) => return Ok(permit),
+            }
         }
         Err(too_many_hops(catalog))
     }
@@ -191,9 +203,11 @@ impl Gate {
 }
 
 /// The source of a read-only import, if it still has the say on every table that an action concerns.
-fn detour(demands: &[Demand], found: &[Found]) -> Option<Name> {
+fn detour(action: Action<'_>, demands: &[Demand], found: &[Found]) -> Option<Name> {
     let source = |(demand, found): (&Demand, &Found)| match demand.object {
-        Object::Existing(..) => found.tabular.as_ref()?.origin.as_ref()?.detour(),
+        Object::Existing(..) if !matches!(action, Action::Drop(..)) => {
+            found.tabular.as_ref()?.origin.as_ref()?.detour()
+        }
         _ => None,
     };
     demands

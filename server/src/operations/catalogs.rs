@@ -23,10 +23,13 @@ pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings>
         Admission::Junction(junction) => return Ok(Routed(session, junction).client_settings().await),
     };
     let (definition, backend) = (&permit.catalog().definition, permit.backend()?);
+    // Polaris's Spark client tries these whenever it finds no Iceberg table, and fails unless they are advertised.
+    let mut generic = generic_lacks(backend.directory());
+    generic.retain(|operation| !matches!(operation, Operation::Load(_) | Operation::Drop(_)));
     Ok(ClientSettings {
         defaults: definition.properties.clone(),
         can_sign: matches!(definition.storage.config.kind, StorageKind::S3(_)),
-        unsupported: [backend.unsupported().await?, generic_lacks(backend.directory())].concat(),
+        unsupported: [backend.unsupported().await?, generic].concat(),
     })
 }
 
@@ -124,6 +127,14 @@ pub async fn delete(session: &Session, name: &Name) -> Result<()> {
     if let Some((routed, _)) = catalogs.iter().find(|(other, routes)| *other != name && leads_here(routes)) {
         return Err(ErrorKind::BadRequest
             .with(format!("Catalog {name} cannot be dropped: catalog {routed} routes to it")));
+    }
+    if let Some(table) =
+        permit.store().still_shared(name.as_str()).await?.iter().find(|table| table.origin.read_only)
+    {
+        return Err(ErrorKind::BadRequest.with(format!(
+            "Catalog {name} cannot be dropped: the read-only import of {} from it has not been released",
+            table.name
+        )));
     }
     permit.store().delete_catalog(permit.catalog()?).await
 }

@@ -15,14 +15,20 @@ use crate::gate::{Action, DataCheck, Permit};
 
 /// Only an engine changes these, by a commit to the log.
 const DELTAS_OWN: &str = "delta.";
+/// Polaris's Spark client lets these override the table's format and location.
+const STEERING: [&str; 3] = ["path", "location", "provider"];
 /// Settings that Iceberg's clients know by one name, and Polaris's by another.
 const ALIASES: [(&str, &str); 2] = [
     ("client.region", "s3.client.region"),
     ("client.refresh-credentials-endpoint", "s3.client.refresh-credentials-endpoint"),
 ];
 
-fn tables(permit: &Permit, operation: fn(Kind) -> Operation) -> Result<&dyn GenericTables> {
-    permit.backend()?.directory().generic_tables().ok_or_else(|| Error::unsupported(operation(Kind::Generic)))
+fn steers_engines(key: &str) -> bool {
+    STEERING.iter().any(|steering| steering.eq_ignore_ascii_case(key))
+}
+
+fn holder_of<'a>(permit: &'a Permit, name: &TableName) -> Result<&'a dyn GenericTables> {
+    permit.backend()?.directory().generic_tables().ok_or_else(|| Error::no_such(Kind::Generic, name))
 }
 
 /// With `DataCheck::Make`, the client is promised credentials or an error.
@@ -41,7 +47,11 @@ pub async fn create(
     let table = LoadedGeneric::from(record);
     // First, so that the error which that promise demands never comes with a table. Nobody sees them unless it is made.
     let access = access_configs(session, &permit, &name, &table, credentials).await?;
-    tables(&permit, Operation::Create)?.create_generic(&name, &table.record).await?;
+    let tables = permit.backend()?.directory().generic_tables();
+    tables
+        .ok_or_else(|| Error::unsupported(Operation::Create(Kind::Generic)))?
+        .create_generic(&name, &table.record)
+        .await?;
     Ok(described(&permit, &name, table, access).await)
 }
 
@@ -64,13 +74,17 @@ pub async fn update(
     changes: &GenericChanges,
 ) -> Result<LoadGenericTableResponse> {
     let permit = session.admit(Action::UpdateGeneric(name)).await?;
-    let tables = tables(&permit, Operation::Commit)?;
+    let tables = holder_of(&permit, name)?;
     let mut table = tables.load_generic(name).await?;
     if let Some(key) =
         changes.properties.keys().find(|key| key.starts_with(DELTAS_OWN) && is_delta(&table.record.format))
     {
         return Err(ErrorKind::BadRequest
             .with(format!("{key} is in the table's log, which only an engine can change")));
+    }
+    if let Some(key) = changes.properties.keys().find(|key| steers_engines(key)) {
+        return Err(ErrorKind::BadRequest
+            .with(format!("{key} tells engines where and what the table is, and cannot change")));
     }
     tables.update_generic(name, changes).await?;
     changes.apply(&mut table.record);
@@ -79,7 +93,12 @@ pub async fn update(
 
 pub async fn remove(session: &CatalogSession, name: &TableName) -> Result<()> {
     let permit = session.admit(Action::Drop(Kind::Generic, name, Purge::KeepFiles)).await?;
-    tables(&permit, Operation::Drop)?.drop_generic(name).await
+    let tables = holder_of(&permit, name)?;
+    if tables.lacks().contains(&Operation::Drop(Kind::Generic)) {
+        // To DROP TABLE IF EXISTS, a missing table is no error.
+        tables.load_generic(name).await?;
+    }
+    tables.drop_generic(name).await
 }
 
 async fn load_record(
@@ -88,9 +107,7 @@ async fn load_record(
     credentials: DataCheck,
 ) -> Result<(Permit, LoadedGeneric, Vec<StorageCredential>)> {
     let permit = session.admit_checking(Action::Load(Kind::Generic, name), credentials).await?;
-    let tables =
-        permit.backend()?.directory().generic_tables().ok_or_else(|| Error::no_such(Kind::Generic, name))?;
-    let table = tables.load_generic(name).await?;
+    let table = holder_of(&permit, name)?.load_generic(name).await?;
     let access = access_configs(session, &permit, name, &table, credentials).await?;
     Ok((permit, table, access))
 }
@@ -139,7 +156,7 @@ async fn described(
     let (mut record, mut delta, log_error) =
         (table.record, None, log.as_ref().err().map(ToString::to_string));
     if let Ok(Some(Description { state, comment, properties })) = log {
-        for (key, value) in properties {
+        for (key, value) in properties.into_iter().filter(|(key, _)| !steers_engines(key)) {
             if key.starts_with(DELTAS_OWN) || !record.properties.contains_key(&key) {
                 record.properties.insert(key, value);
             }

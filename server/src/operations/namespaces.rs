@@ -29,8 +29,10 @@ pub async fn create(
     name: &Namespace,
     properties: StringMap,
 ) -> Result<NamespaceInfo> {
-    let permit = session.admit(Action::CreateNamespace(name)).await?;
-    permit.backend()?.directory().create_namespace(name, properties).await
+    match session.admit_or_stop(Action::CreateNamespace(name)).await? {
+        Admission::Permit(permit) => permit.backend()?.directory().create_namespace(name, properties).await,
+        Admission::Junction(junction) => Routed(session, junction).create_namespace(name, properties).await,
+    }
 }
 
 pub async fn load(session: &CatalogSession, name: &Namespace, wanted: Detail) -> Result<NamespaceInfo> {

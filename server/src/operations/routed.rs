@@ -2,9 +2,11 @@
 //! through the gate, as the caller.
 
 use futures_util::future::{BoxFuture, join_all};
+use nunatak_api_spec::StringMap;
 use nunatak_catalog::{Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, Result};
 
 use super::catalogs::{self, ClientSettings};
+use super::namespaces::Detail;
 use super::{CatalogSession, namespaces, tabulars};
 use crate::gate::Junction;
 
@@ -88,7 +90,7 @@ impl Routed<'_> {
     pub fn load_namespace<'b>(
         &'b self,
         name: &'b Namespace,
-        wanted: namespaces::Detail,
+        wanted: Detail,
     ) -> BoxFuture<'b, Result<NamespaceInfo>> {
         Box::pin(async move {
             for catalog in self.1.worth_asking(self.1.routes.within(Some(name))) {
@@ -98,6 +100,31 @@ impl Routed<'_> {
                 }
             }
             Err(Error::no_such_namespace(name))
+        })
+    }
+
+    pub fn create_namespace<'b>(
+        &'b self,
+        name: &'b Namespace,
+        properties: StringMap,
+    ) -> BoxFuture<'b, Result<NamespaceInfo>> {
+        Box::pin(async move {
+            let target = self.0.at(self.1.routes.of_namespace(Some(name)));
+            // Its parent may so far exist only in another catalog.
+            if let Some(parent) =
+                name.parent().filter(|parent| *self.1.routes.of_namespace(Some(parent)) != target.catalog)
+            {
+                self.load_namespace(&parent, Detail::Existence).await?;
+                for enclosing in parent.and_ancestors().collect::<Vec<_>>().iter().rev() {
+                    if namespaces::load(&target, enclosing, Detail::Existence)
+                        .await
+                        .is_err_and(|error| error.kind.is_missing_name())
+                    {
+                        namespaces::create(&target, enclosing, StringMap::new()).await?;
+                    }
+                }
+            }
+            namespaces::create(&target, name, properties).await
         })
     }
 

@@ -203,6 +203,7 @@ impl Directory for ManagedPointers {
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
         let id = self.pins.tabular(from)?.ok_or_else(|| Error::no_such(kind, from))?.id;
+        self.origin_of(from).map_or(Ok(()), |origin| origin.check_name_is_free_to_go(from))?;
         if from == to {
             return Err(Error::rename_target_taken(from, to, kind));
         }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use nunatak_catalog::{Document, Error, ErrorKind, Kind, Name, Namespace, Result, TableName};
+use nunatak_metadata::properties::{DELETE_AFTER_COMMIT, delete_after_commit};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,6 +15,8 @@ use super::{CatalogRecord, Store, TabularRow, access, lookup};
 pub struct Origin {
     /// By name, so that a source which was deleted and defined again can still let go.
     pub catalog: String,
+    /// Its name there.
+    pub name: String,
     /// The source's metadata file when the table was last taken from it.
     pub file: String,
     pub read_only: bool,
@@ -27,12 +30,30 @@ impl Origin {
         Name::new(&self.catalog).ok().filter(|_| self.read_only && !self.is_leaving)
     }
 
+    fn until(&self) -> String {
+        format!("until catalog {} has let go of it; finish the import with a release", self.catalog)
+    }
+
+    /// While the source has the say on a table, a drop or a rename in only one of the two would strand it.
+    pub fn check_name_is_free_to_go(&self, name: &TableName) -> Result<()> {
+        match self.read_only {
+            true => Err(ErrorKind::Forbidden.with(format!("{name} has to keep its name {}", self.until()))),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn check_commit(&self, name: &TableName, previous: &Document, next: &Document) -> Result<()> {
-        let until =
-            format!("until catalog {} has let go of it; finish the import with a release", self.catalog);
+        let until = self.until();
         if self.read_only {
             // Clients retry a conflict, which carries them over a short move.
             return Err(ErrorKind::CommitFailed.with(format!("{name} is read-only {until}")));
+        }
+        // Some clients delete the metadata files that leave the log, whatever the server does.
+        let is_logged = |document: &Document| document.previous_files().any(|file| file == self.file);
+        if delete_after_commit(next.properties()) && is_logged(previous) && !is_logged(next) {
+            return Err(
+                ErrorKind::Forbidden.with(format!("{name} has to turn off {DELETE_AFTER_COMMIT} {until}"))
+            );
         }
         // An engine that expires snapshots deletes their files, but only once this commit has succeeded.
         if let (Document::Table(previous), Document::Table(next)) = (previous, next) {
@@ -43,6 +64,13 @@ impl Origin {
         }
         Ok(())
     }
+}
+
+pub struct SharedTable {
+    pub catalog: Uuid,
+    pub kind: Kind,
+    pub name: TableName,
+    pub origin: Origin,
 }
 
 pub(super) async fn write(tx: &mut Transaction, tabular: Uuid, origin: Option<&Origin>) -> DbResult<()> {
@@ -59,16 +87,22 @@ impl Store {
         tx.commit().await
     }
 
-    /// What a catalog has imported from a source that has not let go yet.
-    pub async fn still_shared(&self, catalog: Uuid, source: &str) -> Result<Vec<(Kind, TableName)>> {
-        let sql = "SELECT n.path, t.name, t.kind, t.origin FROM tabulars AS t JOIN namespaces AS n ON n.id = t.namespace_id
-                   WHERE n.catalog_id = $1 AND t.origin IS NOT NULL";
+    /// What any catalog has imported from a source that has not let go yet.
+    pub async fn still_shared(&self, source: &str) -> Result<Vec<SharedTable>> {
+        let sql = "SELECT n.catalog_id, n.path, t.name, t.kind, t.origin FROM tabulars AS t JOIN namespaces AS n ON n.id = t.namespace_id
+                   WHERE t.origin IS NOT NULL";
         let mut shared = Vec::new();
-        for row in self.db().fetch(sql, params![catalog]).await? {
-            if row.json::<Origin>("origin")?.catalog == source {
+        for row in self.db().fetch(sql, params![]).await? {
+            let origin: Origin = row.json("origin")?;
+            if origin.catalog == source {
                 let name =
                     Namespace::from_path(row.get("path")?)?.table(Name::new(row.get::<&str>("name")?)?);
-                shared.push((lookup::kind(&row)?, name));
+                shared.push(SharedTable {
+                    catalog: row.get("catalog_id")?,
+                    kind: lookup::kind(&row)?,
+                    name,
+                    origin,
+                });
             }
         }
         Ok(shared)

@@ -131,7 +131,7 @@ impl PointerStore for ManagedPointers {
 }
 
 impl ManagedPointers {
-    fn origin_of(&self, name: &TableName) -> Option<&Origin> {
+    pub(super) fn origin_of(&self, name: &TableName) -> Option<&Origin> {
         self.pins.tabular(name).ok()??.origin.as_ref()
     }
 

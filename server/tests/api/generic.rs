@@ -29,6 +29,7 @@ fn a_generic_table_is_stored_changed_and_dropped_without_its_files() {
         (&changed["table"]["doc"], &changed["table"]["properties"]),
         (&Value::Null, &json!({"b": "2"}))
     );
+    server.post(ONE, json!({"updates": {"path": "/elsewhere"}})).refused(400, "cannot change");
     server.post(ONE, json!({"properties": {"b": "3"}})).refused(400, "unknown field `properties`");
 
     server.delete("namespaces/ns").refused(409, "NamespaceNotEmptyException");

@@ -107,6 +107,20 @@ fn what_cannot_be_taken_is_reported_and_holds_up_nothing() {
 }
 
 #[test]
+fn names_that_differ_only_in_case_do_not_replace_each_other() {
+    let (server, old) = with_source();
+    for name in ["T", "t"] {
+        old.create_table(name, json!({}));
+    }
+    server.create_catalog("loose", &server.site.location(""), json!({"nunatak.case-sensitive": "false"}));
+    let started =
+        server.post("m/catalogs/loose/imports", json!({"from": "old", "sourceEntries": "keep"})).expect(202);
+    let report = outcomes(&server, &format!("m/catalogs/loose/imports/{}", text(&started["id"])));
+    assert_eq!(report, json!({"T": "imported", "t": "Catalog loose has another table of this name"}));
+    assert_eq!(file(&server.at("loose"), "t"), file(&old, "T"));
+}
+
+#[test]
 fn a_change_in_the_source_is_followed_unless_the_target_has_changed_too() {
     let (server, old) = with_source();
     for name in ["source", "target", "both"] {
@@ -138,9 +152,9 @@ fn files_are_protected_until_the_source_has_let_go() {
     let expire = || json!([{"action": "remove-snapshots", "snapshot-ids": [1]}]);
     server.commit("late", append("main", 2, 2, json!({}))).ok();
     server.commit("late", expire()).refused(403, "until catalog old has let go");
-    for value in ["1", "2", "3"] {
-        server.commit("late", set_property("k", value)).ok();
-    }
+    server.commit("late", set_property("k", "v")).refused(403, "turn off write.metadata.delete-after-commit");
+    assert_eq!(files_below(&local_path(&old.load("late")["metadata"]["location"])).len(), 3);
+    server.commit("late", set_property("write.metadata.delete-after-commit.enabled", "false")).ok();
     let (early, late) = (local_path(&file(&old, "early")), local_path(&file(&old, "late")));
     server.delete("namespaces/ns/tables/early?purgeRequested=true").expect(204);
 
@@ -194,6 +208,9 @@ fn a_route_leads_to_the_source_until_a_read_only_import_is_released() {
     assert_eq!(file(&all, "t"), file(&old, "t"));
     ana.get("namespaces/ns/tables/t").refused(403, "no grant in catalog old");
     all.post("namespaces/ns/tables", table("t", json!({}))).refused(409, "AlreadyExistsException");
+    all.delete("namespaces/ns/tables/t").refused(403, "has to keep its name");
+    all.rename("tables", "ns.t", "ns.u").refused(403, "has to keep its name");
+    server.delete("m/catalogs/old").refused(400, "has not been released");
 
     import(&server, json!({"sourceEntries": "remove"}));
     all.commit("t", set_property("after", "v")).ok();

@@ -33,7 +33,6 @@ fn estate() -> (Server, Client, Client) {
 #[test]
 fn a_tables_rule_wins_then_the_deepest_namespace_then_the_default() {
     let (server, other, all) = estate();
-    server.create_namespace(&["ns", "deep"]);
     all.create_namespace(&["ns", "deep", "back"]);
     all.create_namespace(&["ns", "deep", "below"]);
     let places = [

@@ -3,7 +3,7 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hdfs_native::{Client, ClientBuilder, HdfsError};
 
@@ -11,6 +11,8 @@ use crate::{Error, GuardedHttp, Result};
 
 const DEFAULT_PORT: u16 = 8020;
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Calls are also given up when a caller disconnects, and the library leaks a task with each client that has written.
+const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
 /// A client is waiting, so an outage is reported after seconds and not minutes.
 const IMPATIENCE: [(&str, &str); 3] = [
     ("dfs.client.failover.max.attempts", "4"),
@@ -25,12 +27,15 @@ pub(super) struct Cluster {
     client: Arc<Mutex<Option<Client>>>,
 }
 
-/// Drops the cluster's client, unless it is defused first.
-struct Fuse<'a>(Option<&'a Cluster>);
+/// Drops the cluster's client if a call is given up after a long wait.
+struct Fuse<'a> {
+    cluster: Option<&'a Cluster>,
+    lit: Instant,
+}
 
 impl Drop for Fuse<'_> {
     fn drop(&mut self) {
-        if let Some(cluster) = self.0 {
+        if let Some(cluster) = self.cluster.filter(|_| self.lit.elapsed() > SUSPICIOUS_WAIT) {
             cluster.client.lock().unwrap_or_else(PoisonError::into_inner).take();
         }
     }
@@ -74,9 +79,9 @@ impl Cluster {
     }
 
     pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> hdfs_native::Result<T> {
-        let mut fuse = Fuse(Some(self));
+        let mut fuse = Fuse { cluster: Some(self), lit: Instant::now() };
         let outcome = tokio::time::timeout(CALL_TIMEOUT, work).await.map_err(std::io::Error::from)?;
-        fuse.0.take();
+        fuse.cluster.take();
         Ok(outcome)
     }
 

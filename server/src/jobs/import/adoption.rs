@@ -37,7 +37,7 @@ impl Adoption<'_> {
             return self.copy_generic().await;
         }
         let outcome = self.adopt().await;
-        if outcome.as_ref().is_err_and(|error| !is_outage(error)) {
+        if outcome.as_ref().is_err_and(|error| !(is_outage(error) && self.run.is_patient)) {
             self.stay_with_source().await?;
         }
         outcome
@@ -55,6 +55,9 @@ impl Adoption<'_> {
 
     async fn adopt(&self) -> Result<Outcome> {
         let (request, mut outcome) = (&self.run.request, Outcome::Unchanged);
+        if self.was_releasing {
+            self.run.source.reading(None).await?.undo_unfinished_release(self.kind, &self.name).await?;
+        }
         for _ in 0..ROUNDS {
             let Some(file) = self.source_file().await? else { return self.without_source().await };
             let step = self.follow(&file).await?;
@@ -64,6 +67,8 @@ impl Adoption<'_> {
                 // The next round sees whether it has changed meanwhile.
                 SourceEntries::Keep => {}
                 SourceEntries::Remove if !request.dry_run && !self.release(&file).await? => {}
+                // Routes have only just stopped leading to the source.
+                SourceEntries::Retired if self.source_file().await?.as_ref() != Some(&file) => {}
                 SourceEntries::Remove | SourceEntries::Retired => return self.end_protection().await,
             }
         }
@@ -79,6 +84,13 @@ impl Adoption<'_> {
         let snapshots = if self.kind == Kind::Table { Snapshots::Referenced } else { Snapshots::All };
         match self.run.source.reading(None).await?.load(self.kind, &self.name, snapshots).await {
             Err(error) if error.kind.is_missing_name() => Ok(None),
+            // An entry whose file is gone holds nothing back.
+            Err(error)
+                if error.kind == ErrorKind::NotFound
+                    && self.run.request.source_entries == SourceEntries::Retired =>
+            {
+                Ok(None)
+            }
             outcome => {
                 let file = outcome?.file.filter(|file| !file.is_empty());
                 file.map(Some).ok_or_else(|| refusal("The source does not say where its metadata file is"))
@@ -90,7 +102,7 @@ impl Adoption<'_> {
         row.origin.as_ref().filter(|origin| origin.catalog == self.run.source.name())
     }
 
-    fn name_taken(&self, holder: &TabularRow) -> Error {
+    pub(super) fn name_taken(&self, holder: &TabularRow) -> Error {
         refusal(format!(
             "Catalog {} has another {} of this name",
             self.run.target.name(),
@@ -98,7 +110,7 @@ impl Adoption<'_> {
         ))
     }
 
-    async fn without_source(&self) -> Result<Outcome> {
+    pub(super) async fn without_source(&self) -> Result<Outcome> {
         let row = self.run.target.look_up_table(&self.name).await?.row;
         let is_shared = row.as_ref().and_then(|row| self.origin_of(row)).is_some();
         if self.was_releasing || (is_shared && self.run.request.source_entries == SourceEntries::Retired) {
@@ -117,9 +129,10 @@ impl Adoption<'_> {
         let (target, spot) = (&self.run.target, self.run.target.look_up_table(&self.name).await?);
         let mut origin = Origin {
             catalog: self.run.source.name().into(),
+            name: self.name.to_string(),
             file: file.into(),
             read_only: self.run.request.read_only,
-            is_leaving: self.run.request.source_entries == SourceEntries::Remove,
+            is_leaving: self.run.request.source_entries != SourceEntries::Keep,
         };
         let Some(row) = &spot.row else {
             return self.register(&spot, origin).await.map(|()| Outcome::Imported);
@@ -134,6 +147,10 @@ impl Adoption<'_> {
                 row.origin.is_none() && (own_file == file || own.previous_files().any(|old| old == file));
             return if is_ahead { Ok(Outcome::Unchanged) } else { Err(self.name_taken(row)) };
         };
+        // Two names can differ only in case, or the table may have been renamed here.
+        if earlier.name != origin.name {
+            return Err(self.name_taken(row));
+        }
         origin.read_only |= earlier.read_only;
         if earlier.file == file {
             if *earlier != origin && !self.run.request.dry_run {
@@ -173,7 +190,7 @@ impl Adoption<'_> {
     }
 
     /// Requires locations to be in the target's area, as its backend would.
-    async fn check_locations(&self, locations: Vec<&str>, must_be_free: bool) -> Result<()> {
+    pub(super) async fn check_locations(&self, locations: Vec<&str>, must_be_free: bool) -> Result<()> {
         let storage = self.run.target.open.storage()?;
         let real = locations.into_iter().map(|text| storage.resolve_for_table(&Location::parse(text)?));
         for location in real.collect::<Result<Vec<_>, _>>()? {
@@ -184,7 +201,7 @@ impl Adoption<'_> {
         Ok(())
     }
 
-    async fn note(&self, outcome: Outcome) -> Result<()> {
+    pub(super) async fn note(&self, outcome: Outcome) -> Result<()> {
         self.run.store.set_import_outcome(self.run.id, self.ordinal, outcome, None).await
     }
 
@@ -212,58 +229,6 @@ impl Adoption<'_> {
         let (target, row) = (&self.run.target, self.run.target.look_up_table(&self.name).await?.row);
         if let Some(row) = row.filter(|row| !self.run.request.dry_run && self.origin_of(row).is_some()) {
             target.recording("release", self.kind, &self.name).set_origin(row.id, None).await?;
-        }
-        Ok(Outcome::Released)
-    }
-
-    /// A Delta table's log is its only pointer, so two catalogs can name it without harm, and both entries stay.
-    async fn copy_generic(&self) -> Result<Outcome> {
-        let (target, missing) = (&self.run.target, || Error::no_such(self.kind, &self.name));
-        let source = self.run.source.reading(None).await?;
-        let record =
-            source.directory().generic_tables().ok_or_else(missing)?.load_generic(&self.name).await?.record;
-        let spot = target.look_up_table(&self.name).await?;
-        let backend = target.open.managed(
-            target.recording("import", self.kind, &self.name),
-            spot.pins(&self.name),
-            None,
-        )?;
-        let tables = backend.directory().generic_tables().ok_or_else(missing)?;
-        if let Some(row) = &spot.row {
-            let is_same = row.entry.kind == self.kind
-                && tables.load_generic(&self.name).await?.record.base_location == record.base_location;
-            return if is_same { Ok(Outcome::Unchanged) } else { Err(self.name_taken(row)) };
-        }
-        if self.run.request.dry_run {
-            self.check_locations(record.base_location.as_deref().into_iter().collect(), true).await?;
-        } else {
-            spot.namespace_id(&self.name)?;
-            tables.create_generic(&self.name, &record).await?;
-        }
-        Ok(Outcome::Imported)
-    }
-
-    /// Both catalogs are in our database, so one transaction does it all.
-    async fn move_between_our_own(&self) -> Result<Outcome> {
-        let (source, target) = (&self.run.source, &self.run.target);
-        let (from, to) = (source.look_up_table(&self.name).await?, target.look_up_table(&self.name).await?);
-        let Some(row) = &from.row else { return self.without_source().await };
-        if let Some(holder) = &to.row {
-            return Err(self.name_taken(holder));
-        }
-        let file = Some(row.entry.pointer.file.as_str()).filter(|_| self.kind != Kind::Generic);
-        let folders: Vec<_> = row.entry.folders.iter().map(Location::as_str).collect();
-        self.check_locations(folders, false).await?;
-        if let Some(file) = file {
-            Document::read(&*target.open.storage()?, self.kind, file).await?;
-        }
-        if !self.run.request.dry_run {
-            let (old, new) =
-                ((row, from.namespace_id(&self.name)?), (&*target.open.record, to.namespace_id(&self.name)?));
-            self.note(Outcome::Releasing).await?;
-            let records = [(source, "release"), (target, "import")]
-                .map(|(side, verb)| side.record_of(verb, self.kind, &self.name));
-            self.run.store.recording(records.into()).move_tabular(old, new, &self.name).await?;
         }
         Ok(Outcome::Released)
     }

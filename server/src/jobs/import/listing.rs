@@ -18,7 +18,8 @@ fn failed(item: PlannedItem, reason: String) -> PlannedItem {
 
 impl Run<'_> {
     pub(super) async fn list_items(&self) -> Result<Vec<PlannedItem>> {
-        let shared = self.store.still_shared(self.target.open.record.id, self.source.name()).await?;
+        let mut shared = self.store.still_shared(self.source.name()).await?;
+        shared.retain(|table| table.catalog == self.target.open.record.id);
         let (mut roots, mut waiting) = (Vec::new(), BTreeSet::new());
         for levels in &self.request.namespaces {
             let asked = Namespace::new(levels)?;
@@ -30,7 +31,7 @@ impl Run<'_> {
                 // The source may have dropped it since, and what came from there still has to be let go.
                 Err(error)
                     if error.kind.is_missing_name()
-                        && shared.iter().any(|(_, name)| asked.contains(&name.namespace)) => {}
+                        && shared.iter().any(|table| asked.contains(&table.name.namespace)) => {}
                 Err(error) => return Err(error),
             }
             roots.push(asked);
@@ -65,9 +66,12 @@ impl Run<'_> {
         let listed: BTreeSet<_> =
             items.iter().filter_map(|item| Some(item.namespace.table(item.tabular.clone()?.1))).collect();
         let is_asked_for = |namespace| roots.is_empty() || roots.iter().any(|root| root.contains(namespace));
-        let unlisted =
-            shared.iter().filter(|(_, name)| is_asked_for(&name.namespace) && !listed.contains(name));
-        items.extend(unlisted.map(|(kind, name)| pending(&name.namespace, Some((*kind, name.name.clone())))));
+        let unlisted = shared
+            .iter()
+            .filter(|table| is_asked_for(&table.name.namespace) && !listed.contains(&table.name));
+        items.extend(
+            unlisted.map(|table| pending(&table.name.namespace, Some((table.kind, table.name.name.clone())))),
+        );
         Ok(items)
     }
 

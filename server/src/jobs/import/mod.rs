@@ -4,6 +4,7 @@
 //! the last one stopped. The caller's rights were checked when it started the import.
 
 mod adoption;
+mod direct;
 mod listing;
 mod side;
 
