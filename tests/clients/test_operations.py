@@ -75,6 +75,10 @@ def test_a_bad_declaration_is_named_and_no_secret_is_quoted(tmp_path):
             (DECLARED.replace('type = "namespace"', 'type = "catalog"'), "`namespace` is not a field"),
             (DECLARED.replace('"FILE"', '"FILE", allowedLocation = []'), "`allowedLocation` is not a field"),
             (DECLARED.replace("default-base-location", "a.b = 1, default-base-location"), "quote a key"),
+            (
+                'catalogs.all.connectionConfigInfo = { connectionType = "ROUTED", route = [] }',
+                "`route` is not a field",
+            ),
             ('principals.ana.clientId = "a"', "clientId needs a clientSecret"),
             ('principals.root.clientSecret = "hunter2"', "would end this run"),
             ('principals.ana = "hunter2"', "principals.ana"),
@@ -96,6 +100,12 @@ def fill(server):
     server.create_catalog(
         "sealed", "s3://b/wh", storageType="S3", credentials={"accessKeyId": "a", "secretAccessKey": "b"}
     )
+    ok(server.api("default")("POST", "namespaces/ns/generic-tables", {"name": "g", "format": "csv"}))
+    trial = server.manage(
+        "POST", "catalogs/sales/imports", {"from": "default", "dryRun": True, "sourceEntries": "remove"}
+    )
+    report = f"catalogs/sales/imports/{trial['id']}"
+    wait_until("the import has ended", lambda: server.manage("GET", report)["state"] == "finished")
     token = server.token()
 
     def state(server):
@@ -103,6 +113,8 @@ def fill(server):
             "catalog/v1/default/namespaces/ns/tables",
             f"catalog/v1/default/{TABLE}",
             "catalog/v1/sealed/namespaces",
+            "catalog/polaris/v1/default/namespaces/ns/generic-tables/g",
+            f"management/v1/{report}/items",
         ]
         paths += ["catalog/v1/sales/namespaces/shop%1Feu", "management/v1/audit?action=commit-table"]
         paths += [

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use nunatak_api_spec::Secret;
-use nunatak_api_spec::management::{Grant, StorageConfigInfo};
+use nunatak_api_spec::management::{ConnectionConfigInfo, Grant, StorageConfigInfo};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -47,7 +47,7 @@ pub struct Catalog {
     #[serde(default)]
     pub properties: BTreeMap<String, Property>,
     pub storage_config_info: Option<Exact<StorageConfigInfo>>,
-    pub connection_config_info: Option<Value>,
+    pub connection_config_info: Option<Exact<ConnectionConfigInfo>>,
     #[serde(default)]
     pub namespaces: Vec<Vec<String>>,
     #[serde(default)]
@@ -70,8 +70,9 @@ impl Declarations {
 impl Catalog {
     fn routes_to(&self, other: &str) -> bool {
         self.connection_config_info.as_ref().is_some_and(|connection| {
-            let mut routes = connection["routes"].as_array().into_iter().flatten();
-            connection["defaultCatalog"] == other || routes.any(|route| route["catalog"] == other)
+            let target = &connection.parsed.target;
+            let routed = target.routes.iter().flatten().map(|route| &route.catalog);
+            routed.chain(&target.default_catalog).any(|catalog| catalog == other)
         })
     }
 }
@@ -114,7 +115,9 @@ impl<'de, T: Serialize + DeserializeOwned> Deserialize<'de> for Exact<T> {
         let written = Value::deserialize(deserializer)?;
         let parsed = T::deserialize(&written).map_err(D::Error::custom)?;
         let kept = serde_json::to_value(&parsed).map_err(D::Error::custom)?;
-        let mut keys = written.as_object().into_iter().flat_map(|fields| fields.keys());
+        let is_set = |value: &Value| value.as_object().is_none_or(|table| !table.is_empty());
+        let mut keys =
+            written.as_object().into_iter().flatten().filter(|(_, value)| is_set(value)).map(|(key, _)| key);
         match keys.find(|key| kept.get(key).is_none() && !WRITE_ONLY_KEYS.contains(&key.as_str())) {
             Some(key) => Err(D::Error::custom(format!("`{key}` is not a field of this type"))),
             None => Ok(Self { parsed, written }),

@@ -173,7 +173,7 @@ impl Run {
             "type": if catalog.connection_config_info.is_some() { "EXTERNAL" } else { "INTERNAL" },
             "properties": properties,
             "storageConfigInfo": catalog.storage_config_info.as_ref().map(|storage| &storage.written),
-            "connectionConfigInfo": catalog.connection_config_info,
+            "connectionConfigInfo": catalog.connection_config_info.as_ref().map(|connection| &connection.written),
         });
         match existing {
             None => drop(
