@@ -69,9 +69,8 @@ pub async fn import(arguments: &ArgMatches) -> Result<(), Failure> {
     println!("Import {id}{}", if request.dry_run { ", a dry run: nothing is changed" } else { "" });
 
     let path = format!("{imports}/{id}");
-    let last = Watch { client, arguments, path, token: String::new(), shown: 0, shown_on_page: 0 }
-        .to_the_end()
-        .await?;
+    let last =
+        Watch { client, arguments, path, token: String::new(), shown: 0, shown_on_page: 0 }.follow().await?;
     match (last.state, last.failed) {
         (ImportState::Failed, _) => Err(last.error.unwrap_or_default().into()),
         (_, 0) => {
@@ -101,7 +100,7 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    async fn to_the_end(mut self) -> Result<Progress, Failure> {
+    async fn follow(mut self) -> Result<Progress, Failure> {
         let mut told = None;
         loop {
             let progress = Progress::deserialize(self.get(self.path.clone()).await?)?;

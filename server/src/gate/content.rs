@@ -23,6 +23,7 @@ pub enum DataCheck {
     Make,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly all are permits, which a box would cost an allocation")]
 pub enum Admission {
     Permit(Permit),
     /// The catalog is routed. Nothing has been allowed yet: the catalogs behind it decide.

@@ -93,7 +93,7 @@ impl Worker {
                 let present = self.store.catalog(*catalog).await?.map(|catalog| catalog.definition.storage);
                 let mut storage = present
                     .filter(|present| present.is_same_store(storage))
-                    .unwrap_or_else(|| storage.clone());
+                    .unwrap_or_else(|| storage.as_ref().clone());
                 let files = match files {
                     Purged::Folders(folders) => {
                         // They were allowed when the table took them, whatever the catalog allows by now.

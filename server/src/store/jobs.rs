@@ -20,7 +20,7 @@ pub enum Task {
         files: Purged,
         catalog: Uuid,
         /// For when the catalog has been deleted before the job ends.
-        storage: StoredStorage,
+        storage: Box<StoredStorage>,
     },
     /// Carries out the import that has the job's id.
     Import,
@@ -55,7 +55,7 @@ pub(super) async fn insert_purge(
     name: &TableName,
     files: Purged,
 ) -> DbResult<()> {
-    let (table, storage) = (format!("{}.{name}", catalog.name), catalog.definition.storage.clone());
+    let (table, storage) = (format!("{}.{name}", catalog.name), Box::new(catalog.definition.storage.clone()));
     insert(tx, id, &Task::Purge { table, files, catalog: catalog.id, storage }).await
 }
 
