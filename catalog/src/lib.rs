@@ -8,6 +8,7 @@ mod backend;
 mod error;
 mod generic;
 mod names;
+mod namespace_location;
 mod operation;
 mod page;
 mod pointers;
@@ -18,6 +19,7 @@ pub use backend::{
 pub use error::{Error, ErrorKind, Result};
 pub use generic::{DELTA, GenericChanges, GenericTables, LoadedGeneric, generic_lacks, is_delta};
 pub use names::{Kind, Name, Namespace, TableName, fold, url_segment};
+pub use namespace_location::{LOCATION, check_location_property};
 pub use operation::Operation;
 pub use page::{Page, PageRequest};
 pub use pointers::{

@@ -4,16 +4,13 @@ use std::time::Duration;
 
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{
-    Document, Error, ErrorKind, Kind, Namespace, Pointer, Result, Swap, TableName, folder_name,
+    Document, Error, ErrorKind, Kind, LOCATION, Namespace, Pointer, Result, Swap, TableName, folder_name,
     fresh_folder_name, is_fresh_folder_name,
 };
 use nunatak_storage::Location;
 
 use crate::overlap::{Cleared, check_clear_of_ours, looks_occupied, real_location, search_within};
 use crate::{Context, Remains, Settings};
-
-/// The namespace property under which its tables go.
-pub(crate) const LOCATION: &str = "location";
 
 pub(crate) struct Placement {
     pub warehouse: String,
@@ -112,13 +109,6 @@ impl Placement {
             }
         }
     }
-}
-
-pub(crate) fn check_location_property(context: &Context, properties: &StringMap) -> Result<()> {
-    if let Some(location) = properties.get(LOCATION) {
-        context.storage.resolve(&Location::parse(location)?)?;
-    }
-    Ok(())
 }
 
 /// A new folder in the namespace's own, or in `usual` if the catalog may not use that. Hive, for one, gives a

@@ -49,7 +49,6 @@ impl Supervised {
             Operation::Load(Kind::View) => {
                 ErrorKind::NoSuchView.with("View does not exist: this catalog has no views")
             }
-
             _ => Error::unsupported(operation),
         })
     }

@@ -176,14 +176,11 @@ impl Catalog for PointerCatalog {
                 }
                 _ => None,
             };
-            match self.pointers.remove(name, &pointer, purge.as_deref()).await? {
-                SwapOutcome::Committed => {
-                    self.cache.forget(&pointer);
-                    return Ok(());
-                }
-                SwapOutcome::Conflict => freshness = Freshness::Latest,
-                SwapOutcome::Unknown(cause) => return Err(Error::unknown_outcome(cause)),
+            if self.pointers.remove(name, &pointer, purge.as_deref()).await?.committed()? {
+                self.cache.forget(&pointer);
+                return Ok(());
             }
+            freshness = Freshness::Latest;
         }
         Err(commit::too_contended())
     }
@@ -193,9 +190,6 @@ impl Catalog for PointerCatalog {
         if pointer.file != file {
             return Ok(false);
         }
-        match self.pointers.release(name, &pointer).await? {
-            SwapOutcome::Unknown(cause) => Err(Error::unknown_outcome(cause)),
-            outcome => Ok(outcome == SwapOutcome::Committed),
-        }
+        self.pointers.release(name, &pointer).await?.committed()
     }
 }

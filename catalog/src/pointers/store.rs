@@ -188,3 +188,19 @@ pub enum SwapOutcome {
     /// The reply was lost, for the reason given. The swap may have happened, or may yet.
     Unknown(String),
 }
+
+impl SwapOutcome {
+    /// False for a conflict. For a caller that cannot read back, so an unknown outcome stays unknown.
+    pub fn committed(self) -> Result<bool> {
+        match self {
+            Self::Committed => Ok(true),
+            Self::Conflict => Ok(false),
+            Self::Unknown(cause) => Err(Error::unknown_outcome(cause)),
+        }
+    }
+
+    /// As `committed`, for a caller that does not try again.
+    pub fn or_conflict(self, conflict: impl FnOnce() -> Error) -> Result<()> {
+        if self.committed()? { Ok(()) } else { Err(conflict()) }
+    }
+}

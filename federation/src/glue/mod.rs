@@ -10,13 +10,12 @@ use async_trait::async_trait;
 use client::{Answer, Client};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
-use nunatak_catalog::{Error, ErrorKind, GenericChanges, Result, Swap, SwapOutcome};
+use nunatak_catalog::{Error, ErrorKind, GenericChanges, LOCATION, Result, Swap, SwapOutcome};
 use serde_json::{Value, json};
 use table::Table;
 
 use crate::fault::Fault;
 use crate::metastore::{self, COMMENT, Key, Metastore, Record};
-use crate::placement::LOCATION;
 use crate::{CatalogFactory, Connection, Settings};
 
 /// The namespace properties that are fields of a database, with the names of those.

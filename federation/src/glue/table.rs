@@ -6,7 +6,7 @@ use nunatak_metadata::schema::Field;
 use serde_json::{Map, Value, json};
 
 use super::strings;
-use crate::metastore::{COMMENT, Key, Record, TABLE_TYPE, columns, point, table_type};
+use crate::metastore::{COMMENT, Key, Record, TABLE_TYPE, annotate, columns, point, table_type};
 
 /// The other fields that `TableInput` takes. It refuses those that Glue itself sets.
 const KEPT_FIELDS: [&str; 10] = [
@@ -62,13 +62,11 @@ impl Table {
     }
 
     pub fn annotated(mut self, changes: &GenericChanges) -> Self {
-        changes.properties.apply(&mut self.parameters);
+        annotate(&mut self.parameters, changes);
         if let Some(doc) = &changes.doc {
-            // Spark's comment is the parameter, and Glue's own is the field.
-            self.parameters.remove(COMMENT);
+            // Glue's own comment is a field.
             self.kept.remove("Description");
             if !doc.is_empty() {
-                self.parameters.insert(COMMENT.into(), doc.clone());
                 self.describe(doc);
             }
         }

@@ -5,15 +5,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, ErrorKind, GenericTables, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest,
-    PropertyChanges, Result, TableName, is_metadata_file,
+    Directory, Error, ErrorKind, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo, Page,
+    PageRequest, PropertyChanges, Result, TableName, is_metadata_file,
 };
 use nunatak_storage::{Children, Location};
 
 use super::delta::DELTA_LOG;
 use super::versions::{DROPPED, METADATA, Versions, number_of};
 use super::{Hadoop, unusable_name};
-use crate::placement::LOCATION;
 use crate::settings::invalid;
 
 const FOLDERS_AT_ONCE: usize = 16;

@@ -34,7 +34,7 @@ impl Hadoop {
     async fn check_vacant(&self, name: &TableName, folder: &Location) -> Result<()> {
         self.existing_namespace(&name.namespace).await?;
         check_not_marker(name.name.as_str())?;
-        if self.storage().children(folder).await?.is_some() {
+        if let Some(children) = self.storage().children(folder).await? {
             let own_metadata = self.storage().resolve(&folder.join(METADATA)?)?;
             let files = self.storage().files_below(folder, FILES_INSPECTED, &HashSet::new()).await?;
             let content = self.content(folder).await?;
@@ -48,7 +48,7 @@ impl Hadoop {
             // On an object store, a staged table is at first only its data.
             let is_staged = folder.local_path().is_none()
                 && self.warehouse.cleared.has(name, folder)
-                && self.storage().children(folder).await?.is_some_and(|found| found.folders == [DATA]);
+                && children.folders == [DATA];
             if holds_tables || (!is_staged && content == Content::Namespace) {
                 let message =
                     format!("Namespace with same name already exists: {name}, in {}", self.spell(folder));
@@ -180,12 +180,8 @@ impl PointerStore for Hadoop {
         let latest = match versions.set_aside(&aside).await {
             Ok(Some(latest)) => latest,
             Ok(None) => {
-                return self
-                    .storage()
-                    .delete(&[marker])
-                    .await
-                    .map(|()| SwapOutcome::Conflict)
-                    .map_err(Into::into);
+                self.storage().delete(&[marker]).await?;
+                return Ok(SwapOutcome::Conflict);
             }
             Err(error) if error.kind == ErrorKind::Forbidden => return Err(error),
             Err(error) => return Ok(SwapOutcome::Unknown(error.message)),

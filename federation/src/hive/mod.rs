@@ -17,14 +17,13 @@ use client::{Client, Method, Thrown};
 use lock::Lock;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
-use nunatak_catalog::{Error, ErrorKind, GenericChanges, Result, Swap, SwapOutcome};
+use nunatak_catalog::{Error, ErrorKind, GenericChanges, LOCATION, Result, Swap, SwapOutcome};
 use nunatak_storage::Location;
 use table::Table;
 use thrift::{Struct, Value};
 
 use crate::fault::{Attempt, Fault};
 use crate::metastore::{self, COMMENT, Key, METADATA_LOCATION, Metastore, Record, columns};
-use crate::placement::LOCATION;
 use crate::settings::invalid;
 use crate::{CatalogFactory, Connection, Settings};
 

@@ -6,7 +6,7 @@ use nunatak_metadata::schema::Field;
 use nunatak_metadata::table::TableMetadata;
 
 use super::thrift::Struct;
-use crate::metastore::{COMMENT, Key, Record, columns, point};
+use crate::metastore::{COMMENT, Key, Record, annotate, columns, point};
 
 const NAME: i16 = 1;
 const DATABASE: i16 = 2;
@@ -101,11 +101,7 @@ impl Table {
 
     pub fn annotated(self, changes: &GenericChanges) -> Self {
         let mut parameters = self.0.strings(PARAMETERS);
-        changes.properties.apply(&mut parameters);
-        match changes.doc.as_deref() {
-            Some("") => drop(parameters.remove(COMMENT)),
-            doc => parameters.extend(doc.map(|doc| (COMMENT.into(), doc.into()))),
-        }
+        annotate(&mut parameters, changes);
         Self(self.0.with(PARAMETERS, &parameters))
     }
 

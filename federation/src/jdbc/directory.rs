@@ -5,12 +5,11 @@ use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
     Directory, Error, Freshness, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PointerStore,
-    PropertyChanges, Result, SwapOutcome, TableName,
+    PropertyChanges, Result, TableName, check_location_property,
 };
 
 use super::database::Statement;
 use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, dotted, fitting};
-use crate::placement::check_location_property;
 use crate::settings::invalid;
 
 /// The property that keeps an otherwise empty namespace in being.
@@ -56,7 +55,7 @@ impl Jdbc {
     }
 
     fn setting(&self, name: &str, properties: &StringMap) -> Result<Vec<Statement>> {
-        check_location_property(&self.context, properties)?;
+        check_location_property(&self.context.storage, properties)?;
         let set = |(key, value): (&String, &String)| {
             let key = fitting("a property's name", key, MAX_KEY_CHARACTERS)?;
             let value = fitting("a property's value", value, MAX_VALUE_CHARACTERS)?;
@@ -66,11 +65,7 @@ impl Jdbc {
     }
 
     async fn change(&self, statements: &[Statement], conflict: impl FnOnce() -> Error) -> Result<()> {
-        match self.shared.database.change(statements).await? {
-            SwapOutcome::Committed => Ok(()),
-            SwapOutcome::Conflict => Err(conflict()),
-            SwapOutcome::Unknown(cause) => Err(Error::unknown_outcome(cause)),
-        }
+        self.shared.database.change(statements).await?.or_conflict(conflict)
     }
 }
 

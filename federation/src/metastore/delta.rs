@@ -3,8 +3,7 @@
 use async_trait::async_trait;
 use nunatak_api_spec::generic::GenericRecord;
 use nunatak_catalog::{
-    DELTA, Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Operation, Result, SwapOutcome,
-    TableName, is_delta,
+    DELTA, Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Operation, Result, TableName, is_delta,
 };
 
 use super::{COMMENT, Key, METADATA_LOCATION, Pointers, Record, TABLE_TYPE, key};
@@ -47,14 +46,6 @@ impl Pointers {
     }
 }
 
-fn settle(name: &TableName, outcome: SwapOutcome) -> Result<()> {
-    match outcome {
-        SwapOutcome::Committed => Ok(()),
-        SwapOutcome::Conflict => Err(Error::contended(name)),
-        SwapOutcome::Unknown(cause) => Err(Error::unknown_outcome(cause)),
-    }
-}
-
 #[async_trait]
 impl GenericTables for Pointers {
     fn lacks(&self) -> &'static [Operation] {
@@ -80,11 +71,11 @@ impl GenericTables for Pointers {
             )));
         }
         let (key, folder, _) = self.delta_table(name).await?;
-        settle(name, self.metastore().annotate(&key, &folder, changes).await?)
+        self.metastore().annotate(&key, &folder, changes).await?.or_conflict(|| Error::contended(name))
     }
 
     async fn drop_generic(&self, name: &TableName) -> Result<()> {
         let (key, folder, _) = self.delta_table(name).await?;
-        settle(name, self.metastore().remove(&key, &folder).await?)
+        self.metastore().remove(&key, &folder).await?.or_conflict(|| Error::contended(name))
     }
 }

@@ -4,12 +4,11 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, ErrorKind, GenericTables, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest,
-    PropertyChanges, Result, SwapOutcome, TableName,
+    Directory, Error, ErrorKind, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo, Page,
+    PageRequest, PropertyChanges, Result, TableName, check_location_property,
 };
 
 use super::{Pointers, Record, check_new_name, database_name, key};
-use crate::placement::{LOCATION, check_location_property};
 use crate::settings::invalid;
 
 const RENAME_ATTEMPTS: usize = 5;
@@ -58,7 +57,7 @@ impl Directory for Pointers {
             )));
         }
         check_new_name(namespace.path())?;
-        check_location_property(&self.context, &properties)?;
+        check_location_property(&self.context.storage, &properties)?;
         let name = namespace.path().to_lowercase();
         properties.entry(LOCATION.into()).or_insert_with(|| self.usual_folder(&name));
         match self.metastore().create_database(&name, properties.clone()).await? {
@@ -79,7 +78,7 @@ impl Directory for Pointers {
         namespace: &Namespace,
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse> {
-        check_location_property(&self.context, changes.updates())?;
+        check_location_property(&self.context.storage, changes.updates())?;
         let _turn = self.shared.altering_database.lock().await;
         let (name, mut properties) = self.existing_database(namespace).await?;
         let outcome = changes.apply(&mut properties);
@@ -127,10 +126,8 @@ impl Directory for Pointers {
                     holder.iceberg().map_or(Kind::Table, |(kind, _)| kind),
                 ));
             }
-            match self.metastore().rename(&source, file, &target).await? {
-                SwapOutcome::Committed => return Ok(()),
-                SwapOutcome::Conflict => {}
-                SwapOutcome::Unknown(cause) => return Err(Error::unknown_outcome(cause)),
+            if self.metastore().rename(&source, file, &target).await?.committed()? {
+                return Ok(());
             }
         }
         Err(ErrorKind::CommitFailed.with(format!("Cannot rename {from}: others keep changing it; try again")))

@@ -102,6 +102,15 @@ impl Record {
     }
 }
 
+/// Spark keeps a Delta table's comment among its parameters.
+pub(crate) fn annotate(parameters: &mut StringMap, changes: &GenericChanges) {
+    changes.properties.apply(parameters);
+    match changes.doc.as_deref() {
+        Some("") => drop(parameters.remove(COMMENT)),
+        doc => parameters.extend(doc.map(|doc| (COMMENT.into(), doc.into()))),
+    }
+}
+
 pub(crate) fn table_type(kind: Kind) -> &'static str {
     match kind {
         Kind::Table => "ICEBERG",
@@ -146,7 +155,6 @@ pub(crate) fn connection(metastore: impl Metastore, settings: &Settings<'_>) -> 
     Ok(Arc::new(Shared {
         placement: Placement::new(settings)?,
         metastore: Box::new(metastore),
-
         altering_database: Default::default(),
     }))
 }

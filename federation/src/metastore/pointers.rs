@@ -2,13 +2,13 @@
 
 use async_trait::async_trait;
 use nunatak_catalog::{
-    Document, Entry, ErrorKind, Fingerprint, Freshness, Kind, Operation, Pointer, PointerStore, Result, Swap,
-    SwapOutcome, TableName,
+    Document, Entry, ErrorKind, Fingerprint, Freshness, Kind, LOCATION, Operation, Pointer, PointerStore,
+    Result, Swap, SwapOutcome, TableName,
 };
 use nunatak_storage::Location;
 
 use super::{Key, METADATA_LOCATION, Pointers, check_new_name, key};
-use crate::placement::{LOCATION, Occupants, new_table_folder, purge_later};
+use crate::placement::{Occupants, new_table_folder, purge_later};
 
 impl Pointers {
     /// The key for a name that is about to be given, in a database that exists.

@@ -5,14 +5,13 @@ use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
     Directory, Error, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result,
-    SwapOutcome, TableName,
+    TableName, check_location_property,
 };
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Nessie;
 use super::client::{Content, Key, NAMESPACE, Reading, Step, content_type};
-use crate::placement::check_location_property;
 use crate::transport::back_off;
 
 const ATTEMPTS: u32 = 5;
@@ -39,11 +38,10 @@ impl Nessie {
         for attempt in 0..ATTEMPTS {
             let reading = self.client().read(keys.clone()).await?;
             let (steps, result) = plan(&reading)?;
-            match self.client().commit(&reading, message, &steps).await? {
-                SwapOutcome::Committed => return Ok(result),
-                SwapOutcome::Conflict => back_off(attempt).await,
-                SwapOutcome::Unknown(cause) => return Err(Error::unknown_outcome(cause)),
+            if self.client().commit(&reading, message, &steps).await?.committed()? {
+                return Ok(result);
             }
+            back_off(attempt).await;
         }
         Err(Error::contended("the same keys"))
     }
@@ -71,7 +69,7 @@ impl Directory for Nessie {
     }
 
     async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
-        check_location_property(&self.context, &properties)?;
+        check_location_property(&self.context.storage, &properties)?;
         let keys = namespace.and_ancestors().take(2).map(|name| Key::from(&name)).collect();
         self.change(&format!("Create namespace {namespace}"), keys, |reading| {
             namespace.parent().map(|parent| reading.namespace(&parent)).transpose()?;
@@ -97,7 +95,7 @@ impl Directory for Nessie {
         namespace: &Namespace,
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse> {
-        check_location_property(&self.context, changes.updates())?;
+        check_location_property(&self.context.storage, changes.updates())?;
         self.change(&format!("Change namespace {namespace}"), vec![namespace.into()], |reading| {
             let earlier = reading.namespace(namespace)?;
             let mut properties = properties_of(earlier);

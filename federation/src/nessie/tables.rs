@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use nunatak_catalog::{
-    Document, Entry, ErrorKind, Fingerprint, Freshness, Namespace, Operation, Pointer, PointerStore, Result,
-    Swap, SwapOutcome, TableName,
+    Document, Entry, ErrorKind, Fingerprint, Freshness, LOCATION, Namespace, Operation, Pointer,
+    PointerStore, Result, Swap, SwapOutcome, TableName,
 };
 use nunatak_storage::Location;
 use serde_json::json;
@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Nessie;
 use super::client::{Content, Key, Reading, Step, content_type};
 use super::directory::properties_of;
-use crate::placement::{LOCATION, Occupants, new_table_folder};
+use crate::placement::{Occupants, new_table_folder};
 
 /// Java lets these ids override those in the metadata file.
 fn content_for(swap: &Swap<'_>, earlier: Option<&Content>) -> Result<Content> {

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nunatak_catalog::{ErrorKind, Result};
-
 use tokio::task::JoinSet;
 
 use crate::backends::Backends;

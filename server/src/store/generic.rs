@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use nunatak_api_spec::generic::GenericRecord;
 use nunatak_catalog::{
     Claims, Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Operation, PointerStore, Result,
-    SwapOutcome, TableName,
+    TableName,
 };
 use nunatak_storage::Location;
 use uuid::Uuid;
@@ -72,10 +72,6 @@ impl GenericTables for ManagedPointers {
     }
 
     async fn drop_generic(&self, name: &TableName) -> Result<()> {
-        match self.remove(name, &self.generic_row(name)?.entry.pointer, None).await? {
-            SwapOutcome::Committed => Ok(()),
-            SwapOutcome::Conflict => Err(missing(name)),
-            SwapOutcome::Unknown(cause) => Err(Error::unknown_outcome(cause)),
-        }
+        self.remove(name, &self.generic_row(name)?.entry.pointer, None).await?.or_conflict(|| missing(name))
     }
 }

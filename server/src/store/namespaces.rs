@@ -4,17 +4,14 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, GenericTables, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest,
-    PropertyChanges, Result, TableName, folder_name,
+    Directory, Error, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo, Page, PageRequest,
+    PropertyChanges, Result, TableName, check_location_property, folder_name,
 };
-use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::db::{DbResult, Row, Transaction, params, to_json};
 use super::{Lookup, ManagedPointers, NamespaceRow, Store, access};
 
-/// The namespace property under which its tables go by default.
-const LOCATION: &str = "location";
 /// Keeps the default locations in a deep namespace within the limit on a location's length.
 const MAX_NAMESPACE_FOLDERS: usize = 8;
 
@@ -48,13 +45,6 @@ impl ManagedPointers {
             .take(MAX_NAMESPACE_FOLDERS)
             .fold(base.clone(), |path, folder| format!("{path}/{folder}"));
         Ok(Folder { base, path })
-    }
-
-    fn check_location_property(&self, properties: &StringMap) -> Result<()> {
-        if let Some(location) = properties.get(LOCATION) {
-            self.storage.resolve(&Location::parse(location)?)?;
-        }
-        Ok(())
     }
 }
 
@@ -115,7 +105,7 @@ impl Directory for ManagedPointers {
     }
 
     async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
-        self.check_location_property(&properties)?;
+        check_location_property(&self.storage, &properties)?;
         let parent_name = namespace.parent();
         let parent = parent_name.as_ref().map(|parent| self.pins.namespace(parent)).transpose()?;
         let (ancestors, path): (Vec<Uuid>, _) = match parent {
@@ -164,7 +154,7 @@ impl Directory for ManagedPointers {
         namespace: &Namespace,
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse> {
-        self.check_location_property(changes.updates())?;
+        check_location_property(&self.storage, changes.updates())?;
         let id = self.pins.namespace(namespace)?.id;
         let mut tx = self.store.begin().await?;
         let outcome = change_properties(&mut tx, id, changes)

@@ -10,7 +10,7 @@ mod side;
 
 use adoption::Adoption;
 use nunatak_api_spec::management::{ImportOutcome, ImportRequest, ImportState};
-use nunatak_catalog::{Error, ErrorKind, Name, Namespace, Result};
+use nunatak_catalog::{Error, ErrorKind, LOCATION, Name, Namespace, Result};
 use side::Side;
 use uuid::Uuid;
 
@@ -110,7 +110,7 @@ impl<'a> Run<'a> {
             .await?
             .properties;
         // New tables go where the target keeps its own.
-        properties.remove("location");
+        properties.remove(LOCATION);
         if !self.request.dry_run {
             match self
                 .target

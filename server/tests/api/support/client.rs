@@ -165,13 +165,13 @@ impl Client {
         )
     }
 
-    /// `kind` is `tables` or `views`, and names are `namespace.name`.
     /// The names in a listing of tables, views or generic tables.
     #[track_caller]
     pub fn names(&self, path: &str) -> Value {
         super::each(&self.get(path).ok()["identifiers"], "name")
     }
 
+    /// `kind` is `tables` or `views`, and names are `namespace.name`.
     pub fn rename(&self, kind: &str, from: &str, to: &str) -> Reply {
         self.post(&format!("{kind}/rename"), super::rename(from, to))
     }
