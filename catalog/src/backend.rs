@@ -13,7 +13,8 @@ use nunatak_api_spec::iceberg::{
 use nunatak_storage::Location;
 
 use crate::{
-    Error, ErrorKind, GenericTables, Kind, Name, Namespace, Operation, Page, PageRequest, Result, TableName,
+    Error, ErrorKind, Fingerprint, GenericTables, Kind, Name, Namespace, Operation, Page, PageRequest,
+    Result, TableName,
 };
 
 /// The part of a catalog that deals in names alone.
@@ -119,11 +120,19 @@ pub struct Loaded {
     /// `None` for a staged table, which has no file yet.
     pub file: Option<String>,
     pub json: Bytes,
-    /// Differs whenever `file` or `json` does.
-    pub version_tag: Option<u128>,
+    pub version: Option<Version>,
     /// Where its files are. After a commit to an existing table, only the folders that the commit added.
     pub folders: Vec<Location>,
     pub upstream_access: Option<UpstreamAccess>,
+}
+
+/// Tells one [`Loaded`] from another.
+#[derive(Debug, Clone, Copy)]
+pub struct Version {
+    /// That of the file. It keeps one catalog's versions apart from another's, whatever their tags.
+    pub source: Fingerprint,
+    /// Differs whenever `file` or `json` does.
+    pub tag: u128,
 }
 
 /// The part of an upstream catalog's settings and credentials for a table that this caller may have.

@@ -7,6 +7,7 @@
 mod backend;
 mod error;
 mod generic;
+mod gzip;
 mod names;
 mod namespace_location;
 mod operation;
@@ -14,16 +15,17 @@ mod page;
 mod pointers;
 
 pub use backend::{
-    Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots, UpstreamAccess,
+    Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots, UpstreamAccess, Version,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use generic::{DELTA, GenericChanges, GenericTables, LoadedGeneric, generic_lacks, is_delta};
+pub use gzip::GzipStart;
 pub use names::{Kind, Name, Namespace, TableName, fold, url_segment};
 pub use namespace_location::{LOCATION, check_location_property};
 pub use operation::Operation;
 pub use page::{Page, PageRequest};
 pub use pointers::{
-    Claims, ContentHash, Document, Entry, FileNaming, Fingerprint, Freshness, MetadataCache, Pointer,
+    Answer, Claims, ContentHash, Document, Entry, FileNaming, Fingerprint, Freshness, MetadataCache, Pointer,
     PointerCatalog, PointerStore, Swap, SwapOutcome, TableLocks, folder_name, fresh_folder_name,
     is_fresh_folder_name, is_metadata_file,
 };

@@ -60,12 +60,17 @@ impl PageRequest {
     }
 
     /// Makes the page from entries in key order that all come after [`Self::after`].
-    pub fn page_of<T>(&self, mut entries: Vec<(String, T)>) -> Page<T> {
+    pub fn page_of<T>(&self, entries: Vec<(String, T)>) -> Page<T> {
+        let Page { items, last_key } = self.page_by(entries, |(key, _)| key.clone());
+        Page { items: items.into_iter().map(|(_, item)| item).collect(), last_key }
+    }
+
+    /// As [`Self::page_of`], for items whose keys can be worked out.
+    pub fn page_by<T>(&self, mut items: Vec<T>, key: impl FnOnce(&T) -> String) -> Page<T> {
         let size = self.size.unwrap_or(usize::MAX);
-        let more = entries.len() > size;
-        entries.truncate(size);
-        let last_key = entries.last().filter(|_| more).map(|(key, _)| key.clone());
-        Page { items: entries.into_iter().map(|(_, item)| item).collect(), last_key }
+        let more = items.len() > size;
+        items.truncate(size);
+        Page { last_key: items.last().filter(|_| more).map(key), items }
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_storage::GuardedHttp;
+use reqwest::header::ETAG;
 use reqwest::{Method, Request, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 
@@ -25,6 +26,7 @@ pub(crate) struct Transport {
 
 pub(crate) struct Reply {
     pub status: StatusCode,
+    pub etag: Option<String>,
     pub body: Bytes,
 }
 
@@ -64,7 +66,8 @@ impl Transport {
         })?;
         let body =
             GuardedHttp::read_body(UPSTREAM, &mut reply, MAX_REPLY_BYTES).await.map_err(Fault::unanswered)?;
-        Ok(Reply { status: reply.status(), body: body.into() })
+        let etag = reply.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(str::to_owned);
+        Ok(Reply { status: reply.status(), etag, body: body.into() })
     }
 }
 

@@ -37,8 +37,8 @@ pub struct OpenCatalog {
 }
 
 impl Backends {
-    pub fn new(environment: Environment, sealer: Sealer, cache_bytes: u64) -> Self {
-        Self { environment, sealer, cache: Arc::new(MetadataCache::new(cache_bytes)) }
+    pub fn new(environment: Environment, sealer: Sealer, cache: Arc<MetadataCache>) -> Self {
+        Self { environment, sealer, cache }
     }
 
     /// Storage settings as they are stored, with their keys sealed. Keys are never returned, so an update
@@ -225,7 +225,7 @@ impl OpenCatalog {
     pub fn managed(&self, store: Store, pins: Pins, adopting: Option<Origin>) -> Result<Box<dyn Catalog>> {
         let catalog = Arc::clone(&self.record);
         Ok(Box::new(PointerCatalog {
-            pointers: Box::new(ManagedPointers { store, catalog, storage: self.storage()?, pins, adopting }),
+            pointers: Box::new(ManagedPointers::new(store, catalog, self.storage()?, pins, adopting)),
             storage: self.storage()?,
             cache: Arc::clone(&self.cache),
             locks: Arc::clone(&self.locks),

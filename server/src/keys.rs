@@ -31,8 +31,8 @@ impl Keys {
 
 pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes)
-        .map_err(|_| ErrorKind::Internal.with("The system gave no random bytes"))?;
+    // Straight from the system: aws-lc would first spend 60 ms of the start on gathering entropy of its own.
+    getrandom::fill(&mut bytes).map_err(|_| ErrorKind::Internal.with("The system gave no random bytes"))?;
     Ok(bytes)
 }
 

@@ -19,6 +19,11 @@ mod store;
 mod telemetry;
 mod toml_file;
 
+/// A request makes many small allocations on whichever thread is free. With glibc's allocator they took a quarter
+/// of the server's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::run()
 }

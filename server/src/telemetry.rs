@@ -43,6 +43,9 @@ pub fn start_metrics() -> Result<PrometheusHandle, BuildError> {
         "nunatak_upstream_duration_seconds",
         "Operations on external catalogs, by backend and outcome"
     );
+    describe_counter!("nunatak_database_statements_total", "SQL statements, by who waits for them");
+    describe_counter!("nunatak_storage_operations_total", "Operations on files, and credentials asked for");
+    describe_counter!("nunatak_compressed_bytes_total", "Bytes of replies that had to be compressed");
     describe_counter!("nunatak_jobs_total", "Attempts at background jobs");
     // A rate over a series that starts at its first event would miss that event.
     for (name, label, values) in [

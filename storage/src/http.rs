@@ -80,7 +80,8 @@ impl GuardedHttp {
     }
 
     pub async fn read_body(service: &str, reply: &mut Response, limit: usize) -> Result<Vec<u8>> {
-        let mut body = Vec::new();
+        let announced = reply.content_length().and_then(|length| usize::try_from(length).ok());
+        let mut body = Vec::with_capacity(announced.unwrap_or(0).min(limit));
         while let Some(chunk) =
             reply.chunk().await.map_err(|error| Error::from_transport(service, &error.without_url()))?
         {
@@ -89,6 +90,7 @@ impl GuardedHttp {
                 return Err(Error::failed(service, format!("its reply is larger than {limit} bytes")));
             }
         }
+        body.shrink_to_fit();
         Ok(body)
     }
 

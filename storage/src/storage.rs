@@ -141,7 +141,8 @@ impl Storage {
 impl Storage {
     pub async fn read(&self, file: &Location, limit: usize) -> Result<Bytes> {
         let key = self.file_key(file)?;
-        let found = self.store(file)?.get(&key).await.map_err(|error| Error::from_store(file, &error))?;
+        let found =
+            self.store(file, "read")?.get(&key).await.map_err(|error| Error::from_store(file, &error))?;
         if usize::try_from(found.meta.size).map_or(true, |size| size > limit) {
             return Err(Error::TooLarge { location: file.to_string(), limit });
         }
@@ -153,7 +154,7 @@ impl Storage {
         let key = self.file_key(file)?;
         // A retried exclusive write would clash with its own success, and not every store has them.
         let mode = if self.cloud().is_some() { PutMode::Overwrite } else { PutMode::Create };
-        let written = self.store(file)?.put_opts(&key, content.into(), mode.into()).await;
+        let written = self.store(file, "write")?.put_opts(&key, content.into(), mode.into()).await;
         written.map(drop).map_err(|error| Error::from_store(file, &error))
     }
 
@@ -169,7 +170,7 @@ impl Storage {
         for in_one_bucket in files.chunk_by(|a, b| a.root() == b.root()) {
             let Some(first) = in_one_bucket.first() else { continue };
             let keys = in_one_bucket.iter().map(|file| self.file_key(file)).collect::<Result<Vec<_>>>()?;
-            let mut outcomes = self.store(first)?.delete_stream(stream::iter(keys).map(Ok).boxed());
+            let mut outcomes = self.store(first, "delete")?.delete_stream(stream::iter(keys).map(Ok).boxed());
             while let Some(outcome) = outcomes.next().await {
                 match outcome {
                     Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
@@ -212,7 +213,7 @@ impl Storage {
     ) -> Result<Vec<Location>> {
         let folder = &self.resolve(folder)?;
         let listing = self
-            .store(folder)?
+            .store(folder, "list")?
             .list(Some(&key_of(folder)?))
             .map_err(|error| Error::from_store(folder, &error));
         let files = listing
@@ -236,7 +237,7 @@ impl Storage {
                 cloud.check_location(folder)?;
                 (Arc::clone(cloud).open(folder, Some(credential))?, folder.clone())
             }
-            None => self.resolve_for_table(folder).and_then(|real| Ok((self.store(&real)?, real)))?,
+            None => self.resolve_for_table(folder).and_then(|real| Ok((self.store(&real, "open")?, real)))?,
         };
         Ok(Arc::new(PrefixStore::new(store, key_of(&real)?)))
     }
@@ -248,7 +249,9 @@ impl Storage {
         key_of(&self.resolve(file)?)
     }
 
-    pub(crate) fn store(&self, location: &Location) -> Result<Arc<dyn ObjectStore>> {
+    /// `operation` is what it is wanted for, and is counted.
+    pub(crate) fn store(&self, location: &Location, operation: &'static str) -> Result<Arc<dyn ObjectStore>> {
+        count(operation);
         self.stores.get_or_insert_with(location.root(), || match self.cloud() {
             Some(cloud) => Arc::clone(cloud).open(location, None),
             // Without fsync, a durable pointer could name a file that a power cut lost.
@@ -304,7 +307,10 @@ impl Storage {
             let obstacle = self.obstacle_to_vending().unwrap_or_default();
             return Err(Error::InvalidSetting(format!("The catalog vends no credentials: {obstacle}")));
         };
-        let issue = async { cloud.vend(scope).await.inspect(|_| on_issue()) };
+        let issue = async {
+            count("vend");
+            cloud.vend(scope).await.inspect(|_| on_issue())
+        };
         let mut credentials = self.vended.get(scope, issue).await?.0.clone();
         // Java can renew only a credential that is alone, and fails on being offered more.
         if let [only] = &mut credentials[..] {
@@ -319,6 +325,10 @@ impl Storage {
             .sign(request, scope)
             .await
     }
+}
+
+fn count(operation: &'static str) {
+    metrics::counter!("nunatak_storage_operations_total", "operation" => operation).increment(1);
 }
 
 pub(crate) fn key_of(location: &Location) -> Result<Key> {

@@ -44,7 +44,7 @@ impl Storage {
             return hdfs.children(&real).await;
         }
         let key = key_of(&real)?;
-        let listing = self.store(&real)?.list_with_delimiter(Some(&key)).await;
+        let listing = self.store(&real, "list")?.list_with_delimiter(Some(&key)).await;
         let listing = listing.map_err(|error| Error::from_store(folder, &error))?;
         let exists = !listing.common_prefixes.is_empty() || !listing.objects.is_empty();
         // Hadoop marks a folder with an object whose key ends in a slash, which is listed as the folder itself.
@@ -59,7 +59,7 @@ impl Storage {
 
     /// Text that changes whenever the file does, or `None` if there is no such file.
     pub async fn stamp(&self, file: &Location) -> Result<Option<String>> {
-        let found = self.store(file)?.head(&self.file_key(file)?).await;
+        let found = self.store(file, "head")?.head(&self.file_key(file)?).await;
         match found.map_err(|error| Error::from_store(file, &error)) {
             Ok(meta) => {
                 Ok(Some(format!("{} {} {}", meta.e_tag.unwrap_or_default(), meta.size, meta.last_modified)))
@@ -78,7 +78,7 @@ impl Storage {
         limit: usize,
     ) -> Result<Vec<Location>> {
         let (folder, failed) = (&self.resolve(folder)?, |error| Error::from_store(folder, &error));
-        let store = self.store(folder)?;
+        let store = self.store(folder, "list")?;
         let cutoff = store.head(&self.file_key(reference)?).await.map_err(failed)?.last_modified;
         let older = store.list(Some(&key_of(folder)?)).map_err(failed).try_filter_map(|found| {
             let file = Location::parse(&format!("{}/{}", folder.root(), found.location)).ok();
@@ -93,7 +93,7 @@ impl Storage {
     /// A repeated write can clash with its own success, so every failure is settled by reading the file. If
     /// there is none, a write may still be on its way, and only another attempt can tell.
     pub async fn create_exclusively(&self, file: &Location, content: Bytes) -> Result<Exclusive> {
-        let (store, key) = (self.store(file)?, self.file_key(file)?);
+        let (store, key) = (self.store(file, "write")?, self.file_key(file)?);
         let mut cause = String::new();
         for attempt in 0..EXCLUSIVE_ATTEMPTS {
             tokio::time::sleep(EXCLUSIVE_PAUSE * attempt).await;
@@ -113,13 +113,13 @@ impl Storage {
 
     /// Writes a file whole, whether or not it exists.
     pub async fn replace(&self, file: &Location, content: Bytes) -> Result<()> {
-        let written = self.store(file)?.put(&self.file_key(file)?, content.into()).await;
+        let written = self.store(file, "write")?.put(&self.file_key(file)?, content.into()).await;
         written.map(drop).map_err(|error| Error::from_store(file, &error))
     }
 
     /// Moves a file within its bucket. On an object store that is a copy, and then a delete.
     pub async fn move_file(&self, from: &Location, to: &Location) -> Result<()> {
-        let moved = self.store(from)?.rename(&self.file_key(from)?, &self.file_key(to)?).await;
+        let moved = self.store(from, "rename")?.rename(&self.file_key(from)?, &self.file_key(to)?).await;
         moved.map_err(|error| Error::from_store(from, &error))
     }
 

@@ -39,6 +39,7 @@ class Upstream:
 
     def __init__(self):
         self.routes, self.asked, self.url = {}, [], None
+        self.reply_headers = {}
 
     def serve(self, root="", prefix="", **config):
         """Serves the table `ns.t` below `root`, and returns the path that its routes start with."""
@@ -73,7 +74,7 @@ class Upstream:
             if content is None
             else json.dumps(content).encode()
         )
-        return status, {"Location": f"{self.url}/login"}, encoded
+        return status, {"Location": f"{self.url}/login"} | self.reply_headers, encoded
 
     def requests_to(self, ending):
         return [asked for asked in self.asked if asked.path.endswith(ending)]

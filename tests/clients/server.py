@@ -164,6 +164,11 @@ class Server:
         headers = {"Authorization": f"Bearer {self.token(credential)}"}
         return requests.request(method, f"{self.origin}/api/management/v1/{path}", json=body, headers=headers)
 
+    def metric(self, series):
+        """The sum of the series in `/metrics` that start like this."""
+        lines = requests.get(f"{self.origin}/metrics").text.splitlines()
+        return sum(int(line.split()[-1]) for line in lines if line.startswith(series))
+
     def config(self, catalog):
         headers = {"Authorization": f"Bearer {self.token()}"}
         return requests.get(f"{self.uri}/v1/config", {"warehouse": catalog}, headers=headers)

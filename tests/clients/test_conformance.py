@@ -45,6 +45,18 @@ def client(front):
 
 
 @on()
+def test_a_second_load_costs_one_statement_and_takes_the_metadata_from_memory(front, api, table):
+    first = ok(api("GET", table))
+    series = [
+        'nunatak_metadata_cache_requests_total{result="miss"}',
+        'nunatak_database_statements_total{source="request"}',
+    ]
+    misses, statements = map(front.metric, series)
+    assert ok(api("GET", table)) == first
+    assert list(map(front.metric, series)) == [misses, statements + 1]
+
+
+@on()
 def test_namespaces(backend, api, ns):
     path = f"namespaces/{ns}"
     assert [ns] in ok(api("GET", "namespaces"))["namespaces"] and api("HEAD", path).status_code == 204

@@ -183,6 +183,34 @@ def test_upstream_credentials_reach_writers_only_and_nothing_private_reaches_any
         ] == gets
 
 
+def test_an_unchanged_table_is_asked_for_every_time_and_sent_once(upstream):
+    upstream.serve()
+    api, sent = upstream.connect(), []
+
+    def publish(etag, table):
+        def answer(asked):
+            if asked.headers.get("if-none-match") == etag:
+                return 304, None
+            sent.append(etag)
+            return table | {"config": KEYS}
+
+        upstream.routes[f"GET /v1/{TABLE}"], upstream.reply_headers = answer, {"ETag": etag}
+
+    for etag in ('"one"', 'W/"two"'):
+        table = LOADED | {"metadata": LOADED["metadata"] | {"new-field": etag}}
+        publish(etag, table)
+        assert [ok(api("GET", TABLE)) for _ in range(3)] == [table | {"config": {}}] * 3
+    assert sent == ['"one"', 'W/"two"'] and len(upstream.requests_to("/t")) == 6
+
+    # The tag says nothing of credentials, nor of another choice of snapshots.
+    assert ok(api("GET", TABLE, delegation=VENDED))["storage-credentials"]
+    ok(api("GET", f"{TABLE}?snapshots=refs"))
+    assert len(sent) == 4
+    assert ok(api("GET", TABLE))["config"] == {}
+    upstream.routes[f"GET /v1/{TABLE}"] = error(404, "NoSuchTableException")
+    assert refusal(api("GET", TABLE)) == (404, "NoSuchTableException")
+
+
 def test_an_upstream_with_no_credentials_to_give_still_creates_and_loads(upstream):
     upstream.serve()
     for route in (f"GET /v1/{TABLE}", "POST /v1/namespaces/ns/tables"):

@@ -256,3 +256,14 @@ def test_the_storage_check_names_the_step_that_fails(server, endpoint, bucket):
                 name, f"s3://{bucket}/{name}", **storage(endpoint, stsEndpoint=address, roleArn=None)
             )
             assert statuses(server.check_storage(name)) == expected
+
+
+def test_repeated_loads_ask_neither_the_store_nor_its_token_service(server):
+    server.create_tables("lake", t=None)
+    api = server.api("lake")
+    first = api("GET", TABLE, delegation=VENDED).json()
+    assert server.metric('nunatak_storage_operations_total{operation="vend"}') == 1
+    series = ["nunatak_storage_operations_total", 'nunatak_database_statements_total{source="request"}']
+    operations, statements = map(server.metric, series)
+    assert [api("GET", TABLE, delegation=VENDED).json() for _ in range(5)] == [first] * 5
+    assert list(map(server.metric, series)) == [operations, statements + 5]

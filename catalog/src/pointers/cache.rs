@@ -10,7 +10,7 @@ use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
 use super::document::{Document, read_json, unreadable};
 use super::{ContentHash, Fingerprint, Pointer};
-use crate::{Error, ErrorKind, Kind, Result, Snapshots};
+use crate::{Error, ErrorKind, GzipStart, Kind, Loaded, Result, Snapshots, Version};
 
 /// Sizes the cache's tables. It is no limit on an entry.
 const TYPICAL_ENTRY_BYTES: u64 = 64 << 10;
@@ -21,25 +21,39 @@ enum Form {
     Json,
     ReferencedJson,
     Parsed,
+    /// By the tag of what was compressed.
+    Gzip(u128),
+    Answer,
+}
+
+/// What an upstream last answered to a load, to be used again only when it says that its `ETag` still holds.
+pub struct Answer {
+    pub etag: String,
+    pub loaded: Loaded,
+    /// The size of the reply that `loaded` keeps in memory.
+    pub reply_length: usize,
 }
 
 #[derive(Clone)]
 enum Value {
     Json(Bytes),
-    Parsed { document: Arc<Document>, json_length: usize },
+    Parsed { document: Arc<Document>, size: usize },
+    Gzip(GzipStart),
+    Answer(Arc<Answer>),
 }
 
 #[derive(Clone)]
 struct ByMemory;
 
 impl Weighter<(Pointer, Form), Value> for ByMemory {
-    fn weight(&self, _: &(Pointer, Form), value: &Value) -> u64 {
+    fn weight(&self, (pointer, _): &(Pointer, Form), value: &Value) -> u64 {
         let bytes = match value {
             Value::Json(json) => json.len(),
-            // An estimate. Snapshots stay as text, and only schemas grow by more when parsed.
-            Value::Parsed { json_length, .. } => json_length * 2,
+            Value::Parsed { size, .. } => *size,
+            Value::Gzip(start) => start.size(),
+            Value::Answer(answer) => answer.reply_length,
         };
-        (bytes + BOOKKEEPING_BYTES) as u64
+        (bytes + pointer.file.len() + BOOKKEEPING_BYTES) as u64
     }
 }
 
@@ -47,6 +61,8 @@ pub struct MetadataCache(Cache<(Pointer, Form), Value, ByMemory>);
 
 impl MetadataCache {
     pub fn new(budget_bytes: u64) -> Self {
+        // The rest is for the allocator, which rounds sizes up and keeps freed room for a while.
+        let budget_bytes = budget_bytes / 3 * 2;
         let entries = usize::try_from(budget_bytes / TYPICAL_ENTRY_BYTES).unwrap_or(usize::MAX).max(1);
         // One shard, because no entry can be larger than its shard, and the largest gain the most.
         let options = OptionsBuilder::new()
@@ -98,23 +114,53 @@ impl MetadataCache {
                     // Without a hash, nothing would tell the repaired file from this one.
                     self.0.remove(&(pointer.clone(), Form::Json));
                 })?;
-            Ok(Value::Parsed { document: Arc::new(document), json_length: json.len() })
+            Ok(Value::parsed(Arc::new(document), &json))
         };
         match self.get_or_fill(pointer, Form::Parsed, parse).await? {
             Value::Parsed { document, .. } => Ok(document),
-            Value::Json(_) => Err(wrong_form()),
+            _ => Err(wrong_form()),
         }
+    }
+
+    /// `prefix` and the metadata, compressed once for each version. The prefix may depend on nothing but the file.
+    pub async fn compressed(&self, prefix: Bytes, loaded: &Loaded) -> Result<GzipStart> {
+        let compress = || GzipStart::compress(vec![prefix, loaded.json.clone()]);
+        let (Some(file), Some(Version { source, tag })) = (&loaded.file, loaded.version) else {
+            return compress().await;
+        };
+        let pointer = Pointer { file: file.clone(), fingerprint: source };
+        match self
+            .get_or_fill(&pointer, Form::Gzip(tag), || async { compress().await.map(Value::Gzip) })
+            .await?
+        {
+            Value::Gzip(start) => Ok(start),
+            _ => Err(wrong_form()),
+        }
+    }
+
+    /// `request` stands for the address that was asked.
+    pub fn last_answer(&self, request: &Pointer) -> Option<Arc<Answer>> {
+        match self.0.get(&(request.clone(), Form::Answer))? {
+            Value::Answer(answer) => Some(answer),
+            _ => None,
+        }
+    }
+
+    pub fn remember_answer(&self, request: Pointer, answer: Answer) {
+        self.0.insert((request, Form::Answer), Value::Answer(Arc::new(answer)));
     }
 
     /// Keeps what a commit has just made, so that the next load or commit reads no file.
     pub(super) fn remember(&self, pointer: &Pointer, json: Bytes, document: Arc<Document>) {
-        self.0.insert((pointer.clone(), Form::Parsed), Value::Parsed { document, json_length: json.len() });
+        self.0.insert((pointer.clone(), Form::Parsed), Value::parsed(document, &json));
         self.0.insert((pointer.clone(), Form::Json), Value::Json(json));
     }
 
     /// Frees the room of a version that was replaced or dropped.
     pub(super) fn forget(&self, pointer: &Pointer) {
-        for form in [Form::Json, Form::ReferencedJson, Form::Parsed] {
+        let compressed =
+            [Snapshots::All, Snapshots::Referenced].map(|snapshots| Form::Gzip(pointer.tag(snapshots)));
+        for form in [Form::Json, Form::ReferencedJson, Form::Parsed].into_iter().chain(compressed) {
             self.0.remove(&(pointer.clone(), form));
         }
     }
@@ -151,10 +197,14 @@ impl MetadataCache {
 }
 
 impl Value {
+    fn parsed(document: Arc<Document>, json: &Bytes) -> Self {
+        Self::Parsed { size: document.size_in_memory(json.len()), document }
+    }
+
     fn into_json(self) -> Result<Bytes> {
         match self {
             Self::Json(json) => Ok(json),
-            Self::Parsed { .. } => Err(wrong_form()),
+            _ => Err(wrong_form()),
         }
     }
 }

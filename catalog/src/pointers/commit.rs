@@ -1,6 +1,6 @@
 //! The one commit loop: read the pointers, plan, write the files, swap.
 //!
-//! No database transaction is open while a file is written. A file is deleted again only when it is
+//! No row is locked while a file is written. A file is deleted again only when it is
 //! certain that no pointer names it.
 
 use std::collections::HashSet;
@@ -44,6 +44,9 @@ impl PointerCatalog {
                 }
             };
             back_off(attempt).await;
+            if failure.is_none() {
+                self.pointers.reserve(&names).await;
+            }
             let before = std::mem::replace(&mut entries, self.entries(&names, Freshness::Latest).await?);
             if let Some(error) = failure.filter(|_| before == entries) {
                 return Err(error);

@@ -84,6 +84,15 @@ impl Document {
         })
     }
 
+    /// An estimate. Snapshots stay as text, and only schemas grow to more than twice their JSON.
+    pub(super) fn size_in_memory(&self, json_length: usize) -> usize {
+        let fields: usize = match self {
+            Self::Table(table) => table.schemas().map(Schema::size_of_fields).sum(),
+            Self::View(view) => view.schemas().map(Schema::size_of_fields).sum(),
+        };
+        2 * json_length + fields
+    }
+
     pub fn properties(&self) -> &Properties {
         match self {
             Self::Table(table) => table.properties(),
@@ -115,7 +124,7 @@ impl Document {
     }
 
     pub(super) fn to_json(&self) -> Result<Bytes> {
-        let json = match self {
+        let mut json = match self {
             Self::Table(table) => table.to_json()?,
             Self::View(view) => view.to_json()?,
         };
@@ -123,6 +132,8 @@ impl Document {
             let message = format!("The metadata would exceed {MAX_FILE_BYTES} bytes; expire old snapshots");
             return Err(ErrorKind::BadRequest.with(message));
         }
+        // The cache counts its length, so it must not hold more than that.
+        json.shrink_to_fit();
         Ok(json.into())
     }
 }
@@ -156,7 +167,8 @@ pub(super) async fn read_json(storage: &Storage, file: &str) -> Result<Bytes> {
         .await
         .map_err(|error| unreadable(file, error))?;
     if !stored.starts_with(&GZIP_MAGIC) {
-        return Ok(stored);
+        // What came from the network may be a slice of a far larger buffer.
+        return Ok(Bytes::copy_from_slice(&stored));
     }
     let mut json = Vec::new();
     match MultiGzDecoder::new(&stored[..]).take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut json) {

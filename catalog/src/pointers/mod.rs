@@ -11,7 +11,7 @@ mod store;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use cache::MetadataCache;
+pub use cache::{Answer, MetadataCache};
 pub use document::Document;
 pub use locks::TableLocks;
 pub use naming::{folder_name, fresh_folder_name, is_fresh_folder_name, is_metadata_file};

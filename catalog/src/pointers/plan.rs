@@ -122,7 +122,7 @@ impl PointerCatalog {
         Ok(Loaded {
             file: None,
             json: plan.json,
-            version_tag: None,
+            version: None,
             folders: plan.claims.owned,
             upstream_access: None,
         })

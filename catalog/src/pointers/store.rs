@@ -5,10 +5,10 @@ use std::borrow::Borrow;
 use async_trait::async_trait;
 use bytes::Bytes;
 use nunatak_storage::Location;
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::Document;
-use crate::{Directory, Error, Kind, Loaded, Operation, Result, Snapshots, TableName};
+use crate::{Directory, Error, Kind, Loaded, Operation, Result, Snapshots, TableName, Version};
 
 #[async_trait]
 pub trait PointerStore: Directory {
@@ -44,6 +44,9 @@ pub trait PointerStore: Directory {
 
     /// Fails if one of the locations overlaps that of anything but `name`.
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()>;
+
+    /// Called after a lost race, so that a store that can may keep other writers from overtaking the next swap.
+    async fn reserve(&self, _names: &[&TableName]) {}
 
     /// Makes all the swaps or none. An `Err` means that nothing changed, for certain.
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome>;
@@ -119,18 +122,13 @@ impl Fingerprint {
 }
 
 impl Pointer {
+    pub(super) fn tag(&self, snapshots: Snapshots) -> u128 {
+        xxh3_128(&[self.fingerprint.bytes(), &[snapshots as u8][..], self.file.as_bytes()].concat())
+    }
+
     pub(crate) fn loaded(self, json: Bytes, snapshots: Snapshots, folders: Vec<Location>) -> Loaded {
-        let mut tag = Xxh3::new();
-        tag.update(self.fingerprint.bytes());
-        tag.update(&[snapshots as u8]);
-        tag.update(self.file.as_bytes());
-        Loaded {
-            file: Some(self.file),
-            json,
-            version_tag: Some(tag.digest128()),
-            folders,
-            upstream_access: None,
-        }
+        let version = Some(Version { source: self.fingerprint, tag: self.tag(snapshots) });
+        Loaded { file: Some(self.file), json, version, folders, upstream_access: None }
     }
 }
 

@@ -28,6 +28,8 @@ pub(crate) struct Layout {
     pub(super) takes_idempotency_keys: bool,
     /// How its clients find the store.
     pub(super) store_config: StringMap,
+    /// New each time that the settings are read.
+    pub(super) reading: u64,
 }
 
 impl Layout {
@@ -63,6 +65,7 @@ impl Layout {
                 .collect(),
             takes_idempotency_keys: config.idempotency_key_lifetime.is_some(),
             store_config: access::store_config(&settings),
+            reading: fastrand::u64(..),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use nunatak_catalog::{ErrorKind, Result, url_segment};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, IF_NONE_MATCH};
 use reqwest::{Method, StatusCode, Url};
 
 use super::Profile;
@@ -72,6 +72,12 @@ impl Call {
     pub fn asking_for_credentials(mut self, is_wanted: bool) -> Self {
         self.headers
             .extend(is_wanted.then_some((DELEGATION, HeaderValue::from_static("vended-credentials"))));
+        self
+    }
+
+    /// Lets the answer be 304.
+    pub fn unless_still(mut self, etag: Option<&str>) -> Self {
+        self.headers.extend(etag.and_then(|etag| Some((IF_NONE_MATCH, etag.try_into().ok()?))));
         self
     }
 }
@@ -192,6 +198,7 @@ impl Service {
             let reply = self.transport.send(request).await?;
             match reply.status {
                 status if status.is_success() => return Ok(reply),
+                StatusCode::NOT_MODIFIED if call.headers.contains_key(IF_NONE_MATCH) => return Ok(reply),
                 StatusCode::UNAUTHORIZED
                     if rejected.is_none() && self.login.can_renew() && sent.contains_key(AUTHORIZATION) =>
                 {

@@ -9,11 +9,12 @@ use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
 };
 use nunatak_catalog::{
-    Catalog, Directory, Error, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots, TableName,
-    UpstreamAccess,
+    Answer, Catalog, Directory, Error, ErrorKind, Kind, Loaded, Operation, Pointer, Purge, Result, Snapshots,
+    TableName, UpstreamAccess, Version,
 };
 use nunatak_metadata::Properties;
 use nunatak_storage::Location;
+use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
@@ -101,17 +102,17 @@ impl Rest {
             offered.push(StorageCredential { prefix: location.clone().unwrap_or_default(), config });
         }
         offered.retain(|_| with_credentials);
-        let version_tag = result.metadata_location.as_ref().map(|file| {
-            let mut tag = Xxh3::new();
-            [self.context.stamp(file).bytes(), &json[..]].into_iter().for_each(|part| tag.update(part));
-            tag.digest128()
+        let version = result.metadata_location.as_ref().map(|file| {
+            let (source, mut tag) = (self.context.stamp(file), Xxh3::new());
+            [source.bytes(), &json[..]].into_iter().for_each(|part| tag.update(part));
+            Version { source, tag: tag.digest128() }
         });
         Ok(Loaded {
             folders: self
                 .places(location.as_deref().into_iter().chain(properties.iter().flat_map(redirected))),
             file: result.metadata_location,
             json,
-            version_tag,
+            version,
             upstream_access: Some(access::upstream_access(store_config, offered)),
         })
     }
@@ -126,13 +127,28 @@ impl Rest {
         let layout = self.layout_for_existing(kind, name).await?;
         let query =
             if kind == Kind::Table && snapshots == Snapshots::Referenced { "?snapshots=refs" } else { "" };
-        let call = Call::get(layout.tabular(kind, name) + query, meaning_for(kind))
-            .asking_for_credentials(with_credentials);
-        let mut loaded = self
-            .loaded(&layout, &self.service.read(call).await?, with_credentials)
-            .map_err(Fault::of_read)?;
+        let url = layout.tabular(kind, name) + query;
+        // An ETag covers neither credentials nor the store's settings. So the first are always fetched, and
+        // the second are kept only as long as the upstream's other settings.
+        let request = (!with_credentials).then(|| Pointer {
+            file: url.clone(),
+            fingerprint: self.context.stamp(&layout.reading.to_string()),
+        });
+        let last = request.as_ref().and_then(|request| self.context.cache.last_answer(request));
+        let call = Call::get(url, meaning_for(kind))
+            .asking_for_credentials(with_credentials)
+            .unless_still(last.as_ref().map(|last| last.etag.as_str()));
+        let reply = self.service.read(call).await?;
+        if let Some(last) = last.filter(|_| reply.status == StatusCode::NOT_MODIFIED) {
+            return Ok(last.loaded.clone());
+        }
+        let mut loaded = self.loaded(&layout, &reply, with_credentials).map_err(Fault::of_read)?;
         // To the rest of the server, only a staged table has no file.
         loaded.file.get_or_insert_default();
+        if let Some((request, etag)) = request.zip(reply.etag) {
+            let answer = Answer { etag, loaded: loaded.clone(), reply_length: reply.body.len() };
+            self.context.cache.remember_answer(request, answer);
+        }
         Ok(loaded)
     }
 
@@ -178,7 +194,7 @@ impl Rest {
             self.places([location.as_str()]).iter().for_each(|place| self.service.cleared.add(name, place));
         }
         // Some upstreams name a file that they have not written.
-        Ok(Loaded { file: None, version_tag: None, ..staged })
+        Ok(Loaded { file: None, version: None, ..staged })
     }
 }
 

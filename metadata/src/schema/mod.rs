@@ -44,6 +44,11 @@ pub struct Schema {
 }
 
 impl Schema {
+    /// The bytes that its fields take in memory, apart from their text.
+    pub fn size_of_fields(&self) -> usize {
+        types::count_fields(&self.fields) * size_of::<Field>()
+    }
+
     pub(crate) fn columns(&self) -> Columns<'_> {
         Columns::of(&self.fields)
     }

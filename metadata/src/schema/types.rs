@@ -136,3 +136,16 @@ impl<'de> Deserialize<'de> for Type {
         deserializer.deserialize_any(TypeVisitor)
     }
 }
+
+/// How many fields there are, at any depth.
+pub(super) fn count_fields(fields: &[Field]) -> usize {
+    fn inside(outer: &Type) -> usize {
+        let Type::Nested(nested) = outer else { return 0 };
+        match nested.as_ref() {
+            NestedType::Struct(members) => count_fields(&members.fields),
+            NestedType::List(list) => inside(&list.element),
+            NestedType::Map(map) => inside(&map.key) + inside(&map.value),
+        }
+    }
+    fields.iter().map(|field| 1 + inside(&field.field_type)).sum()
+}

@@ -153,6 +153,10 @@ impl TableMetadata {
         Ok(json)
     }
 
+    pub fn schemas(&self) -> impl Iterator<Item = &Schema> {
+        self.schemas.iter().map(Arc::as_ref)
+    }
+
     pub fn current_schema(&self) -> Result<&Schema> {
         let id = self.current_schema_id;
         let schema = self.schemas.iter().find(|schema| schema.schema_id == id);

@@ -96,6 +96,10 @@ impl ViewMetadata {
         &self.properties
     }
 
+    pub fn schemas(&self) -> impl Iterator<Item = &Schema> {
+        self.schemas.iter()
+    }
+
     pub fn current_schema(&self) -> Result<&Schema> {
         let id = self.current_version()?.schema_id;
         let schema = self.schemas.iter().find(|schema| schema.schema_id == id);

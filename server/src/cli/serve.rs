@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nunatak_catalog::MetadataCache;
 use nunatak_storage::{Environment, GuardedHttp, LocalFolders};
 use secrecy::SecretString;
 use tokio_util::sync::CancellationToken;
@@ -43,9 +44,10 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     let keys = Keys::new(&secret_key(&settings)?, settings.previous_secret_key.as_ref());
     let http = GuardedHttp::new(settings.allow_hosts.clone());
     let environment = Environment { local_folders, http, credential_lifetime: settings.credential_lifetime };
-    let backends = Arc::new(Backends::new(environment, Sealer::new(&keys)?, settings.cache_bytes));
+    let cache = Arc::new(MetadataCache::new(settings.cache_bytes));
+    let backends = Arc::new(Backends::new(environment, Sealer::new(&keys)?, Arc::clone(&cache)));
     backends.reseal(&store).await?;
-    let audit = AuditLog::new(store.clone());
+    let audit = AuditLog::new(store.for_background());
     let authenticator = Authenticator::new(store.clone(), audit.clone(), &keys, &settings)?;
 
     let generated = bootstrap(&store, &backends, &settings).await?;
@@ -57,7 +59,8 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         banner(&settings, socket.address()?, generated.as_ref(), has_catalog)
     ));
 
-    let worker = tokio::spawn(Worker { store: store.clone(), backends: Arc::clone(&backends) }.run());
+    let worker =
+        tokio::spawn(Worker { store: store.for_background(), backends: Arc::clone(&backends) }.run());
     tokio::spawn(audit.clone().run(settings.audit_retention));
     let changes = TaskTracker::new();
     let router = http::router(Services {
@@ -66,6 +69,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         default_catalog: settings.default_catalog,
         public_url: settings.public_url,
         metrics,
+        cache,
         changes: changes.clone(),
     });
     let serve_and_drain = async {

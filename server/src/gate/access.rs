@@ -1,8 +1,8 @@
 //! Who a caller is and what it has been granted, as of one access epoch.
 //!
-//! Every cache key holds the epoch. A value is read after its epoch was seen, so it is never older than
-//! that; a later request sees a later epoch and misses. Each entry is one small indexed query, so a
-//! grant change makes no request wait for a large reload.
+//! Every cache key holds the epoch, or a version that was read at that epoch. A value is read after its key was
+//! seen, so it is never older than that; a later request sees a later key and misses. After a change, each caller
+//! costs two small indexed queries, and only the grants of the role that changed are read again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::Privileges;
 use crate::authn::{ExternalUser, Identity, Token};
-use crate::store::{PrincipalAccess, Role, SERVICE_ADMIN, Securable, Store};
+use crate::store::{GrantSet, PrincipalAccess, Role, SERVICE_ADMIN, Securable, Store};
 
 const CACHED_PRINCIPALS: usize = 10_000;
 const CACHED_GRANTS: usize = 100_000;
@@ -26,10 +26,10 @@ pub(super) struct AccessCache {
     principals: Cache<(i64, Uuid), Option<Arc<PrincipalAccess>>>,
     /// Every principal role by name, for the users of OIDC providers.
     roles: Cache<i64, Arc<HashMap<String, Role>>>,
-    /// By epoch, principal role and object.
-    privileges: Cache<(i64, Uuid, Uuid), Privileges>,
     /// By epoch, principal role and catalog.
-    any_grant: Cache<(i64, Uuid, Uuid), bool>,
+    grant_sets: Cache<(i64, Uuid, Uuid), Arc<[GrantSet]>>,
+    /// On one object.
+    privileges: Cache<(GrantSet, Uuid), Privileges>,
 }
 
 /// A caller whose token still holds.
@@ -54,7 +54,7 @@ impl AccessCache {
             principals: Cache::new(CACHED_PRINCIPALS),
             roles: Cache::new(CACHED_EPOCHS),
             privileges: Cache::new(CACHED_GRANTS),
-            any_grant: Cache::new(CACHED_PRINCIPALS),
+            grant_sets: Cache::new(CACHED_PRINCIPALS),
         }
     }
 
@@ -118,21 +118,35 @@ impl Subject<'_> {
     /// as necessary, so one high up spares a look at each table.
     pub async fn lacking(&self, needed: Privileges, object: &Securable) -> Result<Privileges> {
         let mut lacking = needed.without(self.server_wide);
+        if lacking.is_empty() {
+            return Ok(lacking);
+        }
+        let sets = self.grant_sets(object.catalog).await?;
         for id in object.lineage() {
-            for role in &self.roles {
+            for set in &sets {
+                let load = async {
+                    let granted = self.cache.store.granted(set.catalog_role, id).await?;
+                    Ok::<_, Error>(granted.into_iter().map(Privileges::conferred_by).collect())
+                };
+                lacking =
+                    lacking.without(self.cache.privileges.get_or_insert_async(&(*set, id), load).await?);
                 if lacking.is_empty() {
                     return Ok(lacking);
                 }
-                let load = async {
-                    let granted = self.cache.store.granted(role.id, id).await?;
-                    Ok::<_, Error>(granted.into_iter().map(Privileges::conferred_by).collect())
-                };
-                lacking = lacking.without(
-                    self.cache.privileges.get_or_insert_async(&(self.epoch, role.id, id), load).await?,
-                );
             }
         }
         Ok(lacking)
+    }
+
+    async fn grant_sets(&self, catalog: Uuid) -> Result<Vec<GrantSet>> {
+        let mut sets = Vec::new();
+        for role in &self.roles {
+            let load = async { self.cache.store.grant_sets(role.id, catalog).await.map(Arc::from) };
+            sets.extend_from_slice(
+                &self.cache.grant_sets.get_or_insert_async(&(self.epoch, role.id, catalog), load).await?,
+            );
+        }
+        Ok(sets)
     }
 
     pub async fn has_any_of(&self, wanted: Privileges, object: &Securable) -> Result<bool> {
@@ -153,13 +167,7 @@ impl Subject<'_> {
     }
 
     pub async fn has_any_grant(&self, catalog: Uuid) -> Result<bool> {
-        for role in &self.roles {
-            let load = self.cache.store.has_any_grant(role.id, catalog);
-            if self.cache.any_grant.get_or_insert_async(&(self.epoch, role.id, catalog), load).await? {
-                return Ok(true);
-            }
-        }
-        Ok(self.server_wide == Privileges::ALL)
+        Ok(self.server_wide == Privileges::ALL || !self.grant_sets(catalog).await?.is_empty())
     }
 
     pub fn check_rotated(&self) -> Result<()> {

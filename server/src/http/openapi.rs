@@ -38,7 +38,8 @@ async fn get_openapi() -> Response {
 }
 
 fn document() -> openapi::OpenApi {
-    let mut document = Skeleton::openapi().merge_from(super::documented_routes().into_openapi());
+    let routes = super::documented(super::iceberg::routes(), super::management::routes());
+    let mut document = Skeleton::openapi().merge_from(routes.into_openapi());
     let flow = ClientCredentials::new(format!("{CATALOG_PATH}/v1/oauth/tokens"), Scopes::new());
     let scheme = SecurityScheme::OAuth2(OAuth2::new([Flow::ClientCredentials(flow)]));
     document.components.get_or_insert_default().add_security_scheme("oauth2", scheme);

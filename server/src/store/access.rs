@@ -16,6 +16,13 @@ pub struct Role {
     pub federated: bool,
 }
 
+/// A catalog role's grants, as of one change to them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct GrantSet {
+    pub catalog_role: Uuid,
+    version: i64,
+}
+
 #[derive(Debug)]
 pub struct PrincipalAccess {
     pub name: String,
@@ -46,22 +53,24 @@ impl Store {
         collect(self.db().fetch("SELECT id, name, federated FROM principal_roles", params![]).await?, role)
     }
 
-    /// The privileges that a principal role has directly on one object, through any catalog role.
-    pub async fn granted(&self, role: Uuid, object: Uuid) -> Result<Vec<Privilege>> {
-        let sql = "SELECT DISTINCT g.privilege FROM catalog_role_holders AS h
-                   JOIN grants AS g ON g.catalog_role_id = h.catalog_role_id AND g.object_id = $2
-                   WHERE h.principal_role_id = $1";
-        let rows = self.db().fetch(sql, params![role, object]).await?;
-        collect(rows, privilege)
-    }
-
-    pub async fn has_any_grant(&self, role: Uuid, catalog: Uuid) -> Result<bool> {
-        let sql = "SELECT 1 FROM catalog_role_holders AS h
+    /// The catalog roles that a principal role holds in one catalog, without those that have no grant.
+    pub async fn grant_sets(&self, role: Uuid, catalog: Uuid) -> Result<Vec<GrantSet>> {
+        // As a subquery with a limit, so that PostgreSQL does not join all the grants there are.
+        let sql = "SELECT r.id, r.grants_version FROM catalog_role_holders AS h
                    JOIN catalog_roles AS r ON r.id = h.catalog_role_id AND r.catalog_id = $2
                    WHERE h.principal_role_id = $1
-                     AND EXISTS (SELECT 1 FROM grants AS g WHERE g.catalog_role_id = r.id)
-                   LIMIT 1";
-        Ok(self.db().fetch_optional(sql, params![role, catalog]).await?.is_some())
+                     AND (SELECT g.object_id FROM grants AS g WHERE g.catalog_role_id = r.id
+                          ORDER BY g.object_id LIMIT 1) IS NOT NULL";
+        let rows = self.db().fetch(sql, params![role, catalog]).await?;
+        collect(rows, |row| {
+            Ok(GrantSet { catalog_role: row.get("id")?, version: row.get("grants_version")? })
+        })
+    }
+
+    /// The privileges that a catalog role has directly on one object.
+    pub async fn granted(&self, catalog_role: Uuid, object: Uuid) -> Result<Vec<Privilege>> {
+        let sql = "SELECT privilege FROM grants WHERE catalog_role_id = $1 AND object_id = $2";
+        collect(self.db().fetch(sql, params![catalog_role, object]).await?, privilege)
     }
 }
 

@@ -8,7 +8,7 @@ use sqlx::sqlite::SqliteRow;
 use sqlx::{Column, Row, TypeInfo, ValueRef};
 
 use super::Store;
-use super::db::Transaction;
+use super::db::OpenTransaction;
 
 const ROWS_PER_INSERT: usize = 1000;
 
@@ -49,9 +49,9 @@ pub enum CopyError {
 impl Store {
     /// All or nothing. Returns the number of rows.
     pub async fn copy_to(&self, target: &Self) -> Result<u64, CopyError> {
-        let (Transaction::Sqlite(mut from), Transaction::Postgres(mut to)) = (
-            self.db().begin().await.map_err(sqlx::Error::from)?,
-            target.db().begin().await.map_err(sqlx::Error::from)?,
+        let (OpenTransaction::Sqlite(mut from), OpenTransaction::Postgres(mut to)) = (
+            self.db().begin().await.map_err(sqlx::Error::from)?.open,
+            target.db().begin().await.map_err(sqlx::Error::from)?.open,
         ) else {
             return Err(CopyError::Direction);
         };

@@ -1,27 +1,50 @@
 //! The only code that knows which of the two databases it is talking to.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use metrics::Counter;
 use nunatak_catalog::{Error, ErrorKind, Name};
 use serde::de::DeserializeOwned;
+use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Decode, PgPool, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Type};
+use tokio::sync::Mutex;
 use uuid::Uuid;
 
+/// How many of the pool's connections stay out of it for reads, besides the one for lookups.
+const KEPT_FOR_READS: usize = 4;
+
 #[derive(Clone)]
-pub(super) enum Database {
+pub(super) enum Pools {
     Postgres(PgPool),
     Sqlite {
         readers: SqlitePool,
         /// One connection, so that writers queue here and not on SQLite's busy timer.
         writer: SqlitePool,
         /// An in-memory database lasts only while some connection is open.
-        _keeper: Option<Arc<tokio::sync::Mutex<SqliteConnection>>>,
+        _keeper: Option<Arc<Mutex<SqliteConnection>>>,
     },
 }
 
-pub(super) enum Transaction {
+#[derive(Clone)]
+pub(super) struct Database {
+    pools: Pools,
+    /// sqlx pings every connection that goes back to its pool, which doubles the round trips of a read. So
+    /// a few never go back.
+    kept: Arc<[Mutex<Option<PoolConnection<Postgres>>>; 1 + KEPT_FOR_READS]>,
+    /// Those of them that this handle may use.
+    usable: Range<usize>,
+    statements: Counter,
+}
+
+pub(super) struct Transaction {
+    pub open: OpenTransaction,
+    statements: Counter,
+}
+
+pub(super) enum OpenTransaction {
     Postgres(sqlx::Transaction<'static, Postgres>),
     Sqlite(sqlx::Transaction<'static, Sqlite>),
 }
@@ -117,19 +140,67 @@ pub(super) fn to_json(value: &impl serde::Serialize) -> DbResult<String> {
     serde_json::to_string(value).map_err(|error| DbError(sqlx::Error::Encode(error.into())))
 }
 
+fn statement_counter(source: &'static str) -> Counter {
+    metrics::counter!("nunatak_database_statements_total", "source" => source)
+}
+
 impl Database {
-    /// Runs a statement that changes nothing.
+    pub fn new(pools: Pools) -> Self {
+        let statements = statement_counter("request");
+        Self { pools, kept: Arc::default(), usable: 1..1 + KEPT_FOR_READS, statements }
+    }
+
+    /// A handle with a connection of its own, so that it never queues behind other statements.
+    pub fn for_lookups(&self) -> Self {
+        Self { usable: 0..1, ..self.clone() }
+    }
+
+    /// A handle whose statements are counted apart from those that requests wait for.
+    pub fn for_background(&self) -> Self {
+        Self { statements: statement_counter("background"), ..self.clone() }
+    }
+
+    /// Whether several servers can share it.
+    pub fn has_replicas(&self) -> bool {
+        matches!(self.pools, Pools::Postgres(_))
+    }
+
+    /// Runs a statement that changes nothing. It is boxed, or else every request that might miss a cache would
+    /// carry the driver's state around, which is several kilobytes.
     pub async fn fetch(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
-        let sql = sql.into();
-        Ok(match self {
-            Self::Postgres(pool) => {
-                let rows = on_live_connection(pool, || bound!(sql.postgres, params).fetch_all(pool)).await?;
+        Box::pin(self.fetch_unboxed(sql.into(), params)).await
+    }
+
+    async fn fetch_unboxed(&self, sql: Sql, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
+        self.statements.increment(1);
+        Ok(match &self.pools {
+            Pools::Postgres(pool) => {
+                let rows = on_live_connection(pool, || self.fetch_on_postgres(pool, sql, params)).await?;
                 rows.into_iter().map(Row::Postgres).collect()
             }
-            Self::Sqlite { readers, .. } => {
+            Pools::Sqlite { readers, .. } => {
                 bound!(sql.sqlite, params).fetch_all(readers).await?.into_iter().map(Row::Sqlite).collect()
             }
         })
+    }
+
+    async fn fetch_on_postgres(
+        &self,
+        pool: &PgPool,
+        sql: Sql,
+        params: &[Param<'_>],
+    ) -> sqlx::Result<Vec<PgRow>> {
+        let mut place = self.kept[self.usable.clone()].iter().find_map(|place| place.try_lock().ok());
+        // Taken out while in use, so that after an error or a cancellation it goes to the pool to be checked.
+        let mut connection = match place.as_mut().and_then(|place| place.take()) {
+            Some(connection) => connection,
+            None => pool.acquire().await?,
+        };
+        let rows = bound!(sql.postgres, params).fetch_all(&mut *connection).await?;
+        if let Some(mut place) = place.filter(|_| !pool.is_closed()) {
+            *place = Some(connection);
+        }
+        Ok(rows)
     }
 
     pub async fn fetch_optional(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Option<Row>> {
@@ -138,16 +209,28 @@ impl Database {
 
     /// While the transaction is open, read through it alone: the pool may have no other connection.
     pub async fn begin(&self) -> DbResult<Transaction> {
-        Ok(match self {
-            Self::Postgres(pool) => Transaction::Postgres(on_live_connection(pool, || pool.begin()).await?),
-            Self::Sqlite { writer, .. } => Transaction::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?),
-        })
+        self.statements.increment(1);
+        let open = match &self.pools {
+            Pools::Postgres(pool) => {
+                OpenTransaction::Postgres(on_live_connection(pool, || pool.begin()).await?)
+            }
+            Pools::Sqlite { writer, .. } => {
+                OpenTransaction::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?)
+            }
+        };
+        Ok(Transaction { open, statements: self.statements.clone() })
     }
 
     pub async fn close(&self) {
-        match self {
-            Self::Postgres(pool) => pool.close().await,
-            Self::Sqlite { readers, writer, .. } => {
+        match &self.pools {
+            Pools::Postgres(pool) => {
+                let closed = pool.close();
+                for place in self.kept.iter() {
+                    place.lock().await.take();
+                }
+                closed.await;
+            }
+            Pools::Sqlite { readers, writer, .. } => {
                 readers.close().await;
                 writer.close().await;
             }
@@ -179,14 +262,15 @@ where
 impl Transaction {
     pub async fn fetch(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
         let sql = sql.into();
-        Ok(match self {
-            Self::Postgres(tx) => bound!(sql.postgres, params)
+        self.statements.increment(1);
+        Ok(match &mut self.open {
+            OpenTransaction::Postgres(tx) => bound!(sql.postgres, params)
                 .fetch_all(&mut **tx)
                 .await?
                 .into_iter()
                 .map(Row::Postgres)
                 .collect(),
-            Self::Sqlite(tx) => {
+            OpenTransaction::Sqlite(tx) => {
                 bound!(sql.sqlite, params).fetch_all(&mut **tx).await?.into_iter().map(Row::Sqlite).collect()
             }
         })
@@ -203,17 +287,23 @@ impl Transaction {
     /// Returns whether any row was affected.
     pub async fn execute(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<bool> {
         let sql = sql.into();
-        Ok(match self {
-            Self::Postgres(tx) => bound!(sql.postgres, params).execute(&mut **tx).await?.rows_affected() > 0,
-            Self::Sqlite(tx) => bound!(sql.sqlite, params).execute(&mut **tx).await?.rows_affected() > 0,
+        self.statements.increment(1);
+        Ok(match &mut self.open {
+            OpenTransaction::Postgres(tx) => {
+                bound!(sql.postgres, params).execute(&mut **tx).await?.rows_affected() > 0
+            }
+            OpenTransaction::Sqlite(tx) => {
+                bound!(sql.sqlite, params).execute(&mut **tx).await?.rows_affected() > 0
+            }
         })
     }
 
     /// The one step whose failure leaves the outcome unknown.
     pub async fn commit(self) -> Result<(), Error> {
-        let outcome = match self {
-            Self::Postgres(tx) => tx.commit().await,
-            Self::Sqlite(tx) => tx.commit().await,
+        self.statements.increment(1);
+        let outcome = match self.open {
+            OpenTransaction::Postgres(tx) => tx.commit().await,
+            OpenTransaction::Sqlite(tx) => tx.commit().await,
         };
         outcome.map_err(|error| {
             tracing::error!(%error, "the database did not confirm a commit");

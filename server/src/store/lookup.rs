@@ -17,32 +17,64 @@ use super::{Origin, Store};
 const MAX_BATCH: usize = 256;
 const MAX_WAITING: usize = 16_384;
 
-macro_rules! lookup_from {
-    ($keys:literal) => {
+/// PostgreSQL takes any array to have a hundred items, and might read a whole table to join them. The
+/// `LIMIT` leaves it one probe of an index for each.
+macro_rules! probe {
+    ($table:literal, $alias:literal, $condition:literal) => {
         concat!(
-            "SELECT k.position, s.access_epoch, c.id AS catalog_id, c.version AS catalog_version,
-                    n.id AS namespace_id, n.ancestors, n.path,
-                    t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash, t.folders, t.origin
-             FROM (",
-            $keys,
-            ") AS k
-             CROSS JOIN server_state AS s
-             LEFT JOIN catalogs AS c ON c.name = k.item ->> 0
-             LEFT JOIN namespaces AS n ON n.catalog_id = c.id
-                 AND n.path_key = CASE WHEN c.case_sensitive THEN k.item ->> 1 ELSE k.item ->> 2 END
-             LEFT JOIN tabulars AS t ON t.namespace_id = n.id
-                 AND t.name_key = CASE WHEN c.case_sensitive THEN k.item ->> 3 ELSE k.item ->> 4 END
-             ORDER BY k.position"
+            " LEFT JOIN LATERAL (SELECT * FROM ",
+            $table,
+            " AS ",
+            $alias,
+            " WHERE ",
+            $condition,
+            " LIMIT 1) AS ",
+            $alias,
+            " ON TRUE"
         )
     };
 }
 
-/// The two databases differ only in how they turn a JSON array into rows.
+macro_rules! join {
+    ($table:literal, $alias:literal, $condition:literal) => {
+        concat!(" LEFT JOIN ", $table, " AS ", $alias, " ON ", $condition)
+    };
+}
+
+macro_rules! lookup {
+    ($keys:literal, $join:ident) => {
+        concat!(
+            "SELECT k.position, (SELECT access_epoch FROM server_state) AS access_epoch,
+                    c.id AS catalog_id, c.version AS catalog_version, n.id AS namespace_id, n.ancestors, n.path,
+                    t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash, t.folders, t.origin
+             FROM (",
+            $keys,
+            ") AS k",
+            $join!("catalogs", "c", "c.name = k.item ->> 0"),
+            $join!(
+                "namespaces",
+                "n",
+                "n.catalog_id = c.id
+                 AND n.path_key = CASE WHEN c.case_sensitive THEN k.item ->> 1 ELSE k.item ->> 2 END"
+            ),
+            $join!(
+                "tabulars",
+                "t",
+                "t.namespace_id = n.id
+                 AND t.name_key = CASE WHEN c.case_sensitive THEN k.item ->> 3 ELSE k.item ->> 4 END"
+            ),
+            " ORDER BY k.position"
+        )
+    };
+}
+
+/// The two databases differ only in how they turn a JSON array into rows, and in how they are told to join.
 const LOOKUP: Sql = Sql {
-    postgres: lookup_from!(
-        "SELECT * FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY AS items (item, position)"
+    postgres: lookup!(
+        "SELECT * FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY AS items (item, position)",
+        probe
     ),
-    sqlite: lookup_from!("SELECT value AS item, key AS position FROM json_each($1)"),
+    sqlite: lookup!("SELECT value AS item, key AS position FROM json_each($1)", join),
 };
 
 /// Catalog, namespace, folded namespace, name, folded name. An empty part matches nothing.

@@ -4,17 +4,33 @@ use std::sync::Arc;
 
 use nunatak_catalog::{Error, ErrorKind, Namespace, Result, TableName};
 use nunatak_storage::Storage;
+use tokio::sync::Mutex;
 
+use super::reservation::Reservation;
 use super::{CatalogRecord, NamespaceRow, Origin, Store, TabularRow};
 
 /// `namespaces` and `tabulars` implement the backend traits for this.
 pub struct ManagedPointers {
-    pub store: Store,
-    pub catalog: Arc<CatalogRecord>,
-    pub storage: Arc<Storage>,
-    pub pins: Pins,
+    pub(super) store: Store,
+    pub(super) catalog: Arc<CatalogRecord>,
+    pub(super) storage: Arc<Storage>,
+    pub(super) pins: Pins,
     /// Set by an import: what it registers has this origin.
-    pub adopting: Option<Origin>,
+    pub(super) adopting: Option<Origin>,
+    /// Held from a lost race until the end of the next swap.
+    pub(super) reservation: Mutex<Option<Reservation>>,
+}
+
+impl ManagedPointers {
+    pub fn new(
+        store: Store,
+        catalog: Arc<CatalogRecord>,
+        storage: Arc<Storage>,
+        pins: Pins,
+        adopting: Option<Origin>,
+    ) -> Self {
+        Self { store, catalog, storage, pins, adopting, reservation: Mutex::default() }
+    }
 }
 
 /// The objects that the gate authorized, as it found them.

@@ -22,6 +22,7 @@ mod namespaces;
 mod open;
 mod origin;
 mod principals;
+mod reservation;
 mod roles;
 mod sealed;
 mod shadows;
@@ -30,7 +31,7 @@ mod visible;
 
 use std::sync::Arc;
 
-pub use access::{PrincipalAccess, Role};
+pub use access::{GrantSet, PrincipalAccess, Role};
 pub use audit::AuditFilter;
 pub use bootstrap::SERVICE_ADMIN;
 use catalogs::CATALOG_ADMIN;
@@ -55,28 +56,38 @@ use crate::settings::DatabaseUrl;
 
 #[derive(Clone)]
 pub struct Store {
+    db: Arc<Database>,
     shared: Arc<Shared>,
     /// Written in every change that is made through this handle.
     records: Option<Arc<[AuditRecord]>>,
 }
 
 struct Shared {
-    db: Database,
     lookups: lookup::Batcher,
     job_added: Notify,
+    reservations: reservation::Limit,
 }
 
 impl Store {
     pub async fn open(url: &DatabaseUrl) -> Result<Self, OpenError> {
-        let db = open::open(url).await?;
-        let shared = Shared { lookups: lookup::Batcher::start(db.clone()), db, job_added: Notify::new() };
-        Ok(Self { shared: Arc::new(shared), records: None })
+        let db = Database::new(open::open(url).await?);
+        let shared = Shared {
+            lookups: lookup::Batcher::start(db.for_lookups()),
+            job_added: Notify::new(),
+            reservations: reservation::Limit::default(),
+        };
+        Ok(Self { db: Arc::new(db), shared: Arc::new(shared), records: None })
     }
 
     /// A handle whose changes carry these audit records in their own transaction. A change that fails or
     /// is rolled back leaves no record, and one that is committed cannot be without.
     pub fn recording(&self, records: Vec<AuditRecord>) -> Self {
-        Self { shared: Arc::clone(&self.shared), records: Some(records.into()) }
+        Self { records: Some(records.into()), ..self.clone() }
+    }
+
+    /// A handle for work that no request waits for.
+    pub fn for_background(&self) -> Self {
+        Self { db: Arc::new(self.db.for_background()), ..self.clone() }
     }
 
     pub async fn close(&self) {
@@ -84,7 +95,7 @@ impl Store {
     }
 
     fn db(&self) -> &Database {
-        &self.shared.db
+        &self.db
     }
 
     /// The time of the audit record, so that a catalog's own trail starts with its creation.

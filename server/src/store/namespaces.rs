@@ -76,9 +76,25 @@ pub(super) async fn change_properties(
     write_properties(tx, id, &properties).await.map(|()| Some(outcome))
 }
 
-fn page_from<T>(rows: &[Row], page: &PageRequest, read: impl Fn(&str) -> Result<T>) -> Result<Page<T>> {
-    let entries = rows.iter().map(|row| Ok((row.get("key")?, read(row.get("name")?)?)));
-    Ok(page.page_of(entries.collect::<Result<_>>()?))
+/// A page as one row, which costs far less to send and decode than a row for each name. No name holds a newline.
+macro_rules! joined_names {
+    ($page:literal) => {
+        concat!("SELECT string_agg(name, '\n' ORDER BY key) AS names FROM (", $page, ") AS page")
+    };
+}
+
+impl ManagedPointers {
+    fn page_from<T>(
+        &self,
+        row: Option<Row>,
+        page: &PageRequest,
+        read: impl Fn(&str) -> Result<T>,
+    ) -> Result<Page<T>> {
+        let names = row.as_ref().map(|row| row.get::<Option<&str>>("names")).transpose()?.flatten();
+        let Page { items, last_key } =
+            page.page_by(names.unwrap_or_default().lines().collect(), |name| self.catalog.key(name));
+        Ok(Page { items: items.into_iter().map(read).collect::<Result<_>>()?, last_key })
+    }
 }
 
 #[async_trait]
@@ -90,18 +106,23 @@ impl Directory for ManagedPointers {
     ) -> Result<Page<Namespace>> {
         let (sql, container) = match parent {
             Some(parent) => (
-                "SELECT path_key AS key, path AS name FROM namespaces
-                 WHERE parent_id = $1 AND path_key > $2 ORDER BY path_key LIMIT $3",
+                joined_names!(
+                    "SELECT path_key AS key, path AS name FROM namespaces
+                 WHERE parent_id = $1 AND path_key > $2 ORDER BY path_key LIMIT $3"
+                ),
                 self.pins.namespace(parent)?.id,
             ),
             None => (
-                "SELECT path_key AS key, path AS name FROM namespaces
-                 WHERE catalog_id = $1 AND parent_id IS NULL AND path_key > $2 ORDER BY path_key LIMIT $3",
+                joined_names!(
+                    "SELECT path_key AS key, path AS name FROM namespaces
+                 WHERE catalog_id = $1 AND parent_id IS NULL AND path_key > $2 ORDER BY path_key LIMIT $3"
+                ),
                 self.catalog.id,
             ),
         };
-        let rows = self.store.db().fetch(sql, params![container, &page.after, page.fetch_limit()]).await?;
-        page_from(&rows, page, Namespace::from_path)
+        let row =
+            self.store.db().fetch_optional(sql, params![container, &page.after, page.fetch_limit()]).await?;
+        self.page_from(row, page, Namespace::from_path)
     }
 
     async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
@@ -179,12 +200,17 @@ impl Directory for ManagedPointers {
     }
 
     async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        let sql = "SELECT name_key AS key, name FROM tabulars
-                   WHERE namespace_id = $1 AND kind = $2 AND name_key > $3 ORDER BY name_key LIMIT $4";
+        let sql = joined_names!(
+            "SELECT name_key AS key, name FROM tabulars
+                   WHERE namespace_id = $1 AND kind = $2 AND name_key > $3 ORDER BY name_key LIMIT $4"
+        );
         let id = self.pins.namespace(namespace)?.id;
-        let rows =
-            self.store.db().fetch(sql, params![id, kind.as_str(), &page.after, page.fetch_limit()]).await?;
-        page_from(&rows, page, |name| Name::new(name))
+        let row = self
+            .store
+            .db()
+            .fetch_optional(sql, params![id, kind.as_str(), &page.after, page.fetch_limit()])
+            .await?;
+        self.page_from(row, page, |name| Name::new(name))
     }
 
     fn generic_tables(&self) -> Option<&dyn GenericTables> {

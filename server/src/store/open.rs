@@ -11,7 +11,7 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqlitePool};
 
-use super::db::{Database, Sql};
+use super::db::{Pools, Sql};
 use crate::data_dir;
 use crate::settings::DatabaseUrl;
 
@@ -32,7 +32,7 @@ macro_rules! migration {
 }
 
 /// In order, numbered from 1. Never edit one that has been released: its checksum is in every database.
-const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_catalog")];
+const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_catalog"), migration!("0002_grant_versions")];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -73,7 +73,7 @@ impl From<MigrateError> for OpenError {
     }
 }
 
-pub(super) async fn open(url: &DatabaseUrl) -> Result<Database, OpenError> {
+pub(super) async fn open(url: &DatabaseUrl) -> Result<Pools, OpenError> {
     match url {
         DatabaseUrl::Postgres(url) => open_postgres(url.expose_secret()).await,
         DatabaseUrl::Sqlite(path) => open_sqlite(path).await,
@@ -88,7 +88,7 @@ fn migrator(dialect: fn(Sql) -> &'static str) -> Migrator {
     Migrator::with_migrations(migrations.collect())
 }
 
-async fn open_postgres(url: &str) -> Result<Database, OpenError> {
+async fn open_postgres(url: &str) -> Result<Pools, OpenError> {
     let options = PgConnectOptions::from_str(url)?.application_name("nunatak").disable_statement_logging();
     // A connection of its own reports why it cannot connect, where a pool would only time out.
     // sqlx holds an advisory lock while migrating, so replicas that start together take turns.
@@ -100,10 +100,10 @@ async fn open_postgres(url: &str) -> Result<Database, OpenError> {
         .max_connections(POSTGRES_CONNECTIONS)
         .acquire_timeout(WAIT_FOR_CONNECTION)
         .test_before_acquire(false);
-    Ok(Database::Postgres(pool.connect_lazy_with(options)))
+    Ok(Pools::Postgres(pool.connect_lazy_with(options)))
 }
 
-async fn open_sqlite(path: &Path) -> Result<Database, OpenError> {
+async fn open_sqlite(path: &Path) -> Result<Pools, OpenError> {
     let options = SqliteConnectOptions::new()
         .filename(path)
         .create_if_missing(true)
@@ -119,19 +119,15 @@ async fn open_sqlite(path: &Path) -> Result<Database, OpenError> {
     }
     let writer = sqlite_pool(options.clone().journal_mode(SqliteJournalMode::Wal), 1);
     migrator(|sql| sql.sqlite).run(&writer).await?;
-    Ok(Database::Sqlite {
-        readers: sqlite_pool(options.read_only(true), SQLITE_READERS),
-        writer,
-        _keeper: None,
-    })
+    Ok(Pools::Sqlite { readers: sqlite_pool(options.read_only(true), SQLITE_READERS), writer, _keeper: None })
 }
 
-async fn open_memory() -> Result<Database, OpenError> {
+async fn open_memory() -> Result<Pools, OpenError> {
     let options = SqliteConnectOptions::from_str("sqlite::memory:")?.disable_statement_logging();
     let keeper = Arc::new(options.connect().await?.into());
     let pool = sqlite_pool(options, 1);
     migrator(|sql| sql.sqlite).run(&pool).await?;
-    Ok(Database::Sqlite { readers: pool.clone(), writer: pool, _keeper: Some(keeper) })
+    Ok(Pools::Sqlite { readers: pool.clone(), writer: pool, _keeper: Some(keeper) })
 }
 
 fn sqlite_pool(options: SqliteConnectOptions, connections: u32) -> SqlitePool {

@@ -11,13 +11,32 @@ use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::claims::{self, Occupancy};
-use super::db::{Transaction, params};
+use super::db::{Sql, Transaction, params};
 use super::namespaces::Folder;
+use super::reservation::{Reservation, lock_key};
 use super::{Lookup, ManagedPointers, Origin, Purged, access, jobs, origin};
 
 /// Lets `DROP TABLE … PURGE` be followed at once by a `CREATE` at the same location.
 const WAIT_FOR_PURGE: Duration = Duration::from_secs(10);
 const PURGE_POLL: Duration = Duration::from_millis(20);
+
+macro_rules! move_pointer_if {
+    ($unreserved:literal) => {
+        concat!(
+            "UPDATE tabulars SET metadata_file = $6, metadata_hash = $7
+             WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4 AND metadata_hash = $5
+               AND ($8 OR ",
+            $unreserved,
+            ")"
+        )
+    };
+}
+
+/// `$8` says that the reservation is ours, and `$9` is its lock. SQLite has none.
+const MOVE_POINTER: Sql = Sql {
+    postgres: move_pointer_if!("pg_try_advisory_xact_lock_shared($9)"),
+    sqlite: move_pointer_if!("$9 IS NOT NULL"),
+};
 
 #[async_trait]
 impl PointerStore for ManagedPointers {
@@ -76,7 +95,14 @@ impl PointerStore for ManagedPointers {
         Ok(())
     }
 
+    async fn reserve(&self, names: &[&TableName]) {
+        let ids: Vec<Uuid> =
+            names.iter().filter_map(|name| Some(self.pins.tabular(name).ok()??.id)).collect();
+        *self.reservation.lock().await = self.store.reserve(&ids).await;
+    }
+
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
+        let reservation = self.reservation.lock().await.take();
         // Rows are locked in one order on every replica, so two transactions cannot deadlock.
         let mut ordered = Vec::with_capacity(swaps.len());
         for swap in swaps {
@@ -89,7 +115,7 @@ impl PointerStore for ManagedPointers {
             claims::take_turn(&mut tx).await?;
         }
         for (key, swap) in ordered {
-            let Some(id) = self.write_pointer(&mut tx, &key, swap).await? else {
+            let Some(id) = self.write_pointer(&mut tx, &key, swap, reservation.as_ref()).await? else {
                 return Ok(SwapOutcome::Conflict);
             };
             if !claims::apply(&mut tx, swap.claims, id).await? {
@@ -145,6 +171,7 @@ impl ManagedPointers {
         tx: &mut Transaction,
         (namespace, key): &(Uuid, String),
         swap: &Swap<'_>,
+        reservation: Option<&Reservation>,
     ) -> Result<Option<Uuid>> {
         let Swap { name, kind, new, .. } = *swap;
         let (file, hash) = (&new.file, &new.fingerprint.bytes()[..]);
@@ -156,9 +183,6 @@ impl ManagedPointers {
                 Err(Error::contended(name))
             }
             (Some(pinned), Some(expected)) => {
-                let sql = "UPDATE tabulars SET metadata_file = $6, metadata_hash = $7
-                           WHERE id = $1 AND namespace_id = $2 AND name_key = $3
-                             AND metadata_file = $4 AND metadata_hash = $5";
                 let values = params![
                     pinned.id,
                     *namespace,
@@ -166,9 +190,11 @@ impl ManagedPointers {
                     &expected.file,
                     &expected.fingerprint.bytes()[..],
                     file,
-                    hash
+                    hash,
+                    reservation.is_some(),
+                    lock_key(pinned.id)
                 ];
-                Ok(tx.execute(sql, values).await?.then_some(pinned.id))
+                Ok(tx.execute(MOVE_POINTER, values).await?.then_some(pinned.id))
             }
             (None, None) => {
                 let sql = "INSERT INTO tabulars (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash)

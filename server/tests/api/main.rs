@@ -6,6 +6,8 @@ mod access;
 mod audit;
 mod catalogs;
 mod commits;
+mod compression;
+mod costs;
 mod creating;
 mod dropping;
 mod durability;

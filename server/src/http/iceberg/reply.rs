@@ -1,17 +1,12 @@
 //! Sends stored metadata between a short prefix and suffix, without parsing or copying it.
 
-use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll};
-
-use axum::body::{Body, Bytes, HttpBody};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use http_body::{Frame, SizeHint};
 use nunatak_api_spec::delegation::TableAccess;
 use nunatak_catalog::Loaded;
 
+use crate::http::encoding::Framed;
 use crate::http::error::crashed;
 use crate::http::json::JSON_TYPE;
 use crate::operations::delegation::Delegated;
@@ -31,7 +26,7 @@ impl MetadataReply {
     /// told that its copy, credentials and all, is current.
     fn etag(&self) -> Option<String> {
         let mark = if self.0.access.is_delegated() { "-delegated" } else { "" };
-        self.0.loaded.version_tag.map(|tag| format!("\"{tag:032x}{mark}\""))
+        self.0.loaded.version.map(|version| format!("\"{:032x}{mark}\"", version.tag))
     }
 
     /// Answers 304 if the client already has this version, unless it needs credentials, which expire.
@@ -50,38 +45,17 @@ impl MetadataReply {
 impl IntoResponse for MetadataReply {
     fn into_response(self) -> Response {
         let etag = AppendHeaders(self.etag().map(|etag| (ETAG, etag)));
-        let prefix = match self.0.loaded.file {
-            Some(file) => format!(r#"{{"metadata-location":{},"metadata":"#, serde_json::Value::from(file)),
+        let prefix = match &self.0.loaded.file {
+            Some(file) => {
+                format!(r#"{{"metadata-location":{},"metadata":"#, serde_json::Value::from(file.as_str()))
+            }
             None => r#"{"metadata":"#.to_owned(),
         };
         let Ok(mut suffix) = serde_json::to_vec(&self.0.access) else { return crashed() };
         // The object's members continue the one that the prefix has opened.
         suffix.splice(..1, *b",");
         let private = AppendHeaders(self.0.access.is_delegated().then_some((CACHE_CONTROL, "no-store")));
-        let parts = [prefix.into(), self.0.loaded.json, suffix.into()];
-        ([(CONTENT_TYPE, JSON_TYPE)], etag, private, Body::new(Parts(parts.into_iter()))).into_response()
-    }
-}
-
-/// A body of known length, sent in pieces.
-struct Parts(std::array::IntoIter<Bytes, 3>);
-
-impl HttpBody for Parts {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        Poll::Ready(self.0.next().map(|part| Ok(Frame::data(part))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.0.len() == 0
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.as_slice().iter().map(|part| part.len() as u64).sum())
+        let body = Framed { prefix: prefix.into(), loaded: self.0.loaded, suffix: suffix.into() };
+        ([(CONTENT_TYPE, JSON_TYPE)], etag, private, body).into_response()
     }
 }

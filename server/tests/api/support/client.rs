@@ -116,6 +116,13 @@ impl Client {
         Reply::of(self.request("PUT", path).json(&body))
     }
 
+    /// The sum of the series in `/metrics` that start like this.
+    pub fn metric(&self, series: &str) -> u64 {
+        let page = self.request("GET", "/metrics").send().unwrap().text().unwrap();
+        let lines = page.lines().filter(|line| line.starts_with(series));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    }
+
     pub fn ask_for_token(&self, form: &[(&str, &str)]) -> Reply {
         Reply::of(self.request("POST", "/api/catalog/v1/oauth/tokens").form(form))
     }
