@@ -1,6 +1,15 @@
 # shellcheck shell=bash
-# Finds, installs and starts what tests/run needs. Expects $cache and $scratch.
+# Finds, installs and starts what tests/run and bench/run need. Sets $cache and $scratch.
 
+# PostgreSQL refuses to run as root, so root's cache must be where another user can reach it.
+if [ "$(id -u)" = 0 ]; then default_cache=/var/tmp; else default_cache=${XDG_CACHE_HOME:-$HOME/.cache}; fi
+cache=${NUNATAK_TEST_CACHE:-$default_cache/nunatak-test-cache}
+scratch=$(mktemp -d)
+mkdir -p "$cache"
+export AWS_EC2_METADATA_DISABLED=true PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONDONTWRITEBYTECODE=1
+trap 'stop_postgres; rm -rf "$scratch"' EXIT
+
+step() { printf '\n== %s\n' "$*" >&2; }
 has() { command -v "$1" >/dev/null; }
 
 # Runs a command unless it has already succeeded for the present content of a file.
@@ -84,12 +93,16 @@ copy_jars() {
     org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 }
 
-build_java_suites() {
+install_java_servers() {
   local pom
-  for pom in tests/java/servers/*.xml; do
+  for pom in "$@"; do
     once_per_change "$pom" copy_jars "$pom" "$cache/servers/$(basename "$pom" .xml)"
   done
   export NUNATAK_TEST_SERVER_JARS=$cache/servers
+}
+
+build_java_suites() {
+  install_java_servers tests/java/servers/*.xml
   once_per_change tests/java/pom.xml copy_jars tests/java/pom.xml "$cache/jars"
   javac --release 17 -encoding UTF-8 -proc:none -classpath "$cache/jars/*" -d "$scratch/classes" tests/java/src/nunatak/*.java
   export NUNATAK_TEST_CLASSPATH="$scratch/classes:$cache/jars/*"
@@ -112,6 +125,14 @@ install_node_packages() {
 install_s3_servers() {
   from_conda_forge minio-server minio && from_conda_forge seaweedfs weed || return
   export NUNATAK_TEST_MINIO=$cache/minio-server/bin/minio NUNATAK_TEST_WEED=$cache/seaweedfs/bin/weed
+}
+
+install_wrk() {
+  has wrk || { from_conda_forge wrk wrk && PATH=$PATH:$cache/wrk/bin; }
+}
+
+target_folder() {
+  cargo metadata --no-deps --format-version 1 | python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])'
 }
 
 install_compose() {

@@ -2,7 +2,7 @@
 //!
 //! Every cache key holds the epoch, or a version that was read at that epoch. A value is read after its key was
 //! seen, so it is never older than that; a later request sees a later key and misses. After a change, each caller
-//! costs two small indexed queries, and only the grants of the role that changed are read again.
+//! costs two small indexed queries, and only the grants of those who hold the changed role are read again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,9 +27,9 @@ pub(super) struct AccessCache {
     /// Every principal role by name, for the users of OIDC providers.
     roles: Cache<i64, Arc<HashMap<String, Role>>>,
     /// By epoch, principal role and catalog.
-    grant_sets: Cache<(i64, Uuid, Uuid), Arc<[GrantSet]>>,
-    /// On one object.
-    privileges: Cache<(GrantSet, Uuid), Privileges>,
+    grant_sets: Cache<(i64, Uuid, Uuid), Arc<GrantSet>>,
+    /// By a set's version and an object.
+    privileges: Cache<([u8; 32], Uuid), Privileges>,
 }
 
 /// A caller whose token still holds.
@@ -125,11 +125,11 @@ impl Subject<'_> {
         for id in object.lineage() {
             for set in &sets {
                 let load = async {
-                    let granted = self.cache.store.granted(set.catalog_role, id).await?;
+                    let granted = self.cache.store.granted(set, id).await?;
                     Ok::<_, Error>(granted.into_iter().map(Privileges::conferred_by).collect())
                 };
-                lacking =
-                    lacking.without(self.cache.privileges.get_or_insert_async(&(*set, id), load).await?);
+                lacking = lacking
+                    .without(self.cache.privileges.get_or_insert_async(&(set.version, id), load).await?);
                 if lacking.is_empty() {
                     return Ok(lacking);
                 }
@@ -138,13 +138,14 @@ impl Subject<'_> {
         Ok(lacking)
     }
 
-    async fn grant_sets(&self, catalog: Uuid) -> Result<Vec<GrantSet>> {
+    /// Those that are not empty.
+    async fn grant_sets(&self, catalog: Uuid) -> Result<Vec<Arc<GrantSet>>> {
         let mut sets = Vec::new();
         for role in &self.roles {
-            let load = async { self.cache.store.grant_sets(role.id, catalog).await.map(Arc::from) };
-            sets.extend_from_slice(
-                &self.cache.grant_sets.get_or_insert_async(&(self.epoch, role.id, catalog), load).await?,
-            );
+            let load = async { self.cache.store.grant_set(role.id, catalog).await.map(Arc::new) };
+            let set =
+                self.cache.grant_sets.get_or_insert_async(&(self.epoch, role.id, catalog), load).await?;
+            sets.extend(Some(set).filter(|set| !set.is_empty()));
         }
         Ok(sets)
     }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
 use axum::http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, VARY};
-use axum::http::{HeaderMap, HeaderValue, Method};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
@@ -46,11 +46,12 @@ where
     // The size of a compressed secret gives parts of it away. In a framed reply, secrets are in the suffix.
     let holds_secrets =
         framed.is_none() && response.headers().get(CACHE_CONTROL).is_some_and(|rule| rule == "no-store");
-    if holds_secrets || response.body().size_hint().exact().is_none_or(|size| size < MIN_COMPRESSED_BYTES) {
-        return response;
+    let is_compressible = !holds_secrets
+        && response.body().size_hint().exact().is_some_and(|size| size >= MIN_COMPRESSED_BYTES);
+    if is_compressible || response.status() == StatusCode::NOT_MODIFIED {
+        response.headers_mut().insert(VARY, HeaderValue::from_static("accept-encoding"));
     }
-    response.headers_mut().insert(VARY, HeaderValue::from_static("accept-encoding"));
-    if !wants_gzip {
+    if !(is_compressible && wants_gzip) {
         return response;
     }
     let (mut head, body) = response.into_parts();

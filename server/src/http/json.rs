@@ -1,6 +1,6 @@
 use axum::extract::{FromRequest, Request};
 use axum::http::HeaderValue;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::KeepsVerbatim;
 use nunatak_catalog::{ErrorKind, Result};
@@ -75,5 +75,14 @@ impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
         serde_json::to_vec(&self.0)
             .map_or_else(|_| crashed(), |json| ([(CONTENT_TYPE, JSON_TYPE)], json).into_response())
+    }
+}
+
+/// A JSON reply that holds a secret, and so may be neither cached nor compressed.
+pub struct SecretJson<T>(pub T);
+
+impl<T: Serialize> IntoResponse for SecretJson<T> {
+    fn into_response(self) -> Response {
+        ([(CACHE_CONTROL, "no-store")], Json(self.0)).into_response()
     }
 }

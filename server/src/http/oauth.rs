@@ -2,7 +2,6 @@ use std::net::SocketAddr;
 
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::StatusCode;
-use axum::http::header::CACHE_CONTROL;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -10,7 +9,7 @@ use nunatak_api_spec::oauth::{OAuthError, OAuthErrorCode, TokenRequest, TokenRes
 
 use super::error::ApiError;
 use super::extract::authorization;
-use super::json::Json;
+use super::json::{Json, SecretJson};
 use super::request_id::RequestId;
 use super::{AppState, body};
 use crate::authn::TokenError;
@@ -36,7 +35,7 @@ pub async fn get_token(
         (form.client_id, form.client_secret) = (Some(client_id), Some(secret.into()));
     }
     let token = state.authenticator.issue(&form, peer.ip(), &request_id).await?;
-    Ok(([(CACHE_CONTROL, "no-store")], Json(token)).into_response())
+    Ok(SecretJson(token).into_response())
 }
 
 fn parse_form(body: &[u8]) -> TokenRequest {

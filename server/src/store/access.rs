@@ -1,11 +1,13 @@
 //! What the gate reads to decide a request.
 
+use aws_lc_rs::digest::{Context, SHA256};
 use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::Result;
 use uuid::Uuid;
+use uuid::fmt::Simple;
 
 use super::Store;
-use super::db::{DbError, DbResult, Row, Transaction, params};
+use super::db::{DbError, DbResult, Row, Sql, Transaction, params, to_json};
 use super::entities::collect;
 
 /// A principal role.
@@ -16,12 +18,28 @@ pub struct Role {
     pub federated: bool,
 }
 
-/// A catalog role's grants, as of one change to them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+/// The grants that a principal role has in one catalog.
+#[derive(Debug)]
 pub struct GrantSet {
-    pub catalog_role: Uuid,
-    version: i64,
+    /// Without those that have no grant.
+    catalog_roles: Vec<Simple>,
+    /// A secure hash of those roles and the versions of their grants, so it differs whenever the grants do.
+    pub version: [u8; 32],
 }
+
+impl GrantSet {
+    pub fn is_empty(&self) -> bool {
+        self.catalog_roles.is_empty()
+    }
+}
+
+/// Names the catalog roles itself: those that are held by now may not be those of the set's version.
+const GRANTED: Sql = Sql {
+    postgres: "SELECT DISTINCT privilege FROM grants WHERE object_id = $2
+               AND catalog_role_id = ANY (ARRAY(SELECT json_array_elements_text($1::json)::uuid))",
+    sqlite: "SELECT DISTINCT privilege FROM grants WHERE object_id = $2
+             AND catalog_role_id IN (SELECT unhex(value) FROM json_each($1))",
+};
 
 #[derive(Debug)]
 pub struct PrincipalAccess {
@@ -53,24 +71,30 @@ impl Store {
         collect(self.db().fetch("SELECT id, name, federated FROM principal_roles", params![]).await?, role)
     }
 
-    /// The catalog roles that a principal role holds in one catalog, without those that have no grant.
-    pub async fn grant_sets(&self, role: Uuid, catalog: Uuid) -> Result<Vec<GrantSet>> {
+    pub async fn grant_set(&self, role: Uuid, catalog: Uuid) -> Result<GrantSet> {
         // As a subquery with a limit, so that PostgreSQL does not join all the grants there are.
         let sql = "SELECT r.id, r.grants_version FROM catalog_role_holders AS h
                    JOIN catalog_roles AS r ON r.id = h.catalog_role_id AND r.catalog_id = $2
                    WHERE h.principal_role_id = $1
                      AND (SELECT g.object_id FROM grants AS g WHERE g.catalog_role_id = r.id
-                          ORDER BY g.object_id LIMIT 1) IS NOT NULL";
-        let rows = self.db().fetch(sql, params![role, catalog]).await?;
-        collect(rows, |row| {
-            Ok(GrantSet { catalog_role: row.get("id")?, version: row.get("grants_version")? })
+                          ORDER BY g.object_id LIMIT 1) IS NOT NULL
+                   ORDER BY r.id";
+        let (mut catalog_roles, mut hash) = (Vec::new(), Context::new(&SHA256));
+        for row in self.db().fetch(sql, params![role, catalog]).await? {
+            let id: Uuid = row.get("id")?;
+            hash.update(id.as_bytes());
+            hash.update(&row.get::<i64>("grants_version")?.to_be_bytes());
+            catalog_roles.push(id.simple());
+        }
+        Ok(GrantSet {
+            catalog_roles,
+            version: hash.finish().as_ref().first_chunk().copied().unwrap_or_default(),
         })
     }
 
-    /// The privileges that a catalog role has directly on one object.
-    pub async fn granted(&self, catalog_role: Uuid, object: Uuid) -> Result<Vec<Privilege>> {
-        let sql = "SELECT privilege FROM grants WHERE catalog_role_id = $1 AND object_id = $2";
-        collect(self.db().fetch(sql, params![catalog_role, object]).await?, privilege)
+    /// The privileges that a set has directly on one object.
+    pub async fn granted(&self, set: &GrantSet, object: Uuid) -> Result<Vec<Privilege>> {
+        collect(self.db().fetch(GRANTED, params![&to_json(&set.catalog_roles)?, object]).await?, privilege)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use metrics::Counter;
 use nunatak_catalog::{Error, ErrorKind, Name};
@@ -15,6 +16,13 @@ use uuid::Uuid;
 
 /// How many of the pool's connections stay out of it for reads, besides the one for lookups.
 const KEPT_FOR_READS: usize = 4;
+/// The pool's own limit on idleness. After it, a connection may lead nowhere, or to a server that has been replaced.
+const KEPT_AT_MOST: Duration = Duration::from_secs(600);
+
+struct Kept {
+    connection: PoolConnection<Postgres>,
+    since: Instant,
+}
 
 #[derive(Clone)]
 pub(super) enum Pools {
@@ -33,7 +41,7 @@ pub(super) struct Database {
     pools: Pools,
     /// sqlx pings every connection that goes back to its pool, which doubles the round trips of a read. So
     /// a few never go back.
-    kept: Arc<[Mutex<Option<PoolConnection<Postgres>>>; 1 + KEPT_FOR_READS]>,
+    kept: Arc<[Mutex<Option<Kept>>; 1 + KEPT_FOR_READS]>,
     /// Those of them that this handle may use.
     usable: Range<usize>,
     statements: Counter,
@@ -192,13 +200,17 @@ impl Database {
     ) -> sqlx::Result<Vec<PgRow>> {
         let mut place = self.kept[self.usable.clone()].iter().find_map(|place| place.try_lock().ok());
         // Taken out while in use, so that after an error or a cancellation it goes to the pool to be checked.
-        let mut connection = match place.as_mut().and_then(|place| place.take()) {
-            Some(connection) => connection,
-            None => pool.acquire().await?,
+        let mut kept = place.as_mut().and_then(|place| place.take());
+        if let Some(mut old) = kept.take_if(|kept| kept.since.elapsed() > KEPT_AT_MOST) {
+            old.connection.close_on_drop();
+        }
+        let mut kept = match kept {
+            Some(kept) => kept,
+            None => Kept { connection: pool.acquire().await?, since: Instant::now() },
         };
-        let rows = bound!(sql.postgres, params).fetch_all(&mut *connection).await?;
+        let rows = bound!(sql.postgres, params).fetch_all(&mut *kept.connection).await?;
         if let Some(mut place) = place.filter(|_| !pool.is_closed()) {
-            *place = Some(connection);
+            *place = Some(kept);
         }
         Ok(rows)
     }

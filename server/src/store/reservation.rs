@@ -7,6 +7,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
@@ -16,6 +17,7 @@ use super::db::{Transaction, params};
 
 /// Each holds a connection and needs another for its swap, so they must not take the whole pool.
 const AT_ONCE: usize = 4;
+const WAIT_FOR_PLACE: Duration = Duration::from_secs(1);
 
 /// A replica that stalls loses its reservation, and one that waits too long goes on without.
 const LIMIT_TIME: &str = "SELECT set_config('lock_timeout', '5s', TRUE),
@@ -46,7 +48,8 @@ impl Store {
         if tabulars.is_empty() || !self.db().has_replicas() {
             return None;
         }
-        let place = Arc::clone(&self.shared.reservations.0).acquire_owned().await.ok()?;
+        let place = Arc::clone(&self.shared.reservations.0).acquire_owned();
+        let place = tokio::time::timeout(WAIT_FOR_PLACE, place).await.ok()?.ok()?;
         let mut locks = self.db().begin().await.ok()?;
         locks.execute(LIMIT_TIME, params![]).await.ok()?;
         // In one order on every replica, so that two transactions cannot deadlock.

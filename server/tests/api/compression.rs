@@ -64,3 +64,14 @@ fn other_replies_are_compressed_unless_they_are_small() {
         assert_eq!(fetch(server.request("GET", path), "gzip"), (is_large, server.get(path).ok()));
     }
 }
+
+#[test]
+fn a_secret_is_never_compressed() {
+    let server = Server::start();
+    let principal = json!({"principal": merged(json!({"name": "ana"}), wordy())});
+    for path in ["m/principals", "m/principals/ana/rotate", "m/principals/ana/reset"] {
+        let (is_gzip, reply) = fetch(server.request("POST", path).json(&principal), "gzip");
+        assert!(!is_gzip && reply["credentials"]["clientSecret"].is_string(), "{path}");
+    }
+    assert!(fetch(server.request("GET", "m/principals/ana"), "gzip").0);
+}

@@ -63,6 +63,21 @@ fn a_grant_change_costs_other_callers_two_statements_however_many_tables_they_re
 }
 
 #[test]
+fn a_first_load_costs_the_same_however_many_catalog_roles_its_caller_holds() {
+    let server = Server::start();
+    let user = server.user("user", &[]);
+    for name in (0..20).map(|number| format!("t{number}")) {
+        let role = json!({"catalogRole": {"name": name}});
+        server.create_table(&name, json!({}));
+        server.post("m/catalogs/default/catalog-roles", role.clone()).expect(201);
+        server.put("m/principal-roles/user/catalog-roles/default", role).expect(201);
+        server.put(&grants_of(&name), grant(&format!("ns/{name}"), "TABLE_READ_PROPERTIES")).expect(201);
+    }
+    user.load("t0");
+    assert_eq!(cost(&server, || user.load("t19")), (2, 0));
+}
+
+#[test]
 fn the_cache_holds_no_more_than_its_budget() {
     let server = Site::new().serve(&[("NUNATAK_CACHE_SIZE", "1MB")]);
     let names: Vec<_> = (0..50).map(|number| format!("t{number}")).collect();

@@ -11,7 +11,7 @@ use super::address::Address;
 use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::{Query, is_from_java};
-use crate::http::json::Json;
+use crate::http::json::{Json, SecretJson};
 use crate::operations::CatalogSession;
 use crate::operations::delegation::{self, STAGED, Wanted};
 
@@ -60,7 +60,7 @@ async fn load_credentials(
 ) -> ApiResult<Response> {
     let storage_credentials =
         address.run(|name| delegation::credentials(&session, name, query.non_empty(STAGED))).await?;
-    Ok(([(CACHE_CONTROL, "no-store")], Json(LoadCredentialsResponse { storage_credentials })).into_response())
+    Ok(SecretJson(LoadCredentialsResponse { storage_credentials }).into_response())
 }
 
 /// Sign an S3 request that stays within the table

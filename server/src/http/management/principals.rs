@@ -6,11 +6,10 @@ use nunatak_api_spec::management::{
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Created, created};
 use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
-use crate::http::json::{Json, OptionalJson};
+use crate::http::json::{Json, OptionalJson, SecretJson};
 use crate::operations::{Session, principals};
 use nunatak_catalog::Name;
 
@@ -42,8 +41,8 @@ async fn list_principals(session: Session) -> ApiResult<Json<Principals>> {
 async fn create_principal(
     session: Session,
     Json(request): Json<CreatePrincipalRequest>,
-) -> ApiResult<Created<PrincipalWithCredentials>> {
-    Ok(created(principals::create(&session, request).await?))
+) -> ApiResult<(StatusCode, SecretJson<PrincipalWithCredentials>)> {
+    Ok((StatusCode::CREATED, SecretJson(principals::create(&session, request).await?)))
 }
 
 /// Get a principal
@@ -87,8 +86,8 @@ async fn delete_principal(session: Session, Names([name]): Names<1>) -> ApiResul
 async fn rotate_credentials(
     session: Session,
     Names([name]): Names<1>,
-) -> ApiResult<Json<PrincipalWithCredentials>> {
-    Ok(Json(principals::rotate(&session, &name).await?))
+) -> ApiResult<SecretJson<PrincipalWithCredentials>> {
+    Ok(SecretJson(principals::rotate(&session, &name).await?))
 }
 
 /// Replace the secret, and end all earlier secrets and tokens
@@ -101,8 +100,8 @@ async fn reset_credentials(
     session: Session,
     Names([name]): Names<1>,
     OptionalJson(request): OptionalJson<ResetPrincipalRequest>,
-) -> ApiResult<Json<PrincipalWithCredentials>> {
-    Ok(Json(principals::reset(&session, &name, request).await?))
+) -> ApiResult<SecretJson<PrincipalWithCredentials>> {
+    Ok(SecretJson(principals::reset(&session, &name, request).await?))
 }
 
 /// List a principal's roles
