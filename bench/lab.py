@@ -14,7 +14,7 @@ import s3
 import upstreams
 from client import Client, exchange, log_in
 
-from server import Server, free_port, new_postgres_database
+from server import Server, free_port, new_postgres_database, psql
 
 CATALOG = "bench"
 
@@ -124,6 +124,9 @@ class Lab:
     def lakekeeper(self, binary: Path) -> Iterator[Client]:
         """Without authentication or authorization, and logging only warnings."""
         port, database = free_port(), new_postgres_database()
+        # Once its tables have been analyzed, PostgreSQL would plan each load anew, at a third of the speed.
+        for setting in ("plan_cache_mode = force_generic_plan", "enable_seqscan = off"):
+            psql(database, "--command", f"ALTER DATABASE {database.rpartition('/')[2]} SET {setting}")
         settings = {"BIND_IP": "127.0.0.1", "LISTEN_PORT": port, "METRICS__PORT": free_port()}
         settings |= {"PG_DATABASE_URL_READ": database, "PG_DATABASE_URL_WRITE": database}
         settings |= {
