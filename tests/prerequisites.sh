@@ -131,6 +131,10 @@ install_wrk() {
   has wrk || { from_conda_forge wrk wrk && PATH=$PATH:$cache/wrk/bin; }
 }
 
+can_mount() {
+  mkdir "$scratch/mount" && mount -t tmpfs tmpfs "$scratch/mount" 2>/dev/null && umount "$scratch/mount"
+}
+
 target_folder() {
   cargo metadata --no-deps --format-version 1 | python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])'
 }

@@ -24,6 +24,9 @@ pub struct CatalogConfig {
     pub overrides: StringMap,
     /// The routes that this catalog serves, each as a method and a path.
     pub endpoints: Vec<String>,
+    /// For how long a change may be sent again under the same `Idempotency-Key`, in ISO 8601.
+    #[serde(rename = "idempotency-key-lifetime")]
+    pub idempotency_key_lifetime: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 /// An instance serves one authorized request.
 #[async_trait]
 pub trait Ledger: Send + Sync {
+    /// Comes before each change. It fails if the request repeats one that has been sent upstream already.
+    async fn announce(&self) -> Result<()>;
+
     /// Writes the request's audit record, and keeps the grants in step with the change.
     async fn record(&self, change: Change<'_>) -> Result<()>;
 

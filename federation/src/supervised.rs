@@ -70,6 +70,7 @@ impl Supervised {
         change: Change<'_>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
+        self.ledger.announce().await?;
         let outcome = self.limits.run(self.if_supported(operation, work), Error::unknown_outcome).await;
         let change = match &outcome {
             Ok(_) => change,

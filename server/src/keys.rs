@@ -5,6 +5,7 @@ use nunatak_catalog::{ErrorKind, Result};
 use secrecy::{ExposeSecret, SecretString};
 
 /// The secret key, and during a rotation the other one, which is accepted but never used to sign or seal.
+#[derive(Clone)]
 pub struct Keys {
     current: hmac::Key,
     previous: Option<hmac::Key>,

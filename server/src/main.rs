@@ -9,6 +9,7 @@ mod credential_names;
 mod data_dir;
 mod gate;
 mod http;
+mod idempotency;
 mod jobs;
 mod keys;
 mod operations;

@@ -40,7 +40,7 @@ impl Sealer {
         Ok(Self { keys })
     }
 
-    fn seal(&self, secrets: &StorageKeys) -> Result<Sealed> {
+    pub fn seal(&self, secrets: &StorageKeys) -> Result<Sealed> {
         let failed = || ErrorKind::Internal.with("Cannot seal the credentials");
         let (mut bytes, nonce) =
             (serde_json::to_vec(&exposed(secrets)).map_err(|_| failed())?, random_bytes::<NONCE_LEN>()?);

@@ -22,6 +22,8 @@ use crate::{AllowedHosts, Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
+/// Until the start of a store's reply, besides a second for each megabyte that is sent.
+const STORE_ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
 /// For token services, whose replies are small.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -215,7 +217,12 @@ impl HttpService for GuardedHttp {
         let url = Url::parse(&request.uri().to_string())
             .map_err(|error| refused(Error::failed("the store's address", error)))?;
         self.check(&url).map_err(refused)?;
-        HttpService::call(self.client().map_err(refused)?, request).await
+        // A store that never answers is given up on early enough for a retry.
+        let megabytes = u32::try_from(request.body().content_length() >> 20).unwrap_or(u32::MAX);
+        let patience = STORE_ANSWER_TIMEOUT.saturating_add(Duration::from_secs(1).saturating_mul(megabytes));
+        let answer =
+            tokio::time::timeout(patience, HttpService::call(self.client().map_err(refused)?, request));
+        answer.await.map_err(|late| HttpError::new(HttpErrorKind::Timeout, late))?
     }
 }
 

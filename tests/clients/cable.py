@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from urllib.parse import urlsplit
 
 
@@ -14,6 +15,8 @@ class Cable:
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=128)
         self.url = url.replace(f":{self.port}", f":{self.listener.getsockname()[1]}")
         self.fault, self.marker, self.hits = None, None, 0
+        # Seconds by which each reply is held back, and text to replace in requests.
+        self.delay, self.rewrite = 0, (b"", b"")
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self):
@@ -21,17 +24,18 @@ class Cable:
         self.listener.close()
 
     @contextlib.contextmanager
-    def faulty(self, fault, marker):
-        """For requests that hold `marker`: `lose-request`, `lose-reply`, `hang`, or a function to call first.
+    def faulty(self, fault, marker, must_hit=True):
+        """For requests that hold `marker`.
 
-        At least one such request must come.
+        `lose-request` and `lose-reply` cut the connection, and `hang` and `swallow-reply` leave it open.
+        A function is called before the request is passed on.
         """
         self.fault, self.marker, self.hits = fault, marker.lower(), 0
         try:
             yield
         finally:
             self.marker = None
-        assert self.hits, f"no request held {marker}"
+        assert self.hits or not must_hit, f"no request held {marker}"
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -44,7 +48,7 @@ class Cable:
             client,
             socket.create_connection(("127.0.0.1", self.port)) as server,
         ):
-            doomed = threading.Event()
+            doomed = []
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=self._carry_replies, args=[server, client, doomed], daemon=True).start()
@@ -63,14 +67,17 @@ class Cable:
                     continue
                 while self.fault == "hang" and client.recv(1 << 20):
                     pass
-                if self.fault != "lose-reply":
+                if self.fault not in ("lose-reply", "swallow-reply"):
                     return
-                doomed.set()
-            server.sendall(data)
+                doomed.append(self.fault)
+            server.sendall(data.replace(*self.rewrite) if self.rewrite[0] else data)
 
     def _carry_replies(self, server, client, doomed):
         with contextlib.suppress(OSError):
-            while (data := server.recv(1 << 20)) and not doomed.is_set():
-                client.sendall(data)
+            while (data := server.recv(1 << 20)) and "lose-reply" not in doomed:
+                if self.delay:
+                    time.sleep(self.delay)
+                if not doomed:
+                    client.sendall(data)
         with contextlib.suppress(OSError):
             client.shutdown(socket.SHUT_RDWR)

@@ -1,6 +1,7 @@
 """What every backend of an external catalog has to do."""
 
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -54,6 +55,17 @@ def test_a_second_load_costs_one_statement_and_takes_the_metadata_from_memory(fr
     misses, statements = map(front.metric, series)
     assert ok(api("GET", table)) == first
     assert list(map(front.metric, series)) == [misses, statements + 1]
+
+
+@WITH_CABLE
+def test_a_commit_in_doubt_is_not_sent_upstream_again_under_its_key(backend, api, table):
+    key = {"Idempotency-Key": str(uuid.uuid4())}
+    with backend.cable.faulty("lose-request", backend.swap_marker):
+        first = refusal(api("POST", table, set_property("k"), **key))
+    assert (
+        first == refusal(api("POST", table, set_property("k"), **key)) == (500, "CommitStateUnknownException")
+    )
+    assert keys_set(api, table) == set()
 
 
 @on()

@@ -20,13 +20,15 @@ use tokens::{Expiry, Tokens};
 use crate::audit::{self, AuditLog};
 use crate::keys::Keys;
 use crate::settings::Settings;
-use crate::store::Store;
+use crate::store::{Attempt, Store};
 
 /// The author of a request. Only [`Authenticator::authenticate`] makes one.
 #[derive(Debug, Clone)]
 pub struct Caller {
     pub identity: Identity,
     pub request_id: Arc<str>,
+    /// Set if the request has an idempotency key.
+    pub attempt: Option<Arc<Attempt>>,
     _authenticated: (),
 }
 
@@ -74,7 +76,7 @@ impl Authenticator {
         let identity = self.identify(bearer_token).await.inspect_err(|error| {
             self.audit.note(audit::refused(audit::record(&request_id, None, "authenticate", target), error));
         })?;
-        Ok(Caller { identity, request_id, _authenticated: () })
+        Ok(Caller { identity, request_id, attempt: None, _authenticated: () })
     }
 
     async fn identify(&self, bearer_token: Option<&str>) -> Result<Identity> {

@@ -17,7 +17,8 @@ use crate::audit::AuditLog;
 use crate::authn::Authenticator;
 use crate::backends::Backends;
 use crate::gate::Gate;
-use crate::http::{self, Services, Socket};
+use crate::http::{self, Capacity, Services, Socket};
+use crate::idempotency::{self, Idempotency};
 use crate::jobs::Worker;
 use crate::keys::{Keys, random_hex};
 use crate::sealing::Sealer;
@@ -31,7 +32,7 @@ const RETRY_DATABASE_EVERY: Duration = Duration::from_millis(500);
 
 pub async fn serve(settings: Settings) -> Result<(), Failure> {
     // Before anything is stored: a start that failed later would lose the credential it had generated.
-    let socket = Socket::bind(settings.listen, settings.tls.as_ref()).await?;
+    let socket = Socket::bind(settings.listen, settings.tls.as_ref(), settings.max_connections)?;
     let local_folders = LocalFolders::new(&settings.allow_paths, &settings.private_files())
         .map_err(|error| format!("NUNATAK_ALLOW_PATHS: {error}"))?;
     let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?);
@@ -62,6 +63,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     let worker =
         tokio::spawn(Worker { store: store.for_background(), backends: Arc::clone(&backends) }.run());
     tokio::spawn(audit.clone().run(settings.audit_retention));
+    tokio::spawn(idempotency::sweep(store.for_background()));
     let changes = TaskTracker::new();
     let router = http::router(Services {
         authenticator,
@@ -71,6 +73,9 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         metrics,
         cache,
         changes: changes.clone(),
+        capacity: Capacity::new(settings.max_requests),
+        idempotency: Idempotency::new(store.clone(), &keys)?,
+        router: Default::default(),
     });
     let serve_and_drain = async {
         socket.serve(router, stop.clone()).await?;

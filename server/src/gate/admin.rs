@@ -114,7 +114,7 @@ impl Gate {
             decision.inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))?;
         Ok(AdminPermit {
             gate: self,
-            store: self.store.recording(records(Some(&subject.name))),
+            store: self.store.recording(records(Some(&subject.name))).once_only(caller.attempt.clone()),
             subject,
             place,
         })

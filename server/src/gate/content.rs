@@ -120,7 +120,7 @@ impl Gate {
             return Ok(Admission::Junction(junction));
         }
         let store = match action.changes() {
-            true => self.store.recording(records(Some(&subject.name))),
+            true => self.store.recording(records(Some(&subject.name))).once_only(caller.attempt.clone()),
             false => self.store.clone(),
         };
         let Decision { pins, keyhole, object } =

@@ -34,6 +34,7 @@ use quick_cache::sync::Cache;
 use uuid::Uuid;
 
 use crate::audit::{self, AuditLog};
+use crate::authn::Caller;
 use crate::backends::{Backends, OpenCatalog};
 use crate::store::{Lookup, Store};
 
@@ -62,6 +63,12 @@ impl Gate {
     /// Succeeds if requests can be decided, which takes a database that answers.
     pub async fn check_ready(&self) -> Result<()> {
         self.store.look_up(Lookup::epoch_only()).await.map(drop)
+    }
+
+    /// Fails if the caller's token has been revoked.
+    pub async fn check_caller(&self, caller: &Caller) -> Result<()> {
+        let epoch = self.store.look_up(Lookup::epoch_only()).await?.epoch;
+        self.access.subject(&caller.identity, epoch).await.map(drop)
     }
 
     /// Notes an error in the audit trail if it is a refusal. One record stands for the request: that of the

@@ -2,42 +2,78 @@
 //! proxies send that header doubled, joined or wrong.
 
 use std::io::Read;
+use std::time::Duration;
 
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::CONTENT_ENCODING;
 use flate2::read::MultiGzDecoder;
 use http_body_util::BodyExt;
 use nunatak_catalog::{Error, ErrorKind, Result};
 
+use super::capacity::Share;
+use super::connections::Activity;
+
 /// A client that is still sending cannot see our refusal, so this much of an excess is read and dropped.
 const MAX_DRAINED_BYTES: usize = 128 << 20;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const EXPANDED_AT_ONCE: u64 = 256 << 10;
+
+/// Marks a request whose body has been through [`read`].
+#[derive(Clone)]
+pub struct AlreadyRead;
 
 /// The limit applies before and after decompression.
 pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>> {
     let gzipped = is_gzipped(&request)?;
-    let (mut body, mut received, mut length) = (request.into_body(), Vec::new(), 0);
-    while let Some(frame) = body.frame().await {
-        let frame =
-            frame.map_err(|error| ErrorKind::BadRequest.with(format!("Cannot read the body: {error}")))?;
+    let (parts, body) = request.into_parts();
+    let is_from_client = parts.extensions.get::<AlreadyRead>().is_none();
+    let share = parts.extensions.get::<Share>().filter(|_| is_from_client);
+    let activity = parts.extensions.get::<Activity>().filter(|_| is_from_client);
+    let make_room = |length| match length > limit {
+        true => Err(too_large(limit)),
+        false => share.map_or(Ok(()), |share| share.fit_body(length)),
+    };
+
+    share.inspect(|share| share.leave_place());
+    activity.inspect(|activity| activity.wait_for_client());
+    let received = receive(body, make_room).await;
+    activity.inspect(|activity| activity.work());
+    let received = received?;
+    share.map_or(Ok(()), Share::take_place)?;
+    if gzipped { expand(&received, make_room) } else { Ok(received) }
+}
+
+async fn receive(mut body: Body, make_room: impl Fn(usize) -> Result<()>) -> Result<Vec<u8>> {
+    let unreadable = |cause: String| ErrorKind::BadRequest.with(format!("Cannot read the body: {cause}"));
+    let paused = |_| unreadable(format!("nothing came for {} s", LONGEST_PAUSE.as_secs()));
+    let (mut received, mut length) = (Ok(Vec::new()), 0);
+    while let Some(frame) = tokio::time::timeout(LONGEST_PAUSE, body.frame()).await.map_err(paused)? {
+        let frame = frame.map_err(|error| unreadable(error.to_string()))?;
         let Some(data) = frame.data_ref() else { continue };
         length += data.len();
-        if length <= limit {
-            received.extend_from_slice(data);
-        } else if length - limit > MAX_DRAINED_BYTES {
+        received = received.and_then(|mut bytes: Vec<u8>| {
+            make_room(length)?;
+            bytes.extend_from_slice(data);
+            Ok(bytes)
+        });
+        if length > MAX_DRAINED_BYTES {
             break;
         }
     }
-    if length > limit {
-        return Err(too_large(limit));
-    }
-    if !gzipped {
-        return Ok(received);
-    }
-    let mut expanded = Vec::new();
-    match MultiGzDecoder::new(&received[..]).take(limit as u64 + 1).read_to_end(&mut expanded) {
-        Ok(length) if length <= limit => Ok(expanded),
-        Ok(_) => Err(too_large(limit)),
-        Err(error) => Err(ErrorKind::BadRequest.with(format!("The body is not valid gzip: {error}"))),
+    received
+}
+
+fn expand(gzip: &[u8], make_room: impl Fn(usize) -> Result<()>) -> Result<Vec<u8>> {
+    let (mut decoder, mut expanded) = (MultiGzDecoder::new(gzip), Vec::new());
+    loop {
+        match decoder.by_ref().take(EXPANDED_AT_ONCE).read_to_end(&mut expanded) {
+            Ok(0) => return Ok(expanded),
+            Ok(_) => make_room(expanded.len())?,
+            Err(error) => {
+                return Err(ErrorKind::BadRequest.with(format!("The body is not valid gzip: {error}")));
+            }
+        }
     }
 }
 

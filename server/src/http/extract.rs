@@ -30,6 +30,10 @@ impl FromRequestParts<AppState> for Session {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
+        // A request with an idempotency key has been through this already.
+        if let Some(session) = parts.extensions.remove() {
+            return Ok(session);
+        }
         let (token, request_id) = (authorization(&parts.headers, "Bearer"), RequestId::of(&parts.extensions));
         let route = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
         let caller = state.authenticator.authenticate(token, request_id, route).await?;

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::body;
 use super::error::{ApiError, crashed};
 
-const MAX_BODY_BYTES: usize = 32 << 20;
+pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 pub const JSON_TYPE: HeaderValue = HeaderValue::from_static("application/json");
 
@@ -56,7 +56,7 @@ fn without_byte_order_mark(body: &[u8]) -> &[u8] {
     body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body)
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let json = without_byte_order_mark(body);
     // serde would also read a struct from an array of its fields.
     if !json.trim_ascii_start().starts_with(b"{") {

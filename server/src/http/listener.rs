@@ -2,38 +2,66 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::serve::{Listener, ListenerExt};
+use axum::extract::{ConnectInfo, Request};
+use axum::serve::Listener;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tower::Service;
 
+use super::connections::{Activity, Connections};
 use crate::settings::TlsFiles;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const SWEEP_EVERY: Duration = Duration::from_secs(5);
+const BACKLOG: u32 = 1024;
+const MAX_HEAD_BYTES: usize = 128 << 10;
 
 pub struct Socket {
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
+    max_connections: usize,
+}
+
+fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)?.into_std()
+}
+
+/// As many as are wanted, if the system allows twice as many files. The others are for storage and the database.
+fn affordable(wanted: usize) -> usize {
+    let files = rlimit::increase_nofile_limit(u64::MAX).ok().and_then(|files| usize::try_from(files).ok());
+    let possible = files.map_or(wanted, |files| wanted.min(files / 2));
+    if possible < wanted {
+        tracing::warn!(
+            possible,
+            "the limit on open files allows fewer connections than NUNATAK_MAX_CONNECTIONS"
+        );
+    }
+    possible
 }
 
 impl Socket {
-    pub async fn bind(address: SocketAddr, tls: Option<&TlsFiles>) -> Result<Self, String> {
+    pub fn bind(address: SocketAddr, tls: Option<&TlsFiles>, max_connections: usize) -> Result<Self, String> {
         let tls = tls.map(acceptor).transpose()?;
-        let listener = TcpListener::bind(address).await.and_then(TcpListener::into_std);
-        Ok(Self {
-            listener: listener
-                .map_err(|error| format!("cannot listen on {address} (NUNATAK_LISTEN): {error}"))?,
-            tls,
-        })
+        let listener = listen(address)
+            .map_err(|error| format!("cannot listen on {address} (NUNATAK_LISTEN): {error}"))?;
+        Ok(Self { listener, tls, max_connections: affordable(max_connections) })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -42,24 +70,75 @@ impl Socket {
 
     /// Another handle, so that the port stays bound after this one has served.
     pub fn share(&self) -> io::Result<Self> {
-        Ok(Self { listener: self.listener.try_clone()?, tls: self.tls.clone() })
+        Ok(Self { listener: self.listener.try_clone()?, tls: self.tls.clone(), ..*self })
     }
 
     /// Returns once `stop` is cancelled and the requests in progress have been answered.
     pub async fn serve(self, router: Router, stop: CancellationToken) -> io::Result<()> {
-        let (tcp, stop) = (TcpListener::from_std(self.listener)?, stop.cancelled_owned());
-        let service = router.into_make_service_with_connect_info::<SocketAddr>();
-        match self.tls {
-            None => {
-                axum::serve(tcp.tap_io(|stream| drop(stream.set_nodelay(true))), service)
-                    .with_graceful_shutdown(stop)
-                    .await
+        let (mut tcp, tasks) = (TcpListener::from_std(self.listener)?, TaskTracker::new());
+        let (mut connections, mut sweeps) =
+            (Connections::new(self.max_connections), tokio::time::interval(SWEEP_EVERY));
+        loop {
+            let (stream, peer) = tokio::select! {
+                accepted = Listener::accept(&mut tcp) => accepted,
+                _ = sweeps.tick() => {
+                    connections.sweep();
+                    continue;
+                }
+                () = stop.cancelled() => break,
+            };
+            if connections.make_room() {
+                let client = Client {
+                    peer,
+                    activity: Activity::new(),
+                    router: router.clone(),
+                    stop: stop.child_token(),
+                };
+                connections.add(
+                    client.activity.clone(),
+                    tasks.spawn(client.greet(stream, self.tls.clone())).abort_handle(),
+                );
             }
-            Some(acceptor) => {
-                let listener = TlsListener { tcp, acceptor, handshakes: JoinSet::new() };
-                let listener = listener.tap_io(|stream| drop(stream.get_ref().0.set_nodelay(true)));
-                axum::serve(listener, service).with_graceful_shutdown(stop).await
-            }
+        }
+        drop(tcp);
+        tasks.close();
+        tasks.wait().await;
+        Ok(())
+    }
+}
+
+struct Client {
+    peer: SocketAddr,
+    activity: Activity,
+    router: Router,
+    stop: CancellationToken,
+}
+
+impl Client {
+    async fn greet(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
+        drop(stream.set_nodelay(true));
+        let Some(tls) = tls else { return self.serve(stream).await };
+        let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
+        if let Some(Ok(Ok(stream))) = Box::pin(self.stop.run_until_cancelled(handshake)).await {
+            Box::pin(self.serve(stream)).await;
+        }
+    }
+
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let answer = hyper::service::service_fn(|mut request: Request<Incoming>| {
+            self.activity.work();
+            request.extensions_mut().insert(ConnectInfo(self.peer));
+            request.extensions_mut().insert(self.activity.clone());
+            let response = self.router.clone().call(request);
+            async { response.await.inspect(|_| self.activity.wait_for_client()) }
+        });
+        let connection =
+            http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).serve_connection(TokioIo::new(stream), answer);
+        let mut connection = pin!(connection);
+        // How a connection ends is its client's business.
+        if self.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            drop(connection.await);
         }
     }
 }
@@ -81,36 +160,4 @@ fn acceptor(TlsFiles { certificate, key }: &TlsFiles) -> Result<TlsAcceptor, Str
         })?,
     )
     .into())
-}
-
-struct TlsListener {
-    tcp: TcpListener,
-    acceptor: TlsAcceptor,
-    /// Each in a task of its own, so that a slow client keeps no other waiting.
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
-}
-
-impl Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = Listener::accept(&mut self.tcp) => {
-                    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
-                }
-                Some(finished) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = finished {
-                        return connection;
-                    }
-                }
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.tcp.local_addr()
-    }
 }

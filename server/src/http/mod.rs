@@ -2,7 +2,10 @@
 //! operation, and encode its result.
 
 mod body;
+mod capacity;
+mod connections;
 mod encoding;
+mod equivalent;
 mod error;
 mod extract;
 mod health;
@@ -13,15 +16,17 @@ mod management;
 mod oauth;
 mod observe;
 mod openapi;
+mod repeat;
 mod request_id;
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
+pub use capacity::Capacity;
 use futures_util::FutureExt;
 pub use listener::Socket;
 use metrics_exporter_prometheus::PrometheusHandle;
@@ -32,6 +37,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::authn::Authenticator;
 use crate::gate::Gate;
+use crate::idempotency::Idempotency;
 
 /// The path of the address that Iceberg clients are given.
 pub const CATALOG_PATH: &str = "/api/catalog";
@@ -45,6 +51,10 @@ pub struct Services {
     pub cache: Arc<MetadataCache>,
     /// The changes in progress, which a shutdown waits for.
     pub changes: TaskTracker,
+    pub capacity: Capacity,
+    pub idempotency: Idempotency,
+    /// Filled by [`router`], so that a repeated change can be answered with a read.
+    pub router: OnceLock<Router>,
 }
 
 type AppState = Arc<Services>;
@@ -64,27 +74,35 @@ pub fn router(services: Services) -> Router {
     let state = Arc::new(services);
     // Their descriptions are most of their size, and are made again if anyone asks for them.
     let [iceberg, management] = [iceberg::routes, management::routes].map(|routes| Router::from(routes()));
-    Router::from(documented(iceberg.clone().into(), management.clone().into()))
+    let router = Router::from(documented(iceberg.clone().into(), management.clone().into()))
         .merge(iceberg)
         .nest("/management", management)
         .fallback(error::no_such_route)
         .method_not_allowed_fallback(error::method_not_allowed)
         .layer(middleware::from_fn_with_state(Arc::clone(&state), around_handler))
-        .with_state(state)
+        .with_state(Arc::clone(&state));
+    state.router.get_or_init(|| router).clone()
 }
 
 /// All in one layer, because for every request each of axum's layers clones all those below it.
 async fn around_handler(State(state): State<AppState>, request: Request, next: Next) -> Response {
-    let handle = |request| run_to_the_end(&state.changes, request, next);
+    let handle = |request| run_to_the_end(&state, request, next);
     observe::observe(request, |request| encoding::compress(&state.cache, request, handle)).await
 }
 
 /// Runs each change in a task of its own. hyper drops a handler when its client disconnects, which must
 /// not stop a commit between writing its file and swapping its pointer.
-async fn run_to_the_end(changes: &TaskTracker, request: Request, next: Next) -> Response {
-    let response = match request.method().is_safe() {
-        true => AssertUnwindSafe(next.run(request)).catch_unwind().await.ok(),
-        false => changes.spawn(next.run(request).in_current_span()).await.ok(),
+async fn run_to_the_end(state: &AppState, mut request: Request, next: Next) -> Response {
+    let share = match state.capacity.admit(&request) {
+        Ok(share) => share,
+        Err(refusal) => return error::ApiError(refusal).into_response(),
+    };
+    let response = if request.method().is_safe() {
+        AssertUnwindSafe(next.run(request)).catch_unwind().await.ok()
+    } else {
+        share.iter().for_each(|share| drop(request.extensions_mut().insert(share.clone())));
+        let change = repeat::at_most_once(Arc::clone(state), request, next).inspect(|_| drop(share));
+        state.changes.spawn(change.in_current_span()).await.ok()
     };
     response.unwrap_or_else(error::crashed)
 }

@@ -6,13 +6,15 @@ use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::error::ErrorResponse;
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{ClientCredentials, Flow, OAuth2, Scopes, SecurityScheme};
-use utoipa::openapi::{self, ContentBuilder, PathItem, Ref, Required, ResponseBuilder};
+use utoipa::openapi::{
+    self, ContentBuilder, ObjectBuilder, PathItem, Ref, Required, ResponseBuilder, SchemaFormat, Type,
+};
 use utoipa::{OpenApi, PartialSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::json::Json;
-use super::{AppState, CATALOG_PATH};
+use super::{AppState, CATALOG_PATH, repeat};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -44,7 +46,7 @@ fn document() -> openapi::OpenApi {
     let scheme = SecurityScheme::OAuth2(OAuth2::new([Flow::ClientCredentials(flow)]));
     document.components.get_or_insert_default().add_security_scheme("oauth2", scheme);
     for (path, item) in &mut document.paths.paths {
-        operations(item).for_each(|(_, operation)| add_common_parts(path, operation));
+        operations(item).for_each(|(method, operation)| add_common_parts(method, path, operation));
     }
     document
 }
@@ -55,8 +57,8 @@ pub fn operations(item: &mut PathItem) -> impl Iterator<Item = (&'static str, &m
     methods.into_iter().filter_map(|(method, operation)| Some((method, operation.as_mut()?)))
 }
 
-/// Adds what every route would otherwise repeat: its path parameters, and the error envelope.
-fn add_common_parts(path: &str, operation: &mut Operation) {
+/// Adds what every route would otherwise repeat: its path parameters, the idempotency key, and the error envelope.
+fn add_common_parts(method: &str, path: &str, operation: &mut Operation) {
     for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
         let description = match name {
             "prefix" => Some("The catalog's name."),
@@ -66,6 +68,14 @@ fn add_common_parts(path: &str, operation: &mut Operation) {
         let parameter =
             ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
         let parameter = parameter.description(description).schema(Some(String::schema()));
+        operation.parameters.get_or_insert_default().push(parameter.build().into());
+    }
+    if !["GET", "HEAD"].contains(&method) && repeat::takes_key(path) {
+        let parameter = ParameterBuilder::new().name(repeat::HEADER).parameter_in(ParameterIn::Header);
+        let uuid =
+            ObjectBuilder::new().schema_type(Type::String).format(Some(SchemaFormat::Custom("uuid".into())));
+        let parameter =
+            parameter.description(Some("Makes it safe to send the request again.")).schema(Some(uuid));
         operation.parameters.get_or_insert_default().push(parameter.build().into());
     }
     let content = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorResponse"))).build();

@@ -115,6 +115,9 @@ impl Routed<'_> {
                 name.parent().filter(|parent| *self.1.routes.of_namespace(Some(parent)) != target.catalog)
             {
                 self.load_namespace(&parent, Detail::Existence).await?;
+                // The key stands for the namespace that was asked for, not for these.
+                let mut target = self.0.at(&target.catalog);
+                target.session.caller.attempt = None;
                 for enclosing in parent.and_ancestors().collect::<Vec<_>>().iter().rev() {
                     if namespaces::load(&target, enclosing, Detail::Existence)
                         .await

@@ -7,6 +7,7 @@ use nunatak_api_spec::iceberg::{
 use nunatak_catalog::{
     ErrorKind, Kind, Loaded, Name, Namespace, Page, PageRequest, Purge, Result, Snapshots, TableName,
 };
+use nunatak_metadata::table::TableUpdate;
 
 use super::CatalogSession;
 use super::delegation::{self, Delegated, Wanted};
@@ -17,6 +18,21 @@ use crate::gate::{Action, Admission};
 /// clients leave it to the server.
 const TABLE_DEFAULT_PREFIX: &str = "table-default.";
 const MAX_TABLES_IN_TRANSACTION: usize = 1000;
+/// Some updates search what the others have added, so many more would hold a thread for seconds.
+const MAX_UPDATES: usize = 10_000;
+
+/// Java sends an update for each snapshot that it expires. Those take linear time, and do not count.
+fn check_length(request: &CommitTableRequest) -> Result<()> {
+    let updates =
+        request.updates.iter().filter(|update| !matches!(update, TableUpdate::RemoveSnapshots { .. }));
+    check_count(updates.count().max(request.requirements.len()))
+}
+
+fn check_count(count: usize) -> Result<()> {
+    let message =
+        || format!("A commit may have at most {MAX_UPDATES} updates and as many requirements, not {count}");
+    if count > MAX_UPDATES { Err(ErrorKind::BadRequest.with(message())) } else { Ok(()) }
+}
 
 pub async fn list(
     session: &CatalogSession,
@@ -100,6 +116,7 @@ pub async fn commit_table(
     name: &TableName,
     request: &CommitTableRequest,
 ) -> Result<Loaded> {
+    check_length(request)?;
     session.admit(Action::CommitTable(name, request)).await?.backend()?.commit_table(name, request).await
 }
 
@@ -108,6 +125,7 @@ pub async fn commit_view(
     name: &TableName,
     request: &CommitViewRequest,
 ) -> Result<Loaded> {
+    check_count(request.updates.len().max(request.requirements.as_ref().map_or(0, Vec::len)))?;
     session.admit(Action::CommitView(name)).await?.backend()?.commit_view(name, request).await
 }
 
@@ -116,6 +134,7 @@ pub async fn commit_transaction(session: &CatalogSession, requests: Vec<CommitTa
         let message = format!("table-changes must hold between 1 and {MAX_TABLES_IN_TRANSACTION} changes");
         return Err(ErrorKind::BadRequest.with(message));
     }
+    requests.iter().try_for_each(check_length)?;
     let named = |request: CommitTableRequest| match &request.identifier {
         Some(identifier) => Ok((TableName::try_from(identifier)?, request)),
         None => Err(ErrorKind::BadRequest.with("Each of the table-changes needs an identifier")),

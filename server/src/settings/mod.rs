@@ -51,6 +51,9 @@ settings! {
     CREDENTIAL_LIFETIME = "credential-lifetime", Some("TIME"), "How long a vended storage credential lasts [default: 1h]";
     TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
     CACHE_SIZE = "cache-size", Some("SIZE"), "Memory for table metadata [default: 256MB]";
+    MAX_REQUESTS = "max-requests", Some("COUNT"), "Reads in progress, and as many changes, before more get 503 [default: 1024]";
+    MAX_CONNECTIONS = "max-connections", Some("COUNT"),
+        "Open connections, before the one that has been idle longest is closed [default: 4096]";
     LOG_LEVEL = "log-level", Some("LEVEL"), "off, error, warn, info or debug [default: info]";
     LOG_FORMAT = "log-format", Some("FORMAT"), "text or json [default: text]";
     NO_AUTH = "no-auth", None, "Let anyone do anything, without a token; only on a loopback address";
@@ -80,6 +83,8 @@ pub struct Settings {
     pub credential_lifetime: Duration,
     pub token_lifetime: Duration,
     pub cache_bytes: u64,
+    pub max_requests: usize,
+    pub max_connections: usize,
     pub log_level: LevelFilter,
     pub log_format: LogFormat,
     pub no_auth: bool,
@@ -125,6 +130,8 @@ impl Settings {
                 .unwrap_or(Duration::from_hours(1)),
             token_lifetime: given.get(TOKEN_LIFETIME, values::duration)?.unwrap_or(Duration::from_secs(3600)),
             cache_bytes: given.get(CACHE_SIZE, values::byte_count)?.unwrap_or(256 << 20),
+            max_requests: given.get(MAX_REQUESTS, values::count)?.unwrap_or(1024),
+            max_connections: given.get(MAX_CONNECTIONS, values::count)?.unwrap_or(4096),
             log_level: given.get(LOG_LEVEL, level)?.unwrap_or(LevelFilter::INFO),
             log_format: given.get(LOG_FORMAT, values::log_format)?.unwrap_or(LogFormat::Text),
             no_auth: given.get(NO_AUTH, values::switch)?.unwrap_or(false),

@@ -128,6 +128,11 @@ pub fn hosts(text: &str) -> Result<AllowedHosts> {
     AllowedHosts::parse(&list(text, |host| Ok(host.to_owned()))?)
 }
 
+pub fn count(text: &str) -> Result<usize> {
+    let count = text.parse().ok().filter(|count| (1..=1_000_000).contains(count));
+    count.ok_or_else(|| "expected a number from 1 to 1000000".into())
+}
+
 pub fn byte_count(text: &str) -> Result<u64> {
     let units = [
         ("", 1),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::TryStreamExt;
 use serde_json::{Map, Value};
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Column, Row, TypeInfo, ValueRef};
+use sqlx::{Column, Executor, Row, TypeInfo, ValueRef};
 
 use super::Store;
 use super::db::OpenTransaction;
@@ -31,7 +31,7 @@ macro_rules! tables {
 /// Each after those that it refers to.
 const TABLES: &[Table] = &tables![
     "server_state", "catalogs", "namespaces" "ORDER BY length(ancestors)", "tabulars", "location_claims", "jobs", "imports", "import_items",
-    "principals", "principal_roles", "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit"
+    "principals", "principal_roles", "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit", "request_keys"
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -49,12 +49,16 @@ pub enum CopyError {
 impl Store {
     /// All or nothing. Returns the number of rows.
     pub async fn copy_to(&self, target: &Self) -> Result<u64, CopyError> {
-        let (OpenTransaction::Sqlite(mut from), OpenTransaction::Postgres(mut to)) = (
+        let (OpenTransaction::Sqlite(mut from), OpenTransaction::Postgres(mut lease)) = (
             self.db().begin().await.map_err(sqlx::Error::from)?.open,
             target.db().begin().await.map_err(sqlx::Error::from)?.open,
         ) else {
             return Err(CopyError::Direction);
         };
+        let to = lease.connection()?;
+        // A large copy takes its time.
+        to.execute("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0")
+            .await?;
         let names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB '*sql*'";
         let names: Vec<String> = sqlx::query_scalar(names).fetch_all(&mut *from).await?;
         if let Some(unknown) = names.into_iter().find(|name| TABLES.iter().all(|table| table.name != name)) {
@@ -81,7 +85,8 @@ impl Store {
                     sqlx::query(*insert).bind(rows.to_string()).execute(&mut *to).await?.rows_affected();
             }
         }
-        to.commit().await?;
+        to.execute("COMMIT").await?;
+        lease.release();
         Ok(copied)
     }
 }

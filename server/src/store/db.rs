@@ -1,32 +1,26 @@
 //! The only code that knows which of the two databases it is talking to.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use metrics::Counter;
 use nunatak_catalog::{Error, ErrorKind, Name};
 use serde::de::DeserializeOwned;
-use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Decode, PgPool, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Type};
+use sqlx::{Decode, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Type};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-/// How many of the pool's connections stay out of it for reads, besides the one for lookups.
-const KEPT_FOR_READS: usize = 4;
-/// The pool's own limit on idleness. After it, a connection may lead nowhere, or to a server that has been replaced.
-const KEPT_AT_MOST: Duration = Duration::from_secs(600);
-
-struct Kept {
-    connection: PoolConnection<Postgres>,
-    since: Instant,
-}
+use super::pool::{Lease, Pool};
 
 #[derive(Clone)]
 pub(super) enum Pools {
-    Postgres(PgPool),
+    Postgres {
+        general: Pool,
+        /// So that lookups never queue behind other statements.
+        lookups: Pool,
+    },
     Sqlite {
         readers: SqlitePool,
         /// One connection, so that writers queue here and not on SQLite's busy timer.
@@ -39,21 +33,19 @@ pub(super) enum Pools {
 #[derive(Clone)]
 pub(super) struct Database {
     pools: Pools,
-    /// sqlx pings every connection that goes back to its pool, which doubles the round trips of a read. So
-    /// a few never go back.
-    kept: Arc<[Mutex<Option<Kept>>; 1 + KEPT_FOR_READS]>,
-    /// Those of them that this handle may use.
-    usable: Range<usize>,
     statements: Counter,
 }
 
+/// Rolled back if it is dropped.
 pub(super) struct Transaction {
     pub open: OpenTransaction,
     statements: Counter,
+    /// Raised once the commit has been confirmed.
+    pub confirmation: Option<Arc<AtomicBool>>,
 }
 
 pub(super) enum OpenTransaction {
-    Postgres(sqlx::Transaction<'static, Postgres>),
+    Postgres(Box<Lease>),
     Sqlite(sqlx::Transaction<'static, Sqlite>),
 }
 
@@ -154,13 +146,15 @@ fn statement_counter(source: &'static str) -> Counter {
 
 impl Database {
     pub fn new(pools: Pools) -> Self {
-        let statements = statement_counter("request");
-        Self { pools, kept: Arc::default(), usable: 1..1 + KEPT_FOR_READS, statements }
+        Self { pools, statements: statement_counter("request") }
     }
 
-    /// A handle with a connection of its own, so that it never queues behind other statements.
     pub fn for_lookups(&self) -> Self {
-        Self { usable: 0..1, ..self.clone() }
+        let mut handle = self.clone();
+        if let Pools::Postgres { general, lookups } = &mut handle.pools {
+            general.clone_from(lookups);
+        }
+        handle
     }
 
     /// A handle whose statements are counted apart from those that requests wait for.
@@ -170,7 +164,7 @@ impl Database {
 
     /// Whether several servers can share it.
     pub fn has_replicas(&self) -> bool {
-        matches!(self.pools, Pools::Postgres(_))
+        matches!(self.pools, Pools::Postgres { .. })
     }
 
     /// Runs a statement that changes nothing. It is boxed, or else every request that might miss a cache would
@@ -182,37 +176,16 @@ impl Database {
     async fn fetch_unboxed(&self, sql: Sql, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
         self.statements.increment(1);
         Ok(match &self.pools {
-            Pools::Postgres(pool) => {
-                let rows = on_live_connection(pool, || self.fetch_on_postgres(pool, sql, params)).await?;
-                rows.into_iter().map(Row::Postgres).collect()
+            Pools::Postgres { general, .. } => {
+                let read = |mut lease: Lease| async move {
+                    lease.fetch(bound!(sql.postgres, params)).await.inspect(|_| lease.release())
+                };
+                general.start(read).await?.into_iter().map(Row::Postgres).collect()
             }
             Pools::Sqlite { readers, .. } => {
                 bound!(sql.sqlite, params).fetch_all(readers).await?.into_iter().map(Row::Sqlite).collect()
             }
         })
-    }
-
-    async fn fetch_on_postgres(
-        &self,
-        pool: &PgPool,
-        sql: Sql,
-        params: &[Param<'_>],
-    ) -> sqlx::Result<Vec<PgRow>> {
-        let mut place = self.kept[self.usable.clone()].iter().find_map(|place| place.try_lock().ok());
-        // Taken out while in use, so that after an error or a cancellation it goes to the pool to be checked.
-        let mut kept = place.as_mut().and_then(|place| place.take());
-        if let Some(mut old) = kept.take_if(|kept| kept.since.elapsed() > KEPT_AT_MOST) {
-            old.connection.close_on_drop();
-        }
-        let mut kept = match kept {
-            Some(kept) => kept,
-            None => Kept { connection: pool.acquire().await?, since: Instant::now() },
-        };
-        let rows = bound!(sql.postgres, params).fetch_all(&mut *kept.connection).await?;
-        if let Some(mut place) = place.filter(|_| !pool.is_closed()) {
-            *place = Some(kept);
-        }
-        Ok(rows)
     }
 
     pub async fn fetch_optional(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Option<Row>> {
@@ -223,24 +196,23 @@ impl Database {
     pub async fn begin(&self) -> DbResult<Transaction> {
         self.statements.increment(1);
         let open = match &self.pools {
-            Pools::Postgres(pool) => {
-                OpenTransaction::Postgres(on_live_connection(pool, || pool.begin()).await?)
+            Pools::Postgres { general, .. } => {
+                let begin =
+                    |mut lease: Lease| async move { lease.execute("BEGIN").await.map(|_| Box::new(lease)) };
+                OpenTransaction::Postgres(Box::pin(general.start(begin)).await?)
             }
             Pools::Sqlite { writer, .. } => {
                 OpenTransaction::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?)
             }
         };
-        Ok(Transaction { open, statements: self.statements.clone() })
+        Ok(Transaction { open, statements: self.statements.clone(), confirmation: None })
     }
 
     pub async fn close(&self) {
         match &self.pools {
-            Pools::Postgres(pool) => {
-                let closed = pool.close();
-                for place in self.kept.iter() {
-                    place.lock().await.take();
-                }
-                closed.await;
+            Pools::Postgres { general, lookups } => {
+                general.close().await;
+                lookups.close().await;
             }
             Pools::Sqlite { readers, writer, .. } => {
                 readers.close().await;
@@ -250,38 +222,14 @@ impl Database {
     }
 }
 
-/// Connections are not tested before use, which would cost a round trip. After a PostgreSQL restart
-/// every pooled one is dead, so a step that is safe to repeat gets to try past them all.
-async fn on_live_connection<T, F>(pool: &PgPool, step: impl Fn() -> F) -> sqlx::Result<T>
-where
-    F: Future<Output = sqlx::Result<T>>,
-{
-    let mut retries = pool.size();
-    loop {
-        let outcome = step().await;
-        let dead = match &outcome {
-            Err(sqlx::Error::Io(_)) => true,
-            Err(sqlx::Error::Database(error)) => error.code().is_some_and(|code| code.starts_with("57P")),
-            _ => false,
-        };
-        if !dead || retries == 0 {
-            return outcome;
-        }
-        retries -= 1;
-    }
-}
-
 impl Transaction {
     pub async fn fetch(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
         let sql = sql.into();
         self.statements.increment(1);
         Ok(match &mut self.open {
-            OpenTransaction::Postgres(tx) => bound!(sql.postgres, params)
-                .fetch_all(&mut **tx)
-                .await?
-                .into_iter()
-                .map(Row::Postgres)
-                .collect(),
+            OpenTransaction::Postgres(lease) => {
+                lease.fetch(bound!(sql.postgres, params)).await?.into_iter().map(Row::Postgres).collect()
+            }
             OpenTransaction::Sqlite(tx) => {
                 bound!(sql.sqlite, params).fetch_all(&mut **tx).await?.into_iter().map(Row::Sqlite).collect()
             }
@@ -301,9 +249,7 @@ impl Transaction {
         let sql = sql.into();
         self.statements.increment(1);
         Ok(match &mut self.open {
-            OpenTransaction::Postgres(tx) => {
-                bound!(sql.postgres, params).execute(&mut **tx).await?.rows_affected() > 0
-            }
+            OpenTransaction::Postgres(lease) => lease.execute(bound!(sql.postgres, params)).await? > 0,
             OpenTransaction::Sqlite(tx) => {
                 bound!(sql.sqlite, params).execute(&mut **tx).await?.rows_affected() > 0
             }
@@ -314,13 +260,15 @@ impl Transaction {
     pub async fn commit(self) -> Result<(), Error> {
         self.statements.increment(1);
         let outcome = match self.open {
-            OpenTransaction::Postgres(tx) => tx.commit().await,
+            OpenTransaction::Postgres(mut lease) => lease.execute("COMMIT").await.map(|_| lease.release()),
             OpenTransaction::Sqlite(tx) => tx.commit().await,
         };
         outcome.map_err(|error| {
             tracing::error!(%error, "the database did not confirm a commit");
             ErrorKind::CommitStateUnknown.with("The database did not confirm the change")
-        })
+        })?;
+        self.confirmation.inspect(|confirmed| confirmed.store(true, Ordering::Relaxed));
+        Ok(())
     }
 }
 

@@ -38,8 +38,13 @@ impl StoreLedger {
 
 #[async_trait]
 impl Ledger for StoreLedger {
+    async fn announce(&self) -> Result<()> {
+        self.store.announce_upstream_change().await
+    }
+
     async fn record(&self, change: Change<'_>) -> Result<()> {
-        let mut tx = self.store.begin().await?;
+        // A change that only may have happened is recorded too, and must not count as the key's success.
+        let mut tx = self.store.clone().once_only(None).begin().await?;
         match change {
             Change::Content => {}
             Change::NamespaceCreated(name) => shadows::forget(&mut tx, &self.namespace(name)).await?,

@@ -21,7 +21,9 @@ mod managed;
 mod namespaces;
 mod open;
 mod origin;
+mod pool;
 mod principals;
+mod request_keys;
 mod reservation;
 mod roles;
 mod sealed;
@@ -50,6 +52,7 @@ use nunatak_catalog::{Result, now_ms};
 pub use open::OpenError;
 pub use origin::Origin;
 pub use principals::{Login, StoredCredential};
+pub use request_keys::{Attempt, Progress, UsedKey};
 use tokio::sync::Notify;
 
 use crate::settings::DatabaseUrl;
@@ -60,6 +63,8 @@ pub struct Store {
     shared: Arc<Shared>,
     /// Written in every change that is made through this handle.
     records: Option<Arc<[AuditRecord]>>,
+    /// So is its idempotency key.
+    attempt: Option<Arc<Attempt>>,
 }
 
 struct Shared {
@@ -76,13 +81,18 @@ impl Store {
             job_added: Notify::new(),
             reservations: reservation::Limit::default(),
         };
-        Ok(Self { db: Arc::new(db), shared: Arc::new(shared), records: None })
+        Ok(Self { db: Arc::new(db), shared: Arc::new(shared), records: None, attempt: None })
     }
 
     /// A handle whose changes carry these audit records in their own transaction. A change that fails or
     /// is rolled back leaves no record, and one that is committed cannot be without.
     pub fn recording(&self, records: Vec<AuditRecord>) -> Self {
         Self { records: Some(records.into()), ..self.clone() }
+    }
+
+    /// A handle whose changes carry the key in their own transaction, and fail if another request has used it.
+    pub fn once_only(self, attempt: Option<Arc<Attempt>>) -> Self {
+        Self { attempt, ..self }
     }
 
     /// A handle for work that no request waits for.
@@ -104,14 +114,17 @@ impl Store {
     }
 
     /// Starts a change.
-    async fn begin(&self) -> DbResult<Transaction> {
+    async fn begin(&self) -> Result<Transaction> {
         let mut tx = self.db().begin().await?;
+        if let Some(attempt) = &self.attempt {
+            attempt.join(&mut tx).await?;
+        }
         audit::insert(&mut tx, self.records.as_deref().unwrap_or_default()).await?;
         Ok(tx)
     }
 
     /// Starts a change to who may do what. Raising the epoch first also makes such changes take turns.
-    async fn begin_access_change(&self) -> DbResult<Transaction> {
+    async fn begin_access_change(&self) -> Result<Transaction> {
         let mut tx = self.begin().await?;
         access::raise_epoch(&mut tx).await?;
         Ok(tx)

@@ -7,17 +7,21 @@ use std::time::Duration;
 
 use secrecy::ExposeSecret;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqlitePool};
 
 use super::db::{Pools, Sql};
+use super::pool::Pool;
 use crate::data_dir;
 use crate::settings::DatabaseUrl;
 
-const POSTGRES_CONNECTIONS: u32 = 16;
+const POSTGRES_CONNECTIONS: usize = 16;
 const SQLITE_READERS: u32 = 4;
 const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
+const WAIT_FOR_STATEMENT: Duration = Duration::from_secs(30);
+/// Every request waits behind a lookup, and none takes a lock.
+const WAIT_FOR_LOOKUP: Duration = Duration::from_secs(5);
 
 macro_rules! migration {
     ($name:literal) => {
@@ -32,7 +36,8 @@ macro_rules! migration {
 }
 
 /// In order, numbered from 1. Never edit one that has been released: its checksum is in every database.
-const MIGRATIONS: &[(&str, Sql)] = &[migration!("0001_catalog"), migration!("0002_grant_versions")];
+const MIGRATIONS: &[(&str, Sql)] =
+    &[migration!("0001_catalog"), migration!("0002_grant_versions"), migration!("0003_request_keys")];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -96,11 +101,10 @@ async fn open_postgres(url: &str) -> Result<Pools, OpenError> {
     let mut connection = connection.map_err(|timeout| sqlx::Error::Io(timeout.into()))??;
     migrator(|sql| sql.postgres).run(&mut connection).await?;
     connection.close().await?;
-    let pool = PgPoolOptions::new()
-        .max_connections(POSTGRES_CONNECTIONS)
-        .acquire_timeout(WAIT_FOR_CONNECTION)
-        .test_before_acquire(false);
-    Ok(Pools::Postgres(pool.connect_lazy_with(options)))
+    Ok(Pools::Postgres {
+        general: Pool::new(options.clone(), POSTGRES_CONNECTIONS - 1, WAIT_FOR_STATEMENT),
+        lookups: Pool::new(options, 1, WAIT_FOR_LOOKUP),
+    })
 }
 
 async fn open_sqlite(path: &Path) -> Result<Pools, OpenError> {

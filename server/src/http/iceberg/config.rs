@@ -8,6 +8,7 @@ use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
 use crate::http::{AppState, CATALOG_PATH, openapi};
+use crate::idempotency;
 use crate::operations::catalogs::{self, ClientSettings};
 use crate::operations::{CatalogSession, Session};
 
@@ -52,5 +53,10 @@ pub async fn get_config(
             && (can_sign || !endpoint.ends_with("/sign"))
     };
     let endpoints = ENDPOINTS.iter().filter(is_served).cloned().collect();
-    Ok(Json(CatalogConfig { defaults, overrides, endpoints }))
+    Ok(Json(CatalogConfig {
+        defaults,
+        overrides,
+        endpoints,
+        idempotency_key_lifetime: idempotency::LIFETIME.into(),
+    }))
 }

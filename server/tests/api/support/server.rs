@@ -52,11 +52,31 @@ impl Site {
         match &self.postgres_url {
             Some(url) => execute_on_postgres(url, sql),
             None => block_on(async {
-                let url = format!("sqlite://{}", self.path("nunatak-data/nunatak.db").display());
-                let mut connection = SqliteConnection::connect(&url).await.unwrap();
+                let mut connection = self.sqlite().await;
                 sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap().rows_affected()
             }),
         }
+    }
+
+    /// Makes every change wait in the database, until the result is dropped.
+    pub fn block_changes(&self) -> impl Sized {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let connections = runtime.block_on(async {
+            let Some(url) = &self.postgres_url else {
+                let mut connection = self.sqlite().await;
+                sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut connection).await.unwrap();
+                return (None, Some(connection));
+            };
+            let mut connection = PgConnection::connect(url).await.unwrap();
+            sqlx::raw_sql("BEGIN; LOCK audit").execute(&mut connection).await.unwrap();
+            (Some(connection), None)
+        });
+        (connections, runtime)
+    }
+
+    async fn sqlite(&self) -> SqliteConnection {
+        let url = format!("sqlite://{}", self.path("nunatak-data/nunatak.db").display());
+        SqliteConnection::connect(&url).await.unwrap()
     }
 
     /// The binary, with nothing from this process's environment.

@@ -1,0 +1,146 @@
+//! The idempotency keys that have been used. Of all the requests with one key, the first to write its row counts.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nunatak_catalog::{ErrorKind, Result, now_ms};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Store;
+use super::db::{Transaction, params, to_json};
+use crate::sealing::Sealed;
+
+const DELETE_BATCH: i64 = 5000;
+
+/// One request that has a key.
+#[derive(Debug)]
+pub struct Attempt {
+    key: Uuid,
+    id: Uuid,
+    request: Vec<u8>,
+    has_changed: Arc<AtomicBool>,
+    has_gone_upstream: Arc<AtomicBool>,
+}
+
+/// Stored as JSON, so its fields are a file format.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "kebab-case")]
+pub enum Progress {
+    /// An external catalog is being asked.
+    Sent,
+    /// It did not say whether it made the change.
+    InDoubt,
+    Succeeded,
+    Answered {
+        status: u16,
+        body: Sealed,
+    },
+}
+
+pub struct UsedKey {
+    pub request: Vec<u8>,
+    pub created_ms: i64,
+    pub progress: Progress,
+}
+
+impl Attempt {
+    pub fn new(key: Uuid, request: Vec<u8>) -> Self {
+        Self {
+            key,
+            id: Uuid::new_v4(),
+            request,
+            has_changed: Arc::default(),
+            has_gone_upstream: Arc::default(),
+        }
+    }
+
+    /// Whether a change of ours has been committed, and the key with it.
+    pub fn has_changed(&self) -> bool {
+        self.has_changed.load(Ordering::Relaxed)
+    }
+
+    pub fn has_gone_upstream(&self) -> bool {
+        self.has_gone_upstream.load(Ordering::Relaxed)
+    }
+
+    /// Returns false if another attempt has the key. If that one's transaction is still open, this waits for it.
+    async fn write(&self, tx: &mut Transaction, progress: &Progress) -> Result<bool> {
+        let sql = "INSERT INTO request_keys VALUES ($1, $2, $3, $4, $5)
+                   ON CONFLICT (id) DO UPDATE SET progress = $5 WHERE request_keys.attempt = $2";
+        Ok(tx
+            .execute(sql, params![self.key, self.id, &self.request[..], now_ms(), &to_json(progress)?])
+            .await?)
+    }
+
+    async fn take_key(
+        &self,
+        tx: &mut Transaction,
+        progress: &Progress,
+        then: &Arc<AtomicBool>,
+    ) -> Result<()> {
+        if !self.write(tx, progress).await? {
+            return Err(
+                ErrorKind::Unavailable.with("Another request has the same Idempotency-Key; try again")
+            );
+        }
+        tx.confirmation = Some(Arc::clone(then));
+        Ok(())
+    }
+
+    /// Makes the key part of a change, or fails if it is taken.
+    pub(super) async fn join(&self, change: &mut Transaction) -> Result<()> {
+        self.take_key(change, &Progress::Succeeded, &self.has_changed).await
+    }
+}
+
+impl Store {
+    /// Takes the request's key before an external catalog is asked for a change, since no transaction spans both.
+    pub(super) async fn announce_upstream_change(&self) -> Result<()> {
+        let Some(attempt) = &self.attempt else { return Ok(()) };
+        let mut tx = self.db().begin().await?;
+        attempt.take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream).await?;
+        let unsent = |_| ErrorKind::Unavailable.with("The database did not confirm the Idempotency-Key");
+        tx.commit().await.map_err(unsent)
+    }
+
+    /// Returns false if another attempt has the key.
+    pub async fn settle_key(&self, attempt: &Attempt, progress: &Progress) -> Result<bool> {
+        let mut tx = self.db().begin().await?;
+        Ok(attempt.write(&mut tx, progress).await? && tx.commit().await.map(|()| true)?)
+    }
+
+    /// For an attempt that has certainly changed nothing, so that the next may try.
+    pub async fn free_key(&self, attempt: &Attempt) -> Result<()> {
+        let mut tx = self.db().begin().await?;
+        tx.execute(
+            "DELETE FROM request_keys WHERE id = $1 AND attempt = $2",
+            params![attempt.key, attempt.id],
+        )
+        .await?;
+        tx.commit().await
+    }
+
+    pub async fn used_key(&self, attempt: &Attempt) -> Result<Option<UsedKey>> {
+        let sql = "SELECT request, created_ms, progress FROM request_keys WHERE id = $1";
+        let Some(row) = self.db().fetch_optional(sql, params![attempt.key]).await? else { return Ok(None) };
+        Ok(Some(UsedKey {
+            request: row.get("request")?,
+            created_ms: row.get("created_ms")?,
+            progress: row.json("progress")?,
+        }))
+    }
+
+    /// Deletes in small transactions, so that it never holds up a commit for long.
+    pub async fn delete_keys_before(&self, millis: i64) -> Result<()> {
+        let any = "SELECT 1 FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT 1";
+        let some = "DELETE FROM request_keys WHERE id IN
+                        (SELECT id FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT $2)";
+        while self.db().fetch_optional(any, params![millis]).await?.is_some() {
+            let mut tx = self.db().begin().await?;
+            tx.execute(some, params![millis, DELETE_BATCH]).await?;
+            tx.commit().await?;
+        }
+        Ok(())
+    }
+}
