@@ -131,8 +131,9 @@ install_wrk() {
   has wrk || { from_conda_forge wrk wrk && PATH=$PATH:$cache/wrk/bin; }
 }
 
-can_mount() {
-  mkdir "$scratch/mount" && mount -t tmpfs tmpfs "$scratch/mount" 2>/dev/null && umount "$scratch/mount"
+has_roots_rights() {
+  mkdir "$scratch/mount" && mount -t tmpfs tmpfs "$scratch/mount" 2>/dev/null && umount "$scratch/mount" &&
+    unshare --net true 2>/dev/null
 }
 
 target_folder() {

@@ -173,7 +173,8 @@ fn bucket(name: &str) -> std::result::Result<&str, &'static str> {
 /// The name of a nameservice keeps its case, since Hadoop's settings are looked up by it.
 fn hdfs_root(authority: &str) -> std::result::Result<String, &'static str> {
     let (host, port) = authority.split_once(':').map_or((authority, None), |(host, port)| (host, Some(port)));
-    let plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    let plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        && !host.starts_with('.');
     match port.map(str::parse::<u16>) {
         None if plain => Ok(format!("hdfs://{host}")),
         Some(Ok(port)) if plain && !host.is_empty() => Ok(format!("hdfs://{host}:{port}")),

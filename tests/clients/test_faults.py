@@ -28,7 +28,7 @@ def test_three_replicas_keep_every_promise_under_faults(stack, tmp_path):
     assert run.counts["unknown"] and run.counts["retries under a key"] and run.reads
 
 
-@pytest.mark.mount
+@pytest.mark.root
 def test_sqlite_keeps_every_promise_under_kills_and_a_full_disk(stack, tmp_path):
     run = FaultRun(OnSqlite(stack, tmp_path), SEED)
     found = run.run(commits=1000, faults=12, pause=0.3)

@@ -1,5 +1,6 @@
 """Vended credentials on a real MinIO. No client here has storage keys of its own."""
 
+import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qs
@@ -11,6 +12,7 @@ import s3
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from cable import Cable
 from pyiceberg.catalog import load_catalog
 from s3 import allowed, client_from
 
@@ -267,3 +269,15 @@ def test_repeated_loads_ask_neither_the_store_nor_its_token_service(server):
     operations, statements = map(server.metric, series)
     assert [api("GET", TABLE, delegation=VENDED).json() for _ in range(5)] == [first] * 5
     assert list(map(server.metric, series)) == [operations, statements + 5]
+
+
+def test_vending_resumes_by_itself_after_an_outage_of_sts(server, endpoint, bucket):
+    with contextlib.closing(Cable(endpoint)) as sts:
+        server.create_catalog("split", f"s3://{bucket}/split", **storage(endpoint, stsEndpoint=sts.url))
+        server.create_tables("split", t=None)
+        api = server.api("split")
+        with sts.faulty("lose-request", b""):
+            during = api("GET", TABLE, delegation=VENDED)
+        assert (during.status_code, during.headers["Retry-After"]) == (503, "1")
+        after = wait_until("it vends again", lambda: api("GET", TABLE, delegation=VENDED) or None)
+        assert after.json()["storage-credentials"]

@@ -80,6 +80,20 @@ fn a_purge_that_could_not_run_survives_a_kill() {
 }
 
 #[test]
+fn replicas_that_share_jobs_run_each_once() {
+    let first = Server::start();
+    let replicas = [first.site.serve(&[]), first.site.serve(&[]), first];
+    race(30, |index| {
+        let (replica, name) = (&replicas[index % 3], format!("t{index}"));
+        table_at(replica, &name, json!({}));
+        replica.delete(&format!("namespaces/ns/tables/{name}?purgeRequested=true")).expect(204);
+    });
+    await_purges(&replicas[0]);
+    assert_eq!(replicas.iter().map(|replica| replica.metric("nunatak_jobs_total")).sum::<u64>(), 30);
+    assert!(files_below(&replicas[0].site.warehouse()).is_empty());
+}
+
+#[test]
 fn a_registered_table_guards_the_folder_that_it_moved_from() {
     let server = Server::start();
     table_at(&server, "old", json!({}));

@@ -149,6 +149,56 @@ mod tests {
         assert_eq!(statements[1]["Condition"]["StringLike"]["s3:prefix"], json!([pattern]));
     }
 
+    /// IAM's rules: `*` and `?` are wildcards, `${c}` stands for that character, and other variables for anything.
+    fn reaches(pattern: &[char], text: &[char]) -> bool {
+        let anything = |rest: &[char]| (0..=text.len()).any(|skipped| reaches(rest, &text[skipped..]));
+        match (pattern, text) {
+            (['$', '{', literal @ ('*' | '?' | '$'), '}', rest @ ..], _) => {
+                text.first() == Some(literal) && reaches(rest, &text[1..])
+            }
+            (['$', '{', ..], _) => true,
+            (['*', rest @ ..], _) => anything(rest),
+            ([wanted, rest @ ..], [found, others @ ..]) => {
+                (*wanted == '?' || wanted == found) && reaches(rest, others)
+            }
+            _ => pattern.is_empty() && text.is_empty(),
+        }
+    }
+
+    #[test]
+    fn a_policy_reaches_exactly_the_files_below_its_folder() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut word = || -> String {
+            (0..random.usize(1..4))
+                .filter_map(|_| random.choice(['a', '*', '?', '$', '{', '}', '"', '\\', 'é']))
+                .collect()
+        };
+        for _ in 0..2000 {
+            let (folder, other) = (word(), word());
+            let statements = policy(json!({}), &[&format!("s3://b/{folder}")], Access::Read).unwrap();
+            for key in
+                [format!("{folder}/{other}"), format!("{folder}{other}/f"), format!("{other}/f"), other]
+            {
+                let matches = |pattern: &Value, text: &str| {
+                    let [pattern, text] =
+                        [pattern.as_str().unwrap(), text].map(|text| text.chars().collect::<Vec<_>>());
+                    reaches(&pattern, &text)
+                };
+                let is_inside = key.starts_with(&format!("{folder}/"));
+                assert_eq!(
+                    matches(&statements[0]["Resource"][0], &format!("arn:aws:s3:::b/{key}")),
+                    is_inside,
+                    "{folder} {key}"
+                );
+                assert_eq!(
+                    matches(&statements[1]["Condition"]["StringLike"]["s3:prefix"][0], &key),
+                    is_inside,
+                    "{folder} {key}"
+                );
+            }
+        }
+    }
+
     #[test]
     fn each_bucket_is_listed_only_under_its_own_prefixes() {
         let statements =

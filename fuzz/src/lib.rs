@@ -1,0 +1,162 @@
+//! Each function takes any bytes, and panics if a property does not hold. It returns `None` if they were refused.
+
+#[expect(dead_code, reason = "the codec is private to the Hive backend, and only its reading is wanted here")]
+#[path = "../../federation/src/hive/thrift.rs"]
+mod hive_thrift;
+
+use std::str::from_utf8;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use nunatak_api_spec::delegation::RemoteSignRequest;
+use nunatak_catalog::{Name, Namespace, Page, PageRequest, folder_name, url_segment};
+use nunatak_metadata::Applied;
+use nunatak_metadata::table::{Base, TableMetadata, TableUpdate};
+use nunatak_metadata::view::ViewMetadata;
+use nunatak_storage::{Access, AllowedHosts, Environment, GuardedHttp, LocalFolders, Location, Storage};
+use percent_encoding::percent_decode_str;
+use serde_json::{from_slice, from_value, json};
+
+const NOW_MS: i64 = 1_800_000_000_000;
+
+/// What is written can be read, and is then written the same.
+fn check_round_trip(table: &TableMetadata) {
+    let written = table.to_json().unwrap();
+    let read = TableMetadata::from_json(&written).expect("our own file is readable");
+    assert_eq!(from_utf8(&read.to_json().unwrap()), from_utf8(&written));
+}
+
+pub fn table(input: &[u8]) -> Option<()> {
+    let table = TableMetadata::from_json(input).ok()?;
+    check_round_trip(&table);
+    check_round_trip(&table.with_referenced_snapshots());
+    Some(())
+}
+
+/// No commit that is accepted leaves a file that cannot be read.
+pub fn commit(input: &[u8]) -> Option<()> {
+    static TABLES: LazyLock<[TableMetadata; 2]> = LazyLock::new(|| {
+        [&include_bytes!("../seeds/table/v1.json")[..], include_bytes!("../seeds/table/v2.json")]
+            .map(|json| TableMetadata::from_json(json).unwrap())
+    });
+    let updates: Vec<TableUpdate> = from_slice(input).ok()?;
+    let applied =
+        TABLES.iter().filter_map(|metadata| Base { metadata, file: "previous" }.apply(&updates, NOW_MS).ok());
+    let checked = applied.inspect(|applied| {
+        if let Applied::Changed(next) = applied {
+            check_round_trip(next);
+        }
+    });
+    (checked.count() > 0).then_some(())
+}
+
+pub fn view(input: &[u8]) -> Option<()> {
+    let written = ViewMetadata::from_json(input).ok()?.to_json().unwrap();
+    let read = ViewMetadata::from_json(&written).expect("our own file is readable");
+    assert_eq!(from_utf8(&read.to_json().unwrap()), from_utf8(&written));
+    Some(())
+}
+
+/// A name survives a URL and a listing, and means nothing special as a folder.
+pub fn name(input: &[u8]) -> Option<()> {
+    let namespace = Namespace::from_path(from_utf8(input).ok()?).ok()?;
+    assert_eq!(Namespace::new(namespace.levels()).unwrap(), namespace);
+    assert_eq!(namespace.path().lines().collect::<Vec<_>>(), [namespace.path()]);
+    assert!(namespace.and_ancestors().all(|outer| outer.contains(&namespace)));
+    for level in namespace.levels() {
+        let (segment, folder) = (url_segment(Name::new(level).unwrap().as_str()), folder_name(level));
+        assert!(!segment.contains(['/', '?', '#', '+']) && ![".", ".."].contains(&&*segment));
+        assert_eq!(percent_decode_str(&segment).decode_utf8().unwrap(), level);
+        assert_eq!(Location::parse("s3://b").unwrap().join(&folder).unwrap().name(), folder);
+    }
+    Some(())
+}
+
+/// Any key comes back from its token, and a token that is accepted is one that we could have made.
+pub fn page_token(input: &[u8]) -> Option<()> {
+    let text = from_utf8(input).ok().filter(|text| !text.is_empty())?;
+    let token_for =
+        |key: &str| Page::<()> { items: Vec::new(), last_key: Some(key.into()) }.next_token().unwrap();
+    if let Ok(page) = PageRequest::parse(Some(text), None) {
+        assert_eq!(token_for(&page.after), text);
+    }
+    let page = PageRequest::parse(Some(&token_for(text)), Some("1"));
+    assert_eq!(page.ok().map(|page| page.after).as_deref(), Some(text).filter(|key| !key.contains('\0')));
+    Some(())
+}
+
+/// There is one spelling, and nothing in it leads out of the folder that it names.
+pub fn location(input: &[u8]) -> Option<()> {
+    let text = from_utf8(input).ok()?;
+    let location = Location::parse(text).ok()?;
+    assert!(location.as_str().split('/').all(|segment| segment != ".." && segment != "."));
+    // The canonical form can be longer, and so pass the limit.
+    if location.as_str().len() <= 1000 {
+        assert_eq!(Location::parse(&location.to_string()).unwrap(), location);
+        assert_eq!(
+            Location::parse(&Location::respell(&format!("{}/x", location.as_str()), text))
+                .unwrap()
+                .parent()
+                .unwrap(),
+            location
+        );
+    }
+    if let Some(parent) = location.parent() {
+        assert!(parent.contains(&location) && !location.contains(&parent));
+        let sibling = Location::parse(&format!("{location}x"));
+        assert!(sibling.ok().is_none_or(|sibling| !sibling.overlaps(&location)));
+    }
+    Some(())
+}
+
+/// A reader gets a signature for nothing but reading, at the catalog's own store and bucket.
+pub fn sign_request(input: &[u8]) -> Option<()> {
+    static STORAGE: LazyLock<Storage> = LazyLock::new(|| {
+        let kind = json!({"storageType": "S3", "endpoint": "http://127.0.0.1:1", "region": "eu-west-1", "stsUnavailable": true});
+        let environment = Environment {
+            local_folders: LocalFolders::new(&[], &[]).unwrap(),
+            http: GuardedHttp::new(AllowedHosts::parse(&["127.0.0.1".into()]).unwrap()),
+            credential_lifetime: Duration::from_hours(1),
+        };
+        let keys = from_value(json!({"accessKeyId": "id", "secretAccessKey": "secret"})).unwrap();
+        Storage::open(
+            &from_value(kind).unwrap(),
+            vec![Location::parse("s3://b").unwrap()],
+            &keys,
+            &environment,
+        )
+        .unwrap()
+    });
+    let request: RemoteSignRequest = from_slice(input).ok()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let sign = |access| {
+        let scope = STORAGE.scope([&Location::parse("s3://b/t").unwrap()], access, "p").unwrap();
+        runtime.block_on(STORAGE.sign(&request, &scope)).ok()
+    };
+    if sign(Access::Read).is_some() {
+        assert!(["GET", "HEAD"].contains(&&*request.method.to_uppercase()));
+    }
+    let signed = sign(Access::ReadWrite)?;
+    let address = percent_decode_str(&signed.uri).decode_utf8_lossy();
+    let rest = address.strip_prefix("http://127.0.0.1:1/b").unwrap_or_else(|| panic!("{address}"));
+    assert!(["/t/", "?", "/?"].iter().any(|start| rest.starts_with(start)), "{address}");
+    Some(())
+}
+
+/// Whatever is listed, the clouds' metadata service stays out of reach. Nothing is contacted.
+pub fn allowed_hosts(input: &[u8]) -> Option<()> {
+    let entries: Vec<String> = from_utf8(input).ok()?.split(',').map(str::to_owned).collect();
+    let guard = GuardedHttp::new(AllowedHosts::parse(&entries).ok()?);
+    entries.iter().for_each(|host| drop(guard.check_host(host)));
+    assert!(guard.check_host("169.254.169.254").is_err());
+    Some(())
+}
+
+/// A record that is read from Hive goes back whole.
+pub fn thrift(input: &[u8]) -> Option<()> {
+    let read = |mut bytes: &[u8]| hive_thrift::read_answer(&mut bytes, 1 << 20).now_or_never()?.ok()?.ok();
+    let record = read(input)?;
+    assert_eq!(read(&hive_thrift::encode_call("", &record)), Some(record));
+    Some(())
+}
