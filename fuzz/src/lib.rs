@@ -113,10 +113,10 @@ pub fn location(input: &[u8]) -> Option<()> {
 /// A reader gets a signature for nothing but reading, at the catalog's own store and bucket.
 pub fn sign_request(input: &[u8]) -> Option<()> {
     static STORAGE: LazyLock<Storage> = LazyLock::new(|| {
-        let kind = json!({"storageType": "S3", "endpoint": "http://127.0.0.1:1", "region": "eu-west-1", "stsUnavailable": true});
+        let kind = json!({"storageType": "S3", "region": "eu-west-1", "stsUnavailable": true});
         let environment = Environment {
             local_folders: LocalFolders::new(&[], &[]).unwrap(),
-            http: GuardedHttp::new(AllowedHosts::parse(&["127.0.0.1".into()]).unwrap()),
+            http: GuardedHttp::new(AllowedHosts::parse(&[]).unwrap()),
             credential_lifetime: Duration::from_hours(1),
         };
         let keys = from_value(json!({"accessKeyId": "id", "secretAccessKey": "secret"})).unwrap();
@@ -129,6 +129,7 @@ pub fn sign_request(input: &[u8]) -> Option<()> {
         .unwrap()
     });
     let request: RemoteSignRequest = from_slice(input).ok()?;
+    // Signing for AWS with given keys contacts nothing, and a runtime without I/O could not.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let sign = |access| {
         let scope = STORAGE.scope([&Location::parse("s3://b/t").unwrap()], access, "p").unwrap();
@@ -139,7 +140,10 @@ pub fn sign_request(input: &[u8]) -> Option<()> {
     }
     let signed = sign(Access::ReadWrite)?;
     let address = percent_decode_str(&signed.uri).decode_utf8_lossy();
-    let rest = address.strip_prefix("http://127.0.0.1:1/b").unwrap_or_else(|| panic!("{address}"));
+    let (host, path) = address.strip_prefix("https://").unwrap().split_once(".amazonaws.com").unwrap();
+    assert!(!host.contains(['/', '@', '?', '#']), "{address}");
+    let path = path.trim_start_matches(".cn");
+    let rest = if host.starts_with("b.s3") { path } else { path.strip_prefix("/b").expect(&address) };
     assert!(["/t/", "?", "/?"].iter().any(|start| rest.starts_with(start)), "{address}");
     Some(())
 }

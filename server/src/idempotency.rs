@@ -63,15 +63,13 @@ impl Idempotency {
             Identity::Principal(token) => format!("principal {}", token.principal),
             Identity::External(user) => format!("user {}", user.name),
         };
-        let owned = digest(&SHA256, &[key.as_bytes(), owner.as_bytes()].concat());
-        let owned = Uuid::from_bytes(owned.as_ref().first_chunk().copied().unwrap_or_default());
         let parts: Vec<u8> =
             request.iter().flat_map(|part| digest(&SHA256, part).as_ref().to_vec()).collect();
         let sign = |key: hmac::Tag| {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()), &parts).as_ref().to_vec()
         };
         Keyed {
-            attempt: Arc::new(Attempt::new(owned, sign(self.keys.current(KEY_PURPOSE)))),
+            attempt: Arc::new(Attempt::new(key, &owner, sign(self.keys.current(KEY_PURPOSE)))),
             fingerprints: self.keys.accepted(KEY_PURPOSE).map(sign).collect(),
         }
     }

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::Store;
 use super::db::{Transaction, params, to_json};
+use super::shadows::derived_id;
 use crate::sealing::Sealed;
 
 const DELETE_BATCH: i64 = 5000;
@@ -45,9 +46,9 @@ pub struct UsedKey {
 }
 
 impl Attempt {
-    pub fn new(key: Uuid, request: Vec<u8>) -> Self {
+    pub fn new(key: Uuid, owner: &str, request: Vec<u8>) -> Self {
         Self {
-            key,
+            key: derived_id(key, owner),
             id: Uuid::new_v4(),
             request,
             has_changed: Arc::default(),

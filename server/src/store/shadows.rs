@@ -19,7 +19,7 @@ pub struct Shadow {
 }
 
 /// A secure hash, since whoever could find two names with one id would hold the grants of both.
-fn derived_id(owner: Uuid, key: &str) -> Uuid {
+pub(super) fn derived_id(owner: Uuid, key: &str) -> Uuid {
     let hash = digest(&SHA256, &[owner.as_bytes(), key.as_bytes()].concat());
     Uuid::from_bytes(hash.as_ref().first_chunk().copied().unwrap_or_default())
 }

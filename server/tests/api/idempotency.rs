@@ -17,21 +17,11 @@ fn first_append() -> Value {
     commit(no_main, append("main", 1, 1, json!({})))
 }
 
-fn create_jdbc_catalog(server: &Server) {
-    std::fs::create_dir_all(server.site.warehouse()).unwrap();
-    let uri = format!("jdbc:sqlite:{}/old.db", server.site.warehouse().display());
-    let connection = json!({"connectionType": "JDBC", "uri": uri, "remoteCatalogName": "old"});
-    let body = catalog("old", &server.site.location("old"), json!({}))["catalog"].take();
-    server
-        .post("m/catalogs", merged(body, json!({"type": "EXTERNAL", "connectionConfigInfo": connection})))
-        .expect(201);
-}
-
 #[test]
 fn every_changing_route_takes_effect_once_and_answers_again() {
     let server = Server::start();
     assert_eq!(server.get("/v1/config").ok()["idempotency-key-lifetime"], "PT30M");
-    create_jdbc_catalog(&server);
+    server.create_jdbc_catalog();
     let other = server.site.serve(&[]);
     let covered = RefCell::new(BTreeSet::new());
     let thrice = |method: &str, path: &str, body: Value| {
@@ -143,7 +133,7 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
 #[test]
 fn concurrent_duplicates_on_two_replicas_make_one_snapshot() {
     let first = Server::start();
-    create_jdbc_catalog(&first);
+    first.create_jdbc_catalog();
     first.at("old").create_namespace(&["ns"]);
     let replicas = [first.site.serve(&[]), first];
     for catalog in ["default", "old"] {

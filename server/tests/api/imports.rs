@@ -7,13 +7,7 @@ const IMPORTS: &str = "m/catalogs/default/imports";
 /// A server with the catalog `old`, which has the namespace `ns`.
 fn with_source() -> (Server, Client) {
     let server = Server::start();
-    std::fs::create_dir_all(server.site.warehouse()).unwrap();
-    let uri = format!("jdbc:sqlite:{}/old.db", server.site.warehouse().display());
-    let connection = json!({"connectionType": "JDBC", "uri": uri, "remoteCatalogName": "old"});
-    let body = catalog("old", &server.site.location("old"), json!({}))["catalog"].take();
-    server
-        .post("m/catalogs", merged(body, json!({"type": "EXTERNAL", "connectionConfigInfo": connection})))
-        .expect(201);
+    server.create_jdbc_catalog();
     let old = server.at("old");
     old.create_namespace(&["ns"]);
     (server, old)

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use tempfile::TempDir;
 
-use super::{Client, eventually, json};
+use super::{Client, catalog, eventually, json, merged};
 
 /// A folder and a database, which servers can be started on.
 pub struct Site {
@@ -192,6 +192,19 @@ impl Server {
 
     pub fn anonymous(&self) -> Client {
         Client::anonymous(&self.process.origin)
+    }
+
+    /// Creates the external catalog `old`, on SQLite.
+    pub fn create_jdbc_catalog(&self) {
+        std::fs::create_dir_all(self.site.warehouse()).unwrap();
+        let uri = format!("jdbc:sqlite:{}/old.db", self.site.warehouse().display());
+        let connection = json!({"connectionType": "JDBC", "uri": uri, "remoteCatalogName": "old"});
+        let body = catalog("old", &self.site.location("old"), json!({}))["catalog"].take();
+        self.post(
+            "m/catalogs",
+            merged(body, json!({"type": "EXTERNAL", "connectionConfigInfo": connection})),
+        )
+        .expect(201);
     }
 
     /// Kills it and starts another on the same data.
