@@ -72,8 +72,9 @@ class FaultRun:
             time.sleep(random.uniform(0.2, 1.8) * pause)
             if self.counts["faults"] < faults * (done / commits + 0.1):
                 deck = deck or random.sample(self.site.faults, len(self.site.faults))
-                (fault := deck.pop())(random)
-                self.counts.update(["faults", fault.__name__])
+                # A relay's fault says whether any request ran into it.
+                if (fault := deck.pop())(random) is not False:
+                    self.counts.update(["faults", fault.__name__])
                 before = self.counts["acknowledged"]
                 wait_until("commits flow again", lambda before=before: self.counts["acknowledged"] > before)
 
@@ -149,7 +150,8 @@ class FaultRun:
         write.ended = time.monotonic()
         refused = status in DEFINITE or status == NEVER_SENT
         write.outcome = "acknowledged" if status in (200, 204) else "refused" if refused else "unknown"
-        self.counts[write.outcome] += 1
+        if not self.stopping.is_set():
+            self.counts[write.outcome] += 1
 
     def grant_and_revoke(self, random):
         grant = {"grant": {"type": "catalog", "privilege": "TABLE_READ_PROPERTIES"}}
@@ -183,7 +185,7 @@ class FaultRun:
         """Follows the files back from the pointer. Every one of them has to be readable."""
         loaded = wait_until(
             "it loads",
-            lambda: self.call(self.site.ports[0], "GET", path_of(table))[1].get("metadata-location"),
+            lambda: (self.call(self.site.ports[0], "GET", path_of(table))[1] or {}).get("metadata-location"),
         )
         versions, file = [], loaded
         while file:

@@ -137,15 +137,18 @@ class OnPostgres(Site):
     def lose_commit_replies(self, random):
         with self.database.faulty("lose-reply", b"COMMIT\0", must_hit=False):
             time.sleep(random.uniform(0.1, 0.5))
+        return self.database.hits > 0
 
     def cut_the_database(self, random):
         marker = random.choice([b"", b"COMMIT\0"])
         with self.database.faulty(random.choice(["lose-request", "lose-reply"]), marker, must_hit=False):
             time.sleep(random.uniform(0.05, 0.3))
+        return self.database.hits > 0
 
     def cut_the_store(self, random):
         with self.store.faulty(random.choice(["lose-request", "lose-reply"]), b"", must_hit=False):
             time.sleep(random.uniform(0.05, 0.8))
+        return self.store.hits > 0
 
     def go_silent(self, random):
         """One connection stays open and says nothing more, so only a time-out can end the wait."""
@@ -156,6 +159,7 @@ class OnPostgres(Site):
             deadline = time.monotonic() + 1
             while not cable.hits and time.monotonic() < deadline:
                 time.sleep(0.001)
+        return cable.hits > 0
 
     def quiesce(self):
         super().quiesce()

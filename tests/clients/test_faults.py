@@ -26,6 +26,7 @@ def test_three_replicas_keep_every_promise_under_faults(stack, tmp_path):
     print(dict(run.counts), len(run.reads), "reads")
     assert found == []
     assert run.counts["unknown"] and run.counts["retries under a key"] and run.reads
+    assert run.counts["reads after a grant or a revocation"]
 
 
 @pytest.mark.root
@@ -35,6 +36,7 @@ def test_sqlite_keeps_every_promise_under_kills_and_a_full_disk(stack, tmp_path)
     print(dict(run.counts), len(run.reads), "reads")
     assert found == []
     assert run.counts["unknown"] and run.counts["retries under a key"] and run.reads
+    assert run.counts["reads after a grant or a revocation"]
 
 
 @pytest.mark.postgres

@@ -14,6 +14,7 @@ use nunatak_catalog::{Error, ErrorKind, Result};
 use super::capacity::Share;
 use super::connections::Activity;
 
+pub const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 /// A client that is still sending cannot see our refusal, so this much of an excess is read and dropped.
 const MAX_DRAINED_BYTES: usize = 128 << 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -37,15 +38,24 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>> {
 
     share.inspect(|share| share.leave_place());
     activity.inspect(|activity| activity.wait_for_client());
-    let received = receive(body, make_room).await;
+    // To a request that may have been made before, a 4xx would say that it has failed for good.
+    let if_cut_off = if parts.headers.contains_key(IDEMPOTENCY_KEY) { ErrorKind::Unavailable } else { ErrorKind::BadRequest };
+    let received = receive(body, if_cut_off, make_room).await;
     activity.inspect(|activity| activity.work());
     let received = received?;
     share.map_or(Ok(()), Share::take_place)?;
     if gzipped { expand(&received, make_room) } else { Ok(received) }
 }
 
-async fn receive(mut body: Body, make_room: impl Fn(usize) -> Result<()>) -> Result<Vec<u8>> {
-    let unreadable = |cause: String| ErrorKind::BadRequest.with(format!("Cannot read the body: {cause}"));
+/// Lets the client finish sending, so that it gets to see the refusal.
+pub async fn refuse(request: Request, refusal: Error) -> Error {
+    request.extensions().get::<Activity>().inspect(|activity| activity.wait_for_client());
+    drop(receive(request.into_body(), refusal.kind, |_| Err(refusal.clone())).await);
+    refusal
+}
+
+async fn receive(mut body: Body, if_cut_off: ErrorKind, make_room: impl Fn(usize) -> Result<()>) -> Result<Vec<u8>> {
+    let unreadable = |cause: String| if_cut_off.with(format!("Cannot read the body: {cause}"));
     let paused = |_| unreadable(format!("nothing came for {} s", LONGEST_PAUSE.as_secs()));
     let (mut received, mut length) = (Ok(Vec::new()), 0);
     while let Some(frame) = tokio::time::timeout(LONGEST_PAUSE, body.frame()).await.map_err(paused)? {

@@ -95,7 +95,7 @@ async fn around_handler(State(state): State<AppState>, request: Request, next: N
 async fn run_to_the_end(state: &AppState, mut request: Request, next: Next) -> Response {
     let share = match state.capacity.admit(&request) {
         Ok(share) => share,
-        Err(refusal) => return error::ApiError(refusal).into_response(),
+        Err(refusal) => return error::ApiError(Box::pin(body::refuse(request, refusal)).await).into_response(),
     };
     let response = if request.method().is_safe() {
         AssertUnwindSafe(next.run(request)).catch_unwind().await.ok()

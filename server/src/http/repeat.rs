@@ -14,6 +14,7 @@ use nunatak_catalog::{ErrorKind, Result};
 use tower::ServiceExt;
 use uuid::Uuid;
 
+use super::body::IDEMPOTENCY_KEY;
 use super::encoding::Framed;
 use super::equivalent::Equivalent;
 use super::error::ApiError;
@@ -23,7 +24,6 @@ use super::{AppState, body};
 use crate::idempotency::{Keyed, Outcome};
 use crate::operations::Session;
 
-pub const HEADER: &str = "Idempotency-Key";
 /// The last segments of the routes that take a `POST` and change nothing.
 const CHANGING_NOTHING: [&str; 5] = ["tokens", "sign", "metrics", "storage-check", "connection-check"];
 
@@ -34,14 +34,14 @@ pub fn takes_key(route: &str) -> bool {
 
 pub async fn at_most_once(state: AppState, request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().filter(|route| takes_key(route.as_str())).cloned();
-    match route.filter(|_| request.headers().contains_key(HEADER)) {
+    match route.filter(|_| request.headers().contains_key(IDEMPOTENCY_KEY)) {
         Some(route) => Box::pin(run_with_key(&state, route, request, next)).await.into_response(),
         None => next.run(request).await,
     }
 }
 
 fn key_of(parts: &Parts) -> Result<Uuid> {
-    let text = parts.headers.get(HEADER).and_then(|value| value.to_str().ok()).map(str::trim);
+    let text = parts.headers.get(IDEMPOTENCY_KEY).and_then(|value| value.to_str().ok()).map(str::trim);
     let key = text.and_then(|text| text.parse::<uuid::fmt::Hyphenated>().ok());
     key.map(Uuid::from)
         .ok_or_else(|| ErrorKind::BadRequest.with("Idempotency-Key must be a UUID of 36 characters"))
@@ -71,23 +71,31 @@ async fn run_with_key(
     passed_on.headers_mut().remove(CONTENT_ENCODING);
     passed_on.extensions_mut().insert(session.clone());
     passed_on.extensions_mut().insert(body::AlreadyRead);
-    let earlier = match conclude(state, &keyed, next.run(passed_on).await).await? {
+    let response = next.run(passed_on).await;
+    let own_status = response.status();
+    let earlier = match conclude(state, &keyed, response).await? {
         Conclusion::Own(response) => return Ok(response),
         Conclusion::Earlier(earlier) => earlier,
     };
-    state.gate.check_caller(&session.caller).await?;
+    // An attempt in doubt has passed the gate. The change may be its own, and may have revoked its token.
+    if own_status != StatusCode::INTERNAL_SERVER_ERROR {
+        state.gate.check_caller(&session.caller).await?;
+    }
+    // Never a definite error, after which a client would delete the files that it has committed.
+    let lost_reply = || {
+        ErrorKind::CommitStateUnknown
+            .with("The first request with this Idempotency-Key succeeded, but its reply cannot be made again")
+    };
     Ok(match earlier? {
+        // It can hold credentials, to which the caller no longer has the right.
+        Outcome::Answered { status: ..400, .. } if own_status == StatusCode::FORBIDDEN => Err(lost_reply())?,
         Outcome::Answered { status, body } => {
             let headers = [(CONTENT_TYPE, JSON_TYPE), (CACHE_CONTROL, HeaderValue::from_static("no-store"))];
             (StatusCode::from_u16(status).unwrap_or_default(), headers, body).into_response()
         }
         Outcome::Succeeded => {
             let equivalent = Equivalent::of(&parts.method, route.as_str(), uri.path(), &body);
-            // Never a definite error, after which a client would delete the files that it has committed.
-            respond(state, &parts, equivalent).await.ok_or_else(|| {
-                ErrorKind::CommitStateUnknown
-                    .with("The first request with this Idempotency-Key succeeded, but its reply cannot be made again")
-            })?
+            respond(state, &parts, equivalent).await.ok_or_else(lost_reply)?
         }
     })
 }

@@ -1,7 +1,7 @@
 //! Starts imports, and reports on them. `jobs::import` does the work.
 
 use nunatak_api_spec::management::{Import, ImportItem, ImportRequest, SourceEntries};
-use nunatak_catalog::{ErrorKind, Name, Namespace, Page, PageRequest, Result};
+use nunatak_catalog::{Error, ErrorKind, Name, Namespace, Page, PageRequest, Result};
 use uuid::Uuid;
 
 use super::Session;
@@ -24,7 +24,8 @@ pub async fn start(session: &Session, catalog: &Name, request: &ImportRequest) -
         )
     } else {
         let id = permit.store().start_import(target.id, request, permit.caller().0).await?;
-        return Ok(find(&permit, &id.to_string()).await?.1);
+        // It has started, so a failure to read it back must not look like a refusal.
+        return Ok(find(&permit, &id.to_string()).await.map_err(Error::unknown_outcome)?.1);
     };
     Err(ErrorKind::BadRequest.with(problem))
 }

@@ -101,8 +101,12 @@ impl Store {
         let Some(attempt) = &self.attempt else { return Ok(()) };
         let mut tx = self.db().begin().await?;
         attempt.take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream).await?;
-        let unsent = |_| ErrorKind::Unavailable.with("The database did not confirm the Idempotency-Key");
-        tx.commit().await.map_err(unsent)
+        if tx.commit().await.is_err() {
+            // The row may be there all the same, and would keep out the next attempt.
+            drop(self.free_key(attempt).await);
+            return Err(ErrorKind::Unavailable.with("The database did not confirm the Idempotency-Key"));
+        }
+        Ok(())
     }
 
     /// Returns false if another attempt has the key.

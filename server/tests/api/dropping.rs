@@ -89,7 +89,10 @@ fn replicas_that_share_jobs_run_each_once() {
         replica.delete(&format!("namespaces/ns/tables/{name}?purgeRequested=true")).expect(204);
     });
     await_purges(&replicas[0]);
-    assert_eq!(replicas.iter().map(|replica| replica.metric("nunatak_jobs_total")).sum::<u64>(), 30);
+    // One more is the purge that was waited for.
+    let jobs = || replicas.iter().map(|replica| replica.metric("nunatak_jobs_total")).sum::<u64>();
+    eventually("every job has been counted", || jobs() >= 31);
+    assert_eq!(jobs(), 31);
     assert!(files_below(&replicas[0].site.warehouse()).is_empty());
 }
 

@@ -202,6 +202,17 @@ fn a_refusal_is_final_and_so_is_a_request_that_changed_nothing() {
 }
 
 #[test]
+fn a_kept_reply_is_withheld_from_a_caller_who_has_lost_the_right_to_it() {
+    let server = Server::start();
+    server.create_table("t", json!({}));
+    let (creator, key) = (server.user("c", &[("", "TABLE_CREATE")]), Uuid::now_v7());
+    let stage = || send(&creator, key, "POST", "namespaces/ns/tables", &table("s", json!({"stage-create": true})));
+    stage().ok();
+    server.post("m/catalogs/default/catalog-roles/c/grants", grant("", "TABLE_CREATE")).expect(201);
+    stage().refused(500, "its reply cannot be made again");
+}
+
+#[test]
 fn the_key_and_the_change_stand_or_fall_together() {
     let server = Server::start();
     let (created, key, body) = (server.create_table("t", json!({})), Uuid::now_v7(), first_append());

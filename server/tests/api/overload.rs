@@ -67,9 +67,14 @@ fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
     let server = Server::start();
     server.create_table("t", json!({}));
     let large = || server.commit("t", set_property("large", &"x".repeat(20 << 20)));
-    let hogs: Vec<_> =
-        (0..8).map(|_| connect(&server, &unfinished_commit(&server, (32 << 20) - 1))).collect();
-    large().refused(503, "large request bodies");
+    // A hog whose last bytes arrive after the commit's is the one to be turned away, so it is replaced.
+    let hog = || connect(&server, &unfinished_commit(&server, (32 << 20) - 1));
+    let mut hogs: Vec<_> = (0..7).map(|_| hog()).collect();
+    let mut replies = (0..5).map(|_| {
+        hogs.push(hog());
+        large()
+    });
+    replies.find(|reply| reply.status != 200).unwrap().refused(503, "large request bodies");
     server.commit("t", set_property("small", "v")).ok();
     drop(hogs);
     eventually("there is room again", || large().status == 200);
