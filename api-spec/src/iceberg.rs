@@ -158,12 +158,15 @@ pub struct CommitViewRequest {
     pub verbatim: Verbatim,
 }
 
-/// An engine's report on a scan or a commit. Its other fields are accepted and not read.
+/// An engine's report on a scan or a commit.
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ReportMetricsRequest {
     /// `scan-report` or `commit-report`.
     pub report_type: String,
+    #[serde(flatten)]
+    #[schema(ignore)]
+    pub content: serde_json::Map<String, serde_json::Value>,
 }
 
 macro_rules! keep_verbatim {
@@ -211,4 +214,30 @@ pub struct LoadViewResult {
     pub metadata: ViewMetadata,
     #[schema(value_type = HashMap<String, String>)]
     pub config: StringMap,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct UnregisterTableResult<'a> {
+    pub metadata_location: &'a str,
+    #[schema(value_type = TableMetadata)]
+    pub metadata: &'a RawValue,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct ListFunctionsResponse {
+    /// Each is the namespace's levels and then the function's name.
+    pub identifiers: Vec<Vec<String>>,
+    pub next_page_token: Option<String>,
+}
+
+/// A function as an upstream has it.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct LoadFunctionResult {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata_location: Option<String>,
+    #[schema(value_type = Object)]
+    pub metadata: Box<RawValue>,
 }

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::iceberg::{
-    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
-    UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, LoadFunctionResult,
+    RegisterRequest, UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
 };
 use nunatak_storage::Location;
 
@@ -98,6 +98,9 @@ pub trait Catalog: Send + Sync {
 
     async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()>;
 
+    /// Removes a table and leaves every file. What it returns holds every commit that was ever acknowledged.
+    async fn unregister(&self, name: &TableName) -> Result<Loaded>;
+
     /// Gives up an entry that another catalog has taken over, and leaves every file. Returns false, and keeps
     /// the entry, unless its metadata is still `file`: no commit may be lost with it.
     async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool>;
@@ -105,6 +108,14 @@ pub trait Catalog: Send + Sync {
     /// Puts back an entry that a release has left halfway, where one takes several steps.
     async fn undo_unfinished_release(&self, _kind: Kind, _name: &TableName) -> Result<()> {
         Ok(())
+    }
+
+    async fn list_functions(&self, _namespace: &Namespace, _page: &PageRequest) -> Result<Page<Name>> {
+        Err(Error::unsupported(Operation::ListFunctions))
+    }
+
+    async fn load_function(&self, _name: &TableName) -> Result<LoadFunctionResult> {
+        Err(Error::unsupported(Operation::LoadFunction))
     }
 }
 

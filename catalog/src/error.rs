@@ -25,6 +25,9 @@ pub enum ErrorKind {
     NoSuchNamespace,
     NoSuchTable,
     NoSuchView,
+    NoSuchFunction,
+    NoSuchPlan,
+    NoSuchPlanTask,
     MethodNotAllowed,
     /// The catalog's backend cannot do this.
     Unsupported,
@@ -48,7 +51,7 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// Whether a name stands for nothing.
     pub fn is_missing_name(self) -> bool {
-        matches!(self, Self::NoSuchNamespace | Self::NoSuchTable | Self::NoSuchView)
+        matches!(self, Self::NoSuchNamespace | Self::NoSuchTable | Self::NoSuchView | Self::NoSuchFunction)
     }
 
     /// The HTTP status, and the `type` by which clients choose an exception.
@@ -63,6 +66,9 @@ impl ErrorKind {
             Self::NoSuchNamespace => (404, "NoSuchNamespaceException"),
             Self::NoSuchTable => (404, "NoSuchTableException"),
             Self::NoSuchView => (404, "NoSuchViewException"),
+            Self::NoSuchFunction => (404, "NoSuchFunctionException"),
+            Self::NoSuchPlan => (404, "NoSuchPlanIdException"),
+            Self::NoSuchPlanTask => (404, "NoSuchPlanTaskException"),
             Self::MethodNotAllowed => (405, "MethodNotAllowedException"),
             Self::Unsupported => (406, "UnsupportedOperationException"),
             Self::AlreadyExists => (409, "AlreadyExistsException"),

@@ -12,6 +12,7 @@ mod names;
 mod namespace_location;
 mod operation;
 mod page;
+mod planning_mode;
 mod pointers;
 
 pub use backend::{
@@ -24,10 +25,11 @@ pub use names::{Kind, Name, Namespace, TableName, fold, url_segment};
 pub use namespace_location::{LOCATION, check_location_property};
 pub use operation::Operation;
 pub use page::{Page, PageRequest};
+pub use planning_mode::PlanningMode;
 pub use pointers::{
-    Answer, Claims, ContentHash, Document, Entry, FileNaming, Fingerprint, Freshness, MetadataCache, Pointer,
-    PointerCatalog, PointerStore, Swap, SwapOutcome, TableLocks, folder_name, fresh_folder_name,
-    is_fresh_folder_name, is_metadata_file,
+    Answer, Cacheable, Claims, ContentHash, Document, Entry, FileNaming, Fingerprint, Freshness,
+    MetadataCache, Pointer, PointerCatalog, PointerStore, Swap, SwapOutcome, TableLocks, folder_name,
+    fresh_folder_name, is_fresh_folder_name, is_metadata_file,
 };
 
 /// The wall clock, in milliseconds since 1970.

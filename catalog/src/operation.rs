@@ -19,14 +19,28 @@ pub enum Operation {
     Rename(Kind),
     Drop(Kind),
     CommitTransaction,
+    Unregister,
+    ListFunctions,
+    LoadFunction,
 }
 
 impl Operation {
+    pub const ON_FUNCTIONS: [Self; 2] = [Self::ListFunctions, Self::LoadFunction];
+
     pub fn all() -> impl Iterator<Item = Self> {
         use Operation::*;
-        [ListNamespaces, CreateNamespace, LoadNamespace, UpdateNamespace, DropNamespace, CommitTransaction]
-            .into_iter()
-            .chain(Kind::ALL.into_iter().flat_map(Self::on))
+        [
+            ListNamespaces,
+            CreateNamespace,
+            LoadNamespace,
+            UpdateNamespace,
+            DropNamespace,
+            CommitTransaction,
+            Unregister,
+        ]
+        .into_iter()
+        .chain(Self::ON_FUNCTIONS)
+        .chain(Kind::ALL.into_iter().flat_map(Self::on))
     }
 
     pub fn is_on_generic_tables(self) -> bool {
@@ -59,6 +73,9 @@ impl Operation {
             Self::Rename(kind) => ("POST", format!("{}s/rename", kind.as_str())),
             Self::Drop(kind) => ("DELETE", one(kind)),
             Self::CommitTransaction => ("POST", "transactions/commit".into()),
+            Self::Unregister => ("POST", format!("{}/unregister", one(Kind::Table))),
+            Self::ListFunctions => ("GET", format!("{NAMESPACE}/functions")),
+            Self::LoadFunction => ("GET", format!("{NAMESPACE}/functions/{{function}}")),
         };
         // Polaris's clients look for exactly this, with no slash in front.
         let api = if self.is_on_generic_tables() { "polaris" } else { "" };
@@ -83,6 +100,9 @@ impl fmt::Display for Operation {
             Self::Rename(kind) => ("rename", kind.as_str()),
             Self::Drop(kind) => ("drop", kind.as_str()),
             Self::CommitTransaction => ("commit atomically to several", "table"),
+            Self::Unregister => ("unregister", "table"),
+            Self::ListFunctions => ("list", "function"),
+            Self::LoadFunction => ("load", "function"),
         };
         write!(f, "{verb} {}s", object.replace('-', " "))
     }

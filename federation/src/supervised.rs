@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::generic::GenericRecord;
 use nunatak_api_spec::iceberg::{
-    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
-    UpdateNamespacePropertiesResponse,
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, LoadFunctionResult,
+    RegisterRequest, UpdateNamespacePropertiesResponse,
 };
 use nunatak_catalog::{
     Catalog, Directory, Error, ErrorKind, GenericChanges, GenericTables, Kind, Loaded, LoadedGeneric, Name,
@@ -76,7 +76,7 @@ impl Supervised {
             Ok(_) => change,
             Err(error) if error.kind == ErrorKind::CommitStateUnknown => match operation {
                 // Grants that outlived their table would pass to the next one of its name.
-                Operation::Drop(_) => change,
+                Operation::Drop(_) | Operation::Unregister => change,
                 _ => Change::Content,
             },
             Err(_) => return outcome,
@@ -260,6 +260,23 @@ impl Catalog for Supervised {
             self.backend.remove(kind, name, purge),
         )
         .await
+    }
+
+    async fn unregister(&self, name: &TableName) -> Result<Loaded> {
+        self.change(
+            Operation::Unregister,
+            Change::Replaced(slice::from_ref(name)),
+            self.backend.unregister(name),
+        )
+        .await
+    }
+
+    async fn list_functions(&self, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+        self.read(Operation::ListFunctions, self.backend.list_functions(namespace, page)).await
+    }
+
+    async fn load_function(&self, name: &TableName) -> Result<LoadFunctionResult> {
+        self.read(Operation::LoadFunction, self.backend.load_function(name)).await
     }
 
     async fn undo_unfinished_release(&self, kind: Kind, name: &TableName) -> Result<()> {

@@ -21,40 +21,68 @@ pub struct SourceTransform {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub enum Transform {
     Identity,
     Bucket(i32),
     Truncate(i32),
-    /// `year`, `month` and `day`, which take dates and timestamps.
-    Calendar,
+    Year,
+    Month,
+    Day,
     Hour,
     Void,
     Malformed,
     Unknown,
 }
 
-impl SourceTransform {
-    fn kind(&self) -> Kind {
-        let text = self.transform.to_ascii_lowercase();
+impl Transform {
+    pub fn parse(text: &str) -> Self {
+        let text = text.to_ascii_lowercase();
         let (name, rest) = text.split_once('[').unwrap_or((&text, ""));
         let width = rest.strip_suffix(']').and_then(|digits| digits.parse().ok()).filter(|width| *width > 0);
         match (name, name == text) {
-            ("bucket", _) => width.map_or(Kind::Malformed, Kind::Bucket),
-            ("truncate", _) => width.map_or(Kind::Malformed, Kind::Truncate),
-            ("identity", true) => Kind::Identity,
-            ("year" | "month" | "day", true) => Kind::Calendar,
-            ("hour", true) => Kind::Hour,
-            ("void", true) => Kind::Void,
-            ("", _) => Kind::Malformed,
-            _ => Kind::Unknown,
+            ("bucket", _) => width.map_or(Self::Malformed, Self::Bucket),
+            ("truncate", _) => width.map_or(Self::Malformed, Self::Truncate),
+            ("identity", true) => Self::Identity,
+            ("year", true) => Self::Year,
+            ("month", true) => Self::Month,
+            ("day", true) => Self::Day,
+            ("hour", true) => Self::Hour,
+            ("void", true) => Self::Void,
+            ("", _) => Self::Malformed,
+            _ => Self::Unknown,
         }
     }
 
-    pub(crate) fn is_void(&self) -> bool {
-        self.kind() == Kind::Void
+    pub fn accepts(self, source: &Type) -> bool {
+        use Primitive as P;
+        let Some(source) = source.as_primitive().filter(|primitive| **primitive != P::Variant) else {
+            return false;
+        };
+        let timestamp = matches!(source, P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs);
+        let truncatable = matches!(source, P::Int | P::Long | P::Decimal { .. } | P::String | P::Binary);
+        match self {
+            Self::Identity => !matches!(source, P::Geometry { .. } | P::Geography { .. }),
+            Self::Bucket(_) => {
+                truncatable || timestamp || matches!(source, P::Date | P::Time | P::Uuid | P::Fixed(_))
+            }
+            Self::Truncate(_) => truncatable,
+            Self::Year | Self::Month | Self::Day => timestamp || *source == P::Date,
+            Self::Hour => timestamp,
+            Self::Void | Self::Malformed | Self::Unknown => true,
+        }
+    }
+}
+
+impl SourceTransform {
+    pub fn kind(&self) -> Transform {
+        Transform::parse(&self.transform)
     }
 
-    pub(crate) fn sources(&self) -> &[i32] {
+    pub(crate) fn is_void(&self) -> bool {
+        self.kind() == Transform::Void
+    }
+
+    pub fn sources(&self) -> &[i32] {
         match &self.source_id {
             Some(id) => std::slice::from_ref(id),
             None => self.source_ids.as_deref().unwrap_or_default(),
@@ -74,14 +102,14 @@ impl SourceTransform {
         let text = &self.transform;
         ensure!(!self.sources().is_empty(), "Transform {text} has no source-id");
         self.transform = match self.kind() {
-            Kind::Malformed => {
+            Transform::Malformed => {
                 refuse!("Invalid transform '{text}': bucket[N] and truncate[N] need N above 0")
             }
-            Kind::Unknown if extensible => return Ok(()),
-            Kind::Unknown => refuse!("Unknown transform '{text}'"),
+            Transform::Unknown if extensible => return Ok(()),
+            Transform::Unknown => refuse!("Unknown transform '{text}'"),
             _ if self.sources().len() > 1 => refuse!("Transform {text} takes one source column"),
-            Kind::Bucket(count) => format!("bucket[{count}]"),
-            Kind::Truncate(width) => format!("truncate[{width}]"),
+            Transform::Bucket(count) => format!("bucket[{count}]"),
+            Transform::Truncate(width) => format!("truncate[{width}]"),
             _ => text.to_ascii_lowercase(),
         };
         Ok(())
@@ -94,7 +122,7 @@ impl SourceTransform {
                 .by_id(*id)
                 .ok_or_else(|| Error::Invalid(format!("Cannot find source column {id} for {role}")))?;
             ensure!(
-                self.accepts(column.column_type),
+                self.kind().accepts(column.column_type),
                 "Invalid source type {} of column {} for transform {} in {role}",
                 column.column_type,
                 column.name,
@@ -102,25 +130,6 @@ impl SourceTransform {
             );
         }
         Ok(())
-    }
-
-    fn accepts(&self, source: &Type) -> bool {
-        use Primitive as P;
-        let Some(source) = source.as_primitive().filter(|primitive| **primitive != P::Variant) else {
-            return false;
-        };
-        let timestamp = matches!(source, P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs);
-        let truncatable = matches!(source, P::Int | P::Long | P::Decimal { .. } | P::String | P::Binary);
-        match self.kind() {
-            Kind::Identity => !matches!(source, P::Geometry { .. } | P::Geography { .. }),
-            Kind::Bucket(_) => {
-                truncatable || timestamp || matches!(source, P::Date | P::Time | P::Uuid | P::Fixed(_))
-            }
-            Kind::Truncate(_) => truncatable,
-            Kind::Calendar => timestamp || *source == P::Date,
-            Kind::Hour => timestamp,
-            Kind::Void | Kind::Malformed | Kind::Unknown => true,
-        }
     }
 
     /// Follows the columns to the ids that a new table gave them.

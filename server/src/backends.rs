@@ -33,7 +33,7 @@ pub struct OpenCatalog {
     upstream: Option<Result<Upstream>>,
     routes: Result<Option<Arc<RouteTable>>>,
     locks: Arc<TableLocks>,
-    cache: Arc<MetadataCache>,
+    pub cache: Arc<MetadataCache>,
 }
 
 impl Backends {

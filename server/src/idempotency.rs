@@ -4,7 +4,6 @@
 //! attempt that finds the key taken has changed nothing, and gets the answer of the one that has it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::hmac;
@@ -12,7 +11,7 @@ use nunatak_api_spec::Secret;
 use nunatak_catalog::{Error, ErrorKind, Result, now_ms};
 use uuid::Uuid;
 
-use crate::authn::{Caller, Identity};
+use crate::authn::Caller;
 use crate::keys::Keys;
 use crate::sealing::Sealer;
 use crate::store::{Attempt, Progress, Store, UsedKey};
@@ -20,8 +19,7 @@ use crate::store::{Attempt, Progress, Store, UsedKey};
 /// What `/v1/config` promises, in ISO 8601.
 pub const LIFETIME: &str = "PT30M";
 /// Twice that, for clocks that differ.
-const KEPT_MS: i64 = 3_600_000;
-const SWEEP_EVERY: Duration = Duration::from_secs(60);
+pub const KEPT_MS: i64 = 3_600_000;
 /// A request to an upstream that has not been settled by then has died with its replica.
 const UNDER_WAY_MS: i64 = 300_000;
 /// Bodies can hold secrets, so their hashes need a key.
@@ -58,11 +56,7 @@ impl Idempotency {
 
     /// `request` is its method, its address and its body.
     pub fn attempt(&self, caller: &Caller, key: Uuid, request: [&[u8]; 3]) -> Keyed {
-        let owner = match &caller.identity {
-            Identity::Anyone => String::new(),
-            Identity::Principal(token) => format!("principal {}", token.principal),
-            Identity::External(user) => format!("user {}", user.name),
-        };
+        let owner = caller.identity.owner();
         let parts: Vec<u8> =
             request.iter().flat_map(|part| digest(&SHA256, part).as_ref().to_vec()).collect();
         let sign = |key: hmac::Tag| {
@@ -130,14 +124,5 @@ impl Idempotency {
                 Ok(Outcome::Answered { status, body: body.expose().to_owned() })
             }
         }
-    }
-}
-
-/// Deletes old keys until its task is dropped.
-pub async fn sweep(store: Store) {
-    loop {
-        // The store has logged any error, and the next round will try again.
-        drop(store.delete_keys_before(now_ms() - KEPT_MS).await);
-        tokio::time::sleep(SWEEP_EVERY).await;
     }
 }

@@ -141,12 +141,7 @@ impl Storage {
 impl Storage {
     pub async fn read(&self, file: &Location, limit: usize) -> Result<Bytes> {
         let key = self.file_key(file)?;
-        let found =
-            self.store(file, "read")?.get(&key).await.map_err(|error| Error::from_store(file, &error))?;
-        if usize::try_from(found.meta.size).map_or(true, |size| size > limit) {
-            return Err(Error::TooLarge { location: file.to_string(), limit });
-        }
-        found.bytes().await.map_err(|error| Error::from_store(file, &error))
+        read_whole(self.store(file, "read")?.as_ref(), &key, file, limit).await
     }
 
     /// Writes a file with a name that has never been used, durably and whole.
@@ -325,6 +320,19 @@ impl Storage {
             .sign(request, scope)
             .await
     }
+}
+
+pub(crate) async fn read_whole(
+    store: &dyn ObjectStore,
+    key: &Key,
+    file: &Location,
+    limit: usize,
+) -> Result<Bytes> {
+    let found = store.get(key).await.map_err(|error| Error::from_store(file, &error))?;
+    if usize::try_from(found.meta.size).map_or(true, |size| size > limit) {
+        return Err(Error::TooLarge { location: file.to_string(), limit });
+    }
+    found.bytes().await.map_err(|error| Error::from_store(file, &error))
 }
 
 fn count(operation: &'static str) {

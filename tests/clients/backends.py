@@ -32,7 +32,7 @@ class Backend:
     folder: object
     base: str
     connection: dict
-    # Of `nested`, `rename`, `views` and `transactions`.
+    # Of `nested`, `rename`, `views`, `transactions` and `unregister`.
     features: set
     storage: dict = dataclasses.field(default_factory=dict)
     variables: dict = dataclasses.field(default_factory=dict)
@@ -122,7 +122,12 @@ def glue(stack, folder):
     }
     details = {"cable": cable, "swap_marker": b"AWSGlue.UpdateTable", "stand_in": strict}
     return Backend(
-        folder, base, connection, {"rename"}, direct=lambda: load_catalog("glue", **settings), **details
+        folder,
+        base,
+        connection,
+        {"rename", "unregister"},
+        direct=lambda: load_catalog("glue", **settings),
+        **details,
     )
 
 
@@ -140,7 +145,7 @@ def hive(stack, folder, major):
         "swap_marker": b"alter_table",
         "direct": lambda: upstreams.hive_catalog(uri, **patient),
     }
-    return Backend(folder, base, connection, {"rename", "views"}, **details)
+    return Backend(folder, base, connection, {"rename", "views", "unregister"}, **details)
 
 
 def jdbc_at(folder, connection, direct_uri, java_uri, version, **details):
@@ -149,7 +154,7 @@ def jdbc_at(folder, connection, direct_uri, java_uri, version, **details):
     connection["properties"] = {"jdbc.schema-version": version}
     details["direct"] = lambda: load_catalog("shared", type="sql", uri=direct_uri, warehouse=base)
     details["java"] = {"type": "jdbc", "name": "shared", "uri": java_uri, "warehouse": base}
-    features = {"nested", "rename", "transactions"} | ({"views"} if version == "V1" else set())
+    features = {"nested", "rename", "transactions", "unregister"} | ({"views"} if version == "V1" else set())
     return Backend(folder, base, connection, features, **details)
 
 

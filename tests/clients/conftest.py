@@ -3,9 +3,12 @@ import importlib
 import os
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import duckdb
 import pytest
+import requests
+import specification
 from backends import SCHEMA, Backends
 
 from server import Server, ok
@@ -16,6 +19,38 @@ os.environ["PYICEBERG_MAX_WORKERS"] = "1"
 
 # tests/run names the skip, and fails on it in CI, when there is no PostgreSQL.
 DATABASES = ["sqlite", "postgres"] if "NUNATAK_TEST_POSTGRES_URL" in os.environ else ["sqlite"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def observed_requests():
+    """The tests' own requests, and PyIceberg's."""
+    send = requests.adapters.HTTPAdapter.send
+
+    def send_and_observe(adapter, request, **options):
+        reply = send(adapter, request, **options)
+        if not options.get("stream"):
+            specification.observe(
+                request.method, request.url, reply.status_code, reply.headers, reply.content
+            )
+        return reply
+
+    with mock.patch.object(requests.adapters.HTTPAdapter, "send", send_and_observe):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def valid_replies():
+    yield
+    found = set(specification.violations)
+    specification.violations.clear()
+    assert found == set()
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(
+        f"{specification.validated.total()} validations of replies, "
+        f"against {len(specification.documents())} OpenAPI document(s)"
+    )
 
 
 @pytest.fixture(params=DATABASES)

@@ -10,6 +10,7 @@ from unittest import mock
 
 import requests
 import s3
+import specification
 import trino.dbapi
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
@@ -31,6 +32,8 @@ class Lake:
     name: str
     store: str
     bucket: str
+    # Where engines reach the server.
+    uri: str
 
     def __post_init__(self):
         self.credential = self.server.create_user(self.name, f"{self.name}-user", *PRIVILEGES)
@@ -39,7 +42,7 @@ class Lake:
         """The manual's blocks for an engine, with this catalog's addresses, name and login."""
         client_id, secret = self.credential.split(":")
         own = {
-            "http://127.0.0.1:8181/api/catalog": self.server.uri,
+            "http://127.0.0.1:8181/api/catalog": self.uri,
             "http://127.0.0.1:8333": self.store,
             "demo-engine-secret": secret,
             "engine": client_id,
@@ -66,8 +69,13 @@ class Lake:
         return self.server.manage("GET", f"audit?principal={self.name}-user&{query}")["records"]
 
 
+@contextlib.contextmanager
 def server_on_postgres(folder, **settings):
-    return Server(folder, "postgres", allow_hosts="127.0.0.1", **settings)
+    with (
+        Server(folder, "postgres", allow_hosts="127.0.0.1", **settings) as server,
+        specification.watching(server.uri) as server.watched_uri,
+    ):
+        yield server
 
 
 def new_lake(server, name, store, connection=None):
@@ -75,7 +83,7 @@ def new_lake(server, name, store, connection=None):
     base = f"s3://{bucket}/wh"
     storage = {"storageType": "S3", "endpoint": store, "credentials": s3.KEYS}
     server.create_catalog(name, base, connection and connection | {"warehouse": base}, **storage)
-    return Lake(server, name, store, bucket)
+    return Lake(server, name, store, bucket, server.watched_uri)
 
 
 def keyless_environment(folder):

@@ -41,8 +41,12 @@ def moving(ns, source, destination):
     }
 
 
-def client(front):
-    return load_catalog("ext", uri=front.uri, warehouse="ext", token=front.token())
+def client(front, **settings):
+    return load_catalog("ext", uri=front.uri, warehouse="ext", token=front.token(), **settings)
+
+
+def rows_by_our_plan(front, name):
+    return len(client(front, **{"scan-planning-mode": "server"}).load_table(name).scan().to_arrow())
 
 
 @on()
@@ -201,6 +205,25 @@ def test_what_a_backend_cannot_do_is_not_advertised_and_is_refused(backend, fron
 
 
 @on()
+def test_unregistering_returns_every_acknowledged_commit_or_is_refused(
+    backend, front, api, ns, table, tmp_path
+):
+    route = "POST /v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister"
+    assert (route in front.config("ext").json()["endpoints"]) == ("unregister" in backend.features)
+    if "unregister" not in backend.features:
+        assert refusal(api("POST", f"{table}/unregister")) == UNSUPPORTED and names(api, ns) == ["t"]
+        return
+    with backend.server(tmp_path / "rival") as rival, ThreadPoolExecutor(2) as pool:
+        writer = rival.api("ext")
+        commits = [pool.submit(writer, "POST", table, set_property(f"k{n}")) for n in range(12)]
+        commits[3].result()
+        last = wait_until("it wins", lambda: api("POST", f"{table}/unregister")).json()
+    acknowledged = {f"k{n}" for n, commit in enumerate(commits) if commit.result().ok}
+    assert {key for key, value in last["metadata"]["properties"].items() if value == "set"} == acknowledged
+    assert names(api, ns) == [] and Path(last["metadata-location"].removeprefix("file:")).exists()
+
+
+@on()
 def test_racing_commits_through_two_servers_lose_nothing(backend, api, ns, table, tmp_path):
     with backend.server(tmp_path / "rival") as rival, ThreadPoolExecutor(8) as pool:
         apis = [api, rival.api("ext")]
@@ -356,7 +379,7 @@ def test_pyiceberg_shares_a_table_with_us_in_both_directions(backend, front):
         table = direct.load_table(name)
         assert table.scan().to_arrow().shape == (4, 2)
         table.append(ROWS)
-        assert len(through.load_table(name).scan().to_arrow()) == 6
+        assert len(through.load_table(name).scan().to_arrow()) == rows_by_our_plan(front, name) == 6
     assert sorted(direct.list_tables(ns)) == sorted(through.list_tables(ns))
 
 
@@ -369,7 +392,9 @@ def test_java_shares_a_table_with_us_in_both_directions(backend, front, ns, tmp_
     # This file has the field ids that a scan needs.
     file = next(iter(ours.scan().plan_files())).file.file_path
     assert upstreams.java_append(tmp_path, f"{ns}.ours", file, **backend.java) == 2
-    assert len(through.load_table(f"{ns}.ours").scan().to_arrow()) == 4
+    assert (
+        len(through.load_table(f"{ns}.ours").scan().to_arrow()) == rows_by_our_plan(front, f"{ns}.ours") == 4
+    )
 
     assert upstreams.java_append(tmp_path, f"{ns}.below.theirs", file, **backend.java) == 0
     assert through.list_namespaces(ns) == [(ns, "below")]

@@ -1,11 +1,14 @@
 """Runs the JUnit suites in tests/java against a server."""
 
+import itertools
 import os
 import subprocess
 from xml.etree import ElementTree
 
 import pytest
+import specification
 import upstreams
+from pyiceberg.catalog import load_catalog
 
 from server import Server
 
@@ -34,15 +37,16 @@ OFF_FOR_THE_REFERENCE_SERVER = {
 def run_junit(folder, classes, properties):
     """Returns the names of the tests that passed, and of those that skipped themselves."""
     command = ["java", "-classpath", os.environ["NUNATAK_TEST_CLASSPATH"], f"-Djava.io.tmpdir={folder}"]
-    command += [f"-D{key}={value}" for key, value in properties.items()]
-    command += [
-        "org.junit.platform.console.ConsoleLauncher",
-        "execute",
-        "--disable-banner",
-        "--details=summary",
-    ]
-    command += [f"--reports-dir={folder}/reports", *(f"--select-class={name}" for name in classes)]
-    assert subprocess.run(command, cwd=folder).returncode == 0
+    with specification.watching(properties["uri"]) as uri:
+        command += [f"-D{key}={value}" for key, value in (properties | {"uri": uri}).items()]
+        command += [
+            "org.junit.platform.console.ConsoleLauncher",
+            "execute",
+            "--disable-banner",
+            "--details=summary",
+        ]
+        command += [f"--reports-dir={folder}/reports", *(f"--select-class={name}" for name in classes)]
+        assert subprocess.run(command, cwd=folder).returncode == 0
     passed, skipped = [], []
     for report in (folder / "reports").glob("*.xml"):
         for case in ElementTree.parse(report).iter("testcase"):
@@ -86,3 +90,29 @@ def test_random_commits_agree_with_javas_builders(tmp_path):
         properties = {"uri": server.uri, "warehouse": "default", "token": server.token(), "seeds": seeds}
         passed, skipped = run_junit(tmp_path, ["nunatak.AgreementWithJavaTests"], properties)
     assert (len(passed), skipped) == (2 * seeds, set())
+
+
+def test_random_scans_are_planned_as_java_plans_them_and_give_both_clients_the_same_rows(tmp_path):
+    seeds = int(os.environ.get("NUNATAK_TEST_SEEDS", 24))
+    with Server(tmp_path, database_url="memory", log_level="warn") as server:
+        properties = {"uri": server.uri, "token": server.token(), "seeds": seeds}
+        passed, skipped = run_junit(tmp_path, ["nunatak.PlanningAgreementTests"], properties)
+        assert (len(passed), skipped) == (seeds, set())
+
+        own, served = (
+            load_catalog(mode, uri=server.uri, token=server.token(), **{"scan-planning-mode": mode})
+            for mode in ("client", "server")
+        )
+        with_deletes = 0
+        # These have no equality deletes, which PyIceberg cannot read.
+        for name, condition in itertools.product(
+            range(0, seeds, 4), ["true", "id >= 9", "not (id in (0, 1))"]
+        ):
+            scans = [
+                catalog.load_table(f"random.t{name}").scan(condition, ("id", "nans"))
+                for catalog in (own, served)
+            ]
+            expected, found = (sorted(map(str, scan.to_arrow().to_pylist())) for scan in scans)
+            assert found == expected and scans[1].count() == len(expected)
+            with_deletes += any(task.delete_files for task in scans[1].plan_files())
+        assert with_deletes

@@ -412,3 +412,37 @@ def test_bad_connections_are_refused_by_name(tmp_path):
             assert reply.status_code == 400 and cause in reply.text and "hunter2" not in reply.text, (
                 reply.text
             )
+
+
+def test_functions_and_unregistering_pass_through_only_to_an_upstream_that_has_them(upstream):
+    functions = "/v1/{prefix}/namespaces/{namespace}/functions"
+    added = [f"GET {functions}", f"GET {functions}/{{function}}"]
+    added += ["POST /v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister"]
+    upstream.serve(endpoints=added)
+    upstream.serve("/plain")
+    definition = {"definition-id": "", "parameters": [], "return-type": "int", "function-type": "udf"}
+    definition |= {"current-version-id": 1, "versions": [], "new-field": 2**62}
+    metadata = {"function-uuid": "9c12d441-03fe-4693-9a96-a0705ddf69c1", "format-version": 1}
+    function = {"metadata": metadata | {"definitions": [definition], "definition-log": []}}
+    listing = {
+        "": {"identifiers": [["ns", "z"]], "next-page-token": "2"},
+        "2": {"identifiers": [["ns", "a b"]]},
+    }
+    upstream.routes["GET /v1/namespaces/ns/functions"] = lambda asked: listing[asked.query["pageToken"]]
+    upstream.routes["GET /v1/namespaces/ns/functions/a%20b"] = function
+    upstream.routes[f"POST /v1/{TABLE}/unregister"] = LOADED | {"config": KEYS}
+    server, api = upstream.server, upstream.connect()
+
+    assert ok(api("GET", "namespaces/ns/functions"))["identifiers"] == [["ns", "a b"], ["ns", "z"]]
+    assert ok(api("GET", "namespaces/ns/functions/a%20b")) == function
+    for missing in ("nope", "..%2Ftables%2Ft"):
+        assert refusal(api("GET", f"namespaces/ns/functions/{missing}")) == (404, "NoSuchFunctionException")
+    assert ok(api("POST", f"{TABLE}/unregister")) == LOADED
+    assert set(added) <= set(server.config("ext").json()["endpoints"])
+
+    connection = {"connectionType": "ICEBERG_REST", "uri": f"{upstream.url}/plain"}
+    server.create_catalog("plain", server.warehouse.as_uri(), connection)
+    server.create_tables("default")
+    for catalog, lacking in {"plain": added, "default": added[:2]}.items():
+        assert not set(lacking) & set(server.config(catalog).json()["endpoints"])
+        assert server.api(catalog)("GET", "namespaces/ns/functions").status_code == 406

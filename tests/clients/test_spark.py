@@ -261,3 +261,33 @@ def test_one_statement_may_take_longer_than_a_token_lasts(sql, load):
     assert time.monotonic() - started > TOKEN_SECONDS
     assert sorted(sql("SELECT id FROM t")) == [(0,), (1,)]
     assert summary(load("t"))["total-records"] == "2"
+
+
+@only_in("vended", "signed", "federated")
+def test_a_table_can_have_its_scans_planned_by_the_server_and_its_commits_are_reported(sql, lake, ns):
+    def plans():
+        return lake.server.output().count('{table}/plan" status=200')
+
+    sql("""CREATE TABLE t (id BIGINT, kind STRING) USING iceberg PARTITIONED BY (kind)
+           TBLPROPERTIES ('format-version' = '3', 'write.delete.mode' = 'merge-on-read')""")
+    sql("INSERT INTO t VALUES (1, 'a'), (2, 'a'), (3, 'b'), (4, NULL)")
+    sql("DELETE FROM t WHERE id = 2")
+    queries = [
+        "SELECT *, _row_id FROM t",
+        "SELECT id FROM t WHERE kind = 'a' OR id > 3",
+        "SELECT count(*), max(id) FROM t",
+    ]
+    expected, before = [sorted(sql(query)) for query in queries], plans()
+    sql("ALTER TABLE t SET TBLPROPERTIES ('scan-planning-mode' = 'server')")
+    sql("REFRESH TABLE t")
+    assert [sorted(sql(query)) for query in queries] == expected and plans() >= before + len(queries)
+    sql("DELETE FROM t WHERE id = 1")
+    assert sorted(sql("SELECT id FROM t")) == [(3,), (4,)]
+
+    def reported():
+        reports = lake.server.manage("GET", f"catalogs/{lake.name}/namespaces/{ns}/tables/t/metrics")[
+            "reports"
+        ]
+        return {each["report"].get("operation", "scan") for each in reports if each["report"]["metrics"]}
+
+    wait_until("Spark's reports are in", lambda: reported() == {"append", "delete", "scan"})

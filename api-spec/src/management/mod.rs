@@ -8,6 +8,7 @@ mod grants;
 mod imports;
 mod principals;
 mod privilege;
+mod reports;
 mod roles;
 mod storage;
 
@@ -19,6 +20,7 @@ pub use grants::*;
 pub use imports::*;
 pub use principals::*;
 pub use privilege::Privilege;
+pub use reports::*;
 pub use roles::*;
 use serde::{Deserialize, Serialize};
 pub use storage::*;

@@ -1,6 +1,7 @@
 //! Metadata in memory, within a byte budget. A pointer names immutable content, so nothing here can
 //! be stale and nothing needs to expire.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
 use super::document::{Document, read_json, unreadable};
 use super::{ContentHash, Fingerprint, Pointer};
-use crate::{Error, ErrorKind, GzipStart, Kind, Loaded, Result, Snapshots, Version};
+use crate::{Error, ErrorKind, GzipStart, Kind, Loaded, PlanningMode, Result, Snapshots, Version};
 
 /// Sizes the cache's tables. It is no limit on an entry.
 const TYPICAL_ENTRY_BYTES: u64 = 64 << 10;
@@ -24,6 +25,14 @@ enum Form {
     /// By the tag of what was compressed.
     Gzip(u128),
     Answer,
+    /// Another kind of file, parsed.
+    Other,
+    PlanningMode,
+}
+
+/// What is parsed from a file that never changes.
+pub trait Cacheable: Any + Send + Sync {
+    fn size_in_memory(&self) -> usize;
 }
 
 /// What an upstream last answered to a load, to be used again only when it says that its `ETag` still holds.
@@ -40,6 +49,8 @@ enum Value {
     Parsed { document: Arc<Document>, size: usize },
     Gzip(GzipStart),
     Answer(Arc<Answer>),
+    Other(Arc<dyn Any + Send + Sync>, usize),
+    PlanningMode(Option<PlanningMode>),
 }
 
 #[derive(Clone)]
@@ -52,6 +63,8 @@ impl Weighter<(Pointer, Form), Value> for ByMemory {
             Value::Parsed { size, .. } => *size,
             Value::Gzip(start) => start.size(),
             Value::Answer(answer) => answer.reply_length,
+            Value::Other(_, size) => *size,
+            Value::PlanningMode(_) => 0,
         };
         (bytes + pointer.file.len() + BOOKKEEPING_BYTES) as u64
     }
@@ -138,6 +151,51 @@ impl MetadataCache {
         }
     }
 
+    /// A table as any backend has loaded it, with all its snapshots.
+    pub async fn parsed_table(&self, loaded: &Loaded) -> Result<Arc<Document>> {
+        let parse = || async {
+            Ok(Value::parsed(Arc::new(Document::parse(Kind::Table, &loaded.json)?), &loaded.json))
+        };
+        let parsed = match key_of(loaded) {
+            Some(pointer) => self.get_or_fill(&pointer, Form::Parsed, parse).await?,
+            None => parse().await?,
+        };
+        if let Value::Parsed { document, .. } = parsed { Ok(document) } else { Err(wrong_form()) }
+    }
+
+    /// Who is to plan a table's scans, if the table has a say. Every load asks, so it is found once for each version.
+    pub fn planning_mode(&self, loaded: &Loaded) -> Option<PlanningMode> {
+        let Some(key) = key_of(loaded).map(|pointer| (pointer, Form::PlanningMode)) else {
+            return PlanningMode::of_table(&loaded.json);
+        };
+        if let Some(Value::PlanningMode(mode)) = self.0.get(&key) {
+            return mode;
+        }
+        let mode = PlanningMode::of_table(&loaded.json);
+        self.0.insert(key, Value::PlanningMode(mode));
+        mode
+    }
+
+    /// A file that metadata leads to, such as a manifest.
+    pub async fn parsed_file<T: Cacheable, F>(
+        &self,
+        file: &Pointer,
+        parse: impl FnOnce() -> F,
+    ) -> Result<Arc<T>>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let fill = || async {
+            let parsed = parse().await?;
+            let size = parsed.size_in_memory();
+            Ok(Value::Other(Arc::new(parsed), size))
+        };
+        match self.get_or_fill(file, Form::Other, fill).await? {
+            Value::Other(parsed, _) => parsed.downcast().map_err(|_| wrong_form()),
+            _ => Err(wrong_form()),
+        }
+    }
+
     /// `request` stands for the address that was asked.
     pub fn last_answer(&self, request: &Pointer) -> Option<Arc<Answer>> {
         match self.0.get(&(request.clone(), Form::Answer))? {
@@ -160,7 +218,9 @@ impl MetadataCache {
     pub(super) fn forget(&self, pointer: &Pointer) {
         let compressed =
             [Snapshots::All, Snapshots::Referenced].map(|snapshots| Form::Gzip(pointer.tag(snapshots)));
-        for form in [Form::Json, Form::ReferencedJson, Form::Parsed].into_iter().chain(compressed) {
+        for form in
+            [Form::Json, Form::ReferencedJson, Form::Parsed, Form::PlanningMode].into_iter().chain(compressed)
+        {
             self.0.remove(&(pointer.clone(), form));
         }
     }
@@ -207,6 +267,16 @@ impl Value {
             _ => Err(wrong_form()),
         }
     }
+}
+
+/// The table's own pointer where the JSON is the whole file's, so that it shares what commits have cached.
+fn key_of(loaded: &Loaded) -> Option<Pointer> {
+    let (file, Version { source, tag }) = loaded.file.clone().zip(loaded.version)?;
+    let mut pointer = Pointer { file, fingerprint: source };
+    if pointer.tag(Snapshots::All) != tag {
+        pointer.fingerprint = Fingerprint::Stamp(ContentHash(tag.to_be_bytes()));
+    }
+    Some(pointer)
 }
 
 /// Makes a cached load answer as an uncached one would.

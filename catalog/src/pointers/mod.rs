@@ -11,7 +11,7 @@ mod store;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use cache::{Answer, MetadataCache};
+pub use cache::{Answer, Cacheable, MetadataCache};
 pub use document::Document;
 pub use locks::TableLocks;
 pub use naming::{folder_name, fresh_folder_name, is_fresh_folder_name, is_metadata_file};
@@ -25,9 +25,7 @@ pub use store::{
     Claims, ContentHash, Entry, FileNaming, Fingerprint, Freshness, Pointer, PointerStore, Swap, SwapOutcome,
 };
 
-use crate::{
-    Catalog, Directory, Error, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots, TableName,
-};
+use crate::{Catalog, Directory, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots, TableName};
 
 /// Makes a whole [`Catalog`] from a [`PointerStore`].
 pub struct PointerCatalog {
@@ -51,6 +49,32 @@ impl PointerCatalog {
         let document = self.cache.document(&self.storage, *kind, pointer).await?;
         let named = document.locations().filter_map(|folder| Location::parse(folder).ok());
         Ok(if folders.is_empty() { named.collect() } else { folders.clone() })
+    }
+
+    async fn read(&self, entry: &Entry, snapshots: Snapshots) -> Result<Loaded> {
+        let folders = self.folders_of(entry).await?;
+        let json = self.cache.json(&self.storage, &entry.pointer, snapshots).await?;
+        Ok(entry.pointer.clone().loaded(json, snapshots, folders))
+    }
+
+    /// Tries `remove` on the latest entry until it wins against commits, and so returns something.
+    async fn take_out<T, F>(&self, kind: Kind, name: &TableName, remove: impl Fn(Entry) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Option<T>>>,
+    {
+        let turn = self.locks.lock([name]).await;
+        let mut freshness = turn.freshness();
+        for attempt in 0..commit::MAX_ATTEMPTS {
+            commit::back_off(attempt).await;
+            let entry = self.existing(kind, name, freshness).await?;
+            let pointer = entry.pointer.clone();
+            if let Some(outcome) = remove(entry).await? {
+                self.cache.forget(&pointer);
+                return Ok(outcome);
+            }
+            freshness = Freshness::Latest;
+        }
+        Err(commit::too_contended())
     }
 
     async fn commit_one(&self, name: &TableName, change: Change<'_>) -> Result<Loaded> {
@@ -78,7 +102,7 @@ impl Catalog for PointerCatalog {
     }
 
     async fn unsupported(&self) -> Result<Vec<Operation>> {
-        self.pointers.unsupported().await
+        Ok([&self.pointers.unsupported().await?[..], &Operation::ON_FUNCTIONS].concat())
     }
 
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
@@ -88,12 +112,8 @@ impl Catalog for PointerCatalog {
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded> {
         let mut entry = self.existing(kind, name, Freshness::SinceRequest).await?;
         loop {
-            let read = async {
-                let folders = self.folders_of(&entry).await?;
-                Ok::<_, Error>((self.cache.json(&self.storage, &entry.pointer, snapshots).await?, folders))
-            };
-            let error = match read.await {
-                Ok((json, folders)) => return Ok(entry.pointer.loaded(json, snapshots, folders)),
+            let error = match self.read(&entry, snapshots).await {
+                Ok(loaded) => return Ok(loaded),
                 Err(error) if error.kind == ErrorKind::NotFound => error,
                 Err(error) => return Err(error),
             };
@@ -165,24 +185,32 @@ impl Catalog for PointerCatalog {
     }
 
     async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
-        let turn = self.locks.lock([name]).await;
-        let mut freshness = turn.freshness();
-        for attempt in 0..commit::MAX_ATTEMPTS {
-            commit::back_off(attempt).await;
-            let pointer = self.existing(kind, name, freshness).await?.pointer;
+        let remove = |Entry { pointer, .. }| async move {
             let purge = match purge {
                 Purge::DeleteFiles if !self.pointers.shares_files(name) => {
                     self.purgeable(name, &pointer).await?
                 }
                 _ => None,
             };
-            if self.pointers.remove(name, &pointer, purge.as_deref()).await?.committed()? {
-                self.cache.forget(&pointer);
-                return Ok(());
-            }
-            freshness = Freshness::Latest;
-        }
-        Err(commit::too_contended())
+            Ok(self.pointers.remove(name, &pointer, purge.as_deref()).await?.committed()?.then_some(()))
+        };
+        self.take_out(kind, name, remove).await
+    }
+
+    async fn unregister(&self, name: &TableName) -> Result<Loaded> {
+        let release = |entry: Entry| async move {
+            let last = match self.read(&entry, Snapshots::All).await {
+                // A later commit may have deleted the file.
+                Err(_) if self.existing(Kind::Table, name, Freshness::Latest).await? != entry => {
+                    return Ok(None);
+                }
+                outcome => outcome?,
+            };
+            // If the reply is lost, nothing else says where the table is.
+            tracing::info!(table = %name, metadata = entry.pointer.file, "unregistering a table");
+            Ok(self.pointers.release(name, &entry.pointer).await?.committed()?.then_some(last))
+        };
+        self.take_out(Kind::Table, name, release).await
     }
 
     async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {

@@ -90,7 +90,7 @@ impl Hadoop {
 #[async_trait]
 impl PointerStore for Hadoop {
     async fn unsupported(&self) -> Result<Vec<Operation>> {
-        let lacking = [Operation::Rename(Kind::Table), Operation::CommitTransaction];
+        let lacking = [Operation::Rename(Kind::Table), Operation::CommitTransaction, Operation::Unregister];
         Ok(lacking.into_iter().chain(Operation::on(Kind::View)).collect())
     }
 

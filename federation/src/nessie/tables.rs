@@ -62,7 +62,9 @@ impl PointerStore for Nessie {
         let is_branch = self.client().is_branch().await?;
         let is_read =
             |operation: &Operation| matches!(operation, List(_) | Load(_) | ListNamespaces | LoadNamespace);
-        Ok(Operation::all().filter(|operation| !is_branch && !is_read(operation)).collect())
+        let is_lacking =
+            |operation: &Operation| *operation == Operation::Unregister || !(is_branch || is_read(operation));
+        Ok(Operation::all().filter(is_lacking).collect())
     }
 
     fn fingerprint(&self, _: &[u8]) -> Fingerprint {

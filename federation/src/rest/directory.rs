@@ -22,9 +22,30 @@ pub(super) const CALLS_AT_ONCE: usize = 8;
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Listing {
-    namespaces: Option<Vec<Vec<String>>>,
-    identifiers: Option<Vec<TableIdentifier>>,
+    namespaces: Option<Vec<Identifier>>,
+    identifiers: Option<Vec<Identifier>>,
     next_page_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Identifier {
+    /// First, because serde would also read the other from a list.
+    Levels(Vec<String>),
+    Table(TableIdentifier),
+}
+
+impl Identifier {
+    fn name(self) -> Option<String> {
+        match self {
+            Self::Levels(mut levels) => levels.pop(),
+            Self::Table(table) => Some(table.name),
+        }
+    }
+}
+
+pub(super) fn page_of(names: Vec<String>, page: &PageRequest) -> Page<Name> {
+    page.cut(names.into_iter().filter_map(|name| Some((name.clone(), Name::new(name).ok()?))))
 }
 
 fn properties_in(reply: &Reply) -> Option<StringMap> {
@@ -34,7 +55,7 @@ fn properties_in(reply: &Reply) -> Option<StringMap> {
 impl Rest {
     /// The last level of every entry. Upstreams page in orders of their own, so ours are cut from the whole.
     /// `url` ends where another parameter can follow.
-    async fn names(&self, url: &str) -> Result<Vec<String>> {
+    pub(super) async fn names(&self, url: &str) -> Result<Vec<String>> {
         all_pages(|token| async move {
             let url = format!("{url}pageToken={}", url_segment(token.as_deref().unwrap_or_default()));
             let page: Listing = self
@@ -43,9 +64,8 @@ impl Rest {
                 .await?
                 .json()
                 .map_err(Fault::of_read)?;
-            let namespaces = page.namespaces.into_iter().flatten().filter_map(|mut levels| levels.pop());
-            let tabulars = page.identifiers.into_iter().flatten().map(|identifier| identifier.name);
-            Ok((namespaces.chain(tabulars).collect(), page.next_page_token))
+            let entries = page.namespaces.into_iter().chain(page.identifiers).flatten();
+            Ok((entries.filter_map(Identifier::name).collect(), page.next_page_token))
         })
         .await
     }
@@ -158,7 +178,7 @@ impl Directory for Rest {
             names
                 .extend(self.tables_among(namespace, self.overlooked(Some(namespace), &names).await?).await?);
         }
-        Ok(page.cut(names.into_iter().filter_map(|name| Some((name.clone(), Name::new(name).ok()?)))))
+        Ok(page_of(names, page))
     }
 
     fn generic_tables(&self) -> Option<&dyn GenericTables> {

@@ -33,7 +33,7 @@ pub(super) fn fault(reply: &Reply, meaning: Meaning, secrets: &[String]) -> Faul
         400 => {
             declared(&[InvalidMetadata, NamespaceNotEmpty, AlreadyExists]).unwrap_or(BadRequest).with(message)
         }
-        404 => declared(&[NoSuchNamespace, NoSuchTable, NoSuchView, NotFound])
+        404 => declared(&[NoSuchNamespace, NoSuchTable, NoSuchView, NoSuchFunction, NotFound])
             .unwrap_or(meaning.missing)
             .with(message),
         409 => declared(&[AlreadyExists, NamespaceNotEmpty, CommitFailed])

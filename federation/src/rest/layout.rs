@@ -50,7 +50,10 @@ impl Layout {
         let advertised = config.endpoints.filter(|endpoints| !endpoints.is_empty());
         let is_served = |operation: &Operation| match &advertised {
             Some(endpoints) => endpoints.contains(&operation.endpoint()),
-            None => !Operation::on(Kind::View).contains(operation),
+            // The specification's default is what there was before `endpoints`.
+            None => ![&Operation::on(Kind::View)[..], &Operation::ON_FUNCTIONS, &[Operation::Unregister]]
+                .concat()
+                .contains(operation),
         };
         Self {
             root: root.to_owned(),

@@ -4,6 +4,7 @@
 mod access;
 mod directory;
 mod errors;
+mod functions;
 mod generic;
 mod layout;
 mod locations;

@@ -6,11 +6,12 @@ use async_trait::async_trait;
 use nunatak_api_spec::Verbatim;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::iceberg::{
-    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, LoadFunctionResult,
+    RegisterRequest,
 };
 use nunatak_catalog::{
-    Answer, Catalog, Directory, Error, ErrorKind, Kind, Loaded, Operation, Pointer, Purge, Result, Snapshots,
-    TableName, UpstreamAccess, Version,
+    Answer, Catalog, Directory, Error, ErrorKind, Kind, Loaded, Name, Namespace, Operation, Page,
+    PageRequest, Pointer, Purge, Result, Snapshots, TableName, UpstreamAccess, Version,
 };
 use nunatak_metadata::Properties;
 use nunatak_storage::Location;
@@ -329,6 +330,20 @@ impl Catalog for Rest {
             Value::from(body).to_string(),
         )
         .await
+    }
+
+    async fn unregister(&self, name: &TableName) -> Result<Loaded> {
+        let layout = self.layout_for_existing(Kind::Table, name).await?;
+        let url = format!("{}/unregister", layout.tabular(Kind::Table, name));
+        self.post(&layout, url, String::new(), meaning_for(Kind::Table)).await
+    }
+
+    async fn list_functions(&self, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+        self.function_names(namespace, page).await
+    }
+
+    async fn load_function(&self, name: &TableName) -> Result<LoadFunctionResult> {
+        self.function(name).await
     }
 
     async fn undo_unfinished_release(&self, kind: Kind, name: &TableName) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Field, NestedType, Type};
 
 #[derive(Debug)]
-pub(crate) struct Column<'a> {
+pub struct Column<'a> {
     pub id: i32,
     /// Dotted, with `element`, `key` and `value` for the parts of lists and maps.
     pub name: String,
@@ -19,7 +19,7 @@ pub(crate) struct Column<'a> {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Columns<'a> {
+pub struct Columns<'a> {
     pub all: Vec<Column<'a>>,
     by_id: HashMap<i32, usize>,
     by_name: HashMap<String, usize>,
@@ -34,7 +34,7 @@ struct Surroundings<'a> {
 }
 
 impl<'a> Columns<'a> {
-    pub fn of(fields: &'a [Field]) -> Self {
+    pub(crate) fn of(fields: &'a [Field]) -> Self {
         let mut columns = Self::default();
         columns.add_fields(fields, Surroundings { prefix: "", repeated: false, never_null: true });
         columns

@@ -7,7 +7,7 @@ mod types;
 
 use std::collections::{BTreeSet, HashMap};
 
-pub(crate) use columns::Columns;
+pub use columns::{Column, Columns};
 pub use primitive::Primitive;
 use serde::{Deserialize, Serialize};
 pub use types::{Field, ListType, MapType, NestedType, StructType, Type};
@@ -49,7 +49,7 @@ impl Schema {
         types::count_fields(&self.fields) * size_of::<Field>()
     }
 
-    pub(crate) fn columns(&self) -> Columns<'_> {
+    pub fn columns(&self) -> Columns<'_> {
         Columns::of(&self.fields)
     }
 

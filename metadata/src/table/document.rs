@@ -122,8 +122,21 @@ impl TableMetadata {
     }
 
     pub fn current_snapshot(&self) -> Option<Snapshot> {
-        let id = self.current_snapshot_id()?;
-        self.snapshots.iter().rfind(|snapshot| snapshot.id == id)?.parse()
+        self.lineage(self.current_snapshot_id()?).next()
+    }
+
+    /// A snapshot, and then its ancestors for as far as they have been kept.
+    pub fn lineage(&self, id: i64) -> impl Iterator<Item = Snapshot> {
+        // A parent is usually just in front of its child, so each search starts there and wraps around.
+        let (mut wanted, mut child) = (Some(id), self.snapshots.len());
+        let next = move || {
+            let id = wanted?;
+            let mut places = (0..child).rev().chain(child..self.snapshots.len());
+            child = places.find(|place| self.snapshots[*place].id == id)?;
+            self.snapshots[child].parse().inspect(|snapshot| wanted = snapshot.parent_snapshot_id)
+        };
+        // A damaged file can hold a cycle.
+        std::iter::from_fn(next).take(self.snapshots.len())
     }
 
     pub fn statistics_files(&self) -> impl Iterator<Item = &str> {
@@ -161,6 +174,10 @@ impl TableMetadata {
         let id = self.current_schema_id;
         let schema = self.schemas.iter().find(|schema| schema.schema_id == id);
         schema.map(Arc::as_ref).ok_or_else(|| missing("current schema", id))
+    }
+
+    pub fn specs(&self) -> &[PartitionSpec] {
+        &self.partition_specs
     }
 
     pub fn default_spec(&self) -> Result<&PartitionSpec> {

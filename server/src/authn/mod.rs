@@ -40,6 +40,17 @@ pub enum Identity {
     External(ExternalUser),
 }
 
+impl Identity {
+    /// Marks what belongs to it. A principal that is deleted and created again is another owner.
+    pub fn owner(&self) -> String {
+        match self {
+            Self::Anyone => String::new(),
+            Self::Principal(token) => format!("principal {}", token.principal),
+            Self::External(user) => format!("user {}", user.name),
+        }
+    }
+}
+
 pub struct Authenticator {
     store: Store,
     audit: AuditLog,

@@ -18,8 +18,8 @@ use crate::authn::Authenticator;
 use crate::backends::Backends;
 use crate::gate::Gate;
 use crate::http::{self, Capacity, Services, Socket};
-use crate::idempotency::{self, Idempotency};
-use crate::jobs::Worker;
+use crate::idempotency::Idempotency;
+use crate::jobs::{self, Worker};
 use crate::keys::{Keys, random_hex};
 use crate::sealing::Sealer;
 use crate::settings::{DatabaseUrl, Settings};
@@ -63,13 +63,14 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     let worker =
         tokio::spawn(Worker { store: store.for_background(), backends: Arc::clone(&backends) }.run());
     tokio::spawn(audit.clone().run(settings.audit_retention));
-    tokio::spawn(idempotency::sweep(store.for_background()));
+    tokio::spawn(jobs::sweep(store.for_background()));
     let changes = TaskTracker::new();
     let router = http::router(Services {
         authenticator,
         gate: Arc::new(Gate::new(store.clone(), backends, audit.clone())),
         default_catalog: settings.default_catalog,
         public_url: settings.public_url,
+        plan_lifetime: settings.plan_lifetime,
         metrics,
         cache,
         changes: changes.clone(),

@@ -35,11 +35,17 @@ pub enum Action<'a> {
         to: &'a TableName,
     },
     Drop(Kind, &'a TableName, Purge),
+    Unregister(&'a TableName),
+    /// Makes, continues or cancels a plan.
+    PlanScan(&'a TableName),
     /// Gets credentials for a table's files, or has a request for them signed.
     UseData(&'a TableName),
     UseStagedData(&'a TableName),
     ReportScan(&'a TableName),
     ReportCommit(&'a TableName),
+    ReadReports(&'a TableName),
+    ListFunctions(&'a Namespace),
+    LoadFunction(&'a TableName),
 }
 
 pub(super) struct Demand {
@@ -109,10 +115,22 @@ impl Action<'_> {
             Self::Drop(kind, name, Purge::DeleteFiles) => {
                 on(existing(kind, name), [TableDrop, TableWriteData])
             }
+            Self::Unregister(name) => on(existing(Kind::Table, name), [TableDrop, TableReadProperties]),
             Self::UseStagedData(name) => on(vacancy(name), [TableCreate, TableReadData]),
-            Self::UseData(name) | Self::ReportScan(name) => on(existing(Kind::Table, name), [TableReadData]),
+            Self::UseData(name) | Self::PlanScan(name) | Self::ReportScan(name) => {
+                on(existing(Kind::Table, name), [TableReadData])
+            }
             Self::ReportCommit(name) => on(existing(Kind::Table, name), [TableWriteData]),
+            Self::ReadReports(name) => on(existing(Kind::Table, name), [TableFullMetadata]),
+            // Polaris has no privileges for functions. Like views, they are stored SQL.
+            Self::ListFunctions(name) => on(namespace(name), [ViewList]),
+            Self::LoadFunction(name) => on(namespace(&name.namespace), [ViewReadProperties]),
         }]
+    }
+
+    /// The name that it frees, if any.
+    pub(super) fn removes(&self) -> Option<&TableName> {
+        if let Self::Drop(_, name, _) | Self::Unregister(name) = self { Some(name) } else { None }
     }
 }
 

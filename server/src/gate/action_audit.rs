@@ -19,6 +19,10 @@ impl Action<'_> {
             | Self::UseData(_)
             | Self::UseStagedData(_)
             | Self::ReportScan(_)
+            | Self::PlanScan(_)
+            | Self::ReadReports(_)
+            | Self::ListFunctions(_)
+            | Self::LoadFunction(_)
             | Self::ReportCommit(_) => false,
             Self::CreateNamespace(_)
             | Self::UpdateNamespace(_)
@@ -30,6 +34,7 @@ impl Action<'_> {
             | Self::CommitView(_)
             | Self::UpdateGeneric(_)
             | Self::Rename { .. }
+            | Self::Unregister(_)
             | Self::Drop(..) => true,
         }
     }
@@ -55,6 +60,11 @@ impl Action<'_> {
             Self::Drop(kind, ..) => on("drop", kind),
             Self::UseData(_) | Self::UseStagedData(_) => "access-data".into(),
             Self::ReportScan(_) | Self::ReportCommit(_) => "report-metrics".into(),
+            Self::ReadReports(_) => "read-metrics".into(),
+            Self::Unregister(_) => on("unregister", Kind::Table),
+            Self::PlanScan(_) => "plan-scan".into(),
+            Self::ListFunctions(_) => "list-functions".into(),
+            Self::LoadFunction(_) => "load-function".into(),
         }
     }
 
@@ -76,7 +86,9 @@ impl Action<'_> {
             | Self::LoadNamespace(name)
             | Self::UpdateNamespace(name)
             | Self::DropNamespace(name)
+            | Self::ListFunctions(name)
             | Self::List(_, name) => namespace(name),
+            Self::LoadFunction(name) => (format!("function {name}"), None),
             Self::Create(kind, name) | Self::Exists(kind, name) | Self::Load(kind, name) => {
                 tabular(kind, name, None)
             }
@@ -95,6 +107,9 @@ impl Action<'_> {
             }
             Self::UseData(name)
             | Self::UseStagedData(name)
+            | Self::Unregister(name)
+            | Self::PlanScan(name)
+            | Self::ReadReports(name)
             | Self::ReportScan(name)
             | Self::ReportCommit(name) => tabular(Kind::Table, name, None),
         }]

@@ -62,10 +62,13 @@ impl Gate {
                 target = Some(source);
                 continue;
             }
-            match (self.admit_found(caller, here, action, data_check, (demands, found)).await?, action, held)
-            {
+            match (
+                self.admit_found(caller, here, action, data_check, (demands, found)).await?,
+                action.removes(),
+                held,
+            ) {
                 (Admission::Junction(junction), ..) => target = Some(junction.target_of(action)?.clone()),
-                (Admission::Permit(permit), Action::Drop(_, name, _), Some(origin)) => {
+                (Admission::Permit(permit), Some(name), Some(origin)) => {
                     return origin.check_name_is_free_to_go(name).map(|()| permit);
                 }
                 (Admission::Permit(permit), ..) => return Ok(permit),
@@ -137,6 +140,10 @@ impl Gate {
             storage,
             data,
             keyhole,
+            object,
+            principal: subject.name.clone(),
+            store: self.store.clone(),
+            cache: Arc::clone(&open.cache),
         }))
     }
 
@@ -190,13 +197,7 @@ impl Gate {
                         .await);
                 }
                 Some(others) if subject.has_any_of(others, &object).await? => {}
-                Some(_) => {
-                    keyhole = Some(Keyhole {
-                        store: self.store.clone(),
-                        roles: subject.roles.clone(),
-                        container: object.clone(),
-                    })
-                }
+                Some(_) => keyhole = Some(Keyhole { roles: subject.roles.clone() }),
             }
         }
         Ok(Decision { pins, keyhole, object })
@@ -206,7 +207,7 @@ impl Gate {
 /// The source of a read-only import, if it still has the say on every table that an action concerns.
 fn detour(action: Action<'_>, demands: &[Demand], found: &[Found]) -> Option<Name> {
     let source = |(demand, found): (&Demand, &Found)| match demand.object {
-        Object::Existing(..) if !matches!(action, Action::Drop(..)) => {
+        Object::Existing(..) if action.removes().is_none() => {
             found.tabular.as_ref()?.origin.as_ref()?.detour()
         }
         _ => None,

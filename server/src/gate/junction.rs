@@ -40,6 +40,8 @@ impl Junction {
             | LoadNamespace(name)
             | UpdateNamespace(name)
             | DropNamespace(name)
+            | ListFunctions(name)
+            | LoadFunction(TableName { namespace: name, .. })
             | List(_, name) => Ok(self.routes.of_namespace(Some(name))),
             Create(_, name)
             | Register { name, .. }
@@ -51,6 +53,9 @@ impl Junction {
             | Drop(_, name, _)
             | UseData(name)
             | UseStagedData(name)
+            | Unregister(name)
+            | PlanScan(name)
+            | ReadReports(name)
             | ReportScan(name)
             | ReportCommit(name) => Ok(self.routes.of_table(name)),
             Rename { from, to, .. } => self.shared_target("A rename", [from, to].into_iter()),

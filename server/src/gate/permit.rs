@@ -4,12 +4,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Catalog, ErrorKind, Kind, LoadedGeneric, Name, Namespace, Page, PageRequest, Result};
+use nunatak_api_spec::scan::PLANNING_MODE;
+use nunatak_catalog::{
+    Catalog, ContentHash, Document, ErrorKind, Kind, Loaded, LoadedGeneric, MetadataCache, Name, Namespace,
+    Page, PageRequest, PlanningMode, Result,
+};
 use nunatak_delta::Description;
-use nunatak_storage::{Location, Storage};
+use nunatak_manifests::Manifests;
+use nunatak_storage::{Location, Storage, TableReader};
 
 use super::DataPermit;
-use crate::store::{CatalogRecord, Role, Securable, Store};
+use crate::authn::Caller;
+use crate::store::{CatalogRecord, Plans, Reports, Role, Securable, Store};
 
 /// Proof that a caller may perform one [`super::Action`], and the means to do it.
 pub struct Permit {
@@ -20,12 +26,15 @@ pub struct Permit {
     pub(super) data: Option<DataPermit>,
     /// Set for a listing of a container that the caller may not see all of.
     pub(super) keyhole: Option<Keyhole>,
+    /// What the action is on. For a listing, the container.
+    pub(super) object: Securable,
+    pub(super) principal: String,
+    pub(super) store: Store,
+    pub(super) cache: Arc<MetadataCache>,
 }
 
 pub(super) struct Keyhole {
-    pub(super) store: Store,
     pub(super) roles: Vec<Role>,
-    pub(super) container: Securable,
 }
 
 impl Permit {
@@ -42,6 +51,43 @@ impl Permit {
     pub async fn describe_delta(&self, table: &LoadedGeneric) -> Result<Option<Description>> {
         let Some(folder) = &table.record.base_location else { return Ok(None) };
         nunatak_delta::describe(&self.storage, &Location::parse(folder)?, table.own_credential.as_ref()).await
+    }
+
+    pub fn principal(&self) -> &str {
+        &self.principal
+    }
+
+    /// Who is to plan the table's scans, if it or the catalog says.
+    pub fn planning_mode(&self, table: &Loaded) -> Option<PlanningMode> {
+        let of_catalog = || PlanningMode::parse(self.catalog.definition.properties.get(PLANNING_MODE)?);
+        self.cache.planning_mode(table).or_else(of_catalog)
+    }
+
+    /// The table's metadata, and its manifests as far as the caller could read them itself.
+    pub async fn open_manifests(&self, table: &Loaded) -> Result<(Arc<Document>, Manifests)> {
+        self.require_data()?;
+        let document = self.cache.parsed_table(table).await?;
+        let lent = table.upstream_access.iter().flat_map(|upstream| upstream.credentials.clone()).collect();
+        let identity = (self.object.id(), self.catalog.revision.entity_version, document.uuid());
+        let manifests = Manifests {
+            reader: TableReader::new(Arc::clone(&self.storage), table.folders.clone(), lent),
+            cache: Arc::clone(&self.cache),
+            table: ContentHash::of(format!("{identity:?}").as_bytes()),
+        };
+        Ok((document, manifests))
+    }
+
+    /// The plans that a caller has made on the table.
+    pub fn plans(&self, caller: &Caller) -> Plans<'_> {
+        Plans::new(&self.store, &self.object, &caller.identity.owner())
+    }
+
+    pub fn reports(&self) -> Reports<'_> {
+        Reports { store: &self.store, table: &self.object }
+    }
+
+    pub fn require_data(&self) -> Result<&DataPermit> {
+        self.data().ok_or_else(|| ErrorKind::Forbidden.with("This needs TABLE_READ_DATA"))
     }
 
     pub fn data(&self) -> Option<&DataPermit> {
@@ -64,24 +110,24 @@ impl Permit {
         parent: Option<&Namespace>,
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
+        let (store, container) = (&self.store, &self.object);
         match &self.keyhole {
-            Some(Keyhole { store, roles, container }) if self.catalog.is_external() => {
+            Some(Keyhole { roles }) if self.catalog.is_external() => {
                 let existing =
                     self.backend.directory().list_namespaces(parent, &PageRequest::default()).await?;
                 let granted = store.visible_namespaces(roles, container, &PageRequest::default()).await?;
                 Ok(self.both(existing, &granted, Namespace::path, page))
             }
-            Some(Keyhole { store, roles, container }) => {
-                store.visible_namespaces(roles, container, page).await
-            }
+            Some(Keyhole { roles }) => store.visible_namespaces(roles, container, page).await,
             None => self.backend.directory().list_namespaces(parent, page).await,
         }
     }
 
     /// The tables or views that the caller may see.
     pub async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+        let (store, container) = (&self.store, &self.object);
         match &self.keyhole {
-            Some(Keyhole { store, roles, container }) if self.catalog.is_external() => {
+            Some(Keyhole { roles }) if self.catalog.is_external() => {
                 let existing =
                     self.backend.directory().list(kind, namespace, &PageRequest::default()).await?;
                 let granted = store
@@ -89,9 +135,7 @@ impl Permit {
                     .await?;
                 Ok(self.both(existing, &granted, Name::as_str, page))
             }
-            Some(Keyhole { store, roles, container }) => {
-                store.visible_tabulars(roles, kind, container, page).await
-            }
+            Some(Keyhole { roles }) => store.visible_tabulars(roles, kind, container, page).await,
             None => self.backend.directory().list(kind, namespace, page).await,
         }
     }

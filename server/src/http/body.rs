@@ -39,7 +39,11 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>> {
     share.inspect(|share| share.leave_place());
     activity.inspect(|activity| activity.wait_for_client());
     // To a request that may have been made before, a 4xx would say that it has failed for good.
-    let if_cut_off = if parts.headers.contains_key(IDEMPOTENCY_KEY) { ErrorKind::Unavailable } else { ErrorKind::BadRequest };
+    let if_cut_off = if parts.headers.contains_key(IDEMPOTENCY_KEY) {
+        ErrorKind::Unavailable
+    } else {
+        ErrorKind::BadRequest
+    };
     let received = receive(body, if_cut_off, make_room).await;
     activity.inspect(|activity| activity.work());
     let received = received?;
@@ -54,7 +58,11 @@ pub async fn refuse(request: Request, refusal: Error) -> Error {
     refusal
 }
 
-async fn receive(mut body: Body, if_cut_off: ErrorKind, make_room: impl Fn(usize) -> Result<()>) -> Result<Vec<u8>> {
+async fn receive(
+    mut body: Body,
+    if_cut_off: ErrorKind,
+    make_room: impl Fn(usize) -> Result<()>,
+) -> Result<Vec<u8>> {
     let unreadable = |cause: String| if_cut_off.with(format!("Cannot read the body: {cause}"));
     let paused = |_| unreadable(format!("nothing came for {} s", LONGEST_PAUSE.as_secs()));
     let (mut received, mut length) = (Ok(Vec::new()), 0);

@@ -46,7 +46,8 @@ impl FromRequestParts<AppState> for CatalogSession {
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
         let session = Session::from_request_parts(parts, state).await?;
-        Ok(Self { session, catalog: Name::new(decode(raw_segment(parts, "{prefix}")?)?)? })
+        let catalog = raw_segment(parts, "{prefix}").or_else(|_| raw_segment(parts, "{catalogName}"))?;
+        Ok(Self { session, catalog: Name::new(decode(catalog)?)? })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The HTTP surface, and the only module that knows axum. Handlers decode a request, call one
 //! operation, and encode its result.
 
+mod address;
 mod body;
 mod capacity;
 mod connections;
@@ -21,6 +22,7 @@ mod request_id;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -47,6 +49,7 @@ pub struct Services {
     pub gate: Arc<Gate>,
     pub default_catalog: Name,
     pub public_url: Option<String>,
+    pub plan_lifetime: Duration,
     pub metrics: PrometheusHandle,
     pub cache: Arc<MetadataCache>,
     /// The changes in progress, which a shutdown waits for.
@@ -95,7 +98,9 @@ async fn around_handler(State(state): State<AppState>, request: Request, next: N
 async fn run_to_the_end(state: &AppState, mut request: Request, next: Next) -> Response {
     let share = match state.capacity.admit(&request) {
         Ok(share) => share,
-        Err(refusal) => return error::ApiError(Box::pin(body::refuse(request, refusal)).await).into_response(),
+        Err(refusal) => {
+            return error::ApiError(Box::pin(body::refuse(request, refusal)).await).into_response();
+        }
     };
     let response = if request.method().is_safe() {
         AssertUnwindSafe(next.run(request)).catch_unwind().await.ok()

@@ -71,7 +71,8 @@ fn add_common_parts(method: &str, path: &str, operation: &mut Operation) {
         operation.parameters.get_or_insert_default().push(parameter.build().into());
     }
     if !["GET", "HEAD"].contains(&method) && repeat::takes_key(path) {
-        let parameter = ParameterBuilder::new().name(super::body::IDEMPOTENCY_KEY).parameter_in(ParameterIn::Header);
+        let parameter =
+            ParameterBuilder::new().name(super::body::IDEMPOTENCY_KEY).parameter_in(ParameterIn::Header);
         let uuid =
             ObjectBuilder::new().schema_type(Type::String).format(Some(SchemaFormat::Custom("uuid".into())));
         let parameter =

@@ -25,7 +25,8 @@ use crate::idempotency::{Keyed, Outcome};
 use crate::operations::Session;
 
 /// The last segments of the routes that take a `POST` and change nothing.
-const CHANGING_NOTHING: [&str; 5] = ["tokens", "sign", "metrics", "storage-check", "connection-check"];
+const CHANGING_NOTHING: [&str; 6] =
+    ["tokens", "sign", "metrics", "tasks", "storage-check", "connection-check"];
 
 /// For a route whose method is not a safe one.
 pub fn takes_key(route: &str) -> bool {

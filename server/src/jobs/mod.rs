@@ -4,11 +4,13 @@
 mod import;
 mod purge;
 mod remains;
+mod sweep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use nunatak_catalog::{ErrorKind, Result};
+pub use sweep::sweep;
 use tokio::task::JoinSet;
 
 use crate::backends::Backends;

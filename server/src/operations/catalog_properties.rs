@@ -2,7 +2,8 @@
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{CASE_SENSITIVE, DEFAULT_BASE_LOCATION};
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_api_spec::scan::PLANNING_MODE;
+use nunatak_catalog::{ErrorKind, PlanningMode, Result};
 
 use crate::credential_names::looks_like_credential;
 
@@ -13,6 +14,11 @@ pub fn check(properties: &StringMap) -> Result<()> {
             "Property {key} looks like a credential, and a catalog's properties are sent to every client. \
              Give storage keys in storageConfigInfo.credentials, which is never returned"
         )));
+    }
+    if let Some(other) = properties.get(PLANNING_MODE).filter(|mode| PlanningMode::parse(mode).is_none()) {
+        return Err(
+            ErrorKind::BadRequest.with(format!("{PLANNING_MODE} must be client or server, not '{other}'"))
+        );
     }
     match properties.get(CASE_SENSITIVE).map(String::as_str) {
         None | Some("true" | "false") => Ok(()),

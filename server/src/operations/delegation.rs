@@ -1,8 +1,10 @@
 //! Gives clients access to a table's files, by vending credentials or by signing their requests.
 
+use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::{
     RemoteSignRequest, RemoteSignResult, RemoteSigningConfig, StorageCredential, TableAccess,
 };
+use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::{Error, ErrorKind, Loaded, Result, TableName, url_segment};
 use nunatak_storage::Location;
 use xxhash_rust::xxh3::xxh3_64;
@@ -152,12 +154,19 @@ pub(super) async fn new_table_access(
 }
 
 /// Where the store is. Our own settings say that only for a table that they reach.
-fn plain_access(permit: &Permit, loaded: &Loaded) -> TableAccess {
+pub(super) fn store_config(permit: &Permit, loaded: &Loaded) -> StringMap {
     let mut config =
         loaded.upstream_access.as_ref().map(|upstream| upstream.config.clone()).unwrap_or_default();
     if !loaded.folders.is_empty() {
         config.extend(permit.client_config());
     }
+    config
+}
+
+/// What every caller gets.
+fn plain_access(permit: &Permit, loaded: &Loaded) -> TableAccess {
+    let mut config = store_config(permit, loaded);
+    config.extend(permit.planning_mode(loaded).map(|mode| (PLANNING_MODE.into(), mode.as_str().into())));
     TableAccess { config, ..TableAccess::default() }
 }
 
@@ -181,7 +190,7 @@ pub async fn credentials(
     staged: Option<&str>,
 ) -> Result<Vec<StorageCredential>> {
     let (permit, folders, staged) = admit_data(session, name, staged, true).await?;
-    let data = data_of(&permit)?;
+    let data = permit.require_data()?;
     if staged.is_none()
         && let Some(upstream) =
             permit.backend()?.upstream_access(name).await?.filter(|upstream| !upstream.credentials.is_empty())
@@ -204,7 +213,7 @@ pub async fn sign(
     let staged = staged.or_else(|| Some(request.properties.as_ref()?.get(STAGED)?.as_str()));
     let adds_a_file = request.method.eq_ignore_ascii_case("PUT");
     let (permit, folders, _) = admit_data(session, name, staged, adds_a_file).await?;
-    data_of(&permit)?.sign(&folders.locations, request).await
+    permit.require_data()?.sign(&folders.locations, request).await
 }
 
 struct Folders {
@@ -234,8 +243,4 @@ async fn admit_data<'a>(
         }
         (outcome, _) => outcome,
     }
-}
-
-pub(super) fn data_of(permit: &Permit) -> Result<&DataPermit> {
-    permit.data().ok_or_else(|| ErrorKind::Forbidden.with("This needs TABLE_READ_DATA"))
 }

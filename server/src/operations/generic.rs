@@ -10,7 +10,6 @@ use nunatak_delta::Description;
 use nunatak_storage::Location;
 
 use super::CatalogSession;
-use super::delegation::data_of;
 use crate::gate::{Action, DataCheck, Permit};
 
 /// Only an engine changes these, by a commit to the log.
@@ -122,7 +121,7 @@ async fn access_configs(
     if credentials == DataCheck::Skip {
         return Ok(Vec::new());
     }
-    let data = data_of(permit)?;
+    let data = permit.require_data()?;
     let [catalog, namespace, own] =
         [session.catalog.as_str(), name.namespace.path(), name.name.as_str()].map(url_segment);
     let refresh_path =

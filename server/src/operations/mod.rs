@@ -6,13 +6,16 @@ mod catalog_properties;
 pub mod catalog_roles;
 pub mod catalogs;
 pub mod delegation;
+pub mod functions;
 pub mod generic;
 pub mod grants;
 pub mod imports;
 pub mod namespaces;
 pub mod principal_roles;
 pub mod principals;
+pub mod reports;
 mod routed;
+pub mod scans;
 pub mod tabulars;
 
 use std::sync::Arc;

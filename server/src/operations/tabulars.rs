@@ -2,7 +2,6 @@
 
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
-    ReportMetricsRequest,
 };
 use nunatak_catalog::{
     ErrorKind, Kind, Loaded, Name, Namespace, Page, PageRequest, Purge, Result, Snapshots, TableName,
@@ -152,18 +151,6 @@ pub async fn remove(session: &CatalogSession, kind: Kind, name: &TableName, purg
     session.admit(Action::Drop(kind, name, purge)).await?.backend()?.remove(kind, name, purge).await
 }
 
-/// Accepts an engine's report, and notes it in the debug log.
-pub async fn report_metrics(
-    session: &CatalogSession,
-    name: &TableName,
-    report: &ReportMetricsRequest,
-) -> Result<()> {
-    let action = match report.report_type.to_ascii_lowercase().replace('_', "-").as_str() {
-        "commit-report" => Action::ReportCommit(name),
-        "scan-report" => Action::ReportScan(name),
-        _ => return Err(ErrorKind::BadRequest.with("report-type must be scan-report or commit-report")),
-    };
-    session.admit(action).await?;
-    tracing::debug!(catalog = %session.catalog, table = %name, report.report_type, "received a metrics report");
-    Ok(())
+pub async fn unregister(session: &CatalogSession, name: &TableName) -> Result<Loaded> {
+    session.admit(Action::Unregister(name)).await?.backend()?.unregister(name).await
 }

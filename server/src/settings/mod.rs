@@ -50,7 +50,8 @@ settings! {
         "Comma list of the loopback or private hosts and CIDRs that catalogs may point at [default: none]";
     CREDENTIAL_LIFETIME = "credential-lifetime", Some("TIME"), "How long a vended storage credential lasts [default: 1h]";
     TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
-    CACHE_SIZE = "cache-size", Some("SIZE"), "Memory for table metadata [default: 256MB]";
+    PLAN_LIFETIME = "plan-lifetime", Some("TIME"), "How long a scan plan can be continued [default: 1h]";
+    CACHE_SIZE = "cache-size", Some("SIZE"), "Memory for table metadata and manifests [default: 256MB]";
     MAX_REQUESTS = "max-requests", Some("COUNT"), "Reads in progress, and as many changes, before more get 503 [default: 1024]";
     MAX_CONNECTIONS = "max-connections", Some("COUNT"),
         "Open connections, before the one that has been idle longest is closed [default: 4096]";
@@ -82,6 +83,7 @@ pub struct Settings {
     pub allow_hosts: AllowedHosts,
     pub credential_lifetime: Duration,
     pub token_lifetime: Duration,
+    pub plan_lifetime: Duration,
     pub cache_bytes: u64,
     pub max_requests: usize,
     pub max_connections: usize,
@@ -129,6 +131,7 @@ impl Settings {
                 .get(CREDENTIAL_LIFETIME, values::credential_lifetime)?
                 .unwrap_or(Duration::from_hours(1)),
             token_lifetime: given.get(TOKEN_LIFETIME, values::duration)?.unwrap_or(Duration::from_secs(3600)),
+            plan_lifetime: given.get(PLAN_LIFETIME, values::duration)?.unwrap_or(Duration::from_hours(1)),
             cache_bytes: given.get(CACHE_SIZE, values::byte_count)?.unwrap_or(256 << 20),
             max_requests: given.get(MAX_REQUESTS, values::count)?.unwrap_or(1024),
             max_connections: given.get(MAX_CONNECTIONS, values::count)?.unwrap_or(4096),

@@ -7,8 +7,6 @@ use uuid::Uuid;
 use super::Store;
 use super::db::{DbResult, Row, Transaction, params};
 
-const DELETE_BATCH: i64 = 5000;
-
 /// A field that is `None` matches everything.
 #[derive(Debug, Default)]
 pub struct AuditFilter<'a> {
@@ -115,21 +113,9 @@ impl Store {
         Ok(page.page_of(self.db().fetch(sql, values).await?.iter().map(record).collect::<DbResult<_>>()?))
     }
 
-    /// Deletes in small transactions, so that it never holds up a commit for long.
     pub async fn delete_audit_before(&self, millis: i64) -> Result<()> {
-        let end = first_id_at(millis);
-        while self
-            .db()
-            .fetch_optional("SELECT 1 FROM audit WHERE id < $1 LIMIT 1", params![end])
-            .await?
-            .is_some()
-        {
-            let mut tx = self.db().begin().await?;
-            let sql =
-                "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 ORDER BY id LIMIT $2)";
-            tx.execute(sql, params![end, DELETE_BATCH]).await?;
-            tx.commit().await?;
-        }
-        Ok(())
+        let any = "SELECT 1 FROM audit WHERE id < $1 LIMIT 1";
+        let some = "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 ORDER BY id LIMIT $2)";
+        self.delete_before(first_id_at(millis).into(), [any, some]).await
     }
 }

@@ -31,7 +31,8 @@ macro_rules! tables {
 /// Each after those that it refers to.
 const TABLES: &[Table] = &tables![
     "server_state", "catalogs", "namespaces" "ORDER BY length(ancestors)", "tabulars", "location_claims", "jobs", "imports", "import_items",
-    "principals", "principal_roles", "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit", "request_keys"
+    "principals", "principal_roles", "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit", "request_keys",
+    "scan_plans", "metrics_reports"
 ];
 
 #[derive(Debug, thiserror::Error)]

@@ -163,7 +163,8 @@ impl Batcher {
                 }
                 // In an outage, a long queue would otherwise wait out one time-out for each batch ahead of it.
                 if let (Err(error), true) = (rows, queue.len() > MAX_BATCH) {
-                    std::iter::from_fn(|| queue.try_recv().ok()).for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
+                    std::iter::from_fn(|| queue.try_recv().ok())
+                        .for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
                 }
             }
         });

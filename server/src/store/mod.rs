@@ -21,8 +21,10 @@ mod managed;
 mod namespaces;
 mod open;
 mod origin;
+mod plans;
 mod pool;
 mod principals;
+mod reports;
 mod request_keys;
 mod reservation;
 mod roles;
@@ -38,7 +40,7 @@ pub use audit::AuditFilter;
 pub use bootstrap::SERVICE_ADMIN;
 use catalogs::CATALOG_ADMIN;
 pub use catalogs::CatalogRecord;
-use db::{Database, DbResult, Row, Transaction};
+use db::{Database, DbResult, Param, Row, Transaction};
 pub use definition::{CatalogDefinition, StoredConnection, StoredStorage};
 pub use entities::Entity;
 pub use grants::Securable;
@@ -51,11 +53,15 @@ use nunatak_api_spec::management::{AuditRecord, Revision};
 use nunatak_catalog::{Result, now_ms};
 pub use open::OpenError;
 pub use origin::Origin;
+pub use plans::{Plans, StoredPlan};
 pub use principals::{Login, StoredCredential};
+pub use reports::Reports;
 pub use request_keys::{Attempt, Progress, UsedKey};
 use tokio::sync::Notify;
 
 use crate::settings::DatabaseUrl;
+
+const DELETE_BATCH: i64 = 5000;
 
 #[derive(Clone)]
 pub struct Store {
@@ -111,6 +117,17 @@ impl Store {
     /// The time of the audit record, so that a catalog's own trail starts with its creation.
     fn time_of_change(&self) -> i64 {
         self.records.as_deref().and_then(<[_]>::first).map_or_else(now_ms, |record| record.timestamp)
+    }
+
+    /// Deletes in small transactions, so that it never holds up a commit for long. `any` looks for a row before
+    /// `$1`, and `some` deletes up to `$2` of them.
+    async fn delete_before(&self, end: Param<'_>, [any, some]: [&'static str; 2]) -> Result<()> {
+        while self.db().fetch_optional(any, &[end]).await?.is_some() {
+            let mut tx = self.db().begin().await?;
+            tx.execute(some, &[end, DELETE_BATCH.into()]).await?;
+            tx.commit().await?;
+        }
+        Ok(())
     }
 
     /// Starts a change.

@@ -36,8 +36,12 @@ macro_rules! migration {
 }
 
 /// In order, numbered from 1. Never edit one that has been released: its checksum is in every database.
-const MIGRATIONS: &[(&str, Sql)] =
-    &[migration!("0001_catalog"), migration!("0002_grant_versions"), migration!("0003_request_keys")];
+const MIGRATIONS: &[(&str, Sql)] = &[
+    migration!("0001_catalog"),
+    migration!("0002_grant_versions"),
+    migration!("0003_request_keys"),
+    migration!("0004_plans_and_reports"),
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

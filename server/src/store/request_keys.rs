@@ -12,8 +12,6 @@ use super::db::{Transaction, params, to_json};
 use super::shadows::derived_id;
 use crate::sealing::Sealed;
 
-const DELETE_BATCH: i64 = 5000;
-
 /// One request that has a key.
 #[derive(Debug)]
 pub struct Attempt {
@@ -136,16 +134,10 @@ impl Store {
         }))
     }
 
-    /// Deletes in small transactions, so that it never holds up a commit for long.
     pub async fn delete_keys_before(&self, millis: i64) -> Result<()> {
         let any = "SELECT 1 FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT 1";
         let some = "DELETE FROM request_keys WHERE id IN
                         (SELECT id FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT $2)";
-        while self.db().fetch_optional(any, params![millis]).await?.is_some() {
-            let mut tx = self.db().begin().await?;
-            tx.execute(some, params![millis, DELETE_BATCH]).await?;
-            tx.commit().await?;
-        }
-        Ok(())
+        self.delete_before(millis.into(), [any, some]).await
     }
 }

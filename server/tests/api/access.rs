@@ -22,7 +22,11 @@ fn body_for(operation: &str) -> Value {
     let register = json!({"name": "new", "metadata-location": "/nowhere"});
     match operation {
         "create_namespace" => json!({"namespace": ["new"]}),
-        "update_namespace_properties" | "update_catalog" | "update_generic_table" | "reset_credentials" => {
+        "update_namespace_properties"
+        | "update_catalog"
+        | "update_generic_table"
+        | "reset_credentials"
+        | "plan_table_scan" => {
             json!({})
         }
         "create_table" => table("new", json!({})),
@@ -35,6 +39,7 @@ fn body_for(operation: &str) -> Value {
         "rename_table" => rename("ns.t", "ns.new"),
         "rename_view" => rename("ns.v", "ns.new"),
         "report_metrics" => json!({"report-type": "scan-report"}),
+        "fetch_scan_tasks" => json!({"plan-task": "other"}),
         "sign_request" => json!({"region": "r", "uri": "u", "method": "GET", "headers": {}}),
         "create_catalog" => catalog("new", "/nowhere", json!({})),
         "create_principal" => json!({"principal": {"name": "new"}}),
@@ -57,7 +62,12 @@ fn path_for(template: &str) -> String {
         "{table}" => "t",
         "{view}" => "v",
         "{generic-table}" => "g",
-        "{importId}" | "{principalName}" | "{principalRoleName}" | "{catalogRoleName}" => "other",
+        "{function}"
+        | "{plan-id}"
+        | "{importId}"
+        | "{principalName}"
+        | "{principalRoleName}"
+        | "{catalogRoleName}" => "other",
         other if other.starts_with('{') => panic!("parameter {other} has no case in this test"),
         literal => literal,
     });

@@ -111,13 +111,3 @@ fn racing_transactions_never_apply_by_halves() {
         assert_eq!(*status, if a.get(index.to_string()).is_some() { 204 } else { 409 });
     }
 }
-
-#[test]
-fn metrics_reports_are_accepted_for_tables_that_exist() {
-    let server = Server::start();
-    server.create_table("t", json!({}));
-    let report = json!({"report-type": "scan-report", "table-name": "ns.t", "metrics": {}});
-    server.post("namespaces/ns/tables/t/metrics", report.clone()).expect(204);
-    server.post("namespaces/ns/tables/u/metrics", report).refused(404, "NoSuchTableException");
-    server.post("namespaces/ns/tables/t/metrics", json!({"report-type": "x"})).refused(400, "report-type");
-}

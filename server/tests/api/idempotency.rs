@@ -37,7 +37,9 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
         // As if the server had died between its commit and keeping its reply.
         server.site.execute(r#"UPDATE request_keys SET progress = '{"state":"succeeded"}'"#);
         let third = ask(&other);
-        if first.body.get("credentials").is_some() || path.ends_with("imports") {
+        if first.body.get("credentials").is_some()
+            || ["imports", "plan", "unregister"].iter().any(|end| path.ends_with(end))
+        {
             third.refused(500, "succeeded, but its reply cannot be made again");
         } else {
             assert_eq!(
@@ -47,7 +49,11 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
             );
         }
         let records = server.get(&format!("m/audit?requestId={request_id}&outcome=allowed")).ok();
-        assert_eq!(records["records"].as_array().unwrap().len(), 1, "{method} {path}: {records}");
+        assert_eq!(
+            records["records"].as_array().unwrap().len(),
+            usize::from(!path.contains("/plan")),
+            "{method} {path}: {records}"
+        );
         covered.borrow_mut().insert((
             method.to_owned(),
             server.request(method, path).build().unwrap().url().path().to_owned(),
@@ -61,6 +67,10 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
     thrice("POST", "namespaces/ns%1Fa%20b/properties", json!({"updates": {"a": "1"}}));
     thrice("DELETE", "namespaces/ns%1Fa%20b", Value::Null);
     thrice("POST", "namespaces/ns/tables", table("t", json!({})));
+    let plan = thrice("POST", &format!("{TABLE}/plan"), json!({}));
+    thrice("DELETE", &format!("{TABLE}/plan/{}", text(&plan["plan-id"])), Value::Null);
+    server.create_table("leaving", json!({}));
+    thrice("POST", "namespaces/ns/tables/leaving/unregister", Value::Null);
     let committed = thrice("POST", TABLE, first_append());
     thrice("POST", "transactions/commit", transaction(&[("ns.t", change())]));
     thrice("POST", "tables/rename", rename("ns.t", "ns.u"));
@@ -206,7 +216,8 @@ fn a_kept_reply_is_withheld_from_a_caller_who_has_lost_the_right_to_it() {
     let server = Server::start();
     server.create_table("t", json!({}));
     let (creator, key) = (server.user("c", &[("", "TABLE_CREATE")]), Uuid::now_v7());
-    let stage = || send(&creator, key, "POST", "namespaces/ns/tables", &table("s", json!({"stage-create": true})));
+    let stage =
+        || send(&creator, key, "POST", "namespaces/ns/tables", &table("s", json!({"stage-create": true})));
     stage().ok();
     server.post("m/catalogs/default/catalog-roles/c/grants", grant("", "TABLE_CREATE")).expect(201);
     stage().refused(500, "its reply cannot be made again");

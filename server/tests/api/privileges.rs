@@ -67,6 +67,22 @@ fn cases() -> Vec<Case> {
         json!({"report-type": "commit-report"}),
         "CATALOG_MANAGE_CONTENT TABLE_WRITE_DATA",
     );
+    let data_readers = "CATALOG_MANAGE_CONTENT TABLE_WRITE_DATA TABLE_READ_DATA";
+    case("POST", &format!("{t}/plan"), json!({}), data_readers);
+    case("POST", &format!("{t}/tasks"), json!({"plan-task": "none"}), data_readers);
+    for method in ["GET", "DELETE"] {
+        case(method, &format!("{t}/plan/none"), none.clone(), data_readers);
+    }
+    case(
+        "GET",
+        &format!("m/catalogs/default/{t}/metrics"),
+        none.clone(),
+        &or_metadata("TABLE_FULL_METADATA"),
+    );
+    case("POST", "namespaces/ns/tables/doomed/unregister", none.clone(), &or_metadata("TABLE_FULL_METADATA"));
+    let view_readers = or_metadata("VIEW_FULL_METADATA VIEW_WRITE_PROPERTIES VIEW_READ_PROPERTIES");
+    case("GET", "namespaces/ns/functions/f", none.clone(), &view_readers);
+    case("GET", "namespaces/ns/functions", none.clone(), &format!("{view_readers} VIEW_CREATE VIEW_LIST"));
     case(
         "DELETE",
         "namespaces/ns/tables/doomed",
@@ -227,7 +243,7 @@ fn each_privilege_allows_exactly_the_operations_that_it_does_in_polaris() {
             );
             let expected = allowed.split(' ').any(|name| name == privilege);
             assert_eq!(reply.status != 403, expected, "{privilege}: {method} {path} {body}: {}", reply.body);
-            if reply.status == 204 && *method == "DELETE" {
+            if reply.status < 300 && path.contains("doomed") {
                 replace_dropped();
             }
         }

@@ -12,9 +12,9 @@ use nunatak_catalog::{ErrorKind, GenericChanges, Kind, Namespace, TableName};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::address::Address;
 use crate::gate::DataCheck;
 use crate::http::AppState;
+use crate::http::address::Address;
 use crate::http::error::{ApiError, ApiResult};
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;

@@ -1,11 +1,12 @@
 //! The Iceberg REST protocol, and Polaris's generic tables beside it.
 
-mod address;
 mod config;
 mod delegation;
+mod functions;
 mod generic;
 mod namespaces;
 mod reply;
+mod scans;
 mod tables;
 mod tabulars;
 mod views;
@@ -28,5 +29,7 @@ fn catalog_routes() -> OpenApiRouter<AppState> {
         .merge(tables::routes())
         .merge(views::routes())
         .merge(delegation::routes())
+        .merge(scans::routes())
+        .merge(functions::routes())
         .merge(generic::routes())
 }

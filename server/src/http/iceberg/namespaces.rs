@@ -7,8 +7,8 @@ use nunatak_catalog::{Namespace, NamespaceInfo, PropertyChanges};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::address::Address;
 use crate::http::AppState;
+use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;

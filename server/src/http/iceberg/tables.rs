@@ -1,28 +1,29 @@
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitTransactionRequest, CreateTableRequest, ListTablesResponse, LoadTableResult,
-    RegisterRequest, RenameRequest, ReportMetricsRequest,
+    RegisterRequest, RenameRequest, ReportMetricsRequest, UnregisterTableResult,
 };
-use nunatak_catalog::{ErrorKind, Kind, Namespace, Purge, Snapshots, TableName};
+use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Purge, Snapshots, TableName};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::address::Address;
 use super::delegation::DelegationHeader;
 use super::reply::MetadataReply;
 use crate::http::AppState;
+use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query, is_from_java};
 use crate::http::json::{ForwardableJson, Json};
 use crate::operations::delegation::Wanted;
-use crate::operations::{CatalogSession, tabulars};
+use crate::operations::{CatalogSession, reports, tabulars};
 
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
         .routes(routes!(list_tables, create_table))
         .routes(routes!(load_table, table_exists, update_table, drop_table))
         .routes(routes!(register_table))
+        .routes(routes!(unregister_table))
         .routes(routes!(rename_table))
         .routes(routes!(report_metrics))
         .routes(routes!(commit_transaction))
@@ -73,6 +74,19 @@ async fn register_table(
             .run(|namespace| tabulars::register(&session, Kind::Table, namespace, &request, wanted))
             .await?,
     ))
+}
+
+/// Remove a table and leave its files, so that another catalog can register it
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister", tag = "tables",
+    responses((status = OK, body = UnregisterTableResult))
+)]
+async fn unregister_table(session: CatalogSession, address: Address<TableName>) -> ApiResult<Response> {
+    let last = address.run(|name| tabulars::unregister(&session, name)).await?;
+    let metadata = serde_json::from_slice(&last.json).map_err(Error::unknown_outcome)?;
+    // Not a `MetadataReply`, which a repeat of the request would try to make again by loading the table.
+    Ok(Json(UnregisterTableResult { metadata_location: last.file.as_deref().unwrap_or_default(), metadata })
+        .into_response())
 }
 
 /// Load a table
@@ -165,7 +179,7 @@ async fn report_metrics(
     address: Address<TableName>,
     Json(report): Json<ReportMetricsRequest>,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| tabulars::report_metrics(&session, name, &report)).await?;
+    address.run(|name| reports::add(&session, name, &report)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::{ListTablesResponse, RenameRequest, TableIdentifier};
 use nunatak_catalog::{Kind, Namespace, TableName};
 
-use super::address::Address;
+use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;

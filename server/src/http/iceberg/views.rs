@@ -6,9 +6,9 @@ use nunatak_catalog::{Kind, Namespace, Purge, TableName};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::address::Address;
 use super::reply::MetadataReply;
 use crate::http::AppState;
+use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::{ForwardableJson, Json};

@@ -7,6 +7,7 @@ mod grants;
 mod imports;
 mod principal_roles;
 mod principals;
+mod reports;
 
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
@@ -28,6 +29,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
         grants::routes,
         audit::routes,
         imports::routes,
+        reports::routes,
     ];
     parts.into_iter().fold(catalogs::routes(), |router, part| router.merge(part()))
 }

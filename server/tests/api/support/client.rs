@@ -1,4 +1,6 @@
-use std::sync::LazyLock;
+use std::fs::File;
+use std::io::Write;
+use std::sync::{LazyLock, Mutex};
 
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
@@ -11,6 +13,17 @@ static HTTP: LazyLock<reqwest::blocking::Client> = LazyLock::new(|| {
     let builder = reqwest::blocking::Client::builder().no_proxy().pool_max_idle_per_host(0);
     builder.timeout(std::time::Duration::from_secs(120)).tls_certs_only([]).build().unwrap()
 });
+
+/// `tests/clients/test_specification.py` reads them afterwards.
+fn keep_for_validation(exchange: &Value) {
+    static FILE: LazyLock<Option<Mutex<File>>> = LazyLock::new(|| {
+        let path = std::env::var_os("NUNATAK_TEST_REPLIES")?;
+        Some(Mutex::new(File::options().create(true).append(true).open(path).unwrap()))
+    });
+    if let Some(file) = &*FILE {
+        file.lock().unwrap().write_all(format!("{exchange}\n").as_bytes()).unwrap();
+    }
+}
 
 #[derive(Clone)]
 pub struct Client {
@@ -32,9 +45,12 @@ impl Reply {
     }
 
     pub fn try_of(request: RequestBuilder) -> reqwest::Result<Self> {
-        let response = request.send()?;
+        let request = request.build()?;
+        let asked = (request.method().to_string(), request.url().path().to_owned());
+        let response = HTTP.execute(request)?;
         let (status, headers, body) =
             (response.status().as_u16(), response.headers().clone(), response.text()?);
+        keep_for_validation(&json!([asked.0, asked.1, status, body]));
         let body = if body.is_empty() { Value::Null } else { serde_json::from_str(&body).expect(&body) };
         Ok(Self { status, headers, body })
     }

@@ -53,7 +53,8 @@ impl<S: Sync> FromRequestParts<S> for Address<TableName> {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let name = raw_segment(parts, "{table}")
             .or_else(|_| raw_segment(parts, "{view}"))
-            .or_else(|_| raw_segment(parts, "{generic-table}"))?;
+            .or_else(|_| raw_segment(parts, "{generic-table}"))
+            .or_else(|_| raw_segment(parts, "{function}"))?;
         Ok(Self::read([raw_segment(parts, "{namespace}")?, name], |[path, name]| {
             Ok(TableName {
                 namespace: Namespace::from_path(&decode(path)?)?,

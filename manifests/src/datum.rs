@@ -1,0 +1,167 @@
+//! One value of a column or a partition field, and the forms in which it is stored and sent.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use apache_avro::types::Value as Avro;
+use chrono::{DateTime, NaiveDate};
+use nunatak_metadata::schema::Primitive;
+use serde_json::Value;
+
+pub(crate) const SECONDS_PER_DAY: i128 = 86_400;
+
+/// It keeps no type, so that a value written before its column was widened equals the same one written after.
+#[derive(Debug, Clone)]
+pub(crate) enum Datum<'a> {
+    /// Also a boolean, a decimal without its point, and a date or time in its unit.
+    Integer(i128),
+    Float(f64),
+    /// Also text, in UTF-8, and a UUID.
+    Bytes(Cow<'a, [u8]>),
+}
+
+/// The ticks in a second, for a time or a timestamp.
+pub(crate) fn ticks_per_second(of: &Primitive) -> Option<i128> {
+    match of {
+        Primitive::Time | Primitive::Timestamp | Primitive::Timestamptz => Some(1_000_000),
+        Primitive::TimestampNs | Primitive::TimestamptzNs => Some(1_000_000_000),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_float(of: &Primitive) -> bool {
+    matches!(of, Primitive::Float | Primitive::Double)
+}
+
+pub(crate) fn date_of(days: i128) -> Option<NaiveDate> {
+    NaiveDate::from_epoch_days(days.try_into().ok()?)
+}
+
+fn from_big_endian(bytes: &[u8]) -> Option<i128> {
+    let mut extended = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 16];
+    extended.get_mut(16usize.checked_sub(bytes.len())?..)?.copy_from_slice(bytes);
+    Some(i128::from_be_bytes(extended))
+}
+
+impl<'a> Datum<'a> {
+    pub fn is_nan(&self) -> bool {
+        matches!(self, Self::Float(number) if number.is_nan())
+    }
+
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
+    /// A bound's length tells whether it was written before the column was widened.
+    pub fn from_bound(bytes: &'a [u8], of: &Primitive) -> Option<Self> {
+        use Primitive as P;
+        let int = || bytes.try_into().ok().map(|bytes| i128::from(i32::from_le_bytes(bytes)));
+        let long = || bytes.try_into().ok().map(|bytes| i128::from(i64::from_le_bytes(bytes)));
+        match of {
+            P::Boolean => bytes.first().map(|byte| Self::Integer((*byte != 0).into())),
+            P::Int | P::Long | P::Time => int().or_else(long).map(Self::Integer),
+            P::Date => int().map(Self::Integer),
+            P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs => {
+                long().or_else(|| Some(int()? * SECONDS_PER_DAY * ticks_per_second(of)?)).map(Self::Integer)
+            }
+            P::Float | P::Double => {
+                let float = bytes.try_into().ok().map(|bytes| f32::from_le_bytes(bytes).into());
+                float.or_else(|| bytes.try_into().ok().map(f64::from_le_bytes)).map(Self::Float)
+            }
+            P::Decimal { .. } => from_big_endian(bytes).map(Self::Integer),
+            P::String | P::Uuid | P::Fixed(_) | P::Binary => Some(Self::Bytes(bytes.into())),
+            P::Unknown | P::Variant | P::Geometry { .. } | P::Geography { .. } | P::Unrecognized(_) => None,
+        }
+    }
+
+    /// `None` for a kind of value that no partition field has.
+    pub fn from_avro(value: &Avro) -> Option<Datum<'static>> {
+        let bytes = |bytes: &[u8]| Datum::Bytes(bytes.to_vec().into());
+        Some(match value {
+            Avro::Boolean(flag) => Datum::Integer((*flag).into()),
+            Avro::Int(number) | Avro::Date(number) => Datum::Integer((*number).into()),
+            Avro::Long(number)
+            | Avro::TimeMicros(number)
+            | Avro::TimestampMicros(number)
+            | Avro::TimestampNanos(number)
+            | Avro::LocalTimestampMicros(number)
+            | Avro::LocalTimestampNanos(number) => Datum::Integer((*number).into()),
+            Avro::Float(number) => Datum::Float((*number).into()),
+            Avro::Double(number) => Datum::Float(*number),
+            Avro::Decimal(number) => Datum::Integer(from_big_endian(&Vec::try_from(number).ok()?)?),
+            Avro::String(text) => bytes(text.as_bytes()),
+            Avro::Bytes(value) | Avro::Fixed(_, value) => bytes(value),
+            Avro::Uuid(id) => bytes(id.as_bytes()),
+            _ => return None,
+        })
+    }
+
+    /// `None` if it is no value of that type.
+    pub fn to_json(&self, of: &Primitive) -> Option<Value> {
+        use Primitive as P;
+        let moment = |ticks: i128, format: &str| {
+            let per_second = ticks_per_second(of)?;
+            let nanos = ticks.rem_euclid(per_second) * (1_000_000_000 / per_second);
+            let moment = DateTime::from_timestamp(
+                ticks.div_euclid(per_second).try_into().ok()?,
+                nanos.try_into().ok()?,
+            );
+            Some(moment?.format(format).to_string())
+        };
+        Some(match (self, of) {
+            (Self::Integer(flag), P::Boolean) => (*flag != 0).into(),
+            (Self::Integer(number), P::Int | P::Long) => i64::try_from(*number).ok()?.into(),
+            (Self::Integer(unscaled), P::Decimal { scale, .. }) => decimal_text(*unscaled, *scale)?.into(),
+            (Self::Integer(days), P::Date) => date_of(*days)?.to_string().into(),
+            (Self::Integer(ticks), P::Time) => moment(*ticks, "%T%.6f")?.into(),
+            (Self::Integer(ticks), P::Timestamp) => moment(*ticks, "%FT%T%.6f")?.into(),
+            (Self::Integer(ticks), P::Timestamptz) => moment(*ticks, "%FT%T%.6f+00:00")?.into(),
+            (Self::Integer(ticks), P::TimestampNs) => moment(*ticks, "%FT%T%.9f")?.into(),
+            (Self::Integer(ticks), P::TimestamptzNs) => moment(*ticks, "%FT%T%.9f+00:00")?.into(),
+            // JSON has no numbers for these, and Java writes them as text.
+            (Self::Float(number), P::Float | P::Double) if !number.is_finite() => {
+                number.to_string().replace("inf", "Infinity").into()
+            }
+            (Self::Float(number), P::Float | P::Double) => (*number).into(),
+            (Self::Bytes(bytes), P::String) => str::from_utf8(bytes).ok()?.into(),
+            (Self::Bytes(bytes), P::Uuid) => uuid::Uuid::from_slice(bytes).ok()?.to_string().into(),
+            (Self::Bytes(bytes), P::Fixed(_) | P::Binary) => hex::encode_upper(bytes).into(),
+            _ => return None,
+        })
+    }
+}
+
+fn decimal_text(unscaled: i128, scale: u32) -> Option<String> {
+    let (one, sign) = (10u128.checked_pow(scale)?, if unscaled < 0 { "-" } else { "" });
+    let (whole, fraction, width) =
+        (unscaled.unsigned_abs() / one, unscaled.unsigned_abs() % one, scale as usize);
+    Some(if scale == 0 { unscaled.to_string() } else { format!("{sign}{whole}.{fraction:0width$}") })
+}
+
+/// Java's order: NaN is above every number, and -0 is below 0.
+impl Ord for Datum<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Integer(a), Self::Integer(b)) => a.cmp(b),
+            (Self::Float(a), Self::Float(b)) if a.is_nan() || b.is_nan() => a.is_nan().cmp(&b.is_nan()),
+            (Self::Float(a), Self::Float(b)) => a.total_cmp(b),
+            (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
+            (Self::Integer(_), _) | (_, Self::Bytes(_)) => Ordering::Less,
+            _ => Ordering::Greater,
+        }
+    }
+}
+
+impl PartialOrd for Datum<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Datum<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Datum<'_> {}

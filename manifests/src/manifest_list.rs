@@ -1,0 +1,96 @@
+//! A snapshot's list of manifests.
+
+use std::sync::Arc;
+
+use nunatak_catalog::Cacheable;
+
+use crate::avro::{self, Field, Parsed, Record};
+
+pub(crate) const MANIFEST_PATH: Field = Field(500, "manifest_path");
+/// What an allocation costs besides its content, about.
+pub(crate) const ALLOCATION_BYTES: usize = 16;
+
+pub(crate) struct ManifestList(pub Vec<Arc<Listed>>);
+
+/// A manifest, as the list describes it.
+pub(crate) struct Listed {
+    pub path: String,
+    pub length: i64,
+    pub spec_id: i32,
+    pub holds_deletes: bool,
+    pub is_encrypted: bool,
+    pub sequence_number: i64,
+    pub added_by: Option<i64>,
+    /// How many files it adds or keeps. Format version 1 need not say.
+    pub live_files: Option<i64>,
+    pub first_row_id: Option<i64>,
+    /// One for each partition field, or none at all.
+    pub summaries: Vec<Summary>,
+}
+
+/// The values that one partition field has in a manifest.
+pub(crate) struct Summary {
+    pub has_null: bool,
+    pub has_nan: Option<bool>,
+    pub lower: Option<Box<[u8]>>,
+    pub upper: Option<Box<[u8]>>,
+}
+
+impl ManifestList {
+    pub fn parse(bytes: &[u8]) -> Parsed<Self> {
+        let mut manifests = Vec::new();
+        avro::for_each_record(bytes, |record| {
+            Listed::parse(record).map(|listed| manifests.push(Arc::new(listed)))
+        })?;
+        Ok(Self(manifests))
+    }
+}
+
+impl Cacheable for ManifestList {
+    fn size_in_memory(&self) -> usize {
+        let bound =
+            |bound: &Option<Box<[u8]>>| bound.as_ref().map_or(0, |bytes| bytes.len() + ALLOCATION_BYTES);
+        let summary =
+            |summary: &Summary| size_of::<Summary>() + bound(&summary.lower) + bound(&summary.upper);
+        let listed =
+            |listed: &Arc<Listed>| listed.path.len() + listed.summaries.iter().map(summary).sum::<usize>();
+        self.0.len() * (size_of::<Listed>() + 4 * ALLOCATION_BYTES) + self.0.iter().map(listed).sum::<usize>()
+    }
+}
+
+impl Listed {
+    fn parse(record: Record<'_>) -> Parsed<Self> {
+        let added = record.optional::<i32>(Field(504, "added_files_count"))?;
+        let existing = record.optional::<i32>(Field(505, "existing_files_count"))?;
+        let summaries = record.records(Field(507, "partitions")).map(|summary| Summary::parse(summary?));
+        Ok(Self {
+            path: record.required::<&str>(MANIFEST_PATH)?.to_owned(),
+            length: record.required(Field(501, "manifest_length"))?,
+            spec_id: record.required(Field(502, "partition_spec_id"))?,
+            holds_deletes: match record.optional::<i32>(Field(517, "content"))? {
+                None | Some(0) => false,
+                Some(1) => true,
+                Some(other) => return Err(format!("it lists a manifest of the unknown content {other}")),
+            },
+            is_encrypted: record
+                .optional::<&[u8]>(Field(519, "key_metadata"))?
+                .is_some_and(|key| !key.is_empty()),
+            sequence_number: record.optional(Field(515, "sequence_number"))?.unwrap_or(0),
+            added_by: record.optional(Field(503, "added_snapshot_id"))?,
+            live_files: added.zip(existing).map(|(added, existing)| i64::from(added) + i64::from(existing)),
+            first_row_id: record.optional(Field(520, "first_row_id"))?,
+            summaries: summaries.collect::<Parsed<_>>()?,
+        })
+    }
+}
+
+impl Summary {
+    fn parse(record: Record<'_>) -> Parsed<Self> {
+        Ok(Self {
+            has_null: record.required(Field(509, "contains_null"))?,
+            has_nan: record.optional(Field(518, "contains_nan"))?,
+            lower: record.optional::<&[u8]>(Field(510, "lower_bound"))?.map(Box::from),
+            upper: record.optional::<&[u8]>(Field(511, "upper_bound"))?.map(Box::from),
+        })
+    }
+}
