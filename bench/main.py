@@ -12,7 +12,7 @@ from client import Client, Failed, Measurement, log_in
 from report import Effort, print_table
 from workloads import BY_NAME, Workloads
 
-STUDIES = ["tables", "snapshots", "replicas", "federation", "cache", "start"]
+STUDIES = ["tables", "snapshots", "replicas", "federation", "cache", "start", "planning"]
 
 
 def throughput(catalogs: dict[str, Client], names: list[str], effort: Effort) -> None:
@@ -54,6 +54,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
     import footprint
     import growth
     from lab import Lab
+    from planning import planning
 
     with Lab.open() as lab:
         if workloads := [name for name in names if name in BY_NAME]:
@@ -64,7 +65,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
                 catalogs["Reference"] = Client(stack.enter_context(lab.reference()).uri)
                 throughput(catalogs, workloads, effort)
         studies = [growth.tables, growth.snapshots, growth.replicas]
-        for study in [*studies, footprint.federation, footprint.cache, footprint.start]:
+        for study in [*studies, footprint.federation, footprint.cache, footprint.start, planning]:
             if study.__name__ in names:
                 study(lab, effort)
 

@@ -54,12 +54,24 @@ pub struct DeltaState {
     pub version: u64,
 }
 
+/// Only a Delta table has these.
+#[derive(ToSchema)]
+#[schema(rename_all = "kebab-case")]
+#[expect(dead_code, reason = "utoipa describes a flattened option as if it were always there")]
+struct DeltaStateIfAny {
+    #[schema(value_type = Option<Object>)]
+    schema: Option<serde_json::Value>,
+    partition_columns: Option<Vec<String>>,
+    version: Option<u64>,
+}
+
 #[derive(Debug, Serialize, ToSchema)]
 pub struct GenericTable {
     pub name: String,
     #[serde(flatten)]
     pub record: GenericRecord,
     #[serde(flatten)]
+    #[schema(value_type = DeltaStateIfAny)]
     pub delta: Option<DeltaState>,
 }
 

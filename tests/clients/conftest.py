@@ -43,7 +43,7 @@ def valid_replies():
     yield
     found = set(specification.violations)
     specification.violations.clear()
-    assert found == set()
+    assert not found, "\n".join(sorted(found))
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -12,7 +12,12 @@ from server import Server, stand_in
 TABLE = "namespaces/ns/tables/t"
 LOADED = {
     "metadata-location": "s3://theirs/t/metadata/1.json",
-    "metadata": {"location": "s3://theirs/t", "new-field": 1},
+    "metadata": {
+        "format-version": 2,
+        "table-uuid": "9c12d441-03fe-4693-9a96-a0705ddf69c1",
+        "location": "s3://theirs/t",
+        "new-field": 1,
+    },
 }
 
 

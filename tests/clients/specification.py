@@ -46,7 +46,7 @@ class Document:
     def validator(self, template, method, status):
         """None for a reply that has no body. A status that is not listed has to be an error."""
         listed = self.content["paths"][template].get(method, {}).get("responses", {})
-        reply = listed.get(str(status)) or (listed.get("default") if status >= 400 else None)
+        reply = listed.get(str(status), listed.get("default") if status >= 400 else None)
         while reply and "$ref" in reply:
             reply = self.content["components"]["responses"][reply["$ref"].rpartition("/")[2]]
         if reply is None:
@@ -62,7 +62,7 @@ class Document:
         validated[f"{method} {template}"] += 1
         if validator := self.validator(template, method.lower(), status):
             for error in validator.iter_errors(json.loads(body or "null")):
-                yield f"{method} {template} {status} at {error.instance_path}: {error.message[-300:]}"
+                yield f"{method} {template} {status} at {error.instance_path}: {error.message[-200:]}"
         elif body:
             yield f"{method} {template} {status} should have no body"
 
@@ -71,7 +71,9 @@ class Document:
 def documents():
     found = [Document(json.loads(OWN.read_text()), "", "ErrorResponse")]
     if path := os.environ.get("NUNATAK_TEST_ICEBERG_SPEC"):
-        iceberg = yaml.safe_load(Path(path).read_text())
+        # For a 406 and for views' errors it omits the envelope, which its examples have and clients read.
+        bare = r"(schema:\s+\$ref: '#/components/schemas/)ErrorModel"
+        iceberg = yaml.safe_load(re.sub(bare, r"\1IcebergErrorResponse", Path(path).read_text()))
         # It gives no way to write a null in a partition. Java writes and reads JSON's.
         partition = iceberg["components"]["schemas"]["ContentFile"]["properties"]["partition"]
         partition["items"] = {"anyOf": [partition["items"], {"type": "null"}]}

@@ -111,7 +111,8 @@ def negated(child):
         (compare(call(["bucket"], 4, ref("id")), "eq", 3), [3]),
         (old({"type": "transform", "transform": "truncate[2]", "term": "id"}, "eq", 2), [2, 3]),
         (old("at", "lt", "2024-03-01T01:00:00+01:00"), [1]),
-        (old({"type": "reference", "term": "price"}, "eq", "1.5"), [1]),
+        ({"type": "not-null", "term": {"type": "reference", "term": "kind"}}, [1, 2]),
+        (old("price", "eq", "1.5"), [1]),
         (old("ratio", "eq", 0.0), [1, 2]),
         (old("key", "eq", str(KEYS[1])), [2]),
         # A null is not below anything, so in the present form it passes the negation.

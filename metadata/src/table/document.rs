@@ -17,38 +17,53 @@ use crate::sort::SortOrder;
 use crate::statistics::{PartitionStatisticsFile, StatisticsFile};
 use crate::{Properties, UnknownKeys};
 
-/// The content of a table's metadata file.
+/// The content of a table's metadata file. One that others wrote is served as it is, and may lack most of this.
 #[derive(Debug, Clone, Default, ToSchema)]
 #[schema(rename_all = "kebab-case")]
 pub struct TableMetadata {
     pub(super) format_version: u8,
     /// Absent only from old format version 1 files.
     pub(super) table_uuid: Option<String>,
+    #[schema(required = false)]
     pub(super) location: String,
     #[schema(required = false)]
     pub(super) last_sequence_number: i64,
+    #[schema(required = false)]
     pub(super) last_updated_ms: i64,
+    #[schema(required = false)]
     pub(super) last_column_id: i32,
+    #[schema(required = false)]
     pub(super) current_schema_id: i32,
+    #[schema(required = false)]
     pub(super) schemas: Vec<Arc<Schema>>,
+    #[schema(required = false)]
     pub(super) default_spec_id: i32,
+    #[schema(required = false)]
     pub(super) partition_specs: Vec<PartitionSpec>,
+    #[schema(required = false)]
     pub(super) last_partition_id: i32,
+    #[schema(required = false)]
     pub(super) default_sort_order_id: i32,
+    #[schema(required = false)]
     pub(super) sort_orders: Vec<SortOrder>,
-    #[schema(value_type = HashMap<String, String>)]
+    #[schema(value_type = HashMap<String, String>, required = false)]
     pub(super) properties: Properties,
     #[schema(required = false)]
     pub(super) next_row_id: i64,
     #[schema(required = false)]
     pub(super) encryption_keys: Vec<EncryptionKey>,
     /// `current-snapshot-id` is written from the `main` branch.
+    #[schema(required = false)]
     pub(super) refs: IndexMap<String, SnapshotRef>,
-    #[schema(value_type = Vec<Snapshot>)]
+    #[schema(value_type = Vec<Snapshot>, required = false)]
     pub(super) snapshots: Vec<StoredSnapshot>,
+    #[schema(required = false)]
     pub(super) statistics: Vec<StatisticsFile>,
+    #[schema(required = false)]
     pub(super) partition_statistics: Vec<PartitionStatisticsFile>,
+    #[schema(required = false)]
     pub(super) snapshot_log: Vec<SnapshotLogEntry>,
+    #[schema(required = false)]
     pub(super) metadata_log: Vec<Arc<MetadataLogEntry>>,
     #[schema(ignore)]
     pub(super) unknown: UnknownKeys,
@@ -232,7 +247,10 @@ impl Serialize for TableMetadata {
         map.serialize_entry("sort-orders", &self.sort_orders)?;
         map.serialize_entry("properties", &self.properties)?;
         let no_snapshot = (version < 3).then_some(NO_SNAPSHOT);
-        map.serialize_entry("current-snapshot-id", &self.current_snapshot_id().or(no_snapshot))?;
+        // Java writes a null here, which the REST specification does not allow.
+        if let Some(id) = self.current_snapshot_id().or(no_snapshot) {
+            map.serialize_entry("current-snapshot-id", &id)?;
+        }
         if version >= 3 {
             map.serialize_entry("next-row-id", &self.next_row_id)?;
         }

@@ -48,7 +48,7 @@ impl Equivalent {
                 let updated: Vec<_> =
                     body["updates"].as_object().into_iter().flat_map(|updates| updates.keys()).collect();
                 Self::Made(
-                    json!({"updated": updated, "removed": body["removals"].as_array().cloned().unwrap_or_default()}),
+                    json!({"updated": updated, "removed": body["removals"].as_array().cloned().unwrap_or_default(), "missing": []}),
                 )
             }
             _ => Self::None,
