@@ -1,4 +1,4 @@
-"""How long a scan of a large table takes to plan, for a client that plans itself and one that asks Nunatak."""
+"""How long a large scan takes to plan, for a client that plans itself and for one that asks Nunatak."""
 
 import statistics
 import subprocess

@@ -1,8 +1,11 @@
 //! Avro records, read by Iceberg's field ids, since writers do not agree on the names.
 
 use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value;
+use apache_avro::writer::datum::GenericDatumWriter;
 use nunatak_catalog::{ErrorKind, Result};
+use serde_json::Value as Json;
 
 pub(crate) const MAX_FILE_BYTES: usize = 256 << 20;
 
@@ -18,14 +21,54 @@ pub(crate) async fn off_thread<T: Send + 'static>(
     parsed.map_err(|cause| ErrorKind::BadRequest.with(format!("Cannot read {file}: {cause}")))
 }
 
-pub(crate) fn for_each_record(bytes: &[u8], mut visit: impl FnMut(Record<'_>) -> Parsed<()>) -> Parsed<()> {
+pub(crate) fn parse_records<T>(bytes: &[u8], parse: impl Fn(Record<'_>) -> Parsed<T>) -> Parsed<Vec<T>> {
     let not_avro = |error: apache_avro::Error| format!("it is not valid Avro: {error}");
-    let reader = apache_avro::Reader::new(bytes).map_err(not_avro)?;
-    let layout = Layout::of(reader.writer_schema());
-    for value in reader {
-        visit(Record::new(&layout, &value.map_err(not_avro)?).ok_or("it does not hold records")?)?;
+    let read = |bytes: &[u8]| -> Parsed<Vec<T>> {
+        let reader = apache_avro::Reader::new(bytes).map_err(not_avro)?;
+        let layout = Layout::of(reader.writer_schema());
+        reader
+            .map(|value| {
+                parse(Record::new(&layout, &value.map_err(not_avro)?).ok_or("it does not hold records")?)
+            })
+            .collect()
+    };
+    read(bytes).or_else(|error| with_fixed_as_bytes(bytes).and_then(|mended| read(&mended).ok()).ok_or(error))
+}
+
+/// Java puts a length in front of a partition value of type `fixed`, against its own header. This gives the file
+/// with a header that says so, if it has such a value.
+fn with_fixed_as_bytes(file: &[u8]) -> Option<Vec<u8>> {
+    fn mend(schema: &mut Json) {
+        let is_named_again = schema.as_str().is_some_and(|name| name.starts_with("fixed_"));
+        match schema {
+            _ if is_named_again || (schema["type"] == "fixed" && schema["logicalType"].is_null()) => {
+                *schema = "bytes".into()
+            }
+            Json::Array(items) => items.iter_mut().for_each(mend),
+            Json::Object(members) => members
+                .iter_mut()
+                .filter(|(key, _)| ["type", "fields"].contains(&key.as_str()))
+                .for_each(|(_, inner)| mend(inner)),
+            _ => {}
+        }
     }
-    Ok(())
+    let ((magic, mut rest), header_schema) = (file.split_at_checked(4)?, Schema::map(Schema::Bytes).build());
+    let Value::Map(mut header) =
+        GenericDatumReader::builder(&header_schema).build().ok()?.read_value(&mut rest).ok()?
+    else {
+        return None;
+    };
+    let Value::Bytes(text) = header.get_mut("avro.schema")? else { return None };
+    let declared: Json = serde_json::from_slice(text).ok()?;
+    let mut mended = declared.clone();
+    mend(&mut mended);
+    *text = (mended != declared).then(|| mended.to_string().into())?;
+    let header = GenericDatumWriter::builder(&header_schema)
+        .build()
+        .ok()?
+        .write_value_to_vec(Value::Map(header))
+        .ok()?;
+    Some([magic, &header, rest].concat())
 }
 
 /// A record's field ids in order, each with the layout of the records that the field holds, if any.
@@ -37,10 +80,7 @@ impl Layout {
         match schema {
             Schema::Record(record) => {
                 let fields = record.fields.iter().map(|field| {
-                    (
-                        field.custom_attributes.get("field-id").and_then(serde_json::Value::as_i64),
-                        Self::of(&field.schema),
-                    )
+                    (field.custom_attributes.get("field-id").and_then(Json::as_i64), Self::of(&field.schema))
                 });
                 Self(fields.collect())
             }

@@ -13,12 +13,15 @@ use crate::statistics::Statistics;
 
 pub(crate) const DATA_FILE: Field = Field(2, "data_file");
 pub(crate) const FILE_PATH: Field = Field(100, "file_path");
+const EXISTING: i32 = 0;
+const ADDED: i32 = 1;
+const DELETED: i32 = 2;
 /// The column of a position delete file that names data files.
 const DELETED_FROM: i32 = i32::MAX - 101;
 
 pub(crate) type Partition = [Option<Datum<'static>>];
 
-pub(crate) struct Manifest(pub Vec<Arc<Entry>>);
+pub(crate) struct Manifest(pub Box<[Arc<Entry>]>);
 
 pub(crate) struct Entry {
     pub is_added: bool,
@@ -57,23 +60,20 @@ enum RowId {
 impl Manifest {
     /// `partition_ids` are those of its spec's fields.
     pub fn parse(bytes: &[u8], partition_ids: &[i32]) -> Parsed<Self> {
-        let (mut entries, mut unnumbered_rows) = (Vec::new(), 0i64);
-        avro::for_each_record(bytes, |record| {
-            let is_added = match record.required::<i32>(Field(0, "status"))? {
-                0 => false,
-                1 => true,
-                2 => return Ok(()),
-                other => return Err(format!("an entry has the unknown status {other}")),
-            };
-            let entry = Entry::parse(record, is_added, partition_ids, unnumbered_rows)?;
-            if matches!(entry.first_row_id, RowId::AfterManifests(_)) {
-                unnumbered_rows = unnumbered_rows.saturating_add(entry.records);
+        let entries =
+            avro::parse_records(bytes, |record| match record.required::<i32>(Field(0, "status"))? {
+                status @ (EXISTING | ADDED) => Entry::parse(record, status == ADDED, partition_ids).map(Some),
+                DELETED => Ok(None),
+                other => Err(format!("an entry has the unknown status {other}")),
+            })?;
+        let mut unnumbered_rows = 0i64;
+        let number = |mut entry: Entry| {
+            if let RowId::AfterManifests(rows) = &mut entry.first_row_id {
+                (*rows, unnumbered_rows) = (unnumbered_rows, unnumbered_rows.saturating_add(entry.records));
             }
-            entries.push(Arc::new(entry));
-            Ok(())
-        })?;
-        entries.shrink_to_fit();
-        Ok(Self(entries))
+            Arc::new(entry)
+        };
+        Ok(Self(entries.into_iter().flatten().map(number).collect()))
     }
 
     /// An Avro file that was cut off between two blocks is still valid Avro.
@@ -96,12 +96,7 @@ impl Cacheable for Manifest {
 }
 
 impl Entry {
-    fn parse(
-        record: Record<'_>,
-        is_added: bool,
-        partition_ids: &[i32],
-        unnumbered_rows: i64,
-    ) -> Parsed<Self> {
+    fn parse(record: Record<'_>, is_added: bool, partition_ids: &[i32]) -> Parsed<Self> {
         let file = record.record(DATA_FILE)?;
         let content = match file.optional::<i32>(Field(134, "content"))? {
             None | Some(0) => Content::Data,
@@ -123,7 +118,7 @@ impl Entry {
             is_added,
             snapshot_id: record.optional(Field(1, "snapshot_id"))?,
             sequence_number: record.optional(Field(3, "sequence_number"))?,
-            first_row_id: own_row_id.map_or(RowId::AfterManifests(unnumbered_rows), RowId::Own),
+            first_row_id: own_row_id.map_or(RowId::AfterManifests(0), RowId::Own),
             content,
             path: file.required::<&str>(FILE_PATH)?.into(),
             format,

@@ -38,11 +38,7 @@ pub(crate) struct Summary {
 
 impl ManifestList {
     pub fn parse(bytes: &[u8]) -> Parsed<Self> {
-        let mut manifests = Vec::new();
-        avro::for_each_record(bytes, |record| {
-            Listed::parse(record).map(|listed| manifests.push(Arc::new(listed)))
-        })?;
-        Ok(Self(manifests))
+        avro::parse_records(bytes, |record| Listed::parse(record).map(Arc::new)).map(Self)
     }
 }
 

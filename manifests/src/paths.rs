@@ -23,10 +23,6 @@ async fn paths(
     path_of: fn(Record<'_>) -> Parsed<&str>,
 ) -> Result<Vec<String>> {
     let bytes = storage.read(file, MAX_FILE_BYTES).await?;
-    let parse = move || {
-        let mut paths = Vec::new();
-        avro::for_each_record(&bytes, |record| path_of(record).map(|path| paths.push(path.to_owned())))?;
-        Ok(paths)
-    };
+    let parse = move || avro::parse_records(&bytes, |record| path_of(record).map(str::to_owned));
     avro::off_thread(file.as_str(), parse).await
 }

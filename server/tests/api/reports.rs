@@ -12,7 +12,9 @@ fn read(client: &Client, catalog: &str, query: &str) -> Value {
 fn the_latest_of_each_type_are_kept_until_the_table_is_dropped() {
     let server = Server::start();
     server.create_jdbc_catalog();
-    server.put("m/catalogs/old/catalog-roles/catalog_admin/grants", grant("", "TABLE_WRITE_DATA")).expect(201);
+    server
+        .put("m/catalogs/old/catalog-roles/catalog_admin/grants", grant("", "TABLE_WRITE_DATA"))
+        .expect(201);
     server.at("old").create_namespace(&["ns"]);
     for catalog in ["default", "old"] {
         let client = server.at(catalog);

@@ -24,6 +24,7 @@ import org.apache.iceberg.DataFile;
 import org.apache.iceberg.DeleteFile;
 import org.apache.iceberg.FileContent;
 import org.apache.iceberg.FileScanTask;
+import org.apache.iceberg.Scan;
 import org.apache.iceberg.Table;
 import org.apache.iceberg.TableScan;
 import org.apache.iceberg.catalog.Namespace;
@@ -76,6 +77,7 @@ public class PlanningAgreementTests {
     assertThat(SEEN).containsKeys("some files ruled out", "time travel", "incremental", "rows", "row ids", "statistics",
         "deletion vector", "position deletes of a file", "position deletes of a partition", "global equality deletes",
         "equality deletes of a partition");
+    assertThat(SEEN.getOrDefault("scans that Java cannot plan", 0)).isLessThan(SEEN.get("scans") / 20);
     assertThat(SEEN.getOrDefault("scans that Java cannot read", 0)).isLessThan(SEEN.get("rows") / 4);
   }
 
@@ -101,7 +103,10 @@ public class PlanningAgreementTests {
       List<String> statistics = List.of("id", values.pick(own.schema().columns()).name());
       boolean isCaseSensitive = values.oneIn(2);
       UnaryOperator<TableScan> scan = base -> base.caseSensitive(isCaseSensitive).filter(filter).includeColumnStats(statistics);
-      List<String> expected = list(scan.apply(own.newScan()).planFiles(), PlanningAgreementTests::inFull);
+      List<String> expected = ownPlan(scan.apply(own.newScan()), PlanningAgreementTests::inFull);
+      if (expected == null) {
+        continue;
+      }
       assertThat(list(scan.apply(served.newScan()).planFiles(), PlanningAgreementTests::inFull)).as("%s on %s", filter, own.specs())
           .containsExactlyInAnyOrderElementsOf(expected);
       note("scans", true);
@@ -132,8 +137,12 @@ public class PlanningAgreementTests {
     List<Long> history = SnapshotUtil.currentAncestorIds(own);
     long id = values.pick(history.subList(1, history.size()));
     Expression filter = values.filter(own, SnapshotUtil.schemaFor(own, id), 2);
+    List<String> expected = ownPlan(own.newScan().useSnapshot(id).filter(filter), PlanningAgreementTests::withDeletes);
+    if (expected == null) {
+      return;
+    }
     assertThat(list(served.newScan().useSnapshot(id).filter(filter).planFiles(), PlanningAgreementTests::withDeletes)).as("%s at %s", filter, id)
-        .containsExactlyInAnyOrderElementsOf(list(own.newScan().useSnapshot(id).filter(filter).planFiles(), PlanningAgreementTests::withDeletes));
+        .containsExactlyInAnyOrderElementsOf(expected);
     note("time travel", true);
   }
 
@@ -149,9 +158,23 @@ public class PlanningAgreementTests {
     HttpResponse<String> reply = HTTP.send(request, HttpResponse.BodyHandlers.ofString());
     assertThat(reply.statusCode()).as(reply.body()).isEqualTo(200);
     JsonNode plan = JsonUtil.mapper().readTree(reply.body());
-    List<String> expected = list(own.newIncrementalAppendScan().fromSnapshotExclusive(start).toSnapshot(end).filter(filter).planFiles(), task -> task.file().location());
+    List<String> expected = ownPlan(own.newIncrementalAppendScan().fromSnapshotExclusive(start).toSnapshot(end).filter(filter), task -> task.file().location());
+    if (expected == null) {
+      return;
+    }
     assertThat(plan.findValuesAsText("file-path")).as(body).containsExactlyInAnyOrderElementsOf(expected);
     note("incremental", !expected.isEmpty());
+  }
+
+  /** Null where Java's planner crashes, which is on a null in a partition that it looks for in a set of strings. */
+  private static List<String> ownPlan(Scan<?, FileScanTask, ?> scan, Function<FileScanTask, String> describe) throws IOException {
+    try {
+      return list(scan.planFiles(), describe);
+    } catch (NullPointerException crash) {
+      assertThat(crash).hasMessage("Invalid object: null");
+      note("scans that Java cannot plan", true);
+      return null;
+    }
   }
 
   private static <T> List<String> list(CloseableIterable<T> items, Function<T, String> describe) throws IOException {
