@@ -10,15 +10,15 @@ use crate::delegation::StorageCredential;
 /// The catalog property, table property and client setting that says who plans: `client` or `server`.
 pub const PLANNING_MODE: &str = "scan-planning-mode";
 
-/// Also stored with a plan, for as long as that lasts.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct PlanTableScanRequest {
     /// Left out, the head of `main`.
     pub snapshot_id: Option<i64>,
     pub select: Option<Vec<String>>,
     /// A predicate, in the specification's present form or its deprecated one.
-    pub filter: Option<Value>,
+    #[schema(value_type = Option<Value>)]
+    pub filter: Option<Box<RawValue>>,
     /// A hint that changes nothing: a plan always covers the whole scan.
     pub min_rows_requested: Option<i64>,
     /// True by default.

@@ -5,18 +5,25 @@
 mod hive_thrift;
 
 use std::str::from_utf8;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use nunatak_api_spec::delegation::RemoteSignRequest;
-use nunatak_catalog::{Name, Namespace, Page, PageRequest, folder_name, url_segment};
+use nunatak_catalog::{
+    ContentHash, Document, ErrorKind, MetadataCache, Name, Namespace, Page, PageRequest, folder_name,
+    url_segment,
+};
+use nunatak_manifests::{Cursor, Manifests, PinnedScan};
 use nunatak_metadata::Applied;
 use nunatak_metadata::table::{Base, TableMetadata, TableUpdate};
 use nunatak_metadata::view::ViewMetadata;
-use nunatak_storage::{Access, AllowedHosts, Environment, GuardedHttp, LocalFolders, Location, Storage};
+use nunatak_storage::{
+    Access, AllowedHosts, Environment, GuardedHttp, LocalFolders, Location, Storage, TableReader,
+};
 use percent_encoding::percent_decode_str;
 use serde_json::{from_slice, from_value, json};
+use tokio::runtime::{Builder, Runtime};
 
 const NOW_MS: i64 = 1_800_000_000_000;
 
@@ -49,6 +56,25 @@ pub fn commit(input: &[u8]) -> Option<()> {
         }
     });
     (checked.count() > 0).then_some(())
+}
+
+/// A request is refused as a bad one, or else its filter binds to every type and transform, also after being stored.
+pub fn scan(input: &[u8]) -> Option<()> {
+    static TABLE: LazyLock<Arc<Document>> = LazyLock::new(|| {
+        Arc::new(TableMetadata::from_json(include_bytes!("../every-type.json")).unwrap().into())
+    });
+    static RUNTIME: LazyLock<Runtime> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap());
+    let pinned = PinnedScan::new(TABLE.table().unwrap(), &from_slice(input).ok()?).ok()?;
+    let stored: PinnedScan = from_slice(&serde_json::to_vec(&pinned).unwrap()).unwrap();
+    let no_files = Storage::local(Vec::new(), LocalFolders::new(&[], &[]).unwrap());
+    let manifests = Manifests {
+        reader: TableReader::new(Arc::new(no_files), Vec::new(), Vec::new()),
+        cache: Arc::new(MetadataCache::new(0)),
+        table: ContentHash::of(b""),
+    };
+    let page = RUNTIME.block_on(stored.page(Arc::clone(&TABLE), manifests, Cursor::default()));
+    page.map(drop).map_err(|error| assert_eq!(error.kind, ErrorKind::BadRequest, "{error}")).ok()
 }
 
 pub fn view(input: &[u8]) -> Option<()> {
@@ -130,7 +156,7 @@ pub fn sign_request(input: &[u8]) -> Option<()> {
     });
     let request: RemoteSignRequest = from_slice(input).ok()?;
     // Signing for AWS with given keys contacts nothing, and a runtime without I/O could not.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
     let sign = |access| {
         let scope = STORAGE.scope([&Location::parse("s3://b/t").unwrap()], access, "p").unwrap();
         runtime.block_on(STORAGE.sign(&request, &scope)).ok()

@@ -119,4 +119,4 @@ macro_rules! properties {
     };
 }
 
-properties!(table, commit, view, name, page_token, location, sign_request, allowed_hosts, thrift);
+properties!(table, commit, scan, view, name, page_token, location, sign_request, allowed_hosts, thrift);

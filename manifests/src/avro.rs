@@ -21,16 +21,25 @@ pub(crate) async fn off_thread<T: Send + 'static>(
     parsed.map_err(|cause| ErrorKind::BadRequest.with(format!("Cannot read {file}: {cause}")))
 }
 
-pub(crate) fn parse_records<T>(bytes: &[u8], parse: impl Fn(Record<'_>) -> Parsed<T>) -> Parsed<Vec<T>> {
+/// `size` is the memory that a parsed record takes. A small file can expand to any size, so their sum is limited.
+pub(crate) fn parse_records<T>(
+    bytes: &[u8],
+    parse: impl Fn(Record<'_>) -> Parsed<T>,
+    size: fn(&T) -> usize,
+) -> Parsed<Vec<T>> {
     let not_avro = |error: apache_avro::Error| format!("it is not valid Avro: {error}");
-    let read = |bytes: &[u8]| -> Parsed<Vec<T>> {
+    let read = |bytes: &[u8]| {
         let reader = apache_avro::Reader::new(bytes).map_err(not_avro)?;
-        let layout = Layout::of(reader.writer_schema());
-        reader
-            .map(|value| {
-                parse(Record::new(&layout, &value.map_err(not_avro)?).ok_or("it does not hold records")?)
-            })
-            .collect()
+        let (layout, mut records, mut room) =
+            (Layout::of(reader.writer_schema()), Vec::new(), MAX_FILE_BYTES);
+        for value in reader {
+            let record =
+                parse(Record::new(&layout, &value.map_err(not_avro)?).ok_or("it does not hold records")?)?;
+            let too_large = || format!("it takes more than {MAX_FILE_BYTES} bytes in memory");
+            room = room.checked_sub(size(&record).max(size_of::<T>())).ok_or_else(too_large)?;
+            records.push(record);
+        }
+        Ok(records)
     };
     read(bytes).or_else(|error| with_fixed_as_bytes(bytes).and_then(|mended| read(&mended).ok()).ok_or(error))
 }

@@ -60,12 +60,13 @@ enum RowId {
 impl Manifest {
     /// `partition_ids` are those of its spec's fields.
     pub fn parse(bytes: &[u8], partition_ids: &[i32]) -> Parsed<Self> {
+        let if_live = |record: Record<'_>| match record.required::<i32>(Field(0, "status"))? {
+            status @ (EXISTING | ADDED) => Entry::parse(record, status == ADDED, partition_ids).map(Some),
+            DELETED => Ok(None),
+            other => Err(format!("an entry has the unknown status {other}")),
+        };
         let entries =
-            avro::parse_records(bytes, |record| match record.required::<i32>(Field(0, "status"))? {
-                status @ (EXISTING | ADDED) => Entry::parse(record, status == ADDED, partition_ids).map(Some),
-                DELETED => Ok(None),
-                other => Err(format!("an entry has the unknown status {other}")),
-            })?;
+            avro::parse_records(bytes, if_live, |entry| entry.as_ref().map_or(0, Entry::size_in_memory))?;
         let mut unnumbered_rows = 0i64;
         let number = |mut entry: Entry| {
             if let RowId::AfterManifests(rows) = &mut entry.first_row_id {

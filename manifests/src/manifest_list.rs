@@ -38,23 +38,28 @@ pub(crate) struct Summary {
 
 impl ManifestList {
     pub fn parse(bytes: &[u8]) -> Parsed<Self> {
-        avro::parse_records(bytes, |record| Listed::parse(record).map(Arc::new)).map(Self)
+        avro::parse_records(
+            bytes,
+            |record| Listed::parse(record).map(Arc::new),
+            |listed| listed.size_in_memory(),
+        )
+        .map(Self)
     }
 }
 
 impl Cacheable for ManifestList {
     fn size_in_memory(&self) -> usize {
-        let bound =
-            |bound: &Option<Box<[u8]>>| bound.as_ref().map_or(0, |bytes| bytes.len() + ALLOCATION_BYTES);
-        let summary =
-            |summary: &Summary| size_of::<Summary>() + bound(&summary.lower) + bound(&summary.upper);
-        let listed =
-            |listed: &Arc<Listed>| listed.path.len() + listed.summaries.iter().map(summary).sum::<usize>();
-        self.0.len() * (size_of::<Listed>() + 4 * ALLOCATION_BYTES) + self.0.iter().map(listed).sum::<usize>()
+        self.0.iter().map(|listed| listed.size_in_memory()).sum()
     }
 }
 
 impl Listed {
+    fn size_in_memory(&self) -> usize {
+        let bounds = self.summaries.iter().flat_map(|summary| [&summary.lower, &summary.upper]).flatten();
+        let bounds: usize = bounds.map(|bound| bound.len() + ALLOCATION_BYTES).sum();
+        size_of::<Self>() + 4 * ALLOCATION_BYTES + self.path.len() + size_of_val(&self.summaries[..]) + bounds
+    }
+
     fn parse(record: Record<'_>) -> Parsed<Self> {
         let added = record.optional::<i32>(Field(504, "added_files_count"))?;
         let existing = record.optional::<i32>(Field(505, "existing_files_count"))?;

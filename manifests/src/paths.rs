@@ -23,6 +23,6 @@ async fn paths(
     path_of: fn(Record<'_>) -> Parsed<&str>,
 ) -> Result<Vec<String>> {
     let bytes = storage.read(file, MAX_FILE_BYTES).await?;
-    let parse = move || avro::parse_records(&bytes, |record| path_of(record).map(str::to_owned));
+    let parse = move || avro::parse_records(&bytes, |record| path_of(record).map(str::to_owned), String::len);
     avro::off_thread(file.as_str(), parse).await
 }

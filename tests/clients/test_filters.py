@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import functools
 import math
 import uuid
 
@@ -86,11 +87,18 @@ def negated(child):
     return {"type": "not", "child": child}
 
 
+def chain(depth):
+    """`id = 2 or id = 3 or …`, nested as engines nest it."""
+    terms = (old("id", "eq", value) for value in range(2, depth + 3))
+    return functools.reduce(lambda left, right: compare(left, "or", right), terms)
+
+
 @pytest.mark.parametrize(
     ("condition", "ids"),
     [
         (True, [1, 2, 3]),
         ({"type": "false"}, []),
+        (chain(500), [2, 3]),
         (compare(ref("id"), "gt", 1), [2, 3]),
         (compare(2, "gt", {"type": "reference", "id": 1}), [1]),
         (compare(ref("id"), "lt", 2**40), [1, 2, 3]),
@@ -121,6 +129,7 @@ def negated(child):
         # Nothing may be concluded from these.
         (compare(call(["sales", "day"], ref("at")), "eq", 1), [1, 2, 3]),
         (negated(compare(ref("id"), "eq", ref("ratio"))), [1, 2, 3]),
+        (negated(compare(ref("id"), "lt", 2**40)), [1, 2, 3]),
         (old("price", "eq", "1.499"), [1, 2, 3]),
         (old("key", "gt", str(KEYS[2])), [1, 2, 3]),
         (old("tags.element", "eq", "y"), [1, 2, 3]),
@@ -157,8 +166,10 @@ def test_the_residual_is_what_the_partition_does_not_settle_in_the_clients_own_w
         (compare({"type": "reference", "id": 99}, "eq", 1), "no field with id 99"),
         (compare(call("hour", ref("kind")), "eq", 1), "hour cannot take kind"),
         (compare(call("bucket", 0, ref("id")), "eq", 1), "bucket[0] is not a transform"),
+        (old("at", "gt", 1_700_000_000 * 10**9), "does not fit at"),
+        (chain(501), "levels deep"),
         ("id = 1", "'type' is missing"),
-        (old("kind", "eq", "x" * (4 << 20)), "longer than"),
+        (old("kind", "eq", "x" * (1 << 20)), "longer than"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",
 )

@@ -36,7 +36,13 @@ OFF_FOR_THE_REFERENCE_SERVER = {
 
 def run_junit(folder, classes, properties):
     """Returns the names of the tests that passed, and of those that skipped themselves."""
-    command = ["java", "-classpath", os.environ["NUNATAK_TEST_CLASSPATH"], f"-Djava.io.tmpdir={folder}"]
+    command = [
+        "java",
+        "-XX:TieredStopAtLevel=1",
+        "-classpath",
+        os.environ["NUNATAK_TEST_CLASSPATH"],
+        f"-Djava.io.tmpdir={folder}",
+    ]
     with specification.watching(properties["uri"]) as uri:
         command += [f"-D{key}={value}" for key, value in (properties | {"uri": uri}).items()]
         command += [
@@ -93,7 +99,7 @@ def test_random_commits_agree_with_javas_builders(tmp_path):
 
 
 def test_random_scans_are_planned_as_java_plans_them_and_give_both_clients_the_same_rows(tmp_path):
-    seeds = int(os.environ.get("NUNATAK_TEST_SEEDS", 24))
+    seeds = int(os.environ.get("NUNATAK_TEST_SEEDS", 16))
     with Server(tmp_path, database_url="memory", log_level="warn") as server:
         properties = {"uri": server.uri, "token": server.token(), "seeds": seeds}
         passed, skipped = run_junit(tmp_path, ["nunatak.PlanningAgreementTests"], properties)

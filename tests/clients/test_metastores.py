@@ -154,6 +154,10 @@ def test_a_writer_that_takes_no_lock_is_not_overwritten(backend, api, ns, table)
         ok(api("POST", table, set_property("ours")))
     assert {"rival", "ours"} <= set(ok(api("GET", table))["metadata"]["properties"])
 
+    point_to(first)
+    with backend.cable.faulty(lambda: point_to(rivals), b"expected_parameter_key"):
+        assert ok(api("POST", f"{table}/unregister"))["metadata-location"] == rivals
+
 
 @on_hive
 def test_the_record_is_kept_as_java_keeps_it(backend, front, api, ns):

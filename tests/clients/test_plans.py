@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import large_table
+import pyarrow as pa
 import pytest
 import s3
 from pyiceberg.catalog import load_catalog
+from pyiceberg.transforms import BucketTransform
 from rest_stand_in import upstream_and_server
 
 from server import Server, new_postgres_database, ok, refusal, wait_until
@@ -254,3 +256,28 @@ def test_credentials_come_with_a_plan_and_an_upstreams_are_used_to_make_one(tmp_
             storage = {"storageType": "S3", "endpoint": store, "credentials": wrong_keys}
             planned = ok(upstream.connect(storage=storage, base="s3://elsewhere/wh")("POST", PLAN))
             assert numbers(planned) == [0, 1] and "secret" not in json.dumps(planned)
+
+
+def test_a_partition_whose_column_was_dropped_is_sent_only_where_java_can_use_it(lone):
+    catalog = client(lone)
+    catalog.create_namespace("ns")
+    rows = pa.table({"id": [1], "kind": ["a"], "ratio": pa.array([0.1], pa.float32())})
+    table = catalog.create_table("ns.t", rows.schema)
+    table.update_spec().add_field("id", BucketTransform(4), "bucket").add_identity("kind").commit()
+    table.append(rows)
+    api, earlier = (
+        lone.api("default"),
+        {"snapshot-id": table.current_snapshot().snapshot_id, "use-snapshot-schema": True},
+    )
+
+    def partitions(body):
+        return [task["data-file"]["partition"] for task in ok(api("POST", PLAN, body))["file-scan-tasks"]]
+
+    assert partitions({}) == [[0, "a"]]
+    table.update_spec().remove_field("bucket").remove_field("kind").commit()
+    table.update_schema().delete_column("id").delete_column("kind").commit()
+    assert (partitions({}), partitions(earlier)) == ([[None, None]], [[None, "a"]])
+    # The float nearest to 0.1 is above the double that is.
+    for declared, expected in {"float": 0, "double": 1}.items():
+        value = {"type": "literal", "value": 0.1, "data-type": declared}
+        assert len(partitions({"filter": {"type": "gt", "term": "ratio", "value": value}})) == expected

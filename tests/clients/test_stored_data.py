@@ -68,6 +68,8 @@ def fill(server):
         }
         ok(api("POST", TABLES, {"name": f"v{version}", "schema": SCHEMA, "properties": properties}))
         ok(api("POST", f"{TABLES}/v{version}", set_property("k")))
+    ok(api("POST", f"{TABLES}/v1/metrics", {"report-type": "commit-report", "operation": "append"}))
+    ok(api("POST", f"{TABLES}/v1/plan"))
     sql = {"type": "sql", "dialect": "spark", "sql": "select 1"}
     version = {"version-id": 1, "timestamp-ms": 1, "schema-id": 0, "summary": {}, "default-namespace": ["ns"]}
     ok(
@@ -134,6 +136,7 @@ def fill(server):
         "catalogs/lake/catalog-roles/readers/grants",
         "catalogs/old/catalog-roles/catalog_admin/grants",
     ]
+    managed += [f"catalogs/lake/{TABLES}/v1/metrics"]
     managed += ["catalogs/lake/imports", f"catalogs/lake/imports/{started['id']}/items", "audit?catalog=lake"]
     content = [
         "namespaces/ns",

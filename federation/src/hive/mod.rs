@@ -157,6 +157,12 @@ impl Hive {
         outcome
     }
 
+    async fn drop_record(&self, key: &Key) -> Result<SwapOutcome> {
+        let delete_data = false;
+        let call = arguments(key.database.as_str()).with(2, key.table.as_str()).with(3, delete_data);
+        outcome(self.0.call(DROP_TABLE, call).await)
+    }
+
     async fn alter_with(
         &self,
         key: &Key,
@@ -322,8 +328,24 @@ impl Metastore for Hive {
     }
 
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
-        let delete_data = false;
-        let call = arguments(key.database.as_str()).with(2, key.table.as_str()).with(3, delete_data);
-        self.locked(key, expected, |_| async { outcome(self.0.call(DROP_TABLE, call).await) }).await
+        self.locked(key, expected, |_| self.drop_record(key)).await
+    }
+
+    /// A drop cannot be made conditional, and some writers take no lock. A conditional change shuts them out first.
+    async fn release(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
+        self.locked(key, expected, |table| async {
+            let shut = outcome(self.alter(key, expected, table.released(expected)).await)?;
+            if shut == SwapOutcome::Committed
+                && !matches!(self.drop_record(key).await, Ok(SwapOutcome::Committed))
+            {
+                tracing::warn!(
+                    key.database,
+                    key.table,
+                    "a released table stays in Hive as an inactive record"
+                );
+            }
+            Ok(shut)
+        })
+        .await
     }
 }

@@ -6,7 +6,9 @@ use nunatak_metadata::schema::Field;
 use nunatak_metadata::table::TableMetadata;
 
 use super::thrift::Struct;
-use crate::metastore::{COMMENT, Key, Record, annotate, columns, point};
+use crate::metastore::{
+    self, COMMENT, Key, METADATA_LOCATION, PREVIOUS_METADATA_LOCATION, Record, annotate, columns, point,
+};
 
 const NAME: i16 = 1;
 const DATABASE: i16 = 2;
@@ -102,6 +104,18 @@ impl Table {
     pub fn annotated(self, changes: &GenericChanges) -> Self {
         let mut parameters = self.0.strings(PARAMETERS);
         annotate(&mut parameters, changes);
+        Self(self.0.with(PARAMETERS, &parameters))
+    }
+
+    /// No Iceberg client takes this for a table, and a commit that expects `file` fails on it.
+    pub fn released(self, file: &str) -> Self {
+        let mut parameters = self.0.strings(PARAMETERS);
+        let marks = [
+            (metastore::TABLE_TYPE, "RELEASED"),
+            (METADATA_LOCATION, "released"),
+            (PREVIOUS_METADATA_LOCATION, file),
+        ];
+        parameters.extend(marks.map(|(key, value)| (key.to_owned(), value.to_owned())));
         Self(self.0.with(PARAMETERS, &parameters))
     }
 

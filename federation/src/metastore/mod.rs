@@ -17,7 +17,7 @@ use crate::{Connection, Context, Settings};
 
 pub(crate) const TABLE_TYPE: &str = "table_type";
 pub(crate) const METADATA_LOCATION: &str = "metadata_location";
-const PREVIOUS_METADATA_LOCATION: &str = "previous_metadata_location";
+pub(crate) const PREVIOUS_METADATA_LOCATION: &str = "previous_metadata_location";
 /// A field of a database, and in Hive also a parameter of a table.
 pub(crate) const COMMENT: &str = "comment";
 

@@ -6,7 +6,10 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use nunatak_metadata::schema::Primitive;
 use serde_json::Value;
 
-use crate::datum::{Datum, ticks_per_second};
+use crate::datum::{Datum, is_float, ticks_per_second};
+
+/// A larger number is likely to be in nanoseconds, and would silently rule out every file.
+const YEAR_10000_MICROS: u64 = 253_402_300_800_000_000;
 
 pub(super) enum Literal {
     Exact(Datum<'static>),
@@ -34,7 +37,7 @@ pub(super) fn convert(value: &Value, declared: Option<&Primitive>, of: &Primitiv
         (P::Decimal { scale, .. }, _) => unscaled(&number()?, *scale)?,
         (P::Float | P::Double, _) => {
             let double = number()?.parse::<f64>().ok().filter(|double| !double.is_nan())?;
-            match (*of == P::Float || declared == Some(&P::Float), double as f32) {
+            match (declared.filter(|declared| is_float(declared)).unwrap_or(of) == &P::Float, double as f32) {
                 (false, _) => Literal::Exact(Datum::Float(double)),
                 (true, float) if float.is_finite() => Literal::Exact(Datum::Float(float.into())),
                 _ => Literal::Unclear,
@@ -48,7 +51,9 @@ pub(super) fn convert(value: &Value, declared: Option<&Primitive>, of: &Primitiv
         (P::Date, Value::Number(days)) => {
             i32::try_from(days.as_i64()?).map_or(Literal::Unclear, |days| integer(days.into()))
         }
-        (P::Time | P::Timestamp | P::Timestamptz, Value::Number(micros)) => integer(micros.as_i64()?.into()),
+        (P::Time | P::Timestamp | P::Timestamptz, Value::Number(micros)) => {
+            integer(micros.as_i64().filter(|micros| micros.unsigned_abs() <= YEAR_10000_MICROS)?.into())
+        }
         (P::Date, Value::String(text)) => match text.parse::<NaiveDate>() {
             Ok(date) => integer(date.to_epoch_days().into()),
             Err(_) => moment(text).map(|_| Literal::Unclear)?,

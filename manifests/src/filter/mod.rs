@@ -114,6 +114,11 @@ impl<L: Serialize> Serialize for Tree<L> {
 }
 
 impl Filter {
+    /// How much work it is to try on a file, next to a short filter.
+    pub fn cost(&self) -> usize {
+        1 + self.leaves.len() / 16
+    }
+
     /// Whether the file's statistics leave room for a row that matches.
     pub fn admits(&self, file: &Entry) -> bool {
         if matches!(self.root, Tree::Constant(true)) {

@@ -1,5 +1,6 @@
 //! Reads a filter in either of the specification's forms, and binds it to a schema.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::mem::discriminant;
 
@@ -7,7 +8,7 @@ use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_metadata::schema::{Column, Primitive};
 use nunatak_metadata::transform::Transform;
 use serde_json::Value;
-use serde_json::value::to_raw_value;
+use serde_json::value::RawValue;
 
 use super::literal::{Literal, convert};
 use super::test::{Test, set};
@@ -16,6 +17,9 @@ use crate::datum::{Datum, is_float};
 use crate::names::Names;
 use crate::transform::result_type;
 
+/// It is stored with the plan, and repeated in every task's residual.
+const MAX_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 500;
 /// Each is tried on every file.
 const MAX_PREDICATES: usize = 10_000;
 const OWN_FUNCTIONS: &str = "iceberg_functions";
@@ -67,41 +71,56 @@ struct Parser<'a> {
 }
 
 impl Filter {
-    pub fn parse(json: Option<&Value>, names: &Names<'_>) -> Result<Self> {
+    pub fn parse(json: Option<&RawValue>, names: &Names<'_>) -> Result<Self> {
+        if json.is_some_and(|json| json.get().len() > MAX_BYTES) {
+            return Err(invalid(format_args!("it is longer than {MAX_BYTES} bytes")));
+        }
         let mut parser = Parser { names, leaves: Vec::new() };
-        let root = json.map_or(Ok(Tree::Constant(true)), |json| parser.predicate(json))?;
+        let root = json.map_or(Ok(Tree::Constant(true)), |json| parser.predicate(json, 0))?;
         Ok(Self { root: root.simplified(&|leaf| Tree::Leaf(*leaf)), leaves: parser.leaves })
     }
 }
 
-impl<'a> Parser<'a> {
-    fn predicate(&mut self, json: &'a Value) -> Result<Tree<usize>> {
-        if let Some(value) =
-            json.as_bool().or_else(|| json["value"].as_bool().filter(|_| json["type"] == "literal"))
-        {
-            return Ok(Tree::Constant(value));
+impl Parser<'_> {
+    /// Reads one level at a time, since a long chain of `or` is deeper than JSON may be anywhere else.
+    fn predicate(&mut self, json: &RawValue, depth: usize) -> Result<Tree<usize>> {
+        if depth > MAX_DEPTH {
+            return Err(invalid(format_args!("it is more than {MAX_DEPTH} levels deep")));
         }
-        let operator = text(json, "type")?.to_ascii_lowercase().replace('_', "-");
-        let mut operand = |name| self.predicate(member(json, name)?);
+        let members: HashMap<String, &RawValue> = serde_json::from_str(json.get()).unwrap_or_default();
+        let operator = members.get("type").and_then(|name| serde_json::from_str::<String>(name.get()).ok());
+        let operator = operator.unwrap_or_default().to_ascii_lowercase().replace('_', "-");
+        let mut operand = |name| {
+            let operand = members
+                .get(name)
+                .ok_or_else(|| invalid(format_args!("'{name}' is missing from an '{operator}'")));
+            self.predicate(operand?, depth + 1)
+        };
         Ok(match operator.as_str() {
             "true" | "false" => Tree::Constant(operator == "true"),
             "not" => Tree::Not(Box::new(operand("child")?)),
             "and" => Tree::And(Box::new([operand("left")?, operand("right")?])),
             "or" => Tree::Or(Box::new([operand("left")?, operand("right")?])),
-            _ if self.leaves.len() == MAX_PREDICATES => {
-                return Err(invalid(format_args!("it has more than {MAX_PREDICATES} predicates")));
-            }
-            _ => {
-                self.leaves.push(Leaf {
-                    meaning: self.meaning(&operator, json)?,
-                    json: to_raw_value(json).map_err(invalid)?,
-                });
-                Tree::Leaf(self.leaves.len() - 1)
-            }
+            _ => self.leaf(&operator, json)?,
         })
     }
 
-    fn meaning(&self, operator: &str, json: &'a Value) -> Result<Meaning> {
+    fn leaf(&mut self, operator: &str, text_form: &RawValue) -> Result<Tree<usize>> {
+        let json: Value = serde_json::from_str(text_form.get()).map_err(invalid)?;
+        if let Some(value) =
+            json.as_bool().or_else(|| json["value"].as_bool().filter(|_| operator == "literal"))
+        {
+            return Ok(Tree::Constant(value));
+        }
+        text(&json, "type")?;
+        if self.leaves.len() == MAX_PREDICATES {
+            return Err(invalid(format_args!("it has more than {MAX_PREDICATES} predicates")));
+        }
+        self.leaves.push(Leaf { meaning: self.meaning(operator, &json)?, json: text_form.to_owned() });
+        Ok(Tree::Leaf(self.leaves.len() - 1))
+    }
+
+    fn meaning(&self, operator: &str, json: &Value) -> Result<Meaning> {
         let old_term = json.get("term");
         let first = |name| old_term.map_or_else(|| self.operand(member(json, name)?), |term| self.term(term));
         let (operator, subject, values) = match operator {
@@ -135,7 +154,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The deprecated form, in which bare text is a name.
-    fn term(&self, json: &'a Value) -> Result<Operand<'a>> {
+    fn term<'a>(&'a self, json: &'a Value) -> Result<Operand<'a>> {
         match json.as_str() {
             Some(name) => Ok(Operand::Column(self.names.find(name)?, Transform::Identity)),
             None if json["type"] == "transform" => {
@@ -145,7 +164,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn operand(&self, json: &'a Value) -> Result<Operand<'a>> {
+    fn operand<'a>(&'a self, json: &'a Value) -> Result<Operand<'a>> {
         match json["type"].as_str() {
             Some("reference") => {
                 let column = match json.get("id") {
@@ -259,6 +278,9 @@ fn bind(
             (Literal::Exact(value), _) => exact.push(value),
             (Literal::Unclear, _) => return Ok(Meaning::Unknown),
             (Literal::OutOfRange(_), "eq" | "in") => {}
+            (Literal::OutOfRange(_), _) if is_present_form && !column.never_null => {
+                return Ok(Meaning::Unknown);
+            }
             (Literal::OutOfRange(is_above), _) => {
                 return Ok(Meaning::Constant(is_above == operator.starts_with("lt")));
             }

@@ -72,7 +72,7 @@ pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
         if manifests_read == MAX_MANIFESTS_READ || examined >= MAX_FILES_EXAMINED {
             return Ok(Picked { next: Some(start), ..picked });
         }
-        (manifests_read, examined) = (manifests_read + 1, examined + manifest.0.len());
+        (manifests_read, examined) = (manifests_read + 1, examined + manifest.0.len() * scan.filter.cost());
         let spec = scan.spec(&listed)?;
         for (file, entry) in manifest.0.iter().enumerate().skip(start.file) {
             let is_in_range = appends.as_ref().is_none_or(|appends| {

@@ -82,9 +82,7 @@ pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
             places.iter().for_each(|place| picked.tasks[*place].deletes.push(picked.deletes.len()));
             picked.deletes.extend((!places.is_empty()).then_some(delete));
             references += places.len();
-            while (references > MAX_REFERENCES || picked.deletes.len() > MAX_DELETE_FILES)
-                && picked.tasks.len() > 1
-            {
+            while picked.is_too_large(references) {
                 references = picked.halve();
             }
         }
@@ -93,6 +91,12 @@ pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
 }
 
 impl Picked {
+    fn is_too_large(&self, references: usize) -> bool {
+        // Deletes that all its files share would not get fewer, so their number alone never makes a page tiny.
+        (references > MAX_REFERENCES && self.tasks.len() > 1)
+            || (self.deletes.len() > MAX_DELETE_FILES && self.tasks.len() > 32)
+    }
+
     /// Returns the number of references that are left.
     fn halve(&mut self) -> usize {
         self.next = self.tasks.split_off(self.tasks.len() / 2).first().map(|task| task.at);

@@ -6,13 +6,11 @@ use nunatak_metadata::schema::Schema;
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::filter::Filter;
 use crate::names::Names;
 
-/// It is stored with the plan, and repeated in every task's residual.
-const MAX_FILTER_BYTES: usize = 4 << 20;
 /// Engines select these too, though no schema has them.
 const METADATA_COLUMNS: [&str; 10] = [
     "_file",
@@ -36,7 +34,7 @@ pub struct PinnedScan {
     /// Set for an incremental scan.
     pub(super) after_snapshot_id: Option<i64>,
     schema_id: i32,
-    filter: Option<Value>,
+    filter: Option<Box<RawValue>>,
     is_case_sensitive: bool,
     pub(super) statistics_of: Vec<i32>,
 }
@@ -70,9 +68,6 @@ impl PinnedScan {
                 ));
             }
         };
-        if request.filter.as_ref().is_some_and(|filter| filter.to_string().len() > MAX_FILTER_BYTES) {
-            return Err(invalid(format!("Invalid filter: it is longer than {MAX_FILTER_BYTES} bytes")));
-        }
         let snapshot = snapshot_id.map(|id| find_snapshot(table, id)).transpose()?;
         let written_with =
             snapshot.and_then(|snapshot| snapshot.schema_id).map(|id| schema_with_id(table, id));
@@ -111,7 +106,7 @@ impl PinnedScan {
     }
 
     pub(crate) fn filter(&self, table: &TableMetadata) -> Result<Filter> {
-        Filter::parse(self.filter.as_ref(), &Names::new(self.schema(table)?, self.is_case_sensitive))
+        Filter::parse(self.filter.as_deref(), &Names::new(self.schema(table)?, self.is_case_sensitive))
     }
 
     /// Those whose manifest lists are read: one, or the appends of an incremental scan, newest first.

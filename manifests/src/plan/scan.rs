@@ -24,13 +24,15 @@ pub(super) struct Scan<'a> {
     pub table: &'a TableMetadata,
     pub snapshots: Vec<Snapshot>,
     pub manifests: &'a Manifests,
-    filter: &'a Filter,
+    pub filter: &'a Filter,
     specs: HashMap<i32, Spec<'a>>,
 }
 
 pub(super) struct Spec<'a> {
     pub projection: Projection<'a>,
     field_ids: Vec<i32>,
+    /// Whether each field's values go to the client, which needs a type to read them by.
+    pub is_sent: Vec<bool>,
 }
 
 /// A live file, with the manifest that it inherits from.
@@ -49,7 +51,7 @@ impl File {
 }
 
 impl<'a> Spec<'a> {
-    fn new(spec: &PartitionSpec, columns: &Columns<'_>, filter: &'a Filter) -> Self {
+    fn new(spec: &PartitionSpec, [columns, current]: [&Columns<'_>; 2], filter: &'a Filter) -> Self {
         let fields = spec.fields.iter().map(|field| {
             let transform = field.source.kind();
             let column = if let [only] = field.source.sources() { columns.by_id(*only) } else { None };
@@ -57,8 +59,16 @@ impl<'a> Spec<'a> {
             let result = source.map_or(Primitive::Unknown, |source| result_type(transform, source));
             PartitionField { transform, source: column.map(|column| column.id), result }
         });
+        let fields: Vec<_> = fields.collect();
+        // Java goes by the current schema even in an older snapshot. There it would take a null in an identity field
+        // for the column's value, so it is left to fail on the real one.
+        let is_sent = |field: &PartitionField| {
+            let is_current = field.source.is_some_and(|id| current.by_id(id).is_some());
+            field.result != Primitive::Unknown && (is_current || field.transform == Transform::Identity)
+        };
         Self {
-            projection: Projection::new(filter, fields.collect()),
+            is_sent: fields.iter().map(is_sent).collect(),
+            projection: Projection::new(filter, fields),
             field_ids: spec.fields.iter().filter_map(|field| field.field_id).collect(),
         }
     }
@@ -75,9 +85,12 @@ impl<'a> Scan<'a> {
         filter: &'a Filter,
         manifests: &'a Manifests,
     ) -> Result<Self> {
-        let columns = pinned.schema(table)?.columns();
-        let specs =
-            table.specs().iter().map(|spec| (spec.spec_id, Spec::new(spec, &columns, filter))).collect();
+        let columns = [pinned.schema(table)?.columns(), table.current_schema()?.columns()];
+        let specs = table
+            .specs()
+            .iter()
+            .map(|spec| (spec.spec_id, Spec::new(spec, columns.each_ref(), filter)))
+            .collect();
         Ok(Self { pinned, table, snapshots: pinned.snapshots(table)?, manifests, filter, specs })
     }
 

@@ -2,14 +2,11 @@
 
 use nunatak_api_spec::scan::{Content, ContentFile, FileScanTask, ScanTasks};
 use nunatak_catalog::{ErrorKind, Result};
-use nunatak_metadata::schema::Primitive;
 use serde_json::Value;
 
 use super::Page;
 use super::data::{Picked, Task};
 use super::scan::{File, Scan};
-use crate::datum::Datum;
-use crate::filter::PartitionField;
 
 pub(super) fn page(scan: &Scan<'_>, Picked { tasks, next, deletes }: Picked) -> Result<Page> {
     let task = |Task { file, residual, deletes, .. }| {
@@ -27,16 +24,16 @@ pub(super) fn page(scan: &Scan<'_>, Picked { tasks, next, deletes }: Picked) -> 
     Ok(Page { tasks, next })
 }
 
-/// A field whose column is gone, or whose transform is unknown, has no type for a client to read a value by.
-fn partition_value((value, field): (&Option<Datum<'_>>, &PartitionField)) -> Option<Value> {
-    value
-        .as_ref()
-        .filter(|_| field.result != Primitive::Unknown)
-        .map_or(Some(Value::Null), |value| value.to_json(&field.result))
-}
-
 fn describe(scan: &Scan<'_>, File { entry, listed }: &File) -> Result<ContentFile> {
-    let partition = entry.partition.iter().zip(&scan.spec(listed)?.projection.fields).map(partition_value);
+    let spec = scan.spec(listed)?;
+    let partition = entry.partition.iter().zip(&spec.projection.fields).zip(&spec.is_sent).map(
+        |((value, field), is_sent)| {
+            value
+                .as_ref()
+                .filter(|_| *is_sent)
+                .map_or(Some(Value::Null), |value| value.to_json(&field.result))
+        },
+    );
     let misfit =
         || format!("Cannot read {}: the partition of {} does not fit its spec", listed.path, entry.path);
     let deletes = entry.deletes.as_deref();
