@@ -9,6 +9,7 @@ pub mod generic;
 pub mod iceberg;
 pub mod management;
 pub mod oauth;
+pub mod policy;
 pub mod scan;
 mod secret;
 mod verbatim;

@@ -63,6 +63,9 @@ pub trait Catalog: Send + Sync {
     /// What it cannot do, apart from anything on generic tables.
     async fn unsupported(&self) -> Result<Vec<Operation>>;
 
+    /// Whether something besides the table's metadata may lead to its files. If so, none may be deleted.
+    fn shares_files(&self, name: &TableName) -> bool;
+
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()>;
 
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded>;

@@ -28,6 +28,12 @@ pub enum ErrorKind {
     NoSuchFunction,
     NoSuchPlan,
     NoSuchPlanTask,
+    NoSuchPolicy,
+    NoSuchPolicyTarget,
+    NoSuchPolicyMapping,
+    PolicyInUse,
+    PolicyVersionMismatch,
+    PolicyConflict,
     MethodNotAllowed,
     /// The catalog's backend cannot do this.
     Unsupported,
@@ -69,6 +75,12 @@ impl ErrorKind {
             Self::NoSuchFunction => (404, "NoSuchFunctionException"),
             Self::NoSuchPlan => (404, "NoSuchPlanIdException"),
             Self::NoSuchPlanTask => (404, "NoSuchPlanTaskException"),
+            Self::NoSuchPolicy => (404, "NoSuchPolicyException"),
+            Self::NoSuchPolicyTarget => (404, "NoSuchTargetException"),
+            Self::NoSuchPolicyMapping => (404, "NoSuchMappingException"),
+            Self::PolicyInUse => (400, "PolicyInUseException"),
+            Self::PolicyVersionMismatch => (409, "PolicyVersionMismatchException"),
+            Self::PolicyConflict => (409, "ConflictPolicyAttachmentException"),
             Self::MethodNotAllowed => (405, "MethodNotAllowedException"),
             Self::Unsupported => (406, "UnsupportedOperationException"),
             Self::AlreadyExists => (409, "AlreadyExistsException"),
@@ -130,6 +142,10 @@ impl Error {
             Kind::View => ErrorKind::NoSuchView,
         };
         error.with(format!("{} does not exist: {name}", kind.title()))
+    }
+
+    pub fn no_such_policy(name: &TableName) -> Self {
+        ErrorKind::NoSuchPolicy.with(format!("Policy does not exist: {name}"))
     }
 
     pub fn name_taken(wanted: Kind, holder: Kind, name: &TableName) -> Self {

@@ -176,6 +176,10 @@ impl Catalog for Supervised {
         self.limits.run(self.backend.unsupported(), too_slow).await
     }
 
+    fn shares_files(&self, name: &TableName) -> bool {
+        self.backend.shares_files(name)
+    }
+
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
         self.read(Operation::Load(kind), self.backend.check_exists(kind, name)).await
     }

@@ -69,7 +69,7 @@ pub fn scan(input: &[u8]) -> Option<()> {
     let stored: PinnedScan = from_slice(&serde_json::to_vec(&pinned).unwrap()).unwrap();
     let no_files = Storage::local(Vec::new(), LocalFolders::new(&[], &[]).unwrap());
     let manifests = Manifests {
-        reader: TableReader::new(Arc::new(no_files), Vec::new(), Vec::new()),
+        reader: Arc::new(TableReader::new(Arc::new(no_files), Vec::new(), Vec::new())),
         cache: Arc::new(MetadataCache::new(0)),
         table: ContentHash::of(b""),
     };

@@ -43,6 +43,12 @@ fn from_big_endian(bytes: &[u8]) -> Option<i128> {
     Some(i128::from_be_bytes(extended))
 }
 
+/// In as few bytes as hold it.
+pub(crate) fn to_big_endian(number: i128) -> Vec<u8> {
+    let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
+    number.to_be_bytes().into_iter().skip((sign_bits as usize - 1) / 8).collect()
+}
+
 impl<'a> Datum<'a> {
     pub fn is_nan(&self) -> bool {
         matches!(self, Self::Float(number) if number.is_nan())
@@ -72,6 +78,20 @@ impl<'a> Datum<'a> {
             P::String | P::Uuid | P::Fixed(_) | P::Binary => Some(Self::Bytes(bytes.into())),
             P::Unknown | P::Variant | P::Geometry { .. } | P::Geography { .. } | P::Unrecognized(_) => None,
         }
+    }
+
+    /// The reverse of [`Self::from_bound`]. `None` if it is no value of that type.
+    pub fn to_bound(&self, of: &Primitive) -> Option<Vec<u8>> {
+        use Primitive as P;
+        Some(match (self, of) {
+            (Self::Integer(flag), P::Boolean) => vec![(*flag != 0).into()],
+            (Self::Integer(number), P::Int | P::Date) => i32::try_from(*number).ok()?.to_le_bytes().into(),
+            (Self::Integer(unscaled), P::Decimal { .. }) => to_big_endian(*unscaled),
+            (Self::Integer(number), _) => i64::try_from(*number).ok()?.to_le_bytes().into(),
+            (Self::Float(number), P::Float) => (*number as f32).to_le_bytes().into(),
+            (Self::Float(number), _) => number.to_le_bytes().into(),
+            (Self::Bytes(bytes), _) => bytes.to_vec(),
+        })
     }
 
     /// `None` for a kind of value that no partition field has.

@@ -1,18 +1,28 @@
-//! Everything that opens a table's manifests.
+//! Everything that opens a table's manifests and data files.
 //!
-//! Scans are planned as Java plans them. The `iceberg` crate has no part in that: its evaluators and its index of
-//! deletes are private, its tasks lack statistics, and it cannot read the manifests of a table with a geometry column.
+//! The `iceberg` crate reads and writes the data files that are compacted. It has no part in planning, or in writing
+//! manifests: its evaluators and its index of deletes are private, its tasks lack statistics, and it cannot read the
+//! manifests of a table with a geometry column.
 
 mod avro;
+mod compact;
 mod datum;
 mod filter;
+mod health;
 mod manifest;
 mod manifest_list;
 mod names;
 mod paths;
 mod plan;
+mod reachable;
 mod statistics;
+mod thread;
 mod transform;
+mod write;
 
+pub use compact::{Compacted, Group, Limits, Obstacles, Selection};
+pub use health::health;
 pub use paths::{files_in, manifests_in};
 pub use plan::{Cursor, Manifests, Page, PinnedScan};
+pub use reachable::{Reachable, Released};
+pub use write::{Merges, Proposal, Rewriter};

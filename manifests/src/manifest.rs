@@ -5,6 +5,7 @@ use std::sync::Arc;
 use apache_avro::types::Value;
 use nunatak_api_spec::scan::{Content, FileFormat};
 use nunatak_catalog::Cacheable;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::avro::{self, Field, Parsed, Record};
 use crate::datum::Datum;
@@ -27,6 +28,7 @@ pub(crate) struct Entry {
     pub is_added: bool,
     snapshot_id: Option<i64>,
     sequence_number: Option<i64>,
+    file_sequence_number: Option<i64>,
     first_row_id: RowId,
     pub content: Content,
     pub path: Box<str>,
@@ -41,6 +43,9 @@ pub(crate) struct Entry {
     pub sort_order_id: Option<i32>,
     pub deletes: Option<Box<Deletes>>,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FileKey(u128);
 
 /// What only a delete file has.
 pub(crate) struct Deletes {
@@ -59,7 +64,7 @@ enum RowId {
 
 impl Manifest {
     /// `partition_ids` are those of its spec's fields.
-    pub fn parse(bytes: &[u8], partition_ids: &[i32]) -> Parsed<Self> {
+    pub fn parse(bytes: &[u8], listed: &Listed, partition_ids: &[i32]) -> Parsed<Self> {
         let if_live = |record: Record<'_>| match record.required::<i32>(Field(0, "status"))? {
             status @ (EXISTING | ADDED) => Entry::parse(record, status == ADDED, partition_ids).map(Some),
             DELETED => Ok(None),
@@ -74,11 +79,12 @@ impl Manifest {
             }
             Arc::new(entry)
         };
-        Ok(Self(entries.into_iter().flatten().map(number).collect()))
+        let manifest = Self(entries.into_iter().flatten().map(number).collect());
+        manifest.check_against(listed).map(|()| manifest)
     }
 
     /// An Avro file that was cut off between two blocks is still valid Avro.
-    pub fn check_against(&self, listed: &Listed) -> Parsed<()> {
+    fn check_against(&self, listed: &Listed) -> Parsed<()> {
         let found = i64::try_from(self.0.len()).unwrap_or(i64::MAX);
         if let Some(promised) = listed.live_files.filter(|promised| *promised > found) {
             return Err(format!("it has {found} files, and its list says {promised}"));
@@ -97,6 +103,39 @@ impl Cacheable for Manifest {
 }
 
 impl Entry {
+    /// A data file that is in no manifest yet.
+    pub fn of_parquet(
+        path: &str,
+        partition: &Partition,
+        [records, size]: [i64; 2],
+        statistics: Statistics,
+    ) -> Self {
+        Self {
+            is_added: true,
+            snapshot_id: None,
+            sequence_number: None,
+            file_sequence_number: None,
+            first_row_id: RowId::AfterManifests(0),
+            content: Content::Data,
+            path: path.into(),
+            format: FileFormat::Parquet,
+            partition: partition.into(),
+            records,
+            size,
+            statistics,
+            key_metadata: None,
+            split_offsets: Box::default(),
+            sort_order_id: None,
+            deletes: None,
+        }
+    }
+
+    /// Tells it from every other live entry. Deletion vectors share their files.
+    pub fn key(&self) -> FileKey {
+        let offset = self.deletes.as_ref().and_then(|deletes| deletes.offset);
+        FileKey(xxh3_128_with_seed(self.path.as_bytes(), offset.unwrap_or(-1).cast_unsigned()))
+    }
+
     fn parse(record: Record<'_>, is_added: bool, partition_ids: &[i32]) -> Parsed<Self> {
         let file = record.record(DATA_FILE)?;
         let content = match file.optional::<i32>(Field(134, "content"))? {
@@ -119,6 +158,7 @@ impl Entry {
             is_added,
             snapshot_id: record.optional(Field(1, "snapshot_id"))?,
             sequence_number: record.optional(Field(3, "sequence_number"))?,
+            file_sequence_number: record.optional(Field(4, "file_sequence_number"))?,
             first_row_id: own_row_id.map_or(RowId::AfterManifests(0), RowId::Own),
             content,
             path: file.required::<&str>(FILE_PATH)?.into(),
@@ -140,8 +180,15 @@ impl Entry {
 
     /// `None` if a file that was only carried over has lost it.
     pub fn sequence_number(&self, listed: &Listed) -> Option<i64> {
-        self.sequence_number
-            .or((self.is_added || listed.sequence_number == 0).then_some(listed.sequence_number))
+        self.sequence_number.or(self.inherited(listed))
+    }
+
+    pub fn file_sequence_number(&self, listed: &Listed) -> Option<i64> {
+        self.file_sequence_number.or(self.inherited(listed))
+    }
+
+    fn inherited(&self, listed: &Listed) -> Option<i64> {
+        (self.is_added || listed.sequence_number == 0).then_some(listed.sequence_number)
     }
 
     pub fn first_row_id(&self, listed: &Listed) -> Option<i64> {

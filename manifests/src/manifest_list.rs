@@ -7,6 +7,10 @@ use nunatak_catalog::Cacheable;
 use crate::avro::{self, Field, Parsed, Record};
 
 pub(crate) const MANIFEST_PATH: Field = Field(500, "manifest_path");
+pub(crate) const FILE_COUNTS: [Field; 3] =
+    [Field(504, "added_files_count"), Field(505, "existing_files_count"), Field(506, "deleted_files_count")];
+pub(crate) const ROW_COUNTS: [Field; 3] =
+    [Field(512, "added_rows_count"), Field(513, "existing_rows_count"), Field(514, "deleted_rows_count")];
 /// What an allocation costs besides its content, about.
 pub(crate) const ALLOCATION_BYTES: usize = 16;
 
@@ -20,12 +24,21 @@ pub(crate) struct Listed {
     pub holds_deletes: bool,
     pub is_encrypted: bool,
     pub sequence_number: i64,
+    pub min_sequence_number: i64,
     pub added_by: Option<i64>,
+    /// Added, existing and deleted. Format version 1 need not say.
+    pub counts: Option<[Count; 3]>,
     /// How many files it adds or keeps. Format version 1 need not say.
     pub live_files: Option<i64>,
     pub first_row_id: Option<i64>,
     /// One for each partition field, or none at all.
     pub summaries: Vec<Summary>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Count {
+    pub files: i32,
+    pub rows: i64,
 }
 
 /// The values that one partition field has in a manifest.
@@ -61,8 +74,12 @@ impl Listed {
     }
 
     fn parse(record: Record<'_>) -> Parsed<Self> {
-        let added = record.optional::<i32>(Field(504, "added_files_count"))?;
-        let existing = record.optional::<i32>(Field(505, "existing_files_count"))?;
+        let [added, existing, deleted] = FILE_COUNTS.map(|field| record.optional::<i32>(field));
+        let files @ [added, existing, _] = [added?, existing?, deleted?];
+        let count = |(files, rows): (Option<i32>, Field)| {
+            Some(Count { files: files?, rows: record.optional(rows).ok()?? })
+        };
+        let counts: Option<Vec<_>> = files.into_iter().zip(ROW_COUNTS).map(count).collect();
         let summaries = record.records(Field(507, "partitions")).map(|summary| Summary::parse(summary?));
         Ok(Self {
             path: record.required::<&str>(MANIFEST_PATH)?.to_owned(),
@@ -77,6 +94,8 @@ impl Listed {
                 .optional::<&[u8]>(Field(519, "key_metadata"))?
                 .is_some_and(|key| !key.is_empty()),
             sequence_number: record.optional(Field(515, "sequence_number"))?.unwrap_or(0),
+            min_sequence_number: record.optional(Field(516, "min_sequence_number"))?.unwrap_or(0),
+            counts: counts.and_then(|counts| counts.try_into().ok()),
             added_by: record.optional(Field(503, "added_snapshot_id"))?,
             live_files: added.zip(existing).map(|(added, existing)| i64::from(added) + i64::from(existing)),
             first_row_id: record.optional(Field(520, "first_row_id"))?,

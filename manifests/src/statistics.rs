@@ -1,21 +1,24 @@
 //! A file's column statistics, packed, because they are most of a cached manifest.
 
+use std::mem::take;
+
 use nunatak_api_spec::scan::{ColumnMap, FileStatistics};
 use serde_json::Value;
 
 use crate::avro::{Field, Parsed, Record};
 
-const COUNTS: [Field; 4] = [
+pub(crate) const COUNTS: [Field; 4] = [
     Field(108, "column_sizes"),
     Field(109, "value_counts"),
     Field(110, "null_value_counts"),
     Field(137, "nan_value_counts"),
 ];
-const BOUNDS: [Field; 2] = [Field(125, "lower_bounds"), Field(128, "upper_bounds")];
+pub(crate) const BOUNDS: [Field; 2] = [Field(125, "lower_bounds"), Field(128, "upper_bounds")];
 const UNKNOWN_COUNT: i64 = -1;
 /// A span that lies in no text.
 const UNKNOWN_BOUND: (u32, u32) = (1, 0);
 
+#[derive(Default)]
 pub(crate) struct Statistics {
     /// In order of id.
     columns: Box<[Packed]>,
@@ -66,6 +69,28 @@ impl Statistics {
             }
         }
         Ok(Self { columns: columns.into(), bounds: bounds.into() })
+    }
+
+    pub fn set(&mut self, id: i32, column: ColumnStatistics<'_>) {
+        let (mut columns, mut bounds) =
+            (Vec::from(take(&mut self.columns)), Vec::from(take(&mut self.bounds)));
+        let mut span = |bound: &[u8]| {
+            let start = bounds.len();
+            bounds.extend(bound);
+            u32::try_from(start).ok().zip(u32::try_from(bounds.len()).ok())
+        };
+        *entry(&mut columns, id) = Packed {
+            id,
+            counts: [column.size, column.values, column.nulls, column.nans]
+                .map(|count| count.unwrap_or(UNKNOWN_COUNT)),
+            bounds: [column.lower, column.upper]
+                .map(|bound| bound.and_then(&mut span).unwrap_or(UNKNOWN_BOUND)),
+        };
+        *self = Self { columns: columns.into(), bounds: bounds.into() };
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = (i32, ColumnStatistics<'_>)> {
+        self.columns.iter().map(|column| (column.id, self.of(column.id)))
     }
 
     pub fn size_in_memory(&self) -> usize {

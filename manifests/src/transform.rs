@@ -4,7 +4,7 @@ use chrono::Datelike;
 use nunatak_metadata::schema::Primitive;
 use nunatak_metadata::transform::Transform;
 
-use crate::datum::{Datum, SECONDS_PER_DAY, date_of, ticks_per_second};
+use crate::datum::{Datum, SECONDS_PER_DAY, date_of, ticks_per_second, to_big_endian};
 
 pub(crate) fn result_type(transform: Transform, source: &Primitive) -> Primitive {
     match transform {
@@ -69,10 +69,7 @@ fn hash(source: &Primitive, value: &Datum<'_>) -> Option<u32> {
     let murmur = |bytes: &[u8]| Some(murmur3::murmur3_32_of_slice(bytes, 0));
     match (value, source) {
         (Datum::Bytes(bytes), _) => murmur(bytes),
-        (Datum::Integer(unscaled), Primitive::Decimal { .. }) => {
-            let sign_bits = if *unscaled < 0 { unscaled.leading_ones() } else { unscaled.leading_zeros() };
-            murmur(unscaled.to_be_bytes().get((sign_bits as usize - 1) / 8..)?)
-        }
+        (Datum::Integer(unscaled), Primitive::Decimal { .. }) => murmur(&to_big_endian(*unscaled)),
         (Datum::Integer(number), _) => {
             let in_micros = number.div_euclid(ticks_per_second(source).map_or(1, |ticks| ticks / 1_000_000));
             murmur(&i64::try_from(in_micros).ok()?.to_le_bytes())

@@ -42,6 +42,17 @@ pub fn delete_after_commit(properties: &Properties) -> bool {
     flag(properties, DELETE_AFTER_COMMIT, false)
 }
 
+/// Where writers put new data files, and new manifests, if not below the table's location.
+pub fn write_paths(properties: &Properties) -> [Option<&str>; 2] {
+    let [metadata, data @ ..] = LOCATION_KEYS.map(|key| properties.get(key).map(String::as_str));
+    [data.into_iter().flatten().next(), metadata]
+}
+
+/// A size in bytes or rows. One that is no number above 0 counts as unset.
+pub fn size(properties: &Properties, key: &str) -> Option<u64> {
+    properties.get(key)?.trim().parse().ok().filter(|size| *size > 0)
+}
+
 /// False when the table's files may be shared with another table.
 pub fn gc_enabled(properties: &Properties) -> bool {
     flag(properties, GC_ENABLED, true)

@@ -20,6 +20,7 @@ mod reader;
 mod s3;
 mod storage;
 mod tree;
+mod upload;
 mod vending;
 
 pub use aws::{AwsIdentity, AwsRole, ambient_aws_region, aws_endpoint};
@@ -32,5 +33,6 @@ pub use local::LocalFolders;
 pub use location::Location;
 pub use reader::TableReader;
 pub use storage::Storage;
-pub use tree::{Children, Exclusive};
+pub use tree::{Children, DatedFile, Exclusive};
+pub use upload::Upload;
 pub use vending::{Access, Scope};

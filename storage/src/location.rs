@@ -61,7 +61,7 @@ impl Location {
     }
 
     /// What follows the root, without a leading slash.
-    pub(crate) fn key(&self) -> &str {
+    pub fn key(&self) -> &str {
         self.text[self.path_start..].trim_start_matches('/')
     }
 

@@ -30,12 +30,17 @@ impl TableReader {
         if let Some(store) = self.lent_store(path, &file)? {
             return read_whole(store.as_ref(), &key_of(&file)?, &file, limit).await;
         }
-        let real = self.storage.resolve_for_table(&file)?;
+        self.storage.read(&self.locate(&file)?, limit).await
+    }
+
+    /// Where a file really is, provided that this is inside the table's folders.
+    pub fn locate(&self, file: &Location) -> Result<Location> {
+        let real = self.storage.resolve_for_table(file)?;
         let mut folders = self.folders.iter().filter_map(|folder| self.storage.resolve(folder).ok());
-        if !folders.any(|folder| folder.contains(&real)) {
-            return Err(Error::NotAllowed(format!("File {file} is outside the table's folders")));
+        match folders.any(|folder| folder.contains(&real) && folder != real) {
+            true => Ok(real),
+            false => Err(Error::NotAllowed(format!("File {file} is outside the table's folders"))),
         }
-        self.storage.read(&real, limit).await
     }
 
     fn lent_store(&self, path: &str, file: &Location) -> Result<Option<Arc<dyn ObjectStore>>> {

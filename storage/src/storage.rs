@@ -1,4 +1,5 @@
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -142,6 +143,14 @@ impl Storage {
     pub async fn read(&self, file: &Location, limit: usize) -> Result<Bytes> {
         let key = self.file_key(file)?;
         read_whole(self.store(file, "read")?.as_ref(), &key, file, limit).await
+    }
+
+    pub async fn read_range(&self, file: &Location, range: Range<u64>) -> Result<Bytes> {
+        let key = self.file_key(file)?;
+        self.store(file, "read")?
+            .get_range(&key, range)
+            .await
+            .map_err(|error| Error::from_store(file, &error))
     }
 
     /// Writes a file with a name that has never been used, durably and whole.

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, future};
+use futures_util::{Stream, StreamExt, TryStreamExt, future};
 use object_store::{ObjectStoreExt, PutMode};
 
 use crate::storage::key_of;
@@ -22,6 +22,13 @@ const EXCLUSIVE_PAUSE: Duration = Duration::from_millis(100);
 pub struct Children {
     pub folders: Vec<String>,
     pub files: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct DatedFile {
+    pub file: Location,
+    /// By the store's clock, in microseconds since 1970.
+    pub modified_us: i64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,15 +84,30 @@ impl Storage {
         folder: &Location,
         limit: usize,
     ) -> Result<Vec<Location>> {
-        let (folder, failed) = (&self.resolve(folder)?, |error| Error::from_store(folder, &error));
-        let store = self.store(folder, "list")?;
-        let cutoff = store.head(&self.file_key(reference)?).await.map_err(failed)?.last_modified;
-        let older = store.list(Some(&key_of(folder)?)).map_err(failed).try_filter_map(|found| {
-            let file = Location::parse(&format!("{}/{}", folder.root(), found.location)).ok();
-            let is_real = |file: &Location| self.resolve(file).is_ok_and(|real| real == *file);
-            future::ok(file.filter(|file| found.last_modified < cutoff && is_real(file)))
-        });
+        let found = self.store(reference, "head")?.head(&self.file_key(reference)?).await;
+        let cutoff =
+            found.map_err(|error| Error::from_store(folder, &error))?.last_modified.timestamp_micros();
+        let older = self
+            .dated_files(folder)?
+            .try_filter_map(|found| future::ok((found.modified_us < cutoff).then_some(found.file)));
         older.take(limit).try_collect().await
+    }
+
+    /// The files anywhere below a folder. None of them is reached through a link.
+    pub fn dated_files(
+        &self,
+        folder: &Location,
+    ) -> Result<impl Stream<Item = Result<DatedFile>> + Send + use<'_>> {
+        let folder = self.resolve(folder)?;
+        let (listing, root) =
+            (self.store(&folder, "list")?.list(Some(&key_of(&folder)?)), folder.root().to_owned());
+        Ok(listing.map_err(move |error| Error::from_store(&folder, &error)).try_filter_map(move |found| {
+            let file = Location::parse(&format!("{root}/{}", found.location)).ok();
+            let real = file.filter(|file| self.resolve(file).is_ok_and(|real| real == *file));
+            future::ok(
+                real.map(|file| DatedFile { file, modified_us: found.last_modified.timestamp_micros() }),
+            )
+        }))
     }
 
     /// Writes a file unless it exists. An `Err` means that it was not written, for certain.

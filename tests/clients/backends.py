@@ -207,6 +207,7 @@ def reference_rest(stack, folder):
 
 def another_nunatak(stack, folder):
     other = stack.enter_context(Server(folder))
+    other.hold_no_drops("default")
     client_id, secret = other.credential.split(":")
     login = {"authenticationType": "OAUTH", "clientId": client_id, "clientSecret": secret}
     connection = {"preset": "POLARIS", "remoteCatalogName": "default", "authenticationParameters": login}

@@ -65,6 +65,13 @@ def server(tmp_path, database):
 
 
 @pytest.fixture
+def lone(tmp_path):
+    """For a test that no second database would add to."""
+    with Server(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
 def duck(tmp_path_factory):
     """DuckDB with its Iceberg extension, installed from the wheels so that it downloads nothing."""
     extensions = tmp_path_factory.getbasetemp() / "duckdb-extensions"

@@ -78,10 +78,10 @@ def server_on_postgres(folder, **settings):
         yield server
 
 
-def new_lake(server, name, store, connection=None):
+def new_lake(server, name, store, connection=None, **storage):
     bucket = s3.new_bucket(store)
     base = f"s3://{bucket}/wh"
-    storage = {"storageType": "S3", "endpoint": store, "credentials": s3.KEYS}
+    storage |= {"storageType": "S3", "endpoint": store, "credentials": s3.KEYS}
     server.create_catalog(name, base, connection and connection | {"warehouse": base}, **storage)
     return Lake(server, name, store, bucket, server.watched_uri)
 
@@ -98,17 +98,17 @@ def spark_settings(lake, signing=False):
 
 
 @contextlib.contextmanager
-def running_spark(folder, settings):
+def running_spark(folder, settings, more_jars=(), jvm_options=(*SMALL_JVM, "-XX:+UseSerialGC")):
     # Spark would download these packages. tests/run has fetched the same ones.
     packages = [package.split(":") for package in settings.pop("spark.jars.packages").split(",")]
     classpath = [jars("spark") / f"{artifact}-{version}.jar" for _, artifact, version in packages]
     assert set(classpath) == set(jars("spark").iterdir())
-    options = [*SMALL_JVM, "-XX:+UseSerialGC", f"-Duser.home={folder}", f"-Djava.io.tmpdir={folder}"]
+    options = [*jvm_options, f"-Duser.home={folder}", f"-Djava.io.tmpdir={folder}"]
     settings |= {
         "spark.master": "local[2]",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
-        "spark.driver.extraClassPath": ":".join(map(str, classpath)),
+        "spark.driver.extraClassPath": ":".join(map(str, [*classpath, *more_jars])),
         "spark.driver.extraJavaOptions": " ".join([*options, "-XX:ReservedCodeCacheSize=256m"]),
         "spark.default.parallelism": "1",
         "spark.sql.shuffle.partitions": "1",

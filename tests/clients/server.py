@@ -184,7 +184,7 @@ class Server:
 
         def call(method, path, body=None, delegation="", **headers):
             headers |= {"Authorization": f"Bearer {token}", "X-Iceberg-Access-Delegation": delegation}
-            root = f"{self.uri}/polaris" if "/generic-tables" in path else self.uri
+            root = f"{self.uri}/polaris" if "/generic-tables" in path or "policies" in path else self.uri
             return requests.request(method, f"{root}/v1/{catalog}/{path}", json=body, headers=headers)
 
         return call
@@ -198,6 +198,11 @@ class Server:
             stderr=subprocess.STDOUT,
             text=True,
         )
+
+    def hold_no_drops(self, catalog):
+        """So that a purge starts at once."""
+        properties = self.manage("GET", f"catalogs/{catalog}")["properties"] | {"nunatak.drop-hold": "0"}
+        self.manage("PUT", f"catalogs/{catalog}", {"properties": properties})
 
     def create_tables(self, catalog, **locations):
         """Creates the namespace `ns`, and in it tables by name and location."""

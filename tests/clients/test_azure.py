@@ -79,6 +79,7 @@ def test_a_container_sas_is_vended_on_request_and_enforced(server, azurite, cont
         )
 
     assert statuses(server.check_storage("lake")) == "passed passed passed passed passed passed"
+    server.hold_no_drops("lake")
     assert server.api("lake")("DELETE", f"{TABLE}?purgeRequested=true").ok
     wait_until("the container is empty", lambda: not list(container.list_blob_names()))
 

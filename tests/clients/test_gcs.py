@@ -69,5 +69,6 @@ def test_the_standard_key_file_serves_tables_a_check_and_a_purge(tmp_path, cloud
         (stored,) = cloud.objects.values()
         assert server.api("lake")("GET", TABLE).json()["metadata"] == json.loads(stored)
         assert statuses(server.check_storage("lake")) == "passed passed passed passed passed passed"
+        server.hold_no_drops("lake")
         server.api("lake")("DELETE", f"{TABLE}?purgeRequested=true")
         wait_until("the bucket is empty", lambda: not cloud.objects)

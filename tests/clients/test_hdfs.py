@@ -59,6 +59,7 @@ def test_tables_on_a_nameservice_are_written_and_purged(backend, backends, front
     api, table = front.api("lake"), "namespaces/onhdfs/tables/t"
     committed = ok(api("POST", table, set_property("k")))
     assert webhdfs("GET", committed["metadata-location"], "OPEN").json() == committed["metadata"]
+    front.hold_no_drops("lake")
     ok(api("DELETE", f"{table}?purgeRequested=true"))
     location = committed["metadata"]["location"]
     wait_until("it is purged", lambda: webhdfs("GET", location, "GETFILESTATUS").status_code == 404)

@@ -122,3 +122,13 @@ def test_random_scans_are_planned_as_java_plans_them_and_give_both_clients_the_s
             assert found == expected and scans[1].count() == len(expected)
             with_deletes += any(task.delete_files for task in scans[1].plan_files())
         assert with_deletes
+
+
+def test_maintenance_of_random_tables_leaves_what_java_would(tmp_path):
+    seeds = int(os.environ.get("NUNATAK_TEST_SEEDS", 8))
+    with Server(tmp_path, log_level="warn") as server:
+        properties = {"uri": server.uri, "token": server.token(), "seeds": seeds}
+        passed, skipped = run_junit(
+            tmp_path, ["nunatak.MaintenanceAgreementTests", "nunatak.RewriteAgreementTests"], properties
+        )
+    assert (len(passed), skipped) == (2 * seeds, set())

@@ -276,6 +276,7 @@ def test_metrics_and_logs_tell_what_happened_without_names(tmp_path):
             "requirements": [{"type": "assert-current-schema-id", "current-schema-id": 9}]
         }
         api("POST", TABLE, stale, **{"X-Request-ID": "job-7"})
+        server.hold_no_drops("default")
         ok(api("DELETE", "namespaces/ns/tables/private?purgeRequested=true"))
 
         def scrape():

@@ -77,6 +77,7 @@ def test_each_creates_a_table_with_its_rows_in_one_commit(server, catalog, duck)
         assert not catalog.table_exists("ns.snake")
     assert [rows_in_both(catalog, duck, name) for name in ("ns.duck", "ns.snake")] == [[(1,)], [(2,)]]
 
+    server.hold_no_drops("default")
     catalog.purge_table("ns.duck")
     duck.execute("DROP TABLE lake.ns.snake")
     assert catalog.list_tables("ns") == []

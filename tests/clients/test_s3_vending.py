@@ -76,6 +76,7 @@ def test_pyiceberg_and_duckdb_write_and_read_with_only_a_login(tmp_path, databas
 
         folder = catalog.load_table("ns.snake").location().split("/", 3)[3]
         s3.client(endpoint).put_object(Bucket=bucket, Key=f"{folder}/marker/")
+        server.hold_no_drops("lake")
         catalog.purge_table("ns.snake")
         wait_until("the purge ends", lambda: "purged a dropped table" in server.output())
         assert [key for key in s3.keys_below(endpoint, bucket, folder) if not key.endswith("/")] == []

@@ -70,6 +70,9 @@ def fill(server):
         ok(api("POST", f"{TABLES}/v{version}", set_property("k")))
     ok(api("POST", f"{TABLES}/v1/metrics", {"report-type": "commit-report", "operation": "append"}))
     ok(api("POST", f"{TABLES}/v1/plan"))
+    maintenance = f"catalogs/lake/{TABLES}/v1/maintenance"
+    server.manage("POST", maintenance, {"operation": "remove-orphans"})
+    wait_until("the job ends", lambda: server.manage("GET", maintenance)["jobs"][0]["state"] == "finished")
     sql = {"type": "sql", "dialect": "spark", "sql": "select 1"}
     version = {"version-id": 1, "timestamp-ms": 1, "schema-id": 0, "summary": {}, "default-namespace": ["ns"]}
     ok(
@@ -118,10 +121,28 @@ def fill(server):
         )
     rotated = server.manage("POST", "principals/ana/rotate")
 
+    content = json.dumps({"enable": False})
+    ok(
+        api(
+            "POST",
+            "namespaces/ns/policies",
+            {"name": "p", "type": "system.snapshot-expiry", "content": content},
+        )
+    )
+    ok(api("POST", "namespaces/ns/tables", {"name": "held", "schema": SCHEMA}))
+    for target in ({"type": "catalog"}, {"type": "table-like", "path": ["ns", "held"]}):
+        ok(api("PUT", "namespaces/ns/policies/p/mappings", {"target": target}))
+    server.grant("lake", "readers", "TABLE_READ_DATA", "ns.held")
+    server.manage("PUT", "catalogs/lake", {"properties": {"nunatak.drop-hold": "36500d"}})
+    ok(api("DELETE", "namespaces/ns/tables/held?purgeRequested=true"))
+    protection = f"catalogs/lake/{TABLES}/v3/protection"
+    server.manage("PUT", protection, {"protected": True})
+
     # A purge does not go on while its folder is a link, which leaves a job in the database.
     doomed = WAREHOUSE / "lake" / "doomed"
     ok(api("POST", "namespaces/ns/tables", {"name": "doomed", "schema": SCHEMA, "location": doomed.as_uri()}))
     doomed.symlink_to(doomed.rename(doomed.with_name("aside")))
+    server.hold_no_drops("lake")
     ok(api("DELETE", "namespaces/ns/tables/doomed?purgeRequested=true"))
     wait_until("the purge has failed", lambda: "has become a link" in server.output())
 
@@ -136,7 +157,7 @@ def fill(server):
         "catalogs/lake/catalog-roles/readers/grants",
         "catalogs/old/catalog-roles/catalog_admin/grants",
     ]
-    managed += [f"catalogs/lake/{TABLES}/v1/metrics"]
+    managed += [f"catalogs/lake/{TABLES}/v1/metrics", maintenance, protection, "catalogs/lake/dropped-tables"]
     managed += ["catalogs/lake/imports", f"catalogs/lake/imports/{started['id']}/items", "audit?catalog=lake"]
     content = [
         "namespaces/ns",
@@ -148,6 +169,7 @@ def fill(server):
     paths = [f"management/v1/{path}" for path in managed]
     paths += [f"catalog/v1/lake/{path}" for path in [*content, *(f"{TABLES}/v{n}" for n in "123")]]
     paths += ["catalog/polaris/v1/lake/namespaces/ns/generic-tables/g", f"catalog/v1/all/{TABLES}/v1"]
+    paths += ["catalog/polaris/v1/lake/applicable-policies"]
     credentials = ["{clientId}:{clientSecret}".format(**each["credentials"]) for each in (ana, rotated)]
     return {
         "replies": {path: ok(call(server, "GET", path)) for path in paths},
@@ -213,6 +235,9 @@ def check_opens(archive, postgres_url):
         assert create_ana(server) == expected["ana"]
         assert server.config("cloud").ok and "cannot unseal" not in server.output()
         wait_until("the purge is taken up again", lambda: not (WAREHOUSE / "lake" / "doomed").exists())
+
+        server.manage("POST", "catalogs/lake/namespaces/ns/dropped-tables/held/restore", {})
+        ok(ana("GET", "namespaces/ns/tables/held"))
 
         api = server.api("lake")
         table = ok(api("POST", f"{TABLES}/v2", set_property("later")))["metadata"]

@@ -51,6 +51,10 @@ def test_create_insert_merge_and_drop(sql, lake, ns):
     assert lake.files(location)
     sql("DROP TABLE t")
     assert sql("SHOW TABLES") == []
+    assert lake.server.command("undrop", f"{lake.name}.{ns}.t").wait() == 0
+    assert sql("SELECT count(*) FROM t") == [(3,)]
+    lake.server.hold_no_drops(lake.name)
+    sql("DROP TABLE t")
     wait_until("the purge ends", lambda: not lake.files(location))
     sql(f"DROP SCHEMA {ns}")
     assert lake.request("GET", f"namespaces/{ns}").status_code == 404

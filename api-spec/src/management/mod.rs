@@ -6,11 +6,13 @@ mod check;
 mod connection;
 mod grants;
 mod imports;
+mod maintenance;
 mod principals;
 mod privilege;
 mod reports;
 mod roles;
 mod storage;
+mod undo;
 
 pub use audit::*;
 pub use catalogs::*;
@@ -18,12 +20,14 @@ pub use check::*;
 pub use connection::*;
 pub use grants::*;
 pub use imports::*;
+pub use maintenance::*;
 pub use principals::*;
 pub use privilege::Privilege;
 pub use reports::*;
 pub use roles::*;
 use serde::{Deserialize, Serialize};
 pub use storage::*;
+pub use undo::*;
 use utoipa::ToSchema;
 
 /// What the server records about each managed object. Ignored in requests.

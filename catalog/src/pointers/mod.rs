@@ -105,6 +105,10 @@ impl Catalog for PointerCatalog {
         Ok([&self.pointers.unsupported().await?[..], &Operation::ON_FUNCTIONS].concat())
     }
 
+    fn shares_files(&self, name: &TableName) -> bool {
+        self.pointers.shares_files(name)
+    }
+
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
         self.existing(kind, name, Freshness::SinceRequest).await.map(drop)
     }

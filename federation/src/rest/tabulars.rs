@@ -220,6 +220,10 @@ impl Catalog for Rest {
         Ok(self.service.layout().await?.unsupported.clone())
     }
 
+    fn shares_files(&self, _: &TableName) -> bool {
+        self.service.profile.owns_files
+    }
+
     /// Not with `HEAD`, which many upstreams lack, and whose 404 cannot be told from a missing route.
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
         self.fetch(kind, name, Snapshots::Referenced, false).await.map(drop)

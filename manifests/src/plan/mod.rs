@@ -15,13 +15,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cursor::Cursor;
-use nunatak_api_spec::scan::ScanTasks;
+use nunatak_api_spec::scan::{PlanTableScanRequest, ScanTasks};
 use nunatak_catalog::{Document, ErrorKind, Result};
+use nunatak_metadata::table::TableMetadata;
 pub use pinned::PinnedScan;
 use scan::Scan;
+pub(crate) use scan::{File, READS_AT_ONCE};
 pub use source::Manifests;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
+
+use crate::thread;
 
 /// Each holds a thread, a page and the manifests that it is reading.
 static PAGES_AT_ONCE: Semaphore = Semaphore::const_new(16);
@@ -34,26 +38,52 @@ pub struct Page {
     pub next: Option<Cursor>,
 }
 
+/// For the planning that a request waits for.
+pub(crate) async fn in_turn<T: Send + 'static>(
+    plan: impl AsyncFnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let busy = |_| ErrorKind::Unavailable.with("The server is planning too many scans; try again");
+    let slot = timeout(WAIT_FOR_TURN, PAGES_AT_ONCE.acquire()).await.map_err(busy)?;
+    let late = |_| ErrorKind::Unavailable.with("Reading the table's manifests takes too long; try again");
+    thread::run(async move || {
+        let _slot = slot;
+        timeout(WAIT_FOR_PAGE, plan()).await.map_err(late)?
+    })
+    .await
+}
+
 impl PinnedScan {
     /// `table` may be a later version than the one that the scan was pinned in.
     pub async fn page(self, table: Arc<Document>, manifests: Manifests, from: Cursor) -> Result<Page> {
-        let busy = |_| ErrorKind::Unavailable.with("The server is planning too many scans; try again");
-        let slot = timeout(WAIT_FOR_TURN, PAGES_AT_ONCE.acquire()).await.map_err(busy)?;
-        let runtime = tokio::runtime::Handle::current();
-        // Trying a filter on many files takes too long for a thread that serves requests.
-        let planned = tokio::task::spawn_blocking(move || {
-            let _slot = slot;
+        in_turn(async move || {
             let (table, filter) = (table.table()?, self.filter(table.table()?)?);
             let scan = Scan::new(&self, table, &filter, &manifests)?;
-            let plan = async {
-                let mut picked = data::pick(&scan, from).await?;
-                deletes::attach(&scan, &mut picked).await?;
-                wire::page(&scan, picked)
-            };
-            let late =
-                |_| ErrorKind::Unavailable.with("Reading the table's manifests takes too long; try again");
-            runtime.block_on(async { timeout(WAIT_FOR_PAGE, plan).await }).map_err(late)?
-        });
-        planned.await.map_err(|_| ErrorKind::Internal.with("The planner failed"))?
+            wire::page(&scan, pick(&scan, from).await?)
+        })
+        .await
     }
+}
+
+async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<data::Picked> {
+    let mut picked = data::pick(scan, from).await?;
+    deletes::attach(scan, &mut picked).await.map(|()| picked)
+}
+
+/// Goes through the data files of the current snapshot, each with the delete files that apply to it.
+pub(crate) async fn for_each_file(
+    table: &TableMetadata,
+    manifests: &Manifests,
+    mut visit: impl FnMut(File, Vec<File>),
+) -> Result<()> {
+    let pinned = PinnedScan::new(table, &PlanTableScanRequest::default())?;
+    let (filter, mut next) = (pinned.filter(table)?, Some(Cursor::default()));
+    let scan = Scan::new(&pinned, table, &filter, manifests)?;
+    while let Some(from) = next {
+        let page = pick(&scan, from).await?;
+        for task in page.tasks {
+            visit(task.file, task.deletes.iter().map(|place| page.deletes[*place].clone()).collect());
+        }
+        next = page.next;
+    }
+    Ok(())
 }

@@ -17,7 +17,7 @@ use crate::manifest_list::Listed;
 use crate::transform::result_type;
 
 /// How many files one page fetches at a time.
-pub(super) const READS_AT_ONCE: usize = 8;
+pub(crate) const READS_AT_ONCE: usize = 8;
 
 pub(super) struct Scan<'a> {
     pub pinned: &'a PinnedScan,
@@ -37,7 +37,7 @@ pub(super) struct Spec<'a> {
 
 /// A live file, with the manifest that it inherits from.
 #[derive(Clone)]
-pub(super) struct File {
+pub(crate) struct File {
     pub entry: Arc<Entry>,
     pub listed: Arc<Listed>,
 }

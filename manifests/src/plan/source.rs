@@ -12,8 +12,9 @@ use crate::avro::{self, MAX_FILE_BYTES, Parsed};
 use crate::manifest::Manifest;
 use crate::manifest_list::{Listed, ManifestList};
 
+#[derive(Clone)]
 pub struct Manifests {
-    pub reader: TableReader,
+    pub reader: Arc<TableReader>,
     pub cache: Arc<MetadataCache>,
     /// Stands for the table. What is cached for one is never found for another, which might not have been let read it.
     pub table: ContentHash,
@@ -25,7 +26,7 @@ fn beyond_us(reason: &str) -> Error {
 }
 
 impl Manifests {
-    pub(super) async fn list(&self, snapshot: &Snapshot) -> Result<Arc<ManifestList>> {
+    pub(crate) async fn list(&self, snapshot: &Snapshot) -> Result<Arc<ManifestList>> {
         match &snapshot.manifest_list {
             _ if snapshot.key_id.is_some() => Err(beyond_us("its manifest list is encrypted")),
             Some(path) => self.parsed(path, snapshot.snapshot_id, ManifestList::parse).await,
@@ -33,7 +34,7 @@ impl Manifests {
         }
     }
 
-    pub(super) async fn manifest(
+    pub(crate) async fn manifest(
         &self,
         listed: &Arc<Listed>,
         partition_ids: &[i32],
@@ -42,10 +43,7 @@ impl Manifests {
             return Err(beyond_us("its manifests are encrypted"));
         }
         let (expected, partition_ids) = (Arc::clone(listed), partition_ids.to_vec());
-        let parse = move |bytes: &[u8]| {
-            let manifest = Manifest::parse(bytes, &partition_ids)?;
-            manifest.check_against(&expected).map(|()| manifest)
-        };
+        let parse = move |bytes: &[u8]| Manifest::parse(bytes, &expected, &partition_ids);
         self.parsed(&listed.path, listed.length, parse).await
     }
 

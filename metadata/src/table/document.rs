@@ -106,6 +106,22 @@ pub struct EncryptionKey {
 }
 
 impl TableMetadata {
+    pub fn format_version(&self) -> u8 {
+        self.format_version
+    }
+
+    pub fn last_sequence_number(&self) -> i64 {
+        self.last_sequence_number
+    }
+
+    pub fn next_row_id(&self) -> i64 {
+        self.next_row_id
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.properties.contains_key(crate::properties::ENCRYPTION_KEY_ID)
+    }
+
     pub fn uuid(&self) -> Option<&str> {
         self.table_uuid.as_deref()
     }
@@ -155,8 +171,15 @@ impl TableMetadata {
     }
 
     pub fn statistics_files(&self) -> impl Iterator<Item = &str> {
-        let of_partitions = self.partition_statistics.iter().map(|file| file.statistics_path.as_str());
-        self.statistics.iter().map(|file| file.statistics_path.as_str()).chain(of_partitions)
+        self.statistics_files_of(|_| true)
+    }
+
+    pub fn statistics_files_of(&self, snapshots: impl Fn(i64) -> bool) -> impl Iterator<Item = &str> {
+        let of_partitions =
+            self.partition_statistics.iter().map(|file| (file.snapshot_id, &file.statistics_path));
+        let all =
+            self.statistics.iter().map(|file| (file.snapshot_id, &file.statistics_path)).chain(of_partitions);
+        all.filter(move |(id, _)| snapshots(*id)).map(|(_, path)| path.as_str())
     }
 
     pub fn current_snapshot_id(&self) -> Option<i64> {

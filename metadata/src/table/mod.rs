@@ -6,6 +6,7 @@ mod document;
 mod history;
 mod read;
 mod requirement;
+mod retention;
 mod structure;
 mod update;
 
@@ -13,6 +14,7 @@ pub use builder::{Base, NewTable};
 pub use create::TableDefinition;
 pub use document::{EncryptionKey, MetadataLogEntry, SnapshotLogEntry, TableMetadata};
 pub use requirement::TableRequirement;
+pub use retention::{DEFAULT_MAX_SNAPSHOT_AGE_MS, Expiry, Retention};
 pub use update::TableUpdate;
 
 const DEFAULT_FORMAT_VERSION: u8 = 2;

@@ -39,6 +39,12 @@ pub enum TableRequirement {
     AssertDefaultSortOrderId {
         default_sort_order_id: i32,
     },
+    /// The server's own: no branch or tag but these names any of the snapshots.
+    #[serde(skip)]
+    AssertOnlyNamedBy {
+        snapshot_ids: Vec<i64>,
+        refs: Vec<String>,
+    },
 }
 
 impl TableRequirement {
@@ -69,6 +75,11 @@ impl TableRequirement {
             }
             Self::AssertDefaultSortOrderId { default_sort_order_id: id } => {
                 changed("default sort order", *id, table.default_sort_order_id)
+            }
+            Self::AssertOnlyNamedBy { snapshot_ids, refs } => {
+                let mut others = table.refs.iter().filter(|(name, _)| !refs.contains(name));
+                let found = others.find(|(_, reference)| snapshot_ids.contains(&reference.snapshot_id));
+                found.map(|(name, reference)| format!("{name} now names snapshot {}", reference.snapshot_id))
             }
         };
         failure.map_or(Ok(()), |failure| Err(Error::Conflict(format!("Requirement failed: {failure}"))))

@@ -14,6 +14,9 @@ const CREDENTIAL: &str = "credential";
 const TIMEOUT: Duration = Duration::from_secs(90);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_EVERY: Duration = Duration::from_millis(250);
+/// How often a job is asked for its progress.
+pub const POLL: Duration = Duration::from_millis(200);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
 pub fn url_argument() -> Arg {
     Arg::new(URL)
@@ -111,6 +114,29 @@ impl Client {
             (StatusCode::NOT_FOUND, _) => Ok(None),
             (status, body) if status.is_success() => Ok(Some(body)),
             (status, body) => Err(refusal(status, &body)),
+        }
+    }
+
+    pub async fn require(&self, path: &str) -> Result<Value, Failure> {
+        let (status, body) = self.send(self.request(Method::GET, path)).await?;
+        if status.is_success() { Ok(body) } else { Err(refusal(status, &body)) }
+    }
+
+    /// Gets a job's progress. It waits out a restart of the server, and a token that has expired.
+    pub async fn follow(&mut self, arguments: &ArgMatches, path: &str) -> Result<Value, Failure> {
+        let deadline = tokio::time::Instant::now() + LONGEST_OUTAGE;
+        loop {
+            match self.get(path).await {
+                Ok(found) => {
+                    return found
+                        .ok_or_else(|| "what the job was working on has been deleted or renamed".into());
+                }
+                Err(error) if tokio::time::Instant::now() > deadline => {
+                    return Err(format!("{error}. The job goes on without this command").into());
+                }
+                Err(_) => tokio::time::sleep(POLL * 5).await,
+            }
+            drop(self.log_in(arguments).await);
         }
     }
 

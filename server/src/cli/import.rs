@@ -1,7 +1,5 @@
 //! `nunatak import`: starts an import, and follows it. The server does the work, also if this command ends.
 
-use std::time::{Duration, Instant};
-
 use clap::{Arg, ArgAction, ArgMatches};
 use nunatak_api_spec::management::{
     ImportItem, ImportItems, ImportOutcome, ImportRequest, ImportState, SourceEntries,
@@ -9,10 +7,10 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::url_segment;
 use reqwest::Method;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Failure;
-use super::client::{self, Client};
+use super::client::{self, Client, POLL};
 
 const FROM: &str = "from";
 const TO: &str = "to";
@@ -21,8 +19,6 @@ const DRY_RUN: &str = "dry-run";
 const READ_ONLY: &str = "read-only";
 const RELEASE: &str = "release";
 const RETIRED: &str = "source-retired";
-const POLL: Duration = Duration::from_millis(200);
-const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
 pub fn arguments() -> [Arg; 9] {
     let catalog = |name| Arg::new(name).long(name).value_name("CATALOG").required(true);
@@ -103,7 +99,7 @@ impl Watch<'_> {
     async fn follow(mut self) -> Result<Progress, Failure> {
         let mut told = None;
         loop {
-            let progress = Progress::deserialize(self.get(self.path.clone()).await?)?;
+            let progress = Progress::deserialize(self.client.follow(self.arguments, &self.path).await?)?;
             while self.show_page(progress.total).await? {}
             if matches!(progress.state, ImportState::Finished | ImportState::Failed) {
                 return Ok(progress);
@@ -120,7 +116,8 @@ impl Watch<'_> {
         if total == 0 {
             return Ok(false);
         }
-        let page = self.get(format!("{}/items?pageSize=200&pageToken={}", self.path, self.token)).await?;
+        let path = format!("{}/items?pageSize=200&pageToken={}", self.path, self.token);
+        let page = self.client.follow(self.arguments, &path).await?;
         let ImportItems { items, next_page_token } = ImportItems::deserialize(page)?;
         for ImportItem { kind, namespace, name, outcome, reason } in
             items.into_iter().skip(self.shown_on_page)
@@ -137,20 +134,5 @@ impl Watch<'_> {
         let Some(token) = next_page_token else { return Ok(false) };
         (self.token, self.shown_on_page) = (token, 0);
         Ok(true)
-    }
-
-    /// Waits out a restart of the server, and a token that has expired.
-    async fn get(&mut self, path: String) -> Result<Value, Failure> {
-        let deadline = Instant::now() + LONGEST_OUTAGE;
-        loop {
-            match self.client.get(&path).await {
-                Ok(found) => return found.ok_or_else(|| "the import's catalog has been deleted".into()),
-                Err(error) if Instant::now() > deadline => {
-                    return Err(format!("{error}. The import goes on without this command").into());
-                }
-                Err(_) => tokio::time::sleep(POLL * 5).await,
-            }
-            drop(self.client.log_in(self.arguments).await);
-        }
     }
 }

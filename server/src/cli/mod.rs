@@ -5,9 +5,12 @@ mod banner;
 mod bootstrap;
 mod client;
 mod copy_database;
+mod full_name;
 mod import;
+mod maintain;
 mod reset_root;
 mod serve;
+mod undrop;
 
 use std::process::ExitCode;
 
@@ -35,6 +38,18 @@ fn command() -> Command {
             Command::new("import")
                 .about("Adopt another catalog's tables into a managed one, without copying a file")
                 .args(import::arguments()),
+        )
+        .subcommand(
+            Command::new("maintain")
+                .about(
+                    "Compact a table's files or manifests, expire its snapshots, or remove its orphan files",
+                )
+                .args(maintain::arguments()),
+        )
+        .subcommand(
+            Command::new("undrop")
+                .about("Restore a dropped table or view, with its grants")
+                .args(undrop::arguments()),
         )
         .subcommand(
             Command::new("health").about("Succeed if the server is ready").arg(client::url_argument()),
@@ -75,6 +90,8 @@ fn dispatch(matches: &ArgMatches) -> Result<(), Failure> {
         "serve" => runtime.block_on(serve::serve(settings()?)),
         "apply" => runtime.block_on(apply::apply(arguments)),
         "import" => runtime.block_on(import::import(arguments)),
+        "maintain" => runtime.block_on(maintain::maintain(arguments)),
+        "undrop" => runtime.block_on(undrop::undrop(arguments)),
         "health" => runtime.block_on(client::Client::new(arguments)?.check_ready()),
         "copy-database" => runtime.block_on(copy_database::copy_database(settings()?, arguments)),
         "reset-root" => runtime.block_on(reset_root::reset_root(settings()?)),

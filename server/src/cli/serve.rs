@@ -19,10 +19,11 @@ use crate::backends::Backends;
 use crate::gate::Gate;
 use crate::http::{self, Capacity, Services, Socket};
 use crate::idempotency::Idempotency;
-use crate::jobs::{self, Worker};
+use crate::jobs::{self, Scheduler, Worker};
 use crate::keys::{Keys, random_hex};
 use crate::sealing::Sealer;
 use crate::settings::{DatabaseUrl, Settings};
+use crate::spark::Spark;
 use crate::store::{Lookup, Store};
 use crate::{data_dir, telemetry};
 
@@ -35,6 +36,12 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     let socket = Socket::bind(settings.listen, settings.tls.as_ref(), settings.max_connections)?;
     let local_folders = LocalFolders::new(&settings.allow_paths, &settings.private_files())
         .map_err(|error| format!("NUNATAK_ALLOW_PATHS: {error}"))?;
+    let spark = settings
+        .spark
+        .clone()
+        .map(Spark::new)
+        .transpose()
+        .map_err(|error| format!("NUNATAK_SPARK_CONNECT: {error}"))?;
     let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?);
     let Some(store) = open_store(&settings.database, &socket, &stop).await? else { return Ok(()) };
     let _in_use = if let DatabaseUrl::Sqlite(file) = &settings.database {
@@ -60,8 +67,12 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         banner(&settings, socket.address()?, generated.as_ref(), has_catalog)
     ));
 
+    let (background, compaction_limit_bytes) = (store.for_background(), settings.compaction_limit_bytes);
     let worker =
-        tokio::spawn(Worker { store: store.for_background(), backends: Arc::clone(&backends) }.run());
+        Worker { store: background.clone(), backends: Arc::clone(&backends), spark, compaction_limit_bytes };
+    let (interval, limit) = (settings.maintenance_interval, settings.maintenance_jobs);
+    let scheduler = Scheduler { store: background, backends: Arc::clone(&backends), interval, limit };
+    let workers = [tokio::spawn(worker.run()), tokio::spawn(scheduler.run())];
     tokio::spawn(audit.clone().run(settings.audit_retention));
     tokio::spawn(jobs::sweep(store.for_background()));
     let changes = TaskTracker::new();
@@ -82,7 +93,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         socket.serve(router, stop.clone()).await?;
         changes.close();
         changes.wait().await;
-        worker.abort();
+        workers.iter().for_each(|worker| worker.abort());
         audit.settle().await;
         store.close().await;
         std::io::Result::Ok(())

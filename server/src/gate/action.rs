@@ -1,11 +1,11 @@
 //! The one table of what each operation on a catalog's content needs.
 
 use nunatak_api_spec::iceberg::CommitTableRequest;
-use nunatak_api_spec::management::Privilege;
+use nunatak_api_spec::management::{MaintenanceRequest, Privilege};
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
 use nunatak_metadata::table::TableUpdate;
 
-use super::{Object, Privileges};
+use super::{Object, PolicyAction, Privileges, UndoAction};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
@@ -44,8 +44,14 @@ pub enum Action<'a> {
     ReportScan(&'a TableName),
     ReportCommit(&'a TableName),
     ReadReports(&'a TableName),
+    StartMaintenance(&'a TableName, &'a MaintenanceRequest),
+    CancelMaintenance(&'a TableName),
+    ReadMaintenance(&'a TableName),
     ListFunctions(&'a Namespace),
     LoadFunction(&'a TableName),
+    ReadHealth(&'a TableName),
+    Policy(PolicyAction<'a>),
+    Undo(UndoAction<'a>),
 }
 
 pub(super) struct Demand {
@@ -56,7 +62,7 @@ pub(super) struct Demand {
     pub listed_whole_by: Option<Privileges>,
 }
 
-fn on<const N: usize>(object: Object, privileges: [Privilege; N]) -> Demand {
+pub(super) fn on<const N: usize>(object: Object, privileges: [Privilege; N]) -> Demand {
     Demand { object, privileges: privileges.into_iter().collect(), listed_whole_by: None }
 }
 
@@ -117,10 +123,16 @@ impl Action<'_> {
             }
             Self::Unregister(name) => on(existing(Kind::Table, name), [TableDrop, TableReadProperties]),
             Self::UseStagedData(name) => on(vacancy(name), [TableCreate, TableReadData]),
-            Self::UseData(name) | Self::PlanScan(name) | Self::ReportScan(name) => {
+            Self::UseData(name) | Self::PlanScan(name) | Self::ReportScan(name) | Self::ReadHealth(name) => {
                 on(existing(Kind::Table, name), [TableReadData])
             }
             Self::ReportCommit(name) => on(existing(Kind::Table, name), [TableWriteData]),
+            Self::ReadMaintenance(name) => on(Object::AnyTable(name.clone()), [TableReadData]),
+            Self::StartMaintenance(name, _) | Self::CancelMaintenance(name) => {
+                on(Object::AnyTable(name.clone()), [TableWriteData])
+            }
+            Self::Policy(action) => return action.demands(),
+            Self::Undo(action) => return action.demands(),
             Self::ReadReports(name) => on(existing(Kind::Table, name), [TableFullMetadata]),
             // Polaris has no privileges for functions. Like views, they are stored SQL.
             Self::ListFunctions(name) => on(namespace(name), [ViewList]),

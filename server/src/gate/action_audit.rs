@@ -23,7 +23,11 @@ impl Action<'_> {
             | Self::ReadReports(_)
             | Self::ListFunctions(_)
             | Self::LoadFunction(_)
+            | Self::ReadMaintenance(_)
+            | Self::ReadHealth(_)
             | Self::ReportCommit(_) => false,
+            Self::Policy(action) => action.changes(),
+            Self::Undo(action) => action.changes(),
             Self::CreateNamespace(_)
             | Self::UpdateNamespace(_)
             | Self::DropNamespace(_)
@@ -35,6 +39,8 @@ impl Action<'_> {
             | Self::UpdateGeneric(_)
             | Self::Rename { .. }
             | Self::Unregister(_)
+            | Self::StartMaintenance(..)
+            | Self::CancelMaintenance(_)
             | Self::Drop(..) => true,
         }
     }
@@ -62,6 +68,12 @@ impl Action<'_> {
             Self::ReportScan(_) | Self::ReportCommit(_) => "report-metrics".into(),
             Self::ReadReports(_) => "read-metrics".into(),
             Self::Unregister(_) => on("unregister", Kind::Table),
+            Self::StartMaintenance(..) => "start-maintenance".into(),
+            Self::CancelMaintenance(_) => "cancel-maintenance".into(),
+            Self::ReadMaintenance(_) => "read-maintenance".into(),
+            Self::ReadHealth(_) => "read-health".into(),
+            Self::Policy(action) => action.name().into(),
+            Self::Undo(action) => action.name(),
             Self::PlanScan(_) => "plan-scan".into(),
             Self::ListFunctions(_) => "list-functions".into(),
             Self::LoadFunction(_) => "load-function".into(),
@@ -99,6 +111,11 @@ impl Action<'_> {
             Self::CommitTransaction(changes) => {
                 return changes.iter().map(|(name, request)| commit(name, request)).collect();
             }
+            Self::StartMaintenance(name, request) => {
+                tabular(Kind::Table, name, serde_json::to_string(request).ok())
+            }
+            Self::Policy(action) => action.object(),
+            Self::Undo(action) => action.object(),
             Self::CommitView(name) => tabular(Kind::View, name, None),
             Self::UpdateGeneric(name) => tabular(Kind::Generic, name, None),
             Self::Rename { kind, from, to } => tabular(kind, from, Some(format!("to {to}"))),
@@ -110,6 +127,9 @@ impl Action<'_> {
             | Self::Unregister(name)
             | Self::PlanScan(name)
             | Self::ReadReports(name)
+            | Self::CancelMaintenance(name)
+            | Self::ReadMaintenance(name)
+            | Self::ReadHealth(name)
             | Self::ReportScan(name)
             | Self::ReportCommit(name) => tabular(Kind::Table, name, None),
         }]

@@ -36,6 +36,8 @@ struct Decision {
     keyhole: Option<Keyhole>,
     /// That of the last demand.
     object: Securable,
+    /// That of the one before it, or else the catalog.
+    other: Securable,
 }
 
 impl Gate {
@@ -126,7 +128,7 @@ impl Gate {
             true => self.store.recording(records(Some(&subject.name))).once_only(caller.attempt.clone()),
             false => self.store.clone(),
         };
-        let Decision { pins, keyhole, object } =
+        let Decision { pins, keyhole, object, other } =
             self.decide(&subject, &open, &demands, found).await.inspect_err(refuse)?;
         let access = if data_check == DataCheck::Make { subject.data_access(&object).await? } else { None };
         let storage = open.storage()?;
@@ -136,13 +138,14 @@ impl Gate {
         });
         Ok(Admission::Permit(Permit {
             catalog: Arc::clone(&open.record),
-            backend: open.backend(store, pins, access)?,
+            backend: open.backend(store.clone(), pins, access)?,
             storage,
             data,
             keyhole,
             object,
+            other,
             principal: subject.name.clone(),
-            store: self.store.clone(),
+            store,
             cache: Arc::clone(&open.cache),
         }))
     }
@@ -186,8 +189,9 @@ impl Gate {
         }
 
         let (mut pins, mut keyhole, mut object) = (Pins::default(), None, Securable::catalog(open.record.id));
+        let mut other = object.clone();
         for (demand, found) in demands.iter().zip(found) {
-            object = demand.object.pin(&open.record, found, &mut pins)?;
+            other = std::mem::replace(&mut object, demand.object.pin(&open.record, found, &mut pins)?);
             let lacking = subject.lacking(demand.privileges, &object).await?;
             match demand.listed_whole_by {
                 _ if lacking.is_empty() => {}
@@ -200,7 +204,7 @@ impl Gate {
                 Some(_) => keyhole = Some(Keyhole { roles: subject.roles.clone() }),
             }
         }
-        Ok(Decision { pins, keyhole, object })
+        Ok(Decision { pins, keyhole, object, other })
     }
 }
 

@@ -8,7 +8,7 @@ use nunatak_api_spec::StringMap;
 use nunatak_catalog::{ErrorKind, Name, Result, TableName};
 
 use super::access::Subject;
-use super::{Action, Gate, Privileges};
+use super::{Action, Gate, Object, Privileges, UndoAction};
 use crate::routing::{MAX_HOPS, RouteTable, too_many_hops};
 use crate::store::{CatalogRecord, Lookup};
 
@@ -56,12 +56,41 @@ impl Junction {
             | Unregister(name)
             | PlanScan(name)
             | ReadReports(name)
+            | StartMaintenance(name, _)
+            | CancelMaintenance(name)
+            | ReadMaintenance(name)
+            | ReadHealth(name)
             | ReportScan(name)
             | ReportCommit(name) => Ok(self.routes.of_table(name)),
+            Undo(UndoAction::Restore { from, to, .. }) => {
+                self.shared_target("A restore", [from, to].into_iter())
+            }
+            Undo(UndoAction::EndHold(name)) => Ok(self.routes.of_table(name)),
+            Policy(_) | Undo(_) => {
+                let mut targets = action.demands().into_iter().map(|demand| self.target_for(&demand.object));
+                let first = targets.next().filter(|first| targets.all(|other| other == *first));
+                first.ok_or_else(|| {
+                    ErrorKind::BadRequest.with("The policy and its target are routed to different catalogs")
+                })
+            }
             Rename { from, to, .. } => self.shared_target("A rename", [from, to].into_iter()),
             CommitTransaction(changes) => {
                 self.shared_target("A transaction", changes.iter().map(|(name, _)| name))
             }
+        }
+    }
+
+    fn target_for(&self, object: &Object) -> &Name {
+        match object {
+            Object::Catalog => self.routes.of_namespace(None),
+            Object::Namespace(namespace) | Object::Policy(TableName { namespace, .. }) => {
+                self.routes.of_namespace(Some(namespace))
+            }
+            Object::Existing(_, name)
+            | Object::Replaceable(_, name)
+            | Object::AnyTable(name)
+            | Object::AnyTabular(name)
+            | Object::Vacancy(name) => self.routes.of_table(name),
         }
     }
 

@@ -14,7 +14,9 @@ mod data;
 mod junction;
 mod object;
 mod permit;
+mod policy_action;
 mod privileges;
+mod undo_action;
 
 use std::sync::Arc;
 
@@ -29,8 +31,10 @@ use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Error, ErrorKind, Result};
 pub use object::Object;
 pub use permit::Permit;
+pub use policy_action::PolicyAction;
 pub use privileges::Privileges;
 use quick_cache::sync::Cache;
+pub use undo_action::UndoAction;
 use uuid::Uuid;
 
 use crate::audit::{self, AuditLog};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use nunatak_api_spec::management::GrantObject;
-use nunatak_catalog::{Catalog, Error, ErrorKind, Kind, Name, Namespace, Result, TableName};
+use nunatak_catalog::{Catalog, Error, Kind, Name, Namespace, Result, TableName};
 
 use crate::store::{CatalogRecord, Found, Lookup, Pins, Securable};
 
@@ -20,15 +20,22 @@ pub enum Object {
     Vacancy(TableName),
     /// The table or view of that name if there is one, and otherwise the vacancy.
     Replaceable(Kind, TableName),
+    /// A table or view that must exist.
+    AnyTabular(TableName),
+    /// Only its namespace must exist.
+    Policy(TableName),
 }
 
 impl Object {
     pub(super) fn lookup(&self, catalog: &Name) -> Lookup {
         match self {
             Self::Catalog => Lookup::catalog(catalog),
-            Self::Namespace(name) => Lookup::namespace(catalog, name),
+            Self::Namespace(name) | Self::Policy(TableName { namespace: name, .. }) => {
+                Lookup::namespace(catalog, name)
+            }
             Self::Existing(_, name)
             | Self::AnyTable(name)
+            | Self::AnyTabular(name)
             | Self::Vacancy(name)
             | Self::Replaceable(_, name) => Lookup::tabular(catalog, name),
         }
@@ -44,7 +51,10 @@ impl Object {
             Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
                 Securable::external(catalog, &name.namespace, Some((*kind, &name.name)))
             }
-            Self::AnyTable(name) => {
+            Self::Policy(name) => {
+                Securable::policy_in(Securable::external(catalog, &name.namespace, None), catalog, &name.name)
+            }
+            Self::AnyTable(name) | Self::AnyTabular(name) => {
                 Securable::external(catalog, &name.namespace, Some((Kind::Table, &name.name)))
             }
         }
@@ -65,7 +75,14 @@ impl Object {
                     .or(Err(error)),
                 exists => exists,
             },
+            Self::AnyTabular(name) => {
+                match Box::pin(Self::AnyTable(name.clone()).check_exists(backend)).await {
+                    Err(error) => backend.check_exists(Kind::View, name).await.or(Err(error)),
+                    exists => exists,
+                }
+            }
             Self::Namespace(namespace)
+            | Self::Policy(TableName { namespace, .. })
             | Self::Vacancy(TableName { namespace, .. })
             | Self::Replaceable(_, TableName { namespace, .. }) => {
                 backend.directory().load_namespace(namespace).await.map(drop)
@@ -82,7 +99,11 @@ impl Object {
         let id_if = |kind| found.tabular.as_ref().filter(|row| row.entry.kind == kind).map(|row| row.id);
         let (namespace, name, tabular) = match self {
             Self::Catalog => return Ok(Securable::catalog(catalog)),
-            Self::Namespace(namespace) => (namespace, None, None),
+            Self::Namespace(namespace) | Self::Policy(TableName { namespace, .. }) => (namespace, None, None),
+            Self::AnyTabular(name) => {
+                let id = found.tabular.as_ref().map(|row| row.id);
+                (&name.namespace, Some(name), Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?))
+            }
             Self::Existing(kind, name) => {
                 (&name.namespace, Some(name), Some(id_if(*kind).ok_or_else(|| Error::no_such(*kind, name))?))
             }
@@ -99,7 +120,12 @@ impl Object {
         if let Some(name) = name {
             pins.pin_tabular(name, found.tabular);
         }
-        Ok(Securable { catalog, namespaces, tabular, shadow: None })
+        let securable = Securable { catalog, namespaces, tabular, policy: None, shadow: None };
+        Ok(if let Self::Policy(name) = self {
+            Securable::policy_in(securable, record, &name.name)
+        } else {
+            securable
+        })
     }
 }
 
@@ -115,9 +141,7 @@ impl TryFrom<&GrantObject> for Object {
             GrantObject::View { namespace, view_name } => {
                 Ok(Self::Existing(Kind::View, named(namespace, view_name)?))
             }
-            GrantObject::Policy { policy_name, .. } => {
-                Err(ErrorKind::NotFound.with(format!("Policy does not exist: {policy_name}")))
-            }
+            GrantObject::Policy { namespace, policy_name } => named(namespace, policy_name).map(Self::Policy),
         }
     }
 }
@@ -128,7 +152,8 @@ impl fmt::Display for Object {
             Self::Catalog => f.write_str("the catalog"),
             Self::Namespace(name) => write!(f, "namespace {name}"),
             Self::Vacancy(name) => write!(f, "namespace {}", name.namespace),
-            Self::AnyTable(name) => write!(f, "table {name}"),
+            Self::AnyTable(name) | Self::AnyTabular(name) => write!(f, "table {name}"),
+            Self::Policy(name) => write!(f, "policy {name}"),
             Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
                 write!(f, "{} {name}", kind.as_str())
             }

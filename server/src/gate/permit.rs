@@ -13,9 +13,11 @@ use nunatak_delta::Description;
 use nunatak_manifests::Manifests;
 use nunatak_storage::{Location, Storage, TableReader};
 
-use super::DataPermit;
+use super::{DataPermit, Object};
 use crate::authn::Caller;
-use crate::store::{CatalogRecord, Plans, Reports, Role, Securable, Store};
+use crate::store::{
+    CatalogRecord, DropHold, Maintenance, Plans, Policies, Protections, Reports, Role, Securable, Store,
+};
 
 /// Proof that a caller may perform one [`super::Action`], and the means to do it.
 pub struct Permit {
@@ -28,6 +30,8 @@ pub struct Permit {
     pub(super) keyhole: Option<Keyhole>,
     /// What the action is on. For a listing, the container.
     pub(super) object: Securable,
+    /// The first, of an action on two.
+    pub(super) other: Securable,
     pub(super) principal: String,
     pub(super) store: Store,
     pub(super) cache: Arc<MetadataCache>,
@@ -66,11 +70,11 @@ impl Permit {
     /// The table's metadata, and its manifests as far as the caller could read them itself.
     pub async fn open_manifests(&self, table: &Loaded) -> Result<(Arc<Document>, Manifests)> {
         self.require_data()?;
-        let document = self.cache.parsed_table(table).await?;
+        let document = self.parse_table(table).await?;
         let lent = table.upstream_access.iter().flat_map(|upstream| upstream.credentials.clone()).collect();
         let identity = (self.object.id(), self.catalog.revision.entity_version, document.uuid());
         let manifests = Manifests {
-            reader: TableReader::new(Arc::clone(&self.storage), table.folders.clone(), lent),
+            reader: Arc::new(TableReader::new(Arc::clone(&self.storage), table.folders.clone(), lent)),
             cache: Arc::clone(&self.cache),
             table: ContentHash::of(format!("{identity:?}").as_bytes()),
         };
@@ -84,6 +88,54 @@ impl Permit {
 
     pub fn reports(&self) -> Reports<'_> {
         Reports { store: &self.store, table: &self.object }
+    }
+
+    pub fn maintenance(&self) -> Maintenance<'_> {
+        Maintenance { store: &self.store, table: &self.object }
+    }
+
+    pub fn policies(&self) -> Policies<'_> {
+        Policies { store: &self.store, catalog: &self.catalog, object: &self.object }
+    }
+
+    pub fn object(&self) -> &Securable {
+        &self.object
+    }
+
+    /// What a policy is attached to or detached from.
+    pub fn policy_target(&self) -> &Securable {
+        &self.other
+    }
+
+    /// In our own catalogs, the gate has seen to this.
+    pub async fn check_exists(&self, object: &Object) -> Result<()> {
+        if self.catalog.is_external() { object.check_exists(self.backend()?).await } else { Ok(()) }
+    }
+
+    pub fn drop_hold(&self) -> Result<DropHold<'_>> {
+        self.require_managed().map(|()| DropHold {
+            store: &self.store,
+            catalog: &self.catalog,
+            storage: &self.storage,
+        })
+    }
+
+    pub fn protection(&self) -> Result<Protections<'_>> {
+        self.require_managed().map(|()| Protections { store: &self.store, object: &self.object })
+    }
+
+    fn require_managed(&self) -> Result<()> {
+        let message = || {
+            format!(
+                "Catalog {} is external, and only a managed one can undo or prevent a drop",
+                self.catalog.name
+            )
+        };
+        if self.catalog.is_external() { Err(ErrorKind::Unsupported.with(message())) } else { Ok(()) }
+    }
+
+    pub async fn parse_table(&self, table: &Loaded) -> Result<Arc<Document>> {
+        self.cache.parsed_table(table).await
     }
 
     pub fn require_data(&self) -> Result<&DataPermit> {

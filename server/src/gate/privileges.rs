@@ -47,14 +47,20 @@ impl Privileges {
             Object::Existing(Kind::View, _) | Object::Replaceable(Kind::View, _) => {
                 conferred(&[CatalogManageAccess, ViewFullMetadata]).without(ViewCreate.into())
             }
-            Object::AnyTable(_) | Object::Existing(..) | Object::Replaceable(..) => conferred(&[
-                CatalogManageAccess,
-                TableFullMetadata,
-                TableWriteData,
-                TableAttachPolicy,
-                TableDetachPolicy,
-            ])
-            .without(TableCreate.into()),
+            Object::Policy(_) => {
+                conferred(&[CatalogManageAccess, PolicyFullMetadata, PolicyAttach, PolicyDetach])
+                    .without(PolicyCreate.into())
+            }
+            Object::AnyTable(_) | Object::AnyTabular(_) | Object::Existing(..) | Object::Replaceable(..) => {
+                conferred(&[
+                    CatalogManageAccess,
+                    TableFullMetadata,
+                    TableWriteData,
+                    TableAttachPolicy,
+                    TableDetachPolicy,
+                ])
+                .without(TableCreate.into())
+            }
         }
     }
 

@@ -54,6 +54,7 @@ impl<S: Sync> FromRequestParts<S> for Address<TableName> {
         let name = raw_segment(parts, "{table}")
             .or_else(|_| raw_segment(parts, "{view}"))
             .or_else(|_| raw_segment(parts, "{generic-table}"))
+            .or_else(|_| raw_segment(parts, "{policy-name}"))
             .or_else(|_| raw_segment(parts, "{function}"))?;
         Ok(Self::read([raw_segment(parts, "{namespace}")?, name], |[path, name]| {
             Ok(TableName {

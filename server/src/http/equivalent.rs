@@ -26,11 +26,11 @@ impl Equivalent {
         };
         let sibling = |name| format!("{}/{name}", path.rsplit_once('/').map_or(path, |(parent, _)| parent));
         match (method.as_str(), route.rsplit('/').next().unwrap_or_default()) {
-            ("DELETE", _) | (_, "rename" | "commit") => Self::Empty(S::NO_CONTENT),
+            ("DELETE", _) | (_, "rename" | "commit" | "restore" | "mappings") => Self::Empty(S::NO_CONTENT),
             (_, "grants") | ("PUT", "principal-roles") => Self::Empty(S::CREATED),
             ("PUT", _) if route.ends_with("/catalog-roles/{catalogName}") => Self::Empty(S::CREATED),
-            (_, last) if last.starts_with('{') => Self::Read(S::OK, path.to_owned()),
-            (_, "tables" | "views" | "generic-tables") => child(S::OK, path, "/name"),
+            (_, last) if last.starts_with('{') || last == "protection" => Self::Read(S::OK, path.to_owned()),
+            (_, "tables" | "views" | "generic-tables" | "policies") => child(S::OK, path, "/name"),
             (_, "register") => child(S::OK, &sibling("tables"), "/name"),
             (_, "register-view") => child(S::OK, &sibling("views"), "/name"),
             (_, "catalogs") => child(S::CREATED, path, "/catalog/name"),

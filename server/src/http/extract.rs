@@ -88,6 +88,17 @@ impl<S: Sync, const N: usize> FromRequestParts<S> for Names<N> {
     }
 }
 
+/// The id that a path ends in.
+pub struct LastSegment(pub String);
+
+impl<S: Sync> FromRequestParts<S> for LastSegment {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(Self(decode(parts.uri.path().rsplit('/').next().unwrap_or_default())?.into_owned()))
+    }
+}
+
 /// The query string. Parameters that a route does not know are ignored.
 pub struct Query(Vec<(String, String)>);
 

@@ -2,18 +2,23 @@
 //! so every job must be safe to repeat from the start.
 
 mod import;
+mod maintenance;
 mod purge;
 mod remains;
+mod schedule;
+mod side;
 mod sweep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result};
+pub use schedule::Scheduler;
 pub use sweep::sweep;
 use tokio::task::JoinSet;
 
 use crate::backends::Backends;
+use crate::spark::Spark;
 use crate::store::{Job, Purged, Store, Task};
 
 const LEASE: Duration = Duration::from_secs(15);
@@ -26,6 +31,13 @@ const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
 pub struct Worker {
     pub store: Store,
     pub backends: Arc<Backends>,
+    pub spark: Option<Spark>,
+    /// The most data that one job compacts itself.
+    pub compaction_limit_bytes: u64,
+}
+
+fn is_outage(error: &Error) -> bool {
+    matches!(error.kind, ErrorKind::Unavailable | ErrorKind::CommitStateUnknown)
 }
 
 /// A worker's hold on a job.
@@ -89,6 +101,7 @@ impl Worker {
     async fn perform(&self, task: &Task, lease: &Lease<'_>) -> Result<()> {
         match task {
             Task::Import => import::carry_out(self, lease.job).await,
+            Task::Maintain(table) => maintenance::carry_out(self, table, lease).await,
             Task::Purge { table, files, catalog, storage } => {
                 // The catalog's present keys, in case those of the time have been replaced.
                 let present = self.store.catalog(*catalog).await?.map(|catalog| catalog.definition.storage);

@@ -15,6 +15,7 @@ pub async fn sweep(store: Store) {
         // The store has logged any error, and the next round will try again.
         drop(store.delete_keys_before(now_ms() - idempotency::KEPT_MS).await);
         drop(store.delete_expired_plans().await);
+        drop(store.delete_expired_holds().await);
         tokio::time::sleep(EVERY).await;
     }
 }

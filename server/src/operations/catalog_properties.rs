@@ -1,11 +1,12 @@
 //! The rules for a catalog's properties.
 
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{CASE_SENSITIVE, DEFAULT_BASE_LOCATION};
+use nunatak_api_spec::management::{ALLOW_MAINTENANCE, CASE_SENSITIVE, DEFAULT_BASE_LOCATION, DROP_HOLD};
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::{ErrorKind, PlanningMode, Result};
 
 use crate::credential_names::looks_like_credential;
+use crate::settings::duration_with_unit;
 
 /// Every client receives the properties, so none may be a credential. The error does not quote the value.
 pub fn check(properties: &StringMap) -> Result<()> {
@@ -20,12 +21,15 @@ pub fn check(properties: &StringMap) -> Result<()> {
             ErrorKind::BadRequest.with(format!("{PLANNING_MODE} must be client or server, not '{other}'"))
         );
     }
-    match properties.get(CASE_SENSITIVE).map(String::as_str) {
-        None | Some("true" | "false") => Ok(()),
-        Some(other) => {
-            Err(ErrorKind::BadRequest.with(format!("{CASE_SENSITIVE} must be true or false, not '{other}'")))
+    if let Some(Err(problem)) = properties.get(DROP_HOLD).map(|hold| duration_with_unit(hold)) {
+        return Err(ErrorKind::BadRequest.with(format!("{DROP_HOLD}: {problem}")));
+    }
+    for key in [CASE_SENSITIVE, ALLOW_MAINTENANCE] {
+        if let Some(other) = properties.get(key).filter(|value| value.parse::<bool>().is_err()) {
+            return Err(ErrorKind::BadRequest.with(format!("{key} must be true or false, not '{other}'")));
         }
     }
+    Ok(())
 }
 
 /// The properties after an update. Those that the catalog cannot do without carry over if left out.

@@ -10,13 +10,16 @@ pub mod functions;
 pub mod generic;
 pub mod grants;
 pub mod imports;
+pub mod maintenance;
 pub mod namespaces;
+pub mod policies;
 pub mod principal_roles;
 pub mod principals;
 pub mod reports;
 mod routed;
 pub mod scans;
 pub mod tabulars;
+pub mod undo;
 
 use std::sync::Arc;
 

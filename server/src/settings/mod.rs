@@ -15,9 +15,10 @@ pub use oidc::OidcProvider;
 use secrecy::SecretString;
 use sources::{Setting, Sources};
 use tracing::level_filters::LevelFilter;
-pub use values::{DatabaseUrl, LogFormat};
+pub use values::{DatabaseUrl, LogFormat, byte_count, duration_with_unit};
 
 use crate::data_dir;
+use crate::spark::SparkAddress;
 
 /// Declares each setting as a constant, and the list of them all.
 macro_rules! settings {
@@ -51,6 +52,10 @@ settings! {
     CREDENTIAL_LIFETIME = "credential-lifetime", Some("TIME"), "How long a vended storage credential lasts [default: 1h]";
     TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
     PLAN_LIFETIME = "plan-lifetime", Some("TIME"), "How long a scan plan can be continued [default: 1h]";
+    MAINTENANCE_INTERVAL = "maintenance-interval", Some("TIME"), "The least time between a policy's jobs on one table [default: 1h]";
+    MAINTENANCE_JOBS = "maintenance-jobs", Some("COUNT"), "Policies start no job while so many are running, on all replicas [default: 2]";
+    COMPACTION_LIMIT = "compaction-limit", Some("SIZE"), "The most data that the server itself rewrites in one job [default: 20GB]";
+    SPARK_CONNECT = "spark-connect", Some("URL"), "The Spark that does what the server cannot, such as sc://spark:15002 [default: none]";
     CACHE_SIZE = "cache-size", Some("SIZE"), "Memory for table metadata and manifests [default: 256MB]";
     MAX_REQUESTS = "max-requests", Some("COUNT"), "Reads in progress, and as many changes, before more get 503 [default: 1024]";
     MAX_CONNECTIONS = "max-connections", Some("COUNT"),
@@ -84,6 +89,10 @@ pub struct Settings {
     pub credential_lifetime: Duration,
     pub token_lifetime: Duration,
     pub plan_lifetime: Duration,
+    pub maintenance_interval: Duration,
+    pub maintenance_jobs: usize,
+    pub compaction_limit_bytes: u64,
+    pub spark: Option<SparkAddress>,
     pub cache_bytes: u64,
     pub max_requests: usize,
     pub max_connections: usize,
@@ -132,6 +141,12 @@ impl Settings {
                 .unwrap_or(Duration::from_hours(1)),
             token_lifetime: given.get(TOKEN_LIFETIME, values::duration)?.unwrap_or(Duration::from_secs(3600)),
             plan_lifetime: given.get(PLAN_LIFETIME, values::duration)?.unwrap_or(Duration::from_hours(1)),
+            maintenance_interval: given
+                .get(MAINTENANCE_INTERVAL, values::duration)?
+                .unwrap_or(Duration::from_hours(1)),
+            maintenance_jobs: given.get(MAINTENANCE_JOBS, values::count)?.unwrap_or(2),
+            compaction_limit_bytes: given.get(COMPACTION_LIMIT, values::byte_count)?.unwrap_or(20 << 30),
+            spark: given.get(SPARK_CONNECT, SparkAddress::parse)?,
             cache_bytes: given.get(CACHE_SIZE, values::byte_count)?.unwrap_or(256 << 20),
             max_requests: given.get(MAX_REQUESTS, values::count)?.unwrap_or(1024),
             max_connections: given.get(MAX_CONNECTIONS, values::count)?.unwrap_or(4096),

@@ -108,12 +108,24 @@ pub fn switch(text: &str) -> Result<bool> {
     }
 }
 
-pub fn duration(text: &str) -> Result<Duration> {
+const NOT_A_TIME: &str = "expected a time such as 90s, 15m, 1h or 30d";
+
+fn duration_or_zero(text: &str) -> Result<Duration> {
     let seconds = quantity(text, &[("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)]);
-    seconds
-        .filter(|seconds| *seconds > 0)
-        .map(Duration::from_secs)
-        .ok_or_else(|| "expected a time such as 90s, 15m, 1h or 30d".into())
+    seconds.map(Duration::from_secs).ok_or_else(|| NOT_A_TIME.into())
+}
+
+/// For how long to keep data. Someone who leaves out the unit is unlikely to mean seconds.
+pub fn duration_with_unit(text: &str) -> Result<Duration> {
+    let time = duration_or_zero(text)?;
+    match time.is_zero() || text.trim_end().ends_with(char::is_alphabetic) {
+        true => Ok(time),
+        false => Err(format!("give it a unit, such as {}d", time.as_secs())),
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration> {
+    Some(duration_or_zero(text)?).filter(|time| !time.is_zero()).ok_or_else(|| NOT_A_TIME.into())
 }
 
 /// The bounds are those of STS.

@@ -115,6 +115,7 @@ pub(super) async fn raise_epoch(tx: &mut Transaction) -> DbResult<()> {
 pub(super) async fn raise_epoch_if_granted(tx: &mut Transaction, object: Uuid) -> DbResult<()> {
     let sql = "UPDATE server_state SET access_epoch = access_epoch + 1
                WHERE EXISTS (SELECT 1 FROM grants WHERE namespace_id = $1)
-                  OR EXISTS (SELECT 1 FROM grants WHERE tabular_id = $1)";
+                  OR EXISTS (SELECT 1 FROM grants WHERE tabular_id = $1)
+                  OR EXISTS (SELECT 1 FROM grants WHERE policy_id = $1)";
     tx.execute(sql, params![object]).await.map(drop)
 }

@@ -1,10 +1,13 @@
+use std::time::Duration;
+
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{Catalog, Privilege, Revision};
+use nunatak_api_spec::management::{ALLOW_MAINTENANCE, Catalog, DROP_HOLD, Privilege, Revision};
 use nunatak_catalog::{ErrorKind, Name, Result, fold, now_ms};
 use uuid::Uuid;
 
 use super::db::{Row, Transaction, params, to_json};
-use super::{CatalogDefinition, SERVICE_ADMIN, Securable, Store, grants, revision, roles, shadows};
+use super::{CatalogDefinition, SERVICE_ADMIN, Securable, Store, dropped, grants, revision, roles, shadows};
+use crate::settings::duration_with_unit;
 
 /// The catalog role that every catalog is created with.
 pub const CATALOG_ADMIN: &str = "catalog_admin";
@@ -19,6 +22,26 @@ pub struct CatalogRecord {
 }
 
 impl CatalogRecord {
+    /// Others may look after an external catalog's tables, or count on their files.
+    pub fn check_allows_maintenance(&self) -> Result<()> {
+        if self.is_external()
+            && self.definition.properties.get(ALLOW_MAINTENANCE).is_none_or(|allowed| allowed != "true")
+        {
+            let message = format!(
+                "Catalog {} is external, so maintenance needs its property {ALLOW_MAINTENANCE}=true",
+                self.name
+            );
+            return Err(ErrorKind::Forbidden.with(message));
+        }
+        Ok(())
+    }
+
+    /// For how long a dropped table or view can be restored.
+    pub fn drop_hold(&self) -> Duration {
+        let own = self.definition.properties.get(DROP_HOLD).and_then(|hold| duration_with_unit(hold).ok());
+        own.unwrap_or(Duration::from_hours(24))
+    }
+
     fn from_row(row: &Row) -> Result<Self> {
         Ok(Self {
             id: row.get("id")?,
@@ -100,6 +123,7 @@ impl Store {
         if catalog.is_external() {
             shadows::clear(&mut tx, catalog.id).await?;
         }
+        dropped::hasten_purges(&mut tx, catalog.id).await?;
         let deleted =
             tx.execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id]).await.map_err(|error| {
                 let message =

@@ -31,8 +31,8 @@ pub(super) enum Occupancy {
     /// Inside a location that this owner already has.
     Own,
     Taken,
-    /// It will be free once a dropped table's files are gone.
-    BeingPurged,
+    /// It will be free once this job has deleted a dropped table's files.
+    BeingPurged(Uuid),
 }
 
 /// The keys from a location's own up to the first that does not start with it: '0' follows '/'.
@@ -45,7 +45,7 @@ fn occupancy(neighbours: &[Row], key: &str, owner: Uuid) -> DbResult<Occupancy> 
         let prefix: &str = row.get("prefix")?;
         if key.starts_with(prefix) || prefix.starts_with(key) {
             return Ok(match row.get("purging")? {
-                true => Occupancy::BeingPurged,
+                true => Occupancy::BeingPurged(row.get("owner_id")?),
                 false if row.get::<Uuid>("owner_id")? == owner => Occupancy::Own,
                 false => Occupancy::Taken,
             });
@@ -81,8 +81,8 @@ pub(super) async fn apply(tx: &mut Transaction, claims: &Claims, owner: Uuid) ->
         claim(tx, location, owner, false).await?;
     }
     if !claims.owned.is_empty() {
-        let held = tx.fetch("SELECT prefix FROM location_claims WHERE owner_id = $1", params![owner]).await?;
-        let folders = held.iter().map(|row| row.get("prefix")).collect::<DbResult<Vec<&str>>>()?.join("\n");
+        let folders =
+            held_by(tx, owner).await?.into_iter().map(|(prefix, _)| prefix).collect::<Vec<_>>().join("\n");
         tx.execute("UPDATE tabulars SET folders = $2 WHERE id = $1", params![owner, &folders]).await?;
     }
     Ok(true)
@@ -92,7 +92,7 @@ async fn claim(tx: &mut Transaction, location: &Location, owner: Uuid, purgeable
     let (key, end) = key_range(location);
     match occupancy(&tx.fetch(NEIGHBOURS, params![&key, &end, owner]).await?, &key, owner)? {
         Occupancy::Own => Ok(true),
-        Occupancy::Taken | Occupancy::BeingPurged => Ok(false),
+        Occupancy::Taken | Occupancy::BeingPurged(_) => Ok(false),
         Occupancy::Free => {
             // Any claims below are this owner's, and the new one covers them.
             tx.execute("DELETE FROM location_claims WHERE prefix > $1 AND prefix < $2", params![&key, &end])
@@ -104,6 +104,13 @@ async fn claim(tx: &mut Transaction, location: &Location, owner: Uuid, purgeable
             .await
         }
     }
+}
+
+/// Each prefix, with whether it is purgeable.
+pub(super) async fn held_by(tx: &mut Transaction, owner: Uuid) -> DbResult<Vec<(String, bool)>> {
+    let rows =
+        tx.fetch("SELECT prefix, purgeable FROM location_claims WHERE owner_id = $1", params![owner]).await?;
+    rows.iter().map(|row| Ok((row.get("prefix")?, row.get("purgeable")?))).collect()
 }
 
 pub(super) async fn release(tx: &mut Transaction, owner: Uuid) -> DbResult<()> {

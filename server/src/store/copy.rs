@@ -30,9 +30,9 @@ macro_rules! tables {
 
 /// Each after those that it refers to.
 const TABLES: &[Table] = &tables![
-    "server_state", "catalogs", "namespaces" "ORDER BY length(ancestors)", "tabulars", "location_claims", "jobs", "imports", "import_items",
+    "server_state", "catalogs", "namespaces" "ORDER BY length(ancestors)", "tabulars", "policies", "location_claims", "jobs", "imports", "import_items",
     "principals", "principal_roles", "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit", "request_keys",
-    "scan_plans", "metrics_reports"
+    "scan_plans", "metrics_reports", "maintenance", "policy_attachments", "policy_runs", "dropped", "dropped_grants", "dropped_attachments"
 ];
 
 #[derive(Debug, thiserror::Error)]

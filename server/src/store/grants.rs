@@ -8,7 +8,7 @@ use super::access::privilege;
 use super::db::{DbResult, Row, Transaction, params};
 use super::entities::{Entity, collect, commit_unless_locked_out};
 use super::shadows::{self, Shadow};
-use super::{Role, Store, lookup};
+use super::{Role, Store, dropped, lookup};
 
 /// An object that privileges can be granted on, as the gate found it.
 #[derive(Debug, Clone)]
@@ -17,18 +17,23 @@ pub struct Securable {
     /// The enclosing namespaces, outermost first, ending in the object itself if it is one.
     pub namespaces: Vec<Uuid>,
     pub tabular: Option<Uuid>,
+    pub policy: Option<Uuid>,
     /// Set for a namespace, table or view of an external catalog.
     pub shadow: Option<Shadow>,
 }
 
 impl Securable {
     pub fn catalog(catalog: Uuid) -> Self {
-        Self { catalog, namespaces: Vec::new(), tabular: None, shadow: None }
+        Self { catalog, namespaces: Vec::new(), tabular: None, policy: None, shadow: None }
     }
 
     /// Everything whose grants reach the object, outermost first.
     pub fn lineage(&self) -> impl Iterator<Item = Uuid> + Send {
-        [self.catalog].into_iter().chain(self.namespaces.iter().copied()).chain(self.tabular)
+        [self.catalog]
+            .into_iter()
+            .chain(self.namespaces.iter().copied())
+            .chain(self.tabular)
+            .chain(self.policy)
     }
 
     pub fn id(&self) -> Uuid {
@@ -37,7 +42,7 @@ impl Securable {
 
     /// Its id, if it is a namespace.
     pub(super) fn namespace(&self) -> Option<Uuid> {
-        self.namespaces.last().copied().filter(|_| self.tabular.is_none())
+        self.namespaces.last().copied().filter(|_| self.tabular.is_none() && self.policy.is_none())
     }
 }
 
@@ -45,10 +50,11 @@ impl Securable {
 macro_rules! named_grants {
     ($rest:literal) => {
         concat!(
-            "SELECT g.privilege, r.name AS catalog_role, n.path, t.kind, t.name FROM grants AS g
+            "SELECT g.privilege, r.name AS catalog_role, n.path, t.kind, t.name, p.name AS policy FROM grants AS g
              JOIN catalog_roles AS r ON r.id = g.catalog_role_id
              LEFT JOIN tabulars AS t ON t.id = g.tabular_id
-             LEFT JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id) ",
+             LEFT JOIN policies AS p ON p.id = g.policy_id
+             LEFT JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id, p.namespace_id) ",
             $rest
         )
     };
@@ -58,7 +64,10 @@ fn grant(row: &Row) -> DbResult<Grant> {
     let levels = |path: &str| path.split(Namespace::SEPARATOR).map(str::to_owned).collect();
     let object = match (row.get::<Option<&str>>("path")?.map(levels), row.get("name")?) {
         (None, _) => GrantObject::Catalog,
-        (Some(namespace), None) => GrantObject::Namespace { namespace },
+        (Some(namespace), None) => match row.get("policy")? {
+            Some(policy_name) => GrantObject::Policy { namespace, policy_name },
+            None => GrantObject::Namespace { namespace },
+        },
         (Some(namespace), Some(name)) => match lookup::kind(row)? {
             Kind::Table | Kind::Generic => GrantObject::Table { namespace, table_name: name },
             Kind::View => GrantObject::View { namespace, view_name: name },
@@ -75,20 +84,34 @@ pub(super) async fn insert(
 ) -> Result<()> {
     let role = Entity::CatalogRole(object.catalog, role).id(tx).await?;
     shadows::ensure(tx, object).await?;
-    let sql = "INSERT INTO grants (catalog_role_id, object_id, namespace_id, tabular_id, privilege)
-               VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+    let sql =
+        "INSERT INTO grants (catalog_role_id, object_id, namespace_id, tabular_id, policy_id, privilege)
+               VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
     let inserted = tx
-        .execute(sql, params![role, object.id(), object.namespace(), object.tabular, &privilege.to_string()])
+        .execute(
+            sql,
+            params![
+                role,
+                object.id(),
+                object.namespace(),
+                object.tabular,
+                object.policy,
+                &privilege.to_string()
+            ],
+        )
         .await;
-    inserted
-        .map(drop)
-        .map_err(|error| error.reference_means(ErrorKind::NotFound.with("The object has just been dropped")))
+    let missing = if object.policy.is_some() {
+        "The policy does not exist"
+    } else {
+        "The object has just been dropped"
+    };
+    inserted.map(drop).map_err(|error| error.reference_means(ErrorKind::NotFound.with(missing)))
 }
 
 impl Store {
     pub async fn grants(&self, catalog: Uuid, role: &Name) -> Result<Vec<Grant>> {
         let sql = named_grants!(
-            "WHERE r.id = $1 ORDER BY n.path_key NULLS FIRST, t.name_key NULLS FIRST, g.privilege"
+            "WHERE r.id = $1 ORDER BY n.path_key NULLS FIRST, t.name_key NULLS FIRST, p.name_key NULLS FIRST, g.privilege"
         );
         collect(self.related(Entity::CatalogRole(catalog, role), sql).await?, grant)
     }
@@ -136,7 +159,8 @@ impl Store {
         if cascade {
             let sql = "SELECT g.object_id, n.id, n.ancestors FROM grants AS g
                        LEFT JOIN tabulars AS t ON t.id = g.tabular_id
-                       JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id)
+                       LEFT JOIN policies AS p ON p.id = g.policy_id
+                       JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id, p.namespace_id)
                        WHERE g.catalog_role_id = $1 AND g.privilege = $2";
             for row in tx.fetch(sql, params![role, &privilege]).await? {
                 if row.get::<Uuid>("id")? == object.id() || lookup::ancestors(&row)?.contains(&object.id()) {
@@ -144,7 +168,7 @@ impl Store {
                 }
             }
         }
-        let mut revoked = false;
+        let mut revoked = cascade && dropped::revoke_within(&mut tx, object, role, &privilege).await?;
         for id in doomed {
             let sql = "DELETE FROM grants WHERE catalog_role_id = $1 AND object_id = $2 AND privilege = $3";
             revoked |= tx.execute(sql, params![role, id, &privilege]).await?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::db::{DbResult, Transaction, params, to_json};
-use super::{CatalogRecord, Store, StoredStorage, claims};
+use super::{CatalogRecord, Maintained, Store, StoredStorage, claims};
 
 /// Stored as JSON, so its fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub enum Task {
     },
     /// Carries out the import that has the job's id.
     Import,
+    /// Carries out the maintenance that has the job's id.
+    Maintain(Maintained),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,7 +46,7 @@ pub struct Job {
     pub task: Task,
 }
 
-fn after(delay: Duration) -> i64 {
+pub(super) fn after(delay: Duration) -> i64 {
     now_ms().saturating_add(i64::try_from(delay.as_millis()).unwrap_or(i64::MAX))
 }
 
@@ -62,6 +64,20 @@ pub(super) async fn insert_purge(
 pub(super) async fn insert(tx: &mut Transaction, id: Uuid, task: &Task) -> DbResult<()> {
     let sql = "INSERT INTO jobs (id, task, due_ms, attempt) VALUES ($1, $2, $3, 0)";
     tx.execute(sql, params![id, &to_json(task)?, now_ms()]).await.map(drop)
+}
+
+/// Returns false if a worker has already taken the job.
+pub(super) async fn reschedule(tx: &mut Transaction, id: Uuid, due_ms: i64) -> DbResult<bool> {
+    tx.execute("UPDATE jobs SET due_ms = $2 WHERE id = $1 AND attempt = 0", params![id, due_ms]).await
+}
+
+/// Returns false if a worker has already taken the job.
+pub(super) async fn call_off(tx: &mut Transaction, id: Uuid) -> DbResult<bool> {
+    let was_waiting = tx.execute("DELETE FROM jobs WHERE id = $1 AND attempt = 0", params![id]).await?;
+    if was_waiting {
+        claims::release(tx, id).await?;
+    }
+    Ok(was_waiting)
 }
 
 impl Store {

@@ -10,7 +10,7 @@ use nunatak_catalog::{
 use uuid::Uuid;
 
 use super::db::{DbResult, Row, Transaction, params, to_json};
-use super::{Lookup, ManagedPointers, NamespaceRow, Store, access};
+use super::{Lookup, ManagedPointers, NamespaceRow, Store, access, protection};
 
 /// Keeps the default locations in a deep namespace within the limit on a location's length.
 const MAX_NAMESPACE_FOLDERS: usize = 8;
@@ -186,12 +186,16 @@ impl Directory for ManagedPointers {
     }
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
-        let id = self.pins.namespace(namespace)?.id;
+        let row @ &NamespaceRow { id, .. } = self.pins.namespace(namespace)?;
         let mut tx = self.store.begin().await?;
         access::raise_epoch_if_granted(&mut tx, id).await?;
+        protection::check(&mut tx, row, None, namespace).await?;
         let deleted =
             tx.execute("DELETE FROM namespaces WHERE id = $1", params![id]).await.map_err(|error| {
-                error.reference_means(Error::namespace_not_empty(namespace, "tables, views or namespaces"))
+                error.reference_means(Error::namespace_not_empty(
+                    namespace,
+                    "tables, views, policies or namespaces",
+                ))
             })?;
         if !deleted {
             return Err(Error::no_such_namespace(namespace));

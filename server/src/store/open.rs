@@ -41,6 +41,9 @@ const MIGRATIONS: &[(&str, Sql)] = &[
     migration!("0002_grant_versions"),
     migration!("0003_request_keys"),
     migration!("0004_plans_and_reports"),
+    migration!("0005_maintenance"),
+    migration!("0006_policies"),
+    migration!("0007_undo"),
 ];
 
 #[derive(Debug, thiserror::Error)]

@@ -108,7 +108,7 @@ impl Store {
         Ok(shared)
     }
 
-    /// Hands a table, with its locations, from one of our own catalogs to another. Its grants were the first one's.
+    /// Hands a table, with its locations, from one of our own catalogs to another. Its grants and policies were the first one's.
     pub async fn move_tabular(
         &self,
         (row, from): (&TabularRow, Uuid),
@@ -118,6 +118,7 @@ impl Store {
         let mut tx = self.begin().await?;
         access::raise_epoch_if_granted(&mut tx, row.id).await?;
         tx.execute("DELETE FROM grants WHERE tabular_id = $1", params![row.id]).await?;
+        tx.execute("DELETE FROM policy_attachments WHERE tabular_id = $1", params![row.id]).await?;
         let sql = "UPDATE tabulars SET namespace_id = $3, name_key = $4, name = $5 WHERE id = $1 AND namespace_id = $2";
         match tx.execute(sql, params![row.id, from, to, &target.key(name.name.as_str()), &name.name]).await? {
             true => tx.commit().await,

@@ -40,6 +40,7 @@ impl Securable {
                 .zip(namespaces.last())
                 .map(|((_, _, key), namespace)| derived_id(*namespace, key)),
             namespaces,
+            policy: None,
             shadow: Some(Shadow { paths, tabular }),
         }
     }
@@ -65,9 +66,10 @@ pub(super) async fn ensure(tx: &mut Transaction, object: &Securable) -> DbResult
     Ok(())
 }
 
-/// Ends the grants on an object itself.
+/// Ends the grants on an object itself, and detaches its policies.
 pub(super) async fn forget(tx: &mut Transaction, object: &Securable) -> DbResult<()> {
     access::raise_epoch_if_granted(tx, object.id()).await?;
+    tx.execute("DELETE FROM policy_attachments WHERE object_id = $1", params![object.id()]).await?;
     let sql = match object.tabular {
         Some(_) => "DELETE FROM tabulars WHERE id = $1",
         None => "DELETE FROM grants WHERE namespace_id = $1",
@@ -75,7 +77,7 @@ pub(super) async fn forget(tx: &mut Transaction, object: &Securable) -> DbResult
     tx.execute(sql, params![object.id()]).await.map(drop)
 }
 
-/// Hands a table's or view's grants to its new name.
+/// Hands a table's or view's grants and policies to its new name.
 pub(super) async fn rename(tx: &mut Transaction, from: &Securable, to: &Securable) -> DbResult<()> {
     if from.id() == to.id() {
         return Ok(());
@@ -83,25 +85,29 @@ pub(super) async fn rename(tx: &mut Transaction, from: &Securable, to: &Securabl
     // Taking the epoch's lock first keeps this in step with a grant that is being added.
     access::raise_epoch_if_granted(tx, from.id()).await?;
     forget(tx, to).await?;
-    if tx
-        .fetch_optional("SELECT 1 FROM grants WHERE tabular_id = $1 LIMIT 1", params![from.id()])
-        .await?
-        .is_some()
-    {
+    let is_named = "SELECT 1 FROM grants WHERE tabular_id = $1 UNION ALL SELECT 1 FROM policy_attachments WHERE tabular_id = $1 LIMIT 1";
+    if tx.fetch_optional(is_named, params![from.id()]).await?.is_some() {
         ensure(tx, to).await?;
-        tx.execute(
+        for sql in [
             "UPDATE grants SET object_id = $2, tabular_id = $2 WHERE tabular_id = $1",
-            params![from.id(), to.id()],
-        )
-        .await?;
+            "UPDATE policy_attachments SET object_id = $2, tabular_id = $2 WHERE tabular_id = $1",
+        ] {
+            tx.execute(sql, params![from.id(), to.id()]).await?;
+        }
     }
     forget(tx, from).await
 }
 
 /// Removes all of an external catalog's rows.
 pub(super) async fn clear(tx: &mut Transaction, catalog: Uuid) -> DbResult<()> {
-    let tabulars =
-        "DELETE FROM tabulars WHERE namespace_id IN (SELECT id FROM namespaces WHERE catalog_id = $1)";
-    tx.execute(tabulars, params![catalog]).await?;
-    tx.execute("DELETE FROM namespaces WHERE catalog_id = $1", params![catalog]).await.map(drop)
+    for sql in [
+        "DELETE FROM policy_attachments WHERE policy_id IN
+             (SELECT p.id FROM policies AS p JOIN namespaces AS n ON n.id = p.namespace_id WHERE n.catalog_id = $1)",
+        "DELETE FROM policies WHERE namespace_id IN (SELECT id FROM namespaces WHERE catalog_id = $1)",
+        "DELETE FROM tabulars WHERE namespace_id IN (SELECT id FROM namespaces WHERE catalog_id = $1)",
+        "DELETE FROM namespaces WHERE catalog_id = $1",
+    ] {
+        tx.execute(sql, params![catalog]).await?;
+    }
+    Ok(())
 }

@@ -14,7 +14,7 @@ use super::claims::{self, Occupancy};
 use super::db::{Sql, Transaction, params};
 use super::namespaces::Folder;
 use super::reservation::{Reservation, lock_key};
-use super::{Lookup, ManagedPointers, Origin, Purged, access, jobs, origin};
+use super::{Lookup, ManagedPointers, Origin, Purged, access, dropped, jobs, origin, protection};
 
 /// Lets `DROP TABLE … PURGE` be followed at once by a `CREATE` at the same location.
 const WAIT_FOR_PURGE: Duration = Duration::from_secs(10);
@@ -82,10 +82,11 @@ impl PointerStore for ManagedPointers {
                 match self.store.occupancy(location, owner).await? {
                     Occupancy::Free | Occupancy::Own => break,
                     Occupancy::Taken => return Err(Error::location_taken(location)),
-                    Occupancy::BeingPurged if Instant::now() < patience => {
+                    Occupancy::BeingPurged(job) if self.take_over_from_held(job, name, location).await? => {}
+                    Occupancy::BeingPurged(_) if Instant::now() < patience => {
                         tokio::time::sleep(PURGE_POLL).await
                     }
-                    Occupancy::BeingPurged => {
+                    Occupancy::BeingPurged(_) => {
                         return Err(ErrorKind::CommitFailed
                             .with(format!("Location {location} is still being purged; try again later")));
                     }
@@ -134,29 +135,50 @@ impl PointerStore for ManagedPointers {
         expected: &Pointer,
         purge: Option<&Document>,
     ) -> Result<SwapOutcome> {
-        let Some(id) = self.pins.tabular(name)?.map(|row| row.id) else { return Ok(SwapOutcome::Conflict) };
-        let (namespace, key) = self.row_key(name)?;
-        let mut tx = self.store.begin().await?;
-        access::raise_epoch_if_granted(&mut tx, id).await?;
-        let sql = "DELETE FROM tabulars WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4";
-        if !tx.execute(sql, params![id, namespace, &key, &expected.file]).await? {
-            return Ok(SwapOutcome::Conflict);
-        }
-        if purge.is_some() {
-            let job = Uuid::now_v7();
-            let folders = claims::hand_to_purge(&mut tx, id, job).await?;
-            jobs::insert_purge(&mut tx, job, &self.catalog, name, Purged::Folders(folders)).await?;
-        }
-        claims::release(&mut tx, id).await?;
-        let outcome = commit(tx).await;
-        if purge.is_some() {
-            self.store.shared.job_added.notify_one();
-        }
-        Ok(outcome)
+        self.take_out(name, expected, purge.is_some(), self.catalog.drop_hold()).await
+    }
+
+    /// Another catalog is to have the table, so this one must not restore it.
+    async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
+        self.take_out(name, expected, false, Duration::ZERO).await
     }
 }
 
 impl ManagedPointers {
+    async fn take_out(
+        &self,
+        name: &TableName,
+        expected: &Pointer,
+        purge: bool,
+        hold: Duration,
+    ) -> Result<SwapOutcome> {
+        let Some(id) = self.pins.tabular(name)?.map(|row| row.id) else { return Ok(SwapOutcome::Conflict) };
+        let ((_, key), namespace) = (self.row_key(name)?, self.pins.namespace(&name.namespace)?);
+        let mut tx = self.store.begin().await?;
+        access::raise_epoch_if_granted(&mut tx, id).await?;
+        let lock = "UPDATE tabulars SET kind = kind WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4";
+        if !tx.execute(lock, params![id, namespace.id, &key, &expected.file]).await? {
+            return Ok(SwapOutcome::Conflict);
+        }
+        protection::check(&mut tx, namespace, Some(id), name).await?;
+        let (drop_id, expires_ms) = (Uuid::now_v7(), jobs::after(hold));
+        if !hold.is_zero() {
+            dropped::hold(&mut tx, drop_id, (id, namespace), purge, expires_ms).await?;
+        }
+        tx.execute("DELETE FROM tabulars WHERE id = $1", params![id]).await?;
+        if purge {
+            let folders = claims::hand_to_purge(&mut tx, id, drop_id).await?;
+            jobs::insert_purge(&mut tx, drop_id, &self.catalog, name, Purged::Folders(folders)).await?;
+            jobs::reschedule(&mut tx, drop_id, expires_ms).await?;
+        }
+        claims::release(&mut tx, id).await?;
+        let outcome = commit(tx).await;
+        if purge {
+            self.store.shared.job_added.notify_one();
+        }
+        Ok(outcome)
+    }
+
     pub(super) fn origin_of(&self, name: &TableName) -> Option<&Origin> {
         self.pins.tabular(name).ok()??.origin.as_ref()
     }

@@ -26,6 +26,9 @@ fn body_for(operation: &str) -> Value {
         | "update_catalog"
         | "update_generic_table"
         | "reset_credentials"
+        | "update_policy"
+        | "restore_table"
+        | "restore_view"
         | "plan_table_scan" => {
             json!({})
         }
@@ -40,6 +43,10 @@ fn body_for(operation: &str) -> Value {
         "rename_view" => rename("ns.v", "ns.new"),
         "report_metrics" => json!({"report-type": "scan-report"}),
         "fetch_scan_tasks" => json!({"plan-task": "other"}),
+        "start_maintenance" => json!({"operation": "remove-orphans"}),
+        "create_policy" => policy("new", "data-compaction", json!({"enable": true})),
+        "attach_policy" | "detach_policy" => target("ns/t"),
+        "set_table_protection" | "set_namespace_protection" => json!({"protected": true}),
         "sign_request" => json!({"region": "r", "uri": "u", "method": "GET", "headers": {}}),
         "create_catalog" => catalog("new", "/nowhere", json!({})),
         "create_principal" => json!({"principal": {"name": "new"}}),
@@ -62,7 +69,9 @@ fn path_for(template: &str) -> String {
         "{table}" => "t",
         "{view}" => "v",
         "{generic-table}" => "g",
-        "{function}"
+        "{jobId}"
+        | "{function}"
+        | "{policy-name}"
         | "{plan-id}"
         | "{importId}"
         | "{principalName}"

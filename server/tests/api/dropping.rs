@@ -2,8 +2,14 @@ use std::fs;
 
 use crate::support::*;
 
+fn without_hold() -> Server {
+    let server = Server::start();
+    server.hold_drops_for("0");
+    server
+}
+
 /// Creates a table at a chosen folder, with a data file in it.
-fn table_at(server: &Server, name: &str, properties: Value) -> Value {
+pub fn table_at(server: &Server, name: &str, properties: Value) -> Value {
     let created =
         server.create_table(name, json!({"location": server.site.location(name), "properties": properties}));
     let folder = server.site.warehouse().join(name);
@@ -21,7 +27,7 @@ fn await_purges(server: &Server) {
 
 #[test]
 fn files_stay_unless_a_purge_is_requested() {
-    let server = Server::start();
+    let server = without_hold();
     let created = table_at(&server, "t", json!({}));
     for query in ["", "?purgeRequested=False", "?purgeRequested=false"] {
         server.delete(&format!("namespaces/ns/tables/t{query}")).expect(204);
@@ -35,7 +41,7 @@ fn files_stay_unless_a_purge_is_requested() {
 
 #[test]
 fn a_purge_takes_only_the_tables_own_files() {
-    let server = Server::start();
+    let server = without_hold();
     table_at(&server, "t", json!({"write.metadata.path": server.site.location("t-metadata")}));
     table_at(&server, "t2", json!({}));
     table_at(&server, "shared", json!({"gc.enabled": "false"}));
@@ -48,7 +54,7 @@ fn a_purge_takes_only_the_tables_own_files() {
 
 #[test]
 fn a_table_created_where_one_is_being_purged_keeps_its_files() {
-    let server = Server::start();
+    let server = without_hold();
     for _ in 0..10 {
         table_at(&server, "t", json!({}));
         server.delete("namespaces/ns/tables/t?purgeRequested=true").expect(204);
@@ -61,7 +67,7 @@ fn a_table_created_where_one_is_being_purged_keeps_its_files() {
 
 #[test]
 fn a_purge_that_could_not_run_survives_a_kill() {
-    let server = Server::start();
+    let server = without_hold();
     table_at(&server, "t", json!({}));
     // The purge refuses to go on while the folder is a link.
     let (folder, aside) = (server.site.warehouse().join("t"), server.site.warehouse().join("aside"));
@@ -81,7 +87,7 @@ fn a_purge_that_could_not_run_survives_a_kill() {
 
 #[test]
 fn replicas_that_share_jobs_run_each_once() {
-    let first = Server::start();
+    let first = without_hold();
     let replicas = [first.site.serve(&[]), first.site.serve(&[]), first];
     race(30, |index| {
         let (replica, name) = (&replicas[index % 3], format!("t{index}"));
@@ -98,7 +104,7 @@ fn replicas_that_share_jobs_run_each_once() {
 
 #[test]
 fn a_registered_table_guards_the_folder_that_it_moved_from() {
-    let server = Server::start();
+    let server = without_hold();
     table_at(&server, "old", json!({}));
     let moved = server
         .commit("old", json!([{"action": "set-location", "location": server.site.location("new")}]))
@@ -116,7 +122,7 @@ fn a_registered_table_guards_the_folder_that_it_moved_from() {
 
 #[test]
 fn purging_a_table_spares_the_one_that_it_was_registered_over() {
-    let server = Server::start();
+    let server = without_hold();
     let displaced = table_at(&server, "t", json!({"gc.enabled": "false"}));
     let other = table_at(&server, "other", json!({}));
     server.delete("namespaces/ns/tables/other").expect(204);

@@ -38,7 +38,7 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
         server.site.execute(r#"UPDATE request_keys SET progress = '{"state":"succeeded"}'"#);
         let third = ask(&other);
         if first.body.get("credentials").is_some()
-            || ["imports", "plan", "unregister"].iter().any(|end| path.ends_with(end))
+            || ["imports", "maintenance", "plan", "unregister"].iter().any(|end| path.ends_with(end))
         {
             third.refused(500, "succeeded, but its reply cannot be made again");
         } else {
@@ -69,6 +69,27 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
     thrice("POST", "namespaces/ns/tables", table("t", json!({})));
     let plan = thrice("POST", &format!("{TABLE}/plan"), json!({}));
     thrice("DELETE", &format!("{TABLE}/plan/{}", text(&plan["plan-id"])), Value::Null);
+    let jobs = format!("m/catalogs/default/{TABLE}/maintenance");
+    let job = thrice("POST", &jobs, json!({"operation": "remove-orphans", "dryRun": true}));
+    thrice("DELETE", &format!("{jobs}/{}", text(&job["id"])), Value::Null);
+    let compaction = "namespaces/ns/policies/p";
+    thrice("POST", "namespaces/ns/policies", policy("p", "data-compaction", json!({"enable": false})));
+    thrice("PUT", compaction, json!({"description": "Off", "current-policy-version": 0}));
+    for method in ["PUT", "POST"] {
+        thrice(method, &format!("{compaction}/mappings"), target("ns"));
+    }
+    thrice("DELETE", compaction, Value::Null);
+    for object in ["namespaces/ns", TABLE] {
+        thrice("PUT", &format!("m/catalogs/default/{object}/protection"), json!({"protected": false}));
+    }
+    server.create_table("back", json!({}));
+    server.post("namespaces/ns/views", view("seen")).ok();
+    for path in ["tables/back", "views/seen"] {
+        server.delete(&format!("namespaces/ns/{path}")).expect(204);
+        thrice("POST", &format!("m/catalogs/default/namespaces/ns/dropped-{path}/restore"), json!({}));
+    }
+    server.delete("namespaces/ns/tables/back").expect(204);
+    thrice("DELETE", "m/catalogs/default/namespaces/ns/dropped-tables/back", Value::Null);
     server.create_table("leaving", json!({}));
     thrice("POST", "namespaces/ns/tables/leaving/unregister", Value::Null);
     let committed = thrice("POST", TABLE, first_append());

@@ -150,6 +150,7 @@ fn files_are_protected_until_the_source_has_let_go() {
     assert_eq!(files_below(&local_path(&old.load("late")["metadata"]["location"])).len(), 3);
     server.commit("late", set_property("write.metadata.delete-after-commit.enabled", "false")).ok();
     let (early, late) = (local_path(&file(&old, "early")), local_path(&file(&old, "late")));
+    server.hold_drops_for("0");
     server.delete("namespaces/ns/tables/early?purgeRequested=true").expect(204);
 
     old.rename("tables", "ns.late", "ns.renamed").expect(204);

@@ -38,7 +38,7 @@ fn the_advertised_endpoints_are_those_that_are_served() {
     let config = server.get("/api/catalog/v1/config").ok();
     assert_eq!(config["overrides"], json!({"prefix": "default"}));
     let endpoints: Vec<&str> = config["endpoints"].as_array().unwrap().iter().map(text).collect();
-    assert_eq!(endpoints.len(), 36);
+    assert_eq!(endpoints.len(), 44);
     for endpoint in endpoints {
         let (method, template) = endpoint.split_once(' ').unwrap();
         let path = format!("/api/catalog/{}", template.trim_start_matches('/').replace(['{', '}'], ""));

@@ -80,6 +80,58 @@ fn cases() -> Vec<Case> {
         &or_metadata("TABLE_FULL_METADATA"),
     );
     case("POST", "namespaces/ns/tables/doomed/unregister", none.clone(), &or_metadata("TABLE_FULL_METADATA"));
+    let (jobs, data_writers) =
+        (format!("m/catalogs/default/{t}/maintenance"), "CATALOG_MANAGE_CONTENT TABLE_WRITE_DATA");
+    case("POST", &jobs, json!({"operation": "expire-snapshots", "retainLast": 0}), data_writers);
+    case("DELETE", &format!("{jobs}/none"), none.clone(), data_writers);
+    case("GET", &jobs, none.clone(), data_readers);
+    case("GET", &format!("{jobs}/none"), none.clone(), data_readers);
+    case("GET", &format!("m/catalogs/default/{t}/health"), none.clone(), data_readers);
+    let (ns, off) = ("m/catalogs/default/namespaces/ns", json!({"protected": false}));
+    case(
+        "GET",
+        "m/catalogs/default/dropped-tables",
+        none.clone(),
+        &format!("{readers} TABLE_CREATE TABLE_LIST"),
+    );
+    case(
+        "POST",
+        &format!("{ns}/dropped-tables/none/restore"),
+        json!({}),
+        &or_metadata("TABLE_FULL_METADATA"),
+    );
+    case("POST", &format!("{ns}/dropped-views/none/restore"), json!({}), &or_metadata("VIEW_FULL_METADATA"));
+    case("DELETE", &format!("{ns}/dropped-tables/none"), none.clone(), "CATALOG_MANAGE_CONTENT");
+    case("GET", &format!("{ns}/tables/t/protection"), none.clone(), &readers);
+    case("PUT", &format!("{ns}/tables/t/protection"), off.clone(), &or_metadata("TABLE_FULL_METADATA"));
+    case("PUT", &format!("{ns}/protection"), off, &or_metadata("NAMESPACE_FULL_METADATA"));
+
+    let (p, policy_readers) =
+        ("namespaces/ns/policies/none", or_metadata("POLICY_FULL_METADATA POLICY_WRITE POLICY_READ"));
+    case(
+        "GET",
+        "namespaces/ns/policies",
+        none.clone(),
+        &format!("{policy_readers} POLICY_CREATE POLICY_LIST"),
+    );
+    case(
+        "POST",
+        "namespaces/ns/policies",
+        policy("p", "none", json!({})),
+        &or_metadata("POLICY_FULL_METADATA POLICY_CREATE"),
+    );
+    case("GET", p, none.clone(), &policy_readers);
+    case("PUT", p, json!({}), &or_metadata("POLICY_FULL_METADATA POLICY_WRITE"));
+    case("DELETE", p, none.clone(), &or_metadata("POLICY_FULL_METADATA POLICY_DROP"));
+    case("PUT", &format!("{p}/mappings"), target(""), METADATA);
+    case("POST", &format!("{p}/mappings"), target("ns/t"), METADATA);
+    case("GET", "applicable-policies?namespace=ns&target-name=t", none.clone(), &readers);
+    case(
+        "GET",
+        "applicable-policies",
+        none.clone(),
+        &or_metadata("CATALOG_READ_PROPERTIES CATALOG_WRITE_PROPERTIES"),
+    );
     let view_readers = or_metadata("VIEW_FULL_METADATA VIEW_WRITE_PROPERTIES VIEW_READ_PROPERTIES");
     case("GET", "namespaces/ns/functions/f", none.clone(), &view_readers);
     case("GET", "namespaces/ns/functions", none.clone(), &format!("{view_readers} VIEW_CREATE VIEW_LIST"));

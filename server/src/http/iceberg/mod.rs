@@ -1,10 +1,11 @@
-//! The Iceberg REST protocol, and Polaris's generic tables beside it.
+//! The Iceberg REST protocol, and Polaris's generic tables and policies beside it.
 
 mod config;
 mod delegation;
 mod functions;
 mod generic;
 mod namespaces;
+mod policies;
 mod reply;
 mod scans;
 mod tables;
@@ -32,4 +33,5 @@ fn catalog_routes() -> OpenApiRouter<AppState> {
         .merge(scans::routes())
         .merge(functions::routes())
         .merge(generic::routes())
+        .merge(policies::routes())
 }

@@ -1,6 +1,5 @@
-use axum::extract::{FromRequestParts, State};
+use axum::extract::State;
 use axum::http::header::USER_AGENT;
-use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::scan::{FetchScanTasksRequest, PlanTableScanRequest, PlanningResult, ScanTasks};
@@ -12,8 +11,8 @@ use utoipa_axum::routes;
 use super::delegation::DelegationHeader;
 use crate::http::AppState;
 use crate::http::address::Address;
-use crate::http::error::{ApiError, ApiResult};
-use crate::http::extract::{decode, raw_segment};
+use crate::http::error::ApiResult;
+use crate::http::extract::LastSegment;
 use crate::http::json::{Json, OptionalJson, SecretJson};
 use crate::operations::delegation::Wanted;
 use crate::operations::{CatalogSession, scans};
@@ -23,16 +22,6 @@ pub fn routes() -> OpenApiRouter<AppState> {
         .routes(routes!(plan_table_scan))
         .routes(routes!(fetch_planning_result, cancel_planning))
         .routes(routes!(fetch_scan_tasks))
-}
-
-struct PlanId(String);
-
-impl<S: Sync> FromRequestParts<S> for PlanId {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(Self(decode(raw_segment(parts, "{plan-id}")?)?.into_owned()))
-    }
 }
 
 /// Up to 0.12, PyIceberg fails on a null in a partition, and accepts a partition that stops short of it.
@@ -86,7 +75,7 @@ async fn plan_table_scan(
 async fn fetch_planning_result(
     session: CatalogSession,
     address: Address<TableName>,
-    PlanId(id): PlanId,
+    LastSegment(id): LastSegment,
     wanted: Wanted,
     headers: HeaderMap,
 ) -> ApiResult<Response> {
@@ -101,7 +90,7 @@ async fn fetch_planning_result(
 async fn cancel_planning(
     session: CatalogSession,
     address: Address<TableName>,
-    PlanId(id): PlanId,
+    LastSegment(id): LastSegment,
 ) -> ApiResult<StatusCode> {
     address.run(|name| scans::cancel(&session, name, &id)).await?;
     Ok(StatusCode::NO_CONTENT)

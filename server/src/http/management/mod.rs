@@ -3,10 +3,13 @@
 mod audit;
 mod catalog_roles;
 mod catalogs;
+mod dropped;
 mod grants;
 mod imports;
+mod maintenance;
 mod principal_roles;
 mod principals;
+mod protection;
 mod reports;
 
 use axum::http::StatusCode;
@@ -30,6 +33,9 @@ pub fn routes() -> OpenApiRouter<AppState> {
         audit::routes,
         imports::routes,
         reports::routes,
+        maintenance::routes,
+        dropped::routes,
+        protection::routes,
     ];
     parts.into_iter().fold(catalogs::routes(), |router, part| router.merge(part()))
 }

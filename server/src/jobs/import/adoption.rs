@@ -8,8 +8,8 @@ use nunatak_api_spec::management::{ImportOutcome as Outcome, SourceEntries};
 use nunatak_catalog::{Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
 use nunatak_storage::Location;
 
-use super::side::Spot;
 use super::{Run, is_outage};
+use crate::jobs::side::Spot;
 use crate::store::{Origin, Pins, TabularRow};
 
 /// How often to follow a source that changes while the table is being taken.

@@ -6,12 +6,12 @@
 mod adoption;
 mod direct;
 mod listing;
-mod side;
 
+use super::is_outage;
+use super::side::Side;
 use adoption::Adoption;
 use nunatak_api_spec::management::{ImportOutcome, ImportRequest, ImportState};
 use nunatak_catalog::{Error, ErrorKind, LOCATION, Name, Namespace, Result};
-use side::Side;
 use uuid::Uuid;
 
 use super::Worker;
@@ -27,10 +27,6 @@ struct Run<'a> {
     source: Side,
     target: Side,
     is_patient: bool,
-}
-
-fn is_outage(error: &Error) -> bool {
-    matches!(error.kind, ErrorKind::Unavailable | ErrorKind::CommitStateUnknown)
 }
 
 pub(super) async fn carry_out(worker: &Worker, job: &Job) -> Result<()> {
@@ -53,7 +49,7 @@ impl<'a> Run<'a> {
         ImportEntry { catalog, import }: ImportEntry,
         is_patient: bool,
     ) -> Result<Self> {
-        let Worker { store, backends } = worker;
+        let Worker { store, backends, .. } = worker;
         let side = async |catalog: Option<Uuid>| {
             let record = store.catalog(catalog.unwrap_or_default()).await?;
             let record = record

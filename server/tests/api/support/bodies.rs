@@ -33,6 +33,22 @@ pub fn view(name: &str) -> Value {
     json!({"name": name, "schema": schema(), "view-version": view_version("select 1"), "properties": {}})
 }
 
+pub fn policy(name: &str, kind: &str, content: Value) -> Value {
+    json!({"name": name, "type": format!("system.{kind}"), "content": content.to_string()})
+}
+
+/// `object` is empty for the catalog, `a.b` for a namespace and `a.b/t` for a table.
+pub fn target(object: &str) -> Value {
+    let level = if object.is_empty() {
+        "catalog"
+    } else if object.contains('/') {
+        "table-like"
+    } else {
+        "namespace"
+    };
+    json!({"target": {"type": level, "path": object.split_terminator(['.', '/']).collect::<Value>()}})
+}
+
 pub fn identifier(dotted: &str) -> Value {
     let levels: Vec<_> = dotted.split('.').collect();
     let (name, namespace) = levels.split_last().unwrap();

@@ -97,12 +97,12 @@ impl Client {
     }
 
     /// A path that starts with `/` is whole, and one that starts with `m/` is in the management API. Any other
-    /// is in its catalog, and among Polaris's routes if it is about generic tables.
+    /// is in its catalog, and among Polaris's routes if it is about generic tables or policies.
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
         let path = match path.strip_prefix("m/") {
             Some(rest) => format!("/api/management/v1/{rest}"),
             None if path.starts_with('/') => path.to_owned(),
-            None if path.contains("/generic-tables") => {
+            None if path.contains("/generic-tables") || path.contains("policies") => {
                 format!("/api/catalog/polaris/v1/{}/{path}", self.catalog)
             }
             None => format!("/api/catalog/v1/{}/{path}", self.catalog),
@@ -159,6 +159,12 @@ impl Client {
         self.post("m/catalogs", super::catalog(name, base, properties)).expect(201);
         let grants = format!("m/catalogs/{name}/catalog-roles/catalog_admin/grants");
         self.put(&grants, super::grant("", "CATALOG_MANAGE_CONTENT")).expect(201);
+    }
+
+    #[track_caller]
+    pub fn hold_drops_for(&self, time: &str) {
+        self.put(&format!("m/catalogs/{}", self.catalog), json!({"properties": {"nunatak.drop-hold": time}}))
+            .ok();
     }
 
     #[track_caller]

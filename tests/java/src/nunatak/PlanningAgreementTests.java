@@ -54,7 +54,7 @@ public class PlanningAgreementTests {
   private static final HttpClient HTTP = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
   private static final Map<String, Integer> SEEN = new TreeMap<>();
 
-  private static RESTCatalog catalog(String mode) {
+  static RESTCatalog catalog(String mode) {
     RESTCatalog catalog = new RESTCatalog();
     catalog.initialize(mode, Map.of("uri", System.getProperty("uri"), "token", System.getProperty("token"),
         "io-impl", LocalIO.class.getName(), "scan-planning-mode", mode, "rest-metrics-reporting-enabled", "false"));
@@ -177,7 +177,7 @@ public class PlanningAgreementTests {
     }
   }
 
-  private static <T> List<String> list(CloseableIterable<T> items, Function<T, String> describe) throws IOException {
+  static <T> List<String> list(CloseableIterable<T> items, Function<T, String> describe) throws IOException {
     List<String> described = new ArrayList<>();
     try (items) {
       items.forEach(item -> described.add(describe.apply(item)));
@@ -199,7 +199,7 @@ public class PlanningAgreementTests {
         delete.equalityFieldIds(), ContentFileUtil.referencedDataFileLocation(delete), delete.contentOffset(), delete.contentSizeInBytes()));
   }
 
-  private static String inFull(FileScanTask task) {
+  static String inFull(FileScanTask task) {
     DataFile file = task.file();
     note("row ids", file.firstRowId() != null);
     note("statistics", file.lowerBounds() != null && !file.lowerBounds().isEmpty());
@@ -209,7 +209,7 @@ public class PlanningAgreementTests {
         file.fileSizeInBytes(), file.splitOffsets(), file.sortOrderId(), file.firstRowId(), statistics));
   }
 
-  private static String text(Object value) {
+  static String text(Object value) {
     if (value instanceof Record row) {
       return text(row.struct().fields().stream().map(field -> text(row.getField(field.name()))).toList());
     } else if (value instanceof List<?> items) {

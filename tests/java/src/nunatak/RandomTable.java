@@ -70,6 +70,10 @@ class RandomTable {
   private int names;
 
   RandomTable(Catalog catalog, TableIdentifier name, RandomValues values, int formatVersion, boolean hasEqualityDeletes) throws IOException {
+    this(catalog, name, values, formatVersion, hasEqualityDeletes, true);
+  }
+
+  RandomTable(Catalog catalog, TableIdentifier name, RandomValues values, int formatVersion, boolean hasEqualityDeletes, boolean hasUuid) throws IOException {
     this.values = values;
     this.hasEqualityDeletes = hasEqualityDeletes;
     Map<String, String> properties =
@@ -78,6 +82,9 @@ class RandomTable {
             "write.metadata.metrics.column.key", "counts",
             "write.avro.compression-codec", values.pick(List.of("gzip", "zstd", "snappy", "uncompressed")));
     table = catalog.createTable(name, SCHEMA, PartitionSpec.unpartitioned(), properties);
+    if (!hasUuid) {
+      table.updateSchema().deleteColumn("key").commit();
+    }
     if (!values.oneIn(4)) {
       evolveSpec();
     }
@@ -87,11 +94,11 @@ class RandomTable {
     }
   }
 
-  private int version() {
+  int version() {
     return TableUtil.formatVersion(table);
   }
 
-  private void step() throws IOException {
+  void step() throws IOException {
     List<FileScanTask> live = new ArrayList<>();
     try (var tasks = table.newScan().planFiles()) {
       tasks.forEach(live::add);

@@ -1,4 +1,4 @@
-//! One of an import's two catalogs. A job passes no gate, so it pins what it reaches and names itself in the audit trail.
+//! A catalog as a job reaches it. A job passes no gate, so it pins what it reaches and names itself in the audit trail.
 
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
@@ -11,7 +11,7 @@ use crate::store::{Found, Lookup, NamespaceRow, Pins, Store, TabularRow};
 pub(super) struct Side {
     pub open: OpenCatalog,
     store: Store,
-    import: Uuid,
+    job: Uuid,
     principal: String,
 }
 
@@ -35,8 +35,8 @@ impl Spot {
 }
 
 impl Side {
-    pub fn new(store: Store, open: OpenCatalog, import: Uuid, principal: String) -> Self {
-        Self { open, store, import, principal }
+    pub fn new(store: Store, open: OpenCatalog, job: Uuid, principal: String) -> Self {
+        Self { open, store, job, principal }
     }
 
     pub fn name(&self) -> &str {
@@ -91,7 +91,7 @@ impl Side {
     }
 
     fn record(&self, action: &str, object: String) -> AuditRecord {
-        let record = audit::record(&self.import.to_string(), Some(&self.principal), action, &object);
+        let record = audit::record(&self.job.to_string(), Some(&self.principal), action, &object);
         AuditRecord { catalog: Some(self.name().to_owned()), ..record }
     }
 }

@@ -1,0 +1,72 @@
+//! Chooses the manifests that are written anew together.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use nunatak_catalog::{Document, Result};
+use nunatak_metadata::properties::size;
+use nunatak_metadata::table::TableMetadata;
+
+use super::{Proposal, Revision, Rewriter};
+use crate::manifest_list::Listed;
+use crate::plan::Manifests;
+use crate::thread;
+
+/// A batch's entries are held in memory, to be put in order of partition.
+const MAX_FILES_IN_BATCH: i64 = 100_000;
+
+pub(super) fn target_bytes(table: &TableMetadata) -> u64 {
+    size(table.properties(), "commit.manifest.target-size-bytes").unwrap_or(8 << 20)
+}
+
+/// Each batch has one spec and one kind of content.
+pub(super) fn batches(manifests: impl Iterator<Item = Arc<Listed>>) -> Vec<Vec<Arc<Listed>>> {
+    let (mut open, mut full) = (BTreeMap::<_, (Vec<_>, i64)>::new(), Vec::new());
+    for listed in manifests {
+        let (batch, files) = open.entry((listed.holds_deletes, listed.spec_id)).or_default();
+        *files = files.saturating_add(listed.live_files.unwrap_or(0));
+        batch.push(listed);
+        if *files >= MAX_FILES_IN_BATCH {
+            full.push(std::mem::take(batch));
+            *files = 0;
+        }
+    }
+    full.extend(open.into_values().map(|(batch, _)| batch).filter(|batch| !batch.is_empty()));
+    full
+}
+
+/// The small manifests of the current snapshot that have others to be merged with.
+#[derive(Clone)]
+pub struct Merges(HashSet<String>);
+
+impl Merges {
+    pub async fn select(table: &TableMetadata, manifests: &Manifests) -> Result<Self> {
+        let Some(snapshot) = table.current_snapshot() else { return Ok(Self(HashSet::new())) };
+        let (list, target) = (manifests.list(&snapshot).await?, target_bytes(table));
+        let small = list
+            .0
+            .iter()
+            .filter(|listed| listed.live_files != Some(0) && listed.length.unsigned_abs() < target / 2);
+        let worthwhile = batches(small.cloned()).into_iter().filter(|batch| batch.len() > 1);
+        Ok(Self(worthwhile.flatten().map(|listed| listed.path.clone()).collect()))
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.len() as u64
+    }
+}
+
+impl Rewriter {
+    /// `None` if other writers have merged them all since.
+    pub async fn propose_merges(
+        self: &Arc<Self>,
+        latest: Arc<Document>,
+        merges: Merges,
+    ) -> Result<Option<Proposal>> {
+        let rewriter = Arc::clone(self);
+        thread::run(async move || {
+            rewriter.propose(latest.table()?, Revision { manifests: merges.0, ..Revision::default() }).await
+        })
+        .await
+    }
+}

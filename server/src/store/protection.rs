@@ -1,0 +1,57 @@
+//! The tables and namespaces that cannot be dropped.
+
+use nunatak_catalog::{ErrorKind, Result};
+use uuid::Uuid;
+
+use super::db::{Transaction, params};
+use super::{NamespaceRow, Securable, Store};
+
+/// Fails if a table, or its namespace or any around that, is protected. Engines drop a namespace by first dropping
+/// what it holds, so its protection has to cover that.
+pub(super) async fn check(
+    tx: &mut Transaction,
+    namespace: &NamespaceRow,
+    tabular: Option<Uuid>,
+    name: &(impl std::fmt::Display + Sync),
+) -> Result<()> {
+    let sql = "SELECT name FROM tabulars WHERE id = $1 AND is_protected
+               UNION ALL SELECT path FROM namespaces WHERE id = $1 AND is_protected";
+    for id in tabular.into_iter().chain(namespace.lineage().skip(1)).collect::<Vec<_>>() {
+        if let Some(row) = tx.fetch_optional(sql, params![id]).await? {
+            let holder = match Some(id) == tabular {
+                true => "it".into(),
+                false => format!("namespace {}", nunatak_catalog::Namespace::from_path(row.get("name")?)?),
+            };
+            return Err(ErrorKind::Forbidden.with(format!(
+                "Cannot drop {name}, since {holder} is protected; lift the protection first"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// That of one table or namespace in a managed catalog.
+pub struct Protections<'a> {
+    pub store: &'a Store,
+    pub object: &'a Securable,
+}
+
+impl Protections<'_> {
+    pub async fn get(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM tabulars WHERE id = $1 AND is_protected
+                   UNION ALL SELECT 1 FROM namespaces WHERE id = $1 AND is_protected";
+        Ok(self.store.db().fetch_optional(sql, params![self.object.id()]).await?.is_some())
+    }
+
+    pub async fn set(&self, is_protected: bool) -> Result<()> {
+        let sql = match self.object.tabular {
+            Some(_) => "UPDATE tabulars SET is_protected = $2 WHERE id = $1",
+            None => "UPDATE namespaces SET is_protected = $2 WHERE id = $1",
+        };
+        let mut tx = self.store.begin().await?;
+        match tx.execute(sql, params![self.object.id(), is_protected]).await? {
+            true => tx.commit().await,
+            false => Err(ErrorKind::NotFound.with("The object has just been dropped")),
+        }
+    }
+}

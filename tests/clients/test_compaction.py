@@ -1,0 +1,170 @@
+"""Compaction and the health call: what they leave alone, and what may happen meanwhile."""
+
+import os
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import s3
+from backends import on
+from maintained import cabled_lake, command, files_of, ids_in, jobs, local, new_table, rows, run
+from pyiceberg.transforms import IdentityTransform
+
+from server import Server, free_port, wait_until
+
+COMPACT = {"operation": "compact"}
+HEALTH = "catalogs/default/namespaces/ns/tables/t/health"
+
+
+def splintered(server, *name, files=3, **options):
+    table = new_table(server, *name, **options)
+    for row in range(files):
+        table.append(rows(row))
+    return table
+
+
+def data_files(table):
+    return [task.file for task in table.refresh().scan().plan_files()]
+
+
+def test_health_says_what_to_run_and_the_command_runs_it(server):
+    table = splintered(server, files=6, properties={"history.expire.max-snapshot-age-ms": "1"})
+    health, before = server.manage("GET", HEALTH), files_of(table)
+    counts = ["dataFiles", "smallFiles", "records", "deleteFiles", "snapshots", "manifests"]
+    assert [health[count] for count in counts] == [6, 6, 6, 0, 6, 6]
+    assert health["metadataBytes"] == local(table.metadata_location).stat().st_size
+    assert health["dataBytes"] == sum(file.file_size_in_bytes for file in data_files(table))
+    assert [advice["operation"] for advice in health["advice"]] == [
+        "compact",
+        "rewrite-manifests",
+        "expire-snapshots",
+    ]
+
+    def maintain(*arguments, **options):
+        return command(server, "maintain", "default.ns.t", *arguments, **options)
+
+    assert "Would rewrite 6 data file(s), 0.0 MB, as 1" in maintain("compact", "--dry-run")
+    assert (
+        "Would rewrite 6 manifest(s)" in maintain("rewrite-manifests", "--dry-run")
+        and files_of(table) == before
+    )
+    assert "Rewrote 6 manifest(s) as 1" in maintain("rewrite-manifests")
+    two_files = str(health["dataBytes"] // 3 + 10)
+    assert "Rewrote 6 data file(s), 0.0 MB, as 3" in maintain("compact", "--target-size", two_files)
+    assert "Rewrote 3 data file(s)" in maintain("compact") and "Rewrote 0 data file(s)" in maintain("compact")
+    assert "compact takes no olderThanMs" in maintain("compact", "--older-than", "3d", status=1)
+    maintain("expire-snapshots")
+    assert server.manage("GET", HEALTH)["advice"] == [] and ids_in(table) == list(range(6))
+    assert table.current_snapshot().summary.operation.value == "replace"
+
+
+def test_columns_are_matched_by_id_and_statistics_follow_the_tables_settings(lone):
+    schema = pa.schema({"a": pa.string(), "b": pa.string(), "secret": pa.string()})
+    properties = {"write.metadata.metrics.column.secret": "none", "write.parquet.row-group-size-bytes": "1"}
+    table = new_table(
+        lone, schema=schema, properties=properties | {"write.parquet.compression-codec": "gzip"}
+    )
+    for text in ("m", "z" * 100, "a" * 100):
+        table.append(pa.table({"a": [text], "b": ["b"], "secret": ["s"]}))
+    with table.update_schema() as update:
+        update.move_first("b")
+    with table.update_schema() as update:
+        update.rename_column("a", "c")
+    before = table.scan().to_arrow().sort_by("c")
+    run(lone, COMPACT)
+    (file,) = data_files(table)
+    assert table.scan().to_arrow().sort_by("c").to_pylist() == before.to_pylist()
+    assert (file.lower_bounds, file.upper_bounds) == ({1: b"a" * 16, 2: b"b"}, {1: b"z" * 15 + b"{", 2: b"b"})
+    footer = pyarrow.parquet.read_metadata(local(file.file_path))
+    assert (
+        footer.num_row_groups == len(file.split_offsets) > 1
+        and footer.row_group(0).column(0).compression == "GZIP"
+    )
+
+
+def test_it_says_what_it_skips_without_spark(tmp_path):
+    with Server(tmp_path, compaction_limit="1500") as server:
+        table = splintered(server, files=2)
+        for path in (local(table.location()) / "added.parquet", server.warehouse / "outside.parquet"):
+            pyarrow.parquet.write_table(rows(7), path)
+            table.add_files([str(path)])
+        assert "beyond what one job" in run(server, COMPACT)["changes"]["notes"][0]
+    with Server(
+        tmp_path, root_credential=server.credential, listen=server.origin.removeprefix("http://")
+    ) as server:
+        changes = run(server, COMPACT)["changes"]
+        no_ids, outside = changes["notes"]
+        assert (
+            "Skipped 1 file(s), since they have no field ids" in no_ids
+            and "outside the table's folders" in outside
+        )
+        assert changes["rewritten"]["dataFiles"] == 2 and ids_in(table) == [0, 1, 7, 7]
+        with table.update_sort_order() as order:
+            order.asc("id", IdentityTransform())
+        assert "sort order. Set NUNATAK_SPARK_CONNECT" in run(server, COMPACT)["changes"]["notes"][0]
+
+
+def test_a_spark_that_is_down_is_named_and_tried_again(tmp_path):
+    with Server(tmp_path, spark_connect=f"sc://127.0.0.1:{free_port()}/;token=hush;use_ssl=false") as server:
+        with splintered(server).update_sort_order() as order:
+            order.asc("id", IdentityTransform())
+        path = f"{jobs()}/{server.manage('POST', jobs(), COMPACT)['id']}"
+        job = wait_until("it has tried", lambda: "error" in (job := server.manage("GET", path)) and job)
+        assert job["state"] == "running" and "Cannot reach Spark" in job["error"]
+        assert "hush" not in str(job) + server.output()
+
+
+@pytest.mark.parametrize("trouble", ["missing", "cut off"])
+def test_a_damaged_file_fails_the_job_and_leaves_no_trace(lone, trouble):
+    table = splintered(lone)
+    path = local(data_files(table)[0].file_path)
+    path.unlink() if trouble == "missing" else path.write_bytes(path.read_bytes()[:-20])
+    before, job = files_of(table), run(lone, COMPACT)
+    assert job["state"] == "failed" and path.name in job["error"] and files_of(table) == before
+
+
+@on("hadoop-files", "glue", "hive2", "jdbc-sqlite", "nessie", "nunatak")
+def test_an_external_catalog_that_allows_it_is_compacted(backend, front, ns):
+    table = splintered(front, "ext", f"{ns}.t")
+    front.manage("PUT", "catalogs/ext", {"properties": {"nunatak.allow-maintenance": "true"}})
+    job = run(front, COMPACT, "ext", f"{ns}.t")
+    assert (job["state"], len(data_files(table)), ids_in(table)) == ("finished", 1, [0, 1, 2]), job
+
+
+@pytest.mark.s3
+def test_what_happens_while_it_writes(tmp_path):
+    with cabled_lake(tmp_path) as (server, cable):
+        table = splintered(server, "lake")
+
+        def compact_during(event):
+            with cable.faulty(event, b"compacted-"):
+                return run(server, COMPACT, "lake")
+
+        def own_files():
+            return [key for key in s3.keys_below(cable.store, cable.bucket, "") if "compacted-" in key]
+
+        job = compact_during(lambda: table.delete("id = 1"))
+        assert job["state"] == "finished" and "Gave up 3 file(s)" in job["changes"]["notes"][0]
+        assert (ids_in(table), own_files()) == ([0, 2], [])
+
+        def cancel():
+            server.manage("DELETE", f"{jobs('lake')}/{server.manage('GET', jobs('lake'))['jobs'][0]['id']}")
+
+        assert compact_during(cancel)["state"] == "cancelled"
+        wait_until("its worker has stopped", lambda: server.metric("nunatak_jobs_total") == 2)
+        assert (len(data_files(table)), own_files()) == (2, [])
+
+        assert compact_during(lambda: table.append(rows(5)))["changes"]["rewritten"]["dataFiles"] == 2
+        assert (ids_in(table), len(data_files(table))) == ([0, 2, 5], 2)
+
+
+@pytest.mark.s3
+def test_large_files_are_read_in_ranges_and_written_in_parts(tmp_path):
+    with cabled_lake(tmp_path) as (server, cable):
+        table = new_table(server, "lake", schema=pa.schema({"noise": pa.binary()}))
+        noise = [os.urandom(1000) for _ in range(12_000)]
+        for half in (noise[:6000], noise[6000:]):
+            table.append(pa.table({"noise": half}))
+        with cable.faulty(lambda: None, b"partNumber=2"):
+            job = run(server, COMPACT, "lake")
+        assert len(data_files(table)) == 1 and table.scan().to_arrow()["noise"].to_pylist() == noise, job
