@@ -126,9 +126,11 @@ def test_a_damaged_file_fails_the_job_and_leaves_no_trace(lone, trouble):
 @on("hadoop-files", "glue", "hive2", "jdbc-sqlite", "nessie", "nunatak")
 def test_an_external_catalog_that_allows_it_is_compacted(backend, front, ns):
     table = splintered(front, "ext", f"{ns}.t")
-    front.manage("PUT", "catalogs/ext", {"properties": {"nunatak.allow-maintenance": "true"}})
+    storage = {"storageType": "FILE", "allowedLocations": [backend.folder.as_uri()]}
+    allowed = {"properties": {"nunatak.allow-maintenance": "true"}, "storageConfigInfo": storage}
+    front.manage("PUT", "catalogs/ext", allowed)
     job = run(front, COMPACT, "ext", f"{ns}.t")
-    assert (job["state"], len(data_files(table)), ids_in(table)) == ("finished", 1, [0, 1, 2]), job
+    assert (job["state"], len(data_files(table)), ids_in(table)) == ("finished", 1, [0, 1, 2]), str(job)
 
 
 @pytest.mark.s3

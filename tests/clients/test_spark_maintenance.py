@@ -173,7 +173,8 @@ def test_spark_and_duckdb_read_the_same_rows_after_each_operation(
     s3.client(lake.store).put_object(Bucket=lake.bucket, Key=lake.key(stray), Body=b"x")
     before = lake.files(location)
     maintain("expire-snapshots", "--older-than", "0s", "--retain-last", "2")
-    assert len(metadata()["snapshots"]) == 2 and before > lake.files(location) and sparks_orphans() == {stray}
+    assert len(metadata()["snapshots"]) == 2 and before - lake.files(location)
+    assert sparks_orphans() == {stray}
     before = lake.files(location)
     maintain("remove-orphans", "--older-than", "0s")
     assert before - lake.files(location) == {stray}
@@ -209,13 +210,17 @@ def sorted_table(lake, catalog, name):
 
 
 def test_a_sorted_table_goes_to_spark_whatever_its_name(lake, ns):
-    name = "o'b`r\\é ${env:HOME}; --😀"
+    name = "o'b`r\\é $HOME {x}; --😀"
     table, address = sorted_table(lake, "lake", f"{ns}.{name}"), ("lake", f"{ns}.{quote(name)}")
     foreseen = run(lake.server, COMPACT | {"dryRun": True}, *address)["changes"]
     assert "strategy => 'sort'" in foreseen["sparkStatement"] and len(table.refresh().snapshots()) == 2
     job = run(lake.server, COMPACT, *address)
-    assert (job["state"], job["changes"]) == ("finished", foreseen), job
+    assert (job["state"], job["changes"]) == ("finished", foreseen), str(job)
     assert table.refresh().scan().to_arrow()["id"].to_pylist() == [-5, -3, 3, 5]
+    sorted_table(lake, "lake", f"{ns}.${{env:HOME}}")
+    assert (
+        "a variable in the name" in run(lake.server, COMPACT, "lake", f"{ns}.{quote('${env:HOME}')}")["error"]
+    )
 
 
 def test_spark_is_not_let_loose_on_another_table_of_the_same_name(lake, ns):
@@ -242,7 +247,7 @@ def test_a_delta_table_is_optimized_and_vacuumed(spark, lake):
     os.utime(stray, (time.time() - 9 * 86_400,) * 2)
     assert "Spark ran OPTIMIZE" in command(lake.server, "maintain", "default.ns.t", "compact")
     assert len(DeltaTable(folder).file_uris()) == 1
-    assert "Spark failed" in command(
+    assert "deletedFileRetentionDuration" in command(
         lake.server, "maintain", "default.ns.t", "remove-orphans", "--older-than", "1h", status=1
     )
     command(lake.server, "maintain", "default.ns.t", "remove-orphans")

@@ -13,7 +13,6 @@ use crate::spark::Spark;
 use crate::spark::sql::{dotted, literal};
 
 const NO_SPARK: &str = "Set NUNATAK_SPARK_CONNECT to have Spark do it";
-const HOUR_MS: u64 = 3_600_000;
 
 /// `guard` runs first, and fails if the statement should not.
 async fn run(
@@ -49,13 +48,12 @@ pub(super) async fn compaction(
     }
     let Some(spark) = worker.spark.as_ref().filter(|_| !obstacles.is_empty()) else { return Ok(()) };
     let (document, catalog) = (table.load().await?.document, table.catalog().name.as_str());
-    // The procedure's own name cannot go in a literal.
-    if catalog.contains("${") {
-        return Err(ErrorKind::Unsupported
-            .with(format!("Spark would read a variable in the name of catalog {catalog}")));
-    }
     let parts = [catalog].into_iter().chain(table.name.namespace.levels()).chain([table.name.name.as_str()]);
     let (name, metadata) = (dotted(parts), document.table()?);
+    // The procedure parses the name again, and fills in variables however they were escaped.
+    if name.contains("${") {
+        return Err(ErrorKind::Unsupported.with(format!("Spark would read a variable in the name {name}")));
+    }
     // Spark's catalog of this name could lead anywhere.
     let guard = format!(
         "SELECT assert_true(count(*) = 1, 'the catalog of this name in Spark has another table') FROM IDENTIFIER({}) WHERE snapshot_id = {}",
@@ -92,18 +90,20 @@ pub(super) async fn delta(
     let (path, request) = (literal(location), &journal.job.request);
     let statement = match request.operation {
         MaintenanceOperation::Compact => format!("OPTIMIZE {path}"),
-        MaintenanceOperation::RemoveOrphans if request.locations.is_some() => {
-            return Err(ErrorKind::Unsupported.with("Delta's VACUUM cannot keep to some locations"));
+        // Delta ignores a RETAIN clause since 4.1, and could so delete what the request meant to keep.
+        MaintenanceOperation::RemoveOrphans
+            if request.locations.is_some() || request.older_than_ms.is_some() =>
+        {
+            return Err(ErrorKind::Unsupported.with(
+                "Delta's VACUUM takes no locations, and its age from the table's delta.deletedFileRetentionDuration",
+            ));
         }
         MaintenanceOperation::RemoveOrphans
             if backend.shares_files(&table.name) || !gc_enabled(&record.properties.into_iter().collect()) =>
         {
             return Err(table.left_alone("it has gc.enabled=false, or another catalog may still need them"));
         }
-        MaintenanceOperation::RemoveOrphans => match request.older_than_ms {
-            Some(age) => format!("VACUUM {path} RETAIN {} HOURS", age.div_ceil(HOUR_MS)),
-            None => format!("VACUUM {path}"),
-        },
+        MaintenanceOperation::RemoveOrphans => format!("VACUUM {path}"),
         _ => {
             return Err(ErrorKind::Unsupported
                 .with("A Delta table takes compact, as OPTIMIZE, and remove-orphans, as VACUUM"));

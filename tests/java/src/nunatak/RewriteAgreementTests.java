@@ -98,7 +98,9 @@ public class RewriteAgreementTests {
   }
 
   private static List<String> rows(Table table, Schema schema) throws IOException {
-    return list(IcebergGenerics.read(table).project(schema).build(), PlanningAgreementTests::text);
+    // Java adds the columns that it needs for deletes to the rows that it returns.
+    return list(IcebergGenerics.read(table).project(schema).build(),
+        row -> PlanningAgreementTests.text(schema.columns().stream().map(column -> row.getField(column.name())).toList()));
   }
 
   private static void compact(RandomTable random, TableIdentifier name, RandomValues values, boolean hasUuid) throws Exception {
