@@ -41,6 +41,8 @@ pub enum ErrorKind {
     NamespaceNotEmpty,
     /// Nothing changed, and the client may reload and try again.
     CommitFailed,
+    /// What was asked for has been deleted for its age.
+    Expired,
     TooLarge,
     UnsupportedEncoding,
     Unprocessable,
@@ -86,6 +88,7 @@ impl ErrorKind {
             Self::AlreadyExists => (409, "AlreadyExistsException"),
             Self::NamespaceNotEmpty => (409, "NamespaceNotEmptyException"),
             Self::CommitFailed => (409, "CommitFailedException"),
+            Self::Expired => (410, "ExpiredException"),
             Self::TooLarge => (413, "RequestTooLargeException"),
             Self::UnsupportedEncoding => (415, "UnsupportedMediaTypeException"),
             Self::Unprocessable => (422, "UnprocessableEntityException"),

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use nunatak_api_spec::iceberg::TableIdentifier;
+use nunatak_api_spec::management::GrantObject;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{Error, ErrorKind, Result};
@@ -174,11 +175,27 @@ pub struct TableName {
     pub name: Name,
 }
 
+impl TableName {
+    pub fn as_granted(&self, kind: Kind) -> GrantObject {
+        let (namespace, name) = (self.namespace.to_vec(), self.name.to_string());
+        match kind {
+            Kind::View => GrantObject::View { namespace, view_name: name },
+            Kind::Table | Kind::Generic => GrantObject::Table { namespace, table_name: name },
+        }
+    }
+}
+
 impl TryFrom<&TableIdentifier> for TableName {
     type Error = Error;
 
     fn try_from(identifier: &TableIdentifier) -> Result<Self> {
         Ok(Self { namespace: Namespace::new(&identifier.namespace)?, name: Name::new(&identifier.name)? })
+    }
+}
+
+impl From<&TableName> for TableIdentifier {
+    fn from(name: &TableName) -> Self {
+        Self { namespace: name.namespace.to_vec(), name: name.name.to_string() }
     }
 }
 

@@ -8,7 +8,7 @@ use nunatak_api_spec::management::{
 };
 use nunatak_catalog::{Catalog, ErrorKind, MetadataCache, Name, PointerCatalog, Result, TableLocks};
 use nunatak_federation::{Context, Settings, Upstream};
-use nunatak_storage::{Access, Environment, Location, Storage};
+use nunatak_storage::{Access, Environment, GuardedHttp, Location, Storage};
 
 use crate::connections;
 use crate::routing::RouteTable;
@@ -39,6 +39,14 @@ pub struct OpenCatalog {
 impl Backends {
     pub fn new(environment: Environment, sealer: Sealer, cache: Arc<MetadataCache>) -> Self {
         Self { environment, sealer, cache }
+    }
+
+    pub fn http(&self) -> &GuardedHttp {
+        &self.environment.http
+    }
+
+    pub fn sealer(&self) -> &Sealer {
+        &self.sealer
     }
 
     /// Storage settings as they are stored, with their keys sealed. Keys are never returned, so an update

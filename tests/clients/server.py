@@ -44,7 +44,7 @@ def running(command, port, **options):
 
 
 @contextlib.contextmanager
-def stand_in(answer):
+def stand_in(answer, port=0):
     """Serves `answer(request, body) -> (status, headers, body)` on loopback, and gives its address."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -64,7 +64,7 @@ def stand_in(answer):
     class Listener(http.server.ThreadingHTTPServer):
         request_queue_size = 128
 
-    with Listener(("127.0.0.1", 0), Handler) as server:
+    with Listener(("127.0.0.1", port), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.05]).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
@@ -118,6 +118,7 @@ class Server:
         settings = {"listen": "127.0.0.1:0"} | settings
         if database == "postgres":
             settings |= {"database_url": new_postgres_database(), "secret_key": "k" * 32}
+        self.database_url = settings.get("database_url", "")
         environment = {f"NUNATAK_{key.upper()}": str(value) for key, value in settings.items()}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(

@@ -52,7 +52,7 @@ def test_health_says_what_to_run_and_the_command_runs_it(server):
     two_files = str(health["dataBytes"] // 3 + 10)
     assert "Rewrote 6 data file(s), 0.0 MB, as 3" in maintain("compact", "--target-size", two_files)
     assert "Rewrote 3 data file(s)" in maintain("compact") and "Rewrote 0 data file(s)" in maintain("compact")
-    assert "compact takes no olderThanMs" in maintain("compact", "--older-than", "3d", status=1)
+    assert "compact takes no olderThanMs" in maintain("compact", "--older-than", "3d", status=2)
     maintain("expire-snapshots")
     assert server.manage("GET", HEALTH)["advice"] == [] and ids_in(table) == list(range(6))
     assert table.current_snapshot().summary.operation.value == "replace"

@@ -69,8 +69,8 @@ def test_the_command_says_what_would_go_and_then_what_went(server):
     assert [job["request"]["dryRun"] for job in history] == [False, True, False]
     (record,) = server.manage("GET", "audit?action=expire-snapshots-table")["records"]
     assert (record["principal"], record["requestId"]) == ("root", history[0]["id"])
-    assert "CATALOG.NAMESPACE.TABLE" in maintain("ns.t", "remove-orphans", status=1)
-    assert "Table does not exist" in maintain("default.ns.nope", "remove-orphans", status=1)
+    assert "CATALOG.NAMESPACE.TABLE" in maintain("ns.t", "remove-orphans", status=2)
+    assert "Table does not exist" in maintain("default.ns.nope", "remove-orphans", status=4)
     assert "such as 3d" in maintain("default.ns.t", "remove-orphans", "--older-than", "3", status=2)
     assert server.try_to_manage("POST", jobs(), ORPHANS | {"dryrun": True}).status_code == 400
 
@@ -270,11 +270,11 @@ def test_the_command_lists_and_restores_what_was_dropped(lone):
         "Restored table default.ns.t" in undrop("default.ns.t")
         and ids_in(table.catalog.load_table("ns.t")) == []
     )
-    assert "is taken" in undrop("default.ns.t", status=1)
+    assert "is taken" in undrop("default.ns.t", status=5)
     undrop("default.ns.t", "--id", older.split()[0], "--as", "back")
     assert ids_in(table.catalog.load_table("ns.back")) == [3]
     assert undrop("--list", "default.ns") == "Nothing to restore\n" and "no dropped table" in undrop(
-        "default.ns.t", status=1
+        "default.ns.t", status=4
     )
 
 

@@ -1,5 +1,7 @@
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::iceberg::TableIdentifier;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -34,6 +36,25 @@ pub struct AuditRecord {
     pub outcome: Outcome,
     /// Why it was refused, or more about what was done.
     pub detail: Option<String>,
+    /// Set for a change to a namespace, table or view.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<Box<ChangeTarget>>,
+}
+
+/// What was changed, by its parts. Also stored, so its fields are a file format.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ChangeTarget {
+    pub namespace: Vec<String>,
+    /// Absent for a namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The name that a rename or a restore has given it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<TableIdentifier>,
+    /// The file that a commit in a managed catalog has made current.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata_location: Option<String>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]

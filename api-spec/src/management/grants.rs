@@ -66,3 +66,22 @@ pub struct GrantPath {
     pub catalog_role: Option<String>,
     pub grant: Grant,
 }
+
+/// The grants that reach one object.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct ObjectGrants {
+    pub grants: Vec<HeldGrant>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HeldGrant {
+    /// On the object itself, or on one that encloses it.
+    pub grant: Grant,
+    pub catalog_role: String,
+    /// Those that hold the catalog role.
+    pub principal_roles: Vec<String>,
+    /// Those that have one of the principal roles. Only a `service_admin` is told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub principals: Option<Vec<String>>,
+}

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::iceberg::TableIdentifier;
+
 /// The property by which an external catalog lets the server maintain its tables.
 pub const ALLOW_MAINTENANCE: &str = "nunatak.allow-maintenance";
 
@@ -166,4 +168,17 @@ pub struct Advice {
 pub struct MaintenanceJobs {
     /// Newest first.
     pub jobs: Vec<MaintenanceJob>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct TableJob {
+    pub table: TableIdentifier,
+    #[serde(flatten)]
+    pub job: MaintenanceJob,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct TableJobs {
+    /// Newest first.
+    pub jobs: Vec<TableJob>,
 }

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use budget::Budget;
 pub use budget::LOG_IN;
-use nunatak_api_spec::management::{AuditRecord, Outcome};
-use nunatak_catalog::{Error, now_ms};
+use nunatak_api_spec::management::{AuditRecord, ChangeTarget, Outcome};
+use nunatak_catalog::{Error, Namespace, TableName, now_ms};
 use tokio::sync::Notify;
 
 use crate::store::Store;
@@ -34,14 +34,24 @@ pub fn record(request_id: &str, principal: Option<&str>, action: &str, object: &
         object: storable(object),
         outcome: Outcome::Allowed,
         detail: None,
+        target: None,
     }
+}
+
+pub fn namespace_target(namespace: &Namespace) -> Box<ChangeTarget> {
+    Box::new(ChangeTarget { namespace: namespace.to_vec(), name: None, to: None, metadata_location: None })
+}
+
+pub fn tabular_target(name: &TableName, to: Option<&TableName>) -> Box<ChangeTarget> {
+    let (own, to) = (Some(name.name.to_string()), to.map(Into::into));
+    Box::new(ChangeTarget { name: own, to, ..*namespace_target(&name.namespace) })
 }
 
 pub fn refused(record: AuditRecord, reason: &Error) -> AuditRecord {
     let asked =
         record.detail.as_ref().filter(|asked| !asked.is_empty()).map(|asked| format!(" (asked: {asked})"));
     let detail = storable(&format!("{reason}{}", asked.unwrap_or_default()));
-    AuditRecord { outcome: Outcome::Refused, detail: Some(detail), ..record }
+    AuditRecord { outcome: Outcome::Refused, detail: Some(detail), target: None, ..record }
 }
 
 /// Text from a request, made short and free of control characters.

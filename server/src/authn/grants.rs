@@ -36,13 +36,13 @@ impl From<nunatak_catalog::Error> for TokenError {
 type Result<T> = std::result::Result<T, TokenError>;
 
 #[derive(Clone, Copy)]
-struct Origin<'a> {
-    source: IpAddr,
-    request_id: &'a str,
+pub(super) struct Origin<'a> {
+    pub source: IpAddr,
+    pub request_id: &'a str,
 }
 
 impl Origin<'_> {
-    fn record(self, principal: Option<&str>, scope: &str) -> AuditRecord {
+    pub fn record(self, principal: Option<&str>, scope: &str) -> AuditRecord {
         let record = audit::record(
             self.request_id,
             principal,

@@ -4,6 +4,7 @@ mod grants;
 mod oidc;
 mod scope;
 mod secrets;
+mod sessions;
 mod throttle;
 mod tokens;
 
@@ -14,6 +15,8 @@ use nunatak_catalog::{ErrorKind, Result};
 pub use oidc::ExternalUser;
 pub use scope::Scope;
 pub use secrets::Credential;
+use serde::{Deserialize, Serialize};
+pub use sessions::{BrowserKey, SignInAttempt};
 pub use tokens::Token;
 use tokens::{Expiry, Tokens};
 
@@ -22,7 +25,7 @@ use crate::keys::Keys;
 use crate::settings::Settings;
 use crate::store::{Attempt, Store};
 
-/// The author of a request. Only [`Authenticator::authenticate`] makes one.
+/// The author of a request. Only the [`Authenticator`] makes one.
 #[derive(Debug, Clone)]
 pub struct Caller {
     pub identity: Identity,
@@ -32,7 +35,8 @@ pub struct Caller {
     _authenticated: (),
 }
 
-#[derive(Debug, Clone)]
+/// A console session stores it as JSON, so its fields are a file format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Identity {
     /// The server runs with `--no-auth`, and everything is allowed.
     Anyone,

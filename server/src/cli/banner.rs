@@ -5,8 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use secrecy::ExposeSecret;
 
 use crate::authn::Credential;
-use crate::http::CATALOG_PATH;
+use crate::http::{CATALOG_PATH, CONSOLE_PATH};
 use crate::settings::Settings;
+use crate::snippets::{PLACEHOLDERS, Snippets};
 
 /// `generated` is shown, being known to nobody else. A credential from the settings never is.
 pub fn banner(
@@ -23,40 +24,28 @@ pub fn banner(
     let uri = format!("{origin}{CATALOG_PATH}");
     let (client_id, secret) = match generated {
         Some(credential) => (credential.client_id.as_str(), credential.secret.expose_secret()),
-        None => ("CLIENT_ID", "CLIENT_SECRET"),
+        None => PLACEHOLDERS,
     };
-    let mut text = format!("Nunatak {} is serving {uri}\n", env!("CARGO_PKG_VERSION"));
+    let mut text = format!(
+        "Nunatak {} is serving {uri}\nThe console is at {origin}{CONSOLE_PATH}\n",
+        env!("CARGO_PKG_VERSION")
+    );
     if generated.is_some() {
         text += &format!("\nRoot credential, shown only this once: {client_id}:{secret}\n");
     }
-    let (python_login, duckdb_login) = if settings.no_auth {
+    if settings.no_auth {
         text += "\nAuthentication is off: anyone on this machine can do anything.\n";
-        (String::new(), "AUTHORIZATION_TYPE 'none'".to_owned())
-    } else {
-        let oauth = format!(r#"**{{"oauth2-server-uri": "{uri}/v1/oauth/tokens"}}"#);
-        (
-            format!(",\n        credential=\"{client_id}:{secret}\",\n        {oauth}"),
-            format!(
-                "CLIENT_ID '{client_id}', CLIENT_SECRET '{secret}',\n        OAUTH2_SERVER_URI '{uri}/v1/oauth/tokens'"
-            ),
-        )
-    };
+    }
     let catalog = settings.default_catalog.as_str();
     if !has_catalog {
         text += &format!(
-            "\nThere is no catalog named {catalog}. Create one at {origin}/api/management/v1/catalogs\n"
+            "\nThere is no catalog named {catalog}. Create one in the console, or with `nunatak catalogs create`.\n"
         );
     }
-    let sql_catalog = catalog.replace('\'', "''");
-    text + &format!(
-        r#"
-PyIceberg:
-    from pyiceberg.catalog import load_catalog
-    catalog = load_catalog("nunatak", uri="{uri}", warehouse={catalog:?}{python_login})
-
-DuckDB:
-    ATTACH '{sql_catalog}' AS lake (TYPE iceberg, ENDPOINT '{uri}',
-        {duckdb_login});
-"#
-    )
+    let snippets = Snippets { uri: &uri, catalog, login: (!settings.no_auth).then_some((client_id, secret)) };
+    for (engine, snippet) in [("PyIceberg", snippets.pyiceberg(None)), ("DuckDB", snippets.duckdb())] {
+        text += &format!("\n{engine}:\n");
+        text.extend(snippet.lines().map(|line| format!("    {line}\n")));
+    }
+    text
 }

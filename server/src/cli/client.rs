@@ -3,11 +3,15 @@
 use std::time::Duration;
 
 use clap::{Arg, ArgMatches};
+use nunatak_catalog::url_segment;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 
 use super::Failure;
+use super::call::option;
+use super::exit::{Refusal, status_of, usage};
 use crate::http::CATALOG_PATH;
+use crate::overview::items;
 
 const URL: &str = "url";
 const CREDENTIAL: &str = "credential";
@@ -16,31 +20,27 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_EVERY: Duration = Duration::from_millis(250);
 /// How often a job is asked for its progress.
 pub const POLL: Duration = Duration::from_millis(200);
+const LARGEST_PAGE: usize = 10_000;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
-pub fn url_argument() -> Arg {
-    Arg::new(URL)
-        .long(URL)
-        .env("NUNATAK_URL")
-        .value_name("URL")
-        .default_value("http://127.0.0.1:8181")
-        .help("The server")
+pub fn arguments() -> [Arg; 2] {
+    let url = option(URL, "URL", "The server").env("NUNATAK_URL").default_value("http://127.0.0.1:8181");
+    let credential =
+        option(CREDENTIAL, "ID:SECRET", "Who to log in as; not needed with a server that has --no-auth");
+    [url, credential.env("NUNATAK_CREDENTIAL").hide_env_values(true)]
+        .map(|argument| argument.global(true).display_order(100))
 }
 
-pub fn credential_argument() -> Arg {
-    let argument = Arg::new(CREDENTIAL).long(CREDENTIAL).env("NUNATAK_CREDENTIAL").hide_env_values(true);
-    argument.value_name("ID:SECRET").help("Who to log in as; not needed with a server that has --no-auth")
+/// A path in the management API.
+pub fn managed<const N: usize>(segments: [&str; N]) -> String {
+    format!("management/v1/{}", segments.map(url_segment).join("/"))
 }
 
 pub struct Client {
     http: reqwest::Client,
     origin: String,
-    login: Option<Login>,
-}
-
-struct Login {
-    client_id: String,
-    token: String,
+    credential: Option<String>,
+    token: Option<String>,
 }
 
 impl Client {
@@ -52,18 +52,26 @@ impl Client {
         let parsed = reqwest::Url::parse(&origin)
             .ok()
             .filter(|url| url.scheme().starts_with("http") && url.password().is_none());
-        let parsed = parsed.ok_or("NUNATAK_URL must look like http://127.0.0.1:8181")?;
+        let parsed = parsed.ok_or_else(|| usage("NUNATAK_URL must look like http://127.0.0.1:8181"))?;
         let mut builder =
             reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
         if parsed.scheme() == "http" {
             // Loading the system's certificates is slow, and fails where there are none.
             builder = builder.tls_certs_only([]);
         }
-        Ok(Self { http: builder.build()?, origin, login: None })
+        let credential = arguments
+            .get_one::<String>(CREDENTIAL)
+            .map(|text| text.trim().to_owned())
+            .filter(|text| !text.is_empty());
+        Ok(Self { http: builder.build()?, origin, credential, token: None })
     }
 
     pub async fn check_ready(&self) -> Result<(), Failure> {
-        let request = self.http.get(format!("{}/health/ready", self.origin)).timeout(PROBE_TIMEOUT);
+        self.probe("ready").await
+    }
+
+    pub async fn probe(&self, what: &str) -> Result<(), Failure> {
+        let request = self.http.get(format!("{}/health/{what}", self.origin)).timeout(PROBE_TIMEOUT);
         let (status, body) = self.send(request).await?;
         if status.is_success() { Ok(()) } else { Err(refusal(status, &body)) }
     }
@@ -78,20 +86,21 @@ impl Client {
         }
     }
 
-    pub async fn log_in(&mut self, arguments: &ArgMatches) -> Result<(), Failure> {
-        let Some(credential) = arguments.get_one::<String>(CREDENTIAL) else { return Ok(()) };
+    pub async fn log_in(&mut self) -> Result<(), Failure> {
+        let Some(credential) = &self.credential else { return Ok(()) };
         let (client_id, secret) =
-            credential.trim().split_once(':').ok_or("NUNATAK_CREDENTIAL must be client-id:secret")?;
-        let token = self
-            .token_for(client_id, secret)
-            .await?
-            .ok_or("the server does not accept NUNATAK_CREDENTIAL")?;
-        self.login = Some(Login { client_id: client_id.to_owned(), token });
+            credential.split_once(':').ok_or_else(|| usage("NUNATAK_CREDENTIAL must be client-id:secret"))?;
+        let wrong =
+            || Refusal { status: 401, message: "the server does not accept NUNATAK_CREDENTIAL".into() };
+        self.token = Some(self.token_for(client_id, secret).await?.ok_or_else(wrong)?);
         Ok(())
     }
 
     pub fn is_logged_in_as(&self, client_id: &str) -> bool {
-        self.login.as_ref().is_some_and(|login| login.client_id == client_id)
+        self.credential
+            .as_ref()
+            .and_then(|credential| credential.split_once(':'))
+            .is_some_and(|(own, _)| own == client_id)
     }
 
     /// `None` if the credential is wrong.
@@ -122,21 +131,40 @@ impl Client {
         if status.is_success() { Ok(body) } else { Err(refusal(status, &body)) }
     }
 
-    /// Gets a job's progress. It waits out a restart of the server, and a token that has expired.
-    pub async fn follow(&mut self, arguments: &ArgMatches, path: &str) -> Result<Value, Failure> {
+    /// The array `key` from each page of a listing, up to `limit` items. `path` ends in `?` or `&`.
+    pub async fn pages(&self, path: &str, key: &str, limit: usize) -> Result<Vec<Value>, Failure> {
+        let (mut all, mut next) = (Vec::new(), Some(String::new()));
+        while let Some(token) = next.filter(|_| all.len() < limit) {
+            let size = (limit - all.len()).min(LARGEST_PAGE);
+            let page =
+                self.require(&format!("{path}pageSize={size}&pageToken={}", url_segment(&token))).await?;
+            all.extend(items(&page[key]).cloned());
+            next = ["next-page-token", "nextPageToken"]
+                .iter()
+                .find_map(|key| page[key].as_str())
+                .map(str::to_owned);
+        }
+        Ok(all)
+    }
+
+    /// For a command that keeps asking. It waits out a restart of the server, and a token that has expired.
+    pub async fn follow(&mut self, path: &str) -> Result<Value, Failure> {
         let deadline = tokio::time::Instant::now() + LONGEST_OUTAGE;
         loop {
-            match self.get(path).await {
-                Ok(found) => {
-                    return found
-                        .ok_or_else(|| "what the job was working on has been deleted or renamed".into());
-                }
-                Err(error) if tokio::time::Instant::now() > deadline => {
-                    return Err(format!("{error}. The job goes on without this command").into());
-                }
-                Err(_) => tokio::time::sleep(POLL * 5).await,
+            let error = match self.require(path).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            if !matches!(status_of(error.as_ref()), Some(401 | 429 | 500..))
+                || tokio::time::Instant::now() > deadline
+            {
+                return Err(error);
             }
-            drop(self.log_in(arguments).await);
+            tokio::time::sleep(POLL * 5).await;
+            match self.log_in().await {
+                Err(error) if status_of(error.as_ref()) == Some(401) => return Err(error),
+                _ => {}
+            }
         }
     }
 
@@ -148,23 +176,31 @@ impl Client {
     /// `path` is below `/api`.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/api/{path}", self.origin));
-        self.login.iter().map(|login| &login.token).fold(request, RequestBuilder::bearer_auth)
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<(StatusCode, Value), Failure> {
         let reply = request.send().await.map_err(|error| {
             let causes =
                 std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            format!("cannot reach {} (NUNATAK_URL): {}", self.origin, causes.last().unwrap_or(&error))
+            Refusal {
+                status: 503,
+                message: format!(
+                    "cannot reach {} (NUNATAK_URL): {}",
+                    self.origin,
+                    causes.last().unwrap_or(&error)
+                ),
+            }
         })?;
         Ok((reply.status(), reply.json().await.unwrap_or_default()))
     }
 }
 
 fn refusal(status: StatusCode, body: &Value) -> Failure {
-    format!(
-        "the server answered {status}: {}",
-        body["error"]["message"].as_str().unwrap_or("it is not a Nunatak's answer")
-    )
-    .into()
+    let message = match (status, body["error"]["message"].as_str()) {
+        (StatusCode::UNAUTHORIZED, _) => "not logged in; set NUNATAK_CREDENTIAL to client-id:secret".into(),
+        (_, Some(message)) => message.into(),
+        (_, None) => format!("the server answered {status}, and not as a Nunatak does"),
+    };
+    Refusal { status: status.as_u16(), message }.into()
 }

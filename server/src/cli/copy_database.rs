@@ -1,23 +1,26 @@
 //! `nunatak copy-database`: moves a stopped server from SQLite to PostgreSQL.
 
-use clap::{Arg, ArgMatches};
+use clap::{ArgMatches, Command};
 
-use super::Failure;
+use super::call::option;
+use super::output::Output;
+use super::{Failure, documented};
 use crate::data_dir;
 use crate::settings::{DatabaseUrl, Settings};
 use crate::store::Store;
 
 const TO: &str = "to";
 
-pub fn argument() -> Arg {
-    let help = "The empty PostgreSQL database, as postgres://…";
-    Arg::new(TO)
-        .long(TO)
+pub fn command() -> Command {
+    let target = option(TO, "URL", "The empty PostgreSQL database, as postgres://…")
         .env("NUNATAK_COPY_TO")
-        .hide_env_values(true)
-        .value_name("URL")
-        .required(true)
-        .help(help)
+        .hide_env_values(true);
+    documented(
+        "copy-database",
+        "Copy a stopped server's SQLite database to PostgreSQL",
+        &["copy-database --to postgres://nunatak@db/nunatak"],
+    )
+    .arg(target.required(true))
 }
 
 pub async fn copy_database(settings: Settings, arguments: &ArgMatches) -> Result<(), Failure> {
@@ -35,14 +38,18 @@ pub async fn copy_database(settings: Settings, arguments: &ArgMatches) -> Result
     let rows = from.copy_to(&to).await?;
     tokio::join!(from.close(), to.close());
 
-    println!("Copied {rows} rows. Start the server with NUNATAK_DATABASE_URL set to the new database.");
-    println!("Move {} away, so that no server goes on from the old copy.", file.display());
+    let output = Output::of(arguments);
+    output.json(&serde_json::json!({"copiedRows": rows}));
+    output.text(format!(
+        "Copied {rows} rows. Start the server with NUNATAK_DATABASE_URL set to the new database."
+    ));
+    output.text(format!("Move {} away, so that no server goes on from the old copy.", file.display()));
     if settings.secret_key.is_none() {
         let key_file = settings.data_dir.join(data_dir::SECRET_KEY_FILE);
-        println!(
+        output.text(format!(
             "Set NUNATAK_SECRET_KEY to the content of {}, which its stored keys are sealed under.",
             key_file.display()
-        );
+        ));
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! `nunatak maintain`: starts a maintenance job, and follows it. The server does the work, also if this command ends.
 
-use clap::{Arg, ArgAction, ArgMatches, value_parser};
+use clap::{Arg, ArgAction, Command, value_parser};
 use nunatak_api_spec::management::{
     MaintenanceChanges, MaintenanceJob, MaintenanceOperation, MaintenanceRequest, MaintenanceState, Rewritten,
 };
@@ -8,22 +8,32 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Failure;
-use super::client::{self, Client, POLL};
-use super::full_name::FullName;
-use crate::audit::storable;
+use super::call::Call;
+use super::client::POLL;
+use super::full_name::{FullName, TABLE_NAME};
+use super::output::{Output, remark};
+use super::{Failure, documented};
+use crate::display::one_line;
 use crate::settings::{byte_count, duration_with_unit};
 
-const TABLE: &str = "table";
 const OPERATION: &str = "operation";
 const DRY_RUN: &str = "dry-run";
 const OLDER_THAN: &str = "older-than";
 const TARGET_SIZE: &str = "target-size";
 const RETAIN_LAST: &str = "retain-last";
 
-pub fn arguments() -> [Arg; 8] {
-    [
-        Arg::new(TABLE).value_name("CATALOG.NAMESPACE.TABLE").required(true),
+pub fn command() -> Command {
+    let examples = [
+        "maintain lake.shop.orders compact",
+        "maintain lake.shop.orders expire-snapshots --older-than 3d --retain-last 5 --dry-run",
+    ];
+    documented(
+        "maintain",
+        "Compact a table's files or manifests, expire its snapshots, or remove its orphan files",
+        &examples,
+    )
+    .args([
+        Arg::new(TABLE_NAME).required(true),
         Arg::new(OPERATION)
             .required(true)
             .value_parser(MaintenanceOperation::ALL.map(MaintenanceOperation::as_str)),
@@ -43,29 +53,30 @@ pub fn arguments() -> [Arg; 8] {
             .value_name("SIZE")
             .value_parser(byte_count)
             .help("Of a compacted file, such as 256MB [default: the table's setting]"),
-        client::url_argument(),
-        client::credential_argument(),
-    ]
+    ])
 }
 
 fn milliseconds(text: &str) -> Result<u64, String> {
     Ok(duration_with_unit(text)?.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
-pub async fn maintain(arguments: &ArgMatches) -> Result<(), Failure> {
-    let text = |name| arguments.get_one::<String>(name).map_or("", String::as_str);
-    let path = format!("{}/maintenance", FullName::parse(text(TABLE))?.path("tables"));
+pub async fn maintain(mut call: Call<'_>) -> Result<(), Failure> {
+    let (arguments, output) = (call.arguments, call.output);
+    let path = format!("{}/maintenance", FullName::parse(call.text(TABLE_NAME))?.path("tables"));
     let request = MaintenanceRequest {
         dry_run: arguments.get_flag(DRY_RUN),
         older_than_ms: arguments.get_one(OLDER_THAN).copied(),
         retain_last: arguments.get_one(RETAIN_LAST).copied(),
         target_file_size_bytes: arguments.get_one(TARGET_SIZE).copied(),
-        ..serde_json::from_value::<MaintenanceOperation>(text(OPERATION).into())?.into()
+        ..serde_json::from_value::<MaintenanceOperation>(call.text(OPERATION).into())?.into()
     };
-    let mut client = Client::new(arguments)?;
-    client.log_in(arguments).await?;
-    let mut job = MaintenanceJob::deserialize(client.change(Method::POST, &path, &json!(request)).await?)?;
-    println!("Job {}{}", job.id, if request.dry_run { ", a dry run: nothing is changed" } else { "" });
+    let mut job =
+        MaintenanceJob::deserialize(call.client.change(Method::POST, &path, &json!(request)).await?)?;
+    output.text(format!(
+        "Job {}{}",
+        job.id,
+        if request.dry_run { ", a dry run: nothing is changed" } else { "" }
+    ));
 
     let (path, mut told) = (format!("{path}/{}", job.id), job.progress.clone());
     while job.state == MaintenanceState::Running {
@@ -74,70 +85,73 @@ pub async fn maintain(arguments: &ArgMatches) -> Result<(), Failure> {
             .as_ref()
             .map_or_else(|| job.progress.clone(), |error| format!("The server will try again: {error}"));
         if news != told {
-            eprintln!("{}", storable(&news));
+            remark(&news);
             told = news;
         }
         tokio::time::sleep(POLL).await;
-        job = MaintenanceJob::deserialize(client.follow(arguments, &path).await?)?;
+        job = MaintenanceJob::deserialize(call.client.follow(&path).await?)?;
     }
     if job.state == MaintenanceState::Finished
         || job.changes.expired_snapshots + job.changes.deleted_files > 0
     {
-        show(&job.changes, &request);
+        show(output, &job);
     }
+    output.json(&json!(job));
     match job.state {
         MaintenanceState::Finished => Ok(()),
         MaintenanceState::Cancelled => Err("the job has been cancelled".into()),
-        _ => Err(storable(&job.error.unwrap_or_default()).into()),
+        _ => Err(job.error.unwrap_or_default().into()),
     }
 }
 
-fn show(changes: &MaintenanceChanges, request: &MaintenanceRequest) {
+pub fn show(output: Output, MaintenanceJob { changes, request, .. }: &MaintenanceJob) {
     match &changes.spark_statement {
         Some(statement) => {
-            println!("Spark {} {statement}", if request.dry_run { "would run" } else { "ran" })
+            output.text(format!("Spark {} {statement}", if request.dry_run { "would run" } else { "ran" }))
         }
-        None if request.operation.deletes_files() => show_deleted(changes, request),
+        None if request.operation.deletes_files() => show_deleted(output, changes, request),
         None => {}
     }
     if !request.operation.deletes_files()
         && (changes.spark_statement.is_none() || changes.rewritten.data_files > 0)
     {
-        show_rewritten(&changes.rewritten, request);
+        show_rewritten(output, &changes.rewritten, request);
     }
-    changes.notes.iter().for_each(|note| println!("{}", storable(note)));
+    changes.notes.iter().for_each(|note| output.text(one_line(note)));
 }
 
-fn show_rewritten(rewritten: &Rewritten, request: &MaintenanceRequest) {
+fn show_rewritten(output: Output, rewritten: &Rewritten, request: &MaintenanceRequest) {
     let Rewritten { data_files, bytes, new_data_files, delete_files, manifests, new_manifests } = rewritten;
     let megabytes = *bytes as f64 / f64::from(1 << 20);
     match (request.operation, request.dry_run) {
-        (MaintenanceOperation::Compact, true) => {
-            println!("Would rewrite {data_files} data file(s), {megabytes:.1} MB, as {new_data_files}")
-        }
+        (MaintenanceOperation::Compact, true) => output
+            .text(format!("Would rewrite {data_files} data file(s), {megabytes:.1} MB, as {new_data_files}")),
         (MaintenanceOperation::Compact, false) => {
-            println!(
+            output.text(format!(
                 "Rewrote {data_files} data file(s), {megabytes:.1} MB, as {new_data_files}, and removed {delete_files} delete file(s)"
-            );
+            ));
         }
-        (_, true) => println!("Would rewrite {manifests} manifest(s)"),
-        (_, false) => println!("Rewrote {manifests} manifest(s) as {new_manifests}"),
+        (_, true) => output.text(format!("Would rewrite {manifests} manifest(s)")),
+        (_, false) => output.text(format!("Rewrote {manifests} manifest(s) as {new_manifests}")),
     }
 }
 
-fn show_deleted(changes: &MaintenanceChanges, request: &MaintenanceRequest) {
+fn show_deleted(output: Output, changes: &MaintenanceChanges, request: &MaintenanceRequest) {
     let [expired, removed, deleted] = if request.dry_run {
         ["Would expire", "Would remove", "Would delete"]
     } else {
         ["Expired", "Removed", "Deleted"]
     };
-    changes.removed_refs.iter().for_each(|name| println!("{removed} the branch or tag {}", storable(name)));
+    changes
+        .removed_refs
+        .iter()
+        .for_each(|name| output.text(format!("{removed} the branch or tag {}", one_line(name))));
     if request.operation == MaintenanceOperation::ExpireSnapshots {
-        println!("{expired} {} snapshot(s)", changes.expired_snapshots);
+        output.text(format!("{expired} {} snapshot(s)", changes.expired_snapshots));
     }
-    println!("{deleted} {} file(s)", changes.deleted_files);
-    changes.sample.iter().for_each(|file| println!("  {file}"));
+    output.text(format!("{deleted} {} file(s)", changes.deleted_files));
+    changes.sample.iter().for_each(|file| output.text(format!("  {file}")));
     if let more @ 1.. = changes.deleted_files.saturating_sub(changes.sample.len() as u64) {
-        println!("  and {more} more");
+        output.text(format!("  and {more} more"));
     }
 }

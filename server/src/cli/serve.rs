@@ -19,7 +19,7 @@ use crate::backends::Backends;
 use crate::gate::Gate;
 use crate::http::{self, Capacity, Services, Socket};
 use crate::idempotency::Idempotency;
-use crate::jobs::{self, Scheduler, Worker};
+use crate::jobs::{self, Courier, Scheduler, Worker};
 use crate::keys::{Keys, random_hex};
 use crate::sealing::Sealer;
 use crate::settings::{DatabaseUrl, Settings};
@@ -71,8 +71,9 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     let worker =
         Worker { store: background.clone(), backends: Arc::clone(&backends), spark, compaction_limit_bytes };
     let (interval, limit) = (settings.maintenance_interval, settings.maintenance_jobs);
+    let courier = Courier { store: background.clone(), backends: Arc::clone(&backends) };
     let scheduler = Scheduler { store: background, backends: Arc::clone(&backends), interval, limit };
-    let workers = [tokio::spawn(worker.run()), tokio::spawn(scheduler.run())];
+    let workers = [tokio::spawn(worker.run()), tokio::spawn(scheduler.run()), tokio::spawn(courier.run())];
     tokio::spawn(audit.clone().run(settings.audit_retention));
     tokio::spawn(jobs::sweep(store.for_background()));
     let changes = TaskTracker::new();
@@ -81,6 +82,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         gate: Arc::new(Gate::new(store.clone(), backends, audit.clone())),
         default_catalog: settings.default_catalog,
         public_url: settings.public_url,
+        has_tls: settings.tls.is_some(),
         plan_lifetime: settings.plan_lifetime,
         metrics,
         cache,

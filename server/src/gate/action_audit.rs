@@ -1,9 +1,11 @@
 //! How operations on a catalog's content appear in the audit trail.
 
 use nunatak_api_spec::iceberg::CommitTableRequest;
+use nunatak_api_spec::management::ChangeTarget;
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
 
-use super::Action;
+use super::{Action, Object, UndoAction};
+use crate::audit::{namespace_target, tabular_target};
 
 impl Action<'_> {
     /// Reads are recorded only when they are refused.
@@ -78,6 +80,39 @@ impl Action<'_> {
             Self::ListFunctions(_) => "list-functions".into(),
             Self::LoadFunction(_) => "load-function".into(),
         }
+    }
+
+    /// For a change, the namespace, table or view of each of [`Self::objects`].
+    pub(super) fn targets(self) -> impl Iterator<Item = Box<ChangeTarget>> {
+        let targets = match self {
+            Self::CreateNamespace(name)
+            | Self::UpdateNamespace(name)
+            | Self::DropNamespace(name)
+            | Self::Undo(UndoAction::SetProtection(Object::Namespace(name), _)) => {
+                vec![namespace_target(name)]
+            }
+            Self::Create(_, name)
+            | Self::Register { name, .. }
+            | Self::CommitTable(name, _)
+            | Self::CommitView(name)
+            | Self::UpdateGeneric(name)
+            | Self::Unregister(name)
+            | Self::StartMaintenance(name, _)
+            | Self::CancelMaintenance(name)
+            | Self::Drop(_, name, _)
+            | Self::Undo(UndoAction::EndHold(name))
+            | Self::Undo(UndoAction::SetProtection(Object::AnyTable(name) | Object::AnyTabular(name), _)) => {
+                vec![tabular_target(name, None)]
+            }
+            Self::Rename { from, to, .. } | Self::Undo(UndoAction::Restore { from, to, .. }) => {
+                vec![tabular_target(from, Some(to))]
+            }
+            Self::CommitTransaction(changes) => {
+                changes.iter().map(|(name, _)| tabular_target(name, None)).collect()
+            }
+            _ => Vec::new(),
+        };
+        targets.into_iter()
     }
 
     /// Each object that it concerns, with any detail.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use nunatak_api_spec::management::{AuditRecord, CheckReport, Privilege};
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Name, Result};
 use nunatak_storage::Location;
+use uuid::Uuid;
 
 use super::access::Subject;
 use super::admin_action::{AdminAction, Need};
@@ -12,7 +13,7 @@ use super::{Gate, Object};
 use crate::audit;
 use crate::authn::{Caller, Scope, Token};
 use crate::backends::{Backends, OpenCatalog};
-use crate::store::{CatalogRecord, Found, Lookup, Pins, Role, Securable, Store};
+use crate::store::{CatalogDefinition, CatalogRecord, Found, Lookup, Pins, Role, Securable, Store};
 
 /// Proof that a caller may perform one [`AdminAction`], and the means to do it.
 pub struct AdminPermit<'a> {
@@ -39,7 +40,34 @@ impl AdminPermit<'_> {
 
     /// Tries out the storage of the catalog that the action named.
     pub async fn check_storage(&self) -> Result<CheckReport> {
-        let (open, _) = self.place.as_ref().ok_or_else(undeclared)?;
+        self.check_storage_of(&self.place.as_ref().ok_or_else(undeclared)?.0).await
+    }
+
+    /// Tries out a definition without storing it. A routed catalog has nothing to try.
+    pub async fn try_out(
+        &self,
+        name: Name,
+        definition: CatalogDefinition,
+    ) -> Result<Vec<(&'static str, CheckReport)>> {
+        let (case_sensitive, mut reports) = (!definition.ignores_case()?, Vec::new());
+        let record = CatalogRecord {
+            id: Uuid::now_v7(),
+            name,
+            case_sensitive,
+            definition,
+            revision: Default::default(),
+        };
+        let open = self.gate.backends.open(record);
+        if !open.record.definition.is_routed() {
+            reports.push(("Storage", self.check_storage_of(&open).await?));
+            if open.record.is_external() {
+                reports.push(("Connection", open.check_connection(self.gate.store.clone()).await?));
+            }
+        }
+        Ok(reports)
+    }
+
+    async fn check_storage_of(&self, open: &OpenCatalog) -> Result<CheckReport> {
         open.check_not_routed()?;
         let base = Location::parse(open.record.definition.base_location()?)?;
         Ok(open.storage()?.check(&base, &self.subject.name).await?)

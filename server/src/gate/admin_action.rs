@@ -74,6 +74,12 @@ pub enum AdminAction<'a> {
     },
     ImportFrom(&'a Name),
     ReadImports(&'a Name),
+    /// Of one catalog, or of the whole server.
+    ReadEvents(Option<&'a Name>),
+    ListWebhooks,
+    Webhook(Verb, &'a Name),
+    /// The maintenance jobs of all its tables.
+    ReadJobs(&'a Name),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -117,6 +123,9 @@ impl<'a> AdminAction<'a> {
             | Self::AssignPrincipalRole { .. }
             | Self::RevokePrincipalRole { .. }
             | Self::ListCatalogRolesHeld { .. }
+            | Self::ListWebhooks
+            | Self::Webhook(..)
+            | Self::ReadEvents(None)
             | Self::ReadAudit(None) => Need::ServiceAdmin,
             Self::RotateCredentials(principal) => Need::Itself(principal),
             Self::ListCatalogRoles(_)
@@ -129,7 +138,10 @@ impl<'a> AdminAction<'a> {
             }
             Self::AddGrant(_) => Need::OnObject(CatalogManageAccess),
             Self::ExplainAccess { of_caller: true, .. } => Need::GrantInCatalog,
-            Self::ExplainAccess { .. } | Self::ReadAudit(Some(_)) => Need::Overseer,
+            Self::ExplainAccess { .. } | Self::ReadAudit(Some(_)) | Self::ReadEvents(Some(_)) => {
+                Need::Overseer
+            }
+            Self::ReadJobs(_) => Need::OnCatalog(Privilege::TableReadData),
         }
     }
 
@@ -158,8 +170,9 @@ impl<'a> AdminAction<'a> {
             | Self::ImportInto { catalog, .. }
             | Self::ImportFrom(catalog)
             | Self::ReadImports(catalog)
+            | Self::ReadJobs(catalog)
             | Self::ExplainAccess { catalog, .. } => Some(catalog),
-            Self::ReadAudit(catalog) => catalog,
+            Self::ReadAudit(catalog) | Self::ReadEvents(catalog) => catalog,
             _ => None,
         }
     }
@@ -186,6 +199,10 @@ impl<'a> AdminAction<'a> {
             Self::ListPrincipalRoles => ("list-principal-roles", "the server".into(), None),
             Self::ListCatalogRoles(_) => ("list-catalog-roles", "the catalog".into(), None),
             Self::ListCatalogRolesHeld { holder, .. } => return on(Verb::Read, "principal role", holder),
+            Self::Webhook(verb, name) => return on(verb, "webhook", name),
+            Self::ListWebhooks => ("list-webhooks", "the server".into(), None),
+            Self::ReadEvents(_) => ("read-events", "the events".into(), None),
+            Self::ReadJobs(_) => ("read-maintenance", "the catalog".into(), None),
             Self::ReadAudit(_) => ("read-audit", "the audit trail".into(), None),
             Self::ExplainAccess { object, .. } => ("explain-access", object.to_string(), None),
             Self::RotateCredentials(name) => ("rotate-credentials", format!("principal {name}"), None),

@@ -125,7 +125,14 @@ impl Gate {
             return Ok(Admission::Junction(junction));
         }
         let store = match action.changes() {
-            true => self.store.recording(records(Some(&subject.name))).once_only(caller.attempt.clone()),
+            true => {
+                let mut records = records(Some(&subject.name));
+                records
+                    .iter_mut()
+                    .zip(action.targets())
+                    .for_each(|(record, target)| record.target = Some(target));
+                self.store.recording(records).once_only(caller.attempt.clone())
+            }
             false => self.store.clone(),
         };
         let Decision { pins, keyhole, object, other } =

@@ -27,7 +27,7 @@ pub use admin_action::{AdminAction, Granting, Verb};
 pub use content::{Admission, DataCheck};
 pub use data::DataPermit;
 pub use junction::Junction;
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::{AuditRecord, Privilege};
 use nunatak_catalog::{Error, ErrorKind, Result};
 pub use object::Object;
 pub use permit::Permit;
@@ -53,6 +53,13 @@ pub struct Gate {
     catalogs: Cache<(Uuid, i64), Option<Arc<OpenCatalog>>>,
 }
 
+/// What a caller is, for showing. It allows nothing.
+#[derive(serde::Serialize)]
+pub struct Standing {
+    pub name: String,
+    pub is_service_admin: bool,
+}
+
 impl Gate {
     pub fn new(store: Store, backends: Arc<Backends>, audit: AuditLog) -> Self {
         Self {
@@ -70,9 +77,13 @@ impl Gate {
     }
 
     /// Fails if the caller's token has been revoked.
-    pub async fn check_caller(&self, caller: &Caller) -> Result<()> {
+    pub async fn check_caller(&self, caller: &Caller) -> Result<Standing> {
         let epoch = self.store.look_up(Lookup::epoch_only()).await?.epoch;
-        self.access.subject(&caller.identity, epoch).await.map(drop)
+        let subject = self.access.subject(&caller.identity, epoch).await?;
+        Ok(Standing {
+            is_service_admin: subject.server_wide.contains(Privilege::ServiceManageAccess),
+            name: subject.name,
+        })
     }
 
     /// Notes an error in the audit trail if it is a refusal. One record stands for the request: that of the

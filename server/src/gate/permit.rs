@@ -16,7 +16,8 @@ use nunatak_storage::{Location, Storage, TableReader};
 use super::{DataPermit, Object};
 use crate::authn::Caller;
 use crate::store::{
-    CatalogRecord, DropHold, Maintenance, Plans, Policies, Protections, Reports, Role, Securable, Store,
+    CatalogRecord, DropHold, Listing, Maintenance, Plans, Policies, Protections, Reports, Role, Securable,
+    Store,
 };
 
 /// Proof that a caller may perform one [`super::Action`], and the means to do it.
@@ -189,6 +190,16 @@ impl Permit {
             }
             Some(Keyhole { roles }) => store.visible_tabulars(roles, kind, container, page).await,
             None => self.backend.directory().list(kind, namespace, page).await,
+        }
+    }
+
+    /// The listings that a search for `text` can keep to, if the catalog knows. They may name what the caller must
+    /// not see, so each has to pass the gate.
+    pub async fn listings_with(&self, text: &str) -> Result<Option<Vec<Listing>>> {
+        if self.catalog.is_external() {
+            Ok(None)
+        } else {
+            self.store.listings_with(self.catalog.id, text).await.map(Some)
         }
     }
 

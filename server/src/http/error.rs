@@ -30,8 +30,12 @@ impl IntoResponse for ApiError {
             tracing::error!(code, error = ?message, "a request failed");
         }
         let status = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let body = ErrorResponse { error: ErrorModel { message, error_type: error_type.into(), code } };
+        let body = ErrorResponse {
+            error: ErrorModel { message: message.clone(), error_type: error_type.into(), code },
+        };
         let mut response = (status, Json(body)).into_response();
+        // For the console, which makes a page of it.
+        response.extensions_mut().insert(Error { kind, message });
         let header = match kind {
             ErrorKind::Unauthenticated => Some((WWW_AUTHENTICATE, "Bearer")),
             ErrorKind::Unavailable | ErrorKind::TooManyRequests => Some((RETRY_AFTER, "1")),

@@ -5,6 +5,7 @@ mod address;
 mod body;
 mod capacity;
 mod connections;
+mod console;
 mod encoding;
 mod equivalent;
 mod error;
@@ -43,12 +44,14 @@ use crate::idempotency::Idempotency;
 
 /// The path of the address that Iceberg clients are given.
 pub const CATALOG_PATH: &str = "/api/catalog";
+pub const CONSOLE_PATH: &str = "/console";
 
 pub struct Services {
     pub authenticator: Authenticator,
     pub gate: Arc<Gate>,
     pub default_catalog: Name,
     pub public_url: Option<String>,
+    pub has_tls: bool,
     pub plan_lifetime: Duration,
     pub metrics: PrometheusHandle,
     pub cache: Arc<MetadataCache>,
@@ -80,6 +83,7 @@ pub fn router(services: Services) -> Router {
     let router = Router::from(documented(iceberg.clone().into(), management.clone().into()))
         .merge(iceberg)
         .nest("/management", management)
+        .merge(console::routes(&state))
         .fallback(error::no_such_route)
         .method_not_allowed_fallback(error::method_not_allowed)
         .layer(middleware::from_fn_with_state(Arc::clone(&state), around_handler))

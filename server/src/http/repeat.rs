@@ -30,7 +30,8 @@ const CHANGING_NOTHING: [&str; 6] =
 
 /// For a route whose method is not a safe one.
 pub fn takes_key(route: &str) -> bool {
-    route.rsplit('/').next().is_some_and(|last| !CHANGING_NOTHING.contains(&last))
+    !route.starts_with(super::CONSOLE_PATH)
+        && route.rsplit('/').next().is_some_and(|last| !CHANGING_NOTHING.contains(&last))
 }
 
 pub async fn at_most_once(state: AppState, request: Request, next: Next) -> Response {

@@ -1,6 +1,7 @@
 //! Runs background jobs. A job survives a crash as a row, and is taken again when its lease runs out,
 //! so every job must be safe to repeat from the start.
 
+mod deliver;
 mod import;
 mod maintenance;
 mod purge;
@@ -12,6 +13,7 @@ mod sweep;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use deliver::Courier;
 use nunatak_catalog::{Error, ErrorKind, Result};
 pub use schedule::Scheduler;
 pub use sweep::sweep;

@@ -1,6 +1,6 @@
 //! A catalog as a job reaches it. A job passes no gate, so it pins what it reaches and names itself in the audit trail.
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::{AuditRecord, ChangeTarget};
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
 use uuid::Uuid;
 
@@ -77,21 +77,29 @@ impl Side {
     }
 
     pub async fn creating(&self, namespace: &Namespace) -> Result<Box<dyn Catalog>> {
-        let store =
-            self.store.recording(vec![self.record("import-namespace", format!("namespace {namespace}"))]);
+        let record = self.record(
+            "import-namespace",
+            format!("namespace {namespace}"),
+            audit::namespace_target(namespace),
+        );
+        let store = self.store.recording(vec![record]);
         self.open.backend(store, self.pinned(namespace.parent().as_ref()).await?, None)
     }
 
     pub fn record_of(&self, verb: &str, kind: Kind, name: &TableName) -> AuditRecord {
-        self.record(&format!("{verb}-{}", kind.as_str()), format!("{} {name}", kind.as_str()))
+        self.record(
+            &format!("{verb}-{}", kind.as_str()),
+            format!("{} {name}", kind.as_str()),
+            audit::tabular_target(name, None),
+        )
     }
 
     pub fn recording(&self, verb: &str, kind: Kind, name: &TableName) -> Store {
         self.store.recording(vec![self.record_of(verb, kind, name)])
     }
 
-    fn record(&self, action: &str, object: String) -> AuditRecord {
+    fn record(&self, action: &str, object: String, target: Box<ChangeTarget>) -> AuditRecord {
         let record = audit::record(&self.job.to_string(), Some(&self.principal), action, &object);
-        AuditRecord { catalog: Some(self.name().to_owned()), ..record }
+        AuditRecord { catalog: Some(self.name().to_owned()), target: Some(target), ..record }
     }
 }

@@ -16,6 +16,7 @@ pub async fn sweep(store: Store) {
         drop(store.delete_keys_before(now_ms() - idempotency::KEPT_MS).await);
         drop(store.delete_expired_plans().await);
         drop(store.delete_expired_holds().await);
+        drop(store.delete_expired_sessions().await);
         tokio::time::sleep(EVERY).await;
     }
 }

@@ -50,6 +50,20 @@ pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
 }
 
 pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
+    let (permit, name, definition) = admit_new(session, catalog).await?;
+    Ok(permit.store().create_catalog(&name, &definition).await?.into())
+}
+
+/// Checks the storage and any connection of a catalog that does not exist yet.
+pub async fn try_out(session: &Session, catalog: Catalog) -> Result<Vec<(&'static str, CheckReport)>> {
+    let (permit, name, definition) = admit_new(session, catalog).await?;
+    permit.try_out(name, definition).await
+}
+
+async fn admit_new(
+    session: &Session,
+    catalog: Catalog,
+) -> Result<(AdminPermit<'_>, Name, CatalogDefinition)> {
     let Catalog {
         catalog_type,
         name,
@@ -67,7 +81,7 @@ pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
     let definition =
         backends.accept(&name, CatalogDefinition { catalog_type, properties, storage, connection })?;
     check_routes(&permit, &name, &definition).await?;
-    Ok(permit.store().create_catalog(&name, &definition).await?.into())
+    Ok((permit, name, definition))
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<Catalog> {

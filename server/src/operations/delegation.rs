@@ -28,6 +28,8 @@ pub struct Wanted {
 }
 
 impl Wanted {
+    pub const NOTHING: Self = Self { credentials: false, signing: false, signs_after_drop: false };
+
     pub(super) fn data_check(self) -> DataCheck {
         if self.credentials || self.signing { DataCheck::Make } else { DataCheck::Skip }
     }

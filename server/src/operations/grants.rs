@@ -1,5 +1,5 @@
 use nunatak_api_spec::management::{
-    EffectiveAccess, EffectivePrivilege, Grant, GrantObject, GrantPath, Privilege,
+    EffectiveAccess, EffectivePrivilege, Grant, GrantObject, GrantPath, HeldGrant, Privilege,
 };
 use nunatak_catalog::{ErrorKind, Name, Result};
 
@@ -37,6 +37,17 @@ fn grantable_object(grant: &Grant) -> Result<Object> {
         return Err(ErrorKind::BadRequest.with(format!("{} cannot be granted on {object}", grant.privilege)));
     }
     Ok(object)
+}
+
+/// Who can reach an object.
+pub async fn on_object(session: &Session, catalog: &Name, object: &GrantObject) -> Result<Vec<HeldGrant>> {
+    let object = &Object::try_from(object)?;
+    let permit = session.admit(AdminAction::ExplainAccess { catalog, object, of_caller: false }).await?;
+    let mut grants = permit.store().grants_on(permit.object()?).await?;
+    if permit.require_service_admin("list principals").is_err() {
+        grants.iter_mut().for_each(|grant| grant.principals = None);
+    }
+    Ok(grants)
 }
 
 /// Whose access is to be explained.

@@ -1,11 +1,13 @@
 //! Starts, shows and cancels the jobs that look after a table, and says which it needs.
 
-use nunatak_api_spec::management::{MaintenanceJob, MaintenanceOperation, MaintenanceRequest, TableHealth};
-use nunatak_catalog::{Error, ErrorKind, Kind, Result, Snapshots, TableName};
+use nunatak_api_spec::management::{
+    MaintenanceJob, MaintenanceOperation, MaintenanceRequest, TableHealth, TableJob,
+};
+use nunatak_catalog::{Error, ErrorKind, Kind, Name, Result, Snapshots, TableName};
 use nunatak_storage::Location;
 
-use super::CatalogSession;
-use crate::gate::{Action, DataCheck, Object};
+use super::{CatalogSession, Session};
+use crate::gate::{Action, AdminAction, DataCheck, Object};
 use crate::store::{Maintained, Requester};
 
 fn no_such_job(id: &str) -> Error {
@@ -76,6 +78,11 @@ pub async fn list(session: &CatalogSession, name: &TableName) -> Result<Vec<Main
     let permit = session.admit(Action::ReadMaintenance(name)).await?;
     permit.check_exists(&Object::AnyTable(name.clone())).await?;
     permit.maintenance().list().await
+}
+
+pub async fn list_in_catalog(session: &Session, catalog: &Name) -> Result<Vec<TableJob>> {
+    let permit = session.admit(AdminAction::ReadJobs(catalog)).await?;
+    permit.store().maintenance_in(permit.catalog()?.id).await
 }
 
 pub async fn get(session: &CatalogSession, name: &TableName, id: &str) -> Result<MaintenanceJob> {

@@ -6,6 +6,7 @@ mod catalog_properties;
 pub mod catalog_roles;
 pub mod catalogs;
 pub mod delegation;
+pub mod events;
 pub mod functions;
 pub mod generic;
 pub mod grants;
@@ -18,6 +19,7 @@ pub mod principals;
 pub mod reports;
 mod routed;
 pub mod scans;
+pub mod search;
 pub mod tabulars;
 pub mod undo;
 
@@ -42,6 +44,10 @@ pub struct CatalogSession {
 }
 
 impl Session {
+    pub fn at(&self, catalog: &Name) -> CatalogSession {
+        CatalogSession { session: self.clone(), catalog: catalog.clone() }
+    }
+
     async fn admit(&self, action: AdminAction<'_>) -> Result<AdminPermit<'_>> {
         self.gate.admit_admin(&self.caller, action).await
     }
@@ -58,7 +64,7 @@ impl CatalogSession {
 
     /// The same caller at another catalog.
     fn at(&self, catalog: &Name) -> Self {
-        Self { session: self.session.clone(), catalog: catalog.clone() }
+        self.session.at(catalog)
     }
 
     async fn admit_checking(&self, action: Action<'_>, data_check: DataCheck) -> Result<Permit> {

@@ -1,5 +1,6 @@
 use std::collections::{HashMap, HashSet};
 
+use nunatak_api_spec::Secret;
 use serde::Deserialize;
 
 #[derive(Debug, Clone, Deserialize)]
@@ -15,6 +16,14 @@ pub struct OidcProvider {
     /// From a value of the roles claim to principal roles.
     #[serde(default)]
     pub role_mapping: HashMap<String, OneOrMany>,
+    /// The console's client there. Without it, people cannot sign in with the provider.
+    pub client_id: Option<String>,
+    /// Left out for a public client.
+    pub client_secret: Option<Secret>,
+    #[serde(default = "default_scope")]
+    pub scope: String,
+    /// Its name on the sign-in page.
+    pub label: Option<String>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -31,6 +40,10 @@ impl OneOrMany {
             Self::Many(many) => many,
         }
     }
+}
+
+fn default_scope() -> String {
+    "openid profile email".into()
 }
 
 fn default_name_claim() -> String {

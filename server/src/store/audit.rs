@@ -4,8 +4,8 @@ use nunatak_api_spec::management::{AuditRecord, Outcome};
 use nunatak_catalog::{ErrorKind, Page, PageRequest, Result};
 use uuid::Uuid;
 
-use super::Store;
-use super::db::{DbResult, Row, Transaction, params};
+use super::db::{DbResult, Row, Sql, Transaction, params, to_json};
+use super::{DELETE_BATCH, Store, events};
 
 /// A field that is `None` matches everything.
 #[derive(Debug, Default)]
@@ -32,10 +32,29 @@ fn id_at(millis: i64) -> Uuid {
     Uuid::from_u128(first_id_at(millis).as_u128() | (Uuid::now_v7().as_u128() & ((1 << 80) - 1)))
 }
 
-pub(super) async fn insert(tx: &mut Transaction, records: &[AuditRecord]) -> DbResult<()> {
-    for AuditRecord { timestamp, request_id, principal, action, catalog, object, outcome, detail } in records
+macro_rules! insert_arriving {
+    ($arrival:literal) => {
+        concat!("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, ", $arrival, ", NULL, $10)")
+    };
+}
+
+/// The records of changes are events too. See `events`.
+pub(super) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]) -> DbResult<()> {
+    let sql = Sql {
+        postgres: insert_arriving!("nextval('audit_arrivals')"),
+        sqlite: insert_arriving!(
+            "(SELECT COALESCE(MAX(arrival), 0) + 1 FROM audit WHERE arrival IS NOT NULL)"
+        ),
+    };
+    insert(tx, sql, records).await
+}
+
+async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbResult<()> {
+    for AuditRecord { timestamp, request_id, principal, action, catalog, object, outcome, detail, target } in
+        records
     {
         let (principal, catalog, detail) = (principal.as_deref(), catalog.as_deref(), detail.as_deref());
+        let target = target.as_ref().map(to_json).transpose()?;
         let values = params![
             id_at(*timestamp),
             *timestamp,
@@ -45,14 +64,16 @@ pub(super) async fn insert(tx: &mut Transaction, records: &[AuditRecord]) -> DbR
             catalog,
             object,
             outcome.as_str(),
-            detail
+            detail,
+            target.as_deref()
         ];
-        tx.execute("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)", values).await?;
+        tx.execute(sql, values).await?;
     }
     Ok(())
 }
 
-fn record(row: &Row) -> DbResult<(String, AuditRecord)> {
+/// With its id.
+pub(super) fn record(row: &Row) -> DbResult<(String, AuditRecord)> {
     let allowed = row.get::<&str>("outcome")? == Outcome::Allowed.as_str();
     let record = AuditRecord {
         timestamp: row.get("time_ms")?,
@@ -63,16 +84,17 @@ fn record(row: &Row) -> DbResult<(String, AuditRecord)> {
         object: row.get("object")?,
         outcome: if allowed { Outcome::Allowed } else { Outcome::Refused },
         detail: row.get("detail")?,
+        target: row.optional_json("target")?,
     };
     Ok((row.get::<Uuid>("id")?.to_string(), record))
 }
 
 macro_rules! audit_query {
-    ($principal:literal) => {
+    ($principal_and_object:literal) => {
         concat!(
             "SELECT * FROM audit WHERE id >= $1 AND id < $2 AND ",
-            $principal,
-            " AND ($4 IS NULL OR catalog = $4) AND ($5 IS NULL OR action = $5) AND ($6 IS NULL OR object = $6)
+            $principal_and_object,
+            " AND ($4 IS NULL OR catalog = $4) AND ($5 IS NULL OR action = $5)
               AND ($7 IS NULL OR outcome = $7) AND ($8 IS NULL OR request_id = $8)
              ORDER BY id DESC LIMIT $9"
         )
@@ -82,7 +104,7 @@ macro_rules! audit_query {
 impl Store {
     pub async fn append_audit(&self, records: &[AuditRecord]) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        insert(&mut tx, records).await?;
+        insert(&mut tx, insert_arriving!("NULL").into(), records).await?;
         tx.commit().await
     }
 
@@ -100,11 +122,11 @@ impl Store {
                 .map_err(|_| ErrorKind::BadRequest.with("The pageToken is for another listing"))?;
             end = Ord::min(end, last);
         }
-        // Two statements, so that the first can use the index on principals.
-        let sql = if filter.principal.is_some() {
-            audit_query!("principal = $3")
-        } else {
-            audit_query!("$3 IS NULL")
+        // A statement for each index.
+        let sql = match (filter.principal, filter.object) {
+            (_, Some(_)) => audit_query!("($3 IS NULL OR principal = $3) AND object = $6"),
+            (Some(_), None) => audit_query!("principal = $3 AND $6 IS NULL"),
+            (None, None) => audit_query!("$3 IS NULL AND $6 IS NULL"),
         };
         let AuditFilter { principal, catalog, action, object, outcome, request_id, since, .. } = *filter;
         let (start, outcome) = (first_id_at(since.unwrap_or(0)), outcome.map(Outcome::as_str));
@@ -114,8 +136,18 @@ impl Store {
     }
 
     pub async fn delete_audit_before(&self, millis: i64) -> Result<()> {
-        let any = "SELECT 1 FROM audit WHERE id < $1 LIMIT 1";
-        let some = "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 ORDER BY id LIMIT $2)";
-        self.delete_before(first_id_at(millis).into(), [any, some]).await
+        let end = first_id_at(millis);
+        let any = "SELECT 1 FROM audit WHERE id < $1 AND arrival IS NULL LIMIT 1";
+        let some = "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 AND arrival IS NULL ORDER BY id LIMIT $2)
+                    RETURNING event_number";
+        while self.db().fetch_optional(any, params![end]).await?.is_some() {
+            let (mut tx, mut last_event) = (self.db().begin().await?, None);
+            for row in tx.fetch(some, params![end, DELETE_BATCH]).await? {
+                last_event = last_event.max(row.get("event_number")?);
+            }
+            events::note_expired(&mut tx, last_event.unwrap_or(0)).await?;
+            tx.commit().await?;
+        }
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use metrics::Counter;
+use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Error, ErrorKind, Name};
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
@@ -42,6 +43,8 @@ pub(super) struct Transaction {
     statements: Counter,
     /// Raised once the commit has been confirmed.
     pub confirmation: Option<Arc<AtomicBool>>,
+    /// Written last, while the change holds its locks. So two changes to one row get their events in the right order.
+    pub records: Vec<AuditRecord>,
 }
 
 pub(super) enum OpenTransaction {
@@ -205,7 +208,7 @@ impl Database {
                 OpenTransaction::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?)
             }
         };
-        Ok(Transaction { open, statements: self.statements.clone(), confirmation: None })
+        Ok(Transaction { open, statements: self.statements.clone(), confirmation: None, records: Vec::new() })
     }
 
     pub async fn close(&self) {
@@ -256,8 +259,10 @@ impl Transaction {
         })
     }
 
-    /// The one step whose failure leaves the outcome unknown.
-    pub async fn commit(self) -> Result<(), Error> {
+    /// The one step whose failure can leave the outcome unknown.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        let records = std::mem::take(&mut self.records);
+        Box::pin(super::audit::insert_changes(&mut self, &records)).await?;
         self.statements.increment(1);
         let outcome = match self.open {
             OpenTransaction::Postgres(mut lease) => lease.execute("COMMIT").await.map(|_| lease.release()),

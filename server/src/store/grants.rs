@@ -1,6 +1,8 @@
 //! The privileges that catalog roles have on objects.
 
-use nunatak_api_spec::management::{Grant, GrantObject, GrantPath, Privilege};
+use std::collections::{BTreeMap, BTreeSet};
+
+use nunatak_api_spec::management::{Grant, GrantObject, GrantPath, HeldGrant, Privilege};
 use nunatak_catalog::{ErrorKind, Kind, Name, Namespace, Result};
 use uuid::Uuid;
 
@@ -136,6 +138,38 @@ impl Store {
             }
         }
         Ok(paths)
+    }
+
+    /// Every grant that reaches the object, from the catalog downward.
+    pub async fn grants_on(&self, object: &Securable) -> Result<Vec<HeldGrant>> {
+        let holders = "SELECT r.name AS catalog_role, pr.name AS principal_role, p.name AS principal FROM catalog_roles AS r
+                       JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
+                       JOIN principal_roles AS pr ON pr.id = h.principal_role_id
+                       LEFT JOIN principal_role_members AS m ON m.principal_role_id = pr.id
+                       LEFT JOIN principals AS p ON p.id = m.principal_id
+                       WHERE r.catalog_id = $1";
+        let mut held_by = BTreeMap::<String, [BTreeSet<String>; 2]>::new();
+        for row in self.db().fetch(holders, params![object.catalog]).await? {
+            let [roles, principals] = held_by.entry(row.get("catalog_role")?).or_default();
+            roles.insert(row.get("principal_role")?);
+            principals.extend(row.get::<Option<String>>("principal")?);
+        }
+        let sql = named_grants!("WHERE r.catalog_id = $1 AND g.object_id = $2 ORDER BY r.name, g.privilege");
+        let mut grants = Vec::new();
+        for id in object.lineage() {
+            for row in self.db().fetch(sql, params![object.catalog, id]).await? {
+                let catalog_role: String = row.get("catalog_role")?;
+                let [principal_roles, principals] =
+                    held_by.get(&catalog_role).cloned().unwrap_or_default().map(Vec::from_iter);
+                grants.push(HeldGrant {
+                    grant: grant(&row)?,
+                    catalog_role,
+                    principal_roles,
+                    principals: Some(principals),
+                });
+            }
+        }
+        Ok(grants)
     }
 
     pub async fn add_grant(&self, role: &Name, object: &Securable, privilege: Privilege) -> Result<()> {

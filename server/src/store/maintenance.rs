@@ -1,8 +1,8 @@
 //! Each table's maintenance jobs: what was asked, how far it has got, and what became of it.
 
 use nunatak_api_spec::iceberg::TableIdentifier;
-use nunatak_api_spec::management::{MaintenanceJob, MaintenanceRequest, MaintenanceState};
-use nunatak_catalog::{Error, ErrorKind, Kind, Result, TableName, now_ms};
+use nunatak_api_spec::management::{MaintenanceJob, MaintenanceRequest, MaintenanceState, TableJob};
+use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, TableName, now_ms};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -24,8 +24,7 @@ pub struct Maintained {
 
 impl Maintained {
     pub fn new(catalog: Uuid, name: &TableName) -> Self {
-        let table = TableIdentifier { namespace: name.namespace.to_vec(), name: name.name.to_string() };
-        Self { catalog, table, table_uuid: None, delta_location: None }
+        Self { catalog, table: name.into(), table_uuid: None, delta_location: None }
     }
 }
 
@@ -140,6 +139,23 @@ impl Maintenance<'_> {
         let mut tx = self.store.begin().await?;
         let sql = "UPDATE maintenance SET is_open = FALSE, intent = NULL WHERE id = $1 AND tabular_id = $2";
         Ok(tx.execute(sql, params![id, self.table.id()]).await? && tx.commit().await.map(|()| true)?)
+    }
+}
+
+impl Store {
+    /// The latest jobs of all a catalog's tables, newest first.
+    pub async fn maintenance_in(&self, catalog: Uuid) -> Result<Vec<TableJob>> {
+        let sql = "SELECT m.job, m.is_open, n.path, t.name FROM maintenance AS m JOIN tabulars AS t ON t.id = m.tabular_id
+                   JOIN namespaces AS n ON n.id = t.namespace_id WHERE n.catalog_id = $1 ORDER BY m.id DESC LIMIT $2";
+        let mut jobs = Vec::new();
+        for row in self.db().fetch(sql, params![catalog, KEPT]).await? {
+            let table = TableIdentifier {
+                namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
+                name: row.get("name")?,
+            };
+            jobs.push(TableJob { table, job: job_of(&row)? });
+        }
+        Ok(jobs)
     }
 }
 

@@ -12,6 +12,7 @@ mod db;
 mod definition;
 mod dropped;
 mod entities;
+mod events;
 mod generic;
 mod grants;
 mod imports;
@@ -34,21 +35,24 @@ mod request_keys;
 mod reservation;
 mod roles;
 mod sealed;
+mod search;
+mod sessions;
 mod shadows;
 mod tabulars;
 mod visible;
+mod webhooks;
 
 use std::sync::Arc;
 
 pub use access::{GrantSet, PrincipalAccess, Role};
 pub use audit::AuditFilter;
 pub use bootstrap::SERVICE_ADMIN;
-use catalogs::CATALOG_ADMIN;
-pub use catalogs::CatalogRecord;
+pub use catalogs::{CATALOG_ADMIN, CatalogRecord};
 use db::{Database, DbResult, Param, Row, Transaction};
 pub use definition::{CatalogDefinition, StoredConnection, StoredStorage};
 pub use dropped::DropHold;
 pub use entities::Entity;
+pub use events::{EventFilter, EventPage, StoredEvent};
 pub use grants::Securable;
 pub use imports::{ImportEntry, PlannedItem};
 pub use jobs::{Job, Purged, Task};
@@ -67,7 +71,9 @@ pub use principals::{Login, StoredCredential};
 pub use protection::Protections;
 pub use reports::Reports;
 pub use request_keys::{Attempt, Progress, UsedKey};
+pub use search::Listing;
 use tokio::sync::Notify;
+pub use webhooks::{WebhookDefinition, WebhookLease};
 
 use crate::settings::DatabaseUrl;
 
@@ -146,7 +152,7 @@ impl Store {
         if let Some(attempt) = &self.attempt {
             attempt.join(&mut tx).await?;
         }
-        audit::insert(&mut tx, self.records.as_deref().unwrap_or_default()).await?;
+        tx.records = self.records.as_deref().unwrap_or_default().to_vec();
         Ok(tx)
     }
 

@@ -44,6 +44,8 @@ const MIGRATIONS: &[(&str, Sql)] = &[
     migration!("0005_maintenance"),
     migration!("0006_policies"),
     migration!("0007_undo"),
+    migration!("0008_events"),
+    migration!("0009_sessions"),
 ];
 
 #[derive(Debug, thiserror::Error)]

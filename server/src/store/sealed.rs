@@ -3,7 +3,7 @@
 use nunatak_catalog::Result;
 
 use super::db::params;
-use super::{CatalogRecord, Store, Task};
+use super::{CatalogRecord, Store, Task, WebhookDefinition};
 use crate::sealing::Sealed;
 
 impl Store {
@@ -22,6 +22,10 @@ impl Store {
                 found.push((format!("the purge of {table}"), storage.keys));
             }
         }
+        for row in self.db().fetch("SELECT name, definition FROM webhooks", params![]).await? {
+            let secret = row.json::<WebhookDefinition>("definition")?.secret;
+            found.push((format!("webhook {}", row.get::<&str>("name")?), Some(secret)));
+        }
         Ok(found.into_iter().filter_map(|(owner, sealed)| Some((owner, sealed?))).collect())
     }
 
@@ -31,6 +35,7 @@ impl Store {
         for sql in [
             "UPDATE catalogs SET definition = REPLACE(definition, $1, $2) WHERE definition <> REPLACE(definition, $1, $2)",
             "UPDATE jobs SET task = REPLACE(task, $1, $2) WHERE task <> REPLACE(task, $1, $2)",
+            "UPDATE webhooks SET definition = REPLACE(definition, $1, $2) WHERE definition <> REPLACE(definition, $1, $2)",
         ] {
             tx.execute(sql, params![old.as_str(), new.as_str()]).await?;
         }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{
     Document, Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Result, Swap, SwapOutcome,
     TableName, fresh_folder_name,
@@ -122,11 +123,12 @@ impl PointerStore for ManagedPointers {
             if !claims::apply(&mut tx, swap.claims, id).await? {
                 return Ok(SwapOutcome::Conflict);
             }
+            note_file(&mut tx.records, swap);
             if let Some(adopted) = &self.adopting {
                 origin::write(&mut tx, id, Some(adopted)).await?;
             }
         }
-        Ok(commit(tx).await)
+        commit(tx).await
     }
 
     async fn remove(
@@ -176,7 +178,7 @@ impl ManagedPointers {
         if purge {
             self.store.shared.job_added.notify_one();
         }
-        Ok(outcome)
+        outcome
     }
 
     pub(super) fn origin_of(&self, name: &TableName) -> Option<&Origin> {
@@ -238,6 +240,18 @@ impl ManagedPointers {
     }
 }
 
-async fn commit(tx: Transaction) -> SwapOutcome {
-    tx.commit().await.map_or_else(|error| SwapOutcome::Unknown(error.message), |()| SwapOutcome::Committed)
+fn note_file(records: &mut [AuditRecord], Swap { name, new, .. }: &Swap<'_>) {
+    for target in records.iter_mut().filter_map(|record| record.target.as_mut()) {
+        if target.name.as_deref() == Some(name.name.as_str()) && name.namespace.levels().eq(&target.namespace)
+        {
+            target.metadata_location = Some(new.file.clone());
+        }
+    }
+}
+
+async fn commit(tx: Transaction) -> Result<SwapOutcome> {
+    match tx.commit().await {
+        Err(error) if error.kind == ErrorKind::CommitStateUnknown => Ok(SwapOutcome::Unknown(error.message)),
+        outcome => outcome.map(|()| SwapOutcome::Committed),
+    }
 }

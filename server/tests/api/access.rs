@@ -7,7 +7,8 @@ use crate::support::*;
 
 const PUBLIC: [&str; 5] = ["get_token", "live", "ready", "get_metrics", "get_openapi"];
 /// These answer any caller with some grant in the catalog, showing only what it may see.
-const FILTERED: [&str; 7] = [
+const FILTERED: [&str; 8] = [
+    "search_catalog",
     "list_generic_tables",
     "get_config",
     "list_namespaces",
@@ -49,6 +50,7 @@ fn body_for(operation: &str) -> Value {
         "set_table_protection" | "set_namespace_protection" => json!({"protected": true}),
         "sign_request" => json!({"region": "r", "uri": "u", "method": "GET", "headers": {}}),
         "create_catalog" => catalog("new", "/nowhere", json!({})),
+        "create_webhook" => json!({"name": "new", "url": "http://127.0.0.1:1"}),
         "create_principal" => json!({"principal": {"name": "new"}}),
         "create_principal_role" | "assign_principal_role" => {
             json!({"principalRole": {"name": "service_admin"}})
@@ -74,10 +76,12 @@ fn path_for(template: &str) -> String {
         | "{policy-name}"
         | "{plan-id}"
         | "{importId}"
+        | "{webhookName}"
         | "{principalName}"
         | "{principalRoleName}"
         | "{catalogRoleName}" => "other",
         other if other.starts_with('{') => panic!("parameter {other} has no case in this test"),
+        "search" => "search?text=t",
         literal => literal,
     });
     segments.collect::<Vec<_>>().join("/")
@@ -228,4 +232,27 @@ fn one_call_explains_what_a_principal_may_do_and_why() {
     alice.get(&format!("{path}&principal=root")).refused(403, "CATALOG_MANAGE_ACCESS");
     server.get(&format!("{path}&principal=nobody")).refused(404, "nobody");
     server.get("m/catalogs/default/access?table=t").refused(400, "namespace");
+}
+
+#[test]
+fn one_call_lists_who_can_reach_an_object() {
+    let server = Server::start();
+    server.create_table("t", json!({}));
+    server.create_table("other", json!({}));
+    let steward = server.user("steward", &[("", "CATALOG_MANAGE_ACCESS")]);
+    server.user("alice", &[("ns/t", "TABLE_READ_DATA"), ("ns/other", "TABLE_DROP")]);
+    let last = |client: &Client| {
+        client.get("m/catalogs/default/grants?namespace=ns&table=t").ok()["grants"]
+            .as_array()
+            .unwrap()
+            .last()
+            .cloned()
+            .unwrap()
+    };
+    let held = merged(
+        grant("ns/t", "TABLE_READ_DATA"),
+        json!({"catalogRole": "alice", "principalRoles": ["alice"]}),
+    );
+    assert_eq!(last(&steward), held);
+    assert_eq!(last(&server), merged(held, json!({"principals": ["alice"]})));
 }

@@ -20,9 +20,11 @@ fn first_append() -> Value {
 #[test]
 fn every_changing_route_takes_effect_once_and_answers_again() {
     let server = Server::start();
+    let receiver = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     assert_eq!(server.get("/v1/config").ok()["idempotency-key-lifetime"], "PT30M");
     server.create_jdbc_catalog();
     let other = server.site.serve(&[]);
+    let server = server.site.serve(&[("NUNATAK_ALLOW_HOSTS", "127.0.0.1")]);
     let covered = RefCell::new(BTreeSet::new());
     let thrice = |method: &str, path: &str, body: Value| {
         let (key, request_id) = (Uuid::now_v7(), Uuid::new_v4().to_string());
@@ -38,7 +40,9 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
         server.site.execute(r#"UPDATE request_keys SET progress = '{"state":"succeeded"}'"#);
         let third = ask(&other);
         if first.body.get("credentials").is_some()
-            || ["imports", "maintenance", "plan", "unregister"].iter().any(|end| path.ends_with(end))
+            || ["imports", "maintenance", "plan", "unregister", "webhooks"]
+                .iter()
+                .any(|end| path.ends_with(end))
         {
             third.refused(500, "succeeded, but its reply cannot be made again");
         } else {
@@ -119,6 +123,12 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
     thrice("POST", "m/catalogs", catalog("c", &server.site.location("c"), json!({})));
     thrice("PUT", "m/catalogs/c", json!({"currentEntityVersion": 1}));
     thrice("POST", "m/catalogs/default/imports", json!({"from": "old"}));
+    thrice(
+        "POST",
+        "m/webhooks",
+        json!({"name": "w", "url": format!("http://{}", receiver.local_addr().unwrap())}),
+    );
+    thrice("DELETE", "m/webhooks/w", Value::Null);
     thrice("POST", "m/principals", json!({"principal": {"name": "p"}}));
     thrice("PUT", "m/principals/p", update.clone());
     thrice("POST", "m/principals/p/rotate", Value::Null);

@@ -244,7 +244,12 @@ fn cases() -> Vec<Case> {
     );
     case("DELETE", "m/catalogs/default", none.clone(), "");
     case("GET", "m/principals", none.clone(), "");
-    case("GET", "m/audit", none.clone(), "");
+    for path in ["m/audit", "m/events", "m/webhooks"] {
+        case("GET", path, none.clone(), "");
+    }
+    case("GET", "m/catalogs/default/events?cursor=latest", none.clone(), access);
+    case("GET", "m/catalogs/default/grants", none.clone(), access);
+    case("GET", "m/catalogs/default/maintenance", none.clone(), data_readers);
     case("GET", "m/catalogs/default/audit?pageSize=1", none.clone(), access);
     case("GET", "m/catalogs/default/access?principal=root", none.clone(), access);
     case("GET", roles, none.clone(), access);

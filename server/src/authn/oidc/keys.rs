@@ -23,6 +23,15 @@ pub(super) struct Key {
     pub key: DecodingKey,
 }
 
+#[derive(Deserialize)]
+pub(super) struct Discovery {
+    issuer: String,
+    jwks_uri: String,
+    pub authorization_endpoint: Option<String>,
+    pub token_endpoint: Option<String>,
+    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
+}
+
 struct Fetched {
     keys: Arc<[Key]>,
     at: Instant,
@@ -30,7 +39,7 @@ struct Fetched {
 
 pub(super) struct KeySource {
     issuer: String,
-    http: reqwest::Client,
+    pub http: reqwest::Client,
     fetched: RwLock<Option<Fetched>>,
     /// When the last fetch started, and whether it worked. Locked while one is under way.
     last_fetch: tokio::sync::Mutex<Option<(Instant, bool)>>,
@@ -87,25 +96,29 @@ impl KeySource {
         })
     }
 
-    async fn download(&self) -> Result<Arc<[Key]>, String> {
-        #[derive(Deserialize)]
-        struct Discovery {
-            issuer: String,
-            jwks_uri: String,
+    pub async fn discover(&self) -> Result<Discovery, String> {
+        let base = self.issuer.trim_end_matches('/');
+        let discovery: Discovery =
+            read(self.http.get(format!("{base}/.well-known/openid-configuration"))).await?;
+        if discovery.issuer.trim_end_matches('/') != base {
+            return Err(format!("its discovery document names another issuer, {}", discovery.issuer));
         }
+        let endpoints = discovery.authorization_endpoint.iter().chain(&discovery.token_endpoint);
+        if base.starts_with("https:")
+            && endpoints.chain([&discovery.jwks_uri]).any(|address| !address.starts_with("https:"))
+        {
+            return Err("its jwks_uri or one of its endpoints is not https".into());
+        }
+        Ok(discovery)
+    }
+
+    async fn download(&self) -> Result<Arc<[Key]>, String> {
         #[derive(Deserialize)]
         struct KeySet {
             keys: Vec<serde_json::Value>,
         }
 
-        let base = self.issuer.trim_end_matches('/');
-        let discovery: Discovery = self.get(&format!("{base}/.well-known/openid-configuration")).await?;
-        if discovery.issuer.trim_end_matches('/') != base {
-            return Err(format!("its discovery document names another issuer, {}", discovery.issuer));
-        }
-        if base.starts_with("https:") && !discovery.jwks_uri.starts_with("https:") {
-            return Err("its jwks_uri is not https".into());
-        }
+        let discovery = self.discover().await?;
         // One key of a kind that we cannot use must not spoil the others.
         let key = |json| {
             let jwk: Jwk = serde_json::from_value(json).ok()?;
@@ -113,22 +126,28 @@ impl KeySource {
                 jwk.common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
             signs.then_some(Key { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id })
         };
-        Ok(self.get::<KeySet>(&discovery.jwks_uri).await?.keys.into_iter().filter_map(key).collect())
+        Ok(read::<KeySet>(self.http.get(&discovery.jwks_uri))
+            .await?
+            .keys
+            .into_iter()
+            .filter_map(key)
+            .collect())
     }
+}
 
-    async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T, String> {
-        let failed = |error: reqwest::Error| format!("{error:?}");
-        let mut reply = self.http.get(url).send().await.map_err(failed)?;
-        if !reply.status().is_success() {
-            return Err(format!("{url} answered {}", reply.status()));
-        }
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_REPLY_BYTES {
-                return Err(format!("{url} sent more than {MAX_REPLY_BYTES} bytes"));
-            }
-        }
-        serde_json::from_slice(&body).map_err(|error| format!("{url}: {error}"))
+pub(super) async fn read<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, String> {
+    let failed = |error: reqwest::Error| format!("{error:?}");
+    let mut reply = request.send().await.map_err(failed)?;
+    let url = reply.url().clone();
+    if !reply.status().is_success() {
+        return Err(format!("{url} answered {}", reply.status()));
     }
+    let mut body = Vec::new();
+    while let Some(chunk) = reply.chunk().await.map_err(failed)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_REPLY_BYTES {
+            return Err(format!("{url} sent more than {MAX_REPLY_BYTES} bytes"));
+        }
+    }
+    serde_json::from_slice(&body).map_err(|error| format!("{url}: {error}"))
 }

@@ -1,6 +1,7 @@
 //! Tokens from external OIDC providers. Their users need no principal here.
 
 mod keys;
+mod sign_in;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,9 @@ use jsonwebtoken::errors::ErrorKind as JwtError;
 use jsonwebtoken::{AlgorithmFamily, Validation};
 use keys::{Key, KeySource};
 use nunatak_catalog::{Error, ErrorKind, Name, Result};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(super) use sign_in::Proofs;
 
 use super::scope::ROLE_PREFIX;
 use crate::settings::OidcProvider;
@@ -18,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// For the difference between the provider's clock and ours.
 const LEEWAY_SECONDS: u64 = 5;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ExternalUser {
     /// With the issuer, so that it cannot pass for a principal or for another provider's user.
     pub name: String,
@@ -47,15 +50,18 @@ impl Provider {
         self.settings.issuer.trim_end_matches('/') == issuer.trim_end_matches('/')
     }
 
-    /// Verifies a token whose unverified issuer this provider [`is`](Self::is).
     pub async fn verify(&self, token: &str) -> Result<ExternalUser> {
+        self.user(&self.verified_claims(token, self.settings.audience.as_slice()).await?)
+    }
+
+    async fn verified_claims(&self, token: &str, audience: &[String]) -> Result<Value> {
         let header = jsonwebtoken::decode_header(token).map_err(|_| refusal("its header is malformed"))?;
         // With a shared-secret algorithm, a published key could sign.
         if header.alg.family() == AlgorithmFamily::Hmac {
             return Err(refusal("it is not signed with a public-key algorithm"));
         }
         let mut validation = Validation::new(header.alg);
-        validation.set_audience(self.settings.audience.as_slice());
+        validation.set_audience(audience);
         validation.set_required_spec_claims(&["exp", "aud", "iss"]);
         (validation.leeway, validation.validate_nbf) = (LEEWAY_SECONDS, true);
 
@@ -66,7 +72,9 @@ impl Provider {
             None if key_id.is_none() => decode(token, &self.keys.fetch().await?, None, &validation)?,
             None => None,
         };
-        self.user(&claims.ok_or_else(|| refusal("none of its issuer's keys signed it"))?)
+        let claims = claims.ok_or_else(|| refusal("none of its issuer's keys signed it"))?;
+        let is_issuer = claims["iss"].as_str().is_some_and(|issuer| self.is(issuer));
+        if is_issuer { Ok(claims) } else { Err(refusal("it is from another issuer")) }
     }
 
     fn user(&self, claims: &Value) -> Result<ExternalUser> {

@@ -5,71 +5,81 @@ mod declarations;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Arg, ArgMatches, value_parser};
-use declarations::{Catalog, CatalogRole, Principal, PrincipalRole};
+use clap::{Arg, Command, value_parser};
+use declarations::{Catalog, CatalogRole, Declarations, Principal, PrincipalRole};
 use nunatak_catalog::{Namespace, url_segment};
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::Failure;
-use super::client::{self, Client};
+use super::call::Call;
+use super::client::{Client, managed};
+use super::exit::within;
+use super::output::Output;
+use super::{Failure, documented};
 
 const FILE: &str = "file";
 const WAIT: &str = "wait";
 
-pub fn arguments() -> [Arg; 4] {
+pub fn command() -> Command {
     let wait =
         Arg::new(WAIT).long(WAIT).value_name("SECONDS").value_parser(value_parser!(u32)).default_value("0");
-    [
+    documented(
+        "apply",
+        "Make the catalogs, roles and grants that a file declares",
+        &["apply lake.toml --wait 60"],
+    )
+    .args([
         Arg::new(FILE)
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
             .required(true)
             .help("A TOML file of declarations"),
         wait.help("How long to wait for the server to be ready"),
-        client::url_argument(),
-        client::credential_argument(),
-    ]
+    ])
 }
 
-pub async fn apply(arguments: &ArgMatches) -> Result<(), Failure> {
+pub async fn apply(Call { arguments, mut client, output, .. }: Call<'_>) -> Result<(), Failure> {
     let declared = declarations::read(arguments.get_one::<PathBuf>(FILE).ok_or("no file given")?)?;
-    let mut client = Client::new(arguments)?;
     client
         .wait_until_ready(Duration::from_secs(arguments.get_one::<u32>(WAIT).copied().unwrap_or(0).into()))
         .await?;
-    client.log_in(arguments).await?;
+    client.log_in().await?;
 
-    let mut run = Run { client, changes: 0 };
-    for (name, role) in &declared.principal_roles {
-        run.principal_role(name, role).await.map_err(|error| format!("principal role {name}: {error}"))?;
+    let mut run = Run { client, output, changes: Vec::new(), credentials: Map::new() };
+    let outcome = run.all(&declared).await;
+    // Also after a failure, since a credential is shown only once.
+    output.json(&json!({"changes": run.changes, "credentials": run.credentials}));
+    if outcome.is_ok() && run.changes.is_empty() {
+        output.text("Nothing to change.");
     }
-    for (name, principal) in &declared.principals {
-        run.principal(name, principal).await.map_err(|error| format!("principal {name}: {error}"))?;
-    }
-    for (name, catalog) in declared.catalogs_in_order() {
-        run.catalog(name, catalog).await.map_err(|error| format!("catalog {name}: {error}"))?;
-    }
-    if run.changes == 0 {
-        println!("Nothing to change.");
-    }
-    Ok(())
+    outcome
 }
 
 struct Run {
     client: Client,
-    changes: usize,
-}
-
-/// A path in the management API.
-fn managed<const N: usize>(segments: [&str; N]) -> String {
-    format!("management/v1/{}", segments.map(url_segment).join("/"))
+    output: Output,
+    changes: Vec<String>,
+    /// Those that the server has generated, by principal.
+    credentials: Map<String, Value>,
 }
 
 impl Run {
+    async fn all(&mut self, declared: &Declarations) -> Result<(), Failure> {
+        for (name, role) in &declared.principal_roles {
+            self.principal_role(name, role).await.map_err(within(format!("principal role {name}")))?;
+        }
+        for (name, principal) in &declared.principals {
+            self.principal(name, principal).await.map_err(within(format!("principal {name}")))?;
+        }
+        for (name, catalog) in declared.catalogs_in_order() {
+            self.catalog(name, catalog).await.map_err(within(format!("catalog {name}")))?;
+        }
+        Ok(())
+    }
+
     fn report(&mut self, change: &str) {
-        self.changes += 1;
-        println!("{change}");
+        self.changes.push(change.to_owned());
+        self.output.text(change);
     }
 
     async fn change(
@@ -114,12 +124,13 @@ impl Run {
                 .change(Method::POST, &managed(["principals"]), body, format!("Created principal {name}"))
                 .await?;
             if principal.client_secret.is_none() {
+                self.credentials.insert(name.to_owned(), created["credentials"].clone());
                 let part = |key: &str| created["credentials"][key].as_str().unwrap_or_default().to_owned();
-                println!(
+                self.output.text(format!(
                     "  Its credential, shown only this once: {}:{}",
                     part("clientId"),
                     part("clientSecret")
-                );
+                ));
             }
         }
         if let Some(secret) = &principal.client_secret {
@@ -198,7 +209,7 @@ impl Run {
             self.namespace(name, levels).await?;
         }
         for (role, declared) in &catalog.roles {
-            self.catalog_role(name, role, declared).await.map_err(|error| format!("role {role}: {error}"))?;
+            self.catalog_role(name, role, declared).await.map_err(within(format!("role {role}")))?;
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ fn reply(page: Page<AuditRecord>) -> Json<AuditRecords> {
     Json(AuditRecords { next_page_token: page.next_token(), records: page.items })
 }
 
-fn filter(query: &Query) -> Result<AuditFilter<'_>> {
+pub fn filter(query: &Query) -> Result<AuditFilter<'_>> {
     let invalid =
         |name: &str, expected: &str| ErrorKind::BadRequest.with(format!("{name} must be {expected}"));
     let text = |name| match query.non_empty(name) {

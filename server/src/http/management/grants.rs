@@ -1,5 +1,5 @@
 use axum::http::StatusCode;
-use nunatak_api_spec::management::{EffectiveAccess, GrantObject, GrantRequest, Grants};
+use nunatak_api_spec::management::{EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -12,7 +12,10 @@ use crate::operations::grants::{self, Holder};
 use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_grants, add_grant, revoke_grant)).routes(routes!(explain_access))
+    OpenApiRouter::new()
+        .routes(routes!(list_grants, add_grant, revoke_grant))
+        .routes(routes!(explain_access))
+        .routes(routes!(list_object_grants))
 }
 
 /// List a catalog role's grants
@@ -62,9 +65,7 @@ async fn revoke_grant(
     params(
         ("principal" = Option<String>, Query, description = "Left out, the caller."),
         ("principalRole" = Option<String>, Query, description = "In place of a principal: anyone with this role."),
-        ("namespace" = Option<String>, Query, description = "Levels joined by `%1F`. Left out, the catalog itself."),
-        ("table" = Option<String>, Query),
-        ("view" = Option<String>, Query),
+        ObjectParameters,
     ),
     responses((status = OK, body = EffectiveAccess))
 )]
@@ -80,6 +81,29 @@ async fn explain_access(
         (Some(_), Some(_)) => Err(ErrorKind::BadRequest.with("Give principal or principalRole, not both"))?,
     };
     Ok(Json(grants::explain(&session, &catalog, &object(&query)?, &holder).await?))
+}
+
+/// List the grants that reach an object, with those who hold them
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/grants", tag = "grants",
+    params(ObjectParameters), responses((status = OK, body = ObjectGrants))
+)]
+async fn list_object_grants(
+    session: Session,
+    Names([catalog]): Names<1>,
+    query: Query,
+) -> ApiResult<Json<ObjectGrants>> {
+    Ok(Json(ObjectGrants { grants: grants::on_object(&session, &catalog, &object(&query)?).await? }))
+}
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "only its description is used")]
+struct ObjectParameters {
+    /// Levels joined by `%1F`. Left out, the catalog itself.
+    namespace: Option<String>,
+    table: Option<String>,
+    view: Option<String>,
 }
 
 fn object(query: &Query) -> Result<GrantObject> {

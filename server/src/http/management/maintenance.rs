@@ -1,5 +1,7 @@
 use axum::http::StatusCode;
-use nunatak_api_spec::management::{MaintenanceJob, MaintenanceJobs, MaintenanceRequest, TableHealth};
+use nunatak_api_spec::management::{
+    MaintenanceJob, MaintenanceJobs, MaintenanceRequest, TableHealth, TableJobs,
+};
 use nunatak_catalog::TableName;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -16,6 +18,13 @@ pub fn routes() -> OpenApiRouter<AppState> {
         .routes(routes!(start_maintenance, list_maintenance))
         .routes(routes!(get_maintenance, cancel_maintenance))
         .routes(routes!(get_table_health))
+        .routes(routes!(list_catalog_maintenance))
+}
+
+/// List the latest 100 maintenance jobs in a catalog
+#[utoipa::path(get, path = "/v1/catalogs/{catalogName}/maintenance", tag = "maintenance", responses((status = OK, body = TableJobs)))]
+async fn list_catalog_maintenance(session: CatalogSession) -> ApiResult<Json<TableJobs>> {
+    Ok(Json(TableJobs { jobs: maintenance::list_in_catalog(&session.session, &session.catalog).await? }))
 }
 
 /// Count a table's files, snapshots and manifests, and say which maintenance it needs

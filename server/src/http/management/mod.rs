@@ -4,6 +4,7 @@ mod audit;
 mod catalog_roles;
 mod catalogs;
 mod dropped;
+mod events;
 mod grants;
 mod imports;
 mod maintenance;
@@ -11,7 +12,9 @@ mod principal_roles;
 mod principals;
 mod protection;
 mod reports;
+mod search;
 
+pub use audit::filter as audit_filter;
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
 
@@ -36,6 +39,8 @@ pub fn routes() -> OpenApiRouter<AppState> {
         maintenance::routes,
         dropped::routes,
         protection::routes,
+        events::routes,
+        search::routes,
     ];
     parts.into_iter().fold(catalogs::routes(), |router, part| router.merge(part()))
 }

@@ -1,0 +1,125 @@
+//! Webhooks, and how far each has got. One replica at a time delivers to each, under a lease.
+
+use std::time::Duration;
+
+use nunatak_api_spec::management::{Webhook, WebhookSettings};
+use nunatak_catalog::{Error, ErrorKind, Name, Result, now_ms};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Store;
+use super::db::{DbResult, Row, params, to_json};
+use super::entities::collect;
+use super::jobs::after;
+use crate::sealing::Sealed;
+
+/// Stored as JSON, so its fields are a file format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WebhookDefinition {
+    pub settings: WebhookSettings,
+    pub secret: Sealed,
+}
+
+/// A webhook that this process has taken.
+pub struct WebhookLease {
+    id: Uuid,
+    attempt: i64,
+    pub name: String,
+    pub definition: WebhookDefinition,
+    pub delivered: i64,
+    pub failures: i64,
+}
+
+fn missing(name: &Name) -> Error {
+    ErrorKind::NotFound.with(format!("Webhook {name} does not exist"))
+}
+
+fn webhook(row: &Row, last_event: i64) -> DbResult<Webhook> {
+    let delivered: i64 = row.get("delivered")?;
+    Ok(Webhook {
+        name: row.get("name")?,
+        settings: row.json::<WebhookDefinition>("definition")?.settings,
+        create_timestamp: row.get("created_ms")?,
+        cursor: delivered.to_string(),
+        backlog: (last_event - delivered).max(0),
+        failures: row.get("failures")?,
+        error: row.get("last_error")?,
+    })
+}
+
+impl Store {
+    pub async fn create_webhook(
+        &self,
+        name: &Name,
+        definition: &WebhookDefinition,
+        (cursor, last_event): (i64, i64),
+    ) -> Result<Webhook> {
+        let mut tx = self.begin().await?;
+        let sql = "INSERT INTO webhooks VALUES ($1, $2, $3, $4, $5, 0, 0, 0, NULL) ON CONFLICT DO NOTHING RETURNING *";
+        let row = tx
+            .fetch_optional(sql, params![Uuid::now_v7(), name, &to_json(definition)?, now_ms(), cursor])
+            .await?;
+        let row =
+            row.ok_or_else(|| ErrorKind::AlreadyExists.with(format!("Webhook {name} already exists")))?;
+        tx.commit().await?;
+        Ok(webhook(&row, last_event)?)
+    }
+
+    pub async fn webhooks(&self) -> Result<Vec<Webhook>> {
+        let last_event = self.number_events().await?;
+        let rows = self.db().fetch("SELECT * FROM webhooks ORDER BY name", params![]).await?;
+        Ok(rows.iter().map(|row| webhook(row, last_event)).collect::<DbResult<_>>()?)
+    }
+
+    pub async fn webhook(&self, name: &Name) -> Result<Webhook> {
+        self.webhooks()
+            .await?
+            .into_iter()
+            .find(|webhook| webhook.name == name.as_str())
+            .ok_or_else(|| missing(name))
+    }
+
+    pub async fn delete_webhook(&self, name: &Name) -> Result<()> {
+        let mut tx = self.begin().await?;
+        match tx.execute("DELETE FROM webhooks WHERE name = $1", params![name]).await? {
+            true => tx.commit().await,
+            false => Err(missing(name)),
+        }
+    }
+
+    /// Takes all that are behind `last_event`, and that neither are being served nor wait after a failure.
+    pub async fn take_webhooks(&self, last_event: i64, lease: Duration) -> Result<Vec<WebhookLease>> {
+        let any = "SELECT 1 FROM webhooks WHERE delivered < $1 AND due_ms <= $2 LIMIT 1";
+        if self.db().fetch_optional(any, params![last_event, now_ms()]).await?.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut tx = self.db().begin().await?;
+        let sql = "UPDATE webhooks SET attempt = attempt + 1, due_ms = $3 WHERE delivered < $1 AND due_ms <= $2 RETURNING *";
+        let rows = tx.fetch(sql, params![last_event, now_ms(), after(lease)]).await?;
+        tx.commit().await?;
+        collect(rows, |row| {
+            Ok(WebhookLease {
+                id: row.get("id")?,
+                attempt: row.get("attempt")?,
+                name: row.get("name")?,
+                definition: row.json("definition")?,
+                delivered: row.get("delivered")?,
+                failures: row.get("failures")?,
+            })
+        })
+    }
+
+    /// Saves its progress, and keeps others off it for `delay`. Returns false if it is gone or another's by now.
+    pub async fn note_webhook(
+        &self,
+        lease: &WebhookLease,
+        delay: Duration,
+        error: Option<&str>,
+    ) -> Result<bool> {
+        let mut tx = self.db().begin().await?;
+        let sql = "UPDATE webhooks SET delivered = $3, due_ms = $4, failures = $5, last_error = $6 WHERE id = $1 AND attempt = $2";
+        let values = params![lease.id, lease.attempt, lease.delivered, after(delay), lease.failures, error];
+        let is_held = tx.execute(sql, values).await?;
+        tx.commit().await.map(|()| is_held)
+    }
+}

@@ -1,0 +1,332 @@
+"""The console, in Chromium. With NUNATAK_TEST_SCREENSHOTS naming a folder, each page is also pictured there."""
+
+import html
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+import requests
+import showcase
+from backends import on
+from browser import Visitor, chromium
+from maintained import ids_in, new_table, rows
+from showcase import AS_SHOWN, HOSTILE_NAME, SNAPSHOT_ID
+
+from server import Server, free_port, ok, running
+
+pytestmark = pytest.mark.browser
+TABLE = "/catalogs/default/namespaces/ns/tables/t"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    visitors = []
+
+    def visit(server, **options):
+        visitors.append(Visitor(browser, server, **options))
+        return visitors[-1]
+
+    yield visit
+    for visitor in visitors:
+        visitor.page.context.close()
+        assert not visitor.faults
+
+
+def test_from_a_new_catalog_to_a_restored_table(server, visit):
+    root = visit(server)
+    root.open()
+    root.fill({"Client id": "root", "Client secret": "wrong"})
+    root.press("Sign in")
+    root.sees("The client id or secret is wrong")
+    root.sign_in(server.credential).follow("Add a catalog")
+    root.page.get_by_role("link", name="Managed").click()
+    root.fill({"Name": "sales", "Base location": "file:///not/allowed", "Storage type": "FILE"})
+    root.press("Test the connection")
+    root.sees("NUNATAK_ALLOW_PATHS")
+    root.fill({"Base location": (server.warehouse / "sales").as_uri()})
+    root.press("Test the connection")
+    root.sees("Storage: everything works")
+    assert server.try_to_manage("GET", "catalogs/sales").status_code == 404
+    root.press("Add the catalog")
+    root.sees("Nothing here")
+    root.fill({"New namespace": "shop"})
+    root.press("Create")
+    root.sees("Tables and views appear here")
+    table = new_table(server, "sales", "shop.orders")
+    for row in range(5):
+        table.append(rows(row))
+    new_table(server, "sales", "shop.salaries")
+
+    root.follow("Roles")
+    root.fill({"New role": "analysts"})
+    root.press("Create")
+    root.sees("No principal has this role")
+    root.follow("Principals")
+    root.fill({"New principal": "ana"})
+    root.press("Create")
+    root.sees("It is not shown again")
+    credential = ":".join(root.page.locator("pre").all_inner_texts())
+    root.follow("Continue")
+    root.fill({"Role": "analysts"})
+    root.press("Add")
+    root.sees("Saved")
+    root.follow("Catalogs", "sales", "shop", "orders", "Access")
+    root.fill({"Privilege": "TABLE_READ_DATA", "To catalog role": "readers", "Held by": "analysts"})
+    root.press("Grant")
+    root.sees("Granted", "readers", "ana")
+
+    ana = visit(server).sign_in(credential)
+    assert "default" not in ana.text() and "Principals" not in ana.page.inner_text("aside")
+    ana.follow("sales", "shop")
+    ana.sees("orders")
+    assert "salaries" not in ana.text()
+    ana.page.keyboard.press("/")
+    ana.page.keyboard.type("s\n")
+    ana.sees("shop.orders")
+    assert "salaries" not in ana.text()
+    for path in ("/catalogs/sales/namespaces/shop/tables/salaries", "/principals", "/activity", "/webhooks"):
+        assert ana.open(path).status == 403
+    ana.open("/catalogs/sales/namespaces/shop/tables/orders/health")
+    ana.press("Compact: run")
+    ana.sees("ana lacks TABLE_WRITE_DATA")
+
+    root.follow("Health")
+    root.sees("5 data file(s) are small")
+    root.press("Compact: run")
+    root.sees("finished")
+    assert (len(list(table.refresh().scan().plan_files())), ids_in(table)) == (1, [0, 1, 2, 3, 4])
+
+    ok(server.api("sales")("DELETE", "namespaces/shop/tables/orders?purgeRequested=true"))
+    root.follow("Dropped")
+    root.press("Restore shop.orders")
+    root.sees("Restored", str(table.current_snapshot().snapshot_id))
+    assert ana.open("/catalogs/sales/namespaces/shop/tables/orders").status == 200
+    root.press("Protect")
+    root.sees("Protected against a drop")
+    assert not server.api("sales")("DELETE", "namespaces/shop/tables/orders").ok
+    root.follow("Access")
+    root.press("Revoke")
+    root.sees("Revoked")
+    assert ana.open("/catalogs/sales").status == 403
+
+
+def pages_of(visitor):
+    """Follows every link, and gives each page's path once it is open."""
+    waiting, seen = [visitor.root], {visitor.root}
+    while waiting:
+        address = waiting.pop(0)
+        assert visitor.page.goto(address).status == 200, (address, visitor.text())
+        yield address.removeprefix(visitor.root)
+        links = visitor.page.eval_on_selector_all("a:not(.skip)", "links => links.map(link => link.href)")
+        waiting += sorted(set(links) - seen)
+        seen.update(links)
+
+
+def test_every_page_shows_what_others_wrote_as_text(tmp_path, visit):
+    with Server(tmp_path, allow_hosts="127.0.0.1") as server:
+        server.create_catalog(HOSTILE_NAME, (server.warehouse / "second").as_uri())
+        server.create_user("default", HOSTILE_NAME, "TABLE_LIST")
+        server.manage("POST", "webhooks", {"name": HOSTILE_NAME, "url": f"http://127.0.0.1:{free_port()}"})
+        showcase.add_hostile(server)
+        root, texts = visit(server).sign_in(server.credential), {}
+        for path in pages_of(root):
+            texts[path] = root.text()
+            assert root.page.locator("main img, body script").count() == 0, path
+            assert texts[path].replace("\n", "").replace("\t", "").isprintable(), path
+        table = f"/catalogs/default/namespaces/odd/tables/{quote(HOSTILE_NAME, safe='')}"
+        for path in (
+            table,
+            f"{table}/schema",
+            f"{table}/snapshots",
+            "/catalogs/default/namespaces/odd/views/v",
+        ):
+            assert AS_SHOWN in texts[path], path
+        assert str(SNAPSHOT_ID) in texts[f"{table}/snapshots"]
+        assert all(
+            HOSTILE_NAME in texts[path] for path in ("", "/principals", "/roles", "/webhooks", "/activity")
+        )
+        root.open(f"/search?text={quote(HOSTILE_NAME)}")
+        root.sees(f"odd.{HOSTILE_NAME}")
+
+        # Such names also come back from a form as they were, and work in the settings to paste.
+        root.open(f"{table}/connect")
+        client_id, secret = server.credential.split(":")
+        snippet = root.page.locator("pre").last.inner_text()
+        exec(snippet.replace("CLIENT_ID", client_id).replace("CLIENT_SECRET", secret), names := {})
+        assert names["table"].name() == ("odd", HOSTILE_NAME)
+        root.open("/webhooks")
+        root.press("Delete")
+        root.sees("No webhooks")
+
+
+def test_every_page_of_a_real_lake_fits_its_window_and_labels_its_controls(lone, visit):
+    showcase.add_lake(lone)
+    folder, root = os.environ.get("NUNATAK_TEST_SCREENSHOTS"), visit(lone).sign_in(lone.credential)
+    unlabelled = """fields => fields.filter(field => !field.labels.length && !field.ariaLabel).length"""
+    paths = []
+    for path in pages_of(root):
+        paths.append(path)
+        assert root.page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
+        assert (
+            root.page.eval_on_selector_all("input:not([type=hidden]), select, textarea", unlabelled) == 0
+        ), path
+        for scheme in ("dark", "light") if folder else ():
+            root.page.emulate_media(color_scheme=scheme)
+            name = re.sub(r"\W+", "-", path).strip("-")
+            root.page.screenshot(path=Path(folder) / scheme / f"{name or 'catalogs'}.png", full_page=True)
+    for page in ("/orders/jobs/", "/generic-tables/clicks", "/tables/orders_2019/schema", "type=ROUTED"):
+        assert any(page in path for path in paths), page
+    root.open("/catalogs/lake/namespaces/shop/tables/orders/schema")
+    root.sees("Renamed customer to customer_id", "Added channel (string)", "ship_to.city", "list<string>")
+    root.follow("Overview")
+    root.sees("day(placed_at)")
+    assert root.page.get_by_role("img", name="over time").count() == 3
+
+
+@on("hadoop-files", "glue", "hive2", "jdbc-sqlite", "nessie", "nunatak")
+def test_an_external_catalog_is_tested_added_browsed_and_searched(backend, front, ns, table, visit):
+    """The form is filled with the settings that the tests' own catalog has."""
+    root = visit(front).sign_in(front.credential)
+    root.open(f"/new-catalog?type={backend.connection['connectionType']}")
+    root.page.get_by_text("More settings").click()
+    connection, storage = dict(backend.connection), {"storageType": "FILE"} | backend.storage
+    login, kind = dict(connection.pop("authenticationParameters", {})), storage.pop("storageType")
+    fields = {"name": "again", "location": backend.base, "storage": kind}
+    fields |= {f"keys.{kind}.{key}": value for key, value in storage.pop("credentials", {}).items()}
+    fields |= {f"storage.{kind}.{key}": value for key, value in storage.items()}
+    if root.page.locator("[name=login]").count():
+        fields["login"] = login.pop("authenticationType", "IMPLICIT")
+        fields |= {f"login.{fields['login']}.{key}": value for key, value in login.items()}
+    fields |= {f"connection.{key}": value for key, value in connection.items()}
+    for name, value in fields.items():
+        for field in root.page.locator(f"[name='{name}'], [name='{name}?']").all():
+            if isinstance(value, bool):
+                field.set_checked(value)
+            else:
+                field.select_option(value) if name in ("storage", "login") else field.fill(value)
+    root.press("Test the connection")
+    root.sees("Connection: everything works")
+    root.press("Add the catalog")
+    root.sees("Created")
+    root.fill({"Search in this catalog": f"{ns}.t"})
+    root.press("Search")
+    root.follow(f"{ns}.t", "Schema")
+    root.sees("Started with")
+
+
+def test_a_routed_catalog_is_added_and_browsed_without_the_script(lone, visit):
+    lone.create_catalog("other", (lone.warehouse / "other").as_uri())
+    new_table(lone, "other", "shop.orders")
+    root = visit(lone, java_script_enabled=False)
+    root.open("/new-catalog?type=ROUTED")
+    for name, value in zip(("client-id", "secret"), lone.credential.split(":"), strict=True):
+        root.page.fill(f"[name={name}]", value)
+    root.press("Sign in")
+    root.page.fill("[name=name]", "all")
+    root.page.fill("[name=namespace-routes]", "shop = other")
+    root.press("Add the catalog")
+    root.follow("shop", "orders")
+    root.sees("No data yet")
+
+
+def form_token(reply):
+    return html.unescape(re.search('name="form-token" value="(.*?)"', reply.text)[1])
+
+
+def test_cookies_forms_and_headers(server):
+    root, client = f"{server.origin}/console", requests.Session()
+    page = client.get(f"{root}/roles")
+    planted, (client_id, secret) = client.cookies["nunatak-console"], server.credential.split(":")
+    login = {"client-id": client_id, "secret": secret, "next": "//elsewhere.example"}
+    assert client.post(f"{root}/sign-in", login).status_code == 403
+    reply = client.post(f"{root}/sign-in", login | {"form-token": form_token(page)}, allow_redirects=False)
+    assert (
+        reply.headers["Location"].startswith("/console/")
+        and "HttpOnly; SameSite=Lax" in reply.headers["Set-Cookie"]
+    )
+    key = client.cookies["nunatak-console"]
+    assert key != planted and "sign-in" in requests.get(root, cookies={"nunatak-console": planted}).url
+    api = f"{server.origin}/management/v1/catalogs"
+    assert client.get(api, headers={"Authorization": f"Bearer {key}"}).status_code == 401
+
+    roles = client.get(f"{root}/roles")
+    assert "default-src 'none'" in roles.headers["Content-Security-Policy"] and "unsafe" not in str(
+        roles.headers
+    )
+    assert roles.headers["Cache-Control"] == "no-store" and "Content-Encoding" not in roles.headers
+    for token, site in [
+        ("", "same-origin"),
+        (form_token(page), "same-origin"),
+        (form_token(roles), "same-site"),
+    ]:
+        forged = client.post(
+            f"{root}/roles", {"name": "forged", "form-token": token}, headers={"Sec-Fetch-Site": site}
+        )
+        assert forged.status_code == 403
+    assert server.try_to_manage("GET", "principal-roles/forged").status_code == 404
+    assert [client.get(root + path).status_code for path in ("/nope", "/catalogs/%ff", TABLE)] == [
+        404,
+        400,
+        404,
+    ]
+
+    client.post(f"{root}/sign-out", {"form-token": form_token(roles)})
+    assert "sign-in" in requests.get(root, cookies={"nunatak-console": key}).url
+    assert key not in server.output() and secret not in server.output().split("');")[-1]
+
+
+def test_a_session_ends_with_its_secret_and_https_makes_the_cookie_secure(tmp_path, lone, visit):
+    user = visit(lone).sign_in(lone.create_user("default", "ana", "TABLE_LIST"))
+    lone.manage("POST", "principals/ana/reset")
+    assert "/sign-in" in user.open().url
+    (tmp_path / "proxied").mkdir()
+    with Server(tmp_path / "proxied", public_url="https://lake.example/nunatak") as server:
+        page = requests.get(f"{server.origin}/console/sign-in")
+        assert re.fullmatch("__Host-.*; Path=/; Secure", page.headers["Set-Cookie"])
+        assert 'action="/nunatak/console/sign-in"' in html.unescape(page.text)
+
+
+@pytest.mark.node
+def test_signing_in_at_an_oidc_provider(tmp_path, visit):
+    port, own_port = free_port(), free_port()
+    (tmp_path / "settings.toml").write_text(f"""
+        [[oidc_providers]]
+        issuer = "http://localhost:{port}"
+        audience = "urn:nunatak"
+        client_id = "console"
+        client_secret = "a secret+%"
+        label = "Example Corp"
+        """)
+    callback = f"http://127.0.0.1:{own_port}/console/sign-in/callback"
+    provider = ["node", Path(__file__).with_name("oidc_sign_in.cjs"), str(port), callback]
+    with (
+        Server(tmp_path, config="settings.toml", listen=f"127.0.0.1:{own_port}") as server,
+        running(provider, port),
+    ):
+        server.create_role("default", "analysts", federated=True)
+        server.grant("default", "analysts", "TABLE_READ_DATA")
+        new_table(server)
+        user, other, answers = visit(server), visit(server), []
+        user.page.on(
+            "request", lambda request: request.url.startswith(callback) and answers.append(request.url)
+        )
+        user.open(TABLE)
+        user.follow("Continue with Example Corp")
+        user.page.get_by_role("link", name="ana").click()
+        user.sees("No data yet")
+        assert f"ana (http://localhost:{port})" in user.page.inner_text("aside")
+        assert user.open("/principals").status == 403
+
+        # The answer to one browser's attempt is of no use in another's.
+        other.open()
+        other.follow("Continue with Example Corp")
+        assert other.page.goto(answers[0]).status == 403
+        other.sees("did not start in this browser")
