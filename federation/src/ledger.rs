@@ -11,10 +11,13 @@ use serde::{Deserialize, Serialize};
 #[async_trait]
 pub trait Ledger: Send + Sync {
     /// Comes before each change. It fails if the request repeats one that has been sent upstream already.
-    async fn announce(&self) -> Result<()>;
+    async fn announce(&self) -> Result<Announcement>;
+
+    /// For a change that has certainly not been made.
+    async fn withdraw(&self, announcement: Announcement) -> Result<()>;
 
     /// Writes the request's audit record, and keeps the grants in step with the change.
-    async fn record(&self, change: Change<'_>) -> Result<()>;
+    async fn record(&self, announcement: Announcement, change: Change<'_>, is_certain: bool) -> Result<()>;
 
     /// For a backend that cannot hold them itself.
     async fn namespace_properties(&self, namespace: &Namespace) -> Result<StringMap>;
@@ -66,3 +69,6 @@ pub struct Sweep {
     pub marker: String,
     pub folders: Vec<String>,
 }
+
+/// A change that is about to be sent. Unless it is recorded or withdrawn, it comes to count as in doubt.
+pub struct Announcement(pub uuid::Uuid);

@@ -23,7 +23,7 @@ mod unity;
 mod upstream;
 
 pub use factory::{CatalogFactory, Connection, Context};
-pub use ledger::{Change, Ledger, Remains, Sweep};
+pub use ledger::{Announcement, Change, Ledger, Remains, Sweep};
 use nunatak_catalog::{ErrorKind, Result};
 pub use rest::PASSING_PROPERTY;
 pub use settings::Settings;

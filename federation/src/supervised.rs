@@ -70,7 +70,7 @@ impl Supervised {
         change: Change<'_>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.ledger.announce().await?;
+        let announcement = self.ledger.announce().await?;
         let outcome = self.limits.run(self.if_supported(operation, work), Error::unknown_outcome).await;
         let change = match &outcome {
             Ok(_) => change,
@@ -79,10 +79,13 @@ impl Supervised {
                 Operation::Drop(_) | Operation::Unregister => change,
                 _ => Change::Content,
             },
-            Err(_) => return outcome,
+            Err(_) => {
+                drop(self.ledger.withdraw(announcement).await);
+                return outcome;
+            }
         };
         // It has happened upstream, so an error now would tell the client something false.
-        if let Err(error) = self.ledger.record(change).await {
+        if let Err(error) = self.ledger.record(announcement, change, outcome.is_ok()).await {
             tracing::error!(%error, ?change, %operation, "cannot record a change that was made upstream");
         }
         outcome

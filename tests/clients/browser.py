@@ -19,13 +19,12 @@ expect.set_options(timeout=60_000)
 @contextlib.contextmanager
 def chromium():
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    with sync_playwright() as playwright:
-        with playwright.chromium.launch(executable_path=program, args=QUIET) as browser:
-            yield browser
+    with sync_playwright() as tool, tool.chromium.launch(executable_path=program, args=QUIET) as browser:
+        yield browser
 
 
 class Visitor:
-    """One person's browser. It notes what no page should cause: a script's error, an alert, or a blocked load."""
+    """One person's browser. It notes what no page should cause: an error, an alert, or a blocked load."""
 
     def __init__(self, browser, server, **options):
         self.root, self.faults = f"{server.origin}/console", []

@@ -46,6 +46,15 @@ def valid_replies():
     assert not found, "\n".join(sorted(found))
 
 
+def pytest_sessionfinish(session):
+    getattr(session.config, "workeroutput", {})["validated"] = dict(specification.validated)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    specification.validated.update(getattr(node, "workeroutput", {}).get("validated", {}))
+
+
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(
         f"{specification.validated.total()} validations of replies, "

@@ -2,6 +2,7 @@
 
 import datetime
 import random
+from zoneinfo import ZoneInfo
 
 import deltalake
 import pyarrow as pa
@@ -70,7 +71,7 @@ def orders(first, count, day):
     rows = [
         {
             "order_id": number,
-            "placed_at": datetime.datetime(2026, 12, day, number % 24, tzinfo=datetime.timezone.utc),
+            "placed_at": datetime.datetime(2026, 12, day, number % 24, tzinfo=ZoneInfo("UTC")),
             "customer": f"c{number * 7919 % 5000}",
             "total": number * 37 % 20000 / 100,
             "ship_to": {"city": "Tromsø", "country": "NO"},

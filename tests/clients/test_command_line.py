@@ -48,7 +48,7 @@ def test_an_administrator_sets_up_a_reader_who_sees_only_its_table(server):
         run(line)
     assert rows(run("ls", **ana))[1][:2] == ["sales", "INTERNAL"]
     assert rows(run("ls sales.ns", **ana)) == [["NAME", "KIND"], ['"a.b"', "table"]]
-    assert rows(run("search .", **ana))[1:] == [['sales.ns."a.b"', "table"]]
+    assert rows(run("search ns.", **ana))[1:] == [['sales.ns."a.b"', "table"]]
     assert "lacks TABLE_READ_PROPERTIES" in run("describe sales.ns.hidden", status=3, **ana)
     granted = ["TABLE_READ_DATA", "table", 'ns."a.b"', "readers", "analysts", "ana"]
     assert rows(run("""grants list 'sales.ns."a.b"'"""))[-1] == granted
@@ -79,11 +79,13 @@ def test_tables_are_described_and_every_command_gives_json(lone):
     for place in ("", "list default", "list default.ns.t"):
         assert rows(nunatak(lone, f"jobs {place}"))[1][:3] == [job["id"], "default.ns.t", "expire-snapshots"]
     assert "Would expire" in nunatak(lone, f"jobs show default.ns.t {job['id']}")
+    assert json.loads(nunatak(lone, "jobs --json"))[0]["id"] == job["id"]
+    assert "cancelled" in nunatak(lone, f"jobs cancel default.ns.t {job['id']}")
     lone.api("default")("DELETE", "namespaces/ns/tables/t")
     (lone.folder / "one.toml").write_text("[principals.p]")
-    lines = f"""ls; ls default; search n; describe default; describe default.ns; catalogs; principals; roles; jobs; audit
-        ; grants list default; undrop default --list; undrop default.ns.t; describe default.ns.t; doctor; health
-        ; apply {lone.folder}/one.toml; principals delete p"""
+    lines = f"""ls; ls default; search n; describe default; describe default.ns; catalogs; principals; roles;
+        audit; grants list default; undrop default --list; undrop default.ns.t; describe default.ns.t; doctor;
+        health; apply {lone.folder}/one.toml; principals delete p"""
     for line in lines.split(";"):
         assert json.loads(nunatak(lone, f"{line} --json")), line
     assert json.loads(nunatak(lone, "webhooks --json")) == []
@@ -98,11 +100,11 @@ def test_tables_are_described_and_every_command_gives_json(lone):
         ("ls --credential ''", 3, "set NUNATAK_CREDENTIAL"),
         ("describe default.no.such", 4, "no table, view or namespace"),
         ("roles create service_admin", 5, "already exists"),
-        (f"ls --url http://127.0.0.1:{free_port()}", 6, "cannot reach"),
+        ("ls --url http://127.0.0.1:UNUSED", 6, "cannot reach"),
     ],
 )
 def test_the_exit_code_says_what_went_wrong(lone, line, status, cause):
-    assert cause in nunatak(lone, line, status)
+    assert cause in nunatak(lone, line.replace("UNUSED", str(free_port())), status)
 
 
 def test_what_others_wrote_cannot_act_on_the_terminal(lone):
@@ -127,10 +129,8 @@ def test_the_doctor_names_what_fails_and_how_to_fix_it(tmp_path):
     with Server(tmp_path, allow_hosts="127.0.0.1") as server:
         assert "FAILED" not in nunatak(server, "doctor")
         hive = {"connectionType": "HIVE", "uri": f"thrift://127.0.0.1:{free_port()}"}
-        nunatak(
-            server,
-            f"catalogs create hive --location {server.warehouse.as_uri()}/h --connection '{json.dumps(hive)}'",
-        )
+        options = f"--location {server.warehouse.as_uri()}/h --connection '{json.dumps(hive)}'"
+        nunatak(server, f"catalogs create hive {options}")
         server.create_catalog("blocked", (server.warehouse / "file" / "below").as_uri())
         (server.warehouse / "file").write_text("")
         findings = json.loads(nunatak(server, "doctor --json", 1).rsplit("nunatak:", 1)[0])

@@ -82,6 +82,21 @@ def test_columns_are_matched_by_id_and_statistics_follow_the_tables_settings(lon
     )
 
 
+def test_files_that_were_written_from_arrows_large_types_are_compacted(lone):
+    schema = pa.schema(
+        {"text": pa.large_string(), "texts": pa.large_list(pa.large_string()), "bytes": pa.large_binary()}
+    )
+    table, written = (
+        new_table(lone, schema=schema),
+        [{"text": text, "texts": [text, None], "bytes": b"x"} for text in "ab"],
+    )
+    for row in written:
+        table.append(pa.Table.from_pylist([row], schema))
+    assert pyarrow.parquet.read_schema(local(data_files(table)[0].file_path)).types[0] == pa.large_string()
+    job = run(lone, COMPACT)
+    assert (len(data_files(table)), table.scan().to_arrow().to_pylist()) == (1, written), str(job)
+
+
 def test_it_says_what_it_skips_without_spark(tmp_path):
     with Server(tmp_path, compaction_limit="1500") as server:
         table = splintered(server, files=2)
@@ -101,6 +116,9 @@ def test_it_says_what_it_skips_without_spark(tmp_path):
         assert changes["rewritten"]["dataFiles"] == 2 and ids_in(table) == [0, 1, 7, 7]
         with table.update_sort_order() as order:
             order.asc("id", IdentityTransform())
+        assert "sort order. Spark is not given a table" in run(server, COMPACT)["changes"]["notes"][0]
+        table.refresh().delete("id = 7")
+        table.append(rows(8))
         assert "sort order. Set NUNATAK_SPARK_CONNECT" in run(server, COMPACT)["changes"]["notes"][0]
 
 

@@ -1,4 +1,4 @@
-"""The console, in Chromium. With NUNATAK_TEST_SCREENSHOTS naming a folder, each page is also pictured there."""
+"""The console, in Chromium. NUNATAK_TEST_SCREENSHOTS names a folder for a picture of each page."""
 
 import html
 import os
@@ -126,7 +126,7 @@ def pages_of(visitor):
         assert visitor.page.goto(address).status == 200, (address, visitor.text())
         yield address.removeprefix(visitor.root)
         links = visitor.page.eval_on_selector_all("a:not(.skip)", "links => links.map(link => link.href)")
-        waiting += sorted(set(links) - seen)
+        waiting += sorted(link for link in set(links) - seen if "pageToken" not in link)
         seen.update(links)
 
 
@@ -288,10 +288,32 @@ def test_a_session_ends_with_its_secret_and_https_makes_the_cookie_secure(tmp_pa
     lone.manage("POST", "principals/ana/reset")
     assert "/sign-in" in user.open().url
     (tmp_path / "proxied").mkdir()
-    with Server(tmp_path / "proxied", public_url="https://lake.example/nunatak") as server:
-        page = requests.get(f"{server.origin}/console/sign-in")
+    address = f"127.0.0.1:{free_port()}"
+    with Server(tmp_path / "proxied", listen=address, public_url="https://127.0.0.1/nunatak"):
+        page = requests.get(f"http://{address}/console/sign-in")
         assert re.fullmatch("__Host-.*; Path=/; Secure", page.headers["Set-Cookie"])
         assert 'action="/nunatak/console/sign-in"' in html.unescape(page.text)
+
+
+def test_a_session_from_a_time_without_authentication_has_only_its_own_rights(tmp_path, visit):
+    address = f"127.0.0.1:{free_port()}"
+    with Server(tmp_path, listen=address, no_auth="true", root_credential="root:s") as server:
+        user = visit(server)
+        assert user.open("/principals").status == 200
+        user.open("/sign-in")
+        user.fill(
+            dict(
+                zip(
+                    ["Client id", "Client secret"],
+                    server.create_user("default", "ana").split(":"),
+                    strict=True,
+                )
+            )
+        )
+        user.press("Sign in")
+        user.sees("Catalogs")
+    with Server(tmp_path, listen=address, root_credential="root:s"):
+        assert user.open("/principals").status == 403
 
 
 @pytest.mark.node
@@ -305,7 +327,7 @@ def test_signing_in_at_an_oidc_provider(tmp_path, visit):
         client_secret = "a secret+%"
         label = "Example Corp"
         """)
-    callback = f"http://127.0.0.1:{own_port}/console/sign-in/callback"
+    callback = f"http://127.0.0.1:{own_port}/console/sign-in/callback/localhost"
     provider = ["node", Path(__file__).with_name("oidc_sign_in.cjs"), str(port), callback]
     with (
         Server(tmp_path, config="settings.toml", listen=f"127.0.0.1:{own_port}") as server,

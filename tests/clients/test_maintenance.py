@@ -67,7 +67,8 @@ def test_the_command_says_what_would_go_and_then_what_went(server):
 
     history = server.manage("GET", jobs())["jobs"]
     assert [job["request"]["dryRun"] for job in history] == [False, True, False]
-    (record,) = server.manage("GET", "audit?action=expire-snapshots-table")["records"]
+    commits = server.manage("GET", "audit?action=commit-table")["records"]
+    (record,) = [record for record in commits if record["detail"] == "expire-snapshots"]
     assert (record["principal"], record["requestId"]) == ("root", history[0]["id"])
     assert "CATALOG.NAMESPACE.TABLE" in maintain("ns.t", "remove-orphans", status=2)
     assert "Table does not exist" in maintain("default.ns.nope", "remove-orphans", status=4)

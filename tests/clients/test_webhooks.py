@@ -1,9 +1,13 @@
 """Webhooks, checked with the CloudEvents and Standard Webhooks libraries."""
 
+import contextlib
 import json
 import socket
+import sqlite3
 
 import pytest
+import requests
+from backends import on
 from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from maintained import command
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -33,9 +37,9 @@ def create(server, url, name="hook", **options):
     return server.manage("POST", "webhooks", {"name": name, "url": url} | options)
 
 
-def commit(api, table, value):
+def commit(api, table, value, namespace="ns"):
     update = {"action": "set-properties", "updates": {"k": str(value)}}
-    ok(api("POST", f"namespaces/ns/tables/{table}", {"requirements": [], "updates": [update]}))
+    ok(api("POST", f"namespaces/{namespace}/tables/{table}", {"requirements": [], "updates": [update]}))
 
 
 def await_delivery(server, name="hook"):
@@ -113,3 +117,29 @@ def test_a_redirect_is_a_failure_and_two_replicas_send_each_event_once(tmp_path)
         await_delivery(server)
         subjects = [json.loads(body)["subject"] for _, body in receiver.requests]
         assert subjects == ["webhook hook", *(f"principal role r{number}" for number in range(20))]
+
+
+@on("glue")
+def test_a_change_upstream_has_its_event_though_the_server_dies_before_the_answer(
+    backend, front, api, ns, table
+):
+    cursor = front.manage("GET", "events?cursor=latest")["cursor"]
+    assert not api("POST", "namespaces", {"namespace": [ns]}).ok
+    with (
+        backend.cable.faulty(front.process.kill, backend.swap_marker),
+        pytest.raises(requests.ConnectionError),
+    ):
+        commit(api, "t", 1, ns)
+    with (
+        contextlib.closing(sqlite3.connect(front.folder / "nunatak-data" / "nunatak.db")) as database,
+        database,
+    ):
+        database.execute("UPDATE announced_changes SET announced_ms = announced_ms - 120000")
+    with Server(front.folder, root_credential=front.credential) as server:
+        (event,) = wait_until(
+            "it is given up", lambda: server.manage("GET", f"events?cursor={cursor}")["events"]
+        )
+        assert (event["subject"], event["data"]["detail"]) == (
+            f"table {ns}.t",
+            "may not have happened: set-properties",
+        )

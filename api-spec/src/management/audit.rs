@@ -3,7 +3,7 @@ use utoipa::ToSchema;
 
 use crate::iceberg::TableIdentifier;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Allowed,
@@ -19,7 +19,8 @@ impl Outcome {
     }
 }
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
+/// Also stored, so its fields are a file format.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuditRecord {
     /// Milliseconds since 1970.

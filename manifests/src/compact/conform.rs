@@ -7,9 +7,13 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, ListArray, MapArray, StructArray, new_null_array};
+use arrow_cast::display::FormatOptions;
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, Field, Fields, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+
+/// By default, a value that does not fit would become a null.
+const EXACT: CastOptions<'static> = CastOptions { safe: false, format_options: FormatOptions::new() };
 
 pub(super) fn id_of(field: &Field) -> Option<i32> {
     field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
@@ -30,14 +34,16 @@ pub(super) fn fits(from: &DataType, to: &DataType) -> bool {
                     None => field.is_nullable(),
                 })
         }
-        (T::List(from), T::List(to)) | (T::Map(from, _), T::Map(to, _)) => {
+        (T::List(from) | T::LargeList(from), T::List(to)) | (T::Map(from, _), T::Map(to, _)) => {
             id_of(from) == id_of(to) && fits(from.data_type(), to.data_type())
         }
         (T::Decimal128(narrow, scale), T::Decimal128(wide, same)) => narrow <= wide && scale == same,
         (T::Timestamp(unit, _), T::Timestamp(same, _)) => unit == same,
         (T::Int32, T::Int64)
         | (T::Float32, T::Float64)
-        | (T::Binary, T::LargeBinary)
+        // Writers that use Arrow note their own types in the file.
+        | (T::LargeUtf8 | T::Utf8View, T::Utf8)
+        | (T::Binary | T::BinaryView, T::LargeBinary)
         | (T::Date32, T::Timestamp(TimeUnit::Microsecond, None)) => true,
         _ => from == to,
     }
@@ -63,6 +69,9 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         DataType::Struct(fields) => {
             Arc::new(conform_all(column.as_struct_opt().ok_or_else(misfit)?, fields)?)
         }
+        DataType::List(_) if let DataType::LargeList(stored) = column.data_type() => {
+            conform(&cast_with_options(column, &DataType::List(Arc::clone(stored)), &EXACT)?, to)?
+        }
         DataType::List(element) => {
             let list = column.as_list_opt::<i32>().ok_or_else(misfit)?;
             let values = conform(list.values(), element.data_type())?;
@@ -86,7 +95,6 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
                 *is_ordered,
             )?)
         }
-        // By default, a value that does not fit would become a null.
-        _ => cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?,
+        _ => cast_with_options(column, to, &EXACT)?,
     })
 }

@@ -44,6 +44,14 @@ impl TableMetadata {
         number.ok_or_else(|| Error::Invalid(format!("Property {key} must be a number from 0, not '{text}'")))
     }
 
+    /// The longest that any branch keeps a snapshot for its age, under a policy that asks for `asked`.
+    pub fn longest_snapshot_age_ms(&self, asked: Option<i64>) -> Result<i64> {
+        let own =
+            self.retention_property("max-snapshot-age-ms", asked.unwrap_or(DEFAULT_MAX_SNAPSHOT_AGE_MS))?;
+        let of_branches = self.refs.values().filter_map(|reference| reference.max_snapshot_age_ms);
+        Ok(of_branches.chain(asked).fold(own, i64::max))
+    }
+
     /// Keeps also what the table's own properties ask for, where it has them.
     pub fn at_least_own(&self, asked: Retention) -> Result<Retention> {
         let longer = |asked: Option<i64>, name| {

@@ -33,3 +33,11 @@ CREATE TABLE webhooks (
     failures BIGINT NOT NULL,
     last_error TEXT
 );
+
+-- Changes that are on their way to an external catalog. What a crash leaves here is recorded as in doubt.
+CREATE TABLE announced_changes (
+    id UUID PRIMARY KEY,
+    -- JSON: its audit records.
+    records TEXT NOT NULL,
+    announced_ms BIGINT NOT NULL
+);

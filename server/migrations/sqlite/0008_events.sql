@@ -23,3 +23,9 @@ CREATE TABLE webhooks (
     failures INTEGER NOT NULL,
     last_error TEXT
 );
+
+CREATE TABLE announced_changes (
+    id BLOB PRIMARY KEY,
+    records TEXT NOT NULL,
+    announced_ms INTEGER NOT NULL
+);

@@ -39,6 +39,7 @@ pub struct Caller {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Identity {
     /// The server runs with `--no-auth`, and everything is allowed.
+    #[serde(skip)]
     Anyone,
     Principal(Token),
     External(ExternalUser),

@@ -14,6 +14,7 @@ use nunatak_catalog::{ErrorKind, Result};
 
 use super::grants::Origin;
 use super::oidc::{Proofs, Provider};
+use super::tokens::Expiry;
 use super::{Authenticator, Caller, Identity, TokenError};
 use crate::audit;
 use crate::keys::random_hex;
@@ -69,13 +70,14 @@ impl BrowserKey {
 pub struct SignInAttempt {
     pub provider: usize,
     pub key: BrowserKey,
-    pub redirect_uri: String,
+    /// Each provider sends the browser back to an address of its own below this, so one cannot answer for another.
+    pub callbacks: String,
 }
 
 impl SignInAttempt {
-    fn proofs(&self) -> Proofs<'_> {
+    fn proofs(&self, provider: &Provider) -> Proofs {
         let [state, nonce, verifier] = ["state", "nonce", "verifier"].map(|purpose| self.key.derive(purpose));
-        Proofs { state, nonce, verifier, redirect_uri: &self.redirect_uri }
+        Proofs { state, nonce, verifier, redirect_uri: format!("{}/{}", self.callbacks, provider.host()) }
     }
 }
 
@@ -114,7 +116,11 @@ impl Authenticator {
             TokenError::Refused(refusal) => ErrorKind::Forbidden.with(refusal.error_description),
             TokenError::Failed(error) => error,
         })?;
-        self.open_session(&self.identify(Some(&token.access_token)).await?, PRINCIPALS_SESSION).await
+        self.open_session(
+            &Identity::Principal(self.tokens.verify(&token.access_token, Expiry::Enforce)?),
+            PRINCIPALS_SESSION,
+        )
+        .await
     }
 
     pub async fn sign_out(&self, key: &BrowserKey) -> Result<()> {
@@ -138,24 +144,27 @@ impl Authenticator {
 
     /// Where to send the browser.
     pub async fn start_sign_in(&self, attempt: &SignInAttempt) -> Result<String> {
-        self.provider_for(attempt)?.authorization_url(&attempt.proofs()).await
+        let provider = self.provider_for(attempt)?;
+        provider.authorization_url(&attempt.proofs(provider)).await
     }
 
-    /// `answer` gives the parameters that the provider has sent the browser back with.
+    /// `answer` gives the parameters that the provider has sent the browser back with, to the callback of `host`.
     pub async fn finish_sign_in<'a>(
         &self,
         attempt: &SignInAttempt,
+        host: &str,
         answer: impl Fn(&str) -> Option<&'a str>,
         source: IpAddr,
         request_id: &str,
     ) -> Result<BrowserKey> {
         let (provider, origin) = (self.provider_for(attempt)?, Origin { source, request_id });
-        let is_ours = attempt.key.has_derived("state", answer("state").unwrap_or_default())
+        let is_ours = host == provider.host()
+            && attempt.key.has_derived("state", answer("state").unwrap_or_default())
             && answer("iss").is_none_or(|issuer| provider.is(issuer));
         let refusal = |reason: String| Err(ErrorKind::Forbidden.with(reason));
         let user = match answer("code") {
             _ if !is_ours => refusal("This sign-in did not start in this browser; start it again".into()),
-            Some(code) => provider.redeem(code, &attempt.proofs()).await,
+            Some(code) => provider.redeem(code, &attempt.proofs(provider)).await,
             None => refusal(format!(
                 "The provider has refused: {}",
                 answer("error_description").or(answer("error")).unwrap_or("it gave no code")

@@ -180,7 +180,11 @@ impl Client {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<(StatusCode, Value), Failure> {
-        let reply = request.send().await.map_err(|error| {
+        let exchange = async {
+            let reply = request.send().await?;
+            reqwest::Result::Ok((reply.status(), reply.bytes().await?))
+        };
+        let (status, body) = exchange.await.map_err(|error| {
             let causes =
                 std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
             Refusal {
@@ -192,7 +196,10 @@ impl Client {
                 ),
             }
         })?;
-        Ok((reply.status(), reply.json().await.unwrap_or_default()))
+        match serde_json::from_slice(&body) {
+            Err(_) if status.is_success() && !body.is_empty() => Err(refusal(status, &Value::Null)),
+            parsed => Ok((status, parsed.unwrap_or_default())),
+        }
     }
 }
 

@@ -68,13 +68,6 @@ impl Courier {
             (EventFilter { catalog: settings.catalog.as_deref(), since: 0 }, Instant::now());
         while webhook.delivered < last_event {
             let mut page = self.store.events((webhook.delivered, last_event), filter, PAGE_SIZE).await?;
-            if page.last_expired > webhook.delivered {
-                tracing::error!(
-                    webhook = webhook.name,
-                    cursor = webhook.delivered,
-                    "events expired before a webhook could get them"
-                );
-            }
             page.events.retain(|event| {
                 settings.actions.is_empty() || settings.actions.contains(&event.record.action)
             });

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceRequest};
 use nunatak_catalog::{ErrorKind, Kind, Name, Namespace, PageRequest, Result, Snapshots, TableName, now_ms};
-use nunatak_metadata::table::DEFAULT_MAX_SNAPSHOT_AGE_MS;
+use nunatak_metadata::table::TableMetadata;
 use uuid::Uuid;
 
 use super::maintenance::ORPHAN_WINDOW_MS;
@@ -50,13 +50,14 @@ fn in_ms(time: Duration) -> i64 {
 }
 
 /// How long it takes until what a job spares as too young is old enough.
-fn ripening_ms(request: &MaintenanceRequest) -> Option<i64> {
-    let usual = match request.operation {
-        MaintenanceOperation::ExpireSnapshots => DEFAULT_MAX_SNAPSHOT_AGE_MS.unsigned_abs(),
-        MaintenanceOperation::RemoveOrphans => ORPHAN_WINDOW_MS,
-        MaintenanceOperation::Compact | MaintenanceOperation::RewriteManifests => return None,
+fn ripening_ms(request: &MaintenanceRequest, table: &TableMetadata) -> Option<i64> {
+    let asked = request.older_than_ms.map(|age| age.try_into().unwrap_or(i64::MAX));
+    let age = match request.operation {
+        MaintenanceOperation::ExpireSnapshots => table.longest_snapshot_age_ms(asked).ok(),
+        MaintenanceOperation::RemoveOrphans => asked.or(ORPHAN_WINDOW_MS.try_into().ok()),
+        MaintenanceOperation::Compact | MaintenanceOperation::RewriteManifests => None,
     };
-    request.older_than_ms.unwrap_or(usual).try_into().ok().filter(|age| *age > 0)
+    age.filter(|age| *age > 0)
 }
 
 impl Scheduler {
@@ -257,9 +258,11 @@ impl Round<'_> {
                 .backend(store.clone(), spot.pins(name), None)?
                 .load(Kind::Table, name, Snapshots::All)
                 .await?;
-            let table_uuid = self.side.open.cache.parsed_table(&loaded).await?.uuid().map(str::to_owned);
-            let again_ms =
-                ripening_ms(&request).filter(|_| has_changed).map_or(0, |age| now_ms().saturating_add(age));
+            let document = self.side.open.cache.parsed_table(&loaded).await?;
+            let table_uuid = document.uuid().map(str::to_owned);
+            let again_ms = ripening_ms(&request, document.table()?)
+                .filter(|_| has_changed)
+                .map_or(0, |age| now_ms().saturating_add(age));
             let run = PolicyRun { stamp, started_ms: now_ms(), again_ms };
             let requester = Requester::Policy {
                 attachment,

@@ -17,6 +17,7 @@ pub async fn sweep(store: Store) {
         drop(store.delete_expired_plans().await);
         drop(store.delete_expired_holds().await);
         drop(store.delete_expired_sessions().await);
+        drop(store.record_abandoned_changes().await);
         tokio::time::sleep(EVERY).await;
     }
 }

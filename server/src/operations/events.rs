@@ -6,11 +6,9 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::{ErrorKind, Name, Result};
 
 use super::{Session, managed_name};
-use crate::events::new_signing_secret;
+use crate::events::{self, new_signing_secret};
 use crate::gate::{AdminAction, Verb};
 use crate::store::{EventFilter, EventPage, Store, WebhookDefinition};
-
-const MAX_ACTIONS: usize = 100;
 
 /// The number that the cursor stands for, and the last number so far.
 async fn range(store: &Store, cursor: &str) -> Result<(i64, i64)> {
@@ -46,7 +44,7 @@ pub async fn follow(
     if let Some(catalog) = catalog {
         filter = EventFilter {
             catalog: Some(catalog.as_str()),
-            since: permit.catalog()?.revision.create_timestamp,
+            since: permit.unrouted_catalog()?.revision.create_timestamp,
         };
     }
     let (mut after, last) = range(store, cursor.unwrap_or("0")).await?;
@@ -68,15 +66,13 @@ pub async fn create_webhook(session: &Session, request: CreateWebhookRequest) ->
         .http()
         .endpoint("url", &url)
         .map_err(|error| ErrorKind::BadRequest.with(error.to_string()))?;
-    let is_action = |text: &String| {
-        (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-')
-    };
-    if actions.len() > MAX_ACTIONS || !actions.iter().all(is_action) {
+    if let Some(unknown) = actions.iter().find(|action| events::actions().all(|known| known != **action)) {
+        let known = events::actions().collect::<Vec<_>>().join(", ");
         return Err(ErrorKind::BadRequest
-            .with(format!("actions takes up to {MAX_ACTIONS} names such as commit-table")));
+            .with(format!("No event has the action '{unknown}'; the actions are {known}")));
     }
     if let Some(catalog) = &catalog {
-        session.admit(AdminAction::Catalog(Verb::Read, &Name::new(catalog)?)).await?;
+        session.admit(AdminAction::Catalog(Verb::Read, &Name::new(catalog)?)).await?.unrouted_catalog()?;
     }
     let (after, last) = range(store, cursor.as_deref().unwrap_or(LATEST_CURSOR)).await?;
     check_none_expired(after, &store.events((after, after), EventFilter::default(), 1).await?)?;

@@ -25,8 +25,9 @@ struct Wanted {
 
 impl Wanted {
     fn new(text: &str) -> Result<Self> {
-        let text = Name::new(text.trim())
-            .map_err(|_| ErrorKind::BadRequest.with("Search for 1 to 256 characters of a name"))?;
+        let text = Name::new(text.trim()).map_err(|_| {
+            ErrorKind::BadRequest.with("Search for 1 to 256 characters of a name, and not for dots alone")
+        })?;
         let text = text.as_str().to_lowercase();
         Ok(Self { tail: text.rsplit('.').next().unwrap_or_default().to_owned(), text })
     }

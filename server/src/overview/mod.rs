@@ -97,7 +97,9 @@ impl Table {
             sort_order: order.map(|order| terms(&order["fields"])).unwrap_or_default(),
             refs: history::refs(metadata),
             snapshot_count: snapshots.len(),
-            current_snapshot: snapshots.into_iter().find(|snapshot| snapshot.is_current_ancestor),
+            current_snapshot: snapshots
+                .into_iter()
+                .find(|snapshot| snapshot.id.parse().ok() == metadata["current-snapshot-id"].as_i64()),
             columns,
         }
     }

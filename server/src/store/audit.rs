@@ -101,6 +101,13 @@ macro_rules! audit_query {
     };
 }
 
+/// An event stays until it has its number, and every webhook has got it.
+macro_rules! expired {
+    () => {
+        "FROM audit WHERE id < $1 AND arrival IS NULL AND COALESCE(event_number <= (SELECT MIN(delivered) FROM webhooks), TRUE)"
+    };
+}
+
 impl Store {
     pub async fn append_audit(&self, records: &[AuditRecord]) -> Result<()> {
         let mut tx = self.db().begin().await?;
@@ -137,9 +144,12 @@ impl Store {
 
     pub async fn delete_audit_before(&self, millis: i64) -> Result<()> {
         let end = first_id_at(millis);
-        let any = "SELECT 1 FROM audit WHERE id < $1 AND arrival IS NULL LIMIT 1";
-        let some = "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 AND arrival IS NULL ORDER BY id LIMIT $2)
-                    RETURNING event_number";
+        let any = concat!("SELECT 1 ", expired!(), " LIMIT 1");
+        let some = concat!(
+            "DELETE FROM audit WHERE id IN (SELECT id ",
+            expired!(),
+            " ORDER BY id LIMIT $2) RETURNING event_number"
+        );
         while self.db().fetch_optional(any, params![end]).await?.is_some() {
             let (mut tx, mut last_event) = (self.db().begin().await?, None);
             for row in tx.fetch(some, params![end, DELETE_BATCH]).await? {

@@ -3,15 +3,16 @@
 //! One that keeps its files frees its folders, so that it can be registered anywhere. One that is to be purged has a
 //! job that is due when the hold ends, and that job holds its folders.
 
-use nunatak_api_spec::management::Dropped;
+use nunatak_api_spec::management::{AuditRecord, Dropped};
 use nunatak_catalog::{
-    Claims, Document, Error, ErrorKind, Kind, Namespace, Page, PageRequest, Result, TableName, now_ms,
+    Claims, Document, Error, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result, TableName, now_ms,
 };
 use nunatak_storage::{Location, Storage};
 use uuid::Uuid;
 
 use super::db::{DbResult, Row, Transaction, params, to_json};
 use super::{CatalogRecord, ManagedPointers, NamespaceRow, Securable, Store, access, claims, jobs, lookup};
+use crate::audit;
 
 /// Keeps all that a restore needs. Call it before the table's row is deleted.
 pub(super) async fn hold(
@@ -73,32 +74,43 @@ impl Store {
 
 impl ManagedPointers {
     /// Engines drop a table and create the next in the same folder. Within one namespace that calls off a purge which
-    /// is still waiting, and both tables' files stay. Returns false if the purge is no longer waiting.
+    /// is still waiting, and both tables' files stay. It cannot wait for the new table's commit, since a staged table's
+    /// files are written before that. Returns false if the purge is no longer waiting.
     pub(super) async fn take_over_from_held(
         &self,
         job: Uuid,
-        name: &TableName,
+        (name, is_new): (&TableName, bool),
         location: &Location,
     ) -> Result<bool> {
-        let sql = "SELECT catalog_id, path_key FROM dropped WHERE id = $1 AND expires_ms > $2";
+        let sql = "SELECT catalog_id, path_key, name FROM dropped WHERE id = $1 AND expires_ms > $2";
         let Some(held) = self.store.db().fetch_optional(sql, params![job, now_ms()]).await? else {
             return Ok(false);
         };
-        if (held.get("catalog_id")?, held.get("path_key")?)
-            != (self.catalog.id, self.catalog.key(name.namespace.path()))
+        if !is_new
+            || (held.get("catalog_id")?, held.get("path_key")?)
+                != (self.catalog.id, self.catalog.key(name.namespace.path()))
         {
             return Err(ErrorKind::Forbidden.with(format!(
                 "Location {location} overlaps that of a dropped table which can still be restored; restore it, or end its hold"
             )));
         }
-        let mut tx = self.store.db().begin().await?;
+        let (mut tx, dropped) =
+            (self.store.db().begin().await?, name.namespace.table(Name::new(held.get::<&str>("name")?)?));
+        tx.records.extend(self.store.records.iter().flat_map(|records| records.first()).map(|request| {
+            AuditRecord {
+                action: "call-off-purge".into(),
+                object: format!("table {dropped}"),
+                detail: Some(format!("{name} is taking its folder")),
+                target: Some(audit::tabular_target(&dropped, None)),
+                ..request.clone()
+            }
+        }));
         if !tx.execute("UPDATE dropped SET purge = FALSE WHERE id = $1", params![job]).await?
             || !jobs::call_off(&mut tx, job).await?
         {
             return Ok(false);
         }
         tx.commit().await?;
-        tracing::warn!(table = %name, %location, "a purge is called off, since another table is taking its folder");
         Ok(true)
     }
 }

@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{Error, Kind, Namespace, PropertyChanges, Result, TableName};
-use nunatak_federation::{Change, Ledger, Remains};
+use nunatak_federation::{Announcement, Change, Ledger, Remains};
 use nunatak_storage::Location;
 use uuid::Uuid;
 
 use super::claims::Occupancy;
 use super::db::Transaction;
-use super::{CatalogRecord, Purged, Securable, Store, jobs, namespaces, shadows};
+use super::{CatalogRecord, Purged, Securable, Store, announced, jobs, namespaces, shadows};
 
 pub struct StoreLedger {
     pub store: Store,
@@ -38,13 +38,29 @@ impl StoreLedger {
 
 #[async_trait]
 impl Ledger for StoreLedger {
-    async fn announce(&self) -> Result<()> {
-        self.store.announce_upstream_change().await
+    async fn announce(&self) -> Result<Announcement> {
+        let id = Uuid::now_v7();
+        self.store.announce_upstream_change(id).await.map(|()| Announcement(id))
     }
 
-    async fn record(&self, change: Change<'_>) -> Result<()> {
+    async fn withdraw(&self, Announcement(id): Announcement) -> Result<()> {
+        let mut tx = self.store.db().begin().await?;
+        announced::remove(&mut tx, id).await?;
+        tx.commit().await
+    }
+
+    async fn record(
+        &self,
+        Announcement(id): Announcement,
+        change: Change<'_>,
+        is_certain: bool,
+    ) -> Result<()> {
         // A change that only may have happened is recorded too, and must not count as the key's success.
         let mut tx = self.store.clone().once_only(None).begin().await?;
+        announced::remove(&mut tx, id).await?;
+        if !is_certain {
+            announced::mark_in_doubt(&mut tx.records);
+        }
         match change {
             Change::Content => {}
             Change::NamespaceCreated(name) => shadows::forget(&mut tx, &self.namespace(name)).await?,

@@ -3,6 +3,7 @@
 //! Each query is written once, in the dialect that PostgreSQL and SQLite share.
 
 mod access;
+mod announced;
 mod audit;
 mod bootstrap;
 mod catalogs;

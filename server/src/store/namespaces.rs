@@ -227,14 +227,14 @@ impl Directory for ManagedPointers {
         if from == to {
             return Err(Error::rename_target_taken(from, to, kind));
         }
-        let (source, target) =
-            (self.pins.namespace(&from.namespace)?.id, self.pins.namespace(&to.namespace)?.id);
+        let (source, target) = (self.pins.namespace(&from.namespace)?, self.pins.namespace(&to.namespace)?);
         let (old_key, new_key) = (self.catalog.key(from.name.as_str()), self.catalog.key(to.name.as_str()));
 
         let mut tx = self.store.begin().await?;
+        protection::check_move(&mut tx, source, target, from).await?;
         let sql = "UPDATE tabulars SET namespace_id = $4, name_key = $5, name = $6
                    WHERE id = $1 AND namespace_id = $2 AND name_key = $3";
-        match tx.execute(sql, params![id, source, &old_key, target, &new_key, to.name.as_str()]).await {
+        match tx.execute(sql, params![id, source.id, &old_key, target.id, &new_key, to.name.as_str()]).await {
             Ok(true) => tx.commit().await,
             Ok(false) => Err(Error::no_such(kind, from)),
             Err(error) if error.is_duplicate() => {

@@ -44,6 +44,14 @@ impl Store {
         Ok(row.map_or(Ok(0), |row| row.get::<i64>("jobs"))?.unsigned_abs())
     }
 
+    /// Has the policy that started a job start another, whether or not the table changes.
+    pub async fn repeat_policy_run(&self, job: Uuid, operation: MaintenanceOperation) -> Result<()> {
+        let mut tx = self.db().begin().await?;
+        let sql = "UPDATE policy_runs SET stamp = '' WHERE operation = $2 AND tabular_id = (SELECT tabular_id FROM maintenance WHERE id = $1)";
+        tx.execute(sql, params![job, operation.as_str()]).await?;
+        tx.commit().await
+    }
+
     /// By table and the operation's name.
     pub async fn policy_runs_in(&self, namespace: Uuid) -> Result<HashMap<(Uuid, String), PolicyRun>> {
         let sql = "SELECT r.* FROM tabulars AS t JOIN policy_runs AS r ON r.tabular_id = t.id WHERE t.namespace_id = $1";

@@ -1,6 +1,6 @@
 //! The tables and namespaces that cannot be dropped.
 
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{ErrorKind, Namespace, Result, TableName};
 use uuid::Uuid;
 
 use super::db::{Transaction, params};
@@ -14,17 +14,36 @@ pub(super) async fn check(
     tabular: Option<Uuid>,
     name: &(impl std::fmt::Display + Sync),
 ) -> Result<()> {
+    refuse_if_any(tx, tabular, namespace.lineage().skip(1).collect(), &format!("drop {name}")).await
+}
+
+/// Or else a table could be moved out of a protected namespace, and be dropped there.
+pub(super) async fn check_move(
+    tx: &mut Transaction,
+    from: &NamespaceRow,
+    to: &NamespaceRow,
+    name: &TableName,
+) -> Result<()> {
+    let left = from.lineage().filter(|id| to.lineage().all(|kept| kept != *id)).collect();
+    refuse_if_any(tx, None, left, &format!("move {name} out")).await
+}
+
+async fn refuse_if_any(
+    tx: &mut Transaction,
+    tabular: Option<Uuid>,
+    namespaces: Vec<Uuid>,
+    deed: &str,
+) -> Result<()> {
     let sql = "SELECT name FROM tabulars WHERE id = $1 AND is_protected
                UNION ALL SELECT path FROM namespaces WHERE id = $1 AND is_protected";
-    for id in tabular.into_iter().chain(namespace.lineage().skip(1)).collect::<Vec<_>>() {
+    for id in tabular.into_iter().chain(namespaces) {
         if let Some(row) = tx.fetch_optional(sql, params![id]).await? {
             let holder = match Some(id) == tabular {
                 true => "it".into(),
-                false => format!("namespace {}", nunatak_catalog::Namespace::from_path(row.get("name")?)?),
+                false => format!("namespace {}", Namespace::from_path(row.get("name")?)?),
             };
-            return Err(ErrorKind::Forbidden.with(format!(
-                "Cannot drop {name}, since {holder} is protected; lift the protection first"
-            )));
+            return Err(ErrorKind::Forbidden
+                .with(format!("Cannot {deed}, since {holder} is protected; lift the protection first")));
         }
     }
     Ok(())

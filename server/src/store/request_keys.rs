@@ -94,15 +94,20 @@ impl Attempt {
 }
 
 impl Store {
-    /// Takes the request's key before an external catalog is asked for a change, since no transaction spans both.
-    pub(super) async fn announce_upstream_change(&self) -> Result<()> {
-        let Some(attempt) = &self.attempt else { return Ok(()) };
+    /// Takes the request's key and stores its records before an external catalog is asked for a change, since no
+    /// transaction spans both.
+    pub(super) async fn announce_upstream_change(&self, id: Uuid) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        attempt.take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream).await?;
+        if let Some(attempt) = &self.attempt {
+            attempt.take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream).await?;
+        }
+        super::announced::insert(&mut tx, id, self.records.as_deref().unwrap_or_default()).await?;
         if tx.commit().await.is_err() {
-            // The row may be there all the same, and would keep out the next attempt.
-            drop(self.free_key(attempt).await);
-            return Err(ErrorKind::Unavailable.with("The database did not confirm the Idempotency-Key"));
+            // The key may be there all the same, and would keep out the next attempt.
+            if let Some(attempt) = &self.attempt {
+                drop(self.free_key(attempt).await);
+            }
+            return Err(ErrorKind::Unavailable.with("The database did not confirm the start of the change"));
         }
         Ok(())
     }

@@ -83,7 +83,8 @@ impl PointerStore for ManagedPointers {
                 match self.store.occupancy(location, owner).await? {
                     Occupancy::Free | Occupancy::Own => break,
                     Occupancy::Taken => return Err(Error::location_taken(location)),
-                    Occupancy::BeingPurged(job) if self.take_over_from_held(job, name, location).await? => {}
+                    Occupancy::BeingPurged(job)
+                        if self.take_over_from_held(job, (name, owner.is_none()), location).await? => {}
                     Occupancy::BeingPurged(_) if Instant::now() < patience => {
                         tokio::time::sleep(PURGE_POLL).await
                     }

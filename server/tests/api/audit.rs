@@ -28,6 +28,7 @@ fn changes_and_refusals_are_recorded_with_their_request_id() {
         json!({
             "timestamp": records[1]["timestamp"], "requestId": "job-7", "principal": "alice", "action": "commit-table",
             "catalog": "default", "object": "table ns.t", "outcome": "allowed", "detail": "add-snapshot, set-snapshot-ref",
+            "target": {"namespace": ["ns"], "name": "t", "metadataLocation": server.load("t")["metadata-location"]},
         })
     );
     for query in

@@ -107,3 +107,25 @@ fn a_webhook_passes_the_outbound_guard() {
     create("file:///etc/passwd").refused(400, "http or https");
     assert_eq!(server.get("m/webhooks").ok(), json!({"webhooks": []}));
 }
+
+#[test]
+fn an_event_outlasts_its_retention_while_a_webhook_lacks_it() {
+    let server =
+        Site::new().serve(&[("NUNATAK_AUDIT_RETENTION", "1s"), ("NUNATAK_ALLOW_HOSTS", "127.0.0.1")]);
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let webhook = json!({"name": "w", "url": format!("http://{}", silent.local_addr().unwrap())});
+    server
+        .post("m/webhooks", merged(webhook.clone(), json!({"actions": ["commit-tabel"]})))
+        .refused(400, "commit-table");
+    let path = format!(
+        "m/events?cursor={}",
+        text(&server.post("m/webhooks", webhook).expect(201)["webhook"]["cursor"])
+    );
+    server.anonymous().get("namespaces").expect(401);
+    eventually("a later record expires", || {
+        server.get("m/audit?outcome=refused").ok()["records"] == json!([])
+    });
+    assert_eq!(each(&server.get(&path).ok()["events"], "type"), json!(["nunatak.create-webhook"]));
+    server.delete("m/webhooks/w").expect(204);
+    eventually("the event expires", || server.get(&path).status == 410);
+}

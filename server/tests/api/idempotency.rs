@@ -153,6 +153,10 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
         thrice("DELETE", &format!("m/{path}"), Value::Null);
     }
 
+    // A webhook can be limited to any action that these have recorded.
+    let actions = each(&each(&server.get("m/events").ok()["events"], "data"), "action");
+    server.post("m/webhooks", json!({"name": "all", "url": format!("http://{}", receiver.local_addr().unwrap()), "actions": actions})).expect(201);
+
     let document = server.get("/openapi.json").ok();
     for (method, template, operation) in operations(&document) {
         let fits = |path: &str| {

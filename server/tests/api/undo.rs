@@ -82,7 +82,15 @@ fn only_its_own_namespace_can_take_a_held_folder_and_then_nothing_is_deleted() {
     server.create_namespace(&["other"]);
     let there = table("t", json!({"location": server.site.location("t")}));
     server.post("namespaces/other/tables", there.clone()).refused(403, "can still be restored");
+    server.create_table("sibling", json!({}));
+    server
+        .commit("sibling", set_property("write.data.path", &server.site.location("t")))
+        .refused(403, "can still be restored");
     server.post("namespaces/ns/tables", there).ok();
+    assert_eq!(
+        each(&server.get("m/audit?action=call-off-purge").ok()["records"], "object"),
+        json!(["table ns.t"])
+    );
     let held = &dropped(&server, "tables")[0];
     assert_eq!((&held["purge"], server.site.execute("DELETE FROM jobs")), (&json!(false), 0));
     restore(&server, "t", json!({"to": identifier("ns.u")})).refused(409, "has its location now");
@@ -183,4 +191,14 @@ fn a_protected_table_or_namespace_cannot_be_dropped() {
     for path in ["namespaces/ns/tables/u", "namespaces/ns%1Finner", "namespaces/ns"] {
         server.delete(path).expect(204);
     }
+}
+
+#[test]
+fn a_table_cannot_be_moved_out_of_a_protected_namespace() {
+    let server = Server::start();
+    server.create_table("t", json!({}));
+    server.create_namespace(&["scratch"]);
+    server.put(&format!("{NS}/protection"), json!({"protected": true})).ok();
+    server.rename("tables", "ns.t", "scratch.t").refused(403, "namespace ns is protected");
+    server.rename("tables", "ns.t", "ns.u").expect(204);
 }

@@ -34,6 +34,7 @@ pub(super) struct Discovery {
 
 struct Fetched {
     keys: Arc<[Key]>,
+    discovery: Arc<Discovery>,
     at: Instant,
 }
 
@@ -64,6 +65,16 @@ impl KeySource {
         Ok(keys)
     }
 
+    /// It comes with the keys, and so is fetched no more often than they are.
+    pub async fn discovery(self: &Arc<Self>) -> Result<Arc<Discovery>> {
+        self.keys(None).await?;
+        let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
+        let discovery = fetched.as_ref().map(|fetched| Arc::clone(&fetched.discovery));
+        discovery.ok_or_else(|| {
+            ErrorKind::Internal.with("The provider's keys came without its discovery document")
+        })
+    }
+
     fn usable(&self) -> Option<(Arc<[Key]>, Duration)> {
         let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
         let fetched = fetched.as_ref().filter(|fetched| fetched.at.elapsed() < USABLE_FOR)?;
@@ -79,9 +90,9 @@ impl KeySource {
             let started = Instant::now();
             *last_fetch = Some((started, false));
             match self.download().await {
-                Ok(keys) => {
+                Ok((keys, discovery)) => {
                     *self.fetched.write().unwrap_or_else(PoisonError::into_inner) =
-                        Some(Fetched { keys, at: started });
+                        Some(Fetched { keys, discovery, at: started });
                     *last_fetch = Some((started, true));
                 }
                 Err(cause) => {
@@ -96,7 +107,7 @@ impl KeySource {
         })
     }
 
-    pub async fn discover(&self) -> Result<Discovery, String> {
+    async fn discover(&self) -> Result<Discovery, String> {
         let base = self.issuer.trim_end_matches('/');
         let discovery: Discovery =
             read(self.http.get(format!("{base}/.well-known/openid-configuration"))).await?;
@@ -112,7 +123,7 @@ impl KeySource {
         Ok(discovery)
     }
 
-    async fn download(&self) -> Result<Arc<[Key]>, String> {
+    async fn download(&self) -> Result<(Arc<[Key]>, Arc<Discovery>), String> {
         #[derive(Deserialize)]
         struct KeySet {
             keys: Vec<serde_json::Value>,
@@ -126,12 +137,8 @@ impl KeySource {
                 jwk.common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
             signs.then_some(Key { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id })
         };
-        Ok(read::<KeySet>(self.http.get(&discovery.jwks_uri))
-            .await?
-            .keys
-            .into_iter()
-            .filter_map(key)
-            .collect())
+        let published = read::<KeySet>(self.http.get(&discovery.jwks_uri)).await?.keys;
+        Ok((published.into_iter().filter_map(key).collect(), Arc::new(discovery)))
     }
 }
 

@@ -11,11 +11,11 @@ use super::keys::read;
 use super::{ExternalUser, Provider, refusal};
 
 /// What ties the provider's answer to one attempt in one browser.
-pub struct Proofs<'a> {
+pub struct Proofs {
     pub state: String,
     pub nonce: String,
     pub verifier: String,
-    pub redirect_uri: &'a str,
+    pub redirect_uri: String,
 }
 
 #[derive(Deserialize)]
@@ -25,10 +25,16 @@ struct Tokens {
 }
 
 impl Provider {
+    pub fn host(&self) -> String {
+        Url::parse(&self.settings.issuer)
+            .ok()
+            .and_then(|url| url.host_str().map(str::to_owned))
+            .unwrap_or_default()
+    }
+
     /// `None` unless people can sign in with it.
     pub fn label(&self) -> Option<String> {
-        let host = || Some(Url::parse(&self.settings.issuer).ok()?.host_str()?.to_owned());
-        self.settings.client_id.as_ref().and_then(|_| self.settings.label.clone().or_else(host))
+        self.settings.client_id.as_ref().map(|_| self.settings.label.clone().unwrap_or_else(|| self.host()))
     }
 
     fn client_id(&self) -> Result<&String> {
@@ -44,16 +50,15 @@ impl Provider {
             .with(format!("Signing in at {} has failed; see the server's log", self.settings.issuer))
     }
 
-    pub async fn authorization_url(&self, proofs: &Proofs<'_>) -> Result<String> {
+    pub async fn authorization_url(&self, proofs: &Proofs) -> Result<String> {
         let client_id = self.client_id()?;
-        let endpoint =
-            self.keys.discover().await.map_err(|cause| self.failure(cause))?.authorization_endpoint;
-        let url = endpoint.and_then(|endpoint| Url::parse(&endpoint).ok());
+        let discovery = self.keys.discovery().await?;
+        let url = discovery.authorization_endpoint.as_ref().and_then(|endpoint| Url::parse(endpoint).ok());
         let mut url = url.ok_or_else(|| self.failure("it has no authorization_endpoint".into()))?;
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
             ("client_id", client_id),
-            ("redirect_uri", proofs.redirect_uri),
+            ("redirect_uri", &proofs.redirect_uri),
             ("scope", &self.settings.scope),
             ("state", &proofs.state),
             ("nonce", &proofs.nonce),
@@ -63,7 +68,7 @@ impl Provider {
         Ok(url.into())
     }
 
-    pub async fn redeem(&self, code: &str, proofs: &Proofs<'_>) -> Result<ExternalUser> {
+    pub async fn redeem(&self, code: &str, proofs: &Proofs) -> Result<ExternalUser> {
         let client_id = self.client_id()?;
         let tokens =
             self.ask_for_tokens(client_id, code, proofs).await.map_err(|cause| self.failure(cause))?;
@@ -77,21 +82,17 @@ impl Provider {
         self.verify(&tokens.access_token.unwrap_or_default()).await.or_else(|_| self.user(&claims))
     }
 
-    async fn ask_for_tokens(
-        &self,
-        client_id: &str,
-        code: &str,
-        proofs: &Proofs<'_>,
-    ) -> Result<Tokens, String> {
-        let discovery = self.keys.discover().await?;
-        let mut request = self.keys.http.post(discovery.token_endpoint.ok_or("it has no token_endpoint")?);
+    async fn ask_for_tokens(&self, client_id: &str, code: &str, proofs: &Proofs) -> Result<Tokens, String> {
+        let discovery = self.keys.discovery().await.map_err(|error| error.message)?;
+        let mut request =
+            self.keys.http.post(discovery.token_endpoint.as_ref().ok_or("it has no token_endpoint")?);
         let mut form = vec![
             ("grant_type", "authorization_code"),
             ("code", code),
-            ("redirect_uri", proofs.redirect_uri),
+            ("redirect_uri", &proofs.redirect_uri),
             ("code_verifier", &proofs.verifier),
         ];
-        let methods = discovery.token_endpoint_auth_methods_supported;
+        let methods = discovery.token_endpoint_auth_methods_supported.as_ref();
         let takes_basic =
             methods.is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic"));
         match self.settings.client_secret.as_ref().map(|secret| secret.expose()) {

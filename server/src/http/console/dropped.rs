@@ -17,16 +17,16 @@ pub async fn list(session: Session, place: Option<Place>, query: Query) -> Answe
     for Place { catalog, namespace, .. } in catalogs::covered(&session, place).await? {
         for kind in [Kind::Table, Kind::View] {
             let listed = undo::list(&session.at(&catalog), kind, namespace.as_ref(), &page).await;
-            refusal = refusal.or(listed.as_ref().err().cloned());
+            refusal = refusal.or(listed.as_ref().err().map(ToString::to_string));
             groups.extend(optional(listed)?.map(|listed| {
                 json!({"catalog": catalog.as_str(), "kind": kind.as_str(), "has_more": listed.last_key.is_some(), "dropped": listed.items})
             }));
         }
     }
-    match refusal {
-        Some(refusal) if is_of_one && groups.is_empty() => Err(refusal)?,
-        _ => Ok(Reply::Page("dropped.html", json!({"groups": groups}))),
-    }
+    Ok(Reply::Page(
+        "dropped.html",
+        json!({"refusal": refusal.filter(|_| is_of_one && groups.is_empty()), "groups": groups}),
+    ))
 }
 
 pub async fn restore(session: Session, place: Place, form: Form) -> Answer {

@@ -75,8 +75,9 @@ pub async fn around_page(State(state): State<AppState>, request: Request, next: 
     if let Some(reply) = reply {
         response = visit.render(reply, response);
     }
-    // A browser needs a key before it signs in, for that form's own token.
-    let first_key = known_key.is_none() && !response.headers().contains_key(SET_COOKIE);
+    // A browser needs a key before it signs in, for that form's own token. Another site's form comes without the
+    // cookie, and must not get it replaced.
+    let first_key = is_read && known_key.is_none() && !response.headers().contains_key(SET_COOKIE);
     let cookie =
         first_key.then(|| [(SET_COOKIE, visit.site.set_cookie(KEY_COOKIE, Some(visit.key.expose())))]);
     (CONFINEMENT, [("cache-control", "no-store")], cookie, response).into_response()

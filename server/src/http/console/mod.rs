@@ -42,7 +42,7 @@ pub fn routes(state: &AppState) -> Router<AppState> {
         (&["", "/"], "", get(catalogs::list)),
         (&[""], "/sign-in", get(sign_in::form).post(sign_in::with_credential)),
         (&[""], "/sign-in/provider", get(sign_in::go_to_provider)),
-        (&[""], "/sign-in/callback", get(sign_in::come_back)),
+        (&[""], "/sign-in/callback/{host}", get(sign_in::come_back)),
         (&[""], "/sign-out", post(sign_in::sign_out)),
         (&[""], "/new-catalog", get(new_catalog::form).post(new_catalog::submit)),
         (&[""], "/principals", get(people::principals).post(people::create_principal)),

@@ -13,7 +13,7 @@ use super::reply::{Form, Reply};
 use super::site::{KEY_COOKIE, Site};
 use crate::authn::{BrowserKey, SignInAttempt};
 use crate::http::error::ApiResult;
-use crate::http::extract::{Query, decode};
+use crate::http::extract::{LastSegment, Query, decode};
 use crate::http::request_id::RequestId;
 use crate::http::{AppState, CONSOLE_PATH};
 
@@ -47,8 +47,8 @@ pub async fn with_credential(
 }
 
 fn attempt(site: &Site, provider: &str, key: BrowserKey) -> SignInAttempt {
-    let redirect_uri = format!("{}{CONSOLE_PATH}/sign-in/callback", site.server);
-    SignInAttempt { provider: provider.parse().unwrap_or(usize::MAX), key, redirect_uri }
+    let callbacks = format!("{}{CONSOLE_PATH}/sign-in/callback", site.server);
+    SignInAttempt { provider: provider.parse().unwrap_or(usize::MAX), key, callbacks }
 }
 
 pub async fn go_to_provider(
@@ -72,6 +72,7 @@ pub async fn come_back(
     Extension(site): Extension<Site>,
     Extension(RequestId(request_id)): Extension<RequestId>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    LastSegment(host): LastSegment,
     query: Query,
 ) -> ApiResult<Response> {
     let kept = site.cookie(ATTEMPT_COOKIE).and_then(|kept| {
@@ -81,8 +82,10 @@ pub async fn come_back(
     });
     let (attempt, next) = kept
         .ok_or_else(|| ErrorKind::Forbidden.with("This browser has no sign-in under way; start it again"))?;
-    let key =
-        state.authenticator.finish_sign_in(&attempt, |name| query.get(name), peer.ip(), &request_id).await?;
+    let key = state
+        .authenticator
+        .finish_sign_in(&attempt, &host, |name| query.get(name), peer.ip(), &request_id)
+        .await?;
     Ok(signed_in(&site, &key, &next))
 }
 

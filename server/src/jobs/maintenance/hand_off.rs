@@ -1,13 +1,15 @@
 //! Hands Spark the work that the server cannot do, or says what is skipped if there is no Spark.
 
+use std::sync::Arc;
+
 use nunatak_api_spec::management::MaintenanceOperation;
 use nunatak_catalog::{Error, ErrorKind, Kind, Result};
-use nunatak_manifests::{Limits, Obstacles};
+use nunatak_manifests::{Limits, Obstacles, keeps_to_its_folders};
 use nunatak_metadata::properties::gc_enabled;
 use nunatak_storage::Location;
 
 use super::Journal;
-use super::table::Table;
+use super::table::{Table, Version};
 use crate::jobs::Worker;
 use crate::spark::Spark;
 use crate::spark::sql::{dotted, literal};
@@ -40,14 +42,23 @@ pub(super) async fn compaction(
     Obstacles(obstacles): Obstacles,
     limits: Limits,
 ) -> Result<()> {
+    if obstacles.is_empty() {
+        return Ok(());
+    }
+    let Version { document, manifests, .. } = table.load().await?;
+    // Any writer can name any file in a manifest, and Spark would copy it into the table with its own rights.
+    let check = keeps_to_its_folders(Arc::clone(&document), manifests);
+    let spark = match (journal.during("Checking where its files are".into(), check).await?, &worker.spark) {
+        (false, _) => Err("Spark is not given a table with files outside its folders"),
+        (true, spark) => spark.as_ref().ok_or(NO_SPARK),
+    };
     for (reason, files) in &obstacles {
-        journal.note(match worker.spark {
-            Some(_) => format!("{files} file(s) are for Spark, since {reason}"),
-            None => format!("Skipped {files} file(s), since {reason}. {NO_SPARK}"),
+        journal.note(match spark {
+            Ok(_) => format!("{files} file(s) are for Spark, since {reason}"),
+            Err(why) => format!("Skipped {files} file(s), since {reason}. {why}"),
         });
     }
-    let Some(spark) = worker.spark.as_ref().filter(|_| !obstacles.is_empty()) else { return Ok(()) };
-    let (document, catalog) = (table.load().await?.document, table.catalog().name.as_str());
+    let (Ok(spark), catalog) = (spark, table.catalog().name.as_str()) else { return Ok(()) };
     let parts = [catalog].into_iter().chain(table.name.namespace.levels()).chain([table.name.name.as_str()]);
     let (name, metadata) = (dotted(parts), document.table()?);
     // The procedure parses the name again, and fills in variables however they were escaped.

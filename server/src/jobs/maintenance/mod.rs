@@ -40,6 +40,9 @@ pub(super) async fn carry_out(worker: &Worker, maintained: &Maintained, lease: &
     let outcome = work.await;
     let retry =
         outcome.clone().err().filter(|error| is_outage(error) || error.kind == ErrorKind::CommitFailed);
+    if retry.is_some() && lease.job.attempt >= ATTEMPTS && journal.job.policy.is_some() {
+        worker.store.repeat_policy_run(lease.job.id, journal.job.request.operation).await?;
+    }
     let retry = retry.filter(|_| lease.job.attempt < ATTEMPTS);
     let state = match (&outcome, &retry) {
         (Ok(()), _) => MaintenanceState::Finished,

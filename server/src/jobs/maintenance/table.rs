@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use nunatak_api_spec::KeepsVerbatim;
 use nunatak_api_spec::iceberg::CommitTableRequest;
+use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{
     Catalog, ContentHash, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName, is_metadata_file,
 };
@@ -152,10 +153,14 @@ impl<'a> Table<'a> {
         Ok(folders)
     }
 
-    pub async fn commit(&self, verb: &str, request: &CommitTableRequest) -> Result<()> {
+    /// It is recorded like any commit, with the operation as its detail.
+    pub async fn commit(&self, operation: &str, request: &CommitTableRequest) -> Result<()> {
         let (name, side) = (&self.name, &self.side);
         let backend = side.open.backend(
-            side.recording(verb, Kind::Table, name),
+            self.store.recording(vec![AuditRecord {
+                detail: Some(operation.into()),
+                ..side.record_of("commit", Kind::Table, name)
+            }]),
             side.look_up_table(name).await?.pins(name),
             None,
         )?;
