@@ -13,6 +13,7 @@ from report import Effort, print_table
 from workloads import BY_NAME, Workloads
 
 STUDIES = ["tables", "snapshots", "replicas", "federation", "cache", "start", "planning", "compaction"]
+STUDIES += ["browsing"]
 
 
 def throughput(catalogs: dict[str, Client], names: list[str], effort: Effort) -> None:
@@ -53,6 +54,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
     # Imported only here, so that a catalog that is already running can be measured with nothing installed.
     import footprint
     import growth
+    from browsing import browsing
     from compaction import compaction
     from lab import Lab
     from planning import planning
@@ -65,7 +67,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
                     catalogs["Lakekeeper"] = stack.enter_context(lab.lakekeeper(lakekeeper.resolve()))
                 catalogs["Reference"] = Client(stack.enter_context(lab.reference()).uri)
                 throughput(catalogs, workloads, effort)
-        studies = [growth.tables, growth.snapshots, growth.replicas]
+        studies = [growth.tables, growth.snapshots, growth.replicas, browsing]
         for study in [*studies, footprint.federation, footprint.cache, footprint.start, planning, compaction]:
             if study.__name__ in names:
                 study(lab, effort)

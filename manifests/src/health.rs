@@ -50,7 +50,7 @@ pub async fn health(table: Arc<Document>, manifests: Manifests) -> Result<TableH
         let expired =
             table.expiry(Retention::default(), now_ms()).map_or(0, |expiry| expiry.snapshots.len() as u64);
         let findings = [
-            (MaintenanceOperation::Compact, files, "data file(s) are small or have deletes"),
+            (MaintenanceOperation::Compact, files, "data file(s) are worth compacting"),
             (MaintenanceOperation::RewriteManifests, merges.unwrap_or(0), "manifests are small"),
             (MaintenanceOperation::ExpireSnapshots, expired, "snapshot(s) are past their retention"),
         ];

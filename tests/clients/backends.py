@@ -211,7 +211,9 @@ def another_nunatak(stack, folder):
     client_id, secret = other.credential.split(":")
     login = {"authenticationType": "OAUTH", "clientId": client_id, "clientSecret": secret}
     connection = {"preset": "POLARIS", "remoteCatalogName": "default", "authenticationParameters": login}
-    return rest_at(stack, folder, other.origin, connection, {"token": other.token()})
+    backend = rest_at(stack, folder, other.origin, connection, {"token": other.token()})
+    backend.features.add("unregister")
+    return backend
 
 
 # Each with the marker of what tests/run has to install for it.

@@ -46,6 +46,22 @@ def valid_replies():
     assert not found, "\n".join(sorted(found))
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no process is left with one of them at the end."""
+    slowest = [
+        "java",
+        "conformance",
+        "console",
+        "spark_maintenance",
+        "spark",
+        "maintenance",
+        "faults",
+        "trino",
+    ]
+    places = {f"test_{name}.py": place for place, name in enumerate(slowest)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
 def pytest_sessionfinish(session):
     getattr(session.config, "workeroutput", {})["validated"] = dict(specification.validated)
 

@@ -51,7 +51,7 @@ def stand_in(answer, port=0):
         def handle_any(self):
             status, headers, body = answer(self, self.rfile.read(int(self.headers.get("Content-Length", 0))))
             self.send_response(status)
-            for name, value in (headers | {"Content-Length": len(body)}).items():
+            for name, value in (headers | {"Content-Length": len(body), "Connection": "close"}).items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(b"" if self.command == "HEAD" else body)

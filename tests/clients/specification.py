@@ -77,6 +77,10 @@ def documents():
         # It gives no way to write a null in a partition. Java writes and reads JSON's.
         partition = iceberg["components"]["schemas"]["ContentFile"]["properties"]["partition"]
         partition["items"] = {"anyOf": [partition["items"], {"type": "null"}]}
+        # Java writes a null for an empty table of version 3, and an upstream's metadata is passed on.
+        iceberg["components"]["schemas"]["TableMetadata"]["properties"]["current-snapshot-id"]["nullable"] = (
+            True
+        )
         found.append(Document(iceberg, "/api/catalog", "IcebergErrorResponse"))
     return found
 

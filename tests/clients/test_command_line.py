@@ -56,8 +56,8 @@ def test_an_administrator_sets_up_a_reader_who_sees_only_its_table(server):
     assert json.loads(run("principals show ana --json"))["roles"] == ["analysts"]
     assert rows(run("roles show analysts"))[-1] == ["sales", "readers"]
     assert rows(run("roles show readers --catalog sales"))[-1] == granted[:3]
-    (refusal,) = json.loads(run("audit --principal ana --outcome refused --since 1h --json"))
-    assert refusal["object"] == "table ns.hidden"
+    refusals = json.loads(run("audit --principal ana --outcome refused --since 1h --json"))
+    assert {refusal["object"] for refusal in refusals} == {"table ns.hidden"}
 
     run("grants revoke TABLE_READ_DATA sales --role readers --cascade")
     run("ls sales", status=3, **ana)

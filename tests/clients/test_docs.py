@@ -1,9 +1,12 @@
 """Runs the commands in the manual."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
+
+from maintained import new_table
 
 from server import Server
 
@@ -29,3 +32,20 @@ def test_the_way_from_an_empty_server_to_a_read_only_analyst(tmp_path, database)
     held = [entry["privilege"] for entry in explained["privileges"]]
     assert held == ["TABLE_LIST", "TABLE_READ_PROPERTIES", "TABLE_READ_DATA"]
     assert [record["action"] for record in trail["records"]] == ["drop-table"]
+
+
+def test_a_reader_in_six_commands(lone):
+    block = re.findall(r"```sh\n(.*?)```", (DOCS / "command-line.md").read_text(), re.DOTALL)[1]
+    new_table(lone, name="shop.orders")
+    folder = Path(os.environ["NUNATAK_TEST_BINARY"]).parent
+    variables = {
+        "PATH": f"{folder}:/usr/bin:/bin",
+        "NUNATAK_URL": lone.origin,
+        "NUNATAK_CREDENTIAL": lone.credential,
+    }
+    output = subprocess.check_output(["bash", "-ec", block], env=variables, text=True)
+    ana = lone.api("default", re.search(r"only this once: (\S+)", output)[1])
+    assert [ana(method, "namespaces/shop/tables/orders").status_code for method in ("GET", "DELETE")] == [
+        200,
+        403,
+    ]

@@ -1,5 +1,6 @@
 """Runs the JUnit suites in tests/java against a server."""
 
+import contextlib
 import itertools
 import os
 import subprocess
@@ -34,7 +35,7 @@ OFF_FOR_THE_REFERENCE_SERVER = {
 }
 
 
-def run_junit(folder, classes, properties):
+def run_junit(folder, classes, properties, relay=specification.watching):
     """Returns the names of the tests that passed, and of those that skipped themselves."""
     command = [
         "java",
@@ -43,7 +44,7 @@ def run_junit(folder, classes, properties):
         os.environ["NUNATAK_TEST_CLASSPATH"],
         f"-Djava.io.tmpdir={folder}",
     ]
-    with specification.watching(properties["uri"]) as uri:
+    with relay(properties["uri"]) as uri:
         command += [f"-D{key}={value}" for key, value in (properties | {"uri": uri}).items()]
         command += [
             "org.junit.platform.console.ConsoleLauncher",
@@ -94,7 +95,9 @@ def test_random_commits_agree_with_javas_builders(tmp_path):
     seeds = int(os.environ.get("NUNATAK_TEST_SEEDS", 100))
     with Server(tmp_path, database_url="memory") as server:
         properties = {"uri": server.uri, "warehouse": "default", "token": server.token(), "seeds": seeds}
-        passed, skipped = run_junit(tmp_path, ["nunatak.AgreementWithJavaTests"], properties)
+        # It commits snapshots without a summary, which Java accepts and the specification does not.
+        classes = ["nunatak.AgreementWithJavaTests"]
+        passed, skipped = run_junit(tmp_path, classes, properties, relay=contextlib.nullcontext)
     assert (len(passed), skipped) == (2 * seeds, set())
 
 

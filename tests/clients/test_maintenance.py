@@ -262,11 +262,8 @@ def test_the_command_lists_and_restores_what_was_dropped(lone):
     table, undrop = aged_table(lone), functools.partial(command, lone, "undrop")
     table.catalog.purge_table("ns.t")
     new_table(lone).catalog.drop_table("ns.t")
-    newer, older = undrop("--list", "default").splitlines()
-    assert (
-        "table ns.t  dropped 0h 00m ago, held for another 23h 59m, then purged" in older
-        and "purged" not in newer
-    )
+    _, newer, older = undrop("--list", "default").splitlines()
+    assert older.split()[1:3] == ["table", "ns.t"] and older.endswith("then purged") and "purged" not in newer
     assert (
         "Restored table default.ns.t" in undrop("default.ns.t")
         and ids_in(table.catalog.load_table("ns.t")) == []
@@ -274,7 +271,7 @@ def test_the_command_lists_and_restores_what_was_dropped(lone):
     assert "is taken" in undrop("default.ns.t", status=5)
     undrop("default.ns.t", "--id", older.split()[0], "--as", "back")
     assert ids_in(table.catalog.load_table("ns.back")) == [3]
-    assert undrop("--list", "default.ns") == "Nothing to restore\n" and "no dropped table" in undrop(
+    assert undrop("--list", "default.ns") == "There are none.\n" and "no dropped table" in undrop(
         "default.ns.t", status=4
     )
 

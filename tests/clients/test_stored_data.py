@@ -138,6 +138,8 @@ def fill(server):
     protection = f"catalogs/lake/{TABLES}/v3/protection"
     server.manage("PUT", protection, {"protected": True})
 
+    server.manage("POST", "webhooks", {"name": "hook", "url": "http://127.0.0.1:1", "actions": ["protect"]})
+
     # A purge does not go on while its folder is a link, which leaves a job in the database.
     doomed = WAREHOUSE / "lake" / "doomed"
     ok(api("POST", "namespaces/ns/tables", {"name": "doomed", "schema": SCHEMA, "location": doomed.as_uri()}))
@@ -159,6 +161,7 @@ def fill(server):
     ]
     managed += [f"catalogs/lake/{TABLES}/v1/metrics", maintenance, protection, "catalogs/lake/dropped-tables"]
     managed += ["catalogs/lake/imports", f"catalogs/lake/imports/{started['id']}/items", "audit?catalog=lake"]
+    managed += ["catalogs/old/events?pageSize=3"]
     content = [
         "namespaces/ns",
         "namespaces?parent=ns",
@@ -234,6 +237,7 @@ def check_opens(archive, postgres_url):
             ] == [200, 403]
         assert create_ana(server) == expected["ana"]
         assert server.config("cloud").ok and "cannot unseal" not in server.output()
+        assert server.manage("GET", "webhooks/hook")["actions"] == ["protect"]
         wait_until("the purge is taken up again", lambda: not (WAREHOUSE / "lake" / "doomed").exists())
 
         server.manage("POST", "catalogs/lake/namespaces/ns/dropped-tables/held/restore", {})

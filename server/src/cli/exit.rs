@@ -7,10 +7,13 @@ pub const HELP: &str =
     "Commands that talk to a server read NUNATAK_URL and NUNATAK_CREDENTIAL, and take --json.
 
 Exit codes:
-  0  Done                                  4  No such thing
-  1  A job or a check failed, or the rest  5  A conflict, such as a name that is taken
-  2  Wrong usage or a bad value            6  The server, or something that it needs, does not answer
-  3  Not logged in, or not allowed";
+  0  Done
+  1  A job or a check failed, or something else
+  2  Wrong usage, or a bad value
+  3  Not logged in, or not allowed
+  4  No such thing
+  5  A conflict, such as a name that is taken
+  6  The server, or something that it needs, does not answer";
 
 /// A failure that an HTTP status describes, whether or not a server gave it.
 #[derive(Debug, thiserror::Error)]

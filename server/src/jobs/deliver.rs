@@ -137,7 +137,7 @@ impl Receiver<'_> {
             request = request.header(name, value);
         }
         let request = request.header(CONTENT_TYPE, "application/cloudevents+json; charset=utf-8").body(body);
-        let outcome = GuardedHttp::call("The receiver", request).await;
+        let outcome = GuardedHttp::call(self.url.authority(), request).await;
         let label = if outcome.is_ok() { "delivered" } else { "failed" };
         metrics::counter!("nunatak_webhook_requests_total", "outcome" => label).increment(1);
         Ok(outcome.map(drop)?)

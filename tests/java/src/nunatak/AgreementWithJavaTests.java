@@ -164,6 +164,10 @@ public class AgreementWithJavaTests {
       }
     }
     List.of("statistics", "partition-statistics", "versions").forEach(key -> Json.sort(metadata.get(key)));
+    // Java writes a null here in version 3, which the REST specification does not allow.
+    if (metadata.path("current-snapshot-id").isNull()) {
+      metadata.remove("current-snapshot-id");
+    }
     // Java leaves out a view's properties when there are none.
     metadata.withObjectProperty("properties");
     return metadata;
