@@ -6,7 +6,10 @@ if [ "$(id -u)" = 0 ]; then default_cache=/var/tmp; else default_cache=${XDG_CAC
 cache=${NUNATAK_TEST_CACHE:-$default_cache/nunatak-test-cache}
 scratch=$(mktemp -d)
 mkdir -p "$cache"
-export AWS_EC2_METADATA_DISABLED=true PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONPYCACHEPREFIX=$cache/bytecode
+export AWS_EC2_METADATA_DISABLED=true PIP_DISABLE_PIP_VERSION_CHECK=1
+# Tests start many Python programs, each of which would otherwise compile its libraries anew.
+export PYTHONPYCACHEPREFIX=$cache/bytecode
+unset PYTHONDONTWRITEBYTECODE
 trap 'stop_postgres; rm -rf "$scratch"' EXIT
 
 step() { printf '\n== %s\n' "$*" >&2; }
