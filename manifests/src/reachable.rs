@@ -17,8 +17,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use crate::avro::{self, MAX_FILE_BYTES};
 use crate::manifest::Manifest;
 use crate::manifest_list::{Listed, ManifestList};
+use crate::plan::READS_AT_ONCE;
 
-const READS_AT_ONCE: usize = 8;
 /// Writers put a UUID in a file's name, so a name this long tells a file however its folder is spelled.
 const TELLING_NAME_LENGTH: usize = 32;
 

@@ -51,6 +51,11 @@ pub fn time(millis: i64) -> String {
         .map_or_else(|| millis.to_string(), |time| time.format("%Y-%m-%d %H:%M:%S").to_string())
 }
 
+/// An HTTP client's own message says only that a request failed.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

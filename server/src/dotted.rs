@@ -33,12 +33,17 @@ fn unquote(mut text: &str) -> Option<(String, Option<&str>)> {
     }
 }
 
+/// As SQL quotes: any `quote` inside is doubled.
+pub fn quoted(text: &str, quote: &str) -> String {
+    format!("{quote}{}{quote}", text.replace(quote, &quote.repeat(2)))
+}
+
 pub fn join<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
-    let quoted = |part: &str| match part.contains('.') || part.starts_with('"') {
-        true => format!("\"{}\"", part.replace('"', "\"\"")),
+    let spelled = |part: &str| match part.contains('.') || part.starts_with('"') {
+        true => quoted(part, "\""),
         false => part.to_owned(),
     };
-    parts.into_iter().map(quoted).collect::<Vec<_>>().join(".")
+    parts.into_iter().map(spelled).collect::<Vec<_>>().join(".")
 }
 
 #[cfg(test)]

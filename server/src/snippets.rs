@@ -4,6 +4,8 @@ use nunatak_api_spec::StringMap;
 use nunatak_catalog::TableName;
 use serde_json::Value;
 
+use crate::dotted::quoted;
+
 pub const PLACEHOLDERS: (&str, &str) = ("CLIENT_ID", "CLIENT_SECRET");
 /// What the catalog is called in an engine. Its own name could need quotes, or be a keyword.
 const ALIAS: &str = "lake";
@@ -18,10 +20,6 @@ pub struct Snippets<'a> {
 
 fn python(text: &str) -> Value {
     text.into()
-}
-
-fn quoted(text: &str, quote: &str) -> String {
-    format!("{quote}{}{quote}", text.replace(quote, &quote.repeat(2)))
 }
 
 /// As Java reads a properties file.

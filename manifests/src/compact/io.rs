@@ -59,7 +59,7 @@ impl TableFiles {
 
     fn locate(&self, path: &str) -> iceberg::Result<(Arc<nunatak_storage::Storage>, Location)> {
         let Some(rewriter) = &self.rewriter else { return not_offered() };
-        Ok((Arc::clone(&rewriter.storage), rewriter.locate(path).map_err(foreign)?))
+        Ok((Arc::clone(&rewriter.storage), rewriter.manifests.locate(path).map_err(foreign)?))
     }
 }
 

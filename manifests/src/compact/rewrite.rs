@@ -124,7 +124,7 @@ impl Rewriter {
         let mut fetched = pin!(stream::iter(inputs).map(fetch).buffered(READS_AT_ONCE));
         while let Some((input, content)) = fetched.next().await {
             let Input { file, deletes } = &input;
-            if deletes.iter().chain([file]).any(|file| self.locate(&file.entry.path).is_err()) {
+            if deletes.iter().chain([file]).any(|file| self.manifests.locate(&file.entry.path).is_err()) {
                 obstacles.add("they, or their delete files, are outside the table's folders", 1);
                 continue;
             }

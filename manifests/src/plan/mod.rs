@@ -18,7 +18,6 @@ pub use cursor::Cursor;
 use nunatak_api_spec::scan::{PlanTableScanRequest, ScanTasks};
 use nunatak_catalog::{Document, ErrorKind, Result};
 use nunatak_metadata::table::TableMetadata;
-use nunatak_storage::Location;
 pub use pinned::PinnedScan;
 use scan::Scan;
 pub(crate) use scan::{File, READS_AT_ONCE};
@@ -92,9 +91,7 @@ pub(crate) async fn for_each_file(
 /// Whether every data and delete file of the current snapshot is in the table's own folders.
 pub async fn keeps_to_its_folders(table: Arc<Document>, manifests: Manifests) -> Result<bool> {
     thread::run(async move || {
-        let is_inside = |file: &File| {
-            Location::parse(&file.entry.path).and_then(|path| manifests.reader.locate(&path)).is_ok()
-        };
+        let is_inside = |file: &File| manifests.locate(&file.entry.path).is_ok();
         let mut all_are = true;
         for_each_file(table.table()?, &manifests, |file, deletes| {
             all_are &= deletes.iter().chain([&file]).all(is_inside)

@@ -6,7 +6,7 @@ use nunatak_catalog::{
     Cacheable, ContentHash, Error, ErrorKind, Fingerprint, MetadataCache, Pointer, Result,
 };
 use nunatak_metadata::snapshot::Snapshot;
-use nunatak_storage::TableReader;
+use nunatak_storage::{Location, TableReader};
 
 use crate::avro::{self, MAX_FILE_BYTES, Parsed};
 use crate::manifest::Manifest;
@@ -26,6 +26,11 @@ fn beyond_us(reason: &str) -> Error {
 }
 
 impl Manifests {
+    /// Where a file really is, provided that this is in the table's folders.
+    pub(crate) fn locate(&self, path: &str) -> Result<Location> {
+        Ok(self.reader.locate(&Location::parse(path)?)?)
+    }
+
     pub(crate) async fn list(&self, snapshot: &Snapshot) -> Result<Arc<ManifestList>> {
         match &snapshot.manifest_list {
             _ if snapshot.key_id.is_some() => Err(beyond_us("its manifest list is encrypted")),

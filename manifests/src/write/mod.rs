@@ -85,11 +85,6 @@ impl Rewriter {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Where a file really is, provided that this is in the table's folders.
-    pub(crate) fn locate(&self, path: &str) -> Result<Location> {
-        Ok(self.manifests.reader.locate(&Location::parse(path)?)?)
-    }
-
     pub(crate) fn new_path(
         &self,
         table: &TableMetadata,
@@ -103,7 +98,7 @@ impl Rewriter {
         };
         let (base, below) = own.map_or((table.location(), usual), |own| (own, ""));
         let path = format!("{}{below}/{prefix}{}{suffix}", base.trim_end_matches('/'), Uuid::new_v4());
-        let real = self.locate(&path)?;
+        let real = self.manifests.locate(&path)?;
         self.state().created.push((path.clone(), real));
         Ok(path)
     }
@@ -158,7 +153,7 @@ impl Rewriter {
             unknown: Default::default(),
         };
         let bytes = list::encode(table, &[&new[..], &kept].concat(), &mut snapshot)?;
-        self.storage.create(&self.locate(&list)?, bytes.into()).await?;
+        self.storage.create(&self.manifests.locate(&list)?, bytes.into()).await?;
 
         let data = removed.iter().filter(|file| file.deletes.is_none());
         let rewritten = Rewritten {
@@ -238,7 +233,7 @@ impl Rewriter {
         while !remaining.is_empty() {
             let (listed, bytes, rest) =
                 writer.next(self.new_path(table, Folder::Metadata, "", "-m0.avro")?, remaining)?;
-            self.storage.create(&self.locate(&listed.path)?, bytes.into()).await?;
+            self.storage.create(&self.manifests.locate(&listed.path)?, bytes.into()).await?;
             written.push(Arc::new(listed));
             remaining = rest;
         }

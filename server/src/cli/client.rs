@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::Failure;
 use super::call::option;
 use super::exit::{Refusal, status_of, usage};
+use crate::display::root_cause;
 use crate::http::CATALOG_PATH;
 use crate::overview::items;
 
@@ -184,17 +185,9 @@ impl Client {
             let reply = request.send().await?;
             reqwest::Result::Ok((reply.status(), reply.bytes().await?))
         };
-        let (status, body) = exchange.await.map_err(|error| {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            Refusal {
-                status: 503,
-                message: format!(
-                    "cannot reach {} (NUNATAK_URL): {}",
-                    self.origin,
-                    causes.last().unwrap_or(&error)
-                ),
-            }
+        let (status, body) = exchange.await.map_err(|error| Refusal {
+            status: 503,
+            message: format!("cannot reach {} (NUNATAK_URL): {}", self.origin, root_cause(&error)),
         })?;
         match serde_json::from_slice(&body) {
             Err(_) if status.is_success() && !body.is_empty() => Err(refusal(status, &Value::Null)),

@@ -156,7 +156,7 @@ pub async fn describe(call: &Call<'_>) -> Result<(), Failure> {
 
 pub async fn history(call: &Call<'_>) -> Result<(), Failure> {
     let loaded = call.client.require(&FullName::parse(call.text(TABLE_NAME))?.address(Kind::Table)).await?;
-    let mut snapshots = Table::snapshots(&loaded["metadata"]);
+    let mut snapshots = Table::of(&loaded["metadata"]).snapshots;
     snapshots.truncate(call.arguments.get_one(LIMIT).copied().unwrap_or(usize::MAX));
     call.output.list(
         &json!(snapshots),

@@ -1,6 +1,6 @@
 //! `nunatak maintain`: starts a maintenance job, and follows it. The server does the work, also if this command ends.
 
-use clap::{Arg, ArgAction, Command, value_parser};
+use clap::{Arg, Command, value_parser};
 use nunatak_api_spec::management::{
     MaintenanceChanges, MaintenanceJob, MaintenanceOperation, MaintenanceRequest, MaintenanceState, Rewritten,
 };
@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::call::Call;
+use super::call::{Call, option, switch};
 use super::client::POLL;
 use super::full_name::{FullName, TABLE_NAME};
 use super::output::{Output, remark};
@@ -37,22 +37,21 @@ pub fn command() -> Command {
         Arg::new(OPERATION)
             .required(true)
             .value_parser(MaintenanceOperation::ALL.map(MaintenanceOperation::as_str)),
-        Arg::new(DRY_RUN).long(DRY_RUN).action(ArgAction::SetTrue).help("Only say what would change"),
-        Arg::new(OLDER_THAN)
-            .long(OLDER_THAN)
-            .value_name("TIME")
-            .value_parser(milliseconds)
-            .help("Such as 12h or 3d [default: the table's setting for snapshots, and 3d for orphans]"),
-        Arg::new(RETAIN_LAST)
-            .long(RETAIN_LAST)
-            .value_name("COUNT")
-            .value_parser(value_parser!(u32).range(1..))
-            .help("Snapshots to keep on each branch, however old [default: the table's setting]"),
-        Arg::new(TARGET_SIZE)
-            .long(TARGET_SIZE)
-            .value_name("SIZE")
-            .value_parser(byte_count)
-            .help("Of a compacted file, such as 256MB [default: the table's setting]"),
+        switch(DRY_RUN, "Only say what would change"),
+        option(
+            OLDER_THAN,
+            "TIME",
+            "Such as 12h or 3d [default: the table's setting for snapshots, and 3d for orphans]",
+        )
+        .value_parser(milliseconds),
+        option(
+            RETAIN_LAST,
+            "COUNT",
+            "Snapshots to keep on each branch, however old [default: the table's setting]",
+        )
+        .value_parser(value_parser!(u32).range(1..)),
+        option(TARGET_SIZE, "SIZE", "Of a compacted file, such as 256MB [default: the table's setting]")
+            .value_parser(byte_count),
     ])
 }
 

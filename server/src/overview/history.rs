@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{items, text};
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
     pub id: String,

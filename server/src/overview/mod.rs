@@ -27,6 +27,9 @@ pub struct Table {
     pub refs: Vec<Reference>,
     pub current_snapshot: Option<Snapshot>,
     pub snapshot_count: usize,
+    /// Newest first. There can be thousands, so whoever shows them chooses which.
+    #[serde(skip)]
+    pub snapshots: Vec<Snapshot>,
 }
 
 #[derive(Serialize)]
@@ -98,15 +101,12 @@ impl Table {
             refs: history::refs(metadata),
             snapshot_count: snapshots.len(),
             current_snapshot: snapshots
-                .into_iter()
-                .find(|snapshot| snapshot.id.parse().ok() == metadata["current-snapshot-id"].as_i64()),
+                .iter()
+                .find(|snapshot| snapshot.id.parse().ok() == metadata["current-snapshot-id"].as_i64())
+                .cloned(),
+            snapshots,
             columns,
         }
-    }
-
-    /// Newest first.
-    pub fn snapshots(metadata: &Value) -> Vec<Snapshot> {
-        history::snapshots(metadata)
     }
 }
 

@@ -14,6 +14,8 @@ use prost::Message;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, TE};
 use uuid::Uuid;
 
+use crate::display::root_cause;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A statement can be silent for hours. gRPC servers hang up on a client that pings more often.
 const PING_EVERY: Duration = Duration::from_mins(6);
@@ -95,12 +97,8 @@ impl Spark {
         let framed =
             [&[0][..], &u32::try_from(message.len()).unwrap_or(u32::MAX).to_be_bytes(), &message].concat();
         let unreachable = |error: reqwest::Error| {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            ErrorKind::Unavailable.with(format!(
-                "Cannot reach Spark (NUNATAK_SPARK_CONNECT): {}",
-                causes.last().unwrap_or(&error)
-            ))
+            ErrorKind::Unavailable
+                .with(format!("Cannot reach Spark (NUNATAK_SPARK_CONNECT): {}", root_cause(&error)))
         };
         let post = self.http.post(format!("{origin}/spark.connect.SparkConnectService/{method}"));
         let reply = post

@@ -1,5 +1,7 @@
 //! Puts names into Spark's SQL as text.
 
+use crate::dotted::quoted;
+
 /// Spark substitutes `${…}` before it parses, also inside quotes, so all that could mean anything is escaped.
 pub fn literal(text: &str) -> String {
     let escaped = text.encode_utf16().map(|unit| match u8::try_from(unit).map(char::from) {
@@ -11,5 +13,5 @@ pub fn literal(text: &str) -> String {
 
 /// A name of several parts. It is safe only inside a [`literal`].
 pub fn dotted<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
-    parts.into_iter().map(|part| format!("`{}`", part.replace('`', "``"))).collect::<Vec<_>>().join(".")
+    parts.into_iter().map(|part| quoted(part, "`")).collect::<Vec<_>>().join(".")
 }

@@ -38,10 +38,10 @@ pub async fn overview(session: Session, place: Place) -> Answer {
     let loaded = load(&session, &place, Snapshots::All).await?.loaded;
     let (file, protected) =
         (loaded.file.clone(), dropped::protection(&session.at(&place.catalog), &place).await?);
-    let content = arranged(
-        loaded,
-        move |metadata| json!({"table": Table::of(metadata), "charts": chart::charts(&Table::snapshots(metadata)), "file": file, "protected": protected}),
-    );
+    let content = arranged(loaded, move |metadata| {
+        let table = Table::of(metadata);
+        json!({"table": table, "charts": chart::charts(&table.snapshots), "file": file, "protected": protected})
+    });
     Ok(Reply::Page("table.html", content.await?))
 }
 
@@ -53,10 +53,11 @@ pub async fn schema(session: Session, place: Place) -> Answer {
 pub async fn snapshots(session: Session, place: Place, query: Query) -> Answer {
     let skipped: usize = query.get("from").and_then(|from| from.parse().ok()).unwrap_or(0);
     let content = arranged(load(&session, &place, Snapshots::All).await?.loaded, move |metadata| {
-        let (table, snapshots) = (Table::of(metadata), Table::snapshots(metadata).into_iter());
+        let table = Table::of(metadata);
+        let shown: Vec<_> = table.snapshots.iter().skip(skipped).take(SNAPSHOTS_ON_PAGE).collect();
         let next =
             Some(skipped.saturating_add(SNAPSHOTS_ON_PAGE)).filter(|next| *next < table.snapshot_count);
-        json!({"table": table, "next": next, "snapshots": snapshots.skip(skipped).take(SNAPSHOTS_ON_PAGE).collect::<Vec<_>>()})
+        json!({"table": table, "next": next, "snapshots": shown})
     });
     Ok(Reply::Page("snapshots.html", content.await?))
 }
