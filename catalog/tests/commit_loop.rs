@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -16,6 +17,8 @@ use tempfile::TempDir;
 enum Fault {
     /// Another replica sets this property just before our swap.
     RivalFirst(&'static str),
+    /// We lose the race, and before we try again, another attempt at our request is decided.
+    Repeated,
     /// The swap lands and its reply is lost.
     ReplyLost,
     /// The same, and another replica commits on top before we look.
@@ -30,6 +33,7 @@ struct FaultyStore {
     folder: Arc<TempDir>,
     entry: Arc<Mutex<Option<Entry>>>,
     faults: Arc<Mutex<VecDeque<Fault>>>,
+    is_repeated: Arc<AtomicBool>,
 }
 
 fn name() -> TableName {
@@ -38,8 +42,12 @@ fn name() -> TableName {
 
 impl FaultyStore {
     async fn with_table(faults: impl IntoIterator<Item = Fault>) -> Self {
-        let store =
-            Self { folder: Arc::new(TempDir::new().unwrap()), entry: Arc::default(), faults: Arc::default() };
+        let store = Self {
+            folder: Arc::new(TempDir::new().unwrap()),
+            entry: Arc::default(),
+            faults: Arc::default(),
+            is_repeated: Arc::default(),
+        };
         let request = json!({"name": "t", "schema": {"type": "struct", "fields": []}});
         store.replica().create_table(&name(), &serde_json::from_value(request).unwrap()).await.unwrap();
         store.faults.lock().unwrap().extend(faults);
@@ -103,6 +111,13 @@ impl PointerStore for FaultyStore {
         Ok(())
     }
 
+    async fn check_not_repeated(&self) -> Result<()> {
+        if self.is_repeated.load(Ordering::Relaxed) {
+            return Err(ErrorKind::Unavailable.with("repeated"));
+        }
+        Ok(())
+    }
+
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
         let fault = self.faults.lock().unwrap().pop_front();
         match fault {
@@ -111,6 +126,10 @@ impl PointerStore for FaultyStore {
             Some(Fault::RivalFirst(key)) => {
                 self.rival_sets(key).await;
                 return Ok(self.compare_and_swap(&swaps[0]));
+            }
+            Some(Fault::Repeated) => {
+                self.is_repeated.store(true, Ordering::Relaxed);
+                return Ok(SwapOutcome::Conflict);
             }
             Some(Fault::RequestLost) => {}
             Some(Fault::ReplyLost) => drop(self.compare_and_swap(&swaps[0])),
@@ -144,6 +163,13 @@ async fn a_lost_race_is_retried_on_top_of_the_winner() {
     let store = FaultyStore::with_table([Fault::RivalFirst("a"), Fault::RivalFirst("b")]).await;
     store.set("ours").await.unwrap();
     assert_eq!(store.state().await, (vec!["a".into(), "b".into(), "ours".into()], 4));
+}
+
+#[tokio::test]
+async fn each_retry_asks_again_whether_the_request_is_a_repeat() {
+    let store = FaultyStore::with_table([Fault::Repeated]).await;
+    assert_eq!(store.set("ours").await.unwrap_err().message, "repeated");
+    assert_eq!(store.state().await, (vec![], 1));
 }
 
 #[tokio::test]

@@ -1,7 +1,8 @@
 //! Makes a request that is sent again under the same key take effect once.
 //!
 //! Every attempt simply runs. A change takes the key in its own transaction, and so does a refusal afterwards. An
-//! attempt that finds the key taken has changed nothing, and gets the answer of the one that has it.
+//! attempt that finds the key taken has changed nothing, and gets the answer of the one that has it. No transaction
+//! covers storage, so an attempt also looks for the key before it writes a metadata file, or orders or calls off a purge.
 
 use std::sync::Arc;
 

@@ -21,6 +21,8 @@ GRANTS = "/api/management/v1/catalogs/lake/catalog-roles/guest/grants"
 # After these, the server promises that nothing has changed.
 DEFINITE = {*range(400, 500), 502, 503}
 NEVER_SENT, NO_ANSWER = "never sent", "no answer"
+# An idempotency key, and how many restores there had been when it was made.
+Key = collections.namedtuple("Key", ["text", "restores"])
 
 
 def path_of(table):
@@ -30,7 +32,7 @@ def path_of(table):
 class FaultRun:
     def __init__(self, site, seed, keepers=0):
         self.site, self.seed, self.ids = site, seed, itertools.count(1)
-        self.writes, self.reads, self.wrong_access = [], [], []
+        self.writes, self.reads, self.wrong_answers = [], [], []
         self.missing_files = []
         self.counts, self.stopping = collections.Counter(), threading.Event()
         server, api = site.server, site.server.api("lake")
@@ -66,7 +68,7 @@ class FaultRun:
         assert "panicked" not in self.site.logs()
         with ThreadPoolExecutor(4) as pool:
             versions = dict(zip(TABLES, pool.map(self.versions_of, TABLES), strict=True))
-        return [*violations(self.writes, self.reads, versions), *self.wrong_access, *self.missing_files]
+        return [*violations(self.writes, self.reads, versions), *self.wrong_answers, *self.missing_files]
 
     def hurt(self, clients, commits, faults, pause):
         random, deck = random_module.Random(self.seed), []
@@ -115,11 +117,14 @@ class FaultRun:
             time.sleep(0.05)
         return status, content
 
-    def until_final(self, random, method, path, body):
+    def new_key(self):
+        return Key(str(uuid.uuid4()), self.site.restores)
+
+    def until_final(self, random, method, path, body, key=None):
         """Repeats a change under one key, at any replica, until the run ends or a restore forgets the key."""
-        key, restores = str(uuid.uuid4()), self.site.restores
-        while not self.stopping.is_set() and self.site.restores == restores and not self.site.is_restoring:
-            status, _ = self.call(random.choice(self.site.ports), method, path, body, key=key)
+        key = key or self.new_key()
+        while not (self.stopping.is_set() or self.site.is_restoring) and self.site.restores == key.restores:
+            status, _ = self.call(random.choice(self.site.ports), method, path, body, key=key.text)
             if status in range(200, 500):
                 return status
             self.counts["retries under a key"] += 1
@@ -154,8 +159,9 @@ class FaultRun:
 
         write.began = time.monotonic()
         self.writes.append(write)
-        if random.random() < 0.5:
-            status = self.until_final(random, "POST", path, body)
+        key = self.new_key() if random.random() < 0.5 else None
+        if key:
+            status = self.until_final(random, "POST", path, body, key)
         else:
             status, _ = self.call(random.choice(self.site.ports), "POST", path, body)
         write.ended = time.monotonic()
@@ -164,6 +170,12 @@ class FaultRun:
         if not self.stopping.is_set():
             self.counts[write.outcome] += 1
             self.counts[f"acknowledged at {self.site.level}"] += write.outcome == "acknowledged"
+        # Few answers get lost by chance, so without this a fault would seldom strike during a repeat.
+        if key and status != NO_ANSWER and random.random() < 0.5:
+            again = self.until_final(random, "POST", path, body, key)
+            self.counts["repeats of an answered request"] += again != NO_ANSWER
+            if again not in (status, NO_ANSWER):
+                self.wrong_answers.append(("answered differently", (write, status, again)))
 
     def grant_and_revoke(self, random):
         grant = {"grant": {"type": "catalog", "privilege": "TABLE_READ_PROPERTIES"}}
@@ -176,7 +188,7 @@ class FaultRun:
                 status, _ = self.call(port, "GET", path_of(TABLES[0]), token=self.guest)
                 if status in (200, 403) and self.site.restores == restores:
                     self.counts["reads after a grant or a revocation"] += 1
-                    self.wrong_access += [] if status == expected else [("stale access", (method, status))]
+                    self.wrong_answers += [] if status == expected else [("stale access", (method, status))]
             time.sleep(0.1)
 
     def check_recovery(self):

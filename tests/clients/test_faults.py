@@ -20,7 +20,7 @@ def test_three_replicas_keep_every_promise_under_faults(stack, tmp_path):
     run = FaultRun(OnPostgres(stack, tmp_path), SEED, keepers=3)
     found = run.run(commits, int(os.environ.get("NUNATAK_TEST_FAULTS", 18)))
     print(dict(run.counts), len(run.reads), "reads", dict(run.site.outcomes))
-    assert found == []
+    assert found == [], "\n".join(map(repr, found))
     expected = [
         "fail_over",
         "restore",
@@ -28,6 +28,7 @@ def test_three_replicas_keep_every_promise_under_faults(stack, tmp_path):
         "drops with a purge",
         "maintenance jobs",
         "checks of a table's files",
+        "repeats of an answered request",
     ]
     expected += [f"acknowledged at {level}" for level in ISOLATION_LEVELS]
     assert [name for name in expected if not run.counts[name]] == [] and run.site.outcomes["caught-up"]
@@ -40,7 +41,7 @@ def test_sqlite_keeps_every_promise_under_kills_and_a_full_disk(stack, tmp_path)
     run = FaultRun(OnSqlite(stack, tmp_path), SEED)
     found = run.run(commits=1000, faults=12, pause=0.3)
     print(dict(run.counts), len(run.reads), "reads")
-    assert found == []
+    assert found == [], "\n".join(map(repr, found))
     assert run.counts["unknown"] and run.counts["retries under a key"] and run.reads
     assert run.counts["reads after a grant or a revocation"]
 

@@ -7,7 +7,9 @@ import re
 import shutil
 import sqlite3
 import subprocess
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,7 @@ from maintained import (
     local,
     make_old,
     new_table,
+    restarted,
     rows,
     run,
 )
@@ -407,6 +410,42 @@ def test_a_refused_commit_whose_file_could_not_be_deleted_is_never_adopted(tmp_p
         )
         assert "caught up 0" in command(server, "recover", "lake")
         assert ok(api("GET", f"{TABLES}/u"))["metadata-location"] == before
+
+
+@pytest.mark.s3
+@pytest.mark.parametrize("repeated", ["after the first", "during the first"])
+def test_a_commit_that_was_repeated_under_its_key_is_not_adopted_a_second_time(tmp_path, repeated):
+    with ThreadPoolExecutor(1) as pool, cabled_lake(tmp_path) as (server, cable):
+        server.create_tables("lake", t=None)
+        api, key = server.api("lake"), {"Idempotency-Key": str(uuid.uuid4())}
+        # Unlike a property with a fixed value, this changes the table each time that it is applied.
+        updates = [{"action": "set-properties", "updates": {"k": value}} for value in "ab"]
+        repeats = []
+
+        def send():
+            return api("POST", f"{TABLES}/t", {"updates": updates}, **key)
+
+        def repeat():
+            # From now on no file can be taken back, as if the server died just before it could do that.
+            cable.fault, cable.marker, cable.hits = "hang", b"?delete", 0
+            repeats.append(pool.submit(send))
+            # This gives the repeat time to arrive while the first is still held.
+            time.sleep(0.5)
+
+        if repeated == "during the first":
+            cable.fault, cable.marker = repeat, b"/00001-"
+        committed = ok(send())["metadata-location"]
+        if repeated == "after the first":
+            repeat()
+        wait_until("the repeat has ended or is stuck", lambda: repeats[0].done() or cable.hits)
+        server.process.kill()
+        server.process.wait()
+        cable.marker = None
+
+        with restarted(server) as server:
+            command(server, "recover", "lake")
+            assert ok(server.api("lake")("GET", f"{TABLES}/t"))["metadata-location"] == committed
+        assert ok(repeats[0].result())["metadata-location"] == committed
 
 
 def test_tables_that_only_storage_has_are_listed_and_registered_on_request(site):

@@ -91,6 +91,7 @@ impl PointerCatalog {
 
     /// Writes the files and swaps. Returns false after a lost race.
     async fn carry_out(&self, plans: &[Plan<'_>]) -> Result<bool> {
+        self.pointers.check_not_repeated().await?;
         // Several pointers were not read at one instant, so their requirements still need the swap.
         if plans.len() <= 1 && plans.iter().all(Plan::changes_nothing) {
             return Ok(true);

@@ -129,7 +129,10 @@ impl PointerCatalog {
     /// Returns false after a lost race.
     async fn drop_entry(&self, name: &TableName, entry: &Entry, purge: Purge) -> Result<bool> {
         let sentence = match purge {
-            Purge::DeleteFiles if entry.kind == Kind::Table => self.condemn(name, entry).await?,
+            Purge::DeleteFiles if entry.kind == Kind::Table => {
+                self.pointers.check_not_repeated().await?;
+                self.condemn(name, entry).await?
+            }
             _ => None,
         };
         let condemned =

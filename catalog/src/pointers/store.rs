@@ -73,6 +73,16 @@ pub trait PointerStore: Directory {
     /// Called after a lost race, so that a store that can may keep other writers from overtaking the next swap.
     async fn reserve(&self, _names: &[&TableName]) {}
 
+    /// Fails if another attempt at the same request has been decided already. It is called after the pointers have been
+    /// read and before anything is written.
+    ///
+    /// The swap refuses a repeat too, but by then its file is in storage. If the server died before taking that back, a
+    /// recovery would adopt it, and so apply the change twice. If the other attempt commits after this check, the
+    /// repeat's file lies beside that commit and not on top of it, so no history can hold both.
+    async fn check_not_repeated(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes all the swaps or none. An `Err` means that nothing changed, for certain.
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome>;
 

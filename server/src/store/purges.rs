@@ -87,6 +87,8 @@ impl Store {
         job: Uuid,
         record: Option<AuditRecord>,
     ) -> Result<bool> {
+        // This is a transaction of its own, which would stand when the request's is refused as a repeat.
+        self.check_not_repeated().await?;
         self.revoke_purge(custodian, job).await?;
         let mut tx = self.db().begin().await?;
         tx.records.extend(record);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -77,9 +77,7 @@ impl Attempt {
         then: &Arc<AtomicBool>,
     ) -> Result<()> {
         if !self.write(tx, progress).await? {
-            return Err(
-                ErrorKind::Unavailable.with("Another request has the same Idempotency-Key; try again")
-            );
+            return Err(key_taken());
         }
         tx.confirmation = Some(Arc::clone(then));
         Ok(())
@@ -91,7 +89,21 @@ impl Attempt {
     }
 }
 
+fn key_taken() -> Error {
+    ErrorKind::Unavailable.with("Another request has the same Idempotency-Key; try again")
+}
+
 impl Store {
+    /// Fails if another attempt has the request's key. It goes before each step that a rollback would not undo.
+    pub(super) async fn check_not_repeated(&self) -> Result<()> {
+        let Some(attempt) = &self.attempt else { return Ok(()) };
+        let sql = "SELECT 1 FROM request_keys WHERE id = $1 AND attempt <> $2";
+        match self.db().fetch_optional(sql, params![attempt.key, attempt.id]).await? {
+            Some(_) => Err(key_taken()),
+            None => Ok(()),
+        }
+    }
+
     /// Takes the request's key and stores its records before an external catalog is asked for a change, since no
     /// transaction spans both.
     pub(super) async fn announce_upstream_change(&self, id: Uuid) -> Result<()> {

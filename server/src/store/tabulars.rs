@@ -90,6 +90,10 @@ impl PointerStore for ManagedPointers {
         *self.reservation.lock().await = self.store.reserve(&ids).await;
     }
 
+    async fn check_not_repeated(&self) -> Result<()> {
+        self.store.check_not_repeated().await
+    }
+
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
         let reservation = self.reservation.lock().await.take();
         // Rows are locked in one order on every replica, so two transactions cannot deadlock.

@@ -34,7 +34,7 @@ fn each_request_has_a_fixed_cost_once_its_caller_is_known() {
     }
     let keyed = user.request("POST", TABLE).header("Idempotency-Key", uuid::Uuid::now_v7().to_string());
     let keyed = keyed.json(&commit(json!([]), set_property("k", "v")));
-    assert_eq!(cost(&server, || Reply::of(keyed).ok()), (6, 1));
+    assert_eq!(cost(&server, || Reply::of(keyed).ok()), (7, 1));
     let expiry = json!([1, 2].map(|id| json!({"action": "remove-snapshots", "snapshot-ids": [id]})));
     assert_eq!(cost(&server, || user.commit("t", expiry).ok()), (5, 1));
 }

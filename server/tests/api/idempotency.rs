@@ -248,6 +248,28 @@ fn a_refusal_is_final_and_so_is_a_request_that_changed_nothing() {
 }
 
 #[test]
+fn a_repeat_changes_nothing_in_storage() {
+    let server = Server::start();
+    let create = table("t", json!({"location": server.site.location("t")}));
+    let purge = format!("{TABLE}?purgeRequested=true");
+    let [creation, first_drop] = [(); 2].map(|()| Uuid::now_v7());
+    let writes = || server.metric(r#"nunatak_storage_operations_total{operation="write""#);
+
+    send(&server, creation, "POST", "namespaces/ns/tables", &create).ok();
+    send(&server, first_drop, "DELETE", &purge, &Value::Null).expect(204);
+    let condemned = files_below(&server.site.warehouse());
+    send(&server, creation, "POST", "namespaces/ns/tables", &create).refused(500, "succeeded");
+    assert_eq!(server.get("m/catalogs/default/dropped-tables").ok()["dropped"][0]["purge"], true);
+    assert_eq!(files_below(&server.site.warehouse()), condemned);
+
+    server.post("m/catalogs/default/namespaces/ns/dropped-tables/t/restore", json!({})).expect(204);
+    let before = writes();
+    assert!(before > 0);
+    send(&server, first_drop, "DELETE", &purge, &Value::Null).expect(204);
+    assert_eq!((writes(), server.head(TABLE)), (before, 204));
+}
+
+#[test]
 fn a_kept_reply_is_withheld_from_a_caller_who_has_lost_the_right_to_it() {
     let server = Server::start();
     server.create_table("t", json!({}));
