@@ -57,7 +57,10 @@ pub struct DeltaState {
 /// Only a Delta table has these.
 #[derive(ToSchema)]
 #[schema(rename_all = "kebab-case")]
-#[expect(dead_code, reason = "utoipa describes a flattened option as if it were always there")]
+#[expect(
+    dead_code,
+    reason = "utoipa describes a flattened option as if it were always there"
+)]
 struct DeltaStateIfAny {
     #[schema(value_type = Option<Object>)]
     schema: Option<serde_json::Value>,

@@ -180,7 +180,12 @@ macro_rules! keep_verbatim {
     };
 }
 
-keep_verbatim!(CreateTableRequest, CommitTableRequest, CreateViewRequest, CommitViewRequest);
+keep_verbatim!(
+    CreateTableRequest,
+    CommitTableRequest,
+    CreateViewRequest,
+    CommitViewRequest
+);
 
 impl KeepsVerbatim for CommitTransactionRequest {
     fn keep(&mut self, json: Bytes) -> serde_json::Result<()> {
@@ -189,8 +194,10 @@ impl KeepsVerbatim for CommitTransactionRequest {
             #[serde(rename = "table-changes", borrow)]
             changes: Vec<&'a RawValue>,
         }
-        let mut changes =
-            self.table_changes.iter_mut().zip(serde_json::from_slice::<Parts<'_>>(&json)?.changes);
+        let mut changes = self
+            .table_changes
+            .iter_mut()
+            .zip(serde_json::from_slice::<Parts<'_>>(&json)?.changes);
         changes.try_for_each(|(change, part)| change.keep(json.slice_ref(part.get().as_bytes())))
     }
 }

@@ -21,7 +21,9 @@ impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match serde_json::Value::deserialize(deserializer)? {
             serde_json::Value::String(text) if !text.is_empty() => Ok(Self(text.into())),
-            _ => Err(D::Error::custom("a secret must be a string that is not empty")),
+            _ => Err(D::Error::custom(
+                "a secret must be a string that is not empty",
+            )),
         }
     }
 }
@@ -30,6 +32,7 @@ impl<'de> Deserialize<'de> for Secret {
 pub(crate) fn unquoted<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<BTreeMap<String, Secret>>, D::Error> {
-    serde_json::from_value(serde_json::Value::deserialize(deserializer)?)
-        .map_err(|_| D::Error::custom("expected an object whose values are strings that are not empty"))
+    serde_json::from_value(serde_json::Value::deserialize(deserializer)?).map_err(|_| {
+        D::Error::custom("expected an object whose values are strings that are not empty")
+    })
 }

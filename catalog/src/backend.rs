@@ -7,15 +7,16 @@ use bytes::Bytes;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::iceberg::{
-    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, LoadFunctionResult,
-    RegisterRequest, UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest,
+    LoadFunctionResult, RegisterRequest, UpdateNamespacePropertiesRequest,
+    UpdateNamespacePropertiesResponse,
 };
 use nunatak_storage::Location;
 
 use crate::custody::Inquiry;
 use crate::{
-    Error, ErrorKind, Fingerprint, GenericTables, Kind, Name, Namespace, Operation, Page, PageRequest,
-    Result, TableName,
+    Error, ErrorKind, Fingerprint, GenericTables, Kind, Name, Namespace, Operation, Page,
+    PageRequest, Result, TableName,
 };
 
 /// The part of a catalog that deals in names alone.
@@ -27,7 +28,11 @@ pub trait Directory: Send + Sync {
         page: &PageRequest,
     ) -> Result<Page<Namespace>>;
 
-    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo>;
+    async fn create_namespace(
+        &self,
+        namespace: &Namespace,
+        properties: StringMap,
+    ) -> Result<NamespaceInfo>;
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo>;
 
@@ -40,7 +45,12 @@ pub trait Directory: Send + Sync {
     /// Fails unless the namespace is empty.
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()>;
 
-    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>>;
+    async fn list(
+        &self,
+        kind: Kind,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>>;
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()>;
 
@@ -114,7 +124,12 @@ pub trait Catalog: Send + Sync {
 
     async fn commit_view(&self, name: &TableName, request: &CommitViewRequest) -> Result<Loaded>;
 
-    async fn register(&self, kind: Kind, name: &TableName, request: &RegisterRequest) -> Result<Loaded>;
+    async fn register(
+        &self,
+        kind: Kind,
+        name: &TableName,
+        request: &RegisterRequest,
+    ) -> Result<Loaded>;
 
     async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()>;
 
@@ -136,7 +151,11 @@ pub trait Catalog: Send + Sync {
         Ok(())
     }
 
-    async fn list_functions(&self, _namespace: &Namespace, _page: &PageRequest) -> Result<Page<Name>> {
+    async fn list_functions(
+        &self,
+        _namespace: &Namespace,
+        _page: &PageRequest,
+    ) -> Result<Page<Name>> {
         Err(Error::unsupported(Operation::ListFunctions))
     }
 
@@ -228,9 +247,8 @@ impl TryFrom<UpdateNamespacePropertiesRequest> for PropertyChanges {
         let updates = request.updates.unwrap_or_default();
         let removals: BTreeSet<_> = request.removals.into_iter().flatten().collect();
         match removals.iter().find(|key| updates.contains_key(*key)) {
-            Some(key) => {
-                Err(ErrorKind::Unprocessable.with(format!("Property {key} is both updated and removed")))
-            }
+            Some(key) => Err(ErrorKind::Unprocessable
+                .with(format!("Property {key} is both updated and removed"))),
             None => Ok(Self { updates, removals }),
         }
     }
@@ -250,8 +268,11 @@ impl PropertyChanges {
     }
 
     pub fn apply(&self, properties: &mut StringMap) -> UpdateNamespacePropertiesResponse {
-        let (removed, missing) =
-            self.removals.iter().cloned().partition(|key| properties.remove(key).is_some());
+        let (removed, missing) = self
+            .removals
+            .iter()
+            .cloned()
+            .partition(|key| properties.remove(key).is_some());
         properties.extend(self.updates.clone());
         UpdateNamespacePropertiesResponse {
             updated: self.updates.keys().cloned().collect(),

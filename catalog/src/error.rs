@@ -59,7 +59,10 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// Whether a name stands for nothing.
     pub fn is_missing_name(self) -> bool {
-        matches!(self, Self::NoSuchNamespace | Self::NoSuchTable | Self::NoSuchView | Self::NoSuchFunction)
+        matches!(
+            self,
+            Self::NoSuchNamespace | Self::NoSuchTable | Self::NoSuchView | Self::NoSuchFunction
+        )
     }
 
     /// Whether something that the server needs has failed, so that a second try may end otherwise.
@@ -106,7 +109,10 @@ impl ErrorKind {
     }
 
     pub fn with(self, message: impl Into<String>) -> Error {
-        Error { kind: self, message: message.into() }
+        Error {
+            kind: self,
+            message: message.into(),
+        }
     }
 }
 
@@ -121,7 +127,9 @@ impl Error {
     }
 
     pub fn namespace_not_empty(namespace: &Namespace, content: &str) -> Self {
-        ErrorKind::NamespaceNotEmpty.with(format!("Namespace {namespace} is not empty: it holds {content}"))
+        ErrorKind::NamespaceNotEmpty.with(format!(
+            "Namespace {namespace} is not empty: it holds {content}"
+        ))
     }
 
     pub fn unsupported(operation: Operation) -> Self {
@@ -134,14 +142,16 @@ impl Error {
     }
 
     pub fn unknown_outcome(cause: impl std::fmt::Display) -> Self {
-        ErrorKind::CommitStateUnknown
-            .with(format!("The change may or may not have been made; look before retrying: {cause}"))
+        ErrorKind::CommitStateUnknown.with(format!(
+            "The change may or may not have been made; look before retrying: {cause}"
+        ))
     }
 
     /// The other table goes unnamed: the caller may have no right to know of it.
     pub fn location_taken(location: &Location) -> Self {
-        ErrorKind::Forbidden
-            .with(format!("Location {location} overlaps the location of another table or view"))
+        ErrorKind::Forbidden.with(format!(
+            "Location {location} overlaps the location of another table or view"
+        ))
     }
 
     pub fn no_such(kind: Kind, name: &TableName) -> Self {
@@ -157,13 +167,19 @@ impl Error {
     }
 
     pub fn name_taken(wanted: Kind, holder: Kind, name: &TableName) -> Self {
-        let clash = if wanted == holder { "" } else { " with same name" };
+        let clash = if wanted == holder {
+            ""
+        } else {
+            " with same name"
+        };
         ErrorKind::AlreadyExists.with(format!("{}{clash} already exists: {name}", holder.title()))
     }
 
     pub fn rename_target_taken(from: &TableName, to: &TableName, holder: Kind) -> Self {
-        ErrorKind::AlreadyExists
-            .with(format!("Cannot rename {from} to {to}. {} already exists", holder.title()))
+        ErrorKind::AlreadyExists.with(format!(
+            "Cannot rename {from} to {to}. {} already exists",
+            holder.title()
+        ))
     }
 }
 

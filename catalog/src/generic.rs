@@ -5,7 +5,9 @@ use nunatak_api_spec::StringMap;
 use nunatak_api_spec::generic::{GenericRecord, UpdateGenericTableRequest};
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesRequest;
 
-use crate::{Directory, Error, Kind, Operation, PropertyChanges, Result, TableName, UpstreamAccess};
+use crate::{
+    Directory, Error, Kind, Operation, PropertyChanges, Result, TableName, UpstreamAccess,
+};
 
 pub const DELTA: &str = "delta";
 
@@ -41,9 +43,10 @@ pub trait GenericTables: Send + Sync {
 
 /// What a catalog cannot do with generic tables.
 pub fn generic_lacks(directory: &dyn Directory) -> Vec<Operation> {
-    directory
-        .generic_tables()
-        .map_or_else(|| Operation::on(Kind::Generic).into(), |tables| tables.lacks().into())
+    directory.generic_tables().map_or_else(
+        || Operation::on(Kind::Generic).into(),
+        |tables| tables.lacks().into(),
+    )
 }
 
 pub struct LoadedGeneric {
@@ -56,7 +59,11 @@ pub struct LoadedGeneric {
 
 impl From<GenericRecord> for LoadedGeneric {
     fn from(record: GenericRecord) -> Self {
-        Self { record, own_credential: None, upstream_access: None }
+        Self {
+            record,
+            own_credential: None,
+            upstream_access: None,
+        }
     }
 }
 
@@ -71,9 +78,16 @@ impl TryFrom<UpdateGenericTableRequest> for GenericChanges {
     type Error = Error;
 
     fn try_from(
-        UpdateGenericTableRequest { doc, updates, removals }: UpdateGenericTableRequest,
+        UpdateGenericTableRequest {
+            doc,
+            updates,
+            removals,
+        }: UpdateGenericTableRequest,
     ) -> Result<Self> {
-        Ok(Self { doc, properties: UpdateNamespacePropertiesRequest { updates, removals }.try_into()? })
+        Ok(Self {
+            doc,
+            properties: UpdateNamespacePropertiesRequest { updates, removals }.try_into()?,
+        })
     }
 }
 

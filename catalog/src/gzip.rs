@@ -44,7 +44,9 @@ impl GzipStart {
         };
         let outcome: std::io::Result<Self> = match length {
             ..=MAX_BYTES_ON_THIS_THREAD => work(),
-            _ => tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into())),
+            _ => tokio::task::spawn_blocking(work)
+                .await
+                .unwrap_or_else(|error| Err(error.into())),
         };
         outcome.map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
     }
@@ -58,7 +60,11 @@ impl GzipStart {
     pub fn ending_in(&self, ending: &[u8]) -> [Bytes; 2] {
         let mut rest = Vec::with_capacity(ending.len() + 32);
         // RFC 1951's stored blocks, and then an empty one that is marked as the last.
-        for (is_last, block) in ending.chunks(u16::MAX.into()).map(|block| (0, block)).chain([(1, &[][..])]) {
+        for (is_last, block) in ending
+            .chunks(u16::MAX.into())
+            .map(|block| (0, block))
+            .chain([(1, &[][..])])
+        {
             let size = block.len() as u16;
             rest.push(is_last);
             rest.extend([size, !size].into_iter().flat_map(u16::to_le_bytes));
@@ -68,7 +74,11 @@ impl GzipStart {
         checksum.update(ending);
         // The format keeps the length modulo 2^32.
         let length = (self.length + ending.len()) as u32;
-        rest.extend([checksum.finalize(), length].into_iter().flat_map(u32::to_le_bytes));
+        rest.extend(
+            [checksum.finalize(), length]
+                .into_iter()
+                .flat_map(u32::to_le_bytes),
+        );
         [self.bytes.clone(), rest.into()]
     }
 }
@@ -81,13 +91,21 @@ mod tests {
 
     #[tokio::test]
     async fn one_start_takes_endings_of_any_length() {
-        let noise = |length| std::iter::repeat_with(|| fastrand::u8(..)).take(length).collect::<Vec<_>>();
+        let noise = |length| {
+            std::iter::repeat_with(|| fastrand::u8(..))
+                .take(length)
+                .collect::<Vec<_>>()
+        };
         for text in [Vec::new(), b"abc".repeat(100_000), noise(300_000)] {
-            let start = GzipStart::compress(vec!["prefix".into(), text.clone().into()]).await.unwrap();
+            let start = GzipStart::compress(vec!["prefix".into(), text.clone().into()])
+                .await
+                .unwrap();
             for ending in [0, 1, 65_535, 65_536, 200_000].map(noise) {
                 let mut read = Vec::new();
                 let stream = start.ending_in(&ending).concat();
-                flate2::read::GzDecoder::new(&stream[..]).read_to_end(&mut read).unwrap();
+                flate2::read::GzDecoder::new(&stream[..])
+                    .read_to_end(&mut read)
+                    .unwrap();
                 assert!(read == [b"prefix", &text[..], &ending].concat());
             }
         }

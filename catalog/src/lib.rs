@@ -20,8 +20,8 @@ mod planning_mode;
 mod pointers;
 
 pub use backend::{
-    Advance, Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots, UpstreamAccess,
-    Version,
+    Advance, Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots,
+    UpstreamAccess, Version,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use generic::{DELTA, GenericChanges, GenericTables, LoadedGeneric, generic_lacks, is_delta};
@@ -32,10 +32,11 @@ pub use operation::Operation;
 pub use page::{Page, PageRequest};
 pub use planning_mode::PlanningMode;
 pub use pointers::{
-    Answer, Cacheable, Claims, Condemned, ContentHash, Document, Entry, FileNaming, Fingerprint, Freshness,
-    MetadataCache, Pointer, PointerCatalog, PointerStore, Swap, SwapOutcome, TIME_FOR_A_COMMIT, TableLocks,
-    folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name, is_metadata_file,
-    managed_folder_name, name_in_fresh_folder, registering,
+    Answer, Cacheable, Claims, Condemned, ContentHash, Document, Entry, FileNaming, Fingerprint,
+    Freshness, MetadataCache, Pointer, PointerCatalog, PointerStore, Swap, SwapOutcome,
+    TIME_FOR_A_COMMIT, TableLocks, folder_name, fresh_folder_name, is_fresh_folder_name,
+    is_managed_folder_name, is_metadata_file, managed_folder_name, name_in_fresh_folder,
+    registering,
 };
 
 /// The wall clock, in milliseconds since 1970.

@@ -102,12 +102,17 @@ impl Namespace {
     }
 
     pub fn parent(&self) -> Option<Self> {
-        self.0.rsplit_once(Self::SEPARATOR).map(|(parent, _)| Self(parent.to_owned()))
+        self.0
+            .rsplit_once(Self::SEPARATOR)
+            .map(|(parent, _)| Self(parent.to_owned()))
     }
 
     /// Whether `other` is this namespace or lies below it.
     pub fn contains(&self, other: &Self) -> bool {
-        other.0.strip_prefix(&self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with(Self::SEPARATOR))
+        other
+            .0
+            .strip_prefix(&self.0)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(Self::SEPARATOR))
     }
 
     /// Itself, and then each that encloses it.
@@ -120,7 +125,10 @@ impl Namespace {
     }
 
     pub fn table(&self, name: Name) -> TableName {
-        TableName { namespace: self.clone(), name }
+        TableName {
+            namespace: self.clone(),
+            name,
+        }
     }
 }
 
@@ -144,7 +152,11 @@ impl Kind {
 
     /// Grants and privileges do not tell a generic table from an Iceberg one.
     pub fn as_granted(self) -> Self {
-        if self == Self::Generic { Self::Table } else { self }
+        if self == Self::Generic {
+            Self::Table
+        } else {
+            self
+        }
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -177,10 +189,17 @@ pub struct TableName {
 
 impl TableName {
     pub fn as_granted(&self, kind: Kind) -> GrantObject {
-        let (namespace, name) = (self.namespace.to_vec(), self.name.to_string());
+        let namespace = self.namespace.to_vec();
+        let name = self.name.to_string();
         match kind {
-            Kind::View => GrantObject::View { namespace, view_name: name },
-            Kind::Table | Kind::Generic => GrantObject::Table { namespace, table_name: name },
+            Kind::View => GrantObject::View {
+                namespace,
+                view_name: name,
+            },
+            Kind::Table | Kind::Generic => GrantObject::Table {
+                namespace,
+                table_name: name,
+            },
         }
     }
 }
@@ -189,13 +208,19 @@ impl TryFrom<&TableIdentifier> for TableName {
     type Error = Error;
 
     fn try_from(identifier: &TableIdentifier) -> Result<Self> {
-        Ok(Self { namespace: Namespace::new(&identifier.namespace)?, name: Name::new(&identifier.name)? })
+        Ok(Self {
+            namespace: Namespace::new(&identifier.namespace)?,
+            name: Name::new(&identifier.name)?,
+        })
     }
 }
 
 impl From<&TableName> for TableIdentifier {
     fn from(name: &TableName) -> Self {
-        Self { namespace: name.namespace.to_vec(), name: name.name.to_string() }
+        Self {
+            namespace: name.namespace.to_vec(),
+            name: name.name.to_string(),
+        }
     }
 }
 
@@ -207,12 +232,19 @@ impl fmt::Display for TableName {
 
 /// Text as one segment of a URL's path, or as a value in its query.
 pub fn url_segment(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'.')
+        .remove(b'~');
     utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// The form in which a catalog that ignores case compares names. Raising the case first makes `ß` meet
 /// the `SS` that an engine may turn it into.
 pub fn fold(name: &str) -> String {
-    name.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .flat_map(char::to_uppercase)
+        .flat_map(char::to_lowercase)
+        .collect()
 }

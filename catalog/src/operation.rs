@@ -49,8 +49,16 @@ impl Operation {
 
     /// Everything that is done to one kind.
     pub fn on(kind: Kind) -> [Self; 7] {
-        [Self::List, Self::Create, Self::Register, Self::Load, Self::Commit, Self::Rename, Self::Drop]
-            .map(|operation| operation(kind))
+        [
+            Self::List,
+            Self::Create,
+            Self::Register,
+            Self::Load,
+            Self::Commit,
+            Self::Rename,
+            Self::Drop,
+        ]
+        .map(|operation| operation(kind))
     }
 
     /// Its entry in the `endpoints` of `/v1/config`.
@@ -66,7 +74,9 @@ impl Operation {
             Self::DropNamespace => ("DELETE", NAMESPACE.into()),
             Self::List(kind) => ("GET", all(kind)),
             Self::Create(kind) => ("POST", all(kind)),
-            Self::Register(Kind::Table | Kind::Generic) => ("POST", format!("{NAMESPACE}/register")),
+            Self::Register(Kind::Table | Kind::Generic) => {
+                ("POST", format!("{NAMESPACE}/register"))
+            }
             Self::Register(Kind::View) => ("POST", format!("{NAMESPACE}/register-view")),
             Self::Load(kind) => ("GET", one(kind)),
             Self::Commit(kind) => ("POST", one(kind)),
@@ -78,7 +88,11 @@ impl Operation {
             Self::LoadFunction => ("GET", format!("{NAMESPACE}/functions/{{function}}")),
         };
         // Polaris's clients look for exactly this, with no slash in front.
-        let api = if self.is_on_generic_tables() { "polaris" } else { "" };
+        let api = if self.is_on_generic_tables() {
+            "polaris"
+        } else {
+            ""
+        };
         format!("{method} {api}/v1/{{prefix}}/{path}")
     }
 }

@@ -31,12 +31,16 @@ impl PageRequest {
     /// Reads `pageToken` and `pageSize`. The protocol demands everything when there is no token, even
     /// if a size is given.
     pub fn parse(token: Option<&str>, size: Option<&str>) -> Result<Self> {
-        let size = size.filter(|size| !size.is_empty()).map_or(Ok(DEFAULT_SIZE), |size| {
-            let positive = size.parse::<usize>().ok().filter(|size| *size > 0);
-            positive.ok_or_else(|| {
-                ErrorKind::BadRequest.with(format!("pageSize must be a whole number above 0, not '{size}'"))
-            })
-        })?;
+        let size = size
+            .filter(|size| !size.is_empty())
+            .map_or(Ok(DEFAULT_SIZE), |size| {
+                let positive = size.parse::<usize>().ok().filter(|size| *size > 0);
+                positive.ok_or_else(|| {
+                    ErrorKind::BadRequest.with(format!(
+                        "pageSize must be a whole number above 0, not '{size}'"
+                    ))
+                })
+            })?;
         let after = match token {
             None => return Ok(Self::default()),
             Some("") => String::new(),
@@ -45,24 +49,35 @@ impl PageRequest {
                     .with("Invalid pageToken: send an empty one, or the last next-page-token")
             })?,
         };
-        Ok(Self { after, size: Some(size.min(MAX_SIZE)) })
+        Ok(Self {
+            after,
+            size: Some(size.min(MAX_SIZE)),
+        })
     }
 
     /// How many entries to fetch: one more than the page holds, to learn whether another follows.
     pub fn fetch_limit(&self) -> i64 {
-        self.size.and_then(|size| i64::try_from(size + 1).ok()).unwrap_or(i64::MAX)
+        self.size
+            .and_then(|size| i64::try_from(size + 1).ok())
+            .unwrap_or(i64::MAX)
     }
 
     /// Cuts the page from all the entries that there are, in any order.
     pub fn cut<T>(&self, entries: impl IntoIterator<Item = (String, T)>) -> Page<T> {
-        let sorted: BTreeMap<_, _> = entries.into_iter().filter(|(key, _)| *key > self.after).collect();
+        let sorted: BTreeMap<_, _> = entries
+            .into_iter()
+            .filter(|(key, _)| *key > self.after)
+            .collect();
         self.page_of(sorted.into_iter().collect())
     }
 
     /// Makes the page from entries in key order that all come after [`Self::after`].
     pub fn page_of<T>(&self, entries: Vec<(String, T)>) -> Page<T> {
         let Page { items, last_key } = self.page_by(entries, |(key, _)| key.clone());
-        Page { items: items.into_iter().map(|(_, item)| item).collect(), last_key }
+        Page {
+            items: items.into_iter().map(|(_, item)| item).collect(),
+            last_key,
+        }
     }
 
     /// As [`Self::page_of`], for items whose keys can be worked out.
@@ -70,7 +85,10 @@ impl PageRequest {
         let size = self.size.unwrap_or(usize::MAX);
         let more = items.len() > size;
         items.truncate(size);
-        Page { last_key: items.last().filter(|_| more).map(key), items }
+        Page {
+            last_key: items.last().filter(|_| more).map(key),
+            items,
+        }
     }
 }
 

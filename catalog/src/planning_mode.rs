@@ -14,7 +14,9 @@ pub enum PlanningMode {
 
 impl PlanningMode {
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::Client, Self::Server].into_iter().find(|mode| mode.as_str() == text)
+        [Self::Client, Self::Server]
+            .into_iter()
+            .find(|mode| mode.as_str() == text)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -26,12 +28,20 @@ impl PlanningMode {
 
     /// Most tables name neither property, and that is seen without parsing them.
     pub(crate) fn of_table(json: &[u8]) -> Option<Self> {
-        [PLANNING_MODE, ENCRYPTION_KEY].iter().find_map(|key| memmem::find(json, key.as_bytes()))?;
+        [PLANNING_MODE, ENCRYPTION_KEY]
+            .iter()
+            .find_map(|key| memmem::find(json, key.as_bytes()))?;
         let table = TableMetadata::from_json(json).ok()?;
-        match table.properties().contains_key(ENCRYPTION_KEY) {
-            // The server has no keys to its manifests.
-            true => Some(Self::Client),
-            false => Self::parse(&table.properties().get(PLANNING_MODE)?.trim().to_ascii_lowercase()),
+        if table.properties().contains_key(ENCRYPTION_KEY) {
+            Some(Self::Client)
+        } else {
+            Self::parse(
+                &table
+                    .properties()
+                    .get(PLANNING_MODE)?
+                    .trim()
+                    .to_ascii_lowercase(),
+            )
         }
     }
 }

@@ -37,7 +37,9 @@ struct FaultyStore {
 }
 
 fn name() -> TableName {
-    Namespace::new(["ns"]).unwrap().table(Name::new("t").unwrap())
+    Namespace::new(["ns"])
+        .unwrap()
+        .table(Name::new("t").unwrap())
 }
 
 impl FaultyStore {
@@ -49,7 +51,11 @@ impl FaultyStore {
             is_repeated: Arc::default(),
         };
         let request = json!({"name": "t", "schema": {"type": "struct", "fields": []}});
-        store.replica().create_table(&name(), &serde_json::from_value(request).unwrap()).await.unwrap();
+        store
+            .replica()
+            .create_table(&name(), &serde_json::from_value(request).unwrap())
+            .await
+            .unwrap();
         store.faults.lock().unwrap().extend(faults);
         store
     }
@@ -69,21 +75,42 @@ impl FaultyStore {
 
     async fn set(&self, key: &str) -> Result<Loaded> {
         let request = json!({"updates": [{"action": "set-properties", "updates": {key: "set"}}]});
-        self.replica().commit_table(&name(), &serde_json::from_value(request).unwrap()).await
+        self.replica()
+            .commit_table(&name(), &serde_json::from_value(request).unwrap())
+            .await
     }
 
     async fn rival_sets(&self, key: &str) {
-        Self { faults: Arc::default(), ..self.clone() }.set(key).await.unwrap();
+        Self {
+            faults: Arc::default(),
+            ..self.clone()
+        }
+        .set(key)
+        .await
+        .unwrap();
     }
 
     /// The keys that commits have set, and the number of metadata files.
     async fn state(&self) -> (Vec<String>, usize) {
-        let loaded = self.replica().load(Kind::Table, &name(), Snapshots::All).await.unwrap();
+        let loaded = self
+            .replica()
+            .load(Kind::Table, &name(), Snapshots::All)
+            .await
+            .unwrap();
         let table: Value = serde_json::from_slice(&loaded.json).unwrap();
-        let set = table["properties"].as_object().unwrap().iter().filter(|(_, value)| *value == "set");
+        let set = table["properties"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(_, value)| *value == "set");
         (
             set.map(|(key, _)| key.clone()).collect(),
-            self.folder.path().join("t/metadata").read_dir().unwrap().count(),
+            self.folder
+                .path()
+                .join("t/metadata")
+                .read_dir()
+                .unwrap()
+                .count(),
         )
     }
 
@@ -92,7 +119,11 @@ impl FaultyStore {
         if entry.as_ref().map(|entry| &entry.pointer) != swap.expected {
             return SwapOutcome::Conflict;
         }
-        *entry = Some(Entry { kind: swap.kind, pointer: swap.new.clone(), folders: Vec::new() });
+        *entry = Some(Entry {
+            kind: swap.kind,
+            pointer: swap.new.clone(),
+            folders: Vec::new(),
+        });
         SwapOutcome::Committed
     }
 }
@@ -141,7 +172,12 @@ impl PointerStore for FaultyStore {
         Ok(SwapOutcome::Unknown("connection reset".into()))
     }
 
-    async fn remove(&self, _: &TableName, _: &Pointer, _: Option<&Document>) -> Result<SwapOutcome> {
+    async fn remove(
+        &self,
+        _: &TableName,
+        _: &Pointer,
+        _: Option<&Document>,
+    ) -> Result<SwapOutcome> {
         unreachable!("a commit removes nothing")
     }
 }
@@ -162,7 +198,10 @@ impl Directory for FaultyStore {
 async fn a_lost_race_is_retried_on_top_of_the_winner() {
     let store = FaultyStore::with_table([Fault::RivalFirst("a"), Fault::RivalFirst("b")]).await;
     store.set("ours").await.unwrap();
-    assert_eq!(store.state().await, (vec!["a".into(), "b".into(), "ours".into()], 4));
+    assert_eq!(
+        store.state().await,
+        (vec!["a".into(), "b".into(), "ours".into()], 4)
+    );
 }
 
 #[tokio::test]
@@ -175,28 +214,41 @@ async fn each_retry_asks_again_whether_the_request_is_a_repeat() {
 #[tokio::test]
 async fn retries_are_bounded_and_end_in_a_conflict() {
     let store = FaultyStore::with_table(vec![Fault::RivalFirst("a"); 100]).await;
-    assert_eq!(store.set("ours").await.unwrap_err().kind, ErrorKind::CommitFailed);
+    assert_eq!(
+        store.set("ours").await.unwrap_err().kind,
+        ErrorKind::CommitFailed
+    );
     assert_eq!(store.state().await, (vec!["a".into()], 13));
 }
 
 #[tokio::test]
 async fn a_lost_reply_is_settled_by_reading_back() {
-    let store = FaultyStore::with_table([Fault::ReplyLost, Fault::ReplyLostThenRival("rival")]).await;
+    let store =
+        FaultyStore::with_table([Fault::ReplyLost, Fault::ReplyLostThenRival("rival")]).await;
     store.set("first").await.unwrap();
     store.set("second").await.unwrap();
-    assert_eq!(store.state().await, (vec!["first".into(), "second".into(), "rival".into()], 4));
+    assert_eq!(
+        store.state().await,
+        (vec!["first".into(), "second".into(), "rival".into()], 4)
+    );
 }
 
 #[tokio::test]
 async fn an_unknown_outcome_is_reported_as_such_and_keeps_its_file() {
     let store = FaultyStore::with_table([Fault::RequestLost]).await;
-    assert_eq!(store.set("ours").await.unwrap_err().kind, ErrorKind::CommitStateUnknown);
+    assert_eq!(
+        store.set("ours").await.unwrap_err().kind,
+        ErrorKind::CommitStateUnknown
+    );
     assert_eq!(store.state().await, (vec![], 2));
 }
 
 #[tokio::test]
 async fn a_definite_failure_leaves_nothing_behind() {
     let store = FaultyStore::with_table([Fault::Refused]).await;
-    assert_eq!(store.set("ours").await.unwrap_err().kind, ErrorKind::Unavailable);
+    assert_eq!(
+        store.set("ours").await.unwrap_err().kind,
+        ErrorKind::Unavailable
+    );
     assert_eq!(store.state().await, (vec![], 1));
 }

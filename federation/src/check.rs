@@ -9,8 +9,7 @@ use crate::{Context, Upstream};
 /// A name that is listed and missing every time is a fault of the connection, and is reported.
 const ATTEMPTS: usize = 3;
 const NAMESPACES_SEARCHED: usize = 10;
-const LOAD_HINT: &str =
-    "Check that storageConfigInfo reaches the table's metadata file, and that allowedLocations covers it.";
+const LOAD_HINT: &str = "Check that storageConfigInfo reaches the table's metadata file, and that allowedLocations covers it.";
 
 impl Upstream {
     pub async fn check(&self, context: Context) -> CheckReport {
@@ -29,9 +28,15 @@ impl Upstream {
     async fn run_steps(&self, context: &Context, report: &mut CheckReport) -> Result<()> {
         let catalog = self.catalog(context.clone());
         let hint = self.connection.hint();
-        let namespaces = catalog.directory().list_namespaces(None, &PageRequest::default()).await;
+        let namespaces = catalog
+            .directory()
+            .list_namespaces(None, &PageRequest::default())
+            .await;
         if !report.record("list-namespaces", namespaces.as_ref().map(drop), hint) {
-            report.skip(&["list-tables", "load-table"], "the upstream could not be listed");
+            report.skip(
+                &["list-tables", "load-table"],
+                "the upstream could not be listed",
+            );
         }
         let namespaces = namespaces?.items;
 
@@ -39,12 +44,17 @@ impl Upstream {
         report.record("list-tables", table.as_ref().map(drop), hint);
         let outcome = match table {
             Ok(Some(name)) => {
-                let loaded = catalog.load(Kind::Table, &name, Snapshots::Referenced).await;
+                let loaded = catalog
+                    .load(Kind::Table, &name, Snapshots::Referenced)
+                    .await;
                 report.record("load-table", loaded.as_ref().map(drop), LOAD_HINT);
                 loaded.map(drop)
             }
             none_found => {
-                report.skip(&["load-table"], "no table was found in the first namespaces");
+                report.skip(
+                    &["load-table"],
+                    "no table was found in the first namespaces",
+                );
                 none_found.map(drop)
             }
         };
@@ -55,7 +65,10 @@ impl Upstream {
 
 async fn any_table(catalog: &dyn Catalog, namespaces: &[Namespace]) -> Result<Option<TableName>> {
     for namespace in namespaces.iter().take(NAMESPACES_SEARCHED) {
-        let tables = catalog.directory().list(Kind::Table, namespace, &PageRequest::default()).await?;
+        let tables = catalog
+            .directory()
+            .list(Kind::Table, namespace, &PageRequest::default())
+            .await?;
         if let Some(name) = tables.items.into_iter().next() {
             return Ok(Some(namespace.table(name)));
         }

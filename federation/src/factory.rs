@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use nunatak_api_spec::management::{CheckReport, ConnectionConfigInfo, StorageKind};
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
-    Catalog, ContentHash, Entry, Fingerprint, Kind, MetadataCache, Pointer, PointerCatalog, PointerStore,
-    Result, TableLocks,
+    Catalog, ContentHash, Entry, Fingerprint, Kind, MetadataCache, Pointer, PointerCatalog,
+    PointerStore, Result, TableLocks,
 };
 use nunatak_storage::{Access, Storage};
 
@@ -28,7 +28,11 @@ pub trait CatalogFactory: Sync {
     }
 
     /// Applies whatever the connection's settings say about storage.
-    fn adjust_storage(&self, _config: &ConnectionConfigInfo, _storage: &mut StorageKind) -> Result<()> {
+    fn adjust_storage(
+        &self,
+        _config: &ConnectionConfigInfo,
+        _storage: &mut StorageKind,
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -68,15 +72,28 @@ impl Context {
     }
 
     pub(crate) fn pointer_catalog(self, pointers: impl PointerStore + 'static) -> Box<dyn Catalog> {
-        let Self { storage, cache, locks, .. } = self;
-        Box::new(PointerCatalog { pointers: Box::new(pointers), storage, cache, locks })
+        let Self {
+            storage,
+            cache,
+            locks,
+            ..
+        } = self;
+        Box::new(PointerCatalog {
+            pointers: Box::new(pointers),
+            storage,
+            cache,
+            locks,
+        })
     }
 
     /// For a catalog whose writers never use a file's name twice.
     pub(crate) fn entry(&self, kind: Kind, file: &str) -> Entry {
         Entry {
             kind,
-            pointer: Pointer { file: file.to_owned(), fingerprint: self.stamp("") },
+            pointer: Pointer {
+                file: file.to_owned(),
+                fingerprint: self.stamp(""),
+            },
             folders: Vec::new(),
         }
     }
@@ -84,6 +101,8 @@ impl Context {
     /// `detail` tells apart the files that one name has stood for, where names are used again.
     pub(crate) fn stamp(&self, detail: &str) -> Fingerprint {
         let (id, version) = self.identity;
-        Fingerprint::Stamp(ContentHash::of(format!("{id} {version} {detail}").as_bytes()))
+        Fingerprint::Stamp(ContentHash::of(
+            format!("{id} {version} {detail}").as_bytes(),
+        ))
     }
 }

@@ -18,7 +18,9 @@ impl Fault {
     }
 
     pub fn garbled(cause: impl std::fmt::Display) -> Self {
-        Self::InDoubt(ErrorKind::BadGateway.with(format!("The upstream's reply cannot be read: {cause}")))
+        Self::InDoubt(
+            ErrorKind::BadGateway.with(format!("The upstream's reply cannot be read: {cause}")),
+        )
     }
 
     pub fn of_read(self) -> Error {

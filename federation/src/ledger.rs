@@ -20,12 +20,21 @@ pub trait Ledger: Send + Sync {
     async fn withdraw(&self, announcement: Announcement) -> Result<()>;
 
     /// Writes the request's audit record, and keeps the grants in step with the change.
-    async fn record(&self, announcement: Announcement, change: Change<'_>, is_certain: bool) -> Result<()>;
+    async fn record(
+        &self,
+        announcement: Announcement,
+        change: Change<'_>,
+        is_certain: bool,
+    ) -> Result<()>;
 
     /// For a backend that cannot hold them itself.
     async fn namespace_properties(&self, namespace: &Namespace) -> Result<StringMap>;
 
-    async fn set_namespace_properties(&self, namespace: &Namespace, properties: &StringMap) -> Result<()>;
+    async fn set_namespace_properties(
+        &self,
+        namespace: &Namespace,
+        properties: &StringMap,
+    ) -> Result<()>;
 
     async fn update_namespace_properties(
         &self,
@@ -44,11 +53,18 @@ pub trait Ledger: Send + Sync {
 
     /// Records that a dropped table's files are to be deleted later.
     #[expect(deprecated, reason = "a ledger may implement `purge_later` instead")]
-    async fn record_purge(&self, name: &TableName, _order: &PurgeOrder, remains: Remains) -> Result<()> {
+    async fn record_purge(
+        &self,
+        name: &TableName,
+        _order: &PurgeOrder,
+        remains: Remains,
+    ) -> Result<()> {
         self.purge_later(name, remains).await
     }
 
-    #[deprecated(note = "a backup can revive a purge that is recorded without its order; use `record_purge`")]
+    #[deprecated(
+        note = "a backup can revive a purge that is recorded without its order; use `record_purge`"
+    )]
     async fn purge_later(&self, _name: &TableName, _remains: Remains) -> Result<()> {
         Err(ErrorKind::Unsupported.with("The ledger records no purges"))
     }

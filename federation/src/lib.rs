@@ -41,11 +41,18 @@ const FACTORIES: &[&dyn CatalogFactory] = &[
 ];
 
 pub fn factory(connection_type: &str) -> Result<&'static dyn CatalogFactory> {
-    FACTORIES.iter().copied().find(|factory| factory.connection_type() == connection_type).ok_or_else(|| {
-        let known: Vec<_> = FACTORIES.iter().map(|factory| factory.connection_type()).collect();
-        ErrorKind::BadRequest.with(format!(
-            "connectionType {connection_type} is not supported; use one of {}, ROUTED",
-            known.join(", ")
-        ))
-    })
+    FACTORIES
+        .iter()
+        .copied()
+        .find(|factory| factory.connection_type() == connection_type)
+        .ok_or_else(|| {
+            let known: Vec<_> = FACTORIES
+                .iter()
+                .map(|factory| factory.connection_type())
+                .collect();
+            ErrorKind::BadRequest.with(format!(
+                "connectionType {connection_type} is not supported; use one of {}, ROUTED",
+                known.join(", ")
+            ))
+        })
 }

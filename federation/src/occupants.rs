@@ -35,19 +35,29 @@ async fn named_in(context: &Context, file: String) -> Result<Vec<String>> {
 
 /// A metadata file is usually in its table's folder `metadata`. Only one that is not has to be read.
 async fn folders_of(context: &Context, file: String) -> Result<Vec<String>> {
-    match file.rsplit_once('/').and_then(|(folder, _)| folder.strip_suffix("/metadata")) {
+    match file
+        .rsplit_once('/')
+        .and_then(|(folder, _)| folder.strip_suffix("/metadata"))
+    {
         Some(folder) => Ok(vec![folder.to_owned()]),
         None => named_in(context, file).await,
     }
 }
 
 fn real(context: &Context, texts: &[String]) -> Vec<Location> {
-    texts.iter().filter_map(|text| real_location(&context.storage, text)).collect()
+    texts
+        .iter()
+        .filter_map(|text| real_location(&context.storage, text))
+        .collect()
 }
 
 impl Occupants {
     /// One of the locations that overlaps a table's, or takes in a namespace's.
-    pub async fn clash(&self, context: &Context, locations: &[Location]) -> Result<Option<Location>> {
+    pub async fn clash(
+        &self,
+        context: &Context,
+        locations: &[Location],
+    ) -> Result<Option<Location>> {
         let mut tables = real(context, &self.tables);
         for file in &self.metadata_files {
             tables.extend(real(context, &folders_of(context, file.clone()).await?));
@@ -62,7 +72,12 @@ impl Occupants {
 
     /// As [`Self::clash`]. A folder that no record names may still be a table's write path or former location, which
     /// only its metadata tells. So before a folder with files in it is taken, every table's metadata is read.
-    pub async fn overlap(&self, context: &Context, folders: &[Location], inquiry: Inquiry) -> Result<bool> {
+    pub async fn overlap(
+        &self,
+        context: &Context,
+        folders: &[Location],
+        inquiry: Inquiry,
+    ) -> Result<bool> {
         if self.clash(context, folders).await?.is_some() {
             return Ok(true);
         }
@@ -79,9 +94,18 @@ impl Occupants {
         if unexplained.is_empty() {
             return Ok(false);
         }
-        let files = self.tables.iter().chain(&self.metadata_files).filter(|path| is_metadata_file(path));
+        let files = self
+            .tables
+            .iter()
+            .chain(&self.metadata_files)
+            .filter(|path| is_metadata_file(path));
         let reads: Vec<_> = files.map(|file| named_in(context, file.clone())).collect();
-        let named: Vec<String> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_concat().await?;
-        Ok(real(context, &named).iter().any(|other| unexplained.iter().any(|folder| other.overlaps(folder))))
+        let named: Vec<String> = stream::iter(reads)
+            .buffer_unordered(READS_AT_ONCE)
+            .try_concat()
+            .await?;
+        Ok(real(context, &named)
+            .iter()
+            .any(|other| unexplained.iter().any(|folder| other.overlaps(folder))))
     }
 }

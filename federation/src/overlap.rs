@@ -14,12 +14,21 @@ use crate::Context;
 const CLEARED_REMEMBERED: usize = 1000;
 
 /// Refuses a location that takes in the catalog's base folder, or overlaps a table of the server's own.
-pub(crate) async fn check_clear_of_ours(context: &Context, base: &str, location: &Location) -> Result<()> {
+pub(crate) async fn check_clear_of_ours(
+    context: &Context,
+    base: &str,
+    location: &Location,
+) -> Result<()> {
     if location.contains(&context.storage.resolve(&Location::parse(base)?)?) {
-        return Err(ErrorKind::Forbidden
-            .with(format!("Location {location} would take in the whole catalog; use a folder inside it")));
+        return Err(ErrorKind::Forbidden.with(format!(
+            "Location {location} would take in the whole catalog; use a folder inside it"
+        )));
     }
-    if context.ledger.is_managed(location).await? { Err(Error::location_taken(location)) } else { Ok(()) }
+    if context.ledger.is_managed(location).await? {
+        Err(Error::location_taken(location))
+    } else {
+        Ok(())
+    }
 }
 
 /// The locations that were found free for a table that did not exist yet. A staged table writes data there
@@ -48,14 +57,21 @@ impl Cleared {
 }
 
 /// Whether another table, live or dropped, may have files in a location, or its metadata above it.
-pub(crate) async fn looks_occupied(storage: &Storage, location: &Location, was_cleared: bool) -> bool {
+pub(crate) async fn looks_occupied(
+    storage: &Storage,
+    location: &Location,
+    was_cleared: bool,
+) -> bool {
     let inspect = async {
         let mut occupied = !was_cleared && storage.has_files(location).await?;
         for folder in std::iter::successors(Some(location.clone()), Location::parent) {
             if occupied || storage.resolve(&folder).is_err() {
                 break;
             }
-            let metadata = storage.children(&folder.join("metadata")?).await?.unwrap_or_default();
+            let metadata = storage
+                .children(&folder.join("metadata")?)
+                .await?
+                .unwrap_or_default();
             occupied = metadata.files.iter().any(|file| is_metadata_file(file));
         }
         Ok::<_, nunatak_storage::Error>(occupied)
@@ -81,5 +97,7 @@ pub(crate) async fn search_within(
              nunatak.timeout-seconds",
         )
     };
-    tokio::time::timeout(call_timeout * 2, search).await.map_err(late)?
+    tokio::time::timeout(call_timeout * 2, search)
+        .await
+        .map_err(late)?
 }

@@ -21,7 +21,12 @@ pub(crate) struct Placement {
 
 impl Placement {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
-        let warehouse = settings.config.target.warehouse.as_deref().unwrap_or(settings.base_location);
+        let warehouse = settings
+            .config
+            .target
+            .warehouse
+            .as_deref()
+            .unwrap_or(settings.base_location);
         Ok(Self {
             warehouse: warehouse.trim().trim_end_matches('/').to_owned(),
             timeout: settings.timeout()?,
@@ -31,14 +36,18 @@ impl Placement {
 
     /// Trino cannot create a table in a namespace that does not say where it is.
     pub fn with_location(&self, namespace: &Namespace, mut properties: StringMap) -> StringMap {
-        properties.entry(LOCATION.into()).or_insert_with(|| self.usual_folder(namespace));
+        properties
+            .entry(LOCATION.into())
+            .or_insert_with(|| self.usual_folder(namespace));
         properties
     }
 
     pub fn usual_folder(&self, namespace: &Namespace) -> String {
         namespace
             .levels()
-            .fold(self.warehouse.clone(), |path, level| format!("{path}/{}", folder_name(level)))
+            .fold(self.warehouse.clone(), |path, level| {
+                format!("{path}/{}", folder_name(level))
+            })
     }
 
     /// Requires locations to be clear of all others. `occupants` leaves out `name`, and is run only in doubt.
@@ -66,7 +75,9 @@ impl Placement {
         if !doubtful.is_empty() {
             search_within(self.timeout, search).await?;
         }
-        locations.iter().for_each(|location| self.cleared.add(name, location));
+        locations
+            .iter()
+            .for_each(|location| self.cleared.add(name, location));
         Ok(())
     }
 
@@ -82,12 +93,24 @@ impl Placement {
 
 /// A new folder in the namespace's own, or in `usual` if the catalog may not use that. Hive, for one, gives a
 /// database a folder on its own disk unless it is told otherwise.
-pub(crate) fn new_table_folder(context: &Context, namespace: &StringMap, usual: &str, table: &str) -> String {
+pub(crate) fn new_table_folder(
+    context: &Context,
+    namespace: &StringMap,
+    usual: &str,
+    table: &str,
+) -> String {
     let is_usable = |folder: &&String| {
         Location::parse(folder).is_ok_and(|folder| context.storage.resolve(&folder).is_ok())
     };
-    let folder = namespace.get(LOCATION).filter(is_usable).map_or(usual, String::as_str);
-    format!("{}/{}", folder.trim_end_matches('/'), fresh_folder_name(table))
+    let folder = namespace
+        .get(LOCATION)
+        .filter(is_usable)
+        .map_or(usual, String::as_str);
+    format!(
+        "{}/{}",
+        folder.trim_end_matches('/'),
+        fresh_folder_name(table)
+    )
 }
 
 /// The table is dropped by now, so a failure does not change the answer.

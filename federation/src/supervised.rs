@@ -8,14 +8,14 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::generic::GenericRecord;
 use nunatak_api_spec::iceberg::{
-    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, LoadFunctionResult,
-    RegisterRequest, UpdateNamespacePropertiesResponse,
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest,
+    LoadFunctionResult, RegisterRequest, UpdateNamespacePropertiesResponse,
 };
 use nunatak_catalog::custody::Inquiry;
 use nunatak_catalog::{
-    Catalog, Directory, Error, ErrorKind, GenericChanges, GenericTables, Kind, Loaded, LoadedGeneric, Name,
-    Namespace, NamespaceInfo, Operation, Page, PageRequest, PropertyChanges, Purge, Result, Snapshots,
-    TableName, UpstreamAccess, generic_lacks,
+    Catalog, Directory, Error, ErrorKind, GenericChanges, GenericTables, Kind, Loaded,
+    LoadedGeneric, Name, Namespace, NamespaceInfo, Operation, Page, PageRequest, PropertyChanges,
+    Purge, Result, Snapshots, TableName, UpstreamAccess, generic_lacks,
 };
 use nunatak_storage::Location;
 
@@ -38,9 +38,10 @@ impl Supervised {
         operation: Operation,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let lacking = match operation.is_on_generic_tables() {
-            true => generic_lacks(self.backend.directory()),
-            false => self.backend.unsupported().await?,
+        let lacking = if operation.is_on_generic_tables() {
+            generic_lacks(self.backend.directory())
+        } else {
+            self.backend.unsupported().await?
         };
         if !lacking.contains(&operation) {
             return work.await;
@@ -61,8 +62,14 @@ impl Supervised {
             .ok_or_else(|| Error::unsupported(Operation::List(Kind::Generic)))
     }
 
-    async fn read<T>(&self, operation: Operation, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.limits.run(self.if_supported(operation, work), too_slow).await
+    async fn read<T>(
+        &self,
+        operation: Operation,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.limits
+            .run(self.if_supported(operation, work), too_slow)
+            .await
     }
 
     async fn change<T>(
@@ -72,7 +79,10 @@ impl Supervised {
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let announcement = self.ledger.announce().await?;
-        let outcome = self.limits.run(self.if_supported(operation, work), Error::unknown_outcome).await;
+        let outcome = self
+            .limits
+            .run(self.if_supported(operation, work), Error::unknown_outcome)
+            .await;
         let change = match &outcome {
             Ok(_) => change,
             Err(error) if error.kind == ErrorKind::CommitStateUnknown => match operation {
@@ -86,7 +96,11 @@ impl Supervised {
             }
         };
         // It has happened upstream, so an error now would tell the client something false.
-        if let Err(error) = self.ledger.record(announcement, change, outcome.is_ok()).await {
+        if let Err(error) = self
+            .ledger
+            .record(announcement, change, outcome.is_ok())
+            .await
+        {
             tracing::error!(%error, ?change, %operation, "cannot record a change that was made upstream");
         }
         outcome
@@ -100,16 +114,36 @@ impl Directory for Supervised {
         parent: Option<&Namespace>,
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
-        self.read(Operation::ListNamespaces, self.backend.directory().list_namespaces(parent, page)).await
+        self.read(
+            Operation::ListNamespaces,
+            self.backend.directory().list_namespaces(parent, page),
+        )
+        .await
     }
 
-    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
-        let work = self.backend.directory().create_namespace(namespace, properties);
-        self.change(Operation::CreateNamespace, Change::NamespaceCreated(namespace), work).await
+    async fn create_namespace(
+        &self,
+        namespace: &Namespace,
+        properties: StringMap,
+    ) -> Result<NamespaceInfo> {
+        let work = self
+            .backend
+            .directory()
+            .create_namespace(namespace, properties);
+        self.change(
+            Operation::CreateNamespace,
+            Change::NamespaceCreated(namespace),
+            work,
+        )
+        .await
     }
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
-        self.read(Operation::LoadNamespace, self.backend.directory().load_namespace(namespace)).await
+        self.read(
+            Operation::LoadNamespace,
+            self.backend.directory().load_namespace(namespace),
+        )
+        .await
     }
 
     async fn update_namespace(
@@ -117,22 +151,45 @@ impl Directory for Supervised {
         namespace: &Namespace,
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse> {
-        let work = self.backend.directory().update_namespace(namespace, changes);
-        self.change(Operation::UpdateNamespace, Change::Content, work).await
+        let work = self
+            .backend
+            .directory()
+            .update_namespace(namespace, changes);
+        self.change(Operation::UpdateNamespace, Change::Content, work)
+            .await
     }
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
         let work = self.backend.directory().drop_namespace(namespace);
-        self.change(Operation::DropNamespace, Change::NamespaceDropped(namespace), work).await
+        self.change(
+            Operation::DropNamespace,
+            Change::NamespaceDropped(namespace),
+            work,
+        )
+        .await
     }
 
-    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        self.read(Operation::List(kind), self.backend.directory().list(kind, namespace, page)).await
+    async fn list(
+        &self,
+        kind: Kind,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
+        self.read(
+            Operation::List(kind),
+            self.backend.directory().list(kind, namespace, page),
+        )
+        .await
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
         let work = self.backend.directory().rename(kind, from, to);
-        self.change(Operation::Rename(kind), Change::Renamed { kind, from, to }, work).await
+        self.change(
+            Operation::Rename(kind),
+            Change::Renamed { kind, from, to },
+            work,
+        )
+        .await
     }
 
     fn generic_tables(&self) -> Option<&dyn GenericTables> {
@@ -140,7 +197,12 @@ impl Directory for Supervised {
     }
 
     async fn list_unrecognized(&self, namespace: &Namespace) -> Result<Vec<Name>> {
-        self.limits.run(self.backend.directory().list_unrecognized(namespace), too_slow).await
+        self.limits
+            .run(
+                self.backend.directory().list_unrecognized(namespace),
+                too_slow,
+            )
+            .await
     }
 }
 
@@ -151,26 +213,45 @@ impl GenericTables for Supervised {
     }
 
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
-        self.read(Operation::Load(Kind::Generic), self.generic()?.load_generic(name)).await
+        self.read(
+            Operation::Load(Kind::Generic),
+            self.generic()?.load_generic(name),
+        )
+        .await
     }
 
     async fn is_catalog_managed(&self, name: &TableName) -> Result<bool> {
-        self.read(Operation::Load(Kind::Generic), self.generic()?.is_catalog_managed(name)).await
+        self.read(
+            Operation::Load(Kind::Generic),
+            self.generic()?.is_catalog_managed(name),
+        )
+        .await
     }
 
     async fn create_generic(&self, name: &TableName, record: &GenericRecord) -> Result<()> {
         let work = self.generic()?.create_generic(name, record);
-        self.change(Operation::Create(Kind::Generic), Change::Replaced(slice::from_ref(name)), work).await
+        self.change(
+            Operation::Create(Kind::Generic),
+            Change::Replaced(slice::from_ref(name)),
+            work,
+        )
+        .await
     }
 
     async fn update_generic(&self, name: &TableName, changes: &GenericChanges) -> Result<()> {
         let work = self.generic()?.update_generic(name, changes);
-        self.change(Operation::Commit(Kind::Generic), Change::Content, work).await
+        self.change(Operation::Commit(Kind::Generic), Change::Content, work)
+            .await
     }
 
     async fn drop_generic(&self, name: &TableName) -> Result<()> {
         let work = self.generic()?.drop_generic(name);
-        self.change(Operation::Drop(Kind::Generic), Change::Replaced(slice::from_ref(name)), work).await
+        self.change(
+            Operation::Drop(Kind::Generic),
+            Change::Replaced(slice::from_ref(name)),
+            work,
+        )
+        .await
     }
 }
 
@@ -189,27 +270,43 @@ impl Catalog for Supervised {
     }
 
     async fn has_table_in(&self, folders: &[Location], inquiry: Inquiry) -> Result<bool> {
-        self.limits.run(self.backend.has_table_in(folders, inquiry), too_slow).await
+        self.limits
+            .run(self.backend.has_table_in(folders, inquiry), too_slow)
+            .await
     }
 
     async fn check_writable(&self, name: &TableName) -> Result<()> {
-        self.read(Operation::Commit(Kind::Table), self.backend.check_writable(name)).await
+        self.read(
+            Operation::Commit(Kind::Table),
+            self.backend.check_writable(name),
+        )
+        .await
     }
 
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
-        self.read(Operation::Load(kind), self.backend.check_exists(kind, name)).await
+        self.read(Operation::Load(kind), self.backend.check_exists(kind, name))
+            .await
     }
 
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded> {
-        self.read(Operation::Load(kind), self.backend.load(kind, name, snapshots)).await
+        self.read(
+            Operation::Load(kind),
+            self.backend.load(kind, name, snapshots),
+        )
+        .await
     }
 
     async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)> {
-        self.read(Operation::Load(Kind::Table), self.backend.folders(name)).await
+        self.read(Operation::Load(Kind::Table), self.backend.folders(name))
+            .await
     }
 
     async fn upstream_access(&self, name: &TableName) -> Result<Option<UpstreamAccess>> {
-        self.read(Operation::Load(Kind::Table), self.backend.upstream_access(name)).await
+        self.read(
+            Operation::Load(Kind::Table),
+            self.backend.upstream_access(name),
+        )
+        .await
     }
 
     async fn staged_folders(
@@ -218,21 +315,37 @@ impl Catalog for Supervised {
         folders: &[&str],
         to_write: bool,
     ) -> Result<Vec<Location>> {
-        self.read(Operation::Create(Kind::Table), self.backend.staged_folders(name, folders, to_write)).await
+        self.read(
+            Operation::Create(Kind::Table),
+            self.backend.staged_folders(name, folders, to_write),
+        )
+        .await
     }
 
     async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
-        let (operation, work) = (Operation::Create(Kind::Table), self.backend.create_table(name, request));
+        let operation = Operation::Create(Kind::Table);
+        let work = self.backend.create_table(name, request);
         match request.stage_create {
             Some(true) => self.read(operation, work).await,
-            _ => self.change(operation, Change::Replaced(slice::from_ref(name)), work).await,
+            _ => {
+                self.change(operation, Change::Replaced(slice::from_ref(name)), work)
+                    .await
+            }
         }
     }
 
     async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded> {
-        let change =
-            if request.creates() { Change::Replaced(slice::from_ref(name)) } else { Change::Content };
-        self.change(Operation::Commit(Kind::Table), change, self.backend.commit_table(name, request)).await
+        let change = if request.creates() {
+            Change::Replaced(slice::from_ref(name))
+        } else {
+            Change::Content
+        };
+        self.change(
+            Operation::Commit(Kind::Table),
+            change,
+            self.backend.commit_table(name, request),
+        )
+        .await
     }
 
     async fn commit_transaction(&self, changes: &[(TableName, CommitTableRequest)]) -> Result<()> {
@@ -240,8 +353,11 @@ impl Catalog for Supervised {
         if let [(name, request)] = changes {
             return self.commit_table(name, request).await.map(drop);
         }
-        let created: Vec<_> =
-            changes.iter().filter(|(_, request)| request.creates()).map(|(name, _)| name.clone()).collect();
+        let created: Vec<_> = changes
+            .iter()
+            .filter(|(_, request)| request.creates())
+            .map(|(name, _)| name.clone())
+            .collect();
         self.change(
             Operation::CommitTransaction,
             Change::Replaced(&created),
@@ -260,17 +376,31 @@ impl Catalog for Supervised {
     }
 
     async fn commit_view(&self, name: &TableName, request: &CommitViewRequest) -> Result<Loaded> {
-        self.change(Operation::Commit(Kind::View), Change::Content, self.backend.commit_view(name, request))
-            .await
+        self.change(
+            Operation::Commit(Kind::View),
+            Change::Content,
+            self.backend.commit_view(name, request),
+        )
+        .await
     }
 
-    async fn register(&self, kind: Kind, name: &TableName, request: &RegisterRequest) -> Result<Loaded> {
+    async fn register(
+        &self,
+        kind: Kind,
+        name: &TableName,
+        request: &RegisterRequest,
+    ) -> Result<Loaded> {
         let change = if request.overwrite == Some(true) {
             Change::Content
         } else {
             Change::Replaced(slice::from_ref(name))
         };
-        self.change(Operation::Register(kind), change, self.backend.register(kind, name, request)).await
+        self.change(
+            Operation::Register(kind),
+            change,
+            self.backend.register(kind, name, request),
+        )
+        .await
     }
 
     async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
@@ -291,12 +421,21 @@ impl Catalog for Supervised {
         .await
     }
 
-    async fn list_functions(&self, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        self.read(Operation::ListFunctions, self.backend.list_functions(namespace, page)).await
+    async fn list_functions(
+        &self,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
+        self.read(
+            Operation::ListFunctions,
+            self.backend.list_functions(namespace, page),
+        )
+        .await
     }
 
     async fn load_function(&self, name: &TableName) -> Result<LoadFunctionResult> {
-        self.read(Operation::LoadFunction, self.backend.load_function(name)).await
+        self.read(Operation::LoadFunction, self.backend.load_function(name))
+            .await
     }
 
     fn finds_missing_before_commit(&self) -> bool {
@@ -304,7 +443,12 @@ impl Catalog for Supervised {
     }
 
     async fn undo_unfinished_release(&self, kind: Kind, name: &TableName) -> Result<()> {
-        self.limits.run(self.backend.undo_unfinished_release(kind, name), Error::unknown_outcome).await
+        self.limits
+            .run(
+                self.backend.undo_unfinished_release(kind, name),
+                Error::unknown_outcome,
+            )
+            .await
     }
 
     async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {
@@ -312,9 +456,23 @@ impl Catalog for Supervised {
         let work = async {
             is_kept = !self.backend.release(kind, name, file).await?;
             // Only an error keeps the drop from being recorded.
-            if is_kept { Err(ErrorKind::CommitFailed.with("It has changed")) } else { Ok(()) }
+            if is_kept {
+                Err(ErrorKind::CommitFailed.with("It has changed"))
+            } else {
+                Ok(())
+            }
         };
-        let outcome = self.change(Operation::Drop(kind), Change::Replaced(slice::from_ref(name)), work).await;
-        if is_kept { Ok(false) } else { outcome.map(|()| true) }
+        let outcome = self
+            .change(
+                Operation::Drop(kind),
+                Change::Replaced(slice::from_ref(name)),
+                work,
+            )
+            .await;
+        if is_kept {
+            Ok(false)
+        } else {
+            outcome.map(|()| true)
+        }
     }
 }

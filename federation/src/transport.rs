@@ -45,29 +45,56 @@ impl Reply {
 
 impl Transport {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
-        Ok(Self { http: settings.environment.http.clone(), timeout: settings.timeout()? })
+        Ok(Self {
+            http: settings.environment.http.clone(),
+            timeout: settings.timeout()?,
+        })
     }
 
     /// Gives up on a step that comes before the call, such as getting a token.
     pub async fn in_time<T>(&self, what: &str, step: impl Future<Output = Result<T>>) -> Result<T> {
         let late = |_| {
-            ErrorKind::Unavailable.with(format!("No answer within {} s when {what}", self.timeout.as_secs()))
+            ErrorKind::Unavailable.with(format!(
+                "No answer within {} s when {what}",
+                self.timeout.as_secs()
+            ))
         };
-        tokio::time::timeout(self.timeout, step).await.map_err(late)?
+        tokio::time::timeout(self.timeout, step)
+            .await
+            .map_err(late)?
     }
 
     pub async fn send(&self, request: Request) -> Attempt<Reply> {
-        let (client, _) = self.http.request(Method::GET, request.url().clone())?.build_split();
-        let sent = RequestBuilder::from_parts(client, request).timeout(self.timeout).send().await;
+        let (client, _) = self
+            .http
+            .request(Method::GET, request.url().clone())?
+            .build_split();
+        let sent = RequestBuilder::from_parts(client, request)
+            .timeout(self.timeout)
+            .send()
+            .await;
         let mut reply = sent.map_err(|error| {
             let was_sent = !error.is_connect() && !error.is_builder();
             let error = nunatak_storage::Error::from_transport(UPSTREAM, &error.without_url());
-            if was_sent { Fault::unanswered(error) } else { error.into() }
+            if was_sent {
+                Fault::unanswered(error)
+            } else {
+                error.into()
+            }
         })?;
-        let body =
-            GuardedHttp::read_body(UPSTREAM, &mut reply, MAX_REPLY_BYTES).await.map_err(Fault::unanswered)?;
-        let etag = reply.headers().get(ETAG).and_then(|etag| etag.to_str().ok()).map(str::to_owned);
-        Ok(Reply { status: reply.status(), etag, body: body.into() })
+        let body = GuardedHttp::read_body(UPSTREAM, &mut reply, MAX_REPLY_BYTES)
+            .await
+            .map_err(Fault::unanswered)?;
+        let etag = reply
+            .headers()
+            .get(ETAG)
+            .and_then(|etag| etag.to_str().ok())
+            .map(str::to_owned);
+        Ok(Reply {
+            status: reply.status(),
+            etag,
+            body: body.into(),
+        })
     }
 }
 
@@ -79,9 +106,10 @@ pub(crate) fn json_request(
 ) -> Request {
     let mut request = Request::new(method, url);
     if let Some(body) = body {
-        request
-            .headers_mut()
-            .insert(reqwest::header::CONTENT_TYPE, reqwest::header::HeaderValue::from_static(content_type));
+        request.headers_mut().insert(
+            reqwest::header::CONTENT_TYPE,
+            reqwest::header::HeaderValue::from_static(content_type),
+        );
         *request.body_mut() = Some(body.into());
     }
     request
@@ -98,7 +126,9 @@ pub(crate) async fn all_pages<T, F>(page: impl Fn(Option<String>) -> F) -> Resul
 where
     F: Future<Output = Result<(Vec<T>, Option<String>)>>,
 {
-    let (mut items, mut token, mut seen) = (Vec::new(), None, std::collections::HashSet::new());
+    let mut items = Vec::new();
+    let mut token = None;
+    let mut seen = std::collections::HashSet::new();
     loop {
         let (more, next) = page(token).await?;
         items.extend(more);

@@ -27,7 +27,8 @@ pub(crate) struct Limits {
 impl Upstream {
     /// Checks the settings, and contacts nothing.
     pub fn open(catalog: &Name, settings: &Settings<'_>) -> Result<Self> {
-        let (slots, timeout) = (Semaphore::new(settings.concurrency()?), settings.timeout()?);
+        let slots = Semaphore::new(settings.concurrency()?);
+        let timeout = settings.timeout()?;
         let factory = crate::factory(&settings.config.connection_type)?;
         Ok(Self {
             connection: factory.connect(settings)?,
@@ -42,8 +43,13 @@ impl Upstream {
 
     /// The backend for one request.
     pub fn catalog(&self, context: Context) -> Box<dyn Catalog> {
-        let (ledger, limits) = (Arc::clone(&context.ledger), Arc::clone(&self.limits));
-        Box::new(Supervised { backend: Arc::clone(&self.connection).catalog(context), ledger, limits })
+        let ledger = Arc::clone(&context.ledger);
+        let limits = Arc::clone(&self.limits);
+        Box::new(Supervised {
+            backend: Arc::clone(&self.connection).catalog(context),
+            ledger,
+            limits,
+        })
     }
 }
 
@@ -55,17 +61,30 @@ impl Limits {
         if_late: fn(String) -> Error,
     ) -> Result<T> {
         let limited = async {
-            let Ok(Ok(_slot)) = tokio::time::timeout(self.timeout, self.slots.acquire()).await else {
-                return Err(ErrorKind::Unavailable.with("Too many requests are waiting for the upstream"));
+            let Ok(Ok(_slot)) = tokio::time::timeout(self.timeout, self.slots.acquire()).await
+            else {
+                return Err(
+                    ErrorKind::Unavailable.with("Too many requests are waiting for the upstream")
+                );
             };
             let patience = self.timeout * TIMEOUTS_PER_OPERATION;
             let outcome = tokio::time::timeout(patience, work).await;
-            outcome.map_err(|_| if_late(format!("The upstream took longer than {} s", patience.as_secs())))?
+            outcome.map_err(|_| {
+                if_late(format!(
+                    "The upstream took longer than {} s",
+                    patience.as_secs()
+                ))
+            })?
         };
-        let (started, outcome) = (Instant::now(), limited.await);
-        let has_failed = outcome.as_ref().is_err_and(|error| error.kind.wire_form().0 >= 500);
-        let labels =
-            [("backend", self.connection_type), ("outcome", if has_failed { "failed" } else { "answered" })];
+        let started = Instant::now();
+        let outcome = limited.await;
+        let has_failed = outcome
+            .as_ref()
+            .is_err_and(|error| error.kind.wire_form().0 >= 500);
+        let labels = [
+            ("backend", self.connection_type),
+            ("outcome", if has_failed { "failed" } else { "answered" }),
+        ];
         metrics::histogram!("nunatak_upstream_duration_seconds", &labels).record(started.elapsed());
         outcome.map_err(|error| self.named(error))
     }
@@ -76,9 +95,10 @@ impl Limits {
             BadGateway, CommitStateUnknown, Forbidden, TooManyRequests, Unavailable, Unsupported,
         };
         match error.kind {
-            BadGateway | CommitStateUnknown | Forbidden | TooManyRequests | Unavailable | Unsupported => {
-                error.kind.with(format!("Catalog {}: {error}", self.catalog))
-            }
+            BadGateway | CommitStateUnknown | Forbidden | TooManyRequests | Unavailable
+            | Unsupported => error
+                .kind
+                .with(format!("Catalog {}: {error}", self.catalog)),
             _ => error,
         }
     }

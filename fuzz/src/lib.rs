@@ -1,6 +1,9 @@
 //! Each function takes any bytes, and panics if a property does not hold. It returns `None` if they were refused.
 
-#[expect(dead_code, reason = "the codec is private to the Hive backend, and only its reading is wanted here")]
+#[expect(
+    dead_code,
+    reason = "the codec is private to the Hive backend, and only its reading is wanted here"
+)]
 #[path = "../../federation/src/hive/thrift.rs"]
 mod hive_thrift;
 
@@ -11,8 +14,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use nunatak_api_spec::delegation::RemoteSignRequest;
 use nunatak_catalog::{
-    ContentHash, Document, ErrorKind, MetadataCache, Name, Namespace, Page, PageRequest, folder_name,
-    url_segment,
+    ContentHash, Document, ErrorKind, MetadataCache, Name, Namespace, Page, PageRequest,
+    folder_name, url_segment,
 };
 use nunatak_manifests::{Cursor, Manifests, PinnedScan};
 use nunatak_metadata::Applied;
@@ -44,12 +47,21 @@ pub fn table(input: &[u8]) -> Option<()> {
 /// No commit that is accepted leaves a file that cannot be read.
 pub fn commit(input: &[u8]) -> Option<()> {
     static TABLES: LazyLock<[TableMetadata; 2]> = LazyLock::new(|| {
-        [&include_bytes!("../seeds/table/v1.json")[..], include_bytes!("../seeds/table/v2.json")]
-            .map(|json| TableMetadata::from_json(json).unwrap())
+        [
+            &include_bytes!("../seeds/table/v1.json")[..],
+            include_bytes!("../seeds/table/v2.json"),
+        ]
+        .map(|json| TableMetadata::from_json(json).unwrap())
     });
     let updates: Vec<TableUpdate> = from_slice(input).ok()?;
-    let applied =
-        TABLES.iter().filter_map(|metadata| Base { metadata, file: "previous" }.apply(&updates, NOW_MS).ok());
+    let applied = TABLES.iter().filter_map(|metadata| {
+        Base {
+            metadata,
+            file: "previous",
+        }
+        .apply(&updates, NOW_MS)
+        .ok()
+    });
     let checked = applied.inspect(|applied| {
         if let Applied::Changed(next) = applied {
             check_round_trip(next);
@@ -61,10 +73,19 @@ pub fn commit(input: &[u8]) -> Option<()> {
 /// A request is refused as a bad one, or else its filter binds to every type and transform, also after being stored.
 pub fn scan(input: &[u8]) -> Option<()> {
     static TABLE: LazyLock<Arc<Document>> = LazyLock::new(|| {
-        Arc::new(TableMetadata::from_json(include_bytes!("../every-type.json")).unwrap().into())
+        Arc::new(
+            TableMetadata::from_json(include_bytes!("../every-type.json"))
+                .unwrap()
+                .into(),
+        )
     });
-    static RUNTIME: LazyLock<Runtime> =
-        LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_time().build().unwrap());
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_time()
+            .build()
+            .unwrap()
+    });
     let pinned = PinnedScan::new(TABLE.table().unwrap(), &from_slice(input).ok()?).ok()?;
     let stored: PinnedScan = from_slice(&serde_json::to_vec(&pinned).unwrap()).unwrap();
     let no_files = Storage::local(Vec::new(), LocalFolders::new(&[], &[]).unwrap());
@@ -74,7 +95,9 @@ pub fn scan(input: &[u8]) -> Option<()> {
         table: ContentHash::of(b""),
     };
     let page = RUNTIME.block_on(stored.page(Arc::clone(&TABLE), manifests, Cursor::default()));
-    page.map(drop).map_err(|error| assert_eq!(error.kind, ErrorKind::BadRequest, "{error}")).ok()
+    page.map(drop)
+        .map_err(|error| assert_eq!(error.kind, ErrorKind::BadRequest, "{error}"))
+        .ok()
 }
 
 pub fn view(input: &[u8]) -> Option<()> {
@@ -88,13 +111,28 @@ pub fn view(input: &[u8]) -> Option<()> {
 pub fn name(input: &[u8]) -> Option<()> {
     let namespace = Namespace::from_path(from_utf8(input).ok()?).ok()?;
     assert_eq!(Namespace::new(namespace.levels()).unwrap(), namespace);
-    assert_eq!(namespace.path().lines().collect::<Vec<_>>(), [namespace.path()]);
-    assert!(namespace.and_ancestors().all(|outer| outer.contains(&namespace)));
+    assert_eq!(
+        namespace.path().lines().collect::<Vec<_>>(),
+        [namespace.path()]
+    );
+    assert!(
+        namespace
+            .and_ancestors()
+            .all(|outer| outer.contains(&namespace))
+    );
     for level in namespace.levels() {
-        let (segment, folder) = (url_segment(Name::new(level).unwrap().as_str()), folder_name(level));
+        let segment = url_segment(Name::new(level).unwrap().as_str());
+        let folder = folder_name(level);
         assert!(!segment.contains(['/', '?', '#', '+']) && ![".", ".."].contains(&&*segment));
         assert_eq!(percent_decode_str(&segment).decode_utf8().unwrap(), level);
-        assert_eq!(Location::parse("s3://b").unwrap().join(&folder).unwrap().name(), folder);
+        assert_eq!(
+            Location::parse("s3://b")
+                .unwrap()
+                .join(&folder)
+                .unwrap()
+                .name(),
+            folder
+        );
     }
     Some(())
 }
@@ -102,13 +140,22 @@ pub fn name(input: &[u8]) -> Option<()> {
 /// Any key comes back from its token, and a token that is accepted is one that we could have made.
 pub fn page_token(input: &[u8]) -> Option<()> {
     let text = from_utf8(input).ok().filter(|text| !text.is_empty())?;
-    let token_for =
-        |key: &str| Page::<()> { items: Vec::new(), last_key: Some(key.into()) }.next_token().unwrap();
+    let token_for = |key: &str| {
+        Page::<()> {
+            items: Vec::new(),
+            last_key: Some(key.into()),
+        }
+        .next_token()
+        .unwrap()
+    };
     if let Ok(page) = PageRequest::parse(Some(text), None) {
         assert_eq!(token_for(&page.after), text);
     }
     let page = PageRequest::parse(Some(&token_for(text)), Some("1"));
-    assert_eq!(page.ok().map(|page| page.after).as_deref(), Some(text).filter(|key| !key.contains('\0')));
+    assert_eq!(
+        page.ok().map(|page| page.after).as_deref(),
+        Some(text).filter(|key| !key.contains('\0'))
+    );
     Some(())
 }
 
@@ -116,22 +163,34 @@ pub fn page_token(input: &[u8]) -> Option<()> {
 pub fn location(input: &[u8]) -> Option<()> {
     let text = from_utf8(input).ok()?;
     let location = Location::parse(text).ok()?;
-    assert!(location.as_str().split('/').all(|segment| segment != ".." && segment != "."));
+    assert!(
+        location
+            .as_str()
+            .split('/')
+            .all(|segment| segment != ".." && segment != ".")
+    );
     // The canonical form can be longer, and so pass the limit.
     if location.as_str().len() <= 1000 {
         assert_eq!(Location::parse(&location.to_string()).unwrap(), location);
         assert_eq!(
-            Location::parse(&Location::respell(&format!("{}/x", location.as_str()), text))
-                .unwrap()
-                .parent()
-                .unwrap(),
+            Location::parse(&Location::respell(
+                &format!("{}/x", location.as_str()),
+                text
+            ))
+            .unwrap()
+            .parent()
+            .unwrap(),
             location
         );
     }
     if let Some(parent) = location.parent() {
         assert!(parent.contains(&location) && !location.contains(&parent));
         let sibling = Location::parse(&format!("{location}x"));
-        assert!(sibling.ok().is_none_or(|sibling| !sibling.overlaps(&location)));
+        assert!(
+            sibling
+                .ok()
+                .is_none_or(|sibling| !sibling.overlaps(&location))
+        );
     }
     Some(())
 }
@@ -158,7 +217,9 @@ pub fn sign_request(input: &[u8]) -> Option<()> {
     // Signing for AWS with given keys contacts nothing, and a runtime without I/O could not.
     let runtime = Builder::new_current_thread().enable_time().build().unwrap();
     let sign = |access| {
-        let scope = STORAGE.scope([&Location::parse("s3://b/t").unwrap()], access, "p").unwrap();
+        let scope = STORAGE
+            .scope([&Location::parse("s3://b/t").unwrap()], access, "p")
+            .unwrap();
         runtime.block_on(STORAGE.sign(&request, &scope)).ok()
     };
     if sign(Access::Read).is_some() {
@@ -166,17 +227,34 @@ pub fn sign_request(input: &[u8]) -> Option<()> {
     }
     let signed = sign(Access::ReadWrite)?;
     let address = percent_decode_str(&signed.uri).decode_utf8_lossy();
-    let (host, path) = address.strip_prefix("https://").unwrap().split_once(".amazonaws.com").unwrap();
+    let (host, path) = address
+        .strip_prefix("https://")
+        .unwrap()
+        .split_once(".amazonaws.com")
+        .unwrap();
     assert!(!host.contains(['/', '@', '?', '#']), "{address}");
     let path = path.trim_start_matches(".cn");
-    let rest = if host.starts_with("b.s3") { path } else { path.strip_prefix("/b").expect(&address) };
-    assert!(["/t/", "?", "/?"].iter().any(|start| rest.starts_with(start)), "{address}");
+    let rest = if host.starts_with("b.s3") {
+        path
+    } else {
+        path.strip_prefix("/b").expect(&address)
+    };
+    assert!(
+        ["/t/", "?", "/?"]
+            .iter()
+            .any(|start| rest.starts_with(start)),
+        "{address}"
+    );
     Some(())
 }
 
 /// Whatever is listed, the clouds' metadata service stays out of reach. Nothing is contacted.
 pub fn allowed_hosts(input: &[u8]) -> Option<()> {
-    let entries: Vec<String> = from_utf8(input).ok()?.split(',').map(str::to_owned).collect();
+    let entries: Vec<String> = from_utf8(input)
+        .ok()?
+        .split(',')
+        .map(str::to_owned)
+        .collect();
     let guard = GuardedHttp::new(AllowedHosts::parse(&entries).ok()?);
     entries.iter().for_each(|host| drop(guard.check_host(host)));
     assert!(guard.check_host("169.254.169.254").is_err());
@@ -185,7 +263,12 @@ pub fn allowed_hosts(input: &[u8]) -> Option<()> {
 
 /// A record that is read from Hive goes back whole.
 pub fn thrift(input: &[u8]) -> Option<()> {
-    let read = |mut bytes: &[u8]| hive_thrift::read_answer(&mut bytes, 1 << 20).now_or_never()?.ok()?.ok();
+    let read = |mut bytes: &[u8]| {
+        hive_thrift::read_answer(&mut bytes, 1 << 20)
+            .now_or_never()?
+            .ok()?
+            .ok()
+    };
     let record = read(input)?;
     assert_eq!(read(&hive_thrift::encode_call("", &record)), Some(record));
     Some(())

@@ -57,7 +57,11 @@ fn change_json(value: &mut Value, random: &mut Rng) {
             index => items.insert(random.usize(..=items.len()), items[index].clone()),
         },
         Value::Object(members) if !members.is_empty() => {
-            let key = members.keys().nth(random.usize(..members.len())).unwrap().clone();
+            let key = members
+                .keys()
+                .nth(random.usize(..members.len()))
+                .unwrap()
+                .clone();
             match goes_deeper {
                 true => change_json(&mut members[&key], random),
                 false if random.bool() => drop(members.remove(&key)),
@@ -71,22 +75,42 @@ fn change_json(value: &mut Value, random: &mut Rng) {
         }
         Value::Number(_) if goes_deeper => {
             *value = random
-                .choice([-1, 0, 1, 2, 3, 1000, i32::MIN.into(), i32::MAX.into(), i64::MIN, i64::MAX])
+                .choice([
+                    -1,
+                    0,
+                    1,
+                    2,
+                    3,
+                    1000,
+                    i32::MIN.into(),
+                    i32::MAX.into(),
+                    i64::MIN,
+                    i64::MAX,
+                ])
                 .into();
         }
         _ => {
             *value = random
-                .choice([json!(null), json!(true), json!(0.1), json!("x"), json!([]), json!({})])
+                .choice([
+                    json!(null),
+                    json!(true),
+                    json!(0.1),
+                    json!("x"),
+                    json!([]),
+                    json!({}),
+                ])
                 .unwrap()
         }
     }
 }
 
 fn holds(name: &str, property: fn(&[u8]) -> Option<()>) {
-    let cases: u64 = std::env::var("NUNATAK_TEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
+    let cases: u64 =
+        std::env::var("NUNATAK_TEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
     let mut accepted = 0;
     for file in std::fs::read_dir(format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap() {
-        let (file, mut input) = (file.unwrap().path(), Vec::new());
+        let file = file.unwrap().path();
+        let mut input = Vec::new();
         let seed = std::fs::read(&file).unwrap();
         assert!(property(&seed).is_some(), "{} is refused", file.display());
         for case in 0..cases {
@@ -102,12 +126,15 @@ fn holds(name: &str, property: fn(&[u8]) -> Option<()>) {
                 }
             }
             let outcome = std::panic::catch_unwind(|| property(&input));
-            let outcome =
-                outcome.unwrap_or_else(|_| panic!("case {case}: {}", String::from_utf8_lossy(&input)));
+            let outcome = outcome
+                .unwrap_or_else(|_| panic!("case {case}: {}", String::from_utf8_lossy(&input)));
             accepted += u64::from(outcome.is_some());
         }
     }
-    assert!(accepted > cases / 50, "only {accepted} inputs got as far as the property");
+    assert!(
+        accepted > cases / 50,
+        "only {accepted} inputs got as far as the property"
+    );
 }
 
 macro_rules! properties {
@@ -119,4 +146,15 @@ macro_rules! properties {
     };
 }
 
-properties!(table, commit, scan, view, name, page_token, location, sign_request, allowed_hosts, thrift);
+properties!(
+    table,
+    commit,
+    scan,
+    view,
+    name,
+    page_token,
+    location,
+    sign_request,
+    allowed_hosts,
+    thrift
+);

@@ -17,7 +17,9 @@ pub(crate) async fn off_thread<T: Send + 'static>(
     file: &str,
     parse: impl FnOnce() -> Parsed<T> + Send + 'static,
 ) -> Result<T> {
-    let parsed = tokio::task::spawn_blocking(parse).await.unwrap_or_else(|_| Err("the reader failed".into()));
+    let parsed = tokio::task::spawn_blocking(parse)
+        .await
+        .unwrap_or_else(|_| Err("the reader failed".into()));
     parsed.map_err(|cause| ErrorKind::BadRequest.with(format!("Cannot read {file}: {cause}")))
 }
 
@@ -30,27 +32,40 @@ pub(crate) fn parse_records<T>(
     let not_avro = |error: apache_avro::Error| format!("it is not valid Avro: {error}");
     let read = |bytes: &[u8]| {
         let reader = apache_avro::Reader::new(bytes).map_err(not_avro)?;
-        let (layout, mut records, mut room) =
-            (Layout::of(reader.writer_schema()), Vec::new(), MAX_FILE_BYTES);
+        let layout = Layout::of(reader.writer_schema());
+        let mut records = Vec::new();
+        let mut room = MAX_FILE_BYTES;
         for value in reader {
-            let record =
-                parse(Record::new(&layout, &value.map_err(not_avro)?).ok_or("it does not hold records")?)?;
+            let record = parse(
+                Record::new(&layout, &value.map_err(not_avro)?)
+                    .ok_or("it does not hold records")?,
+            )?;
             let too_large = || format!("it takes more than {MAX_FILE_BYTES} bytes in memory");
-            room = room.checked_sub(size(&record).max(size_of::<T>())).ok_or_else(too_large)?;
+            room = room
+                .checked_sub(size(&record).max(size_of::<T>()))
+                .ok_or_else(too_large)?;
             records.push(record);
         }
         Ok(records)
     };
-    read(bytes).or_else(|error| with_fixed_as_bytes(bytes).and_then(|mended| read(&mended).ok()).ok_or(error))
+    read(bytes).or_else(|error| {
+        with_fixed_as_bytes(bytes)
+            .and_then(|mended| read(&mended).ok())
+            .ok_or(error)
+    })
 }
 
 /// Java puts a length in front of a partition value of type `fixed`, against its own header. This gives the file
 /// with a header that says so, if it has such a value.
 fn with_fixed_as_bytes(file: &[u8]) -> Option<Vec<u8>> {
     fn mend(schema: &mut Json) {
-        let is_named_again = schema.as_str().is_some_and(|name| name.starts_with("fixed_"));
+        let is_named_again = schema
+            .as_str()
+            .is_some_and(|name| name.starts_with("fixed_"));
         match schema {
-            _ if is_named_again || (schema["type"] == "fixed" && schema["logicalType"].is_null()) => {
+            _ if is_named_again
+                || (schema["type"] == "fixed" && schema["logicalType"].is_null()) =>
+            {
                 *schema = "bytes".into()
             }
             Json::Array(items) => items.iter_mut().for_each(mend),
@@ -61,13 +76,19 @@ fn with_fixed_as_bytes(file: &[u8]) -> Option<Vec<u8>> {
             _ => {}
         }
     }
-    let ((magic, mut rest), header_schema) = (file.split_at_checked(4)?, Schema::map(Schema::Bytes).build());
-    let Value::Map(mut header) =
-        GenericDatumReader::builder(&header_schema).build().ok()?.read_value(&mut rest).ok()?
+    let (magic, mut rest) = file.split_at_checked(4)?;
+    let header_schema = Schema::map(Schema::Bytes).build();
+    let Value::Map(mut header) = GenericDatumReader::builder(&header_schema)
+        .build()
+        .ok()?
+        .read_value(&mut rest)
+        .ok()?
     else {
         return None;
     };
-    let Value::Bytes(text) = header.get_mut("avro.schema")? else { return None };
+    let Value::Bytes(text) = header.get_mut("avro.schema")? else {
+        return None;
+    };
     let declared: Json = serde_json::from_slice(text).ok()?;
     let mut mended = declared.clone();
     mend(&mut mended);
@@ -89,7 +110,13 @@ impl Layout {
         match schema {
             Schema::Record(record) => {
                 let fields = record.fields.iter().map(|field| {
-                    (field.custom_attributes.get("field-id").and_then(Json::as_i64), Self::of(&field.schema))
+                    (
+                        field
+                            .custom_attributes
+                            .get("field-id")
+                            .and_then(Json::as_i64),
+                        Self::of(&field.schema),
+                    )
                 });
                 Self(fields.collect())
             }
@@ -122,12 +149,20 @@ pub(crate) struct Record<'a> {
 }
 
 fn without_union(value: &Value) -> &Value {
-    if let Value::Union(_, inner) = value { inner } else { value }
+    if let Value::Union(_, inner) = value {
+        inner
+    } else {
+        value
+    }
 }
 
 impl<'a> Record<'a> {
     fn new(layout: &'a Layout, value: &'a Value) -> Option<Self> {
-        if let Value::Record(fields) = without_union(value) { Some(Self { layout, fields }) } else { None }
+        if let Value::Record(fields) = without_union(value) {
+            Some(Self { layout, fields })
+        } else {
+            None
+        }
     }
 
     fn find(self, id: i32) -> Option<(&'a Layout, &'a Value)> {
@@ -142,8 +177,12 @@ impl<'a> Record<'a> {
     }
 
     pub fn optional<T: FromAvro<'a>>(self, field: Field) -> Parsed<Option<T>> {
-        let value = self.raw(field.0).filter(|value| !matches!(value, Value::Null));
-        value.map(|value| T::from_avro(value).ok_or_else(|| field.malformed())).transpose()
+        let value = self
+            .raw(field.0)
+            .filter(|value| !matches!(value, Value::Null));
+        value
+            .map(|value| T::from_avro(value).ok_or_else(|| field.malformed()))
+            .transpose()
     }
 
     pub fn required<T: FromAvro<'a>>(self, field: Field) -> Parsed<T> {
@@ -158,18 +197,30 @@ impl<'a> Record<'a> {
 
     /// The records in a list, of which a null has none.
     pub fn records(self, field: Field) -> impl Iterator<Item = Parsed<Self>> {
-        let lists = self.find(field.0).into_iter().filter_map(|(layout, value)| match value {
-            Value::Array(items) => Some(items.iter().map(move |item| Self::new(layout, item))),
-            _ => None,
-        });
-        lists.flatten().map(move |record| record.ok_or_else(|| field.malformed()))
+        let lists = self
+            .find(field.0)
+            .into_iter()
+            .filter_map(|(layout, value)| match value {
+                Value::Array(items) => Some(items.iter().map(move |item| Self::new(layout, item))),
+                _ => None,
+            });
+        lists
+            .flatten()
+            .map(move |record| record.ok_or_else(|| field.malformed()))
     }
 
     /// The entries of a map from column ids, which Avro holds as a list of pairs.
-    pub fn by_column<T: FromAvro<'a>>(self, field: Field) -> impl Iterator<Item = Parsed<(i32, T)>> {
+    pub fn by_column<T: FromAvro<'a>>(
+        self,
+        field: Field,
+    ) -> impl Iterator<Item = Parsed<(i32, T)>> {
         self.records(field).map(move |pair| {
-            let [(_, key), (_, value)] = pair?.fields else { return Err(field.malformed()) };
-            i32::from_avro(key).zip(T::from_avro(without_union(value))).ok_or_else(|| field.malformed())
+            let [(_, key), (_, value)] = pair?.fields else {
+                return Err(field.malformed());
+            };
+            i32::from_avro(key)
+                .zip(T::from_avro(without_union(value)))
+                .ok_or_else(|| field.malformed())
         })
     }
 }
@@ -196,25 +247,42 @@ impl FromAvro<'_> for i32 {
 
 impl FromAvro<'_> for bool {
     fn from_avro(value: &Value) -> Option<Self> {
-        if let Value::Boolean(flag) = *value { Some(flag) } else { None }
+        if let Value::Boolean(flag) = *value {
+            Some(flag)
+        } else {
+            None
+        }
     }
 }
 
 impl<'a> FromAvro<'a> for &'a str {
     fn from_avro(value: &'a Value) -> Option<Self> {
-        if let Value::String(text) = value { Some(text) } else { None }
+        if let Value::String(text) = value {
+            Some(text)
+        } else {
+            None
+        }
     }
 }
 
 impl<'a> FromAvro<'a> for &'a [u8] {
     fn from_avro(value: &'a Value) -> Option<Self> {
-        if let Value::Bytes(bytes) = value { Some(bytes) } else { None }
+        if let Value::Bytes(bytes) = value {
+            Some(bytes)
+        } else {
+            None
+        }
     }
 }
 
 impl<'a, T: FromAvro<'a>> FromAvro<'a> for Box<[T]> {
     fn from_avro(value: &'a Value) -> Option<Self> {
-        let Value::Array(items) = value else { return None };
-        items.iter().map(|item| T::from_avro(without_union(item))).collect()
+        let Value::Array(items) = value else {
+            return None;
+        };
+        items
+            .iter()
+            .map(|item| T::from_avro(without_union(item)))
+            .collect()
     }
 }

@@ -39,14 +39,24 @@ pub(crate) fn date_of(days: i128) -> Option<NaiveDate> {
 
 fn from_big_endian(bytes: &[u8]) -> Option<i128> {
     let mut extended = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 16];
-    extended.get_mut(16usize.checked_sub(bytes.len())?..)?.copy_from_slice(bytes);
+    extended
+        .get_mut(16usize.checked_sub(bytes.len())?..)?
+        .copy_from_slice(bytes);
     Some(i128::from_be_bytes(extended))
 }
 
 /// In as few bytes as hold it.
 pub(crate) fn to_big_endian(number: i128) -> Vec<u8> {
-    let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
-    number.to_be_bytes().into_iter().skip((sign_bits as usize - 1) / 8).collect()
+    let sign_bits = if number < 0 {
+        number.leading_ones()
+    } else {
+        number.leading_zeros()
+    };
+    number
+        .to_be_bytes()
+        .into_iter()
+        .skip((sign_bits as usize - 1) / 8)
+        .collect()
 }
 
 impl<'a> Datum<'a> {
@@ -55,28 +65,51 @@ impl<'a> Datum<'a> {
     }
 
     pub fn bytes(&self) -> Option<&[u8]> {
-        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+        if let Self::Bytes(bytes) = self {
+            Some(bytes)
+        } else {
+            None
+        }
     }
 
     /// A bound's length tells whether it was written before the column was widened.
     pub fn from_bound(bytes: &'a [u8], of: &Primitive) -> Option<Self> {
         use Primitive as P;
-        let int = || bytes.try_into().ok().map(|bytes| i128::from(i32::from_le_bytes(bytes)));
-        let long = || bytes.try_into().ok().map(|bytes| i128::from(i64::from_le_bytes(bytes)));
+        let int = || {
+            bytes
+                .try_into()
+                .ok()
+                .map(|bytes| i128::from(i32::from_le_bytes(bytes)))
+        };
+        let long = || {
+            bytes
+                .try_into()
+                .ok()
+                .map(|bytes| i128::from(i64::from_le_bytes(bytes)))
+        };
         match of {
             P::Boolean => bytes.first().map(|byte| Self::Integer((*byte != 0).into())),
             P::Int | P::Long | P::Time => int().or_else(long).map(Self::Integer),
             P::Date => int().map(Self::Integer),
-            P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs => {
-                long().or_else(|| Some(int()? * SECONDS_PER_DAY * ticks_per_second(of)?)).map(Self::Integer)
-            }
+            P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs => long()
+                .or_else(|| Some(int()? * SECONDS_PER_DAY * ticks_per_second(of)?))
+                .map(Self::Integer),
             P::Float | P::Double => {
-                let float = bytes.try_into().ok().map(|bytes| f32::from_le_bytes(bytes).into());
-                float.or_else(|| bytes.try_into().ok().map(f64::from_le_bytes)).map(Self::Float)
+                let float = bytes
+                    .try_into()
+                    .ok()
+                    .map(|bytes| f32::from_le_bytes(bytes).into());
+                float
+                    .or_else(|| bytes.try_into().ok().map(f64::from_le_bytes))
+                    .map(Self::Float)
             }
             P::Decimal { .. } => from_big_endian(bytes).map(Self::Integer),
             P::String | P::Uuid | P::Fixed(_) | P::Binary => Some(Self::Bytes(bytes.into())),
-            P::Unknown | P::Variant | P::Geometry { .. } | P::Geography { .. } | P::Unrecognized(_) => None,
+            P::Unknown
+            | P::Variant
+            | P::Geometry { .. }
+            | P::Geography { .. }
+            | P::Unrecognized(_) => None,
         }
     }
 
@@ -85,7 +118,9 @@ impl<'a> Datum<'a> {
         use Primitive as P;
         Some(match (self, of) {
             (Self::Integer(flag), P::Boolean) => vec![(*flag != 0).into()],
-            (Self::Integer(number), P::Int | P::Date) => i32::try_from(*number).ok()?.to_le_bytes().into(),
+            (Self::Integer(number), P::Int | P::Date) => {
+                i32::try_from(*number).ok()?.to_le_bytes().into()
+            }
             (Self::Integer(unscaled), P::Decimal { .. }) => to_big_endian(*unscaled),
             (Self::Integer(number), _) => i64::try_from(*number).ok()?.to_le_bytes().into(),
             (Self::Float(number), P::Float) => (*number as f32).to_le_bytes().into(),
@@ -131,7 +166,9 @@ impl<'a> Datum<'a> {
         Some(match (self, of) {
             (Self::Integer(flag), P::Boolean) => (*flag != 0).into(),
             (Self::Integer(number), P::Int | P::Long) => i64::try_from(*number).ok()?.into(),
-            (Self::Integer(unscaled), P::Decimal { scale, .. }) => decimal_text(*unscaled, *scale)?.into(),
+            (Self::Integer(unscaled), P::Decimal { scale, .. }) => {
+                decimal_text(*unscaled, *scale)?.into()
+            }
             (Self::Integer(days), P::Date) => date_of(*days)?.to_string().into(),
             (Self::Integer(ticks), P::Time) => moment(*ticks, "%T%.6f")?.into(),
             (Self::Integer(ticks), P::Timestamp) => moment(*ticks, "%FT%T%.6f")?.into(),
@@ -152,10 +189,16 @@ impl<'a> Datum<'a> {
 }
 
 fn decimal_text(unscaled: i128, scale: u32) -> Option<String> {
-    let (one, sign) = (10u128.checked_pow(scale)?, if unscaled < 0 { "-" } else { "" });
-    let (whole, fraction, width) =
-        (unscaled.unsigned_abs() / one, unscaled.unsigned_abs() % one, scale as usize);
-    Some(if scale == 0 { unscaled.to_string() } else { format!("{sign}{whole}.{fraction:0width$}") })
+    let one = 10u128.checked_pow(scale)?;
+    let sign = if unscaled < 0 { "-" } else { "" };
+    let whole = unscaled.unsigned_abs() / one;
+    let fraction = unscaled.unsigned_abs() % one;
+    let width = scale as usize;
+    Some(if scale == 0 {
+        unscaled.to_string()
+    } else {
+        format!("{sign}{whole}.{fraction:0width$}")
+    })
 }
 
 /// Java's order: NaN is above every number, and -0 is below 0.
@@ -163,7 +206,9 @@ impl Ord for Datum<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
         match (self, other) {
             (Self::Integer(a), Self::Integer(b)) => a.cmp(b),
-            (Self::Float(a), Self::Float(b)) if a.is_nan() || b.is_nan() => a.is_nan().cmp(&b.is_nan()),
+            (Self::Float(a), Self::Float(b)) if a.is_nan() || b.is_nan() => {
+                a.is_nan().cmp(&b.is_nan())
+            }
             (Self::Float(a), Self::Float(b)) => a.total_cmp(b),
             (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
             (Self::Integer(_), _) | (_, Self::Bytes(_)) => Ordering::Less,

@@ -17,11 +17,18 @@ const WORTH_A_WORD: usize = 5;
 pub async fn health(table: Arc<Document>, manifests: Manifests) -> Result<TableHealth> {
     in_turn(async move || {
         let table = table.table()?;
-        let mut health = TableHealth { snapshots: table.snapshot_count() as u64, ..TableHealth::default() };
+        let mut health = TableHealth {
+            snapshots: table.snapshot_count() as u64,
+            ..TableHealth::default()
+        };
         let add = |total: &mut u64, more: i64| *total = total.saturating_add(more.unsigned_abs());
         let mut selector = Selector::new(
             table,
-            Limits { target_bytes: None, min_input_files: WORTH_A_WORD, max_bytes: u64::MAX },
+            Limits {
+                target_bytes: None,
+                min_input_files: WORTH_A_WORD,
+                max_bytes: u64::MAX,
+            },
         );
         for_each_file(table, &manifests, |file, deletes| {
             health.data_files += 1;
@@ -37,26 +44,49 @@ pub async fn health(table: Arc<Document>, manifests: Manifests) -> Result<TableH
                 add(&mut health.manifest_bytes, listed.length);
                 add(
                     &mut health.delete_files,
-                    listed.live_files.filter(|_| listed.holds_deletes).unwrap_or(0),
+                    listed
+                        .live_files
+                        .filter(|_| listed.holds_deletes)
+                        .unwrap_or(0),
                 );
             }
         }
 
         let selection = selector.finish()?;
-        let files =
-            selection.groups.iter().map(Group::files).chain(selection.obstacles.0.into_values()).sum::<u64>();
+        let files = selection
+            .groups
+            .iter()
+            .map(Group::files)
+            .chain(selection.obstacles.0.into_values())
+            .sum::<u64>();
         let merges = Some(Merges::select(table, &manifests).await?.count())
             .filter(|count| *count >= WORTH_A_WORD as u64);
-        let expired =
-            table.expiry(Retention::default(), now_ms()).map_or(0, |expiry| expiry.snapshots.len() as u64);
+        let expired = table
+            .expiry(Retention::default(), now_ms())
+            .map_or(0, |expiry| expiry.snapshots.len() as u64);
         let findings = [
-            (MaintenanceOperation::Compact, files, "data file(s) are worth compacting"),
-            (MaintenanceOperation::RewriteManifests, merges.unwrap_or(0), "manifests are small"),
-            (MaintenanceOperation::ExpireSnapshots, expired, "snapshot(s) are past their retention"),
+            (
+                MaintenanceOperation::Compact,
+                files,
+                "data file(s) are worth compacting",
+            ),
+            (
+                MaintenanceOperation::RewriteManifests,
+                merges.unwrap_or(0),
+                "manifests are small",
+            ),
+            (
+                MaintenanceOperation::ExpireSnapshots,
+                expired,
+                "snapshot(s) are past their retention",
+            ),
         ];
         let found = findings.into_iter().filter(|(_, count, _)| *count > 0);
         health.advice = found
-            .map(|(operation, count, what)| Advice { operation, reason: format!("{count} {what}") })
+            .map(|(operation, count, what)| Advice {
+                operation,
+                reason: format!("{count} {what}"),
+            })
             .collect();
         Ok(health)
     })

@@ -66,16 +66,22 @@ impl Manifest {
     /// `partition_ids` are those of its spec's fields.
     pub fn parse(bytes: &[u8], listed: &Listed, partition_ids: &[i32]) -> Parsed<Self> {
         let if_live = |record: Record<'_>| match record.required::<i32>(Field(0, "status"))? {
-            status @ (EXISTING | ADDED) => Entry::parse(record, status == ADDED, partition_ids).map(Some),
+            status @ (EXISTING | ADDED) => {
+                Entry::parse(record, status == ADDED, partition_ids).map(Some)
+            }
             DELETED => Ok(None),
             other => Err(format!("an entry has the unknown status {other}")),
         };
-        let entries =
-            avro::parse_records(bytes, if_live, |entry| entry.as_ref().map_or(0, Entry::size_in_memory))?;
+        let entries = avro::parse_records(bytes, if_live, |entry| {
+            entry.as_ref().map_or(0, Entry::size_in_memory)
+        })?;
         let mut unnumbered_rows = 0i64;
         let number = |mut entry: Entry| {
             if let RowId::AfterManifests(rows) = &mut entry.first_row_id {
-                (*rows, unnumbered_rows) = (unnumbered_rows, unnumbered_rows.saturating_add(entry.records));
+                (*rows, unnumbered_rows) = (
+                    unnumbered_rows,
+                    unnumbered_rows.saturating_add(entry.records),
+                );
             }
             Arc::new(entry)
         };
@@ -87,11 +93,18 @@ impl Manifest {
     fn check_against(&self, listed: &Listed) -> Parsed<()> {
         let found = i64::try_from(self.0.len()).unwrap_or(i64::MAX);
         if let Some(promised) = listed.live_files.filter(|promised| *promised > found) {
-            return Err(format!("it has {found} files, and its list says {promised}"));
+            return Err(format!(
+                "it has {found} files, and its list says {promised}"
+            ));
         }
-        match self.0.iter().any(|entry| entry.deletes.is_some() != listed.holds_deletes) {
-            true => Err("it mixes up data files and delete files".into()),
-            false => Ok(()),
+        if self
+            .0
+            .iter()
+            .any(|entry| entry.deletes.is_some() != listed.holds_deletes)
+        {
+            Err("it mixes up data files and delete files".into())
+        } else {
+            Ok(())
         }
     }
 }
@@ -133,7 +146,10 @@ impl Entry {
     /// Tells it from every other live entry. Deletion vectors share their files.
     pub fn key(&self) -> FileKey {
         let offset = self.deletes.as_ref().and_then(|deletes| deletes.offset);
-        FileKey(xxh3_128_with_seed(self.path.as_bytes(), offset.unwrap_or(-1).cast_unsigned()))
+        FileKey(xxh3_128_with_seed(
+            self.path.as_bytes(),
+            offset.unwrap_or(-1).cast_unsigned(),
+        ))
     }
 
     fn parse(record: Record<'_>, is_added: bool, partition_ids: &[i32]) -> Parsed<Self> {
@@ -144,7 +160,11 @@ impl Entry {
             Some(2) => Content::EqualityDeletes,
             Some(other) => return Err(format!("a file has the unknown content {other}")),
         };
-        let format = match file.required::<&str>(Field(101, "file_format"))?.to_ascii_lowercase().as_str() {
+        let format = match file
+            .required::<&str>(Field(101, "file_format"))?
+            .to_ascii_lowercase()
+            .as_str()
+        {
             "avro" => FileFormat::Avro,
             "orc" => FileFormat::Orc,
             "parquet" => FileFormat::Parquet,
@@ -152,7 +172,8 @@ impl Entry {
             other => return Err(format!("a file has the unknown format {other}")),
         };
         let statistics = Statistics::parse(file)?;
-        let deletes = (content != Content::Data).then(|| Deletes::parse(file, content, format, &statistics));
+        let deletes =
+            (content != Content::Data).then(|| Deletes::parse(file, content, format, &statistics));
         let own_row_id = file.optional(Field(142, "first_row_id"))?;
         Ok(Self {
             is_added,
@@ -163,11 +184,18 @@ impl Entry {
             content,
             path: file.required::<&str>(FILE_PATH)?.into(),
             format,
-            partition: partition_ids.iter().map(|id| partition_value(file, *id)).collect::<Parsed<_>>()?,
+            partition: partition_ids
+                .iter()
+                .map(|id| partition_value(file, *id))
+                .collect::<Parsed<_>>()?,
             records: file.required(Field(103, "record_count"))?,
             size: file.required(Field(104, "file_size_in_bytes"))?,
-            key_metadata: file.optional::<&[u8]>(Field(131, "key_metadata"))?.map(Box::from),
-            split_offsets: file.optional(Field(132, "split_offsets"))?.unwrap_or_default(),
+            key_metadata: file
+                .optional::<&[u8]>(Field(131, "key_metadata"))?
+                .map(Box::from),
+            split_offsets: file
+                .optional(Field(132, "split_offsets"))?
+                .unwrap_or_default(),
             sort_order_id: file.optional(Field(140, "sort_order_id"))?,
             deletes: deletes.transpose()?.map(Box::new),
             statistics,
@@ -192,7 +220,9 @@ impl Entry {
     }
 
     pub fn first_row_id(&self, listed: &Listed) -> Option<i64> {
-        let of_manifest = listed.first_row_id.filter(|_| self.content == Content::Data)?;
+        let of_manifest = listed
+            .first_row_id
+            .filter(|_| self.content == Content::Data)?;
         match self.first_row_id {
             RowId::Own(id) => Some(id),
             RowId::AfterManifests(rows) => of_manifest.checked_add(rows),
@@ -217,7 +247,10 @@ impl Entry {
             + size_of_val(&*self.partition)
             + size_of_val(&*self.split_offsets)
             + self.statistics.size_in_memory()
-            + partition.chain(deletes).chain(self.key_metadata.as_deref().map(<[u8]>::len)).sum::<usize>()
+            + partition
+                .chain(deletes)
+                .chain(self.key_metadata.as_deref().map(<[u8]>::len))
+                .sum::<usize>()
     }
 }
 
@@ -238,11 +271,17 @@ impl Deletes {
         format: FileFormat,
         statistics: &Statistics,
     ) -> Parsed<Self> {
-        let equality_ids: Box<[i32]> = file.optional(Field(135, "equality_ids"))?.unwrap_or_default();
+        let equality_ids: Box<[i32]> = file
+            .optional(Field(135, "equality_ids"))?
+            .unwrap_or_default();
         let paths = statistics.of(DELETED_FROM);
-        let only_path =
-            paths.lower.filter(|_| paths.lower == paths.upper).and_then(|path| str::from_utf8(path).ok());
-        let target = file.optional(Field(143, "referenced_data_file"))?.or(only_path);
+        let only_path = paths
+            .lower
+            .filter(|_| paths.lower == paths.upper)
+            .and_then(|path| str::from_utf8(path).ok());
+        let target = file
+            .optional(Field(143, "referenced_data_file"))?
+            .or(only_path);
         match content {
             Content::EqualityDeletes if equality_ids.is_empty() => {
                 Err("an equality delete file has no columns".into())
@@ -252,7 +291,9 @@ impl Deletes {
             }
             _ => Ok(Self {
                 equality_ids,
-                target: target.filter(|_| content == Content::PositionDeletes).map(Box::from),
+                target: target
+                    .filter(|_| content == Content::PositionDeletes)
+                    .map(Box::from),
                 offset: file.optional(Field(144, "content_offset"))?,
                 length: file.optional(Field(145, "content_size_in_bytes"))?,
             }),

@@ -7,10 +7,16 @@ use nunatak_catalog::Cacheable;
 use crate::avro::{self, Field, Parsed, Record};
 
 pub(crate) const MANIFEST_PATH: Field = Field(500, "manifest_path");
-pub(crate) const FILE_COUNTS: [Field; 3] =
-    [Field(504, "added_files_count"), Field(505, "existing_files_count"), Field(506, "deleted_files_count")];
-pub(crate) const ROW_COUNTS: [Field; 3] =
-    [Field(512, "added_rows_count"), Field(513, "existing_rows_count"), Field(514, "deleted_rows_count")];
+pub(crate) const FILE_COUNTS: [Field; 3] = [
+    Field(504, "added_files_count"),
+    Field(505, "existing_files_count"),
+    Field(506, "deleted_files_count"),
+];
+pub(crate) const ROW_COUNTS: [Field; 3] = [
+    Field(512, "added_rows_count"),
+    Field(513, "existing_rows_count"),
+    Field(514, "deleted_rows_count"),
+];
 /// What an allocation costs besides its content, about.
 pub(crate) const ALLOCATION_BYTES: usize = 16;
 
@@ -68,19 +74,32 @@ impl Cacheable for ManifestList {
 
 impl Listed {
     fn size_in_memory(&self) -> usize {
-        let bounds = self.summaries.iter().flat_map(|summary| [&summary.lower, &summary.upper]).flatten();
+        let bounds = self
+            .summaries
+            .iter()
+            .flat_map(|summary| [&summary.lower, &summary.upper])
+            .flatten();
         let bounds: usize = bounds.map(|bound| bound.len() + ALLOCATION_BYTES).sum();
-        size_of::<Self>() + 4 * ALLOCATION_BYTES + self.path.len() + size_of_val(&self.summaries[..]) + bounds
+        size_of::<Self>()
+            + 4 * ALLOCATION_BYTES
+            + self.path.len()
+            + size_of_val(&self.summaries[..])
+            + bounds
     }
 
     fn parse(record: Record<'_>) -> Parsed<Self> {
         let [added, existing, deleted] = FILE_COUNTS.map(|field| record.optional::<i32>(field));
         let files @ [added, existing, _] = [added?, existing?, deleted?];
         let count = |(files, rows): (Option<i32>, Field)| {
-            Some(Count { files: files?, rows: record.optional(rows).ok()?? })
+            Some(Count {
+                files: files?,
+                rows: record.optional(rows).ok()??,
+            })
         };
         let counts: Option<Vec<_>> = files.into_iter().zip(ROW_COUNTS).map(count).collect();
-        let summaries = record.records(Field(507, "partitions")).map(|summary| Summary::parse(summary?));
+        let summaries = record
+            .records(Field(507, "partitions"))
+            .map(|summary| Summary::parse(summary?));
         Ok(Self {
             path: record.required::<&str>(MANIFEST_PATH)?.to_owned(),
             length: record.required(Field(501, "manifest_length"))?,
@@ -88,16 +107,24 @@ impl Listed {
             holds_deletes: match record.optional::<i32>(Field(517, "content"))? {
                 None | Some(0) => false,
                 Some(1) => true,
-                Some(other) => return Err(format!("it lists a manifest of the unknown content {other}")),
+                Some(other) => {
+                    return Err(format!(
+                        "it lists a manifest of the unknown content {other}"
+                    ));
+                }
             },
             is_encrypted: record
                 .optional::<&[u8]>(Field(519, "key_metadata"))?
                 .is_some_and(|key| !key.is_empty()),
             sequence_number: record.optional(Field(515, "sequence_number"))?.unwrap_or(0),
-            min_sequence_number: record.optional(Field(516, "min_sequence_number"))?.unwrap_or(0),
+            min_sequence_number: record
+                .optional(Field(516, "min_sequence_number"))?
+                .unwrap_or(0),
             counts: counts.and_then(|counts| counts.try_into().ok()),
             added_by: record.optional(Field(503, "added_snapshot_id"))?,
-            live_files: added.zip(existing).map(|(added, existing)| i64::from(added) + i64::from(existing)),
+            live_files: added
+                .zip(existing)
+                .map(|(added, existing)| i64::from(added) + i64::from(existing)),
             first_row_id: record.optional(Field(520, "first_row_id"))?,
             summaries: summaries.collect::<Parsed<_>>()?,
         })
@@ -109,8 +136,12 @@ impl Summary {
         Ok(Self {
             has_null: record.required(Field(509, "contains_null"))?,
             has_nan: record.optional(Field(518, "contains_nan"))?,
-            lower: record.optional::<&[u8]>(Field(510, "lower_bound"))?.map(Box::from),
-            upper: record.optional::<&[u8]>(Field(511, "upper_bound"))?.map(Box::from),
+            lower: record
+                .optional::<&[u8]>(Field(510, "lower_bound"))?
+                .map(Box::from),
+            upper: record
+                .optional::<&[u8]>(Field(511, "upper_bound"))?
+                .map(Box::from),
         })
     }
 }

@@ -12,12 +12,18 @@ use crate::plan::READS_AT_ONCE;
 
 /// The manifests that a manifest list names.
 pub async fn manifests_in(storage: &Storage, manifest_list: &Location) -> Result<Vec<String>> {
-    paths(storage, manifest_list, |record| record.required(MANIFEST_PATH)).await
+    paths(storage, manifest_list, |record| {
+        record.required(MANIFEST_PATH)
+    })
+    .await
 }
 
 /// The data and delete files that a manifest names, those that it marks as removed too.
 pub async fn files_in(storage: &Storage, manifest: &Location) -> Result<Vec<String>> {
-    paths(storage, manifest, |record| record.record(DATA_FILE)?.required(FILE_PATH)).await
+    paths(storage, manifest, |record| {
+        record.record(DATA_FILE)?.required(FILE_PATH)
+    })
+    .await
 }
 
 /// A snapshot's manifest list, or one of its manifests, if storage says that there is no such file. A file that cannot
@@ -39,8 +45,13 @@ pub async fn missing_manifest(storage: &Storage, snapshot: &Snapshot) -> Result<
             Ok(Some(_)) | Err(_) => Ok(None),
         }
     };
-    let looks = stream::iter(manifests).map(if_missing).buffered(READS_AT_ONCE);
-    looks.try_filter_map(futures_util::future::ok).try_next().await
+    let looks = stream::iter(manifests)
+        .map(if_missing)
+        .buffered(READS_AT_ONCE);
+    looks
+        .try_filter_map(futures_util::future::ok)
+        .try_next()
+        .await
 }
 
 async fn paths(
@@ -49,6 +60,12 @@ async fn paths(
     path_of: fn(Record<'_>) -> Parsed<&str>,
 ) -> Result<Vec<String>> {
     let bytes = storage.read(file, MAX_FILE_BYTES).await?;
-    let parse = move || avro::parse_records(&bytes, |record| path_of(record).map(str::to_owned), String::len);
+    let parse = move || {
+        avro::parse_records(
+            &bytes,
+            |record| path_of(record).map(str::to_owned),
+            String::len,
+        )
+    };
     avro::off_thread(file.as_str(), parse).await
 }

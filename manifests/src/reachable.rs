@@ -60,25 +60,39 @@ async fn read_list(reader: &TableReader, path: &str) -> Result<ManifestList> {
 }
 
 async fn read_manifest(reader: &TableReader, listed: Arc<Listed>) -> Result<Manifest> {
-    let (bytes, path) = (reader.read(&listed.path, MAX_FILE_BYTES).await?, listed.path.clone());
+    let bytes = reader.read(&listed.path, MAX_FILE_BYTES).await?;
+    let path = listed.path.clone();
     avro::off_thread(&path, move || Manifest::parse(&bytes, &listed, &[])).await
 }
 
 impl<'a> Reachable<'a> {
     pub fn new(reader: &'a TableReader) -> Self {
-        Self { reader, marks: HashSet::new(), walked: HashSet::new() }
+        Self {
+            reader,
+            marks: HashSet::new(),
+            walked: HashSet::new(),
+        }
     }
 
     /// Adds what a version of the table needs, besides its manifests' content.
     pub fn add_metadata(&mut self, table: &TableMetadata, file: &str) {
-        table.previous_files().chain(table.statistics_files()).chain([file]).for_each(|path| self.mark(path));
+        table
+            .previous_files()
+            .chain(table.statistics_files())
+            .chain([file])
+            .for_each(|path| self.mark(path));
     }
 
     /// Reads only the manifests that it has not seen. After an error, nothing may be concluded from it.
     pub async fn add_snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let no_list =
-            || ErrorKind::Unsupported.with(format!("Snapshot {} has no manifest list", snapshot.snapshot_id));
-        let (list, reader) = (snapshot.manifest_list.as_deref().ok_or_else(no_list)?, self.reader);
+        let no_list = || {
+            ErrorKind::Unsupported.with(format!(
+                "Snapshot {} has no manifest list",
+                snapshot.snapshot_id
+            ))
+        };
+        let list = snapshot.manifest_list.as_deref().ok_or_else(no_list)?;
+        let reader = self.reader;
         if !self.is_new(list) {
             return Ok(());
         }
@@ -88,8 +102,11 @@ impl<'a> Reachable<'a> {
         let mut unseen = listed.0;
         unseen.retain(|listed| self.is_new(&listed.path));
         unseen.iter().for_each(|listed| self.mark(&listed.path));
-        let mut manifests =
-            pin!(stream::iter(unseen).map(|listed| read_manifest(reader, listed)).buffered(READS_AT_ONCE));
+        let mut manifests = pin!(
+            stream::iter(unseen)
+                .map(|listed| read_manifest(reader, listed))
+                .buffered(READS_AT_ONCE)
+        );
         while let Some(manifest) = manifests.try_next().await? {
             manifest.0.iter().for_each(|entry| self.mark(&entry.path));
         }
@@ -99,29 +116,52 @@ impl<'a> Reachable<'a> {
     /// What an expired snapshot's list leads to and nothing else does. Each file is given once, and none that is
     /// known to be gone.
     pub async fn release(&mut self, list: &str) -> Result<Released> {
-        let (reader, mut released) = (self.reader, Released::default());
-        let manifests = if self.holds(list) { None } else { unless_gone(read_list(reader, list).await)? };
-        let Some(ManifestList(mut unneeded)) = manifests else { return Ok(released) };
+        let reader = self.reader;
+        let mut released = Released::default();
+        let manifests = if self.holds(list) {
+            None
+        } else {
+            unless_gone(read_list(reader, list).await)?
+        };
+        let Some(ManifestList(mut unneeded)) = manifests else {
+            return Ok(released);
+        };
         unneeded.retain(|listed| !self.holds(&listed.path));
         let read = |listed: Arc<Listed>| async move {
-            Ok::<_, Error>((listed.path.clone(), unless_gone(read_manifest(reader, listed).await)?))
+            Ok::<_, Error>((
+                listed.path.clone(),
+                unless_gone(read_manifest(reader, listed).await)?,
+            ))
         };
         let mut manifests = pin!(stream::iter(unneeded).map(read).buffered(READS_AT_ONCE));
         while let Some((path, manifest)) = manifests.try_next().await? {
             let Some(manifest) = manifest else { continue };
-            released.content.extend(manifest.0.iter().filter_map(|entry| self.claim(&entry.path)));
+            released.content.extend(
+                manifest
+                    .0
+                    .iter()
+                    .filter_map(|entry| self.claim(&entry.path)),
+            );
             released.manifests.extend(self.claim(&path));
         }
-        Ok(Released { list: self.claim(list), ..released })
+        Ok(Released {
+            list: self.claim(list),
+            ..released
+        })
     }
 
     /// The path, unless it is needed or has been claimed before.
     pub fn claim(&mut self, path: &str) -> Option<String> {
-        (!self.holds(path)).then(|| path.to_owned()).inspect(|path| self.mark(path))
+        (!self.holds(path))
+            .then(|| path.to_owned())
+            .inspect(|path| self.mark(path))
     }
 
     pub fn holds(&self, path: &str) -> bool {
-        self.marks_of(path).iter().chain([&mark(name_of(path))]).any(|mark| self.marks.contains(mark))
+        self.marks_of(path)
+            .iter()
+            .chain([&mark(name_of(path))])
+            .any(|mark| self.marks.contains(mark))
     }
 
     fn is_new(&mut self, path: &str) -> bool {
@@ -136,9 +176,15 @@ impl<'a> Reachable<'a> {
     /// host. Where that does not lead into the table's folders as we spell them, the name alone has to do.
     fn marks_of(&self, path: &str) -> [u64; 2] {
         let written = Location::parse(path).ok();
-        let real = written.as_ref().and_then(|written| self.reader.locate(written).ok());
+        let real = written
+            .as_ref()
+            .and_then(|written| self.reader.locate(written).ok());
         let telling = |file: Location| {
-            mark(if file.name().len() < TELLING_NAME_LENGTH { file.key() } else { file.name() })
+            mark(if file.name().len() < TELLING_NAME_LENGTH {
+                file.key()
+            } else {
+                file.name()
+            })
         };
         [written, real].map(|file| file.map_or_else(|| mark(name_of(path)), telling))
     }
@@ -148,11 +194,19 @@ impl<'a> Reachable<'a> {
 pub(crate) fn check_whole(list: &ManifestList, snapshot: &Snapshot) -> Result<()> {
     let path = snapshot.manifest_list.as_deref().unwrap_or_default();
     let total = |key: &str| snapshot.summary.as_ref()?.get(key)?.parse::<i64>().ok();
-    let promised =
-        ["total-data-files", "total-delete-files"].into_iter().filter_map(total).fold(0, i64::saturating_add);
-    match list.0.iter().map(|listed| listed.live_files).sum::<Option<i64>>() {
-        Some(found) if found < promised => Err(ErrorKind::BadRequest
-            .with(format!("{path} lists {found} files, and its snapshot's summary says {promised}"))),
+    let promised = ["total-data-files", "total-delete-files"]
+        .into_iter()
+        .filter_map(total)
+        .fold(0, i64::saturating_add);
+    match list
+        .0
+        .iter()
+        .map(|listed| listed.live_files)
+        .sum::<Option<i64>>()
+    {
+        Some(found) if found < promised => Err(ErrorKind::BadRequest.with(format!(
+            "{path} lists {found} files, and its snapshot's summary says {promised}"
+        ))),
         _ => Ok(()),
     }
 }

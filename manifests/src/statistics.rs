@@ -44,40 +44,57 @@ pub(crate) struct ColumnStatistics<'a> {
 }
 
 fn entry(columns: &mut Vec<Packed>, id: i32) -> &mut Packed {
-    let place = columns.binary_search_by_key(&id, |column| column.id).unwrap_or_else(|place| {
-        columns.insert(place, Packed { id, counts: [UNKNOWN_COUNT; 4], bounds: [UNKNOWN_BOUND; 2] });
-        place
-    });
+    let place = columns
+        .binary_search_by_key(&id, |column| column.id)
+        .unwrap_or_else(|place| {
+            columns.insert(
+                place,
+                Packed {
+                    id,
+                    counts: [UNKNOWN_COUNT; 4],
+                    bounds: [UNKNOWN_BOUND; 2],
+                },
+            );
+            place
+        });
     &mut columns[place]
 }
 
 impl Statistics {
     pub fn parse(file: Record<'_>) -> Parsed<Self> {
-        let (mut columns, mut bounds) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut bounds = Vec::new();
         for (place, field) in COUNTS.into_iter().enumerate() {
             for pair in file.by_column(field) {
                 let (id, count) = pair?;
                 entry(&mut columns, id).counts[place] = count;
             }
         }
-        let end = |bounds: &[u8]| u32::try_from(bounds.len()).map_err(|_| "its bounds are too large");
+        let end =
+            |bounds: &[u8]| u32::try_from(bounds.len()).map_err(|_| "its bounds are too large");
         for (place, field) in BOUNDS.into_iter().enumerate() {
             for pair in file.by_column::<&[u8]>(field) {
-                let ((id, bound), start) = (pair?, end(&bounds)?);
+                let (id, bound) = pair?;
+                let start = end(&bounds)?;
                 bounds.extend(bound);
                 entry(&mut columns, id).bounds[place] = (start, end(&bounds)?);
             }
         }
-        Ok(Self { columns: columns.into(), bounds: bounds.into() })
+        Ok(Self {
+            columns: columns.into(),
+            bounds: bounds.into(),
+        })
     }
 
     pub fn set(&mut self, id: i32, column: ColumnStatistics<'_>) {
-        let (mut columns, mut bounds) =
-            (Vec::from(take(&mut self.columns)), Vec::from(take(&mut self.bounds)));
+        let mut columns = Vec::from(take(&mut self.columns));
+        let mut bounds = Vec::from(take(&mut self.bounds));
         let mut span = |bound: &[u8]| {
             let start = bounds.len();
             bounds.extend(bound);
-            u32::try_from(start).ok().zip(u32::try_from(bounds.len()).ok())
+            u32::try_from(start)
+                .ok()
+                .zip(u32::try_from(bounds.len()).ok())
         };
         *entry(&mut columns, id) = Packed {
             id,
@@ -86,11 +103,16 @@ impl Statistics {
             bounds: [column.lower, column.upper]
                 .map(|bound| bound.and_then(&mut span).unwrap_or(UNKNOWN_BOUND)),
         };
-        *self = Self { columns: columns.into(), bounds: bounds.into() };
+        *self = Self {
+            columns: columns.into(),
+            bounds: bounds.into(),
+        };
     }
 
     pub fn columns(&self) -> impl Iterator<Item = (i32, ColumnStatistics<'_>)> {
-        self.columns.iter().map(|column| (column.id, self.of(column.id)))
+        self.columns
+            .iter()
+            .map(|column| (column.id, self.of(column.id)))
     }
 
     pub fn size_in_memory(&self) -> usize {
@@ -103,14 +125,24 @@ impl Statistics {
         };
         let Packed { counts, bounds, .. } = self.columns[place];
         let [size, values, nulls, nans] = counts.map(|count| (count >= 0).then_some(count));
-        let [lower, upper] = bounds.map(|(start, end)| self.bounds.get(start as usize..end as usize));
-        ColumnStatistics { size, values, nulls, nans, lower, upper }
+        let [lower, upper] =
+            bounds.map(|(start, end)| self.bounds.get(start as usize..end as usize));
+        ColumnStatistics {
+            size,
+            values,
+            nulls,
+            nans,
+            lower,
+            upper,
+        }
     }
 
     pub fn to_wire(&self, ids: &[i32]) -> FileStatistics {
         let map = |value: fn(ColumnStatistics<'_>) -> Option<Value>| {
-            let (keys, values): (Vec<_>, _) =
-                ids.iter().filter_map(|id| Some((*id, value(self.of(*id))?))).unzip();
+            let (keys, values): (Vec<_>, _) = ids
+                .iter()
+                .filter_map(|id| Some((*id, value(self.of(*id))?)))
+                .unzip();
             (!keys.is_empty()).then_some(ColumnMap { keys, values })
         };
         FileStatistics {

@@ -7,7 +7,8 @@ use tokio::sync::oneshot;
 pub(crate) async fn run<T: Send + 'static>(
     work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (runtime, (mut caller, outcome)) = (tokio::runtime::Handle::current(), oneshot::channel());
+    let runtime = tokio::runtime::Handle::current();
+    let (mut caller, outcome) = oneshot::channel();
     tokio::task::spawn_blocking(move || {
         runtime.block_on(async {
             tokio::select! {
@@ -16,5 +17,7 @@ pub(crate) async fn run<T: Send + 'static>(
             }
         });
     });
-    outcome.await.map_err(|_| ErrorKind::Internal.with("Working on the table's files failed"))?
+    outcome
+        .await
+        .map_err(|_| ErrorKind::Internal.with("Working on the table's files failed"))?
 }

@@ -18,9 +18,12 @@ const MAX_NESTING: usize = 100;
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| {
         // Tracking the path slows parsing, so only a second pass over a bad file pays for it.
-        let tracked =
-            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
-        let cause = tracked.err().map_or_else(|| error.to_string(), |tracked| tracked.to_string());
+        let tracked = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(json),
+        );
+        let cause = tracked
+            .err()
+            .map_or_else(|| error.to_string(), |tracked| tracked.to_string());
         Error::Invalid(format!("Not valid {what}: {cause}"))
     })
 }

@@ -37,8 +37,11 @@ const LAST_ADDED: i32 = -1;
 /// Resolves [`LAST_ADDED`]. `what` names the kind of object for the error.
 fn resolve_id(id: i32, last_added: Option<i32>, what: &str) -> Result<i32> {
     match id {
-        LAST_ADDED => last_added
-            .ok_or_else(|| Error::Invalid(format!("Cannot set last added {what}: no {what} has been added"))),
+        LAST_ADDED => last_added.ok_or_else(|| {
+            Error::Invalid(format!(
+                "Cannot set last added {what}: no {what} has been added"
+            ))
+        }),
         id => Ok(id),
     }
 }
@@ -54,7 +57,10 @@ fn next_id(floor: i32, taken: impl Iterator<Item = i32>) -> Result<i32> {
 
 fn check_uuid(text: &str) -> Result<()> {
     let hyphenated = text.len() == uuid::fmt::Hyphenated::LENGTH;
-    error::ensure!(hyphenated && uuid::Uuid::try_parse(text).is_ok(), "Invalid UUID: {text}");
+    error::ensure!(
+        hyphenated && uuid::Uuid::try_parse(text).is_ok(),
+        "Invalid UUID: {text}"
+    );
     Ok(())
 }
 

@@ -39,8 +39,9 @@ pub struct PartitionField {
 impl PartitionSpec {
     /// Equal but for the ids of the spec and its fields.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
-        let same =
-            |(a, b): (&PartitionField, &PartitionField)| a.name == b.name && a.source.same_as(&b.source);
+        let same = |(a, b): (&PartitionField, &PartitionField)| {
+            a.name == b.name && a.source.same_as(&b.source)
+        };
         self.fields.len() == other.fields.len() && self.fields.iter().zip(&other.fields).all(same)
     }
 
@@ -62,18 +63,26 @@ impl PartitionSpec {
     /// What the default spec must satisfy: data can be written with it under this schema.
     pub(crate) fn check_usable(&self, columns: &Columns<'_>) -> Result<()> {
         self.check_names(columns)?;
-        self.fields.iter().try_for_each(|field| field.check_sources(columns))
+        self.fields
+            .iter()
+            .try_for_each(|field| field.check_sources(columns))
     }
 
     /// What Java demands even of an old spec, whose source columns may have been dropped.
     pub(crate) fn check_readable(&self, columns: &Columns<'_>) -> Result<()> {
         self.check_names(columns)?;
-        let mut still_sourced = self.fields.iter().filter(|field| field.has_sources(columns));
+        let mut still_sourced = self
+            .fields
+            .iter()
+            .filter(|field| field.has_sources(columns));
         still_sourced.try_for_each(|field| field.check_sources(columns))
     }
 
     pub(crate) fn check_names(&self, columns: &Columns<'_>) -> Result<()> {
-        unique_ids(self.fields.iter().map(|field| field.name.as_str()), "partition field name")?;
+        unique_ids(
+            self.fields.iter().map(|field| field.name.as_str()),
+            "partition field name",
+        )?;
         for field in &self.fields {
             let name = &field.name;
             ensure!(!name.is_empty(), "A partition field has an empty name");
@@ -89,7 +98,10 @@ impl PartitionSpec {
 
 impl PartitionField {
     fn has_sources(&self, columns: &Columns<'_>) -> bool {
-        self.source.sources().iter().all(|id| columns.by_id(*id).is_some())
+        self.source
+            .sources()
+            .iter()
+            .all(|id| columns.by_id(*id).is_some())
     }
 
     fn check_sources(&self, columns: &Columns<'_>) -> Result<()> {
@@ -99,8 +111,15 @@ impl PartitionField {
         }
         let role = format!("partition field {}", self.name);
         self.source.check_sources(columns, &role)?;
-        let mut sources = self.source.sources().iter().filter_map(|id| columns.by_id(*id));
-        ensure!(!sources.any(|column| column.repeated), "The source of {role} is inside a list or a map");
+        let mut sources = self
+            .source
+            .sources()
+            .iter()
+            .filter_map(|id| columns.by_id(*id));
+        ensure!(
+            !sources.any(|column| column.repeated),
+            "The source of {role} is inside a list or a map"
+        );
         Ok(())
     }
 }

@@ -9,8 +9,12 @@ pub type Properties = IndexMap<String, String>;
 pub const METADATA_PATH: &str = "write.metadata.path";
 /// Every property that sends files somewhere other than the table's location. Java still honours the
 /// last two, which are deprecated.
-pub const LOCATION_KEYS: [&str; 4] =
-    [METADATA_PATH, "write.data.path", "write.object-storage.path", "write.folder-storage.path"];
+pub const LOCATION_KEYS: [&str; 4] = [
+    METADATA_PATH,
+    "write.data.path",
+    "write.object-storage.path",
+    "write.folder-storage.path",
+];
 
 pub(crate) const FORMAT_VERSION: &str = "format-version";
 pub(crate) const ENCRYPTION_KEY_ID: &str = "encryption.key-id";
@@ -35,7 +39,9 @@ const VERSION_HISTORY_SIZE: &str = "version.history.num-entries";
 const DROP_DIALECT_ALLOWED: &str = "replace.drop-dialect.allowed";
 
 pub fn gzip_metadata(properties: &Properties) -> bool {
-    properties.get(COMPRESSION).is_some_and(|codec| codec.eq_ignore_ascii_case("gzip"))
+    properties
+        .get(COMPRESSION)
+        .is_some_and(|codec| codec.eq_ignore_ascii_case("gzip"))
 }
 
 pub fn delete_after_commit(properties: &Properties) -> bool {
@@ -50,7 +56,12 @@ pub fn write_paths(properties: &Properties) -> [Option<&str>; 2] {
 
 /// A size in bytes or rows. One that is no number above 0 counts as unset.
 pub fn size(properties: &Properties, key: &str) -> Option<u64> {
-    properties.get(key)?.trim().parse().ok().filter(|size| *size > 0)
+    properties
+        .get(key)?
+        .trim()
+        .parse()
+        .ok()
+        .filter(|size| *size > 0)
 }
 
 /// False when the table's files may be shared with another table.
@@ -72,12 +83,16 @@ pub(crate) fn version_history_size(properties: &Properties) -> usize {
 
 /// As in Java, anything but `true` is false.
 fn flag(properties: &Properties, key: &str, default: bool) -> bool {
-    properties.get(key).map_or(default, |value| value.eq_ignore_ascii_case("true"))
+    properties
+        .get(key)
+        .map_or(default, |value| value.eq_ignore_ascii_case("true"))
 }
 
 /// At least one. A registered file may hold a value that is no number; that counts as unset.
 fn count(properties: &Properties, key: &str, default: usize) -> usize {
-    let value = properties.get(key).and_then(|value| value.parse::<i32>().ok());
+    let value = properties
+        .get(key)
+        .and_then(|value| value.parse::<i32>().ok());
     value.map_or(default, |count| usize::try_from(count).unwrap_or(0).max(1))
 }
 
@@ -86,9 +101,16 @@ pub(crate) fn check_values(updates: &Properties) -> Result<()> {
     for (key, value) in updates {
         let minimum = match key.as_str() {
             COMPRESSION | GC_ENABLED | DELETE_AFTER_COMMIT | DROP_DIALECT_ALLOWED => {
-                let [one, other] = if key == COMPRESSION { ["none", "gzip"] } else { ["true", "false"] };
+                let [one, other] = if key == COMPRESSION {
+                    ["none", "gzip"]
+                } else {
+                    ["true", "false"]
+                };
                 let known = value.eq_ignore_ascii_case(one) || value.eq_ignore_ascii_case(other);
-                ensure!(known, "Property {key} must be {one} or {other}, not '{value}'");
+                ensure!(
+                    known,
+                    "Property {key} must be {one} or {other}, not '{value}'"
+                );
                 continue;
             }
             PREVIOUS_VERSIONS_MAX => i32::MIN,
@@ -102,7 +124,10 @@ pub(crate) fn check_values(updates: &Properties) -> Result<()> {
         let Ok(number) = value.parse::<i32>() else {
             refuse!("Property {key} must be an integer, not '{value}'");
         };
-        ensure!(number >= minimum, "Property {key} must be at least {minimum}, not {number}");
+        ensure!(
+            number >= minimum,
+            "Property {key} must be at least {minimum}, not {number}"
+        );
     }
     Ok(())
 }
@@ -110,7 +135,11 @@ pub(crate) fn check_values(updates: &Properties) -> Result<()> {
 /// Returns whether this counts as a change. As in Java, it does even if the values were already so.
 pub(crate) fn set(properties: &mut Properties, updates: &Properties) -> Result<bool> {
     check_values(updates)?;
-    properties.extend(updates.iter().map(|(key, value)| (key.clone(), value.clone())));
+    properties.extend(
+        updates
+            .iter()
+            .map(|(key, value)| (key.clone(), value.clone())),
+    );
     Ok(!updates.is_empty())
 }
 

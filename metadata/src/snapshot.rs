@@ -62,7 +62,10 @@ impl Snapshot {
         let id = self.snapshot_id;
         let sequence_number = self.sequence_number.unwrap_or(0);
         ensure!(id != NO_SNAPSHOT, "Snapshot id {id} is reserved");
-        ensure!(self.parent_snapshot_id != Some(id), "Snapshot {id} is its own parent");
+        ensure!(
+            self.parent_snapshot_id != Some(id),
+            "Snapshot {id} is its own parent"
+        );
         ensure!(
             self.manifest_list.is_some() || self.manifests.is_some(),
             "Snapshot {id} has no manifest-list"
@@ -73,7 +76,10 @@ impl Snapshot {
             ("first-row-id", self.first_row_id),
             ("added-rows", self.added_rows),
         ] {
-            ensure!(number.is_none_or(|number| number >= 0), "Snapshot {id} has a negative {name}");
+            ensure!(
+                number.is_none_or(|number| number >= 0),
+                "Snapshot {id} has a negative {name}"
+            );
         }
         ensure!(
             self.first_row_id.is_none() || self.added_rows.is_some(),
@@ -83,14 +89,20 @@ impl Snapshot {
         let mut snapshot = self.clone();
         if let Some(summary) = &mut snapshot.summary {
             // Java's reading of a summary without an operation: the one that promises least.
-            let operation = summary.entry("operation".into()).or_insert_with(|| "overwrite".into());
+            let operation = summary
+                .entry("operation".into())
+                .or_insert_with(|| "overwrite".into());
             ensure!(
                 OPERATIONS.contains(&operation.as_str()),
                 "Snapshot {id} has an unknown operation: {operation}"
             );
         }
         let json = serde_json::value::to_raw_value(&snapshot).map_err(unwritable)?;
-        Ok(StoredSnapshot { id, sequence_number, json: json.into() })
+        Ok(StoredSnapshot {
+            id,
+            sequence_number,
+            json: json.into(),
+        })
     }
 }
 
@@ -179,15 +191,25 @@ impl SnapshotRef {
     pub(crate) fn check(&self, name: &str) -> Result<()> {
         let is_branch = self.ref_type == RefType::Branch;
         ensure!(!name.is_empty(), "A branch or tag needs a name");
-        ensure!(is_branch || name != MAIN_BRANCH, "Cannot set {MAIN_BRANCH} to a tag: it must be a branch");
+        ensure!(
+            is_branch || name != MAIN_BRANCH,
+            "Cannot set {MAIN_BRANCH} to a tag: it must be a branch"
+        );
         for (setting, value, allowed) in [
-            ("min-snapshots-to-keep", self.min_snapshots_to_keep.map(i64::from), is_branch),
+            (
+                "min-snapshots-to-keep",
+                self.min_snapshots_to_keep.map(i64::from),
+                is_branch,
+            ),
             ("max-snapshot-age-ms", self.max_snapshot_age_ms, is_branch),
             ("max-ref-age-ms", self.max_ref_age_ms, true),
         ] {
             let Some(value) = value else { continue };
             ensure!(allowed, "Tag {name} cannot have {setting}");
-            ensure!(value > 0, "The {setting} of {name} must be greater than 0, not {value}");
+            ensure!(
+                value > 0,
+                "The {setting} of {name} must be greater than 0, not {value}"
+            );
         }
         Ok(())
     }

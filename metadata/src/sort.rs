@@ -57,12 +57,16 @@ impl SortOrder {
     /// Equal but for the order's own id.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         let same = |(a, b): (&SortField, &SortField)| {
-            a.source.same_as(&b.source) && a.direction == b.direction && a.null_order == b.null_order
+            a.source.same_as(&b.source)
+                && a.direction == b.direction
+                && a.null_order == b.null_order
         };
         self.fields.len() == other.fields.len() && self.fields.iter().zip(&other.fields).all(same)
     }
 
     pub(crate) fn check_usable(&self, columns: &Columns<'_>) -> Result<()> {
-        self.fields.iter().try_for_each(|field| field.source.check_sources(columns, "the sort order"))
+        self.fields
+            .iter()
+            .try_for_each(|field| field.source.check_sources(columns, "the sort order"))
     }
 }

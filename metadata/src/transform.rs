@@ -38,7 +38,10 @@ impl Transform {
     pub fn parse(text: &str) -> Self {
         let text = text.to_ascii_lowercase();
         let (name, rest) = text.split_once('[').unwrap_or((&text, ""));
-        let width = rest.strip_suffix(']').and_then(|digits| digits.parse().ok()).filter(|width| *width > 0);
+        let width = rest
+            .strip_suffix(']')
+            .and_then(|digits| digits.parse().ok())
+            .filter(|width| *width > 0);
         match (name, name == text) {
             ("bucket", _) => width.map_or(Self::Malformed, Self::Bucket),
             ("truncate", _) => width.map_or(Self::Malformed, Self::Truncate),
@@ -55,15 +58,26 @@ impl Transform {
 
     pub fn accepts(self, source: &Type) -> bool {
         use Primitive as P;
-        let Some(source) = source.as_primitive().filter(|primitive| **primitive != P::Variant) else {
+        let Some(source) = source
+            .as_primitive()
+            .filter(|primitive| **primitive != P::Variant)
+        else {
             return false;
         };
-        let timestamp = matches!(source, P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs);
-        let truncatable = matches!(source, P::Int | P::Long | P::Decimal { .. } | P::String | P::Binary);
+        let timestamp = matches!(
+            source,
+            P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs
+        );
+        let truncatable = matches!(
+            source,
+            P::Int | P::Long | P::Decimal { .. } | P::String | P::Binary
+        );
         match self {
             Self::Identity => !matches!(source, P::Geometry { .. } | P::Geography { .. }),
             Self::Bucket(_) => {
-                truncatable || timestamp || matches!(source, P::Date | P::Time | P::Uuid | P::Fixed(_))
+                truncatable
+                    || timestamp
+                    || matches!(source, P::Date | P::Time | P::Uuid | P::Fixed(_))
             }
             Self::Truncate(_) => truncatable,
             Self::Year | Self::Month | Self::Day => timestamp || *source == P::Date,
@@ -100,7 +114,10 @@ impl SourceTransform {
             (self.source_id, self.source_ids) = (Some(only), None);
         }
         let text = &self.transform;
-        ensure!(!self.sources().is_empty(), "Transform {text} has no source-id");
+        ensure!(
+            !self.sources().is_empty(),
+            "Transform {text} has no source-id"
+        );
         self.transform = match self.kind() {
             Transform::Malformed => {
                 refuse!("Invalid transform '{text}': bucket[N] and truncate[N] need N above 0")
@@ -118,9 +135,9 @@ impl SourceTransform {
     /// Requires every source to be a column that this transform can take. `role` is for the error.
     pub(crate) fn check_sources(&self, columns: &Columns<'_>, role: &str) -> Result<()> {
         for id in self.sources() {
-            let column = columns
-                .by_id(*id)
-                .ok_or_else(|| Error::Invalid(format!("Cannot find source column {id} for {role}")))?;
+            let column = columns.by_id(*id).ok_or_else(|| {
+                Error::Invalid(format!("Cannot find source column {id} for {role}"))
+            })?;
             ensure!(
                 self.kind().accepts(column.column_type),
                 "Invalid source type {} of column {} for transform {} in {role}",
@@ -134,9 +151,16 @@ impl SourceTransform {
 
     /// Follows the columns to the ids that a new table gave them.
     pub(crate) fn renumber(&mut self, new_ids: &HashMap<i32, i32>) -> Result<()> {
-        for id in self.source_id.iter_mut().chain(self.source_ids.iter_mut().flatten()) {
+        for id in self
+            .source_id
+            .iter_mut()
+            .chain(self.source_ids.iter_mut().flatten())
+        {
             *id = *new_ids.get(id).ok_or_else(|| {
-                Error::Invalid(format!("Cannot find source column {id} for transform {}", self.transform))
+                Error::Invalid(format!(
+                    "Cannot find source column {id} for transform {}",
+                    self.transform
+                ))
             })?;
         }
         Ok(())

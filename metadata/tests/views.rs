@@ -29,20 +29,34 @@ fn replace(representations: Value) -> Result<Value> {
 
 #[test]
 fn unknown_representations_and_slow_clocks_are_tolerated() {
-    let representations =
-        json!([{"type": "sql", "dialect": "spark", "sql": "select 2"}, {"type": "substrait", "plan": [1]}]);
+    let representations = json!([{"type": "sql", "dialect": "spark", "sql": "select 2"}, {"type": "substrait", "plan": [1]}]);
     let view = replace(representations.clone()).unwrap();
     assert_eq!(view["versions"][1]["representations"], representations);
-    assert_eq!((&view["current-version-id"], &view["from-the-future"]), (&json!(2), &json!(1)));
+    assert_eq!(
+        (&view["current-version-id"], &view["from-the-future"]),
+        (&json!(2), &json!(1))
+    );
 }
 
 #[test]
 fn a_replacement_must_be_complete_and_keep_its_dialects() {
     for (representations, cause) in [
-        (json!([{"type": "sql", "dialect": "trino", "sql": "select 2"}]), "loss of view dialects"),
-        (json!([{"type": "sql", "dialect": "spark"}]), "needs sql and dialect"),
+        (
+            json!([{"type": "sql", "dialect": "trino", "sql": "select 2"}]),
+            "loss of view dialects",
+        ),
+        (
+            json!([{"type": "sql", "dialect": "spark"}]),
+            "needs sql and dialect",
+        ),
         (json!([]), "no representation"),
     ] {
-        assert!(replace(representations).unwrap_err().to_string().contains(cause), "{cause}");
+        assert!(
+            replace(representations)
+                .unwrap_err()
+                .to_string()
+                .contains(cause),
+            "{cause}"
+        );
     }
 }

@@ -24,7 +24,9 @@ pub fn seal(
         let header = key.strip_prefix("header.").map(str::to_ascii_lowercase);
         let is_secret = looks_like_credential(&key, &value);
         match header {
-            Some(name) if is_secret || SECRET_HEADER_WORDS.iter().any(|word| name.contains(word)) => {
+            Some(name)
+                if is_secret || SECRET_HEADER_WORDS.iter().any(|word| name.contains(word)) =>
+            {
                 secrets.insert(key, Secret(value.into()));
             }
             None if is_secret => {
@@ -36,18 +38,28 @@ pub fn seal(
             _ => drop(config.properties.insert(key, value)),
         }
     }
-    if config.target.uri.as_ref().is_some_and(|uri| looks_like_credential("uri", uri)) {
-        return Err(
-            ErrorKind::BadRequest.with("uri must hold no password; give that in authenticationParameters")
-        );
+    if config
+        .target
+        .uri
+        .as_ref()
+        .is_some_and(|uri| looks_like_credential("uri", uri))
+    {
+        return Err(ErrorKind::BadRequest
+            .with("uri must hold no password; give that in authenticationParameters"));
     }
 
-    let mut stored = StoredConnection { config, secrets: None };
-    if let Some((earlier, sealed)) = earlier.and_then(|earlier| Some((earlier, earlier.secrets.as_ref()?))) {
+    let mut stored = StoredConnection {
+        config,
+        secrets: None,
+    };
+    if let Some((earlier, sealed)) =
+        earlier.and_then(|earlier| Some((earlier, earlier.secrets.as_ref()?)))
+    {
         let login = &stored.config.authentication_parameters;
         let needs_login = !gives_login
             && login.authentication_type != AuthenticationType::Implicit
-            && login.authentication_type == earlier.config.authentication_parameters.authentication_type
+            && login.authentication_type
+                == earlier.config.authentication_parameters.authentication_type
             && login.settings.bearer_token_file.is_none();
         if earlier.is_same_destination(&stored) {
             // New secrets must be able to replace those that were sealed under a key which is lost.
@@ -56,20 +68,27 @@ pub fn seal(
             } else {
                 sealer.unseal(sealed)?
             };
-            for (name, secret) in
-                kept.into_iter().filter(|(name, _)| !gives_login || name.starts_with("header."))
+            for (name, secret) in kept
+                .into_iter()
+                .filter(|(name, _)| !gives_login || name.starts_with("header."))
             {
                 secrets.entry(name).or_insert(secret);
             }
         } else if needs_login {
-            return Err(ErrorKind::BadRequest
-                .with("A change to where a connection leads, or to its login, needs its secrets again"));
+            return Err(ErrorKind::BadRequest.with(
+                "A change to where a connection leads, or to its login, needs its secrets again",
+            ));
         }
     }
     // An empty value is how a sealed header is removed.
     secrets.retain(|_, secret| !secret.expose().is_empty());
     stored.secrets = (!secrets.is_empty())
-        .then(|| sealer.seal_anew(&secrets, earlier.and_then(|earlier| earlier.secrets.as_ref())))
+        .then(|| {
+            sealer.seal_anew(
+                &secrets,
+                earlier.and_then(|earlier| earlier.secrets.as_ref()),
+            )
+        })
         .transpose()?;
     Ok(stored)
 }

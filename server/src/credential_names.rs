@@ -16,17 +16,34 @@ const SECRET_WORDS: [&str; 12] = [
     "credentialsjson",
 ];
 /// These mark one only at its end: `token` is a credential, and `token-refresh-enabled` is not.
-const SECRET_ENDINGS: [&str; 8] =
-    ["token", "credential", "credentials", "authorization", "cookie", "ssekey", "cryptionkey", "jsonkey"];
+const SECRET_ENDINGS: [&str; 8] = [
+    "token",
+    "credential",
+    "credentials",
+    "authorization",
+    "cookie",
+    "ssekey",
+    "cryptionkey",
+    "jsonkey",
+];
 
 pub fn looks_like_credential(key: &str, value: &str) -> bool {
-    let letters: String =
-        key.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
+    let letters: String = key
+        .chars()
+        .filter(char::is_ascii_alphanumeric)
+        .map(|c| c.to_ascii_lowercase())
+        .collect();
     let named_so = SECRET_WORDS.iter().any(|word| letters.contains(word))
-        || SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending));
+        || SECRET_ENDINGS
+            .iter()
+            .any(|ending| letters.ends_with(ending));
     let is_switch = value.eq_ignore_ascii_case("true") || value.eq_ignore_ascii_case("false");
-    let url_with_password = reqwest::Url::parse(value.trim_start_matches("jdbc:")).is_ok_and(|url| {
-        url.password().is_some() || url.query_pairs().any(|(name, _)| name == "password" || name == "sig")
-    });
+    let url_with_password =
+        reqwest::Url::parse(value.trim_start_matches("jdbc:")).is_ok_and(|url| {
+            url.password().is_some()
+                || url
+                    .query_pairs()
+                    .any(|(name, _)| name == "password" || name == "sig")
+        });
     (named_so && !is_switch) || url_with_password
 }

@@ -14,7 +14,12 @@ pub const SECRET_KEY_FILE: &str = "secret-key";
 /// Opens a file for writing, creating its folder as usual and the file itself with mode 0600.
 pub fn open_private(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    OpenOptions::new().mode(0o600).create(true).truncate(false).write(true).open(path)
+    OpenOptions::new()
+        .mode(0o600)
+        .create(true)
+        .truncate(false)
+        .write(true)
+        .open(path)
 }
 
 /// Waits for an exclusive lock, which lasts until the file is dropped.

@@ -3,15 +3,21 @@
 use nunatak_catalog::{ErrorKind, Name, Result};
 
 pub fn split(text: &str) -> Result<Vec<Name>> {
-    let (mut parts, mut rest) = (Vec::new(), Some(text));
-    let malformed =
-        || ErrorKind::BadRequest.with(format!("A part of {text} has no closing quote, or more after it"));
+    let mut parts = Vec::new();
+    let mut rest = Some(text);
+    let malformed = || {
+        ErrorKind::BadRequest.with(format!(
+            "A part of {text} has no closing quote, or more after it"
+        ))
+    };
     while let Some(text) = rest {
         let (part, after) = match text.strip_prefix('"') {
             Some(quoted) => unquote(quoted).ok_or_else(malformed)?,
             None => text
                 .split_once('.')
-                .map_or((text.to_owned(), None), |(part, after)| (part.to_owned(), Some(after))),
+                .map_or((text.to_owned(), None), |(part, after)| {
+                    (part.to_owned(), Some(after))
+                }),
         };
         parts.push(Name::new(part)?);
         rest = after;
@@ -39,9 +45,12 @@ pub fn quoted(text: &str, quote: &str) -> String {
 }
 
 pub fn join<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
-    let spelled = |part: &str| match part.contains('.') || part.starts_with('"') {
-        true => quoted(part, "\""),
-        false => part.to_owned(),
+    let spelled = |part: &str| {
+        if part.contains('.') || part.starts_with('"') {
+            quoted(part, "\"")
+        } else {
+            part.to_owned()
+        }
     };
     parts.into_iter().map(spelled).collect::<Vec<_>>().join(".")
 }
@@ -54,7 +63,14 @@ mod tests {
     fn what_is_joined_splits_again() {
         let parts = ["lake", "a.b", "\"q\".", "x\"y", "t"];
         assert_eq!(join(parts), r#"lake."a.b"."""q"".".x"y.t"#);
-        assert_eq!(split(&join(parts)).unwrap(), parts.map(|part| Name::new(part).unwrap()));
-        assert!(["", "a..b", "a.", "\"a", "\"a\"b"].iter().all(|text| split(text).is_err()));
+        assert_eq!(
+            split(&join(parts)).unwrap(),
+            parts.map(|part| Name::new(part).unwrap())
+        );
+        assert!(
+            ["", "a..b", "a.", "\"a", "\"a\"b"]
+                .iter()
+                .all(|text| split(text).is_err())
+        );
     }
 }

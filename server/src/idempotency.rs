@@ -52,19 +52,31 @@ pub enum Outcome {
 
 impl Idempotency {
     pub fn new(store: Store, keys: &Keys) -> Result<Self> {
-        Ok(Self { store, sealer: Sealer::new(keys)?, keys: keys.clone() })
+        Ok(Self {
+            store,
+            sealer: Sealer::new(keys)?,
+            keys: keys.clone(),
+        })
     }
 
     /// `request` is its method, its address and its body.
     pub fn attempt(&self, caller: &Caller, key: Uuid, request: [&[u8]; 3]) -> Keyed {
         let owner = caller.identity.owner();
-        let parts: Vec<u8> =
-            request.iter().flat_map(|part| digest(&SHA256, part).as_ref().to_vec()).collect();
+        let parts: Vec<u8> = request
+            .iter()
+            .flat_map(|part| digest(&SHA256, part).as_ref().to_vec())
+            .collect();
         let sign = |key: hmac::Tag| {
-            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()), &parts).as_ref().to_vec()
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()), &parts)
+                .as_ref()
+                .to_vec()
         };
         Keyed {
-            attempt: Arc::new(Attempt::new(key, &owner, sign(self.keys.current(KEY_PURPOSE)))),
+            attempt: Arc::new(Attempt::new(
+                key,
+                &owner,
+                sign(self.keys.current(KEY_PURPOSE)),
+            )),
             fingerprints: self.keys.accepted(KEY_PURPOSE).map(sign).collect(),
         }
     }
@@ -76,36 +88,55 @@ impl Idempotency {
             Outcome::Succeeded if attempt.has_changed() => return Ok(true),
             Outcome::Succeeded => Progress::Succeeded,
             Outcome::Answered { status, body } => {
-                let body = self.sealer.seal(&[(SEALED_AS.into(), Secret(body.into()))].into())?;
+                let body = self
+                    .sealer
+                    .seal(&[(SEALED_AS.into(), Secret(body.into()))].into())?;
                 Progress::Answered { status, body }
             }
         };
         match self.store.settle_key(attempt, &progress).await {
             // Only a refusal can be the result of another attempt's success, and so must not be sent unchecked.
             Err(_) if !is_refusal || attempt.has_gone_upstream() => Ok(true),
-            Err(_) => Err(ErrorKind::Unavailable.with("The Idempotency-Key cannot be checked; try again")),
+            Err(_) => {
+                Err(ErrorKind::Unavailable.with("The Idempotency-Key cannot be checked; try again"))
+            }
             outcome => outcome,
         }
     }
 
     /// For an attempt that an upstream has failed. If this fails too, the key stays taken, which is safe.
     pub async fn abandon(&self, Keyed { attempt, .. }: &Keyed, is_in_doubt: bool) {
-        drop(match is_in_doubt {
-            true => self.store.settle_key(attempt, &Progress::InDoubt).await.map(drop),
-            false => self.store.free_key(attempt).await,
+        drop(if is_in_doubt {
+            self.store
+                .settle_key(attempt, &Progress::InDoubt)
+                .await
+                .map(drop)
+        } else {
+            self.store.free_key(attempt).await
         });
     }
 
     /// The outcome of the attempt that has the key, if any has.
     pub async fn recall(&self, keyed: &Keyed) -> Result<Option<Result<Outcome>>> {
-        Ok(self.store.used_key(&keyed.attempt).await?.map(|used| self.outcome_of(keyed, used)))
+        Ok(self
+            .store
+            .used_key(&keyed.attempt)
+            .await?
+            .map(|used| self.outcome_of(keyed, used)))
     }
 
-    fn outcome_of(&self, keyed: &Keyed, UsedKey { request, age_ms, progress }: UsedKey) -> Result<Outcome> {
+    fn outcome_of(
+        &self,
+        keyed: &Keyed,
+        UsedKey {
+            request,
+            age_ms,
+            progress,
+        }: UsedKey,
+    ) -> Result<Outcome> {
         if !keyed.fingerprints.contains(&request) {
-            return Err(
-                ErrorKind::Unprocessable.with("This Idempotency-Key has been used for a different request")
-            );
+            return Err(ErrorKind::Unprocessable
+                .with("This Idempotency-Key has been used for a different request"));
         }
         match progress {
             Progress::Sent if age_ms < UNDER_WAY_MS => Err(ErrorKind::Unavailable
@@ -115,10 +146,17 @@ impl Idempotency {
             )),
             Progress::Succeeded => Ok(Outcome::Succeeded),
             Progress::Answered { status, body } => {
-                let body = self.sealer.unseal(&body).ok().and_then(|mut sealed| sealed.remove(SEALED_AS));
-                let body =
-                    body.ok_or_else(|| Error::unknown_outcome("the first reply cannot be unsealed"))?;
-                Ok(Outcome::Answered { status, body: body.expose().to_owned() })
+                let body = self
+                    .sealer
+                    .unseal(&body)
+                    .ok()
+                    .and_then(|mut sealed| sealed.remove(SEALED_AS));
+                let body = body
+                    .ok_or_else(|| Error::unknown_outcome("the first reply cannot be unsealed"))?;
+                Ok(Outcome::Answered {
+                    status,
+                    body: body.expose().to_owned(),
+                })
             }
         }
     }

@@ -13,8 +13,13 @@ pub struct Keys {
 
 impl Keys {
     pub fn new(current: &SecretString, previous: Option<&SecretString>) -> Self {
-        let key = |text: &SecretString| hmac::Key::new(hmac::HMAC_SHA256, text.expose_secret().as_bytes());
-        Self { current: key(current), previous: previous.map(key) }
+        let key = |text: &SecretString| {
+            hmac::Key::new(hmac::HMAC_SHA256, text.expose_secret().as_bytes())
+        };
+        Self {
+            current: key(current),
+            previous: previous.map(key),
+        }
     }
 
     /// The 256-bit key for one purpose.
@@ -33,11 +38,15 @@ impl Keys {
 pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     // Straight from the system: aws-lc would first spend 60 ms of the start on gathering entropy of its own.
-    getrandom::fill(&mut bytes).map_err(|_| ErrorKind::Internal.with("The system gave no random bytes"))?;
+    getrandom::fill(&mut bytes)
+        .map_err(|_| ErrorKind::Internal.with("The system gave no random bytes"))?;
     Ok(bytes)
 }
 
 /// Hex needs no quoting in a shell, a URL or a `client-id:secret` pair.
 pub fn random_hex<const BYTES: usize>() -> Result<String> {
-    Ok(random_bytes::<BYTES>()?.iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(random_bytes::<BYTES>()?
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect())
 }

@@ -35,30 +35,49 @@ impl RouteTable {
             .as_ref()
             .ok_or_else(|| invalid("A ROUTED connection needs defaultCatalog".into()))?;
         let mut rules = BTreeMap::new();
-        for Route { namespace, table, catalog } in target.routes.iter().flatten() {
+        for Route {
+            namespace,
+            table,
+            catalog,
+        } in target.routes.iter().flatten()
+        {
             let namespace = match namespace {
                 RouteNamespace::Levels(levels) => Namespace::new(levels)?,
                 RouteNamespace::Dotted(text) => Namespace::new(text.split('.'))?,
             };
             let table = table.as_ref().map(Name::new).transpose()?;
-            let key = (fold(namespace.path()), table.as_ref().map(|table| fold(table.as_str())));
+            let key = (
+                fold(namespace.path()),
+                table.as_ref().map(|table| fold(table.as_str())),
+            );
             if rules.insert(key, Name::new(catalog)?).is_some() {
-                let subject =
-                    table.map_or_else(|| namespace.to_string(), |table| namespace.table(table).to_string());
-                return Err(invalid(format!("There are two routes for {subject}; routes ignore case")));
+                let subject = table.map_or_else(
+                    || namespace.to_string(),
+                    |table| namespace.table(table).to_string(),
+                );
+                return Err(invalid(format!(
+                    "There are two routes for {subject}; routes ignore case"
+                )));
             }
         }
-        Ok(Self { default: Name::new(default)?, rules })
+        Ok(Self {
+            default: Name::new(default)?,
+            rules,
+        })
     }
 
     /// `None` stands for the top level.
     pub fn of_namespace(&self, namespace: Option<&Namespace>) -> &Name {
         let mut enclosing = namespace.into_iter().flat_map(Namespace::and_ancestors);
-        enclosing.find_map(|name| self.rules.get(&(fold(name.path()), None))).unwrap_or(&self.default)
+        enclosing
+            .find_map(|name| self.rules.get(&(fold(name.path()), None)))
+            .unwrap_or(&self.default)
     }
 
     pub fn of_table(&self, TableName { namespace, name }: &TableName) -> &Name {
-        let own = self.rules.get(&(fold(namespace.path()), Some(fold(name.as_str()))));
+        let own = self
+            .rules
+            .get(&(fold(namespace.path()), Some(fold(name.as_str()))));
         own.unwrap_or_else(|| self.of_namespace(Some(namespace)))
     }
 
@@ -80,9 +99,16 @@ impl RouteTable {
         self.own_and_others(Some(namespace), |ruled| ruled == path)
     }
 
-    fn own_and_others(&self, namespace: Option<&Namespace>, counts: impl Fn(&str) -> bool) -> Vec<&Name> {
+    fn own_and_others(
+        &self,
+        namespace: Option<&Namespace>,
+        counts: impl Fn(&str) -> bool,
+    ) -> Vec<&Name> {
         let own = self.of_namespace(namespace);
-        let rules = self.rules.iter().filter(|((ruled, _), catalog)| *catalog != own && counts(ruled));
+        let rules = self
+            .rules
+            .iter()
+            .filter(|((ruled, _), catalog)| *catalog != own && counts(ruled));
         let others: BTreeSet<_> = rules.map(|(_, catalog)| catalog).collect();
         [own].into_iter().chain(others).collect()
     }
@@ -96,12 +122,21 @@ pub fn check_ends(start: &Name, catalogs: &BTreeMap<Name, Option<RouteTable>>) -
         catalogs: &'a BTreeMap<Name, Option<RouteTable>>,
     ) -> Result<()> {
         if path.contains(&next) {
-            let names: Vec<_> = path.iter().chain([&next]).map(|name| name.as_str()).collect();
-            return Err(invalid(format!("The routes would form a cycle: {}", names.join(" to "))));
+            let names: Vec<_> = path
+                .iter()
+                .chain([&next])
+                .map(|name| name.as_str())
+                .collect();
+            return Err(invalid(format!(
+                "The routes would form a cycle: {}",
+                names.join(" to ")
+            )));
         }
-        let routes = catalogs
-            .get(next)
-            .ok_or_else(|| invalid(format!("A route names {next}, and there is no such catalog")))?;
+        let routes = catalogs.get(next).ok_or_else(|| {
+            invalid(format!(
+                "A route names {next}, and there is no such catalog"
+            ))
+        })?;
         path.push(next);
         for target in routes.iter().flat_map(|routes| routes.within(None)) {
             if path.len() > MAX_HOPS {

@@ -42,19 +42,31 @@ impl Sealer {
 
     pub fn seal(&self, secrets: &StorageKeys) -> Result<Sealed> {
         let failed = || ErrorKind::Internal.with("Cannot seal the credentials");
-        let (mut bytes, nonce) =
-            (serde_json::to_vec(&exposed(secrets)).map_err(|_| failed())?, random_bytes::<NONCE_LEN>()?);
+        let mut bytes = serde_json::to_vec(&exposed(secrets)).map_err(|_| failed())?;
+        let nonce = random_bytes::<NONCE_LEN>()?;
         let key = self.keys.first().ok_or_else(failed)?;
-        key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(FORMAT), &mut bytes)
-            .map_err(|_| failed())?;
-        Ok(Sealed(format!("{FORMAT}{}", STANDARD_NO_PAD.encode([&nonce[..], &bytes].concat()))))
+        key.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            Aad::from(FORMAT),
+            &mut bytes,
+        )
+        .map_err(|_| failed())?;
+        Ok(Sealed(format!(
+            "{FORMAT}{}",
+            STANDARD_NO_PAD.encode([&nonce[..], &bytes].concat())
+        )))
     }
 
     /// Keeps `earlier` if it holds the same secrets, so that sealed settings can be compared.
     pub fn seal_anew(&self, secrets: &StorageKeys, earlier: Option<&Sealed>) -> Result<Sealed> {
-        let is_same =
-            |sealed: &&Sealed| self.unseal(sealed).is_ok_and(|kept| exposed(&kept) == exposed(secrets));
-        earlier.filter(is_same).cloned().map_or_else(|| self.seal(secrets), Ok)
+        let is_same = |sealed: &&Sealed| {
+            self.unseal(sealed)
+                .is_ok_and(|kept| exposed(&kept) == exposed(secrets))
+        };
+        earlier
+            .filter(is_same)
+            .cloned()
+            .map_or_else(|| self.seal(secrets), Ok)
     }
 
     pub fn unseal(&self, sealed: &Sealed) -> Result<StorageKeys> {
@@ -76,12 +88,23 @@ impl Sealer {
 }
 
 fn exposed(secrets: &StorageKeys) -> BTreeMap<&String, &str> {
-    secrets.iter().map(|(name, secret)| (name, secret.expose())).collect()
+    secrets
+        .iter()
+        .map(|(name, secret)| (name, secret.expose()))
+        .collect()
 }
 
 fn open(key: &LessSafeKey, sealed: &Sealed) -> Option<StorageKeys> {
-    let mut bytes = STANDARD_NO_PAD.decode(sealed.0.strip_prefix(FORMAT)?).ok()?;
+    let mut bytes = STANDARD_NO_PAD
+        .decode(sealed.0.strip_prefix(FORMAT)?)
+        .ok()?;
     let (nonce, encrypted) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
-    let json = key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(FORMAT), encrypted).ok()?;
+    let json = key
+        .open_in_place(
+            Nonce::assume_unique_for_key(*nonce),
+            Aad::from(FORMAT),
+            encrypted,
+        )
+        .ok()?;
     serde_json::from_slice(json).ok()
 }

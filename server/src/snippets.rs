@@ -29,7 +29,10 @@ fn properties(prefix: &str, entries: Vec<(&str, String)>) -> String {
         _ => format!("\\u{unit:04x}"),
     };
     let line = |(key, value): (&str, String)| {
-        format!("{prefix}{key}={}\n", value.encode_utf16().map(escaped).collect::<String>())
+        format!(
+            "{prefix}{key}={}\n",
+            value.encode_utf16().map(escaped).collect::<String>()
+        )
     };
     entries.into_iter().map(line).collect()
 }
@@ -40,7 +43,8 @@ impl Snippets<'_> {
     }
 
     fn credential(&self) -> Option<String> {
-        self.login.map(|(client_id, secret)| format!("{client_id}:{secret}"))
+        self.login
+            .map(|(client_id, secret)| format!("{client_id}:{secret}"))
     }
 
     pub fn pyiceberg(&self, table: Option<&TableName>) -> String {
@@ -71,10 +75,15 @@ impl Snippets<'_> {
 
     pub fn duckdb(&self) -> String {
         let literal = |text: &str| quoted(text, "'");
-        let login = self.login.map_or("AUTHORIZATION_TYPE 'none'".into(), |(client_id, secret)| {
-            let [client_id, secret, tokens] = [client_id, secret, &self.token_uri()].map(literal);
-            format!("CLIENT_ID {client_id}, CLIENT_SECRET {secret},\n    OAUTH2_SERVER_URI {tokens}")
-        });
+        let login = self
+            .login
+            .map_or("AUTHORIZATION_TYPE 'none'".into(), |(client_id, secret)| {
+                let [client_id, secret, tokens] =
+                    [client_id, secret, &self.token_uri()].map(literal);
+                format!(
+                    "CLIENT_ID {client_id}, CLIENT_SECRET {secret},\n    OAUTH2_SERVER_URI {tokens}"
+                )
+            });
         format!(
             "ATTACH {} AS {ALIAS} (TYPE iceberg, ENDPOINT {},\n    {login});\n",
             literal(self.catalog),
@@ -88,14 +97,19 @@ impl Snippets<'_> {
             (".type", "rest".into()),
             (".uri", self.uri.into()),
             (".warehouse", self.catalog.into()),
-            (".header.X-Iceberg-Access-Delegation", "vended-credentials".into()),
+            (
+                ".header.X-Iceberg-Access-Delegation",
+                "vended-credentials".into(),
+            ),
         ];
-        entries.extend(
-            self.credential().into_iter().flat_map(|credential| {
-                [(".credential", credential), (".oauth2-server-uri", self.token_uri())]
-            }),
-        );
-        "spark.sql.extensions=org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions\n".to_owned()
+        entries.extend(self.credential().into_iter().flat_map(|credential| {
+            [
+                (".credential", credential),
+                (".oauth2-server-uri", self.token_uri()),
+            ]
+        }));
+        "spark.sql.extensions=org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions\n"
+            .to_owned()
             + &properties(&format!("spark.sql.catalog.{ALIAS}"), entries)
     }
 
@@ -103,7 +117,8 @@ impl Snippets<'_> {
     pub fn trino(&self, location: &str, storage: &StringMap) -> String {
         let mut catalog = vec![("uri", self.uri.into()), ("warehouse", self.catalog.into())];
         catalog.extend(
-            ["vended-credentials-enabled", "nested-namespace-enabled"].map(|key| (key, "true".into())),
+            ["vended-credentials-enabled", "nested-namespace-enabled"]
+                .map(|key| (key, "true".into())),
         );
         catalog.extend(self.credential().into_iter().flat_map(|credential| {
             [
@@ -125,7 +140,8 @@ impl Snippets<'_> {
         ];
         let mut files = vec![(file_system, "true".into())];
         files.extend(
-            keys.into_iter().filter_map(|(own, icebergs)| Some((own, storage.get(icebergs)?.clone()))),
+            keys.into_iter()
+                .filter_map(|(own, icebergs)| Some((own, storage.get(icebergs)?.clone()))),
         );
         format!(
             "connector.name=iceberg\niceberg.catalog.type=rest\n{}{}",
@@ -144,5 +160,8 @@ pub fn query(table: &TableName) -> String {
 
 pub fn spark_query(table: &TableName) -> String {
     let parts = table.namespace.levels().chain([table.name.as_str()]);
-    format!("SELECT * FROM {ALIAS}.{} LIMIT 10;\n", crate::spark::sql::dotted(parts))
+    format!(
+        "SELECT * FROM {ALIAS}.{} LIMIT 10;\n",
+        crate::spark::sql::dotted(parts)
+    )
 }

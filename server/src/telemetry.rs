@@ -11,8 +11,9 @@ use tracing_subscriber::prelude::*;
 
 use crate::settings::LogFormat;
 
-const SECONDS_BUCKETS: [f64; 14] =
-    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+const SECONDS_BUCKETS: [f64; 14] = [
+    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0,
+];
 /// Samples wait in memory until they are sorted into buckets, so that cannot be left to a scrape.
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 
@@ -21,15 +22,27 @@ pub fn start_logging(level: LevelFilter, format: LogFormat) {
     let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     let output = match format {
         LogFormat::Text => output.with_ansi(std::io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => output.json().flatten_event(true).with_span_list(false).boxed(),
+        LogFormat::Json => output
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
     };
-    tracing_subscriber::registry().with(output).with(Targets::new().with_target("nunatak", level)).init();
+    tracing_subscriber::registry()
+        .with(output)
+        .with(Targets::new().with_target("nunatak", level))
+        .init();
 }
 
 /// Anyone may read the metrics, so no label holds a name that a user chose.
 pub fn start_metrics() -> Result<PrometheusHandle, BuildError> {
-    let handle = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
-    describe_counter!("nunatak_http_requests_total", "Requests, by method, route and status");
+    let handle = PrometheusBuilder::new()
+        .set_buckets(&SECONDS_BUCKETS)?
+        .install_recorder()?;
+    describe_counter!(
+        "nunatak_http_requests_total",
+        "Requests, by method, route and status"
+    );
     describe_histogram!(
         "nunatak_http_request_duration_seconds",
         "Time to the start of the reply, by method and route"
@@ -38,22 +51,44 @@ pub fn start_metrics() -> Result<PrometheusHandle, BuildError> {
         "nunatak_commit_conflicts_total",
         "Commits that failed a requirement, or lost a race and were retried"
     );
-    describe_counter!("nunatak_metadata_cache_requests_total", "Look-ups of table metadata in memory");
+    describe_counter!(
+        "nunatak_metadata_cache_requests_total",
+        "Look-ups of table metadata in memory"
+    );
     describe_histogram!(
         "nunatak_upstream_duration_seconds",
         "Operations on external catalogs, by backend and outcome"
     );
-    describe_counter!("nunatak_database_statements_total", "SQL statements, by who waits for them");
-    describe_counter!("nunatak_storage_operations_total", "Operations on files, and credentials asked for");
-    describe_counter!("nunatak_compressed_bytes_total", "Bytes of replies that had to be compressed");
+    describe_counter!(
+        "nunatak_database_statements_total",
+        "SQL statements, by who waits for them"
+    );
+    describe_counter!(
+        "nunatak_storage_operations_total",
+        "Operations on files, and credentials asked for"
+    );
+    describe_counter!(
+        "nunatak_compressed_bytes_total",
+        "Bytes of replies that had to be compressed"
+    );
     describe_counter!("nunatak_jobs_total", "Attempts at background jobs");
     // A rate over a series that starts at its first event would miss that event.
     for (name, label, values) in [
-        ("nunatak_commit_conflicts_total", "cause", ["requirement", "race"]),
-        ("nunatak_metadata_cache_requests_total", "result", ["hit", "miss"]),
+        (
+            "nunatak_commit_conflicts_total",
+            "cause",
+            ["requirement", "race"],
+        ),
+        (
+            "nunatak_metadata_cache_requests_total",
+            "result",
+            ["hit", "miss"],
+        ),
         ("nunatak_jobs_total", "outcome", ["finished", "failed"]),
     ] {
-        values.into_iter().for_each(|value| counter!(name, label => value).increment(0));
+        values
+            .into_iter()
+            .for_each(|value| counter!(name, label => value).increment(0));
     }
     let upkept = handle.clone();
     tokio::spawn(async move {

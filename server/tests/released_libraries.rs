@@ -11,7 +11,8 @@ use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_api_spec::management::StorageKind;
 use nunatak_catalog::{
-    ContentHash, ErrorKind, Kind, MetadataCache, Name, Namespace, PropertyChanges, Purge, Result, TableName,
+    ContentHash, ErrorKind, Kind, MetadataCache, Name, Namespace, PropertyChanges, Purge, Result,
+    TableName,
 };
 use nunatak_federation::{Announcement, Change, Context, Ledger, Remains, Settings, Upstream};
 use nunatak_manifests::{Manifests, Rewriter};
@@ -31,7 +32,11 @@ impl Warehouse {
         let location = Location::from_local_path(&folder.path().canonicalize().unwrap()).unwrap();
         let allowed = LocalFolders::new(&[folder.path().into()], &[]).unwrap();
         let storage = Arc::new(Storage::local(vec![location.clone()], allowed));
-        Self { folder, location, storage }
+        Self {
+            folder,
+            location,
+            storage,
+        }
     }
 
     fn as_hadoop_catalog(&self) -> Upstream {
@@ -108,7 +113,10 @@ async fn shared_storage_overwrites_moves_and_deletes() {
     storage.move_file(&first, &second).await.unwrap();
     assert_eq!(storage.read(&second, 3).await.unwrap(), "new");
 
-    let files = storage.next_files_to_purge(&table, 10, &Default::default()).await.unwrap();
+    let files = storage
+        .next_files_to_purge(&table, 10, &Default::default())
+        .await
+        .unwrap();
     assert_eq!(files, [second]);
     storage.delete(&files).await.unwrap();
     assert!(!storage.has_files(&table).await.unwrap());
@@ -126,29 +134,68 @@ async fn a_ledger_without_a_custodian_is_told_of_a_purge() {
         identity: (uuid::Uuid::nil(), 1),
         data_access: None,
     });
-    let table = Namespace::new(["shop"]).unwrap().table(Name::new("orders").unwrap());
+    let table = Namespace::new(["shop"])
+        .unwrap()
+        .table(Name::new("orders").unwrap());
     let request = json!({"name": "orders", "schema": {"type": "struct", "fields": []}});
-    catalog.directory().create_namespace(&table.namespace, StringMap::new()).await.unwrap();
-    catalog.create_table(&table, &from_value(request).unwrap()).await.unwrap();
+    catalog
+        .directory()
+        .create_namespace(&table.namespace, StringMap::new())
+        .await
+        .unwrap();
+    catalog
+        .create_table(&table, &from_value(request).unwrap())
+        .await
+        .unwrap();
 
-    catalog.remove(Kind::Table, &table, Purge::DeleteFiles).await.unwrap();
+    catalog
+        .remove(Kind::Table, &table, Purge::DeleteFiles)
+        .await
+        .unwrap();
 
-    assert_eq!(catalog.check_exists(Kind::Table, &table).await.unwrap_err().kind, ErrorKind::NoSuchTable);
-    let folders: Vec<_> = purges.0.lock().unwrap().iter().map(|remains| remains.folders.clone()).collect();
+    assert_eq!(
+        catalog
+            .check_exists(Kind::Table, &table)
+            .await
+            .unwrap_err()
+            .kind,
+        ErrorKind::NoSuchTable
+    );
+    let folders: Vec<_> = purges
+        .0
+        .lock()
+        .unwrap()
+        .iter()
+        .map(|remains| remains.folders.clone())
+        .collect();
     assert_eq!(folders, [[format!("{}/shop/orders", warehouse.location)]]);
 }
 
 #[tokio::test]
 async fn a_rewriter_is_made_from_shared_storage() {
-    let Warehouse { folder: _folder, location, storage } = Warehouse::new();
+    let Warehouse {
+        folder: _folder,
+        location,
+        storage,
+    } = Warehouse::new();
     let manifests = Manifests {
-        reader: Arc::new(TableReader::new(Arc::clone(&storage), vec![location.clone()], Vec::new())),
+        reader: Arc::new(TableReader::new(
+            Arc::clone(&storage),
+            vec![location.clone()],
+            Vec::new(),
+        )),
         cache: Arc::new(MetadataCache::new(1 << 20)),
         table: ContentHash::of(b"orders"),
     };
-    storage.create(&location.join("kept").unwrap(), "rows".into()).await.unwrap();
+    storage
+        .create(&location.join("kept").unwrap(), "rows".into())
+        .await
+        .unwrap();
 
-    Rewriter::new(manifests, Arc::clone(&storage)).clean_up(None).await.unwrap();
+    Rewriter::new(manifests, Arc::clone(&storage))
+        .clean_up(None)
+        .await
+        .unwrap();
 
     assert!(storage.has_files(&location).await.unwrap());
 }

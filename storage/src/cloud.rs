@@ -32,8 +32,11 @@ pub(crate) trait Cloud: Send + Sync {
     fn check_location(&self, location: &Location) -> Result<()>;
 
     /// The bucket or container of a location, as the server itself, or with a vended credential's settings.
-    fn open(self: Arc<Self>, location: &Location, vended: Option<&StringMap>)
-    -> Result<Arc<dyn ObjectStore>>;
+    fn open(
+        self: Arc<Self>,
+        location: &Location,
+        vended: Option<&StringMap>,
+    ) -> Result<Arc<dyn ObjectStore>>;
 
     /// What a client needs in order to find the store. Nothing in it is secret.
     fn client_config(&self) -> StringMap;
@@ -67,7 +70,11 @@ pub(crate) trait Cloud: Send + Sync {
 
 /// A client is waiting, so an outage is reported after seconds and not minutes.
 pub(crate) fn retries() -> RetryConfig {
-    RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(15), ..RetryConfig::default() }
+    RetryConfig {
+        max_retries: 3,
+        retry_timeout: Duration::from_secs(15),
+        ..RetryConfig::default()
+    }
 }
 
 pub(crate) fn unusable(error: object_store::Error) -> Error {
@@ -75,7 +82,10 @@ pub(crate) fn unusable(error: object_store::Error) -> Error {
 }
 
 pub(crate) fn string_map<const N: usize>(entries: [(&str, Option<String>); N]) -> StringMap {
-    entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    entries
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+        .collect()
 }
 
 /// The values of the known keys, in the order of `names`. Any other key is refused.
@@ -89,16 +99,19 @@ pub(crate) fn named_keys<const N: usize>(
             names.join(", ")
         )));
     }
-    Ok(names.map(|name| keys.get(name).map(|secret| secret.expose().trim().to_owned())))
+    Ok(names.map(|name| {
+        keys.get(name)
+            .map(|secret| secret.expose().trim().to_owned())
+    }))
 }
 
 /// Text that will go into a header, a host name or a path. `object_store` panics on a bad header value.
 pub(crate) fn check_token(setting: &str, value: Option<&str>, also_allowed: &str) -> Result<()> {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || also_allowed.as_bytes().contains(&byte);
     match value {
-        Some(value) if value.is_empty() || !value.bytes().all(plain) => Err(Error::InvalidSetting(format!(
-            "{setting} must consist of letters, digits and any of {also_allowed}"
-        ))),
+        Some(value) if value.is_empty() || !value.bytes().all(plain) => Err(Error::InvalidSetting(
+            format!("{setting} must consist of letters, digits and any of {also_allowed}"),
+        )),
         _ => Ok(()),
     }
 }
@@ -131,6 +144,9 @@ impl<T: Identity> CredentialProvider for Provider<T> {
         self.0
             .credential()
             .await
-            .map_err(|error| object_store::Error::Generic { store: "credentials", source: error.into() })
+            .map_err(|error| object_store::Error::Generic {
+                store: "credentials",
+                source: error.into(),
+            })
     }
 }

@@ -23,7 +23,8 @@ impl DraftId {
     /// The label of a UUID that [`Self::labelled`] made.
     pub fn label_of(uuid: Uuid) -> Option<u16> {
         let [high, low, ..] = uuid.into_bytes();
-        (uuid.get_version() == Some(uuid::Version::Custom)).then_some(u16::from_be_bytes([high, low]))
+        (uuid.get_version() == Some(uuid::Version::Custom))
+            .then_some(u16::from_be_bytes([high, low]))
     }
 }
 
@@ -37,7 +38,10 @@ pub struct Draft {
 impl Draft {
     pub fn new(prefix: &str, id: DraftId, suffix: &str) -> Result<Self> {
         let path = format!("{prefix}{}{suffix}", id.0);
-        Ok(Self { file: Location::parse(&path)?, path })
+        Ok(Self {
+            file: Location::parse(&path)?,
+            path,
+        })
     }
 
     /// As it was spelled.
@@ -53,6 +57,12 @@ impl Draft {
 impl Storage {
     /// Deletes drafts. The caller has to be certain that nothing names them.
     pub async fn discard(&self, drafts: &[Draft]) -> Result<()> {
-        self.erase(&drafts.iter().map(|draft| draft.file.clone()).collect::<Vec<_>>()).await
+        self.erase(
+            &drafts
+                .iter()
+                .map(|draft| draft.file.clone())
+                .collect::<Vec<_>>(),
+        )
+        .await
     }
 }

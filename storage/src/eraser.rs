@@ -63,7 +63,9 @@ impl Storage {
 
     async fn rename(&self, from: &Location, to: &Location) -> Result<()> {
         let store = self.store(from, "rename")?;
-        let moved = store.rename(&self.file_key(from)?, &self.file_key(to)?).await;
+        let moved = store
+            .rename(&self.file_key(from)?, &self.file_key(to)?)
+            .await;
         moved.map_err(|error| Error::from_store(from, &error))
     }
 

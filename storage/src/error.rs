@@ -38,19 +38,31 @@ pub(crate) fn causes<'a>(
 
 impl Error {
     pub(crate) fn invalid(location: impl ToString, problem: impl ToString) -> Self {
-        Self::InvalidLocation { location: location.to_string(), problem: problem.to_string() }
+        Self::InvalidLocation {
+            location: location.to_string(),
+            problem: problem.to_string(),
+        }
     }
 
     pub(crate) fn failed(what: impl ToString, cause: impl ToString) -> Self {
-        Self::Failed { what: what.to_string(), cause: cause.to_string() }
+        Self::Failed {
+            what: what.to_string(),
+            cause: cause.to_string(),
+        }
     }
 
     /// Passes on the guard's refusal or another error of ours, if one is at the bottom, and otherwise the
     /// innermost cause, which holds no URL.
     pub fn from_transport(what: impl ToString, error: &(dyn StdError + 'static)) -> Self {
         let is_denial = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
-        if causes(error).filter_map(|cause| cause.downcast_ref()).any(is_denial) {
-            return Self::Denied { location: what.to_string(), code: String::new() };
+        if causes(error)
+            .filter_map(|cause| cause.downcast_ref())
+            .any(is_denial)
+        {
+            return Self::Denied {
+                location: what.to_string(),
+                code: String::new(),
+            };
         }
         let ours = causes(error).find_map(|cause| cause.downcast_ref::<Self>().cloned());
         ours.unwrap_or_else(|| Self::failed(what, causes(error).last().unwrap_or(error)))
@@ -62,16 +74,24 @@ impl Error {
         if let Some(cause) = causes(error).find_map(|cause| cause.downcast_ref()) {
             return crate::hdfs::failure(what, cause);
         }
-        let (what, text) = (what.to_string(), error.to_string());
+        let what = what.to_string();
+        let text = error.to_string();
         let code = crate::http::error_code(&text);
-        let status = text.split_once("status code: ").and_then(|(_, rest)| rest.get(..3));
+        let status = text
+            .split_once("status code: ")
+            .and_then(|(_, rest)| rest.get(..3));
         match (error, status) {
-            (Store::NotFound { .. }, _) if code.contains("Bucket") || code.contains("Container") => {
+            (Store::NotFound { .. }, _)
+                if code.contains("Bucket") || code.contains("Container") =>
+            {
                 Self::InvalidSetting(format!("The bucket or container of {what} does not exist"))
             }
             (Store::NotFound { .. }, _) => Self::NotFound(what),
             (Store::PermissionDenied { .. } | Store::Unauthenticated { .. }, _)
-            | (_, Some("401" | "403")) => Self::Denied { location: what, code },
+            | (_, Some("401" | "403")) => Self::Denied {
+                location: what,
+                code,
+            },
             (_, Some(status)) => Self::failed(what, format!("it answered {status}{code}")),
             (_, None) => Self::from_transport(what, error),
         }

@@ -25,7 +25,9 @@ static INTERNAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 const METADATA_NAMES: [&str; 3] = ["metadata.google.internal", "metadata.goog", "instance-data"];
 
 fn networks(list: &str) -> Vec<IpNet> {
-    list.split_whitespace().filter_map(|network| network.parse().ok()).collect()
+    list.split_whitespace()
+        .filter_map(|network| network.parse().ok())
+        .collect()
 }
 
 #[derive(Debug, Clone)]
@@ -42,26 +44,33 @@ pub struct AllowedHosts(Arc<[Entry]>);
 
 impl AllowedHosts {
     pub fn parse(entries: &[String]) -> std::result::Result<Self, String> {
-        let entry =
-            |text: &String| {
-                if let Some(network) = text.parse().ok().or_else(|| literal(text).map(IpNet::from)) {
-                    return Ok(Entry::Network(network));
-                }
-                let name = normalized(text);
-                let plain = |name: &str| {
-                    !name.is_empty()
-                        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-                };
-                match name.strip_prefix('*') {
-                    Some(suffix) if suffix.starts_with('.') && plain(suffix) => {
-                        Ok(Entry::Below(suffix.to_owned()))
-                    }
-                    None if plain(&name) => Ok(Entry::Name(name)),
-                    _ => Err("expected host names, *.domains, addresses or CIDRs, with no scheme or port"
-                        .to_owned()),
-                }
+        let entry = |text: &String| {
+            if let Some(network) = text.parse().ok().or_else(|| literal(text).map(IpNet::from)) {
+                return Ok(Entry::Network(network));
+            }
+            let name = normalized(text);
+            let plain = |name: &str| {
+                !name.is_empty()
+                    && name
+                        .bytes()
+                        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
             };
-        entries.iter().map(entry).collect::<std::result::Result<_, _>>().map(Self)
+            match name.strip_prefix('*') {
+                Some(suffix) if suffix.starts_with('.') && plain(suffix) => {
+                    Ok(Entry::Below(suffix.to_owned()))
+                }
+                None if plain(&name) => Ok(Entry::Name(name)),
+                _ => Err(
+                    "expected host names, *.domains, addresses or CIDRs, with no scheme or port"
+                        .to_owned(),
+                ),
+            }
+        };
+        entries
+            .iter()
+            .map(entry)
+            .collect::<std::result::Result<_, _>>()
+            .map(Self)
     }
 
     /// Whether the operator has listed this name or literal address.
@@ -118,7 +127,9 @@ fn literal(host: &str) -> Option<IpAddr> {
 
 /// The IPv4 address that an IPv6 one leads to, if it is mapped, compatible, NAT64 or 6to4.
 fn innermost(address: IpAddr) -> IpAddr {
-    let IpAddr::V6(v6) = address else { return address };
+    let IpAddr::V6(v6) = address else {
+        return address;
+    };
     let v4 = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into();
     match v6.segments() {
         _ if v6 == Ipv6Addr::LOCALHOST => address,
@@ -134,7 +145,13 @@ mod tests {
     use super::*;
 
     fn allowing(list: &str) -> AllowedHosts {
-        AllowedHosts::parse(&list.split_whitespace().map(String::from).collect::<Vec<_>>()).unwrap()
+        AllowedHosts::parse(
+            &list
+                .split_whitespace()
+                .map(String::from)
+                .collect::<Vec<_>>(),
+        )
+        .unwrap()
     }
 
     fn passes(hosts: &AllowedHosts, host: &str, address: &str) -> bool {
@@ -162,7 +179,8 @@ mod tests {
 
     #[test]
     fn internal_addresses_need_to_be_listed() {
-        let (none, some) = (allowing(""), allowing("10.1.0.0/16 ::1 MinIO *.corp.example"));
+        let none = allowing("");
+        let some = allowing("10.1.0.0/16 ::1 MinIO *.corp.example");
         for address in [
             "127.0.0.1",
             "10.1.2.3",
@@ -173,8 +191,13 @@ mod tests {
             "fd12::1",
             "::ffff:10.0.0.1",
         ] {
-            let refusal = none.check_address("store", address.parse().unwrap()).unwrap_err();
-            assert!(refusal.to_string().contains("NUNATAK_ALLOW_HOSTS"), "{address}");
+            let refusal = none
+                .check_address("store", address.parse().unwrap())
+                .unwrap_err();
+            assert!(
+                refusal.to_string().contains("NUNATAK_ALLOW_HOSTS"),
+                "{address}"
+            );
         }
         assert!(passes(&none, "store", "203.0.113.7") && passes(&none, "store", "172.32.0.1"));
         assert!(
@@ -183,7 +206,9 @@ mod tests {
                 && passes(&some, "[::1]", "::1")
         );
         assert!(passes(&some, "minio", "10.9.9.9") && passes(&some, "s3.corp.example", "10.9.9.9"));
-        assert!(!passes(&some, "store", "10.2.0.1") && !passes(&some, "evilcorp.example", "10.9.9.9"));
+        assert!(
+            !passes(&some, "store", "10.2.0.1") && !passes(&some, "evilcorp.example", "10.9.9.9")
+        );
     }
 
     #[test]

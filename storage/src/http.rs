@@ -37,13 +37,17 @@ pub struct GuardedHttp {
 
 impl GuardedHttp {
     pub fn new(hosts: AllowedHosts) -> Self {
-        Self { hosts, client: Arc::default() }
+        Self {
+            hosts,
+            client: Arc::default(),
+        }
     }
 
     /// Reads an address from a catalog's settings, refusing at once what could never be contacted.
     pub fn endpoint(&self, setting: &str, text: &str) -> Result<Url> {
         let url = parse_endpoint(setting, text)?;
-        self.check(&url).map_err(|error| Error::NotAllowed(format!("{setting}: {error}")))?;
+        self.check(&url)
+            .map_err(|error| Error::NotAllowed(format!("{setting}: {error}")))?;
         Ok(url)
     }
 
@@ -69,27 +73,36 @@ impl GuardedHttp {
     pub async fn call(service: &str, request: RequestBuilder) -> Result<String> {
         let failed = |error: reqwest::Error| Error::from_transport(service, &error.without_url());
         let mut reply = request.send().await.map_err(failed)?;
-        let body = String::from_utf8_lossy(&Self::read_body(service, &mut reply, MAX_REPLY_BYTES).await?)
-            .into_owned();
+        let body =
+            String::from_utf8_lossy(&Self::read_body(service, &mut reply, MAX_REPLY_BYTES).await?)
+                .into_owned();
         let answer = || format!("{}{}", reply.status(), error_code(&body));
         match reply.status().as_u16() {
             200..300 => Ok(body),
-            400..408 | 501 if !answer().contains("Throttl") => {
-                Err(Error::Rejected { service: service.into(), answer: answer() })
-            }
+            400..408 | 501 if !answer().contains("Throttl") => Err(Error::Rejected {
+                service: service.into(),
+                answer: answer(),
+            }),
             _ => Err(Error::failed(service, format!("it answered {}", answer()))),
         }
     }
 
     pub async fn read_body(service: &str, reply: &mut Response, limit: usize) -> Result<Vec<u8>> {
-        let announced = reply.content_length().and_then(|length| usize::try_from(length).ok());
+        let announced = reply
+            .content_length()
+            .and_then(|length| usize::try_from(length).ok());
         let mut body = Vec::with_capacity(announced.unwrap_or(0).min(limit));
-        while let Some(chunk) =
-            reply.chunk().await.map_err(|error| Error::from_transport(service, &error.without_url()))?
+        while let Some(chunk) = reply
+            .chunk()
+            .await
+            .map_err(|error| Error::from_transport(service, &error.without_url()))?
         {
             body.extend_from_slice(&chunk);
             if body.len() > limit {
-                return Err(Error::failed(service, format!("its reply is larger than {limit} bytes")));
+                return Err(Error::failed(
+                    service,
+                    format!("its reply is larger than {limit} bytes"),
+                ));
             }
         }
         body.shrink_to_fit();
@@ -121,7 +134,9 @@ impl GuardedHttp {
                 tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??,
             )
         };
-        connect.await.map_err(|error| Error::from_transport(format!("{host}:{port}"), error.as_ref()))
+        connect
+            .await
+            .map_err(|error| Error::from_transport(format!("{host}:{port}"), error.as_ref()))
     }
 
     fn check(&self, url: &Url) -> Result<()> {
@@ -138,11 +153,16 @@ impl GuardedHttp {
                 .user_agent(concat!("nunatak/", env!("CARGO_PKG_VERSION")))
                 .connect_timeout(CONNECT_TIMEOUT)
                 .timeout(TRANSFER_TIMEOUT);
-            builder
-                .build()
-                .map_err(|error| causes(&error).map(ToString::to_string).collect::<Vec<_>>().join(": "))
+            builder.build().map_err(|error| {
+                causes(&error)
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join(": ")
+            })
         });
-        client.as_ref().map_err(|cause| Error::failed("the HTTP client", cause))
+        client
+            .as_ref()
+            .map_err(|cause| Error::failed("the HTTP client", cause))
     }
 }
 
@@ -154,8 +174,9 @@ pub(crate) fn parse_endpoint(setting: &str, text: &str) -> Result<Url> {
             && url.query().is_none()
             && url.fragment().is_none()
     };
-    let url =
-        Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
+    let url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
     url.ok_or_else(|| {
         Error::InvalidSetting(format!(
             "{setting} must be an http or https URL with no user, password or query"
@@ -171,12 +192,21 @@ pub(crate) fn base(url: &Url) -> &str {
 /// The code in an XML or JSON error, such as ` (AccessDenied)`.
 pub(crate) fn error_code(body: &str) -> String {
     let json = serde_json::from_str::<serde_json::Value>(body).unwrap_or_default();
-    let in_xml = body.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
-    let code = in_xml.or(json["error"].as_str()).or(json["error"]["status"].as_str());
+    let in_xml = body
+        .split_once("<Code>")
+        .and_then(|(_, rest)| rest.split('<').next());
+    let code = in_xml
+        .or(json["error"].as_str())
+        .or(json["error"]["status"].as_str());
     let is_word = |code: &&str| {
-        code.len() <= 64 && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        code.len() <= 64
+            && code
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
     };
-    code.filter(is_word).map(|code| format!(" ({code})")).unwrap_or_default()
+    code.filter(is_word)
+        .map(|code| format!(" ({code})"))
+        .unwrap_or_default()
 }
 
 struct GuardedResolver(AllowedHosts);
@@ -185,7 +215,11 @@ impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
         let hosts = self.0.clone();
         Box::pin(async move {
-            Ok(Box::new(allowed_addresses(&hosts, name.as_str(), 0).await?.into_iter()) as Addrs)
+            Ok(Box::new(
+                allowed_addresses(&hosts, name.as_str(), 0)
+                    .await?
+                    .into_iter(),
+            ) as Addrs)
         })
     }
 }
@@ -197,7 +231,8 @@ async fn allowed_addresses(
     name: &str,
     port: u16,
 ) -> std::result::Result<Vec<SocketAddr>, BoxError> {
-    let (mut allowed, mut refusal) = (Vec::new(), None);
+    let mut allowed = Vec::new();
+    let mut refusal = None;
     for address in tokio::net::lookup_host((name, port)).await? {
         match hosts.check_address(name, address.ip()) {
             Ok(()) => allowed.push(address),
@@ -219,10 +254,15 @@ impl HttpService for GuardedHttp {
         self.check(&url).map_err(refused)?;
         // A store that never answers is given up on early enough for a retry.
         let megabytes = u32::try_from(request.body().content_length() >> 20).unwrap_or(u32::MAX);
-        let patience = STORE_ANSWER_TIMEOUT.saturating_add(Duration::from_secs(1).saturating_mul(megabytes));
-        let answer =
-            tokio::time::timeout(patience, HttpService::call(self.client().map_err(refused)?, request));
-        answer.await.map_err(|late| HttpError::new(HttpErrorKind::Timeout, late))?
+        let patience =
+            STORE_ANSWER_TIMEOUT.saturating_add(Duration::from_secs(1).saturating_mul(megabytes));
+        let answer = tokio::time::timeout(
+            patience,
+            HttpService::call(self.client().map_err(refused)?, request),
+        );
+        answer
+            .await
+            .map_err(|late| HttpError::new(HttpErrorKind::Timeout, late))?
     }
 }
 
@@ -242,8 +282,14 @@ mod tests {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://localhost:{}", listener.local_addr().unwrap().port());
-        let request = GuardedHttp::new(AllowedHosts::default()).client().unwrap().get(url);
-        assert!(matches!(GuardedHttp::call("the test", request).await, Err(Error::NotAllowed(_))));
+        let request = GuardedHttp::new(AllowedHosts::default())
+            .client()
+            .unwrap()
+            .get(url);
+        assert!(matches!(
+            GuardedHttp::call("the test", request).await,
+            Err(Error::NotAllowed(_))
+        ));
         assert!(listener.accept().is_err());
     }
 }

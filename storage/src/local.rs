@@ -20,21 +20,31 @@ impl LocalFolders {
     /// exist yet.
     pub fn new(allowed: &[PathBuf], private_files: &[PathBuf]) -> Result<Self> {
         let resolve = |paths: &[PathBuf]| {
-            paths.iter().map(|path| follow_links(&Location::from_local_path(path)?)).collect::<Result<_>>()
+            paths
+                .iter()
+                .map(|path| follow_links(&Location::from_local_path(path)?))
+                .collect::<Result<_>>()
         };
-        Ok(Self { allowed: resolve(allowed)?, private_files: resolve(private_files)? })
+        Ok(Self {
+            allowed: resolve(allowed)?,
+            private_files: resolve(private_files)?,
+        })
     }
 
     /// Whether a real location is or holds a private file, or one named after it, as SQLite's journal is.
     fn is_private(&self, real: &Location) -> bool {
-        self.private_files.iter().any(|file| real.contains(file) || real.as_str().starts_with(file.as_str()))
+        self.private_files
+            .iter()
+            .any(|file| real.contains(file) || real.as_str().starts_with(file.as_str()))
     }
 
     /// As [`Self::resolve`], for a place whose content may leave the server or be deleted.
     pub fn resolve_shareable(&self, location: &Location) -> Result<Location> {
         let real = self.resolve(location)?;
         if self.is_private(&real) {
-            return Err(Error::NotAllowed(format!("Location {location} holds the server's own files")));
+            return Err(Error::NotAllowed(format!(
+                "Location {location} holds the server's own files"
+            )));
         }
         Ok(real)
     }
@@ -54,7 +64,9 @@ impl LocalFolders {
 
 /// Follows the links in the part of the path that exists. Other locations are returned as they are.
 fn follow_links(location: &Location) -> Result<Location> {
-    let Some(path) = location.local_path() else { return Ok(location.clone()) };
+    let Some(path) = location.local_path() else {
+        return Ok(location.clone());
+    };
     for existing in path.ancestors() {
         match (existing.canonicalize(), path.strip_prefix(existing)) {
             (Ok(real), Ok(rest)) => return Location::from_local_path(&real.join(rest)),
@@ -90,7 +102,9 @@ pub(crate) fn create_new_folder(folder: &Path) -> io::Result<bool> {
     create_folders(parent)?;
     match std::fs::create_dir(folder) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        outcome => outcome.and_then(|()| std::fs::File::open(parent)?.sync_all()).map(|()| true),
+        outcome => outcome
+            .and_then(|()| std::fs::File::open(parent)?.sync_all())
+            .map(|()| true),
     }
 }
 
@@ -100,15 +114,26 @@ pub(crate) fn remove_empty_folders(folder: &Path) -> io::Result<()> {
 
 /// Durably, because a later write syncs only the folders that it creates itself.
 pub(crate) fn create_folders(folder: &Path) -> io::Result<()> {
-    let missing = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    let missing = folder
+        .ancestors()
+        .take_while(|ancestor| !ancestor.exists())
+        .count();
     std::fs::create_dir_all(folder)?;
-    folder.ancestors().skip(1).take(missing).try_for_each(|parent| std::fs::File::open(parent)?.sync_all())
+    folder
+        .ancestors()
+        .skip(1)
+        .take(missing)
+        .try_for_each(|parent| std::fs::File::open(parent)?.sync_all())
 }
 
 /// `object_store` keeps names that end in `#` and digits for its unfinished uploads, and hides such files.
 pub(crate) fn is_reserved_name(path: &Path) -> bool {
-    let suffix = path.file_name().and_then(|name| name.to_str()?.split_once('#'));
-    suffix.is_some_and(|(_, digits)| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+    let suffix = path
+        .file_name()
+        .and_then(|name| name.to_str()?.split_once('#'));
+    suffix.is_some_and(|(_, digits)| {
+        !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
+    })
 }
 
 /// Removes from a folder that is being purged all that a listing cannot handle: links, which it would
@@ -122,12 +147,15 @@ pub(crate) fn remove_unlistable(folder: &Path) -> io::Result<()> {
 /// Removes the chosen entries, and then every folder that is empty.
 fn remove_below(folder: &Path, is_chosen: fn(&Path, std::fs::FileType) -> bool) -> io::Result<()> {
     let entries = match folder.read_dir() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(()),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(());
+        }
         entries => entries?,
     };
     for entry in entries {
         let entry = entry?;
-        let (path, kind) = (entry.path(), entry.file_type()?);
+        let path = entry.path();
+        let kind = entry.file_type()?;
         if kind.is_dir() {
             remove_below(&path, is_chosen)?;
         } else if is_chosen(&path, kind) {

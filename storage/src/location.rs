@@ -25,14 +25,23 @@ impl Location {
         let invalid = |problem: &str| Error::invalid(text, problem);
         if text.len() > MAX_LENGTH {
             let start: String = text.chars().take(64).collect();
-            return Err(Error::invalid(start + "…", format!("it is longer than {MAX_LENGTH} bytes")));
+            return Err(Error::invalid(
+                start + "…",
+                format!("it is longer than {MAX_LENGTH} bytes"),
+            ));
         }
         if text.chars().any(char::is_control) {
-            return Err(Error::invalid(text.escape_debug(), "it contains a control character"));
+            return Err(Error::invalid(
+                text.escape_debug(),
+                "it contains a control character",
+            ));
         }
         let (root, path) = split_root(text).map_err(invalid)?;
         let local = root == LOCAL_ROOT;
-        let mut location = Self { path_start: root.len(), text: root };
+        let mut location = Self {
+            path_start: root.len(),
+            text: root,
+        };
         for segment in path.trim_end_matches('/').split('/').skip(1) {
             match segment {
                 "" if local => {}
@@ -48,7 +57,10 @@ impl Location {
     }
 
     pub fn from_local_path(path: &Path) -> Result<Self> {
-        Self::parse(path.to_str().ok_or_else(|| Error::invalid(path.display(), "it is not UTF-8"))?)
+        Self::parse(
+            path.to_str()
+                .ok_or_else(|| Error::invalid(path.display(), "it is not UTF-8"))?,
+        )
     }
 
     pub fn as_str(&self) -> &str {
@@ -67,18 +79,27 @@ impl Location {
 
     /// The bucket, or Azure's container and host.
     pub(crate) fn authority(&self) -> &str {
-        self.root().split_once("://").map_or("", |(_, authority)| authority)
+        self.root()
+            .split_once("://")
+            .map_or("", |(_, authority)| authority)
     }
 
     /// What the keys of everything below this folder start with.
     pub(crate) fn key_prefix(&self) -> String {
-        if self.key().is_empty() { String::new() } else { format!("{}/", self.key()) }
+        if self.key().is_empty() {
+            String::new()
+        } else {
+            format!("{}/", self.key())
+        }
     }
 
     pub(crate) fn require_scheme(&self, scheme: &str, storage_type: &str) -> Result<()> {
         match self.text.split_once(':') {
             Some((own, _)) if own == scheme => Ok(()),
-            _ => Err(Error::invalid(self, format!("it does not suit storageType {storage_type}"))),
+            _ => Err(Error::invalid(
+                self,
+                format!("it does not suit storageType {storage_type}"),
+            )),
         }
     }
 
@@ -86,7 +107,9 @@ impl Location {
     /// one bucket.
     pub fn respell(text: &str, example: &str) -> String {
         let respelled = split_root(example).ok().and_then(|(root, path)| {
-            let rest = text.strip_prefix(&root).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+            let rest = text
+                .strip_prefix(&root)
+                .filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
             Some(format!("{}{rest}", example.strip_suffix(path)?))
         });
         respelled.unwrap_or_else(|| text.to_owned())
@@ -104,7 +127,10 @@ impl Location {
     /// `None` for the root.
     pub fn parent(&self) -> Option<Self> {
         let end = self.text.rfind('/').filter(|end| *end >= self.path_start)?;
-        Some(Self { text: self.text[..end].to_owned(), path_start: self.path_start })
+        Some(Self {
+            text: self.text[..end].to_owned(),
+            path_start: self.path_start,
+        })
     }
 
     /// Hadoop's local file system keeps a checksum beside each file, and refuses a file that no longer matches.
@@ -120,7 +146,10 @@ impl Location {
 
     /// Whether `other` is this location or lies below it. `/a/b` does not contain `/a/bc`.
     pub fn contains(&self, other: &Self) -> bool {
-        other.text.strip_prefix(&self.text).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        other
+            .text
+            .strip_prefix(&self.text)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
@@ -151,7 +180,9 @@ fn split_root(text: &str) -> std::result::Result<(String, &str), &'static str> {
         _ if authority.is_empty() => Err("it names no bucket or host"),
         "s3" | "s3a" | "s3n" => Ok((format!("s3://{}", bucket(authority)?), path)),
         "gs" | "gcs" => Ok((format!("gs://{}", bucket(authority)?), path)),
-        "abfs" | "abfss" | "wasb" | "wasbs" => Ok((azure_root(&authority.to_ascii_lowercase())?, path)),
+        "abfs" | "abfss" | "wasb" | "wasbs" => {
+            Ok((azure_root(&authority.to_ascii_lowercase())?, path))
+        }
         "hdfs" => Ok((hdfs_root(authority)?, path)),
         _ => Err("its scheme is none of file, s3, gs, abfs, wasb and hdfs"),
     }
@@ -159,8 +190,9 @@ fn split_root(text: &str) -> std::result::Result<(String, &str), &'static str> {
 
 /// The name goes into host names and policies, so nothing in it may have a meaning there.
 fn bucket(name: &str) -> std::result::Result<&str, &'static str> {
-    let plain =
-        name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-._".contains(&byte));
+    let plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-._".contains(&byte));
     let bounded = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.ends_with(|c: char| c.is_ascii_alphanumeric());
     if plain && bounded {
@@ -172,8 +204,12 @@ fn bucket(name: &str) -> std::result::Result<&str, &'static str> {
 
 /// The name of a nameservice keeps its case, since Hadoop's settings are looked up by it.
 fn hdfs_root(authority: &str) -> std::result::Result<String, &'static str> {
-    let (host, port) = authority.split_once(':').map_or((authority, None), |(host, port)| (host, Some(port)));
-    let plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+    let (host, port) = authority
+        .split_once(':')
+        .map_or((authority, None), |(host, port)| (host, Some(port)));
+    let plain = host
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
         && !host.starts_with('.');
     match port.map(str::parse::<u16>) {
         None if plain => Ok(format!("hdfs://{host}")),
@@ -189,12 +225,21 @@ fn azure_root(authority: &str) -> std::result::Result<String, &'static str> {
     let [account, "dfs" | "blob", domain] = host.splitn(3, '.').collect::<Vec<_>>()[..] else {
         return Err(FORM);
     };
-    Ok(format!("abfss://{}@{}.dfs.{}", bucket(container)?, bucket(account)?, bucket(domain)?))
+    Ok(format!(
+        "abfss://{}@{}.dfs.{}",
+        bucket(container)?,
+        bucket(account)?,
+        bucket(domain)?
+    ))
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.text == LOCAL_ROOT { "file:///" } else { &self.text })
+        f.write_str(if self.text == LOCAL_ROOT {
+            "file:///"
+        } else {
+            &self.text
+        })
     }
 }
 
@@ -208,7 +253,13 @@ mod tests {
 
     #[test]
     fn spellings_of_a_local_path_are_one_place() {
-        for text in ["/x/y", "file:/x/y", "file:///x/y/", "FILE://localhost/x//y", "file:////x/y"] {
+        for text in [
+            "/x/y",
+            "file:/x/y",
+            "file:///x/y/",
+            "FILE://localhost/x//y",
+            "file:////x/y",
+        ] {
             assert_eq!(at(text).as_str(), "file:///x/y", "{text}");
         }
         assert_eq!(at("file:///").to_string(), "file:///");
@@ -225,7 +276,10 @@ mod tests {
             ("wasbs://c@ACCT.blob.core.windows.net/t", azure),
         ] {
             assert_eq!(
-                (at(text).as_str(), Location::respell(canonical, &format!("{text}/file")).as_str()),
+                (
+                    at(text).as_str(),
+                    Location::respell(canonical, &format!("{text}/file")).as_str()
+                ),
                 (canonical, text)
             );
         }
@@ -243,7 +297,10 @@ mod tests {
 
     #[test]
     fn nothing_is_decoded() {
-        assert_eq!(at("file:///a%2Fb/c?d#e").local_path(), Some(Path::new("/a%2Fb/c?d#e")));
+        assert_eq!(
+            at("file:///a%2Fb/c?d#e").local_path(),
+            Some(Path::new("/a%2Fb/c?d#e"))
+        );
     }
 
     #[test]
@@ -258,10 +315,22 @@ mod tests {
     #[test]
     fn ambiguous_locations_are_refused() {
         let long = format!("/{}", "a/".repeat(600));
-        for text in
-            ["", "a/b", "file:a", "file://host/a", "/a/../b", "/a/.", "s3://b//a", "s3:///a", "/a\n", &long]
-        {
-            assert!(matches!(Location::parse(text), Err(Error::InvalidLocation { .. })), "{text:?}");
+        for text in [
+            "",
+            "a/b",
+            "file:a",
+            "file://host/a",
+            "/a/../b",
+            "/a/.",
+            "s3://b//a",
+            "s3:///a",
+            "/a\n",
+            &long,
+        ] {
+            assert!(
+                matches!(Location::parse(text), Err(Error::InvalidLocation { .. })),
+                "{text:?}"
+            );
         }
     }
 }

@@ -21,8 +21,17 @@ pub struct TableReader {
 }
 
 impl TableReader {
-    pub fn new(storage: Arc<Storage>, folders: Vec<Location>, lent: Vec<StorageCredential>) -> Self {
-        Self { storage, folders, lent, lent_stores: Mutex::default() }
+    pub fn new(
+        storage: Arc<Storage>,
+        folders: Vec<Location>,
+        lent: Vec<StorageCredential>,
+    ) -> Self {
+        Self {
+            storage,
+            folders,
+            lent,
+            lent_stores: Mutex::default(),
+        }
     }
 
     pub async fn read(&self, path: &str, limit: usize) -> Result<Bytes> {
@@ -36,27 +45,43 @@ impl TableReader {
     /// Where a file really is, provided that this is inside the table's folders.
     pub fn locate(&self, file: &Location) -> Result<Location> {
         let real = self.storage.resolve_for_table(file)?;
-        let mut folders = self.folders.iter().filter_map(|folder| self.storage.resolve(folder).ok());
-        match folders.any(|folder| folder.contains(&real) && folder != real) {
-            true => Ok(real),
-            false => Err(Error::NotAllowed(format!("File {file} is outside the table's folders"))),
+        let mut folders = self
+            .folders
+            .iter()
+            .filter_map(|folder| self.storage.resolve(folder).ok());
+        if folders.any(|folder| folder.contains(&real) && folder != real) {
+            Ok(real)
+        } else {
+            Err(Error::NotAllowed(format!(
+                "File {file} is outside the table's folders"
+            )))
         }
     }
 
     fn lent_store(&self, path: &str, file: &Location) -> Result<Option<Arc<dyn ObjectStore>>> {
-        let reaching = self
-            .lent
-            .iter()
-            .filter(|lent| [path, file.as_str()].iter().any(|spelled| spelled.starts_with(&lent.prefix)));
-        let Some((cloud, lent)) = self.storage.cloud().zip(reaching.max_by_key(|lent| lent.prefix.len()))
+        let reaching = self.lent.iter().filter(|lent| {
+            [path, file.as_str()]
+                .iter()
+                .any(|spelled| spelled.starts_with(&lent.prefix))
+        });
+        let Some((cloud, lent)) = self
+            .storage
+            .cloud()
+            .zip(reaching.max_by_key(|lent| lent.prefix.len()))
         else {
             return Ok(None);
         };
         cloud.check_location(file)?;
-        let mut stores = self.lent_stores.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stores = self
+            .lent_stores
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let key = (lent.prefix.clone(), file.root().to_owned());
         if !stores.contains_key(&key) {
-            stores.insert(key.clone(), Arc::clone(cloud).open(file, Some(&lent.config))?);
+            stores.insert(
+                key.clone(),
+                Arc::clone(cloud).open(file, Some(&lent.config))?,
+            );
         }
         Ok(stores.get(&key).cloned())
     }

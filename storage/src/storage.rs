@@ -55,7 +55,9 @@ impl Storage {
                 return Ok(Self::local(allowed, environment.local_folders.clone()));
             }
             StorageKind::File => {
-                return Err(Error::InvalidSetting("storageType FILE takes no credentials".into()));
+                return Err(Error::InvalidSetting(
+                    "storageType FILE takes no credentials".into(),
+                ));
             }
         };
         Ok(Self::new(allowed, Backend::Cloud(cloud)))
@@ -63,7 +65,10 @@ impl Storage {
 
     pub fn local(mut allowed: Vec<Location>, folders: LocalFolders) -> Self {
         // An allowed location may itself be reached through a link; both spellings count.
-        let real: Vec<_> = allowed.iter().filter_map(|location| folders.resolve(location).ok()).collect();
+        let real: Vec<_> = allowed
+            .iter()
+            .filter_map(|location| folders.resolve(location).ok())
+            .collect();
         allowed.extend(real);
         Self::new(allowed, Backend::Local(folders))
     }
@@ -167,24 +172,42 @@ impl Storage {
     pub async fn create(&self, file: &Location, content: Bytes) -> Result<()> {
         let key = self.file_key(file)?;
         // A retried exclusive write would clash with its own success, and not every store has them.
-        let mode = if self.cloud().is_some() { PutMode::Overwrite } else { PutMode::Create };
-        let written = self.store(file, "write")?.put_opts(&key, content.into(), mode.into()).await;
-        written.map(drop).map_err(|error| Error::from_store(file, &error))
+        let mode = if self.cloud().is_some() {
+            PutMode::Overwrite
+        } else {
+            PutMode::Create
+        };
+        let written = self
+            .store(file, "write")?
+            .put_opts(&key, content.into(), mode.into())
+            .await;
+        written
+            .map(drop)
+            .map_err(|error| Error::from_store(file, &error))
     }
 
     /// Creates the folders above a file, on storage that has folders.
     pub async fn prepare_folder_of(&self, file: &Location) -> Result<()> {
         let real = self.resolve(file)?;
-        let Some(folder) = real.local_path().and_then(std::path::Path::parent) else { return Ok(()) };
+        let Some(folder) = real.local_path().and_then(std::path::Path::parent) else {
+            return Ok(());
+        };
         local::off_thread(folder, local::create_folders).await
     }
 
     /// Deletes files. One that is already gone is no error.
     pub(crate) async fn erase(&self, files: &[Location]) -> Result<()> {
         for in_one_bucket in files.chunk_by(|a, b| a.root() == b.root()) {
-            let Some(first) = in_one_bucket.first() else { continue };
-            let keys = in_one_bucket.iter().map(|file| self.file_key(file)).collect::<Result<Vec<_>>>()?;
-            let mut outcomes = self.store(first, "delete")?.delete_stream(stream::iter(keys).map(Ok).boxed());
+            let Some(first) = in_one_bucket.first() else {
+                continue;
+            };
+            let keys = in_one_bucket
+                .iter()
+                .map(|file| self.file_key(file))
+                .collect::<Result<Vec<_>>>()?;
+            let mut outcomes = self
+                .store(first, "delete")?
+                .delete_stream(stream::iter(keys).map(Ok).boxed());
             while let Some(outcome) = outcomes.next().await {
                 match outcome {
                     Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
@@ -206,7 +229,9 @@ impl Storage {
         except: &HashSet<Location>,
     ) -> Result<Vec<Location>> {
         if self.resolve(folder)? != *folder {
-            return Err(Error::NotAllowed(format!("Folder {folder} has become a link to another place")));
+            return Err(Error::NotAllowed(format!(
+                "Folder {folder} has become a link to another place"
+            )));
         }
         if let Some(path) = folder.local_path() {
             local::off_thread(path, local::remove_unlistable).await?;
@@ -230,8 +255,13 @@ impl Storage {
             .store(folder, "list")?
             .list(Some(&key_of(folder)?))
             .map_err(|error| Error::from_store(folder, &error));
-        let files = listing
-            .and_then(|file| future::ready(Location::parse(&format!("{}/{}", folder.root(), file.location))));
+        let files = listing.and_then(|file| {
+            future::ready(Location::parse(&format!(
+                "{}/{}",
+                folder.root(),
+                file.location
+            )))
+        });
         files
             .try_filter(|file| future::ready(file != folder && !except.contains(file)))
             .take(limit)
@@ -241,7 +271,10 @@ impl Storage {
 
     /// Whether there is any file below a folder.
     pub async fn has_files(&self, folder: &Location) -> Result<bool> {
-        Ok(!self.files_below(folder, 1, &HashSet::new()).await?.is_empty())
+        Ok(!self
+            .files_below(folder, 1, &HashSet::new())
+            .await?
+            .is_empty())
     }
 
     /// A store whose root is the folder, for a library that finds its own way in there. With a `credential`
@@ -254,28 +287,41 @@ impl Storage {
         let (store, real) = match self.cloud().zip(credential) {
             Some((cloud, credential)) => {
                 cloud.check_location(folder)?;
-                (Arc::clone(cloud).open(folder, Some(credential))?, folder.clone())
+                (
+                    Arc::clone(cloud).open(folder, Some(credential))?,
+                    folder.clone(),
+                )
             }
-            None => self.resolve_for_table(folder).and_then(|real| Ok((self.store(&real, "open")?, real)))?,
+            None => self
+                .resolve_for_table(folder)
+                .and_then(|real| Ok((self.store(&real, "open")?, real)))?,
         };
         Ok(Arc::new(PrefixStore::new(store, key_of(&real)?)))
     }
 
     pub(crate) fn file_key(&self, file: &Location) -> Result<Key> {
         if file.local_path().is_some_and(local::is_reserved_name) {
-            return Err(Error::invalid(file, "a local file's name cannot end in '#' and digits"));
+            return Err(Error::invalid(
+                file,
+                "a local file's name cannot end in '#' and digits",
+            ));
         }
         key_of(&self.resolve(file)?)
     }
 
     /// `operation` is what it is wanted for, and is counted.
-    pub(crate) fn store(&self, location: &Location, operation: &'static str) -> Result<Arc<dyn ObjectStore>> {
+    pub(crate) fn store(
+        &self,
+        location: &Location,
+        operation: &'static str,
+    ) -> Result<Arc<dyn ObjectStore>> {
         count(operation);
-        self.stores.get_or_insert_with(location.root(), || match self.cloud() {
-            Some(cloud) => Arc::clone(cloud).open(location, None),
-            // Without fsync, a durable pointer could name a file that a power cut lost.
-            None => Ok(Arc::new(LocalFileSystem::new().with_fsync(true))),
-        })
+        self.stores
+            .get_or_insert_with(location.root(), || match self.cloud() {
+                Some(cloud) => Arc::clone(cloud).open(location, None),
+                // Without fsync, a durable pointer could name a file that a power cut lost.
+                None => Ok(Arc::new(LocalFileSystem::new().with_fsync(true))),
+            })
     }
 }
 
@@ -283,12 +329,17 @@ impl Storage {
 impl Storage {
     /// What any client needs in order to find the store. Nothing in it is secret.
     pub fn client_config(&self) -> StringMap {
-        self.cloud().map(|cloud| cloud.client_config()).unwrap_or_default()
+        self.cloud()
+            .map(|cloud| cloud.client_config())
+            .unwrap_or_default()
     }
 
     /// Why credentials cannot be vended, if they cannot.
     pub fn obstacle_to_vending(&self) -> Option<&'static str> {
-        self.cloud().map_or(Some("local files have no credentials"), |cloud| cloud.obstacle_to_vending())
+        self.cloud()
+            .map_or(Some("local files have no credentials"), |cloud| {
+                cloud.obstacle_to_vending()
+            })
     }
 
     pub fn can_sign(&self) -> bool {
@@ -308,7 +359,10 @@ impl Storage {
         principal: &str,
     ) -> Result<Scope> {
         Scope::new(
-            folders.into_iter().filter_map(|folder| self.resolve(folder).ok()).collect(),
+            folders
+                .into_iter()
+                .filter_map(|folder| self.resolve(folder).ok())
+                .collect(),
             access,
             principal,
         )
@@ -324,7 +378,9 @@ impl Storage {
     ) -> Result<Vec<StorageCredential>> {
         let (Some(cloud), None) = (self.cloud(), self.obstacle_to_vending()) else {
             let obstacle = self.obstacle_to_vending().unwrap_or_default();
-            return Err(Error::InvalidSetting(format!("The catalog vends no credentials: {obstacle}")));
+            return Err(Error::InvalidSetting(format!(
+                "The catalog vends no credentials: {obstacle}"
+            )));
         };
         let issue = async {
             count("vend");
@@ -333,12 +389,17 @@ impl Storage {
         let mut credentials = self.vended.get(scope, issue).await?.0.clone();
         // Java can renew only a credential that is alone, and fails on being offered more.
         if let [only] = &mut credentials[..] {
-            only.config.insert(cloud.refresh_property().into(), refresh_path.into());
+            only.config
+                .insert(cloud.refresh_property().into(), refresh_path.into());
         }
         Ok(credentials)
     }
 
-    pub async fn sign(&self, request: &RemoteSignRequest, scope: &Scope) -> Result<RemoteSignResult> {
+    pub async fn sign(
+        &self,
+        request: &RemoteSignRequest,
+        scope: &Scope,
+    ) -> Result<RemoteSignResult> {
         let s3 = self.cloud().and_then(|cloud| cloud.as_s3());
         s3.ok_or_else(|| Error::InvalidRequest("Only catalogs on S3 sign requests".into()))?
             .sign(request, scope)
@@ -352,11 +413,20 @@ pub(crate) async fn read_whole(
     file: &Location,
     limit: usize,
 ) -> Result<Bytes> {
-    let found = store.get(key).await.map_err(|error| Error::from_store(file, &error))?;
+    let found = store
+        .get(key)
+        .await
+        .map_err(|error| Error::from_store(file, &error))?;
     if usize::try_from(found.meta.size).map_or(true, |size| size > limit) {
-        return Err(Error::TooLarge { location: file.to_string(), limit });
+        return Err(Error::TooLarge {
+            location: file.to_string(),
+            limit,
+        });
     }
-    found.bytes().await.map_err(|error| Error::from_store(file, &error))
+    found
+        .bytes()
+        .await
+        .map_err(|error| Error::from_store(file, &error))
 }
 
 fn count(operation: &'static str) {

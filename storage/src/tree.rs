@@ -52,13 +52,23 @@ impl Storage {
             return hdfs.children(&real).await;
         }
         let key = key_of(&real)?;
-        let listing = self.store(&real, "list")?.list_with_delimiter(Some(&key)).await;
+        let listing = self
+            .store(&real, "list")?
+            .list_with_delimiter(Some(&key))
+            .await;
         let listing = listing.map_err(|error| Error::from_store(folder, &error))?;
         let exists = !listing.common_prefixes.is_empty() || !listing.objects.is_empty();
         // Hadoop marks a folder with an object whose key ends in a slash, which is listed as the folder itself.
-        let name =
-            |child: &object_store::path::Path| child.filename().filter(|_| *child != key).map(str::to_owned);
-        let files = listing.objects.iter().filter_map(|object| name(&object.location));
+        let name = |child: &object_store::path::Path| {
+            child
+                .filename()
+                .filter(|_| *child != key)
+                .map(str::to_owned)
+        };
+        let files = listing
+            .objects
+            .iter()
+            .filter_map(|object| name(&object.location));
         Ok(exists.then(|| Children {
             folders: listing.common_prefixes.iter().filter_map(name).collect(),
             files: files.filter(|file| file != FOLDER_MARKER).collect(),
@@ -69,9 +79,12 @@ impl Storage {
     pub async fn stamp(&self, file: &Location) -> Result<Option<String>> {
         let found = self.store(file, "head")?.head(&self.file_key(file)?).await;
         match found.map_err(|error| Error::from_store(file, &error)) {
-            Ok(meta) => {
-                Ok(Some(format!("{} {} {}", meta.e_tag.unwrap_or_default(), meta.size, meta.last_modified)))
-            }
+            Ok(meta) => Ok(Some(format!(
+                "{} {} {}",
+                meta.e_tag.unwrap_or_default(),
+                meta.size,
+                meta.last_modified
+            ))),
             Err(Error::NotFound(_)) => Ok(None),
             Err(error) => Err(error),
         }
@@ -85,9 +98,14 @@ impl Storage {
         folder: &Location,
         limit: usize,
     ) -> Result<Vec<Location>> {
-        let found = self.store(reference, "head")?.head(&self.file_key(reference)?).await;
-        let cutoff =
-            found.map_err(|error| Error::from_store(folder, &error))?.last_modified.timestamp_micros();
+        let found = self
+            .store(reference, "head")?
+            .head(&self.file_key(reference)?)
+            .await;
+        let cutoff = found
+            .map_err(|error| Error::from_store(folder, &error))?
+            .last_modified
+            .timestamp_micros();
         let older = self
             .dated_files(folder)?
             .try_filter_map(|found| future::ok((found.modified_us < cutoff).then_some(found.file)));
@@ -102,14 +120,16 @@ impl Storage {
             return Ok(walk(path.to_owned()).boxed());
         }
         let root = folder.root().to_owned();
-        let listing =
-            store.list(Some(&key_of(&folder)?)).map_err(move |error| Error::from_store(&folder, &error));
+        let listing = store
+            .list(Some(&key_of(&folder)?))
+            .map_err(move |error| Error::from_store(&folder, &error));
         let dated = move |found: ObjectMeta| {
             let file = Location::parse(&format!("{root}/{}", found.location)).ok();
             let usable = file.filter(|file| self.resolve(file).is_ok());
-            future::ok(
-                usable.map(|file| DatedFile { file, modified_us: found.last_modified.timestamp_micros() }),
-            )
+            future::ok(usable.map(|file| DatedFile {
+                file,
+                modified_us: found.last_modified.timestamp_micros(),
+            }))
         };
         Ok(listing.try_filter_map(dated).boxed())
     }
@@ -119,18 +139,26 @@ impl Storage {
     /// A repeated write can clash with its own success, so every failure is settled by reading the file. If
     /// there is none, a write may still be on its way, and only another attempt can tell.
     pub async fn create_exclusively(&self, file: &Location, content: Bytes) -> Result<Exclusive> {
-        let (store, key) = (self.store(file, "write")?, self.file_key(file)?);
+        let store = self.store(file, "write")?;
+        let key = self.file_key(file)?;
         let mut cause = String::new();
         for attempt in 0..EXCLUSIVE_ATTEMPTS {
             tokio::time::sleep(EXCLUSIVE_PAUSE * attempt).await;
-            let Err(error) = store.put_opts(&key, content.clone().into(), PutMode::Create.into()).await
+            let Err(error) = store
+                .put_opts(&key, content.clone().into(), PutMode::Create.into())
+                .await
             else {
                 return Ok(Exclusive::Created);
             };
-            match (Error::from_store(file, &error), self.read(file, content.len()).await) {
+            match (
+                Error::from_store(file, &error),
+                self.read(file, content.len()).await,
+            ) {
                 (_, Ok(found)) if found == content => return Ok(Exclusive::Created),
                 (_, Ok(_) | Err(Error::TooLarge { .. })) => return Ok(Exclusive::Taken),
-                (error @ Error::Denied { .. }, Err(Error::NotFound(_))) if attempt == 0 => return Err(error),
+                (error @ Error::Denied { .. }, Err(Error::NotFound(_))) if attempt == 0 => {
+                    return Err(error);
+                }
                 (error, Err(_)) => cause = error.to_string(),
             }
         }
@@ -147,7 +175,10 @@ impl Storage {
             return hdfs.create_folder(&real).await;
         }
         let unique = format!("{:032x}\n", fastrand::u128(..));
-        match self.create_exclusively(&real.join(FOLDER_MARKER)?, unique.into()).await? {
+        match self
+            .create_exclusively(&real.join(FOLDER_MARKER)?, unique.into())
+            .await?
+        {
             Exclusive::Unknown(cause) => Err(Error::failed(folder, cause)),
             outcome => Ok(outcome == Exclusive::Created),
         }
@@ -159,10 +190,16 @@ impl Storage {
             (Some(path), _) => local::off_thread(path, local::remove_empty_folders).await,
             (None, Some(hdfs)) => hdfs.remove_empty_folders(folder).await,
             (None, None) => {
-                let files = self.files_below(folder, MARKERS_PRUNED + 1, &Default::default()).await?;
-                let is_empty =
-                    files.len() <= MARKERS_PRUNED && files.iter().all(|file| file.name() == FOLDER_MARKER);
-                if is_empty { self.erase(&files).await } else { Ok(()) }
+                let files = self
+                    .files_below(folder, MARKERS_PRUNED + 1, &Default::default())
+                    .await?;
+                let is_empty = files.len() <= MARKERS_PRUNED
+                    && files.iter().all(|file| file.name() == FOLDER_MARKER);
+                if is_empty {
+                    self.erase(&files).await
+                } else {
+                    Ok(())
+                }
             }
         }
     }
@@ -182,7 +219,9 @@ impl Storage {
 /// `object_store`'s own listing follows links, and fails on a loop of them or on a name that it cannot spell.
 fn walk(top: PathBuf) -> impl Stream<Item = Result<DatedFile>> {
     let step = |mut pending: Vec<PathBuf>| async move {
-        let Some(folder) = pending.pop() else { return Ok(None) };
+        let Some(folder) = pending.pop() else {
+            return Ok(None);
+        };
         let (files, folders) = local::off_thread(&folder, read_dated).await?;
         pending.extend(folders);
         Result::Ok(Some((stream::iter(files).map(Ok), pending)))
@@ -208,7 +247,10 @@ fn read_dated(folder: &Path) -> io::Result<(Vec<DatedFile>, Vec<PathBuf>)> {
             && let Ok(file) = Location::from_local_path(&path)
         {
             let modified = chrono::DateTime::<chrono::Utc>::from(facts.modified()?);
-            files.push(DatedFile { file, modified_us: modified.timestamp_micros() });
+            files.push(DatedFile {
+                file,
+                modified_us: modified.timestamp_micros(),
+            });
         }
     }
     Ok((files, folders))
@@ -217,19 +259,27 @@ fn read_dated(folder: &Path) -> io::Result<(Vec<DatedFile>, Vec<PathBuf>)> {
 /// `None` if there is no such folder.
 fn entries_of(folder: &Path) -> io::Result<Option<std::fs::ReadDir>> {
     match folder.read_dir() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         entries => entries.map(Some),
     }
 }
 
 fn read_folder(folder: &Path) -> io::Result<Option<Children>> {
-    let Some(entries) = entries_of(folder)? else { return Ok(None) };
+    let Some(entries) = entries_of(folder)? else {
+        return Ok(None);
+    };
     let mut children = Children::default();
     for entry in entries {
         let entry = entry?;
         let kind = entry.file_type()?;
         let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
-        let names = if is_folder { &mut children.folders } else { &mut children.files };
+        let names = if is_folder {
+            &mut children.folders
+        } else {
+            &mut children.files
+        };
         names.extend(entry.file_name().into_string().ok());
     }
     Ok(Some(children))

@@ -31,7 +31,11 @@ impl Scope {
                 "The table has no folder inside the catalog's allowed locations".into(),
             ));
         }
-        Ok(Self { folders, access, principal: principal.to_owned() })
+        Ok(Self {
+            folders,
+            access,
+            principal: principal.to_owned(),
+        })
     }
 
     pub fn access(&self) -> Access {
@@ -41,11 +45,15 @@ impl Scope {
     /// The longest prefix of all the folders, for a credential that covers them all. Java refreshes only a
     /// single credential for each table.
     pub(crate) fn common_prefix(&self) -> String {
-        let (first, last) = (self.folders.first(), self.folders.last());
+        let first = self.folders.first();
+        let last = self.folders.last();
         let pairs = first
             .into_iter()
             .flat_map(|folder| folder.as_str().chars())
             .zip(last.into_iter().flat_map(|folder| folder.as_str().chars()));
-        pairs.take_while(|(a, b)| a == b).map(|(shared, _)| shared).collect()
+        pairs
+            .take_while(|(a, b)| a == b)
+            .map(|(shared, _)| shared)
+            .collect()
     }
 }

@@ -42,7 +42,8 @@ impl Tripwire {
 }
 
 async fn get(allowed: &[&str], url: &str) -> Result<String> {
-    let hosts = AllowedHosts::parse(&allowed.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
+    let hosts =
+        AllowedHosts::parse(&allowed.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
     GuardedHttp::call(
         "the test",
         GuardedHttp::new(hosts).request(reqwest::Method::GET, url.parse().unwrap())?,
@@ -53,27 +54,48 @@ async fn get(allowed: &[&str], url: &str) -> Result<String> {
 #[tokio::test]
 async fn loopback_is_reached_only_when_allowed_however_it_is_spelled() {
     let tripwire = Tripwire::new();
-    for host in ["127.0.0.1", "localhost", "LOCALHOST.", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"] {
-        let refusal = get(&["127.0.0.2"], &format!("http://{host}:{}", tripwire.port())).await;
+    for host in [
+        "127.0.0.1",
+        "localhost",
+        "LOCALHOST.",
+        "2130706433",
+        "0x7f.1",
+        "[::ffff:127.0.0.1]",
+    ] {
+        let refusal = get(
+            &["127.0.0.2"],
+            &format!("http://{host}:{}", tripwire.port()),
+        )
+        .await;
         assert!(
             matches!(&refusal, Err(Error::NotAllowed(message)) if message.contains("NUNATAK_ALLOW_HOSTS")),
             "{host}: {refusal:?}"
         );
     }
     tripwire.assert_untouched();
-    for (allowed, host) in
-        [("127.0.0.0/8", "127.0.0.1"), ("127.0.0.1", "localhost"), ("localhost", "localhost")]
-    {
+    for (allowed, host) in [
+        ("127.0.0.0/8", "127.0.0.1"),
+        ("127.0.0.1", "localhost"),
+        ("localhost", "localhost"),
+    ] {
         let port = answering("200 OK".into()).await;
-        assert_eq!(get(&[allowed], &format!("http://{host}:{port}")).await.unwrap(), "ok");
+        assert_eq!(
+            get(&[allowed], &format!("http://{host}:{port}"))
+                .await
+                .unwrap(),
+            "ok"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
     let tripwire = Tripwire::new();
-    let port =
-        answering(format!("307 Temporary Redirect\r\nlocation: http://127.0.0.1:{}/", tripwire.port())).await;
+    let port = answering(format!(
+        "307 Temporary Redirect\r\nlocation: http://127.0.0.1:{}/",
+        tripwire.port()
+    ))
+    .await;
     assert!(
         get(&["127.0.0.1"], &format!("http://127.0.0.1:{port}"))
             .await

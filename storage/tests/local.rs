@@ -31,16 +31,35 @@ async fn a_file_is_written_once_and_read_within_a_limit() {
     storage.create(&file, "second".into()).await.unwrap_err();
     assert_eq!(fs::read(file.local_path().unwrap()).unwrap(), b"first");
     assert_eq!(storage.read(&file, 5).await.unwrap(), "first");
-    assert!(matches!(storage.read(&file, 4).await, Err(Error::TooLarge { .. })));
+    assert!(matches!(
+        storage.read(&file, 4).await,
+        Err(Error::TooLarge { .. })
+    ));
 }
 
 #[tokio::test]
 async fn links_cannot_lead_out_of_the_allowed_area() {
     let (root, storage) = storage();
-    for (name, target) in [("out", "outside"), ("aside", "server/other"), ("broken", "outside/new")] {
-        symlink(root.path().join(target), root.path().join("server/catalog").join(name)).unwrap();
-        let refusal = storage.create(&at(&root, &format!("server/catalog/{name}/f")), "x".into()).await;
-        assert!(matches!(refusal, Err(Error::NotAllowed(_) | Error::InvalidLocation { .. })), "{name}");
+    for (name, target) in [
+        ("out", "outside"),
+        ("aside", "server/other"),
+        ("broken", "outside/new"),
+    ] {
+        symlink(
+            root.path().join(target),
+            root.path().join("server/catalog").join(name),
+        )
+        .unwrap();
+        let refusal = storage
+            .create(&at(&root, &format!("server/catalog/{name}/f")), "x".into())
+            .await;
+        assert!(
+            matches!(
+                refusal,
+                Err(Error::NotAllowed(_) | Error::InvalidLocation { .. })
+            ),
+            "{name}"
+        );
         assert!(!root.path().join(target).join("f").exists());
     }
 }
@@ -49,15 +68,28 @@ async fn links_cannot_lead_out_of_the_allowed_area() {
 async fn a_catalog_cannot_allow_more_than_the_server_does() {
     let (root, _) = storage();
     let folders = LocalFolders::new(&[root.path().join("server")], &[]).unwrap();
-    let refusal = Storage::local(vec![at(&root, "outside")], folders).resolve(&at(&root, "outside/t"));
-    assert!(refusal.unwrap_err().to_string().contains("NUNATAK_ALLOW_PATHS"));
+    let refusal =
+        Storage::local(vec![at(&root, "outside")], folders).resolve(&at(&root, "outside/t"));
+    assert!(
+        refusal
+            .unwrap_err()
+            .to_string()
+            .contains("NUNATAK_ALLOW_PATHS")
+    );
 }
 
 #[tokio::test]
 async fn purging_removes_the_folder_and_follows_no_link() {
     let (root, storage) = storage();
     let path = |relative: &str| root.path().join("server/catalog").join(relative);
-    for file in ["t/data/1", "t/data/2", "t/3", "t/upload#1", "t/new\nline/4", "t2/kept"] {
+    for file in [
+        "t/data/1",
+        "t/data/2",
+        "t/3",
+        "t/upload#1",
+        "t/new\nline/4",
+        "t2/kept",
+    ] {
         fs::create_dir_all(path(file).parent().unwrap()).unwrap();
         fs::write(path(file), "x").unwrap();
     }
@@ -68,7 +100,10 @@ async fn purging_removes_the_folder_and_follows_no_link() {
     let eraser = nunatak_storage::Eraser::new(storage);
     let mut batches = Vec::new();
     while batches.last() != Some(&0) {
-        let files = eraser.next_files_to_purge(&folder, 2, &Default::default()).await.unwrap();
+        let files = eraser
+            .next_files_to_purge(&folder, 2, &Default::default())
+            .await
+            .unwrap();
         eraser.delete(&files).await.unwrap();
         batches.push(files.len());
     }

@@ -50,12 +50,17 @@ pub struct Catalog {
 impl Catalog {
     /// The catalog as a client that was generated from Polaris's specification can read it.
     pub fn for_polaris(mut self) -> Self {
-        self.nunatak_connection_config_info =
-            self.connection_config_info.take_if(|connection| !connection.suits_polaris());
-        self.nunatak_storage_config_info =
-            self.storage_config_info.take_if(|storage| matches!(storage.kind, StorageKind::Hdfs(_)));
-        self.storage_config_info.get_or_insert_with(|| StorageConfigInfo::of_kind(StorageKind::File));
-        self.properties.entry(DEFAULT_BASE_LOCATION.into()).or_default();
+        self.nunatak_connection_config_info = self
+            .connection_config_info
+            .take_if(|connection| !connection.suits_polaris());
+        self.nunatak_storage_config_info = self
+            .storage_config_info
+            .take_if(|storage| matches!(storage.kind, StorageKind::Hdfs(_)));
+        self.storage_config_info
+            .get_or_insert_with(|| StorageConfigInfo::of_kind(StorageKind::File));
+        self.properties
+            .entry(DEFAULT_BASE_LOCATION.into())
+            .or_default();
         self
     }
 }
@@ -75,7 +80,9 @@ impl<'de> Deserialize<'de> for CreateCatalogRequest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut body = serde_json::Map::deserialize(deserializer)?;
         let catalog = body.remove("catalog").unwrap_or(body.into());
-        serde_path_to_error::deserialize(catalog).map(|catalog| Self { catalog }).map_err(D::Error::custom)
+        serde_path_to_error::deserialize(catalog)
+            .map(|catalog| Self { catalog })
+            .map_err(D::Error::custom)
     }
 }
 

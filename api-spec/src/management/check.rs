@@ -35,16 +35,33 @@ pub enum StepStatus {
 
 impl Default for CheckReport {
     fn default() -> Self {
-        Self { ok: true, steps: Vec::new() }
+        Self {
+            ok: true,
+            steps: Vec::new(),
+        }
     }
 }
 
 impl CheckReport {
     /// Returns whether it passed.
-    pub fn record(&mut self, step: &'static str, outcome: Result<(), impl Display>, fix: &str) -> bool {
-        let status = if outcome.is_ok() { StepStatus::Passed } else { StepStatus::Failed };
+    pub fn record(
+        &mut self,
+        step: &'static str,
+        outcome: Result<(), impl Display>,
+        fix: &str,
+    ) -> bool {
+        let status = if outcome.is_ok() {
+            StepStatus::Passed
+        } else {
+            StepStatus::Failed
+        };
         let message = outcome.err().map(|error| error.to_string());
-        self.steps.push(CheckStep { step, status, fix: message.as_ref().map(|_| fix.to_owned()), message });
+        self.steps.push(CheckStep {
+            step,
+            status,
+            fix: message.as_ref().map(|_| fix.to_owned()),
+            message,
+        });
         self.ok &= status == StepStatus::Passed;
         status == StepStatus::Passed
     }

@@ -136,7 +136,11 @@ secrets! {
 impl ConnectionConfigInfo {
     /// Whether a client that was generated from Polaris's specification can read it.
     pub fn suits_polaris(&self) -> bool {
-        let AuthenticationParameters { authentication_type, settings, .. } = &self.authentication_parameters;
+        let AuthenticationParameters {
+            authentication_type,
+            settings,
+            ..
+        } = &self.authentication_parameters;
         let is_complete = *authentication_type != AuthenticationType::SigV4
             || (settings.role_arn.is_some() && settings.signing_region.is_some());
         is_complete

@@ -21,8 +21,12 @@ pub enum MaintenanceOperation {
 }
 
 impl MaintenanceOperation {
-    pub const ALL: [Self; 4] =
-        [Self::Compact, Self::RewriteManifests, Self::ExpireSnapshots, Self::RemoveOrphans];
+    pub const ALL: [Self; 4] = [
+        Self::Compact,
+        Self::RewriteManifests,
+        Self::ExpireSnapshots,
+        Self::RemoveOrphans,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {

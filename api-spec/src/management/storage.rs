@@ -20,7 +20,11 @@ pub struct StorageConfigInfo {
     /// The catalog's own keys, stored sealed and never returned. Without any, the server uses the cloud's
     /// standard credential chain. S3: `accessKeyId`, `secretAccessKey` and optionally `sessionToken`.
     /// Azure: `accountKey`, or `clientId` and `clientSecret`. GCS: `serviceAccountKey`.
-    #[serde(default, skip_serializing, deserialize_with = "crate::secret::unquoted")]
+    #[serde(
+        default,
+        skip_serializing,
+        deserialize_with = "crate::secret::unquoted"
+    )]
     #[schema(value_type = Option<HashMap<String, String>>, write_only)]
     pub credentials: Option<StorageKeys>,
     /// Polaris's reference to keys in its server's settings. Refused: give `credentials` instead.
@@ -96,7 +100,12 @@ optional_fields!(HdfsConfig {
 
 impl StorageConfigInfo {
     pub fn of_kind(kind: StorageKind) -> Self {
-        Self { kind, allowed_locations: None, credentials: None, storage_name: None }
+        Self {
+            kind,
+            allowed_locations: None,
+            credentials: None,
+            storage_name: None,
+        }
     }
 
     /// The type alone, for a caller who may not read the settings.

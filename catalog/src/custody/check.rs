@@ -18,19 +18,33 @@ impl Custodian {
             return keep(subject, "it has gc.enabled=false");
         }
         if rules.needs_sole_catalog && subject.shares_files() {
-            return keep(subject, "another catalog, or its catalog's own history, may still need them");
-        }
-        if let Some(program) = properties.and_then(signs::generator).filter(|_| rules.needs_own_metadata) {
             return keep(
                 subject,
-                format!("{program} generates its metadata, and another format needs the same files"),
+                "another catalog, or its catalog's own history, may still need them",
+            );
+        }
+        if let Some(program) = properties
+            .and_then(signs::generator)
+            .filter(|_| rules.needs_own_metadata)
+        {
+            return keep(
+                subject,
+                format!(
+                    "{program} generates its metadata, and another format needs the same files"
+                ),
             );
         }
         if rules.needs_distance_from_managed && self.neighbours.are_of_external_catalog() {
             for folder in subject.folders {
-                let real = self.storage().resolve(folder).unwrap_or_else(|_| folder.clone());
+                let real = self
+                    .storage()
+                    .resolve(folder)
+                    .unwrap_or_else(|_| folder.clone());
                 if self.neighbours.has_managed_table_in(&real).await? {
-                    return keep(subject, "a table of a managed catalog lies in the same place");
+                    return keep(
+                        subject,
+                        "a table of a managed catalog lies in the same place",
+                    );
                 }
             }
         }
@@ -65,14 +79,23 @@ impl Custodian {
         }
         let mut archive = None;
         if rules.search == Search::Throughout {
-            archive = Some(self.search_throughout(subject, &homes, &custody, visit).await?);
+            archive = Some(
+                self.search_throughout(subject, &homes, &custody, visit)
+                    .await?,
+            );
         }
         if let Some(depth) = rules.lineage {
-            let lineage = self.examine_lineage(deed, subject, archive.as_ref(), depth).await?;
-            custody.stray_commits =
-                lineage.iter().flat_map(Lineage::stray_commits).map(str::to_owned).collect();
+            let lineage = self
+                .examine_lineage(deed, subject, archive.as_ref(), depth)
+                .await?;
+            custody.stray_commits = lineage
+                .iter()
+                .flat_map(Lineage::stray_commits)
+                .map(str::to_owned)
+                .collect();
             if let Some(archive) = &archive {
-                self.look_for_sharers(subject, &homes, archive, lineage.as_ref(), &mut custody).await?;
+                self.look_for_sharers(subject, &homes, archive, lineage.as_ref(), &mut custody)
+                    .await?;
             }
         }
         match (&custody.sharer, deed) {
@@ -97,14 +120,23 @@ impl Custodian {
         subject: &Subject<'_>,
         homes: &[Location],
     ) -> Verdict<()> {
-        let inquiry = if deed == Deed::Purge { Inquiry::Owning } else { Inquiry::Keeping };
+        let inquiry = if deed == Deed::Purge {
+            Inquiry::Owning
+        } else {
+            Inquiry::Keeping
+        };
         let is_made_up = homes.iter().all(|home| is_managed_folder_name(home.name()));
-        if inquiry == Inquiry::Keeping && (is_made_up || self.neighbours.are_of_external_catalog()) {
+        if inquiry == Inquiry::Keeping && (is_made_up || self.neighbours.are_of_external_catalog())
+        {
             return Ok(());
         }
-        match self.has_external_table_in(homes, inquiry).await? {
-            true => keep(subject, "a table of an external catalog lies in the same place"),
-            false => Ok(()),
+        if self.has_external_table_in(homes, inquiry).await? {
+            keep(
+                subject,
+                "a table of an external catalog lies in the same place",
+            )
+        } else {
+            Ok(())
         }
     }
 }
@@ -114,7 +146,9 @@ async fn check_writable(subject: &Subject<'_>, table: &dyn LiveTable) -> Verdict
     match table.check_writable().await {
         Err(error) if error.kind.wire_form().0 < 500 && !error.kind.is_missing_name() => keep(
             subject,
-            format!("its catalog takes no commits to it, so another may be in charge of it. {error}"),
+            format!(
+                "its catalog takes no commits to it, so another may be in charge of it. {error}"
+            ),
         ),
         outcome => Ok(outcome?),
     }

@@ -75,27 +75,51 @@ impl Deed {
             search: Search::Throughout,
             lineage: Some(Depth::Whole),
         };
-        let on_named_files = Rules { search: Search::Around, lineage: Some(Depth::Logged), ..all };
+        let on_named_files = Rules {
+            search: Search::Around,
+            lineage: Some(Depth::Logged),
+            ..all
+        };
         let deleting_nothing = Rules {
             obeys_gc: false,
             needs_sole_catalog: false,
             needs_distance_from_external: false,
             ..on_named_files
         };
-        let within_a_request = Rules { search: Search::None, lineage: None, ..deleting_nothing };
+        let within_a_request = Rules {
+            search: Search::None,
+            lineage: None,
+            ..deleting_nothing
+        };
         match self {
             Self::Purge | Self::RemoveOrphans => all,
             // The table is still there, and another external catalog may be only a second way to it.
-            Self::UpstreamPurge => Rules { needs_distance_from_external: false, ..all },
+            Self::UpstreamPurge => Rules {
+                needs_distance_from_external: false,
+                ..all
+            },
             Self::ExpireSnapshots => on_named_files,
             Self::Rewrite => deleting_nothing,
             // A Delta table's log is its only pointer, so it does no harm that another catalog lists it too.
-            Self::VacuumDelta => Rules { lineage: None, needs_distance_from_external: false, ..all },
-            Self::OptimizeDelta => Rules { lineage: None, ..deleting_nothing },
+            Self::VacuumDelta => Rules {
+                lineage: None,
+                needs_distance_from_external: false,
+                ..all
+            },
+            Self::OptimizeDelta => Rules {
+                lineage: None,
+                ..deleting_nothing
+            },
             // Java deletes these whatever `gc.enabled` says.
-            Self::TrimLog => Rules { needs_sole_catalog: true, ..within_a_request },
+            Self::TrimLog => Rules {
+                needs_sole_catalog: true,
+                ..within_a_request
+            },
             Self::HadoopDrop => within_a_request,
-            Self::HadoopCommit => Rules { needs_distance_from_managed: false, ..within_a_request },
+            Self::HadoopCommit => Rules {
+                needs_distance_from_managed: false,
+                ..within_a_request
+            },
         }
     }
 }

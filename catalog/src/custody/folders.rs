@@ -12,11 +12,15 @@ use crate::lineage::{Archive, MetadataFile};
 impl Custodian {
     /// A managed table holds real places. If one has become a link, it leads to something else than the table had.
     pub(super) fn require_no_links(&self, subject: &Subject<'_>) -> crate::Result<()> {
-        for folder in subject.folders.iter().filter(|_| !self.neighbours.are_of_external_catalog()) {
+        for folder in subject
+            .folders
+            .iter()
+            .filter(|_| !self.neighbours.are_of_external_catalog())
+        {
             if self.storage().resolve(folder)? != *folder {
-                return Err(
-                    ErrorKind::Forbidden.with(format!("Folder {folder} has become a link to another place"))
-                );
+                return Err(ErrorKind::Forbidden.with(format!(
+                    "Folder {folder} has become a link to another place"
+                )));
             }
         }
         Ok(())
@@ -26,27 +30,54 @@ impl Custodian {
     /// only those count that the catalog gives the table.
     pub(super) fn homes(&self, deed: Deed, subject: &Subject<'_>) -> Vec<Location> {
         let given = self.real_places(subject.folders.iter().map(Location::as_str));
-        let Some(MetadataFile { document, .. }) = subject.metadata() else { return given };
+        let Some(MetadataFile { document, .. }) = subject.metadata() else {
+            return given;
+        };
         let named = match deed {
             Deed::Purge => return given,
             // Other tables may share a write path.
             Deed::RemoveOrphans => self.real_places([document.location()]),
             _ => self.real_places(document.locations()),
         };
-        named.into_iter().filter(|folder| given.iter().any(|own| own.contains(folder))).collect()
+        named
+            .into_iter()
+            .filter(|folder| given.iter().any(|own| own.contains(folder)))
+            .collect()
     }
 
     /// The part of the homes in which files may go. An orphan is taken only from where Iceberg's writers put files.
-    pub(super) fn reach(&self, deed: Deed, subject: &Subject<'_>, homes: &[Location]) -> Vec<Location> {
-        let (Deed::RemoveOrphans, Some(file)) = (deed, subject.metadata()) else { return homes.to_vec() };
-        let usual = homes.iter().flat_map(|home| ["data", "metadata"].map(|name| home.join(name))).flatten();
-        let chosen = self.real_places(write_paths(file.document.properties()).into_iter().flatten());
-        let is_inside = |folder: &Location| homes.iter().any(|home| home.contains(folder) && home != folder);
+    pub(super) fn reach(
+        &self,
+        deed: Deed,
+        subject: &Subject<'_>,
+        homes: &[Location],
+    ) -> Vec<Location> {
+        let (Deed::RemoveOrphans, Some(file)) = (deed, subject.metadata()) else {
+            return homes.to_vec();
+        };
+        let usual = homes
+            .iter()
+            .flat_map(|home| ["data", "metadata"].map(|name| home.join(name)))
+            .flatten();
+        let chosen = self.real_places(
+            write_paths(file.document.properties())
+                .into_iter()
+                .flatten(),
+        );
+        let is_inside = |folder: &Location| {
+            homes
+                .iter()
+                .any(|home| home.contains(folder) && home != folder)
+        };
         usual.chain(chosen.into_iter().filter(is_inside)).collect()
     }
 
     fn real_places<'a>(&self, folders: impl IntoIterator<Item = &'a str>) -> Vec<Location> {
-        let real = |folder: &str| self.storage().resolve_for_table(&Location::parse(folder).ok()?).ok();
+        let real = |folder: &str| {
+            self.storage()
+                .resolve_for_table(&Location::parse(folder).ok()?)
+                .ok()
+        };
         folders.into_iter().filter_map(real).collect()
     }
 
@@ -60,13 +91,17 @@ impl Custodian {
         // XTable puts another format's log beside an Iceberg table's data files.
         places.extend(homes.iter().filter_map(|home| home.join("data").ok()));
         let own_format = own_format(subject);
-        let is_own =
-            |format, table: &Location| format == own_format && homes.iter().any(|home| home.contains(table));
+        let is_own = |format, table: &Location| {
+            format == own_format && homes.iter().any(|home| home.contains(table))
+        };
         for log in signs::logs_at(self.storage(), &places, is_own).await? {
             if log.sign.format != Format::Iceberg || own_format != Format::Iceberg {
                 return keep_for(subject, &log);
             }
-            custody.sharer = Some(format!("its folder lies inside another table, at {}", log.table));
+            custody.sharer = Some(format!(
+                "its folder lies inside another table, at {}",
+                log.table
+            ));
         }
         Ok(())
     }
@@ -113,5 +148,11 @@ fn own_format(subject: &Subject<'_>) -> Format {
 }
 
 fn keep_for<T>(subject: &Subject<'_>, Log { sign, table }: &Log) -> Verdict<T> {
-    keep(subject, format!("the {} log in {table} is that of another table in the same folder", sign.title))
+    keep(
+        subject,
+        format!(
+            "the {} log in {table} is that of another table in the same folder",
+            sign.title
+        ),
+    )
 }

@@ -46,12 +46,16 @@ impl Custodian {
                         branch.tip.path
                     )
                 }
-                Standing::Undecided(heads) => format!("its history has forked, into {}", heads.join(" and ")),
+                Standing::Undecided(heads) => {
+                    format!("its history has forked, into {}", heads.join(" and "))
+                }
             };
             let Some(wait) = waits.next() else {
                 return keep(
                     subject,
-                    format!("{reason}. Run `nunatak recover`, or register the right version with overwrite"),
+                    format!(
+                        "{reason}. Run `nunatak recover`, or register the right version with overwrite"
+                    ),
                 );
             };
             tokio::time::sleep(Duration::from_millis(wait)).await;
@@ -71,27 +75,43 @@ impl Custodian {
         custody: &mut Custody,
     ) -> Verdict<()> {
         let stranger = match lineage {
-            Some(lineage) => lineage.strangers.first().map(|stranger| match stranger.problem() {
-                Some(problem) => format!("{} cannot be told from another table's: {problem}", stranger.path),
-                None => belongs_to_another(&stranger.path),
-            }),
+            Some(lineage) => lineage
+                .strangers
+                .first()
+                .map(|stranger| match stranger.problem() {
+                    Some(problem) => format!(
+                        "{} cannot be told from another table's: {problem}",
+                        stranger.path
+                    ),
+                    None => belongs_to_another(&stranger.path),
+                }),
             None => self.stranger_to_unread(subject, archive).await?,
         };
         custody.sharer = custody.sharer.take().or(stranger);
 
         // A table that was dropped and then registered under another name is still the same one.
         let is_own = |file: &String| lineage.is_some_and(|lineage| lineage.has_in_history(file));
-        if !self.neighbours.held_tables_in(homes).await?.iter().all(is_own) {
-            custody
-                .sharer
-                .get_or_insert_with(|| "a dropped table that can still be restored has files there".into());
+        if !self
+            .neighbours
+            .held_tables_in(homes)
+            .await?
+            .iter()
+            .all(is_own)
+        {
+            custody.sharer.get_or_insert_with(|| {
+                "a dropped table that can still be restored has files there".into()
+            });
         }
 
         Ok(())
     }
 
     /// For a purge that has already deleted the table's last metadata file, or has no record of it.
-    async fn stranger_to_unread(&self, subject: &Subject<'_>, archive: &Archive) -> Verdict<Option<String>> {
+    async fn stranger_to_unread(
+        &self,
+        subject: &Subject<'_>,
+        archive: &Archive,
+    ) -> Verdict<Option<String>> {
         let tables = Lineage::of_each(self.storage(), archive).await?;
         let mut heads = tables.iter().map(Lineage::pointer);
         let stranger = match subject.state {
@@ -106,7 +126,12 @@ impl Custodian {
 
 /// Whether all that follows the pointer is a commit such as this job's earlier attempt would have left, had it died
 /// between writing the file and committing it. Such a commit changes no rows.
-fn is_own_attempt(deed: Deed, subject: &Subject<'_>, later: &Branch, pointer: &MetadataFile) -> bool {
+fn is_own_attempt(
+    deed: Deed,
+    subject: &Subject<'_>,
+    later: &Branch,
+    pointer: &MetadataFile,
+) -> bool {
     let (Ok(before), Ok(after)) = (pointer.document.table(), later.tip.document.table()) else {
         return false;
     };
@@ -116,13 +141,18 @@ fn is_own_attempt(deed: Deed, subject: &Subject<'_>, later: &Branch, pointer: &M
                 && after.snapshot_count() < before.snapshot_count()
         }
         Deed::Rewrite => after.current_snapshot().is_some_and(|snapshot| {
-            let operation = snapshot.summary.as_ref().and_then(|summary| summary.get("operation"));
+            let operation = snapshot
+                .summary
+                .as_ref()
+                .and_then(|summary| summary.get("operation"));
             snapshot.parent_snapshot_id == before.current_snapshot_id()
                 && operation.is_some_and(|name| name == "replace")
         }),
         _ => false,
     };
-    is_alike && later.commit_count() == 1 && matches!(subject.state, State::Live(table) if table.is_retry())
+    is_alike
+        && later.commit_count() == 1
+        && matches!(subject.state, State::Live(table) if table.is_retry())
 }
 
 fn belongs_to_another(file: &str) -> String {

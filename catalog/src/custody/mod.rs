@@ -51,7 +51,10 @@ impl Denial {
 type Verdict<T> = Result<T, Denial>;
 
 fn keep<T>(subject: &Subject<'_>, reason: impl std::fmt::Display) -> Verdict<T> {
-    Err(Denial::Kept(format!("The files of {} are left alone: {reason}", subject.name)))
+    Err(Denial::Kept(format!(
+        "The files of {} are left alone: {reason}",
+        subject.name
+    )))
 }
 
 /// Has the files of one catalog in its care.
@@ -63,7 +66,10 @@ pub struct Custodian {
 
 impl Custodian {
     pub fn new(storage: Storage, neighbours: Arc<dyn Neighbours>) -> Self {
-        Self { eraser: Arc::new(Eraser::new(storage)), neighbours }
+        Self {
+            eraser: Arc::new(Eraser::new(storage)),
+            neighbours,
+        }
     }
 
     /// For a program that tells the check nothing of other catalogs. The check then goes by what is in storage.
@@ -71,7 +77,10 @@ impl Custodian {
     #[expect(deprecated, reason = "its callers are warned in their turn")]
     pub fn without_neighbours(storage: &Arc<Storage>) -> Self {
         let eraser = Eraser::of_shared(Arc::clone(storage));
-        Self { eraser: Arc::new(eraser), neighbours: Arc::new(subject::NoNeighbours) }
+        Self {
+            eraser: Arc::new(eraser),
+            neighbours: Arc::new(subject::NoNeighbours),
+        }
     }
 
     /// For reading, and for writing new files.
@@ -80,8 +89,14 @@ impl Custodian {
     }
 
     /// Whether the folders overlap a table of another catalog that is external.
-    pub async fn has_external_table_in(&self, folders: &[Location], inquiry: Inquiry) -> crate::Result<bool> {
-        self.neighbours.has_external_table_in(self.storage(), folders, inquiry).await
+    pub async fn has_external_table_in(
+        &self,
+        folders: &[Location],
+        inquiry: Inquiry,
+    ) -> crate::Result<bool> {
+        self.neighbours
+            .has_external_table_in(self.storage(), folders, inquiry)
+            .await
     }
 
     /// The metadata files of the dropped tables that lie in a folder and can be restored.
@@ -117,7 +132,10 @@ impl Custodian {
     /// Checks again during a long job. Storage is asked only if the table has not simply gone on from where it was.
     pub async fn renew(&self, custody: &mut Custody, subject: &Subject<'_>) -> Verdict<()> {
         let follows = |latest: &MetadataFile| {
-            let mut files = latest.document.previous_files().chain([latest.path.as_str()]);
+            let mut files = latest
+                .document
+                .previous_files()
+                .chain([latest.path.as_str()]);
             files.any(|file| Some(file) == custody.checked_file.as_deref())
         };
         if subject.metadata().is_some_and(follows) {

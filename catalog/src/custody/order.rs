@@ -40,8 +40,13 @@ fn is_purge_marker(name: &str) -> bool {
 }
 
 fn reprieve(job: Uuid, folders: &[Location]) -> Result<Option<Location>> {
-    let folder = folders.iter().filter(|folder| !is_metadata_file(folder.name())).min();
-    Ok(folder.map(|folder| folder.join(&format!("{REPRIEVE_PREFIX}{job}"))).transpose()?)
+    let folder = folders
+        .iter()
+        .filter(|folder| !is_metadata_file(folder.name()))
+        .min();
+    Ok(folder
+        .map(|folder| folder.join(&format!("{REPRIEVE_PREFIX}{job}")))
+        .transpose()?)
 }
 
 impl Custodian {
@@ -51,8 +56,14 @@ impl Custodian {
         folder: &Location,
         last: &MetadataFile,
     ) -> Result<(PurgeOrder, Draft)> {
-        let marker = Draft::new(&format!("{}/{MARKER_PREFIX}", folder.as_str()), DraftId::random(), "")?;
-        self.storage().create(marker.file(), MARKER_TEXT.into()).await?;
+        let marker = Draft::new(
+            &format!("{}/{MARKER_PREFIX}", folder.as_str()),
+            DraftId::random(),
+            "",
+        )?;
+        self.storage()
+            .create(marker.file(), MARKER_TEXT.into())
+            .await?;
         let order = PurgeOrder {
             marker: marker.path().to_owned(),
             metadata_file: last.path.clone(),
@@ -64,7 +75,11 @@ impl Custodian {
     /// `folders` are those of the purge.
     pub async fn is_in_force(&self, warrant: Warrant<'_>, folders: &[Location]) -> Result<bool> {
         Ok(match warrant {
-            Warrant::Marked(order) => self.storage().stamp(&Location::parse(&order.marker)?).await?.is_some(),
+            Warrant::Marked(order) => self
+                .storage()
+                .stamp(&Location::parse(&order.marker)?)
+                .await?
+                .is_some(),
             Warrant::Unmarked(job) => match reprieve(job, folders)? {
                 Some(file) => self.storage().stamp(&file).await?.is_none(),
                 None => true,
@@ -75,7 +90,10 @@ impl Custodian {
     /// Once this has returned, no copy of the database can make the purge run.
     pub async fn call_off(&self, warrant: Warrant<'_>, folders: &[Location]) -> Result<()> {
         match warrant {
-            Warrant::Marked(order) => self.remove_markers(vec![Location::parse(&order.marker)?]).await,
+            Warrant::Marked(order) => {
+                self.remove_markers(vec![Location::parse(&order.marker)?])
+                    .await
+            }
             Warrant::Unmarked(job) => match reprieve(job, folders)? {
                 Some(file) => Ok(self.eraser.replace(&file, REPRIEVE_TEXT.into()).await?),
                 None => Ok(()),
@@ -85,7 +103,12 @@ impl Custodian {
 
     /// The markers in a table's location.
     pub async fn purge_markers(&self, location: &Location) -> Result<Vec<Location>> {
-        let names = self.storage().children(location).await?.unwrap_or_default().files;
+        let names = self
+            .storage()
+            .children(location)
+            .await?
+            .unwrap_or_default()
+            .files;
         Ok(names
             .iter()
             .filter(|name| is_purge_marker(name))
@@ -95,14 +118,20 @@ impl Custodian {
 
     /// Calls off every purge of a location, for a table that lives there.
     pub async fn call_off_all(&self, location: &Location) -> Result<()> {
-        self.remove_markers(self.purge_markers(location).await?).await
+        self.remove_markers(self.purge_markers(location).await?)
+            .await
     }
 
     async fn remove_markers(&self, markers: Vec<Location>) -> Result<()> {
         // A link of that name must not lead the deletion to another file.
-        let real =
-            markers.iter().map(|marker| self.storage().resolve(marker)).collect::<Result<Vec<_>, _>>()?;
-        let real: Vec<_> = real.into_iter().filter(|file| is_purge_marker(file.name())).collect();
+        let real = markers
+            .iter()
+            .map(|marker| self.storage().resolve(marker))
+            .collect::<Result<Vec<_>, _>>()?;
+        let real: Vec<_> = real
+            .into_iter()
+            .filter(|file| is_purge_marker(file.name()))
+            .collect();
         Ok(self.eraser.delete(&real).await?)
     }
 }

@@ -28,17 +28,42 @@ const fn sign(
     folder: &'static str,
     telling_file: Option<fn(&str) -> bool>,
 ) -> Sign {
-    Sign { format, title, folder, telling_file }
+    Sign {
+        format,
+        title,
+        folder,
+        telling_file,
+    }
 }
 
 const SIGNS: [Sign; 7] = [
-    sign(Format::Iceberg, "Iceberg", "metadata", Some(is_metadata_file)),
+    sign(
+        Format::Iceberg,
+        "Iceberg",
+        "metadata",
+        Some(is_metadata_file),
+    ),
     sign(Format::Delta, "Delta", "_delta_log", None),
     sign(Format::Other, "Hudi", ".hoodie", None),
     sign(Format::Other, "Spark streaming", "_spark_metadata", None),
-    sign(Format::Other, "Paimon", "schema", Some(|name| name.starts_with("schema-"))),
-    sign(Format::Other, "Paimon", "snapshot", Some(|name| name.starts_with("snapshot-"))),
-    sign(Format::Other, "Lance", "_versions", Some(|name| name.ends_with(".manifest"))),
+    sign(
+        Format::Other,
+        "Paimon",
+        "schema",
+        Some(|name| name.starts_with("schema-")),
+    ),
+    sign(
+        Format::Other,
+        "Paimon",
+        "snapshot",
+        Some(|name| name.starts_with("snapshot-")),
+    ),
+    sign(
+        Format::Other,
+        "Lance",
+        "_versions",
+        Some(|name| name.ends_with(".manifest")),
+    ),
 ];
 
 /// Properties of Iceberg metadata that is generated from another format's log, which may lie anywhere.
@@ -50,7 +75,10 @@ const GENERATED_BY: [(&str, &str); 3] = [
 
 /// The program that generates a table's metadata, if one does.
 pub(super) fn generator(properties: &Properties) -> Option<&'static str> {
-    GENERATED_BY.iter().find(|(key, _)| properties.contains_key(*key)).map(|(_, program)| *program)
+    GENERATED_BY
+        .iter()
+        .find(|(key, _)| properties.contains_key(*key))
+        .map(|(_, program)| *program)
 }
 
 /// A table's log that was found.
@@ -66,7 +94,10 @@ pub(super) fn log_with(file: &Location) -> Option<Log> {
     let is_telling = |sign: &&Sign| {
         sign.folder == folder.name() && sign.telling_file.is_none_or(|tells| tells(file.name()))
     };
-    Some(Log { sign: SIGNS.iter().find(is_telling)?, table: folder.parent()? })
+    Some(Log {
+        sign: SIGNS.iter().find(is_telling)?,
+        table: folder.parent()?,
+    })
 }
 
 /// The logs of tables at exactly these folders. It asks for each log's folder, since a listing of a whole warehouse
@@ -82,23 +113,41 @@ pub(super) async fn logs_at(
             questions.push(look_for(storage, sign, table));
         }
     }
-    Ok(try_join_all(questions).await?.into_iter().flatten().collect())
+    Ok(try_join_all(questions)
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 async fn look_for(storage: &Storage, sign: &'static Sign, table: &Location) -> Result<Option<Log>> {
-    let Some(folder) = table.join(sign.folder).ok().filter(|folder| storage.resolve(folder).is_ok()) else {
+    let Some(folder) = table
+        .join(sign.folder)
+        .ok()
+        .filter(|folder| storage.resolve(folder).is_ok())
+    else {
         return Ok(None);
     };
-    let Some(children) = storage.children(&folder).await? else { return Ok(None) };
-    let is_there = sign.telling_file.is_none_or(|tells| children.files.iter().any(|name| tells(name)));
-    Ok(is_there.then(|| Log { sign, table: table.clone() }))
+    let Some(children) = storage.children(&folder).await? else {
+        return Ok(None);
+    };
+    let is_there = sign
+        .telling_file
+        .is_none_or(|tells| children.files.iter().any(|name| tells(name)));
+    Ok(is_there.then(|| Log {
+        sign,
+        table: table.clone(),
+    }))
 }
 
 /// The folders themselves, and those around them as far as the catalog's area goes.
 pub(super) fn with_enclosing(storage: &Storage, folders: &[Location]) -> Vec<Location> {
     let upward = |folder: &Location| std::iter::successors(Some(folder.clone()), Location::parent);
-    let mut all: Vec<_> =
-        folders.iter().flat_map(upward).filter(|folder| storage.resolve(folder).is_ok()).collect();
+    let mut all: Vec<_> = folders
+        .iter()
+        .flat_map(upward)
+        .filter(|folder| storage.resolve(folder).is_ok())
+        .collect();
     all.sort();
     all.dedup();
     all
@@ -106,5 +155,9 @@ pub(super) fn with_enclosing(storage: &Storage, folders: &[Location]) -> Vec<Loc
 
 /// Whether a table of any format has its log in one of the folders, or in one around them.
 pub async fn lies_in_a_table(storage: &Storage, folders: &[Location]) -> Result<bool> {
-    Ok(!logs_at(storage, &with_enclosing(storage, folders), |_, _| false).await?.is_empty())
+    Ok(
+        !logs_at(storage, &with_enclosing(storage, folders), |_, _| false)
+            .await?
+            .is_empty(),
+    )
 }

@@ -40,12 +40,25 @@ pub enum State<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn in_request(name: &'a (dyn Display + Sync), folders: &'a [Location], content: Content<'a>) -> Self {
-        Self { name, folders, content, is_shared: false, state: State::InRequest }
+    pub fn in_request(
+        name: &'a (dyn Display + Sync),
+        folders: &'a [Location],
+        content: Content<'a>,
+    ) -> Self {
+        Self {
+            name,
+            folders,
+            content,
+            is_shared: false,
+            state: State::InRequest,
+        }
     }
 
     pub(super) fn shares_files(&self) -> bool {
-        self.is_shared || self.properties().is_some_and(|properties| properties.contains_key(NESSIE_PROPERTY))
+        self.is_shared
+            || self
+                .properties()
+                .is_some_and(|properties| properties.contains_key(NESSIE_PROPERTY))
     }
 
     pub(super) fn metadata(&self) -> Option<&'a MetadataFile> {

@@ -80,7 +80,10 @@ impl Archive {
     async fn list(&mut self, storage: &Storage, folder: Location) -> Result<()> {
         if self.listed_folders.len() < MOST_FOLDERS && self.listed_folders.insert(folder.clone()) {
             let names = storage.children(&folder).await?.unwrap_or_default().files;
-            names.iter().filter_map(|name| folder.join(name).ok()).for_each(|file| self.add(&file));
+            names
+                .iter()
+                .filter_map(|name| folder.join(name).ok())
+                .for_each(|file| self.add(&file));
         }
         Ok(())
     }
@@ -92,7 +95,9 @@ impl Archive {
                 Err(_) => continue,
                 Ok(note) => note,
             };
-            let folder = Location::parse(&note.head).ok().and_then(|head| head.parent());
+            let folder = Location::parse(&note.head)
+                .ok()
+                .and_then(|head| head.parent());
             if let Some(folder) = folder.filter(|folder| storage.resolve(folder).is_ok()) {
                 self.list(storage, folder).await?;
             }

@@ -130,12 +130,24 @@ async fn ancestry(
                 found.push(key);
             }
         }
-        let oldest = found[found_before..].iter().rev().find_map(|key| archive.get(key));
+        let oldest = found[found_before..]
+            .iter()
+            .rev()
+            .find_map(|key| archive.get(key));
         let Some(oldest) = oldest.filter(|_| file.document.kind() == Kind::Table) else {
             return Ok((found, None));
         };
-        let Some(Ok(document)) = read(storage, oldest).await? else { return Ok((found, None)) };
-        log = logged(archive, &MetadataFile { path: oldest.to_string(), document }, known);
+        let Some(Ok(document)) = read(storage, oldest).await? else {
+            return Ok((found, None));
+        };
+        log = logged(
+            archive,
+            &MetadataFile {
+                path: oldest.to_string(),
+                document,
+            },
+            known,
+        );
     }
 }
 
@@ -143,7 +155,12 @@ async fn ancestry(
 fn logged(archive: &Archive, file: &MetadataFile, known: &HashSet<FileKey>) -> Vec<FileKey> {
     let mut log: Vec<_> = file.document.previous_files().map(FileKey::of).collect();
     if file.document.kind() == Kind::View {
-        log.extend(archive.keys().filter(|key| version(key) < version_of(&file.path)).cloned());
+        log.extend(
+            archive
+                .keys()
+                .filter(|key| version(key) < version_of(&file.path))
+                .cloned(),
+        );
         log.sort_by_key(|key| (version(key), known.contains(key)));
     }
     log.reverse();
@@ -152,7 +169,9 @@ fn logged(archive: &Archive, file: &MetadataFile, known: &HashSet<FileKey>) -> V
 
 fn is_newer(file: &Document, than: &Document) -> bool {
     match (file, than) {
-        (Document::Table(file), Document::Table(than)) => file.last_updated_ms() > than.last_updated_ms(),
+        (Document::Table(file), Document::Table(than)) => {
+            file.last_updated_ms() > than.last_updated_ms()
+        }
         _ => false,
     }
 }
@@ -174,13 +193,24 @@ impl Lineage {
             history.extend(ancestry(storage, archive, pointer, &nothing).await?.0);
         }
 
-        let own_notes = archive.notes.iter().filter(|note| note.uuid.as_deref() == pointer.document.uuid());
-        let choice = own_notes.filter(|note| note.abandoned.is_some()).max_by_key(|note| note.id);
+        let own_notes = archive
+            .notes
+            .iter()
+            .filter(|note| note.uuid.as_deref() == pointer.document.uuid());
+        let choice = own_notes
+            .filter(|note| note.abandoned.is_some())
+            .max_by_key(|note| note.id);
         let abandoned: HashSet<_> = choice.into_iter().flat_map(Note::abandoned_files).collect();
 
-        let horizon = history.iter().map(version).min().flatten().filter(|_| depth == Depth::Logged);
-        let is_open =
-            |key: &&FileKey| !history.contains(*key) && !abandoned.contains(*key) && version(key) >= horizon;
+        let horizon = history
+            .iter()
+            .map(version)
+            .min()
+            .flatten()
+            .filter(|_| depth == Depth::Logged);
+        let is_open = |key: &&FileKey| {
+            !history.contains(*key) && !abandoned.contains(*key) && version(key) >= horizon
+        };
         let mut unexplained: Vec<_> = archive.keys().filter(is_open).collect();
         unexplained.sort_by_key(|key| std::cmp::Reverse(version(key)));
 
@@ -191,11 +221,15 @@ impl Lineage {
             continuation: None,
             side_branches: Vec::new(),
             strangers: Vec::new(),
-            chosen_instead: choice.filter(|_| abandoned.contains(&own_key)).map(|note| note.head.clone()),
+            chosen_instead: choice
+                .filter(|_| abandoned.contains(&own_key))
+                .map(|note| note.head.clone()),
         };
         for key in unexplained {
             if let Some(file) = archive.get(key).filter(|_| !explained.contains(key)) {
-                lineage.explain(storage, archive, file, &mut explained).await?;
+                lineage
+                    .explain(storage, archive, file, &mut explained)
+                    .await?;
             }
         }
         Ok(lineage)
@@ -214,7 +248,10 @@ impl Lineage {
             None => return Ok(()),
             Some(Ok(document)) => document,
             Some(unreadable) => {
-                self.strangers.push(Stranger { path, document: unreadable });
+                self.strangers.push(Stranger {
+                    path,
+                    document: unreadable,
+                });
                 return Ok(());
             }
         };
@@ -225,10 +262,16 @@ impl Lineage {
 
         if tip.document.uuid() != self.pointer.document.uuid() {
             let is_same = |known: &Stranger| {
-                known.document.as_ref().is_ok_and(|known| known.uuid() == tip.document.uuid())
+                known
+                    .document
+                    .as_ref()
+                    .is_ok_and(|known| known.uuid() == tip.document.uuid())
             };
             if !self.strangers.iter().any(is_same) {
-                self.strangers.push(Stranger { path: tip.path, document: Ok(tip.document) });
+                self.strangers.push(Stranger {
+                    path: tip.path,
+                    document: Ok(tip.document),
+                });
             }
             return Ok(());
         }
@@ -240,20 +283,31 @@ impl Lineage {
         if is_continuation && self.continuation.is_none() {
             self.continuation = Some(Branch { tip, files });
         } else if is_continuation || base.is_some() {
-            self.side_branches.push(SideBranch { tip: tip.path, files });
+            self.side_branches.push(SideBranch {
+                tip: tip.path,
+                files,
+            });
         }
         Ok(())
     }
 
     /// One lineage for each table or view in an archive, traced from its file with the highest version.
     pub async fn of_each(storage: &Storage, archive: &Archive) -> Result<Vec<Self>> {
-        let abandoned: HashSet<_> = archive.notes.iter().flat_map(Note::abandoned_files).collect();
+        let abandoned: HashSet<_> = archive
+            .notes
+            .iter()
+            .flat_map(Note::abandoned_files)
+            .collect();
         let mut keys: Vec<_> = archive.keys().collect();
         keys.sort_by_key(|key| (abandoned.contains(*key), std::cmp::Reverse(version(key))));
         for file in keys.into_iter().filter_map(|key| archive.get(key)) {
-            let Some(Ok(document)) = read(storage, file).await? else { continue };
-            let newest =
-                MetadataFile { path: Location::respell(file.as_str(), document.location()), document };
+            let Some(Ok(document)) = read(storage, file).await? else {
+                continue;
+            };
+            let newest = MetadataFile {
+                path: Location::respell(file.as_str(), document.location()),
+                document,
+            };
             let mut all = vec![Self::trace(storage, archive, &newest, Depth::Whole).await?];
             for other in all[0].other_tables() {
                 all.push(Self::trace(storage, archive, &other, Depth::Whole).await?);
@@ -265,9 +319,15 @@ impl Lineage {
 
     /// The newest file of each other table or view.
     fn other_tables(&self) -> Vec<MetadataFile> {
-        let readable = self.strangers.iter().filter_map(|Stranger { path, document }| {
-            Some(MetadataFile { path: path.clone(), document: document.clone().ok()? })
-        });
+        let readable = self
+            .strangers
+            .iter()
+            .filter_map(|Stranger { path, document }| {
+                Some(MetadataFile {
+                    path: path.clone(),
+                    document: document.clone().ok()?,
+                })
+            });
         readable.collect()
     }
 
@@ -291,14 +351,24 @@ impl Lineage {
 
     /// The names of the table's files that are not in the pointer's history.
     pub fn other_commits(&self) -> impl Iterator<Item = &str> {
-        let aside = self.side_branches.iter().flat_map(|branch| &branch.files).map(FileKey::as_str);
-        self.continuation.iter().flat_map(Branch::files).chain(aside)
+        let aside = self
+            .side_branches
+            .iter()
+            .flat_map(|branch| &branch.files)
+            .map(FileKey::as_str);
+        self.continuation
+            .iter()
+            .flat_map(Branch::files)
+            .chain(aside)
     }
 
     /// Single files beside the history, from which nothing has grown. A crash leaves such a file. So does a restore
     /// that loses one commit, if the table is written to before it is recovered.
     pub fn dead_ends(&self) -> impl Iterator<Item = &str> {
-        self.side_branches.iter().filter(|branch| branch.files.len() == 1).map(|branch| branch.tip.as_str())
+        self.side_branches
+            .iter()
+            .filter(|branch| branch.files.len() == 1)
+            .map(|branch| branch.tip.as_str())
     }
 
     /// Those of the dead ends that Nunatak wrote.
@@ -317,8 +387,12 @@ impl Lineage {
             // What has grown from a head that was chosen in the pointer's place is a side branch of any length.
             branch.files.len() > 1 || main.is_some_and(ties_with) || self.chosen_instead.is_some()
         };
-        let mut rivals: Vec<_> =
-            self.side_branches.iter().filter(is_rival).map(|branch| branch.tip.clone()).collect();
+        let mut rivals: Vec<_> = self
+            .side_branches
+            .iter()
+            .filter(is_rival)
+            .map(|branch| branch.tip.clone())
+            .collect();
         if main.is_none() {
             rivals.extend(self.chosen_instead.clone());
         }
@@ -331,27 +405,39 @@ impl Lineage {
 
     /// For a lineage that [`Self::of_each`] has traced from a guess: all the files that may be the head, if several may.
     pub fn rival_heads(&self) -> Option<Vec<String>> {
-        let ties = self.dead_ends().filter(|file| version_of(file) >= version_of(&self.pointer.path));
+        let ties = self
+            .dead_ends()
+            .filter(|file| version_of(file) >= version_of(&self.pointer.path));
         let rivals: Vec<_> = match self.standing() {
             Standing::Undecided(candidates) => return Some(candidates),
             Standing::Behind(branch) => vec![branch.tip.path.as_str()],
             Standing::Current => ties.collect(),
         };
-        let all = [self.pointer.path.as_str()].into_iter().chain(rivals.iter().copied());
+        let all = [self.pointer.path.as_str()]
+            .into_iter()
+            .chain(rivals.iter().copied());
         (!rivals.is_empty()).then(|| all.map(str::to_owned).collect())
     }
 
     /// Whether every file in the history has a higher version than this one.
     pub fn starts_after(&self, file: &str) -> bool {
-        self.history.iter().all(|key| version(key) > version_of(file))
+        self.history
+            .iter()
+            .all(|key| version(key) > version_of(file))
     }
 
     /// The heads of the other tables that have been written to since this one was.
     pub fn newer_strangers(&self) -> impl Iterator<Item = &str> {
         let is_later = |stranger: &&Stranger| {
-            stranger.document.as_ref().is_ok_and(|document| is_newer(document, &self.pointer.document))
+            stranger
+                .document
+                .as_ref()
+                .is_ok_and(|document| is_newer(document, &self.pointer.document))
         };
-        self.strangers.iter().filter(is_later).map(|stranger| stranger.path.as_str())
+        self.strangers
+            .iter()
+            .filter(is_later)
+            .map(|stranger| stranger.path.as_str())
     }
 }
 

@@ -37,23 +37,43 @@ impl Note {
     }
 
     pub fn abandoned_files(&self) -> impl Iterator<Item = FileKey> {
-        self.abandoned.iter().flatten().map(|text| FileKey::from_text(text))
+        self.abandoned
+            .iter()
+            .flatten()
+            .map(|text| FileKey::from_text(text))
     }
 
     fn on(head: &MetadataFile, abandoned: Option<Vec<String>>) -> Self {
         let uuid = head.document.uuid().map(str::to_owned);
-        Self { id: Uuid::now_v7(), uuid, head: head.path.clone(), abandoned }
+        Self {
+            id: Uuid::now_v7(),
+            uuid,
+            head: head.path.clone(),
+            abandoned,
+        }
     }
 
     async fn write_beside(&self, storage: &Storage, file: &str) -> Result<()> {
-        let Some(folder) = Location::parse(file)?.parent() else { return Ok(()) };
-        let json = serde_json::to_vec(self).map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
-        Ok(storage.create(&folder.join(&format!("{PREFIX}{}{ENDING}", self.id))?, json.into()).await?)
+        let Some(folder) = Location::parse(file)?.parent() else {
+            return Ok(());
+        };
+        let json = serde_json::to_vec(self)
+            .map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
+        Ok(storage
+            .create(
+                &folder.join(&format!("{PREFIX}{}{ENDING}", self.id))?,
+                json.into(),
+            )
+            .await?)
     }
 }
 
 /// Leaves word beside the `previous` file if its successor is in another folder.
-pub(crate) async fn note_move(storage: &Storage, previous: &str, head: &MetadataFile) -> Result<()> {
+pub(crate) async fn note_move(
+    storage: &Storage,
+    previous: &str,
+    head: &MetadataFile,
+) -> Result<()> {
     if Location::parse(previous)?.parent() == Location::parse(&head.path)?.parent() {
         return Ok(());
     }
@@ -61,12 +81,18 @@ pub(crate) async fn note_move(storage: &Storage, previous: &str, head: &Metadata
 }
 
 /// Records that `head` was chosen over every other commit in the archive, which has to be older than the choice.
-pub async fn note_choice(storage: &Storage, mut archive: Archive, head: &MetadataFile) -> Result<()> {
+pub async fn note_choice(
+    storage: &Storage,
+    mut archive: Archive,
+    head: &MetadataFile,
+) -> Result<()> {
     let earlier_notes = std::mem::take(&mut archive.notes);
     let lineage = Lineage::trace(storage, &archive, head, Depth::Whole).await?;
     let abandoned: Vec<_> = lineage.other_commits().map(str::to_owned).collect();
     if abandoned.is_empty() && earlier_notes.iter().all(|note| note.abandoned.is_none()) {
         return Ok(());
     }
-    Note::on(head, Some(abandoned)).write_beside(storage, &head.path).await
+    Note::on(head, Some(abandoned))
+        .write_beside(storage, &head.path)
+        .await
 }

@@ -46,7 +46,10 @@ pub struct Answer {
 #[derive(Clone)]
 enum Value {
     Json(Bytes),
-    Parsed { document: Arc<Document>, size: usize },
+    Parsed {
+        document: Arc<Document>,
+        size: usize,
+    },
     Gzip(GzipStart),
     Answer(Arc<Answer>),
     Other(Arc<dyn Any + Send + Sync>, usize),
@@ -76,7 +79,9 @@ impl MetadataCache {
     pub fn new(budget_bytes: u64) -> Self {
         // The rest is for the allocator, which rounds sizes up and keeps freed room for a while.
         let budget_bytes = budget_bytes / 3 * 2;
-        let entries = usize::try_from(budget_bytes / TYPICAL_ENTRY_BYTES).unwrap_or(usize::MAX).max(1);
+        let entries = usize::try_from(budget_bytes / TYPICAL_ENTRY_BYTES)
+            .unwrap_or(usize::MAX)
+            .max(1);
         // One shard, because no entry can be larger than its shard, and the largest gain the most.
         let options = OptionsBuilder::new()
             .shards(1)
@@ -111,7 +116,9 @@ impl MetadataCache {
             json.shrink_to_fit();
             Ok(Value::Json(json.into()))
         };
-        self.get_or_fill(pointer, Form::ReferencedJson, trim).await?.into_json()
+        self.get_or_fill(pointer, Form::ReferencedJson, trim)
+            .await?
+            .into_json()
     }
 
     pub(super) async fn document(
@@ -122,8 +129,9 @@ impl MetadataCache {
     ) -> Result<Arc<Document>> {
         let parse = || async {
             let json = self.whole_json(storage, pointer).await?;
-            let document =
-                Document::parse(kind, &json).map_err(|error| damaged(pointer, error)).inspect_err(|_| {
+            let document = Document::parse(kind, &json)
+                .map_err(|error| damaged(pointer, error))
+                .inspect_err(|_| {
                     // Without a hash, nothing would tell the repaired file from this one.
                     self.0.remove(&(pointer.clone(), Form::Json));
                 })?;
@@ -141,9 +149,14 @@ impl MetadataCache {
         let (Some(file), Some(Version { source, tag })) = (&loaded.file, loaded.version) else {
             return compress().await;
         };
-        let pointer = Pointer { file: file.clone(), fingerprint: source };
+        let pointer = Pointer {
+            file: file.clone(),
+            fingerprint: source,
+        };
         match self
-            .get_or_fill(&pointer, Form::Gzip(tag), || async { compress().await.map(Value::Gzip) })
+            .get_or_fill(&pointer, Form::Gzip(tag), || async {
+                compress().await.map(Value::Gzip)
+            })
             .await?
         {
             Value::Gzip(start) => Ok(start),
@@ -154,13 +167,20 @@ impl MetadataCache {
     /// A table as any backend has loaded it, with all its snapshots.
     pub async fn parsed_table(&self, loaded: &Loaded) -> Result<Arc<Document>> {
         let parse = || async {
-            Ok(Value::parsed(Arc::new(Document::parse(Kind::Table, &loaded.json)?), &loaded.json))
+            Ok(Value::parsed(
+                Arc::new(Document::parse(Kind::Table, &loaded.json)?),
+                &loaded.json,
+            ))
         };
         let parsed = match key_of(loaded) {
             Some(pointer) => self.get_or_fill(&pointer, Form::Parsed, parse).await?,
             None => parse().await?,
         };
-        if let Value::Parsed { document, .. } = parsed { Ok(document) } else { Err(wrong_form()) }
+        if let Value::Parsed { document, .. } = parsed {
+            Ok(document)
+        } else {
+            Err(wrong_form())
+        }
     }
 
     /// Who is to plan a table's scans, if the table has a say. Every load asks, so it is found once for each version.
@@ -205,21 +225,32 @@ impl MetadataCache {
     }
 
     pub fn remember_answer(&self, request: Pointer, answer: Answer) {
-        self.0.insert((request, Form::Answer), Value::Answer(Arc::new(answer)));
+        self.0
+            .insert((request, Form::Answer), Value::Answer(Arc::new(answer)));
     }
 
     /// Keeps what a commit has just made, so that the next load or commit reads no file.
     pub(super) fn remember(&self, pointer: &Pointer, json: Bytes, document: Arc<Document>) {
-        self.0.insert((pointer.clone(), Form::Parsed), Value::parsed(document, &json));
-        self.0.insert((pointer.clone(), Form::Json), Value::Json(json));
+        self.0.insert(
+            (pointer.clone(), Form::Parsed),
+            Value::parsed(document, &json),
+        );
+        self.0
+            .insert((pointer.clone(), Form::Json), Value::Json(json));
     }
 
     /// Frees the room of a version that was replaced or dropped.
     pub(super) fn forget(&self, pointer: &Pointer) {
-        let compressed =
-            [Snapshots::All, Snapshots::Referenced].map(|snapshots| Form::Gzip(pointer.tag(snapshots)));
-        for form in
-            [Form::Json, Form::ReferencedJson, Form::Parsed, Form::PlanningMode].into_iter().chain(compressed)
+        let compressed = [Snapshots::All, Snapshots::Referenced]
+            .map(|snapshots| Form::Gzip(pointer.tag(snapshots)));
+        for form in [
+            Form::Json,
+            Form::ReferencedJson,
+            Form::Parsed,
+            Form::PlanningMode,
+        ]
+        .into_iter()
+        .chain(compressed)
         {
             self.0.remove(&(pointer.clone(), form));
         }
@@ -227,21 +258,35 @@ impl MetadataCache {
 
     async fn whole_json(&self, storage: &Storage, pointer: &Pointer) -> Result<Bytes> {
         let read = || async {
-            let json = read_json(storage, &pointer.file).await.map_err(|error| match error.kind {
-                ErrorKind::BadRequest => damaged(pointer, error),
-                _ => error,
-            })?;
-            if matches!(pointer.fingerprint, Fingerprint::Content(hash) if hash != ContentHash::of(&json)) {
-                return Err(damaged(pointer, "its content has changed since it was committed"));
+            let json =
+                read_json(storage, &pointer.file)
+                    .await
+                    .map_err(|error| match error.kind {
+                        ErrorKind::BadRequest => damaged(pointer, error),
+                        _ => error,
+                    })?;
+            if matches!(pointer.fingerprint, Fingerprint::Content(hash) if hash != ContentHash::of(&json))
+            {
+                return Err(damaged(
+                    pointer,
+                    "its content has changed since it was committed",
+                ));
             }
             Ok(Value::Json(json))
         };
-        self.get_or_fill(pointer, Form::Json, read).await?.into_json()
+        self.get_or_fill(pointer, Form::Json, read)
+            .await?
+            .into_json()
     }
 
     /// Concurrent misses share one `fill`. It is boxed because fills nest: inline, they would make the future
     /// of every request, hit or miss, larger than a hundred kilobytes.
-    async fn get_or_fill<F>(&self, pointer: &Pointer, form: Form, fill: impl FnOnce() -> F) -> Result<Value>
+    async fn get_or_fill<F>(
+        &self,
+        pointer: &Pointer,
+        form: Form,
+        fill: impl FnOnce() -> F,
+    ) -> Result<Value>
     where
         F: Future<Output = Result<Value>>,
     {
@@ -258,7 +303,10 @@ impl MetadataCache {
 
 impl Value {
     fn parsed(document: Arc<Document>, json: &Bytes) -> Self {
-        Self::Parsed { size: document.size_in_memory(json.len()), document }
+        Self::Parsed {
+            size: document.size_in_memory(json.len()),
+            document,
+        }
     }
 
     fn into_json(self) -> Result<Bytes> {
@@ -272,7 +320,10 @@ impl Value {
 /// The table's own pointer where the JSON is the whole file's, so that it shares what commits have cached.
 fn key_of(loaded: &Loaded) -> Option<Pointer> {
     let (file, Version { source, tag }) = loaded.file.clone().zip(loaded.version)?;
-    let mut pointer = Pointer { file, fingerprint: source };
+    let mut pointer = Pointer {
+        file,
+        fingerprint: source,
+    };
     if pointer.tag(Snapshots::All) != tag {
         pointer.fingerprint = Fingerprint::Stamp(ContentHash(tag.to_be_bytes()));
     }

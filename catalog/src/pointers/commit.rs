@@ -36,14 +36,18 @@ impl PointerCatalog {
 
         for attempt in 0..MAX_ATTEMPTS {
             let failure = match self.plan_all(changes, &entries).await {
-                Ok(plans) if self.carry_out(&plans).await? => return Ok(self.conclude(plans).await),
+                Ok(plans) if self.carry_out(&plans).await? => {
+                    return Ok(self.conclude(plans).await);
+                }
                 Ok(_) => {
                     count_conflict("race");
                     None
                 }
                 // A file that is gone, or a location that is taken, may be the work of a commit that
                 // got in after the pointers were read.
-                Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Forbidden) => Some(error),
+                Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Forbidden) => {
+                    Some(error)
+                }
                 Err(error) => {
                     if error.kind == ErrorKind::CommitFailed {
                         count_conflict("requirement");
@@ -55,7 +59,8 @@ impl PointerCatalog {
             if failure.is_none() {
                 self.pointers.reserve(&names).await;
             }
-            let before = std::mem::replace(&mut entries, self.entries(&names, Freshness::Latest).await?);
+            let before =
+                std::mem::replace(&mut entries, self.entries(&names, Freshness::Latest).await?);
             if let Some(error) = failure.filter(|_| before == entries) {
                 return Err(error);
             }
@@ -63,19 +68,36 @@ impl PointerCatalog {
         Err(too_contended())
     }
 
-    async fn entries(&self, names: &[&TableName], freshness: Freshness) -> Result<Vec<Option<Entry>>> {
-        try_join_all(names.iter().map(|name| self.pointers.entry(name, freshness))).await
+    async fn entries(
+        &self,
+        names: &[&TableName],
+        freshness: Freshness,
+    ) -> Result<Vec<Option<Entry>>> {
+        try_join_all(
+            names
+                .iter()
+                .map(|name| self.pointers.entry(name, freshness)),
+        )
+        .await
     }
 
-    async fn plan_all<'a>(&self, changes: &Changes<'a>, entries: &[Option<Entry>]) -> Result<Vec<Plan<'a>>> {
+    async fn plan_all<'a>(
+        &self,
+        changes: &Changes<'a>,
+        entries: &[Option<Entry>],
+    ) -> Result<Vec<Plan<'a>>> {
         let mut plans: Vec<Plan<'a>> = Vec::with_capacity(changes.len());
         for ((name, change), entry) in changes.iter().zip(entries) {
             let plan = self.plan(name, *change, entry.as_ref()).await?;
             for claim in &plan.claims.owned {
-                if let Some(other) =
-                    plans.iter().find(|other| other.claims.owned.iter().any(|held| held.overlaps(claim)))
+                if let Some(other) = plans
+                    .iter()
+                    .find(|other| other.claims.owned.iter().any(|held| held.overlaps(claim)))
                 {
-                    let message = format!("Location {claim} of {name} overlaps a location of {}", other.name);
+                    let message = format!(
+                        "Location {claim} of {name} overlaps a location of {}",
+                        other.name
+                    );
                     return Err(ErrorKind::Forbidden.with(message));
                 }
             }
@@ -96,7 +118,10 @@ impl PointerCatalog {
         if plans.len() <= 1 && plans.iter().all(Plan::changes_nothing) {
             return Ok(true);
         }
-        let drafts: Vec<_> = plans.iter().filter_map(|plan| plan.unwritten.clone()).collect();
+        let drafts: Vec<_> = plans
+            .iter()
+            .filter_map(|plan| plan.unwritten.clone())
+            .collect();
         let started = Instant::now();
         if let Err(error) = self.write_files(plans).await {
             // A write that has timed out may have happened, and storage may not be back for a while.
@@ -105,20 +130,39 @@ impl PointerCatalog {
             }
             return Err(error);
         }
-        let refusal = match self.pointers.swap(&plans.iter().map(Plan::swap).collect::<Vec<_>>()).await {
+        let refusal = match self
+            .pointers
+            .swap(&plans.iter().map(Plan::swap).collect::<Vec<_>>())
+            .await
+        {
             Ok(SwapOutcome::Committed) => return Ok(true),
-            Ok(SwapOutcome::Unknown(_)) if self.has_landed(plans).await.unwrap_or(false) => return Ok(true),
+            Ok(SwapOutcome::Unknown(_)) if self.has_landed(plans).await.unwrap_or(false) => {
+                return Ok(true);
+            }
             Ok(SwapOutcome::Unknown(cause)) => return Err(Error::unknown_outcome(cause)),
             Ok(SwapOutcome::Conflict) => Ok(false),
             Err(error) => Err(error),
         };
         // Another catalog may retry a swap by itself, and then report a conflict with its own success.
-        let is_elsewhere = plans.iter().any(|plan| matches!(plan.new.fingerprint, Fingerprint::Stamp(_)));
-        if is_elsewhere && refusal.is_ok() && self.has_landed(plans).await.map_err(Error::unknown_outcome)? {
+        let is_elsewhere = plans
+            .iter()
+            .any(|plan| matches!(plan.new.fingerprint, Fingerprint::Stamp(_)));
+        if is_elsewhere
+            && refusal.is_ok()
+            && self
+                .has_landed(plans)
+                .await
+                .map_err(Error::unknown_outcome)?
+        {
             return Ok(true);
         }
-        let may_be_adopted = !is_elsewhere && !drafts.is_empty() && started.elapsed() > TIME_FOR_A_COMMIT / 2;
-        let is_adopted = if may_be_adopted { self.has_landed(plans).await } else { Ok(false) };
+        let may_be_adopted =
+            !is_elsewhere && !drafts.is_empty() && started.elapsed() > TIME_FOR_A_COMMIT / 2;
+        let is_adopted = if may_be_adopted {
+            self.has_landed(plans).await
+        } else {
+            Ok(false)
+        };
         let withdrawn = match is_adopted {
             Ok(true) => return Ok(true),
             Ok(false) => withdraw(&self.storage, &drafts).await,
@@ -137,8 +181,13 @@ impl PointerCatalog {
 
     async fn write_files(&self, plans: &[Plan<'_>]) -> Result<()> {
         let writes = plans.iter().map(|plan| async move {
-            let Some(file) = &plan.unwritten else { return Ok(()) };
-            Ok(self.storage.create(file.file(), plan.swap().content()?).await?)
+            let Some(file) = &plan.unwritten else {
+                return Ok(());
+            };
+            Ok(self
+                .storage
+                .create(file.file(), plan.swap().content()?)
+                .await?)
         });
         // Every write runs to its end, so that none lands after the clean-up of a failed one.
         join_all(writes).await.into_iter().collect()
@@ -148,8 +197,11 @@ impl PointerCatalog {
     /// the swap may still be on its way.
     async fn has_landed(&self, plans: &[Plan<'_>]) -> Result<bool> {
         // Swaps are atomic, so one table speaks for all.
-        let Some(plan) = plans.iter().find(|plan| !plan.changes_nothing()) else { return Ok(false) };
-        let Some(Entry { kind, pointer, .. }) = self.pointers.entry(plan.name, Freshness::Latest).await?
+        let Some(plan) = plans.iter().find(|plan| !plan.changes_nothing()) else {
+            return Ok(false);
+        };
+        let Some(Entry { kind, pointer, .. }) =
+            self.pointers.entry(plan.name, Freshness::Latest).await?
         else {
             return Ok(false);
         };
@@ -165,8 +217,11 @@ impl PointerCatalog {
         let mut loaded = Vec::with_capacity(plans.len());
         for plan in plans {
             if !plan.changes_nothing() {
-                plan.expected.iter().for_each(|replaced| self.cache.forget(replaced));
-                self.cache.remember(&plan.new, plan.json.clone(), plan.document.clone());
+                plan.expected
+                    .iter()
+                    .for_each(|replaced| self.cache.forget(replaced));
+                self.cache
+                    .remember(&plan.new, plan.json.clone(), plan.document.clone());
                 // The commit stands, so a failure here does not change the answer.
                 if let Err(error) = self.tidy_up(&plan).await {
                     tracing::warn!(table = %plan.name, %error, "cannot tidy up after a commit");
@@ -178,23 +233,36 @@ impl PointerCatalog {
     }
 
     async fn tidy_up(&self, plan: &Plan<'_>) -> Result<()> {
-        let (Some(expected), Some(previous)) = (&plan.expected, &plan.previous) else { return Ok(()) };
-        let head = MetadataFile { path: plan.new.file.clone(), document: Arc::clone(&plan.document) };
+        let (Some(expected), Some(previous)) = (&plan.expected, &plan.previous) else {
+            return Ok(());
+        };
+        let head = MetadataFile {
+            path: plan.new.file.clone(),
+            document: Arc::clone(&plan.document),
+        };
         note_move(&self.storage, &expected.file, &head).await?;
         if plan.expired_files.is_empty() {
             return Ok(());
         }
-        let folders: Vec<_> =
-            previous.locations().filter_map(|folder| Location::parse(folder).ok()).collect();
-        let previous = MetadataFile { path: expected.file.clone(), document: Arc::clone(previous) };
+        let folders: Vec<_> = previous
+            .locations()
+            .filter_map(|folder| Location::parse(folder).ok())
+            .collect();
+        let previous = MetadataFile {
+            path: expected.file.clone(),
+            document: Arc::clone(previous),
+        };
         let subject = Subject {
             is_shared: self.pointers.shares_files(plan.name),
             ..Subject::in_request(plan.name, &folders, Content::Iceberg(&previous))
         };
         match self.custodian().check(Deed::TrimLog, &subject).await {
             Ok(custody) => {
-                let files: Vec<_> =
-                    plan.expired_files.iter().filter_map(|file| custody.locate(file)).collect();
+                let files: Vec<_> = plan
+                    .expired_files
+                    .iter()
+                    .filter_map(|file| custody.locate(file))
+                    .collect();
                 custody.delete(&files).await
             }
             Err(Denial::Kept(_)) => Ok(()),
@@ -211,7 +279,8 @@ fn check_distinct(names: &[&TableName]) -> Result<()> {
     let mut seen = HashSet::new();
     match names.iter().find(|name| !seen.insert(**name)) {
         Some(name) => {
-            Err(ErrorKind::BadRequest.with(format!("Table {name} appears twice in the transaction")))
+            Err(ErrorKind::BadRequest
+                .with(format!("Table {name} appears twice in the transaction")))
         }
         None => Ok(()),
     }
@@ -226,6 +295,7 @@ pub(super) async fn back_off(attempt: u32) {
 }
 
 pub(super) fn too_contended() -> Error {
-    ErrorKind::CommitFailed
-        .with(format!("Cannot commit: other writers got in first {MAX_ATTEMPTS} times; try again"))
+    ErrorKind::CommitFailed.with(format!(
+        "Cannot commit: other writers got in first {MAX_ATTEMPTS} times; try again"
+    ))
 }

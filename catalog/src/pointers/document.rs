@@ -43,9 +43,9 @@ impl Document {
         match kind {
             Kind::Table => TableMetadata::from_json(json).map(Self::from),
             Kind::View => ViewMetadata::from_json(json).map(Self::from),
-            Kind::Generic => {
-                Err(nunatak_metadata::Error::Invalid("A generic table has no metadata file".into()))
-            }
+            Kind::Generic => Err(nunatak_metadata::Error::Invalid(
+                "A generic table has no metadata file".into(),
+            )),
         }
     }
 
@@ -109,23 +109,35 @@ impl Document {
 
     /// Every folder that writers are told to use, spelled as in the metadata.
     pub fn locations(&self) -> impl Iterator<Item = &str> {
-        let redirected = LOCATION_KEYS.iter().filter_map(|key| self.properties().get(*key));
+        let redirected = LOCATION_KEYS
+            .iter()
+            .filter_map(|key| self.properties().get(*key));
         std::iter::once(self.location()).chain(redirected.map(String::as_str))
     }
 
     /// The earlier metadata files that this one lists. Views list none.
     pub fn previous_files(&self) -> impl Iterator<Item = &str> {
-        self.table().into_iter().flat_map(TableMetadata::previous_files)
+        self.table()
+            .into_iter()
+            .flat_map(TableMetadata::previous_files)
     }
 
     /// The locations that its earlier files suggest it has had, going by the usual `metadata` folder.
     pub fn former_locations(&self) -> BTreeSet<String> {
         let snapshots = self.table().into_iter().flat_map(TableMetadata::snapshots);
         let manifest_lists = snapshots.filter_map(|snapshot| snapshot.manifest_list);
-        let files = self.previous_files().map(str::to_owned).chain(manifest_lists);
+        let files = self
+            .previous_files()
+            .map(str::to_owned)
+            .chain(manifest_lists);
         let location = |file: String| {
             let (folder, _) = file.rsplit_once('/')?;
-            Some(folder.strip_suffix("/metadata").unwrap_or(folder).to_owned())
+            Some(
+                folder
+                    .strip_suffix("/metadata")
+                    .unwrap_or(folder)
+                    .to_owned(),
+            )
         };
         files.filter_map(location).collect()
     }
@@ -136,7 +148,8 @@ impl Document {
             Self::View(view) => view.to_json()?,
         };
         if json.len() > MAX_FILE_BYTES {
-            let message = format!("The metadata would exceed {MAX_FILE_BYTES} bytes; expire old snapshots");
+            let message =
+                format!("The metadata would exceed {MAX_FILE_BYTES} bytes; expire old snapshots");
             return Err(ErrorKind::BadRequest.with(message));
         }
         // The cache counts its length, so it must not hold more than that.
@@ -164,7 +177,9 @@ pub(super) fn encode(file: &str, json: &Bytes) -> Result<Bytes> {
     }
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     let compressed = encoder.write_all(json).and_then(|()| encoder.finish());
-    compressed.map(Bytes::from).map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
+    compressed
+        .map(Bytes::from)
+        .map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
 }
 
 /// Reads a metadata file's JSON. Compression is told from the content, since names for it vary.
@@ -178,23 +193,31 @@ pub(super) async fn read_json(storage: &Storage, file: &str) -> Result<Bytes> {
         return Ok(Bytes::copy_from_slice(&stored));
     }
     let mut json = Vec::new();
-    match MultiGzDecoder::new(&stored[..]).take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut json) {
+    match MultiGzDecoder::new(&stored[..])
+        .take(MAX_FILE_BYTES as u64 + 1)
+        .read_to_end(&mut json)
+    {
         Ok(length) if length <= MAX_FILE_BYTES => {
             json.shrink_to_fit();
             Ok(json.into())
         }
-        Ok(_) => {
-            Err(nunatak_storage::Error::TooLarge { location: file.into(), limit: MAX_FILE_BYTES }.into())
+        Ok(_) => Err(nunatak_storage::Error::TooLarge {
+            location: file.into(),
+            limit: MAX_FILE_BYTES,
         }
-        Err(error) => Err(ErrorKind::BadRequest.with(format!("File {file} is not valid gzip: {error}"))),
+        .into()),
+        Err(error) => {
+            Err(ErrorKind::BadRequest.with(format!("File {file} is not valid gzip: {error}")))
+        }
     }
 }
 
 pub(super) fn unreadable(file: &str, error: nunatak_storage::Error) -> crate::Error {
     match error {
         // The Compatibility Kit matches on this wording.
-        nunatak_storage::Error::NotFound(_) => ErrorKind::NotFound
-            .with(format!("Failed to open input stream for file: {file}: it does not exist")),
+        nunatak_storage::Error::NotFound(_) => ErrorKind::NotFound.with(format!(
+            "Failed to open input stream for file: {file}: it does not exist"
+        )),
         other => other.into(),
     }
 }

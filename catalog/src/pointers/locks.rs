@@ -22,7 +22,11 @@ pub(super) struct Turn {
 impl Turn {
     /// After a wait, a pointer read before it is sure to be out of date.
     pub fn freshness(&self) -> Freshness {
-        if self.waited { Freshness::Latest } else { Freshness::SinceRequest }
+        if self.waited {
+            Freshness::Latest
+        } else {
+            Freshness::SinceRequest
+        }
     }
 }
 
@@ -30,7 +34,8 @@ impl TableLocks {
     pub(super) async fn lock<'a>(&self, names: impl IntoIterator<Item = &'a TableName>) -> Turn {
         // In name order, so that two transactions cannot wait for each other.
         let names: BTreeSet<_> = names.into_iter().collect();
-        let (mut guards, mut waited) = (Vec::new(), false);
+        let mut guards = Vec::new();
+        let mut waited = false;
         for name in names {
             let lock = self.lock_for(name);
             let free = Arc::clone(&lock).try_lock_owned();
@@ -40,7 +45,10 @@ impl TableLocks {
                 Err(_) => lock.lock_owned().await,
             });
         }
-        Turn { _guards: guards, waited }
+        Turn {
+            _guards: guards,
+            waited,
+        }
     }
 
     fn lock_for(&self, name: &TableName) -> Arc<AsyncMutex<()>> {

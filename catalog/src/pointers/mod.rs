@@ -18,8 +18,8 @@ pub use commit::TIME_FOR_A_COMMIT;
 pub use document::Document;
 pub use locks::TableLocks;
 pub use naming::{
-    CommitId, folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name, is_metadata_file,
-    managed_folder_name, name_in_fresh_folder,
+    CommitId, folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name,
+    is_metadata_file, managed_folder_name, name_in_fresh_folder,
 };
 pub(crate) use naming::{is_unique_file, version_of};
 use nunatak_api_spec::iceberg::{
@@ -29,14 +29,15 @@ use nunatak_storage::{Draft, Location, Storage};
 use plan::Change;
 pub use register::registering;
 pub use store::{
-    Claims, Condemned, ContentHash, Entry, FileNaming, Fingerprint, Freshness, Pointer, PointerStore, Swap,
-    SwapOutcome,
+    Claims, Condemned, ContentHash, Entry, FileNaming, Fingerprint, Freshness, Pointer,
+    PointerStore, Swap, SwapOutcome,
 };
 
 use crate::custody::{Content, Custodian, Deed, Denial, Inquiry, PurgeOrder, Subject};
 use crate::lineage::MetadataFile;
 use crate::{
-    Advance, Catalog, Directory, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots, TableName,
+    Advance, Catalog, Directory, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots,
+    TableName,
 };
 
 /// Makes a whole [`Catalog`] from a [`PointerStore`].
@@ -58,23 +59,44 @@ impl PointerCatalog {
     }
 
     /// Also makes sure that a file which others wrote is metadata, since its bytes go to clients unparsed.
-    async fn folders_of(&self, Entry { kind, pointer, folders }: &Entry) -> Result<Vec<Location>> {
+    async fn folders_of(
+        &self,
+        Entry {
+            kind,
+            pointer,
+            folders,
+        }: &Entry,
+    ) -> Result<Vec<Location>> {
         if matches!(pointer.fingerprint, Fingerprint::Content(_)) {
             return Ok(folders.clone());
         }
         let document = self.cache.document(&self.storage, *kind, pointer).await?;
-        let named = document.locations().filter_map(|folder| Location::parse(folder).ok());
-        Ok(if folders.is_empty() { named.collect() } else { folders.clone() })
+        let named = document
+            .locations()
+            .filter_map(|folder| Location::parse(folder).ok());
+        Ok(if folders.is_empty() {
+            named.collect()
+        } else {
+            folders.clone()
+        })
     }
 
     async fn read(&self, entry: &Entry, snapshots: Snapshots) -> Result<Loaded> {
         let folders = self.folders_of(entry).await?;
-        let json = self.cache.json(&self.storage, &entry.pointer, snapshots).await?;
+        let json = self
+            .cache
+            .json(&self.storage, &entry.pointer, snapshots)
+            .await?;
         Ok(entry.pointer.clone().loaded(json, snapshots, folders))
     }
 
     /// Tries `remove` on the latest entry until it wins against commits, and so returns something.
-    async fn take_out<T, F>(&self, kind: Kind, name: &TableName, remove: impl Fn(Entry) -> F) -> Result<T>
+    async fn take_out<T, F>(
+        &self,
+        kind: Kind,
+        name: &TableName,
+        remove: impl Fn(Entry) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<Option<T>>>,
     {
@@ -101,8 +123,14 @@ impl PointerCatalog {
     /// Marks a table for a purge, unless it is clear already that its files have to stay. The job makes the whole check.
     async fn condemn(&self, name: &TableName, entry: &Entry) -> Result<Option<Sentence>> {
         let sentence = async {
-            let document = self.cache.document(&self.storage, Kind::Table, &entry.pointer).await?;
-            let last = MetadataFile { path: entry.pointer.file.clone(), document };
+            let document = self
+                .cache
+                .document(&self.storage, Kind::Table, &entry.pointer)
+                .await?;
+            let last = MetadataFile {
+                path: entry.pointer.file.clone(),
+                document,
+            };
             let folders = self.folders_of(entry).await?;
             let subject = Subject {
                 is_shared: self.pointers.shares_files(name),
@@ -110,12 +138,20 @@ impl PointerCatalog {
             };
             self.custodian().screen(Deed::Purge, &subject).await?;
             // A copy of a table may name the original's location.
-            let location =
-                Location::parse(last.document.location()).and_then(|own| self.storage.resolve(&own));
-            let location = location.ok().filter(|own| folders.iter().any(|folder| folder.contains(own)));
-            let Some(folder) = location.as_ref().or(folders.first()) else { return Ok(None) };
+            let location = Location::parse(last.document.location())
+                .and_then(|own| self.storage.resolve(&own));
+            let location = location
+                .ok()
+                .filter(|own| folders.iter().any(|folder| folder.contains(own)));
+            let Some(folder) = location.as_ref().or(folders.first()) else {
+                return Ok(None);
+            };
             let (order, marker) = self.custodian().order_purge(folder, &last).await?;
-            Ok(Some(Sentence { order, marker, document: last.document }))
+            Ok(Some(Sentence {
+                order,
+                marker,
+                document: last.document,
+            }))
         };
         match sentence.await.map_err(Denial::into_error) {
             Err(error) if error.kind != ErrorKind::Unavailable => {
@@ -135,9 +171,15 @@ impl PointerCatalog {
             }
             _ => None,
         };
-        let condemned =
-            sentence.as_ref().map(|Sentence { order, document, .. }| Condemned { order, document });
-        let outcome = self.pointers.remove_entry(name, &entry.pointer, condemned).await;
+        let condemned = sentence.as_ref().map(
+            |Sentence {
+                 order, document, ..
+             }| Condemned { order, document },
+        );
+        let outcome = self
+            .pointers
+            .remove_entry(name, &entry.pointer, condemned)
+            .await;
         if let (Ok(SwapOutcome::Conflict) | Err(_), Some(sentence)) = (&outcome, sentence)
             && let Err(error) = self.storage.discard(&[sentence.marker]).await
         {
@@ -160,7 +202,11 @@ impl Catalog for PointerCatalog {
     }
 
     async fn unsupported(&self) -> Result<Vec<Operation>> {
-        Ok([&self.pointers.unsupported().await?[..], &Operation::ON_FUNCTIONS].concat())
+        Ok([
+            &self.pointers.unsupported().await?[..],
+            &Operation::ON_FUNCTIONS,
+        ]
+        .concat())
     }
 
     fn shares_files(&self, name: &TableName) -> bool {
@@ -172,14 +218,18 @@ impl Catalog for PointerCatalog {
     }
 
     async fn catch_up(&self, advances: &[Advance]) -> Result<()> {
-        let changes: Vec<_> =
-            advances.iter().map(|advance| (&advance.name, Change::CatchUp(advance))).collect();
+        let changes: Vec<_> = advances
+            .iter()
+            .map(|advance| (&advance.name, Change::CatchUp(advance)))
+            .collect();
         self.commit(&changes).await?;
         Ok(())
     }
 
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
-        self.existing(kind, name, Freshness::SinceRequest).await.map(drop)
+        self.existing(kind, name, Freshness::SinceRequest)
+            .await
+            .map(drop)
     }
 
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded> {
@@ -199,7 +249,9 @@ impl Catalog for PointerCatalog {
     }
 
     async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)> {
-        let entry = self.existing(Kind::Table, name, Freshness::SinceRequest).await?;
+        let entry = self
+            .existing(Kind::Table, name, Freshness::SinceRequest)
+            .await?;
         let folders = self.folders_of(&entry).await?;
         Ok((entry.pointer.file, folders))
     }
@@ -213,9 +265,15 @@ impl Catalog for PointerCatalog {
         plan::require_free(
             Kind::Table,
             name,
-            self.pointers.entry(name, Freshness::SinceRequest).await?.as_ref(),
+            self.pointers
+                .entry(name, Freshness::SinceRequest)
+                .await?
+                .as_ref(),
         )?;
-        let claimed = folders.iter().map(|folder| self.resolve(folder)).collect::<Result<Vec<_>>>()?;
+        let claimed = folders
+            .iter()
+            .map(|folder| self.resolve(folder))
+            .collect::<Result<Vec<_>>>()?;
         if !claimed.is_empty() {
             self.pointers.check_staging(name, &claimed).await?;
         }
@@ -243,8 +301,10 @@ impl Catalog for PointerCatalog {
     }
 
     async fn commit_transaction(&self, changes: &[(TableName, CommitTableRequest)]) -> Result<()> {
-        let changes: Vec<_> =
-            changes.iter().map(|(name, request)| (name, Change::CommitTable(request))).collect();
+        let changes: Vec<_> = changes
+            .iter()
+            .map(|(name, request)| (name, Change::CommitTable(request)))
+            .collect();
         self.commit(&changes).await.map(drop)
     }
 
@@ -256,13 +316,19 @@ impl Catalog for PointerCatalog {
         self.commit_one(name, Change::CommitView(request)).await
     }
 
-    async fn register(&self, kind: Kind, name: &TableName, request: &RegisterRequest) -> Result<Loaded> {
+    async fn register(
+        &self,
+        kind: Kind,
+        name: &TableName,
+        request: &RegisterRequest,
+    ) -> Result<Loaded> {
         let work = self.commit_one(name, Change::Register(kind, request));
         registering(&self.custodian(), kind, request, work).await
     }
 
     async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
-        let remove = |entry| async move { Ok(self.drop_entry(name, &entry, purge).await?.then_some(())) };
+        let remove =
+            |entry| async move { Ok(self.drop_entry(name, &entry, purge).await?.then_some(())) };
         self.take_out(kind, name, remove).await
     }
 
@@ -277,7 +343,12 @@ impl Catalog for PointerCatalog {
             };
             // If the reply is lost, nothing else says where the table is.
             tracing::info!(table = %name, metadata = entry.pointer.file, "unregistering a table");
-            Ok(self.pointers.release(name, &entry.pointer).await?.committed()?.then_some(last))
+            Ok(self
+                .pointers
+                .release(name, &entry.pointer)
+                .await?
+                .committed()?
+                .then_some(last))
         };
         self.take_out(Kind::Table, name, release).await
     }

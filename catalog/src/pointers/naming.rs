@@ -14,8 +14,17 @@ const MAX_FOLDER_CHARACTERS: usize = 48;
 
 /// A name reduced to characters that mean nothing special to any client, store or storage policy.
 pub fn folder_name(name: &str) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    name.chars().take(MAX_FOLDER_CHARACTERS).map(plain).collect()
+    let plain = |c: char| {
+        if c.is_ascii_alphanumeric() || c == '-' {
+            c
+        } else {
+            '_'
+        }
+    };
+    name.chars()
+        .take(MAX_FOLDER_CHARACTERS)
+        .map(plain)
+        .collect()
 }
 
 /// The random ending keeps a new table out of the files of a renamed or dropped one of the same name.
@@ -30,7 +39,10 @@ pub fn managed_folder_name(name: &str) -> String {
 }
 
 pub fn is_managed_folder_name(folder: &str) -> bool {
-    let ending = folder.rsplit('-').next().and_then(|ending| Uuid::try_parse(ending).ok());
+    let ending = folder
+        .rsplit('-')
+        .next()
+        .and_then(|ending| Uuid::try_parse(ending).ok());
     is_fresh_folder_name(folder)
         && ending.is_some_and(|uuid| uuid.get_version() == Some(uuid::Version::Custom))
 }
@@ -81,22 +93,35 @@ pub(crate) fn is_unique_file(file: &str) -> bool {
 }
 
 pub fn is_metadata_file(file: &str) -> bool {
-    file.strip_suffix(".gz").unwrap_or(file).ends_with(PLAIN_ENDING)
+    file.strip_suffix(".gz")
+        .unwrap_or(file)
+        .ends_with(PLAIN_ENDING)
 }
 
 fn ending(document: &Document) -> &'static str {
-    if gzip_metadata(document.properties()) { GZIP_ENDING } else { PLAIN_ENDING }
+    if gzip_metadata(document.properties()) {
+        GZIP_ENDING
+    } else {
+        PLAIN_ENDING
+    }
 }
 
 /// The number in `00012-….metadata.json`, or in Hadoop's `v12.metadata.json`.
 pub(crate) fn version_of(file: &str) -> Option<u64> {
     let name = file.rsplit('/').next()?;
-    name.trim_start_matches('v').split(['-', '.']).next()?.parse::<u32>().ok().map(u64::from)
+    name.trim_start_matches('v')
+        .split(['-', '.'])
+        .next()?
+        .parse::<u32>()
+        .ok()
+        .map(u64::from)
 }
 
 /// A name for the version after `previous`, in Java's pattern.
 pub(super) fn unique_file(next: &Document, previous: Option<&str>, id: DraftId) -> Result<Draft> {
-    let version = previous.and_then(version_of).map_or(0, |version| version + 1);
+    let version = previous
+        .and_then(version_of)
+        .map_or(0, |version| version + 1);
     let (folder, subfolder) = match next.properties().get(METADATA_PATH) {
         Some(folder) => (folder.as_str(), ""),
         None => (next.location(), "/metadata"),
@@ -109,15 +134,24 @@ pub(super) fn unique_file(next: &Document, previous: Option<&str>, id: DraftId) 
 /// build on it want the same name and only one gets it.
 pub(super) fn numbered_file(next: &Document, previous: Option<(&str, &Document)>) -> String {
     let Some((file, previous)) = previous else {
-        return format!("{}/metadata/v1{PLAIN_ENDING}", next.location().trim_end_matches('/'));
+        return format!(
+            "{}/metadata/v1{PLAIN_ENDING}",
+            next.location().trim_end_matches('/')
+        );
     };
     let (folder, _) = file.rsplit_once('/').unwrap_or_default();
-    format!("{folder}/v{}{}", version_of(file).unwrap_or(0) + 1, ending(previous))
+    format!(
+        "{folder}/v{}{}",
+        version_of(file).unwrap_or(0) + 1,
+        ending(previous)
+    )
 }
 
 /// Whether both are in one folder, and `file` has the lower number. The log of a copied table names others.
 pub(super) fn is_earlier_version(file: &str, than: &str) -> bool {
     let folder = |file: &str| Location::parse(file).ok()?.parent();
     folder(file) == folder(than)
-        && version_of(file).zip(version_of(than)).is_some_and(|(own, other)| own < other)
+        && version_of(file)
+            .zip(version_of(than))
+            .is_some_and(|(own, other)| own < other)
 }

@@ -80,7 +80,11 @@ impl Plan<'_> {
     }
 
     pub fn into_loaded(self) -> Loaded {
-        self.new.loaded(self.json, Snapshots::All, [self.claims.owned, self.claims.guarded].concat())
+        self.new.loaded(
+            self.json,
+            Snapshots::All,
+            [self.claims.owned, self.claims.guarded].concat(),
+        )
     }
 }
 
@@ -100,22 +104,31 @@ impl PointerCatalog {
         match change {
             Change::CreateTable(request) => {
                 require_free(Kind::Table, name, entry)?;
-                self.plan_version(name, None, self.new_table(name, request).await?).await
+                self.plan_version(name, None, self.new_table(name, request).await?)
+                    .await
             }
             Change::CommitTable(request) if request.creates() => {
-                self.plan_version(name, None, self.staged_table(name, request, entry).await?).await
+                self.plan_version(name, None, self.staged_table(name, request, entry).await?)
+                    .await
             }
             Change::CommitTable(request) => {
                 let current = self.current(Kind::Table, name, entry).await?;
                 let metadata = current.document.table()?;
-                request.requirements.iter().try_for_each(|requirement| requirement.check(metadata))?;
-                let applied =
-                    Base { metadata, file: &current.pointer.file }.apply(&request.updates, now_ms())?;
+                request
+                    .requirements
+                    .iter()
+                    .try_for_each(|requirement| requirement.check(metadata))?;
+                let applied = Base {
+                    metadata,
+                    file: &current.pointer.file,
+                }
+                .apply(&request.updates, now_ms())?;
                 self.plan_update(name, current, applied).await
             }
             Change::CreateView(request) => {
                 require_free(Kind::View, name, entry)?;
-                self.plan_version(name, None, self.new_view(name, request).await?).await
+                self.plan_version(name, None, self.new_view(name, request).await?)
+                    .await
             }
             Change::CommitView(request) => {
                 let current = self.current(Kind::View, name, entry).await?;
@@ -128,17 +141,27 @@ impl PointerCatalog {
                 let applied = metadata.apply(&request.updates, now_ms())?;
                 self.plan_update(name, current, applied).await
             }
-            Change::Register(kind, request) => self.plan_registration(kind, name, request, entry).await,
+            Change::Register(kind, request) => {
+                self.plan_registration(kind, name, request, entry).await
+            }
             Change::CatchUp(advance) => self.plan_catch_up(name, advance, entry).await,
         }
     }
 
     /// Makes every check of a create, and stores nothing.
-    pub(super) async fn stage(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
+    pub(super) async fn stage(
+        &self,
+        name: &TableName,
+        request: &CreateTableRequest,
+    ) -> Result<Loaded> {
         let entry = self.pointers.entry(name, Freshness::SinceRequest).await?;
-        let plan = self.plan(name, Change::CreateTable(request), entry.as_ref()).await?;
+        let plan = self
+            .plan(name, Change::CreateTable(request), entry.as_ref())
+            .await?;
         // The client writes its manifests there before the table exists, and DuckDB makes no folder.
-        self.storage.prepare_folder_of(&Location::parse(&plan.new.file)?).await?;
+        self.storage
+            .prepare_folder_of(&Location::parse(&plan.new.file)?)
+            .await?;
         Ok(Loaded {
             file: None,
             json: plan.json,
@@ -155,7 +178,10 @@ impl PointerCatalog {
         entry: Option<&'a Entry>,
     ) -> Result<Current<'a>> {
         let pointer = &Entry::of_kind(entry, kind, name)?.pointer;
-        Ok(Current { pointer, document: self.cache.document(&self.storage, kind, pointer).await? })
+        Ok(Current {
+            pointer,
+            document: self.cache.document(&self.storage, kind, pointer).await?,
+        })
     }
 
     async fn location_for(&self, name: &TableName, requested: Option<&String>) -> Result<String> {
@@ -175,9 +201,17 @@ impl PointerCatalog {
         };
         if self.pointers.shares_files(name) {
             // Engines delete files by themselves, and only this property stops them.
-            definition.properties.entry(GC_ENABLED.into()).or_insert_with(|| "false".into());
+            definition
+                .properties
+                .entry(GC_ENABLED.into())
+                .or_insert_with(|| "false".into());
         }
-        Ok(NewTable { uuid: Uuid::new_v4(), location }.create(definition, now_ms())?.into())
+        Ok(NewTable {
+            uuid: Uuid::new_v4(),
+            location,
+        }
+        .create(definition, now_ms())?
+        .into())
     }
 
     async fn staged_table(
@@ -186,15 +220,19 @@ impl PointerCatalog {
         request: &CommitTableRequest,
         entry: Option<&Entry>,
     ) -> Result<Document> {
-        if request.requirements.iter().any(|requirement| *requirement != TableRequirement::AssertCreate) {
-            return Err(
-                ErrorKind::BadRequest.with("assert-create cannot be combined with other requirements")
-            );
+        if request
+            .requirements
+            .iter()
+            .any(|requirement| *requirement != TableRequirement::AssertCreate)
+        {
+            return Err(ErrorKind::BadRequest
+                .with("assert-create cannot be combined with other requirements"));
         }
         require_free(Kind::Table, name, entry).map_err(|taken| match entry {
-            Some(Entry { kind: Kind::Table, .. }) => {
-                ErrorKind::CommitFailed.with(format!("Requirement failed: table already exists: {name}"))
-            }
+            Some(Entry {
+                kind: Kind::Table, ..
+            }) => ErrorKind::CommitFailed
+                .with(format!("Requirement failed: table already exists: {name}")),
             _ => taken,
         })?;
         let requested = request.updates.iter().find_map(|update| match update {
@@ -202,7 +240,12 @@ impl PointerCatalog {
             _ => None,
         });
         let location = self.location_for(name, requested).await?;
-        Ok(NewTable { uuid: Uuid::new_v4(), location }.apply(&request.updates, now_ms())?.into())
+        Ok(NewTable {
+            uuid: Uuid::new_v4(),
+            location,
+        }
+        .apply(&request.updates, now_ms())?
+        .into())
     }
 
     async fn new_view(&self, name: &TableName, request: &CreateViewRequest) -> Result<Document> {
@@ -229,7 +272,10 @@ impl PointerCatalog {
             name,
             expected: Some(current.pointer.clone()),
             new: current.pointer.clone(),
-            json: self.cache.json(&self.storage, current.pointer, Snapshots::All).await?,
+            json: self
+                .cache
+                .json(&self.storage, current.pointer, Snapshots::All)
+                .await?,
             document: current.document,
             previous: None,
             unwritten: None,
@@ -250,20 +296,33 @@ impl PointerCatalog {
             current.as_ref().map(|current| current.document.as_ref()),
             &next,
         )?;
-        let held: Vec<&str> = current.iter().flat_map(|current| current.document.locations()).collect();
-        let added: Vec<&str> = next.locations().filter(|location| !held.contains(location)).collect();
-        let claims = Claims { owned: self.claim(name, &added).await?, ..Claims::default() };
-        let previous =
-            current.as_ref().map(|current| (current.pointer.file.as_str(), current.document.as_ref()));
+        let held: Vec<&str> = current
+            .iter()
+            .flat_map(|current| current.document.locations())
+            .collect();
+        let added: Vec<&str> = next
+            .locations()
+            .filter(|location| !held.contains(location))
+            .collect();
+        let claims = Claims {
+            owned: self.claim(name, &added).await?,
+            ..Claims::default()
+        };
+        let previous = current
+            .as_ref()
+            .map(|current| (current.pointer.file.as_str(), current.document.as_ref()));
         let unwritten = match self.pointers.file_naming() {
-            FileNaming::Unique => {
-                Some(unique_file(&next, previous.map(|(file, _)| file), CommitId::draft(1))?)
-            }
+            FileNaming::Unique => Some(unique_file(
+                &next,
+                previous.map(|(file, _)| file),
+                CommitId::draft(1),
+            )?),
             FileNaming::Numbered => None,
         };
-        let file = unwritten
-            .as_ref()
-            .map_or_else(|| numbered_file(&next, previous), |draft| draft.path().to_owned());
+        let file = unwritten.as_ref().map_or_else(
+            || numbered_file(&next, previous),
+            |draft| draft.path().to_owned(),
+        );
         let json = next.to_json()?;
         Ok(Plan {
             name,
@@ -274,7 +333,10 @@ impl PointerCatalog {
             expected: current.as_ref().map(|current| current.pointer.clone()),
             previous: current.map(|current| current.document),
             unwritten,
-            new: Pointer { file, fingerprint: self.pointers.fingerprint(&json) },
+            new: Pointer {
+                file,
+                fingerprint: self.pointers.fingerprint(&json),
+            },
             document: Arc::new(next),
             json,
             claims,
@@ -289,15 +351,16 @@ impl PointerCatalog {
         entry: Option<&Entry>,
     ) -> Result<Plan<'a>> {
         let is_numbered = self.pointers.file_naming() == FileNaming::Numbered;
-        let replaced =
-            entry.filter(|entry| entry.kind == kind && request.overwrite == Some(true) && !is_numbered);
+        let replaced = entry
+            .filter(|entry| entry.kind == kind && request.overwrite == Some(true) && !is_numbered);
         if replaced.is_none() {
             require_free(kind, name, entry)?;
         }
         let file = &request.metadata_location;
         let found = self.claim_and_read(name, file).await?;
-        let mut document = Document::parse(kind, &found.json)
-            .map_err(|error| ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}")))?;
+        let mut document = Document::parse(kind, &found.json).map_err(|error| {
+            ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}"))
+        })?;
         if is_numbered {
             // There is no pointer to set, so a copy becomes the first version. The names in its log will be used again.
             if let Document::Table(table) = &mut document {
@@ -305,7 +368,9 @@ impl PointerCatalog {
             }
             return self.plan_version(name, None, document).await;
         }
-        let mut plan = self.plan_pointing_at(name, found, document, replaced).await?;
+        let mut plan = self
+            .plan_pointing_at(name, found, document, replaced)
+            .await?;
         plan.claims.release_earlier = replaced.is_some();
         Ok(plan)
     }
@@ -323,35 +388,54 @@ impl PointerCatalog {
         }
         let found = self.claim_and_read(name, &advance.to).await?;
         let document = Document::parse(advance.kind, &found.json)?;
-        self.plan_pointing_at(name, found, document, Some(entry)).await
+        self.plan_pointing_at(name, found, document, Some(entry))
+            .await
     }
 
     /// The file is claimed too, so that no purge can take it if it lies outside the table's folder.
     /// That comes before reading it, so that not even an error quotes another table's file.
     async fn claim_and_read(&self, name: &TableName, file: &str) -> Result<ClaimedFile> {
         let owned = self.claim(name, &[file]).await?;
-        Ok(ClaimedFile { file: file.to_owned(), json: read_json(&self.storage, file).await?, owned })
+        Ok(ClaimedFile {
+            file: file.to_owned(),
+            json: read_json(&self.storage, file).await?,
+            owned,
+        })
     }
 
     /// Sets the pointer to a file that is already in storage, and takes the folders that it names.
     async fn plan_pointing_at<'a>(
         &self,
         name: &'a TableName,
-        ClaimedFile { file, json, mut owned }: ClaimedFile,
+        ClaimedFile {
+            file,
+            json,
+            mut owned,
+        }: ClaimedFile,
         document: Document,
         current: Option<&Entry>,
     ) -> Result<Plan<'a>> {
-        owned.extend(self.claim(name, &document.locations().collect::<Vec<_>>()).await?);
+        owned.extend(
+            self.claim(name, &document.locations().collect::<Vec<_>>())
+                .await?,
+        );
         let guarded = self.guardable(name, &document, &owned).await?;
         Ok(Plan {
             name,
             expected: current.map(|entry| entry.pointer.clone()),
-            new: Pointer { file, fingerprint: self.pointers.fingerprint(&json) },
+            new: Pointer {
+                file,
+                fingerprint: self.pointers.fingerprint(&json),
+            },
             document: Arc::new(document),
             json,
             previous: None,
             unwritten: None,
-            claims: Claims { release_earlier: false, owned, guarded },
+            claims: Claims {
+                release_earlier: false,
+                owned,
+                guarded,
+            },
             expired_files: Vec::new(),
         })
     }
@@ -365,7 +449,11 @@ impl PointerCatalog {
         owned: &[Location],
     ) -> Result<Vec<Location>> {
         let mut guarded = Vec::new();
-        for folder in document.former_locations().iter().filter_map(|folder| self.resolve(folder).ok()) {
+        for folder in document
+            .former_locations()
+            .iter()
+            .filter_map(|folder| self.resolve(folder).ok())
+        {
             if !owned.iter().any(|own| own.overlaps(&folder))
                 && self.pointers.can_guard(name, &folder).await?
             {
@@ -376,8 +464,15 @@ impl PointerCatalog {
     }
 
     /// Requires locations to be inside the catalog's area and clear of every other table.
-    pub(super) async fn claim(&self, name: &TableName, locations: &[&str]) -> Result<Vec<Location>> {
-        let claims = locations.iter().map(|location| self.resolve(location)).collect::<Result<Vec<_>>>()?;
+    pub(super) async fn claim(
+        &self,
+        name: &TableName,
+        locations: &[&str],
+    ) -> Result<Vec<Location>> {
+        let claims = locations
+            .iter()
+            .map(|location| self.resolve(location))
+            .collect::<Result<Vec<_>>>()?;
         if !claims.is_empty() {
             self.pointers.check_unclaimed(name, &claims).await?;
         }
@@ -385,7 +480,9 @@ impl PointerCatalog {
     }
 
     pub(super) fn resolve(&self, location: &str) -> Result<Location> {
-        Ok(self.storage.resolve_for_table(&Location::parse(location)?)?)
+        Ok(self
+            .storage
+            .resolve_for_table(&Location::parse(location)?)?)
     }
 
     fn expired_files(&self, current: &Current<'_>, next: &Document) -> Vec<String> {
@@ -394,7 +491,10 @@ impl PointerCatalog {
         }
         let kept: HashSet<&str> = next.previous_files().collect();
         let is_unique = self.pointers.file_naming() == FileNaming::Unique;
-        let expired = current.document.previous_files().filter(|file| !kept.contains(file));
+        let expired = current
+            .document
+            .previous_files()
+            .filter(|file| !kept.contains(file));
         expired
             .filter(|file| is_unique || is_earlier_version(file, &current.pointer.file))
             .map(str::to_owned)
@@ -403,5 +503,7 @@ impl PointerCatalog {
 }
 
 pub(super) fn require_free(kind: Kind, name: &TableName, entry: Option<&Entry>) -> Result<()> {
-    entry.map_or(Ok(()), |holder| Err(Error::name_taken(kind, holder.kind, name)))
+    entry.map_or(Ok(()), |holder| {
+        Err(Error::name_taken(kind, holder.kind, name))
+    })
 }

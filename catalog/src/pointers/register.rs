@@ -20,16 +20,23 @@ pub async fn registering(
 ) -> Result<Loaded> {
     let storage = custodian.storage();
     let archive = match request.overwrite {
-        Some(true) => Archive::around(storage, &request.metadata_location).await.ok(),
+        Some(true) => Archive::around(storage, &request.metadata_location)
+            .await
+            .ok(),
         _ => None,
     };
     let loaded = registration.await?;
     let tell_storage = async {
         let document = Arc::new(Document::parse(kind, &loaded.json)?);
         let location = Location::parse(document.location())?;
-        let Ok(location) = storage.resolve(&location) else { return Ok(()) };
+        let Ok(location) = storage.resolve(&location) else {
+            return Ok(());
+        };
         custodian.call_off_all(&location).await?;
-        let head = MetadataFile { path: loaded.file.clone().unwrap_or_default(), document };
+        let head = MetadataFile {
+            path: loaded.file.clone().unwrap_or_default(),
+            document,
+        };
         match archive {
             Some(archive) => note_choice(storage, archive, &head).await,
             None => note_rollback(custodian, location, &head).await,
@@ -44,7 +51,11 @@ pub async fn registering(
 
 /// Spark has no `overwrite`, so its users go back by dropping a table and registering an earlier file. That is a choice
 /// too if the later commits are exactly those of a table that was dropped here. Otherwise they may be a live copy's.
-async fn note_rollback(custodian: &Custodian, location: Location, head: &MetadataFile) -> Result<()> {
+async fn note_rollback(
+    custodian: &Custodian,
+    location: Location,
+    head: &MetadataFile,
+) -> Result<()> {
     let held = custodian.held_tables_in(location).await?;
     if held.iter().all(|file| *file == head.path) {
         return Ok(());
@@ -52,7 +63,9 @@ async fn note_rollback(custodian: &Custodian, location: Location, head: &Metadat
     let storage = custodian.storage();
     let archive = Archive::around(storage, &head.path).await?;
     let lineage = Lineage::trace(storage, &archive, head, Depth::Whole).await?;
-    let Standing::Behind(later) = lineage.standing() else { return Ok(()) };
+    let Standing::Behind(later) = lineage.standing() else {
+        return Ok(());
+    };
     if held.iter().any(|file| later.ends_in(file)) {
         note_choice(storage, archive, head).await
     } else {

@@ -35,7 +35,12 @@ pub trait PointerStore: Directory {
     }
 
     /// Refuses metadata that it cannot hold, before anything is written.
-    fn check_version(&self, _name: &TableName, _previous: Option<&Document>, _next: &Document) -> Result<()> {
+    fn check_version(
+        &self,
+        _name: &TableName,
+        _previous: Option<&Document>,
+        _next: &Document,
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -95,10 +100,13 @@ pub trait PointerStore: Directory {
         expected: &Pointer,
         purge: Option<Condemned<'_>>,
     ) -> Result<SwapOutcome> {
-        self.remove(name, expected, purge.map(|condemned| condemned.document)).await
+        self.remove(name, expected, purge.map(|condemned| condemned.document))
+            .await
     }
 
-    #[deprecated(note = "a backup can revive a purge that is recorded without its order; use `remove_entry`")]
+    #[deprecated(
+        note = "a backup can revive a purge that is recorded without its order; use `remove_entry`"
+    )]
     async fn remove(
         &self,
         _name: &TableName,
@@ -146,8 +154,14 @@ pub struct Entry {
 
 impl Entry {
     /// To a request for a table, a view of that name is as good as nothing, and the other way round.
-    pub(crate) fn of_kind<E: Borrow<Self>>(entry: Option<E>, kind: Kind, name: &TableName) -> Result<E> {
-        entry.filter(|entry| entry.borrow().kind == kind).ok_or_else(|| Error::no_such(kind, name))
+    pub(crate) fn of_kind<E: Borrow<Self>>(
+        entry: Option<E>,
+        kind: Kind,
+        name: &TableName,
+    ) -> Result<E> {
+        entry
+            .filter(|entry| entry.borrow().kind == kind)
+            .ok_or_else(|| Error::no_such(kind, name))
     }
 }
 
@@ -178,12 +192,33 @@ impl Fingerprint {
 
 impl Pointer {
     pub(super) fn tag(&self, snapshots: Snapshots) -> u128 {
-        xxh3_128(&[self.fingerprint.bytes(), &[snapshots as u8][..], self.file.as_bytes()].concat())
+        xxh3_128(
+            &[
+                self.fingerprint.bytes(),
+                &[snapshots as u8][..],
+                self.file.as_bytes(),
+            ]
+            .concat(),
+        )
     }
 
-    pub(crate) fn loaded(self, json: Bytes, snapshots: Snapshots, folders: Vec<Location>) -> Loaded {
-        let version = Some(Version { source: self.fingerprint, tag: self.tag(snapshots) });
-        Loaded { file: Some(self.file), json, version, folders, upstream_access: None }
+    pub(crate) fn loaded(
+        self,
+        json: Bytes,
+        snapshots: Snapshots,
+        folders: Vec<Location>,
+    ) -> Loaded {
+        let version = Some(Version {
+            source: self.fingerprint,
+            tag: self.tag(snapshots),
+        });
+        Loaded {
+            file: Some(self.file),
+            json,
+            version,
+            folders,
+            upstream_access: None,
+        }
     }
 }
 
@@ -263,6 +298,10 @@ impl SwapOutcome {
 
     /// As `committed`, for a caller that does not try again.
     pub fn or_conflict(self, conflict: impl FnOnce() -> Error) -> Result<()> {
-        if self.committed()? { Ok(()) } else { Err(conflict()) }
+        if self.committed()? {
+            Ok(())
+        } else {
+            Err(conflict())
+        }
     }
 }

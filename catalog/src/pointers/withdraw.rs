@@ -28,7 +28,10 @@ pub(super) async fn withdraw(storage: &Storage, drafts: &[Draft]) -> Result<()> 
 pub(super) async fn mark_refused(storage: &Storage, drafts: &[Draft]) -> Result<()> {
     for draft in drafts {
         let mark = Location::parse(&format!("{}{REFUSED_ENDING}", draft.path()))?;
-        if let Exclusive::Unknown(cause) = storage.create_exclusively(&mark, Default::default()).await? {
+        if let Exclusive::Unknown(cause) = storage
+            .create_exclusively(&mark, Default::default())
+            .await?
+        {
             return Err(ErrorKind::Unavailable.with(cause));
         }
     }
@@ -37,7 +40,9 @@ pub(super) async fn mark_refused(storage: &Storage, drafts: &[Draft]) -> Result<
 
 /// Keeps trying for twenty minutes to mark those of the files that exist.
 pub(super) fn withdraw_later(storage: Arc<Storage>, drafts: Vec<Draft>) {
-    let Ok(place) = WAITING.try_acquire() else { return };
+    let Ok(place) = WAITING.try_acquire() else {
+        return;
+    };
     tokio::spawn(async move {
         let _place = place;
         for seconds in WAITS_SECONDS {

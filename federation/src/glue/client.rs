@@ -29,7 +29,8 @@ pub(super) enum Answer {
 
 impl Client {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
-        let (target, region) = (&settings.config.target, settings.aws_region(None)?);
+        let target = &settings.config.target;
+        let region = settings.aws_region(None)?;
         Ok(Self {
             endpoint: match &target.uri {
                 Some(uri) => settings.environment.http.endpoint("uri", uri)?,
@@ -51,18 +52,27 @@ impl Client {
                 back_off(retry - 1).await;
             }
             let body = Some(input.to_string().into());
-            let mut request =
-                json_request(Method::POST, self.endpoint.clone(), "application/x-amz-json-1.1", body);
-            request
-                .headers_mut()
-                .extend(HeaderValue::try_from(format!("AWSGlue.{operation}")).map(|target| (TARGET, target)));
+            let mut request = json_request(
+                Method::POST,
+                self.endpoint.clone(),
+                "application/x-amz-json-1.1",
+                body,
+            );
+            request.headers_mut().extend(
+                HeaderValue::try_from(format!("AWSGlue.{operation}"))
+                    .map(|target| (TARGET, target)),
+            );
             let sign = async { Ok(self.identity.sign(SERVICE, &mut request).await?) };
-            self.transport.in_time("getting AWS credentials", sign).await?;
+            self.transport
+                .in_time("getting AWS credentials", sign)
+                .await?;
             if let Some(answer) = answer(operation, &self.transport.send(request).await?)? {
                 return Ok(answer);
             }
         }
-        Err(ErrorKind::Unavailable.with(format!("Glue keeps throttling {operation}")).into())
+        Err(ErrorKind::Unavailable
+            .with(format!("Glue keeps throttling {operation}"))
+            .into())
     }
 
     /// `None` if what it asks about does not exist.
@@ -71,7 +81,8 @@ impl Client {
             Answer::Done(output) => Ok(Some(output)),
             Answer::NotFound => Ok(None),
             Answer::Conflict => {
-                Err(ErrorKind::Unavailable.with(format!("Glue is busy with what {operation} asks for")))
+                Err(ErrorKind::Unavailable
+                    .with(format!("Glue is busy with what {operation} asks for")))
             }
         }
     }
@@ -93,26 +104,45 @@ impl Client {
     }
 }
 
-const TARGET: reqwest::header::HeaderName = reqwest::header::HeaderName::from_static("x-amz-target");
+const TARGET: reqwest::header::HeaderName =
+    reqwest::header::HeaderName::from_static("x-amz-target");
 
 /// `None` if the call was throttled.
 fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
     if reply.status.is_success() {
-        return Ok(Some(Answer::Done(if reply.body.is_empty() { Value::Null } else { reply.json()? })));
+        return Ok(Some(Answer::Done(if reply.body.is_empty() {
+            Value::Null
+        } else {
+            reply.json()?
+        })));
     }
     let error: Value = reply.json().unwrap_or_default();
-    let code = error["__type"].as_str().and_then(|code| code.rsplit('#').next()).unwrap_or_default();
-    let answered = format!("Glue answered {operation} with {} {code}", reply.status.as_u16());
+    let code = error["__type"]
+        .as_str()
+        .and_then(|code| code.rsplit('#').next())
+        .unwrap_or_default();
+    let answered = format!(
+        "Glue answered {operation} with {} {code}",
+        reply.status.as_u16()
+    );
     // An error about a signature quotes the request, session token and all, so only some are passed on.
     let explained = || {
-        format!("{answered}: {}", error["Message"].as_str().or(error["message"].as_str()).unwrap_or_default())
+        format!(
+            "{answered}: {}",
+            error["Message"]
+                .as_str()
+                .or(error["message"].as_str())
+                .unwrap_or_default()
+        )
     };
     match code {
         "ThrottlingException" => Ok(None),
         _ if reply.status.as_u16() == 429 => Ok(None),
         "EntityNotFoundException" => Ok(Some(Answer::NotFound)),
         "AlreadyExistsException" | "ConcurrentModificationException" => Ok(Some(Answer::Conflict)),
-        "InvalidInputException" | "ValidationException" | "ResourceNumberLimitExceededException" => {
+        "InvalidInputException"
+        | "ValidationException"
+        | "ResourceNumberLimitExceededException" => {
             Err(ErrorKind::BadRequest.with(explained()).into())
         }
         "AccessDeniedException" => Err(ErrorKind::Forbidden.with(explained()).into()),

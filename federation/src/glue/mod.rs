@@ -21,8 +21,11 @@ use crate::{CatalogFactory, Connection, Settings};
 /// The namespace properties that are fields of a database, with the names of those.
 const DATABASE_FIELDS: [(&str, &str); 2] = [(LOCATION, "LocationUri"), (COMMENT, "Description")];
 /// What an `UpdateDatabase` would clear if it left it out.
-const KEPT_DATABASE_FIELDS: [&str; 3] =
-    ["CreateTableDefaultPermissions", "TargetDatabase", "FederatedDatabase"];
+const KEPT_DATABASE_FIELDS: [&str; 3] = [
+    "CreateTableDefaultPermissions",
+    "TargetDatabase",
+    "FederatedDatabase",
+];
 
 /// Part of the id of a Glue catalog that stands for an S3 table bucket.
 pub(crate) const S3_TABLES_CATALOG: &str = "s3tablescatalog";
@@ -43,9 +46,19 @@ impl CatalogFactory for Factory {
             &[AuthenticationType::Implicit, AuthenticationType::SigV4],
             "IMPLICIT or SIGV4",
         )?;
-        let is_table_bucket =
-            settings.config.target.catalog_id.as_ref().is_some_and(|id| id.contains(S3_TABLES_CATALOG));
-        metastore::connection(Glue { client: Client::new(settings)?, is_table_bucket }, settings)
+        let is_table_bucket = settings
+            .config
+            .target
+            .catalog_id
+            .as_ref()
+            .is_some_and(|id| id.contains(S3_TABLES_CATALOG));
+        metastore::connection(
+            Glue {
+                client: Client::new(settings)?,
+                is_table_bucket,
+            },
+            settings,
+        )
     }
 }
 
@@ -57,15 +70,17 @@ struct Glue {
 
 fn strings(map: &Value) -> StringMap {
     let entries = map.as_object().into_iter().flatten();
-    entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+    entries
+        .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
+        .collect()
 }
 
 fn database_input(name: &str, mut properties: StringMap, existing: &Value) -> Value {
     let mut input = serde_json::Map::from_iter([("Name".to_owned(), name.into())]);
     input.extend(
-        DATABASE_FIELDS
-            .iter()
-            .filter_map(|(key, field)| Some(((*field).to_owned(), properties.remove(*key)?.into()))),
+        DATABASE_FIELDS.iter().filter_map(|(key, field)| {
+            Some(((*field).to_owned(), properties.remove(*key)?.into()))
+        }),
     );
     input.extend(
         KEPT_DATABASE_FIELDS
@@ -92,11 +107,18 @@ impl Glue {
     }
 
     async fn table(&self, key: &Key) -> Result<Option<Table>> {
-        Ok(self.client.get("GetTable", name_of(key)).await?.map(|output| Table::from(&output["Table"])))
+        Ok(self
+            .client
+            .get("GetTable", name_of(key))
+            .await?
+            .map(|output| Table::from(&output["Table"])))
     }
 
     async fn table_at(&self, key: &Key, expected: &str) -> Result<Option<Table>> {
-        Ok(self.table(key).await?.filter(|table| table.record().points_to(expected)))
+        Ok(self
+            .table(key)
+            .await?
+            .filter(|table| table.record().points_to(expected)))
     }
 
     async fn swap(&self, operation: &str, input: Value) -> Result<SwapOutcome> {
@@ -108,12 +130,18 @@ impl Glue {
     }
 
     async fn create_table(&self, key: &Key, table: &Table) -> Result<SwapOutcome> {
-        self.swap("CreateTable", json!({"DatabaseName": key.database, "TableInput": table.input(key)})).await
+        self.swap(
+            "CreateTable",
+            json!({"DatabaseName": key.database, "TableInput": table.input(key)}),
+        )
+        .await
     }
 
     async fn update_table(&self, key: &Key, table: &Table) -> Result<SwapOutcome> {
-        let unversioned =
-            || ErrorKind::BadGateway.with("Glue gave the table no VersionId, so a commit could undo another");
+        let unversioned = || {
+            ErrorKind::BadGateway
+                .with("Glue gave the table no VersionId, so a commit could undo another")
+        };
         let version = table.version.as_ref().ok_or_else(unversioned)?;
         // Archived versions count against a quota, and Iceberg keeps its own history.
         let input = json!({"DatabaseName": key.database, "TableInput": table.input(key), "VersionId": version, "SkipArchive": true});
@@ -121,7 +149,12 @@ impl Glue {
     }
 
     async fn change_database(&self, operation: &str, name: &str, input: Value) -> Result<()> {
-        match self.client.call(operation, input).await.map_err(Fault::of_change)? {
+        match self
+            .client
+            .call(operation, input)
+            .await
+            .map_err(Fault::of_change)?
+        {
             Answer::Done(_) => Ok(()),
             Answer::NotFound => {
                 Err(ErrorKind::NoSuchNamespace.with(format!("Namespace does not exist: {name}")))
@@ -143,43 +176,71 @@ impl Metastore for Glue {
     }
 
     async fn databases(&self) -> Result<Vec<String>> {
-        let databases = self.client.list("GetDatabases", &json!({}), "DatabaseList").await?;
-        Ok(databases.iter().filter_map(|database| Some(database["Name"].as_str()?.to_owned())).collect())
+        let databases = self
+            .client
+            .list("GetDatabases", &json!({}), "DatabaseList")
+            .await?;
+        Ok(databases
+            .iter()
+            .filter_map(|database| Some(database["Name"].as_str()?.to_owned()))
+            .collect())
     }
 
     async fn database(&self, name: &str) -> Result<Option<StringMap>> {
-        let Some(output) = self.client.get("GetDatabase", json!({"Name": name})).await? else {
+        let Some(output) = self
+            .client
+            .get("GetDatabase", json!({"Name": name}))
+            .await?
+        else {
             return Ok(None);
         };
         let database = &output["Database"];
-        let fields = DATABASE_FIELDS
-            .iter()
-            .filter_map(|(key, field)| Some(((*key).to_owned(), database[field].as_str()?.to_owned())));
-        Ok(Some(strings(&database["Parameters"]).into_iter().chain(fields).collect()))
+        let fields = DATABASE_FIELDS.iter().filter_map(|(key, field)| {
+            Some(((*key).to_owned(), database[field].as_str()?.to_owned()))
+        });
+        Ok(Some(
+            strings(&database["Parameters"])
+                .into_iter()
+                .chain(fields)
+                .collect(),
+        ))
     }
 
     async fn create_database(&self, name: &str, properties: StringMap) -> Result<bool> {
         let input = json!({"DatabaseInput": database_input(name, properties, &Value::Null)});
         Ok(matches!(
-            self.client.call("CreateDatabase", input).await.map_err(Fault::of_change)?,
+            self.client
+                .call("CreateDatabase", input)
+                .await
+                .map_err(Fault::of_change)?,
             Answer::Done(_)
         ))
     }
 
     async fn alter_database(&self, name: &str, properties: StringMap) -> Result<()> {
-        let existing = self.client.get("GetDatabase", json!({"Name": name})).await?.unwrap_or_default();
-        let input =
-            json!({"Name": name, "DatabaseInput": database_input(name, properties, &existing["Database"])});
+        let existing = self
+            .client
+            .get("GetDatabase", json!({"Name": name}))
+            .await?
+            .unwrap_or_default();
+        let input = json!({"Name": name, "DatabaseInput": database_input(name, properties, &existing["Database"])});
         self.change_database("UpdateDatabase", name, input).await
     }
 
     async fn drop_database(&self, name: &str) -> Result<()> {
-        self.change_database("DeleteDatabase", name, json!({"Name": name})).await
+        self.change_database("DeleteDatabase", name, json!({"Name": name}))
+            .await
     }
 
     async fn records(&self, database: &str) -> Result<Vec<Record>> {
-        let tables = self.client.list("GetTables", &json!({"DatabaseName": database}), "TableList").await?;
-        Ok(tables.iter().map(|table| Table::from(table).record()).collect())
+        let tables = self
+            .client
+            .list("GetTables", &json!({"DatabaseName": database}), "TableList")
+            .await?;
+        Ok(tables
+            .iter()
+            .map(|table| Table::from(table).record())
+            .collect())
     }
 
     async fn record(&self, key: &Key) -> Result<Option<Record>> {
@@ -201,7 +262,9 @@ impl Metastore for Glue {
     /// deactivated unless a commit has got in, and only then is the copy activated: never can both take commits.
     async fn rename(&self, from: &Key, expected: &str, to: &Key) -> Result<SwapOutcome> {
         self.check_files_would_stay()?;
-        let Some(table) = self.table_at(from, expected).await? else { return Ok(SwapOutcome::Conflict) };
+        let Some(table) = self.table_at(from, expected).await? else {
+            return Ok(SwapOutcome::Conflict);
+        };
         let inactive = table.inactive();
         match self.create_table(to, &inactive).await? {
             SwapOutcome::Committed => {}
@@ -218,10 +281,15 @@ impl Metastore for Glue {
                 Ok(SwapOutcome::Unknown(_)) => return None,
                 Ok(SwapOutcome::Conflict) | Err(_) => to,
             };
-            (self.swap("DeleteTable", name_of(surplus)).await.ok()? == SwapOutcome::Committed).then_some(())
+            (self.swap("DeleteTable", name_of(surplus)).await.ok()? == SwapOutcome::Committed)
+                .then_some(())
         };
         let halfway = "the rename stopped halfway. In Glue, keep one of the two tables, with its table_type set to ICEBERG";
-        if finish.await.is_some() { retired } else { Ok(SwapOutcome::Unknown(halfway.into())) }
+        if finish.await.is_some() {
+            retired
+        } else {
+            Ok(SwapOutcome::Unknown(halfway.into()))
+        }
     }
 
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
@@ -235,17 +303,31 @@ impl Metastore for Glue {
     /// The delete is unconditional, so the record is first deactivated, unless a commit has got in.
     async fn release(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
         self.check_files_would_stay()?;
-        let Some(table) = self.table_at(key, expected).await? else { return Ok(SwapOutcome::Conflict) };
+        let Some(table) = self.table_at(key, expected).await? else {
+            return Ok(SwapOutcome::Conflict);
+        };
         let outcome = self.update_table(key, &table.inactive()).await?;
         if outcome == SwapOutcome::Committed
-            && !matches!(self.swap("DeleteTable", name_of(key)).await, Ok(SwapOutcome::Committed))
+            && !matches!(
+                self.swap("DeleteTable", name_of(key)).await,
+                Ok(SwapOutcome::Committed)
+            )
         {
-            tracing::warn!(key.database, key.table, "a released table stays in Glue as an inactive record");
+            tracing::warn!(
+                key.database,
+                key.table,
+                "a released table stays in Glue as an inactive record"
+            );
         }
         Ok(outcome)
     }
 
-    async fn annotate(&self, key: &Key, expected: &str, changes: &GenericChanges) -> Result<SwapOutcome> {
+    async fn annotate(
+        &self,
+        key: &Key,
+        expected: &str,
+        changes: &GenericChanges,
+    ) -> Result<SwapOutcome> {
         match self.table_at(key, expected).await? {
             Some(table) => self.update_table(key, &table.annotated(changes)).await,
             None => Ok(SwapOutcome::Conflict),

@@ -35,13 +35,19 @@ pub(super) struct Table {
 impl From<&Value> for Table {
     fn from(table: &Value) -> Self {
         let present = |field: &&str| {
-            Some(((*field).to_owned(), table.get(field).filter(|value| !value.is_null())?.clone()))
+            Some((
+                (*field).to_owned(),
+                table.get(field).filter(|value| !value.is_null())?.clone(),
+            ))
         };
         Self {
             name: table["Name"].as_str().unwrap_or_default().to_owned(),
             version: table["VersionId"].as_str().map(str::to_owned),
             parameters: strings(&table["Parameters"]),
-            descriptor: table["StorageDescriptor"].as_object().cloned().unwrap_or_default(),
+            descriptor: table["StorageDescriptor"]
+                .as_object()
+                .cloned()
+                .unwrap_or_default(),
             kept: KEPT_FIELDS.iter().filter_map(present).collect(),
         }
     }
@@ -55,9 +61,12 @@ impl Table {
             parameters: self.parameters.clone(),
             location: text(self.descriptor.get("Location")),
             spark_path: text(
-                self.descriptor.get("SerdeInfo").map(|serializer| &serializer["Parameters"]["path"]),
+                self.descriptor
+                    .get("SerdeInfo")
+                    .map(|serializer| &serializer["Parameters"]["path"]),
             ),
-            comment: text(self.kept.get("Description")).or_else(|| self.parameters.get(COMMENT).cloned()),
+            comment: text(self.kept.get("Description"))
+                .or_else(|| self.parameters.get(COMMENT).cloned()),
         }
     }
 
@@ -84,13 +93,18 @@ impl Table {
             ("Parameters", json!(self.parameters)),
             ("StorageDescriptor", json!(self.descriptor)),
         ];
-        own.into_iter().map(|(field, value)| (field.to_owned(), value)).chain(self.kept.clone()).collect()
+        own.into_iter()
+            .map(|(field, value)| (field.to_owned(), value))
+            .chain(self.kept.clone())
+            .collect()
     }
 
     pub fn after(mut self, swap: &Swap<'_>) -> Result<Self> {
         point(&mut self.parameters, swap);
-        self.kept.insert("TableType".into(), "EXTERNAL_TABLE".into());
-        self.descriptor.insert("Location".into(), swap.document.location().into());
+        self.kept
+            .insert("TableType".into(), "EXTERNAL_TABLE".into());
+        self.descriptor
+            .insert("Location".into(), swap.document.location().into());
         if let Some(fields) = columns::changed(swap)? {
             let columns = fields.iter().map(|field| self.column(field)).collect();
             self.descriptor.insert("Columns".into(), columns);
@@ -117,9 +131,16 @@ impl Table {
 
     /// A column without a comment of its own keeps the one that someone has written in Glue.
     fn column(&self, field: &Field) -> Value {
-        let earlier = self.descriptor.get("Columns").and_then(Value::as_array).into_iter().flatten();
+        let earlier = self
+            .descriptor
+            .get("Columns")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten();
         let mut namesakes = earlier.filter(|column| {
-            column["Name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(&field.name))
+            column["Name"]
+                .as_str()
+                .is_some_and(|name| name.eq_ignore_ascii_case(&field.name))
         });
         let comment = columns::comment(field)
             .or_else(|| namesakes.find_map(|column| Some(column["Comment"].as_str()?.to_owned())));
@@ -133,6 +154,9 @@ impl Table {
             ("Type", json!(columns::hive_type(&field.field_type))),
             ("Parameters", parameters),
         ];
-        column.into_iter().chain(comment.map(|comment| ("Comment", comment.into()))).collect()
+        column
+            .into_iter()
+            .chain(comment.map(|comment| ("Comment", comment.into())))
+            .collect()
     }
 }

@@ -3,7 +3,9 @@
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::generic::GenericRecord;
-use nunatak_catalog::{DELTA, Error, GenericTables, Kind, LoadedGeneric, Operation, Result, TableName};
+use nunatak_catalog::{
+    DELTA, Error, GenericTables, Kind, LoadedGeneric, Operation, Result, TableName,
+};
 
 use super::Hadoop;
 use super::directory::Content;
@@ -13,7 +15,11 @@ pub(super) const DELTA_LOG: &str = "_delta_log";
 #[async_trait]
 impl GenericTables for Hadoop {
     fn lacks(&self) -> &'static [Operation] {
-        &[Operation::Create(Kind::Generic), Operation::Commit(Kind::Generic), Operation::Drop(Kind::Generic)]
+        &[
+            Operation::Create(Kind::Generic),
+            Operation::Commit(Kind::Generic),
+            Operation::Drop(Kind::Generic),
+        ]
     }
 
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
@@ -22,7 +28,14 @@ impl GenericTables for Hadoop {
         if self.in_time(self.content(&folder)).await? != Content::Delta {
             return Err(missing());
         }
-        let (base_location, properties) = (Some(self.spell(&folder)), StringMap::new());
-        Ok(GenericRecord { format: DELTA.into(), base_location, doc: None, properties }.into())
+        let base_location = Some(self.spell(&folder));
+        let properties = StringMap::new();
+        Ok(GenericRecord {
+            format: DELTA.into(),
+            base_location,
+            doc: None,
+            properties,
+        }
+        .into())
     }
 }

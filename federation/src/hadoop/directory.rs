@@ -5,8 +5,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, ErrorKind, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo, Page,
-    PageRequest, PropertyChanges, Result, TableName, is_metadata_file,
+    Directory, Error, ErrorKind, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo,
+    Page, PageRequest, PropertyChanges, Result, TableName, is_metadata_file,
 };
 use nunatak_storage::{Children, Location, is_scratch_folder};
 
@@ -28,9 +28,9 @@ pub(super) enum Content {
 
 pub(super) fn check_not_marker(name: &str) -> Result<()> {
     match name {
-        METADATA | DELTA_LOG => {
-            Err(invalid(format!("Invalid name: a folder called {name} marks its parent as a table")))
-        }
+        METADATA | DELTA_LOG => Err(invalid(format!(
+            "Invalid name: a folder called {name} marks its parent as a table"
+        ))),
         _ => Ok(()),
     }
 }
@@ -38,7 +38,9 @@ pub(super) fn check_not_marker(name: &str) -> Result<()> {
 /// Listings leave such a folder out, so nothing of a user's may have its name.
 pub(super) fn check_not_scratch(name: &str) -> Result<()> {
     if is_scratch_folder(name) {
-        return Err(invalid(format!("Invalid name: a folder called {name} is taken for a storage check's")));
+        return Err(invalid(format!(
+            "Invalid name: a folder called {name} is taken for a storage check's"
+        )));
     }
     Ok(())
 }
@@ -53,23 +55,40 @@ impl Hadoop {
         }
         let metadata = self.storage().children(&folder.join(METADATA)?).await?;
         // A folder can hold both formats, and is then Iceberg's if this catalog can load it as that.
-        let has_versions =
-            metadata.iter().flat_map(|found| &found.files).any(|file| number_of(file).is_some());
-        if !has_versions && self.storage().children(&folder.join(DELTA_LOG)?).await?.is_some() {
+        let has_versions = metadata
+            .iter()
+            .flat_map(|found| &found.files)
+            .any(|file| number_of(file).is_some());
+        if !has_versions
+            && self
+                .storage()
+                .children(&folder.join(DELTA_LOG)?)
+                .await?
+                .is_some()
+        {
             return Ok(Content::Delta);
         }
         Ok(match metadata {
             Some(found) if found.files.iter().any(|file| is_metadata_file(file)) => Content::Table,
-            Some(found) if found.folders.iter().all(|name| name.starts_with(DROPPED)) => Content::Remains,
+            Some(found) if found.folders.iter().all(|name| name.starts_with(DROPPED)) => {
+                Content::Remains
+            }
             _ => Content::Namespace,
         })
     }
 
-    pub(super) async fn existing_namespace(&self, namespace: &Namespace) -> Result<(Location, Children)> {
+    pub(super) async fn existing_namespace(
+        &self,
+        namespace: &Namespace,
+    ) -> Result<(Location, Children)> {
         let missing = || Error::no_such_namespace(namespace);
         let folder = self.folder(namespace.levels()).ok_or_else(missing)?;
         let look = async {
-            let children = self.storage().children(&folder).await?.ok_or_else(missing)?;
+            let children = self
+                .storage()
+                .children(&folder)
+                .await?
+                .ok_or_else(missing)?;
             let enclosing = std::iter::successors(Some(folder.clone()), Location::parent);
             for level in enclosing.take(namespace.levels().count()) {
                 if self.content(&level).await? != Content::Namespace {
@@ -94,7 +113,10 @@ impl Hadoop {
             Some(parent) => self.existing_namespace(parent).await,
             None => {
                 self.in_time(async {
-                    Ok((root.clone(), self.storage().children(root).await?.unwrap_or_default()))
+                    Ok((
+                        root.clone(),
+                        self.storage().children(root).await?.unwrap_or_default(),
+                    ))
                 })
                 .await
             }
@@ -104,10 +126,14 @@ impl Hadoop {
         folders.sort();
         let folder = &folder;
         let classify = |name: String| async move {
-            let (Ok(child), Ok(valid)) = (folder.join(&name), Name::new(&name)) else { return Ok(None) };
+            let (Ok(child), Ok(valid)) = (folder.join(&name), Name::new(&name)) else {
+                return Ok(None);
+            };
             match self.content(&child).await {
                 Ok(content) => Ok((content == wanted).then_some((name, valid))),
-                Err(error) if error.kind == ErrorKind::Forbidden && self.warehouse.hides_forbidden => {
+                Err(error)
+                    if error.kind == ErrorKind::Forbidden && self.warehouse.hides_forbidden =>
+                {
                     Ok(None)
                 }
                 Err(error) => Err(error),
@@ -132,9 +158,17 @@ impl Hadoop {
         }
     }
 
-    fn info(&self, namespace: &Namespace, folder: &Location, mut properties: StringMap) -> NamespaceInfo {
+    fn info(
+        &self,
+        namespace: &Namespace,
+        folder: &Location,
+        mut properties: StringMap,
+    ) -> NamespaceInfo {
         properties.insert(LOCATION.into(), self.spell(folder));
-        NamespaceInfo { name: namespace.clone(), properties }
+        NamespaceInfo {
+            name: namespace.clone(),
+            properties,
+        }
     }
 }
 
@@ -147,11 +181,20 @@ impl Directory for Hadoop {
     ) -> Result<Page<Namespace>> {
         let Page { items, last_key } = self.listing(parent, Content::Namespace, page).await?;
         let child = |name: Name| Namespace::child_of(parent, name.as_str()).ok();
-        Ok(Page { items: items.into_iter().filter_map(child).collect(), last_key })
+        Ok(Page {
+            items: items.into_iter().filter_map(child).collect(),
+            last_key,
+        })
     }
 
-    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
-        let folder = self.folder(namespace.levels()).ok_or_else(|| unusable_name(namespace))?;
+    async fn create_namespace(
+        &self,
+        namespace: &Namespace,
+        properties: StringMap,
+    ) -> Result<NamespaceInfo> {
+        let folder = self
+            .folder(namespace.levels())
+            .ok_or_else(|| unusable_name(namespace))?;
         self.check_location(&folder, &properties)?;
         check_not_scratch(namespace.last_level())?;
         if let Some(parent) = namespace.parent() {
@@ -161,21 +204,30 @@ impl Directory for Hadoop {
         if self.storage().children(&folder).await?.is_some() {
             return Err(match self.content(&folder).await? {
                 Content::Namespace => Error::namespace_taken(namespace),
-                _ => ErrorKind::AlreadyExists
-                    .with(format!("The folder of {namespace} already exists, with a table's files")),
+                _ => ErrorKind::AlreadyExists.with(format!(
+                    "The folder of {namespace} already exists, with a table's files"
+                )),
             });
         }
         if !self.storage().create_folder(&folder).await? {
             return Err(Error::namespace_taken(namespace));
         }
-        let stored = self.context.ledger.set_namespace_properties(namespace, &properties).await;
+        let stored = self
+            .context
+            .ledger
+            .set_namespace_properties(namespace, &properties)
+            .await;
         stored.map_err(Error::unknown_outcome)?;
         Ok(self.info(namespace, &folder, properties))
     }
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
         let (folder, _) = self.existing_namespace(namespace).await?;
-        Ok(self.info(namespace, &folder, self.context.ledger.namespace_properties(namespace).await?))
+        Ok(self.info(
+            namespace,
+            &folder,
+            self.context.ledger.namespace_properties(namespace).await?,
+        ))
     }
 
     async fn update_namespace(
@@ -185,7 +237,10 @@ impl Directory for Hadoop {
     ) -> Result<UpdateNamespacePropertiesResponse> {
         let (folder, _) = self.existing_namespace(namespace).await?;
         self.check_location(&folder, changes.updates())?;
-        self.context.ledger.update_namespace_properties(namespace, changes).await
+        self.context
+            .ledger
+            .update_namespace_properties(namespace, changes)
+            .await
     }
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
@@ -193,7 +248,10 @@ impl Directory for Hadoop {
         for name in &children.folders {
             let child = folder.join(name)?;
             if self.content(&child).await? != Content::Remains {
-                return Err(Error::namespace_not_empty(namespace, "tables or namespaces"));
+                return Err(Error::namespace_not_empty(
+                    namespace,
+                    "tables or namespaces",
+                ));
             }
             // A staged table that was never committed may have left only empty folders.
             self.storage().prune(&child).await?;
@@ -214,10 +272,19 @@ impl Directory for Hadoop {
         }
     }
 
-    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+    async fn list(
+        &self,
+        kind: Kind,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
         self.listing(
             Some(namespace),
-            if kind == Kind::Generic { Content::Delta } else { Content::Table },
+            if kind == Kind::Generic {
+                Content::Delta
+            } else {
+                Content::Table
+            },
             page,
         )
         .await

@@ -9,7 +9,9 @@ mod versions;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use nunatak_api_spec::management::{AuthenticationType, CheckReport, ConnectionConfigInfo, StorageKind};
+use nunatak_api_spec::management::{
+    AuthenticationType, CheckReport, ConnectionConfigInfo, StorageKind,
+};
 use nunatak_catalog::{Catalog, ErrorKind, Result};
 use nunatak_storage::{Draft, DraftId, Exclusive, Location, Storage};
 
@@ -28,7 +30,12 @@ impl CatalogFactory for Factory {
     }
 
     fn warehouse<'a>(&self, config: &'a ConnectionConfigInfo) -> Option<&'a str> {
-        config.target.warehouse.as_deref().or(config.target.uri.as_deref()).map(str::trim)
+        config
+            .target
+            .warehouse
+            .as_deref()
+            .or(config.target.uri.as_deref())
+            .map(str::trim)
     }
 
     fn adjust_storage(
@@ -37,18 +44,28 @@ impl CatalogFactory for Factory {
         storage: &mut StorageKind,
     ) -> Result<()> {
         if let StorageKind::S3(s3) = storage {
-            s3.endpoint = properties.get("s3.endpoint").cloned().or(s3.endpoint.take());
-            s3.region = properties.get("client.region").cloned().or(s3.region.take());
-            s3.path_style_access = switch(properties, "s3.path-style-access")?.or(s3.path_style_access);
+            s3.endpoint = properties
+                .get("s3.endpoint")
+                .cloned()
+                .or(s3.endpoint.take());
+            s3.region = properties
+                .get("client.region")
+                .cloned()
+                .or(s3.region.take());
+            s3.path_style_access =
+                switch(properties, "s3.path-style-access")?.or(s3.path_style_access);
         }
         Ok(())
     }
 
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
         settings.require_authentication(&[AuthenticationType::Implicit], "IMPLICIT")?;
-        let spelled = self.warehouse(settings.config).unwrap_or(settings.base_location);
+        let spelled = self
+            .warehouse(settings.config)
+            .unwrap_or(settings.base_location);
         Ok(Arc::new(Warehouse {
-            root: Location::parse(spelled).map_err(|error| invalid(format!("warehouse: {error}")))?,
+            root: Location::parse(spelled)
+                .map_err(|error| invalid(format!("warehouse: {error}")))?,
             spelled: spelled.to_owned(),
             hides_forbidden: switch(&settings.config.properties, "suppress-permission-error")?
                 .unwrap_or(false),
@@ -77,7 +94,10 @@ struct Hadoop {
 #[async_trait]
 impl Connection for Warehouse {
     fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
-        context.clone().pointer_catalog(Hadoop { warehouse: self, context })
+        context.clone().pointer_catalog(Hadoop {
+            warehouse: self,
+            context,
+        })
     }
 
     fn hint(&self) -> &'static str {
@@ -87,17 +107,26 @@ impl Connection for Warehouse {
 
     async fn check(&self, storage: &Storage, report: &mut CheckReport) {
         let race = async {
-            let draft =
-                Draft::new(&format!("{}/_nunatak-check-", self.root.as_str()), DraftId::random(), "")?;
-            let first = storage.create_exclusively(draft.file(), "first".into()).await?;
-            let second = storage.create_exclusively(draft.file(), "other".into()).await;
+            let draft = Draft::new(
+                &format!("{}/_nunatak-check-", self.root.as_str()),
+                DraftId::random(),
+                "",
+            )?;
+            let first = storage
+                .create_exclusively(draft.file(), "first".into())
+                .await?;
+            let second = storage
+                .create_exclusively(draft.file(), "other".into())
+                .await;
             storage.discard(&[draft]).await?;
             match (first, second?) {
                 (Exclusive::Created, Exclusive::Taken) => Ok(()),
                 (Exclusive::Unknown(cause), _) | (_, Exclusive::Unknown(cause)) => {
                     Err(ErrorKind::Unavailable.with(cause))
                 }
-                _ => Err(ErrorKind::BadGateway.with("The store let a second writer replace a file")),
+                _ => {
+                    Err(ErrorKind::BadGateway.with("The store let a second writer replace a file"))
+                }
             }
         };
         report.record("exclusive-create", race.await, EXCLUSIVE_HINT);
@@ -111,8 +140,12 @@ impl Hadoop {
 
     /// `None` if the names cannot be those of folders.
     fn folder<'a>(&self, levels: impl IntoIterator<Item = &'a str>) -> Option<Location> {
-        let join = |folder: Location, level: &str| folder.join(level).ok().filter(|_| !level.contains('/'));
-        levels.into_iter().try_fold(self.warehouse.root.clone(), join)
+        let join = |folder: Location, level: &str| {
+            folder.join(level).ok().filter(|_| !level.contains('/'))
+        };
+        levels
+            .into_iter()
+            .try_fold(self.warehouse.root.clone(), join)
     }
 
     fn spell(&self, location: &Location) -> String {
@@ -122,7 +155,9 @@ impl Hadoop {
     /// A store's own time-outs are made for large transfers.
     async fn in_time<T>(&self, read: impl Future<Output = Result<T>>) -> Result<T> {
         let late = |_| ErrorKind::Unavailable.with("The storage did not answer in time");
-        tokio::time::timeout(self.warehouse.timeout, read).await.map_err(late)?
+        tokio::time::timeout(self.warehouse.timeout, read)
+            .await
+            .map_err(late)?
     }
 }
 

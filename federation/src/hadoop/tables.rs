@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use nunatak_catalog::custody::{self, Custodian, Custody, Deed, Denial, Inquiry, PurgeOrder, Subject};
+use nunatak_catalog::custody::{
+    self, Custodian, Custody, Deed, Denial, Inquiry, PurgeOrder, Subject,
+};
 use nunatak_catalog::{
     Condemned, Document, Entry, Error, ErrorKind, FileNaming, Freshness, Kind, Operation, Pointer,
     PointerStore, Result, Swap, SwapOutcome, TableName, is_metadata_file,
@@ -26,11 +28,15 @@ const FILES_INSPECTED: usize = 100_000;
 
 impl Hadoop {
     pub(super) fn table_folder(&self, name: &TableName) -> Result<Location> {
-        self.folder(name.namespace.levels().chain([name.name.as_str()])).ok_or_else(|| unusable_name(name))
+        self.folder(name.namespace.levels().chain([name.name.as_str()]))
+            .ok_or_else(|| unusable_name(name))
     }
 
     fn pointer(&self, version: &Version) -> Pointer {
-        Pointer { file: self.spell(&version.file), fingerprint: self.context.stamp(&version.stamp) }
+        Pointer {
+            file: self.spell(&version.file),
+            fingerprint: self.context.stamp(&version.stamp),
+        }
     }
 
     /// A table that took over a namespace's folder would hide what is in it, and get credentials for that.
@@ -40,22 +46,29 @@ impl Hadoop {
         check_not_scratch(name.name.as_str())?;
         if let Some(children) = self.storage().children(folder).await? {
             let own_metadata = self.storage().resolve(&folder.join(METADATA)?)?;
-            let files = self.storage().files_below(folder, FILES_INSPECTED, &HashSet::new()).await?;
+            let files = self
+                .storage()
+                .files_below(folder, FILES_INSPECTED, &HashSet::new())
+                .await?;
             let content = self.content(folder).await?;
             if content == Content::Delta {
                 return Err(Error::name_taken(Kind::Table, Kind::Generic, name));
             }
             let holds_tables = files.iter().any(|file| {
                 (is_metadata_file(file.name()) && !own_metadata.contains(file))
-                    || file.parent().is_some_and(|folder| folder.name() == DELTA_LOG)
+                    || file
+                        .parent()
+                        .is_some_and(|folder| folder.name() == DELTA_LOG)
             });
             // On an object store, a staged table is at first only its data.
             let is_staged = folder.local_path().is_none()
                 && self.warehouse.cleared.has(name, folder)
                 && children.folders == [DATA];
             if holds_tables || (!is_staged && content == Content::Namespace) {
-                let message =
-                    format!("Namespace with same name already exists: {name}, in {}", self.spell(folder));
+                let message = format!(
+                    "Namespace with same name already exists: {name}, in {}",
+                    self.spell(folder)
+                );
                 return Err(ErrorKind::AlreadyExists.with(message));
             }
         }
@@ -66,7 +79,11 @@ impl Hadoop {
     async fn custody(&self, deed: Deed, name: &TableName) -> Result<Custody> {
         let folders = [self.table_folder(name)?];
         let subject = Subject::in_request(name, &folders, custody::Content::Unread);
-        self.context.custodian().check(deed, &subject).await.map_err(Denial::into_error)
+        self.context
+            .custodian()
+            .check(deed, &subject)
+            .await
+            .map_err(Denial::into_error)
     }
 
     /// The order's marker dates the drop. It was written while the name was still taken, so every file of a successor
@@ -78,12 +95,29 @@ impl Hadoop {
         latest: &Location,
         order: &PurgeOrder,
     ) -> Result<()> {
-        let dropped = Versions::of(self.storage(), folder)?.listing().await?.folders;
+        let dropped = Versions::of(self.storage(), folder)?
+            .listing()
+            .await?
+            .folders;
         // The files of a table that was dropped here earlier, without a purge, are still wanted.
-        let is_alone = dropped.iter().filter(|folder| folder.starts_with(DROPPED)).count() == 1;
-        let swept = if is_alone { vec![folder.join(DATA)?, folder.join(METADATA)?] } else { Vec::new() };
+        let is_alone = dropped
+            .iter()
+            .filter(|folder| folder.starts_with(DROPPED))
+            .count()
+            == 1;
+        let swept = if is_alone {
+            vec![folder.join(DATA)?, folder.join(METADATA)?]
+        } else {
+            Vec::new()
+        };
         let aside = latest.parent().unwrap_or_else(|| folder.clone());
-        let earlier = self.storage().children(&aside).await?.unwrap_or_default().files.into_iter();
+        let earlier = self
+            .storage()
+            .children(&aside)
+            .await?
+            .unwrap_or_default()
+            .files
+            .into_iter();
         let earlier = earlier.filter(|file| is_metadata_file(file) && file != latest.name());
         let remains = Remains {
             metadata_file: latest.to_string(),
@@ -94,23 +128,41 @@ impl Hadoop {
                 folders: swept.iter().map(Location::to_string).collect(),
             }),
         };
-        let order = PurgeOrder { metadata_file: latest.to_string(), ..order.clone() };
-        self.context.ledger.record_purge(name, &order, remains).await
+        let order = PurgeOrder {
+            metadata_file: latest.to_string(),
+            ..order.clone()
+        };
+        self.context
+            .ledger
+            .record_purge(name, &order, remains)
+            .await
     }
 }
 
 #[async_trait]
 impl PointerStore for Hadoop {
     async fn unsupported(&self) -> Result<Vec<Operation>> {
-        let lacking = [Operation::Rename(Kind::Table), Operation::CommitTransaction, Operation::Unregister];
-        Ok(lacking.into_iter().chain(Operation::on(Kind::View)).collect())
+        let lacking = [
+            Operation::Rename(Kind::Table),
+            Operation::CommitTransaction,
+            Operation::Unregister,
+        ];
+        Ok(lacking
+            .into_iter()
+            .chain(Operation::on(Kind::View))
+            .collect())
     }
 
     fn file_naming(&self) -> FileNaming {
         FileNaming::Numbered
     }
 
-    fn check_version(&self, name: &TableName, previous: Option<&Document>, next: &Document) -> Result<()> {
+    fn check_version(
+        &self,
+        name: &TableName,
+        previous: Option<&Document>,
+        next: &Document,
+    ) -> Result<()> {
         let folder = self.table_folder(name)?;
         let location = Location::parse(next.location());
         let stays = match previous {
@@ -121,22 +173,31 @@ impl PointerStore for Hadoop {
             None => location? == folder,
         };
         if !stays {
-            let place =
-                previous.map_or_else(|| self.spell(&folder), |previous| previous.location().to_owned());
+            let place = previous.map_or_else(
+                || self.spell(&folder),
+                |previous| previous.location().to_owned(),
+            );
             return Err(invalid(format!(
                 "A table in a Hadoop catalog cannot choose its location; that of {name} is {place}"
             )));
         }
-        match next.properties().contains_key(METADATA_PATH) {
-            true => Err(invalid(format!("A table in a Hadoop catalog cannot set {METADATA_PATH}"))),
-            false => Ok(()),
+        if next.properties().contains_key(METADATA_PATH) {
+            Err(invalid(format!(
+                "A table in a Hadoop catalog cannot set {METADATA_PATH}"
+            )))
+        } else {
+            Ok(())
         }
     }
 
     /// A writer can put any metadata into its folder, so that folder is all that it is given access to.
     async fn entry(&self, name: &TableName, _: Freshness) -> Result<Option<Entry>> {
-        let Ok(folder) = self.table_folder(name) else { return Ok(None) };
-        let latest = self.in_time(Versions::of(self.storage(), &folder)?.latest()).await?;
+        let Ok(folder) = self.table_folder(name) else {
+            return Ok(None);
+        };
+        let latest = self
+            .in_time(Versions::of(self.storage(), &folder)?.latest())
+            .await?;
         Ok(latest.map(|version| Entry {
             kind: Kind::Table,
             pointer: self.pointer(&version),
@@ -151,11 +212,17 @@ impl PointerStore for Hadoop {
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
         let folder = self.storage().resolve(&self.table_folder(name)?)?;
         if let Some(outside) = locations.iter().find(|location| !folder.contains(location)) {
-            let message =
-                format!("Location {outside} is outside the table's folder, {}", self.spell(&folder));
+            let message = format!(
+                "Location {outside} is outside the table's folder, {}",
+                self.spell(&folder)
+            );
             return Err(ErrorKind::Forbidden.with(message));
         }
-        if Versions::of(self.storage(), &folder)?.latest().await?.is_none() {
+        if Versions::of(self.storage(), &folder)?
+            .latest()
+            .await?
+            .is_none()
+        {
             self.check_vacant(name, &folder).await?;
         }
         if self.context.ledger.is_managed(&folder).await? {
@@ -179,10 +246,17 @@ impl PointerStore for Hadoop {
             }
             let enclosing = std::iter::successors(Some(folder.clone()), Location::parent);
             let enclosing = enclosing.filter(|level| !is_metadata_file(level.name()));
-            for level in enclosing.take_while(|level| *level != root).collect::<Vec<_>>() {
+            for level in enclosing
+                .take_while(|level| *level != root)
+                .collect::<Vec<_>>()
+            {
                 let versions = Versions::of(self.storage(), &level)?.listing().await?.files;
                 if versions.iter().any(|name| number_of(name).is_some())
-                    || self.storage().children(&level.join(DELTA_LOG)?).await?.is_some()
+                    || self
+                        .storage()
+                        .children(&level.join(DELTA_LOG)?)
+                        .await?
+                        .is_some()
                 {
                     return Ok(true);
                 }
@@ -198,14 +272,23 @@ impl PointerStore for Hadoop {
     }
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
-        let [swap] = swaps else { return Err(ErrorKind::Unsupported.with("It commits one table at a time")) };
+        let [swap] = swaps else {
+            return Err(ErrorKind::Unsupported.with("It commits one table at a time"));
+        };
         let versions = Versions::of(self.storage(), &self.table_folder(swap.name)?)?;
         let base = self.in_time(versions.latest()).await?;
         if base.as_ref().map(|base| self.pointer(base)).as_ref() != swap.expected {
             return Ok(SwapOutcome::Conflict);
         }
         let custody = self.custody(Deed::HadoopCommit, swap.name).await?;
-        versions.add(&custody, base.as_ref(), &Location::parse(&swap.new.file)?, swap.content()?).await
+        versions
+            .add(
+                &custody,
+                base.as_ref(),
+                &Location::parse(&swap.new.file)?,
+                swap.content()?,
+            )
+            .await
     }
 
     fn custodian(&self, _: &Arc<Storage>) -> Custodian {
@@ -221,7 +304,10 @@ impl PointerStore for Hadoop {
         let folder = self.table_folder(name)?;
         let versions = Versions::of(self.storage(), &folder)?;
         let custody = self.custody(Deed::HadoopDrop, name).await?;
-        let latest = match versions.set_aside(&custody, &versions.new_dropped_folder()?).await {
+        let latest = match versions
+            .set_aside(&custody, &versions.new_dropped_folder()?)
+            .await
+        {
             Ok(Some(latest)) => latest,
             Ok(None) => return Ok(SwapOutcome::Conflict),
             Err(error) if error.kind == ErrorKind::Forbidden => return Err(error),

@@ -32,18 +32,30 @@ pub(super) struct Version {
 
 pub(super) fn number_of(file_name: &str) -> Option<u32> {
     let rest = file_name.strip_prefix('v')?;
-    let digits =
-        ENDINGS.iter().filter_map(|ending| rest.strip_suffix(ending)).min_by_key(|digits| digits.len())?;
-    digits.parse().ok().filter(|number: &u32| number.to_string() == digits)
+    let digits = ENDINGS
+        .iter()
+        .filter_map(|ending| rest.strip_suffix(ending))
+        .min_by_key(|digits| digits.len())?;
+    digits
+        .parse()
+        .ok()
+        .filter(|number: &u32| number.to_string() == digits)
 }
 
 impl<'a> Versions<'a> {
     pub fn of(storage: &'a Storage, table: &Location) -> Result<Self> {
-        Ok(Self { storage, folder: table.join(METADATA)? })
+        Ok(Self {
+            storage,
+            folder: table.join(METADATA)?,
+        })
     }
 
     pub async fn listing(&self) -> Result<Children> {
-        Ok(self.storage.children(&self.folder).await?.unwrap_or_default())
+        Ok(self
+            .storage
+            .children(&self.folder)
+            .await?
+            .unwrap_or_default())
     }
 
     pub async fn get(&self, number: u32) -> Result<Option<Version>> {
@@ -55,16 +67,28 @@ impl<'a> Versions<'a> {
                 stamp,
             }))
         };
-        Ok(try_join_all(ENDINGS.map(look)).await?.into_iter().flatten().next())
+        Ok(try_join_all(ENDINGS.map(look))
+            .await?
+            .into_iter()
+            .flatten()
+            .next())
     }
 
     /// The version that the hint names, if there is a hint, and it is a number, and that file exists.
     pub async fn hinted(&self) -> Result<Option<Version>> {
-        let text = match self.storage.read(&self.folder.join(HINT)?, MAX_HINT_BYTES).await {
+        let text = match self
+            .storage
+            .read(&self.folder.join(HINT)?, MAX_HINT_BYTES)
+            .await
+        {
             Err(StorageError::NotFound(_) | StorageError::TooLarge { .. }) => return Ok(None),
             outcome => outcome?,
         };
-        match String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').trim().parse() {
+        match String::from_utf8_lossy(&text)
+            .trim_start_matches('\u{feff}')
+            .trim()
+            .parse()
+        {
             Ok(number) => self.get(number).await,
             Err(_) => Ok(None),
         }
@@ -94,8 +118,10 @@ impl<'a> Versions<'a> {
                 return Ok(Some(version));
             }
         }
-        Err(ErrorKind::Unavailable
-            .with(format!("The latest version in {} is listed but cannot be found", self.folder)))
+        Err(ErrorKind::Unavailable.with(format!(
+            "The latest version in {} is listed but cannot be found",
+            self.folder
+        )))
     }
 
     /// Old versions are deleted oldest first. So if this one still exists, its successor was not deleted.
@@ -130,7 +156,10 @@ impl<'a> Versions<'a> {
                 Err(error) => return Ok(SwapOutcome::Unknown(error.to_string())),
             }
         }
-        if let Err(error) = custody.replace(&self.folder.join(HINT)?, number.to_string().into()).await {
+        if let Err(error) = custody
+            .replace(&self.folder.join(HINT)?, number.to_string().into())
+            .await
+        {
             tracing::warn!(folder = %self.folder, %error, "cannot update a version hint");
         }
         Ok(SwapOutcome::Committed)
@@ -151,7 +180,9 @@ impl<'a> Versions<'a> {
     }
 
     pub fn new_dropped_folder(&self) -> Result<Location> {
-        Ok(self.folder.join(&format!("{DROPPED}{}", uuid::Uuid::now_v7().simple()))?)
+        Ok(self
+            .folder
+            .join(&format!("{DROPPED}{}", uuid::Uuid::now_v7().simple()))?)
     }
 
     /// Ends the table by moving its versions to `aside`, and returns the latest one there.
@@ -160,25 +191,38 @@ impl<'a> Versions<'a> {
     pub async fn set_aside(&self, custody: &Custody, aside: &Location) -> Result<Option<Location>> {
         custody.delete(&[self.folder.join(HINT)?]).await?;
         let move_aside = async |name: String| {
-            let (file, target) = (self.folder.join(&name)?, aside.join(&name)?);
+            let file = self.folder.join(&name)?;
+            let target = aside.join(&name)?;
             match custody.move_file(&file, &target).await {
                 Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
                 outcome => outcome.map(|()| Some(target)),
             }
         };
-        let (mut latest, mut highest) = (None, 0);
+        let mut latest = None;
+        let mut highest = 0;
         // Again, for any commit that got in meanwhile. A lower number would be a new table's.
         loop {
             let mut names = self.listing().await?.files;
             names.retain(|name| {
-                number_of(name).map_or(highest == 0 && is_metadata_file(name), |number| number > highest)
+                number_of(name).map_or(highest == 0 && is_metadata_file(name), |number| {
+                    number > highest
+                })
             });
-            names.retain(|name| custody.locate(&format!("{}/{name}", self.folder.as_str())).is_some());
+            names.retain(|name| {
+                custody
+                    .locate(&format!("{}/{name}", self.folder.as_str()))
+                    .is_some()
+            });
             names.sort_by_key(|name| number_of(name));
-            let Some(last) = names.pop() else { return Ok(latest) };
+            let Some(last) = names.pop() else {
+                return Ok(latest);
+            };
             highest = number_of(&last).unwrap_or(u32::MAX);
             let moves: Vec<_> = names.into_iter().map(&move_aside).collect();
-            stream::iter(moves).buffer_unordered(MOVES_AT_ONCE).try_collect::<Vec<_>>().await?;
+            stream::iter(moves)
+                .buffer_unordered(MOVES_AT_ONCE)
+                .try_collect::<Vec<_>>()
+                .await?;
             latest = move_aside(last).await?.or(latest);
         }
     }
@@ -188,7 +232,11 @@ impl<'a> Versions<'a> {
 mod tests {
     #[test]
     fn only_javas_three_spellings_are_versions() {
-        let names = ["v7.metadata.json", "v7.gz.metadata.json", "v7.metadata.json.gz"];
+        let names = [
+            "v7.metadata.json",
+            "v7.gz.metadata.json",
+            "v7.metadata.json.gz",
+        ];
         assert_eq!(names.map(super::number_of), [Some(7); 3]);
         let others = [
             "v07.metadata.json",

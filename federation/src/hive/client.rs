@@ -71,12 +71,18 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
-        let (properties, http) = (&settings.config.properties, settings.environment.http.clone());
+        let properties = &settings.config.properties;
+        let http = settings.environment.http.clone();
         let server = |uri: &str| {
-            let url =
-                Url::parse(uri.trim()).ok().filter(|url| url.scheme() == "thrift" && !uri.contains('@'));
-            let address =
-                url.and_then(|url| Some((url.host_str()?.to_owned(), url.port().unwrap_or(DEFAULT_PORT))));
+            let url = Url::parse(uri.trim())
+                .ok()
+                .filter(|url| url.scheme() == "thrift" && !uri.contains('@'));
+            let address = url.and_then(|url| {
+                Some((
+                    url.host_str()?.to_owned(),
+                    url.port().unwrap_or(DEFAULT_PORT),
+                ))
+            });
             let (host, port) = address.ok_or_else(|| {
                 invalid("uri must look like thrift://host:9083, or be several of those with commas")
             })?;
@@ -104,7 +110,11 @@ impl Client {
     }
 
     /// Hive retries a failing statement for 20 seconds before it says why, which is worth waiting for.
-    pub async fn call_patiently(&self, method: Method, arguments: Struct) -> Attempt<Result<Struct, Thrown>> {
+    pub async fn call_patiently(
+        &self,
+        method: Method,
+        arguments: Struct,
+    ) -> Attempt<Result<Struct, Thrown>> {
         self.call_within(self.timeout * 3, method, arguments).await
     }
 
@@ -118,19 +128,32 @@ impl Client {
             Some(stream) => stream,
             None => self.connect().await?,
         };
-        let answer = self.exchange(&mut stream, method, &arguments, timeout).await?;
-        let result = answer.map_err(|message| Thrown { exception: Exception::Other, message })?;
+        let answer = self
+            .exchange(&mut stream, method, &arguments, timeout)
+            .await?;
+        let result = answer.map_err(|message| Thrown {
+            exception: Exception::Other,
+            message,
+        })?;
         let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         if idle.len() < MAX_IDLE {
             idle.push((stream, Instant::now()));
         }
-        let thrown = result.0.iter().find(|(field, _)| **field > 0).map(|(field, details)| Thrown {
-            exception: exceptions
-                .get(usize::from(field.unsigned_abs()) - 1)
-                .copied()
-                .unwrap_or(Exception::Other),
-            message: details.as_struct().and_then(|details| details.text(1)).unwrap_or_default().to_owned(),
-        });
+        let thrown = result
+            .0
+            .iter()
+            .find(|(field, _)| **field > 0)
+            .map(|(field, details)| Thrown {
+                exception: exceptions
+                    .get(usize::from(field.unsigned_abs()) - 1)
+                    .copied()
+                    .unwrap_or(Exception::Other),
+                message: details
+                    .as_struct()
+                    .and_then(|details| details.text(1))
+                    .unwrap_or_default()
+                    .to_owned(),
+            });
         Ok(thrown.map_or(Ok(result), Err))
     }
 
@@ -138,7 +161,10 @@ impl Client {
     pub async fn get(&self, method: Method, arguments: Struct) -> Result<Option<Struct>> {
         match self.call(method, arguments).await.map_err(Fault::of_read)? {
             Ok(result) => Ok(Some(result)),
-            Err(Thrown { exception: Exception::NoSuchObject, .. }) => Ok(None),
+            Err(Thrown {
+                exception: Exception::NoSuchObject,
+                ..
+            }) => Ok(None),
             Err(thrown) => Err(Fault::from(thrown).of_read()),
         }
     }
@@ -147,7 +173,10 @@ impl Client {
         let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         // One that the server has closed is readable.
         let is_open = |stream: &Stream| {
-            stream.get_ref().try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+            stream
+                .get_ref()
+                .try_read(&mut [0])
+                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
         };
         idle.retain(|(stream, since)| since.elapsed() < LONGEST_IDLE && is_open(stream));
         idle.pop().map(|(stream, _)| stream)
@@ -169,8 +198,13 @@ impl Client {
         drop(socket.set_nodelay(true));
         let mut stream = BufReader::new(socket);
         if let Some(user) = &self.user {
-            let identity = Struct::default().with(1, user.as_str()).with(2, &[] as &[String]);
-            drop(self.exchange(&mut stream, "set_ugi", &identity, self.timeout).await?);
+            let identity = Struct::default()
+                .with(1, user.as_str())
+                .with(2, &[] as &[String]);
+            drop(
+                self.exchange(&mut stream, "set_ugi", &identity, self.timeout)
+                    .await?,
+            );
         }
         Ok(stream)
     }
@@ -195,9 +229,9 @@ impl Client {
         };
         match tokio::time::timeout(timeout, exchange).await {
             Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
-                Err(Fault::garbled(format_args!("{error}. A metastore that wants Kerberos is not supported")))
-            }
+            Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => Err(Fault::garbled(
+                format_args!("{error}. A metastore that wants Kerberos is not supported"),
+            )),
             Ok(Err(error)) => Err(Fault::unanswered(error)),
             Err(_) => Err(Fault::unanswered(format_args!("{method} timed out"))),
         }

@@ -42,27 +42,44 @@ fn request_of(fields: Struct) -> Struct {
 impl Lock {
     pub async fn acquire(client: &Arc<Client>, key: &Key) -> Result<Self> {
         let agent = format!("nunatak-{}", uuid::Uuid::new_v4());
-        let component =
-            Struct::default().with(1, EXCLUSIVE).with(2, TABLE_LEVEL).with(3, key.database.as_str());
-        let component = component.with(4, key.table.as_str()).with(6, NO_TRANSACTION);
-        let wanted =
-            Struct::default().with(1, vec![component]).with(3, client.user.as_deref().unwrap_or("nunatak"));
+        let component = Struct::default()
+            .with(1, EXCLUSIVE)
+            .with(2, TABLE_LEVEL)
+            .with(3, key.database.as_str());
+        let component = component
+            .with(4, key.table.as_str())
+            .with(6, NO_TRANSACTION);
+        let wanted = Struct::default()
+            .with(1, vec![component])
+            .with(3, client.user.as_deref().unwrap_or("nunatak"));
         let wanted = wanted.with(4, "nunatak").with(5, agent.as_str());
 
         let mut lock = Self(None);
-        let request =
-            lock.0.insert(Request { client: Arc::clone(client), key: key.clone(), agent, id: None });
-        let (started, mut pause) = (Instant::now(), FIRST_POLL);
+        let request = lock.0.insert(Request {
+            client: Arc::clone(client),
+            key: key.clone(),
+            agent,
+            id: None,
+        });
+        let started = Instant::now();
+        let mut pause = FIRST_POLL;
         let mut result = client.get(LOCK, request_of(wanted)).await?;
         loop {
             let response = result.as_ref().and_then(|result| result.child(0));
-            request.id = response.and_then(|response| response.integer(1)).or(request.id);
-            match (response.and_then(|response| response.integer(2)), request.id) {
+            request.id = response
+                .and_then(|response| response.integer(1))
+                .or(request.id);
+            match (
+                response.and_then(|response| response.integer(2)),
+                request.id,
+            ) {
                 (Some(ACQUIRED), _) => return Ok(lock),
                 (Some(WAITING), Some(id)) if started.elapsed() < client.timeout => {
                     tokio::time::sleep(pause).await;
                     pause = (pause * 2).min(LONGEST_POLL);
-                    result = client.get(CHECK_LOCK, request_of(Struct::default().with(1, id))).await?;
+                    result = client
+                        .get(CHECK_LOCK, request_of(Struct::default().with(1, id)))
+                        .await?;
                 }
                 _ => {
                     let message = format!(
@@ -85,7 +102,8 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        if let (Some(request), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+        if let (Some(request), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
+        {
             runtime.spawn(request.withdraw());
         }
     }
@@ -94,7 +112,11 @@ impl Drop for Lock {
 impl Request {
     async fn withdraw(self) {
         let unlock = async || match self.find_id().await? {
-            Some(id) => self.client.get(UNLOCK, request_of(Struct::default().with(1, id))).await.map(drop),
+            Some(id) => self
+                .client
+                .get(UNLOCK, request_of(Struct::default().with(1, id)))
+                .await
+                .map(drop),
             None => Ok(()),
         };
         // Twice, because a lock that stays behind stops every writer of the table for minutes.
@@ -110,10 +132,21 @@ impl Request {
         if self.id.is_some() {
             return Ok(self.id);
         }
-        let table = Struct::default().with(1, self.key.database.as_str()).with(2, self.key.table.as_str());
-        let result = self.client.get(SHOW_LOCKS, request_of(table)).await?.unwrap_or_default();
-        let mut locks =
-            result.child(0).into_iter().flat_map(|response| response.items(1)).filter_map(Value::as_struct);
-        Ok(locks.find(|lock| lock.text(AGENT_INFO) == Some(&self.agent)).and_then(|lock| lock.integer(1)))
+        let table = Struct::default()
+            .with(1, self.key.database.as_str())
+            .with(2, self.key.table.as_str());
+        let result = self
+            .client
+            .get(SHOW_LOCKS, request_of(table))
+            .await?
+            .unwrap_or_default();
+        let mut locks = result
+            .child(0)
+            .into_iter()
+            .flat_map(|response| response.items(1))
+            .filter_map(Value::as_struct);
+        Ok(locks
+            .find(|lock| lock.text(AGENT_INFO) == Some(&self.agent))
+            .and_then(|lock| lock.integer(1)))
     }
 }

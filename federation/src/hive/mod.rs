@@ -35,8 +35,14 @@ const ALTER_DATABASE: Method = Method("alter_database", &[Other, NoSuchObject]);
 const DROP_DATABASE: Method = Method("drop_database", &[NoSuchObject, Invalid]);
 const GET_ALL_TABLES: Method = Method("get_all_tables", &[]);
 const GET_TABLE: Method = Method("get_table_req", &[Other, NoSuchObject]);
-const GET_TABLES: Method = Method("get_table_objects_by_name_req", &[Other, Invalid, NoSuchObject]);
-const CREATE_TABLE: Method = Method("create_table", &[AlreadyExists, Invalid, Other, NoSuchObject]);
+const GET_TABLES: Method = Method(
+    "get_table_objects_by_name_req",
+    &[Other, Invalid, NoSuchObject],
+);
+const CREATE_TABLE: Method = Method(
+    "create_table",
+    &[AlreadyExists, Invalid, Other, NoSuchObject],
+);
 const ALTER_TABLE: Method = Method("alter_table_with_environment_context", &[Invalid]);
 const DROP_TABLE: Method = Method("drop_table", &[NoSuchObject]);
 
@@ -49,8 +55,11 @@ const CANNOT_COMPARE: [&str; 2] = ["Comparisons between 'CLOB", "ORA-00932"];
 const COLUMNS_DIFFER: &str = "incompatible with the existing columns";
 
 /// The namespace properties that are fields of a database, with the numbers of those.
-const DATABASE_FIELDS: [(&str, i16); 3] =
-    [(COMMENT, 2), (LOCATION, DATABASE_LOCATION), ("hive.metastore.database.owner", DATABASE_OWNER)];
+const DATABASE_FIELDS: [(&str, i16); 3] = [
+    (COMMENT, 2),
+    (LOCATION, DATABASE_LOCATION),
+    ("hive.metastore.database.owner", DATABASE_OWNER),
+];
 const DATABASE_LOCATION: i16 = 3;
 const DATABASE_PARAMETERS: i16 = 4;
 const DATABASE_OWNER: i16 = 6;
@@ -72,12 +81,13 @@ impl CatalogFactory for Factory {
         settings.require_authentication(&[AuthenticationType::Implicit], "IMPLICIT")?;
         let wants_kerberos = |(key, value): &(&String, &String)| {
             let text = format!("{key}={value}").to_ascii_lowercase();
-            text.contains("kerberos") && !text.ends_with("=false") || text.ends_with("sasl.enabled=true")
+            text.contains("kerberos") && !text.ends_with("=false")
+                || text.ends_with("sasl.enabled=true")
         };
         match settings.config.properties.iter().find(wants_kerberos) {
-            Some((key, _)) => {
-                Err(invalid(format!("Kerberos is not supported, and the property {key} asks for it")))
-            }
+            Some((key, _)) => Err(invalid(format!(
+                "Kerberos is not supported, and the property {key} asks for it"
+            ))),
             None => metastore::connection(Hive(Arc::new(Client::new(settings)?)), settings),
         }
     }
@@ -90,19 +100,30 @@ fn arguments(first: impl Into<Value>) -> Struct {
 }
 
 fn texts(result: Option<Struct>) -> Vec<String> {
-    result.iter().flat_map(|result| result.items(0)).filter_map(Value::as_text).map(str::to_owned).collect()
+    result
+        .iter()
+        .flat_map(|result| result.items(0))
+        .filter_map(Value::as_text)
+        .map(str::to_owned)
+        .collect()
 }
 
 fn table_request(database: &str, names: impl Into<Value>) -> Struct {
-    arguments(arguments(database).with(2, names).with(3, arguments(&[INSERT_ONLY_TABLES][..])))
+    arguments(
+        arguments(database)
+            .with(2, names)
+            .with(3, arguments(&[INSERT_ONLY_TABLES][..])),
+    )
 }
 
 fn with_properties(database: Struct, mut properties: StringMap) -> Struct {
     let fields = DATABASE_FIELDS.iter();
     // A database keeps its folder and its owner, even if those properties are removed.
-    let database = fields.fold(database, |database, (key, field)| match properties.remove(*key) {
-        None if *key != COMMENT => database,
-        value => database.with_optional(*field, value.as_deref()),
+    let database = fields.fold(database, |database, (key, field)| {
+        match properties.remove(*key) {
+            None if *key != COMMENT => database,
+            value => database.with_optional(*field, value.as_deref()),
+        }
     });
     database.with(DATABASE_PARAMETERS, &properties)
 }
@@ -114,11 +135,17 @@ fn place(database: &Struct) -> Option<Location> {
 fn outcome(result: Attempt<Result<Struct, Thrown>>) -> Result<SwapOutcome> {
     match result {
         Ok(Ok(_)) => Ok(SwapOutcome::Committed),
-        Ok(Err(Thrown { exception: AlreadyExists | NoSuchObject, .. })) => Ok(SwapOutcome::Conflict),
-        Ok(Err(thrown)) if thrown.message.contains(PARAMETER_HAS_CHANGED) => Ok(SwapOutcome::Conflict),
-        Ok(Err(Thrown { exception: Invalid, message })) if message.contains("already exists") => {
+        Ok(Err(Thrown {
+            exception: AlreadyExists | NoSuchObject,
+            ..
+        })) => Ok(SwapOutcome::Conflict),
+        Ok(Err(thrown)) if thrown.message.contains(PARAMETER_HAS_CHANGED) => {
             Ok(SwapOutcome::Conflict)
         }
+        Ok(Err(Thrown {
+            exception: Invalid,
+            message,
+        })) if message.contains("already exists") => Ok(SwapOutcome::Conflict),
         Ok(Err(thrown)) => Fault::from(thrown).of_swap(),
         Err(fault) => fault.of_swap(),
     }
@@ -130,12 +157,21 @@ impl Hive {
     }
 
     async fn database_record(&self, name: &str) -> Result<Option<Struct>> {
-        Ok(self.0.get(GET_DATABASE, arguments(name)).await?.and_then(|result| result.child(0).cloned()))
+        Ok(self
+            .0
+            .get(GET_DATABASE, arguments(name))
+            .await?
+            .and_then(|result| result.child(0).cloned()))
     }
 
     async fn table(&self, key: &Key) -> Result<Option<Table>> {
-        let result = self.0.get(GET_TABLE, table_request(&key.database, key.table.as_str())).await?;
-        Ok(result.and_then(|result| result.child(0)?.child(1).cloned()).map(Table))
+        let result = self
+            .0
+            .get(GET_TABLE, table_request(&key.database, key.table.as_str()))
+            .await?;
+        Ok(result
+            .and_then(|result| result.child(0)?.child(1).cloned())
+            .map(Table))
     }
 
     /// Makes a change under the table's lock, if its record still points to `expected`.
@@ -149,7 +185,11 @@ impl Hive {
         F: Future<Output = Result<SwapOutcome>>,
     {
         let lock = Lock::acquire(&self.0, key).await?;
-        let outcome = match self.table(key).await?.filter(|table| table.record().points_to(expected)) {
+        let outcome = match self
+            .table(key)
+            .await?
+            .filter(|table| table.record().points_to(expected))
+        {
             Some(table) => change(table).await,
             None => Ok(SwapOutcome::Conflict),
         };
@@ -159,7 +199,9 @@ impl Hive {
 
     async fn drop_record(&self, key: &Key) -> Result<SwapOutcome> {
         let delete_data = false;
-        let call = arguments(key.database.as_str()).with(2, key.table.as_str()).with(3, delete_data);
+        let call = arguments(key.database.as_str())
+            .with(2, key.table.as_str())
+            .with(3, delete_data);
         outcome(self.0.call(DROP_TABLE, call).await)
     }
 
@@ -170,24 +212,43 @@ impl Hive {
         context: &[(&str, &str)],
     ) -> Attempt<Result<Struct, Thrown>> {
         let entries = context.iter().chain([&("DO_NOT_UPDATE_STATS", "true")]);
-        let context: StringMap = entries.map(|(key, value)| ((*key).into(), (*value).into())).collect();
+        let context: StringMap = entries
+            .map(|(key, value)| ((*key).into(), (*value).into()))
+            .collect();
         let names = arguments(key.database.as_str()).with(2, key.table.as_str());
-        self.0.call_patiently(ALTER_TABLE, names.with(3, table.0.clone()).with(4, arguments(&context))).await
+        self.0
+            .call_patiently(
+                ALTER_TABLE,
+                names.with(3, table.0.clone()).with(4, arguments(&context)),
+            )
+            .await
     }
 
-    async fn alter(&self, key: &Key, expected: &str, table: Table) -> Attempt<Result<Struct, Thrown>> {
+    async fn alter(
+        &self,
+        key: &Key,
+        expected: &str,
+        table: Table,
+    ) -> Attempt<Result<Struct, Thrown>> {
         if !self.0.cannot_compare_parameters.load(Ordering::Relaxed) {
-            let guard =
-                [("expected_parameter_key", METADATA_LOCATION), ("expected_parameter_value", expected)];
+            let guard = [
+                ("expected_parameter_key", METADATA_LOCATION),
+                ("expected_parameter_value", expected),
+            ];
             match self.alter_with(key, &table, &guard).await {
-                Ok(Err(thrown)) if CANNOT_COMPARE.iter().any(|sign| thrown.message.contains(sign)) => {}
+                Ok(Err(thrown))
+                    if CANNOT_COMPARE
+                        .iter()
+                        .any(|sign| thrown.message.contains(sign)) => {}
                 result => return result,
             }
             // No writer can commit by the parameter on such a server, so the lock keeps out them all.
             tracing::warn!(
                 "a Hive Metastore's database cannot check an expected parameter; relying on its locks"
             );
-            self.0.cannot_compare_parameters.store(true, Ordering::Relaxed);
+            self.0
+                .cannot_compare_parameters
+                .store(true, Ordering::Relaxed);
         }
         self.alter_with(key, &table, &[]).await
     }
@@ -195,10 +256,14 @@ impl Hive {
     async fn change_database(&self, method: Method, name: &str, call: Struct) -> Result<()> {
         match self.0.call(method, call).await.map_err(Fault::of_change)? {
             Ok(_) => Ok(()),
-            Err(Thrown { exception: NoSuchObject, .. }) => {
-                Err(ErrorKind::NoSuchNamespace.with(format!("Namespace does not exist: {name}")))
-            }
-            Err(Thrown { exception: Invalid, message }) => Err(ErrorKind::NamespaceNotEmpty.with(message)),
+            Err(Thrown {
+                exception: NoSuchObject,
+                ..
+            }) => Err(ErrorKind::NoSuchNamespace.with(format!("Namespace does not exist: {name}"))),
+            Err(Thrown {
+                exception: Invalid,
+                message,
+            }) => Err(ErrorKind::NamespaceNotEmpty.with(message)),
             Err(thrown) => Err(Fault::from(thrown).of_change()),
         }
     }
@@ -216,63 +281,101 @@ impl Metastore for Hive {
     }
 
     async fn databases(&self) -> Result<Vec<String>> {
-        self.0.get(GET_ALL_DATABASES, Struct::default()).await.map(texts)
+        self.0
+            .get(GET_ALL_DATABASES, Struct::default())
+            .await
+            .map(texts)
     }
 
     async fn database(&self, name: &str) -> Result<Option<StringMap>> {
         Ok(self.database_record(name).await?.map(|database| {
-            let fields = DATABASE_FIELDS
-                .iter()
-                .filter_map(|(key, field)| Some(((*key).to_owned(), database.text(*field)?.to_owned())));
-            database.strings(DATABASE_PARAMETERS).into_iter().chain(fields).collect()
+            let fields = DATABASE_FIELDS.iter().filter_map(|(key, field)| {
+                Some(((*key).to_owned(), database.text(*field)?.to_owned()))
+            });
+            database
+                .strings(DATABASE_PARAMETERS)
+                .into_iter()
+                .chain(fields)
+                .collect()
         }))
     }
 
     async fn create_database(&self, name: &str, properties: StringMap) -> Result<bool> {
-        let owned =
-            arguments(name).with(DATABASE_OWNER, self.user()).with(DATABASE_OWNER_TYPE, OWNED_BY_USER);
+        let owned = arguments(name)
+            .with(DATABASE_OWNER, self.user())
+            .with(DATABASE_OWNER_TYPE, OWNED_BY_USER);
         match self
             .0
-            .call(CREATE_DATABASE, arguments(with_properties(owned, properties)))
+            .call(
+                CREATE_DATABASE,
+                arguments(with_properties(owned, properties)),
+            )
             .await
             .map_err(Fault::of_change)?
         {
             Ok(_) => Ok(true),
-            Err(Thrown { exception: AlreadyExists, .. }) => Ok(false),
+            Err(Thrown {
+                exception: AlreadyExists,
+                ..
+            }) => Ok(false),
             Err(thrown) => Err(Fault::from(thrown).of_change()),
         }
     }
 
     async fn alter_database(&self, name: &str, properties: StringMap) -> Result<()> {
-        let before = self.database_record(name).await?.unwrap_or_else(|| arguments(name));
+        let before = self
+            .database_record(name)
+            .await?
+            .unwrap_or_else(|| arguments(name));
         let wanted = with_properties(before.clone(), properties);
-        let alter =
-            |database: Struct| self.change_database(ALTER_DATABASE, name, arguments(name).with(2, database));
+        let alter = |database: Struct| {
+            self.change_database(ALTER_DATABASE, name, arguments(name).with(2, database))
+        };
         // Hive 2 ignores a change to some fields. Trying those first keeps the refusal from being a partial change.
-        for (key, field) in
-            DATABASE_FIELDS.into_iter().filter(|(_, field)| before.text(*field) != wanted.text(*field))
+        for (key, field) in DATABASE_FIELDS
+            .into_iter()
+            .filter(|(_, field)| before.text(*field) != wanted.text(*field))
         {
-            let trial = before.clone().with(field, wanted.text(field).unwrap_or_default());
+            let trial = before
+                .clone()
+                .with(field, wanted.text(field).unwrap_or_default());
             alter(trial).await?;
-            let after = self.database_record(name).await.map_err(Error::unknown_outcome)?.unwrap_or_default();
+            let after = self
+                .database_record(name)
+                .await
+                .map_err(Error::unknown_outcome)?
+                .unwrap_or_default();
             let is_same_place = key == LOCATION && place(&before) == place(&wanted);
             if after.text(field) == before.text(field) && !is_same_place {
-                return Err(ErrorKind::Unsupported
-                    .with(format!("This version of Hive cannot change a database's {key}")));
+                return Err(ErrorKind::Unsupported.with(format!(
+                    "This version of Hive cannot change a database's {key}"
+                )));
             }
         }
         alter(wanted).await
     }
 
     async fn drop_database(&self, name: &str) -> Result<()> {
-        let (delete_data, cascade) = (false, false);
-        self.change_database(DROP_DATABASE, name, arguments(name).with(2, delete_data).with(3, cascade)).await
+        let delete_data = false;
+        let cascade = false;
+        self.change_database(
+            DROP_DATABASE,
+            name,
+            arguments(name).with(2, delete_data).with(3, cascade),
+        )
+        .await
     }
 
     async fn records(&self, database: &str) -> Result<Vec<Record>> {
         let mut records = Vec::new();
-        for names in texts(self.0.get(GET_ALL_TABLES, arguments(database)).await?).chunks(TABLES_PER_CALL) {
-            let result = self.0.get(GET_TABLES, table_request(database, names)).await?.unwrap_or_default();
+        for names in
+            texts(self.0.get(GET_ALL_TABLES, arguments(database)).await?).chunks(TABLES_PER_CALL)
+        {
+            let result = self
+                .0
+                .get(GET_TABLES, table_request(database, names))
+                .await?
+                .unwrap_or_default();
             let tables = result
                 .child(0)
                 .into_iter()
@@ -302,9 +405,15 @@ impl Metastore for Hive {
         self.locked(key, expected, |table| async {
             let table = table.after(swap)?;
             if let Some(fields) = columns::changed(swap)? {
-                match self.alter(key, expected, table.clone().with_columns(fields)).await {
+                match self
+                    .alter(key, expected, table.clone().with_columns(fields))
+                    .await
+                {
                     // Hive compares columns by position. Iceberg's readers ignore its list, so that may lag.
-                    Ok(Err(Thrown { exception: Invalid, message })) if message.contains(COLUMNS_DIFFER) => {}
+                    Ok(Err(Thrown {
+                        exception: Invalid,
+                        message,
+                    })) if message.contains(COLUMNS_DIFFER) => {}
                     result => return outcome(result),
                 }
             }
@@ -320,7 +429,12 @@ impl Metastore for Hive {
         .await
     }
 
-    async fn annotate(&self, key: &Key, expected: &str, changes: &GenericChanges) -> Result<SwapOutcome> {
+    async fn annotate(
+        &self,
+        key: &Key,
+        expected: &str,
+        changes: &GenericChanges,
+    ) -> Result<SwapOutcome> {
         self.locked(key, expected, |table| async {
             outcome(self.alter_with(key, &table.annotated(changes), &[]).await)
         })

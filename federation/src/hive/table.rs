@@ -7,7 +7,8 @@ use nunatak_metadata::table::TableMetadata;
 
 use super::thrift::Struct;
 use crate::metastore::{
-    self, COMMENT, Key, METADATA_LOCATION, PREVIOUS_METADATA_LOCATION, Record, annotate, columns, point,
+    self, COMMENT, Key, METADATA_LOCATION, PREVIOUS_METADATA_LOCATION, Record, annotate, columns,
+    point,
 };
 
 const NAME: i16 = 1;
@@ -36,8 +37,13 @@ mod descriptor {
 const MAX_PARAMETER_BYTES: usize = 32_672;
 const MAX_PARAMETER_NAME_BYTES: usize = 255;
 /// Parameters that decide how Hive treats the table, so no table property may set them.
-const HIVES_OWN: [&str; 5] =
-    ["EXTERNAL", "storage_handler", "transactional", "TRANSLATED_TO_EXTERNAL", METADATA_HASH];
+const HIVES_OWN: [&str; 5] = [
+    "EXTERNAL",
+    "storage_handler",
+    "transactional",
+    "TRANSLATED_TO_EXTERNAL",
+    METADATA_HASH,
+];
 /// Java sets this on an encrypted table, and refuses metadata that does not match it.
 const METADATA_HASH: &str = "metadata_hash";
 
@@ -60,42 +66,73 @@ impl Table {
     /// A record that points nowhere yet.
     pub fn new(key: &Key, swap: &Swap<'_>, user: &str) -> Self {
         let property = |key: &str| swap.document.properties().get(key).map(String::as_str);
-        let for_engine =
-            property("engine.hive.enabled").is_some_and(|enabled| enabled.eq_ignore_ascii_case("true"));
-        let [input, output, serializer] = if for_engine { ENGINE_FORMATS } else { PLAIN_FORMATS };
-        let serde = Struct::default().with(2, serializer).with(SERDE_PARAMETERS, &StringMap::new());
-        let formats =
-            Struct::default().with(descriptor::INPUT_FORMAT, input).with(descriptor::OUTPUT_FORMAT, output);
+        let for_engine = property("engine.hive.enabled")
+            .is_some_and(|enabled| enabled.eq_ignore_ascii_case("true"));
+        let [input, output, serializer] = if for_engine {
+            ENGINE_FORMATS
+        } else {
+            PLAIN_FORMATS
+        };
+        let serde = Struct::default()
+            .with(2, serializer)
+            .with(SERDE_PARAMETERS, &StringMap::new());
+        let formats = Struct::default()
+            .with(descriptor::INPUT_FORMAT, input)
+            .with(descriptor::OUTPUT_FORMAT, output);
         let parameters = [
             (swap.kind == Kind::Table).then_some(("EXTERNAL", "TRUE")),
-            for_engine.then_some(("storage_handler", "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler")),
+            for_engine.then_some((
+                "storage_handler",
+                "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler",
+            )),
         ];
-        let parameters: StringMap =
-            parameters.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect();
+        let parameters: StringMap = parameters
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
         let now = i32::try_from(now_ms() / 1000).unwrap_or(i32::MAX);
         let fields = Struct::default()
-            .with(OWNER, property("hive.metastore.table.owner").unwrap_or(user))
+            .with(
+                OWNER,
+                property("hive.metastore.table.owner").unwrap_or(user),
+            )
             .with(CREATE_TIME, now)
             .with(LAST_ACCESS_TIME, now)
             .with(RETENTION, i32::MAX)
             .with(DESCRIPTOR, formats.with(descriptor::SERDE, serde))
             .with(PARTITION_KEYS, Vec::<Struct>::new())
             .with(PARAMETERS, &parameters)
-            .with(TABLE_TYPE, if swap.kind == Kind::Table { "EXTERNAL_TABLE" } else { "VIRTUAL_VIEW" });
+            .with(
+                TABLE_TYPE,
+                if swap.kind == Kind::Table {
+                    "EXTERNAL_TABLE"
+                } else {
+                    "VIRTUAL_VIEW"
+                },
+            );
         Self(fields).named(key)
     }
 
     pub fn named(self, key: &Key) -> Self {
-        Self(self.0.with(NAME, key.table.as_str()).with(DATABASE, key.database.as_str()))
+        Self(
+            self.0
+                .with(NAME, key.table.as_str())
+                .with(DATABASE, key.database.as_str()),
+        )
     }
 
     pub fn record(&self) -> Record {
-        let (descriptor, parameters) = (self.0.child(DESCRIPTOR), self.0.strings(PARAMETERS));
+        let descriptor = self.0.child(DESCRIPTOR);
+        let parameters = self.0.strings(PARAMETERS);
         let serializer = descriptor.and_then(|fields| fields.child(descriptor::SERDE));
         Record {
             name: self.0.text(NAME).unwrap_or_default().to_owned(),
-            location: descriptor.and_then(|fields| fields.text(descriptor::LOCATION)).map(str::to_owned),
-            spark_path: serializer.and_then(|fields| fields.strings(SERDE_PARAMETERS).remove("path")),
+            location: descriptor
+                .and_then(|fields| fields.text(descriptor::LOCATION))
+                .map(str::to_owned),
+            spark_path: serializer
+                .and_then(|fields| fields.strings(SERDE_PARAMETERS).remove("path")),
             comment: parameters.get(COMMENT).cloned(),
             parameters,
         }
@@ -129,23 +166,31 @@ impl Table {
         for (key, _) in swap.previous.into_iter().flat_map(mirrored_properties) {
             parameters.remove(key);
         }
-        let mut values: Vec<_> =
-            mirrored_properties(swap.document).map(|(key, value)| (key, Some(value.to_owned()))).collect();
+        let mut values: Vec<_> = mirrored_properties(swap.document)
+            .map(|(key, value)| (key, Some(value.to_owned())))
+            .collect();
         values.push(("uuid", swap.document.uuid().map(str::to_owned)));
-        values.push(("current-schema", serde_json::to_string(swap.document.current_schema()?).ok()));
+        values.push((
+            "current-schema",
+            serde_json::to_string(swap.document.current_schema()?).ok(),
+        ));
         let sql = match swap.document {
             Document::Table(table) => {
                 values.extend(summary(table)?);
                 None
             }
-            Document::View(view) => {
-                view.current_version()?.representations.iter().find_map(|form| form.sql.as_deref())
-            }
+            Document::View(view) => view
+                .current_version()?
+                .representations
+                .iter()
+                .find_map(|form| form.sql.as_deref()),
         };
         for (key, value) in values {
             parameters.remove(key);
             parameters.extend(
-                value.filter(|value| value.len() <= MAX_PARAMETER_BYTES).map(|value| (key.to_owned(), value)),
+                value
+                    .filter(|value| value.len() <= MAX_PARAMETER_BYTES)
+                    .map(|value| (key.to_owned(), value)),
             );
         }
         point(&mut parameters, swap);
@@ -164,7 +209,10 @@ impl Table {
                 .with(2, columns::hive_type(&field.field_type).as_str());
             typed.with_optional(3, columns::comment(field).as_deref())
         };
-        self.described(descriptor::COLUMNS, fields.iter().map(column).collect::<Vec<_>>())
+        self.described(
+            descriptor::COLUMNS,
+            fields.iter().map(column).collect::<Vec<_>>(),
+        )
     }
 
     fn described(self, field: i16, value: impl Into<super::thrift::Value>) -> Self {
@@ -175,32 +223,66 @@ impl Table {
 
 fn mirrored_properties(document: &Document) -> impl Iterator<Item = (&str, &str)> {
     let is_mirrored = |key: &str| {
-        key.len() <= MAX_PARAMETER_NAME_BYTES && !HIVES_OWN.iter().any(|own| own.eq_ignore_ascii_case(key))
+        key.len() <= MAX_PARAMETER_NAME_BYTES
+            && !HIVES_OWN.iter().any(|own| own.eq_ignore_ascii_case(key))
     };
-    let properties = document.properties().iter().filter(move |(key, _)| is_mirrored(key));
+    let properties = document
+        .properties()
+        .iter()
+        .filter(move |(key, _)| is_mirrored(key));
     properties.map(|(key, value)| {
-        (if key == "gc.enabled" { "external.table.purge" } else { key.as_str() }, value.as_str())
+        (
+            if key == "gc.enabled" {
+                "external.table.purge"
+            } else {
+                key.as_str()
+            },
+            value.as_str(),
+        )
     })
 }
 
 /// What Hive's planner and its users read without opening the metadata. `None` removes a parameter.
 fn summary(table: &TableMetadata) -> Result<[(&'static str, Option<String>); 9]> {
-    let (snapshot, spec, order) =
-        (table.current_snapshot(), table.default_spec()?, table.default_sort_order()?);
-    let summary = snapshot.as_ref().and_then(|snapshot| snapshot.summary.as_ref());
+    let snapshot = table.current_snapshot();
+    let spec = table.default_spec()?;
+    let order = table.default_sort_order()?;
+    let summary = snapshot
+        .as_ref()
+        .and_then(|snapshot| snapshot.summary.as_ref());
     let total = |key: &str| summary?.get(key).cloned();
     Ok([
         ("numFiles", total("total-data-files")),
         ("numRows", total("total-records")),
         ("totalSize", total("total-files-size")),
         ("snapshot-count", Some(table.snapshot_count().to_string())),
-        ("current-snapshot-id", snapshot.as_ref().map(|snapshot| snapshot.snapshot_id.to_string())),
+        (
+            "current-snapshot-id",
+            snapshot
+                .as_ref()
+                .map(|snapshot| snapshot.snapshot_id.to_string()),
+        ),
         (
             "current-snapshot-timestamp-ms",
-            snapshot.as_ref().map(|snapshot| snapshot.timestamp_ms.to_string()),
+            snapshot
+                .as_ref()
+                .map(|snapshot| snapshot.timestamp_ms.to_string()),
         ),
-        ("current-snapshot-summary", summary.and_then(|summary| serde_json::to_string(summary).ok())),
-        ("default-partition-spec", serde_json::to_string(spec).ok().filter(|_| !spec.fields.is_empty())),
-        ("default-sort-order", serde_json::to_string(order).ok().filter(|_| !order.fields.is_empty())),
+        (
+            "current-snapshot-summary",
+            summary.and_then(|summary| serde_json::to_string(summary).ok()),
+        ),
+        (
+            "default-partition-spec",
+            serde_json::to_string(spec)
+                .ok()
+                .filter(|_| !spec.fields.is_empty()),
+        ),
+        (
+            "default-sort-order",
+            serde_json::to_string(order)
+                .ok()
+                .filter(|_| !order.fields.is_empty()),
+        ),
     ])
 }

@@ -84,15 +84,27 @@ value_from! {
 
 impl Value {
     fn list(item_code: u8, items: impl IntoIterator<Item = impl Into<Self>>) -> Self {
-        Self::Sequence { code: code::LIST, item_code, items: items.into_iter().map(Into::into).collect() }
+        Self::Sequence {
+            code: code::LIST,
+            item_code,
+            items: items.into_iter().map(Into::into).collect(),
+        }
     }
 
     pub fn as_text(&self) -> Option<&str> {
-        if let Self::Text(bytes) = self { std::str::from_utf8(bytes).ok() } else { None }
+        if let Self::Text(bytes) = self {
+            std::str::from_utf8(bytes).ok()
+        } else {
+            None
+        }
     }
 
     pub fn as_struct(&self) -> Option<&Struct> {
-        if let Self::Struct(fields) = self { Some(fields) } else { None }
+        if let Self::Struct(fields) = self {
+            Some(fields)
+        } else {
+            None
+        }
     }
 
     fn code(&self) -> u8 {
@@ -112,11 +124,24 @@ impl Value {
                 out.extend(bytes);
             }
             Self::Struct(fields) => fields.write(out),
-            Self::Map { key_code, value_code, entries } => {
-                out.extend([*key_code, *value_code].into_iter().chain(length(entries.len())));
-                entries.iter().flat_map(|(key, value)| [key, value]).for_each(|part| part.write(out));
+            Self::Map {
+                key_code,
+                value_code,
+                entries,
+            } => {
+                out.extend(
+                    [*key_code, *value_code]
+                        .into_iter()
+                        .chain(length(entries.len())),
+                );
+                entries
+                    .iter()
+                    .flat_map(|(key, value)| [key, value])
+                    .for_each(|part| part.write(out));
             }
-            Self::Sequence { item_code, items, .. } => {
+            Self::Sequence {
+                item_code, items, ..
+            } => {
                 out.extend([*item_code].into_iter().chain(length(items.len())));
                 items.iter().for_each(|item| item.write(out));
             }
@@ -148,10 +173,14 @@ impl Struct {
 
     pub fn integer(&self, field: i16) -> Option<i64> {
         match self.0.get(&field)? {
-            Value::Scalar { code: code::I32, bytes } => {
-                Some(i32::from_be_bytes(*bytes.first_chunk()?).into())
-            }
-            Value::Scalar { code: code::I64, bytes } => Some(i64::from_be_bytes(*bytes.first_chunk()?)),
+            Value::Scalar {
+                code: code::I32,
+                bytes,
+            } => Some(i32::from_be_bytes(*bytes.first_chunk()?).into()),
+            Value::Scalar {
+                code: code::I64,
+                bytes,
+            } => Some(i64::from_be_bytes(*bytes.first_chunk()?)),
             _ => None,
         }
     }
@@ -161,14 +190,22 @@ impl Struct {
     }
 
     pub fn items(&self, field: i16) -> &[Value] {
-        if let Some(Value::Sequence { items, .. }) = self.0.get(&field) { items } else { &[] }
+        if let Some(Value::Sequence { items, .. }) = self.0.get(&field) {
+            items
+        } else {
+            &[]
+        }
     }
 
     pub fn strings(&self, field: i16) -> StringMap {
-        let Some(Value::Map { entries, .. }) = self.0.get(&field) else { return StringMap::new() };
+        let Some(Value::Map { entries, .. }) = self.0.get(&field) else {
+            return StringMap::new();
+        };
         entries
             .iter()
-            .filter_map(|(key, value)| Some((key.as_text()?.to_owned(), value.as_text()?.to_owned())))
+            .filter_map(|(key, value)| {
+                Some((key.as_text()?.to_owned(), value.as_text()?.to_owned()))
+            })
             .collect()
     }
 
@@ -202,11 +239,18 @@ pub(super) async fn read_answer(
     if header & 0xffff_0000 != VERSION {
         return Err(malformed("it is not Thrift's binary protocol"));
     }
-    let mut reader = Reader { stream, budget: limit };
+    let mut reader = Reader {
+        stream,
+        budget: limit,
+    };
     reader.value(code::TEXT, 0).await?;
     reader.value(code::I32, 0).await?;
     let body = reader.fields(0).await?;
-    Ok(if header & 0xff == EXCEPTION { Err(body.text(1).unwrap_or_default().to_owned()) } else { Ok(body) })
+    Ok(if header & 0xff == EXCEPTION {
+        Err(body.text(1).unwrap_or_default().to_owned())
+    } else {
+        Ok(body)
+    })
 }
 
 fn malformed(problem: &str) -> io::Error {
@@ -221,7 +265,10 @@ struct Reader<'a, S> {
 
 impl<S: AsyncRead + Unpin + Send> Reader<'_, S> {
     fn spend(&mut self, bytes: usize) -> io::Result<()> {
-        self.budget = self.budget.checked_sub(bytes).ok_or_else(|| malformed("its reply is too large"))?;
+        self.budget = self
+            .budget
+            .checked_sub(bytes)
+            .ok_or_else(|| malformed("its reply is too large"))?;
         Ok(())
     }
 
@@ -253,17 +300,30 @@ impl<S: AsyncRead + Unpin + Send> Reader<'_, S> {
             self.spend(size_of::<Value>())?;
             Ok(match code {
                 _ if depth > MAX_DEPTH => return Err(malformed("its reply is nested too deeply")),
-                code::BOOL | code::BYTE => Value::Scalar { code, bytes: self.bytes(1).await? },
-                code::I16 => Value::Scalar { code, bytes: self.bytes(2).await? },
-                code::I32 => Value::Scalar { code, bytes: self.bytes(4).await? },
-                code::I64 | code::DOUBLE => Value::Scalar { code, bytes: self.bytes(8).await? },
+                code::BOOL | code::BYTE => Value::Scalar {
+                    code,
+                    bytes: self.bytes(1).await?,
+                },
+                code::I16 => Value::Scalar {
+                    code,
+                    bytes: self.bytes(2).await?,
+                },
+                code::I32 => Value::Scalar {
+                    code,
+                    bytes: self.bytes(4).await?,
+                },
+                code::I64 | code::DOUBLE => Value::Scalar {
+                    code,
+                    bytes: self.bytes(8).await?,
+                },
                 code::TEXT => {
                     let length = self.length().await?;
                     Value::Text(self.bytes(length).await?)
                 }
                 code::STRUCT => Value::Struct(self.fields(depth).await?),
                 code::MAP => {
-                    let (key_code, value_code) = (self.stream.read_u8().await?, self.stream.read_u8().await?);
+                    let key_code = self.stream.read_u8().await?;
+                    let value_code = self.stream.read_u8().await?;
                     let mut entries = Vec::new();
                     for _ in 0..self.length().await? {
                         entries.push((
@@ -271,14 +331,23 @@ impl<S: AsyncRead + Unpin + Send> Reader<'_, S> {
                             self.value(value_code, depth + 1).await?,
                         ));
                     }
-                    Value::Map { key_code, value_code, entries }
+                    Value::Map {
+                        key_code,
+                        value_code,
+                        entries,
+                    }
                 }
                 code::SET | code::LIST => {
-                    let (item_code, mut items) = (self.stream.read_u8().await?, Vec::new());
+                    let item_code = self.stream.read_u8().await?;
+                    let mut items = Vec::new();
                     for _ in 0..self.length().await? {
                         items.push(self.value(item_code, depth + 1).await?);
                     }
-                    Value::Sequence { code, item_code, items }
+                    Value::Sequence {
+                        code,
+                        item_code,
+                        items,
+                    }
                 }
                 _ => return Err(malformed("its reply holds an unknown type")),
             })
@@ -292,14 +361,23 @@ mod tests {
 
     #[tokio::test]
     async fn a_message_comes_back_whole_and_no_damage_to_it_panics() {
-        let double = Value::Scalar { code: code::DOUBLE, bytes: 1.5f64.to_be_bytes().into() };
+        let double = Value::Scalar {
+            code: code::DOUBLE,
+            bytes: 1.5f64.to_be_bytes().into(),
+        };
         let inner = Struct::default()
             .with(1, "é")
             .with(99, double)
             .with(3, &StringMap::from([("k".into(), "v".into())]));
-        let record = Struct::default().with(0, vec![inner]).with(2, true).with(5, -7i64);
+        let record = Struct::default()
+            .with(0, vec![inner])
+            .with(2, true)
+            .with(5, -7i64);
         let message = encode_call("m", &record);
-        assert_eq!(read_answer(&mut &message[..], 4096).await.unwrap(), Ok(record.clone()));
+        assert_eq!(
+            read_answer(&mut &message[..], 4096).await.unwrap(),
+            Ok(record.clone())
+        );
         assert!(read_answer(&mut &message[..], 100).await.is_err());
 
         for position in 0..message.len() {

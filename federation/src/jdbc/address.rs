@@ -15,7 +15,8 @@ use crate::Settings;
 use crate::settings::invalid;
 
 const DEFAULT_PORT: u16 = 5432;
-const FORMS: &str = "uri must look like jdbc:postgresql://host:5432/database or jdbc:sqlite:/path/to/file";
+const FORMS: &str =
+    "uri must look like jdbc:postgresql://host:5432/database or jdbc:sqlite:/path/to/file";
 
 pub(super) enum Address {
     Postgres(Box<PgConnectOptions>, GuardedHttp),
@@ -34,12 +35,19 @@ impl Address {
         let uri = settings.required("uri", settings.config.target.uri.as_ref())?;
         let uri = uri.strip_prefix("jdbc:").unwrap_or(uri);
         let Some(path) = uri.strip_prefix("sqlite:") else {
-            return Ok(Self::Postgres(Box::new(postgres(settings, uri)?), settings.environment.http.clone()));
+            return Ok(Self::Postgres(
+                Box::new(postgres(settings, uri)?),
+                settings.environment.http.clone(),
+            ));
         };
-        let path =
-            path.strip_prefix("file:").unwrap_or(path).split('?').next().filter(|path| path.starts_with('/'));
-        let (file, folders) =
-            (Location::parse(path.ok_or_else(|| invalid(FORMS))?)?, &settings.environment.local_folders);
+        let path = path
+            .strip_prefix("file:")
+            .unwrap_or(path)
+            .split('?')
+            .next()
+            .filter(|path| path.starts_with('/'));
+        let file = Location::parse(path.ok_or_else(|| invalid(FORMS))?)?;
+        let folders = &settings.environment.local_folders;
         folders.resolve_shareable(&file)?;
         Ok(Self::Sqlite(file, folders.clone()))
     }
@@ -47,31 +55,51 @@ impl Address {
     pub async fn check(&self, timeout: Duration) -> Result<Checked> {
         match self {
             Self::Postgres(options, http) => {
-                let addresses = http.addresses(options.get_host(), options.get_port()).await?;
+                let addresses = http
+                    .addresses(options.get_host(), options.get_port())
+                    .await?;
                 // The certificate is checked against the name, and then nothing else can answer for it.
                 if matches!(options.get_ssl_mode(), PgSslMode::VerifyFull) {
                     return Ok(Checked::Postgres(vec![options.as_ref().clone()]));
                 }
-                let at = |address: &std::net::SocketAddr| options.clone().host(&address.ip().to_string());
+                let at = |address: &std::net::SocketAddr| {
+                    options.clone().host(&address.ip().to_string())
+                };
                 Ok(Checked::Postgres(addresses.iter().map(at).collect()))
             }
             Self::Sqlite(file, folders) => {
                 let real = folders.resolve_shareable(file)?;
                 let options = SqliteConnectOptions::new()
-                    .filename(real.local_path().ok_or_else(|| ErrorKind::BadRequest.with(FORMS))?)
+                    .filename(
+                        real.local_path()
+                            .ok_or_else(|| ErrorKind::BadRequest.with(FORMS))?,
+                    )
                     .create_if_missing(true)
                     .synchronous(SqliteSynchronous::Full)
                     .busy_timeout(timeout / 2);
-                Ok(Checked::Sqlite(Box::new(options.disable_statement_logging())))
+                Ok(Checked::Sqlite(Box::new(
+                    options.disable_statement_logging(),
+                )))
             }
         }
     }
 }
 
 fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
-    let is_postgres = |url: &Url| matches!(url.scheme().split('+').next(), Some("postgres" | "postgresql"));
-    let url = Url::parse(uri).ok().filter(is_postgres).ok_or_else(|| invalid(FORMS))?;
-    let host = url.host_str().filter(|host| !host.contains(['%', ','])).ok_or_else(|| invalid(FORMS))?;
+    let is_postgres = |url: &Url| {
+        matches!(
+            url.scheme().split('+').next(),
+            Some("postgres" | "postgresql")
+        )
+    };
+    let url = Url::parse(uri)
+        .ok()
+        .filter(is_postgres)
+        .ok_or_else(|| invalid(FORMS))?;
+    let host = url
+        .host_str()
+        .filter(|host| !host.contains(['%', ',']))
+        .ok_or_else(|| invalid(FORMS))?;
     settings.environment.http.check_host(host)?;
     let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let mut user = Some(decoded(url.username())).filter(|user| !user.is_empty());
@@ -87,9 +115,16 @@ fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
             ("ssl", "true" | "") => options = options.ssl_mode(PgSslMode::VerifyFull),
             ("ssl", "false") => {}
             ("sslmode", mode) => {
-                options = options.ssl_mode(mode.parse().map_err(|_| invalid("uri has an unknown sslmode"))?)
+                options = options.ssl_mode(
+                    mode.parse()
+                        .map_err(|_| invalid("uri has an unknown sslmode"))?,
+                )
             }
-            ("currentSchema", schema) if schema.chars().all(|c| c.is_alphanumeric() || "_,".contains(c)) => {
+            ("currentSchema", schema)
+                if schema
+                    .chars()
+                    .all(|c| c.is_alphanumeric() || "_,".contains(c)) =>
+            {
                 options = options.options([("search_path", schema)]);
             }
             _ => {
@@ -99,8 +134,19 @@ fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
             }
         }
     }
-    let user =
-        settings.required("username", settings.authentication().1.username.as_ref().or(user.as_ref()))?;
-    let database = Some(decoded(url.path().trim_start_matches('/'))).filter(|name| !name.is_empty());
-    Ok(options.username(user).database(database.as_deref().unwrap_or(user)).disable_statement_logging())
+    let user = settings.required(
+        "username",
+        settings
+            .authentication()
+            .1
+            .username
+            .as_ref()
+            .or(user.as_ref()),
+    )?;
+    let database =
+        Some(decoded(url.path().trim_start_matches('/'))).filter(|name| !name.is_empty());
+    Ok(options
+        .username(user)
+        .database(database.as_deref().unwrap_or(user))
+        .disable_statement_logging())
 }

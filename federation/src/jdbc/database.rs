@@ -23,16 +23,27 @@ pub(super) struct Statement {
 
 impl Statement {
     pub fn new(sql: &'static str, values: impl IntoIterator<Item = impl ToString>) -> Self {
-        Self { sql, values: values.into_iter().map(|value| value.to_string()).collect(), must_match: false }
+        Self {
+            sql,
+            values: values.into_iter().map(|value| value.to_string()).collect(),
+            must_match: false,
+        }
     }
 
     pub fn plain(sql: &'static str) -> Self {
-        Self { sql, values: Vec::new(), must_match: false }
+        Self {
+            sql,
+            values: Vec::new(),
+            must_match: false,
+        }
     }
 
     /// Unless it affects a row, its transaction is a conflict.
     pub fn or_conflict(self) -> Self {
-        Self { must_match: true, ..self }
+        Self {
+            must_match: true,
+            ..self
+        }
     }
 }
 
@@ -41,7 +52,10 @@ pub(super) struct Row(Vec<Option<String>>);
 impl Row {
     /// Empty for a null.
     pub fn text(&self, column: usize) -> &str {
-        self.0.get(column).and_then(Option::as_deref).unwrap_or_default()
+        self.0
+            .get(column)
+            .and_then(Option::as_deref)
+            .unwrap_or_default()
     }
 }
 
@@ -62,7 +76,12 @@ macro_rules! on_link {
 
 macro_rules! bound {
     ($statement:expr) => {
-        $statement.values.iter().fold(sqlx::query($statement.sql), |query, value| query.bind(value))
+        $statement
+            .values
+            .iter()
+            .fold(sqlx::query($statement.sql), |query, value| {
+                query.bind(value)
+            })
     };
 }
 
@@ -70,23 +89,34 @@ impl Link {
     async fn fetch(&mut self, statement: &Statement) -> sqlx::Result<Vec<Row>> {
         on_link!(self, |connection| {
             let rows = bound!(statement).fetch_all(connection).await?;
-            let texts = rows
-                .iter()
-                .map(|row| (0..row.len()).map(|column| row.try_get(column)).collect::<sqlx::Result<_>>());
+            let texts = rows.iter().map(|row| {
+                (0..row.len())
+                    .map(|column| row.try_get(column))
+                    .collect::<sqlx::Result<_>>()
+            });
             texts.map(|texts| texts.map(Row)).collect()
         })
     }
 
     async fn control(&mut self, sql: &'static str) -> sqlx::Result<()> {
-        on_link!(self, |connection| sqlx::Executor::execute(connection, sql).await.map(drop))
+        on_link!(self, |connection| sqlx::Executor::execute(connection, sql)
+            .await
+            .map(drop))
     }
 
     /// Returns whether the transaction is to be committed.
     async fn begin(&mut self, statements: &[Statement]) -> sqlx::Result<bool> {
-        self.control(if matches!(self, Self::Sqlite(_)) { "BEGIN IMMEDIATE" } else { "BEGIN" }).await?;
+        self.control(if matches!(self, Self::Sqlite(_)) {
+            "BEGIN IMMEDIATE"
+        } else {
+            "BEGIN"
+        })
+        .await?;
         for statement in statements {
-            let affected =
-                on_link!(self, |connection| bound!(statement).execute(connection).await?.rows_affected());
+            let affected = on_link!(self, |connection| bound!(statement)
+                .execute(connection)
+                .await?
+                .rows_affected());
             if statement.must_match && affected == 0 {
                 return self.control("ROLLBACK").await.map(|()| false);
             }
@@ -103,7 +133,11 @@ pub(super) struct Database {
 
 impl Database {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
-        Ok(Self { address: Address::new(settings)?, timeout: settings.timeout()?, idle: Mutex::default() })
+        Ok(Self {
+            address: Address::new(settings)?,
+            timeout: settings.timeout()?,
+            idle: Mutex::default(),
+        })
     }
 
     pub fn is_sqlite(&self) -> bool {
@@ -136,7 +170,9 @@ impl Database {
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-        tokio::time::timeout(self.timeout, step).await.map_err(|late| sqlx::Error::Io(late.into()))?
+        tokio::time::timeout(self.timeout, step)
+            .await
+            .map_err(|late| sqlx::Error::Io(late.into()))?
     }
 
     fn keep(&self, link: Link) {
@@ -154,14 +190,19 @@ impl Database {
 
     async fn link(&self) -> Result<Link> {
         if let Some(mut link) = self.take_idle()
-            && on_link!(&mut link, |connection| self.in_time(connection.ping()).await.is_ok())
+            && on_link!(&mut link, |connection| self
+                .in_time(connection.ping())
+                .await
+                .is_ok())
         {
             return Ok(link);
         }
         match self.address.check(self.timeout).await? {
-            Checked::Sqlite(options) => {
-                self.in_time(options.connect()).await.map(Link::Sqlite).map_err(failure)
-            }
+            Checked::Sqlite(options) => self
+                .in_time(options.connect())
+                .await
+                .map(Link::Sqlite)
+                .map_err(failure),
             Checked::Postgres(candidates) => {
                 let mut last = ErrorKind::Unavailable.with("The database's host has no address");
                 for options in candidates {
@@ -179,7 +220,10 @@ impl Database {
 /// A standby would serve old pointers, and maintenance would take the files of newer commits for orphans.
 async fn connect_to_primary(options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
     let mut connection = options.connect().await?;
-    if sqlx::query_scalar("SELECT pg_is_in_recovery()").fetch_one(&mut connection).await? {
+    if sqlx::query_scalar("SELECT pg_is_in_recovery()")
+        .fetch_one(&mut connection)
+        .await?
+    {
         return Err(std::io::Error::other("it is a standby, and only the primary will do").into());
     }
     Ok(connection)
@@ -188,7 +232,10 @@ async fn connect_to_primary(options: &PgConnectOptions) -> sqlx::Result<PgConnec
 /// A key was taken, or the database chose this transaction to end a clash with another.
 fn is_race(error: &sqlx::Error) -> bool {
     error.as_database_error().is_some_and(|error| {
-        error.is_unique_violation() || error.code().is_some_and(|code| code == "40001" || code == "40P01")
+        error.is_unique_violation()
+            || error
+                .code()
+                .is_some_and(|code| code == "40001" || code == "40P01")
     })
 }
 
@@ -203,7 +250,11 @@ fn failure(error: sqlx::Error) -> Error {
         }
         sqlx::Error::Database(error) => {
             let is_passing = error.code().is_some_and(|code| is_passing(&code));
-            let kind = if is_passing { ErrorKind::Unavailable } else { ErrorKind::BadGateway };
+            let kind = if is_passing {
+                ErrorKind::Unavailable
+            } else {
+                ErrorKind::BadGateway
+            };
             kind.with(format!("The database answered: {}", error.message()))
         }
         other => ErrorKind::BadGateway.with(format!("The database cannot be used: {other}")),

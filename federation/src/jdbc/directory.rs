@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, Freshness, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PointerStore,
-    PropertyChanges, Result, TableName, check_location_property,
+    Directory, Error, Freshness, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest,
+    PointerStore, PropertyChanges, Result, TableName, check_location_property,
 };
 
 use super::database::Statement;
@@ -21,8 +21,7 @@ pub(super) const NAMESPACES_BELOW: &str = "
     WHERE catalog_name = $1 AND substr(namespace, 1, length($2)) = $2
     UNION SELECT table_namespace FROM iceberg_tables
     WHERE catalog_name = $1 AND substr(table_namespace, 1, length($2)) = $2";
-const ANY_TABLE: &str =
-    "SELECT table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 LIMIT 1";
+const ANY_TABLE: &str = "SELECT table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 LIMIT 1";
 const PROPERTIES: &str = "SELECT property_key, property_value FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2";
 const MARK: &str =
     "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
@@ -30,7 +29,8 @@ const MARK: &str =
 const SET_PROPERTY: &str = "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
     VALUES ($1, $2, $3, $4) ON CONFLICT (catalog_name, namespace, property_key) DO UPDATE SET property_value = $4";
 const REMOVE_PROPERTY: &str = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
-const DROP: &str = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2
+const DROP: &str =
+    "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2
     AND NOT EXISTS (SELECT 1 FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2)";
 const RENAME: &str = "UPDATE iceberg_tables SET table_namespace = $4, table_name = $5
     WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
@@ -38,20 +38,37 @@ const RENAME: &str = "UPDATE iceberg_tables SET table_namespace = $4, table_name
 impl Jdbc {
     /// Its name in the database, and its properties.
     async fn namespace(&self, namespace: &Namespace) -> Result<Option<(String, StringMap)>> {
-        let Some(name) = dotted(namespace) else { return Ok(None) };
+        let Some(name) = dotted(namespace) else {
+            return Ok(None);
+        };
         let rows = self.fetch(PROPERTIES, &[&name]).await?;
         let exists = !rows.is_empty() || self.has_content(&name).await?;
         let properties = rows.iter().filter(|row| row.text(0) != EXISTS);
-        Ok(exists.then(|| (name, properties.map(|row| (row.text(0).into(), row.text(1).into())).collect())))
+        Ok(exists.then(|| {
+            (
+                name,
+                properties
+                    .map(|row| (row.text(0).into(), row.text(1).into()))
+                    .collect(),
+            )
+        }))
     }
 
-    pub(super) async fn existing_namespace(&self, namespace: &Namespace) -> Result<(String, StringMap)> {
-        self.namespace(namespace).await?.ok_or_else(|| Error::no_such_namespace(namespace))
+    pub(super) async fn existing_namespace(
+        &self,
+        namespace: &Namespace,
+    ) -> Result<(String, StringMap)> {
+        self.namespace(namespace)
+            .await?
+            .ok_or_else(|| Error::no_such_namespace(namespace))
     }
 
     async fn has_content(&self, name: &str) -> Result<bool> {
         Ok(!self.fetch(ANY_TABLE, &[name]).await?.is_empty()
-            || !self.fetch(NAMESPACES_BELOW, &[&format!("{name}.")]).await?.is_empty())
+            || !self
+                .fetch(NAMESPACES_BELOW, &[&format!("{name}.")])
+                .await?
+                .is_empty())
     }
 
     fn setting(&self, name: &str, properties: &StringMap) -> Result<Vec<Statement>> {
@@ -64,8 +81,16 @@ impl Jdbc {
         properties.iter().map(set).collect()
     }
 
-    async fn change(&self, statements: &[Statement], conflict: impl FnOnce() -> Error) -> Result<()> {
-        self.shared.database.change(statements).await?.or_conflict(conflict)
+    async fn change(
+        &self,
+        statements: &[Statement],
+        conflict: impl FnOnce() -> Error,
+    ) -> Result<()> {
+        self.shared
+            .database
+            .change(statements)
+            .await?
+            .or_conflict(conflict)
     }
 }
 
@@ -81,15 +106,24 @@ impl Directory for Jdbc {
             None => String::new(),
         };
         let rows = self.fetch(NAMESPACES_BELOW, &[&prefix]).await?;
-        let levels = rows.iter().filter_map(|row| row.text(0).strip_prefix(&prefix)?.split('.').next());
-        Ok(page.cut(
-            levels.filter_map(|level| Some((level.to_owned(), Namespace::child_of(parent, level).ok()?))),
-        ))
+        let levels = rows
+            .iter()
+            .filter_map(|row| row.text(0).strip_prefix(&prefix)?.split('.').next());
+        Ok(page.cut(levels.filter_map(|level| {
+            Some((level.to_owned(), Namespace::child_of(parent, level).ok()?))
+        })))
     }
 
-    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
-        let name = dotted(namespace)
-            .ok_or_else(|| invalid(format!("Cannot create {namespace}: here a level cannot hold a dot")))?;
+    async fn create_namespace(
+        &self,
+        namespace: &Namespace,
+        properties: StringMap,
+    ) -> Result<NamespaceInfo> {
+        let name = dotted(namespace).ok_or_else(|| {
+            invalid(format!(
+                "Cannot create {namespace}: here a level cannot hold a dot"
+            ))
+        })?;
         fitting("a namespace", &name, MAX_KEY_CHARACTERS)?;
         if let Some(parent) = namespace.parent() {
             self.existing_namespace(&parent).await?;
@@ -99,8 +133,12 @@ impl Directory for Jdbc {
         }
         let mut statements = vec![self.statement(MARK, &[&name]).or_conflict()];
         statements.extend(self.setting(&name, &properties)?);
-        self.change(&statements, || Error::namespace_taken(namespace)).await?;
-        Ok(NamespaceInfo { name: namespace.clone(), properties })
+        self.change(&statements, || Error::namespace_taken(namespace))
+            .await?;
+        Ok(NamespaceInfo {
+            name: namespace.clone(),
+            properties,
+        })
     }
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
@@ -117,38 +155,67 @@ impl Directory for Jdbc {
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse> {
         if changes.keys().any(|key| key == EXISTS) {
-            return Err(invalid("In a JDBC catalog, the property exists is reserved"));
+            return Err(invalid(
+                "In a JDBC catalog, the property exists is reserved",
+            ));
         }
         let (name, mut properties) = self.existing_namespace(namespace).await?;
         let outcome = changes.apply(&mut properties);
         let mut statements = vec![self.statement(MARK, &[&name])];
         statements.extend(self.setting(&name, changes.updates())?);
-        statements.extend(outcome.removed.iter().map(|key| self.statement(REMOVE_PROPERTY, &[&name, key])));
-        self.change(&statements, || Error::contended(namespace)).await.map(|()| outcome)
+        statements.extend(
+            outcome
+                .removed
+                .iter()
+                .map(|key| self.statement(REMOVE_PROPERTY, &[&name, key])),
+        );
+        self.change(&statements, || Error::contended(namespace))
+            .await
+            .map(|()| outcome)
     }
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
         let (name, _) = self.existing_namespace(namespace).await?;
         if self.has_content(&name).await? {
-            return Err(Error::namespace_not_empty(namespace, "tables, views or namespaces"));
+            return Err(Error::namespace_not_empty(
+                namespace,
+                "tables, views or namespaces",
+            ));
         }
-        self.change(&[self.statement(DROP, &[&name]).or_conflict()], || Error::contended(namespace)).await
+        self.change(&[self.statement(DROP, &[&name]).or_conflict()], || {
+            Error::contended(namespace)
+        })
+        .await
     }
 
-    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+    async fn list(
+        &self,
+        kind: Kind,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
         let (name, _) = self.existing_namespace(namespace).await?;
         let names = self.names_in(&name, kind).await?.into_iter();
         Ok(page.cut(names.filter_map(|name| Some((name.clone(), Name::new(name).ok()?)))))
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
-        let entry = self.entry(from, Freshness::Latest).await?.filter(|entry| entry.kind == kind);
-        let source = entry.and(dotted(&from.namespace)).ok_or_else(|| Error::no_such(kind, from))?;
+        let entry = self
+            .entry(from, Freshness::Latest)
+            .await?
+            .filter(|entry| entry.kind == kind);
+        let source = entry
+            .and(dotted(&from.namespace))
+            .ok_or_else(|| Error::no_such(kind, from))?;
         let target = self.place_for(to).await?;
         if let Some(holder) = self.entry(to, Freshness::Latest).await? {
             return Err(Error::rename_target_taken(from, to, holder.kind));
         }
-        let rename = self.statement(RENAME, &[&source, from.name.as_str(), &target, to.name.as_str()]);
-        self.change(&[rename.or_conflict()], || Error::contended(from)).await
+        let rename = self.statement(
+            RENAME,
+            &[&source, from.name.as_str(), &target, to.name.as_str()],
+        );
+        self.change(&[rename.or_conflict()], || Error::contended(from))
+            .await
     }
 }

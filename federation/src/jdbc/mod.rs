@@ -33,8 +33,10 @@ impl CatalogFactory for Factory {
         use AuthenticationType::{Basic, Implicit};
         settings.require_authentication(&[Implicit, Basic], "IMPLICIT or BASIC")?;
         let name = settings.config.target.remote_catalog_name.as_ref();
-        let catalog =
-            settings.required("remoteCatalogName: the name that other engines give the catalog", name)?;
+        let catalog = settings.required(
+            "remoteCatalogName: the name that other engines give the catalog",
+            name,
+        )?;
         Ok(Arc::new(Shared {
             catalog: fitting("remoteCatalogName", catalog, MAX_KEY_CHARACTERS)?.to_owned(),
             database: Database::new(settings)?,
@@ -61,7 +63,11 @@ struct Jdbc {
 
 impl Connection for Shared {
     fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
-        context.clone().pointer_catalog(Jdbc { shared: self, context, version: OnceCell::new() })
+        context.clone().pointer_catalog(Jdbc {
+            shared: self,
+            context,
+            version: OnceCell::new(),
+        })
     }
 
     fn hint(&self) -> &'static str {
@@ -72,7 +78,10 @@ impl Connection for Shared {
 
 impl Jdbc {
     async fn version(&self) -> Result<Version> {
-        self.version.get_or_try_init(|| self.shared.schema.prepare(&self.shared.database)).await.copied()
+        self.version
+            .get_or_try_init(|| self.shared.schema.prepare(&self.shared.database))
+            .await
+            .copied()
     }
 
     /// `$1` is the catalog's name, and the values follow.
@@ -81,7 +90,10 @@ impl Jdbc {
     }
 
     async fn fetch(&self, sql: &'static str, values: &[&str]) -> Result<Vec<Row>> {
-        self.shared.database.fetch(&self.statement(sql, values)).await
+        self.shared
+            .database
+            .fetch(&self.statement(sql, values))
+            .await
     }
 }
 
@@ -92,10 +104,11 @@ fn dotted(namespace: &Namespace) -> Option<String> {
 
 /// SQLite does not enforce a column's length, and the next database would.
 fn fitting<'a>(what: &str, text: &'a str, limit: usize) -> Result<&'a str> {
-    match text.chars().count() <= limit && !text.contains('\0') {
-        true => Ok(text),
-        false => {
-            Err(invalid(format!("In a JDBC catalog, {what} has at most {limit} characters, and no null")))
-        }
+    if text.chars().count() <= limit && !text.contains('\0') {
+        Ok(text)
+    } else {
+        Err(invalid(format!(
+            "In a JDBC catalog, {what} has at most {limit} characters, and no null"
+        )))
     }
 }

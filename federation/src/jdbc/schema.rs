@@ -36,19 +36,26 @@ pub(super) struct Schema {
 impl Schema {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
         let properties = &settings.config.properties;
-        let wanted =
-            match properties.get(VERSION_PROPERTY).map(|text| text.trim().to_ascii_uppercase()).as_deref() {
-                None => None,
-                Some("V0") => Some(Version::V0),
-                Some("V1") => Some(Version::V1),
-                Some(_) => {
-                    return Err(invalid(format!(
-                        "The connection property {VERSION_PROPERTY} must be V0 or V1"
-                    )));
-                }
-            };
+        let wanted = match properties
+            .get(VERSION_PROPERTY)
+            .map(|text| text.trim().to_ascii_uppercase())
+            .as_deref()
+        {
+            None => None,
+            Some("V0") => Some(Version::V0),
+            Some("V1") => Some(Version::V1),
+            Some(_) => {
+                return Err(invalid(format!(
+                    "The connection property {VERSION_PROPERTY} must be V0 or V1"
+                )));
+            }
+        };
         let may_create = switch(properties, "jdbc.init-catalog-tables")?.unwrap_or(true);
-        Ok(Self { wanted, may_create, is_v1: AtomicBool::default() })
+        Ok(Self {
+            wanted,
+            may_create,
+            is_v1: AtomicBool::default(),
+        })
     }
 
     pub async fn prepare(&self, database: &Database) -> Result<Version> {
@@ -65,25 +72,37 @@ impl Schema {
         };
         let mut version = found;
         if !steps.is_empty() {
-            let outcome =
-                database.change(&steps.iter().copied().map(Statement::plain).collect::<Vec<_>>()).await;
+            let outcome = database
+                .change(
+                    &steps
+                        .iter()
+                        .copied()
+                        .map(Statement::plain)
+                        .collect::<Vec<_>>(),
+                )
+                .await;
             version = version_in(database).await?;
             // It also fails when another client has just done the same.
             if version == found {
                 outcome?;
             }
         }
-        self.is_v1.fetch_or(version == Some(Version::V1), Ordering::Relaxed);
-        version.ok_or_else(|| ErrorKind::BadGateway.with("The database has no table iceberg_tables"))
+        self.is_v1
+            .fetch_or(version == Some(Version::V1), Ordering::Relaxed);
+        version
+            .ok_or_else(|| ErrorKind::BadGateway.with("The database has no table iceberg_tables"))
     }
 }
 
 async fn version_in(database: &Database) -> Result<Option<Version>> {
-    let sql = match database.is_sqlite() {
-        true => "SELECT name FROM pragma_table_info('iceberg_tables')",
-        false => "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables')",
+    let sql = if database.is_sqlite() {
+        "SELECT name FROM pragma_table_info('iceberg_tables')"
+    } else {
+        "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables')"
     };
     let columns = database.fetch(&Statement::plain(sql)).await?;
-    let has_type = columns.iter().any(|column| column.text(0).eq_ignore_ascii_case("iceberg_type"));
+    let has_type = columns
+        .iter()
+        .any(|column| column.text(0).eq_ignore_ascii_case("iceberg_type"));
     Ok((!columns.is_empty()).then_some(if has_type { Version::V1 } else { Version::V0 }))
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nunatak_catalog::custody::{Custodian, Inquiry};
 use nunatak_catalog::{
-    Condemned, Entry, Error, Fingerprint, Freshness, Kind, Namespace, Operation, Pointer, PointerStore,
-    Result, Swap, SwapOutcome, TableName,
+    Condemned, Entry, Error, Fingerprint, Freshness, Kind, Namespace, Operation, Pointer,
+    PointerStore, Result, Swap, SwapOutcome, TableName,
 };
 use nunatak_storage::{Location, Storage};
 
@@ -43,7 +43,11 @@ const HOLD: &str = "UPDATE iceberg_tables SET metadata_location = $4
 const DELETE: &str = "DELETE FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND metadata_location = $4";
 
 fn kind_of(row: &Row) -> Kind {
-    if row.text(0) == VIEW { Kind::View } else { Kind::Table }
+    if row.text(0) == VIEW {
+        Kind::View
+    } else {
+        Kind::Table
+    }
 }
 
 impl Jdbc {
@@ -53,7 +57,11 @@ impl Jdbc {
             "table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2"
         );
         let rows = self.fetch(sql, &[namespace]).await?;
-        Ok(rows.iter().filter(|row| kind_of(row) == kind).map(|row| row.text(1).to_owned()).collect())
+        Ok(rows
+            .iter()
+            .filter(|row| kind_of(row) == kind)
+            .map(|row| row.text(1).to_owned())
+            .collect())
     }
 
     /// The namespace, as the database holds it, of a name that is about to be given.
@@ -67,34 +75,53 @@ impl Jdbc {
         let sql = "SELECT metadata_location FROM iceberg_tables
                    WHERE catalog_name <> $1 OR table_namespace <> $2 OR table_name <> $3";
         let namespace = own.map(|own| own.namespace.to_string()).unwrap_or_default();
-        for row in self.fetch(sql, &[&namespace, own.map_or("", |own| own.name.as_str())]).await? {
+        for row in self
+            .fetch(sql, &[&namespace, own.map_or("", |own| own.name.as_str())])
+            .await?
+        {
             occupants.metadata_files.push(row.text(0).to_owned());
         }
         let sql = "SELECT property_value FROM iceberg_namespace_properties WHERE catalog_name = $1 AND property_key = 'location'";
-        occupants.namespaces.extend(self.fetch(sql, &[]).await?.iter().map(|row| row.text(0).to_owned()));
+        occupants.namespaces.extend(
+            self.fetch(sql, &[])
+                .await?
+                .iter()
+                .map(|row| row.text(0).to_owned()),
+        );
         let all = self.fetch(NAMESPACES_BELOW, &[""]).await?;
-        let all = all.iter().filter_map(|row| Namespace::new(row.text(0).split('.')).ok());
-        occupants.namespaces.extend(all.map(|name| self.shared.placement.usual_folder(&name)));
+        let all = all
+            .iter()
+            .filter_map(|row| Namespace::new(row.text(0).split('.')).ok());
+        occupants
+            .namespaces
+            .extend(all.map(|name| self.shared.placement.usual_folder(&name)));
         Ok(occupants)
     }
 
     async fn swapping(&self, swap: &Swap<'_>) -> Result<Statement> {
-        let (name, file) = (
-            swap.name.name.as_str(),
-            fitting("a metadata file's path", &swap.new.file, MAX_VALUE_CHARACTERS)?,
-        );
+        let name = swap.name.name.as_str();
+        let file = fitting(
+            "a metadata file's path",
+            &swap.new.file,
+            MAX_VALUE_CHARACTERS,
+        )?;
         let Some(expected) = swap.expected else {
-            let (namespace, kind) =
-                (self.place_for(swap.name).await?, if swap.kind == Kind::View { VIEW } else { "TABLE" });
+            let namespace = self.place_for(swap.name).await?;
+            let kind = if swap.kind == Kind::View {
+                VIEW
+            } else {
+                "TABLE"
+            };
             return Ok(match self.version().await? {
                 Version::V0 => self.statement(INSERT_V0, &[&namespace, name, file]),
                 Version::V1 => self.statement(INSERT_V1, &[&namespace, name, file, kind]),
             });
         };
         let namespace = swap.name.namespace.to_string();
-        Ok(match expected.file == file {
-            true => self.statement(HOLD, &[&namespace, name, file]),
-            false => self.statement(UPDATE, &[&namespace, name, &expected.file, file]),
+        Ok(if expected.file == file {
+            self.statement(HOLD, &[&namespace, name, file])
+        } else {
+            self.statement(UPDATE, &[&namespace, name, &expected.file, file])
         })
     }
 }
@@ -102,7 +129,11 @@ impl Jdbc {
 #[async_trait]
 impl PointerStore for Jdbc {
     async fn unsupported(&self) -> Result<Vec<Operation>> {
-        Ok(if self.version().await? == Version::V0 { Operation::on(Kind::View).into() } else { Vec::new() })
+        Ok(if self.version().await? == Version::V0 {
+            Operation::on(Kind::View).into()
+        } else {
+            Vec::new()
+        })
     }
 
     fn fingerprint(&self, _: &[u8]) -> Fingerprint {
@@ -110,19 +141,29 @@ impl PointerStore for Jdbc {
     }
 
     async fn entry(&self, name: &TableName, _: Freshness) -> Result<Option<Entry>> {
-        let Some(namespace) = dotted(&name.namespace) else { return Ok(None) };
+        let Some(namespace) = dotted(&name.namespace) else {
+            return Ok(None);
+        };
         let sql = typed!(
             self.version().await?,
             "metadata_location FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3"
         );
-        let row = self.fetch(sql, &[&namespace, name.name.as_str()]).await?.pop();
+        let row = self
+            .fetch(sql, &[&namespace, name.name.as_str()])
+            .await?
+            .pop();
         Ok(row.map(|row| self.context.entry(kind_of(&row), row.text(1))))
     }
 
     async fn default_location(&self, name: &TableName) -> Result<String> {
         let (_, properties) = self.existing_namespace(&name.namespace).await?;
         let usual = self.shared.placement.usual_folder(&name.namespace);
-        Ok(new_table_folder(&self.context, &properties, &usual, name.name.as_str()))
+        Ok(new_table_folder(
+            &self.context,
+            &properties,
+            &usual,
+            name.name.as_str(),
+        ))
     }
 
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
@@ -134,7 +175,10 @@ impl PointerStore for Jdbc {
     }
 
     async fn has_table_in(&self, folders: &[Location], inquiry: Inquiry) -> Result<bool> {
-        self.occupants(None).await?.overlap(&self.context, folders, inquiry).await
+        self.occupants(None)
+            .await?
+            .overlap(&self.context, folders, inquiry)
+            .await
     }
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
@@ -159,7 +203,8 @@ impl PointerStore for Jdbc {
         expected: &Pointer,
         purge: Option<Condemned<'_>>,
     ) -> Result<SwapOutcome> {
-        let namespace = dotted(&name.namespace).ok_or_else(|| Error::no_such_namespace(&name.namespace))?;
+        let namespace =
+            dotted(&name.namespace).ok_or_else(|| Error::no_such_namespace(&name.namespace))?;
         let delete = self.statement(DELETE, &[&namespace, name.name.as_str(), &expected.file]);
         let outcome = self.shared.database.change(&[delete.or_conflict()]).await?;
         if let (SwapOutcome::Committed, Some(condemned)) = (&outcome, purge) {

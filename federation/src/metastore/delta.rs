@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use nunatak_api_spec::generic::GenericRecord;
 use nunatak_catalog::{
-    DELTA, Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Operation, Result, TableName, is_delta,
+    DELTA, Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Operation, Result, TableName,
+    is_delta,
 };
 
 use super::{COMMENT, Key, METADATA_LOCATION, Pointers, Record, TABLE_TYPE, key};
@@ -25,14 +26,22 @@ const BOOKKEEPING: [&str; 8] = [
 /// Whether a parameter decides how the table is read or dropped, and so is none of its properties.
 fn is_internal(parameter: &str) -> bool {
     parameter.starts_with("spark.sql.")
-        || FORMAT_PARAMETERS.iter().chain(&BOOKKEEPING).any(|own| own.eq_ignore_ascii_case(parameter))
+        || FORMAT_PARAMETERS
+            .iter()
+            .chain(&BOOKKEEPING)
+            .any(|own| own.eq_ignore_ascii_case(parameter))
 }
 
 impl Record {
     pub fn delta_folder(&self) -> Option<&str> {
-        let mut formats = FORMAT_PARAMETERS.iter().filter_map(|key| self.parameters.get(*key));
+        let mut formats = FORMAT_PARAMETERS
+            .iter()
+            .filter_map(|key| self.parameters.get(*key));
         let is_delta = self.iceberg().is_none() && formats.any(|format| is_delta(format));
-        self.spark_path.as_deref().or(self.location.as_deref()).filter(|_| is_delta)
+        self.spark_path
+            .as_deref()
+            .or(self.location.as_deref())
+            .filter(|_| is_delta)
     }
 }
 
@@ -42,7 +51,11 @@ impl Pointers {
         let missing = || Error::no_such(Kind::Generic, name);
         let key = key(name).ok_or_else(missing)?;
         let record = self.metastore().record(&key).await?.ok_or_else(missing)?;
-        Ok((key, record.delta_folder().ok_or_else(missing)?.to_owned(), record))
+        Ok((
+            key,
+            record.delta_folder().ok_or_else(missing)?.to_owned(),
+            record,
+        ))
     }
 }
 
@@ -53,7 +66,15 @@ impl GenericTables for Pointers {
     }
 
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
-        let (_, folder, Record { mut parameters, comment, .. }) = self.delta_table(name).await?;
+        let (
+            _,
+            folder,
+            Record {
+                mut parameters,
+                comment,
+                ..
+            },
+        ) = self.delta_table(name).await?;
         parameters.retain(|key, _| !is_internal(key));
         let record = GenericRecord {
             format: DELTA.into(),
@@ -71,11 +92,17 @@ impl GenericTables for Pointers {
             )));
         }
         let (key, folder, _) = self.delta_table(name).await?;
-        self.metastore().annotate(&key, &folder, changes).await?.or_conflict(|| Error::contended(name))
+        self.metastore()
+            .annotate(&key, &folder, changes)
+            .await?
+            .or_conflict(|| Error::contended(name))
     }
 
     async fn drop_generic(&self, name: &TableName) -> Result<()> {
         let (key, folder, _) = self.delta_table(name).await?;
-        self.metastore().remove(&key, &folder).await?.or_conflict(|| Error::contended(name))
+        self.metastore()
+            .remove(&key, &folder)
+            .await?
+            .or_conflict(|| Error::contended(name))
     }
 }

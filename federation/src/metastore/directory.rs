@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, ErrorKind, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo, Page,
-    PageRequest, PropertyChanges, Result, TableName, check_location_property,
+    Directory, Error, ErrorKind, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo,
+    Page, PageRequest, PropertyChanges, Result, TableName, check_location_property,
 };
 
 use super::{Pointers, Record, check_new_name, database_name, key};
@@ -15,10 +15,17 @@ const RENAME_ATTEMPTS: usize = 5;
 
 impl Pointers {
     /// The database's name and properties.
-    pub(super) async fn existing_database(&self, namespace: &Namespace) -> Result<(String, StringMap)> {
+    pub(super) async fn existing_database(
+        &self,
+        namespace: &Namespace,
+    ) -> Result<(String, StringMap)> {
         let missing = || Error::no_such_namespace(namespace);
         let name = database_name(namespace).ok_or_else(missing)?;
-        let properties = self.metastore().database(&name).await?.ok_or_else(missing)?;
+        let properties = self
+            .metastore()
+            .database(&name)
+            .await?
+            .ok_or_else(missing)?;
         Ok((name, properties))
     }
 
@@ -43,7 +50,11 @@ impl Directory for Pointers {
             Some(parent) => self.existing_database(parent).await.map(|_| Vec::new())?,
             None => self.metastore().databases().await?,
         };
-        Ok(page.cut(names.into_iter().filter_map(|name| Some((name.clone(), Namespace::new([name]).ok()?)))))
+        Ok(page.cut(
+            names
+                .into_iter()
+                .filter_map(|name| Some((name.clone(), Namespace::new([name]).ok()?))),
+        ))
     }
 
     async fn create_namespace(
@@ -59,18 +70,33 @@ impl Directory for Pointers {
         check_new_name(namespace.path())?;
         check_location_property(&self.context.storage, &properties)?;
         let name = namespace.path().to_lowercase();
-        properties.entry(LOCATION.into()).or_insert_with(|| self.usual_folder(&name));
-        match self.metastore().create_database(&name, properties.clone()).await? {
-            true => Ok(NamespaceInfo { name: Namespace::new([name])?, properties }),
-            false => Err(Error::namespace_taken(namespace)),
+        properties
+            .entry(LOCATION.into())
+            .or_insert_with(|| self.usual_folder(&name));
+        if self
+            .metastore()
+            .create_database(&name, properties.clone())
+            .await?
+        {
+            Ok(NamespaceInfo {
+                name: Namespace::new([name])?,
+                properties,
+            })
+        } else {
+            Err(Error::namespace_taken(namespace))
         }
     }
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
         let (name, mut properties) = self.existing_database(namespace).await?;
         // Trino cannot create a table in a namespace that does not say where it is.
-        properties.entry(LOCATION.into()).or_insert_with(|| self.usual_folder(&name));
-        Ok(NamespaceInfo { name: Namespace::new([name])?, properties })
+        properties
+            .entry(LOCATION.into())
+            .or_insert_with(|| self.usual_folder(&name));
+        Ok(NamespaceInfo {
+            name: Namespace::new([name])?,
+            properties,
+        })
     }
 
     async fn update_namespace(
@@ -82,20 +108,37 @@ impl Directory for Pointers {
         let _turn = self.shared.altering_database.lock().await;
         let (name, mut properties) = self.existing_database(namespace).await?;
         let outcome = changes.apply(&mut properties);
-        self.metastore().alter_database(&name, properties).await.map(|()| outcome)
+        self.metastore()
+            .alter_database(&name, properties)
+            .await
+            .map(|()| outcome)
     }
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
         let (name, _) = self.existing_database(namespace).await?;
         // Glue would drop the tables with it.
-        match self.metastore().records(&name).await?.first().map(Record::iceberg) {
+        match self
+            .metastore()
+            .records(&name)
+            .await?
+            .first()
+            .map(Record::iceberg)
+        {
             None => self.metastore().drop_database(&name).await,
             Some(Some(_)) => Err(Error::namespace_not_empty(namespace, "tables or views")),
-            Some(None) => Err(Error::namespace_not_empty(namespace, "tables of other formats")),
+            Some(None) => Err(Error::namespace_not_empty(
+                namespace,
+                "tables of other formats",
+            )),
         }
     }
 
-    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+    async fn list(
+        &self,
+        kind: Kind,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
         let names = self.names_of(Some(kind), namespace).await?;
         Ok(page.cut(names.into_iter().map(|name| (name.to_string(), name))))
     }
@@ -126,10 +169,17 @@ impl Directory for Pointers {
                     holder.iceberg().map_or(Kind::Table, |(kind, _)| kind),
                 ));
             }
-            if self.metastore().rename(&source, file, &target).await?.committed()? {
+            if self
+                .metastore()
+                .rename(&source, file, &target)
+                .await?
+                .committed()?
+            {
                 return Ok(());
             }
         }
-        Err(ErrorKind::CommitFailed.with(format!("Cannot rename {from}: others keep changing it; try again")))
+        Err(ErrorKind::CommitFailed.with(format!(
+            "Cannot rename {from}: others keep changing it; try again"
+        )))
     }
 }

@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Catalog, GenericChanges, Kind, Namespace, Result, Swap, SwapOutcome, TableName};
+use nunatak_catalog::{
+    Catalog, GenericChanges, Kind, Namespace, Result, Swap, SwapOutcome, TableName,
+};
 
 use crate::placement::Placement;
 use crate::{Connection, Context, Settings};
@@ -63,7 +65,12 @@ pub(crate) trait Metastore: Send + Sync + 'static {
     }
 
     /// Changes a Delta table's comment and parameters.
-    async fn annotate(&self, key: &Key, expected: &str, changes: &GenericChanges) -> Result<SwapOutcome>;
+    async fn annotate(
+        &self,
+        key: &Key,
+        expected: &str,
+        changes: &GenericChanges,
+    ) -> Result<SwapOutcome>;
 }
 
 /// A table's name as a metastore stores it.
@@ -93,7 +100,9 @@ impl Record {
     }
 
     pub fn kind(&self) -> Option<Kind> {
-        self.iceberg().map(|(kind, _)| kind).or(self.delta_folder().map(|_| Kind::Generic))
+        self.iceberg()
+            .map(|(kind, _)| kind)
+            .or(self.delta_folder().map(|_| Kind::Generic))
     }
 
     /// An Iceberg table points to its metadata file, and a Delta table to its folder.
@@ -123,8 +132,10 @@ pub(crate) fn table_type(kind: Kind) -> &'static str {
 pub(crate) fn point(parameters: &mut StringMap, swap: &Swap<'_>) {
     parameters.insert(TABLE_TYPE.into(), table_type(swap.kind).into());
     parameters.insert(METADATA_LOCATION.into(), swap.new.file.clone());
-    parameters
-        .extend(swap.expected.map(|expected| (PREVIOUS_METADATA_LOCATION.into(), expected.file.clone())));
+    parameters.extend(
+        swap.expected
+            .map(|expected| (PREVIOUS_METADATA_LOCATION.into(), expected.file.clone())),
+    );
 }
 
 /// `None` if no database can have this name. Hive reads a leading `@` as a way into another catalog.
@@ -136,22 +147,33 @@ fn database_name(namespace: &Namespace) -> Option<String> {
 
 fn key(name: &TableName) -> Option<Key> {
     let table = name.name.as_str();
-    Some(Key { database: database_name(&name.namespace)?, table: table.to_lowercase() })
-        .filter(|_| table.trim() == table)
+    Some(Key {
+        database: database_name(&name.namespace)?,
+        table: table.to_lowercase(),
+    })
+    .filter(|_| table.trim() == table)
 }
 
 /// Engines that use the metastore directly can reach only such names.
 fn check_new_name(name: &str) -> Result<()> {
     const MAX_LENGTH: usize = 252;
-    match name.len() <= MAX_LENGTH && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        true => Ok(()),
-        false => Err(crate::settings::invalid(format!(
+    if name.len() <= MAX_LENGTH
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    {
+        Ok(())
+    } else {
+        Err(crate::settings::invalid(format!(
             "Invalid name {name:?}: here a name has up to {MAX_LENGTH} letters, digits and underscores"
-        ))),
+        )))
     }
 }
 
-pub(crate) fn connection(metastore: impl Metastore, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
+pub(crate) fn connection(
+    metastore: impl Metastore,
+    settings: &Settings<'_>,
+) -> Result<Arc<dyn Connection>> {
     Ok(Arc::new(Shared {
         placement: Placement::new(settings)?,
         metastore: Box::new(metastore),
@@ -174,7 +196,10 @@ struct Pointers {
 
 impl Connection for Shared {
     fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
-        context.clone().pointer_catalog(Pointers { shared: self, context })
+        context.clone().pointer_catalog(Pointers {
+            shared: self,
+            context,
+        })
     }
 
     fn hint(&self) -> &'static str {

@@ -19,7 +19,10 @@ impl Pointers {
     pub(super) async fn new_key(&self, name: &TableName) -> Result<Key> {
         let (database, _) = self.existing_database(&name.namespace).await?;
         check_new_name(name.name.as_str())?;
-        Ok(Key { database, table: name.name.as_str().to_lowercase() })
+        Ok(Key {
+            database,
+            table: name.name.as_str().to_lowercase(),
+        })
     }
 
     /// Goes through every database and table, of any format. Without `own`, it is another catalog that asks.
@@ -27,22 +30,33 @@ impl Pointers {
         let mut occupants = Occupants::default();
         for database in self.metastore().databases().await? {
             let content = async {
-                let Some(properties) = self.metastore().database(&database).await? else { return Ok(None) };
-                Ok::<_, Error>(Some((properties, self.metastore().records(&database).await?)))
+                let Some(properties) = self.metastore().database(&database).await? else {
+                    return Ok(None);
+                };
+                Ok::<_, Error>(Some((
+                    properties,
+                    self.metastore().records(&database).await?,
+                )))
             };
             let content = match content.await {
                 // One database that is closed to our login must not stop every other catalog on the same storage.
                 Err(error) if error.kind == ErrorKind::Forbidden && own.is_none() => None,
                 content => content?,
             };
-            let Some((mut properties, records)) = content else { continue };
+            let Some((mut properties, records)) = content else {
+                continue;
+            };
             occupants.namespaces.extend(properties.remove(LOCATION));
             for mut record in records {
-                let is_own =
-                    own.as_ref().is_some_and(|own| own.database == database && own.table == record.name);
+                let is_own = own
+                    .as_ref()
+                    .is_some_and(|own| own.database == database && own.table == record.name);
                 if !is_own || record.iceberg().is_none() {
-                    let named =
-                        [record.location, record.spark_path, record.parameters.remove(METADATA_LOCATION)];
+                    let named = [
+                        record.location,
+                        record.spark_path,
+                        record.parameters.remove(METADATA_LOCATION),
+                    ];
                     occupants.tables.extend(named.into_iter().flatten());
                 }
             }
@@ -54,10 +68,16 @@ impl Pointers {
         let key = self.new_key(swap.name).await?;
         let outcome = self.metastore().create(&key, swap).await?;
         if outcome == SwapOutcome::Conflict
-            && self.metastore().record(&key).await?.is_some_and(|holder| holder.iceberg().is_none())
+            && self
+                .metastore()
+                .record(&key)
+                .await?
+                .is_some_and(|holder| holder.iceberg().is_none())
         {
-            return Err(ErrorKind::AlreadyExists
-                .with(format!("Table already exists, in another format: {}", swap.name)));
+            return Err(ErrorKind::AlreadyExists.with(format!(
+                "Table already exists, in another format: {}",
+                swap.name
+            )));
         }
         Ok(outcome)
     }
@@ -66,7 +86,9 @@ impl Pointers {
 #[async_trait]
 impl PointerStore for Pointers {
     async fn unsupported(&self) -> Result<Vec<Operation>> {
-        let views = Operation::on(Kind::View).into_iter().filter(|_| !self.metastore().has_views());
+        let views = Operation::on(Kind::View)
+            .into_iter()
+            .filter(|_| !self.metastore().has_views());
         Ok(views.chain([Operation::CommitTransaction]).collect())
     }
 
@@ -76,31 +98,50 @@ impl PointerStore for Pointers {
     }
 
     async fn entry(&self, name: &TableName, _: Freshness) -> Result<Option<Entry>> {
-        let Some(key) = key(name) else { return Ok(None) };
-        let Some(record) = self.metastore().record(&key).await? else { return Ok(None) };
-        let known = record.iceberg().filter(|(kind, _)| *kind == Kind::Table || self.metastore().has_views());
+        let Some(key) = key(name) else {
+            return Ok(None);
+        };
+        let Some(record) = self.metastore().record(&key).await? else {
+            return Ok(None);
+        };
+        let known = record
+            .iceberg()
+            .filter(|(kind, _)| *kind == Kind::Table || self.metastore().has_views());
         Ok(known.map(|(kind, file)| self.context.entry(kind, file)))
     }
 
     async fn default_location(&self, name: &TableName) -> Result<String> {
         let (database, properties) = self.existing_database(&name.namespace).await?;
         let table = name.name.as_str().to_lowercase();
-        Ok(new_table_folder(&self.context, &properties, &self.usual_folder(&database), &table))
+        Ok(new_table_folder(
+            &self.context,
+            &properties,
+            &self.usual_folder(&database),
+            &table,
+        ))
     }
 
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
         if self.entry(name, Freshness::Latest).await?.is_none() {
             self.new_key(name).await?;
         }
-        self.shared.placement.check_unclaimed(&self.context, name, locations, self.occupants(key(name))).await
+        self.shared
+            .placement
+            .check_unclaimed(&self.context, name, locations, self.occupants(key(name)))
+            .await
     }
 
     async fn has_table_in(&self, folders: &[Location], inquiry: Inquiry) -> Result<bool> {
-        self.occupants(None).await?.overlap(&self.context, folders, inquiry).await
+        self.occupants(None)
+            .await?
+            .overlap(&self.context, folders, inquiry)
+            .await
     }
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
-        let [swap] = swaps else { return Err(ErrorKind::Unsupported.with("It commits one table at a time")) };
+        let [swap] = swaps else {
+            return Err(ErrorKind::Unsupported.with("It commits one table at a time"));
+        };
         self.shared.placement.note_taken(swaps);
         match swap.expected.zip(key(swap.name)) {
             Some((expected, key)) => self.metastore().update(&key, &expected.file, swap).await,
@@ -118,7 +159,9 @@ impl PointerStore for Pointers {
         expected: &Pointer,
         purge: Option<Condemned<'_>>,
     ) -> Result<SwapOutcome> {
-        let Some(key) = key(name) else { return Ok(SwapOutcome::Conflict) };
+        let Some(key) = key(name) else {
+            return Ok(SwapOutcome::Conflict);
+        };
         let outcome = self.metastore().remove(&key, &expected.file).await?;
         if let (SwapOutcome::Committed, Some(condemned)) = (&outcome, purge) {
             purge_later(&self.context, name, condemned).await;
@@ -127,7 +170,9 @@ impl PointerStore for Pointers {
     }
 
     async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
-        let Some(key) = key(name) else { return Ok(SwapOutcome::Conflict) };
+        let Some(key) = key(name) else {
+            return Ok(SwapOutcome::Conflict);
+        };
         self.metastore().release(&key, &expected.file).await
     }
 }

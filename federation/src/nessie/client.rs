@@ -1,7 +1,9 @@
 //! Nessie's routes, on one reference.
 
 use nunatak_api_spec::management::AuthenticationType;
-use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, SwapOutcome, TableName, url_segment};
+use nunatak_catalog::{
+    Error, ErrorKind, Kind, Namespace, Result, SwapOutcome, TableName, url_segment,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -16,10 +18,17 @@ pub(super) const NAMESPACE: &str = "NAMESPACE";
 const MAX_KEY_ELEMENTS: usize = 20;
 const MAX_KEY_LENGTH: usize = 500;
 /// No route that is used here answers 404 about content, so that is about the reference or the address.
-const MEANING: Meaning = Meaning { missing: ErrorKind::BadGateway, conflict: ErrorKind::CommitFailed };
+const MEANING: Meaning = Meaning {
+    missing: ErrorKind::BadGateway,
+    conflict: ErrorKind::CommitFailed,
+};
 
 pub(super) fn content_type(kind: Kind) -> &'static str {
-    if kind == Kind::View { "ICEBERG_VIEW" } else { "ICEBERG_TABLE" }
+    if kind == Kind::View {
+        "ICEBERG_VIEW"
+    } else {
+        "ICEBERG_TABLE"
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,20 +38,33 @@ pub(super) struct Key {
 
 impl Key {
     fn is_possible(&self) -> bool {
-        let length: usize = self.elements.iter().map(|element| element.encode_utf16().count()).sum();
+        let length: usize = self
+            .elements
+            .iter()
+            .map(|element| element.encode_utf16().count())
+            .sum();
         self.elements.len() <= MAX_KEY_ELEMENTS && length <= MAX_KEY_LENGTH
     }
 }
 
 impl From<&Namespace> for Key {
     fn from(namespace: &Namespace) -> Self {
-        Self { elements: namespace.to_vec() }
+        Self {
+            elements: namespace.to_vec(),
+        }
     }
 }
 
 impl From<&TableName> for Key {
     fn from(name: &TableName) -> Self {
-        Self { elements: name.namespace.levels().chain([name.name.as_str()]).map(str::to_owned).collect() }
+        Self {
+            elements: name
+                .namespace
+                .levels()
+                .chain([name.name.as_str()])
+                .map(str::to_owned)
+                .collect(),
+        }
     }
 }
 
@@ -53,8 +75,9 @@ pub(super) struct Content(pub Value);
 impl Content {
     /// Its kind and metadata file, if it is Iceberg's.
     pub fn iceberg(&self) -> Option<(Kind, &str)> {
-        let kind =
-            [Kind::Table, Kind::View].into_iter().find(|kind| self.0["type"] == content_type(*kind))?;
+        let kind = [Kind::Table, Kind::View]
+            .into_iter()
+            .find(|kind| self.0["type"] == content_type(*kind))?;
         Some((kind, self.0["metadataLocation"].as_str()?))
     }
 
@@ -90,7 +113,10 @@ pub(super) struct Reading {
 impl Reading {
     pub fn get(&self, key: impl Into<Key>) -> Option<&Content> {
         let key = key.into();
-        self.contents.iter().find(|found| found.key == key).map(|found| &found.content)
+        self.contents
+            .iter()
+            .find(|found| found.key == key)
+            .map(|found| &found.content)
     }
 
     pub fn namespace(&self, namespace: &Namespace) -> Result<&Content> {
@@ -126,31 +152,56 @@ pub(super) struct Client {
 impl Client {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
         use AuthenticationType::{Basic, Bearer, Implicit, OAuth};
-        settings
-            .require_authentication(&[Implicit, Bearer, OAuth, Basic], "IMPLICIT, BEARER, OAUTH or BASIC")?;
+        settings.require_authentication(
+            &[Implicit, Bearer, OAuth, Basic],
+            "IMPLICIT, BEARER, OAUTH or BASIC",
+        )?;
         if let (OAuth, login) = settings.authentication() {
-            settings.required("tokenUri: Nessie issues no tokens itself", login.token_uri.as_ref())?;
+            settings.required(
+                "tokenUri: Nessie issues no tokens itself",
+                login.token_uri.as_ref(),
+            )?;
         }
         let root = match root_of(settings, settings.config.target.uri.as_ref())? {
             origin if origin.matches('/').count() == 2 => origin + "/api/v2",
             api if api.ends_with("/api") => api + "/v2",
             whole => whole,
         };
-        let reference = settings.config.target.reference.as_deref().unwrap_or("main").trim();
-        let is_plain = reference.chars().all(|c| c.is_ascii_alphanumeric() || "./_-".contains(c));
-        if !is_plain || !reference.starts_with(|c: char| c.is_ascii_alphabetic()) || reference.contains("..")
+        let reference = settings
+            .config
+            .target
+            .reference
+            .as_deref()
+            .unwrap_or("main")
+            .trim();
+        let is_plain = reference
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "./_-".contains(c));
+        if !is_plain
+            || !reference.starts_with(|c: char| c.is_ascii_alphabetic())
+            || reference.contains("..")
         {
             return Err(invalid("reference must be the name of a branch or a tag"));
         }
         Ok(Self {
             tree: format!("{root}/trees/{}@", url_segment(reference)),
-            service: Service::new(settings, Profile { roots: vec![root], ..Profile::default() })?,
+            service: Service::new(
+                settings,
+                Profile {
+                    roots: vec![root],
+                    ..Profile::default()
+                },
+            )?,
             is_branch: OnceCell::new(),
         })
     }
 
     async fn get<T: serde::de::DeserializeOwned>(&self, call: Call) -> Result<T> {
-        self.service.read(call).await?.json().map_err(Fault::of_read)
+        self.service
+            .read(call)
+            .await?
+            .json()
+            .map_err(Fault::of_read)
     }
 
     async fn head(&self) -> Result<Reference> {
@@ -158,11 +209,17 @@ impl Client {
         struct Reply {
             reference: Reference,
         }
-        Ok(self.get::<Reply>(Call::get(self.tree.clone(), MEANING)).await?.reference)
+        Ok(self
+            .get::<Reply>(Call::get(self.tree.clone(), MEANING))
+            .await?
+            .reference)
     }
 
     pub async fn is_branch(&self) -> Result<bool> {
-        self.is_branch.get_or_try_init(|| async { Ok(self.head().await?.kind == "BRANCH") }).await.copied()
+        self.is_branch
+            .get_or_try_init(|| async { Ok(self.head().await?.kind == "BRANCH") })
+            .await
+            .copied()
     }
 
     pub async fn read(&self, mut keys: Vec<Key>) -> Result<Reading> {
@@ -170,10 +227,14 @@ impl Client {
         keys.sort_by(|a, b| a.elements.cmp(&b.elements));
         keys.dedup();
         if keys.is_empty() {
-            return Ok(Reading { contents: Vec::new(), effective_reference: self.head().await? });
+            return Ok(Reading {
+                contents: Vec::new(),
+                effective_reference: self.head().await?,
+            });
         }
         let body = json!({"requestedKeys": keys}).to_string();
-        self.get(Call::post(format!("{}/contents", self.tree), body, MEANING)).await
+        self.get(Call::post(format!("{}/contents", self.tree), body, MEANING))
+            .await
     }
 
     /// The names directly in a namespace, of one content type or of any.
@@ -190,16 +251,26 @@ impl Client {
         let mut query = format!("filter={}", url_segment(&filter));
         // This spares Nessie going through every key. Its escaping differs between versions.
         if !levels.is_empty()
-            && levels.iter().all(|level| level.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+            && levels
+                .iter()
+                .all(|level| level.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
         {
             query.extend(["&prefix-key=", &levels.join(".")]);
         }
-        let keys = self.entries(at, &query).await?.into_iter().map(|entry| entry.key.elements);
-        Ok(keys.filter(|key| key.starts_with(&levels)).filter_map(|mut key| key.pop()).collect())
+        let keys = self
+            .entries(at, &query)
+            .await?
+            .into_iter()
+            .map(|entry| entry.key.elements);
+        Ok(keys
+            .filter(|key| key.starts_with(&levels))
+            .filter_map(|mut key| key.pop())
+            .collect())
     }
 
     pub async fn everything(&self) -> Result<Vec<Keyed>> {
-        self.entries(&self.read(Vec::new()).await?, "content=true").await
+        self.entries(&self.read(Vec::new()).await?, "content=true")
+            .await
     }
 
     async fn entries(&self, at: &Reading, query: &str) -> Result<Vec<Keyed>> {
@@ -217,20 +288,40 @@ impl Client {
             url_segment(&at.effective_reference.hash)
         );
         all_pages(|token| async move {
-            let after = token.map(|token| format!("&page-token={}", url_segment(&token))).unwrap_or_default();
-            let page: Listing = self.get(Call::get(format!("{url}{after}"), MEANING)).await?;
+            let after = token
+                .map(|token| format!("&page-token={}", url_segment(&token)))
+                .unwrap_or_default();
+            let page: Listing = self
+                .get(Call::get(format!("{url}{after}"), MEANING))
+                .await?;
             Ok((page.entries, page.token.filter(|_| page.has_more)))
         })
         .await
     }
 
     /// A conflict if one of the keys has changed since `base`. Changes to others do not matter.
-    pub async fn commit(&self, base: &Reading, message: &str, steps: &[Step]) -> Result<SwapOutcome> {
-        let url = format!("{}{}/history/commit", self.tree, url_segment(&base.effective_reference.hash));
-        let body = json!({"commitMeta": {"message": message, "author": "nunatak"}, "operations": steps});
-        match self.service.send(&Call::post(url, body.to_string(), MEANING)).await {
+    pub async fn commit(
+        &self,
+        base: &Reading,
+        message: &str,
+        steps: &[Step],
+    ) -> Result<SwapOutcome> {
+        let url = format!(
+            "{}{}/history/commit",
+            self.tree,
+            url_segment(&base.effective_reference.hash)
+        );
+        let body =
+            json!({"commitMeta": {"message": message, "author": "nunatak"}, "operations": steps});
+        match self
+            .service
+            .send(&Call::post(url, body.to_string(), MEANING))
+            .await
+        {
             Ok(_) => Ok(SwapOutcome::Committed),
-            Err(Fault::Definite(error)) if error.kind == ErrorKind::CommitFailed => Ok(SwapOutcome::Conflict),
+            Err(Fault::Definite(error)) if error.kind == ErrorKind::CommitFailed => {
+                Ok(SwapOutcome::Conflict)
+            }
             Err(fault) => fault.of_swap(),
         }
     }

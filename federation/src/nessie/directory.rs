@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result,
-    TableName, check_location_property,
+    Directory, Error, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges,
+    Result, TableName, check_location_property,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -22,9 +22,11 @@ pub(super) fn properties_of(namespace: &Content) -> StringMap {
 
 fn putting(namespace: &Namespace, earlier: Option<&Content>, properties: &StringMap) -> Step {
     let id = earlier.map(|earlier| &earlier.0["id"]);
-    let content =
-        json!({"type": NAMESPACE, "id": id, "elements": namespace.to_vec(), "properties": properties});
-    Step::Put { key: namespace.into(), content: Content(content) }
+    let content = json!({"type": NAMESPACE, "id": id, "elements": namespace.to_vec(), "properties": properties});
+    Step::Put {
+        key: namespace.into(),
+        content: Content(content),
+    }
 }
 
 impl Nessie {
@@ -38,7 +40,12 @@ impl Nessie {
         for attempt in 0..ATTEMPTS {
             let reading = self.client().read(keys.clone()).await?;
             let (steps, result) = plan(&reading)?;
-            if self.client().commit(&reading, message, &steps).await?.committed()? {
+            if self
+                .client()
+                .commit(&reading, message, &steps)
+                .await?
+                .committed()?
+            {
                 return Ok(result);
             }
             back_off(attempt).await;
@@ -46,14 +53,25 @@ impl Nessie {
         Err(Error::contended("the same keys"))
     }
 
-    async fn names(&self, parent: Option<&Namespace>, of_type: Option<&'static str>) -> Result<Vec<String>> {
-        let reading = self.client().read(parent.map(Key::from).into_iter().collect()).await?;
+    async fn names(
+        &self,
+        parent: Option<&Namespace>,
+        of_type: Option<&'static str>,
+    ) -> Result<Vec<String>> {
+        let reading = self
+            .client()
+            .read(parent.map(Key::from).into_iter().collect())
+            .await?;
         parent.map(|parent| reading.namespace(parent)).transpose()?;
         self.client().children(&reading, parent, of_type).await
     }
 
     pub(super) async fn namespace_properties(&self, namespace: &Namespace) -> Result<StringMap> {
-        self.client().read(vec![namespace.into()]).await?.namespace(namespace).map(properties_of)
+        self.client()
+            .read(vec![namespace.into()])
+            .await?
+            .namespace(namespace)
+            .map(properties_of)
     }
 }
 
@@ -65,21 +83,37 @@ impl Directory for Nessie {
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
         let names = self.names(parent, Some(NAMESPACE)).await?.into_iter();
-        Ok(page.cut(names.filter_map(|name| Some((name.clone(), Namespace::child_of(parent, &name).ok()?)))))
+        Ok(page.cut(
+            names.filter_map(|name| Some((name.clone(), Namespace::child_of(parent, &name).ok()?))),
+        ))
     }
 
-    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
+    async fn create_namespace(
+        &self,
+        namespace: &Namespace,
+        properties: StringMap,
+    ) -> Result<NamespaceInfo> {
         check_location_property(&self.context.storage, &properties)?;
-        let keys = namespace.and_ancestors().take(2).map(|name| Key::from(&name)).collect();
+        let keys = namespace
+            .and_ancestors()
+            .take(2)
+            .map(|name| Key::from(&name))
+            .collect();
         self.change(&format!("Create namespace {namespace}"), keys, |reading| {
-            namespace.parent().map(|parent| reading.namespace(&parent)).transpose()?;
+            namespace
+                .parent()
+                .map(|parent| reading.namespace(&parent))
+                .transpose()?;
             match reading.get(namespace) {
                 Some(_) => Err(Error::namespace_taken(namespace)),
                 None => Ok((vec![putting(namespace, None, &properties)], ())),
             }
         })
         .await?;
-        Ok(NamespaceInfo { name: namespace.clone(), properties })
+        Ok(NamespaceInfo {
+            name: namespace.clone(),
+            properties,
+        })
     }
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
@@ -96,36 +130,66 @@ impl Directory for Nessie {
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse> {
         check_location_property(&self.context.storage, changes.updates())?;
-        self.change(&format!("Change namespace {namespace}"), vec![namespace.into()], |reading| {
-            let earlier = reading.namespace(namespace)?;
-            let mut properties = properties_of(earlier);
-            let outcome = changes.apply(&mut properties);
-            Ok((vec![putting(namespace, Some(earlier), &properties)], outcome))
-        })
+        self.change(
+            &format!("Change namespace {namespace}"),
+            vec![namespace.into()],
+            |reading| {
+                let earlier = reading.namespace(namespace)?;
+                let mut properties = properties_of(earlier);
+                let outcome = changes.apply(&mut properties);
+                Ok((
+                    vec![putting(namespace, Some(earlier), &properties)],
+                    outcome,
+                ))
+            },
+        )
         .await
     }
 
     /// Nessie itself refuses if something is created in it meanwhile.
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
         if !self.names(Some(namespace), None).await?.is_empty() {
-            return Err(Error::namespace_not_empty(namespace, "tables, views or namespaces"));
+            return Err(Error::namespace_not_empty(
+                namespace,
+                "tables, views or namespaces",
+            ));
         }
-        self.change(&format!("Drop namespace {namespace}"), vec![namespace.into()], |reading| {
-            reading.namespace(namespace).map(|_| (vec![Step::Delete { key: namespace.into() }], ()))
-        })
+        self.change(
+            &format!("Drop namespace {namespace}"),
+            vec![namespace.into()],
+            |reading| {
+                reading.namespace(namespace).map(|_| {
+                    (
+                        vec![Step::Delete {
+                            key: namespace.into(),
+                        }],
+                        (),
+                    )
+                })
+            },
+        )
         .await
     }
 
-    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        let names = self.names(Some(namespace), Some(content_type(kind))).await?.into_iter();
+    async fn list(
+        &self,
+        kind: Kind,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
+        let names = self
+            .names(Some(namespace), Some(content_type(kind)))
+            .await?
+            .into_iter();
         Ok(page.cut(names.filter_map(|name| Some((name.clone(), Name::new(name).ok()?)))))
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
         let keys = vec![from.into(), to.into(), (&to.namespace).into()];
         self.change(&format!("Rename {from} to {to}"), keys, |reading| {
-            let content =
-                reading.get(from).filter(|content| content.iceberg().is_some_and(|(own, _)| own == kind));
+            let content = reading
+                .get(from)
+                .filter(|content| content.iceberg().is_some_and(|(own, _)| own == kind));
             let content = content.ok_or_else(|| Error::no_such(kind, from))?.clone();
             reading.namespace(&to.namespace)?;
             if let Some(holder) = reading.get(to) {
@@ -135,7 +199,16 @@ impl Directory for Nessie {
                     holder.iceberg().map_or(kind, |(kind, _)| kind),
                 ));
             }
-            Ok((vec![Step::Delete { key: from.into() }, Step::Put { key: to.into(), content }], ()))
+            Ok((
+                vec![
+                    Step::Delete { key: from.into() },
+                    Step::Put {
+                        key: to.into(),
+                        content,
+                    },
+                ],
+                (),
+            ))
         })
         .await
     }

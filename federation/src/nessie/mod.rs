@@ -20,7 +20,10 @@ impl CatalogFactory for Factory {
     }
 
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
-        Ok(Arc::new(Shared { client: Client::new(settings)?, placement: Placement::new(settings)? }))
+        Ok(Arc::new(Shared {
+            client: Client::new(settings)?,
+            placement: Placement::new(settings)?,
+        }))
     }
 }
 
@@ -37,7 +40,10 @@ struct Nessie {
 
 impl Connection for Shared {
     fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
-        context.clone().pointer_catalog(Nessie { shared: self, context })
+        context.clone().pointer_catalog(Nessie {
+            shared: self,
+            context,
+        })
     }
 
     fn hint(&self) -> &'static str {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nunatak_catalog::custody::{Custodian, Inquiry};
 use nunatak_catalog::{
-    Condemned, Document, Entry, ErrorKind, Fingerprint, Freshness, LOCATION, Namespace, Operation, Pointer,
-    PointerStore, Result, Swap, SwapOutcome, TableName,
+    Condemned, Document, Entry, ErrorKind, Fingerprint, Freshness, LOCATION, Namespace, Operation,
+    Pointer, PointerStore, Result, Swap, SwapOutcome, TableName,
 };
 use nunatak_storage::{Location, Storage};
 use serde_json::json;
@@ -19,7 +19,9 @@ use crate::placement::new_table_folder;
 
 /// Java lets these ids override those in the metadata file.
 fn content_for(swap: &Swap<'_>, earlier: Option<&Content>) -> Result<Content> {
-    let (kind, id, file) = (content_type(swap.kind), earlier.map(|earlier| &earlier.0["id"]), &swap.new.file);
+    let kind = content_type(swap.kind);
+    let id = earlier.map(|earlier| &earlier.0["id"]);
+    let file = &swap.new.file;
     let schema = swap.document.current_schema()?.schema_id;
     Ok(Content(match swap.document {
         Document::Table(table) => json!({
@@ -43,17 +45,23 @@ impl Nessie {
     async fn occupants(&self, own: Option<&TableName>) -> Result<Occupants> {
         let mut occupants = Occupants::default();
         let own_key = own.map(Key::from);
-        for entry in
-            self.client().everything().await?.iter().filter(|entry| Some(&entry.key) != own_key.as_ref())
+        for entry in self
+            .client()
+            .everything()
+            .await?
+            .iter()
+            .filter(|entry| Some(&entry.key) != own_key.as_ref())
         {
             match entry.content.iceberg() {
                 Some((_, file)) => occupants.metadata_files.push(file.to_owned()),
                 None => {
                     let usual = Namespace::new(&entry.key.elements)
                         .map(|name| self.shared.placement.usual_folder(&name));
-                    occupants
-                        .namespaces
-                        .extend(properties_of(&entry.content).remove(LOCATION).or(usual.ok()));
+                    occupants.namespaces.extend(
+                        properties_of(&entry.content)
+                            .remove(LOCATION)
+                            .or(usual.ok()),
+                    );
                 }
             }
         }
@@ -67,10 +75,15 @@ impl PointerStore for Nessie {
     async fn unsupported(&self) -> Result<Vec<Operation>> {
         use Operation::{List, ListNamespaces, Load, LoadNamespace};
         let is_branch = self.client().is_branch().await?;
-        let is_read =
-            |operation: &Operation| matches!(operation, List(_) | Load(_) | ListNamespaces | LoadNamespace);
-        let is_lacking =
-            |operation: &Operation| *operation == Operation::Unregister || !(is_branch || is_read(operation));
+        let is_read = |operation: &Operation| {
+            matches!(
+                operation,
+                List(_) | Load(_) | ListNamespaces | LoadNamespace
+            )
+        };
+        let is_lacking = |operation: &Operation| {
+            *operation == Operation::Unregister || !(is_branch || is_read(operation))
+        };
         Ok(Operation::all().filter(is_lacking).collect())
     }
 
@@ -85,13 +98,21 @@ impl PointerStore for Nessie {
 
     async fn entry(&self, name: &TableName, _: Freshness) -> Result<Option<Entry>> {
         let reading = self.client().read(vec![name.into()]).await?;
-        Ok(reading.get(name).and_then(Content::iceberg).map(|(kind, file)| self.context.entry(kind, file)))
+        Ok(reading
+            .get(name)
+            .and_then(Content::iceberg)
+            .map(|(kind, file)| self.context.entry(kind, file)))
     }
 
     async fn default_location(&self, name: &TableName) -> Result<String> {
         let properties = self.namespace_properties(&name.namespace).await?;
         let usual = self.shared.placement.usual_folder(&name.namespace);
-        Ok(new_table_folder(&self.context, &properties, &usual, name.name.as_str()))
+        Ok(new_table_folder(
+            &self.context,
+            &properties,
+            &usual,
+            name.name.as_str(),
+        ))
     }
 
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
@@ -103,18 +124,26 @@ impl PointerStore for Nessie {
     }
 
     async fn has_table_in(&self, folders: &[Location], inquiry: Inquiry) -> Result<bool> {
-        self.occupants(None).await?.overlap(&self.context, folders, inquiry).await
+        self.occupants(None)
+            .await?
+            .overlap(&self.context, folders, inquiry)
+            .await
     }
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
         self.shared.placement.note_taken(swaps);
-        let keys = swaps.iter().flat_map(|swap| [swap.name.into(), (&swap.name.namespace).into()]);
-        let (reading, mut steps) = (self.client().read(keys.collect()).await?, Vec::new());
+        let keys = swaps
+            .iter()
+            .flat_map(|swap| [swap.name.into(), (&swap.name.namespace).into()]);
+        let reading = self.client().read(keys.collect()).await?;
+        let mut steps = Vec::new();
         for swap @ Swap { name, expected, .. } in swaps {
-            let (key, earlier) = (Key::from(*name), reading.get(*name));
+            let key = Key::from(*name);
+            let earlier = reading.get(*name);
             if earlier.is_some_and(|earlier| earlier.iceberg().is_none()) {
-                return Err(ErrorKind::AlreadyExists
-                    .with(format!("A namespace or other content already exists: {name}")));
+                return Err(ErrorKind::AlreadyExists.with(format!(
+                    "A namespace or other content already exists: {name}"
+                )));
             }
             if file_of(&reading, name) != expected.map(|expected| expected.file.as_str()) {
                 return Ok(SwapOutcome::Conflict);
@@ -122,17 +151,26 @@ impl PointerStore for Nessie {
             if earlier.is_none() {
                 reading.namespace(&name.namespace)?;
             }
-            steps.push(match *expected == Some(swap.new) {
-                true => Step::Unchanged { key },
-                false => Step::Put { key, content: content_for(swap, earlier)? },
+            steps.push(if *expected == Some(swap.new) {
+                Step::Unchanged { key }
+            } else {
+                Step::Put {
+                    key,
+                    content: content_for(swap, earlier)?,
+                }
             });
         }
         // They were read at one instant, and Nessie refuses a commit that changes nothing.
-        if steps.iter().all(|step| matches!(step, Step::Unchanged { .. })) {
+        if steps
+            .iter()
+            .all(|step| matches!(step, Step::Unchanged { .. }))
+        {
             return Ok(SwapOutcome::Committed);
         }
         let names: Vec<_> = swaps.iter().map(|swap| swap.name.to_string()).collect();
-        self.client().commit(&reading, &format!("Commit to {}", names.join(", ")), &steps).await
+        self.client()
+            .commit(&reading, &format!("Commit to {}", names.join(", ")), &steps)
+            .await
     }
 
     fn custodian(&self, _: &Arc<Storage>) -> Custodian {
@@ -149,7 +187,13 @@ impl PointerStore for Nessie {
         if file_of(&reading, name) != Some(&expected.file) {
             return Ok(SwapOutcome::Conflict);
         }
-        self.client().commit(&reading, &format!("Drop {name}"), &[Step::Delete { key: name.into() }]).await
+        self.client()
+            .commit(
+                &reading,
+                &format!("Drop {name}"),
+                &[Step::Delete { key: name.into() }],
+            )
+            .await
     }
 
     async fn release(&self, _: &TableName, _: &Pointer) -> Result<SwapOutcome> {

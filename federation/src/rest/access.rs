@@ -34,9 +34,18 @@ const SECRETS: [&str; 6] = [
 ];
 /// What goes with the secrets: the setting for when they expire, and the one that says where to renew them.
 const EXPIRIES: [(&str, &str); 3] = [
-    ("s3.session-token-expires-at-ms", "client.refresh-credentials-endpoint"),
-    ("gcs.oauth2.token-expires-at", "gcs.oauth2.refresh-credentials-endpoint"),
-    ("adls.sas-token-expires-at-ms.", "adls.refresh-credentials-endpoint"),
+    (
+        "s3.session-token-expires-at-ms",
+        "client.refresh-credentials-endpoint",
+    ),
+    (
+        "gcs.oauth2.token-expires-at",
+        "gcs.oauth2.refresh-credentials-endpoint",
+    ),
+    (
+        "adls.sas-token-expires-at-ms.",
+        "adls.refresh-credentials-endpoint",
+    ),
 ];
 const ENCRYPTION: [&str; 3] = ["s3.sse.type", "s3.sse.key", "s3.sse.md5"];
 
@@ -54,14 +63,25 @@ impl FromStr for Passing {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let known = [("nobody", Self::Nobody), ("writers", Self::Writers), ("readers", Self::Readers)];
-        known.into_iter().find(|(name, _)| *name == text).map(|(_, passing)| passing).ok_or(())
+        let known = [
+            ("nobody", Self::Nobody),
+            ("writers", Self::Writers),
+            ("readers", Self::Readers),
+        ];
+        known
+            .into_iter()
+            .find(|(name, _)| *name == text)
+            .map(|(_, passing)| passing)
+            .ok_or(())
     }
 }
 
 impl Passing {
     pub fn reaches(self, caller: Option<Access>) -> bool {
-        matches!((self, caller), (Self::Writers, Some(Access::ReadWrite)) | (Self::Readers, Some(_)))
+        matches!(
+            (self, caller),
+            (Self::Writers, Some(Access::ReadWrite)) | (Self::Readers, Some(_))
+        )
     }
 }
 
@@ -69,10 +89,19 @@ fn is_listed(key: &str, entry: &str) -> bool {
     key == entry || (entry.ends_with('.') && key.starts_with(entry))
 }
 
-fn listed<'a>(settings: &StringMap, entries: impl IntoIterator<Item = &'a str> + Clone) -> StringMap {
-    let chosen =
-        settings.iter().filter(|(key, _)| entries.clone().into_iter().any(|entry| is_listed(key, entry)));
-    chosen.map(|(key, value)| (key.clone(), value.clone())).collect()
+fn listed<'a>(
+    settings: &StringMap,
+    entries: impl IntoIterator<Item = &'a str> + Clone,
+) -> StringMap {
+    let chosen = settings.iter().filter(|(key, _)| {
+        entries
+            .clone()
+            .into_iter()
+            .any(|entry| is_listed(key, entry))
+    });
+    chosen
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }
 
 /// Some services write numbers and booleans where the protocol has strings.
@@ -82,7 +111,10 @@ pub(super) fn texts(settings: impl IntoIterator<Item = (String, Value)>) -> Stri
         Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
         _ => None,
     };
-    settings.into_iter().filter_map(|(key, value)| Some((key, text(value)?))).collect()
+    settings
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, text(value)?)))
+        .collect()
 }
 
 pub(super) fn store_config(settings: &StringMap) -> StringMap {
@@ -90,10 +122,18 @@ pub(super) fn store_config(settings: &StringMap) -> StringMap {
 }
 
 /// `offered` is empty unless the caller may have the upstream's credentials.
-pub(crate) fn upstream_access(config: StringMap, offered: Vec<StorageCredential>) -> UpstreamAccess {
-    let entries =
-        SECRETS.into_iter().chain(EXPIRIES.map(|(expiry, _)| expiry)).chain(ENCRYPTION).chain(STORE_SETTINGS);
-    let real = offered.into_iter().filter(|credential| !listed(&credential.config, SECRETS).is_empty());
+pub(crate) fn upstream_access(
+    config: StringMap,
+    offered: Vec<StorageCredential>,
+) -> UpstreamAccess {
+    let entries = SECRETS
+        .into_iter()
+        .chain(EXPIRIES.map(|(expiry, _)| expiry))
+        .chain(ENCRYPTION)
+        .chain(STORE_SETTINGS);
+    let real = offered
+        .into_iter()
+        .filter(|credential| !listed(&credential.config, SECRETS).is_empty());
     let credentials: Vec<_> = real
         .map(|StorageCredential { prefix, config }| StorageCredential {
             prefix,
@@ -102,10 +142,14 @@ pub(crate) fn upstream_access(config: StringMap, offered: Vec<StorageCredential>
         .collect();
     // Java can renew only a credential that is alone and says when it expires.
     let renewal = match &credentials[..] {
-        [only] => {
-            EXPIRIES.into_iter().find(|(expiry, _)| only.config.keys().any(|key| is_listed(key, expiry)))
-        }
+        [only] => EXPIRIES
+            .into_iter()
+            .find(|(expiry, _)| only.config.keys().any(|key| is_listed(key, expiry))),
         _ => None,
     };
-    UpstreamAccess { config, credentials, refresh_property: renewal.map(|(_, property)| property) }
+    UpstreamAccess {
+        config,
+        credentials,
+        refresh_property: renewal.map(|(_, property)| property),
+    }
 }

@@ -20,7 +20,12 @@ fn unchecked(name: &TableName, cause: impl Display) -> String {
 }
 
 impl Rest {
-    pub(super) async fn drop_tabular(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
+    pub(super) async fn drop_tabular(
+        &self,
+        kind: Kind,
+        name: &TableName,
+        purge: Purge,
+    ) -> Result<()> {
         let layout = self.layout_for_existing(kind, name).await?;
         // Always spelled out: to Lakekeeper, leaving it out means true.
         let query = match (kind, purge) {
@@ -33,19 +38,23 @@ impl Rest {
                 None => "?purgeRequested=true",
                 // As in our own catalogs, the table goes and its files stay. Trino has no other way to drop one.
                 Some(reason) => {
-                    self.check_files_would_stay(name).await.map_err(|error| match error.kind {
-                        ErrorKind::Unsupported => {
-                            ErrorKind::Forbidden.with(format!("{reason}. Any drop there would delete them"))
-                        }
-                        _ => error,
-                    })?;
+                    self.check_files_would_stay(name)
+                        .await
+                        .map_err(|error| match error.kind {
+                            ErrorKind::Unsupported => ErrorKind::Forbidden
+                                .with(format!("{reason}. Any drop there would delete them")),
+                            _ => error,
+                        })?;
                     tracing::warn!(table = %name, reason, "dropping a table without its purge");
                     "?purgeRequested=false"
                 }
             },
         };
         self.service
-            .change(&layout, Call::delete(layout.tabular(kind, name) + query, meaning_for(kind)))
+            .change(
+                &layout,
+                Call::delete(layout.tabular(kind, name) + query, meaning_for(kind)),
+            )
             .await?;
         Ok(())
     }
@@ -53,8 +62,9 @@ impl Rest {
     async fn check_files_would_stay(&self, name: &TableName) -> Result<()> {
         let profile = &self.service.profile;
         if profile.only_drop == Some(Purge::DeleteFiles) {
-            return Err(ErrorKind::Unsupported
-                .with("The upstream always deletes a dropped table's data, so drop it with purge"));
+            return Err(ErrorKind::Unsupported.with(
+                "The upstream always deletes a dropped table's data, so drop it with purge",
+            ));
         }
         match &profile.native {
             Some(native) if !native.is_external_table(&self.service, name).await? => Err(ErrorKind::Unsupported.with(
@@ -70,7 +80,10 @@ impl Rest {
             return Err(ErrorKind::Unsupported
                 .with("The upstream cannot delete a table's data, so drop it without purge"));
         }
-        let loaded = match self.fetch(Kind::Table, name, Snapshots::Referenced, false).await {
+        let loaded = match self
+            .fetch(Kind::Table, name, Snapshots::Referenced, false)
+            .await
+        {
             Ok(loaded) => loaded,
             Err(error) if error.kind.is_missing_name() => return Err(error),
             // A second try may be able to check the table, so it is not dropped without the purge that was asked for.
@@ -79,13 +92,17 @@ impl Rest {
         };
         // Whatever else is in the folder of a service that looks after its own files is that service's too. Databricks,
         // for one, keeps a Delta log for its Iceberg tables.
-        let parsed = (!self.service.profile.owns_files).then(|| Document::parse(Kind::Table, &loaded.json));
+        let parsed =
+            (!self.service.profile.owns_files).then(|| Document::parse(Kind::Table, &loaded.json));
         let document = match parsed.transpose() {
             Ok(document) => document,
             Err(error) => return Ok(Some(unchecked(name, error))),
         };
         let path = loaded.file.clone().unwrap_or_default();
-        let last = document.map(|document| MetadataFile { path, document: Arc::new(document) });
+        let last = document.map(|document| MetadataFile {
+            path,
+            document: Arc::new(document),
+        });
         let content = last.as_ref().map_or(Content::Unread, Content::Iceberg);
         let subject = Subject::in_request(name, &loaded.folders, content);
 
@@ -105,6 +122,9 @@ impl Rest {
 
     async fn can_reach(&self, file: &str) -> bool {
         let look = async { self.context.storage.stamp(&Location::parse(file)?).await };
-        matches!(tokio::time::timeout(WAIT_FOR_STORAGE, look).await, Ok(Ok(Some(_))))
+        matches!(
+            tokio::time::timeout(WAIT_FOR_STORAGE, look).await,
+            Ok(Ok(Some(_)))
+        )
     }
 }

@@ -16,26 +16,45 @@ pub(crate) struct Meaning {
 }
 
 impl Meaning {
-    pub const NAMESPACE: Self = Self { missing: NoSuchNamespace, conflict: AlreadyExists };
+    pub const NAMESPACE: Self = Self {
+        missing: NoSuchNamespace,
+        conflict: AlreadyExists,
+    };
 }
 
 /// `secrets` are what the request carried, which a service may quote.
 pub(super) fn fault(reply: &Reply, meaning: Meaning, secrets: &[String]) -> Fault {
-    let (status, body) = (reply.status.as_u16(), reply.json::<Value>().unwrap_or_default());
-    let own = body["error"]["message"].as_str().or(body["message"].as_str()).unwrap_or("It gave no reason");
-    let mut message = secrets.iter().fold(own.to_owned(), |message, secret| message.replace(secret, "…"));
+    let status = reply.status.as_u16();
+    let body = reply.json::<Value>().unwrap_or_default();
+    let own = body["error"]["message"]
+        .as_str()
+        .or(body["message"].as_str())
+        .unwrap_or("It gave no reason");
+    let mut message = secrets.iter().fold(own.to_owned(), |message, secret| {
+        message.replace(secret, "…")
+    });
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-    let declared =
-        |kinds: &[ErrorKind]| kinds.iter().copied().find(|kind| body["error"]["type"] == kind.wire_form().1);
+    let declared = |kinds: &[ErrorKind]| {
+        kinds
+            .iter()
+            .copied()
+            .find(|kind| body["error"]["type"] == kind.wire_form().1)
+    };
     let answered = |explanation: &str| format!("The upstream answered {status}: {explanation}");
 
     Fault::Definite(match status {
-        400 => {
-            declared(&[InvalidMetadata, NamespaceNotEmpty, AlreadyExists]).unwrap_or(BadRequest).with(message)
-        }
-        404 => declared(&[NoSuchNamespace, NoSuchTable, NoSuchView, NoSuchFunction, NotFound])
-            .unwrap_or(meaning.missing)
+        400 => declared(&[InvalidMetadata, NamespaceNotEmpty, AlreadyExists])
+            .unwrap_or(BadRequest)
             .with(message),
+        404 => declared(&[
+            NoSuchNamespace,
+            NoSuchTable,
+            NoSuchView,
+            NoSuchFunction,
+            NotFound,
+        ])
+        .unwrap_or(meaning.missing)
+        .with(message),
         409 => declared(&[AlreadyExists, NamespaceNotEmpty, CommitFailed])
             .unwrap_or(meaning.conflict)
             .with(message),

@@ -1,7 +1,9 @@
 //! Functions, which the protocol can only list and load.
 
 use nunatak_api_spec::iceberg::LoadFunctionResult;
-use nunatak_catalog::{ErrorKind, Name, Namespace, Page, PageRequest, Result, TableName, url_segment};
+use nunatak_catalog::{
+    ErrorKind, Name, Namespace, Page, PageRequest, Result, TableName, url_segment,
+};
 
 use super::directory::page_of;
 use super::{Call, Meaning, Rest};
@@ -9,7 +11,10 @@ use crate::fault::Fault;
 
 impl Rest {
     async fn functions_url(&self, namespace: &Namespace) -> Result<String> {
-        Ok(format!("{}/functions", self.layout_for(namespace).await?.namespace(namespace)))
+        Ok(format!(
+            "{}/functions",
+            self.layout_for(namespace).await?.namespace(namespace)
+        ))
     }
 
     pub(super) async fn function_names(
@@ -17,16 +22,30 @@ impl Rest {
         namespace: &Namespace,
         page: &PageRequest,
     ) -> Result<Page<Name>> {
-        Ok(page_of(self.names(&format!("{}?", self.functions_url(namespace).await?)).await?, page))
+        Ok(page_of(
+            self.names(&format!("{}?", self.functions_url(namespace).await?))
+                .await?,
+            page,
+        ))
     }
 
     pub(super) async fn function(&self, name: &TableName) -> Result<LoadFunctionResult> {
         if self.is_impossible(name.name.as_str()) {
             return Err(ErrorKind::NoSuchFunction.with(format!("Function does not exist: {name}")));
         }
-        let url =
-            format!("{}/{}", self.functions_url(&name.namespace).await?, url_segment(name.name.as_str()));
-        let meaning = Meaning { missing: ErrorKind::NoSuchFunction, conflict: ErrorKind::BadGateway };
-        self.service.read(Call::get(url, meaning)).await?.json().map_err(Fault::of_read)
+        let url = format!(
+            "{}/{}",
+            self.functions_url(&name.namespace).await?,
+            url_segment(name.name.as_str())
+        );
+        let meaning = Meaning {
+            missing: ErrorKind::NoSuchFunction,
+            conflict: ErrorKind::BadGateway,
+        };
+        self.service
+            .read(Call::get(url, meaning))
+            .await?
+            .json()
+            .map_err(Fault::of_read)
     }
 }

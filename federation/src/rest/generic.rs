@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 use nunatak_catalog::{
-    Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Namespace, Operation, Result, TableName,
+    Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Namespace, Operation, Result,
+    TableName,
 };
 
 use super::access::Passing;
@@ -16,7 +17,12 @@ impl Rest {
     }
 
     pub(super) async fn generic_names(&self, namespace: &Namespace) -> Result<Vec<String>> {
-        let native = self.service.profile.native.as_deref().filter(|_| self.can_exist(namespace));
+        let native = self
+            .service
+            .profile
+            .native
+            .as_deref()
+            .filter(|_| self.can_exist(namespace));
         native
             .ok_or_else(|| Error::no_such_namespace(namespace))?
             .generic_names(&self.service, namespace)
@@ -33,23 +39,36 @@ impl GenericTables for Rest {
     /// These credentials are asked for by what they are to allow, so readers can have theirs too. But one that
     /// never expires was not made for this request, and may allow anything.
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
-        let access = self.context.data_access.filter(|_| self.service.passing != Passing::Nobody);
-        let mut table = self.native_for(name)?.load_generic(&self.service, name, access).await?;
-        table
-            .upstream_access
-            .take_if(|given| given.refresh_property.is_none() && !self.service.passing.reaches(access));
+        let access = self
+            .context
+            .data_access
+            .filter(|_| self.service.passing != Passing::Nobody);
+        let mut table = self
+            .native_for(name)?
+            .load_generic(&self.service, name, access)
+            .await?;
+        table.upstream_access.take_if(|given| {
+            given.refresh_property.is_none() && !self.service.passing.reaches(access)
+        });
         Ok(table)
     }
 
     async fn is_catalog_managed(&self, name: &TableName) -> Result<bool> {
-        Ok(!self.native_for(name)?.is_external_table(&self.service, name).await?)
+        Ok(!self
+            .native_for(name)?
+            .is_external_table(&self.service, name)
+            .await?)
     }
 
     async fn update_generic(&self, name: &TableName, changes: &GenericChanges) -> Result<()> {
-        self.native_for(name)?.update_generic(&self.service, name, changes).await
+        self.native_for(name)?
+            .update_generic(&self.service, name, changes)
+            .await
     }
 
     async fn drop_generic(&self, name: &TableName) -> Result<()> {
-        self.native_for(name)?.drop_generic(&self.service, name).await
+        self.native_for(name)?
+            .drop_generic(&self.service, name)
+            .await
     }
 }

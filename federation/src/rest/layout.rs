@@ -34,30 +34,47 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub(super) fn new(root: &str, config: Config, profile: &Profile) -> Self {
-        let settings = access::texts(config.defaults.into_iter().chain(config.overrides).flatten());
+        let settings = access::texts(
+            config
+                .defaults
+                .into_iter()
+                .chain(config.overrides)
+                .flatten(),
+        );
         // Our token goes wherever `uri` leads, so it is followed only within the same server.
         let origin = |address: &str| Url::parse(address).ok().map(|url| url.origin());
         let moved = settings
             .get("uri")
             .filter(|uri| origin(uri) == origin(root))
             .map(|uri| uri.trim_end_matches('/'));
-        let shortened =
-            profile.routes_below.and_then(|path| root.get(..root.rfind(&format!("{path}/"))? + path.len()));
+        let shortened = profile
+            .routes_below
+            .and_then(|path| root.get(..root.rfind(&format!("{path}/"))? + path.len()));
         let routes = moved.or(shortened).unwrap_or(root);
         // It may hold slashes and escapes, and goes into the path as it is.
-        let prefix = settings.get("prefix").map_or("", |prefix| prefix.trim_matches('/'));
-        let separator = settings.get("namespace-separator").filter(|separator| !separator.is_empty());
+        let prefix = settings
+            .get("prefix")
+            .map_or("", |prefix| prefix.trim_matches('/'));
+        let separator = settings
+            .get("namespace-separator")
+            .filter(|separator| !separator.is_empty());
         let advertised = config.endpoints.filter(|endpoints| !endpoints.is_empty());
         let is_served = |operation: &Operation| match &advertised {
             Some(endpoints) => endpoints.contains(&operation.endpoint()),
             // The specification's default is what there was before `endpoints`.
-            None => ![&Operation::on(Kind::View)[..], &Operation::ON_FUNCTIONS, &[Operation::Unregister]]
-                .concat()
-                .contains(operation),
+            None => ![
+                &Operation::on(Kind::View)[..],
+                &Operation::ON_FUNCTIONS,
+                &[Operation::Unregister],
+            ]
+            .concat()
+            .contains(operation),
         };
         Self {
             root: root.to_owned(),
-            base: format!("{routes}/v1/{prefix}").trim_end_matches('/').to_owned(),
+            base: format!("{routes}/v1/{prefix}")
+                .trim_end_matches('/')
+                .to_owned(),
             separator: separator.map_or_else(
                 || Namespace::SEPARATOR.into(),
                 |text| percent_decode_str(text).decode_utf8_lossy().into_owned(),
@@ -74,9 +91,15 @@ impl Layout {
 
     /// The levels as one segment of a path, or one value in a query.
     pub(super) fn joined(&self, namespace: &Namespace) -> String {
-        let separator =
-            percent_encoding::utf8_percent_encode(&self.separator, percent_encoding::NON_ALPHANUMERIC);
-        namespace.levels().map(url_segment).collect::<Vec<_>>().join(&separator.to_string())
+        let separator = percent_encoding::utf8_percent_encode(
+            &self.separator,
+            percent_encoding::NON_ALPHANUMERIC,
+        );
+        namespace
+            .levels()
+            .map(url_segment)
+            .collect::<Vec<_>>()
+            .join(&separator.to_string())
     }
 
     pub(super) fn namespace(&self, namespace: &Namespace) -> String {
@@ -89,6 +112,10 @@ impl Layout {
     }
 
     pub(super) fn tabular(&self, kind: Kind, name: &TableName) -> String {
-        format!("{}/{}", self.collection(kind, &name.namespace), url_segment(name.name.as_str()))
+        format!(
+            "{}/{}",
+            self.collection(kind, &name.namespace),
+            url_segment(name.name.as_str())
+        )
     }
 }

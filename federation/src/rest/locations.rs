@@ -5,8 +5,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_catalog::custody::Inquiry;
 use nunatak_catalog::{
-    Catalog, Directory, Document, Error, Kind, Namespace, Operation, PageRequest, Result, Snapshots,
-    TableName,
+    Catalog, Directory, Document, Error, Kind, Namespace, Operation, PageRequest, Result,
+    Snapshots, TableName,
 };
 use nunatak_metadata::Properties;
 use nunatak_metadata::properties::LOCATION_KEYS;
@@ -19,7 +19,10 @@ use super::directory::CALLS_AT_ONCE;
 use crate::overlap::{check_clear_of_ours, looks_occupied, real_location, search_within};
 
 pub(super) fn redirected(properties: &Properties) -> impl Iterator<Item = &str> {
-    LOCATION_KEYS.iter().filter_map(|key| properties.get(*key)).map(String::as_str)
+    LOCATION_KEYS
+        .iter()
+        .filter_map(|key| properties.get(*key))
+        .map(String::as_str)
 }
 
 fn asked_for(request: &CommitTableRequest) -> Vec<&str> {
@@ -37,17 +40,24 @@ fn asked_for(request: &CommitTableRequest) -> Vec<&str> {
 impl Rest {
     /// Those of the locations that the catalog's own storage settings reach.
     pub(super) fn ours(&self, locations: &[Location]) -> Vec<Location> {
-        locations.iter().filter_map(|location| self.context.storage.resolve(location).ok()).collect()
+        locations
+            .iter()
+            .filter_map(|location| self.context.storage.resolve(location).ok())
+            .collect()
     }
 
     pub(super) fn places<'a>(&self, locations: impl IntoIterator<Item = &'a str>) -> Vec<Location> {
-        locations.into_iter().filter_map(|text| real_location(&self.context.storage, text)).collect()
+        locations
+            .into_iter()
+            .filter_map(|text| real_location(&self.context.storage, text))
+            .collect()
     }
 
     pub(super) async fn check_unclaimed(&self, name: &TableName, locations: &[&str]) -> Result<()> {
         let storage = &self.context.storage;
         let service = &self.service;
-        let upstream_may_vend = service.passing != Passing::Nobody && !service.profile.guards_locations;
+        let upstream_may_vend =
+            service.passing != Passing::Nobody && !service.profile.guards_locations;
         let mut doubtful = Vec::new();
         for location in self.places(locations.iter().copied()) {
             let is_doubtful = if storage.delegates() && storage.resolve(&location).is_ok() {
@@ -61,13 +71,24 @@ impl Rest {
         if doubtful.is_empty() {
             return Ok(());
         }
-        search_within(service.transport.timeout, self.check_against_all(name, &doubtful)).await
+        search_within(
+            service.transport.timeout,
+            self.check_against_all(name, &doubtful),
+        )
+        .await
     }
 
-    pub(super) async fn check_commit(&self, name: &TableName, request: &CommitTableRequest) -> Result<()> {
+    pub(super) async fn check_commit(
+        &self,
+        name: &TableName,
+        request: &CommitTableRequest,
+    ) -> Result<()> {
         let mut locations = asked_for(request);
-        let was_staged =
-            |text: &str| self.places([text]).iter().any(|place| self.service.cleared.take(name, place));
+        let was_staged = |text: &str| {
+            self.places([text])
+                .iter()
+                .any(|place| self.service.cleared.take(name, place))
+        };
         locations.retain(|text| !(request.creates() && was_staged(text)));
         self.check_unclaimed(name, &locations).await
     }
@@ -77,18 +98,33 @@ impl Rest {
             if other == *name {
                 return Ok(Vec::new());
             }
-            Ok(self.fetch(Kind::Table, &other, Snapshots::Referenced, false).await?.folders)
+            Ok(self
+                .fetch(Kind::Table, &other, Snapshots::Referenced, false)
+                .await?
+                .folders)
         };
-        let clash =
-            self.find_clash(locations, |namespace| self.folders_in(Kind::Table, namespace, folders_of));
-        clash.await?.map_or(Ok(()), |location| Err(Error::location_taken(location)))
+        let clash = self.find_clash(locations, |namespace| {
+            self.folders_in(Kind::Table, namespace, folders_of)
+        });
+        clash
+            .await?
+            .map_or(Ok(()), |location| Err(Error::location_taken(location)))
     }
 
-    pub(super) async fn has_anything_in(&self, locations: &[Location], inquiry: Inquiry) -> Result<bool> {
-        let has_views = !self.unsupported().await?.contains(&Operation::List(Kind::View));
+    pub(super) async fn has_anything_in(
+        &self,
+        locations: &[Location],
+        inquiry: Inquiry,
+    ) -> Result<bool> {
+        let has_views = !self
+            .unsupported()
+            .await?
+            .contains(&Operation::List(Kind::View));
         let folders_in = |namespace: Namespace| async move {
             let of_kind = |kind| {
-                self.folders_in(kind, namespace.clone(), move |name| self.all_folders_of(kind, name, inquiry))
+                self.folders_in(kind, namespace.clone(), move |name| {
+                    self.all_folders_of(kind, name, inquiry)
+                })
             };
             let mut folders = of_kind(Kind::Table).await?;
             if let Some(native) = &self.service.profile.native {
@@ -103,15 +139,24 @@ impl Rest {
     }
 
     /// A table that our login may not load is as unknown to us as one that it may not list.
-    async fn all_folders_of(&self, kind: Kind, name: TableName, inquiry: Inquiry) -> Result<Vec<Location>> {
+    async fn all_folders_of(
+        &self,
+        kind: Kind,
+        name: TableName,
+        inquiry: Inquiry,
+    ) -> Result<Vec<Location>> {
         let mut loaded = match self.fetch(kind, &name, Snapshots::Referenced, false).await {
-            Err(error) if matches!(error.kind.wire_form().0, 400 | 403 | 404 | 406) => return Ok(Vec::new()),
+            Err(error) if matches!(error.kind.wire_form().0, 400 | 403 | 404 | 406) => {
+                return Ok(Vec::new());
+            }
             loaded => loaded?,
         };
         if inquiry == Inquiry::Taking
             && let Ok(document) = Document::parse(kind, &loaded.json)
         {
-            loaded.folders.extend(self.places(document.former_locations().iter().map(String::as_str)));
+            loaded
+                .folders
+                .extend(self.places(document.former_locations().iter().map(String::as_str)));
         }
         Ok(loaded.folders)
     }
@@ -129,7 +174,10 @@ impl Rest {
         let mut pending = self.list_namespaces(None, &everything).await?.items;
         while let Some(namespace) = pending.pop() {
             let content = async {
-                let children = self.list_namespaces(Some(&namespace), &everything).await?.items;
+                let children = self
+                    .list_namespaces(Some(&namespace), &everything)
+                    .await?
+                    .items;
                 Ok::<_, Error>((children, folders_in(namespace.clone()).await?))
             };
             let (children, taken) = match content.await {
@@ -137,7 +185,9 @@ impl Rest {
                 content => content?,
             };
             pending.extend(children);
-            let clash = locations.iter().find(|location| taken.iter().any(|other| other.overlaps(location)));
+            let clash = locations
+                .iter()
+                .find(|location| taken.iter().any(|other| other.overlaps(location)));
             if clash.is_some() {
                 return Ok(clash);
             }
@@ -154,13 +204,23 @@ impl Rest {
     where
         F: Future<Output = Result<Vec<Location>>>,
     {
-        let names = self.list(kind, &namespace, &PageRequest::default()).await?.items;
-        let loads: Vec<_> = names.into_iter().map(|name| folders_of(namespace.table(name))).collect();
+        let names = self
+            .list(kind, &namespace, &PageRequest::default())
+            .await?
+            .items;
+        let loads: Vec<_> = names
+            .into_iter()
+            .map(|name| folders_of(namespace.table(name)))
+            .collect();
         let unless_dropped = |outcome: Result<_>| match outcome {
             Err(error) if error.kind.is_missing_name() => Ok(Vec::new()),
             outcome => outcome,
         };
-        stream::iter(loads).buffer_unordered(CALLS_AT_ONCE).map(unless_dropped).try_concat().await
+        stream::iter(loads)
+            .buffer_unordered(CALLS_AT_ONCE)
+            .map(unless_dropped)
+            .try_concat()
+            .await
     }
 
     /// A file that is registered brings its own locations.
@@ -171,7 +231,8 @@ impl Rest {
         }
         // What cannot be read here cannot be checked, and could name any folder.
         let document = Document::read(&self.context.storage, Kind::Table, file).await?;
-        self.check_unclaimed(name, &document.locations().collect::<Vec<_>>()).await
+        self.check_unclaimed(name, &document.locations().collect::<Vec<_>>())
+            .await
     }
 
     pub(super) async fn folders_for_staged(
@@ -185,7 +246,8 @@ impl Rest {
         }
         self.check_unclaimed(name, folders).await?;
         let ours = self.ours(&self.places(folders.iter().copied()));
-        ours.iter().for_each(|folder| self.service.cleared.add(name, folder));
+        ours.iter()
+            .for_each(|folder| self.service.cleared.add(name, folder));
         Ok(ours)
     }
 }

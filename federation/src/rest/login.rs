@@ -35,10 +35,20 @@ pub(super) enum Login {
 
 impl Login {
     pub fn new(settings: &Settings<'_>, profile: &Profile, headers: &HeaderMap) -> Result<Self> {
-        let accepted = [Type::Implicit, Type::OAuth, Type::Bearer, Type::SigV4, Type::Gcp, Type::Basic];
-        settings.require_authentication(&accepted, "IMPLICIT, OAUTH, BEARER, SIGV4, GCP or BASIC")?;
+        let accepted = [
+            Type::Implicit,
+            Type::OAuth,
+            Type::Bearer,
+            Type::SigV4,
+            Type::Gcp,
+            Type::Basic,
+        ];
+        settings
+            .require_authentication(&accepted, "IMPLICIT, OAUTH, BEARER, SIGV4, GCP or BASIC")?;
         match settings.authentication().0 {
-            Type::OAuth => Ok(Self::OAuth(Box::new(OAuth::new(settings, profile, headers)?))),
+            Type::OAuth => Ok(Self::OAuth(Box::new(OAuth::new(
+                settings, profile, headers,
+            )?))),
             Type::Bearer => Self::bearer(settings),
             Type::Basic => Self::basic(settings),
             Type::SigV4 => Self::sigv4(settings, profile),
@@ -50,23 +60,35 @@ impl Login {
     }
 
     fn bearer(settings: &Settings<'_>) -> Result<Self> {
-        match (settings.secrets.get("bearerToken"), &settings.authentication().1.bearer_token_file) {
-            (Some(token), None) => bearer_header(token.expose()).map(|_| Self::Bearer(token.clone())),
+        match (
+            settings.secrets.get("bearerToken"),
+            &settings.authentication().1.bearer_token_file,
+        ) {
+            (Some(token), None) => {
+                bearer_header(token.expose()).map(|_| Self::Bearer(token.clone()))
+            }
             (None, Some(file)) => {
-                let (file, folders) = (Location::parse(file)?, settings.environment.local_folders.clone());
-                token_path(&file, &folders).map_err(|error| invalid(format!("bearerTokenFile: {error}")))?;
+                let file = Location::parse(file)?;
+                let folders = settings.environment.local_folders.clone();
+                token_path(&file, &folders)
+                    .map_err(|error| invalid(format!("bearerTokenFile: {error}")))?;
                 Ok(Self::TokenFile(file, folders))
             }
-            _ => Err(invalid("BEARER needs either bearerToken or bearerTokenFile")),
+            _ => Err(invalid(
+                "BEARER needs either bearerToken or bearerTokenFile",
+            )),
         }
     }
 
     fn basic(settings: &Settings<'_>) -> Result<Self> {
         let user = settings.required("username", settings.authentication().1.username.as_ref())?;
         let password = settings.secrets.get("password").map_or("", Secret::expose);
-        let header =
-            HeaderValue::try_from(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))));
-        let mut header = header.map_err(|_| invalid("username and password do not fit in a header"))?;
+        let header = HeaderValue::try_from(format!(
+            "Basic {}",
+            STANDARD.encode(format!("{user}:{password}"))
+        ));
+        let mut header =
+            header.map_err(|_| invalid("username and password do not fit in a header"))?;
         header.set_sensitive(true);
         Ok(Self::Basic(header))
     }
@@ -76,28 +98,52 @@ impl Login {
             Some((name, region)) => (*name, region.clone()),
             None => ("execute-api", settings.aws_region(None)?),
         };
-        let service = settings.authentication().1.signing_name.as_deref().unwrap_or(usual_name).to_owned();
+        let service = settings
+            .authentication()
+            .1
+            .signing_name
+            .as_deref()
+            .unwrap_or(usual_name)
+            .to_owned();
         // Signed for these, a request would reach the storage or the accounts of the server's own identity.
         if ["s3", "sts", "iam"].contains(&service.as_str()) {
             return Err(invalid(format!("signingName cannot be {service}")));
         }
-        Ok(Self::SigV4 { service, identity: Box::new(settings.aws_identity(&region)?) })
+        Ok(Self::SigV4 {
+            service,
+            identity: Box::new(settings.aws_identity(&region)?),
+        })
     }
 
     fn google(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
-        let (keys, http) = (settings.secrets_named(&["serviceAccountKey"]), &settings.environment.http);
-        for root in profile.roots.iter().filter(|root| keys.is_empty() && !presets::is_googles(root)) {
+        let keys = settings.secrets_named(&["serviceAccountKey"]);
+        let http = &settings.environment.http;
+        for root in profile
+            .roots
+            .iter()
+            .filter(|root| keys.is_empty() && !presets::is_googles(root))
+        {
             http.require_listed(&http.endpoint("uri", root)?)?;
         }
-        Ok(Self::Google(Box::new(GoogleIdentity::new(&keys, None, http.clone())?)))
+        Ok(Self::Google(Box::new(GoogleIdentity::new(
+            &keys,
+            None,
+            http.clone(),
+        )?)))
     }
 
     /// Call this last: a signature covers the headers and the body. `rejected` is the `Authorization` that the
     /// service has just answered with 401.
-    pub async fn authorize(&self, request: &mut Request, rejected: Option<&HeaderValue>) -> Result<()> {
+    pub async fn authorize(
+        &self,
+        request: &mut Request,
+        rejected: Option<&HeaderValue>,
+    ) -> Result<()> {
         let header = match self {
             Self::Anonymous => return Ok(()),
-            Self::SigV4 { service, identity } => return Ok(identity.sign(service, request).await?),
+            Self::SigV4 { service, identity } => {
+                return Ok(identity.sign(service, request).await?);
+            }
             Self::Bearer(token) => bearer_header(token.expose())?,
             Self::Basic(header) => header.clone(),
             Self::TokenFile(file, folders) => bearer_header(&read_token(file, folders).await?)?,
@@ -117,9 +163,12 @@ impl Login {
 pub(super) fn bearer_header(token: &str) -> Result<HeaderValue> {
     let token = token.trim_start_matches('\u{feff}').trim();
     let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-    let header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| is_plain);
-    let mut header = header
-        .ok_or_else(|| ErrorKind::BadGateway.with("The token for the upstream is not one word of ASCII"))?;
+    let header = HeaderValue::try_from(format!("Bearer {token}"))
+        .ok()
+        .filter(|_| is_plain);
+    let mut header = header.ok_or_else(|| {
+        ErrorKind::BadGateway.with("The token for the upstream is not one word of ASCII")
+    })?;
     header.set_sensitive(true);
     Ok(header)
 }
@@ -127,14 +176,23 @@ pub(super) fn bearer_header(token: &str) -> Result<HeaderValue> {
 /// Whoever edits a catalog chooses where the file's content goes, so it has to be one that catalogs may use.
 fn token_path(file: &Location, folders: &LocalFolders) -> Result<PathBuf> {
     let real = folders.resolve_shareable(file)?;
-    real.local_path().map(PathBuf::from).ok_or_else(|| invalid("it must be a local file"))
+    real.local_path()
+        .map(PathBuf::from)
+        .ok_or_else(|| invalid("it must be a local file"))
 }
 
 async fn read_token(file: &Location, folders: &LocalFolders) -> Result<String> {
-    let (path, mut token) = (token_path(file, folders)?, String::new());
-    let read =
-        async { tokio::fs::File::open(path).await?.take(MAX_TOKEN_BYTES).read_to_string(&mut token).await };
-    read.await
-        .map_err(|error| ErrorKind::Unavailable.with(format!("Cannot read bearerTokenFile: {error}")))?;
+    let path = token_path(file, folders)?;
+    let mut token = String::new();
+    let read = async {
+        tokio::fs::File::open(path)
+            .await?
+            .take(MAX_TOKEN_BYTES)
+            .read_to_string(&mut token)
+            .await
+    };
+    read.await.map_err(|error| {
+        ErrorKind::Unavailable.with(format!("Cannot read bearerTokenFile: {error}"))
+    })?;
     Ok(token)
 }

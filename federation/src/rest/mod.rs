@@ -48,20 +48,29 @@ impl CatalogFactory for Factory {
     }
 
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
-        Ok(Arc::new(Service::new(settings, presets::profile(settings)?)?))
+        Ok(Arc::new(Service::new(
+            settings,
+            presets::profile(settings)?,
+        )?))
     }
 }
 
 /// A checked address, without the trailing slash or `/v1` that some guides include.
 pub(crate) fn root_of(settings: &Settings<'_>, uri: Option<&String>) -> Result<String> {
-    let url = settings.environment.http.endpoint("uri", settings.required("uri", uri)?)?;
+    let url = settings
+        .environment
+        .http
+        .endpoint("uri", settings.required("uri", uri)?)?;
     let root = url.as_str().trim_end_matches('/');
     Ok(root.strip_suffix("/v1").unwrap_or(root).to_owned())
 }
 
 impl Connection for Service {
     fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
-        Box::new(Rest { service: self, context })
+        Box::new(Rest {
+            service: self,
+            context,
+        })
     }
 
     fn hint(&self) -> &'static str {
@@ -78,7 +87,9 @@ struct Rest {
 impl Rest {
     fn is_impossible(&self, name: &str) -> bool {
         // A proxy on the way may decode a slash, and then take `..` as a step out of the route that was authorized.
-        let could_escape = name.split(['/', '\\']).any(|part| matches!(part, "." | ".."));
+        let could_escape = name
+            .split(['/', '\\'])
+            .any(|part| matches!(part, "." | ".."));
         could_escape || (self.service.profile.reserves_dots && name.contains('.'))
     }
 
@@ -97,15 +108,18 @@ impl Rest {
     }
 
     async fn layout_for_existing(&self, kind: Kind, name: &TableName) -> Result<Arc<Layout>> {
-        match self.can_exist(&name.namespace) && !self.is_impossible(name.name.as_str()) {
-            true => self.service.layout().await,
-            false => Err(Error::no_such(kind, name)),
+        if self.can_exist(&name.namespace) && !self.is_impossible(name.name.as_str()) {
+            self.service.layout().await
+        } else {
+            Err(Error::no_such(kind, name))
         }
     }
 
     async fn layout_for_new(&self, name: &TableName) -> Result<Arc<Layout>> {
         if self.is_impossible(name.name.as_str()) {
-            return Err(invalid(format!("Invalid name {name}: the upstream cannot be asked for it")));
+            return Err(invalid(format!(
+                "Invalid name {name}: the upstream cannot be asked for it"
+            )));
         }
         self.layout_for(&name.namespace).await
     }

@@ -7,8 +7,8 @@ use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::GuardedHttp;
 use oauth2::basic::BasicClient;
 use oauth2::{
-    AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope, TokenResponse,
-    TokenUrl,
+    AuthType, ClientId, ClientSecret, HttpRequest, HttpResponse, RequestTokenError, Scope,
+    TokenResponse, TokenUrl,
 };
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderValue};
@@ -39,14 +39,25 @@ pub(super) struct OAuth {
 
 /// A minute before it expires, or halfway through a short life.
 fn usable_for(lifetime: Duration) -> Duration {
-    lifetime.saturating_sub(RENEW_BEFORE).max(lifetime / 2).min(LONGEST_LIFETIME)
+    lifetime
+        .saturating_sub(RENEW_BEFORE)
+        .max(lifetime / 2)
+        .min(LONGEST_LIFETIME)
 }
 
 impl OAuth {
     pub fn new(settings: &Settings<'_>, profile: &Profile, headers: &HeaderMap) -> Result<Self> {
-        let (given, http) = (settings.authentication().1, settings.environment.http.clone());
-        let own_route = profile.roots.first().map(|root| format!("{root}/v1/oauth/tokens"));
-        let token_uri = given.token_uri.as_ref().or(profile.token_uri.as_ref()).or(own_route.as_ref());
+        let given = settings.authentication().1;
+        let http = settings.environment.http.clone();
+        let own_route = profile
+            .roots
+            .first()
+            .map(|root| format!("{root}/v1/oauth/tokens"));
+        let token_uri = given
+            .token_uri
+            .as_ref()
+            .or(profile.token_uri.as_ref())
+            .or(own_route.as_ref());
         let secret = settings.secrets.get("clientSecret").cloned();
         let scopes = given.scopes.clone().filter(|scopes| !scopes.is_empty());
         let token_uri = http.endpoint("tokenUri", settings.required("tokenUri", token_uri)?)?;
@@ -56,10 +67,15 @@ impl OAuth {
             .iter()
             .any(|root| Url::parse(root).is_ok_and(|root| root.origin() == token_uri.origin()));
         Ok(Self {
-            headers: if is_own { headers.clone() } else { HeaderMap::new() },
+            headers: if is_own {
+                headers.clone()
+            } else {
+                HeaderMap::new()
+            },
             token_uri,
             client_id: given.client_id.clone().unwrap_or_default(),
-            client_secret: secret.ok_or_else(|| ErrorKind::BadRequest.with("OAUTH needs clientSecret"))?,
+            client_secret: secret
+                .ok_or_else(|| ErrorKind::BadRequest.with("OAUTH needs clientSecret"))?,
             scopes: scopes.unwrap_or_else(|| vec![profile.scope.unwrap_or("catalog").into()]),
             http,
             current: Mutex::default(),
@@ -68,8 +84,9 @@ impl OAuth {
 
     pub async fn header(&self, rejected: Option<&HeaderValue>) -> Result<HeaderValue> {
         let mut current = self.current.lock().await;
-        if let Some((header, _)) =
-            current.as_ref().filter(|(header, until)| Instant::now() < *until && Some(header) != rejected)
+        if let Some((header, _)) = current
+            .as_ref()
+            .filter(|(header, until)| Instant::now() < *until && Some(header) != rejected)
         {
             return Ok(header.clone());
         }
@@ -84,9 +101,11 @@ impl OAuth {
             .set_client_secret(ClientSecret::new(self.client_secret.expose().to_owned()))
             .set_auth_type(AuthType::RequestBody)
             .set_token_uri(TokenUrl::from_url(self.token_uri.clone()));
-        let grant =
-            client.exchange_client_credentials().add_scopes(self.scopes.iter().cloned().map(Scope::new));
-        let (http, uri) = (self.http.clone(), self.token_uri.clone());
+        let grant = client
+            .exchange_client_credentials()
+            .add_scopes(self.scopes.iter().cloned().map(Scope::new));
+        let http = self.http.clone();
+        let uri = self.token_uri.clone();
         let headers = self.headers.clone();
         let send = move |mut request: HttpRequest| {
             request.headers_mut().extend(headers.clone());
@@ -106,9 +125,17 @@ impl OAuth {
 
 async fn post(http: GuardedHttp, uri: Url, request: HttpRequest) -> Result<HttpResponse, Error> {
     let (parts, form) = request.into_parts();
-    let fields: Vec<_> = form.split(|byte| *byte == b'&').filter(|field| *field != b"client_id=").collect();
-    let request = http.request(parts.method, uri)?.headers(parts.headers).body(fields.join(&b'&'));
-    Ok(HttpResponse::new(GuardedHttp::call(SERVICE, request).await?.into()))
+    let fields: Vec<_> = form
+        .split(|byte| *byte == b'&')
+        .filter(|field| *field != b"client_id=")
+        .collect();
+    let request = http
+        .request(parts.method, uri)?
+        .headers(parts.headers)
+        .body(fields.join(&b'&'));
+    Ok(HttpResponse::new(
+        GuardedHttp::call(SERVICE, request).await?.into(),
+    ))
 }
 
 #[cfg(test)]
@@ -118,6 +145,9 @@ mod tests {
     #[test]
     fn a_token_is_renewed_a_minute_before_it_expires_unless_its_life_is_short() {
         let seconds = |lifetime| super::usable_for(Duration::from_secs(lifetime)).as_secs();
-        assert_eq!([3600, 180, 60, 0, u64::MAX].map(seconds), [3540, 120, 30, 0, 86_400]);
+        assert_eq!(
+            [3600, 180, 60, 0, u64::MAX].map(seconds),
+            [3540, 120, 30, 0, 86_400]
+        );
     }
 }

@@ -18,34 +18,59 @@ type Preset = fn(&Settings<'_>) -> Result<Profile>;
 /// Each with the names that it goes by, its usual one first.
 const PRESETS: [(&[&str], Preset); 8] = [
     (&["POLARIS"], |settings| polaris(settings, "/api/catalog")),
-    (&["SNOWFLAKE_OPEN_CATALOG", "OPEN_CATALOG"], |settings| polaris(settings, SNOWFLAKE_PATH)),
+    (&["SNOWFLAKE_OPEN_CATALOG", "OPEN_CATALOG"], |settings| {
+        polaris(settings, SNOWFLAKE_PATH)
+    }),
     (&["SNOWFLAKE_HORIZON", "HORIZON"], horizon),
     (&["S3_TABLES"], s3_tables),
     (&["GLUE", "GLUE_REST"], glue),
     (&["BIGLAKE"], biglake),
     (&["LAKEKEEPER"], lakekeeper),
     (&["NESSIE"], |settings| {
-        Ok(Profile { routes_below: Some("/iceberg"), owns_files: true, ..at(settings, None, "/iceberg")? })
+        Ok(Profile {
+            routes_below: Some("/iceberg"),
+            owns_files: true,
+            ..at(settings, None, "/iceberg")?
+        })
     }),
 ];
 
 fn is_named(config: &ConnectionConfigInfo, name: &str) -> bool {
     let letters = |text: &str| text.replace(['-', '_', ' '], "").to_ascii_uppercase();
-    config.target.preset.as_deref().is_some_and(|given| letters(given) == letters(name))
+    config
+        .target
+        .preset
+        .as_deref()
+        .is_some_and(|given| letters(given) == letters(name))
 }
 
 pub(super) fn ignores_case(config: &ConnectionConfigInfo) -> bool {
-    ["LAKEKEEPER", "S3_TABLES", "GLUE", "GLUE_REST"].iter().any(|name| is_named(config, name))
+    ["LAKEKEEPER", "S3_TABLES", "GLUE", "GLUE_REST"]
+        .iter()
+        .any(|name| is_named(config, name))
 }
 
 pub(super) fn profile(settings: &Settings<'_>) -> Result<Profile> {
-    let Some(given) = &settings.config.target.preset else { return at(settings, None, "") };
-    let preset = PRESETS.iter().find(|(names, _)| names.iter().any(|name| is_named(settings.config, name)));
+    let Some(given) = &settings.config.target.preset else {
+        return at(settings, None, "");
+    };
+    let preset = PRESETS
+        .iter()
+        .find(|(names, _)| names.iter().any(|name| is_named(settings.config, name)));
     let (_, preset) = preset.ok_or_else(|| {
-        let known: Vec<_> = PRESETS.iter().filter_map(|(names, _)| names.first().copied()).collect();
-        invalid(format!("There is no preset {given}; use one of {}", known.join(", ")))
+        let known: Vec<_> = PRESETS
+            .iter()
+            .filter_map(|(names, _)| names.first().copied())
+            .collect();
+        invalid(format!(
+            "There is no preset {given}; use one of {}",
+            known.join(", ")
+        ))
     })?;
-    Ok(Profile { guards_locations: true, ..preset(settings)? })
+    Ok(Profile {
+        guards_locations: true,
+        ..preset(settings)?
+    })
 }
 
 /// A service at the connection's `uri`, or else at `usual_origin`. `path` is added to an address that has none.
@@ -55,19 +80,32 @@ fn at(settings: &Settings<'_>, usual_origin: Option<String>, path: &str) -> Resu
     if root.matches('/').count() == 2 {
         root.push_str(path);
     }
-    let warehouse = target.remote_catalog_name.clone().or_else(|| target.warehouse.clone());
-    Ok(Profile { roots: vec![root], warehouse, ..Profile::default() })
+    let warehouse = target
+        .remote_catalog_name
+        .clone()
+        .or_else(|| target.warehouse.clone());
+    Ok(Profile {
+        roots: vec![root],
+        warehouse,
+        ..Profile::default()
+    })
 }
 
 fn with_warehouse(settings: &Settings<'_>, profile: Profile, meaning: &str) -> Result<Profile> {
-    settings.required(&format!("remoteCatalogName: {meaning}"), profile.warehouse.as_ref())?;
+    settings.required(
+        &format!("remoteCatalogName: {meaning}"),
+        profile.warehouse.as_ref(),
+    )?;
     Ok(profile)
 }
 
 fn polaris(settings: &Settings<'_>, path: &str) -> Result<Profile> {
     with_warehouse(
         settings,
-        Profile { scope: Some(ALL_ROLES), ..at(settings, None, path)? },
+        Profile {
+            scope: Some(ALL_ROLES),
+            ..at(settings, None, path)?
+        },
         "the catalog's name",
     )
 }
@@ -75,49 +113,83 @@ fn polaris(settings: &Settings<'_>, path: &str) -> Result<Profile> {
 fn horizon(settings: &Settings<'_>) -> Result<Profile> {
     let (kind, login) = settings.authentication();
     if kind == AuthenticationType::OAuth {
-        settings.required("scopes: session:role:<ROLE>", login.scopes.iter().flatten().next())?;
+        settings.required(
+            "scopes: session:role:<ROLE>",
+            login.scopes.iter().flatten().next(),
+        )?;
     }
     // Snowflake deletes a dropped table's files once its retention period has ended.
     let service = at(settings, None, SNOWFLAKE_PATH)?;
-    let profile = Profile { owns_files: true, only_drop: Some(Purge::DeleteFiles), ..service };
+    let profile = Profile {
+        owns_files: true,
+        only_drop: Some(Purge::DeleteFiles),
+        ..service
+    };
     with_warehouse(settings, profile, "the database")
 }
 
 fn lakekeeper(settings: &Settings<'_>) -> Result<Profile> {
     let (kind, login) = settings.authentication();
     if kind == AuthenticationType::OAuth {
-        settings.required("tokenUri: Lakekeeper issues no tokens itself", login.token_uri.as_ref())?;
+        settings.required(
+            "tokenUri: Lakekeeper issues no tokens itself",
+            login.token_uri.as_ref(),
+        )?;
     }
     at(settings, None, "/catalog")
 }
 
-fn on_aws(settings: &Settings<'_>, service: &'static str, implied_region: Option<&str>) -> Result<Profile> {
+fn on_aws(
+    settings: &Settings<'_>,
+    service: &'static str,
+    implied_region: Option<&str>,
+) -> Result<Profile> {
     let region = settings.aws_region(implied_region)?;
     Ok(Profile {
-        lacks: Operation::on(Kind::View).into_iter().chain([Operation::CommitTransaction]).collect(),
+        lacks: Operation::on(Kind::View)
+            .into_iter()
+            .chain([Operation::CommitTransaction])
+            .collect(),
         lacks_staged_create: true,
         owns_files: true,
         is_flat: true,
         signing: Some((service, region.clone())),
-        ..at(settings, Some(aws_endpoint(service, &region)?.into()), "/iceberg")?
+        ..at(
+            settings,
+            Some(aws_endpoint(service, &region)?.into()),
+            "/iceberg",
+        )?
     })
 }
 
 fn s3_tables(settings: &Settings<'_>) -> Result<Profile> {
     let target = &settings.config.target;
-    let arn = target.remote_catalog_name.as_deref().or(target.warehouse.as_deref()).unwrap_or_default();
+    let arn = target
+        .remote_catalog_name
+        .as_deref()
+        .or(target.warehouse.as_deref())
+        .unwrap_or_default();
     let ["arn", _, "s3tables", region, _, _] = arn.split(':').collect::<Vec<_>>()[..] else {
         return Err(invalid(
             "remoteCatalogName must be the table bucket's ARN, arn:aws:s3tables:<region>:<account>:bucket/<name>",
         ));
     };
-    Ok(Profile { only_drop: Some(Purge::DeleteFiles), ..on_aws(settings, "s3tables", Some(region))? })
+    Ok(Profile {
+        only_drop: Some(Purge::DeleteFiles),
+        ..on_aws(settings, "s3tables", Some(region))?
+    })
 }
 
 fn glue(settings: &Settings<'_>) -> Result<Profile> {
     let mut profile = on_aws(settings, "glue", None)?;
-    profile.warehouse = profile.warehouse.or_else(|| settings.config.target.catalog_id.clone());
-    if profile.warehouse.as_ref().is_some_and(|warehouse| warehouse.contains(S3_TABLES_CATALOG)) {
+    profile.warehouse = profile
+        .warehouse
+        .or_else(|| settings.config.target.catalog_id.clone());
+    if profile
+        .warehouse
+        .as_ref()
+        .is_some_and(|warehouse| warehouse.contains(S3_TABLES_CATALOG))
+    {
         profile.only_drop = Some(Purge::DeleteFiles);
     } else {
         profile.only_drop = Some(Purge::KeepFiles);
@@ -128,11 +200,17 @@ fn glue(settings: &Settings<'_>) -> Result<Profile> {
 
 fn biglake(settings: &Settings<'_>) -> Result<Profile> {
     let service = at(settings, Some(BIGLAKE.into()), "/iceberg/v1/restcatalog")?;
-    let profile = Profile { is_google: true, owns_files: true, vends_on_request_only: true, ..service };
+    let profile = Profile {
+        is_google: true,
+        owns_files: true,
+        vends_on_request_only: true,
+        ..service
+    };
     with_warehouse(settings, profile, "gs://<bucket> or bq://projects/<id>")
 }
 
 /// The one address that gets the server's own Google token without the operator's say.
 pub(super) fn is_googles(root: &str) -> bool {
-    root.strip_prefix(BIGLAKE).is_some_and(|path| path.is_empty() || path.starts_with('/'))
+    root.strip_prefix(BIGLAKE)
+        .is_some_and(|path| path.is_empty() || path.starts_with('/'))
 }

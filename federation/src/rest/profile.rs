@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use nunatak_catalog::{GenericChanges, LoadedGeneric, Namespace, Operation, Purge, Result, TableName};
+use nunatak_catalog::{
+    GenericChanges, LoadedGeneric, Namespace, Operation, Purge, Result, TableName,
+};
 use nunatak_storage::Access;
 
 use super::Service;

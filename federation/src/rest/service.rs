@@ -58,40 +58,69 @@ pub(crate) struct Call {
 
 impl Call {
     pub fn get(url: String, meaning: Meaning) -> Self {
-        Self { method: Method::GET, url, body: None, headers: HeaderMap::new(), meaning }
+        Self {
+            method: Method::GET,
+            url,
+            body: None,
+            headers: HeaderMap::new(),
+            meaning,
+        }
     }
 
     pub fn post(url: String, body: impl Into<Bytes>, meaning: Meaning) -> Self {
-        Self { method: Method::POST, body: Some(body.into()), ..Self::get(url, meaning) }
+        Self {
+            method: Method::POST,
+            body: Some(body.into()),
+            ..Self::get(url, meaning)
+        }
     }
 
     pub fn delete(url: String, meaning: Meaning) -> Self {
-        Self { method: Method::DELETE, ..Self::get(url, meaning) }
+        Self {
+            method: Method::DELETE,
+            ..Self::get(url, meaning)
+        }
     }
 
     pub fn asking_for_credentials(mut self, is_wanted: bool) -> Self {
-        self.headers
-            .extend(is_wanted.then_some((DELEGATION, HeaderValue::from_static("vended-credentials"))));
+        self.headers.extend(
+            is_wanted.then_some((DELEGATION, HeaderValue::from_static("vended-credentials"))),
+        );
         self
     }
 
     /// Lets the answer be 304.
     pub fn unless_still(mut self, etag: Option<&str>) -> Self {
-        self.headers.extend(etag.and_then(|etag| Some((IF_NONE_MATCH, etag.try_into().ok()?))));
+        self.headers
+            .extend(etag.and_then(|etag| Some((IF_NONE_MATCH, etag.try_into().ok()?))));
         self
     }
 }
 
 fn extra_headers(settings: &Settings<'_>) -> Result<HeaderMap> {
-    let plain = settings.config.properties.iter().map(|(key, value)| (key, value.as_str(), false));
-    let sealed = settings.secrets.iter().map(|(key, value)| (key, value.expose(), true));
+    let plain = settings
+        .config
+        .properties
+        .iter()
+        .map(|(key, value)| (key, value.as_str(), false));
+    let sealed = settings
+        .secrets
+        .iter()
+        .map(|(key, value)| (key, value.expose(), true));
     let mut headers = HeaderMap::new();
     for (key, value, is_secret) in plain.chain(sealed) {
-        let Some(name) = key.strip_prefix(HEADER_PROPERTY) else { continue };
-        let name = HeaderName::try_from(name).ok().filter(|name| !RESERVED_HEADERS.contains(&name.as_str()));
+        let Some(name) = key.strip_prefix(HEADER_PROPERTY) else {
+            continue;
+        };
+        let name = HeaderName::try_from(name)
+            .ok()
+            .filter(|name| !RESERVED_HEADERS.contains(&name.as_str()));
         let header = name.zip(HeaderValue::try_from(value.trim()).ok());
-        let (name, mut value) =
-            header.ok_or_else(|| invalid(format!("The property {key} is not a header that can be set")))?;
+        let (name, mut value) = header.ok_or_else(|| {
+            invalid(format!(
+                "The property {key} is not a header that can be set"
+            ))
+        })?;
         value.set_sensitive(is_secret);
         headers.insert(name, value);
     }
@@ -100,8 +129,9 @@ fn extra_headers(settings: &Settings<'_>) -> Result<HeaderMap> {
 
 /// What a request carries that must not come back to a client in an error.
 fn secrets_in(headers: &HeaderMap) -> Vec<String> {
-    let secret =
-        headers.iter().filter(|(name, value)| value.is_sensitive() || *name == "x-amz-security-token");
+    let secret = headers
+        .iter()
+        .filter(|(name, value)| value.is_sensitive() || *name == "x-amz-security-token");
     secret
         .filter_map(|(_, value)| Some(value.to_str().ok()?.rsplit(' ').next()?.to_owned()))
         .filter(|text| !text.is_empty())
@@ -111,7 +141,11 @@ fn secrets_in(headers: &HeaderMap) -> Vec<String> {
 impl Service {
     pub fn new(settings: &Settings<'_>, profile: Profile) -> Result<Self> {
         let headers = extra_headers(settings)?;
-        let passing = parsed(&settings.config.properties, PASSING_PROPERTY, "writers, readers or nobody")?;
+        let passing = parsed(
+            &settings.config.properties,
+            PASSING_PROPERTY,
+            "writers, readers or nobody",
+        )?;
         Ok(Self {
             passing: passing.unwrap_or(if profile.vends_on_request_only {
                 Passing::Nobody
@@ -130,7 +164,10 @@ impl Service {
 
     pub async fn layout(&self) -> Result<Arc<Layout>> {
         let known = || self.layout.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((layout, _)) = known().as_ref().filter(|(_, read)| read.elapsed() < REREAD_CONFIG_AFTER) {
+        if let Some((layout, _)) = known()
+            .as_ref()
+            .filter(|(_, read)| read.elapsed() < REREAD_CONFIG_AFTER)
+        {
             return Ok(Arc::clone(layout));
         }
         let layout = Arc::new(self.read_config().await?);
@@ -147,18 +184,29 @@ impl Service {
             .unwrap_or_default();
         let mut refusal = String::new();
         for root in &self.profile.roots {
-            let meaning = Meaning { missing: ErrorKind::NotFound, conflict: ErrorKind::BadGateway };
-            match self.read(Call::get(format!("{root}/v1/config{query}"), meaning)).await {
+            let meaning = Meaning {
+                missing: ErrorKind::NotFound,
+                conflict: ErrorKind::BadGateway,
+            };
+            match self
+                .read(Call::get(format!("{root}/v1/config{query}"), meaning))
+                .await
+            {
                 Ok(reply) => {
-                    return Ok(Layout::new(root, reply.json().map_err(Fault::of_read)?, &self.profile));
+                    return Ok(Layout::new(
+                        root,
+                        reply.json().map_err(Fault::of_read)?,
+                        &self.profile,
+                    ));
                 }
                 Err(error) if error.kind.wire_form().0 >= 500 => return Err(error),
                 Err(error) => refusal = error.message,
             }
         }
         // Whatever the status, it is not about what the caller asked for.
-        Err(ErrorKind::BadGateway
-            .with(format!("The upstream refused /v1/config; check uri and remoteCatalogName. {refusal}")))
+        Err(ErrorKind::BadGateway.with(format!(
+            "The upstream refused /v1/config; check uri and remoteCatalogName. {refusal}"
+        )))
     }
 
     pub async fn read(&self, call: Call) -> Result<Reply> {
@@ -185,22 +233,34 @@ impl Service {
         let url = Url::parse(&call.url).map_err(|error| {
             ErrorKind::BadGateway.with(format!("The upstream's prefix is unusable: {error}"))
         })?;
-        let (mut rejected, mut throttled) = (None, 0);
+        let mut rejected = None;
+        let mut throttled = 0;
         loop {
-            let mut request =
-                json_request(call.method.clone(), url.clone(), "application/json", call.body.clone());
+            let mut request = json_request(
+                call.method.clone(),
+                url.clone(),
+                "application/json",
+                call.body.clone(),
+            );
             request.headers_mut().extend(self.headers.clone());
             request.headers_mut().extend(call.headers.clone());
             self.transport
-                .in_time("logging in", self.login.authorize(&mut request, rejected.as_ref()))
+                .in_time(
+                    "logging in",
+                    self.login.authorize(&mut request, rejected.as_ref()),
+                )
                 .await?;
             let mut sent = request.headers().clone();
             let reply = self.transport.send(request).await?;
             match reply.status {
                 status if status.is_success() => return Ok(reply),
-                StatusCode::NOT_MODIFIED if call.headers.contains_key(IF_NONE_MATCH) => return Ok(reply),
+                StatusCode::NOT_MODIFIED if call.headers.contains_key(IF_NONE_MATCH) => {
+                    return Ok(reply);
+                }
                 StatusCode::UNAUTHORIZED
-                    if rejected.is_none() && self.login.can_renew() && sent.contains_key(AUTHORIZATION) =>
+                    if rejected.is_none()
+                        && self.login.can_renew()
+                        && sent.contains_key(AUTHORIZATION) =>
                 {
                     rejected = sent.remove(AUTHORIZATION);
                 }

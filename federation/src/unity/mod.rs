@@ -38,11 +38,17 @@ impl CatalogFactory for Factory {
         settings.require_authentication(&[Implicit, Bearer, OAuth], "IMPLICIT, BEARER or OAUTH")?;
         let ConnectionConfigInfo { target, .. } = settings.config;
         let given = root_of(settings, target.uri.as_ref())?;
-        let origin = given.split_once(API).map_or(given.as_str(), |(origin, _)| origin);
-        let catalog = settings.required("remoteCatalogName", target.remote_catalog_name.as_ref())?.to_owned();
+        let origin = given
+            .split_once(API)
+            .map_or(given.as_str(), |(origin, _)| origin);
+        let catalog = settings
+            .required("remoteCatalogName", target.remote_catalog_name.as_ref())?
+            .to_owned();
         let profile = Profile {
             // In this order, because Databricks also has a read-only service at the other path.
-            roots: [DATABRICKS, OPEN_SOURCE].map(|path| format!("{origin}{API}{path}")).into(),
+            roots: [DATABRICKS, OPEN_SOURCE]
+                .map(|path| format!("{origin}{API}{path}"))
+                .into(),
             warehouse: Some(catalog.clone()),
             token_uri: Some(format!("{origin}/oidc/v1/token")),
             scope: Some("all-apis"),
@@ -50,7 +56,10 @@ impl CatalogFactory for Factory {
             reserves_dots: true,
             guards_locations: true,
             owns_files: true,
-            native: Some(Arc::new(Native { api: format!("{origin}{API}"), catalog })),
+            native: Some(Arc::new(Native {
+                api: format!("{origin}{API}"),
+                catalog,
+            })),
             ..Profile::default()
         };
         Ok(Arc::new(Service::new(settings, profile)?))

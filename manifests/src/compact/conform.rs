@@ -13,14 +13,23 @@ use arrow_schema::{ArrowError, DataType, Field, Fields, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 /// By default, a value that does not fit would become a null.
-const EXACT: CastOptions<'static> = CastOptions { safe: false, format_options: FormatOptions::new() };
+const EXACT: CastOptions<'static> = CastOptions {
+    safe: false,
+    format_options: FormatOptions::new(),
+};
 
 pub(super) fn id_of(field: &Field) -> Option<i32> {
-    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
+    field
+        .metadata()
+        .get(PARQUET_FIELD_ID_META_KEY)?
+        .parse()
+        .ok()
 }
 
 pub(super) fn place_of(id: Option<i32>, fields: &Fields) -> Option<usize> {
-    fields.iter().position(|field| id.is_some() && id_of(field) == id)
+    fields
+        .iter()
+        .position(|field| id.is_some() && id_of(field) == id)
 }
 
 /// Whether every value of one type is the same value in the other.
@@ -50,10 +59,12 @@ pub(super) fn fits(from: &DataType, to: &DataType) -> bool {
 }
 
 pub(super) fn conform_all(columns: &StructArray, to: &Fields) -> Result<StructArray, ArrowError> {
-    let conformed = to.iter().map(|field| match place_of(id_of(field), columns.fields()) {
-        Some(place) => conform(columns.column(place), field.data_type()),
-        None => Ok(new_null_array(field.data_type(), columns.len())),
-    });
+    let conformed = to
+        .iter()
+        .map(|field| match place_of(id_of(field), columns.fields()) {
+            Some(place) => conform(columns.column(place), field.data_type()),
+            None => Ok(new_null_array(field.data_type(), columns.len())),
+        });
     StructArray::try_new_with_length(
         to.clone(),
         conformed.collect::<Result<_, _>>()?,
@@ -66,12 +77,14 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     let misfit = || ArrowError::SchemaError(format!("{} is no {to}", column.data_type()));
     Ok(match to {
         _ if column.data_type() == to => Arc::clone(column),
-        DataType::Struct(fields) => {
-            Arc::new(conform_all(column.as_struct_opt().ok_or_else(misfit)?, fields)?)
-        }
-        DataType::List(_) if let DataType::LargeList(stored) = column.data_type() => {
-            conform(&cast_with_options(column, &DataType::List(Arc::clone(stored)), &EXACT)?, to)?
-        }
+        DataType::Struct(fields) => Arc::new(conform_all(
+            column.as_struct_opt().ok_or_else(misfit)?,
+            fields,
+        )?),
+        DataType::List(_) if let DataType::LargeList(stored) = column.data_type() => conform(
+            &cast_with_options(column, &DataType::List(Arc::clone(stored)), &EXACT)?,
+            to,
+        )?,
         DataType::List(element) => {
             let list = column.as_list_opt::<i32>().ok_or_else(misfit)?;
             let values = conform(list.values(), element.data_type())?;
@@ -83,7 +96,8 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             )?)
         }
         DataType::Map(entry, is_ordered) => {
-            let (Some(map), DataType::Struct(fields)) = (column.as_map_opt(), entry.data_type()) else {
+            let (Some(map), DataType::Struct(fields)) = (column.as_map_opt(), entry.data_type())
+            else {
                 return Err(misfit());
             };
             let entries = conform_all(map.entries(), fields)?;

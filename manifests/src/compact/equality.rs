@@ -38,9 +38,18 @@ fn failed(error: ArrowError) -> Error {
 impl Keys {
     fn new(ids: &[i32], table: &Projection) -> Result<Self> {
         let columns = Projection::new(
-            table.schema.as_struct().fields().iter().filter(|field| ids.contains(&field.id)).cloned(),
+            table
+                .schema
+                .as_struct()
+                .fields()
+                .iter()
+                .filter(|field| ids.contains(&field.id))
+                .cloned(),
         )?;
-        let fields = columns.fields.iter().map(|field| SortField::new(field.data_type().clone()));
+        let fields = columns
+            .fields
+            .iter()
+            .map(|field| SortField::new(field.data_type().clone()));
         Ok(Self {
             converter: RowConverter::new(fields.collect()).map_err(failed)?,
             columns,
@@ -55,26 +64,52 @@ impl Keys {
             .iter()
             .filter_map(|field| place_of(id_of(field), batch.schema_ref().fields()));
         self.converter
-            .convert_columns(&places.map(|place| batch.column(place).clone()).collect::<Vec<_>>())
+            .convert_columns(
+                &places
+                    .map(|place| batch.column(place).clone())
+                    .collect::<Vec<_>>(),
+            )
             .map_err(failed)
     }
 }
 
 impl EqualityDeletes {
-    pub async fn load(&mut self, reader: &Reader, deletes: &[File], table: &Projection) -> Result<()> {
-        for file in deletes.iter().filter(|file| file.entry.content == Content::EqualityDeletes) {
-            let Some(ids) = file.entry.deletes.as_ref().map(|deletes| &deletes.equality_ids) else {
+    pub async fn load(
+        &mut self,
+        reader: &Reader,
+        deletes: &[File],
+        table: &Projection,
+    ) -> Result<()> {
+        for file in deletes
+            .iter()
+            .filter(|file| file.entry.content == Content::EqualityDeletes)
+        {
+            let Some(ids) = file
+                .entry
+                .deletes
+                .as_ref()
+                .map(|deletes| &deletes.equality_ids)
+            else {
                 continue;
             };
             if !self.loaded.insert(file.entry.key()) {
                 continue;
             }
-            let mut keys = self.by_columns.remove(ids).map_or_else(|| Keys::new(ids, table), Ok)?;
-            let stored = reader.inspect(file, &keys.columns, ids).await?.map_err(|reason| {
-                ErrorKind::Unsupported
-                    .with(format!("Cannot apply equality deletes such as {}: {reason}", file.entry.path))
-            })?;
-            let (sequence_number, mut deleted) = (file.sequence_number()?, std::mem::take(&mut keys.deleted));
+            let mut keys = self
+                .by_columns
+                .remove(ids)
+                .map_or_else(|| Keys::new(ids, table), Ok)?;
+            let stored = reader
+                .inspect(file, &keys.columns, ids)
+                .await?
+                .map_err(|reason| {
+                    ErrorKind::Unsupported.with(format!(
+                        "Cannot apply equality deletes such as {}: {reason}",
+                        file.entry.path
+                    ))
+                })?;
+            let sequence_number = file.sequence_number()?;
+            let mut deleted = std::mem::take(&mut keys.deleted);
             {
                 let mut batches = pin!(reader.rows(file, &[], stored, &keys.columns)?);
                 while let Some(batch) = batches.try_next().await? {
@@ -84,7 +119,8 @@ impl EqualityDeletes {
                     }
                 }
             }
-            self.by_columns.insert(ids.clone(), Keys { deleted, ..keys });
+            self.by_columns
+                .insert(ids.clone(), Keys { deleted, ..keys });
         }
         Ok(())
     }
@@ -93,9 +129,12 @@ impl EqualityDeletes {
     pub fn apply(&self, mut batch: RecordBatch, written: i64) -> Result<RecordBatch> {
         for keys in self.by_columns.values() {
             let stays = |key: arrow_row::Row<'_>| {
-                keys.deleted.get(key.data()).is_none_or(|deleted| *deleted <= written)
+                keys.deleted
+                    .get(key.data())
+                    .is_none_or(|deleted| *deleted <= written)
             };
-            let staying = BooleanArray::from(keys.of(&batch)?.iter().map(stays).collect::<Vec<_>>());
+            let staying =
+                BooleanArray::from(keys.of(&batch)?.iter().map(stays).collect::<Vec<_>>());
             batch = filter_record_batch(&batch, &staying).map_err(failed)?;
         }
         Ok(batch)

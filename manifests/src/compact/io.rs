@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use iceberg::io::{
-    FileIO, FileIOBuilder, FileMetadata, FileRead, FileWrite, InputFile, OutputFile, Storage, StorageConfig,
-    StorageFactory,
+    FileIO, FileIOBuilder, FileMetadata, FileRead, FileWrite, InputFile, OutputFile, Storage,
+    StorageConfig, StorageFactory,
 };
 use nunatak_catalog::{Error, ErrorKind};
 use nunatak_storage::{Location, Upload};
@@ -40,13 +40,18 @@ fn not_offered<T>() -> iceberg::Result<T> {
 /// Keeps the kind of a storage error, which tells whether to try again.
 pub(super) fn failure(what: &str, error: &(dyn std::error::Error + 'static)) -> Error {
     let mut causes = std::iter::successors(Some(error), |error| error.source());
-    let own = causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned();
+    let own = causes
+        .find_map(|cause| cause.downcast_ref::<Error>())
+        .cloned();
     own.unwrap_or_else(|| ErrorKind::BadRequest.with(format!("Cannot {what}: {error}")))
 }
 
 impl TableFiles {
     pub fn new(rewriter: &Arc<Rewriter>) -> Self {
-        Self { rewriter: Some(Arc::clone(rewriter)), fetched: Arc::default() }
+        Self {
+            rewriter: Some(Arc::clone(rewriter)),
+            fetched: Arc::default(),
+        }
     }
 
     pub fn io(&self) -> FileIO {
@@ -58,8 +63,13 @@ impl TableFiles {
     }
 
     fn locate(&self, path: &str) -> iceberg::Result<(Arc<nunatak_storage::Storage>, Location)> {
-        let Some(rewriter) = &self.rewriter else { return not_offered() };
-        Ok((Arc::clone(&rewriter.storage), rewriter.manifests.locate(path).map_err(foreign)?))
+        let Some(rewriter) = &self.rewriter else {
+            return not_offered();
+        };
+        Ok((
+            Arc::clone(&rewriter.storage),
+            rewriter.manifests.locate(path).map_err(foreign)?,
+        ))
     }
 }
 
@@ -80,16 +90,25 @@ impl StorageFactory for TableFiles {
 #[typetag::serde]
 impl Storage for TableFiles {
     async fn reader(&self, path: &str) -> iceberg::Result<Box<dyn FileRead>> {
-        let fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let fetched = self
+            .fetched
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
         Ok(Box::new(match fetched.filter(|(held, _)| held == path) {
             Some((_, content)) => Source::Fetched(content),
-            None => self.locate(path).map(|(storage, file)| Source::Stored(storage, file))?,
+            None => self
+                .locate(path)
+                .map(|(storage, file)| Source::Stored(storage, file))?,
         }))
     }
 
     async fn writer(&self, path: &str) -> iceberg::Result<Box<dyn FileWrite>> {
         let (storage, file) = self.locate(path)?;
-        Ok(Box::new(Sink { upload: storage.upload(&file).map_err(foreign)?, size: 0 }))
+        Ok(Box::new(Sink {
+            upload: storage.upload(&file).map_err(foreign)?,
+            size: 0,
+        }))
     }
 
     fn new_input(&self, path: &str) -> iceberg::Result<InputFile> {
@@ -138,16 +157,24 @@ enum Source {
 impl FileRead for Source {
     async fn read(&self, range: Range<u64>) -> iceberg::Result<Bytes> {
         let part = match self {
-            Self::Fetched(content) => {
-                content.get(range.start as usize..range.end as usize).map(|part| content.slice_ref(part))
-            }
-            Self::Stored(storage, file) => {
-                Some(storage.read_range(file, range.clone()).await.map_err(foreign)?)
-            }
+            Self::Fetched(content) => content
+                .get(range.start as usize..range.end as usize)
+                .map(|part| content.slice_ref(part)),
+            Self::Stored(storage, file) => Some(
+                storage
+                    .read_range(file, range.clone())
+                    .await
+                    .map_err(foreign)?,
+            ),
         };
-        let short =
-            || iceberg::Error::new(iceberg::ErrorKind::DataInvalid, "it is shorter than its manifest says");
-        part.filter(|part| range.start + part.len() as u64 == range.end).ok_or_else(short)
+        let short = || {
+            iceberg::Error::new(
+                iceberg::ErrorKind::DataInvalid,
+                "it is shorter than its manifest says",
+            )
+        };
+        part.filter(|part| range.start + part.len() as u64 == range.end)
+            .ok_or_else(short)
     }
 }
 
@@ -164,6 +191,10 @@ impl FileWrite for Sink {
     }
 
     async fn close(&mut self) -> iceberg::Result<FileMetadata> {
-        self.upload.finish().await.map_err(foreign).map(|()| FileMetadata { size: self.size })
+        self.upload
+            .finish()
+            .await
+            .map_err(foreign)
+            .map(|()| FileMetadata { size: self.size })
     }
 }

@@ -49,12 +49,18 @@ fn raised<T: Copy>(mut items: Vec<T>, length: usize, next: fn(T) -> Option<T>) -
     }
 }
 
-fn shortened([lower, upper]: [Option<Vec<u8>>; 2], of: &Primitive, length: usize) -> [Option<Vec<u8>>; 2] {
+fn shortened(
+    [lower, upper]: [Option<Vec<u8>>; 2],
+    of: &Primitive,
+    length: usize,
+) -> [Option<Vec<u8>>; 2] {
     let letters = |text: Vec<u8>| Some(String::from_utf8(text).ok()?.chars().collect::<Vec<_>>());
     let text = |letters: Vec<char>| String::from_iter(letters).into_bytes();
     match of {
         Primitive::String => [
-            lower.and_then(letters).map(|letters| text(letters.into_iter().take(length).collect())),
+            lower
+                .and_then(letters)
+                .map(|letters| text(letters.into_iter().take(length).collect())),
             upper
                 .and_then(letters)
                 .and_then(|letters| raised(letters, length, |letter| (letter..=char::MAX).nth(1)))
@@ -69,9 +75,14 @@ fn shortened([lower, upper]: [Option<Vec<u8>>; 2], of: &Primitive, length: usize
 }
 
 pub(super) fn statistics(table: &TableMetadata, file: &DataFile) -> Result<Statistics> {
-    let (properties, mut statistics) = (table.properties(), Statistics::default());
+    let properties = table.properties();
+    let mut statistics = Statistics::default();
     let mode = |key: &str| Mode::parse(properties.get(&format!("write.metadata.metrics.{key}"))?);
-    let inferred = size(properties, "write.metadata.metrics.max-inferred-column-defaults").unwrap_or(100);
+    let inferred = size(
+        properties,
+        "write.metadata.metrics.max-inferred-column-defaults",
+    )
+    .unwrap_or(100);
     let columns = table.current_schema()?.columns();
     // What is inside a list or a map says nothing of a row.
     let leaves = columns
@@ -80,25 +91,51 @@ pub(super) fn statistics(table: &TableMetadata, file: &DataFile) -> Result<Stati
         .filter(|column| !column.repeated)
         .filter_map(|column| Some((column, column.column_type.as_primitive()?)));
     for ((column, of), place) in leaves.zip(0..) {
-        let usual = if place < inferred { Mode::Bounds(16) } else { Mode::None };
-        let mode = mode(&format!("column.{}", column.name)).or_else(|| mode("default")).unwrap_or(usual);
+        let usual = if place < inferred {
+            Mode::Bounds(16)
+        } else {
+            Mode::None
+        };
+        let mode = mode(&format!("column.{}", column.name))
+            .or_else(|| mode("default"))
+            .unwrap_or(usual);
         let count = |counts: &HashMap<i32, u64>| i64::try_from(*counts.get(&column.id)?).ok();
         let bound = |bounds: &HashMap<i32, Datum>| {
-            Some(bounds.get(&column.id).filter(|bound| !bound.is_nan())?.to_bytes().ok()?.to_vec())
+            Some(
+                bounds
+                    .get(&column.id)
+                    .filter(|bound| !bound.is_nan())?
+                    .to_bytes()
+                    .ok()?
+                    .to_vec(),
+            )
         };
         let [lower, upper] = match mode {
             Mode::None => continue,
             Mode::Counts => [None, None],
-            Mode::Bounds(length) => {
-                shortened([file.lower_bounds(), file.upper_bounds()].map(bound), of, length)
-            }
+            Mode::Bounds(length) => shortened(
+                [file.lower_bounds(), file.upper_bounds()].map(bound),
+                of,
+                length,
+            ),
         };
-        let [size, values, nulls, nans] =
-            [file.column_sizes(), file.value_counts(), file.null_value_counts(), file.nan_value_counts()]
-                .map(count);
+        let [size, values, nulls, nans] = [
+            file.column_sizes(),
+            file.value_counts(),
+            file.null_value_counts(),
+            file.nan_value_counts(),
+        ]
+        .map(count);
         statistics.set(
             column.id,
-            ColumnStatistics { size, values, nulls, nans, lower: lower.as_deref(), upper: upper.as_deref() },
+            ColumnStatistics {
+                size,
+                values,
+                nulls,
+                nans,
+                lower: lower.as_deref(),
+                upper: upper.as_deref(),
+            },
         );
     }
     Ok(statistics)
@@ -121,7 +158,11 @@ mod tests {
         assert_eq!(upper("a\u{10ffff}c").unwrap(), "b");
         assert_eq!(upper("\u{10ffff}\u{10ffff}c"), None);
         assert_eq!(
-            shortened([Some(vec![1, 2, 3]), Some(vec![1, 255, 0])], &Primitive::Binary, 2),
+            shortened(
+                [Some(vec![1, 2, 3]), Some(vec![1, 255, 0])],
+                &Primitive::Binary,
+                2
+            ),
             [Some(vec![1, 2]), Some(vec![2])]
         );
     }

@@ -41,7 +41,9 @@ pub struct Compacted {
 impl Compacted {
     fn still_applies(&self, delete: &File) -> bool {
         delete.entry.content == Content::EqualityDeletes
-            && delete.sequence_number().is_ok_and(|number| number > self.sequence_number)
+            && delete
+                .sequence_number()
+                .is_ok_and(|number| number > self.sequence_number)
     }
 
     /// The inputs as the table has them now, unless one has gone or no longer has the rows that were read.
@@ -51,8 +53,10 @@ impl Compacted {
         present: &'a HashMap<FileKey, Vec<Input>>,
     ) -> Option<Vec<&'a Input>> {
         let traits = |Input { file, deletes }: &Input| {
-            let applied =
-                deletes.iter().filter(|delete| !self.still_applies(delete)).map(|delete| delete.entry.key());
+            let applied = deletes
+                .iter()
+                .filter(|delete| !self.still_applies(delete))
+                .map(|delete| delete.entry.key());
             (
                 file.sequence_number().ok(),
                 file.entry.first_row_id(&file.listed),
@@ -60,7 +64,9 @@ impl Compacted {
             )
         };
         let if_same = |then: &Input| match &present.get(&then.file.entry.key())?[..] {
-            [now] if traits(now) == traits(then) && table.format_version() == self.format_version => {
+            [now]
+                if traits(now) == traits(then) && table.format_version() == self.format_version =>
+            {
                 Some(now)
             }
             _ => None,
@@ -84,24 +90,39 @@ impl Rewriter {
         .await
     }
 
-    async fn revision(&self, table: &TableMetadata, groups: &[Compacted]) -> Result<(Revision, u64)> {
+    async fn revision(
+        &self,
+        table: &TableMetadata,
+        groups: &[Compacted],
+    ) -> Result<(Revision, u64)> {
         let inputs = groups.iter().flat_map(|group| &group.inputs);
-        let mut present: HashMap<_, Vec<Input>> =
-            inputs.map(|input| (input.file.entry.key(), Vec::new())).collect();
+        let mut present: HashMap<_, Vec<Input>> = inputs
+            .map(|input| (input.file.entry.key(), Vec::new()))
+            .collect();
         // The delete files that some file which stays has need of.
         let mut needed = HashSet::new();
-        for_each_file(table, &self.manifests, |file, deletes| match present.get_mut(&file.entry.key()) {
-            Some(entries) => entries.push(Input { file, deletes }),
-            None => needed.extend(deletes.iter().map(|delete| delete.entry.key())),
+        for_each_file(table, &self.manifests, |file, deletes| {
+            match present.get_mut(&file.entry.key()) {
+                Some(entries) => entries.push(Input { file, deletes }),
+                None => needed.extend(deletes.iter().map(|delete| delete.entry.key())),
+            }
         })
         .await?;
 
-        let (mut revision, mut given_up) = (Revision::default(), 0);
+        let mut revision = Revision::default();
+        let mut given_up = 0;
         for group in groups {
             let Some(inputs) = group.unchanged(table, &present) else {
-                let staying =
-                    group.inputs.iter().filter_map(|input| present.get(&input.file.entry.key())).flatten();
-                needed.extend(staying.flat_map(|input| &input.deletes).map(|delete| delete.entry.key()));
+                let staying = group
+                    .inputs
+                    .iter()
+                    .filter_map(|input| present.get(&input.file.entry.key()))
+                    .flatten();
+                needed.extend(
+                    staying
+                        .flat_map(|input| &input.deletes)
+                        .map(|delete| delete.entry.key()),
+                );
                 given_up += group.inputs.len() as u64;
                 continue;
             };
@@ -112,17 +133,28 @@ impl Rewriter {
                         .filter(|delete| group.still_applies(delete))
                         .map(|delete| delete.entry.key()),
                 );
-                revision
-                    .removed
-                    .extend(deletes.iter().chain([file]).map(|file| (file.entry.key(), file.clone())));
+                revision.removed.extend(
+                    deletes
+                        .iter()
+                        .chain([file])
+                        .map(|file| (file.entry.key(), file.clone())),
+                );
             }
             if let Some((output, first)) = group.output.clone().zip(inputs.first()) {
                 let line = Line::added(output, self.snapshot_id, group.sequence_number);
-                revision.added.entry(first.file.listed.spec_id).or_default().push(line);
+                revision
+                    .added
+                    .entry(first.file.listed.spec_id)
+                    .or_default()
+                    .push(line);
             }
         }
         revision.removed.retain(|key, _| !needed.contains(key));
-        revision.manifests = revision.removed.values().map(|file| file.listed.path.clone()).collect();
+        revision.manifests = revision
+            .removed
+            .values()
+            .map(|file| file.listed.path.clone())
+            .collect();
         Ok((revision, given_up))
     }
 }

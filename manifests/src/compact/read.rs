@@ -33,7 +33,10 @@ pub(super) struct Projection {
 impl Projection {
     pub fn new(fields: impl IntoIterator<Item = Arc<NestedField>>) -> Result<Self> {
         let unusable = |error: iceberg::Error| failure("use the table's schema", &error);
-        let schema = Schema::builder().with_fields(fields).build().map_err(unusable)?;
+        let schema = Schema::builder()
+            .with_fields(fields)
+            .build()
+            .map_err(unusable)?;
         Ok(Self {
             fields: schema_to_arrow_schema(&schema).map_err(unusable)?.fields,
             schema: Arc::new(schema),
@@ -44,19 +47,27 @@ impl Projection {
     fn as_stored(&self, stored: &Fields) -> Result<SchemaRef, &'static str> {
         const UNKNOWN_TYPE: &str = "they store a column in a way that the server cannot convert";
         let columns = self.schema.as_struct().fields().iter().zip(&self.fields);
-        let fields = columns.filter(|(field, _)| !is_metadata_field(field.id)).map(|(field, wanted)| {
-            let Some(place) = place_of(Some(field.id), stored) else { return Ok(Arc::clone(field)) };
-            let of = Some(stored[place].data_type())
-                .filter(|of| fits(of, wanted.data_type()))
-                .ok_or(UNKNOWN_TYPE)?;
-            Ok(Arc::new(NestedField::optional(
-                field.id,
-                &field.name,
-                arrow_type_to_type(of).map_err(|_| UNKNOWN_TYPE)?,
-            )))
-        });
+        let fields = columns
+            .filter(|(field, _)| !is_metadata_field(field.id))
+            .map(|(field, wanted)| {
+                let Some(place) = place_of(Some(field.id), stored) else {
+                    return Ok(Arc::clone(field));
+                };
+                let of = Some(stored[place].data_type())
+                    .filter(|of| fits(of, wanted.data_type()))
+                    .ok_or(UNKNOWN_TYPE)?;
+                Ok(Arc::new(NestedField::optional(
+                    field.id,
+                    &field.name,
+                    arrow_type_to_type(of).map_err(|_| UNKNOWN_TYPE)?,
+                )))
+            });
         let fields = fields.collect::<Result<Vec<_>, &str>>()?;
-        Schema::builder().with_fields(fields).build().map(Arc::new).map_err(|_| UNKNOWN_TYPE)
+        Schema::builder()
+            .with_fields(fields)
+            .build()
+            .map(Arc::new)
+            .map_err(|_| UNKNOWN_TYPE)
     }
 }
 
@@ -67,7 +78,10 @@ pub(super) struct Reader {
 }
 
 fn position_deletes(File { entry, listed }: &File) -> Option<FileScanTaskDeleteFile> {
-    let deletes = entry.deletes.as_ref().filter(|_| entry.content == Content::PositionDeletes)?;
+    let deletes = entry
+        .deletes
+        .as_ref()
+        .filter(|_| entry.content == Content::PositionDeletes)?;
     Some(FileScanTaskDeleteFile {
         file_path: entry.path.to_string(),
         file_size_in_bytes: entry.size.unsigned_abs(),
@@ -89,9 +103,12 @@ fn position_deletes(File { entry, listed }: &File) -> Option<FileScanTaskDeleteF
 
 impl Reader {
     pub fn new(io: FileIO) -> Self {
-        let rows =
-            ArrowReaderBuilder::new(io.clone(), Runtime::current()).with_data_file_concurrency_limit(1);
-        Self { io, rows: rows.with_batch_size(BATCH_ROWS).build() }
+        let rows = ArrowReaderBuilder::new(io.clone(), Runtime::current())
+            .with_data_file_concurrency_limit(1);
+        Self {
+            io,
+            rows: rows.with_batch_size(BATCH_ROWS).build(),
+        }
     }
 
     /// The schema to read a file with, or why it cannot be rewritten. It has to hold the columns in `needed` itself.
@@ -104,11 +121,17 @@ impl Reader {
         let what = format!("read {}", entry.path);
         let open = async { self.io.new_input(&*entry.path)?.reader().await };
         let source = open.await.map_err(|error| failure(&what, &error))?;
-        let mut file = ArrowFileReader::new(FileMetadata { size: entry.size.unsigned_abs() }, source);
+        let mut file = ArrowFileReader::new(
+            FileMetadata {
+                size: entry.size.unsigned_abs(),
+            },
+            source,
+        );
         let footer = ArrowReaderMetadata::load_async(&mut file, Default::default())
             .await
             .map_err(|error| failure(&what, &error))?;
-        let (stored, leaves) = (footer.schema().fields(), footer.parquet_schema().columns());
+        let stored = footer.schema().fields();
+        let leaves = footer.parquet_schema().columns();
         let is_stored = |id: &i32| {
             leaves
                 .iter()
@@ -117,7 +140,10 @@ impl Reader {
         };
         Ok(if stored.iter().any(|field| id_of(field).is_none()) {
             Err("they have no field ids")
-        } else if leaves.iter().any(|leaf| leaf.physical_type() == Physical::INT96) {
+        } else if leaves
+            .iter()
+            .any(|leaf| leaf.physical_type() == Physical::INT96)
+        {
             Err("they have INT96 timestamps")
         } else if !needed.iter().all(is_stored) {
             Err("they lack a column that they are partitioned or deleted by")
@@ -136,10 +162,15 @@ impl Reader {
         stored: SchemaRef,
         wanted: &'a Projection,
     ) -> Result<impl Stream<Item = Result<RecordBatch>> + use<'a>> {
-        let failed =
-            |error: &(dyn std::error::Error + 'static)| failure(&format!("read {}", file.entry.path), error);
+        let failed = |error: &(dyn std::error::Error + 'static)| {
+            failure(&format!("read {}", file.entry.path), error)
+        };
         // With a constant column among them, the crate never falls back on matching the others by place.
-        let ids = wanted.fields.iter().filter_map(|field| id_of(field)).chain([RESERVED_FIELD_ID_FILE]);
+        let ids = wanted
+            .fields
+            .iter()
+            .filter_map(|field| id_of(field))
+            .chain([RESERVED_FIELD_ID_FILE]);
         let task: iceberg::Result<FileScanTask> = FileScanTask::builder()
             .with_data_file_path(file.entry.path.to_string())
             .with_data_file_format(DataFileFormat::Parquet)
@@ -153,12 +184,18 @@ impl Reader {
             .with_deletes(deletes.iter().filter_map(position_deletes).collect())
             .with_case_sensitive(true)
             .build();
-        let batches =
-            self.rows.clone().read(stream::iter([task]).boxed()).map_err(|error| failed(&error))?.stream();
-        Ok(batches.map_err(move |error| failed(&error)).map(move |batch| {
-            conform_all(&StructArray::from(batch?), &wanted.fields)
-                .map(RecordBatch::from)
-                .map_err(|error| failed(&error))
-        }))
+        let batches = self
+            .rows
+            .clone()
+            .read(stream::iter([task]).boxed())
+            .map_err(|error| failed(&error))?
+            .stream();
+        Ok(batches
+            .map_err(move |error| failed(&error))
+            .map(move |batch| {
+                conform_all(&StructArray::from(batch?), &wanted.fields)
+                    .map(RecordBatch::from)
+                    .map_err(|error| failed(&error))
+            }))
     }
 }

@@ -32,25 +32,38 @@ const BATCHES_IN_FLIGHT: usize = 4;
 type Rows = Option<RecordBatch>;
 
 fn projection(table: &TableMetadata) -> Result<Projection> {
-    let schema =
-        serde_json::to_string(table.current_schema()?).and_then(|json| serde_json::from_str::<Schema>(&json));
-    let schema = schema
-        .map_err(|error| ErrorKind::Unsupported.with(format!("Cannot use the table's schema: {error}")))?;
+    let schema = serde_json::to_string(table.current_schema()?)
+        .and_then(|json| serde_json::from_str::<Schema>(&json));
+    let schema = schema.map_err(|error| {
+        ErrorKind::Unsupported.with(format!("Cannot use the table's schema: {error}"))
+    })?;
     let lineage = [row_id_field(), last_updated_sequence_number_field()]
         .into_iter()
         .filter(|_| table.format_version() > 2);
-    let lineage = lineage.map(|field| Arc::new(NestedField { required: false, ..NestedField::clone(field) }));
+    let lineage = lineage.map(|field| {
+        Arc::new(NestedField {
+            required: false,
+            ..NestedField::clone(field)
+        })
+    });
     Projection::new(schema.as_struct().fields().iter().cloned().chain(lineage))
 }
 
 /// Readers take these from a file's partition if it lacks them.
 fn identity_columns(table: &TableMetadata, spec_id: i32) -> Result<Vec<i32>> {
     let columns = table.current_schema()?.columns();
-    let fields = table.specs().iter().filter(|spec| spec.spec_id == spec_id).flat_map(|spec| &spec.fields);
+    let fields = table
+        .specs()
+        .iter()
+        .filter(|spec| spec.spec_id == spec_id)
+        .flat_map(|spec| &spec.fields);
     let sources = fields
         .filter(|field| field.source.kind() == Transform::Identity)
         .flat_map(|field| field.source.sources());
-    Ok(sources.copied().filter(|id| columns.by_id(*id).is_some()).collect())
+    Ok(sources
+        .copied()
+        .filter(|id| columns.by_id(*id).is_some())
+        .collect())
 }
 
 impl Input {
@@ -68,11 +81,18 @@ impl Input {
 
 impl Rewriter {
     /// `table` is the version that the group was selected in.
-    pub async fn compact(self: &Arc<Self>, table: &Arc<Document>, group: Group) -> Result<Compacted> {
+    pub async fn compact(
+        self: &Arc<Self>,
+        table: &Arc<Document>,
+        group: Group,
+    ) -> Result<Compacted> {
         let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
         let [reading, writing] = [(); 2].map(|()| (Arc::clone(self), Arc::clone(table)));
         let ((inputs, obstacles), written) = tokio::try_join!(
-            thread::run(async move || reading.0.read_group(reading.1.table()?, group, sender).await),
+            thread::run(async move || reading
+                .0
+                .read_group(reading.1.table()?, group, sender)
+                .await),
             thread::run(async move || writing.0.write_rows(writing.1.table()?, receiver).await),
         )?;
         let table = table.table()?;
@@ -106,16 +126,24 @@ impl Rewriter {
         Group(inputs): Group,
         sink: mpsc::Sender<Rows>,
     ) -> Result<(Vec<Input>, Obstacles)> {
-        let (files, wanted) = (TableFiles::new(self), projection(table)?);
-        let needed = inputs
-            .first()
-            .map_or(Ok(Vec::new()), |first| identity_columns(table, first.file.listed.spec_id))?;
-        let (reader, mut equality) = (Reader::new(files.io()), EqualityDeletes::default());
-        let (mut read, mut obstacles) = (Vec::new(), Obstacles::default());
+        let files = TableFiles::new(self);
+        let wanted = projection(table)?;
+        let needed = inputs.first().map_or(Ok(Vec::new()), |first| {
+            identity_columns(table, first.file.listed.spec_id)
+        })?;
+        let reader = Reader::new(files.io());
+        let mut equality = EqualityDeletes::default();
+        let mut read = Vec::new();
+        let mut obstacles = Obstacles::default();
         let fetch = |input: Input| async move {
             let is_small = input.file.entry.size.unsigned_abs() <= FETCHED_WHOLE_BYTES as u64;
             let content = if is_small {
-                Some(self.manifests.reader.read(&input.file.entry.path, FETCHED_WHOLE_BYTES).await)
+                Some(
+                    self.manifests
+                        .reader
+                        .read(&input.file.entry.path, FETCHED_WHOLE_BYTES)
+                        .await,
+                )
             } else {
                 None
             };
@@ -124,11 +152,20 @@ impl Rewriter {
         let mut fetched = pin!(stream::iter(inputs).map(fetch).buffered(READS_AT_ONCE));
         while let Some((input, content)) = fetched.next().await {
             let Input { file, deletes } = &input;
-            if deletes.iter().chain([file]).any(|file| self.manifests.locate(&file.entry.path).is_err()) {
-                obstacles.add("they, or their delete files, are outside the table's folders", 1);
+            if deletes
+                .iter()
+                .chain([file])
+                .any(|file| self.manifests.locate(&file.entry.path).is_err())
+            {
+                obstacles.add(
+                    "they, or their delete files, are outside the table's folders",
+                    1,
+                );
                 continue;
             }
-            content?.into_iter().for_each(|content| files.hold(&file.entry.path, content));
+            content?
+                .into_iter()
+                .for_each(|content| files.hold(&file.entry.path, content));
             let stored = match reader.inspect(file, &wanted, &needed).await? {
                 Ok(stored) => stored,
                 Err(reason) => {
@@ -137,7 +174,8 @@ impl Rewriter {
                 }
             };
             equality.load(&reader, deletes, &wanted).await?;
-            let (mut batches, mut rows) = (Box::pin(reader.rows(file, deletes, stored, &wanted)?), 0);
+            let mut batches = Box::pin(reader.rows(file, deletes, stored, &wanted)?);
+            let mut rows = 0;
             while let Some(batch) = batches.try_next().await? {
                 let batch = equality.apply(batch, file.sequence_number()?)?;
                 rows += batch.num_rows() as i64;
@@ -148,8 +186,10 @@ impl Rewriter {
             }
             drop(batches);
             if let Some(expected) = input.live_rows().filter(|expected| *expected != rows) {
-                let problem =
-                    format!("Read {rows} rows from {}, and its manifests say {expected}", file.entry.path);
+                let problem = format!(
+                    "Read {rows} rows from {}, and its manifests say {expected}",
+                    file.entry.path
+                );
                 return Err(ErrorKind::BadRequest.with(problem));
             }
             read.push(input);
@@ -165,10 +205,17 @@ impl Rewriter {
         mut source: mpsc::Receiver<Rows>,
     ) -> Result<Option<DataFile>> {
         let path = self.new_path(table, Folder::Data, "compacted-", ".parquet")?;
-        let failed = |error: &(dyn std::error::Error + 'static)| failure(&format!("write {path}"), error);
-        let builder =
-            ParquetWriterBuilder::new(settings::for_parquet(table.properties())?, projection(table)?.schema);
-        let open = async { builder.build(TableFiles::new(self).io().new_output(&path)?).await };
+        let failed =
+            |error: &(dyn std::error::Error + 'static)| failure(&format!("write {path}"), error);
+        let builder = ParquetWriterBuilder::new(
+            settings::for_parquet(table.properties())?,
+            projection(table)?.schema,
+        );
+        let open = async {
+            builder
+                .build(TableFiles::new(self).io().new_output(&path)?)
+                .await
+        };
         let mut writer = open.await.map_err(|error| failed(&error))?;
         loop {
             match source.recv().await {
@@ -178,6 +225,8 @@ impl Rewriter {
             }
         }
         let written = writer.close().await.map_err(|error| failed(&error))?.pop();
-        written.map(|file| file.build().map_err(|error| failed(&error))).transpose()
+        written
+            .map(|file| file.build().map_err(|error| failed(&error)))
+            .transpose()
     }
 }

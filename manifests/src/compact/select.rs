@@ -61,8 +61,13 @@ impl Input {
     }
 
     fn has_many_deletes(&self) -> bool {
-        let is_own =
-            |delete: &&File| delete.entry.deletes.as_ref().is_some_and(|deletes| deletes.target.is_some());
+        let is_own = |delete: &&File| {
+            delete
+                .entry
+                .deletes
+                .as_ref()
+                .is_some_and(|deletes| deletes.target.is_some())
+        };
         let deleted = self
             .deletes
             .iter()
@@ -76,14 +81,27 @@ impl Input {
     }
 
     fn obstacle(&self, key_columns: &HashSet<i32>) -> Option<&'static str> {
-        let mut files = self.deletes.iter().chain([&self.file]).map(|file| &file.entry);
+        let mut files = self
+            .deletes
+            .iter()
+            .chain([&self.file])
+            .map(|file| &file.entry);
         files.find_map(|file| {
-            let mut keys = file.deletes.iter().flat_map(|deletes| &deletes.equality_ids);
-            if file.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
+            let mut keys = file
+                .deletes
+                .iter()
+                .flat_map(|deletes| &deletes.equality_ids);
+            if file
+                .key_metadata
+                .as_ref()
+                .is_some_and(|key| !key.is_empty())
+            {
                 Some("they are encrypted")
             } else if matches!(file.format, FileFormat::Avro | FileFormat::Orc) {
                 Some("they, or their delete files, are not Parquet")
-            } else if file.content == Content::EqualityDeletes && !keys.all(|id| key_columns.contains(id)) {
+            } else if file.content == Content::EqualityDeletes
+                && !keys.all(|id| key_columns.contains(id))
+            {
                 Some("they have equality deletes on a nested or dropped column")
             } else {
                 None
@@ -104,23 +122,31 @@ impl Group {
     /// `None` if rewriting it gains too little.
     fn if_worthwhile(mut self, limits: Limits, target: u64) -> Option<Self> {
         // Or else a steady trickle of tiny files would have one large file rewritten again and again.
-        let (total, largest) =
-            (self.bytes(), self.0.iter().enumerate().max_by_key(|(_, input)| input.bytes())?);
+        let total = self.bytes();
+        let largest = self
+            .0
+            .iter()
+            .enumerate()
+            .max_by_key(|(_, input)| input.bytes())?;
         if largest.1.bytes() > (target / 8).max((total - largest.1.bytes()).saturating_mul(4))
             && !largest.1.has_many_deletes()
         {
             self.0.remove(largest.0);
         }
-        (self.0.len() >= limits.min_input_files || self.0.iter().any(|input| !input.deletes.is_empty()))
-            .then_some(self)
+        (self.0.len() >= limits.min_input_files
+            || self.0.iter().any(|input| !input.deletes.is_empty()))
+        .then_some(self)
     }
 
     fn equality_deletes(&self) -> i64 {
-        let (deletes, mut seen) = (self.0.iter().flat_map(|input| &input.deletes), HashSet::new());
+        let deletes = self.0.iter().flat_map(|input| &input.deletes);
+        let mut seen = HashSet::new();
         let distinct = deletes.filter(|delete| {
             delete.entry.content == Content::EqualityDeletes && seen.insert(delete.entry.key())
         });
-        distinct.map(|delete| delete.entry.records).fold(0, i64::saturating_add)
+        distinct
+            .map(|delete| delete.entry.records)
+            .fold(0, i64::saturating_add)
     }
 }
 
@@ -131,8 +157,8 @@ fn table_obstacle(table: &TableMetadata) -> Result<Option<String>> {
         .properties()
         .get("write.format.default")
         .is_none_or(|format| format.eq_ignore_ascii_case("parquet"));
-    let of_column =
-        schema.columns().all.into_iter().find_map(|column| match column.column_type.as_primitive() {
+    let of_column = schema.columns().all.into_iter().find_map(|column| {
+        match column.column_type.as_primitive() {
             // The writer leaves out Parquet's mark for a UUID, which some readers need.
             Some(
                 of @ (P::Uuid
@@ -144,12 +170,17 @@ fn table_obstacle(table: &TableMetadata) -> Result<Option<String>> {
             ) => Some(format!("column {} has the type {of}", column.name)),
             primitive
                 if column.has_initial_default
-                    && (primitive.is_none() || schema.fields.iter().all(|field| field.id != column.id)) =>
+                    && (primitive.is_none()
+                        || schema.fields.iter().all(|field| field.id != column.id)) =>
             {
-                Some(format!("the nested column {} has an initial default", column.name))
+                Some(format!(
+                    "the nested column {} has an initial default",
+                    column.name
+                ))
             }
             _ => None,
-        });
+        }
+    });
     Ok(if !table.default_sort_order()?.fields.is_empty() {
         Some("the table has a sort order".into())
     } else if table.is_encrypted() {
@@ -163,7 +194,9 @@ fn table_obstacle(table: &TableMetadata) -> Result<Option<String>> {
 
 impl Limits {
     fn target(self, table: &TableMetadata) -> u64 {
-        self.target_bytes.or(size(table.properties(), "write.target-file-size-bytes")).unwrap_or(512 << 20)
+        self.target_bytes
+            .or(size(table.properties(), "write.target-file-size-bytes"))
+            .unwrap_or(512 << 20)
     }
 }
 
@@ -205,9 +238,13 @@ impl<'a> Selector<'a> {
             self.overflow += 1;
             return;
         }
-        (self.files, self.delete_references) = (self.files + 1, self.delete_references + input.deletes.len());
+        (self.files, self.delete_references) =
+            (self.files + 1, self.delete_references + input.deletes.len());
         self.by_partition
-            .entry((input.file.listed.spec_id, input.file.entry.partition.clone()))
+            .entry((
+                input.file.listed.spec_id,
+                input.file.entry.partition.clone(),
+            ))
             .or_default()
             .push(input);
     }
@@ -215,28 +252,38 @@ impl<'a> Selector<'a> {
     /// In the order in which they were written, which tends to keep each new file's ranges narrow.
     fn pack(&self, mut inputs: Vec<Input>) -> Vec<Group> {
         inputs.sort_by_key(|input| input.file.sequence_number().ok());
-        let (mut groups, mut room) = (Vec::<Group>::new(), 0);
+        let mut groups = Vec::<Group>::new();
+        let mut room = 0;
         for input in inputs {
             if groups.is_empty() || input.bytes() > room {
                 groups.push(Group(Vec::new()));
                 room = self.target;
             }
             room = room.saturating_sub(input.bytes());
-            groups.last_mut().into_iter().zip([input]).for_each(|(group, input)| group.0.push(input));
+            groups
+                .last_mut()
+                .into_iter()
+                .zip([input])
+                .for_each(|(group, input)| group.0.push(input));
         }
-        groups.into_iter().filter_map(|group| group.if_worthwhile(self.limits, self.target)).collect()
+        groups
+            .into_iter()
+            .filter_map(|group| group.if_worthwhile(self.limits, self.target))
+            .collect()
     }
 
     pub fn finish(mut self) -> Result<Selection> {
         const TOO_MUCH: &str = "they are beyond what one job of the server's takes on";
-        let (of_table, schema) = (table_obstacle(self.table)?, self.table.current_schema()?);
+        let of_table = table_obstacle(self.table)?;
+        let schema = self.table.current_schema()?;
         let key_columns = schema
             .fields
             .iter()
             .filter(|field| field.field_type.as_primitive().is_some())
             .map(|field| field.id)
             .collect();
-        let (mut selection, mut room) = (Selection::default(), self.limits.max_bytes);
+        let mut selection = Selection::default();
+        let mut room = self.limits.max_bytes;
         if self.overflow > 0 {
             selection.obstacles.add(TOO_MUCH, self.overflow);
         }
@@ -244,13 +291,18 @@ impl<'a> Selector<'a> {
         for Group(mut inputs) in partitions.flat_map(|inputs| self.pack(inputs)) {
             inputs.retain(|input| {
                 let obstacle = of_table.as_deref().or_else(|| input.obstacle(&key_columns));
-                obstacle.inspect(|reason| selection.obstacles.add(reason, 1)).is_none()
+                obstacle
+                    .inspect(|reason| selection.obstacles.add(reason, 1))
+                    .is_none()
             });
-            let Some(group) = Group(inputs).if_worthwhile(self.limits, self.target) else { continue };
+            let Some(group) = Group(inputs).if_worthwhile(self.limits, self.target) else {
+                continue;
+            };
             if group.equality_deletes() > MAX_EQUALITY_DELETES_IN_GROUP {
-                selection
-                    .obstacles
-                    .add("they have more equality deletes than the server holds in memory", group.files());
+                selection.obstacles.add(
+                    "they have more equality deletes than the server holds in memory",
+                    group.files(),
+                );
             } else if let Some(left) = room.checked_sub(group.bytes()) {
                 room = left;
                 selection.groups.push(group);
@@ -266,8 +318,10 @@ impl Selection {
     pub async fn of(table: Arc<Document>, manifests: Manifests, limits: Limits) -> Result<Self> {
         thread::run(async move || {
             let mut selector = Selector::new(table.table()?, limits);
-            for_each_file(table.table()?, &manifests, |file, deletes| selector.consider(file, deletes))
-                .await?;
+            for_each_file(table.table()?, &manifests, |file, deletes| {
+                selector.consider(file, deletes)
+            })
+            .await?;
             selector.finish()
         })
         .await

@@ -12,9 +12,12 @@ const MAX_ROW_GROUP_BYTES: u64 = 128 << 20;
 const BLOOM_FILTER: &str = "write.parquet.bloom-filter-enabled.column.";
 
 fn compression(properties: &Properties) -> Option<Compression> {
-    let level =
-        properties.get("write.parquet.compression-level").and_then(|level| level.trim().parse::<u16>().ok());
-    let codec = properties.get("write.parquet.compression-codec").map(|codec| codec.to_ascii_lowercase());
+    let level = properties
+        .get("write.parquet.compression-level")
+        .and_then(|level| level.trim().parse::<u16>().ok());
+    let codec = properties
+        .get("write.parquet.compression-codec")
+        .map(|codec| codec.to_ascii_lowercase());
     Some(match codec.as_deref().unwrap_or("zstd") {
         "zstd" => Compression::ZSTD(ZstdLevel::try_new(level.unwrap_or(3).into()).ok()?),
         "gzip" => Compression::GZIP(GzipLevel::try_new(level.unwrap_or(6).into()).ok()?),
@@ -29,10 +32,13 @@ fn compression(properties: &Properties) -> Option<Compression> {
 
 pub(super) fn for_parquet(properties: &Properties) -> Result<WriterProperties> {
     let unknown = || {
-        ErrorKind::Unsupported.with("The table's write.parquet.compression-codec, or its level, is unknown")
+        ErrorKind::Unsupported
+            .with("The table's write.parquet.compression-codec, or its level, is unknown")
     };
     let limit = |name: &str, usual: u64| {
-        size(properties, &format!("write.parquet.{name}")).unwrap_or(usual).min(MAX_ROW_GROUP_BYTES) as usize
+        size(properties, &format!("write.parquet.{name}"))
+            .unwrap_or(usual)
+            .min(MAX_ROW_GROUP_BYTES) as usize
     };
     let settings = WriterProperties::builder()
         .set_compression(compression(properties).ok_or_else(unknown)?)
@@ -47,5 +53,9 @@ pub(super) fn for_parquet(properties: &Properties) -> Result<WriterProperties> {
         .filter(|(_, on)| on.eq_ignore_ascii_case("true"))
         .filter_map(|(key, _)| key.strip_prefix(BLOOM_FILTER));
     let paths = filtered.map(|name| ColumnPath::new(name.split('.').map(str::to_owned).collect()));
-    Ok(paths.fold(settings, |settings, path| settings.set_column_bloom_filter_enabled(path, true)).build())
+    Ok(paths
+        .fold(settings, |settings, path| {
+            settings.set_column_bloom_filter_enabled(path, true)
+        })
+        .build())
 }

@@ -20,7 +20,11 @@ pub(super) enum Literal {
 }
 
 /// `declared` is the type that the client gave it. `None` if it cannot be compared with the column.
-pub(super) fn convert(value: &Value, declared: Option<&Primitive>, of: &Primitive) -> Option<Literal> {
+pub(super) fn convert(
+    value: &Value,
+    declared: Option<&Primitive>,
+    of: &Primitive,
+) -> Option<Literal> {
     use Primitive as P;
     let is_binary = |of: &P| matches!(of, P::Binary | P::Fixed(_));
     if declared.is_some_and(|declared| is_binary(declared) != is_binary(of)) {
@@ -28,16 +32,29 @@ pub(super) fn convert(value: &Value, declared: Option<&Primitive>, of: &Primitiv
     }
     let integer = |number: i128| Literal::Exact(Datum::Integer(number));
     let bytes = |bytes: Vec<u8>| Literal::Exact(Datum::Bytes(bytes.into()));
-    let number = || value.as_str().map(str::to_owned).or_else(|| value.as_number().map(ToString::to_string));
+    let number = || {
+        value
+            .as_str()
+            .map(str::to_owned)
+            .or_else(|| value.as_number().map(ToString::to_string))
+    };
     Some(match (of, value) {
         (P::Boolean, Value::Bool(flag)) => integer((*flag).into()),
-        (P::Boolean, Value::String(text)) => integer(text.to_ascii_lowercase().parse::<bool>().ok()?.into()),
+        (P::Boolean, Value::String(text)) => {
+            integer(text.to_ascii_lowercase().parse::<bool>().ok()?.into())
+        }
         (P::Int, _) => within::<i32>(unscaled(&number()?, 0)?),
         (P::Long, _) => within::<i64>(unscaled(&number()?, 0)?),
         (P::Decimal { scale, .. }, _) => unscaled(&number()?, *scale)?,
         (P::Float | P::Double, _) => {
-            let double = number()?.parse::<f64>().ok().filter(|double| !double.is_nan())?;
-            match (declared.filter(|declared| is_float(declared)).unwrap_or(of) == &P::Float, double as f32) {
+            let double = number()?
+                .parse::<f64>()
+                .ok()
+                .filter(|double| !double.is_nan())?;
+            match (
+                declared.filter(|declared| is_float(declared)).unwrap_or(of) == &P::Float,
+                double as f32,
+            ) {
                 (false, _) => Literal::Exact(Datum::Float(double)),
                 (true, float) if float.is_finite() => Literal::Exact(Datum::Float(float.into())),
                 _ => Literal::Unclear,
@@ -51,18 +68,28 @@ pub(super) fn convert(value: &Value, declared: Option<&Primitive>, of: &Primitiv
         (P::Date, Value::Number(days)) => {
             i32::try_from(days.as_i64()?).map_or(Literal::Unclear, |days| integer(days.into()))
         }
-        (P::Time | P::Timestamp | P::Timestamptz, Value::Number(micros)) => {
-            integer(micros.as_i64().filter(|micros| micros.unsigned_abs() <= YEAR_10000_MICROS)?.into())
-        }
+        (P::Time | P::Timestamp | P::Timestamptz, Value::Number(micros)) => integer(
+            micros
+                .as_i64()
+                .filter(|micros| micros.unsigned_abs() <= YEAR_10000_MICROS)?
+                .into(),
+        ),
         (P::Date, Value::String(text)) => match text.parse::<NaiveDate>() {
             Ok(date) => integer(date.to_epoch_days().into()),
             Err(_) => moment(text).map(|_| Literal::Unclear)?,
         },
         (P::Time, Value::String(text)) => {
             let time: NaiveTime = text.parse().ok()?;
-            ticks(time.num_seconds_from_midnight().into(), time.nanosecond(), of)?
+            ticks(
+                time.num_seconds_from_midnight().into(),
+                time.nanosecond(),
+                of,
+            )?
         }
-        (P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs, Value::String(text)) => {
+        (
+            P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs,
+            Value::String(text),
+        ) => {
             let moment = moment(text)?.and_utc();
             ticks(moment.timestamp(), moment.nanosecond(), of)?
         }
@@ -95,22 +122,34 @@ fn unscaled(text: &str, scale: u32) -> Option<Literal> {
             (digits % factor == 0).then_some(digits / factor)
         }
     };
-    Some(exact().map_or(Literal::Unclear, |number| Literal::Exact(Datum::Integer(number))))
+    Some(exact().map_or(Literal::Unclear, |number| {
+        Literal::Exact(Datum::Integer(number))
+    }))
 }
 
 /// In UTC, which is also what no offset means.
 fn moment(text: &str) -> Option<NaiveDateTime> {
-    let with_offset = |format| DateTime::parse_from_str(text, format).ok().map(|moment| moment.naive_utc());
+    let with_offset = |format| {
+        DateTime::parse_from_str(text, format)
+            .ok()
+            .map(|moment| moment.naive_utc())
+    };
     let without = |format| NaiveDateTime::parse_from_str(text, format).ok();
     let mut forms = ["%FT%T%.f%#z", "%FT%R%#z"]
         .into_iter()
         .filter_map(with_offset)
         .chain(["%FT%T%.f", "%FT%R"].into_iter().filter_map(without));
-    forms.next().or_else(|| Some(text.parse::<NaiveDate>().ok()?.into()))
+    forms
+        .next()
+        .or_else(|| Some(text.parse::<NaiveDate>().ok()?.into()))
 }
 
 fn ticks(seconds: i64, nanos: u32, of: &Primitive) -> Option<Literal> {
-    let (total, tick) =
-        (i128::from(seconds) * 1_000_000_000 + i128::from(nanos), 1_000_000_000 / ticks_per_second(of)?);
-    Some(if total % tick == 0 { Literal::Exact(Datum::Integer(total / tick)) } else { Literal::Unclear })
+    let total = i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
+    let tick = 1_000_000_000 / ticks_per_second(of)?;
+    Some(if total % tick == 0 {
+        Literal::Exact(Datum::Integer(total / tick))
+    } else {
+        Literal::Unclear
+    })
 }

@@ -108,7 +108,10 @@ impl<L: Serialize> Serialize for Tree<L> {
         };
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("type", operator)?;
-        names.iter().zip(operands).try_for_each(|(name, operand)| object.serialize_entry(name, operand))?;
+        names
+            .iter()
+            .zip(operands)
+            .try_for_each(|(name, operand)| object.serialize_entry(name, operand))?;
         object.end()
     }
 }
@@ -125,7 +128,10 @@ impl Filter {
             return true;
         }
         // Such a file deletes by these columns alone, whatever it holds in others.
-        let equality = file.deletes.as_ref().filter(|_| file.content == Content::EqualityDeletes);
+        let equality = file
+            .deletes
+            .as_ref()
+            .filter(|_| file.content == Content::EqualityDeletes);
         let leaf_may_be = |leaf: &usize, wanted: bool| match &self.leaves[*leaf].meaning {
             Meaning::Constant(value) => *value == wanted,
             Meaning::Tests(term, tests)
@@ -133,7 +139,9 @@ impl Filter {
             {
                 let range = Range::of_column(&file.statistics.of(term.column), &term.source);
                 let range = range.transformed(term.transform, &term.source);
-                tests[usize::from(wanted)].iter().any(|test| range.may_pass(test))
+                tests[usize::from(wanted)]
+                    .iter()
+                    .any(|test| range.may_pass(test))
             }
             _ => true,
         };

@@ -29,11 +29,15 @@ fn invalid(problem: impl Display) -> Error {
 }
 
 fn member<'a>(object: &'a Value, name: &str) -> Result<&'a Value> {
-    object.get(name).ok_or_else(|| invalid(format_args!("'{name}' is missing from {object}")))
+    object
+        .get(name)
+        .ok_or_else(|| invalid(format_args!("'{name}' is missing from {object}")))
 }
 
 fn text<'a>(object: &'a Value, name: &str) -> Result<&'a str> {
-    member(object, name)?.as_str().ok_or_else(|| invalid(format_args!("'{name}' must be text in {object}")))
+    member(object, name)?
+        .as_str()
+        .ok_or_else(|| invalid(format_args!("'{name}' must be text in {object}")))
 }
 
 fn list<'a>(object: &'a Value, name: &str) -> Result<&'a Vec<Value>> {
@@ -50,7 +54,11 @@ fn declared_type(object: &Value) -> Option<Primitive> {
 }
 
 fn written(json: &Value) -> Result<Written<'_>> {
-    let value = if json["type"] == "literal" { member(json, "value")? } else { json };
+    let value = if json["type"] == "literal" {
+        member(json, "value")?
+    } else {
+        json
+    };
     match value {
         Value::Null => Err(invalid("a value cannot be null; use is-null or not-null")),
         Value::Array(_) | Value::Object(_) => Err(invalid(format_args!("{json} is not a literal"))),
@@ -75,9 +83,15 @@ impl Filter {
         if json.is_some_and(|json| json.get().len() > MAX_BYTES) {
             return Err(invalid(format_args!("it is longer than {MAX_BYTES} bytes")));
         }
-        let mut parser = Parser { names, leaves: Vec::new() };
+        let mut parser = Parser {
+            names,
+            leaves: Vec::new(),
+        };
         let root = json.map_or(Ok(Tree::Constant(true)), |json| parser.predicate(json, 0))?;
-        Ok(Self { root: root.simplified(&|leaf| Tree::Leaf(*leaf)), leaves: parser.leaves })
+        Ok(Self {
+            root: root.simplified(&|leaf| Tree::Leaf(*leaf)),
+            leaves: parser.leaves,
+        })
     }
 }
 
@@ -85,11 +99,19 @@ impl Parser<'_> {
     /// Reads one level at a time, since a long chain of `or` is deeper than JSON may be anywhere else.
     fn predicate(&mut self, json: &RawValue, depth: usize) -> Result<Tree<usize>> {
         if depth > MAX_DEPTH {
-            return Err(invalid(format_args!("it is more than {MAX_DEPTH} levels deep")));
+            return Err(invalid(format_args!(
+                "it is more than {MAX_DEPTH} levels deep"
+            )));
         }
-        let members: HashMap<String, &RawValue> = serde_json::from_str(json.get()).unwrap_or_default();
-        let operator = members.get("type").and_then(|name| serde_json::from_str::<String>(name.get()).ok());
-        let operator = operator.unwrap_or_default().to_ascii_lowercase().replace('_', "-");
+        let members: HashMap<String, &RawValue> =
+            serde_json::from_str(json.get()).unwrap_or_default();
+        let operator = members
+            .get("type")
+            .and_then(|name| serde_json::from_str::<String>(name.get()).ok());
+        let operator = operator
+            .unwrap_or_default()
+            .to_ascii_lowercase()
+            .replace('_', "-");
         let mut operand = |name| {
             let operand = members
                 .get(name)
@@ -107,28 +129,45 @@ impl Parser<'_> {
 
     fn leaf(&mut self, operator: &str, text_form: &RawValue) -> Result<Tree<usize>> {
         let json: Value = serde_json::from_str(text_form.get()).map_err(invalid)?;
-        if let Some(value) =
-            json.as_bool().or_else(|| json["value"].as_bool().filter(|_| operator == "literal"))
+        if let Some(value) = json
+            .as_bool()
+            .or_else(|| json["value"].as_bool().filter(|_| operator == "literal"))
         {
             return Ok(Tree::Constant(value));
         }
         text(&json, "type")?;
         if self.leaves.len() == MAX_PREDICATES {
-            return Err(invalid(format_args!("it has more than {MAX_PREDICATES} predicates")));
+            return Err(invalid(format_args!(
+                "it has more than {MAX_PREDICATES} predicates"
+            )));
         }
-        self.leaves.push(Leaf { meaning: self.meaning(operator, &json)?, json: text_form.to_owned() });
+        self.leaves.push(Leaf {
+            meaning: self.meaning(operator, &json)?,
+            json: text_form.to_owned(),
+        });
         Ok(Tree::Leaf(self.leaves.len() - 1))
     }
 
     fn meaning(&self, operator: &str, json: &Value) -> Result<Meaning> {
         let old_term = json.get("term");
-        let first = |name| old_term.map_or_else(|| self.operand(member(json, name)?), |term| self.term(term));
+        let first = |name| {
+            old_term.map_or_else(|| self.operand(member(json, name)?), |term| self.term(term))
+        };
         let (operator, subject, values) = match operator {
-            "is-null" | "not-null" | "is-nan" | "not-nan" => (operator, first("child")?, Vec::new()),
+            "is-null" | "not-null" | "is-nan" | "not-nan" => {
+                (operator, first("child")?, Vec::new())
+            }
             "in" | "not-in" => (operator, first("child")?, literals(json)?),
-            "lt" | "lt-eq" | "gt" | "gt-eq" | "eq" | "not-eq" | "starts-with" | "not-starts-with" => {
-                let second =
-                    self.operand(member(json, if json.get("right").is_some() { "right" } else { "value" })?)?;
+            "lt" | "lt-eq" | "gt" | "gt-eq" | "eq" | "not-eq" | "starts-with"
+            | "not-starts-with" => {
+                let second = self.operand(member(
+                    json,
+                    if json.get("right").is_some() {
+                        "right"
+                    } else {
+                        "value"
+                    },
+                )?)?;
                 match (first("left")?, second, mirrored(operator)) {
                     (Operand::Literal((a, _)), Operand::Literal((b, _)), _)
                         if discriminant(a) != discriminant(b) =>
@@ -138,11 +177,17 @@ impl Parser<'_> {
                         )));
                     }
                     (subject, Operand::Literal(value), _) => (operator, subject, vec![value]),
-                    (Operand::Literal(value), subject, Some(mirrored)) => (mirrored, subject, vec![value]),
+                    (Operand::Literal(value), subject, Some(mirrored)) => {
+                        (mirrored, subject, vec![value])
+                    }
                     _ => return Ok(Meaning::Unknown),
                 }
             }
-            _ => return Err(invalid(format_args!("there is no predicate of type '{operator}'"))),
+            _ => {
+                return Err(invalid(format_args!(
+                    "there is no predicate of type '{operator}'"
+                )));
+            }
         };
         match subject {
             // Statistics count a list's elements, not its rows.
@@ -169,25 +214,39 @@ impl Parser<'_> {
             Some("reference") => {
                 let column = match json.get("id") {
                     Some(id) => {
-                        let found = id.as_i64().and_then(|id| self.names.columns.by_id(id.try_into().ok()?));
-                        found.ok_or_else(|| invalid(format_args!("the schema has no field with id {id}")))?
+                        let found = id
+                            .as_i64()
+                            .and_then(|id| self.names.columns.by_id(id.try_into().ok()?));
+                        found.ok_or_else(|| {
+                            invalid(format_args!("the schema has no field with id {id}"))
+                        })?
                     }
-                    None => self
-                        .names
-                        .find(text(json, if json.get("term").is_some() { "term" } else { "name" })?)?,
+                    None => self.names.find(text(
+                        json,
+                        if json.get("term").is_some() {
+                            "term"
+                        } else {
+                            "name"
+                        },
+                    )?)?,
                 };
                 Ok(Operand::Column(column, Transform::Identity))
             }
-            Some("apply") => match (own_function(member(json, "function")?), &list(json, "arguments")?[..]) {
+            Some("apply") => match (
+                own_function(member(json, "function")?),
+                &list(json, "arguments")?[..],
+            ) {
                 (Some(name @ ("identity" | "year" | "month" | "day" | "hour")), [input]) => {
                     transformed(self.operand(input)?, name)
                 }
-                (Some(name @ ("bucket" | "truncate")), [width, input]) => match self.operand(width)? {
-                    Operand::Literal((width, _)) => {
-                        transformed(self.operand(input)?, &format!("{name}[{width}]"))
+                (Some(name @ ("bucket" | "truncate")), [width, input]) => {
+                    match self.operand(width)? {
+                        Operand::Literal((width, _)) => {
+                            transformed(self.operand(input)?, &format!("{name}[{width}]"))
+                        }
+                        _ => Ok(Operand::Unknown),
                     }
-                    _ => Ok(Operand::Unknown),
-                },
+                }
                 _ => Ok(Operand::Unknown),
             },
             _ => written(json).map(Operand::Literal),
@@ -218,12 +277,18 @@ fn mirrored(operator: &str) -> Option<&'static str> {
         ("eq", "eq"),
         ("not-eq", "not-eq"),
     ];
-    pairs.into_iter().find(|(own, _)| *own == operator).map(|(_, mirrored)| mirrored)
+    pairs
+        .into_iter()
+        .find(|(own, _)| *own == operator)
+        .map(|(_, mirrored)| mirrored)
 }
 
 /// The name of a function, if it can only be one of Iceberg's. A catalog's own are all in namespaces.
 fn own_function(function: &Value) -> Option<&str> {
-    if function.get("catalog").is_some_and(|catalog| !catalog.is_null() && catalog != OWN_FUNCTIONS) {
+    if function
+        .get("catalog")
+        .is_some_and(|catalog| !catalog.is_null() && catalog != OWN_FUNCTIONS)
+    {
         return None;
     }
     match function.get("identifier").unwrap_or(function) {
@@ -242,12 +307,13 @@ fn transformed<'a>(input: Operand<'a>, name: &str) -> Result<Operand<'a>> {
         (input, Transform::Identity) => Ok(input),
         (_, Transform::Unknown | Transform::Void) => Ok(Operand::Unknown),
         (Operand::Column(column, Transform::Identity), transform) => {
-            match transform.accepts(column.column_type) {
-                true => Ok(Operand::Column(column, transform)),
-                false => Err(invalid(format_args!(
+            if transform.accepts(column.column_type) {
+                Ok(Operand::Column(column, transform))
+            } else {
+                Err(invalid(format_args!(
                     "{name} cannot take {}, of type {}",
                     column.name, column.column_type
-                ))),
+                )))
             }
         }
         _ => Ok(Operand::Unknown),
@@ -263,10 +329,17 @@ fn bind(
     values: &[Written<'_>],
     is_present_form: bool,
 ) -> Result<Meaning> {
-    let source = column.column_type.as_primitive().cloned().unwrap_or(Primitive::Unknown);
+    let source = column
+        .column_type
+        .as_primitive()
+        .cloned()
+        .unwrap_or(Primitive::Unknown);
     let result = result_type(transform, &source);
     let misfit = |what: &dyn Display| {
-        invalid(format_args!("{what} does not fit {}, of type {}", column.name, column.column_type))
+        invalid(format_args!(
+            "{what} does not fit {}, of type {}",
+            column.name, column.column_type
+        ))
     };
     let (operator, is_negated) = match operator.strip_prefix("not-") {
         Some(positive) => (positive, true),
@@ -274,7 +347,10 @@ fn bind(
     };
     let mut exact = Vec::with_capacity(values.len());
     for (value, declared) in values {
-        match (convert(value, declared.as_ref(), &result).ok_or_else(|| misfit(value))?, operator) {
+        match (
+            convert(value, declared.as_ref(), &result).ok_or_else(|| misfit(value))?,
+            operator,
+        ) {
             (Literal::Exact(value), _) => exact.push(value),
             (Literal::Unclear, _) => return Ok(Meaning::Unknown),
             (Literal::OutOfRange(_), "eq" | "in") => {}
@@ -299,14 +375,17 @@ fn bind(
             Test::StartsWith(prefix.into())
         }
         // Clients do not agree on the order of UUIDs.
-        ("lt" | "lt-eq" | "gt" | "gt-eq", _) if result == Primitive::Uuid => return Ok(Meaning::Unknown),
+        ("lt" | "lt-eq" | "gt" | "gt-eq", _) if result == Primitive::Uuid => {
+            return Ok(Meaning::Unknown);
+        }
         ("lt", Some(limit)) => Test::Below(limit),
         ("lt-eq", Some(limit)) => Test::AtMost(limit),
         ("gt", Some(limit)) => Test::Above(limit),
         ("gt-eq", Some(limit)) => Test::AtLeast(limit),
         _ => return Err(misfit(&format_args!("a test for {operator}"))),
     };
-    let mut tests = [test.clone().opposite(), test.clone()].map(|test| vec![test.with_both_zeros()]);
+    let mut tests =
+        [test.clone().opposite(), test.clone()].map(|test| vec![test.with_both_zeros()]);
     if is_present_form && test.is_of_order() {
         tests[0].extend(
             (!column.never_null)
@@ -318,5 +397,12 @@ fn bind(
     if is_negated {
         tests.reverse();
     }
-    Ok(Meaning::Tests(Term { column: column.id, source, transform }, tests))
+    Ok(Meaning::Tests(
+        Term {
+            column: column.id,
+            source,
+            transform,
+        },
+        tests,
+    ))
 }

@@ -31,31 +31,48 @@ pub(crate) struct Projection<'a> {
 impl<'a> Projection<'a> {
     pub fn new(filter: &'a Filter, fields: Vec<PartitionField>) -> Self {
         let implied = |term: &Term, test: &Test| {
-            let own = fields.iter().enumerate().filter(|(_, field)| field.source == Some(term.column));
-            own.filter_map(|(place, field)| Some((place, project(term, test, field.transform)?))).collect()
+            let own = fields
+                .iter()
+                .enumerate()
+                .filter(|(_, field)| field.source == Some(term.column));
+            own.filter_map(|(place, field)| Some((place, project(term, test, field.transform)?)))
+                .collect()
         };
         let ways = |meaning: &Meaning, wanted: bool| match meaning {
             Meaning::Constant(value) if *value != wanted => Vec::new(),
             Meaning::Constant(_) | Meaning::Unknown => vec![Implied::new()],
-            Meaning::Tests(term, tests) => {
-                tests[usize::from(wanted)].iter().map(|test| implied(term, test)).collect()
-            }
+            Meaning::Tests(term, tests) => tests[usize::from(wanted)]
+                .iter()
+                .map(|test| implied(term, test))
+                .collect(),
         };
         let leaves = filter
             .leaves
             .iter()
             .map(|leaf| [false, true].map(|wanted| ways(&leaf.meaning, wanted)))
             .collect();
-        Self { filter, fields, leaves }
+        Self {
+            filter,
+            fields,
+            leaves,
+        }
     }
 
-    fn leaf_may_be(&self, leaf: usize, wanted: bool, may_pass: &impl Fn(usize, &Test) -> bool) -> bool {
+    fn leaf_may_be(
+        &self,
+        leaf: usize,
+        wanted: bool,
+        may_pass: &impl Fn(usize, &Test) -> bool,
+    ) -> bool {
         let ways = &self.leaves[leaf][usize::from(wanted)];
-        ways.iter().any(|tests| tests.iter().all(|(place, test)| may_pass(*place, test)))
+        ways.iter()
+            .any(|tests| tests.iter().all(|(place, test)| may_pass(*place, test)))
     }
 
     fn may_match(&self, may_pass: impl Fn(usize, &Test) -> bool) -> bool {
-        self.filter.root.may_be(true, &|leaf, wanted| self.leaf_may_be(*leaf, wanted, &may_pass))
+        self.filter.root.may_be(true, &|leaf, wanted| {
+            self.leaf_may_be(*leaf, wanted, &may_pass)
+        })
     }
 
     pub fn admits_manifest(&self, summaries: &[Summary]) -> bool {
@@ -66,28 +83,36 @@ impl<'a> Projection<'a> {
     }
 
     pub fn admits(&self, partition: &Partition) -> bool {
-        self.may_match(|place, test| partition.get(place).is_none_or(|value| test.passes(value.as_ref())))
+        self.may_match(|place, test| {
+            partition
+                .get(place)
+                .is_none_or(|value| test.passes(value.as_ref()))
+        })
     }
 
     /// What is left of the filter for the rows of one partition.
     pub fn residual(&self, partition: &Partition) -> serde_json::Result<Box<RawValue>> {
         let may_pass = |place: usize, test: &Test| {
-            partition
-                .get(place)
-                .is_none_or(|value| !test.is_undisputed_for(value.as_ref()) || test.passes(value.as_ref()))
+            partition.get(place).is_none_or(|value| {
+                !test.is_undisputed_for(value.as_ref()) || test.passes(value.as_ref())
+            })
         };
-        let settle =
-            |leaf: &usize| match [false, true].map(|wanted| self.leaf_may_be(*leaf, wanted, &may_pass)) {
-                [true, true] => Tree::Leaf(&self.filter.leaves[*leaf].json),
-                [_, may_be_true] => Tree::Constant(may_be_true),
-            };
+        let settle = |leaf: &usize| match [false, true]
+            .map(|wanted| self.leaf_may_be(*leaf, wanted, &may_pass))
+        {
+            [true, true] => Tree::Leaf(&self.filter.leaves[*leaf].json),
+            [_, may_be_true] => Tree::Constant(may_be_true),
+        };
         to_raw_value(&self.filter.root.simplified(&settle))
     }
 }
 
 /// A test that the transformed value passes whenever the original passes `test`, if there is one.
 fn project(term: &Term, test: &Test, transform: Transform) -> Option<Test> {
-    if matches!(transform, Transform::Void | Transform::Unknown | Transform::Malformed) {
+    if matches!(
+        transform,
+        Transform::Void | Transform::Unknown | Transform::Malformed
+    ) {
         return None;
     }
     if term.transform != Transform::Identity || transform == Transform::Identity {
@@ -112,17 +137,24 @@ fn project(term: &Term, test: &Test, transform: Transform) -> Option<Test> {
     Some(match (test, transform) {
         (Test::IsNull | Test::NotNull, _) => test.clone(),
         (Test::In(values), _) => {
-            let values = values.iter().map(|value| of(value, 0)).collect::<Option<Vec<_>>>()?;
-            Test::In(set(values.into_iter().flat_map(|value| [latest(value.clone()), value])))
+            let values = values
+                .iter()
+                .map(|value| of(value, 0))
+                .collect::<Option<Vec<_>>>()?;
+            Test::In(set(values
+                .into_iter()
+                .flat_map(|value| [latest(value.clone()), value])))
         }
         (_, Transform::Bucket(_)) => return None,
         (Test::Below(limit), _) => Test::AtMost(latest(of(limit, -1)?)),
         (Test::AtMost(limit), _) => Test::AtMost(latest(of(limit, 0)?)),
         (Test::Above(limit), _) => Test::AtLeast(of(limit, 1)?),
         (Test::AtLeast(limit), _) => Test::AtLeast(of(limit, 0)?),
-        (Test::StartsWith(prefix), _) => {
-            Test::StartsWith(of(&Datum::Bytes(prefix.clone().into()), 0)?.bytes()?.to_vec())
-        }
+        (Test::StartsWith(prefix), _) => Test::StartsWith(
+            of(&Datum::Bytes(prefix.clone().into()), 0)?
+                .bytes()?
+                .to_vec(),
+        ),
         (Test::NotStartsWith(prefix), _)
             if of(&Datum::Bytes(prefix.clone().into()), 0)?.bytes()? == prefix =>
         {

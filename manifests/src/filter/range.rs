@@ -23,12 +23,20 @@ pub(crate) struct Range<'a> {
     may_have_others: bool,
 }
 
-fn bounds<'a>(lower: Option<&'a [u8]>, upper: Option<&'a [u8]>, of: &Primitive) -> [Option<Datum<'a>>; 2] {
+fn bounds<'a>(
+    lower: Option<&'a [u8]>,
+    upper: Option<&'a [u8]>,
+    of: &Primitive,
+) -> [Option<Datum<'a>>; 2] {
     let [lower, upper] = [lower, upper].map(|bound| Datum::from_bound(bound?, of));
     // Java orders UUIDs as signed numbers and others as bytes, and a bound does not say who wrote it.
     let is_unreliable =
         (*of == Primitive::Uuid && lower != upper) || lower.as_ref().is_some_and(Datum::is_nan);
-    if is_unreliable { [None, None] } else { [lower, upper] }
+    if is_unreliable {
+        [None, None]
+    } else {
+        [lower, upper]
+    }
 }
 
 impl<'a> Range<'a> {
@@ -49,8 +57,8 @@ impl<'a> Range<'a> {
 
     pub(super) fn of_summary(summary: &'a Summary, of: &Primitive) -> Self {
         let [lower, upper] = bounds(summary.lower.as_deref(), summary.upper.as_deref(), of);
-        let (has_nan, may_have_nan) =
-            (summary.has_nan == Some(true), is_float(of) && summary.has_nan != Some(false));
+        let has_nan = summary.has_nan == Some(true);
+        let may_have_nan = is_float(of) && summary.has_nan != Some(false);
         let may_have_others = summary.lower.is_some() || !(summary.has_null || has_nan);
         Self {
             lower,
@@ -67,12 +75,19 @@ impl<'a> Range<'a> {
         let keeps_order = transform::keeps_order(by);
         let [lower, upper] = [self.lower, self.upper]
             .map(|bound| transform::apply(by, source, bound.filter(|_| keeps_order)?));
-        Self { lower, upper, may_have_null: self.may_have_null || !keeps_order, ..self }
+        Self {
+            lower,
+            upper,
+            may_have_null: self.may_have_null || !keeps_order,
+            ..self
+        }
     }
 
     pub(super) fn may_pass(&self, test: &Test) -> bool {
-        let (lower, upper) = (self.lower.as_ref(), self.upper.as_ref());
-        let (lower_bytes, upper_bytes) = (lower.and_then(Datum::bytes), upper.and_then(Datum::bytes));
+        let lower = self.lower.as_ref();
+        let upper = self.upper.as_ref();
+        let lower_bytes = lower.and_then(Datum::bytes);
+        let upper_bytes = upper.and_then(Datum::bytes);
         let is_plain = !self.may_have_null && !self.may_have_nan;
         match test {
             Test::IsNull => self.may_have_null,
@@ -82,7 +97,9 @@ impl<'a> Range<'a> {
             Test::NotIn(values) => {
                 !(is_plain
                     && lower == upper
-                    && lower.is_some_and(|only| values.binary_search_by(|value| value.cmp(only)).is_ok()))
+                    && lower.is_some_and(|only| {
+                        values.binary_search_by(|value| value.cmp(only)).is_ok()
+                    }))
             }
             Test::NotStartsWith(prefix) => {
                 !(is_plain
@@ -96,8 +113,8 @@ impl<'a> Range<'a> {
             Test::Above(limit) => upper.is_none_or(|upper| upper > limit),
             Test::AtLeast(limit) => upper.is_none_or(|upper| upper >= limit),
             Test::In(values) => {
-                let first =
-                    values.get(values.partition_point(|value| lower.is_some_and(|lower| value < lower)));
+                let first = values
+                    .get(values.partition_point(|value| lower.is_some_and(|lower| value < lower)));
                 values.len() > LONGEST_COMPARED_SET
                     || first.is_some_and(|first| upper.is_none_or(|upper| first <= upper))
             }

@@ -48,7 +48,10 @@ impl Test {
     }
 
     pub(super) fn is_of_order(&self) -> bool {
-        matches!(self, Self::Below(_) | Self::AtMost(_) | Self::Above(_) | Self::AtLeast(_))
+        matches!(
+            self,
+            Self::Below(_) | Self::AtMost(_) | Self::Above(_) | Self::AtLeast(_)
+        )
     }
 
     /// Java tells -0 from 0, and most engines do not. The result passes whatever either would.
@@ -66,9 +69,13 @@ impl Test {
 
     /// As in Java, null is below every value.
     pub(super) fn passes(&self, value: Option<&Literal>) -> bool {
-        let is_among = |values: &[Literal]| value.is_some_and(|value| values.binary_search(value).is_ok());
-        let starts_with =
-            |prefix: &[u8]| value.and_then(Datum::bytes).is_some_and(|bytes| bytes.starts_with(prefix));
+        let is_among =
+            |values: &[Literal]| value.is_some_and(|value| values.binary_search(value).is_ok());
+        let starts_with = |prefix: &[u8]| {
+            value
+                .and_then(Datum::bytes)
+                .is_some_and(|bytes| bytes.starts_with(prefix))
+        };
         match self {
             Self::IsNull => value.is_none(),
             Self::NotNull => value.is_some(),

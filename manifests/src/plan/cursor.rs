@@ -10,9 +10,16 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn parse(text: &str) -> Option<Self> {
-        let places = text.split('.').map(|place| place.parse().ok()).collect::<Option<Vec<usize>>>()?;
+        let places = text
+            .split('.')
+            .map(|place| place.parse().ok())
+            .collect::<Option<Vec<usize>>>()?;
         let [list, manifest, file] = places.try_into().ok()?;
-        Some(Self { list, manifest, file })
+        Some(Self {
+            list,
+            manifest,
+            file,
+        })
     }
 }
 

@@ -29,19 +29,39 @@ struct Index<'a> {
 
 impl<'a> Index<'a> {
     fn new(files: &'a [File]) -> Self {
-        let mut index = Self { all: (0..files.len()).collect(), ..Self::default() };
+        let mut index = Self {
+            all: (0..files.len()).collect(),
+            ..Self::default()
+        };
         for (place, file) in files.iter().enumerate() {
-            index.by_path.entry(&file.entry.path).or_default().push(place);
-            index.by_partition.entry((file.listed.spec_id, &file.entry.partition)).or_default().push(place);
+            index
+                .by_path
+                .entry(&file.entry.path)
+                .or_default()
+                .push(place);
+            index
+                .by_partition
+                .entry((file.listed.spec_id, &file.entry.partition))
+                .or_default()
+                .push(place);
         }
         index
     }
 
     fn in_scope_of(&self, delete: &File, is_unpartitioned: bool) -> Vec<usize> {
-        let places = match delete.entry.deletes.as_ref().and_then(|deletes| deletes.target.as_deref()) {
+        let places = match delete
+            .entry
+            .deletes
+            .as_ref()
+            .and_then(|deletes| deletes.target.as_deref())
+        {
             Some(path) => self.by_path.get(path),
-            None if is_unpartitioned && delete.entry.content == Content::EqualityDeletes => Some(&self.all),
-            None => self.by_partition.get(&(delete.listed.spec_id, &delete.entry.partition[..])),
+            None if is_unpartitioned && delete.entry.content == Content::EqualityDeletes => {
+                Some(&self.all)
+            }
+            None => self
+                .by_partition
+                .get(&(delete.listed.spec_id, &delete.entry.partition[..])),
         };
         places.cloned().unwrap_or_default()
     }
@@ -53,23 +73,34 @@ pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
         return Ok(());
     };
     let list = scan.manifests.list(snapshot).await?;
-    let mut wanted: Vec<_> =
-        list.0.iter().filter(|listed| listed.holds_deletes && scan.admits_manifest(listed)).collect();
+    let mut wanted: Vec<_> = list
+        .0
+        .iter()
+        .filter(|listed| listed.holds_deletes && scan.admits_manifest(listed))
+        .collect();
     if wanted.is_empty() || picked.tasks.is_empty() {
         return Ok(());
     }
     let files: Vec<File> = picked.tasks.iter().map(|task| task.file.clone()).collect();
-    let written = files.iter().map(File::sequence_number).collect::<Result<Vec<_>>>()?;
+    let written = files
+        .iter()
+        .map(File::sequence_number)
+        .collect::<Result<Vec<_>>>()?;
     let oldest = written.iter().min().copied().unwrap_or(0);
     wanted.retain(|listed| listed.sequence_number >= oldest);
-    let (index, columns, mut references) = (Index::new(&files), KeyColumns::new(scan.table), 0);
+    let index = Index::new(&files);
+    let columns = KeyColumns::new(scan.table);
+    let mut references = 0;
 
     let read = |listed| async move { Ok::<_, Error>((scan.read(listed).await?, listed)) };
     let mut manifests = pin!(stream::iter(wanted).map(read).buffered(READS_AT_ONCE));
     while let Some((manifest, listed)) = manifests.try_next().await? {
         let spec = scan.spec(listed)?;
         for entry in manifest.0.iter().filter(|entry| scan.admits(spec, entry)) {
-            let delete = File { entry: Arc::clone(entry), listed: Arc::clone(listed) };
+            let delete = File {
+                entry: Arc::clone(entry),
+                listed: Arc::clone(listed),
+            };
             let deleted = delete.sequence_number()?;
             let mut places = index.in_scope_of(&delete, spec.is_unpartitioned());
             places.retain(|&place| match entry.content {
@@ -79,8 +110,12 @@ pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
                 }
                 _ => written[place] <= deleted,
             });
-            places.iter().for_each(|place| picked.tasks[*place].deletes.push(picked.deletes.len()));
-            picked.deletes.extend((!places.is_empty()).then_some(delete));
+            places
+                .iter()
+                .for_each(|place| picked.tasks[*place].deletes.push(picked.deletes.len()));
+            picked
+                .deletes
+                .extend((!places.is_empty()).then_some(delete));
             references += places.len();
             while picked.is_too_large(references) {
                 references = picked.halve();
@@ -99,7 +134,11 @@ impl Picked {
 
     /// Returns the number of references that are left.
     fn halve(&mut self) -> usize {
-        self.next = self.tasks.split_off(self.tasks.len() / 2).first().map(|task| task.at);
+        self.next = self
+            .tasks
+            .split_off(self.tasks.len() / 2)
+            .first()
+            .map(|task| task.at);
         self.forget_unused_deletes();
         self.tasks.iter().map(|task| task.deletes.len()).sum()
     }
@@ -111,7 +150,8 @@ impl Picked {
             match task.deletes.iter().filter(|place| is_vector(place)).count() {
                 0 => {}
                 1 => task.deletes.retain(|place| {
-                    is_vector(place) || self.deletes[*place].entry.content == Content::EqualityDeletes
+                    is_vector(place)
+                        || self.deletes[*place].entry.content == Content::EqualityDeletes
                 }),
                 _ => {
                     let problem = format!(
@@ -149,26 +189,37 @@ impl KeyColumns {
         Self(
             columns
                 .filter_map(|column| {
-                    Some((column.id, (column.column_type.as_primitive()?.clone(), column.never_null)))
+                    Some((
+                        column.id,
+                        (
+                            column.column_type.as_primitive()?.clone(),
+                            column.never_null,
+                        ),
+                    ))
                 })
                 .collect(),
         )
     }
 
     fn may_share_keys(&self, data: &Entry, delete: &Entry) -> bool {
-        let ids = delete.deletes.iter().flat_map(|deletes| &deletes.equality_ids);
-        ids.filter_map(|id| Some((*id, self.0.get(id)?))).all(|(id, (of, never_null))| {
-            let [a, b] = [data, delete].map(|file| Range::of_column(&file.statistics.of(id), of));
-            if !never_null && a.may_have_null && b.may_have_null {
-                return true;
-            }
-            match (a.lower.zip(a.upper), b.lower.zip(b.upper)) {
-                _ if !never_null && (a.is_all_null || b.is_all_null) => false,
-                (Some((a_lower, a_upper)), Some((b_lower, b_upper))) => {
-                    a_lower <= b_upper && b_lower <= a_upper
+        let ids = delete
+            .deletes
+            .iter()
+            .flat_map(|deletes| &deletes.equality_ids);
+        ids.filter_map(|id| Some((*id, self.0.get(id)?)))
+            .all(|(id, (of, never_null))| {
+                let [a, b] =
+                    [data, delete].map(|file| Range::of_column(&file.statistics.of(id), of));
+                if !never_null && a.may_have_null && b.may_have_null {
+                    return true;
                 }
-                _ => true,
-            }
-        })
+                match (a.lower.zip(a.upper), b.lower.zip(b.upper)) {
+                    _ if !never_null && (a.is_all_null || b.is_all_null) => false,
+                    (Some((a_lower, a_upper)), Some((b_lower, b_upper))) => {
+                        a_lower <= b_upper && b_lower <= a_upper
+                    }
+                    _ => true,
+                }
+            })
     }
 }

@@ -43,8 +43,11 @@ pub(crate) async fn in_turn<T: Send + 'static>(
     plan: impl AsyncFnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let busy = |_| ErrorKind::Unavailable.with("The server is planning too many scans; try again");
-    let slot = timeout(WAIT_FOR_TURN, PAGES_AT_ONCE.acquire()).await.map_err(busy)?;
-    let late = |_| ErrorKind::Unavailable.with("Reading the table's manifests takes too long; try again");
+    let slot = timeout(WAIT_FOR_TURN, PAGES_AT_ONCE.acquire())
+        .await
+        .map_err(busy)?;
+    let late =
+        |_| ErrorKind::Unavailable.with("Reading the table's manifests takes too long; try again");
     thread::run(async move || {
         let _slot = slot;
         timeout(WAIT_FOR_PAGE, plan()).await.map_err(late)?
@@ -54,7 +57,12 @@ pub(crate) async fn in_turn<T: Send + 'static>(
 
 impl PinnedScan {
     /// `table` may be a later version than the one that the scan was pinned in.
-    pub async fn page(self, table: Arc<Document>, manifests: Manifests, from: Cursor) -> Result<Page> {
+    pub async fn page(
+        self,
+        table: Arc<Document>,
+        manifests: Manifests,
+        from: Cursor,
+    ) -> Result<Page> {
         in_turn(async move || {
             let (table, filter) = (table.table()?, self.filter(table.table()?)?);
             let scan = Scan::new(&self, table, &filter, &manifests)?;
@@ -76,12 +84,19 @@ pub(crate) async fn for_each_file(
     mut visit: impl FnMut(File, Vec<File>),
 ) -> Result<()> {
     let pinned = PinnedScan::new(table, &PlanTableScanRequest::default())?;
-    let (filter, mut next) = (pinned.filter(table)?, Some(Cursor::default()));
+    let filter = pinned.filter(table)?;
+    let mut next = Some(Cursor::default());
     let scan = Scan::new(&pinned, table, &filter, manifests)?;
     while let Some(from) = next {
         let page = pick(&scan, from).await?;
         for task in page.tasks {
-            visit(task.file, task.deletes.iter().map(|place| page.deletes[*place].clone()).collect());
+            visit(
+                task.file,
+                task.deletes
+                    .iter()
+                    .map(|place| page.deletes[*place].clone())
+                    .collect(),
+            );
         }
         next = page.next;
     }

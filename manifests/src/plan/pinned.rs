@@ -51,16 +51,25 @@ fn schema_with_id(table: &TableMetadata, id: i32) -> Result<&Schema> {
 }
 
 fn find_snapshot(table: &TableMetadata, id: i64) -> Result<Snapshot> {
-    table.lineage(id).next().ok_or_else(|| invalid(format!("Cannot find snapshot with ID {id}")))
+    table
+        .lineage(id)
+        .next()
+        .ok_or_else(|| invalid(format!("Cannot find snapshot with ID {id}")))
 }
 
 impl PinnedScan {
     pub fn new(table: &TableMetadata, request: &PlanTableScanRequest) -> Result<Self> {
-        let snapshot_id = match (request.snapshot_id, request.start_snapshot_id, request.end_snapshot_id) {
+        let snapshot_id = match (
+            request.snapshot_id,
+            request.start_snapshot_id,
+            request.end_snapshot_id,
+        ) {
             (point, None, None) => point.or(table.current_snapshot_id()),
             (None, Some(_), end @ Some(_)) => end,
             (None, ..) => {
-                return Err(invalid("An incremental scan needs both start-snapshot-id and end-snapshot-id"));
+                return Err(invalid(
+                    "An incremental scan needs both start-snapshot-id and end-snapshot-id",
+                ));
             }
             _ => {
                 return Err(invalid(
@@ -69,8 +78,9 @@ impl PinnedScan {
             }
         };
         let snapshot = snapshot_id.map(|id| find_snapshot(table, id)).transpose()?;
-        let written_with =
-            snapshot.and_then(|snapshot| snapshot.schema_id).map(|id| schema_with_id(table, id));
+        let written_with = snapshot
+            .and_then(|snapshot| snapshot.schema_id)
+            .map(|id| schema_with_id(table, id));
         let schema = match &written_with {
             Some(schema) if request.use_snapshot_schema == Some(true) => schema.clone()?,
             _ => table.current_schema()?,
@@ -79,15 +89,27 @@ impl PinnedScan {
         let is_case_sensitive = request.case_sensitive != Some(false);
         let names = Names::new(schema, is_case_sensitive);
         // PyIceberg selects from the snapshot's schema without saying so.
-        let earlier = written_with.and_then(Result::ok).map(|schema| Names::new(schema, is_case_sensitive));
+        let earlier = written_with
+            .and_then(Result::ok)
+            .map(|schema| Names::new(schema, is_case_sensitive));
         for name in request.select.iter().flatten() {
-            let is_outside_schema =
-                name == "*" || METADATA_COLUMNS.iter().any(|column| name.split('.').next() == Some(column));
-            if !is_outside_schema && earlier.as_ref().is_none_or(|earlier| earlier.find(name).is_err()) {
+            let is_outside_schema = name == "*"
+                || METADATA_COLUMNS
+                    .iter()
+                    .any(|column| name.split('.').next() == Some(column));
+            if !is_outside_schema
+                && earlier
+                    .as_ref()
+                    .is_none_or(|earlier| earlier.find(name).is_err())
+            {
                 names.find(name)?;
             }
         }
-        let statistics_of = request.stats_fields.iter().flatten().map(|name| Ok(names.find(name)?.id));
+        let statistics_of = request
+            .stats_fields
+            .iter()
+            .flatten()
+            .map(|name| Ok(names.find(name)?.id));
         let mut statistics_of = statistics_of.collect::<Result<Vec<_>>>()?;
         statistics_of.sort_unstable();
         statistics_of.dedup();
@@ -106,18 +128,30 @@ impl PinnedScan {
     }
 
     pub(crate) fn filter(&self, table: &TableMetadata) -> Result<Filter> {
-        Filter::parse(self.filter.as_deref(), &Names::new(self.schema(table)?, self.is_case_sensitive))
+        Filter::parse(
+            self.filter.as_deref(),
+            &Names::new(self.schema(table)?, self.is_case_sensitive),
+        )
     }
 
     /// Those whose manifest lists are read: one, or the appends of an incremental scan, newest first.
     pub(super) fn snapshots(&self, table: &TableMetadata) -> Result<Vec<Snapshot>> {
-        let Some(end) = self.snapshot_id else { return Ok(Vec::new()) };
+        let Some(end) = self.snapshot_id else {
+            return Ok(Vec::new());
+        };
         let last = find_snapshot(table, end)?;
-        let Some(start) = self.after_snapshot_id else { return Ok(vec![last]) };
-        let mut between: Vec<_> =
-            table.lineage(end).take_while(|snapshot| snapshot.snapshot_id != start).collect();
+        let Some(start) = self.after_snapshot_id else {
+            return Ok(vec![last]);
+        };
+        let mut between: Vec<_> = table
+            .lineage(end)
+            .take_while(|snapshot| snapshot.snapshot_id != start)
+            .collect();
         // The start itself may have expired.
-        if between.last().is_some_and(|oldest| oldest.parent_snapshot_id != Some(start)) {
+        if between
+            .last()
+            .is_some_and(|oldest| oldest.parent_snapshot_id != Some(start))
+        {
             return Err(invalid(format!(
                 "Starting snapshot {start} is not an ancestor of end snapshot {end}"
             )));

@@ -44,37 +44,63 @@ pub(crate) struct File {
 
 impl File {
     pub fn sequence_number(&self) -> Result<i64> {
-        let lost =
-            || format!("Cannot read {}: file {} has no sequence number", self.listed.path, self.entry.path);
-        self.entry.sequence_number(&self.listed).ok_or_else(|| ErrorKind::BadRequest.with(lost()))
+        let lost = || {
+            format!(
+                "Cannot read {}: file {} has no sequence number",
+                self.listed.path, self.entry.path
+            )
+        };
+        self.entry
+            .sequence_number(&self.listed)
+            .ok_or_else(|| ErrorKind::BadRequest.with(lost()))
     }
 }
 
 impl<'a> Spec<'a> {
-    fn new(spec: &PartitionSpec, [columns, current]: [&Columns<'_>; 2], filter: &'a Filter) -> Self {
+    fn new(
+        spec: &PartitionSpec,
+        [columns, current]: [&Columns<'_>; 2],
+        filter: &'a Filter,
+    ) -> Self {
         let fields = spec.fields.iter().map(|field| {
             let transform = field.source.kind();
-            let column = if let [only] = field.source.sources() { columns.by_id(*only) } else { None };
+            let column = if let [only] = field.source.sources() {
+                columns.by_id(*only)
+            } else {
+                None
+            };
             let source = column.and_then(|column| column.column_type.as_primitive());
             let result = source.map_or(Primitive::Unknown, |source| result_type(transform, source));
-            PartitionField { transform, source: column.map(|column| column.id), result }
+            PartitionField {
+                transform,
+                source: column.map(|column| column.id),
+                result,
+            }
         });
         let fields: Vec<_> = fields.collect();
         // Java goes by the current schema even in an older snapshot. There it would take a null in an identity field
         // for the column's value, so it is left to fail on the real one.
         let is_sent = |field: &PartitionField| {
             let is_current = field.source.is_some_and(|id| current.by_id(id).is_some());
-            field.result != Primitive::Unknown && (is_current || field.transform == Transform::Identity)
+            field.result != Primitive::Unknown
+                && (is_current || field.transform == Transform::Identity)
         };
         Self {
             is_sent: fields.iter().map(is_sent).collect(),
             projection: Projection::new(filter, fields),
-            field_ids: spec.fields.iter().filter_map(|field| field.field_id).collect(),
+            field_ids: spec
+                .fields
+                .iter()
+                .filter_map(|field| field.field_id)
+                .collect(),
         }
     }
 
     pub fn is_unpartitioned(&self) -> bool {
-        self.projection.fields.iter().all(|field| field.transform == Transform::Void)
+        self.projection
+            .fields
+            .iter()
+            .all(|field| field.transform == Transform::Void)
     }
 }
 
@@ -85,13 +111,23 @@ impl<'a> Scan<'a> {
         filter: &'a Filter,
         manifests: &'a Manifests,
     ) -> Result<Self> {
-        let columns = [pinned.schema(table)?.columns(), table.current_schema()?.columns()];
+        let columns = [
+            pinned.schema(table)?.columns(),
+            table.current_schema()?.columns(),
+        ];
         let specs = table
             .specs()
             .iter()
             .map(|spec| (spec.spec_id, Spec::new(spec, columns.each_ref(), filter)))
             .collect();
-        Ok(Self { pinned, table, snapshots: pinned.snapshots(table)?, manifests, filter, specs })
+        Ok(Self {
+            pinned,
+            table,
+            snapshots: pinned.snapshots(table)?,
+            manifests,
+            filter,
+            specs,
+        })
     }
 
     pub fn spec(&self, listed: &Listed) -> Result<&Spec<'a>> {
@@ -106,7 +142,9 @@ impl<'a> Scan<'a> {
     /// A manifest whose spec is missing is let through, to fail when it is read.
     pub fn admits_manifest(&self, listed: &Listed) -> bool {
         listed.live_files != Some(0)
-            && self.spec(listed).map_or(true, |spec| spec.projection.admits_manifest(&listed.summaries))
+            && self.spec(listed).map_or(true, |spec| {
+                spec.projection.admits_manifest(&listed.summaries)
+            })
     }
 
     pub fn admits(&self, spec: &Spec<'_>, entry: &Entry) -> bool {
@@ -114,6 +152,8 @@ impl<'a> Scan<'a> {
     }
 
     pub async fn read(&self, listed: &Arc<Listed>) -> Result<Arc<Manifest>> {
-        self.manifests.manifest(listed, &self.spec(listed)?.field_ids).await
+        self.manifests
+            .manifest(listed, &self.spec(listed)?.field_ids)
+            .await
     }
 }

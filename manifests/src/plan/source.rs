@@ -21,8 +21,9 @@ pub struct Manifests {
 }
 
 fn beyond_us(reason: &str) -> Error {
-    ErrorKind::Unsupported
-        .with(format!("The server cannot plan this scan: {reason}. Set scan-planning-mode to client"))
+    ErrorKind::Unsupported.with(format!(
+        "The server cannot plan this scan: {reason}. Set scan-planning-mode to client"
+    ))
 }
 
 impl Manifests {
@@ -34,7 +35,10 @@ impl Manifests {
     pub(crate) async fn list(&self, snapshot: &Snapshot) -> Result<Arc<ManifestList>> {
         match &snapshot.manifest_list {
             _ if snapshot.key_id.is_some() => Err(beyond_us("its manifest list is encrypted")),
-            Some(path) => self.parsed(path, snapshot.snapshot_id, ManifestList::parse).await,
+            Some(path) => {
+                self.parsed(path, snapshot.snapshot_id, ManifestList::parse)
+                    .await
+            }
             None => Err(beyond_us("its snapshot has no manifest list")),
         }
     }
@@ -47,7 +51,8 @@ impl Manifests {
         if listed.is_encrypted {
             return Err(beyond_us("its manifests are encrypted"));
         }
-        let (expected, partition_ids) = (Arc::clone(listed), partition_ids.to_vec());
+        let expected = Arc::clone(listed);
+        let partition_ids = partition_ids.to_vec();
         let parse = move |bytes: &[u8]| Manifest::parse(bytes, &expected, &partition_ids);
         self.parsed(&listed.path, listed.length, parse).await
     }
@@ -61,17 +66,26 @@ impl Manifests {
     ) -> Result<Arc<T>> {
         let stamp = ContentHash::of(&[&self.table.0[..], &mark.to_be_bytes()].concat());
         let read = || async {
-            let bytes = self.reader.read(path, MAX_FILE_BYTES).await.map_err(|error| match error {
-                // To clients, a 404 would say that the table or the plan is gone.
-                nunatak_storage::Error::NotFound(_) => {
-                    ErrorKind::BadRequest.with(format!("Cannot read {path}: it does not exist"))
-                }
-                other => other.into(),
-            })?;
+            let bytes =
+                self.reader
+                    .read(path, MAX_FILE_BYTES)
+                    .await
+                    .map_err(|error| match error {
+                        // To clients, a 404 would say that the table or the plan is gone.
+                        nunatak_storage::Error::NotFound(_) => ErrorKind::BadRequest
+                            .with(format!("Cannot read {path}: it does not exist")),
+                        other => other.into(),
+                    })?;
             avro::off_thread(path, move || parse(&bytes)).await
         };
         self.cache
-            .parsed_file(&Pointer { file: path.to_owned(), fingerprint: Fingerprint::Stamp(stamp) }, read)
+            .parsed_file(
+                &Pointer {
+                    file: path.to_owned(),
+                    fingerprint: Fingerprint::Stamp(stamp),
+                },
+                read,
+            )
             .await
     }
 }

@@ -8,8 +8,20 @@ use super::Page;
 use super::data::{Picked, Task};
 use super::scan::{File, Scan};
 
-pub(super) fn page(scan: &Scan<'_>, Picked { tasks, next, deletes }: Picked) -> Result<Page> {
-    let task = |Task { file, residual, deletes, .. }| {
+pub(super) fn page(
+    scan: &Scan<'_>,
+    Picked {
+        tasks,
+        next,
+        deletes,
+    }: Picked,
+) -> Result<Page> {
+    let task = |Task {
+                    file,
+                    residual,
+                    deletes,
+                    ..
+                }| {
         Ok(FileScanTask {
             data_file: describe(scan, &file)?,
             delete_file_references: deletes,
@@ -17,7 +29,10 @@ pub(super) fn page(scan: &Scan<'_>, Picked { tasks, next, deletes }: Picked) -> 
         })
     };
     let tasks = ScanTasks {
-        delete_files: deletes.iter().map(|file| describe(scan, file)).collect::<Result<_>>()?,
+        delete_files: deletes
+            .iter()
+            .map(|file| describe(scan, file))
+            .collect::<Result<_>>()?,
         file_scan_tasks: tasks.into_iter().map(task).collect::<Result<_>>()?,
         plan_tasks: Vec::new(),
     };
@@ -26,31 +41,44 @@ pub(super) fn page(scan: &Scan<'_>, Picked { tasks, next, deletes }: Picked) -> 
 
 fn describe(scan: &Scan<'_>, File { entry, listed }: &File) -> Result<ContentFile> {
     let spec = scan.spec(listed)?;
-    let partition = entry.partition.iter().zip(&spec.projection.fields).zip(&spec.is_sent).map(
-        |((value, field), is_sent)| {
+    let partition = entry
+        .partition
+        .iter()
+        .zip(&spec.projection.fields)
+        .zip(&spec.is_sent)
+        .map(|((value, field), is_sent)| {
             value
                 .as_ref()
                 .filter(|_| *is_sent)
                 .map_or(Some(Value::Null), |value| value.to_json(&field.result))
-        },
-    );
-    let misfit =
-        || format!("Cannot read {}: the partition of {} does not fit its spec", listed.path, entry.path);
+        });
+    let misfit = || {
+        format!(
+            "Cannot read {}: the partition of {} does not fit its spec",
+            listed.path, entry.path
+        )
+    };
     let deletes = entry.deletes.as_deref();
     Ok(ContentFile {
         spec_id: listed.spec_id,
         content: entry.content,
         file_path: entry.path.to_string(),
         file_format: entry.format,
-        partition: partition.collect::<Option<_>>().ok_or_else(|| ErrorKind::BadRequest.with(misfit()))?,
+        partition: partition
+            .collect::<Option<_>>()
+            .ok_or_else(|| ErrorKind::BadRequest.with(misfit()))?,
         file_size_in_bytes: entry.size,
         record_count: entry.records,
         key_metadata: entry.key_metadata.as_ref().map(hex::encode_upper),
         split_offsets: entry.split_offsets.to_vec(),
         sort_order_id: entry.sort_order_id,
         first_row_id: entry.first_row_id(listed),
-        equality_ids: deletes.map(|deletes| deletes.equality_ids.to_vec()).unwrap_or_default(),
-        referenced_data_file: deletes.and_then(|deletes| deletes.target.as_deref()).map(str::to_owned),
+        equality_ids: deletes
+            .map(|deletes| deletes.equality_ids.to_vec())
+            .unwrap_or_default(),
+        referenced_data_file: deletes
+            .and_then(|deletes| deletes.target.as_deref())
+            .map(str::to_owned),
         content_offset: deletes.and_then(|deletes| deletes.offset),
         content_size_in_bytes: deletes.and_then(|deletes| deletes.length),
         statistics: entry.statistics.to_wire(if entry.content == Content::Data {

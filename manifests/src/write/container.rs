@@ -31,7 +31,11 @@ fn unwritable(error: apache_avro::Error) -> Error {
 
 impl<'a, T> Shape<'a, T> {
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), fields: Vec::new(), getters: Vec::new() }
+        Self {
+            name: name.into(),
+            fields: Vec::new(),
+            getters: Vec::new(),
+        }
     }
 
     pub fn required<V: Into<Value>>(
@@ -40,8 +44,12 @@ impl<'a, T> Shape<'a, T> {
         of: impl Into<Json>,
         get: impl Fn(&T) -> V + 'a,
     ) {
-        self.fields.push(json!({"name": name, "type": of.into(), "field-id": id}));
-        self.getters.push((name.into(), Box::new(move |source| Some(get(source).into()))));
+        self.fields
+            .push(json!({"name": name, "type": of.into(), "field-id": id}));
+        self.getters.push((
+            name.into(),
+            Box::new(move |source| Some(get(source).into())),
+        ));
     }
 
     pub fn optional<V: Into<Value>>(
@@ -50,7 +58,9 @@ impl<'a, T> Shape<'a, T> {
         of: impl Into<Json>,
         get: impl Fn(&T) -> Option<V> + 'a,
     ) {
-        self.optional_named((id, name), of.into(), move |source| Some(get(source).into()));
+        self.optional_named((id, name), of.into(), move |source| {
+            Some(get(source).into())
+        });
     }
 
     /// `get` gives a union, or `None` if the value does not fit its type.
@@ -60,7 +70,8 @@ impl<'a, T> Shape<'a, T> {
         of: Json,
         get: impl Fn(&T) -> Option<Value> + 'a,
     ) {
-        self.fields.push(json!({"name": name, "type": ["null", of], "default": null, "field-id": id}));
+        self.fields
+            .push(json!({"name": name, "type": ["null", of], "default": null, "field-id": id}));
         self.getters.push((name.into(), Box::new(get)));
     }
 
@@ -68,8 +79,10 @@ impl<'a, T> Shape<'a, T> {
     where
         T: 'a,
     {
-        self.fields.push(json!({"name": name, "type": inner.schema(), "field-id": id}));
-        self.getters.push((name.into(), Box::new(move |source| inner.record(source))));
+        self.fields
+            .push(json!({"name": name, "type": inner.schema(), "field-id": id}));
+        self.getters
+            .push((name.into(), Box::new(move |source| inner.record(source))));
     }
 
     pub fn schema(&self) -> Json {
@@ -77,15 +90,27 @@ impl<'a, T> Shape<'a, T> {
     }
 
     pub fn record(&self, source: &T) -> Option<Value> {
-        let fields = self.getters.iter().map(|(name, get)| Some((name.clone(), get(source)?)));
+        let fields = self
+            .getters
+            .iter()
+            .map(|(name, get)| Some((name.clone(), get(source)?)));
         fields.collect::<Option<_>>().map(Value::Record)
     }
 
     /// Takes records until the file has about `size` bytes. Returns it, and how many it took.
-    pub fn file(&self, header: &[(&str, String)], sources: &[T], size: u64) -> Result<(Vec<u8>, usize)> {
+    pub fn file(
+        &self,
+        header: &[(&str, String)],
+        sources: &[T],
+        size: u64,
+    ) -> Result<(Vec<u8>, usize)> {
         // The header is written here, so that it has the schema as given, with the attributes that only Iceberg knows.
-        let (schema, marker) = (self.schema(), Uuid::new_v4().into_bytes());
-        let own = [("avro.schema", schema.to_string()), ("avro.codec", "deflate".into())];
+        let schema = self.schema();
+        let marker = Uuid::new_v4().into_bytes();
+        let own = [
+            ("avro.schema", schema.to_string()),
+            ("avro.codec", "deflate".into()),
+        ];
         let header: HashMap<_, _> = own
             .iter()
             .chain(header)
@@ -96,19 +121,28 @@ impl<'a, T> Shape<'a, T> {
             .and_then(|writer| writer.write_value_to_vec(Value::Map(header)))
             .map_err(unwritable)?;
 
-        let (start, schema) =
-            ([b"Obj\x01", &header[..], &marker].concat(), Schema::parse(schema).map_err(unwritable)?);
+        let start = [b"Obj\x01", &header[..], &marker].concat();
+        let schema = Schema::parse(schema).map_err(unwritable)?;
         let full = start.len() as u64 + size;
-        let mut writer =
-            Writer::append_to_with_codec(&schema, start, Codec::Deflate(Default::default()), marker)
-                .map_err(unwritable)?;
+        let mut writer = Writer::append_to_with_codec(
+            &schema,
+            start,
+            Codec::Deflate(Default::default()),
+            marker,
+        )
+        .map_err(unwritable)?;
         let mut taken = 0;
-        while let Some(source) = sources.get(taken).filter(|_| (writer.get_ref().len() as u64) < full) {
+        while let Some(source) = sources
+            .get(taken)
+            .filter(|_| (writer.get_ref().len() as u64) < full)
+        {
             let misfit = || {
                 ErrorKind::BadRequest
                     .with("Cannot write a manifest: a file's partition does not fit its spec")
             };
-            writer.unvalidated_append_value(self.record(source).ok_or_else(misfit)?).map_err(unwritable)?;
+            writer
+                .unvalidated_append_value(self.record(source).ok_or_else(misfit)?)
+                .map_err(unwritable)?;
             taken += 1;
         }
         Ok((writer.into_inner().map_err(unwritable)?, taken))

@@ -51,8 +51,12 @@ impl Line {
     }
 
     pub(super) fn kept(file @ File { entry, listed }: &File) -> Result<Self> {
-        let lost =
-            || ErrorKind::BadRequest.with(format!("Cannot read {}: a file has no snapshot", listed.path));
+        let lost = || {
+            ErrorKind::BadRequest.with(format!(
+                "Cannot read {}: a file has no snapshot",
+                listed.path
+            ))
+        };
         Ok(Self {
             entry: Arc::clone(entry),
             status: Status::Existing,
@@ -65,7 +69,11 @@ impl Line {
 
     /// By these, other writers learn that a file which they are deleting from has gone.
     pub(super) fn removed_by(self, snapshot_id: i64) -> Self {
-        Self { status: Status::Deleted, snapshot_id, ..self }
+        Self {
+            status: Status::Deleted,
+            snapshot_id,
+            ..self
+        }
     }
 
     fn deletes(&self) -> Option<&Deletes> {
@@ -92,19 +100,33 @@ fn add_statistics(file: &mut Shape<'_, Line>) {
             {"name": "key", "type": "int", "field-id": key_id}, {"name": "value", "type": of, "field-id": key_id + 1},
         ]);
         let pair = json!({"type": "record", "name": format!("k{key_id}_v{}", key_id + 1), "fields": fields});
-        file.optional(field, json!({"type": "array", "items": pair, "logicalType": "map"}), move |line| {
-            let pairs = line.entry.statistics.columns().filter_map(|(id, column)| {
-                Some(Value::Record(vec![("key".into(), id.into()), ("value".into(), pick(column)?)]))
-            });
-            Some(pairs.collect::<Vec<_>>()).filter(|pairs| !pairs.is_empty()).map(Value::Array)
-        });
+        file.optional(
+            field,
+            json!({"type": "array", "items": pair, "logicalType": "map"}),
+            move |line| {
+                let pairs = line.entry.statistics.columns().filter_map(|(id, column)| {
+                    Some(Value::Record(vec![
+                        ("key".into(), id.into()),
+                        ("value".into(), pick(column)?),
+                    ]))
+                });
+                Some(pairs.collect::<Vec<_>>())
+                    .filter(|pairs| !pairs.is_empty())
+                    .map(Value::Array)
+            },
+        );
     }
 }
 
 fn partition_shape<'a>(spec: &'a TypedSpec<'_>) -> Shape<'a, Line> {
     let mut partition = Shape::<Line>::new("r102");
-    for (place, ((field, id), of)) in
-        spec.spec.fields.iter().zip(spec.field_ids()).zip(&spec.types).enumerate()
+    for (place, ((field, id), of)) in spec
+        .spec
+        .fields
+        .iter()
+        .zip(spec.field_ids())
+        .zip(&spec.types)
+        .enumerate()
     {
         partition.optional_named(
             (id, &avro_name(&field.name)),
@@ -121,22 +143,30 @@ fn partition_shape<'a>(spec: &'a TypedSpec<'_>) -> Shape<'a, Line> {
 fn file_shape<'a>(spec: &'a TypedSpec<'_>, version: u8) -> Shape<'a, Line> {
     let mut file = Shape::<Line>::new("r2");
     if version > 1 {
-        file.required(Field(134, "content"), "int", |line| match line.entry.content {
-            Content::Data => 0,
-            Content::PositionDeletes => 1,
-            Content::EqualityDeletes => 2,
+        file.required(Field(134, "content"), "int", |line| {
+            match line.entry.content {
+                Content::Data => 0,
+                Content::PositionDeletes => 1,
+                Content::EqualityDeletes => 2,
+            }
         });
     }
     file.required(FILE_PATH, "string", |line| line.entry.path.to_string());
-    file.required(Field(101, "file_format"), "string", |line| match line.entry.format {
-        FileFormat::Avro => "AVRO",
-        FileFormat::Orc => "ORC",
-        FileFormat::Parquet => "PARQUET",
-        FileFormat::Puffin => "PUFFIN",
+    file.required(Field(101, "file_format"), "string", |line| {
+        match line.entry.format {
+            FileFormat::Avro => "AVRO",
+            FileFormat::Orc => "ORC",
+            FileFormat::Parquet => "PARQUET",
+            FileFormat::Puffin => "PUFFIN",
+        }
     });
     file.nested(Field(102, "partition"), partition_shape(spec));
-    file.required(Field(103, "record_count"), "long", |line| line.entry.records);
-    file.required(Field(104, "file_size_in_bytes"), "long", |line| line.entry.size);
+    file.required(Field(103, "record_count"), "long", |line| {
+        line.entry.records
+    });
+    file.required(Field(104, "file_size_in_bytes"), "long", |line| {
+        line.entry.size
+    });
     if version == 1 {
         file.required(Field(105, "block_size_in_bytes"), "long", |_| BLOCK_SIZE);
     }
@@ -144,15 +174,21 @@ fn file_shape<'a>(spec: &'a TypedSpec<'_>, version: u8) -> Shape<'a, Line> {
     file.optional(Field(131, "key_metadata"), "bytes", |line| {
         line.entry.key_metadata.as_deref().map(Value::from)
     });
-    file.optional(Field(132, "split_offsets"), list_of(133, "long".into()), |line| {
-        list(&line.entry.split_offsets)
-    });
+    file.optional(
+        Field(132, "split_offsets"),
+        list_of(133, "long".into()),
+        |line| list(&line.entry.split_offsets),
+    );
     if version > 1 {
-        file.optional(Field(135, "equality_ids"), list_of(136, "int".into()), |line| {
-            list(&line.deletes()?.equality_ids)
-        });
+        file.optional(
+            Field(135, "equality_ids"),
+            list_of(136, "int".into()),
+            |line| list(&line.deletes()?.equality_ids),
+        );
     }
-    file.optional(Field(140, "sort_order_id"), "int", |line| line.entry.sort_order_id);
+    file.optional(Field(140, "sort_order_id"), "int", |line| {
+        line.entry.sort_order_id
+    });
     if version > 2 {
         file.optional(Field(142, "first_row_id"), "long", |line| line.first_row_id);
     }
@@ -162,8 +198,12 @@ fn file_shape<'a>(spec: &'a TypedSpec<'_>, version: u8) -> Shape<'a, Line> {
         });
     }
     if version > 2 {
-        file.optional(Field(144, "content_offset"), "long", |line| line.deletes()?.offset);
-        file.optional(Field(145, "content_size_in_bytes"), "long", |line| line.deletes()?.length);
+        file.optional(Field(144, "content_offset"), "long", |line| {
+            line.deletes()?.offset
+        });
+        file.optional(Field(145, "content_size_in_bytes"), "long", |line| {
+            line.deletes()?.length
+        });
     }
     file
 }
@@ -178,15 +218,25 @@ pub(super) struct ManifestWriter<'a> {
 
 impl ManifestWriter<'_> {
     /// A manifest of the first lines, and the rest of them.
-    pub fn next<'l>(&self, path: String, lines: &'l [Line]) -> Result<(Listed, Vec<u8>, &'l [Line])> {
+    pub fn next<'l>(
+        &self,
+        path: String,
+        lines: &'l [Line],
+    ) -> Result<(Listed, Vec<u8>, &'l [Line])> {
         let mut shape = Shape::<Line>::new("manifest_entry");
         shape.required(Field(0, "status"), "int", |line| line.status as i32);
         if self.version == 1 {
             shape.required(Field(1, "snapshot_id"), "long", |line| line.snapshot_id);
         } else {
-            shape.optional(Field(1, "snapshot_id"), "long", |line| Some(line.snapshot_id));
-            shape.optional(Field(3, "sequence_number"), "long", |line| Some(line.sequence_number));
-            shape.optional(Field(4, "file_sequence_number"), "long", |line| line.file_sequence_number);
+            shape.optional(Field(1, "snapshot_id"), "long", |line| {
+                Some(line.snapshot_id)
+            });
+            shape.optional(Field(3, "sequence_number"), "long", |line| {
+                Some(line.sequence_number)
+            });
+            shape.optional(Field(4, "file_sequence_number"), "long", |line| {
+                line.file_sequence_number
+            });
         }
         shape.nested(DATA_FILE, file_shape(&self.spec, self.version));
         let header = [
@@ -195,7 +245,15 @@ impl ManifestWriter<'_> {
             ("partition-spec", json!(self.spec.spec.fields).to_string()),
             ("partition-spec-id", self.spec.spec.spec_id.to_string()),
             ("format-version", self.version.to_string()),
-            ("content", if self.holds_deletes { "deletes" } else { "data" }.into()),
+            (
+                "content",
+                if self.holds_deletes {
+                    "deletes"
+                } else {
+                    "data"
+                }
+                .into(),
+            ),
         ];
         let (bytes, taken) = shape.file(&header, lines, self.target_bytes)?;
         let (written, rest) = lines.split_at(taken);
@@ -209,7 +267,10 @@ impl ManifestWriter<'_> {
                     files: count.files + 1,
                     rows: count.rows.saturating_add(line.entry.records),
                 };
-                lines.iter().filter(|line| line.status == status).fold(Count::default(), add)
+                lines
+                    .iter()
+                    .filter(|line| line.status == status)
+                    .fold(Count::default(), add)
             });
         let live = lines.iter().filter(|line| line.status != Status::Deleted);
         Listed {
@@ -219,12 +280,17 @@ impl ManifestWriter<'_> {
             holds_deletes: self.holds_deletes,
             is_encrypted: false,
             sequence_number: UNASSIGNED,
-            min_sequence_number: live.map(|line| line.sequence_number).min().unwrap_or(UNASSIGNED),
+            min_sequence_number: live
+                .map(|line| line.sequence_number)
+                .min()
+                .unwrap_or(UNASSIGNED),
             added_by: Some(self.snapshot_id),
             counts: Some(counts),
             live_files: Some(i64::from(added.files) + i64::from(existing.files)),
             first_row_id: None,
-            summaries: self.spec.summaries(lines.iter().map(|line| &*line.entry.partition)),
+            summaries: self
+                .spec
+                .summaries(lines.iter().map(|line| &*line.entry.partition)),
         }
     }
 }

@@ -21,9 +21,12 @@ pub(super) fn target_bytes(table: &TableMetadata) -> u64 {
 
 /// Each batch has one spec and one kind of content.
 pub(super) fn batches(manifests: impl Iterator<Item = Arc<Listed>>) -> Vec<Vec<Arc<Listed>>> {
-    let (mut open, mut full) = (BTreeMap::<_, (Vec<_>, i64)>::new(), Vec::new());
+    let mut open = BTreeMap::<_, (Vec<_>, i64)>::new();
+    let mut full = Vec::new();
     for listed in manifests {
-        let (batch, files) = open.entry((listed.holds_deletes, listed.spec_id)).or_default();
+        let (batch, files) = open
+            .entry((listed.holds_deletes, listed.spec_id))
+            .or_default();
         *files = files.saturating_add(listed.live_files.unwrap_or(0));
         batch.push(listed);
         if *files >= MAX_FILES_IN_BATCH {
@@ -31,7 +34,11 @@ pub(super) fn batches(manifests: impl Iterator<Item = Arc<Listed>>) -> Vec<Vec<A
             *files = 0;
         }
     }
-    full.extend(open.into_values().map(|(batch, _)| batch).filter(|batch| !batch.is_empty()));
+    full.extend(
+        open.into_values()
+            .map(|(batch, _)| batch)
+            .filter(|batch| !batch.is_empty()),
+    );
     full
 }
 
@@ -41,14 +48,23 @@ pub struct Merges(HashSet<String>);
 
 impl Merges {
     pub async fn select(table: &TableMetadata, manifests: &Manifests) -> Result<Self> {
-        let Some(snapshot) = table.current_snapshot() else { return Ok(Self(HashSet::new())) };
-        let (list, target) = (manifests.list(&snapshot).await?, target_bytes(table));
-        let small = list
-            .0
-            .iter()
-            .filter(|listed| listed.live_files != Some(0) && listed.length.unsigned_abs() < target / 2);
-        let worthwhile = batches(small.cloned()).into_iter().filter(|batch| batch.len() > 1);
-        Ok(Self(worthwhile.flatten().map(|listed| listed.path.clone()).collect()))
+        let Some(snapshot) = table.current_snapshot() else {
+            return Ok(Self(HashSet::new()));
+        };
+        let list = manifests.list(&snapshot).await?;
+        let target = target_bytes(table);
+        let small = list.0.iter().filter(|listed| {
+            listed.live_files != Some(0) && listed.length.unsigned_abs() < target / 2
+        });
+        let worthwhile = batches(small.cloned())
+            .into_iter()
+            .filter(|batch| batch.len() > 1);
+        Ok(Self(
+            worthwhile
+                .flatten()
+                .map(|listed| listed.path.clone())
+                .collect(),
+        ))
     }
 
     pub fn count(&self) -> u64 {
@@ -65,7 +81,15 @@ impl Rewriter {
     ) -> Result<Option<Proposal>> {
         let rewriter = Arc::clone(self);
         thread::run(async move || {
-            rewriter.propose(latest.table()?, Revision { manifests: merges.0, ..Revision::default() }).await
+            rewriter
+                .propose(
+                    latest.table()?,
+                    Revision {
+                        manifests: merges.0,
+                        ..Revision::default()
+                    },
+                )
+                .await
         })
         .await
     }

@@ -123,7 +123,9 @@ impl Rewriter {
     /// commit's outcome is unknown.
     pub async fn clean_up(&self, committed: Option<&Proposal>) -> Result<()> {
         let mut unused = std::mem::take(&mut self.state().created);
-        unused.retain(|draft| committed.is_none_or(|committed| !committed.needed.contains(draft.path())));
+        unused.retain(|draft| {
+            committed.is_none_or(|committed| !committed.needed.contains(draft.path()))
+        });
         Ok(self.storage.discard(&unused).await?)
     }
 
@@ -133,10 +135,16 @@ impl Rewriter {
         table: &TableMetadata,
         revision: Revision,
     ) -> Result<Option<Proposal>> {
-        let Some(parent) = table.current_snapshot() else { return Ok(None) };
+        let Some(parent) = table.current_snapshot() else {
+            return Ok(None);
+        };
         let current = self.manifests.list(&parent).await?;
         crate::reachable::check_whole(&current, &parent)?;
-        let live = current.0.iter().filter(|listed| listed.live_files != Some(0)).cloned();
+        let live = current
+            .0
+            .iter()
+            .filter(|listed| listed.live_files != Some(0))
+            .cloned();
         let (old, kept): (Vec<_>, Vec<_>) =
             live.partition(|listed| revision.manifests.contains(&listed.path));
         if old.is_empty() {
@@ -144,22 +152,39 @@ impl Rewriter {
         }
         let mut new = Vec::new();
         for (spec_id, lines) in &revision.added {
-            new.extend(self.write_manifests(table, *spec_id, false, lines.clone()).await?);
+            new.extend(
+                self.write_manifests(table, *spec_id, false, lines.clone())
+                    .await?,
+            );
         }
         for batch in merge::batches(old.iter().cloned()) {
             new.extend(self.revise(table, &batch, &revision.removed).await?);
         }
 
-        let added: Vec<&Entry> = revision.added.values().flatten().map(|line| &*line.entry).collect();
+        let added: Vec<&Entry> = revision
+            .added
+            .values()
+            .flatten()
+            .map(|line| &*line.entry)
+            .collect();
         let removed: Vec<&Entry> = revision.removed.values().map(|file| &*file.entry).collect();
-        let list = self.new_path(table, Folder::Metadata, &format!("snap-{}-", self.snapshot_id), ".avro")?;
+        let list = self.new_path(
+            table,
+            Folder::Metadata,
+            &format!("snap-{}-", self.snapshot_id),
+            ".avro",
+        )?;
         let mut snapshot = Snapshot {
             sequence_number: (table.format_version() > 1)
                 .then(|| table.last_sequence_number().saturating_add(1)),
             snapshot_id: self.snapshot_id,
             parent_snapshot_id: Some(parent.snapshot_id),
             timestamp_ms: now_ms().max(parent.timestamp_ms),
-            summary: Some(summary::of_replacement(parent.summary.as_ref(), &added, &removed)),
+            summary: Some(summary::of_replacement(
+                parent.summary.as_ref(),
+                &added,
+                &removed,
+            )),
             manifest_list: Some(list.clone()),
             manifests: None,
             schema_id: Some(table.current_schema()?.schema_id),
@@ -169,12 +194,17 @@ impl Rewriter {
             unknown: Default::default(),
         };
         let bytes = list::encode(table, &[&new[..], &kept].concat(), &mut snapshot)?;
-        self.storage.create(&self.manifests.locate(&list)?, bytes.into()).await?;
+        self.storage
+            .create(&self.manifests.locate(&list)?, bytes.into())
+            .await?;
 
         let data = removed.iter().filter(|file| file.deletes.is_none());
         let rewritten = Rewritten {
             data_files: data.clone().count() as u64,
-            bytes: data.clone().map(|file| file.size.unsigned_abs()).fold(0, u64::saturating_add),
+            bytes: data
+                .clone()
+                .map(|file| file.size.unsigned_abs())
+                .fold(0, u64::saturating_add),
             delete_files: (removed.len() - data.count()) as u64,
             new_data_files: added.len() as u64,
             manifests: old.len() as u64,
@@ -184,7 +214,11 @@ impl Rewriter {
             .iter()
             .map(|listed| listed.path.clone())
             .chain(added.iter().map(|file| file.path.to_string()));
-        Ok(Some(Proposal { snapshot, rewritten, needed: paths.chain([list]).collect() }))
+        Ok(Some(Proposal {
+            snapshot,
+            rewritten,
+            needed: paths.chain([list]).collect(),
+        }))
     }
 
     /// Writes a batch of manifests anew.
@@ -194,7 +228,9 @@ impl Rewriter {
         batch: &[Arc<Listed>],
         removed: &HashMap<FileKey, File>,
     ) -> Result<Vec<Arc<Listed>>> {
-        let Some(first) = batch.first() else { return Ok(Vec::new()) };
+        let Some(first) = batch.first() else {
+            return Ok(Vec::new());
+        };
         let paths: HashSet<_> = batch.iter().map(|listed| &listed.path).collect();
         let mut leaving: Vec<_> = removed
             .iter()
@@ -202,19 +238,26 @@ impl Rewriter {
             .map(|(key, _)| *key)
             .collect();
         leaving.sort_unstable();
-        let sources = batch.iter().map(|listed| (listed.path.clone(), listed.first_row_id));
+        let sources = batch
+            .iter()
+            .map(|listed| (listed.path.clone(), listed.first_row_id));
         let key = (table.format_version(), sources.collect(), leaving);
         if let Some(revised) = self.state().revised.get(&key) {
             return Ok(revised.clone());
         }
 
-        let (ids, mut lines) = (&TypedSpec::new(table, first.spec_id)?.field_ids(), Vec::new());
-        let read =
-            |listed| async move { Ok::<_, Error>((self.manifests.manifest(listed, ids).await?, listed)) };
+        let ids = &TypedSpec::new(table, first.spec_id)?.field_ids();
+        let mut lines = Vec::new();
+        let read = |listed| async move {
+            Ok::<_, Error>((self.manifests.manifest(listed, ids).await?, listed))
+        };
         let mut manifests = pin!(stream::iter(batch).map(read).buffered(READS_AT_ONCE));
         while let Some((manifest, listed)) = manifests.try_next().await? {
             for entry in &manifest.0 {
-                let line = Line::kept(&File { entry: Arc::clone(entry), listed: Arc::clone(listed) })?;
+                let line = Line::kept(&File {
+                    entry: Arc::clone(entry),
+                    listed: Arc::clone(listed),
+                })?;
                 lines.push(if removed.contains_key(&entry.key()) {
                     line.removed_by(self.snapshot_id)
                 } else {
@@ -222,7 +265,9 @@ impl Rewriter {
                 });
             }
         }
-        let revised = self.write_manifests(table, first.spec_id, first.holds_deletes, lines).await?;
+        let revised = self
+            .write_manifests(table, first.spec_id, first.holds_deletes, lines)
+            .await?;
         self.state().revised.insert(key, revised.clone());
         Ok(revised)
     }
@@ -235,7 +280,8 @@ impl Rewriter {
         mut lines: Vec<Line>,
     ) -> Result<Vec<Arc<Listed>>> {
         if table.is_encrypted() || table.format_version() > 3 {
-            return Err(ErrorKind::Unsupported.with("The table is encrypted, or of a format version above 3"));
+            return Err(ErrorKind::Unsupported
+                .with("The table is encrypted, or of a format version above 3"));
         }
         lines.sort_by(|a, b| a.entry.partition.cmp(&b.entry.partition));
         let writer = ManifestWriter {
@@ -245,11 +291,16 @@ impl Rewriter {
             holds_deletes,
             target_bytes: merge::target_bytes(table),
         };
-        let (mut written, mut remaining) = (Vec::new(), &lines[..]);
+        let mut written = Vec::new();
+        let mut remaining = &lines[..];
         while !remaining.is_empty() {
-            let (listed, bytes, rest) =
-                writer.next(self.new_path(table, Folder::Metadata, "", "-m0.avro")?, remaining)?;
-            self.storage.create(&self.manifests.locate(&listed.path)?, bytes.into()).await?;
+            let (listed, bytes, rest) = writer.next(
+                self.new_path(table, Folder::Metadata, "", "-m0.avro")?,
+                remaining,
+            )?;
+            self.storage
+                .create(&self.manifests.locate(&listed.path)?, bytes.into())
+                .await?;
             written.push(Arc::new(listed));
             remaining = rest;
         }

@@ -21,18 +21,24 @@ pub(crate) struct TypedSpec<'a> {
 
 impl<'a> TypedSpec<'a> {
     pub fn new(table: &'a TableMetadata, id: i32) -> Result<Self> {
-        let unknown =
-            |what: String| ErrorKind::Unsupported.with(format!("Cannot write manifests: {what} is unknown"));
+        let unknown = |what: String| {
+            ErrorKind::Unsupported.with(format!("Cannot write manifests: {what} is unknown"))
+        };
         let spec = table.specs().iter().find(|spec| spec.spec_id == id);
-        let (spec, current) =
-            (spec.ok_or_else(|| unknown(format!("partition spec {id}")))?, table.current_schema()?);
+        let spec = spec.ok_or_else(|| unknown(format!("partition spec {id}")))?;
+        let current = table.current_schema()?;
         // An old spec's source may have been dropped, or widened since.
         let mut schemas: Vec<_> = table.schemas().collect();
         schemas.sort_by_key(|schema| {
             std::cmp::Reverse((schema.schema_id == current.schema_id, schema.schema_id))
         });
         let source = |schema: &Schema, field: &PartitionField| {
-            schema.columns().by_id(*field.source.sources().first()?)?.column_type.as_primitive().cloned()
+            schema
+                .columns()
+                .by_id(*field.source.sources().first()?)?
+                .column_type
+                .as_primitive()
+                .cloned()
         };
         let types = spec.fields.iter().map(|field| {
             let of = schemas
@@ -42,13 +48,24 @@ impl<'a> TypedSpec<'a> {
             let of = of.filter(|of| field.field_id.is_some() && avro_type(of, 0).is_some());
             of.ok_or_else(|| unknown(format!("the type of partition field {}", field.name)))
         });
-        let whole =
-            schemas.iter().find(|schema| spec.fields.iter().all(|field| source(schema, field).is_some()));
-        Ok(Self { spec, schema: whole.unwrap_or(&current), types: types.collect::<Result<_>>()? })
+        let whole = schemas.iter().find(|schema| {
+            spec.fields
+                .iter()
+                .all(|field| source(schema, field).is_some())
+        });
+        Ok(Self {
+            spec,
+            schema: whole.unwrap_or(&current),
+            types: types.collect::<Result<_>>()?,
+        })
     }
 
     pub fn field_ids(&self) -> Vec<i32> {
-        self.spec.fields.iter().filter_map(|field| field.field_id).collect()
+        self.spec
+            .fields
+            .iter()
+            .filter_map(|field| field.field_id)
+            .collect()
     }
 
     pub(super) fn summaries<'p>(
@@ -56,12 +73,19 @@ impl<'a> TypedSpec<'a> {
         partitions: impl Iterator<Item = &'p Partition> + Clone,
     ) -> Vec<Summary> {
         let summary = |(place, of): (usize, &Primitive)| {
-            let values = partitions.clone().map(|partition| partition.get(place).and_then(Option::as_ref));
+            let values = partitions
+                .clone()
+                .map(|partition| partition.get(place).and_then(Option::as_ref));
             let ordered = values.clone().flatten().filter(|value| !value.is_nan());
-            let [lower, upper] =
-                [ordered.clone().min(), ordered.max()].map(|value| Some(value?.to_bound(of)?.into()));
+            let [lower, upper] = [ordered.clone().min(), ordered.max()]
+                .map(|value| Some(value?.to_bound(of)?.into()));
             let has_nan = Some(values.clone().flatten().any(Datum::is_nan));
-            Summary { has_null: values.into_iter().any(|value| value.is_none()), has_nan, lower, upper }
+            Summary {
+                has_null: values.into_iter().any(|value| value.is_none()),
+                has_nan,
+                lower,
+                upper,
+            }
         };
         self.types.iter().enumerate().map(summary).collect()
     }
@@ -69,11 +93,14 @@ impl<'a> TypedSpec<'a> {
 
 /// As Java spells a name that Avro would refuse.
 pub(super) fn avro_name(name: &str) -> String {
-    let spelled = name.chars().enumerate().map(|(place, letter)| match letter {
-        '0'..='9' if place == 0 => format!("_{letter}"),
-        _ if letter.is_ascii_alphanumeric() || letter == '_' => letter.into(),
-        _ => format!("_x{:X}", u32::from(letter)),
-    });
+    let spelled = name
+        .chars()
+        .enumerate()
+        .map(|(place, letter)| match letter {
+            '0'..='9' if place == 0 => format!("_{letter}"),
+            _ if letter.is_ascii_alphanumeric() || letter == '_' => letter.into(),
+            _ => format!("_x{:X}", u32::from(letter)),
+        });
     spelled.collect()
 }
 
@@ -86,8 +113,7 @@ fn decimal_bytes(precision: u32) -> Option<usize> {
 pub(super) fn avro_type(of: &Primitive, field_id: i32) -> Option<Json> {
     use Primitive as P;
     let name = format!("value_{field_id}");
-    let timestamp =
-        |unit: &str, is_utc: bool| json!({"type": "long", "logicalType": unit, "adjust-to-utc": is_utc});
+    let timestamp = |unit: &str, is_utc: bool| json!({"type": "long", "logicalType": unit, "adjust-to-utc": is_utc});
     Some(match of {
         P::Boolean | P::Int | P::Long | P::Float | P::Double | P::String => of.to_string().into(),
         // Java reads a length in front of a `fixed`, so this is the one form that every reader gets right.
@@ -116,7 +142,14 @@ pub(super) fn avro_value(value: &Datum<'_>, of: &Primitive) -> Option<Value> {
         (Datum::Integer(unscaled), P::Decimal { precision, .. }) => {
             let size = decimal_bytes(*precision)?;
             let fits = crate::datum::to_big_endian(*unscaled).len() <= size;
-            Value::Fixed(size, unscaled.to_be_bytes().get(16 - size..).filter(|_| fits)?.into())
+            Value::Fixed(
+                size,
+                unscaled
+                    .to_be_bytes()
+                    .get(16 - size..)
+                    .filter(|_| fits)?
+                    .into(),
+            )
         }
         (
             Datum::Integer(number),

@@ -36,7 +36,14 @@ struct Surroundings<'a> {
 impl<'a> Columns<'a> {
     pub(crate) fn of(fields: &'a [Field]) -> Self {
         let mut columns = Self::default();
-        columns.add_fields(fields, Surroundings { prefix: "", repeated: false, never_null: true });
+        columns.add_fields(
+            fields,
+            Surroundings {
+                prefix: "",
+                repeated: false,
+                never_null: true,
+            },
+        );
         columns
     }
 
@@ -51,7 +58,14 @@ impl<'a> Columns<'a> {
     fn add_fields(&mut self, fields: &'a [Field], around: Surroundings<'_>) {
         for field in fields {
             let has_default = field.initial_default.is_some();
-            self.add(field.id, &field.name, &field.field_type, field.required, has_default, around);
+            self.add(
+                field.id,
+                &field.name,
+                &field.field_type,
+                field.required,
+                has_default,
+                around,
+            );
         }
     }
 
@@ -65,15 +79,33 @@ impl<'a> Columns<'a> {
         around: Surroundings<'_>,
     ) {
         let name = format!("{}{name}", around.prefix);
-        let (repeated, never_null) = (around.repeated, around.never_null && required);
+        let repeated = around.repeated;
+        let never_null = around.never_null && required;
         self.by_id.insert(id, self.all.len());
         self.by_name.insert(name.clone(), self.all.len());
         let prefix = format!("{name}.");
-        self.all.push(Column { id, name, column_type, required, has_initial_default, repeated, never_null });
+        self.all.push(Column {
+            id,
+            name,
+            column_type,
+            required,
+            has_initial_default,
+            repeated,
+            never_null,
+        });
 
-        let Type::Nested(nested) = column_type else { return };
-        let in_struct = Surroundings { prefix: &prefix, repeated, never_null };
-        let in_collection = Surroundings { repeated: true, ..in_struct };
+        let Type::Nested(nested) = column_type else {
+            return;
+        };
+        let in_struct = Surroundings {
+            prefix: &prefix,
+            repeated,
+            never_null,
+        };
+        let in_collection = Surroundings {
+            repeated: true,
+            ..in_struct
+        };
         match &**nested {
             NestedType::Struct(members) => self.add_fields(&members.fields, in_struct),
             NestedType::List(list) => {
@@ -88,7 +120,14 @@ impl<'a> Columns<'a> {
             }
             NestedType::Map(map) => {
                 self.add(map.key_id, "key", &map.key, true, false, in_collection);
-                self.add(map.value_id, "value", &map.value, map.value_required, false, in_collection);
+                self.add(
+                    map.value_id,
+                    "value",
+                    &map.value,
+                    map.value_required,
+                    false,
+                    in_collection,
+                );
             }
         }
     }

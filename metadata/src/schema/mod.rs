@@ -35,7 +35,11 @@ pub struct Schema {
     pub tag: StructTag,
     #[serde(default, deserialize_with = "null_as_default")]
     pub schema_id: i32,
-    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "null_as_default",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub identifier_field_ids: Vec<i32>,
     pub fields: Vec<Field>,
     #[serde(flatten)]
@@ -55,8 +59,13 @@ impl Schema {
 
     /// Equal but for the schema's own id.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
-        let identifiers =
-            |schema: &Self| schema.identifier_field_ids.iter().copied().collect::<BTreeSet<_>>();
+        let identifiers = |schema: &Self| {
+            schema
+                .identifier_field_ids
+                .iter()
+                .copied()
+                .collect::<BTreeSet<_>>()
+        };
         self.fields == other.fields && identifiers(self) == identifiers(other)
     }
 
@@ -64,16 +73,25 @@ impl Schema {
     pub(crate) fn accepted(&self) -> Result<Self> {
         check_nesting(self, "schema")?;
         let columns = self.columns();
-        unique_ids(columns.all.iter().map(|column| column.id), "field id in the schema")?;
-        unique_ids(columns.all.iter().map(|column| column.name.as_str()), "column name in the schema")?;
+        unique_ids(
+            columns.all.iter().map(|column| column.id),
+            "field id in the schema",
+        )?;
+        unique_ids(
+            columns.all.iter().map(|column| column.name.as_str()),
+            "column name in the schema",
+        )?;
         for column in &columns.all {
-            let (id, name) = (column.id, &column.name);
+            let id = column.id;
+            let name = &column.name;
             ensure!(
                 (0..=MAX_FIELD_ID).contains(&id),
                 "Column {name} has id {id}, outside 0 to {MAX_FIELD_ID}"
             );
             match column.column_type.as_primitive() {
-                Some(Primitive::Unrecognized(text)) => refuse!("Column {name} has an invalid type: {text}"),
+                Some(Primitive::Unrecognized(text)) => {
+                    refuse!("Column {name} has an invalid type: {text}")
+                }
                 Some(Primitive::Unknown) if column.required => {
                     refuse!("Column {name} of type unknown cannot be required")
                 }
@@ -90,8 +108,11 @@ impl Schema {
 
     pub(crate) fn check_format_version(&self, version: u8) -> Result<()> {
         for column in &self.columns().all {
-            let (name, column_type) = (&column.name, column.column_type);
-            let needed = column_type.as_primitive().map_or(1, Primitive::first_format_version);
+            let name = &column.name;
+            let column_type = column.column_type;
+            let needed = column_type
+                .as_primitive()
+                .map_or(1, Primitive::first_format_version);
             ensure!(
                 version >= needed,
                 "Invalid schema for v{version}: column {name}: {column_type} is not supported until v{needed}"
@@ -127,7 +148,10 @@ fn check_identifier(columns: &Columns<'_>, id: i32) -> Result<()> {
         _ if !column.never_null => "is optional, or inside an optional struct",
         _ => return Ok(()),
     };
-    refuse!("Column {} cannot be an identifier field: it {problem}", column.name)
+    refuse!(
+        "Column {} cannot be an identifier field: it {problem}",
+        column.name
+    )
 }
 
 #[derive(Default)]
@@ -144,12 +168,18 @@ impl Numbering {
     }
 
     fn visit_fields(&mut self, fields: &mut [Field]) {
-        fields.iter_mut().for_each(|field| self.assign(&mut field.id));
-        fields.iter_mut().for_each(|field| self.visit(&mut field.field_type));
+        fields
+            .iter_mut()
+            .for_each(|field| self.assign(&mut field.id));
+        fields
+            .iter_mut()
+            .for_each(|field| self.visit(&mut field.field_type));
     }
 
     fn visit(&mut self, field_type: &mut Type) {
-        let Type::Nested(nested) = field_type else { return };
+        let Type::Nested(nested) = field_type else {
+            return;
+        };
         match &mut **nested {
             NestedType::Struct(members) => self.visit_fields(&mut members.fields),
             NestedType::List(list) => {

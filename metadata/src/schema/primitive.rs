@@ -62,7 +62,9 @@ const PLAIN_NAMES: [(&str, Primitive); 16] = [
 impl Primitive {
     /// Reads a type name in any case.
     pub fn from_name(text: &str) -> Self {
-        let plain = PLAIN_NAMES.into_iter().find(|(name, _)| text.eq_ignore_ascii_case(name));
+        let plain = PLAIN_NAMES
+            .into_iter()
+            .find(|(name, _)| text.eq_ignore_ascii_case(name));
         plain
             .map(|(_, primitive)| primitive)
             .or_else(|| Self::with_parameters(text))
@@ -72,25 +74,45 @@ impl Primitive {
     fn with_parameters(text: &str) -> Option<Self> {
         let (name, rest) = text.split_at(text.find(['(', '[']).unwrap_or(text.len()));
         let inside = |open: char, close: char| rest.strip_prefix(open)?.strip_suffix(close);
-        let number = |digits: &str| digits.trim().parse::<i32>().ok().and_then(|n| u32::try_from(n).ok());
+        let number = |digits: &str| {
+            digits
+                .trim()
+                .parse::<i32>()
+                .ok()
+                .and_then(|n| u32::try_from(n).ok())
+        };
         match name.trim_end().to_ascii_lowercase().as_str() {
             "fixed" => Some(Self::Fixed(number(inside('[', ']')?)?)),
             "decimal" => {
                 let (precision, scale) = inside('(', ')')?.split_once(',')?;
-                let precision = number(precision).filter(|p| (1..=MAX_DECIMAL_PRECISION).contains(p))?;
-                Some(Self::Decimal { precision, scale: number(scale)? })
+                let precision =
+                    number(precision).filter(|p| (1..=MAX_DECIMAL_PRECISION).contains(p))?;
+                Some(Self::Decimal {
+                    precision,
+                    scale: number(scale)?,
+                })
             }
             "geometry" if rest.is_empty() => Some(Self::Geometry { crs: None }),
-            "geometry" => Some(Self::Geometry { crs: custom_crs(inside('(', ')')?)? }),
-            "geography" if rest.is_empty() => Some(Self::Geography { crs: None, algorithm: None }),
+            "geometry" => Some(Self::Geometry {
+                crs: custom_crs(inside('(', ')')?)?,
+            }),
+            "geography" if rest.is_empty() => Some(Self::Geography {
+                crs: None,
+                algorithm: None,
+            }),
             "geography" => {
                 let parameters = inside('(', ')')?;
                 let (crs, algorithm) = match parameters.split_once(',') {
                     Some((crs, algorithm)) => (crs, Some(algorithm.trim().to_ascii_lowercase())),
                     None => (parameters, None),
                 };
-                let known = algorithm.as_deref().is_none_or(|name| EDGE_ALGORITHMS.contains(&name));
-                known.then_some(Self::Geography { crs: custom_crs(crs)?, algorithm })
+                let known = algorithm
+                    .as_deref()
+                    .is_none_or(|name| EDGE_ALGORITHMS.contains(&name));
+                known.then_some(Self::Geography {
+                    crs: custom_crs(crs)?,
+                    algorithm,
+                })
             }
             _ => None,
         }
@@ -124,14 +146,29 @@ impl fmt::Display for Primitive {
             Self::Fixed(length) => write!(f, "fixed[{length}]"),
             Self::Geometry { crs: None } => f.write_str("geometry"),
             Self::Geometry { crs: Some(crs) } => write!(f, "geometry({crs})"),
-            Self::Geography { crs: None, algorithm: None } => f.write_str("geography"),
-            Self::Geography { crs: Some(crs), algorithm: None } => write!(f, "geography({crs})"),
-            Self::Geography { crs, algorithm: Some(algorithm) } => {
-                write!(f, "geography({}, {algorithm})", crs.as_deref().unwrap_or(DEFAULT_CRS))
+            Self::Geography {
+                crs: None,
+                algorithm: None,
+            } => f.write_str("geography"),
+            Self::Geography {
+                crs: Some(crs),
+                algorithm: None,
+            } => write!(f, "geography({crs})"),
+            Self::Geography {
+                crs,
+                algorithm: Some(algorithm),
+            } => {
+                write!(
+                    f,
+                    "geography({}, {algorithm})",
+                    crs.as_deref().unwrap_or(DEFAULT_CRS)
+                )
             }
             Self::Unrecognized(text) => f.write_str(text),
             plain => {
-                let name = PLAIN_NAMES.into_iter().find(|(_, primitive)| primitive == plain);
+                let name = PLAIN_NAMES
+                    .into_iter()
+                    .find(|(_, primitive)| primitive == plain);
                 f.write_str(name.ok_or(fmt::Error)?.0)
             }
         }

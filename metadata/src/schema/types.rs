@@ -140,12 +140,17 @@ impl<'de> Deserialize<'de> for Type {
 /// How many fields there are, at any depth.
 pub(super) fn count_fields(fields: &[Field]) -> usize {
     fn inside(outer: &Type) -> usize {
-        let Type::Nested(nested) = outer else { return 0 };
+        let Type::Nested(nested) = outer else {
+            return 0;
+        };
         match nested.as_ref() {
             NestedType::Struct(members) => count_fields(&members.fields),
             NestedType::List(list) => inside(&list.element),
             NestedType::Map(map) => inside(&map.key) + inside(&map.value),
         }
     }
-    fields.iter().map(|field| 1 + inside(&field.field_type)).sum()
+    fields
+        .iter()
+        .map(|field| 1 + inside(&field.field_type))
+        .sum()
 }

@@ -7,7 +7,8 @@ use uuid::Uuid;
 use super::history::HistoryEdit;
 use super::structure::StructureEdit;
 use super::{
-    DEFAULT_FORMAT_VERSION, EncryptionKey, MetadataLogEntry, TableMetadata, TableUpdate, supported_version,
+    DEFAULT_FORMAT_VERSION, EncryptionKey, MetadataLogEntry, TableMetadata, TableUpdate,
+    supported_version,
 };
 use crate::error::{Result, ensure};
 use crate::properties::{self, ENCRYPTION_KEY_ID};
@@ -39,7 +40,8 @@ impl Base<'_> {
         }
         let mut table = builder.finish()?;
         ensure!(
-            table.properties.get(ENCRYPTION_KEY_ID) == self.metadata.properties.get(ENCRYPTION_KEY_ID),
+            table.properties.get(ENCRYPTION_KEY_ID)
+                == self.metadata.properties.get(ENCRYPTION_KEY_ID),
             "Property {ENCRYPTION_KEY_ID} cannot be changed once the table exists"
         );
         table.metadata_log.push(Arc::new(MetadataLogEntry {
@@ -47,8 +49,10 @@ impl Base<'_> {
             metadata_file: self.file.to_owned(),
             unknown: UnknownKeys::new(),
         }));
-        let excess =
-            table.metadata_log.len().saturating_sub(properties::previous_versions_max(&table.properties));
+        let excess = table
+            .metadata_log
+            .len()
+            .saturating_sub(properties::previous_versions_max(&table.properties));
         table.metadata_log.drain(..excess);
         Ok(Applied::Changed(table))
     }
@@ -63,7 +67,8 @@ impl NewTable {
             _ => None,
         });
         let empty = TableMetadata {
-            format_version: requested_version.map_or(Ok(DEFAULT_FORMAT_VERSION), supported_version)?,
+            format_version: requested_version
+                .map_or(Ok(DEFAULT_FORMAT_VERSION), supported_version)?,
             location: self.location,
             last_updated_ms: now_ms,
             ..TableMetadata::default()
@@ -71,7 +76,10 @@ impl NewTable {
         let mut builder = Builder::new(empty, now_ms);
         builder.structure.require_check();
         builder.apply_all(updates)?;
-        builder.table.table_uuid.get_or_insert_with(|| self.uuid.to_string());
+        builder
+            .table
+            .table_uuid
+            .get_or_insert_with(|| self.uuid.to_string());
         builder.finish()
     }
 }
@@ -84,17 +92,27 @@ struct Builder {
 
 impl Builder {
     fn new(table: TableMetadata, now_ms: i64) -> Self {
-        Self { history: HistoryEdit::new(&table, now_ms), structure: StructureEdit::default(), table }
+        Self {
+            history: HistoryEdit::new(&table, now_ms),
+            structure: StructureEdit::default(),
+            table,
+        }
     }
 
     /// Returns whether anything changed, as do all the steps below.
     fn apply_all(&mut self, updates: &[TableUpdate]) -> Result<bool> {
-        updates.iter().try_fold(false, |changed, update| Ok(self.apply(update)? | changed))
+        updates
+            .iter()
+            .try_fold(false, |changed, update| Ok(self.apply(update)? | changed))
     }
 
     fn apply(&mut self, update: &TableUpdate) -> Result<bool> {
         use TableUpdate as U;
-        let Self { table, structure, history } = self;
+        let Self {
+            table,
+            structure,
+            history,
+        } = self;
         match update {
             U::AssignUuid { uuid } => assign_uuid(table, uuid),
             U::UpgradeFormatVersion { format_version } => upgrade(table, *format_version),
@@ -109,42 +127,64 @@ impl Builder {
                 structure.set_default_sort_order(table, *sort_order_id)
             }
             U::AddSnapshot { snapshot } => history.add_snapshot(table, snapshot),
-            U::SetSnapshotRef { ref_name, reference } => history.set_ref(table, ref_name, reference),
+            U::SetSnapshotRef {
+                ref_name,
+                reference,
+            } => history.set_ref(table, ref_name, reference),
             U::RemoveSnapshots { snapshot_ids } => Ok(history.remove_snapshots(snapshot_ids)),
             U::RemoveSnapshotRef { ref_name } => Ok(table.refs.shift_remove(ref_name).is_some()),
             U::SetLocation { location } => {
-                let previous = std::mem::replace(&mut table.location, crate::trimmed_location(location)?);
+                let previous =
+                    std::mem::replace(&mut table.location, crate::trimmed_location(location)?);
                 Ok(previous != table.location)
             }
             U::SetProperties { updates } => properties::set(&mut table.properties, updates),
-            U::RemoveProperties { removals } => Ok(properties::remove(&mut table.properties, removals)),
+            U::RemoveProperties { removals } => {
+                Ok(properties::remove(&mut table.properties, removals))
+            }
             U::SetStatistics { statistics: file } => {
                 history.sweep(table);
-                remove_where(&mut table.statistics, |old| old.snapshot_id == file.snapshot_id);
+                remove_where(&mut table.statistics, |old| {
+                    old.snapshot_id == file.snapshot_id
+                });
                 table.statistics.push(file.clone());
                 Ok(true)
             }
             U::RemoveStatistics { snapshot_id } => {
-                Ok(remove_where(&mut table.statistics, |file| file.snapshot_id == *snapshot_id))
+                Ok(remove_where(&mut table.statistics, |file| {
+                    file.snapshot_id == *snapshot_id
+                }))
             }
-            U::SetPartitionStatistics { partition_statistics: file } => {
+            U::SetPartitionStatistics {
+                partition_statistics: file,
+            } => {
                 history.sweep(table);
-                remove_where(&mut table.partition_statistics, |old| old.snapshot_id == file.snapshot_id);
+                remove_where(&mut table.partition_statistics, |old| {
+                    old.snapshot_id == file.snapshot_id
+                });
                 table.partition_statistics.push(file.clone());
                 Ok(true)
             }
             U::RemovePartitionStatistics { snapshot_id } => {
-                Ok(remove_where(&mut table.partition_statistics, |file| file.snapshot_id == *snapshot_id))
+                Ok(remove_where(&mut table.partition_statistics, |file| {
+                    file.snapshot_id == *snapshot_id
+                }))
             }
             U::AddEncryptionKey { encryption_key } => add_encryption_key(table, encryption_key),
             U::RemoveEncryptionKey { key_id } => {
-                Ok(remove_where(&mut table.encryption_keys, |key| key.key_id == *key_id))
+                Ok(remove_where(&mut table.encryption_keys, |key| {
+                    key.key_id == *key_id
+                }))
             }
         }
     }
 
     fn finish(self) -> Result<TableMetadata> {
-        let Self { mut table, structure, history } = self;
+        let Self {
+            mut table,
+            structure,
+            history,
+        } = self;
         ensure!(
             table.format_version == 1 || table.table_uuid.is_some(),
             "Format version {} needs a table UUID: add an assign-uuid update",
@@ -170,8 +210,12 @@ fn assign_uuid(table: &mut TableMetadata, uuid: &str) -> Result<bool> {
 }
 
 fn upgrade(table: &mut TableMetadata, version: i64) -> Result<bool> {
-    let (current, version) = (table.format_version, supported_version(version)?);
-    ensure!(version >= current, "Cannot downgrade v{current} table to v{version}");
+    let current = table.format_version;
+    let version = supported_version(version)?;
+    ensure!(
+        version >= current,
+        "Cannot downgrade v{current} table to v{version}"
+    );
     table.format_version = version;
     Ok(version > current)
 }
@@ -179,11 +223,16 @@ fn upgrade(table: &mut TableMetadata, version: i64) -> Result<bool> {
 fn add_encryption_key(table: &mut TableMetadata, key: &EncryptionKey) -> Result<bool> {
     use base64::Engine;
     ensure!(
-        base64::engine::general_purpose::STANDARD.decode(&key.encrypted_key_metadata).is_ok(),
+        base64::engine::general_purpose::STANDARD
+            .decode(&key.encrypted_key_metadata)
+            .is_ok(),
         "The encrypted-key-metadata of key {} is not base64",
         key.key_id
     );
-    let is_new = table.encryption_keys.iter().all(|known| known.key_id != key.key_id);
+    let is_new = table
+        .encryption_keys
+        .iter()
+        .all(|known| known.key_id != key.key_id);
     if is_new {
         table.encryption_keys.push(key.clone());
     }

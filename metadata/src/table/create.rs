@@ -22,7 +22,12 @@ pub struct TableDefinition {
 
 impl NewTable {
     pub fn create(self, definition: TableDefinition, now_ms: i64) -> Result<TableMetadata> {
-        let TableDefinition { schema, partition_spec: mut spec, mut sort_order, mut properties } = definition;
+        let TableDefinition {
+            schema,
+            partition_spec: mut spec,
+            mut sort_order,
+            mut properties,
+        } = definition;
 
         let mut schema = schema.accepted()?;
         let new_ids = schema.renumber();
@@ -37,7 +42,9 @@ impl NewTable {
         let format_version = match properties.get(FORMAT_VERSION) {
             None => i64::from(DEFAULT_FORMAT_VERSION),
             Some(text) => text.parse().map_err(|_| {
-                Error::Invalid(format!("Property {FORMAT_VERSION} must be an integer, not '{text}'"))
+                Error::Invalid(format!(
+                    "Property {FORMAT_VERSION} must be an integer, not '{text}'"
+                ))
             })?,
         };
         ensure!(
@@ -45,18 +52,30 @@ impl NewTable {
             "Property {ENCRYPTION_KEY_ID} needs format version 3"
         );
         properties.retain(|key, _| !RESERVED.contains(&key.as_str()));
-        properties.entry(DEFAULT_PARQUET_CODEC.0.into()).or_insert_with(|| DEFAULT_PARQUET_CODEC.1.into());
+        properties
+            .entry(DEFAULT_PARQUET_CODEC.0.into())
+            .or_insert_with(|| DEFAULT_PARQUET_CODEC.1.into());
 
         let updates = [
             TableUpdate::UpgradeFormatVersion { format_version },
-            TableUpdate::SetLocation { location: self.location.clone() },
+            TableUpdate::SetLocation {
+                location: self.location.clone(),
+            },
             TableUpdate::AddSchema { schema },
-            TableUpdate::SetCurrentSchema { schema_id: LAST_ADDED },
+            TableUpdate::SetCurrentSchema {
+                schema_id: LAST_ADDED,
+            },
             TableUpdate::AddSpec { spec },
-            TableUpdate::SetDefaultSpec { spec_id: LAST_ADDED },
+            TableUpdate::SetDefaultSpec {
+                spec_id: LAST_ADDED,
+            },
             TableUpdate::AddSortOrder { sort_order },
-            TableUpdate::SetDefaultSortOrder { sort_order_id: LAST_ADDED },
-            TableUpdate::SetProperties { updates: properties },
+            TableUpdate::SetDefaultSortOrder {
+                sort_order_id: LAST_ADDED,
+            },
+            TableUpdate::SetProperties {
+                updates: properties,
+            },
         ];
         self.apply(&updates, now_ms)
     }

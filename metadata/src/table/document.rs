@@ -123,7 +123,8 @@ impl TableMetadata {
     }
 
     pub fn is_encrypted(&self) -> bool {
-        self.properties.contains_key(crate::properties::ENCRYPTION_KEY_ID)
+        self.properties
+            .contains_key(crate::properties::ENCRYPTION_KEY_ID)
     }
 
     pub fn uuid(&self) -> Option<&str> {
@@ -140,7 +141,9 @@ impl TableMetadata {
 
     /// The earlier metadata files that this one still lists, oldest first.
     pub fn previous_files(&self) -> impl Iterator<Item = &str> {
-        self.metadata_log.iter().map(|entry| entry.metadata_file.as_str())
+        self.metadata_log
+            .iter()
+            .map(|entry| entry.metadata_file.as_str())
     }
 
     pub fn forget_previous_files(&mut self) {
@@ -163,12 +166,15 @@ impl TableMetadata {
     /// A snapshot, and then its ancestors for as far as they have been kept.
     pub fn lineage(&self, id: i64) -> impl Iterator<Item = Snapshot> {
         // A parent is usually just in front of its child, so each search starts there and wraps around.
-        let (mut wanted, mut child) = (Some(id), self.snapshots.len());
+        let mut wanted = Some(id);
+        let mut child = self.snapshots.len();
         let next = move || {
             let id = wanted?;
             let mut places = (0..child).rev().chain(child..self.snapshots.len());
             child = places.find(|place| self.snapshots[*place].id == id)?;
-            self.snapshots[child].parse().inspect(|snapshot| wanted = snapshot.parent_snapshot_id)
+            self.snapshots[child]
+                .parse()
+                .inspect(|snapshot| wanted = snapshot.parent_snapshot_id)
         };
         // A damaged file can hold a cycle.
         std::iter::from_fn(next).take(self.snapshots.len())
@@ -178,12 +184,21 @@ impl TableMetadata {
         self.statistics_files_of(|_| true)
     }
 
-    pub fn statistics_files_of(&self, snapshots: impl Fn(i64) -> bool) -> impl Iterator<Item = &str> {
-        let of_partitions =
-            self.partition_statistics.iter().map(|file| (file.snapshot_id, &file.statistics_path));
-        let all =
-            self.statistics.iter().map(|file| (file.snapshot_id, &file.statistics_path)).chain(of_partitions);
-        all.filter(move |(id, _)| snapshots(*id)).map(|(_, path)| path.as_str())
+    pub fn statistics_files_of(
+        &self,
+        snapshots: impl Fn(i64) -> bool,
+    ) -> impl Iterator<Item = &str> {
+        let of_partitions = self
+            .partition_statistics
+            .iter()
+            .map(|file| (file.snapshot_id, &file.statistics_path));
+        let all = self
+            .statistics
+            .iter()
+            .map(|file| (file.snapshot_id, &file.statistics_path))
+            .chain(of_partitions);
+        all.filter(move |(id, _)| snapshots(*id))
+            .map(|(_, path)| path.as_str())
     }
 
     pub fn current_snapshot_id(&self) -> Option<i64> {
@@ -195,14 +210,23 @@ impl TableMetadata {
     /// Unlike Java's, it keeps all statistics and the snapshot log, because a client that loads the
     /// other snapshots later does not read those again.
     pub fn with_referenced_snapshots(&self) -> Self {
-        let referenced: HashSet<i64> = self.refs.values().map(|reference| reference.snapshot_id).collect();
+        let referenced: HashSet<i64> = self
+            .refs
+            .values()
+            .map(|reference| reference.snapshot_id)
+            .collect();
         let mut copy = self.clone();
-        copy.snapshots.retain(|snapshot| referenced.contains(&snapshot.id));
+        copy.snapshots
+            .retain(|snapshot| referenced.contains(&snapshot.id));
         copy
     }
 
     pub fn to_json(&self) -> Result<Vec<u8>> {
-        let history: usize = self.snapshots.iter().map(|snapshot| snapshot.json_len() + 80).sum();
+        let history: usize = self
+            .snapshots
+            .iter()
+            .map(|snapshot| snapshot.json_len() + 80)
+            .sum();
         let mut json = Vec::with_capacity(history + 4096);
         serde_json::to_writer(&mut json, self).map_err(unwritable)?;
         Ok(json)
@@ -215,7 +239,9 @@ impl TableMetadata {
     pub fn current_schema(&self) -> Result<&Schema> {
         let id = self.current_schema_id;
         let schema = self.schemas.iter().find(|schema| schema.schema_id == id);
-        schema.map(Arc::as_ref).ok_or_else(|| missing("current schema", id))
+        schema
+            .map(Arc::as_ref)
+            .ok_or_else(|| missing("current schema", id))
     }
 
     pub fn specs(&self) -> &[PartitionSpec] {
@@ -265,7 +291,10 @@ impl Serialize for TableMetadata {
         map.serialize_entry("current-schema-id", &self.current_schema_id)?;
         map.serialize_entry("schemas", &self.schemas)?;
         if version == 1 {
-            map.serialize_entry("partition-spec", &self.default_spec().map_err(S::Error::custom)?.fields)?;
+            map.serialize_entry(
+                "partition-spec",
+                &self.default_spec().map_err(S::Error::custom)?.fields,
+            )?;
         }
         map.serialize_entry("default-spec-id", &self.default_spec_id)?;
         map.serialize_entry("partition-specs", &self.partition_specs)?;

@@ -43,7 +43,9 @@ impl HistoryEdit {
         }
         let stored = snapshot.accepted()?;
         ensure!(
-            !table.schemas.is_empty() && !table.partition_specs.is_empty() && !table.sort_orders.is_empty(),
+            !table.schemas.is_empty()
+                && !table.partition_specs.is_empty()
+                && !table.sort_orders.is_empty(),
             "Cannot add a snapshot before the table has a schema, a partition spec and a sort order"
         );
         ensure!(self.live.insert(id), "Snapshot already exists for id: {id}");
@@ -53,7 +55,11 @@ impl HistoryEdit {
             snapshot.timestamp_ms,
             self.now_ms
         );
-        advance_sequence(table, stored.sequence_number, snapshot.parent_snapshot_id.is_some())?;
+        advance_sequence(
+            table,
+            stored.sequence_number,
+            snapshot.parent_snapshot_id.is_some(),
+        )?;
         if table.format_version >= 3 {
             advance_row_ids(table, snapshot)?;
         }
@@ -70,7 +76,10 @@ impl HistoryEdit {
     ) -> Result<bool> {
         let snapshot_id = reference.snapshot_id;
         reference.check(name)?;
-        ensure!(self.live.contains(&snapshot_id), "Cannot set {name} to unknown snapshot: {snapshot_id}");
+        ensure!(
+            self.live.contains(&snapshot_id),
+            "Cannot set {name} to unknown snapshot: {snapshot_id}"
+        );
         if table.refs.get(name) == Some(reference) {
             return Ok(false);
         }
@@ -90,7 +99,8 @@ impl HistoryEdit {
 
     pub fn remove_snapshots(&mut self, ids: &[i64]) -> bool {
         let before = self.unswept.len();
-        self.unswept.extend(ids.iter().filter(|id| self.live.remove(id)));
+        self.unswept
+            .extend(ids.iter().filter(|id| self.live.remove(id)));
         let removed = self.unswept.len() > before;
         self.removed_any |= removed;
         removed
@@ -102,10 +112,18 @@ impl HistoryEdit {
         if removed.is_empty() {
             return;
         }
-        table.snapshots.retain(|snapshot| !removed.contains(&snapshot.id));
-        table.refs.retain(|_, reference| !removed.contains(&reference.snapshot_id));
-        table.statistics.retain(|file| !removed.contains(&file.snapshot_id));
-        table.partition_statistics.retain(|file| !removed.contains(&file.snapshot_id));
+        table
+            .snapshots
+            .retain(|snapshot| !removed.contains(&snapshot.id));
+        table
+            .refs
+            .retain(|_, reference| !removed.contains(&reference.snapshot_id));
+        table
+            .statistics
+            .retain(|file| !removed.contains(&file.snapshot_id));
+        table
+            .partition_statistics
+            .retain(|file| !removed.contains(&file.snapshot_id));
     }
 
     pub fn finish(mut self, table: &mut TableMetadata) -> Result<()> {
@@ -126,7 +144,9 @@ impl HistoryEdit {
         }
         let log = &mut table.snapshot_log;
         if self.removed_any
-            && let Some(gap) = log.iter().rposition(|entry| !self.live.contains(&entry.snapshot_id))
+            && let Some(gap) = log
+                .iter()
+                .rposition(|entry| !self.live.contains(&entry.snapshot_id))
         {
             log.drain(..=gap);
         }
@@ -135,7 +155,10 @@ impl HistoryEdit {
         });
         // An empty log passes: a registered table need not have one.
         ensure!(
-            current.is_none() || log.last().is_none_or(|entry| Some(entry.snapshot_id) == current),
+            current.is_none()
+                || log
+                    .last()
+                    .is_none_or(|entry| Some(entry.snapshot_id) == current),
             "Cannot set invalid snapshot log: latest entry is not the current snapshot"
         );
         Ok(())
@@ -176,9 +199,14 @@ fn advance_sequence(table: &mut TableMetadata, number: i64, has_parent: bool) ->
 
 fn advance_row_ids(table: &mut TableMetadata, snapshot: &Snapshot) -> Result<()> {
     let id = snapshot.snapshot_id;
-    let (first, added) = snapshot.first_row_id.zip(snapshot.added_rows).ok_or_else(|| {
-        Error::Invalid(format!("Snapshot {id} needs first-row-id and added-rows in format version 3"))
-    })?;
+    let (first, added) = snapshot
+        .first_row_id
+        .zip(snapshot.added_rows)
+        .ok_or_else(|| {
+            Error::Invalid(format!(
+                "Snapshot {id} needs first-row-id and added-rows in format version 3"
+            ))
+        })?;
     let next = table.next_row_id;
     if first < next {
         return Err(Error::Conflict(format!(

@@ -21,8 +21,9 @@ const DEFAULT_FORMAT_VERSION: u8 = 2;
 const NEWEST_FORMAT_VERSION: u8 = 3;
 
 fn supported_version(version: i64) -> crate::Result<u8> {
-    let supported =
-        u8::try_from(version).ok().filter(|version| (1..=NEWEST_FORMAT_VERSION).contains(version));
+    let supported = u8::try_from(version)
+        .ok()
+        .filter(|version| (1..=NEWEST_FORMAT_VERSION).contains(version));
     supported.ok_or_else(|| {
         crate::Error::Invalid(format!(
             "Unsupported table format version {version}: versions 1 to {NEWEST_FORMAT_VERSION} are supported"

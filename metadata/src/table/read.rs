@@ -56,13 +56,25 @@ impl TableMetadata {
 
     /// Requires ids to be unique, and every id that is named to exist.
     fn check_references(&self) -> Result<()> {
-        unique_ids(self.schemas.iter().map(|schema| schema.schema_id), "schema id")?;
-        unique_ids(self.partition_specs.iter().map(|spec| spec.spec_id), "partition spec id")?;
-        unique_ids(self.sort_orders.iter().map(|order| order.order_id), "sort order id")?;
+        unique_ids(
+            self.schemas.iter().map(|schema| schema.schema_id),
+            "schema id",
+        )?;
+        unique_ids(
+            self.partition_specs.iter().map(|spec| spec.spec_id),
+            "partition spec id",
+        )?;
+        unique_ids(
+            self.sort_orders.iter().map(|order| order.order_id),
+            "sort order id",
+        )?;
         self.current_schema()?;
         self.default_spec()?;
         self.default_sort_order()?;
-        let snapshot_ids = unique_ids(self.snapshots.iter().map(|snapshot| snapshot.id), "snapshot id")?;
+        let snapshot_ids = unique_ids(
+            self.snapshots.iter().map(|snapshot| snapshot.id),
+            "snapshot id",
+        )?;
         for (name, SnapshotRef { snapshot_id, .. }) in &self.refs {
             ensure!(
                 snapshot_ids.contains(snapshot_id),
@@ -70,8 +82,15 @@ impl TableMetadata {
             );
         }
         let last = self.last_sequence_number;
-        if let Some(snapshot) = self.snapshots.iter().find(|snapshot| snapshot.sequence_number > last) {
-            refuse!("Snapshot {} has a sequence number above the table's last, {last}", snapshot.id);
+        if let Some(snapshot) = self
+            .snapshots
+            .iter()
+            .find(|snapshot| snapshot.sequence_number > last)
+        {
+            refuse!(
+                "Snapshot {} has a sequence number above the table's last, {last}",
+                snapshot.id
+            );
         }
         Ok(())
     }
@@ -80,38 +99,65 @@ impl TableMetadata {
 impl File {
     fn complete(self) -> Result<TableMetadata> {
         let version = supported_version(self.format_version)?;
-        let missing =
-            |key: &str| Error::Invalid(format!("Not valid table metadata: v{version} requires {key}"));
-        ensure!(version == 1 || self.table_uuid.is_some(), "{}", missing("table-uuid"));
+        let missing = |key: &str| {
+            Error::Invalid(format!(
+                "Not valid table metadata: v{version} requires {key}"
+            ))
+        };
+        ensure!(
+            version == 1 || self.table_uuid.is_some(),
+            "{}",
+            missing("table-uuid")
+        );
 
-        let (current_schema_id, schemas) = match (self.schemas, self.current_schema_id, self.schema) {
+        let (current_schema_id, schemas) = match (self.schemas, self.current_schema_id, self.schema)
+        {
             (Some(schemas), Some(id), _) => (id, schemas),
             (None, _, Some(schema)) if version == 1 => (schema.schema_id, vec![schema]),
             _ => return Err(missing("schemas and current-schema-id")),
         };
-        let (default_spec_id, mut partition_specs) = match (self.partition_specs, self.default_spec_id) {
-            (Some(specs), Some(id)) => (id, specs),
-            (None, _) if version == 1 => {
-                let fields = self.partition_spec.ok_or_else(|| missing("partition-spec"))?;
-                (0, vec![PartitionSpec { fields, ..PartitionSpec::default() }])
-            }
-            _ => return Err(missing("partition-specs and default-spec-id")),
-        };
-        partition_specs.iter_mut().for_each(PartitionSpec::number_by_position);
-        let highest_field_id = partition_specs.iter().map(PartitionSpec::highest_field_id).max();
-        let (default_sort_order_id, sort_orders) = match (self.sort_orders, self.default_sort_order_id) {
-            (Some(orders), Some(id)) => (id, orders),
-            (None, _) if version == 1 => (UNSORTED_ID, vec![SortOrder::default()]),
-            _ => return Err(missing("sort-orders and default-sort-order-id")),
-        };
+        let (default_spec_id, mut partition_specs) =
+            match (self.partition_specs, self.default_spec_id) {
+                (Some(specs), Some(id)) => (id, specs),
+                (None, _) if version == 1 => {
+                    let fields = self
+                        .partition_spec
+                        .ok_or_else(|| missing("partition-spec"))?;
+                    (
+                        0,
+                        vec![PartitionSpec {
+                            fields,
+                            ..PartitionSpec::default()
+                        }],
+                    )
+                }
+                _ => return Err(missing("partition-specs and default-spec-id")),
+            };
+        partition_specs
+            .iter_mut()
+            .for_each(PartitionSpec::number_by_position);
+        let highest_field_id = partition_specs
+            .iter()
+            .map(PartitionSpec::highest_field_id)
+            .max();
+        let (default_sort_order_id, sort_orders) =
+            match (self.sort_orders, self.default_sort_order_id) {
+                (Some(orders), Some(id)) => (id, orders),
+                (None, _) if version == 1 => (UNSORTED_ID, vec![SortOrder::default()]),
+                _ => return Err(missing("sort-orders and default-sort-order-id")),
+            };
 
         let mut refs = self.refs.unwrap_or_default();
         let current = self.current_snapshot_id.filter(|id| *id != NO_SNAPSHOT);
         if let Some(id) = current {
-            refs.entry(MAIN_BRANCH.into()).or_insert_with(|| SnapshotRef::branch(id));
+            refs.entry(MAIN_BRANCH.into())
+                .or_insert_with(|| SnapshotRef::branch(id));
         }
         let main = refs.get(MAIN_BRANCH).map(|main| main.snapshot_id);
-        ensure!(main == current, "Not valid table metadata: current-snapshot-id and the main branch differ");
+        ensure!(
+            main == current,
+            "Not valid table metadata: current-snapshot-id and the main branch differ"
+        );
 
         Ok(TableMetadata {
             format_version: version,
@@ -119,7 +165,9 @@ impl File {
             location: self.location.ok_or_else(|| missing("location"))?,
             last_sequence_number: match version {
                 1 => 0,
-                _ => self.last_sequence_number.ok_or_else(|| missing("last-sequence-number"))?,
+                _ => self
+                    .last_sequence_number
+                    .ok_or_else(|| missing("last-sequence-number"))?,
             },
             last_updated_ms: self.last_updated_ms,
             last_column_id: self.last_column_id,
@@ -127,7 +175,10 @@ impl File {
             schemas,
             default_spec_id,
             partition_specs,
-            last_partition_id: self.last_partition_id.or(highest_field_id).unwrap_or(FIRST_FIELD_ID - 1),
+            last_partition_id: self
+                .last_partition_id
+                .or(highest_field_id)
+                .unwrap_or(FIRST_FIELD_ID - 1),
             default_sort_order_id,
             sort_orders,
             properties: self.properties.unwrap_or_default(),

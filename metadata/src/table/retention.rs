@@ -26,7 +26,10 @@ impl TableMetadata {
     /// Fails on a snapshot that cannot be parsed, for those who must not overlook one.
     pub fn all_snapshots(&self) -> Result<Vec<Snapshot>> {
         let malformed = |id| Error::Invalid(format!("Snapshot {id} is malformed"));
-        self.snapshots.iter().map(|stored| stored.parse().ok_or_else(|| malformed(stored.id))).collect()
+        self.snapshots
+            .iter()
+            .map(|stored| stored.parse().ok_or_else(|| malformed(stored.id)))
+            .collect()
     }
 
     pub fn main_branch(&self) -> Option<&SnapshotRef> {
@@ -39,16 +42,27 @@ impl TableMetadata {
 
     fn retention_property(&self, name: &str, default: i64) -> Result<i64> {
         let key = format!("history.expire.{name}");
-        let Some(text) = self.properties.get(&key) else { return Ok(default) };
+        let Some(text) = self.properties.get(&key) else {
+            return Ok(default);
+        };
         let number = text.trim().parse().ok().filter(|number| *number >= 0);
-        number.ok_or_else(|| Error::Invalid(format!("Property {key} must be a number from 0, not '{text}'")))
+        number.ok_or_else(|| {
+            Error::Invalid(format!(
+                "Property {key} must be a number from 0, not '{text}'"
+            ))
+        })
     }
 
     /// The longest that any branch keeps a snapshot for its age, under a policy that asks for `asked`.
     pub fn longest_snapshot_age_ms(&self, asked: Option<i64>) -> Result<i64> {
-        let own =
-            self.retention_property("max-snapshot-age-ms", asked.unwrap_or(DEFAULT_MAX_SNAPSHOT_AGE_MS))?;
-        let of_branches = self.refs.values().filter_map(|reference| reference.max_snapshot_age_ms);
+        let own = self.retention_property(
+            "max-snapshot-age-ms",
+            asked.unwrap_or(DEFAULT_MAX_SNAPSHOT_AGE_MS),
+        )?;
+        let of_branches = self
+            .refs
+            .values()
+            .filter_map(|reference| reference.max_snapshot_age_ms);
         Ok(of_branches.chain(asked).fold(own, i64::max))
     }
 
@@ -58,7 +72,8 @@ impl TableMetadata {
             asked.map(|asked| self.retention_property(name, 0).map(|own| own.max(asked)))
         };
         Ok(Retention {
-            max_snapshot_age_ms: longer(asked.max_snapshot_age_ms, "max-snapshot-age-ms").transpose()?,
+            max_snapshot_age_ms: longer(asked.max_snapshot_age_ms, "max-snapshot-age-ms")
+                .transpose()?,
             min_snapshots_to_keep: longer(asked.min_snapshots_to_keep, "min-snapshots-to-keep")
                 .transpose()?,
         })
@@ -73,22 +88,24 @@ impl TableMetadata {
             .min_snapshots_to_keep
             .map_or_else(|| self.retention_property("min-snapshots-to-keep", 1), Ok)?;
         let max_ref_age = self.retention_property("max-ref-age-ms", i64::MAX)?;
-        let is_within = |snapshot: &Snapshot, age: i64| now_ms.saturating_sub(snapshot.timestamp_ms) <= age;
+        let is_within =
+            |snapshot: &Snapshot, age: i64| now_ms.saturating_sub(snapshot.timestamp_ms) <= age;
         let is_lasting = |(name, reference): &(&String, &SnapshotRef)| {
             let head = self.lineage(reference.snapshot_id).next();
             *name == MAIN_BRANCH
-                || head.is_none_or(|head| is_within(&head, reference.max_ref_age_ms.unwrap_or(max_ref_age)))
+                || head.is_none_or(|head| {
+                    is_within(&head, reference.max_ref_age_ms.unwrap_or(max_ref_age))
+                })
         };
         let (lasting, aged): (Vec<_>, Vec<_>) = self.refs.iter().partition(is_lasting);
 
-        let (mut kept, mut on_a_ref) = (HashSet::new(), HashSet::new());
+        let mut kept = HashSet::new();
+        let mut on_a_ref = HashSet::new();
         for (_, reference) in lasting {
             kept.insert(reference.snapshot_id);
             if reference.ref_type == RefType::Branch {
-                let (count, age) = (
-                    reference.min_snapshots_to_keep.map_or(min_count, i64::from),
-                    reference.max_snapshot_age_ms.unwrap_or(max_age),
-                );
+                let count = reference.min_snapshots_to_keep.map_or(min_count, i64::from);
+                let age = reference.max_snapshot_age_ms.unwrap_or(max_age);
                 let mut is_kept = true;
                 for (snapshot, newer) in self.lineage(reference.snapshot_id).zip(0..) {
                     is_kept &= newer < count || is_within(&snapshot, age);
@@ -103,7 +120,10 @@ impl TableMetadata {
             !kept.contains(id) && (on_a_ref.contains(id) || !is_within(snapshot, max_age))
         });
         Ok(Expiry {
-            refs: aged.into_iter().map(|(name, reference)| (name.clone(), reference.snapshot_id)).collect(),
+            refs: aged
+                .into_iter()
+                .map(|(name, reference)| (name.clone(), reference.snapshot_id))
+                .collect(),
             snapshots,
         })
     }
@@ -111,7 +131,10 @@ impl TableMetadata {
 
 impl Expiry {
     pub fn snapshot_ids(&self) -> Vec<i64> {
-        self.snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect()
+        self.snapshots
+            .iter()
+            .map(|snapshot| snapshot.snapshot_id)
+            .collect()
     }
 
     /// Removing a snapshot also removes any branch or tag that has come to name it since, which this rules out.

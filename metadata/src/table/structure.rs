@@ -44,9 +44,17 @@ impl StructureEdit {
     pub fn add_schema(&mut self, table: &mut TableMetadata, schema: &Schema) -> Result<bool> {
         let mut schema = schema.accepted()?;
         schema.check_format_version(table.format_version)?;
-        let last_column_id =
-            schema.columns().all.iter().map(|column| column.id).fold(table.last_column_id, i32::max);
-        let id = match table.schemas.iter().find(|known| known.same_as(&schema)).map(|known| known.schema_id)
+        let last_column_id = schema
+            .columns()
+            .all
+            .iter()
+            .map(|column| column.id)
+            .fold(table.last_column_id, i32::max);
+        let id = match table
+            .schemas
+            .iter()
+            .find(|known| known.same_as(&schema))
+            .map(|known| known.schema_id)
         {
             Some(id) if last_column_id == table.last_column_id => {
                 // As in Java, a schema that the table already had does not count as added.
@@ -55,7 +63,10 @@ impl StructureEdit {
             }
             Some(id) => id,
             None => {
-                let id = next_id(table.current_schema_id, table.schemas.iter().map(|known| known.schema_id))?;
+                let id = next_id(
+                    table.current_schema_id,
+                    table.schemas.iter().map(|known| known.schema_id),
+                )?;
                 schema.schema_id = id;
                 table.schemas.push(Arc::new(schema));
                 id
@@ -72,13 +83,21 @@ impl StructureEdit {
             return Ok(false);
         }
         let columns = table.current_schema()?.columns();
-        table.partition_specs.iter().try_for_each(|spec| spec.check_names(&columns))?;
+        table
+            .partition_specs
+            .iter()
+            .try_for_each(|spec| spec.check_names(&columns))?;
         Ok(true)
     }
 
     pub fn remove_schemas(&mut self, table: &mut TableMetadata, ids: &[i32]) -> Result<bool> {
-        ensure!(!ids.contains(&table.current_schema_id), "Cannot remove the current schema");
-        table.schemas.retain(|schema| !ids.contains(&schema.schema_id));
+        ensure!(
+            !ids.contains(&table.current_schema_id),
+            "Cannot remove the current schema"
+        );
+        table
+            .schemas
+            .retain(|schema| !ids.contains(&schema.schema_id));
         Ok(!ids.is_empty())
     }
 
@@ -89,7 +108,11 @@ impl StructureEdit {
             normalize(table, &mut field.source)?;
         }
         spec.check_usable(&table.current_schema()?.columns())?;
-        if let Some(known) = table.partition_specs.iter().find(|known| known.same_as(&spec)) {
+        if let Some(known) = table
+            .partition_specs
+            .iter()
+            .find(|known| known.same_as(&spec))
+        {
             self.specs.last = self.specs.last.and(Some(known.spec_id));
             return Ok(false);
         }
@@ -107,8 +130,13 @@ impl StructureEdit {
     }
 
     pub fn remove_specs(&mut self, table: &mut TableMetadata, ids: &[i32]) -> Result<bool> {
-        ensure!(!ids.contains(&table.default_spec_id), "Cannot remove the default partition spec");
-        table.partition_specs.retain(|spec| !ids.contains(&spec.spec_id));
+        ensure!(
+            !ids.contains(&table.default_spec_id),
+            "Cannot remove the default partition spec"
+        );
+        table
+            .partition_specs
+            .retain(|spec| !ids.contains(&spec.spec_id));
         Ok(!ids.is_empty())
     }
 
@@ -126,7 +154,10 @@ impl StructureEdit {
         order.order_id = if order.fields.is_empty() {
             UNSORTED_ID
         } else {
-            next_id(UNSORTED_ID + 1, table.sort_orders.iter().map(|known| known.order_id))?
+            next_id(
+                UNSORTED_ID + 1,
+                table.sort_orders.iter().map(|known| known.order_id),
+            )?
         };
         self.orders.record(order.order_id);
         table.sort_orders.push(order);
@@ -152,32 +183,55 @@ impl StructureEdit {
         let columns = table.current_schema()?.columns();
         table.default_spec()?.check_usable(&columns)?;
         table.default_sort_order()?.check_usable(&columns)?;
-        table.partition_specs.iter().try_for_each(|spec| spec.check_readable(&columns))
+        table
+            .partition_specs
+            .iter()
+            .try_for_each(|spec| spec.check_readable(&columns))
     }
 }
 
 /// Format version 3 lets writers bring transforms of their own. Before it, an unknown transform is a
 /// typing mistake, unless the table already uses it.
 fn normalize(table: &TableMetadata, source: &mut SourceTransform) -> Result<()> {
-    let partition_fields =
-        table.partition_specs.iter().flat_map(|spec| &spec.fields).map(|field| &field.source);
-    let sort_fields = table.sort_orders.iter().flat_map(|order| &order.fields).map(|field| &field.source);
-    let in_use = partition_fields.chain(sort_fields).any(|known| known.same_as(source));
+    let partition_fields = table
+        .partition_specs
+        .iter()
+        .flat_map(|spec| &spec.fields)
+        .map(|field| &field.source);
+    let sort_fields = table
+        .sort_orders
+        .iter()
+        .flat_map(|order| &order.fields)
+        .map(|field| &field.source);
+    let in_use = partition_fields
+        .chain(sort_fields)
+        .any(|known| known.same_as(source));
     source.normalize(table.format_version >= 3 || in_use)
 }
 
 fn assign_field_ids(table: &TableMetadata, spec: &mut PartitionSpec) -> Result<()> {
     if table.format_version == 1 {
         spec.number_by_position();
-        let sequential = spec.field_ids().zip(FIRST_FIELD_ID..).all(|(id, expected)| id == expected);
-        ensure!(sequential, "Partition field ids must count up from {FIRST_FIELD_ID} in format version 1");
+        let sequential = spec
+            .field_ids()
+            .zip(FIRST_FIELD_ID..)
+            .all(|(id, expected)| id == expected);
+        ensure!(
+            sequential,
+            "Partition field ids must count up from {FIRST_FIELD_ID} in format version 1"
+        );
         return Ok(());
     }
     let mut last_id = table.last_partition_id.max(spec.highest_field_id());
-    for field in spec.fields.iter_mut().filter(|field| field.field_id.is_none()) {
+    for field in spec
+        .fields
+        .iter_mut()
+        .filter(|field| field.field_id.is_none())
+    {
         let mut earlier = table.partition_specs.iter().flat_map(|spec| &spec.fields);
-        field.field_id =
-            earlier.find(|known| known.source.same_as(&field.source)).and_then(|known| known.field_id);
+        field.field_id = earlier
+            .find(|known| known.source.same_as(&field.source))
+            .and_then(|known| known.field_id);
         if field.field_id.is_none() {
             last_id = next_id(FIRST_FIELD_ID, std::iter::once(last_id))?;
             field.field_id = Some(last_id);

@@ -5,7 +5,9 @@ use std::collections::HashSet;
 
 use uuid::Uuid;
 
-use super::{FORMAT_VERSION, VersionLogEntry, ViewMetadata, ViewUpdate, ViewVersion, check_format_version};
+use super::{
+    FORMAT_VERSION, VersionLogEntry, ViewMetadata, ViewUpdate, ViewVersion, check_format_version,
+};
 use crate::error::{Result, ensure};
 use crate::schema::Schema;
 use crate::{
@@ -24,17 +26,35 @@ pub struct ViewDefinition {
 
 impl ViewMetadata {
     pub fn create(definition: ViewDefinition, now_ms: i64) -> Result<Self> {
-        let ViewDefinition { uuid, location, schema, version, properties } = definition;
-        let empty = Self { view_uuid: uuid.to_string(), format_version: FORMAT_VERSION, ..Self::default() };
+        let ViewDefinition {
+            uuid,
+            location,
+            schema,
+            version,
+            properties,
+        } = definition;
+        let empty = Self {
+            view_uuid: uuid.to_string(),
+            format_version: FORMAT_VERSION,
+            ..Self::default()
+        };
         let mut builder = Builder::new(empty, now_ms);
         builder.apply_all(&[
             ViewUpdate::SetLocation { location },
             ViewUpdate::AddSchema { schema },
             ViewUpdate::AddViewVersion {
-                view_version: ViewVersion { version_id: 1, schema_id: LAST_ADDED, ..version },
+                view_version: ViewVersion {
+                    version_id: 1,
+                    schema_id: LAST_ADDED,
+                    ..version
+                },
             },
-            ViewUpdate::SetCurrentViewVersion { view_version_id: LAST_ADDED },
-            ViewUpdate::SetProperties { updates: properties },
+            ViewUpdate::SetCurrentViewVersion {
+                view_version_id: LAST_ADDED,
+            },
+            ViewUpdate::SetProperties {
+                updates: properties,
+            },
         ])?;
         Ok(builder.finish())
     }
@@ -45,7 +65,8 @@ impl ViewMetadata {
             return Ok(Applied::Unchanged);
         }
         let view = builder.finish();
-        let (before, after) = (self.current_version()?.dialects(), view.current_version()?.dialects());
+        let before = self.current_version()?.dialects();
+        let after = view.current_version()?.dialects();
         ensure!(
             after.is_superset(&before) || properties::drop_dialect_allowed(&view.properties),
             "Cannot replace view due to loss of view dialects (replace.drop-dialect.allowed=false): \
@@ -79,7 +100,9 @@ impl Builder {
 
     /// Returns whether anything changed, as do all the steps below.
     fn apply_all(&mut self, updates: &[ViewUpdate]) -> Result<bool> {
-        updates.iter().try_fold(false, |changed, update| Ok(self.apply(update)? | changed))
+        updates
+            .iter()
+            .try_fold(false, |changed, update| Ok(self.apply(update)? | changed))
     }
 
     fn apply(&mut self, update: &ViewUpdate) -> Result<bool> {
@@ -98,10 +121,13 @@ impl Builder {
             }
             ViewUpdate::AddSchema { schema } => self.add_schema(schema),
             ViewUpdate::AddViewVersion { view_version } => self.add_version(view_version),
-            ViewUpdate::SetCurrentViewVersion { view_version_id } => self.set_current(*view_version_id),
-            ViewUpdate::SetLocation { location } => {
-                Ok(std::mem::replace(&mut view.location, trimmed_location(location)?) != view.location)
+            ViewUpdate::SetCurrentViewVersion { view_version_id } => {
+                self.set_current(*view_version_id)
             }
+            ViewUpdate::SetLocation { location } => Ok(std::mem::replace(
+                &mut view.location,
+                trimmed_location(location)?,
+            ) != view.location),
             ViewUpdate::SetProperties { updates } => properties::set(&mut view.properties, updates),
             ViewUpdate::RemoveProperties { removals } => {
                 Ok(properties::remove(&mut view.properties, removals))
@@ -122,16 +148,34 @@ impl Builder {
 
     fn add_version(&mut self, version: &ViewVersion) -> Result<bool> {
         version.check()?;
-        if let Some(known) = self.view.versions.iter().find(|known| known.same_as(version)) {
+        if let Some(known) = self
+            .view
+            .versions
+            .iter()
+            .find(|known| known.same_as(version))
+        {
             self.last_added_version = self.added_versions.get(&known.version_id).copied();
             return Ok(false);
         }
         let schema_id = resolve_id(version.schema_id, self.last_added_schema, "schema")?;
-        let schema_exists = self.view.schemas.iter().any(|schema| schema.schema_id == schema_id);
-        ensure!(schema_exists, "Cannot add version with unknown schema: {schema_id}");
-        let version_id =
-            next_id(version.version_id, self.view.versions.iter().map(|known| known.version_id))?;
-        self.view.versions.push(ViewVersion { version_id, schema_id, ..version.clone() });
+        let schema_exists = self
+            .view
+            .schemas
+            .iter()
+            .any(|schema| schema.schema_id == schema_id);
+        ensure!(
+            schema_exists,
+            "Cannot add version with unknown schema: {schema_id}"
+        );
+        let version_id = next_id(
+            version.version_id,
+            self.view.versions.iter().map(|known| known.version_id),
+        )?;
+        self.view.versions.push(ViewVersion {
+            version_id,
+            schema_id,
+            ..version.clone()
+        });
         self.added_versions.insert(version_id);
         self.last_added_version = Some(version_id);
         Ok(true)
@@ -143,25 +187,47 @@ impl Builder {
             return Ok(false);
         }
         let created_at = self.view.current_version()?.timestamp_ms;
-        let timestamp_ms = if self.added_versions.contains(&version_id) { created_at } else { self.now_ms };
-        self.log_entry = Some(VersionLogEntry { timestamp_ms, version_id, unknown: UnknownKeys::new() });
+        let timestamp_ms = if self.added_versions.contains(&version_id) {
+            created_at
+        } else {
+            self.now_ms
+        };
+        self.log_entry = Some(VersionLogEntry {
+            timestamp_ms,
+            version_id,
+            unknown: UnknownKeys::new(),
+        });
         Ok(true)
     }
 
     /// Expires old versions. The current one and as many as this commit added always stay.
     fn finish(self) -> ViewMetadata {
-        let Self { mut view, mut added_versions, log_entry, .. } = self;
+        let Self {
+            mut view,
+            mut added_versions,
+            log_entry,
+            ..
+        } = self;
         view.version_log.extend(log_entry);
         let current = view.current_version_id;
         added_versions.insert(current);
         let keep = properties::version_history_size(&view.properties).max(added_versions.len());
         if view.versions.len() > keep {
-            let mut ids: Vec<i32> = view.versions.iter().map(|version| version.version_id).collect();
+            let mut ids: Vec<i32> = view
+                .versions
+                .iter()
+                .map(|version| version.version_id)
+                .collect();
             ids.sort_unstable_by_key(|id| (*id != current, Reverse(*id)));
             let kept: HashSet<i32> = ids.into_iter().take(keep).collect();
-            view.versions.retain(|version| kept.contains(&version.version_id));
+            view.versions
+                .retain(|version| kept.contains(&version.version_id));
             // A log with a gap would credit the missing version's time to the one before it.
-            if let Some(gap) = view.version_log.iter().rposition(|entry| !kept.contains(&entry.version_id)) {
+            if let Some(gap) = view
+                .version_log
+                .iter()
+                .rposition(|entry| !kept.contains(&entry.version_id))
+            {
                 view.version_log.drain(..=gap);
             }
         }

@@ -74,8 +74,14 @@ impl ViewMetadata {
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let view: Self = json::parse(json, "view metadata")?;
         super::check_format_version(view.format_version)?;
-        unique_ids(view.versions.iter().map(|version| version.version_id), "view version id")?;
-        unique_ids(view.schemas.iter().map(|schema| schema.schema_id), "schema id")?;
+        unique_ids(
+            view.versions.iter().map(|version| version.version_id),
+            "view version id",
+        )?;
+        unique_ids(
+            view.schemas.iter().map(|schema| schema.schema_id),
+            "schema id",
+        )?;
         view.current_schema()?;
         Ok(view)
     }
@@ -108,7 +114,10 @@ impl ViewMetadata {
 
     pub fn current_version(&self) -> Result<&ViewVersion> {
         let id = self.current_version_id;
-        let version = self.versions.iter().find(|version| version.version_id == id);
+        let version = self
+            .versions
+            .iter()
+            .find(|version| version.version_id == id);
         version.ok_or_else(|| Error::Invalid(format!("The view has no version with id {id}")))
     }
 }
@@ -124,18 +133,27 @@ impl ViewVersion {
     }
 
     fn sql_representations(&self) -> impl Iterator<Item = &Representation> {
-        self.representations.iter().filter(|form| form.representation_type.eq_ignore_ascii_case("sql"))
+        self.representations
+            .iter()
+            .filter(|form| form.representation_type.eq_ignore_ascii_case("sql"))
     }
 
     pub(super) fn dialects(&self) -> BTreeSet<String> {
-        self.sql_representations().filter_map(|form| Some(form.dialect.as_ref()?.to_lowercase())).collect()
+        self.sql_representations()
+            .filter_map(|form| Some(form.dialect.as_ref()?.to_lowercase()))
+            .collect()
     }
 
     pub(super) fn check(&self) -> Result<()> {
         json::check_nesting(self, "view version")?;
-        ensure!(!self.representations.is_empty(), "Invalid view version: it has no representation");
         ensure!(
-            self.default_namespace.iter().all(|level| !level.contains('\0')),
+            !self.representations.is_empty(),
+            "Invalid view version: it has no representation"
+        );
+        ensure!(
+            self.default_namespace
+                .iter()
+                .all(|level| !level.contains('\0')),
             "Invalid view version: default-namespace contains a null character"
         );
         let mut dialects = BTreeSet::new();

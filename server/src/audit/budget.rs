@@ -27,8 +27,16 @@ pub const LOG_IN: &str = "log-in";
 impl Budget {
     /// Whether to keep the record. If not, it is counted.
     pub fn admit(&mut self, record: &AuditRecord, has_room: bool) -> bool {
-        let limit = if record.outcome == Outcome::Refused { REFUSALS_PER_WINDOW } else { GRANTS_PER_WINDOW };
-        let account = (record.principal.clone(), record.outcome, record.action == LOG_IN);
+        let limit = if record.outcome == Outcome::Refused {
+            REFUSALS_PER_WINDOW
+        } else {
+            GRANTS_PER_WINDOW
+        };
+        let account = (
+            record.principal.clone(),
+            record.outcome,
+            record.action == LOG_IN,
+        );
         let spending = self.accounts.entry(account).or_default();
         let admitted = has_room && spending.recorded < limit;
         if admitted {
@@ -41,7 +49,10 @@ impl Budget {
 
     /// One record for each account that has had records left out since the last call.
     pub fn summaries(&mut self, now_ms: i64) -> Vec<AuditRecord> {
-        let overspent = self.accounts.iter_mut().filter(|(_, spending)| spending.left_out > 0);
+        let overspent = self
+            .accounts
+            .iter_mut()
+            .filter(|(_, spending)| spending.left_out > 0);
         let summaries = overspent.map(|((principal, outcome, _), spending)| AuditRecord {
             outcome: *outcome,
             detail: Some(format!(
@@ -52,7 +63,10 @@ impl Budget {
         });
         let summaries = summaries.collect();
         if now_ms - self.window_start_ms >= WINDOW_MS {
-            *self = Self { window_start_ms: now_ms, accounts: HashMap::new() };
+            *self = Self {
+                window_start_ms: now_ms,
+                accounts: HashMap::new(),
+            };
         }
         summaries
     }

@@ -24,7 +24,12 @@ const GATHER: Duration = Duration::from_millis(50);
 const HOUSEKEEPING: Duration = Duration::from_secs(60);
 
 /// A record of something allowed, now. Callers fill in the rest.
-pub fn record(request_id: &str, principal: Option<&str>, action: &str, object: &str) -> AuditRecord {
+pub fn record(
+    request_id: &str,
+    principal: Option<&str>,
+    action: &str,
+    object: &str,
+) -> AuditRecord {
     AuditRecord {
         timestamp: now_ms(),
         request_id: request_id.to_owned(),
@@ -39,19 +44,37 @@ pub fn record(request_id: &str, principal: Option<&str>, action: &str, object: &
 }
 
 pub fn namespace_target(namespace: &Namespace) -> Box<ChangeTarget> {
-    Box::new(ChangeTarget { namespace: namespace.to_vec(), name: None, to: None, metadata_location: None })
+    Box::new(ChangeTarget {
+        namespace: namespace.to_vec(),
+        name: None,
+        to: None,
+        metadata_location: None,
+    })
 }
 
 pub fn tabular_target(name: &TableName, to: Option<&TableName>) -> Box<ChangeTarget> {
-    let (own, to) = (Some(name.name.to_string()), to.map(Into::into));
-    Box::new(ChangeTarget { name: own, to, ..*namespace_target(&name.namespace) })
+    let own = Some(name.name.to_string());
+    let to = to.map(Into::into);
+    Box::new(ChangeTarget {
+        name: own,
+        to,
+        ..*namespace_target(&name.namespace)
+    })
 }
 
 pub fn refused(record: AuditRecord, reason: &Error) -> AuditRecord {
-    let asked =
-        record.detail.as_ref().filter(|asked| !asked.is_empty()).map(|asked| format!(" (asked: {asked})"));
+    let asked = record
+        .detail
+        .as_ref()
+        .filter(|asked| !asked.is_empty())
+        .map(|asked| format!(" (asked: {asked})"));
     let detail = storable(&format!("{reason}{}", asked.unwrap_or_default()));
-    AuditRecord { outcome: Outcome::Refused, detail: Some(detail), target: None, ..record }
+    AuditRecord {
+        outcome: Outcome::Refused,
+        detail: Some(detail),
+        target: None,
+        ..record
+    }
 }
 
 /// Text from a request, made short and free of control characters.

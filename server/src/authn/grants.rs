@@ -23,7 +23,10 @@ pub enum TokenError {
 
 impl TokenError {
     pub fn refused(error: Code, description: impl Into<String>) -> Self {
-        Self::Refused(OAuthError { error, error_description: description.into() })
+        Self::Refused(OAuthError {
+            error,
+            error_description: description.into(),
+        })
     }
 }
 
@@ -49,7 +52,10 @@ impl Origin<'_> {
             audit::LOG_IN,
             &format!("a token, from {}", self.source),
         );
-        AuditRecord { detail: Some(audit::storable(scope)), ..record }
+        AuditRecord {
+            detail: Some(audit::storable(scope)),
+            ..record
+        }
     }
 }
 
@@ -81,13 +87,22 @@ impl Authenticator {
             Some(CLIENT_CREDENTIALS) => self.log_in(request, origin).await?,
             Some(TOKEN_EXCHANGE) => self.subject_of_exchange(request, origin).await?,
             Some(_) => {
-                let description = format!("grant_type must be {CLIENT_CREDENTIALS} or {TOKEN_EXCHANGE}");
+                let description =
+                    format!("grant_type must be {CLIENT_CREDENTIALS} or {TOKEN_EXCHANGE}");
                 return Err(TokenError::refused(Code::UnsupportedGrantType, description));
             }
-            None => return Err(TokenError::refused(Code::InvalidRequest, "The form has no grant_type")),
+            None => {
+                return Err(TokenError::refused(
+                    Code::InvalidRequest,
+                    "The form has no grant_type",
+                ));
+            }
         };
-        let (name, token) = self.narrow(entitlement, request.scope.as_deref().unwrap_or_default()).await?;
-        self.audit.note(origin.record(Some(&name), &token.scope.to_string()));
+        let (name, token) = self
+            .narrow(entitlement, request.scope.as_deref().unwrap_or_default())
+            .await?;
+        self.audit
+            .note(origin.record(Some(&name), &token.scope.to_string()));
         Ok(TokenResponse {
             access_token: self.tokens.sign(&token)?,
             token_type: "bearer",
@@ -105,10 +120,17 @@ impl Authenticator {
         };
         let wrong = ErrorKind::Unauthenticated.with("The client id or secret is wrong");
         // Such an id can be neither stored nor worth remembering.
-        let client_id = if secrets::check_client_id(client_id).is_ok() { client_id } else { "" };
+        let client_id = if secrets::check_client_id(client_id).is_ok() {
+            client_id
+        } else {
+            ""
+        };
         let login = self.store.login(client_id).await?;
         let name = login.as_ref().map(|login| login.name.clone());
-        if let Some(login) = self.check_secret(login, client_id, secret, origin.source).await? {
+        if let Some(login) = self
+            .check_secret(login, client_id, secret, origin.source)
+            .await?
+        {
             return Ok(Token {
                 principal: login.principal,
                 generation: login.token_generation,
@@ -116,7 +138,8 @@ impl Authenticator {
             });
         }
         // An id that is unknown is not recorded: people do type their secret into the wrong field.
-        self.audit.note(audit::refused(origin.record(name.as_deref(), ""), &wrong));
+        self.audit
+            .note(audit::refused(origin.record(name.as_deref(), ""), &wrong));
         Err(TokenError::refused(Code::InvalidClient, wrong.message))
     }
 
@@ -128,7 +151,8 @@ impl Authenticator {
         source: IpAddr,
     ) -> Result<Option<Login>> {
         let hashes = login.iter().flat_map(|login| &login.secret_hashes);
-        let (generated, chosen): (Vec<_>, Vec<_>) = hashes.partition(|hash| secrets::is_generated(hash));
+        let (generated, chosen): (Vec<_>, Vec<_>) =
+            hashes.partition(|hash| secrets::is_generated(hash));
         // A generated secret cannot be guessed at any speed, so its owner never waits behind a guesser.
         if secrets::matches_any(secret, &generated).await? {
             return Ok(login);
@@ -143,18 +167,24 @@ impl Authenticator {
 
     /// Java refreshes a token by exchanging it. Once the token has expired, it also sends its credential,
     /// and then the credential is the proof.
-    async fn subject_of_exchange(&self, request: &TokenRequest, origin: Origin<'_>) -> Result<Token> {
+    async fn subject_of_exchange(
+        &self,
+        request: &TokenRequest,
+        origin: Origin<'_>,
+    ) -> Result<Token> {
         let supported = |token_type: &Option<String>| {
             token_type
                 .as_deref()
                 .is_none_or(|token_type| [ACCESS_TOKEN_TYPE, JWT_TOKEN_TYPE].contains(&token_type))
         };
         let subject = request.subject_token.as_ref();
-        let subject = subject
-            .filter(|_| supported(&request.subject_token_type) && supported(&request.requested_token_type));
+        let subject = subject.filter(|_| {
+            supported(&request.subject_token_type) && supported(&request.requested_token_type)
+        });
         let subject = subject.ok_or_else(|| {
-            let description =
-                format!("Token exchange takes a subject_token of type {ACCESS_TOKEN_TYPE}, and gives one");
+            let description = format!(
+                "Token exchange takes a subject_token of type {ACCESS_TOKEN_TYPE}, and gives one"
+            );
             TokenError::refused(Code::InvalidRequest, description)
         })?;
         let verify = |expiry| {
@@ -164,9 +194,13 @@ impl Authenticator {
         if request.client_secret.is_none() {
             return verify(Expiry::Enforce);
         }
-        let (client, token) = (self.log_in(request, origin).await?, verify(Expiry::Ignore)?);
+        let client = self.log_in(request, origin).await?;
+        let token = verify(Expiry::Ignore)?;
         if client.principal != token.principal {
-            return Err(TokenError::refused(Code::InvalidGrant, "The token belongs to another principal"));
+            return Err(TokenError::refused(
+                Code::InvalidGrant,
+                "The token belongs to another principal",
+            ));
         }
         Ok(token)
     }
@@ -175,7 +209,8 @@ impl Authenticator {
     /// Returns the principal's name too.
     async fn narrow(&self, entitlement: Token, requested: &str) -> Result<(String, Token)> {
         let principal = self.store.principal_access(entitlement.principal).await?;
-        let principal = principal.filter(|principal| principal.token_generation == entitlement.generation);
+        let principal =
+            principal.filter(|principal| principal.token_generation == entitlement.generation);
         let principal = principal.ok_or_else(|| {
             TokenError::refused(
                 Code::InvalidGrant,
@@ -187,15 +222,25 @@ impl Authenticator {
                 format!("Unknown scope {word}: use PRINCIPAL_ROLE:ALL or PRINCIPAL_ROLE:<role>");
             TokenError::refused(Code::InvalidScope, description)
         })?;
-        let Scope::Roles(roles) = &requested else { return Ok((principal.name, entitlement)) };
+        let Scope::Roles(roles) = &requested else {
+            return Ok((principal.name, entitlement));
+        };
         for role in roles {
-            if !entitlement.scope.allows(role) || !principal.roles.iter().any(|held| held.name == *role) {
+            if !entitlement.scope.allows(role)
+                || !principal.roles.iter().any(|held| held.name == *role)
+            {
                 return Err(TokenError::refused(
                     Code::InvalidScope,
                     format!("The caller does not have the role {role}"),
                 ));
             }
         }
-        Ok((principal.name, Token { scope: requested, ..entitlement }))
+        Ok((
+            principal.name,
+            Token {
+                scope: requested,
+                ..entitlement
+            },
+        ))
     }
 }

@@ -90,9 +90,17 @@ impl Authenticator {
         target: &str,
     ) -> Result<Caller> {
         let identity = self.identify(bearer_token).await.inspect_err(|error| {
-            self.audit.note(audit::refused(audit::record(&request_id, None, "authenticate", target), error));
+            self.audit.note(audit::refused(
+                audit::record(&request_id, None, "authenticate", target),
+                error,
+            ));
         })?;
-        Ok(Caller { identity, request_id, attempt: None, _authenticated: () })
+        Ok(Caller {
+            identity,
+            request_id,
+            attempt: None,
+            _authenticated: (),
+        })
     }
 
     async fn identify(&self, bearer_token: Option<&str>) -> Result<Identity> {
@@ -105,7 +113,10 @@ impl Authenticator {
         })?;
         match self.provider_of(token) {
             Some(provider) => provider.verify(token).await.map(Identity::External),
-            None => self.tokens.verify(token, Expiry::Enforce).map(Identity::Principal),
+            None => self
+                .tokens
+                .verify(token, Expiry::Enforce)
+                .map(Identity::Principal),
         }
     }
 

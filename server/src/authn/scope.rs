@@ -23,13 +23,20 @@ impl Scope {
     /// ignoring a misspelt role would widen the token to all roles.
     pub(super) fn parse(text: &str) -> Result<Self, &str> {
         let mut roles = BTreeSet::new();
-        for word in text.split_whitespace().filter(|word| !CLIENT_DEFAULTS.contains(word)) {
+        for word in text
+            .split_whitespace()
+            .filter(|word| !CLIENT_DEFAULTS.contains(word))
+        {
             if word == ALL_ROLES {
                 return Ok(Self::All);
             }
             roles.insert(word.strip_prefix(ROLE_PREFIX).ok_or(word)?.to_owned());
         }
-        Ok(if roles.is_empty() { Self::All } else { Self::Roles(roles) })
+        Ok(if roles.is_empty() {
+            Self::All
+        } else {
+            Self::Roles(roles)
+        })
     }
 
     pub fn allows(&self, role: &str) -> bool {
@@ -42,7 +49,15 @@ impl Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Roles(roles) = self else { return f.write_str(ALL_ROLES) };
-        f.write_str(&roles.iter().map(|role| format!("{ROLE_PREFIX}{role}")).collect::<Vec<_>>().join(" "))
+        let Self::Roles(roles) = self else {
+            return f.write_str(ALL_ROLES);
+        };
+        f.write_str(
+            &roles
+                .iter()
+                .map(|role| format!("{ROLE_PREFIX}{role}"))
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
     }
 }

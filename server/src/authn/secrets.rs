@@ -27,24 +27,45 @@ pub struct Credential {
 impl Credential {
     pub fn chosen(client_id: String, secret: SecretString) -> Result<Self> {
         check_client_id(&client_id)?;
-        Ok(Self { client_id, secret, rounds: ROUNDS_FOR_CHOSEN })
+        Ok(Self {
+            client_id,
+            secret,
+            rounds: ROUNDS_FOR_CHOSEN,
+        })
     }
 
     pub fn generate(client_id: String) -> Result<Self> {
-        Ok(Self { rounds: ROUNDS_FOR_GENERATED, ..Self::chosen(client_id, random_hex::<32>()?.into())? })
+        Ok(Self {
+            rounds: ROUNDS_FOR_GENERATED,
+            ..Self::chosen(client_id, random_hex::<32>()?.into())?
+        })
     }
 
     pub async fn to_stored(&self) -> Result<StoredCredential> {
-        Ok(StoredCredential { client_id: self.client_id.clone(), secret_hash: self.hash().await? })
+        Ok(StoredCredential {
+            client_id: self.client_id.clone(),
+            secret_hash: self.hash().await?,
+        })
     }
 
     /// `pbkdf2-sha256$rounds$salt$digest`, with the last two in base64.
     async fn hash(&self) -> Result<String> {
-        let (Self { secret, rounds, .. }, salt) = (self.clone(), random_bytes::<16>()?);
+        let Self { secret, rounds, .. } = self.clone();
+        let salt = random_bytes::<16>()?;
         off_thread(move || {
             let mut digest = [0; 32];
-            pbkdf2::derive(PBKDF2_HMAC_SHA256, rounds, &salt, secret.expose_secret().as_bytes(), &mut digest);
-            format!("{SCHEME}${rounds}${}${}", STANDARD_NO_PAD.encode(salt), STANDARD_NO_PAD.encode(digest))
+            pbkdf2::derive(
+                PBKDF2_HMAC_SHA256,
+                rounds,
+                &salt,
+                secret.expose_secret().as_bytes(),
+                &mut digest,
+            );
+            format!(
+                "{SCHEME}${rounds}${}${}",
+                STANDARD_NO_PAD.encode(salt),
+                STANDARD_NO_PAD.encode(digest)
+            )
         })
         .await
     }
@@ -72,19 +93,36 @@ pub(super) async fn matches_any(secret: &SecretString, hashes: &[&String]) -> Re
 }
 
 async fn verify(secret: &SecretString, hash: &str) -> Result<bool> {
-    let Some((rounds, salt, digest)) = parse_hash(hash) else { return Ok(false) };
+    let Some((rounds, salt, digest)) = parse_hash(hash) else {
+        return Ok(false);
+    };
     let secret = secret.clone();
     off_thread(move || {
-        pbkdf2::verify(PBKDF2_HMAC_SHA256, rounds, &salt, secret.expose_secret().as_bytes(), &digest).is_ok()
+        pbkdf2::verify(
+            PBKDF2_HMAC_SHA256,
+            rounds,
+            &salt,
+            secret.expose_secret().as_bytes(),
+            &digest,
+        )
+        .is_ok()
     })
     .await
 }
 
 fn parse_hash(hash: &str) -> Option<(NonZeroU32, Vec<u8>, Vec<u8>)> {
-    let [SCHEME, rounds, salt, digest] = hash.split('$').collect::<Vec<_>>()[..] else { return None };
-    Some((rounds.parse().ok()?, STANDARD_NO_PAD.decode(salt).ok()?, STANDARD_NO_PAD.decode(digest).ok()?))
+    let [SCHEME, rounds, salt, digest] = hash.split('$').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some((
+        rounds.parse().ok()?,
+        STANDARD_NO_PAD.decode(salt).ok()?,
+        STANDARD_NO_PAD.decode(digest).ok()?,
+    ))
 }
 
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| ErrorKind::Internal.with("Hashing a secret failed"))
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| ErrorKind::Internal.with("Hashing a secret failed"))
 }

@@ -44,8 +44,10 @@ impl BrowserKey {
 
     /// Only the key's holder can know this, and it says nothing of the key.
     fn derive(&self, purpose: &str) -> String {
-        URL_SAFE_NO_PAD
-            .encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes()), purpose.as_bytes()))
+        URL_SAFE_NO_PAD.encode(hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, self.0.as_bytes()),
+            purpose.as_bytes(),
+        ))
     }
 
     fn has_derived(&self, purpose: &str, given: &str) -> bool {
@@ -76,8 +78,14 @@ pub struct SignInAttempt {
 
 impl SignInAttempt {
     fn proofs(&self, provider: &Provider) -> Proofs {
-        let [state, nonce, verifier] = ["state", "nonce", "verifier"].map(|purpose| self.key.derive(purpose));
-        Proofs { state, nonce, verifier, redirect_uri: format!("{}/{}", self.callbacks, provider.host()) }
+        let [state, nonce, verifier] =
+            ["state", "nonce", "verifier"].map(|purpose| self.key.derive(purpose));
+        Proofs {
+            state,
+            nonce,
+            verifier,
+            redirect_uri: format!("{}/{}", self.callbacks, provider.host()),
+        }
     }
 }
 
@@ -88,15 +96,26 @@ impl Authenticator {
         key: &BrowserKey,
         request_id: Arc<str>,
     ) -> Result<Option<Caller>> {
-        let identity =
-            if self.no_auth { Some(Identity::Anyone) } else { self.store.session(&key.session_id()).await? };
-        Ok(identity.map(|identity| Caller { identity, request_id, attempt: None, _authenticated: () }))
+        let identity = if self.no_auth {
+            Some(Identity::Anyone)
+        } else {
+            self.store.session(&key.session_id()).await?
+        };
+        Ok(identity.map(|identity| Caller {
+            identity,
+            request_id,
+            attempt: None,
+            _authenticated: (),
+        }))
     }
 
     /// Always under a new key, so that whoever planted the browser's last one gains nothing.
     async fn open_session(&self, identity: &Identity, lifetime: Duration) -> Result<BrowserKey> {
         let key = BrowserKey::generate()?;
-        self.store.create_session(&key.session_id(), identity, lifetime).await.map(|()| key)
+        self.store
+            .create_session(&key.session_id(), identity, lifetime)
+            .await
+            .map(|()| key)
     }
 
     pub async fn sign_in(
@@ -112,10 +131,15 @@ impl Authenticator {
             client_secret: Some(secret.into()),
             ..TokenRequest::default()
         };
-        let token = self.issue(&request, source, request_id).await.map_err(|error| match error {
-            TokenError::Refused(refusal) => ErrorKind::Forbidden.with(refusal.error_description),
-            TokenError::Failed(error) => error,
-        })?;
+        let token =
+            self.issue(&request, source, request_id)
+                .await
+                .map_err(|error| match error {
+                    TokenError::Refused(refusal) => {
+                        ErrorKind::Forbidden.with(refusal.error_description)
+                    }
+                    TokenError::Failed(error) => error,
+                })?;
         self.open_session(
             &Identity::Principal(self.tokens.verify(&token.access_token, Expiry::Enforce)?),
             PRINCIPALS_SESSION,
@@ -157,22 +181,33 @@ impl Authenticator {
         source: IpAddr,
         request_id: &str,
     ) -> Result<BrowserKey> {
-        let (provider, origin) = (self.provider_for(attempt)?, Origin { source, request_id });
+        let provider = self.provider_for(attempt)?;
+        let origin = Origin { source, request_id };
         let is_ours = host == provider.host()
-            && attempt.key.has_derived("state", answer("state").unwrap_or_default())
+            && attempt
+                .key
+                .has_derived("state", answer("state").unwrap_or_default())
             && answer("iss").is_none_or(|issuer| provider.is(issuer));
         let refusal = |reason: String| Err(ErrorKind::Forbidden.with(reason));
         let user = match answer("code") {
-            _ if !is_ours => refusal("This sign-in did not start in this browser; start it again".into()),
+            _ if !is_ours => {
+                refusal("This sign-in did not start in this browser; start it again".into())
+            }
             Some(code) => provider.redeem(code, &attempt.proofs(provider)).await,
             None => refusal(format!(
                 "The provider has refused: {}",
-                answer("error_description").or(answer("error")).unwrap_or("it gave no code")
+                answer("error_description")
+                    .or(answer("error"))
+                    .unwrap_or("it gave no code")
             )),
         };
-        let user =
-            user.inspect_err(|error| self.audit.note(audit::refused(origin.record(None, ""), error)))?;
-        self.audit.note(origin.record(Some(&user.name), "the console"));
-        self.open_session(&Identity::External(user), self.tokens.lifetime).await
+        let user = user.inspect_err(|error| {
+            self.audit
+                .note(audit::refused(origin.record(None, ""), error))
+        })?;
+        self.audit
+            .note(origin.record(Some(&user.name), "the console"));
+        self.open_session(&Identity::External(user), self.tokens.lifetime)
+            .await
     }
 }

@@ -36,8 +36,12 @@ pub(super) struct Attempt {
 }
 
 fn delay_after(failures: u32) -> Duration {
-    let Some(excess) = failures.checked_sub(FREE_FAILURES) else { return Duration::ZERO };
-    FIRST_DELAY.saturating_mul(2u32.saturating_pow(excess)).min(LONGEST_DELAY)
+    let Some(excess) = failures.checked_sub(FREE_FAILURES) else {
+        return Duration::ZERO;
+    };
+    FIRST_DELAY
+        .saturating_mul(2u32.saturating_pow(excess))
+        .min(LONGEST_DELAY)
 }
 
 impl Source {
@@ -71,18 +75,25 @@ impl Throttle {
                 failures: (0, Instant::now()).into(),
             }))
         };
-        let source = self
-            .0
-            .get_or_insert_with::<_, nunatak_catalog::Error>(&(client_id.to_owned(), address), fresh)?;
+        let source = self.0.get_or_insert_with::<_, nunatak_catalog::Error>(
+            &(client_id.to_owned(), address),
+            fresh,
+        )?;
         if source.count_failures(0) >= FREE_FAILURES && Arc::strong_count(&source) > MAX_WAITING {
             return Err(busy());
         }
-        let turn = Arc::clone(&source.turns).acquire_owned().await.map_err(|_| busy())?;
+        let turn = Arc::clone(&source.turns)
+            .acquire_owned()
+            .await
+            .map_err(|_| busy())?;
         let delay = delay_after(source.count_failures(0));
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        Ok(Attempt { source, _turn: turn })
+        Ok(Attempt {
+            source,
+            _turn: turn,
+        })
     }
 }
 
@@ -109,7 +120,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn failures_slow_only_their_own_client_id_and_source() {
-        let (throttle, mut waits) = (Throttle::new(), Vec::new());
+        let throttle = Throttle::new();
+        let mut waits = Vec::new();
         for _ in 0..10 {
             let (waited, attempt) = wait_for(&throttle, "root", HERE).await;
             waits.push(waited);
@@ -117,7 +129,12 @@ mod tests {
         }
         assert_eq!(waits, [0, 0, 0, 0, 0, 125, 250, 500, 1000, 1000]);
         assert_eq!(wait_for(&throttle, "other", HERE).await.0, 0);
-        assert_eq!(wait_for(&throttle, "root", Ipv4Addr::new(127, 0, 0, 2).into()).await.0, 0);
+        assert_eq!(
+            wait_for(&throttle, "root", Ipv4Addr::new(127, 0, 0, 2).into())
+                .await
+                .0,
+            0
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -128,8 +145,14 @@ mod tests {
         }
         let start = tokio::time::Instant::now();
         let guess = |_| async { throttle.begin("root", HERE).await.map(Attempt::failed) };
-        let checked = futures_util::future::join_all((0..500).map(guess)).await.iter().flatten().count();
+        let checked = futures_util::future::join_all((0..500).map(guess))
+            .await
+            .iter()
+            .flatten()
+            .count();
         assert!(checked < MAX_WAITING, "{checked}");
-        assert!(start.elapsed() >= LONGEST_DELAY * u32::try_from(checked / ATTEMPTS_AT_ONCE).unwrap());
+        assert!(
+            start.elapsed() >= LONGEST_DELAY * u32::try_from(checked / ATTEMPTS_AT_ONCE).unwrap()
+        );
     }
 }

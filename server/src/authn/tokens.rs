@@ -53,11 +53,14 @@ impl Tokens {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.set_issuer(&[ISSUER]);
         validation.leeway = 0;
-        let unusable = |error| ErrorKind::Internal.with(format!("Cannot derive the token key: {error}"));
-        let verifying =
-            keys.accepted(KEY_PURPOSE).map(|key| DecodingKey::from_secret(key.as_ref()).map_err(unusable));
+        let unusable =
+            |error| ErrorKind::Internal.with(format!("Cannot derive the token key: {error}"));
+        let verifying = keys
+            .accepted(KEY_PURPOSE)
+            .map(|key| DecodingKey::from_secret(key.as_ref()).map_err(unusable));
         Ok(Self {
-            signing: EncodingKey::from_secret(keys.current(KEY_PURPOSE).as_ref()).map_err(unusable)?,
+            signing: EncodingKey::from_secret(keys.current(KEY_PURPOSE).as_ref())
+                .map_err(unusable)?,
             verifying: verifying.collect::<Result<_>>()?,
             validation,
             lifetime,
@@ -66,7 +69,12 @@ impl Tokens {
 
     pub fn sign(&self, token: &Token) -> Result<String> {
         let iat = jsonwebtoken::get_current_timestamp();
-        let claims = Claims { iss: ISSUER, iat, exp: iat.saturating_add(self.lifetime.as_secs()), token };
+        let claims = Claims {
+            iss: ISSUER,
+            iat,
+            exp: iat.saturating_add(self.lifetime.as_secs()),
+            token,
+        };
         jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing)
             .map_err(|error| ErrorKind::Internal.with(format!("Cannot sign a token: {error}")))
     }

@@ -11,7 +11,9 @@ use nunatak_api_spec::management::{
     StorageKind,
 };
 use nunatak_catalog::custody::Custodian;
-use nunatak_catalog::{Catalog, ErrorKind, MetadataCache, Name, PointerCatalog, Result, TableLocks};
+use nunatak_catalog::{
+    Catalog, ErrorKind, MetadataCache, Name, PointerCatalog, Result, TableLocks,
+};
 use nunatak_federation::{Context, Settings, Upstream};
 use nunatak_storage::{Access, Environment, GuardedHttp, Location, Storage};
 use quick_cache::sync::Cache;
@@ -21,8 +23,8 @@ use crate::connections;
 use crate::routing::RouteTable;
 use crate::sealing::{Sealed, Sealer};
 use crate::store::{
-    Arrival, CatalogDefinition, CatalogRecord, ManagedPointers, Pins, Store, StoreLedger, StoredConnection,
-    StoredStorage,
+    Arrival, CatalogDefinition, CatalogRecord, ManagedPointers, Pins, Store, StoreLedger,
+    StoredConnection, StoredStorage,
 };
 
 pub const CACHED_CATALOGS: usize = 1000;
@@ -49,8 +51,19 @@ pub struct OpenCatalog {
 }
 
 impl Backends {
-    pub fn new(environment: Environment, sealer: Sealer, cache: Arc<MetadataCache>, store: Store) -> Self {
-        Self { environment, sealer, cache, store, open: Cache::new(CACHED_CATALOGS) }
+    pub fn new(
+        environment: Environment,
+        sealer: Sealer,
+        cache: Arc<MetadataCache>,
+        store: Store,
+    ) -> Self {
+        Self {
+            environment,
+            sealer,
+            cache,
+            store,
+            open: Cache::new(CACHED_CATALOGS),
+        }
     }
 
     pub fn http(&self) -> &GuardedHttp {
@@ -72,25 +85,33 @@ impl Backends {
         let factory = connection.map(StoredConnection::factory).transpose()?;
         if let Some(None) = factory {
             // A routed catalog has no files, so it gets storage that allows no location.
-            return Ok(StoredStorage { config: StorageConfigInfo::of_kind(StorageKind::File), keys: None });
+            return Ok(StoredStorage {
+                config: StorageConfigInfo::of_kind(StorageKind::File),
+                keys: None,
+            });
         }
-        let mut config =
-            config.ok_or_else(|| ErrorKind::BadRequest.with("A catalog needs storageConfigInfo"))?;
+        let mut config = config
+            .ok_or_else(|| ErrorKind::BadRequest.with("A catalog needs storageConfigInfo"))?;
         if let Some((factory, connection)) = factory.flatten().zip(connection) {
             factory.adjust_storage(&connection.config, &mut config.kind)?;
         }
         if config.storage_name.is_some() {
-            return Err(ErrorKind::BadRequest
-                .with("storageName is not supported; give the keys in storageConfigInfo.credentials"));
+            return Err(ErrorKind::BadRequest.with(
+                "storageName is not supported; give the keys in storageConfigInfo.credentials",
+            ));
         }
         let given = config.credentials.take();
         let mut stored = StoredStorage { config, keys: None };
         match (given, earlier.filter(|earlier| earlier.keys.is_some())) {
             (Some(keys), _) if !keys.is_empty() => {
-                stored.keys =
-                    Some(self.sealer.seal_anew(&keys, earlier.and_then(|earlier| earlier.keys.as_ref()))?)
+                stored.keys = Some(
+                    self.sealer
+                        .seal_anew(&keys, earlier.and_then(|earlier| earlier.keys.as_ref()))?,
+                )
             }
-            (None, Some(earlier)) if earlier.is_same_store(&stored) => stored.keys.clone_from(&earlier.keys),
+            (None, Some(earlier)) if earlier.is_same_store(&stored) => {
+                stored.keys.clone_from(&earlier.keys)
+            }
             (None, Some(_)) => {
                 return Err(ErrorKind::BadRequest.with(
                     "A change of storage type or endpoint needs storageConfigInfo.credentials again; give {} to drop them",
@@ -110,7 +131,11 @@ impl Backends {
     }
 
     /// Checks a definition that is about to be stored, and adds its base and warehouse to its allowed locations.
-    pub fn accept(&self, name: &Name, mut definition: CatalogDefinition) -> Result<CatalogDefinition> {
+    pub fn accept(
+        &self,
+        name: &Name,
+        mut definition: CatalogDefinition,
+    ) -> Result<CatalogDefinition> {
         check_type(&definition)?;
         if definition.routes()?.is_some() {
             return Ok(definition);
@@ -118,19 +143,27 @@ impl Backends {
         let mut needed = vec![definition.base_location()?.to_owned()];
         if let Some(StoredConnection { config, .. }) = &definition.connection {
             needed.extend(
-                nunatak_federation::factory(&config.connection_type)?.warehouse(config).map(str::to_owned),
+                nunatak_federation::factory(&config.connection_type)?
+                    .warehouse(config)
+                    .map(str::to_owned),
             );
         }
         for text in needed {
-            let (config, location) = (&mut definition.storage.config, Location::parse(&text)?);
-            if !allowed_locations(config)?.iter().any(|allowed| allowed.contains(&location)) {
+            let config = &mut definition.storage.config;
+            let location = Location::parse(&text)?;
+            if !allowed_locations(config)?
+                .iter()
+                .any(|allowed| allowed.contains(&location))
+            {
                 config.allowed_locations.get_or_insert_default().push(text);
             }
         }
         let usable = self.storage(&definition.storage).and_then(|storage| {
             let mut locations = allowed_locations(&definition.storage.config)?;
             locations.push(Location::parse(definition.base_location()?)?);
-            locations.iter().try_for_each(|location| storage.resolve(location).map(drop))?;
+            locations
+                .iter()
+                .try_for_each(|location| storage.resolve(location).map(drop))?;
             self.upstream(name, &definition).transpose()
         });
         usable.map_err(|error| ErrorKind::BadRequest.with(error.message))?;
@@ -138,7 +171,10 @@ impl Backends {
     }
 
     fn unseal(&self, sealed: Option<&Sealed>) -> Result<StorageKeys> {
-        sealed.map_or_else(|| Ok(StorageKeys::new()), |sealed| self.sealer.unseal(sealed))
+        sealed.map_or_else(
+            || Ok(StorageKeys::new()),
+            |sealed| self.sealer.unseal(sealed),
+        )
     }
 
     fn storage(&self, StoredStorage { config, keys }: &StoredStorage) -> Result<Storage> {
@@ -151,8 +187,11 @@ impl Backends {
     }
 
     fn upstream(&self, name: &Name, definition: &CatalogDefinition) -> Option<Result<Upstream>> {
-        definition.connection.as_ref().filter(|_| !definition.is_routed()).map(
-            |StoredConnection { config, secrets }| {
+        definition
+            .connection
+            .as_ref()
+            .filter(|_| !definition.is_routed())
+            .map(|StoredConnection { config, secrets }| {
                 let settings = Settings {
                     config,
                     secrets: &self.unseal(secrets.as_ref())?,
@@ -161,8 +200,7 @@ impl Backends {
                     environment: &self.environment,
                 };
                 Upstream::open(name, &settings)
-            },
-        )
+            })
     }
 
     /// It takes no record, since a purge can outlast its catalog.
@@ -177,9 +215,14 @@ impl Backends {
     }
 
     pub fn open(self: &Arc<Self>, record: CatalogRecord) -> Arc<OpenCatalog> {
-        let key = (record.id, record.revision.entity_version, record.revision.last_update_timestamp);
-        let Ok(open) =
-            self.open.get_or_insert_with(&key, || Ok::<_, Infallible>(Arc::new(self.open_anew(record))));
+        let key = (
+            record.id,
+            record.revision.entity_version,
+            record.revision.last_update_timestamp,
+        );
+        let Ok(open) = self.open.get_or_insert_with(&key, || {
+            Ok::<_, Infallible>(Arc::new(self.open_anew(record)))
+        });
         open
     }
 
@@ -187,7 +230,10 @@ impl Backends {
         OpenCatalog {
             custodian: self.custodian(record.id, record.is_external(), &record.definition.storage),
             upstream: self.upstream(&record.name, &record.definition),
-            routes: record.definition.routes().map(|routes| routes.map(Arc::new)),
+            routes: record
+                .definition
+                .routes()
+                .map(|routes| routes.map(Arc::new)),
             record: Arc::new(record),
             locks: Arc::default(),
             cache: Arc::clone(&self.cache),
@@ -221,18 +267,22 @@ impl OpenCatalog {
     }
 
     pub fn check_not_routed(&self) -> Result<()> {
-        match self.record.definition.is_routed() {
-            true => Err(ErrorKind::BadRequest.with(format!(
-                "Catalog {} is routed, and holds nothing itself; name the catalog that its route leads to",
-                self.record.name
-            ))),
-            false => Ok(()),
+        if self.record.definition.is_routed() {
+            Err(ErrorKind::BadRequest.with(format!(
+            "Catalog {} is routed, and holds nothing itself; name the catalog that its route leads to",
+            self.record.name
+        )))
+        } else {
+            Ok(())
         }
     }
 
     fn upstream(&self) -> Result<Option<&Upstream>> {
         self.check_not_routed()?;
-        self.upstream.as_ref().map(|upstream| upstream.as_ref().map_err(Clone::clone)).transpose()
+        self.upstream
+            .as_ref()
+            .map(|upstream| upstream.as_ref().map_err(Clone::clone))
+            .transpose()
     }
 
     fn context(&self, store: Store, data_access: Option<Access>) -> Result<Context> {
@@ -252,15 +302,26 @@ impl OpenCatalog {
 
     pub async fn check_connection(&self, store: Store) -> Result<CheckReport> {
         let internal = || {
-            ErrorKind::BadRequest
-                .with(format!("Catalog {} is INTERNAL, and has no connection", self.record.name))
+            ErrorKind::BadRequest.with(format!(
+                "Catalog {} is INTERNAL, and has no connection",
+                self.record.name
+            ))
         };
-        Ok(self.upstream()?.ok_or_else(internal)?.check(self.context(store, None)?).await)
+        Ok(self
+            .upstream()?
+            .ok_or_else(internal)?
+            .check(self.context(store, None)?)
+            .await)
     }
 
     /// The backend for one request. Our own can reach only what is pinned, and an external one passes on only
     /// the credentials that `data_access` allows.
-    pub fn backend(&self, store: Store, pins: Pins, data_access: Option<Access>) -> Result<Box<dyn Catalog>> {
+    pub fn backend(
+        &self,
+        store: Store,
+        pins: Pins,
+        data_access: Option<Access>,
+    ) -> Result<Box<dyn Catalog>> {
         if let Some(upstream) = self.upstream()? {
             return Ok(upstream.catalog(self.context(store, data_access)?));
         }
@@ -271,7 +332,13 @@ impl OpenCatalog {
     pub fn managed(&self, store: Store, pins: Pins, arrival: Arrival) -> Result<Box<dyn Catalog>> {
         let catalog = Arc::clone(&self.record);
         Ok(Box::new(PointerCatalog {
-            pointers: Box::new(ManagedPointers::new(store, catalog, self.custodian()?, pins, arrival)),
+            pointers: Box::new(ManagedPointers::new(
+                store,
+                catalog,
+                self.custodian()?,
+                pins,
+                arrival,
+            )),
             storage: self.storage()?,
             cache: Arc::clone(&self.cache),
             locks: Arc::clone(&self.locks),
@@ -281,10 +348,16 @@ impl OpenCatalog {
 
 fn check_type(definition: &CatalogDefinition) -> Result<()> {
     let problem = match (definition.catalog_type, &definition.connection) {
-        (CatalogType::External, None) => "An EXTERNAL catalog needs connectionConfigInfo".to_owned(),
-        (CatalogType::Internal, Some(_)) => "Only an EXTERNAL catalog takes connectionConfigInfo".to_owned(),
+        (CatalogType::External, None) => {
+            "An EXTERNAL catalog needs connectionConfigInfo".to_owned()
+        }
+        (CatalogType::Internal, Some(_)) => {
+            "Only an EXTERNAL catalog takes connectionConfigInfo".to_owned()
+        }
         (CatalogType::External, _) if definition.properties.contains_key(CASE_SENSITIVE) => {
-            format!("An EXTERNAL catalog treats case as its backend does, and takes no {CASE_SENSITIVE}")
+            format!(
+                "An EXTERNAL catalog treats case as its backend does, and takes no {CASE_SENSITIVE}"
+            )
         }
         _ => return Ok(()),
     };
@@ -292,5 +365,10 @@ fn check_type(definition: &CatalogDefinition) -> Result<()> {
 }
 
 fn allowed_locations(config: &StorageConfigInfo) -> Result<Vec<Location>> {
-    config.allowed_locations.iter().flatten().map(|location| Ok(Location::parse(location)?)).collect()
+    config
+        .allowed_locations
+        .iter()
+        .flatten()
+        .map(|location| Ok(Location::parse(location)?))
+        .collect()
 }

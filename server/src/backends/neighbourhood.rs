@@ -51,7 +51,11 @@ impl Neighbours for Neighbourhood {
         if inquiry != Inquiry::Staging {
             return self.inquire(storage, folders, inquiry).await;
         }
-        if self.cleared.get(folders).is_some_and(|since| since.elapsed() < STAGING_ANSWER_HOLDS) {
+        if self
+            .cleared
+            .get(folders)
+            .is_some_and(|since| since.elapsed() < STAGING_ANSWER_HOLDS)
+        {
             return Ok(false);
         }
         let is_taken = self.inquire(storage, folders, Inquiry::Taking).await?;
@@ -75,15 +79,23 @@ impl Neighbourhood {
 
     /// The catalogs whose area overlaps the folders are asked first. An upstream can also have tables outside its area,
     /// so the others are asked too, if the folders hold files that may not have been put there for this catalog.
-    async fn inquire(&self, storage: &Storage, folders: &[Location], inquiry: Inquiry) -> Result<bool> {
+    async fn inquire(
+        &self,
+        storage: &Storage,
+        folders: &[Location],
+        inquiry: Inquiry,
+    ) -> Result<bool> {
         let catalogs = self.store.catalogs().await?;
         let external = self.external_among(&catalogs, inquiry).await?;
         let shares_area = |open: &Arc<OpenCatalog>| {
-            open.storage().is_ok_and(|theirs| folders.iter().any(|folder| theirs.overlaps_area(folder)))
+            open.storage()
+                .is_ok_and(|theirs| folders.iter().any(|folder| theirs.overlaps_area(folder)))
         };
         let (near, mut distant): (Vec<_>, Vec<_>) = external.into_iter().partition(shares_area);
 
-        if !near.is_empty() && (inquiry != Inquiry::Taking || !are_brand_new(storage, folders).await?) {
+        if !near.is_empty()
+            && (inquiry != Inquiry::Taking || !are_brand_new(storage, folders).await?)
+        {
             for open in &near {
                 if self.ask(open, folders, inquiry).await? {
                     return Ok(true);
@@ -95,8 +107,9 @@ impl Neighbourhood {
         let Some(own) = own.filter(|_| !self.is_external && inquiry != Inquiry::Keeping) else {
             return Ok(false);
         };
-        let store_type =
-            |catalog: &CatalogRecord| std::mem::discriminant(&catalog.definition.storage.config.kind);
+        let store_type = |catalog: &CatalogRecord| {
+            std::mem::discriminant(&catalog.definition.storage.config.kind)
+        };
         distant.retain(|open| store_type(&open.record) == store_type(own));
         if distant.is_empty() || !has_foreign_files(own, storage, folders).await? {
             return Ok(false);
@@ -127,7 +140,9 @@ impl Neighbourhood {
         if !external.is_empty() && inquiry != Inquiry::Taking {
             let sources = self.store.import_sources(self.catalog).await?;
             let is_spared = |name: &str| {
-                sources.get(name).is_some_and(|is_retired| *is_retired || inquiry == Inquiry::Keeping)
+                sources
+                    .get(name)
+                    .is_some_and(|is_retired| *is_retired || inquiry == Inquiry::Keeping)
             };
             external.retain(|catalog| !is_spared(catalog.name.as_str()));
         }
@@ -135,13 +150,23 @@ impl Neighbourhood {
             .backends
             .upgrade()
             .ok_or_else(|| ErrorKind::Unavailable.with("The server is shutting down"))?;
-        Ok(external.into_iter().map(|catalog| backends.open(catalog.clone())).collect())
+        Ok(external
+            .into_iter()
+            .map(|catalog| backends.open(catalog.clone()))
+            .collect())
     }
 
     /// The error does not name the catalog, of which the caller may have no right to know.
-    async fn ask(&self, open: &OpenCatalog, folders: &[Location], inquiry: Inquiry) -> Result<bool> {
+    async fn ask(
+        &self,
+        open: &OpenCatalog,
+        folders: &[Location],
+        inquiry: Inquiry,
+    ) -> Result<bool> {
         let answer = async {
-            open.backend(self.store.clone(), Pins::default(), None)?.has_table_in(folders, inquiry).await
+            open.backend(self.store.clone(), Pins::default(), None)?
+                .has_table_in(folders, inquiry)
+                .await
         };
         answer.await.map_err(|error| {
             tracing::warn!(catalog = %open.record.name, %error, "cannot ask a catalog whether it has a table in a folder");
@@ -155,7 +180,10 @@ impl Neighbourhood {
 /// Whether the folders' names were made up for the table that is taking them. Trino and external catalogs make up such
 /// names too, so one that a managed catalog has not made counts only while the folder is empty.
 async fn are_brand_new(storage: &Storage, folders: &[Location]) -> Result<bool> {
-    for folder in folders.iter().filter(|folder| !is_managed_folder_name(folder.name())) {
+    for folder in folders
+        .iter()
+        .filter(|folder| !is_managed_folder_name(folder.name()))
+    {
         if !is_fresh_folder_name(folder.name()) || storage.has_files(folder).await? {
             return Ok(false);
         }
@@ -164,8 +192,14 @@ async fn are_brand_new(storage: &Storage, folders: &[Location]) -> Result<bool> 
 }
 
 /// Whether a folder holds files, and is not in one that the catalog has named for a table of its own.
-async fn has_foreign_files(catalog: &CatalogRecord, storage: &Storage, folders: &[Location]) -> Result<bool> {
-    let base = storage.resolve(&Location::parse(catalog.definition.base_location()?)?).ok();
+async fn has_foreign_files(
+    catalog: &CatalogRecord,
+    storage: &Storage,
+    folders: &[Location],
+) -> Result<bool> {
+    let base = storage
+        .resolve(&Location::parse(catalog.definition.base_location()?)?)
+        .ok();
     let is_home_made = |folder: &Location| {
         base.as_ref().is_some_and(|base| base.contains(folder))
             && folder.key().split('/').any(is_fresh_folder_name)

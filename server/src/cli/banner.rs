@@ -19,11 +19,21 @@ pub fn banner(
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let scheme = if settings.tls.is_some() { "https" } else { "http" };
-    let origin = settings.public_url.clone().unwrap_or_else(|| format!("{scheme}://{address}"));
+    let scheme = if settings.tls.is_some() {
+        "https"
+    } else {
+        "http"
+    };
+    let origin = settings
+        .public_url
+        .clone()
+        .unwrap_or_else(|| format!("{scheme}://{address}"));
     let uri = format!("{origin}{CATALOG_PATH}");
     let (client_id, secret) = match generated {
-        Some(credential) => (credential.client_id.as_str(), credential.secret.expose_secret()),
+        Some(credential) => (
+            credential.client_id.as_str(),
+            credential.secret.expose_secret(),
+        ),
         None => PLACEHOLDERS,
     };
     let mut text = format!(
@@ -42,8 +52,15 @@ pub fn banner(
             "\nThere is no catalog named {catalog}. Create one in the console, or with `nunatak catalogs create`.\n"
         );
     }
-    let snippets = Snippets { uri: &uri, catalog, login: (!settings.no_auth).then_some((client_id, secret)) };
-    for (engine, snippet) in [("PyIceberg", snippets.pyiceberg(None)), ("DuckDB", snippets.duckdb())] {
+    let snippets = Snippets {
+        uri: &uri,
+        catalog,
+        login: (!settings.no_auth).then_some((client_id, secret)),
+    };
+    for (engine, snippet) in [
+        ("PyIceberg", snippets.pyiceberg(None)),
+        ("DuckDB", snippets.duckdb()),
+    ] {
         text += &format!("\n{engine}:\n");
         text.extend(snippet.lines().map(|line| format!("    {line}\n")));
     }

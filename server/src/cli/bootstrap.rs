@@ -1,6 +1,8 @@
 //! Gives a new database its first administrator and, when it is embedded, its first catalog.
 
-use nunatak_api_spec::management::{CatalogType, DEFAULT_BASE_LOCATION, StorageConfigInfo, StorageKind};
+use nunatak_api_spec::management::{
+    CatalogType, DEFAULT_BASE_LOCATION, StorageConfigInfo, StorageKind,
+};
 use nunatak_storage::Location;
 
 use super::Failure;
@@ -27,7 +29,12 @@ pub async fn bootstrap(
         .map(|definition| backends.accept(&settings.default_catalog, definition))
         .transpose()?;
     let first = store
-        .bootstrap(&root, catalog.as_ref().map(|definition| (&settings.default_catalog, definition)))
+        .bootstrap(
+            &root,
+            catalog
+                .as_ref()
+                .map(|definition| (&settings.default_catalog, definition)),
+        )
         .await?;
     Ok((first && settings.root_credential.is_none()).then_some(credential))
 }
@@ -41,19 +48,31 @@ pub fn root_credential(settings: &Settings) -> nunatak_catalog::Result<Credentia
 
 /// Replicas on PostgreSQL share no disk, so they get no catalog on local files.
 fn default_catalog(settings: &Settings) -> Result<Option<CatalogDefinition>, Failure> {
-    let Some(first_allowed) = settings.allow_paths.first() else { return Ok(None) };
+    let Some(first_allowed) = settings.allow_paths.first() else {
+        return Ok(None);
+    };
     if matches!(settings.database, DatabaseUrl::Postgres(_)) {
         return Ok(None);
     }
     let mut warehouse = settings.data_dir.join(data_dir::WAREHOUSE);
-    if !settings.allow_paths.iter().any(|allowed| warehouse.starts_with(allowed)) {
+    if !settings
+        .allow_paths
+        .iter()
+        .any(|allowed| warehouse.starts_with(allowed))
+    {
         warehouse = first_allowed.join(data_dir::WAREHOUSE);
     }
     Ok(Some(CatalogDefinition {
         catalog_type: CatalogType::Internal,
-        properties: [(DEFAULT_BASE_LOCATION.into(), Location::from_local_path(&warehouse)?.to_string())]
-            .into(),
-        storage: StoredStorage { config: StorageConfigInfo::of_kind(StorageKind::File), keys: None },
+        properties: [(
+            DEFAULT_BASE_LOCATION.into(),
+            Location::from_local_path(&warehouse)?.to_string(),
+        )]
+        .into(),
+        storage: StoredStorage {
+            config: StorageConfigInfo::of_kind(StorageKind::File),
+            keys: None,
+        },
         connection: None,
     }))
 }

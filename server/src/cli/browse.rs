@@ -15,9 +15,18 @@ use crate::overview::items;
 const TEXT: &str = "TEXT";
 
 pub fn ls_command() -> Command {
-    let examples = ["ls", "ls lake", "ls lake.shop --json", r#"ls 'lake."a.name.with.dots"'"#];
-    documented("ls", "List the catalogs, or what a catalog or a namespace holds", &examples)
-        .arg(Arg::new(CONTAINER_NAME))
+    let examples = [
+        "ls",
+        "ls lake",
+        "ls lake.shop --json",
+        r#"ls 'lake."a.name.with.dots"'"#,
+    ];
+    documented(
+        "ls",
+        "List the catalogs, or what a catalog or a namespace holds",
+        &examples,
+    )
+    .arg(Arg::new(CONTAINER_NAME))
 }
 
 pub fn search_command() -> Command {
@@ -26,33 +35,61 @@ pub fn search_command() -> Command {
         "Find namespaces, tables and views by a part of their name",
         &["search orders", "search shop.ord lake"],
     )
-    .args([Arg::new(TEXT).required(true), Arg::new(CONTAINER_NAME).help("Only in here")])
+    .args([
+        Arg::new(TEXT).required(true),
+        Arg::new(CONTAINER_NAME).help("Only in here"),
+    ])
 }
 
 pub async fn ls(call: &Call<'_>) -> Result<(), Failure> {
-    let Some(container) = call.optional(CONTAINER_NAME).map(Container::parse).transpose()? else {
+    let Some(container) = call
+        .optional(CONTAINER_NAME)
+        .map(Container::parse)
+        .transpose()?
+    else {
         return catalogs::list(call).await;
     };
-    let parent = container.namespace.as_ref().map(|_| format!("parent={}&", container.encoded_namespace()));
+    let parent = container
+        .namespace
+        .as_ref()
+        .map(|_| format!("parent={}&", container.encoded_namespace()));
     let path = format!(
         "catalog/v1/{}/namespaces?{}",
         url_segment(container.catalog.as_str()),
         parent.unwrap_or_default()
     );
     let namespaces = call.client.pages(&path, "namespaces", usize::MAX).await?;
-    let mut entries: Vec<_> =
-        namespaces.iter().map(|levels| json!({"name": items(levels).last(), "kind": "namespace"})).collect();
-    for kind in Kind::ALL.into_iter().filter(|_| container.namespace.is_some()) {
-        match call.client.pages(&format!("{}?", container.listing(kind)), "identifiers", usize::MAX).await {
+    let mut entries: Vec<_> = namespaces
+        .iter()
+        .map(|levels| json!({"name": items(levels).last(), "kind": "namespace"}))
+        .collect();
+    for kind in Kind::ALL
+        .into_iter()
+        .filter(|_| container.namespace.is_some())
+    {
+        match call
+            .client
+            .pages(
+                &format!("{}?", container.listing(kind)),
+                "identifiers",
+                usize::MAX,
+            )
+            .await
+        {
             Err(error) if status_of(error.as_ref()) == Some(406) => {}
-            listed => {
-                entries.extend(listed?.iter().map(|one| json!({"name": one["name"], "kind": kind.as_str()})))
-            }
+            listed => entries.extend(
+                listed?
+                    .iter()
+                    .map(|one| json!({"name": one["name"], "kind": kind.as_str()})),
+            ),
         }
     }
     call.output.list(
         &entries.into(),
-        &[("name", &|entry| dotted(&Value::Null, &entry["name"])), ("kind", &field("kind"))],
+        &[
+            ("name", &|entry| dotted(&Value::Null, &entry["name"])),
+            ("kind", &field("kind")),
+        ],
     );
     Ok(())
 }
@@ -62,9 +99,11 @@ pub async fn search(call: &Call<'_>) -> Result<(), Failure> {
         Some(name) => vec![Container::parse(name)?],
         None => catalogs::unrouted(call).await?,
     };
-    let (mut matches, mut failure) = (Vec::new(), None);
+    let mut matches = Vec::new();
+    let mut failure = None;
     for container in containers {
-        let (catalog, text) = (container.catalog.as_str(), url_segment(call.text(TEXT)));
+        let catalog = container.catalog.as_str();
+        let text = url_segment(call.text(TEXT));
         let path = format!(
             "{}?text={text}&namespace={}",
             managed(["catalogs", catalog, "search"]),
@@ -76,13 +115,18 @@ pub async fn search(call: &Call<'_>) -> Result<(), Failure> {
             Value::Null
         });
         if found["truncated"] == true {
-            remark(&format!("There may be more in {catalog}. Give more of the name, or a namespace."));
+            remark(&format!(
+                "There may be more in {catalog}. Give more of the name, or a namespace."
+            ));
         }
         matches.extend(items(&found["matches"]).map(|one| {
             let name = format!("{}.{}", crate::dotted::join([catalog]), dotted(&one["namespace"], &one["name"]));
             json!({"fullName": name, "catalog": catalog, "namespace": one["namespace"], "name": one["name"], "kind": one["kind"]})
         }));
     }
-    call.output.list(&matches.into(), &[("name", &field("fullName")), ("kind", &field("kind"))]);
+    call.output.list(
+        &matches.into(),
+        &[("name", &field("fullName")), ("kind", &field("kind"))],
+    );
     failure.map_or(Ok(()), Err)
 }

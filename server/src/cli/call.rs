@@ -19,11 +19,19 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     pub fn new(arguments: &'a ArgMatches) -> Result<Self, Failure> {
         let (verb, arguments) = arguments.subcommand().unwrap_or(("", arguments));
-        Ok(Self { verb, arguments, client: Client::new(arguments)?, output: Output::of(arguments) })
+        Ok(Self {
+            verb,
+            arguments,
+            client: Client::new(arguments)?,
+            output: Output::of(arguments),
+        })
     }
 
     pub fn optional(&self, name: &str) -> Option<&'a str> {
-        self.arguments.try_get_one::<String>(name).ok()?.map(String::as_str)
+        self.arguments
+            .try_get_one::<String>(name)
+            .ok()?
+            .map(String::as_str)
     }
 
     pub fn text(&self, name: &str) -> &'a str {
@@ -31,7 +39,12 @@ impl<'a> Call<'a> {
     }
 
     pub fn all(&self, name: &str) -> Vec<&'a str> {
-        self.arguments.get_many::<String>(name).into_iter().flatten().map(String::as_str).collect()
+        self.arguments
+            .get_many::<String>(name)
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .collect()
     }
 
     /// Makes a change, and confirms it in `words`, or with the server's reply.
@@ -43,14 +56,23 @@ impl<'a> Call<'a> {
         words: String,
     ) -> Result<(), Failure> {
         let reply = self.client.change(method, path, &body).await?;
-        self.output.show(&if reply.is_null() { json!({"done": words}) } else { reply }, &words);
+        self.output.show(
+            &if reply.is_null() {
+                json!({"done": words})
+            } else {
+                reply
+            },
+            &words,
+        );
         Ok(())
     }
 }
 
 /// A verb that takes these values in order.
 pub fn verb(name: &'static str, about: &'static str, values: &[&'static str]) -> Command {
-    Command::new(name).about(about).args(values.iter().map(|value| Arg::new(value).required(true)))
+    Command::new(name)
+        .about(about)
+        .args(values.iter().map(|value| Arg::new(value).required(true)))
 }
 
 pub fn option(name: &'static str, value_name: &'static str, help: &'static str) -> Arg {
@@ -58,11 +80,16 @@ pub fn option(name: &'static str, value_name: &'static str, help: &'static str) 
 }
 
 pub fn switch(name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).action(ArgAction::SetTrue).help(help)
+    Arg::new(name)
+        .long(name)
+        .action(ArgAction::SetTrue)
+        .help(help)
 }
 
 pub const LIMIT: &str = "limit";
 
 pub fn limit_option() -> Arg {
-    option(LIMIT, "COUNT", "How many to show").value_parser(clap::value_parser!(usize)).default_value("50")
+    option(LIMIT, "COUNT", "How many to show")
+        .value_parser(clap::value_parser!(usize))
+        .default_value("50")
 }

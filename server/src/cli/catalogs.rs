@@ -29,8 +29,17 @@ pub fn command() -> Command {
         "catalogs set sales --property nunatak.drop-hold=7d",
     ];
     let property = || option(PROPERTY, "KEY=VALUE", "May be repeated").action(ArgAction::Append);
-    documented("catalogs", "List, create, change and delete catalogs", &examples).subcommands([
-        verb("list", "List those in which you have a grant (the default)", &[]),
+    documented(
+        "catalogs",
+        "List, create, change and delete catalogs",
+        &examples,
+    )
+    .subcommands([
+        verb(
+            "list",
+            "List those in which you have a grant (the default)",
+            &[],
+        ),
         verb("create", "Create a catalog", &[NAME]).args([
             option(LOCATION, "URL", "Where its tables go"),
             option(
@@ -38,10 +47,15 @@ pub fn command() -> Command {
                 "JSON|@FILE",
                 "Its storageConfigInfo; the type follows from the location. Keep keys in a file",
             ),
-            option(CONNECTION, "JSON|@FILE", "Its connectionConfigInfo, which makes it external"),
+            option(
+                CONNECTION,
+                "JSON|@FILE",
+                "Its connectionConfigInfo, which makes it external",
+            ),
             property(),
         ]),
-        verb("set", "Set properties; an empty value removes one", &[NAME]).arg(property().required(true)),
+        verb("set", "Set properties; an empty value removes one", &[NAME])
+            .arg(property().required(true)),
         verb("delete", "Delete an empty or an external catalog", &[NAME]),
     ])
 }
@@ -56,18 +70,35 @@ pub fn is_routed(catalog: &Value) -> bool {
 
 /// Those that hold tables themselves.
 pub async fn unrouted(call: &Call<'_>) -> Result<Vec<Container>, Failure> {
-    let container =
-        |catalog: &Value| Ok(Container { catalog: Name::new(cell(&catalog["name"]))?, namespace: None });
-    items(&all(call).await?).filter(|catalog| !is_routed(catalog)).map(container).collect()
+    let container = |catalog: &Value| {
+        Ok(Container {
+            catalog: Name::new(cell(&catalog["name"]))?,
+            namespace: None,
+        })
+    };
+    items(&all(call).await?)
+        .filter(|catalog| !is_routed(catalog))
+        .map(container)
+        .collect()
 }
 
 pub async fn list(call: &Call<'_>) -> Result<(), Failure> {
     let kind = |catalog: &Value| {
-        cell(catalog["connectionConfigInfo"].get("connectionType").unwrap_or(&catalog["type"]))
+        cell(
+            catalog["connectionConfigInfo"]
+                .get("connectionType")
+                .unwrap_or(&catalog["type"]),
+        )
     };
     let location = |catalog: &Value| cell(&catalog["properties"][DEFAULT_BASE_LOCATION]);
-    call.output
-        .list(&all(call).await?, &[("name", &field("name")), ("type", &kind), ("location", &location)]);
+    call.output.list(
+        &all(call).await?,
+        &[
+            ("name", &field("name")),
+            ("type", &kind),
+            ("location", &location),
+        ],
+    );
     Ok(())
 }
 
@@ -86,12 +117,32 @@ pub async fn run(call: &Call<'_>) -> Result<(), Failure> {
         }
         "set" => {
             let current = call.client.require(&path).await?;
-            let properties =
-                with_properties(call, current["properties"].as_object().cloned().unwrap_or_default())?;
-            let update = json!({"currentEntityVersion": current["entityVersion"], "properties": properties});
-            call.change(Method::PUT, &path, update, format!("Updated catalog {name}")).await
+            let properties = with_properties(
+                call,
+                current["properties"]
+                    .as_object()
+                    .cloned()
+                    .unwrap_or_default(),
+            )?;
+            let update =
+                json!({"currentEntityVersion": current["entityVersion"], "properties": properties});
+            call.change(
+                Method::PUT,
+                &path,
+                update,
+                format!("Updated catalog {name}"),
+            )
+            .await
         }
-        "delete" => call.change(Method::DELETE, &path, Value::Null, format!("Deleted catalog {name}")).await,
+        "delete" => {
+            call.change(
+                Method::DELETE,
+                &path,
+                Value::Null,
+                format!("Deleted catalog {name}"),
+            )
+            .await
+        }
         _ => list(call).await,
     }
 }
@@ -101,7 +152,10 @@ fn with_properties(
     mut properties: Map<String, Value>,
 ) -> Result<Map<String, Value>, Failure> {
     for assignment in call.all(PROPERTY) {
-        match assignment.split_once('=').ok_or_else(|| usage("--property takes KEY=VALUE"))? {
+        match assignment
+            .split_once('=')
+            .ok_or_else(|| usage("--property takes KEY=VALUE"))?
+        {
             (key, "") => properties.remove(key),
             (key, value) => properties.insert(key.into(), value.into()),
         };
@@ -110,11 +164,16 @@ fn with_properties(
 }
 
 fn object(call: &Call<'_>, name: &str) -> Result<Option<Map<String, Value>>, Failure> {
-    let Some(given) = call.optional(name) else { return Ok(None) };
-    let read = |file| {
-        std::fs::read_to_string(file).map_err(|error| usage(format!("--{name}: cannot read {file}: {error}")))
+    let Some(given) = call.optional(name) else {
+        return Ok(None);
     };
-    let text = given.strip_prefix('@').map_or_else(|| Ok(given.to_owned()), read)?;
+    let read = |file| {
+        std::fs::read_to_string(file)
+            .map_err(|error| usage(format!("--{name}: cannot read {file}: {error}")))
+    };
+    let text = given
+        .strip_prefix('@')
+        .map_or_else(|| Ok(given.to_owned()), read)?;
     // As a value first, since an error about its type would quote what may be a secret.
     match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
         Ok(Value::Object(fields)) => Ok(Some(fields)),
@@ -124,7 +183,8 @@ fn object(call: &Call<'_>, name: &str) -> Result<Option<Map<String, Value>>, Fai
 }
 
 fn definition(call: &Call<'_>) -> Result<Value, Failure> {
-    let (connection, mut storage) = (object(call, CONNECTION)?, object(call, STORAGE)?);
+    let connection = object(call, CONNECTION)?;
+    let mut storage = object(call, STORAGE)?;
     let mut properties = with_properties(call, Map::new())?;
     if let Some(location) = call.optional(LOCATION) {
         let storage_type = match location.split(':').next().unwrap_or_default() {
@@ -134,7 +194,10 @@ fn definition(call: &Call<'_>) -> Result<Value, Failure> {
             "hdfs" => "HDFS",
             _ => "FILE",
         };
-        storage.get_or_insert_default().entry("storageType").or_insert(storage_type.into());
+        storage
+            .get_or_insert_default()
+            .entry("storageType")
+            .or_insert(storage_type.into());
         properties.insert(DEFAULT_BASE_LOCATION.into(), location.into());
     } else if connection
         .as_ref()
@@ -143,7 +206,11 @@ fn definition(call: &Call<'_>) -> Result<Value, Failure> {
     {
         return Err(usage("a catalog needs --location, unless it is routed"));
     }
-    let kind = if connection.is_some() { "EXTERNAL" } else { "INTERNAL" };
+    let kind = if connection.is_some() {
+        "EXTERNAL"
+    } else {
+        "INTERNAL"
+    };
     Ok(
         json!({"name": call.text(NAME), "type": kind, "properties": properties, "storageConfigInfo": storage, "connectionConfigInfo": connection}),
     )

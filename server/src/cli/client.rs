@@ -25,11 +25,19 @@ const LARGEST_PAGE: usize = 10_000;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 
 pub fn arguments() -> [Arg; 2] {
-    let url = option(URL, "URL", "The server").env("NUNATAK_URL").default_value("http://127.0.0.1:8181");
-    let credential =
-        option(CREDENTIAL, "ID:SECRET", "Who to log in as; not needed with a server that has --no-auth");
-    [url, credential.env("NUNATAK_CREDENTIAL").hide_env_values(true)]
-        .map(|argument| argument.global(true).display_order(100))
+    let url = option(URL, "URL", "The server")
+        .env("NUNATAK_URL")
+        .default_value("http://127.0.0.1:8181");
+    let credential = option(
+        CREDENTIAL,
+        "ID:SECRET",
+        "Who to log in as; not needed with a server that has --no-auth",
+    );
+    [
+        url,
+        credential.env("NUNATAK_CREDENTIAL").hide_env_values(true),
+    ]
+    .map(|argument| argument.global(true).display_order(100))
 }
 
 /// A path in the management API.
@@ -47,15 +55,19 @@ pub struct Client {
 impl Client {
     /// Takes the address that engines are given too.
     pub fn new(arguments: &ArgMatches) -> Result<Self, Failure> {
-        let url = arguments.get_one::<String>(URL).map_or("", |url| url.trim().trim_end_matches('/'));
+        let url = arguments
+            .get_one::<String>(URL)
+            .map_or("", |url| url.trim().trim_end_matches('/'));
         let url = url.strip_suffix("/v1").unwrap_or(url);
         let origin = url.strip_suffix(CATALOG_PATH).unwrap_or(url).to_owned();
         let parsed = reqwest::Url::parse(&origin)
             .ok()
             .filter(|url| url.scheme().starts_with("http") && url.password().is_none());
-        let parsed = parsed.ok_or_else(|| usage("NUNATAK_URL must look like http://127.0.0.1:8181"))?;
-        let mut builder =
-            reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        let parsed =
+            parsed.ok_or_else(|| usage("NUNATAK_URL must look like http://127.0.0.1:8181"))?;
+        let mut builder = reqwest::Client::builder()
+            .timeout(TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
         if parsed.scheme() == "http" {
             // Loading the system's certificates is slow, and fails where there are none.
             builder = builder.tls_certs_only([]);
@@ -64,7 +76,12 @@ impl Client {
             .get_one::<String>(CREDENTIAL)
             .map(|text| text.trim().to_owned())
             .filter(|text| !text.is_empty());
-        Ok(Self { http: builder.build()?, origin, credential, token: None })
+        Ok(Self {
+            http: builder.build()?,
+            origin,
+            credential,
+            token: None,
+        })
     }
 
     pub async fn check_ready(&self) -> Result<(), Failure> {
@@ -72,27 +89,41 @@ impl Client {
     }
 
     pub async fn probe(&self, what: &str) -> Result<(), Failure> {
-        let request = self.http.get(format!("{}/health/{what}", self.origin)).timeout(PROBE_TIMEOUT);
+        let request = self
+            .http
+            .get(format!("{}/health/{what}", self.origin))
+            .timeout(PROBE_TIMEOUT);
         let (status, body) = self.send(request).await?;
-        if status.is_success() { Ok(()) } else { Err(refusal(status, &body)) }
+        if status.is_success() {
+            Ok(())
+        } else {
+            Err(refusal(status, &body))
+        }
     }
 
     pub async fn wait_until_ready(&self, patience: Duration) -> Result<(), Failure> {
         let deadline = tokio::time::Instant::now() + patience;
         loop {
             match self.check_ready().await {
-                Err(_) if tokio::time::Instant::now() < deadline => tokio::time::sleep(PROBE_EVERY).await,
+                Err(_) if tokio::time::Instant::now() < deadline => {
+                    tokio::time::sleep(PROBE_EVERY).await
+                }
                 outcome => return outcome,
             }
         }
     }
 
     pub async fn log_in(&mut self) -> Result<(), Failure> {
-        let Some(credential) = &self.credential else { return Ok(()) };
-        let (client_id, secret) =
-            credential.split_once(':').ok_or_else(|| usage("NUNATAK_CREDENTIAL must be client-id:secret"))?;
-        let wrong =
-            || Refusal { status: 401, message: "the server does not accept NUNATAK_CREDENTIAL".into() };
+        let Some(credential) = &self.credential else {
+            return Ok(());
+        };
+        let (client_id, secret) = credential
+            .split_once(':')
+            .ok_or_else(|| usage("NUNATAK_CREDENTIAL must be client-id:secret"))?;
+        let wrong = || Refusal {
+            status: 401,
+            message: "the server does not accept NUNATAK_CREDENTIAL".into(),
+        };
         self.token = Some(self.token_for(client_id, secret).await?.ok_or_else(wrong)?);
         Ok(())
     }
@@ -105,11 +136,22 @@ impl Client {
     }
 
     /// `None` if the credential is wrong.
-    pub async fn token_for(&self, client_id: &str, secret: &str) -> Result<Option<String>, Failure> {
-        let form =
-            [("grant_type", "client_credentials"), ("client_id", client_id), ("client_secret", secret)];
+    pub async fn token_for(
+        &self,
+        client_id: &str,
+        secret: &str,
+    ) -> Result<Option<String>, Failure> {
+        let form = [
+            ("grant_type", "client_credentials"),
+            ("client_id", client_id),
+            ("client_secret", secret),
+        ];
         match self
-            .send(self.http.post(format!("{}{CATALOG_PATH}/v1/oauth/tokens", self.origin)).form(&form))
+            .send(
+                self.http
+                    .post(format!("{}{CATALOG_PATH}/v1/oauth/tokens", self.origin))
+                    .form(&form),
+            )
             .await?
         {
             (StatusCode::OK, body) => Ok(body["access_token"].as_str().map(str::to_owned)),
@@ -129,16 +171,25 @@ impl Client {
 
     pub async fn require(&self, path: &str) -> Result<Value, Failure> {
         let (status, body) = self.send(self.request(Method::GET, path)).await?;
-        if status.is_success() { Ok(body) } else { Err(refusal(status, &body)) }
+        if status.is_success() {
+            Ok(body)
+        } else {
+            Err(refusal(status, &body))
+        }
     }
 
     /// The array `key` from each page of a listing, up to `limit` items. `path` ends in `?` or `&`.
     pub async fn pages(&self, path: &str, key: &str, limit: usize) -> Result<Vec<Value>, Failure> {
-        let (mut all, mut next) = (Vec::new(), Some(String::new()));
+        let mut all = Vec::new();
+        let mut next = Some(String::new());
         while let Some(token) = next.filter(|_| all.len() < limit) {
             let size = (limit - all.len()).min(LARGEST_PAGE);
-            let page =
-                self.require(&format!("{path}pageSize={size}&pageToken={}", url_segment(&token))).await?;
+            let page = self
+                .require(&format!(
+                    "{path}pageSize={size}&pageToken={}",
+                    url_segment(&token)
+                ))
+                .await?;
             all.extend(items(&page[key]).cloned());
             next = ["next-page-token", "nextPageToken"]
                 .iter()
@@ -171,12 +222,18 @@ impl Client {
 
     pub async fn change(&self, method: Method, path: &str, body: &Value) -> Result<Value, Failure> {
         let (status, body) = self.send(self.request(method, path).json(body)).await?;
-        if status.is_success() { Ok(body) } else { Err(refusal(status, &body)) }
+        if status.is_success() {
+            Ok(body)
+        } else {
+            Err(refusal(status, &body))
+        }
     }
 
     /// `path` is below `/api`.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}/api/{path}", self.origin));
+        let request = self
+            .http
+            .request(method, format!("{}/api/{path}", self.origin));
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -187,7 +244,11 @@ impl Client {
         };
         let (status, body) = exchange.await.map_err(|error| Refusal {
             status: 503,
-            message: format!("cannot reach {} (NUNATAK_URL): {}", self.origin, root_cause(&error)),
+            message: format!(
+                "cannot reach {} (NUNATAK_URL): {}",
+                self.origin,
+                root_cause(&error)
+            ),
         })?;
         match serde_json::from_slice(&body) {
             Err(_) if status.is_success() && !body.is_empty() => Err(refusal(status, &Value::Null)),
@@ -198,9 +259,15 @@ impl Client {
 
 fn refusal(status: StatusCode, body: &Value) -> Failure {
     let message = match (status, body["error"]["message"].as_str()) {
-        (StatusCode::UNAUTHORIZED, _) => "not logged in; set NUNATAK_CREDENTIAL to client-id:secret".into(),
+        (StatusCode::UNAUTHORIZED, _) => {
+            "not logged in; set NUNATAK_CREDENTIAL to client-id:secret".into()
+        }
         (_, Some(message)) => message.into(),
         (_, None) => format!("the server answered {status}, and not as a Nunatak does"),
     };
-    Refusal { status: status.as_u16(), message }.into()
+    Refusal {
+        status: status.as_u16(),
+        message,
+    }
+    .into()
 }

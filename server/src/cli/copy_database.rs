@@ -24,7 +24,9 @@ pub fn command() -> Command {
 }
 
 pub async fn copy_database(settings: Settings, arguments: &ArgMatches) -> Result<(), Failure> {
-    let url = arguments.get_one::<String>(TO).map(|url| DatabaseUrl::parse(url.trim()));
+    let url = arguments
+        .get_one::<String>(TO)
+        .map(|url| DatabaseUrl::parse(url.trim()));
     let Some(Ok(target @ DatabaseUrl::Postgres(_))) = url else {
         return Err("--to must be a postgres://… URL".into());
     };
@@ -32,9 +34,11 @@ pub async fn copy_database(settings: Settings, arguments: &ArgMatches) -> Result
         DatabaseUrl::Sqlite(file) if file.exists() => file,
         _ => return Err("there is no SQLite database; give the same NUNATAK_DATA_DIR or NUNATAK_DATABASE_URL as for `nunatak serve`".into()),
     };
-    let _alone = data_dir::exclude_servers(file)?
-        .ok_or("a server is using the SQLite database; stop it first, or its next commits would be lost")?;
-    let (from, to) = (Store::open(&settings.database).await?, Store::open(&target).await?);
+    let _alone = data_dir::exclude_servers(file)?.ok_or(
+        "a server is using the SQLite database; stop it first, or its next commits would be lost",
+    )?;
+    let from = Store::open(&settings.database).await?;
+    let to = Store::open(&target).await?;
     let rows = from.copy_to(&to).await?;
     tokio::join!(from.close(), to.close());
 
@@ -43,7 +47,10 @@ pub async fn copy_database(settings: Settings, arguments: &ArgMatches) -> Result
     output.text(format!(
         "Copied {rows} rows. Start the server with NUNATAK_DATABASE_URL set to the new database."
     ));
-    output.text(format!("Move {} away, so that no server goes on from the old copy.", file.display()));
+    output.text(format!(
+        "Move {} away, so that no server goes on from the old copy.",
+        file.display()
+    ));
     if settings.secret_key.is_none() {
         let key_file = settings.data_dir.join(data_dir::SECRET_KEY_FILE);
         output.text(format!(

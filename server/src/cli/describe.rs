@@ -20,12 +20,20 @@ pub fn describe_command() -> Command {
         "Show a table, a view, a namespace or a catalog",
         &["describe lake.shop.orders", "describe lake --json"],
     )
-    .arg(Arg::new(NAME).required(true).value_name("CATALOG[.NAMESPACE[.TABLE]]"))
+    .arg(
+        Arg::new(NAME)
+            .required(true)
+            .value_name("CATALOG[.NAMESPACE[.TABLE]]"),
+    )
 }
 
 pub fn history_command() -> Command {
-    documented("history", "List a table's snapshots, newest first", &["history lake.shop.orders --limit 5"])
-        .args([Arg::new(TABLE_NAME).required(true), limit_option()])
+    documented(
+        "history",
+        "List a table's snapshots, newest first",
+        &["history lake.shop.orders --limit 5"],
+    )
+    .args([Arg::new(TABLE_NAME).required(true), limit_option()])
 }
 
 /// Nested settings get dotted keys.
@@ -39,12 +47,26 @@ fn flattened(prefix: &str, settings: &Value) -> Vec<(String, String)> {
 }
 
 fn settings(title: &str, settings: &Value) -> String {
-    let lines = facts(flattened("  ", settings).iter().map(|(key, value)| (key.as_str(), value.clone())));
-    if lines.is_empty() { lines } else { format!("\n{title}\n{lines}") }
+    let lines = facts(
+        flattened("  ", settings)
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.clone())),
+    );
+    if lines.is_empty() {
+        lines
+    } else {
+        format!("\n{title}\n{lines}")
+    }
 }
 
 fn columns(all: &Value) -> String {
-    let required = |column: &Value| if column["required"] == true { "yes".into() } else { String::new() };
+    let required = |column: &Value| {
+        if column["required"] == true {
+            "yes".into()
+        } else {
+            String::new()
+        }
+    };
     let lines = table(
         all,
         &[
@@ -54,14 +76,22 @@ fn columns(all: &Value) -> String {
             ("comment", &field("comment")),
         ],
     );
-    if items(all).len() == 0 { String::new() } else { format!("\n{lines}") }
+    if items(all).len() == 0 {
+        String::new()
+    } else {
+        format!("\n{lines}")
+    }
 }
 
 fn of_table(table: &Value) -> String {
     let current = &table["currentSnapshot"];
-    let refs = items(&table["refs"]).map(|one| format!("{} ({})", cell(&one["name"]), cell(&one["type"])));
+    let refs =
+        items(&table["refs"]).map(|one| format!("{} ({})", cell(&one["name"]), cell(&one["type"])));
     let head = facts([
-        ("Format", format!("Iceberg, version {}", table["formatVersion"])),
+        (
+            "Format",
+            format!("Iceberg, version {}", table["formatVersion"]),
+        ),
         ("Location", cell(&table["location"])),
         ("Changed (UTC)", time("lastUpdatedMs")(table)),
         ("Partitioning", cell(&table["partitioning"])),
@@ -77,15 +107,19 @@ fn of_table(table: &Value) -> String {
 }
 
 fn of_view(view: &Value) -> String {
-    let current =
-        items(&view["versions"]).find(|version| version["isCurrent"] == true).unwrap_or(&Value::Null);
+    let current = items(&view["versions"])
+        .find(|version| version["isCurrent"] == true)
+        .unwrap_or(&Value::Null);
     let head = facts([
         ("Format", "Iceberg view".into()),
         ("Location", cell(&view["location"])),
         ("Version", cell(&current["id"])),
     ]);
     let queries = items(&current["queries"]).map(|query| {
-        let indented: String = cell(&query["sql"]).lines().map(|line| format!("  {line}\n")).collect();
+        let indented: String = cell(&query["sql"])
+            .lines()
+            .map(|line| format!("  {line}\n"))
+            .collect();
         format!("\nSQL for {}\n{indented}", cell(&query["dialect"]))
     });
     head + &columns(&view["columns"])
@@ -107,19 +141,24 @@ fn of_generic(table: &Value) -> String {
 }
 
 fn of_catalog(catalog: &Value) -> String {
-    facts([("Type", cell(&catalog["type"])), ("Created (UTC)", time("createTimestamp")(catalog))])
-        + &settings("Connection", &catalog["connectionConfigInfo"])
+    facts([
+        ("Type", cell(&catalog["type"])),
+        ("Created (UTC)", time("createTimestamp")(catalog)),
+    ]) + &settings("Connection", &catalog["connectionConfigInfo"])
         + &settings("Storage", &catalog["storageConfigInfo"])
         + &settings("Properties", &catalog["properties"])
 }
 
 fn of_namespace(namespace: &Value) -> String {
-    facts([("Namespace", super::output::dotted(&namespace["namespace"], &Value::Null))])
-        + &settings("Properties", &namespace["properties"])
+    facts([(
+        "Namespace",
+        super::output::dotted(&namespace["namespace"], &Value::Null),
+    )]) + &settings("Properties", &namespace["properties"])
 }
 
 pub async fn describe(call: &Call<'_>) -> Result<(), Failure> {
-    let (client, text) = (&call.client, call.text(NAME));
+    let client = &call.client;
+    let text = call.text(NAME);
     let (described, in_words): (_, fn(&Value) -> String) = match Named::find(client, text).await? {
         Named::Tabular(kind, name) => {
             let mut loaded = client.require(&name.address(kind)).await?;
@@ -129,9 +168,15 @@ pub async fn describe(call: &Call<'_>) -> Result<(), Failure> {
                 Kind::Generic => (loaded["table"].take(), of_generic),
             }
         }
-        Named::Container(Container { catalog, namespace: None }) => {
-            (client.require(&managed(["catalogs", catalog.as_str()])).await?, of_catalog)
-        }
+        Named::Container(Container {
+            catalog,
+            namespace: None,
+        }) => (
+            client
+                .require(&managed(["catalogs", catalog.as_str()]))
+                .await?,
+            of_catalog,
+        ),
         Named::Container(container) => {
             let path = format!(
                 "catalog/v1/{}/namespaces/{}",
@@ -155,7 +200,10 @@ pub async fn describe(call: &Call<'_>) -> Result<(), Failure> {
 }
 
 pub async fn history(call: &Call<'_>) -> Result<(), Failure> {
-    let loaded = call.client.require(&FullName::parse(call.text(TABLE_NAME))?.address(Kind::Table)).await?;
+    let loaded = call
+        .client
+        .require(&FullName::parse(call.text(TABLE_NAME))?.address(Kind::Table))
+        .await?;
     let mut snapshots = Table::of(&loaded["metadata"]).snapshots;
     snapshots.truncate(call.arguments.get_one(LIMIT).copied().unwrap_or(usize::MAX));
     call.output.list(

@@ -19,10 +19,8 @@ const TABLES: &str = "tables";
 const NO_FILES: &str =
     "Put the file back from the store's own versions or backups. If the table was purged, drop it.";
 const NO_SERVER: &str = "Start it with `nunatak serve`, or point NUNATAK_URL at it. For a private certificate authority, set SSL_CERT_FILE.";
-const NO_DATABASE: &str =
-    "Start the database, and check the server's NUNATAK_DATABASE_URL. The server's log has the cause.";
-const NO_LOGIN: &str =
-    "Set NUNATAK_CREDENTIAL to client-id:secret. If root's is lost, `nunatak reset-root` makes a new one.";
+const NO_DATABASE: &str = "Start the database, and check the server's NUNATAK_DATABASE_URL. The server's log has the cause.";
+const NO_LOGIN: &str = "Set NUNATAK_CREDENTIAL to client-id:secret. If root's is lost, `nunatak reset-root` makes a new one.";
 const NO_SETTINGS: &str = "Correct the catalog's settings. The server's NUNATAK_ALLOW_PATHS and NUNATAK_ALLOW_HOSTS have to cover them.";
 const NO_RECEIVER: &str =
     "Make the receiver answer 2xx within 10 seconds; it then catches up. Or delete the webhook.";
@@ -34,7 +32,10 @@ pub fn command() -> Command {
         &["doctor", "doctor lake --json", "doctor --tables"],
     )
     .arg(Arg::new(CATALOG).help("Only this catalog"))
-    .arg(switch(TABLES, "Also check that each table and view can be read, and that none is behind storage"))
+    .arg(switch(
+        TABLES,
+        "Also check that each table and view can be read, and that none is behind storage",
+    ))
 }
 
 /// Any failure is exit code 1, which is all that Docker allows a health check.
@@ -67,12 +68,19 @@ impl Findings {
             StepStatus::Skipped => "skipped",
         };
         self.output.text(format!("{word:8} {check}"));
-        for (label, text) in
-            [("", message.as_str()), ("Fix: ", fix)].into_iter().filter(|(_, text)| !text.is_empty())
+        for (label, text) in [("", message.as_str()), ("Fix: ", fix)]
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
         {
-            self.output.text(format!("{:8} {label}{}", "", one_line(text)));
+            self.output
+                .text(format!("{:8} {label}{}", "", one_line(text)));
         }
-        self.all.push(Finding { check: check.into(), status, message, fix: fix.into() });
+        self.all.push(Finding {
+            check: check.into(),
+            status,
+            message,
+            fix: fix.into(),
+        });
     }
 
     /// What the caller may not check is skipped.
@@ -80,7 +88,8 @@ impl Findings {
         match &outcome {
             Ok(_) => self.add(check, StepStatus::Passed, String::new(), ""),
             Err(error)
-                if error.to_string().starts_with("Principal ") && status_of(error.as_ref()) == Some(403) =>
+                if error.to_string().starts_with("Principal ")
+                    && status_of(error.as_ref()) == Some(403) =>
             {
                 self.add(check, StepStatus::Skipped, error.to_string(), "");
             }
@@ -91,10 +100,18 @@ impl Findings {
 }
 
 pub async fn doctor(mut call: Call<'_>) -> Result<(), Failure> {
-    let mut findings = Findings { all: Vec::new(), output: call.output };
+    let mut findings = Findings {
+        all: Vec::new(),
+        output: call.output,
+    };
     examine(&mut call, &mut findings).await;
     call.output.json(&json!(findings.all));
-    match findings.all.iter().filter(|finding| finding.status == StepStatus::Failed).count() {
+    match findings
+        .all
+        .iter()
+        .filter(|finding| finding.status == StepStatus::Failed)
+        .count()
+    {
         0 => Ok(()),
         failed => Err(format!("{failed} check(s) failed").into()),
     }
@@ -135,15 +152,23 @@ async fn examine(call: &mut Call<'_>, findings: &mut Findings) -> Option<()> {
         .ok()
         .filter(|_| call.optional(CATALOG).is_none())?;
     for webhook in items(&webhooks["webhooks"]) {
-        let outcome = if webhook["failures"] == 0 { Ok(()) } else { Err(cell(&webhook["error"]).into()) };
-        findings.note(&format!("Webhook {}", cell(&webhook["name"])), outcome, NO_RECEIVER);
+        let outcome = if webhook["failures"] == 0 {
+            Ok(())
+        } else {
+            Err(cell(&webhook["error"]).into())
+        };
+        findings.note(
+            &format!("Webhook {}", cell(&webhook["name"])),
+            outcome,
+            NO_RECEIVER,
+        );
     }
     Some(())
 }
 
 async fn check(call: &Call<'_>, findings: &mut Findings, catalog: &str, what: &str) {
-    let (title, path) =
-        (format!("The {what} of {catalog}"), managed(["catalogs", catalog, &format!("{what}-check")]));
+    let title = format!("The {what} of {catalog}");
+    let path = managed(["catalogs", catalog, &format!("{what}-check")]);
     match call.client.change(Method::POST, &path, &Value::Null).await {
         Ok(report) if report["ok"] == false => {
             for step in items(&report["steps"]).filter(|step| step["status"] == "failed") {
@@ -161,7 +186,11 @@ async fn check(call: &Call<'_>, findings: &mut Findings, catalog: &str, what: &s
 
 async fn check_tables(call: &mut Call<'_>, findings: &mut Findings, catalog: &str) {
     let title = format!("The tables of {catalog}");
-    let request = RecoveryRequest { dry_run: true, register: false, search: Some(Vec::new()) };
+    let request = RecoveryRequest {
+        dry_run: true,
+        register: false,
+        search: Some(Vec::new()),
+    };
     let items = match recover::run(&mut call.client, catalog, &request).await {
         Ok((_, items)) => items,
         Err(error) => {
@@ -180,13 +209,19 @@ async fn check_tables(call: &mut Call<'_>, findings: &mut Findings, catalog: &st
                     format!("Run `nunatak recover {catalog}`."),
                 )
             }
-            RecoveryOutcome::Undecided => {
-                (format!("{reason}: {}", item.candidates.join(", ")), recover::HOW_TO_CHOOSE.into())
-            }
+            RecoveryOutcome::Undecided => (
+                format!("{reason}: {}", item.candidates.join(", ")),
+                recover::HOW_TO_CHOOSE.into(),
+            ),
             RecoveryOutcome::Unreadable => (reason, NO_FILES.into()),
             _ => continue,
         };
-        findings.add(&format!("{title}: {}", recover::name_of(&item)), StepStatus::Failed, message, &fix);
+        findings.add(
+            &format!("{title}: {}", recover::name_of(&item)),
+            StepStatus::Failed,
+            message,
+            &fix,
+        );
     }
     if findings.all.len() == failures_before {
         findings.add(&title, StepStatus::Passed, String::new(), "");

@@ -24,21 +24,34 @@ pub struct Refusal {
 }
 
 pub fn usage(message: impl Into<String>) -> super::Failure {
-    Refusal { status: 400, message: message.into() }.into()
+    Refusal {
+        status: 400,
+        message: message.into(),
+    }
+    .into()
 }
 
 /// Says where a failure was, and keeps its exit code.
 pub fn within(place: String) -> impl FnOnce(super::Failure) -> super::Failure {
     move |failure| {
-        Refusal { status: status_of(failure.as_ref()).unwrap_or(500), message: format!("{place}: {failure}") }
-            .into()
+        Refusal {
+            status: status_of(failure.as_ref()).unwrap_or(500),
+            message: format!("{place}: {failure}"),
+        }
+        .into()
     }
 }
 
 pub fn status_of(failure: &(dyn Error + 'static)) -> Option<u16> {
-    let of_own_rules =
-        || failure.downcast_ref::<nunatak_catalog::Error>().map(|error| error.kind.wire_form().0);
-    failure.downcast_ref::<Refusal>().map(|refusal| refusal.status).or_else(of_own_rules)
+    let of_own_rules = || {
+        failure
+            .downcast_ref::<nunatak_catalog::Error>()
+            .map(|error| error.kind.wire_form().0)
+    };
+    failure
+        .downcast_ref::<Refusal>()
+        .map(|refusal| refusal.status)
+        .or_else(of_own_rules)
 }
 
 pub fn code_of(failure: &(dyn Error + 'static)) -> ExitCode {

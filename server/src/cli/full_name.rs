@@ -25,7 +25,12 @@ impl Container {
     pub fn parse(text: &str) -> Result<Self, Failure> {
         let mut parts = dotted::split(text)?.into_iter();
         let catalog = parts.next().ok_or_else(|| usage("the name is empty"))?;
-        Ok(Self { catalog, namespace: (parts.len() > 0).then(|| Namespace::new(parts)).transpose()? })
+        Ok(Self {
+            catalog,
+            namespace: (parts.len() > 0)
+                .then(|| Namespace::new(parts))
+                .transpose()?,
+        })
     }
 
     /// For a query. Empty for a catalog.
@@ -35,18 +40,32 @@ impl Container {
 
     /// Of the namespace's tables or views, in the catalog's own API.
     pub fn listing(&self, kind: Kind) -> String {
-        let (api, catalog) =
-            (if kind == Kind::Generic { "polaris/v1" } else { "v1" }, url_segment(self.catalog.as_str()));
-        format!("catalog/{api}/{catalog}/namespaces/{}/{}s", self.encoded_namespace(), kind.as_str())
+        let api = if kind == Kind::Generic {
+            "polaris/v1"
+        } else {
+            "v1"
+        };
+        let catalog = url_segment(self.catalog.as_str());
+        format!(
+            "catalog/{api}/{catalog}/namespaces/{}/{}s",
+            self.encoded_namespace(),
+            kind.as_str()
+        )
     }
 }
 
 impl FullName {
     pub fn parse(text: &str) -> Result<Self, Failure> {
         let Container { catalog, namespace } = Container::parse(text)?;
-        let parts = namespace.as_ref().and_then(|whole| Some((whole.parent()?, whole.last_level())));
-        let (namespace, name) = parts.ok_or_else(|| usage(format!("name the table as {TABLE_NAME}")))?;
-        Ok(Self { catalog, name: namespace.table(Name::new(name)?) })
+        let parts = namespace
+            .as_ref()
+            .and_then(|whole| Some((whole.parent()?, whole.last_level())));
+        let (namespace, name) =
+            parts.ok_or_else(|| usage(format!("name the table as {TABLE_NAME}")))?;
+        Ok(Self {
+            catalog,
+            name: namespace.table(Name::new(name)?),
+        })
     }
 
     /// In the management API. `collection` is such as `tables`.
@@ -63,15 +82,24 @@ impl FullName {
 
     /// Where it is loaded.
     pub fn address(&self, kind: Kind) -> String {
-        let container =
-            Container { catalog: self.catalog.clone(), namespace: Some(self.name.namespace.clone()) };
-        format!("{}/{}", container.listing(kind), url_segment(self.name.name.as_str()))
+        let container = Container {
+            catalog: self.catalog.clone(),
+            namespace: Some(self.name.namespace.clone()),
+        };
+        format!(
+            "{}/{}",
+            container.listing(kind),
+            url_segment(self.name.name.as_str())
+        )
     }
 
     /// `None` if nothing has the name. A missing name is told before a missing privilege.
     pub async fn kind(&self, client: &Client) -> Result<Option<Kind>, Failure> {
         for kind in Kind::ALL {
-            match client.require(&format!("{}?snapshots=refs", self.address(kind))).await {
+            match client
+                .require(&format!("{}?snapshots=refs", self.address(kind)))
+                .await
+            {
                 Err(error) if matches!(status_of(error.as_ref()), Some(404 | 406)) => {}
                 Err(error) if status_of(error.as_ref()) != Some(403) => return Err(error),
                 _ => return Ok(Some(kind)),

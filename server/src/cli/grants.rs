@@ -31,7 +31,10 @@ pub fn command() -> Command {
         let help = "A catalog, a namespace, a table or a view, such as lake.shop";
         [
             Arg::new(OBJECT).required(true).help(help),
-            switch(NAMESPACE, "It is a namespace, even if a table has the same name"),
+            switch(
+                NAMESPACE,
+                "It is a namespace, even if a table has the same name",
+            ),
         ]
     };
     let changing = |name, about| {
@@ -50,20 +53,31 @@ pub fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommands([
-            verb("list", "List the grants that reach an object", &[]).args(object()).arg(option(
-                PRINCIPAL,
-                "NAME",
-                "What this principal may do, and why",
-            )),
+            verb("list", "List the grants that reach an object", &[])
+                .args(object())
+                .arg(option(
+                    PRINCIPAL,
+                    "NAME",
+                    "What this principal may do, and why",
+                )),
             changing("add", "Grant a privilege to a catalog role"),
-            changing("revoke", "Revoke one").arg(switch(CASCADE, "Also on everything inside the object")),
+            changing("revoke", "Revoke one")
+                .arg(switch(CASCADE, "Also on everything inside the object")),
         ])
 }
 
 pub fn granted_on(grant: &Value) -> String {
-    let name =
-        ["tableName", "viewName", "policyName"].iter().find_map(|key| grant.get(key)).unwrap_or(&Value::Null);
-    format!("{} {}", cell(&grant["type"]), dotted(&grant["namespace"], name)).trim_end().to_owned()
+    let name = ["tableName", "viewName", "policyName"]
+        .iter()
+        .find_map(|key| grant.get(key))
+        .unwrap_or(&Value::Null);
+    format!(
+        "{} {}",
+        cell(&grant["type"]),
+        dotted(&grant["namespace"], name)
+    )
+    .trim_end()
+    .to_owned()
 }
 
 pub async fn run(call: &Call<'_>) -> Result<(), Failure> {
@@ -78,8 +92,14 @@ pub async fn run(call: &Call<'_>) -> Result<(), Failure> {
             let object = container
                 .namespace
                 .as_ref()
-                .map_or(GrantObject::Catalog, |name| GrantObject::Namespace { namespace: name.to_vec() });
-            (container.catalog.clone(), format!("namespace={}", container.encoded_namespace()), object)
+                .map_or(GrantObject::Catalog, |name| GrantObject::Namespace {
+                    namespace: name.to_vec(),
+                });
+            (
+                container.catalog.clone(),
+                format!("namespace={}", container.encoded_namespace()),
+                object,
+            )
         }
         Named::Tabular(kind, FullName { catalog, name }) => {
             let [namespace, own] = [name.namespace.path(), name.name.as_str()].map(url_segment);
@@ -95,13 +115,26 @@ pub async fn run(call: &Call<'_>) -> Result<(), Failure> {
     }
     let privilege = Privilege::from_name(&call.text(PRIVILEGE).to_uppercase())
         .ok_or_else(|| usage("unknown privilege"))?;
-    let (role, body) = (call.text(ROLE), json!({"grant": Grant { object, privilege }}));
-    let (path, what) = (
-        managed(["catalogs", catalog.as_str(), "catalog-roles", role, "grants"]),
-        format!("{privilege} on {}", granted_on(&body["grant"])),
-    );
+    let role = call.text(ROLE);
+    let body = json!({"grant": Grant { object, privilege }});
+    let path = managed([
+        "catalogs",
+        catalog.as_str(),
+        "catalog-roles",
+        role,
+        "grants",
+    ]);
+    let what = format!("{privilege} on {}", granted_on(&body["grant"]));
     match call.verb {
-        "add" => call.change(Method::PUT, &path, body, format!("Granted {what} to {role}")).await,
+        "add" => {
+            call.change(
+                Method::PUT,
+                &path,
+                body,
+                format!("Granted {what} to {role}"),
+            )
+            .await
+        }
         _ => {
             call.change(
                 Method::POST,
@@ -115,12 +148,18 @@ pub async fn run(call: &Call<'_>) -> Result<(), Failure> {
 }
 
 async fn list(call: &Call<'_>, catalog: &str, query: &str) -> Result<(), Failure> {
-    let (privilege, on) =
-        (|held: &Value| cell(&held["grant"]["privilege"]), |held: &Value| granted_on(&held["grant"]));
+    let privilege = |held: &Value| cell(&held["grant"]["privilege"]);
+    let on = |held: &Value| granted_on(&held["grant"]);
     let Some(principal) = call.optional(PRINCIPAL) else {
-        let reply =
-            call.client.require(&format!("{}?{query}", managed(["catalogs", catalog, "grants"]))).await?;
-        let [role, holders, principals] = ["catalogRole", "principalRoles", "principals"].map(field);
+        let reply = call
+            .client
+            .require(&format!(
+                "{}?{query}",
+                managed(["catalogs", catalog, "grants"])
+            ))
+            .await?;
+        let [role, holders, principals] =
+            ["catalogRole", "principalRoles", "principals"].map(field);
         call.output.list(
             &reply["grants"],
             &[
@@ -149,6 +188,9 @@ async fn list(call: &Call<'_>, catalog: &str, query: &str) -> Result<(), Failure
             on(&one["via"][0])
         )
     };
-    call.output.list(&reply["privileges"], &[("privilege", &field("privilege")), ("through", &through)]);
+    call.output.list(
+        &reply["privileges"],
+        &[("privilege", &field("privilege")), ("through", &through)],
+    );
     Ok(())
 }

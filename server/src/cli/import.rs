@@ -23,9 +23,16 @@ const RELEASE: &str = "release";
 const RETIRED: &str = "source-retired";
 
 pub fn command() -> Command {
-    let examples =
-        ["import --from hive --to lake --dry-run", "import --from hive --to lake --namespace shop --release"];
-    let catalog = |name| Arg::new(name).long(name).value_name("CATALOG").required(true);
+    let examples = [
+        "import --from hive --to lake --dry-run",
+        "import --from hive --to lake --namespace shop --release",
+    ];
+    let catalog = |name| {
+        Arg::new(name)
+            .long(name)
+            .value_name("CATALOG")
+            .required(true)
+    };
     documented(
         "import",
         "Adopt another catalog's tables into a managed one, without copying a file",
@@ -41,19 +48,31 @@ pub fn command() -> Command {
             .action(ArgAction::Append)
             .help("Only these namespaces, with all below them"),
         switch(DRY_RUN, "Only say what would happen"),
-        switch(READ_ONLY, "Refuse commits to the imported tables until the source has let go"),
+        switch(
+            READ_ONLY,
+            "Refuse commits to the imported tables until the source has let go",
+        ),
         switch(RELEASE, "Remove the source's entries, never its files"),
-        switch(RETIRED, "Leave the source's entries, but vouch that nothing uses them")
-            .conflicts_with(RELEASE),
+        switch(
+            RETIRED,
+            "Leave the source's entries, but vouch that nothing uses them",
+        )
+        .conflicts_with(RELEASE),
     ])
 }
 
 pub async fn import(call: Call<'_>) -> Result<(), Failure> {
-    let (arguments, output) = (call.arguments, call.output);
-    let levels = |name| dotted::split(name).map(|levels| levels.into_iter().map(Into::into).collect());
+    let arguments = call.arguments;
+    let output = call.output;
+    let levels =
+        |name| dotted::split(name).map(|levels| levels.into_iter().map(Into::into).collect());
     let request = ImportRequest {
         from: call.text(FROM).into(),
-        namespaces: call.all(NAMESPACE).into_iter().map(levels).collect::<Result<_, _>>()?,
+        namespaces: call
+            .all(NAMESPACE)
+            .into_iter()
+            .map(levels)
+            .collect::<Result<_, _>>()?,
         dry_run: arguments.get_flag(DRY_RUN),
         read_only: arguments.get_flag(READ_ONLY),
         source_entries: match (arguments.get_flag(RELEASE), arguments.get_flag(RETIRED)) {
@@ -63,14 +82,30 @@ pub async fn import(call: Call<'_>) -> Result<(), Failure> {
         },
     };
     let imports = managed(["catalogs", call.text(TO), "imports"]);
-    let started = call.client.change(Method::POST, &imports, &json!(request)).await?;
+    let started = call
+        .client
+        .change(Method::POST, &imports, &json!(request))
+        .await?;
     let id = started["id"].as_str().unwrap_or_default();
-    output
-        .text(format!("Import {id}{}", if request.dry_run { ", a dry run: nothing is changed" } else { "" }));
+    output.text(format!(
+        "Import {id}{}",
+        if request.dry_run {
+            ", a dry run: nothing is changed"
+        } else {
+            ""
+        }
+    ));
 
     let path = format!("{imports}/{id}");
-    let last =
-        Watch { call, path, token: String::new(), shown: Vec::new(), shown_on_page: 0 }.follow().await?;
+    let last = Watch {
+        call,
+        path,
+        token: String::new(),
+        shown: Vec::new(),
+        shown_on_page: 0,
+    }
+    .follow()
+    .await?;
     match (last.state, last.failed) {
         (ImportState::Failed, _) => Err(last.error.unwrap_or_default().into()),
         (_, 0) => {
@@ -111,7 +146,10 @@ impl Watch<'_> {
                 return Ok(progress);
             }
             if let Some(error) = progress.error.filter(|error| told.as_ref() != Some(error)) {
-                remark(&format!("The server will try again: {}", told.insert(error)));
+                remark(&format!(
+                    "The server will try again: {}",
+                    told.insert(error)
+                ));
             }
             tokio::time::sleep(POLL).await;
         }
@@ -124,24 +162,39 @@ impl Watch<'_> {
         }
         let path = format!("{}/items?pageSize=200&pageToken={}", self.path, self.token);
         let page = self.call.client.follow(&path).await?;
-        let ImportItems { items, next_page_token } = ImportItems::deserialize(page)?;
+        let ImportItems {
+            items,
+            next_page_token,
+        } = ImportItems::deserialize(page)?;
         for item in items.into_iter().skip(self.shown_on_page) {
-            let ImportItem { kind, namespace, name, outcome, reason } = item.clone();
+            let ImportItem {
+                kind,
+                namespace,
+                name,
+                outcome,
+                reason,
+            } = item.clone();
             if matches!(outcome, ImportOutcome::Pending | ImportOutcome::Releasing) {
                 return Ok(false);
             }
             self.shown.push(item);
             self.shown_on_page += 1;
-            let name = namespace.into_iter().chain(name).collect::<Vec<_>>().join(".");
-            let (outcome, reason) =
-                (format!("{outcome:?}").to_lowercase(), reason.map(|reason| format!(": {reason}")));
+            let name = namespace
+                .into_iter()
+                .chain(name)
+                .collect::<Vec<_>>()
+                .join(".");
+            let outcome = format!("{outcome:?}").to_lowercase();
+            let reason = reason.map(|reason| format!(": {reason}"));
             self.call.output.text(format!(
                 "[{}/{total}] {outcome} {kind} {name}{}",
                 self.shown.len(),
                 reason.unwrap_or_default()
             ));
         }
-        let Some(token) = next_page_token else { return Ok(false) };
+        let Some(token) = next_page_token else {
+            return Ok(false);
+        };
         (self.token, self.shown_on_page) = (token, 0);
         Ok(true)
     }

@@ -2,7 +2,8 @@
 
 use clap::{Arg, Command, value_parser};
 use nunatak_api_spec::management::{
-    MaintenanceChanges, MaintenanceJob, MaintenanceOperation, MaintenanceRequest, MaintenanceState, Rewritten,
+    MaintenanceChanges, MaintenanceJob, MaintenanceOperation, MaintenanceRequest, MaintenanceState,
+    Rewritten,
 };
 use reqwest::Method;
 use serde::Deserialize;
@@ -50,18 +51,29 @@ pub fn command() -> Command {
             "Snapshots to keep on each branch, however old [default: the table's setting]",
         )
         .value_parser(value_parser!(u32).range(1..)),
-        option(TARGET_SIZE, "SIZE", "Of a compacted file, such as 256MB [default: the table's setting]")
-            .value_parser(byte_count),
+        option(
+            TARGET_SIZE,
+            "SIZE",
+            "Of a compacted file, such as 256MB [default: the table's setting]",
+        )
+        .value_parser(byte_count),
     ])
 }
 
 fn milliseconds(text: &str) -> Result<u64, String> {
-    Ok(duration_with_unit(text)?.as_millis().try_into().unwrap_or(u64::MAX))
+    Ok(duration_with_unit(text)?
+        .as_millis()
+        .try_into()
+        .unwrap_or(u64::MAX))
 }
 
 pub async fn maintain(mut call: Call<'_>) -> Result<(), Failure> {
-    let (arguments, output) = (call.arguments, call.output);
-    let path = format!("{}/maintenance", FullName::parse(call.text(TABLE_NAME))?.path("tables"));
+    let arguments = call.arguments;
+    let output = call.output;
+    let path = format!(
+        "{}/maintenance",
+        FullName::parse(call.text(TABLE_NAME))?.path("tables")
+    );
     let request = MaintenanceRequest {
         dry_run: arguments.get_flag(DRY_RUN),
         older_than_ms: arguments.get_one(OLDER_THAN).copied(),
@@ -69,20 +81,28 @@ pub async fn maintain(mut call: Call<'_>) -> Result<(), Failure> {
         target_file_size_bytes: arguments.get_one(TARGET_SIZE).copied(),
         ..serde_json::from_value::<MaintenanceOperation>(call.text(OPERATION).into())?.into()
     };
-    let mut job =
-        MaintenanceJob::deserialize(call.client.change(Method::POST, &path, &json!(request)).await?)?;
+    let mut job = MaintenanceJob::deserialize(
+        call.client
+            .change(Method::POST, &path, &json!(request))
+            .await?,
+    )?;
     output.text(format!(
         "Job {}{}",
         job.id,
-        if request.dry_run { ", a dry run: nothing is changed" } else { "" }
+        if request.dry_run {
+            ", a dry run: nothing is changed"
+        } else {
+            ""
+        }
     ));
 
-    let (path, mut told) = (format!("{path}/{}", job.id), job.progress.clone());
+    let path = format!("{path}/{}", job.id);
+    let mut told = job.progress.clone();
     while job.state == MaintenanceState::Running {
-        let news = job
-            .error
-            .as_ref()
-            .map_or_else(|| job.progress.clone(), |error| format!("The server will try again: {error}"));
+        let news = job.error.as_ref().map_or_else(
+            || job.progress.clone(),
+            |error| format!("The server will try again: {error}"),
+        );
         if news != told {
             remark(&news);
             told = news;
@@ -103,11 +123,17 @@ pub async fn maintain(mut call: Call<'_>) -> Result<(), Failure> {
     }
 }
 
-pub fn show(output: Output, MaintenanceJob { changes, request, .. }: &MaintenanceJob) {
+pub fn show(
+    output: Output,
+    MaintenanceJob {
+        changes, request, ..
+    }: &MaintenanceJob,
+) {
     match &changes.spark_statement {
-        Some(statement) => {
-            output.text(format!("Spark {} {statement}", if request.dry_run { "would run" } else { "ran" }))
-        }
+        Some(statement) => output.text(format!(
+            "Spark {} {statement}",
+            if request.dry_run { "would run" } else { "ran" }
+        )),
         None if request.operation.deletes_files() => show_deleted(output, changes, request),
         None => {}
     }
@@ -116,22 +142,35 @@ pub fn show(output: Output, MaintenanceJob { changes, request, .. }: &Maintenanc
     {
         show_rewritten(output, &changes.rewritten, request);
     }
-    changes.notes.iter().for_each(|note| output.text(one_line(note)));
+    changes
+        .notes
+        .iter()
+        .for_each(|note| output.text(one_line(note)));
 }
 
 fn show_rewritten(output: Output, rewritten: &Rewritten, request: &MaintenanceRequest) {
-    let Rewritten { data_files, bytes, new_data_files, delete_files, manifests, new_manifests } = rewritten;
+    let Rewritten {
+        data_files,
+        bytes,
+        new_data_files,
+        delete_files,
+        manifests,
+        new_manifests,
+    } = rewritten;
     let megabytes = *bytes as f64 / f64::from(1 << 20);
     match (request.operation, request.dry_run) {
-        (MaintenanceOperation::Compact, true) => output
-            .text(format!("Would rewrite {data_files} data file(s), {megabytes:.1} MB, as {new_data_files}")),
+        (MaintenanceOperation::Compact, true) => output.text(format!(
+            "Would rewrite {data_files} data file(s), {megabytes:.1} MB, as {new_data_files}"
+        )),
         (MaintenanceOperation::Compact, false) => {
             output.text(format!(
                 "Rewrote {data_files} data file(s), {megabytes:.1} MB, as {new_data_files}, and removed {delete_files} delete file(s)"
             ));
         }
         (_, true) => output.text(format!("Would rewrite {manifests} manifest(s)")),
-        (_, false) => output.text(format!("Rewrote {manifests} manifest(s) as {new_manifests}")),
+        (_, false) => output.text(format!(
+            "Rewrote {manifests} manifest(s) as {new_manifests}"
+        )),
     }
 }
 
@@ -146,11 +185,20 @@ fn show_deleted(output: Output, changes: &MaintenanceChanges, request: &Maintena
         .iter()
         .for_each(|name| output.text(format!("{removed} the branch or tag {}", one_line(name))));
     if request.operation == MaintenanceOperation::ExpireSnapshots {
-        output.text(format!("{expired} {} snapshot(s)", changes.expired_snapshots));
+        output.text(format!(
+            "{expired} {} snapshot(s)",
+            changes.expired_snapshots
+        ));
     }
     output.text(format!("{deleted} {} file(s)", changes.deleted_files));
-    changes.sample.iter().for_each(|file| output.text(format!("  {file}")));
-    if let more @ 1.. = changes.deleted_files.saturating_sub(changes.sample.len() as u64) {
+    changes
+        .sample
+        .iter()
+        .for_each(|file| output.text(format!("  {file}")));
+    if let more @ 1.. = changes
+        .deleted_files
+        .saturating_sub(changes.sample.len() as u64)
+    {
         output.text(format!("  and {more} more"));
     }
 }

@@ -42,8 +42,13 @@ const SHELL: &str = "shell";
 
 /// `examples` are what follows `nunatak`.
 fn documented(name: &'static str, about: &'static str, examples: &[&str]) -> Command {
-    let examples: String = examples.iter().map(|example| format!("\n  nunatak {example}")).collect();
-    Command::new(name).about(about).after_help(format!("Examples:{examples}"))
+    let examples: String = examples
+        .iter()
+        .map(|example| format!("\n  nunatak {example}"))
+        .collect();
+    Command::new(name)
+        .about(about)
+        .after_help(format!("Examples:{examples}"))
 }
 
 fn command() -> Command {
@@ -66,7 +71,11 @@ fn command() -> Command {
         trail::events_command(),
         webhooks::command(),
         doctor::command(),
-        documented("health", "Succeed if the server is ready", &["health --url http://catalog:8181"]),
+        documented(
+            "health",
+            "Succeed if the server is ready",
+            &["health --url http://catalog:8181"],
+        ),
     ];
     let on_the_database = [copy_database::command(), reset_root::command()];
     let serve = documented(
@@ -88,9 +97,16 @@ fn command() -> Command {
         .subcommand(serve.args(Settings::arguments()))
         .subcommands(clients.map(|client| client.args(client::arguments()).arg(output::argument())))
         .subcommands(
-            on_the_database.map(|command| command.arg(output::argument()).args(Settings::arguments())),
+            on_the_database
+                .map(|command| command.arg(output::argument()).args(Settings::arguments())),
         )
-        .subcommand(completions.arg(Arg::new(SHELL).required(true).value_parser(value_parser!(Shell))))
+        .subcommand(
+            completions.arg(
+                Arg::new(SHELL)
+                    .required(true)
+                    .value_parser(value_parser!(Shell)),
+            ),
+        )
 }
 
 pub fn run() -> ExitCode {
@@ -115,10 +131,12 @@ fn dispatch(matches: &ArgMatches) -> Result<(), Failure> {
     match name {
         "serve" => runtime.block_on(serve::serve(settings()?)),
         "copy-database" => runtime.block_on(copy_database::copy_database(settings()?, arguments)),
-        "reset-root" => runtime.block_on(reset_root::reset_root(settings()?, Output::of(arguments))),
+        "reset-root" => {
+            runtime.block_on(reset_root::reset_root(settings()?, Output::of(arguments)))
+        }
         "completions" => {
-            let (shell, mut script) =
-                (*arguments.get_one::<Shell>(SHELL).ok_or("no shell given")?, Vec::new());
+            let shell = *arguments.get_one::<Shell>(SHELL).ok_or("no shell given")?;
+            let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), "nunatak", &mut script);
             output::print(&String::from_utf8(script)?);
             Ok(())
@@ -165,7 +183,9 @@ mod tests {
             let help = command.get_after_help().unwrap().to_string();
             assert!(help.lines().count() > 1, "{command}");
             for example in help.lines().skip(1) {
-                let words = example.split_whitespace().take_while(|word| !["|", ">"].contains(word));
+                let words = example
+                    .split_whitespace()
+                    .take_while(|word| !["|", ">"].contains(word));
                 let parsed = super::command()
                     .try_get_matches_from(words)
                     .map_err(|error| format!("{example}: {error}"));

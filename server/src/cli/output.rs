@@ -12,12 +12,22 @@ use crate::overview::items;
 const JSON: &str = "json";
 
 pub fn argument() -> Arg {
-    Arg::new(JSON).long(JSON).global(true).action(ArgAction::SetTrue).display_order(100).help("Print JSON")
+    Arg::new(JSON)
+        .long(JSON)
+        .global(true)
+        .action(ArgAction::SetTrue)
+        .display_order(100)
+        .help("Print JSON")
 }
 
 /// Returns false once nobody reads, as after `| head`.
 pub fn print(text: &str) -> bool {
-    writeln!(std::io::stdout(), "{}", printable(text.trim_end_matches('\n'))).is_ok()
+    writeln!(
+        std::io::stdout(),
+        "{}",
+        printable(text.trim_end_matches('\n'))
+    )
+    .is_ok()
 }
 
 /// For what is not the result: progress and hints.
@@ -35,7 +45,9 @@ pub type Column<'a> = (&'a str, &'a dyn Fn(&Value) -> String);
 
 impl Output {
     pub fn of(arguments: &ArgMatches) -> Self {
-        Self { is_json: arguments.get_flag(JSON) }
+        Self {
+            is_json: arguments.get_flag(JSON),
+        }
     }
 
     /// Left out of JSON.
@@ -68,7 +80,10 @@ impl Output {
 }
 
 pub fn table(array: &Value, columns: &[Column<'_>]) -> String {
-    let headings = columns.iter().map(|(heading, _)| heading.to_uppercase()).collect();
+    let headings = columns
+        .iter()
+        .map(|(heading, _)| heading.to_uppercase())
+        .collect();
     let rows = items(array).map(|item| columns.iter().map(|(_, fill)| fill(item)).collect());
     aligned(std::iter::once(headings).chain(rows))
 }
@@ -84,12 +99,19 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
 }
 
 fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows: Vec<Vec<String>> =
-        rows.map(|row| row.iter().map(|cell| one_line(cell).into()).collect()).collect();
+    let rows: Vec<Vec<String>> = rows
+        .map(|row| row.iter().map(|cell| one_line(cell).into()).collect())
+        .collect();
     let width_of = |column| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.width()).max().unwrap_or(0)
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell: &String| cell.width())
+            .max()
+            .unwrap_or(0)
     };
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width_of).collect();
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len))
+        .map(width_of)
+        .collect();
     let line = |row: &Vec<String>| {
         let padded = row
             .iter()

@@ -23,8 +23,11 @@ pub(super) const HOW_TO_CHOOSE: &str =
     "Register the right file under the table's name, with \"overwrite\": true.";
 
 pub fn command() -> Command {
-    let examples =
-        ["recover lake --dry-run", "recover lake", "recover lake --register --search s3://lake/shop"];
+    let examples = [
+        "recover lake --dry-run",
+        "recover lake",
+        "recover lake --register --search s3://lake/shop",
+    ];
     documented(
         "recover",
         "Catch a catalog's tables and views up with storage, after a restore or a failover",
@@ -33,7 +36,10 @@ pub fn command() -> Command {
     .args([
         Arg::new(CATALOG).required(true),
         switch(DRY_RUN, "Only say what would happen"),
-        switch(REGISTER, "Also register the tables and views that only storage has"),
+        switch(
+            REGISTER,
+            "Also register the tables and views that only storage has",
+        ),
         Arg::new(SEARCH)
             .long(SEARCH)
             .value_name("LOCATION")
@@ -56,22 +62,38 @@ pub async fn recover(mut call: Call<'_>) -> Result<(), Failure> {
     report["items"] = json!(items);
     call.output.json(&report);
     for item in &items {
-        call.output.text(format!("{} {} {}", cell(&json!(item.outcome)), item.kind, name_of(item)));
-        for line in item.reason.iter().chain(&item.metadata_location).chain(&item.candidates) {
+        call.output.text(format!(
+            "{} {} {}",
+            cell(&json!(item.outcome)),
+            item.kind,
+            name_of(item)
+        ));
+        for line in item
+            .reason
+            .iter()
+            .chain(&item.metadata_location)
+            .chain(&item.candidates)
+        {
             call.output.text(format!("  {line}"));
         }
     }
     let count = |outcome| items.iter().filter(|item| item.outcome == outcome).count();
-    call.output.text(match request.dry_run {
-        true => format!(
+    call.output.text(if request.dry_run {
+        format!(
             "Checked {}, of which {} are behind. Nothing was changed.",
             recovery.checked,
             count(Outcome::Behind)
-        ),
-        false => format!("Checked {}, and caught up {}.", recovery.checked, count(Outcome::CaughtUp)),
+        )
+    } else {
+        format!(
+            "Checked {}, and caught up {}.",
+            recovery.checked,
+            count(Outcome::CaughtUp)
+        )
     });
     if !request.register && count(Outcome::Unknown) > 0 {
-        call.output.text("To register those that are unknown, add --register.");
+        call.output
+            .text("To register those that are unknown, add --register.");
     }
     match (count(Outcome::Undecided), count(Outcome::Unreadable)) {
         (0, 0) => Ok(()),
@@ -81,7 +103,12 @@ pub async fn recover(mut call: Call<'_>) -> Result<(), Failure> {
 }
 
 pub(super) fn name_of(item: &RecoveryItem) -> String {
-    dotted::join(item.namespace.iter().chain([&item.name]).map(String::as_str))
+    dotted::join(
+        item.namespace
+            .iter()
+            .chain([&item.name])
+            .map(String::as_str),
+    )
 }
 
 /// Runs a recovery to its end.
@@ -91,13 +118,19 @@ pub(super) async fn run(
     request: &RecoveryRequest,
 ) -> Result<(Recovery, Vec<RecoveryItem>), Failure> {
     let recoveries = managed(["catalogs", catalog, "recoveries"]);
-    let mut recovery =
-        Recovery::deserialize(client.change(Method::POST, &recoveries, &json!(request)).await?)?;
+    let mut recovery = Recovery::deserialize(
+        client
+            .change(Method::POST, &recoveries, &json!(request))
+            .await?,
+    )?;
     let path = format!("{recoveries}/{}", recovery.id);
     let mut told = None;
     while recovery.state == RecoveryState::Running {
         if let Some(error) = recovery.error.filter(|error| told.as_ref() != Some(error)) {
-            remark(&format!("The server will try again: {}", told.insert(error)));
+            remark(&format!(
+                "The server will try again: {}",
+                told.insert(error)
+            ));
         }
         tokio::time::sleep(POLL).await;
         recovery = Recovery::deserialize(client.follow(&path).await?)?;
@@ -105,6 +138,14 @@ pub(super) async fn run(
     if recovery.state == RecoveryState::Failed {
         return Err(recovery.error.unwrap_or_default().into());
     }
-    let items = client.pages(&format!("{path}/items?"), "items", usize::MAX).await?;
-    Ok((recovery, items.into_iter().map(RecoveryItem::deserialize).collect::<Result<_, _>>()?))
+    let items = client
+        .pages(&format!("{path}/items?"), "items", usize::MAX)
+        .await?;
+    Ok((
+        recovery,
+        items
+            .into_iter()
+            .map(RecoveryItem::deserialize)
+            .collect::<Result<_, _>>()?,
+    ))
 }

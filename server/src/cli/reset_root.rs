@@ -29,9 +29,17 @@ pub async fn reset_root(settings: Settings, output: Output) -> Result<(), Failur
         return Err(NOTHING_THERE.into());
     }
     let credential = root_credential(&settings)?;
-    let recording = store.recording(vec![audit::record("", None, "reset-root", "principal root")]);
+    let recording = store.recording(vec![audit::record(
+        "",
+        None,
+        "reset-root",
+        "principal root",
+    )]);
     recording.reset_root(&credential.to_stored().await?).await?;
-    let generated = settings.root_credential.is_none().then(|| credential.secret.expose_secret());
+    let generated = settings
+        .root_credential
+        .is_none()
+        .then(|| credential.secret.expose_secret());
     output.json(&serde_json::json!({"clientId": credential.client_id, "clientSecret": generated}));
     match settings.root_credential {
         Some(_) => output.text("The root credential is now the one in the settings."),

@@ -36,7 +36,11 @@ const TOLERATED_SKEW_MS: i64 = 5000;
 
 pub async fn serve(settings: Settings) -> Result<(), Failure> {
     // Before anything is stored: a start that failed later would lose the credential it had generated.
-    let socket = Socket::bind(settings.listen, settings.tls.as_ref(), settings.max_connections)?;
+    let socket = Socket::bind(
+        settings.listen,
+        settings.tls.as_ref(),
+        settings.max_connections,
+    )?;
     let local_folders = LocalFolders::new(&settings.allow_paths, &settings.private_files())
         .map_err(|error| format!("NUNATAK_ALLOW_PATHS: {error}"))?;
     let spark = settings
@@ -45,30 +49,53 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         .map(Spark::new)
         .transpose()
         .map_err(|error| format!("NUNATAK_SPARK_CONNECT: {error}"))?;
-    let (stop, metrics) = (stop_signal()?, telemetry::start_metrics()?);
-    let Some(store) = open_store(&settings.database, &socket, &stop).await? else { return Ok(()) };
+    let stop = stop_signal()?;
+    let metrics = telemetry::start_metrics()?;
+    let Some(store) = open_store(&settings.database, &socket, &stop).await? else {
+        return Ok(());
+    };
     let _in_use = if let DatabaseUrl::Sqlite(file) = &settings.database {
         Some(data_dir::mark_in_use(file)?)
     } else {
         None
     };
-    let keys = Keys::new(&secret_key(&settings)?, settings.previous_secret_key.as_ref());
+    let keys = Keys::new(
+        &secret_key(&settings)?,
+        settings.previous_secret_key.as_ref(),
+    );
     let http = GuardedHttp::new(settings.allow_hosts.clone());
-    let environment = Environment { local_folders, http, credential_lifetime: settings.credential_lifetime };
+    let environment = Environment {
+        local_folders,
+        http,
+        credential_lifetime: settings.credential_lifetime,
+    };
     let cache = Arc::new(MetadataCache::new(settings.cache_bytes));
-    let backends =
-        Arc::new(Backends::new(environment, Sealer::new(&keys)?, Arc::clone(&cache), store.clone()));
+    let backends = Arc::new(Backends::new(
+        environment,
+        Sealer::new(&keys)?,
+        Arc::clone(&cache),
+        store.clone(),
+    ));
     backends.reseal(&store).await?;
     let audit = AuditLog::new(store.for_background());
     let authenticator = Authenticator::new(store.clone(), audit.clone(), &keys, &settings)?;
 
     let generated = bootstrap(&store, &backends, &settings).await?;
-    let has_catalog = store.look_up(Lookup::catalog(&settings.default_catalog)).await?.catalog.is_some();
+    let has_catalog = store
+        .look_up(Lookup::catalog(&settings.default_catalog))
+        .await?
+        .catalog
+        .is_some();
     // Nobody may be reading our output, and that is no reason to stop.
     drop(writeln!(
         std::io::stdout(),
         "{}",
-        banner(&settings, socket.address()?, generated.as_ref(), has_catalog)
+        banner(
+            &settings,
+            socket.address()?,
+            generated.as_ref(),
+            has_catalog
+        )
     ));
 
     let mut background = start_background_work(&settings, &store, &backends, spark);
@@ -134,7 +161,13 @@ fn start_background_work(
         tasks.spawn(scheduler.run());
     }
     if settings.jobs.contains(&JobKind::Webhook) {
-        tasks.spawn(Courier { store: store.clone(), backends: Arc::clone(backends) }.run());
+        tasks.spawn(
+            Courier {
+                store: store.clone(),
+                backends: Arc::clone(backends),
+            }
+            .run(),
+        );
     }
     if settings.jobs.contains(&JobKind::Cleanup) {
         tasks.spawn(jobs::sweep(store.clone(), settings.audit_retention));
@@ -205,7 +238,10 @@ fn secret_key(settings: &Settings) -> Result<SecretString, Failure> {
     let folder = &settings.data_dir;
     let stored = data_dir::secret_key(folder, fresh);
     Ok(stored.map_err(|error| {
-        format!("cannot keep the secret key in {} (NUNATAK_DATA_DIR): {error}", folder.display())
+        format!(
+            "cannot keep the secret key in {} (NUNATAK_DATA_DIR): {error}",
+            folder.display()
+        )
     })?)
 }
 
@@ -214,7 +250,8 @@ fn stop_signal() -> std::io::Result<CancellationToken> {
     use tokio::signal::unix::{SignalKind, signal};
     let stop = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        let mut signals = signal(kind)?;
+        let stop = stop.clone();
         tokio::spawn(async move {
             signals.recv().await;
             stop.cancel();

@@ -27,15 +27,23 @@ pub fn audit_command() -> Command {
     documented(
         "audit",
         "Read the audit trail, newest first",
-        &["audit --principal ana --since 2h", "audit --catalog lake --outcome refused"],
+        &[
+            "audit --principal ana --since 2h",
+            "audit --catalog lake --outcome refused",
+        ],
     )
     .args([
-        option(CATALOG, "CATALOG", "Only this catalog's part, which its own administrators may read"),
+        option(
+            CATALOG,
+            "CATALOG",
+            "Only this catalog's part, which its own administrators may read",
+        ),
         option(principal, "NAME", "Only by this principal"),
         option(action, "ACTION", "Such as drop-table"),
         option(object, "OBJECT", "Such as 'table shop.orders'"),
         option(outcome, "OUTCOME", "Only with this outcome").value_parser(["allowed", "refused"]),
-        option(SINCE, "TIME", "No older than this, such as 30m or 7d").value_parser(duration_with_unit),
+        option(SINCE, "TIME", "No older than this, such as 30m or 7d")
+            .value_parser(duration_with_unit),
         limit_option(),
     ])
 }
@@ -58,14 +66,18 @@ pub fn events_command() -> Command {
 }
 
 fn path_of(call: &Call<'_>, collection: &str) -> String {
-    call.optional(CATALOG)
-        .map_or_else(|| managed([collection]), |catalog| managed(["catalogs", catalog, collection]))
+    call.optional(CATALOG).map_or_else(
+        || managed([collection]),
+        |catalog| managed(["catalogs", catalog, collection]),
+    )
 }
 
 pub async fn audit(call: &Call<'_>) -> Result<(), Failure> {
     let mut path = path_of(call, "audit") + "?";
     path.extend(
-        FILTERS.iter().filter_map(|name| Some(format!("{name}={}&", url_segment(call.optional(name)?)))),
+        FILTERS
+            .iter()
+            .filter_map(|name| Some(format!("{name}={}&", url_segment(call.optional(name)?)))),
     );
     let age_ms = call
         .arguments
@@ -74,10 +86,21 @@ pub async fn audit(call: &Call<'_>) -> Result<(), Failure> {
     path.extend(age_ms.map(|age_ms| format!("since={}&", now_ms().saturating_sub(age_ms))));
     let records = call
         .client
-        .pages(&path, "records", call.arguments.get_one(LIMIT).copied().unwrap_or(usize::MAX))
+        .pages(
+            &path,
+            "records",
+            call.arguments.get_one(LIMIT).copied().unwrap_or(usize::MAX),
+        )
         .await?;
-    let [principal, action, catalog, object, outcome, detail] =
-        ["principal", "action", "catalog", "object", "outcome", "detail"].map(field);
+    let [principal, action, catalog, object, outcome, detail] = [
+        "principal",
+        "action",
+        "catalog",
+        "object",
+        "outcome",
+        "detail",
+    ]
+    .map(field);
     call.output.list(
         &records.into(),
         &[
@@ -94,9 +117,14 @@ pub async fn audit(call: &Call<'_>) -> Result<(), Failure> {
 }
 
 fn in_words(event: &Value) -> String {
-    let (number, change) = (cell(&event["sequence"]), &event["data"]);
-    let place = change["catalog"].as_str().map(|catalog| format!(" in {catalog}")).unwrap_or_default();
-    let [principal, action, object] = ["principal", "action", "object"].map(|key| cell(&change[key]));
+    let number = cell(&event["sequence"]);
+    let change = &event["data"];
+    let place = change["catalog"]
+        .as_str()
+        .map(|catalog| format!(" in {catalog}"))
+        .unwrap_or_default();
+    let [principal, action, object] =
+        ["principal", "action", "object"].map(|key| cell(&change[key]));
     one_line(&format!(
         "{}  {}  {principal}  {action}  {object}{place}",
         number.trim_start_matches('0'),
@@ -106,15 +134,26 @@ fn in_words(event: &Value) -> String {
 }
 
 pub async fn events(mut call: Call<'_>) -> Result<(), Failure> {
-    let (path, keeps_waiting) = (path_of(&call, "events"), call.arguments.get_flag(FOLLOW));
-    let mut cursor =
-        call.optional(CURSOR).unwrap_or(if keeps_waiting { LATEST_CURSOR } else { "" }).to_owned();
+    let path = path_of(&call, "events");
+    let keeps_waiting = call.arguments.get_flag(FOLLOW);
+    let mut cursor = call
+        .optional(CURSOR)
+        .unwrap_or(if keeps_waiting { LATEST_CURSOR } else { "" })
+        .to_owned();
     loop {
         let path = format!("{path}?cursor={}", url_segment(&cursor));
-        let page =
-            if keeps_waiting { call.client.follow(&path).await? } else { call.client.require(&path).await? };
-        let is_read = items(&page["events"])
-            .all(|event| print(&if call.output.is_json { event.to_string() } else { in_words(event) }));
+        let page = if keeps_waiting {
+            call.client.follow(&path).await?
+        } else {
+            call.client.require(&path).await?
+        };
+        let is_read = items(&page["events"]).all(|event| {
+            print(&if call.output.is_json {
+                event.to_string()
+            } else {
+                in_words(event)
+            })
+        });
         match items(&page["events"]).len() {
             0 if keeps_waiting => tokio::time::sleep(POLL).await,
             1.. if is_read => {}

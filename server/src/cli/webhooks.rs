@@ -20,19 +20,38 @@ pub fn command() -> Command {
         "webhooks",
         "webhooks create pipelines https://example.com/hook --catalog lake --action commit-table",
     ];
-    documented("webhooks", "Manage the addresses that events are sent to", &examples).subcommands([
-        verb("list", "List them, with how far each has got (the default)", &[]),
-        verb("create", "Create one, and print its signing secret", &[NAME, ADDRESS]).args([
+    documented(
+        "webhooks",
+        "Manage the addresses that events are sent to",
+        &examples,
+    )
+    .subcommands([
+        verb(
+            "list",
+            "List them, with how far each has got (the default)",
+            &[],
+        ),
+        verb(
+            "create",
+            "Create one, and print its signing secret",
+            &[NAME, ADDRESS],
+        )
+        .args([
             option(CATALOG, "CATALOG", "Only this catalog's events"),
             option(ACTION, "ACTION", "Only these; may be repeated").action(ArgAction::Append),
-            option(CURSOR, "CURSOR", "Start after this event [default: the latest]"),
+            option(
+                CURSOR,
+                "CURSOR",
+                "Start after this event [default: the latest]",
+            ),
         ]),
         verb("delete", "Delete one", &[NAME]),
     ])
 }
 
 pub async fn run(call: &Call<'_>) -> Result<(), Failure> {
-    let (name, all) = (call.text(NAME), managed(["webhooks"]));
+    let name = call.text(NAME);
+    let all = managed(["webhooks"]);
     match call.verb {
         "create" => {
             let [catalog, cursor] = [CATALOG, CURSOR].map(|name| call.optional(name));
@@ -40,7 +59,10 @@ pub async fn run(call: &Call<'_>) -> Result<(), Failure> {
             let reply = call.client.change(Method::POST, &all, &request).await?;
             call.output.show(
                 &reply,
-                format!("The signing secret of {name}, shown only this once: {}", cell(&reply["secret"])),
+                format!(
+                    "The signing secret of {name}, shown only this once: {}",
+                    cell(&reply["secret"])
+                ),
             );
         }
         "delete" => {

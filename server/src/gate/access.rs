@@ -60,47 +60,73 @@ impl AccessCache {
 
     pub async fn subject(&self, identity: &Identity, epoch: i64) -> Result<Subject<'_>> {
         match identity {
-            Identity::Anyone => {
-                Ok(Subject { server_wide: Privileges::ALL, ..self.holder_of(epoch, "anonymous", Vec::new()) })
-            }
+            Identity::Anyone => Ok(Subject {
+                server_wide: Privileges::ALL,
+                ..self.holder_of(epoch, "anonymous", Vec::new())
+            }),
             Identity::Principal(token) => self.local(token, epoch).await,
             Identity::External(user) => self.external(user, epoch).await,
         }
     }
 
     async fn local(&self, token: &Token, epoch: i64) -> Result<Subject<'_>> {
-        let load =
-            async { Ok::<_, Error>(self.store.principal_access(token.principal).await?.map(Arc::new)) };
-        let principal = self.principals.get_or_insert_async(&(epoch, token.principal), load).await?;
+        let load = async {
+            Ok::<_, Error>(
+                self.store
+                    .principal_access(token.principal)
+                    .await?
+                    .map(Arc::new),
+            )
+        };
+        let principal = self
+            .principals
+            .get_or_insert_async(&(epoch, token.principal), load)
+            .await?;
         let principal = principal
             .filter(|principal| principal.token_generation == token.generation)
             .ok_or_else(|| {
                 ErrorKind::Unauthenticated
                     .with("The token was revoked: its principal was deleted or its secret reset")
             })?;
-        let roles = principal.roles.iter().filter(|role| token.scope.allows(&role.name)).cloned().collect();
+        let roles = principal
+            .roles
+            .iter()
+            .filter(|role| token.scope.allows(&role.name))
+            .cloned()
+            .collect();
         let subject = self.holder_of(epoch, &principal.name, roles);
-        Ok(Subject { token: Some(token.clone()), must_rotate: principal.must_rotate, ..subject })
+        Ok(Subject {
+            token: Some(token.clone()),
+            must_rotate: principal.must_rotate,
+            ..subject
+        })
     }
 
     async fn external(&self, user: &ExternalUser, epoch: i64) -> Result<Subject<'_>> {
         let load = async {
             let roles = self.store.all_roles().await?.into_iter();
-            Ok::<_, Error>(Arc::new(roles.map(|role| (role.name.clone(), role)).collect()))
+            Ok::<_, Error>(Arc::new(
+                roles.map(|role| (role.name.clone(), role)).collect(),
+            ))
         };
         let known: Arc<HashMap<_, _>> = self.roles.get_or_insert_async(&epoch, load).await?;
         let mapped = user.mapped_roles.iter().filter_map(|name| known.get(name));
         // Otherwise anyone who can name a group at the provider could call it service_admin.
-        let claimed =
-            user.claimed_roles.iter().filter_map(|name| known.get(name)).filter(|role| role.federated);
-        let roles: HashMap<Uuid, &Role> = mapped.chain(claimed).map(|role| (role.id, role)).collect();
+        let claimed = user
+            .claimed_roles
+            .iter()
+            .filter_map(|name| known.get(name))
+            .filter(|role| role.federated);
+        let roles: HashMap<Uuid, &Role> =
+            mapped.chain(claimed).map(|role| (role.id, role)).collect();
         Ok(self.holder_of(epoch, &user.name, roles.into_values().cloned().collect()))
     }
 
     fn holder_of(&self, epoch: i64, name: &str, roles: Vec<Role>) -> Subject<'_> {
         let administrator = roles.iter().filter(|role| role.name == SERVICE_ADMIN);
-        let server_wide =
-            administrator.map(|_| Privileges::conferred_by(Privilege::ServiceManageAccess)).collect();
+        let server_wide = administrator
+            .map(|_| Privileges::conferred_by(Privilege::ServiceManageAccess))
+            .collect();
         Subject {
             cache: self,
             epoch,
@@ -128,8 +154,12 @@ impl Subject<'_> {
                     let granted = self.cache.store.granted(set, id).await?;
                     Ok::<_, Error>(granted.into_iter().map(Privileges::conferred_by).collect())
                 };
-                lacking = lacking
-                    .without(self.cache.privileges.get_or_insert_async(&(set.version, id), load).await?);
+                lacking = lacking.without(
+                    self.cache
+                        .privileges
+                        .get_or_insert_async(&(set.version, id), load)
+                        .await?,
+                );
                 if lacking.is_empty() {
                     return Ok(lacking);
                 }
@@ -142,9 +172,18 @@ impl Subject<'_> {
     async fn grant_sets(&self, catalog: Uuid) -> Result<Vec<Arc<GrantSet>>> {
         let mut sets = Vec::new();
         for role in &self.roles {
-            let load = async { self.cache.store.grant_set(role.id, catalog).await.map(Arc::new) };
-            let set =
-                self.cache.grant_sets.get_or_insert_async(&(self.epoch, role.id, catalog), load).await?;
+            let load = async {
+                self.cache
+                    .store
+                    .grant_set(role.id, catalog)
+                    .await
+                    .map(Arc::new)
+            };
+            let set = self
+                .cache
+                .grant_sets
+                .get_or_insert_async(&(self.epoch, role.id, catalog), load)
+                .await?;
             sets.extend(Some(set).filter(|set| !set.is_empty()));
         }
         Ok(sets)
@@ -160,11 +199,19 @@ impl Subject<'_> {
 
     pub async fn data_access(&self, table: &Securable) -> Result<Option<Access>> {
         let lacking = self
-            .lacking(Privileges::from(Privilege::TableWriteData) | Privilege::TableReadData, table)
+            .lacking(
+                Privileges::from(Privilege::TableWriteData) | Privilege::TableReadData,
+                table,
+            )
             .await?;
-        let levels =
-            [(Privilege::TableWriteData, Access::ReadWrite), (Privilege::TableReadData, Access::Read)];
-        Ok(levels.into_iter().find(|(privilege, _)| !lacking.contains(*privilege)).map(|(_, access)| access))
+        let levels = [
+            (Privilege::TableWriteData, Access::ReadWrite),
+            (Privilege::TableReadData, Access::Read),
+        ];
+        Ok(levels
+            .into_iter()
+            .find(|(privilege, _)| !lacking.contains(*privilege))
+            .map(|(_, access)| access))
     }
 
     pub async fn has_any_grant(&self, catalog: Uuid) -> Result<bool> {
@@ -172,22 +219,33 @@ impl Subject<'_> {
     }
 
     pub fn check_rotated(&self) -> Result<()> {
-        match self.must_rotate {
-            true => {
-                Err(ErrorKind::Forbidden
-                    .with(format!("Principal {} must rotate its secret first", self.name)))
-            }
-            false => Ok(()),
+        if self.must_rotate {
+            Err(ErrorKind::Forbidden.with(format!(
+                "Principal {} must rotate its secret first",
+                self.name
+            )))
+        } else {
+            Ok(())
         }
     }
 
     pub fn refusal(&self, lacking: Privileges, object: impl std::fmt::Display) -> Error {
-        ErrorKind::Forbidden.with(format!("Principal {} lacks {lacking} on {object}", self.name))
+        ErrorKind::Forbidden.with(format!(
+            "Principal {} lacks {lacking} on {object}",
+            self.name
+        ))
     }
 
     /// For a caller who may not even learn which names exist in the catalog.
     pub fn outsider_refusal(&self, needed: Privileges, catalog: impl std::fmt::Display) -> Error {
-        let need = if needed.is_empty() { String::new() } else { format!(", and this needs {needed}") };
-        ErrorKind::Forbidden.with(format!("Principal {} has no grant in catalog {catalog}{need}", self.name))
+        let need = if needed.is_empty() {
+            String::new()
+        } else {
+            format!(", and this needs {needed}")
+        };
+        ErrorKind::Forbidden.with(format!(
+            "Principal {} has no grant in catalog {catalog}{need}",
+            self.name
+        ))
     }
 }

@@ -63,11 +63,18 @@ pub(super) struct Demand {
 }
 
 pub(super) fn on<const N: usize>(object: Object, privileges: [Privilege; N]) -> Demand {
-    Demand { object, privileges: privileges.into_iter().collect(), listed_whole_by: None }
+    Demand {
+        object,
+        privileges: privileges.into_iter().collect(),
+        listed_whole_by: None,
+    }
 }
 
 fn listing<const N: usize>(object: Object, privilege: Privilege, others: [Privilege; N]) -> Demand {
-    Demand { listed_whole_by: Some(others.into_iter().collect()), ..on(object, [privilege]) }
+    Demand {
+        listed_whole_by: Some(others.into_iter().collect()),
+        ..on(object, [privilege])
+    }
 }
 
 impl Action<'_> {
@@ -78,34 +85,52 @@ impl Action<'_> {
         let existing = |kind, name: &TableName| Object::Existing(kind, name.clone());
         let vacancy = |name: &TableName| Object::Vacancy(name.clone());
         let container = |name: Option<Namespace>| name.map_or(Object::Catalog, Object::Namespace);
-        let by_kind =
-            |kind: Kind, table: Privilege, view: Privilege| if kind == Kind::View { view } else { table };
+        let by_kind = |kind: Kind, table: Privilege, view: Privilege| {
+            if kind == Kind::View { view } else { table }
+        };
 
         vec![match self {
             Self::GetConfig => on(Object::Catalog, []),
-            Self::ListNamespaces(parent) => {
-                listing(container(parent.cloned()), NamespaceList, [TableList, ViewList])
-            }
+            Self::ListNamespaces(parent) => listing(
+                container(parent.cloned()),
+                NamespaceList,
+                [TableList, ViewList],
+            ),
             Self::CreateNamespace(name) => on(container(name.parent()), [NamespaceCreate]),
             Self::NamespaceExists(name) => on(namespace(name), [NamespaceList]),
             Self::LoadNamespace(name) => on(namespace(name), [NamespaceReadProperties]),
             Self::UpdateNamespace(name) => on(namespace(name), [NamespaceWriteProperties]),
             Self::DropNamespace(name) => on(namespace(name), [NamespaceDrop]),
-            Self::List(kind, name) => listing(namespace(name), by_kind(kind, TableList, ViewList), []),
-            Self::Create(kind, name) | Self::Register { kind, name, overwrite: false } => {
-                on(vacancy(name), [by_kind(kind, TableCreate, ViewCreate)])
+            Self::List(kind, name) => {
+                listing(namespace(name), by_kind(kind, TableList, ViewList), [])
             }
-            Self::Register { kind, name, overwrite: true } => on(
+            Self::Create(kind, name)
+            | Self::Register {
+                kind,
+                name,
+                overwrite: false,
+            } => on(vacancy(name), [by_kind(kind, TableCreate, ViewCreate)]),
+            Self::Register {
+                kind,
+                name,
+                overwrite: true,
+            } => on(
                 Object::Replaceable(kind, name.clone()),
                 [by_kind(kind, TableFullMetadata, ViewFullMetadata)],
             ),
-            Self::Exists(kind, name) => on(existing(kind, name), [by_kind(kind, TableList, ViewList)]),
-            Self::Load(kind, name) => {
-                on(existing(kind, name), [by_kind(kind, TableReadProperties, ViewReadProperties)])
+            Self::Exists(kind, name) => {
+                on(existing(kind, name), [by_kind(kind, TableList, ViewList)])
             }
+            Self::Load(kind, name) => on(
+                existing(kind, name),
+                [by_kind(kind, TableReadProperties, ViewReadProperties)],
+            ),
             Self::CommitTable(name, request) => commit_demand(name, request),
             Self::CommitTransaction(changes) => {
-                return changes.iter().map(|(name, request)| commit_demand(name, request)).collect();
+                return changes
+                    .iter()
+                    .map(|(name, request)| commit_demand(name, request))
+                    .collect();
             }
             Self::CommitView(name) => on(existing(Kind::View, name), [ViewWriteProperties]),
             Self::UpdateGeneric(name) => on(existing(Kind::Generic, name), [TableWriteProperties]),
@@ -121,11 +146,15 @@ impl Action<'_> {
             Self::Drop(kind, name, Purge::DeleteFiles) => {
                 on(existing(kind, name), [TableDrop, TableWriteData])
             }
-            Self::Unregister(name) => on(existing(Kind::Table, name), [TableDrop, TableReadProperties]),
+            Self::Unregister(name) => on(
+                existing(Kind::Table, name),
+                [TableDrop, TableReadProperties],
+            ),
             Self::UseStagedData(name) => on(vacancy(name), [TableCreate, TableReadData]),
-            Self::UseData(name) | Self::PlanScan(name) | Self::ReportScan(name) | Self::ReadHealth(name) => {
-                on(existing(Kind::Table, name), [TableReadData])
-            }
+            Self::UseData(name)
+            | Self::PlanScan(name)
+            | Self::ReportScan(name)
+            | Self::ReadHealth(name) => on(existing(Kind::Table, name), [TableReadData]),
             Self::ReportCommit(name) => on(existing(Kind::Table, name), [TableWriteData]),
             Self::ReadMaintenance(name) => on(Object::AnyTable(name.clone()), [TableReadData]),
             Self::StartMaintenance(name, _) | Self::CancelMaintenance(name) => {
@@ -142,7 +171,11 @@ impl Action<'_> {
 
     /// The name that it frees, if any.
     pub(super) fn removes(&self) -> Option<&TableName> {
-        if let Self::Drop(_, name, _) | Self::Unregister(name) = self { Some(name) } else { None }
+        if let Self::Drop(_, name, _) | Self::Unregister(name) = self {
+            Some(name)
+        } else {
+            None
+        }
     }
 }
 
@@ -153,7 +186,10 @@ fn commit_demand(name: &TableName, request: &CommitTableRequest) -> Demand {
     } else if request.updates.is_empty() {
         on(table, [Privilege::TableWriteProperties])
     } else {
-        Demand { privileges: request.updates.iter().map(privilege_for).collect(), ..on(table, []) }
+        Demand {
+            privileges: request.updates.iter().map(privilege_for).collect(),
+            ..on(table, [])
+        }
     }
 }
 

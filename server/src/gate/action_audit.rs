@@ -101,15 +101,19 @@ impl Action<'_> {
             | Self::CancelMaintenance(name)
             | Self::Drop(_, name, _)
             | Self::Undo(UndoAction::EndHold(name))
-            | Self::Undo(UndoAction::SetProtection(Object::AnyTable(name) | Object::AnyTabular(name), _)) => {
+            | Self::Undo(UndoAction::SetProtection(
+                Object::AnyTable(name) | Object::AnyTabular(name),
+                _,
+            )) => {
                 vec![tabular_target(name, None)]
             }
             Self::Rename { from, to, .. } | Self::Undo(UndoAction::Restore { from, to, .. }) => {
                 vec![tabular_target(from, Some(to))]
             }
-            Self::CommitTransaction(changes) => {
-                changes.iter().map(|(name, _)| tabular_target(name, None)).collect()
-            }
+            Self::CommitTransaction(changes) => changes
+                .iter()
+                .map(|(name, _)| tabular_target(name, None))
+                .collect(),
             _ => Vec::new(),
         };
         targets.into_iter()
@@ -118,9 +122,14 @@ impl Action<'_> {
     /// Each object that it concerns, with any detail.
     pub(super) fn objects(self) -> Vec<(String, Option<String>)> {
         let namespace = |name: &Namespace| (format!("namespace {name}"), None);
-        let tabular = |kind: Kind, name: &TableName, detail| (format!("{} {name}", kind.as_str()), detail);
+        let tabular =
+            |kind: Kind, name: &TableName, detail| (format!("{} {name}", kind.as_str()), detail);
         let commit = |name: &TableName, request: &CommitTableRequest| {
-            let mut actions: Vec<&str> = request.updates.iter().map(|update| update.action()).collect();
+            let mut actions: Vec<&str> = request
+                .updates
+                .iter()
+                .map(|update| update.action())
+                .collect();
             actions.sort_unstable();
             actions.dedup();
             tabular(Kind::Table, name, Some(actions.join(", ")))
@@ -139,12 +148,17 @@ impl Action<'_> {
             Self::Create(kind, name) | Self::Exists(kind, name) | Self::Load(kind, name) => {
                 tabular(kind, name, None)
             }
-            Self::Register { kind, name, overwrite } => {
-                tabular(kind, name, overwrite.then(|| "overwrite".into()))
-            }
+            Self::Register {
+                kind,
+                name,
+                overwrite,
+            } => tabular(kind, name, overwrite.then(|| "overwrite".into())),
             Self::CommitTable(name, request) => commit(name, request),
             Self::CommitTransaction(changes) => {
-                return changes.iter().map(|(name, request)| commit(name, request)).collect();
+                return changes
+                    .iter()
+                    .map(|(name, request)| commit(name, request))
+                    .collect();
             }
             Self::StartMaintenance(name, request) => {
                 tabular(Kind::Table, name, serde_json::to_string(request).ok())
@@ -154,9 +168,11 @@ impl Action<'_> {
             Self::CommitView(name) => tabular(Kind::View, name, None),
             Self::UpdateGeneric(name) => tabular(Kind::Generic, name, None),
             Self::Rename { kind, from, to } => tabular(kind, from, Some(format!("to {to}"))),
-            Self::Drop(kind, name, purge) => {
-                tabular(kind, name, (purge == Purge::DeleteFiles).then(|| "purge".into()))
-            }
+            Self::Drop(kind, name, purge) => tabular(
+                kind,
+                name,
+                (purge == Purge::DeleteFiles).then(|| "purge".into()),
+            ),
             Self::UseData(name)
             | Self::UseStagedData(name)
             | Self::Unregister(name)

@@ -35,12 +35,16 @@ impl AdminPermit<'_> {
 
     /// The catalog that the action named.
     pub fn catalog(&self) -> Result<&CatalogRecord> {
-        self.place.as_ref().map(|(open, _)| open.record.as_ref()).ok_or_else(undeclared)
+        self.place
+            .as_ref()
+            .map(|(open, _)| open.record.as_ref())
+            .ok_or_else(undeclared)
     }
 
     /// Tries out the storage of the catalog that the action named.
     pub async fn check_storage(&self) -> Result<CheckReport> {
-        self.check_storage_of(&self.place.as_ref().ok_or_else(undeclared)?.0).await
+        self.check_storage_of(&self.place.as_ref().ok_or_else(undeclared)?.0)
+            .await
     }
 
     /// Tries out a definition without storing it. A routed catalog has nothing to try.
@@ -49,7 +53,8 @@ impl AdminPermit<'_> {
         name: Name,
         definition: CatalogDefinition,
     ) -> Result<Vec<(&'static str, CheckReport)>> {
-        let (case_sensitive, mut reports) = (!definition.ignores_case()?, Vec::new());
+        let case_sensitive = !definition.ignores_case()?;
+        let mut reports = Vec::new();
         let record = CatalogRecord {
             id: Uuid::now_v7(),
             name,
@@ -61,7 +66,10 @@ impl AdminPermit<'_> {
         if !open.record.definition.is_routed() {
             reports.push(("Storage", self.check_storage_of(&open).await?));
             if open.record.is_external() {
-                reports.push(("Connection", open.check_connection(self.gate.store.clone()).await?));
+                reports.push((
+                    "Connection",
+                    open.check_connection(self.gate.store.clone()).await?,
+                ));
             }
         }
         Ok(reports)
@@ -75,18 +83,30 @@ impl AdminPermit<'_> {
 
     /// Tries out the connection of the catalog that the action named.
     pub async fn check_connection(&self) -> Result<CheckReport> {
-        self.place.as_ref().ok_or_else(undeclared)?.0.check_connection(self.gate.store.clone()).await
+        self.place
+            .as_ref()
+            .ok_or_else(undeclared)?
+            .0
+            .check_connection(self.gate.store.clone())
+            .await
     }
 
     /// The catalog that the action named, provided that it holds tables itself.
     pub fn unrouted_catalog(&self) -> Result<&CatalogRecord> {
-        self.place.as_ref().ok_or_else(undeclared)?.0.check_not_routed()?;
+        self.place
+            .as_ref()
+            .ok_or_else(undeclared)?
+            .0
+            .check_not_routed()?;
         self.catalog()
     }
 
     /// The object that the action named, by the ids that were authorized.
     pub fn object(&self) -> Result<&Securable> {
-        self.place.as_ref().map(|(_, object)| object).ok_or_else(undeclared)
+        self.place
+            .as_ref()
+            .map(|(_, object)| object)
+            .ok_or_else(undeclared)
     }
 
     /// The caller's name, and the roles that its token may use.
@@ -96,17 +116,25 @@ impl AdminPermit<'_> {
 
     /// The caller's token, if it is the local principal of this name.
     pub fn own_token(&self, name: &str) -> Option<&Token> {
-        self.subject.token.as_ref().filter(|_| self.subject.name == name)
+        self.subject
+            .token
+            .as_ref()
+            .filter(|_| self.subject.name == name)
     }
 
     /// For a change that would turn the server's keys, or stored ones, to a new use.
     pub fn require_service_admin(&self, purpose: &str) -> Result<()> {
-        match self.subject.server_wide.contains(Privilege::ServiceManageAccess) {
-            true => Ok(()),
-            false => Err(self.subject.refusal(
+        if self
+            .subject
+            .server_wide
+            .contains(Privilege::ServiceManageAccess)
+        {
+            Ok(())
+        } else {
+            Err(self.subject.refusal(
                 Privilege::ServiceManageAccess.into(),
                 format!("the server, which it needs to {purpose}"),
-            )),
+            ))
         }
     }
 
@@ -126,23 +154,37 @@ fn undeclared() -> Error {
 }
 
 impl Gate {
-    pub async fn admit_admin(&self, caller: &Caller, action: AdminAction<'_>) -> Result<AdminPermit<'_>> {
-        let lookup =
-            action.place().map_or_else(Lookup::epoch_only, |(catalog, object)| object.lookup(catalog));
+    pub async fn admit_admin(
+        &self,
+        caller: &Caller,
+        action: AdminAction<'_>,
+    ) -> Result<AdminPermit<'_>> {
+        let lookup = action
+            .place()
+            .map_or_else(Lookup::epoch_only, |(catalog, object)| {
+                object.lookup(catalog)
+            });
         let found = self.store.look_up(lookup).await?;
         let records = |principal: Option<&str>| {
             let (name, object, detail) = action.describe();
             let record = audit::record(&caller.request_id, principal, &name, &object);
-            vec![AuditRecord { catalog: action.catalog().map(ToString::to_string), detail, ..record }]
+            vec![AuditRecord {
+                catalog: action.catalog().map(ToString::to_string),
+                detail,
+                ..record
+            }]
         };
         let subject = self.access.subject(&caller.identity, found.epoch).await;
         let subject = subject.inspect_err(|error| self.note_refusal(error, || records(None)))?;
         let decision = self.decide_admin(&subject, action, found).await;
-        let place =
-            decision.inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))?;
+        let place = decision
+            .inspect_err(|error| self.note_refusal(error, || records(Some(&subject.name))))?;
         Ok(AdminPermit {
             gate: self,
-            store: self.store.recording(records(Some(&subject.name))).once_only(caller.attempt.clone()),
+            store: self
+                .store
+                .recording(records(Some(&subject.name)))
+                .once_only(caller.attempt.clone()),
             subject,
             place,
         })
@@ -160,9 +202,13 @@ impl Gate {
             && subject.name == name.as_str()
         {
             // The new secret could log in with every role.
-            let narrowed =
-                ErrorKind::Forbidden.with("A token that is limited to some roles cannot rotate its secret");
-            return if token.scope == Scope::All { Ok(None) } else { Err(narrowed) };
+            let narrowed = ErrorKind::Forbidden
+                .with("A token that is limited to some roles cannot rotate its secret");
+            return if token.scope == Scope::All {
+                Ok(None)
+            } else {
+                Err(narrowed)
+            };
         }
         subject.check_rotated()?;
         let is_admin = subject.server_wide.contains(Privilege::ServiceManageAccess);
@@ -170,13 +216,19 @@ impl Gate {
             Need::OnCatalog(privilege) | Need::OnObject(privilege) => privilege.into(),
             Need::Overseer if !is_admin => Privilege::CatalogManageAccess.into(),
             Need::Overseer | Need::GrantInCatalog => Default::default(),
-            Need::GrantAnywhere | Need::ServiceAdmin | Need::Itself(_) if is_admin => Default::default(),
-            Need::GrantAnywhere if !self.visible_catalogs(subject).await?.is_empty() => Default::default(),
+            Need::GrantAnywhere | Need::ServiceAdmin | Need::Itself(_) if is_admin => {
+                Default::default()
+            }
+            Need::GrantAnywhere if !self.visible_catalogs(subject).await?.is_empty() => {
+                Default::default()
+            }
             Need::GrantAnywhere | Need::ServiceAdmin | Need::Itself(_) => {
                 return Err(subject.refusal(Privilege::ServiceManageAccess.into(), "the server"));
             }
         };
-        let Some((name, object)) = action.place() else { return Ok(None) };
+        let Some((name, object)) = action.place() else {
+            return Ok(None);
+        };
 
         let open = match self.open_catalog(found.catalog).await? {
             Some(open) if is_admin || subject.has_any_grant(open.record.id).await? => open,
@@ -187,9 +239,14 @@ impl Gate {
         };
         let securable = object.pin(&open.record, found, &mut Pins::default())?;
         let (lacking, place) = match need {
-            Need::OnObject(_) => (subject.lacking(needed, &securable).await?, object.to_string()),
+            Need::OnObject(_) => (
+                subject.lacking(needed, &securable).await?,
+                object.to_string(),
+            ),
             _ => (
-                subject.lacking(needed, &Securable::catalog(open.record.id)).await?,
+                subject
+                    .lacking(needed, &Securable::catalog(open.record.id))
+                    .await?,
                 format!("catalog {name}"),
             ),
         };
@@ -201,7 +258,12 @@ impl Gate {
             && matches!(action, AdminAction::AddGrant(_))
             && !matches!(object, Object::Catalog)
         {
-            object.check_exists(open.backend(self.store.clone(), Pins::default(), None)?.as_ref()).await?;
+            object
+                .check_exists(
+                    open.backend(self.store.clone(), Pins::default(), None)?
+                        .as_ref(),
+                )
+                .await?;
         }
         Ok(Some((open, securable)))
     }
@@ -210,7 +272,10 @@ impl Gate {
         let mut visible = Vec::new();
         for catalog in self.store.catalogs().await? {
             let readable = subject
-                .has_any_of(Privilege::CatalogReadProperties.into(), &Securable::catalog(catalog.id))
+                .has_any_of(
+                    Privilege::CatalogReadProperties.into(),
+                    &Securable::catalog(catalog.id),
+                )
                 .await?;
             if readable || subject.has_any_grant(catalog.id).await? {
                 visible.push((catalog, readable));

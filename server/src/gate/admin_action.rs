@@ -144,7 +144,9 @@ impl<'a> AdminAction<'a> {
             | Self::Recover { .. }
             | Self::ReadRecoveries(_) => Need::OnCatalog(Privilege::CatalogManageMetadata),
             Self::AddGrant(_) => Need::OnObject(CatalogManageAccess),
-            Self::ExplainAccess { of_caller: true, .. } => Need::GrantInCatalog,
+            Self::ExplainAccess {
+                of_caller: true, ..
+            } => Need::GrantInCatalog,
             Self::ExplainAccess { .. } | Self::ReadAudit(Some(_)) | Self::ReadEvents(Some(_)) => {
                 Need::Overseer
             }
@@ -155,8 +157,12 @@ impl<'a> AdminAction<'a> {
     /// The catalog that must exist, and the object in it that the action concerns.
     pub(super) fn place(self) -> Option<(&'a Name, &'a Object)> {
         match self {
-            Self::AddGrant(grant) | Self::RevokeGrant { grant, .. } => Some((grant.catalog, grant.object)),
-            Self::ExplainAccess { catalog, object, .. } => Some((catalog, object)),
+            Self::AddGrant(grant) | Self::RevokeGrant { grant, .. } => {
+                Some((grant.catalog, grant.object))
+            }
+            Self::ExplainAccess {
+                catalog, object, ..
+            } => Some((catalog, object)),
             Self::Catalog(Verb::Create, _) => None,
             other => Some((other.catalog()?, &Object::Catalog)),
         }
@@ -173,7 +179,10 @@ impl<'a> AdminAction<'a> {
             | Self::AssignCatalogRole { catalog, .. }
             | Self::RevokeCatalogRole { catalog, .. }
             | Self::AddGrant(Granting { catalog, .. })
-            | Self::RevokeGrant { grant: Granting { catalog, .. }, .. }
+            | Self::RevokeGrant {
+                grant: Granting { catalog, .. },
+                ..
+            }
             | Self::ImportInto { catalog, .. }
             | Self::ImportFrom(catalog)
             | Self::ReadImports(catalog)
@@ -189,7 +198,11 @@ impl<'a> AdminAction<'a> {
     /// The action, the object and any detail, as the audit trail shows them.
     pub(super) fn describe(self) -> (String, String, Option<String>) {
         let on = |verb: Verb, kind: &str, name: &Name| {
-            (format!("{verb:?}-{kind}").to_lowercase().replace(' ', "-"), format!("{kind} {name}"), None)
+            (
+                format!("{verb:?}-{kind}").to_lowercase().replace(' ', "-"),
+                format!("{kind} {name}"),
+                None,
+            )
         };
         let (action, object, detail) = match self {
             Self::Catalog(verb, name) => return on(verb, "catalog", name),
@@ -198,45 +211,83 @@ impl<'a> AdminAction<'a> {
             Self::CatalogRole { verb, role, .. } => return on(verb, "catalog role", role),
             Self::CheckStorage(_) => ("check-storage", "the catalog".into(), None),
             Self::CheckConnection(_) => ("check-connection", "the catalog".into(), None),
-            Self::ImportInto { source, .. } => {
-                ("start-import", "the catalog".into(), Some(format!("from {source}")))
-            }
+            Self::ImportInto { source, .. } => (
+                "start-import",
+                "the catalog".into(),
+                Some(format!("from {source}")),
+            ),
             Self::ImportFrom(_) => ("start-import", "the catalog".into(), None),
             Self::ReadImports(_) => ("read-imports", "the catalog".into(), None),
-            Self::Recover { is_dry_run, .. } => {
-                ("start-recovery", "the catalog".into(), is_dry_run.then(|| "a dry run".into()))
-            }
+            Self::Recover { is_dry_run, .. } => (
+                "start-recovery",
+                "the catalog".into(),
+                is_dry_run.then(|| "a dry run".into()),
+            ),
             Self::ReadRecoveries(_) => ("read-recoveries", "the catalog".into(), None),
             Self::ListCatalogs => ("list-catalogs", "the server".into(), None),
             Self::ListPrincipals => ("list-principals", "the server".into(), None),
             Self::ListPrincipalRoles => ("list-principal-roles", "the server".into(), None),
             Self::ListCatalogRoles(_) => ("list-catalog-roles", "the catalog".into(), None),
-            Self::ListCatalogRolesHeld { holder, .. } => return on(Verb::Read, "principal role", holder),
+            Self::ListCatalogRolesHeld { holder, .. } => {
+                return on(Verb::Read, "principal role", holder);
+            }
             Self::Webhook(verb, name) => return on(verb, "webhook", name),
             Self::ListWebhooks => ("list-webhooks", "the server".into(), None),
             Self::ReadEvents(_) => ("read-events", "the events".into(), None),
             Self::ReadJobs(_) => ("read-maintenance", "the catalog".into(), None),
             Self::ReadAudit(_) => ("read-audit", "the audit trail".into(), None),
             Self::ExplainAccess { object, .. } => ("explain-access", object.to_string(), None),
-            Self::RotateCredentials(name) => ("rotate-credentials", format!("principal {name}"), None),
-            Self::ResetCredentials(name) => ("reset-credentials", format!("principal {name}"), None),
-            Self::AssignPrincipalRole { principal, role } => {
-                ("assign-principal-role", format!("principal {principal}"), Some(role.to_string()))
+            Self::RotateCredentials(name) => {
+                ("rotate-credentials", format!("principal {name}"), None)
             }
-            Self::RevokePrincipalRole { principal, role } => {
-                ("revoke-principal-role", format!("principal {principal}"), Some(role.to_string()))
+            Self::ResetCredentials(name) => {
+                ("reset-credentials", format!("principal {name}"), None)
             }
-            Self::AssignCatalogRole { holder, role, .. } => {
-                ("assign-catalog-role", format!("principal role {holder}"), Some(role.to_string()))
-            }
-            Self::RevokeCatalogRole { holder, role, .. } => {
-                ("revoke-catalog-role", format!("principal role {holder}"), Some(role.to_string()))
-            }
-            Self::AddGrant(Granting { role, object, privilege, .. }) => {
-                ("add-grant", object.to_string(), Some(format!("{privilege} to catalog role {role}")))
-            }
-            Self::RevokeGrant { grant: Granting { role, object, privilege, .. }, cascade } => {
-                let reach = if cascade { ", and on everything inside" } else { "" };
+            Self::AssignPrincipalRole { principal, role } => (
+                "assign-principal-role",
+                format!("principal {principal}"),
+                Some(role.to_string()),
+            ),
+            Self::RevokePrincipalRole { principal, role } => (
+                "revoke-principal-role",
+                format!("principal {principal}"),
+                Some(role.to_string()),
+            ),
+            Self::AssignCatalogRole { holder, role, .. } => (
+                "assign-catalog-role",
+                format!("principal role {holder}"),
+                Some(role.to_string()),
+            ),
+            Self::RevokeCatalogRole { holder, role, .. } => (
+                "revoke-catalog-role",
+                format!("principal role {holder}"),
+                Some(role.to_string()),
+            ),
+            Self::AddGrant(Granting {
+                role,
+                object,
+                privilege,
+                ..
+            }) => (
+                "add-grant",
+                object.to_string(),
+                Some(format!("{privilege} to catalog role {role}")),
+            ),
+            Self::RevokeGrant {
+                grant:
+                    Granting {
+                        role,
+                        object,
+                        privilege,
+                        ..
+                    },
+                cascade,
+            } => {
+                let reach = if cascade {
+                    ", and on everything inside"
+                } else {
+                    ""
+                };
                 (
                     "revoke-grant",
                     object.to_string(),

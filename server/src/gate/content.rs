@@ -23,7 +23,10 @@ pub enum DataCheck {
     Make,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are permits, which a box would cost an allocation")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all are permits, which a box would cost an allocation"
+)]
 pub enum Admission {
     Permit(Permit),
     /// The catalog is routed. Nothing has been allowed yet: the catalogs behind it decide.
@@ -49,7 +52,8 @@ impl Gate {
         action: Action<'_>,
         data_check: DataCheck,
     ) -> Result<Permit> {
-        self.follow_routes(caller, catalog, action, data_check, &mut false).await
+        self.follow_routes(caller, catalog, action, data_check, &mut false)
+            .await
     }
 
     /// Admits an action on an existing table or view, and runs `operation` with the permit.
@@ -72,9 +76,13 @@ impl Gate {
         let mut is_first_try = true;
         loop {
             let mut took_detour = false;
-            let admitted = self.follow_routes(caller, catalog, action, data_check, &mut took_detour).await;
+            let admitted = self
+                .follow_routes(caller, catalog, action, data_check, &mut took_detour)
+                .await;
             let may_have_changed = action.changes()
-                && admitted.as_ref().is_ok_and(|permit| !permit.backend.finds_missing_before_commit());
+                && admitted
+                    .as_ref()
+                    .is_ok_and(|permit| !permit.backend.finds_missing_before_commit());
             let outcome = match admitted {
                 Ok(permit) => operation(permit).await,
                 Err(refusal) => Err(refusal),
@@ -84,7 +92,9 @@ impl Gate {
                 outcome => return outcome,
             };
             if may_have_changed {
-                return Err(Error::unknown_outcome(format_args!("the import's source answered: {missing}")));
+                return Err(Error::unknown_outcome(format_args!(
+                    "the import's source answered: {missing}"
+                )));
             }
             if !is_first_try {
                 return Err(missing);
@@ -111,19 +121,22 @@ impl Gate {
                 .first()
                 .filter(|_| has_come_by_route)
                 .and_then(|first| first.tabular.as_ref()?.origin.clone());
-            if let Some(source) =
-                detour(action, &demands, &found).filter(|source| has_come_by_route && source != here)
+            if let Some(source) = detour(action, &demands, &found)
+                .filter(|source| has_come_by_route && source != here)
             {
                 target = Some(source);
                 *took_detour = true;
                 continue;
             }
             match (
-                self.admit_found(caller, here, action, data_check, (demands, found)).await?,
+                self.admit_found(caller, here, action, data_check, (demands, found))
+                    .await?,
                 action.removes(),
                 held,
             ) {
-                (Admission::Junction(junction), ..) => target = Some(junction.target_of(action)?.clone()),
+                (Admission::Junction(junction), ..) => {
+                    target = Some(junction.target_of(action)?.clone())
+                }
                 (Admission::Permit(permit), Some(name), Some(origin)) => {
                     return origin.check_name_is_free_to_go(name).map(|()| permit);
                 }
@@ -140,14 +153,28 @@ impl Gate {
         catalog: &Name,
         action: Action<'_>,
     ) -> Result<Admission> {
-        self.admit_found(caller, catalog, action, DataCheck::Skip, self.look_up(catalog, action).await?).await
+        self.admit_found(
+            caller,
+            catalog,
+            action,
+            DataCheck::Skip,
+            self.look_up(catalog, action).await?,
+        )
+        .await
     }
 
-    async fn look_up(&self, catalog: &Name, action: Action<'_>) -> Result<(Vec<Demand>, Vec<Found>)> {
+    async fn look_up(
+        &self,
+        catalog: &Name,
+        action: Action<'_>,
+    ) -> Result<(Vec<Demand>, Vec<Found>)> {
         let demands = action.demands();
-        let found =
-            try_join_all(demands.iter().map(|demand| self.store.look_up(demand.object.lookup(catalog))))
-                .await?;
+        let found = try_join_all(
+            demands
+                .iter()
+                .map(|demand| self.store.look_up(demand.object.lookup(catalog))),
+        )
+        .await?;
         Ok((demands, found))
     }
 
@@ -159,8 +186,10 @@ impl Gate {
         data_check: DataCheck,
         (demands, found): (Vec<Demand>, Vec<Found>),
     ) -> Result<Admission> {
-        let epoch =
-            found.first().ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?.epoch;
+        let epoch = found
+            .first()
+            .ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?
+            .epoch;
         let records = |principal: Option<&str>| {
             let record = |(object, detail): (String, _)| AuditRecord {
                 catalog: Some(catalog.to_string()),
@@ -175,23 +204,38 @@ impl Gate {
         subject.check_rotated().inspect_err(refuse)?;
         let open = self.catalog_in(&found, catalog).await?;
         if let Some(routes) = open.routes()? {
-            let junction = self.junction(&subject, &open.record, routes).await.inspect_err(refuse)?;
+            let junction = self
+                .junction(&subject, &open.record, routes)
+                .await
+                .inspect_err(refuse)?;
             return Ok(Admission::Junction(junction));
         }
-        let store = match action.changes() {
-            true => {
-                let mut records = records(Some(&subject.name));
-                records
-                    .iter_mut()
-                    .zip(action.targets())
-                    .for_each(|(record, target)| record.target = Some(target));
-                self.store.recording(records).once_only(caller.attempt.clone())
-            }
-            false => self.store.clone(),
+        let store = if action.changes() {
+            let mut records = records(Some(&subject.name));
+            records
+                .iter_mut()
+                .zip(action.targets())
+                .for_each(|(record, target)| record.target = Some(target));
+            self.store
+                .recording(records)
+                .once_only(caller.attempt.clone())
+        } else {
+            self.store.clone()
         };
-        let Decision { pins, keyhole, object, other } =
-            self.decide(&subject, &open, &demands, found).await.inspect_err(refuse)?;
-        let access = if data_check == DataCheck::Make { subject.data_access(&object).await? } else { None };
+        let Decision {
+            pins,
+            keyhole,
+            object,
+            other,
+        } = self
+            .decide(&subject, &open, &demands, found)
+            .await
+            .inspect_err(refuse)?;
+        let access = if data_check == DataCheck::Make {
+            subject.data_access(&object).await?
+        } else {
+            None
+        };
         let custodian = open.custodian()?;
         let data = access.and_then(|access| {
             let record = records(Some(&subject.name)).pop()?;
@@ -219,8 +263,10 @@ impl Gate {
     /// Engines try names that do not exist, such as `ns.table.snapshots`, and go on only after a 404. In our own
     /// catalogs the lookup has settled that before any privilege is checked.
     async fn unless_missing(&self, open: &OpenCatalog, object: &Object, refusal: Error) -> Error {
-        let Some(Ok(backend)) =
-            open.record.is_external().then(|| open.backend(self.store.clone(), Pins::default(), None))
+        let Some(Ok(backend)) = open
+            .record
+            .is_external()
+            .then(|| open.backend(self.store.clone(), Pins::default(), None))
         else {
             return refusal;
         };
@@ -234,9 +280,15 @@ impl Gate {
 
     async fn catalog_in(&self, found: &[Found], catalog: &Name) -> Result<Arc<OpenCatalog>> {
         let version = found.first().and_then(|first| first.catalog);
-        let same_catalog = |other: &Found| other.catalog.map(|(id, _)| id) == version.map(|(id, _)| id);
-        let open = self.open_catalog(version).await?.filter(|_| found.iter().all(same_catalog));
-        open.ok_or_else(|| ErrorKind::NoSuchCatalog.with(format!("Catalog does not exist: {catalog}")))
+        let same_catalog =
+            |other: &Found| other.catalog.map(|(id, _)| id) == version.map(|(id, _)| id);
+        let open = self
+            .open_catalog(version)
+            .await?
+            .filter(|_| found.iter().all(same_catalog));
+        open.ok_or_else(|| {
+            ErrorKind::NoSuchCatalog.with(format!("Catalog does not exist: {catalog}"))
+        })
     }
 
     async fn decide(
@@ -254,23 +306,41 @@ impl Gate {
             ));
         }
 
-        let (mut pins, mut keyhole, mut object) = (Pins::default(), None, Securable::catalog(open.record.id));
+        let mut pins = Pins::default();
+        let mut keyhole = None;
+        let mut object = Securable::catalog(open.record.id);
         let mut other = object.clone();
         for (demand, found) in demands.iter().zip(found) {
-            other = std::mem::replace(&mut object, demand.object.pin(&open.record, found, &mut pins)?);
+            other = std::mem::replace(
+                &mut object,
+                demand.object.pin(&open.record, found, &mut pins)?,
+            );
             let lacking = subject.lacking(demand.privileges, &object).await?;
             match demand.listed_whole_by {
                 _ if lacking.is_empty() => {}
                 None => {
                     return Err(self
-                        .unless_missing(open, &demand.object, subject.refusal(lacking, &demand.object))
+                        .unless_missing(
+                            open,
+                            &demand.object,
+                            subject.refusal(lacking, &demand.object),
+                        )
                         .await);
                 }
                 Some(others) if subject.has_any_of(others, &object).await? => {}
-                Some(_) => keyhole = Some(Keyhole { roles: subject.roles.clone() }),
+                Some(_) => {
+                    keyhole = Some(Keyhole {
+                        roles: subject.roles.clone(),
+                    })
+                }
             }
         }
-        Ok(Decision { pins, keyhole, object, other })
+        Ok(Decision {
+            pins,
+            keyhole,
+            object,
+            other,
+        })
     }
 }
 

@@ -19,17 +19,37 @@ pub struct DataPermit {
 }
 
 impl DataPermit {
-    pub async fn vend(&self, folders: &[Location], refresh_path: &str) -> Result<Vec<StorageCredential>> {
-        let access = if self.access == Access::Read { "read" } else { "read and write" };
-        Ok(self.storage.vend(&self.scope(folders)?, refresh_path, || self.note_issued(access)).await?)
+    pub async fn vend(
+        &self,
+        folders: &[Location],
+        refresh_path: &str,
+    ) -> Result<Vec<StorageCredential>> {
+        let access = if self.access == Access::Read {
+            "read"
+        } else {
+            "read and write"
+        };
+        Ok(self
+            .storage
+            .vend(&self.scope(folders)?, refresh_path, || {
+                self.note_issued(access)
+            })
+            .await?)
     }
 
     /// The credentials that an upstream has given for this caller, to be renewed at `refresh_path`.
-    pub fn pass_on(&self, upstream: &UpstreamAccess, refresh_path: Option<&str>) -> Vec<StorageCredential> {
+    pub fn pass_on(
+        &self,
+        upstream: &UpstreamAccess,
+        refresh_path: Option<&str>,
+    ) -> Vec<StorageCredential> {
         let mut credentials = upstream.credentials.clone();
         if let Some(first) = credentials.first_mut() {
             first.config.extend(
-                upstream.refresh_property.zip(refresh_path).map(|(key, path)| (key.into(), path.into())),
+                upstream
+                    .refresh_property
+                    .zip(refresh_path)
+                    .map(|(key, path)| (key.into(), path.into())),
             );
             self.note_issued("from the upstream");
         }
@@ -44,12 +64,23 @@ impl DataPermit {
         });
     }
 
-    pub async fn sign(&self, folders: &[Location], request: &RemoteSignRequest) -> Result<RemoteSignResult> {
-        let signed = self.storage.sign(request, &self.scope(folders)?).await.map_err(Error::from);
+    pub async fn sign(
+        &self,
+        folders: &[Location],
+        request: &RemoteSignRequest,
+    ) -> Result<RemoteSignResult> {
+        let signed = self
+            .storage
+            .sign(request, &self.scope(folders)?)
+            .await
+            .map_err(Error::from);
         signed.inspect_err(|error| {
             if error.kind == ErrorKind::Forbidden {
                 self.audit.note(audit::refused(
-                    AuditRecord { action: "sign".into(), ..self.record.clone() },
+                    AuditRecord {
+                        action: "sign".into(),
+                        ..self.record.clone()
+                    },
                     error,
                 ));
             }
@@ -69,6 +100,10 @@ impl DataPermit {
     }
 
     fn scope(&self, folders: &[Location]) -> Result<Scope> {
-        Ok(self.storage.scope(folders, self.access, self.record.principal.as_deref().unwrap_or_default())?)
+        Ok(self.storage.scope(
+            folders,
+            self.access,
+            self.record.principal.as_deref().unwrap_or_default(),
+        )?)
     }
 }

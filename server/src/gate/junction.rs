@@ -22,9 +22,10 @@ pub struct Junction {
 impl Junction {
     /// Those of the catalogs in which the caller has a grant. If there is none, the first, for its refusal.
     pub fn worth_asking<'a>(&self, mut catalogs: Vec<&'a Name>) -> Vec<&'a Name> {
-        match catalogs.iter().any(|catalog| self.open.contains(catalog)) {
-            true => catalogs.retain(|catalog| self.open.contains(catalog)),
-            false => catalogs.truncate(1),
+        if catalogs.iter().any(|catalog| self.open.contains(catalog)) {
+            catalogs.retain(|catalog| self.open.contains(catalog))
+        } else {
+            catalogs.truncate(1)
         }
         catalogs
     }
@@ -41,7 +42,9 @@ impl Junction {
             | UpdateNamespace(name)
             | DropNamespace(name)
             | ListFunctions(name)
-            | LoadFunction(TableName { namespace: name, .. })
+            | LoadFunction(TableName {
+                namespace: name, ..
+            })
             | List(_, name) => Ok(self.routes.of_namespace(Some(name))),
             Create(_, name)
             | Register { name, .. }
@@ -67,10 +70,16 @@ impl Junction {
             }
             Undo(UndoAction::EndHold(name)) => Ok(self.routes.of_table(name)),
             Policy(_) | Undo(_) => {
-                let mut targets = action.demands().into_iter().map(|demand| self.target_for(&demand.object));
-                let first = targets.next().filter(|first| targets.all(|other| other == *first));
+                let mut targets = action
+                    .demands()
+                    .into_iter()
+                    .map(|demand| self.target_for(&demand.object));
+                let first = targets
+                    .next()
+                    .filter(|first| targets.all(|other| other == *first));
                 first.ok_or_else(|| {
-                    ErrorKind::BadRequest.with("The policy and its target are routed to different catalogs")
+                    ErrorKind::BadRequest
+                        .with("The policy and its target are routed to different catalogs")
                 })
             }
             Rename { from, to, .. } => self.shared_target("A rename", [from, to].into_iter()),
@@ -94,8 +103,14 @@ impl Junction {
         }
     }
 
-    fn shared_target<'a>(&self, what: &str, mut names: impl Iterator<Item = &'a TableName>) -> Result<&Name> {
-        let first = names.next().ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?;
+    fn shared_target<'a>(
+        &self,
+        what: &str,
+        mut names: impl Iterator<Item = &'a TableName>,
+    ) -> Result<&Name> {
+        let first = names
+            .next()
+            .ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?;
         let target = self.routes.of_table(first);
         match names.find(|name| self.routes.of_table(name) != target) {
             None => Ok(target),
@@ -119,7 +134,11 @@ impl Gate {
             let behind = format!("{}, or in any that it routes to", record.name);
             return Err(subject.outsider_refusal(Privileges::default(), behind));
         }
-        Ok(Junction { routes, properties: record.definition.properties.clone(), open })
+        Ok(Junction {
+            routes,
+            properties: record.definition.properties.clone(),
+            open,
+        })
     }
 
     fn open_targets<'a>(
@@ -130,10 +149,15 @@ impl Gate {
     ) -> BoxFuture<'a, Result<BTreeSet<Name>>> {
         let if_open = move |name: &'a Name| async move {
             let found = self.store.look_up(Lookup::catalog(name)).await?;
-            let Some(target) = self.open_catalog(found.catalog).await? else { return Ok(None) };
+            let Some(target) = self.open_catalog(found.catalog).await? else {
+                return Ok(None);
+            };
             let is_open = match target.routes()? {
                 Some(_) if hops >= MAX_HOPS => return Err(too_many_hops(name)),
-                Some(further) => !self.open_targets(subject, &further, hops + 1).await?.is_empty(),
+                Some(further) => !self
+                    .open_targets(subject, &further, hops + 1)
+                    .await?
+                    .is_empty(),
                 None => subject.has_any_grant(target.record.id).await?,
             };
             Ok(is_open.then(|| name.clone()))

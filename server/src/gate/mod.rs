@@ -87,9 +87,12 @@ impl Gate {
     /// Notes an error in the audit trail if it is a refusal. One record stands for the request: that of the
     /// object which the refusal ends by naming, or else the first.
     fn note_refusal(&self, error: &Error, records: impl FnOnce() -> Vec<AuditRecord>) {
-        if matches!(error.kind, ErrorKind::Forbidden | ErrorKind::Unauthenticated)
-            && let Some(record) =
-                records().into_iter().min_by_key(|record| !error.message.ends_with(&record.object))
+        if matches!(
+            error.kind,
+            ErrorKind::Forbidden | ErrorKind::Unauthenticated
+        ) && let Some(record) = records()
+            .into_iter()
+            .min_by_key(|record| !error.message.ends_with(&record.object))
         {
             self.audit.note(audit::refused(record, error));
         }
@@ -97,9 +100,13 @@ impl Gate {
 
     /// Opens the catalog that a lookup found, unless it has been deleted since.
     async fn open_catalog(&self, found: Option<(Uuid, i64)>) -> Result<Option<Arc<OpenCatalog>>> {
-        let Some(key @ (id, _)) = found else { return Ok(None) };
+        let Some(key @ (id, _)) = found else {
+            return Ok(None);
+        };
         let open = async {
-            let Some(record) = self.store.catalog(id).await? else { return Ok(None) };
+            let Some(record) = self.store.catalog(id).await? else {
+                return Ok(None);
+            };
             Ok::<_, Error>(Some(self.backends.open(record)))
         };
         self.catalogs.get_or_insert_async(&key, open).await

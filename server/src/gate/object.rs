@@ -30,9 +30,10 @@ impl Object {
     pub(super) fn lookup(&self, catalog: &Name) -> Lookup {
         match self {
             Self::Catalog => Lookup::catalog(catalog),
-            Self::Namespace(name) | Self::Policy(TableName { namespace: name, .. }) => {
-                Lookup::namespace(catalog, name)
-            }
+            Self::Namespace(name)
+            | Self::Policy(TableName {
+                namespace: name, ..
+            }) => Lookup::namespace(catalog, name),
             Self::Existing(_, name)
             | Self::AnyTable(name)
             | Self::AnyTabular(name)
@@ -51,9 +52,11 @@ impl Object {
             Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
                 Securable::external(catalog, &name.namespace, Some((*kind, &name.name)))
             }
-            Self::Policy(name) => {
-                Securable::policy_in(Securable::external(catalog, &name.namespace, None), catalog, &name.name)
-            }
+            Self::Policy(name) => Securable::policy_in(
+                Securable::external(catalog, &name.namespace, None),
+                catalog,
+                &name.name,
+            ),
             Self::AnyTable(name) | Self::AnyTabular(name) => {
                 Securable::external(catalog, &name.namespace, Some((Kind::Table, &name.name)))
             }
@@ -70,9 +73,11 @@ impl Object {
             },
             Self::Existing(kind, name) => backend.check_exists(*kind, name).await,
             Self::AnyTable(name) => match backend.check_exists(Kind::Table, name).await {
-                Err(error) => Box::pin(Self::Existing(Kind::Generic, name.clone()).check_exists(backend))
-                    .await
-                    .or(Err(error)),
+                Err(error) => {
+                    Box::pin(Self::Existing(Kind::Generic, name.clone()).check_exists(backend))
+                        .await
+                        .or(Err(error))
+                }
                 exists => exists,
             },
             Self::AnyTabular(name) => {
@@ -84,43 +89,76 @@ impl Object {
             Self::Namespace(namespace)
             | Self::Policy(TableName { namespace, .. })
             | Self::Vacancy(TableName { namespace, .. })
-            | Self::Replaceable(_, TableName { namespace, .. }) => {
-                backend.directory().load_namespace(namespace).await.map(drop)
-            }
+            | Self::Replaceable(_, TableName { namespace, .. }) => backend
+                .directory()
+                .load_namespace(namespace)
+                .await
+                .map(drop),
         }
     }
 
     /// In our own catalogs, requires what must exist, and pins it.
-    pub(super) fn pin(&self, record: &CatalogRecord, found: Found, pins: &mut Pins) -> Result<Securable> {
+    pub(super) fn pin(
+        &self,
+        record: &CatalogRecord,
+        found: Found,
+        pins: &mut Pins,
+    ) -> Result<Securable> {
         if record.is_external() {
             return Ok(self.by_name(record));
         }
         let catalog = record.id;
-        let id_if = |kind| found.tabular.as_ref().filter(|row| row.entry.kind == kind).map(|row| row.id);
+        let id_if = |kind| {
+            found
+                .tabular
+                .as_ref()
+                .filter(|row| row.entry.kind == kind)
+                .map(|row| row.id)
+        };
         let (namespace, name, tabular) = match self {
             Self::Catalog => return Ok(Securable::catalog(catalog)),
-            Self::Namespace(namespace) | Self::Policy(TableName { namespace, .. }) => (namespace, None, None),
+            Self::Namespace(namespace) | Self::Policy(TableName { namespace, .. }) => {
+                (namespace, None, None)
+            }
             Self::AnyTabular(name) => {
                 let id = found.tabular.as_ref().map(|row| row.id);
-                (&name.namespace, Some(name), Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?))
+                (
+                    &name.namespace,
+                    Some(name),
+                    Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?),
+                )
             }
-            Self::Existing(kind, name) => {
-                (&name.namespace, Some(name), Some(id_if(*kind).ok_or_else(|| Error::no_such(*kind, name))?))
-            }
+            Self::Existing(kind, name) => (
+                &name.namespace,
+                Some(name),
+                Some(id_if(*kind).ok_or_else(|| Error::no_such(*kind, name))?),
+            ),
             Self::AnyTable(name) => {
                 let id = id_if(Kind::Table).or(id_if(Kind::Generic));
-                (&name.namespace, Some(name), Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?))
+                (
+                    &name.namespace,
+                    Some(name),
+                    Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?),
+                )
             }
             Self::Vacancy(name) => (&name.namespace, Some(name), None),
             Self::Replaceable(kind, name) => (&name.namespace, Some(name), id_if(*kind)),
         };
-        let row = found.namespace.ok_or_else(|| Error::no_such_namespace(namespace))?;
+        let row = found
+            .namespace
+            .ok_or_else(|| Error::no_such_namespace(namespace))?;
         let namespaces = row.lineage().skip(1).collect();
         pins.pin_namespace(namespace, row);
         if let Some(name) = name {
             pins.pin_tabular(name, found.tabular);
         }
-        let securable = Securable { catalog, namespaces, tabular, policy: None, shadow: None };
+        let securable = Securable {
+            catalog,
+            namespaces,
+            tabular,
+            policy: None,
+            shadow: None,
+        };
         Ok(if let Self::Policy(name) = self {
             Securable::policy_in(securable, record, &name.name)
         } else {
@@ -133,15 +171,23 @@ impl TryFrom<&GrantObject> for Object {
     type Error = Error;
 
     fn try_from(object: &GrantObject) -> Result<Self> {
-        let named = |namespace, name| Ok::<_, Error>(Namespace::new(namespace)?.table(Name::new(name)?));
+        let named =
+            |namespace, name| Ok::<_, Error>(Namespace::new(namespace)?.table(Name::new(name)?));
         match object {
             GrantObject::Catalog => Ok(Self::Catalog),
             GrantObject::Namespace { namespace } => Namespace::new(namespace).map(Self::Namespace),
-            GrantObject::Table { namespace, table_name } => named(namespace, table_name).map(Self::AnyTable),
-            GrantObject::View { namespace, view_name } => {
-                Ok(Self::Existing(Kind::View, named(namespace, view_name)?))
-            }
-            GrantObject::Policy { namespace, policy_name } => named(namespace, policy_name).map(Self::Policy),
+            GrantObject::Table {
+                namespace,
+                table_name,
+            } => named(namespace, table_name).map(Self::AnyTable),
+            GrantObject::View {
+                namespace,
+                view_name,
+            } => Ok(Self::Existing(Kind::View, named(namespace, view_name)?)),
+            GrantObject::Policy {
+                namespace,
+                policy_name,
+            } => named(namespace, policy_name).map(Self::Policy),
         }
     }
 }

@@ -7,8 +7,8 @@ use nunatak_api_spec::StringMap;
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
-    Catalog, ContentHash, Document, ErrorKind, Kind, Loaded, LoadedGeneric, MetadataCache, Name, Namespace,
-    Page, PageRequest, PlanningMode, Result,
+    Catalog, ContentHash, Document, ErrorKind, Kind, Loaded, LoadedGeneric, MetadataCache, Name,
+    Namespace, Page, PageRequest, PlanningMode, Result,
 };
 use nunatak_delta::Description;
 use nunatak_manifests::Manifests;
@@ -17,8 +17,8 @@ use nunatak_storage::{Location, TableReader};
 use super::{DataPermit, Object};
 use crate::authn::Caller;
 use crate::store::{
-    CatalogRecord, DropHold, Listing, Maintenance, Plans, Policies, Protections, Reports, Role, Securable,
-    Store,
+    CatalogRecord, DropHold, Listing, Maintenance, Plans, Policies, Protections, Reports, Role,
+    Securable, Store,
 };
 
 /// Proof that a caller may perform one [`super::Action`], and the means to do it.
@@ -55,7 +55,9 @@ impl Permit {
 
     /// What the log of a Delta table says, if it has one.
     pub async fn describe_delta(&self, table: &LoadedGeneric) -> Result<Option<Description>> {
-        let Some(folder) = &table.record.base_location else { return Ok(None) };
+        let Some(folder) = &table.record.base_location else {
+            return Ok(None);
+        };
         nunatak_delta::describe(
             self.custodian.storage(),
             &Location::parse(folder)?,
@@ -70,7 +72,8 @@ impl Permit {
 
     /// Who is to plan the table's scans, if it or the catalog says.
     pub fn planning_mode(&self, table: &Loaded) -> Option<PlanningMode> {
-        let of_catalog = || PlanningMode::parse(self.catalog.definition.properties.get(PLANNING_MODE)?);
+        let of_catalog =
+            || PlanningMode::parse(self.catalog.definition.properties.get(PLANNING_MODE)?);
         self.cache.planning_mode(table).or_else(of_catalog)
     }
 
@@ -78,8 +81,16 @@ impl Permit {
     pub async fn open_manifests(&self, table: &Loaded) -> Result<(Arc<Document>, Manifests)> {
         self.require_data()?;
         let document = self.parse_table(table).await?;
-        let lent = table.upstream_access.iter().flat_map(|upstream| upstream.credentials.clone()).collect();
-        let identity = (self.object.id(), self.catalog.revision.entity_version, document.uuid());
+        let lent = table
+            .upstream_access
+            .iter()
+            .flat_map(|upstream| upstream.credentials.clone())
+            .collect();
+        let identity = (
+            self.object.id(),
+            self.catalog.revision.entity_version,
+            document.uuid(),
+        );
         let manifests = Manifests {
             reader: Arc::new(TableReader::new(
                 Arc::clone(self.custodian.storage()),
@@ -98,15 +109,25 @@ impl Permit {
     }
 
     pub fn reports(&self) -> Reports<'_> {
-        Reports { store: &self.store, table: &self.object }
+        Reports {
+            store: &self.store,
+            table: &self.object,
+        }
     }
 
     pub fn maintenance(&self) -> Maintenance<'_> {
-        Maintenance { store: &self.store, table: &self.object }
+        Maintenance {
+            store: &self.store,
+            table: &self.object,
+        }
     }
 
     pub fn policies(&self) -> Policies<'_> {
-        Policies { store: &self.store, catalog: &self.catalog, object: &self.object }
+        Policies {
+            store: &self.store,
+            catalog: &self.catalog,
+            object: &self.object,
+        }
     }
 
     pub fn object(&self) -> &Securable {
@@ -120,7 +141,11 @@ impl Permit {
 
     /// In our own catalogs, the gate has seen to this.
     pub async fn check_exists(&self, object: &Object) -> Result<()> {
-        if self.catalog.is_external() { object.check_exists(self.backend()?).await } else { Ok(()) }
+        if self.catalog.is_external() {
+            object.check_exists(self.backend()?).await
+        } else {
+            Ok(())
+        }
     }
 
     pub fn drop_hold(&self) -> Result<DropHold<'_>> {
@@ -132,7 +157,10 @@ impl Permit {
     }
 
     pub fn protection(&self) -> Result<Protections<'_>> {
-        self.require_managed().map(|()| Protections { store: &self.store, object: &self.object })
+        self.require_managed().map(|()| Protections {
+            store: &self.store,
+            object: &self.object,
+        })
     }
 
     fn require_managed(&self) -> Result<()> {
@@ -142,7 +170,11 @@ impl Permit {
                 self.catalog.name
             )
         };
-        if self.catalog.is_external() { Err(ErrorKind::Unsupported.with(message())) } else { Ok(()) }
+        if self.catalog.is_external() {
+            Err(ErrorKind::Unsupported.with(message()))
+        } else {
+            Ok(())
+        }
     }
 
     pub async fn parse_table(&self, table: &Loaded) -> Result<Arc<Document>> {
@@ -150,7 +182,8 @@ impl Permit {
     }
 
     pub fn require_data(&self) -> Result<&DataPermit> {
-        self.data().ok_or_else(|| ErrorKind::Forbidden.with("This needs TABLE_READ_DATA"))
+        self.data()
+            .ok_or_else(|| ErrorKind::Forbidden.with("This needs TABLE_READ_DATA"))
     }
 
     pub fn data(&self) -> Option<&DataPermit> {
@@ -161,9 +194,8 @@ impl Permit {
     pub fn backend(&self) -> Result<&dyn Catalog> {
         match self.keyhole {
             None => Ok(self.backend.as_ref()),
-            Some(_) => {
-                Err(ErrorKind::Internal.with("The operation went past its permit for a partial listing"))
-            }
+            Some(_) => Err(ErrorKind::Internal
+                .with("The operation went past its permit for a partial listing")),
         }
     }
 
@@ -173,12 +205,18 @@ impl Permit {
         parent: Option<&Namespace>,
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
-        let (store, container) = (&self.store, &self.object);
+        let store = &self.store;
+        let container = &self.object;
         match &self.keyhole {
             Some(Keyhole { roles }) if self.catalog.is_external() => {
-                let existing =
-                    self.backend.directory().list_namespaces(parent, &PageRequest::default()).await?;
-                let granted = store.visible_namespaces(roles, container, &PageRequest::default()).await?;
+                let existing = self
+                    .backend
+                    .directory()
+                    .list_namespaces(parent, &PageRequest::default())
+                    .await?;
+                let granted = store
+                    .visible_namespaces(roles, container, &PageRequest::default())
+                    .await?;
                 Ok(self.both(existing, &granted, Namespace::path, page))
             }
             Some(Keyhole { roles }) => store.visible_namespaces(roles, container, page).await,
@@ -187,12 +225,21 @@ impl Permit {
     }
 
     /// The tables or views that the caller may see.
-    pub async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
-        let (store, container) = (&self.store, &self.object);
+    pub async fn list(
+        &self,
+        kind: Kind,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
+        let store = &self.store;
+        let container = &self.object;
         match &self.keyhole {
             Some(Keyhole { roles }) if self.catalog.is_external() => {
-                let existing =
-                    self.backend.directory().list(kind, namespace, &PageRequest::default()).await?;
+                let existing = self
+                    .backend
+                    .directory()
+                    .list(kind, namespace, &PageRequest::default())
+                    .await?;
                 let granted = store
                     .visible_tabulars(roles, kind.as_granted(), container, &PageRequest::default())
                     .await?;
@@ -209,7 +256,10 @@ impl Permit {
         if self.catalog.is_external() {
             Ok(None)
         } else {
-            self.store.listings_with(self.catalog.id, text).await.map(Some)
+            self.store
+                .listings_with(self.catalog.id, text)
+                .await
+                .map(Some)
         }
     }
 
@@ -221,8 +271,15 @@ impl Permit {
         text: fn(&T) -> &str,
         page: &PageRequest,
     ) -> Page<T> {
-        let granted: HashSet<_> = granted.items.iter().map(|item| self.catalog.key(text(item))).collect();
-        let keyed = existing.items.into_iter().map(|item| (self.catalog.key(text(&item)), item));
+        let granted: HashSet<_> = granted
+            .items
+            .iter()
+            .map(|item| self.catalog.key(text(item)))
+            .collect();
+        let keyed = existing
+            .items
+            .into_iter()
+            .map(|item| (self.catalog.key(text(&item)), item));
         page.cut(keyed.filter(|(key, _)| granted.contains(key)))
     }
 }

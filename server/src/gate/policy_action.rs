@@ -29,30 +29,57 @@ impl PolicyAction<'_> {
         };
         match self {
             Self::List(namespace) => vec![on(Object::Namespace(namespace.clone()), [PolicyList])],
-            Self::Create(name) => vec![on(Object::Namespace(name.namespace.clone()), [PolicyCreate])],
+            Self::Create(name) => vec![on(
+                Object::Namespace(name.namespace.clone()),
+                [PolicyCreate],
+            )],
             Self::Load(name) => vec![policy(name, PolicyRead)],
             Self::Update(name) => vec![policy(name, PolicyWrite)],
             Self::Drop(name) => vec![policy(name, PolicyDrop)],
             Self::Attach(name, target) => {
                 vec![
-                    by_level(target, [CatalogAttachPolicy, NamespaceAttachPolicy, TableAttachPolicy]),
+                    by_level(
+                        target,
+                        [
+                            CatalogAttachPolicy,
+                            NamespaceAttachPolicy,
+                            TableAttachPolicy,
+                        ],
+                    ),
                     policy(name, PolicyAttach),
                 ]
             }
             Self::Detach(name, target) => {
                 vec![
-                    by_level(target, [CatalogDetachPolicy, NamespaceDetachPolicy, TableDetachPolicy]),
+                    by_level(
+                        target,
+                        [
+                            CatalogDetachPolicy,
+                            NamespaceDetachPolicy,
+                            TableDetachPolicy,
+                        ],
+                    ),
                     policy(name, PolicyDetach),
                 ]
             }
             Self::ReadApplicable(target) => {
-                vec![by_level(target, [CatalogReadProperties, NamespaceReadProperties, TableReadProperties])]
+                vec![by_level(
+                    target,
+                    [
+                        CatalogReadProperties,
+                        NamespaceReadProperties,
+                        TableReadProperties,
+                    ],
+                )]
             }
         }
     }
 
     pub(super) fn changes(self) -> bool {
-        !matches!(self, Self::List(_) | Self::Load(_) | Self::ReadApplicable(_))
+        !matches!(
+            self,
+            Self::List(_) | Self::Load(_) | Self::ReadApplicable(_)
+        )
     }
 
     pub(super) fn name(self) -> &'static str {

@@ -27,18 +27,29 @@ impl Privileges {
         }
         static CLOSURES: LazyLock<Vec<Privileges>> =
             LazyLock::new(|| Privilege::ALL.iter().copied().map(closure).collect());
-        CLOSURES.get(privilege as usize).copied().unwrap_or_default()
+        CLOSURES
+            .get(privilege as usize)
+            .copied()
+            .unwrap_or_default()
     }
 
     /// What Polaris lets be granted on this kind of object.
     pub fn grantable_on(object: &Object) -> Self {
         use Privilege::*;
-        let conferred =
-            |privileges: &[Privilege]| privileges.iter().copied().map(Self::conferred_by).collect::<Self>();
-        let containers = conferred(&[CatalogManageAccess, CatalogManageContent])
-            .without(Self::from(TableAttachPolicy) | TableDetachPolicy | PolicyAttach | PolicyDetach);
+        let conferred = |privileges: &[Privilege]| {
+            privileges
+                .iter()
+                .copied()
+                .map(Self::conferred_by)
+                .collect::<Self>()
+        };
+        let containers = conferred(&[CatalogManageAccess, CatalogManageContent]).without(
+            Self::from(TableAttachPolicy) | TableDetachPolicy | PolicyAttach | PolicyDetach,
+        );
         match object {
-            Object::Catalog => containers.without(Self::from(NamespaceAttachPolicy) | NamespaceDetachPolicy),
+            Object::Catalog => {
+                containers.without(Self::from(NamespaceAttachPolicy) | NamespaceDetachPolicy)
+            }
             Object::Namespace(_) | Object::Vacancy(_) => containers.without(conferred(&[
                 CatalogWriteProperties,
                 CatalogAttachPolicy,
@@ -47,20 +58,24 @@ impl Privileges {
             Object::Existing(Kind::View, _) | Object::Replaceable(Kind::View, _) => {
                 conferred(&[CatalogManageAccess, ViewFullMetadata]).without(ViewCreate.into())
             }
-            Object::Policy(_) => {
-                conferred(&[CatalogManageAccess, PolicyFullMetadata, PolicyAttach, PolicyDetach])
-                    .without(PolicyCreate.into())
-            }
-            Object::AnyTable(_) | Object::AnyTabular(_) | Object::Existing(..) | Object::Replaceable(..) => {
-                conferred(&[
-                    CatalogManageAccess,
-                    TableFullMetadata,
-                    TableWriteData,
-                    TableAttachPolicy,
-                    TableDetachPolicy,
-                ])
-                .without(TableCreate.into())
-            }
+            Object::Policy(_) => conferred(&[
+                CatalogManageAccess,
+                PolicyFullMetadata,
+                PolicyAttach,
+                PolicyDetach,
+            ])
+            .without(PolicyCreate.into()),
+            Object::AnyTable(_)
+            | Object::AnyTabular(_)
+            | Object::Existing(..)
+            | Object::Replaceable(..) => conferred(&[
+                CatalogManageAccess,
+                TableFullMetadata,
+                TableWriteData,
+                TableAttachPolicy,
+                TableDetachPolicy,
+            ])
+            .without(TableCreate.into()),
         }
     }
 
@@ -77,13 +92,22 @@ impl Privileges {
     }
 
     pub fn iter(self) -> impl Iterator<Item = Privilege> {
-        Privilege::ALL.iter().copied().filter(move |privilege| self.contains(*privilege))
+        Privilege::ALL
+            .iter()
+            .copied()
+            .filter(move |privilege| self.contains(*privilege))
     }
 }
 
 impl fmt::Display for Privileges {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().map(|privilege| privilege.to_string()).collect::<Vec<_>>().join(" and "))
+        f.write_str(
+            &self
+                .iter()
+                .map(|privilege| privilege.to_string())
+                .collect::<Vec<_>>()
+                .join(" and "),
+        )
     }
 }
 

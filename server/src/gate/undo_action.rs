@@ -9,7 +9,11 @@ use super::action::{Demand, on};
 #[derive(Debug, Clone, Copy)]
 pub enum UndoAction<'a> {
     ListDropped(Kind, Option<&'a Namespace>),
-    Restore { kind: Kind, from: &'a TableName, to: &'a TableName },
+    Restore {
+        kind: Kind,
+        from: &'a TableName,
+        to: &'a TableName,
+    },
     EndHold(&'a TableName),
     ReadProtection(&'a Object),
     SetProtection(&'a Object, bool),
@@ -21,17 +25,34 @@ impl UndoAction<'_> {
         use Privilege::*;
         let around = |name: &TableName| Object::Namespace(name.namespace.clone());
         let by_level = |object: &Object, namespace, table| {
-            on(object.clone(), [if matches!(object, Object::Namespace(_)) { namespace } else { table }])
+            on(
+                object.clone(),
+                [if matches!(object, Object::Namespace(_)) {
+                    namespace
+                } else {
+                    table
+                }],
+            )
         };
         match self {
             Self::ListDropped(kind, namespace) => {
                 vec![on(
-                    namespace.cloned().map_or(Object::Catalog, Object::Namespace),
-                    [if kind == Kind::View { ViewList } else { TableList }],
+                    namespace
+                        .cloned()
+                        .map_or(Object::Catalog, Object::Namespace),
+                    [if kind == Kind::View {
+                        ViewList
+                    } else {
+                        TableList
+                    }],
                 )]
             }
             // As for a rename.
-            Self::Restore { kind: Kind::View, from, to } => {
+            Self::Restore {
+                kind: Kind::View,
+                from,
+                to,
+            } => {
                 vec![on(around(from), [ViewDrop]), on(around(to), [ViewCreate])]
             }
             Self::Restore { from, to, .. } => {
@@ -39,7 +60,11 @@ impl UndoAction<'_> {
             }
             Self::EndHold(name) => vec![on(around(name), [TableDrop, TableWriteData])],
             Self::ReadProtection(object) => {
-                vec![by_level(object, NamespaceReadProperties, TableReadProperties)]
+                vec![by_level(
+                    object,
+                    NamespaceReadProperties,
+                    TableReadProperties,
+                )]
             }
             Self::SetProtection(object, _) => {
                 vec![by_level(object, NamespaceFullMetadata, TableFullMetadata)]
@@ -64,14 +89,21 @@ impl UndoAction<'_> {
 
     pub(super) fn object(self) -> (String, Option<String>) {
         match self {
-            Self::ListDropped(_, namespace) => {
-                (namespace.cloned().map_or(Object::Catalog, Object::Namespace).to_string(), None)
-            }
-            Self::Restore { kind, from, to } => {
-                (format!("{} {from}", kind.as_str()), (from != to).then(|| format!("to {to}")))
-            }
+            Self::ListDropped(_, namespace) => (
+                namespace
+                    .cloned()
+                    .map_or(Object::Catalog, Object::Namespace)
+                    .to_string(),
+                None,
+            ),
+            Self::Restore { kind, from, to } => (
+                format!("{} {from}", kind.as_str()),
+                (from != to).then(|| format!("to {to}")),
+            ),
             Self::EndHold(name) => (format!("table {name}"), None),
-            Self::ReadProtection(object) | Self::SetProtection(object, _) => (object.to_string(), None),
+            Self::ReadProtection(object) | Self::SetProtection(object, _) => {
+                (object.to_string(), None)
+            }
         }
     }
 }

@@ -21,21 +21,33 @@ impl<T> Address<T> {
         F: Future<Output = Result<R>>,
     {
         match (operation(&self.literal).await, &self.with_spaces) {
-            (Err(error), Some(with_spaces)) if error.kind.is_missing_name() => operation(with_spaces).await,
+            (Err(error), Some(with_spaces)) if error.kind.is_missing_name() => {
+                operation(with_spaces).await
+            }
             (outcome, _) => outcome,
         }
     }
 
     /// Drops the literal reading, for a client that is known to mean a space.
     pub fn reading_plus_as_space(self) -> Self {
-        Self { literal: self.with_spaces.unwrap_or(self.literal), with_spaces: None }
+        Self {
+            literal: self.with_spaces.unwrap_or(self.literal),
+            with_spaces: None,
+        }
     }
 
-    fn read<const N: usize>(segments: [&str; N], parse: fn([&str; N]) -> Result<T>) -> Result<Self> {
+    fn read<const N: usize>(
+        segments: [&str; N],
+        parse: fn([&str; N]) -> Result<T>,
+    ) -> Result<Self> {
         let spaced = segments.iter().any(|segment| segment.contains('+'));
         let spaced = spaced.then(|| segments.map(|segment| segment.replace('+', " ")));
-        let with_spaces = spaced.and_then(|segments| parse(segments.each_ref().map(String::as_str)).ok());
-        Ok(Self { literal: parse(segments)?, with_spaces })
+        let with_spaces =
+            spaced.and_then(|segments| parse(segments.each_ref().map(String::as_str)).ok());
+        Ok(Self {
+            literal: parse(segments)?,
+            with_spaces,
+        })
     }
 }
 
@@ -43,7 +55,10 @@ impl<S: Sync> FromRequestParts<S> for Address<Namespace> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(Self::read([raw_segment(parts, "{namespace}")?], |[path]| Namespace::from_path(&decode(path)?))?)
+        Ok(Self::read(
+            [raw_segment(parts, "{namespace}")?],
+            |[path]| Namespace::from_path(&decode(path)?),
+        )?)
     }
 }
 
@@ -56,11 +71,14 @@ impl<S: Sync> FromRequestParts<S> for Address<TableName> {
             .or_else(|_| raw_segment(parts, "{generic-table}"))
             .or_else(|_| raw_segment(parts, "{policy-name}"))
             .or_else(|_| raw_segment(parts, "{function}"))?;
-        Ok(Self::read([raw_segment(parts, "{namespace}")?, name], |[path, name]| {
-            Ok(TableName {
-                namespace: Namespace::from_path(&decode(path)?)?,
-                name: Name::new(decode(name)?)?,
-            })
-        })?)
+        Ok(Self::read(
+            [raw_segment(parts, "{namespace}")?, name],
+            |[path, name]| {
+                Ok(TableName {
+                    namespace: Namespace::from_path(&decode(path)?)?,
+                    name: Name::new(decode(name)?)?,
+                })
+            },
+        )?)
     }
 }

@@ -30,10 +30,16 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>> {
     let (parts, body) = request.into_parts();
     let is_from_client = parts.extensions.get::<AlreadyRead>().is_none();
     let share = parts.extensions.get::<Share>().filter(|_| is_from_client);
-    let activity = parts.extensions.get::<Activity>().filter(|_| is_from_client);
-    let make_room = |length| match length > limit {
-        true => Err(too_large(limit)),
-        false => share.map_or(Ok(()), |share| share.fit_body(length)),
+    let activity = parts
+        .extensions
+        .get::<Activity>()
+        .filter(|_| is_from_client);
+    let make_room = |length| {
+        if length > limit {
+            Err(too_large(limit))
+        } else {
+            share.map_or(Ok(()), |share| share.fit_body(length))
+        }
     };
 
     share.inspect(|share| share.leave_place());
@@ -48,12 +54,19 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>> {
     activity.inspect(|activity| activity.work());
     let received = received?;
     share.map_or(Ok(()), Share::take_place)?;
-    if gzipped { expand(&received, make_room) } else { Ok(received) }
+    if gzipped {
+        expand(&received, make_room)
+    } else {
+        Ok(received)
+    }
 }
 
 /// Lets the client finish sending, so that it gets to see the refusal.
 pub async fn refuse(request: Request, refusal: Error) -> Error {
-    request.extensions().get::<Activity>().inspect(|activity| activity.wait_for_client());
+    request
+        .extensions()
+        .get::<Activity>()
+        .inspect(|activity| activity.wait_for_client());
     drop(receive(request.into_body(), refusal.kind, |_| Err(refusal.clone())).await);
     refusal
 }
@@ -65,10 +78,16 @@ async fn receive(
 ) -> Result<Vec<u8>> {
     let unreadable = |cause: String| if_cut_off.with(format!("Cannot read the body: {cause}"));
     let paused = |_| unreadable(format!("nothing came for {} s", LONGEST_PAUSE.as_secs()));
-    let (mut received, mut length) = (Ok(Vec::new()), 0);
-    while let Some(frame) = tokio::time::timeout(LONGEST_PAUSE, body.frame()).await.map_err(paused)? {
+    let mut received = Ok(Vec::new());
+    let mut length = 0;
+    while let Some(frame) = tokio::time::timeout(LONGEST_PAUSE, body.frame())
+        .await
+        .map_err(paused)?
+    {
         let frame = frame.map_err(|error| unreadable(error.to_string()))?;
-        let Some(data) = frame.data_ref() else { continue };
+        let Some(data) = frame.data_ref() else {
+            continue;
+        };
         length += data.len();
         received = received.and_then(|mut bytes: Vec<u8>| {
             make_room(length)?;
@@ -83,29 +102,44 @@ async fn receive(
 }
 
 fn expand(gzip: &[u8], make_room: impl Fn(usize) -> Result<()>) -> Result<Vec<u8>> {
-    let (mut decoder, mut expanded) = (MultiGzDecoder::new(gzip), Vec::new());
+    let mut decoder = MultiGzDecoder::new(gzip);
+    let mut expanded = Vec::new();
     loop {
-        match decoder.by_ref().take(EXPANDED_AT_ONCE).read_to_end(&mut expanded) {
+        match decoder
+            .by_ref()
+            .take(EXPANDED_AT_ONCE)
+            .read_to_end(&mut expanded)
+        {
             Ok(0) => return Ok(expanded),
             Ok(_) => make_room(expanded.len())?,
             Err(error) => {
-                return Err(ErrorKind::BadRequest.with(format!("The body is not valid gzip: {error}")));
+                return Err(
+                    ErrorKind::BadRequest.with(format!("The body is not valid gzip: {error}"))
+                );
             }
         }
     }
 }
 
 fn is_gzipped(request: &Request) -> Result<bool> {
-    let Some(encoding) = request.headers().get(CONTENT_ENCODING) else { return Ok(false) };
-    match String::from_utf8_lossy(encoding.as_bytes()).trim().to_ascii_lowercase().as_str() {
+    let Some(encoding) = request.headers().get(CONTENT_ENCODING) else {
+        return Ok(false);
+    };
+    match String::from_utf8_lossy(encoding.as_bytes())
+        .trim()
+        .to_ascii_lowercase()
+        .as_str()
+    {
         "gzip" | "x-gzip" => Ok(true),
         "identity" | "" => Ok(false),
-        other => Err(ErrorKind::UnsupportedEncoding
-            .with(format!("Content-Encoding {other} is not supported; use gzip"))),
+        other => Err(ErrorKind::UnsupportedEncoding.with(format!(
+            "Content-Encoding {other} is not supported; use gzip"
+        ))),
     }
 }
 
 fn too_large(limit: usize) -> Error {
-    ErrorKind::TooLarge
-        .with(format!("The body is larger than the limit of {limit} bytes, counted after decompression"))
+    ErrorKind::TooLarge.with(format!(
+        "The body is larger than the limit of {limit} bytes, counted after decompression"
+    ))
 }

@@ -41,15 +41,25 @@ fn overloaded(with: &str) -> Error {
 impl Capacity {
     /// `max_requests` holds for reads, and again for changes.
     pub fn new(max_requests: usize) -> Self {
-        let [reads, changes, body_bytes] =
-            [max_requests, max_requests, MAX_BODY_BYTES].map(Semaphore::new).map(Arc::new);
-        Self { reads, changes, body_bytes }
+        let [reads, changes, body_bytes] = [max_requests, max_requests, MAX_BODY_BYTES]
+            .map(Semaphore::new)
+            .map(Arc::new);
+        Self {
+            reads,
+            changes,
+            body_bytes,
+        }
     }
 
     /// `None` for probes and metrics, which matter most when the server is full.
     pub fn admit(&self, request: &Request) -> Result<Option<Share>> {
         let is_read = request.method().is_safe();
-        if is_read && matches!(request.uri().path(), "/health/live" | "/health/ready" | "/metrics") {
+        if is_read
+            && matches!(
+                request.uri().path(),
+                "/health/live" | "/health/ready" | "/metrics"
+            )
+        {
             return Ok(None);
         }
         let places = Arc::clone(if is_read { &self.reads } else { &self.changes });
@@ -79,8 +89,11 @@ impl Share {
     pub fn fit_body(&self, length: usize) -> Result<()> {
         let held = &mut self.held().body_bytes;
         let has = UNCOUNTED_BODY_BYTES + held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let Some(more) = length.checked_sub(has) else { return Ok(()) };
-        let more = Arc::clone(&self.0.body_bytes).try_acquire_many_owned(more.try_into().unwrap_or(u32::MAX));
+        let Some(more) = length.checked_sub(has) else {
+            return Ok(());
+        };
+        let more = Arc::clone(&self.0.body_bytes)
+            .try_acquire_many_owned(more.try_into().unwrap_or(u32::MAX));
         // What it had is given up with the refusal, so that those who compete for room do not all fail.
         let earlier = held.take();
         let mut all = more.map_err(|_| overloaded("large request bodies in memory"))?;

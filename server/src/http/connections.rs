@@ -40,7 +40,10 @@ pub struct Connections {
 
 impl Connections {
     pub fn new(limit: usize) -> Self {
-        Self { limit, open: Vec::new() }
+        Self {
+            limit,
+            open: Vec::new(),
+        }
     }
 
     /// Returns false if every connection is being worked for.
@@ -52,9 +55,12 @@ impl Connections {
             return true;
         }
         let waits = self.open.iter().enumerate();
-        let longest =
-            waits.filter_map(|(index, (activity, _))| Some(((*activity.waiting_since())?, index))).min();
-        longest.map(|(_, index)| self.open.swap_remove(index).1.abort()).is_some()
+        let longest = waits
+            .filter_map(|(index, (activity, _))| Some(((*activity.waiting_since())?, index)))
+            .min();
+        longest
+            .map(|(_, index)| self.open.swap_remove(index).1.abort())
+            .is_some()
     }
 
     pub fn add(&mut self, activity: Activity, task: AbortHandle) {
@@ -64,7 +70,10 @@ impl Connections {
     /// Closes those that have waited too long, and forgets those that have ended.
     pub fn sweep(&mut self) {
         self.open.retain(|(activity, task)| {
-            if activity.waiting_since().is_some_and(|since| since.elapsed() > LONGEST_WAIT) {
+            if activity
+                .waiting_since()
+                .is_some_and(|since| since.elapsed() > LONGEST_WAIT)
+            {
                 task.abort();
             }
             !task.is_finished()

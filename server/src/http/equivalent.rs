@@ -19,17 +19,33 @@ impl Equivalent {
     pub fn of(method: &Method, route: &str, path: &str, body: &[u8]) -> Self {
         use StatusCode as S;
         let body = || super::json::parse::<Value>(body).unwrap_or_default();
-        let child = |status, collection: &str, pointer| match body().pointer(pointer).and_then(Value::as_str)
+        let child = |status, collection: &str, pointer| match body()
+            .pointer(pointer)
+            .and_then(Value::as_str)
         {
             Some(name) => Self::Read(status, format!("{collection}/{}", url_segment(name))),
             None => Self::None,
         };
-        let sibling = |name| format!("{}/{name}", path.rsplit_once('/').map_or(path, |(parent, _)| parent));
-        match (method.as_str(), route.rsplit('/').next().unwrap_or_default()) {
-            ("DELETE", _) | (_, "rename" | "commit" | "restore" | "mappings") => Self::Empty(S::NO_CONTENT),
+        let sibling = |name| {
+            format!(
+                "{}/{name}",
+                path.rsplit_once('/').map_or(path, |(parent, _)| parent)
+            )
+        };
+        match (
+            method.as_str(),
+            route.rsplit('/').next().unwrap_or_default(),
+        ) {
+            ("DELETE", _) | (_, "rename" | "commit" | "restore" | "mappings") => {
+                Self::Empty(S::NO_CONTENT)
+            }
             (_, "grants") | ("PUT", "principal-roles") => Self::Empty(S::CREATED),
-            ("PUT", _) if route.ends_with("/catalog-roles/{catalogName}") => Self::Empty(S::CREATED),
-            (_, last) if last.starts_with('{') || last == "protection" => Self::Read(S::OK, path.to_owned()),
+            ("PUT", _) if route.ends_with("/catalog-roles/{catalogName}") => {
+                Self::Empty(S::CREATED)
+            }
+            (_, last) if last.starts_with('{') || last == "protection" => {
+                Self::Read(S::OK, path.to_owned())
+            }
             (_, "tables" | "views" | "generic-tables" | "policies") => child(S::OK, path, "/name"),
             (_, "register") => child(S::OK, &sibling("tables"), "/name"),
             (_, "register-view") => child(S::OK, &sibling("views"), "/name"),
@@ -45,8 +61,11 @@ impl Equivalent {
             }
             (_, "properties") => {
                 let body = body();
-                let updated: Vec<_> =
-                    body["updates"].as_object().into_iter().flat_map(|updates| updates.keys()).collect();
+                let updated: Vec<_> = body["updates"]
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|updates| updates.keys())
+                    .collect();
                 Self::Made(
                     json!({"updated": updated, "removed": body["removals"].as_array().cloned().unwrap_or_default(), "missing": []}),
                 )

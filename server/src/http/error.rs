@@ -31,7 +31,11 @@ impl IntoResponse for ApiError {
         }
         let status = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let body = ErrorResponse {
-            error: ErrorModel { message: message.clone(), error_type: error_type.into(), code },
+            error: ErrorModel {
+                message: message.clone(),
+                error_type: error_type.into(),
+                code,
+            },
         };
         let mut response = (status, Json(body)).into_response();
         // For the console, which makes a page of it.
@@ -41,18 +45,25 @@ impl IntoResponse for ApiError {
             ErrorKind::Unavailable | ErrorKind::TooManyRequests => Some((RETRY_AFTER, "1")),
             _ => None,
         };
-        response.headers_mut().extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+            .headers_mut()
+            .extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }
 }
 
 pub async fn no_such_route(method: Method, uri: Uri) -> ApiError {
-    let message = format!("No route for {method} {}; /openapi.json lists the routes", uri.path());
+    let message = format!(
+        "No route for {method} {}; /openapi.json lists the routes",
+        uri.path()
+    );
     ErrorKind::NotFound.with(message).into()
 }
 
 pub async fn method_not_allowed(method: Method) -> ApiError {
-    ErrorKind::MethodNotAllowed.with(format!("This route does not take {method}")).into()
+    ErrorKind::MethodNotAllowed
+        .with(format!("This route does not take {method}"))
+        .into()
 }
 
 /// The answer when a handler panics. No known input makes one do so.

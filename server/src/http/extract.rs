@@ -16,13 +16,22 @@ use crate::operations::{CatalogSession, Session};
 
 /// What follows the scheme in the `Authorization` header.
 pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
-    let (given, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
-    given.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
+    let (given, credentials) = headers
+        .get(AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .trim()
+        .split_once(' ')?;
+    given
+        .eq_ignore_ascii_case(scheme)
+        .then(|| credentials.trim())
 }
 
 /// Whether the client is built on Iceberg's Java library, as Spark, Flink and Trino are.
 pub fn is_from_java(headers: &HeaderMap) -> bool {
-    headers.get("x-client-version").is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"))
+    headers
+        .get("x-client-version")
+        .is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"))
 }
 
 /// Handlers take this first, so that nothing else of an anonymous request is read.
@@ -34,10 +43,20 @@ impl FromRequestParts<AppState> for Session {
         if let Some(session) = parts.extensions.remove() {
             return Ok(session);
         }
-        let (token, request_id) = (authorization(&parts.headers, "Bearer"), RequestId::of(&parts.extensions));
-        let route = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
-        let caller = state.authenticator.authenticate(token, request_id, route).await?;
-        Ok(Self { gate: Arc::clone(&state.gate), caller })
+        let token = authorization(&parts.headers, "Bearer");
+        let request_id = RequestId::of(&parts.extensions);
+        let route = parts
+            .extensions
+            .get::<MatchedPath>()
+            .map_or("", MatchedPath::as_str);
+        let caller = state
+            .authenticator
+            .authenticate(token, request_id, route)
+            .await?;
+        Ok(Self {
+            gate: Arc::clone(&state.gate),
+            caller,
+        })
     }
 }
 
@@ -46,15 +65,22 @@ impl FromRequestParts<AppState> for CatalogSession {
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
         let session = Session::from_request_parts(parts, state).await?;
-        let catalog = raw_segment(parts, "{prefix}").or_else(|_| raw_segment(parts, "{catalogName}"))?;
-        Ok(Self { session, catalog: Name::new(decode(catalog)?)? })
+        let catalog =
+            raw_segment(parts, "{prefix}").or_else(|_| raw_segment(parts, "{catalogName}"))?;
+        Ok(Self {
+            session,
+            catalog: Name::new(decode(catalog)?)?,
+        })
     }
 }
 
 /// The segments that stand at the route's placeholders, still percent-encoded. axum's own extractors
 /// decode them, after which `+` and `%2B` look alike.
 fn raw_segments(parts: &Parts) -> impl Iterator<Item = (&str, &str)> {
-    let template = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    let template = parts
+        .extensions
+        .get::<MatchedPath>()
+        .map_or("", MatchedPath::as_str);
     // From the end, because a nested router sees the path without its prefix.
     template
         .rsplit('/')
@@ -63,13 +89,16 @@ fn raw_segments(parts: &Parts) -> impl Iterator<Item = (&str, &str)> {
 }
 
 pub fn raw_segment<'a>(parts: &'a Parts, placeholder: &str) -> Result<&'a str> {
-    let segment = raw_segments(parts).find(|(name, _)| *name == placeholder).map(|(_, segment)| segment);
+    let segment = raw_segments(parts)
+        .find(|(name, _)| *name == placeholder)
+        .map(|(_, segment)| segment);
     segment.ok_or_else(|| ErrorKind::Internal.with(format!("The route has no {placeholder}")))
 }
 
 pub fn decode(segment: &str) -> Result<Cow<'_, str>> {
     let decoded = percent_encoding::percent_decode_str(segment).decode_utf8();
-    decoded.map_err(|_| ErrorKind::BadRequest.with(format!("The path segment {segment} is not UTF-8")))
+    decoded
+        .map_err(|_| ErrorKind::BadRequest.with(format!("The path segment {segment} is not UTF-8")))
 }
 
 /// All the names in the path, in order.
@@ -82,9 +111,9 @@ impl<S: Sync, const N: usize> FromRequestParts<S> for Names<N> {
         let names = raw_segments(parts).map(|(_, segment)| Name::new(decode(segment)?));
         let mut names = names.collect::<Result<Vec<_>>>()?;
         names.reverse();
-        Ok(Self(
-            names.try_into().map_err(|_| ErrorKind::Internal.with("The route and its handler disagree"))?,
-        ))
+        Ok(Self(names.try_into().map_err(|_| {
+            ErrorKind::Internal.with("The route and its handler disagree")
+        })?))
     }
 }
 
@@ -95,7 +124,9 @@ impl<S: Sync> FromRequestParts<S> for LastSegment {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(Self(decode(parts.uri.path().rsplit('/').next().unwrap_or_default())?.into_owned()))
+        Ok(Self(
+            decode(parts.uri.path().rsplit('/').next().unwrap_or_default())?.into_owned(),
+        ))
     }
 }
 
@@ -107,7 +138,9 @@ impl<S: Sync> FromRequestParts<S> for Query {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        Ok(Self::parse(parts.uri.query().unwrap_or_default().as_bytes()))
+        Ok(Self::parse(
+            parts.uri.query().unwrap_or_default().as_bytes(),
+        ))
     }
 }
 
@@ -117,11 +150,16 @@ impl Query {
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.0
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.0
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Counts an empty value as none.
@@ -131,9 +169,13 @@ impl Query {
 
     /// In any case, since PyIceberg writes `True`. False when absent.
     pub fn flag(&self, name: &str) -> Result<bool> {
-        let Some(value) = self.non_empty(name) else { return Ok(false) };
+        let Some(value) = self.non_empty(name) else {
+            return Ok(false);
+        };
         let parsed = value.to_ascii_lowercase().parse();
-        parsed.map_err(|_| ErrorKind::BadRequest.with(format!("{name} must be true or false, not '{value}'")))
+        parsed.map_err(|_| {
+            ErrorKind::BadRequest.with(format!("{name} must be true or false, not '{value}'"))
+        })
     }
 
     /// For our own listings, which always come in pages, with or without a token.

@@ -16,7 +16,10 @@ pub struct Health {
 }
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(live)).routes(routes!(ready)).routes(routes!(get_metrics))
+    OpenApiRouter::new()
+        .routes(routes!(live))
+        .routes(routes!(ready))
+        .routes(routes!(get_metrics))
 }
 
 /// Whether the process is running
@@ -38,5 +41,8 @@ async fn ready(State(state): State<AppState>) -> ApiResult<Json<Health>> {
     responses((status = OK, body = String, content_type = "text/plain"))
 )]
 async fn get_metrics(State(state): State<AppState>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4")], state.metrics.render())
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4")],
+        state.metrics.render(),
+    )
 }

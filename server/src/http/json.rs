@@ -48,7 +48,11 @@ impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalJson<T> 
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let body = body::read(request, MAX_BODY_BYTES).await?;
-        Ok(Self(if matches!(body.trim_ascii(), b"" | b"null") { T::default() } else { parse(&body)? }))
+        Ok(Self(if matches!(body.trim_ascii(), b"" | b"null") {
+            T::default()
+        } else {
+            parse(&body)?
+        }))
     }
 }
 
@@ -64,17 +68,22 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     }
     serde_json::from_slice(json).map_err(|error| {
         // Tracking the path slows parsing, so only a second pass over a bad body pays for it.
-        let tracked =
-            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
-        let cause = tracked.err().map_or_else(|| error.to_string(), |tracked| tracked.to_string());
+        let tracked = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(json),
+        );
+        let cause = tracked
+            .err()
+            .map_or_else(|| error.to_string(), |tracked| tracked.to_string());
         ErrorKind::BadRequest.with(format!("Invalid request body: {cause}"))
     })
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
-        serde_json::to_vec(&self.0)
-            .map_or_else(|_| crashed(), |json| ([(CONTENT_TYPE, JSON_TYPE)], json).into_response())
+        serde_json::to_vec(&self.0).map_or_else(
+            |_| crashed(),
+            |json| ([(CONTENT_TYPE, JSON_TYPE)], json).into_response(),
+        )
     }
 }
 

@@ -37,7 +37,11 @@ pub struct Socket {
 }
 
 fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)?.into_std()
@@ -45,7 +49,9 @@ fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
 
 /// As many as are wanted, if the system allows twice as many files. The others are for storage and the database.
 fn affordable(wanted: usize) -> usize {
-    let files = rlimit::increase_nofile_limit(u64::MAX).ok().and_then(|files| usize::try_from(files).ok());
+    let files = rlimit::increase_nofile_limit(u64::MAX)
+        .ok()
+        .and_then(|files| usize::try_from(files).ok());
     let possible = files.map_or(wanted, |files| wanted.min(files / 2));
     if possible < wanted {
         tracing::warn!(
@@ -57,11 +63,19 @@ fn affordable(wanted: usize) -> usize {
 }
 
 impl Socket {
-    pub fn bind(address: SocketAddr, tls: Option<&TlsFiles>, max_connections: usize) -> Result<Self, String> {
+    pub fn bind(
+        address: SocketAddr,
+        tls: Option<&TlsFiles>,
+        max_connections: usize,
+    ) -> Result<Self, String> {
         let tls = tls.map(acceptor).transpose()?;
         let listener = listen(address)
             .map_err(|error| format!("cannot listen on {address} (NUNATAK_LISTEN): {error}"))?;
-        Ok(Self { listener, tls, max_connections: affordable(max_connections) })
+        Ok(Self {
+            listener,
+            tls,
+            max_connections: affordable(max_connections),
+        })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -70,14 +84,19 @@ impl Socket {
 
     /// Another handle, so that the port stays bound after this one has served.
     pub fn share(&self) -> io::Result<Self> {
-        Ok(Self { listener: self.listener.try_clone()?, tls: self.tls.clone(), ..*self })
+        Ok(Self {
+            listener: self.listener.try_clone()?,
+            tls: self.tls.clone(),
+            ..*self
+        })
     }
 
     /// Returns once `stop` is cancelled and the requests in progress have been answered.
     pub async fn serve(self, router: Router, stop: CancellationToken) -> io::Result<()> {
-        let (mut tcp, tasks) = (TcpListener::from_std(self.listener)?, TaskTracker::new());
-        let (mut connections, mut sweeps) =
-            (Connections::new(self.max_connections), tokio::time::interval(SWEEP_EVERY));
+        let mut tcp = TcpListener::from_std(self.listener)?;
+        let tasks = TaskTracker::new();
+        let mut connections = Connections::new(self.max_connections);
+        let mut sweeps = tokio::time::interval(SWEEP_EVERY);
         loop {
             let (stream, peer) = tokio::select! {
                 accepted = Listener::accept(&mut tcp) => accepted,
@@ -96,7 +115,9 @@ impl Socket {
                 };
                 connections.add(
                     client.activity.clone(),
-                    tasks.spawn(client.greet(stream, self.tls.clone())).abort_handle(),
+                    tasks
+                        .spawn(client.greet(stream, self.tls.clone()))
+                        .abort_handle(),
                 );
             }
         }
@@ -117,7 +138,9 @@ struct Client {
 impl Client {
     async fn greet(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
         drop(stream.set_nodelay(true));
-        let Some(tls) = tls else { return self.serve(stream).await };
+        let Some(tls) = tls else {
+            return self.serve(stream).await;
+        };
         let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
         if let Some(Ok(Ok(stream))) = Box::pin(self.stop.run_until_cancelled(handshake)).await {
             Box::pin(self.serve(stream)).await;
@@ -132,11 +155,17 @@ impl Client {
             let response = self.router.clone().call(request);
             async { response.await.inspect(|_| self.activity.wait_for_client()) }
         });
-        let connection =
-            http1::Builder::new().max_buf_size(MAX_HEAD_BYTES).serve_connection(TokioIo::new(stream), answer);
+        let connection = http1::Builder::new()
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), answer);
         let mut connection = pin!(connection);
         // How a connection ends is its client's business.
-        if self.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+        if self
+            .stop
+            .run_until_cancelled(connection.as_mut())
+            .await
+            .is_none()
+        {
             connection.as_mut().graceful_shutdown();
             drop(connection.await);
         }
@@ -144,20 +173,28 @@ impl Client {
 }
 
 fn acceptor(TlsFiles { certificate, key }: &TlsFiles) -> Result<TlsAcceptor, String> {
-    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let chain = chain
-        .map_err(|error| format!("cannot read {} (NUNATAK_TLS_CERT): {error}", certificate.display()))?;
+    let chain =
+        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain = chain.map_err(|error| {
+        format!(
+            "cannot read {} (NUNATAK_TLS_CERT): {error}",
+            certificate.display()
+        )
+    })?;
     // The parser's own message could quote a line of the key.
-    let key = PrivateKeyDer::from_pem_file(key)
-        .map_err(|_| format!("cannot read a PEM private key from {} (NUNATAK_TLS_KEY)", key.display()))?;
-    let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let key = PrivateKeyDer::from_pem_file(key).map_err(|_| {
+        format!(
+            "cannot read a PEM private key from {} (NUNATAK_TLS_KEY)",
+            key.display()
+        )
+    })?;
+    let builder =
+        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config = builder
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-    Ok(Arc::new(
-        config.map_err(|error| {
-            format!("NUNATAK_TLS_CERT and NUNATAK_TLS_KEY cannot be used together: {error}")
-        })?,
-    )
+    Ok(Arc::new(config.map_err(|error| {
+        format!("NUNATAK_TLS_CERT and NUNATAK_TLS_KEY cannot be used together: {error}")
+    })?)
     .into())
 }

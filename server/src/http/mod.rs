@@ -79,22 +79,32 @@ fn documented(
 pub fn router(services: Services) -> Router {
     let state = Arc::new(services);
     // Their descriptions are most of their size, and are made again if anyone asks for them.
-    let [iceberg, management] = [iceberg::routes, management::routes].map(|routes| Router::from(routes()));
-    let router = Router::from(documented(iceberg.clone().into(), management.clone().into()))
-        .merge(iceberg)
-        .nest("/management", management)
-        .merge(console::routes(&state))
-        .fallback(error::no_such_route)
-        .method_not_allowed_fallback(error::method_not_allowed)
-        .layer(middleware::from_fn_with_state(Arc::clone(&state), around_handler))
-        .with_state(Arc::clone(&state));
+    let [iceberg, management] =
+        [iceberg::routes, management::routes].map(|routes| Router::from(routes()));
+    let router = Router::from(documented(
+        iceberg.clone().into(),
+        management.clone().into(),
+    ))
+    .merge(iceberg)
+    .nest("/management", management)
+    .merge(console::routes(&state))
+    .fallback(error::no_such_route)
+    .method_not_allowed_fallback(error::method_not_allowed)
+    .layer(middleware::from_fn_with_state(
+        Arc::clone(&state),
+        around_handler,
+    ))
+    .with_state(Arc::clone(&state));
     state.router.get_or_init(|| router).clone()
 }
 
 /// All in one layer, because for every request each of axum's layers clones all those below it.
 async fn around_handler(State(state): State<AppState>, request: Request, next: Next) -> Response {
     let handle = |request| run_to_the_end(&state, request, next);
-    observe::observe(request, |request| encoding::compress(&state.cache, request, handle)).await
+    observe::observe(request, |request| {
+        encoding::compress(&state.cache, request, handle)
+    })
+    .await
 }
 
 /// Runs each change in a task of its own. hyper drops a handler when its client disconnects, which must
@@ -107,10 +117,16 @@ async fn run_to_the_end(state: &AppState, mut request: Request, next: Next) -> R
         }
     };
     let response = if request.method().is_safe() {
-        AssertUnwindSafe(next.run(request)).catch_unwind().await.ok()
+        AssertUnwindSafe(next.run(request))
+            .catch_unwind()
+            .await
+            .ok()
     } else {
-        share.iter().for_each(|share| drop(request.extensions_mut().insert(share.clone())));
-        let change = repeat::at_most_once(Arc::clone(state), request, next).inspect(|_| drop(share));
+        share
+            .iter()
+            .for_each(|share| drop(request.extensions_mut().insert(share.clone())));
+        let change =
+            repeat::at_most_once(Arc::clone(state), request, next).inspect(|_| drop(share));
         state.changes.spawn(change.in_current_span()).await.ok()
     };
     response.unwrap_or_else(error::crashed)
@@ -118,7 +134,10 @@ async fn run_to_the_end(state: &AppState, mut request: Request, next: Next) -> R
 
 /// What is served until the database can be reached.
 pub fn waiting_router() -> Router {
-    let not_ready =
-        async || error::ApiError(ErrorKind::Unavailable.with("The server is waiting for its database"));
-    Router::new().route("/health/live", axum::routing::get(health::live)).fallback(not_ready)
+    let not_ready = async || {
+        error::ApiError(ErrorKind::Unavailable.with("The server is waiting for its database"))
+    };
+    Router::new()
+        .route("/health/live", axum::routing::get(health::live))
+        .fallback(not_ready)
 }

@@ -29,18 +29,26 @@ pub async fn get_token(
     request: Request,
 ) -> Result<Response, TokenError> {
     let request_id = RequestId::of(request.extensions());
-    let basic = authorization(request.headers(), "Basic").map(decode_basic).transpose()?;
+    let basic = authorization(request.headers(), "Basic")
+        .map(decode_basic)
+        .transpose()?;
     let mut form = parse_form(&body::read(request, MAX_FORM_BYTES).await?);
     if let Some((client_id, secret)) = basic.filter(|_| form.client_secret.is_none()) {
         (form.client_id, form.client_secret) = (Some(client_id), Some(secret.into()));
     }
-    let token = state.authenticator.issue(&form, peer.ip(), &request_id).await?;
+    let token = state
+        .authenticator
+        .issue(&form, peer.ip(), &request_id)
+        .await?;
     Ok(SecretJson(token).into_response())
 }
 
 fn parse_form(body: &[u8]) -> TokenRequest {
     let mut form = TokenRequest::default();
-    for (key, value) in form_urlencoded::parse(body).into_owned().filter(|(_, value)| !value.is_empty()) {
+    for (key, value) in form_urlencoded::parse(body)
+        .into_owned()
+        .filter(|(_, value)| !value.is_empty())
+    {
         match key.as_str() {
             "grant_type" => form.grant_type = Some(value),
             "scope" => form.scope = Some(value),
@@ -58,11 +66,19 @@ fn parse_form(body: &[u8]) -> TokenRequest {
 /// Takes the two parts as they are. RFC 6749 wants them form-encoded first, but Java, DuckDB and curl
 /// do not do that, and generated credentials read the same either way.
 fn decode_basic(encoded: &str) -> Result<(String, String), TokenError> {
-    let pair = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let pair = STANDARD
+        .decode(encoded)
+        .ok()
+        .and_then(|bytes| String::from_utf8(bytes).ok());
     let parts = pair.as_deref().and_then(|pair| pair.split_once(':'));
-    parts.map(|(client_id, secret)| (client_id.to_owned(), secret.to_owned())).ok_or_else(|| {
-        TokenError::refused(OAuthErrorCode::InvalidClient, "HTTP Basic must hold client-id:secret in base64")
-    })
+    parts
+        .map(|(client_id, secret)| (client_id.to_owned(), secret.to_owned()))
+        .ok_or_else(|| {
+            TokenError::refused(
+                OAuthErrorCode::InvalidClient,
+                "HTTP Basic must hold client-id:secret in base64",
+            )
+        })
 }
 
 impl IntoResponse for TokenError {
@@ -71,7 +87,11 @@ impl IntoResponse for TokenError {
             Self::Failed(error) => ApiError(error).into_response(),
             Self::Refused(refusal) => {
                 let unknown_client = refusal.error == OAuthErrorCode::InvalidClient;
-                let status = if unknown_client { StatusCode::UNAUTHORIZED } else { StatusCode::BAD_REQUEST };
+                let status = if unknown_client {
+                    StatusCode::UNAUTHORIZED
+                } else {
+                    StatusCode::BAD_REQUEST
+                };
                 (status, Json(refusal)).into_response()
             }
         }

@@ -23,11 +23,16 @@ pub async fn observe<F>(mut request: Request, rest: impl FnOnce(Request) -> F) -
 where
     F: Future<Output = Response>,
 {
-    let (started, id) = (Instant::now(), RequestId::choose(request.headers()));
-    let (method, is_read) = (method_label(request.method()), request.method().is_safe());
+    let started = Instant::now();
+    let id = RequestId::choose(request.headers());
+    let method = method_label(request.method());
+    let is_read = request.method().is_safe();
     // The route's pattern, since a real path holds names and a query can hold anything.
-    let route: Arc<str> =
-        request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str).into();
+    let route: Arc<str> = request
+        .extensions()
+        .get::<MatchedPath>()
+        .map_or("other", MatchedPath::as_str)
+        .into();
     let header = HeaderValue::from_str(&id.0).map(|value| (request_id::HEADER, value));
     // At the level of errors, so that the id is on every line that is written at all.
     let span = tracing::error_span!("request", request_id = &*id.0);
@@ -35,11 +40,13 @@ where
     let mut response = rest(request).instrument(span.clone()).await;
     response.headers_mut().extend(header);
 
-    let (status, seconds) = (response.status().as_u16(), started.elapsed().as_secs_f64());
+    let status = response.status().as_u16();
+    let seconds = started.elapsed().as_secs_f64();
     span.in_scope(|| {
-        match is_read && (status < 400 || status == 404) || route.ends_with("/sign") && status < 400 {
-            true => tracing::debug!(method, route = &*route, status, seconds, "answered"),
-            false => tracing::info!(method, route = &*route, status, seconds, "answered"),
+        if is_read && (status < 400 || status == 404) || route.ends_with("/sign") && status < 400 {
+            tracing::debug!(method, route = &*route, status, seconds, "answered")
+        } else {
+            tracing::info!(method, route = &*route, status, seconds, "answered")
         }
     });
     histogram!("nunatak_http_request_duration_seconds", "method" => method, "route" => Arc::clone(&route))

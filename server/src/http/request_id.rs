@@ -16,7 +16,11 @@ impl RequestId {
         let plain = |id: &&str| {
             (1..=MAX_LENGTH).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())
         };
-        match headers.get(HEADER).and_then(|value| value.to_str().ok()).filter(plain) {
+        match headers
+            .get(HEADER)
+            .and_then(|value| value.to_str().ok())
+            .filter(plain)
+        {
             Some(id) => Self(id.into()),
             None => Self(format!("{:032x}", fastrand::u128(..)).into()),
         }

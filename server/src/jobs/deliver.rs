@@ -41,7 +41,12 @@ impl Courier {
             while serving.try_join_next().is_some() {}
             // The store has logged any error, and the next round will try again.
             if let Ok(last_event) = self.store.number_events().await {
-                for webhook in self.store.take_webhooks(last_event, LEASE).await.unwrap_or_default() {
+                for webhook in self
+                    .store
+                    .take_webhooks(last_event, LEASE)
+                    .await
+                    .unwrap_or_default()
+                {
                     serving.spawn(self.clone().serve(webhook, last_event));
                 }
             }
@@ -50,30 +55,58 @@ impl Courier {
     }
 
     async fn serve(self, mut webhook: WebhookLease, last_event: i64) {
-        let error = self.catch_up(&mut webhook, last_event).await.err().map(|error| error.message);
+        let error = self
+            .catch_up(&mut webhook, last_event)
+            .await
+            .err()
+            .map(|error| error.message);
         let mut delay = Duration::ZERO;
         if let Some(error) = &error {
-            delay = Duration::from_secs(1 << webhook.failures.clamp(0, 16)).min(LONGEST_RETRY_DELAY);
+            delay =
+                Duration::from_secs(1 << webhook.failures.clamp(0, 16)).min(LONGEST_RETRY_DELAY);
             webhook.failures += 1;
-            tracing::warn!(webhook = webhook.name, ?delay, error, "a webhook failed and will be retried");
+            tracing::warn!(
+                webhook = webhook.name,
+                ?delay,
+                error,
+                "a webhook failed and will be retried"
+            );
         }
-        drop(self.store.note_webhook(&webhook, delay, error.as_deref()).await);
+        drop(
+            self.store
+                .note_webhook(&webhook, delay, error.as_deref())
+                .await,
+        );
     }
 
     async fn catch_up(&self, webhook: &mut WebhookLease, last_event: i64) -> Result<()> {
-        let (http, settings) = (self.backends.http(), webhook.definition.settings.clone());
+        let http = self.backends.http();
+        let settings = webhook.definition.settings.clone();
         let signer = Signer::new(self.backends.sealer(), &webhook.definition.secret)?;
-        let receiver = Receiver { http, url: http.endpoint("url", &settings.url)?, signer };
-        let (filter, mut saved) =
-            (EventFilter { catalog: settings.catalog.as_deref(), since: 0 }, Instant::now());
+        let receiver = Receiver {
+            http,
+            url: http.endpoint("url", &settings.url)?,
+            signer,
+        };
+        let filter = EventFilter {
+            catalog: settings.catalog.as_deref(),
+            since: 0,
+        };
+        let mut saved = Instant::now();
         while webhook.delivered < last_event {
-            let mut page = self.store.events((webhook.delivered, last_event), filter, PAGE_SIZE).await?;
+            let mut page = self
+                .store
+                .events((webhook.delivered, last_event), filter, PAGE_SIZE)
+                .await?;
             page.events.retain(|event| {
                 settings.actions.is_empty() || settings.actions.contains(&event.record.action)
             });
             for (number, round) in rounds(page.events) {
                 // None is abandoned in flight, or it could arrive after its own repeat and what follows that.
-                let sent: Vec<_> = round.into_iter().map(|event| receiver.send(event)).collect();
+                let sent: Vec<_> = round
+                    .into_iter()
+                    .map(|event| receiver.send(event))
+                    .collect();
                 join_all(sent).await.into_iter().collect::<Result<()>>()?;
                 (webhook.delivered, webhook.failures) = (number, 0);
                 self.keep(webhook, &mut saved).await?;
@@ -89,9 +122,8 @@ impl Courier {
         if saved.elapsed() >= SAVE_EVERY {
             *saved = Instant::now();
             if !self.store.note_webhook(webhook, LEASE, None).await? {
-                return Err(
-                    ErrorKind::CommitFailed.with("It has been deleted, or another replica has taken over")
-                );
+                return Err(ErrorKind::CommitFailed
+                    .with("It has been deleted, or another replica has taken over"));
             }
         }
         Ok(())
@@ -110,7 +142,9 @@ fn rounds(events: Vec<StoredEvent>) -> Vec<(i64, Vec<StoredEvent>)> {
         };
         match rounds.last_mut() {
             Some((number, round))
-                if is_commit(&event) && round.len() < REQUESTS_AT_ONCE && round.iter().all(is_apart) =>
+                if is_commit(&event)
+                    && round.len() < REQUESTS_AT_ONCE
+                    && round.iter().all(is_apart) =>
             {
                 *number = event.number;
                 round.push(event);
@@ -130,15 +164,24 @@ struct Receiver<'a> {
 impl Receiver<'_> {
     async fn send(&self, event: StoredEvent) -> Result<()> {
         let event = Event::from(event);
-        let body =
-            serde_json::to_string(&event).map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
-        let mut request = self.http.request(Method::POST, self.url.clone())?.timeout(TIMEOUT);
+        let body = serde_json::to_string(&event)
+            .map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
+        let mut request = self
+            .http
+            .request(Method::POST, self.url.clone())?
+            .timeout(TIMEOUT);
         for (name, value) in self.signer.headers(&event.id, now_ms() / 1000, &body) {
             request = request.header(name, value);
         }
-        let request = request.header(CONTENT_TYPE, "application/cloudevents+json; charset=utf-8").body(body);
+        let request = request
+            .header(CONTENT_TYPE, "application/cloudevents+json; charset=utf-8")
+            .body(body);
         let outcome = GuardedHttp::call(self.url.authority(), request).await;
-        let label = if outcome.is_ok() { "delivered" } else { "failed" };
+        let label = if outcome.is_ok() {
+            "delivered"
+        } else {
+            "failed"
+        };
         metrics::counter!("nunatak_webhook_requests_total", "outcome" => label).increment(1);
         Ok(outcome.map(drop)?)
     }

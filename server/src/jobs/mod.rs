@@ -42,7 +42,10 @@ pub struct Worker {
 }
 
 fn is_outage(error: &Error) -> bool {
-    matches!(error.kind, ErrorKind::Unavailable | ErrorKind::CommitStateUnknown)
+    matches!(
+        error.kind,
+        ErrorKind::Unavailable | ErrorKind::CommitStateUnknown
+    )
 }
 
 /// A worker's hold on a job.
@@ -54,9 +57,10 @@ struct Lease<'a> {
 impl Lease<'_> {
     /// Fails if another worker has the job now.
     async fn renew(&self) -> Result<()> {
-        match self.store.defer_job(self.job, LEASE, None).await? {
-            true => Ok(()),
-            false => Err(ErrorKind::CommitFailed.with("Another worker has taken over the job")),
+        if self.store.defer_job(self.job, LEASE, None).await? {
+            Ok(())
+        } else {
+            Err(ErrorKind::CommitFailed.with("Another worker has taken over the job"))
         }
     }
 
@@ -90,17 +94,25 @@ impl Worker {
     }
 
     async fn attempt(&self, job: &Job) -> Result<()> {
-        let lease = Lease { store: &self.store, job };
+        let lease = Lease {
+            store: &self.store,
+            job,
+        };
         let outcome = tokio::select! {
             outcome = self.perform(&job.task, &lease) => outcome,
             lost = lease.keep() => lost,
         };
         metrics::counter!("nunatak_jobs_total", "outcome" => if outcome.is_ok() { "finished" } else { "failed" }).increment(1);
-        let Err(error) = outcome else { return self.store.finish_job(job).await };
+        let Err(error) = outcome else {
+            return self.store.finish_job(job).await;
+        };
         let doublings = u32::try_from(job.attempt).unwrap_or(u32::MAX);
         let delay = Duration::from_secs(2u64.saturating_pow(doublings)).min(LONGEST_RETRY_DELAY);
         tracing::warn!(job = %job.id, attempt = job.attempt, ?delay, %error, "a job failed and will be retried");
-        self.store.defer_job(job, delay, Some(&error.message)).await.map(drop)
+        self.store
+            .defer_job(job, delay, Some(&error.message))
+            .await
+            .map(drop)
     }
 
     async fn perform(&self, task: &Task, lease: &Lease<'_>) -> Result<()> {

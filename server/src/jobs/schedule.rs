@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceRequest};
-use nunatak_catalog::{ErrorKind, Kind, Name, Namespace, PageRequest, Result, Snapshots, TableName};
+use nunatak_catalog::{
+    ErrorKind, Kind, Name, Namespace, PageRequest, Result, Snapshots, TableName,
+};
 use nunatak_metadata::table::TableMetadata;
 use uuid::Uuid;
 
@@ -16,7 +18,8 @@ use super::side::Side;
 use crate::backends::Backends;
 use crate::policy::request_of;
 use crate::store::{
-    Attachment, CatalogRecord, Maintained, Maintenance, PolicyRun, Requester, Securable, Store, millis,
+    Attachment, CatalogRecord, Maintained, Maintenance, PolicyRun, Requester, Securable, Store,
+    millis,
 };
 
 /// In one interval. An external catalog has to be asked for each table, so it gets only one of them.
@@ -47,7 +50,9 @@ struct Round<'a> {
 
 /// How long it takes until what a job spares as too young is old enough.
 fn ripening_ms(request: &MaintenanceRequest, table: &TableMetadata) -> Option<i64> {
-    let asked = request.older_than_ms.map(|age| age.try_into().unwrap_or(i64::MAX));
+    let asked = request
+        .older_than_ms
+        .map(|age| age.try_into().unwrap_or(i64::MAX));
     let age = match request.operation {
         MaintenanceOperation::ExpireSnapshots => table.longest_snapshot_age_ms(asked).ok(),
         MaintenanceOperation::RemoveOrphans => asked.or(ORPHAN_WINDOW_MS.try_into().ok()),
@@ -83,9 +88,21 @@ impl Scheduler {
         attachments
             .iter()
             .enumerate()
-            .for_each(|(place, attachment)| by_object.entry(attachment.object).or_default().push(place));
-        let side = Side::new(self.store.clone(), self.backends.open(catalog), Uuid::nil(), String::new());
-        let round = Round { scheduler: self, side, attachments, by_object };
+            .for_each(|(place, attachment)| {
+                by_object.entry(attachment.object).or_default().push(place)
+            });
+        let side = Side::new(
+            self.store.clone(),
+            self.backends.open(catalog),
+            Uuid::nil(),
+            String::new(),
+        );
+        let round = Round {
+            scheduler: self,
+            side,
+            attachments,
+            by_object,
+        };
         let mut pending = round.namespaces_in(None).await?;
         while let Some(namespace) = pending.pop() {
             match round.visit(&namespace).await {
@@ -102,7 +119,10 @@ impl Scheduler {
 
 impl Round<'_> {
     fn applicable(&self, object: &Securable) -> Applicable<'_> {
-        let places = object.lineage().filter_map(|id| self.by_object.get(&id)).flatten();
+        let places = object
+            .lineage()
+            .filter_map(|id| self.by_object.get(&id))
+            .flatten();
         places
             .map(|place| &self.attachments[*place])
             .map(|attachment| (attachment.policy.policy_type.as_str(), attachment))
@@ -126,8 +146,11 @@ impl Round<'_> {
             .iter()
             .map(|attachment| attachment.place.as_ref().map_or_else(String::new, key))
             .collect();
-        let is_reached =
-            |own: String| places.iter().any(|place| place.starts_with(&own) || own.starts_with(place));
+        let is_reached = |own: String| {
+            places
+                .iter()
+                .any(|place| place.starts_with(&own) || own.starts_with(place))
+        };
         // Some upstreams answer with their top level, whatever the parent.
         let is_below = |namespace: &Namespace| {
             namespace.levels().count() > parent.map_or(0, |parent| parent.levels().count())
@@ -141,7 +164,8 @@ impl Round<'_> {
 
     /// Returns the namespaces inside it.
     async fn visit(&self, namespace: &Namespace) -> Result<Vec<Namespace>> {
-        let (store, catalog) = (&self.scheduler.store, &self.side.open.record);
+        let store = &self.scheduler.store;
+        let catalog = &self.side.open.record;
         let mut tables: Vec<(Name, Securable, Option<String>)> = Vec::new();
         let id = if catalog.is_external() {
             let names = self
@@ -160,12 +184,18 @@ impl Round<'_> {
             }
             Securable::external(catalog, namespace, None).id()
         } else {
-            let Some(row) = self.side.look_up_namespace(namespace).await? else { return Ok(Vec::new()) };
+            let Some(row) = self.side.look_up_namespace(namespace).await? else {
+                return Ok(Vec::new());
+            };
             for (name, id, file) in store.table_pointers_in(row.id).await? {
                 let namespaces = row.lineage().skip(1).collect();
                 tables.push((
                     name,
-                    Securable { namespaces, tabular: Some(id), ..Securable::catalog(catalog.id) },
+                    Securable {
+                        namespaces,
+                        tabular: Some(id),
+                        ..Securable::catalog(catalog.id)
+                    },
                     Some(file),
                 ));
             }
@@ -175,13 +205,17 @@ impl Round<'_> {
         let now_ms = store.now_ms().await?;
         for (name, object, file) in tables {
             let name = namespace.table(name);
-            let last =
-                |operation: MaintenanceOperation| runs.get(&(object.id(), operation.as_str().to_owned()));
+            let last = |operation: MaintenanceOperation| {
+                runs.get(&(object.id(), operation.as_str().to_owned()))
+            };
             match self.consider(&name, &object, file, last, now_ms).await {
                 // It has gone, or has a job already.
                 Err(error)
                     if error.kind.is_missing_name()
-                        || matches!(error.kind, ErrorKind::AlreadyExists | ErrorKind::CommitFailed) => {}
+                        || matches!(
+                            error.kind,
+                            ErrorKind::AlreadyExists | ErrorKind::CommitFailed
+                        ) => {}
                 Err(error) => {
                     tracing::warn!(catalog = self.side.name(), table = %name, %error, "cannot apply a table's policies")
                 }
@@ -198,19 +232,23 @@ impl Round<'_> {
         last: impl Fn(MaintenanceOperation) -> Option<&'r PolicyRun>,
         now_ms: i64,
     ) -> Vec<(&Attachment, MaintenanceRequest, Option<&'r PolicyRun>)> {
-        let asked = self.applicable(table).into_values().filter_map(|attachment| {
-            let request = request_of(&attachment.policy.policy_type, &attachment.policy.content).ok()??;
-            let (run, intervals) = (
-                last(request.operation),
-                if request.operation == MaintenanceOperation::RemoveOrphans {
+        let asked = self
+            .applicable(table)
+            .into_values()
+            .filter_map(|attachment| {
+                let request =
+                    request_of(&attachment.policy.policy_type, &attachment.policy.content)
+                        .ok()??;
+                let run = last(request.operation);
+                let intervals = if request.operation == MaintenanceOperation::RemoveOrphans {
                     INTERVALS_FOR_ORPHANS
                 } else {
                     1
-                },
-            );
-            let rest = millis(self.scheduler.interval.saturating_mul(intervals));
-            run.is_none_or(|run| now_ms - run.started_ms >= rest).then_some((attachment, request, run))
-        });
+                };
+                let rest = millis(self.scheduler.interval.saturating_mul(intervals));
+                run.is_none_or(|run| now_ms - run.started_ms >= rest)
+                    .then_some((attachment, request, run))
+            });
         let mut rested: Vec<_> = asked.collect();
         rested.sort_by_key(|(_, request, run)| (run.map(|run| run.started_ms), request.operation));
         rested
@@ -233,7 +271,10 @@ impl Round<'_> {
             None => self.side.reading(None).await?.folders(name).await?.0,
         };
         for (attachment, request, last) in rested {
-            let stamp = format!("{} {} {file}", attachment.policy_id, attachment.policy.version);
+            let stamp = format!(
+                "{} {} {file}",
+                attachment.policy_id, attachment.policy.version
+            );
             let has_changed = last.is_none_or(|run| run.stamp != stamp);
             if !has_changed && last.is_some_and(|run| !(1..=now_ms).contains(&run.again_ms)) {
                 continue;
@@ -243,7 +284,8 @@ impl Round<'_> {
             }
             // The wait can be long, and the policy may have been detached or switched off meanwhile.
             let is_same = |now: &Attachment| {
-                (now.policy_id, &now.policy.content) == (attachment.policy_id, &attachment.policy.content)
+                (now.policy_id, &now.policy.content)
+                    == (attachment.policy_id, &attachment.policy.content)
             };
             if !store.applicable_policies(table).await?.iter().any(is_same) {
                 return Ok(());
@@ -264,15 +306,25 @@ impl Round<'_> {
             let again_ms = ripening_ms(&request, document.table()?)
                 .filter(|_| has_changed)
                 .map_or(0, |age| started_ms.saturating_add(age));
-            let run = PolicyRun { stamp, started_ms, again_ms };
+            let run = PolicyRun {
+                stamp,
+                started_ms,
+                again_ms,
+            };
             let requester = Requester::Policy {
                 attachment,
                 run,
                 last_ms: last.map_or(0, |run| run.started_ms),
                 limit: *limit,
             };
-            let task = Maintained { table_uuid, ..Maintained::new(table.catalog, name) };
-            return Maintenance { store, table }.start(task, &request, requester).await.map(drop);
+            let task = Maintained {
+                table_uuid,
+                ..Maintained::new(table.catalog, name)
+            };
+            return Maintenance { store, table }
+                .start(task, &request, requester)
+                .await
+                .map(drop);
         }
         Ok(())
     }

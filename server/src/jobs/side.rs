@@ -31,18 +31,28 @@ impl Spot {
     }
 
     pub fn add_to(&self, pins: &mut Pins, name: &TableName) {
-        self.namespace.iter().for_each(|row| pins.pin_namespace(&name.namespace, row.clone()));
+        self.namespace
+            .iter()
+            .for_each(|row| pins.pin_namespace(&name.namespace, row.clone()));
         pins.pin_tabular(name, self.row.clone());
     }
 
     pub fn namespace_id(&self, name: &TableName) -> Result<Uuid> {
-        self.namespace.as_ref().map(|row| row.id).ok_or_else(|| Error::no_such_namespace(&name.namespace))
+        self.namespace
+            .as_ref()
+            .map(|row| row.id)
+            .ok_or_else(|| Error::no_such_namespace(&name.namespace))
     }
 }
 
 impl Side {
     pub fn new(store: Store, open: Arc<OpenCatalog>, job: Uuid, principal: String) -> Self {
-        Self { open, store, job, principal }
+        Self {
+            open,
+            store,
+            job,
+            principal,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -51,18 +61,30 @@ impl Side {
 
     /// Finds nothing in an external catalog, whose rows only carry grants, or in a successor of the same name.
     async fn look_up(&self, lookup: Lookup) -> Result<Spot> {
-        let (record, Found { catalog, namespace, tabular, .. }) =
-            (&self.open.record, self.store.look_up(lookup).await?);
+        let record = &self.open.record;
+        let Found {
+            catalog,
+            namespace,
+            tabular,
+            ..
+        } = self.store.look_up(lookup).await?;
         let counts = !record.is_external() && catalog.is_some_and(|(id, _)| id == record.id);
-        Ok(Spot { namespace: namespace.filter(|_| counts), row: tabular.filter(|_| counts) })
+        Ok(Spot {
+            namespace: namespace.filter(|_| counts),
+            row: tabular.filter(|_| counts),
+        })
     }
 
     pub async fn look_up_namespace(&self, namespace: &Namespace) -> Result<Option<NamespaceRow>> {
-        Ok(self.look_up(Lookup::namespace(&self.open.record.name, namespace)).await?.namespace)
+        Ok(self
+            .look_up(Lookup::namespace(&self.open.record.name, namespace))
+            .await?
+            .namespace)
     }
 
     pub async fn look_up_table(&self, name: &TableName) -> Result<Spot> {
-        self.look_up(Lookup::tabular(&self.open.record.name, name)).await
+        self.look_up(Lookup::tabular(&self.open.record.name, name))
+            .await
     }
 
     async fn pinned(&self, namespace: Option<&Namespace>) -> Result<Pins> {
@@ -79,7 +101,8 @@ impl Side {
 
     /// A backend that can read this namespace, or anything if the catalog is external.
     pub async fn reading(&self, namespace: Option<&Namespace>) -> Result<Box<dyn Catalog>> {
-        self.open.backend(self.store.clone(), self.pinned(namespace).await?, None)
+        self.open
+            .backend(self.store.clone(), self.pinned(namespace).await?, None)
     }
 
     pub async fn creating(&self, verb: &str, namespace: &Namespace) -> Result<Box<dyn Catalog>> {
@@ -89,7 +112,8 @@ impl Side {
             audit::namespace_target(namespace),
         );
         let store = self.store.recording(vec![record]);
-        self.open.backend(store, self.pinned(namespace.parent().as_ref()).await?, None)
+        self.open
+            .backend(store, self.pinned(namespace.parent().as_ref()).await?, None)
     }
 
     pub fn record_of(&self, verb: &str, kind: Kind, name: &TableName) -> AuditRecord {
@@ -105,7 +129,16 @@ impl Side {
     }
 
     fn record(&self, action: &str, object: String, target: Box<ChangeTarget>) -> AuditRecord {
-        let record = audit::record(&self.job.to_string(), Some(&self.principal), action, &object);
-        AuditRecord { catalog: Some(self.name().to_owned()), target: Some(target), ..record }
+        let record = audit::record(
+            &self.job.to_string(),
+            Some(&self.principal),
+            action,
+            &object,
+        );
+        AuditRecord {
+            catalog: Some(self.name().to_owned()),
+            target: Some(target),
+            ..record
+        }
     }
 }

@@ -28,5 +28,7 @@ pub async fn sweep(store: Store, audit_retention: Duration) {
 }
 
 async fn delete_old_audit_records(store: &Store, retention: Duration) -> Result<()> {
-    store.delete_audit_before(store.now_ms().await? - millis(retention)).await
+    store
+        .delete_audit_before(store.now_ms().await? - millis(retention))
+        .await
 }

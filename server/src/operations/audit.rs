@@ -24,10 +24,19 @@ pub async fn query_catalog(
     page: &PageRequest,
 ) -> Result<Page<AuditRecord>> {
     let permit = session.admit(AdminAction::ReadAudit(Some(catalog))).await?;
-    let since = filter.since.max(Some(permit.catalog()?.revision.create_timestamp));
+    let since = filter
+        .since
+        .max(Some(permit.catalog()?.revision.create_timestamp));
     permit.flush_audit().await;
     permit
         .store()
-        .audit_records(&AuditFilter { catalog: Some(catalog.as_str()), since, ..*filter }, page)
+        .audit_records(
+            &AuditFilter {
+                catalog: Some(catalog.as_str()),
+                since,
+                ..*filter
+            },
+            page,
+        )
         .await
 }

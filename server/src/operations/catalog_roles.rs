@@ -6,22 +6,47 @@ use crate::gate::{AdminAction, Verb};
 use crate::store::Entity;
 
 pub async fn list(session: &Session, catalog: &Name) -> Result<Vec<CatalogRole>> {
-    let permit = session.admit(AdminAction::ListCatalogRoles(catalog)).await?;
+    let permit = session
+        .admit(AdminAction::ListCatalogRoles(catalog))
+        .await?;
     permit.store().catalog_roles(permit.catalog()?.id).await
 }
 
-pub async fn create(session: &Session, catalog: &Name, definition: CatalogRole) -> Result<CatalogRole> {
+pub async fn create(
+    session: &Session,
+    catalog: &Name,
+    definition: CatalogRole,
+) -> Result<CatalogRole> {
     let role = &managed_name(definition.name)?;
-    let permit = session.admit(AdminAction::CatalogRole { verb: Verb::Create, catalog, role }).await?;
+    let permit = session
+        .admit(AdminAction::CatalogRole {
+            verb: Verb::Create,
+            catalog,
+            role,
+        })
+        .await?;
     permit
         .store()
-        .create_catalog_role(permit.catalog()?.id, role, &definition.properties.unwrap_or_default())
+        .create_catalog_role(
+            permit.catalog()?.id,
+            role,
+            &definition.properties.unwrap_or_default(),
+        )
         .await
 }
 
 pub async fn get(session: &Session, catalog: &Name, role: &Name) -> Result<CatalogRole> {
-    let permit = session.admit(AdminAction::CatalogRole { verb: Verb::Read, catalog, role }).await?;
-    permit.store().catalog_role(permit.catalog()?.id, role).await
+    let permit = session
+        .admit(AdminAction::CatalogRole {
+            verb: Verb::Read,
+            catalog,
+            role,
+        })
+        .await?;
+    permit
+        .store()
+        .catalog_role(permit.catalog()?.id, role)
+        .await
 }
 
 pub async fn update(
@@ -30,16 +55,40 @@ pub async fn update(
     role: &Name,
     request: &UpdatePropertiesRequest,
 ) -> Result<CatalogRole> {
-    let permit = session.admit(AdminAction::CatalogRole { verb: Verb::Update, catalog, role }).await?;
-    permit.store().update_catalog_role(permit.catalog()?.id, role, request).await
+    let permit = session
+        .admit(AdminAction::CatalogRole {
+            verb: Verb::Update,
+            catalog,
+            role,
+        })
+        .await?;
+    permit
+        .store()
+        .update_catalog_role(permit.catalog()?.id, role, request)
+        .await
 }
 
 pub async fn delete(session: &Session, catalog: &Name, role: &Name) -> Result<()> {
-    let permit = session.admit(AdminAction::CatalogRole { verb: Verb::Delete, catalog, role }).await?;
-    permit.store().delete_entity(Entity::CatalogRole(permit.catalog()?.id, role)).await
+    let permit = session
+        .admit(AdminAction::CatalogRole {
+            verb: Verb::Delete,
+            catalog,
+            role,
+        })
+        .await?;
+    permit
+        .store()
+        .delete_entity(Entity::CatalogRole(permit.catalog()?.id, role))
+        .await
 }
 
 pub async fn holders(session: &Session, catalog: &Name, role: &Name) -> Result<Vec<PrincipalRole>> {
-    let permit = session.admit(AdminAction::CatalogRole { verb: Verb::Read, catalog, role }).await?;
+    let permit = session
+        .admit(AdminAction::CatalogRole {
+            verb: Verb::Read,
+            catalog,
+            role,
+        })
+        .await?;
     permit.store().holders(permit.catalog()?.id, role).await
 }

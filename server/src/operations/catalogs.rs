@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
 
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{CASE_SENSITIVE, Catalog, CheckReport, StorageKind, UpdateCatalogRequest};
+use nunatak_api_spec::management::{
+    CASE_SENSITIVE, Catalog, CheckReport, StorageKind, UpdateCatalogRequest,
+};
 use nunatak_catalog::{ErrorKind, Name, Operation, Result, generic_lacks};
 
 use super::routed::Routed;
@@ -20,9 +22,12 @@ pub struct ClientSettings {
 pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings> {
     let permit = match session.admit_or_stop(Action::GetConfig).await? {
         Admission::Permit(permit) => permit,
-        Admission::Junction(junction) => return Ok(Routed(session, junction).client_settings().await),
+        Admission::Junction(junction) => {
+            return Ok(Routed(session, junction).client_settings().await);
+        }
     };
-    let (definition, backend) = (&permit.catalog().definition, permit.backend()?);
+    let definition = &permit.catalog().definition;
+    let backend = permit.backend()?;
     // Polaris's Spark client tries these whenever it finds no Iceberg table, and fails unless they are advertised.
     let mut generic = generic_lacks(backend.directory());
     generic.retain(|operation| !matches!(operation, Operation::Load(_) | Operation::Drop(_)));
@@ -36,12 +41,17 @@ pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings>
 /// The catalogs in which the caller has a grant. Without the right to read one's settings, the caller gets
 /// only what `/v1/config` would tell it anyway.
 pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
-    let visible = session.admit(AdminAction::ListCatalogs).await?.visible_catalogs().await?;
+    let visible = session
+        .admit(AdminAction::ListCatalogs)
+        .await?
+        .visible_catalogs()
+        .await?;
     let shown = visible.into_iter().map(|(record, readable)| {
         let mut catalog = Catalog::from(record);
         if !readable {
-            catalog.storage_config_info =
-                catalog.storage_config_info.map(|storage| storage.without_settings());
+            catalog.storage_config_info = catalog
+                .storage_config_info
+                .map(|storage| storage.without_settings());
             catalog.connection_config_info = None;
         }
         catalog
@@ -51,11 +61,18 @@ pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
 
 pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
     let (permit, name, definition) = admit_new(session, catalog).await?;
-    Ok(permit.store().create_catalog(&name, &definition).await?.into())
+    Ok(permit
+        .store()
+        .create_catalog(&name, &definition)
+        .await?
+        .into())
 }
 
 /// Checks the storage and any connection of a catalog that does not exist yet.
-pub async fn try_out(session: &Session, catalog: Catalog) -> Result<Vec<(&'static str, CheckReport)>> {
+pub async fn try_out(
+    session: &Session,
+    catalog: Catalog,
+) -> Result<Vec<(&'static str, CheckReport)>> {
     let (permit, name, definition) = admit_new(session, catalog).await?;
     permit.try_out(name, definition).await
 }
@@ -73,47 +90,82 @@ async fn admit_new(
         ..
     } = catalog;
     let name = managed_name(name)?;
-    let permit = session.admit(AdminAction::Catalog(Verb::Create, &name)).await?;
+    let permit = session
+        .admit(AdminAction::Catalog(Verb::Create, &name))
+        .await?;
     catalog_properties::check(&properties)?;
     let backends = permit.backends();
-    let connection = connection.map(|connection| backends.seal_connection(connection, None)).transpose()?;
+    let connection = connection
+        .map(|connection| backends.seal_connection(connection, None))
+        .transpose()?;
     let storage = backends.seal_storage(storage, connection.as_ref(), None)?;
-    let definition =
-        backends.accept(&name, CatalogDefinition { catalog_type, properties, storage, connection })?;
+    let definition = backends.accept(
+        &name,
+        CatalogDefinition {
+            catalog_type,
+            properties,
+            storage,
+            connection,
+        },
+    )?;
     check_routes(&permit, &name, &definition).await?;
     Ok((permit, name, definition))
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<Catalog> {
-    Ok(session.admit(AdminAction::Catalog(Verb::Read, name)).await?.catalog()?.clone().into())
+    Ok(session
+        .admit(AdminAction::Catalog(Verb::Read, name))
+        .await?
+        .catalog()?
+        .clone()
+        .into())
 }
 
-pub async fn update(session: &Session, name: &Name, request: UpdateCatalogRequest) -> Result<Catalog> {
-    let permit = session.admit(AdminAction::Catalog(Verb::Update, name)).await?;
+pub async fn update(
+    session: &Session,
+    name: &Name,
+    request: UpdateCatalogRequest,
+) -> Result<Catalog> {
+    let permit = session
+        .admit(AdminAction::Catalog(Verb::Update, name))
+        .await?;
     let current = permit.catalog()?;
     let version = current.revision.entity_version;
-    if let Some(expected) = request.current_entity_version.filter(|expected| *expected != version) {
-        return Err(ErrorKind::CommitFailed
-            .with(format!("Catalog {name} is at entityVersion {version}, not {expected}")));
+    if let Some(expected) = request
+        .current_entity_version
+        .filter(|expected| *expected != version)
+    {
+        return Err(ErrorKind::CommitFailed.with(format!(
+            "Catalog {name} is at entityVersion {version}, not {expected}"
+        )));
     }
     let mut definition = current.definition.clone();
     if let Some(properties) = request.properties {
         definition.properties = catalog_properties::replace(&definition.properties, properties)?;
     }
-    let (backends, earlier) = (permit.backends(), &current.definition);
+    let backends = permit.backends();
+    let earlier = &current.definition;
     if let Some(connection) = request.connection_config_info {
         if earlier
             .connection
             .as_ref()
             .is_some_and(|earlier| earlier.config.connection_type != connection.connection_type)
         {
-            return Err(ErrorKind::BadRequest.with("connectionType is fixed when a catalog is created"));
+            return Err(
+                ErrorKind::BadRequest.with("connectionType is fixed when a catalog is created")
+            );
         }
-        definition.connection = Some(backends.seal_connection(connection, earlier.connection.as_ref())?);
+        definition.connection =
+            Some(backends.seal_connection(connection, earlier.connection.as_ref())?);
     }
-    let storage = request.storage_config_info.or_else(|| Some(earlier.storage.config.clone()));
-    definition.storage =
-        backends.seal_storage(storage, definition.connection.as_ref(), Some(&earlier.storage))?;
+    let storage = request
+        .storage_config_info
+        .or_else(|| Some(earlier.storage.config.clone()));
+    definition.storage = backends.seal_storage(
+        storage,
+        definition.connection.as_ref(),
+        Some(&earlier.storage),
+    )?;
     if !definition.has_same_reach(earlier) {
         permit.require_service_admin("change where a catalog connects, or as whom")?;
     }
@@ -130,20 +182,37 @@ pub async fn update(session: &Session, name: &Name, request: UpdateCatalogReques
         return Ok(current.clone().into());
     }
     check_routes(&permit, name, &definition).await?;
-    Ok(permit.store().update_catalog(current, &definition).await?.into())
+    Ok(permit
+        .store()
+        .update_catalog(current, &definition)
+        .await?
+        .into())
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
-    let permit = session.admit(AdminAction::Catalog(Verb::Delete, name)).await?;
+    let permit = session
+        .admit(AdminAction::Catalog(Verb::Delete, name))
+        .await?;
     let catalogs = routes_of_all(&permit).await?;
-    let leads_here =
-        |routes: &Option<RouteTable>| routes.iter().any(|routes| routes.within(None).contains(&name));
-    if let Some((routed, _)) = catalogs.iter().find(|(other, routes)| *other != name && leads_here(routes)) {
-        return Err(ErrorKind::BadRequest
-            .with(format!("Catalog {name} cannot be dropped: catalog {routed} routes to it")));
+    let leads_here = |routes: &Option<RouteTable>| {
+        routes
+            .iter()
+            .any(|routes| routes.within(None).contains(&name))
+    };
+    if let Some((routed, _)) = catalogs
+        .iter()
+        .find(|(other, routes)| *other != name && leads_here(routes))
+    {
+        return Err(ErrorKind::BadRequest.with(format!(
+            "Catalog {name} cannot be dropped: catalog {routed} routes to it"
+        )));
     }
-    if let Some(table) =
-        permit.store().still_shared(name.as_str()).await?.iter().find(|table| table.origin.read_only)
+    if let Some(table) = permit
+        .store()
+        .still_shared(name.as_str())
+        .await?
+        .iter()
+        .find(|table| table.origin.read_only)
     {
         return Err(ErrorKind::BadRequest.with(format!(
             "Catalog {name} cannot be dropped: the read-only import of {} from it has not been released",
@@ -155,20 +224,36 @@ pub async fn delete(session: &Session, name: &Name) -> Result<()> {
 
 async fn routes_of_all(permit: &AdminPermit<'_>) -> Result<BTreeMap<Name, Option<RouteTable>>> {
     let catalogs = permit.store().catalogs().await?.into_iter();
-    catalogs.map(|catalog| Ok((catalog.name, catalog.definition.routes()?))).collect()
+    catalogs
+        .map(|catalog| Ok((catalog.name, catalog.definition.routes()?)))
+        .collect()
 }
 
-async fn check_routes(permit: &AdminPermit<'_>, name: &Name, definition: &CatalogDefinition) -> Result<()> {
-    let Some(routes) = definition.routes()? else { return Ok(()) };
+async fn check_routes(
+    permit: &AdminPermit<'_>,
+    name: &Name,
+    definition: &CatalogDefinition,
+) -> Result<()> {
+    let Some(routes) = definition.routes()? else {
+        return Ok(());
+    };
     let mut catalogs = routes_of_all(permit).await?;
     catalogs.insert(name.clone(), Some(routes));
     routing::check_ends(name, &catalogs)
 }
 
 pub async fn check_storage(session: &Session, name: &Name) -> Result<CheckReport> {
-    session.admit(AdminAction::CheckStorage(name)).await?.check_storage().await
+    session
+        .admit(AdminAction::CheckStorage(name))
+        .await?
+        .check_storage()
+        .await
 }
 
 pub async fn check_connection(session: &Session, name: &Name) -> Result<CheckReport> {
-    session.admit(AdminAction::CheckConnection(name)).await?.check_connection().await
+    session
+        .admit(AdminAction::CheckConnection(name))
+        .await?
+        .check_connection()
+        .await
 }

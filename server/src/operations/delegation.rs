@@ -28,10 +28,18 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub const NOTHING: Self = Self { credentials: false, signing: false, signs_after_drop: false };
+    pub const NOTHING: Self = Self {
+        credentials: false,
+        signing: false,
+        signs_after_drop: false,
+    };
 
     pub(super) fn data_check(self) -> DataCheck {
-        if self.credentials || self.signing { DataCheck::Make } else { DataCheck::Skip }
+        if self.credentials || self.signing {
+            DataCheck::Make
+        } else {
+            DataCheck::Skip
+        }
     }
 }
 
@@ -49,13 +57,23 @@ struct Routes {
 
 impl Routes {
     fn new(session: &CatalogSession, name: &TableName, staged: Option<String>) -> Self {
-        let [catalog, namespace, table] =
-            [session.catalog.as_str(), name.namespace.path(), name.name.as_str()].map(url_segment);
-        Self { table: format!("v1/{catalog}/namespaces/{namespace}/tables/{table}"), staged }
+        let [catalog, namespace, table] = [
+            session.catalog.as_str(),
+            name.namespace.path(),
+            name.name.as_str(),
+        ]
+        .map(url_segment);
+        Self {
+            table: format!("v1/{catalog}/namespaces/{namespace}/tables/{table}"),
+            staged,
+        }
     }
 
     fn to(&self, route: &str) -> String {
-        let query = self.staged.as_deref().map(|folders| format!("?{STAGED}={}", url_segment(folders)));
+        let query = self
+            .staged
+            .as_deref()
+            .map(|folders| format!("?{STAGED}={}", url_segment(folders)));
         format!("{}/{route}{}", self.table, query.unwrap_or_default())
     }
 }
@@ -68,9 +86,17 @@ pub(super) async fn table_access(
     wanted: Wanted,
 ) -> Result<TableAccess> {
     let mut access = plain_access(permit, loaded);
-    let Some(data) = permit.data() else { return Ok(access) };
-    let folder_list =
-        || loaded.folders.iter().map(Location::as_str).collect::<Vec<_>>().join(FOLDER_SEPARATOR);
+    let Some(data) = permit.data() else {
+        return Ok(access);
+    };
+    let folder_list = || {
+        loaded
+            .folders
+            .iter()
+            .map(Location::as_str)
+            .collect::<Vec<_>>()
+            .join(FOLDER_SEPARATOR)
+    };
     let routes = Routes::new(session, name, loaded.file.is_none().then(folder_list));
 
     if let Some(upstream) = loaded
@@ -91,8 +117,10 @@ pub(super) async fn table_access(
         return Ok(access);
     }
     if wanted.credentials && data.can_vend() {
-        let spelled =
-            loaded.file.as_deref().map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
+        let spelled = loaded
+            .file
+            .as_deref()
+            .map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
         match vend(data, &loaded.folders, &routes, spelled).await {
             Ok(credentials) => return Ok(with_credentials(access, credentials, spelled)),
             // An outage is worth the client's retry. Anything else must not keep it from the metadata.
@@ -104,17 +132,32 @@ pub(super) async fn table_access(
     }
     if wanted.signing && data.can_sign() {
         // A dropped table is like a staged one: it has files, and we know nothing of it.
-        let staged = routes.staged.or_else(|| wanted.signs_after_drop.then(folder_list));
+        let staged = routes
+            .staged
+            .or_else(|| wanted.signs_after_drop.then(folder_list));
         access = with_signing(access, Routes { staged, ..routes });
     }
     Ok(access)
 }
 
-fn with_credentials(mut access: TableAccess, credentials: Vec<StorageCredential>, file: &str) -> TableAccess {
+fn with_credentials(
+    mut access: TableAccess,
+    credentials: Vec<StorageCredential>,
+    file: &str,
+) -> TableAccess {
     // Older clients take one credential, so it is the one that reaches the metadata.
-    let own = credentials.iter().find(|credential| file.starts_with(&credential.prefix));
-    access.config.extend(own.or(credentials.first()).into_iter().flat_map(|own| own.config.clone()));
-    TableAccess { storage_credentials: credentials, ..access }
+    let own = credentials
+        .iter()
+        .find(|credential| file.starts_with(&credential.prefix));
+    access.config.extend(
+        own.or(credentials.first())
+            .into_iter()
+            .flat_map(|own| own.config.clone()),
+    );
+    TableAccess {
+        storage_credentials: credentials,
+        ..access
+    }
 }
 
 fn with_signing(mut access: TableAccess, routes: Routes) -> TableAccess {
@@ -131,9 +174,18 @@ fn with_signing(mut access: TableAccess, routes: Routes) -> TableAccess {
         ("py-io-impl", "pyiceberg.io.fsspec.FsspecFileIO"),
         ("s3.connect-timeout", &timeout),
     ];
-    access.config.extend(settings.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    let properties = routes.staged.map(|folders| (STAGED.to_owned(), folders)).into_iter().collect();
-    TableAccess { remote_signing_config: Some(RemoteSigningConfig { properties }), ..access }
+    access
+        .config
+        .extend(settings.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let properties = routes
+        .staged
+        .map(|folders| (STAGED.to_owned(), folders))
+        .into_iter()
+        .collect();
+    TableAccess {
+        remote_signing_config: Some(RemoteSigningConfig { properties }),
+        ..access
+    }
 }
 
 /// For a table that has just been created. An error now would tell the client that it was not; the next
@@ -157,8 +209,11 @@ pub(super) async fn new_table_access(
 
 /// Where the store is. Our own settings say that only for a table that they reach.
 pub(super) fn store_config(permit: &Permit, loaded: &Loaded) -> StringMap {
-    let mut config =
-        loaded.upstream_access.as_ref().map(|upstream| upstream.config.clone()).unwrap_or_default();
+    let mut config = loaded
+        .upstream_access
+        .as_ref()
+        .map(|upstream| upstream.config.clone())
+        .unwrap_or_default();
     if !loaded.folders.is_empty() {
         config.extend(permit.client_config());
     }
@@ -168,8 +223,15 @@ pub(super) fn store_config(permit: &Permit, loaded: &Loaded) -> StringMap {
 /// What every caller gets.
 fn plain_access(permit: &Permit, loaded: &Loaded) -> TableAccess {
     let mut config = store_config(permit, loaded);
-    config.extend(permit.planning_mode(loaded).map(|mode| (PLANNING_MODE.into(), mode.as_str().into())));
-    TableAccess { config, ..TableAccess::default() }
+    config.extend(
+        permit
+            .planning_mode(loaded)
+            .map(|mode| (PLANNING_MODE.into(), mode.as_str().into())),
+    );
+    TableAccess {
+        config,
+        ..TableAccess::default()
+    }
 }
 
 /// Clients match prefixes as text, so those are spelled as the table spells its location.
@@ -206,8 +268,10 @@ pub async fn credentials(
         if !data.can_vend() || folders.locations.is_empty() {
             return Ok(Vec::new());
         }
-        let spelled =
-            folders.file.as_deref().map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
+        let spelled = folders
+            .file
+            .as_deref()
+            .map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
         vend(data, &folders.locations, &routes, spelled).await
     };
     use_data(session, name, staged, true, issue).await
@@ -222,7 +286,10 @@ pub async fn sign(
     let staged = staged.or_else(|| Some(request.properties.as_ref()?.get(STAGED)?.as_str()));
     let adds_a_file = request.method.eq_ignore_ascii_case("PUT");
     let sign = |permit: Permit, folders: Folders| async move {
-        permit.require_data()?.sign(&folders.locations, request).await
+        permit
+            .require_data()?
+            .sign(&folders.locations, request)
+            .await
     };
     use_data(session, name, staged, adds_a_file, sign).await
 }
@@ -249,15 +316,43 @@ where
     let operation = &operation;
     let on_existing = |permit: Permit| async move {
         let (file, locations) = permit.backend()?.folders(name).await?;
-        operation(permit, Folders { locations, file: Some(file), staged: None }).await
+        operation(
+            permit,
+            Folders {
+                locations,
+                file: Some(file),
+                staged: None,
+            },
+        )
+        .await
     };
-    let list =
-        match (session.admit_and_run(Action::UseData(name), DataCheck::Make, on_existing).await, staged) {
-            (Err(error), Some(list)) if error.kind == ErrorKind::NoSuchTable => list,
-            (outcome, _) => return outcome,
-        };
-    let permit = session.admit_checking(Action::UseStagedData(name), DataCheck::Make).await?;
-    let folders: Vec<&str> = list.split(FOLDER_SEPARATOR).take(MAX_STAGED_FOLDERS).collect();
-    let locations = permit.backend()?.staged_folders(name, &folders, to_write).await?;
-    operation(permit, Folders { locations, file: None, staged: Some(list.to_owned()) }).await
+    let list = match (
+        session
+            .admit_and_run(Action::UseData(name), DataCheck::Make, on_existing)
+            .await,
+        staged,
+    ) {
+        (Err(error), Some(list)) if error.kind == ErrorKind::NoSuchTable => list,
+        (outcome, _) => return outcome,
+    };
+    let permit = session
+        .admit_checking(Action::UseStagedData(name), DataCheck::Make)
+        .await?;
+    let folders: Vec<&str> = list
+        .split(FOLDER_SEPARATOR)
+        .take(MAX_STAGED_FOLDERS)
+        .collect();
+    let locations = permit
+        .backend()?
+        .staged_folders(name, &folders, to_write)
+        .await?;
+    operation(
+        permit,
+        Folders {
+            locations,
+            file: None,
+            staged: Some(list.to_owned()),
+        },
+    )
+    .await
 }

@@ -1,10 +1,12 @@
 //! Operations on generic tables.
 
 use nunatak_api_spec::delegation::StorageCredential;
-use nunatak_api_spec::generic::{CreateGenericTableRequest, GenericTable, LoadGenericTableResponse};
+use nunatak_api_spec::generic::{
+    CreateGenericTableRequest, GenericTable, LoadGenericTableResponse,
+};
 use nunatak_catalog::{
-    Error, ErrorKind, GenericChanges, GenericTables, Kind, LoadedGeneric, Name, Namespace, Operation, Purge,
-    Result, TableName, is_delta, url_segment,
+    Error, ErrorKind, GenericChanges, GenericTables, Kind, LoadedGeneric, Name, Namespace,
+    Operation, Purge, Result, TableName, is_delta, url_segment,
 };
 use nunatak_delta::Description;
 use nunatak_storage::Location;
@@ -19,15 +21,24 @@ const STEERING: [&str; 3] = ["path", "location", "provider"];
 /// Settings that Iceberg's clients know by one name, and Polaris's by another.
 const ALIASES: [(&str, &str); 2] = [
     ("client.region", "s3.client.region"),
-    ("client.refresh-credentials-endpoint", "s3.client.refresh-credentials-endpoint"),
+    (
+        "client.refresh-credentials-endpoint",
+        "s3.client.refresh-credentials-endpoint",
+    ),
 ];
 
 fn steers_engines(key: &str) -> bool {
-    STEERING.iter().any(|steering| steering.eq_ignore_ascii_case(key))
+    STEERING
+        .iter()
+        .any(|steering| steering.eq_ignore_ascii_case(key))
 }
 
 fn holder_of<'a>(permit: &'a Permit, name: &TableName) -> Result<&'a dyn GenericTables> {
-    permit.backend()?.directory().generic_tables().ok_or_else(|| Error::no_such(Kind::Generic, name))
+    permit
+        .backend()?
+        .directory()
+        .generic_tables()
+        .ok_or_else(|| Error::no_such(Kind::Generic, name))
 }
 
 /// With `DataCheck::Make`, the client is promised credentials or an error.
@@ -37,8 +48,11 @@ pub async fn create(
     request: &CreateGenericTableRequest,
     credentials: DataCheck,
 ) -> Result<LoadGenericTableResponse> {
-    let (name, mut record) = (namespace.table(Name::new(&request.name)?), request.record.clone());
-    let permit = session.admit_checking(Action::Create(Kind::Generic, &name), credentials).await?;
+    let name = namespace.table(Name::new(&request.name)?);
+    let mut record = request.record.clone();
+    let permit = session
+        .admit_checking(Action::Create(Kind::Generic, &name), credentials)
+        .await?;
     if record.format.trim().is_empty() {
         return Err(ErrorKind::BadRequest.with("format must not be empty"));
     }
@@ -63,7 +77,10 @@ pub async fn load(
     Ok(described(&permit, name, table, access).await)
 }
 
-pub async fn credentials(session: &CatalogSession, name: &TableName) -> Result<Vec<StorageCredential>> {
+pub async fn credentials(
+    session: &CatalogSession,
+    name: &TableName,
+) -> Result<Vec<StorageCredential>> {
     Ok(load_record(session, name, DataCheck::Make).await?.2)
 }
 
@@ -75,15 +92,19 @@ pub async fn update(
     let permit = session.admit(Action::UpdateGeneric(name)).await?;
     let tables = holder_of(&permit, name)?;
     let mut table = tables.load_generic(name).await?;
-    if let Some(key) =
-        changes.properties.keys().find(|key| key.starts_with(DELTAS_OWN) && is_delta(&table.record.format))
+    if let Some(key) = changes
+        .properties
+        .keys()
+        .find(|key| key.starts_with(DELTAS_OWN) && is_delta(&table.record.format))
     {
-        return Err(ErrorKind::BadRequest
-            .with(format!("{key} is in the table's log, which only an engine can change")));
+        return Err(ErrorKind::BadRequest.with(format!(
+            "{key} is in the table's log, which only an engine can change"
+        )));
     }
     if let Some(key) = changes.properties.keys().find(|key| steers_engines(key)) {
-        return Err(ErrorKind::BadRequest
-            .with(format!("{key} tells engines where and what the table is, and cannot change")));
+        return Err(ErrorKind::BadRequest.with(format!(
+            "{key} tells engines where and what the table is, and cannot change"
+        )));
     }
     tables.update_generic(name, changes).await?;
     changes.apply(&mut table.record);
@@ -91,7 +112,9 @@ pub async fn update(
 }
 
 pub async fn remove(session: &CatalogSession, name: &TableName) -> Result<()> {
-    let permit = session.admit(Action::Drop(Kind::Generic, name, Purge::KeepFiles)).await?;
+    let permit = session
+        .admit(Action::Drop(Kind::Generic, name, Purge::KeepFiles))
+        .await?;
     let tables = holder_of(&permit, name)?;
     if tables.lacks().contains(&Operation::Drop(Kind::Generic)) {
         // To DROP TABLE IF EXISTS, a missing table is no error.
@@ -105,7 +128,9 @@ async fn load_record(
     name: &TableName,
     credentials: DataCheck,
 ) -> Result<(Permit, LoadedGeneric, Vec<StorageCredential>)> {
-    let permit = session.admit_checking(Action::Load(Kind::Generic, name), credentials).await?;
+    let permit = session
+        .admit_checking(Action::Load(Kind::Generic, name), credentials)
+        .await?;
     let table = holder_of(&permit, name)?.load_generic(name).await?;
     let access = access_configs(session, &permit, name, &table, credentials).await?;
     Ok((permit, table, access))
@@ -122,23 +147,41 @@ async fn access_configs(
         return Ok(Vec::new());
     }
     let data = permit.require_data()?;
-    let [catalog, namespace, own] =
-        [session.catalog.as_str(), name.namespace.path(), name.name.as_str()].map(url_segment);
+    let [catalog, namespace, own] = [
+        session.catalog.as_str(),
+        name.namespace.path(),
+        name.name.as_str(),
+    ]
+    .map(url_segment);
     let refresh_path =
         format!("polaris/v1/{catalog}/namespaces/{namespace}/generic-tables/{own}/credentials");
-    let refused =
-        |obstacle| ErrorKind::BadRequest.with(format!("No credentials can be vended for {name}: {obstacle}"));
-    let folder = table.record.base_location.as_deref().ok_or_else(|| refused("it has no base-location"))?;
+    let refused = |obstacle| {
+        ErrorKind::BadRequest.with(format!(
+            "No credentials can be vended for {name}: {obstacle}"
+        ))
+    };
+    let folder = table
+        .record
+        .base_location
+        .as_deref()
+        .ok_or_else(|| refused("it has no base-location"))?;
     let mut configs = match (&table.upstream_access, data.obstacle_to_vending()) {
         (Some(upstream), _) => data.pass_on(upstream, Some(&refresh_path)),
         (None, Some(obstacle)) => return Err(refused(obstacle)),
-        (None, None) => data.vend(&[Location::parse(folder)?], &refresh_path).await?,
+        (None, None) => {
+            data.vend(&[Location::parse(folder)?], &refresh_path)
+                .await?
+        }
     };
     for StorageCredential { prefix, config } in &mut configs {
         *prefix = Location::respell(prefix, folder);
         config.extend(permit.client_config());
         for (usual, alias) in ALIASES {
-            config.extend(config.get(usual).map(|value| (alias.to_owned(), value.clone())));
+            config.extend(
+                config
+                    .get(usual)
+                    .map(|value| (alias.to_owned(), value.clone())),
+            );
         }
     }
     Ok(configs)
@@ -151,11 +194,24 @@ async fn described(
     table: LoadedGeneric,
     storage_access_configs: Vec<StorageCredential>,
 ) -> LoadGenericTableResponse {
-    let log = if is_delta(&table.record.format) { permit.describe_delta(&table).await } else { Ok(None) };
-    let (mut record, mut delta, log_error) =
-        (table.record, None, log.as_ref().err().map(ToString::to_string));
-    if let Ok(Some(Description { state, comment, properties })) = log {
-        for (key, value) in properties.into_iter().filter(|(key, _)| !steers_engines(key)) {
+    let log = if is_delta(&table.record.format) {
+        permit.describe_delta(&table).await
+    } else {
+        Ok(None)
+    };
+    let mut record = table.record;
+    let mut delta = None;
+    let log_error = log.as_ref().err().map(ToString::to_string);
+    if let Ok(Some(Description {
+        state,
+        comment,
+        properties,
+    })) = log
+    {
+        for (key, value) in properties
+            .into_iter()
+            .filter(|(key, _)| !steers_engines(key))
+        {
             if key.starts_with(DELTAS_OWN) || !record.properties.contains_key(&key) {
                 record.properties.insert(key, value);
             }
@@ -163,6 +219,14 @@ async fn described(
         record.doc = record.doc.filter(|doc| !doc.is_empty()).or(comment);
         delta = Some(state);
     }
-    let table = GenericTable { name: name.name.to_string(), record, delta };
-    LoadGenericTableResponse { table, storage_access_configs, log_error }
+    let table = GenericTable {
+        name: name.name.to_string(),
+        record,
+        delta,
+    };
+    LoadGenericTableResponse {
+        table,
+        storage_access_configs,
+        log_error,
+    }
 }

@@ -46,7 +46,10 @@ pub struct CatalogSession {
 
 impl Session {
     pub fn at(&self, catalog: &Name) -> CatalogSession {
-        CatalogSession { session: self.clone(), catalog: catalog.clone() }
+        CatalogSession {
+            session: self.clone(),
+            catalog: catalog.clone(),
+        }
     }
 
     async fn admit(&self, action: AdminAction<'_>) -> Result<AdminPermit<'_>> {
@@ -60,7 +63,10 @@ impl CatalogSession {
     }
 
     async fn admit_or_stop(&self, action: Action<'_>) -> Result<Admission> {
-        self.session.gate.admit_or_stop(&self.session.caller, &self.catalog, action).await
+        self.session
+            .gate
+            .admit_or_stop(&self.session.caller, &self.catalog, action)
+            .await
     }
 
     /// The same caller at another catalog.
@@ -69,7 +75,10 @@ impl CatalogSession {
     }
 
     async fn admit_checking(&self, action: Action<'_>, data_check: DataCheck) -> Result<Permit> {
-        self.session.gate.admit(&self.session.caller, &self.catalog, action, data_check).await
+        self.session
+            .gate
+            .admit(&self.session.caller, &self.catalog, action, data_check)
+            .await
     }
 
     /// For an operation that asks the backend about an existing table or view. See [`Gate::admit_and_run`].
@@ -83,13 +92,18 @@ impl CatalogSession {
         F: Future<Output = Result<T>>,
     {
         let Session { gate, caller } = &self.session;
-        gate.admit_and_run(caller, &self.catalog, action, data_check, operation).await
+        gate.admit_and_run(caller, &self.catalog, action, data_check, operation)
+            .await
     }
 }
 
 /// The name of a new catalog, principal or role. Polaris reserves those that start with `system$`.
 fn managed_name(text: String) -> Result<Name> {
-    if text.trim_start().to_ascii_lowercase().starts_with("system$") {
+    if text
+        .trim_start()
+        .to_ascii_lowercase()
+        .starts_with("system$")
+    {
         return Err(ErrorKind::BadRequest.with("Names that start with system$ are reserved"));
     }
     Name::new(text)

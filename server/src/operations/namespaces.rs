@@ -18,9 +18,16 @@ pub async fn list(
     parent: Option<&Namespace>,
     page: &PageRequest,
 ) -> Result<Page<Namespace>> {
-    match session.admit_or_stop(Action::ListNamespaces(parent)).await? {
+    match session
+        .admit_or_stop(Action::ListNamespaces(parent))
+        .await?
+    {
         Admission::Permit(permit) => permit.list_namespaces(parent, page).await,
-        Admission::Junction(junction) => Routed(session, junction).list_namespaces(parent, page).await,
+        Admission::Junction(junction) => {
+            Routed(session, junction)
+                .list_namespaces(parent, page)
+                .await
+        }
     }
 }
 
@@ -30,21 +37,40 @@ pub async fn create(
     properties: StringMap,
 ) -> Result<NamespaceInfo> {
     match session.admit_or_stop(Action::CreateNamespace(name)).await? {
-        Admission::Permit(permit) => permit.backend()?.directory().create_namespace(name, properties).await,
-        Admission::Junction(junction) => Routed(session, junction).create_namespace(name, properties).await,
+        Admission::Permit(permit) => {
+            permit
+                .backend()?
+                .directory()
+                .create_namespace(name, properties)
+                .await
+        }
+        Admission::Junction(junction) => {
+            Routed(session, junction)
+                .create_namespace(name, properties)
+                .await
+        }
     }
 }
 
-pub async fn load(session: &CatalogSession, name: &Namespace, wanted: Detail) -> Result<NamespaceInfo> {
+pub async fn load(
+    session: &CatalogSession,
+    name: &Namespace,
+    wanted: Detail,
+) -> Result<NamespaceInfo> {
     let action = match wanted {
         Detail::Existence => Action::NamespaceExists(name),
         Detail::Properties => Action::LoadNamespace(name),
     };
     let mut info = match session.admit_or_stop(action).await? {
         Admission::Permit(permit) => permit.backend()?.directory().load_namespace(name).await?,
-        Admission::Junction(junction) => Routed(session, junction).load_namespace(name, wanted).await?,
+        Admission::Junction(junction) => {
+            Routed(session, junction)
+                .load_namespace(name, wanted)
+                .await?
+        }
     };
-    info.properties.retain(|_, _| matches!(wanted, Detail::Properties));
+    info.properties
+        .retain(|_, _| matches!(wanted, Detail::Properties));
     Ok(info)
 }
 
@@ -54,7 +80,11 @@ pub async fn update(
     changes: &PropertyChanges,
 ) -> Result<UpdateNamespacePropertiesResponse> {
     let permit = session.admit(Action::UpdateNamespace(name)).await?;
-    permit.backend()?.directory().update_namespace(name, changes).await
+    permit
+        .backend()?
+        .directory()
+        .update_namespace(name, changes)
+        .await
 }
 
 pub async fn remove(session: &CatalogSession, name: &Namespace) -> Result<()> {

@@ -14,32 +14,57 @@ use crate::store::Entity;
 fn with_secret(principal: Principal, credential: &Credential) -> PrincipalWithCredentials {
     let client_secret = credential.secret.expose_secret().to_owned();
     PrincipalWithCredentials {
-        credentials: ClientCredentials { client_id: principal.client_id.clone(), client_secret },
+        credentials: ClientCredentials {
+            client_id: principal.client_id.clone(),
+            client_secret,
+        },
         principal,
     }
 }
 
 pub async fn list(session: &Session) -> Result<Vec<Principal>> {
-    session.admit(AdminAction::ListPrincipals).await?.store().principals().await
+    session
+        .admit(AdminAction::ListPrincipals)
+        .await?
+        .store()
+        .principals()
+        .await
 }
 
-pub async fn create(session: &Session, request: CreatePrincipalRequest) -> Result<PrincipalWithCredentials> {
+pub async fn create(
+    session: &Session,
+    request: CreatePrincipalRequest,
+) -> Result<PrincipalWithCredentials> {
     let name = managed_name(request.principal.name)?;
-    let permit = session.admit(AdminAction::Principal(Verb::Create, &name)).await?;
+    let permit = session
+        .admit(AdminAction::Principal(Verb::Create, &name))
+        .await?;
     let credential = Credential::generate(random_hex::<8>()?)?;
-    let (properties, must_rotate) =
-        (request.principal.properties, request.credential_rotation_required == Some(true));
+    let properties = request.principal.properties;
+    let must_rotate = request.credential_rotation_required == Some(true);
     let stored = credential.to_stored().await?;
-    let principal =
-        permit.store().create_principal(&name, &properties.unwrap_or_default(), &stored, must_rotate).await?;
+    let principal = permit
+        .store()
+        .create_principal(&name, &properties.unwrap_or_default(), &stored, must_rotate)
+        .await?;
     Ok(with_secret(principal, &credential))
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<Principal> {
-    Ok(session.admit(AdminAction::Principal(Verb::Read, name)).await?.store().principal(name).await?.1)
+    Ok(session
+        .admit(AdminAction::Principal(Verb::Read, name))
+        .await?
+        .store()
+        .principal(name)
+        .await?
+        .1)
 }
 
-pub async fn update(session: &Session, name: &Name, request: &UpdatePropertiesRequest) -> Result<Principal> {
+pub async fn update(
+    session: &Session,
+    name: &Name,
+    request: &UpdatePropertiesRequest,
+) -> Result<Principal> {
     session
         .admit(AdminAction::Principal(Verb::Update, name))
         .await?
@@ -49,7 +74,9 @@ pub async fn update(session: &Session, name: &Name, request: &UpdatePropertiesRe
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
-    let permit = session.admit(AdminAction::Principal(Verb::Delete, name)).await?;
+    let permit = session
+        .admit(AdminAction::Principal(Verb::Delete, name))
+        .await?;
     permit.store().delete_entity(Entity::Principal(name)).await
 }
 
@@ -58,11 +85,18 @@ pub async fn rotate(session: &Session, name: &Name) -> Result<PrincipalWithCrede
     let (id, principal) = permit.store().principal(name).await?;
     // A principal rotates its own secret, never that of a successor who has just been given its name.
     let own = permit.own_token(name.as_str());
-    let (id, generation) = own.map_or((id, None), |token| (token.principal, Some(token.generation)));
+    let (id, generation) = own.map_or((id, None), |token| {
+        (token.principal, Some(token.generation))
+    });
     let credential = Credential::generate(principal.client_id)?;
     let principal = permit
         .store()
-        .rotate_secret(id, generation, name, &credential.to_stored().await?.secret_hash)
+        .rotate_secret(
+            id,
+            generation,
+            name,
+            &credential.to_stored().await?.secret_hash,
+        )
         .await?;
     Ok(with_secret(principal, &credential))
 }
@@ -79,19 +113,34 @@ pub async fn reset(
         Some(secret) => Credential::chosen(client_id, secret.0)?,
         None => Credential::generate(client_id)?,
     };
-    Ok(with_secret(permit.store().reset_credential(name, &credential.to_stored().await?).await?, &credential))
+    Ok(with_secret(
+        permit
+            .store()
+            .reset_credential(name, &credential.to_stored().await?)
+            .await?,
+        &credential,
+    ))
 }
 
 pub async fn roles(session: &Session, name: &Name) -> Result<Vec<PrincipalRole>> {
-    session.admit(AdminAction::Principal(Verb::Read, name)).await?.store().roles_of_principal(name).await
+    session
+        .admit(AdminAction::Principal(Verb::Read, name))
+        .await?
+        .store()
+        .roles_of_principal(name)
+        .await
 }
 
 pub async fn assign_role(session: &Session, principal: &Name, role: &Name) -> Result<()> {
-    let permit = session.admit(AdminAction::AssignPrincipalRole { principal, role }).await?;
+    let permit = session
+        .admit(AdminAction::AssignPrincipalRole { principal, role })
+        .await?;
     permit.store().assign_principal_role(principal, role).await
 }
 
 pub async fn revoke_role(session: &Session, principal: &Name, role: &Name) -> Result<()> {
-    let permit = session.admit(AdminAction::RevokePrincipalRole { principal, role }).await?;
+    let permit = session
+        .admit(AdminAction::RevokePrincipalRole { principal, role })
+        .await?;
     permit.store().revoke_principal_role(principal, role).await
 }

@@ -9,17 +9,26 @@ use super::Session;
 use crate::gate::{AdminAction, AdminPermit};
 
 pub async fn start(session: &Session, name: &Name, request: &RecoveryRequest) -> Result<Recovery> {
-    let permit = session.admit(AdminAction::Recover { catalog: name, is_dry_run: request.dry_run }).await?;
+    let permit = session
+        .admit(AdminAction::Recover {
+            catalog: name,
+            is_dry_run: request.dry_run,
+        })
+        .await?;
     let catalog = permit.unrouted_catalog()?;
     if catalog.is_external() && !request.dry_run {
-        let message =
-            format!("Catalog {name} is EXTERNAL and keeps its own pointers, so it takes only a dry run");
+        let message = format!(
+            "Catalog {name} is EXTERNAL and keeps its own pointers, so it takes only a dry run"
+        );
         return Err(ErrorKind::BadRequest.with(message));
     }
     for folder in request.search.iter().flatten() {
         Location::parse(folder)?;
     }
-    permit.store().start_recovery(catalog.id, request, permit.caller().0).await
+    permit
+        .store()
+        .start_recovery(catalog.id, request, permit.caller().0)
+        .await
 }
 
 pub async fn list(session: &Session, catalog: &Name) -> Result<Vec<Recovery>> {
@@ -39,7 +48,10 @@ pub async fn items(
     page: &PageRequest,
 ) -> Result<Page<RecoveryItem>> {
     let permit = session.admit(AdminAction::ReadRecoveries(catalog)).await?;
-    permit.store().recovery_items(find(&permit, id).await?.0, page).await
+    permit
+        .store()
+        .recovery_items(find(&permit, id).await?.0, page)
+        .await
 }
 
 async fn find(permit: &AdminPermit<'_>, text: &Name) -> Result<(Uuid, Recovery)> {

@@ -3,7 +3,9 @@
 
 use futures_util::future::{BoxFuture, join_all};
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, Result};
+use nunatak_catalog::{
+    Error, ErrorKind, Kind, Name, Namespace, NamespaceInfo, Page, PageRequest, Result,
+};
 
 use super::catalogs::{self, ClientSettings};
 use super::namespaces::Detail;
@@ -24,8 +26,12 @@ impl Routed<'_> {
         F: Future<Output = Result<T>>,
     {
         let catalogs = self.1.worth_asking(catalogs);
-        let asked: Vec<_> = catalogs.iter().map(|catalog| ask(self.0.at(catalog))).collect();
-        let (mut answers, mut missing) = (Vec::new(), None);
+        let asked: Vec<_> = catalogs
+            .iter()
+            .map(|catalog| ask(self.0.at(catalog)))
+            .collect();
+        let mut answers = Vec::new();
+        let mut missing = None;
         for (catalog, outcome) in catalogs.into_iter().zip(join_all(asked).await) {
             match outcome {
                 Ok(answer) => answers.push((catalog, answer)),
@@ -33,7 +39,9 @@ impl Routed<'_> {
                 Err(error) => return Err(error),
             }
         }
-        missing.filter(|_| answers.is_empty()).map_or(Ok(answers), Err)
+        missing
+            .filter(|_| answers.is_empty())
+            .map_or(Ok(answers), Err)
     }
 
     /// Catalogs sort their pages in ways of their own, so these are cut from the whole listings.
@@ -43,11 +51,15 @@ impl Routed<'_> {
         page: &'b PageRequest,
     ) -> BoxFuture<'b, Result<Page<Namespace>>> {
         Box::pin(async move {
-            let (routes, mut entries) = (&self.1.routes, Vec::new());
-            let ask = |at| async move { namespaces::list(&at, parent, &PageRequest::default()).await };
+            let routes = &self.1.routes;
+            let mut entries = Vec::new();
+            let ask =
+                |at| async move { namespaces::list(&at, parent, &PageRequest::default()).await };
             for (catalog, listed) in self.gather(routes.within(parent), ask).await? {
-                let routed =
-                    listed.items.into_iter().filter(|name| routes.within(Some(name)).contains(&catalog));
+                let routed = listed
+                    .items
+                    .into_iter()
+                    .filter(|name| routes.within(Some(name)).contains(&catalog));
                 entries.extend(routed.map(|name| (name.last_level().to_owned(), name)));
             }
             Ok(page.cut(entries))
@@ -61,7 +73,8 @@ impl Routed<'_> {
         page: &'b PageRequest,
     ) -> BoxFuture<'b, Result<Page<Name>>> {
         Box::pin(async move {
-            let (routes, mut entries) = (&self.1.routes, Vec::new());
+            let routes = &self.1.routes;
+            let mut entries = Vec::new();
             let ask = |at| async move {
                 match tabulars::list(&at, kind, namespace, &PageRequest::default()).await {
                     // Views are advertised if any catalog has them, and engines then list them everywhere.
@@ -72,7 +85,9 @@ impl Routed<'_> {
             match self.gather(routes.of_tables_in(namespace), ask).await {
                 Ok(listings) => {
                     for (catalog, mut names) in listings {
-                        names.retain(|name| routes.of_table(&namespace.table(name.clone())) == catalog);
+                        names.retain(|name| {
+                            routes.of_table(&namespace.table(name.clone())) == catalog
+                        });
                         entries.extend(names.into_iter().map(|name| (name.to_string(), name)));
                     }
                 }
@@ -111,8 +126,9 @@ impl Routed<'_> {
         Box::pin(async move {
             let target = self.0.at(self.1.routes.of_namespace(Some(name)));
             // Its parent may so far exist only in another catalog.
-            if let Some(parent) =
-                name.parent().filter(|parent| *self.1.routes.of_namespace(Some(parent)) != target.catalog)
+            if let Some(parent) = name
+                .parent()
+                .filter(|parent| *self.1.routes.of_namespace(Some(parent)) != target.catalog)
             {
                 self.load_namespace(&parent, Detail::Existence).await?;
                 // The key stands for the namespace that was asked for, not for these.
@@ -136,12 +152,19 @@ impl Routed<'_> {
             // Its own catalog knows nothing of what is routed elsewhere.
             if self.1.routes.within(Some(name)).len() > 1 {
                 let all = PageRequest::default();
-                let mut is_empty = self.list_namespaces(Some(name), &all).await?.items.is_empty();
+                let mut is_empty = self
+                    .list_namespaces(Some(name), &all)
+                    .await?
+                    .items
+                    .is_empty();
                 for kind in Kind::ALL {
                     is_empty = is_empty && self.list(kind, name, &all).await?.items.is_empty();
                 }
                 if !is_empty {
-                    return Err(Error::namespace_not_empty(name, "tables, views or namespaces"));
+                    return Err(Error::namespace_not_empty(
+                        name,
+                        "tables, views or namespaces",
+                    ));
                 }
             }
             namespaces::remove(&self.0.at(self.1.routes.of_namespace(Some(name))), name).await
@@ -152,18 +175,29 @@ impl Routed<'_> {
     pub fn client_settings(&self) -> BoxFuture<'_, ClientSettings> {
         Box::pin(async move {
             let catalogs = self.1.worth_asking(self.1.routes.within(None));
-            let sessions: Vec<_> = catalogs.into_iter().map(|catalog| self.0.at(catalog)).collect();
+            let sessions: Vec<_> = catalogs
+                .into_iter()
+                .map(|catalog| self.0.at(catalog))
+                .collect();
             let asked: Vec<_> = sessions.iter().map(catalogs::client_settings).collect();
-            let unknown =
-                || ClientSettings { defaults: Default::default(), can_sign: true, unsupported: Vec::new() };
+            let unknown = || ClientSettings {
+                defaults: Default::default(),
+                can_sign: true,
+                unsupported: Vec::new(),
+            };
             let all: Vec<_> = join_all(asked)
                 .await
                 .into_iter()
                 .map(|settings| settings.unwrap_or_else(|_| unknown()))
                 .collect();
-            let mut unsupported = all.first().map(|first| first.unsupported.clone()).unwrap_or_default();
-            unsupported
-                .retain(|operation| all.iter().all(|settings| settings.unsupported.contains(operation)));
+            let mut unsupported = all
+                .first()
+                .map(|first| first.unsupported.clone())
+                .unwrap_or_default();
+            unsupported.retain(|operation| {
+                all.iter()
+                    .all(|settings| settings.unsupported.contains(operation))
+            });
             ClientSettings {
                 defaults: self.1.properties.clone(),
                 can_sign: all.iter().any(|settings| settings.can_sign),

@@ -27,15 +27,30 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     async fn admit(session: &'a CatalogSession, name: &'a TableName) -> Result<Self> {
         let load = |permit: Permit| async move {
-            let table = permit.backend()?.load(Kind::Table, name, Snapshots::All).await?;
-            Ok(Self { session, name, permit, table })
+            let table = permit
+                .backend()?
+                .load(Kind::Table, name, Snapshots::All)
+                .await?;
+            Ok(Self {
+                session,
+                name,
+                permit,
+                table,
+            })
         };
-        session.admit_and_run(Action::PlanScan(name), DataCheck::Make, load).await
+        session
+            .admit_and_run(Action::PlanScan(name), DataCheck::Make, load)
+            .await
     }
 
     async fn find(&self, id: &str) -> Result<Option<(Uuid, StoredPlan)>> {
         let Ok(id) = id.parse() else { return Ok(None) };
-        Ok(self.permit.plans(&self.session.session.caller).find(id).await?.map(|plan| (id, plan)))
+        Ok(self
+            .permit
+            .plans(&self.session.session.caller)
+            .find(id)
+            .await?
+            .map(|plan| (id, plan)))
     }
 
     async fn page(&self, scan: PinnedScan, from: Cursor) -> Result<Page> {
@@ -44,9 +59,13 @@ impl<'a> Planner<'a> {
     }
 
     async fn credentials(&self, wanted: Wanted) -> Result<Vec<StorageCredential>> {
-        let wanted = Wanted { signing: false, ..wanted };
+        let wanted = Wanted {
+            signing: false,
+            ..wanted
+        };
         let mut access =
-            delegation::table_access(self.session, &self.permit, self.name, &self.table, wanted).await?;
+            delegation::table_access(self.session, &self.permit, self.name, &self.table, wanted)
+                .await?;
         // Java reads a plan's files with these alone, so they must also say where the store is.
         for credential in &mut access.storage_credentials {
             for (key, value) in delegation::store_config(&self.permit, &self.table) {
@@ -58,10 +77,20 @@ impl<'a> Planner<'a> {
 }
 
 fn tasks_of(plan: Uuid, Page { tasks, next }: Page) -> ScanTasks {
-    ScanTasks { plan_tasks: next.iter().map(|cursor| format!("{plan}:{cursor}")).collect(), ..tasks }
+    ScanTasks {
+        plan_tasks: next
+            .iter()
+            .map(|cursor| format!("{plan}:{cursor}"))
+            .collect(),
+        ..tasks
+    }
 }
 
-fn completed(plan: Uuid, page: Page, storage_credentials: Vec<StorageCredential>) -> PlanningResult {
+fn completed(
+    plan: Uuid,
+    page: Page,
+    storage_credentials: Vec<StorageCredential>,
+) -> PlanningResult {
     PlanningResult::Completed(CompletedPlan {
         plan_id: plan.to_string(),
         tasks: tasks_of(plan, page),
@@ -70,7 +99,9 @@ fn completed(plan: Uuid, page: Page, storage_credentials: Vec<StorageCredential>
 }
 
 fn no_such_plan(id: &str) -> Error {
-    ErrorKind::NoSuchPlan.with(format!("Plan {id} does not exist, has expired, or is another principal's"))
+    ErrorKind::NoSuchPlan.with(format!(
+        "Plan {id} does not exist, has expired, or is another principal's"
+    ))
 }
 
 pub async fn submit(
@@ -83,10 +114,17 @@ pub async fn submit(
     let planner = Planner::admit(session, name).await?;
     let (document, manifests) = planner.permit.open_manifests(&planner.table).await?;
     let scan = PinnedScan::new(document.table()?, request)?;
-    let page = scan.clone().page(document, manifests, Cursor::default()).await?;
+    let page = scan
+        .clone()
+        .page(document, manifests, Cursor::default())
+        .await?;
     let credentials = planner.credentials(wanted).await?;
     Ok(completed(
-        planner.permit.plans(&session.session.caller).add(&scan, lifetime).await?,
+        planner
+            .permit
+            .plans(&session.session.caller)
+            .add(&scan, lifetime)
+            .await?,
         page,
         credentials,
     ))
@@ -110,7 +148,11 @@ pub async fn poll(
     }
 }
 
-pub async fn fetch_tasks(session: &CatalogSession, name: &TableName, task: &str) -> Result<ScanTasks> {
+pub async fn fetch_tasks(
+    session: &CatalogSession,
+    name: &TableName,
+    task: &str,
+) -> Result<ScanTasks> {
     let planner = Planner::admit(session, name).await?;
     let (id, cursor) = task.split_once(':').unwrap_or_default();
     match (planner.find(id).await?, Cursor::parse(cursor)) {

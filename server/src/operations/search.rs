@@ -26,10 +26,14 @@ struct Wanted {
 impl Wanted {
     fn new(text: &str) -> Result<Self> {
         let text = Name::new(text.trim()).map_err(|_| {
-            ErrorKind::BadRequest.with("Search for 1 to 256 characters of a name, and not for dots alone")
+            ErrorKind::BadRequest
+                .with("Search for 1 to 256 characters of a name, and not for dots alone")
         })?;
         let text = text.as_str().to_lowercase();
-        Ok(Self { tail: text.rsplit('.').next().unwrap_or_default().to_owned(), text })
+        Ok(Self {
+            tail: text.rsplit('.').next().unwrap_or_default().to_owned(),
+            text,
+        })
     }
 
     fn fits(&self, own_name: &str, full_name: impl std::fmt::Display) -> bool {
@@ -54,32 +58,53 @@ async fn look_through(
     let everything = &PageRequest::default();
     Ok(match &listing {
         Listing::Namespaces(parent) => {
-            let mut seen = namespaces::list(session, parent.as_ref(), everything).await?.items;
+            let mut seen = namespaces::list(session, parent.as_ref(), everything)
+                .await?
+                .items;
             // Some upstreams ignore the parent, and a walk of their answers would never end.
             seen.retain(|name| name.parent() == *parent);
-            let fitting = seen.iter().filter(|name| wanted.fits(name.last_level(), name));
+            let fitting = seen
+                .iter()
+                .filter(|name| wanted.fits(name.last_level(), name));
             (
                 fitting
-                    .map(|name| Match { namespace: name.to_vec(), name: None, kind: "namespace" })
+                    .map(|name| Match {
+                        namespace: name.to_vec(),
+                        name: None,
+                        kind: "namespace",
+                    })
                     .collect(),
                 seen,
             )
         }
         Listing::Of(kind, namespace) => {
-            let names = tabulars::list(session, *kind, namespace, everything).await?.items.into_iter();
-            let fitting = names.filter(|name| wanted.fits(name.as_str(), format_args!("{namespace}.{name}")));
+            let names = tabulars::list(session, *kind, namespace, everything)
+                .await?
+                .items
+                .into_iter();
+            let fitting =
+                names.filter(|name| wanted.fits(name.as_str(), format_args!("{namespace}.{name}")));
             let found = |name: Name| Match {
                 namespace: namespace.to_vec(),
                 name: Some(name.into()),
                 kind: kind.as_str(),
             };
-            (fitting.take(MAX_MATCHES + 1).map(found).collect(), Vec::new())
+            (
+                fitting.take(MAX_MATCHES + 1).map(found).collect(),
+                Vec::new(),
+            )
         }
     })
 }
 
-pub async fn search(session: &CatalogSession, within: Option<&Namespace>, text: &str) -> Result<Matches> {
-    let admission = session.admit_or_stop(Action::ListNamespaces(within)).await?;
+pub async fn search(
+    session: &CatalogSession,
+    within: Option<&Namespace>,
+    text: &str,
+) -> Result<Matches> {
+    let admission = session
+        .admit_or_stop(Action::ListNamespaces(within))
+        .await?;
     let wanted = &Wanted::new(text)?;
     let known = match admission {
         Admission::Permit(permit) => permit.listings_with(&wanted.tail).await?,
@@ -98,7 +123,8 @@ pub async fn search(session: &CatalogSession, within: Option<&Namespace>, text: 
         }
     });
 
-    let (mut matches, mut running) = (Vec::new(), FuturesOrdered::new());
+    let mut matches = Vec::new();
+    let mut running = FuturesOrdered::new();
     let walk = async {
         while matches.len() <= MAX_MATCHES {
             while running.len() < LISTINGS_AT_ONCE
@@ -120,7 +146,9 @@ pub async fn search(session: &CatalogSession, within: Option<&Namespace>, text: 
         }
         Ok(true)
     };
-    let truncated = tokio::time::timeout(MAX_TIME, walk).await.unwrap_or(Ok(true))?;
+    let truncated = tokio::time::timeout(MAX_TIME, walk)
+        .await
+        .unwrap_or(Ok(true))?;
     matches.truncate(MAX_MATCHES);
     matches.sort();
     Ok(Matches { matches, truncated })

@@ -4,7 +4,8 @@ use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
 };
 use nunatak_catalog::{
-    ErrorKind, Kind, Loaded, Name, Namespace, Page, PageRequest, Purge, Result, Snapshots, TableName,
+    ErrorKind, Kind, Loaded, Name, Namespace, Page, PageRequest, Purge, Result, Snapshots,
+    TableName,
 };
 use nunatak_metadata::table::TableUpdate;
 
@@ -22,15 +23,24 @@ const MAX_UPDATES: usize = 10_000;
 
 /// Java sends an update for each snapshot that it expires. Those take linear time, and do not count.
 fn check_length(request: &CommitTableRequest) -> Result<()> {
-    let updates =
-        request.updates.iter().filter(|update| !matches!(update, TableUpdate::RemoveSnapshots { .. }));
+    let updates = request
+        .updates
+        .iter()
+        .filter(|update| !matches!(update, TableUpdate::RemoveSnapshots { .. }));
     check_count(updates.count().max(request.requirements.len()))
 }
 
 fn check_count(count: usize) -> Result<()> {
-    let message =
-        || format!("A commit may have at most {MAX_UPDATES} updates and as many requirements, not {count}");
-    if count > MAX_UPDATES { Err(ErrorKind::BadRequest.with(message())) } else { Ok(()) }
+    let message = || {
+        format!(
+            "A commit may have at most {MAX_UPDATES} updates and as many requirements, not {count}"
+        )
+    };
+    if count > MAX_UPDATES {
+        Err(ErrorKind::BadRequest.with(message()))
+    } else {
+        Ok(())
+    }
 }
 
 pub async fn list(
@@ -41,13 +51,17 @@ pub async fn list(
 ) -> Result<Page<Name>> {
     match session.admit_or_stop(Action::List(kind, namespace)).await? {
         Admission::Permit(permit) => permit.list(kind, namespace, page).await,
-        Admission::Junction(junction) => Routed(session, junction).list(kind, namespace, page).await,
+        Admission::Junction(junction) => {
+            Routed(session, junction).list(kind, namespace, page).await
+        }
     }
 }
 
 pub async fn check_exists(session: &CatalogSession, kind: Kind, name: &TableName) -> Result<()> {
     let check = |permit: Permit| async move { permit.backend()?.check_exists(kind, name).await };
-    session.admit_and_run(Action::Exists(kind, name), DataCheck::Skip, check).await
+    session
+        .admit_and_run(Action::Exists(kind, name), DataCheck::Skip, check)
+        .await
 }
 
 pub async fn load_table(
@@ -61,12 +75,21 @@ pub async fn load_table(
         let access = delegation::table_access(session, &permit, name, &loaded, wanted).await?;
         Ok(Delegated { loaded, access })
     };
-    session.admit_and_run(Action::Load(Kind::Table, name), wanted.data_check(), load).await
+    session
+        .admit_and_run(Action::Load(Kind::Table, name), wanted.data_check(), load)
+        .await
 }
 
 pub async fn load_view(session: &CatalogSession, name: &TableName) -> Result<Loaded> {
-    let load = |permit: Permit| async move { permit.backend()?.load(Kind::View, name, Snapshots::All).await };
-    session.admit_and_run(Action::Load(Kind::View, name), DataCheck::Skip, load).await
+    let load = |permit: Permit| async move {
+        permit
+            .backend()?
+            .load(Kind::View, name, Snapshots::All)
+            .await
+    };
+    session
+        .admit_and_run(Action::Load(Kind::View, name), DataCheck::Skip, load)
+        .await
 }
 
 pub async fn create_table(
@@ -76,11 +99,17 @@ pub async fn create_table(
     wanted: Wanted,
 ) -> Result<Delegated> {
     let name = namespace.table(Name::new(&request.name)?);
-    let permit = session.admit_checking(Action::Create(Kind::Table, &name), wanted.data_check()).await?;
+    let permit = session
+        .admit_checking(Action::Create(Kind::Table, &name), wanted.data_check())
+        .await?;
     let mut request = request.clone();
     for (key, value) in &permit.catalog().definition.properties {
         if let Some(key) = key.strip_prefix(TABLE_DEFAULT_PREFIX) {
-            request.properties.get_or_insert_default().entry(key.to_owned()).or_insert_with(|| value.clone());
+            request
+                .properties
+                .get_or_insert_default()
+                .entry(key.to_owned())
+                .or_insert_with(|| value.clone());
         }
     }
     let loaded = permit.backend()?.create_table(&name, &request).await?;
@@ -93,7 +122,12 @@ pub async fn create_view(
     request: &CreateViewRequest,
 ) -> Result<Loaded> {
     let name = namespace.table(Name::new(&request.name)?);
-    session.admit(Action::Create(Kind::View, &name)).await?.backend()?.create_view(&name, request).await
+    session
+        .admit(Action::Create(Kind::View, &name))
+        .await?
+        .backend()?
+        .create_view(&name, request)
+        .await
 }
 
 pub async fn register(
@@ -104,7 +138,11 @@ pub async fn register(
     wanted: Wanted,
 ) -> Result<Delegated> {
     let name = namespace.table(Name::new(&request.name)?);
-    let action = Action::Register { kind, name: &name, overwrite: request.overwrite == Some(true) };
+    let action = Action::Register {
+        kind,
+        name: &name,
+        overwrite: request.overwrite == Some(true),
+    };
     let permit = session.admit_checking(action, wanted.data_check()).await?;
     let loaded = permit.backend()?.register(kind, &name, request).await?;
     delegation::new_table_access(session, &permit, &name, loaded, wanted).await
@@ -116,8 +154,11 @@ pub async fn commit_table(
     request: &CommitTableRequest,
 ) -> Result<Loaded> {
     check_length(request)?;
-    let commit = |permit: Permit| async move { permit.backend()?.commit_table(name, request).await };
-    session.admit_and_run(Action::CommitTable(name, request), DataCheck::Skip, commit).await
+    let commit =
+        |permit: Permit| async move { permit.backend()?.commit_table(name, request).await };
+    session
+        .admit_and_run(Action::CommitTable(name, request), DataCheck::Skip, commit)
+        .await
 }
 
 pub async fn commit_view(
@@ -125,14 +166,25 @@ pub async fn commit_view(
     name: &TableName,
     request: &CommitViewRequest,
 ) -> Result<Loaded> {
-    check_count(request.updates.len().max(request.requirements.as_ref().map_or(0, Vec::len)))?;
+    check_count(
+        request
+            .updates
+            .len()
+            .max(request.requirements.as_ref().map_or(0, Vec::len)),
+    )?;
     let commit = |permit: Permit| async move { permit.backend()?.commit_view(name, request).await };
-    session.admit_and_run(Action::CommitView(name), DataCheck::Skip, commit).await
+    session
+        .admit_and_run(Action::CommitView(name), DataCheck::Skip, commit)
+        .await
 }
 
-pub async fn commit_transaction(session: &CatalogSession, requests: Vec<CommitTableRequest>) -> Result<()> {
+pub async fn commit_transaction(
+    session: &CatalogSession,
+    requests: Vec<CommitTableRequest>,
+) -> Result<()> {
     if !(1..=MAX_TABLES_IN_TRANSACTION).contains(&requests.len()) {
-        let message = format!("table-changes must hold between 1 and {MAX_TABLES_IN_TRANSACTION} changes");
+        let message =
+            format!("table-changes must hold between 1 and {MAX_TABLES_IN_TRANSACTION} changes");
         return Err(ErrorKind::BadRequest.with(message));
     }
     requests.iter().try_for_each(check_length)?;
@@ -140,20 +192,46 @@ pub async fn commit_transaction(session: &CatalogSession, requests: Vec<CommitTa
         Some(identifier) => Ok((TableName::try_from(identifier)?, request)),
         None => Err(ErrorKind::BadRequest.with("Each of the table-changes needs an identifier")),
     };
-    let changes = &requests.into_iter().map(named).collect::<Result<Vec<_>>>()?;
-    let commit = |permit: Permit| async move { permit.backend()?.commit_transaction(changes).await };
-    session.admit_and_run(Action::CommitTransaction(changes), DataCheck::Skip, commit).await
+    let changes = &requests
+        .into_iter()
+        .map(named)
+        .collect::<Result<Vec<_>>>()?;
+    let commit =
+        |permit: Permit| async move { permit.backend()?.commit_transaction(changes).await };
+    session
+        .admit_and_run(Action::CommitTransaction(changes), DataCheck::Skip, commit)
+        .await
 }
 
-pub async fn rename(session: &CatalogSession, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
+pub async fn rename(
+    session: &CatalogSession,
+    kind: Kind,
+    from: &TableName,
+    to: &TableName,
+) -> Result<()> {
     let permit = session.admit(Action::Rename { kind, from, to }).await?;
     permit.backend()?.directory().rename(kind, from, to).await
 }
 
-pub async fn remove(session: &CatalogSession, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
-    session.admit(Action::Drop(kind, name, purge)).await?.backend()?.remove(kind, name, purge).await
+pub async fn remove(
+    session: &CatalogSession,
+    kind: Kind,
+    name: &TableName,
+    purge: Purge,
+) -> Result<()> {
+    session
+        .admit(Action::Drop(kind, name, purge))
+        .await?
+        .backend()?
+        .remove(kind, name, purge)
+        .await
 }
 
 pub async fn unregister(session: &CatalogSession, name: &TableName) -> Result<Loaded> {
-    session.admit(Action::Unregister(name)).await?.backend()?.unregister(name).await
+    session
+        .admit(Action::Unregister(name))
+        .await?
+        .backend()?
+        .unregister(name)
+        .await
 }

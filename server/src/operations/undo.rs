@@ -26,22 +26,43 @@ pub async fn restore(
     from: &TableName,
     request: &UndropRequest,
 ) -> Result<()> {
-    let to = &request.to.as_ref().map_or_else(|| Ok(from.clone()), TableName::try_from)?;
-    let permit = session.admit(Action::Undo(UndoAction::Restore { kind, from, to })).await?;
-    permit.drop_hold()?.restore(kind, from, request.id.as_deref(), (to, permit.object())).await
+    let to = &request
+        .to
+        .as_ref()
+        .map_or_else(|| Ok(from.clone()), TableName::try_from)?;
+    let permit = session
+        .admit(Action::Undo(UndoAction::Restore { kind, from, to }))
+        .await?;
+    permit
+        .drop_hold()?
+        .restore(kind, from, request.id.as_deref(), (to, permit.object()))
+        .await
 }
 
 pub async fn end_hold(session: &CatalogSession, name: &TableName, id: Option<&str>) -> Result<()> {
-    session.admit(Action::Undo(UndoAction::EndHold(name))).await?.drop_hold()?.end(name, id).await
+    session
+        .admit(Action::Undo(UndoAction::EndHold(name)))
+        .await?
+        .drop_hold()?
+        .end(name, id)
+        .await
 }
 
 pub async fn is_protected(session: &CatalogSession, object: Object) -> Result<bool> {
-    session.admit(Action::Undo(UndoAction::ReadProtection(&object))).await?.protection()?.get().await
+    session
+        .admit(Action::Undo(UndoAction::ReadProtection(&object)))
+        .await?
+        .protection()?
+        .get()
+        .await
 }
 
 pub async fn protect(session: &CatalogSession, object: Object, is_protected: bool) -> Result<()> {
     session
-        .admit(Action::Undo(UndoAction::SetProtection(&object, is_protected)))
+        .admit(Action::Undo(UndoAction::SetProtection(
+            &object,
+            is_protected,
+        )))
         .await?
         .protection()?
         .set(is_protected)

@@ -42,24 +42,40 @@ pub(super) fn refs(metadata: &Value) -> Vec<Reference> {
         kind: text(&reference["type"]),
         snapshot_id: reference["snapshot-id"].to_string(),
     };
-    metadata["refs"].as_object().into_iter().flatten().map(reference).collect()
+    metadata["refs"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(reference)
+        .collect()
 }
 
 /// Newest first.
 pub(super) fn snapshots(metadata: &Value) -> Vec<Snapshot> {
     let stored = || items(&metadata["snapshots"]);
-    let parents: HashMap<_, _> =
-        stored().map(|one| (one["snapshot-id"].as_i64(), one["parent-snapshot-id"].as_i64())).collect();
-    let (mut ancestors, mut next) = (HashSet::new(), metadata["current-snapshot-id"].as_i64());
+    let parents: HashMap<_, _> = stored()
+        .map(|one| {
+            (
+                one["snapshot-id"].as_i64(),
+                one["parent-snapshot-id"].as_i64(),
+            )
+        })
+        .collect();
+    let mut ancestors = HashSet::new();
+    let mut next = metadata["current-snapshot-id"].as_i64();
     while next.is_some() && ancestors.insert(next) {
         next = parents.get(&next).copied().flatten();
     }
     let mut names = HashMap::<_, Vec<_>>::new();
-    refs(metadata)
-        .into_iter()
-        .for_each(|reference| names.entry(reference.snapshot_id).or_default().push(reference.name));
+    refs(metadata).into_iter().for_each(|reference| {
+        names
+            .entry(reference.snapshot_id)
+            .or_default()
+            .push(reference.name)
+    });
     let snapshot = |one: &Value| {
-        let (id, summary) = (one["snapshot-id"].to_string(), &one["summary"]);
+        let id = one["snapshot-id"].to_string();
+        let summary = &one["summary"];
         let number = |key: &str| summary[key].as_str()?.parse().ok();
         Snapshot {
             refs: names.remove(&id).unwrap_or_default(),
@@ -78,6 +94,11 @@ pub(super) fn snapshots(metadata: &Value) -> Vec<Snapshot> {
     };
     // By sequence number where there is one, since writers' clocks differ.
     let mut ordered: Vec<_> = stored().collect();
-    ordered.sort_by_key(|one| (one["sequence-number"].as_i64().unwrap_or(0), one["timestamp-ms"].as_i64()));
+    ordered.sort_by_key(|one| {
+        (
+            one["sequence-number"].as_i64().unwrap_or(0),
+            one["timestamp-ms"].as_i64(),
+        )
+    });
     ordered.into_iter().rev().map(snapshot).collect()
 }

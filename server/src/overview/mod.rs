@@ -59,7 +59,10 @@ pub struct Query {
 }
 
 pub fn items(array: &Value) -> std::slice::Iter<'_, Value> {
-    array.as_array().map(|items| items.iter()).unwrap_or_default()
+    array
+        .as_array()
+        .map(|items| items.iter())
+        .unwrap_or_default()
 }
 
 fn text(value: &Value) -> Option<String> {
@@ -72,18 +75,33 @@ fn with_id<'a>(array: &'a Value, key: &str, id: &Value) -> Option<&'a Value> {
 
 impl Table {
     pub fn of(metadata: &Value) -> Self {
-        let current = with_id(&metadata["schemas"], "schema-id", &metadata["current-schema-id"])
-            .unwrap_or(&metadata["schema"]);
+        let current = with_id(
+            &metadata["schemas"],
+            "schema-id",
+            &metadata["current-schema-id"],
+        )
+        .unwrap_or(&metadata["schema"]);
         let columns = columns(current);
         let all_columns: Vec<_> = columns
             .iter()
             .cloned()
             .chain(items(&metadata["schemas"]).rev().flat_map(schema::columns))
             .collect();
-        let terms = |fields: &Value| items(fields).map(|field| term(field, &all_columns)).collect::<Vec<_>>();
-        let (specs, default_spec) = (&metadata["partition-specs"], &metadata["default-spec-id"]);
-        let earlier = items(specs).rev().filter(|spec| spec["spec-id"] != *default_spec);
-        let order = with_id(&metadata["sort-orders"], "order-id", &metadata["default-sort-order-id"]);
+        let terms = |fields: &Value| {
+            items(fields)
+                .map(|field| term(field, &all_columns))
+                .collect::<Vec<_>>()
+        };
+        let specs = &metadata["partition-specs"];
+        let default_spec = &metadata["default-spec-id"];
+        let earlier = items(specs)
+            .rev()
+            .filter(|spec| spec["spec-id"] != *default_spec);
+        let order = with_id(
+            &metadata["sort-orders"],
+            "order-id",
+            &metadata["default-sort-order-id"],
+        );
         let snapshots = history::snapshots(metadata);
         Self {
             uuid: text(&metadata["table-uuid"]),
@@ -97,12 +115,16 @@ impl Table {
                     .map_or(&metadata["partition-spec"], |spec| &spec["fields"]),
             ),
             earlier_partitionings: earlier.map(|spec| terms(&spec["fields"])).collect(),
-            sort_order: order.map(|order| terms(&order["fields"])).unwrap_or_default(),
+            sort_order: order
+                .map(|order| terms(&order["fields"]))
+                .unwrap_or_default(),
             refs: history::refs(metadata),
             snapshot_count: snapshots.len(),
             current_snapshot: snapshots
                 .iter()
-                .find(|snapshot| snapshot.id.parse().ok() == metadata["current-snapshot-id"].as_i64())
+                .find(|snapshot| {
+                    snapshot.id.parse().ok() == metadata["current-snapshot-id"].as_i64()
+                })
                 .cloned(),
             snapshots,
             columns,
@@ -112,8 +134,9 @@ impl Table {
 
 /// A field of a partition spec or a sort order, such as `bucket(16, id)` or `day(at) desc`.
 fn term(field: &Value, columns: &[Column]) -> String {
-    let source =
-        columns.iter().find(|column| column.id.is_some() && column.id == field["source-id"].as_i64());
+    let source = columns
+        .iter()
+        .find(|column| column.id.is_some() && column.id == field["source-id"].as_i64());
     let name = source.map_or(field["name"].as_str().unwrap_or("?"), |column| &column.name);
     let transform = field["transform"].as_str().unwrap_or_default();
     let term = match transform.trim_end_matches(']').split_once('[') {
@@ -121,16 +144,23 @@ fn term(field: &Value, columns: &[Column]) -> String {
         None if transform == "identity" => name.to_owned(),
         None => format!("{transform}({name})"),
     };
-    if field["direction"] == "desc" { term + " desc" } else { term }
+    if field["direction"] == "desc" {
+        term + " desc"
+    } else {
+        term
+    }
 }
 
 impl View {
     pub fn of(metadata: &Value) -> Self {
         let current_id = &metadata["current-version-id"];
         let current = with_id(&metadata["versions"], "version-id", current_id);
-        let schema =
-            current.and_then(|version| with_id(&metadata["schemas"], "schema-id", &version["schema-id"]));
-        let query = |form: &Value| Query { dialect: text(&form["dialect"]), sql: text(&form["sql"]) };
+        let schema = current
+            .and_then(|version| with_id(&metadata["schemas"], "schema-id", &version["schema-id"]));
+        let query = |form: &Value| Query {
+            dialect: text(&form["dialect"]),
+            sql: text(&form["sql"]),
+        };
         let version = |version: &Value| ViewVersion {
             id: version["version-id"].as_i64(),
             is_current: version["version-id"] == *current_id,

@@ -39,9 +39,16 @@ pub fn columns(schema: &Value) -> Vec<Column> {
 
 /// The types that a list or a map holds.
 fn inner_types(kind: &Value) -> impl Iterator<Item = &Value> {
-    ["element", "elementType", "key", "keyType", "value", "valueType"]
-        .into_iter()
-        .filter_map(|key| kind.get(key))
+    [
+        "element",
+        "elementType",
+        "key",
+        "keyType",
+        "value",
+        "valueType",
+    ]
+    .into_iter()
+    .filter_map(|key| kind.get(key))
 }
 
 fn add_fields(kind: &Value, prefix: &str, depth: usize, columns: &mut Vec<Column>) {
@@ -64,18 +71,27 @@ fn add_fields(kind: &Value, prefix: &str, depth: usize, columns: &mut Vec<Column
 fn type_name(kind: &Value) -> String {
     let own = kind.as_str().or(kind["type"].as_str()).unwrap_or("?");
     let inner: Vec<_> = inner_types(kind).map(type_name).collect();
-    if inner.is_empty() { own.to_owned() } else { format!("{own}<{}>", inner.join(", ")) }
+    if inner.is_empty() {
+        own.to_owned()
+    } else {
+        format!("{own}<{}>", inner.join(", "))
+    }
 }
 
 /// Newest first.
 pub(super) fn history(metadata: &Value) -> Vec<SchemaVersion> {
     let mut first_used = HashMap::new();
     for snapshot in items(&metadata["snapshots"]).rev() {
-        first_used.insert(snapshot["schema-id"].as_i64(), snapshot["timestamp-ms"].as_i64());
+        first_used.insert(
+            snapshot["schema-id"].as_i64(),
+            snapshot["timestamp-ms"].as_i64(),
+        );
     }
-    let (mut versions, mut before) = (Vec::new(), None::<Vec<Column>>);
+    let mut versions = Vec::new();
+    let mut before = None::<Vec<Column>>;
     for schema in items(&metadata["schemas"]) {
-        let (id, now) = (schema["schema-id"].as_i64(), columns(schema));
+        let id = schema["schema-id"].as_i64();
+        let now = columns(schema);
         versions.push(SchemaVersion {
             id,
             is_current: schema["schema-id"] == metadata["current-schema-id"],
@@ -94,7 +110,15 @@ pub(super) fn history(metadata: &Value) -> Vec<SchemaVersion> {
 fn changes(before: &[Column], after: &[Column]) -> Vec<String> {
     let mut unmatched: HashMap<_, _> = before.iter().map(|column| (column.id, column)).collect();
     let mut changes = Vec::new();
-    for Column { id, name, column_type, required, comment, .. } in after {
+    for Column {
+        id,
+        name,
+        column_type,
+        required,
+        comment,
+        ..
+    } in after
+    {
         let Some(old) = unmatched.remove(id) else {
             changes.push(format!("Added {name} ({column_type})"));
             continue;
@@ -107,11 +131,22 @@ fn changes(before: &[Column], after: &[Column]) -> Vec<String> {
             ),
             (
                 old.required != *required,
-                format!("Made {name} {}", if *required { "required" } else { "optional" }),
+                format!(
+                    "Made {name} {}",
+                    if *required { "required" } else { "optional" }
+                ),
             ),
-            (old.comment != *comment, format!("Changed the comment on {name}")),
+            (
+                old.comment != *comment,
+                format!("Changed the comment on {name}"),
+            ),
         ];
-        changes.extend(differences.into_iter().filter(|(differs, _)| *differs).map(|(_, change)| change));
+        changes.extend(
+            differences
+                .into_iter()
+                .filter(|(differs, _)| *differs)
+                .map(|(_, change)| change),
+        );
     }
     changes.extend(
         before

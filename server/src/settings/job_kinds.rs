@@ -31,14 +31,26 @@ impl JobKind {
     }
 
     pub(super) fn parse_list(text: &str) -> Result<Vec<Self>, String> {
-        let expected =
-            || format!("expected all, none, or a comma list of {}", NAMES.map(|(name, _)| name).join(", "));
-        let kind_named = |word: &String| NAMES.iter().find(|(name, _)| name == word).map(|(_, kind)| *kind);
+        let expected = || {
+            format!(
+                "expected all, none, or a comma list of {}",
+                NAMES.map(|(name, _)| name).join(", ")
+            )
+        };
+        let kind_named = |word: &String| {
+            NAMES
+                .iter()
+                .find(|(name, _)| name == word)
+                .map(|(_, kind)| *kind)
+        };
         match &values::list(text, |word| Ok(word.to_ascii_lowercase()))?[..] {
             [] => Err(expected()),
             [only] if only == "all" => Ok(Self::all()),
             [only] if only == "none" => Ok(Vec::new()),
-            words => words.iter().map(|word| kind_named(word).ok_or_else(expected)).collect(),
+            words => words
+                .iter()
+                .map(|word| kind_named(word).ok_or_else(expected))
+                .collect(),
         }
     }
 }

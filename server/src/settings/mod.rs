@@ -114,10 +114,17 @@ impl Settings {
     pub fn load(matches: &ArgMatches) -> Result<Self, String> {
         let given = Sources::gather(ALL, matches)?;
         let name = |text: &str| Name::new(text).map_err(|error| error.message);
-        let level =
-            |text: &str| text.parse().map_err(|_| "expected off, error, warn, info or debug".to_owned());
-        let data_dir = given.get(DATA_DIR, values::path)?.map_or_else(|| values::path("nunatak-data"), Ok)?;
-        let tls = match (given.get(TLS_CERT, values::path)?, given.get(TLS_KEY, values::path)?) {
+        let level = |text: &str| {
+            text.parse()
+                .map_err(|_| "expected off, error, warn, info or debug".to_owned())
+        };
+        let data_dir = given
+            .get(DATA_DIR, values::path)?
+            .map_or_else(|| values::path("nunatak-data"), Ok)?;
+        let tls = match (
+            given.get(TLS_CERT, values::path)?,
+            given.get(TLS_KEY, values::path)?,
+        ) {
             (Some(certificate), Some(key)) => Some(TlsFiles { certificate, key }),
             (None, None) => None,
             _ => return Err("give both NUNATAK_TLS_CERT and NUNATAK_TLS_KEY, or neither".into()),
@@ -125,18 +132,24 @@ impl Settings {
         let settings = Self {
             tls,
             public_url: given.get(PUBLIC_URL, values::public_url)?,
-            listen: given.get(LISTEN, values::socket_address)?.unwrap_or((Ipv4Addr::LOCALHOST, 8181).into()),
+            listen: given
+                .get(LISTEN, values::socket_address)?
+                .unwrap_or((Ipv4Addr::LOCALHOST, 8181).into()),
             database: given
                 .get(DATABASE_URL, DatabaseUrl::parse)?
                 .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(data_dir::SQLITE_FILE))),
             root_credential: given.get(ROOT_CREDENTIAL, values::credential)?,
             secret_key: given.get(SECRET_KEY, values::secret_key)?,
             previous_secret_key: given.get(PREVIOUS_SECRET_KEY, values::secret_key)?,
-            oidc_providers: given.get(OIDC_PROVIDERS, oidc::providers)?.unwrap_or_default(),
+            oidc_providers: given
+                .get(OIDC_PROVIDERS, oidc::providers)?
+                .unwrap_or_default(),
             audit_retention: given
                 .get(AUDIT_RETENTION, values::duration)?
                 .unwrap_or(Duration::from_hours(90 * 24)),
-            default_catalog: given.get(DEFAULT_CATALOG, name)?.map_or_else(|| name("default"), Ok)?,
+            default_catalog: given
+                .get(DEFAULT_CATALOG, name)?
+                .map_or_else(|| name("default"), Ok)?,
             allow_paths: given
                 .get(ALLOW_PATHS, |text| values::list(text, values::path))?
                 .unwrap_or_else(|| vec![data_dir.join(data_dir::WAREHOUSE)]),
@@ -144,20 +157,32 @@ impl Settings {
             credential_lifetime: given
                 .get(CREDENTIAL_LIFETIME, values::credential_lifetime)?
                 .unwrap_or(Duration::from_hours(1)),
-            token_lifetime: given.get(TOKEN_LIFETIME, values::duration)?.unwrap_or(Duration::from_secs(3600)),
-            plan_lifetime: given.get(PLAN_LIFETIME, values::duration)?.unwrap_or(Duration::from_hours(1)),
-            jobs: given.get(JOBS, JobKind::parse_list)?.unwrap_or_else(JobKind::all),
+            token_lifetime: given
+                .get(TOKEN_LIFETIME, values::duration)?
+                .unwrap_or(Duration::from_secs(3600)),
+            plan_lifetime: given
+                .get(PLAN_LIFETIME, values::duration)?
+                .unwrap_or(Duration::from_hours(1)),
+            jobs: given
+                .get(JOBS, JobKind::parse_list)?
+                .unwrap_or_else(JobKind::all),
             maintenance_interval: given
                 .get(MAINTENANCE_INTERVAL, values::duration)?
                 .unwrap_or(Duration::from_hours(1)),
             maintenance_jobs: given.get(MAINTENANCE_JOBS, values::count)?.unwrap_or(2),
-            compaction_limit_bytes: given.get(COMPACTION_LIMIT, values::byte_count)?.unwrap_or(20 << 30),
+            compaction_limit_bytes: given
+                .get(COMPACTION_LIMIT, values::byte_count)?
+                .unwrap_or(20 << 30),
             spark: given.get(SPARK_CONNECT, SparkAddress::parse)?,
-            cache_bytes: given.get(CACHE_SIZE, values::byte_count)?.unwrap_or(256 << 20),
+            cache_bytes: given
+                .get(CACHE_SIZE, values::byte_count)?
+                .unwrap_or(256 << 20),
             max_requests: given.get(MAX_REQUESTS, values::count)?.unwrap_or(1024),
             max_connections: given.get(MAX_CONNECTIONS, values::count)?.unwrap_or(4096),
             log_level: given.get(LOG_LEVEL, level)?.unwrap_or(LevelFilter::INFO),
-            log_format: given.get(LOG_FORMAT, values::log_format)?.unwrap_or(LogFormat::Text),
+            log_format: given
+                .get(LOG_FORMAT, values::log_format)?
+                .unwrap_or(LogFormat::Text),
             no_auth: given.get(NO_AUTH, values::switch)?.unwrap_or(false),
             data_dir,
         };
@@ -177,7 +202,10 @@ impl Settings {
 
     fn check_together(&self) -> Result<(), String> {
         if self.no_auth && !self.listen.ip().is_loopback() {
-            return Err(format!("--no-auth only binds to loopback, and NUNATAK_LISTEN is {}", self.listen));
+            return Err(format!(
+                "--no-auth only binds to loopback, and NUNATAK_LISTEN is {}",
+                self.listen
+            ));
         }
         if matches!(self.database, DatabaseUrl::Postgres(_)) && self.secret_key.is_none() {
             return Err(

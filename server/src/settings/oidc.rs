@@ -60,7 +60,10 @@ pub(super) fn providers(json: &str) -> Result<Vec<OidcProvider>, String> {
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
             .map_err(|error| format!("expected a list of providers: {error}"))?;
     let mut issuers = HashSet::new();
-    for OidcProvider { issuer, audience, .. } in &providers {
+    for OidcProvider {
+        issuer, audience, ..
+    } in &providers
+    {
         if !reqwest::Url::parse(issuer).is_ok_and(|url| matches!(url.scheme(), "https" | "http")) {
             return Err("each issuer must be an https or http URL".into());
         }

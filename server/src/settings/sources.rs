@@ -24,21 +24,31 @@ impl Setting {
 
     /// Takes any text. clap would quote a value that it refuses, and some values are secrets.
     fn argument(&self) -> Arg {
-        let argument =
-            Arg::new(self.key).long(self.key).env(self.variable()).hide_env_values(true).help(self.help);
+        let argument = Arg::new(self.key)
+            .long(self.key)
+            .env(self.variable())
+            .hide_env_values(true)
+            .help(self.help);
         match self.value_name {
             Some(name) => argument.value_name(name),
-            None => {
-                argument.value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
-            }
+            None => argument
+                .value_name("BOOL")
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value("true"),
         }
     }
 }
 
 pub fn arguments(settings: &[Setting]) -> impl Iterator<Item = Arg> {
-    let config =
-        Setting { key: CONFIG, value_name: Some("FILE"), help: "A TOML file with any of these settings" };
-    std::iter::once(config).chain(settings.iter().copied()).map(|setting| setting.argument())
+    let config = Setting {
+        key: CONFIG,
+        value_name: Some("FILE"),
+        help: "A TOML file with any of these settings",
+    };
+    std::iter::once(config)
+        .chain(settings.iter().copied())
+        .map(|setting| setting.argument())
 }
 
 struct Value {
@@ -53,19 +63,30 @@ pub struct Sources(HashMap<&'static str, Value>);
 impl Sources {
     pub fn gather(settings: &[Setting], matches: &ArgMatches) -> Result<Self, String> {
         let given = |key: &str| {
-            matches.get_one::<String>(key).map(|text| text.trim()).filter(|text| !text.is_empty())
+            matches
+                .get_one::<String>(key)
+                .map(|text| text.trim())
+                .filter(|text| !text.is_empty())
         };
         let mut values = match given(CONFIG) {
             Some(path) => read_file(settings, Path::new(path))?,
             None => HashMap::new(),
         };
         for setting in settings {
-            let Some(text) = given(setting.key) else { continue };
+            let Some(text) = given(setting.key) else {
+                continue;
+            };
             let origin = match matches.value_source(setting.key) {
                 Some(ValueSource::EnvVariable) => setting.variable(),
                 _ => format!("--{}", setting.key),
             };
-            values.insert(setting.key, Value { text: text.to_owned(), origin });
+            values.insert(
+                setting.key,
+                Value {
+                    text: text.to_owned(),
+                    origin,
+                },
+            );
         }
         Ok(Self(values))
     }
@@ -76,8 +97,12 @@ impl Sources {
         setting: Setting,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Option<T>, String> {
-        let Some(Value { text, origin }) = self.0.get(setting.key) else { return Ok(None) };
-        parse(text).map(Some).map_err(|problem| format!("bad value for {origin}: {problem}"))
+        let Some(Value { text, origin }) = self.0.get(setting.key) else {
+            return Ok(None);
+        };
+        parse(text)
+            .map(Some)
+            .map_err(|problem| format!("bad value for {origin}: {problem}"))
     }
 }
 
@@ -85,9 +110,18 @@ fn read_file(settings: &[Setting], path: &Path) -> Result<HashMap<&'static str, 
     let file = path.display();
     let mut values = HashMap::new();
     for (key, value) in crate::toml_file::read(path)? {
-        let Some(setting) = settings.iter().find(|setting| setting.key == key.replace('_', "-")) else {
-            let known: Vec<String> = settings.iter().map(|setting| setting.key.replace('-', "_")).collect();
-            return Err(format!("unknown key '{key}' in {file}; the keys are {}", known.join(", ")));
+        let Some(setting) = settings
+            .iter()
+            .find(|setting| setting.key == key.replace('_', "-"))
+        else {
+            let known: Vec<String> = settings
+                .iter()
+                .map(|setting| setting.key.replace('-', "_"))
+                .collect();
+            return Err(format!(
+                "unknown key '{key}' in {file}; the keys are {}",
+                known.join(", ")
+            ));
         };
         let text = match value {
             toml::Value::String(text) => text.trim().to_owned(),
@@ -95,8 +129,19 @@ fn read_file(settings: &[Setting], path: &Path) -> Result<HashMap<&'static str, 
             other => serde_json::to_string(&other)
                 .map_err(|error| format!("bad value for '{key}' in {file}: {error}"))?,
         };
-        if values.insert(setting.key, Value { text, origin: format!("'{key}' in {file}") }).is_some() {
-            return Err(format!("key '{key}' is in {file} twice, with hyphens and with underscores"));
+        if values
+            .insert(
+                setting.key,
+                Value {
+                    text,
+                    origin: format!("'{key}' in {file}"),
+                },
+            )
+            .is_some()
+        {
+            return Err(format!(
+                "key '{key}' is in {file} twice, with hyphens and with underscores"
+            ));
         }
     }
     values.retain(|_, value| !value.text.is_empty());

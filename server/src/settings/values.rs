@@ -24,11 +24,13 @@ impl DatabaseUrl {
         match text.split_once(':') {
             None if text == "memory" => Ok(Self::Memory),
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(text.into())),
-            Some(("sqlite", rest)) => match rest.strip_prefix("//").unwrap_or(rest).split('?').next() {
-                Some(":memory:") => Ok(Self::Memory),
-                Some("") | None => Err("expected a file after sqlite://".into()),
-                Some(file) => path(file).map(Self::Sqlite),
-            },
+            Some(("sqlite", rest)) => {
+                match rest.strip_prefix("//").unwrap_or(rest).split('?').next() {
+                    Some(":memory:") => Ok(Self::Memory),
+                    Some("") | None => Err("expected a file after sqlite://".into()),
+                    Some(file) => path(file).map(Self::Sqlite),
+                }
+            }
             _ => Err("expected postgres://…, sqlite://… or memory".into()),
         }
     }
@@ -50,8 +52,9 @@ pub fn log_format(text: &str) -> Result<LogFormat> {
 
 /// Without a trailing slash.
 pub fn public_url(text: &str) -> Result<String> {
-    let is_plain =
-        |url: &reqwest::Url| ["http", "https"].contains(&url.scheme()) && !text.contains(['@', '?', '#']);
+    let is_plain = |url: &reqwest::Url| {
+        ["http", "https"].contains(&url.scheme()) && !text.contains(['@', '?', '#'])
+    };
     let url = reqwest::Url::parse(text)
         .ok()
         .filter(is_plain)
@@ -60,15 +63,24 @@ pub fn public_url(text: &str) -> Result<String> {
 }
 
 pub fn socket_address(text: &str) -> Result<SocketAddr> {
-    let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    let address = text
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next());
     address.ok_or_else(|| "expected an address and a port, such as 127.0.0.1:8181".into())
 }
 
 /// Made absolute, since it ends up in the locations that clients are given.
 pub fn path(text: &str) -> Result<PathBuf> {
-    let text = text.strip_prefix("file://").or_else(|| text.strip_prefix("file:")).unwrap_or(text);
+    let text = text
+        .strip_prefix("file://")
+        .or_else(|| text.strip_prefix("file:"))
+        .unwrap_or(text);
     let mut clean = PathBuf::new();
-    for component in std::path::absolute(text).map_err(|error| error.to_string())?.components() {
+    for component in std::path::absolute(text)
+        .map_err(|error| error.to_string())?
+        .components()
+    {
         match component {
             std::path::Component::ParentDir => drop(clean.pop()),
             other => clean.push(other),
@@ -81,7 +93,12 @@ pub fn path(text: &str) -> Result<PathBuf> {
 pub fn list<T>(text: &str, item: fn(&str) -> Result<T>) -> Result<Vec<T>> {
     let items = serde_json::from_str::<Vec<String>>(text)
         .unwrap_or_else(|_| text.split(',').map(Into::into).collect());
-    items.iter().map(|text| text.trim()).filter(|text| !text.is_empty()).map(item).collect()
+    items
+        .iter()
+        .map(|text| text.trim())
+        .filter(|text| !text.is_empty())
+        .map(item)
+        .collect()
 }
 
 pub fn credential(text: &str) -> Result<(String, SecretString)> {
@@ -111,21 +128,29 @@ pub fn switch(text: &str) -> Result<bool> {
 const NOT_A_TIME: &str = "expected a time such as 90s, 15m, 1h or 30d";
 
 fn duration_or_zero(text: &str) -> Result<Duration> {
-    let seconds = quantity(text, &[("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)]);
-    seconds.map(Duration::from_secs).ok_or_else(|| NOT_A_TIME.into())
+    let seconds = quantity(
+        text,
+        &[("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)],
+    );
+    seconds
+        .map(Duration::from_secs)
+        .ok_or_else(|| NOT_A_TIME.into())
 }
 
 /// For how long to keep data. Someone who leaves out the unit is unlikely to mean seconds.
 pub fn duration_with_unit(text: &str) -> Result<Duration> {
     let time = duration_or_zero(text)?;
-    match time.is_zero() || text.trim_end().ends_with(char::is_alphabetic) {
-        true => Ok(time),
-        false => Err(format!("give it a unit, such as {}d", time.as_secs())),
+    if time.is_zero() || text.trim_end().ends_with(char::is_alphabetic) {
+        Ok(time)
+    } else {
+        Err(format!("give it a unit, such as {}d", time.as_secs()))
     }
 }
 
 pub fn duration(text: &str) -> Result<Duration> {
-    Some(duration_or_zero(text)?).filter(|time| !time.is_zero()).ok_or_else(|| NOT_A_TIME.into())
+    Some(duration_or_zero(text)?)
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| NOT_A_TIME.into())
 }
 
 /// The bounds are those of STS.
@@ -141,7 +166,10 @@ pub fn hosts(text: &str) -> Result<AllowedHosts> {
 }
 
 pub fn count(text: &str) -> Result<usize> {
-    let count = text.parse().ok().filter(|count| (1..=1_000_000).contains(count));
+    let count = text
+        .parse()
+        .ok()
+        .filter(|count| (1..=1_000_000).contains(count));
     count.ok_or_else(|| "expected a number from 1 to 1000000".into())
 }
 
@@ -159,7 +187,12 @@ pub fn byte_count(text: &str) -> Result<u64> {
 }
 
 fn quantity(text: &str, units: &[(&str, u64)]) -> Option<u64> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let (_, factor) = units.iter().find(|(name, _)| unit.trim().eq_ignore_ascii_case(name))?;
+    let (digits, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(text.len()),
+    );
+    let (_, factor) = units
+        .iter()
+        .find(|(name, _)| unit.trim().eq_ignore_ascii_case(name))?;
     digits.parse::<u64>().ok()?.checked_mul(*factor)
 }

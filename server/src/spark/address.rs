@@ -16,23 +16,36 @@ pub struct SparkAddress {
 impl SparkAddress {
     /// The error does not quote the text, which may hold a token.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let malformed =
-            || "expected sc://HOST:PORT, optionally followed by /;use_ssl=true;token=TOKEN".to_owned();
+        let malformed = || {
+            "expected sc://HOST:PORT, optionally followed by /;use_ssl=true;token=TOKEN".to_owned()
+        };
         let mut parts = text.trim().split(';');
         let url = parts.next().and_then(|start| Url::parse(start).ok());
         let is_plain = |url: &Url| {
-            ["", "/"].contains(&url.path()) && !url.authority().contains('@') && url.query().is_none()
+            ["", "/"].contains(&url.path())
+                && !url.authority().contains('@')
+                && url.query().is_none()
         };
-        let url = url.filter(|url| url.scheme() == "sc" && is_plain(url)).ok_or_else(malformed)?;
-        let (host, port) = (url.host_str().ok_or_else(malformed)?, url.port().unwrap_or(DEFAULT_PORT));
-        let (mut use_ssl, mut user, mut headers) = (None, "nunatak".to_owned(), HeaderMap::new());
+        let url = url
+            .filter(|url| url.scheme() == "sc" && is_plain(url))
+            .ok_or_else(malformed)?;
+        let host = url.host_str().ok_or_else(malformed)?;
+        let port = url.port().unwrap_or(DEFAULT_PORT);
+        let mut use_ssl = None;
+        let mut user = "nunatak".to_owned();
+        let mut headers = HeaderMap::new();
         for part in parts.filter(|part| !part.is_empty()) {
             let (key, value) = part.split_once('=').ok_or_else(malformed)?;
-            let value = percent_encoding::percent_decode_str(value).decode_utf8().map_err(|_| malformed())?;
+            let value = percent_encoding::percent_decode_str(value)
+                .decode_utf8()
+                .map_err(|_| malformed())?;
             let (name, value) = match key {
                 "use_ssl" => {
                     use_ssl = Some(
-                        value.to_ascii_lowercase().parse().map_err(|_| "use_ssl must be true or false")?,
+                        value
+                            .to_ascii_lowercase()
+                            .parse()
+                            .map_err(|_| "use_ssl must be true or false")?,
                     );
                     continue;
                 }
@@ -41,15 +54,26 @@ impl SparkAddress {
                     continue;
                 }
                 "token" => (AUTHORIZATION, format!("Bearer {value}")),
-                other => (HeaderName::try_from(other).map_err(|_| malformed())?, value.into_owned()),
+                other => (
+                    HeaderName::try_from(other).map_err(|_| malformed())?,
+                    value.into_owned(),
+                ),
             };
             let mut value = HeaderValue::try_from(value).map_err(|_| malformed())?;
             value.set_sensitive(true);
             headers.insert(name, value);
         }
         // As with Spark's own clients, a token goes over TLS unless it is told otherwise.
-        let scheme = if use_ssl.unwrap_or(headers.contains_key(AUTHORIZATION)) { "https" } else { "http" };
-        Ok(Self { origin: format!("{scheme}://{host}:{port}"), user, headers })
+        let scheme = if use_ssl.unwrap_or(headers.contains_key(AUTHORIZATION)) {
+            "https"
+        } else {
+            "http"
+        };
+        Ok(Self {
+            origin: format!("{scheme}://{host}:{port}"),
+            user,
+            headers,
+        })
     }
 }
 
@@ -61,7 +85,10 @@ mod tests {
     fn a_token_implies_tls_and_is_never_shown() {
         let origin = |text| SparkAddress::parse(text).map(|address| address.origin);
         assert_eq!(origin("sc://spark").unwrap(), "http://spark:15002");
-        assert_eq!(origin("sc://[::1]:7/;token=t;use_ssl=False").unwrap(), "http://[::1]:7");
+        assert_eq!(
+            origin("sc://[::1]:7/;token=t;use_ssl=False").unwrap(),
+            "http://[::1]:7"
+        );
         let address = SparkAddress::parse("sc://spark:443/;token=hush;x-cluster=hush").unwrap();
         assert_eq!(address.origin, "https://spark:443");
         assert!(!format!("{address:?}").contains("hush"));

@@ -81,26 +81,46 @@ impl Spark {
         if address.origin.starts_with("http:") {
             http = http.tls_certs_only([]);
         }
-        Ok(Self { http: http.build()?, address })
+        Ok(Self {
+            http: http.build()?,
+            address,
+        })
     }
 
     pub fn session(&self) -> Session {
-        let user = Some(User { id: self.address.user.clone() });
+        let user = Some(User {
+            id: self.address.user.clone(),
+        });
         Session {
             spark: self.clone(),
-            request: Request { session_id: Uuid::new_v4().to_string(), user, plan: None },
+            request: Request {
+                session_id: Uuid::new_v4().to_string(),
+                user,
+                plan: None,
+            },
         }
     }
 
     async fn call(&self, method: &str, request: &Request) -> Result<()> {
-        let (origin, message) = (&self.address.origin, request.encode_to_vec());
-        let framed =
-            [&[0][..], &u32::try_from(message.len()).unwrap_or(u32::MAX).to_be_bytes(), &message].concat();
+        let origin = &self.address.origin;
+        let message = request.encode_to_vec();
+        let framed = [
+            &[0][..],
+            &u32::try_from(message.len())
+                .unwrap_or(u32::MAX)
+                .to_be_bytes(),
+            &message,
+        ]
+        .concat();
         let unreachable = |error: reqwest::Error| {
-            ErrorKind::Unavailable
-                .with(format!("Cannot reach Spark (NUNATAK_SPARK_CONNECT): {}", root_cause(&error)))
+            ErrorKind::Unavailable.with(format!(
+                "Cannot reach Spark (NUNATAK_SPARK_CONNECT): {}",
+                root_cause(&error)
+            ))
         };
-        let post = self.http.post(format!("{origin}/spark.connect.SparkConnectService/{method}"));
+        let post = self.http.post(format!(
+            "{origin}/spark.connect.SparkConnectService/{method}"
+        ));
         let reply = post
             .header(CONTENT_TYPE, "application/grpc")
             .header(TE, "trailers")
@@ -108,39 +128,76 @@ impl Spark {
             .send()
             .await
             .map_err(unreachable)?;
-        let (status, mut ending, mut body) =
-            (reply.status(), reply.headers().clone(), reqwest::Body::from(reply));
+        let status = reply.status();
+        let mut ending = reply.headers().clone();
+        let mut body = reqwest::Body::from(reply);
         while let Some(frame) = body.frame().await {
-            ending.extend(frame.map_err(unreachable)?.into_trailers().unwrap_or_default());
+            ending.extend(
+                frame
+                    .map_err(unreachable)?
+                    .into_trailers()
+                    .unwrap_or_default(),
+            );
         }
-        match ending.get("grpc-status").and_then(|code| code.to_str().ok()) {
+        match ending
+            .get("grpc-status")
+            .and_then(|code| code.to_str().ok())
+        {
             Some("0") => Ok(()),
             Some(code) => Err(refusal(code, &ending)),
-            None => Err(ErrorKind::BadGateway
-                .with(format!("NUNATAK_SPARK_CONNECT answered {status}, and not as Spark Connect does"))),
+            None => Err(ErrorKind::BadGateway.with(format!(
+                "NUNATAK_SPARK_CONNECT answered {status}, and not as Spark Connect does"
+            ))),
         }
     }
 }
 
 fn refusal(code: &str, ending: &HeaderMap) -> Error {
-    let message = ending.get("grpc-message").map_or(&[][..], |message| message.as_bytes());
+    let message = ending
+        .get("grpc-message")
+        .map_or(&[][..], |message| message.as_bytes());
     let message = percent_encoding::percent_decode(message).decode_utf8_lossy();
-    let first_line: String =
-        message.trim().lines().next().unwrap_or_default().chars().take(MAX_MESSAGE_CHARACTERS).collect();
-    let kind = if code == UNAVAILABLE { ErrorKind::Unavailable } else { ErrorKind::BadGateway };
+    let first_line: String = message
+        .trim()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .take(MAX_MESSAGE_CHARACTERS)
+        .collect();
+    let kind = if code == UNAVAILABLE {
+        ErrorKind::Unavailable
+    } else {
+        ErrorKind::BadGateway
+    };
     kind.with(format!("Spark failed (gRPC status {code}): {first_line}"))
 }
 
 impl Session {
     pub async fn run(&self, statement: &str) -> Result<()> {
-        let plan = Plan { root: Some(Relation { sql: Some(Query { text: statement.into() }) }) };
-        self.spark.call("ExecutePlan", &Request { plan: Some(plan), ..self.request.clone() }).await
+        let plan = Plan {
+            root: Some(Relation {
+                sql: Some(Query {
+                    text: statement.into(),
+                }),
+            }),
+        };
+        self.spark
+            .call(
+                "ExecutePlan",
+                &Request {
+                    plan: Some(plan),
+                    ..self.request.clone()
+                },
+            )
+            .await
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let (spark, request) = (self.spark.clone(), std::mem::take(&mut self.request));
+        let spark = self.spark.clone();
+        let request = std::mem::take(&mut self.request);
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
                 tokio::time::timeout(CONNECT_TIMEOUT, spark.call("ReleaseSession", &request)).await

@@ -57,30 +57,43 @@ impl Store {
                    LEFT JOIN principal_roles AS r ON r.id = m.principal_role_id
                    WHERE p.id = $1 ORDER BY r.name";
         let rows = self.db().fetch(sql, params![principal]).await?;
-        let Some(first) = rows.first() else { return Ok(None) };
+        let Some(first) = rows.first() else {
+            return Ok(None);
+        };
         let has_roles = first.get::<Option<Uuid>>("id")?.is_some();
         Ok(Some(PrincipalAccess {
             name: first.get("principal")?,
             token_generation: first.get("token_generation")?,
             must_rotate: first.get("must_rotate")?,
-            roles: if has_roles { collect(rows, role)? } else { Vec::new() },
+            roles: if has_roles {
+                collect(rows, role)?
+            } else {
+                Vec::new()
+            },
         }))
     }
 
     pub async fn all_roles(&self) -> Result<Vec<Role>> {
-        collect(self.db().fetch("SELECT id, name, federated FROM principal_roles", params![]).await?, role)
+        collect(
+            self.db()
+                .fetch("SELECT id, name, federated FROM principal_roles", params![])
+                .await?,
+            role,
+        )
     }
 
     pub async fn grant_set(&self, role: Uuid, catalog: Uuid) -> Result<GrantSet> {
         // As a subquery with a limit, so that PostgreSQL does not join all the grants there are.
-        let sql = "SELECT r.id, r.grants_version + (SELECT started_us FROM instance) AS grants_version
+        let sql =
+            "SELECT r.id, r.grants_version + (SELECT started_us FROM instance) AS grants_version
                    FROM catalog_role_holders AS h
                    JOIN catalog_roles AS r ON r.id = h.catalog_role_id AND r.catalog_id = $2
                    WHERE h.principal_role_id = $1
                      AND (SELECT g.object_id FROM grants AS g WHERE g.catalog_role_id = r.id
                           ORDER BY g.object_id LIMIT 1) IS NOT NULL
                    ORDER BY r.id";
-        let (mut catalog_roles, mut hash) = (Vec::new(), Context::new(&SHA256));
+        let mut catalog_roles = Vec::new();
+        let mut hash = Context::new(&SHA256);
         for row in self.db().fetch(sql, params![role, catalog]).await? {
             let id: Uuid = row.get("id")?;
             hash.update(id.as_bytes());
@@ -89,18 +102,32 @@ impl Store {
         }
         Ok(GrantSet {
             catalog_roles,
-            version: hash.finish().as_ref().first_chunk().copied().unwrap_or_default(),
+            version: hash
+                .finish()
+                .as_ref()
+                .first_chunk()
+                .copied()
+                .unwrap_or_default(),
         })
     }
 
     /// The privileges that a set has directly on one object.
     pub async fn granted(&self, set: &GrantSet, object: Uuid) -> Result<Vec<Privilege>> {
-        collect(self.db().fetch(GRANTED, params![&to_json(&set.catalog_roles)?, object]).await?, privilege)
+        collect(
+            self.db()
+                .fetch(GRANTED, params![&to_json(&set.catalog_roles)?, object])
+                .await?,
+            privilege,
+        )
     }
 }
 
 fn role(row: &Row) -> DbResult<Role> {
-    Ok(Role { id: row.get("id")?, name: row.get("name")?, federated: row.get("federated")? })
+    Ok(Role {
+        id: row.get("id")?,
+        name: row.get("name")?,
+        federated: row.get("federated")?,
+    })
 }
 
 pub(super) fn privilege(row: &Row) -> DbResult<Privilege> {
@@ -109,7 +136,12 @@ pub(super) fn privilege(row: &Row) -> DbResult<Privilege> {
 }
 
 pub(super) async fn raise_epoch(tx: &mut Transaction) -> DbResult<()> {
-    tx.execute("UPDATE server_state SET access_epoch = access_epoch + 1", params![]).await.map(drop)
+    tx.execute(
+        "UPDATE server_state SET access_epoch = access_epoch + 1",
+        params![],
+    )
+    .await
+    .map(drop)
 }
 
 /// For a change that takes an object's grants with it. Most objects have none, and then no cache is upset.

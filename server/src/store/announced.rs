@@ -14,7 +14,11 @@ use super::{Store, millis};
 const GIVEN_UP_AFTER: Duration = Duration::from_mins(2);
 const IN_DOUBT: &str = "may not have happened";
 
-pub(super) async fn insert(tx: &mut Transaction, id: Uuid, records: &[AuditRecord]) -> DbResult<()> {
+pub(super) async fn insert(
+    tx: &mut Transaction,
+    id: Uuid,
+    records: &[AuditRecord],
+) -> DbResult<()> {
     tx.execute(
         "INSERT INTO announced_changes VALUES ($1, $2, (SELECT now_ms FROM clock))",
         params![id, &to_json(&records)?],
@@ -24,12 +28,18 @@ pub(super) async fn insert(tx: &mut Transaction, id: Uuid, records: &[AuditRecor
 }
 
 pub(super) async fn remove(tx: &mut Transaction, id: Uuid) -> DbResult<()> {
-    tx.execute("DELETE FROM announced_changes WHERE id = $1", params![id]).await.map(drop)
+    tx.execute("DELETE FROM announced_changes WHERE id = $1", params![id])
+        .await
+        .map(drop)
 }
 
 pub(super) fn mark_in_doubt(records: &mut [AuditRecord]) {
     for AuditRecord { detail, .. } in records {
-        *detail = Some(detail.as_ref().map_or(IN_DOUBT.into(), |detail| format!("{IN_DOUBT}: {detail}")));
+        *detail = Some(
+            detail
+                .as_ref()
+                .map_or(IN_DOUBT.into(), |detail| format!("{IN_DOUBT}: {detail}")),
+        );
     }
 }
 
@@ -38,7 +48,10 @@ impl Store {
         let before = self.now_ms().await? - millis(GIVEN_UP_AFTER);
         if self
             .db()
-            .fetch("SELECT 1 FROM announced_changes WHERE announced_ms < $1 LIMIT 1", params![before])
+            .fetch(
+                "SELECT 1 FROM announced_changes WHERE announced_ms < $1 LIMIT 1",
+                params![before],
+            )
             .await?
             .is_empty()
         {
@@ -46,7 +59,10 @@ impl Store {
         }
         let mut tx = self.db().begin().await?;
         for row in tx
-            .fetch("DELETE FROM announced_changes WHERE announced_ms < $1 RETURNING records", params![before])
+            .fetch(
+                "DELETE FROM announced_changes WHERE announced_ms < $1 RETURNING records",
+                params![before],
+            )
             .await?
         {
             tx.records.extend(row.json::<Vec<_>>("records")?);

@@ -34,7 +34,11 @@ fn id_at(millis: i64) -> Uuid {
 
 macro_rules! insert_arriving {
     ($arrival:literal) => {
-        concat!("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, ", $arrival, ", NULL, $10)")
+        concat!(
+            "INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, ",
+            $arrival,
+            ", NULL, $10)"
+        )
     };
 }
 
@@ -50,10 +54,21 @@ pub(super) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]
 }
 
 async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbResult<()> {
-    for AuditRecord { timestamp, request_id, principal, action, catalog, object, outcome, detail, target } in
-        records
+    for AuditRecord {
+        timestamp,
+        request_id,
+        principal,
+        action,
+        catalog,
+        object,
+        outcome,
+        detail,
+        target,
+    } in records
     {
-        let (principal, catalog, detail) = (principal.as_deref(), catalog.as_deref(), detail.as_deref());
+        let principal = principal.as_deref();
+        let catalog = catalog.as_deref();
+        let detail = detail.as_deref();
         let target = target.as_ref().map(to_json).transpose()?;
         let values = params![
             id_at(*timestamp),
@@ -82,7 +97,11 @@ pub(super) fn record(row: &Row) -> DbResult<(String, AuditRecord)> {
         action: row.get("action")?,
         catalog: row.get("catalog")?,
         object: row.get("object")?,
-        outcome: if allowed { Outcome::Allowed } else { Outcome::Refused },
+        outcome: if allowed {
+            Outcome::Allowed
+        } else {
+            Outcome::Refused
+        },
         detail: row.get("detail")?,
         target: row.optional_json("target")?,
     };
@@ -135,11 +154,37 @@ impl Store {
             (Some(_), None) => audit_query!("principal = $3 AND $6 IS NULL"),
             (None, None) => audit_query!("$3 IS NULL AND $6 IS NULL"),
         };
-        let AuditFilter { principal, catalog, action, object, outcome, request_id, since, .. } = *filter;
-        let (start, outcome) = (first_id_at(since.unwrap_or(0)), outcome.map(Outcome::as_str));
-        let values =
-            params![start, end, principal, catalog, action, object, outcome, request_id, page.fetch_limit()];
-        Ok(page.page_of(self.db().fetch(sql, values).await?.iter().map(record).collect::<DbResult<_>>()?))
+        let AuditFilter {
+            principal,
+            catalog,
+            action,
+            object,
+            outcome,
+            request_id,
+            since,
+            ..
+        } = *filter;
+        let start = first_id_at(since.unwrap_or(0));
+        let outcome = outcome.map(Outcome::as_str);
+        let values = params![
+            start,
+            end,
+            principal,
+            catalog,
+            action,
+            object,
+            outcome,
+            request_id,
+            page.fetch_limit()
+        ];
+        Ok(page.page_of(
+            self.db()
+                .fetch(sql, values)
+                .await?
+                .iter()
+                .map(record)
+                .collect::<DbResult<_>>()?,
+        ))
     }
 
     pub async fn delete_audit_before(&self, millis: i64) -> Result<()> {
@@ -151,7 +196,8 @@ impl Store {
             " ORDER BY id LIMIT $2) RETURNING event_number"
         );
         while self.db().fetch_optional(any, params![end]).await?.is_some() {
-            let (mut tx, mut last_event) = (self.db().begin().await?, None);
+            let mut tx = self.db().begin().await?;
+            let mut last_event = None;
             for row in tx.fetch(some, params![end, DELETE_BATCH]).await? {
                 last_event = last_event.max(row.get("event_number")?);
             }

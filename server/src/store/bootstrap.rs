@@ -29,12 +29,21 @@ impl Store {
     ) -> Result<bool> {
         let mut tx = self.begin_access_change().await?;
         if !tx
-            .execute("UPDATE server_state SET bootstrapped = TRUE WHERE NOT bootstrapped", params![])
+            .execute(
+                "UPDATE server_state SET bootstrapped = TRUE WHERE NOT bootstrapped",
+                params![],
+            )
             .await?
         {
             return Ok(false);
         }
-        roles::insert_principal_role(&mut tx, &Name::new(SERVICE_ADMIN)?, false, &StringMap::new()).await?;
+        roles::insert_principal_role(
+            &mut tx,
+            &Name::new(SERVICE_ADMIN)?,
+            false,
+            &StringMap::new(),
+        )
+        .await?;
         install_root(&mut tx, root).await?;
         if let Some((name, definition)) = catalog {
             catalogs::insert(
@@ -61,10 +70,14 @@ impl Store {
 async fn install_root(tx: &mut Transaction, credential: &StoredCredential) -> Result<()> {
     let root = Name::new(ROOT)?;
     if principals::reset(tx, &root, credential).await?.is_none()
-        && principals::insert(tx, &root, &StringMap::new(), credential, false).await?.is_none()
+        && principals::insert(tx, &root, &StringMap::new(), credential, false)
+            .await?
+            .is_none()
     {
-        return Err(ErrorKind::AlreadyExists
-            .with(format!("Another principal has the client id {}", credential.client_id)));
+        return Err(ErrorKind::AlreadyExists.with(format!(
+            "Another principal has the client id {}",
+            credential.client_id
+        )));
     }
     roles::add_member(tx, &root, &Name::new(SERVICE_ADMIN)?).await
 }

@@ -6,7 +6,9 @@ use nunatak_catalog::{ErrorKind, Name, Result, fold, now_ms};
 use uuid::Uuid;
 
 use super::db::{Row, Transaction, params, to_json};
-use super::{CatalogDefinition, SERVICE_ADMIN, Securable, Store, dropped, grants, revision, roles, shadows};
+use super::{
+    CatalogDefinition, SERVICE_ADMIN, Securable, Store, dropped, grants, revision, roles, shadows,
+};
 use crate::settings::duration_with_unit;
 
 /// The catalog role that every catalog is created with.
@@ -25,7 +27,11 @@ impl CatalogRecord {
     /// Others may look after an external catalog's tables, or count on their files.
     pub fn check_allows_maintenance(&self) -> Result<()> {
         if self.is_external()
-            && self.definition.properties.get(ALLOW_MAINTENANCE).is_none_or(|allowed| allowed != "true")
+            && self
+                .definition
+                .properties
+                .get(ALLOW_MAINTENANCE)
+                .is_none_or(|allowed| allowed != "true")
         {
             let message = format!(
                 "Catalog {} is external, so maintenance needs its property {ALLOW_MAINTENANCE}=true",
@@ -38,7 +44,11 @@ impl CatalogRecord {
 
     /// For how long a dropped table or view can be restored.
     pub fn drop_hold(&self) -> Duration {
-        let own = self.definition.properties.get(DROP_HOLD).and_then(|hold| duration_with_unit(hold).ok());
+        let own = self
+            .definition
+            .properties
+            .get(DROP_HOLD)
+            .and_then(|hold| duration_with_unit(hold).ok());
         own.unwrap_or(Duration::from_hours(24))
     }
 
@@ -58,14 +68,30 @@ impl CatalogRecord {
 
     /// The form in which this catalog compares and sorts a name.
     pub fn key(&self, name: &str) -> String {
-        if self.case_sensitive { name.to_owned() } else { fold(name) }
+        if self.case_sensitive {
+            name.to_owned()
+        } else {
+            fold(name)
+        }
     }
 }
 
 impl From<CatalogRecord> for Catalog {
-    fn from(CatalogRecord { name, definition, revision, .. }: CatalogRecord) -> Self {
+    fn from(
+        CatalogRecord {
+            name,
+            definition,
+            revision,
+            ..
+        }: CatalogRecord,
+    ) -> Self {
         let is_routed = definition.is_routed();
-        let CatalogDefinition { catalog_type, properties, storage, connection } = definition;
+        let CatalogDefinition {
+            catalog_type,
+            properties,
+            storage,
+            connection,
+        } = definition;
         Self {
             catalog_type,
             name: name.into(),
@@ -81,16 +107,26 @@ impl From<CatalogRecord> for Catalog {
 
 impl Store {
     pub async fn catalogs(&self) -> Result<Vec<CatalogRecord>> {
-        let rows = self.db().fetch("SELECT * FROM catalogs ORDER BY name", params![]).await?;
+        let rows = self
+            .db()
+            .fetch("SELECT * FROM catalogs ORDER BY name", params![])
+            .await?;
         rows.iter().map(CatalogRecord::from_row).collect()
     }
 
     pub async fn catalog(&self, id: Uuid) -> Result<Option<CatalogRecord>> {
-        let row = self.db().fetch_optional("SELECT * FROM catalogs WHERE id = $1", params![id]).await?;
+        let row = self
+            .db()
+            .fetch_optional("SELECT * FROM catalogs WHERE id = $1", params![id])
+            .await?;
         row.as_ref().map(CatalogRecord::from_row).transpose()
     }
 
-    pub async fn create_catalog(&self, name: &Name, definition: &CatalogDefinition) -> Result<CatalogRecord> {
+    pub async fn create_catalog(
+        &self,
+        name: &Name,
+        definition: &CatalogDefinition,
+    ) -> Result<CatalogRecord> {
         let mut tx = self.begin_access_change().await?;
         let record = insert(&mut tx, name, definition, &[], self.time_of_change()).await?;
         tx.commit().await?;
@@ -107,10 +143,17 @@ impl Store {
         let sql = "UPDATE catalogs SET definition = $3, updated_ms = $4, version = version + 1
                    WHERE id = $1 AND version = $2 RETURNING *";
         let version = current.revision.entity_version;
-        let row =
-            tx.fetch_optional(sql, params![current.id, version, &to_json(definition)?, now_ms()]).await?;
+        let row = tx
+            .fetch_optional(
+                sql,
+                params![current.id, version, &to_json(definition)?, now_ms()],
+            )
+            .await?;
         let row = row.ok_or_else(|| {
-            ErrorKind::CommitFailed.with(format!("Catalog {} was changed by another request", current.name))
+            ErrorKind::CommitFailed.with(format!(
+                "Catalog {} was changed by another request",
+                current.name
+            ))
         })?;
         tx.commit().await?;
         CatalogRecord::from_row(&row)
@@ -124,10 +167,13 @@ impl Store {
             shadows::clear(&mut tx, catalog.id).await?;
         }
         dropped::hasten_purges(&mut tx, catalog.id).await?;
-        let deleted =
-            tx.execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id]).await.map_err(|error| {
-                let message =
-                    format!("Catalog {name} cannot be dropped, it is not empty: drop its namespaces first");
+        let deleted = tx
+            .execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id])
+            .await
+            .map_err(|error| {
+                let message = format!(
+                    "Catalog {name} cannot be dropped, it is not empty: drop its namespaces first"
+                );
                 error.reference_means(ErrorKind::BadRequest.with(message))
             })?;
         if !deleted {
@@ -146,18 +192,28 @@ pub(super) async fn insert(
     extra_privileges: &[Privilege],
     created_ms: i64,
 ) -> Result<CatalogRecord> {
-    let (id, role) = (Uuid::now_v7(), Name::new(CATALOG_ADMIN)?);
+    let id = Uuid::now_v7();
+    let role = Name::new(CATALOG_ADMIN)?;
     let case_sensitive = !definition.ignores_case()?;
     let sql = "INSERT INTO catalogs (id, name, case_sensitive, definition, created_ms, updated_ms, version)
                VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
-    let row =
-        tx.fetch_optional(sql, params![id, name, case_sensitive, &to_json(definition)?, created_ms]).await?;
-    let row = row.ok_or_else(|| ErrorKind::AlreadyExists.with(format!("Catalog already exists: {name}")))?;
+    let row = tx
+        .fetch_optional(
+            sql,
+            params![id, name, case_sensitive, &to_json(definition)?, created_ms],
+        )
+        .await?;
+    let row = row
+        .ok_or_else(|| ErrorKind::AlreadyExists.with(format!("Catalog already exists: {name}")))?;
 
     roles::insert_catalog_role(tx, id, &role, &StringMap::new()).await?;
     roles::add_holder(tx, &Name::new(SERVICE_ADMIN)?, id, &role).await?;
-    for privilege in
-        [Privilege::CatalogManageAccess, Privilege::CatalogManageMetadata].iter().chain(extra_privileges)
+    for privilege in [
+        Privilege::CatalogManageAccess,
+        Privilege::CatalogManageMetadata,
+    ]
+    .iter()
+    .chain(extra_privileges)
     {
         grants::insert(tx, &role, &Securable::catalog(id), *privilege).await?;
     }

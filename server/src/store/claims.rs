@@ -22,8 +22,10 @@ const NEIGHBOURS: &str = "
 
 /// Nested locations are different rows, so no constraint can keep them apart; claimants take turns.
 /// SQLite has only one writer anyway.
-const TAKE_TURN: Sql =
-    Sql { postgres: "SELECT pg_advisory_xact_lock(7959386304131130113)", sqlite: "SELECT 1" };
+const TAKE_TURN: Sql = Sql {
+    postgres: "SELECT pg_advisory_xact_lock(7959386304131130113)",
+    sqlite: "SELECT 1",
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Occupancy {
@@ -37,7 +39,10 @@ pub(super) enum Occupancy {
 
 /// The keys from a location's own up to the first that does not start with it: '0' follows '/'.
 fn key_range(location: &Location) -> (String, String) {
-    (format!("{}/", location.as_str()), format!("{}0", location.as_str()))
+    (
+        format!("{}/", location.as_str()),
+        format!("{}0", location.as_str()),
+    )
 }
 
 fn occupancy(neighbours: &[Row], key: &str, owner: Uuid) -> DbResult<Occupancy> {
@@ -56,9 +61,21 @@ fn occupancy(neighbours: &[Row], key: &str, owner: Uuid) -> DbResult<Occupancy> 
 
 impl Store {
     /// `owner` is `None` for a table that does not exist yet.
-    pub(super) async fn occupancy(&self, location: &Location, owner: Option<Uuid>) -> DbResult<Occupancy> {
-        let ((key, end), owner) = (key_range(location), owner.unwrap_or_default());
-        occupancy(&self.db().fetch(NEIGHBOURS, params![&key, &end, owner]).await?, &key, owner)
+    pub(super) async fn occupancy(
+        &self,
+        location: &Location,
+        owner: Option<Uuid>,
+    ) -> DbResult<Occupancy> {
+        let (key, end) = key_range(location);
+        let owner = owner.unwrap_or_default();
+        occupancy(
+            &self
+                .db()
+                .fetch(NEIGHBOURS, params![&key, &end, owner])
+                .await?,
+            &key,
+            owner,
+        )
     }
 }
 
@@ -81,22 +98,42 @@ pub(super) async fn apply(tx: &mut Transaction, claims: &Claims, owner: Uuid) ->
         claim(tx, location, owner, false).await?;
     }
     if !claims.owned.is_empty() {
-        let folders =
-            held_by(tx, owner).await?.into_iter().map(|(prefix, _)| prefix).collect::<Vec<_>>().join("\n");
-        tx.execute("UPDATE tabulars SET folders = $2 WHERE id = $1", params![owner, &folders]).await?;
+        let folders = held_by(tx, owner)
+            .await?
+            .into_iter()
+            .map(|(prefix, _)| prefix)
+            .collect::<Vec<_>>()
+            .join("\n");
+        tx.execute(
+            "UPDATE tabulars SET folders = $2 WHERE id = $1",
+            params![owner, &folders],
+        )
+        .await?;
     }
     Ok(true)
 }
 
-async fn claim(tx: &mut Transaction, location: &Location, owner: Uuid, purgeable: bool) -> DbResult<bool> {
+async fn claim(
+    tx: &mut Transaction,
+    location: &Location,
+    owner: Uuid,
+    purgeable: bool,
+) -> DbResult<bool> {
     let (key, end) = key_range(location);
-    match occupancy(&tx.fetch(NEIGHBOURS, params![&key, &end, owner]).await?, &key, owner)? {
+    match occupancy(
+        &tx.fetch(NEIGHBOURS, params![&key, &end, owner]).await?,
+        &key,
+        owner,
+    )? {
         Occupancy::Own => Ok(true),
         Occupancy::Taken | Occupancy::BeingPurged(_) => Ok(false),
         Occupancy::Free => {
             // Any claims below are this owner's, and the new one covers them.
-            tx.execute("DELETE FROM location_claims WHERE prefix > $1 AND prefix < $2", params![&key, &end])
-                .await?;
+            tx.execute(
+                "DELETE FROM location_claims WHERE prefix > $1 AND prefix < $2",
+                params![&key, &end],
+            )
+            .await?;
             tx.execute(
                 "INSERT INTO location_claims VALUES ($1, $2, $3, FALSE)",
                 params![&key, owner, purgeable],
@@ -108,19 +145,38 @@ async fn claim(tx: &mut Transaction, location: &Location, owner: Uuid, purgeable
 
 /// Each prefix, with whether it is purgeable.
 pub(super) async fn held_by(tx: &mut Transaction, owner: Uuid) -> DbResult<Vec<(String, bool)>> {
-    let rows =
-        tx.fetch("SELECT prefix, purgeable FROM location_claims WHERE owner_id = $1", params![owner]).await?;
-    rows.iter().map(|row| Ok((row.get("prefix")?, row.get("purgeable")?))).collect()
+    let rows = tx
+        .fetch(
+            "SELECT prefix, purgeable FROM location_claims WHERE owner_id = $1",
+            params![owner],
+        )
+        .await?;
+    rows.iter()
+        .map(|row| Ok((row.get("prefix")?, row.get("purgeable")?)))
+        .collect()
 }
 
 pub(super) async fn release(tx: &mut Transaction, owner: Uuid) -> DbResult<()> {
-    tx.execute("DELETE FROM location_claims WHERE owner_id = $1", params![owner]).await.map(drop)
+    tx.execute(
+        "DELETE FROM location_claims WHERE owner_id = $1",
+        params![owner],
+    )
+    .await
+    .map(drop)
 }
 
 /// Passes a dropped table's locations to the job that will empty them, so that no table can move in
 /// before it is done. Returns the locations.
-pub(super) async fn hand_to_purge(tx: &mut Transaction, table: Uuid, job: Uuid) -> DbResult<Vec<String>> {
+pub(super) async fn hand_to_purge(
+    tx: &mut Transaction,
+    table: Uuid,
+    job: Uuid,
+) -> DbResult<Vec<String>> {
     let sql = "UPDATE location_claims SET owner_id = $2, purging = TRUE
                WHERE owner_id = $1 AND purgeable RETURNING prefix";
-    tx.fetch(sql, params![table, job]).await?.iter().map(|row| row.get("prefix")).collect()
+    tx.fetch(sql, params![table, job])
+        .await?
+        .iter()
+        .map(|row| row.get("prefix"))
+        .collect()
 }

@@ -13,11 +13,14 @@ const NOW: &str = "SELECT now_ms FROM clock";
 
 /// A span in milliseconds, small enough to be added to the time.
 pub fn millis(span: Duration) -> i64 {
-    i64::try_from(span.as_millis()).unwrap_or(i64::MAX).min(i64::MAX / 2)
+    i64::try_from(span.as_millis())
+        .unwrap_or(i64::MAX)
+        .min(i64::MAX / 2)
 }
 
 fn time_in(row: Option<Row>) -> DbResult<i64> {
-    row.ok_or_else(|| DbError::corrupt("now_ms", "no row"))?.get("now_ms")
+    row.ok_or_else(|| DbError::corrupt("now_ms", "no row"))?
+        .get("now_ms")
 }
 
 impl Store {

@@ -59,11 +59,16 @@ impl Store {
         };
         let to = lease.connection()?;
         // A large copy takes its time.
-        to.execute("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0")
-            .await?;
+        to.execute(
+            "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0",
+        )
+        .await?;
         let names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB '*sql*'";
         let names: Vec<String> = sqlx::query_scalar(names).fetch_all(&mut *from).await?;
-        if let Some(unknown) = names.into_iter().find(|name| TABLES.iter().all(|table| table.name != name)) {
+        if let Some(unknown) = names
+            .into_iter()
+            .find(|name| TABLES.iter().all(|table| table.name != name))
+        {
             return Err(CopyError::UnknownTable(unknown));
         }
         if sqlx::query("DELETE FROM server_state WHERE NOT bootstrapped")
@@ -76,15 +81,32 @@ impl Store {
         }
 
         let mut copied = 0;
-        for Table { name, select, insert } in TABLES {
+        for Table {
+            name,
+            select,
+            insert,
+        } in TABLES
+        {
             let ids = "SELECT attname::text FROM pg_attribute WHERE attrelid = $1::regclass AND atttypid = 'uuid'::regtype";
-            let ids: BTreeSet<String> =
-                sqlx::query_scalar(ids).bind(name).fetch_all(&mut *to).await?.into_iter().collect();
-            let mut batches = sqlx::query(*select).fetch(&mut *from).try_chunks(ROWS_PER_INSERT);
+            let ids: BTreeSet<String> = sqlx::query_scalar(ids)
+                .bind(name)
+                .fetch_all(&mut *to)
+                .await?
+                .into_iter()
+                .collect();
+            let mut batches = sqlx::query(*select)
+                .fetch(&mut *from)
+                .try_chunks(ROWS_PER_INSERT);
             while let Some(rows) = batches.try_next().await.map_err(|error| error.1)? {
-                let rows: Value = rows.iter().map(|row| as_json(row, &ids)).collect::<sqlx::Result<_>>()?;
-                copied +=
-                    sqlx::query(*insert).bind(rows.to_string()).execute(&mut *to).await?.rows_affected();
+                let rows: Value = rows
+                    .iter()
+                    .map(|row| as_json(row, &ids))
+                    .collect::<sqlx::Result<_>>()?;
+                copied += sqlx::query(*insert)
+                    .bind(rows.to_string())
+                    .execute(&mut *to)
+                    .await?
+                    .rows_affected();
             }
         }
         to.execute("COMMIT").await?;
@@ -96,13 +118,22 @@ impl Store {
 /// Each value as the text that PostgreSQL reads for its column. SQLite holds both ids and bytes as blobs.
 fn as_json(row: &SqliteRow, id_columns: &BTreeSet<String>) -> sqlx::Result<Map<String, Value>> {
     let field = |column: &sqlx::sqlite::SqliteColumn| {
-        let (name, value) = (column.name(), row.try_get_raw(column.ordinal())?);
+        let name = column.name();
+        let value = row.try_get_raw(column.ordinal())?;
         let json = match value.type_info().name() {
             _ if value.is_null() => Value::Null,
             "BLOB" => {
-                let hex: String =
-                    row.try_get::<&[u8], _>(name)?.iter().map(|byte| format!("{byte:02x}")).collect();
-                if id_columns.contains(name) { hex } else { format!("\\x{hex}") }.into()
+                let hex: String = row
+                    .try_get::<&[u8], _>(name)?
+                    .iter()
+                    .map(|byte| format!("{byte:02x}"))
+                    .collect();
+                if id_columns.contains(name) {
+                    hex
+                } else {
+                    format!("\\x{hex}")
+                }
+                .into()
             }
             _ => row.try_get_unchecked::<String, _>(name)?.into(),
         };

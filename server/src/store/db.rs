@@ -61,7 +61,10 @@ pub(super) struct Sql {
 
 impl From<&'static str> for Sql {
     fn from(common: &'static str) -> Self {
-        Self { postgres: common, sqlite: common }
+        Self {
+            postgres: common,
+            sqlite: common,
+        }
     }
 }
 
@@ -103,13 +106,15 @@ pub(super) use params;
 
 macro_rules! bound {
     ($sql:expr, $params:expr) => {
-        $params.iter().fold(sqlx::query($sql), |query, param| match *param {
-            Param::Text(value) => query.bind(value),
-            Param::Int(value) => query.bind(value),
-            Param::Bool(value) => query.bind(value),
-            Param::Id(value) => query.bind(value),
-            Param::Bytes(value) => query.bind(value),
-        })
+        $params
+            .iter()
+            .fold(sqlx::query($sql), |query, param| match *param {
+                Param::Text(value) => query.bind(value),
+                Param::Int(value) => query.bind(value),
+                Param::Bool(value) => query.bind(value),
+                Param::Id(value) => query.bind(value),
+                Param::Bytes(value) => query.bind(value),
+            })
     };
 }
 
@@ -135,7 +140,9 @@ impl Row {
     }
 
     pub fn optional_json<T: DeserializeOwned>(&self, column: &str) -> DbResult<Option<T>> {
-        self.get::<Option<&str>>(column)?.map(|_| self.json(column)).transpose()
+        self.get::<Option<&str>>(column)?
+            .map(|_| self.json(column))
+            .transpose()
     }
 }
 
@@ -149,7 +156,10 @@ fn statement_counter(source: &'static str) -> Counter {
 
 impl Database {
     pub fn new(pools: Pools) -> Self {
-        Self { pools, statements: statement_counter("request") }
+        Self {
+            pools,
+            statements: statement_counter("request"),
+        }
     }
 
     pub fn for_lookups(&self) -> Self {
@@ -162,7 +172,10 @@ impl Database {
 
     /// A handle whose statements are counted apart from those that requests wait for.
     pub fn for_background(&self) -> Self {
-        Self { statements: statement_counter("background"), ..self.clone() }
+        Self {
+            statements: statement_counter("background"),
+            ..self.clone()
+        }
     }
 
     /// For when the database that answers has turned out not to be the primary any more.
@@ -188,17 +201,32 @@ impl Database {
         Ok(match &self.pools {
             Pools::Postgres { general, .. } => {
                 let read = |mut lease: Lease| async move {
-                    lease.fetch(bound!(sql.postgres, params)).await.inspect(|_| lease.release())
+                    lease
+                        .fetch(bound!(sql.postgres, params))
+                        .await
+                        .inspect(|_| lease.release())
                 };
-                general.start(read).await?.into_iter().map(Row::Postgres).collect()
+                general
+                    .start(read)
+                    .await?
+                    .into_iter()
+                    .map(Row::Postgres)
+                    .collect()
             }
-            Pools::Sqlite { readers, .. } => {
-                bound!(sql.sqlite, params).fetch_all(readers).await?.into_iter().map(Row::Sqlite).collect()
-            }
+            Pools::Sqlite { readers, .. } => bound!(sql.sqlite, params)
+                .fetch_all(readers)
+                .await?
+                .into_iter()
+                .map(Row::Sqlite)
+                .collect(),
         })
     }
 
-    pub async fn fetch_optional(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Option<Row>> {
+    pub async fn fetch_optional(
+        &self,
+        sql: impl Into<Sql>,
+        params: &[Param<'_>],
+    ) -> DbResult<Option<Row>> {
         Ok(self.fetch(sql, params).await?.pop())
     }
 
@@ -207,15 +235,21 @@ impl Database {
         self.statements.increment(1);
         let open = match &self.pools {
             Pools::Postgres { general, .. } => {
-                let begin =
-                    |mut lease: Lease| async move { lease.execute("BEGIN").await.map(|_| Box::new(lease)) };
+                let begin = |mut lease: Lease| async move {
+                    lease.execute("BEGIN").await.map(|_| Box::new(lease))
+                };
                 OpenTransaction::Postgres(Box::pin(general.start(begin)).await?)
             }
             Pools::Sqlite { writer, .. } => {
                 OpenTransaction::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?)
             }
         };
-        Ok(Transaction { open, statements: self.statements.clone(), confirmation: None, records: Vec::new() })
+        Ok(Transaction {
+            open,
+            statements: self.statements.clone(),
+            confirmation: None,
+            records: Vec::new(),
+        })
     }
 
     pub async fn close(&self) {
@@ -224,7 +258,9 @@ impl Database {
                 general.close().await;
                 lookups.close().await;
             }
-            Pools::Sqlite { readers, writer, .. } => {
+            Pools::Sqlite {
+                readers, writer, ..
+            } => {
                 readers.close().await;
                 writer.close().await;
             }
@@ -237,12 +273,18 @@ impl Transaction {
         let sql = sql.into();
         self.statements.increment(1);
         Ok(match &mut self.open {
-            OpenTransaction::Postgres(lease) => {
-                lease.fetch(bound!(sql.postgres, params)).await?.into_iter().map(Row::Postgres).collect()
-            }
-            OpenTransaction::Sqlite(tx) => {
-                bound!(sql.sqlite, params).fetch_all(&mut **tx).await?.into_iter().map(Row::Sqlite).collect()
-            }
+            OpenTransaction::Postgres(lease) => lease
+                .fetch(bound!(sql.postgres, params))
+                .await?
+                .into_iter()
+                .map(Row::Postgres)
+                .collect(),
+            OpenTransaction::Sqlite(tx) => bound!(sql.sqlite, params)
+                .fetch_all(&mut **tx)
+                .await?
+                .into_iter()
+                .map(Row::Sqlite)
+                .collect(),
         })
     }
 
@@ -259,9 +301,15 @@ impl Transaction {
         let sql = sql.into();
         self.statements.increment(1);
         Ok(match &mut self.open {
-            OpenTransaction::Postgres(lease) => lease.execute(bound!(sql.postgres, params)).await? > 0,
+            OpenTransaction::Postgres(lease) => {
+                lease.execute(bound!(sql.postgres, params)).await? > 0
+            }
             OpenTransaction::Sqlite(tx) => {
-                bound!(sql.sqlite, params).execute(&mut **tx).await?.rows_affected() > 0
+                bound!(sql.sqlite, params)
+                    .execute(&mut **tx)
+                    .await?
+                    .rows_affected()
+                    > 0
             }
         })
     }
@@ -272,14 +320,17 @@ impl Transaction {
         Box::pin(super::audit::insert_changes(&mut self, &records)).await?;
         self.statements.increment(1);
         let outcome = match self.open {
-            OpenTransaction::Postgres(mut lease) => lease.execute("COMMIT").await.map(|_| lease.release()),
+            OpenTransaction::Postgres(mut lease) => {
+                lease.execute("COMMIT").await.map(|_| lease.release())
+            }
             OpenTransaction::Sqlite(tx) => tx.commit().await,
         };
         outcome.map_err(|error| {
             tracing::error!(%error, "the database did not confirm a commit");
             ErrorKind::CommitStateUnknown.with("The database did not confirm the change")
         })?;
-        self.confirmation.inspect(|confirmed| confirmed.store(true, Ordering::Relaxed));
+        self.confirmation
+            .inspect(|confirmed| confirmed.store(true, Ordering::Relaxed));
         Ok(())
     }
 }
@@ -299,21 +350,31 @@ impl From<DbError> for sqlx::Error {
 
 impl DbError {
     pub fn corrupt(column: &str, cause: impl std::fmt::Display) -> Self {
-        Self(sqlx::Error::Decode(format!("column {column}: {cause}").into()))
+        Self(sqlx::Error::Decode(
+            format!("column {column}: {cause}").into(),
+        ))
     }
 
     pub fn is_duplicate(&self) -> bool {
-        self.0.as_database_error().is_some_and(|error| error.is_unique_violation())
+        self.0
+            .as_database_error()
+            .is_some_and(|error| error.is_unique_violation())
     }
 
     /// The row's parent is gone, or the row still has children.
     pub fn is_broken_reference(&self) -> bool {
-        self.0.as_database_error().is_some_and(|error| error.is_foreign_key_violation())
+        self.0
+            .as_database_error()
+            .is_some_and(|error| error.is_foreign_key_violation())
     }
 
     /// Gives a broken reference the meaning that it has for this statement.
     pub fn reference_means(self, meaning: Error) -> Error {
-        if self.is_broken_reference() { meaning } else { self.into() }
+        if self.is_broken_reference() {
+            meaning
+        } else {
+            self.into()
+        }
     }
 }
 
@@ -321,13 +382,15 @@ impl DbError {
 impl From<DbError> for Error {
     fn from(error: DbError) -> Self {
         if error.is_duplicate() || error.is_broken_reference() {
-            return ErrorKind::CommitFailed.with("Another request changed the same objects; try again");
+            return ErrorKind::CommitFailed
+                .with("Another request changed the same objects; try again");
         }
         tracing::error!(%error, "a database request failed");
         match error.0 {
-            sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } | sqlx::Error::ColumnNotFound(_) => {
-                ErrorKind::Internal.with("The database holds a row that cannot be read; see the server's log")
-            }
+            sqlx::Error::Decode(_)
+            | sqlx::Error::ColumnDecode { .. }
+            | sqlx::Error::ColumnNotFound(_) => ErrorKind::Internal
+                .with("The database holds a row that cannot be read; see the server's log"),
             _ => ErrorKind::Unavailable.with("The database is not available; see the server's log"),
         }
     }

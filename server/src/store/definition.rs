@@ -2,7 +2,8 @@
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
-    CASE_SENSITIVE, CatalogType, ConnectionConfigInfo, DEFAULT_BASE_LOCATION, StorageConfigInfo, StorageKind,
+    CASE_SENSITIVE, CatalogType, ConnectionConfigInfo, DEFAULT_BASE_LOCATION, StorageConfigInfo,
+    StorageKind,
 };
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_federation::{CatalogFactory, PASSING_PROPERTY};
@@ -37,7 +38,9 @@ impl StoredStorage {
                 (&a.endpoint, &a.endpoint_internal, &a.sts_endpoint)
                     == (&b.endpoint, &b.endpoint_internal, &b.sts_endpoint)
             }
-            (Azure(a), Azure(b)) => (&a.endpoint, &a.authority_host) == (&b.endpoint, &b.authority_host),
+            (Azure(a), Azure(b)) => {
+                (&a.endpoint, &a.authority_host) == (&b.endpoint, &b.authority_host)
+            }
             (Gcs(a), Gcs(b)) => {
                 (&a.endpoint, &a.sts_endpoint, &a.iam_endpoint)
                     == (&b.endpoint, &b.sts_endpoint, &b.iam_endpoint)
@@ -72,16 +75,23 @@ impl StoredConnection {
     /// `None` for a routed catalog, which has no backend of its own.
     pub fn factory(&self) -> Result<Option<&'static dyn CatalogFactory>> {
         let kind = &self.config.connection_type;
-        (kind != ROUTED).then(|| nunatak_federation::factory(kind)).transpose()
+        (kind != ROUTED)
+            .then(|| nunatak_federation::factory(kind))
+            .transpose()
     }
 
     /// Whether both lead to the same catalog, under the same login.
     pub fn is_same_destination(&self, other: &Self) -> bool {
         let destination = |Self { config, .. }: &Self| {
             let login = &config.authentication_parameters;
-            let claims =
-                ["sts.endpoint", "hive.metastore.user"].map(|key| config.properties.get(key).cloned());
-            (config.target.clone(), login.authentication_type, login.settings.clone(), claims)
+            let claims = ["sts.endpoint", "hive.metastore.user"]
+                .map(|key| config.properties.get(key).cloned());
+            (
+                config.target.clone(),
+                login.authentication_type,
+                login.settings.clone(),
+                claims,
+            )
         };
         destination(self) == destination(other)
     }
@@ -97,21 +107,28 @@ impl StoredConnection {
 
 impl CatalogDefinition {
     pub fn is_routed(&self) -> bool {
-        self.connection.as_ref().is_some_and(|connection| connection.config.connection_type == ROUTED)
+        self.connection
+            .as_ref()
+            .is_some_and(|connection| connection.config.connection_type == ROUTED)
     }
 
     pub fn routes(&self) -> Result<Option<RouteTable>> {
         let routed = self.connection.as_ref().filter(|_| self.is_routed());
-        routed.map(|connection| RouteTable::new(&connection.config.target)).transpose()
+        routed
+            .map(|connection| RouteTable::new(&connection.config.target))
+            .transpose()
     }
 
     /// Whether names that differ only in case are one name. An external catalog's backend decides that.
     pub fn ignores_case(&self) -> Result<bool> {
         Ok(match &self.connection {
-            Some(connection) => {
-                connection.factory()?.is_some_and(|factory| factory.ignores_case(&connection.config))
-            }
-            None => self.properties.get(CASE_SENSITIVE).is_some_and(|value| value == "false"),
+            Some(connection) => connection
+                .factory()?
+                .is_some_and(|factory| factory.ignores_case(&connection.config)),
+            None => self
+                .properties
+                .get(CASE_SENSITIVE)
+                .is_some_and(|value| value == "false"),
         })
     }
 
@@ -125,9 +142,14 @@ impl CatalogDefinition {
     }
 
     pub fn base_location(&self) -> Result<&str> {
-        let base = self.properties.get(DEFAULT_BASE_LOCATION).map(String::as_str);
+        let base = self
+            .properties
+            .get(DEFAULT_BASE_LOCATION)
+            .map(String::as_str);
         base.ok_or_else(|| {
-            ErrorKind::BadRequest.with(format!("A catalog needs the property {DEFAULT_BASE_LOCATION}"))
+            ErrorKind::BadRequest.with(format!(
+                "A catalog needs the property {DEFAULT_BASE_LOCATION}"
+            ))
         })
     }
 }

@@ -7,7 +7,8 @@ use nunatak_api_spec::management::Dropped;
 use nunatak_catalog::custody::{Custodian, Inquiry};
 use nunatak_catalog::lineage::MetadataFile;
 use nunatak_catalog::{
-    Claims, ContentHash, Document, Error, ErrorKind, Kind, Namespace, Page, PageRequest, Result, TableName,
+    Claims, ContentHash, Document, Error, ErrorKind, Kind, Namespace, Page, PageRequest, Result,
+    TableName,
 };
 use nunatak_storage::{Location, Storage};
 use uuid::Uuid;
@@ -29,7 +30,19 @@ pub(super) async fn hold(
                SELECT $1, n.catalog_id, $3, n.path, n.path_key, t.kind, t.name, t.name_key, t.metadata_file, t.metadata_hash,
                       t.generic, t.origin, $4, $5, $6, $7
                FROM tabulars AS t JOIN namespaces AS n ON n.id = t.namespace_id WHERE t.id = $2";
-    tx.execute(sql, params![id, tabular, &ancestors[..], &claims, purge, dropped_ms, expires_ms]).await?;
+    tx.execute(
+        sql,
+        params![
+            id,
+            tabular,
+            &ancestors[..],
+            &claims,
+            purge,
+            dropped_ms,
+            expires_ms
+        ],
+    )
+    .await?;
     for sql in [
         "INSERT INTO dropped_grants SELECT $1, catalog_role_id, privilege FROM grants WHERE tabular_id = $2",
         "INSERT INTO dropped_attachments
@@ -47,13 +60,16 @@ pub(super) async fn revoke_within(
     role: Uuid,
     privilege: &str,
 ) -> DbResult<bool> {
-    let sql = "SELECT d.id, d.ancestors FROM dropped_grants AS g JOIN dropped AS d ON d.id = g.dropped_id
+    let sql =
+        "SELECT d.id, d.ancestors FROM dropped_grants AS g JOIN dropped AS d ON d.id = g.dropped_id
                WHERE g.catalog_role_id = $1 AND g.privilege = $2";
     let mut revoked = false;
     for row in tx.fetch(sql, params![role, privilege]).await? {
         if lookup::ancestors(&row)?.contains(&object.id()) {
             let sql = "DELETE FROM dropped_grants WHERE dropped_id = $1 AND catalog_role_id = $2 AND privilege = $3";
-            revoked |= tx.execute(sql, params![row.get::<Uuid>("id")?, role, privilege]).await?;
+            revoked |= tx
+                .execute(sql, params![row.get::<Uuid>("id")?, role, privilege])
+                .await?;
         }
     }
     Ok(revoked)
@@ -70,13 +86,21 @@ impl Store {
     pub async fn delete_expired_holds(&self) -> Result<()> {
         let any = "SELECT 1 FROM dropped WHERE expires_ms < $1 LIMIT 1";
         let some = "DELETE FROM dropped WHERE id IN (SELECT id FROM dropped WHERE expires_ms < $1 LIMIT $2)";
-        self.delete_before(self.now_ms().await?.into(), [any, some]).await
+        self.delete_before(self.now_ms().await?.into(), [any, some])
+            .await
     }
 
     /// Has a restore bring back a later version, unless that lies in folders which the table did not have.
-    pub async fn advance_held(&self, id: Uuid, storage: &Storage, head: &MetadataFile) -> Result<()> {
-        let Some(row) =
-            self.db().fetch_optional("SELECT claims FROM dropped WHERE id = $1", params![id]).await?
+    pub async fn advance_held(
+        &self,
+        id: Uuid,
+        storage: &Storage,
+        head: &MetadataFile,
+    ) -> Result<()> {
+        let Some(row) = self
+            .db()
+            .fetch_optional("SELECT claims FROM dropped WHERE id = $1", params![id])
+            .await?
         else {
             return Ok(());
         };
@@ -85,13 +109,20 @@ impl Store {
             let real = Location::parse(text).and_then(|folder| storage.resolve(&folder));
             real.is_ok_and(|real| owned.iter().any(|folder| folder.contains(&real)))
         };
-        if !head.document.locations().chain([head.path.as_str()]).all(is_owned) {
+        if !head
+            .document
+            .locations()
+            .chain([head.path.as_str()])
+            .all(is_owned)
+        {
             return Ok(());
         }
         let hash = ContentHash::of_file(storage, &head.path).await?;
         let mut tx = self.db().begin().await?;
-        let sql = "UPDATE dropped SET metadata_file = $2, metadata_hash = $3 WHERE id = $1 AND NOT purge";
-        tx.execute(sql, params![id, &head.path, &hash.0[..]]).await?;
+        let sql =
+            "UPDATE dropped SET metadata_file = $2, metadata_hash = $3 WHERE id = $1 AND NOT purge";
+        tx.execute(sql, params![id, &head.path, &hash.0[..]])
+            .await?;
         tx.commit().await
     }
 
@@ -101,7 +132,11 @@ impl Store {
         let mut files = Vec::new();
         for row in self.db().fetch(sql, params![]).await? {
             let Claims { owned, guarded, .. } = claims_of(&row)?;
-            if owned.iter().chain(&guarded).any(|held| folders.iter().any(|folder| folder.overlaps(held))) {
+            if owned
+                .iter()
+                .chain(&guarded)
+                .any(|held| folders.iter().any(|folder| folder.overlaps(held)))
+            {
                 files.push(row.get("metadata_file")?);
             }
         }
@@ -121,7 +156,8 @@ fn dropped(row: &Row) -> Result<Dropped> {
         id: row.get::<Uuid>("id")?.to_string(),
         namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
         name: row.get("name")?,
-        metadata_location: Some(row.get::<String>("metadata_file")?).filter(|file| !file.is_empty()),
+        metadata_location: Some(row.get::<String>("metadata_file")?)
+            .filter(|file| !file.is_empty()),
         purge: row.get("purge")?,
         drop_timestamp: row.get("dropped_ms")?,
         expiry_timestamp: row.get("expires_ms")?,
@@ -131,20 +167,27 @@ fn dropped(row: &Row) -> Result<Dropped> {
 fn claims_of(row: &Row) -> Result<Claims> {
     let mut claims = Claims::default();
     for (prefix, is_purgeable) in row.json::<Vec<(String, bool)>>("claims")? {
-        let list = if is_purgeable { &mut claims.owned } else { &mut claims.guarded };
+        let list = if is_purgeable {
+            &mut claims.owned
+        } else {
+            &mut claims.guarded
+        };
         list.push(Location::parse(&prefix)?);
     }
     Ok(claims)
 }
 
 fn location_lost(name: &TableName) -> Error {
-    ErrorKind::AlreadyExists
-        .with(format!("Cannot restore {name}: another table or view has its location now"))
+    ErrorKind::AlreadyExists.with(format!(
+        "Cannot restore {name}: another table or view has its location now"
+    ))
 }
 
 fn not_held(kind: Kind, name: &TableName) -> Error {
-    ErrorKind::NotFound
-        .with(format!("There is no dropped {} {name} that can still be restored", kind.as_str()))
+    ErrorKind::NotFound.with(format!(
+        "There is no dropped {} {name} that can still be restored",
+        kind.as_str()
+    ))
 }
 
 impl DropHold<'_> {
@@ -155,14 +198,33 @@ impl DropHold<'_> {
         namespace: Option<&Namespace>,
         page: &PageRequest,
     ) -> Result<Page<Dropped>> {
-        let before = if page.after.is_empty() { Ok(Uuid::max()) } else { page.after.parse() };
-        let before =
-            before.map_err(|_| ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's"))?;
-        let key = namespace.map_or_else(String::new, |namespace| self.catalog.key(namespace.path()));
+        let before = if page.after.is_empty() {
+            Ok(Uuid::max())
+        } else {
+            page.after.parse()
+        };
+        let before = before.map_err(|_| {
+            ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
+        })?;
+        let key =
+            namespace.map_or_else(String::new, |namespace| self.catalog.key(namespace.path()));
         let sql = "SELECT * FROM dropped WHERE catalog_id = $1 AND id < $2 AND (kind = 'view') = $3 AND ($4 = '' OR path_key = $4)
                    AND expires_ms > (SELECT now_ms FROM clock) ORDER BY id DESC LIMIT $5";
-        let values = params![self.catalog.id, before, kind == Kind::View, &key, page.fetch_limit()];
-        let items = self.store.db().fetch(sql, values).await?.iter().map(dropped).collect::<Result<_>>()?;
+        let values = params![
+            self.catalog.id,
+            before,
+            kind == Kind::View,
+            &key,
+            page.fetch_limit()
+        ];
+        let items = self
+            .store
+            .db()
+            .fetch(sql, values)
+            .await?
+            .iter()
+            .map(dropped)
+            .collect::<Result<_>>()?;
         Ok(page.page_by(items, |item| item.id.clone()))
     }
 
@@ -170,23 +232,46 @@ impl DropHold<'_> {
     async fn find(&self, kind: Kind, name: &TableName, id: Option<&str>) -> Result<Vec<Row>> {
         let sql = "SELECT * FROM dropped WHERE catalog_id = $1 AND path_key = $2 AND name_key = $3 AND (kind = 'view') = $4
                    AND expires_ms > (SELECT now_ms FROM clock) ORDER BY id DESC";
-        let [path, key] = [name.namespace.path(), name.name.as_str()].map(|text| self.catalog.key(text));
-        let mut rows =
-            self.store.db().fetch(sql, params![self.catalog.id, &path, &key, kind == Kind::View]).await?;
-        rows.retain(|row| id.is_none_or(|id| row.get::<Uuid>("id").is_ok_and(|own| id.parse() == Ok(own))));
-        if rows.is_empty() { Err(not_held(kind, name)) } else { Ok(rows) }
+        let [path, key] =
+            [name.namespace.path(), name.name.as_str()].map(|text| self.catalog.key(text));
+        let mut rows = self
+            .store
+            .db()
+            .fetch(
+                sql,
+                params![self.catalog.id, &path, &key, kind == Kind::View],
+            )
+            .await?;
+        rows.retain(|row| {
+            id.is_none_or(|id| row.get::<Uuid>("id").is_ok_and(|own| id.parse() == Ok(own)))
+        });
+        if rows.is_empty() {
+            Err(not_held(kind, name))
+        } else {
+            Ok(rows)
+        }
     }
 
     /// Any purge starts at once.
     pub async fn end(&self, name: &TableName, id: Option<&str>) -> Result<()> {
-        let (rows, mut tx) = (self.find(Kind::Table, name, id).await?, self.store.begin().await?);
+        let rows = self.find(Kind::Table, name, id).await?;
+        let mut tx = self.store.begin().await?;
         let now_ms = tx.now_ms().await?;
-        for id in rows.iter().map(|row| row.get::<Uuid>("id")).collect::<DbResult<Vec<_>>>()? {
-            if tx.execute("DELETE FROM dropped WHERE id = $1", params![id]).await? {
+        for id in rows
+            .iter()
+            .map(|row| row.get::<Uuid>("id"))
+            .collect::<DbResult<Vec<_>>>()?
+        {
+            if tx
+                .execute("DELETE FROM dropped WHERE id = $1", params![id])
+                .await?
+            {
                 jobs::reschedule(&mut tx, id, now_ms).await?;
             }
         }
-        tx.commit().await.inspect(|()| self.store.shared.job_added.notify_one())
+        tx.commit()
+            .await
+            .inspect(|()| self.store.shared.job_added.notify_one())
     }
 
     /// `to` is the new name, with its namespace as the gate found it.
@@ -202,15 +287,28 @@ impl DropHold<'_> {
         // A generic table that was imported has no origin, and its source always keeps its entry.
         let may_be_imported =
             row.get::<Option<&str>>("origin")?.is_some() || lookup::kind(&row)? == Kind::Generic;
-        let inquiry = if may_be_imported { Inquiry::Keeping } else { Inquiry::Owning };
+        let inquiry = if may_be_imported {
+            Inquiry::Keeping
+        } else {
+            Inquiry::Owning
+        };
         if row.get("purge")? {
             // A trial that is rolled back, so that a restore which is refused leaves the purge in force.
             self.put_back(&row, from, (to, namespace)).await?;
-            self.store.revoke_purge(self.custodian, row.get("id")?).await?;
-        } else if self.custodian.has_external_table_in(&claims_of(&row)?.owned, inquiry).await? {
+            self.store
+                .revoke_purge(self.custodian, row.get("id")?)
+                .await?;
+        } else if self
+            .custodian
+            .has_external_table_in(&claims_of(&row)?.owned, inquiry)
+            .await?
+        {
             return Err(location_lost(from));
         }
-        self.put_back(&row, from, (to, namespace)).await?.commit().await
+        self.put_back(&row, from, (to, namespace))
+            .await?
+            .commit()
+            .await
     }
 
     async fn put_back(
@@ -221,13 +319,20 @@ impl DropHold<'_> {
     ) -> Result<Transaction> {
         let id: Uuid = row.get("id")?;
         let tabular = Uuid::now_v7();
-        let kind = if lookup::kind(row)? == Kind::View { Kind::View } else { Kind::Table };
+        let kind = if lookup::kind(row)? == Kind::View {
+            Kind::View
+        } else {
+            Kind::Table
+        };
         let mut tx = self.store.begin().await?;
         claims::take_turn(&mut tx).await?;
         access::raise_epoch(&mut tx).await?;
         let lock = "UPDATE dropped SET purge = purge WHERE id = $1 RETURNING purge";
-        let purge =
-            tx.fetch_optional(lock, params![id]).await?.ok_or_else(|| not_held(kind, from))?.get("purge")?;
+        let purge = tx
+            .fetch_optional(lock, params![id])
+            .await?
+            .ok_or_else(|| not_held(kind, from))?
+            .get("purge")?;
         if purge && !jobs::call_off(&mut tx, id).await? {
             return Err(not_held(kind, from));
         }
@@ -235,12 +340,22 @@ impl DropHold<'_> {
                    SELECT $2, $3, $4, $5, kind, metadata_file, metadata_hash, generic, origin FROM dropped WHERE id = $1
                    ON CONFLICT DO NOTHING";
         let inserted = tx
-            .execute(sql, params![id, tabular, namespace.id(), &self.catalog.key(to.name.as_str()), &to.name])
+            .execute(
+                sql,
+                params![
+                    id,
+                    tabular,
+                    namespace.id(),
+                    &self.catalog.key(to.name.as_str()),
+                    &to.name
+                ],
+            )
             .await;
-        if !inserted.map_err(|error| error.reference_means(Error::no_such_namespace(&to.namespace)))? {
-            return Err(
-                ErrorKind::AlreadyExists.with(format!("The name {to} is taken; restore it under another"))
-            );
+        if !inserted
+            .map_err(|error| error.reference_means(Error::no_such_namespace(&to.namespace)))?
+        {
+            return Err(ErrorKind::AlreadyExists
+                .with(format!("The name {to} is taken; restore it under another")));
         }
         if !claims::apply(&mut tx, &claims_of(row)?, tabular).await? {
             return Err(location_lost(from));
@@ -253,7 +368,8 @@ impl DropHold<'_> {
         ] {
             tx.execute(sql, params![id, tabular]).await?;
         }
-        tx.execute("DELETE FROM dropped WHERE id = $1", params![id]).await?;
+        tx.execute("DELETE FROM dropped WHERE id = $1", params![id])
+            .await?;
         Ok(tx)
     }
 
@@ -265,7 +381,9 @@ impl DropHold<'_> {
             return Ok(());
         }
         let deleted = |file: &str| {
-            ErrorKind::NotFound.with(format!("Cannot restore {name}: something else has deleted {file}"))
+            ErrorKind::NotFound.with(format!(
+                "Cannot restore {name}: something else has deleted {file}"
+            ))
         };
         let storage = self.custodian.storage();
         let file: &str = row.get("metadata_file")?;
@@ -273,7 +391,11 @@ impl DropHold<'_> {
             Err(error) if error.kind == ErrorKind::NotFound => return Err(deleted(file)),
             read => read?,
         };
-        let Some(snapshot) = document.table().ok().and_then(|table| table.current_snapshot()) else {
+        let Some(snapshot) = document
+            .table()
+            .ok()
+            .and_then(|table| table.current_snapshot())
+        else {
             return Ok(());
         };
         nunatak_manifests::missing_manifest(storage, &snapshot)

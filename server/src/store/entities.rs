@@ -31,8 +31,14 @@ macro_rules! on_table_of {
 impl<'a> Entity<'a> {
     fn query(self) -> (&'static str, Vec<Param<'a>>) {
         match self {
-            Self::Principal(name) => ("SELECT * FROM principals WHERE name = $1", vec![name.into()]),
-            Self::PrincipalRole(name) => ("SELECT * FROM principal_roles WHERE name = $1", vec![name.into()]),
+            Self::Principal(name) => (
+                "SELECT * FROM principals WHERE name = $1",
+                vec![name.into()],
+            ),
+            Self::PrincipalRole(name) => (
+                "SELECT * FROM principal_roles WHERE name = $1",
+                vec![name.into()],
+            ),
             Self::CatalogRole(catalog, name) => (
                 "SELECT * FROM catalog_roles WHERE catalog_id = $1 AND name = $2",
                 vec![catalog.into(), name.into()],
@@ -42,7 +48,9 @@ impl<'a> Entity<'a> {
 
     pub(super) async fn row(self, tx: &mut Transaction) -> Result<Row> {
         let (sql, values) = self.query();
-        tx.fetch_optional(sql, &values).await?.ok_or_else(|| self.missing())
+        tx.fetch_optional(sql, &values)
+            .await?
+            .ok_or_else(|| self.missing())
     }
 
     pub(super) async fn id(self, tx: &mut Transaction) -> Result<Uuid> {
@@ -83,7 +91,10 @@ pub(super) fn collect<T>(rows: Vec<Row>, read: fn(&Row) -> DbResult<T>) -> Resul
 impl Store {
     pub(super) async fn entity(&self, entity: Entity<'_>) -> Result<Row> {
         let (sql, values) = entity.query();
-        self.db().fetch_optional(sql, &values).await?.ok_or_else(|| entity.missing())
+        self.db()
+            .fetch_optional(sql, &values)
+            .await?
+            .ok_or_else(|| entity.missing())
     }
 
     /// Runs a query whose one parameter is the entity's id.
@@ -98,14 +109,19 @@ impl Store {
         request: &UpdatePropertiesRequest,
     ) -> Result<Row> {
         let mut tx = self.begin().await?;
-        let (id, version) = (entity.id(&mut tx).await?, request.current_entity_version);
+        let id = entity.id(&mut tx).await?;
+        let version = request.current_entity_version;
         let sql = on_table_of!(
             entity,
             "UPDATE",
             "SET properties = $3, updated_ms = $4, version = version + 1 WHERE id = $1 AND version = $2 RETURNING *"
         );
-        let row =
-            tx.fetch_optional(sql, params![id, version, &to_json(&request.properties)?, now_ms()]).await?;
+        let row = tx
+            .fetch_optional(
+                sql,
+                params![id, version, &to_json(&request.properties)?, now_ms()],
+            )
+            .await?;
         let row = row.ok_or_else(|| {
             ErrorKind::CommitFailed.with(format!("{entity} is not at entityVersion {version}"))
         })?;
@@ -116,11 +132,17 @@ impl Store {
     /// Deletes it with its memberships and grants.
     pub async fn delete_entity(&self, entity: Entity<'_>) -> Result<()> {
         if entity.is_built_in() {
-            return Err(ErrorKind::BadRequest.with(format!("{entity} is built in and cannot be dropped")));
+            return Err(
+                ErrorKind::BadRequest.with(format!("{entity} is built in and cannot be dropped"))
+            );
         }
         let mut tx = self.begin_access_change().await?;
         let id = entity.id(&mut tx).await?;
-        tx.execute(on_table_of!(entity, "DELETE FROM", "WHERE id = $1"), params![id]).await?;
+        tx.execute(
+            on_table_of!(entity, "DELETE FROM", "WHERE id = $1"),
+            params![id],
+        )
+        .await?;
         commit_unless_locked_out(tx).await
     }
 }
@@ -129,12 +151,18 @@ impl Store {
 /// Access changes take turns, so two of them cannot each leave the other as the last administrator.
 pub(super) async fn commit_unless_locked_out(mut tx: Transaction) -> Result<()> {
     let refuse = |lost: String| {
-        Err(ErrorKind::BadRequest.with(format!("This would lock out the last administrator: {lost}")))
+        Err(ErrorKind::BadRequest.with(format!(
+            "This would lock out the last administrator: {lost}"
+        )))
     };
     let sql =
         "SELECT 1 FROM principal_role_members AS m JOIN principal_roles AS r ON r.id = m.principal_role_id
                WHERE r.name = $1 LIMIT 1";
-    if tx.fetch_optional(sql, params![SERVICE_ADMIN]).await?.is_none() {
+    if tx
+        .fetch_optional(sql, params![SERVICE_ADMIN])
+        .await?
+        .is_none()
+    {
         return refuse(format!("no principal would have the role {SERVICE_ADMIN}"));
     }
     // A role without members will do, because a service administrator can join it. A federated one will not.

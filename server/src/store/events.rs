@@ -31,17 +31,24 @@ pub struct EventPage {
 }
 
 pub(super) async fn note_expired(tx: &mut Transaction, number: i64) -> DbResult<()> {
-    tx.execute("UPDATE event_state SET last_expired = $1 WHERE last_expired < $1", params![number])
-        .await
-        .map(drop)
+    tx.execute(
+        "UPDATE event_state SET last_expired = $1 WHERE last_expired < $1",
+        params![number],
+    )
+    .await
+    .map(drop)
 }
 
 impl Store {
     /// Numbers every change that was committed before the call, and returns the last number.
     pub async fn number_events(&self) -> Result<i64> {
         let waiting = "SELECT MAX(arrival) AS arrival FROM audit WHERE arrival IS NOT NULL";
-        let newest =
-            self.db().fetch_optional(waiting, params![]).await?.map(|row| row.get("arrival")).transpose()?;
+        let newest = self
+            .db()
+            .fetch_optional(waiting, params![])
+            .await?
+            .map(|row| row.get("arrival"))
+            .transpose()?;
         if let Some::<i64>(newest) = newest.flatten() {
             while self.number_some(newest).await? {}
         }
@@ -69,9 +76,16 @@ impl Store {
 
     /// The last number, and the last that has expired.
     async fn event_state(&self) -> DbResult<(i64, i64)> {
-        let row =
-            self.db().fetch_optional("SELECT last_number, last_expired FROM event_state", params![]).await?;
-        row.map_or(Ok((0, 0)), |row| Ok((row.get("last_number")?, row.get("last_expired")?)))
+        let row = self
+            .db()
+            .fetch_optional(
+                "SELECT last_number, last_expired FROM event_state",
+                params![],
+            )
+            .await?;
+        row.map_or(Ok((0, 0)), |row| {
+            Ok((row.get("last_number")?, row.get("last_expired")?))
+        })
     }
 
     /// Those with numbers above `after` and up to `last`, which [`Self::number_events`] has given.
@@ -83,15 +97,31 @@ impl Store {
     ) -> Result<EventPage> {
         let sql = "SELECT * FROM audit WHERE event_number > $1 AND event_number <= $2
                    AND ($3 IS NULL OR catalog = $3) AND time_ms >= $4 ORDER BY event_number LIMIT $5";
-        let values =
-            params![after, last, filter.catalog, filter.since, i64::try_from(limit).unwrap_or(i64::MAX)];
+        let values = params![
+            after,
+            last,
+            filter.catalog,
+            filter.since,
+            i64::try_from(limit).unwrap_or(i64::MAX)
+        ];
         let mut events = Vec::new();
         for row in self.db().fetch(sql, values).await? {
             let (id, record) = audit::record(&row)?;
-            events.push(StoredEvent { id, number: row.get("event_number")?, record });
+            events.push(StoredEvent {
+                id,
+                number: row.get("event_number")?,
+                record,
+            });
         }
-        let cursor = events.last().filter(|_| events.len() == limit).map_or(last, |event| event.number);
+        let cursor = events
+            .last()
+            .filter(|_| events.len() == limit)
+            .map_or(last, |event| event.number);
         // Read afterwards, so that it covers a deletion in between.
-        Ok(EventPage { events, cursor, last_expired: self.event_state().await?.1 })
+        Ok(EventPage {
+            events,
+            cursor,
+            last_expired: self.event_state().await?.1,
+        })
     }
 }

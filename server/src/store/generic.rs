@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use nunatak_api_spec::generic::GenericRecord;
 use nunatak_catalog::{
-    Claims, Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Operation, PointerStore, Result,
-    TableName,
+    Claims, Error, GenericChanges, GenericTables, Kind, LoadedGeneric, Operation, PointerStore,
+    Result, TableName,
 };
 use nunatak_storage::Location;
 use uuid::Uuid;
@@ -18,7 +18,10 @@ fn missing(name: &TableName) -> Error {
 
 impl ManagedPointers {
     fn generic_row(&self, name: &TableName) -> Result<&TabularRow> {
-        self.pins.tabular(name)?.filter(|row| row.entry.kind == Kind::Generic).ok_or_else(|| missing(name))
+        self.pins
+            .tabular(name)?
+            .filter(|row| row.entry.kind == Kind::Generic)
+            .ok_or_else(|| missing(name))
     }
 }
 
@@ -30,9 +33,15 @@ impl GenericTables for ManagedPointers {
 
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
         let id = self.generic_row(name)?.id;
-        let row =
-            self.store.db().fetch_optional("SELECT generic FROM tabulars WHERE id = $1", params![id]).await?;
-        Ok(row.ok_or_else(|| missing(name))?.json::<GenericRecord>("generic")?.into())
+        let row = self
+            .store
+            .db()
+            .fetch_optional("SELECT generic FROM tabulars WHERE id = $1", params![id])
+            .await?;
+        Ok(row
+            .ok_or_else(|| missing(name))?
+            .json::<GenericRecord>("generic")?
+            .into())
     }
 
     async fn create_generic(&self, name: &TableName, record: &GenericRecord) -> Result<()> {
@@ -40,34 +49,63 @@ impl GenericTables for ManagedPointers {
             return Err(Error::name_taken(Kind::Generic, holder.entry.kind, name));
         }
         let resolve = |text: &String| self.storage().resolve_for_table(&Location::parse(text)?);
-        let owned = record.base_location.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
+        let owned = record
+            .base_location
+            .iter()
+            .map(resolve)
+            .collect::<Result<Vec<_>, _>>()?;
         self.check_unclaimed(name, &owned).await?;
 
-        let (id, (namespace, key), claims) =
-            (Uuid::now_v7(), self.row_key(name)?, Claims { owned, ..Claims::default() });
+        let id = Uuid::now_v7();
+        let (namespace, key) = self.row_key(name)?;
+        let claims = Claims {
+            owned,
+            ..Claims::default()
+        };
         let mut tx = self.store.begin().await?;
         claims::take_turn(&mut tx).await?;
         let sql = "INSERT INTO tabulars (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash, generic)
                    VALUES ($1, $2, $3, $4, $5, '', $6, $7) ON CONFLICT DO NOTHING";
         let json = to_json(record)?;
-        let values = params![id, namespace, &key, &name.name, Kind::Generic.as_str(), &[0; 16][..], &json];
+        let values = params![
+            id,
+            namespace,
+            &key,
+            &name.name,
+            Kind::Generic.as_str(),
+            &[0; 16][..],
+            &json
+        ];
         let inserted = tx.execute(sql, values).await;
-        if !inserted.map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))? {
+        if !inserted
+            .map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))?
+        {
             return Err(Error::name_taken(Kind::Generic, Kind::Generic, name));
         }
-        match (claims::apply(&mut tx, &claims, id).await?, claims.owned.first()) {
+        match (
+            claims::apply(&mut tx, &claims, id).await?,
+            claims.owned.first(),
+        ) {
             (false, Some(location)) => Err(Error::location_taken(location)),
             _ => tx.commit().await,
         }
     }
 
     async fn update_generic(&self, name: &TableName, changes: &GenericChanges) -> Result<()> {
-        let (id, mut tx) = (self.generic_row(name)?.id, self.store.begin().await?);
+        let id = self.generic_row(name)?.id;
+        let mut tx = self.store.begin().await?;
         let lock = "UPDATE tabulars SET generic = generic WHERE id = $1 RETURNING generic";
-        let mut record =
-            tx.fetch_optional(lock, params![id]).await?.ok_or_else(|| missing(name))?.json("generic")?;
+        let mut record = tx
+            .fetch_optional(lock, params![id])
+            .await?
+            .ok_or_else(|| missing(name))?
+            .json("generic")?;
         changes.apply(&mut record);
-        tx.execute("UPDATE tabulars SET generic = $2 WHERE id = $1", params![id, &to_json(&record)?]).await?;
+        tx.execute(
+            "UPDATE tabulars SET generic = $2 WHERE id = $1",
+            params![id, &to_json(&record)?],
+        )
+        .await?;
         tx.commit().await
     }
 

@@ -26,7 +26,13 @@ pub struct Securable {
 
 impl Securable {
     pub fn catalog(catalog: Uuid) -> Self {
-        Self { catalog, namespaces: Vec::new(), tabular: None, policy: None, shadow: None }
+        Self {
+            catalog,
+            namespaces: Vec::new(),
+            tabular: None,
+            policy: None,
+            shadow: None,
+        }
     }
 
     /// Everything whose grants reach the object, outermost first.
@@ -44,7 +50,10 @@ impl Securable {
 
     /// Its id, if it is a namespace.
     pub(super) fn namespace(&self) -> Option<Uuid> {
-        self.namespaces.last().copied().filter(|_| self.tabular.is_none() && self.policy.is_none())
+        self.namespaces
+            .last()
+            .copied()
+            .filter(|_| self.tabular.is_none() && self.policy.is_none())
     }
 }
 
@@ -63,19 +72,38 @@ macro_rules! named_grants {
 }
 
 fn grant(row: &Row) -> DbResult<Grant> {
-    let levels = |path: &str| path.split(Namespace::SEPARATOR).map(str::to_owned).collect();
-    let object = match (row.get::<Option<&str>>("path")?.map(levels), row.get("name")?) {
+    let levels = |path: &str| {
+        path.split(Namespace::SEPARATOR)
+            .map(str::to_owned)
+            .collect()
+    };
+    let object = match (
+        row.get::<Option<&str>>("path")?.map(levels),
+        row.get("name")?,
+    ) {
         (None, _) => GrantObject::Catalog,
         (Some(namespace), None) => match row.get("policy")? {
-            Some(policy_name) => GrantObject::Policy { namespace, policy_name },
+            Some(policy_name) => GrantObject::Policy {
+                namespace,
+                policy_name,
+            },
             None => GrantObject::Namespace { namespace },
         },
         (Some(namespace), Some(name)) => match lookup::kind(row)? {
-            Kind::Table | Kind::Generic => GrantObject::Table { namespace, table_name: name },
-            Kind::View => GrantObject::View { namespace, view_name: name },
+            Kind::Table | Kind::Generic => GrantObject::Table {
+                namespace,
+                table_name: name,
+            },
+            Kind::View => GrantObject::View {
+                namespace,
+                view_name: name,
+            },
         },
     };
-    Ok(Grant { object, privilege: privilege(row)? })
+    Ok(Grant {
+        object,
+        privilege: privilege(row)?,
+    })
 }
 
 pub(super) async fn insert(
@@ -107,7 +135,9 @@ pub(super) async fn insert(
     } else {
         "The object has just been dropped"
     };
-    inserted.map(drop).map_err(|error| error.reference_means(ErrorKind::NotFound.with(missing)))
+    inserted
+        .map(drop)
+        .map_err(|error| error.reference_means(ErrorKind::NotFound.with(missing)))
 }
 
 impl Store {
@@ -115,11 +145,19 @@ impl Store {
         let sql = named_grants!(
             "WHERE r.id = $1 ORDER BY n.path_key NULLS FIRST, t.name_key NULLS FIRST, p.name_key NULLS FIRST, g.privilege"
         );
-        collect(self.related(Entity::CatalogRole(catalog, role), sql).await?, grant)
+        collect(
+            self.related(Entity::CatalogRole(catalog, role), sql)
+                .await?,
+            grant,
+        )
     }
 
     /// Every grant by which one of the roles reaches the object.
-    pub async fn grants_reaching(&self, roles: &[Role], object: &Securable) -> Result<Vec<GrantPath>> {
+    pub async fn grants_reaching(
+        &self,
+        roles: &[Role],
+        object: &Securable,
+    ) -> Result<Vec<GrantPath>> {
         let sql = named_grants!(
             "JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
              WHERE h.principal_role_id = $1 AND g.object_id = $2 ORDER BY r.name, g.privilege"
@@ -154,13 +192,18 @@ impl Store {
             roles.insert(row.get("principal_role")?);
             principals.extend(row.get::<Option<String>>("principal")?);
         }
-        let sql = named_grants!("WHERE r.catalog_id = $1 AND g.object_id = $2 ORDER BY r.name, g.privilege");
+        let sql = named_grants!(
+            "WHERE r.catalog_id = $1 AND g.object_id = $2 ORDER BY r.name, g.privilege"
+        );
         let mut grants = Vec::new();
         for id in object.lineage() {
             for row in self.db().fetch(sql, params![object.catalog, id]).await? {
                 let catalog_role: String = row.get("catalog_role")?;
-                let [principal_roles, principals] =
-                    held_by.get(&catalog_role).cloned().unwrap_or_default().map(Vec::from_iter);
+                let [principal_roles, principals] = held_by
+                    .get(&catalog_role)
+                    .cloned()
+                    .unwrap_or_default()
+                    .map(Vec::from_iter);
                 grants.push(HeldGrant {
                     grant: grant(&row)?,
                     catalog_role,
@@ -172,7 +215,12 @@ impl Store {
         Ok(grants)
     }
 
-    pub async fn add_grant(&self, role: &Name, object: &Securable, privilege: Privilege) -> Result<()> {
+    pub async fn add_grant(
+        &self,
+        role: &Name,
+        object: &Securable,
+        privilege: Privilege,
+    ) -> Result<()> {
         let mut tx = self.begin_access_change().await?;
         insert(&mut tx, role, object, privilege).await?;
         tx.commit().await
@@ -187,8 +235,10 @@ impl Store {
         cascade: bool,
     ) -> Result<()> {
         let mut tx = self.begin_access_change().await?;
-        let (role, privilege) =
-            (Entity::CatalogRole(object.catalog, role).id(&mut tx).await?, privilege.to_string());
+        let role = Entity::CatalogRole(object.catalog, role)
+            .id(&mut tx)
+            .await?;
+        let privilege = privilege.to_string();
         let mut doomed = vec![object.id()];
         if cascade {
             let sql = "SELECT g.object_id, n.id, n.ancestors FROM grants AS g
@@ -197,20 +247,24 @@ impl Store {
                        JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id, p.namespace_id)
                        WHERE g.catalog_role_id = $1 AND g.privilege = $2";
             for row in tx.fetch(sql, params![role, &privilege]).await? {
-                if row.get::<Uuid>("id")? == object.id() || lookup::ancestors(&row)?.contains(&object.id()) {
+                if row.get::<Uuid>("id")? == object.id()
+                    || lookup::ancestors(&row)?.contains(&object.id())
+                {
                     doomed.push(row.get("object_id")?);
                 }
             }
         }
-        let mut revoked = cascade && dropped::revoke_within(&mut tx, object, role, &privilege).await?;
+        let mut revoked =
+            cascade && dropped::revoke_within(&mut tx, object, role, &privilege).await?;
         for id in doomed {
             let sql = "DELETE FROM grants WHERE catalog_role_id = $1 AND object_id = $2 AND privilege = $3";
             revoked |= tx.execute(sql, params![role, id, &privilege]).await?;
         }
         // Success would let an administrator believe that access, which may come from further up, has ended.
         if !revoked {
-            return Err(ErrorKind::BadRequest
-                .with(format!("The role has no grant of {privilege} on this very object")));
+            return Err(ErrorKind::BadRequest.with(format!(
+                "The role has no grant of {privilege} on this very object"
+            )));
         }
         commit_unless_locked_out(tx).await
     }

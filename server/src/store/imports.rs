@@ -72,15 +72,38 @@ fn item(row: &Row) -> Result<(i64, PlannedItem)> {
         Some(name) => Some((lookup::kind(row)?, Name::new(name)?)),
         None => None,
     };
-    let (namespace, outcome) = (Namespace::from_path(row.get("namespace")?)?, variant(row, "outcome")?);
-    Ok((row.get("ordinal")?, PlannedItem { namespace, tabular, outcome, reason: row.get("reason")? }))
+    let namespace = Namespace::from_path(row.get("namespace")?)?;
+    let outcome = variant(row, "outcome")?;
+    Ok((
+        row.get("ordinal")?,
+        PlannedItem {
+            namespace,
+            tabular,
+            outcome,
+            reason: row.get("reason")?,
+        },
+    ))
 }
 
 impl From<PlannedItem> for ImportItem {
-    fn from(PlannedItem { namespace, tabular, outcome, reason }: PlannedItem) -> Self {
-        let (kind, name) =
-            tabular.map_or(("namespace", None), |(kind, name)| (kind.as_str(), Some(name.into())));
-        Self { kind: kind.into(), namespace: namespace.to_vec(), name, outcome, reason }
+    fn from(
+        PlannedItem {
+            namespace,
+            tabular,
+            outcome,
+            reason,
+        }: PlannedItem,
+    ) -> Self {
+        let (kind, name) = tabular.map_or(("namespace", None), |(kind, name)| {
+            (kind.as_str(), Some(name.into()))
+        });
+        Self {
+            kind: kind.into(),
+            namespace: namespace.to_vec(),
+            name,
+            outcome,
+            reason,
+        }
     }
 }
 
@@ -91,10 +114,15 @@ impl Store {
         request: &ImportRequest,
         principal: &str,
     ) -> Result<Uuid> {
-        let (id, mut tx) = (Uuid::now_v7(), self.begin().await?);
+        let id = Uuid::now_v7();
+        let mut tx = self.begin().await?;
         let sql = "INSERT INTO imports (id, catalog_id, request, principal, created_ms, state)
                    VALUES ($1, $2, $3, $4, $5, 'listing')";
-        tx.execute(sql, params![id, catalog, &to_json(request)?, principal, now_ms()]).await?;
+        tx.execute(
+            sql,
+            params![id, catalog, &to_json(request)?, principal, now_ms()],
+        )
+        .await?;
         jobs::insert(&mut tx, id, &Task::Import).await?;
         tx.commit().await?;
         self.shared.job_added.notify_one();
@@ -113,26 +141,44 @@ impl Store {
         for row in self.db().fetch(sql, params![catalog]).await? {
             let request: ImportRequest = row.json("request")?;
             if !request.dry_run {
-                *sources.entry(request.from).or_default() |= request.source_entries == SourceEntries::Retired;
+                *sources.entry(request.from).or_default() |=
+                    request.source_entries == SourceEntries::Retired;
             }
         }
         Ok(sources)
     }
 
     pub async fn import(&self, id: Uuid) -> Result<Option<ImportEntry>> {
-        let row = self.db().fetch_optional(imports!("WHERE i.id = $1"), params![id]).await?;
-        row.map(|row| Ok(ImportEntry { catalog: row.get("catalog_id")?, import: import(&row)? })).transpose()
+        let row = self
+            .db()
+            .fetch_optional(imports!("WHERE i.id = $1"), params![id])
+            .await?;
+        row.map(|row| {
+            Ok(ImportEntry {
+                catalog: row.get("catalog_id")?,
+                import: import(&row)?,
+            })
+        })
+        .transpose()
     }
 
     pub async fn import_items(&self, id: Uuid, page: &PageRequest) -> Result<Page<ImportItem>> {
-        let after = if page.after.is_empty() { Ok(0) } else { page.after.parse() };
-        let after: i64 =
-            after.map_err(|_| ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's"))?;
-        let sql =
-            "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
-        let rows = self.db().fetch(sql, params![id, after, page.fetch_limit()]).await?;
-        let entries =
-            rows.iter().map(|row| item(row).map(|(ordinal, item)| (ordinal.to_string(), item.into())));
+        let after = if page.after.is_empty() {
+            Ok(0)
+        } else {
+            page.after.parse()
+        };
+        let after: i64 = after.map_err(|_| {
+            ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
+        })?;
+        let sql = "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
+        let rows = self
+            .db()
+            .fetch(sql, params![id, after, page.fetch_limit()])
+            .await?;
+        let entries = rows
+            .iter()
+            .map(|row| item(row).map(|(ordinal, item)| (ordinal.to_string(), item.into())));
         Ok(page.page_of(entries.collect::<Result<_>>()?))
     }
 
@@ -140,16 +186,44 @@ impl Store {
     pub async fn plan_import(&self, id: Uuid, items: &[PlannedItem]) -> Result<()> {
         let mut tx = self.db().begin().await?;
         if !tx
-            .execute("UPDATE imports SET state = 'running' WHERE id = $1 AND state = 'listing'", params![id])
+            .execute(
+                "UPDATE imports SET state = 'running' WHERE id = $1 AND state = 'listing'",
+                params![id],
+            )
             .await?
         {
             return Ok(());
         }
-        for (ordinal, PlannedItem { namespace, tabular, outcome, reason }) in (1i64..).zip(items) {
-            let (kind, name) = tabular.as_ref().map(|(kind, name)| (kind.as_str(), name.as_str())).unzip();
-            let (outcome, reason) = (word(outcome)?, reason.as_deref().map(storable));
-            let values = params![id, ordinal, namespace.path(), kind, name, &outcome, reason.as_deref()];
-            tx.execute("INSERT INTO import_items VALUES ($1, $2, $3, $4, $5, $6, $7)", values).await?;
+        for (
+            ordinal,
+            PlannedItem {
+                namespace,
+                tabular,
+                outcome,
+                reason,
+            },
+        ) in (1i64..).zip(items)
+        {
+            let (kind, name) = tabular
+                .as_ref()
+                .map(|(kind, name)| (kind.as_str(), name.as_str()))
+                .unzip();
+            let outcome = word(outcome)?;
+            let reason = reason.as_deref().map(storable);
+            let values = params![
+                id,
+                ordinal,
+                namespace.path(),
+                kind,
+                name,
+                &outcome,
+                reason.as_deref()
+            ];
+            tx.execute(
+                "INSERT INTO import_items VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                values,
+            )
+            .await?;
         }
         tx.commit().await
     }
@@ -158,7 +232,12 @@ impl Store {
     pub async fn open_import_items(&self, id: Uuid, after: i64) -> Result<Vec<(i64, PlannedItem)>> {
         let sql = "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 AND outcome IN ('pending', 'releasing')
                    ORDER BY ordinal LIMIT 100";
-        self.db().fetch(sql, params![id, after]).await?.iter().map(item).collect()
+        self.db()
+            .fetch(sql, params![id, after])
+            .await?
+            .iter()
+            .map(item)
+            .collect()
     }
 
     pub async fn set_import_outcome(
@@ -168,15 +247,25 @@ impl Store {
         outcome: ImportOutcome,
         reason: Option<&str>,
     ) -> Result<()> {
-        let (mut tx, reason) = (self.db().begin().await?, reason.map(storable));
+        let mut tx = self.db().begin().await?;
+        let reason = reason.map(storable);
         let sql = "UPDATE import_items SET outcome = $3, reason = $4 WHERE import_id = $1 AND ordinal = $2";
-        tx.execute(sql, params![id, ordinal, &word(outcome)?, reason.as_deref()]).await?;
+        tx.execute(
+            sql,
+            params![id, ordinal, &word(outcome)?, reason.as_deref()],
+        )
+        .await?;
         tx.commit().await
     }
 
     pub async fn end_import(&self, id: Uuid, error: Option<&str>) -> Result<()> {
-        let state = word(if error.is_some() { ImportState::Failed } else { ImportState::Finished })?;
-        let (mut tx, error) = (self.db().begin().await?, error.map(storable));
+        let state = word(if error.is_some() {
+            ImportState::Failed
+        } else {
+            ImportState::Finished
+        })?;
+        let mut tx = self.db().begin().await?;
+        let error = error.map(storable);
         tx.execute(
             "UPDATE imports SET state = $2, error = $3 WHERE id = $1",
             params![id, &state, error.as_deref()],

@@ -55,17 +55,28 @@ const LONGEST_DUE: Sql = Sql {
 
 pub(super) async fn insert(tx: &mut Transaction, id: Uuid, task: &Task) -> DbResult<()> {
     let sql = "INSERT INTO jobs (id, task, due_ms, attempt) VALUES ($1, $2, (SELECT now_ms FROM clock), 0)";
-    tx.execute(sql, params![id, &to_json(task)?]).await.map(drop)
+    tx.execute(sql, params![id, &to_json(task)?])
+        .await
+        .map(drop)
 }
 
 /// Returns false if a worker has already taken the job.
 pub(super) async fn reschedule(tx: &mut Transaction, id: Uuid, due_ms: i64) -> DbResult<bool> {
-    tx.execute("UPDATE jobs SET due_ms = $2 WHERE id = $1 AND attempt = 0", params![id, due_ms]).await
+    tx.execute(
+        "UPDATE jobs SET due_ms = $2 WHERE id = $1 AND attempt = 0",
+        params![id, due_ms],
+    )
+    .await
 }
 
 /// Returns false if a worker has already taken the job.
 pub(super) async fn call_off(tx: &mut Transaction, id: Uuid) -> DbResult<bool> {
-    let was_waiting = tx.execute("DELETE FROM jobs WHERE id = $1 AND attempt = 0", params![id]).await?;
+    let was_waiting = tx
+        .execute(
+            "DELETE FROM jobs WHERE id = $1 AND attempt = 0",
+            params![id],
+        )
+        .await?;
     if was_waiting {
         claims::release(tx, id).await?;
     }
@@ -81,16 +92,32 @@ impl Store {
     /// Takes the job of one of these kinds that has been due the longest. Every process takes recoveries, since they are
     /// run while all other work is switched off.
     pub async fn take_job(&self, kinds: &[JobKind], lease: Duration) -> Result<Option<Job>> {
-        let tags: Vec<_> = kinds.iter().copied().filter_map(Task::tag_for).chain(["recover"]).collect();
+        let tags: Vec<_> = kinds
+            .iter()
+            .copied()
+            .filter_map(Task::tag_for)
+            .chain(["recover"])
+            .collect();
         let tags = to_json(&tags)?;
-        while let Some(due) = self.db().fetch_optional(LONGEST_DUE, params![&tags]).await? {
+        while let Some(due) = self
+            .db()
+            .fetch_optional(LONGEST_DUE, params![&tags])
+            .await?
+        {
             let (id, attempt): (Uuid, i64) = (due.get("id")?, due.get("attempt")?);
             let mut tx = self.db().begin().await?;
             let sql = "UPDATE jobs SET attempt = attempt + 1, due_ms = (SELECT now_ms FROM clock) + $3
                        WHERE id = $1 AND attempt = $2 AND due_ms <= (SELECT now_ms FROM clock) RETURNING task";
-            if let Some(row) = tx.fetch_optional(sql, params![id, attempt, millis(lease)]).await? {
+            if let Some(row) = tx
+                .fetch_optional(sql, params![id, attempt, millis(lease)])
+                .await?
+            {
                 tx.commit().await?;
-                return Ok(Some(Job { id, attempt: attempt + 1, task: row.json("task")? }));
+                return Ok(Some(Job {
+                    id,
+                    attempt: attempt + 1,
+                    task: row.json("task")?,
+                }));
             }
         }
         Ok(None)
@@ -102,14 +129,21 @@ impl Store {
         let mut tx = self.db().begin().await?;
         let sql = "UPDATE jobs SET due_ms = (SELECT now_ms FROM clock) + $3, last_error = $4
                    WHERE id = $1 AND attempt = $2";
-        let held = tx.execute(sql, params![job.id, job.attempt, millis(delay), error]).await?;
+        let held = tx
+            .execute(sql, params![job.id, job.attempt, millis(delay), error])
+            .await?;
         tx.commit().await?;
         Ok(held)
     }
 
     pub async fn finish_job(&self, job: &Job) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        if tx.execute("DELETE FROM jobs WHERE id = $1 AND attempt = $2", params![job.id, job.attempt]).await?
+        if tx
+            .execute(
+                "DELETE FROM jobs WHERE id = $1 AND attempt = $2",
+                params![job.id, job.attempt],
+            )
+            .await?
         {
             claims::release(&mut tx, job.id).await?;
         }

@@ -32,7 +32,8 @@ impl StoreLedger {
 
     /// Without the request's audit record, which [`Ledger::record`] writes.
     async fn begin_on(&self, namespace: &Namespace) -> Result<(Transaction, Uuid)> {
-        let (mut tx, object) = (self.store.db().begin().await?, self.namespace(namespace));
+        let mut tx = self.store.db().begin().await?;
+        let object = self.namespace(namespace);
         shadows::ensure(&mut tx, &object).await?;
         Ok((tx, object.id()))
     }
@@ -42,7 +43,10 @@ impl StoreLedger {
 impl Ledger for StoreLedger {
     async fn announce(&self) -> Result<Announcement> {
         let id = Uuid::now_v7();
-        self.store.announce_upstream_change(id).await.map(|()| Announcement(id))
+        self.store
+            .announce_upstream_change(id)
+            .await
+            .map(|()| Announcement(id))
     }
 
     async fn withdraw(&self, Announcement(id): Announcement) -> Result<()> {
@@ -65,7 +69,9 @@ impl Ledger for StoreLedger {
         }
         match change {
             Change::Content => {}
-            Change::NamespaceCreated(name) => shadows::forget(&mut tx, &self.namespace(name)).await?,
+            Change::NamespaceCreated(name) => {
+                shadows::forget(&mut tx, &self.namespace(name)).await?
+            }
             Change::NamespaceDropped(name) => {
                 let object = self.namespace(name);
                 shadows::forget(&mut tx, &object).await?;
@@ -77,17 +83,26 @@ impl Ledger for StoreLedger {
                 }
             }
             Change::Renamed { kind, from, to } => {
-                shadows::rename(&mut tx, &self.tabular(kind, from), &self.tabular(kind, to)).await?;
+                shadows::rename(&mut tx, &self.tabular(kind, from), &self.tabular(kind, to))
+                    .await?;
             }
         }
         tx.commit().await
     }
 
     async fn namespace_properties(&self, namespace: &Namespace) -> Result<StringMap> {
-        Ok(self.store.namespace_properties(self.namespace(namespace).id()).await?.unwrap_or_default())
+        Ok(self
+            .store
+            .namespace_properties(self.namespace(namespace).id())
+            .await?
+            .unwrap_or_default())
     }
 
-    async fn set_namespace_properties(&self, namespace: &Namespace, properties: &StringMap) -> Result<()> {
+    async fn set_namespace_properties(
+        &self,
+        namespace: &Namespace,
+        properties: &StringMap,
+    ) -> Result<()> {
         let (mut tx, id) = self.begin_on(namespace).await?;
         namespaces::write_properties(&mut tx, id, properties).await?;
         tx.commit().await
@@ -112,7 +127,12 @@ impl Ledger for StoreLedger {
         self.custodian.clone()
     }
 
-    async fn record_purge(&self, name: &TableName, order: &PurgeOrder, remains: Remains) -> Result<()> {
+    async fn record_purge(
+        &self,
+        name: &TableName,
+        order: &PurgeOrder,
+        remains: Remains,
+    ) -> Result<()> {
         let mut tx = self.store.db().begin().await?;
         Purge::new(&self.catalog, name, order, Purged::Remains(remains))
             .insert(&mut tx, Uuid::now_v7())
@@ -132,8 +152,11 @@ impl Store {
     /// Whether a location is that of such a table or lies inside it, and does not just have some below it.
     pub async fn is_inside_claim(&self, location: &Location) -> Result<bool> {
         let key = format!("{}/", location.as_str());
-        let sql = "SELECT prefix FROM location_claims WHERE prefix <= $1 ORDER BY prefix DESC LIMIT 1";
-        let Some(row) = self.db().fetch_optional(sql, params![&key]).await? else { return Ok(false) };
+        let sql =
+            "SELECT prefix FROM location_claims WHERE prefix <= $1 ORDER BY prefix DESC LIMIT 1";
+        let Some(row) = self.db().fetch_optional(sql, params![&key]).await? else {
+            return Ok(false);
+        };
         Ok(key.starts_with(row.get::<&str>("prefix")?))
     }
 }

@@ -7,7 +7,8 @@
 //! them a second time, with other changes. So each has the start time of the database server added to it.
 
 use nunatak_catalog::{
-    ContentHash, Entry, ErrorKind, Fingerprint, Kind, Name, Namespace, Pointer, Result, TableName, fold,
+    ContentHash, Entry, ErrorKind, Fingerprint, Kind, Name, Namespace, Pointer, Result, TableName,
+    fold,
 };
 use nunatak_storage::Location;
 use serde::Serialize;
@@ -80,7 +81,10 @@ const LOOKUP: Sql = Sql {
         "SELECT * FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY AS items (item, position)",
         probe
     ),
-    sqlite: lookup!("SELECT value AS item, key AS position FROM json_each($1)", join),
+    sqlite: lookup!(
+        "SELECT value AS item, key AS position FROM json_each($1)",
+        join
+    ),
 };
 
 /// Catalog, namespace, folded namespace, name, folded name. An empty part matches nothing.
@@ -93,15 +97,29 @@ impl Lookup {
     }
 
     pub fn catalog(catalog: &Name) -> Self {
-        Self(catalog.as_str().to_owned(), String::new(), String::new(), String::new(), String::new())
+        Self(
+            catalog.as_str().to_owned(),
+            String::new(),
+            String::new(),
+            String::new(),
+            String::new(),
+        )
     }
 
     pub fn namespace(catalog: &Name, namespace: &Namespace) -> Self {
-        Self { 1: namespace.path().to_owned(), 2: fold(namespace.path()), ..Self::catalog(catalog) }
+        Self {
+            1: namespace.path().to_owned(),
+            2: fold(namespace.path()),
+            ..Self::catalog(catalog)
+        }
     }
 
     pub fn tabular(catalog: &Name, TableName { namespace, name }: &TableName) -> Self {
-        Self { 3: name.as_str().to_owned(), 4: fold(name.as_str()), ..Self::namespace(catalog, namespace) }
+        Self {
+            3: name.as_str().to_owned(),
+            4: fold(name.as_str()),
+            ..Self::namespace(catalog, namespace)
+        }
     }
 }
 
@@ -141,7 +159,12 @@ impl Store {
     pub async fn look_up(&self, lookup: Lookup) -> Result<Found> {
         let stopped = || ErrorKind::Unavailable.with("The server is shutting down");
         let (reply, answer) = oneshot::channel();
-        self.shared.lookups.0.send((lookup, reply)).await.map_err(|_| stopped())?;
+        self.shared
+            .lookups
+            .0
+            .send((lookup, reply))
+            .await
+            .map_err(|_| stopped())?;
         answer.await.map_err(|_| stopped())?
     }
 }
@@ -160,8 +183,9 @@ impl Batcher {
                 let rows: Result<Vec<Row>> = fetch(&db, &lookups).await.map_err(Into::into);
                 for (position, reply) in replies.into_iter().enumerate() {
                     let answer = rows.as_ref().map_err(Clone::clone).and_then(|rows| {
-                        let row =
-                            rows.get(position).ok_or_else(|| DbError::corrupt("access_epoch", "no row"))?;
+                        let row = rows
+                            .get(position)
+                            .ok_or_else(|| DbError::corrupt("access_epoch", "no row"))?;
                         Ok(found(row)?)
                     });
                     // The request may have gone away, which is no concern here.
@@ -184,7 +208,10 @@ async fn fetch(db: &Database, lookups: &[Lookup]) -> DbResult<Vec<Row>> {
     let names = to_json(&lookups)?;
     for _ in 0..2 {
         let rows = db.fetch(LOOKUP, params![&names]).await?;
-        if !rows.first().map_or(Ok(false), |row| row.get("is_read_only"))? {
+        if !rows
+            .first()
+            .map_or(Ok(false), |row| row.get("is_read_only"))?
+        {
             return Ok(rows);
         }
         db.look_again();
@@ -193,27 +220,58 @@ async fn fetch(db: &Database, lookups: &[Lookup]) -> DbResult<Vec<Row>> {
 }
 
 fn found(row: &Row) -> DbResult<Found> {
-    let mut found = Found { epoch: row.get("access_epoch")?, catalog: None, namespace: None, tabular: None };
+    let mut found = Found {
+        epoch: row.get("access_epoch")?,
+        catalog: None,
+        namespace: None,
+        tabular: None,
+    };
     if let Some(id) = row.get("catalog_id")? {
         found.catalog = Some((id, row.get("catalog_version")?));
     }
     if let Some(id) = row.get("namespace_id")? {
-        found.namespace = Some(NamespaceRow { id, ancestors: ancestors(row)?, path: row.get("path")? });
+        found.namespace = Some(NamespaceRow {
+            id,
+            ancestors: ancestors(row)?,
+            path: row.get("path")?,
+        });
     }
     if let Some(id) = row.get("tabular_id")? {
         let hash = row.get::<&[u8]>("metadata_hash")?.try_into();
         let hash = ContentHash(hash.map_err(|error| DbError::corrupt("metadata_hash", error))?);
-        let pointer = Pointer { file: row.get("metadata_file")?, fingerprint: Fingerprint::Content(hash) };
-        let folders = row.get::<&str>("folders")?.lines().map(Location::parse).collect::<Result<_, _>>();
+        let pointer = Pointer {
+            file: row.get("metadata_file")?,
+            fingerprint: Fingerprint::Content(hash),
+        };
+        let folders = row
+            .get::<&str>("folders")?
+            .lines()
+            .map(Location::parse)
+            .collect::<Result<_, _>>();
         let folders = folders.map_err(|error| DbError::corrupt("folders", error))?;
-        let entry = Entry { kind: kind(row)?, pointer, folders };
-        found.tabular = Some(TabularRow { id, entry, origin: row.optional_json("origin")? });
+        let entry = Entry {
+            kind: kind(row)?,
+            pointer,
+            folders,
+        };
+        found.tabular = Some(TabularRow {
+            id,
+            entry,
+            origin: row.optional_json("origin")?,
+        });
     }
     Ok(found)
 }
 
 pub(super) fn ancestors(row: &Row) -> DbResult<Vec<Uuid>> {
-    Ok(row.get::<&[u8]>("ancestors")?.as_chunks().0.iter().copied().map(Uuid::from_bytes).collect())
+    Ok(row
+        .get::<&[u8]>("ancestors")?
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(Uuid::from_bytes)
+        .collect())
 }
 
 pub(super) fn kind(row: &Row) -> DbResult<Kind> {

@@ -1,7 +1,9 @@
 //! Each table's maintenance jobs: what was asked, how far it has got, and what became of it.
 
 use nunatak_api_spec::iceberg::TableIdentifier;
-use nunatak_api_spec::management::{MaintenanceJob, MaintenanceRequest, MaintenanceState, TableJob};
+use nunatak_api_spec::management::{
+    MaintenanceJob, MaintenanceRequest, MaintenanceState, TableJob,
+};
 use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, TableName, now_ms};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -24,7 +26,12 @@ pub struct Maintained {
 
 impl Maintained {
     pub fn new(catalog: Uuid, name: &TableName) -> Self {
-        Self { catalog, table: name.into(), table_uuid: None, delta_location: None }
+        Self {
+            catalog,
+            table: name.into(),
+            table_uuid: None,
+            delta_location: None,
+        }
     }
 }
 
@@ -58,7 +65,14 @@ fn job_of(row: &Row) -> DbResult<MaintenanceJob> {
     let job: MaintenanceJob = row.json("job")?;
     // A cancellation only closes the row, so that it cannot undo what the worker has just written.
     let is_cancelled = job.state == MaintenanceState::Running && !row.get::<bool>("is_open")?;
-    Ok(if is_cancelled { MaintenanceJob { state: MaintenanceState::Cancelled, ..job } } else { job })
+    Ok(if is_cancelled {
+        MaintenanceJob {
+            state: MaintenanceState::Cancelled,
+            ..job
+        }
+    } else {
+        job
+    })
 }
 
 impl Maintenance<'_> {
@@ -68,12 +82,24 @@ impl Maintenance<'_> {
         request: &MaintenanceRequest,
         requester: Requester<'_>,
     ) -> Result<MaintenanceJob> {
-        let (id, table, name) = (Uuid::now_v7(), self.table.id(), &TableName::try_from(&task.table)?);
+        let id = Uuid::now_v7();
+        let table = self.table.id();
+        let name = &TableName::try_from(&task.table)?;
         let (principal, policy) = match requester {
             Requester::Principal(principal) => (principal, None),
-            Requester::Policy { attachment: Attachment { principal, namespace, policy, .. }, .. } => {
-                (principal.as_str(), Some(format!("{namespace}.{}", policy.name)))
-            }
+            Requester::Policy {
+                attachment:
+                    Attachment {
+                        principal,
+                        namespace,
+                        policy,
+                        ..
+                    },
+                ..
+            } => (
+                principal.as_str(),
+                Some(format!("{namespace}.{}", policy.name)),
+            ),
         };
         let job = MaintenanceJob {
             id: id.to_string(),
@@ -88,17 +114,25 @@ impl Maintenance<'_> {
         };
         let mut tx = self.store.begin().await?;
         shadows::ensure(&mut tx, self.table).await?;
-        if let Requester::Policy { run, last_ms, limit, .. } = &requester
-            && !policy_runs::claim(&mut tx, (table, request.operation), run, *last_ms, *limit).await?
+        if let Requester::Policy {
+            run,
+            last_ms,
+            limit,
+            ..
+        } = &requester
+            && !policy_runs::claim(&mut tx, (table, request.operation), run, *last_ms, *limit)
+                .await?
         {
             return Err(Error::contended(name));
         }
-        let insert = "INSERT INTO maintenance VALUES ($1, $2, TRUE, $3, NULL) ON CONFLICT DO NOTHING";
-        let is_alone = tx.execute(insert, params![id, table, &to_json(&job)?]).await;
+        let insert =
+            "INSERT INTO maintenance VALUES ($1, $2, TRUE, $3, NULL) ON CONFLICT DO NOTHING";
+        let is_alone = tx
+            .execute(insert, params![id, table, &to_json(&job)?])
+            .await;
         if !is_alone.map_err(|error| error.reference_means(Error::no_such(Kind::Table, name)))? {
-            return Err(
-                ErrorKind::AlreadyExists.with(format!("Another maintenance job is running on {name}"))
-            );
+            return Err(ErrorKind::AlreadyExists
+                .with(format!("Another maintenance job is running on {name}")));
         }
         let trim = "DELETE FROM maintenance WHERE tabular_id = $1 AND NOT is_open AND id <=
                         (SELECT id FROM maintenance WHERE tabular_id = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
@@ -138,7 +172,8 @@ impl Maintenance<'_> {
     pub async fn cancel(&self, id: Uuid) -> Result<bool> {
         let mut tx = self.store.begin().await?;
         let sql = "UPDATE maintenance SET is_open = FALSE, intent = NULL WHERE id = $1 AND tabular_id = $2";
-        Ok(tx.execute(sql, params![id, self.table.id()]).await? && tx.commit().await.map(|()| true)?)
+        Ok(tx.execute(sql, params![id, self.table.id()]).await?
+            && tx.commit().await.map(|()| true)?)
     }
 }
 
@@ -153,7 +188,10 @@ impl Store {
                 namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
                 name: row.get("name")?,
             };
-            jobs.push(TableJob { table, job: job_of(&row)? });
+            jobs.push(TableJob {
+                table,
+                job: job_of(&row)?,
+            });
         }
         Ok(jobs)
     }
@@ -164,8 +202,13 @@ impl Store {
     /// `None` if it has ended, was cancelled, or has gone with its table.
     pub async fn open_maintenance(&self, id: Uuid) -> Result<Option<(MaintenanceJob, Intent)>> {
         let sql = "SELECT job, intent FROM maintenance WHERE id = $1 AND is_open";
-        let Some(row) = self.db().fetch_optional(sql, params![id]).await? else { return Ok(None) };
-        Ok(Some((row.json("job")?, row.optional_json("intent")?.unwrap_or_default())))
+        let Some(row) = self.db().fetch_optional(sql, params![id]).await? else {
+            return Ok(None);
+        };
+        Ok(Some((
+            row.json("job")?,
+            row.optional_json("intent")?.unwrap_or_default(),
+        )))
     }
 
     /// Returns false if it has been cancelled, and then keeps only its counts. Without an `intent`, the last one stands.
@@ -175,15 +218,25 @@ impl Store {
         job: &MaintenanceJob,
         intent: Option<&Intent>,
     ) -> Result<bool> {
-        let (goes_on, intent) = (job.state == MaintenanceState::Running, intent.map(to_json).transpose()?);
+        let goes_on = job.state == MaintenanceState::Running;
+        let intent = intent.map(to_json).transpose()?;
         let sql = "UPDATE maintenance SET job = $2, is_open = $3, intent = CASE WHEN $3 THEN COALESCE($4, intent) END
                    WHERE id = $1 AND is_open";
         let mut tx = self.db().begin().await?;
-        let was_open = tx.execute(sql, params![id, &to_json(job)?, goes_on, intent.as_deref()]).await?;
+        let was_open = tx
+            .execute(sql, params![id, &to_json(job)?, goes_on, intent.as_deref()])
+            .await?;
         if !was_open {
-            let cancelled = MaintenanceJob { state: MaintenanceState::Cancelled, error: None, ..job.clone() };
-            tx.execute("UPDATE maintenance SET job = $2 WHERE id = $1", params![id, &to_json(&cancelled)?])
-                .await?;
+            let cancelled = MaintenanceJob {
+                state: MaintenanceState::Cancelled,
+                error: None,
+                ..job.clone()
+            };
+            tx.execute(
+                "UPDATE maintenance SET job = $2 WHERE id = $1",
+                params![id, &to_json(&cancelled)?],
+            )
+            .await?;
         }
         tx.commit().await.map(|()| was_open)
     }

@@ -81,11 +81,13 @@ impl Pins {
 
     pub fn tabular(&self, name: &TableName) -> Result<Option<&TabularRow>> {
         let pin = self.tabulars.iter().find(|(pinned, _)| pinned == name);
-        pin.map(|(_, row)| row.as_ref()).ok_or_else(|| not_authorized(name))
+        pin.map(|(_, row)| row.as_ref())
+            .ok_or_else(|| not_authorized(name))
     }
 }
 
 fn not_authorized(name: &impl std::fmt::Display) -> Error {
-    ErrorKind::Internal
-        .with(format!("The operation reached for {name}, which it did not declare to the gate"))
+    ErrorKind::Internal.with(format!(
+        "The operation reached for {name}, which it did not declare to the gate"
+    ))
 }

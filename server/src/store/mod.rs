@@ -112,13 +112,21 @@ impl Store {
             job_added: Notify::new(),
             reservations: reservation::Limit::default(),
         };
-        Ok(Self { db: Arc::new(db), shared: Arc::new(shared), records: None, attempt: None })
+        Ok(Self {
+            db: Arc::new(db),
+            shared: Arc::new(shared),
+            records: None,
+            attempt: None,
+        })
     }
 
     /// A handle whose changes carry these audit records in their own transaction. A change that fails or
     /// is rolled back leaves no record, and one that is committed cannot be without.
     pub fn recording(&self, records: Vec<AuditRecord>) -> Self {
-        Self { records: Some(records.into()), ..self.clone() }
+        Self {
+            records: Some(records.into()),
+            ..self.clone()
+        }
     }
 
     /// A handle whose changes carry the key in their own transaction, and fail if another request has used it.
@@ -128,7 +136,10 @@ impl Store {
 
     /// A handle for work that no request waits for.
     pub fn for_background(&self) -> Self {
-        Self { db: Arc::new(self.db.for_background()), ..self.clone() }
+        Self {
+            db: Arc::new(self.db.for_background()),
+            ..self.clone()
+        }
     }
 
     pub async fn close(&self) {
@@ -141,7 +152,10 @@ impl Store {
 
     /// The time of the audit record, so that a catalog's own trail starts with its creation.
     fn time_of_change(&self) -> i64 {
-        self.records.as_deref().and_then(<[_]>::first).map_or_else(now_ms, |record| record.timestamp)
+        self.records
+            .as_deref()
+            .and_then(<[_]>::first)
+            .map_or_else(now_ms, |record| record.timestamp)
     }
 
     /// Deletes in small transactions, so that it never holds up a commit for long. `any` looks for a row before

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo, Page, PageRequest,
-    PropertyChanges, Result, TableName, check_location_property, folder_name,
+    Directory, Error, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo, Page,
+    PageRequest, PropertyChanges, Result, TableName, check_location_property, folder_name,
 };
 use uuid::Uuid;
 
@@ -25,9 +25,13 @@ pub(super) struct Folder {
 
 impl ManagedPointers {
     pub(super) async fn folder_of(&self, namespace: &NamespaceRow) -> Result<Folder> {
-        let enclosing: Vec<(Uuid, &str)> =
-            namespace.lineage().skip(1).zip(namespace.path.split(Namespace::SEPARATOR)).collect();
-        let (mut base, mut folders) = (self.catalog.definition.base_location()?.to_owned(), Vec::new());
+        let enclosing: Vec<(Uuid, &str)> = namespace
+            .lineage()
+            .skip(1)
+            .zip(namespace.path.split(Namespace::SEPARATOR))
+            .collect();
+        let mut base = self.catalog.definition.base_location()?.to_owned();
+        let mut folders = Vec::new();
         for (id, level) in enclosing {
             match self
                 .store
@@ -50,16 +54,28 @@ impl ManagedPointers {
 
 impl Store {
     pub(super) async fn namespace_properties(&self, id: Uuid) -> DbResult<Option<StringMap>> {
-        let row =
-            self.db().fetch_optional("SELECT properties FROM namespaces WHERE id = $1", params![id]).await?;
+        let row = self
+            .db()
+            .fetch_optional(
+                "SELECT properties FROM namespaces WHERE id = $1",
+                params![id],
+            )
+            .await?;
         row.map(|row| row.json("properties")).transpose()
     }
 }
 
-pub(super) async fn write_properties(tx: &mut Transaction, id: Uuid, properties: &StringMap) -> DbResult<()> {
-    tx.execute("UPDATE namespaces SET properties = $2 WHERE id = $1", params![id, &to_json(properties)?])
-        .await
-        .map(drop)
+pub(super) async fn write_properties(
+    tx: &mut Transaction,
+    id: Uuid,
+    properties: &StringMap,
+) -> DbResult<()> {
+    tx.execute(
+        "UPDATE namespaces SET properties = $2 WHERE id = $1",
+        params![id, &to_json(properties)?],
+    )
+    .await
+    .map(drop)
 }
 
 /// `None` if there is no such namespace.
@@ -70,16 +86,24 @@ pub(super) async fn change_properties(
 ) -> DbResult<Option<UpdateNamespacePropertiesResponse>> {
     // An update that changes nothing is how both databases read a row and lock it.
     let sql = "UPDATE namespaces SET properties = properties WHERE id = $1 RETURNING properties";
-    let Some(row) = tx.fetch_optional(sql, params![id]).await? else { return Ok(None) };
+    let Some(row) = tx.fetch_optional(sql, params![id]).await? else {
+        return Ok(None);
+    };
     let mut properties = row.json("properties")?;
     let outcome = changes.apply(&mut properties);
-    write_properties(tx, id, &properties).await.map(|()| Some(outcome))
+    write_properties(tx, id, &properties)
+        .await
+        .map(|()| Some(outcome))
 }
 
 /// A page as one row, which costs far less to send and decode than a row for each name. No name holds a newline.
 macro_rules! joined_names {
     ($page:literal) => {
-        concat!("SELECT string_agg(name, '\n' ORDER BY key) AS names FROM (", $page, ") AS page")
+        concat!(
+            "SELECT string_agg(name, '\n' ORDER BY key) AS names FROM (",
+            $page,
+            ") AS page"
+        )
     };
 }
 
@@ -90,10 +114,19 @@ impl ManagedPointers {
         page: &PageRequest,
         read: impl Fn(&str) -> Result<T>,
     ) -> Result<Page<T>> {
-        let names = row.as_ref().map(|row| row.get::<Option<&str>>("names")).transpose()?.flatten();
-        let Page { items, last_key } =
-            page.page_by(names.unwrap_or_default().lines().collect(), |name| self.catalog.key(name));
-        Ok(Page { items: items.into_iter().map(read).collect::<Result<_>>()?, last_key })
+        let names = row
+            .as_ref()
+            .map(|row| row.get::<Option<&str>>("names"))
+            .transpose()?
+            .flatten();
+        let Page { items, last_key } = page
+            .page_by(names.unwrap_or_default().lines().collect(), |name| {
+                self.catalog.key(name)
+            });
+        Ok(Page {
+            items: items.into_iter().map(read).collect::<Result<_>>()?,
+            last_key,
+        })
     }
 }
 
@@ -120,35 +153,62 @@ impl Directory for ManagedPointers {
                 self.catalog.id,
             ),
         };
-        let row =
-            self.store.db().fetch_optional(sql, params![container, &page.after, page.fetch_limit()]).await?;
+        let row = self
+            .store
+            .db()
+            .fetch_optional(sql, params![container, &page.after, page.fetch_limit()])
+            .await?;
         self.page_from(row, page, Namespace::from_path)
     }
 
-    async fn create_namespace(&self, namespace: &Namespace, properties: StringMap) -> Result<NamespaceInfo> {
+    async fn create_namespace(
+        &self,
+        namespace: &Namespace,
+        properties: StringMap,
+    ) -> Result<NamespaceInfo> {
         check_location_property(self.storage(), &properties)?;
         let parent_name = namespace.parent();
-        let parent = parent_name.as_ref().map(|parent| self.pins.namespace(parent)).transpose()?;
+        let parent = parent_name
+            .as_ref()
+            .map(|parent| self.pins.namespace(parent))
+            .transpose()?;
         let (ancestors, path): (Vec<Uuid>, _) = match parent {
             Some(parent) => {
-                let path = format!("{}{}{}", parent.path, Namespace::SEPARATOR, namespace.last_level());
+                let path = format!(
+                    "{}{}{}",
+                    parent.path,
+                    Namespace::SEPARATOR,
+                    namespace.last_level()
+                );
                 (parent.lineage().collect(), path)
             }
             None => (vec![self.catalog.id], namespace.path().to_owned()),
         };
         let name = Namespace::from_path(&path)?;
         let ancestors: Vec<u8> = ancestors.into_iter().flat_map(Uuid::into_bytes).collect();
-        let (key, json) = (self.catalog.key(&path), to_json(&properties)?);
+        let key = self.catalog.key(&path);
+        let json = to_json(&properties)?;
 
         let mut tx = self.store.begin().await?;
         let sql = "INSERT INTO namespaces (id, catalog_id, parent_id, ancestors, path, path_key, properties)
                    VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
         let parent_id = parent.map(|parent| parent.id);
-        let values = params![Uuid::now_v7(), self.catalog.id, parent_id, &ancestors[..], &path, &key, &json];
-        let created = tx.execute(sql, values).await.map_err(|error| match &parent_name {
-            Some(parent) => error.reference_means(Error::no_such_namespace(parent)),
-            None => error.into(),
-        })?;
+        let values = params![
+            Uuid::now_v7(),
+            self.catalog.id,
+            parent_id,
+            &ancestors[..],
+            &path,
+            &key,
+            &json
+        ];
+        let created = tx
+            .execute(sql, values)
+            .await
+            .map_err(|error| match &parent_name {
+                Some(parent) => error.reference_means(Error::no_such_namespace(parent)),
+                None => error.into(),
+            })?;
         if !created {
             return Err(Error::namespace_taken(namespace));
         }
@@ -167,7 +227,10 @@ impl Directory for ManagedPointers {
         if !properties.contains_key(LOCATION) {
             properties.insert(LOCATION.into(), self.folder_of(pinned).await?.path);
         }
-        Ok(NamespaceInfo { name: Namespace::from_path(&pinned.path)?, properties })
+        Ok(NamespaceInfo {
+            name: Namespace::from_path(&pinned.path)?,
+            properties,
+        })
     }
 
     async fn update_namespace(
@@ -190,8 +253,10 @@ impl Directory for ManagedPointers {
         let mut tx = self.store.begin().await?;
         access::raise_epoch_if_granted(&mut tx, id).await?;
         protection::check(&mut tx, row, None, &format!("drop {namespace}")).await?;
-        let deleted =
-            tx.execute("DELETE FROM namespaces WHERE id = $1", params![id]).await.map_err(|error| {
+        let deleted = tx
+            .execute("DELETE FROM namespaces WHERE id = $1", params![id])
+            .await
+            .map_err(|error| {
                 error.reference_means(Error::namespace_not_empty(
                     namespace,
                     "tables, views, policies or namespaces",
@@ -203,7 +268,12 @@ impl Directory for ManagedPointers {
         tx.commit().await
     }
 
-    async fn list(&self, kind: Kind, namespace: &Namespace, page: &PageRequest) -> Result<Page<Name>> {
+    async fn list(
+        &self,
+        kind: Kind,
+        namespace: &Namespace,
+        page: &PageRequest,
+    ) -> Result<Page<Name>> {
         let sql = joined_names!(
             "SELECT name_key AS key, name FROM tabulars
                    WHERE namespace_id = $1 AND kind = $2 AND name_key > $3 ORDER BY name_key LIMIT $4"
@@ -212,7 +282,10 @@ impl Directory for ManagedPointers {
         let row = self
             .store
             .db()
-            .fetch_optional(sql, params![id, kind.as_str(), &page.after, page.fetch_limit()])
+            .fetch_optional(
+                sql,
+                params![id, kind.as_str(), &page.after, page.fetch_limit()],
+            )
             .await?;
         self.page_from(row, page, |name| Name::new(name))
     }
@@ -222,25 +295,53 @@ impl Directory for ManagedPointers {
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
-        let id = self.pins.tabular(from)?.ok_or_else(|| Error::no_such(kind, from))?.id;
-        self.origin_of(from).map_or(Ok(()), |origin| origin.check_name_is_free_to_go(from))?;
+        let id = self
+            .pins
+            .tabular(from)?
+            .ok_or_else(|| Error::no_such(kind, from))?
+            .id;
+        self.origin_of(from)
+            .map_or(Ok(()), |origin| origin.check_name_is_free_to_go(from))?;
         if from == to {
             return Err(Error::rename_target_taken(from, to, kind));
         }
-        let (source, target) = (self.pins.namespace(&from.namespace)?, self.pins.namespace(&to.namespace)?);
-        let (old_key, new_key) = (self.catalog.key(from.name.as_str()), self.catalog.key(to.name.as_str()));
+        let source = self.pins.namespace(&from.namespace)?;
+        let target = self.pins.namespace(&to.namespace)?;
+        let old_key = self.catalog.key(from.name.as_str());
+        let new_key = self.catalog.key(to.name.as_str());
 
         let mut tx = self.store.begin().await?;
         protection::check_move(&mut tx, source, target, from).await?;
         let sql = "UPDATE tabulars SET namespace_id = $4, name_key = $5, name = $6
                    WHERE id = $1 AND namespace_id = $2 AND name_key = $3";
-        match tx.execute(sql, params![id, source.id, &old_key, target.id, &new_key, to.name.as_str()]).await {
+        match tx
+            .execute(
+                sql,
+                params![
+                    id,
+                    source.id,
+                    &old_key,
+                    target.id,
+                    &new_key,
+                    to.name.as_str()
+                ],
+            )
+            .await
+        {
             Ok(true) => tx.commit().await,
             Ok(false) => Err(Error::no_such(kind, from)),
             Err(error) if error.is_duplicate() => {
                 drop(tx);
-                let holder = self.store.look_up(Lookup::tabular(&self.catalog.name, to)).await?.tabular;
-                Err(Error::rename_target_taken(from, to, holder.map_or(kind, |holder| holder.entry.kind)))
+                let holder = self
+                    .store
+                    .look_up(Lookup::tabular(&self.catalog.name, to))
+                    .await?
+                    .tabular;
+                Err(Error::rename_target_taken(
+                    from,
+                    to,
+                    holder.map_or(kind, |holder| holder.entry.kind),
+                ))
             }
             Err(error) => Err(error.reference_means(Error::no_such_namespace(&to.namespace))),
         }

@@ -60,20 +60,24 @@ pub enum OpenError {
     Newer(i64),
     #[error("cannot migrate the database: {0}")]
     Migrate(MigrateError),
-    #[error("cannot use the database file {path} (NUNATAK_DATA_DIR or NUNATAK_DATABASE_URL): {cause}")]
+    #[error(
+        "cannot use the database file {path} (NUNATAK_DATA_DIR or NUNATAK_DATABASE_URL): {cause}"
+    )]
     File { path: String, cause: std::io::Error },
 }
 
 impl OpenError {
     /// Whether PostgreSQL is not there or not ready, which time may mend. A wrong password is not like that.
     pub fn is_outage(&self) -> bool {
-        let (Self::Connect(error) | Self::Migrate(MigrateError::Execute(error))) = self else { return false };
+        let (Self::Connect(error) | Self::Migrate(MigrateError::Execute(error))) = self else {
+            return false;
+        };
         match error {
             sqlx::Error::Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
             // Starting or stopping, or out of connections.
-            sqlx::Error::Database(error) => {
-                error.code().is_some_and(|code| code.starts_with("57P") || code == "53300")
-            }
+            sqlx::Error::Database(error) => error
+                .code()
+                .is_some_and(|code| code.starts_with("57P") || code == "53300"),
             _ => false,
         }
     }
@@ -98,7 +102,13 @@ pub(super) async fn open(url: &DatabaseUrl) -> Result<Pools, OpenError> {
 
 fn migrator(dialect: fn(Sql) -> &'static str) -> Migrator {
     let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
-        Migration::new(version, (*name).into(), MigrationType::Simple, dialect(*sql).into_sql_str(), false)
+        Migration::new(
+            version,
+            (*name).into(),
+            MigrationType::Simple,
+            dialect(*sql).into_sql_str(),
+            false,
+        )
     });
     Migrator::with_migrations(migrations.collect())
 }
@@ -111,7 +121,11 @@ async fn open_postgres(url: &str) -> Result<Pools, OpenError> {
     migrator(|sql| sql.postgres).run(&mut connection).await?;
     connection.close().await?;
     Ok(Pools::Postgres {
-        general: Pool::new(Arc::clone(&primary), POSTGRES_CONNECTIONS - 1, WAIT_FOR_STATEMENT),
+        general: Pool::new(
+            Arc::clone(&primary),
+            POSTGRES_CONNECTIONS - 1,
+            WAIT_FOR_STATEMENT,
+        ),
         lookups: Pool::new(primary, 1, WAIT_FOR_LOOKUP),
     })
 }
@@ -124,7 +138,10 @@ async fn open_sqlite(path: &Path) -> Result<Pools, OpenError> {
         .busy_timeout(WAIT_FOR_CONNECTION)
         .disable_statement_logging();
     // sqlx has no migration lock for SQLite. A file beside the database serves as one.
-    let unusable = |cause| OpenError::File { path: path.display().to_string(), cause };
+    let unusable = |cause| OpenError::File {
+        path: path.display().to_string(),
+        cause,
+    };
     let _lock = data_dir::lock_file(&path.with_added_extension("lock")).map_err(unusable)?;
     if !path.exists() {
         // It will hold the hashes of secrets, and SQLite would create it readable to all.
@@ -132,7 +149,11 @@ async fn open_sqlite(path: &Path) -> Result<Pools, OpenError> {
     }
     let writer = sqlite_pool(options.clone().journal_mode(SqliteJournalMode::Wal), 1);
     migrator(|sql| sql.sqlite).run(&writer).await?;
-    Ok(Pools::Sqlite { readers: sqlite_pool(options.read_only(true), SQLITE_READERS), writer, _keeper: None })
+    Ok(Pools::Sqlite {
+        readers: sqlite_pool(options.read_only(true), SQLITE_READERS),
+        writer,
+        _keeper: None,
+    })
 }
 
 async fn open_memory() -> Result<Pools, OpenError> {
@@ -140,7 +161,11 @@ async fn open_memory() -> Result<Pools, OpenError> {
     let keeper = Arc::new(options.connect().await?.into());
     let pool = sqlite_pool(options, 1);
     migrator(|sql| sql.sqlite).run(&pool).await?;
-    Ok(Pools::Sqlite { readers: pool.clone(), writer: pool, _keeper: Some(keeper) })
+    Ok(Pools::Sqlite {
+        readers: pool.clone(),
+        writer: pool,
+        _keeper: Some(keeper),
+    })
 }
 
 fn sqlite_pool(options: SqliteConnectOptions, connections: u32) -> SqlitePool {

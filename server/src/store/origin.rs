@@ -27,39 +27,59 @@ pub struct Origin {
 impl Origin {
     /// Where a route that leads here goes on to. While the source has the say, this copy may be out of date.
     pub fn detour(&self) -> Option<Name> {
-        Name::new(&self.catalog).ok().filter(|_| self.read_only && !self.is_leaving)
+        Name::new(&self.catalog)
+            .ok()
+            .filter(|_| self.read_only && !self.is_leaving)
     }
 
     fn until(&self) -> String {
-        format!("until catalog {} has let go of it; finish the import with a release", self.catalog)
+        format!(
+            "until catalog {} has let go of it; finish the import with a release",
+            self.catalog
+        )
     }
 
     /// While the source has the say on a table, a drop or a rename in only one of the two would strand it.
     pub fn check_name_is_free_to_go(&self, name: &TableName) -> Result<()> {
-        match self.read_only {
-            true => Err(ErrorKind::Forbidden.with(format!("{name} has to keep its name {}", self.until()))),
-            false => Ok(()),
+        if self.read_only {
+            Err(ErrorKind::Forbidden.with(format!("{name} has to keep its name {}", self.until())))
+        } else {
+            Ok(())
         }
     }
 
-    pub(super) fn check_commit(&self, name: &TableName, previous: &Document, next: &Document) -> Result<()> {
+    pub(super) fn check_commit(
+        &self,
+        name: &TableName,
+        previous: &Document,
+        next: &Document,
+    ) -> Result<()> {
         let until = self.until();
         if self.read_only {
             // Clients retry a conflict, which carries them over a short move.
             return Err(ErrorKind::CommitFailed.with(format!("{name} is read-only {until}")));
         }
         // Some clients delete the metadata files that leave the log, whatever the server does.
-        let is_logged = |document: &Document| document.previous_files().any(|file| file == self.file);
+        let is_logged =
+            |document: &Document| document.previous_files().any(|file| file == self.file);
         if delete_after_commit(next.properties()) && is_logged(previous) && !is_logged(next) {
-            return Err(
-                ErrorKind::Forbidden.with(format!("{name} has to turn off {DELETE_AFTER_COMMIT} {until}"))
-            );
+            return Err(ErrorKind::Forbidden.with(format!(
+                "{name} has to turn off {DELETE_AFTER_COMMIT} {until}"
+            )));
         }
         // An engine that expires snapshots deletes their files, but only once this commit has succeeded.
         if let (Document::Table(previous), Document::Table(next)) = (previous, next) {
-            let kept: HashSet<_> = next.snapshots().map(|snapshot| snapshot.snapshot_id).collect();
-            if previous.snapshots().any(|snapshot| !kept.contains(&snapshot.snapshot_id)) {
-                return Err(ErrorKind::Forbidden.with(format!("{name} keeps all its snapshots {until}")));
+            let kept: HashSet<_> = next
+                .snapshots()
+                .map(|snapshot| snapshot.snapshot_id)
+                .collect();
+            if previous
+                .snapshots()
+                .any(|snapshot| !kept.contains(&snapshot.snapshot_id))
+            {
+                return Err(
+                    ErrorKind::Forbidden.with(format!("{name} keeps all its snapshots {until}"))
+                );
             }
         }
         Ok(())
@@ -73,11 +93,18 @@ pub struct SharedTable {
     pub origin: Origin,
 }
 
-pub(super) async fn write(tx: &mut Transaction, tabular: Uuid, origin: Option<&Origin>) -> DbResult<()> {
+pub(super) async fn write(
+    tx: &mut Transaction,
+    tabular: Uuid,
+    origin: Option<&Origin>,
+) -> DbResult<()> {
     let json = origin.map(to_json).transpose()?;
-    tx.execute("UPDATE tabulars SET origin = $2 WHERE id = $1", params![tabular, json.as_deref()])
-        .await
-        .map(drop)
+    tx.execute(
+        "UPDATE tabulars SET origin = $2 WHERE id = $1",
+        params![tabular, json.as_deref()],
+    )
+    .await
+    .map(drop)
 }
 
 impl Store {
@@ -95,8 +122,8 @@ impl Store {
         for row in self.db().fetch(sql, params![]).await? {
             let origin: Origin = row.json("origin")?;
             if origin.catalog == source {
-                let name =
-                    Namespace::from_path(row.get("path")?)?.table(Name::new(row.get::<&str>("name")?)?);
+                let name = Namespace::from_path(row.get("path")?)?
+                    .table(Name::new(row.get::<&str>("name")?)?);
                 shared.push(SharedTable {
                     catalog: row.get("catalog_id")?,
                     kind: lookup::kind(&row)?,
@@ -115,8 +142,13 @@ impl Store {
         namespace: &NamespaceRow,
         name: &TableName,
     ) -> Result<()> {
-        protection::check(&mut self.db().begin().await?, namespace, Some(row.id), &format!("release {name}"))
-            .await
+        protection::check(
+            &mut self.db().begin().await?,
+            namespace,
+            Some(row.id),
+            &format!("release {name}"),
+        )
+        .await
     }
 
     /// Hands a table, with its locations, from one of our own catalogs to another. Its grants and policies were the first one's.
@@ -128,17 +160,36 @@ impl Store {
     ) -> Result<()> {
         let mut tx = self.begin().await?;
         access::raise_epoch_if_granted(&mut tx, row.id).await?;
-        tx.execute("UPDATE tabulars SET kind = kind WHERE id = $1", params![row.id]).await?;
+        tx.execute(
+            "UPDATE tabulars SET kind = kind WHERE id = $1",
+            params![row.id],
+        )
+        .await?;
         protection::check(&mut tx, from, Some(row.id), &format!("release {name}")).await?;
-        tx.execute("DELETE FROM grants WHERE tabular_id = $1", params![row.id]).await?;
-        tx.execute("DELETE FROM policy_attachments WHERE tabular_id = $1", params![row.id]).await?;
+        tx.execute("DELETE FROM grants WHERE tabular_id = $1", params![row.id])
+            .await?;
+        tx.execute(
+            "DELETE FROM policy_attachments WHERE tabular_id = $1",
+            params![row.id],
+        )
+        .await?;
         let sql = "UPDATE tabulars SET namespace_id = $3, name_key = $4, name = $5 WHERE id = $1 AND namespace_id = $2";
-        match tx
-            .execute(sql, params![row.id, from.id, to, &target.key(name.name.as_str()), &name.name])
+        if tx
+            .execute(
+                sql,
+                params![
+                    row.id,
+                    from.id,
+                    to,
+                    &target.key(name.name.as_str()),
+                    &name.name
+                ],
+            )
             .await?
         {
-            true => tx.commit().await,
-            false => Err(Error::contended(name)),
+            tx.commit().await
+        } else {
+            Err(Error::contended(name))
         }
     }
 }

@@ -21,17 +21,25 @@ const PURGE_POLL: Duration = Duration::from_millis(20);
 
 impl ManagedPointers {
     fn base(&self) -> Result<Location> {
-        Ok(self.storage().resolve(&Location::parse(self.catalog.definition.base_location()?)?)?)
+        Ok(self
+            .storage()
+            .resolve(&Location::parse(self.catalog.definition.base_location()?)?)?)
     }
 
     pub(super) async fn make_up_folder(&self, name: &TableName) -> Result<String> {
-        let Folder { base, path } = self.folder_of(self.pins.namespace(&name.namespace)?).await?;
+        let Folder { base, path } = self
+            .folder_of(self.pins.namespace(&name.namespace)?)
+            .await?;
         let real = |folder: &str| self.storage().resolve(&Location::parse(folder)?);
         let own_folder = managed_folder_name(name.name.as_str());
         let nested = format!("{path}/{own_folder}");
         // Some table may have asked for the namespace's folder as its own location.
         let is_blocked = self.store.occupancy(&real(&nested)?, None).await? == Occupancy::Taken;
-        let folder = if is_blocked { format!("{base}/{own_folder}") } else { nested };
+        let folder = if is_blocked {
+            format!("{base}/{own_folder}")
+        } else {
+            nested
+        };
         // A namespace's location is a user's choice, and can be any table's folder.
         if real(&base)? == self.base()? {
             *self.made_up.lock().await = Some(real(&folder)?);
@@ -52,10 +60,16 @@ impl ManagedPointers {
         Ok(())
     }
 
-    async fn make_room_at(&self, name: &TableName, location: &Location, inquiry: Inquiry) -> Result<()> {
+    async fn make_room_at(
+        &self,
+        name: &TableName,
+        location: &Location,
+        inquiry: Inquiry,
+    ) -> Result<()> {
         if location.contains(&self.base()?) {
-            let message =
-                format!("Location {location} would take in the whole catalog; use a folder inside it");
+            let message = format!(
+                "Location {location} would take in the whole catalog; use a folder inside it"
+            );
             return Err(ErrorKind::Forbidden.with(message));
         }
         let owner = self.pins.tabular(name)?.map(|row| row.id);
@@ -70,12 +84,14 @@ impl ManagedPointers {
             match occupancy {
                 Occupancy::Free | Occupancy::Own => return Ok(()),
                 Occupancy::Taken => return Err(Error::location_taken(location)),
-                Occupancy::BeingPurged(job) if self.take_over_from_held(job, name, location).await? => {}
+                Occupancy::BeingPurged(job)
+                    if self.take_over_from_held(job, name, location).await? => {}
                 Occupancy::BeingPurged(_) if Instant::now() < patience => {
                     tokio::time::sleep(PURGE_POLL).await
                 }
                 Occupancy::BeingPurged(_) => {
-                    let message = format!("Location {location} is still being purged; try again later");
+                    let message =
+                        format!("Location {location} is still being purged; try again later");
                     return Err(ErrorKind::CommitFailed.with(message));
                 }
             }
@@ -102,15 +118,24 @@ impl ManagedPointers {
         {
             return Ok(false);
         }
-        self.custodian.has_external_table_in(std::slice::from_ref(location), inquiry).await
+        self.custodian
+            .has_external_table_in(std::slice::from_ref(location), inquiry)
+            .await
     }
 
     /// Engines drop a table and create the next in the same folder. Within one namespace that calls off a purge which
     /// is still waiting, and both tables' files stay. It cannot wait for the new table's commit, since a staged table's
     /// files are written before that. Returns false if the purge is no longer waiting.
-    async fn take_over_from_held(&self, job: Uuid, name: &TableName, location: &Location) -> Result<bool> {
+    async fn take_over_from_held(
+        &self,
+        job: Uuid,
+        name: &TableName,
+        location: &Location,
+    ) -> Result<bool> {
         let sql = "SELECT catalog_id, path_key, name FROM dropped WHERE id = $1 AND expires_ms > (SELECT now_ms FROM clock)";
-        let Some(held) = self.store.db().fetch_optional(sql, params![job]).await? else { return Ok(false) };
+        let Some(held) = self.store.db().fetch_optional(sql, params![job]).await? else {
+            return Ok(false);
+        };
         let is_successor = self.pins.tabular(name)?.is_none()
             && held.get::<Uuid>("catalog_id")? == self.catalog.id
             && held.get::<&str>("path_key")? == self.catalog.key(name.namespace.path());
@@ -128,6 +153,8 @@ impl ManagedPointers {
             target: Some(audit::tabular_target(&dropped, None)),
             ..request.clone()
         });
-        self.store.call_off_purge(&self.custodian, job, record).await
+        self.store
+            .call_off_purge(&self.custodian, job, record)
+            .await
     }
 }

@@ -23,21 +23,35 @@ pub enum StoredPlan {
 
 impl<'a> Plans<'a> {
     pub fn new(store: &'a Store, table: &Securable, owner: &str) -> Self {
-        Self { store, holder: derived_id(table.id(), owner) }
+        Self {
+            store,
+            holder: derived_id(table.id(), owner),
+        }
     }
 
     pub async fn add(&self, scan: &PinnedScan, lifetime: Duration) -> Result<Uuid> {
         let id = Uuid::now_v7();
         let mut tx = self.store.db().begin().await?;
         let sql = "INSERT INTO scan_plans VALUES ($1, $2, (SELECT now_ms FROM clock) + $3, $4)";
-        tx.execute(sql, params![id, self.holder, millis(lifetime), &to_json(scan)?]).await?;
+        tx.execute(
+            sql,
+            params![id, self.holder, millis(lifetime), &to_json(scan)?],
+        )
+        .await?;
         // A plan that nobody has heard of is as good as none.
-        tx.commit().await.map(|()| id).map_err(|error| ErrorKind::Unavailable.with(error.message))
+        tx.commit()
+            .await
+            .map(|()| id)
+            .map_err(|error| ErrorKind::Unavailable.with(error.message))
     }
 
     pub async fn find(&self, id: Uuid) -> Result<Option<StoredPlan>> {
         let sql = "SELECT scan FROM scan_plans WHERE id = $1 AND holder = $2 AND expires_ms > (SELECT now_ms FROM clock)";
-        let row = self.store.db().fetch_optional(sql, params![id, self.holder]).await?;
+        let row = self
+            .store
+            .db()
+            .fetch_optional(sql, params![id, self.holder])
+            .await?;
         let scan = row.map(|row| row.optional_json("scan")).transpose()?;
         Ok(scan.map(|scan| scan.map_or(StoredPlan::Cancelled, StoredPlan::Open)))
     }
@@ -56,6 +70,7 @@ impl Store {
         let any = "SELECT 1 FROM scan_plans WHERE expires_ms < $1 ORDER BY expires_ms LIMIT 1";
         let some = "DELETE FROM scan_plans WHERE id IN
                         (SELECT id FROM scan_plans WHERE expires_ms < $1 ORDER BY expires_ms LIMIT $2)";
-        self.delete_before(self.now_ms().await?.into(), [any, some]).await
+        self.delete_before(self.now_ms().await?.into(), [any, some])
+            .await
     }
 }

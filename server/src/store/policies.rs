@@ -14,7 +14,10 @@ impl Securable {
     pub fn policy_in(namespace: Self, catalog: &CatalogRecord, name: &Name) -> Self {
         // No table's name has a NUL.
         let key = format!("\0{}", catalog.key(name.as_str()));
-        Self { policy: Some(shadows::derived_id(namespace.id(), &key)), ..namespace }
+        Self {
+            policy: Some(shadows::derived_id(namespace.id(), &key)),
+            ..namespace
+        }
     }
 }
 
@@ -56,7 +59,10 @@ fn policy(row: &Row) -> DbResult<Policy> {
 fn attachment(row: &Row) -> Result<Attachment> {
     Ok(Attachment {
         object: row.get("object_id")?,
-        place: row.get::<Option<&str>>("place")?.map(Namespace::from_path).transpose()?,
+        place: row
+            .get::<Option<&str>>("place")?
+            .map(Namespace::from_path)
+            .transpose()?,
         policy_id: row.get("id")?,
         namespace: Namespace::from_path(row.get("path")?)?,
         policy: policy(row)?,
@@ -78,7 +84,11 @@ impl Store {
     pub async fn applicable_policies(&self, object: &Securable) -> Result<Vec<Attachment>> {
         let mut nearest = std::collections::BTreeMap::new();
         for id in object.lineage() {
-            for row in self.db().fetch(attachments_where!("a.object_id = $1"), params![id]).await? {
+            for row in self
+                .db()
+                .fetch(attachments_where!("a.object_id = $1"), params![id])
+                .await?
+            {
                 nearest.insert(row.get::<String>("policy_type")?, attachment(&row)?);
             }
         }
@@ -95,11 +105,13 @@ pub struct Policies<'a> {
 
 impl Policies<'_> {
     pub async fn create(&self, name: &TableName, policy: &Policy) -> Result<()> {
-        let (key, namespace) = (self.catalog.key(&policy.name), self.object.namespaces.last().copied());
+        let key = self.catalog.key(&policy.name);
+        let namespace = self.object.namespaces.last().copied();
         let id = Securable::policy_in(self.object.clone(), self.catalog, &name.name).id();
         let mut tx = self.store.begin().await?;
         shadows::ensure(&mut tx, self.object).await?;
-        let sql = "INSERT INTO policies VALUES ($1, $2, $3, $4, $5, $6, $7, 0) ON CONFLICT DO NOTHING";
+        let sql =
+            "INSERT INTO policies VALUES ($1, $2, $3, $4, $5, $6, $7, 0) ON CONFLICT DO NOTHING";
         let values = params![
             id,
             namespace,
@@ -109,24 +121,35 @@ impl Policies<'_> {
             policy.description.as_deref(),
             &policy.content
         ];
-        match tx
+        if tx
             .execute(sql, values)
             .await
             .map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))?
         {
-            true => tx.commit().await,
-            false => Err(ErrorKind::AlreadyExists.with(format!("Policy already exists: {name}"))),
+            tx.commit().await
+        } else {
+            Err(ErrorKind::AlreadyExists.with(format!("Policy already exists: {name}")))
         }
     }
 
-    pub async fn list(&self, policy_type: Option<&str>, page: &PageRequest) -> Result<Page<String>> {
+    pub async fn list(
+        &self,
+        policy_type: Option<&str>,
+        page: &PageRequest,
+    ) -> Result<Page<String>> {
         let sql = "SELECT name_key, name FROM policies WHERE namespace_id = $1 AND name_key > $2 AND ($3 = '' OR policy_type = $3)
                    ORDER BY name_key LIMIT $4";
-        let values =
-            params![self.object.id(), &page.after, policy_type.unwrap_or_default(), page.fetch_limit()];
+        let values = params![
+            self.object.id(),
+            &page.after,
+            policy_type.unwrap_or_default(),
+            page.fetch_limit()
+        ];
         let rows = self.store.db().fetch(sql, values).await?;
         Ok(page.page_of(
-            rows.iter().map(|row| Ok((row.get("name_key")?, row.get("name")?))).collect::<DbResult<_>>()?,
+            rows.iter()
+                .map(|row| Ok((row.get("name_key")?, row.get("name")?)))
+                .collect::<DbResult<_>>()?,
         ))
     }
 
@@ -134,7 +157,10 @@ impl Policies<'_> {
         let row = self
             .store
             .db()
-            .fetch_optional("SELECT * FROM policies WHERE id = $1", params![self.object.id()])
+            .fetch_optional(
+                "SELECT * FROM policies WHERE id = $1",
+                params![self.object.id()],
+            )
             .await?;
         Ok(policy(&row.ok_or_else(|| Error::no_such_policy(name))?)?)
     }
@@ -157,27 +183,36 @@ impl Policies<'_> {
             request.content.as_deref()
         ];
         let mut tx = self.store.begin().await?;
-        let stale =
-            || ErrorKind::PolicyVersionMismatch.with(format!("Policy {name} is not at version {version}"));
+        let stale = || {
+            ErrorKind::PolicyVersionMismatch
+                .with(format!("Policy {name} is not at version {version}"))
+        };
         let updated = policy(&tx.fetch_optional(sql, values).await?.ok_or_else(stale)?)?;
         tx.commit().await.map(|()| updated)
     }
 
     pub async fn remove(&self, name: &TableName, detach_all: bool) -> Result<()> {
-        let (id, mut tx) = (self.object.id(), self.store.begin().await?);
+        let id = self.object.id();
+        let mut tx = self.store.begin().await?;
         access::raise_epoch_if_granted(&mut tx, id).await?;
         if detach_all {
-            tx.execute("DELETE FROM policy_attachments WHERE policy_id = $1", params![id]).await?;
+            tx.execute(
+                "DELETE FROM policy_attachments WHERE policy_id = $1",
+                params![id],
+            )
+            .await?;
         }
-        let in_use = ErrorKind::PolicyInUse
-            .with(format!("Policy {name} is still attached; detach it, or give detach-all=true"));
-        match tx
+        let in_use = ErrorKind::PolicyInUse.with(format!(
+            "Policy {name} is still attached; detach it, or give detach-all=true"
+        ));
+        if tx
             .execute("DELETE FROM policies WHERE id = $1", params![id])
             .await
             .map_err(|error| error.reference_means(in_use))?
         {
-            true => tx.commit().await,
-            false => Err(Error::no_such_policy(name)),
+            tx.commit().await
+        } else {
+            Err(Error::no_such_policy(name))
         }
     }
 
@@ -188,7 +223,8 @@ impl Policies<'_> {
         parameters: &StringMap,
         principal: &str,
     ) -> Result<()> {
-        let (policy_type, mut tx) = (self.load(name).await?.policy_type, self.store.begin().await?);
+        let policy_type = self.load(name).await?.policy_type;
+        let mut tx = self.store.begin().await?;
         shadows::ensure(&mut tx, target).await?;
         let sql = "INSERT INTO policy_attachments VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (object_id, policy_type)
                    DO UPDATE SET principal = $6, parameters = $7 WHERE policy_attachments.policy_id = $4";
@@ -202,11 +238,18 @@ impl Policies<'_> {
             principal,
             &parameters
         ];
-        let gone = ErrorKind::NoSuchPolicyTarget.with("The policy or its target has just been dropped");
-        match tx.execute(sql, values).await.map_err(|error| error.reference_means(gone))? {
-            true => tx.commit().await,
-            false => Err(ErrorKind::PolicyConflict
-                .with(format!("The target already has another policy of type {policy_type}"))),
+        let gone =
+            ErrorKind::NoSuchPolicyTarget.with("The policy or its target has just been dropped");
+        if tx
+            .execute(sql, values)
+            .await
+            .map_err(|error| error.reference_means(gone))?
+        {
+            tx.commit().await
+        } else {
+            Err(ErrorKind::PolicyConflict.with(format!(
+                "The target already has another policy of type {policy_type}"
+            )))
         }
     }
 
@@ -214,12 +257,14 @@ impl Policies<'_> {
         self.load(name).await?;
         let mut tx = self.store.begin().await?;
         let sql = "DELETE FROM policy_attachments WHERE object_id = $1 AND policy_id = $2";
-        match tx.execute(sql, params![target.id(), self.object.id()]).await? {
-            true => tx.commit().await,
-            false => {
-                Err(ErrorKind::NoSuchPolicyMapping
-                    .with(format!("Policy {name} is not attached to that target")))
-            }
+        if tx
+            .execute(sql, params![target.id(), self.object.id()])
+            .await?
+        {
+            tx.commit().await
+        } else {
+            Err(ErrorKind::NoSuchPolicyMapping
+                .with(format!("Policy {name} is not attached to that target")))
         }
     }
 

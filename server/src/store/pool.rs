@@ -18,7 +18,8 @@ const LIFETIME: Duration = Duration::from_secs(600);
 const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
 const WAIT_FOR_ROLLBACK: Duration = Duration::from_secs(5);
 /// PostgreSQL's side of the limits, so that the locks of a replica that has gone silent are let go.
-const SESSION_LIMITS: &str = "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '20s'";
+const SESSION_LIMITS: &str =
+    "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '20s'";
 
 type PgQuery<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
@@ -51,10 +52,13 @@ pub(super) struct Lease {
 /// `0A000` a prepared statement that a newer version's migration has outdated.
 fn is_fatal(error: &sqlx::Error) -> bool {
     match error {
-        sqlx::Error::Database(error) => {
-            error.code().is_some_and(|code| code.starts_with("57P") || ["25006", "0A000"].contains(&&*code))
-        }
-        other => matches!(other, sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::Tls(_)),
+        sqlx::Error::Database(error) => error
+            .code()
+            .is_some_and(|code| code.starts_with("57P") || ["25006", "0A000"].contains(&&*code)),
+        other => matches!(
+            other,
+            sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::Tls(_)
+        ),
     }
 }
 
@@ -82,8 +86,10 @@ impl Pool {
 
     async fn lease(&self) -> sqlx::Result<Lease> {
         let take = async {
-            let place =
-                Arc::clone(&self.0.places).acquire_owned().await.map_err(|_| sqlx::Error::PoolClosed)?;
+            let place = Arc::clone(&self.0.places)
+                .acquire_owned()
+                .await
+                .map_err(|_| sqlx::Error::PoolClosed)?;
             let is_current =
                 |open: &Open| open.era == self.0.primary.era() && open.since.elapsed() < LIFETIME;
             let idle = std::iter::from_fn(|| self.idle().pop()).find(is_current);
@@ -91,7 +97,10 @@ impl Pool {
                 Some(open) => open,
                 None => Box::pin(self.connect()).await?,
             };
-            Ok(Lease { pool: self.clone(), held: Some((open, place)) })
+            Ok(Lease {
+                pool: self.clone(),
+                held: Some((open, place)),
+            })
         };
         within(WAIT_FOR_CONNECTION, take).await
     }
@@ -100,7 +109,11 @@ impl Pool {
         let era = self.0.primary.era();
         let mut connection = self.0.primary.connect().await?;
         connection.execute(SESSION_LIMITS).await?;
-        Ok(Open { connection, since: Instant::now(), era })
+        Ok(Open {
+            connection,
+            since: Instant::now(),
+            era,
+        })
     }
 
     /// Retires the open connections of every pool, so that the next statement looks for the primary again.
@@ -125,7 +138,10 @@ impl Pool {
 impl Lease {
     /// For work that sets its own limits.
     pub fn connection(&mut self) -> sqlx::Result<&mut PgConnection> {
-        let (open, _) = self.held.as_mut().ok_or_else(|| io::Error::other("the connection has been lost"))?;
+        let (open, _) = self
+            .held
+            .as_mut()
+            .ok_or_else(|| io::Error::other("the connection has been lost"))?;
         Ok(&mut open.connection)
     }
 
@@ -135,7 +151,10 @@ impl Lease {
     }
 
     /// Returns the number of rows affected.
-    pub async fn execute<'q>(&mut self, query: impl Execute<'q, Postgres> + 'q) -> sqlx::Result<u64> {
+    pub async fn execute<'q>(
+        &mut self,
+        query: impl Execute<'q, Postgres> + 'q,
+    ) -> sqlx::Result<u64> {
         let outcome = within(self.pool.0.patience, self.connection()?.execute(query)).await;
         self.checked(outcome).map(|done| done.rows_affected())
     }
@@ -166,7 +185,10 @@ impl Drop for Lease {
         };
         let pool = self.pool.clone();
         runtime.spawn(async move {
-            if within(WAIT_FOR_ROLLBACK, open.connection.execute("ROLLBACK")).await.is_ok() {
+            if within(WAIT_FOR_ROLLBACK, open.connection.execute("ROLLBACK"))
+                .await
+                .is_ok()
+            {
                 pool.idle().push(open);
             }
             drop(place);

@@ -33,17 +33,27 @@ pub(super) struct Primary {
 impl Primary {
     /// Takes several hosts as libpq does: `postgres://a:5432,b:5433/db`, or `?host=a,b&port=5432,5433`.
     pub fn of(url: &str) -> sqlx::Result<Self> {
-        let list = HostList::parse(url).map_err(|problem| sqlx::Error::Configuration(problem.into()))?;
+        let list =
+            HostList::parse(url).map_err(|problem| sqlx::Error::Configuration(problem.into()))?;
         let mut hosts = Vec::new();
         for url in &list.urls {
             hosts.push(
-                PgConnectOptions::from_str(url)?.application_name("nunatak").disable_statement_logging(),
+                PgConnectOptions::from_str(url)?
+                    .application_name("nunatak")
+                    .disable_statement_logging(),
             );
         }
-        let usual_wait = if hosts.len() == 1 { LONGEST_WAIT_FOR_HOST } else { WAIT_FOR_HOST };
+        let usual_wait = if hosts.len() == 1 {
+            LONGEST_WAIT_FOR_HOST
+        } else {
+            WAIT_FOR_HOST
+        };
         Ok(Self {
             hosts,
-            wait_for_host: list.connect_timeout.unwrap_or(usual_wait).min(LONGEST_WAIT_FOR_HOST),
+            wait_for_host: list
+                .connect_timeout
+                .unwrap_or(usual_wait)
+                .min(LONGEST_WAIT_FOR_HOST),
             favourite: AtomicUsize::new(0),
             era: AtomicU64::new(0),
         })
@@ -77,7 +87,8 @@ impl Primary {
                 Err(error) => refusal = Some(error),
             }
             // The caller may give up before the list ends, and the next one should then go on from here.
-            self.favourite.store((place + 1) % self.hosts.len(), Ordering::Relaxed);
+            self.favourite
+                .store((place + 1) % self.hosts.len(), Ordering::Relaxed);
         }
         Err(refusal.unwrap_or_else(|| io::Error::other(absences.join("; ")).into()))
     }
@@ -86,7 +97,8 @@ impl Primary {
         let connect = async {
             let mut connection = host.connect().await?;
             connection.execute(ISOLATION).await?;
-            let ask = sqlx::query_scalar("SELECT current_setting('transaction_read_only')::BOOLEAN");
+            let ask =
+                sqlx::query_scalar("SELECT current_setting('transaction_read_only')::BOOLEAN");
             if ask.fetch_one(&mut connection).await? {
                 return Err(not_the_primary());
             }
@@ -106,7 +118,12 @@ pub(super) async fn within<T>(
     limit: Duration,
     step: impl Future<Output = sqlx::Result<T>>,
 ) -> sqlx::Result<T> {
-    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {} s", limit.as_secs()));
+    let late = |_| {
+        io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("no answer within {} s", limit.as_secs()),
+        )
+    };
     tokio::time::timeout(limit, step).await.map_err(late)?
 }
 
@@ -141,32 +158,55 @@ impl HostList {
                     );
                 }
                 ("connect_timeout", seconds) => {
-                    let seconds: i64 =
-                        seconds.parse().map_err(|_| "connect_timeout must be a number of seconds")?;
-                    connect_timeout = (seconds > 0).then(|| Duration::from_secs(seconds.unsigned_abs()));
+                    let seconds: i64 = seconds
+                        .parse()
+                        .map_err(|_| "connect_timeout must be a number of seconds")?;
+                    connect_timeout =
+                        (seconds > 0).then(|| Duration::from_secs(seconds.unsigned_abs()));
                 }
                 _ => others.push(parameter.to_owned()),
             }
         }
 
         let hosts: Vec<&str> = hosts.split(',').map(str::trim).collect();
-        let named = lists.iter().filter(|(key, _)| *key != "port").map(|(_, list)| list.len()).max();
+        let named = lists
+            .iter()
+            .filter(|(key, _)| *key != "port")
+            .map(|(_, list)| list.len())
+            .max();
         let count = named.unwrap_or(hosts.len());
-        if lists.iter().any(|(_, list)| list.len() > 1 && list.len() != count) {
+        if lists
+            .iter()
+            .any(|(_, list)| list.len() > 1 && list.len() != count)
+        {
             return Err("give one port or address for all hosts, or one for each");
         }
         let url_at = |place: usize| {
             let mut parameters = others.clone();
             for (key, list) in &lists {
-                let value = list.get(place).or(list.first()).filter(|value| !value.is_empty());
+                let value = list
+                    .get(place)
+                    .or(list.first())
+                    .filter(|value| !value.is_empty());
                 parameters.extend(value.map(|value| format!("{key}={value}")));
             }
             // A URL with a user has to name a host, which a parameter can then replace.
-            let host = hosts.get(place).or(hosts.first()).copied().unwrap_or_default();
-            let host = if host.is_empty() && !user.is_empty() { "localhost" } else { host };
+            let host = hosts
+                .get(place)
+                .or(hosts.first())
+                .copied()
+                .unwrap_or_default();
+            let host = if host.is_empty() && !user.is_empty() {
+                "localhost"
+            } else {
+                host
+            };
             format!("{scheme}://{user}{host}{database}?{}", parameters.join("&"))
         };
-        Ok(Self { urls: (0..count).map(url_at).collect(), connect_timeout })
+        Ok(Self {
+            urls: (0..count).map(url_at).collect(),
+            connect_timeout,
+        })
     }
 }
 
@@ -176,31 +216,53 @@ mod tests {
 
     fn hosts(url: &str) -> Vec<String> {
         let primary = Primary::of(url).unwrap();
-        primary.hosts.iter().map(|host| format!("{}:{}", host.get_host(), host.get_port())).collect()
+        primary
+            .hosts
+            .iter()
+            .map(|host| format!("{}:{}", host.get_host(), host.get_port()))
+            .collect()
     }
 
     #[test]
     fn hosts_are_listed_in_either_of_libpqs_ways() {
-        assert_eq!(hosts("postgres://u:p%2C%40@a:1,b:2/db?sslmode=require"), ["a:1", "b:2"]);
+        assert_eq!(
+            hosts("postgres://u:p%2C%40@a:1,b:2/db?sslmode=require"),
+            ["a:1", "b:2"]
+        );
         assert_eq!(hosts("postgresql://u@a:1, [::1]:2"), ["a:1", "[::1]:2"]);
         assert_eq!(hosts("postgres:///db?host=a,b&port=1,2"), ["a:1", "b:2"]);
-        assert_eq!(hosts("postgres://a,b/db?port=7&target_session_attrs=read-write"), ["a:7", "b:7"]);
-        assert_eq!(hosts("postgres://u:p@/db?host=a%2Cb&port=1%2C2&connect_timeout=-1"), ["a:1", "b:2"]);
-        assert_eq!(hosts("postgres://a:5,b:6/db?hostaddr=10.0.0.1,10.0.0.2&port=1,"), ["a:1", "b:6"]);
+        assert_eq!(
+            hosts("postgres://a,b/db?port=7&target_session_attrs=read-write"),
+            ["a:7", "b:7"]
+        );
+        assert_eq!(
+            hosts("postgres://u:p@/db?host=a%2Cb&port=1%2C2&connect_timeout=-1"),
+            ["a:1", "b:2"]
+        );
+        assert_eq!(
+            hosts("postgres://a:5,b:6/db?hostaddr=10.0.0.1,10.0.0.2&port=1,"),
+            ["a:1", "b:6"]
+        );
     }
 
     #[test]
     fn each_host_keeps_the_rest_of_the_url() {
-        let list = HostList::parse("postgres://u:p,q@a:1,b/db?sslmode=require&connect_timeout=2").unwrap();
-        let urls = ["postgres://u:p,q@a:1/db?sslmode=require", "postgres://u:p,q@b/db?sslmode=require"];
+        let list =
+            HostList::parse("postgres://u:p,q@a:1,b/db?sslmode=require&connect_timeout=2").unwrap();
+        let urls = [
+            "postgres://u:p,q@a:1/db?sslmode=require",
+            "postgres://u:p,q@b/db?sslmode=require",
+        ];
         assert_eq!(list.urls, urls);
         assert_eq!(list.connect_timeout, Some(Duration::from_secs(2)));
     }
 
     #[test]
     fn a_url_that_asks_for_a_standby_or_miscounts_its_ports_is_refused() {
-        for (query, cause) in [("target_session_attrs=standby", "no standby"), ("port=1,2,3", "one for each")]
-        {
+        for (query, cause) in [
+            ("target_session_attrs=standby", "no standby"),
+            ("port=1,2,3", "one for each"),
+        ] {
             let problem = HostList::parse(&format!("postgres://a,b/db?{query}")).unwrap_err();
             assert!(problem.contains(cause), "{problem}");
         }

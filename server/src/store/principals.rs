@@ -24,15 +24,24 @@ pub struct Login {
 }
 
 pub(super) fn principal(row: &Row) -> DbResult<Principal> {
-    let (name, client_id) = (row.get("name")?, row.get("client_id")?);
-    Ok(Principal { name, client_id, properties: Some(row.json("properties")?), revision: revision(row)? })
+    let name = row.get("name")?;
+    let client_id = row.get("client_id")?;
+    Ok(Principal {
+        name,
+        client_id,
+        properties: Some(row.json("properties")?),
+        revision: revision(row)?,
+    })
 }
 
 impl Store {
     pub async fn login(&self, client_id: &str) -> Result<Option<Login>> {
         let sql = "SELECT * FROM principals WHERE client_id = $1";
-        let Some(row) = self.db().fetch_optional(sql, params![client_id]).await? else { return Ok(None) };
-        let hashes: [Option<String>; 2] = [row.get("secret_hash")?, row.get("previous_secret_hash")?];
+        let Some(row) = self.db().fetch_optional(sql, params![client_id]).await? else {
+            return Ok(None);
+        };
+        let hashes: [Option<String>; 2] =
+            [row.get("secret_hash")?, row.get("previous_secret_hash")?];
         Ok(Some(Login {
             principal: row.get("id")?,
             name: row.get("name")?,
@@ -42,7 +51,12 @@ impl Store {
     }
 
     pub async fn principals(&self) -> Result<Vec<Principal>> {
-        collect(self.db().fetch("SELECT * FROM principals ORDER BY name", params![]).await?, principal)
+        collect(
+            self.db()
+                .fetch("SELECT * FROM principals ORDER BY name", params![])
+                .await?,
+            principal,
+        )
     }
 
     pub async fn principal(&self, name: &Name) -> Result<(Uuid, Principal)> {
@@ -69,7 +83,11 @@ impl Store {
         name: &Name,
         request: &UpdatePropertiesRequest,
     ) -> Result<Principal> {
-        Ok(principal(&self.update_properties(Entity::Principal(name), request).await?)?)
+        Ok(principal(
+            &self
+                .update_properties(Entity::Principal(name), request)
+                .await?,
+        )?)
     }
 
     /// As in Polaris, the secret that is replaced works until the next rotation, so that running jobs can
@@ -91,7 +109,15 @@ impl Store {
                        secret_hash = $2, must_rotate = FALSE
                    WHERE id = $1 AND ($3 OR token_generation = $4) RETURNING *";
         let row = tx
-            .fetch_optional(sql, params![id, secret_hash, generation.is_none(), generation.unwrap_or(0)])
+            .fetch_optional(
+                sql,
+                params![
+                    id,
+                    secret_hash,
+                    generation.is_none(),
+                    generation.unwrap_or(0)
+                ],
+            )
             .await?;
         let row = row.ok_or_else(|| match generation {
             Some(_) => ErrorKind::Unauthenticated.with("The token has just been revoked"),
@@ -101,9 +127,15 @@ impl Store {
         Ok(principal(&row)?)
     }
 
-    pub async fn reset_credential(&self, name: &Name, credential: &StoredCredential) -> Result<Principal> {
+    pub async fn reset_credential(
+        &self,
+        name: &Name,
+        credential: &StoredCredential,
+    ) -> Result<Principal> {
         let mut tx = self.begin_access_change().await?;
-        let row = reset(&mut tx, name, credential).await?.ok_or_else(|| Entity::Principal(name).missing())?;
+        let row = reset(&mut tx, name, credential)
+            .await?
+            .ok_or_else(|| Entity::Principal(name).missing())?;
         tx.commit().await?;
         Ok(principal(&row)?)
     }
@@ -114,7 +146,10 @@ pub(super) async fn insert(
     tx: &mut Transaction,
     name: &Name,
     properties: &StringMap,
-    StoredCredential { client_id, secret_hash }: &StoredCredential,
+    StoredCredential {
+        client_id,
+        secret_hash,
+    }: &StoredCredential,
     must_rotate: bool,
 ) -> DbResult<Option<Row>> {
     let sql =
@@ -124,7 +159,15 @@ pub(super) async fn insert(
     let json = to_json(properties)?;
     tx.fetch_optional(
         sql,
-        params![Uuid::now_v7(), name, client_id, secret_hash, must_rotate, &json, now_ms()],
+        params![
+            Uuid::now_v7(),
+            name,
+            client_id,
+            secret_hash,
+            must_rotate,
+            &json,
+            now_ms()
+        ],
     )
     .await
 }
@@ -135,14 +178,21 @@ pub(super) async fn reset(
     name: &Name,
     credential: &StoredCredential,
 ) -> Result<Option<Row>> {
-    let StoredCredential { client_id, secret_hash } = credential;
+    let StoredCredential {
+        client_id,
+        secret_hash,
+    } = credential;
     let sql = "UPDATE principals SET client_id = $2, secret_hash = $3, previous_secret_hash = NULL,
                    must_rotate = FALSE, token_generation = token_generation + 1
                WHERE name = $1 RETURNING *";
-    tx.fetch_optional(sql, params![name, client_id, secret_hash]).await.map_err(|error| {
-        match error.is_duplicate() {
-            true => ErrorKind::AlreadyExists.with(format!("Another principal has the client id {client_id}")),
-            false => error.into(),
-        }
-    })
+    tx.fetch_optional(sql, params![name, client_id, secret_hash])
+        .await
+        .map_err(|error| {
+            if error.is_duplicate() {
+                ErrorKind::AlreadyExists
+                    .with(format!("Another principal has the client id {client_id}"))
+            } else {
+                error.into()
+            }
+        })
 }

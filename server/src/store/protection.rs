@@ -24,7 +24,10 @@ pub(super) async fn check_move(
     to: &NamespaceRow,
     name: &TableName,
 ) -> Result<()> {
-    let left = from.lineage().filter(|id| to.lineage().all(|kept| kept != *id)).collect();
+    let left = from
+        .lineage()
+        .filter(|id| to.lineage().all(|kept| kept != *id))
+        .collect();
     refuse_if_any(tx, None, left, &format!("move {name} out")).await
 }
 
@@ -38,12 +41,14 @@ async fn refuse_if_any(
                UNION ALL SELECT path FROM namespaces WHERE id = $1 AND is_protected";
     for id in tabular.into_iter().chain(namespaces) {
         if let Some(row) = tx.fetch_optional(sql, params![id]).await? {
-            let holder = match Some(id) == tabular {
-                true => "it".into(),
-                false => format!("namespace {}", Namespace::from_path(row.get("name")?)?),
+            let holder = if Some(id) == tabular {
+                "it".into()
+            } else {
+                format!("namespace {}", Namespace::from_path(row.get("name")?)?)
             };
-            return Err(ErrorKind::Forbidden
-                .with(format!("Cannot {deed}, since {holder} is protected; lift the protection first")));
+            return Err(ErrorKind::Forbidden.with(format!(
+                "Cannot {deed}, since {holder} is protected; lift the protection first"
+            )));
         }
     }
     Ok(())
@@ -59,7 +64,12 @@ impl Protections<'_> {
     pub async fn get(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM tabulars WHERE id = $1 AND is_protected
                    UNION ALL SELECT 1 FROM namespaces WHERE id = $1 AND is_protected";
-        Ok(self.store.db().fetch_optional(sql, params![self.object.id()]).await?.is_some())
+        Ok(self
+            .store
+            .db()
+            .fetch_optional(sql, params![self.object.id()])
+            .await?
+            .is_some())
     }
 
     pub async fn set(&self, is_protected: bool) -> Result<()> {
@@ -68,9 +78,13 @@ impl Protections<'_> {
             None => "UPDATE namespaces SET is_protected = $2 WHERE id = $1",
         };
         let mut tx = self.store.begin().await?;
-        match tx.execute(sql, params![self.object.id(), is_protected]).await? {
-            true => tx.commit().await,
-            false => Err(ErrorKind::NotFound.with("The object has just been dropped")),
+        if tx
+            .execute(sql, params![self.object.id(), is_protected])
+            .await?
+        {
+            tx.commit().await
+        } else {
+            Err(ErrorKind::NotFound.with("The object has just been dropped"))
         }
     }
 }

@@ -34,7 +34,12 @@ pub enum Purged {
 }
 
 impl Purge {
-    pub(super) fn new(catalog: &CatalogRecord, name: &TableName, order: &PurgeOrder, files: Purged) -> Self {
+    pub(super) fn new(
+        catalog: &CatalogRecord,
+        name: &TableName,
+        order: &PurgeOrder,
+        files: Purged,
+    ) -> Self {
         Self {
             table: format!("{}.{name}", catalog.name),
             files,
@@ -45,12 +50,17 @@ impl Purge {
     }
 
     pub fn warrant(&self, job: Uuid) -> Warrant<'_> {
-        self.order.as_ref().map_or(Warrant::Unmarked(job), Warrant::Marked)
+        self.order
+            .as_ref()
+            .map_or(Warrant::Unmarked(job), Warrant::Marked)
     }
 
     pub fn folders(&self) -> Vec<Location> {
         let (Purged::Folders(folders) | Purged::Remains(Remains { folders, .. })) = &self.files;
-        folders.iter().filter_map(|folder| Location::parse(folder).ok()).collect()
+        folders
+            .iter()
+            .filter_map(|folder| Location::parse(folder).ok())
+            .collect()
     }
 
     pub(super) async fn insert(self, tx: &mut Transaction, job: Uuid) -> DbResult<()> {
@@ -63,7 +73,10 @@ impl Store {
     pub async fn waiting_purge(&self, job: Uuid) -> Result<Option<Purge>> {
         let row = self
             .db()
-            .fetch_optional("SELECT task FROM jobs WHERE id = $1 AND attempt = 0", params![job])
+            .fetch_optional(
+                "SELECT task FROM jobs WHERE id = $1 AND attempt = 0",
+                params![job],
+            )
             .await?;
         match row.map(|row| row.json("task")).transpose()? {
             Some(Task::Purge(purge)) => Ok(Some(purge)),
@@ -75,7 +88,11 @@ impl Store {
     /// round, a crash would leave a live table that an earlier backup condemns.
     pub(super) async fn revoke_purge(&self, custodian: &Custodian, job: Uuid) -> Result<()> {
         match self.waiting_purge(job).await? {
-            Some(purge) => custodian.call_off(purge.warrant(job), &purge.folders()).await,
+            Some(purge) => {
+                custodian
+                    .call_off(purge.warrant(job), &purge.folders())
+                    .await
+            }
             None => Ok(()),
         }
     }
@@ -92,7 +109,12 @@ impl Store {
         self.revoke_purge(custodian, job).await?;
         let mut tx = self.db().begin().await?;
         tx.records.extend(record);
-        let is_held = tx.execute("UPDATE dropped SET purge = FALSE WHERE id = $1", params![job]).await?;
+        let is_held = tx
+            .execute(
+                "UPDATE dropped SET purge = FALSE WHERE id = $1",
+                params![job],
+            )
+            .await?;
         if !is_held || !jobs::call_off(&mut tx, job).await? {
             return Ok(false);
         }

@@ -2,7 +2,9 @@
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{Recovery, RecoveryItem, RecoveryRequest, RecoveryState};
-use nunatak_catalog::{ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result, TableName, now_ms};
+use nunatak_catalog::{
+    ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result, TableName, now_ms,
+};
 use uuid::Uuid;
 
 use super::db::{Row, params, to_json};
@@ -49,8 +51,11 @@ impl Store {
             checked: 0,
         };
         let mut tx = self.begin().await?;
-        tx.execute("INSERT INTO recoveries VALUES ($1, $2, $3)", params![id, catalog, &to_json(&recovery)?])
-            .await?;
+        tx.execute(
+            "INSERT INTO recoveries VALUES ($1, $2, $3)",
+            params![id, catalog, &to_json(&recovery)?],
+        )
+        .await?;
         let trim = "DELETE FROM recoveries WHERE catalog_id = $1 AND id <=
                         (SELECT id FROM recoveries WHERE catalog_id = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
         tx.execute(trim, params![catalog, KEPT]).await?;
@@ -63,36 +68,62 @@ impl Store {
     /// Newest first.
     pub async fn recoveries(&self, catalog: Uuid) -> Result<Vec<Recovery>> {
         let sql = "SELECT recovery FROM recoveries WHERE catalog_id = $1 ORDER BY id DESC";
-        collect(self.db().fetch(sql, params![catalog]).await?, |row| row.json("recovery"))
+        collect(self.db().fetch(sql, params![catalog]).await?, |row| {
+            row.json("recovery")
+        })
     }
 
     /// With the id of its catalog.
     pub async fn recovery(&self, id: Uuid) -> Result<Option<(Uuid, Recovery)>> {
-        let row = self.db().fetch_optional("SELECT * FROM recoveries WHERE id = $1", params![id]).await?;
-        row.map(|row| Ok((row.get("catalog_id")?, row.json("recovery")?))).transpose()
+        let row = self
+            .db()
+            .fetch_optional("SELECT * FROM recoveries WHERE id = $1", params![id])
+            .await?;
+        row.map(|row| Ok((row.get("catalog_id")?, row.json("recovery")?)))
+            .transpose()
     }
 
     pub async fn recovery_items(&self, id: Uuid, page: &PageRequest) -> Result<Page<RecoveryItem>> {
-        let after = if page.after.is_empty() { Ok(0) } else { page.after.parse() };
-        let after: i64 =
-            after.map_err(|_| ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's"))?;
-        let sql =
-            "SELECT * FROM recovery_items WHERE recovery_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
-        let rows = self.db().fetch(sql, params![id, after, page.fetch_limit()]).await?;
-        Ok(page
-            .page_of(collect(rows, |row| Ok((row.get::<i64>("ordinal")?.to_string(), row.json("item")?)))?))
+        let after = if page.after.is_empty() {
+            Ok(0)
+        } else {
+            page.after.parse()
+        };
+        let after: i64 = after.map_err(|_| {
+            ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
+        })?;
+        let sql = "SELECT * FROM recovery_items WHERE recovery_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
+        let rows = self
+            .db()
+            .fetch(sql, params![id, after, page.fetch_limit()])
+            .await?;
+        Ok(page.page_of(collect(rows, |row| {
+            Ok((row.get::<i64>("ordinal")?.to_string(), row.json("item")?))
+        })?))
     }
 
     /// The items replace any that it had.
-    pub async fn note_recovery(&self, id: Uuid, recovery: &Recovery, items: &[RecoveryItem]) -> Result<()> {
+    pub async fn note_recovery(
+        &self,
+        id: Uuid,
+        recovery: &Recovery,
+        items: &[RecoveryItem],
+    ) -> Result<()> {
         let mut tx = self.db().begin().await?;
         if !tx
-            .execute("UPDATE recoveries SET recovery = $2 WHERE id = $1", params![id, &to_json(recovery)?])
+            .execute(
+                "UPDATE recoveries SET recovery = $2 WHERE id = $1",
+                params![id, &to_json(recovery)?],
+            )
             .await?
         {
             return Ok(());
         }
-        tx.execute("DELETE FROM recovery_items WHERE recovery_id = $1", params![id]).await?;
+        tx.execute(
+            "DELETE FROM recovery_items WHERE recovery_id = $1",
+            params![id],
+        )
+        .await?;
         for (ordinal, item) in (1i64..).zip(items) {
             tx.execute(
                 "INSERT INTO recovery_items VALUES ($1, $2, $3)",
@@ -108,8 +139,18 @@ impl Store {
         let sql =
             "SELECT n.path, t.name, t.kind FROM namespaces AS n JOIN tabulars AS t ON t.namespace_id = n.id
                    WHERE n.catalog_id = $1 AND t.kind <> $2 ORDER BY n.path_key, t.name_key";
-        let rows = self.db().fetch(sql, params![catalog, Kind::Generic.as_str()]).await?;
-        rows.iter().map(|row| Ok(KnownTable { kind: lookup::kind(row)?, name: name_of(row)? })).collect()
+        let rows = self
+            .db()
+            .fetch(sql, params![catalog, Kind::Generic.as_str()])
+            .await?;
+        rows.iter()
+            .map(|row| {
+                Ok(KnownTable {
+                    kind: lookup::kind(row)?,
+                    name: name_of(row)?,
+                })
+            })
+            .collect()
     }
 
     pub async fn held_in(&self, catalog: Uuid) -> Result<Vec<HeldTable>> {
@@ -124,7 +165,12 @@ impl Store {
                 is_to_be_purged: row.get("purge")?,
             })
         };
-        self.db().fetch(sql, params![catalog, Kind::Generic.as_str()]).await?.iter().map(held).collect()
+        self.db()
+            .fetch(sql, params![catalog, Kind::Generic.as_str()])
+            .await?
+            .iter()
+            .map(held)
+            .collect()
     }
 
     /// Each with its properties, and after its parent.
@@ -132,7 +178,12 @@ impl Store {
         let sql = "SELECT path, properties FROM namespaces WHERE catalog_id = $1 ORDER BY length(ancestors), path_key";
         let rows = self.db().fetch(sql, params![catalog]).await?;
         rows.iter()
-            .map(|row| Ok((Namespace::from_path(row.get("path")?)?, row.json("properties")?)))
+            .map(|row| {
+                Ok((
+                    Namespace::from_path(row.get("path")?)?,
+                    row.json("properties")?,
+                ))
+            })
             .collect()
     }
 }

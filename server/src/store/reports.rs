@@ -18,16 +18,24 @@ pub struct Reports<'a> {
 
 impl Reports<'_> {
     pub async fn add(&self, report: &MetricsReport) -> Result<()> {
-        let (table, report_type) = (self.table.id(), report.report_type.as_str());
+        let table = self.table.id();
+        let report_type = report.report_type.as_str();
         let mut tx = self.store.db().begin().await?;
         shadows::ensure(&mut tx, self.table).await?;
         let insert = "INSERT INTO metrics_reports VALUES ($1, $2, $3, $4)";
-        match tx.execute(insert, params![table, report_type, Uuid::now_v7(), &to_json(report)?]).await {
+        match tx
+            .execute(
+                insert,
+                params![table, report_type, Uuid::now_v7(), &to_json(report)?],
+            )
+            .await
+        {
             // The table has just been dropped, and its reports with it.
             Err(error) if error.is_broken_reference() => return Ok(()),
             outcome => outcome?,
         };
-        let trim = "DELETE FROM metrics_reports WHERE tabular_id = $1 AND report_type = $2 AND id <=
+        let trim =
+            "DELETE FROM metrics_reports WHERE tabular_id = $1 AND report_type = $2 AND id <=
                         (SELECT id FROM metrics_reports WHERE tabular_id = $1 AND report_type = $2
                          ORDER BY id DESC LIMIT 1 OFFSET $3)";
         tx.execute(trim, params![table, report_type, KEPT]).await?;
@@ -37,7 +45,14 @@ impl Reports<'_> {
     /// Newest first.
     pub async fn list(&self, only: Option<ReportType>) -> Result<Vec<MetricsReport>> {
         let sql = "SELECT report FROM metrics_reports WHERE tabular_id = $1 AND (report_type = $2 OR $2 IS NULL) ORDER BY id DESC";
-        let rows = self.store.db().fetch(sql, params![self.table.id(), only.map(ReportType::as_str)]).await?;
-        Ok(rows.iter().map(|row| row.json("report")).collect::<DbResult<_>>()?)
+        let rows = self
+            .store
+            .db()
+            .fetch(sql, params![self.table.id(), only.map(ReportType::as_str)])
+            .await?;
+        Ok(rows
+            .iter()
+            .map(|row| row.json("report"))
+            .collect::<DbResult<_>>()?)
     }
 }

@@ -67,7 +67,12 @@ impl Attempt {
     async fn write(&self, tx: &mut Transaction, progress: &Progress) -> Result<bool> {
         let sql = "INSERT INTO request_keys VALUES ($1, $2, $3, (SELECT now_ms FROM clock), $4)
                    ON CONFLICT (id) DO UPDATE SET progress = $4 WHERE request_keys.attempt = $2";
-        Ok(tx.execute(sql, params![self.key, self.id, &self.request[..], &to_json(progress)?]).await?)
+        Ok(tx
+            .execute(
+                sql,
+                params![self.key, self.id, &self.request[..], &to_json(progress)?],
+            )
+            .await?)
     }
 
     async fn take_key(
@@ -85,7 +90,8 @@ impl Attempt {
 
     /// Makes the key part of a change, or fails if it is taken.
     pub(super) async fn join(&self, change: &mut Transaction) -> Result<()> {
-        self.take_key(change, &Progress::Succeeded, &self.has_changed).await
+        self.take_key(change, &Progress::Succeeded, &self.has_changed)
+            .await
     }
 }
 
@@ -96,9 +102,15 @@ fn key_taken() -> Error {
 impl Store {
     /// Fails if another attempt has the request's key. It goes before each step that a rollback would not undo.
     pub(super) async fn check_not_repeated(&self) -> Result<()> {
-        let Some(attempt) = &self.attempt else { return Ok(()) };
+        let Some(attempt) = &self.attempt else {
+            return Ok(());
+        };
         let sql = "SELECT 1 FROM request_keys WHERE id = $1 AND attempt <> $2";
-        match self.db().fetch_optional(sql, params![attempt.key, attempt.id]).await? {
+        match self
+            .db()
+            .fetch_optional(sql, params![attempt.key, attempt.id])
+            .await?
+        {
             Some(_) => Err(key_taken()),
             None => Ok(()),
         }
@@ -109,7 +121,9 @@ impl Store {
     pub(super) async fn announce_upstream_change(&self, id: Uuid) -> Result<()> {
         let mut tx = self.db().begin().await?;
         if let Some(attempt) = &self.attempt {
-            attempt.take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream).await?;
+            attempt
+                .take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream)
+                .await?;
         }
         super::announced::insert(&mut tx, id, self.records.as_deref().unwrap_or_default()).await?;
         if tx.commit().await.is_err() {
@@ -117,7 +131,9 @@ impl Store {
             if let Some(attempt) = &self.attempt {
                 drop(self.free_key(attempt).await);
             }
-            return Err(ErrorKind::Unavailable.with("The database did not confirm the start of the change"));
+            return Err(
+                ErrorKind::Unavailable.with("The database did not confirm the start of the change")
+            );
         }
         Ok(())
     }
@@ -140,9 +156,10 @@ impl Store {
     }
 
     pub async fn used_key(&self, attempt: &Attempt) -> Result<Option<UsedKey>> {
-        let sql =
-            "SELECT request, now_ms - created_ms AS age_ms, progress FROM request_keys, clock WHERE id = $1";
-        let Some(row) = self.db().fetch_optional(sql, params![attempt.key]).await? else { return Ok(None) };
+        let sql = "SELECT request, now_ms - created_ms AS age_ms, progress FROM request_keys, clock WHERE id = $1";
+        let Some(row) = self.db().fetch_optional(sql, params![attempt.key]).await? else {
+            return Ok(None);
+        };
         Ok(Some(UsedKey {
             request: row.get("request")?,
             age_ms: row.get("age_ms")?,
@@ -154,6 +171,7 @@ impl Store {
         let any = "SELECT 1 FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT 1";
         let some = "DELETE FROM request_keys WHERE id IN
                         (SELECT id FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT $2)";
-        self.delete_before((self.now_ms().await? - age_ms).into(), [any, some]).await
+        self.delete_before((self.now_ms().await? - age_ms).into(), [any, some])
+            .await
     }
 }

@@ -49,13 +49,27 @@ impl Store {
             return None;
         }
         let place = Arc::clone(&self.shared.reservations.0).acquire_owned();
-        let place = tokio::time::timeout(WAIT_FOR_PLACE, place).await.ok()?.ok()?;
+        let place = tokio::time::timeout(WAIT_FOR_PLACE, place)
+            .await
+            .ok()?
+            .ok()?;
         let mut locks = self.db().begin().await.ok()?;
         locks.execute(LIMIT_TIME, params![]).await.ok()?;
         // In one order on every replica, so that two transactions cannot deadlock.
-        for key in tabulars.iter().copied().map(lock_key).collect::<BTreeSet<_>>() {
-            locks.execute("SELECT pg_advisory_xact_lock($1)", params![key]).await.ok()?;
+        for key in tabulars
+            .iter()
+            .copied()
+            .map(lock_key)
+            .collect::<BTreeSet<_>>()
+        {
+            locks
+                .execute("SELECT pg_advisory_xact_lock($1)", params![key])
+                .await
+                .ok()?;
         }
-        Some(Reservation { _locks: locks, _place: place })
+        Some(Reservation {
+            _locks: locks,
+            _place: place,
+        })
     }
 }

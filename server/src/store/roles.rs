@@ -1,7 +1,9 @@
 //! Principal roles and catalog roles, and who holds them.
 
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{CatalogRole, Principal, PrincipalRole, UpdatePropertiesRequest};
+use nunatak_api_spec::management::{
+    CatalogRole, Principal, PrincipalRole, UpdatePropertiesRequest,
+};
 use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
 use uuid::Uuid;
 
@@ -10,8 +12,14 @@ use super::entities::{Entity, collect, commit_unless_locked_out};
 use super::{Store, principals, revision};
 
 fn principal_role(row: &Row) -> DbResult<PrincipalRole> {
-    let (name, federated) = (row.get("name")?, Some(row.get("federated")?));
-    Ok(PrincipalRole { name, federated, properties: Some(row.json("properties")?), revision: revision(row)? })
+    let name = row.get("name")?;
+    let federated = Some(row.get("federated")?);
+    Ok(PrincipalRole {
+        name,
+        federated,
+        properties: Some(row.json("properties")?),
+        revision: revision(row)?,
+    })
 }
 
 fn catalog_role(row: &Row) -> DbResult<CatalogRole> {
@@ -31,7 +39,16 @@ pub(super) async fn insert_principal_role(
     let sql = "INSERT INTO principal_roles (id, name, federated, properties, created_ms, updated_ms, version)
                VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
     let row = tx
-        .fetch_optional(sql, params![Uuid::now_v7(), name, federated, &to_json(properties)?, now_ms()])
+        .fetch_optional(
+            sql,
+            params![
+                Uuid::now_v7(),
+                name,
+                federated,
+                &to_json(properties)?,
+                now_ms()
+            ],
+        )
         .await?;
     row.ok_or_else(|| Entity::PrincipalRole(name).taken())
 }
@@ -45,7 +62,16 @@ pub(super) async fn insert_catalog_role(
     let sql = "INSERT INTO catalog_roles (id, catalog_id, name, properties, created_ms, updated_ms, version)
                VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
     let row = tx
-        .fetch_optional(sql, params![Uuid::now_v7(), catalog, name, &to_json(properties)?, now_ms()])
+        .fetch_optional(
+            sql,
+            params![
+                Uuid::now_v7(),
+                catalog,
+                name,
+                &to_json(properties)?,
+                now_ms()
+            ],
+        )
         .await?;
     row.ok_or_else(|| Entity::CatalogRole(catalog, name).taken())
 }
@@ -54,11 +80,15 @@ pub(super) async fn add_member(tx: &mut Transaction, principal: &Name, role: &Na
     let member = Entity::Principal(principal).id(tx).await?;
     let row = Entity::PrincipalRole(role).row(tx).await?;
     if row.get("federated")? {
-        return Err(ErrorKind::BadRequest
-            .with(format!("Role {role} is federated: only an OIDC provider can assign it")));
+        return Err(ErrorKind::BadRequest.with(format!(
+            "Role {role} is federated: only an OIDC provider can assign it"
+        )));
     }
     let sql = "INSERT INTO principal_role_members VALUES ($1, $2) ON CONFLICT DO NOTHING";
-    Ok(tx.execute(sql, params![member, row.get::<Uuid>("id")?]).await.map(drop)?)
+    Ok(tx
+        .execute(sql, params![member, row.get::<Uuid>("id")?])
+        .await
+        .map(drop)?)
 }
 
 pub(super) async fn add_holder(
@@ -67,8 +97,8 @@ pub(super) async fn add_holder(
     catalog: Uuid,
     role: &Name,
 ) -> Result<()> {
-    let (holder, role) =
-        (Entity::PrincipalRole(holder).id(tx).await?, Entity::CatalogRole(catalog, role).id(tx).await?);
+    let holder = Entity::PrincipalRole(holder).id(tx).await?;
+    let role = Entity::CatalogRole(catalog, role).id(tx).await?;
     let sql = "INSERT INTO catalog_role_holders VALUES ($1, $2) ON CONFLICT DO NOTHING";
     Ok(tx.execute(sql, params![holder, role]).await.map(drop)?)
 }
@@ -77,13 +107,17 @@ pub(super) async fn add_holder(
 impl Store {
     pub async fn principal_roles(&self) -> Result<Vec<PrincipalRole>> {
         collect(
-            self.db().fetch("SELECT * FROM principal_roles ORDER BY name", params![]).await?,
+            self.db()
+                .fetch("SELECT * FROM principal_roles ORDER BY name", params![])
+                .await?,
             principal_role,
         )
     }
 
     pub async fn principal_role(&self, name: &Name) -> Result<PrincipalRole> {
-        Ok(principal_role(&self.entity(Entity::PrincipalRole(name)).await?)?)
+        Ok(principal_role(
+            &self.entity(Entity::PrincipalRole(name)).await?,
+        )?)
     }
 
     pub async fn create_principal_role(
@@ -104,19 +138,29 @@ impl Store {
         name: &Name,
         request: &UpdatePropertiesRequest,
     ) -> Result<PrincipalRole> {
-        Ok(principal_role(&self.update_properties(Entity::PrincipalRole(name), request).await?)?)
+        Ok(principal_role(
+            &self
+                .update_properties(Entity::PrincipalRole(name), request)
+                .await?,
+        )?)
     }
 
     pub async fn roles_of_principal(&self, principal: &Name) -> Result<Vec<PrincipalRole>> {
         let sql = "SELECT r.* FROM principal_roles AS r JOIN principal_role_members AS m ON m.principal_role_id = r.id
                    WHERE m.principal_id = $1 ORDER BY r.name";
-        collect(self.related(Entity::Principal(principal), sql).await?, principal_role)
+        collect(
+            self.related(Entity::Principal(principal), sql).await?,
+            principal_role,
+        )
     }
 
     pub async fn members(&self, role: &Name) -> Result<Vec<Principal>> {
         let sql = "SELECT p.* FROM principals AS p JOIN principal_role_members AS m ON m.principal_id = p.id
                    WHERE m.principal_role_id = $1 ORDER BY p.name";
-        collect(self.related(Entity::PrincipalRole(role), sql).await?, principals::principal)
+        collect(
+            self.related(Entity::PrincipalRole(role), sql).await?,
+            principals::principal,
+        )
     }
 
     pub async fn assign_principal_role(&self, principal: &Name, role: &Name) -> Result<()> {
@@ -126,15 +170,23 @@ impl Store {
     }
 
     pub async fn revoke_principal_role(&self, principal: &Name, role: &Name) -> Result<()> {
-        let sql = "DELETE FROM principal_role_members WHERE principal_id = $1 AND principal_role_id = $2";
-        self.unlink(sql, Entity::Principal(principal), Entity::PrincipalRole(role)).await
+        let sql =
+            "DELETE FROM principal_role_members WHERE principal_id = $1 AND principal_role_id = $2";
+        self.unlink(
+            sql,
+            Entity::Principal(principal),
+            Entity::PrincipalRole(role),
+        )
+        .await
     }
 
     async fn unlink(&self, sql: &'static str, holder: Entity<'_>, role: Entity<'_>) -> Result<()> {
         let mut tx = self.begin_access_change().await?;
-        let (holder, role) = (holder.id(&mut tx).await?, role.id(&mut tx).await?);
+        let holder = holder.id(&mut tx).await?;
+        let role = role.id(&mut tx).await?;
         if !tx.execute(sql, params![holder, role]).await? {
-            return Err(ErrorKind::BadRequest.with("The role is not assigned there, so it cannot be revoked"));
+            return Err(ErrorKind::BadRequest
+                .with("The role is not assigned there, so it cannot be revoked"));
         }
         commit_unless_locked_out(tx).await
     }
@@ -148,7 +200,9 @@ impl Store {
     }
 
     pub async fn catalog_role(&self, catalog: Uuid, name: &Name) -> Result<CatalogRole> {
-        Ok(catalog_role(&self.entity(Entity::CatalogRole(catalog, name)).await?)?)
+        Ok(catalog_role(
+            &self.entity(Entity::CatalogRole(catalog, name)).await?,
+        )?)
     }
 
     pub async fn create_catalog_role(
@@ -169,31 +223,64 @@ impl Store {
         name: &Name,
         request: &UpdatePropertiesRequest,
     ) -> Result<CatalogRole> {
-        Ok(catalog_role(&self.update_properties(Entity::CatalogRole(catalog, name), request).await?)?)
+        Ok(catalog_role(
+            &self
+                .update_properties(Entity::CatalogRole(catalog, name), request)
+                .await?,
+        )?)
     }
 
-    pub async fn catalog_roles_held(&self, holder: &Name, catalog: Uuid) -> Result<Vec<CatalogRole>> {
-        let holder: Uuid = self.entity(Entity::PrincipalRole(holder)).await?.get("id")?;
+    pub async fn catalog_roles_held(
+        &self,
+        holder: &Name,
+        catalog: Uuid,
+    ) -> Result<Vec<CatalogRole>> {
+        let holder: Uuid = self
+            .entity(Entity::PrincipalRole(holder))
+            .await?
+            .get("id")?;
         let sql =
             "SELECT r.* FROM catalog_roles AS r JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
                    WHERE h.principal_role_id = $1 AND r.catalog_id = $2 ORDER BY r.name";
-        collect(self.db().fetch(sql, params![holder, catalog]).await?, catalog_role)
+        collect(
+            self.db().fetch(sql, params![holder, catalog]).await?,
+            catalog_role,
+        )
     }
 
     pub async fn holders(&self, catalog: Uuid, role: &Name) -> Result<Vec<PrincipalRole>> {
         let sql = "SELECT p.* FROM principal_roles AS p JOIN catalog_role_holders AS h ON h.principal_role_id = p.id
                    WHERE h.catalog_role_id = $1 ORDER BY p.name";
-        collect(self.related(Entity::CatalogRole(catalog, role), sql).await?, principal_role)
+        collect(
+            self.related(Entity::CatalogRole(catalog, role), sql)
+                .await?,
+            principal_role,
+        )
     }
 
-    pub async fn assign_catalog_role(&self, holder: &Name, catalog: Uuid, role: &Name) -> Result<()> {
+    pub async fn assign_catalog_role(
+        &self,
+        holder: &Name,
+        catalog: Uuid,
+        role: &Name,
+    ) -> Result<()> {
         let mut tx = self.begin_access_change().await?;
         add_holder(&mut tx, holder, catalog, role).await?;
         tx.commit().await
     }
 
-    pub async fn revoke_catalog_role(&self, holder: &Name, catalog: Uuid, role: &Name) -> Result<()> {
+    pub async fn revoke_catalog_role(
+        &self,
+        holder: &Name,
+        catalog: Uuid,
+        role: &Name,
+    ) -> Result<()> {
         let sql = "DELETE FROM catalog_role_holders WHERE principal_role_id = $1 AND catalog_role_id = $2";
-        self.unlink(sql, Entity::PrincipalRole(holder), Entity::CatalogRole(catalog, role)).await
+        self.unlink(
+            sql,
+            Entity::PrincipalRole(holder),
+            Entity::CatalogRole(catalog, role),
+        )
+        .await
     }
 }

@@ -10,8 +10,14 @@ impl Store {
     /// Each sealed secret, with what it belongs to.
     pub async fn sealed_secrets(&self) -> Result<Vec<(String, Sealed)>> {
         let mut found = Vec::new();
-        for CatalogRecord { name, definition, .. } in self.catalogs().await? {
-            found.push((format!("the storage of catalog {name}"), definition.storage.keys));
+        for CatalogRecord {
+            name, definition, ..
+        } in self.catalogs().await?
+        {
+            found.push((
+                format!("the storage of catalog {name}"),
+                definition.storage.keys,
+            ));
             found.push((
                 format!("the connection of catalog {name}"),
                 definition.connection.and_then(|stored| stored.secrets),
@@ -22,11 +28,21 @@ impl Store {
                 found.push((format!("the purge of {table}"), storage.keys));
             }
         }
-        for row in self.db().fetch("SELECT name, definition FROM webhooks", params![]).await? {
+        for row in self
+            .db()
+            .fetch("SELECT name, definition FROM webhooks", params![])
+            .await?
+        {
             let secret = row.json::<WebhookDefinition>("definition")?.secret;
-            found.push((format!("webhook {}", row.get::<&str>("name")?), Some(secret)));
+            found.push((
+                format!("webhook {}", row.get::<&str>("name")?),
+                Some(secret),
+            ));
         }
-        Ok(found.into_iter().filter_map(|(owner, sealed)| Some((owner, sealed?))).collect())
+        Ok(found
+            .into_iter()
+            .filter_map(|(owner, sealed)| Some((owner, sealed?)))
+            .collect())
     }
 
     /// Sealed text is unique and needs no escaping in JSON, so this cannot undo a concurrent update.

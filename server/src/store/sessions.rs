@@ -27,18 +27,28 @@ impl Store {
 
     pub async fn session<T: DeserializeOwned>(&self, hash: &[u8]) -> Result<Option<T>> {
         let sql = "SELECT identity FROM console_sessions WHERE hash = $1 AND expires_ms > (SELECT now_ms FROM clock)";
-        Ok(self.db().fetch_optional(sql, params![hash]).await?.map(|row| row.json("identity")).transpose()?)
+        Ok(self
+            .db()
+            .fetch_optional(sql, params![hash])
+            .await?
+            .map(|row| row.json("identity"))
+            .transpose()?)
     }
 
     pub async fn delete_session(&self, hash: &[u8]) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        tx.execute("DELETE FROM console_sessions WHERE hash = $1", params![hash]).await?;
+        tx.execute(
+            "DELETE FROM console_sessions WHERE hash = $1",
+            params![hash],
+        )
+        .await?;
         tx.commit().await
     }
 
     pub async fn delete_expired_sessions(&self) -> Result<()> {
         let any = "SELECT 1 FROM console_sessions WHERE expires_ms < $1 LIMIT 1";
         let some = "DELETE FROM console_sessions WHERE hash IN (SELECT hash FROM console_sessions WHERE expires_ms < $1 LIMIT $2)";
-        self.delete_before(self.now_ms().await?.into(), [any, some]).await
+        self.delete_before(self.now_ms().await?.into(), [any, some])
+            .await
     }
 }

@@ -25,14 +25,22 @@ pub(super) fn derived_id(owner: Uuid, key: &str) -> Uuid {
 }
 
 impl Securable {
-    pub fn external(catalog: &CatalogRecord, namespace: &Namespace, tabular: Option<(Kind, &Name)>) -> Self {
+    pub fn external(
+        catalog: &CatalogRecord,
+        namespace: &Namespace,
+        tabular: Option<(Kind, &Name)>,
+    ) -> Self {
         let enclosing = std::iter::successors(Some(namespace.clone()), Namespace::parent);
-        let mut paths: Vec<_> =
-            enclosing.map(|name| (name.path().to_owned(), catalog.key(name.path()))).collect();
+        let mut paths: Vec<_> = enclosing
+            .map(|name| (name.path().to_owned(), catalog.key(name.path())))
+            .collect();
         paths.reverse();
-        let namespaces: Vec<_> = paths.iter().map(|(_, key)| derived_id(catalog.id, key)).collect();
-        let tabular =
-            tabular.map(|(kind, name)| (kind.as_granted(), name.clone(), catalog.key(name.as_str())));
+        let namespaces: Vec<_> = paths
+            .iter()
+            .map(|(_, key)| derived_id(catalog.id, key))
+            .collect();
+        let tabular = tabular
+            .map(|(kind, name)| (kind.as_granted(), name.clone(), catalog.key(name.as_str())));
         Self {
             catalog: catalog.id,
             tabular: tabular
@@ -48,12 +56,19 @@ impl Securable {
 
 /// Makes the rows for an object and those around it, if it is external.
 pub(super) async fn ensure(tx: &mut Transaction, object: &Securable) -> DbResult<()> {
-    let Some(Shadow { paths, tabular }) = &object.shadow else { return Ok(()) };
-    let (mut parent, mut ancestors) = (None, object.catalog.into_bytes().to_vec());
+    let Some(Shadow { paths, tabular }) = &object.shadow else {
+        return Ok(());
+    };
+    let mut parent = None;
+    let mut ancestors = object.catalog.into_bytes().to_vec();
     for (id, (path, key)) in object.namespaces.iter().zip(paths) {
         let sql = "INSERT INTO namespaces (id, catalog_id, parent_id, ancestors, path, path_key, properties)
                    VALUES ($1, $2, $3, $4, $5, $6, '{}') ON CONFLICT DO NOTHING";
-        tx.execute(sql, params![*id, object.catalog, parent, &ancestors[..], path, key]).await?;
+        tx.execute(
+            sql,
+            params![*id, object.catalog, parent, &ancestors[..], path, key],
+        )
+        .await?;
         parent = Some(*id);
         ancestors.extend(id.as_bytes());
     }
@@ -61,7 +76,18 @@ pub(super) async fn ensure(tx: &mut Transaction, object: &Securable) -> DbResult
         let sql =
             "INSERT INTO tabulars (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash)
                    VALUES ($1, $2, $3, $4, $5, '', $6) ON CONFLICT (id) DO UPDATE SET kind = $5";
-        tx.execute(sql, params![object.tabular, parent, key, name, kind.as_str(), &[0; 16][..]]).await?;
+        tx.execute(
+            sql,
+            params![
+                object.tabular,
+                parent,
+                key,
+                name,
+                kind.as_str(),
+                &[0; 16][..]
+            ],
+        )
+        .await?;
     }
     Ok(())
 }
@@ -69,7 +95,11 @@ pub(super) async fn ensure(tx: &mut Transaction, object: &Securable) -> DbResult
 /// Ends the grants on an object itself, and detaches its policies.
 pub(super) async fn forget(tx: &mut Transaction, object: &Securable) -> DbResult<()> {
     access::raise_epoch_if_granted(tx, object.id()).await?;
-    tx.execute("DELETE FROM policy_attachments WHERE object_id = $1", params![object.id()]).await?;
+    tx.execute(
+        "DELETE FROM policy_attachments WHERE object_id = $1",
+        params![object.id()],
+    )
+    .await?;
     let sql = match object.tabular {
         Some(_) => "DELETE FROM tabulars WHERE id = $1",
         None => "DELETE FROM grants WHERE namespace_id = $1",
@@ -86,7 +116,11 @@ pub(super) async fn rename(tx: &mut Transaction, from: &Securable, to: &Securabl
     access::raise_epoch_if_granted(tx, from.id()).await?;
     forget(tx, to).await?;
     let is_named = "SELECT 1 FROM grants WHERE tabular_id = $1 UNION ALL SELECT 1 FROM policy_attachments WHERE tabular_id = $1 LIMIT 1";
-    if tx.fetch_optional(is_named, params![from.id()]).await?.is_some() {
+    if tx
+        .fetch_optional(is_named, params![from.id()])
+        .await?
+        .is_some()
+    {
         ensure(tx, to).await?;
         for sql in [
             "UPDATE grants SET object_id = $2, tabular_id = $2 WHERE tabular_id = $1",

@@ -16,8 +16,8 @@ use uuid::Uuid;
 use super::db::{Sql, Transaction, params};
 use super::reservation::{Reservation, lock_key};
 use super::{
-    Arrival, Lookup, ManagedPointers, Origin, Purge, Purged, access, claims, dropped, jobs, millis, origin,
-    protection,
+    Arrival, Lookup, ManagedPointers, Origin, Purge, Purged, access, claims, dropped, jobs, millis,
+    origin, protection,
 };
 
 macro_rules! move_pointer_if {
@@ -44,10 +44,17 @@ impl PointerStore for ManagedPointers {
         self.origin_of(name).is_some()
     }
 
-    fn check_version(&self, name: &TableName, previous: Option<&Document>, next: &Document) -> Result<()> {
+    fn check_version(
+        &self,
+        name: &TableName,
+        previous: Option<&Document>,
+        next: &Document,
+    ) -> Result<()> {
         self.origin_of(name)
             .zip(previous)
-            .map_or(Ok(()), |(origin, previous)| origin.check_commit(name, previous, next))
+            .map_or(Ok(()), |(origin, previous)| {
+                origin.check_commit(name, previous, next)
+            })
     }
 
     async fn entry(&self, name: &TableName, freshness: Freshness) -> Result<Option<Entry>> {
@@ -55,8 +62,14 @@ impl PointerStore for ManagedPointers {
         if freshness == Freshness::SinceRequest {
             return Ok(pinned.map(|row| row.entry.clone()));
         }
-        let latest = self.store.look_up(Lookup::tabular(&self.catalog.name, name)).await?.tabular;
-        Ok(latest.filter(|row| pinned.is_none_or(|pinned| pinned.id == row.id)).map(|row| row.entry))
+        let latest = self
+            .store
+            .look_up(Lookup::tabular(&self.catalog.name, name))
+            .await?
+            .tabular;
+        Ok(latest
+            .filter(|row| pinned.is_none_or(|pinned| pinned.id == row.id))
+            .map(|row| row.entry))
     }
 
     async fn default_location(&self, name: &TableName) -> Result<String> {
@@ -85,8 +98,10 @@ impl PointerStore for ManagedPointers {
     }
 
     async fn reserve(&self, names: &[&TableName]) {
-        let ids: Vec<Uuid> =
-            names.iter().filter_map(|name| Some(self.pins.tabular(name).ok()??.id)).collect();
+        let ids: Vec<Uuid> = names
+            .iter()
+            .filter_map(|name| Some(self.pins.tabular(name).ok()??.id))
+            .collect();
         *self.reservation.lock().await = self.store.reserve(&ids).await;
     }
 
@@ -108,13 +123,23 @@ impl PointerStore for ManagedPointers {
             claims::take_turn(&mut tx).await?;
         }
         for (key, swap) in ordered {
-            let Some(id) = self.write_pointer(&mut tx, &key, swap, reservation.as_ref()).await? else {
+            let Some(id) = self
+                .write_pointer(&mut tx, &key, swap, reservation.as_ref())
+                .await?
+            else {
                 return Ok(SwapOutcome::Conflict);
             };
             // An import replaces a table only with a later version of itself.
-            if swap.is_replacement() && swap.expected != Some(swap.new) && self.adopting().is_none() {
+            if swap.is_replacement() && swap.expected != Some(swap.new) && self.adopting().is_none()
+            {
                 let namespace = self.pins.namespace(&swap.name.namespace)?;
-                protection::check(&mut tx, namespace, Some(id), &format!("replace {}", swap.name)).await?;
+                protection::check(
+                    &mut tx,
+                    namespace,
+                    Some(id),
+                    &format!("replace {}", swap.name),
+                )
+                .await?;
             }
             if !claims::apply(&mut tx, swap.claims, id).await? {
                 return Ok(SwapOutcome::Conflict);
@@ -137,7 +162,13 @@ impl PointerStore for ManagedPointers {
         expected: &Pointer,
         purge: Option<Condemned<'_>>,
     ) -> Result<SwapOutcome> {
-        self.take_out(name, expected, purge.map(|condemned| condemned.order), self.catalog.drop_hold()).await
+        self.take_out(
+            name,
+            expected,
+            purge.map(|condemned| condemned.order),
+            self.catalog.drop_hold(),
+        )
+        .await
     }
 
     /// Another catalog is to have the table, so this one must not restore it.
@@ -154,12 +185,18 @@ impl ManagedPointers {
         purge: Option<&PurgeOrder>,
         hold: Duration,
     ) -> Result<SwapOutcome> {
-        let Some(id) = self.pins.tabular(name)?.map(|row| row.id) else { return Ok(SwapOutcome::Conflict) };
-        let ((_, key), namespace) = (self.row_key(name)?, self.pins.namespace(&name.namespace)?);
+        let Some(id) = self.pins.tabular(name)?.map(|row| row.id) else {
+            return Ok(SwapOutcome::Conflict);
+        };
+        let (_, key) = self.row_key(name)?;
+        let namespace = self.pins.namespace(&name.namespace)?;
         let mut tx = self.store.begin().await?;
         access::raise_epoch_if_granted(&mut tx, id).await?;
         let lock = "UPDATE tabulars SET kind = kind WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4";
-        if !tx.execute(lock, params![id, namespace.id, &key, &expected.file]).await? {
+        if !tx
+            .execute(lock, params![id, namespace.id, &key, &expected.file])
+            .await?
+        {
             return Ok(SwapOutcome::Conflict);
         }
         protection::check(&mut tx, namespace, Some(id), &format!("drop {name}")).await?;
@@ -167,13 +204,22 @@ impl ManagedPointers {
         let dropped_ms = tx.now_ms().await?;
         let expires_ms = dropped_ms + millis(hold);
         if !hold.is_zero() {
-            dropped::hold(&mut tx, drop_id, (id, namespace), purge.is_some(), [dropped_ms, expires_ms])
-                .await?;
+            dropped::hold(
+                &mut tx,
+                drop_id,
+                (id, namespace),
+                purge.is_some(),
+                [dropped_ms, expires_ms],
+            )
+            .await?;
         }
-        tx.execute("DELETE FROM tabulars WHERE id = $1", params![id]).await?;
+        tx.execute("DELETE FROM tabulars WHERE id = $1", params![id])
+            .await?;
         if let Some(order) = purge {
             let folders = claims::hand_to_purge(&mut tx, id, drop_id).await?;
-            Purge::new(&self.catalog, name, order, Purged::Folders(folders)).insert(&mut tx, drop_id).await?;
+            Purge::new(&self.catalog, name, order, Purged::Folders(folders))
+                .insert(&mut tx, drop_id)
+                .await?;
             jobs::reschedule(&mut tx, drop_id, expires_ms).await?;
         }
         claims::release(&mut tx, id).await?;
@@ -196,7 +242,10 @@ impl ManagedPointers {
     }
 
     pub(super) fn row_key(&self, name: &TableName) -> Result<(Uuid, String)> {
-        Ok((self.pins.namespace(&name.namespace)?.id, self.catalog.key(name.name.as_str())))
+        Ok((
+            self.pins.namespace(&name.namespace)?.id,
+            self.catalog.key(name.name.as_str()),
+        ))
     }
 
     /// Returns the row's id, or `None` if the row is not as the swap expects.
@@ -207,8 +256,11 @@ impl ManagedPointers {
         swap: &Swap<'_>,
         reservation: Option<&Reservation>,
     ) -> Result<Option<Uuid>> {
-        let Swap { name, kind, new, .. } = *swap;
-        let (file, hash) = (&new.file, &new.fingerprint.bytes()[..]);
+        let Swap {
+            name, kind, new, ..
+        } = *swap;
+        let file = &new.file;
+        let hash = &new.fingerprint.bytes()[..];
         match (self.pins.tabular(name)?, swap.expected) {
             // An import may replace only the version that it has looked at.
             (Some(pinned), Some(expected))
@@ -235,24 +287,39 @@ impl ManagedPointers {
                            VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
                 let id = Uuid::now_v7();
                 let inserted = tx
-                    .execute(sql, params![id, *namespace, key, name.name.as_str(), kind.as_str(), file, hash])
+                    .execute(
+                        sql,
+                        params![
+                            id,
+                            *namespace,
+                            key,
+                            name.name.as_str(),
+                            kind.as_str(),
+                            file,
+                            hash
+                        ],
+                    )
                     .await;
-                let inserted = inserted
-                    .map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))?;
+                let inserted = inserted.map_err(|error| {
+                    error.reference_means(Error::no_such_namespace(&name.namespace))
+                })?;
                 Ok(inserted.then_some(id))
             }
             // The gate authorized a change to one object, or the creation of one; this is the other case.
-            _ => {
-                Err(ErrorKind::CommitFailed
-                    .with(format!("Another request created or dropped {name}; try again")))
-            }
+            _ => Err(ErrorKind::CommitFailed.with(format!(
+                "Another request created or dropped {name}; try again"
+            ))),
         }
     }
 }
 
 fn note_file(records: &mut [AuditRecord], Swap { name, new, .. }: &Swap<'_>) {
-    for target in records.iter_mut().filter_map(|record| record.target.as_mut()) {
-        if target.name.as_deref() == Some(name.name.as_str()) && name.namespace.levels().eq(&target.namespace)
+    for target in records
+        .iter_mut()
+        .filter_map(|record| record.target.as_mut())
+    {
+        if target.name.as_deref() == Some(name.name.as_str())
+            && name.namespace.levels().eq(&target.namespace)
         {
             target.metadata_location = Some(new.file.clone());
         }
@@ -261,7 +328,9 @@ fn note_file(records: &mut [AuditRecord], Swap { name, new, .. }: &Swap<'_>) {
 
 async fn commit(tx: Transaction) -> Result<SwapOutcome> {
     match tx.commit().await {
-        Err(error) if error.kind == ErrorKind::CommitStateUnknown => Ok(SwapOutcome::Unknown(error.message)),
+        Err(error) if error.kind == ErrorKind::CommitStateUnknown => {
+            Ok(SwapOutcome::Unknown(error.message))
+        }
         outcome => outcome.map(|()| SwapOutcome::Committed),
     }
 }

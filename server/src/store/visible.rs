@@ -26,7 +26,10 @@ impl Store {
         let shortened = |path: &str| Namespace::new(path.split(Namespace::SEPARATOR).take(depth));
         let mut entries = BTreeMap::new();
         for role in roles {
-            let rows = self.db().fetch(sql, params![role.id, container.catalog]).await?;
+            let rows = self
+                .db()
+                .fetch(sql, params![role.id, container.catalog])
+                .await?;
             for row in &rows {
                 if super::lookup::ancestors(row)?.contains(&container.id()) {
                     entries.insert(
@@ -36,7 +39,12 @@ impl Store {
                 }
             }
         }
-        Ok(page.page_of(entries.into_iter().filter(|(key, _)| *key > page.after).collect()))
+        Ok(page.page_of(
+            entries
+                .into_iter()
+                .filter(|(key, _)| *key > page.after)
+                .collect(),
+        ))
     }
 
     /// The tables or views in a namespace on which a role has a grant.
@@ -54,7 +62,13 @@ impl Store {
                    ORDER BY t.name_key LIMIT $5";
         let mut entries = BTreeMap::new();
         for role in roles {
-            let values = params![role.id, namespace.id(), kind.as_str(), &page.after, page.fetch_limit()];
+            let values = params![
+                role.id,
+                namespace.id(),
+                kind.as_str(),
+                &page.after,
+                page.fetch_limit()
+            ];
             for row in self.db().fetch(sql, values).await? {
                 entries.insert(row.get("name_key")?, Name::new(row.get::<&str>("name")?)?);
             }

@@ -56,18 +56,34 @@ impl Store {
         let mut tx = self.begin().await?;
         let sql = "INSERT INTO webhooks VALUES ($1, $2, $3, $4, $5, 0, 0, 0, NULL) ON CONFLICT DO NOTHING RETURNING *";
         let row = tx
-            .fetch_optional(sql, params![Uuid::now_v7(), name, &to_json(definition)?, now_ms(), cursor])
+            .fetch_optional(
+                sql,
+                params![
+                    Uuid::now_v7(),
+                    name,
+                    &to_json(definition)?,
+                    now_ms(),
+                    cursor
+                ],
+            )
             .await?;
-        let row =
-            row.ok_or_else(|| ErrorKind::AlreadyExists.with(format!("Webhook {name} already exists")))?;
+        let row = row.ok_or_else(|| {
+            ErrorKind::AlreadyExists.with(format!("Webhook {name} already exists"))
+        })?;
         tx.commit().await?;
         Ok(webhook(&row, last_event)?)
     }
 
     pub async fn webhooks(&self) -> Result<Vec<Webhook>> {
         let last_event = self.number_events().await?;
-        let rows = self.db().fetch("SELECT * FROM webhooks ORDER BY name", params![]).await?;
-        Ok(rows.iter().map(|row| webhook(row, last_event)).collect::<DbResult<_>>()?)
+        let rows = self
+            .db()
+            .fetch("SELECT * FROM webhooks ORDER BY name", params![])
+            .await?;
+        Ok(rows
+            .iter()
+            .map(|row| webhook(row, last_event))
+            .collect::<DbResult<_>>()?)
     }
 
     pub async fn webhook(&self, name: &Name) -> Result<Webhook> {
@@ -80,21 +96,34 @@ impl Store {
 
     pub async fn delete_webhook(&self, name: &Name) -> Result<()> {
         let mut tx = self.begin().await?;
-        match tx.execute("DELETE FROM webhooks WHERE name = $1", params![name]).await? {
-            true => tx.commit().await,
-            false => Err(missing(name)),
+        if tx
+            .execute("DELETE FROM webhooks WHERE name = $1", params![name])
+            .await?
+        {
+            tx.commit().await
+        } else {
+            Err(missing(name))
         }
     }
 
     /// Takes all that are behind `last_event`, and that neither are being served nor wait after a failure.
-    pub async fn take_webhooks(&self, last_event: i64, lease: Duration) -> Result<Vec<WebhookLease>> {
-        let any =
-            "SELECT 1 FROM webhooks WHERE delivered < $1 AND due_ms <= (SELECT now_ms FROM clock) LIMIT 1";
-        if self.db().fetch_optional(any, params![last_event]).await?.is_none() {
+    pub async fn take_webhooks(
+        &self,
+        last_event: i64,
+        lease: Duration,
+    ) -> Result<Vec<WebhookLease>> {
+        let any = "SELECT 1 FROM webhooks WHERE delivered < $1 AND due_ms <= (SELECT now_ms FROM clock) LIMIT 1";
+        if self
+            .db()
+            .fetch_optional(any, params![last_event])
+            .await?
+            .is_none()
+        {
             return Ok(Vec::new());
         }
         let mut tx = self.db().begin().await?;
-        let sql = "UPDATE webhooks SET attempt = attempt + 1, due_ms = (SELECT now_ms FROM clock) + $2
+        let sql =
+            "UPDATE webhooks SET attempt = attempt + 1, due_ms = (SELECT now_ms FROM clock) + $2
                    WHERE delivered < $1 AND due_ms <= (SELECT now_ms FROM clock) RETURNING *";
         let rows = tx.fetch(sql, params![last_event, millis(lease)]).await?;
         tx.commit().await?;
@@ -121,7 +150,14 @@ impl Store {
         let sql =
             "UPDATE webhooks SET delivered = $3, due_ms = (SELECT now_ms FROM clock) + $4, failures = $5,
                    last_error = $6 WHERE id = $1 AND attempt = $2";
-        let values = params![lease.id, lease.attempt, lease.delivered, millis(delay), lease.failures, error];
+        let values = params![
+            lease.id,
+            lease.attempt,
+            lease.delivered,
+            millis(delay),
+            lease.failures,
+            error
+        ];
         let is_held = tx.execute(sql, values).await?;
         tx.commit().await.map(|()| is_held)
     }

@@ -56,7 +56,9 @@ fn body_for(operation: &str) -> Value {
         "create_principal_role" | "assign_principal_role" => {
             json!({"principalRole": {"name": "service_admin"}})
         }
-        "create_catalog_role" | "assign_catalog_role" => json!({"catalogRole": {"name": "catalog_admin"}}),
+        "create_catalog_role" | "assign_catalog_role" => {
+            json!({"catalogRole": {"name": "catalog_admin"}})
+        }
         "update_principal" | "update_principal_role" | "update_catalog_role" => {
             json!({"currentEntityVersion": 1, "properties": {}})
         }
@@ -94,13 +96,19 @@ fn every_operation_refuses_the_anonymous_and_the_unprivileged() {
     let server = Server::start();
     server.create_table("t", json!({}));
     server.post("namespaces/ns/views", view("v")).ok();
-    server.post("namespaces/ns/generic-tables", json!({"name": "g", "format": "csv"})).ok();
+    server
+        .post(
+            "namespaces/ns/generic-tables",
+            json!({"name": "g", "format": "csv"}),
+        )
+        .ok();
     server.create_namespace(&["elsewhere"]);
     server.user("other", &[]);
-    let (outsider, bystander) =
-        (server.user("outsider", &[]), server.user("bystander", &[("elsewhere", "CATALOG_MANAGE_CONTENT")]));
+    let outsider = server.user("outsider", &[]);
+    let bystander = server.user("bystander", &[("elsewhere", "CATALOG_MANAGE_CONTENT")]);
 
-    let (document, mut walked) = (server.get("/openapi.json").ok(), BTreeSet::new());
+    let document = server.get("/openapi.json").ok();
+    let mut walked = BTreeSet::new();
     for (method, template, operation) in operations(&document) {
         let id = text(&operation["operationId"]);
         assert!(walked.insert(id), "two operations are named {id}");
@@ -109,14 +117,22 @@ fn every_operation_refuses_the_anonymous_and_the_unprivileged() {
         }
         let body = operation.get("requestBody").map(|_| body_for(id));
         let status = |client: &Client| {
-            Reply::of(
-                body.iter()
-                    .fold(client.request(&method, &path_for(template)), |request, body| request.json(body)),
-            )
+            Reply::of(body.iter().fold(
+                client.request(&method, &path_for(template)),
+                |request, body| request.json(body),
+            ))
             .status
         };
         let expected = [401, 403, if FILTERED.contains(&id) { 200 } else { 403 }];
-        assert_eq!([status(&server.anonymous()), status(&outsider), status(&bystander)], expected, "{id}");
+        assert_eq!(
+            [
+                status(&server.anonymous()),
+                status(&outsider),
+                status(&bystander)
+            ],
+            expected,
+            "{id}"
+        );
     }
     assert!(PUBLIC.iter().chain(&FILTERED).all(|id| walked.contains(id)));
 }
@@ -134,7 +150,9 @@ fn an_outsider_cannot_tell_what_exists() {
     ] {
         outsider.get(path).refused(403, "has no grant in catalog");
     }
-    outsider.get("m/principals/nope").refused(403, "SERVICE_MANAGE_ACCESS");
+    outsider
+        .get("m/principals/nope")
+        .refused(403, "SERVICE_MANAGE_ACCESS");
 }
 
 #[test]
@@ -145,7 +163,11 @@ fn each_way_of_taking_access_away_works_on_the_next_request_to_any_replica() {
     for (index, (method, path, status)) in [
         ("POST", "m/catalogs/default/catalog-roles/NAME/grants", 403),
         ("DELETE", "m/catalogs/default/catalog-roles/NAME", 403),
-        ("DELETE", "m/principal-roles/NAME/catalog-roles/default/NAME", 403),
+        (
+            "DELETE",
+            "m/principal-roles/NAME/catalog-roles/default/NAME",
+            403,
+        ),
         ("DELETE", "m/principal-roles/NAME", 403),
         ("DELETE", "m/principals/NAME/principal-roles/NAME", 403),
         ("DELETE", "m/principals/NAME", 401),
@@ -155,13 +177,23 @@ fn each_way_of_taking_access_away_works_on_the_next_request_to_any_replica() {
     .enumerate()
     {
         let name = format!("user{index}");
-        let user = replica.with_token(&server.user(&name, &[("ns/t", "TABLE_READ_DATA")]).token.unwrap());
+        let user = replica.with_token(
+            &server
+                .user(&name, &[("ns/t", "TABLE_READ_DATA")])
+                .token
+                .unwrap(),
+        );
         let etag = user.get("namespaces/ns/tables/t").header("etag").to_owned();
-        let change =
-            server.request(method, &path.replace("NAME", &name)).json(&grant("ns/t", "TABLE_READ_DATA"));
+        let change = server
+            .request(method, &path.replace("NAME", &name))
+            .json(&grant("ns/t", "TABLE_READ_DATA"));
         assert!(Reply::of(change).status < 300);
         assert_eq!(
-            Reply::of(user.request("GET", "namespaces/ns/tables/t").header("If-None-Match", etag)).status,
+            Reply::of(
+                user.request("GET", "namespaces/ns/tables/t")
+                    .header("If-None-Match", etag)
+            )
+            .status,
             status,
             "{path}"
         );
@@ -173,26 +205,39 @@ fn grants_follow_a_rename_and_die_with_their_object() {
     let server = Server::start();
     server.create_namespace(&["other"]);
     server.create_table("t", json!({}));
-    let direct = server.user("direct", &[("ns/t", "TABLE_READ_DATA"), ("ns", "VIEW_LIST")]);
+    let direct = server.user(
+        "direct",
+        &[("ns/t", "TABLE_READ_DATA"), ("ns", "VIEW_LIST")],
+    );
     let inherited = server.user("inherited", &[("ns", "TABLE_READ_DATA")]);
     inherited.load("t");
 
     server.rename("tables", "ns.t", "other.u").expect(204);
     server.create_table("t", json!({}));
     direct.get("namespaces/other/tables/u").ok();
-    direct
-        .get("namespaces/ns/tables/t")
-        .refused(403, "Principal direct lacks TABLE_READ_PROPERTIES on table ns.t");
-    inherited.get("namespaces/other/tables/u").refused(403, "TABLE_READ_PROPERTIES");
+    direct.get("namespaces/ns/tables/t").refused(
+        403,
+        "Principal direct lacks TABLE_READ_PROPERTIES on table ns.t",
+    );
+    inherited
+        .get("namespaces/other/tables/u")
+        .refused(403, "TABLE_READ_PROPERTIES");
     let listed = || server.get(&grants_of("direct")).ok()["grants"].clone();
     assert_eq!(
         listed(),
-        json!([grant("ns", "VIEW_LIST")["grant"], grant("other/u", "TABLE_READ_DATA")["grant"]])
+        json!([
+            grant("ns", "VIEW_LIST")["grant"],
+            grant("other/u", "TABLE_READ_DATA")["grant"]
+        ])
     );
 
     server.delete("namespaces/other/tables/u").expect(204);
-    server.post("namespaces/other/tables", table("u", json!({}))).ok();
-    direct.get("namespaces/other/tables/u").refused(403, "TABLE_READ_PROPERTIES");
+    server
+        .post("namespaces/other/tables", table("u", json!({})))
+        .ok();
+    direct
+        .get("namespaces/other/tables/u")
+        .refused(403, "TABLE_READ_PROPERTIES");
     server.delete("namespaces/ns/tables/t").expect(204);
     server.delete("namespaces/ns").expect(204);
     assert_eq!(listed(), json!([]));
@@ -203,10 +248,14 @@ fn grants_follow_a_rename_and_die_with_their_object() {
 fn access_can_be_delegated_for_one_namespace() {
     let server = Server::start();
     server.create_table("t", json!({}));
-    let (steward, reader) =
-        (server.user("steward", &[("ns", "CATALOG_MANAGE_ACCESS")]), server.user("reader", &[]));
-    steward.put(&grants_of("reader"), grant("ns/t", "TABLE_READ_DATA")).expect(201);
-    steward.put(&grants_of("reader"), grant("", "TABLE_READ_DATA")).refused(403, "CATALOG_MANAGE_ACCESS");
+    let steward = server.user("steward", &[("ns", "CATALOG_MANAGE_ACCESS")]);
+    let reader = server.user("reader", &[]);
+    steward
+        .put(&grants_of("reader"), grant("ns/t", "TABLE_READ_DATA"))
+        .expect(201);
+    steward
+        .put(&grants_of("reader"), grant("", "TABLE_READ_DATA"))
+        .refused(403, "CATALOG_MANAGE_ACCESS");
     reader.load("t");
 }
 
@@ -223,17 +272,29 @@ fn one_call_explains_what_a_principal_may_do_and_why() {
         json!(["TABLE_LIST", "TABLE_READ_PROPERTIES", "TABLE_READ_DATA"])
     );
     let via = |role, object, privilege| {
-        merged(json!({"principalRole": role, "catalogRole": role}), grant(object, privilege))
+        merged(
+            json!({"principalRole": role, "catalogRole": role}),
+            grant(object, privilege),
+        )
     };
     assert_eq!(
         explained["privileges"][0]["via"],
-        json!([via("alice", "ns", "TABLE_READ_DATA"), via("second", "ns/t", "TABLE_LIST")])
+        json!([
+            via("alice", "ns", "TABLE_READ_DATA"),
+            via("second", "ns/t", "TABLE_LIST")
+        ])
     );
 
     assert_eq!(alice.get(path).ok(), explained);
-    alice.get(&format!("{path}&principal=root")).refused(403, "CATALOG_MANAGE_ACCESS");
-    server.get(&format!("{path}&principal=nobody")).refused(404, "nobody");
-    server.get("m/catalogs/default/access?table=t").refused(400, "namespace");
+    alice
+        .get(&format!("{path}&principal=root"))
+        .refused(403, "CATALOG_MANAGE_ACCESS");
+    server
+        .get(&format!("{path}&principal=nobody"))
+        .refused(404, "nobody");
+    server
+        .get("m/catalogs/default/access?table=t")
+        .refused(400, "namespace");
 }
 
 #[test]
@@ -242,9 +303,14 @@ fn one_call_lists_who_can_reach_an_object() {
     server.create_table("t", json!({}));
     server.create_table("other", json!({}));
     let steward = server.user("steward", &[("", "CATALOG_MANAGE_ACCESS")]);
-    server.user("alice", &[("ns/t", "TABLE_READ_DATA"), ("ns/other", "TABLE_DROP")]);
+    server.user(
+        "alice",
+        &[("ns/t", "TABLE_READ_DATA"), ("ns/other", "TABLE_DROP")],
+    );
     let last = |client: &Client| {
-        client.get("m/catalogs/default/grants?namespace=ns&table=t").ok()["grants"]
+        client
+            .get("m/catalogs/default/grants?namespace=ns&table=t")
+            .ok()["grants"]
             .as_array()
             .unwrap()
             .last()
@@ -256,5 +322,8 @@ fn one_call_lists_who_can_reach_an_object() {
         json!({"catalogRole": "alice", "principalRoles": ["alice"]}),
     );
     assert_eq!(last(&steward), held);
-    assert_eq!(last(&server), merged(held, json!({"principals": ["alice"]})));
+    assert_eq!(
+        last(&server),
+        merged(held, json!({"principals": ["alice"]}))
+    );
 }

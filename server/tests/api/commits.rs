@@ -6,7 +6,9 @@ fn a_stale_sequence_number_is_a_conflict() {
     server.create_table("t", json!({}));
     server.commit("t", append("main", 1, 1, json!({}))).ok();
     server.commit("t", append("x", 2, 2, json!({}))).ok();
-    server.commit("t", append("y", 3, 2, json!({}))).refused(409, "CommitFailedException");
+    server
+        .commit("t", append("y", 3, 2, json!({})))
+        .refused(409, "CommitFailedException");
     server.commit("t", append("y", 3, 3, json!({}))).ok();
 }
 
@@ -15,8 +17,11 @@ fn every_acknowledged_commit_is_kept_when_two_replicas_race() {
     let first = Server::start();
     first.create_table("t", json!({}));
     let replicas = [first.site.serve(&[]), first];
-    let statuses =
-        race(20, |index| replicas[index % 2].commit("t", set_property(&index.to_string(), "v")).status);
+    let statuses = race(20, |index| {
+        replicas[index % 2]
+            .commit("t", set_property(&index.to_string(), "v"))
+            .status
+    });
     for replica in &replicas {
         let properties = &replica.load("t")["metadata"]["properties"];
         for (index, status) in statuses.iter().enumerate() {
@@ -26,18 +31,30 @@ fn every_acknowledged_commit_is_kept_when_two_replicas_race() {
     }
     let committed = statuses.iter().filter(|status| **status == 200).count();
     assert!(committed > 0);
-    assert_eq!(files_below(&replicas[0].site.warehouse()).len(), 1 + committed);
+    assert_eq!(
+        files_below(&replicas[0].site.warehouse()).len(),
+        1 + committed
+    );
 }
 
 #[test]
 fn writers_to_one_replica_all_succeed_unless_a_requirement_fails() {
     let server = Server::start();
     server.create_table("t", json!({}));
-    assert_eq!(race(32, |index| server.commit("t", set_property(&index.to_string(), "v")).status), [200; 32]);
+    assert_eq!(
+        race(32, |index| server
+            .commit("t", set_property(&index.to_string(), "v"))
+            .status),
+        [200; 32]
+    );
 
     let no_main = json!([{"type": "assert-ref-snapshot-id", "ref": "main", "snapshot-id": null}]);
     let first_append = |index| commit(no_main.clone(), append("main", index as i64, 1, json!({})));
-    let mut statuses = race(8, |index| server.post("namespaces/ns/tables/t", first_append(index)).status);
+    let mut statuses = race(8, |index| {
+        server
+            .post("namespaces/ns/tables/t", first_append(index))
+            .status
+    });
     statuses.sort_unstable();
     assert_eq!(statuses, [vec![200], vec![409; 7]].concat());
 }
@@ -46,7 +63,15 @@ fn writers_to_one_replica_all_succeed_unless_a_requirement_fails() {
 fn a_commit_that_changes_nothing_writes_nothing() {
     let server = Server::start();
     let created = server.create_table("t", json!({}));
-    assert_eq!(server.commit("t", json!([{"action": "set-current-schema", "schema-id": 0}])).ok(), created);
+    assert_eq!(
+        server
+            .commit(
+                "t",
+                json!([{"action": "set-current-schema", "schema-id": 0}])
+            )
+            .ok(),
+        created
+    );
     assert_eq!(files_below(&server.site.warehouse()).len(), 1);
 }
 
@@ -69,12 +94,20 @@ fn a_transaction_commits_all_its_tables_or_none() {
             ),
         ])
     };
-    server.post("transactions/commit", changes(5)).refused(409, "current schema changed");
-    assert_eq!((server.load("a"), server.head("namespaces/ns/tables/c")), (before, 404));
+    server
+        .post("transactions/commit", changes(5))
+        .refused(409, "current schema changed");
+    assert_eq!(
+        (server.load("a"), server.head("namespaces/ns/tables/c")),
+        (before, 404)
+    );
 
     server.post("transactions/commit", changes(0)).expect(204);
     assert_eq!(server.load("a")["metadata"]["properties"]["k"], "v");
-    assert_eq!(server.load("c")["metadata"]["table-uuid"], staged["metadata"]["table-uuid"]);
+    assert_eq!(
+        server.load("c")["metadata"]["table-uuid"],
+        staged["metadata"]["table-uuid"]
+    );
     assert_eq!(server.load("b"), untouched);
 }
 
@@ -86,8 +119,16 @@ fn a_malformed_transaction_is_refused() {
     let run = |body| server.post("transactions/commit", body);
     run(transaction(&[])).refused(400, "table-changes");
     run(json!({"table-changes": [change]})).refused(400, "identifier");
-    run(transaction(&[("ns.a", change.clone()), ("ns.a", change.clone())])).refused(400, "twice");
-    run(transaction(&[("ns.a", change.clone()), ("ns.nope", change)])).refused(404, "NoSuchTableException");
+    run(transaction(&[
+        ("ns.a", change.clone()),
+        ("ns.a", change.clone()),
+    ]))
+    .refused(400, "twice");
+    run(transaction(&[
+        ("ns.a", change.clone()),
+        ("ns.nope", change),
+    ]))
+    .refused(404, "NoSuchTableException");
 }
 
 #[test]
@@ -103,11 +144,20 @@ fn racing_transactions_never_apply_by_halves() {
         );
         let mut changes = [("ns.a", change.clone()), ("ns.b", change)];
         changes.rotate_left(index / 2 % 2);
-        replicas[index % 2].post("transactions/commit", transaction(&changes)).status
+        replicas[index % 2]
+            .post("transactions/commit", transaction(&changes))
+            .status
     });
     let [a, b] = ["a", "b"].map(|name| replicas[0].load(name)["metadata"]["properties"].clone());
     assert_eq!(a, b);
     for (index, status) in statuses.iter().enumerate() {
-        assert_eq!(*status, if a.get(index.to_string()).is_some() { 204 } else { 409 });
+        assert_eq!(
+            *status,
+            if a.get(index.to_string()).is_some() {
+                204
+            } else {
+                409
+            }
+        );
     }
 }

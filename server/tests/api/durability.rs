@@ -7,7 +7,9 @@ use crate::support::*;
 fn every_acknowledged_commit_survives_kill_9() {
     let mut server = Server::start();
     let tables = ["a", "b"];
-    tables.iter().for_each(|name| drop(server.create_table(name, json!({}))));
+    tables
+        .iter()
+        .for_each(|name| drop(server.create_table(name, json!({}))));
     let acknowledged = Mutex::new(BTreeSet::new());
 
     for round in 1..=5 {
@@ -25,27 +27,43 @@ fn every_acknowledged_commit_survives_kill_9() {
                         tables.into(),
                     ),
                 };
-                let Ok(reply) = Reply::try_of(client.request("POST", &path).json(&body)) else { return };
+                let Ok(reply) = Reply::try_of(client.request("POST", &path).json(&body)) else {
+                    return;
+                };
                 assert!(reply.status < 300, "{reply:?}");
-                acknowledged.lock().unwrap().extend(written.into_iter().map(|name| (name, key.clone())));
+                acknowledged
+                    .lock()
+                    .unwrap()
+                    .extend(written.into_iter().map(|name| (name, key.clone())));
             }
         };
         std::thread::scope(|scope| {
             let target = acknowledged.lock().unwrap().len() + 20 + 7 * round;
             scope.spawn(|| race(4, write_until_cut_off));
-            eventually("commits are flowing", || acknowledged.lock().unwrap().len() >= target);
+            eventually("commits are flowing", || {
+                acknowledged.lock().unwrap().len() >= target
+            });
             server.process.child.kill().unwrap();
         });
         server = server.restart();
 
-        let [a, b] =
-            tables.map(|name| server.load(name)["metadata"]["properties"].as_object().unwrap().clone());
+        let [a, b] = tables.map(|name| {
+            server.load(name)["metadata"]["properties"]
+                .as_object()
+                .unwrap()
+                .clone()
+        });
         for (name, key) in acknowledged.lock().unwrap().iter() {
-            assert!(if *name == "a" { &a } else { &b }.contains_key(key), "commit {key} to {name} was lost");
+            assert!(
+                if *name == "a" { &a } else { &b }.contains_key(key),
+                "commit {key} to {name} was lost"
+            );
         }
         let in_transaction = |key: &&String| matches!(key.split('-').nth(1), Some("2" | "3"));
         assert!(
-            a.keys().filter(in_transaction).eq(b.keys().filter(in_transaction)),
+            a.keys()
+                .filter(in_transaction)
+                .eq(b.keys().filter(in_transaction)),
             "a transaction was half applied"
         );
     }

@@ -22,8 +22,13 @@ fn any_spelling_of_content_type_is_accepted() {
         &["application/octet-stream", json],
     ];
     for (index, values) in spellings.into_iter().enumerate() {
-        let request = server.request("POST", "namespaces").body(format!(r#"{{"namespace": ["n{index}"]}}"#));
-        Reply::of(values.iter().fold(request, |request, value| request.header("Content-Type", *value))).ok();
+        let request = server
+            .request("POST", "namespaces")
+            .body(format!(r#"{{"namespace": ["n{index}"]}}"#));
+        Reply::of(values.iter().fold(request, |request, value| {
+            request.header("Content-Type", *value)
+        }))
+        .ok();
     }
 }
 
@@ -33,11 +38,15 @@ fn the_size_limit_counts_expanded_bytes() {
     server.create_table("t", json!({}));
     let send = |body: Vec<u8>, encoding| {
         Reply::of(
-            server.request("POST", "namespaces/ns/tables/t").header("Content-Encoding", encoding).body(body),
+            server
+                .request("POST", "namespaces/ns/tables/t")
+                .header("Content-Encoding", encoding)
+                .body(body),
         )
     };
-    let five_megabytes =
-        commit(json!([]), set_property("big", &"x".repeat(5 << 20))).to_string().into_bytes();
+    let five_megabytes = commit(json!([]), set_property("big", &"x".repeat(5 << 20)))
+        .to_string()
+        .into_bytes();
     send(gzip(&five_megabytes), "gzip").ok();
     send(five_megabytes.clone(), "identity").ok();
 
@@ -55,7 +64,11 @@ fn asking_for_delegation_that_cannot_be_given_is_harmless() {
     let created = server.create_table("t", json!({}));
     let request = server.request("GET", "namespaces/ns/tables/t");
     assert_eq!(
-        Reply::of(request.header("X-Iceberg-Access-Delegation", "vended-credentials,remote-signing")).ok(),
+        Reply::of(request.header(
+            "X-Iceberg-Access-Delegation",
+            "vended-credentials,remote-signing"
+        ))
+        .ok(),
         created
     );
 }

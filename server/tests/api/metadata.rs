@@ -21,14 +21,27 @@ fn snapshots_refs_has_its_own_etag() {
         let request = server.request("GET", &format!("namespaces/ns/tables/t?snapshots={mode}"));
         Reply::of(request.header("If-None-Match", etag))
     };
-    let (refs, all) = (load("refs", ""), load("all", ""));
-    assert_eq!(each(&refs.body["metadata"]["snapshots"], "snapshot-id"), json!([2, 3]));
-    assert_eq!(each(&all.body["metadata"]["snapshots"], "snapshot-id"), json!([1, 2, 3]));
-    assert_eq!(refs.body["metadata-location"], all.body["metadata-location"]);
+    let refs = load("refs", "");
+    let all = load("all", "");
+    assert_eq!(
+        each(&refs.body["metadata"]["snapshots"], "snapshot-id"),
+        json!([2, 3])
+    );
+    assert_eq!(
+        each(&all.body["metadata"]["snapshots"], "snapshot-id"),
+        json!([1, 2, 3])
+    );
+    assert_eq!(
+        refs.body["metadata-location"],
+        all.body["metadata-location"]
+    );
     load("some", "").refused(400, "all or refs");
 
     assert_eq!(load("all", refs.header("etag")).status, 200);
-    assert_eq!(load("all", &format!("\"other\", W/{}", all.header("etag"))).expect(304), Value::Null);
+    assert_eq!(
+        load("all", &format!("\"other\", W/{}", all.header("etag"))).expect(304),
+        Value::Null
+    );
     let committed = server.commit("t", set_property("k", "v"));
     assert_eq!(load("all", all.header("etag")).status, 200);
     assert_eq!(load("all", committed.header("etag")).status, 304);
@@ -43,11 +56,24 @@ fn what_java_accepts_is_accepted_and_survives_a_restart() {
     let add_hour = json!([{"action": "add-spec", "spec": {"fields": [day, hour]}}, {"action": "set-default-spec", "spec-id": -1}]);
     server.commit("evolved", add_hour).ok();
     let five_minutes_ago = nunatak_catalog::now_ms() - 300_000;
-    server.commit("evolved", append("main", 1, 1, json!({}))).ok();
-    server.commit("evolved", append("main", 2, 2, json!({"timestamp-ms": five_minutes_ago}))).ok();
+    server
+        .commit("evolved", append("main", 1, 1, json!({})))
+        .ok();
+    server
+        .commit(
+            "evolved",
+            append("main", 2, 2, json!({"timestamp-ms": five_minutes_ago})),
+        )
+        .ok();
 
-    let types = ["variant", "geometry", "geography(srid:4269, karney)", "unknown"];
-    let field = |(name, id)| json!({"id": id, "name": format!("c{id}"), "required": false, "type": name});
+    let types = [
+        "variant",
+        "geometry",
+        "geography(srid:4269, karney)",
+        "unknown",
+    ];
+    let field =
+        |(name, id)| json!({"id": id, "name": format!("c{id}"), "required": false, "type": name});
     let fields: Value = types.into_iter().zip(1..).map(field).collect();
     server.create_table(
         "v3",
@@ -66,24 +92,41 @@ fn what_java_accepts_is_accepted_and_survives_a_restart() {
     let server = server.restart();
     let [evolved, v3, v1] =
         ["evolved", "v3", "v1"].map(|name| server.commit(name, set_property("k", "v")).ok());
-    assert_eq!(evolved["metadata"]["partition-specs"][1]["fields"], json!([day, hour]));
-    assert_eq!(evolved["metadata"]["snapshots"][1]["timestamp-ms"], five_minutes_ago);
-    assert_eq!(each(&v3["metadata"]["schemas"][0]["fields"], "type"), json!(types));
-    assert_eq!(v1["metadata"]["refs"]["v"], json!({"snapshot-id": 1, "type": "tag"}));
+    assert_eq!(
+        evolved["metadata"]["partition-specs"][1]["fields"],
+        json!([day, hour])
+    );
+    assert_eq!(
+        evolved["metadata"]["snapshots"][1]["timestamp-ms"],
+        five_minutes_ago
+    );
+    assert_eq!(
+        each(&v3["metadata"]["schemas"][0]["fields"], "type"),
+        json!(types)
+    );
+    assert_eq!(
+        v1["metadata"]["refs"]["v"],
+        json!({"snapshot-id": 1, "type": "tag"})
+    );
 }
 
 #[test]
 fn metadata_is_compressed_and_placed_as_the_table_asks() {
     let server = Server::start();
     let folder = server.site.location("elsewhere");
-    let properties =
-        json!({"write.metadata.compression-codec": "GZIP", "write.metadata.path": format!("{folder}/")});
+    let properties = json!({"write.metadata.compression-codec": "GZIP", "write.metadata.path": format!("{folder}/")});
     server.create_table("t", json!({"properties": properties}));
     let committed = server.commit("t", set_property("k", "v")).ok();
     let file = text(&committed["metadata-location"]);
-    assert!(file.starts_with(&format!("{folder}/00001-")) && file.ends_with(".gz.metadata.json"), "{file}");
+    assert!(
+        file.starts_with(&format!("{folder}/00001-")) && file.ends_with(".gz.metadata.json"),
+        "{file}"
+    );
     let stored = flate2::read::GzDecoder::new(fs::File::open(local_path(&json!(file))).unwrap());
-    assert_eq!(serde_json::from_reader::<_, Value>(stored).unwrap(), committed["metadata"]);
+    assert_eq!(
+        serde_json::from_reader::<_, Value>(stored).unwrap(),
+        committed["metadata"]
+    );
     assert_eq!(server.restart().load("t"), committed);
 }
 
@@ -93,10 +136,24 @@ fn old_metadata_files_are_deleted_only_on_request() {
     for (name, delete, files) in [("kept", "false", 6), ("tidy", "true", 3)] {
         let properties = json!({"write.metadata.previous-versions-max": "2", "write.metadata.delete-after-commit.enabled": delete});
         server.create_table(name, json!({"properties": properties}));
-        (0..5).for_each(|round| drop(server.commit(name, set_property("k", &round.to_string())).ok()));
+        (0..5).for_each(|round| {
+            drop(
+                server
+                    .commit(name, set_property("k", &round.to_string()))
+                    .ok(),
+            )
+        });
         let table = &server.load(name)["metadata"];
         let logged = each(&table["metadata-log"], "metadata-file");
-        assert_eq!(logged.as_array().unwrap().iter().filter(|file| local_path(file).exists()).count(), 2);
+        assert_eq!(
+            logged
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|file| local_path(file).exists())
+                .count(),
+            2
+        );
         assert_eq!(files_below(&local_path(&table["location"])).len(), files);
     }
 }
@@ -132,10 +189,14 @@ fn a_lost_or_altered_file_is_reported_by_name_and_can_be_repaired() {
     let good = server.create_table("t", json!({}));
     let file = server.commit("t", set_property("k", "v")).ok()["metadata-location"].clone();
     fs::remove_file(local_path(&file)).unwrap();
-    server.get("namespaces/ns/tables/t").refused(404, text(&file));
+    server
+        .get("namespaces/ns/tables/t")
+        .refused(404, text(&file));
     fs::write(local_path(&file), good["metadata"].to_string()).unwrap();
     let server = server.restart();
-    server.get("namespaces/ns/tables/t").refused(500, text(&file));
+    server
+        .get("namespaces/ns/tables/t")
+        .refused(500, text(&file));
     server.register("t", &good["metadata-location"], true).ok();
     assert_eq!(server.load("t"), good);
 }

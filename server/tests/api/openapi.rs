@@ -5,27 +5,42 @@ const COMMITTED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../api-spec/openap
 /// Each operation's method, path template and description.
 pub fn operations(document: &Value) -> Vec<(String, &str, &Value)> {
     let paths = document["paths"].as_object().unwrap().iter();
-    let methods =
-        paths.flat_map(|(path, item)| item.as_object().unwrap().iter().map(move |entry| (path, entry)));
-    methods.map(|(path, (method, operation))| (method.to_uppercase(), path.as_str(), operation)).collect()
+    let methods = paths.flat_map(|(path, item)| {
+        item.as_object()
+            .unwrap()
+            .iter()
+            .map(move |entry| (path, entry))
+    });
+    methods
+        .map(|(path, (method, operation))| (method.to_uppercase(), path.as_str(), operation))
+        .collect()
 }
 
 #[test]
 fn the_committed_document_is_current() {
-    let served = format!("{:#}\n", Server::start().anonymous().get("/openapi.json").ok());
+    let served = format!(
+        "{:#}\n",
+        Server::start().anonymous().get("/openapi.json").ok()
+    );
     if std::env::var_os("UPDATE_OPENAPI").is_some() {
         std::fs::write(COMMITTED, &served).unwrap();
     }
     let current = std::fs::read_to_string(COMMITTED).unwrap() == served;
-    assert!(current, "api-spec/openapi.json is out of date; run UPDATE_OPENAPI=1 cargo test openapi");
+    assert!(
+        current,
+        "api-spec/openapi.json is out of date; run UPDATE_OPENAPI=1 cargo test openapi"
+    );
 }
 
 #[test]
 fn every_reference_in_the_document_resolves() {
     let document = Server::start().get("/openapi.json").ok();
     let json = document.to_string();
-    let references: Vec<_> =
-        json.split(r##""$ref":"#"##).skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    let references: Vec<_> = json
+        .split(r##""$ref":"#"##)
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap())
+        .collect();
     assert!(references.len() > 50);
     for reference in references {
         assert!(document.pointer(reference).is_some(), "{reference}");
@@ -37,11 +52,19 @@ fn the_advertised_endpoints_are_those_that_are_served() {
     let server = Server::start();
     let config = server.get("/api/catalog/v1/config").ok();
     assert_eq!(config["overrides"], json!({"prefix": "default"}));
-    let endpoints: Vec<&str> = config["endpoints"].as_array().unwrap().iter().map(text).collect();
+    let endpoints: Vec<&str> = config["endpoints"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(text)
+        .collect();
     assert_eq!(endpoints.len(), 44);
     for endpoint in endpoints {
         let (method, template) = endpoint.split_once(' ').unwrap();
-        let path = format!("/api/catalog/{}", template.trim_start_matches('/').replace(['{', '}'], ""));
+        let path = format!(
+            "/api/catalog/{}",
+            template.trim_start_matches('/').replace(['{', '}'], "")
+        );
         let status = Reply::of(server.anonymous().request(method, &path)).status;
         assert_eq!(status, 401, "{endpoint} is routed");
     }

@@ -6,7 +6,8 @@ use crate::support::*;
 const TABLE: &str = "namespaces/ns/tables/t";
 
 fn connect(server: &Server, sent: &[u8]) -> TcpStream {
-    let mut stream = TcpStream::connect(server.process.origin.trim_start_matches("http://")).unwrap();
+    let mut stream =
+        TcpStream::connect(server.process.origin.trim_start_matches("http://")).unwrap();
     stream.write_all(sent).unwrap();
     stream
 }
@@ -14,22 +15,45 @@ fn connect(server: &Server, sent: &[u8]) -> TcpStream {
 /// The start of a commit whose body never ends.
 fn unfinished_commit(server: &Server, sent: usize) -> Vec<u8> {
     let token = server.token.as_ref().unwrap();
-    let head = format!("POST /v1/default/{TABLE} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\n");
-    [format!("{head}Content-Length: {}\r\n\r\n", sent + 1).into_bytes(), vec![b' '; sent]].concat()
+    let head = format!(
+        "POST /v1/default/{TABLE} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\n"
+    );
+    [
+        format!("{head}Content-Length: {}\r\n\r\n", sent + 1).into_bytes(),
+        vec![b' '; sent],
+    ]
+    .concat()
 }
 
 #[test]
 fn slow_and_idle_clients_make_way_for_others() {
-    let server = Site::new().serve(&[("NUNATAK_MAX_CONNECTIONS", "20"), ("NUNATAK_MAX_REQUESTS", "4")]);
+    let server = Site::new().serve(&[
+        ("NUNATAK_MAX_CONNECTIONS", "20"),
+        ("NUNATAK_MAX_REQUESTS", "4"),
+    ]);
     server.create_table("t", json!({}));
     let idle_after_a_request = b"GET /health/live HTTP/1.1\r\nHost: x\r\n\r\n";
-    for sent in [&b""[..], b"GET /v1/config HT", idle_after_a_request, &unfinished_commit(&server, 10)] {
+    for sent in [
+        &b""[..],
+        b"GET /v1/config HT",
+        idle_after_a_request,
+        &unfinished_commit(&server, 10),
+    ] {
         let mut hogs: Vec<_> = (0..60).map(|_| connect(&server, sent)).collect();
         server.load("t");
-        eventually("a commit gets through", || server.commit("t", set_property("k", "v")).status == 200);
-        hogs[0].set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
-        let end = hogs[0].read_to_end(&mut Vec::new()).map_err(|error| error.kind());
-        assert!(matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{end:?}");
+        eventually("a commit gets through", || {
+            server.commit("t", set_property("k", "v")).status == 200
+        });
+        hogs[0]
+            .set_read_timeout(Some(std::time::Duration::from_secs(20)))
+            .unwrap();
+        let end = hogs[0]
+            .read_to_end(&mut Vec::new())
+            .map_err(|error| error.kind());
+        assert!(
+            matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)),
+            "{end:?}"
+        );
     }
 }
 
@@ -39,7 +63,9 @@ fn changes_beyond_the_limit_are_turned_away_while_reads_go_on() {
     server.create_table("t", json!({}));
     std::thread::scope(|scope| {
         let (server, blockage) = (&server, server.site.block_changes());
-        let write = |key: usize| scope.spawn(move || server.commit("t", set_property(&key.to_string(), "v")));
+        let write = |key: usize| {
+            scope.spawn(move || server.commit("t", set_property(&key.to_string(), "v")))
+        };
         let writers: Vec<_> = (0..10).map(write).collect();
         eventually("all but three are answered", || {
             writers.iter().filter(|writer| writer.is_finished()).count() == 7
@@ -48,11 +74,20 @@ fn changes_beyond_the_limit_are_turned_away_while_reads_go_on() {
         server.get("/health/ready").ok();
         drop(blockage);
 
-        let replies: Vec<_> = writers.into_iter().map(|writer| writer.join().unwrap()).collect();
+        let replies: Vec<_> = writers
+            .into_iter()
+            .map(|writer| writer.join().unwrap())
+            .collect();
         let properties = &server.load("t")["metadata"]["properties"];
-        assert_eq!(replies.iter().filter(|reply| reply.status == 200).count(), 3);
+        assert_eq!(
+            replies.iter().filter(|reply| reply.status == 200).count(),
+            3
+        );
         for (key, reply) in replies.into_iter().enumerate() {
-            assert_eq!(properties.get(key.to_string()).is_some(), reply.status == 200);
+            assert_eq!(
+                properties.get(key.to_string()).is_some(),
+                reply.status == 200
+            );
             if reply.status != 200 {
                 assert_eq!(reply.header("retry-after"), "1");
                 reply.refused(503, "NUNATAK_MAX_REQUESTS");
@@ -74,7 +109,10 @@ fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
         hogs.push(hog());
         large()
     });
-    replies.find(|reply| reply.status != 200).unwrap().refused(503, "large request bodies");
+    replies
+        .find(|reply| reply.status != 200)
+        .unwrap()
+        .refused(503, "large request bodies");
     server.commit("t", set_property("small", "v")).ok();
     drop(hogs);
     eventually("there is room again", || large().status == 200);
@@ -87,8 +125,20 @@ fn a_commit_has_a_limit_on_its_updates_that_expiry_does_not_count_against() {
     let many = |update: Value, count| Value::from(vec![update; count]);
     let set = || set_property("k", "v")[0].take();
     server.commit("t", many(set(), 10_000)).ok();
-    server.commit("t", many(set(), 10_001)).refused(400, "at most 10000 updates");
+    server
+        .commit("t", many(set(), 10_001))
+        .refused(400, "at most 10000 updates");
     let in_transaction = transaction(&[("ns.t", commit(json!([]), many(set(), 10_001)))]);
-    server.post("transactions/commit", in_transaction).refused(400, "at most 10000 updates");
-    server.commit("t", many(json!({"action": "remove-snapshots", "snapshot-ids": [1]}), 50_000)).ok();
+    server
+        .post("transactions/commit", in_transaction)
+        .refused(400, "at most 10000 updates");
+    server
+        .commit(
+            "t",
+            many(
+                json!({"action": "remove-snapshots", "snapshot-ids": [1]}),
+                50_000,
+            ),
+        )
+        .ok();
 }

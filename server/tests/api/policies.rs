@@ -16,9 +16,18 @@ fn attach(client: &Client, name: &str, object: &str) -> Reply {
 fn applicable(client: &Client, query: &str) -> Vec<String> {
     let found = client.get(&format!("applicable-policies?{query}")).ok();
     let name = |policy: &Value| {
-        format!("{}{}", text(&policy["name"]), if policy["inherited"] == true { "*" } else { "" })
+        format!(
+            "{}{}",
+            text(&policy["name"]),
+            if policy["inherited"] == true { "*" } else { "" }
+        )
     };
-    found["applicable-policies"].as_array().unwrap().iter().map(name).collect()
+    found["applicable-policies"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(name)
+        .collect()
 }
 
 #[test]
@@ -28,11 +37,34 @@ fn a_policy_is_checked_versioned_and_dropped_only_when_unused() {
     for (body, cause) in [
         (policy("a b", "data-compaction", on.clone()), "only letters"),
         (policy("p", "row-filter", on.clone()), "Unknown policy type"),
-        (policy("p", "data-compaction", json!({})), "missing field `enable`"),
-        (policy("p", "data-compaction", json!([true])), "Invalid policy"),
-        (policy("p", "data-compaction", json!({"enable": "true"})), "enable"),
-        (policy("p", "data-compaction", json!({"enable": true, "enabled": true})), "unknown field"),
-        (policy("p", "data-compaction", json!({"enable": true, "version": "1"})), "2025-02-03"),
+        (
+            policy("p", "data-compaction", json!({})),
+            "missing field `enable`",
+        ),
+        (
+            policy("p", "data-compaction", json!([true])),
+            "Invalid policy",
+        ),
+        (
+            policy("p", "data-compaction", json!({"enable": "true"})),
+            "enable",
+        ),
+        (
+            policy(
+                "p",
+                "data-compaction",
+                json!({"enable": true, "enabled": true}),
+            ),
+            "unknown field",
+        ),
+        (
+            policy(
+                "p",
+                "data-compaction",
+                json!({"enable": true, "version": "1"}),
+            ),
+            "2025-02-03",
+        ),
         (
             policy(
                 "p",
@@ -42,35 +74,57 @@ fn a_policy_is_checked_versioned_and_dropped_only_when_unused() {
             "must be a number",
         ),
         (
-            policy("p", "orphan-file-removal", json!({"enable": true, "max_orphan_file_age_in_days": 0})),
+            policy(
+                "p",
+                "orphan-file-removal",
+                json!({"enable": true, "max_orphan_file_age_in_days": 0}),
+            ),
             "1 or more",
         ),
     ] {
         server.post(POLICIES, body).refused(400, cause);
     }
-    create(&server, "p", "data-compaction", json!({"enable": false, "config": {"theirs": "kept"}}));
+    create(
+        &server,
+        "p",
+        "data-compaction",
+        json!({"enable": false, "config": {"theirs": "kept"}}),
+    );
     create(&server, "q", "snapshot-expiry", on.clone());
-    server.post(POLICIES, policy("p", "snapshot-expiry", on)).refused(409, "AlreadyExistsException");
+    server
+        .post(POLICIES, policy("p", "snapshot-expiry", on))
+        .refused(409, "AlreadyExistsException");
     assert_eq!(
-        server.get(&format!("{POLICIES}?policyType=system.snapshot-expiry")).ok()["identifiers"],
+        server
+            .get(&format!("{POLICIES}?policyType=system.snapshot-expiry"))
+            .ok()["identifiers"],
         json!([identifier("ns.q")])
     );
 
-    let (path, change) =
-        (format!("{POLICIES}/p"), json!({"description": "Off", "current-policy-version": 0}));
+    let path = format!("{POLICIES}/p");
+    let change = json!({"description": "Off", "current-policy-version": 0});
     let updated = server.put(&path, change.clone()).ok();
     assert_eq!(
-        (&updated["policy"]["version"], text(&updated["policy"]["content"]).contains("kept")),
+        (
+            &updated["policy"]["version"],
+            text(&updated["policy"]["content"]).contains("kept")
+        ),
         (&json!(1), true)
     );
-    server.put(&path, change).refused(409, "PolicyVersionMismatchException");
-    server.put(&path, json!({"content": "{"})).refused(400, "Invalid policy");
+    server
+        .put(&path, change)
+        .refused(409, "PolicyVersionMismatchException");
+    server
+        .put(&path, json!({"content": "{"}))
+        .refused(400, "Invalid policy");
     assert_eq!(server.get(&path).ok(), updated);
 
     attach(&server, "p", "").expect(204);
     server.delete("namespaces/ns").refused(409, "policies");
     server.delete(&path).refused(400, "PolicyInUseException");
-    server.delete(&format!("{path}?detach-all=true")).expect(204);
+    server
+        .delete(&format!("{path}?detach-all=true"))
+        .expect(204);
     server.get(&path).refused(404, "NoSuchPolicyException");
     assert_eq!(applicable(&server, ""), [""; 0]);
 }
@@ -82,28 +136,44 @@ fn the_nearest_policy_of_each_type_applies_in_managed_and_external_catalogs() {
     server.at("old").create_namespace(&["ns"]);
     for client in ["default", "old"].map(|catalog| server.at(catalog)) {
         client.create_table("t", json!({}));
-        for (name, kind) in
-            [("wide", "data-compaction"), ("narrow", "data-compaction"), ("aging", "snapshot-expiry")]
-        {
+        for (name, kind) in [
+            ("wide", "data-compaction"),
+            ("narrow", "data-compaction"),
+            ("aging", "snapshot-expiry"),
+        ] {
             create(&client, name, kind, json!({"enable": false}));
         }
-        for (name, object) in [("wide", ""), ("narrow", "ns/t"), ("narrow", "ns/t"), ("aging", "ns")] {
+        for (name, object) in [
+            ("wide", ""),
+            ("narrow", "ns/t"),
+            ("narrow", "ns/t"),
+            ("aging", "ns"),
+        ] {
             attach(&client, name, object).expect(204);
         }
         attach(&client, "wide", "ns/t").refused(409, "ConflictPolicyAttachmentException");
         attach(&client, "wide", "ns/nope").refused(404, "NoSuchTargetException");
         attach(&client, "nope", "ns").refused(404, "NoSuchPolicyException");
         client.rename("tables", "ns.t", "ns.u").expect(204);
-        assert_eq!(applicable(&client, "namespace=ns&target-name=u"), ["narrow", "aging*"]);
+        assert_eq!(
+            applicable(&client, "namespace=ns&target-name=u"),
+            ["narrow", "aging*"]
+        );
         assert_eq!(applicable(&client, "namespace=ns"), ["wide*", "aging"]);
-        assert_eq!(applicable(&client, "namespace=ns&policyType=system.snapshot-expiry"), ["aging"]);
+        assert_eq!(
+            applicable(&client, "namespace=ns&policyType=system.snapshot-expiry"),
+            ["aging"]
+        );
 
         client
             .post(&format!("{POLICIES}/narrow/mappings"), target("ns"))
             .refused(404, "NoSuchMappingException");
         client.delete("namespaces/ns/tables/u").expect(204);
         client.create_table("u", json!({}));
-        assert_eq!(applicable(&client, "namespace=ns&target-name=u"), ["wide*", "aging*"]);
+        assert_eq!(
+            applicable(&client, "namespace=ns&target-name=u"),
+            ["wide*", "aging*"]
+        );
     }
     server.delete("m/catalogs/old").expect(204);
 }
@@ -116,12 +186,19 @@ fn attaching_needs_a_privilege_on_each_side_and_a_grant_dies_with_its_policy() {
     let user = server.user("user", &[("ns/t", "TABLE_ATTACH_POLICY")]);
     let on = |name| json!({"grant": {"type": "policy", "namespace": ["ns"], "policyName": name, "privilege": "POLICY_ATTACH"}});
     attach(&user, "p", "ns/t").refused(403, "POLICY_ATTACH on policy ns.p");
-    server.put(&grants_of("user"), on("nope")).refused(404, "policy does not exist");
+    server
+        .put(&grants_of("user"), on("nope"))
+        .refused(404, "policy does not exist");
     server.put(&grants_of("user"), on("p")).expect(201);
-    assert_eq!(server.get(&grants_of("user")).ok()["grants"][0], on("p")["grant"]);
+    assert_eq!(
+        server.get(&grants_of("user")).ok()["grants"][0],
+        on("p")["grant"]
+    );
     attach(&user, "p", "ns").refused(403, "NAMESPACE_ATTACH_POLICY");
     attach(&user, "p", "ns/t").expect(204);
-    server.delete(&format!("{POLICIES}/p?detach-all=true")).expect(204);
+    server
+        .delete(&format!("{POLICIES}/p?detach-all=true"))
+        .expect(204);
     create(&server, "p", "data-compaction", json!({"enable": false}));
     attach(&user, "p", "ns/t").refused(403, "POLICY_ATTACH");
 }
@@ -129,29 +206,54 @@ fn attaching_needs_a_privilege_on_each_side_and_a_grant_dies_with_its_policy() {
 #[test]
 fn replicas_start_one_job_for_each_change_and_none_without_a_policy() {
     let site = Site::new();
-    let settings = [("NUNATAK_MAINTENANCE_INTERVAL", "1s"), ("NUNATAK_MAINTENANCE_JOBS", "1")];
-    let (server, _replica) = (site.serve(&settings), site.serve(&settings));
+    let settings = [
+        ("NUNATAK_MAINTENANCE_INTERVAL", "1s"),
+        ("NUNATAK_MAINTENANCE_JOBS", "1"),
+    ];
+    let server = site.serve(&settings);
+    let _replica = site.serve(&settings);
     server.create_jdbc_catalog();
     server.create_namespace(&["free"]);
-    server.post("namespaces/free/tables", table("t", json!({}))).ok();
-    server.put("m/catalogs/old/catalog-roles/catalog_admin/grants", grant("", "TABLE_READ_DATA")).expect(201);
+    server
+        .post("namespaces/free/tables", table("t", json!({})))
+        .ok();
+    server
+        .put(
+            "m/catalogs/old/catalog-roles/catalog_admin/grants",
+            grant("", "TABLE_READ_DATA"),
+        )
+        .expect(201);
     let old = server.at("old");
     old.create_namespace(&["ns"]);
     for client in [&server.at("default"), &old] {
-        ["t", "exempt", "clock"].into_iter().for_each(|name| drop(client.create_table(name, json!({}))));
+        ["t", "exempt", "clock"]
+            .into_iter()
+            .for_each(|name| drop(client.create_table(name, json!({}))));
         create(client, "on", "data-compaction", json!({"enable": true}));
         create(client, "off", "data-compaction", json!({"enable": false}));
         attach(client, "off", "ns/exempt").expect(204);
         attach(client, "on", "ns").expect(204);
     }
     let jobs = |path: &str| {
-        server.get(&format!("m/catalogs/{path}/maintenance")).ok()["jobs"].as_array().unwrap().clone()
+        server.get(&format!("m/catalogs/{path}/maintenance")).ok()["jobs"]
+            .as_array()
+            .unwrap()
+            .clone()
     };
-    let finished = |path: &str| jobs(path).iter().filter(|job| job["state"] == "finished").count();
+    let finished = |path: &str| {
+        jobs(path)
+            .iter()
+            .filter(|job| job["state"] == "finished")
+            .count()
+    };
     // Each takes an interval, and so proves that the scheduler has been round again.
     let tick = |count: usize| {
-        server.commit("clock", set_property("k", &count.to_string())).ok();
-        eventually("the clock has had its job", || finished("default/namespaces/ns/tables/clock") >= count);
+        server
+            .commit("clock", set_property("k", &count.to_string()))
+            .ok();
+        eventually("the clock has had its job", || {
+            finished("default/namespaces/ns/tables/clock") >= count
+        });
     };
     (1..4).for_each(tick);
     let counts = [
@@ -163,11 +265,21 @@ fn replicas_start_one_job_for_each_change_and_none_without_a_policy() {
     eventually("the table has had its job", || finished(counts[0]) > 0);
     assert_eq!(counts.map(|path| jobs(path).len()), [1, 0, 0, 0]);
     assert_eq!(
-        (&jobs(counts[0])[0]["policy"], &jobs(counts[0])[0]["principal"]),
+        (
+            &jobs(counts[0])[0]["policy"],
+            &jobs(counts[0])[0]["principal"]
+        ),
         (&json!("ns.on"), &json!("root"))
     );
 
     server.commit("t", set_property("k", "v")).ok();
-    server.put("m/catalogs/old", json!({"properties": {"nunatak.allow-maintenance": "true"}})).ok();
-    eventually("both have had a job", || counts.map(finished) == [2, 0, 0, 1]);
+    server
+        .put(
+            "m/catalogs/old",
+            json!({"properties": {"nunatak.allow-maintenance": "true"}}),
+        )
+        .ok();
+    eventually("both have had a job", || {
+        counts.map(finished) == [2, 0, 0, 1]
+    });
 }

@@ -5,7 +5,10 @@ use crate::support::*;
 const SEND: &str = "namespaces/ns/tables/t/metrics";
 
 fn read(client: &Client, catalog: &str, query: &str) -> Value {
-    client.get(&format!("m/catalogs/{catalog}/{SEND}{query}")).ok()["reports"].take()
+    client
+        .get(&format!("m/catalogs/{catalog}/{SEND}{query}"))
+        .ok()["reports"]
+        .take()
 }
 
 #[test]
@@ -13,33 +16,64 @@ fn the_latest_of_each_type_are_kept_until_the_table_is_dropped() {
     let server = Server::start();
     server.create_jdbc_catalog();
     server
-        .put("m/catalogs/old/catalog-roles/catalog_admin/grants", grant("", "TABLE_WRITE_DATA"))
+        .put(
+            "m/catalogs/old/catalog-roles/catalog_admin/grants",
+            grant("", "TABLE_WRITE_DATA"),
+        )
         .expect(201);
     server.at("old").create_namespace(&["ns"]);
     for catalog in ["default", "old"] {
         let client = server.at(catalog);
-        client.post(SEND, json!({"report-type": "scan-report"})).refused(404, "NoSuchTableException");
+        client
+            .post(SEND, json!({"report-type": "scan-report"}))
+            .refused(404, "NoSuchTableException");
         client.create_table("t", json!({}));
-        client.post(SEND, json!({"report-type": "commit-report", "operation": "append"})).expect(204);
+        client
+            .post(
+                SEND,
+                json!({"report-type": "commit-report", "operation": "append"}),
+            )
+            .expect(204);
         for id in 0..103 {
             client
-                .post(SEND, json!({"report-type": "scan-report", "snapshot-id": i64::MAX - id}))
+                .post(
+                    SEND,
+                    json!({"report-type": "scan-report", "snapshot-id": i64::MAX - id}),
+                )
                 .expect(204);
         }
-        let scans = each(&each(&read(&server, catalog, "?reportType=scan-report"), "report"), "snapshot-id");
-        assert_eq!(scans, (3..103).rev().map(|id| i64::MAX - id).collect::<Value>());
+        let scans = each(
+            &each(&read(&server, catalog, "?reportType=scan-report"), "report"),
+            "snapshot-id",
+        );
+        assert_eq!(
+            scans,
+            (3..103).rev().map(|id| i64::MAX - id).collect::<Value>()
+        );
         let oldest = &read(&server, catalog, "")[100];
         assert_eq!(
-            [&oldest["principal"], &oldest["reportType"], &oldest["report"]],
-            [&json!("root"), &json!("commit-report"), &json!({"operation": "append"})]
+            [
+                &oldest["principal"],
+                &oldest["reportType"],
+                &oldest["report"]
+            ],
+            [
+                &json!("root"),
+                &json!("commit-report"),
+                &json!({"operation": "append"})
+            ]
         );
 
         client.delete("namespaces/ns/tables/t").expect(204);
-        server.get(&format!("m/catalogs/{catalog}/{SEND}")).refused(404, "NoSuchTableException");
+        server
+            .get(&format!("m/catalogs/{catalog}/{SEND}"))
+            .refused(404, "NoSuchTableException");
         client.create_table("t", json!({}));
         assert_eq!(read(&server, catalog, ""), json!([]));
     }
-    server.post(SEND, json!({"report-type": "x"})).refused(400, "report-type");
+    server
+        .post(SEND, json!({"report-type": "x"}))
+        .refused(400, "report-type");
 }
 
 #[test]
@@ -53,6 +87,9 @@ fn a_report_is_kept_without_secrets_and_without_what_is_too_large() {
     });
     server.post(SEND, report).expect(204);
     let kept = &read(&server, "default", "")[0];
-    assert_eq!(kept["report"], json!({"metrics": metrics, "metadata": {"engine-name": "a\0b"}}));
+    assert_eq!(
+        kept["report"],
+        json!({"metrics": metrics, "metadata": {"engine-name": "a\0b"}})
+    );
     assert_eq!(kept["omitted"], json!(["filter", "projected-field-names"]));
 }

@@ -15,9 +15,16 @@ fn route(server: &Server, name: &str, default: &str, routes: Value) -> Reply {
 fn estate() -> (Server, Client, Client) {
     let server = Server::start();
     server.create_catalog("other", &server.site.location("other"), json!({}));
-    let (other, all) = (server.at("other"), server.at("all"));
-    for levels in [&["ns"][..], &["ns", "deep"], &["ns", "stray"], &["far"], &["far", "away"], &["unrouted"]]
-    {
+    let other = server.at("other");
+    let all = server.at("all");
+    for levels in [
+        &["ns"][..],
+        &["ns", "deep"],
+        &["ns", "stray"],
+        &["far"],
+        &["far", "away"],
+        &["unrouted"],
+    ] {
         other.create_namespace(levels);
     }
     let routes = json!([
@@ -45,11 +52,23 @@ fn a_tables_rule_wins_then_the_deepest_namespace_then_the_default() {
     ];
     for (namespace, name, holder) in places {
         let path = format!("namespaces/{namespace}/tables/{name}");
-        all.post(&format!("namespaces/{namespace}/tables"), table(name, json!({}))).ok();
-        all.post(&path, commit(json!([]), set_property("k", "v"))).ok();
-        assert_eq!(holder.get(&path).ok()["metadata"]["properties"]["k"], "v", "{path}");
+        all.post(
+            &format!("namespaces/{namespace}/tables"),
+            table(name, json!({})),
+        )
+        .ok();
+        all.post(&path, commit(json!([]), set_property("k", "v")))
+            .ok();
+        assert_eq!(
+            holder.get(&path).ok()["metadata"]["properties"]["k"],
+            "v",
+            "{path}"
+        );
     }
-    assert_eq!(all.get("/v1/config?warehouse=all").ok()["overrides"]["prefix"], "all");
+    assert_eq!(
+        all.get("/v1/config?warehouse=all").ok()["overrides"]["prefix"],
+        "all"
+    );
 }
 
 #[test]
@@ -61,22 +80,45 @@ fn listings_are_merged_and_show_only_what_resolves() {
     other.create_table("stray", json!({}));
     assert_eq!(all.names("namespaces/ns/tables"), json!(["a", "z"]));
     other.create_table("moved", json!({}));
-    let (mut token, mut pages) = (json!(""), Vec::new());
+    let mut token = json!("");
+    let mut pages = Vec::new();
     while !token.is_null() {
-        let page = all.get(&format!("namespaces/ns/tables?pageSize=2&pageToken={}", text(&token))).ok();
+        let page = all
+            .get(&format!(
+                "namespaces/ns/tables?pageSize=2&pageToken={}",
+                text(&token)
+            ))
+            .ok();
         pages.push(each(&page["identifiers"], "name"));
         token = page["next-page-token"].clone();
     }
     assert_eq!(json!(pages), json!([["a", "moved"], ["z"]]));
 
-    assert_eq!(all.get("namespaces").ok()["namespaces"], json!([["far"], ["ns"]]));
-    assert_eq!(all.get("namespaces?parent=ns").ok()["namespaces"], json!([["ns", "deep"]]));
-    assert_eq!((all.head("namespaces/far"), all.names("namespaces/far/tables")), (204, json!([])));
-    for path in ["namespaces/unrouted", "namespaces/unrouted/tables", "namespaces?parent=unrouted"] {
+    assert_eq!(
+        all.get("namespaces").ok()["namespaces"],
+        json!([["far"], ["ns"]])
+    );
+    assert_eq!(
+        all.get("namespaces?parent=ns").ok()["namespaces"],
+        json!([["ns", "deep"]])
+    );
+    assert_eq!(
+        (
+            all.head("namespaces/far"),
+            all.names("namespaces/far/tables")
+        ),
+        (204, json!([]))
+    );
+    for path in [
+        "namespaces/unrouted",
+        "namespaces/unrouted/tables",
+        "namespaces?parent=unrouted",
+    ] {
         all.get(path).refused(404, "NoSuchNamespaceException");
     }
     server.create_namespace(&["far"]);
-    all.delete("namespaces/far").refused(409, "NamespaceNotEmptyException");
+    all.delete("namespaces/far")
+        .refused(409, "NamespaceNotEmptyException");
 }
 
 #[test]
@@ -87,19 +129,33 @@ fn only_the_targets_grants_count() {
     }
     let ana = server.user("ana", &[("ns/t", "TABLE_READ_DATA")]).at("all");
     server
-        .put("m/principal-roles/ana/catalog-roles/all", json!({"catalogRole": {"name": "catalog_admin"}}))
+        .put(
+            "m/principal-roles/ana/catalog-roles/all",
+            json!({"catalogRole": {"name": "catalog_admin"}}),
+        )
         .expect(201);
     ana.load("t");
     assert_eq!(ana.names("namespaces/ns/tables"), json!(["t"]));
     assert_eq!(ana.get("namespaces").ok()["namespaces"], json!([["ns"]]));
-    ana.get("namespaces/ns/tables/hidden").refused(403, "TABLE_READ_PROPERTIES");
-    ana.get("namespaces/ns/tables/moved").refused(403, "no grant in catalog other");
-    ana.put("m/catalogs/all", json!({"connectionConfigInfo": connection("other", json!([]))}))
-        .refused(403, "SERVICE_MANAGE_ACCESS");
+    ana.get("namespaces/ns/tables/hidden")
+        .refused(403, "TABLE_READ_PROPERTIES");
+    ana.get("namespaces/ns/tables/moved")
+        .refused(403, "no grant in catalog other");
+    ana.put(
+        "m/catalogs/all",
+        json!({"connectionConfigInfo": connection("other", json!([]))}),
+    )
+    .refused(403, "SERVICE_MANAGE_ACCESS");
 
-    server.user("outsider", &[]).get("/v1/config?warehouse=all").refused(403, "no grant in catalog all");
     server
-        .put("m/catalogs/all/catalog-roles/catalog_admin/grants", grant("ns/t", "TABLE_DROP"))
+        .user("outsider", &[])
+        .get("/v1/config?warehouse=all")
+        .refused(403, "no grant in catalog all");
+    server
+        .put(
+            "m/catalogs/all/catalog-roles/catalog_admin/grants",
+            grant("ns/t", "TABLE_DROP"),
+        )
         .refused(400, "is routed");
 }
 
@@ -112,11 +168,19 @@ fn a_change_cannot_go_across_catalogs() {
     let change = || commit(json!([]), set_property("k", "v"));
     all.post("tables/rename", rename("ns.t", "ns.deep.t"))
         .refused(400, "ns.t is routed to default, and ns.deep.t to other");
-    all.post("transactions/commit", transaction(&[("ns.t", change()), ("ns.moved", change())]))
-        .refused(400, "across catalogs");
+    all.post(
+        "transactions/commit",
+        transaction(&[("ns.t", change()), ("ns.moved", change())]),
+    )
+    .refused(400, "across catalogs");
     assert_eq!(all.load("t")["metadata"]["properties"]["k"], Value::Null);
-    all.post("transactions/commit", transaction(&[("ns.t", change()), ("ns.u", change())])).expect(204);
-    all.post("tables/rename", rename("ns.t", "ns.v")).expect(204);
+    all.post(
+        "transactions/commit",
+        transaction(&[("ns.t", change()), ("ns.u", change())]),
+    )
+    .expect(204);
+    all.post("tables/rename", rename("ns.t", "ns.v"))
+        .expect(204);
 }
 
 #[test]
@@ -124,17 +188,30 @@ fn routes_must_end_at_catalogs_that_exist() {
     let (server, other, _) = estate();
     route(&server, "x", "x", json!([])).refused(400, "cycle: x to x");
     route(&server, "x", "nope", json!([])).refused(400, "no such catalog");
-    let twice = json!([{"namespace": "a", "catalog": "other"}, {"namespace": ["A"], "catalog": "default"}]);
+    let twice =
+        json!([{"namespace": "a", "catalog": "other"}, {"namespace": ["A"], "catalog": "default"}]);
     route(&server, "x", "default", twice).refused(400, "two routes");
-    route(&server, "x", "default", json!([{"namespace": "a", "tabel": "t", "catalog": "other"}]))
-        .refused(400, "tabel");
+    route(
+        &server,
+        "x",
+        "default",
+        json!([{"namespace": "a", "tabel": "t", "catalog": "other"}]),
+    )
+    .refused(400, "tabel");
 
     route(&server, "outer", "all", json!([])).expect(201);
     server.at("outer").create_table("moved", json!({}));
-    assert_eq!(server.at("outer").names("namespaces/ns/tables"), other.names("namespaces/ns/tables"));
+    assert_eq!(
+        server.at("outer").names("namespaces/ns/tables"),
+        other.names("namespaces/ns/tables")
+    );
     let back = json!({"connectionConfigInfo": connection("outer", json!([]))});
-    server.put("m/catalogs/all", back).refused(400, "cycle: all to outer to all");
-    server.delete("m/catalogs/all").refused(400, "outer routes to it");
+    server
+        .put("m/catalogs/all", back)
+        .refused(400, "cycle: all to outer to all");
+    server
+        .delete("m/catalogs/all")
+        .refused(400, "outer routes to it");
 
     // Two updates at the same moment could each pass the check.
     let sql = "UPDATE catalogs SET version = version + 1,

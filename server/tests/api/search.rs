@@ -1,13 +1,24 @@
 use crate::support::*;
 
 fn found(client: &Client, catalog: &str, query: &str) -> Vec<String> {
-    let reply = client.get(&format!("m/catalogs/{catalog}/search?{query}")).ok();
+    let reply = client
+        .get(&format!("m/catalogs/{catalog}/search?{query}"))
+        .ok();
     let name = |found: &Value| {
-        let parts =
-            found["namespace"].as_array().unwrap().iter().chain([&found["name"]]).filter_map(Value::as_str);
+        let parts = found["namespace"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .chain([&found["name"]])
+            .filter_map(Value::as_str);
         parts.collect::<Vec<_>>().join("/")
     };
-    reply["matches"].as_array().unwrap().iter().map(name).collect()
+    reply["matches"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(name)
+        .collect()
 }
 
 #[test]
@@ -18,26 +29,45 @@ fn managed_and_external_catalogs_find_the_same() {
     for catalog in ["default", "old"] {
         let client = server.at(catalog);
         client.create_namespace(&["ns", "Reorder"]);
-        ["Orders", "ÖL_100%", "other"].iter().for_each(|name| drop(client.create_table(name, json!({}))));
-        client.post("namespaces/ns%1FReorder/views", view("big_orders")).ok();
+        ["Orders", "ÖL_100%", "other"]
+            .iter()
+            .for_each(|name| drop(client.create_table(name, json!({}))));
+        client
+            .post("namespaces/ns%1FReorder/views", view("big_orders"))
+            .ok();
         let found = |query| found(&server, catalog, query);
-        assert_eq!(found("text=ORDER"), ["ns/Orders", "ns/Reorder", "ns/Reorder/big_orders"], "{catalog}");
-        assert_eq!(found("text=order&namespace=ns%1FReorder"), ["ns/Reorder/big_orders"]);
+        assert_eq!(
+            found("text=ORDER"),
+            ["ns/Orders", "ns/Reorder", "ns/Reorder/big_orders"],
+            "{catalog}"
+        );
+        assert_eq!(
+            found("text=order&namespace=ns%1FReorder"),
+            ["ns/Reorder/big_orders"]
+        );
         assert_eq!(found("text=ns.o"), ["ns/Orders", "ns/other"]);
         assert_eq!([found("text=öl_"), found("text=%25")], [["ns/ÖL_100%"]; 2]);
         assert!(found("text=o_her").is_empty());
     }
-    server.get("m/catalogs/default/search?text=%00").refused(400, "Search for");
+    server
+        .get("m/catalogs/default/search?text=%00")
+        .refused(400, "Search for");
 }
 
 #[test]
 fn it_shows_only_what_listings_would() {
     let server = Server::start();
     server.create_namespace(&["tab"]);
-    ["table1", "table2"].iter().for_each(|name| drop(server.create_table(name, json!({}))));
+    ["table1", "table2"]
+        .iter()
+        .for_each(|name| drop(server.create_table(name, json!({}))));
     assert_eq!(found(&server, "default", "text=tab").len(), 3);
     assert_eq!(
-        found(&server.user("one", &[("ns/table2", "TABLE_READ_DATA")]), "default", "text=tab"),
+        found(
+            &server.user("one", &[("ns/table2", "TABLE_READ_DATA")]),
+            "default",
+            "text=tab"
+        ),
         ["ns/table2"]
     );
 }
@@ -48,14 +78,22 @@ fn it_says_when_there_may_be_more() {
     (0..201).for_each(|number| {
         drop(
             server
-                .post("namespaces/ns/generic-tables", json!({"name": format!("t{number}"), "format": "csv"}))
+                .post(
+                    "namespaces/ns/generic-tables",
+                    json!({"name": format!("t{number}"), "format": "csv"}),
+                )
                 .ok(),
         )
     });
     for (text, count, truncated) in [("t", 200, true), ("t20", 2, false)] {
-        let reply = server.get(&format!("m/catalogs/default/search?text={text}")).ok();
+        let reply = server
+            .get(&format!("m/catalogs/default/search?text={text}"))
+            .ok();
         assert_eq!(
-            (reply["matches"].as_array().unwrap().len(), &reply["truncated"]),
+            (
+                reply["matches"].as_array().unwrap().len(),
+                &reply["truncated"]
+            ),
             (count, &json!(truncated))
         );
     }

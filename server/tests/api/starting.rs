@@ -9,17 +9,31 @@ use crate::support::*;
 fn with_no_settings_it_keeps_private_files_and_only_a_hash_of_the_secret() {
     let server = Site::embedded().serve(&[]);
     let (_, secret) = server.site.root_credential();
-    assert!(server.process.output().contains(&format!("credential=\"root:{secret}\"")));
+    assert!(
+        server
+            .process
+            .output()
+            .contains(&format!("credential=\"root:{secret}\""))
+    );
     let files = files_below(&server.site.path("nunatak-data"));
     assert!(files.len() >= 2);
     for file in files {
-        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600, "{file:?}");
+        assert_eq!(
+            file.metadata().unwrap().permissions().mode() & 0o777,
+            0o600,
+            "{file:?}"
+        );
         assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains(secret));
     }
 
     let token = server.token.clone().unwrap();
     let server = server.restart();
-    assert!(!server.process.output().contains(server.site.root_credential().1));
+    assert!(
+        !server
+            .process
+            .output()
+            .contains(server.site.root_credential().1)
+    );
     server.with_token(&token).create_table("t", json!({}));
 }
 
@@ -30,22 +44,47 @@ fn a_flag_wins_over_a_variable_and_that_over_the_file() {
     fs::write(site.path("settings.toml"), toml).unwrap();
     let variable = [("NUNATAK_DEFAULT_CATALOG", "from-variable")];
     for (arguments, variables, winner) in [
-        (&["--default-catalog", "from-flag"][..], &variable[..], "from-flag"),
+        (
+            &["--default-catalog", "from-flag"][..],
+            &variable[..],
+            "from-flag",
+        ),
         (&[], &variable, "from-variable"),
         (&[], &[], "from-file"),
     ] {
-        let arguments =
-            [&["--config", "settings.toml", "--root-credential", "me:hunter2"], arguments].concat();
+        let arguments = [
+            &[
+                "--config",
+                "settings.toml",
+                "--root-credential",
+                "me:hunter2",
+            ],
+            arguments,
+        ]
+        .concat();
         let process = site.launch(&arguments, variables).unwrap();
         let client = Client::anonymous(&process.origin);
         assert_eq!(client.get("/v1/config").ok()["overrides"]["prefix"], winner);
-        client.post(&format!("/v1/{winner}/namespaces"), json!({"namespace": ["ns"]})).ok();
-        let created = client.post(&format!("/v1/{winner}/namespaces/ns/tables"), table("t", json!({}))).ok();
+        client
+            .post(
+                &format!("/v1/{winner}/namespaces"),
+                json!({"namespace": ["ns"]}),
+            )
+            .ok();
+        let created = client
+            .post(
+                &format!("/v1/{winner}/namespaces/ns/tables"),
+                table("t", json!({})),
+            )
+            .ok();
         assert!(local_path(&created["metadata-location"]).starts_with(site.path("a")));
         client.log_in("me", "hunter2", "");
         assert!(!process.output().contains("hunter2"));
     }
-    assert!(!site.path("nunatak-data").exists(), "a memory database stores nothing");
+    assert!(
+        !site.path("nunatak-data").exists(),
+        "a memory database stores nothing"
+    );
 }
 
 #[test]
@@ -61,15 +100,32 @@ fn a_bad_setting_stops_the_start_and_is_named_but_not_quoted() {
         ("NUNATAK_CONFIG", "absent.toml", "absent.toml"),
         ("NUNATAK_LISTEN", "hunter2", "NUNATAK_LISTEN"),
         ("NUNATAK_SECRET_KEY", "hunter2", "NUNATAK_SECRET_KEY"),
-        ("NUNATAK_ROOT_CREDENTIAL", "hunter2", "NUNATAK_ROOT_CREDENTIAL"),
-        ("NUNATAK_DATABASE_URL", "mysql://me:hunter2@127.0.0.1", "NUNATAK_DATABASE_URL"),
-        ("NUNATAK_DATABASE_URL", "postgres://me:hunter2@127.0.0.1", "NUNATAK_SECRET_KEY is required"),
+        (
+            "NUNATAK_ROOT_CREDENTIAL",
+            "hunter2",
+            "NUNATAK_ROOT_CREDENTIAL",
+        ),
+        (
+            "NUNATAK_DATABASE_URL",
+            "mysql://me:hunter2@127.0.0.1",
+            "NUNATAK_DATABASE_URL",
+        ),
+        (
+            "NUNATAK_DATABASE_URL",
+            "postgres://me:hunter2@127.0.0.1",
+            "NUNATAK_SECRET_KEY is required",
+        ),
         ("NUNATAK_DATA_DIR", "bad.toml", "NUNATAK_"),
     ] {
         let output = site.launch(&[], &[(variable, value)]).unwrap_err();
-        assert!(output.contains(cause) && !output.contains("hunter2"), "{output}");
+        assert!(
+            output.contains(cause) && !output.contains("hunter2"),
+            "{output}"
+        );
     }
-    let output = site.launch(&["--no-auth", "--listen", "0.0.0.0:0"], &[]).unwrap_err();
+    let output = site
+        .launch(&["--no-auth", "--listen", "0.0.0.0:0"], &[])
+        .unwrap_err();
     assert!(output.contains("only binds to loopback"), "{output}");
     assert!(!site.path("nunatak-data").exists());
 }
@@ -79,9 +135,15 @@ fn replicas_that_start_together_set_up_the_database_once() {
     let site = Site::new();
     let replicas = race(4, |_| site.launch(&[], &[]).unwrap());
     let (client_id, secret) = site.root_credential();
-    let token = Client::anonymous(&replicas[0].origin).log_in(client_id, secret, "").token.unwrap();
+    let token = Client::anonymous(&replicas[0].origin)
+        .log_in(client_id, secret, "")
+        .token
+        .unwrap();
     for replica in &replicas {
-        Client::anonymous(&replica.origin).with_token(&token).get("m/catalogs").ok();
+        Client::anonymous(&replica.origin)
+            .with_token(&token)
+            .get("m/catalogs")
+            .ok();
     }
 }
 
@@ -96,7 +158,10 @@ fn a_database_from_a_newer_version_is_refused_untouched() {
          SELECT 9999, 'from the future', success, checksum, 0 FROM _sqlx_migrations WHERE version = 1",
     );
     assert!(site.launch(&[], &[]).unwrap_err().contains("newer version"));
-    assert_eq!(site.execute("DELETE FROM _sqlx_migrations WHERE version = 9999"), 1);
+    assert_eq!(
+        site.execute("DELETE FROM _sqlx_migrations WHERE version = 9999"),
+        1
+    );
     assert_eq!(site.serve(&[]).load("t"), created);
 }
 

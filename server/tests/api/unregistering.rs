@@ -15,14 +15,23 @@ fn the_last_metadata_is_returned_and_every_file_stays() {
     );
     assert_eq!(files_below(&server.site.warehouse()), files);
 
-    server.commit("t", set_property("late", "v")).refused(404, "NoSuchTableException");
-    server.post(UNREGISTER, Value::Null).refused(404, "NoSuchTableException");
+    server
+        .commit("t", set_property("late", "v"))
+        .refused(404, "NoSuchTableException");
+    server
+        .post(UNREGISTER, Value::Null)
+        .refused(404, "NoSuchTableException");
     assert_eq!(
-        server.register("again", &last["metadata-location"], false).ok()["metadata"],
+        server
+            .register("again", &last["metadata-location"], false)
+            .ok()["metadata"],
         last["metadata"]
     );
     assert_eq!(
-        each(&server.get("m/audit?action=unregister-table").ok()["records"], "object"),
+        each(
+            &server.get("m/audit?action=unregister-table").ok()["records"],
+            "object"
+        ),
         json!(["table ns.t"])
     );
 }
@@ -37,7 +46,11 @@ fn it_holds_exactly_the_commits_that_any_replica_acknowledged() {
             let replica = &replicas[index % 2];
             if index == 0 {
                 eventually("commits flow", || {
-                    replica.load("t")["metadata"]["properties"].as_object().unwrap().len() > 12
+                    replica.load("t")["metadata"]["properties"]
+                        .as_object()
+                        .unwrap()
+                        .len()
+                        > 12
                 });
                 let mut reply = replica.post(UNREGISTER, Value::Null);
                 while reply.status == 409 {
@@ -57,7 +70,8 @@ fn it_holds_exactly_the_commits_that_any_replica_acknowledged() {
                 .map(|(_, key)| key)
                 .collect::<Vec<_>>()
         });
-        let (mut returned, mut acknowledged) = (keys.remove(0), keys.concat());
+        let mut returned = keys.remove(0);
+        let mut acknowledged = keys.concat();
         returned.sort();
         acknowledged.sort();
         assert_eq!(returned, acknowledged);

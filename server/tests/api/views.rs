@@ -18,14 +18,28 @@ fn a_view_is_replaced_renamed_dropped_and_registered_again() {
     };
     replace(&json!("another")).refused(409, "CommitFailedException");
     let replaced = replace(&created["metadata"]["view-uuid"]).ok();
-    assert_eq!(each(&replaced["metadata"]["version-log"], "version-id"), json!([1, 2]));
+    assert_eq!(
+        each(&replaced["metadata"]["version-log"], "version-id"),
+        json!([1, 2])
+    );
 
     server.rename("views", "ns.v", "ns.w").expect(204);
-    assert_eq!(each(&server.get("namespaces/ns/views").ok()["identifiers"], "name"), json!(["w"]));
-    assert_eq!(server.get("namespaces/ns/tables").ok()["identifiers"], json!([]));
+    assert_eq!(
+        each(
+            &server.get("namespaces/ns/views").ok()["identifiers"],
+            "name"
+        ),
+        json!(["w"])
+    );
+    assert_eq!(
+        server.get("namespaces/ns/tables").ok()["identifiers"],
+        json!([])
+    );
     server.delete("namespaces/ns/views/w").expect(204);
 
-    server.register("x", &replaced["metadata-location"], false).refused(400, "Not valid table metadata");
+    server
+        .register("x", &replaced["metadata-location"], false)
+        .refused(400, "Not valid table metadata");
     server
         .post(
             "namespaces/ns/register-view",

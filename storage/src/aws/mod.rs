@@ -47,13 +47,19 @@ pub struct AwsIdentity {
 
 /// The region that the server's own environment names.
 pub fn ambient_aws_region() -> Option<String> {
-    ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(|name| std::env::var(name).ok())
+    ["AWS_REGION", "AWS_DEFAULT_REGION"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok())
 }
 
 /// The usual address of one of AWS's services.
 pub fn aws_endpoint(service: &str, region: &str) -> Result<Url> {
     check_token("region", Some(region), "-_")?;
-    let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+    let domain = if region.starts_with("cn-") {
+        "amazonaws.com.cn"
+    } else {
+        "amazonaws.com"
+    };
     parse_endpoint("region", &format!("https://{service}.{region}.{domain}"))
 }
 
@@ -61,13 +67,25 @@ impl AwsIdentity {
     /// With no `keys`, it uses the standard chain.
     pub fn new(region: &str, keys: &StorageKeys, role: AwsRole, http: GuardedHttp) -> Result<Self> {
         check_token("region", Some(region), "-_")?;
-        if role.arn.as_ref().is_some_and(|arn| !arn.starts_with("arn:") || arn.split(':').count() < 6) {
+        if role
+            .arn
+            .as_ref()
+            .is_some_and(|arn| !arn.starts_with("arn:") || arn.split(':').count() < 6)
+        {
             return Err(Error::InvalidSetting(
                 "roleArn must look like arn:aws:iam::123456789012:role/name".into(),
             ));
         }
-        let (chain, assumed_role) = (Expiring::new(2), Expiring::new(2));
-        Ok(Self { region: region.to_owned(), role, own_keys: own_keys(keys)?, chain, assumed_role, http })
+        let chain = Expiring::new(2);
+        let assumed_role = Expiring::new(2);
+        Ok(Self {
+            region: region.to_owned(),
+            role,
+            own_keys: own_keys(keys)?,
+            chain,
+            assumed_role,
+            http,
+        })
     }
 
     /// Signs a request to any service but S3, with its body and all the headers that it has so far.
@@ -75,23 +93,37 @@ impl AwsIdentity {
         self.sign_with(self.keys().await?.as_ref(), service, request)
     }
 
-    fn sign_with(&self, keys: &AwsCredential, service: &str, request: &mut reqwest::Request) -> Result<()> {
+    fn sign_with(
+        &self,
+        keys: &AwsCredential,
+        service: &str,
+        request: &mut reqwest::Request,
+    ) -> Result<()> {
         let headers = request.headers().iter();
-        let headers: Vec<_> =
-            headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?))).collect();
+        let headers: Vec<_> = headers
+            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
+            .collect();
         let unsigned = sigv4::Request {
             service,
             region: &self.region,
             method: request.method().as_str(),
             uri: request.url().as_str(),
             headers: &headers,
-            body: SignableBody::Bytes(request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default()),
+            body: SignableBody::Bytes(
+                request
+                    .body()
+                    .and_then(reqwest::Body::as_bytes)
+                    .unwrap_or_default(),
+            ),
             announces_hash: service != sts::SIGNING_NAME,
         };
         for (name, value) in sigv4::sign(unsigned, keys)? {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, value) = header
-                .ok_or_else(|| Error::InvalidSetting("The signing name cannot go into a header".into()))?;
+            let header = HeaderName::try_from(name)
+                .ok()
+                .zip(HeaderValue::try_from(value).ok());
+            let (name, value) = header.ok_or_else(|| {
+                Error::InvalidSetting("The signing name cannot go into a header".into())
+            })?;
             request.headers_mut().insert(name, value);
         }
         Ok(())
@@ -102,7 +134,11 @@ impl AwsIdentity {
         if self.role.arn.is_none() {
             return self.base_keys().await;
         }
-        let session = self.role.session_name.as_deref().unwrap_or("nunatak-server");
+        let session = self
+            .role
+            .session_name
+            .as_deref()
+            .unwrap_or("nunatak-server");
         let assumed = self.assume_role(session, self.role.session_policy.as_deref(), OWN_SESSION);
         Ok(Arc::clone(&self.assumed_role.get(&(), assumed).await?.0))
     }
@@ -121,19 +157,31 @@ impl AwsIdentity {
                 let advice = "set the server's AWS credentials, or give the catalog its own keys";
                 Error::failed("AWS's credential chain", format!("{error}; {advice}"))
             })?;
-            let expiry = found.expiry().map_or_else(|| Utc::now() + REREAD_CHAIN_AFTER * 2, DateTime::from);
-            let keys = credential(found.access_key_id(), found.secret_access_key(), found.session_token())?;
+            let expiry = found
+                .expiry()
+                .map_or_else(|| Utc::now() + REREAD_CHAIN_AFTER * 2, DateTime::from);
+            let keys = credential(
+                found.access_key_id(),
+                found.secret_access_key(),
+                found.session_token(),
+            )?;
             Ok(Expires(keys, expiry))
         };
-        Ok(Arc::clone(&self.chain.get(&(), Box::pin(from_chain)).await?.0))
+        Ok(Arc::clone(
+            &self.chain.get(&(), Box::pin(from_chain)).await?.0,
+        ))
     }
 }
 
 fn own_keys(keys: &StorageKeys) -> Result<Option<Arc<AwsCredential>>> {
     match named_keys(keys, ["accessKeyId", "secretAccessKey", "sessionToken"])? {
         [None, None, None] => Ok(None),
-        [Some(key_id), Some(secret), token] => credential(&key_id, &secret, token.as_deref()).map(Some),
-        _ => Err(Error::InvalidSetting("credentials needs both accessKeyId and secretAccessKey".into())),
+        [Some(key_id), Some(secret), token] => {
+            credential(&key_id, &secret, token.as_deref()).map(Some)
+        }
+        _ => Err(Error::InvalidSetting(
+            "credentials needs both accessKeyId and secretAccessKey".into(),
+        )),
     }
 }
 

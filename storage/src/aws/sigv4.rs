@@ -44,12 +44,26 @@ pub(crate) fn sign(request: Request<'_>, keys: &AwsCredential) -> Result<Vec<(St
         "nunatak",
     )
     .into();
-    let params = SigningParams::builder().identity(&identity).region(request.region).name(request.service);
-    let params =
-        params.time(SystemTime::now()).settings(settings).build().map_err(|error| unsignable(&error))?;
-    let signable =
-        SignableRequest::new(request.method, request.uri, request.headers.iter().copied(), request.body);
-    let signed = signable.and_then(|signable| aws_sigv4::http_request::sign(signable, &params.into()));
+    let params = SigningParams::builder()
+        .identity(&identity)
+        .region(request.region)
+        .name(request.service);
+    let params = params
+        .time(SystemTime::now())
+        .settings(settings)
+        .build()
+        .map_err(|error| unsignable(&error))?;
+    let signable = SignableRequest::new(
+        request.method,
+        request.uri,
+        request.headers.iter().copied(),
+        request.body,
+    );
+    let signed =
+        signable.and_then(|signable| aws_sigv4::http_request::sign(signable, &params.into()));
     let (instructions, _) = signed.map_err(|error| unsignable(&error))?.into_parts();
-    Ok(instructions.headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+    Ok(instructions
+        .headers()
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect())
 }

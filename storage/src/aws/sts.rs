@@ -45,8 +45,18 @@ impl AwsIdentity {
         policy: Option<&str>,
         lifetime: Duration,
     ) -> Result<Expires<Arc<AwsCredential>>> {
-        let allowed = |c: char| if c.is_ascii_alphanumeric() || "+=,.@-".contains(c) { c } else { '_' };
-        let session: String = session.chars().map(allowed).take(MAX_SESSION_NAME).collect();
+        let allowed = |c: char| {
+            if c.is_ascii_alphanumeric() || "+=,.@-".contains(c) {
+                c
+            } else {
+                '_'
+            }
+        };
+        let session: String = session
+            .chars()
+            .map(allowed)
+            .take(MAX_SESSION_NAME)
+            .collect();
         let seconds = lifetime.as_secs().to_string();
         let fields = [
             ("Action", Some("AssumeRole")),
@@ -57,13 +67,22 @@ impl AwsIdentity {
             ("ExternalId", self.role.external_id.as_deref()),
             ("Policy", policy),
         ];
-        let given = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+        let given = fields
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)));
+        let form = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(given)
+            .finish();
 
-        let url =
-            self.role.sts_endpoint.clone().map_or_else(|| aws_endpoint(SIGNING_NAME, &self.region), Ok)?;
-        let request =
-            self.http.request(Method::POST, url)?.header("content-type", "application/x-www-form-urlencoded");
+        let url = self
+            .role
+            .sts_endpoint
+            .clone()
+            .map_or_else(|| aws_endpoint(SIGNING_NAME, &self.region), Ok)?;
+        let request = self
+            .http
+            .request(Method::POST, url)?
+            .header("content-type", "application/x-www-form-urlencoded");
         let (client, request) = request.body(form).build_split();
         let mut request = request.map_err(|error| Error::from_transport(SERVICE, &error))?;
         self.sign_with(self.base_keys().await?.as_ref(), SIGNING_NAME, &mut request)?;
@@ -72,7 +91,11 @@ impl AwsIdentity {
             .map_err(|_| Error::failed(SERVICE, "its reply holds no credentials"))?;
         let keys = reply.assume_role_result.credentials;
         Ok(Expires(
-            credential(&keys.access_key_id, &keys.secret_access_key, Some(&keys.session_token))?,
+            credential(
+                &keys.access_key_id,
+                &keys.secret_access_key,
+                Some(&keys.session_token),
+            )?,
             keys.expiration,
         ))
     }

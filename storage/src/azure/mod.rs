@@ -22,7 +22,11 @@ use crate::http::{base, parse_endpoint};
 use crate::{Environment, Error, GuardedHttp, Location, Result, Scope};
 
 /// The domains to which a token may go without the operator's say.
-const AZURE_DOMAINS: [&str; 3] = ["core.windows.net", "core.chinacloudapi.cn", "core.usgovcloudapi.net"];
+const AZURE_DOMAINS: [&str; 3] = [
+    "core.windows.net",
+    "core.chinacloudapi.cn",
+    "core.usgovcloudapi.net",
+];
 const SAS_TOKEN: &str = "adls.sas-token";
 /// Signatures start this long ago, for the sake of clocks that are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
@@ -57,12 +61,20 @@ impl<'a> Place<'a> {
             .and_then(|(container, host)| Some((container, host.split_once(".dfs.")?)));
         let (container, (account, domain)) =
             parts.ok_or_else(|| Error::invalid(location, "it names no storage account"))?;
-        Ok(Self { container, account, domain })
+        Ok(Self {
+            container,
+            account,
+            domain,
+        })
     }
 }
 
 impl Azure {
-    pub fn new(config: &AzureConfig, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
+    pub fn new(
+        config: &AzureConfig,
+        keys: &StorageKeys,
+        environment: &Environment,
+    ) -> Result<Self> {
         let http = environment.http.clone();
         let tenant = config
             .tenant_id
@@ -71,14 +83,18 @@ impl Azure {
         check_token("tenantId", Some(tenant), "-._")?;
         let [account_key, client_id, client_secret] =
             named_keys(keys, ["accountKey", "clientId", "clientSecret"])?;
-        let builder = MicrosoftAzureBuilder::new().with_retry(retries()).with_http_connector(http.clone());
+        let builder = MicrosoftAzureBuilder::new()
+            .with_retry(retries())
+            .with_http_connector(http.clone());
         let builder = match (&account_key, client_id, client_secret) {
             // The operator's own chain may use the instance's metadata service, so it is not guarded.
             (None, None, None) => MicrosoftAzureBuilder::from_env().with_retry(retries()),
             (Some(key), None, None) => builder.with_access_key(key),
             (None, Some(id), Some(secret)) => {
-                let authority =
-                    config.authority_host.as_deref().unwrap_or("https://login.microsoftonline.com");
+                let authority = config
+                    .authority_host
+                    .as_deref()
+                    .unwrap_or("https://login.microsoftonline.com");
                 builder
                     .with_authority_host(base(&http.endpoint("authorityHost", authority)?))
                     .with_client_secret_authorization(id, secret, tenant)
@@ -90,9 +106,14 @@ impl Azure {
             }
         };
         // `object_store` makes a credential provider only as part of a store. The error may quote the key.
-        let store = builder.with_account("unused").with_container_name("unused").build();
+        let store = builder
+            .with_account("unused")
+            .with_container_name("unused")
+            .build();
         let store = store.map_err(|_| {
-            Error::InvalidSetting("The Azure credentials are not valid; an accountKey is base64".into())
+            Error::InvalidSetting(
+                "The Azure credentials are not valid; an accountKey is base64".into(),
+            )
         })?;
         Ok(Self {
             config: config.clone(),
@@ -112,12 +133,18 @@ impl Azure {
 
     fn account_url(&self, place: &Place<'_>) -> Result<Url> {
         let usual = || {
-            parse_endpoint("the storage account", &format!("https://{}.blob.{}", place.account, place.domain))
+            parse_endpoint(
+                "the storage account",
+                &format!("https://{}.blob.{}", place.account, place.domain),
+            )
         };
         let url = self.endpoint.clone().map_or_else(usual, Ok)?;
         // A location can be changed without giving the keys again, so it alone must not lead a token astray.
-        let needs_listing =
-            if self.endpoint.is_some() { self.is_ambient } else { !AZURE_DOMAINS.contains(&place.domain) };
+        let needs_listing = if self.endpoint.is_some() {
+            self.is_ambient
+        } else {
+            !AZURE_DOMAINS.contains(&place.domain)
+        };
         if needs_listing {
             self.http.require_listed(&url)?;
         }
@@ -138,7 +165,8 @@ impl Azure {
             ));
         };
         // The key is used for half its life, and must outlast the last signature made with it.
-        let (start, expiry) = (Utc::now() - CLOCK_SKEW, Utc::now() + self.credential_lifetime * 3);
+        let start = Utc::now() - CLOCK_SKEW;
+        let expiry = Utc::now() + self.credential_lifetime * 3;
         let body = format!(
             r#"<?xml version="1.0" encoding="utf-8"?><KeyInfo><Start>{}</Start><Expiry>{}</Expiry></KeyInfo>"#,
             sas::timestamp(start),
@@ -146,24 +174,53 @@ impl Azure {
         );
         let mut url = parse_endpoint("endpoint", &format!("{}/", base(account)))?;
         url.set_query(Some("restype=service&comp=userdelegationkey"));
-        let request =
-            self.http.request(Method::POST, url)?.bearer_auth(token).header("x-ms-version", sas::VERSION);
-        let xml =
-            GuardedHttp::call(SERVICE, request.header("content-type", "application/xml").body(body)).await?;
+        let request = self
+            .http
+            .request(Method::POST, url)?
+            .bearer_auth(token)
+            .header("x-ms-version", sas::VERSION);
+        let xml = GuardedHttp::call(
+            SERVICE,
+            request.header("content-type", "application/xml").body(body),
+        )
+        .await?;
         let key = quick_xml::de::from_str(xml.trim_start_matches('\u{feff}'));
-        Ok(Expires(key.map_err(|_| Error::failed(SERVICE, "its reply holds no key"))?, expiry))
+        Ok(Expires(
+            key.map_err(|_| Error::failed(SERVICE, "its reply holds no key"))?,
+            expiry,
+        ))
     }
 
     /// Tells clients where an account is, unless that is the public cloud, which they assume.
-    fn whereabouts(&self, Place { account, domain, .. }: &Place<'_>) -> StringMap {
+    fn whereabouts(
+        &self,
+        Place {
+            account, domain, ..
+        }: &Place<'_>,
+    ) -> StringMap {
         let in_other_cloud = |value: String| (*domain != AZURE_DOMAINS[0]).then_some(value);
         let endpoint = self.endpoint.as_ref().map(|url| base(url).to_owned());
         string_map([
-            ("adls.account-host", in_other_cloud(format!("{account}.blob.{domain}"))),
-            ("adls.blob-storage-authority", in_other_cloud(format!(".blob.{domain}"))),
-            ("adls.dfs-storage-authority", in_other_cloud(format!(".dfs.{domain}"))),
-            (&format!("adls.connection-string.{account}.dfs.{domain}"), endpoint.clone()),
-            (&format!("adls.connection-string.{account}.blob.{domain}"), endpoint),
+            (
+                "adls.account-host",
+                in_other_cloud(format!("{account}.blob.{domain}")),
+            ),
+            (
+                "adls.blob-storage-authority",
+                in_other_cloud(format!(".blob.{domain}")),
+            ),
+            (
+                "adls.dfs-storage-authority",
+                in_other_cloud(format!(".dfs.{domain}")),
+            ),
+            (
+                &format!("adls.connection-string.{account}.dfs.{domain}"),
+                endpoint.clone(),
+            ),
+            (
+                &format!("adls.connection-string.{account}.blob.{domain}"),
+                endpoint,
+            ),
         ])
     }
 
@@ -173,7 +230,11 @@ impl Azure {
         }
         let account = self.account_url(place)?;
         sas.sign(&Signer::Delegation(
-            &self.delegation_keys.get(&account, self.fetch_delegation_key(&account)).await?.0,
+            &self
+                .delegation_keys
+                .get(&account, self.fetch_delegation_key(&account))
+                .await?
+                .0,
         ))
     }
 }
@@ -198,7 +259,9 @@ impl Cloud for Azure {
             .with_http_connector(self.http.clone());
         let builder = match vended.and_then(|config| config.get(SAS_TOKEN)) {
             Some(token) => builder.with_sas_authorization(
-                form_urlencoded::parse(token.as_bytes()).into_owned().collect::<Vec<_>>(),
+                form_urlencoded::parse(token.as_bytes())
+                    .into_owned()
+                    .collect::<Vec<_>>(),
             ),
             None => builder.with_credentials(Arc::clone(&self.identity)),
         };
@@ -222,23 +285,44 @@ impl Cloud for Azure {
 
     /// A signature covers one directory or one container, so a table may get several.
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
-        let (start, expiry) = (Utc::now() - CLOCK_SKEW, Utc::now() + self.credential_lifetime);
-        let (mut credentials, mut seen) = (Vec::new(), BTreeSet::new());
+        let start = Utc::now() - CLOCK_SKEW;
+        let expiry = Utc::now() + self.credential_lifetime;
+        let mut credentials = Vec::new();
+        let mut seen = BTreeSet::new();
         for folder in &scope.folders {
-            let directory = Some(folder.key()).filter(|key| self.confines_to_folders() && !key.is_empty());
+            let directory =
+                Some(folder.key()).filter(|key| self.confines_to_folders() && !key.is_empty());
             if !seen.insert((folder.root(), directory)) {
                 continue;
             }
-            let place @ Place { container, account, domain } = Place::of(folder)?;
+            let place @ Place {
+                container,
+                account,
+                domain,
+            } = Place::of(folder)?;
             let token = self
-                .sign(&place, &Sas { account, container, directory, access: scope.access, start, expiry })
+                .sign(
+                    &place,
+                    &Sas {
+                        account,
+                        container,
+                        directory,
+                        access: scope.access,
+                        start,
+                        expiry,
+                    },
+                )
                 .await?;
             // Java looks the token up by host or by account, depending on its version, and PyIceberg by neither.
-            let mut config =
-                string_map([(SAS_TOKEN, Some(token.clone())), ("adls.account-name", Some(account.into()))]);
-            for name in
-                [format!("{account}.dfs.{domain}"), format!("{account}.blob.{domain}"), account.to_owned()]
-            {
+            let mut config = string_map([
+                (SAS_TOKEN, Some(token.clone())),
+                ("adls.account-name", Some(account.into())),
+            ]);
+            for name in [
+                format!("{account}.dfs.{domain}"),
+                format!("{account}.blob.{domain}"),
+                account.to_owned(),
+            ] {
                 config.insert(format!("{SAS_TOKEN}.{name}"), token.clone());
                 config.insert(
                     format!("{SAS_TOKEN}-expires-at-ms.{name}"),
@@ -246,8 +330,15 @@ impl Cloud for Azure {
                 );
             }
             config.extend(self.whereabouts(&place));
-            let prefix = if directory.is_some() { folder.as_str() } else { folder.root() };
-            credentials.push(StorageCredential { prefix: prefix.to_owned(), config });
+            let prefix = if directory.is_some() {
+                folder.as_str()
+            } else {
+                folder.root()
+            };
+            credentials.push(StorageCredential {
+                prefix: prefix.to_owned(),
+                config,
+            });
         }
         Ok(Expires(credentials, expiry))
     }

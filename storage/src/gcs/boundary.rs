@@ -12,16 +12,23 @@ const MAX_RULES: usize = 10;
 pub(super) fn access_boundary(scope: &Scope) -> Result<Value> {
     let mut conditions = BTreeMap::<&str, Vec<String>>::new();
     for folder in &scope.folders {
-        let (bucket, prefix) = (folder.authority(), quoted(&folder.key_prefix()));
+        let bucket = folder.authority();
+        let prefix = quoted(&folder.key_prefix());
         conditions.entry(bucket).or_default().extend([
             format!("resource.name.startsWith('projects/_/buckets/{bucket}/objects/{prefix}')"),
             format!("api.getAttribute('storage.googleapis.com/objectListPrefix', '').startsWith('{prefix}')"),
         ]);
     }
     if conditions.len() > MAX_RULES {
-        return Err(Error::InvalidSetting(format!("A token can be confined to at most {MAX_RULES} buckets")));
+        return Err(Error::InvalidSetting(format!(
+            "A token can be confined to at most {MAX_RULES} buckets"
+        )));
     }
-    let role = if scope.access == Access::Read { "objectViewer" } else { "objectUser" };
+    let role = if scope.access == Access::Read {
+        "objectViewer"
+    } else {
+        "objectUser"
+    };
     let rules = conditions.iter().map(|(bucket, conditions)| {
         json!({
             "availableResource": format!("//storage.googleapis.com/projects/_/buckets/{bucket}"),

@@ -35,7 +35,11 @@ pub(crate) struct Gcs {
 impl Gcs {
     pub fn new(config: &GcsConfig, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
         let http = environment.http.clone();
-        check_token("gcsServiceAccount", config.gcs_service_account.as_deref(), "-._@")?;
+        check_token(
+            "gcsServiceAccount",
+            config.gcs_service_account.as_deref(),
+            "-._@",
+        )?;
         let address = |setting: &str, given: &Option<String>, usual: &str, path: &str| {
             let url = http.endpoint(setting, given.as_deref().unwrap_or(usual))?;
             if given.is_some() && keys.is_empty() {
@@ -45,10 +49,20 @@ impl Gcs {
         };
         let impersonation = config.gcs_service_account.as_ref().map(|account| {
             let path = format!("/v1/projects/-/serviceAccounts/{account}:generateAccessToken");
-            address("iamEndpoint", &config.iam_endpoint, "https://iamcredentials.googleapis.com", &path)
+            address(
+                "iamEndpoint",
+                &config.iam_endpoint,
+                "https://iamcredentials.googleapis.com",
+                &path,
+            )
         });
         Ok(Self {
-            endpoint: address("endpoint", &config.endpoint, "https://storage.googleapis.com", "")?,
+            endpoint: address(
+                "endpoint",
+                &config.endpoint,
+                "https://storage.googleapis.com",
+                "",
+            )?,
             has_custom_endpoint: config.endpoint.is_some(),
             exchange_url: address(
                 "stsEndpoint",
@@ -68,7 +82,9 @@ impl Identity for Gcs {
     type Credential = GcpCredential;
 
     async fn credential(&self) -> Result<Arc<GcpCredential>> {
-        Ok(Arc::new(GcpCredential { bearer: self.identity.token().await? }))
+        Ok(Arc::new(GcpCredential {
+            bearer: self.identity.token().await?,
+        }))
     }
 }
 
@@ -88,17 +104,22 @@ impl Cloud for Gcs {
             .with_base_url(base(&self.endpoint))
             .with_retry(retries())
             .with_http_connector(self.http.clone());
-        let builder = match vended.and_then(|config| config.get(OAUTH_TOKEN)).cloned() {
-            Some(bearer) => {
-                builder.with_credentials(Arc::new(StaticCredentialProvider::new(GcpCredential { bearer })))
-            }
-            None => builder.with_credentials(Arc::new(Provider(self))),
-        };
+        let builder =
+            match vended.and_then(|config| config.get(OAUTH_TOKEN)).cloned() {
+                Some(bearer) => builder.with_credentials(Arc::new(StaticCredentialProvider::new(
+                    GcpCredential { bearer },
+                ))),
+                None => builder.with_credentials(Arc::new(Provider(self))),
+            };
         Ok(Arc::new(builder.build().map_err(unusable)?))
     }
 
     fn client_config(&self) -> StringMap {
-        string_map([("gcs.service.host", self.has_custom_endpoint.then(|| base(&self.endpoint).to_owned()))])
+        string_map([(
+            "gcs.service.host",
+            self.has_custom_endpoint
+                .then(|| base(&self.endpoint).to_owned()),
+        )])
     }
 
     fn obstacle_to_vending(&self) -> Option<&'static str> {
@@ -117,9 +138,18 @@ impl Cloud for Gcs {
         .await?;
         let config = string_map([
             (OAUTH_TOKEN, Some(token)),
-            ("gcs.oauth2.token-expires-at", Some(expiry.timestamp_millis().to_string())),
+            (
+                "gcs.oauth2.token-expires-at",
+                Some(expiry.timestamp_millis().to_string()),
+            ),
         ]);
-        Ok(Expires(vec![StorageCredential { prefix: scope.common_prefix(), config }], expiry))
+        Ok(Expires(
+            vec![StorageCredential {
+                prefix: scope.common_prefix(),
+                config,
+            }],
+            expiry,
+        ))
     }
 
     fn refresh_property(&self) -> &'static str {

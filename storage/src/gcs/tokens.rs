@@ -46,7 +46,9 @@ impl ServiceAccount {
             key: EncodingKey::from_rsa_pem(file.private_key.as_bytes()).map_err(|_| invalid())?,
             token_uri: http.endpoint(
                 "token_uri",
-                file.token_uri.as_deref().unwrap_or("https://oauth2.googleapis.com/token"),
+                file.token_uri
+                    .as_deref()
+                    .unwrap_or("https://oauth2.googleapis.com/token"),
             )?,
             email: file.client_email,
             key_id: file.private_key_id,
@@ -57,11 +59,23 @@ impl ServiceAccount {
         const SERVICE: &str = "Google's login";
         let now = Utc::now().timestamp();
         let claims = json!({"iss": self.email, "scope": SCOPE, "aud": self.token_uri.as_str(), "iat": now, "exp": now + ASSERTION_SECONDS});
-        let header = Header { kid: self.key_id.clone(), ..Header::new(Algorithm::RS256) };
+        let header = Header {
+            kid: self.key_id.clone(),
+            ..Header::new(Algorithm::RS256)
+        };
         let assertion = jsonwebtoken::encode(&header, &claims, &self.key)
             .map_err(|error| Error::failed(SERVICE, error))?;
-        let form = [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)];
-        token_from(SERVICE, http.request(Method::POST, self.token_uri.clone())?.form(&form), Utc::now()).await
+        let form = [
+            ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"),
+            ("assertion", &assertion),
+        ];
+        token_from(
+            SERVICE,
+            http.request(Method::POST, self.token_uri.clone())?
+                .form(&form),
+            Utc::now(),
+        )
+        .await
     }
 }
 
@@ -75,7 +89,9 @@ pub(super) async fn impersonate(
     let body = json!({"scope": [SCOPE], "lifetime": format!("{}s", lifetime.as_secs())});
     token_from(
         "Google's impersonation",
-        http.request(Method::POST, url.clone())?.bearer_auth(&source.0).json(&body),
+        http.request(Method::POST, url.clone())?
+            .bearer_auth(&source.0)
+            .json(&body),
         source.1,
     )
     .await
@@ -88,18 +104,29 @@ pub(super) async fn downscope(
     boundary: &Value,
 ) -> Result<Token> {
     let form = [
-        ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+        (
+            "grant_type",
+            "urn:ietf:params:oauth:grant-type:token-exchange",
+        ),
         ("subject_token_type", ACCESS_TOKEN),
         ("requested_token_type", ACCESS_TOKEN),
         ("subject_token", &source.0),
         ("options", &boundary.to_string()),
     ];
     // A downscoped token expires with its source, and the reply need not say so.
-    token_from("Google's token exchange", http.request(Method::POST, url.clone())?.form(&form), source.1)
-        .await
+    token_from(
+        "Google's token exchange",
+        http.request(Method::POST, url.clone())?.form(&form),
+        source.1,
+    )
+    .await
 }
 
-async fn token_from(service: &str, request: RequestBuilder, default_expiry: DateTime<Utc>) -> Result<Token> {
+async fn token_from(
+    service: &str,
+    request: RequestBuilder,
+    default_expiry: DateTime<Utc>,
+) -> Result<Token> {
     #[derive(Deserialize)]
     struct Reply {
         #[serde(alias = "accessToken")]
@@ -111,6 +138,14 @@ async fn token_from(service: &str, request: RequestBuilder, default_expiry: Date
     let reply = serde_json::from_str::<Reply>(&GuardedHttp::call(service, request).await?).ok();
     let reply = reply.filter(|reply| check_token("", Some(&reply.access_token), IN_TOKENS).is_ok());
     let reply = reply.ok_or_else(|| Error::failed(service, "its reply holds no token"))?;
-    let after_seconds = reply.expires_in.map(|seconds| Utc::now() + Duration::from_secs(seconds.into()));
-    Ok(Expires(reply.access_token, reply.expire_time.or(after_seconds).unwrap_or(default_expiry)))
+    let after_seconds = reply
+        .expires_in
+        .map(|seconds| Utc::now() + Duration::from_secs(seconds.into()));
+    Ok(Expires(
+        reply.access_token,
+        reply
+            .expire_time
+            .or(after_seconds)
+            .unwrap_or(default_expiry),
+    ))
 }

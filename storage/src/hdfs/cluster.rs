@@ -35,8 +35,15 @@ struct Fuse<'a> {
 
 impl Drop for Fuse<'_> {
     fn drop(&mut self) {
-        if let Some(cluster) = self.cluster.filter(|_| self.lit.elapsed() > SUSPICIOUS_WAIT) {
-            cluster.client.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(cluster) = self
+            .cluster
+            .filter(|_| self.lit.elapsed() > SUSPICIOUS_WAIT)
+        {
+            cluster
+                .client
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .take();
         }
     }
 }
@@ -45,7 +52,11 @@ impl Cluster {
     /// The library dials the NameNode, and then any DataNode that this names. So a cluster has to be one that
     /// the operator has named, in Hadoop's settings or in the list of hosts.
     pub fn new(authority: &str, user: Option<String>, http: &GuardedHttp) -> Result<Self> {
-        let mut cluster = Self { authority: authority.to_owned(), user, client: Arc::default() };
+        let mut cluster = Self {
+            authority: authority.to_owned(),
+            user,
+            client: Arc::default(),
+        };
         let host = match authority.split_once(':') {
             Some((host, _)) => host,
             None => match cluster.client() {
@@ -55,15 +66,18 @@ impl Cluster {
                     authority
                 }
                 Err(error) => {
-                    return Err(Error::InvalidSetting(format!("Hadoop's settings cannot be used: {error}")));
+                    return Err(Error::InvalidSetting(format!(
+                        "Hadoop's settings cannot be used: {error}"
+                    )));
                 }
             },
         };
-        match http.is_listed(host) {
-            true => Ok(cluster),
-            false => Err(Error::NotAllowed(format!(
+        if http.is_listed(host) {
+            Ok(cluster)
+        } else {
+            Err(Error::NotAllowed(format!(
                 "{host} is neither a nameservice in HADOOP_CONF_DIR nor a NameNode in NUNATAK_ALLOW_HOSTS"
-            ))),
+            )))
         }
     }
 
@@ -73,14 +87,25 @@ impl Cluster {
         if let Some(client) = current.as_ref() {
             return Ok(client.clone());
         }
-        let builder = ClientBuilder::new().with_url(self.to_string()).with_config(IMPATIENCE);
-        let client = self.user.iter().fold(builder, |builder, user| builder.with_user(user)).build()?;
+        let builder = ClientBuilder::new()
+            .with_url(self.to_string())
+            .with_config(IMPATIENCE);
+        let client = self
+            .user
+            .iter()
+            .fold(builder, |builder, user| builder.with_user(user))
+            .build()?;
         Ok(current.insert(client).clone())
     }
 
     pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> hdfs_native::Result<T> {
-        let mut fuse = Fuse { cluster: Some(self), lit: Instant::now() };
-        let outcome = tokio::time::timeout(CALL_TIMEOUT, work).await.map_err(std::io::Error::from)?;
+        let mut fuse = Fuse {
+            cluster: Some(self),
+            lit: Instant::now(),
+        };
+        let outcome = tokio::time::timeout(CALL_TIMEOUT, work)
+            .await
+            .map_err(std::io::Error::from)?;
         fuse.cluster.take();
         Ok(outcome)
     }

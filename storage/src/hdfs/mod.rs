@@ -42,7 +42,10 @@ pub(crate) fn failure(what: impl ToString, error: &HdfsError) -> Error {
             Error::NotFound(what.to_string())
         }
         HdfsError::RPCError(exception, _) if exception.ends_with(".AccessControlException") => {
-            Error::Denied { location: what.to_string(), code: String::new() }
+            Error::Denied {
+                location: what.to_string(),
+                code: String::new(),
+            }
         }
         // The message is a stack trace.
         HdfsError::RPCError(exception, _) | HdfsError::FatalRPCError(exception, _) => {
@@ -62,11 +65,17 @@ fn unless_missing<T>(folder: &Location, outcome: hdfs_native::Result<T>) -> Resu
 impl Hdfs {
     pub fn new(config: &HdfsConfig, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
         if !keys.is_empty() {
-            return Err(Error::InvalidSetting("storageType HDFS takes no credentials".into()));
+            return Err(Error::InvalidSetting(
+                "storageType HDFS takes no credentials".into(),
+            ));
         }
         check_token("user", config.user.as_deref(), "-_.@/")?;
         let clusters = Cache::new(CACHED_CLUSTERS);
-        Ok(Self { user: config.user.clone(), http: environment.http.clone(), clusters })
+        Ok(Self {
+            user: config.user.clone(),
+            http: environment.http.clone(),
+            clusters,
+        })
     }
 
     fn cluster(&self, location: &Location) -> Result<Cluster> {
@@ -79,15 +88,23 @@ impl Hdfs {
         let path = path_of(folder);
         let listing = unless_missing(
             folder,
-            self.cluster(folder)?.call(async |client| client.list_status(&path, false).await).await,
+            self.cluster(folder)?
+                .call(async |client| client.list_status(&path, false).await)
+                .await,
         )?;
         // A file is listed as itself.
-        let Some(entries) = listing.filter(|entries| entries.iter().all(|entry| entry.path != path)) else {
+        let Some(entries) =
+            listing.filter(|entries| entries.iter().all(|entry| entry.path != path))
+        else {
             return Ok(None);
         };
         let mut children = Children::default();
         for entry in entries {
-            let names = if entry.isdir { &mut children.folders } else { &mut children.files };
+            let names = if entry.isdir {
+                &mut children.folders
+            } else {
+                &mut children.files
+            };
             names.extend(entry.path.rsplit('/').next().map(str::to_owned));
         }
         Ok(Some(children))
@@ -97,13 +114,17 @@ impl Hdfs {
     pub async fn create_folder(&self, folder: &Location) -> Result<bool> {
         let cluster = self.cluster(folder)?;
         for above in std::iter::successors(Some(folder.clone()), Location::parent) {
-            let status = cluster.call(async |client| client.get_file_info(&path_of(&above)).await).await;
+            let status = cluster
+                .call(async |client| client.get_file_info(&path_of(&above)).await)
+                .await;
             match unless_missing(folder, status)? {
                 Some(_) if above == *folder => break,
                 Some(existing) => {
                     let made = cluster
                         .call(async |client| {
-                            client.mkdirs(&path_of(folder), existing.permission.into(), true).await
+                            client
+                                .mkdirs(&path_of(folder), existing.permission.into(), true)
+                                .await
                         })
                         .await;
                     return made.map(|()| true).map_err(|error| failure(folder, &error));
@@ -115,18 +136,32 @@ impl Hdfs {
     }
 
     pub async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
-        let (cluster, root) = (self.cluster(folder)?, path_of(folder));
-        let listing = cluster.call(async |client| client.list_status(&root, true).await).await;
+        let cluster = self.cluster(folder)?;
+        let root = path_of(folder);
+        let listing = cluster
+            .call(async |client| client.list_status(&root, true).await)
+            .await;
         let Some(below) = unless_missing(folder, listing)? else {
             return Ok(());
         };
         let (folders, files): (Vec<_>, Vec<_>) = below.into_iter().partition(|entry| entry.isdir);
-        let mut paths: Vec<_> = folders.into_iter().map(|entry| entry.path).chain([root]).collect();
-        paths.retain(|path| !files.iter().any(|file| std::path::Path::new(&file.path).starts_with(path)));
+        let mut paths: Vec<_> = folders
+            .into_iter()
+            .map(|entry| entry.path)
+            .chain([root])
+            .collect();
+        paths.retain(|path| {
+            !files
+                .iter()
+                .any(|file| std::path::Path::new(&file.path).starts_with(path))
+        });
         paths.sort();
         for path in paths.iter().rev() {
             // Not recursively, so a file that has just appeared is safe.
-            match cluster.call(async |client| client.delete(path, false).await).await {
+            match cluster
+                .call(async |client| client.delete(path, false).await)
+                .await
+            {
                 Err(HdfsError::RPCError(exception, _)) if exception.contains("NotEmpty") => {}
                 outcome => drop(unless_missing(folder, outcome)?),
             }
@@ -145,7 +180,11 @@ impl Cloud for Hdfs {
         self.cluster(location).map(drop)
     }
 
-    fn open(self: Arc<Self>, location: &Location, _: Option<&StringMap>) -> Result<Arc<dyn ObjectStore>> {
+    fn open(
+        self: Arc<Self>,
+        location: &Location,
+        _: Option<&StringMap>,
+    ) -> Result<Arc<dyn ObjectStore>> {
         Ok(Arc::new(self.cluster(location)?))
     }
 

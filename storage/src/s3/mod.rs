@@ -42,9 +42,16 @@ pub(crate) struct S3 {
 impl S3 {
     pub fn new(config: &S3Config, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
         let http = environment.http.clone();
-        let region = config.region.clone().or_else(ambient_aws_region).unwrap_or_else(|| "us-east-1".into());
+        let region = config
+            .region
+            .clone()
+            .or_else(ambient_aws_region)
+            .unwrap_or_else(|| "us-east-1".into());
         let usual_endpoint = aws_endpoint("s3", &region)?;
-        let endpoint = config.endpoint.clone().unwrap_or_else(|| usual_endpoint.into());
+        let endpoint = config
+            .endpoint
+            .clone()
+            .unwrap_or_else(|| usual_endpoint.into());
         let internal_endpoint = match &config.endpoint_internal {
             Some(internal) => http.endpoint("endpointInternal", internal)?,
             None => http.endpoint("endpoint", &endpoint)?,
@@ -57,8 +64,14 @@ impl S3 {
                 .or(config.endpoint_internal.as_ref())
                 .map(|_| internal_endpoint.clone()),
         };
-        let (arn, external_id) = (config.role_arn.clone(), config.external_id.clone());
-        let role = AwsRole { arn, external_id, sts_endpoint, ..AwsRole::default() };
+        let arn = config.role_arn.clone();
+        let external_id = config.external_id.clone();
+        let role = AwsRole {
+            arn,
+            external_id,
+            sts_endpoint,
+            ..AwsRole::default()
+        };
         Ok(Self {
             config: config.clone(),
             identity: AwsIdentity::new(&region, keys, role, http.clone())?,
@@ -87,24 +100,43 @@ impl S3 {
             return Ok(false);
         }
         let ask = || async {
-            let bucket = scope.folders.first().map_or("", |folder| folder.authority());
-            let url = parse_endpoint("endpoint", &format!("{}/{bucket}", base(&self.internal_endpoint)))?;
+            let bucket = scope
+                .folders
+                .first()
+                .map_or("", |folder| folder.authority());
+            let url = parse_endpoint(
+                "endpoint",
+                &format!("{}/{bucket}", base(&self.internal_endpoint)),
+            )?;
             let reply = self.http.request(Method::HEAD, url)?.send().await;
-            let reply = reply.map_err(|error| Error::from_transport("the store", &error.without_url()))?;
+            let reply =
+                reply.map_err(|error| Error::from_transport("the store", &error.without_url()))?;
             if reply.status().is_server_error() {
-                return Err(Error::failed("the store", format!("it answered {}", reply.status())));
+                return Err(Error::failed(
+                    "the store",
+                    format!("it answered {}", reply.status()),
+                ));
             }
-            Ok(reply.headers().get(SERVER).is_some_and(|name| name.as_bytes().starts_with(b"SeaweedFS")))
+            Ok(reply
+                .headers()
+                .get(SERVER)
+                .is_some_and(|name| name.as_bytes().starts_with(b"SeaweedFS")))
         };
         self.is_seaweedfs.get_or_try_init(ask).await.copied()
     }
 
     /// Keys that reach only the scope.
     async fn narrowed_keys(&self, scope: &Scope) -> Result<Expires<Arc<AwsCredential>>> {
-        let policy =
-            policy::session_policy(&self.config, &self.region, scope, self.is_seaweedfs(scope).await?)?;
+        let policy = policy::session_policy(
+            &self.config,
+            &self.region,
+            scope,
+            self.is_seaweedfs(scope).await?,
+        )?;
         let session = format!("nunatak-{}", scope.principal);
-        self.identity.assume_role(&session, Some(&policy), self.credential_lifetime).await
+        self.identity
+            .assume_role(&session, Some(&policy), self.credential_lifetime)
+            .await
     }
 }
 
@@ -113,7 +145,11 @@ impl Identity for S3 {
     type Credential = AwsCredential;
 
     async fn credential(&self) -> Result<Arc<AwsCredential>> {
-        if self.has_sts() { self.identity.keys().await } else { self.identity.base_keys().await }
+        if self.has_sts() {
+            self.identity.keys().await
+        } else {
+            self.identity.base_keys().await
+        }
     }
 }
 
@@ -146,9 +182,13 @@ impl Cloud for S3 {
             None => builder.with_credentials(Arc::new(Provider(self))),
             Some(config) => {
                 let part = |key: &str| config.get(key).cloned();
-                let (key_id, secret_key) =
-                    (part(ACCESS_KEY_ID).unwrap_or_default(), part(SECRET_ACCESS_KEY).unwrap_or_default());
-                let keys = AwsCredential { key_id, secret_key, token: part(SESSION_TOKEN) };
+                let key_id = part(ACCESS_KEY_ID).unwrap_or_default();
+                let secret_key = part(SECRET_ACCESS_KEY).unwrap_or_default();
+                let keys = AwsCredential {
+                    key_id,
+                    secret_key,
+                    token: part(SESSION_TOKEN),
+                };
                 builder.with_credentials(Arc::new(StaticCredentialProvider::new(keys)))
             }
         };
@@ -159,8 +199,17 @@ impl Cloud for S3 {
         string_map([
             ("client.region", Some(self.region.clone())),
             ("s3.region", Some(self.region.clone())),
-            ("s3.endpoint", self.config.endpoint.as_ref().map(|_| base(&self.endpoint).to_owned())),
-            ("s3.path-style-access", self.is_path_style(&self.endpoint).then(|| "true".into())),
+            (
+                "s3.endpoint",
+                self.config
+                    .endpoint
+                    .as_ref()
+                    .map(|_| base(&self.endpoint).to_owned()),
+            ),
+            (
+                "s3.path-style-access",
+                self.is_path_style(&self.endpoint).then(|| "true".into()),
+            ),
         ])
     }
 
@@ -169,7 +218,12 @@ impl Cloud for S3 {
             return Some("stsUnavailable is set; clients can ask for remote signing");
         }
         // Compatible stores, such as MinIO, narrow the caller's own keys and need no role.
-        let S3Config { endpoint, endpoint_internal, sts_endpoint, .. } = &self.config;
+        let S3Config {
+            endpoint,
+            endpoint_internal,
+            sts_endpoint,
+            ..
+        } = &self.config;
         let on_aws = endpoint.is_none() && endpoint_internal.is_none() && sts_endpoint.is_none();
         (on_aws && self.config.role_arn.is_none())
             .then_some("there is no roleArn; clients can ask for remote signing")
@@ -181,9 +235,18 @@ impl Cloud for S3 {
             (ACCESS_KEY_ID, Some(keys.key_id.clone())),
             (SECRET_ACCESS_KEY, Some(keys.secret_key.clone())),
             (SESSION_TOKEN, keys.token.clone()),
-            ("s3.session-token-expires-at-ms", Some(expiry.timestamp_millis().to_string())),
+            (
+                "s3.session-token-expires-at-ms",
+                Some(expiry.timestamp_millis().to_string()),
+            ),
         ]);
-        Ok(Expires(vec![StorageCredential { prefix: scope.common_prefix(), config }], expiry))
+        Ok(Expires(
+            vec![StorageCredential {
+                prefix: scope.common_prefix(),
+                config,
+            }],
+            expiry,
+        ))
     }
 
     fn refresh_property(&self) -> &'static str {

@@ -20,7 +20,10 @@ pub(super) fn session_policy(
     let mut patterns = BTreeMap::<&str, Vec<String>>::new();
     for folder in &scope.folders {
         // The slash keeps out a sibling whose name merely starts the same.
-        patterns.entry(folder.authority()).or_default().push(format!("{}*", escaped(&folder.key_prefix())));
+        patterns
+            .entry(folder.authority())
+            .or_default()
+            .push(format!("{}*", escaped(&folder.key_prefix())));
     }
     let arn = |bucket: &str| format!("arn:{partition}:s3:::{bucket}");
     let objects = patterns
@@ -41,9 +44,12 @@ pub(super) fn session_policy(
     let extras: &[&str] = match (is_seaweedfs, scope.access) {
         (false, _) => &[],
         (true, Access::Read) => &["s3:ListBucket"],
-        (true, Access::ReadWrite) => {
-            &["s3:ListBucket", "s3:CreateMultipartUpload", "s3:UploadPart", "s3:CompleteMultipartUpload"]
-        }
+        (true, Access::ReadWrite) => &[
+            "s3:ListBucket",
+            "s3:CreateMultipartUpload",
+            "s3:UploadPart",
+            "s3:CompleteMultipartUpload",
+        ],
     };
 
     let mut statements = vec![allow(&[actions, extras].concat(), objects.collect(), None)];
@@ -89,9 +95,18 @@ fn allow(actions: &[&str], resource: Value, condition: Option<Value>) -> Value {
     statement
 }
 
-fn kms_statement(config: &S3Config, partition: &str, region: &str, access: Access) -> Option<Value> {
-    let mut keys: Vec<String> =
-        config.current_kms_key.iter().chain(config.allowed_kms_keys.iter().flatten()).cloned().collect();
+fn kms_statement(
+    config: &S3Config,
+    partition: &str,
+    region: &str,
+    access: Access,
+) -> Option<Value> {
+    let mut keys: Vec<String> = config
+        .current_kms_key
+        .iter()
+        .chain(config.allowed_kms_keys.iter().flatten())
+        .cloned()
+        .collect();
     keys.sort();
     keys.dedup();
     if config.kms_unavailable == Some(true) || (keys.is_empty() && config.endpoint.is_some()) {
@@ -102,17 +117,27 @@ fn kms_statement(config: &S3Config, partition: &str, region: &str, access: Acces
         let account = config.role_arn.as_ref()?.split(':').nth(4)?;
         keys.push(format!("arn:{partition}:kms:{region}:{account}:key/*"));
     }
-    let actions: &[&str] =
-        if access == Access::Read { &["kms:Decrypt"] } else { &["kms:Decrypt", "kms:GenerateDataKey"] };
+    let actions: &[&str] = if access == Access::Read {
+        &["kms:Decrypt"]
+    } else {
+        &["kms:Decrypt", "kms:GenerateDataKey"]
+    };
     // On AWS, only S3 may use the keys on the client's behalf; it cannot decrypt other data with them.
     let only_through_s3 = json!({"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}});
-    Some(allow(actions, keys.into(), config.endpoint.is_none().then_some(only_through_s3)))
+    Some(allow(
+        actions,
+        keys.into(),
+        config.endpoint.is_none().then_some(only_through_s3),
+    ))
 }
 
 /// Compatible stores use `aws`, whatever their role names look like.
 fn partition<'a>(config: &'a S3Config, region: &str) -> &'a str {
-    let of_role =
-        config.role_arn.as_ref().and_then(|arn| arn.split(':').nth(1)).filter(|name| name.starts_with("aws"));
+    let of_role = config
+        .role_arn
+        .as_ref()
+        .and_then(|arn| arn.split(':').nth(1))
+        .filter(|name| name.starts_with("aws"));
     of_role.unwrap_or(match region {
         _ if region.starts_with("cn-") => "aws-cn",
         _ if region.starts_with("us-gov-") => "aws-us-gov",
@@ -122,7 +147,15 @@ fn partition<'a>(config: &'a S3Config, region: &str) -> &'a str {
 
 /// Makes the characters that are wildcards or variables in a policy stand for themselves.
 fn escaped(text: &str) -> String {
-    text.chars().map(|c| if "*?$".contains(c) { format!("${{{c}}}") } else { c.into() }).collect()
+    text.chars()
+        .map(|c| {
+            if "*?$".contains(c) {
+                format!("${{{c}}}")
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }
 
 #[cfg(test)]
@@ -131,9 +164,20 @@ mod tests {
     use crate::Location;
 
     fn policy(config: Value, folders: &[&str], access: Access) -> Result<Value> {
-        let scope =
-            Scope::new(folders.iter().map(|text| Location::parse(text).unwrap()).collect(), access, "p")?;
-        let text = session_policy(&serde_json::from_value(config).unwrap(), "eu-west-1", &scope, false)?;
+        let scope = Scope::new(
+            folders
+                .iter()
+                .map(|text| Location::parse(text).unwrap())
+                .collect(),
+            access,
+            "p",
+        )?;
+        let text = session_policy(
+            &serde_json::from_value(config).unwrap(),
+            "eu-west-1",
+            &scope,
+            false,
+        )?;
         assert!(text.is_ascii());
         Ok(serde_json::from_str::<Value>(&text).unwrap()["Statement"].clone())
     }
@@ -144,14 +188,22 @@ mod tests {
         let pattern = "a${*}${?}${$}{x}\"'é𝔫/*";
         assert_eq!(
             statements[0],
-            allow(&["s3:GetObject"], json!([format!("arn:aws:s3:::b/{pattern}")]), None)
+            allow(
+                &["s3:GetObject"],
+                json!([format!("arn:aws:s3:::b/{pattern}")]),
+                None
+            )
         );
-        assert_eq!(statements[1]["Condition"]["StringLike"]["s3:prefix"], json!([pattern]));
+        assert_eq!(
+            statements[1]["Condition"]["StringLike"]["s3:prefix"],
+            json!([pattern])
+        );
     }
 
     /// IAM's rules: `*` and `?` are wildcards, `${c}` stands for that character, and other variables for anything.
     fn reaches(pattern: &[char], text: &[char]) -> bool {
-        let anything = |rest: &[char]| (0..=text.len()).any(|skipped| reaches(rest, &text[skipped..]));
+        let anything =
+            |rest: &[char]| (0..=text.len()).any(|skipped| reaches(rest, &text[skipped..]));
         match (pattern, text) {
             (['$', '{', literal @ ('*' | '?' | '$'), '}', rest @ ..], _) => {
                 text.first() == Some(literal) && reaches(rest, &text[1..])
@@ -174,24 +226,35 @@ mod tests {
                 .collect()
         };
         for _ in 0..2000 {
-            let (folder, other) = (word(), word());
-            let statements = policy(json!({}), &[&format!("s3://b/{folder}")], Access::Read).unwrap();
-            for key in
-                [format!("{folder}/{other}"), format!("{folder}{other}/f"), format!("{other}/f"), other]
-            {
+            let folder = word();
+            let other = word();
+            let statements =
+                policy(json!({}), &[&format!("s3://b/{folder}")], Access::Read).unwrap();
+            for key in [
+                format!("{folder}/{other}"),
+                format!("{folder}{other}/f"),
+                format!("{other}/f"),
+                other,
+            ] {
                 let matches = |pattern: &Value, text: &str| {
-                    let [pattern, text] =
-                        [pattern.as_str().unwrap(), text].map(|text| text.chars().collect::<Vec<_>>());
+                    let [pattern, text] = [pattern.as_str().unwrap(), text]
+                        .map(|text| text.chars().collect::<Vec<_>>());
                     reaches(&pattern, &text)
                 };
                 let is_inside = key.starts_with(&format!("{folder}/"));
                 assert_eq!(
-                    matches(&statements[0]["Resource"][0], &format!("arn:aws:s3:::b/{key}")),
+                    matches(
+                        &statements[0]["Resource"][0],
+                        &format!("arn:aws:s3:::b/{key}")
+                    ),
                     is_inside,
                     "{folder} {key}"
                 );
                 assert_eq!(
-                    matches(&statements[1]["Condition"]["StringLike"]["s3:prefix"][0], &key),
+                    matches(
+                        &statements[1]["Condition"]["StringLike"]["s3:prefix"][0],
+                        &key
+                    ),
                     is_inside,
                     "{folder} {key}"
                 );
@@ -201,9 +264,16 @@ mod tests {
 
     #[test]
     fn each_bucket_is_listed_only_under_its_own_prefixes() {
-        let statements =
-            policy(json!({}), &["s3://one/t", "s3://one/t/data", "s3://two/u"], Access::ReadWrite).unwrap();
-        assert_eq!(statements[0]["Resource"], json!(["arn:aws:s3:::one/t/*", "arn:aws:s3:::two/u/*"]));
+        let statements = policy(
+            json!({}),
+            &["s3://one/t", "s3://one/t/data", "s3://two/u"],
+            Access::ReadWrite,
+        )
+        .unwrap();
+        assert_eq!(
+            statements[0]["Resource"],
+            json!(["arn:aws:s3:::one/t/*", "arn:aws:s3:::two/u/*"])
+        );
         assert_eq!(
             statements[2],
             allow(
@@ -218,7 +288,12 @@ mod tests {
     fn the_partition_and_kms_keys_follow_the_settings() {
         let role = "arn:aws-us-gov:iam::123:role/r";
         let statements = |extra: (&str, Value), access| {
-            policy(json!({"roleArn": role, extra.0: extra.1}), &["s3://b/t"], access).unwrap()
+            policy(
+                json!({"roleArn": role, extra.0: extra.1}),
+                &["s3://b/t"],
+                access,
+            )
+            .unwrap()
         };
         let unnamed = statements(("kmsUnavailable", json!(false)), Access::Read);
         assert_eq!(unnamed[0]["Resource"], json!(["arn:aws-us-gov:s3:::b/t/*"]));
@@ -231,15 +306,23 @@ mod tests {
             json!([named[3]["Action"], named[3]["Resource"]]),
             json!([["kms:Decrypt", "kms:GenerateDataKey"], ["arn:k"]])
         );
-        assert_eq!(statements(("kmsUnavailable", json!(true)), Access::Read)[3], Value::Null);
+        assert_eq!(
+            statements(("kmsUnavailable", json!(true)), Access::Read)[3],
+            Value::Null
+        );
     }
 
     #[test]
     fn a_policy_that_sts_would_refuse_is_an_error_and_never_widened() {
-        let folders: Vec<String> = (0..9).map(|n| format!("s3://b/{n}{}", "x".repeat(100))).collect();
-        let refusal =
-            policy(json!({}), &folders.iter().map(String::as_str).collect::<Vec<_>>(), Access::Read)
-                .unwrap_err();
+        let folders: Vec<String> = (0..9)
+            .map(|n| format!("s3://b/{n}{}", "x".repeat(100)))
+            .collect();
+        let refusal = policy(
+            json!({}),
+            &folders.iter().map(String::as_str).collect::<Vec<_>>(),
+            Access::Read,
+        )
+        .unwrap_err();
         assert!(refusal.to_string().contains("2048"));
     }
 }

@@ -71,11 +71,15 @@ pub(super) struct Approved {
 }
 
 fn refuse<T>(reason: impl std::fmt::Display) -> Result<T> {
-    Err(Error::NotAllowed(format!("The request is not signed: {reason}")))
+    Err(Error::NotAllowed(format!(
+        "The request is not signed: {reason}"
+    )))
 }
 
 fn decoded(text: &str) -> Result<Cow<'_, str>> {
-    percent_decode_str(text).decode_utf8().or_else(|_| refuse("it is not UTF-8"))
+    percent_decode_str(text)
+        .decode_utf8()
+        .or_else(|_| refuse("it is not UTF-8"))
 }
 
 pub(super) fn approve(request: &Request<'_>, stores: &[Store], scope: &Scope) -> Result<Approved> {
@@ -97,17 +101,18 @@ pub(super) fn approve(request: &Request<'_>, stores: &[Store], scope: &Scope) ->
         None => Ok(()),
     };
     let has = |name: &str| parameters.contains_key(name);
-    let mut approved = Approved { uri: url.to_string(), binds_body: false };
+    let mut approved = Approved {
+        uri: url.to_string(),
+        binds_body: false,
+    };
 
     match (request.method, key.as_str()) {
         ("GET", "") => {
             only(LISTING)?;
             let prefix = parameters.get("prefix").map_or("", AsRef::as_ref);
-            if scope
-                .folders
-                .iter()
-                .any(|folder| folder.authority() == bucket && folder.key() == prefix && !prefix.is_empty())
-            {
+            if scope.folders.iter().any(|folder| {
+                folder.authority() == bucket && folder.key() == prefix && !prefix.is_empty()
+            }) {
                 // Without its slash, the folder's own name would also list siblings that start the same.
                 approved.uri = with_prefix(&url, &format!("{prefix}/"));
             } else {
@@ -117,17 +122,24 @@ pub(super) fn approve(request: &Request<'_>, stores: &[Store], scope: &Scope) ->
             let starts = ["marker", "start-after"]
                 .into_iter()
                 .chain(request.token_is_key.then_some("continuation-token"));
-            for start in starts.filter_map(|name| parameters.get(name)).filter(|start| !start.is_empty()) {
+            for start in starts
+                .filter_map(|name| parameters.get(name))
+                .filter(|start| !start.is_empty())
+            {
                 check_key(scope, &bucket, start)?;
             }
         }
         ("POST", "") if has("delete") => {
             only(&["delete"])?;
-            keys_to_delete(request.body)?.iter().try_for_each(|key| check_key(scope, &bucket, key))?;
+            keys_to_delete(request.body)?
+                .iter()
+                .try_for_each(|key| check_key(scope, &bucket, key))?;
             approved.binds_body = true;
         }
         (_, "") => return refuse("it concerns the whole bucket"),
-        ("GET" | "HEAD", _) => only(&["partNumber", "uploadId", "max-parts", "part-number-marker"])?,
+        ("GET" | "HEAD", _) => {
+            only(&["partNumber", "uploadId", "max-parts", "part-number-marker"])?
+        }
         ("PUT", _) => only(&["partNumber", "uploadId"])?,
         ("POST", _) if has("uploads") || has("uploadId") => only(&["uploads", "uploadId"])?,
         ("DELETE", _) => only(&["uploadId"])?,
@@ -146,7 +158,11 @@ pub(super) fn approve(request: &Request<'_>, stores: &[Store], scope: &Scope) ->
 /// The bucket and the decoded key, whether the bucket is in the host or in the path.
 fn locate(url: &Url, stores: &[Store]) -> Result<(String, String)> {
     let host = url.host_str().unwrap_or_default();
-    for Store { url: endpoint, bucket_in_host } in stores {
+    for Store {
+        url: endpoint,
+        bucket_in_host,
+    } in stores
+    {
         if (endpoint.scheme(), endpoint.port()) != (url.scheme(), url.port()) {
             continue;
         }
@@ -159,7 +175,9 @@ fn locate(url: &Url, stores: &[Store]) -> Result<(String, String)> {
         };
         let (bucket, key) = match host.strip_suffix(endpoint.host_str().unwrap_or_default()) {
             Some("") => path.split_once('/').unwrap_or((path, "")),
-            Some(front) if *bucket_in_host && front.ends_with('.') => (front.trim_end_matches('.'), path),
+            Some(front) if *bucket_in_host && front.ends_with('.') => {
+                (front.trim_end_matches('.'), path)
+            }
             _ => continue,
         };
         return Ok((bucket.to_owned(), decoded(key)?.into_owned()));
@@ -169,18 +187,21 @@ fn locate(url: &Url, stores: &[Store]) -> Result<(String, String)> {
 
 fn check_key(scope: &Scope, bucket: &str, key: &str) -> Result<()> {
     // S3 takes these literally, but stores that keep objects in files resolve them.
-    if key.split(['/', '\\']).any(|segment| matches!(segment.trim(), "." | ".."))
+    if key
+        .split(['/', '\\'])
+        .any(|segment| matches!(segment.trim(), "." | ".."))
         || key.contains(char::is_control)
     {
         return refuse("a key contains '.', '..' or a control character");
     }
-    match scope
+    if scope
         .folders
         .iter()
         .any(|folder| folder.authority() == bucket && key.starts_with(&folder.key_prefix()))
     {
-        true => Ok(()),
-        false => refuse(format_args!("s3://{bucket}/{key} is outside the table")),
+        Ok(())
+    } else {
+        refuse(format_args!("s3://{bucket}/{key} is outside the table"))
     }
 }
 
@@ -189,15 +210,21 @@ fn check_headers(headers: &BTreeMap<String, String>, scope: &Scope) -> Result<()
         match name.strip_prefix("x-amz-") {
             Some("copy-source") => {
                 if value.contains(['?', '#', ',', '+']) {
-                    return refuse("the source of the copy names a version, or can be read in two ways");
+                    return refuse(
+                        "the source of the copy names a version, or can be read in two ways",
+                    );
                 }
                 let source = decoded(value)?;
-                let (bucket, key) = source.trim_start_matches('/').split_once('/').unwrap_or_default();
+                let (bucket, key) = source
+                    .trim_start_matches('/')
+                    .split_once('/')
+                    .unwrap_or_default();
                 check_key(scope, bucket, key)?;
             }
             Some("acl") if HARMLESS_ACLS.contains(&value.as_str()) => {}
             Some(rest)
-                if !HEADERS.iter().any(|allowed| rest.starts_with(allowed)) || rest.contains("snowball") =>
+                if !HEADERS.iter().any(|allowed| rest.starts_with(allowed))
+                    || rest.contains("snowball") =>
             {
                 return refuse(format_args!("the header {name} is not allowed"));
             }
@@ -237,9 +264,12 @@ fn keys_to_delete(body: Option<&str>) -> Result<Vec<String>> {
 
 fn with_prefix(url: &Url, prefix: &str) -> String {
     let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
-    let pairs = url
-        .query_pairs()
-        .map(|(name, value)| format!("{name}={}", encoded(if name == "prefix" { prefix } else { &value })));
+    let pairs = url.query_pairs().map(|(name, value)| {
+        format!(
+            "{name}={}",
+            encoded(if name == "prefix" { prefix } else { &value })
+        )
+    });
     let mut changed = url.clone();
     changed.set_query(Some(&pairs.collect::<Vec<_>>().join("&")));
     changed.into()
@@ -252,14 +282,38 @@ mod tests {
 
     const STORE: &str = "https://s3.example.com";
 
-    fn ask(access: Access, line: &str, header: Option<(&str, &str)>, body: Option<&str>) -> Result<Approved> {
+    fn ask(
+        access: Access,
+        line: &str,
+        header: Option<(&str, &str)>,
+        body: Option<&str>,
+    ) -> Result<Approved> {
         let (method, uri) = line.split_once(' ').unwrap();
-        let uri = if uri.starts_with('/') { format!("{STORE}{uri}") } else { uri.to_owned() };
-        let headers = header.map(|(name, value)| (name.to_owned(), value.to_owned())).into_iter().collect();
+        let uri = if uri.starts_with('/') {
+            format!("{STORE}{uri}")
+        } else {
+            uri.to_owned()
+        };
+        let headers = header
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .into_iter()
+            .collect();
         let scope = Scope::new(vec![Location::parse("s3://b/wh/t").unwrap()], access, "p").unwrap();
-        let stores = [STORE, "http://paths.example.com"]
-            .map(|url| Store { url: url.parse().unwrap(), bucket_in_host: url == STORE });
-        approve(&Request { method, uri: &uri, headers: &headers, body, token_is_key: true }, &stores, &scope)
+        let stores = [STORE, "http://paths.example.com"].map(|url| Store {
+            url: url.parse().unwrap(),
+            bucket_in_host: url == STORE,
+        });
+        approve(
+            &Request {
+                method,
+                uri: &uri,
+                headers: &headers,
+                body,
+                token_is_key: true,
+            },
+            &stores,
+            &scope,
+        )
     }
 
     fn passes(access: Access, line: &str) -> bool {
@@ -283,7 +337,10 @@ mod tests {
             "POST /b/wh/t/f?uploadId=u",
             "DELETE /b/wh/t/f",
         ] {
-            assert!(passes(Access::ReadWrite, line) && !passes(Access::Read, line), "{line}");
+            assert!(
+                passes(Access::ReadWrite, line) && !passes(Access::Read, line),
+                "{line}"
+            );
         }
     }
 
@@ -321,19 +378,36 @@ mod tests {
             "GET https://other.s3.example.com/b/wh/t/f",
             "GET http://b.paths.example.com/wh/t/f",
         ] {
-            assert!(matches!(ask(Access::ReadWrite, line, None, None), Err(Error::NotAllowed(_))), "{line}");
+            assert!(
+                matches!(
+                    ask(Access::ReadWrite, line, None, None),
+                    Err(Error::NotAllowed(_))
+                ),
+                "{line}"
+            );
         }
     }
 
     #[test]
     fn a_listing_of_the_folders_name_is_narrowed_to_the_folder() {
         let approved = ask(Access::Read, "GET /b?list-type=2&prefix=wh/t", None, None).unwrap();
-        assert_eq!(approved.uri, format!("{STORE}/b?list-type=2&prefix=wh%2Ft%2F"));
+        assert_eq!(
+            approved.uri,
+            format!("{STORE}/b?list-type=2&prefix=wh%2Ft%2F")
+        );
     }
 
     #[test]
     fn the_source_of_a_copy_and_other_headers_are_checked() {
-        let with = |name, value| ask(Access::ReadWrite, "PUT /b/wh/t/f", Some((name, value)), None).is_ok();
+        let with = |name, value| {
+            ask(
+                Access::ReadWrite,
+                "PUT /b/wh/t/f",
+                Some((name, value)),
+                None,
+            )
+            .is_ok()
+        };
         assert!(
             with("x-amz-copy-source", "/b/wh/t/g")
                 && with("x-amz-copy-source", "b/wh%2Ft%2Fg")
@@ -364,7 +438,11 @@ mod tests {
             );
             ask(Access::ReadWrite, "POST /b?delete", None, Some(&body))
         };
-        assert!(delete("<Object><Key>wh/t/c</Key></Object>").unwrap().binds_body);
+        assert!(
+            delete("<Object><Key>wh/t/c</Key></Object>")
+                .unwrap()
+                .binds_body
+        );
         for inside in [
             "<Object><Key>wh/t2/c</Key></Object>",
             "<Object><Key>wh/t/c</Key><Key>wh/u/c</Key></Object>",

@@ -24,21 +24,48 @@ const NO_COPY: (&str, &str) = ("x-amz-copy-source-if-match", "none");
 /// SeaweedFS hashes the body itself if the signature names another service and the header claims no body.
 const HASHING_SERVICE: &str = "s3-body";
 /// The signature brings its own, and the host is always that of the address which was checked.
-const REPLACED: [&str; 5] = ["authorization", "host", "x-amz-date", "x-amz-security-token", CONTENT_HASH];
+const REPLACED: [&str; 5] = [
+    "authorization",
+    "host",
+    "x-amz-date",
+    "x-amz-security-token",
+    CONTENT_HASH,
+];
 
 impl S3 {
-    pub(crate) async fn sign(&self, wanted: &RemoteSignRequest, scope: &Scope) -> Result<RemoteSignResult> {
-        if wanted.provider.as_ref().is_some_and(|provider| !provider.to_ascii_lowercase().starts_with("s3")) {
-            return Err(Error::InvalidRequest("Only requests for the provider s3 can be signed".into()));
+    pub(crate) async fn sign(
+        &self,
+        wanted: &RemoteSignRequest,
+        scope: &Scope,
+    ) -> Result<RemoteSignResult> {
+        if wanted
+            .provider
+            .as_ref()
+            .is_some_and(|provider| !provider.to_ascii_lowercase().starts_with("s3"))
+        {
+            return Err(Error::InvalidRequest(
+                "Only requests for the provider s3 can be signed".into(),
+            ));
         }
-        let region = wanted.region.as_deref().filter(|region| !region.is_empty()).unwrap_or(&self.region);
+        let region = wanted
+            .region
+            .as_deref()
+            .filter(|region| !region.is_empty())
+            .unwrap_or(&self.region);
         check_token("region", Some(region), "-_")?;
         let mut headers = joined_headers(wanted)?;
-        let (method, body) = (wanted.method.as_str(), wanted.body.as_deref());
+        let method = wanted.method.as_str();
+        let body = wanted.body.as_deref();
         let is_compatible = self.config.endpoint.is_some();
         let is_seaweedfs = self.is_seaweedfs(scope).await?;
         let approved = request::approve(
-            &Request { method, uri: &wanted.uri, headers: &headers, body, token_is_key: is_seaweedfs },
+            &Request {
+                method,
+                uri: &wanted.uri,
+                headers: &headers,
+                body,
+                token_is_key: is_seaweedfs,
+            },
             &self.stores(region),
             scope,
         )?;
@@ -46,11 +73,15 @@ impl S3 {
         let body = match (body, headers.get(CONTENT_HASH)) {
             (Some(body), _) if approved.binds_body => SignableBody::Bytes(body.as_bytes()),
             (_, Some(hash)) => SignableBody::Precomputed(hash.clone()),
-            _ if headers.contains_key("x-amz-trailer") => SignableBody::StreamingUnsignedPayloadTrailer,
+            _ if headers.contains_key("x-amz-trailer") => {
+                SignableBody::StreamingUnsignedPayloadTrailer
+            }
             _ => SignableBody::UnsignedPayload,
         };
         headers.retain(|name, _| !REPLACED.contains(&name.as_str()));
-        let (mut service, mut keys, mut precaution) = ("s3", self.credential().await?, None);
+        let mut service = "s3";
+        let mut keys = self.credential().await?;
+        let mut precaution = None;
         if is_compatible && method == "PUT" && !headers.contains_key("x-amz-copy-source") {
             precaution = Some(NO_COPY);
         } else if approved.binds_body && is_seaweedfs {
@@ -60,9 +91,13 @@ impl S3 {
         }
         headers.retain(|name, _| precaution.is_none_or(|(replaced, _)| name != replaced));
         // HTTP libraries and proxies are free to change the others after signing.
-        let covered = headers.iter().filter(|(name, _)| name.starts_with("x-amz-") || *name == "content-md5");
-        let covered: Vec<_> =
-            covered.map(|(name, value)| (name.as_str(), value.as_str())).chain(precaution).collect();
+        let covered = headers
+            .iter()
+            .filter(|(name, _)| name.starts_with("x-amz-") || *name == "content-md5");
+        let covered: Vec<_> = covered
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .chain(precaution)
+            .collect();
         let unsigned = sigv4::Request {
             service,
             region,
@@ -76,11 +111,19 @@ impl S3 {
         signature.extend(precaution.map(|(name, value)| (name.to_owned(), value.to_owned())));
 
         // The client's own headers go back as it spelled them, because Java merges the two sets by name.
-        let kept = wanted.headers.iter().filter(|(name, _)| headers.contains_key(&name.to_ascii_lowercase()));
-        let added = signature.into_iter().map(|(name, value)| (usual_spelling(name), vec![value]));
+        let kept = wanted
+            .headers
+            .iter()
+            .filter(|(name, _)| headers.contains_key(&name.to_ascii_lowercase()));
+        let added = signature
+            .into_iter()
+            .map(|(name, value)| (usual_spelling(name), vec![value]));
         Ok(RemoteSignResult {
             uri: approved.uri,
-            headers: kept.map(|(name, values)| (name.clone(), values.clone())).chain(added).collect(),
+            headers: kept
+                .map(|(name, values)| (name.clone(), values.clone()))
+                .chain(added)
+                .collect(),
         })
     }
 
@@ -100,17 +143,28 @@ impl S3 {
         let mut urls = vec![self.endpoint.clone()];
         let on_aws = self.config.endpoint.is_none();
         if on_aws {
-            let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+            let domain = if region.starts_with("cn-") {
+                "amazonaws.com.cn"
+            } else {
+                "amazonaws.com"
+            };
             let hosts = [
                 format!("s3.{region}"),
                 format!("s3.dualstack.{region}"),
                 format!("s3-fips.{region}"),
                 "s3".into(),
             ];
-            urls.extend(hosts.iter().filter_map(|host| format!("https://{host}.{domain}").parse().ok()));
+            urls.extend(
+                hosts
+                    .iter()
+                    .filter_map(|host| format!("https://{host}.{domain}").parse().ok()),
+            );
         }
         urls.into_iter()
-            .map(|url| Store { bucket_in_host: on_aws || !self.is_path_style(&url), url })
+            .map(|url| Store {
+                bucket_in_host: on_aws || !self.is_path_style(&url),
+                url,
+            })
             .collect()
     }
 }
@@ -120,8 +174,9 @@ fn joined_headers(wanted: &RemoteSignRequest) -> Result<BTreeMap<String, String>
     let mut headers = BTreeMap::new();
     for (name, values) in &wanted.headers {
         let value = values.join(",");
-        let valid =
-            HeaderName::try_from(name).is_ok() && value.is_ascii() && HeaderValue::try_from(&value).is_ok();
+        let valid = HeaderName::try_from(name).is_ok()
+            && value.is_ascii()
+            && HeaderValue::try_from(&value).is_ok();
         if !valid || headers.insert(name.to_ascii_lowercase(), value).is_some() {
             return Err(Error::InvalidRequest(format!(
                 "The header {name:?} is not valid, or is given in two spellings"

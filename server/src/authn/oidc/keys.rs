@@ -48,13 +48,19 @@ pub(super) struct KeySource {
 
 impl KeySource {
     pub fn new(issuer: String, http: reqwest::Client) -> Self {
-        Self { issuer, http, fetched: RwLock::default(), last_fetch: Default::default() }
+        Self {
+            issuer,
+            http,
+            fetched: RwLock::default(),
+            last_fetch: Default::default(),
+        }
     }
 
     /// The keys, fetched again first if none of them has this id.
     pub async fn keys(self: &Arc<Self>, wanted: Option<&str>) -> Result<Arc<[Key]>> {
-        let has_wanted =
-            |keys: &Arc<[Key]>| wanted.is_none() || keys.iter().any(|key| key.id.as_deref() == wanted);
+        let has_wanted = |keys: &Arc<[Key]>| {
+            wanted.is_none() || keys.iter().any(|key| key.id.as_deref() == wanted)
+        };
         let Some((keys, age)) = self.usable().filter(|(keys, _)| has_wanted(keys)) else {
             return self.fetch().await;
         };
@@ -69,7 +75,9 @@ impl KeySource {
     pub async fn discovery(self: &Arc<Self>) -> Result<Arc<Discovery>> {
         self.keys(None).await?;
         let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
-        let discovery = fetched.as_ref().map(|fetched| Arc::clone(&fetched.discovery));
+        let discovery = fetched
+            .as_ref()
+            .map(|fetched| Arc::clone(&fetched.discovery));
         discovery.ok_or_else(|| {
             ErrorKind::Internal.with("The provider's keys came without its discovery document")
         })
@@ -77,7 +85,9 @@ impl KeySource {
 
     fn usable(&self) -> Option<(Arc<[Key]>, Duration)> {
         let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
-        let fetched = fetched.as_ref().filter(|fetched| fetched.at.elapsed() < USABLE_FOR)?;
+        let fetched = fetched
+            .as_ref()
+            .filter(|fetched| fetched.at.elapsed() < USABLE_FOR)?;
         Some((Arc::clone(&fetched.keys), fetched.at.elapsed()))
     }
 
@@ -86,37 +96,62 @@ impl KeySource {
         let asked = Instant::now();
         let mut last_fetch = self.last_fetch.lock().await;
         if last_fetch.is_none_or(|(started, _)| started < asked) {
-            tokio::time::sleep_until(last_fetch.map_or(asked, |(started, _)| started + FETCH_INTERVAL)).await;
+            tokio::time::sleep_until(
+                last_fetch.map_or(asked, |(started, _)| started + FETCH_INTERVAL),
+            )
+            .await;
             let started = Instant::now();
             *last_fetch = Some((started, false));
             match self.download().await {
                 Ok((keys, discovery)) => {
-                    *self.fetched.write().unwrap_or_else(PoisonError::into_inner) =
-                        Some(Fetched { keys, discovery, at: started });
+                    *self.fetched.write().unwrap_or_else(PoisonError::into_inner) = Some(Fetched {
+                        keys,
+                        discovery,
+                        at: started,
+                    });
                     *last_fetch = Some((started, true));
                 }
                 Err(cause) => {
-                    tracing::warn!(issuer = self.issuer, cause, "cannot fetch an OIDC provider's keys")
+                    tracing::warn!(
+                        issuer = self.issuer,
+                        cause,
+                        "cannot fetch an OIDC provider's keys"
+                    )
                 }
             }
         }
-        let keys = self.usable().filter(|_| last_fetch.is_some_and(|(_, worked)| worked));
+        let keys = self
+            .usable()
+            .filter(|_| last_fetch.is_some_and(|(_, worked)| worked));
         keys.map(|(keys, _)| keys).ok_or_else(|| {
-            ErrorKind::Unavailable
-                .with(format!("The keys of {} cannot be fetched; see the server's log", self.issuer))
+            ErrorKind::Unavailable.with(format!(
+                "The keys of {} cannot be fetched; see the server's log",
+                self.issuer
+            ))
         })
     }
 
     async fn discover(&self) -> Result<Discovery, String> {
         let base = self.issuer.trim_end_matches('/');
-        let discovery: Discovery =
-            read(self.http.get(format!("{base}/.well-known/openid-configuration"))).await?;
+        let discovery: Discovery = read(
+            self.http
+                .get(format!("{base}/.well-known/openid-configuration")),
+        )
+        .await?;
         if discovery.issuer.trim_end_matches('/') != base {
-            return Err(format!("its discovery document names another issuer, {}", discovery.issuer));
+            return Err(format!(
+                "its discovery document names another issuer, {}",
+                discovery.issuer
+            ));
         }
-        let endpoints = discovery.authorization_endpoint.iter().chain(&discovery.token_endpoint);
+        let endpoints = discovery
+            .authorization_endpoint
+            .iter()
+            .chain(&discovery.token_endpoint);
         if base.starts_with("https:")
-            && endpoints.chain([&discovery.jwks_uri]).any(|address| !address.starts_with("https:"))
+            && endpoints
+                .chain([&discovery.jwks_uri])
+                .any(|address| !address.starts_with("https:"))
         {
             return Err("its jwks_uri or one of its endpoints is not https".into());
         }
@@ -133,16 +168,29 @@ impl KeySource {
         // One key of a kind that we cannot use must not spoil the others.
         let key = |json| {
             let jwk: Jwk = serde_json::from_value(json).ok()?;
-            let signs =
-                jwk.common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
-            signs.then_some(Key { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id })
+            let signs = jwk
+                .common
+                .public_key_use
+                .as_ref()
+                .is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
+            signs.then_some(Key {
+                key: DecodingKey::from_jwk(&jwk).ok()?,
+                id: jwk.common.key_id,
+            })
         };
-        let published = read::<KeySet>(self.http.get(&discovery.jwks_uri)).await?.keys;
-        Ok((published.into_iter().filter_map(key).collect(), Arc::new(discovery)))
+        let published = read::<KeySet>(self.http.get(&discovery.jwks_uri))
+            .await?
+            .keys;
+        Ok((
+            published.into_iter().filter_map(key).collect(),
+            Arc::new(discovery),
+        ))
     }
 }
 
-pub(super) async fn read<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, String> {
+pub(super) async fn read<T: DeserializeOwned>(
+    request: reqwest::RequestBuilder,
+) -> Result<T, String> {
     let failed = |error: reqwest::Error| format!("{error:?}");
     let mut reply = request.send().await.map_err(failed)?;
     let url = reply.url().clone();

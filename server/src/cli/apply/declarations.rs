@@ -59,8 +59,9 @@ impl Declarations {
     pub fn catalogs_in_order(&self) -> Vec<(&String, &Catalog)> {
         let (mut ordered, mut waiting): (_, Vec<_>) = (Vec::new(), self.catalogs.iter().collect());
         while !waiting.is_empty() {
-            let is_ready =
-                |(_, catalog): &(_, &Catalog)| !waiting.iter().any(|(name, _)| catalog.routes_to(name));
+            let is_ready = |(_, catalog): &(_, &Catalog)| {
+                !waiting.iter().any(|(name, _)| catalog.routes_to(name))
+            };
             ordered.push(waiting.remove(waiting.iter().position(is_ready).unwrap_or(0)));
         }
         ordered
@@ -69,11 +70,15 @@ impl Declarations {
 
 impl Catalog {
     fn routes_to(&self, other: &str) -> bool {
-        self.connection_config_info.as_ref().is_some_and(|connection| {
-            let target = &connection.parsed.target;
-            let routed = target.routes.iter().flatten().map(|route| &route.catalog);
-            routed.chain(&target.default_catalog).any(|catalog| catalog == other)
-        })
+        self.connection_config_info
+            .as_ref()
+            .is_some_and(|connection| {
+                let target = &connection.parsed.target;
+                let routed = target.routes.iter().flatten().map(|route| &route.catalog);
+                routed
+                    .chain(&target.default_catalog)
+                    .any(|catalog| catalog == other)
+            })
     }
 }
 
@@ -95,7 +100,9 @@ impl<'de> Deserialize<'de> for Property {
         match Value::deserialize(deserializer)? {
             Value::String(text) => Ok(Self(text)),
             value @ (Value::Number(_) | Value::Bool(_)) => Ok(Self(value.to_string())),
-            _ => Err(D::Error::custom("a property has one value; quote a key that holds a dot")),
+            _ => Err(D::Error::custom(
+                "a property has one value; quote a key that holds a dot",
+            )),
         }
     }
 }
@@ -116,10 +123,16 @@ impl<'de, T: Serialize + DeserializeOwned> Deserialize<'de> for Exact<T> {
         let parsed = T::deserialize(&written).map_err(D::Error::custom)?;
         let kept = serde_json::to_value(&parsed).map_err(D::Error::custom)?;
         let is_set = |value: &Value| value.as_object().is_none_or(|table| !table.is_empty());
-        let mut keys =
-            written.as_object().into_iter().flatten().filter(|(_, value)| is_set(value)).map(|(key, _)| key);
+        let mut keys = written
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| is_set(value))
+            .map(|(key, _)| key);
         match keys.find(|key| kept.get(key).is_none() && !WRITE_ONLY_KEYS.contains(&key.as_str())) {
-            Some(key) => Err(D::Error::custom(format!("`{key}` is not a field of this type"))),
+            Some(key) => Err(D::Error::custom(format!(
+                "`{key}` is not a field of this type"
+            ))),
             None => Ok(Self { parsed, written }),
         }
     }
@@ -133,7 +146,9 @@ pub fn read(path: &Path) -> Result<Declarations, String> {
     let declared: Declarations = serde_path_to_error::deserialize(document).map_err(|error| {
         // serde quotes a text that stands where it expects something else, and that may be a secret.
         let problem = error.inner().to_string();
-        let expected = problem.rsplit_once(", expected ").filter(|_| problem.starts_with("invalid type"));
+        let expected = problem
+            .rsplit_once(", expected ")
+            .filter(|_| problem.starts_with("invalid type"));
         in_file(format!(
             "{}: {}",
             error.path(),
@@ -142,7 +157,9 @@ pub fn read(path: &Path) -> Result<Declarations, String> {
     })?;
     for (name, principal) in &declared.principals {
         if principal.client_id.is_some() && principal.client_secret.is_none() {
-            return Err(in_file(format!("principals.{name}: clientId needs a clientSecret")));
+            return Err(in_file(format!(
+                "principals.{name}: clientId needs a clientSecret"
+            )));
         }
     }
     Ok(declared)
@@ -151,15 +168,20 @@ pub fn read(path: &Path) -> Result<Declarations, String> {
 fn expand_all(value: &mut Value, variable: &impl Fn(&str) -> Option<String>) -> Result<(), String> {
     match value {
         Value::String(text) => expand(text, variable).map(|expanded| *text = expanded),
-        Value::Array(items) => items.iter_mut().try_for_each(|item| expand_all(item, variable)),
-        Value::Object(fields) => fields.values_mut().try_for_each(|field| expand_all(field, variable)),
+        Value::Array(items) => items
+            .iter_mut()
+            .try_for_each(|item| expand_all(item, variable)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .try_for_each(|field| expand_all(field, variable)),
         _ => Ok(()),
     }
 }
 
 /// Replaces each `${NAME}`. `$${` stands for a plain `${`.
 fn expand(text: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
             expanded.extend([before, "${"]);
@@ -168,8 +190,10 @@ fn expand(text: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<Stri
         }
         let (name, after) = after.split_once('}').ok_or("a ${ is not closed")?;
         let value = variable(name).filter(|value| !value.is_empty());
-        expanded
-            .extend([before, &value.ok_or_else(|| format!("the environment variable {name} is not set"))?]);
+        expanded.extend([
+            before,
+            &value.ok_or_else(|| format!("the environment variable {name} is not set"))?,
+        ]);
         rest = after;
     }
     Ok(expanded + rest)

@@ -13,24 +13,37 @@ use crate::operations::grants::Holder;
 use crate::operations::{Session, catalog_roles, catalogs, grants, principal_roles};
 
 pub async fn show(session: Session, place: Place) -> Answer {
-    let (catalog, object) = (&place.catalog, &place.grant_object());
-    let mut content = json!({"own": grants::explain(&session, catalog, object, &Holder::Caller).await?});
+    let catalog = &place.catalog;
+    let object = &place.grant_object();
+    let mut content =
+        json!({"own": grants::explain(&session, catalog, object, &Holder::Caller).await?});
     if let Some(grants) = optional(grants::on_object(&session, catalog, object).await)? {
         content["grants"] = json!(grants);
         content["catalog"] = json!(optional(catalogs::get(&session, catalog).await)?);
         content["catalog_roles"] = json!(optional(catalog_roles::list(&session, catalog).await)?);
         content["principal_roles"] = json!(optional(principal_roles::list(&session).await)?);
-        content["grantable"] =
-            json!(Privileges::grantable_on(&Object::try_from(object)?).iter().collect::<Vec<_>>());
+        content["grantable"] = json!(
+            Privileges::grantable_on(&Object::try_from(object)?)
+                .iter()
+                .collect::<Vec<_>>()
+        );
     }
     Ok(Reply::Page("access.html", content))
 }
 
 /// One form makes the whole chain from a principal role to the place.
 pub async fn grant(session: Session, place: Place, form: Form) -> Answer {
-    let (catalog, back) = (&place.catalog, format!("{}/access", place.path()));
+    let catalog = &place.catalog;
+    let back = format!("{}/access", place.path());
     if form.intent() == "revoke" {
-        grants::revoke(&session, catalog, &form.chosen("role")?, &form.decoded("grant")?, false).await?;
+        grants::revoke(
+            &session,
+            catalog,
+            &form.chosen("role")?,
+            &form.decoded("grant")?,
+            false,
+        )
+        .await?;
         return Ok(Reply::done(&back, "revoked"));
     }
     let privilege = Privilege::from_name(form.text("privilege"))
@@ -41,15 +54,27 @@ pub async fn grant(session: Session, place: Place, form: Form) -> Answer {
         .await
         .is_err_and(|error| error.kind == ErrorKind::NotFound)
     {
-        let definition =
-            CatalogRole { name: role.to_string(), properties: None, revision: Default::default() };
+        let definition = CatalogRole {
+            name: role.to_string(),
+            properties: None,
+            revision: Default::default(),
+        };
         catalog_roles::create(&session, catalog, definition).await?;
     }
     // First, so that a misspelled holder leaves no grant behind.
     if let Some(holder) = holder {
         principal_roles::assign_catalog_role(&session, &holder, catalog, &role).await?;
     }
-    grants::add(&session, catalog, &role, &Grant { object: place.grant_object(), privilege }).await?;
+    grants::add(
+        &session,
+        catalog,
+        &role,
+        &Grant {
+            object: place.grant_object(),
+            privilege,
+        },
+    )
+    .await?;
     Ok(Reply::done(&back, "granted"))
 }
 
@@ -63,22 +88,37 @@ pub async fn catalog_role(session: Session, Names([catalog, role]): Names<2>) ->
     Ok(Reply::Page("catalog_role.html", content))
 }
 
-pub async fn change_catalog_role(session: Session, Names([catalog, role]): Names<2>, form: Form) -> Answer {
+pub async fn change_catalog_role(
+    session: Session,
+    Names([catalog, role]): Names<2>,
+    form: Form,
+) -> Answer {
     let home = Place::catalog(catalog.clone()).path();
     match form.intent() {
         "assign" => {
-            principal_roles::assign_catalog_role(&session, &Name::new(form.text("holder"))?, &catalog, &role)
-                .await?
+            principal_roles::assign_catalog_role(
+                &session,
+                &Name::new(form.text("holder"))?,
+                &catalog,
+                &role,
+            )
+            .await?
         }
         "unassign" => {
-            principal_roles::revoke_catalog_role(&session, &form.chosen("holder")?, &catalog, &role).await?
+            principal_roles::revoke_catalog_role(&session, &form.chosen("holder")?, &catalog, &role)
+                .await?
         }
-        "revoke" => grants::revoke(&session, &catalog, &role, &form.decoded("grant")?, false).await?,
+        "revoke" => {
+            grants::revoke(&session, &catalog, &role, &form.decoded("grant")?, false).await?
+        }
         "delete" => {
             catalog_roles::delete(&session, &catalog, &role).await?;
             return Ok(Reply::done(&format!("{home}/access"), "deleted"));
         }
         _ => Err(Form::unknown_intent())?,
     }
-    Ok(Reply::done(&format!("{home}/roles/{}", url_segment(role.as_str())), "saved"))
+    Ok(Reply::done(
+        &format!("{home}/roles/{}", url_segment(role.as_str())),
+        "saved",
+    ))
 }

@@ -10,8 +10,16 @@ use crate::http::error::ApiResult;
 use crate::http::extract::LastSegment;
 
 const ASSETS: [(&str, &str, &str); 3] = [
-    ("console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
-    ("console.js", "text/javascript; charset=utf-8", include_str!("assets/console.js")),
+    (
+        "console.css",
+        "text/css; charset=utf-8",
+        include_str!("assets/console.css"),
+    ),
+    (
+        "console.js",
+        "text/javascript; charset=utf-8",
+        include_str!("assets/console.js"),
+    ),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
 
@@ -19,7 +27,12 @@ const ASSETS: [(&str, &str, &str); 3] = [
 pub fn version() -> String {
     format!(
         "{:x}",
-        ASSETS.iter().fold(0, |seed, (_, _, content)| xxh3_64_with_seed(content.as_bytes(), seed))
+        ASSETS
+            .iter()
+            .fold(0, |seed, (_, _, content)| xxh3_64_with_seed(
+                content.as_bytes(),
+                seed
+            ))
     )
 }
 
@@ -27,6 +40,13 @@ pub async fn serve(LastSegment(wanted): LastSegment) -> ApiResult<Response> {
     let asset = ASSETS.into_iter().find(|(name, ..)| *name == wanted);
     let (_, content_type, content) =
         asset.ok_or_else(|| ErrorKind::NotFound.with("There is no such asset"))?;
-    Ok((CONFINEMENT, [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "max-age=3600")], content)
+    Ok((
+        CONFINEMENT,
+        [
+            (CONTENT_TYPE, content_type),
+            (CACHE_CONTROL, "max-age=3600"),
+        ],
+        content,
+    )
         .into_response())
 }

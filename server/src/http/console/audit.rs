@@ -15,12 +15,21 @@ pub async fn list(session: Session, place: Option<Place>, query: Query) -> Answe
     let found = match &place {
         None => audit::query(&session, &filter, page).await?,
         Some(place) => {
-            let own_name = place.tabular.as_ref().map(|(_, name)| format!(".{name}")).unwrap_or_default();
-            let object =
-                place.namespace.as_ref().map(|namespace| format!("{} {namespace}{own_name}", place.kind()));
+            let own_name = place
+                .tabular
+                .as_ref()
+                .map(|(_, name)| format!(".{name}"))
+                .unwrap_or_default();
+            let object = place
+                .namespace
+                .as_ref()
+                .map(|namespace| format!("{} {namespace}{own_name}", place.kind()));
             filter.object = object.as_deref().or(filter.object);
             audit::query_catalog(&session, &place.catalog, &filter, page).await?
         }
     };
-    Ok(Reply::Page("audit.html", json!({"next": found.next_token(), "records": found.items})))
+    Ok(Reply::Page(
+        "audit.html",
+        json!({"next": found.next_token(), "records": found.items}),
+    ))
 }

@@ -15,7 +15,8 @@ const PAGE_SIZE: &str = "100";
 
 /// Each kind comes in pages of its own. After the first, `only` says which is being followed.
 pub async fn contents(session: Session, place: Place, query: Query) -> Answer {
-    let (session, mut groups) = (session.at(&place.catalog), Vec::new());
+    let session = session.at(&place.catalog);
+    let mut groups = Vec::new();
     let page = &PageRequest::parse(query.get("pageToken").or(Some("")), Some(PAGE_SIZE))?;
     let is_shown = |kind: &str| query.get("only").is_none_or(|only| only == kind);
     if is_shown("namespace") {
@@ -24,8 +25,12 @@ pub async fn contents(session: Session, place: Place, query: Query) -> Answer {
         groups.push(json!({"kind": "namespace", "next": listed.next_token(), "entries": listed.items.iter().map(entry).collect::<Value>()}));
     }
     for kind in Kind::ALL.into_iter().filter(|kind| is_shown(kind.as_str())) {
-        let Some(namespace) = &place.namespace else { break };
-        let Some(listed) = optional(tabulars::list(&session, kind, namespace, page).await)? else { continue };
+        let Some(namespace) = &place.namespace else {
+            break;
+        };
+        let Some(listed) = optional(tabulars::list(&session, kind, namespace, page).await)? else {
+            continue;
+        };
         let entries = listed.items.iter().map(|name| {
             json!({"name": name.as_str(), "path": Place { tabular: Some((kind, name.clone())), ..place.clone() }.path()})
         });
@@ -36,14 +41,20 @@ pub async fn contents(session: Session, place: Place, query: Query) -> Answer {
 
 pub async fn create_namespace(session: Session, place: Place, form: Form) -> Answer {
     let name = Namespace::child_of(place.namespace.as_ref(), form.text("name"))?;
-    let created = namespaces::create(&session.at(&place.catalog), &name, Default::default()).await?;
-    Ok(Reply::done(&place.namespace(created.name).path(), "created"))
+    let created =
+        namespaces::create(&session.at(&place.catalog), &name, Default::default()).await?;
+    Ok(Reply::done(
+        &place.namespace(created.name).path(),
+        "created",
+    ))
 }
 
 pub async fn namespace_settings(session: Session, place: Place) -> Answer {
     let session = session.at(&place.catalog);
     let name = place.namespace.as_ref().ok_or_else(Form::unknown_intent)?;
-    let properties = namespaces::load(&session, name, Detail::Properties).await?.properties;
+    let properties = namespaces::load(&session, name, Detail::Properties)
+        .await?
+        .properties;
     Ok(Reply::Page(
         "namespace_settings.html",
         json!({"properties": properties, "protected": dropped::protection(&session, &place).await?}),
@@ -53,7 +64,11 @@ pub async fn namespace_settings(session: Session, place: Place) -> Answer {
 /// A catalog that fails is named beside the others' matches.
 pub async fn search(session: Session, place: Option<Place>, query: Query) -> Answer {
     let text = query.get("text").unwrap_or_default().trim();
-    let places = if text.is_empty() { Vec::new() } else { catalogs::covered(&session, place).await? };
+    let places = if text.is_empty() {
+        Vec::new()
+    } else {
+        catalogs::covered(&session, place).await?
+    };
     let searches: Vec<_> = places
         .into_iter()
         .map(|Place { catalog, namespace, .. }| {
@@ -66,5 +81,8 @@ pub async fn search(session: Session, place: Option<Place>, query: Query) -> Ans
             }
         })
         .collect();
-    Ok(Reply::Page("search.html", json!({"text": text, "results": join_all(searches).await})))
+    Ok(Reply::Page(
+        "search.html",
+        json!({"text": text, "results": join_all(searches).await}),
+    ))
 }

@@ -21,13 +21,21 @@ pub async fn covered(session: &Session, place: Option<Place>) -> Result<Vec<Plac
     }
     let mut all = visible(session).await?;
     all.retain(|catalog| {
-        catalog.connection_config_info.as_ref().is_none_or(|connection| connection.connection_type != ROUTED)
+        catalog
+            .connection_config_info
+            .as_ref()
+            .is_none_or(|connection| connection.connection_type != ROUTED)
     });
-    all.into_iter().map(|catalog| Name::new(catalog.name).map(Place::catalog)).collect()
+    all.into_iter()
+        .map(|catalog| Name::new(catalog.name).map(Place::catalog))
+        .collect()
 }
 
 pub async fn list(session: Session) -> Answer {
-    Ok(Reply::Page("catalogs.html", json!({"catalogs": visible(&session).await?})))
+    Ok(Reply::Page(
+        "catalogs.html",
+        json!({"catalogs": visible(&session).await?}),
+    ))
 }
 
 pub async fn settings(session: Session, place: Place) -> Answer {
@@ -43,13 +51,20 @@ pub async fn change(session: Session, place: Place, form: Form) -> Answer {
         catalogs::delete(&session, name).await?;
         return Ok(Reply::done("", "deleted"));
     }
-    let Catalog { mut properties, connection_config_info, revision, .. } =
-        catalogs::get(&session, name).await?;
+    let Catalog {
+        mut properties,
+        connection_config_info,
+        revision,
+        ..
+    } = catalogs::get(&session, name).await?;
     match form.intent() {
         "check" => {
             let mut reports = vec![("Storage", catalogs::check_storage(&session, name).await?)];
             if connection_config_info.is_some() {
-                reports.push(("Connection", catalogs::check_connection(&session, name).await?));
+                reports.push((
+                    "Connection",
+                    catalogs::check_connection(&session, name).await?,
+                ));
             }
             return Ok(Reply::Page("checks.html", json!({"reports": reports})));
         }

@@ -22,7 +22,10 @@ pub struct Chart {
 /// `snapshots` are newest first. A total that the writers have not recorded gets no chart.
 pub fn charts(snapshots: &[Snapshot]) -> Vec<Chart> {
     let chart = |title, total: fn(&Snapshot) -> Option<u64>, show| {
-        let lineage = snapshots.iter().rev().filter(|snapshot| snapshot.is_current_ancestor);
+        let lineage = snapshots
+            .iter()
+            .rev()
+            .filter(|snapshot| snapshot.is_current_ancestor);
         draw(
             title,
             &lineage
@@ -32,23 +35,35 @@ pub fn charts(snapshots: &[Snapshot]) -> Vec<Chart> {
         )
     };
     let all = [
-        chart("Rows", |snapshot| snapshot.total_records, display::count as fn(u64) -> String),
+        chart(
+            "Rows",
+            |snapshot| snapshot.total_records,
+            display::count as fn(u64) -> String,
+        ),
         chart("Size", |snapshot| snapshot.total_bytes, display::size),
-        chart("Data files", |snapshot| snapshot.total_data_files, display::count),
+        chart(
+            "Data files",
+            |snapshot| snapshot.total_data_files,
+            display::count,
+        ),
     ];
     all.into_iter().flatten().collect()
 }
 
 /// In steps, since a total holds until the next commit. The last gets a step of its own, so that it shows.
 fn draw(title: &'static str, points: &[(i64, u64)], show: fn(u64) -> String) -> Option<Chart> {
-    let (&(first_ms, first), &(last_ms, latest)) = (points.first()?, points.last()?);
+    let &(first_ms, first) = points.first()?;
+    let &(last_ms, latest) = points.last()?;
     let highest = points.iter().map(|(_, total)| *total).max()?;
     let span = last_ms.saturating_sub(first_ms).max(1) as f64;
     let y = |total: u64| (HEIGHT * (1.0 - total as f64 / highest.max(1) as f64)).round();
     let mut steps: Vec<(f64, f64)> = Vec::new();
     for (time, total) in points {
         let earliest = steps.last().map_or(0.0, |(x, _)| *x);
-        let x = (0.96 * WIDTH * time.saturating_sub(first_ms) as f64 / span).round().min(WIDTH).max(earliest);
+        let x = (0.96 * WIDTH * time.saturating_sub(first_ms) as f64 / span)
+            .round()
+            .min(WIDTH)
+            .max(earliest);
         // However long the history, there is one step for each unit of width.
         steps.pop_if(|(last_x, _)| *last_x == x);
         steps.push((x, y(*total)));
@@ -56,9 +71,19 @@ fn draw(title: &'static str, points: &[(i64, u64)], show: fn(u64) -> String) -> 
     let line = format!(
         "M0 {}{}H{WIDTH}",
         y(first),
-        steps.iter().map(|(x, y)| format!("H{x}V{y}")).collect::<String>()
+        steps
+            .iter()
+            .map(|(x, y)| format!("H{x}V{y}"))
+            .collect::<String>()
     );
-    Some(Chart { title, latest: show(latest), highest: show(highest), first_ms, last_ms, line })
+    Some(Chart {
+        title,
+        latest: show(latest),
+        highest: show(highest),
+        first_ms,
+        last_ms,
+        line,
+    })
 }
 
 #[cfg(test)]

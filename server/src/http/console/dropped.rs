@@ -12,9 +12,14 @@ use crate::http::extract::Query;
 use crate::operations::{CatalogSession, Session, tabulars, undo};
 
 pub async fn list(session: Session, place: Option<Place>, query: Query) -> Answer {
-    let (is_of_one, page, mut groups) = (place.is_some(), query.bounded_page()?, Vec::new());
+    let is_of_one = place.is_some();
+    let page = query.bounded_page()?;
+    let mut groups = Vec::new();
     let mut refusal = None;
-    for Place { catalog, namespace, .. } in catalogs::covered(&session, place).await? {
+    for Place {
+        catalog, namespace, ..
+    } in catalogs::covered(&session, place).await?
+    {
         for kind in [Kind::Table, Kind::View] {
             let listed = undo::list(&session.at(&catalog), kind, namespace.as_ref(), &page).await;
             refusal = refusal.or(listed.as_ref().err().map(ToString::to_string));
@@ -30,17 +35,37 @@ pub async fn list(session: Session, place: Option<Place>, query: Query) -> Answe
 }
 
 pub async fn restore(session: Session, place: Place, form: Form) -> Answer {
-    let (session, (kind, from)) = (session.at(&place.catalog), place.table()?);
-    let to =
-        TableName { name: form.optional("name").map_or(Ok(from.name.clone()), Name::new)?, ..from.clone() };
-    undo::restore(&session, kind, &from, &UndropRequest { id: form.optional("id"), to: Some((&to).into()) })
-        .await?;
+    let session = session.at(&place.catalog);
+    let (kind, from) = place.table()?;
+    let to = TableName {
+        name: form
+            .optional("name")
+            .map_or(Ok(from.name.clone()), Name::new)?,
+        ..from.clone()
+    };
+    undo::restore(
+        &session,
+        kind,
+        &from,
+        &UndropRequest {
+            id: form.optional("id"),
+            to: Some((&to).into()),
+        },
+    )
+    .await?;
     // A generic table is restored as a table, but has a page of its own.
     let kind = match tabulars::check_exists(&session, kind, &to).await {
         Err(error) if error.kind.is_missing_name() => Kind::Generic,
         _ => kind,
     };
-    Ok(Reply::done(&Place { tabular: Some((kind, to.name)), ..place }.path(), "restored"))
+    Ok(Reply::done(
+        &Place {
+            tabular: Some((kind, to.name)),
+            ..place
+        }
+        .path(),
+        "restored",
+    ))
 }
 
 /// `None` where the catalog cannot protect.
@@ -55,5 +80,13 @@ pub async fn protect(session: Session, place: Place, form: Form) -> Answer {
         form.intent() == "protect",
     )
     .await?;
-    Ok(Reply::done(&(place.path() + if place.tabular.is_some() { "" } else { "/settings" }), "saved"))
+    Ok(Reply::done(
+        &(place.path()
+            + if place.tabular.is_some() {
+                ""
+            } else {
+                "/settings"
+            }),
+        "saved",
+    ))
 }

@@ -55,7 +55,9 @@ pub async fn around_page(State(state): State<AppState>, request: Request, next: 
         Err(error) => return ApiError(error).into_response(),
     };
     let mut visit = Visit::new(site, key, &parts);
-    let return_path = parts.uri.query().map_or(visit.path.clone(), |query| format!("{}?{query}", visit.path));
+    let return_path = parts.uri.query().map_or(visit.path.clone(), |query| {
+        format!("{}?{query}", visit.path)
+    });
     let is_read = parts.method.is_safe();
 
     let mut response = match visit.admit(&state, parts, body).await {
@@ -63,9 +65,12 @@ pub async fn around_page(State(state): State<AppState>, request: Request, next: 
         Err(error) => ApiError(error).into_response(),
     };
     let reply = match response.extensions_mut().remove::<Error>() {
-        Some(error) if error.kind == ErrorKind::Unauthenticated && !visit.is_public() => Some(Reply::GoTo(
-            format!("/sign-in?next={}", url_segment(if is_read { &return_path } else { "" })),
-        )),
+        Some(error) if error.kind == ErrorKind::Unauthenticated && !visit.is_public() => {
+            Some(Reply::GoTo(format!(
+                "/sign-in?next={}",
+                url_segment(if is_read { &return_path } else { "" })
+            )))
+        }
         Some(error) => Some(Reply::Page(
             "error.html",
             json!({"status": response.status().as_u16(), "message": error.message}),
@@ -78,14 +83,29 @@ pub async fn around_page(State(state): State<AppState>, request: Request, next: 
     // A browser needs a key before it signs in, for that form's own token. Another site's form comes without the
     // cookie, and must not get it replaced.
     let first_key = is_read && known_key.is_none() && !response.headers().contains_key(SET_COOKIE);
-    let cookie =
-        first_key.then(|| [(SET_COOKIE, visit.site.set_cookie(KEY_COOKIE, Some(visit.key.expose())))]);
-    (CONFINEMENT, [("cache-control", "no-store")], cookie, response).into_response()
+    let cookie = first_key.then(|| {
+        [(
+            SET_COOKIE,
+            visit.site.set_cookie(KEY_COOKIE, Some(visit.key.expose())),
+        )]
+    });
+    (
+        CONFINEMENT,
+        [("cache-control", "no-store")],
+        cookie,
+        response,
+    )
+        .into_response()
 }
 
 impl Visit {
     fn new(site: Site, key: BrowserKey, parts: &Parts) -> Self {
-        let path = parts.uri.path().strip_prefix(CONSOLE_PATH).unwrap_or_default().to_owned();
+        let path = parts
+            .uri
+            .path()
+            .strip_prefix(CONSOLE_PATH)
+            .unwrap_or_default()
+            .to_owned();
         let query = Query::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let frame = json!({
             "root": site.root,
@@ -95,27 +115,45 @@ impl Visit {
             "place": Place::of(parts).ok().flatten().map(|place| place.heading(&path)),
             "request_id": &*RequestId::of(&parts.extensions),
         });
-        Self { site, key, path, frame }
+        Self {
+            site,
+            key,
+            path,
+            frame,
+        }
     }
 
     fn is_public(&self) -> bool {
         self.path.starts_with("/sign-")
     }
 
-    async fn admit(&mut self, state: &AppState, mut parts: Parts, incoming: Body) -> Result<Request> {
+    async fn admit(
+        &mut self,
+        state: &AppState,
+        mut parts: Parts,
+        incoming: Body,
+    ) -> Result<Request> {
         if !self.is_public() {
-            let caller =
-                state.authenticator.authenticate_browser(&self.key, RequestId::of(&parts.extensions)).await?;
+            let caller = state
+                .authenticator
+                .authenticate_browser(&self.key, RequestId::of(&parts.extensions))
+                .await?;
             let caller = caller.ok_or_else(|| ErrorKind::Unauthenticated.with("Sign in first"))?;
             self.frame["visitor"] = json!(state.gate.check_caller(&caller).await?);
             self.frame["is_open_to_all"] = matches!(caller.identity, Identity::Anyone).into();
-            parts.extensions.insert(Session { gate: Arc::clone(&state.gate), caller });
+            parts.extensions.insert(Session {
+                gate: Arc::clone(&state.gate),
+                caller,
+            });
         }
         if !parts.method.is_safe() {
             let form = Form(Query::parse(
                 &body::read(Request::from_parts(parts.clone(), incoming), MAX_FORM_BYTES).await?,
             ));
-            let is_from_here = parts.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
+            let is_from_here = parts
+                .headers
+                .get("sec-fetch-site")
+                .is_none_or(|site| site == "same-origin");
             if !is_from_here || !self.key.has_form_token(form.text("form-token")) {
                 return Err(ErrorKind::Forbidden.with(
                     "The form is out of date, or came from another site. Reload the page and try again",
@@ -131,16 +169,22 @@ impl Visit {
     /// Keeps the status and the cookies of the handler's `response`.
     fn render(&self, reply: Reply, response: Response) -> Response {
         let mut rendered = match reply {
-            Reply::GoTo(path) => {
-                (StatusCode::SEE_OTHER, [(LOCATION, format!("{}{path}", self.site.root))]).into_response()
+            Reply::GoTo(path) => (
+                StatusCode::SEE_OTHER,
+                [(LOCATION, format!("{}{path}", self.site.root))],
+            )
+                .into_response(),
+            Reply::Page(template, content) => {
+                match templates::render(template, &self.frame, &content) {
+                    Ok(html) => (response.status(), Html(html)).into_response(),
+                    Err(error) => ApiError(error).into_response(),
+                }
             }
-            Reply::Page(template, content) => match templates::render(template, &self.frame, &content) {
-                Ok(html) => (response.status(), Html(html)).into_response(),
-                Err(error) => ApiError(error).into_response(),
-            },
         };
         for cookie in response.headers().get_all(SET_COOKIE) {
-            rendered.headers_mut().append(SET_COOKIE, HeaderValue::clone(cookie));
+            rendered
+                .headers_mut()
+                .append(SET_COOKIE, HeaderValue::clone(cookie));
         }
         rendered
     }

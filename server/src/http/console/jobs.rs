@@ -11,7 +11,8 @@ use crate::http::extract::LastSegment;
 use crate::operations::{Session, imports, maintenance};
 
 pub async fn health(session: Session, place: Place) -> Answer {
-    let (session, (kind, name)) = (session.at(&place.catalog), place.table()?);
+    let session = session.at(&place.catalog);
+    let (kind, name) = place.table()?;
     let mut content = json!({"jobs": maintenance::list(&session, &name).await?});
     if kind == Kind::Table {
         // The history matters most when the table cannot be read.
@@ -24,10 +25,15 @@ pub async fn health(session: Session, place: Place) -> Answer {
 }
 
 pub async fn start(session: Session, place: Place, form: Form) -> Answer {
+    let operation = MaintenanceOperation::ALL
+        .into_iter()
+        .find(|operation| operation.as_str() == form.text("operation"));
     let operation =
-        MaintenanceOperation::ALL.into_iter().find(|operation| operation.as_str() == form.text("operation"));
-    let operation = operation.ok_or_else(|| ErrorKind::BadRequest.with("There is no such operation"))?;
-    let request = MaintenanceRequest { dry_run: form.intent() != "run", ..operation.into() };
+        operation.ok_or_else(|| ErrorKind::BadRequest.with("There is no such operation"))?;
+    let request = MaintenanceRequest {
+        dry_run: form.intent() != "run",
+        ..operation.into()
+    };
     let job = maintenance::start(&session.at(&place.catalog), &place.table()?.1, &request).await?;
     Ok(Reply::GoTo(format!("{}/jobs/{}", place.path(), job.id)))
 }
@@ -45,11 +51,16 @@ pub async fn cancel(session: Session, place: Place, LastSegment(id): LastSegment
 }
 
 pub async fn list(session: Session, place: Option<Place>) -> Answer {
-    let (is_of_one, mut catalogs) = (place.is_some(), Vec::new());
+    let is_of_one = place.is_some();
+    let mut catalogs = Vec::new();
     for Place { catalog, .. } in catalogs::covered(&session, place).await? {
         let jobs = maintenance::list_in_catalog(&session, &catalog).await;
         let imports = optional(imports::list(&session, &catalog).await)?;
-        let jobs = if is_of_one && imports.is_none() { Some(jobs?) } else { optional(jobs)? };
+        let jobs = if is_of_one && imports.is_none() {
+            Some(jobs?)
+        } else {
+            optional(jobs)?
+        };
         catalogs.push(json!({"name": catalog.as_str(), "jobs": jobs, "imports": imports}));
     }
     Ok(Reply::Page("jobs.html", json!({"catalogs": catalogs})))

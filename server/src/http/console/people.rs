@@ -11,7 +11,12 @@ use super::reply::{Answer, Form, Reply};
 use crate::http::extract::Names;
 use crate::operations::{Session, principal_roles, principals};
 
-fn secret_page(PrincipalWithCredentials { principal, credentials }: PrincipalWithCredentials) -> Reply {
+fn secret_page(
+    PrincipalWithCredentials {
+        principal,
+        credentials,
+    }: PrincipalWithCredentials,
+) -> Reply {
     let content = json!({
         "owner": principal.name,
         "secrets": [("Client id", credentials.client_id), ("Client secret", credentials.client_secret)],
@@ -21,7 +26,10 @@ fn secret_page(PrincipalWithCredentials { principal, credentials }: PrincipalWit
 }
 
 pub async fn principals(session: Session) -> Answer {
-    Ok(Reply::Page("principals.html", json!({"principals": principals::list(&session).await?})))
+    Ok(Reply::Page(
+        "principals.html",
+        json!({"principals": principals::list(&session).await?}),
+    ))
 }
 
 pub async fn create_principal(session: Session, form: Form) -> Answer {
@@ -34,7 +42,10 @@ pub async fn create_principal(session: Session, form: Form) -> Answer {
     Ok(secret_page(
         principals::create(
             &session,
-            CreatePrincipalRequest { principal, credential_rotation_required: None },
+            CreatePrincipalRequest {
+                principal,
+                credential_rotation_required: None,
+            },
         )
         .await?,
     ))
@@ -53,7 +64,11 @@ pub async fn change_principal(session: Session, Names([name]): Names<1>, form: F
     match form.intent() {
         "assign" => principals::assign_role(&session, &name, &form.chosen("role")?).await?,
         "unassign" => principals::revoke_role(&session, &name, &form.chosen("role")?).await?,
-        "reset" => return Ok(secret_page(principals::reset(&session, &name, Default::default()).await?)),
+        "reset" => {
+            return Ok(secret_page(
+                principals::reset(&session, &name, Default::default()).await?,
+            ));
+        }
         "delete" => {
             return Ok(principals::delete(&session, &name)
                 .await
@@ -61,33 +76,51 @@ pub async fn change_principal(session: Session, Names([name]): Names<1>, form: F
         }
         _ => Err(Form::unknown_intent())?,
     }
-    Ok(Reply::done(&format!("/principals/{}", url_segment(name.as_str())), "saved"))
+    Ok(Reply::done(
+        &format!("/principals/{}", url_segment(name.as_str())),
+        "saved",
+    ))
 }
 
 pub async fn roles(session: Session) -> Answer {
-    Ok(Reply::Page("roles.html", json!({"roles": principal_roles::list(&session).await?})))
+    Ok(Reply::Page(
+        "roles.html",
+        json!({"roles": principal_roles::list(&session).await?}),
+    ))
 }
 
 pub async fn create_role(session: Session, form: Form) -> Answer {
-    let (name, federated) = (form.text("name").into(), Some(form.is_set("federated")));
+    let name = form.text("name").into();
+    let federated = Some(form.is_set("federated"));
     let role = principal_roles::create(
         &session,
-        PrincipalRole { name, federated, properties: None, revision: Default::default() },
+        PrincipalRole {
+            name,
+            federated,
+            properties: None,
+            revision: Default::default(),
+        },
     )
     .await?;
-    Ok(Reply::done(&format!("/roles/{}", url_segment(&role.name)), "created"))
+    Ok(Reply::done(
+        &format!("/roles/{}", url_segment(&role.name)),
+        "created",
+    ))
 }
 
 pub async fn role(session: Session, Names([name]): Names<1>) -> Answer {
-    let (role, mut held) = (principal_roles::get(&session, &name).await?, Vec::new());
+    let role = principal_roles::get(&session, &name).await?;
+    let mut held = Vec::new();
     for place in catalogs::covered(&session, None).await? {
         let roles = principal_roles::catalog_roles(&session, &name, &place.catalog).await?;
         held.extend(
-            roles.into_iter().map(|role| json!({"catalog": place.catalog.as_str(), "name": role.name})),
+            roles
+                .into_iter()
+                .map(|role| json!({"catalog": place.catalog.as_str(), "name": role.name})),
         );
     }
-    let (members, principals) =
-        (principal_roles::members(&session, &name).await?, principals::list(&session).await?);
+    let members = principal_roles::members(&session, &name).await?;
+    let principals = principals::list(&session).await?;
     Ok(Reply::Page(
         "role.html",
         json!({"role": role, "held": held, "members": members, "principals": principals}),
@@ -105,5 +138,8 @@ pub async fn change_role(session: Session, Names([name]): Names<1>, form: Form) 
         }
         _ => Err(Form::unknown_intent())?,
     }
-    Ok(Reply::done(&format!("/roles/{}", url_segment(name.as_str())), "saved"))
+    Ok(Reply::done(
+        &format!("/roles/{}", url_segment(name.as_str())),
+        "saved",
+    ))
 }

@@ -19,10 +19,19 @@ pub struct Place {
 impl Place {
     /// `None` for a page about the whole server.
     pub fn of(parts: &Parts) -> Result<Option<Self>> {
-        let segment = |name: &str| raw_segment(parts, &format!("{{{name}}}")).ok().map(decode).transpose();
-        let Some(catalog) = segment("catalogName")? else { return Ok(None) };
+        let segment = |name: &str| {
+            raw_segment(parts, &format!("{{{name}}}"))
+                .ok()
+                .map(decode)
+                .transpose()
+        };
+        let Some(catalog) = segment("catalogName")? else {
+            return Ok(None);
+        };
         let mut place = Self::catalog(Name::new(catalog)?);
-        place.namespace = segment("namespace")?.map(|path| Namespace::from_path(&path)).transpose()?;
+        place.namespace = segment("namespace")?
+            .map(|path| Namespace::from_path(&path))
+            .transpose()?;
         for kind in Kind::ALL {
             if let Some(name) = segment(kind.as_str())? {
                 place.tabular = Some((kind, Name::new(name)?));
@@ -32,11 +41,18 @@ impl Place {
     }
 
     pub fn catalog(catalog: Name) -> Self {
-        Self { catalog, namespace: None, tabular: None }
+        Self {
+            catalog,
+            namespace: None,
+            tabular: None,
+        }
     }
 
     pub fn namespace(&self, namespace: Namespace) -> Self {
-        Self { namespace: Some(namespace), ..Self::catalog(self.catalog.clone()) }
+        Self {
+            namespace: Some(namespace),
+            ..Self::catalog(self.catalog.clone())
+        }
     }
 
     pub fn table(&self) -> Result<(Kind, TableName)> {
@@ -49,14 +65,22 @@ impl Place {
     }
 
     pub fn kind(&self) -> &'static str {
-        let container = if self.namespace.is_some() { "namespace" } else { "catalog" };
-        self.tabular.as_ref().map_or(container, |(kind, _)| kind.as_str())
+        let container = if self.namespace.is_some() {
+            "namespace"
+        } else {
+            "catalog"
+        };
+        self.tabular
+            .as_ref()
+            .map_or(container, |(kind, _)| kind.as_str())
     }
 
     pub fn grant_object(&self) -> GrantObject {
         match (&self.namespace, self.tabular.clone()) {
             (None, _) => GrantObject::Catalog,
-            (Some(namespace), None) => GrantObject::Namespace { namespace: namespace.to_vec() },
+            (Some(namespace), None) => GrantObject::Namespace {
+                namespace: namespace.to_vec(),
+            },
             (Some(namespace), Some((kind, name))) => namespace.table(name).as_granted(kind),
         }
     }
@@ -64,7 +88,11 @@ impl Place {
     /// Of its first page.
     pub fn path(&self) -> String {
         let mut path = format!("/catalogs/{}", url_segment(self.catalog.as_str()));
-        path.extend(self.namespace.as_ref().map(|name| format!("/namespaces/{}", url_segment(name.path()))));
+        path.extend(
+            self.namespace
+                .as_ref()
+                .map(|name| format!("/namespaces/{}", url_segment(name.path()))),
+        );
         path.extend(
             self.tabular
                 .as_ref()
@@ -74,21 +102,35 @@ impl Place {
     }
 
     fn own_name(&self) -> &str {
-        let container = self.namespace.as_ref().map_or(self.catalog.as_str(), Namespace::last_level);
-        self.tabular.as_ref().map_or(container, |(_, name)| name.as_str())
+        let container = self
+            .namespace
+            .as_ref()
+            .map_or(self.catalog.as_str(), Namespace::last_level);
+        self.tabular
+            .as_ref()
+            .map_or(container, |(_, name)| name.as_str())
     }
 
     fn parent(&self) -> Option<Self> {
         let namespace = self.namespace.as_ref()?;
-        let namespace = if self.tabular.is_some() { Some(namespace.clone()) } else { namespace.parent() };
-        Some(Self { namespace, ..Self::catalog(self.catalog.clone()) })
+        let namespace = if self.tabular.is_some() {
+            Some(namespace.clone())
+        } else {
+            namespace.parent()
+        };
+        Some(Self {
+            namespace,
+            ..Self::catalog(self.catalog.clone())
+        })
     }
 
     /// What the layout shows above the page at `page_path`.
     pub fn heading(&self, page_path: &str) -> Value {
         let enclosing: Vec<_> = std::iter::successors(self.parent(), Self::parent).collect();
-        let crumbs =
-            enclosing.iter().rev().map(|place| json!({"name": place.own_name(), "path": place.path()}));
+        let crumbs = enclosing
+            .iter()
+            .rev()
+            .map(|place| json!({"name": place.own_name(), "path": place.path()}));
         json!({
             "kind": self.kind(),
             "name": self.own_name(),
@@ -112,6 +154,7 @@ impl<S: Sync> FromRequestParts<S> for Place {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(Self::of(parts)?.ok_or_else(|| ErrorKind::Internal.with("The route names no catalog"))?)
+        Ok(Self::of(parts)?
+            .ok_or_else(|| ErrorKind::Internal.with("The route names no catalog"))?)
     }
 }

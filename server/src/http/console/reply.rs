@@ -43,7 +43,10 @@ impl<S: Sync> FromRequestParts<S> for Form {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(parts.extensions.remove().ok_or_else(|| ErrorKind::Internal.with("The page has no form"))?)
+        Ok(parts
+            .extensions
+            .remove()
+            .ok_or_else(|| ErrorKind::Internal.with("The page has no form"))?)
     }
 }
 

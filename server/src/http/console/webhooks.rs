@@ -5,7 +5,10 @@ use super::reply::{Answer, Form, Reply};
 use crate::operations::{Session, events};
 
 pub async fn list(session: Session) -> Answer {
-    Ok(Reply::Page("webhooks.html", json!({"webhooks": events::webhooks(&session).await?})))
+    Ok(Reply::Page(
+        "webhooks.html",
+        json!({"webhooks": events::webhooks(&session).await?}),
+    ))
 }
 
 pub async fn change(session: Session, form: Form) -> Answer {
@@ -17,7 +20,12 @@ pub async fn change(session: Session, form: Form) -> Answer {
         name: form.text("name").into(),
         url: form.text("url").into(),
         catalog: form.optional("catalog"),
-        actions: form.text("actions").replace(',', " ").split_whitespace().map(Into::into).collect(),
+        actions: form
+            .text("actions")
+            .replace(',', " ")
+            .split_whitespace()
+            .map(Into::into)
+            .collect(),
         cursor: None,
     };
     let created = events::create_webhook(&session, request).await?;

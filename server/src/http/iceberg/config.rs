@@ -16,8 +16,12 @@ static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut endpoints = Vec::new();
     for (path, mut item) in super::catalog_routes().into_openapi().paths.paths {
         // Polaris's clients look for its routes with no slash in front.
-        let path = path.strip_prefix('/').filter(|path| path.starts_with("polaris/")).unwrap_or(&path);
-        endpoints.extend(openapi::operations(&mut item).map(|(method, _)| format!("{method} {path}")));
+        let path = path
+            .strip_prefix('/')
+            .filter(|path| path.starts_with("polaris/"))
+            .unwrap_or(&path);
+        endpoints
+            .extend(openapi::operations(&mut item).map(|(method, _)| format!("{method} {path}")));
     }
     endpoints
 });
@@ -34,13 +38,18 @@ pub async fn get_config(
     query: Query,
 ) -> ApiResult<Json<CatalogConfig>> {
     let catalog = match query.non_empty("warehouse") {
-        Some(name) => Name::new(name).map_err(|error| ErrorKind::NoSuchCatalog.with(error.message))?,
+        Some(name) => {
+            Name::new(name).map_err(|error| ErrorKind::NoSuchCatalog.with(error.message))?
+        }
         None => state.default_catalog.clone(),
     };
     // Clients put the prefix into paths as it is.
     let overrides = [("prefix".into(), url_segment(catalog.as_str()))].into();
-    let ClientSettings { mut defaults, can_sign, unsupported } =
-        catalogs::client_settings(&CatalogSession { session, catalog }).await?;
+    let ClientSettings {
+        mut defaults,
+        can_sign,
+        unsupported,
+    } = catalogs::client_settings(&CatalogSession { session, catalog }).await?;
     if let Some(url) = &state.public_url {
         defaults
             .entry("oauth2-server-uri".into())
@@ -49,8 +58,11 @@ pub async fn get_config(
     let lacking: Vec<_> = unsupported.into_iter().map(Operation::endpoint).collect();
     let is_served = |endpoint: &&String| {
         // Whether it exists, and its credentials, can be asked of whatever can be loaded.
-        !lacking.contains(&endpoint.trim_end_matches("/credentials").replacen("HEAD ", "GET ", 1))
-            && (can_sign || !endpoint.ends_with("/sign"))
+        !lacking.contains(
+            &endpoint
+                .trim_end_matches("/credentials")
+                .replacen("HEAD ", "GET ", 1),
+        ) && (can_sign || !endpoint.ends_with("/sign"))
     };
     let endpoints = ENDPOINTS.iter().filter(is_served).cloned().collect();
     Ok(Json(CatalogConfig {

@@ -16,7 +16,9 @@ use crate::operations::CatalogSession;
 use crate::operations::delegation::{self, STAGED, Wanted};
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(load_credentials)).routes(routes!(sign_request))
+    OpenApiRouter::new()
+        .routes(routes!(load_credentials))
+        .routes(routes!(sign_request))
 }
 
 /// Describes the header that [`Wanted`] is read from in the OpenAPI document.
@@ -38,7 +40,10 @@ impl<S: Sync> FromRequestParts<S> for Wanted {
             .get_all("x-iceberg-access-delegation")
             .into_iter()
             .filter_map(|value| value.to_str().ok());
-        let mut wanted = Self { signs_after_drop: is_from_java(&parts.headers), ..Self::default() };
+        let mut wanted = Self {
+            signs_after_drop: is_from_java(&parts.headers),
+            ..Self::default()
+        };
         for word in lists.flat_map(|list| list.split(',')).map(str::trim) {
             wanted.credentials |= word.eq_ignore_ascii_case("vended-credentials");
             wanted.signing |= word.eq_ignore_ascii_case("remote-signing");
@@ -58,9 +63,13 @@ async fn load_credentials(
     address: Address<TableName>,
     query: Query,
 ) -> ApiResult<Response> {
-    let storage_credentials =
-        address.run(|name| delegation::credentials(&session, name, query.non_empty(STAGED))).await?;
-    Ok(SecretJson(LoadCredentialsResponse { storage_credentials }).into_response())
+    let storage_credentials = address
+        .run(|name| delegation::credentials(&session, name, query.non_empty(STAGED)))
+        .await?;
+    Ok(SecretJson(LoadCredentialsResponse {
+        storage_credentials,
+    })
+    .into_response())
 }
 
 /// Sign an S3 request that stays within the table
@@ -75,8 +84,9 @@ async fn sign_request(
     query: Query,
     Json(request): Json<RemoteSignRequest>,
 ) -> ApiResult<Response> {
-    let signed =
-        address.run(|name| delegation::sign(&session, name, query.non_empty(STAGED), &request)).await?;
+    let signed = address
+        .run(|name| delegation::sign(&session, name, query.non_empty(STAGED), &request))
+        .await?;
     // Java would otherwise reuse the signature for any request to the same address, whatever its headers.
     Ok(([(CACHE_CONTROL, "no-cache")], Json(signed)).into_response())
 }

@@ -11,7 +11,9 @@ use crate::http::json::Json;
 use crate::operations::{CatalogSession, functions};
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_functions)).routes(routes!(load_function))
+    OpenApiRouter::new()
+        .routes(routes!(list_functions))
+        .routes(routes!(load_function))
 }
 
 /// List the functions of an upstream's namespace
@@ -24,11 +26,18 @@ async fn list_functions(
     address: Address<Namespace>,
     query: Query,
 ) -> ApiResult<Json<ListFunctionsResponse>> {
-    let (session, page) = (&session, &query.page()?);
+    let session = &session;
+    let page = &query.page()?;
     let listing = address.run(|namespace| async move {
         let page = functions::list(session, namespace, page).await?;
-        let identifiers = page.items.iter().map(|name| [namespace.to_vec(), vec![name.to_string()]].concat());
-        Ok(ListFunctionsResponse { identifiers: identifiers.collect(), next_page_token: page.next_token() })
+        let identifiers = page
+            .items
+            .iter()
+            .map(|name| [namespace.to_vec(), vec![name.to_string()]].concat());
+        Ok(ListFunctionsResponse {
+            identifiers: identifiers.collect(),
+            next_page_token: page.next_token(),
+        })
     });
     Ok(Json(listing.await?))
 }
@@ -42,5 +51,7 @@ async fn load_function(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<LoadFunctionResult>> {
-    Ok(Json(address.run(|name| functions::load(&session, name)).await?))
+    Ok(Json(
+        address.run(|name| functions::load(&session, name)).await?,
+    ))
 }

@@ -25,7 +25,11 @@ const DELEGATION: &str = "Polaris-Generic-Table-Access-Delegation";
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
         .routes(routes!(list_generic_tables, create_generic_table))
-        .routes(routes!(load_generic_table, update_generic_table, drop_generic_table))
+        .routes(routes!(
+            load_generic_table,
+            update_generic_table,
+            drop_generic_table
+        ))
         .routes(routes!(load_generic_credentials))
 }
 
@@ -36,12 +40,18 @@ impl<S: Sync> FromRequestParts<S> for Delegation {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        match parts.headers.get(DELEGATION).map(|value| value.as_bytes().trim_ascii()) {
+        match parts
+            .headers
+            .get(DELEGATION)
+            .map(|value| value.as_bytes().trim_ascii())
+        {
             None | Some(b"") => Ok(Self(DataCheck::Skip)),
-            Some(word) if word.eq_ignore_ascii_case(b"vended-credentials") => Ok(Self(DataCheck::Make)),
-            Some(_) => {
-                Err(ErrorKind::BadRequest.with(format!("{DELEGATION} must be vended-credentials")).into())
+            Some(word) if word.eq_ignore_ascii_case(b"vended-credentials") => {
+                Ok(Self(DataCheck::Make))
             }
+            Some(_) => Err(ErrorKind::BadRequest
+                .with(format!("{DELEGATION} must be vended-credentials"))
+                .into()),
         }
     }
 }
@@ -85,7 +95,11 @@ async fn create_generic_table(
     Delegation(credentials): Delegation,
     Json(request): Json<CreateGenericTableRequest>,
 ) -> ApiResult<Response> {
-    Ok(uncached(address.run(|namespace| generic::create(&session, namespace, &request, credentials)).await?))
+    Ok(uncached(
+        address
+            .run(|namespace| generic::create(&session, namespace, &request, credentials))
+            .await?,
+    ))
 }
 
 /// Load a generic table, with what its Delta log says
@@ -98,7 +112,11 @@ async fn load_generic_table(
     address: Address<TableName>,
     Delegation(credentials): Delegation,
 ) -> ApiResult<Response> {
-    Ok(uncached(address.run(|name| generic::load(&session, name, credentials)).await?))
+    Ok(uncached(
+        address
+            .run(|name| generic::load(&session, name, credentials))
+            .await?,
+    ))
 }
 
 /// Change a generic table's comment and properties in the catalog
@@ -113,7 +131,11 @@ async fn update_generic_table(
     Json(request): Json<UpdateGenericTableRequest>,
 ) -> ApiResult<Json<LoadGenericTableResponse>> {
     let changes = GenericChanges::try_from(request)?;
-    Ok(Json(address.run(|name| generic::update(&session, name, &changes)).await?))
+    Ok(Json(
+        address
+            .run(|name| generic::update(&session, name, &changes))
+            .await?,
+    ))
 }
 
 /// Drop a generic table, leaving its files
@@ -121,7 +143,10 @@ async fn update_generic_table(
     delete, path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}",
     tag = "generic tables", responses((status = NO_CONTENT))
 )]
-async fn drop_generic_table(session: CatalogSession, address: Address<TableName>) -> ApiResult<StatusCode> {
+async fn drop_generic_table(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<StatusCode> {
     address.run(|name| generic::remove(&session, name)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -135,6 +160,10 @@ async fn load_generic_credentials(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Response> {
-    let storage_credentials = address.run(|name| generic::credentials(&session, name)).await?;
-    Ok(uncached(LoadCredentialsResponse { storage_credentials }))
+    let storage_credentials = address
+        .run(|name| generic::credentials(&session, name))
+        .await?;
+    Ok(uncached(LoadCredentialsResponse {
+        storage_credentials,
+    }))
 }

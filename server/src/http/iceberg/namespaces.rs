@@ -1,7 +1,7 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::{
-    CreateNamespaceRequest, ListNamespacesResponse, NamespaceResponse, UpdateNamespacePropertiesRequest,
-    UpdateNamespacePropertiesResponse,
+    CreateNamespaceRequest, ListNamespacesResponse, NamespaceResponse,
+    UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
 };
 use nunatak_catalog::{Namespace, NamespaceInfo, PropertyChanges};
 use utoipa_axum::router::OpenApiRouter;
@@ -23,7 +23,10 @@ pub fn routes() -> OpenApiRouter<AppState> {
 }
 
 fn reply(NamespaceInfo { name, properties }: NamespaceInfo) -> Json<NamespaceResponse> {
-    Json(NamespaceResponse { namespace: name.to_vec(), properties })
+    Json(NamespaceResponse {
+        namespace: name.to_vec(),
+        properties,
+    })
 }
 
 /// List the namespaces at one level
@@ -32,11 +35,20 @@ fn reply(NamespaceInfo { name, properties }: NamespaceInfo) -> Json<NamespaceRes
     params(PageParameters, ("parent" = Option<String>, Query, description = "Left out, the top level.")),
     responses((status = OK, body = ListNamespacesResponse))
 )]
-async fn list_namespaces(session: CatalogSession, query: Query) -> ApiResult<Json<ListNamespacesResponse>> {
-    let parent = query.non_empty("parent").map(Namespace::from_path).transpose()?;
+async fn list_namespaces(
+    session: CatalogSession,
+    query: Query,
+) -> ApiResult<Json<ListNamespacesResponse>> {
+    let parent = query
+        .non_empty("parent")
+        .map(Namespace::from_path)
+        .transpose()?;
     let page = namespaces::list(&session, parent.as_ref(), &query.page()?).await?;
     let namespaces = page.items.iter().map(Namespace::to_vec).collect();
-    Ok(Json(ListNamespacesResponse { namespaces, next_page_token: page.next_token() }))
+    Ok(Json(ListNamespacesResponse {
+        namespaces,
+        next_page_token: page.next_token(),
+    }))
 }
 
 /// Create a namespace, whose parent must exist
@@ -49,7 +61,9 @@ async fn create_namespace(
     Json(request): Json<CreateNamespaceRequest>,
 ) -> ApiResult<Json<NamespaceResponse>> {
     let name = Namespace::new(request.namespace)?;
-    Ok(reply(namespaces::create(&session, &name, request.properties.unwrap_or_default()).await?))
+    Ok(reply(
+        namespaces::create(&session, &name, request.properties.unwrap_or_default()).await?,
+    ))
 }
 
 /// Get a namespace's properties
@@ -61,20 +75,34 @@ async fn load_namespace(
     session: CatalogSession,
     address: Address<Namespace>,
 ) -> ApiResult<Json<NamespaceResponse>> {
-    Ok(reply(address.run(|name| namespaces::load(&session, name, Detail::Properties)).await?))
+    Ok(reply(
+        address
+            .run(|name| namespaces::load(&session, name, Detail::Properties))
+            .await?,
+    ))
 }
 
 /// Check that a namespace exists
 #[utoipa::path(head, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces", responses((status = NO_CONTENT)))]
-async fn namespace_exists(session: CatalogSession, address: Address<Namespace>) -> ApiResult<StatusCode> {
-    address.run(|name| namespaces::load(&session, name, Detail::Existence)).await?;
+async fn namespace_exists(
+    session: CatalogSession,
+    address: Address<Namespace>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| namespaces::load(&session, name, Detail::Existence))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Drop an empty namespace
 #[utoipa::path(delete, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces", responses((status = NO_CONTENT)))]
-async fn drop_namespace(session: CatalogSession, address: Address<Namespace>) -> ApiResult<StatusCode> {
-    address.run(|name| namespaces::remove(&session, name)).await?;
+async fn drop_namespace(
+    session: CatalogSession,
+    address: Address<Namespace>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| namespaces::remove(&session, name))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -90,5 +118,9 @@ async fn update_namespace_properties(
     Json(request): Json<UpdateNamespacePropertiesRequest>,
 ) -> ApiResult<Json<UpdateNamespacePropertiesResponse>> {
     let changes = PropertyChanges::try_from(request)?;
-    Ok(Json(address.run(|name| namespaces::update(&session, name, &changes)).await?))
+    Ok(Json(
+        address
+            .run(|name| namespaces::update(&session, name, &changes))
+            .await?,
+    ))
 }

@@ -36,10 +36,15 @@ async fn list_policies(
     address: Address<Namespace>,
     query: Query,
 ) -> ApiResult<Json<ListPoliciesResponse>> {
-    let (session, page, policy_type) = (&session, &query.page()?, query.non_empty(POLICY_TYPE));
+    let session = &session;
+    let page = &query.page()?;
+    let policy_type = query.non_empty(POLICY_TYPE);
     let listing = address.run(|namespace| async move {
         let page = policies::list(session, namespace, policy_type, page).await?;
-        let identifier = |name| TableIdentifier { namespace: namespace.to_vec(), name };
+        let identifier = |name| TableIdentifier {
+            namespace: namespace.to_vec(),
+            name,
+        };
         Ok(ListPoliciesResponse {
             next_page_token: page.next_token(),
             identifiers: page.items.into_iter().map(identifier).collect(),
@@ -59,7 +64,9 @@ async fn create_policy(
     Json(request): Json<CreatePolicyRequest>,
 ) -> ApiResult<Json<LoadPolicyResponse>> {
     Ok(Json(LoadPolicyResponse {
-        policy: address.run(|namespace| policies::create(&session, namespace, &request)).await?,
+        policy: address
+            .run(|namespace| policies::create(&session, namespace, &request))
+            .await?,
     }))
 }
 
@@ -72,7 +79,9 @@ async fn load_policy(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<LoadPolicyResponse>> {
-    Ok(Json(LoadPolicyResponse { policy: address.run(|name| policies::load(&session, name)).await? }))
+    Ok(Json(LoadPolicyResponse {
+        policy: address.run(|name| policies::load(&session, name)).await?,
+    }))
 }
 
 /// Change a policy's description or content
@@ -86,7 +95,9 @@ async fn update_policy(
     Json(request): Json<UpdatePolicyRequest>,
 ) -> ApiResult<Json<LoadPolicyResponse>> {
     Ok(Json(LoadPolicyResponse {
-        policy: address.run(|name| policies::update(&session, name, &request)).await?,
+        policy: address
+            .run(|name| policies::update(&session, name, &request))
+            .await?,
     }))
 }
 
@@ -101,7 +112,9 @@ async fn drop_policy(
     query: Query,
 ) -> ApiResult<StatusCode> {
     let detach_all = query.flag("detach-all")?;
-    address.run(|name| policies::remove(&session, name, detach_all)).await?;
+    address
+        .run(|name| policies::remove(&session, name, detach_all))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -115,7 +128,9 @@ async fn attach_policy(
     address: Address<TableName>,
     Json(request): Json<AttachPolicyRequest>,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| policies::attach(&session, name, &request)).await?;
+    address
+        .run(|name| policies::attach(&session, name, &request))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -129,7 +144,9 @@ async fn detach_policy(
     address: Address<TableName>,
     Json(request): Json<AttachPolicyRequest>,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| policies::detach(&session, name, &request.target)).await?;
+    address
+        .run(|name| policies::detach(&session, name, &request.target))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -148,14 +165,24 @@ async fn get_applicable_policies(
     query: Query,
 ) -> ApiResult<Json<ApplicablePoliciesResponse>> {
     let target = match (
-        query.non_empty("namespace").map(Namespace::from_path).transpose()?,
+        query
+            .non_empty("namespace")
+            .map(Namespace::from_path)
+            .transpose()?,
         query.non_empty("target-name"),
     ) {
         (None, None) => Object::Catalog,
         (Some(namespace), None) => Object::Namespace(namespace),
         (Some(namespace), Some(name)) => Object::AnyTabular(namespace.table(Name::new(name)?)),
-        (None, Some(_)) => return Err(ErrorKind::BadRequest.with("target-name needs a namespace").into()),
+        (None, Some(_)) => {
+            return Err(ErrorKind::BadRequest
+                .with("target-name needs a namespace")
+                .into());
+        }
     };
-    let applicable_policies = policies::applicable(&session, &target, query.non_empty(POLICY_TYPE)).await?;
-    Ok(Json(ApplicablePoliciesResponse { applicable_policies }))
+    let applicable_policies =
+        policies::applicable(&session, &target, query.non_empty(POLICY_TYPE)).await?;
+    Ok(Json(ApplicablePoliciesResponse {
+        applicable_policies,
+    }))
 }

@@ -2,7 +2,9 @@ use axum::extract::State;
 use axum::http::header::USER_AGENT;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use nunatak_api_spec::scan::{FetchScanTasksRequest, PlanTableScanRequest, PlanningResult, ScanTasks};
+use nunatak_api_spec::scan::{
+    FetchScanTasksRequest, PlanTableScanRequest, PlanningResult, ScanTasks,
+};
 use nunatak_catalog::TableName;
 use serde_json::Value;
 use utoipa_axum::router::OpenApiRouter;
@@ -26,14 +28,30 @@ pub fn routes() -> OpenApiRouter<AppState> {
 
 /// Up to 0.12, PyIceberg fails on a null in a partition, and accepts a partition that stops short of it.
 fn fit_to_client(tasks: &mut ScanTasks, headers: &HeaderMap) {
-    let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok());
-    let minor =
-        agent.and_then(|agent| agent.strip_prefix("PyIceberg/0.")?.split('.').next()?.parse::<u32>().ok());
+    let agent = headers
+        .get(USER_AGENT)
+        .and_then(|agent| agent.to_str().ok());
+    let minor = agent.and_then(|agent| {
+        agent
+            .strip_prefix("PyIceberg/0.")?
+            .split('.')
+            .next()?
+            .parse::<u32>()
+            .ok()
+    });
     if minor.is_some_and(|minor| minor <= 12) {
-        for file in
-            tasks.file_scan_tasks.iter_mut().map(|task| &mut task.data_file).chain(&mut tasks.delete_files)
+        for file in tasks
+            .file_scan_tasks
+            .iter_mut()
+            .map(|task| &mut task.data_file)
+            .chain(&mut tasks.delete_files)
         {
-            file.partition.truncate(file.partition.iter().position(Value::is_null).unwrap_or(usize::MAX));
+            file.partition.truncate(
+                file.partition
+                    .iter()
+                    .position(Value::is_null)
+                    .unwrap_or(usize::MAX),
+            );
         }
     }
 }
@@ -62,7 +80,9 @@ async fn plan_table_scan(
     OptionalJson(request): OptionalJson<PlanTableScanRequest>,
 ) -> ApiResult<Response> {
     Ok(reply(
-        address.run(|name| scans::submit(&session, name, &request, wanted, state.plan_lifetime)).await?,
+        address
+            .run(|name| scans::submit(&session, name, &request, wanted, state.plan_lifetime))
+            .await?,
         &headers,
     ))
 }
@@ -79,7 +99,12 @@ async fn fetch_planning_result(
     wanted: Wanted,
     headers: HeaderMap,
 ) -> ApiResult<Response> {
-    Ok(reply(address.run(|name| scans::poll(&session, name, &id, wanted)).await?, &headers))
+    Ok(reply(
+        address
+            .run(|name| scans::poll(&session, name, &id, wanted))
+            .await?,
+        &headers,
+    ))
 }
 
 /// Cancel a plan
@@ -92,7 +117,9 @@ async fn cancel_planning(
     address: Address<TableName>,
     LastSegment(id): LastSegment,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| scans::cancel(&session, name, &id)).await?;
+    address
+        .run(|name| scans::cancel(&session, name, &id))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -107,7 +134,9 @@ async fn fetch_scan_tasks(
     headers: HeaderMap,
     Json(request): Json<FetchScanTasksRequest>,
 ) -> ApiResult<Json<ScanTasks>> {
-    let mut tasks = address.run(|name| scans::fetch_tasks(&session, name, &request.plan_task)).await?;
+    let mut tasks = address
+        .run(|name| scans::fetch_tasks(&session, name, &request.plan_task))
+        .await?;
     fit_to_client(&mut tasks, &headers);
     Ok(Json(tasks))
 }

@@ -1,8 +1,8 @@
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::iceberg::{
-    CommitTableRequest, CommitTransactionRequest, CreateTableRequest, ListTablesResponse, LoadTableResult,
-    RegisterRequest, RenameRequest, ReportMetricsRequest, UnregisterTableResult,
+    CommitTableRequest, CommitTransactionRequest, CreateTableRequest, ListTablesResponse,
+    LoadTableResult, RegisterRequest, RenameRequest, ReportMetricsRequest, UnregisterTableResult,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Purge, Snapshots, TableName};
 use utoipa_axum::router::OpenApiRouter;
@@ -54,7 +54,9 @@ async fn create_table(
     ForwardableJson(request): ForwardableJson<CreateTableRequest>,
 ) -> ApiResult<MetadataReply> {
     Ok(MetadataReply(
-        address.run(|namespace| tabulars::create_table(&session, namespace, &request, wanted)).await?,
+        address
+            .run(|namespace| tabulars::create_table(&session, namespace, &request, wanted))
+            .await?,
     ))
 }
 
@@ -81,12 +83,20 @@ async fn register_table(
     post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister", tag = "tables",
     responses((status = OK, body = UnregisterTableResult))
 )]
-async fn unregister_table(session: CatalogSession, address: Address<TableName>) -> ApiResult<Response> {
-    let last = address.run(|name| tabulars::unregister(&session, name)).await?;
+async fn unregister_table(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<Response> {
+    let last = address
+        .run(|name| tabulars::unregister(&session, name))
+        .await?;
     let metadata = serde_json::from_slice(&last.json).map_err(Error::unknown_outcome)?;
     // Not a `MetadataReply`, which a repeat of the request would try to make again by loading the table.
-    Ok(Json(UnregisterTableResult { metadata_location: last.file.as_deref().unwrap_or_default(), metadata })
-        .into_response())
+    Ok(Json(UnregisterTableResult {
+        metadata_location: last.file.as_deref().unwrap_or_default(),
+        metadata,
+    })
+    .into_response())
 }
 
 /// Load a table
@@ -106,14 +116,20 @@ async fn load_table(
     wanted: Wanted,
     headers: HeaderMap,
 ) -> ApiResult<Response> {
-    let snapshots = match query.non_empty("snapshots").map(str::to_ascii_lowercase).as_deref() {
+    let snapshots = match query
+        .non_empty("snapshots")
+        .map(str::to_ascii_lowercase)
+        .as_deref()
+    {
         None | Some("all") => Snapshots::All,
         Some("refs") => Snapshots::Referenced,
         Some(other) => {
             Err(ErrorKind::BadRequest.with(format!("snapshots must be all or refs, not '{other}'")))?
         }
     };
-    let loaded = address.run(|name| tabulars::load_table(&session, name, snapshots, wanted)).await?;
+    let loaded = address
+        .run(|name| tabulars::load_table(&session, name, snapshots, wanted))
+        .await?;
     Ok(MetadataReply(loaded).unless_known(&headers))
 }
 
@@ -121,8 +137,13 @@ async fn load_table(
 #[utoipa::path(
     head, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables", responses((status = NO_CONTENT))
 )]
-async fn table_exists(session: CatalogSession, address: Address<TableName>) -> ApiResult<StatusCode> {
-    address.run(|name| tabulars::check_exists(&session, Kind::Table, name)).await?;
+async fn table_exists(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| tabulars::check_exists(&session, Kind::Table, name))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -141,7 +162,10 @@ async fn update_table(
     if request.creates() && is_from_java(&headers) {
         address = address.reading_plus_as_space();
     }
-    Ok(address.run(|name| tabulars::commit_table(&session, name, &request)).await?.into())
+    Ok(address
+        .run(|name| tabulars::commit_table(&session, name, &request))
+        .await?
+        .into())
 }
 
 /// Drop a table
@@ -155,8 +179,14 @@ async fn drop_table(
     address: Address<TableName>,
     query: Query,
 ) -> ApiResult<StatusCode> {
-    let purge = if query.flag("purgeRequested")? { Purge::DeleteFiles } else { Purge::KeepFiles };
-    address.run(|name| tabulars::remove(&session, Kind::Table, name, purge)).await?;
+    let purge = if query.flag("purgeRequested")? {
+        Purge::DeleteFiles
+    } else {
+        Purge::KeepFiles
+    };
+    address
+        .run(|name| tabulars::remove(&session, Kind::Table, name, purge))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -165,7 +195,10 @@ async fn drop_table(
     post, path = "/v1/{prefix}/tables/rename", tag = "tables",
     request_body = RenameRequest, responses((status = NO_CONTENT))
 )]
-async fn rename_table(session: CatalogSession, Json(request): Json<RenameRequest>) -> ApiResult<StatusCode> {
+async fn rename_table(
+    session: CatalogSession,
+    Json(request): Json<RenameRequest>,
+) -> ApiResult<StatusCode> {
     super::tabulars::rename(&session, Kind::Table, &request).await
 }
 
@@ -179,7 +212,9 @@ async fn report_metrics(
     address: Address<TableName>,
     Json(report): Json<ReportMetricsRequest>,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| reports::add(&session, name, &report)).await?;
+    address
+        .run(|name| reports::add(&session, name, &report))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

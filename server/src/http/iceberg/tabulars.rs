@@ -19,17 +19,30 @@ pub async fn list(
     let page = &query.page()?;
     let listing = address.run(|namespace| async move {
         let page = tabulars::list(session, kind, namespace, page).await?;
-        let (levels, next_page_token) = (namespace.to_vec(), page.next_token());
+        let levels = namespace.to_vec();
+        let next_page_token = page.next_token();
         let names = page.items.into_iter();
-        let identifiers =
-            names.map(|name| TableIdentifier { namespace: levels.clone(), name: name.into() }).collect();
-        Ok(ListTablesResponse { identifiers, next_page_token })
+        let identifiers = names
+            .map(|name| TableIdentifier {
+                namespace: levels.clone(),
+                name: name.into(),
+            })
+            .collect();
+        Ok(ListTablesResponse {
+            identifiers,
+            next_page_token,
+        })
     });
     Ok(Json(listing.await?))
 }
 
-pub async fn rename(session: &CatalogSession, kind: Kind, request: &RenameRequest) -> ApiResult<StatusCode> {
-    let (from, to) = (TableName::try_from(&request.source)?, TableName::try_from(&request.destination)?);
+pub async fn rename(
+    session: &CatalogSession,
+    kind: Kind,
+    request: &RenameRequest,
+) -> ApiResult<StatusCode> {
+    let from = TableName::try_from(&request.source)?;
+    let to = TableName::try_from(&request.destination)?;
     tabulars::rename(session, kind, &from, &to).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,6 +1,7 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::{
-    CommitViewRequest, CreateViewRequest, ListTablesResponse, LoadViewResult, RegisterRequest, RenameRequest,
+    CommitViewRequest, CreateViewRequest, ListTablesResponse, LoadViewResult, RegisterRequest,
+    RenameRequest,
 };
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
 use utoipa_axum::router::OpenApiRouter;
@@ -46,7 +47,10 @@ async fn create_view(
     address: Address<Namespace>,
     ForwardableJson(request): ForwardableJson<CreateViewRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(address.run(|namespace| tabulars::create_view(&session, namespace, &request)).await?.into())
+    Ok(address
+        .run(|namespace| tabulars::create_view(&session, namespace, &request))
+        .await?
+        .into())
 }
 
 /// Register a view from its metadata file
@@ -61,7 +65,9 @@ async fn register_view(
 ) -> ApiResult<MetadataReply> {
     Ok(MetadataReply(
         address
-            .run(|namespace| tabulars::register(&session, Kind::View, namespace, &request, Wanted::default()))
+            .run(|namespace| {
+                tabulars::register(&session, Kind::View, namespace, &request, Wanted::default())
+            })
             .await?,
     ))
 }
@@ -71,16 +77,27 @@ async fn register_view(
     get, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views",
     responses((status = OK, body = LoadViewResult))
 )]
-async fn load_view(session: CatalogSession, address: Address<TableName>) -> ApiResult<MetadataReply> {
-    Ok(address.run(|name| tabulars::load_view(&session, name)).await?.into())
+async fn load_view(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<MetadataReply> {
+    Ok(address
+        .run(|name| tabulars::load_view(&session, name))
+        .await?
+        .into())
 }
 
 /// Check that a view exists
 #[utoipa::path(
     head, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views", responses((status = NO_CONTENT))
 )]
-async fn view_exists(session: CatalogSession, address: Address<TableName>) -> ApiResult<StatusCode> {
-    address.run(|name| tabulars::check_exists(&session, Kind::View, name)).await?;
+async fn view_exists(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| tabulars::check_exists(&session, Kind::View, name))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -94,7 +111,10 @@ async fn replace_view(
     address: Address<TableName>,
     ForwardableJson(request): ForwardableJson<CommitViewRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(address.run(|name| tabulars::commit_view(&session, name, &request)).await?.into())
+    Ok(address
+        .run(|name| tabulars::commit_view(&session, name, &request))
+        .await?
+        .into())
 }
 
 /// Drop a view, leaving its metadata files
@@ -102,7 +122,9 @@ async fn replace_view(
     delete, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views", responses((status = NO_CONTENT))
 )]
 async fn drop_view(session: CatalogSession, address: Address<TableName>) -> ApiResult<StatusCode> {
-    address.run(|name| tabulars::remove(&session, Kind::View, name, Purge::KeepFiles)).await?;
+    address
+        .run(|name| tabulars::remove(&session, Kind::View, name, Purge::KeepFiles))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -111,6 +133,9 @@ async fn drop_view(session: CatalogSession, address: Address<TableName>) -> ApiR
     post, path = "/v1/{prefix}/views/rename", tag = "views",
     request_body = RenameRequest, responses((status = NO_CONTENT))
 )]
-async fn rename_view(session: CatalogSession, Json(request): Json<RenameRequest>) -> ApiResult<StatusCode> {
+async fn rename_view(
+    session: CatalogSession,
+    Json(request): Json<RenameRequest>,
+) -> ApiResult<StatusCode> {
     super::tabulars::rename(&session, Kind::View, &request).await
 }

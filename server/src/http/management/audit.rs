@@ -11,7 +11,9 @@ use crate::operations::audit::AuditFilter;
 use crate::operations::{Session, audit};
 
 pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(read_audit)).routes(routes!(read_catalog_audit))
+    OpenApiRouter::new()
+        .routes(routes!(read_audit))
+        .routes(routes!(read_catalog_audit))
 }
 
 #[derive(utoipa::IntoParams)]
@@ -39,7 +41,9 @@ struct Parameters {
     params(Parameters, ("catalog" = Option<String>, Query)), responses((status = OK, body = AuditRecords))
 )]
 async fn read_audit(session: Session, query: Query) -> ApiResult<Json<AuditRecords>> {
-    Ok(reply(audit::query(&session, &filter(&query)?, &query.bounded_page()?).await?))
+    Ok(reply(
+        audit::query(&session, &filter(&query)?, &query.bounded_page()?).await?,
+    ))
 }
 
 /// Read one catalog's part of the audit trail
@@ -52,16 +56,22 @@ async fn read_catalog_audit(
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<AuditRecords>> {
-    Ok(reply(audit::query_catalog(&session, &catalog, &filter(&query)?, &query.bounded_page()?).await?))
+    Ok(reply(
+        audit::query_catalog(&session, &catalog, &filter(&query)?, &query.bounded_page()?).await?,
+    ))
 }
 
 fn reply(page: Page<AuditRecord>) -> Json<AuditRecords> {
-    Json(AuditRecords { next_page_token: page.next_token(), records: page.items })
+    Json(AuditRecords {
+        next_page_token: page.next_token(),
+        records: page.items,
+    })
 }
 
 pub fn filter(query: &Query) -> Result<AuditFilter<'_>> {
-    let invalid =
-        |name: &str, expected: &str| ErrorKind::BadRequest.with(format!("{name} must be {expected}"));
+    let invalid = |name: &str, expected: &str| {
+        ErrorKind::BadRequest.with(format!("{name} must be {expected}"))
+    };
     let text = |name| match query.non_empty(name) {
         Some(value) if value.contains('\0') => Err(invalid(name, "free of null characters")),
         value => Ok(value),
@@ -74,7 +84,9 @@ pub fn filter(query: &Query) -> Result<AuditFilter<'_>> {
             .map_err(|_| invalid(name, "milliseconds since 1970"))
     };
     let outcome = query.non_empty("outcome").map(|name| {
-        let known = [Outcome::Allowed, Outcome::Refused].into_iter().find(|outcome| outcome.as_str() == name);
+        let known = [Outcome::Allowed, Outcome::Refused]
+            .into_iter()
+            .find(|outcome| outcome.as_str() == name);
         known.ok_or_else(|| invalid("outcome", "allowed or refused"))
     });
     Ok(AuditFilter {

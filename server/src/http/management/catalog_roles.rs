@@ -15,7 +15,11 @@ use crate::operations::{Session, catalog_roles};
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
         .routes(routes!(list_catalog_roles, create_catalog_role))
-        .routes(routes!(get_catalog_role, update_catalog_role, delete_catalog_role))
+        .routes(routes!(
+            get_catalog_role,
+            update_catalog_role,
+            delete_catalog_role
+        ))
         .routes(routes!(list_role_holders))
 }
 
@@ -24,8 +28,13 @@ pub fn routes() -> OpenApiRouter<AppState> {
     get, path = "/v1/catalogs/{catalogName}/catalog-roles", tag = "catalog roles",
     responses((status = OK, body = CatalogRoles))
 )]
-async fn list_catalog_roles(session: Session, Names([catalog]): Names<1>) -> ApiResult<Json<CatalogRoles>> {
-    Ok(Json(CatalogRoles { roles: catalog_roles::list(&session, &catalog).await? }))
+async fn list_catalog_roles(
+    session: Session,
+    Names([catalog]): Names<1>,
+) -> ApiResult<Json<CatalogRoles>> {
+    Ok(Json(CatalogRoles {
+        roles: catalog_roles::list(&session, &catalog).await?,
+    }))
 }
 
 /// Create a catalog role
@@ -39,7 +48,9 @@ async fn create_catalog_role(
     Names([catalog]): Names<1>,
     Json(request): Json<CatalogRoleRequest>,
 ) -> ApiResult<Created<CatalogRole>> {
-    Ok(created(catalog_roles::create(&session, &catalog, request.catalog_role).await?))
+    Ok(created(
+        catalog_roles::create(&session, &catalog, request.catalog_role).await?,
+    ))
 }
 
 /// Get a catalog role
@@ -65,7 +76,9 @@ async fn update_catalog_role(
     Names([catalog, name]): Names<2>,
     Json(request): Json<UpdatePropertiesRequest>,
 ) -> ApiResult<Json<CatalogRole>> {
-    Ok(Json(catalog_roles::update(&session, &catalog, &name, &request).await?))
+    Ok(Json(
+        catalog_roles::update(&session, &catalog, &name, &request).await?,
+    ))
 }
 
 /// Delete a catalog role and its grants
@@ -73,7 +86,10 @@ async fn update_catalog_role(
     delete, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}", tag = "catalog roles",
     responses((status = NO_CONTENT))
 )]
-async fn delete_catalog_role(session: Session, Names([catalog, name]): Names<2>) -> ApiResult<StatusCode> {
+async fn delete_catalog_role(
+    session: Session,
+    Names([catalog, name]): Names<2>,
+) -> ApiResult<StatusCode> {
     catalog_roles::delete(&session, &catalog, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -87,5 +103,7 @@ async fn list_role_holders(
     session: Session,
     Names([catalog, name]): Names<2>,
 ) -> ApiResult<Json<PrincipalRoles>> {
-    Ok(Json(PrincipalRoles { roles: catalog_roles::holders(&session, &catalog, &name).await? }))
+    Ok(Json(PrincipalRoles {
+        roles: catalog_roles::holders(&session, &catalog, &name).await?,
+    }))
 }

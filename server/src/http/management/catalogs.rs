@@ -24,16 +24,26 @@ pub fn routes() -> OpenApiRouter<AppState> {
 /// Clients generated from Polaris's specification, its command line among them, fail on a whole reply if one
 /// connection is of a kind that they do not know. Only their `User-Agent` tells them from others.
 fn readable(catalog: Catalog, request: &HeaderMap) -> Catalog {
-    let is_generated =
-        request.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"OpenAPI-Generator/"));
-    if is_generated { catalog.for_polaris() } else { catalog }
+    let is_generated = request
+        .get(USER_AGENT)
+        .is_some_and(|agent| agent.as_bytes().starts_with(b"OpenAPI-Generator/"));
+    if is_generated {
+        catalog.for_polaris()
+    } else {
+        catalog
+    }
 }
 
 /// List the catalogs that the caller has a grant in
 #[utoipa::path(get, path = "/v1/catalogs", tag = "catalogs", responses((status = OK, body = Catalogs)))]
 async fn list_catalogs(session: Session, headers: HeaderMap) -> ApiResult<Json<Catalogs>> {
-    let catalogs = catalogs::list(&session).await?.into_iter().map(|catalog| readable(catalog, &headers));
-    Ok(Json(Catalogs { catalogs: catalogs.collect() }))
+    let catalogs = catalogs::list(&session)
+        .await?
+        .into_iter()
+        .map(|catalog| readable(catalog, &headers));
+    Ok(Json(Catalogs {
+        catalogs: catalogs.collect(),
+    }))
 }
 
 /// Create a catalog
@@ -46,7 +56,10 @@ async fn create_catalog(
     headers: HeaderMap,
     Json(request): Json<CreateCatalogRequest>,
 ) -> ApiResult<Created<Catalog>> {
-    Ok(created(readable(catalogs::create(&session, request.catalog).await?, &headers)))
+    Ok(created(readable(
+        catalogs::create(&session, request.catalog).await?,
+        &headers,
+    )))
 }
 
 /// Get a catalog
@@ -56,7 +69,10 @@ async fn get_catalog(
     Names([name]): Names<1>,
     headers: HeaderMap,
 ) -> ApiResult<Json<Catalog>> {
-    Ok(Json(readable(catalogs::get(&session, &name).await?, &headers)))
+    Ok(Json(readable(
+        catalogs::get(&session, &name).await?,
+        &headers,
+    )))
 }
 
 /// Change a catalog's properties, storage or connection
@@ -70,7 +86,10 @@ async fn update_catalog(
     headers: HeaderMap,
     Json(request): Json<UpdateCatalogRequest>,
 ) -> ApiResult<Json<Catalog>> {
-    Ok(Json(readable(catalogs::update(&session, &name, request).await?, &headers)))
+    Ok(Json(readable(
+        catalogs::update(&session, &name, request).await?,
+        &headers,
+    )))
 }
 
 /// Delete a catalog that is empty or external
@@ -94,6 +113,9 @@ async fn check_storage(session: Session, Names([name]): Names<1>) -> ApiResult<J
     post, path = "/v1/catalogs/{catalogName}/connection-check", tag = "catalogs",
     responses((status = OK, body = CheckReport))
 )]
-async fn check_connection(session: Session, Names([name]): Names<1>) -> ApiResult<Json<CheckReport>> {
+async fn check_connection(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<Json<CheckReport>> {
     Ok(Json(catalogs::check_connection(&session, &name).await?))
 }

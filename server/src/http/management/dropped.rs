@@ -21,9 +21,15 @@ pub fn routes() -> OpenApiRouter<AppState> {
 }
 
 async fn list(session: &CatalogSession, kind: Kind, query: &Query) -> ApiResult<Json<DroppedList>> {
-    let namespace = query.non_empty("namespace").map(Namespace::from_path).transpose()?;
+    let namespace = query
+        .non_empty("namespace")
+        .map(Namespace::from_path)
+        .transpose()?;
     let page = undo::list(session, kind, namespace.as_ref(), &query.bounded_page()?).await?;
-    Ok(Json(DroppedList { next_page_token: page.next_token(), dropped: page.items }))
+    Ok(Json(DroppedList {
+        next_page_token: page.next_token(),
+        dropped: page.items,
+    }))
 }
 
 /// List the dropped tables that can still be restored
@@ -32,7 +38,10 @@ async fn list(session: &CatalogSession, kind: Kind, query: &Query) -> ApiResult<
     params(("namespace" = Option<String>, Query, description = "Only those in it. Its levels are joined by `%1F`."), PageParameters),
     responses((status = OK, body = DroppedList))
 )]
-async fn list_dropped_tables(session: CatalogSession, query: Query) -> ApiResult<Json<DroppedList>> {
+async fn list_dropped_tables(
+    session: CatalogSession,
+    query: Query,
+) -> ApiResult<Json<DroppedList>> {
     list(&session, Kind::Table, &query).await
 }
 
@@ -46,7 +55,9 @@ async fn restore_table(
     address: Address<TableName>,
     Json(request): Json<UndropRequest>,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| undo::restore(&session, Kind::Table, name, &request)).await?;
+    address
+        .run(|name| undo::restore(&session, Kind::Table, name, &request))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -70,7 +81,9 @@ async fn restore_view(
     address: Address<TableName>,
     Json(request): Json<UndropRequest>,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| undo::restore(&session, Kind::View, name, &request)).await?;
+    address
+        .run(|name| undo::restore(&session, Kind::View, name, &request))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -84,6 +97,8 @@ async fn end_hold(
     address: Address<TableName>,
     query: Query,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| undo::end_hold(&session, name, query.get("id"))).await?;
+    address
+        .run(|name| undo::end_hold(&session, name, query.get("id")))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,5 +1,7 @@
 use axum::http::StatusCode;
-use nunatak_api_spec::management::{CreateWebhookRequest, Events, Webhook, WebhookWithSecret, Webhooks};
+use nunatak_api_spec::management::{
+    CreateWebhookRequest, Events, Webhook, WebhookWithSecret, Webhooks,
+};
 use nunatak_catalog::{Name, PageRequest};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -28,9 +30,17 @@ struct Parameters {
     page_size: Option<u32>,
 }
 
-async fn follow(session: &Session, catalog: Option<&Name>, query: &Query) -> ApiResult<Json<Events>> {
-    let limit = PageRequest::parse(Some(""), query.get("pageSize"))?.size.unwrap_or(1);
-    Ok(Json(events::follow(session, catalog, query.non_empty("cursor"), limit).await?))
+async fn follow(
+    session: &Session,
+    catalog: Option<&Name>,
+    query: &Query,
+) -> ApiResult<Json<Events>> {
+    let limit = PageRequest::parse(Some(""), query.get("pageSize"))?
+        .size
+        .unwrap_or(1);
+    Ok(Json(
+        events::follow(session, catalog, query.non_empty("cursor"), limit).await?,
+    ))
 }
 
 /// Read the changes after a cursor, oldest first
@@ -61,13 +71,18 @@ async fn create_webhook(
     session: Session,
     Json(request): Json<CreateWebhookRequest>,
 ) -> ApiResult<(StatusCode, SecretJson<WebhookWithSecret>)> {
-    Ok((StatusCode::CREATED, SecretJson(events::create_webhook(&session, request).await?)))
+    Ok((
+        StatusCode::CREATED,
+        SecretJson(events::create_webhook(&session, request).await?),
+    ))
 }
 
 /// List the webhooks, with how far each has got
 #[utoipa::path(get, path = "/v1/webhooks", tag = "events", responses((status = OK, body = Webhooks)))]
 async fn list_webhooks(session: Session) -> ApiResult<Json<Webhooks>> {
-    Ok(Json(Webhooks { webhooks: events::webhooks(&session).await? }))
+    Ok(Json(Webhooks {
+        webhooks: events::webhooks(&session).await?,
+    }))
 }
 
 /// Get a webhook

@@ -1,5 +1,7 @@
 use axum::http::StatusCode;
-use nunatak_api_spec::management::{EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants};
+use nunatak_api_spec::management::{
+    EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants,
+};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -23,8 +25,13 @@ pub fn routes() -> OpenApiRouter<AppState> {
     get, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
     responses((status = OK, body = Grants))
 )]
-async fn list_grants(session: Session, Names([catalog, role]): Names<2>) -> ApiResult<Json<Grants>> {
-    Ok(Json(Grants { grants: grants::list(&session, &catalog, &role).await? }))
+async fn list_grants(
+    session: Session,
+    Names([catalog, role]): Names<2>,
+) -> ApiResult<Json<Grants>> {
+    Ok(Json(Grants {
+        grants: grants::list(&session, &catalog, &role).await?,
+    }))
 }
 
 /// Grant a privilege to a catalog role
@@ -55,7 +62,14 @@ async fn revoke_grant(
     query: Query,
     Json(request): Json<GrantRequest>,
 ) -> ApiResult<StatusCode> {
-    grants::revoke(&session, &catalog, &role, &request.grant, query.flag("cascade")?).await?;
+    grants::revoke(
+        &session,
+        &catalog,
+        &role,
+        &request.grant,
+        query.flag("cascade")?,
+    )
+    .await?;
     Ok(StatusCode::CREATED)
 }
 
@@ -74,13 +88,20 @@ async fn explain_access(
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<EffectiveAccess>> {
-    let holder = match (query.non_empty("principal"), query.non_empty("principalRole")) {
+    let holder = match (
+        query.non_empty("principal"),
+        query.non_empty("principalRole"),
+    ) {
         (None, None) => Holder::Caller,
         (Some(principal), None) => Holder::Principal(Name::new(principal)?),
         (None, Some(role)) => Holder::Role(Name::new(role)?),
-        (Some(_), Some(_)) => Err(ErrorKind::BadRequest.with("Give principal or principalRole, not both"))?,
+        (Some(_), Some(_)) => {
+            Err(ErrorKind::BadRequest.with("Give principal or principalRole, not both"))?
+        }
     };
-    Ok(Json(grants::explain(&session, &catalog, &object(&query)?, &holder).await?))
+    Ok(Json(
+        grants::explain(&session, &catalog, &object(&query)?, &holder).await?,
+    ))
 }
 
 /// List the grants that reach an object, with those who hold them
@@ -93,7 +114,9 @@ async fn list_object_grants(
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<ObjectGrants>> {
-    Ok(Json(ObjectGrants { grants: grants::on_object(&session, &catalog, &object(&query)?).await? }))
+    Ok(Json(ObjectGrants {
+        grants: grants::on_object(&session, &catalog, &object(&query)?).await?,
+    }))
 }
 
 #[derive(utoipa::IntoParams)]
@@ -107,17 +130,27 @@ struct ObjectParameters {
 }
 
 fn object(query: &Query) -> Result<GrantObject> {
-    let namespace =
-        query.non_empty("namespace").map(Namespace::from_path).transpose()?.map(|name| name.to_vec());
-    Ok(match (namespace, query.non_empty("table"), query.non_empty("view")) {
-        (None, None, None) => GrantObject::Catalog,
-        (Some(namespace), None, None) => GrantObject::Namespace { namespace },
-        (Some(namespace), Some(name), None) => GrantObject::Table { namespace, table_name: name.into() },
-        (Some(namespace), None, Some(name)) => GrantObject::View { namespace, view_name: name.into() },
-        _ => {
-            return Err(
-                ErrorKind::BadRequest.with("Give a namespace, and with it at most one of table and view")
-            );
-        }
-    })
+    let namespace = query
+        .non_empty("namespace")
+        .map(Namespace::from_path)
+        .transpose()?
+        .map(|name| name.to_vec());
+    Ok(
+        match (namespace, query.non_empty("table"), query.non_empty("view")) {
+            (None, None, None) => GrantObject::Catalog,
+            (Some(namespace), None, None) => GrantObject::Namespace { namespace },
+            (Some(namespace), Some(name), None) => GrantObject::Table {
+                namespace,
+                table_name: name.into(),
+            },
+            (Some(namespace), None, Some(name)) => GrantObject::View {
+                namespace,
+                view_name: name.into(),
+            },
+            _ => {
+                return Err(ErrorKind::BadRequest
+                    .with("Give a namespace, and with it at most one of table and view"));
+            }
+        },
+    )
 }

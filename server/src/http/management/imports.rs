@@ -26,7 +26,10 @@ async fn start_import(
     Names([catalog]): Names<1>,
     Json(request): Json<ImportRequest>,
 ) -> ApiResult<(StatusCode, Json<Import>)> {
-    Ok((StatusCode::ACCEPTED, Json(imports::start(&session, &catalog, &request).await?)))
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(imports::start(&session, &catalog, &request).await?),
+    ))
 }
 
 /// List a catalog's latest 100 imports
@@ -34,7 +37,9 @@ async fn start_import(
     get, path = "/v1/catalogs/{catalogName}/imports", tag = "imports", responses((status = OK, body = Imports))
 )]
 async fn list_imports(session: Session, Names([catalog]): Names<1>) -> ApiResult<Json<Imports>> {
-    Ok(Json(Imports { imports: imports::list(&session, &catalog).await? }))
+    Ok(Json(Imports {
+        imports: imports::list(&session, &catalog).await?,
+    }))
 }
 
 /// Get an import's progress
@@ -61,5 +66,8 @@ async fn list_import_items(
     query: Query,
 ) -> ApiResult<Json<ImportItems>> {
     let page = imports::items(&session, &catalog, &id, &query.bounded_page()?).await?;
-    Ok(Json(ImportItems { next_page_token: page.next_token(), items: page.items }))
+    Ok(Json(ImportItems {
+        next_page_token: page.next_token(),
+        items: page.items,
+    }))
 }

@@ -24,7 +24,9 @@ pub fn routes() -> OpenApiRouter<AppState> {
 /// List the latest 100 maintenance jobs in a catalog
 #[utoipa::path(get, path = "/v1/catalogs/{catalogName}/maintenance", tag = "maintenance", responses((status = OK, body = TableJobs)))]
 async fn list_catalog_maintenance(session: CatalogSession) -> ApiResult<Json<TableJobs>> {
-    Ok(Json(TableJobs { jobs: maintenance::list_in_catalog(&session.session, &session.catalog).await? }))
+    Ok(Json(TableJobs {
+        jobs: maintenance::list_in_catalog(&session.session, &session.catalog).await?,
+    }))
 }
 
 /// Count a table's files, snapshots and manifests, and say which maintenance it needs
@@ -36,7 +38,11 @@ async fn get_table_health(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<TableHealth>> {
-    Ok(Json(address.run(|name| maintenance::health(&session, name)).await?))
+    Ok(Json(
+        address
+            .run(|name| maintenance::health(&session, name))
+            .await?,
+    ))
 }
 
 /// Start a maintenance job on a table
@@ -49,7 +55,14 @@ async fn start_maintenance(
     address: Address<TableName>,
     Json(request): Json<MaintenanceRequest>,
 ) -> ApiResult<(StatusCode, Json<MaintenanceJob>)> {
-    Ok((StatusCode::ACCEPTED, Json(address.run(|name| maintenance::start(&session, name, &request)).await?)))
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(
+            address
+                .run(|name| maintenance::start(&session, name, &request))
+                .await?,
+        ),
+    ))
 }
 
 /// List a table's latest 100 maintenance jobs
@@ -61,7 +74,11 @@ async fn list_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<MaintenanceJobs>> {
-    Ok(Json(MaintenanceJobs { jobs: address.run(|name| maintenance::list(&session, name)).await? }))
+    Ok(Json(MaintenanceJobs {
+        jobs: address
+            .run(|name| maintenance::list(&session, name))
+            .await?,
+    }))
 }
 
 /// Get a maintenance job's progress
@@ -74,7 +91,11 @@ async fn get_maintenance(
     address: Address<TableName>,
     LastSegment(id): LastSegment,
 ) -> ApiResult<Json<MaintenanceJob>> {
-    Ok(Json(address.run(|name| maintenance::get(&session, name, &id)).await?))
+    Ok(Json(
+        address
+            .run(|name| maintenance::get(&session, name, &id))
+            .await?,
+    ))
 }
 
 /// Cancel a maintenance job
@@ -87,6 +108,8 @@ async fn cancel_maintenance(
     address: Address<TableName>,
     LastSegment(id): LastSegment,
 ) -> ApiResult<StatusCode> {
-    address.run(|name| maintenance::cancel(&session, name, &id)).await?;
+    address
+        .run(|name| maintenance::cancel(&session, name, &id))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

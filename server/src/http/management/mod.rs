@@ -44,5 +44,7 @@ pub fn routes() -> OpenApiRouter<AppState> {
         events::routes,
         search::routes,
     ];
-    parts.into_iter().fold(catalogs::routes(), |router, part| router.merge(part()))
+    parts
+        .into_iter()
+        .fold(catalogs::routes(), |router, part| router.merge(part()))
 }

@@ -1,7 +1,7 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    CatalogRoleRequest, CatalogRoles, PrincipalRole, PrincipalRoleRequest, PrincipalRoles, Principals,
-    UpdatePropertiesRequest,
+    CatalogRoleRequest, CatalogRoles, PrincipalRole, PrincipalRoleRequest, PrincipalRoles,
+    Principals, UpdatePropertiesRequest,
 };
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -17,7 +17,11 @@ use nunatak_catalog::Name;
 pub fn routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::new()
         .routes(routes!(list_principal_roles, create_principal_role))
-        .routes(routes!(get_principal_role, update_principal_role, delete_principal_role))
+        .routes(routes!(
+            get_principal_role,
+            update_principal_role,
+            delete_principal_role
+        ))
         .routes(routes!(list_role_members))
         .routes(routes!(list_catalog_roles_held, assign_catalog_role))
         .routes(routes!(revoke_catalog_role))
@@ -29,7 +33,9 @@ pub fn routes() -> OpenApiRouter<AppState> {
     responses((status = OK, body = PrincipalRoles))
 )]
 async fn list_principal_roles(session: Session) -> ApiResult<Json<PrincipalRoles>> {
-    Ok(Json(PrincipalRoles { roles: principal_roles::list(&session).await? }))
+    Ok(Json(PrincipalRoles {
+        roles: principal_roles::list(&session).await?,
+    }))
 }
 
 /// Create a principal role
@@ -42,7 +48,9 @@ async fn create_principal_role(
     session: Session,
     Json(request): Json<PrincipalRoleRequest>,
 ) -> ApiResult<Created<PrincipalRole>> {
-    Ok(created(principal_roles::create(&session, request.principal_role).await?))
+    Ok(created(
+        principal_roles::create(&session, request.principal_role).await?,
+    ))
 }
 
 /// Get a principal role
@@ -50,7 +58,10 @@ async fn create_principal_role(
     get, path = "/v1/principal-roles/{principalRoleName}", tag = "principal roles",
     responses((status = OK, body = PrincipalRole))
 )]
-async fn get_principal_role(session: Session, Names([name]): Names<1>) -> ApiResult<Json<PrincipalRole>> {
+async fn get_principal_role(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<Json<PrincipalRole>> {
     Ok(Json(principal_roles::get(&session, &name).await?))
 }
 
@@ -65,7 +76,9 @@ async fn update_principal_role(
     Names([name]): Names<1>,
     Json(request): Json<UpdatePropertiesRequest>,
 ) -> ApiResult<Json<PrincipalRole>> {
-    Ok(Json(principal_roles::update(&session, &name, &request).await?))
+    Ok(Json(
+        principal_roles::update(&session, &name, &request).await?,
+    ))
 }
 
 /// Delete a principal role
@@ -83,8 +96,13 @@ async fn delete_principal_role(session: Session, Names([name]): Names<1>) -> Api
     get, path = "/v1/principal-roles/{principalRoleName}/principals", tag = "principal roles",
     responses((status = OK, body = Principals))
 )]
-async fn list_role_members(session: Session, Names([name]): Names<1>) -> ApiResult<Json<Principals>> {
-    Ok(Json(Principals { principals: principal_roles::members(&session, &name).await? }))
+async fn list_role_members(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<Json<Principals>> {
+    Ok(Json(Principals {
+        principals: principal_roles::members(&session, &name).await?,
+    }))
 }
 
 /// List the roles of one catalog that a principal role holds
@@ -96,7 +114,9 @@ async fn list_catalog_roles_held(
     session: Session,
     Names([name, catalog]): Names<2>,
 ) -> ApiResult<Json<CatalogRoles>> {
-    Ok(Json(CatalogRoles { roles: principal_roles::catalog_roles(&session, &name, &catalog).await? }))
+    Ok(Json(CatalogRoles {
+        roles: principal_roles::catalog_roles(&session, &name, &catalog).await?,
+    }))
 }
 
 /// Give a principal role a catalog role
@@ -110,8 +130,13 @@ async fn assign_catalog_role(
     Names([name, catalog]): Names<2>,
     Json(request): Json<CatalogRoleRequest>,
 ) -> ApiResult<StatusCode> {
-    principal_roles::assign_catalog_role(&session, &name, &catalog, &Name::new(request.catalog_role.name)?)
-        .await?;
+    principal_roles::assign_catalog_role(
+        &session,
+        &name,
+        &catalog,
+        &Name::new(request.catalog_role.name)?,
+    )
+    .await?;
     Ok(StatusCode::CREATED)
 }
 

@@ -1,7 +1,7 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    CreatePrincipalRequest, Principal, PrincipalRoleRequest, PrincipalRoles, PrincipalWithCredentials,
-    Principals, ResetPrincipalRequest, UpdatePropertiesRequest,
+    CreatePrincipalRequest, Principal, PrincipalRoleRequest, PrincipalRoles,
+    PrincipalWithCredentials, Principals, ResetPrincipalRequest, UpdatePropertiesRequest,
 };
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -29,7 +29,9 @@ pub fn routes() -> OpenApiRouter<AppState> {
     responses((status = OK, body = Principals))
 )]
 async fn list_principals(session: Session) -> ApiResult<Json<Principals>> {
-    Ok(Json(Principals { principals: principals::list(&session).await? }))
+    Ok(Json(Principals {
+        principals: principals::list(&session).await?,
+    }))
 }
 
 /// Create a principal, and get its secret
@@ -42,7 +44,10 @@ async fn create_principal(
     session: Session,
     Json(request): Json<CreatePrincipalRequest>,
 ) -> ApiResult<(StatusCode, SecretJson<PrincipalWithCredentials>)> {
-    Ok((StatusCode::CREATED, SecretJson(principals::create(&session, request).await?)))
+    Ok((
+        StatusCode::CREATED,
+        SecretJson(principals::create(&session, request).await?),
+    ))
 }
 
 /// Get a principal
@@ -101,7 +106,9 @@ async fn reset_credentials(
     Names([name]): Names<1>,
     OptionalJson(request): OptionalJson<ResetPrincipalRequest>,
 ) -> ApiResult<SecretJson<PrincipalWithCredentials>> {
-    Ok(SecretJson(principals::reset(&session, &name, request).await?))
+    Ok(SecretJson(
+        principals::reset(&session, &name, request).await?,
+    ))
 }
 
 /// List a principal's roles
@@ -113,7 +120,9 @@ async fn list_roles_of_principal(
     session: Session,
     Names([name]): Names<1>,
 ) -> ApiResult<Json<PrincipalRoles>> {
-    Ok(Json(PrincipalRoles { roles: principals::roles(&session, &name).await? }))
+    Ok(Json(PrincipalRoles {
+        roles: principals::roles(&session, &name).await?,
+    }))
 }
 
 /// Give a principal a role
@@ -136,7 +145,10 @@ async fn assign_principal_role(
     delete, path = "/v1/principals/{principalName}/principal-roles/{principalRoleName}", tag = "principals",
     responses((status = NO_CONTENT))
 )]
-async fn revoke_principal_role(session: Session, Names([name, role]): Names<2>) -> ApiResult<StatusCode> {
+async fn revoke_principal_role(
+    session: Session,
+    Names([name, role]): Names<2>,
+) -> ApiResult<StatusCode> {
     principals::revoke_role(&session, &name, &role).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -26,7 +26,9 @@ async fn get_table_protection(
     address: Address<TableName>,
 ) -> ApiResult<Json<Protection>> {
     Ok(Json(Protection {
-        protected: address.run(|name| undo::is_protected(&session, Object::AnyTable(name.clone()))).await?,
+        protected: address
+            .run(|name| undo::is_protected(&session, Object::AnyTable(name.clone())))
+            .await?,
     }))
 }
 
@@ -40,7 +42,9 @@ async fn set_table_protection(
     address: Address<TableName>,
     Json(request): Json<Protection>,
 ) -> ApiResult<Json<Protection>> {
-    address.run(|name| undo::protect(&session, Object::AnyTable(name.clone()), request.protected)).await?;
+    address
+        .run(|name| undo::protect(&session, Object::AnyTable(name.clone()), request.protected))
+        .await?;
     Ok(Json(request))
 }
 
@@ -54,7 +58,9 @@ async fn get_namespace_protection(
     address: Address<Namespace>,
 ) -> ApiResult<Json<Protection>> {
     Ok(Json(Protection {
-        protected: address.run(|name| undo::is_protected(&session, Object::Namespace(name.clone()))).await?,
+        protected: address
+            .run(|name| undo::is_protected(&session, Object::Namespace(name.clone())))
+            .await?,
     }))
 }
 
@@ -68,6 +74,8 @@ async fn set_namespace_protection(
     address: Address<Namespace>,
     Json(request): Json<Protection>,
 ) -> ApiResult<Json<Protection>> {
-    address.run(|name| undo::protect(&session, Object::Namespace(name.clone()), request.protected)).await?;
+    address
+        .run(|name| undo::protect(&session, Object::Namespace(name.clone()), request.protected))
+        .await?;
     Ok(Json(request))
 }

@@ -26,15 +26,23 @@ async fn start_recovery(
     Names([catalog]): Names<1>,
     Json(request): Json<RecoveryRequest>,
 ) -> ApiResult<(StatusCode, Json<Recovery>)> {
-    Ok((StatusCode::ACCEPTED, Json(recoveries::start(&session, &catalog, &request).await?)))
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(recoveries::start(&session, &catalog, &request).await?),
+    ))
 }
 
 /// List a catalog's latest 100 recoveries
 #[utoipa::path(
     get, path = "/v1/catalogs/{catalogName}/recoveries", tag = "recoveries", responses((status = OK, body = Recoveries))
 )]
-async fn list_recoveries(session: Session, Names([catalog]): Names<1>) -> ApiResult<Json<Recoveries>> {
-    Ok(Json(Recoveries { recoveries: recoveries::list(&session, &catalog).await? }))
+async fn list_recoveries(
+    session: Session,
+    Names([catalog]): Names<1>,
+) -> ApiResult<Json<Recoveries>> {
+    Ok(Json(Recoveries {
+        recoveries: recoveries::list(&session, &catalog).await?,
+    }))
 }
 
 /// Get a recovery's progress
@@ -42,7 +50,10 @@ async fn list_recoveries(session: Session, Names([catalog]): Names<1>) -> ApiRes
     get, path = "/v1/catalogs/{catalogName}/recoveries/{recoveryId}", tag = "recoveries",
     responses((status = OK, body = Recovery))
 )]
-async fn get_recovery(session: Session, Names([catalog, id]): Names<2>) -> ApiResult<Json<Recovery>> {
+async fn get_recovery(
+    session: Session,
+    Names([catalog, id]): Names<2>,
+) -> ApiResult<Json<Recovery>> {
     Ok(Json(recoveries::get(&session, &catalog, &id).await?))
 }
 
@@ -61,5 +72,8 @@ async fn list_recovery_items(
     query: Query,
 ) -> ApiResult<Json<RecoveryItems>> {
     let page = recoveries::items(&session, &catalog, &id, &query.bounded_page()?).await?;
-    Ok(Json(RecoveryItems { next_page_token: page.next_token(), items: page.items }))
+    Ok(Json(RecoveryItems {
+        next_page_token: page.next_token(),
+        items: page.items,
+    }))
 }

@@ -24,6 +24,13 @@ async fn list_metrics_reports(
     address: Address<TableName>,
     query: Query,
 ) -> ApiResult<Json<MetricsReports>> {
-    let only = query.non_empty("reportType").map(reports::report_type).transpose()?;
-    Ok(Json(MetricsReports { reports: address.run(|name| reports::list(&session, name, only)).await? }))
+    let only = query
+        .non_empty("reportType")
+        .map(reports::report_type)
+        .transpose()?;
+    Ok(Json(MetricsReports {
+        reports: address
+            .run(|name| reports::list(&session, name, only))
+            .await?,
+    }))
 }

@@ -23,6 +23,16 @@ pub fn routes() -> OpenApiRouter<AppState> {
     responses((status = OK, body = Matches))
 )]
 async fn search_catalog(session: CatalogSession, query: Query) -> ApiResult<Json<Matches>> {
-    let within = query.non_empty("namespace").map(Namespace::from_path).transpose()?;
-    Ok(Json(search::search(&session, within.as_ref(), query.get("text").unwrap_or_default()).await?))
+    let within = query
+        .non_empty("namespace")
+        .map(Namespace::from_path)
+        .transpose()?;
+    Ok(Json(
+        search::search(
+            &session,
+            within.as_ref(),
+            query.get("text").unwrap_or_default(),
+        )
+        .await?,
+    ))
 }

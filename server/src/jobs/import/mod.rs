@@ -31,14 +31,31 @@ struct Run<'a> {
 
 pub(super) async fn carry_out(worker: &Worker, job: &Job) -> Result<()> {
     // It is gone if its catalog has been deleted.
-    let Some(entry) = worker.store.import(job.id).await? else { return Ok(()) };
-    let (state, is_patient) = (entry.import.state, job.attempt < PATIENT_ATTEMPTS);
+    let Some(entry) = worker.store.import(job.id).await? else {
+        return Ok(());
+    };
+    let state = entry.import.state;
+    let is_patient = job.attempt < PATIENT_ATTEMPTS;
     if matches!(state, ImportState::Finished | ImportState::Failed) {
         return Ok(());
     }
-    match async { Run::open(worker, job.id, entry, is_patient).await?.work(state).await }.await {
-        Err(error) if is_outage(&error) && (is_patient || state == ImportState::Running) => Err(error),
-        outcome => worker.store.end_import(job.id, outcome.err().map(|error| error.message).as_deref()).await,
+    match async {
+        Run::open(worker, job.id, entry, is_patient)
+            .await?
+            .work(state)
+            .await
+    }
+    .await
+    {
+        Err(error) if is_outage(&error) && (is_patient || state == ImportState::Running) => {
+            Err(error)
+        }
+        outcome => {
+            worker
+                .store
+                .end_import(job.id, outcome.err().map(|error| error.message).as_deref())
+                .await
+        }
     }
 }
 
@@ -49,21 +66,42 @@ impl<'a> Run<'a> {
         ImportEntry { catalog, import }: ImportEntry,
         is_patient: bool,
     ) -> Result<Self> {
-        let Worker { store, backends, .. } = worker;
+        let Worker {
+            store, backends, ..
+        } = worker;
         let side = async |catalog: Option<Uuid>| {
             let record = store.catalog(catalog.unwrap_or_default()).await?;
-            let record = record
-                .ok_or_else(|| ErrorKind::NoSuchCatalog.with("One of the two catalogs has been deleted"))?;
-            Ok::<_, Error>(Side::new(store.clone(), backends.open(record), id, import.principal.clone()))
+            let record = record.ok_or_else(|| {
+                ErrorKind::NoSuchCatalog.with("One of the two catalogs has been deleted")
+            })?;
+            Ok::<_, Error>(Side::new(
+                store.clone(),
+                backends.open(record),
+                id,
+                import.principal.clone(),
+            ))
         };
-        let source = store.look_up(Lookup::catalog(&Name::new(&import.request.from)?)).await?.catalog;
-        let (source, target) = (side(source.map(|(id, _)| id)).await?, side(Some(catalog)).await?);
-        Ok(Self { id, store, request: import.request, source, target, is_patient })
+        let source = store
+            .look_up(Lookup::catalog(&Name::new(&import.request.from)?))
+            .await?
+            .catalog;
+        let source = side(source.map(|(id, _)| id)).await?;
+        let target = side(Some(catalog)).await?;
+        Ok(Self {
+            id,
+            store,
+            request: import.request,
+            source,
+            target,
+            is_patient,
+        })
     }
 
     async fn work(&self, state: ImportState) -> Result<()> {
         if state == ImportState::Listing {
-            self.store.plan_import(self.id, &self.list_items().await?).await?;
+            self.store
+                .plan_import(self.id, &self.list_items().await?)
+                .await?;
         }
         let mut last = 0;
         loop {
@@ -77,7 +115,9 @@ impl<'a> Run<'a> {
                     Err(error) if is_outage(&error) && self.is_patient => return Err(error),
                     Err(error) => (ImportOutcome::Failed, Some(error.message)),
                 };
-                self.store.set_import_outcome(self.id, ordinal, outcome, reason.as_deref()).await?;
+                self.store
+                    .set_import_outcome(self.id, ordinal, outcome, reason.as_deref())
+                    .await?;
                 last = ordinal;
             }
         }
@@ -86,11 +126,26 @@ impl<'a> Run<'a> {
     async fn take(
         &self,
         ordinal: i64,
-        PlannedItem { namespace, tabular, outcome, .. }: PlannedItem,
+        PlannedItem {
+            namespace,
+            tabular,
+            outcome,
+            ..
+        }: PlannedItem,
     ) -> Result<ImportOutcome> {
-        let Some((kind, name)) = tabular else { return self.take_namespace(&namespace).await };
+        let Some((kind, name)) = tabular else {
+            return self.take_namespace(&namespace).await;
+        };
         let was_releasing = outcome == ImportOutcome::Releasing;
-        Adoption { run: self, ordinal, kind, name: namespace.table(name), was_releasing }.carry_out().await
+        Adoption {
+            run: self,
+            ordinal,
+            kind,
+            name: namespace.table(name),
+            was_releasing,
+        }
+        .carry_out()
+        .await
     }
 
     async fn take_namespace(&self, namespace: &Namespace) -> Result<ImportOutcome> {
@@ -116,7 +171,9 @@ impl<'a> Run<'a> {
                 .create_namespace(namespace, properties)
                 .await
             {
-                Err(error) if error.kind == ErrorKind::AlreadyExists => return Ok(ImportOutcome::Unchanged),
+                Err(error) if error.kind == ErrorKind::AlreadyExists => {
+                    return Ok(ImportOutcome::Unchanged);
+                }
                 outcome => drop(outcome?),
             }
         }

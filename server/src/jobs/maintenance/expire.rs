@@ -18,16 +18,26 @@ use crate::store::Intent;
 /// Someone may undo the expiry by registering an earlier version, or turn off `gc.enabled`.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>, mut intent: Intent) -> Result<()> {
+pub(super) async fn run(
+    table: &Table<'_>,
+    journal: &mut Journal<'_>,
+    mut intent: Intent,
+) -> Result<()> {
     let (mut custody, before) = table.take_custody(Deed::ExpireSnapshots, journal).await?;
     let request = journal.job.request.clone();
     let metadata = before.document().table()?;
     let retention = Retention {
-        max_snapshot_age_ms: request.older_than_ms.map(|age| age.try_into().unwrap_or(i64::MAX)),
+        max_snapshot_age_ms: request
+            .older_than_ms
+            .map(|age| age.try_into().unwrap_or(i64::MAX)),
         min_snapshots_to_keep: request.retain_last.map(i64::from),
     };
     // A policy speaks for many tables, and must not cut short what one of them asks for itself.
-    let retention = if journal.job.policy.is_some() { metadata.at_least_own(retention)? } else { retention };
+    let retention = if journal.job.policy.is_some() {
+        metadata.at_least_own(retention)?
+    } else {
+        retention
+    };
     let expiry = metadata.expiry(retention, table.store.now_ms().await?)?;
     let leaving: HashSet<i64> = expiry.snapshot_ids().into_iter().collect();
     if leaving.is_empty() && expiry.refs.is_empty() && intent.manifest_lists.is_empty() {
@@ -35,17 +45,29 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>, mut intent
     }
     // Before the commit, because a table whose remaining snapshots are damaged may need its old ones.
     let mut reachable = Reachable::new(&before.reader);
-    before.add_to(&mut reachable, |snapshot| leaving.contains(&snapshot.snapshot_id), journal).await?;
+    before
+        .add_to(
+            &mut reachable,
+            |snapshot| leaving.contains(&snapshot.snapshot_id),
+            journal,
+        )
+        .await?;
     remember(&mut intent, metadata, &expiry, &leaving);
 
     if !request.dry_run {
         journal.save(Some(&intent)).await?;
         // Our own commit loop checks this again. A REST upstream cannot, so there the gap is kept short.
-        expiry.guard().check(table.reload(&mut custody).await?.document().table()?)?;
-        table.commit(&custody, "expire-snapshots", &removal(metadata, &expiry)?).await?;
+        expiry
+            .guard()
+            .check(table.reload(&mut custody).await?.document().table()?)?;
+        table
+            .commit(&custody, "expire-snapshots", &removal(metadata, &expiry)?)
+            .await?;
         journal.job.changes.expired_snapshots = leaving.len() as u64;
         // Only the table itself says what has gone, also in an earlier attempt.
-        let after = table.add_latest(&mut custody, &mut reachable, journal).await?;
+        let after = table
+            .add_latest(&mut custody, &mut reachable, journal)
+            .await?;
         let after = after.document().table()?;
         intent.refs.retain(|name| !after.has_ref(name));
     }
@@ -56,14 +78,23 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>, mut intent
     let mut looked = Instant::now();
     for (done, list) in intent.manifest_lists.iter().enumerate() {
         journal
-            .tell(format!("Cleaning up after expired snapshots: {done} of {}", intent.manifest_lists.len()))
+            .tell(format!(
+                "Cleaning up after expired snapshots: {done} of {}",
+                intent.manifest_lists.len()
+            ))
             .await?;
         if !request.dry_run && looked.elapsed() > LOOK_AGAIN_AFTER {
-            table.add_latest(&mut custody, &mut reachable, journal).await?;
+            table
+                .add_latest(&mut custody, &mut reachable, journal)
+                .await?;
             looked = Instant::now();
         }
         match reachable.release(list).await {
-            Ok(Released { content, manifests, list }) => {
+            Ok(Released {
+                content,
+                manifests,
+                list,
+            }) => {
                 for files in [content, manifests, list.into_iter().collect()] {
                     delete_own(&custody, journal, &files).await?;
                 }
@@ -72,32 +103,54 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>, mut intent
             Err(error) => journal.note(format!("Kept the files of an expired snapshot. {error}")),
         }
     }
-    let statistics: Vec<_> =
-        intent.statistics_files.iter().filter_map(|file| reachable.claim(file)).collect();
+    let statistics: Vec<_> = intent
+        .statistics_files
+        .iter()
+        .filter_map(|file| reachable.claim(file))
+        .collect();
     delete_own(&custody, journal, &statistics).await
 }
 
 /// Adds to what any earlier attempt has set out to do.
 fn remember(intent: &mut Intent, table: &TableMetadata, expiry: &Expiry, leaving: &HashSet<i64>) {
+    intent.manifest_lists.extend(
+        expiry
+            .snapshots
+            .iter()
+            .filter_map(|snapshot| snapshot.manifest_list.clone()),
+    );
+    intent.statistics_files.extend(
+        table
+            .statistics_files_of(|id| leaving.contains(&id))
+            .map(str::to_owned),
+    );
+    let still_used: HashSet<_> = table
+        .statistics_files_of(|id| !leaving.contains(&id))
+        .collect();
     intent
-        .manifest_lists
-        .extend(expiry.snapshots.iter().filter_map(|snapshot| snapshot.manifest_list.clone()));
-    intent.statistics_files.extend(table.statistics_files_of(|id| leaving.contains(&id)).map(str::to_owned));
-    let still_used: HashSet<_> = table.statistics_files_of(|id| !leaving.contains(&id)).collect();
-    intent.statistics_files.retain(|file| !still_used.contains(file.as_str()));
-    intent.refs.extend(expiry.refs.iter().map(|(name, _)| name.clone()));
-    for list in [&mut intent.manifest_lists, &mut intent.statistics_files, &mut intent.refs] {
+        .statistics_files
+        .retain(|file| !still_used.contains(file.as_str()));
+    intent
+        .refs
+        .extend(expiry.refs.iter().map(|(name, _)| name.clone()));
+    for list in [
+        &mut intent.manifest_lists,
+        &mut intent.statistics_files,
+        &mut intent.refs,
+    ] {
         list.sort();
         list.dedup();
     }
 }
 
 fn removal(table: &TableMetadata, expiry: &Expiry) -> Result<CommitTableRequest> {
-    let unmoved = expiry
+    let unmoved = expiry.refs.iter().map(
+        |(name, id)| json!({"type": "assert-ref-snapshot-id", "ref": name, "snapshot-id": id}),
+    );
+    let refs = expiry
         .refs
         .iter()
-        .map(|(name, id)| json!({"type": "assert-ref-snapshot-id", "ref": name, "snapshot-id": id}));
-    let refs = expiry.refs.iter().map(|(name, _)| json!({"action": "remove-snapshot-ref", "ref-name": name}));
+        .map(|(name, _)| json!({"action": "remove-snapshot-ref", "ref-name": name}));
     // Older servers take one snapshot in each update.
     let snapshots = expiry
         .snapshot_ids()

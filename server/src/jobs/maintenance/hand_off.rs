@@ -32,7 +32,9 @@ async fn run(
     journal.save(None).await?;
     let session = spark.session();
     for statement in guard.into_iter().chain([statement]) {
-        journal.during("Spark is working".into(), session.run(&statement)).await?;
+        journal
+            .during("Spark is working".into(), session.run(&statement))
+            .await?;
     }
     Ok(())
 }
@@ -52,7 +54,12 @@ pub(super) async fn compaction(
     let document = version.document();
     // Any writer can name any file in a manifest, and Spark would copy it into the table with its own rights.
     let check = keeps_to_its_folders(Arc::clone(document), version.manifests.clone());
-    let spark = match (journal.during("Checking where its files are".into(), check).await?, &worker.spark) {
+    let spark = match (
+        journal
+            .during("Checking where its files are".into(), check)
+            .await?,
+        &worker.spark,
+    ) {
         (false, _) => Err("Spark is not given a table with files outside its folders"),
         (true, spark) => spark.as_ref().ok_or(NO_SPARK),
     };
@@ -62,12 +69,20 @@ pub(super) async fn compaction(
             Err(why) => format!("Skipped {files} file(s), since {reason}. {why}"),
         });
     }
-    let (Ok(spark), catalog) = (spark, table.catalog().name.as_str()) else { return Ok(()) };
-    let parts = [catalog].into_iter().chain(table.name.namespace.levels()).chain([table.name.name.as_str()]);
-    let (name, metadata) = (dotted(parts), document.table()?);
+    let (Ok(spark), catalog) = (spark, table.catalog().name.as_str()) else {
+        return Ok(());
+    };
+    let parts = [catalog]
+        .into_iter()
+        .chain(table.name.namespace.levels())
+        .chain([table.name.name.as_str()]);
+    let name = dotted(parts);
+    let metadata = document.table()?;
     // The procedure parses the name again, and fills in variables however they were escaped.
     if name.contains("${") {
-        return Err(ErrorKind::Unsupported.with(format!("Spark would read a variable in the name {name}")));
+        return Err(
+            ErrorKind::Unsupported.with(format!("Spark would read a variable in the name {name}"))
+        );
     }
     // Spark's catalog of this name could lead anywhere.
     let guard = format!(
@@ -75,9 +90,15 @@ pub(super) async fn compaction(
         literal(&format!("{name}.snapshots")),
         metadata.current_snapshot_id().unwrap_or(-1),
     );
-    let strategy = if metadata.default_sort_order()?.fields.is_empty() { "binpack" } else { "sort" };
-    let target =
-        limits.target_bytes.map(|bytes| format!(", 'target-file-size-bytes', '{bytes}'")).unwrap_or_default();
+    let strategy = if metadata.default_sort_order()?.fields.is_empty() {
+        "binpack"
+    } else {
+        "sort"
+    };
+    let target = limits
+        .target_bytes
+        .map(|bytes| format!(", 'target-file-size-bytes', '{bytes}'"))
+        .unwrap_or_default();
     let statement = format!(
         "CALL {}.system.rewrite_data_files(table => {}, strategy => '{strategy}', options => map('min-input-files', '{}'{target}))",
         dotted([catalog]),
@@ -101,7 +122,10 @@ pub(super) async fn delta(
         return Err(missing());
     }
     // Spark works with its own rights, so the place has to be one that this catalog may use.
-    let folders = [table.custodian.storage().resolve_for_table(&Location::parse(location)?)?];
+    let folders = [table
+        .custodian
+        .storage()
+        .resolve_for_table(&Location::parse(location)?)?];
     let request = &journal.job.request;
     let (deed, command) = match request.operation {
         MaintenanceOperation::Compact => (Deed::OptimizeDelta, "OPTIMIZE"),
@@ -124,16 +148,33 @@ pub(super) async fn delta(
         is_shared: backend.shares_files(&table.name),
         ..Subject::in_request(&table.name, &folders, Content::Delta(&properties))
     };
-    let check = async { table.custodian.check(deed, &subject).await.map_err(Denial::into_error) };
-    let custody = journal.during("Checking that its files are its own".into(), check).await?;
+    let check = async {
+        table
+            .custodian
+            .check(deed, &subject)
+            .await
+            .map_err(Denial::into_error)
+    };
+    let custody = journal
+        .during("Checking that its files are its own".into(), check)
+        .await?;
     let Some(spark) = &worker.spark else {
-        journal.note(format!("Skipped the table, since the server never writes to a Delta log. {NO_SPARK}"));
+        journal.note(format!(
+            "Skipped the table, since the server never writes to a Delta log. {NO_SPARK}"
+        ));
         return Ok(());
     };
     if deed == Deed::OptimizeDelta {
         check_second_driver_is_safe(table, tables, &folders[0]).await?;
     }
-    run(spark, &custody, journal, None, format!("{command} {}", literal(location))).await
+    run(
+        spark,
+        &custody,
+        journal,
+        None,
+        format!("{command} {}", literal(location)),
+    )
+    .await
 }
 
 /// `OPTIMIZE` commits to the Delta log, beside whichever Spark job is loading the table.
@@ -143,7 +184,10 @@ async fn check_second_driver_is_safe(
     folder: &Location,
 ) -> Result<()> {
     let properties = &table.catalog().definition.properties;
-    if properties.get(SHARED_DELTA_LOG_STORE).is_some_and(|value| value == "true") {
+    if properties
+        .get(SHARED_DELTA_LOG_STORE)
+        .is_some_and(|value| value == "true")
+    {
         return Ok(());
     }
     let danger = if tables.is_catalog_managed(&table.name).await? {

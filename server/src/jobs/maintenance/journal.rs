@@ -28,26 +28,44 @@ impl<'a> Journal<'a> {
             job.changes = Default::default();
         }
         job.changes.notes.clear();
-        Self { lease, job, saved: Instant::now() }
+        Self {
+            lease,
+            job,
+            saved: Instant::now(),
+        }
     }
 
     /// Fails if the job has been cancelled or taken over, so that the work stops.
     pub async fn save(&mut self, intent: Option<&Intent>) -> Result<()> {
         self.lease.renew().await?;
         self.saved = Instant::now();
-        match self.lease.store.note_maintenance(self.lease.job.id, &self.job, intent).await? {
-            true => Ok(()),
-            false => Err(ErrorKind::NotFound.with("The job has been cancelled")),
+        if self
+            .lease
+            .store
+            .note_maintenance(self.lease.job.id, &self.job, intent)
+            .await?
+        {
+            Ok(())
+        } else {
+            Err(ErrorKind::NotFound.with("The job has been cancelled"))
         }
     }
 
     pub async fn tell(&mut self, progress: String) -> Result<()> {
         self.job.progress = progress;
-        if self.saved.elapsed() < TELL_EVERY { Ok(()) } else { self.save(None).await }
+        if self.saved.elapsed() < TELL_EVERY {
+            Ok(())
+        } else {
+            self.save(None).await
+        }
     }
 
     /// Waits for long work, which a cancellation cuts short.
-    pub async fn during<T>(&mut self, progress: String, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn during<T>(
+        &mut self,
+        progress: String,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         self.tell(progress).await?;
         let mut work = std::pin::pin!(work);
         loop {
@@ -75,7 +93,12 @@ impl<'a> Journal<'a> {
             }
             let changes = &mut self.job.changes;
             changes.deleted_files += batch.len() as u64;
-            changes.sample.extend(batch.iter().take(SAMPLE - changes.sample.len()).map(Location::to_string));
+            changes.sample.extend(
+                batch
+                    .iter()
+                    .take(SAMPLE - changes.sample.len())
+                    .map(Location::to_string),
+            );
         }
         Ok(())
     }
@@ -86,6 +109,10 @@ impl<'a> Journal<'a> {
             self.job.progress = "Done".into();
         }
         self.lease.renew().await?;
-        self.lease.store.note_maintenance(self.lease.job.id, &self.job, None).await.map(drop)
+        self.lease
+            .store
+            .note_maintenance(self.lease.job.id, &self.job, None)
+            .await
+            .map(drop)
     }
 }

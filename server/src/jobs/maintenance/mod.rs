@@ -19,8 +19,14 @@ use crate::store::Maintained;
 /// With growing pauses, some eight minutes.
 const ATTEMPTS: i64 = 9;
 
-pub(super) async fn carry_out(worker: &Worker, maintained: &Maintained, lease: &Lease<'_>) -> Result<()> {
-    let Some((job, intent)) = worker.store.open_maintenance(lease.job.id).await? else { return Ok(()) };
+pub(super) async fn carry_out(
+    worker: &Worker,
+    maintained: &Maintained,
+    lease: &Lease<'_>,
+) -> Result<()> {
+    let Some((job, intent)) = worker.store.open_maintenance(lease.job.id).await? else {
+        return Ok(());
+    };
     let mut journal = Journal::new(lease, job);
     let work = async {
         check_attempts_left(lease.job, ATTEMPTS)?;
@@ -30,16 +36,25 @@ pub(super) async fn carry_out(worker: &Worker, maintained: &Maintained, lease: &
         }
         match journal.job.request.operation {
             MaintenanceOperation::Compact => rewrite::compact(worker, &table, &mut journal).await,
-            MaintenanceOperation::RewriteManifests => rewrite::merge_manifests(&table, &mut journal).await,
-            MaintenanceOperation::ExpireSnapshots => expire::run(&table, &mut journal, intent).await,
+            MaintenanceOperation::RewriteManifests => {
+                rewrite::merge_manifests(&table, &mut journal).await
+            }
+            MaintenanceOperation::ExpireSnapshots => {
+                expire::run(&table, &mut journal, intent).await
+            }
             MaintenanceOperation::RemoveOrphans => orphans::run(&table, &mut journal).await,
         }
     };
     let outcome = work.await;
-    let retry =
-        outcome.clone().err().filter(|error| is_outage(error) || error.kind == ErrorKind::CommitFailed);
+    let retry = outcome
+        .clone()
+        .err()
+        .filter(|error| is_outage(error) || error.kind == ErrorKind::CommitFailed);
     if retry.is_some() && lease.job.attempt >= ATTEMPTS && journal.job.policy.is_some() {
-        worker.store.repeat_policy_run(lease.job.id, journal.job.request.operation).await?;
+        worker
+            .store
+            .repeat_policy_run(lease.job.id, journal.job.request.operation)
+            .await?;
     }
     let retry = retry.filter(|_| lease.job.attempt < ATTEMPTS);
     let state = match (&outcome, &retry) {

@@ -20,13 +20,25 @@ const MAX_ORPHANS: usize = 1_000_000;
 const BATCH: usize = 10_000;
 
 pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<()> {
-    let window = journal.job.request.older_than_ms.unwrap_or(DEFAULT_WINDOW_MS);
+    let window = journal
+        .job
+        .request
+        .older_than_ms
+        .unwrap_or(DEFAULT_WINDOW_MS);
     let started_ms = table.store.now_ms().await?;
-    let [cutoff_us, metadata_cutoff_us] = [window, window.max(SHORTEST_METADATA_WINDOW_MS)]
-        .map(|window| started_ms.saturating_sub_unsigned(window).saturating_mul(1000));
+    let [cutoff_us, metadata_cutoff_us] =
+        [window, window.max(SHORTEST_METADATA_WINDOW_MS)].map(|window| {
+            started_ms
+                .saturating_sub_unsigned(window)
+                .saturating_mul(1000)
+        });
     let version = table.load().await?;
     let subject = table.subject(&version);
-    table.custodian.screen(Deed::RemoveOrphans, &subject).await.map_err(Denial::into_error)?;
+    table
+        .custodian
+        .screen(Deed::RemoveOrphans, &subject)
+        .await
+        .map_err(Denial::into_error)?;
     let mut reachable = Reachable::new(&version.reader);
     version.add_to(&mut reachable, |_| false, journal).await?;
     reachable.add_metadata(version.document().table()?, &version.metadata.path);
@@ -37,14 +49,29 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<
     }
 
     // A policy's folders may be anywhere. One that the catalog cannot use holds nothing of this table's.
-    let real = |folder: &String| table.custodian.storage().resolve(&Location::parse(folder).ok()?).ok();
-    let only_in: Option<Vec<_>> =
-        journal.job.request.locations.as_ref().map(|folders| folders.iter().filter_map(real).collect());
+    let real = |folder: &String| {
+        table
+            .custodian
+            .storage()
+            .resolve(&Location::parse(folder).ok()?)
+            .ok()
+    };
+    let only_in: Option<Vec<_>> = journal
+        .job
+        .request
+        .locations
+        .as_ref()
+        .map(|folders| folders.iter().filter_map(real).collect());
     let mut orphans = Vec::new();
     let mut consider = |DatedFile { file, modified_us }| {
-        let cutoff_us = if is_metadata_file(file.name()) { metadata_cutoff_us } else { cutoff_us };
-        let is_asked_for =
-            only_in.as_ref().is_none_or(|folders| folders.iter().any(|folder| folder.contains(&file)));
+        let cutoff_us = if is_metadata_file(file.name()) {
+            metadata_cutoff_us
+        } else {
+            cutoff_us
+        };
+        let is_asked_for = only_in
+            .as_ref()
+            .is_none_or(|folders| folders.iter().any(|folder| folder.contains(&file)));
         if modified_us < cutoff_us
             && is_asked_for
             && orphans.len() < MAX_ORPHANS
@@ -62,27 +89,46 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<
     };
     let mut custody = journal.during("Listing files".into(), check).await?;
     if orphans.len() == MAX_ORPHANS {
-        journal.note(format!("One job deletes at most {MAX_ORPHANS} orphans; start another for any more"));
+        journal.note(format!(
+            "One job deletes at most {MAX_ORPHANS} orphans; start another for any more"
+        ));
     }
     for stray in custody.stray_commits() {
         let needed = files_of_stray(custody.storage(), stray, &version).await?;
         orphans.retain(|file| !needed.holds(file.as_str()));
-        journal.note(format!("Kept the files of {stray}, a commit that is not in the table's history"));
+        journal.note(format!(
+            "Kept the files of {stray}, a commit that is not in the table's history"
+        ));
     }
 
     for (done, batch) in orphans.chunks(BATCH).enumerate() {
         // A commit may since have adopted an old file, as `add_files` does.
-        table.add_latest(&mut custody, &mut reachable, journal).await?;
-        journal.tell(format!("Deleting orphans: {} of {}", done * BATCH, orphans.len())).await?;
-        let unreached: Vec<_> =
-            batch.iter().filter(|file| !reachable.holds(file.as_str())).cloned().collect();
+        table
+            .add_latest(&mut custody, &mut reachable, journal)
+            .await?;
+        journal
+            .tell(format!(
+                "Deleting orphans: {} of {}",
+                done * BATCH,
+                orphans.len()
+            ))
+            .await?;
+        let unreached: Vec<_> = batch
+            .iter()
+            .filter(|file| !reachable.holds(file.as_str()))
+            .cloned()
+            .collect();
         journal.delete(&custody, &unreached).await?;
     }
     Ok(())
 }
 
 /// As many as can still be found. The writer of a commit that failed may have deleted its manifests.
-async fn files_of_stray<'a>(storage: &Storage, stray: &str, version: &'a Version) -> Result<Reachable<'a>> {
+async fn files_of_stray<'a>(
+    storage: &Storage,
+    stray: &str,
+    version: &'a Version,
+) -> Result<Reachable<'a>> {
     let mut needed = Reachable::new(&version.reader);
     let document = match Document::read(storage, Kind::Table, stray).await {
         Err(error) if error.kind == ErrorKind::NotFound => return Ok(needed),
@@ -90,9 +136,16 @@ async fn files_of_stray<'a>(storage: &Storage, stray: &str, version: &'a Version
     };
     let table = document.table()?;
     needed.add_metadata(table, stray);
-    let known: HashSet<_> =
-        version.document().table()?.snapshots().map(|snapshot| snapshot.snapshot_id).collect();
-    let newest = table.all_snapshots()?.into_iter().max_by_key(|snapshot| snapshot.timestamp_ms);
+    let known: HashSet<_> = version
+        .document()
+        .table()?
+        .snapshots()
+        .map(|snapshot| snapshot.snapshot_id)
+        .collect();
+    let newest = table
+        .all_snapshots()?
+        .into_iter()
+        .max_by_key(|snapshot| snapshot.timestamp_ms);
     for snapshot in newest.into_iter().chain(table.current_snapshot()) {
         if !known.contains(&snapshot.snapshot_id)
             && let Err(error) = needed.add_snapshot(&snapshot).await

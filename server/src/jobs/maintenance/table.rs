@@ -6,9 +6,13 @@ use async_trait::async_trait;
 use nunatak_api_spec::KeepsVerbatim;
 use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_api_spec::management::{AuditRecord, MaintenanceJob};
-use nunatak_catalog::custody::{Content, Custodian, Custody, Deed, Denial, LiveTable, State, Subject};
+use nunatak_catalog::custody::{
+    Content, Custodian, Custody, Deed, Denial, LiveTable, State, Subject,
+};
 use nunatak_catalog::lineage::MetadataFile;
-use nunatak_catalog::{Catalog, ContentHash, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
+use nunatak_catalog::{
+    Catalog, ContentHash, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName,
+};
 use nunatak_manifests::{Manifests, Reachable};
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
@@ -48,7 +52,8 @@ impl<'a> Table<'a> {
         record: &MaintenanceJob,
     ) -> Result<Self> {
         let catalog = worker.store.catalog(maintained.catalog).await?;
-        let catalog = catalog.ok_or_else(|| ErrorKind::NoSuchCatalog.with("The catalog has been deleted"))?;
+        let catalog =
+            catalog.ok_or_else(|| ErrorKind::NoSuchCatalog.with("The catalog has been deleted"))?;
         catalog.check_allows_maintenance()?;
         let open = worker.backends.open(catalog);
         Ok(Self {
@@ -77,19 +82,32 @@ impl<'a> Table<'a> {
     /// Fails unless it is still the same table.
     pub async fn load(&self) -> Result<Version> {
         let backend = self.backend().await?;
-        let loaded = backend.load(Kind::Table, &self.name, Snapshots::All).await?;
+        let loaded = backend
+            .load(Kind::Table, &self.name, Snapshots::All)
+            .await?;
         let cache = &self.side.open.cache;
         let document = cache.parsed_table(&loaded).await?;
         if document.uuid() != self.uuid {
             return Err(Error::no_such(Kind::Table, &self.name));
         }
         let storage = Arc::clone(self.custodian.storage());
-        let reader = Arc::new(TableReader::new(storage, loaded.folders.clone(), Vec::new()));
+        let reader = Arc::new(TableReader::new(
+            storage,
+            loaded.folders.clone(),
+            Vec::new(),
+        ));
         let identity =
             ContentHash::of(format!("{:?}", (self.catalog().id, &self.name, self.uuid)).as_bytes());
         Ok(Version {
-            metadata: MetadataFile { path: loaded.file.unwrap_or_default(), document },
-            manifests: Manifests { reader: Arc::clone(&reader), cache: Arc::clone(cache), table: identity },
+            metadata: MetadataFile {
+                path: loaded.file.unwrap_or_default(),
+                document,
+            },
+            manifests: Manifests {
+                reader: Arc::clone(&reader),
+                cache: Arc::clone(cache),
+                table: identity,
+            },
             reader,
             folders: loaded.folders,
             is_shared: backend.shares_files(&self.name),
@@ -107,12 +125,21 @@ impl<'a> Table<'a> {
     }
 
     /// Makes the custody check, and returns a version that is no older than what it has seen.
-    pub async fn take_custody(&self, deed: Deed, journal: &mut Journal<'_>) -> Result<(Custody, Version)> {
+    pub async fn take_custody(
+        &self,
+        deed: Deed,
+        journal: &mut Journal<'_>,
+    ) -> Result<(Custody, Version)> {
         let check = async {
             let version = self.load().await?;
-            self.custodian.check(deed, &self.subject(&version)).await.map_err(Denial::into_error)
+            self.custodian
+                .check(deed, &self.subject(&version))
+                .await
+                .map_err(Denial::into_error)
         };
-        let mut custody = journal.during("Checking that its files are its own".into(), check).await?;
+        let mut custody = journal
+            .during("Checking that its files are its own".into(), check)
+            .await?;
         let version = self.reload(&mut custody).await?;
         Ok((custody, version))
     }
@@ -120,7 +147,10 @@ impl<'a> Table<'a> {
     /// Fails unless the custody still holds.
     pub async fn reload(&self, custody: &mut Custody) -> Result<Version> {
         let version = self.load().await?;
-        self.custodian.renew(custody, &self.subject(&version)).await.map_err(Denial::into_error)?;
+        self.custodian
+            .renew(custody, &self.subject(&version))
+            .await
+            .map_err(Denial::into_error)?;
         Ok(version)
     }
 
@@ -138,13 +168,21 @@ impl<'a> Table<'a> {
     }
 
     /// It is recorded like any commit, with the operation as its detail. The custody proves that the table is not behind.
-    pub async fn commit(&self, _: &Custody, operation: &str, request: &CommitTableRequest) -> Result<()> {
+    pub async fn commit(
+        &self,
+        _: &Custody,
+        operation: &str,
+        request: &CommitTableRequest,
+    ) -> Result<()> {
         let record = AuditRecord {
             detail: Some(operation.into()),
             ..self.side.record_of("commit", Kind::Table, &self.name)
         };
         let pins = self.side.look_up_table(&self.name).await?.pins(&self.name);
-        let backend = self.side.open.backend(self.store.recording(vec![record]), pins, None)?;
+        let backend = self
+            .side
+            .open
+            .backend(self.store.recording(vec![record]), pins, None)?;
         backend.commit_table(&self.name, request).await?;
         Ok(())
     }
@@ -157,7 +195,11 @@ impl LiveTable for Table<'_> {
     }
 
     async fn check_writable(&self) -> Result<()> {
-        if self.is_dry_run { Ok(()) } else { self.backend().await?.check_writable(&self.name).await }
+        if self.is_dry_run {
+            Ok(())
+        } else {
+            self.backend().await?.check_writable(&self.name).await
+        }
     }
 
     fn is_retry(&self) -> bool {
@@ -171,10 +213,13 @@ pub(super) fn commit_request(
     requirements: impl IntoIterator<Item = Value>,
     updates: impl IntoIterator<Item = Value>,
 ) -> Result<CommitTableRequest> {
-    let same_table = table.uuid().map(|uuid| json!({"type": "assert-table-uuid", "uuid": uuid}));
+    let same_table = table
+        .uuid()
+        .map(|uuid| json!({"type": "assert-table-uuid", "uuid": uuid}));
     let json = json!({"requirements": Value::from_iter(same_table.into_iter().chain(requirements)), "updates": Value::from_iter(updates)}).to_string();
-    let parsed = serde_json::from_str(&json)
-        .and_then(|mut request: CommitTableRequest| request.keep(json.clone().into()).map(|()| request));
+    let parsed = serde_json::from_str(&json).and_then(|mut request: CommitTableRequest| {
+        request.keep(json.clone().into()).map(|()| request)
+    });
     parsed.map_err(|error| ErrorKind::Internal.with(format!("Cannot make the commit: {error}")))
 }
 
@@ -193,9 +238,16 @@ impl Version {
         let mut snapshots = self.document().table()?.all_snapshots()?;
         snapshots.retain(|snapshot| !leaving(snapshot));
         for (done, snapshot) in snapshots.iter().enumerate() {
-            journal.tell(format!("Reading the snapshots that stay: {done} of {}", snapshots.len())).await?;
+            journal
+                .tell(format!(
+                    "Reading the snapshots that stay: {done} of {}",
+                    snapshots.len()
+                ))
+                .await?;
             let unread = |error: Error| {
-                error.kind.with(format!("No more is deleted, since a snapshot cannot be read. {error}"))
+                error.kind.with(format!(
+                    "No more is deleted, since a snapshot cannot be read. {error}"
+                ))
             };
             reachable.add_snapshot(snapshot).await.map_err(unread)?;
         }

@@ -15,14 +15,20 @@ const BATCH: usize = 1000;
 /// The job holds the claim on the folders, so no live table is in them. Renewing the lease between
 /// listing and deleting proves that this was still so when the files were listed: a worker that stalls
 /// for long cannot delete what a later table wrote.
-pub(super) async fn empty(custody: &Custody, marker: Option<Location>, lease: &Lease<'_>) -> Result<usize> {
+pub(super) async fn empty(
+    custody: &Custody,
+    marker: Option<Location>,
+    lease: &Lease<'_>,
+) -> Result<usize> {
     let mut deleted = 0;
     for folder in custody.folders() {
         // An object store lists a folder's marker, `a/`, as the file `a`, and deleting that leaves it there.
         let mut undeletable: HashSet<_> = marker.iter().cloned().collect();
         let mut previous = HashSet::new();
         loop {
-            let files = custody.next_files_to_purge(folder, BATCH, &undeletable).await?;
+            let files = custody
+                .next_files_to_purge(folder, BATCH, &undeletable)
+                .await?;
             if files.is_empty() {
                 break;
             }

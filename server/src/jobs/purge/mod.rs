@@ -36,16 +36,27 @@ pub(super) async fn carry_out(worker: &Worker, purge: &Purge, lease: &Lease<'_>)
         }
     };
 
-    let marker = purge.order.as_ref().and_then(|order| custody.locate(&order.marker));
+    let marker = purge
+        .order
+        .as_ref()
+        .and_then(|order| custody.locate(&order.marker));
     let files = match (&purge.files, &last) {
         (Purged::Folders(_), _) if custody.sharer().is_none() => {
             folders::empty(&custody, marker, lease).await?
         }
         (_, None) => 0,
         (Purged::Folders(_), Some(last)) => {
-            named_files::delete(&custody, last, &Remains::of(&last.path, &last.document), lease).await?
+            named_files::delete(
+                &custody,
+                last,
+                &Remains::of(&last.path, &last.document),
+                lease,
+            )
+            .await?
         }
-        (Purged::Remains(remains), Some(last)) => named_files::delete(&custody, last, remains, lease).await?,
+        (Purged::Remains(remains), Some(last)) => {
+            named_files::delete(&custody, last, remains, lease).await?
+        }
     };
     remove_marker(&custodian, purge, lease).await?;
     remove_empty_folders(&custody).await?;
@@ -60,15 +71,27 @@ pub(super) async fn carry_out(worker: &Worker, purge: &Purge, lease: &Lease<'_>)
 
 async fn custodian_for(worker: &Worker, purge: &Purge) -> Result<Custodian> {
     // The catalog's present keys, in case those of the time have been replaced.
-    let present = worker.store.catalog(purge.catalog).await?.map(|catalog| catalog.definition.storage);
+    let present = worker
+        .store
+        .catalog(purge.catalog)
+        .await?
+        .map(|catalog| catalog.definition.storage);
     let mut storage = present
         .filter(|present| present.is_same_store(&purge.storage))
         .unwrap_or_else(|| purge.storage.as_ref().clone());
     if let Purged::Folders(folders) = &purge.files {
         // They were allowed when the table took them, whatever the catalog allows by now.
-        storage.config.allowed_locations.get_or_insert_default().extend(folders.iter().cloned());
+        storage
+            .config
+            .allowed_locations
+            .get_or_insert_default()
+            .extend(folders.iter().cloned());
     }
-    worker.backends.custodian(purge.catalog, matches!(purge.files, Purged::Remains(_)), &storage)
+    worker.backends.custodian(
+        purge.catalog,
+        matches!(purge.files, Purged::Remains(_)),
+        &storage,
+    )
 }
 
 /// `None` if an earlier attempt has deleted it, or the purge does not name it.
@@ -78,22 +101,41 @@ async fn last_metadata(custodian: &Custodian, purge: &Purge) -> Result<Option<Me
         (Purged::Folders(_), Some(order)) => &order.metadata_file,
         (Purged::Folders(_), None) => return Ok(None),
     };
-    let document = named_files::unless_lost(Document::read(custodian.storage(), Kind::Table, path).await)?;
+    let document =
+        named_files::unless_lost(Document::read(custodian.storage(), Kind::Table, path).await)?;
     // In a Hadoop catalog, and wherever files are copied by hand, a name can come to stand for another table.
     let is_own = |document: &Document| {
-        purge.order.as_ref().is_none_or(|order| order.table_uuid.as_deref() == document.uuid())
+        purge
+            .order
+            .as_ref()
+            .is_none_or(|order| order.table_uuid.as_deref() == document.uuid())
     };
-    Ok(document
-        .filter(is_own)
-        .map(|document| MetadataFile { path: path.clone(), document: Arc::new(document) }))
+    Ok(document.filter(is_own).map(|document| MetadataFile {
+        path: path.clone(),
+        document: Arc::new(document),
+    }))
 }
 
-async fn record_call_off(worker: &Worker, purge: &Purge, lease: &Lease<'_>, reason: &str) -> Result<()> {
+async fn record_call_off(
+    worker: &Worker,
+    purge: &Purge,
+    lease: &Lease<'_>,
+    reason: &str,
+) -> Result<()> {
     tracing::warn!(table = purge.table, reason, "a purge deletes nothing");
     let record = AuditRecord {
-        catalog: worker.store.catalog(purge.catalog).await?.map(|catalog| catalog.name.to_string()),
+        catalog: worker
+            .store
+            .catalog(purge.catalog)
+            .await?
+            .map(|catalog| catalog.name.to_string()),
         detail: Some(audit::storable(reason)),
-        ..audit::record(&lease.job.id.to_string(), None, "call-off-purge", &format!("table {}", purge.table))
+        ..audit::record(
+            &lease.job.id.to_string(),
+            None,
+            "call-off-purge",
+            &format!("table {}", purge.table),
+        )
     };
     worker.store.recording(vec![record]).write_records().await
 }
@@ -103,7 +145,10 @@ async fn remove_marker(custodian: &Custodian, purge: &Purge, lease: &Lease<'_>) 
     if purge.order.is_none() {
         return Ok(());
     }
-    match custodian.call_off(purge.warrant(lease.job.id), &purge.folders()).await {
+    match custodian
+        .call_off(purge.warrant(lease.job.id), &purge.folders())
+        .await
+    {
         Err(error) if error.kind == ErrorKind::Forbidden => {
             tracing::warn!(table = purge.table, %error, "cannot delete the marker of a purge that has ended");
             Ok(())

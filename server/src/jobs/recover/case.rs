@@ -41,8 +41,17 @@ pub(super) enum Finding {
 
 impl Finding {
     pub fn behind(from: &str, head: &MetadataFile) -> Self {
-        let parent = head.document.previous_files().last().unwrap_or(from).to_owned();
-        Self::Behind { from: from.to_owned(), head: head.path.clone(), parent }
+        let parent = head
+            .document
+            .previous_files()
+            .last()
+            .unwrap_or(from)
+            .to_owned();
+        Self::Behind {
+            from: from.to_owned(),
+            head: head.path.clone(),
+            parent,
+        }
     }
 }
 
@@ -61,7 +70,11 @@ pub(super) struct Transactions {
 
 /// The transactions among some metadata files.
 pub(super) fn transactions_among<'a>(files: impl IntoIterator<Item = &'a str>) -> Vec<CommitId> {
-    files.into_iter().filter_map(CommitId::of).filter(|id| id.file_count() > 1).collect()
+    files
+        .into_iter()
+        .filter_map(CommitId::of)
+        .filter(|id| id.file_count() > 1)
+        .collect()
 }
 
 pub(super) fn item(kind: Kind, name: &TableName, outcome: Outcome) -> RecoveryItem {
@@ -107,8 +120,13 @@ impl Case {
         match &mut self.finding {
             Finding::Behind { head, parent, .. } => {
                 let candidates = vec![head.clone(), parent.clone()];
-                self.finding = Finding::Undecided { candidates, reason: reason.to_owned() };
-                self.transactions.missed.append(&mut self.transactions.gained);
+                self.finding = Finding::Undecided {
+                    candidates,
+                    reason: reason.to_owned(),
+                };
+                self.transactions
+                    .missed
+                    .append(&mut self.transactions.gained);
             }
             // A table that is absent shows no half of anything.
             Finding::Unknown { obstacle, .. } => {
@@ -124,16 +142,33 @@ impl Case {
         let main = match self.finding {
             Finding::Current => None,
             Finding::Behind { head, .. } => {
-                let outcome = if self.is_done { Outcome::CaughtUp } else { Outcome::Behind };
-                Some(RecoveryItem { metadata_location: Some(head), ..item(outcome) })
+                let outcome = if self.is_done {
+                    Outcome::CaughtUp
+                } else {
+                    Outcome::Behind
+                };
+                Some(RecoveryItem {
+                    metadata_location: Some(head),
+                    ..item(outcome)
+                })
             }
             Finding::Unknown { head, obstacle } => {
-                let outcome = if self.is_done { Outcome::Registered } else { Outcome::Unknown };
-                Some(RecoveryItem { metadata_location: Some(head), reason: obstacle, ..item(outcome) })
+                let outcome = if self.is_done {
+                    Outcome::Registered
+                } else {
+                    Outcome::Unknown
+                };
+                Some(RecoveryItem {
+                    metadata_location: Some(head),
+                    reason: obstacle,
+                    ..item(outcome)
+                })
             }
-            Finding::Undecided { candidates, reason } => {
-                Some(RecoveryItem { candidates, reason: Some(reason), ..item(Outcome::Undecided) })
-            }
+            Finding::Undecided { candidates, reason } => Some(RecoveryItem {
+                candidates,
+                reason: Some(reason),
+                ..item(Outcome::Undecided)
+            }),
             Finding::Unreadable { file, reason } => Some(RecoveryItem {
                 metadata_location: file,
                 reason: Some(reason),

@@ -36,7 +36,10 @@ fn unreadable(table: &KnownTable, file: Option<&str>, error: Error) -> Case {
     Case::new(
         table.kind,
         &table.name,
-        Finding::Unreadable { file: file.map(str::to_owned), reason: error.message },
+        Finding::Unreadable {
+            file: file.map(str::to_owned),
+            reason: error.message,
+        },
     )
 }
 
@@ -44,11 +47,19 @@ impl Run<'_> {
     /// `None` if the table has gone meanwhile.
     pub(super) async fn first_look(&self, table: &KnownTable) -> Result<Option<(Case, Archive)>> {
         let listed = async {
-            let Some(entry) = self.entry(table).await? else { return Ok(None) };
-            Ok(Some((Archive::around(self.custodian.storage(), &entry.file).await?, entry)))
+            let Some(entry) = self.entry(table).await? else {
+                return Ok(None);
+            };
+            Ok(Some((
+                Archive::around(self.custodian.storage(), &entry.file).await?,
+                entry,
+            )))
         };
         match unless_outage(listed.await)? {
-            Ok(Some((archive, entry))) => Ok(Some((self.examine(table, &entry, &archive).await?, archive))),
+            Ok(Some((archive, entry))) => Ok(Some((
+                self.examine(table, &entry, &archive).await?,
+                archive,
+            ))),
             Ok(None) => Ok(None),
             Err(error) => Ok(Some((unreadable(table, None, error), Archive::default()))),
         }
@@ -56,7 +67,10 @@ impl Run<'_> {
 
     /// Compares the pointer as it is by now with the files that there were a while ago.
     pub(super) async fn second_look(&self, first: Case, archive: Archive) -> Result<Option<Case>> {
-        let table = KnownTable { kind: first.kind, name: first.name.clone() };
+        let table = KnownTable {
+            kind: first.kind,
+            name: first.name.clone(),
+        };
         let entry = match unless_outage(self.entry(&table).await)? {
             Ok(Some(entry)) => entry,
             Ok(None) => return Ok(None),
@@ -70,10 +84,17 @@ impl Run<'_> {
             let present = Archive::around(self.custodian.storage(), &entry.file).await?;
             let again = self.examine(&table, &entry, &present).await?;
             if !matches!(&again.finding, Finding::Behind { head: same, .. } if same == head) {
-                case.give_up("Something is writing to its folder; recover again once that has stopped");
+                case.give_up(
+                    "Something is writing to its folder; recover again once that has stopped",
+                );
             }
         }
-        if !self.request.dry_run && case.remarks.iter().any(|remark| remark.outcome == Outcome::Revived) {
+        if !self.request.dry_run
+            && case
+                .remarks
+                .iter()
+                .any(|remark| remark.outcome == Outcome::Revived)
+        {
             for folder in &entry.folders {
                 self.custodian.call_off_all(folder).await?;
             }
@@ -83,18 +104,31 @@ impl Run<'_> {
 
     async fn entry(&self, KnownTable { kind, name }: &KnownTable) -> Result<Option<Entry>> {
         if self.is_managed() {
-            let row = self.side.look_up_table(name).await?.row.filter(|row| row.entry.kind == *kind);
+            let row = self
+                .side
+                .look_up_table(name)
+                .await?
+                .row
+                .filter(|row| row.entry.kind == *kind);
             return Ok(row.map(|row| Entry {
                 file: row.entry.pointer.file,
                 folders: row.entry.folders,
                 source: row.origin.map(|origin| origin.catalog),
             }));
         }
-        match self.side.reading(None).await?.load(*kind, name, Snapshots::All).await {
+        match self
+            .side
+            .reading(None)
+            .await?
+            .load(*kind, name, Snapshots::All)
+            .await
+        {
             Err(error) if error.kind.is_missing_name() => Ok(None),
-            loaded => {
-                Ok(Some(Entry { file: loaded?.file.unwrap_or_default(), folders: Vec::new(), source: None }))
-            }
+            loaded => Ok(Some(Entry {
+                file: loaded?.file.unwrap_or_default(),
+                folders: Vec::new(),
+                source: None,
+            })),
         }
     }
 
@@ -140,14 +174,18 @@ impl Run<'_> {
         archive: &Archive,
         document: Document,
     ) -> Result<(Case, MetadataFile)> {
-        let pointer = MetadataFile { path: entry.file.clone(), document: Arc::new(document) };
+        let pointer = MetadataFile {
+            path: entry.file.clone(),
+            document: Arc::new(document),
+        };
         let mut case = Case::new(table.kind, &table.name, Finding::Current);
         case.uuid = pointer.document.uuid().map(str::to_owned);
         // Other branches of such a catalog commit into the same folder.
         if !self.is_managed() && self.side.reading(None).await?.shares_files(&table.name) {
             return Ok((case, pointer));
         }
-        let lineage = Lineage::trace(self.custodian.storage(), archive, &pointer, Depth::Whole).await?;
+        let lineage =
+            Lineage::trace(self.custodian.storage(), archive, &pointer, Depth::Whole).await?;
         case.transactions.certain = transactions_among(lineage.history());
         case.transactions.missed = transactions_among(lineage.other_commits());
         let mut head = pointer;
@@ -156,12 +194,17 @@ impl Run<'_> {
             Standing::Current => {}
             Standing::Undecided(candidates) => {
                 dead_ends.retain(|file| !candidates.contains(file));
-                case.finding = Finding::Undecided { candidates, reason: AMBIGUOUS.into() };
+                case.finding = Finding::Undecided {
+                    candidates,
+                    reason: AMBIGUOUS.into(),
+                };
             }
             Standing::Behind(branch) => {
                 head = branch.tip.clone();
                 case.finding = Finding::behind(&entry.file, &head);
-                case.transactions.certain.extend(transactions_among(branch.files().skip(1)));
+                case.transactions
+                    .certain
+                    .extend(transactions_among(branch.files().skip(1)));
                 case.transactions.gained = transactions_among(branch.files());
                 case.transactions.last = transactions_among(branch.files().take(1)).pop();
                 case.transactions.missed = transactions_among(lineage.dead_ends());
@@ -173,7 +216,8 @@ impl Run<'_> {
             case.remark(Outcome::Stray, dead_ends, reason.into());
         }
         for successor in lineage.newer_strangers() {
-            let reason = "A later table or view, which the database does not know, has taken its folder";
+            let reason =
+                "A later table or view, which the database does not know, has taken its folder";
             case.remark(Outcome::Unknown, vec![successor.to_owned()], reason.into());
         }
         Ok((case, head))
@@ -200,13 +244,19 @@ impl Run<'_> {
         let is_successor = |lineage: &&Lineage| {
             let head = lineage.pointer();
             let has_outgrown_its_log = found.len() == 1 && is_own_folder(head);
-            lineage.has_in_history(&entry.file) || (has_outgrown_its_log && lineage.starts_after(&entry.file))
+            lineage.has_in_history(&entry.file)
+                || (has_outgrown_its_log && lineage.starts_after(&entry.file))
         };
         let Some(lineage) = found.iter().find(is_successor) else {
-            let others: Vec<_> = found.iter().map(|lineage| lineage.pointer().path.as_str()).collect();
+            let others: Vec<_> = found
+                .iter()
+                .map(|lineage| lineage.pointer().path.as_str())
+                .collect();
             return Err(match others[..] {
                 [] => lost,
-                _ => lost.kind.with(format!("{lost}. Its folder holds {}", others.join(" and "))),
+                _ => lost
+                    .kind
+                    .with(format!("{lost}. Its folder holds {}", others.join(" and "))),
             });
         };
         let head = lineage.pointer().clone();
@@ -215,7 +265,10 @@ impl Run<'_> {
         case.transactions = whole_history(lineage);
         if let Some(candidates) = lineage.rival_heads() {
             case.give_up(AMBIGUOUS);
-            case.finding = Finding::Undecided { candidates, reason: AMBIGUOUS.into() };
+            case.finding = Finding::Undecided {
+                candidates,
+                reason: AMBIGUOUS.into(),
+            };
         }
         Ok((case, head))
     }
@@ -240,44 +293,76 @@ impl Run<'_> {
             ));
         }
         // An engine whose commit is refused deletes the manifests that it has written.
-        let Ok(table) = head.document.table() else { return Ok(None) };
-        let Some(snapshot) = table.current_snapshot() else { return Ok(None) };
-        let Some(parent) = table.lineage(snapshot.snapshot_id).nth(1) else { return Ok(None) };
-        let is_undone =
-            self.list_fault(&snapshot).await?.is_some() && self.list_fault(&parent).await?.is_none();
+        let Ok(table) = head.document.table() else {
+            return Ok(None);
+        };
+        let Some(snapshot) = table.current_snapshot() else {
+            return Ok(None);
+        };
+        let Some(parent) = table.lineage(snapshot.snapshot_id).nth(1) else {
+            return Ok(None);
+        };
+        let is_undone = self.list_fault(&snapshot).await?.is_some()
+            && self.list_fault(&parent).await?.is_none();
         Ok(is_undone.then(|| {
-            "The manifest list of its last commit is gone, so its writer took that for refused".into()
+            "The manifest list of its last commit is gone, so its writer took that for refused"
+                .into()
         }))
     }
 
     /// Why clients could not read the table at this head.
-    async fn fault_of(&self, table: &KnownTable, case: &Case, head: &MetadataFile) -> Result<Option<Error>> {
+    async fn fault_of(
+        &self,
+        table: &KnownTable,
+        case: &Case,
+        head: &MetadataFile,
+    ) -> Result<Option<Error>> {
         // Only a load compares the file with the hash that the database has of it.
         if matches!(case.finding, Finding::Current) && self.is_managed() {
-            let pins = self.side.look_up_table(&table.name).await?.pins(&table.name);
+            let pins = self
+                .side
+                .look_up_table(&table.name)
+                .await?
+                .pins(&table.name);
             let backend = self.side.open.backend(self.store.clone(), pins, None)?;
-            let loaded = unless_outage(backend.load(table.kind, &table.name, Snapshots::All).await)?;
+            let loaded =
+                unless_outage(backend.load(table.kind, &table.name, Snapshots::All).await)?;
             if let Some(error) = loaded.err().filter(|error| !error.kind.is_missing_name()) {
                 return Ok(Some(error));
             }
         }
-        match head.document.table().ok().and_then(|table| table.current_snapshot()) {
+        match head
+            .document
+            .table()
+            .ok()
+            .and_then(|table| table.current_snapshot())
+        {
             Some(snapshot) => self.list_fault(&snapshot).await,
             None => Ok(None),
         }
     }
 
     async fn list_fault(&self, snapshot: &Snapshot) -> Result<Option<Error>> {
-        let Some(list) = &snapshot.manifest_list else { return Ok(None) };
+        let Some(list) = &snapshot.manifest_list else {
+            return Ok(None);
+        };
         let read = async {
             nunatak_manifests::manifests_in(self.custodian.storage(), &Location::parse(list)?).await
         };
         let fault = unless_outage(read.await)?.err();
-        Ok(fault.map(|error| error.kind.with(format!("Its current manifest list cannot be read: {error}"))))
+        Ok(fault.map(|error| {
+            error
+                .kind
+                .with(format!("Its current manifest list cannot be read: {error}"))
+        }))
     }
 
     async fn has_purge_marker(&self, entry: &Entry) -> Result<bool> {
-        for folder in entry.folders.iter().filter(|folder| self.custodian.storage().resolve(folder).is_ok()) {
+        for folder in entry
+            .folders
+            .iter()
+            .filter(|folder| self.custodian.storage().resolve(folder).is_ok())
+        {
             if !self.custodian.purge_markers(folder).await?.is_empty() {
                 return Ok(true);
             }
@@ -291,7 +376,11 @@ pub(super) fn whole_history(lineage: &Lineage) -> Transactions {
     let last = transactions_among([lineage.pointer().path.as_str()]).pop();
     let gained = transactions_among(lineage.history());
     Transactions {
-        certain: gained.iter().copied().filter(|id| Some(*id) != last).collect(),
+        certain: gained
+            .iter()
+            .copied()
+            .filter(|id| Some(*id) != last)
+            .collect(),
         gained,
         last,
         missed: transactions_among(lineage.other_commits()),

@@ -38,8 +38,13 @@ struct Run<'a> {
 
 pub(super) async fn carry_out(worker: &Worker, job: &Job) -> Result<()> {
     let store = &worker.store;
-    let Some((catalog, mut recovery)) = store.recovery(job.id).await? else { return Ok(()) };
-    let Some(catalog) = store.catalog(catalog).await?.filter(|_| recovery.state == RecoveryState::Running)
+    let Some((catalog, mut recovery)) = store.recovery(job.id).await? else {
+        return Ok(());
+    };
+    let Some(catalog) = store
+        .catalog(catalog)
+        .await?
+        .filter(|_| recovery.state == RecoveryState::Running)
     else {
         return Ok(());
     };
@@ -56,14 +61,20 @@ pub(super) async fn carry_out(worker: &Worker, job: &Job) -> Result<()> {
         run.work(&mut recovery).await
     };
     let outcome = work.await;
-    let retry = outcome.as_ref().err().filter(|error| is_outage(error) && job.attempt < ATTEMPTS).cloned();
+    let retry = outcome
+        .as_ref()
+        .err()
+        .filter(|error| is_outage(error) && job.attempt < ATTEMPTS)
+        .cloned();
     recovery.state = match (&outcome, &retry) {
         (Ok(_), _) => RecoveryState::Finished,
         (_, Some(_)) => RecoveryState::Running,
         (_, None) => RecoveryState::Failed,
     };
     recovery.error = outcome.as_ref().err().map(|error| error.message.clone());
-    store.note_recovery(job.id, &recovery, &outcome.unwrap_or_default()).await?;
+    store
+        .note_recovery(job.id, &recovery, &outcome.unwrap_or_default())
+        .await?;
     retry.map_or(Ok(()), Err)
 }
 
@@ -91,7 +102,9 @@ impl Run<'_> {
             cases.extend(unknown);
             // A lapsed purge has said the same already.
             items.retain(|item: &RecoveryItem| {
-                restored.iter().all(|other| (&other.namespace, &other.name) != (&item.namespace, &item.name))
+                restored
+                    .iter()
+                    .all(|other| (&other.namespace, &other.name) != (&item.namespace, &item.name))
             });
             items.extend(restored);
         }
@@ -106,7 +119,11 @@ impl Run<'_> {
                 }
             }
         }
-        Ok(cases.into_iter().flat_map(Case::into_items).chain(items).collect())
+        Ok(cases
+            .into_iter()
+            .flat_map(Case::into_items)
+            .chain(items)
+            .collect())
     }
 
     async fn examine_all(&self, recovery: &mut Recovery) -> Result<Vec<Case>> {
@@ -115,9 +132,16 @@ impl Run<'_> {
         recovery.checked = 0;
         for batch in self.known_tables().await?.chunks(TABLES_PER_PROGRESS) {
             let looks: Vec<_> = batch.iter().map(|table| self.first_look(table)).collect();
-            let looks: Vec<_> = stream::iter(looks).buffered(TABLES_AT_ONCE).try_collect().await?;
+            let looks: Vec<_> = stream::iter(looks)
+                .buffered(TABLES_AT_ONCE)
+                .try_collect()
+                .await?;
             for (case, archive) in looks.into_iter().flatten() {
-                if case.is_current() { cases.push(case) } else { suspects.push((case, archive)) }
+                if case.is_current() {
+                    cases.push(case)
+                } else {
+                    suspects.push((case, archive))
+                }
             }
             recovery.checked += batch.len() as u64;
             self.store.note_recovery(self.id, recovery, &[]).await?;
@@ -126,32 +150,60 @@ impl Run<'_> {
         if !suspects.is_empty() {
             tokio::time::sleep(TIME_FOR_A_COMMIT).await;
         }
-        let looks: Vec<_> =
-            suspects.into_iter().map(|(case, archive)| self.second_look(case, archive)).collect();
-        let looks: Vec<_> = stream::iter(looks).buffered(TABLES_AT_ONCE).try_collect().await?;
+        let looks: Vec<_> = suspects
+            .into_iter()
+            .map(|(case, archive)| self.second_look(case, archive))
+            .collect();
+        let looks: Vec<_> = stream::iter(looks)
+            .buffered(TABLES_AT_ONCE)
+            .try_collect()
+            .await?;
         cases.extend(looks.into_iter().flatten());
         Ok(cases)
     }
 
     async fn known_tables(&self) -> Result<Vec<KnownTable>> {
         if self.is_managed() {
-            return self.store.tables_and_views_in(self.side.open.record.id).await;
+            return self
+                .store
+                .tables_and_views_in(self.side.open.record.id)
+                .await;
         }
         let backend = self.side.reading(None).await?;
         let lacking = backend.unsupported().await?;
         let everything = PageRequest::default();
         let mut tables = Vec::new();
-        let mut pending = backend.directory().list_namespaces(None, &everything).await?.items;
+        let mut pending = backend
+            .directory()
+            .list_namespaces(None, &everything)
+            .await?
+            .items;
         while let Some(namespace) = pending.pop() {
-            let children =
-                unless_dropped(backend.directory().list_namespaces(Some(&namespace), &everything).await)?;
-            pending.extend(children.into_iter().filter(|child| child.parent().as_ref() == Some(&namespace)));
+            let children = unless_dropped(
+                backend
+                    .directory()
+                    .list_namespaces(Some(&namespace), &everything)
+                    .await,
+            )?;
+            pending.extend(
+                children
+                    .into_iter()
+                    .filter(|child| child.parent().as_ref() == Some(&namespace)),
+            );
             for kind in [Kind::Table, Kind::View]
                 .into_iter()
                 .filter(|kind| !lacking.contains(&Operation::List(*kind)))
             {
-                let names = unless_dropped(backend.directory().list(kind, &namespace, &everything).await)?;
-                tables.extend(names.into_iter().map(|name| KnownTable { kind, name: namespace.table(name) }));
+                let names = unless_dropped(
+                    backend
+                        .directory()
+                        .list(kind, &namespace, &everything)
+                        .await,
+                )?;
+                tables.extend(names.into_iter().map(|name| KnownTable {
+                    kind,
+                    name: namespace.table(name),
+                }));
             }
         }
         Ok(tables)
@@ -161,8 +213,14 @@ impl Run<'_> {
     async fn call_off_lapsed_purges(&self, held: &[HeldTable]) -> Result<Vec<RecoveryItem>> {
         let mut items = Vec::new();
         for table in held.iter().filter(|table| table.is_to_be_purged) {
-            let Some(purge) = self.store.waiting_purge(table.id).await? else { continue };
-            match self.custodian.is_in_force(purge.warrant(table.id), &purge.folders()).await {
+            let Some(purge) = self.store.waiting_purge(table.id).await? else {
+                continue;
+            };
+            match self
+                .custodian
+                .is_in_force(purge.warrant(table.id), &purge.folders())
+                .await
+            {
                 Ok(false) => {}
                 Err(error) if is_outage(&error) => return Err(error),
                 Ok(true) | Err(_) => continue,
@@ -170,10 +228,11 @@ impl Run<'_> {
             if !self.request.dry_run {
                 let mut record = self.side.record_of("call-off", table.kind, &table.name);
                 record.action = "call-off-purge".into();
-                self.store.call_off_purge(&self.custodian, table.id, Some(record)).await?;
+                self.store
+                    .call_off_purge(&self.custodian, table.id, Some(record))
+                    .await?;
             }
-            let reason =
-                "Its purge has been called off, or has run, since the backup. Undrop it if it is wanted";
+            let reason = "Its purge has been called off, or has run, since the backup. Undrop it if it is wanted";
             items.push(RecoveryItem {
                 reason: Some(reason.into()),
                 ..case::item(table.kind, &table.name, Outcome::Dropped)
@@ -188,23 +247,33 @@ impl Run<'_> {
         let mut pins = Pins::default();
         let mut records = Vec::new();
         for case in group.iter().map(|place| &cases[*place]) {
-            let Finding::Behind { from, head, .. } = &case.finding else { continue };
+            let Finding::Behind { from, head, .. } = &case.finding else {
+                continue;
+            };
             advances.push(Advance {
                 kind: case.kind,
                 name: case.name.clone(),
                 from: from.clone(),
                 to: head.clone(),
             });
-            self.side.look_up_table(&case.name).await?.add_to(&mut pins, &case.name);
+            self.side
+                .look_up_table(&case.name)
+                .await?
+                .add_to(&mut pins, &case.name);
             records.push(self.side.record_of("recover", case.kind, &case.name));
         }
-        let backend = self.side.open.managed(self.store.recording(records), pins, Arrival::ByRequest)?;
+        let backend =
+            self.side
+                .open
+                .managed(self.store.recording(records), pins, Arrival::ByRequest)?;
         let outcome = backend.catch_up(&advances).await;
         for place in group {
             match &outcome {
                 Ok(()) => cases[*place].is_done = true,
                 Err(error) if is_outage(error) => return Err(error.clone()),
-                Err(error) => cases[*place].give_up(&format!("Its pointer could not be moved: {error}")),
+                Err(error) => {
+                    cases[*place].give_up(&format!("Its pointer could not be moved: {error}"))
+                }
             }
         }
         Ok(())

@@ -21,7 +21,13 @@ impl Run<'_> {
     /// The folders that hold metadata files. It does not look inside a table, so it never lists data files.
     pub(super) async fn unclaimed_metadata_folders(&self) -> Result<Vec<Location>> {
         let catalog = &self.side.open.record;
-        let allowed = catalog.definition.storage.config.allowed_locations.clone().unwrap_or_default();
+        let allowed = catalog
+            .definition
+            .storage
+            .config
+            .allowed_locations
+            .clone()
+            .unwrap_or_default();
         let storage = self.custodian.storage();
         let real = |text: &String| storage.resolve(&Location::parse(text)?);
         let mut level = self
@@ -33,7 +39,12 @@ impl Run<'_> {
             .map(real)
             .collect::<Result<Vec<_>, _>>()?;
 
-        let others = self.store.catalogs().await?.into_iter().filter(|other| other.id != catalog.id);
+        let others = self
+            .store
+            .catalogs()
+            .await?
+            .into_iter()
+            .filter(|other| other.id != catalog.id);
         let mut off_limits: Vec<_> = others
             .filter_map(|other| real(&other.definition.base_location().ok()?.to_owned()).ok())
             .collect();
@@ -42,14 +53,22 @@ impl Run<'_> {
 
         let mut found = Vec::new();
         for _ in 0..DEEPEST {
-            let looks: Vec<_> =
-                std::mem::take(&mut level).into_iter().map(|folder| self.look_into(folder)).collect();
-            for sighting in stream::iter(looks).buffered(FOLDERS_AT_ONCE).try_collect::<Vec<_>>().await? {
+            let looks: Vec<_> = std::mem::take(&mut level)
+                .into_iter()
+                .map(|folder| self.look_into(folder))
+                .collect();
+            for sighting in stream::iter(looks)
+                .buffered(FOLDERS_AT_ONCE)
+                .try_collect::<Vec<_>>()
+                .await?
+            {
                 match sighting {
                     Sighting::Metadata(folder) => found.push(folder),
-                    Sighting::Folders(folders) => {
-                        level.extend(folders.into_iter().filter(|folder| !off_limits.contains(folder)))
-                    }
+                    Sighting::Folders(folders) => level.extend(
+                        folders
+                            .into_iter()
+                            .filter(|folder| !off_limits.contains(folder)),
+                    ),
                 }
             }
         }
@@ -63,7 +82,11 @@ impl Run<'_> {
             return Ok(Sighting::Folders(Vec::new()));
         }
         let storage = self.custodian.storage();
-        let children = match storage.children(&folder).await.map_err(nunatak_catalog::Error::from) {
+        let children = match storage
+            .children(&folder)
+            .await
+            .map_err(nunatak_catalog::Error::from)
+        {
             Err(error) if error.kind == ErrorKind::Forbidden => None,
             children => children?,
         };
@@ -90,6 +113,10 @@ impl Run<'_> {
             .iter()
             .filter(|name| !name.contains('=') && !name.starts_with('.') && *name != "_delta_log");
         let folders = names.filter_map(|name| folder.join(name).ok());
-        Ok(Sighting::Folders(folders.filter(|child| storage.is_real_place(child)).collect()))
+        Ok(Sighting::Folders(
+            folders
+                .filter(|child| storage.is_real_place(child))
+                .collect(),
+        ))
     }
 }

@@ -32,8 +32,14 @@ impl Layout {
             .filter(|(folder, _)| folder.contains(&parent))
             .max_by_key(|(folder, _)| folder.as_str().len());
         let levels = nearest.map(|(folder, levels)| {
-            let below = parent.as_str()[folder.as_str().len()..].split('/').filter(|level| !level.is_empty());
-            levels.iter().map(String::as_str).chain(below).collect::<Vec<_>>()
+            let below = parent.as_str()[folder.as_str().len()..]
+                .split('/')
+                .filter(|level| !level.is_empty());
+            levels
+                .iter()
+                .map(String::as_str)
+                .chain(below)
+                .collect::<Vec<_>>()
         });
         let namespace = levels.and_then(|levels| Namespace::new(levels).ok());
         let namespace = namespace.map_or_else(|| Namespace::new([FALLBACK_NAMESPACE]), Ok)?;
@@ -61,15 +67,24 @@ impl Run<'_> {
                 let location =
                     Location::parse(head.document.location()).and_then(|own| storage.resolve(&own));
                 // A table that has moved is found in both its folders, and a note leads from the old one to the new.
-                if head.document.uuid().is_some_and(|uuid| !seen.insert(uuid.to_owned())) {
+                if head
+                    .document
+                    .uuid()
+                    .is_some_and(|uuid| !seen.insert(uuid.to_owned()))
+                {
                     continue;
                 }
-                match held.iter().rfind(|table| lineage.has_in_history(&table.metadata_file)) {
+                match held
+                    .iter()
+                    .rfind(|table| lineage.has_in_history(&table.metadata_file))
+                {
                     Some(table) if lineage.is_at(&table.metadata_file) => {}
                     Some(table) => restored.push(self.catch_up_held(table, &lineage).await?),
                     None => {
                         let location = location.unwrap_or_else(|_| folder.clone());
-                        let Ok(name) = layout.name_for(&location) else { continue };
+                        let Ok(name) = layout.name_for(&location) else {
+                            continue;
+                        };
                         cases.push(self.case_for(&lineage, &name, &location).await?);
                     }
                 }
@@ -92,23 +107,43 @@ impl Run<'_> {
         };
         if let Some(doubt) = doubt {
             let candidates = rivals.unwrap_or_else(|| vec![head.path.clone()]);
-            let reason =
-                format!("It has been committed to since the backup. {doubt}. Undrop it, and recover again");
-            return Ok(RecoveryItem { candidates, reason: Some(reason), ..item });
+            let reason = format!(
+                "It has been committed to since the backup. {doubt}. Undrop it, and recover again"
+            );
+            return Ok(RecoveryItem {
+                candidates,
+                reason: Some(reason),
+                ..item
+            });
         }
         if !self.request.dry_run {
-            self.store.advance_held(table.id, self.custodian.storage(), head).await?;
+            self.store
+                .advance_held(table.id, self.custodian.storage(), head)
+                .await?;
         }
-        let reason = "It has been restored and committed to since the backup. Undrop it if it is wanted";
-        Ok(RecoveryItem { metadata_location: Some(head.path.clone()), reason: Some(reason.into()), ..item })
+        let reason =
+            "It has been restored and committed to since the backup. Undrop it if it is wanted";
+        Ok(RecoveryItem {
+            metadata_location: Some(head.path.clone()),
+            reason: Some(reason.into()),
+            ..item
+        })
     }
 
-    async fn case_for(&self, lineage: &Lineage, name: &TableName, location: &Location) -> Result<Case> {
+    async fn case_for(
+        &self,
+        lineage: &Lineage,
+        name: &TableName,
+        location: &Location,
+    ) -> Result<Case> {
         let head = lineage.pointer();
         let mut case = Case::new(
             head.document.kind(),
             name,
-            Finding::Unknown { head: head.path.clone(), obstacle: None },
+            Finding::Unknown {
+                head: head.path.clone(),
+                obstacle: None,
+            },
         );
         case.uuid = head.document.uuid().map(str::to_owned);
         case.transactions = whole_history(lineage);
@@ -130,12 +165,17 @@ impl Run<'_> {
         let real = |text: &str| self.custodian.storage().resolve(&Location::parse(text)?);
         let mut folders = vec![(real(catalog.definition.base_location()?)?, Vec::new())];
         for (namespace, properties) in self.store.namespaces_of(catalog.id).await? {
-            let parent = namespace.parent().map(|parent| parent.to_vec()).unwrap_or_default();
+            let parent = namespace
+                .parent()
+                .map(|parent| parent.to_vec())
+                .unwrap_or_default();
             let folder = match properties.get(LOCATION) {
                 Some(location) => real(location).ok(),
                 None => {
                     let enclosing = folders.iter().find(|(_, levels)| *levels == parent);
-                    enclosing.and_then(|(folder, _)| folder.join(&folder_name(namespace.last_level())).ok())
+                    enclosing.and_then(|(folder, _)| {
+                        folder.join(&folder_name(namespace.last_level())).ok()
+                    })
                 }
             };
             folders.extend(folder.map(|folder| (folder, namespace.to_vec())));
@@ -145,7 +185,13 @@ impl Run<'_> {
 
     /// Does nothing for a case that is no unknown table, or has an obstacle.
     pub(super) async fn register(&self, case: &mut Case) -> Result<()> {
-        let Finding::Unknown { head, obstacle: None } = &case.finding else { return Ok(()) };
+        let Finding::Unknown {
+            head,
+            obstacle: None,
+        } = &case.finding
+        else {
+            return Ok(());
+        };
         let request = RegisterRequest {
             name: case.name.name.to_string(),
             metadata_location: head.clone(),
@@ -170,11 +216,16 @@ impl Run<'_> {
     }
 
     async fn create_namespaces(&self, innermost: &Namespace) -> Result<()> {
-        let outward: Vec<_> = std::iter::successors(Some(innermost.clone()), Namespace::parent).collect();
+        let outward: Vec<_> =
+            std::iter::successors(Some(innermost.clone()), Namespace::parent).collect();
         for namespace in outward.iter().rev() {
             if self.side.look_up_namespace(namespace).await?.is_none() {
                 let backend = self.side.creating("recover", namespace).await?;
-                match backend.directory().create_namespace(namespace, Default::default()).await {
+                match backend
+                    .directory()
+                    .create_namespace(namespace, Default::default())
+                    .await
+                {
                     Err(error) if error.kind != ErrorKind::AlreadyExists => return Err(error),
                     _ => {}
                 }

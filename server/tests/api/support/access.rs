@@ -23,26 +23,44 @@ pub fn grants_of(role: &str) -> String {
 }
 
 pub fn credential(reply: &Value) -> (String, String) {
-    (text(&reply["credentials"]["clientId"]).into(), text(&reply["credentials"]["clientSecret"]).into())
+    (
+        text(&reply["credentials"]["clientId"]).into(),
+        text(&reply["credentials"]["clientSecret"]).into(),
+    )
 }
 
 impl Client {
     #[track_caller]
     pub fn create_principal(&self, name: &str) -> (String, String) {
-        credential(&self.post("m/principals", json!({"principal": {"name": name}})).expect(201))
+        credential(
+            &self
+                .post("m/principals", json!({"principal": {"name": name}}))
+                .expect(201),
+        )
     }
 
     /// Makes a principal role and a catalog role, both named `role`, with grants as for [`grant`].
     #[track_caller]
     pub fn give_role(&self, principal: &str, role: &str, grants: &[(&str, &str)]) {
-        let (principal_role, catalog_role) =
-            (json!({"principalRole": {"name": role}}), json!({"catalogRole": {"name": role}}));
-        self.post("m/principal-roles", principal_role.clone()).expect(201);
-        self.put(&format!("m/principals/{principal}/principal-roles"), principal_role).expect(201);
-        self.post("m/catalogs/default/catalog-roles", catalog_role.clone()).expect(201);
-        self.put(&format!("m/principal-roles/{role}/catalog-roles/default"), catalog_role).expect(201);
+        let principal_role = json!({"principalRole": {"name": role}});
+        let catalog_role = json!({"catalogRole": {"name": role}});
+        self.post("m/principal-roles", principal_role.clone())
+            .expect(201);
+        self.put(
+            &format!("m/principals/{principal}/principal-roles"),
+            principal_role,
+        )
+        .expect(201);
+        self.post("m/catalogs/default/catalog-roles", catalog_role.clone())
+            .expect(201);
+        self.put(
+            &format!("m/principal-roles/{role}/catalog-roles/default"),
+            catalog_role,
+        )
+        .expect(201);
         for (object, privilege) in grants {
-            self.put(&grants_of(role), grant(object, privilege)).expect(201);
+            self.put(&grants_of(role), grant(object, privilege))
+                .expect(201);
         }
     }
 

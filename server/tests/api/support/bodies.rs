@@ -3,7 +3,9 @@
 use super::{Value, json};
 
 pub fn merged(mut base: Value, extra: Value) -> Value {
-    base.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    base.as_object_mut()
+        .unwrap()
+        .extend(extra.as_object().unwrap().clone());
     base
 }
 
@@ -99,7 +101,8 @@ pub fn completion(staged: &Value) -> Value {
 
 /// A transaction from pairs of a dotted name and a commit.
 pub fn transaction(changes: &[(&str, Value)]) -> Value {
-    let named =
-        |(name, commit): &(&str, Value)| merged(commit.clone(), json!({"identifier": identifier(name)}));
+    let named = |(name, commit): &(&str, Value)| {
+        merged(commit.clone(), json!({"identifier": identifier(name)}))
+    };
     json!({"table-changes": changes.iter().map(named).collect::<Value>()})
 }

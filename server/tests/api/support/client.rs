@@ -10,18 +10,33 @@ use super::{Value, commit, json, table, text};
 
 static HTTP: LazyLock<reqwest::blocking::Client> = LazyLock::new(|| {
     // No pooling: ports are reused as other tests' servers come and go.
-    let builder = reqwest::blocking::Client::builder().no_proxy().pool_max_idle_per_host(0);
-    builder.timeout(std::time::Duration::from_secs(120)).tls_certs_only([]).build().unwrap()
+    let builder = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .pool_max_idle_per_host(0);
+    builder
+        .timeout(std::time::Duration::from_secs(120))
+        .tls_certs_only([])
+        .build()
+        .unwrap()
 });
 
 /// `tests/clients/test_specification.py` reads them afterwards.
 fn keep_for_validation(exchange: &Value) {
     static FILE: LazyLock<Option<Mutex<File>>> = LazyLock::new(|| {
         let path = std::env::var_os("NUNATAK_TEST_REPLIES")?;
-        Some(Mutex::new(File::options().create(true).append(true).open(path).unwrap()))
+        Some(Mutex::new(
+            File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .unwrap(),
+        ))
     });
     if let Some(file) = &*FILE {
-        file.lock().unwrap().write_all(format!("{exchange}\n").as_bytes()).unwrap();
+        file.lock()
+            .unwrap()
+            .write_all(format!("{exchange}\n").as_bytes())
+            .unwrap();
     }
 }
 
@@ -46,13 +61,25 @@ impl Reply {
 
     pub fn try_of(request: RequestBuilder) -> reqwest::Result<Self> {
         let request = request.build()?;
-        let asked = (request.method().to_string(), request.url().path().to_owned());
+        let asked = (
+            request.method().to_string(),
+            request.url().path().to_owned(),
+        );
         let response = HTTP.execute(request)?;
-        let (status, headers, body) =
-            (response.status().as_u16(), response.headers().clone(), response.text()?);
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
+        let body = response.text()?;
         keep_for_validation(&json!([asked.0, asked.1, status, body]));
-        let body = if body.is_empty() { Value::Null } else { serde_json::from_str(&body).expect(&body) };
-        Ok(Self { status, headers, body })
+        let body = if body.is_empty() {
+            Value::Null
+        } else {
+            serde_json::from_str(&body).expect(&body)
+        };
+        Ok(Self {
+            status,
+            headers,
+            body,
+        })
     }
 
     #[track_caller]
@@ -84,16 +111,26 @@ impl Reply {
 
 impl Client {
     pub fn anonymous(origin: &str) -> Self {
-        Self { origin: origin.into(), token: None, catalog: "default".into() }
+        Self {
+            origin: origin.into(),
+            token: None,
+            catalog: "default".into(),
+        }
     }
 
     pub fn with_token(&self, token: &str) -> Self {
-        Self { token: Some(token.into()), ..self.clone() }
+        Self {
+            token: Some(token.into()),
+            ..self.clone()
+        }
     }
 
     /// The same caller, at another catalog.
     pub fn at(&self, catalog: &str) -> Self {
-        Self { catalog: catalog.into(), ..self.clone() }
+        Self {
+            catalog: catalog.into(),
+            ..self.clone()
+        }
     }
 
     /// A path that starts with `/` is whole, and one that starts with `m/` is in the management API. Any other
@@ -107,8 +144,10 @@ impl Client {
             }
             None => format!("/api/catalog/v1/{}/{path}", self.catalog),
         };
-        let request =
-            HTTP.request(Method::from_bytes(method.as_bytes()).unwrap(), format!("{}{path}", self.origin));
+        let request = HTTP.request(
+            Method::from_bytes(method.as_bytes()).unwrap(),
+            format!("{}{path}", self.origin),
+        );
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -134,37 +173,59 @@ impl Client {
 
     /// The sum of the series in `/metrics` that start like this.
     pub fn metric(&self, series: &str) -> u64 {
-        let page = self.request("GET", "/metrics").send().unwrap().text().unwrap();
+        let page = self
+            .request("GET", "/metrics")
+            .send()
+            .unwrap()
+            .text()
+            .unwrap();
         let lines = page.lines().filter(|line| line.starts_with(series));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
     }
 
     pub fn ask_for_token(&self, form: &[(&str, &str)]) -> Reply {
-        Reply::of(self.request("POST", "/api/catalog/v1/oauth/tokens").form(form))
+        Reply::of(
+            self.request("POST", "/api/catalog/v1/oauth/tokens")
+                .form(form),
+        )
     }
 
     pub fn try_log_in(&self, client_id: &str, secret: &str, scope: &str) -> Reply {
         let grant = ("grant_type", "client_credentials");
-        self.ask_for_token(&[grant, ("client_id", client_id), ("client_secret", secret), ("scope", scope)])
+        self.ask_for_token(&[
+            grant,
+            ("client_id", client_id),
+            ("client_secret", secret),
+            ("scope", scope),
+        ])
     }
 
     #[track_caller]
     pub fn log_in(&self, client_id: &str, secret: &str, scope: &str) -> Self {
-        self.with_token(text(&self.try_log_in(client_id, secret, scope).ok()["access_token"]))
+        self.with_token(text(
+            &self.try_log_in(client_id, secret, scope).ok()["access_token"],
+        ))
     }
 
     /// Creates a catalog on local files that is fully open to root.
     #[track_caller]
     pub fn create_catalog(&self, name: &str, base: &str, properties: Value) {
-        self.post("m/catalogs", super::catalog(name, base, properties)).expect(201);
+        self.post("m/catalogs", super::catalog(name, base, properties))
+            .expect(201);
         let grants = format!("m/catalogs/{name}/catalog-roles/catalog_admin/grants");
-        self.put(&grants, super::grant("", "CATALOG_MANAGE_CONTENT")).expect(201);
+        self.put(&grants, super::grant("", "CATALOG_MANAGE_CONTENT"))
+            .expect(201);
     }
 
     #[track_caller]
     pub fn hold_drops_for(&self, time: &str) {
-        self.put(&format!("m/catalogs/{}", self.catalog), json!({"properties": {"nunatak.drop-hold": time}}))
-            .ok();
+        self.put(
+            &format!("m/catalogs/{}", self.catalog),
+            json!({"properties": {"nunatak.drop-hold": time}}),
+        )
+        .ok();
     }
 
     #[track_caller]
@@ -184,7 +245,10 @@ impl Client {
     }
 
     pub fn commit(&self, name: &str, updates: Value) -> Reply {
-        self.post(&format!("namespaces/ns/tables/{name}"), commit(json!([]), updates))
+        self.post(
+            &format!("namespaces/ns/tables/{name}"),
+            commit(json!([]), updates),
+        )
     }
 
     pub fn register(&self, name: &str, file: &Value, overwrite: bool) -> Reply {

@@ -24,7 +24,8 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
 
 /// Runs `work(0)` to `work(count - 1)` at once.
 pub fn race<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let (start, work) = (&std::sync::Barrier::new(count), &work);
+    let start = &std::sync::Barrier::new(count);
+    let work = &work;
     std::thread::scope(|scope| {
         let spawn = |index| {
             scope.spawn(move || {
@@ -32,12 +33,19 @@ pub fn race<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
                 work(index)
             })
         };
-        (0..count).map(spawn).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
+        (0..count)
+            .map(spawn)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     })
 }
 
 pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("not a string: {value}"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("not a string: {value}"))
 }
 
 /// One field of each object in an array.
@@ -55,9 +63,21 @@ pub fn local_path(location: &Value) -> PathBuf {
 }
 
 pub fn files_below(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files: Vec<_> =
-        entries.flat_map(|path| if path.is_dir() { files_below(&path) } else { vec![path] }).collect();
+    let entries = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut files: Vec<_> = entries
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_below(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect();
     files.sort();
     files
 }

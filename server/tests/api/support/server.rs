@@ -19,11 +19,18 @@ pub struct Site {
 impl Site {
     /// On the database that this run is testing.
     pub fn new() -> Arc<Self> {
-        Self::on(std::env::var("NUNATAK_TEST_POSTGRES_URL").ok().map(|server| {
-            let name = format!("test_{}", uuid::Uuid::new_v4().simple());
-            execute_on_postgres(&format!("{server}/postgres"), &format!("CREATE DATABASE {name}"));
-            format!("{server}/{name}")
-        }))
+        Self::on(
+            std::env::var("NUNATAK_TEST_POSTGRES_URL")
+                .ok()
+                .map(|server| {
+                    let name = format!("test_{}", uuid::Uuid::new_v4().simple());
+                    execute_on_postgres(
+                        &format!("{server}/postgres"),
+                        &format!("CREATE DATABASE {name}"),
+                    );
+                    format!("{server}/{name}")
+                }),
+        )
     }
 
     pub fn embedded() -> Arc<Self> {
@@ -31,7 +38,11 @@ impl Site {
     }
 
     fn on(postgres_url: Option<String>) -> Arc<Self> {
-        Arc::new(Self { folder: TempDir::new().unwrap(), postgres_url, root_credential: OnceLock::new() })
+        Arc::new(Self {
+            folder: TempDir::new().unwrap(),
+            postgres_url,
+            root_credential: OnceLock::new(),
+        })
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -53,52 +64,92 @@ impl Site {
             Some(url) => execute_on_postgres(url, sql),
             None => block_on(async {
                 let mut connection = self.sqlite().await;
-                sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap().rows_affected()
+                sqlx::raw_sql(AssertSqlSafe(sql))
+                    .execute(&mut connection)
+                    .await
+                    .unwrap()
+                    .rows_affected()
             }),
         }
     }
 
     /// Makes every change wait in the database, until the result is dropped.
     pub fn block_changes(&self) -> impl Sized {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
         let connections = runtime.block_on(async {
             let Some(url) = &self.postgres_url else {
                 let mut connection = self.sqlite().await;
-                sqlx::raw_sql("BEGIN IMMEDIATE").execute(&mut connection).await.unwrap();
+                sqlx::raw_sql("BEGIN IMMEDIATE")
+                    .execute(&mut connection)
+                    .await
+                    .unwrap();
                 return (None, Some(connection));
             };
             let mut connection = PgConnection::connect(url).await.unwrap();
-            sqlx::raw_sql("BEGIN; LOCK audit").execute(&mut connection).await.unwrap();
+            sqlx::raw_sql("BEGIN; LOCK audit")
+                .execute(&mut connection)
+                .await
+                .unwrap();
             (Some(connection), None)
         });
         (connections, runtime)
     }
 
     async fn sqlite(&self) -> SqliteConnection {
-        let url = format!("sqlite://{}", self.path("nunatak-data/nunatak.db").display());
+        let url = format!(
+            "sqlite://{}",
+            self.path("nunatak-data/nunatak.db").display()
+        );
         SqliteConnection::connect(&url).await.unwrap()
     }
 
     /// The binary, with nothing from this process's environment.
     pub fn command(&self, variables: &[(&str, &str)]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_nunatak"));
-        command.current_dir(self.path("")).env_clear().stdin(Stdio::null());
-        command.envs([("NUNATAK_LISTEN", "127.0.0.1:0"), ("AWS_EC2_METADATA_DISABLED", "true")]);
+        command
+            .current_dir(self.path(""))
+            .env_clear()
+            .stdin(Stdio::null());
+        command.envs([
+            ("NUNATAK_LISTEN", "127.0.0.1:0"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ]);
         if let Some(url) = &self.postgres_url {
-            command.env("NUNATAK_DATABASE_URL", url).env("NUNATAK_SECRET_KEY", "k".repeat(32));
+            command
+                .env("NUNATAK_DATABASE_URL", url)
+                .env("NUNATAK_SECRET_KEY", "k".repeat(32));
         }
         command.envs(variables.iter().copied());
         command
     }
 
     /// Starts a process and waits until it serves. `Err` holds the output of one that exits instead.
-    pub fn launch(&self, arguments: &[&str], variables: &[(&str, &str)]) -> Result<Process, String> {
+    pub fn launch(
+        &self,
+        arguments: &[&str],
+        variables: &[(&str, &str)],
+    ) -> Result<Process, String> {
         let log = self.path(&format!("{}.log", uuid::Uuid::new_v4()));
-        let output = File::options().create(true).append(true).open(&log).unwrap();
+        let output = File::options()
+            .create(true)
+            .append(true)
+            .open(&log)
+            .unwrap();
         let mut command = self.command(variables);
-        let child =
-            command.arg("serve").args(arguments).stdout(output.try_clone().unwrap()).stderr(output).spawn();
-        let mut process = Process { child: child.unwrap(), log, origin: String::new() };
+        let child = command
+            .arg("serve")
+            .args(arguments)
+            .stdout(output.try_clone().unwrap())
+            .stderr(output)
+            .spawn();
+        let mut process = Process {
+            child: child.unwrap(),
+            log,
+            origin: String::new(),
+        };
         eventually("the server is up", || {
             process.child.try_wait().unwrap().is_some() || process.output().contains("');\n")
         });
@@ -110,7 +161,9 @@ impl Site {
         let after = |marker: &str| Some(output.split_once(marker)?.1.lines().next()?.to_owned());
         process.origin = after("is serving ").unwrap().replace("/api/catalog", "");
         if let Some(credential) = after("only this once: ") {
-            self.root_credential.set(credential).expect("the root credential is shown once");
+            self.root_credential
+                .set(credential)
+                .expect("the root credential is shown once");
         }
         Ok(process)
     }
@@ -131,18 +184,30 @@ impl Site {
             }
             root.create_namespace(&["ns"]);
         }
-        Server { process, root, site: Arc::clone(self) }
+        Server {
+            process,
+            root,
+            site: Arc::clone(self),
+        }
     }
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 fn execute_on_postgres(url: &str, sql: &str) -> u64 {
     block_on(async {
         let mut connection = PgConnection::connect(url).await.unwrap();
-        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap().rows_affected()
+        sqlx::raw_sql(AssertSqlSafe(sql))
+            .execute(&mut connection)
+            .await
+            .unwrap()
+            .rows_affected()
     })
 }
 
@@ -157,7 +222,11 @@ impl Process {
     /// Sends SIGTERM, and waits for it to end.
     pub fn terminate(&mut self) -> std::process::ExitStatus {
         assert!(
-            Command::new("sh").args(["-c", &format!("kill {}", self.child.id())]).status().unwrap().success()
+            Command::new("sh")
+                .args(["-c", &format!("kill {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
         );
         self.child.wait().unwrap()
     }
@@ -202,7 +271,10 @@ impl Server {
         let body = catalog("old", &self.site.location("old"), json!({}))["catalog"].take();
         self.post(
             "m/catalogs",
-            merged(body, json!({"type": "EXTERNAL", "connectionConfigInfo": connection})),
+            merged(
+                body,
+                json!({"type": "EXTERNAL", "connectionConfigInfo": connection}),
+            ),
         )
         .expect(201);
     }
