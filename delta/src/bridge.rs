@@ -1,0 +1,172 @@
+//! Lets `delta_kernel` read from one of our stores.
+//!
+//! The kernel is built against an older `object_store` than the rest of Nunatak, so the two
+//! `ObjectStore` traits are different types. This adapter passes reads and listings through. It
+//! refuses every write, so the kernel cannot change a table.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use delta_kernel::object_store as kernel;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, future, stream};
+use object_store::path::Path;
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore};
+
+#[derive(Debug)]
+pub(crate) struct ReadOnlyStore(pub Arc<dyn ObjectStore>);
+
+impl fmt::Display for ReadOnlyStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[async_trait]
+impl kernel::ObjectStore for ReadOnlyStore {
+    async fn get_opts(
+        &self,
+        location: &kernel::path::Path,
+        options: kernel::GetOptions,
+    ) -> kernel::Result<kernel::GetResult> {
+        let location = our_path(location)?;
+        let found = self.0.get_opts(&location, our_options(options)).await;
+        let found = found.map_err(kernel_error)?;
+        Ok(kernel::GetResult {
+            meta: kernel_meta(found.meta.clone())?,
+            range: found.range.clone(),
+            attributes: kernel::Attributes::new(),
+            payload: kernel::GetResultPayload::Stream(
+                found.into_stream().map_err(kernel_error).boxed(),
+            ),
+        })
+    }
+
+    fn list(
+        &self,
+        prefix: Option<&kernel::path::Path>,
+    ) -> BoxStream<'static, kernel::Result<kernel::ObjectMeta>> {
+        kernel_listing(|| {
+            let prefix = prefix.map(our_path).transpose()?;
+            Ok(self.0.list(prefix.as_ref()))
+        })
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&kernel::path::Path>,
+        offset: &kernel::path::Path,
+    ) -> BoxStream<'static, kernel::Result<kernel::ObjectMeta>> {
+        kernel_listing(|| {
+            let prefix = prefix.map(our_path).transpose()?;
+            Ok(self.0.list_with_offset(prefix.as_ref(), &our_path(offset)?))
+        })
+    }
+
+    async fn list_with_delimiter(
+        &self,
+        _: Option<&kernel::path::Path>,
+    ) -> kernel::Result<kernel::ListResult> {
+        Err(refused("list_with_delimiter"))
+    }
+
+    async fn put_opts(
+        &self,
+        _: &kernel::path::Path,
+        _: kernel::PutPayload,
+        _: kernel::PutOptions,
+    ) -> kernel::Result<kernel::PutResult> {
+        Err(refused("put"))
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        _: &kernel::path::Path,
+        _: kernel::PutMultipartOptions,
+    ) -> kernel::Result<Box<dyn kernel::MultipartUpload>> {
+        Err(refused("put_multipart"))
+    }
+
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, kernel::Result<kernel::path::Path>>,
+    ) -> BoxStream<'static, kernel::Result<kernel::path::Path>> {
+        locations.map(|_| Err(refused("delete"))).boxed()
+    }
+
+    async fn copy_opts(
+        &self,
+        _: &kernel::path::Path,
+        _: &kernel::path::Path,
+        _: kernel::CopyOptions,
+    ) -> kernel::Result<()> {
+        Err(refused("copy"))
+    }
+}
+
+/// The error of our own store that is behind one of the kernel's, if there is one.
+pub(crate) fn original_error(error: &kernel::Error) -> Option<&object_store::Error> {
+    std::error::Error::source(error)?.downcast_ref()
+}
+
+fn refused(operation: &str) -> kernel::Error {
+    kernel::Error::NotImplemented {
+        operation: operation.to_owned(),
+        implementer: "the reader of Delta logs".to_owned(),
+    }
+}
+
+fn our_path(path: &kernel::path::Path) -> kernel::Result<Path> {
+    Path::parse(path).map_err(|error| kernel_error(error.into()))
+}
+
+fn our_options(options: kernel::GetOptions) -> GetOptions {
+    let range = options.range.map(|range| match range {
+        kernel::GetRange::Bounded(range) => GetRange::Bounded(range),
+        kernel::GetRange::Offset(start) => GetRange::Offset(start),
+        kernel::GetRange::Suffix(length) => GetRange::Suffix(length),
+    });
+    GetOptions {
+        if_match: options.if_match,
+        if_none_match: options.if_none_match,
+        if_modified_since: options.if_modified_since,
+        if_unmodified_since: options.if_unmodified_since,
+        range,
+        version: options.version,
+        head: options.head,
+        extensions: options.extensions,
+    }
+}
+
+fn kernel_listing(
+    start: impl FnOnce() -> kernel::Result<BoxStream<'static, object_store::Result<ObjectMeta>>>,
+) -> BoxStream<'static, kernel::Result<kernel::ObjectMeta>> {
+    match start() {
+        Ok(files) => files
+            .map(|file| kernel_meta(file.map_err(kernel_error)?))
+            .boxed(),
+        Err(error) => stream::once(future::err(error)).boxed(),
+    }
+}
+
+fn kernel_meta(meta: ObjectMeta) -> kernel::Result<kernel::ObjectMeta> {
+    Ok(kernel::ObjectMeta {
+        location: kernel::path::Path::parse(meta.location)?,
+        last_modified: meta.last_modified,
+        size: meta.size,
+        e_tag: meta.e_tag,
+        version: meta.version,
+    })
+}
+
+/// The kernel acts on a missing file, such as `_last_checkpoint`, and passes every other error on.
+fn kernel_error(error: object_store::Error) -> kernel::Error {
+    match error {
+        object_store::Error::NotFound { path, source } => kernel::Error::NotFound { path, source },
+        other => kernel::Error::Generic {
+            store: "the table's storage",
+            source: Box::new(other),
+        },
+    }
+}
