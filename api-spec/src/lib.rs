@@ -20,3 +20,6 @@ pub use secret::Secret;
 pub use verbatim::{KeepsVerbatim, Verbatim};
 
 pub type StringMap = BTreeMap<String, String>;
+
+/// The path of the address that Iceberg clients are given.
+pub const CATALOG_PATH: &str = "/api/catalog";

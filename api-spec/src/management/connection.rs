@@ -4,6 +4,9 @@ use utoipa::ToSchema;
 use super::{StorageKeys, optional_fields};
 use crate::{Secret, StringMap};
 
+/// The `connectionType` of a catalog that only routes requests to other catalogs.
+pub const ROUTED: &str = "ROUTED";
+
 /// Where an `EXTERNAL` catalog's tables are recorded. Which fields apply depends on the type.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

@@ -12,7 +12,7 @@ use nunatak_catalog::{ErrorKind, Name, PageRequest, Result};
 use super::AppState;
 use super::error::ApiError;
 use super::request_id::RequestId;
-use crate::operations::{CatalogSession, Session};
+use nunatak_service::operations::{CatalogSession, Session};
 
 /// What follows the scheme in the `Authorization` header.
 pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {

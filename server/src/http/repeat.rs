@@ -21,8 +21,8 @@ use super::error::ApiError;
 use super::json::{JSON_TYPE, Json, MAX_BODY_BYTES};
 use super::request_id::{self, RequestId};
 use super::{AppState, body};
-use crate::idempotency::{Keyed, Outcome};
-use crate::operations::Session;
+use nunatak_service::idempotency::{Keyed, Outcome};
+use nunatak_service::operations::Session;
 
 /// The last segments of the routes that take a `POST` and change nothing.
 const CHANGING_NOTHING: [&str; 6] = [

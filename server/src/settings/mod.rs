@@ -1,26 +1,20 @@
 //! The server's settings, checked once at start.
 
-mod job_kinds;
-mod oidc;
 mod sources;
 mod values;
 
+use nunatak_service::authn::parse_providers;
+use nunatak_service::{Config, DatabaseUrl, JobKind, SQLITE_FILE, SparkAddress, WAREHOUSE};
+use nunatak_text::quantity;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, ArgMatches};
-pub use job_kinds::JobKind;
 use nunatak_catalog::Name;
-use nunatak_storage::AllowedHosts;
-pub use oidc::OidcProvider;
-use secrecy::SecretString;
 use sources::{Setting, Sources};
 use tracing::level_filters::LevelFilter;
-pub use values::{DatabaseUrl, LogFormat, byte_count, duration_with_unit};
-
-use crate::data_dir;
-use crate::spark::SparkAddress;
+pub use values::{LogFormat, database_url};
 
 /// Declares each setting as a constant, and the list of them all.
 macro_rules! settings {
@@ -80,30 +74,13 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub tls: Option<TlsFiles>,
     pub public_url: Option<String>,
-    pub data_dir: PathBuf,
-    pub database: DatabaseUrl,
-    pub root_credential: Option<(String, SecretString)>,
-    pub secret_key: Option<SecretString>,
-    pub previous_secret_key: Option<SecretString>,
-    pub oidc_providers: Vec<OidcProvider>,
-    pub audit_retention: Duration,
-    pub default_catalog: Name,
-    pub allow_paths: Vec<PathBuf>,
-    pub allow_hosts: AllowedHosts,
-    pub credential_lifetime: Duration,
-    pub token_lifetime: Duration,
     pub plan_lifetime: Duration,
-    pub jobs: Vec<JobKind>,
-    pub maintenance_interval: Duration,
-    pub maintenance_jobs: usize,
-    pub compaction_limit_bytes: u64,
-    pub spark: Option<SparkAddress>,
-    pub cache_bytes: u64,
     pub max_requests: usize,
     pub max_connections: usize,
     pub log_level: LevelFilter,
     pub log_format: LogFormat,
-    pub no_auth: bool,
+    /// The settings that do not concern HTTP.
+    pub service: Config,
 }
 
 impl Settings {
@@ -129,85 +106,81 @@ impl Settings {
             (None, None) => None,
             _ => return Err("give both NUNATAK_TLS_CERT and NUNATAK_TLS_KEY, or neither".into()),
         };
-        let settings = Self {
-            tls,
-            public_url: given.get(PUBLIC_URL, values::public_url)?,
-            listen: given
-                .get(LISTEN, values::socket_address)?
-                .unwrap_or((Ipv4Addr::LOCALHOST, 8181).into()),
+        let service = Config {
+            secret_files: tls.iter().map(|tls| tls.key.clone()).collect(),
             database: given
-                .get(DATABASE_URL, DatabaseUrl::parse)?
-                .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(data_dir::SQLITE_FILE))),
+                .get(DATABASE_URL, values::database_url)?
+                .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(SQLITE_FILE))),
             root_credential: given.get(ROOT_CREDENTIAL, values::credential)?,
             secret_key: given.get(SECRET_KEY, values::secret_key)?,
             previous_secret_key: given.get(PREVIOUS_SECRET_KEY, values::secret_key)?,
             oidc_providers: given
-                .get(OIDC_PROVIDERS, oidc::providers)?
+                .get(OIDC_PROVIDERS, parse_providers)?
                 .unwrap_or_default(),
             audit_retention: given
-                .get(AUDIT_RETENTION, values::duration)?
+                .get(AUDIT_RETENTION, quantity::duration)?
                 .unwrap_or(Duration::from_hours(90 * 24)),
             default_catalog: given
                 .get(DEFAULT_CATALOG, name)?
                 .map_or_else(|| name("default"), Ok)?,
             allow_paths: given
                 .get(ALLOW_PATHS, |text| values::list(text, values::path))?
-                .unwrap_or_else(|| vec![data_dir.join(data_dir::WAREHOUSE)]),
+                .unwrap_or_else(|| vec![data_dir.join(WAREHOUSE)]),
             allow_hosts: given.get(ALLOW_HOSTS, values::hosts)?.unwrap_or_default(),
             credential_lifetime: given
                 .get(CREDENTIAL_LIFETIME, values::credential_lifetime)?
                 .unwrap_or(Duration::from_hours(1)),
             token_lifetime: given
-                .get(TOKEN_LIFETIME, values::duration)?
+                .get(TOKEN_LIFETIME, quantity::duration)?
                 .unwrap_or(Duration::from_secs(3600)),
-            plan_lifetime: given
-                .get(PLAN_LIFETIME, values::duration)?
-                .unwrap_or(Duration::from_hours(1)),
             jobs: given
-                .get(JOBS, JobKind::parse_list)?
+                .get(JOBS, values::job_kinds)?
                 .unwrap_or_else(JobKind::all),
             maintenance_interval: given
-                .get(MAINTENANCE_INTERVAL, values::duration)?
+                .get(MAINTENANCE_INTERVAL, quantity::duration)?
                 .unwrap_or(Duration::from_hours(1)),
             maintenance_jobs: given.get(MAINTENANCE_JOBS, values::count)?.unwrap_or(2),
             compaction_limit_bytes: given
-                .get(COMPACTION_LIMIT, values::byte_count)?
+                .get(COMPACTION_LIMIT, quantity::byte_count)?
                 .unwrap_or(20 << 30),
             spark: given.get(SPARK_CONNECT, SparkAddress::parse)?,
             cache_bytes: given
-                .get(CACHE_SIZE, values::byte_count)?
+                .get(CACHE_SIZE, quantity::byte_count)?
                 .unwrap_or(256 << 20),
+            no_auth: given.get(NO_AUTH, values::switch)?.unwrap_or(false),
+            data_dir,
+        };
+        let settings = Self {
+            tls,
+            public_url: given.get(PUBLIC_URL, values::public_url)?,
+            listen: given
+                .get(LISTEN, values::socket_address)?
+                .unwrap_or((Ipv4Addr::LOCALHOST, 8181).into()),
+            plan_lifetime: given
+                .get(PLAN_LIFETIME, quantity::duration)?
+                .unwrap_or(Duration::from_hours(1)),
             max_requests: given.get(MAX_REQUESTS, values::count)?.unwrap_or(1024),
             max_connections: given.get(MAX_CONNECTIONS, values::count)?.unwrap_or(4096),
             log_level: given.get(LOG_LEVEL, level)?.unwrap_or(LevelFilter::INFO),
             log_format: given
                 .get(LOG_FORMAT, values::log_format)?
                 .unwrap_or(LogFormat::Text),
-            no_auth: given.get(NO_AUTH, values::switch)?.unwrap_or(false),
-            data_dir,
+            service,
         };
         settings.check_together()?;
         Ok(settings)
     }
 
-    /// The files that no table's location may take in, whatever `allow_paths` says.
-    pub fn private_files(&self) -> Vec<PathBuf> {
-        let mut files = vec![self.data_dir.join(data_dir::SECRET_KEY_FILE)];
-        files.extend(self.tls.as_ref().map(|tls| tls.key.clone()));
-        if let DatabaseUrl::Sqlite(file) = &self.database {
-            files.push(file.clone());
-        }
-        files
-    }
-
     fn check_together(&self) -> Result<(), String> {
-        if self.no_auth && !self.listen.ip().is_loopback() {
+        if self.service.no_auth && !self.listen.ip().is_loopback() {
             return Err(format!(
                 "--no-auth only binds to loopback, and NUNATAK_LISTEN is {}",
                 self.listen
             ));
         }
-        if matches!(self.database, DatabaseUrl::Postgres(_)) && self.secret_key.is_none() {
+        if matches!(self.service.database, DatabaseUrl::Postgres(_))
+            && self.service.secret_key.is_none()
+        {
             return Err(
                 "NUNATAK_SECRET_KEY is required on PostgreSQL, so that all replicas accept the same tokens; \
                         make one with `openssl rand -hex 32`"

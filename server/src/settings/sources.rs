@@ -109,7 +109,7 @@ impl Sources {
 fn read_file(settings: &[Setting], path: &Path) -> Result<HashMap<&'static str, Value>, String> {
     let file = path.display();
     let mut values = HashMap::new();
-    for (key, value) in crate::toml_file::read(path)? {
+    for (key, value) in nunatak_text::toml_file::read(path)? {
         let Some(setting) = settings
             .iter()
             .find(|setting| setting.key == key.replace('_', "-"))

@@ -1,5 +1,7 @@
 //! Parsers for the values of settings. Their errors say what is expected and do not quote the value.
 
+use nunatak_service::{DatabaseUrl, JOB_KIND_NAMES, JobKind};
+use nunatak_text::quantity::duration;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,31 +12,6 @@ use secrecy::SecretString;
 type Result<T> = std::result::Result<T, String>;
 
 const MIN_SECRET_KEY_CHARACTERS: usize = 32;
-
-#[derive(Debug)]
-pub enum DatabaseUrl {
-    /// May hold a password.
-    Postgres(SecretString),
-    Sqlite(PathBuf),
-    Memory,
-}
-
-impl DatabaseUrl {
-    pub fn parse(text: &str) -> Result<Self> {
-        match text.split_once(':') {
-            None if text == "memory" => Ok(Self::Memory),
-            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(text.into())),
-            Some(("sqlite", rest)) => {
-                match rest.strip_prefix("//").unwrap_or(rest).split('?').next() {
-                    Some(":memory:") => Ok(Self::Memory),
-                    Some("") | None => Err("expected a file after sqlite://".into()),
-                    Some(file) => path(file).map(Self::Sqlite),
-                }
-            }
-            _ => Err("expected postgres://…, sqlite://… or memory".into()),
-        }
-    }
-}
 
 #[derive(Debug, Clone, Copy)]
 pub enum LogFormat {
@@ -125,34 +102,6 @@ pub fn switch(text: &str) -> Result<bool> {
     }
 }
 
-const NOT_A_TIME: &str = "expected a time such as 90s, 15m, 1h or 30d";
-
-fn duration_or_zero(text: &str) -> Result<Duration> {
-    let seconds = quantity(
-        text,
-        &[("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)],
-    );
-    seconds
-        .map(Duration::from_secs)
-        .ok_or_else(|| NOT_A_TIME.into())
-}
-
-/// For how long to keep data. Someone who leaves out the unit is unlikely to mean seconds.
-pub fn duration_with_unit(text: &str) -> Result<Duration> {
-    let time = duration_or_zero(text)?;
-    if time.is_zero() || text.trim_end().ends_with(char::is_alphabetic) {
-        Ok(time)
-    } else {
-        Err(format!("give it a unit, such as {}d", time.as_secs()))
-    }
-}
-
-pub fn duration(text: &str) -> Result<Duration> {
-    Some(duration_or_zero(text)?)
-        .filter(|time| !time.is_zero())
-        .ok_or_else(|| NOT_A_TIME.into())
-}
-
 /// The bounds are those of STS.
 pub fn credential_lifetime(text: &str) -> Result<Duration> {
     let possible = duration(text)
@@ -173,26 +122,32 @@ pub fn count(text: &str) -> Result<usize> {
     count.ok_or_else(|| "expected a number from 1 to 1000000".into())
 }
 
-pub fn byte_count(text: &str) -> Result<u64> {
-    let units = [
-        ("", 1),
-        ("kb", 1 << 10),
-        ("kib", 1 << 10),
-        ("mb", 1 << 20),
-        ("mib", 1 << 20),
-        ("gb", 1 << 30),
-        ("gib", 1 << 30),
-    ];
-    quantity(text, &units).ok_or_else(|| "expected a size such as 256MB or 2GB".into())
+pub fn database_url(text: &str) -> Result<DatabaseUrl> {
+    match text.split_once(':') {
+        None if text == "memory" => Ok(DatabaseUrl::Memory),
+        Some(("postgres" | "postgresql", _)) => Ok(DatabaseUrl::Postgres(text.into())),
+        Some(("sqlite", rest)) => match rest.strip_prefix("//").unwrap_or(rest).split('?').next() {
+            Some(":memory:") => Ok(DatabaseUrl::Memory),
+            Some("") | None => Err("expected a file after sqlite://".into()),
+            Some(file) => path(file).map(DatabaseUrl::Sqlite),
+        },
+        _ => Err("expected postgres://…, sqlite://… or memory".into()),
+    }
 }
 
-fn quantity(text: &str, units: &[(&str, u64)]) -> Option<u64> {
-    let (digits, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit())
-            .unwrap_or(text.len()),
-    );
-    let (_, factor) = units
-        .iter()
-        .find(|(name, _)| unit.trim().eq_ignore_ascii_case(name))?;
-    digits.parse::<u64>().ok()?.checked_mul(*factor)
+pub fn job_kinds(text: &str) -> Result<Vec<JobKind>> {
+    let expected = || {
+        let names = JOB_KIND_NAMES.map(|(name, _)| name).join(", ");
+        format!("expected all, none, or a comma list of {names}")
+    };
+    let kind_named = |word: &String| {
+        let entry = JOB_KIND_NAMES.iter().find(|(name, _)| name == word);
+        entry.map(|(_, kind)| *kind).ok_or_else(expected)
+    };
+    match &list(text, |word| Ok(word.to_ascii_lowercase()))?[..] {
+        [] => Err(expected()),
+        [only] if only == "all" => Ok(JobKind::all()),
+        [only] if only == "none" => Ok(Vec::new()),
+        words => words.iter().map(kind_named).collect(),
+    }
 }

@@ -1,0 +1,48 @@
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::json::Json;
+
+#[derive(Serialize, ToSchema)]
+pub struct Health {
+    status: &'static str,
+}
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(live))
+        .routes(routes!(ready))
+        .routes(routes!(get_metrics))
+}
+
+/// Whether the process is running
+#[utoipa::path(get, path = "/health/live", tag = "server", security(()), responses((status = OK, body = Health)))]
+pub async fn live() -> Json<Health> {
+    Json(Health { status: "UP" })
+}
+
+/// Whether the server can reach its database
+#[utoipa::path(get, path = "/health/ready", tag = "server", security(()), responses((status = OK, body = Health)))]
+async fn ready(State(state): State<AppState>) -> ApiResult<Json<Health>> {
+    state.gate.check_ready().await?;
+    Ok(Json(Health { status: "UP" }))
+}
+
+/// Metrics, in Prometheus's text format
+#[utoipa::path(
+    get, path = "/metrics", tag = "server", security(()),
+    responses((status = OK, body = String, content_type = "text/plain"))
+)]
+async fn get_metrics(State(state): State<AppState>) -> impl IntoResponse {
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4")],
+        state.metrics.render(),
+    )
+}

@@ -1,0 +1,75 @@
+use std::sync::LazyLock;
+
+use axum::extract::State;
+use nunatak_api_spec::iceberg::CatalogConfig;
+use nunatak_catalog::{ErrorKind, Name, Operation, url_segment};
+
+use crate::api::openapi;
+use crate::http::error::ApiResult;
+use crate::http::extract::Query;
+use crate::http::json::Json;
+use crate::http::{AppState, CATALOG_PATH};
+use nunatak_service::idempotency;
+use nunatak_service::operations::catalogs::{self, ClientSettings};
+use nunatak_service::operations::{CatalogSession, Session};
+
+static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let mut endpoints = Vec::new();
+    for (path, mut item) in super::catalog_routes().into_openapi().paths.paths {
+        // Polaris's clients look for its routes with no slash in front.
+        let path = path
+            .strip_prefix('/')
+            .filter(|path| path.starts_with("polaris/"))
+            .unwrap_or(&path);
+        endpoints
+            .extend(openapi::operations(&mut item).map(|(method, _)| format!("{method} {path}")));
+    }
+    endpoints
+});
+
+/// Get a catalog's prefix, client settings and routes
+#[utoipa::path(
+    get, path = "/v1/config", tag = "config",
+    params(("warehouse" = Option<String>, Query, description = "The catalog's name. Left out, the default catalog.")),
+    responses((status = OK, body = CatalogConfig))
+)]
+pub async fn get_config(
+    session: Session,
+    State(state): State<AppState>,
+    query: Query,
+) -> ApiResult<Json<CatalogConfig>> {
+    let catalog = match query.non_empty("warehouse") {
+        Some(name) => {
+            Name::new(name).map_err(|error| ErrorKind::NoSuchCatalog.with(error.message))?
+        }
+        None => state.default_catalog.clone(),
+    };
+    // Clients put the prefix into paths as it is.
+    let overrides = [("prefix".into(), url_segment(catalog.as_str()))].into();
+    let ClientSettings {
+        mut defaults,
+        can_sign,
+        unsupported,
+    } = catalogs::client_settings(&CatalogSession { session, catalog }).await?;
+    if let Some(url) = &state.public_url {
+        defaults
+            .entry("oauth2-server-uri".into())
+            .or_insert_with(|| format!("{url}{CATALOG_PATH}/v1/oauth/tokens"));
+    }
+    let lacking: Vec<_> = unsupported.into_iter().map(Operation::endpoint).collect();
+    let is_served = |endpoint: &&String| {
+        // Whether it exists, and its credentials, can be asked of whatever can be loaded.
+        !lacking.contains(
+            &endpoint
+                .trim_end_matches("/credentials")
+                .replacen("HEAD ", "GET ", 1),
+        ) && (can_sign || !endpoint.ends_with("/sign"))
+    };
+    let endpoints = ENDPOINTS.iter().filter(is_served).cloned().collect();
+    Ok(Json(CatalogConfig {
+        defaults,
+        overrides,
+        endpoints,
+        idempotency_key_lifetime: idempotency::LIFETIME.into(),
+    }))
+}

@@ -1,0 +1,126 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::iceberg::{
+    CreateNamespaceRequest, ListNamespacesResponse, NamespaceResponse,
+    UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
+};
+use nunatak_catalog::{Namespace, NamespaceInfo, PropertyChanges};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::address::Address;
+use crate::http::error::ApiResult;
+use crate::http::extract::{PageParameters, Query};
+use crate::http::json::Json;
+use nunatak_service::operations::namespaces::Detail;
+use nunatak_service::operations::{CatalogSession, namespaces};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_namespaces, create_namespace))
+        .routes(routes!(load_namespace, namespace_exists, drop_namespace))
+        .routes(routes!(update_namespace_properties))
+}
+
+fn reply(NamespaceInfo { name, properties }: NamespaceInfo) -> Json<NamespaceResponse> {
+    Json(NamespaceResponse {
+        namespace: name.to_vec(),
+        properties,
+    })
+}
+
+/// List the namespaces at one level
+#[utoipa::path(
+    get, path = "/v1/{prefix}/namespaces", tag = "namespaces",
+    params(PageParameters, ("parent" = Option<String>, Query, description = "Left out, the top level.")),
+    responses((status = OK, body = ListNamespacesResponse))
+)]
+async fn list_namespaces(
+    session: CatalogSession,
+    query: Query,
+) -> ApiResult<Json<ListNamespacesResponse>> {
+    let parent = query
+        .non_empty("parent")
+        .map(Namespace::from_path)
+        .transpose()?;
+    let page = namespaces::list(&session, parent.as_ref(), &query.page()?).await?;
+    let namespaces = page.items.iter().map(Namespace::to_vec).collect();
+    Ok(Json(ListNamespacesResponse {
+        namespaces,
+        next_page_token: page.next_token(),
+    }))
+}
+
+/// Create a namespace, whose parent must exist
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces", tag = "namespaces",
+    request_body = CreateNamespaceRequest, responses((status = OK, body = NamespaceResponse))
+)]
+async fn create_namespace(
+    session: CatalogSession,
+    Json(request): Json<CreateNamespaceRequest>,
+) -> ApiResult<Json<NamespaceResponse>> {
+    let name = Namespace::new(request.namespace)?;
+    Ok(reply(
+        namespaces::create(&session, &name, request.properties.unwrap_or_default()).await?,
+    ))
+}
+
+/// Get a namespace's properties
+#[utoipa::path(
+    get, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces",
+    responses((status = OK, body = NamespaceResponse))
+)]
+async fn load_namespace(
+    session: CatalogSession,
+    address: Address<Namespace>,
+) -> ApiResult<Json<NamespaceResponse>> {
+    Ok(reply(
+        address
+            .run(|name| namespaces::load(&session, name, Detail::Properties))
+            .await?,
+    ))
+}
+
+/// Check that a namespace exists
+#[utoipa::path(head, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces", responses((status = NO_CONTENT)))]
+async fn namespace_exists(
+    session: CatalogSession,
+    address: Address<Namespace>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| namespaces::load(&session, name, Detail::Existence))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Drop an empty namespace
+#[utoipa::path(delete, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces", responses((status = NO_CONTENT)))]
+async fn drop_namespace(
+    session: CatalogSession,
+    address: Address<Namespace>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| namespaces::remove(&session, name))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Set and remove a namespace's properties
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/properties", tag = "namespaces",
+    request_body = UpdateNamespacePropertiesRequest,
+    responses((status = OK, body = UpdateNamespacePropertiesResponse))
+)]
+async fn update_namespace_properties(
+    session: CatalogSession,
+    address: Address<Namespace>,
+    Json(request): Json<UpdateNamespacePropertiesRequest>,
+) -> ApiResult<Json<UpdateNamespacePropertiesResponse>> {
+    let changes = PropertyChanges::try_from(request)?;
+    Ok(Json(
+        address
+            .run(|name| namespaces::update(&session, name, &changes))
+            .await?,
+    ))
+}

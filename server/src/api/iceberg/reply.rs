@@ -1,0 +1,93 @@
+//! Sends stored metadata between a short prefix and suffix, without parsing or copying it.
+
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use nunatak_api_spec::delegation::TableAccess;
+use nunatak_catalog::Loaded;
+
+use crate::http::encoding::Framed;
+use crate::http::error::crashed;
+use crate::http::json::JSON_TYPE;
+use nunatak_service::operations::delegation::Delegated;
+
+/// A `LoadTableResult` or a `LoadViewResult`.
+pub struct MetadataReply(pub Delegated);
+
+/// For a view, or the result of a commit.
+impl From<Loaded> for MetadataReply {
+    fn from(loaded: Loaded) -> Self {
+        Self(Delegated {
+            loaded,
+            access: TableAccess::default(),
+        })
+    }
+}
+
+impl MetadataReply {
+    /// A reply that delegates has a tag of its own, so that a caller who has lost its data privilege is not
+    /// told that its copy, credentials and all, is current.
+    fn etag(&self) -> Option<String> {
+        let mark = if self.0.access.is_delegated() {
+            "-delegated"
+        } else {
+            ""
+        };
+        self.0
+            .loaded
+            .version
+            .map(|version| format!("\"{:032x}{mark}\"", version.tag))
+    }
+
+    /// Answers 304 if the client already has this version, unless it needs credentials, which expire.
+    pub fn unless_known(self, request: &HeaderMap) -> Response {
+        let lists = request
+            .get_all(IF_NONE_MATCH)
+            .into_iter()
+            .filter_map(|value| value.to_str().ok());
+        let mut known = lists
+            .flat_map(|list| list.split(','))
+            .map(|tag| tag.trim().trim_start_matches("W/"));
+        match self.etag().filter(|_| !self.0.access.is_delegated()) {
+            Some(etag)
+                if known
+                    .any(|tag| tag == "*" || tag.trim_matches('"') == etag.trim_matches('"')) =>
+            {
+                (StatusCode::NOT_MODIFIED, [(ETAG, etag)]).into_response()
+            }
+            _ => self.into_response(),
+        }
+    }
+}
+
+impl IntoResponse for MetadataReply {
+    fn into_response(self) -> Response {
+        let etag = AppendHeaders(self.etag().map(|etag| (ETAG, etag)));
+        let prefix = match &self.0.loaded.file {
+            Some(file) => {
+                format!(
+                    r#"{{"metadata-location":{},"metadata":"#,
+                    serde_json::Value::from(file.as_str())
+                )
+            }
+            None => r#"{"metadata":"#.to_owned(),
+        };
+        let Ok(mut suffix) = serde_json::to_vec(&self.0.access) else {
+            return crashed();
+        };
+        // The object's members continue the one that the prefix has opened.
+        suffix.splice(..1, *b",");
+        let private = AppendHeaders(
+            self.0
+                .access
+                .is_delegated()
+                .then_some((CACHE_CONTROL, "no-store")),
+        );
+        let body = Framed {
+            prefix: prefix.into(),
+            loaded: self.0.loaded,
+            suffix: suffix.into(),
+        };
+        ([(CONTENT_TYPE, JSON_TYPE)], etag, private, body).into_response()
+    }
+}

@@ -1,0 +1,142 @@
+use axum::extract::State;
+use axum::http::header::USER_AGENT;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use nunatak_api_spec::scan::{
+    FetchScanTasksRequest, PlanTableScanRequest, PlanningResult, ScanTasks,
+};
+use nunatak_catalog::TableName;
+use serde_json::Value;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::delegation::DelegationHeader;
+use crate::http::AppState;
+use crate::http::address::Address;
+use crate::http::error::ApiResult;
+use crate::http::extract::LastSegment;
+use crate::http::json::{Json, OptionalJson, SecretJson};
+use nunatak_service::operations::delegation::Wanted;
+use nunatak_service::operations::{CatalogSession, scans};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(plan_table_scan))
+        .routes(routes!(fetch_planning_result, cancel_planning))
+        .routes(routes!(fetch_scan_tasks))
+}
+
+/// Up to 0.12, PyIceberg fails on a null in a partition, and accepts a partition that stops short of it.
+fn fit_to_client(tasks: &mut ScanTasks, headers: &HeaderMap) {
+    let agent = headers
+        .get(USER_AGENT)
+        .and_then(|agent| agent.to_str().ok());
+    let minor = agent.and_then(|agent| {
+        agent
+            .strip_prefix("PyIceberg/0.")?
+            .split('.')
+            .next()?
+            .parse::<u32>()
+            .ok()
+    });
+    if minor.is_some_and(|minor| minor <= 12) {
+        for file in tasks
+            .file_scan_tasks
+            .iter_mut()
+            .map(|task| &mut task.data_file)
+            .chain(&mut tasks.delete_files)
+        {
+            file.partition.truncate(
+                file.partition
+                    .iter()
+                    .position(Value::is_null)
+                    .unwrap_or(usize::MAX),
+            );
+        }
+    }
+}
+
+fn reply(mut result: PlanningResult, headers: &HeaderMap) -> Response {
+    if let PlanningResult::Completed(plan) = &mut result {
+        fit_to_client(&mut plan.tasks, headers);
+        if !plan.storage_credentials.is_empty() {
+            return SecretJson(result).into_response();
+        }
+    }
+    Json(result).into_response()
+}
+
+/// Plan a scan
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan", tag = "scans",
+    params(DelegationHeader), request_body = PlanTableScanRequest, responses((status = OK, body = PlanningResult))
+)]
+async fn plan_table_scan(
+    session: CatalogSession,
+    State(state): State<AppState>,
+    address: Address<TableName>,
+    wanted: Wanted,
+    headers: HeaderMap,
+    OptionalJson(request): OptionalJson<PlanTableScanRequest>,
+) -> ApiResult<Response> {
+    Ok(reply(
+        address
+            .run(|name| scans::submit(&session, name, &request, wanted, state.plan_lifetime))
+            .await?,
+        &headers,
+    ))
+}
+
+/// Get the start of a plan again
+#[utoipa::path(
+    get, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan/{plan-id}", tag = "scans",
+    params(DelegationHeader), responses((status = OK, body = PlanningResult))
+)]
+async fn fetch_planning_result(
+    session: CatalogSession,
+    address: Address<TableName>,
+    LastSegment(id): LastSegment,
+    wanted: Wanted,
+    headers: HeaderMap,
+) -> ApiResult<Response> {
+    Ok(reply(
+        address
+            .run(|name| scans::poll(&session, name, &id, wanted))
+            .await?,
+        &headers,
+    ))
+}
+
+/// Cancel a plan
+#[utoipa::path(
+    delete, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan/{plan-id}", tag = "scans",
+    responses((status = NO_CONTENT))
+)]
+async fn cancel_planning(
+    session: CatalogSession,
+    address: Address<TableName>,
+    LastSegment(id): LastSegment,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| scans::cancel(&session, name, &id))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Get more of a plan
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/tasks", tag = "scans",
+    request_body = FetchScanTasksRequest, responses((status = OK, body = ScanTasks))
+)]
+async fn fetch_scan_tasks(
+    session: CatalogSession,
+    address: Address<TableName>,
+    headers: HeaderMap,
+    Json(request): Json<FetchScanTasksRequest>,
+) -> ApiResult<Json<ScanTasks>> {
+    let mut tasks = address
+        .run(|name| scans::fetch_tasks(&session, name, &request.plan_task))
+        .await?;
+    fit_to_client(&mut tasks, &headers);
+    Ok(Json(tasks))
+}

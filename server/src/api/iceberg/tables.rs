@@ -1,0 +1,232 @@
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use nunatak_api_spec::iceberg::{
+    CommitTableRequest, CommitTransactionRequest, CreateTableRequest, ListTablesResponse,
+    LoadTableResult, RegisterRequest, RenameRequest, ReportMetricsRequest, UnregisterTableResult,
+};
+use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Purge, Snapshots, TableName};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::delegation::DelegationHeader;
+use super::reply::MetadataReply;
+use crate::http::AppState;
+use crate::http::address::Address;
+use crate::http::error::ApiResult;
+use crate::http::extract::{PageParameters, Query, is_from_java};
+use crate::http::json::{ForwardableJson, Json};
+use nunatak_service::operations::delegation::Wanted;
+use nunatak_service::operations::{CatalogSession, reports, tabulars};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_tables, create_table))
+        .routes(routes!(load_table, table_exists, update_table, drop_table))
+        .routes(routes!(register_table))
+        .routes(routes!(unregister_table))
+        .routes(routes!(rename_table))
+        .routes(routes!(report_metrics))
+        .routes(routes!(commit_transaction))
+}
+
+/// List a namespace's tables
+#[utoipa::path(
+    get, path = "/v1/{prefix}/namespaces/{namespace}/tables", tag = "tables",
+    params(PageParameters), responses((status = OK, body = ListTablesResponse))
+)]
+async fn list_tables(
+    session: CatalogSession,
+    address: Address<Namespace>,
+    query: Query,
+) -> ApiResult<Json<ListTablesResponse>> {
+    super::tabulars::list(&session, Kind::Table, &address, &query).await
+}
+
+/// Create a table, or stage its creation
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/tables", tag = "tables",
+    params(DelegationHeader), request_body = CreateTableRequest, responses((status = OK, body = LoadTableResult))
+)]
+async fn create_table(
+    session: CatalogSession,
+    address: Address<Namespace>,
+    wanted: Wanted,
+    ForwardableJson(request): ForwardableJson<CreateTableRequest>,
+) -> ApiResult<MetadataReply> {
+    Ok(MetadataReply(
+        address
+            .run(|namespace| tabulars::create_table(&session, namespace, &request, wanted))
+            .await?,
+    ))
+}
+
+/// Register a table from its metadata file
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/register", tag = "tables",
+    params(DelegationHeader), request_body = RegisterRequest, responses((status = OK, body = LoadTableResult))
+)]
+async fn register_table(
+    session: CatalogSession,
+    address: Address<Namespace>,
+    wanted: Wanted,
+    Json(request): Json<RegisterRequest>,
+) -> ApiResult<MetadataReply> {
+    Ok(MetadataReply(
+        address
+            .run(|namespace| tabulars::register(&session, Kind::Table, namespace, &request, wanted))
+            .await?,
+    ))
+}
+
+/// Remove a table and leave its files, so that another catalog can register it
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister", tag = "tables",
+    responses((status = OK, body = UnregisterTableResult))
+)]
+async fn unregister_table(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<Response> {
+    let last = address
+        .run(|name| tabulars::unregister(&session, name))
+        .await?;
+    let metadata = serde_json::from_slice(&last.json).map_err(Error::unknown_outcome)?;
+    // Not a `MetadataReply`, which a repeat of the request would try to make again by loading the table.
+    Ok(Json(UnregisterTableResult {
+        metadata_location: last.file.as_deref().unwrap_or_default(),
+        metadata,
+    })
+    .into_response())
+}
+
+/// Load a table
+#[utoipa::path(
+    get, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables",
+    params(
+        DelegationHeader,
+        ("snapshots" = Option<String>, Query, description = "`all`, or `refs` for those that a branch or tag names."),
+        ("If-None-Match" = Option<String>, Header, description = "The `ETag` of an earlier reply."),
+    ),
+    responses((status = OK, body = LoadTableResult), (status = NOT_MODIFIED))
+)]
+async fn load_table(
+    session: CatalogSession,
+    address: Address<TableName>,
+    query: Query,
+    wanted: Wanted,
+    headers: HeaderMap,
+) -> ApiResult<Response> {
+    let snapshots = match query
+        .non_empty("snapshots")
+        .map(str::to_ascii_lowercase)
+        .as_deref()
+    {
+        None | Some("all") => Snapshots::All,
+        Some("refs") => Snapshots::Referenced,
+        Some(other) => {
+            Err(ErrorKind::BadRequest.with(format!("snapshots must be all or refs, not '{other}'")))?
+        }
+    };
+    let loaded = address
+        .run(|name| tabulars::load_table(&session, name, snapshots, wanted))
+        .await?;
+    Ok(MetadataReply(loaded).unless_known(&headers))
+}
+
+/// Check that a table exists
+#[utoipa::path(
+    head, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables", responses((status = NO_CONTENT))
+)]
+async fn table_exists(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| tabulars::check_exists(&session, Kind::Table, name))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Commit updates to a table, or complete a staged create
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables",
+    request_body = CommitTableRequest, responses((status = OK, body = LoadTableResult))
+)]
+async fn update_table(
+    session: CatalogSession,
+    mut address: Address<TableName>,
+    headers: HeaderMap,
+    ForwardableJson(request): ForwardableJson<CommitTableRequest>,
+) -> ApiResult<MetadataReply> {
+    // No existing table can settle what `+` means in a new table's name, so the client has to.
+    if request.creates() && is_from_java(&headers) {
+        address = address.reading_plus_as_space();
+    }
+    Ok(address
+        .run(|name| tabulars::commit_table(&session, name, &request))
+        .await?
+        .into())
+}
+
+/// Drop a table
+#[utoipa::path(
+    delete, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables",
+    params(("purgeRequested" = Option<bool>, Query, description = "Also delete its files, in the background.")),
+    responses((status = NO_CONTENT))
+)]
+async fn drop_table(
+    session: CatalogSession,
+    address: Address<TableName>,
+    query: Query,
+) -> ApiResult<StatusCode> {
+    let purge = if query.flag("purgeRequested")? {
+        Purge::DeleteFiles
+    } else {
+        Purge::KeepFiles
+    };
+    address
+        .run(|name| tabulars::remove(&session, Kind::Table, name, purge))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Rename a table, or move it to another namespace
+#[utoipa::path(
+    post, path = "/v1/{prefix}/tables/rename", tag = "tables",
+    request_body = RenameRequest, responses((status = NO_CONTENT))
+)]
+async fn rename_table(
+    session: CatalogSession,
+    Json(request): Json<RenameRequest>,
+) -> ApiResult<StatusCode> {
+    super::tabulars::rename(&session, Kind::Table, &request).await
+}
+
+/// Report on a scan or a commit
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/metrics", tag = "tables",
+    request_body = ReportMetricsRequest, responses((status = NO_CONTENT))
+)]
+async fn report_metrics(
+    session: CatalogSession,
+    address: Address<TableName>,
+    Json(report): Json<ReportMetricsRequest>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| reports::add(&session, name, &report))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Commit to several tables, all or none
+#[utoipa::path(
+    post, path = "/v1/{prefix}/transactions/commit", tag = "tables",
+    request_body = CommitTransactionRequest, responses((status = NO_CONTENT))
+)]
+async fn commit_transaction(
+    session: CatalogSession,
+    ForwardableJson(request): ForwardableJson<CommitTransactionRequest>,
+) -> ApiResult<StatusCode> {
+    tabulars::commit_transaction(&session, request.table_changes).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

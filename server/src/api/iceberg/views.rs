@@ -1,0 +1,141 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::iceberg::{
+    CommitViewRequest, CreateViewRequest, ListTablesResponse, LoadViewResult, RegisterRequest,
+    RenameRequest,
+};
+use nunatak_catalog::{Kind, Namespace, Purge, TableName};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::reply::MetadataReply;
+use crate::http::AppState;
+use crate::http::address::Address;
+use crate::http::error::ApiResult;
+use crate::http::extract::{PageParameters, Query};
+use crate::http::json::{ForwardableJson, Json};
+use nunatak_service::operations::delegation::Wanted;
+use nunatak_service::operations::{CatalogSession, tabulars};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_views, create_view))
+        .routes(routes!(load_view, view_exists, replace_view, drop_view))
+        .routes(routes!(register_view))
+        .routes(routes!(rename_view))
+}
+
+/// List a namespace's views
+#[utoipa::path(
+    get, path = "/v1/{prefix}/namespaces/{namespace}/views", tag = "views",
+    params(PageParameters), responses((status = OK, body = ListTablesResponse))
+)]
+async fn list_views(
+    session: CatalogSession,
+    address: Address<Namespace>,
+    query: Query,
+) -> ApiResult<Json<ListTablesResponse>> {
+    super::tabulars::list(&session, Kind::View, &address, &query).await
+}
+
+/// Create a view
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/views", tag = "views",
+    request_body = CreateViewRequest, responses((status = OK, body = LoadViewResult))
+)]
+async fn create_view(
+    session: CatalogSession,
+    address: Address<Namespace>,
+    ForwardableJson(request): ForwardableJson<CreateViewRequest>,
+) -> ApiResult<MetadataReply> {
+    Ok(address
+        .run(|namespace| tabulars::create_view(&session, namespace, &request))
+        .await?
+        .into())
+}
+
+/// Register a view from its metadata file
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/register-view", tag = "views",
+    request_body = RegisterRequest, responses((status = OK, body = LoadViewResult))
+)]
+async fn register_view(
+    session: CatalogSession,
+    address: Address<Namespace>,
+    Json(request): Json<RegisterRequest>,
+) -> ApiResult<MetadataReply> {
+    Ok(MetadataReply(
+        address
+            .run(|namespace| {
+                tabulars::register(&session, Kind::View, namespace, &request, Wanted::default())
+            })
+            .await?,
+    ))
+}
+
+/// Load a view
+#[utoipa::path(
+    get, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views",
+    responses((status = OK, body = LoadViewResult))
+)]
+async fn load_view(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<MetadataReply> {
+    Ok(address
+        .run(|name| tabulars::load_view(&session, name))
+        .await?
+        .into())
+}
+
+/// Check that a view exists
+#[utoipa::path(
+    head, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views", responses((status = NO_CONTENT))
+)]
+async fn view_exists(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| tabulars::check_exists(&session, Kind::View, name))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Commit updates to a view
+#[utoipa::path(
+    post, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views",
+    request_body = CommitViewRequest, responses((status = OK, body = LoadViewResult))
+)]
+async fn replace_view(
+    session: CatalogSession,
+    address: Address<TableName>,
+    ForwardableJson(request): ForwardableJson<CommitViewRequest>,
+) -> ApiResult<MetadataReply> {
+    Ok(address
+        .run(|name| tabulars::commit_view(&session, name, &request))
+        .await?
+        .into())
+}
+
+/// Drop a view, leaving its metadata files
+#[utoipa::path(
+    delete, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views", responses((status = NO_CONTENT))
+)]
+async fn drop_view(session: CatalogSession, address: Address<TableName>) -> ApiResult<StatusCode> {
+    address
+        .run(|name| tabulars::remove(&session, Kind::View, name, Purge::KeepFiles))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Rename a view, or move it to another namespace
+#[utoipa::path(
+    post, path = "/v1/{prefix}/views/rename", tag = "views",
+    request_body = RenameRequest, responses((status = NO_CONTENT))
+)]
+async fn rename_view(
+    session: CatalogSession,
+    Json(request): Json<RenameRequest>,
+) -> ApiResult<StatusCode> {
+    super::tabulars::rename(&session, Kind::View, &request).await
+}

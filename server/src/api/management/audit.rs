@@ -1,0 +1,102 @@
+use nunatak_api_spec::management::{AuditRecord, AuditRecords, Outcome};
+use nunatak_catalog::{ErrorKind, Page, Result};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::{Names, Query};
+use crate::http::json::Json;
+use nunatak_service::operations::audit::AuditFilter;
+use nunatak_service::operations::{Session, audit};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(read_audit))
+        .routes(routes!(read_catalog_audit))
+}
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "camelCase")]
+#[expect(dead_code, reason = "only its description is used")]
+struct Parameters {
+    principal: Option<String>,
+    action: Option<String>,
+    object: Option<String>,
+    #[param(inline)]
+    outcome: Option<Outcome>,
+    request_id: Option<String>,
+    /// Milliseconds since 1970, inclusive.
+    since: Option<i64>,
+    /// Exclusive.
+    until: Option<i64>,
+    page_token: Option<String>,
+    /// 1,000 by default, and at most 10,000.
+    page_size: Option<u32>,
+}
+
+/// Read the audit trail, newest first
+#[utoipa::path(
+    get, path = "/v1/audit", tag = "audit",
+    params(Parameters, ("catalog" = Option<String>, Query)), responses((status = OK, body = AuditRecords))
+)]
+async fn read_audit(session: Session, query: Query) -> ApiResult<Json<AuditRecords>> {
+    Ok(reply(
+        audit::query(&session, &filter(&query)?, &query.bounded_page()?).await?,
+    ))
+}
+
+/// Read one catalog's part of the audit trail
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/audit", tag = "audit",
+    params(Parameters), responses((status = OK, body = AuditRecords))
+)]
+async fn read_catalog_audit(
+    session: Session,
+    Names([catalog]): Names<1>,
+    query: Query,
+) -> ApiResult<Json<AuditRecords>> {
+    Ok(reply(
+        audit::query_catalog(&session, &catalog, &filter(&query)?, &query.bounded_page()?).await?,
+    ))
+}
+
+fn reply(page: Page<AuditRecord>) -> Json<AuditRecords> {
+    Json(AuditRecords {
+        next_page_token: page.next_token(),
+        records: page.items,
+    })
+}
+
+pub fn filter(query: &Query) -> Result<AuditFilter<'_>> {
+    let invalid = |name: &str, expected: &str| {
+        ErrorKind::BadRequest.with(format!("{name} must be {expected}"))
+    };
+    let text = |name| match query.non_empty(name) {
+        Some(value) if value.contains('\0') => Err(invalid(name, "free of null characters")),
+        value => Ok(value),
+    };
+    let time = |name| {
+        query
+            .non_empty(name)
+            .map(str::parse)
+            .transpose()
+            .map_err(|_| invalid(name, "milliseconds since 1970"))
+    };
+    let outcome = query.non_empty("outcome").map(|name| {
+        let known = [Outcome::Allowed, Outcome::Refused]
+            .into_iter()
+            .find(|outcome| outcome.as_str() == name);
+        known.ok_or_else(|| invalid("outcome", "allowed or refused"))
+    });
+    Ok(AuditFilter {
+        principal: text("principal")?,
+        catalog: text("catalog")?,
+        action: text("action")?,
+        object: text("object")?,
+        outcome: outcome.transpose()?,
+        request_id: text("requestId")?,
+        since: time("since")?,
+        until: time("until")?,
+    })
+}

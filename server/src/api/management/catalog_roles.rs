@@ -1,0 +1,109 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{
+    CatalogRole, CatalogRoleRequest, CatalogRoles, PrincipalRoles, UpdatePropertiesRequest,
+};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Created, created};
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::Names;
+use crate::http::json::Json;
+use nunatak_service::operations::{Session, catalog_roles};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_catalog_roles, create_catalog_role))
+        .routes(routes!(
+            get_catalog_role,
+            update_catalog_role,
+            delete_catalog_role
+        ))
+        .routes(routes!(list_role_holders))
+}
+
+/// List a catalog's roles
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/catalog-roles", tag = "catalog roles",
+    responses((status = OK, body = CatalogRoles))
+)]
+async fn list_catalog_roles(
+    session: Session,
+    Names([catalog]): Names<1>,
+) -> ApiResult<Json<CatalogRoles>> {
+    Ok(Json(CatalogRoles {
+        roles: catalog_roles::list(&session, &catalog).await?,
+    }))
+}
+
+/// Create a catalog role
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/catalog-roles", tag = "catalog roles",
+    request_body = CatalogRoleRequest,
+    responses((status = CREATED, body = CatalogRole))
+)]
+async fn create_catalog_role(
+    session: Session,
+    Names([catalog]): Names<1>,
+    Json(request): Json<CatalogRoleRequest>,
+) -> ApiResult<Created<CatalogRole>> {
+    Ok(created(
+        catalog_roles::create(&session, &catalog, request.catalog_role).await?,
+    ))
+}
+
+/// Get a catalog role
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}", tag = "catalog roles",
+    responses((status = OK, body = CatalogRole))
+)]
+async fn get_catalog_role(
+    session: Session,
+    Names([catalog, name]): Names<2>,
+) -> ApiResult<Json<CatalogRole>> {
+    Ok(Json(catalog_roles::get(&session, &catalog, &name).await?))
+}
+
+/// Replace a catalog role's properties
+#[utoipa::path(
+    put, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}", tag = "catalog roles",
+    request_body = UpdatePropertiesRequest,
+    responses((status = OK, body = CatalogRole))
+)]
+async fn update_catalog_role(
+    session: Session,
+    Names([catalog, name]): Names<2>,
+    Json(request): Json<UpdatePropertiesRequest>,
+) -> ApiResult<Json<CatalogRole>> {
+    Ok(Json(
+        catalog_roles::update(&session, &catalog, &name, &request).await?,
+    ))
+}
+
+/// Delete a catalog role and its grants
+#[utoipa::path(
+    delete, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}", tag = "catalog roles",
+    responses((status = NO_CONTENT))
+)]
+async fn delete_catalog_role(
+    session: Session,
+    Names([catalog, name]): Names<2>,
+) -> ApiResult<StatusCode> {
+    catalog_roles::delete(&session, &catalog, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// List the principal roles that hold a catalog role
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/principal-roles", tag = "catalog roles",
+    responses((status = OK, body = PrincipalRoles))
+)]
+async fn list_role_holders(
+    session: Session,
+    Names([catalog, name]): Names<2>,
+) -> ApiResult<Json<PrincipalRoles>> {
+    Ok(Json(PrincipalRoles {
+        roles: catalog_roles::holders(&session, &catalog, &name).await?,
+    }))
+}

@@ -1,0 +1,121 @@
+use axum::http::header::USER_AGENT;
+use axum::http::{HeaderMap, StatusCode};
+use nunatak_api_spec::management::{
+    Catalog, Catalogs, CheckReport, CreateCatalogRequest, UpdateCatalogRequest,
+};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Created, created};
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::Names;
+use crate::http::json::Json;
+use nunatak_service::operations::{Session, catalogs};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_catalogs, create_catalog))
+        .routes(routes!(get_catalog, update_catalog, delete_catalog))
+        .routes(routes!(check_storage))
+        .routes(routes!(check_connection))
+}
+
+/// Clients generated from Polaris's specification, its command line among them, fail on a whole reply if one
+/// connection is of a kind that they do not know. Only their `User-Agent` tells them from others.
+fn readable(catalog: Catalog, request: &HeaderMap) -> Catalog {
+    let is_generated = request
+        .get(USER_AGENT)
+        .is_some_and(|agent| agent.as_bytes().starts_with(b"OpenAPI-Generator/"));
+    if is_generated {
+        catalog.for_polaris()
+    } else {
+        catalog
+    }
+}
+
+/// List the catalogs that the caller has a grant in
+#[utoipa::path(get, path = "/v1/catalogs", tag = "catalogs", responses((status = OK, body = Catalogs)))]
+async fn list_catalogs(session: Session, headers: HeaderMap) -> ApiResult<Json<Catalogs>> {
+    let catalogs = catalogs::list(&session)
+        .await?
+        .into_iter()
+        .map(|catalog| readable(catalog, &headers));
+    Ok(Json(Catalogs {
+        catalogs: catalogs.collect(),
+    }))
+}
+
+/// Create a catalog
+#[utoipa::path(
+    post, path = "/v1/catalogs", tag = "catalogs",
+    request_body = CreateCatalogRequest, responses((status = CREATED, body = Catalog))
+)]
+async fn create_catalog(
+    session: Session,
+    headers: HeaderMap,
+    Json(request): Json<CreateCatalogRequest>,
+) -> ApiResult<Created<Catalog>> {
+    Ok(created(readable(
+        catalogs::create(&session, request.catalog).await?,
+        &headers,
+    )))
+}
+
+/// Get a catalog
+#[utoipa::path(get, path = "/v1/catalogs/{catalogName}", tag = "catalogs", responses((status = OK, body = Catalog)))]
+async fn get_catalog(
+    session: Session,
+    Names([name]): Names<1>,
+    headers: HeaderMap,
+) -> ApiResult<Json<Catalog>> {
+    Ok(Json(readable(
+        catalogs::get(&session, &name).await?,
+        &headers,
+    )))
+}
+
+/// Change a catalog's properties, storage or connection
+#[utoipa::path(
+    put, path = "/v1/catalogs/{catalogName}", tag = "catalogs",
+    request_body = UpdateCatalogRequest, responses((status = OK, body = Catalog))
+)]
+async fn update_catalog(
+    session: Session,
+    Names([name]): Names<1>,
+    headers: HeaderMap,
+    Json(request): Json<UpdateCatalogRequest>,
+) -> ApiResult<Json<Catalog>> {
+    Ok(Json(readable(
+        catalogs::update(&session, &name, request).await?,
+        &headers,
+    )))
+}
+
+/// Delete a catalog that is empty or external
+#[utoipa::path(delete, path = "/v1/catalogs/{catalogName}", tag = "catalogs", responses((status = NO_CONTENT)))]
+async fn delete_catalog(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
+    catalogs::delete(&session, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Try out a catalog's storage, and say which step fails and how to fix it
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/storage-check", tag = "catalogs",
+    responses((status = OK, body = CheckReport))
+)]
+async fn check_storage(session: Session, Names([name]): Names<1>) -> ApiResult<Json<CheckReport>> {
+    Ok(Json(catalogs::check_storage(&session, &name).await?))
+}
+
+/// Try out an external catalog's connection, and say which step fails and how to fix it
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/connection-check", tag = "catalogs",
+    responses((status = OK, body = CheckReport))
+)]
+async fn check_connection(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<Json<CheckReport>> {
+    Ok(Json(catalogs::check_connection(&session, &name).await?))
+}

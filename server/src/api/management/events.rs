@@ -1,0 +1,99 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{
+    CreateWebhookRequest, Events, Webhook, WebhookWithSecret, Webhooks,
+};
+use nunatak_catalog::{Name, PageRequest};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::{Names, Query};
+use crate::http::json::{Json, SecretJson};
+use nunatak_service::operations::{Session, events};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(read_events))
+        .routes(routes!(read_catalog_events))
+        .routes(routes!(create_webhook, list_webhooks))
+        .routes(routes!(get_webhook, delete_webhook))
+}
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "camelCase")]
+#[expect(dead_code, reason = "only its description is used")]
+struct Parameters {
+    /// That of the last reply, an event's `sequence`, or `latest`. Without it, the oldest events come first.
+    cursor: Option<String>,
+    /// 1,000 by default, and at most 10,000.
+    page_size: Option<u32>,
+}
+
+async fn follow(
+    session: &Session,
+    catalog: Option<&Name>,
+    query: &Query,
+) -> ApiResult<Json<Events>> {
+    let limit = PageRequest::parse(Some(""), query.get("pageSize"))?
+        .size
+        .unwrap_or(1);
+    Ok(Json(
+        events::follow(session, catalog, query.non_empty("cursor"), limit).await?,
+    ))
+}
+
+/// Read the changes after a cursor, oldest first
+#[utoipa::path(get, path = "/v1/events", tag = "events", params(Parameters), responses((status = OK, body = Events)))]
+async fn read_events(session: Session, query: Query) -> ApiResult<Json<Events>> {
+    follow(&session, None, &query).await
+}
+
+/// Read one catalog's changes after a cursor
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/events", tag = "events",
+    params(Parameters), responses((status = OK, body = Events))
+)]
+async fn read_catalog_events(
+    session: Session,
+    Names([catalog]): Names<1>,
+    query: Query,
+) -> ApiResult<Json<Events>> {
+    follow(&session, Some(&catalog), &query).await
+}
+
+/// Create a webhook, and get its signing secret
+#[utoipa::path(
+    post, path = "/v1/webhooks", tag = "events",
+    request_body = CreateWebhookRequest, responses((status = CREATED, body = WebhookWithSecret))
+)]
+async fn create_webhook(
+    session: Session,
+    Json(request): Json<CreateWebhookRequest>,
+) -> ApiResult<(StatusCode, SecretJson<WebhookWithSecret>)> {
+    Ok((
+        StatusCode::CREATED,
+        SecretJson(events::create_webhook(&session, request).await?),
+    ))
+}
+
+/// List the webhooks, with how far each has got
+#[utoipa::path(get, path = "/v1/webhooks", tag = "events", responses((status = OK, body = Webhooks)))]
+async fn list_webhooks(session: Session) -> ApiResult<Json<Webhooks>> {
+    Ok(Json(Webhooks {
+        webhooks: events::webhooks(&session).await?,
+    }))
+}
+
+/// Get a webhook
+#[utoipa::path(get, path = "/v1/webhooks/{webhookName}", tag = "events", responses((status = OK, body = Webhook)))]
+async fn get_webhook(session: Session, Names([name]): Names<1>) -> ApiResult<Json<Webhook>> {
+    Ok(Json(events::webhook(&session, &name).await?))
+}
+
+/// Delete a webhook
+#[utoipa::path(delete, path = "/v1/webhooks/{webhookName}", tag = "events", responses((status = NO_CONTENT)))]
+async fn delete_webhook(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
+    events::delete_webhook(&session, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

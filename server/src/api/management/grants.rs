@@ -1,0 +1,156 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{
+    EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants,
+};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::{Names, Query};
+use crate::http::json::Json;
+use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
+use nunatak_service::operations::Session;
+use nunatak_service::operations::grants::{self, Holder};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_grants, add_grant, revoke_grant))
+        .routes(routes!(explain_access))
+        .routes(routes!(list_object_grants))
+}
+
+/// List a catalog role's grants
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
+    responses((status = OK, body = Grants))
+)]
+async fn list_grants(
+    session: Session,
+    Names([catalog, role]): Names<2>,
+) -> ApiResult<Json<Grants>> {
+    Ok(Json(Grants {
+        grants: grants::list(&session, &catalog, &role).await?,
+    }))
+}
+
+/// Grant a privilege to a catalog role
+#[utoipa::path(
+    put, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
+    request_body = GrantRequest,
+    responses((status = CREATED))
+)]
+async fn add_grant(
+    session: Session,
+    Names([catalog, role]): Names<2>,
+    Json(request): Json<GrantRequest>,
+) -> ApiResult<StatusCode> {
+    grants::add(&session, &catalog, &role, &request.grant).await?;
+    Ok(StatusCode::CREATED)
+}
+
+/// Revoke a privilege from a catalog role
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
+    request_body = GrantRequest,
+    params(("cascade" = Option<bool>, Query, description = "Also revoke it on everything inside the object.")),
+    responses((status = CREATED))
+)]
+async fn revoke_grant(
+    session: Session,
+    Names([catalog, role]): Names<2>,
+    query: Query,
+    Json(request): Json<GrantRequest>,
+) -> ApiResult<StatusCode> {
+    grants::revoke(
+        &session,
+        &catalog,
+        &role,
+        &request.grant,
+        query.flag("cascade")?,
+    )
+    .await?;
+    Ok(StatusCode::CREATED)
+}
+
+/// What a principal may do on an object, and through which grants
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/access", tag = "grants",
+    params(
+        ("principal" = Option<String>, Query, description = "Left out, the caller."),
+        ("principalRole" = Option<String>, Query, description = "In place of a principal: anyone with this role."),
+        ObjectParameters,
+    ),
+    responses((status = OK, body = EffectiveAccess))
+)]
+async fn explain_access(
+    session: Session,
+    Names([catalog]): Names<1>,
+    query: Query,
+) -> ApiResult<Json<EffectiveAccess>> {
+    let holder = match (
+        query.non_empty("principal"),
+        query.non_empty("principalRole"),
+    ) {
+        (None, None) => Holder::Caller,
+        (Some(principal), None) => Holder::Principal(Name::new(principal)?),
+        (None, Some(role)) => Holder::Role(Name::new(role)?),
+        (Some(_), Some(_)) => {
+            Err(ErrorKind::BadRequest.with("Give principal or principalRole, not both"))?
+        }
+    };
+    Ok(Json(
+        grants::explain(&session, &catalog, &object(&query)?, &holder).await?,
+    ))
+}
+
+/// List the grants that reach an object, with those who hold them
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/grants", tag = "grants",
+    params(ObjectParameters), responses((status = OK, body = ObjectGrants))
+)]
+async fn list_object_grants(
+    session: Session,
+    Names([catalog]): Names<1>,
+    query: Query,
+) -> ApiResult<Json<ObjectGrants>> {
+    Ok(Json(ObjectGrants {
+        grants: grants::on_object(&session, &catalog, &object(&query)?).await?,
+    }))
+}
+
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "only its description is used")]
+struct ObjectParameters {
+    /// Levels joined by `%1F`. Left out, the catalog itself.
+    namespace: Option<String>,
+    table: Option<String>,
+    view: Option<String>,
+}
+
+fn object(query: &Query) -> Result<GrantObject> {
+    let namespace = query
+        .non_empty("namespace")
+        .map(Namespace::from_path)
+        .transpose()?
+        .map(|name| name.to_vec());
+    Ok(
+        match (namespace, query.non_empty("table"), query.non_empty("view")) {
+            (None, None, None) => GrantObject::Catalog,
+            (Some(namespace), None, None) => GrantObject::Namespace { namespace },
+            (Some(namespace), Some(name), None) => GrantObject::Table {
+                namespace,
+                table_name: name.into(),
+            },
+            (Some(namespace), None, Some(name)) => GrantObject::View {
+                namespace,
+                view_name: name.into(),
+            },
+            _ => {
+                return Err(ErrorKind::BadRequest
+                    .with("Give a namespace, and with it at most one of table and view"));
+            }
+        },
+    )
+}

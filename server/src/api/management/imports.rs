@@ -1,0 +1,73 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{Import, ImportItems, ImportRequest, Imports};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::{Names, Query};
+use crate::http::json::Json;
+use nunatak_service::operations::{Session, imports};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(start_import, list_imports))
+        .routes(routes!(get_import))
+        .routes(routes!(list_import_items))
+}
+
+/// Start adopting another catalog's namespaces, tables and views
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/imports", tag = "imports", request_body = ImportRequest,
+    responses((status = ACCEPTED, body = Import))
+)]
+async fn start_import(
+    session: Session,
+    Names([catalog]): Names<1>,
+    Json(request): Json<ImportRequest>,
+) -> ApiResult<(StatusCode, Json<Import>)> {
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(imports::start(&session, &catalog, &request).await?),
+    ))
+}
+
+/// List a catalog's latest 100 imports
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/imports", tag = "imports", responses((status = OK, body = Imports))
+)]
+async fn list_imports(session: Session, Names([catalog]): Names<1>) -> ApiResult<Json<Imports>> {
+    Ok(Json(Imports {
+        imports: imports::list(&session, &catalog).await?,
+    }))
+}
+
+/// Get an import's progress
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/imports/{importId}", tag = "imports",
+    responses((status = OK, body = Import))
+)]
+async fn get_import(session: Session, Names([catalog, id]): Names<2>) -> ApiResult<Json<Import>> {
+    Ok(Json(imports::get(&session, &catalog, &id).await?))
+}
+
+/// List what became of each namespace, table and view
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/imports/{importId}/items", tag = "imports",
+    params(
+        ("pageToken" = Option<String>, Query),
+        ("pageSize" = Option<u32>, Query, description = "1,000 by default, and at most 10,000."),
+    ),
+    responses((status = OK, body = ImportItems))
+)]
+async fn list_import_items(
+    session: Session,
+    Names([catalog, id]): Names<2>,
+    query: Query,
+) -> ApiResult<Json<ImportItems>> {
+    let page = imports::items(&session, &catalog, &id, &query.bounded_page()?).await?;
+    Ok(Json(ImportItems {
+        next_page_token: page.next_token(),
+        items: page.items,
+    }))
+}

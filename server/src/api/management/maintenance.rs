@@ -1,0 +1,115 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{
+    MaintenanceJob, MaintenanceJobs, MaintenanceRequest, TableHealth, TableJobs,
+};
+use nunatak_catalog::TableName;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::address::Address;
+use crate::http::error::ApiResult;
+use crate::http::extract::LastSegment;
+use crate::http::json::Json;
+use nunatak_service::operations::{CatalogSession, maintenance};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(start_maintenance, list_maintenance))
+        .routes(routes!(get_maintenance, cancel_maintenance))
+        .routes(routes!(get_table_health))
+        .routes(routes!(list_catalog_maintenance))
+}
+
+/// List the latest 100 maintenance jobs in a catalog
+#[utoipa::path(get, path = "/v1/catalogs/{catalogName}/maintenance", tag = "maintenance", responses((status = OK, body = TableJobs)))]
+async fn list_catalog_maintenance(session: CatalogSession) -> ApiResult<Json<TableJobs>> {
+    Ok(Json(TableJobs {
+        jobs: maintenance::list_in_catalog(&session.session, &session.catalog).await?,
+    }))
+}
+
+/// Count a table's files, snapshots and manifests, and say which maintenance it needs
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/health", tag = "maintenance",
+    responses((status = OK, body = TableHealth))
+)]
+async fn get_table_health(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<Json<TableHealth>> {
+    Ok(Json(
+        address
+            .run(|name| maintenance::health(&session, name))
+            .await?,
+    ))
+}
+
+/// Start a maintenance job on a table
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance", tag = "maintenance",
+    request_body = MaintenanceRequest, responses((status = ACCEPTED, body = MaintenanceJob))
+)]
+async fn start_maintenance(
+    session: CatalogSession,
+    address: Address<TableName>,
+    Json(request): Json<MaintenanceRequest>,
+) -> ApiResult<(StatusCode, Json<MaintenanceJob>)> {
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(
+            address
+                .run(|name| maintenance::start(&session, name, &request))
+                .await?,
+        ),
+    ))
+}
+
+/// List a table's latest 100 maintenance jobs
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance", tag = "maintenance",
+    responses((status = OK, body = MaintenanceJobs))
+)]
+async fn list_maintenance(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<Json<MaintenanceJobs>> {
+    Ok(Json(MaintenanceJobs {
+        jobs: address
+            .run(|name| maintenance::list(&session, name))
+            .await?,
+    }))
+}
+
+/// Get a maintenance job's progress
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance/{jobId}",
+    tag = "maintenance", responses((status = OK, body = MaintenanceJob))
+)]
+async fn get_maintenance(
+    session: CatalogSession,
+    address: Address<TableName>,
+    LastSegment(id): LastSegment,
+) -> ApiResult<Json<MaintenanceJob>> {
+    Ok(Json(
+        address
+            .run(|name| maintenance::get(&session, name, &id))
+            .await?,
+    ))
+}
+
+/// Cancel a maintenance job
+#[utoipa::path(
+    delete, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance/{jobId}",
+    tag = "maintenance", responses((status = NO_CONTENT))
+)]
+async fn cancel_maintenance(
+    session: CatalogSession,
+    address: Address<TableName>,
+    LastSegment(id): LastSegment,
+) -> ApiResult<StatusCode> {
+    address
+        .run(|name| maintenance::cancel(&session, name, &id))
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}

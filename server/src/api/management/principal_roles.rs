@@ -1,0 +1,154 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{
+    CatalogRoleRequest, CatalogRoles, PrincipalRole, PrincipalRoleRequest, PrincipalRoles,
+    Principals, UpdatePropertiesRequest,
+};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Created, created};
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::Names;
+use crate::http::json::Json;
+use nunatak_catalog::Name;
+use nunatak_service::operations::{Session, principal_roles};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_principal_roles, create_principal_role))
+        .routes(routes!(
+            get_principal_role,
+            update_principal_role,
+            delete_principal_role
+        ))
+        .routes(routes!(list_role_members))
+        .routes(routes!(list_catalog_roles_held, assign_catalog_role))
+        .routes(routes!(revoke_catalog_role))
+}
+
+/// List the principal roles
+#[utoipa::path(
+    get, path = "/v1/principal-roles", tag = "principal roles",
+    responses((status = OK, body = PrincipalRoles))
+)]
+async fn list_principal_roles(session: Session) -> ApiResult<Json<PrincipalRoles>> {
+    Ok(Json(PrincipalRoles {
+        roles: principal_roles::list(&session).await?,
+    }))
+}
+
+/// Create a principal role
+#[utoipa::path(
+    post, path = "/v1/principal-roles", tag = "principal roles",
+    request_body = PrincipalRoleRequest,
+    responses((status = CREATED, body = PrincipalRole))
+)]
+async fn create_principal_role(
+    session: Session,
+    Json(request): Json<PrincipalRoleRequest>,
+) -> ApiResult<Created<PrincipalRole>> {
+    Ok(created(
+        principal_roles::create(&session, request.principal_role).await?,
+    ))
+}
+
+/// Get a principal role
+#[utoipa::path(
+    get, path = "/v1/principal-roles/{principalRoleName}", tag = "principal roles",
+    responses((status = OK, body = PrincipalRole))
+)]
+async fn get_principal_role(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<Json<PrincipalRole>> {
+    Ok(Json(principal_roles::get(&session, &name).await?))
+}
+
+/// Replace a principal role's properties
+#[utoipa::path(
+    put, path = "/v1/principal-roles/{principalRoleName}", tag = "principal roles",
+    request_body = UpdatePropertiesRequest,
+    responses((status = OK, body = PrincipalRole))
+)]
+async fn update_principal_role(
+    session: Session,
+    Names([name]): Names<1>,
+    Json(request): Json<UpdatePropertiesRequest>,
+) -> ApiResult<Json<PrincipalRole>> {
+    Ok(Json(
+        principal_roles::update(&session, &name, &request).await?,
+    ))
+}
+
+/// Delete a principal role
+#[utoipa::path(
+    delete, path = "/v1/principal-roles/{principalRoleName}", tag = "principal roles",
+    responses((status = NO_CONTENT))
+)]
+async fn delete_principal_role(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
+    principal_roles::delete(&session, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// List the principals that have a role
+#[utoipa::path(
+    get, path = "/v1/principal-roles/{principalRoleName}/principals", tag = "principal roles",
+    responses((status = OK, body = Principals))
+)]
+async fn list_role_members(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<Json<Principals>> {
+    Ok(Json(Principals {
+        principals: principal_roles::members(&session, &name).await?,
+    }))
+}
+
+/// List the roles of one catalog that a principal role holds
+#[utoipa::path(
+    get, path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}", tag = "principal roles",
+    responses((status = OK, body = CatalogRoles))
+)]
+async fn list_catalog_roles_held(
+    session: Session,
+    Names([name, catalog]): Names<2>,
+) -> ApiResult<Json<CatalogRoles>> {
+    Ok(Json(CatalogRoles {
+        roles: principal_roles::catalog_roles(&session, &name, &catalog).await?,
+    }))
+}
+
+/// Give a principal role a catalog role
+#[utoipa::path(
+    put, path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}", tag = "principal roles",
+    request_body = CatalogRoleRequest,
+    responses((status = CREATED))
+)]
+async fn assign_catalog_role(
+    session: Session,
+    Names([name, catalog]): Names<2>,
+    Json(request): Json<CatalogRoleRequest>,
+) -> ApiResult<StatusCode> {
+    principal_roles::assign_catalog_role(
+        &session,
+        &name,
+        &catalog,
+        &Name::new(request.catalog_role.name)?,
+    )
+    .await?;
+    Ok(StatusCode::CREATED)
+}
+
+/// Take a catalog role from a principal role
+#[utoipa::path(
+    delete, path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}/{catalogRoleName}", tag = "principal roles",
+    responses((status = NO_CONTENT))
+)]
+async fn revoke_catalog_role(
+    session: Session,
+    Names([name, catalog, role]): Names<3>,
+) -> ApiResult<StatusCode> {
+    principal_roles::revoke_catalog_role(&session, &name, &catalog, &role).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,154 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{
+    CreatePrincipalRequest, Principal, PrincipalRoleRequest, PrincipalRoles,
+    PrincipalWithCredentials, Principals, ResetPrincipalRequest, UpdatePropertiesRequest,
+};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::Names;
+use crate::http::json::{Json, OptionalJson, SecretJson};
+use nunatak_catalog::Name;
+use nunatak_service::operations::{Session, principals};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(list_principals, create_principal))
+        .routes(routes!(get_principal, update_principal, delete_principal))
+        .routes(routes!(rotate_credentials))
+        .routes(routes!(reset_credentials))
+        .routes(routes!(list_roles_of_principal, assign_principal_role))
+        .routes(routes!(revoke_principal_role))
+}
+
+/// List the principals
+#[utoipa::path(
+    get, path = "/v1/principals", tag = "principals",
+    responses((status = OK, body = Principals))
+)]
+async fn list_principals(session: Session) -> ApiResult<Json<Principals>> {
+    Ok(Json(Principals {
+        principals: principals::list(&session).await?,
+    }))
+}
+
+/// Create a principal, and get its secret
+#[utoipa::path(
+    post, path = "/v1/principals", tag = "principals",
+    request_body = CreatePrincipalRequest,
+    responses((status = CREATED, body = PrincipalWithCredentials))
+)]
+async fn create_principal(
+    session: Session,
+    Json(request): Json<CreatePrincipalRequest>,
+) -> ApiResult<(StatusCode, SecretJson<PrincipalWithCredentials>)> {
+    Ok((
+        StatusCode::CREATED,
+        SecretJson(principals::create(&session, request).await?),
+    ))
+}
+
+/// Get a principal
+#[utoipa::path(
+    get, path = "/v1/principals/{principalName}", tag = "principals",
+    responses((status = OK, body = Principal))
+)]
+async fn get_principal(session: Session, Names([name]): Names<1>) -> ApiResult<Json<Principal>> {
+    Ok(Json(principals::get(&session, &name).await?))
+}
+
+/// Replace a principal's properties
+#[utoipa::path(
+    put, path = "/v1/principals/{principalName}", tag = "principals",
+    request_body = UpdatePropertiesRequest,
+    responses((status = OK, body = Principal))
+)]
+async fn update_principal(
+    session: Session,
+    Names([name]): Names<1>,
+    Json(request): Json<UpdatePropertiesRequest>,
+) -> ApiResult<Json<Principal>> {
+    Ok(Json(principals::update(&session, &name, &request).await?))
+}
+
+/// Delete a principal, which ends its tokens
+#[utoipa::path(
+    delete, path = "/v1/principals/{principalName}", tag = "principals",
+    responses((status = NO_CONTENT))
+)]
+async fn delete_principal(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
+    principals::delete(&session, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Add a new secret; the current one works until the next rotation
+#[utoipa::path(
+    post, path = "/v1/principals/{principalName}/rotate", tag = "principals",
+    responses((status = OK, body = PrincipalWithCredentials))
+)]
+async fn rotate_credentials(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<SecretJson<PrincipalWithCredentials>> {
+    Ok(SecretJson(principals::rotate(&session, &name).await?))
+}
+
+/// Replace the secret, and end all earlier secrets and tokens
+#[utoipa::path(
+    post, path = "/v1/principals/{principalName}/reset", tag = "principals",
+    request_body = Option<ResetPrincipalRequest>,
+    responses((status = OK, body = PrincipalWithCredentials))
+)]
+async fn reset_credentials(
+    session: Session,
+    Names([name]): Names<1>,
+    OptionalJson(request): OptionalJson<ResetPrincipalRequest>,
+) -> ApiResult<SecretJson<PrincipalWithCredentials>> {
+    Ok(SecretJson(
+        principals::reset(&session, &name, request).await?,
+    ))
+}
+
+/// List a principal's roles
+#[utoipa::path(
+    get, path = "/v1/principals/{principalName}/principal-roles", tag = "principals",
+    responses((status = OK, body = PrincipalRoles))
+)]
+async fn list_roles_of_principal(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<Json<PrincipalRoles>> {
+    Ok(Json(PrincipalRoles {
+        roles: principals::roles(&session, &name).await?,
+    }))
+}
+
+/// Give a principal a role
+#[utoipa::path(
+    put, path = "/v1/principals/{principalName}/principal-roles", tag = "principals",
+    request_body = PrincipalRoleRequest,
+    responses((status = CREATED))
+)]
+async fn assign_principal_role(
+    session: Session,
+    Names([name]): Names<1>,
+    Json(request): Json<PrincipalRoleRequest>,
+) -> ApiResult<StatusCode> {
+    principals::assign_role(&session, &name, &Name::new(request.principal_role.name)?).await?;
+    Ok(StatusCode::CREATED)
+}
+
+/// Take a role from a principal
+#[utoipa::path(
+    delete, path = "/v1/principals/{principalName}/principal-roles/{principalRoleName}", tag = "principals",
+    responses((status = NO_CONTENT))
+)]
+async fn revoke_principal_role(
+    session: Session,
+    Names([name, role]): Names<2>,
+) -> ApiResult<StatusCode> {
+    principals::revoke_role(&session, &name, &role).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,81 @@
+use nunatak_api_spec::management::Protection;
+use nunatak_catalog::{Namespace, TableName};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::address::Address;
+use crate::http::error::ApiResult;
+use crate::http::json::Json;
+use nunatak_service::gate::Object;
+use nunatak_service::operations::{CatalogSession, undo};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(get_table_protection, set_table_protection))
+        .routes(routes!(get_namespace_protection, set_namespace_protection))
+}
+
+/// Whether a table itself is protected against a drop
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/protection", tag = "undo",
+    responses((status = OK, body = Protection))
+)]
+async fn get_table_protection(
+    session: CatalogSession,
+    address: Address<TableName>,
+) -> ApiResult<Json<Protection>> {
+    Ok(Json(Protection {
+        protected: address
+            .run(|name| undo::is_protected(&session, Object::AnyTable(name.clone())))
+            .await?,
+    }))
+}
+
+/// Protect a table against a drop, or lift that
+#[utoipa::path(
+    put, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/protection", tag = "undo",
+    request_body = Protection, responses((status = OK, body = Protection))
+)]
+async fn set_table_protection(
+    session: CatalogSession,
+    address: Address<TableName>,
+    Json(request): Json<Protection>,
+) -> ApiResult<Json<Protection>> {
+    address
+        .run(|name| undo::protect(&session, Object::AnyTable(name.clone()), request.protected))
+        .await?;
+    Ok(Json(request))
+}
+
+/// Whether a namespace itself is protected against a drop
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/protection", tag = "undo",
+    responses((status = OK, body = Protection))
+)]
+async fn get_namespace_protection(
+    session: CatalogSession,
+    address: Address<Namespace>,
+) -> ApiResult<Json<Protection>> {
+    Ok(Json(Protection {
+        protected: address
+            .run(|name| undo::is_protected(&session, Object::Namespace(name.clone())))
+            .await?,
+    }))
+}
+
+/// Protect a namespace and all that it holds against a drop, or lift that
+#[utoipa::path(
+    put, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/protection", tag = "undo",
+    request_body = Protection, responses((status = OK, body = Protection))
+)]
+async fn set_namespace_protection(
+    session: CatalogSession,
+    address: Address<Namespace>,
+    Json(request): Json<Protection>,
+) -> ApiResult<Json<Protection>> {
+    address
+        .run(|name| undo::protect(&session, Object::Namespace(name.clone()), request.protected))
+        .await?;
+    Ok(Json(request))
+}

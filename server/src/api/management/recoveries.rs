@@ -1,0 +1,79 @@
+use axum::http::StatusCode;
+use nunatak_api_spec::management::{Recoveries, Recovery, RecoveryItems, RecoveryRequest};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::{Names, Query};
+use crate::http::json::Json;
+use nunatak_service::operations::{Session, recoveries};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new()
+        .routes(routes!(start_recovery, list_recoveries))
+        .routes(routes!(get_recovery))
+        .routes(routes!(list_recovery_items))
+}
+
+/// Start catching a catalog's pointers up with storage
+#[utoipa::path(
+    post, path = "/v1/catalogs/{catalogName}/recoveries", tag = "recoveries", request_body = RecoveryRequest,
+    responses((status = ACCEPTED, body = Recovery))
+)]
+async fn start_recovery(
+    session: Session,
+    Names([catalog]): Names<1>,
+    Json(request): Json<RecoveryRequest>,
+) -> ApiResult<(StatusCode, Json<Recovery>)> {
+    Ok((
+        StatusCode::ACCEPTED,
+        Json(recoveries::start(&session, &catalog, &request).await?),
+    ))
+}
+
+/// List a catalog's latest 100 recoveries
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/recoveries", tag = "recoveries", responses((status = OK, body = Recoveries))
+)]
+async fn list_recoveries(
+    session: Session,
+    Names([catalog]): Names<1>,
+) -> ApiResult<Json<Recoveries>> {
+    Ok(Json(Recoveries {
+        recoveries: recoveries::list(&session, &catalog).await?,
+    }))
+}
+
+/// Get a recovery's progress
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/recoveries/{recoveryId}", tag = "recoveries",
+    responses((status = OK, body = Recovery))
+)]
+async fn get_recovery(
+    session: Session,
+    Names([catalog, id]): Names<2>,
+) -> ApiResult<Json<Recovery>> {
+    Ok(Json(recoveries::get(&session, &catalog, &id).await?))
+}
+
+/// List the tables and views that a finished recovery did not find as the database had them
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/recoveries/{recoveryId}/items", tag = "recoveries",
+    params(
+        ("pageToken" = Option<String>, Query),
+        ("pageSize" = Option<u32>, Query, description = "1,000 by default, and at most 10,000."),
+    ),
+    responses((status = OK, body = RecoveryItems))
+)]
+async fn list_recovery_items(
+    session: Session,
+    Names([catalog, id]): Names<2>,
+    query: Query,
+) -> ApiResult<Json<RecoveryItems>> {
+    let page = recoveries::items(&session, &catalog, &id, &query.bounded_page()?).await?;
+    Ok(Json(RecoveryItems {
+        next_page_token: page.next_token(),
+        items: page.items,
+    }))
+}

@@ -1,0 +1,36 @@
+use nunatak_api_spec::management::{MetricsReports, ReportType};
+use nunatak_catalog::TableName;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::address::Address;
+use crate::http::error::ApiResult;
+use crate::http::extract::Query;
+use crate::http::json::Json;
+use nunatak_service::operations::{CatalogSession, reports};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new().routes(routes!(list_metrics_reports))
+}
+
+/// Read the latest reports that engines have sent on a table
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/metrics", tag = "tables",
+    params(("reportType" = inline(Option<ReportType>), Query)), responses((status = OK, body = MetricsReports))
+)]
+async fn list_metrics_reports(
+    session: CatalogSession,
+    address: Address<TableName>,
+    query: Query,
+) -> ApiResult<Json<MetricsReports>> {
+    let only = query
+        .non_empty("reportType")
+        .map(reports::report_type)
+        .transpose()?;
+    Ok(Json(MetricsReports {
+        reports: address
+            .run(|name| reports::list(&session, name, only))
+            .await?,
+    }))
+}

@@ -1,0 +1,38 @@
+use nunatak_api_spec::management::Matches;
+use nunatak_catalog::Namespace;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::AppState;
+use crate::http::error::ApiResult;
+use crate::http::extract::Query;
+use crate::http::json::Json;
+use nunatak_service::operations::{CatalogSession, search};
+
+pub fn routes() -> OpenApiRouter<AppState> {
+    OpenApiRouter::new().routes(routes!(search_catalog))
+}
+
+/// Find namespaces, tables and views by a part of their name
+#[utoipa::path(
+    get, path = "/v1/catalogs/{catalogName}/search", tag = "catalogs",
+    params(
+        ("text" = String, Query, description = "In any case. It can start in the namespace, as `shop.ord` does."),
+        ("namespace" = Option<String>, Query, description = "Only inside this one. Levels joined by `%1F`."),
+    ),
+    responses((status = OK, body = Matches))
+)]
+async fn search_catalog(session: CatalogSession, query: Query) -> ApiResult<Json<Matches>> {
+    let within = query
+        .non_empty("namespace")
+        .map(Namespace::from_path)
+        .transpose()?;
+    Ok(Json(
+        search::search(
+            &session,
+            within.as_ref(),
+            query.get("text").unwrap_or_default(),
+        )
+        .await?,
+    ))
+}

@@ -1,0 +1,67 @@
+//! A table's health, and the jobs that look after tables.
+
+use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceRequest};
+use nunatak_catalog::{ErrorKind, Kind};
+use serde_json::json;
+
+use super::place::Place;
+use super::reply::{Answer, Form, Reply};
+use super::{catalogs, optional};
+use crate::http::extract::LastSegment;
+use nunatak_service::operations::{Session, imports, maintenance};
+
+pub async fn health(session: Session, place: Place) -> Answer {
+    let session = session.at(&place.catalog);
+    let (kind, name) = place.table()?;
+    let mut content = json!({"jobs": maintenance::list(&session, &name).await?});
+    if kind == Kind::Table {
+        // The history matters most when the table cannot be read.
+        match maintenance::health(&session, &name).await {
+            Ok(health) => content["health"] = json!(health),
+            Err(error) => content["problem"] = error.message.into(),
+        }
+    }
+    Ok(Reply::Page("health.html", content))
+}
+
+pub async fn start(session: Session, place: Place, form: Form) -> Answer {
+    let operation = MaintenanceOperation::ALL
+        .into_iter()
+        .find(|operation| operation.as_str() == form.text("operation"));
+    let operation =
+        operation.ok_or_else(|| ErrorKind::BadRequest.with("There is no such operation"))?;
+    let request = MaintenanceRequest {
+        dry_run: form.intent() != "run",
+        ..operation.into()
+    };
+    let job = maintenance::start(&session.at(&place.catalog), &place.table()?.1, &request).await?;
+    Ok(Reply::GoTo(format!("{}/jobs/{}", place.path(), job.id)))
+}
+
+pub async fn show(session: Session, place: Place, LastSegment(id): LastSegment) -> Answer {
+    Ok(Reply::Page(
+        "job.html",
+        json!({"job": maintenance::get(&session.at(&place.catalog), &place.table()?.1, &id).await?}),
+    ))
+}
+
+pub async fn cancel(session: Session, place: Place, LastSegment(id): LastSegment) -> Answer {
+    maintenance::cancel(&session.at(&place.catalog), &place.table()?.1, &id).await?;
+    Ok(Reply::GoTo(format!("{}/health", place.path())))
+}
+
+pub async fn list(session: Session, place: Option<Place>) -> Answer {
+    let is_of_one = place.is_some();
+    let mut catalogs = Vec::new();
+    for Place { catalog, .. } in catalogs::covered(&session, place).await? {
+        let jobs = maintenance::list_in_catalog(&session, &catalog).await;
+        let imports = optional(imports::list(&session, &catalog).await)?;
+        let jobs = if is_of_one && imports.is_none() {
+            Some(jobs?)
+        } else {
+            optional(jobs)?
+        };
+        catalogs.push(json!({"name": catalog.as_str(), "jobs": jobs, "imports": imports}));
+    }
+    Ok(Reply::Page("jobs.html", json!({"catalogs": catalogs})))
+}

@@ -1,0 +1,36 @@
+use nunatak_api_spec::management::CreateWebhookRequest;
+use serde_json::json;
+
+use super::reply::{Answer, Form, Reply};
+use nunatak_service::operations::{Session, events};
+
+pub async fn list(session: Session) -> Answer {
+    Ok(Reply::Page(
+        "webhooks.html",
+        json!({"webhooks": events::webhooks(&session).await?}),
+    ))
+}
+
+pub async fn change(session: Session, form: Form) -> Answer {
+    if form.intent() == "delete" {
+        events::delete_webhook(&session, &form.chosen("name")?).await?;
+        return Ok(Reply::done("/webhooks", "deleted"));
+    }
+    let request = CreateWebhookRequest {
+        name: form.text("name").into(),
+        url: form.text("url").into(),
+        catalog: form.optional("catalog"),
+        actions: form
+            .text("actions")
+            .replace(',', " ")
+            .split_whitespace()
+            .map(Into::into)
+            .collect(),
+        cursor: None,
+    };
+    let created = events::create_webhook(&session, request).await?;
+    Ok(Reply::Page(
+        "secret.html",
+        json!({"owner": created.webhook.name, "secrets": [("Signing secret", created.secret)], "next": "/webhooks"}),
+    ))
+}

@@ -1,0 +1,246 @@
+//! The OAuth2 grants by which a client gets a token.
+
+use std::net::IpAddr;
+
+use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::oauth::{
+    ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, JWT_TOKEN_TYPE, OAuthError, OAuthErrorCode as Code,
+    TOKEN_EXCHANGE, TokenRequest, TokenResponse,
+};
+use nunatak_catalog::ErrorKind;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::tokens::Expiry;
+use super::{Authenticator, Scope, Token, secrets};
+use crate::audit;
+use nunatak_store::Login;
+
+#[derive(Debug)]
+pub enum TokenError {
+    Refused(OAuthError),
+    Failed(nunatak_catalog::Error),
+}
+
+impl TokenError {
+    pub fn refused(error: Code, description: impl Into<String>) -> Self {
+        Self::Refused(OAuthError {
+            error,
+            error_description: description.into(),
+        })
+    }
+}
+
+impl From<nunatak_catalog::Error> for TokenError {
+    fn from(error: nunatak_catalog::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+type Result<T> = std::result::Result<T, TokenError>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    pub source: IpAddr,
+    pub request_id: &'a str,
+}
+
+impl Origin<'_> {
+    pub fn record(self, principal: Option<&str>, scope: &str) -> AuditRecord {
+        let record = audit::record(
+            self.request_id,
+            principal,
+            audit::LOG_IN,
+            &format!("a token, from {}", self.source),
+        );
+        AuditRecord {
+            detail: Some(audit::storable(scope)),
+            ..record
+        }
+    }
+}
+
+impl Authenticator {
+    pub async fn issue(
+        &self,
+        request: &TokenRequest,
+        source: IpAddr,
+        request_id: &str,
+    ) -> Result<TokenResponse> {
+        let origin = Origin { source, request_id };
+        self.grant(request, origin).await.inspect_err(|error| {
+            // A wrong secret has been recorded already, with whose it was.
+            if let TokenError::Refused(OAuthError {
+                error: Code::InvalidGrant | Code::InvalidScope,
+                error_description,
+            }) = error
+            {
+                self.audit.note(audit::refused(
+                    origin.record(None, ""),
+                    &ErrorKind::Unauthenticated.with(error_description),
+                ));
+            }
+        })
+    }
+
+    async fn grant(&self, request: &TokenRequest, origin: Origin<'_>) -> Result<TokenResponse> {
+        let entitlement = match request.grant_type.as_deref() {
+            Some(CLIENT_CREDENTIALS) => self.log_in(request, origin).await?,
+            Some(TOKEN_EXCHANGE) => self.subject_of_exchange(request, origin).await?,
+            Some(_) => {
+                let description =
+                    format!("grant_type must be {CLIENT_CREDENTIALS} or {TOKEN_EXCHANGE}");
+                return Err(TokenError::refused(Code::UnsupportedGrantType, description));
+            }
+            None => {
+                return Err(TokenError::refused(
+                    Code::InvalidRequest,
+                    "The form has no grant_type",
+                ));
+            }
+        };
+        let (name, token) = self
+            .narrow(entitlement, request.scope.as_deref().unwrap_or_default())
+            .await?;
+        self.audit
+            .note(origin.record(Some(&name), &token.scope.to_string()));
+        Ok(TokenResponse {
+            access_token: self.tokens.sign(&token)?,
+            token_type: "bearer",
+            expires_in: self.tokens.lifetime.as_secs(),
+            issued_token_type: ACCESS_TOKEN_TYPE,
+            scope: token.scope.to_string(),
+        })
+    }
+
+    /// The widest token that the client's id and secret entitle it to.
+    async fn log_in(&self, request: &TokenRequest, origin: Origin<'_>) -> Result<Token> {
+        let (Some(client_id), Some(secret)) = (&request.client_id, &request.client_secret) else {
+            let description = "Send client_id and client_secret, in the form or as HTTP Basic";
+            return Err(TokenError::refused(Code::InvalidClient, description));
+        };
+        let wrong = ErrorKind::Unauthenticated.with("The client id or secret is wrong");
+        // Such an id can be neither stored nor worth remembering.
+        let client_id = if secrets::check_client_id(client_id).is_ok() {
+            client_id
+        } else {
+            ""
+        };
+        let login = self.store.login(client_id).await?;
+        let name = login.as_ref().map(|login| login.name.clone());
+        if let Some(login) = self
+            .check_secret(login, client_id, secret, origin.source)
+            .await?
+        {
+            return Ok(Token {
+                principal: login.principal,
+                generation: login.token_generation,
+                scope: Scope::All,
+            });
+        }
+        // An id that is unknown is not recorded: people do type their secret into the wrong field.
+        self.audit
+            .note(audit::refused(origin.record(name.as_deref(), ""), &wrong));
+        Err(TokenError::refused(Code::InvalidClient, wrong.message))
+    }
+
+    async fn check_secret(
+        &self,
+        login: Option<Login>,
+        client_id: &str,
+        secret: &SecretString,
+        source: IpAddr,
+    ) -> Result<Option<Login>> {
+        let hashes = login.iter().flat_map(|login| &login.secret_hashes);
+        let (generated, chosen): (Vec<_>, Vec<_>) =
+            hashes.partition(|hash| secrets::is_generated(hash));
+        // A generated secret cannot be guessed at any speed, so its owner never waits behind a guesser.
+        if secrets::matches_any(secret, &generated).await? {
+            return Ok(login);
+        }
+        let attempt = self.throttle.begin(client_id, source).await?;
+        if secrets::matches_any(secret, &chosen).await? {
+            return Ok(login);
+        }
+        attempt.failed();
+        Ok(None)
+    }
+
+    /// Java refreshes a token by exchanging it. Once the token has expired, it also sends its credential,
+    /// and then the credential is the proof.
+    async fn subject_of_exchange(
+        &self,
+        request: &TokenRequest,
+        origin: Origin<'_>,
+    ) -> Result<Token> {
+        let supported = |token_type: &Option<String>| {
+            token_type
+                .as_deref()
+                .is_none_or(|token_type| [ACCESS_TOKEN_TYPE, JWT_TOKEN_TYPE].contains(&token_type))
+        };
+        let subject = request.subject_token.as_ref();
+        let subject = subject.filter(|_| {
+            supported(&request.subject_token_type) && supported(&request.requested_token_type)
+        });
+        let subject = subject.ok_or_else(|| {
+            let description = format!(
+                "Token exchange takes a subject_token of type {ACCESS_TOKEN_TYPE}, and gives one"
+            );
+            TokenError::refused(Code::InvalidRequest, description)
+        })?;
+        let verify = |expiry| {
+            let verified = self.tokens.verify(subject.expose_secret(), expiry);
+            verified.map_err(|error| TokenError::refused(Code::InvalidGrant, error.message))
+        };
+        if request.client_secret.is_none() {
+            return verify(Expiry::Enforce);
+        }
+        let client = self.log_in(request, origin).await?;
+        let token = verify(Expiry::Ignore)?;
+        if client.principal != token.principal {
+            return Err(TokenError::refused(
+                Code::InvalidGrant,
+                "The token belongs to another principal",
+            ));
+        }
+        Ok(token)
+    }
+
+    /// Checks that the entitlement still holds, and applies the requested scope, which can only narrow it.
+    /// Returns the principal's name too.
+    async fn narrow(&self, entitlement: Token, requested: &str) -> Result<(String, Token)> {
+        let principal = self.store.principal_access(entitlement.principal).await?;
+        let principal =
+            principal.filter(|principal| principal.token_generation == entitlement.generation);
+        let principal = principal.ok_or_else(|| {
+            TokenError::refused(
+                Code::InvalidGrant,
+                "The token was revoked: its principal was deleted or its secret reset",
+            )
+        })?;
+        let requested = Scope::parse(requested).map_err(|word| {
+            let description =
+                format!("Unknown scope {word}: use PRINCIPAL_ROLE:ALL or PRINCIPAL_ROLE:<role>");
+            TokenError::refused(Code::InvalidScope, description)
+        })?;
+        let Scope::Roles(roles) = &requested else {
+            return Ok((principal.name, entitlement));
+        };
+        for role in roles {
+            if !entitlement.scope.allows(role)
+                || !principal.roles.iter().any(|held| held.name == *role)
+            {
+                return Err(TokenError::refused(
+                    Code::InvalidScope,
+                    format!("The caller does not have the role {role}"),
+                ));
+            }
+        }
+        Ok((
+            principal.name,
+            Token {
+                scope: requested,
+                ..entitlement
+            },
+        ))
+    }
+}

@@ -1,0 +1,128 @@
+//! Client secrets: making them, and keeping only their hashes.
+
+use std::num::NonZeroU32;
+
+use aws_lc_rs::pbkdf2::{self, PBKDF2_HMAC_SHA256};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use nunatak_catalog::{ErrorKind, Name, Result};
+use secrecy::{ExposeSecret, SecretString};
+
+use nunatak_store::StoredCredential;
+use nunatak_store::keys::{random_bytes, random_hex};
+
+const SCHEME: &str = "pbkdf2-sha256";
+/// A secret that a person chose may be guessable, so its hash is slow. One of our own 256 random bits
+/// cannot be guessed at any speed, and logging in with it stays cheap.
+const ROUNDS_FOR_CHOSEN: NonZeroU32 = NonZeroU32::MIN.saturating_add(99_999);
+const ROUNDS_FOR_GENERATED: NonZeroU32 = NonZeroU32::MIN;
+
+#[derive(Debug, Clone)]
+pub struct Credential {
+    pub client_id: String,
+    pub secret: SecretString,
+    rounds: NonZeroU32,
+}
+
+impl Credential {
+    pub fn chosen(client_id: String, secret: SecretString) -> Result<Self> {
+        check_client_id(&client_id)?;
+        Ok(Self {
+            client_id,
+            secret,
+            rounds: ROUNDS_FOR_CHOSEN,
+        })
+    }
+
+    pub fn generate(client_id: String) -> Result<Self> {
+        Ok(Self {
+            rounds: ROUNDS_FOR_GENERATED,
+            ..Self::chosen(client_id, random_hex::<32>()?.into())?
+        })
+    }
+
+    pub async fn to_stored(&self) -> Result<StoredCredential> {
+        Ok(StoredCredential {
+            client_id: self.client_id.clone(),
+            secret_hash: self.hash().await?,
+        })
+    }
+
+    /// `pbkdf2-sha256$rounds$salt$digest`, with the last two in base64.
+    async fn hash(&self) -> Result<String> {
+        let Self { secret, rounds, .. } = self.clone();
+        let salt = random_bytes::<16>()?;
+        off_thread(move || {
+            let mut digest = [0; 32];
+            pbkdf2::derive(
+                PBKDF2_HMAC_SHA256,
+                rounds,
+                &salt,
+                secret.expose_secret().as_bytes(),
+                &mut digest,
+            );
+            format!(
+                "{SCHEME}${rounds}${}${}",
+                STANDARD_NO_PAD.encode(salt),
+                STANDARD_NO_PAD.encode(digest)
+            )
+        })
+        .await
+    }
+}
+
+/// A colon would split the id in `client-id:secret`.
+pub(super) fn check_client_id(client_id: &str) -> Result<()> {
+    if Name::new(client_id).is_err() || client_id.contains(':') {
+        return Err(ErrorKind::BadRequest
+            .with("A client id has 1 to 256 characters, and no colon or control character"));
+    }
+    Ok(())
+}
+
+pub(super) fn is_generated(hash: &str) -> bool {
+    parse_hash(hash).is_some_and(|(rounds, ..)| rounds == ROUNDS_FOR_GENERATED)
+}
+
+pub(super) async fn matches_any(secret: &SecretString, hashes: &[&String]) -> Result<bool> {
+    let mut matched = false;
+    for hash in hashes {
+        matched = matched || verify(secret, hash).await?;
+    }
+    Ok(matched)
+}
+
+async fn verify(secret: &SecretString, hash: &str) -> Result<bool> {
+    let Some((rounds, salt, digest)) = parse_hash(hash) else {
+        return Ok(false);
+    };
+    let secret = secret.clone();
+    off_thread(move || {
+        pbkdf2::verify(
+            PBKDF2_HMAC_SHA256,
+            rounds,
+            &salt,
+            secret.expose_secret().as_bytes(),
+            &digest,
+        )
+        .is_ok()
+    })
+    .await
+}
+
+fn parse_hash(hash: &str) -> Option<(NonZeroU32, Vec<u8>, Vec<u8>)> {
+    let [SCHEME, rounds, salt, digest] = hash.split('$').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    Some((
+        rounds.parse().ok()?,
+        STANDARD_NO_PAD.decode(salt).ok()?,
+        STANDARD_NO_PAD.decode(digest).ok()?,
+    ))
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| ErrorKind::Internal.with("Hashing a secret failed"))
+}

@@ -1,0 +1,77 @@
+//! The tasks that run beside requests for as long as the process does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nunatak_catalog::now_ms;
+use nunatak_store::{JobKind, Store};
+use tokio::task::JoinSet;
+
+use crate::Config;
+use crate::catalogs::Backends;
+use crate::jobs::spark::Spark;
+use crate::jobs::{self, Scheduler, WebhookSender, Worker};
+
+const COMPARE_CLOCKS_EVERY: Duration = Duration::from_mins(10);
+const TOLERATED_SKEW_MS: i64 = 5000;
+
+/// Starts the kinds of background work that this process takes. They run until the set is dropped.
+pub(crate) fn start(
+    config: &Config,
+    store: &Store,
+    backends: &Arc<Backends>,
+    spark: Option<Spark>,
+) -> JoinSet<()> {
+    let store = store.for_background();
+    let mut tasks = JoinSet::new();
+    let worker = Worker {
+        store: store.clone(),
+        backends: Arc::clone(backends),
+        kinds: config.jobs.clone(),
+        spark,
+        compaction_limit_bytes: config.compaction_limit_bytes,
+    };
+    tasks.spawn(worker.run());
+    if config.jobs.contains(&JobKind::Policy) {
+        let scheduler = Scheduler {
+            store: store.clone(),
+            backends: Arc::clone(backends),
+            interval: config.maintenance_interval,
+            limit: config.maintenance_jobs,
+        };
+        tasks.spawn(scheduler.run());
+    }
+    if config.jobs.contains(&JobKind::Webhook) {
+        tasks.spawn(
+            WebhookSender {
+                store: store.clone(),
+                backends: Arc::clone(backends),
+            }
+            .run(),
+        );
+    }
+    if config.jobs.contains(&JobKind::Cleanup) {
+        tasks.spawn(jobs::sweep(store.clone(), config.audit_retention));
+    }
+    tasks.spawn(watch_clock(store));
+    tasks
+}
+
+/// Holds and leases run by the database's clock. Tokens, and the times in metadata and in the audit trail, do not.
+async fn watch_clock(store: Store) {
+    loop {
+        let asked_ms = now_ms();
+        if let Ok(database_ms) = store.now_ms().await {
+            // The database read its clock at some moment between the question and the answer.
+            let ahead_ms = asked_ms - database_ms;
+            let behind_ms = database_ms - now_ms();
+            if ahead_ms.max(behind_ms) > TOLERATED_SKEW_MS {
+                tracing::warn!(
+                    seconds_ahead = ahead_ms / 1000,
+                    "this server's clock differs from the database's"
+                );
+            }
+        }
+        tokio::time::sleep(COMPARE_CLOCKS_EVERY).await;
+    }
+}

@@ -1,0 +1,51 @@
+//! What the service needs to be told when it starts.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nunatak_catalog::Name;
+use nunatak_storage::AllowedHosts;
+use nunatak_store::{DatabaseUrl, JobKind, data_dir};
+use secrecy::SecretString;
+
+use crate::authn::OidcProvider;
+use crate::jobs::spark::SparkAddress;
+
+/// The settings that do not concern HTTP. `docs/settings.md` describes each.
+#[derive(Debug)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub database: DatabaseUrl,
+    /// The client id and secret of the first administrator.
+    pub root_credential: Option<(String, SecretString)>,
+    pub secret_key: Option<SecretString>,
+    pub previous_secret_key: Option<SecretString>,
+    pub oidc_providers: Vec<OidcProvider>,
+    pub audit_retention: Duration,
+    pub default_catalog: Name,
+    pub allow_paths: Vec<PathBuf>,
+    /// The caller's own secret files, such as a TLS key, which no table may reach.
+    pub secret_files: Vec<PathBuf>,
+    pub allow_hosts: AllowedHosts,
+    pub credential_lifetime: Duration,
+    pub token_lifetime: Duration,
+    pub jobs: Vec<JobKind>,
+    pub maintenance_interval: Duration,
+    pub maintenance_jobs: usize,
+    pub compaction_limit_bytes: u64,
+    pub spark: Option<SparkAddress>,
+    pub cache_bytes: u64,
+    pub no_auth: bool,
+}
+
+impl Config {
+    /// The files that no table's location may contain, whatever `allow_paths` says.
+    pub(crate) fn private_files(&self) -> Vec<PathBuf> {
+        let mut files = vec![self.data_dir.join(data_dir::SECRET_KEY_FILE)];
+        files.extend(self.secret_files.iter().cloned());
+        if let DatabaseUrl::Sqlite(file) = &self.database {
+            files.push(file.clone());
+        }
+        files
+    }
+}

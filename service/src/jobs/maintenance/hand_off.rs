@@ -1,0 +1,205 @@
+//! Hands Spark the work that the server cannot do, or says what is skipped if there is no Spark.
+
+use std::sync::Arc;
+
+use nunatak_api_spec::management::{MaintenanceOperation, SHARED_DELTA_LOG_STORE};
+use nunatak_catalog::custody::{Content, Custody, Deed, Denial, Subject};
+use nunatak_catalog::{Error, ErrorKind, GenericTables, Kind, Result};
+use nunatak_manifests::{Limits, Obstacles, keeps_to_its_folders};
+use nunatak_storage::Location;
+
+use super::Journal;
+use super::table::Table;
+use crate::jobs::Worker;
+use crate::jobs::spark::Spark;
+use nunatak_text::spark_sql::{dotted, literal};
+
+const NO_SPARK: &str = "Set NUNATAK_SPARK_CONNECT to have Spark do it";
+
+/// `guard` runs first, and fails if the statement should not. Spark deletes and rewrites with its own rights, so it is
+/// given nothing without a custody.
+async fn run(
+    spark: &Spark,
+    _: &Custody,
+    journal: &mut Journal<'_>,
+    guard: Option<String>,
+    statement: String,
+) -> Result<()> {
+    journal.job.changes.spark_statement = Some(statement.clone());
+    if journal.job.request.dry_run {
+        return Ok(());
+    }
+    journal.save(None).await?;
+    let session = spark.session();
+    for statement in guard.into_iter().chain([statement]) {
+        journal
+            .during("Spark is working".into(), session.run(&statement))
+            .await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn compaction(
+    worker: &Worker,
+    table: &Table<'_>,
+    custody: &mut Custody,
+    journal: &mut Journal<'_>,
+    Obstacles(obstacles): Obstacles,
+    limits: Limits,
+) -> Result<()> {
+    if obstacles.is_empty() {
+        return Ok(());
+    }
+    let version = table.reload(custody).await?;
+    let document = version.document();
+    // Any writer can name any file in a manifest, and Spark would copy it into the table with its own rights.
+    let check = keeps_to_its_folders(Arc::clone(document), version.manifests.clone());
+    let spark = match (
+        journal
+            .during("Checking where its files are".into(), check)
+            .await?,
+        &worker.spark,
+    ) {
+        (false, _) => Err("Spark is not given a table with files outside its folders"),
+        (true, spark) => spark.as_ref().ok_or(NO_SPARK),
+    };
+    for (reason, files) in &obstacles {
+        journal.note(match spark {
+            Ok(_) => format!("{files} file(s) are for Spark, since {reason}"),
+            Err(why) => format!("Skipped {files} file(s), since {reason}. {why}"),
+        });
+    }
+    let (Ok(spark), catalog) = (spark, table.catalog().name.as_str()) else {
+        return Ok(());
+    };
+    let parts = [catalog]
+        .into_iter()
+        .chain(table.name.namespace.levels())
+        .chain([table.name.name.as_str()]);
+    let name = dotted(parts);
+    let metadata = document.table()?;
+    // The procedure parses the name again, and fills in variables however they were escaped.
+    if name.contains("${") {
+        return Err(
+            ErrorKind::Unsupported.with(format!("Spark would read a variable in the name {name}"))
+        );
+    }
+    // Spark's catalog of this name could lead anywhere.
+    let guard = format!(
+        "SELECT assert_true(count(*) = 1, 'the catalog of this name in Spark has another table') FROM IDENTIFIER({}) WHERE snapshot_id = {}",
+        literal(&format!("{name}.snapshots")),
+        metadata.current_snapshot_id().unwrap_or(-1),
+    );
+    let strategy = if metadata.default_sort_order()?.fields.is_empty() {
+        "binpack"
+    } else {
+        "sort"
+    };
+    let target = limits
+        .target_bytes
+        .map(|bytes| format!(", 'target-file-size-bytes', '{bytes}'"))
+        .unwrap_or_default();
+    let statement = format!(
+        "CALL {}.system.rewrite_data_files(table => {}, strategy => '{strategy}', options => map('min-input-files', '{}'{target}))",
+        dotted([catalog]),
+        literal(&name),
+        limits.min_input_files,
+    );
+    run(spark, custody, journal, Some(guard), statement).await
+}
+
+pub(super) async fn delta(
+    worker: &Worker,
+    table: &Table<'_>,
+    journal: &mut Journal<'_>,
+    location: &str,
+) -> Result<()> {
+    let backend = table.backend().await?;
+    let missing = || Error::no_such(Kind::Generic, &table.name);
+    let tables = backend.directory().generic_tables().ok_or_else(missing)?;
+    let loaded = tables.load_generic(&table.name).await?;
+    if loaded.record.base_location.as_deref() != Some(location) {
+        return Err(missing());
+    }
+    // Spark works with its own rights, so the place has to be one that this catalog may use.
+    let folders = [table
+        .custodian
+        .storage()
+        .resolve_for_table(&Location::parse(location)?)?];
+    let request = &journal.job.request;
+    let (deed, command) = match request.operation {
+        MaintenanceOperation::Compact => (Deed::OptimizeDelta, "OPTIMIZE"),
+        // Delta ignores a RETAIN clause since 4.1, and could so delete what the request meant to keep.
+        MaintenanceOperation::RemoveOrphans
+            if request.locations.is_some() || request.older_than_ms.is_some() =>
+        {
+            return Err(ErrorKind::Unsupported.with(
+                "Delta's VACUUM takes no locations, and its age from the table's delta.deletedFileRetentionDuration",
+            ));
+        }
+        MaintenanceOperation::RemoveOrphans => (Deed::VacuumDelta, "VACUUM"),
+        _ => {
+            return Err(ErrorKind::Unsupported
+                .with("A Delta table takes compact, as OPTIMIZE, and remove-orphans, as VACUUM"));
+        }
+    };
+    let properties = loaded.record.properties.clone().into_iter().collect();
+    let subject = Subject {
+        is_shared: backend.shares_files(&table.name),
+        ..Subject::in_request(&table.name, &folders, Content::Delta(&properties))
+    };
+    let check = async {
+        table
+            .custodian
+            .check(deed, &subject)
+            .await
+            .map_err(Denial::into_error)
+    };
+    let custody = journal
+        .during("Checking that its files are its own".into(), check)
+        .await?;
+    let Some(spark) = &worker.spark else {
+        journal.note(format!(
+            "Skipped the table, since the server never writes to a Delta log. {NO_SPARK}"
+        ));
+        return Ok(());
+    };
+    if deed == Deed::OptimizeDelta {
+        check_second_driver_is_safe(table, tables, &folders[0]).await?;
+    }
+    run(
+        spark,
+        &custody,
+        journal,
+        None,
+        format!("{command} {}", literal(location)),
+    )
+    .await
+}
+
+/// `OPTIMIZE` commits to the Delta log, beside whichever Spark job is loading the table.
+async fn check_second_driver_is_safe(
+    table: &Table<'_>,
+    tables: &dyn GenericTables,
+    folder: &Location,
+) -> Result<()> {
+    let properties = &table.catalog().definition.properties;
+    if properties
+        .get(SHARED_DELTA_LOG_STORE)
+        .is_some_and(|value| value == "true")
+    {
+        return Ok(());
+    }
+    let danger = if tables.is_catalog_managed(&table.name).await? {
+        "its catalog manages its commits, and Spark would write to it by its path"
+    } else if folder.as_str().starts_with("s3://") {
+        "on S3, Delta's default LogStore loses a commit when two Spark drivers write at once"
+    } else {
+        return Ok(());
+    };
+    Err(ErrorKind::Forbidden.with(format!(
+        "Spark is not given {}, since {danger}. If every writer uses one LogStore that is safe across drivers, set \
+         the catalog's property {SHARED_DELTA_LOG_STORE}=true",
+        table.name
+    )))
+}

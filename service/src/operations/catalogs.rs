@@ -1,0 +1,259 @@
+use std::collections::BTreeMap;
+
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::{
+    CASE_SENSITIVE, Catalog, CheckReport, StorageKind, UpdateCatalogRequest,
+};
+use nunatak_catalog::{ErrorKind, Name, Operation, Result, generic_lacks};
+
+use super::routed::Routed;
+use super::{CatalogSession, Session, catalog_properties, managed_name};
+use crate::gate::{Action, AdminAction, AdminPermit, Admission, Verb};
+use nunatak_store::CatalogDefinition;
+use nunatak_store::routing::{self, RouteTable};
+
+/// What `/v1/config` tells a client.
+pub struct ClientSettings {
+    pub defaults: StringMap,
+    pub can_sign: bool,
+    pub unsupported: Vec<Operation>,
+}
+
+pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings> {
+    let permit = match session.admit_or_stop(Action::GetConfig).await? {
+        Admission::Permit(permit) => permit,
+        Admission::RoutedCatalog(routed_catalog) => {
+            return Ok(Routed(session, routed_catalog).client_settings().await);
+        }
+    };
+    let definition = &permit.catalog().definition;
+    let backend = permit.backend()?;
+    // Polaris's Spark client tries these whenever it finds no Iceberg table, and fails unless they are advertised.
+    let mut generic = generic_lacks(backend.directory());
+    generic.retain(|operation| !matches!(operation, Operation::Load(_) | Operation::Drop(_)));
+    Ok(ClientSettings {
+        defaults: definition.properties.clone(),
+        can_sign: matches!(definition.storage.config.kind, StorageKind::S3(_)),
+        unsupported: [backend.unsupported().await?, generic].concat(),
+    })
+}
+
+/// The catalogs in which the caller has a grant. Without the right to read one's settings, the caller gets
+/// only what `/v1/config` would tell it anyway.
+pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
+    let visible = session
+        .admit(AdminAction::ListCatalogs)
+        .await?
+        .visible_catalogs()
+        .await?;
+    let shown = visible.into_iter().map(|(record, readable)| {
+        let mut catalog = Catalog::from(record);
+        if !readable {
+            catalog.storage_config_info = catalog
+                .storage_config_info
+                .map(|storage| storage.without_settings());
+            catalog.connection_config_info = None;
+        }
+        catalog
+    });
+    Ok(shown.collect())
+}
+
+pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
+    let (permit, name, definition) = admit_new(session, catalog).await?;
+    Ok(permit
+        .store()
+        .create_catalog(&name, &definition)
+        .await?
+        .into())
+}
+
+/// Checks the storage and any connection of a catalog that does not exist yet.
+pub async fn try_out(
+    session: &Session,
+    catalog: Catalog,
+) -> Result<Vec<(&'static str, CheckReport)>> {
+    let (permit, name, definition) = admit_new(session, catalog).await?;
+    permit.try_out(name, definition).await
+}
+
+async fn admit_new(
+    session: &Session,
+    catalog: Catalog,
+) -> Result<(AdminPermit<'_>, Name, CatalogDefinition)> {
+    let Catalog {
+        catalog_type,
+        name,
+        properties,
+        storage_config_info: storage,
+        connection_config_info: connection,
+        ..
+    } = catalog;
+    let name = managed_name(name)?;
+    let permit = session
+        .admit(AdminAction::Catalog(Verb::Create, &name))
+        .await?;
+    catalog_properties::check(&properties)?;
+    let backends = permit.backends();
+    let connection = connection
+        .map(|connection| backends.seal_connection(connection, None))
+        .transpose()?;
+    let storage = backends.seal_storage(storage, connection.as_ref(), None)?;
+    let definition = backends.accept(
+        &name,
+        CatalogDefinition {
+            catalog_type,
+            properties,
+            storage,
+            connection,
+        },
+    )?;
+    check_routes(&permit, &name, &definition).await?;
+    Ok((permit, name, definition))
+}
+
+pub async fn get(session: &Session, name: &Name) -> Result<Catalog> {
+    Ok(session
+        .admit(AdminAction::Catalog(Verb::Read, name))
+        .await?
+        .catalog()?
+        .clone()
+        .into())
+}
+
+pub async fn update(
+    session: &Session,
+    name: &Name,
+    request: UpdateCatalogRequest,
+) -> Result<Catalog> {
+    let permit = session
+        .admit(AdminAction::Catalog(Verb::Update, name))
+        .await?;
+    let current = permit.catalog()?;
+    let version = current.revision.entity_version;
+    if let Some(expected) = request
+        .current_entity_version
+        .filter(|expected| *expected != version)
+    {
+        return Err(ErrorKind::CommitFailed.with(format!(
+            "Catalog {name} is at entityVersion {version}, not {expected}"
+        )));
+    }
+    let mut definition = current.definition.clone();
+    if let Some(properties) = request.properties {
+        definition.properties = catalog_properties::replace(&definition.properties, properties)?;
+    }
+    let backends = permit.backends();
+    let earlier = &current.definition;
+    if let Some(connection) = request.connection_config_info {
+        if earlier
+            .connection
+            .as_ref()
+            .is_some_and(|earlier| earlier.config.connection_type != connection.connection_type)
+        {
+            return Err(
+                ErrorKind::BadRequest.with("connectionType is fixed when a catalog is created")
+            );
+        }
+        definition.connection =
+            Some(backends.seal_connection(connection, earlier.connection.as_ref())?);
+    }
+    let storage = request
+        .storage_config_info
+        .or_else(|| Some(earlier.storage.config.clone()));
+    definition.storage = backends.seal_storage(
+        storage,
+        definition.connection.as_ref(),
+        Some(&earlier.storage),
+    )?;
+    if !definition.has_same_reach(earlier) {
+        permit.require_service_admin("change where a catalog connects, or as whom")?;
+    }
+    let definition = backends.accept(name, definition)?;
+    if definition.ignores_case()? != earlier.ignores_case()? {
+        return Err(ErrorKind::BadRequest.with(format!(
+            "{CASE_SENSITIVE} is fixed when a catalog is created, and so is a preset that decides it"
+        )));
+    }
+    // Polaris's clients name a version and expect the next. Others may repeat an update without effect.
+    if request.current_entity_version.is_none()
+        && serde_json::to_value(&definition).ok() == serde_json::to_value(earlier).ok()
+    {
+        return Ok(current.clone().into());
+    }
+    check_routes(&permit, name, &definition).await?;
+    Ok(permit
+        .store()
+        .update_catalog(current, &definition)
+        .await?
+        .into())
+}
+
+pub async fn delete(session: &Session, name: &Name) -> Result<()> {
+    let permit = session
+        .admit(AdminAction::Catalog(Verb::Delete, name))
+        .await?;
+    let catalogs = routes_of_all(&permit).await?;
+    let leads_here = |routes: &Option<RouteTable>| {
+        routes
+            .iter()
+            .any(|routes| routes.within(None).contains(&name))
+    };
+    if let Some((routed, _)) = catalogs
+        .iter()
+        .find(|(other, routes)| *other != name && leads_here(routes))
+    {
+        return Err(ErrorKind::BadRequest.with(format!(
+            "Catalog {name} cannot be dropped: catalog {routed} routes to it"
+        )));
+    }
+    if let Some(table) = permit
+        .store()
+        .still_shared(name.as_str())
+        .await?
+        .iter()
+        .find(|table| table.origin.read_only)
+    {
+        return Err(ErrorKind::BadRequest.with(format!(
+            "Catalog {name} cannot be dropped: the read-only import of {} from it has not been released",
+            table.name
+        )));
+    }
+    permit.store().delete_catalog(permit.catalog()?).await
+}
+
+async fn routes_of_all(permit: &AdminPermit<'_>) -> Result<BTreeMap<Name, Option<RouteTable>>> {
+    let catalogs = permit.store().catalogs().await?.into_iter();
+    catalogs
+        .map(|catalog| Ok((catalog.name, catalog.definition.routes()?)))
+        .collect()
+}
+
+async fn check_routes(
+    permit: &AdminPermit<'_>,
+    name: &Name,
+    definition: &CatalogDefinition,
+) -> Result<()> {
+    let Some(routes) = definition.routes()? else {
+        return Ok(());
+    };
+    let mut catalogs = routes_of_all(permit).await?;
+    catalogs.insert(name.clone(), Some(routes));
+    routing::check_ends(name, &catalogs)
+}
+
+pub async fn check_storage(session: &Session, name: &Name) -> Result<CheckReport> {
+    session
+        .admit(AdminAction::CheckStorage(name))
+        .await?
+        .check_storage()
+        .await
+}
+
+pub async fn check_connection(session: &Session, name: &Name) -> Result<CheckReport> {
+    session
+        .admit(AdminAction::CheckConnection(name))
+        .await?
+        .check_connection()
+        .await
+}

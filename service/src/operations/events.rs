@@ -1,0 +1,159 @@
+//! Follows changes from a cursor, and manages the webhooks that they are sent to.
+
+use nunatak_api_spec::management::{
+    CreateWebhookRequest, Events, LATEST_CURSOR, Webhook, WebhookSettings, WebhookWithSecret,
+};
+use nunatak_catalog::{ErrorKind, Name, Result};
+
+use super::{Session, managed_name};
+use crate::events::{self, new_signing_secret};
+use crate::gate::{AdminAction, Verb};
+use nunatak_store::{EventFilter, EventPage, Store, WebhookDefinition};
+
+/// The number that the cursor stands for, and the last number so far.
+async fn range(store: &Store, cursor: &str) -> Result<(i64, i64)> {
+    let last = store.number_events().await?;
+    let after = if cursor == LATEST_CURSOR {
+        Ok(last)
+    } else {
+        cursor.parse()
+    };
+    match after {
+        Ok(after) if (0..=last).contains(&after) => Ok((after, last)),
+        Ok(1..) => Err(ErrorKind::BadRequest.with(format!(
+            "The cursor is beyond the last event, {last}; it is another server's, or the database has been restored"
+        ))),
+        _ => Err(ErrorKind::BadRequest.with(format!("cursor must be from a reply or an event's sequence, or {LATEST_CURSOR}"))),
+    }
+}
+
+fn check_none_expired(after: i64, EventPage { last_expired, .. }: &EventPage) -> Result<()> {
+    let message = || {
+        format!(
+            "Events after this cursor are past NUNATAK_AUDIT_RETENTION; all after {last_expired} are there"
+        )
+    };
+    if after < *last_expired {
+        Err(ErrorKind::Expired.with(message()))
+    } else {
+        Ok(())
+    }
+}
+
+/// Without a cursor, it starts where no event is missing.
+pub async fn follow(
+    session: &Session,
+    catalog: Option<&Name>,
+    cursor: Option<&str>,
+    limit: usize,
+) -> Result<Events> {
+    let permit = session.admit(AdminAction::ReadEvents(catalog)).await?;
+    let store = permit.store();
+    let mut filter = EventFilter::default();
+    if let Some(catalog) = catalog {
+        filter = EventFilter {
+            catalog: Some(catalog.as_str()),
+            since: permit.unrouted_catalog()?.revision.create_timestamp,
+        };
+    }
+    let (mut after, last) = range(store, cursor.unwrap_or("0")).await?;
+    let mut page = store.events((after, last), filter, limit).await?;
+    while cursor.is_none() && after < page.last_expired {
+        after = page.last_expired;
+        page = store
+            .events((after, last.max(after)), filter, limit)
+            .await?;
+    }
+    check_none_expired(after, &page)?;
+    Ok(Events {
+        cursor: page.cursor.to_string(),
+        events: page.events.into_iter().map(events::cloud_event).collect(),
+    })
+}
+
+pub async fn create_webhook(
+    session: &Session,
+    request: CreateWebhookRequest,
+) -> Result<WebhookWithSecret> {
+    let CreateWebhookRequest {
+        name,
+        url,
+        catalog,
+        actions,
+        cursor,
+    } = request;
+    let name = managed_name(name)?;
+    let permit = session
+        .admit(AdminAction::Webhook(Verb::Create, &name))
+        .await?;
+    let store = permit.store();
+    let backends = permit.backends();
+    let url = backends
+        .http()
+        .endpoint("url", &url)
+        .map_err(|error| ErrorKind::BadRequest.with(error.to_string()))?;
+    if let Some(unknown) = actions
+        .iter()
+        .find(|action| events::actions().all(|known| known != **action))
+    {
+        let known = events::actions().collect::<Vec<_>>().join(", ");
+        return Err(ErrorKind::BadRequest.with(format!(
+            "No event has the action '{unknown}'; the actions are {known}"
+        )));
+    }
+    if let Some(catalog) = &catalog {
+        session
+            .admit(AdminAction::Catalog(Verb::Read, &Name::new(catalog)?))
+            .await?
+            .unrouted_catalog()?;
+    }
+    let (after, last) = range(store, cursor.as_deref().unwrap_or(LATEST_CURSOR)).await?;
+    check_none_expired(
+        after,
+        &store
+            .events((after, after), EventFilter::default(), 1)
+            .await?,
+    )?;
+    let (secret, sealed) = new_signing_secret(backends.sealer())?;
+    let definition = WebhookDefinition {
+        settings: WebhookSettings {
+            url: url.into(),
+            catalog,
+            actions,
+        },
+        secret: sealed,
+    };
+    Ok(WebhookWithSecret {
+        webhook: store
+            .create_webhook(&name, &definition, (after, last))
+            .await?,
+        secret,
+    })
+}
+
+pub async fn webhooks(session: &Session) -> Result<Vec<Webhook>> {
+    session
+        .admit(AdminAction::ListWebhooks)
+        .await?
+        .store()
+        .webhooks()
+        .await
+}
+
+pub async fn webhook(session: &Session, name: &Name) -> Result<Webhook> {
+    session
+        .admit(AdminAction::Webhook(Verb::Read, name))
+        .await?
+        .store()
+        .webhook(name)
+        .await
+}
+
+pub async fn delete_webhook(session: &Session, name: &Name) -> Result<()> {
+    session
+        .admit(AdminAction::Webhook(Verb::Delete, name))
+        .await?
+        .store()
+        .delete_webhook(name)
+        .await
+}

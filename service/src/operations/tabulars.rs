@@ -1,0 +1,239 @@
+//! Operations on tables and views.
+
+use nunatak_api_spec::iceberg::{
+    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
+};
+use nunatak_catalog::{
+    ErrorKind, Kind, Loaded, Name, Namespace, Page, PageRequest, Purge, Result, Snapshots,
+    TableName,
+};
+use nunatak_metadata::table::TableUpdate;
+
+use super::CatalogSession;
+use super::delegation::{self, Delegated, Wanted};
+use super::routed::Routed;
+use crate::gate::{Action, Admission, DataCheck, Permit};
+
+/// Catalog properties with this prefix give new tables their defaults. Java applies them itself; other
+/// clients leave it to the server.
+const TABLE_DEFAULT_PREFIX: &str = "table-default.";
+const MAX_TABLES_IN_TRANSACTION: usize = 1000;
+/// Some updates search what the others have added, so many more would hold a thread for seconds.
+const MAX_UPDATES: usize = 10_000;
+
+/// Java sends an update for each snapshot that it expires. Those take linear time, and do not count.
+fn check_length(request: &CommitTableRequest) -> Result<()> {
+    let updates = request
+        .updates
+        .iter()
+        .filter(|update| !matches!(update, TableUpdate::RemoveSnapshots { .. }));
+    check_count(updates.count().max(request.requirements.len()))
+}
+
+fn check_count(count: usize) -> Result<()> {
+    let message = || {
+        format!(
+            "A commit may have at most {MAX_UPDATES} updates and as many requirements, not {count}"
+        )
+    };
+    if count > MAX_UPDATES {
+        Err(ErrorKind::BadRequest.with(message()))
+    } else {
+        Ok(())
+    }
+}
+
+pub async fn list(
+    session: &CatalogSession,
+    kind: Kind,
+    namespace: &Namespace,
+    page: &PageRequest,
+) -> Result<Page<Name>> {
+    match session.admit_or_stop(Action::List(kind, namespace)).await? {
+        Admission::Permit(permit) => permit.list(kind, namespace, page).await,
+        Admission::RoutedCatalog(routed_catalog) => {
+            Routed(session, routed_catalog)
+                .list(kind, namespace, page)
+                .await
+        }
+    }
+}
+
+pub async fn check_exists(session: &CatalogSession, kind: Kind, name: &TableName) -> Result<()> {
+    let check = |permit: Permit| async move { permit.backend()?.check_exists(kind, name).await };
+    session
+        .admit_and_run(Action::Exists(kind, name), DataCheck::Skip, check)
+        .await
+}
+
+pub async fn load_table(
+    session: &CatalogSession,
+    name: &TableName,
+    snapshots: Snapshots,
+    wanted: Wanted,
+) -> Result<Delegated> {
+    let load = |permit: Permit| async move {
+        let loaded = permit.backend()?.load(Kind::Table, name, snapshots).await?;
+        let access = delegation::table_access(session, &permit, name, &loaded, wanted).await?;
+        Ok(Delegated { loaded, access })
+    };
+    session
+        .admit_and_run(Action::Load(Kind::Table, name), wanted.data_check(), load)
+        .await
+}
+
+pub async fn load_view(session: &CatalogSession, name: &TableName) -> Result<Loaded> {
+    let load = |permit: Permit| async move {
+        permit
+            .backend()?
+            .load(Kind::View, name, Snapshots::All)
+            .await
+    };
+    session
+        .admit_and_run(Action::Load(Kind::View, name), DataCheck::Skip, load)
+        .await
+}
+
+pub async fn create_table(
+    session: &CatalogSession,
+    namespace: &Namespace,
+    request: &CreateTableRequest,
+    wanted: Wanted,
+) -> Result<Delegated> {
+    let name = namespace.table(Name::new(&request.name)?);
+    let permit = session
+        .admit_checking(Action::Create(Kind::Table, &name), wanted.data_check())
+        .await?;
+    let mut request = request.clone();
+    for (key, value) in &permit.catalog().definition.properties {
+        if let Some(key) = key.strip_prefix(TABLE_DEFAULT_PREFIX) {
+            request
+                .properties
+                .get_or_insert_default()
+                .entry(key.to_owned())
+                .or_insert_with(|| value.clone());
+        }
+    }
+    let loaded = permit.backend()?.create_table(&name, &request).await?;
+    delegation::new_table_access(session, &permit, &name, loaded, wanted).await
+}
+
+pub async fn create_view(
+    session: &CatalogSession,
+    namespace: &Namespace,
+    request: &CreateViewRequest,
+) -> Result<Loaded> {
+    let name = namespace.table(Name::new(&request.name)?);
+    session
+        .admit(Action::Create(Kind::View, &name))
+        .await?
+        .backend()?
+        .create_view(&name, request)
+        .await
+}
+
+pub async fn register(
+    session: &CatalogSession,
+    kind: Kind,
+    namespace: &Namespace,
+    request: &RegisterRequest,
+    wanted: Wanted,
+) -> Result<Delegated> {
+    let name = namespace.table(Name::new(&request.name)?);
+    let action = Action::Register {
+        kind,
+        name: &name,
+        overwrite: request.overwrite == Some(true),
+    };
+    let permit = session.admit_checking(action, wanted.data_check()).await?;
+    let loaded = permit.backend()?.register(kind, &name, request).await?;
+    delegation::new_table_access(session, &permit, &name, loaded, wanted).await
+}
+
+pub async fn commit_table(
+    session: &CatalogSession,
+    name: &TableName,
+    request: &CommitTableRequest,
+) -> Result<Loaded> {
+    check_length(request)?;
+    let commit =
+        |permit: Permit| async move { permit.backend()?.commit_table(name, request).await };
+    session
+        .admit_and_run(Action::CommitTable(name, request), DataCheck::Skip, commit)
+        .await
+}
+
+pub async fn commit_view(
+    session: &CatalogSession,
+    name: &TableName,
+    request: &CommitViewRequest,
+) -> Result<Loaded> {
+    check_count(
+        request
+            .updates
+            .len()
+            .max(request.requirements.as_ref().map_or(0, Vec::len)),
+    )?;
+    let commit = |permit: Permit| async move { permit.backend()?.commit_view(name, request).await };
+    session
+        .admit_and_run(Action::CommitView(name), DataCheck::Skip, commit)
+        .await
+}
+
+pub async fn commit_transaction(
+    session: &CatalogSession,
+    requests: Vec<CommitTableRequest>,
+) -> Result<()> {
+    if !(1..=MAX_TABLES_IN_TRANSACTION).contains(&requests.len()) {
+        let message =
+            format!("table-changes must hold between 1 and {MAX_TABLES_IN_TRANSACTION} changes");
+        return Err(ErrorKind::BadRequest.with(message));
+    }
+    requests.iter().try_for_each(check_length)?;
+    let named = |request: CommitTableRequest| match &request.identifier {
+        Some(identifier) => Ok((TableName::try_from(identifier)?, request)),
+        None => Err(ErrorKind::BadRequest.with("Each of the table-changes needs an identifier")),
+    };
+    let changes = &requests
+        .into_iter()
+        .map(named)
+        .collect::<Result<Vec<_>>>()?;
+    let commit =
+        |permit: Permit| async move { permit.backend()?.commit_transaction(changes).await };
+    session
+        .admit_and_run(Action::CommitTransaction(changes), DataCheck::Skip, commit)
+        .await
+}
+
+pub async fn rename(
+    session: &CatalogSession,
+    kind: Kind,
+    from: &TableName,
+    to: &TableName,
+) -> Result<()> {
+    let permit = session.admit(Action::Rename { kind, from, to }).await?;
+    permit.backend()?.directory().rename(kind, from, to).await
+}
+
+pub async fn remove(
+    session: &CatalogSession,
+    kind: Kind,
+    name: &TableName,
+    purge: Purge,
+) -> Result<()> {
+    session
+        .admit(Action::Drop(kind, name, purge))
+        .await?
+        .backend()?
+        .remove(kind, name, purge)
+        .await
+}
+
+pub async fn unregister(session: &CatalogSession, name: &TableName) -> Result<Loaded> {
+    session
+        .admit(Action::Unregister(name))
+        .await?
+        .backend()?
+        .unregister(name)
+        .await
+}

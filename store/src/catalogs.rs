@@ -1,0 +1,221 @@
+use std::time::Duration;
+
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::{ALLOW_MAINTENANCE, Catalog, DROP_HOLD, Privilege, Revision};
+use nunatak_catalog::{ErrorKind, Name, Result, fold, now_ms};
+use uuid::Uuid;
+
+use super::db::{Row, Transaction, params, to_json};
+use super::{
+    CatalogDefinition, SERVICE_ADMIN, Securable, Store, dropped, grants, revision, roles, shadows,
+};
+use nunatak_text::quantity::duration_with_unit;
+
+/// The catalog role that every catalog is created with.
+pub const CATALOG_ADMIN: &str = "catalog_admin";
+
+#[derive(Debug, Clone)]
+pub struct CatalogRecord {
+    pub id: Uuid,
+    pub name: Name,
+    pub case_sensitive: bool,
+    pub definition: CatalogDefinition,
+    pub revision: Revision,
+}
+
+impl CatalogRecord {
+    /// Others may look after an external catalog's tables, or count on their files.
+    pub fn check_allows_maintenance(&self) -> Result<()> {
+        if self.is_external()
+            && self
+                .definition
+                .properties
+                .get(ALLOW_MAINTENANCE)
+                .is_none_or(|allowed| allowed != "true")
+        {
+            let message = format!(
+                "Catalog {} is external, so maintenance needs its property {ALLOW_MAINTENANCE}=true",
+                self.name
+            );
+            return Err(ErrorKind::Forbidden.with(message));
+        }
+        Ok(())
+    }
+
+    /// For how long a dropped table or view can be restored.
+    pub fn drop_hold(&self) -> Duration {
+        let own = self
+            .definition
+            .properties
+            .get(DROP_HOLD)
+            .and_then(|hold| duration_with_unit(hold).ok());
+        own.unwrap_or(Duration::from_hours(24))
+    }
+
+    fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            id: row.get("id")?,
+            name: Name::new(row.get::<&str>("name")?)?,
+            case_sensitive: row.get("case_sensitive")?,
+            definition: row.json("definition")?,
+            revision: revision(row)?,
+        })
+    }
+
+    pub fn is_external(&self) -> bool {
+        self.definition.connection.is_some()
+    }
+
+    /// The form in which this catalog compares and sorts a name.
+    pub fn key(&self, name: &str) -> String {
+        if self.case_sensitive {
+            name.to_owned()
+        } else {
+            fold(name)
+        }
+    }
+}
+
+impl From<CatalogRecord> for Catalog {
+    fn from(
+        CatalogRecord {
+            name,
+            definition,
+            revision,
+            ..
+        }: CatalogRecord,
+    ) -> Self {
+        let is_routed = definition.is_routed();
+        let CatalogDefinition {
+            catalog_type,
+            properties,
+            storage,
+            connection,
+        } = definition;
+        Self {
+            catalog_type,
+            name: name.into(),
+            properties,
+            storage_config_info: (!is_routed).then_some(storage.config),
+            nunatak_storage_config_info: None,
+            connection_config_info: connection.map(|connection| connection.config),
+            nunatak_connection_config_info: None,
+            revision,
+        }
+    }
+}
+
+impl Store {
+    pub async fn catalogs(&self) -> Result<Vec<CatalogRecord>> {
+        let rows = self
+            .db()
+            .fetch("SELECT * FROM catalogs ORDER BY name", params![])
+            .await?;
+        rows.iter().map(CatalogRecord::from_row).collect()
+    }
+
+    pub async fn catalog(&self, id: Uuid) -> Result<Option<CatalogRecord>> {
+        let row = self
+            .db()
+            .fetch_optional("SELECT * FROM catalogs WHERE id = $1", params![id])
+            .await?;
+        row.as_ref().map(CatalogRecord::from_row).transpose()
+    }
+
+    pub async fn create_catalog(
+        &self,
+        name: &Name,
+        definition: &CatalogDefinition,
+    ) -> Result<CatalogRecord> {
+        let mut tx = self.begin_access_change().await?;
+        let record = insert(&mut tx, name, definition, &[], self.time_of_change()).await?;
+        tx.commit().await?;
+        Ok(record)
+    }
+
+    /// Replaces the definition, provided that the catalog is still as `current` shows it.
+    pub async fn update_catalog(
+        &self,
+        current: &CatalogRecord,
+        definition: &CatalogDefinition,
+    ) -> Result<CatalogRecord> {
+        let mut tx = self.begin().await?;
+        let sql = "UPDATE catalogs SET definition = $3, updated_ms = $4, version = version + 1
+                   WHERE id = $1 AND version = $2 RETURNING *";
+        let version = current.revision.entity_version;
+        let row = tx
+            .fetch_optional(
+                sql,
+                params![current.id, version, &to_json(definition)?, now_ms()],
+            )
+            .await?;
+        let row = row.ok_or_else(|| {
+            ErrorKind::CommitFailed.with(format!(
+                "Catalog {} was changed by another request",
+                current.name
+            ))
+        })?;
+        tx.commit().await?;
+        CatalogRecord::from_row(&row)
+    }
+
+    /// Deletes a catalog that is empty or external, with its roles and their grants.
+    pub async fn delete_catalog(&self, catalog: &CatalogRecord) -> Result<()> {
+        let name = &catalog.name;
+        let mut tx = self.begin_access_change().await?;
+        if catalog.is_external() {
+            shadows::clear(&mut tx, catalog.id).await?;
+        }
+        dropped::hasten_purges(&mut tx, catalog.id).await?;
+        let deleted = tx
+            .execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id])
+            .await
+            .map_err(|error| {
+                let message = format!(
+                    "Catalog {name} cannot be dropped, it is not empty: drop its namespaces first"
+                );
+                error.reference_means(ErrorKind::BadRequest.with(message))
+            })?;
+        if !deleted {
+            return Err(ErrorKind::NotFound.with(format!("Catalog does not exist: {name}")));
+        }
+        tx.commit().await
+    }
+}
+
+/// Inserts a catalog with its `catalog_admin` role, held by `service_admin`. As in Polaris, that role
+/// manages access and metadata; anything more is in `extra_privileges`.
+pub(super) async fn insert(
+    tx: &mut Transaction,
+    name: &Name,
+    definition: &CatalogDefinition,
+    extra_privileges: &[Privilege],
+    created_ms: i64,
+) -> Result<CatalogRecord> {
+    let id = Uuid::now_v7();
+    let role = Name::new(CATALOG_ADMIN)?;
+    let case_sensitive = !definition.ignores_case()?;
+    let sql = "INSERT INTO catalogs (id, name, case_sensitive, definition, created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let row = tx
+        .fetch_optional(
+            sql,
+            params![id, name, case_sensitive, &to_json(definition)?, created_ms],
+        )
+        .await?;
+    let row = row
+        .ok_or_else(|| ErrorKind::AlreadyExists.with(format!("Catalog already exists: {name}")))?;
+
+    roles::insert_catalog_role(tx, id, &role, &StringMap::new()).await?;
+    roles::add_holder(tx, &Name::new(SERVICE_ADMIN)?, id, &role).await?;
+    for privilege in [
+        Privilege::CatalogManageAccess,
+        Privilege::CatalogManageMetadata,
+    ]
+    .iter()
+    .chain(extra_privileges)
+    {
+        grants::insert(tx, &role, &Securable::catalog(id), *privilege).await?;
+    }
+    CatalogRecord::from_row(&row)
+}

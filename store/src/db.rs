@@ -1,0 +1,397 @@
+//! The only code that knows which of the two databases it is talking to.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use metrics::Counter;
+use nunatak_api_spec::management::AuditRecord;
+use nunatak_catalog::{Error, ErrorKind, Name};
+use serde::de::DeserializeOwned;
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{Decode, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Type};
+use tokio::sync::Mutex;
+use uuid::Uuid;
+
+use super::pool::{Lease, Pool};
+
+#[derive(Clone)]
+pub(super) enum Pools {
+    Postgres {
+        general: Pool,
+        /// So that lookups never queue behind other statements.
+        lookups: Pool,
+    },
+    Sqlite {
+        readers: SqlitePool,
+        /// One connection, so that writers queue here and not on SQLite's busy timer.
+        writer: SqlitePool,
+        /// An in-memory database lasts only while some connection is open.
+        _keeper: Option<Arc<Mutex<SqliteConnection>>>,
+    },
+}
+
+#[derive(Clone)]
+pub(super) struct Database {
+    pools: Pools,
+    statements: Counter,
+}
+
+/// Rolled back if it is dropped.
+pub(super) struct Transaction {
+    pub open: OpenTransaction,
+    statements: Counter,
+    /// Raised once the commit has been confirmed.
+    pub confirmation: Option<Arc<AtomicBool>>,
+    /// Written last, while the change holds its locks. So two changes to one row get their events in the right order.
+    pub records: Vec<AuditRecord>,
+}
+
+pub(super) enum OpenTransaction {
+    Postgres(Box<Lease>),
+    Sqlite(sqlx::Transaction<'static, Sqlite>),
+}
+
+/// A statement. It is `'static`, so no user's text can become part of it.
+#[derive(Clone, Copy)]
+pub(super) struct Sql {
+    pub postgres: &'static str,
+    pub sqlite: &'static str,
+}
+
+impl From<&'static str> for Sql {
+    fn from(common: &'static str) -> Self {
+        Self {
+            postgres: common,
+            sqlite: common,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Param<'a> {
+    Text(Option<&'a str>),
+    Int(i64),
+    Bool(bool),
+    Id(Option<Uuid>),
+    Bytes(&'a [u8]),
+}
+
+macro_rules! param_from {
+    ($($source:ty => $make:expr),+ $(,)?) => {
+        $(impl<'a> From<$source> for Param<'a> {
+            fn from(value: $source) -> Self {
+                $make(value)
+            }
+        })+
+    };
+}
+
+param_from! {
+    &'a str => |text| Param::Text(Some(text)),
+    &'a String => |text: &'a String| Param::Text(Some(text)),
+    &'a Name => |name: &'a Name| Param::Text(Some(name.as_str())),
+    Option<&'a str> => Param::Text,
+    i64 => Param::Int,
+    bool => Param::Bool,
+    Uuid => |id| Param::Id(Some(id)),
+    Option<Uuid> => Param::Id,
+    &'a [u8] => Param::Bytes,
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::db::Param::from($value)),*] };
+}
+pub(super) use params;
+
+macro_rules! bound {
+    ($sql:expr, $params:expr) => {
+        $params
+            .iter()
+            .fold(sqlx::query($sql), |query, param| match *param {
+                Param::Text(value) => query.bind(value),
+                Param::Int(value) => query.bind(value),
+                Param::Bool(value) => query.bind(value),
+                Param::Id(value) => query.bind(value),
+                Param::Bytes(value) => query.bind(value),
+            })
+    };
+}
+
+pub(super) enum Row {
+    Postgres(PgRow),
+    Sqlite(SqliteRow),
+}
+
+impl Row {
+    pub fn get<'r, T>(&'r self, column: &str) -> DbResult<T>
+    where
+        T: Decode<'r, Postgres> + Type<Postgres> + Decode<'r, Sqlite> + Type<Sqlite>,
+    {
+        Ok(match self {
+            Self::Postgres(row) => row.try_get(column)?,
+            Self::Sqlite(row) => row.try_get(column)?,
+        })
+    }
+
+    /// Parses a text column.
+    pub fn json<T: DeserializeOwned>(&self, column: &str) -> DbResult<T> {
+        serde_json::from_str(self.get(column)?).map_err(|error| DbError::corrupt(column, error))
+    }
+
+    pub fn optional_json<T: DeserializeOwned>(&self, column: &str) -> DbResult<Option<T>> {
+        self.get::<Option<&str>>(column)?
+            .map(|_| self.json(column))
+            .transpose()
+    }
+}
+
+pub(super) fn to_json(value: &impl serde::Serialize) -> DbResult<String> {
+    serde_json::to_string(value).map_err(|error| DbError(sqlx::Error::Encode(error.into())))
+}
+
+fn statement_counter(source: &'static str) -> Counter {
+    metrics::counter!("nunatak_database_statements_total", "source" => source)
+}
+
+impl Database {
+    pub fn new(pools: Pools) -> Self {
+        Self {
+            pools,
+            statements: statement_counter("request"),
+        }
+    }
+
+    pub fn for_lookups(&self) -> Self {
+        let mut handle = self.clone();
+        if let Pools::Postgres { general, lookups } = &mut handle.pools {
+            general.clone_from(lookups);
+        }
+        handle
+    }
+
+    /// A handle whose statements are counted apart from those that requests wait for.
+    pub fn for_background(&self) -> Self {
+        Self {
+            statements: statement_counter("background"),
+            ..self.clone()
+        }
+    }
+
+    /// For when the database that answers has turned out not to be the primary any more.
+    pub fn look_again(&self) {
+        if let Pools::Postgres { general, .. } = &self.pools {
+            general.look_again();
+        }
+    }
+
+    /// Whether several servers can share it.
+    pub fn has_replicas(&self) -> bool {
+        matches!(self.pools, Pools::Postgres { .. })
+    }
+
+    /// Runs a statement that changes nothing. It is boxed, or else every request that might miss a cache would
+    /// carry the driver's state around, which is several kilobytes.
+    pub async fn fetch(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
+        Box::pin(self.fetch_unboxed(sql.into(), params)).await
+    }
+
+    async fn fetch_unboxed(&self, sql: Sql, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
+        self.statements.increment(1);
+        Ok(match &self.pools {
+            Pools::Postgres { general, .. } => {
+                let read = |mut lease: Lease| async move {
+                    lease
+                        .fetch(bound!(sql.postgres, params))
+                        .await
+                        .inspect(|_| lease.release())
+                };
+                general
+                    .start(read)
+                    .await?
+                    .into_iter()
+                    .map(Row::Postgres)
+                    .collect()
+            }
+            Pools::Sqlite { readers, .. } => bound!(sql.sqlite, params)
+                .fetch_all(readers)
+                .await?
+                .into_iter()
+                .map(Row::Sqlite)
+                .collect(),
+        })
+    }
+
+    pub async fn fetch_optional(
+        &self,
+        sql: impl Into<Sql>,
+        params: &[Param<'_>],
+    ) -> DbResult<Option<Row>> {
+        Ok(self.fetch(sql, params).await?.pop())
+    }
+
+    /// While the transaction is open, read through it alone: the pool may have no other connection.
+    pub async fn begin(&self) -> DbResult<Transaction> {
+        self.statements.increment(1);
+        let open = match &self.pools {
+            Pools::Postgres { general, .. } => {
+                let begin = |mut lease: Lease| async move {
+                    lease.execute("BEGIN").await.map(|_| Box::new(lease))
+                };
+                OpenTransaction::Postgres(Box::pin(general.start(begin)).await?)
+            }
+            Pools::Sqlite { writer, .. } => {
+                OpenTransaction::Sqlite(writer.begin_with("BEGIN IMMEDIATE").await?)
+            }
+        };
+        Ok(Transaction {
+            open,
+            statements: self.statements.clone(),
+            confirmation: None,
+            records: Vec::new(),
+        })
+    }
+
+    pub async fn close(&self) {
+        match &self.pools {
+            Pools::Postgres { general, lookups } => {
+                general.close().await;
+                lookups.close().await;
+            }
+            Pools::Sqlite {
+                readers, writer, ..
+            } => {
+                readers.close().await;
+                writer.close().await;
+            }
+        }
+    }
+}
+
+impl Transaction {
+    pub async fn fetch(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
+        let sql = sql.into();
+        self.statements.increment(1);
+        Ok(match &mut self.open {
+            OpenTransaction::Postgres(lease) => lease
+                .fetch(bound!(sql.postgres, params))
+                .await?
+                .into_iter()
+                .map(Row::Postgres)
+                .collect(),
+            OpenTransaction::Sqlite(tx) => bound!(sql.sqlite, params)
+                .fetch_all(&mut **tx)
+                .await?
+                .into_iter()
+                .map(Row::Sqlite)
+                .collect(),
+        })
+    }
+
+    pub async fn fetch_optional(
+        &mut self,
+        sql: impl Into<Sql>,
+        params: &[Param<'_>],
+    ) -> DbResult<Option<Row>> {
+        Ok(self.fetch(sql, params).await?.pop())
+    }
+
+    /// Returns whether any row was affected.
+    pub async fn execute(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<bool> {
+        let sql = sql.into();
+        self.statements.increment(1);
+        Ok(match &mut self.open {
+            OpenTransaction::Postgres(lease) => {
+                lease.execute(bound!(sql.postgres, params)).await? > 0
+            }
+            OpenTransaction::Sqlite(tx) => {
+                bound!(sql.sqlite, params)
+                    .execute(&mut **tx)
+                    .await?
+                    .rows_affected()
+                    > 0
+            }
+        })
+    }
+
+    /// The one step whose failure can leave the outcome unknown.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        let records = std::mem::take(&mut self.records);
+        Box::pin(super::audit::insert_changes(&mut self, &records)).await?;
+        self.statements.increment(1);
+        let outcome = match self.open {
+            OpenTransaction::Postgres(mut lease) => {
+                lease.execute("COMMIT").await.map(|_| lease.release())
+            }
+            OpenTransaction::Sqlite(tx) => tx.commit().await,
+        };
+        outcome.map_err(|error| {
+            tracing::error!(%error, "the database did not confirm a commit");
+            ErrorKind::CommitStateUnknown.with("The database did not confirm the change")
+        })?;
+        self.confirmation
+            .inspect(|confirmed| confirmed.store(true, Ordering::Relaxed));
+        Ok(())
+    }
+}
+
+/// A failure before the commit, so nothing has changed.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) struct DbError(#[from] sqlx::Error);
+
+pub(super) type DbResult<T> = Result<T, DbError>;
+
+impl From<DbError> for sqlx::Error {
+    fn from(error: DbError) -> Self {
+        error.0
+    }
+}
+
+impl DbError {
+    pub fn corrupt(column: &str, cause: impl std::fmt::Display) -> Self {
+        Self(sqlx::Error::Decode(
+            format!("column {column}: {cause}").into(),
+        ))
+    }
+
+    pub fn is_duplicate(&self) -> bool {
+        self.0
+            .as_database_error()
+            .is_some_and(|error| error.is_unique_violation())
+    }
+
+    /// The row's parent is gone, or the row still has children.
+    pub fn is_broken_reference(&self) -> bool {
+        self.0
+            .as_database_error()
+            .is_some_and(|error| error.is_foreign_key_violation())
+    }
+
+    /// Gives a broken reference the meaning that it has for this statement.
+    pub fn reference_means(self, meaning: Error) -> Error {
+        if self.is_broken_reference() {
+            meaning
+        } else {
+            self.into()
+        }
+    }
+}
+
+/// The cause goes to the log only: it can name hosts, users and other people's rows.
+impl From<DbError> for Error {
+    fn from(error: DbError) -> Self {
+        if error.is_duplicate() || error.is_broken_reference() {
+            return ErrorKind::CommitFailed
+                .with("Another request changed the same objects; try again");
+        }
+        tracing::error!(%error, "a database request failed");
+        match error.0 {
+            sqlx::Error::Decode(_)
+            | sqlx::Error::ColumnDecode { .. }
+            | sqlx::Error::ColumnNotFound(_) => ErrorKind::Internal
+                .with("The database holds a row that cannot be read; see the server's log"),
+            _ => ErrorKind::Unavailable.with("The database is not available; see the server's log"),
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Imports, and the outcome of each of their items. These rows are also how a job finds its place again.
+
+use std::collections::HashMap;
+
+use nunatak_api_spec::management::{
+    Import, ImportItem, ImportOutcome, ImportRequest, ImportState, SourceEntries,
+};
+use nunatak_catalog::{ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result, now_ms};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use uuid::Uuid;
+
+use super::db::{DbError, DbResult, Row, params, to_json};
+use super::entities::collect;
+use super::{Store, Task, jobs, lookup};
+use crate::records::storable;
+
+/// A namespace, or something in it.
+#[derive(Debug, Clone)]
+pub struct PlannedItem {
+    pub namespace: Namespace,
+    pub tabular: Option<(Kind, Name)>,
+    pub outcome: ImportOutcome,
+    pub reason: Option<String>,
+}
+
+pub struct ImportEntry {
+    pub catalog: Uuid,
+    pub import: Import,
+}
+
+macro_rules! imports {
+    ($rest:literal) => {
+        concat!(
+            "SELECT i.*, COALESCE(i.error, j.last_error) AS problem,
+                (SELECT count(*) FROM import_items WHERE import_id = i.id) AS total,
+                (SELECT count(*) FROM import_items
+                 WHERE import_id = i.id AND outcome NOT IN ('pending', 'releasing')) AS done,
+                (SELECT count(*) FROM import_items WHERE import_id = i.id AND outcome = 'failed') AS failed
+             FROM imports AS i LEFT JOIN jobs AS j ON j.id = i.id ",
+            $rest
+        )
+    };
+}
+
+/// States and outcomes are stored as their names in the API.
+fn word(variant: impl Serialize) -> DbResult<String> {
+    Ok(to_json(&variant)?.trim_matches('"').to_owned())
+}
+
+fn variant<T: DeserializeOwned>(row: &Row, column: &str) -> DbResult<T> {
+    let parsed = T::deserialize(row.get::<&str>(column)?.into_deserializer());
+    parsed.map_err(|error: serde::de::value::Error| DbError::corrupt(column, error))
+}
+
+fn import(row: &Row) -> DbResult<Import> {
+    Ok(Import {
+        id: row.get::<Uuid>("id")?.to_string(),
+        request: row.json("request")?,
+        principal: row.get("principal")?,
+        create_timestamp: row.get("created_ms")?,
+        state: variant(row, "state")?,
+        error: row.get("problem")?,
+        total: row.get("total")?,
+        done: row.get("done")?,
+        failed: row.get("failed")?,
+    })
+}
+
+fn item(row: &Row) -> Result<(i64, PlannedItem)> {
+    let tabular = match row.get::<Option<&str>>("name")? {
+        Some(name) => Some((lookup::kind(row)?, Name::new(name)?)),
+        None => None,
+    };
+    let namespace = Namespace::from_path(row.get("namespace")?)?;
+    let outcome = variant(row, "outcome")?;
+    Ok((
+        row.get("ordinal")?,
+        PlannedItem {
+            namespace,
+            tabular,
+            outcome,
+            reason: row.get("reason")?,
+        },
+    ))
+}
+
+impl From<PlannedItem> for ImportItem {
+    fn from(
+        PlannedItem {
+            namespace,
+            tabular,
+            outcome,
+            reason,
+        }: PlannedItem,
+    ) -> Self {
+        let (kind, name) = tabular.map_or(("namespace", None), |(kind, name)| {
+            (kind.as_str(), Some(name.into()))
+        });
+        Self {
+            kind: kind.into(),
+            namespace: namespace.to_vec(),
+            name,
+            outcome,
+            reason,
+        }
+    }
+}
+
+impl Store {
+    pub async fn start_import(
+        &self,
+        catalog: Uuid,
+        request: &ImportRequest,
+        principal: &str,
+    ) -> Result<Uuid> {
+        let id = Uuid::now_v7();
+        let mut tx = self.begin().await?;
+        let sql = "INSERT INTO imports (id, catalog_id, request, principal, created_ms, state)
+                   VALUES ($1, $2, $3, $4, $5, 'listing')";
+        tx.execute(
+            sql,
+            params![id, catalog, &to_json(request)?, principal, now_ms()],
+        )
+        .await?;
+        jobs::insert(&mut tx, id, &Task::Import).await?;
+        tx.commit().await?;
+        self.shared.job_added.notify_one();
+        Ok(id)
+    }
+
+    pub async fn imports(&self, catalog: Uuid) -> Result<Vec<Import>> {
+        let sql = imports!("WHERE i.catalog_id = $1 ORDER BY i.id DESC LIMIT 100");
+        collect(self.db().fetch(sql, params![catalog]).await?, import)
+    }
+
+    /// The catalogs that one has imported from, each with whether someone has vouched that it is retired.
+    pub async fn import_sources(&self, catalog: Uuid) -> Result<HashMap<String, bool>> {
+        let sql = "SELECT DISTINCT request FROM imports WHERE catalog_id = $1";
+        let mut sources = HashMap::new();
+        for row in self.db().fetch(sql, params![catalog]).await? {
+            let request: ImportRequest = row.json("request")?;
+            if !request.dry_run {
+                *sources.entry(request.from).or_default() |=
+                    request.source_entries == SourceEntries::Retired;
+            }
+        }
+        Ok(sources)
+    }
+
+    pub async fn import(&self, id: Uuid) -> Result<Option<ImportEntry>> {
+        let row = self
+            .db()
+            .fetch_optional(imports!("WHERE i.id = $1"), params![id])
+            .await?;
+        row.map(|row| {
+            Ok(ImportEntry {
+                catalog: row.get("catalog_id")?,
+                import: import(&row)?,
+            })
+        })
+        .transpose()
+    }
+
+    pub async fn import_items(&self, id: Uuid, page: &PageRequest) -> Result<Page<ImportItem>> {
+        let after = if page.after.is_empty() {
+            Ok(0)
+        } else {
+            page.after.parse()
+        };
+        let after: i64 = after.map_err(|_| {
+            ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
+        })?;
+        let sql = "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
+        let rows = self
+            .db()
+            .fetch(sql, params![id, after, page.fetch_limit()])
+            .await?;
+        let entries = rows
+            .iter()
+            .map(|row| item(row).map(|(ordinal, item)| (ordinal.to_string(), item.into())));
+        Ok(page.page_of(entries.collect::<Result<_>>()?))
+    }
+
+    /// Stores all the items or none, unless another worker has.
+    pub async fn plan_import(&self, id: Uuid, items: &[PlannedItem]) -> Result<()> {
+        let mut tx = self.db().begin().await?;
+        if !tx
+            .execute(
+                "UPDATE imports SET state = 'running' WHERE id = $1 AND state = 'listing'",
+                params![id],
+            )
+            .await?
+        {
+            return Ok(());
+        }
+        for (
+            ordinal,
+            PlannedItem {
+                namespace,
+                tabular,
+                outcome,
+                reason,
+            },
+        ) in (1i64..).zip(items)
+        {
+            let (kind, name) = tabular
+                .as_ref()
+                .map(|(kind, name)| (kind.as_str(), name.as_str()))
+                .unzip();
+            let outcome = word(outcome)?;
+            let reason = reason.as_deref().map(storable);
+            let values = params![
+                id,
+                ordinal,
+                namespace.path(),
+                kind,
+                name,
+                &outcome,
+                reason.as_deref()
+            ];
+            tx.execute(
+                "INSERT INTO import_items VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                values,
+            )
+            .await?;
+        }
+        tx.commit().await
+    }
+
+    /// The next items without an outcome, each with its ordinal.
+    pub async fn open_import_items(&self, id: Uuid, after: i64) -> Result<Vec<(i64, PlannedItem)>> {
+        let sql = "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 AND outcome IN ('pending', 'releasing')
+                   ORDER BY ordinal LIMIT 100";
+        self.db()
+            .fetch(sql, params![id, after])
+            .await?
+            .iter()
+            .map(item)
+            .collect()
+    }
+
+    pub async fn set_import_outcome(
+        &self,
+        id: Uuid,
+        ordinal: i64,
+        outcome: ImportOutcome,
+        reason: Option<&str>,
+    ) -> Result<()> {
+        let mut tx = self.db().begin().await?;
+        let reason = reason.map(storable);
+        let sql = "UPDATE import_items SET outcome = $3, reason = $4 WHERE import_id = $1 AND ordinal = $2";
+        tx.execute(
+            sql,
+            params![id, ordinal, &word(outcome)?, reason.as_deref()],
+        )
+        .await?;
+        tx.commit().await
+    }
+
+    pub async fn end_import(&self, id: Uuid, error: Option<&str>) -> Result<()> {
+        let state = word(if error.is_some() {
+            ImportState::Failed
+        } else {
+            ImportState::Finished
+        })?;
+        let mut tx = self.db().begin().await?;
+        let error = error.map(storable);
+        tx.execute(
+            "UPDATE imports SET state = $2, error = $3 WHERE id = $1",
+            params![id, &state, error.as_deref()],
+        )
+        .await?;
+        tx.commit().await
+    }
+}

@@ -1,0 +1,153 @@
+//! Connects to the database and brings its schema up to date.
+
+use nunatak_migrations::MIGRATIONS;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqlitePool};
+
+use super::db::Pools;
+use super::pool::Pool;
+use super::primary::Primary;
+use crate::DatabaseUrl;
+use crate::data_dir;
+
+const POSTGRES_CONNECTIONS: usize = 16;
+const SQLITE_READERS: u32 = 4;
+const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
+const WAIT_FOR_STATEMENT: Duration = Duration::from_secs(30);
+/// Every request waits behind a lookup, and none takes a lock.
+const WAIT_FOR_LOOKUP: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot open the database (NUNATAK_DATABASE_URL): {0}")]
+    Connect(#[from] sqlx::Error),
+    #[error(
+        "the database was written by a newer version of Nunatak (it has migration {0}) and was left \
+         untouched; run that version or a later one"
+    )]
+    Newer(i64),
+    #[error("cannot migrate the database: {0}")]
+    Migrate(MigrateError),
+    #[error(
+        "cannot use the database file {path} (NUNATAK_DATA_DIR or NUNATAK_DATABASE_URL): {cause}"
+    )]
+    File { path: String, cause: std::io::Error },
+}
+
+impl OpenError {
+    /// Whether PostgreSQL is not there or not ready, which time may mend. A wrong password is not like that.
+    pub fn is_outage(&self) -> bool {
+        let (Self::Connect(error) | Self::Migrate(MigrateError::Execute(error))) = self else {
+            return false;
+        };
+        match error {
+            sqlx::Error::Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
+            // Starting or stopping, or out of connections.
+            sqlx::Error::Database(error) => error
+                .code()
+                .is_some_and(|code| code.starts_with("57P") || code == "53300"),
+            _ => false,
+        }
+    }
+}
+
+impl From<MigrateError> for OpenError {
+    fn from(error: MigrateError) -> Self {
+        match error {
+            MigrateError::VersionMissing(version) => Self::Newer(version),
+            other => Self::Migrate(other),
+        }
+    }
+}
+
+pub(super) async fn open(url: &DatabaseUrl) -> Result<Pools, OpenError> {
+    match url {
+        DatabaseUrl::Postgres(url) => open_postgres(url.expose_secret()).await,
+        DatabaseUrl::Sqlite(path) => open_sqlite(path).await,
+        DatabaseUrl::Memory => open_memory().await,
+    }
+}
+
+fn migrator(dialect: fn(&nunatak_migrations::Migration) -> &'static str) -> Migrator {
+    let migrations = MIGRATIONS.iter().zip(1..).map(|(migration, version)| {
+        Migration::new(
+            version,
+            migration.name.into(),
+            MigrationType::Simple,
+            dialect(migration).into_sql_str(),
+            false,
+        )
+    });
+    Migrator::with_migrations(migrations.collect())
+}
+
+async fn open_postgres(url: &str) -> Result<Pools, OpenError> {
+    let primary = Arc::new(Primary::of(url)?);
+    // A connection of its own reports why it cannot connect, where a pool would only time out.
+    // sqlx holds an advisory lock while migrating, so replicas that start together take turns.
+    let mut connection = primary.connect().await?;
+    migrator(|migration| migration.postgres)
+        .run(&mut connection)
+        .await?;
+    connection.close().await?;
+    Ok(Pools::Postgres {
+        general: Pool::new(
+            Arc::clone(&primary),
+            POSTGRES_CONNECTIONS - 1,
+            WAIT_FOR_STATEMENT,
+        ),
+        lookups: Pool::new(primary, 1, WAIT_FOR_LOOKUP),
+    })
+}
+
+async fn open_sqlite(path: &Path) -> Result<Pools, OpenError> {
+    let options = SqliteConnectOptions::new()
+        .filename(path)
+        .create_if_missing(true)
+        .synchronous(SqliteSynchronous::Full)
+        .busy_timeout(WAIT_FOR_CONNECTION)
+        .disable_statement_logging();
+    // sqlx has no migration lock for SQLite. A file beside the database serves as one.
+    let unusable = |cause| OpenError::File {
+        path: path.display().to_string(),
+        cause,
+    };
+    let _lock = data_dir::lock_file(&path.with_added_extension("lock")).map_err(unusable)?;
+    if !path.exists() {
+        // It will hold the hashes of secrets, and SQLite would create it readable to all.
+        data_dir::open_private(path).map_err(unusable)?;
+    }
+    let writer = sqlite_pool(options.clone().journal_mode(SqliteJournalMode::Wal), 1);
+    migrator(|migration| migration.sqlite).run(&writer).await?;
+    Ok(Pools::Sqlite {
+        readers: sqlite_pool(options.read_only(true), SQLITE_READERS),
+        writer,
+        _keeper: None,
+    })
+}
+
+async fn open_memory() -> Result<Pools, OpenError> {
+    let options = SqliteConnectOptions::from_str("sqlite::memory:")?.disable_statement_logging();
+    let keeper = Arc::new(options.connect().await?.into());
+    let pool = sqlite_pool(options, 1);
+    migrator(|migration| migration.sqlite).run(&pool).await?;
+    Ok(Pools::Sqlite {
+        readers: pool.clone(),
+        writer: pool,
+        _keeper: Some(keeper),
+    })
+}
+
+fn sqlite_pool(options: SqliteConnectOptions, connections: u32) -> SqlitePool {
+    SqlitePoolOptions::new()
+        .max_connections(connections)
+        .test_before_acquire(false)
+        .connect_lazy_with(options)
+}
