@@ -27,7 +27,11 @@ pub(crate) async fn bootstrap(
     let credential = root_credential(config)?;
     let root = credential.to_stored().await?;
     let catalog = default_catalog(config)?
-        .map(|definition| backends.accept(&config.default_catalog, definition))
+        .map(|definition| {
+            backends
+                .definitions()
+                .accept(&config.default_catalog, definition)
+        })
         .transpose()?;
     let first = store
         .bootstrap(

@@ -15,46 +15,6 @@ use nunatak_store::sealing::{Sealed, Sealer};
 const SECRET_PREFIX: &str = "whsec_";
 const SECRET_NAME: &str = "signingSecret";
 
-/// The actions that are events: each of the verbs, on each of the nouns beside it.
-const ACTIONS: [(&str, &str); 12] = [
-    ("create update drop import recover", "namespace"),
-    (
-        "create register commit rename drop undrop import release recover",
-        "table view",
-    ),
-    ("unregister", "table"),
-    ("create update drop import release", "generic-table"),
-    ("start cancel", "maintenance"),
-    ("create update drop attach detach", "policy"),
-    (
-        "create update delete",
-        "catalog principal principal-role catalog-role",
-    ),
-    ("assign revoke", "principal-role catalog-role"),
-    ("add revoke", "grant"),
-    ("rotate reset", "credentials"),
-    ("create delete", "webhook"),
-    (
-        "start-import start-recovery end-hold call-off-purge reset-root protect unprotect",
-        "",
-    ),
-];
-
-pub fn actions() -> impl Iterator<Item = String> {
-    let pairs = ACTIONS.iter().flat_map(|(verbs, nouns)| {
-        nouns
-            .split(' ')
-            .flat_map(|noun| verbs.split(' ').map(move |verb| (verb, noun)))
-    });
-    pairs.map(|(verb, noun)| {
-        if noun.is_empty() {
-            verb.into()
-        } else {
-            format!("{verb}-{noun}")
-        }
-    })
-}
-
 /// The event that subscribers are sent for a stored change.
 pub fn cloud_event(StoredEvent { id, number, record }: StoredEvent) -> Event {
     let time = DateTime::from_timestamp_millis(record.timestamp).unwrap_or_default();

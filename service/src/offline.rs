@@ -1,6 +1,7 @@
 //! The two tasks that work directly on the database, with no server running and no caller to
 //! authorize. Whoever can open the database may do them.
 
+use crate::audit::event;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -66,7 +67,7 @@ pub async fn reset_root(config: &Config) -> Result<Credential, OfflineError> {
         return Err(OfflineError::NeverStarted);
     }
     let credential = root_credential(config)?;
-    let record = audit::record("", None, "reset-root", "principal root");
+    let record = audit::record("", None, event!("reset-root").as_str(), "principal root");
     store
         .recording(vec![record])
         .reset_root(&credential.to_stored().await?)

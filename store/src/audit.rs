@@ -134,8 +134,39 @@ impl Store {
         tx.commit().await
     }
 
+    pub async fn delete_audit_before(&self, millis: i64) -> Result<()> {
+        let end = first_id_at(millis);
+        let any = concat!("SELECT 1 ", expired!(), " LIMIT 1");
+        let some = concat!(
+            "DELETE FROM audit WHERE id IN (SELECT id ",
+            expired!(),
+            " ORDER BY id LIMIT $2) RETURNING event_number"
+        );
+        while self.db().fetch_optional(any, params![end]).await?.is_some() {
+            let mut tx = self.db().begin().await?;
+            let mut last_event = None;
+            for row in tx.fetch(some, params![end, DELETE_BATCH]).await? {
+                last_event = last_event.max(row.get("event_number")?);
+            }
+            events::note_expired(&mut tx, last_event.unwrap_or(0)).await?;
+            tx.commit().await?;
+        }
+        Ok(())
+    }
+}
+
+/// The part of the store that reads the audit trail.
+pub struct AuditTrail<'a> {
+    store: &'a Store,
+}
+
+impl<'a> AuditTrail<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store }
+    }
+
     /// Newest first.
-    pub async fn audit_records(
+    pub async fn records(
         &self,
         filter: &AuditFilter<'_>,
         page: &PageRequest,
@@ -178,32 +209,13 @@ impl Store {
             page.fetch_limit()
         ];
         Ok(page.page_of(
-            self.db()
+            self.store
+                .db()
                 .fetch(sql, values)
                 .await?
                 .iter()
                 .map(record)
                 .collect::<DbResult<_>>()?,
         ))
-    }
-
-    pub async fn delete_audit_before(&self, millis: i64) -> Result<()> {
-        let end = first_id_at(millis);
-        let any = concat!("SELECT 1 ", expired!(), " LIMIT 1");
-        let some = concat!(
-            "DELETE FROM audit WHERE id IN (SELECT id ",
-            expired!(),
-            " ORDER BY id LIMIT $2) RETURNING event_number"
-        );
-        while self.db().fetch_optional(any, params![end]).await?.is_some() {
-            let mut tx = self.db().begin().await?;
-            let mut last_event = None;
-            for row in tx.fetch(some, params![end, DELETE_BATCH]).await? {
-                last_event = last_event.max(row.get("event_number")?);
-            }
-            events::note_expired(&mut tx, last_event.unwrap_or(0)).await?;
-            tx.commit().await?;
-        }
-        Ok(())
     }
 }

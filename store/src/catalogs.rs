@@ -1,3 +1,4 @@
+use nunatak_catalog::TableName;
 use std::time::Duration;
 
 use nunatak_api_spec::StringMap;
@@ -121,66 +122,6 @@ impl Store {
             .await?;
         row.as_ref().map(CatalogRecord::from_row).transpose()
     }
-
-    pub async fn create_catalog(
-        &self,
-        name: &Name,
-        definition: &CatalogDefinition,
-    ) -> Result<CatalogRecord> {
-        let mut tx = self.begin_access_change().await?;
-        let record = insert(&mut tx, name, definition, &[], self.time_of_change()).await?;
-        tx.commit().await?;
-        Ok(record)
-    }
-
-    /// Replaces the definition, provided that the catalog is still as `current` shows it.
-    pub async fn update_catalog(
-        &self,
-        current: &CatalogRecord,
-        definition: &CatalogDefinition,
-    ) -> Result<CatalogRecord> {
-        let mut tx = self.begin().await?;
-        let sql = "UPDATE catalogs SET definition = $3, updated_ms = $4, version = version + 1
-                   WHERE id = $1 AND version = $2 RETURNING *";
-        let version = current.revision.entity_version;
-        let row = tx
-            .fetch_optional(
-                sql,
-                params![current.id, version, &to_json(definition)?, now_ms()],
-            )
-            .await?;
-        let row = row.ok_or_else(|| {
-            ErrorKind::CommitFailed.with(format!(
-                "Catalog {} was changed by another request",
-                current.name
-            ))
-        })?;
-        tx.commit().await?;
-        CatalogRecord::from_row(&row)
-    }
-
-    /// Deletes a catalog that is empty or external, with its roles and their grants.
-    pub async fn delete_catalog(&self, catalog: &CatalogRecord) -> Result<()> {
-        let name = &catalog.name;
-        let mut tx = self.begin_access_change().await?;
-        if catalog.is_external() {
-            shadows::clear(&mut tx, catalog.id).await?;
-        }
-        dropped::hasten_purges(&mut tx, catalog.id).await?;
-        let deleted = tx
-            .execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id])
-            .await
-            .map_err(|error| {
-                let message = format!(
-                    "Catalog {name} cannot be dropped, it is not empty: drop its namespaces first"
-                );
-                error.reference_means(ErrorKind::BadRequest.with(message))
-            })?;
-        if !deleted {
-            return Err(ErrorKind::NotFound.with(format!("Catalog does not exist: {name}")));
-        }
-        tx.commit().await
-    }
 }
 
 /// Inserts a catalog with its `catalog_admin` role, held by `service_admin`. As in Polaris, that role
@@ -218,4 +159,87 @@ pub(super) async fn insert(
         grants::insert(tx, &role, &Securable::catalog(id), *privilege).await?;
     }
     CatalogRecord::from_row(&row)
+}
+
+/// The part of the store that creates, changes and deletes catalogs.
+pub struct Catalogs<'a> {
+    store: &'a Store,
+}
+
+impl<'a> Catalogs<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store }
+    }
+
+    pub async fn create(
+        &self,
+        name: &Name,
+        definition: &CatalogDefinition,
+    ) -> Result<CatalogRecord> {
+        let mut tx = self.store.begin_access_change().await?;
+        let record = insert(&mut tx, name, definition, &[], self.store.time_of_change()).await?;
+        tx.commit().await?;
+        Ok(record)
+    }
+
+    /// Replaces the definition, provided that the catalog is still as `current` shows it.
+    pub async fn update(
+        &self,
+        current: &CatalogRecord,
+        definition: &CatalogDefinition,
+    ) -> Result<CatalogRecord> {
+        let mut tx = self.store.begin().await?;
+        let sql = "UPDATE catalogs SET definition = $3, updated_ms = $4, version = version + 1
+                   WHERE id = $1 AND version = $2 RETURNING *";
+        let version = current.revision.entity_version;
+        let row = tx
+            .fetch_optional(
+                sql,
+                params![current.id, version, &to_json(definition)?, now_ms()],
+            )
+            .await?;
+        let row = row.ok_or_else(|| {
+            ErrorKind::CommitFailed.with(format!(
+                "Catalog {} was changed by another request",
+                current.name
+            ))
+        })?;
+        tx.commit().await?;
+        CatalogRecord::from_row(&row)
+    }
+
+    /// Deletes a catalog that is empty or external, with its roles and their grants.
+    pub async fn delete(&self, catalog: &CatalogRecord) -> Result<()> {
+        let name = &catalog.name;
+        let mut tx = self.store.begin_access_change().await?;
+        if catalog.is_external() {
+            shadows::clear(&mut tx, catalog.id).await?;
+        }
+        dropped::hasten_purges(&mut tx, catalog.id).await?;
+        let deleted = tx
+            .execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id])
+            .await
+            .map_err(|error| {
+                let message = format!(
+                    "Catalog {name} cannot be dropped, it is not empty: drop its namespaces first"
+                );
+                error.reference_means(ErrorKind::BadRequest.with(message))
+            })?;
+        if !deleted {
+            return Err(ErrorKind::NotFound.with(format!("Catalog does not exist: {name}")));
+        }
+        tx.commit().await
+    }
+
+    pub async fn list(&self) -> Result<Vec<CatalogRecord>> {
+        self.store.catalogs().await
+    }
+
+    /// A table that was imported read-only from this catalog and has not been released, if there is
+    /// one. Its readers are still sent to this catalog.
+    pub async fn unreleased_import_from(&self, source: &Name) -> Result<Option<TableName>> {
+        let shared = self.store.still_shared(source.as_str()).await?;
+        let read_only = shared.into_iter().find(|table| table.origin.read_only);
+        Ok(read_only.map(|table| table.name))
+    }
 }

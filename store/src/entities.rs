@@ -10,7 +10,7 @@ use super::db::{DbResult, Param, Row, Transaction, params, to_json};
 use super::{CATALOG_ADMIN, SERVICE_ADMIN, Store};
 
 #[derive(Debug, Clone, Copy)]
-pub enum Entity<'a> {
+pub(super) enum Entity<'a> {
     Principal(&'a Name),
     PrincipalRole(&'a Name),
     /// In the catalog with this id.
@@ -57,7 +57,7 @@ impl<'a> Entity<'a> {
         Ok(self.row(tx).await?.get("id")?)
     }
 
-    pub fn missing(self) -> Error {
+    pub(super) fn missing(self) -> Error {
         ErrorKind::NotFound.with(format!("{self} does not exist"))
     }
 
@@ -130,7 +130,7 @@ impl Store {
     }
 
     /// Deletes it with its memberships and grants.
-    pub async fn delete_entity(&self, entity: Entity<'_>) -> Result<()> {
+    pub(super) async fn delete_entity(&self, entity: Entity<'_>) -> Result<()> {
         if entity.is_built_in() {
             return Err(
                 ErrorKind::BadRequest.with(format!("{entity} is built in and cannot be dropped"))

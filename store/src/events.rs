@@ -87,9 +87,20 @@ impl Store {
             Ok((row.get("last_number")?, row.get("last_expired")?))
         })
     }
+}
 
-    /// Those with numbers above `after` and up to `last`, which [`Self::number_events`] has given.
-    pub async fn events(
+/// The part of the store that reads events.
+pub struct EventStream<'a> {
+    store: &'a Store,
+}
+
+impl<'a> EventStream<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store }
+    }
+
+    /// Those with numbers above `after` and up to `last`, which [`Self::last_number`] has given.
+    pub async fn page(
         &self,
         (after, last): (i64, i64),
         filter: EventFilter<'_>,
@@ -105,7 +116,7 @@ impl Store {
             i64::try_from(limit).unwrap_or(i64::MAX)
         ];
         let mut events = Vec::new();
-        for row in self.db().fetch(sql, values).await? {
+        for row in self.store.db().fetch(sql, values).await? {
             let (id, record) = audit::record(&row)?;
             events.push(StoredEvent {
                 id,
@@ -121,7 +132,12 @@ impl Store {
         Ok(EventPage {
             events,
             cursor,
-            last_expired: self.event_state().await?.1,
+            last_expired: self.store.event_state().await?.1,
         })
+    }
+
+    /// The number of the latest event, counting every change that was committed before the call.
+    pub async fn last_number(&self) -> Result<i64> {
+        self.store.number_events().await
     }
 }

@@ -140,32 +140,39 @@ pub(super) async fn insert(
         .map_err(|error| error.reference_means(ErrorKind::NotFound.with(missing)))
 }
 
-impl Store {
-    pub async fn grants(&self, catalog: Uuid, role: &Name) -> Result<Vec<Grant>> {
+/// The part of the store that manages the grants on one object, in its catalog's roles.
+pub struct Grants<'a> {
+    store: &'a Store,
+    object: &'a Securable,
+}
+
+impl<'a> Grants<'a> {
+    pub fn new(store: &'a Store, object: &'a Securable) -> Self {
+        Self { store, object }
+    }
+
+    pub async fn of_role(&self, role: &Name) -> Result<Vec<Grant>> {
         let sql = named_grants!(
             "WHERE r.id = $1 ORDER BY n.path_key NULLS FIRST, t.name_key NULLS FIRST, p.name_key NULLS FIRST, g.privilege"
         );
         collect(
-            self.related(Entity::CatalogRole(catalog, role), sql)
+            self.store
+                .related(Entity::CatalogRole(self.object.catalog, role), sql)
                 .await?,
             grant,
         )
     }
 
     /// Every grant by which one of the roles reaches the object.
-    pub async fn grants_reaching(
-        &self,
-        roles: &[Role],
-        object: &Securable,
-    ) -> Result<Vec<GrantPath>> {
+    pub async fn reaching(&self, roles: &[Role]) -> Result<Vec<GrantPath>> {
         let sql = named_grants!(
             "JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
              WHERE h.principal_role_id = $1 AND g.object_id = $2 ORDER BY r.name, g.privilege"
         );
         let mut paths = Vec::new();
-        for id in object.lineage() {
+        for id in self.object.lineage() {
             for role in roles {
-                for row in self.db().fetch(sql, params![role.id, id]).await? {
+                for row in self.store.db().fetch(sql, params![role.id, id]).await? {
                     let catalog_role = row.get("catalog_role")?;
                     paths.push(GrantPath {
                         principal_role: role.name.clone(),
@@ -179,7 +186,7 @@ impl Store {
     }
 
     /// Every grant that reaches the object, from the catalog downward.
-    pub async fn grants_on(&self, object: &Securable) -> Result<Vec<HeldGrant>> {
+    pub async fn on_object(&self) -> Result<Vec<HeldGrant>> {
         let holders = "SELECT r.name AS catalog_role, pr.name AS principal_role, p.name AS principal FROM catalog_roles AS r
                        JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
                        JOIN principal_roles AS pr ON pr.id = h.principal_role_id
@@ -187,7 +194,12 @@ impl Store {
                        LEFT JOIN principals AS p ON p.id = m.principal_id
                        WHERE r.catalog_id = $1";
         let mut held_by = BTreeMap::<String, [BTreeSet<String>; 2]>::new();
-        for row in self.db().fetch(holders, params![object.catalog]).await? {
+        for row in self
+            .store
+            .db()
+            .fetch(holders, params![self.object.catalog])
+            .await?
+        {
             let [roles, principals] = held_by.entry(row.get("catalog_role")?).or_default();
             roles.insert(row.get("principal_role")?);
             principals.extend(row.get::<Option<String>>("principal")?);
@@ -196,8 +208,13 @@ impl Store {
             "WHERE r.catalog_id = $1 AND g.object_id = $2 ORDER BY r.name, g.privilege"
         );
         let mut grants = Vec::new();
-        for id in object.lineage() {
-            for row in self.db().fetch(sql, params![object.catalog, id]).await? {
+        for id in self.object.lineage() {
+            for row in self
+                .store
+                .db()
+                .fetch(sql, params![self.object.catalog, id])
+                .await?
+            {
                 let catalog_role: String = row.get("catalog_role")?;
                 let [principal_roles, principals] = held_by
                     .get(&catalog_role)
@@ -215,31 +232,20 @@ impl Store {
         Ok(grants)
     }
 
-    pub async fn add_grant(
-        &self,
-        role: &Name,
-        object: &Securable,
-        privilege: Privilege,
-    ) -> Result<()> {
-        let mut tx = self.begin_access_change().await?;
-        insert(&mut tx, role, object, privilege).await?;
+    pub async fn add(&self, role: &Name, privilege: Privilege) -> Result<()> {
+        let mut tx = self.store.begin_access_change().await?;
+        insert(&mut tx, role, self.object, privilege).await?;
         tx.commit().await
     }
 
     /// With `cascade`, also takes the privilege from the role on everything inside the object.
-    pub async fn revoke_grant(
-        &self,
-        role: &Name,
-        object: &Securable,
-        privilege: Privilege,
-        cascade: bool,
-    ) -> Result<()> {
-        let mut tx = self.begin_access_change().await?;
-        let role = Entity::CatalogRole(object.catalog, role)
+    pub async fn revoke(&self, role: &Name, privilege: Privilege, cascade: bool) -> Result<()> {
+        let mut tx = self.store.begin_access_change().await?;
+        let role = Entity::CatalogRole(self.object.catalog, role)
             .id(&mut tx)
             .await?;
         let privilege = privilege.to_string();
-        let mut doomed = vec![object.id()];
+        let mut doomed = vec![self.object.id()];
         if cascade {
             let sql = "SELECT g.object_id, n.id, n.ancestors FROM grants AS g
                        LEFT JOIN tabulars AS t ON t.id = g.tabular_id
@@ -247,15 +253,15 @@ impl Store {
                        JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id, p.namespace_id)
                        WHERE g.catalog_role_id = $1 AND g.privilege = $2";
             for row in tx.fetch(sql, params![role, &privilege]).await? {
-                if row.get::<Uuid>("id")? == object.id()
-                    || lookup::ancestors(&row)?.contains(&object.id())
+                if row.get::<Uuid>("id")? == self.object.id()
+                    || lookup::ancestors(&row)?.contains(&self.object.id())
                 {
                     doomed.push(row.get("object_id")?);
                 }
             }
         }
         let mut revoked =
-            cascade && dropped::revoke_within(&mut tx, object, role, &privilege).await?;
+            cascade && dropped::revoke_within(&mut tx, self.object, role, &privilege).await?;
         for id in doomed {
             let sql = "DELETE FROM grants WHERE catalog_role_id = $1 AND object_id = $2 AND privilege = $3";
             revoked |= tx.execute(sql, params![role, id, &privilege]).await?;
@@ -267,5 +273,23 @@ impl Store {
             )));
         }
         commit_unless_locked_out(tx).await
+    }
+
+    /// The principal role of this name, whose access is to be explained.
+    pub async fn principal_role(&self, name: &Name) -> Result<Role> {
+        let roles = self.store.all_roles().await?;
+        let role = roles.into_iter().find(|role| role.name == name.as_str());
+        role.ok_or_else(|| Entity::PrincipalRole(name).missing())
+    }
+
+    /// The roles of the principal whose access is to be explained.
+    pub async fn roles_of_principal(&self, name: &Name) -> Result<Vec<Role>> {
+        let id = self
+            .store
+            .entity(Entity::Principal(name))
+            .await?
+            .get("id")?;
+        let access = self.store.principal_access(id).await?;
+        Ok(access.map(|access| access.roles).unwrap_or_default())
     }
 }

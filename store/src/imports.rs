@@ -108,32 +108,6 @@ impl From<PlannedItem> for ImportItem {
 }
 
 impl Store {
-    pub async fn start_import(
-        &self,
-        catalog: Uuid,
-        request: &ImportRequest,
-        principal: &str,
-    ) -> Result<Uuid> {
-        let id = Uuid::now_v7();
-        let mut tx = self.begin().await?;
-        let sql = "INSERT INTO imports (id, catalog_id, request, principal, created_ms, state)
-                   VALUES ($1, $2, $3, $4, $5, 'listing')";
-        tx.execute(
-            sql,
-            params![id, catalog, &to_json(request)?, principal, now_ms()],
-        )
-        .await?;
-        jobs::insert(&mut tx, id, &Task::Import).await?;
-        tx.commit().await?;
-        self.shared.job_added.notify_one();
-        Ok(id)
-    }
-
-    pub async fn imports(&self, catalog: Uuid) -> Result<Vec<Import>> {
-        let sql = imports!("WHERE i.catalog_id = $1 ORDER BY i.id DESC LIMIT 100");
-        collect(self.db().fetch(sql, params![catalog]).await?, import)
-    }
-
     /// The catalogs that one has imported from, each with whether someone has vouched that it is retired.
     pub async fn import_sources(&self, catalog: Uuid) -> Result<HashMap<String, bool>> {
         let sql = "SELECT DISTINCT request FROM imports WHERE catalog_id = $1";
@@ -160,26 +134,6 @@ impl Store {
             })
         })
         .transpose()
-    }
-
-    pub async fn import_items(&self, id: Uuid, page: &PageRequest) -> Result<Page<ImportItem>> {
-        let after = if page.after.is_empty() {
-            Ok(0)
-        } else {
-            page.after.parse()
-        };
-        let after: i64 = after.map_err(|_| {
-            ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
-        })?;
-        let sql = "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
-        let rows = self
-            .db()
-            .fetch(sql, params![id, after, page.fetch_limit()])
-            .await?;
-        let entries = rows
-            .iter()
-            .map(|row| item(row).map(|(ordinal, item)| (ordinal.to_string(), item.into())));
-        Ok(page.page_of(entries.collect::<Result<_>>()?))
     }
 
     /// Stores all the items or none, unless another worker has.
@@ -272,5 +226,77 @@ impl Store {
         )
         .await?;
         tx.commit().await
+    }
+}
+
+/// The part of the store that starts imports into one catalog, and reports on them.
+pub struct Imports<'a> {
+    store: &'a Store,
+    catalog: Uuid,
+}
+
+impl<'a> Imports<'a> {
+    pub fn new(store: &'a Store, catalog: Uuid) -> Self {
+        Self { store, catalog }
+    }
+
+    pub async fn start(&self, request: &ImportRequest, principal: &str) -> Result<Uuid> {
+        let id = Uuid::now_v7();
+        let mut tx = self.store.begin().await?;
+        let sql = "INSERT INTO imports (id, catalog_id, request, principal, created_ms, state)
+                   VALUES ($1, $2, $3, $4, $5, 'listing')";
+        tx.execute(
+            sql,
+            params![id, self.catalog, &to_json(request)?, principal, now_ms()],
+        )
+        .await?;
+        jobs::insert(&mut tx, id, &Task::Import).await?;
+        tx.commit().await?;
+        self.store.shared.job_added.notify_one();
+        Ok(id)
+    }
+
+    pub async fn list(&self) -> Result<Vec<Import>> {
+        let sql = imports!("WHERE i.catalog_id = $1 ORDER BY i.id DESC LIMIT 100");
+        collect(
+            self.store.db().fetch(sql, params![self.catalog]).await?,
+            import,
+        )
+    }
+
+    pub async fn items(&self, id: &str, page: &PageRequest) -> Result<Page<ImportItem>> {
+        let (id, _) = self.find(id).await?;
+        let after = if page.after.is_empty() {
+            Ok(0)
+        } else {
+            page.after.parse()
+        };
+        let after: i64 = after.map_err(|_| {
+            ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
+        })?;
+        let sql = "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
+        let rows = self
+            .store
+            .db()
+            .fetch(sql, params![id, after, page.fetch_limit()])
+            .await?;
+        let entries = rows
+            .iter()
+            .map(|row| item(row).map(|(ordinal, item)| (ordinal.to_string(), item.into())));
+        Ok(page.page_of(entries.collect::<Result<_>>()?))
+    }
+
+    /// Fails unless `id` is that of an import into this catalog.
+    pub async fn get(&self, id: &str) -> Result<Import> {
+        Ok(self.find(id).await?.1)
+    }
+
+    async fn find(&self, text: &str) -> Result<(Uuid, Import)> {
+        let missing = || ErrorKind::NotFound.with(format!("Import does not exist: {text}"));
+        let id = text.parse().map_err(|_| missing())?;
+        match self.store.import(id).await? {
+            Some(entry) if entry.catalog == self.catalog => Ok((id, entry.import)),
+            _ => Err(missing()),
+        }
     }
 }

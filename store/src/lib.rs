@@ -55,26 +55,26 @@ mod url;
 mod visible;
 mod webhooks;
 
+use nunatak_catalog::ErrorKind;
 use std::sync::Arc;
 
 pub use access::{GrantSet, PrincipalAccess, Role};
-pub use audit::AuditFilter;
+pub use audit::{AuditFilter, AuditTrail};
 pub use bootstrap::SERVICE_ADMIN;
-pub use catalogs::{CATALOG_ADMIN, CatalogRecord};
+pub use catalogs::{CATALOG_ADMIN, CatalogRecord, Catalogs};
 pub use clock::millis;
 pub use copy::CopyError;
 use db::{Database, DbResult, Param, Row, Transaction};
 pub use definition::{CatalogDefinition, StoredConnection, StoredStorage};
 pub use dropped::DropHold;
-pub use entities::Entity;
-pub use events::{EventFilter, EventPage, StoredEvent};
-pub use grants::Securable;
-pub use imports::{ImportEntry, PlannedItem};
+pub use events::{EventFilter, EventPage, EventStream, StoredEvent};
+pub use grants::{Grants, Securable};
+pub use imports::{ImportEntry, Imports, PlannedItem};
 pub use job_kinds::{JOB_KIND_NAMES, JobKind};
 pub use jobs::{Job, Task};
 pub use ledger::StoreLedger;
 pub use lookup::{Found, Lookup, NamespaceRow, TabularRow};
-pub use maintenance::{Intent, Maintained, Maintenance, Requester};
+pub use maintenance::{CatalogJobs, Intent, Maintained, Maintenance, Requester};
 pub use managed::{Arrival, ManagedPointers, Pins};
 use nunatak_api_spec::management::{AuditRecord, Revision};
 use nunatak_catalog::{Result, now_ms};
@@ -83,16 +83,17 @@ pub use origin::Origin;
 pub use plans::{Plans, StoredPlan};
 pub use policies::{Attachment, Policies};
 pub use policy_runs::PolicyRun;
-pub use principals::{Login, StoredCredential};
+pub use principals::{Login, Principals, StoredCredential};
 pub use protection::Protections;
 pub use purges::{Purge, Purged};
-pub use recoveries::{HeldTable, KnownTable};
+pub use recoveries::{HeldTable, KnownTable, Recoveries};
 pub use reports::Reports;
 pub use request_keys::{Attempt, Progress, UsedKey};
+pub use roles::{CatalogRoles, PrincipalRoles};
 pub use search::Listing;
 use tokio::sync::Notify;
 pub use url::DatabaseUrl;
-pub use webhooks::{WebhookDefinition, WebhookLease};
+pub use webhooks::{WebhookDefinition, WebhookLease, Webhooks};
 
 const DELETE_BATCH: i64 = 5000;
 
@@ -102,8 +103,10 @@ pub struct Store {
     shared: Arc<Shared>,
     /// Written in every change that is made through this handle.
     records: Option<Arc<[AuditRecord]>>,
-    /// So is its idempotency key.
+    /// The request's idempotency key, which is written in the same transaction as the change.
     attempt: Option<Arc<Attempt>>,
+    /// Set for the handle of a request that was authorized only to read.
+    is_read_only: bool,
 }
 
 struct Shared {
@@ -125,6 +128,7 @@ impl Store {
             shared: Arc::new(shared),
             records: None,
             attempt: None,
+            is_read_only: false,
         })
     }
 
@@ -140,6 +144,23 @@ impl Store {
     /// A handle whose changes carry the key in their own transaction, and fail if another request has used it.
     pub fn once_only(self, attempt: Option<Arc<Attempt>>) -> Self {
         Self { attempt, ..self }
+    }
+
+    /// A handle that refuses every audited change, for a request that was authorized only to read. It
+    /// can still store what reads leave behind, such as scan plans and engines' reports.
+    pub fn read_only(&self) -> Self {
+        Self {
+            is_read_only: true,
+            ..self.clone()
+        }
+    }
+
+    fn check_may_change(&self) -> Result<()> {
+        if self.is_read_only {
+            return Err(ErrorKind::Internal
+                .with("The operation declared a read to the gate, and tried a change"));
+        }
+        Ok(())
     }
 
     /// A handle for work that no request waits for.
@@ -179,6 +200,7 @@ impl Store {
 
     /// Starts a change.
     async fn begin(&self) -> Result<Transaction> {
+        self.check_may_change()?;
         let mut tx = self.db().begin().await?;
         if let Some(attempt) = &self.attempt {
             attempt.join(&mut tx).await?;

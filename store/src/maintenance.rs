@@ -177,26 +177,6 @@ impl Maintenance<'_> {
     }
 }
 
-impl Store {
-    /// The latest jobs of all a catalog's tables, newest first.
-    pub async fn maintenance_in(&self, catalog: Uuid) -> Result<Vec<TableJob>> {
-        let sql = "SELECT m.job, m.is_open, n.path, t.name FROM maintenance AS m JOIN tabulars AS t ON t.id = m.tabular_id
-                   JOIN namespaces AS n ON n.id = t.namespace_id WHERE n.catalog_id = $1 ORDER BY m.id DESC LIMIT $2";
-        let mut jobs = Vec::new();
-        for row in self.db().fetch(sql, params![catalog, KEPT]).await? {
-            let table = TableIdentifier {
-                namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
-                name: row.get("name")?,
-            };
-            jobs.push(TableJob {
-                table,
-                job: job_of(&row)?,
-            });
-        }
-        Ok(jobs)
-    }
-}
-
 /// For the worker.
 impl Store {
     /// `None` if it has ended, was cancelled, or has gone with its table.
@@ -239,5 +219,40 @@ impl Store {
             .await?;
         }
         tx.commit().await.map(|()| was_open)
+    }
+}
+
+/// The part of the store that lists the maintenance jobs of a whole catalog.
+pub struct CatalogJobs<'a> {
+    store: &'a Store,
+    catalog: Uuid,
+}
+
+impl<'a> CatalogJobs<'a> {
+    pub fn new(store: &'a Store, catalog: Uuid) -> Self {
+        Self { store, catalog }
+    }
+
+    /// The latest jobs of all a catalog's tables, newest first.
+    pub async fn list(&self) -> Result<Vec<TableJob>> {
+        let sql = "SELECT m.job, m.is_open, n.path, t.name FROM maintenance AS m JOIN tabulars AS t ON t.id = m.tabular_id
+                   JOIN namespaces AS n ON n.id = t.namespace_id WHERE n.catalog_id = $1 ORDER BY m.id DESC LIMIT $2";
+        let mut jobs = Vec::new();
+        for row in self
+            .store
+            .db()
+            .fetch(sql, params![self.catalog, KEPT])
+            .await?
+        {
+            let table = TableIdentifier {
+                namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
+                name: row.get("name")?,
+            };
+            jobs.push(TableJob {
+                table,
+                job: job_of(&row)?,
+            });
+        }
+        Ok(jobs)
     }
 }

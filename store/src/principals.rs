@@ -1,6 +1,8 @@
 //! Principals and their credentials.
 
+use super::roles::{add_member, principal_role};
 use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::PrincipalRole;
 use nunatak_api_spec::management::{Principal, UpdatePropertiesRequest};
 use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
 use uuid::Uuid;
@@ -48,96 +50,6 @@ impl Store {
             token_generation: row.get("token_generation")?,
             secret_hashes: hashes.into_iter().flatten().collect(),
         }))
-    }
-
-    pub async fn principals(&self) -> Result<Vec<Principal>> {
-        collect(
-            self.db()
-                .fetch("SELECT * FROM principals ORDER BY name", params![])
-                .await?,
-            principal,
-        )
-    }
-
-    pub async fn principal(&self, name: &Name) -> Result<(Uuid, Principal)> {
-        let row = self.entity(Entity::Principal(name)).await?;
-        Ok((row.get("id")?, principal(&row)?))
-    }
-
-    pub async fn create_principal(
-        &self,
-        name: &Name,
-        properties: &StringMap,
-        credential: &StoredCredential,
-        must_rotate: bool,
-    ) -> Result<Principal> {
-        let mut tx = self.begin().await?;
-        let row = insert(&mut tx, name, properties, credential, must_rotate).await?;
-        let row = row.ok_or_else(|| Entity::Principal(name).taken())?;
-        tx.commit().await?;
-        Ok(principal(&row)?)
-    }
-
-    pub async fn update_principal(
-        &self,
-        name: &Name,
-        request: &UpdatePropertiesRequest,
-    ) -> Result<Principal> {
-        Ok(principal(
-            &self
-                .update_properties(Entity::Principal(name), request)
-                .await?,
-        )?)
-    }
-
-    /// As in Polaris, the secret that is replaced works until the next rotation, so that running jobs can
-    /// move over. A first secret that had to be rotated does not, and its tokens end with it.
-    ///
-    /// A principal that rotates its own secret gives its token's `generation`, so that a reset which gets in
-    /// first is not undone.
-    pub async fn rotate_secret(
-        &self,
-        id: Uuid,
-        generation: Option<i64>,
-        name: &Name,
-        secret_hash: &str,
-    ) -> Result<Principal> {
-        let mut tx = self.begin_access_change().await?;
-        let sql = "UPDATE principals SET
-                       previous_secret_hash = CASE WHEN must_rotate THEN NULL ELSE secret_hash END,
-                       token_generation = token_generation + CASE WHEN must_rotate THEN 1 ELSE 0 END,
-                       secret_hash = $2, must_rotate = FALSE
-                   WHERE id = $1 AND ($3 OR token_generation = $4) RETURNING *";
-        let row = tx
-            .fetch_optional(
-                sql,
-                params![
-                    id,
-                    secret_hash,
-                    generation.is_none(),
-                    generation.unwrap_or(0)
-                ],
-            )
-            .await?;
-        let row = row.ok_or_else(|| match generation {
-            Some(_) => ErrorKind::Unauthenticated.with("The token has just been revoked"),
-            None => Entity::Principal(name).missing(),
-        })?;
-        tx.commit().await?;
-        Ok(principal(&row)?)
-    }
-
-    pub async fn reset_credential(
-        &self,
-        name: &Name,
-        credential: &StoredCredential,
-    ) -> Result<Principal> {
-        let mut tx = self.begin_access_change().await?;
-        let row = reset(&mut tx, name, credential)
-            .await?
-            .ok_or_else(|| Entity::Principal(name).missing())?;
-        tx.commit().await?;
-        Ok(principal(&row)?)
     }
 }
 
@@ -195,4 +107,140 @@ pub(super) async fn reset(
                 error.into()
             }
         })
+}
+
+/// The part of the store that manages principals, their secrets and the roles that they hold.
+pub struct Principals<'a> {
+    store: &'a Store,
+}
+
+impl<'a> Principals<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store }
+    }
+
+    pub async fn list(&self) -> Result<Vec<Principal>> {
+        collect(
+            self.store
+                .db()
+                .fetch("SELECT * FROM principals ORDER BY name", params![])
+                .await?,
+            principal,
+        )
+    }
+
+    pub async fn get(&self, name: &Name) -> Result<(Uuid, Principal)> {
+        let row = self.store.entity(Entity::Principal(name)).await?;
+        Ok((row.get("id")?, principal(&row)?))
+    }
+
+    pub async fn create(
+        &self,
+        name: &Name,
+        properties: &StringMap,
+        credential: &StoredCredential,
+        must_rotate: bool,
+    ) -> Result<Principal> {
+        let mut tx = self.store.begin().await?;
+        let row = insert(&mut tx, name, properties, credential, must_rotate).await?;
+        let row = row.ok_or_else(|| Entity::Principal(name).taken())?;
+        tx.commit().await?;
+        Ok(principal(&row)?)
+    }
+
+    pub async fn update(
+        &self,
+        name: &Name,
+        request: &UpdatePropertiesRequest,
+    ) -> Result<Principal> {
+        Ok(principal(
+            &self
+                .store
+                .update_properties(Entity::Principal(name), request)
+                .await?,
+        )?)
+    }
+
+    /// As in Polaris, the secret that is replaced works until the next rotation, so that running jobs can
+    /// move over. A first secret that had to be rotated does not, and its tokens end with it.
+    ///
+    /// A principal that rotates its own secret gives its token's `generation`, so that a reset which gets in
+    /// first is not undone.
+    pub async fn rotate_secret(
+        &self,
+        id: Uuid,
+        generation: Option<i64>,
+        name: &Name,
+        secret_hash: &str,
+    ) -> Result<Principal> {
+        let mut tx = self.store.begin_access_change().await?;
+        let sql = "UPDATE principals SET
+                       previous_secret_hash = CASE WHEN must_rotate THEN NULL ELSE secret_hash END,
+                       token_generation = token_generation + CASE WHEN must_rotate THEN 1 ELSE 0 END,
+                       secret_hash = $2, must_rotate = FALSE
+                   WHERE id = $1 AND ($3 OR token_generation = $4) RETURNING *";
+        let row = tx
+            .fetch_optional(
+                sql,
+                params![
+                    id,
+                    secret_hash,
+                    generation.is_none(),
+                    generation.unwrap_or(0)
+                ],
+            )
+            .await?;
+        let row = row.ok_or_else(|| match generation {
+            Some(_) => ErrorKind::Unauthenticated.with("The token has just been revoked"),
+            None => Entity::Principal(name).missing(),
+        })?;
+        tx.commit().await?;
+        Ok(principal(&row)?)
+    }
+
+    pub async fn reset_credential(
+        &self,
+        name: &Name,
+        credential: &StoredCredential,
+    ) -> Result<Principal> {
+        let mut tx = self.store.begin_access_change().await?;
+        let row = reset(&mut tx, name, credential)
+            .await?
+            .ok_or_else(|| Entity::Principal(name).missing())?;
+        tx.commit().await?;
+        Ok(principal(&row)?)
+    }
+
+    pub async fn roles(&self, principal: &Name) -> Result<Vec<PrincipalRole>> {
+        let sql = "SELECT r.* FROM principal_roles AS r JOIN principal_role_members AS m ON m.principal_role_id = r.id
+                   WHERE m.principal_id = $1 ORDER BY r.name";
+        collect(
+            self.store
+                .related(Entity::Principal(principal), sql)
+                .await?,
+            principal_role,
+        )
+    }
+
+    pub async fn assign_role(&self, principal: &Name, role: &Name) -> Result<()> {
+        let mut tx = self.store.begin_access_change().await?;
+        add_member(&mut tx, principal, role).await?;
+        tx.commit().await
+    }
+
+    pub async fn revoke_role(&self, principal: &Name, role: &Name) -> Result<()> {
+        let sql =
+            "DELETE FROM principal_role_members WHERE principal_id = $1 AND principal_role_id = $2";
+        self.store
+            .unlink(
+                sql,
+                Entity::Principal(principal),
+                Entity::PrincipalRole(role),
+            )
+            .await
+    }
+
+    pub async fn delete(&self, name: &Name) -> Result<()> {
+        self.store.delete_entity(Entity::Principal(name)).await
+    }
 }

@@ -34,45 +34,6 @@ fn name_of(row: &Row) -> Result<TableName> {
 }
 
 impl Store {
-    pub async fn start_recovery(
-        &self,
-        catalog: Uuid,
-        request: &RecoveryRequest,
-        principal: &str,
-    ) -> Result<Recovery> {
-        let id = Uuid::now_v7();
-        let recovery = Recovery {
-            id: id.to_string(),
-            request: request.clone(),
-            principal: principal.to_owned(),
-            create_timestamp: now_ms(),
-            state: RecoveryState::Running,
-            error: None,
-            checked: 0,
-        };
-        let mut tx = self.begin().await?;
-        tx.execute(
-            "INSERT INTO recoveries VALUES ($1, $2, $3)",
-            params![id, catalog, &to_json(&recovery)?],
-        )
-        .await?;
-        let trim = "DELETE FROM recoveries WHERE catalog_id = $1 AND id <=
-                        (SELECT id FROM recoveries WHERE catalog_id = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
-        tx.execute(trim, params![catalog, KEPT]).await?;
-        jobs::insert(&mut tx, id, &Task::Recover).await?;
-        tx.commit().await?;
-        self.shared.job_added.notify_one();
-        Ok(recovery)
-    }
-
-    /// Newest first.
-    pub async fn recoveries(&self, catalog: Uuid) -> Result<Vec<Recovery>> {
-        let sql = "SELECT recovery FROM recoveries WHERE catalog_id = $1 ORDER BY id DESC";
-        collect(self.db().fetch(sql, params![catalog]).await?, |row| {
-            row.json("recovery")
-        })
-    }
-
     /// With the id of its catalog.
     pub async fn recovery(&self, id: Uuid) -> Result<Option<(Uuid, Recovery)>> {
         let row = self
@@ -81,25 +42,6 @@ impl Store {
             .await?;
         row.map(|row| Ok((row.get("catalog_id")?, row.json("recovery")?)))
             .transpose()
-    }
-
-    pub async fn recovery_items(&self, id: Uuid, page: &PageRequest) -> Result<Page<RecoveryItem>> {
-        let after = if page.after.is_empty() {
-            Ok(0)
-        } else {
-            page.after.parse()
-        };
-        let after: i64 = after.map_err(|_| {
-            ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
-        })?;
-        let sql = "SELECT * FROM recovery_items WHERE recovery_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
-        let rows = self
-            .db()
-            .fetch(sql, params![id, after, page.fetch_limit()])
-            .await?;
-        Ok(page.page_of(collect(rows, |row| {
-            Ok((row.get::<i64>("ordinal")?.to_string(), row.json("item")?))
-        })?))
     }
 
     /// The items replace any that it had.
@@ -185,5 +127,87 @@ impl Store {
                 ))
             })
             .collect()
+    }
+}
+
+/// The part of the store that starts one catalog's recoveries, and reports on them.
+pub struct Recoveries<'a> {
+    store: &'a Store,
+    catalog: Uuid,
+}
+
+impl<'a> Recoveries<'a> {
+    pub fn new(store: &'a Store, catalog: Uuid) -> Self {
+        Self { store, catalog }
+    }
+
+    pub async fn start(&self, request: &RecoveryRequest, principal: &str) -> Result<Recovery> {
+        let id = Uuid::now_v7();
+        let recovery = Recovery {
+            id: id.to_string(),
+            request: request.clone(),
+            principal: principal.to_owned(),
+            create_timestamp: now_ms(),
+            state: RecoveryState::Running,
+            error: None,
+            checked: 0,
+        };
+        let mut tx = self.store.begin().await?;
+        tx.execute(
+            "INSERT INTO recoveries VALUES ($1, $2, $3)",
+            params![id, self.catalog, &to_json(&recovery)?],
+        )
+        .await?;
+        let trim = "DELETE FROM recoveries WHERE catalog_id = $1 AND id <=
+                        (SELECT id FROM recoveries WHERE catalog_id = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
+        tx.execute(trim, params![self.catalog, KEPT]).await?;
+        jobs::insert(&mut tx, id, &Task::Recover).await?;
+        tx.commit().await?;
+        self.store.shared.job_added.notify_one();
+        Ok(recovery)
+    }
+
+    /// Newest first.
+    pub async fn list(&self) -> Result<Vec<Recovery>> {
+        let sql = "SELECT recovery FROM recoveries WHERE catalog_id = $1 ORDER BY id DESC";
+        collect(
+            self.store.db().fetch(sql, params![self.catalog]).await?,
+            |row| row.json("recovery"),
+        )
+    }
+
+    pub async fn items(&self, id: &str, page: &PageRequest) -> Result<Page<RecoveryItem>> {
+        let (id, _) = self.find(id).await?;
+        let after = if page.after.is_empty() {
+            Ok(0)
+        } else {
+            page.after.parse()
+        };
+        let after: i64 = after.map_err(|_| {
+            ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
+        })?;
+        let sql = "SELECT * FROM recovery_items WHERE recovery_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
+        let rows = self
+            .store
+            .db()
+            .fetch(sql, params![id, after, page.fetch_limit()])
+            .await?;
+        Ok(page.page_of(collect(rows, |row| {
+            Ok((row.get::<i64>("ordinal")?.to_string(), row.json("item")?))
+        })?))
+    }
+
+    /// Fails unless `id` is that of a recovery of this catalog.
+    pub async fn get(&self, id: &str) -> Result<Recovery> {
+        Ok(self.find(id).await?.1)
+    }
+
+    async fn find(&self, text: &str) -> Result<(Uuid, Recovery)> {
+        let missing = || ErrorKind::NotFound.with(format!("Recovery does not exist: {text}"));
+        let id = text.parse().map_err(|_| missing())?;
+        match self.store.recovery(id).await? {
+            Some((catalog, recovery)) if catalog == self.catalog => Ok((id, recovery)),
+            _ => Err(missing()),
+        }
     }
 }

@@ -119,6 +119,7 @@ impl Store {
     /// Takes the request's key and stores its records before an external catalog is asked for a change, since no
     /// transaction spans both.
     pub(super) async fn announce_upstream_change(&self, id: Uuid) -> Result<()> {
+        self.check_may_change()?;
         let mut tx = self.db().begin().await?;
         if let Some(attempt) = &self.attempt {
             attempt

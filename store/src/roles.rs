@@ -11,7 +11,7 @@ use super::db::{DbResult, Row, Transaction, params, to_json};
 use super::entities::{Entity, collect, commit_unless_locked_out};
 use super::{Store, principals, revision};
 
-fn principal_role(row: &Row) -> DbResult<PrincipalRole> {
+pub(super) fn principal_role(row: &Row) -> DbResult<PrincipalRole> {
     let name = row.get("name")?;
     let federated = Some(row.get("federated")?);
     Ok(PrincipalRole {
@@ -105,82 +105,12 @@ pub(super) async fn add_holder(
 
 /// Principal roles.
 impl Store {
-    pub async fn principal_roles(&self) -> Result<Vec<PrincipalRole>> {
-        collect(
-            self.db()
-                .fetch("SELECT * FROM principal_roles ORDER BY name", params![])
-                .await?,
-            principal_role,
-        )
-    }
-
-    pub async fn principal_role(&self, name: &Name) -> Result<PrincipalRole> {
-        Ok(principal_role(
-            &self.entity(Entity::PrincipalRole(name)).await?,
-        )?)
-    }
-
-    pub async fn create_principal_role(
+    pub(super) async fn unlink(
         &self,
-        name: &Name,
-        federated: bool,
-        properties: &StringMap,
-    ) -> Result<PrincipalRole> {
-        // An OIDC token may already name the role, so this changes what someone holds.
-        let mut tx = self.begin_access_change().await?;
-        let row = insert_principal_role(&mut tx, name, federated, properties).await?;
-        tx.commit().await?;
-        Ok(principal_role(&row)?)
-    }
-
-    pub async fn update_principal_role(
-        &self,
-        name: &Name,
-        request: &UpdatePropertiesRequest,
-    ) -> Result<PrincipalRole> {
-        Ok(principal_role(
-            &self
-                .update_properties(Entity::PrincipalRole(name), request)
-                .await?,
-        )?)
-    }
-
-    pub async fn roles_of_principal(&self, principal: &Name) -> Result<Vec<PrincipalRole>> {
-        let sql = "SELECT r.* FROM principal_roles AS r JOIN principal_role_members AS m ON m.principal_role_id = r.id
-                   WHERE m.principal_id = $1 ORDER BY r.name";
-        collect(
-            self.related(Entity::Principal(principal), sql).await?,
-            principal_role,
-        )
-    }
-
-    pub async fn members(&self, role: &Name) -> Result<Vec<Principal>> {
-        let sql = "SELECT p.* FROM principals AS p JOIN principal_role_members AS m ON m.principal_id = p.id
-                   WHERE m.principal_role_id = $1 ORDER BY p.name";
-        collect(
-            self.related(Entity::PrincipalRole(role), sql).await?,
-            principals::principal,
-        )
-    }
-
-    pub async fn assign_principal_role(&self, principal: &Name, role: &Name) -> Result<()> {
-        let mut tx = self.begin_access_change().await?;
-        add_member(&mut tx, principal, role).await?;
-        tx.commit().await
-    }
-
-    pub async fn revoke_principal_role(&self, principal: &Name, role: &Name) -> Result<()> {
-        let sql =
-            "DELETE FROM principal_role_members WHERE principal_id = $1 AND principal_role_id = $2";
-        self.unlink(
-            sql,
-            Entity::Principal(principal),
-            Entity::PrincipalRole(role),
-        )
-        .await
-    }
-
-    async fn unlink(&self, sql: &'static str, holder: Entity<'_>, role: Entity<'_>) -> Result<()> {
+        sql: &'static str,
+        holder: Entity<'_>,
+        role: Entity<'_>,
+    ) -> Result<()> {
         let mut tx = self.begin_access_change().await?;
         let holder = holder.id(&mut tx).await?;
         let role = role.id(&mut tx).await?;
@@ -192,50 +122,123 @@ impl Store {
     }
 }
 
-/// Catalog roles.
-impl Store {
-    pub async fn catalog_roles(&self, catalog: Uuid) -> Result<Vec<CatalogRole>> {
-        let sql = "SELECT * FROM catalog_roles WHERE catalog_id = $1 ORDER BY name";
-        collect(self.db().fetch(sql, params![catalog]).await?, catalog_role)
+/// The part of the store that manages principal roles.
+pub struct PrincipalRoles<'a> {
+    store: &'a Store,
+}
+
+impl<'a> PrincipalRoles<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store }
     }
 
-    pub async fn catalog_role(&self, catalog: Uuid, name: &Name) -> Result<CatalogRole> {
-        Ok(catalog_role(
-            &self.entity(Entity::CatalogRole(catalog, name)).await?,
+    pub async fn list(&self) -> Result<Vec<PrincipalRole>> {
+        collect(
+            self.store
+                .db()
+                .fetch("SELECT * FROM principal_roles ORDER BY name", params![])
+                .await?,
+            principal_role,
+        )
+    }
+
+    pub async fn get(&self, name: &Name) -> Result<PrincipalRole> {
+        Ok(principal_role(
+            &self.store.entity(Entity::PrincipalRole(name)).await?,
         )?)
     }
 
-    pub async fn create_catalog_role(
+    pub async fn create(
         &self,
-        catalog: Uuid,
         name: &Name,
+        federated: bool,
         properties: &StringMap,
-    ) -> Result<CatalogRole> {
-        let mut tx = self.begin().await?;
-        let row = insert_catalog_role(&mut tx, catalog, name, properties).await?;
+    ) -> Result<PrincipalRole> {
+        // An OIDC token may already name the role, so this changes what someone holds.
+        let mut tx = self.store.begin_access_change().await?;
+        let row = insert_principal_role(&mut tx, name, federated, properties).await?;
+        tx.commit().await?;
+        Ok(principal_role(&row)?)
+    }
+
+    pub async fn update(
+        &self,
+        name: &Name,
+        request: &UpdatePropertiesRequest,
+    ) -> Result<PrincipalRole> {
+        Ok(principal_role(
+            &self
+                .store
+                .update_properties(Entity::PrincipalRole(name), request)
+                .await?,
+        )?)
+    }
+
+    pub async fn members(&self, role: &Name) -> Result<Vec<Principal>> {
+        let sql = "SELECT p.* FROM principals AS p JOIN principal_role_members AS m ON m.principal_id = p.id
+                   WHERE m.principal_role_id = $1 ORDER BY p.name";
+        collect(
+            self.store.related(Entity::PrincipalRole(role), sql).await?,
+            principals::principal,
+        )
+    }
+
+    pub async fn delete(&self, name: &Name) -> Result<()> {
+        self.store.delete_entity(Entity::PrincipalRole(name)).await
+    }
+}
+
+/// The part of the store that manages one catalog's roles, and the principal roles that hold them.
+pub struct CatalogRoles<'a> {
+    store: &'a Store,
+    catalog: Uuid,
+}
+
+impl<'a> CatalogRoles<'a> {
+    pub fn new(store: &'a Store, catalog: Uuid) -> Self {
+        Self { store, catalog }
+    }
+
+    pub async fn list(&self) -> Result<Vec<CatalogRole>> {
+        let sql = "SELECT * FROM catalog_roles WHERE catalog_id = $1 ORDER BY name";
+        collect(
+            self.store.db().fetch(sql, params![self.catalog]).await?,
+            catalog_role,
+        )
+    }
+
+    pub async fn get(&self, name: &Name) -> Result<CatalogRole> {
+        Ok(catalog_role(
+            &self
+                .store
+                .entity(Entity::CatalogRole(self.catalog, name))
+                .await?,
+        )?)
+    }
+
+    pub async fn create(&self, name: &Name, properties: &StringMap) -> Result<CatalogRole> {
+        let mut tx = self.store.begin().await?;
+        let row = insert_catalog_role(&mut tx, self.catalog, name, properties).await?;
         tx.commit().await?;
         Ok(catalog_role(&row)?)
     }
 
-    pub async fn update_catalog_role(
+    pub async fn update(
         &self,
-        catalog: Uuid,
         name: &Name,
         request: &UpdatePropertiesRequest,
     ) -> Result<CatalogRole> {
         Ok(catalog_role(
             &self
-                .update_properties(Entity::CatalogRole(catalog, name), request)
+                .store
+                .update_properties(Entity::CatalogRole(self.catalog, name), request)
                 .await?,
         )?)
     }
 
-    pub async fn catalog_roles_held(
-        &self,
-        holder: &Name,
-        catalog: Uuid,
-    ) -> Result<Vec<CatalogRole>> {
+    pub async fn held_by(&self, holder: &Name) -> Result<Vec<CatalogRole>> {
         let holder: Uuid = self
+            .store
             .entity(Entity::PrincipalRole(holder))
             .await?
             .get("id")?;
@@ -243,44 +246,45 @@ impl Store {
             "SELECT r.* FROM catalog_roles AS r JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
                    WHERE h.principal_role_id = $1 AND r.catalog_id = $2 ORDER BY r.name";
         collect(
-            self.db().fetch(sql, params![holder, catalog]).await?,
+            self.store
+                .db()
+                .fetch(sql, params![holder, self.catalog])
+                .await?,
             catalog_role,
         )
     }
 
-    pub async fn holders(&self, catalog: Uuid, role: &Name) -> Result<Vec<PrincipalRole>> {
+    pub async fn holders(&self, role: &Name) -> Result<Vec<PrincipalRole>> {
         let sql = "SELECT p.* FROM principal_roles AS p JOIN catalog_role_holders AS h ON h.principal_role_id = p.id
                    WHERE h.catalog_role_id = $1 ORDER BY p.name";
         collect(
-            self.related(Entity::CatalogRole(catalog, role), sql)
+            self.store
+                .related(Entity::CatalogRole(self.catalog, role), sql)
                 .await?,
             principal_role,
         )
     }
 
-    pub async fn assign_catalog_role(
-        &self,
-        holder: &Name,
-        catalog: Uuid,
-        role: &Name,
-    ) -> Result<()> {
-        let mut tx = self.begin_access_change().await?;
-        add_holder(&mut tx, holder, catalog, role).await?;
+    pub async fn assign(&self, holder: &Name, role: &Name) -> Result<()> {
+        let mut tx = self.store.begin_access_change().await?;
+        add_holder(&mut tx, holder, self.catalog, role).await?;
         tx.commit().await
     }
 
-    pub async fn revoke_catalog_role(
-        &self,
-        holder: &Name,
-        catalog: Uuid,
-        role: &Name,
-    ) -> Result<()> {
+    pub async fn revoke(&self, holder: &Name, role: &Name) -> Result<()> {
         let sql = "DELETE FROM catalog_role_holders WHERE principal_role_id = $1 AND catalog_role_id = $2";
-        self.unlink(
-            sql,
-            Entity::PrincipalRole(holder),
-            Entity::CatalogRole(catalog, role),
-        )
-        .await
+        self.store
+            .unlink(
+                sql,
+                Entity::PrincipalRole(holder),
+                Entity::CatalogRole(self.catalog, role),
+            )
+            .await
+    }
+
+    pub async fn delete(&self, name: &Name) -> Result<()> {
+        self.store
+            .delete_entity(Entity::CatalogRole(self.catalog, name))
+            .await
     }
 }

@@ -47,65 +47,6 @@ fn webhook(row: &Row, last_event: i64) -> DbResult<Webhook> {
 }
 
 impl Store {
-    pub async fn create_webhook(
-        &self,
-        name: &Name,
-        definition: &WebhookDefinition,
-        (cursor, last_event): (i64, i64),
-    ) -> Result<Webhook> {
-        let mut tx = self.begin().await?;
-        let sql = "INSERT INTO webhooks VALUES ($1, $2, $3, $4, $5, 0, 0, 0, NULL) ON CONFLICT DO NOTHING RETURNING *";
-        let row = tx
-            .fetch_optional(
-                sql,
-                params![
-                    Uuid::now_v7(),
-                    name,
-                    &to_json(definition)?,
-                    now_ms(),
-                    cursor
-                ],
-            )
-            .await?;
-        let row = row.ok_or_else(|| {
-            ErrorKind::AlreadyExists.with(format!("Webhook {name} already exists"))
-        })?;
-        tx.commit().await?;
-        Ok(webhook(&row, last_event)?)
-    }
-
-    pub async fn webhooks(&self) -> Result<Vec<Webhook>> {
-        let last_event = self.number_events().await?;
-        let rows = self
-            .db()
-            .fetch("SELECT * FROM webhooks ORDER BY name", params![])
-            .await?;
-        Ok(rows
-            .iter()
-            .map(|row| webhook(row, last_event))
-            .collect::<DbResult<_>>()?)
-    }
-
-    pub async fn webhook(&self, name: &Name) -> Result<Webhook> {
-        self.webhooks()
-            .await?
-            .into_iter()
-            .find(|webhook| webhook.name == name.as_str())
-            .ok_or_else(|| missing(name))
-    }
-
-    pub async fn delete_webhook(&self, name: &Name) -> Result<()> {
-        let mut tx = self.begin().await?;
-        if tx
-            .execute("DELETE FROM webhooks WHERE name = $1", params![name])
-            .await?
-        {
-            tx.commit().await
-        } else {
-            Err(missing(name))
-        }
-    }
-
     /// Takes all that are behind `last_event`, and that neither are being served nor wait after a failure.
     pub async fn take_webhooks(
         &self,
@@ -160,5 +101,76 @@ impl Store {
         ];
         let is_held = tx.execute(sql, values).await?;
         tx.commit().await.map(|()| is_held)
+    }
+}
+
+/// The part of the store that manages webhooks.
+pub struct Webhooks<'a> {
+    store: &'a Store,
+}
+
+impl<'a> Webhooks<'a> {
+    pub fn new(store: &'a Store) -> Self {
+        Self { store }
+    }
+
+    pub async fn create(
+        &self,
+        name: &Name,
+        definition: &WebhookDefinition,
+        (cursor, last_event): (i64, i64),
+    ) -> Result<Webhook> {
+        let mut tx = self.store.begin().await?;
+        let sql = "INSERT INTO webhooks VALUES ($1, $2, $3, $4, $5, 0, 0, 0, NULL) ON CONFLICT DO NOTHING RETURNING *";
+        let row = tx
+            .fetch_optional(
+                sql,
+                params![
+                    Uuid::now_v7(),
+                    name,
+                    &to_json(definition)?,
+                    now_ms(),
+                    cursor
+                ],
+            )
+            .await?;
+        let row = row.ok_or_else(|| {
+            ErrorKind::AlreadyExists.with(format!("Webhook {name} already exists"))
+        })?;
+        tx.commit().await?;
+        Ok(webhook(&row, last_event)?)
+    }
+
+    pub async fn list(&self) -> Result<Vec<Webhook>> {
+        let last_event = self.store.number_events().await?;
+        let rows = self
+            .store
+            .db()
+            .fetch("SELECT * FROM webhooks ORDER BY name", params![])
+            .await?;
+        Ok(rows
+            .iter()
+            .map(|row| webhook(row, last_event))
+            .collect::<DbResult<_>>()?)
+    }
+
+    pub async fn get(&self, name: &Name) -> Result<Webhook> {
+        self.list()
+            .await?
+            .into_iter()
+            .find(|webhook| webhook.name == name.as_str())
+            .ok_or_else(|| missing(name))
+    }
+
+    pub async fn delete(&self, name: &Name) -> Result<()> {
+        let mut tx = self.store.begin().await?;
+        if tx
+            .execute("DELETE FROM webhooks WHERE name = $1", params![name])
+            .await?
+        {
+            tx.commit().await
+        } else {
+            Err(missing(name))
+        }
     }
 }

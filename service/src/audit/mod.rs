@@ -5,12 +5,15 @@
 //! within a budget.
 
 mod budget;
+mod name;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use budget::Budget;
 pub use budget::LOG_IN;
+pub(crate) use name::event;
+pub use name::{AuditName, EventName};
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::now_ms;
 pub use nunatak_store::records::{namespace_target, record, refused, storable, tabular_target};

@@ -2,16 +2,18 @@
 
 mod connections;
 pub(crate) mod credential_names;
+mod definitions;
 mod neighbourhood;
 
+pub use definitions::Definitions;
+
+use crate::features;
+use nunatak_catalog::ContentHash;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use neighbourhood::Neighbourhood;
-use nunatak_api_spec::management::{
-    CASE_SENSITIVE, CatalogType, CheckReport, ConnectionConfigInfo, StorageConfigInfo, StorageKeys,
-    StorageKind,
-};
+use nunatak_api_spec::management::{CheckReport, StorageConfigInfo, StorageKeys};
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
     Catalog, ErrorKind, MetadataCache, Name, PointerCatalog, Result, TableLocks,
@@ -28,7 +30,7 @@ use nunatak_store::{
     StoredConnection, StoredStorage,
 };
 
-pub const CACHED_CATALOGS: usize = 1000;
+const CACHED_CATALOGS: usize = 1000;
 
 /// What all catalogs share.
 pub struct Backends {
@@ -38,6 +40,9 @@ pub struct Backends {
     store: Store,
     /// By id, version and time of the last change. Jobs and requests so share a catalog's connections and locks.
     open: Cache<(Uuid, i64, i64), Arc<OpenCatalog>>,
+    /// An index into `open`, by the id and version that a request's lookup returns. It spares each request
+    /// a read of the catalog's record, and the next request on any replica still sees new settings.
+    by_lookup: Cache<(Uuid, i64), Option<Arc<OpenCatalog>>>,
 }
 
 /// What all requests to one version of a catalog share.
@@ -64,6 +69,7 @@ impl Backends {
             cache,
             store,
             open: Cache::new(CACHED_CATALOGS),
+            by_lookup: Cache::new(CACHED_CATALOGS),
         }
     }
 
@@ -71,104 +77,12 @@ impl Backends {
         &self.environment.http
     }
 
+    pub fn definitions(&self) -> Definitions<'_> {
+        Definitions(self)
+    }
+
     pub fn sealer(&self) -> &Sealer {
         &self.sealer
-    }
-
-    /// Storage settings as they are stored, with their keys sealed. Keys are never returned, so an update
-    /// that has none keeps the `earlier` ones, unless it would send them somewhere else.
-    pub fn seal_storage(
-        &self,
-        config: Option<StorageConfigInfo>,
-        connection: Option<&StoredConnection>,
-        earlier: Option<&StoredStorage>,
-    ) -> Result<StoredStorage> {
-        let factory = connection.map(StoredConnection::factory).transpose()?;
-        if let Some(None) = factory {
-            // A routed catalog has no files, so it gets storage that allows no location.
-            return Ok(StoredStorage {
-                config: StorageConfigInfo::of_kind(StorageKind::File),
-                keys: None,
-            });
-        }
-        let mut config = config
-            .ok_or_else(|| ErrorKind::BadRequest.with("A catalog needs storageConfigInfo"))?;
-        if let Some((factory, connection)) = factory.flatten().zip(connection) {
-            factory.adjust_storage(&connection.config, &mut config.kind)?;
-        }
-        if config.storage_name.is_some() {
-            return Err(ErrorKind::BadRequest.with(
-                "storageName is not supported; give the keys in storageConfigInfo.credentials",
-            ));
-        }
-        let given = config.credentials.take();
-        let mut stored = StoredStorage { config, keys: None };
-        match (given, earlier.filter(|earlier| earlier.keys.is_some())) {
-            (Some(keys), _) if !keys.is_empty() => {
-                stored.keys = Some(
-                    self.sealer
-                        .seal_anew(&keys, earlier.and_then(|earlier| earlier.keys.as_ref()))?,
-                )
-            }
-            (None, Some(earlier)) if earlier.is_same_store(&stored) => {
-                stored.keys.clone_from(&earlier.keys)
-            }
-            (None, Some(_)) => {
-                return Err(ErrorKind::BadRequest.with(
-                    "A change of storage type or endpoint needs storageConfigInfo.credentials again; give {} to drop them",
-                ));
-            }
-            _ => {}
-        }
-        Ok(stored)
-    }
-
-    pub fn seal_connection(
-        &self,
-        config: ConnectionConfigInfo,
-        earlier: Option<&StoredConnection>,
-    ) -> Result<StoredConnection> {
-        connections::seal(&self.sealer, config, earlier)
-    }
-
-    /// Checks a definition that is about to be stored, and adds its base and warehouse to its allowed locations.
-    pub fn accept(
-        &self,
-        name: &Name,
-        mut definition: CatalogDefinition,
-    ) -> Result<CatalogDefinition> {
-        check_type(&definition)?;
-        if definition.routes()?.is_some() {
-            return Ok(definition);
-        }
-        let mut needed = vec![definition.base_location()?.to_owned()];
-        if let Some(StoredConnection { config, .. }) = &definition.connection {
-            needed.extend(
-                nunatak_federation::factory(&config.connection_type)?
-                    .warehouse(config)
-                    .map(str::to_owned),
-            );
-        }
-        for text in needed {
-            let config = &mut definition.storage.config;
-            let location = Location::parse(&text)?;
-            if !allowed_locations(config)?
-                .iter()
-                .any(|allowed| allowed.contains(&location))
-            {
-                config.allowed_locations.get_or_insert_default().push(text);
-            }
-        }
-        let usable = self.storage(&definition.storage).and_then(|storage| {
-            let mut locations = allowed_locations(&definition.storage.config)?;
-            locations.push(Location::parse(definition.base_location()?)?);
-            locations
-                .iter()
-                .try_for_each(|location| storage.resolve(location).map(drop))?;
-            self.upstream(name, &definition).transpose()
-        });
-        usable.map_err(|error| ErrorKind::BadRequest.with(error.message))?;
-        Ok(definition)
     }
 
     fn unseal(&self, sealed: Option<&Sealed>) -> Result<StorageKeys> {
@@ -179,6 +93,7 @@ impl Backends {
     }
 
     fn storage(&self, StoredStorage { config, keys }: &StoredStorage) -> Result<Storage> {
+        features::check_storage(&config.kind)?;
         Ok(Storage::open(
             &config.kind,
             allowed_locations(config)?,
@@ -225,6 +140,24 @@ impl Backends {
             Ok::<_, Infallible>(Arc::new(self.open_anew(record)))
         });
         open
+    }
+
+    /// Opens the catalog that a lookup found. Returns `None` if it found none, or if the catalog has
+    /// been deleted since.
+    pub async fn open_found(
+        self: &Arc<Self>,
+        found: Option<(Uuid, i64)>,
+    ) -> Result<Option<Arc<OpenCatalog>>> {
+        let Some(key @ (id, _)) = found else {
+            return Ok(None);
+        };
+        let read_and_open = async {
+            let record = self.store.catalog(id).await?;
+            Ok(record.map(|record| self.open(record)))
+        };
+        self.by_lookup
+            .get_or_insert_async(&key, read_and_open)
+            .await
     }
 
     fn open_anew(self: &Arc<Self>, record: CatalogRecord) -> OpenCatalog {
@@ -347,24 +280,6 @@ impl OpenCatalog {
     }
 }
 
-fn check_type(definition: &CatalogDefinition) -> Result<()> {
-    let problem = match (definition.catalog_type, &definition.connection) {
-        (CatalogType::External, None) => {
-            "An EXTERNAL catalog needs connectionConfigInfo".to_owned()
-        }
-        (CatalogType::Internal, Some(_)) => {
-            "Only an EXTERNAL catalog takes connectionConfigInfo".to_owned()
-        }
-        (CatalogType::External, _) if definition.properties.contains_key(CASE_SENSITIVE) => {
-            format!(
-                "An EXTERNAL catalog treats case as its backend does, and takes no {CASE_SENSITIVE}"
-            )
-        }
-        _ => return Ok(()),
-    };
-    Err(ErrorKind::BadRequest.with(problem))
-}
-
 fn allowed_locations(config: &StorageConfigInfo) -> Result<Vec<Location>> {
     config
         .allowed_locations
@@ -372,4 +287,15 @@ fn allowed_locations(config: &StorageConfigInfo) -> Result<Vec<Location>> {
         .flatten()
         .map(|location| Ok(Location::parse(location)?))
         .collect()
+}
+
+/// The key under which one table's manifests are cached. `parts` tell the table from any other that
+/// has had its id or its name, since a manifest must not be served to a table that could not read it.
+pub fn table_key(id: Uuid, parts: &[&str]) -> ContentHash {
+    let mut bytes = id.as_bytes().to_vec();
+    for part in parts {
+        bytes.extend(part.len().to_le_bytes());
+        bytes.extend(part.as_bytes());
+    }
+    ContentHash::of(&bytes)
 }

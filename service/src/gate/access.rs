@@ -218,6 +218,25 @@ impl Subject<'_> {
         Ok(self.server_wide == Privileges::ALL || !self.grant_sets(catalog).await?.is_empty())
     }
 
+    pub fn is_service_admin(&self) -> bool {
+        self.server_wide.contains(Privilege::ServiceManageAccess)
+    }
+
+    /// Fails unless the caller has all of `needed` on an object. The refusal calls it `described`.
+    pub async fn require(
+        &self,
+        needed: Privileges,
+        object: &Securable,
+        described: impl std::fmt::Display,
+    ) -> Result<()> {
+        let lacking = self.lacking(needed, object).await?;
+        if lacking.is_empty() {
+            Ok(())
+        } else {
+            Err(self.refusal(lacking, described))
+        }
+    }
+
     pub fn check_rotated(&self) -> Result<()> {
         if self.must_rotate {
             Err(ErrorKind::Forbidden.with(format!(

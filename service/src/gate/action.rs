@@ -1,11 +1,16 @@
-//! The one table of what each operation on a catalog's content needs.
+//! The actions on a catalog's content, each with its one declaration.
+//!
+//! To add an action, add a variant and its arm in [`Action::spec`]. The arm gives the action's name
+//! in the audit trail and in events, what it is about, and the privileges that it needs.
 
 use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_api_spec::management::{MaintenanceRequest, Privilege};
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
 use nunatak_metadata::table::TableUpdate;
 
-use super::{Object, PolicyAction, Privileges, UndoAction};
+use super::spec::{Named, Spec, Topic, table_or_view};
+use super::{Object, PolicyAction, UndoAction};
+use crate::audit::{AuditName, event};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
@@ -54,142 +59,227 @@ pub enum Action<'a> {
     Undo(UndoAction<'a>),
 }
 
-pub(super) struct Demand {
-    pub object: Object,
-    pub privileges: Privileges,
-    /// Set for a listing, which is never refused. A caller who lacks `privileges` still sees everything if
-    /// it has one of these, and otherwise the entries that its grants lead to.
-    pub listed_whole_by: Option<Privileges>,
-}
-
-pub(super) fn on<const N: usize>(object: Object, privileges: [Privilege; N]) -> Demand {
-    Demand {
-        object,
-        privileges: privileges.into_iter().collect(),
-        listed_whole_by: None,
-    }
-}
-
-fn listing<const N: usize>(object: Object, privilege: Privilege, others: [Privilege; N]) -> Demand {
-    Demand {
-        listed_whole_by: Some(others.into_iter().collect()),
-        ..on(object, [privilege])
-    }
-}
-
-impl Action<'_> {
-    /// Besides these, the caller always needs some grant in the catalog.
-    pub(super) fn demands(self) -> Vec<Demand> {
+impl<'a> Action<'a> {
+    pub(super) fn spec(self) -> Spec<'a> {
         use Privilege::*;
         let namespace = |name: &Namespace| Object::Namespace(name.clone());
         let existing = |kind, name: &TableName| Object::Existing(kind, name.clone());
+        let table = |name: &TableName| Object::Existing(Kind::Table, name.clone());
+        let any_table = |name: &TableName| Object::AnyTable(name.clone());
         let vacancy = |name: &TableName| Object::Vacancy(name.clone());
-        let container = |name: Option<Namespace>| name.map_or(Object::Catalog, Object::Namespace);
-        let by_kind = |kind: Kind, table: Privilege, view: Privilege| {
-            if kind == Kind::View { view } else { table }
-        };
 
-        vec![match self {
-            Self::GetConfig => on(Object::Catalog, []),
-            Self::ListNamespaces(parent) => listing(
-                container(parent.cloned()),
-                NamespaceList,
-                [TableList, ViewList],
-            ),
-            Self::CreateNamespace(name) => on(container(name.parent()), [NamespaceCreate]),
-            Self::NamespaceExists(name) => on(namespace(name), [NamespaceList]),
-            Self::LoadNamespace(name) => on(namespace(name), [NamespaceReadProperties]),
-            Self::UpdateNamespace(name) => on(namespace(name), [NamespaceWriteProperties]),
-            Self::DropNamespace(name) => on(namespace(name), [NamespaceDrop]),
-            Self::List(kind, name) => {
-                listing(namespace(name), by_kind(kind, TableList, ViewList), [])
+        match self {
+            Self::GetConfig => Spec::read("get-config", Named::Catalog).needs([], Object::Catalog),
+
+            // Namespaces.
+            Self::ListNamespaces(parent) => Spec::read("list-namespaces", Named::container(parent))
+                .lists(
+                    Object::container(parent),
+                    NamespaceList,
+                    &[TableList, ViewList],
+                ),
+            Self::CreateNamespace(name) => {
+                Spec::change(event!("create-namespace"), Named::Namespace(name))
+                    .needs([NamespaceCreate], Object::container(name.parent().as_ref()))
             }
-            Self::Create(kind, name)
-            | Self::Register {
-                kind,
-                name,
-                overwrite: false,
-            } => on(vacancy(name), [by_kind(kind, TableCreate, ViewCreate)]),
+            Self::NamespaceExists(name) => Spec::read("load-namespace", Named::Namespace(name))
+                .needs([NamespaceList], namespace(name)),
+            Self::LoadNamespace(name) => Spec::read("load-namespace", Named::Namespace(name))
+                .needs([NamespaceReadProperties], namespace(name)),
+            Self::UpdateNamespace(name) => {
+                Spec::change(event!("update-namespace"), Named::Namespace(name))
+                    .needs([NamespaceWriteProperties], namespace(name))
+            }
+            Self::DropNamespace(name) => {
+                Spec::change(event!("drop-namespace"), Named::Namespace(name))
+                    .needs([NamespaceDrop], namespace(name))
+            }
+
+            // Tables, views and generic tables.
+            Self::List(kind, name) => {
+                let audit_name = match kind {
+                    Kind::Table => "list-tables",
+                    Kind::View => "list-views",
+                    Kind::Generic => "list-generic-tables",
+                };
+                Spec::read(audit_name, Named::Namespace(name)).lists(
+                    namespace(name),
+                    table_or_view(kind, TableList, ViewList),
+                    &[],
+                )
+            }
+            Self::Create(kind, name) => {
+                let event = match kind {
+                    Kind::Table => event!("create-table"),
+                    Kind::View => event!("create-view"),
+                    Kind::Generic => event!("create-generic-table"),
+                };
+                Spec::change(event, Named::Tabular(kind, name)).needs(
+                    [table_or_view(kind, TableCreate, ViewCreate)],
+                    vacancy(name),
+                )
+            }
             Self::Register {
                 kind,
                 name,
-                overwrite: true,
-            } => on(
-                Object::Replaceable(kind, name.clone()),
-                [by_kind(kind, TableFullMetadata, ViewFullMetadata)],
-            ),
-            Self::Exists(kind, name) => {
-                on(existing(kind, name), [by_kind(kind, TableList, ViewList)])
+                overwrite,
+            } => {
+                let event = table_or_view(kind, event!("register-table"), event!("register-view"));
+                let spec = Spec::change(event, Named::Tabular(kind, name));
+                if overwrite {
+                    let privilege = table_or_view(kind, TableFullMetadata, ViewFullMetadata);
+                    spec.detail("overwrite")
+                        .needs([privilege], Object::Replaceable(kind, name.clone()))
+                } else {
+                    spec.needs(
+                        [table_or_view(kind, TableCreate, ViewCreate)],
+                        vacancy(name),
+                    )
+                }
             }
-            Self::Load(kind, name) => on(
+            Self::Exists(kind, name) => load(kind, name).needs(
+                [table_or_view(kind, TableList, ViewList)],
                 existing(kind, name),
-                [by_kind(kind, TableReadProperties, ViewReadProperties)],
             ),
-            Self::CommitTable(name, request) => commit_demand(name, request),
+            Self::Load(kind, name) => {
+                let privilege = table_or_view(kind, TableReadProperties, ViewReadProperties);
+                load(kind, name).needs([privilege], existing(kind, name))
+            }
+            Self::CommitTable(name, request) => {
+                let event = if request.creates() {
+                    event!("create-table")
+                } else {
+                    event!("commit-table")
+                };
+                with_commit(
+                    Spec::new(AuditName::Change(event), Vec::new()),
+                    name,
+                    request,
+                )
+            }
             Self::CommitTransaction(changes) => {
-                return changes
-                    .iter()
-                    .map(|(name, request)| commit_demand(name, request))
-                    .collect();
+                let mut spec = Spec::new(AuditName::Change(event!("commit-table")), Vec::new());
+                for (name, request) in changes {
+                    spec = with_commit(spec, name, request);
+                }
+                spec.called("A transaction")
             }
-            Self::CommitView(name) => on(existing(Kind::View, name), [ViewWriteProperties]),
-            Self::UpdateGeneric(name) => on(existing(Kind::Generic, name), [TableWriteProperties]),
+            Self::CommitView(name) => {
+                Spec::change(event!("commit-view"), Named::Tabular(Kind::View, name))
+                    .needs([ViewWriteProperties], existing(Kind::View, name))
+            }
+            Self::UpdateGeneric(name) => Spec::change(
+                event!("update-generic-table"),
+                Named::Tabular(Kind::Generic, name),
+            )
+            .needs([TableWriteProperties], existing(Kind::Generic, name)),
             Self::Rename { kind, from, to } => {
-                return vec![
-                    on(existing(kind, from), [by_kind(kind, TableDrop, ViewDrop)]),
-                    on(vacancy(to), [by_kind(kind, TableCreate, ViewCreate)]),
-                ];
+                let event = table_or_view(kind, event!("rename-table"), event!("rename-view"));
+                Spec::change(event, Named::Tabular(kind, from))
+                    .and(Named::Tabular(kind, to))
+                    .detail(format!("to {to}"))
+                    .called("A rename")
+                    .needs(
+                        [table_or_view(kind, TableDrop, ViewDrop)],
+                        existing(kind, from),
+                    )
+                    .needs([table_or_view(kind, TableCreate, ViewCreate)], vacancy(to))
             }
-            Self::Drop(kind, name, Purge::KeepFiles) => {
-                on(existing(kind, name), [by_kind(kind, TableDrop, ViewDrop)])
+            Self::Drop(kind, name, purge) => {
+                let event = match kind {
+                    Kind::Table => event!("drop-table"),
+                    Kind::View => event!("drop-view"),
+                    Kind::Generic => event!("drop-generic-table"),
+                };
+                let spec = Spec::change(event, Named::Tabular(kind, name)).removing(name);
+                match purge {
+                    Purge::KeepFiles => spec.needs(
+                        [table_or_view(kind, TableDrop, ViewDrop)],
+                        existing(kind, name),
+                    ),
+                    Purge::DeleteFiles => spec
+                        .detail("purge")
+                        .needs([TableDrop, TableWriteData], existing(kind, name)),
+                }
             }
-            Self::Drop(kind, name, Purge::DeleteFiles) => {
-                on(existing(kind, name), [TableDrop, TableWriteData])
-            }
-            Self::Unregister(name) => on(
-                existing(Kind::Table, name),
-                [TableDrop, TableReadProperties],
-            ),
-            Self::UseStagedData(name) => on(vacancy(name), [TableCreate, TableReadData]),
-            Self::UseData(name)
-            | Self::PlanScan(name)
-            | Self::ReportScan(name)
-            | Self::ReadHealth(name) => on(existing(Kind::Table, name), [TableReadData]),
-            Self::ReportCommit(name) => on(existing(Kind::Table, name), [TableWriteData]),
-            Self::ReadMaintenance(name) => on(Object::AnyTable(name.clone()), [TableReadData]),
-            Self::StartMaintenance(name, _) | Self::CancelMaintenance(name) => {
-                on(Object::AnyTable(name.clone()), [TableWriteData])
-            }
-            Self::Policy(action) => return action.demands(),
-            Self::Undo(action) => return action.demands(),
-            Self::ReadReports(name) => on(existing(Kind::Table, name), [TableFullMetadata]),
-            // Polaris has no privileges for functions. Like views, they are stored SQL.
-            Self::ListFunctions(name) => on(namespace(name), [ViewList]),
-            Self::LoadFunction(name) => on(namespace(&name.namespace), [ViewReadProperties]),
-        }]
-    }
+            Self::Unregister(name) => Spec::change(event!("unregister-table"), Named::table(name))
+                .removing(name)
+                .needs([TableDrop, TableReadProperties], table(name)),
 
-    /// The name that it frees, if any.
-    pub(super) fn removes(&self) -> Option<&TableName> {
-        if let Self::Drop(_, name, _) | Self::Unregister(name) = self {
-            Some(name)
-        } else {
-            None
+            // A table's files, and engines' reports about them.
+            Self::PlanScan(name) => {
+                Spec::read("plan-scan", Named::table(name)).needs([TableReadData], table(name))
+            }
+            Self::UseData(name) => {
+                Spec::read("access-data", Named::table(name)).needs([TableReadData], table(name))
+            }
+            Self::UseStagedData(name) => Spec::read("access-data", Named::table(name))
+                .needs([TableCreate, TableReadData], vacancy(name)),
+            Self::ReportScan(name) => {
+                Spec::read("report-metrics", Named::table(name)).needs([TableReadData], table(name))
+            }
+            Self::ReportCommit(name) => Spec::read("report-metrics", Named::table(name))
+                .needs([TableWriteData], table(name)),
+            Self::ReadReports(name) => Spec::read("read-metrics", Named::table(name))
+                .needs([TableFullMetadata], table(name)),
+
+            // Maintenance.
+            Self::StartMaintenance(name, request) => {
+                Spec::change(event!("start-maintenance"), Named::table(name))
+                    .detail(serde_json::to_string(request).unwrap_or_default())
+                    .needs([TableWriteData], any_table(name))
+            }
+            Self::CancelMaintenance(name) => {
+                Spec::change(event!("cancel-maintenance"), Named::table(name))
+                    .needs([TableWriteData], any_table(name))
+            }
+            Self::ReadMaintenance(name) => Spec::read("read-maintenance", Named::table(name))
+                .needs([TableReadData], any_table(name)),
+            Self::ReadHealth(name) => {
+                Spec::read("read-health", Named::table(name)).needs([TableReadData], table(name))
+            }
+
+            // Polaris has no privileges for functions. They are stored SQL, so those of views apply.
+            Self::ListFunctions(name) => Spec::read("list-functions", Named::Namespace(name))
+                .needs([ViewList], namespace(name)),
+            Self::LoadFunction(name) => Spec::read("load-function", Named::Function(name))
+                .needs([ViewReadProperties], namespace(&name.namespace)),
+
+            Self::Policy(action) => action.spec(),
+            Self::Undo(action) => action.spec(),
         }
     }
 }
 
-fn commit_demand(name: &TableName, request: &CommitTableRequest) -> Demand {
-    let table = Object::Existing(Kind::Table, name.clone());
+fn load(kind: Kind, name: &TableName) -> Spec<'_> {
+    let audit_name = match kind {
+        Kind::Table => "load-table",
+        Kind::View => "load-view",
+        Kind::Generic => "load-generic-table",
+    };
+    Spec::read(audit_name, Named::Tabular(kind, name))
+}
+
+/// Adds one table's commit to a spec. A commit needs the privilege of each of its updates.
+fn with_commit<'a>(
+    mut spec: Spec<'a>,
+    name: &'a TableName,
+    request: &CommitTableRequest,
+) -> Spec<'a> {
+    let mut updates: Vec<&str> = request.updates.iter().map(TableUpdate::action).collect();
+    updates.sort_unstable();
+    updates.dedup();
+    spec.topics.push(Topic::new(Named::table(name)));
+    let spec = spec.detail(updates.join(", "));
+
     if request.creates() {
-        on(Object::Vacancy(name.clone()), [Privilege::TableCreate])
-    } else if request.updates.is_empty() {
-        on(table, [Privilege::TableWriteProperties])
+        return spec.needs([Privilege::TableCreate], Object::Vacancy(name.clone()));
+    }
+    let table = Object::Existing(Kind::Table, name.clone());
+    if request.updates.is_empty() {
+        spec.needs([Privilege::TableWriteProperties], table)
     } else {
-        Demand {
-            privileges: request.updates.iter().map(privilege_for).collect(),
-            ..on(table, [])
-        }
+        spec.needs(request.updates.iter().map(privilege_for), table)
     }
 }
 

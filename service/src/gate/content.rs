@@ -1,22 +1,23 @@
-//! Admits operations on a catalog's namespaces, tables and views.
+//! Admits actions on a catalog's namespaces, tables and views.
 
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Error, ErrorKind, Name, Result};
+use nunatak_store::routing::{MAX_HOPS, too_many_hops};
+use nunatak_store::{Found, Origin, Pins, Securable, Store};
 
 use super::access::Subject;
-use super::action::{Action, Demand};
 use super::permit::ListingFilter;
-use super::{DataPermit, Gate, Object, Permit, RoutedCatalog};
+use super::spec::{Demand, Spec, Topic};
+use super::{Action, DataPermit, Gate, Object, Permit, RoutedCatalog};
 use crate::audit;
 use crate::authn::Caller;
 use crate::catalogs::OpenCatalog;
-use nunatak_store::routing::{MAX_HOPS, too_many_hops};
-use nunatak_store::{Found, Pins, Securable};
 
-/// Whether to find out, besides, what the caller may do with the files of the action's table.
+/// Whether the gate also finds out what the caller may do with the table's files. That can cost
+/// another look at the grants, so only operations that hand out access to files ask for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DataCheck {
     Skip,
@@ -33,36 +34,97 @@ pub enum Admission {
     RoutedCatalog(RoutedCatalog),
 }
 
-/// What the gate found in admitting an action.
-struct Decision {
+/// One caller's action at one catalog.
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    caller: &'a Caller,
+    catalog: &'a Name,
+    spec: &'a Spec<'a>,
+    data_check: DataCheck,
+}
+
+/// What the gate resolved while it allowed an action.
+struct Allowed {
+    /// The ids that the names stood for. The backend can reach no others.
     pins: Pins,
     listing_filter: Option<ListingFilter>,
-    /// That of the last demand.
+    /// The object of the last demand.
     object: Securable,
-    /// That of the one before it, or else the catalog.
-    other: Securable,
+    /// The object of the demand before the last, or the catalog if there is only one.
+    previous_object: Securable,
+}
+
+/// Why an action was not allowed.
+struct Denied {
+    error: Error,
+    /// The index of the demand that was not met, or zero if the error concerns them all.
+    demand: usize,
+}
+
+impl From<Error> for Denied {
+    fn from(error: Error) -> Self {
+        Self { error, demand: 0 }
+    }
+}
+
+impl Request<'_> {
+    fn record(&self, principal: Option<&str>, topic: &Topic<'_>) -> AuditRecord {
+        let action = self.spec.name.as_str();
+        let object = topic.name.to_string();
+        AuditRecord {
+            catalog: Some(self.catalog.to_string()),
+            detail: topic.detail.clone(),
+            ..audit::record(&self.caller.request_id, principal, action, &object)
+        }
+    }
 }
 
 impl Gate {
-    /// Follows any routes, so the permit may be another catalog's.
-    pub async fn admit(
+    /// Follows any routes, so the permit may be for another catalog than the one named.
+    pub(crate) async fn admit(
         &self,
         caller: &Caller,
         catalog: &Name,
         action: Action<'_>,
         data_check: DataCheck,
     ) -> Result<Permit> {
-        self.follow_routes(caller, catalog, action, data_check, &mut false)
-            .await
+        let request = Request {
+            caller,
+            catalog,
+            spec: &action.spec(),
+            data_check,
+        };
+        self.follow_routes(request, &mut false).await
+    }
+
+    /// Does not follow routes. It is for an operation, such as a listing, that has to ask several of
+    /// the catalogs behind a routed one.
+    pub(crate) async fn admit_or_stop(
+        &self,
+        caller: &Caller,
+        catalog: &Name,
+        action: Action<'_>,
+    ) -> Result<Admission> {
+        let request = Request {
+            caller,
+            catalog,
+            spec: &action.spec(),
+            data_check: DataCheck::Skip,
+        };
+        let found = self.look_up(request).await?;
+        self.admit_found(request, found).await
     }
 
     /// Admits an action on an existing table or view, and runs `operation` with the permit.
     ///
-    /// A route goes on to the source of a read-only import, and the import's release can remove the source's
-    /// entry while the request is on its way there. The table has then only moved. So the request is admitted and
-    /// run once more, and this time the route ends at the import's target. A commit that the source may have made
-    /// all the same is not repeated: it ends as unknown, so that the client keeps its files.
-    pub async fn admit_and_run<T, F>(
+    /// A table that was imported read-only is still served by the import's source, so a route to it
+    /// takes a detour there. The import can be released, and the source's entry removed, while the
+    /// request is on its way. The table has then only moved, so the request is admitted and run once
+    /// more, and this time the route ends at the import's target.
+    ///
+    /// A commit that the source may have made all the same is not repeated. It ends as unknown, so
+    /// that the client keeps its files.
+    pub(crate) async fn admit_and_run<T, F>(
         &self,
         caller: &Caller,
         catalog: &Name,
@@ -73,18 +135,22 @@ impl Gate {
     where
         F: Future<Output = Result<T>>,
     {
+        let request = Request {
+            caller,
+            catalog,
+            spec: &action.spec(),
+            data_check,
+        };
         let mut is_first_try = true;
         loop {
             let mut took_detour = false;
-            let admitted = self
-                .follow_routes(caller, catalog, action, data_check, &mut took_detour)
-                .await;
-            let may_have_changed = action.changes()
-                && admitted
-                    .as_ref()
-                    .is_ok_and(|permit| !permit.backend.finds_missing_before_commit());
-            let outcome = match admitted {
-                Ok(permit) => operation(permit).await,
+            let mut may_have_changed = false;
+            let outcome = match self.follow_routes(request, &mut took_detour).await {
+                Ok(permit) => {
+                    may_have_changed = request.spec.name.is_change()
+                        && !permit.backend.finds_missing_before_commit();
+                    operation(permit).await
+                }
                 Err(refusal) => Err(refusal),
             };
             let missing = match outcome {
@@ -103,258 +169,234 @@ impl Gate {
         }
     }
 
-    /// Sets `took_detour` if a route went on to the source of an import, even if the source then refuses.
-    async fn follow_routes(
-        &self,
-        caller: &Caller,
-        catalog: &Name,
-        action: Action<'_>,
-        data_check: DataCheck,
-        took_detour: &mut bool,
-    ) -> Result<Permit> {
-        let mut target = None;
+    /// Goes from catalog to catalog until one holds the action's names, and admits the action there.
+    /// It sets `took_detour` if it went on to the source of an import, even if the source refuses.
+    async fn follow_routes(&self, request: Request<'_>, took_detour: &mut bool) -> Result<Permit> {
+        let mut routed_to: Option<Name> = None;
         for _ in 0..=MAX_HOPS {
-            let here = target.as_ref().unwrap_or(catalog);
-            let (demands, found) = self.look_up(here, action).await?;
-            let has_come_by_route = target.is_some();
-            let held = found
-                .first()
-                .filter(|_| has_come_by_route)
-                .and_then(|first| first.tabular.as_ref()?.origin.clone());
-            if let Some(source) = detour(action, &demands, &found)
-                .filter(|source| has_come_by_route && source != here)
-            {
-                target = Some(source);
-                *took_detour = true;
-                continue;
-            }
-            match (
-                self.admit_found(caller, here, action, data_check, (demands, found))
-                    .await?,
-                action.removes(),
-                held,
-            ) {
-                (Admission::RoutedCatalog(routed_catalog), ..) => {
-                    target = Some(routed_catalog.target_of(action)?.clone())
-                }
-                (Admission::Permit(permit), Some(name), Some(origin)) => {
-                    return origin.check_name_is_free_to_go(name).map(|()| permit);
-                }
-                (Admission::Permit(permit), ..) => return Ok(permit),
-            }
-        }
-        Err(too_many_hops(catalog))
-    }
-
-    /// Stops at a routed catalog, for an operation that has to ask several of those behind it.
-    pub async fn admit_or_stop(
-        &self,
-        caller: &Caller,
-        catalog: &Name,
-        action: Action<'_>,
-    ) -> Result<Admission> {
-        self.admit_found(
-            caller,
-            catalog,
-            action,
-            DataCheck::Skip,
-            self.look_up(catalog, action).await?,
-        )
-        .await
-    }
-
-    async fn look_up(
-        &self,
-        catalog: &Name,
-        action: Action<'_>,
-    ) -> Result<(Vec<Demand>, Vec<Found>)> {
-        let demands = action.demands();
-        let found = try_join_all(
-            demands
-                .iter()
-                .map(|demand| self.store.look_up(demand.object.lookup(catalog))),
-        )
-        .await?;
-        Ok((demands, found))
-    }
-
-    async fn admit_found(
-        &self,
-        caller: &Caller,
-        catalog: &Name,
-        action: Action<'_>,
-        data_check: DataCheck,
-        (demands, found): (Vec<Demand>, Vec<Found>),
-    ) -> Result<Admission> {
-        let epoch = found
-            .first()
-            .ok_or_else(|| ErrorKind::BadRequest.with("The request names no table"))?
-            .epoch;
-        let records = |principal: Option<&str>| {
-            let record = |(object, detail): (String, _)| AuditRecord {
-                catalog: Some(catalog.to_string()),
-                detail,
-                ..audit::record(&caller.request_id, principal, &action.name(), &object)
+            let here = Request {
+                catalog: routed_to.as_ref().unwrap_or(request.catalog),
+                ..request
             };
-            action.objects().into_iter().map(record).collect::<Vec<_>>()
-        };
-        let subject = self.access.subject(&caller.identity, epoch).await;
-        let subject = subject.inspect_err(|error| self.note_refusal(error, || records(None)))?;
-        let refuse = |error: &Error| self.note_refusal(error, || records(Some(&subject.name)));
-        subject.check_rotated().inspect_err(refuse)?;
-        let open = self.catalog_in(&found, catalog).await?;
-        if let Some(routes) = open.routes()? {
-            let routed_catalog = self
-                .routed_catalog(&subject, &open.record, routes)
-                .await
-                .inspect_err(refuse)?;
-            return Ok(Admission::RoutedCatalog(routed_catalog));
+            let found = self.look_up(here).await?;
+
+            // Imports matter only to requests that came by a route. Someone who names the import's
+            // target directly means that very catalog.
+            let mut origin = None;
+            if routed_to.is_some() {
+                if let Some(source) = import_source(request.spec, &found)
+                    && source != *here.catalog
+                {
+                    routed_to = Some(source);
+                    *took_detour = true;
+                    continue;
+                }
+                origin = found.first().and_then(origin_of).cloned();
+            }
+
+            match self.admit_found(here, found).await? {
+                Admission::RoutedCatalog(routed) => {
+                    routed_to = Some(routed.target_of(request.spec)?.clone())
+                }
+                Admission::Permit(permit) => {
+                    if let Some(name) = request.spec.removes
+                        && let Some(origin) = origin
+                    {
+                        origin.check_name_is_free_to_go(name)?;
+                    }
+                    return Ok(permit);
+                }
+            }
         }
-        let store = if action.changes() {
-            let mut records = records(Some(&subject.name));
-            records
-                .iter_mut()
-                .zip(action.targets())
-                .for_each(|(record, target)| record.target = Some(target));
-            self.store
-                .recording(records)
-                .once_only(caller.attempt.clone())
-        } else {
-            self.store.clone()
-        };
-        let Decision {
-            pins,
-            listing_filter,
-            object,
-            other,
-        } = self
-            .decide(&subject, &open, &demands, found)
-            .await
-            .inspect_err(refuse)?;
-        let access = if data_check == DataCheck::Make {
-            subject.data_access(&object).await?
-        } else {
-            None
-        };
-        let custodian = open.custodian()?;
-        let data = access.and_then(|access| {
-            let record = records(Some(&subject.name)).pop()?;
-            Some(DataPermit {
-                access,
-                storage: Arc::clone(custodian.storage()),
-                audit: self.audit.clone(),
-                record,
-            })
-        });
-        Ok(Admission::Permit(Permit {
-            catalog: Arc::clone(&open.record),
-            backend: open.backend(store.clone(), pins, access)?,
-            custodian,
-            data,
-            listing_filter,
-            object,
-            other,
-            principal: subject.name.clone(),
-            store,
-            cache: Arc::clone(&open.cache),
-        }))
+        Err(too_many_hops(request.catalog))
     }
 
-    /// Engines try names that do not exist, such as `ns.table.snapshots`, and go on only after a 404. In our own
-    /// catalogs the lookup has settled that before any privilege is checked.
-    async fn unless_missing(&self, open: &OpenCatalog, object: &Object, refusal: Error) -> Error {
-        let Some(Ok(backend)) = open
-            .record
-            .is_external()
-            .then(|| open.backend(self.store.clone(), Pins::default(), None))
-        else {
-            return refusal;
-        };
-        object
-            .check_exists(backend.as_ref())
-            .await
-            .err()
-            .filter(|error| error.kind.is_missing_name())
-            .unwrap_or(refusal)
+    /// Looks up the object of each demand. Concurrent lookups share one SQL statement.
+    async fn look_up(&self, request: Request<'_>) -> Result<Vec<Found>> {
+        let look_up = |demand: &Demand| self.store.look_up(demand.object.lookup(request.catalog));
+        try_join_all(request.spec.demands.iter().map(look_up)).await
     }
 
-    async fn catalog_in(&self, found: &[Found], catalog: &Name) -> Result<Arc<OpenCatalog>> {
-        let version = found.first().and_then(|first| first.catalog);
-        let same_catalog =
-            |other: &Found| other.catalog.map(|(id, _)| id) == version.map(|(id, _)| id);
-        let open = self
-            .open_catalog(version)
+    async fn admit_found(&self, request: Request<'_>, found: Vec<Found>) -> Result<Admission> {
+        let Some(first) = found.first() else {
+            return Err(ErrorKind::BadRequest.with("The request names no table"));
+        };
+        let subject = self
+            .access
+            .subject(&request.caller.identity, first.epoch)
+            .await;
+        let subject = subject.map_err(|error| self.deny(request, None, error.into()))?;
+        let deny = |denied: Denied| self.deny(request, Some(&subject.name), denied);
+        subject
+            .check_rotated()
+            .map_err(|error| deny(error.into()))?;
+
+        let open = self.catalog_in(&found, request.catalog).await?;
+        if let Some(routes) = open.routes()? {
+            let routed = self.enter_routed(&subject, &open.record, routes).await;
+            return Ok(Admission::RoutedCatalog(
+                routed.map_err(|error| deny(error.into()))?,
+            ));
+        }
+        let allowed = self
+            .check_demands(&subject, &open, &request.spec.demands, found)
+            .await
+            .map_err(deny)?;
+        let permit = self.issue_permit(request, &subject, &open, allowed).await?;
+        Ok(Admission::Permit(permit))
+    }
+
+    /// Notes a refusal in the audit trail, and returns its error. One record stands for the whole
+    /// request. For a transaction, it names the table that was refused.
+    fn deny(&self, request: Request<'_>, principal: Option<&str>, denied: Denied) -> Error {
+        let topics = &request.spec.topics;
+        if let Some(topic) = topics.get(denied.demand).or(topics.first()) {
+            self.note_refusal(&denied.error, || request.record(principal, topic));
+        }
+        denied.error
+    }
+
+    /// Opens the catalog that the lookups found. If the catalog was replaced between two of them, it
+    /// counts as missing.
+    async fn catalog_in(&self, found: &[Found], name: &Name) -> Result<Arc<OpenCatalog>> {
+        let missing = || ErrorKind::NoSuchCatalog.with(format!("Catalog does not exist: {name}"));
+        let id_in = |found: &Found| found.catalog.map(|(id, _)| id);
+        let first = found.first().ok_or_else(missing)?;
+        if found.iter().any(|other| id_in(other) != id_in(first)) {
+            return Err(missing());
+        }
+        self.backends
+            .open_found(first.catalog)
             .await?
-            .filter(|_| found.iter().all(same_catalog));
-        open.ok_or_else(|| {
-            ErrorKind::NoSuchCatalog.with(format!("Catalog does not exist: {catalog}"))
-        })
+            .ok_or_else(missing)
     }
 
-    async fn decide(
+    /// The authorization itself. `found` holds the lookup of each demand, in the same order.
+    async fn check_demands(
         &self,
         subject: &Subject<'_>,
         open: &OpenCatalog,
         demands: &[Demand],
         found: Vec<Found>,
-    ) -> Result<Decision> {
-        // Checked before any name, so that an outsider cannot learn what exists.
+    ) -> Result<Allowed, Denied> {
+        // This comes before any name is resolved, so that an outsider cannot learn what exists.
         if !subject.has_any_grant(open.record.id).await? {
-            return Err(subject.outsider_refusal(
-                demands.iter().map(|demand| demand.privileges).collect(),
-                &open.record.name,
-            ));
+            let needed = demands.iter().map(|demand| demand.privileges).collect();
+            return Err(subject.outsider_refusal(needed, &open.record.name).into());
         }
-
-        let mut pins = Pins::default();
-        let mut listing_filter = None;
-        let mut object = Securable::catalog(open.record.id);
-        let mut other = object.clone();
-        for (demand, found) in demands.iter().zip(found) {
-            other = std::mem::replace(
-                &mut object,
-                demand.object.pin(&open.record, found, &mut pins)?,
-            );
+        let mut allowed = Allowed {
+            pins: Pins::default(),
+            listing_filter: None,
+            object: Securable::catalog(open.record.id),
+            previous_object: Securable::catalog(open.record.id),
+        };
+        for (index, (demand, found)) in demands.iter().zip(found).enumerate() {
+            let object = demand.object.pin(&open.record, found, &mut allowed.pins)?;
             let lacking = subject.lacking(demand.privileges, &object).await?;
-            match demand.listed_whole_by {
-                _ if lacking.is_empty() => {}
-                None => {
-                    return Err(self
-                        .unless_missing(
-                            open,
-                            &demand.object,
-                            subject.refusal(lacking, &demand.object),
-                        )
-                        .await);
-                }
-                Some(others) if subject.has_any_of(others, &object).await? => {}
-                Some(_) => {
-                    listing_filter = Some(ListingFilter {
+            if !lacking.is_empty() {
+                let Some(alternatives) = demand.listed_whole_by else {
+                    let refusal = subject.refusal(lacking, &demand.object);
+                    let error = self
+                        .missing_upstream(open, &demand.object)
+                        .await
+                        .unwrap_or(refusal);
+                    return Err(Denied {
+                        error,
+                        demand: index,
+                    });
+                };
+                if !subject.has_any_of(alternatives, &object).await? {
+                    allowed.listing_filter = Some(ListingFilter {
                         roles: subject.roles.clone(),
-                    })
+                    });
                 }
             }
+            allowed.previous_object = std::mem::replace(&mut allowed.object, object);
         }
-        Ok(Decision {
-            pins,
-            listing_filter,
-            object,
-            other,
+        Ok(allowed)
+    }
+
+    /// The "does not exist" error of an external catalog, if the object is not there.
+    ///
+    /// Engines try names that do not exist, such as `ns.table.snapshots`, and go on only after a 404.
+    /// So that answer goes before a refusal. In a managed catalog, the lookup has already given it.
+    async fn missing_upstream(&self, open: &OpenCatalog, object: &Object) -> Option<Error> {
+        if !open.record.is_external() {
+            return None;
+        }
+        let backend = open
+            .backend(self.store.read_only(), Pins::default(), None)
+            .ok()?;
+        let error = object.check_exists(backend.as_ref()).await.err()?;
+        error.kind.is_missing_name().then_some(error)
+    }
+
+    async fn issue_permit(
+        &self,
+        request: Request<'_>,
+        subject: &Subject<'_>,
+        open: &OpenCatalog,
+        allowed: Allowed,
+    ) -> Result<Permit> {
+        let access = match request.data_check {
+            DataCheck::Make => subject.data_access(&allowed.object).await?,
+            DataCheck::Skip => None,
+        };
+        let custodian = open.custodian()?;
+        let mut data = None;
+        if let Some(access) = access
+            && let Some(topic) = request.spec.topics.last()
+        {
+            data = Some(DataPermit {
+                access,
+                storage: Arc::clone(custodian.storage()),
+                audit: self.audit.clone(),
+                record: request.record(Some(&subject.name), topic),
+            });
+        }
+        let store = self.store_for_content(request, &subject.name);
+        Ok(Permit {
+            catalog: Arc::clone(&open.record),
+            backend: open.backend(store.clone(), allowed.pins, access)?,
+            custodian,
+            data,
+            listing_filter: allowed.listing_filter,
+            object: allowed.object,
+            policy_target: allowed.previous_object,
+            principal: subject.name.clone(),
+            store,
+            cache: Arc::clone(&open.cache),
+        })
+    }
+
+    fn store_for_content(&self, request: Request<'_>, principal: &str) -> Store {
+        let record = |topic: &Topic<'_>| AuditRecord {
+            target: topic.change_target(),
+            ..request.record(Some(principal), topic)
+        };
+        self.store_for(request.caller, request.spec.name, || {
+            request.spec.topics.iter().map(record).collect()
         })
     }
 }
 
-/// The source of a read-only import, if it still has the say on every table that an action concerns.
-fn detour(action: Action<'_>, demands: &[Demand], found: &[Found]) -> Option<Name> {
-    let source = |(demand, found): (&Demand, &Found)| match demand.object {
-        Object::Existing(..) if action.removes().is_none() => {
-            found.tabular.as_ref()?.origin.as_ref()?.detour()
-        }
-        _ => None,
-    };
-    demands
+/// Where an imported table came from.
+fn origin_of(found: &Found) -> Option<&Origin> {
+    found.tabular.as_ref()?.origin.as_ref()
+}
+
+/// The source of a read-only import, if that one catalog still serves every table in the action.
+/// A drop never goes there, since it is about the entry in this catalog.
+fn import_source(spec: &Spec<'_>, found: &[Found]) -> Option<Name> {
+    let all_must_exist = spec
+        .demands
         .iter()
-        .zip(found)
-        .map(source)
-        .reduce(|one, other| one.filter(|one| other.as_ref() == Some(one)))?
+        .all(|demand| matches!(demand.object, Object::Existing(..)));
+    if spec.removes.is_some() || !all_must_exist {
+        return None;
+    }
+    let mut sources = found.iter().map(|found| origin_of(found)?.detour());
+    let first = sources.next()??;
+    let is_shared = sources.all(|other| other.as_ref() == Some(&first));
+    is_shared.then_some(first)
 }

@@ -1,14 +1,37 @@
-//! The gate: the only way from a request to a backend or the store.
+//! The gate: the only way from a request to a catalog, to the database or to a storage credential.
 //!
-//! An operation states its [`Action`]. The gate resolves the names in it, checks the caller's grants, and
-//! returns a permit. Nothing outside this module can make a permit, and nothing else hands out a backend
-//! or the store, so an operation that skips the gate has nothing to work with.
+//! # Who may do what
+//!
+//! The model is Apache Polaris's. A *principal* holds *principal roles*. A principal role holds
+//! *catalog roles*, each of which belongs to one catalog. A catalog role has *grants*: a privilege
+//! on the catalog, or on a namespace, table, view or policy in it. A grant reaches everything
+//! inside its object, and some privileges confer others (see `privileges`).
+//!
+//! # How a request is admitted
+//!
+//! An operation states what it wants as an *action*: an `Action` on a catalog's content, or one of
+//! the `admin` actions of the management API. Each action has one declaration, its *spec*, which
+//! gives the privileges that it needs and its name in the audit trail and in events. The gate then:
+//!
+//! 1. looks up the action's names. That one SQL statement also returns the *access epoch*, a number
+//!    that every change to roles or grants raises;
+//! 2. finds the caller's roles and grants, from caches that are keyed by that epoch, so that a
+//!    revocation holds for the very next request on every replica;
+//! 3. checks the privileges, and notes a refusal in the audit trail;
+//! 4. returns a *permit*.
+//!
+//! # What a permit guarantees
+//!
+//! - Nothing outside this module can make a permit, and nothing else hands out a backend or a part of
+//!   the store. An operation that skips the gate has nothing to work with.
+//! - A permit *pins* the ids that its names stood for. If a table is dropped and another is created
+//!   under its name, the request cannot reach the new one.
+//! - The permit of a change writes the audit record and the idempotency key in the change's own
+//!   transaction. The permit of a read refuses to make a change.
 
 mod access;
 mod action;
-mod action_audit;
 mod admin;
-mod admin_action;
 mod content;
 mod data;
 mod object;
@@ -16,42 +39,43 @@ mod permit;
 mod policy_action;
 mod privileges;
 mod routed_catalog;
+mod spec;
 mod undo_action;
 
 use std::sync::Arc;
 
 use access::AccessCache;
-pub use action::Action;
-pub use admin::AdminPermit;
-pub use admin_action::{AdminAction, Granting, Verb};
-pub use content::{Admission, DataCheck};
-pub use data::DataPermit;
-use nunatak_api_spec::management::{AuditRecord, Privilege};
+pub(crate) use action::Action;
+pub(crate) use admin::{
+    AdminAction, AdminPermit, CatalogAction, CatalogRoleAction, GrantAction, Granting,
+    ImportAction, ListJobs, PrincipalAction, PrincipalRoleAction, ReadAudit, ReadEvents,
+    RecoveryAction, WebhookAction,
+};
+pub(crate) use content::Admission;
+pub use content::DataCheck;
+pub(crate) use data::DataPermit;
+use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Error, ErrorKind, Result};
-pub use object::Object;
-pub use permit::Permit;
-pub use policy_action::PolicyAction;
-pub use privileges::Privileges;
-use quick_cache::sync::Cache;
-pub use routed_catalog::RoutedCatalog;
-pub use undo_action::UndoAction;
-use uuid::Uuid;
-
-use crate::audit::{self, AuditLog};
-use crate::authn::Caller;
-use crate::catalogs::{Backends, CACHED_CATALOGS, OpenCatalog};
 use nunatak_store::{Lookup, Store};
+pub use object::Object;
+pub(crate) use permit::Permit;
+pub(crate) use policy_action::PolicyAction;
+pub use privileges::Privileges;
+pub(crate) use routed_catalog::RoutedCatalog;
+pub(crate) use undo_action::UndoAction;
+
+use crate::audit::{self, AuditLog, AuditName};
+use crate::authn::Caller;
+use crate::catalogs::Backends;
 
 pub struct Gate {
     store: Store,
     backends: Arc<Backends>,
     audit: AuditLog,
     access: AccessCache,
-    /// By id and version, so a change of settings is seen by the next request on every replica.
-    catalogs: Cache<(Uuid, i64), Option<Arc<OpenCatalog>>>,
 }
 
-/// What a caller is, for showing. It allows nothing.
+/// What the console shows about a caller. Unlike a permit, it allows nothing.
 #[derive(serde::Serialize)]
 pub struct CallerInfo {
     pub name: String,
@@ -59,19 +83,19 @@ pub struct CallerInfo {
 }
 
 impl Gate {
-    pub fn new(store: Store, backends: Arc<Backends>, audit: AuditLog) -> Self {
+    pub(crate) fn new(store: Store, backends: Arc<Backends>, audit: AuditLog) -> Self {
         Self {
             access: AccessCache::new(store.clone()),
             store,
             backends,
             audit,
-            catalogs: Cache::new(CACHED_CATALOGS),
         }
     }
 
     /// Succeeds if requests can be decided, which takes a database that answers.
     pub async fn check_ready(&self) -> Result<()> {
-        self.store.look_up(Lookup::epoch_only()).await.map(drop)
+        self.store.look_up(Lookup::epoch_only()).await?;
+        Ok(())
     }
 
     /// Fails if the caller's token has been revoked.
@@ -79,36 +103,35 @@ impl Gate {
         let epoch = self.store.look_up(Lookup::epoch_only()).await?.epoch;
         let subject = self.access.subject(&caller.identity, epoch).await?;
         Ok(CallerInfo {
-            is_service_admin: subject.server_wide.contains(Privilege::ServiceManageAccess),
+            is_service_admin: subject.is_service_admin(),
             name: subject.name,
         })
     }
 
-    /// Notes an error in the audit trail if it is a refusal. One record stands for the request: that of the
-    /// object which the refusal ends by naming, or else the first.
-    fn note_refusal(&self, error: &Error, records: impl FnOnce() -> Vec<AuditRecord>) {
+    /// Notes an error in the audit trail if it is a refusal, and not some other failure.
+    fn note_refusal(&self, error: &Error, record: impl FnOnce() -> AuditRecord) {
         if matches!(
             error.kind,
             ErrorKind::Forbidden | ErrorKind::Unauthenticated
-        ) && let Some(record) = records()
-            .into_iter()
-            .min_by_key(|record| !error.message.ends_with(&record.object))
-        {
-            self.audit.note(audit::refused(record, error));
+        ) {
+            self.audit.note(audit::refused(record(), error));
         }
     }
 
-    /// Opens the catalog that a lookup found, unless it has been deleted since.
-    async fn open_catalog(&self, found: Option<(Uuid, i64)>) -> Result<Option<Arc<OpenCatalog>>> {
-        let Some(key @ (id, _)) = found else {
-            return Ok(None);
-        };
-        let open = async {
-            let Some(record) = self.store.catalog(id).await? else {
-                return Ok(None);
-            };
-            Ok::<_, Error>(Some(self.backends.open(record)))
-        };
-        self.catalogs.get_or_insert_async(&key, open).await
+    /// The store as a permit gets it. For a change, it carries the audit records and the idempotency
+    /// key into the change's transaction. For a read, it refuses changes.
+    fn store_for(
+        &self,
+        caller: &Caller,
+        action: AuditName,
+        records: impl FnOnce() -> Vec<AuditRecord>,
+    ) -> Store {
+        match action {
+            AuditName::Change(_) => self
+                .store
+                .recording(records())
+                .once_only(caller.attempt.clone()),
+            AuditName::Read(_) => self.store.read_only(),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The things in a catalog that privileges are needed on, and how their names are resolved.
 
+use super::spec::Named;
 use std::fmt;
 
 use nunatak_api_spec::management::GrantObject;
@@ -27,6 +28,11 @@ pub enum Object {
 }
 
 impl Object {
+    /// The namespace, or the catalog if there is none.
+    pub(super) fn container(namespace: Option<&Namespace>) -> Self {
+        namespace.cloned().map_or(Self::Catalog, Self::Namespace)
+    }
+
     pub(super) fn lookup(&self, catalog: &Name) -> Lookup {
         match self {
             Self::Catalog => Lookup::catalog(catalog),
@@ -194,15 +200,6 @@ impl TryFrom<&GrantObject> for Object {
 
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Catalog => f.write_str("the catalog"),
-            Self::Namespace(name) => write!(f, "namespace {name}"),
-            Self::Vacancy(name) => write!(f, "namespace {}", name.namespace),
-            Self::AnyTable(name) | Self::AnyTabular(name) => write!(f, "table {name}"),
-            Self::Policy(name) => write!(f, "policy {name}"),
-            Self::Existing(kind, name) | Self::Replaceable(kind, name) => {
-                write!(f, "{} {name}", kind.as_str())
-            }
-        }
+        Named::from(self).fmt(f)
     }
 }

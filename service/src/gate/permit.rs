@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use crate::catalogs::table_key;
+use crate::delta::{self, DeltaLog};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
-    Catalog, ContentHash, Document, ErrorKind, Kind, Loaded, LoadedGeneric, MetadataCache, Name,
-    Namespace, Page, PageRequest, PlanningMode, Result,
+    Catalog, Document, ErrorKind, Kind, Loaded, LoadedGeneric, MetadataCache, Name, Namespace,
+    Page, PageRequest, PlanningMode, Result,
 };
-use nunatak_delta::Description;
 use nunatak_manifests::Manifests;
 use nunatak_storage::{Location, TableReader};
 
@@ -32,8 +33,8 @@ pub struct Permit {
     pub(super) listing_filter: Option<ListingFilter>,
     /// What the action is on. For a listing, the container.
     pub(super) object: Securable,
-    /// The first, of an action on two.
-    pub(super) other: Securable,
+    /// What a policy is being attached to or detached from. Other actions do not use it.
+    pub(super) policy_target: Securable,
     pub(super) principal: String,
     pub(super) store: Store,
     pub(super) cache: Arc<MetadataCache>,
@@ -54,11 +55,11 @@ impl Permit {
     }
 
     /// What the log of a Delta table says, if it has one.
-    pub async fn describe_delta(&self, table: &LoadedGeneric) -> Result<Option<Description>> {
+    pub async fn describe_delta(&self, table: &LoadedGeneric) -> Result<Option<DeltaLog>> {
         let Some(folder) = &table.record.base_location else {
             return Ok(None);
         };
-        nunatak_delta::describe(
+        delta::read_log(
             self.custodian.storage(),
             &Location::parse(folder)?,
             table.own_credential.as_ref(),
@@ -86,11 +87,7 @@ impl Permit {
             .iter()
             .flat_map(|upstream| upstream.credentials.clone())
             .collect();
-        let identity = (
-            self.object.id(),
-            self.catalog.revision.entity_version,
-            document.uuid(),
-        );
+        let catalog_version = self.catalog.revision.entity_version.to_string();
         let manifests = Manifests {
             reader: Arc::new(TableReader::new(
                 Arc::clone(self.custodian.storage()),
@@ -98,7 +95,10 @@ impl Permit {
                 lent,
             )),
             cache: Arc::clone(&self.cache),
-            table: ContentHash::of(format!("{identity:?}").as_bytes()),
+            table: table_key(
+                self.object.id(),
+                &[&catalog_version, document.uuid().unwrap_or_default()],
+            ),
         };
         Ok((document, manifests))
     }
@@ -136,7 +136,7 @@ impl Permit {
 
     /// What a policy is attached to or detached from.
     pub fn policy_target(&self) -> &Securable {
-        &self.other
+        &self.policy_target
     }
 
     /// In our own catalogs, the gate has seen to this.

@@ -1,10 +1,11 @@
-//! What operations on policies need, and how they appear in the audit trail.
+//! The actions on maintenance policies, each with its one declaration.
 
 use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Namespace, TableName};
 
 use super::Object;
-use super::action::{Demand, on};
+use super::spec::{Named, Spec};
+use crate::audit::event;
 
 #[derive(Debug, Clone, Copy)]
 pub enum PolicyAction<'a> {
@@ -18,91 +19,54 @@ pub enum PolicyAction<'a> {
     ReadApplicable(&'a Object),
 }
 
-impl PolicyAction<'_> {
-    pub(super) fn demands(self) -> Vec<Demand> {
+impl<'a> PolicyAction<'a> {
+    pub(super) fn spec(self) -> Spec<'a> {
         use Privilege::*;
-        let policy = |name: &TableName, privilege| on(Object::Policy(name.clone()), [privilege]);
-        let by_level = |target: &Object, [catalog, namespace, table]: [Privilege; 3]| match target {
-            Object::Catalog => on(Object::Catalog, [catalog]),
-            Object::Namespace(_) => on(target.clone(), [namespace]),
-            _ => on(target.clone(), [table]),
-        };
+        let policy = |name: &TableName| Object::Policy(name.clone());
+
         match self {
-            Self::List(namespace) => vec![on(Object::Namespace(namespace.clone()), [PolicyList])],
-            Self::Create(name) => vec![on(
-                Object::Namespace(name.namespace.clone()),
-                [PolicyCreate],
-            )],
-            Self::Load(name) => vec![policy(name, PolicyRead)],
-            Self::Update(name) => vec![policy(name, PolicyWrite)],
-            Self::Drop(name) => vec![policy(name, PolicyDrop)],
+            Self::List(namespace) => Spec::read("list-policies", Named::Namespace(namespace))
+                .needs([PolicyList], Object::Namespace(namespace.clone())),
+            Self::Create(name) => Spec::change(event!("create-policy"), Named::Policy(name))
+                .needs([PolicyCreate], Object::Namespace(name.namespace.clone())),
+            Self::Load(name) => {
+                Spec::read("load-policy", Named::Policy(name)).needs([PolicyRead], policy(name))
+            }
+            Self::Update(name) => Spec::change(event!("update-policy"), Named::Policy(name))
+                .needs([PolicyWrite], policy(name)),
+            Self::Drop(name) => Spec::change(event!("drop-policy"), Named::Policy(name))
+                .needs([PolicyDrop], policy(name)),
             Self::Attach(name, target) => {
-                vec![
-                    by_level(
-                        target,
-                        [
-                            CatalogAttachPolicy,
-                            NamespaceAttachPolicy,
-                            TableAttachPolicy,
-                        ],
-                    ),
-                    policy(name, PolicyAttach),
-                ]
+                let on_target = match target {
+                    Object::Catalog => CatalogAttachPolicy,
+                    Object::Namespace(_) => NamespaceAttachPolicy,
+                    _ => TableAttachPolicy,
+                };
+                Spec::change(event!("attach-policy"), Named::Policy(name))
+                    .and(target.into())
+                    .detail(target.to_string())
+                    .needs([on_target], target.clone())
+                    .needs([PolicyAttach], policy(name))
             }
             Self::Detach(name, target) => {
-                vec![
-                    by_level(
-                        target,
-                        [
-                            CatalogDetachPolicy,
-                            NamespaceDetachPolicy,
-                            TableDetachPolicy,
-                        ],
-                    ),
-                    policy(name, PolicyDetach),
-                ]
+                let on_target = match target {
+                    Object::Catalog => CatalogDetachPolicy,
+                    Object::Namespace(_) => NamespaceDetachPolicy,
+                    _ => TableDetachPolicy,
+                };
+                Spec::change(event!("detach-policy"), Named::Policy(name))
+                    .and(target.into())
+                    .detail(target.to_string())
+                    .needs([on_target], target.clone())
+                    .needs([PolicyDetach], policy(name))
             }
             Self::ReadApplicable(target) => {
-                vec![by_level(
-                    target,
-                    [
-                        CatalogReadProperties,
-                        NamespaceReadProperties,
-                        TableReadProperties,
-                    ],
-                )]
-            }
-        }
-    }
-
-    pub(super) fn changes(self) -> bool {
-        !matches!(
-            self,
-            Self::List(_) | Self::Load(_) | Self::ReadApplicable(_)
-        )
-    }
-
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::List(_) | Self::ReadApplicable(_) => "list-policies",
-            Self::Create(_) => "create-policy",
-            Self::Load(_) => "load-policy",
-            Self::Update(_) => "update-policy",
-            Self::Drop(_) => "drop-policy",
-            Self::Attach(..) => "attach-policy",
-            Self::Detach(..) => "detach-policy",
-        }
-    }
-
-    pub(super) fn object(self) -> (String, Option<String>) {
-        match self {
-            Self::List(namespace) => (format!("namespace {namespace}"), None),
-            Self::ReadApplicable(target) => (target.to_string(), None),
-            Self::Create(name) | Self::Load(name) | Self::Update(name) | Self::Drop(name) => {
-                (format!("policy {name}"), None)
-            }
-            Self::Attach(name, target) | Self::Detach(name, target) => {
-                (format!("policy {name}"), Some(target.to_string()))
+                let on_target = match target {
+                    Object::Catalog => CatalogReadProperties,
+                    Object::Namespace(_) => NamespaceReadProperties,
+                    _ => TableReadProperties,
+                };
+                Spec::read("list-policies", target.into()).needs([on_target], target.clone())
             }
         }
     }

@@ -1,10 +1,15 @@
-//! What restoring and protecting need, and how they appear in the audit trail.
+//! The actions that restore what was dropped, or protect it from a drop, each with its one
+//! declaration.
+//!
+//! The grants on a dropped table do not count until it is restored. So the actions on dropped tables
+//! need their privileges on the namespace.
 
 use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Kind, Namespace, TableName};
 
 use super::Object;
-use super::action::{Demand, on};
+use super::spec::{Named, Spec, table_or_view};
+use crate::audit::event;
 
 #[derive(Debug, Clone, Copy)]
 pub enum UndoAction<'a> {
@@ -19,90 +24,55 @@ pub enum UndoAction<'a> {
     SetProtection(&'a Object, bool),
 }
 
-impl UndoAction<'_> {
-    /// A dropped table's own grants are asleep, so the privileges are needed on its namespace.
-    pub(super) fn demands(self) -> Vec<Demand> {
+impl<'a> UndoAction<'a> {
+    pub(super) fn spec(self) -> Spec<'a> {
         use Privilege::*;
-        let around = |name: &TableName| Object::Namespace(name.namespace.clone());
-        let by_level = |object: &Object, namespace, table| {
-            on(
-                object.clone(),
-                [if matches!(object, Object::Namespace(_)) {
-                    namespace
-                } else {
-                    table
-                }],
-            )
-        };
+        let namespace_of = |name: &TableName| Object::Namespace(name.namespace.clone());
+
         match self {
             Self::ListDropped(kind, namespace) => {
-                vec![on(
-                    namespace
-                        .cloned()
-                        .map_or(Object::Catalog, Object::Namespace),
-                    [if kind == Kind::View {
-                        ViewList
-                    } else {
-                        TableList
-                    }],
-                )]
+                let audit_name = table_or_view(kind, "list-dropped-tables", "list-dropped-views");
+                Spec::read(audit_name, Named::container(namespace)).needs(
+                    [table_or_view(kind, TableList, ViewList)],
+                    Object::container(namespace),
+                )
             }
-            // As for a rename.
-            Self::Restore {
-                kind: Kind::View,
-                from,
-                to,
-            } => {
-                vec![on(around(from), [ViewDrop]), on(around(to), [ViewCreate])]
+            // A restore needs the same privileges as a rename.
+            Self::Restore { kind, from, to } => {
+                let event = table_or_view(kind, event!("undrop-table"), event!("undrop-view"));
+                Spec::change(event, Named::Tabular(kind, from))
+                    .and(Named::Tabular(kind, to))
+                    .detail_if(from != to, format!("to {to}"))
+                    .called("A restore")
+                    .needs(
+                        [table_or_view(kind, TableDrop, ViewDrop)],
+                        namespace_of(from),
+                    )
+                    .needs(
+                        [table_or_view(kind, TableCreate, ViewCreate)],
+                        namespace_of(to),
+                    )
             }
-            Self::Restore { from, to, .. } => {
-                vec![on(around(from), [TableDrop]), on(around(to), [TableCreate])]
-            }
-            Self::EndHold(name) => vec![on(around(name), [TableDrop, TableWriteData])],
+            Self::EndHold(name) => Spec::change(event!("end-hold"), Named::table(name))
+                .needs([TableDrop, TableWriteData], namespace_of(name)),
             Self::ReadProtection(object) => {
-                vec![by_level(
-                    object,
-                    NamespaceReadProperties,
-                    TableReadProperties,
-                )]
+                let privilege = match object {
+                    Object::Namespace(_) => NamespaceReadProperties,
+                    _ => TableReadProperties,
+                };
+                Spec::read("read-protection", object.into()).needs([privilege], object.clone())
             }
-            Self::SetProtection(object, _) => {
-                vec![by_level(object, NamespaceFullMetadata, TableFullMetadata)]
-            }
-        }
-    }
-
-    pub(super) fn changes(self) -> bool {
-        !matches!(self, Self::ListDropped(..) | Self::ReadProtection(_))
-    }
-
-    pub(super) fn name(self) -> String {
-        match self {
-            Self::ListDropped(kind, _) => format!("list-dropped-{}s", kind.as_str()),
-            Self::Restore { kind, .. } => format!("undrop-{}", kind.as_str()),
-            Self::EndHold(_) => "end-hold".into(),
-            Self::ReadProtection(_) => "read-protection".into(),
-            Self::SetProtection(_, true) => "protect".into(),
-            Self::SetProtection(_, false) => "unprotect".into(),
-        }
-    }
-
-    pub(super) fn object(self) -> (String, Option<String>) {
-        match self {
-            Self::ListDropped(_, namespace) => (
-                namespace
-                    .cloned()
-                    .map_or(Object::Catalog, Object::Namespace)
-                    .to_string(),
-                None,
-            ),
-            Self::Restore { kind, from, to } => (
-                format!("{} {from}", kind.as_str()),
-                (from != to).then(|| format!("to {to}")),
-            ),
-            Self::EndHold(name) => (format!("table {name}"), None),
-            Self::ReadProtection(object) | Self::SetProtection(object, _) => {
-                (object.to_string(), None)
+            Self::SetProtection(object, is_protected) => {
+                let event = if is_protected {
+                    event!("protect")
+                } else {
+                    event!("unprotect")
+                };
+                let privilege = match object {
+                    Object::Namespace(_) => NamespaceFullMetadata,
+                    _ => TableFullMetadata,
+                };
+                Spec::change(event, object.into()).needs([privilege], object.clone())
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Numbers new events, and sends them to webhooks. Each webhook has a task and a cursor of its own, and none takes a
 //! worker from the other jobs, so a dead receiver holds up nothing else.
 
+use nunatak_store::EventStream;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -93,9 +94,8 @@ impl WebhookSender {
         };
         let mut saved = Instant::now();
         while webhook.delivered < last_event {
-            let mut page = self
-                .store
-                .events((webhook.delivered, last_event), filter, PAGE_SIZE)
+            let mut page = EventStream::new(&self.store)
+                .page((webhook.delivered, last_event), filter, PAGE_SIZE)
                 .await?;
             page.events.retain(|event| {
                 settings.actions.is_empty() || settings.actions.contains(&event.record.action)

@@ -6,7 +6,7 @@ use nunatak_api_spec::management::{AuditRecord, ChangeTarget};
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
 use uuid::Uuid;
 
-use crate::audit;
+use crate::audit::{self, EventName, event};
 use crate::catalogs::OpenCatalog;
 use nunatak_store::{Found, Lookup, NamespaceRow, Pins, Store, TabularRow};
 
@@ -105,9 +105,13 @@ impl JobCatalog {
             .backend(self.store.clone(), self.pinned(namespace).await?, None)
     }
 
-    pub async fn creating(&self, verb: &str, namespace: &Namespace) -> Result<Box<dyn Catalog>> {
+    pub async fn creating(
+        &self,
+        event: EventName,
+        namespace: &Namespace,
+    ) -> Result<Box<dyn Catalog>> {
         let record = self.record(
-            &format!("{verb}-namespace"),
+            event,
             format!("namespace {namespace}"),
             audit::namespace_target(namespace),
         );
@@ -116,29 +120,62 @@ impl JobCatalog {
             .backend(store, self.pinned(namespace.parent().as_ref()).await?, None)
     }
 
-    pub fn record_of(&self, verb: &str, kind: Kind, name: &TableName) -> AuditRecord {
+    pub fn record_of(&self, change: JobChange, kind: Kind, name: &TableName) -> AuditRecord {
         self.record(
-            &format!("{verb}-{}", kind.as_str()),
+            change.event(kind),
             format!("{} {name}", kind.as_str()),
             audit::tabular_target(name, None),
         )
     }
 
-    pub fn recording(&self, verb: &str, kind: Kind, name: &TableName) -> Store {
-        self.store.recording(vec![self.record_of(verb, kind, name)])
+    pub fn recording(&self, change: JobChange, kind: Kind, name: &TableName) -> Store {
+        self.store
+            .recording(vec![self.record_of(change, kind, name)])
     }
 
-    fn record(&self, action: &str, object: String, target: Box<ChangeTarget>) -> AuditRecord {
+    fn record(&self, event: EventName, object: String, target: Box<ChangeTarget>) -> AuditRecord {
         let record = audit::record(
             &self.job.to_string(),
             Some(&self.principal),
-            action,
+            event.as_str(),
             &object,
         );
         AuditRecord {
             catalog: Some(self.name().to_owned()),
             target: Some(target),
             ..record
+        }
+    }
+}
+
+/// The changes that jobs make to tables and views.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum JobChange {
+    /// A commit by maintenance.
+    Commit,
+    /// An entry arrives in the target of an import.
+    Import,
+    /// An entry leaves the source of an import.
+    Release,
+    /// A pointer is moved to a newer metadata file that was found in storage.
+    Recover,
+    CallOffPurge,
+}
+
+impl JobChange {
+    pub fn event(self, kind: Kind) -> EventName {
+        match (self, kind) {
+            (Self::Commit, _) => event!("commit-table"),
+            (Self::Import, Kind::Table) => event!("import-table"),
+            (Self::Import, Kind::View) => event!("import-view"),
+            (Self::Import, Kind::Generic) => event!("import-generic-table"),
+            (Self::Release, Kind::Table) => event!("release-table"),
+            (Self::Release, Kind::View) => event!("release-view"),
+            (Self::Release, Kind::Generic) => event!("release-generic-table"),
+            (Self::Recover, Kind::View) => event!("recover-view"),
+            // Generic tables have no metadata files, so only Iceberg tables come here.
+            (Self::Recover, Kind::Table | Kind::Generic) => event!("recover-table"),
+            (Self::CallOffPurge, _) => event!("call-off-purge"),
         }
     }
 }

@@ -2,7 +2,7 @@ use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Name, Page, PageRequest, Result};
 
 use super::Session;
-use crate::gate::AdminAction;
+use crate::gate::ReadAudit;
 pub use nunatak_store::AuditFilter;
 
 /// The whole trail, for a service administrator. The filter may name a catalog that has been deleted.
@@ -11,9 +11,8 @@ pub async fn query(
     filter: &AuditFilter<'_>,
     page: &PageRequest,
 ) -> Result<Page<AuditRecord>> {
-    let permit = session.admit(AdminAction::ReadAudit(None)).await?;
-    permit.flush_audit().await;
-    permit.store().audit_records(filter, page).await
+    let permit = session.admit(ReadAudit(None)).await?;
+    permit.audit_trail().await.records(filter, page).await
 }
 
 /// One catalog's part of the trail, without that of an earlier catalog of the same name.
@@ -23,14 +22,14 @@ pub async fn query_catalog(
     filter: &AuditFilter<'_>,
     page: &PageRequest,
 ) -> Result<Page<AuditRecord>> {
-    let permit = session.admit(AdminAction::ReadAudit(Some(catalog))).await?;
+    let permit = session.admit(ReadAudit(Some(catalog))).await?;
     let since = filter
         .since
         .max(Some(permit.catalog()?.revision.create_timestamp));
-    permit.flush_audit().await;
     permit
-        .store()
-        .audit_records(
+        .audit_trail()
+        .await
+        .records(
             &AuditFilter {
                 catalog: Some(catalog.as_str()),
                 since,

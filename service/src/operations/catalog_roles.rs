@@ -2,14 +2,11 @@ use nunatak_api_spec::management::{CatalogRole, PrincipalRole, UpdatePropertiesR
 use nunatak_catalog::{Name, Result};
 
 use super::{Session, managed_name};
-use crate::gate::{AdminAction, Verb};
-use nunatak_store::Entity;
+use crate::gate::CatalogRoleAction;
 
 pub async fn list(session: &Session, catalog: &Name) -> Result<Vec<CatalogRole>> {
-    let permit = session
-        .admit(AdminAction::ListCatalogRoles(catalog))
-        .await?;
-    permit.store().catalog_roles(permit.catalog()?.id).await
+    let permit = session.admit(CatalogRoleAction::List { catalog }).await?;
+    permit.catalog_roles()?.list().await
 }
 
 pub async fn create(
@@ -19,34 +16,19 @@ pub async fn create(
 ) -> Result<CatalogRole> {
     let role = &managed_name(definition.name)?;
     let permit = session
-        .admit(AdminAction::CatalogRole {
-            verb: Verb::Create,
-            catalog,
-            role,
-        })
+        .admit(CatalogRoleAction::Create { catalog, role })
         .await?;
     permit
-        .store()
-        .create_catalog_role(
-            permit.catalog()?.id,
-            role,
-            &definition.properties.unwrap_or_default(),
-        )
+        .catalog_roles()?
+        .create(role, &definition.properties.unwrap_or_default())
         .await
 }
 
 pub async fn get(session: &Session, catalog: &Name, role: &Name) -> Result<CatalogRole> {
     let permit = session
-        .admit(AdminAction::CatalogRole {
-            verb: Verb::Read,
-            catalog,
-            role,
-        })
+        .admit(CatalogRoleAction::Read { catalog, role })
         .await?;
-    permit
-        .store()
-        .catalog_role(permit.catalog()?.id, role)
-        .await
+    permit.catalog_roles()?.get(role).await
 }
 
 pub async fn update(
@@ -56,39 +38,21 @@ pub async fn update(
     request: &UpdatePropertiesRequest,
 ) -> Result<CatalogRole> {
     let permit = session
-        .admit(AdminAction::CatalogRole {
-            verb: Verb::Update,
-            catalog,
-            role,
-        })
+        .admit(CatalogRoleAction::Update { catalog, role })
         .await?;
-    permit
-        .store()
-        .update_catalog_role(permit.catalog()?.id, role, request)
-        .await
+    permit.catalog_roles()?.update(role, request).await
 }
 
 pub async fn delete(session: &Session, catalog: &Name, role: &Name) -> Result<()> {
     let permit = session
-        .admit(AdminAction::CatalogRole {
-            verb: Verb::Delete,
-            catalog,
-            role,
-        })
+        .admit(CatalogRoleAction::Delete { catalog, role })
         .await?;
-    permit
-        .store()
-        .delete_entity(Entity::CatalogRole(permit.catalog()?.id, role))
-        .await
+    permit.catalog_roles()?.delete(role).await
 }
 
 pub async fn holders(session: &Session, catalog: &Name, role: &Name) -> Result<Vec<PrincipalRole>> {
     let permit = session
-        .admit(AdminAction::CatalogRole {
-            verb: Verb::Read,
-            catalog,
-            role,
-        })
+        .admit(CatalogRoleAction::Read { catalog, role })
         .await?;
-    permit.store().holders(permit.catalog()?.id, role).await
+    permit.catalog_roles()?.holders(role).await
 }

@@ -8,7 +8,7 @@ use nunatak_catalog::{ErrorKind, Name, Operation, Result, generic_lacks};
 
 use super::routed::Routed;
 use super::{CatalogSession, Session, catalog_properties, managed_name};
-use crate::gate::{Action, AdminAction, AdminPermit, Admission, Verb};
+use crate::gate::{Action, AdminPermit, Admission, CatalogAction};
 use nunatak_store::CatalogDefinition;
 use nunatak_store::routing::{self, RouteTable};
 
@@ -42,13 +42,13 @@ pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings>
 /// only what `/v1/config` would tell it anyway.
 pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
     let visible = session
-        .admit(AdminAction::ListCatalogs)
+        .admit(CatalogAction::List)
         .await?
         .visible_catalogs()
         .await?;
-    let shown = visible.into_iter().map(|(record, readable)| {
-        let mut catalog = Catalog::from(record);
-        if !readable {
+    let shown = visible.into_iter().map(|visible| {
+        let mut catalog = Catalog::from(visible.record);
+        if !visible.shows_settings {
             catalog.storage_config_info = catalog
                 .storage_config_info
                 .map(|storage| storage.without_settings());
@@ -60,12 +60,10 @@ pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
 }
 
 pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
-    let (permit, name, definition) = admit_new(session, catalog).await?;
-    Ok(permit
-        .store()
-        .create_catalog(&name, &definition)
-        .await?
-        .into())
+    let name = managed_name(catalog.name.clone())?;
+    let permit = session.admit(CatalogAction::Create(&name)).await?;
+    let definition = new_definition(&permit, &name, catalog).await?;
+    Ok(permit.catalogs().create(&name, &definition).await?.into())
 }
 
 /// Checks the storage and any connection of a catalog that does not exist yet.
@@ -73,48 +71,41 @@ pub async fn try_out(
     session: &Session,
     catalog: Catalog,
 ) -> Result<Vec<(&'static str, CheckReport)>> {
-    let (permit, name, definition) = admit_new(session, catalog).await?;
-    permit.try_out(name, definition).await
+    let name = managed_name(catalog.name.clone())?;
+    let permit = session.admit(CatalogAction::Create(&name)).await?;
+    let definition = new_definition(&permit, &name, catalog).await?;
+    permit.try_out(name.clone(), definition).await
 }
 
-async fn admit_new(
-    session: &Session,
+async fn new_definition(
+    permit: &AdminPermit<'_, CatalogAction<'_>>,
+    name: &Name,
     catalog: Catalog,
-) -> Result<(AdminPermit<'_>, Name, CatalogDefinition)> {
-    let Catalog {
-        catalog_type,
-        name,
-        properties,
-        storage_config_info: storage,
-        connection_config_info: connection,
-        ..
-    } = catalog;
-    let name = managed_name(name)?;
-    let permit = session
-        .admit(AdminAction::Catalog(Verb::Create, &name))
-        .await?;
-    catalog_properties::check(&properties)?;
-    let backends = permit.backends();
-    let connection = connection
-        .map(|connection| backends.seal_connection(connection, None))
-        .transpose()?;
-    let storage = backends.seal_storage(storage, connection.as_ref(), None)?;
-    let definition = backends.accept(
-        &name,
-        CatalogDefinition {
-            catalog_type,
-            properties,
-            storage,
-            connection,
-        },
-    )?;
-    check_routes(&permit, &name, &definition).await?;
-    Ok((permit, name, definition))
+) -> Result<CatalogDefinition> {
+    catalog_properties::check(&catalog.properties)?;
+    let definitions = permit.definitions();
+    let connection = match catalog.connection_config_info {
+        Some(connection) => Some(definitions.seal_connection(connection, None)?),
+        None => None,
+    };
+    let definition = CatalogDefinition {
+        catalog_type: catalog.catalog_type,
+        properties: catalog.properties,
+        storage: definitions.seal_storage(
+            catalog.storage_config_info,
+            connection.as_ref(),
+            None,
+        )?,
+        connection,
+    };
+    let definition = definitions.accept(name, definition)?;
+    check_routes(permit, name, &definition).await?;
+    Ok(definition)
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<Catalog> {
     Ok(session
-        .admit(AdminAction::Catalog(Verb::Read, name))
+        .admit(CatalogAction::Read(name))
         .await?
         .catalog()?
         .clone()
@@ -126,9 +117,7 @@ pub async fn update(
     name: &Name,
     request: UpdateCatalogRequest,
 ) -> Result<Catalog> {
-    let permit = session
-        .admit(AdminAction::Catalog(Verb::Update, name))
-        .await?;
+    let permit = session.admit(CatalogAction::Update(name)).await?;
     let current = permit.catalog()?;
     let version = current.revision.entity_version;
     if let Some(expected) = request
@@ -143,7 +132,7 @@ pub async fn update(
     if let Some(properties) = request.properties {
         definition.properties = catalog_properties::replace(&definition.properties, properties)?;
     }
-    let backends = permit.backends();
+    let definitions = permit.definitions();
     let earlier = &current.definition;
     if let Some(connection) = request.connection_config_info {
         if earlier
@@ -156,12 +145,12 @@ pub async fn update(
             );
         }
         definition.connection =
-            Some(backends.seal_connection(connection, earlier.connection.as_ref())?);
+            Some(definitions.seal_connection(connection, earlier.connection.as_ref())?);
     }
     let storage = request
         .storage_config_info
         .or_else(|| Some(earlier.storage.config.clone()));
-    definition.storage = backends.seal_storage(
+    definition.storage = definitions.seal_storage(
         storage,
         definition.connection.as_ref(),
         Some(&earlier.storage),
@@ -169,7 +158,7 @@ pub async fn update(
     if !definition.has_same_reach(earlier) {
         permit.require_service_admin("change where a catalog connects, or as whom")?;
     }
-    let definition = backends.accept(name, definition)?;
+    let definition = definitions.accept(name, definition)?;
     if definition.ignores_case()? != earlier.ignores_case()? {
         return Err(ErrorKind::BadRequest.with(format!(
             "{CASE_SENSITIVE} is fixed when a catalog is created, and so is a preset that decides it"
@@ -182,17 +171,11 @@ pub async fn update(
         return Ok(current.clone().into());
     }
     check_routes(&permit, name, &definition).await?;
-    Ok(permit
-        .store()
-        .update_catalog(current, &definition)
-        .await?
-        .into())
+    Ok(permit.catalogs().update(current, &definition).await?.into())
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
-    let permit = session
-        .admit(AdminAction::Catalog(Verb::Delete, name))
-        .await?;
+    let permit = session.admit(CatalogAction::Delete(name)).await?;
     let catalogs = routes_of_all(&permit).await?;
     let leads_here = |routes: &Option<RouteTable>| {
         routes
@@ -207,30 +190,25 @@ pub async fn delete(session: &Session, name: &Name) -> Result<()> {
             "Catalog {name} cannot be dropped: catalog {routed} routes to it"
         )));
     }
-    if let Some(table) = permit
-        .store()
-        .still_shared(name.as_str())
-        .await?
-        .iter()
-        .find(|table| table.origin.read_only)
-    {
+    if let Some(table) = permit.catalogs().unreleased_import_from(name).await? {
         return Err(ErrorKind::BadRequest.with(format!(
-            "Catalog {name} cannot be dropped: the read-only import of {} from it has not been released",
-            table.name
+            "Catalog {name} cannot be dropped: the read-only import of {table} from it has not been released"
         )));
     }
-    permit.store().delete_catalog(permit.catalog()?).await
+    permit.catalogs().delete(permit.catalog()?).await
 }
 
-async fn routes_of_all(permit: &AdminPermit<'_>) -> Result<BTreeMap<Name, Option<RouteTable>>> {
-    let catalogs = permit.store().catalogs().await?.into_iter();
+async fn routes_of_all(
+    permit: &AdminPermit<'_, CatalogAction<'_>>,
+) -> Result<BTreeMap<Name, Option<RouteTable>>> {
+    let catalogs = permit.catalogs().list().await?.into_iter();
     catalogs
         .map(|catalog| Ok((catalog.name, catalog.definition.routes()?)))
         .collect()
 }
 
 async fn check_routes(
-    permit: &AdminPermit<'_>,
+    permit: &AdminPermit<'_, CatalogAction<'_>>,
     name: &Name,
     definition: &CatalogDefinition,
 ) -> Result<()> {
@@ -244,7 +222,7 @@ async fn check_routes(
 
 pub async fn check_storage(session: &Session, name: &Name) -> Result<CheckReport> {
     session
-        .admit(AdminAction::CheckStorage(name))
+        .admit(CatalogAction::CheckStorage(name))
         .await?
         .check_storage()
         .await
@@ -252,7 +230,7 @@ pub async fn check_storage(session: &Session, name: &Name) -> Result<CheckReport
 
 pub async fn check_connection(session: &Session, name: &Name) -> Result<CheckReport> {
     session
-        .admit(AdminAction::CheckConnection(name))
+        .admit(CatalogAction::CheckConnection(name))
         .await?
         .check_connection()
         .await

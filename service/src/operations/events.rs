@@ -1,5 +1,6 @@
 //! Follows changes from a cursor, and manages the webhooks that they are sent to.
 
+use crate::audit::EventName;
 use nunatak_api_spec::management::{
     CreateWebhookRequest, Events, LATEST_CURSOR, Webhook, WebhookSettings, WebhookWithSecret,
 };
@@ -7,12 +8,12 @@ use nunatak_catalog::{ErrorKind, Name, Result};
 
 use super::{Session, managed_name};
 use crate::events::{self, new_signing_secret};
-use crate::gate::{AdminAction, Verb};
-use nunatak_store::{EventFilter, EventPage, Store, WebhookDefinition};
+use crate::gate::{CatalogAction, ReadEvents, WebhookAction};
+use nunatak_store::{EventFilter, EventPage, EventStream, WebhookDefinition};
 
 /// The number that the cursor stands for, and the last number so far.
-async fn range(store: &Store, cursor: &str) -> Result<(i64, i64)> {
-    let last = store.number_events().await?;
+async fn range(stream: &EventStream<'_>, cursor: &str) -> Result<(i64, i64)> {
+    let last = stream.last_number().await?;
     let after = if cursor == LATEST_CURSOR {
         Ok(last)
     } else {
@@ -47,8 +48,8 @@ pub async fn follow(
     cursor: Option<&str>,
     limit: usize,
 ) -> Result<Events> {
-    let permit = session.admit(AdminAction::ReadEvents(catalog)).await?;
-    let store = permit.store();
+    let permit = session.admit(ReadEvents(catalog)).await?;
+    let stream = permit.events();
     let mut filter = EventFilter::default();
     if let Some(catalog) = catalog {
         filter = EventFilter {
@@ -56,13 +57,11 @@ pub async fn follow(
             since: permit.unrouted_catalog()?.revision.create_timestamp,
         };
     }
-    let (mut after, last) = range(store, cursor.unwrap_or("0")).await?;
-    let mut page = store.events((after, last), filter, limit).await?;
+    let (mut after, last) = range(&stream, cursor.unwrap_or("0")).await?;
+    let mut page = stream.page((after, last), filter, limit).await?;
     while cursor.is_none() && after < page.last_expired {
         after = page.last_expired;
-        page = store
-            .events((after, last.max(after)), filter, limit)
-            .await?;
+        page = stream.page((after, last.max(after)), filter, limit).await?;
     }
     check_none_expired(after, &page)?;
     Ok(Events {
@@ -83,38 +82,36 @@ pub async fn create_webhook(
         cursor,
     } = request;
     let name = managed_name(name)?;
-    let permit = session
-        .admit(AdminAction::Webhook(Verb::Create, &name))
-        .await?;
-    let store = permit.store();
-    let backends = permit.backends();
-    let url = backends
+    let permit = session.admit(WebhookAction::Create(&name)).await?;
+    let stream = permit.events();
+    let url = permit
         .http()
         .endpoint("url", &url)
         .map_err(|error| ErrorKind::BadRequest.with(error.to_string()))?;
+    let known = EventName::all();
     if let Some(unknown) = actions
         .iter()
-        .find(|action| events::actions().all(|known| known != **action))
+        .find(|action| !known.contains(action.as_str()))
     {
-        let known = events::actions().collect::<Vec<_>>().join(", ");
+        let known = Vec::from_iter(known).join(", ");
         return Err(ErrorKind::BadRequest.with(format!(
             "No event has the action '{unknown}'; the actions are {known}"
         )));
     }
     if let Some(catalog) = &catalog {
         session
-            .admit(AdminAction::Catalog(Verb::Read, &Name::new(catalog)?))
+            .admit(CatalogAction::Read(&Name::new(catalog)?))
             .await?
             .unrouted_catalog()?;
     }
-    let (after, last) = range(store, cursor.as_deref().unwrap_or(LATEST_CURSOR)).await?;
+    let (after, last) = range(&stream, cursor.as_deref().unwrap_or(LATEST_CURSOR)).await?;
     check_none_expired(
         after,
-        &store
-            .events((after, after), EventFilter::default(), 1)
+        &stream
+            .page((after, after), EventFilter::default(), 1)
             .await?,
     )?;
-    let (secret, sealed) = new_signing_secret(backends.sealer())?;
+    let (secret, sealed) = new_signing_secret(permit.sealer())?;
     let definition = WebhookDefinition {
         settings: WebhookSettings {
             url: url.into(),
@@ -124,8 +121,9 @@ pub async fn create_webhook(
         secret: sealed,
     };
     Ok(WebhookWithSecret {
-        webhook: store
-            .create_webhook(&name, &definition, (after, last))
+        webhook: permit
+            .webhooks()
+            .create(&name, &definition, (after, last))
             .await?,
         secret,
     })
@@ -133,27 +131,27 @@ pub async fn create_webhook(
 
 pub async fn webhooks(session: &Session) -> Result<Vec<Webhook>> {
     session
-        .admit(AdminAction::ListWebhooks)
+        .admit(WebhookAction::List)
         .await?
-        .store()
         .webhooks()
+        .list()
         .await
 }
 
 pub async fn webhook(session: &Session, name: &Name) -> Result<Webhook> {
     session
-        .admit(AdminAction::Webhook(Verb::Read, name))
+        .admit(WebhookAction::Read(name))
         .await?
-        .store()
-        .webhook(name)
+        .webhooks()
+        .get(name)
         .await
 }
 
 pub async fn delete_webhook(session: &Session, name: &Name) -> Result<()> {
     session
-        .admit(AdminAction::Webhook(Verb::Delete, name))
+        .admit(WebhookAction::Delete(name))
         .await?
-        .store()
-        .delete_webhook(name)
+        .webhooks()
+        .delete(name)
         .await
 }

@@ -1,5 +1,7 @@
 //! Operations on generic tables.
 
+use crate::delta::DeltaLog;
+use crate::features;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::generic::{
     CreateGenericTableRequest, GenericTable, LoadGenericTableResponse,
@@ -8,7 +10,6 @@ use nunatak_catalog::{
     Error, ErrorKind, GenericChanges, GenericTables, Kind, LoadedGeneric, Name, Namespace,
     Operation, Purge, Result, TableName, is_delta, url_segment,
 };
-use nunatak_delta::Description;
 use nunatak_storage::Location;
 
 use super::CatalogSession;
@@ -31,6 +32,13 @@ fn steers_engines(key: &str) -> bool {
     STEERING
         .iter()
         .any(|steering| steering.eq_ignore_ascii_case(key))
+}
+
+fn check_format_is_served(format: &str) -> Result<()> {
+    if is_delta(format) {
+        features::DELTA.require()?;
+    }
+    Ok(())
 }
 
 fn holder_of<'a>(permit: &'a Permit, name: &TableName) -> Result<&'a dyn GenericTables> {
@@ -56,6 +64,7 @@ pub async fn create(
     if record.format.trim().is_empty() {
         return Err(ErrorKind::BadRequest.with("format must not be empty"));
     }
+    check_format_is_served(&record.format)?;
     record.base_location.take_if(|location| location.is_empty());
     let table = LoadedGeneric::from(record);
     // First, so that the error which that promise demands never comes with a table. Nobody sees them unless it is made.
@@ -74,6 +83,7 @@ pub async fn load(
     credentials: DataCheck,
 ) -> Result<LoadGenericTableResponse> {
     let (permit, table, access) = load_record(session, name, credentials).await?;
+    check_format_is_served(&table.record.format)?;
     Ok(described(&permit, name, table, access).await)
 }
 
@@ -92,6 +102,7 @@ pub async fn update(
     let permit = session.admit(Action::UpdateGeneric(name)).await?;
     let tables = holder_of(&permit, name)?;
     let mut table = tables.load_generic(name).await?;
+    check_format_is_served(&table.record.format)?;
     if let Some(key) = changes
         .properties
         .keys()
@@ -202,7 +213,7 @@ async fn described(
     let mut record = table.record;
     let mut delta = None;
     let log_error = log.as_ref().err().map(ToString::to_string);
-    if let Ok(Some(Description {
+    if let Ok(Some(DeltaLog {
         state,
         comment,
         properties,

@@ -4,35 +4,26 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::{ErrorKind, Name, Result};
 
 use super::Session;
-use crate::gate::{AdminAction, Granting, Object, Privileges, Verb};
-use nunatak_store::{Entity, SERVICE_ADMIN};
+use crate::gate::{GrantAction, Granting, Object, Privileges};
+use nunatak_store::SERVICE_ADMIN;
 
 pub async fn list(session: &Session, catalog: &Name, role: &Name) -> Result<Vec<Grant>> {
-    let permit = session
-        .admit(AdminAction::CatalogRole {
-            verb: Verb::Read,
-            catalog,
-            role,
-        })
-        .await?;
-    permit.store().grants(permit.catalog()?.id, role).await
+    let permit = session.admit(GrantAction::List { catalog, role }).await?;
+    permit.grants()?.of_role(role).await
 }
 
 pub async fn add(session: &Session, catalog: &Name, role: &Name, grant: &Grant) -> Result<()> {
     let object = &grantable_object(grant)?;
     let privilege = grant.privilege;
     let permit = session
-        .admit(AdminAction::AddGrant(Granting {
+        .admit(GrantAction::Add(Granting {
             catalog,
             role,
             object,
             privilege,
         }))
         .await?;
-    permit
-        .store()
-        .add_grant(role, permit.object()?, privilege)
-        .await
+    permit.grants()?.add(role, privilege).await
 }
 
 pub async fn revoke(
@@ -51,12 +42,9 @@ pub async fn revoke(
         privilege,
     };
     let permit = session
-        .admit(AdminAction::RevokeGrant { grant, cascade })
+        .admit(GrantAction::Revoke { grant, cascade })
         .await?;
-    permit
-        .store()
-        .revoke_grant(role, permit.object()?, privilege, cascade)
-        .await
+    permit.grants()?.revoke(role, privilege, cascade).await
 }
 
 fn grantable_object(grant: &Grant) -> Result<Object> {
@@ -76,13 +64,13 @@ pub async fn on_object(
 ) -> Result<Vec<HeldGrant>> {
     let object = &Object::try_from(object)?;
     let permit = session
-        .admit(AdminAction::ExplainAccess {
+        .admit(GrantAction::Explain {
             catalog,
             object,
             of_caller: false,
         })
         .await?;
-    let mut grants = permit.store().grants_on(permit.object()?).await?;
+    let mut grants = permit.grants()?.on_object().await?;
     if permit.require_service_admin("list principals").is_err() {
         grants.iter_mut().for_each(|grant| grant.principals = None);
     }
@@ -108,39 +96,23 @@ pub async fn explain(
     let object = &Object::try_from(object)?;
     let of_caller = matches!(holder, Holder::Caller);
     let permit = session
-        .admit(AdminAction::ExplainAccess {
+        .admit(GrantAction::Explain {
             catalog,
             object,
             of_caller,
         })
         .await?;
-    let store = permit.store();
-    let (caller, own_roles) = permit.caller();
+    let grants = permit.grants()?;
     let (principal, roles) = match holder {
-        Holder::Caller => (caller.to_owned(), own_roles.to_vec()),
-        Holder::Role(name) => {
-            let role = store
-                .all_roles()
-                .await?
-                .into_iter()
-                .find(|role| role.name == name.as_str());
-            (
-                name.to_string(),
-                vec![role.ok_or_else(|| Entity::PrincipalRole(name).missing())?],
-            )
-        }
-        Holder::Principal(name) => {
-            let access = store
-                .principal_access(store.principal(name).await?.0)
-                .await?;
-            (
-                name.to_string(),
-                access.map(|access| access.roles).unwrap_or_default(),
-            )
-        }
+        Holder::Caller => (
+            permit.caller_name().to_owned(),
+            permit.caller_roles().to_vec(),
+        ),
+        Holder::Role(name) => (name.to_string(), vec![grants.principal_role(name).await?]),
+        Holder::Principal(name) => (name.to_string(), grants.roles_of_principal(name).await?),
     };
 
-    let mut paths = store.grants_reaching(&roles, permit.object()?).await?;
+    let mut paths = grants.reaching(&roles).await?;
     if roles.iter().any(|role| role.name == SERVICE_ADMIN) {
         let grant = Grant {
             object: GrantObject::Catalog,

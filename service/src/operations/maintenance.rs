@@ -1,5 +1,6 @@
 //! Starts, shows and cancels the jobs that look after a table, and says which it needs.
 
+use crate::features;
 use nunatak_api_spec::management::{
     MaintenanceJob, MaintenanceOperation, MaintenanceRequest, TableHealth, TableJob,
 };
@@ -7,7 +8,7 @@ use nunatak_catalog::{Error, ErrorKind, Kind, Name, Result, Snapshots, TableName
 use nunatak_storage::Location;
 
 use super::{CatalogSession, Session};
-use crate::gate::{Action, AdminAction, DataCheck, Object, Permit};
+use crate::gate::{Action, DataCheck, ListJobs, Object, Permit};
 use nunatak_store::{Maintained, Requester};
 
 fn no_such_job(id: &str) -> Error {
@@ -46,6 +47,10 @@ pub async fn start(
             task.delta_location = Some(location.ok_or_else(neither)?);
         }
         (Err(error), _) => return Err(error),
+    }
+    // Delta tables are compacted by Spark, which takes no feature.
+    if request.operation == MaintenanceOperation::Compact && task.delta_location.is_none() {
+        features::COMPACTION.require()?;
     }
     permit
         .maintenance()
@@ -133,8 +138,8 @@ pub async fn list(session: &CatalogSession, name: &TableName) -> Result<Vec<Main
 }
 
 pub async fn list_in_catalog(session: &Session, catalog: &Name) -> Result<Vec<TableJob>> {
-    let permit = session.admit(AdminAction::ReadJobs(catalog)).await?;
-    permit.store().maintenance_in(permit.catalog()?.id).await
+    let permit = session.admit(ListJobs(catalog)).await?;
+    permit.jobs()?.list().await
 }
 
 pub async fn get(session: &CatalogSession, name: &TableName, id: &str) -> Result<MaintenanceJob> {

@@ -52,7 +52,7 @@ impl Session {
         }
     }
 
-    async fn admit(&self, action: AdminAction<'_>) -> Result<AdminPermit<'_>> {
+    async fn admit<'a, A: AdminAction<'a>>(&self, action: A) -> Result<AdminPermit<'_, A>> {
         self.gate.admit_admin(&self.caller, action).await
     }
 }

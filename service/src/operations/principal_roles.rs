@@ -4,26 +4,23 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::{Name, Result};
 
 use super::{Session, managed_name};
-use crate::gate::{AdminAction, Verb};
-use nunatak_store::Entity;
+use crate::gate::{CatalogRoleAction, PrincipalRoleAction};
 
 pub async fn list(session: &Session) -> Result<Vec<PrincipalRole>> {
     session
-        .admit(AdminAction::ListPrincipalRoles)
+        .admit(PrincipalRoleAction::List)
         .await?
-        .store()
         .principal_roles()
+        .list()
         .await
 }
 
 pub async fn create(session: &Session, role: PrincipalRole) -> Result<PrincipalRole> {
     let name = managed_name(role.name)?;
-    let permit = session
-        .admit(AdminAction::PrincipalRole(Verb::Create, &name))
-        .await?;
+    let permit = session.admit(PrincipalRoleAction::Create(&name)).await?;
     permit
-        .store()
-        .create_principal_role(
+        .principal_roles()
+        .create(
             &name,
             role.federated == Some(true),
             &role.properties.unwrap_or_default(),
@@ -33,10 +30,10 @@ pub async fn create(session: &Session, role: PrincipalRole) -> Result<PrincipalR
 
 pub async fn get(session: &Session, name: &Name) -> Result<PrincipalRole> {
     session
-        .admit(AdminAction::PrincipalRole(Verb::Read, name))
+        .admit(PrincipalRoleAction::Read(name))
         .await?
-        .store()
-        .principal_role(name)
+        .principal_roles()
+        .get(name)
         .await
 }
 
@@ -45,27 +42,20 @@ pub async fn update(
     name: &Name,
     request: &UpdatePropertiesRequest,
 ) -> Result<PrincipalRole> {
-    let permit = session
-        .admit(AdminAction::PrincipalRole(Verb::Update, name))
-        .await?;
-    permit.store().update_principal_role(name, request).await
+    let permit = session.admit(PrincipalRoleAction::Update(name)).await?;
+    permit.principal_roles().update(name, request).await
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
-    let permit = session
-        .admit(AdminAction::PrincipalRole(Verb::Delete, name))
-        .await?;
-    permit
-        .store()
-        .delete_entity(Entity::PrincipalRole(name))
-        .await
+    let permit = session.admit(PrincipalRoleAction::Delete(name)).await?;
+    permit.principal_roles().delete(name).await
 }
 
 pub async fn members(session: &Session, name: &Name) -> Result<Vec<Principal>> {
     session
-        .admit(AdminAction::PrincipalRole(Verb::Read, name))
+        .admit(PrincipalRoleAction::Read(name))
         .await?
-        .store()
+        .principal_roles()
         .members(name)
         .await
 }
@@ -76,12 +66,9 @@ pub async fn catalog_roles(
     catalog: &Name,
 ) -> Result<Vec<CatalogRole>> {
     let permit = session
-        .admit(AdminAction::ListCatalogRolesHeld { holder, catalog })
+        .admit(CatalogRoleAction::ListHeld { holder, catalog })
         .await?;
-    permit
-        .store()
-        .catalog_roles_held(holder, permit.catalog()?.id)
-        .await
+    permit.catalog_roles()?.held_by(holder).await
 }
 
 pub async fn assign_catalog_role(
@@ -91,16 +78,13 @@ pub async fn assign_catalog_role(
     role: &Name,
 ) -> Result<()> {
     let permit = session
-        .admit(AdminAction::AssignCatalogRole {
+        .admit(CatalogRoleAction::Assign {
             holder,
             catalog,
             role,
         })
         .await?;
-    permit
-        .store()
-        .assign_catalog_role(holder, permit.catalog()?.id, role)
-        .await
+    permit.catalog_roles()?.assign(holder, role).await
 }
 
 pub async fn revoke_catalog_role(
@@ -110,14 +94,11 @@ pub async fn revoke_catalog_role(
     role: &Name,
 ) -> Result<()> {
     let permit = session
-        .admit(AdminAction::RevokeCatalogRole {
+        .admit(CatalogRoleAction::Revoke {
             holder,
             catalog,
             role,
         })
         .await?;
-    permit
-        .store()
-        .revoke_catalog_role(holder, permit.catalog()?.id, role)
-        .await
+    permit.catalog_roles()?.revoke(holder, role).await
 }

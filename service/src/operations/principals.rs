@@ -7,8 +7,7 @@ use secrecy::ExposeSecret;
 
 use super::{Session, managed_name};
 use crate::authn::Credential;
-use crate::gate::{AdminAction, Verb};
-use nunatak_store::Entity;
+use crate::gate::PrincipalAction;
 use nunatak_store::keys::random_hex;
 
 fn with_secret(principal: Principal, credential: &Credential) -> PrincipalWithCredentials {
@@ -24,10 +23,10 @@ fn with_secret(principal: Principal, credential: &Credential) -> PrincipalWithCr
 
 pub async fn list(session: &Session) -> Result<Vec<Principal>> {
     session
-        .admit(AdminAction::ListPrincipals)
+        .admit(PrincipalAction::List)
         .await?
-        .store()
         .principals()
+        .list()
         .await
 }
 
@@ -36,26 +35,24 @@ pub async fn create(
     request: CreatePrincipalRequest,
 ) -> Result<PrincipalWithCredentials> {
     let name = managed_name(request.principal.name)?;
-    let permit = session
-        .admit(AdminAction::Principal(Verb::Create, &name))
-        .await?;
+    let permit = session.admit(PrincipalAction::Create(&name)).await?;
     let credential = Credential::generate(random_hex::<8>()?)?;
     let properties = request.principal.properties;
     let must_rotate = request.credential_rotation_required == Some(true);
     let stored = credential.to_stored().await?;
     let principal = permit
-        .store()
-        .create_principal(&name, &properties.unwrap_or_default(), &stored, must_rotate)
+        .principals()
+        .create(&name, &properties.unwrap_or_default(), &stored, must_rotate)
         .await?;
     Ok(with_secret(principal, &credential))
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<Principal> {
     Ok(session
-        .admit(AdminAction::Principal(Verb::Read, name))
+        .admit(PrincipalAction::Read(name))
         .await?
-        .store()
-        .principal(name)
+        .principals()
+        .get(name)
         .await?
         .1)
 }
@@ -66,31 +63,31 @@ pub async fn update(
     request: &UpdatePropertiesRequest,
 ) -> Result<Principal> {
     session
-        .admit(AdminAction::Principal(Verb::Update, name))
+        .admit(PrincipalAction::Update(name))
         .await?
-        .store()
-        .update_principal(name, request)
+        .principals()
+        .update(name, request)
         .await
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
-    let permit = session
-        .admit(AdminAction::Principal(Verb::Delete, name))
-        .await?;
-    permit.store().delete_entity(Entity::Principal(name)).await
+    let permit = session.admit(PrincipalAction::Delete(name)).await?;
+    permit.principals().delete(name).await
 }
 
 pub async fn rotate(session: &Session, name: &Name) -> Result<PrincipalWithCredentials> {
-    let permit = session.admit(AdminAction::RotateCredentials(name)).await?;
-    let (id, principal) = permit.store().principal(name).await?;
+    let permit = session
+        .admit(PrincipalAction::RotateCredentials(name))
+        .await?;
+    let (id, principal) = permit.principals().get(name).await?;
     // A principal rotates its own secret, never that of a successor who has just been given its name.
-    let own = permit.own_token(name.as_str());
+    let own = permit.own_token(name);
     let (id, generation) = own.map_or((id, None), |token| {
         (token.principal, Some(token.generation))
     });
     let credential = Credential::generate(principal.client_id)?;
     let principal = permit
-        .store()
+        .principals()
         .rotate_secret(
             id,
             generation,
@@ -106,8 +103,10 @@ pub async fn reset(
     name: &Name,
     request: ResetPrincipalRequest,
 ) -> Result<PrincipalWithCredentials> {
-    let permit = session.admit(AdminAction::ResetCredentials(name)).await?;
-    let (_, principal) = permit.store().principal(name).await?;
+    let permit = session
+        .admit(PrincipalAction::ResetCredentials(name))
+        .await?;
+    let (_, principal) = permit.principals().get(name).await?;
     let client_id = request.client_id.unwrap_or(principal.client_id);
     let credential = match request.client_secret {
         Some(secret) => Credential::chosen(client_id, secret.0)?,
@@ -115,7 +114,7 @@ pub async fn reset(
     };
     Ok(with_secret(
         permit
-            .store()
+            .principals()
             .reset_credential(name, &credential.to_stored().await?)
             .await?,
         &credential,
@@ -124,23 +123,23 @@ pub async fn reset(
 
 pub async fn roles(session: &Session, name: &Name) -> Result<Vec<PrincipalRole>> {
     session
-        .admit(AdminAction::Principal(Verb::Read, name))
+        .admit(PrincipalAction::Read(name))
         .await?
-        .store()
-        .roles_of_principal(name)
+        .principals()
+        .roles(name)
         .await
 }
 
 pub async fn assign_role(session: &Session, principal: &Name, role: &Name) -> Result<()> {
     let permit = session
-        .admit(AdminAction::AssignPrincipalRole { principal, role })
+        .admit(PrincipalAction::AssignRole { principal, role })
         .await?;
-    permit.store().assign_principal_role(principal, role).await
+    permit.principals().assign_role(principal, role).await
 }
 
 pub async fn revoke_role(session: &Session, principal: &Name, role: &Name) -> Result<()> {
     let permit = session
-        .admit(AdminAction::RevokePrincipalRole { principal, role })
+        .admit(PrincipalAction::RevokeRole { principal, role })
         .await?;
-    permit.store().revoke_principal_role(principal, role).await
+    permit.principals().revoke_role(principal, role).await
 }

@@ -3,14 +3,13 @@
 use nunatak_api_spec::management::{Recovery, RecoveryItem, RecoveryRequest};
 use nunatak_catalog::{ErrorKind, Name, Page, PageRequest, Result};
 use nunatak_storage::Location;
-use uuid::Uuid;
 
 use super::Session;
-use crate::gate::{AdminAction, AdminPermit};
+use crate::gate::RecoveryAction;
 
 pub async fn start(session: &Session, name: &Name, request: &RecoveryRequest) -> Result<Recovery> {
     let permit = session
-        .admit(AdminAction::Recover {
+        .admit(RecoveryAction::Start {
             catalog: name,
             is_dry_run: request.dry_run,
         })
@@ -26,19 +25,19 @@ pub async fn start(session: &Session, name: &Name, request: &RecoveryRequest) ->
         Location::parse(folder)?;
     }
     permit
-        .store()
-        .start_recovery(catalog.id, request, permit.caller().0)
+        .recoveries()?
+        .start(request, permit.caller_name())
         .await
 }
 
 pub async fn list(session: &Session, catalog: &Name) -> Result<Vec<Recovery>> {
-    let permit = session.admit(AdminAction::ReadRecoveries(catalog)).await?;
-    permit.store().recoveries(permit.catalog()?.id).await
+    let permit = session.admit(RecoveryAction::Read(catalog)).await?;
+    permit.recoveries()?.list().await
 }
 
 pub async fn get(session: &Session, catalog: &Name, id: &Name) -> Result<Recovery> {
-    let permit = session.admit(AdminAction::ReadRecoveries(catalog)).await?;
-    Ok(find(&permit, id).await?.1)
+    let permit = session.admit(RecoveryAction::Read(catalog)).await?;
+    permit.recoveries()?.get(id.as_str()).await
 }
 
 pub async fn items(
@@ -47,18 +46,6 @@ pub async fn items(
     id: &Name,
     page: &PageRequest,
 ) -> Result<Page<RecoveryItem>> {
-    let permit = session.admit(AdminAction::ReadRecoveries(catalog)).await?;
-    permit
-        .store()
-        .recovery_items(find(&permit, id).await?.0, page)
-        .await
-}
-
-async fn find(permit: &AdminPermit<'_>, text: &Name) -> Result<(Uuid, Recovery)> {
-    let missing = || ErrorKind::NotFound.with(format!("Recovery does not exist: {text}"));
-    let id = text.as_str().parse().map_err(|_| missing())?;
-    match permit.store().recovery(id).await? {
-        Some((catalog, recovery)) if catalog == permit.catalog()?.id => Ok((id, recovery)),
-        _ => Err(missing()),
-    }
+    let permit = session.admit(RecoveryAction::Read(catalog)).await?;
+    permit.recoveries()?.items(id.as_str(), page).await
 }

@@ -3,6 +3,7 @@
 //! The source gives up its entry only if that still names the version which the target has taken. So whichever
 //! catalog a commit went to, it is either in the target or reported.
 
+use crate::jobs::job_catalog::JobChange;
 use nunatak_api_spec::iceberg::RegisterRequest;
 use nunatak_api_spec::management::{ImportOutcome as Outcome, SourceEntries};
 use nunatak_catalog::{Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
@@ -211,7 +212,7 @@ impl Adoption<'_> {
         if earlier.file == file {
             if *earlier != origin && !self.run.request.dry_run {
                 target
-                    .recording("import", self.kind, &self.name)
+                    .recording(JobChange::Import, self.kind, &self.name)
                     .set_origin(row.id, Some(&origin))
                     .await?;
             }
@@ -240,7 +241,7 @@ impl Adoption<'_> {
                 .await;
         }
         resolved.namespace_id(&self.name)?;
-        let store = target.recording("import", self.kind, &self.name);
+        let store = target.recording(JobChange::Import, self.kind, &self.name);
         let request = RegisterRequest {
             name: self.name.name.to_string(),
             metadata_location: file,
@@ -288,7 +289,7 @@ impl Adoption<'_> {
         self.note(Outcome::Releasing).await?;
         let source = &self.run.source;
         let backend = source.open.backend(
-            source.recording("release", self.kind, &self.name),
+            source.recording(JobChange::Release, self.kind, &self.name),
             Pins::default(),
             None,
         )?;
@@ -318,7 +319,7 @@ impl Adoption<'_> {
             row.filter(|row| !self.run.request.dry_run && self.origin_of(row).is_some())
         {
             target
-                .recording("release", self.kind, &self.name)
+                .recording(JobChange::Release, self.kind, &self.name)
                 .set_origin(row.id, None)
                 .await?;
         }

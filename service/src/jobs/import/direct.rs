@@ -1,5 +1,6 @@
 //! The two cases that need no hand-over, because no commit can go to the wrong catalog.
 
+use crate::jobs::job_catalog::JobChange;
 use nunatak_api_spec::management::ImportOutcome as Outcome;
 use nunatak_catalog::{Document, Error, Kind, Result};
 use nunatak_storage::Location;
@@ -22,7 +23,7 @@ impl Adoption<'_> {
             .record;
         let resolved = target.look_up_table(&self.name).await?;
         let backend = target.open.managed(
-            target.recording("import", self.kind, &self.name),
+            target.recording(JobChange::Import, self.kind, &self.name),
             resolved.pins(&self.name),
             Arrival::ByImport(None),
         )?;
@@ -77,7 +78,7 @@ impl Adoption<'_> {
             let old = (row, namespace);
             let new = (&*target.open.record, to.namespace_id(&self.name)?);
             self.note(Outcome::Releasing).await?;
-            let records = [(source, "release"), (target, "import")]
+            let records = [(source, JobChange::Release), (target, JobChange::Import)]
                 .map(|(side, verb)| side.record_of(verb, self.kind, &self.name));
             self.run
                 .store

@@ -9,6 +9,7 @@ mod listing;
 
 use super::is_outage;
 use super::job_catalog::JobCatalog;
+use crate::audit::event;
 use adoption::Adoption;
 use nunatak_api_spec::management::{ImportOutcome, ImportRequest, ImportState};
 use nunatak_catalog::{Error, ErrorKind, LOCATION, Name, Namespace, Result};
@@ -165,7 +166,7 @@ impl<'a> Run<'a> {
         if !self.request.dry_run {
             match self
                 .target
-                .creating("import", namespace)
+                .creating(event!("import-namespace"), namespace)
                 .await?
                 .directory()
                 .create_namespace(namespace, properties)

@@ -1,5 +1,7 @@
 //! The table under maintenance, as the custody check and the jobs see it.
 
+use crate::catalogs::table_key;
+use crate::jobs::job_catalog::JobChange;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,9 +12,7 @@ use nunatak_catalog::custody::{
     Content, Custodian, Custody, Deed, Denial, LiveTable, State, Subject,
 };
 use nunatak_catalog::lineage::MetadataFile;
-use nunatak_catalog::{
-    Catalog, ContentHash, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName,
-};
+use nunatak_catalog::{Catalog, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
 use nunatak_manifests::{Manifests, Reachable};
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
@@ -96,8 +96,14 @@ impl<'a> Table<'a> {
             loaded.folders.clone(),
             Vec::new(),
         ));
-        let identity =
-            ContentHash::of(format!("{:?}", (self.catalog().id, &self.name, self.uuid)).as_bytes());
+        let identity = table_key(
+            self.catalog().id,
+            &[
+                self.name.namespace.path(),
+                self.name.name.as_str(),
+                self.uuid.unwrap_or_default(),
+            ],
+        );
         Ok(Version {
             metadata: MetadataFile {
                 path: loaded.file.unwrap_or_default(),
@@ -176,7 +182,9 @@ impl<'a> Table<'a> {
     ) -> Result<()> {
         let record = AuditRecord {
             detail: Some(operation.into()),
-            ..self.side.record_of("commit", Kind::Table, &self.name)
+            ..self
+                .side
+                .record_of(JobChange::Commit, Kind::Table, &self.name)
         };
         let pins = self.side.look_up_table(&self.name).await?.pins(&self.name);
         let backend = self

@@ -3,6 +3,7 @@
 mod folders;
 mod named_files;
 
+use crate::jobs::job_catalog::JobChange;
 use std::sync::Arc;
 
 use nunatak_api_spec::management::AuditRecord;
@@ -133,7 +134,7 @@ async fn record_call_off(
         ..audit::record(
             &lease.job.id.to_string(),
             None,
-            "call-off-purge",
+            JobChange::CallOffPurge.event(Kind::Table).as_str(),
             &format!("table {}", purge.table),
         )
     };

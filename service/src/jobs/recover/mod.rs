@@ -7,6 +7,7 @@ mod search;
 mod transactions;
 mod unknown;
 
+use crate::jobs::job_catalog::JobChange;
 use std::collections::HashSet;
 
 use case::{Case, Finding};
@@ -226,8 +227,9 @@ impl Run<'_> {
                 Ok(true) | Err(_) => continue,
             }
             if !self.request.dry_run {
-                let mut record = self.side.record_of("call-off", table.kind, &table.name);
-                record.action = "call-off-purge".into();
+                let record = self
+                    .side
+                    .record_of(JobChange::CallOffPurge, table.kind, &table.name);
                 self.store
                     .call_off_purge(&self.custodian, table.id, Some(record))
                     .await?;
@@ -260,7 +262,10 @@ impl Run<'_> {
                 .look_up_table(&case.name)
                 .await?
                 .add_to(&mut pins, &case.name);
-            records.push(self.side.record_of("recover", case.kind, &case.name));
+            records.push(
+                self.side
+                    .record_of(JobChange::Recover, case.kind, &case.name),
+            );
         }
         let backend =
             self.side

@@ -1,6 +1,8 @@
 //! The tables and views that storage holds and the database does not know. Metadata has no name in it, so each is
 //! named after its folder.
 
+use crate::audit::event;
+use crate::jobs::job_catalog::JobChange;
 use std::collections::HashSet;
 
 use nunatak_api_spec::iceberg::RegisterRequest;
@@ -200,7 +202,9 @@ impl Run<'_> {
         let registration = async {
             self.create_namespaces(&case.name.namespace).await?;
             let pins = self.side.look_up_table(&case.name).await?.pins(&case.name);
-            let store = self.side.recording("recover", case.kind, &case.name);
+            let store = self
+                .side
+                .recording(JobChange::Recover, case.kind, &case.name);
             self.side
                 .open
                 .managed(store, pins, Arrival::ByRequest)?
@@ -220,7 +224,10 @@ impl Run<'_> {
             std::iter::successors(Some(innermost.clone()), Namespace::parent).collect();
         for namespace in outward.iter().rev() {
             if self.side.look_up_namespace(namespace).await?.is_none() {
-                let backend = self.side.creating("recover", namespace).await?;
+                let backend = self
+                    .side
+                    .creating(event!("recover-namespace"), namespace)
+                    .await?;
                 match backend
                     .directory()
                     .create_namespace(namespace, Default::default())

@@ -1,0 +1,132 @@
+//! Turns the settings in a request into a catalog's stored definition.
+
+use nunatak_api_spec::management::{
+    CASE_SENSITIVE, CatalogType, ConnectionConfigInfo, StorageConfigInfo, StorageKind,
+};
+use nunatak_catalog::{ErrorKind, Name, Result};
+use nunatak_storage::Location;
+use nunatak_store::{CatalogDefinition, StoredConnection, StoredStorage};
+
+use super::{Backends, allowed_locations, connections};
+use crate::features;
+
+/// Seals the secrets in new settings, and checks that the settings can be used. It opens no catalog.
+pub struct Definitions<'a>(pub(super) &'a Backends);
+
+impl Definitions<'_> {
+    /// Storage settings as they are stored, with their keys sealed. Keys are never returned, so an update
+    /// that has none keeps the `earlier` ones, unless it would send them somewhere else.
+    pub fn seal_storage(
+        &self,
+        config: Option<StorageConfigInfo>,
+        connection: Option<&StoredConnection>,
+        earlier: Option<&StoredStorage>,
+    ) -> Result<StoredStorage> {
+        let factory = connection.map(StoredConnection::factory).transpose()?;
+        if let Some(None) = factory {
+            // A routed catalog has no files, so it gets storage that allows no location.
+            return Ok(StoredStorage {
+                config: StorageConfigInfo::of_kind(StorageKind::File),
+                keys: None,
+            });
+        }
+        let mut config = config
+            .ok_or_else(|| ErrorKind::BadRequest.with("A catalog needs storageConfigInfo"))?;
+        if let Some((factory, connection)) = factory.flatten().zip(connection) {
+            factory.adjust_storage(&connection.config, &mut config.kind)?;
+        }
+        if config.storage_name.is_some() {
+            return Err(ErrorKind::BadRequest.with(
+                "storageName is not supported; give the keys in storageConfigInfo.credentials",
+            ));
+        }
+        let given = config.credentials.take();
+        let mut stored = StoredStorage { config, keys: None };
+        match (given, earlier.filter(|earlier| earlier.keys.is_some())) {
+            (Some(keys), _) if !keys.is_empty() => {
+                stored.keys = Some(
+                    self.0
+                        .sealer
+                        .seal_anew(&keys, earlier.and_then(|earlier| earlier.keys.as_ref()))?,
+                )
+            }
+            (None, Some(earlier)) if earlier.is_same_store(&stored) => {
+                stored.keys.clone_from(&earlier.keys)
+            }
+            (None, Some(_)) => {
+                return Err(ErrorKind::BadRequest.with(
+                    "A change of storage type or endpoint needs storageConfigInfo.credentials again; give {} to drop them",
+                ));
+            }
+            _ => {}
+        }
+        Ok(stored)
+    }
+
+    pub fn seal_connection(
+        &self,
+        config: ConnectionConfigInfo,
+        earlier: Option<&StoredConnection>,
+    ) -> Result<StoredConnection> {
+        connections::seal(&self.0.sealer, config, earlier)
+    }
+
+    /// Checks a definition that is about to be stored, and adds its base and warehouse to its allowed locations.
+    pub fn accept(
+        &self,
+        name: &Name,
+        mut definition: CatalogDefinition,
+    ) -> Result<CatalogDefinition> {
+        check_type(&definition)?;
+        features::check_storage(&definition.storage.config.kind)?;
+        if definition.routes()?.is_some() {
+            return Ok(definition);
+        }
+        let mut needed = vec![definition.base_location()?.to_owned()];
+        if let Some(StoredConnection { config, .. }) = &definition.connection {
+            needed.extend(
+                nunatak_federation::factory(&config.connection_type)?
+                    .warehouse(config)
+                    .map(str::to_owned),
+            );
+        }
+        for text in needed {
+            let config = &mut definition.storage.config;
+            let location = Location::parse(&text)?;
+            if !allowed_locations(config)?
+                .iter()
+                .any(|allowed| allowed.contains(&location))
+            {
+                config.allowed_locations.get_or_insert_default().push(text);
+            }
+        }
+        let usable = self.0.storage(&definition.storage).and_then(|storage| {
+            let mut locations = allowed_locations(&definition.storage.config)?;
+            locations.push(Location::parse(definition.base_location()?)?);
+            locations
+                .iter()
+                .try_for_each(|location| storage.resolve(location).map(drop))?;
+            self.0.upstream(name, &definition).transpose()
+        });
+        usable.map_err(|error| ErrorKind::BadRequest.with(error.message))?;
+        Ok(definition)
+    }
+}
+
+fn check_type(definition: &CatalogDefinition) -> Result<()> {
+    let problem = match (definition.catalog_type, &definition.connection) {
+        (CatalogType::External, None) => {
+            "An EXTERNAL catalog needs connectionConfigInfo".to_owned()
+        }
+        (CatalogType::Internal, Some(_)) => {
+            "Only an EXTERNAL catalog takes connectionConfigInfo".to_owned()
+        }
+        (CatalogType::External, _) if definition.properties.contains_key(CASE_SENSITIVE) => {
+            format!(
+                "An EXTERNAL catalog treats case as its backend does, and takes no {CASE_SENSITIVE}"
+            )
+        }
+        _ => return Ok(()),
+    };
+    Err(ErrorKind::BadRequest.with(problem))
+}

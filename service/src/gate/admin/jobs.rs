@@ -1,0 +1,100 @@
+//! The actions that start a catalog's imports and recoveries, and that report on its jobs.
+
+use nunatak_api_spec::management::Privilege;
+use nunatak_catalog::{Name, Result};
+use nunatak_store::{CatalogJobs, Imports, Recoveries};
+
+use super::AdminPermit;
+use super::spec::{AdminAction, AdminSpec, Need, THE_CATALOG};
+use crate::audit::event;
+
+const MANAGES_METADATA: Need<'static> = Need::OnCatalog(Privilege::CatalogManageMetadata);
+
+#[derive(Debug, Clone, Copy)]
+pub enum ImportAction<'a> {
+    Start {
+        catalog: &'a Name,
+        source: &'a Name,
+    },
+    /// The second check of a start, at the source. The change is recorded at the target alone.
+    UseAsSource(&'a Name),
+    Read(&'a Name),
+}
+
+impl<'a> AdminAction<'a> for ImportAction<'a> {
+    fn spec(self) -> AdminSpec<'a> {
+        let start = event!("start-import");
+        match self {
+            Self::Start { catalog, source } => {
+                AdminSpec::change(start, THE_CATALOG, MANAGES_METADATA)
+                    .in_catalog(catalog)
+                    .detail(format!("from {source}"))
+            }
+            Self::UseAsSource(catalog) => {
+                AdminSpec::read(start.as_str(), THE_CATALOG, MANAGES_METADATA).in_catalog(catalog)
+            }
+            Self::Read(catalog) => {
+                AdminSpec::read("read-imports", THE_CATALOG, MANAGES_METADATA).in_catalog(catalog)
+            }
+        }
+    }
+}
+
+impl AdminPermit<'_, ImportAction<'_>> {
+    pub fn imports(&self) -> Result<Imports<'_>> {
+        Ok(Imports::new(&self.store, self.catalog()?.id))
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum RecoveryAction<'a> {
+    Start { catalog: &'a Name, is_dry_run: bool },
+    Read(&'a Name),
+}
+
+impl<'a> AdminAction<'a> for RecoveryAction<'a> {
+    fn spec(self) -> AdminSpec<'a> {
+        match self {
+            Self::Start {
+                catalog,
+                is_dry_run,
+            } => {
+                let spec =
+                    AdminSpec::change(event!("start-recovery"), THE_CATALOG, MANAGES_METADATA)
+                        .in_catalog(catalog);
+                if is_dry_run {
+                    spec.detail("a dry run")
+                } else {
+                    spec
+                }
+            }
+            Self::Read(catalog) => {
+                AdminSpec::read("read-recoveries", THE_CATALOG, MANAGES_METADATA)
+                    .in_catalog(catalog)
+            }
+        }
+    }
+}
+
+impl AdminPermit<'_, RecoveryAction<'_>> {
+    pub fn recoveries(&self) -> Result<Recoveries<'_>> {
+        Ok(Recoveries::new(&self.store, self.catalog()?.id))
+    }
+}
+
+/// Lists the maintenance jobs of all the tables in a catalog.
+#[derive(Debug, Clone, Copy)]
+pub struct ListJobs<'a>(pub &'a Name);
+
+impl<'a> AdminAction<'a> for ListJobs<'a> {
+    fn spec(self) -> AdminSpec<'a> {
+        let need = Need::OnCatalog(Privilege::TableReadData);
+        AdminSpec::read("read-maintenance", THE_CATALOG, need).in_catalog(self.0)
+    }
+}
+
+impl AdminPermit<'_, ListJobs<'_>> {
+    pub fn jobs(&self) -> Result<CatalogJobs<'_>> {
+        Ok(CatalogJobs::new(&self.store, self.catalog()?.id))
+    }
+}

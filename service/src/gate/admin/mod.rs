@@ -1,0 +1,201 @@
+//! Admits the actions of the management API.
+//!
+//! Each subject, such as principals or webhooks, has a file here with its enum of actions, their
+//! declarations, and the handle that its permit gives. A permit is typed by its action, so a permit
+//! for webhooks has no method that reaches principals. The permit of a read gives a handle that
+//! refuses to change anything.
+
+mod catalogs;
+mod grants;
+mod jobs;
+mod principals;
+mod roles;
+mod spec;
+mod trail;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+pub use catalogs::CatalogAction;
+pub use grants::{GrantAction, Granting};
+pub use jobs::{ImportAction, ListJobs, RecoveryAction};
+use nunatak_api_spec::management::{AuditRecord, Privilege};
+use nunatak_catalog::{ErrorKind, Result};
+use nunatak_store::{CatalogRecord, Found, Lookup, Pins, Securable, Store};
+pub use principals::PrincipalAction;
+pub use roles::{CatalogRoleAction, PrincipalRoleAction};
+pub use spec::AdminAction;
+use spec::{AdminSpec, Need};
+pub use trail::{ReadAudit, ReadEvents, WebhookAction};
+
+use super::access::Subject;
+use super::{Gate, Privileges};
+use crate::audit;
+use crate::authn::{Caller, Scope};
+use crate::catalogs::OpenCatalog;
+
+/// Proof that a caller may perform one action of type `A`, and the means to do it.
+pub struct AdminPermit<'a, A> {
+    gate: &'a Gate,
+    subject: Subject<'a>,
+    store: Store,
+    place: Option<Place>,
+    action: PhantomData<fn() -> A>,
+}
+
+/// The catalog that an action named, and the object in it, as they were authorized.
+struct Place {
+    catalog: Arc<OpenCatalog>,
+    object: Securable,
+}
+
+impl<A> AdminPermit<'_, A> {
+    fn place(&self) -> Result<&Place> {
+        self.place.as_ref().ok_or_else(|| {
+            ErrorKind::Internal.with("The operation declared no catalog to the gate")
+        })
+    }
+
+    /// The catalog that the action named.
+    pub fn catalog(&self) -> Result<&CatalogRecord> {
+        Ok(&self.place()?.catalog.record)
+    }
+
+    /// The catalog that the action named. Fails if it is routed, and so holds no tables itself.
+    pub fn unrouted_catalog(&self) -> Result<&CatalogRecord> {
+        self.place()?.catalog.check_not_routed()?;
+        self.catalog()
+    }
+
+    pub fn caller_name(&self) -> &str {
+        &self.subject.name
+    }
+
+    /// A further check, for the part of an operation that only a service administrator may do.
+    /// `purpose` completes "…, which it needs to".
+    pub fn require_service_admin(&self, purpose: &str) -> Result<()> {
+        if self.subject.is_service_admin() {
+            return Ok(());
+        }
+        let object = format!("the server, which it needs to {purpose}");
+        Err(self
+            .subject
+            .refusal(Privilege::ServiceManageAccess.into(), object))
+    }
+}
+
+impl Gate {
+    pub(crate) async fn admit_admin<'a, A: AdminAction<'a>>(
+        &self,
+        caller: &Caller,
+        action: A,
+    ) -> Result<AdminPermit<'_, A>> {
+        let (subject, store, place) = self.admit_admin_spec(caller, action.spec()).await?;
+        Ok(AdminPermit {
+            gate: self,
+            subject,
+            store,
+            place,
+            action: PhantomData,
+        })
+    }
+
+    /// The part that does not depend on the type of the action, and so is compiled only once.
+    async fn admit_admin_spec(
+        &self,
+        caller: &Caller,
+        spec: AdminSpec<'_>,
+    ) -> Result<(Subject<'_>, Store, Option<Place>)> {
+        let lookup = match spec.place {
+            Some((catalog, object)) => object.lookup(catalog),
+            None => Lookup::epoch_only(),
+        };
+        let found = self.store.look_up(lookup).await?;
+        let record = |principal: Option<&str>| AuditRecord {
+            catalog: spec.audited_catalog.map(ToString::to_string),
+            detail: spec.detail.clone(),
+            ..audit::record(
+                &caller.request_id,
+                principal,
+                spec.name.as_str(),
+                &spec.about,
+            )
+        };
+
+        let subject = self.access.subject(&caller.identity, found.epoch).await;
+        let subject = subject.inspect_err(|error| self.note_refusal(error, || record(None)))?;
+        let principal = Some(subject.name.as_str());
+        let place = self.check_need(&subject, &spec, found).await;
+        let place = place.inspect_err(|error| self.note_refusal(error, || record(principal)))?;
+        let store = self.store_for(caller, spec.name, || vec![record(principal)]);
+        Ok((subject, store, place))
+    }
+
+    /// The authorization itself. A caller who has no right to ask learns nothing of what exists.
+    async fn check_need(
+        &self,
+        subject: &Subject<'_>,
+        spec: &AdminSpec<'_>,
+        found: Found,
+    ) -> Result<Option<Place>> {
+        if let Need::Itself(name) = spec.need
+            && let Some(token) = &subject.token
+            && subject.name == name.as_str()
+        {
+            // A new secret could log in with every role, and so would widen a narrowed token.
+            if token.scope != Scope::All {
+                return Err(ErrorKind::Forbidden
+                    .with("A token that is limited to some roles cannot rotate its secret"));
+            }
+            return Ok(None);
+        }
+        subject.check_rotated()?;
+        let needed = self.check_server_need(subject, spec.need).await?;
+        let Some((name, object)) = spec.place else {
+            return Ok(None);
+        };
+
+        let is_admin = subject.is_service_admin();
+        let open = match self.backends.open_found(found.catalog).await? {
+            Some(open) if is_admin || subject.has_any_grant(open.record.id).await? => open,
+            None if is_admin => {
+                return Err(ErrorKind::NotFound.with(format!("Catalog does not exist: {name}")));
+            }
+            _ => return Err(subject.outsider_refusal(needed, name)),
+        };
+        let securable = object.pin(&open.record, found, &mut Pins::default())?;
+        if let Need::OnObject(_) = spec.need {
+            subject.require(needed, &securable, object).await?;
+            // A managed catalog's lookup has shown that the object exists. An external one must be asked.
+            if open.record.is_external() && !matches!(object, super::Object::Catalog) {
+                let backend = open.backend(self.store.read_only(), Pins::default(), None)?;
+                object.check_exists(backend.as_ref()).await?;
+            }
+        } else {
+            let catalog = Securable::catalog(open.record.id);
+            subject
+                .require(needed, &catalog, &format!("catalog {name}"))
+                .await?;
+        }
+        Ok(Some(Place {
+            catalog: open,
+            object: securable,
+        }))
+    }
+
+    /// Checks the part of a need that concerns the whole server. Returns the privileges that are
+    /// still needed within the catalog.
+    async fn check_server_need(&self, subject: &Subject<'_>, need: Need<'_>) -> Result<Privileges> {
+        let nothing = Privileges::default();
+        match need {
+            Need::OnCatalog(privilege) | Need::OnObject(privilege) => Ok(privilege.into()),
+            Need::GrantInCatalog => Ok(nothing),
+            _ if subject.is_service_admin() => Ok(nothing),
+            Need::AccessAdmin => Ok(Privilege::CatalogManageAccess.into()),
+            Need::GrantAnywhere if !self.visible_catalogs(subject).await?.is_empty() => Ok(nothing),
+            Need::GrantAnywhere | Need::ServiceAdmin | Need::Itself(_) => {
+                Err(subject.refusal(Privilege::ServiceManageAccess.into(), "the server"))
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! What an action on a catalog's content declares to the gate.
+
+use std::fmt;
+
+use nunatak_api_spec::management::{ChangeTarget, Privilege};
+use nunatak_catalog::{Kind, Namespace, TableName};
+
+use super::{Object, Privileges};
+use crate::audit::{self, AuditName, EventName};
+
+/// All that the gate knows about one action. Authorization, the audit trail, events and routing are
+/// each derived from it, so they cannot disagree.
+pub(super) struct Spec<'a> {
+    pub name: AuditName,
+    /// What the action is about. Each gets an audit record. Only a transaction has several, and
+    /// then the demands are in the same order.
+    pub topics: Vec<Topic<'a>>,
+    /// The caller must meet them all. It also always needs some grant in the catalog.
+    pub demands: Vec<Demand>,
+    /// What to call the action if its names are routed to different catalogs.
+    pub noun: &'static str,
+    /// The name that is no longer in the catalog afterwards.
+    pub removes: Option<&'a TableName>,
+}
+
+/// Privileges that are needed on one object.
+pub(super) struct Demand {
+    pub object: Object,
+    pub privileges: Privileges,
+    /// Set for a listing, which is never refused. A caller who lacks `privileges` still sees every
+    /// entry if it has one of these. Otherwise it sees the entries that its grants lead to.
+    pub listed_whole_by: Option<Privileges>,
+}
+
+/// One thing that an action is about.
+pub(super) struct Topic<'a> {
+    pub name: Named<'a>,
+    /// A second thing that must be in the same catalog: the new name after a rename or a restore,
+    /// or what a policy is attached to.
+    pub second: Option<Named<'a>>,
+    /// Free text for the audit record.
+    pub detail: Option<String>,
+}
+
+/// Something in a catalog, by name. Unlike an [`Object`], it says nothing of what must exist.
+#[derive(Clone, Copy)]
+pub(super) enum Named<'a> {
+    Catalog,
+    Namespace(&'a Namespace),
+    Tabular(Kind, &'a TableName),
+    Function(&'a TableName),
+    Policy(&'a TableName),
+}
+
+impl<'a> Spec<'a> {
+    pub fn read(name: &'static str, about: Named<'a>) -> Self {
+        Self::new(AuditName::Read(name), vec![Topic::new(about)])
+    }
+
+    pub fn change(event: EventName, about: Named<'a>) -> Self {
+        Self::new(AuditName::Change(event), vec![Topic::new(about)])
+    }
+
+    pub fn new(name: AuditName, topics: Vec<Topic<'a>>) -> Self {
+        Self {
+            name,
+            topics,
+            demands: Vec::new(),
+            noun: "A request",
+            removes: None,
+        }
+    }
+
+    pub fn needs(mut self, privileges: impl IntoIterator<Item = Privilege>, on: Object) -> Self {
+        self.demands.push(Demand {
+            object: on,
+            privileges: privileges.into_iter().collect(),
+            listed_whole_by: None,
+        });
+        self
+    }
+
+    /// Declares a listing of `container`, which is whole for a caller with `privilege` or any of
+    /// `others`, and filtered for the rest.
+    pub fn lists(mut self, container: Object, privilege: Privilege, others: &[Privilege]) -> Self {
+        self.demands.push(Demand {
+            object: container,
+            privileges: privilege.into(),
+            listed_whole_by: Some(others.iter().copied().collect()),
+        });
+        self
+    }
+
+    pub fn detail(self, detail: impl Into<String>) -> Self {
+        self.detail_if(true, detail)
+    }
+
+    pub fn detail_if(mut self, applies: bool, detail: impl Into<String>) -> Self {
+        if applies && let Some(topic) = self.topics.last_mut() {
+            topic.detail = Some(detail.into());
+        }
+        self
+    }
+
+    pub fn and(mut self, second: Named<'a>) -> Self {
+        if let Some(topic) = self.topics.last_mut() {
+            topic.second = Some(second);
+        }
+        self
+    }
+
+    pub fn called(self, noun: &'static str) -> Self {
+        Self { noun, ..self }
+    }
+
+    pub fn removing(self, name: &'a TableName) -> Self {
+        Self {
+            removes: Some(name),
+            ..self
+        }
+    }
+}
+
+impl<'a> Topic<'a> {
+    pub fn new(name: Named<'a>) -> Self {
+        Self {
+            name,
+            second: None,
+            detail: None,
+        }
+    }
+
+    /// The structured form that an event gives for a namespace, table or view.
+    pub fn change_target(&self) -> Option<Box<ChangeTarget>> {
+        let new_name = match self.second {
+            Some(Named::Tabular(_, name)) => Some(name),
+            _ => None,
+        };
+        match self.name {
+            Named::Namespace(name) => Some(audit::namespace_target(name)),
+            Named::Tabular(_, name) => Some(audit::tabular_target(name, new_name)),
+            Named::Catalog | Named::Function(_) | Named::Policy(_) => None,
+        }
+    }
+}
+
+impl<'a> Named<'a> {
+    pub fn table(name: &'a TableName) -> Self {
+        Self::Tabular(Kind::Table, name)
+    }
+
+    /// The namespace, or the catalog if there is none.
+    pub fn container(namespace: Option<&'a Namespace>) -> Self {
+        namespace.map_or(Self::Catalog, Self::Namespace)
+    }
+}
+
+impl<'a> From<&'a Object> for Named<'a> {
+    fn from(object: &'a Object) -> Self {
+        match object {
+            Object::Catalog => Self::Catalog,
+            Object::Namespace(name) => Self::Namespace(name),
+            Object::Vacancy(name) => Self::Namespace(&name.namespace),
+            Object::AnyTable(name) | Object::AnyTabular(name) => Self::table(name),
+            Object::Existing(kind, name) | Object::Replaceable(kind, name) => {
+                Self::Tabular(*kind, name)
+            }
+            Object::Policy(name) => Self::Policy(name),
+        }
+    }
+}
+
+impl fmt::Display for Named<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Catalog => f.write_str("the catalog"),
+            Self::Namespace(name) => write!(f, "namespace {name}"),
+            Self::Tabular(kind, name) => write!(f, "{} {name}", kind.as_str()),
+            Self::Function(name) => write!(f, "function {name}"),
+            Self::Policy(name) => write!(f, "policy {name}"),
+        }
+    }
+}
+
+/// Polaris has one set of privileges for views, and one for all kinds of table.
+pub(super) fn table_or_view<T>(kind: Kind, for_tables: T, for_views: T) -> T {
+    if kind == Kind::View {
+        for_views
+    } else {
+        for_tables
+    }
+}
