@@ -2,41 +2,37 @@
 
 use std::sync::Arc;
 
-use axum::{Router, middleware};
-use nunatak_catalog::ErrorKind;
+use axum::Router;
+use axum::routing::get;
+use nunatak_catalog::{ErrorKind, MetadataCache};
+use tower::ServiceBuilder;
 
-use crate::api::{documented, health, iceberg, management};
-use crate::console;
-use crate::http::{AppState, Services, around_handler, error};
+use crate::http::error::{self, ApiError};
+use crate::http::layers::{Compress, LoadShed, Observe, RunToEnd, layer};
+use crate::http::{AppState, Services};
+use crate::{api, console};
 
-pub fn router(services: Services) -> Router {
+pub fn router(cache: Arc<MetadataCache>, services: Services) -> Router {
     let state = AppState(Arc::new(services));
-    // Their descriptions are most of their size, and are made again if anyone asks for them.
-    let [iceberg, management] =
-        [iceberg::routes, management::routes].map(|routes| Router::from(routes()));
-    let router = Router::from(documented(
-        iceberg.clone().into(),
-        management.clone().into(),
-    ))
-    .merge(iceberg)
-    .nest("/management", management)
-    .merge(console::routes(&state))
-    .fallback(error::no_such_route)
-    .method_not_allowed_fallback(error::method_not_allowed)
-    .layer(middleware::from_fn_with_state(
-        state.clone(),
-        around_handler,
-    ))
-    .with_state(state.clone());
+    let layers = ServiceBuilder::new()
+        .layer(layer(Observe))
+        .layer(layer(Compress(cache)))
+        .layer(layer(LoadShed(state.clone())))
+        .layer(layer(RunToEnd(state.clone())));
+    let router = api::router()
+        .merge(console::routes(&state))
+        .fallback(error::no_such_route)
+        .method_not_allowed_fallback(error::method_not_allowed)
+        .layer(layers)
+        .with_state(state.clone());
     state.router.get_or_init(|| router).clone()
 }
 
 /// What is served until the database can be reached.
 pub fn waiting_router() -> Router {
-    let not_ready = async || {
-        error::ApiError(ErrorKind::Unavailable.with("The server is waiting for its database"))
-    };
+    let not_ready =
+        async || ApiError(ErrorKind::Unavailable.with("The server is waiting for its database"));
     Router::new()
-        .route("/health/live", axum::routing::get(health::live))
+        .route("/health/live", get(api::live))
         .fallback(not_ready)
 }

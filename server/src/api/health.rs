@@ -3,9 +3,9 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::api::routes::{Effect, Routes};
 use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::json::Json;
@@ -15,11 +15,11 @@ pub struct Health {
     status: &'static str,
 }
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(live))
-        .routes(routes!(ready))
-        .routes(routes!(get_metrics))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(live), Effect::Read)
+        .add(routes!(ready), Effect::Read)
+        .add(routes!(get_metrics), Effect::Read)
 }
 
 /// Whether the process is running

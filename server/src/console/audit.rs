@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::place::Place;
 use super::reply::{Answer, Reply};
-use crate::api::management::audit_filter;
+use crate::api::audit_filter;
 use crate::http::extract::Query;
 use nunatak_service::operations::{Session, audit};
 

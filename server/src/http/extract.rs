@@ -117,16 +117,19 @@ impl<S: Sync, const N: usize> FromRequestParts<S> for Names<N> {
     }
 }
 
-/// The id that a path ends in.
+/// The value of the route's last placeholder, such as a job's id. It need not be a valid name.
 pub struct LastSegment(pub String);
 
 impl<S: Sync> FromRequestParts<S> for LastSegment {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(Self(
-            decode(parts.uri.path().rsplit('/').next().unwrap_or_default())?.into_owned(),
-        ))
+        let Some((_, segment)) = raw_segments(parts).next() else {
+            return Err(ErrorKind::Internal
+                .with("The route has no placeholder")
+                .into());
+        };
+        Ok(Self(decode(segment)?.into_owned()))
     }
 }
 

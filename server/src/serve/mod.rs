@@ -53,20 +53,23 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     );
 
     let changes = TaskTracker::new();
-    let router = router::router(Services {
-        authenticator: started.service.authenticator,
-        gate: started.service.gate,
-        idempotency: started.service.idempotency,
-        cache: started.service.cache,
-        default_catalog: settings.service.default_catalog,
-        public_url: settings.public_url,
-        has_tls: settings.tls.is_some(),
-        plan_lifetime: settings.plan_lifetime,
-        metrics,
-        changes: changes.clone(),
-        capacity: Capacity::new(settings.max_requests),
-        router: Default::default(),
-    });
+    let router = router::router(
+        started.service.cache,
+        Services {
+            authenticator: started.service.authenticator,
+            gate: started.service.gate,
+            idempotency: started.service.idempotency,
+
+            default_catalog: settings.service.default_catalog,
+            public_url: settings.public_url,
+            has_tls: settings.tls.is_some(),
+            plan_lifetime: settings.plan_lifetime,
+            metrics,
+            changes: changes.clone(),
+            capacity: Capacity::new(settings.max_requests),
+            router: Default::default(),
+        },
+    );
     let serve_and_drain = async {
         socket.serve(router, stop.clone()).await?;
         changes.close();

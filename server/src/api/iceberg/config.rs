@@ -4,7 +4,7 @@ use axum::extract::State;
 use nunatak_api_spec::iceberg::CatalogConfig;
 use nunatak_catalog::{ErrorKind, Name, Operation, url_segment};
 
-use crate::api::openapi;
+use crate::api::routes::operations;
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
@@ -15,14 +15,18 @@ use nunatak_service::operations::{CatalogSession, Session};
 
 static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut endpoints = Vec::new();
-    for (path, mut item) in super::catalog_routes().into_openapi().paths.paths {
+    for (path, mut item) in super::catalog_routes()
+        .into_inner()
+        .into_openapi()
+        .paths
+        .paths
+    {
         // Polaris's clients look for its routes with no slash in front.
         let path = path
             .strip_prefix('/')
             .filter(|path| path.starts_with("polaris/"))
             .unwrap_or(&path);
-        endpoints
-            .extend(openapi::operations(&mut item).map(|(method, _)| format!("{method} {path}")));
+        endpoints.extend(operations(&mut item).map(|(method, _)| format!("{method} {path}")));
     }
     endpoints
 });
@@ -56,20 +60,34 @@ pub async fn get_config(
             .entry("oauth2-server-uri".into())
             .or_insert_with(|| format!("{url}{CATALOG_PATH}/v1/oauth/tokens"));
     }
-    let lacking: Vec<_> = unsupported.into_iter().map(Operation::endpoint).collect();
-    let is_served = |endpoint: &&String| {
-        // Whether it exists, and its credentials, can be asked of whatever can be loaded.
-        !lacking.contains(
-            &endpoint
-                .trim_end_matches("/credentials")
-                .replacen("HEAD ", "GET ", 1),
-        ) && (can_sign || !endpoint.ends_with("/sign"))
-    };
-    let endpoints = ENDPOINTS.iter().filter(is_served).cloned().collect();
+    let mut lacking: Vec<_> = unsupported
+        .into_iter()
+        .flat_map(endpoints_that_need)
+        .collect();
+    if !can_sign {
+        lacking.push(super::delegation::signing_endpoint());
+    }
+    let endpoints = ENDPOINTS
+        .iter()
+        .filter(|endpoint| !lacking.contains(endpoint))
+        .cloned()
+        .collect();
     Ok(Json(CatalogConfig {
         defaults,
         overrides,
         endpoints,
         idempotency_key_lifetime: idempotency::LIFETIME.into(),
     }))
+}
+
+/// The endpoints that a catalog cannot serve if its backend lacks this operation.
+fn endpoints_that_need(operation: Operation) -> Vec<String> {
+    let endpoint = operation.endpoint();
+    // The check that something exists, and its credentials, both rest on loading it.
+    let exists = endpoint.replacen("GET ", "HEAD ", 1);
+    match operation {
+        Operation::LoadNamespace => vec![exists, endpoint],
+        Operation::Load(_) => vec![exists, format!("{endpoint}/credentials"), endpoint],
+        _ => vec![endpoint],
+    }
 }

@@ -1,24 +1,26 @@
+use axum::Extension;
 use axum::extract::FromRequestParts;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::delegation::{LoadCredentialsResponse, RemoteSignRequest, RemoteSignResult};
 use nunatak_catalog::TableName;
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::api::routes::{Effect, Routes};
 use crate::http::AppState;
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{Query, is_from_java};
 use crate::http::json::{Json, SecretJson};
+use crate::http::layers::Routine;
 use nunatak_service::operations::CatalogSession;
 use nunatak_service::operations::delegation::{self, STAGED, Wanted};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(load_credentials))
-        .routes(routes!(sign_request))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(load_credentials), Effect::Read)
+        .add(routes!(sign_request), Effect::Query)
 }
 
 /// Describes the header that [`Wanted`] is read from in the OpenAPI document.
@@ -88,5 +90,11 @@ async fn sign_request(
         .run(|name| delegation::sign(&session, name, query.non_empty(STAGED), &request))
         .await?;
     // Java would otherwise reuse the signature for any request to the same address, whatever its headers.
-    Ok(([(CACHE_CONTROL, "no-cache")], Json(signed)).into_response())
+    let headers = [(CACHE_CONTROL, "no-cache")];
+    Ok((headers, Extension(Routine), Json(signed)).into_response())
+}
+
+/// The signing route's entry in the `endpoints` of `/v1/config`.
+pub fn signing_endpoint() -> String {
+    format!("POST {}", <__path_sign_request as utoipa::Path>::path())
 }

@@ -1,19 +1,18 @@
 use nunatak_api_spec::iceberg::{ListFunctionsResponse, LoadFunctionResult};
 use nunatak_catalog::{Namespace, TableName};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
 use nunatak_service::operations::{CatalogSession, functions};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_functions))
-        .routes(routes!(load_function))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_functions), Effect::Read)
+        .add(routes!(load_function), Effect::Read)
 }
 
 /// List the functions of an upstream's namespace

@@ -9,28 +9,38 @@ use nunatak_api_spec::generic::{
 };
 use nunatak_api_spec::iceberg::ListTablesResponse;
 use nunatak_catalog::{ErrorKind, GenericChanges, Kind, Namespace, TableName};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::{ApiError, ApiResult};
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::gate::DataCheck;
 use nunatak_service::operations::{CatalogSession, generic};
 
 const DELEGATION: &str = "Polaris-Generic-Table-Access-Delegation";
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_generic_tables, create_generic_table))
-        .routes(routes!(
-            load_generic_table,
-            update_generic_table,
-            drop_generic_table
-        ))
-        .routes(routes!(load_generic_credentials))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_generic_tables), Effect::Read)
+        .add(
+            routes!(create_generic_table),
+            Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
+                request.child("/name")
+            })),
+        )
+        .add(routes!(load_generic_table), Effect::Read)
+        .add(
+            routes!(update_generic_table),
+            Effect::Change(Replay::ReadUpdated),
+        )
+        .add(
+            routes!(drop_generic_table),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add(routes!(load_generic_credentials), Effect::Read)
 }
 
 /// Whether the client demands credentials.

@@ -12,21 +12,20 @@ mod tables;
 mod tabulars;
 mod views;
 
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::oauth;
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(config::get_config))
-        .routes(routes!(oauth::get_token))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(config::get_config), Effect::Read)
+        .add(routes!(oauth::get_token), Effect::Query)
         .merge(catalog_routes())
 }
 
 /// The routes that take a prefix. `/v1/config` advertises those that the catalog can serve.
-fn catalog_routes() -> OpenApiRouter<AppState> {
+fn catalog_routes() -> Routes {
     namespaces::routes()
         .merge(tables::routes())
         .merge(views::routes())

@@ -3,23 +3,53 @@ use nunatak_api_spec::iceberg::{
     CreateNamespaceRequest, ListNamespacesResponse, NamespaceResponse,
     UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
 };
-use nunatak_catalog::{Namespace, NamespaceInfo, PropertyChanges};
-use utoipa_axum::router::OpenApiRouter;
+use nunatak_catalog::{Namespace, NamespaceInfo, PropertyChanges, url_segment};
+use serde_json::{Value, json};
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
+use crate::http::replay::{Repeated, Replay};
 use nunatak_service::operations::namespaces::Detail;
 use nunatak_service::operations::{CatalogSession, namespaces};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_namespaces, create_namespace))
-        .routes(routes!(load_namespace, namespace_exists, drop_namespace))
-        .routes(routes!(update_namespace_properties))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_namespaces), Effect::Read)
+        .add(
+            routes!(create_namespace),
+            Effect::Change(Replay::ReadCreated(StatusCode::OK, created_namespace)),
+        )
+        .add(routes!(load_namespace), Effect::Read)
+        .add(routes!(namespace_exists), Effect::Read)
+        .add(routes!(drop_namespace), Effect::Change(Replay::NO_CONTENT))
+        .add(
+            routes!(update_namespace_properties),
+            Effect::Change(Replay::FromRequest(changed_properties)),
+        )
+}
+
+fn created_namespace(request: &Repeated<'_>) -> Option<String> {
+    let levels: Vec<String> = serde_json::from_value(request.body["namespace"].clone()).ok()?;
+    let name = Namespace::new(levels).ok()?;
+    Some(format!("{}/{}", request.path, url_segment(name.path())))
+}
+
+/// It is no longer known which of the removed properties were missing, so all count as removed.
+fn changed_properties(request: &Repeated<'_>) -> Value {
+    let updates = request.body["updates"].as_object();
+    let updated: Vec<_> = updates
+        .into_iter()
+        .flat_map(|updates| updates.keys())
+        .collect();
+    let removed = request.body["removals"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
+    json!({"updated": updated, "removed": removed, "missing": []})
 }
 
 fn reply(NamespaceInfo { name, properties }: NamespaceInfo) -> Json<NamespaceResponse> {

@@ -5,25 +5,34 @@ use nunatak_api_spec::policy::{
     LoadPolicyResponse, UpdatePolicyRequest,
 };
 use nunatak_catalog::{ErrorKind, Name, Namespace, TableName};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::gate::Object;
 use nunatak_service::operations::{CatalogSession, policies};
 
 const POLICY_TYPE: &str = "policyType";
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_policies, create_policy))
-        .routes(routes!(load_policy, update_policy, drop_policy))
-        .routes(routes!(attach_policy, detach_policy))
-        .routes(routes!(get_applicable_policies))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_policies), Effect::Read)
+        .add(
+            routes!(create_policy),
+            Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
+                request.child("/name")
+            })),
+        )
+        .add(routes!(load_policy), Effect::Read)
+        .add(routes!(update_policy), Effect::Change(Replay::ReadUpdated))
+        .add(routes!(drop_policy), Effect::Change(Replay::NO_CONTENT))
+        .add(routes!(attach_policy), Effect::Change(Replay::NO_CONTENT))
+        .add(routes!(detach_policy), Effect::Change(Replay::NO_CONTENT))
+        .add(routes!(get_applicable_policies), Effect::Read)
 }
 
 /// List a namespace's policies

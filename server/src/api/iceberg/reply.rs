@@ -6,8 +6,8 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use nunatak_api_spec::delegation::TableAccess;
 use nunatak_catalog::Loaded;
 
-use crate::http::encoding::Framed;
 use crate::http::error::crashed;
+use crate::http::framed::Framed;
 use crate::http::json::JSON_TYPE;
 use nunatak_service::operations::delegation::Delegated;
 

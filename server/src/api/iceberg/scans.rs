@@ -7,23 +7,25 @@ use nunatak_api_spec::scan::{
 };
 use nunatak_catalog::TableName;
 use serde_json::Value;
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::delegation::DelegationHeader;
+use crate::api::routes::{Effect, Routes};
 use crate::http::AppState;
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::LastSegment;
 use crate::http::json::{Json, OptionalJson, SecretJson};
+use crate::http::replay::Replay;
 use nunatak_service::operations::delegation::Wanted;
 use nunatak_service::operations::{CatalogSession, scans};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(plan_table_scan))
-        .routes(routes!(fetch_planning_result, cancel_planning))
-        .routes(routes!(fetch_scan_tasks))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(plan_table_scan), Effect::Change(Replay::Impossible))
+        .add(routes!(fetch_planning_result), Effect::Read)
+        .add(routes!(cancel_planning), Effect::Change(Replay::NO_CONTENT))
+        .add(routes!(fetch_scan_tasks), Effect::Query)
 }
 
 /// Up to 0.12, PyIceberg fails on a null in a partition, and accepts a partition that stops short of it.

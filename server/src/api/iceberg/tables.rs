@@ -5,28 +5,48 @@ use nunatak_api_spec::iceberg::{
     LoadTableResult, RegisterRequest, RenameRequest, ReportMetricsRequest, UnregisterTableResult,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Purge, Snapshots, TableName};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::delegation::DelegationHeader;
 use super::reply::MetadataReply;
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query, is_from_java};
 use crate::http::json::{ForwardableJson, Json};
+use crate::http::replay::Replay;
 use nunatak_service::operations::delegation::Wanted;
 use nunatak_service::operations::{CatalogSession, reports, tabulars};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_tables, create_table))
-        .routes(routes!(load_table, table_exists, update_table, drop_table))
-        .routes(routes!(register_table))
-        .routes(routes!(unregister_table))
-        .routes(routes!(rename_table))
-        .routes(routes!(report_metrics))
-        .routes(routes!(commit_transaction))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_tables), Effect::Read)
+        .add(
+            routes!(create_table),
+            Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
+                request.child("/name")
+            })),
+        )
+        .add(routes!(load_table), Effect::Read)
+        .add(routes!(table_exists), Effect::Read)
+        .add(routes!(update_table), Effect::Change(Replay::ReadUpdated))
+        .add(routes!(drop_table), Effect::Change(Replay::NO_CONTENT))
+        .add(
+            routes!(register_table),
+            Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
+                request.child_of_sibling("tables", "/name")
+            })),
+        )
+        .add(
+            routes!(unregister_table),
+            Effect::Change(Replay::Impossible),
+        )
+        .add(routes!(rename_table), Effect::Change(Replay::NO_CONTENT))
+        .add(routes!(report_metrics), Effect::Query)
+        .add(
+            routes!(commit_transaction),
+            Effect::Change(Replay::NO_CONTENT),
+        )
 }
 
 /// List a namespace's tables

@@ -4,24 +4,38 @@ use nunatak_api_spec::iceberg::{
     RenameRequest,
 };
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::reply::MetadataReply;
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::{ForwardableJson, Json};
+use crate::http::replay::Replay;
 use nunatak_service::operations::delegation::Wanted;
 use nunatak_service::operations::{CatalogSession, tabulars};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_views, create_view))
-        .routes(routes!(load_view, view_exists, replace_view, drop_view))
-        .routes(routes!(register_view))
-        .routes(routes!(rename_view))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_views), Effect::Read)
+        .add(
+            routes!(create_view),
+            Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
+                request.child("/name")
+            })),
+        )
+        .add(routes!(load_view), Effect::Read)
+        .add(routes!(view_exists), Effect::Read)
+        .add(routes!(replace_view), Effect::Change(Replay::ReadUpdated))
+        .add(routes!(drop_view), Effect::Change(Replay::NO_CONTENT))
+        .add(
+            routes!(register_view),
+            Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
+                request.child_of_sibling("views", "/name")
+            })),
+        )
+        .add(routes!(rename_view), Effect::Change(Replay::NO_CONTENT))
 }
 
 /// List a namespace's views

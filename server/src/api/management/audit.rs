@@ -1,19 +1,18 @@
 use nunatak_api_spec::management::{AuditRecord, AuditRecords, Outcome};
 use nunatak_catalog::{ErrorKind, Page, Result};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
 use nunatak_service::operations::audit::AuditFilter;
 use nunatak_service::operations::{Session, audit};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(read_audit))
-        .routes(routes!(read_catalog_audit))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(read_audit), Effect::Read)
+        .add(routes!(read_catalog_audit), Effect::Read)
 }
 
 #[derive(utoipa::IntoParams)]

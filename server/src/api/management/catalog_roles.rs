@@ -2,25 +2,35 @@ use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     CatalogRole, CatalogRoleRequest, CatalogRoles, PrincipalRoles, UpdatePropertiesRequest,
 };
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Created, created};
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::operations::{Session, catalog_roles};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_catalog_roles, create_catalog_role))
-        .routes(routes!(
-            get_catalog_role,
-            update_catalog_role,
-            delete_catalog_role
-        ))
-        .routes(routes!(list_role_holders))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_catalog_roles), Effect::Read)
+        .add(
+            routes!(create_catalog_role),
+            Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
+                request.child("/catalogRole/name")
+            })),
+        )
+        .add(routes!(get_catalog_role), Effect::Read)
+        .add(
+            routes!(update_catalog_role),
+            Effect::Change(Replay::ReadUpdated),
+        )
+        .add(
+            routes!(delete_catalog_role),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add(routes!(list_role_holders), Effect::Read)
 }
 
 /// List a catalog's roles

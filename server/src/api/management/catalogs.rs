@@ -3,22 +3,30 @@ use axum::http::{HeaderMap, StatusCode};
 use nunatak_api_spec::management::{
     Catalog, Catalogs, CheckReport, CreateCatalogRequest, UpdateCatalogRequest,
 };
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Created, created};
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::operations::{Session, catalogs};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_catalogs, create_catalog))
-        .routes(routes!(get_catalog, update_catalog, delete_catalog))
-        .routes(routes!(check_storage))
-        .routes(routes!(check_connection))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_catalogs), Effect::Read)
+        .add(
+            routes!(create_catalog),
+            Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
+                request.child("/catalog/name")
+            })),
+        )
+        .add(routes!(get_catalog), Effect::Read)
+        .add(routes!(update_catalog), Effect::Change(Replay::ReadUpdated))
+        .add(routes!(delete_catalog), Effect::Change(Replay::NO_CONTENT))
+        .add(routes!(check_storage), Effect::Query)
+        .add(routes!(check_connection), Effect::Query)
 }
 
 /// Clients generated from Polaris's specification, its command line among them, fail on a whole reply if one

@@ -1,23 +1,23 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{DroppedList, UndropRequest};
 use nunatak_catalog::{Kind, Namespace, TableName};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::operations::{CatalogSession, undo};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_dropped_tables))
-        .routes(routes!(list_dropped_views))
-        .routes(routes!(restore_table))
-        .routes(routes!(restore_view))
-        .routes(routes!(end_hold))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_dropped_tables), Effect::Read)
+        .add(routes!(list_dropped_views), Effect::Read)
+        .add(routes!(restore_table), Effect::Change(Replay::NO_CONTENT))
+        .add(routes!(restore_view), Effect::Change(Replay::NO_CONTENT))
+        .add(routes!(end_hold), Effect::Change(Replay::NO_CONTENT))
 }
 
 async fn list(session: &CatalogSession, kind: Kind, query: &Query) -> ApiResult<Json<DroppedList>> {

@@ -3,21 +3,23 @@ use nunatak_api_spec::management::{
     CreateWebhookRequest, Events, Webhook, WebhookWithSecret, Webhooks,
 };
 use nunatak_catalog::{Name, PageRequest};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::{Json, SecretJson};
+use crate::http::replay::Replay;
 use nunatak_service::operations::{Session, events};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(read_events))
-        .routes(routes!(read_catalog_events))
-        .routes(routes!(create_webhook, list_webhooks))
-        .routes(routes!(get_webhook, delete_webhook))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(read_events), Effect::Read)
+        .add(routes!(read_catalog_events), Effect::Read)
+        .add(routes!(create_webhook), Effect::Change(Replay::Impossible))
+        .add(routes!(list_webhooks), Effect::Read)
+        .add(routes!(get_webhook), Effect::Read)
+        .add(routes!(delete_webhook), Effect::Change(Replay::NO_CONTENT))
 }
 
 #[derive(utoipa::IntoParams)]

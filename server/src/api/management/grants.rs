@@ -2,22 +2,30 @@ use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants,
 };
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
 use nunatak_service::operations::Session;
 use nunatak_service::operations::grants::{self, Holder};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_grants, add_grant, revoke_grant))
-        .routes(routes!(explain_access))
-        .routes(routes!(list_object_grants))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_grants), Effect::Read)
+        .add(
+            routes!(add_grant),
+            Effect::Change(Replay::Empty(StatusCode::CREATED)),
+        )
+        .add(
+            routes!(revoke_grant),
+            Effect::Change(Replay::Empty(StatusCode::CREATED)),
+        )
+        .add(routes!(explain_access), Effect::Read)
+        .add(routes!(list_object_grants), Effect::Read)
 }
 
 /// List a catalog role's grants

@@ -1,19 +1,20 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{Import, ImportItems, ImportRequest, Imports};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::operations::{Session, imports};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(start_import, list_imports))
-        .routes(routes!(get_import))
-        .routes(routes!(list_import_items))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(start_import), Effect::Change(Replay::Impossible))
+        .add(routes!(list_imports), Effect::Read)
+        .add(routes!(get_import), Effect::Read)
+        .add(routes!(list_import_items), Effect::Read)
 }
 
 /// Start adopting another catalog's namespaces, tables and views

@@ -3,22 +3,30 @@ use nunatak_api_spec::management::{
     MaintenanceJob, MaintenanceJobs, MaintenanceRequest, TableHealth, TableJobs,
 };
 use nunatak_catalog::TableName;
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::LastSegment;
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::operations::{CatalogSession, maintenance};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(start_maintenance, list_maintenance))
-        .routes(routes!(get_maintenance, cancel_maintenance))
-        .routes(routes!(get_table_health))
-        .routes(routes!(list_catalog_maintenance))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(
+            routes!(start_maintenance),
+            Effect::Change(Replay::Impossible),
+        )
+        .add(routes!(list_maintenance), Effect::Read)
+        .add(routes!(get_maintenance), Effect::Read)
+        .add(
+            routes!(cancel_maintenance),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add(routes!(get_table_health), Effect::Read)
+        .add(routes!(list_catalog_maintenance), Effect::Read)
 }
 
 /// List the latest 100 maintenance jobs in a catalog

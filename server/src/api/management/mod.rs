@@ -17,9 +17,8 @@ mod search;
 
 pub use audit::filter as audit_filter;
 use axum::http::StatusCode;
-use utoipa_axum::router::OpenApiRouter;
 
-use crate::http::AppState;
+use crate::api::routes::Routes;
 use crate::http::json::Json;
 
 type Created<T> = (StatusCode, Json<T>);
@@ -28,7 +27,7 @@ fn created<T>(body: T) -> Created<T> {
     (StatusCode::CREATED, Json(body))
 }
 
-pub fn routes() -> OpenApiRouter<AppState> {
+pub fn routes() -> Routes {
     let parts = [
         principals::routes,
         principal_roles::routes,

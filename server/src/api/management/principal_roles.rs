@@ -3,28 +3,45 @@ use nunatak_api_spec::management::{
     CatalogRoleRequest, CatalogRoles, PrincipalRole, PrincipalRoleRequest, PrincipalRoles,
     Principals, UpdatePropertiesRequest,
 };
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Created, created};
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_catalog::Name;
 use nunatak_service::operations::{Session, principal_roles};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_principal_roles, create_principal_role))
-        .routes(routes!(
-            get_principal_role,
-            update_principal_role,
-            delete_principal_role
-        ))
-        .routes(routes!(list_role_members))
-        .routes(routes!(list_catalog_roles_held, assign_catalog_role))
-        .routes(routes!(revoke_catalog_role))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_principal_roles), Effect::Read)
+        .add(
+            routes!(create_principal_role),
+            Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
+                request.child("/principalRole/name")
+            })),
+        )
+        .add(routes!(get_principal_role), Effect::Read)
+        .add(
+            routes!(update_principal_role),
+            Effect::Change(Replay::ReadUpdated),
+        )
+        .add(
+            routes!(delete_principal_role),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add(routes!(list_role_members), Effect::Read)
+        .add(routes!(list_catalog_roles_held), Effect::Read)
+        .add(
+            routes!(assign_catalog_role),
+            Effect::Change(Replay::Empty(StatusCode::CREATED)),
+        )
+        .add(
+            routes!(revoke_catalog_role),
+            Effect::Change(Replay::NO_CONTENT),
+        )
 }
 
 /// List the principal roles

@@ -3,24 +3,49 @@ use nunatak_api_spec::management::{
     CreatePrincipalRequest, Principal, PrincipalRoleRequest, PrincipalRoles,
     PrincipalWithCredentials, Principals, ResetPrincipalRequest, UpdatePropertiesRequest,
 };
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::json::{Json, OptionalJson, SecretJson};
+use crate::http::replay::Replay;
 use nunatak_catalog::Name;
 use nunatak_service::operations::{Session, principals};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(list_principals, create_principal))
-        .routes(routes!(get_principal, update_principal, delete_principal))
-        .routes(routes!(rotate_credentials))
-        .routes(routes!(reset_credentials))
-        .routes(routes!(list_roles_of_principal, assign_principal_role))
-        .routes(routes!(revoke_principal_role))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(list_principals), Effect::Read)
+        .add(
+            routes!(create_principal),
+            Effect::Change(Replay::Impossible),
+        )
+        .add(routes!(get_principal), Effect::Read)
+        .add(
+            routes!(update_principal),
+            Effect::Change(Replay::ReadUpdated),
+        )
+        .add(
+            routes!(delete_principal),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add(
+            routes!(rotate_credentials),
+            Effect::Change(Replay::Impossible),
+        )
+        .add(
+            routes!(reset_credentials),
+            Effect::Change(Replay::Impossible),
+        )
+        .add(routes!(list_roles_of_principal), Effect::Read)
+        .add(
+            routes!(assign_principal_role),
+            Effect::Change(Replay::Empty(StatusCode::CREATED)),
+        )
+        .add(
+            routes!(revoke_principal_role),
+            Effect::Change(Replay::NO_CONTENT),
+        )
 }
 
 /// List the principals

@@ -1,19 +1,27 @@
 use nunatak_api_spec::management::Protection;
 use nunatak_catalog::{Namespace, TableName};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::gate::Object;
 use nunatak_service::operations::{CatalogSession, undo};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(get_table_protection, set_table_protection))
-        .routes(routes!(get_namespace_protection, set_namespace_protection))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(get_table_protection), Effect::Read)
+        .add(
+            routes!(set_table_protection),
+            Effect::Change(Replay::ReadUpdated),
+        )
+        .add(routes!(get_namespace_protection), Effect::Read)
+        .add(
+            routes!(set_namespace_protection),
+            Effect::Change(Replay::ReadUpdated),
+        )
 }
 
 /// Whether a table itself is protected against a drop

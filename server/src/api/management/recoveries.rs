@@ -1,19 +1,20 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{Recoveries, Recovery, RecoveryItems, RecoveryRequest};
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
+use crate::http::replay::Replay;
 use nunatak_service::operations::{Session, recoveries};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new()
-        .routes(routes!(start_recovery, list_recoveries))
-        .routes(routes!(get_recovery))
-        .routes(routes!(list_recovery_items))
+pub fn routes() -> Routes {
+    Routes::default()
+        .add(routes!(start_recovery), Effect::Change(Replay::Impossible))
+        .add(routes!(list_recoveries), Effect::Read)
+        .add(routes!(get_recovery), Effect::Read)
+        .add(routes!(list_recovery_items), Effect::Read)
 }
 
 /// Start catching a catalog's pointers up with storage

@@ -1,17 +1,16 @@
 use nunatak_api_spec::management::{MetricsReports, ReportType};
 use nunatak_catalog::TableName;
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
 use nunatak_service::operations::{CatalogSession, reports};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(list_metrics_reports))
+pub fn routes() -> Routes {
+    Routes::default().add(routes!(list_metrics_reports), Effect::Read)
 }
 
 /// Read the latest reports that engines have sent on a table

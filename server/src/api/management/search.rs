@@ -1,16 +1,15 @@
 use nunatak_api_spec::management::Matches;
 use nunatak_catalog::Namespace;
-use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::AppState;
+use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
 use nunatak_service::operations::{CatalogSession, search};
 
-pub fn routes() -> OpenApiRouter<AppState> {
-    OpenApiRouter::new().routes(routes!(search_catalog))
+pub fn routes() -> Routes {
+    Routes::default().add(routes!(search_catalog), Effect::Read)
 }
 
 /// Find namespaces, tables and views by a part of their name
