@@ -1,4 +1,4 @@
-//! The questions of the check, in their order: the cheap ones first.
+//! The steps of the custody check in the order in which they run, with the cheapest first.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use nunatak_storage::{DatedFile, Location};
 use super::deed::Search;
 use super::{Custodian, Custody, Deed, Inquiry, LiveTable, State, Subject, Verdict, keep, signs};
 use crate::is_managed_folder_name;
-use crate::lineage::Lineage;
 
 impl Custodian {
-    pub(super) async fn examine_records(&self, deed: Deed, subject: &Subject<'_>) -> Verdict<()> {
+    /// Checks the conditions that the table's properties and the server's own records can decide.
+    pub(super) async fn check_records(&self, deed: Deed, subject: &Subject<'_>) -> Verdict<()> {
         let rules = deed.rules();
         let properties = subject.properties();
         if rules.obeys_gc && properties.is_some_and(|properties| !gc_enabled(properties)) {
@@ -23,16 +23,13 @@ impl Custodian {
                 "another catalog, or its catalog's own history, may still need them",
             );
         }
-        if let Some(program) = properties
-            .and_then(signs::generator)
-            .filter(|_| rules.needs_own_metadata)
+        if rules.needs_own_metadata
+            && let Some(program) = properties.and_then(signs::generator)
         {
-            return keep(
-                subject,
-                format!(
-                    "{program} generates its metadata, and another format needs the same files"
-                ),
+            let reason = format!(
+                "{program} generates its metadata, and another format needs the same files"
             );
+            return keep(subject, reason);
         }
         if rules.needs_distance_from_managed && self.neighbours.are_of_external_catalog() {
             for folder in subject.folders {
@@ -51,86 +48,106 @@ impl Custodian {
         Ok(())
     }
 
-    pub(super) async fn examine(
+    /// Runs every step that the deed's rules ask for.
+    pub(super) async fn run_check(
         &self,
         deed: Deed,
         subject: &Subject<'_>,
         visit: &mut (dyn FnMut(DatedFile) + Send),
     ) -> Verdict<Custody> {
         let rules = deed.rules();
-        self.examine_records(deed, subject).await?;
+        self.check_records(deed, subject).await?;
         if let State::Dropped(warrant) = subject.state {
             self.require_no_links(subject)?;
             if !self.is_in_force(warrant, subject.folders).await? {
                 return keep(subject, "the purge has been called off");
             }
         }
-        let homes = self.homes(deed, subject);
+
+        let table_folders = self.table_folders(deed, subject);
         let mut custody = Custody {
             eraser: Arc::clone(&self.eraser),
             deed,
-            folders: self.reach(deed, subject, &homes),
+            folders: self.deletable_folders(deed, subject, &table_folders),
             checked_file: subject.metadata().map(|file| file.path.clone()),
             sharer: None,
             stray_commits: Vec::new(),
         };
         if rules.search >= Search::Around {
-            self.search_around(subject, &homes, &mut custody).await?;
+            self.search_around(subject, &table_folders, &mut custody)
+                .await?;
         }
-        let mut archive = None;
-        if rules.search == Search::Throughout {
-            archive = Some(
-                self.search_throughout(subject, &homes, &custody, visit)
+        let archive = if rules.search == Search::Throughout {
+            Some(
+                self.search_throughout(subject, &table_folders, &custody, visit)
                     .await?,
-            );
-        }
+            )
+        } else {
+            None
+        };
+
         if let Some(depth) = rules.lineage {
             let lineage = self
-                .examine_lineage(deed, subject, archive.as_ref(), depth)
+                .check_lineage(deed, subject, archive.as_ref(), depth)
                 .await?;
-            custody.stray_commits = lineage
-                .iter()
-                .flat_map(Lineage::stray_commits)
-                .map(str::to_owned)
-                .collect();
+            if let Some(lineage) = &lineage {
+                custody.stray_commits = lineage.stray_commits().map(str::to_owned).collect();
+            }
             if let Some(archive) = &archive {
-                self.look_for_sharers(subject, &homes, archive, lineage.as_ref(), &mut custody)
-                    .await?;
+                self.look_for_sharers(
+                    subject,
+                    &table_folders,
+                    archive,
+                    lineage.as_ref(),
+                    &mut custody,
+                )
+                .await?;
             }
         }
-        match (&custody.sharer, deed) {
-            // A purge can still take what the metadata names, and a rewrite takes nothing.
-            (None, _) | (_, Deed::Purge | Deed::Rewrite) => {}
-            (Some(reason), _) => return keep(subject, reason),
+
+        // Two deeds can go ahead in a folder that another Iceberg table shares. A purge then
+        // deletes only the files that the table's metadata names, and a rewrite deletes nothing.
+        let tolerates_sharer = matches!(deed, Deed::Purge | Deed::Rewrite);
+        if !tolerates_sharer && let Some(reason) = &custody.sharer {
+            return keep(subject, reason);
         }
         if rules.needs_distance_from_external {
-            self.ask_external_catalogs(deed, subject, &homes).await?;
+            self.ask_external_catalogs(deed, subject, &table_folders)
+                .await?;
         }
-        if let (Deed::RemoveOrphans, State::Live(table)) = (deed, subject.state) {
+        if deed == Deed::RemoveOrphans
+            && let State::Live(table) = subject.state
+        {
             check_writable(subject, table).await?;
         }
         Ok(custody)
     }
 
-    /// The question can cost a pass through a whole external catalog, and policies ask about every table again and
-    /// again. So only a purge asks about an external table, or about a folder whose name was made up for its table.
+    /// Refuses the deed if an external catalog has a table in the same folders.
+    ///
+    /// The answer can cost a pass through a whole external catalog, and maintenance policies check
+    /// every table again and again. So deeds other than a purge skip the question for a table that
+    /// is itself external, and for one whose folders have names that a managed catalog generated.
     async fn ask_external_catalogs(
         &self,
         deed: Deed,
         subject: &Subject<'_>,
-        homes: &[Location],
+        table_folders: &[Location],
     ) -> Verdict<()> {
         let inquiry = if deed == Deed::Purge {
             Inquiry::Owning
         } else {
             Inquiry::Keeping
         };
-        let is_made_up = homes.iter().all(|home| is_managed_folder_name(home.name()));
-        if inquiry == Inquiry::Keeping && (is_made_up || self.neighbours.are_of_external_catalog())
+        let has_generated_folders = table_folders
+            .iter()
+            .all(|folder| is_managed_folder_name(folder.name()));
+        if inquiry == Inquiry::Keeping
+            && (has_generated_folders || self.neighbours.are_of_external_catalog())
         {
             return Ok(());
         }
-        if self.has_external_table_in(homes, inquiry).await? {
+        if self.has_external_table_in(table_folders, inquiry).await? {
             keep(
                 subject,
                 "a table of an external catalog lies in the same place",
@@ -141,15 +158,20 @@ impl Custodian {
     }
 }
 
-/// A catalog that only mirrors another's tables may be shown their commits late, and so not know of files in use.
+/// Refuses the deed if the table's catalog takes no commits to it.
+///
+/// Such a catalog may only mirror another one. It may learn of commits late, and then files that
+/// are in use would look like orphans.
 async fn check_writable(subject: &Subject<'_>, table: &dyn LiveTable) -> Verdict<()> {
-    match table.check_writable().await {
-        Err(error) if error.kind.wire_form().0 < 500 && !error.kind.is_missing_name() => keep(
-            subject,
-            format!(
-                "its catalog takes no commits to it, so another may be in charge of it. {error}"
-            ),
-        ),
-        outcome => Ok(outcome?),
+    let Err(error) = table.check_writable().await else {
+        return Ok(());
+    };
+    let (status, _) = error.kind.wire_form();
+    let is_refusal = status < 500 && !error.kind.is_missing_name();
+    if !is_refusal {
+        return Err(error.into());
     }
+    let reason =
+        format!("its catalog takes no commits to it, so another may be in charge of it. {error}");
+    keep(subject, reason)
 }

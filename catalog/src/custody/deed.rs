@@ -1,23 +1,32 @@
-//! Everything that deletes or rewrites a table's files, and what has to hold before each may.
+//! Every operation that deletes or rewrites a table's files, and the conditions that each has to
+//! meet.
 
 use crate::lineage::Depth;
 
+/// An operation that deletes, moves or rewrites a table's files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Deed {
-    /// Compaction or a rewrite of manifests, by the server or by Spark. The old files go when their snapshots expire.
+    /// Compacts data files or rewrites manifests, in the server or in Spark. It deletes nothing:
+    /// the old files are deleted when their snapshots expire.
     Rewrite,
+    /// Removes old snapshots, and deletes the files that only they needed.
     ExpireSnapshots,
+    /// Deletes the files in a table's folder that its metadata does not lead to.
     RemoveOrphans,
-    /// Deletes the metadata files that a commit has pushed out of the log, for a table that asks for it.
+    /// Deletes the metadata files that a commit has pushed out of the metadata log, for a table
+    /// that has `write.metadata.delete-after-commit.enabled`.
     TrimLog,
+    /// Deletes the files of a dropped table.
     Purge,
-    /// Asks a REST catalog to purge, which may empty the whole folder.
+    /// Asks an upstream REST catalog to drop a table with purge, which may empty the whole folder.
     UpstreamPurge,
+    /// Has Spark run `OPTIMIZE` on a Delta table.
     OptimizeDelta,
+    /// Has Spark run `VACUUM` on a Delta table.
     VacuumDelta,
     /// Replaces the version hint of a table in a Hadoop catalog.
     HadoopCommit,
-    /// Moves the metadata files of a table in a Hadoop catalog aside.
+    /// Drops a table from a Hadoop catalog, by moving its metadata files aside.
     HadoopDrop,
 }
 
@@ -25,31 +34,35 @@ pub enum Deed {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Search {
     None,
-    /// In the table's folders and around them.
+    /// Looks for a log directly inside each of the table's folders, their `data` folders, and the
+    /// folders that enclose them.
     Around,
-    /// Also through all that the folders hold. It is for deeds that take files which no metadata names.
+    /// Also lists everything below the table's folders. Deeds need this if they can delete files
+    /// that no metadata names.
     Throughout,
 }
 
-/// The questions of the check that bear on one deed.
+/// The conditions that one deed has to meet.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Rules {
     /// The table must not have `gc.enabled=false`.
     pub obeys_gc: bool,
-    /// No other catalog, and no history of its own catalog, may lead to the files.
+    /// Neither another catalog nor the history of the table's own catalog, as in Nessie, may still
+    /// refer to the files.
     pub needs_sole_catalog: bool,
     /// No program may generate the table's metadata from another format's log.
     pub needs_own_metadata: bool,
-    /// A table of an external catalog must lie clear of all managed ones.
+    /// If the table is in an external catalog, it must not overlap any managed table.
     pub needs_distance_from_managed: bool,
-    /// The table must lie clear of those of the other external catalogs.
+    /// The table must not overlap a table of an external catalog other than its own.
     pub needs_distance_from_external: bool,
     pub search: Search,
-    /// Storage must hold no later commits, nor a fork this far back.
+    /// If set, storage must hold no commits later than the pointer, and no fork within this depth.
     pub lineage: Option<Depth>,
 }
 
 impl Deed {
+    /// The deed's name in metrics and messages.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Rewrite => "rewrite",
@@ -75,7 +88,7 @@ impl Deed {
             search: Search::Throughout,
             lineage: Some(Depth::Whole),
         };
-        let on_named_files = Rules {
+        let deleting_named_files = Rules {
             search: Search::Around,
             lineage: Some(Depth::Logged),
             ..all
@@ -84,7 +97,7 @@ impl Deed {
             obeys_gc: false,
             needs_sole_catalog: false,
             needs_distance_from_external: false,
-            ..on_named_files
+            ..deleting_named_files
         };
         let within_a_request = Rules {
             search: Search::None,
@@ -93,14 +106,16 @@ impl Deed {
         };
         match self {
             Self::Purge | Self::RemoveOrphans => all,
-            // The table is still there, and another external catalog may be only a second way to it.
+            // The table has not been dropped yet, so a table that another external catalog has in
+            // these folders may be the same one, reached through a second connection.
             Self::UpstreamPurge => Rules {
                 needs_distance_from_external: false,
                 ..all
             },
-            Self::ExpireSnapshots => on_named_files,
+            Self::ExpireSnapshots => deleting_named_files,
             Self::Rewrite => deleting_nothing,
-            // A Delta table's log is its only pointer, so it does no harm that another catalog lists it too.
+            // A Delta table's state is in its log and not in a catalog's pointer, so it does no
+            // harm if another catalog lists the table too.
             Self::VacuumDelta => Rules {
                 lineage: None,
                 needs_distance_from_external: false,
@@ -110,7 +125,7 @@ impl Deed {
                 lineage: None,
                 ..deleting_nothing
             },
-            // Java deletes these whatever `gc.enabled` says.
+            // Java deletes old metadata files whatever `gc.enabled` says, and so does this deed.
             Self::TrimLog => Rules {
                 needs_sole_catalog: true,
                 ..within_a_request

@@ -1,4 +1,4 @@
-//! Which folders a deed concerns, and whether another table keeps its log in or around them.
+//! Works out which folders a deed concerns, and searches them for the logs of other tables.
 
 use futures_util::TryStreamExt;
 use nunatak_metadata::properties::write_paths;
@@ -10,34 +10,38 @@ use crate::ErrorKind;
 use crate::lineage::{Archive, MetadataFile};
 
 impl Custodian {
-    /// A managed table holds real places. If one has become a link, it leads to something else than the table had.
+    /// Fails if a folder of a managed table has become a symbolic link.
+    ///
+    /// A managed catalog records real paths. If one of them now resolves to another path, it leads
+    /// to files that were never the table's.
     pub(super) fn require_no_links(&self, subject: &Subject<'_>) -> crate::Result<()> {
-        for folder in subject
-            .folders
-            .iter()
-            .filter(|_| !self.neighbours.are_of_external_catalog())
-        {
+        if self.neighbours.are_of_external_catalog() {
+            return Ok(());
+        }
+        for folder in subject.folders {
             if self.storage().resolve(folder)? != *folder {
-                return Err(ErrorKind::Forbidden.with(format!(
-                    "Folder {folder} has become a link to another place"
-                )));
+                let message = format!("Folder {folder} has become a link to another place");
+                return Err(ErrorKind::Forbidden.with(message));
             }
         }
         Ok(())
     }
 
-    /// The real places of the folders that the deed concerns. Any writer can name a folder in its table's metadata, so
-    /// only those count that the catalog gives the table.
-    pub(super) fn homes(&self, deed: Deed, subject: &Subject<'_>) -> Vec<Location> {
-        let given = self.real_places(subject.folders.iter().map(Location::as_str));
+    /// Returns the real paths of the table's folders that the deed concerns.
+    ///
+    /// Any writer can name any folder in a table's metadata. So a folder from the metadata counts
+    /// only if it lies within one that the catalog gives the table.
+    pub(super) fn table_folders(&self, deed: Deed, subject: &Subject<'_>) -> Vec<Location> {
+        let given = self.real_paths(subject.folders.iter().map(Location::as_str));
         let Some(MetadataFile { document, .. }) = subject.metadata() else {
             return given;
         };
         let named = match deed {
             Deed::Purge => return given,
-            // Other tables may share a write path.
-            Deed::RemoveOrphans => self.real_places([document.location()]),
-            _ => self.real_places(document.locations()),
+            // Other tables may share a write path, so orphans are sought only in the table's
+            // location.
+            Deed::RemoveOrphans => self.real_paths([document.location()]),
+            _ => self.real_paths(document.locations()),
         };
         named
             .into_iter()
@@ -45,54 +49,68 @@ impl Custodian {
             .collect()
     }
 
-    /// The part of the homes in which files may go. An orphan is taken only from where Iceberg's writers put files.
-    pub(super) fn reach(
+    /// Returns the folders in which the deed may delete.
+    ///
+    /// For most deeds these are all of `table_folders`. Orphans are deleted only where Iceberg's
+    /// writers put files: in `data`, in `metadata`, and in write paths below the table's location.
+    pub(super) fn deletable_folders(
         &self,
         deed: Deed,
         subject: &Subject<'_>,
-        homes: &[Location],
+        table_folders: &[Location],
     ) -> Vec<Location> {
-        let (Deed::RemoveOrphans, Some(file)) = (deed, subject.metadata()) else {
-            return homes.to_vec();
+        let file = match subject.metadata() {
+            Some(file) if deed == Deed::RemoveOrphans => file,
+            _ => return table_folders.to_vec(),
         };
-        let usual = homes
+        let default_folders = table_folders
             .iter()
-            .flat_map(|home| ["data", "metadata"].map(|name| home.join(name)))
+            .flat_map(|folder| ["data", "metadata"].map(|name| folder.join(name)))
             .flatten();
-        let chosen = self.real_places(
-            write_paths(file.document.properties())
-                .into_iter()
-                .flatten(),
-        );
-        let is_inside = |folder: &Location| {
-            homes
+        let configured = write_paths(file.document.properties())
+            .into_iter()
+            .flatten();
+        let is_strictly_inside = |path: &Location| {
+            table_folders
                 .iter()
-                .any(|home| home.contains(folder) && home != folder)
+                .any(|folder| folder.contains(path) && folder != path)
         };
-        usual.chain(chosen.into_iter().filter(is_inside)).collect()
+        let write_folders = self
+            .real_paths(configured)
+            .into_iter()
+            .filter(is_strictly_inside);
+        default_folders.chain(write_folders).collect()
     }
 
-    fn real_places<'a>(&self, folders: impl IntoIterator<Item = &'a str>) -> Vec<Location> {
-        let real = |folder: &str| {
-            self.storage()
-                .resolve_for_table(&Location::parse(folder).ok()?)
-                .ok()
+    /// Resolves links, and leaves out any folder that is malformed or that a table may not own.
+    fn real_paths<'a>(&self, folders: impl IntoIterator<Item = &'a str>) -> Vec<Location> {
+        let real_path = |folder: &str| {
+            let location = Location::parse(folder).ok()?;
+            self.storage().resolve_for_table(&location).ok()
         };
-        folders.into_iter().filter_map(real).collect()
+        folders.into_iter().filter_map(real_path).collect()
     }
 
+    /// Looks for another table's log in the table's folders and in those that enclose them.
+    ///
+    /// An Iceberg table that lies inside another Iceberg table is recorded in `custody.sharer`,
+    /// since some deeds can still go ahead there. Any other log refuses the deed.
     pub(super) async fn search_around(
         &self,
         subject: &Subject<'_>,
-        homes: &[Location],
+        table_folders: &[Location],
         custody: &mut Custody,
     ) -> Verdict<()> {
-        let mut places = signs::with_enclosing(self.storage(), homes);
+        let mut places = signs::with_enclosing(self.storage(), table_folders);
         // XTable puts another format's log beside an Iceberg table's data files.
-        places.extend(homes.iter().filter_map(|home| home.join("data").ok()));
-        let own_format = own_format(subject);
+        places.extend(
+            table_folders
+                .iter()
+                .filter_map(|folder| folder.join("data").ok()),
+        );
+        let own_format = format_of(subject);
         let is_own = |format, table: &Location| {
-            format == own_format && homes.iter().any(|home| home.contains(table))
+            format == own_format && table_folders.iter().any(|folder| folder.contains(table))
         };
         for log in signs::logs_at(self.storage(), &places, is_own).await? {
             if log.sign.format != Format::Iceberg || own_format != Format::Iceberg {
@@ -106,25 +124,30 @@ impl Custodian {
         Ok(())
     }
 
-    /// Returns the metadata files that it has come across.
+    /// Lists everything below the table's folders, and refuses the deed if it finds another
+    /// format's log or a second Delta log.
+    ///
+    /// Returns the Iceberg metadata files that it has found. They may be of several tables, which
+    /// only their lineage can tell apart.
     pub(super) async fn search_throughout(
         &self,
         subject: &Subject<'_>,
-        homes: &[Location],
+        table_folders: &[Location],
         custody: &Custody,
         visit: &mut (dyn FnMut(DatedFile) + Send),
     ) -> Verdict<Archive> {
-        // First, since the metadata may be kept outside the homes.
+        // The folder of the current metadata file is listed separately, because it may lie outside
+        // the table's folders.
         let mut archive = match subject.metadata() {
             Some(file) => Archive::around(self.storage(), &file.path).await?,
             None => Archive::default(),
         };
-        let is_own = |log: &Log| match own_format(subject) {
+        let is_own = |log: &Log| match format_of(subject) {
             Format::Iceberg => log.sign.format == Format::Iceberg,
-            format => log.sign.format == format && homes.contains(&log.table),
+            format => log.sign.format == format && table_folders.contains(&log.table),
         };
-        for home in homes {
-            let mut files = self.storage().dated_files(home)?;
+        for folder in table_folders {
+            let mut files = self.storage().dated_files(folder)?;
             while let Some(found) = files.try_next().await? {
                 if let Some(log) = signs::log_with(&found.file).filter(|log| !is_own(log)) {
                     return keep_for(subject, &log);
@@ -140,19 +163,18 @@ impl Custodian {
     }
 }
 
-fn own_format(subject: &Subject<'_>) -> Format {
+fn format_of(subject: &Subject<'_>) -> Format {
     match subject.content {
         Content::Delta(_) => Format::Delta,
         Content::Iceberg(_) | Content::Unread => Format::Iceberg,
     }
 }
 
-fn keep_for<T>(subject: &Subject<'_>, Log { sign, table }: &Log) -> Verdict<T> {
-    keep(
-        subject,
-        format!(
-            "the {} log in {table} is that of another table in the same folder",
-            sign.title
-        ),
-    )
+/// Refuses the deed because another table's log was found.
+fn keep_for<T>(subject: &Subject<'_>, log: &Log) -> Verdict<T> {
+    let reason = format!(
+        "the {} log in {} is that of another table in the same folder",
+        log.sign.title, log.table
+    );
+    keep(subject, reason)
 }

@@ -1,4 +1,4 @@
-//! The value that deletes.
+//! [`Custody`], which a passed check returns, and through which all of a deed's deletions go.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,73 +10,86 @@ use super::Deed;
 use crate::pointers::is_unique_file;
 use crate::{ErrorKind, Result, is_metadata_file};
 
-/// The endings of the data, delete, manifest and statistics files of Iceberg's writers. Impala's is `.parq`.
+/// The extensions that Iceberg's writers give to data, delete, manifest and statistics files.
+/// Impala uses `.parq`.
 const ICEBERG_ENDINGS: [&str; 6] = [".parquet", ".parq", ".orc", ".avro", ".puffin", ".stats"];
 
-/// Proof that the custody check has passed for one deed on one table, and the means to do it.
+/// Proof that the custody check has passed for one deed on one table, and the means to carry out
+/// that deed.
 pub struct Custody {
     pub(super) eraser: Arc<Eraser>,
     pub(super) deed: Deed,
-    /// Real places. Nothing outside them is touched.
+    /// The real paths of the folders in which the deed may delete.
     pub(super) folders: Vec<Location>,
     /// The metadata file that the check was made on.
     pub(super) checked_file: Option<String>,
-    /// Why something in the folders may be another table's, if it may.
+    /// The reason to think that some files in the folders are another table's, if there is one.
     pub(super) sharer: Option<String>,
     pub(super) stray_commits: Vec<String>,
 }
 
 impl Custody {
+    /// The catalog's storage, which can read files and create new ones.
     pub fn storage(&self) -> &Arc<Storage> {
         self.eraser.storage()
     }
 
+    /// The real paths of the folders in which the deed may delete.
     pub fn folders(&self) -> &[Location] {
         &self.folders
     }
 
-    /// Why a purge may take only the files that the table's metadata names, if that is so.
+    /// The reason to think that another table has files in the folders, if there is one. A purge
+    /// may then delete only the files that the table's metadata names.
     pub fn sharer(&self) -> Option<&str> {
         self.sharer.as_deref()
     }
 
-    /// The metadata files of single commits beside the table's history. One may have been acknowledged and then lost to a restore, so their
-    /// files are no orphans.
+    /// The metadata files of single commits that branch off the table's history.
+    ///
+    /// Such a commit may have been acknowledged, and then lost when the database was restored. So
+    /// the files that it refers to must not be treated as orphans.
     pub fn stray_commits(&self) -> &[String] {
         &self.stray_commits
     }
 
-    /// Where a file really is, provided that this custody extends to it. Metadata can name any file at all.
+    /// Returns the real path of a file, provided that this custody covers it. A path from metadata
+    /// has to pass through here, because metadata can name any file at all.
     pub fn locate(&self, path: &str) -> Option<Location> {
-        let real = self
-            .storage()
-            .resolve_for_table(&Location::parse(path).ok()?)
-            .ok()?;
-        self.covers(&real).then_some(real)
+        let location = Location::parse(path).ok()?;
+        let real = self.storage().resolve_for_table(&location).ok()?;
+        if self.covers(&real) { Some(real) } else { None }
     }
 
-    /// For a file whose real place is known.
+    /// Whether the deed may touch a file. `file` must be a real path; for any other, use
+    /// [`Self::locate`].
     pub fn covers(&self, file: &Location) -> bool {
-        let below = |folder: &Location| {
+        let path_below = |folder: &Location| {
             file.as_str()
                 .strip_prefix(folder.as_str())?
                 .strip_prefix('/')
         };
         self.folders
             .iter()
-            .filter_map(below)
-            .any(|path| match self.deed {
-                Deed::Rewrite | Deed::UpstreamPurge | Deed::OptimizeDelta | Deed::VacuumDelta => {
-                    false
-                }
-                Deed::ExpireSnapshots | Deed::Purge | Deed::HadoopCommit => true,
-                // A Hadoop catalog numbers its files, so such a one is a table's in some other catalog.
-                Deed::HadoopDrop => !is_unique_file(path),
-                Deed::RemoveOrphans => looks_like_icebergs(path),
-                Deed::TrimLog => is_metadata_file(path),
-            })
+            .filter_map(path_below)
+            .any(|path| self.deed_concerns(path))
     }
 
+    /// Whether the deed concerns this kind of file. `path` is relative to one of the folders.
+    fn deed_concerns(&self, path: &str) -> bool {
+        match self.deed {
+            // These deeds delete nothing, or leave the deleting to Spark or to the upstream.
+            Deed::Rewrite | Deed::UpstreamPurge | Deed::OptimizeDelta | Deed::VacuumDelta => false,
+            Deed::ExpireSnapshots | Deed::Purge | Deed::HadoopCommit => true,
+            // A Hadoop catalog numbers its metadata files, so one with a UUID in its name
+            // belongs to a table of some other catalog.
+            Deed::HadoopDrop => !is_unique_file(path),
+            Deed::RemoveOrphans => looks_like_iceberg_file(path),
+            Deed::TrimLog => is_metadata_file(path),
+        }
+    }
+
+    /// Returns the real path of a file, and fails if this custody does not cover it.
     fn require(&self, file: &Location) -> Result<Location> {
         let outside = || {
             ErrorKind::Forbidden.with(format!(
@@ -87,25 +100,24 @@ impl Custody {
         self.locate(file.as_str()).ok_or_else(outside)
     }
 
-    /// Deletes files with their checksums. One that is already gone is no error.
+    /// Deletes files, with their Hadoop checksum files. A file that is already gone is not an
+    /// error. If any file is not covered, nothing is deleted.
     pub async fn delete(&self, files: &[Location]) -> Result<()> {
         let files = files
             .iter()
             .map(|file| self.require(file))
             .collect::<Result<Vec<_>>>()?;
         let checksums = files.iter().filter_map(|file| self.checksum_of(file));
-        Ok(self
-            .eraser
-            .delete(&checksums.chain(files.iter().cloned()).collect::<Vec<_>>())
-            .await?)
+        let all: Vec<_> = checksums.chain(files.iter().cloned()).collect();
+        Ok(self.eraser.delete(&all).await?)
     }
 
-    /// Hadoop's local file system refuses a file that no longer matches the checksum beside it.
+    /// Deletes the Hadoop checksum file that lies beside `file`. Hadoop's local file system refuses
+    /// to read a file that no longer matches its checksum.
     pub async fn delete_checksum_of(&self, file: &Location) -> Result<()> {
-        Ok(self
-            .eraser
-            .delete(self.checksum_of(&self.require(file)?).as_slice())
-            .await?)
+        let file = self.require(file)?;
+        let checksum = self.checksum_of(&file);
+        Ok(self.eraser.delete(checksum.as_slice()).await?)
     }
 
     fn checksum_of(&self, file: &Location) -> Option<Location> {
@@ -113,21 +125,25 @@ impl Custody {
             .filter(|checksum| self.storage().is_real_place(checksum))
     }
 
+    /// Overwrites a file, and deletes its old checksum.
     pub async fn replace(&self, file: &Location, content: Bytes) -> Result<()> {
         self.delete_checksum_of(file).await?;
         Ok(self.eraser.replace(&self.require(file)?, content).await?)
     }
 
+    /// Moves a file, and deletes its old checksum. Both paths must be covered.
     pub async fn move_file(&self, from: &Location, to: &Location) -> Result<()> {
         self.delete_checksum_of(from).await?;
-        Ok(self
-            .eraser
-            .move_file(&self.require(from)?, &self.require(to)?)
-            .await?)
+        let from = self.require(from)?;
+        let to = self.require(to)?;
+        Ok(self.eraser.move_file(&from, &to).await?)
     }
 
-    /// Up to `limit` of the files in a folder that a purge may empty, apart from those in `except`. Call it, and delete
-    /// what it returns, until it returns nothing.
+    /// Returns up to `limit` files of a folder that a purge is emptying, apart from those in
+    /// `except`. Call it and delete what it returns, until it returns nothing.
+    ///
+    /// Fails unless the deed is a purge, `folder` is one of [`Self::folders`], and there is no
+    /// [`Self::sharer`].
     pub async fn next_files_to_purge(
         &self,
         folder: &Location,
@@ -144,8 +160,9 @@ impl Custody {
     }
 }
 
-/// Engines keep their own markers and temporary files under hidden names, and Spark spares those too.
-fn looks_like_icebergs(path: &str) -> bool {
+/// Whether an Iceberg writer could have made this file. Hidden paths do not count: engines keep
+/// their markers and temporary files there, and Spark's orphan removal spares them too.
+fn looks_like_iceberg_file(path: &str) -> bool {
     let is_hidden = path.split('/').any(|part| part.starts_with(['.', '_']));
     !is_hidden
         && (is_metadata_file(path) || ICEBERG_ENDINGS.iter().any(|ending| path.ends_with(ending)))

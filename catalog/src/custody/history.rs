@@ -1,27 +1,36 @@
-//! What the metadata files in storage say: whether the table is behind, and whether others are among them.
+//! The steps of the custody check that read the metadata files in storage. They find out whether
+//! the table's pointer is behind, and whether some of the files belong to other tables.
 
 use std::time::Duration;
 
 use nunatak_storage::Location;
 
 use super::{Custodian, Custody, Deed, State, Subject, Verdict, Warrant, keep};
-use crate::lineage::{Archive, Branch, Depth, Lineage, MetadataFile, Standing};
+use crate::lineage::{Archive, Branch, Depth, Lineage, MetadataFile, Standing, Stranger};
 
-/// A commit's file is written before its pointer moves. These are the waits for that, five seconds in all.
+/// The pauses, five seconds in all, before a pointer that seems to be behind is looked at again. A
+/// commit writes its file before it moves the pointer, so a commit in progress looks the same.
 const WAITS_FOR_COMMIT_MS: [u64; 7] = [20, 80, 200, 400, 800, 1500, 2000];
 
 impl Custodian {
-    /// Requires the pointer to be the head. Returns its lineage, unless there is no metadata to trace.
-    pub(super) async fn examine_lineage(
+    /// Refuses the deed unless the table's pointer names the latest commit in storage.
+    ///
+    /// Returns the pointer's lineage, or `None` if there is no metadata to trace or the catalog has
+    /// branches. `archive` saves a listing if the caller has already made one.
+    pub(super) async fn check_lineage(
         &self,
         deed: Deed,
         subject: &Subject<'_>,
         archive: Option<&Archive>,
         depth: Depth,
     ) -> Verdict<Option<Lineage>> {
-        // Where other branches of the catalog commit into the same folder, later files are the rule.
+        // In a catalog such as Nessie, other branches commit into the same folder, so later files
+        // are normal and say nothing about this pointer.
         let has_branches = self.neighbours.are_of_external_catalog() && subject.shares_files();
-        let Some(mut pointer) = subject.metadata().filter(|_| !has_branches).cloned() else {
+        if has_branches {
+            return Ok(None);
+        }
+        let Some(mut pointer) = subject.metadata().cloned() else {
             return Ok(None);
         };
         let listed;
@@ -51,12 +60,10 @@ impl Custodian {
                 }
             };
             let Some(wait) = waits.next() else {
-                return keep(
-                    subject,
-                    format!(
-                        "{reason}. Run `nunatak recover`, or register the right version with overwrite"
-                    ),
+                let reason = format!(
+                    "{reason}. Run `nunatak recover`, or register the right version with overwrite"
                 );
+                return keep(subject, reason);
             };
             tokio::time::sleep(Duration::from_millis(wait)).await;
             if let State::Live(table) = subject.state {
@@ -65,49 +72,38 @@ impl Custodian {
         }
     }
 
-    /// Looks for other Iceberg tables in the folders.
+    /// Looks for other Iceberg tables that have files in the table's folders, and records the first
+    /// finding in `custody.sharer`.
     pub(super) async fn look_for_sharers(
         &self,
         subject: &Subject<'_>,
-        homes: &[Location],
+        table_folders: &[Location],
         archive: &Archive,
         lineage: Option<&Lineage>,
         custody: &mut Custody,
     ) -> Verdict<()> {
         let stranger = match lineage {
-            Some(lineage) => lineage
-                .strangers
-                .first()
-                .map(|stranger| match stranger.problem() {
-                    Some(problem) => format!(
-                        "{} cannot be told from another table's: {problem}",
-                        stranger.path
-                    ),
-                    None => belongs_to_another(&stranger.path),
-                }),
-            None => self.stranger_to_unread(subject, archive).await?,
+            Some(lineage) => lineage.strangers.first().map(describe_stranger),
+            None => self.find_stranger_without_lineage(subject, archive).await?,
         };
-        custody.sharer = custody.sharer.take().or(stranger);
-
-        // A table that was dropped and then registered under another name is still the same one.
-        let is_own = |file: &String| lineage.is_some_and(|lineage| lineage.has_in_history(file));
-        if !self
-            .neighbours
-            .held_tables_in(homes)
-            .await?
-            .iter()
-            .all(is_own)
-        {
-            custody.sharer.get_or_insert_with(|| {
-                "a dropped table that can still be restored has files there".into()
-            });
+        if custody.sharer.is_none() {
+            custody.sharer = stranger;
         }
 
+        // A dropped table whose last file is in this table's history is not another table. It is
+        // this one, which was dropped and then registered under a new name.
+        let is_own = |file: &String| lineage.is_some_and(|lineage| lineage.has_in_history(file));
+        let held_tables = self.neighbours.held_tables_in(table_folders).await?;
+        if custody.sharer.is_none() && !held_tables.iter().all(is_own) {
+            custody.sharer =
+                Some("a dropped table that can still be restored has files there".into());
+        }
         Ok(())
     }
 
-    /// For a purge that has already deleted the table's last metadata file, or has no record of it.
-    async fn stranger_to_unread(
+    /// Looks for another table's metadata when there is no pointer to trace from. That happens to a
+    /// purge that has already deleted the table's last metadata file, or has no record of it.
+    async fn find_stranger_without_lineage(
         &self,
         subject: &Subject<'_>,
         archive: &Archive,
@@ -118,24 +114,29 @@ impl Custodian {
             State::Dropped(Warrant::Marked(order)) => {
                 heads.find(|head| head.document.uuid() != order.table_uuid.as_deref())
             }
+            // Without a purge order the table's UUID is unknown, so only a second table is proof.
             _ => heads.nth(1),
         };
         Ok(stranger.map(|head| belongs_to_another(&head.path)))
     }
 }
 
-/// Whether all that follows the pointer is a commit such as this job's earlier attempt would have left, had it died
-/// between writing the file and committing it. Such a commit changes no rows.
+/// Whether the only commit after the pointer is one that an earlier attempt at this job could have
+/// left, by dying between writing its metadata file and committing it. Such a commit changes no
+/// rows, so nothing is lost by ignoring it.
 fn is_own_attempt(
     deed: Deed,
     subject: &Subject<'_>,
     later: &Branch,
     pointer: &MetadataFile,
 ) -> bool {
-    let (Ok(before), Ok(after)) = (pointer.document.table(), later.tip.document.table()) else {
+    let Ok(before) = pointer.document.table() else {
         return false;
     };
-    let is_alike = match deed {
+    let Ok(after) = later.tip.document.table() else {
+        return false;
+    };
+    let matches_deed = match deed {
         Deed::ExpireSnapshots => {
             after.current_snapshot_id() == before.current_snapshot_id()
                 && after.snapshot_count() < before.snapshot_count()
@@ -150,9 +151,17 @@ fn is_own_attempt(
         }),
         _ => false,
     };
-    is_alike
+    matches_deed
         && later.commit_count() == 1
         && matches!(subject.state, State::Live(table) if table.is_retry())
+}
+
+fn describe_stranger(stranger: &Stranger) -> String {
+    let path = &stranger.path;
+    match stranger.problem() {
+        Some(problem) => format!("{path} cannot be told from another table's: {problem}"),
+        None => belongs_to_another(path),
+    }
 }
 
 fn belongs_to_another(file: &str) -> String {

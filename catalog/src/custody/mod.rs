@@ -1,8 +1,37 @@
-//! The custody check: the only way to delete or rewrite a table's files.
+//! The custody check, which is the only way to delete or rewrite a table's files.
 //!
-//! An operation states its [`Deed`] and its [`Subject`]. The [`Custodian`] finds out whether the files are that table's
-//! alone and whether the table is as its catalog believes, and returns a [`Custody`]. Nothing outside this module can
-//! make one, and nothing else can reach the storage's `Eraser`. In doubt, the files stay.
+//! A catalog cannot take for granted that the files in a table's folder are that table's alone.
+//! Another catalog may list the same table, a Delta log may lie beside the Iceberg metadata, or a
+//! restored database may point to an old version, so that newer files look like orphans. A deletion
+//! cannot be undone, so every operation that deletes passes the same check. In doubt, the files
+//! stay.
+//!
+//! # The parts
+//!
+//! - A [`Deed`] is the operation, such as a purge or a snapshot expiry. `deed.rs` says which
+//!   conditions each deed has to meet.
+//! - A [`Subject`] is the table: its metadata, its folders, and whether it is live or dropped.
+//! - The [`Custodian`] makes the check. Each catalog has one. It keeps the storage's `Eraser` to
+//!   itself, so no other code has the means to delete.
+//! - [`Neighbours`] tells the custodian about the tables of the server's other catalogs.
+//! - A [`Custody`] is the result of a check that passed. It deletes only inside the table's
+//!   folders, and only the kinds of file that its deed concerns. Nothing outside this module can
+//!   make one.
+//!
+//! # The check
+//!
+//! The cheap steps come first, and a deed skips the steps that its rules do not ask for.
+//!
+//! 1. The table's properties and the catalog's records must allow the deed (`check.rs`).
+//! 2. A purge must not have been called off since it was ordered (`order.rs`).
+//! 3. Storage is searched for the logs of other tables in and around the table's folders
+//!    (`folders.rs`, `signs.rs`).
+//! 4. Storage must hold no commits that the table's pointer does not know of (`history.rs`).
+//! 5. No external catalog may have a table in the same place (`check.rs`).
+//!
+//! A *real path*, here, is a location whose symbolic links have been resolved and that lies within
+//! the catalog's allowed locations. The check compares real paths, so that a link cannot lead a
+//! deletion out of the table's folders.
 
 mod check;
 mod deed;
@@ -25,11 +54,12 @@ pub use subject::{Content, Inquiry, LiveTable, Neighbours, State, Subject};
 use crate::lineage::MetadataFile;
 use crate::{Error, ErrorKind};
 
+/// Why the check returned no [`Custody`].
 #[derive(Debug)]
 pub enum Denial {
-    /// The files stay, for this reason. Asking again would not change that.
+    /// The check has refused the deed, for the reason given. A retry would be refused too.
     Kept(String),
-    /// The check could not be made.
+    /// The check could not be completed, for example because storage did not answer.
     Failed(Error),
 }
 
@@ -40,6 +70,7 @@ impl<E: Into<Error>> From<E> for Denial {
 }
 
 impl Denial {
+    /// Converts to the error that a client sees. A refusal becomes `Forbidden`.
     pub fn into_error(self) -> Error {
         match self {
             Self::Kept(message) => ErrorKind::Forbidden.with(message),
@@ -50,6 +81,7 @@ impl Denial {
 
 type Verdict<T> = Result<T, Denial>;
 
+/// Refuses the deed, with a message that names the table and the reason.
 fn keep<T>(subject: &Subject<'_>, reason: impl std::fmt::Display) -> Verdict<T> {
     Err(Denial::Kept(format!(
         "The files of {} are left alone: {reason}",
@@ -57,7 +89,8 @@ fn keep<T>(subject: &Subject<'_>, reason: impl std::fmt::Display) -> Verdict<T> 
     )))
 }
 
-/// Has the files of one catalog in its care.
+/// Makes the custody check for the tables of one catalog, and holds the only means to delete their
+/// files.
 #[derive(Clone)]
 pub struct Custodian {
     eraser: Arc<Eraser>,
@@ -65,6 +98,7 @@ pub struct Custodian {
 }
 
 impl Custodian {
+    /// Takes ownership of the catalog's storage, so that nothing else can delete from it.
     pub fn new(storage: Storage, neighbours: Arc<dyn Neighbours>) -> Self {
         Self {
             eraser: Arc::new(Eraser::new(storage)),
@@ -72,7 +106,8 @@ impl Custodian {
         }
     }
 
-    /// For a program that tells the check nothing of other catalogs. The check then goes by what is in storage.
+    /// Makes a custodian that knows nothing of other catalogs. Its check goes only by the table's
+    /// properties and by what it finds in storage.
     #[deprecated(note = "it knows no other catalog's tables; use `Custodian::new`")]
     #[expect(deprecated, reason = "its callers are warned in their turn")]
     pub fn without_neighbours(storage: &Arc<Storage>) -> Self {
@@ -83,12 +118,12 @@ impl Custodian {
         }
     }
 
-    /// For reading, and for writing new files.
+    /// The catalog's storage, which can read files and create new ones.
     pub fn storage(&self) -> &Arc<Storage> {
         self.eraser.storage()
     }
 
-    /// Whether the folders overlap a table of another catalog that is external.
+    /// Whether the folders overlap a table of an external catalog other than this one.
     pub async fn has_external_table_in(
         &self,
         folders: &[Location],
@@ -99,46 +134,56 @@ impl Custodian {
             .await
     }
 
-    /// The metadata files of the dropped tables that lie in a folder and can be restored.
+    /// Returns the last metadata file of each dropped table that overlaps `folder` and can still be
+    /// restored.
     pub(crate) async fn held_tables_in(&self, folder: Location) -> crate::Result<Vec<String>> {
         self.neighbours.held_tables_in(&[folder]).await
     }
 
+    /// Makes the whole check, and returns the means to carry out the deed if it passes.
     pub async fn check(&self, deed: Deed, subject: &Subject<'_>) -> Verdict<Custody> {
         self.check_listing(deed, subject, &mut |_| {}).await
     }
 
-    /// As [`Self::check`], for a caller that needs a listing too. `visit` gets each file that the custody would cover.
+    /// Makes the same check as [`Self::check`], and shares its listing of the table's folders.
+    ///
+    /// `visit` gets each listed file that the custody would cover. It is never called for a deed
+    /// whose check does not list the folders.
     pub async fn check_listing(
         &self,
         deed: Deed,
         subject: &Subject<'_>,
         visit: &mut (dyn FnMut(DatedFile) + Send),
     ) -> Verdict<Custody> {
-        let verdict = self.examine(deed, subject, visit).await;
-        count(deed, &verdict);
+        let verdict = self.run_check(deed, subject, visit).await;
+        count_verdict(deed, &verdict);
         verdict
     }
 
-    /// The part of the check that asks no storage, for a caller that would do much work before the whole check.
+    /// Makes only the first step of the check, which reads no files. It lets a caller give up
+    /// early, before work that the whole check would make useless.
     pub async fn screen(&self, deed: Deed, subject: &Subject<'_>) -> Verdict<()> {
-        let verdict = self.examine_records(deed, subject).await;
+        let verdict = self.check_records(deed, subject).await;
         if verdict.is_err() {
-            count(deed, &verdict);
+            count_verdict(deed, &verdict);
         }
         verdict
     }
 
-    /// Checks again during a long job. Storage is asked only if the table has not simply gone on from where it was.
+    /// Repeats the check during a long job.
+    ///
+    /// If the table's latest metadata is the file that was checked, or lists that file in its log,
+    /// the table has only had ordinary commits, and [`Self::screen`] is enough. Otherwise the whole
+    /// check is made again.
     pub async fn renew(&self, custody: &mut Custody, subject: &Subject<'_>) -> Verdict<()> {
-        let follows = |latest: &MetadataFile| {
+        let follows_checked_file = |latest: &MetadataFile| {
             let mut files = latest
                 .document
                 .previous_files()
                 .chain([latest.path.as_str()]);
             files.any(|file| Some(file) == custody.checked_file.as_deref())
         };
-        if subject.metadata().is_some_and(follows) {
+        if subject.metadata().is_some_and(follows_checked_file) {
             self.screen(custody.deed, subject).await?;
             custody.checked_file = subject.metadata().map(|latest| latest.path.clone());
         } else {
@@ -148,7 +193,7 @@ impl Custodian {
     }
 }
 
-fn count<T>(deed: Deed, verdict: &Verdict<T>) {
+fn count_verdict<T>(deed: Deed, verdict: &Verdict<T>) {
     let outcome = match verdict {
         Ok(_) => "granted",
         Err(Denial::Kept(_)) => "kept",

@@ -1,7 +1,8 @@
-//! The order to purge a table, which holds only as long as its marker is in storage.
+//! The order to purge a table, which holds only as long as its marker file is in storage.
 //!
-//! A job in the database is not enough: a backup would bring back one that has been called off since. So a drop writes
-//! a marker into the table's folder, calling the purge off deletes it, and a purge that finds none deletes nothing.
+//! A job in the database is not enough, because restoring a backup would bring back a purge that
+//! has been called off since. So a drop writes a marker into the table's folder, calling the purge
+//! off deletes the marker, and a purge that finds no marker deletes nothing.
 
 use nunatak_storage::{Draft, DraftId, Location};
 use serde::{Deserialize, Serialize};
@@ -14,24 +15,28 @@ use crate::{Result, is_metadata_file};
 const MARKER_PREFIX: &str = "_nunatak-purge-";
 const MARKER_TEXT: &str =
     "Nunatak is going to purge the table in this folder. Deleting this file calls that off.\n";
-const REPRIEVE_PREFIX: &str = "_nunatak-keep-";
-const REPRIEVE_TEXT: &str = "The purge of the table in this folder has been called off.\n";
+const KEEP_FILE_PREFIX: &str = "_nunatak-keep-";
+const KEEP_FILE_TEXT: &str = "The purge of the table in this folder has been called off.\n";
 
-/// Stored as JSON, so its fields are a file format.
+/// What a drop records for the job that will purge the table. It is stored as JSON, so its field
+/// names must not change.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PurgeOrder {
+    /// The path of the marker file.
     pub marker: String,
-    /// The table's last.
+    /// The table's metadata file at the time of the drop.
     pub metadata_file: String,
+    /// Identifies the table's other metadata files once `metadata_file` has been deleted.
     pub table_uuid: Option<String>,
 }
 
-/// What says that a purge is still wanted.
+/// How to find out from storage whether a purge is still wanted.
 #[derive(Debug, Clone, Copy)]
 pub enum Warrant<'a> {
+    /// The purge is wanted as long as the order's marker exists.
     Marked(&'a PurgeOrder),
-    /// A purge that a version with database schema 9 has recorded, by its job's id. It has no marker, so calling it off
-    /// leaves a file instead.
+    /// The id of a purge job that was recorded under database schema 9, which had no markers. Such
+    /// a purge is wanted unless a keep file exists, and calling it off writes that file.
     Unmarked(Uuid),
 }
 
@@ -39,28 +44,29 @@ fn is_purge_marker(name: &str) -> bool {
     name.starts_with(MARKER_PREFIX)
 }
 
-fn reprieve(job: Uuid, folders: &[Location]) -> Result<Option<Location>> {
-    let folder = folders
+/// The file whose presence calls off a purge that has no marker. `folders` can include single
+/// metadata files that the table had claimed, and those are passed over.
+fn keep_file(job: Uuid, folders: &[Location]) -> Result<Option<Location>> {
+    let first_folder = folders
         .iter()
         .filter(|folder| !is_metadata_file(folder.name()))
         .min();
-    Ok(folder
-        .map(|folder| folder.join(&format!("{REPRIEVE_PREFIX}{job}")))
-        .transpose()?)
+    match first_folder {
+        Some(folder) => Ok(Some(folder.join(&format!("{KEEP_FILE_PREFIX}{job}"))?)),
+        None => Ok(None),
+    }
 }
 
 impl Custodian {
-    /// Writes the marker. The draft takes it back if the drop is refused.
+    /// Writes a purge marker into `folder`. Returns the order, and the marker as a [`Draft`] so
+    /// that the caller can delete it again if the drop is refused.
     pub(crate) async fn order_purge(
         &self,
         folder: &Location,
         last: &MetadataFile,
     ) -> Result<(PurgeOrder, Draft)> {
-        let marker = Draft::new(
-            &format!("{}/{MARKER_PREFIX}", folder.as_str()),
-            DraftId::random(),
-            "",
-        )?;
+        let prefix = format!("{}/{MARKER_PREFIX}", folder.as_str());
+        let marker = Draft::new(&prefix, DraftId::random(), "")?;
         self.storage()
             .create(marker.file(), MARKER_TEXT.into())
             .await?;
@@ -72,58 +78,55 @@ impl Custodian {
         Ok((order, marker))
     }
 
-    /// `folders` are those of the purge.
+    /// Whether a purge is still wanted. `folders` are the folders that it would delete from.
     pub async fn is_in_force(&self, warrant: Warrant<'_>, folders: &[Location]) -> Result<bool> {
-        Ok(match warrant {
-            Warrant::Marked(order) => self
-                .storage()
-                .stamp(&Location::parse(&order.marker)?)
-                .await?
-                .is_some(),
-            Warrant::Unmarked(job) => match reprieve(job, folders)? {
-                Some(file) => self.storage().stamp(&file).await?.is_none(),
-                None => true,
+        match warrant {
+            Warrant::Marked(order) => {
+                let marker = Location::parse(&order.marker)?;
+                Ok(self.storage().stamp(&marker).await?.is_some())
+            }
+            Warrant::Unmarked(job) => match keep_file(job, folders)? {
+                Some(file) => Ok(self.storage().stamp(&file).await?.is_none()),
+                None => Ok(true),
             },
-        })
+        }
     }
 
-    /// Once this has returned, no copy of the database can make the purge run.
+    /// Cancels a purge in storage. Once this has returned, no copy of the database can make the
+    /// purge run.
     pub async fn call_off(&self, warrant: Warrant<'_>, folders: &[Location]) -> Result<()> {
         match warrant {
             Warrant::Marked(order) => {
                 self.remove_markers(vec![Location::parse(&order.marker)?])
                     .await
             }
-            Warrant::Unmarked(job) => match reprieve(job, folders)? {
-                Some(file) => Ok(self.eraser.replace(&file, REPRIEVE_TEXT.into()).await?),
+            Warrant::Unmarked(job) => match keep_file(job, folders)? {
+                Some(file) => Ok(self.eraser.replace(&file, KEEP_FILE_TEXT.into()).await?),
                 None => Ok(()),
             },
         }
     }
 
-    /// The markers in a table's location.
+    /// Lists the purge markers that lie directly in a table's location.
     pub async fn purge_markers(&self, location: &Location) -> Result<Vec<Location>> {
-        let names = self
-            .storage()
-            .children(location)
-            .await?
-            .unwrap_or_default()
-            .files;
-        Ok(names
+        let children = self.storage().children(location).await?.unwrap_or_default();
+        let markers = children
+            .files
             .iter()
             .filter(|name| is_purge_marker(name))
-            .filter_map(|name| location.join(name).ok())
-            .collect())
+            .filter_map(|name| location.join(name).ok());
+        Ok(markers.collect())
     }
 
-    /// Calls off every purge of a location, for a table that lives there.
+    /// Cancels every purge that has its marker in `location`, because a live table is there now.
     pub async fn call_off_all(&self, location: &Location) -> Result<()> {
         self.remove_markers(self.purge_markers(location).await?)
             .await
     }
 
     async fn remove_markers(&self, markers: Vec<Location>) -> Result<()> {
-        // A link of that name must not lead the deletion to another file.
+        // The name is checked after links have been resolved, so that a link named like a marker
+        // cannot make this delete another file.
         let real = markers
             .iter()
             .map(|marker| self.storage().resolve(marker))

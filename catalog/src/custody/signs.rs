@@ -1,4 +1,5 @@
-//! What tables leave in storage and in their properties, by which one can tell that a folder is not one table's alone.
+//! Recognizes tables of any format by what they leave in storage and in their properties. The
+//! custody check uses these signs to tell that a folder is not one table's alone.
 
 use futures_util::future::try_join_all;
 use nunatak_metadata::Properties;
@@ -6,6 +7,7 @@ use nunatak_storage::{Location, Storage};
 
 use crate::{Result, is_metadata_file};
 
+/// A table format, as far as the check needs to tell formats apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     Iceberg,
@@ -13,26 +15,29 @@ pub(super) enum Format {
     Other,
 }
 
-/// A folder directly inside a table's own, in which its format keeps its log.
+/// How to recognize one format's log, which is a folder directly inside the table's folder.
 pub(super) struct Sign {
     pub format: Format,
+    /// The format's name, for messages.
     pub title: &'static str,
+    /// The name of the log's folder.
     folder: &'static str,
-    /// For a folder with a common name, which counts only with such a file in it.
-    telling_file: Option<fn(&str) -> bool>,
+    /// Set where the folder has a common name, such as `metadata`. The folder then counts as a log
+    /// only if the name of a file in it passes this test.
+    file_test: Option<fn(&str) -> bool>,
 }
 
 const fn sign(
     format: Format,
     title: &'static str,
     folder: &'static str,
-    telling_file: Option<fn(&str) -> bool>,
+    file_test: Option<fn(&str) -> bool>,
 ) -> Sign {
     Sign {
         format,
         title,
         folder,
-        telling_file,
+        file_test,
     }
 }
 
@@ -66,7 +71,8 @@ const SIGNS: [Sign; 7] = [
     ),
 ];
 
-/// Properties of Iceberg metadata that is generated from another format's log, which may lie anywhere.
+/// Table properties which show that the Iceberg metadata is generated from another format's log,
+/// each with the program that sets it. That log may lie anywhere, so a search could miss it.
 const GENERATED_BY: [(&str, &str); 3] = [
     ("delta-version", "Delta UniForm"),
     ("converted_delta_version", "Delta UniForm"),
@@ -81,66 +87,66 @@ pub(super) fn generator(properties: &Properties) -> Option<&'static str> {
         .map(|(_, program)| *program)
 }
 
-/// A table's log that was found.
+/// A table's log that was found in storage.
 pub(super) struct Log {
     pub sign: &'static Sign,
-    /// The folder of that table.
+    /// The folder of the table that the log belongs to.
     pub table: Location,
 }
 
 /// The log that a listed file is part of, if any.
 pub(super) fn log_with(file: &Location) -> Option<Log> {
     let folder = file.parent()?;
-    let is_telling = |sign: &&Sign| {
-        sign.folder == folder.name() && sign.telling_file.is_none_or(|tells| tells(file.name()))
+    let matches_file = |sign: &&Sign| {
+        sign.folder == folder.name() && sign.file_test.is_none_or(|test| test(file.name()))
     };
     Some(Log {
-        sign: SIGNS.iter().find(is_telling)?,
+        sign: SIGNS.iter().find(matches_file)?,
         table: folder.parent()?,
     })
 }
 
-/// The logs of tables at exactly these folders. It asks for each log's folder, since a listing of a whole warehouse
-/// can be long. `is_known` spares the questions whose answer would not matter.
+/// Finds the logs of any tables whose folder is exactly one of `tables`.
+///
+/// It lists each possible log folder and not the tables' folders, because one of those may be a
+/// whole warehouse. It skips each format and folder for which `is_known` returns true.
 pub(super) async fn logs_at(
     storage: &Storage,
     tables: &[Location],
     is_known: impl Fn(Format, &Location) -> bool,
 ) -> Result<Vec<Log>> {
-    let mut questions = Vec::new();
+    let mut lookups = Vec::new();
     for table in tables {
         for sign in SIGNS.iter().filter(|sign| !is_known(sign.format, table)) {
-            questions.push(look_for(storage, sign, table));
+            lookups.push(look_for(storage, sign, table));
         }
     }
-    Ok(try_join_all(questions)
-        .await?
-        .into_iter()
-        .flatten()
-        .collect())
+    let found = try_join_all(lookups).await?;
+    Ok(found.into_iter().flatten().collect())
 }
 
 async fn look_for(storage: &Storage, sign: &'static Sign, table: &Location) -> Result<Option<Log>> {
-    let Some(folder) = table
-        .join(sign.folder)
-        .ok()
-        .filter(|folder| storage.resolve(folder).is_ok())
-    else {
+    let Ok(folder) = table.join(sign.folder) else {
         return Ok(None);
     };
+    if storage.resolve(&folder).is_err() {
+        return Ok(None);
+    }
     let Some(children) = storage.children(&folder).await? else {
         return Ok(None);
     };
-    let is_there = sign
-        .telling_file
-        .is_none_or(|tells| children.files.iter().any(|name| tells(name)));
-    Ok(is_there.then(|| Log {
+    if let Some(test) = sign.file_test
+        && !children.files.iter().any(|name| test(name))
+    {
+        return Ok(None);
+    }
+    Ok(Some(Log {
         sign,
         table: table.clone(),
     }))
 }
 
-/// The folders themselves, and those around them as far as the catalog's area goes.
+/// Returns the folders and all their ancestors, as far as the catalog's allowed locations reach.
 pub(super) fn with_enclosing(storage: &Storage, folders: &[Location]) -> Vec<Location> {
     let upward = |folder: &Location| std::iter::successors(Some(folder.clone()), Location::parent);
     let mut all: Vec<_> = folders
@@ -153,11 +159,10 @@ pub(super) fn with_enclosing(storage: &Storage, folders: &[Location]) -> Vec<Loc
     all
 }
 
-/// Whether a table of any format has its log in one of the folders, or in one around them.
+/// Whether a table of any format has its log in one of the folders, or in a folder that encloses
+/// one of them.
 pub async fn lies_in_a_table(storage: &Storage, folders: &[Location]) -> Result<bool> {
-    Ok(
-        !logs_at(storage, &with_enclosing(storage, folders), |_, _| false)
-            .await?
-            .is_empty(),
-    )
+    let candidates = with_enclosing(storage, folders);
+    let logs = logs_at(storage, &candidates, |_, _| false).await?;
+    Ok(!logs.is_empty())
 }
