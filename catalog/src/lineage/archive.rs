@@ -1,20 +1,26 @@
-//! The metadata files that storage holds, and the notes that lie among them.
+//! Lists the metadata files that storage holds for a table, with the notes that lie among them.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use nunatak_storage::{Location, Storage};
 
 use super::note::Note;
+use crate::pointers::version_of;
 use crate::{ErrorKind, Result, is_metadata_file};
 
-/// A file of this ending beside a metadata file says that its commit was refused.
+/// A file named like a metadata file plus this ending marks that file's commit as refused.
 pub(crate) const REFUSED_ENDING: &str = ".refused";
-/// Writers put a UUID in a file's name, so a name this long tells a file however its folder is spelled.
-const TELLING_NAME_LENGTH: usize = 32;
-/// Anyone who can write to a table can write notes, so only so many folders are looked into.
-const MOST_FOLDERS: usize = 100;
+/// A file name of at least this length is taken to hold a UUID, and so to be unique by itself.
+const UNIQUE_NAME_LENGTH: usize = 32;
+/// Limits how many folders notes can lead to, since anyone who can write to a table can write
+/// notes.
+const MAX_FOLDERS: usize = 100;
 
-/// What a metadata file is known by, in a listing and in another file's log.
+/// Identifies a metadata file, so that an entry of a listing can be matched with an entry of a log
+/// although the two may spell the folder differently.
+///
+/// It is the file's name if that is unique. For a short name such as `v3.metadata.json`, it is the
+/// path without the scheme and the bucket.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct FileKey(String);
 
@@ -22,12 +28,12 @@ impl FileKey {
     pub fn of(path: &str) -> Self {
         let name = path.rsplit('/').next().unwrap_or(path);
         match Location::parse(path) {
-            Ok(file) if name.len() < TELLING_NAME_LENGTH => Self(file.key().to_owned()),
+            Ok(file) if name.len() < UNIQUE_NAME_LENGTH => Self(file.key().to_owned()),
             _ => Self(name.to_owned()),
         }
     }
 
-    /// For the text of a key that a note holds.
+    /// Restores a key that was stored in a note as [`Self::as_str`].
     pub fn from_text(text: &str) -> Self {
         Self(text.to_owned())
     }
@@ -35,12 +41,21 @@ impl FileKey {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// The version number in the file's name, if it has one.
+    pub fn version(&self) -> Option<u64> {
+        version_of(&self.0)
+    }
 }
 
+/// A listing of the metadata files in one or more folders, which may belong to several tables. It
+/// holds the files' paths, and not their content.
 #[derive(Debug, Default)]
 pub struct Archive {
     files: BTreeMap<FileKey, Location>,
+    /// The files that are marked as left from a refused commit.
     refused: HashSet<FileKey>,
+    /// The names of the notes seen so far, so that one which is listed twice is read once.
     known_notes: HashSet<String>,
     unread_notes: Vec<Location>,
     pub(super) notes: Vec<Note>,
@@ -48,7 +63,8 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// The folder that holds a metadata file, and any to which the table has moved since.
+    /// Lists the folder that holds a metadata file, and any folder to which a note says that the
+    /// table has moved.
     pub async fn around(storage: &Storage, file: &str) -> Result<Self> {
         match Location::parse(file)?.parent() {
             Some(folder) => Self::of_folder(storage, folder).await,
@@ -56,6 +72,7 @@ impl Archive {
         }
     }
 
+    /// Lists `folder`, and any folder to which a note there says that a table has moved.
     pub async fn of_folder(storage: &Storage, folder: Location) -> Result<Self> {
         let mut archive = Self::default();
         archive.list(storage, folder).await?;
@@ -63,12 +80,13 @@ impl Archive {
         Ok(archive)
     }
 
-    /// Takes in any file of a listing. [`Self::follow_notes`] has to come after the last.
+    /// Adds a file from a listing, and ignores it unless it is a metadata file, a note or the mark
+    /// of a refused commit. Call [`Self::follow_notes`] after the last file.
     pub(crate) fn add(&mut self, file: &Location) {
         let name = file.name();
         if let Some(refused) = file.as_str().strip_suffix(REFUSED_ENDING) {
             self.refused.insert(FileKey::of(refused));
-        } else if Note::has_name(name) {
+        } else if Note::is_note_name(name) {
             if self.known_notes.insert(name.to_owned()) {
                 self.unread_notes.push(file.clone());
             }
@@ -77,17 +95,26 @@ impl Archive {
         }
     }
 
+    /// Adds the files of a folder, unless it has been listed before or the limit is reached.
     async fn list(&mut self, storage: &Storage, folder: Location) -> Result<()> {
-        if self.listed_folders.len() < MOST_FOLDERS && self.listed_folders.insert(folder.clone()) {
-            let names = storage.children(&folder).await?.unwrap_or_default().files;
-            names
-                .iter()
-                .filter_map(|name| folder.join(name).ok())
-                .for_each(|file| self.add(&file));
+        if self.listed_folders.len() >= MAX_FOLDERS {
+            return Ok(());
+        }
+        let is_new = self.listed_folders.insert(folder.clone());
+        if !is_new {
+            return Ok(());
+        }
+        let children = storage.children(&folder).await?.unwrap_or_default();
+        for name in &children.files {
+            if let Ok(file) = folder.join(name) {
+                self.add(&file);
+            }
         }
         Ok(())
     }
 
+    /// Reads the notes that have been added, and lists the folders that they lead to. A note that
+    /// cannot be read is skipped, unless storage is unavailable.
     pub(crate) async fn follow_notes(&mut self, storage: &Storage) -> Result<()> {
         while let Some(file) = self.unread_notes.pop() {
             let note = match Note::read(storage, &file).await {
@@ -98,7 +125,9 @@ impl Archive {
             let folder = Location::parse(&note.head)
                 .ok()
                 .and_then(|head| head.parent());
-            if let Some(folder) = folder.filter(|folder| storage.resolve(folder).is_ok()) {
+            if let Some(folder) = folder
+                && storage.resolve(&folder).is_ok()
+            {
                 self.list(storage, folder).await?;
             }
             self.notes.push(note);
@@ -110,7 +139,7 @@ impl Archive {
         self.files.get(key)
     }
 
-    /// Without those of refused commits.
+    /// All the metadata files, except those that are marked as refused.
     pub(super) fn keys(&self) -> impl Iterator<Item = &FileKey> {
         self.files.keys().filter(|key| !self.refused.contains(*key))
     }
