@@ -1,4 +1,4 @@
-//! The commit loop against a pointer store whose swaps go wrong on cue, with real files.
+//! Tests the commit loop with real files, against a pointer store whose swaps go wrong on cue.
 #![cfg(test)]
 
 use std::collections::VecDeque;
@@ -13,6 +13,7 @@ use nunatak_storage::{LocalFolders, Location, Storage};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+/// What goes wrong with one swap.
 #[derive(Clone)]
 enum Fault {
     /// Another replica sets this property just before our swap.
@@ -21,13 +22,16 @@ enum Fault {
     Repeated,
     /// The swap lands and its reply is lost.
     ReplyLost,
-    /// The same, and another replica commits on top before we look.
+    /// The swap lands and its reply is lost. Another replica then sets this property before we read
+    /// the pointer back.
     ReplyLostThenRival(&'static str),
+    /// The swap never arrives, and the store cannot say whether it did.
     RequestLost,
+    /// The store fails, and is certain that nothing has changed.
     Refused,
 }
 
-/// Holds one table.
+/// A store for one table. Each swap suffers the next of `faults`, until none is left.
 #[derive(Clone)]
 struct FaultyStore {
     folder: Arc<TempDir>,
@@ -60,6 +64,7 @@ impl FaultyStore {
         store
     }
 
+    /// A catalog on this store with its own cache and locks, as another server would have.
     fn replica(&self) -> PointerCatalog {
         let folders = LocalFolders::new(&[self.folder.path().into()], &[]).unwrap();
         PointerCatalog {
@@ -73,6 +78,7 @@ impl FaultyStore {
         }
     }
 
+    /// Commits a change that sets the property `key`.
     async fn set(&self, key: &str) -> Result<Loaded> {
         let request = json!({"updates": [{"action": "set-properties", "updates": {key: "set"}}]});
         self.replica()
@@ -80,14 +86,13 @@ impl FaultyStore {
             .await
     }
 
+    /// Commits as another replica would, whose swap suffers no fault.
     async fn rival_sets(&self, key: &str) {
-        Self {
+        let rival = Self {
             faults: Arc::default(),
             ..self.clone()
-        }
-        .set(key)
-        .await
-        .unwrap();
+        };
+        rival.set(key).await.unwrap();
     }
 
     /// The keys that commits have set, and the number of metadata files.
@@ -98,20 +103,15 @@ impl FaultyStore {
             .await
             .unwrap();
         let table: Value = serde_json::from_slice(&loaded.json).unwrap();
-        let set = table["properties"]
-            .as_object()
-            .unwrap()
+        let properties = table["properties"].as_object().unwrap();
+        let keys = properties
             .iter()
-            .filter(|(_, value)| *value == "set");
-        (
-            set.map(|(key, _)| key.clone()).collect(),
-            self.folder
-                .path()
-                .join("t/metadata")
-                .read_dir()
-                .unwrap()
-                .count(),
-        )
+            .filter(|(_, value)| *value == "set")
+            .map(|(key, _)| key.clone())
+            .collect();
+        let metadata_folder = self.folder.path().join("t/metadata");
+        let file_count = metadata_folder.read_dir().unwrap().count();
+        (keys, file_count)
     }
 
     fn compare_and_swap(&self, swap: &Swap<'_>) -> SwapOutcome {
@@ -163,7 +163,9 @@ impl PointerStore for FaultyStore {
                 return Ok(SwapOutcome::Conflict);
             }
             Some(Fault::RequestLost) => {}
-            Some(Fault::ReplyLost) => drop(self.compare_and_swap(&swaps[0])),
+            Some(Fault::ReplyLost) => {
+                self.compare_and_swap(&swaps[0]);
+            }
             Some(Fault::ReplyLostThenRival(key)) => {
                 self.compare_and_swap(&swaps[0]);
                 self.rival_sets(key).await;
@@ -183,15 +185,37 @@ impl PointerStore for FaultyStore {
 }
 
 #[async_trait]
-#[rustfmt::skip]
+// The commit loop calls none of these methods.
 impl Directory for FaultyStore {
-    async fn list_namespaces(&self, _: Option<&Namespace>, _: &PageRequest) -> Result<Page<Namespace>> { unreachable!() }
-    async fn create_namespace(&self, _: &Namespace, _: StringMap) -> Result<NamespaceInfo> { unreachable!() }
-    async fn load_namespace(&self, _: &Namespace) -> Result<NamespaceInfo> { unreachable!() }
-    async fn update_namespace(&self, _: &Namespace, _: &PropertyChanges) -> Result<UpdateNamespacePropertiesResponse> { unreachable!() }
-    async fn drop_namespace(&self, _: &Namespace) -> Result<()> { unreachable!() }
-    async fn list(&self, _: Kind, _: &Namespace, _: &PageRequest) -> Result<Page<Name>> { unreachable!() }
-    async fn rename(&self, _: Kind, _: &TableName, _: &TableName) -> Result<()> { unreachable!() }
+    async fn list_namespaces(
+        &self,
+        _: Option<&Namespace>,
+        _: &PageRequest,
+    ) -> Result<Page<Namespace>> {
+        unreachable!()
+    }
+    async fn create_namespace(&self, _: &Namespace, _: StringMap) -> Result<NamespaceInfo> {
+        unreachable!()
+    }
+    async fn load_namespace(&self, _: &Namespace) -> Result<NamespaceInfo> {
+        unreachable!()
+    }
+    async fn update_namespace(
+        &self,
+        _: &Namespace,
+        _: &PropertyChanges,
+    ) -> Result<UpdateNamespacePropertiesResponse> {
+        unreachable!()
+    }
+    async fn drop_namespace(&self, _: &Namespace) -> Result<()> {
+        unreachable!()
+    }
+    async fn list(&self, _: Kind, _: &Namespace, _: &PageRequest) -> Result<Page<Name>> {
+        unreachable!()
+    }
+    async fn rename(&self, _: Kind, _: &TableName, _: &TableName) -> Result<()> {
+        unreachable!()
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,8 @@
-//! Metadata in memory, within a byte budget. A pointer names immutable content, so nothing here can
-//! be stale and nothing needs to expire.
+//! Keeps metadata in memory, within a budget of bytes.
+//!
+//! Entries are keyed by a [`Pointer`], which names content that never changes. So no entry can be
+//! stale, and none needs to expire. One file can be cached in several forms, such as its JSON, its
+//! parsed document and its compressed reply.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -13,29 +16,36 @@ use super::document::{Document, read_json, unreadable};
 use super::{ContentHash, Fingerprint, Pointer};
 use crate::{Error, ErrorKind, GzipStart, Kind, Loaded, PlanningMode, Result, Snapshots, Version};
 
-/// Sizes the cache's tables. It is no limit on an entry.
+/// Used only to estimate how many entries there will be. An entry may be larger.
 const TYPICAL_ENTRY_BYTES: u64 = 64 << 10;
+/// What each entry is charged on top of its value and its path.
 const BOOKKEEPING_BYTES: usize = 512;
 
+/// Which form of a file an entry holds. It is the second half of the key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Form {
+    /// The file's whole JSON, uncompressed.
     Json,
+    /// The JSON with only the snapshots that a branch or tag names.
     ReferencedJson,
     Parsed,
-    /// By the tag of what was compressed.
+    /// The compressed start of a reply. The number is the [`Version::tag`] of what was compressed.
     Gzip(u128),
+    /// An upstream catalog's last [`Answer`].
     Answer,
-    /// Another kind of file, parsed.
+    /// A parsed file that is not a metadata file, such as a manifest.
     Other,
     PlanningMode,
 }
 
-/// What is parsed from a file that never changes.
+/// The parsed form of a file that never changes, which [`MetadataCache::parsed_file`] can keep.
 pub trait Cacheable: Any + Send + Sync {
+    /// An estimate in bytes, which counts against the cache's budget.
     fn size_in_memory(&self) -> usize;
 }
 
-/// What an upstream last answered to a load, to be used again only when it says that its `ETag` still holds.
+/// An upstream catalog's last reply to a load. It may be used again only after the upstream has
+/// confirmed that its `ETag` still holds.
 pub struct Answer {
     pub etag: String,
     pub loaded: Loaded,
@@ -56,6 +66,7 @@ enum Value {
     PlanningMode(Option<PlanningMode>),
 }
 
+/// Weighs an entry by the bytes that it takes.
 #[derive(Clone)]
 struct ByMemory;
 
@@ -73,16 +84,20 @@ impl Weighter<(Pointer, Form), Value> for ByMemory {
     }
 }
 
+/// The cache of metadata and manifests. All catalogs of a server can share one.
 pub struct MetadataCache(Cache<(Pointer, Form), Value, ByMemory>);
 
 impl MetadataCache {
+    /// Makes a cache whose memory use should stay within `budget_bytes`.
     pub fn new(budget_bytes: u64) -> Self {
-        // The rest is for the allocator, which rounds sizes up and keeps freed room for a while.
+        // A third of the budget is left for the allocator, which rounds sizes up and keeps freed
+        // memory for a while.
         let budget_bytes = budget_bytes / 3 * 2;
         let entries = usize::try_from(budget_bytes / TYPICAL_ENTRY_BYTES)
             .unwrap_or(usize::MAX)
             .max(1);
-        // One shard, because no entry can be larger than its shard, and the largest gain the most.
+        // There is only one shard, because no entry can be larger than its shard, and the largest
+        // files gain the most from being cached.
         let options = OptionsBuilder::new()
             .shards(1)
             .estimated_items_capacity(entries)
@@ -99,7 +114,7 @@ impl MetadataCache {
         })
     }
 
-    /// The JSON to send to a client.
+    /// Returns the JSON to send to a client.
     pub(super) async fn json(
         &self,
         storage: &Storage,
@@ -121,6 +136,7 @@ impl MetadataCache {
             .into_json()
     }
 
+    /// Returns the parsed metadata. It reads and parses the file only on a miss.
     pub(super) async fn document(
         &self,
         storage: &Storage,
@@ -129,13 +145,15 @@ impl MetadataCache {
     ) -> Result<Arc<Document>> {
         let parse = || async {
             let json = self.whole_json(storage, pointer).await?;
-            let document = Document::parse(kind, &json)
-                .map_err(|error| damaged(pointer, error))
-                .inspect_err(|_| {
-                    // Without a hash, nothing would tell the repaired file from this one.
+            match Document::parse(kind, &json) {
+                Ok(document) => Ok(Value::parsed(Arc::new(document), &json)),
+                Err(error) => {
+                    // The damaged JSON must not stay cached. If the pointer has no content hash,
+                    // a repaired file would have the same key, and would never be read.
                     self.0.remove(&(pointer.clone(), Form::Json));
-                })?;
-            Ok(Value::parsed(Arc::new(document), &json))
+                    Err(damaged(pointer, error))
+                }
+            }
         };
         match self.get_or_fill(pointer, Form::Parsed, parse).await? {
             Value::Parsed { document, .. } => Ok(document),
@@ -143,34 +161,26 @@ impl MetadataCache {
         }
     }
 
-    /// `prefix` and the metadata, compressed once for each version. The prefix may depend on nothing but the file.
+    /// Returns `prefix` and the metadata as the start of a gzip stream, which is compressed once
+    /// for each version. The prefix is not part of the key, so it must depend only on the file.
     pub async fn compressed(&self, prefix: Bytes, loaded: &Loaded) -> Result<GzipStart> {
         let compress = || GzipStart::compress(vec![prefix, loaded.json.clone()]);
-        let (Some(file), Some(Version { source, tag })) = (&loaded.file, loaded.version) else {
+        let Some((pointer, tag)) = pointer_and_tag(loaded) else {
             return compress().await;
         };
-        let pointer = Pointer {
-            file: file.clone(),
-            fingerprint: source,
-        };
-        match self
-            .get_or_fill(&pointer, Form::Gzip(tag), || async {
-                compress().await.map(Value::Gzip)
-            })
-            .await?
-        {
+        let fill = || async { compress().await.map(Value::Gzip) };
+        match self.get_or_fill(&pointer, Form::Gzip(tag), fill).await? {
             Value::Gzip(start) => Ok(start),
             _ => Err(wrong_form()),
         }
     }
 
-    /// A table as any backend has loaded it, with all its snapshots.
+    /// Parses a table that any backend has loaded with all its snapshots. The result is cached if
+    /// `loaded` has a version.
     pub async fn parsed_table(&self, loaded: &Loaded) -> Result<Arc<Document>> {
         let parse = || async {
-            Ok(Value::parsed(
-                Arc::new(Document::parse(Kind::Table, &loaded.json)?),
-                &loaded.json,
-            ))
+            let document = Document::parse(Kind::Table, &loaded.json)?;
+            Ok(Value::parsed(Arc::new(document), &loaded.json))
         };
         let parsed = match key_of(loaded) {
             Some(pointer) => self.get_or_fill(&pointer, Form::Parsed, parse).await?,
@@ -183,7 +193,8 @@ impl MetadataCache {
         }
     }
 
-    /// Who is to plan a table's scans, if the table has a say. Every load asks, so it is found once for each version.
+    /// Returns who is to plan a table's scans, if the table's properties say. Every load needs
+    /// this, so it is worked out once for each version.
     pub fn planning_mode(&self, loaded: &Loaded) -> Option<PlanningMode> {
         let Some(key) = key_of(loaded).map(|pointer| (pointer, Form::PlanningMode)) else {
             return PlanningMode::of_table(&loaded.json);
@@ -196,7 +207,8 @@ impl MetadataCache {
         mode
     }
 
-    /// A file that metadata leads to, such as a manifest.
+    /// Returns the parsed form of a file that metadata refers to, such as a manifest. `parse` runs
+    /// only on a miss.
     pub async fn parsed_file<T: Cacheable, F>(
         &self,
         file: &Pointer,
@@ -216,7 +228,8 @@ impl MetadataCache {
         }
     }
 
-    /// `request` stands for the address that was asked.
+    /// Returns an upstream's last reply to a load. `request` is a key made from the address that
+    /// was asked, and names no file.
     pub fn last_answer(&self, request: &Pointer) -> Option<Arc<Answer>> {
         match self.0.get(&(request.clone(), Form::Answer))? {
             Value::Answer(answer) => Some(answer),
@@ -224,6 +237,7 @@ impl MetadataCache {
         }
     }
 
+    /// Keeps an upstream's reply for [`Self::last_answer`].
     pub fn remember_answer(&self, request: Pointer, answer: Answer) {
         self.0
             .insert((request, Form::Answer), Value::Answer(Arc::new(answer)));
@@ -239,33 +253,35 @@ impl MetadataCache {
             .insert((pointer.clone(), Form::Json), Value::Json(json));
     }
 
-    /// Frees the room of a version that was replaced or dropped.
+    /// Frees the memory of a version that has been replaced or dropped.
     pub(super) fn forget(&self, pointer: &Pointer) {
-        let compressed = [Snapshots::All, Snapshots::Referenced]
-            .map(|snapshots| Form::Gzip(pointer.tag(snapshots)));
-        for form in [
+        let forms = [
             Form::Json,
             Form::ReferencedJson,
             Form::Parsed,
             Form::PlanningMode,
-        ]
-        .into_iter()
-        .chain(compressed)
-        {
+            Form::Gzip(pointer.tag(Snapshots::All)),
+            Form::Gzip(pointer.tag(Snapshots::Referenced)),
+        ];
+        for form in forms {
             self.0.remove(&(pointer.clone(), form));
         }
     }
 
+    /// Returns the file's JSON. A file that is read from storage is verified against the pointer's
+    /// content hash, if it has one.
     async fn whole_json(&self, storage: &Storage, pointer: &Pointer) -> Result<Bytes> {
         let read = || async {
-            let json =
-                read_json(storage, &pointer.file)
-                    .await
-                    .map_err(|error| match error.kind {
-                        ErrorKind::BadRequest => damaged(pointer, error),
-                        _ => error,
-                    })?;
-            if matches!(pointer.fingerprint, Fingerprint::Content(hash) if hash != ContentHash::of(&json))
+            let json = match read_json(storage, &pointer.file).await {
+                Ok(json) => json,
+                // A stored file that is too large or is not valid gzip is not the client's fault.
+                Err(error) if error.kind == ErrorKind::BadRequest => {
+                    return Err(damaged(pointer, error));
+                }
+                Err(error) => return Err(error),
+            };
+            if let Fingerprint::Content(hash) = pointer.fingerprint
+                && hash != ContentHash::of(&json)
             {
                 return Err(damaged(
                     pointer,
@@ -279,8 +295,11 @@ impl MetadataCache {
             .into_json()
     }
 
-    /// Concurrent misses share one `fill`. It is boxed because fills nest: inline, they would make the future
-    /// of every request, hit or miss, larger than a hundred kilobytes.
+    /// Returns the cached value, or runs `fill` and caches its result. Concurrent misses share one
+    /// `fill`.
+    ///
+    /// The future of `fill` is boxed because fills nest. Inline, they would make the future of
+    /// every request, hit or miss, larger than a hundred kilobytes.
     async fn get_or_fill<F>(
         &self,
         pointer: &Pointer,
@@ -317,20 +336,32 @@ impl Value {
     }
 }
 
-/// The table's own pointer where the JSON is the whole file's, so that it shares what commits have cached.
-fn key_of(loaded: &Loaded) -> Option<Pointer> {
-    let (file, Version { source, tag }) = loaded.file.clone().zip(loaded.version)?;
-    let mut pointer = Pointer {
+/// Returns the pointer that `loaded` came from and its [`Version::tag`], if it has both a file and
+/// a version.
+fn pointer_and_tag(loaded: &Loaded) -> Option<(Pointer, u128)> {
+    let Version { source, tag } = loaded.version?;
+    let file = loaded.file.clone()?;
+    let pointer = Pointer {
         file,
         fingerprint: source,
     };
+    Some((pointer, tag))
+}
+
+/// Returns the cache key for what is derived from `loaded.json`.
+///
+/// If that JSON is the whole file, the key is the table's own pointer, so it finds what commits
+/// have cached. Any other JSON gets a key of its own, made from its tag.
+fn key_of(loaded: &Loaded) -> Option<Pointer> {
+    let (mut pointer, tag) = pointer_and_tag(loaded)?;
     if pointer.tag(Snapshots::All) != tag {
         pointer.fingerprint = Fingerprint::Stamp(ContentHash(tag.to_be_bytes()));
     }
     Some(pointer)
 }
 
-/// Makes a cached load answer as an uncached one would.
+/// Makes a load from the cache fail where a load from storage would, as far as that can be checked
+/// for free.
 fn check_readable(storage: &Storage, pointer: &Pointer) -> Result<()> {
     storage
         .check_still_readable(&Location::parse(&pointer.file)?)
@@ -339,7 +370,8 @@ fn check_readable(storage: &Storage, pointer: &Pointer) -> Result<()> {
 
 fn damaged(pointer: &Pointer, cause: impl std::fmt::Display) -> Error {
     ErrorKind::Internal.with(format!(
-        "Metadata file {} is damaged: {cause}. Restore it, or register another version with overwrite",
+        "Metadata file {} is damaged: {cause}. Restore it, or register another version with \
+         overwrite",
         pointer.file
     ))
 }

@@ -1,14 +1,30 @@
-//! The one commit loop: read the pointers, plan, write the files, swap.
+//! The one commit loop, which every create, update and registration goes through.
 //!
-//! No row is locked while a file is written. A file is deleted again only when it is
-//! certain that no pointer names it.
+//! Each attempt has four steps:
+//!
+//! 1. Read the current pointers.
+//! 2. Plan: check the requirements, apply the updates in memory, and check any new locations.
+//! 3. Write the new metadata files. No row is locked meanwhile.
+//! 4. Swap the pointers, provided that they are still those of step 1.
+//!
+//! The swap ends in one of three ways:
+//!
+//! | Outcome | Then |
+//! |---|---|
+//! | Committed | The new metadata is cached and returned. |
+//! | Conflict | The new files are deleted, and the next attempt builds on the winner. |
+//! | Unknown | The pointer is read back. Without proof of success, the commit fails as unknown. |
+//!
+//! Two rules decide what happens to a new file. It is deleted only when it is certain that no
+//! pointer names it, so it stays after an unknown outcome. And the file of a refused commit must
+//! not stay unmarked, because a recovery would take it for a commit that the database has lost.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
-use nunatak_storage::Location;
+use nunatak_storage::{Draft, Location};
 
 use super::naming::CommitId;
 use super::plan::{Change, Plan};
@@ -18,35 +34,56 @@ use crate::custody::{Content, Deed, Denial, Subject};
 use crate::lineage::{MetadataFile, note_move};
 use crate::{Error, ErrorKind, Loaded, Result, TableName};
 
+/// How many times a change is tried before the client is told of a conflict.
 pub(super) const MAX_ATTEMPTS: u32 = 12;
 const MAX_PAUSE_MS: u64 = 250;
-/// A recovery adopts a file only if it is still there this long after it was first seen. So it leaves alone the commits
-/// that are under way, unless they are slow, and a slow one looks whether its file has been adopted.
+/// How long a recovery waits before it adopts a metadata file, which means making it current.
+///
+/// The file must still be there after the wait, so a commit in progress has time to finish or to
+/// delete it. A commit that was refused after a good part of this time checks whether its file has
+/// been adopted before it deletes the file.
 pub const TIME_FOR_A_COMMIT: Duration = Duration::from_secs(2);
 
 type Changes<'a> = [(&'a TableName, Change<'a>)];
 
+/// How an attempt ended, if not with an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    Committed,
+    /// Another writer moved a pointer first, and nothing has changed.
+    LostRace,
+}
+
 impl PointerCatalog {
-    /// Makes all the changes or none, and returns each one's resulting metadata.
+    /// Makes all the changes or none, and returns the resulting metadata of each.
     pub(super) async fn commit(&self, changes: &Changes<'_>) -> Result<Vec<Loaded>> {
         let names: Vec<&TableName> = changes.iter().map(|(name, _)| *name).collect();
         check_distinct(&names)?;
-        let turn = self.locks.lock(names.iter().copied()).await;
-        let mut entries = self.entries(&names, turn.freshness()).await?;
+        let guard = self.locks.lock(names.iter().copied()).await;
+        let mut entries = self.entries(&names, guard.freshness()).await?;
 
         for attempt in 0..MAX_ATTEMPTS {
-            let failure = match self.plan_all(changes, &entries).await {
-                Ok(plans) if self.carry_out(&plans).await? => {
-                    return Ok(self.conclude(plans).await);
-                }
-                Ok(_) => {
+            match self.plan_all(changes, &entries).await {
+                Ok(plans) => {
+                    if self.write_and_swap(&plans).await? == Attempt::Committed {
+                        return Ok(self.finish(plans).await);
+                    }
+                    // The plans hold whole metadata files, so they are freed before the wait.
+                    drop(plans);
                     count_conflict("race");
-                    None
+                    back_off(attempt).await;
+                    self.pointers.reserve(&names).await;
+                    entries = self.entries(&names, Freshness::Latest).await?;
                 }
-                // A file that is gone, or a location that is taken, may be the work of a commit that
-                // got in after the pointers were read.
+                // A missing file or a taken location may be the work of a commit that got in after
+                // the pointers were read. The error stands only if no entry has changed since.
                 Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Forbidden) => {
-                    Some(error)
+                    back_off(attempt).await;
+                    let latest = self.entries(&names, Freshness::Latest).await?;
+                    if latest == entries {
+                        return Err(error);
+                    }
+                    entries = latest;
                 }
                 Err(error) => {
                     if error.kind == ErrorKind::CommitFailed {
@@ -54,15 +91,6 @@ impl PointerCatalog {
                     }
                     return Err(error);
                 }
-            };
-            back_off(attempt).await;
-            if failure.is_none() {
-                self.pointers.reserve(&names).await;
-            }
-            let before =
-                std::mem::replace(&mut entries, self.entries(&names, Freshness::Latest).await?);
-            if let Some(error) = failure.filter(|_| before == entries) {
-                return Err(error);
             }
         }
         Err(too_contended())
@@ -73,14 +101,13 @@ impl PointerCatalog {
         names: &[&TableName],
         freshness: Freshness,
     ) -> Result<Vec<Option<Entry>>> {
-        try_join_all(
-            names
-                .iter()
-                .map(|name| self.pointers.entry(name, freshness)),
-        )
-        .await
+        let reads = names
+            .iter()
+            .map(|name| self.pointers.entry(name, freshness));
+        try_join_all(reads).await
     }
 
+    /// Plans every change of a transaction, each against its own entry.
     async fn plan_all<'a>(
         &self,
         changes: &Changes<'a>,
@@ -89,88 +116,102 @@ impl PointerCatalog {
         let mut plans: Vec<Plan<'a>> = Vec::with_capacity(changes.len());
         for ((name, change), entry) in changes.iter().zip(entries) {
             let plan = self.plan(name, *change, entry.as_ref()).await?;
-            for claim in &plan.claims.owned {
-                if let Some(other) = plans
-                    .iter()
-                    .find(|other| other.claims.owned.iter().any(|held| held.overlaps(claim)))
-                {
-                    let message = format!(
-                        "Location {claim} of {name} overlaps a location of {}",
-                        other.name
-                    );
-                    return Err(ErrorKind::Forbidden.with(message));
-                }
-            }
+            check_claims_apart(&plan, &plans)?;
             plans.push(plan);
         }
-        let file_count = plans.iter().filter(|plan| plan.unwritten.is_some()).count();
+        // The files of a transaction share one id, so that a recovery can adopt all or none.
+        let file_count = plans.iter().filter(|plan| plan.draft.is_some()).count();
         if file_count > 1 {
             let id = CommitId::draft(file_count);
-            plans.iter_mut().try_for_each(|plan| plan.rename_file(id))?;
+            for plan in &mut plans {
+                plan.rename_file(id)?;
+            }
         }
         Ok(plans)
     }
 
-    /// Writes the files and swaps. Returns false after a lost race.
-    async fn carry_out(&self, plans: &[Plan<'_>]) -> Result<bool> {
+    /// Writes the new metadata files and swaps the pointers.
+    async fn write_and_swap(&self, plans: &[Plan<'_>]) -> Result<Attempt> {
         self.pointers.check_not_repeated().await?;
-        // Several pointers were not read at one instant, so their requirements still need the swap.
+        // A single change that has no effect needs no swap. Several still do: their pointers were
+        // not read at one instant, so only the swap shows that all requirements held together.
         if plans.len() <= 1 && plans.iter().all(Plan::changes_nothing) {
-            return Ok(true);
+            return Ok(Attempt::Committed);
         }
-        let drafts: Vec<_> = plans
-            .iter()
-            .filter_map(|plan| plan.unwritten.clone())
-            .collect();
+        let drafts: Vec<_> = plans.iter().filter_map(|plan| plan.draft.clone()).collect();
         let started = Instant::now();
         if let Err(error) = self.write_files(plans).await {
-            // A write that has timed out may have happened, and storage may not be back for a while.
+            // A write that timed out may have happened all the same, so its file is deleted too.
+            // If storage is still down, a background task marks the files once it is back.
             if self.storage.discard(&drafts).await.is_err() {
                 withdraw_later(Arc::clone(&self.storage), drafts);
             }
             return Err(error);
         }
-        let refusal = match self
-            .pointers
-            .swap(&plans.iter().map(Plan::swap).collect::<Vec<_>>())
-            .await
-        {
-            Ok(SwapOutcome::Committed) => return Ok(true),
-            Ok(SwapOutcome::Unknown(_)) if self.has_landed(plans).await.unwrap_or(false) => {
-                return Ok(true);
+
+        let swaps: Vec<_> = plans.iter().map(Plan::swap).collect();
+        let refusal = match self.pointers.swap(&swaps).await {
+            Ok(SwapOutcome::Committed) => return Ok(Attempt::Committed),
+            Ok(SwapOutcome::Unknown(cause)) => {
+                return match self.has_landed(plans).await {
+                    Ok(true) => Ok(Attempt::Committed),
+                    // The swap may have happened or may yet, so the files have to stay.
+                    Ok(false) | Err(_) => Err(Error::unknown_outcome(cause)),
+                };
             }
-            Ok(SwapOutcome::Unknown(cause)) => return Err(Error::unknown_outcome(cause)),
-            Ok(SwapOutcome::Conflict) => Ok(false),
+            Ok(SwapOutcome::Conflict) => Ok(Attempt::LostRace),
             Err(error) => Err(error),
         };
-        // Another catalog may retry a swap by itself, and then report a conflict with its own success.
-        let is_elsewhere = plans
+        self.settle_refusal(plans, drafts, started, refusal).await
+    }
+
+    /// Takes back the files of a swap that the store has refused, and returns `refusal`, which is a
+    /// lost race or the store's error. In two cases the commit may have taken effect in spite of
+    /// the refusal, and those are checked first.
+    async fn settle_refusal(
+        &self,
+        plans: &[Plan<'_>],
+        drafts: Vec<Draft>,
+        started: Instant,
+        refusal: Result<Attempt>,
+    ) -> Result<Attempt> {
+        // Only the pointers of an external catalog carry a stamp in place of a content hash.
+        let is_external = plans
             .iter()
             .any(|plan| matches!(plan.new.fingerprint, Fingerprint::Stamp(_)));
-        if is_elsewhere
-            && refusal.is_ok()
-            && self
+
+        // An external catalog may retry a swap by itself, and then report a conflict with its own
+        // first try, which succeeded.
+        let is_conflict = refusal.is_ok();
+        if is_external && is_conflict {
+            let has_landed = self
                 .has_landed(plans)
                 .await
-                .map_err(Error::unknown_outcome)?
-        {
-            return Ok(true);
+                .map_err(Error::unknown_outcome)?;
+            if has_landed {
+                return Ok(Attempt::Committed);
+            }
         }
+
+        // In a managed catalog, a recovery may have adopted the files of a slow commit.
         let may_be_adopted =
-            !is_elsewhere && !drafts.is_empty() && started.elapsed() > TIME_FOR_A_COMMIT / 2;
+            !is_external && !drafts.is_empty() && started.elapsed() > TIME_FOR_A_COMMIT / 2;
         let is_adopted = if may_be_adopted {
             self.has_landed(plans).await
         } else {
             Ok(false)
         };
         let withdrawn = match is_adopted {
-            Ok(true) => return Ok(true),
+            Ok(true) => return Ok(Attempt::Committed),
             Ok(false) => withdraw(&self.storage, &drafts).await,
+            // A pointer may name the files, so they can be marked but not deleted.
             Err(_) => mark_refused(&self.storage, &drafts).await,
         };
         if let Err(error) = withdrawn {
             withdraw_later(Arc::clone(&self.storage), drafts);
-            if !is_elsewhere {
+            // Until the files are marked, a recovery could still adopt them, so the client must not
+            // be told that nothing changed. A recovery never moves an external catalog's pointers.
+            if !is_external {
                 return Err(Error::unknown_outcome(format_args!(
                     "its metadata file cannot be taken back: {error}"
                 )));
@@ -181,22 +222,22 @@ impl PointerCatalog {
 
     async fn write_files(&self, plans: &[Plan<'_>]) -> Result<()> {
         let writes = plans.iter().map(|plan| async move {
-            let Some(file) = &plan.unwritten else {
+            let Some(draft) = &plan.draft else {
                 return Ok(());
             };
-            Ok(self
-                .storage
-                .create(file.file(), plan.swap().content()?)
-                .await?)
+            let content = plan.swap().content()?;
+            Ok(self.storage.create(draft.file(), content).await?)
         });
-        // Every write runs to its end, so that none lands after the clean-up of a failed one.
+        // Every write runs to its end, even if another fails. One that was cancelled could still
+        // create its file after the clean-up.
         join_all(writes).await.into_iter().collect()
     }
 
-    /// Looks for proof that a swap took effect. Finding none proves nothing, because
-    /// the swap may still be on its way.
+    /// Looks for proof that a swap took effect: the table's pointer names the new file, or a later
+    /// version lists it in its metadata log. Finding no proof does not show that the swap failed,
+    /// because it may still be on its way.
     async fn has_landed(&self, plans: &[Plan<'_>]) -> Result<bool> {
-        // Swaps are atomic, so one table speaks for all.
+        // A swap is atomic, so it is enough to look at one of the tables that it changes.
         let Some(plan) = plans.iter().find(|plan| !plan.changes_nothing()) else {
             return Ok(false);
         };
@@ -205,24 +246,29 @@ impl PointerCatalog {
         else {
             return Ok(false);
         };
-        // A registered file may have been in the log all along; only one that we wrote is proof.
-        if pointer == plan.new || plan.unwritten.is_none() {
+        // The log is proof only for a file that this commit wrote under a new name. A file that is
+        // being registered may have been in the log all along.
+        if plan.draft.is_none() {
             return Ok(pointer == plan.new);
+        }
+        if pointer == plan.new {
+            return Ok(true);
         }
         let latest = self.cache.document(&self.storage, kind, &pointer).await?;
         Ok(latest.previous_files().any(|file| file == plan.new.file))
     }
 
-    async fn conclude(&self, plans: Vec<Plan<'_>>) -> Vec<Loaded> {
+    /// Updates the cache and tidies up after a successful swap, and returns the new metadata.
+    async fn finish(&self, plans: Vec<Plan<'_>>) -> Vec<Loaded> {
         let mut loaded = Vec::with_capacity(plans.len());
         for plan in plans {
             if !plan.changes_nothing() {
-                plan.expected
-                    .iter()
-                    .for_each(|replaced| self.cache.forget(replaced));
+                if let Some(replaced) = &plan.expected {
+                    self.cache.forget(replaced);
+                }
                 self.cache
                     .remember(&plan.new, plan.json.clone(), plan.document.clone());
-                // The commit stands, so a failure here does not change the answer.
+                // The commit has taken effect, so a failure here must not change the reply.
                 if let Err(error) = self.tidy_up(&plan).await {
                     tracing::warn!(table = %plan.name, %error, "cannot tidy up after a commit");
                 }
@@ -232,8 +278,13 @@ impl PointerCatalog {
         loaded
     }
 
+    /// Leaves a note if the metadata has moved to another folder, and deletes the metadata files
+    /// that have dropped out of the log, if the table asks for that and the custody check agrees.
     async fn tidy_up(&self, plan: &Plan<'_>) -> Result<()> {
-        let (Some(expected), Some(previous)) = (&plan.expected, &plan.previous) else {
+        let Some(expected) = &plan.expected else {
+            return Ok(());
+        };
+        let Some(previous) = &plan.previous else {
             return Ok(());
         };
         let head = MetadataFile {
@@ -277,16 +328,34 @@ fn count_conflict(cause: &'static str) {
 
 fn check_distinct(names: &[&TableName]) -> Result<()> {
     let mut seen = HashSet::new();
-    match names.iter().find(|name| !seen.insert(**name)) {
-        Some(name) => {
-            Err(ErrorKind::BadRequest
-                .with(format!("Table {name} appears twice in the transaction")))
+    for name in names {
+        if !seen.insert(*name) {
+            let message = format!("Table {name} appears twice in the transaction");
+            return Err(ErrorKind::BadRequest.with(message));
         }
-        None => Ok(()),
     }
+    Ok(())
 }
 
-/// A random pause that grows with each attempt, so that racing replicas fall out of step.
+/// Fails if `plan` claims a location that overlaps a claim of an earlier plan in its transaction.
+/// Planning checks each claim only against those that the store already holds.
+fn check_claims_apart(plan: &Plan<'_>, earlier: &[Plan<'_>]) -> Result<()> {
+    for claim in &plan.claims.owned {
+        for other in earlier {
+            if other.claims.owned.iter().any(|held| held.overlaps(claim)) {
+                let message = format!(
+                    "Location {claim} of {} overlaps a location of {}",
+                    plan.name, other.name
+                );
+                return Err(ErrorKind::Forbidden.with(message));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Pauses for a random time whose limit grows with each attempt, so that racing replicas fall out
+/// of step. Attempt 0 does not pause.
 pub(super) async fn back_off(attempt: u32) {
     if attempt > 0 {
         let longest = 2u64.saturating_pow(attempt + 1).min(MAX_PAUSE_MS);
@@ -294,6 +363,7 @@ pub(super) async fn back_off(attempt: u32) {
     }
 }
 
+/// The error for a change that has lost every one of its attempts.
 pub(super) fn too_contended() -> Error {
     ErrorKind::CommitFailed.with(format!(
         "Cannot commit: other writers got in first {MAX_ATTEMPTS} times; try again"

@@ -1,4 +1,5 @@
-//! Metadata files: what tables and views have in common, and their compression.
+//! Reads and writes metadata files. [`Document`] lets the commit loop treat tables and views alike,
+//! and the functions below it handle compression.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -17,10 +18,11 @@ use nunatak_storage::{Location, Storage};
 use super::naming::GZIP_ENDING;
 use crate::{ErrorKind, Kind, Result};
 
-/// Counted after decompression. Some 400,000 snapshots fit.
+/// The largest metadata file, counted after decompression. Some 400,000 snapshots fit.
 const MAX_FILE_BYTES: usize = 256 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+/// The parsed content of a metadata file.
 #[derive(Debug)]
 pub enum Document {
     Table(Box<TableMetadata>),
@@ -28,17 +30,22 @@ pub enum Document {
 }
 
 impl Document {
+    /// Reads and parses a file from storage, without the cache.
     pub async fn read(storage: &Storage, kind: Kind, file: &str) -> Result<Self> {
         Ok(Self::parse(kind, &read_json(storage, file).await?)?)
     }
 
-    /// For a file that may be a table's or a view's.
+    /// Reads a file that may be a table's or a view's. If it is neither, the error says why it is
+    /// not a table's.
     pub async fn read_any(storage: &Storage, file: &str) -> Result<Self> {
         let json = read_json(storage, file).await?;
-        Ok(Self::parse(Kind::Table, &json)
-            .or_else(|error| Self::parse(Kind::View, &json).map_err(|_| error))?)
+        match Self::parse(Kind::Table, &json) {
+            Ok(table) => Ok(table),
+            Err(table_error) => Self::parse(Kind::View, &json).map_err(|_| table_error.into()),
+        }
     }
 
+    /// Parses uncompressed JSON.
     pub fn parse(kind: Kind, json: &[u8]) -> nunatak_metadata::Result<Self> {
         match kind {
             Kind::Table => TableMetadata::from_json(json).map(Self::from),
@@ -56,6 +63,7 @@ impl Document {
         }
     }
 
+    /// The table metadata. Fails with an internal error if this is a view.
     pub fn table(&self) -> Result<&TableMetadata> {
         match self {
             Self::Table(table) => Ok(table),
@@ -63,6 +71,7 @@ impl Document {
         }
     }
 
+    /// The view metadata. Fails with an internal error if this is a table.
     pub fn view(&self) -> Result<&ViewMetadata> {
         match self {
             Self::View(view) => Ok(view),
@@ -77,6 +86,7 @@ impl Document {
         }
     }
 
+    /// The UUID of the table or view. Only old tables of format version 1 have none.
     pub fn uuid(&self) -> Option<&str> {
         match self {
             Self::Table(table) => table.uuid(),
@@ -91,7 +101,8 @@ impl Document {
         })
     }
 
-    /// An estimate. Snapshots stay as text, and only schemas grow to more than twice their JSON.
+    /// Estimates the bytes that this takes in memory. Snapshots are kept as text, and only schemas
+    /// grow to more than twice the size of their JSON.
     pub(super) fn size_in_memory(&self, json_length: usize) -> usize {
         let fields: usize = match self {
             Self::Table(table) => table.schemas().map(Schema::size_of_fields).sum(),
@@ -107,7 +118,7 @@ impl Document {
         }
     }
 
-    /// Every folder that writers are told to use, spelled as in the metadata.
+    /// The location and every write path that the properties set, spelled as in the metadata.
     pub fn locations(&self) -> impl Iterator<Item = &str> {
         let redirected = LOCATION_KEYS
             .iter()
@@ -122,7 +133,8 @@ impl Document {
             .flat_map(TableMetadata::previous_files)
     }
 
-    /// The locations that its earlier files suggest it has had, going by the usual `metadata` folder.
+    /// Guesses which locations the table has had, from the paths of its earlier metadata files and
+    /// its manifest lists. It assumes that those lie in the usual `metadata` folder.
     pub fn former_locations(&self) -> BTreeSet<String> {
         let snapshots = self.table().into_iter().flat_map(TableMetadata::snapshots);
         let manifest_lists = snapshots.filter_map(|snapshot| snapshot.manifest_list);
@@ -132,12 +144,8 @@ impl Document {
             .chain(manifest_lists);
         let location = |file: String| {
             let (folder, _) = file.rsplit_once('/')?;
-            Some(
-                folder
-                    .strip_suffix("/metadata")
-                    .unwrap_or(folder)
-                    .to_owned(),
-            )
+            let location = folder.strip_suffix("/metadata").unwrap_or(folder);
+            Some(location.to_owned())
         };
         files.filter_map(location).collect()
     }
@@ -152,7 +160,7 @@ impl Document {
                 format!("The metadata would exceed {MAX_FILE_BYTES} bytes; expire old snapshots");
             return Err(ErrorKind::BadRequest.with(message));
         }
-        // The cache counts its length, so it must not hold more than that.
+        // The cache charges a buffer by its length, so the buffer must have no spare capacity.
         json.shrink_to_fit();
         Ok(json.into())
     }
@@ -170,7 +178,7 @@ impl From<ViewMetadata> for Document {
     }
 }
 
-/// The bytes to store for `json`, in a file whose name says whether it is compressed.
+/// Returns the bytes to store for `json`. They are compressed if the name of `file` says so.
 pub(super) fn encode(file: &str, json: &Bytes) -> Result<Bytes> {
     if !file.ends_with(GZIP_ENDING) {
         return Ok(json.clone());
@@ -182,21 +190,22 @@ pub(super) fn encode(file: &str, json: &Bytes) -> Result<Bytes> {
         .map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
 }
 
-/// Reads a metadata file's JSON. Compression is told from the content, since names for it vary.
+/// Reads a metadata file's JSON. Compression is detected from the content, because writers name
+/// compressed files in different ways.
 pub(super) async fn read_json(storage: &Storage, file: &str) -> Result<Bytes> {
     let stored = storage
         .read(&Location::parse(file)?, MAX_FILE_BYTES)
         .await
         .map_err(|error| unreadable(file, error))?;
     if !stored.starts_with(&GZIP_MAGIC) {
-        // What came from the network may be a slice of a far larger buffer.
+        // Bytes from the network may be a slice of a far larger buffer, which the cache would keep
+        // alive. The copy lets that buffer go.
         return Ok(Bytes::copy_from_slice(&stored));
     }
     let mut json = Vec::new();
-    match MultiGzDecoder::new(&stored[..])
-        .take(MAX_FILE_BYTES as u64 + 1)
-        .read_to_end(&mut json)
-    {
+    // One byte more than the limit is read, to learn whether the file exceeds it.
+    let mut decoder = MultiGzDecoder::new(&stored[..]).take(MAX_FILE_BYTES as u64 + 1);
+    match decoder.read_to_end(&mut json) {
         Ok(length) if length <= MAX_FILE_BYTES => {
             json.shrink_to_fit();
             Ok(json.into())
@@ -212,9 +221,10 @@ pub(super) async fn read_json(storage: &Storage, file: &str) -> Result<Bytes> {
     }
 }
 
+/// Converts the error from reading a metadata file into the one that clients expect.
 pub(super) fn unreadable(file: &str, error: nunatak_storage::Error) -> crate::Error {
     match error {
-        // The Compatibility Kit matches on this wording.
+        // Iceberg's REST Compatibility Kit matches on this wording.
         nunatak_storage::Error::NotFound(_) => ErrorKind::NotFound.with(format!(
             "Failed to open input stream for file: {file}: it does not exist"
         )),

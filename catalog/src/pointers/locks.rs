@@ -1,7 +1,7 @@
-//! Lets the commits to one table take turns within this process.
+//! Makes the commits to one table take turns within this process.
 //!
-//! Correctness does not depend on it: the swap decides. It spares racing writers from writing files
-//! that lose, so only other replicas can make a commit retry.
+//! Correctness does not depend on these locks, because the swap decides every race. They spare
+//! writers from writing files that would lose, so that only other replicas can make a commit retry.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -11,16 +11,19 @@ use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use super::Freshness;
 use crate::TableName;
 
+/// One lock for each table of a catalog that is being changed at the moment.
 #[derive(Debug, Default)]
 pub struct TableLocks(Mutex<HashMap<TableName, Weak<AsyncMutex<()>>>>);
 
-pub(super) struct Turn {
+/// Holds the locks of one or more tables until it is dropped.
+pub(super) struct TableGuard {
     _guards: Vec<OwnedMutexGuard<()>>,
     waited: bool,
 }
 
-impl Turn {
-    /// After a wait, a pointer read before it is sure to be out of date.
+impl TableGuard {
+    /// How fresh a read of the tables' pointers has to be. If the caller had to wait for a lock,
+    /// another change ran meanwhile, so a pointer that was read earlier is out of date.
     pub fn freshness(&self) -> Freshness {
         if self.waited {
             Freshness::Latest
@@ -31,21 +34,26 @@ impl Turn {
 }
 
 impl TableLocks {
-    pub(super) async fn lock<'a>(&self, names: impl IntoIterator<Item = &'a TableName>) -> Turn {
-        // In name order, so that two transactions cannot wait for each other.
+    pub(super) async fn lock<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a TableName>,
+    ) -> TableGuard {
+        // The locks are taken in name order, so that two transactions cannot deadlock.
         let names: BTreeSet<_> = names.into_iter().collect();
         let mut guards = Vec::new();
         let mut waited = false;
         for name in names {
             let lock = self.lock_for(name);
-            let free = Arc::clone(&lock).try_lock_owned();
-            waited |= free.is_err();
-            guards.push(match free {
+            let guard = match Arc::clone(&lock).try_lock_owned() {
                 Ok(guard) => guard,
-                Err(_) => lock.lock_owned().await,
-            });
+                Err(_) => {
+                    waited = true;
+                    lock.lock_owned().await
+                }
+            };
+            guards.push(guard);
         }
-        Turn {
+        TableGuard {
             _guards: guards,
             waited,
         }
@@ -56,7 +64,8 @@ impl TableLocks {
         if let Some(lock) = locks.get(name).and_then(Weak::upgrade) {
             return lock;
         }
-        // Clearing out only when the map would otherwise grow keeps the cost constant.
+        // Unused locks are removed only when the map would otherwise grow, which keeps the average
+        // cost of a call constant.
         if locks.len() == locks.capacity() {
             locks.retain(|_, lock| lock.strong_count() > 0);
         }

@@ -1,10 +1,35 @@
 //! Catalogs that keep only a pointer for each table, while files hold the metadata.
+//!
+//! A [`Pointer`] names a table's current metadata file. Files are never overwritten, so a commit
+//! writes a new file and then *swaps* the pointer, provided that nobody has moved it meanwhile. All
+//! that a backend has to supply is a place for the pointers and that conditional swap. This is the
+//! [`PointerStore`] trait, which managed catalogs and most external backends implement.
+//!
+//! [`PointerCatalog`] turns a store into a whole [`Catalog`](crate::Catalog). So the rules for
+//! applying updates, checking locations and retrying exist once, whatever holds the pointers.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `store.rs` | The [`PointerStore`] trait and its types |
+//! | `operations.rs` | The methods of `Catalog`, built from the rest |
+//! | `commit.rs` | The commit loop |
+//! | `plan/` | What one change would do, worked out without writing |
+//! | `claims.rs` | Which locations a change takes for its table |
+//! | `withdraw.rs` | Taking back the files of a refused commit |
+//! | `register.rs` | What a registration records in storage |
+//! | `locks.rs` | Making the commits within one process take turns |
+//! | `cache.rs` | Metadata in memory |
+//! | `document.rs`, `naming.rs` | The content and the names of metadata files |
+//!
+//! This file holds the steps of loading and dropping.
 
 mod cache;
+mod claims;
 mod commit;
 mod document;
 mod locks;
 mod naming;
+mod operations;
 mod plan;
 mod register;
 mod store;
@@ -12,7 +37,6 @@ mod withdraw;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 pub use cache::{Answer, Cacheable, MetadataCache};
 pub use commit::TIME_FOR_A_COMMIT;
 pub use document::Document;
@@ -22,9 +46,6 @@ pub use naming::{
     is_metadata_file, managed_folder_name, name_in_fresh_folder,
 };
 pub(crate) use naming::{is_unique_file, version_of};
-use nunatak_api_spec::iceberg::{
-    CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
-};
 use nunatak_storage::{Draft, Location, Storage};
 use plan::Change;
 pub use register::registering;
@@ -33,19 +54,16 @@ pub use store::{
     PointerStore, Swap, SwapOutcome,
 };
 
-use crate::custody::{Content, Custodian, Deed, Denial, Inquiry, PurgeOrder, Subject};
+use crate::custody::{Content, Custodian, Deed, Denial, PurgeOrder, Subject};
 use crate::lineage::MetadataFile;
-use crate::{
-    Advance, Catalog, Directory, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots,
-    TableName,
-};
+use crate::{ErrorKind, Kind, Loaded, Purge, Result, Snapshots, TableName};
 
-/// Makes a whole [`Catalog`] from a [`PointerStore`].
+/// Makes a whole [`Catalog`](crate::Catalog) from a [`PointerStore`].
 pub struct PointerCatalog {
     pub pointers: Box<dyn PointerStore>,
     pub storage: Arc<Storage>,
     pub cache: Arc<MetadataCache>,
-    /// Shared by all requests to this catalog.
+    /// Must be shared by all requests to this catalog, or their commits will not take turns.
     pub locks: Arc<TableLocks>,
 }
 
@@ -54,33 +72,35 @@ impl PointerCatalog {
         self.pointers.custodian(&self.storage)
     }
 
+    /// Reads an entry, and fails unless it exists and is of this kind.
     async fn existing(&self, kind: Kind, name: &TableName, freshness: Freshness) -> Result<Entry> {
         Entry::of_kind(self.pointers.entry(name, freshness).await?, kind, name)
     }
 
-    /// Also makes sure that a file which others wrote is metadata, since its bytes go to clients unparsed.
-    async fn folders_of(
-        &self,
-        Entry {
-            kind,
-            pointer,
-            folders,
-        }: &Entry,
-    ) -> Result<Vec<Location>> {
+    /// Returns the folders that the store records for an entry, or else those that its metadata
+    /// names.
+    ///
+    /// A file that another program wrote is parsed even if the store has the folders. Its bytes go
+    /// to clients unparsed, so this is the only check that it is metadata at all.
+    async fn folders_of(&self, entry: &Entry) -> Result<Vec<Location>> {
+        let pointer = &entry.pointer;
         if matches!(pointer.fingerprint, Fingerprint::Content(_)) {
-            return Ok(folders.clone());
+            return Ok(entry.folders.clone());
         }
-        let document = self.cache.document(&self.storage, *kind, pointer).await?;
+        let document = self
+            .cache
+            .document(&self.storage, entry.kind, pointer)
+            .await?;
+        if !entry.folders.is_empty() {
+            return Ok(entry.folders.clone());
+        }
         let named = document
             .locations()
             .filter_map(|folder| Location::parse(folder).ok());
-        Ok(if folders.is_empty() {
-            named.collect()
-        } else {
-            folders.clone()
-        })
+        Ok(named.collect())
     }
 
+    /// Loads the metadata that an entry points to.
     async fn read(&self, entry: &Entry, snapshots: Snapshots) -> Result<Loaded> {
         let folders = self.folders_of(entry).await?;
         let json = self
@@ -90,8 +110,9 @@ impl PointerCatalog {
         Ok(entry.pointer.clone().loaded(json, snapshots, folders))
     }
 
-    /// Tries `remove` on the latest entry until it wins against commits, and so returns something.
-    async fn take_out<T, F>(
+    /// Calls `remove` on the latest entry until it succeeds. `remove` returns `None` if a commit
+    /// has moved the pointer first.
+    async fn remove_with_retries<T, F>(
         &self,
         kind: Kind,
         name: &TableName,
@@ -100,8 +121,8 @@ impl PointerCatalog {
     where
         F: Future<Output = Result<Option<T>>>,
     {
-        let turn = self.locks.lock([name]).await;
-        let mut freshness = turn.freshness();
+        let guard = self.locks.lock([name]).await;
+        let mut freshness = guard.freshness();
         for attempt in 0..commit::MAX_ATTEMPTS {
             commit::back_off(attempt).await;
             let entry = self.existing(kind, name, freshness).await?;
@@ -115,253 +136,129 @@ impl PointerCatalog {
         Err(commit::too_contended())
     }
 
+    /// Runs the commit loop for a single change.
     async fn commit_one(&self, name: &TableName, change: Change<'_>) -> Result<Loaded> {
         let loaded = self.commit(&[(name, change)]).await?.pop();
         loaded.ok_or_else(|| ErrorKind::Internal.with("The commit returned no metadata"))
     }
 
-    /// Marks a table for a purge, unless it is clear already that its files have to stay. The job makes the whole check.
-    async fn condemn(&self, name: &TableName, entry: &Entry) -> Result<Option<Sentence>> {
-        let sentence = async {
-            let document = self
-                .cache
-                .document(&self.storage, Kind::Table, &entry.pointer)
-                .await?;
-            let last = MetadataFile {
-                path: entry.pointer.file.clone(),
-                document,
-            };
-            let folders = self.folders_of(entry).await?;
-            let subject = Subject {
-                is_shared: self.pointers.shares_files(name),
-                ..Subject::in_request(name, &folders, Content::Iceberg(&last))
-            };
-            self.custodian().screen(Deed::Purge, &subject).await?;
-            // A copy of a table may name the original's location.
-            let location = Location::parse(last.document.location())
-                .and_then(|own| self.storage.resolve(&own));
-            let location = location
-                .ok()
-                .filter(|own| folders.iter().any(|folder| folder.contains(own)));
-            let Some(folder) = location.as_ref().or(folders.first()) else {
-                return Ok(None);
-            };
-            let (order, marker) = self.custodian().order_purge(folder, &last).await?;
-            Ok(Some(Sentence {
-                order,
-                marker,
-                document: last.document,
-            }))
-        };
-        match sentence.await.map_err(Denial::into_error) {
+    /// Writes the marker for a purge, unless it is already clear that the table's files have to
+    /// stay. In that case the table is dropped without its purge. Only an outage fails the drop.
+    async fn prepare_purge(&self, name: &TableName, entry: &Entry) -> Result<Option<PendingPurge>> {
+        let outcome = self.screen_and_mark(name, entry).await;
+        match outcome.map_err(Denial::into_error) {
             Err(error) if error.kind != ErrorKind::Unavailable => {
-                tracing::warn!(table = %name, reason = %error, "dropping a table without its purge");
+                tracing::warn!(
+                    table = %name,
+                    reason = %error,
+                    "dropping a table without its purge"
+                );
                 Ok(None)
             }
             outcome => outcome,
         }
     }
 
-    /// Returns false after a lost race.
-    async fn drop_entry(&self, name: &TableName, entry: &Entry, purge: Purge) -> Result<bool> {
-        let sentence = match purge {
-            Purge::DeleteFiles if entry.kind == Kind::Table => {
-                self.pointers.check_not_repeated().await?;
-                self.condemn(name, entry).await?
-            }
-            _ => None,
+    /// Makes the cheap part of the custody check, and writes the marker if that passes. The purge
+    /// job makes the whole check later. Returns `None` for a table that has no folder.
+    async fn screen_and_mark(
+        &self,
+        name: &TableName,
+        entry: &Entry,
+    ) -> Result<Option<PendingPurge>, Denial> {
+        let document = self
+            .cache
+            .document(&self.storage, Kind::Table, &entry.pointer)
+            .await?;
+        let last = MetadataFile {
+            path: entry.pointer.file.clone(),
+            document,
         };
-        let condemned = sentence.as_ref().map(
-            |Sentence {
-                 order, document, ..
-             }| Condemned { order, document },
-        );
+        let folders = self.folders_of(entry).await?;
+        let subject = Subject {
+            is_shared: self.pointers.shares_files(name),
+            ..Subject::in_request(name, &folders, Content::Iceberg(&last))
+        };
+        self.custodian().screen(Deed::Purge, &subject).await?;
+
+        // The marker goes into the table's location only if that lies within the table's folders.
+        // The metadata of a copied table may still name the location of the original.
+        let own_location = Location::parse(last.document.location())
+            .and_then(|location| self.storage.resolve(&location))
+            .ok()
+            .filter(|location| folders.iter().any(|folder| folder.contains(location)));
+        let Some(folder) = own_location.as_ref().or(folders.first()) else {
+            return Ok(None);
+        };
+        let (order, marker) = self.custodian().order_purge(folder, &last).await?;
+        Ok(Some(PendingPurge {
+            order,
+            marker,
+            document: last.document,
+        }))
+    }
+
+    /// Makes one attempt to drop a table or view. Returns false if a commit has moved the pointer
+    /// first.
+    async fn drop_entry(&self, name: &TableName, entry: &Entry, purge: Purge) -> Result<bool> {
+        let pending = if purge == Purge::DeleteFiles && entry.kind == Kind::Table {
+            self.pointers.check_not_repeated().await?;
+            self.prepare_purge(name, entry).await?
+        } else {
+            None
+        };
+        let condemned = pending.as_ref().map(|pending| Condemned {
+            order: &pending.order,
+            document: &pending.document,
+        });
         let outcome = self
             .pointers
             .remove_entry(name, &entry.pointer, condemned)
             .await;
-        if let (Ok(SwapOutcome::Conflict) | Err(_), Some(sentence)) = (&outcome, sentence)
-            && let Err(error) = self.storage.discard(&[sentence.marker]).await
+        // After an unknown outcome the marker stays, because the purge may have been recorded.
+        let is_refused = matches!(outcome, Ok(SwapOutcome::Conflict) | Err(_));
+        if is_refused
+            && let Some(pending) = pending
+            && let Err(error) = self.storage.discard(&[pending.marker]).await
         {
-            tracing::warn!(table = %name, %error, "cannot delete the marker of a purge that will not happen");
+            tracing::warn!(
+                table = %name,
+                %error,
+                "cannot delete the marker of a purge that will not happen"
+            );
         }
         outcome?.committed()
     }
+
+    /// Makes one attempt to unregister a table, and returns its last metadata. Returns `None` if a
+    /// commit has moved the pointer first.
+    async fn unregister_entry(&self, name: &TableName, entry: Entry) -> Result<Option<Loaded>> {
+        let last = match self.read(&entry, Snapshots::All).await {
+            Ok(last) => last,
+            Err(error) => {
+                // A later commit may have deleted the file.
+                let latest = self.existing(Kind::Table, name, Freshness::Latest).await?;
+                return if latest == entry {
+                    Err(error)
+                } else {
+                    Ok(None)
+                };
+            }
+        };
+        // If the reply is lost, this log line is the only record of where the table is.
+        tracing::info!(table = %name, metadata = entry.pointer.file, "unregistering a table");
+        let outcome = self.pointers.release(name, &entry.pointer).await?;
+        if outcome.committed()? {
+            Ok(Some(last))
+        } else {
+            Ok(None)
+        }
+    }
 }
 
-struct Sentence {
+/// A purge whose marker has been written, but which the store has not recorded yet.
+struct PendingPurge {
     order: PurgeOrder,
     marker: Draft,
     document: Arc<Document>,
-}
-
-#[async_trait]
-impl Catalog for PointerCatalog {
-    fn directory(&self) -> &dyn Directory {
-        self.pointers.as_ref()
-    }
-
-    async fn unsupported(&self) -> Result<Vec<Operation>> {
-        Ok([
-            &self.pointers.unsupported().await?[..],
-            &Operation::ON_FUNCTIONS,
-        ]
-        .concat())
-    }
-
-    fn shares_files(&self, name: &TableName) -> bool {
-        self.pointers.shares_files(name)
-    }
-
-    async fn has_table_in(&self, folders: &[Location], inquiry: Inquiry) -> Result<bool> {
-        self.pointers.has_table_in(folders, inquiry).await
-    }
-
-    async fn catch_up(&self, advances: &[Advance]) -> Result<()> {
-        let changes: Vec<_> = advances
-            .iter()
-            .map(|advance| (&advance.name, Change::CatchUp(advance)))
-            .collect();
-        self.commit(&changes).await?;
-        Ok(())
-    }
-
-    async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()> {
-        self.existing(kind, name, Freshness::SinceRequest)
-            .await
-            .map(drop)
-    }
-
-    async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded> {
-        let mut entry = self.existing(kind, name, Freshness::SinceRequest).await?;
-        loop {
-            let error = match self.read(&entry, snapshots).await {
-                Ok(loaded) => return Ok(loaded),
-                Err(error) if error.kind == ErrorKind::NotFound => error,
-                Err(error) => return Err(error),
-            };
-            // Later commits, or a purge, may have deleted the file since the pointer was read.
-            let latest = self.existing(kind, name, Freshness::Latest).await?;
-            if std::mem::replace(&mut entry, latest) == entry {
-                return Err(error);
-            }
-        }
-    }
-
-    async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)> {
-        let entry = self
-            .existing(Kind::Table, name, Freshness::SinceRequest)
-            .await?;
-        let folders = self.folders_of(&entry).await?;
-        Ok((entry.pointer.file, folders))
-    }
-
-    async fn staged_folders(
-        &self,
-        name: &TableName,
-        folders: &[&str],
-        to_write: bool,
-    ) -> Result<Vec<Location>> {
-        plan::require_free(
-            Kind::Table,
-            name,
-            self.pointers
-                .entry(name, Freshness::SinceRequest)
-                .await?
-                .as_ref(),
-        )?;
-        let claimed = folders
-            .iter()
-            .map(|folder| self.resolve(folder))
-            .collect::<Result<Vec<_>>>()?;
-        if !claimed.is_empty() {
-            self.pointers.check_staging(name, &claimed).await?;
-        }
-        if let (FileNaming::Numbered, Some(own), true) =
-            (self.pointers.file_naming(), claimed.iter().min(), to_write)
-        {
-            // Only this tells every replica that the data which is about to appear is a new table's.
-            let metadata = own.join("metadata")?;
-            if self.storage.children(&metadata).await?.is_none() {
-                self.storage.create_folder(&metadata).await?;
-            }
-        }
-        Ok(claimed)
-    }
-
-    async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded> {
-        if request.stage_create == Some(true) {
-            return self.stage(name, request).await;
-        }
-        self.commit_one(name, Change::CreateTable(request)).await
-    }
-
-    async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded> {
-        self.commit_one(name, Change::CommitTable(request)).await
-    }
-
-    async fn commit_transaction(&self, changes: &[(TableName, CommitTableRequest)]) -> Result<()> {
-        let changes: Vec<_> = changes
-            .iter()
-            .map(|(name, request)| (name, Change::CommitTable(request)))
-            .collect();
-        self.commit(&changes).await.map(drop)
-    }
-
-    async fn create_view(&self, name: &TableName, request: &CreateViewRequest) -> Result<Loaded> {
-        self.commit_one(name, Change::CreateView(request)).await
-    }
-
-    async fn commit_view(&self, name: &TableName, request: &CommitViewRequest) -> Result<Loaded> {
-        self.commit_one(name, Change::CommitView(request)).await
-    }
-
-    async fn register(
-        &self,
-        kind: Kind,
-        name: &TableName,
-        request: &RegisterRequest,
-    ) -> Result<Loaded> {
-        let work = self.commit_one(name, Change::Register(kind, request));
-        registering(&self.custodian(), kind, request, work).await
-    }
-
-    async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()> {
-        let remove =
-            |entry| async move { Ok(self.drop_entry(name, &entry, purge).await?.then_some(())) };
-        self.take_out(kind, name, remove).await
-    }
-
-    async fn unregister(&self, name: &TableName) -> Result<Loaded> {
-        let release = |entry: Entry| async move {
-            let last = match self.read(&entry, Snapshots::All).await {
-                // A later commit may have deleted the file.
-                Err(_) if self.existing(Kind::Table, name, Freshness::Latest).await? != entry => {
-                    return Ok(None);
-                }
-                outcome => outcome?,
-            };
-            // If the reply is lost, nothing else says where the table is.
-            tracing::info!(table = %name, metadata = entry.pointer.file, "unregistering a table");
-            Ok(self
-                .pointers
-                .release(name, &entry.pointer)
-                .await?
-                .committed()?
-                .then_some(last))
-        };
-        self.take_out(Kind::Table, name, release).await
-    }
-
-    fn finds_missing_before_commit(&self) -> bool {
-        true
-    }
-
-    async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool> {
-        let pointer = self.existing(kind, name, Freshness::Latest).await?.pointer;
-        if pointer.file != file {
-            return Ok(false);
-        }
-        self.pointers.release(name, &pointer).await?.committed()
-    }
 }

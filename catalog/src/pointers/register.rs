@@ -1,4 +1,5 @@
-//! What storage is told when a table is registered, in any kind of catalog.
+//! Records a registration in storage, where a restore of the database cannot undo it. This applies
+//! to every kind of catalog.
 
 use std::sync::Arc;
 
@@ -10,47 +11,65 @@ use crate::custody::Custodian;
 use crate::lineage::{Archive, Depth, Lineage, MetadataFile, Standing, note_choice};
 use crate::{Kind, Loaded, Result};
 
-/// Runs a registration. The table is then live, so no purge of its folder may run. And with `overwrite`, someone has
-/// chosen its head, so the other commits in storage no longer count as lost.
+/// Runs `registration`, and then records its consequences in storage.
+///
+/// The table is live again, so any purge of its folder is called off. With `overwrite`, the caller
+/// has chosen the table's head, so a note says that its other commits no longer count as lost.
 pub async fn registering(
     custodian: &Custodian,
     kind: Kind,
     request: &RegisterRequest,
     registration: impl Future<Output = Result<Loaded>>,
 ) -> Result<Loaded> {
-    let storage = custodian.storage();
-    let archive = match request.overwrite {
-        Some(true) => Archive::around(storage, &request.metadata_location)
+    // The listing comes first, so that it cannot hold commits made on top of the registered file.
+    let archive = if request.overwrite == Some(true) {
+        Archive::around(custodian.storage(), &request.metadata_location)
             .await
-            .ok(),
-        _ => None,
+            .ok()
+    } else {
+        None
     };
     let loaded = registration.await?;
-    let tell_storage = async {
-        let document = Arc::new(Document::parse(kind, &loaded.json)?);
-        let location = Location::parse(document.location())?;
-        let Ok(location) = storage.resolve(&location) else {
-            return Ok(());
-        };
-        custodian.call_off_all(&location).await?;
-        let head = MetadataFile {
-            path: loaded.file.clone().unwrap_or_default(),
-            document,
-        };
-        match archive {
-            Some(archive) => note_choice(storage, archive, &head).await,
-            None => note_rollback(custodian, location, &head).await,
-        }
-    };
-    // It is registered, so an error now would tell the client something false.
-    if let Err(error) = tell_storage.await {
-        tracing::warn!(file = request.metadata_location, %error, "cannot note a registration in storage");
+    // The table has been registered, so an error now would tell the client something false.
+    if let Err(error) = record_in_storage(custodian, kind, &loaded, archive).await {
+        tracing::warn!(
+            file = request.metadata_location,
+            %error,
+            "cannot note a registration in storage"
+        );
     }
     Ok(loaded)
 }
 
-/// Spark has no `overwrite`, so its users go back by dropping a table and registering an earlier file. That is a choice
-/// too if the later commits are exactly those of a table that was dropped here. Otherwise they may be a live copy's.
+/// `archive` is the listing from before a registration with `overwrite`.
+async fn record_in_storage(
+    custodian: &Custodian,
+    kind: Kind,
+    loaded: &Loaded,
+    archive: Option<Archive>,
+) -> Result<()> {
+    let storage = custodian.storage();
+    let document = Arc::new(Document::parse(kind, &loaded.json)?);
+    let location = Location::parse(document.location())?;
+    let Ok(location) = storage.resolve(&location) else {
+        return Ok(());
+    };
+    custodian.call_off_all(&location).await?;
+    let head = MetadataFile {
+        path: loaded.file.clone().unwrap_or_default(),
+        document,
+    };
+    match archive {
+        Some(archive) => note_choice(storage, archive, &head).await,
+        None => note_rollback(custodian, location, &head).await,
+    }
+}
+
+/// Records a registration without `overwrite` as a choice of head, if it rolls a table back.
+///
+/// Spark cannot send `overwrite`, so its users go back by dropping a table and registering an
+/// earlier file. That counts as a choice only if the later commits end in the last file of a table
+/// that was dropped here. Otherwise they may belong to a live copy of the table.
 async fn note_rollback(
     custodian: &Custodian,
     location: Location,

@@ -1,4 +1,5 @@
-//! What the commit loop needs from whatever holds the pointers.
+//! The [`PointerStore`] trait, which is all that the commit loop needs from whatever holds the
+//! pointers, and the types that pass through it.
 
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -13,28 +14,35 @@ use crate::backend::cannot_tell_folders;
 use crate::custody::{Custodian, Inquiry, PurgeOrder};
 use crate::{Directory, Error, Kind, Loaded, Operation, Result, Snapshots, TableName, Version};
 
+/// Holds the pointer of each table and view in one catalog, and swaps pointers atomically.
+///
+/// An implementation has to provide [`Self::entry`], [`Self::default_location`],
+/// [`Self::check_unclaimed`] and [`Self::swap`], and [`Self::remove_entry`] if it can drop tables.
 #[async_trait]
 pub trait PointerStore: Directory {
-    /// What it cannot do.
+    /// The operations that this store cannot do.
     async fn unsupported(&self) -> Result<Vec<Operation>> {
         Ok(Vec::new())
     }
 
+    /// How this store's metadata files are named, which also decides who writes them.
     fn file_naming(&self) -> FileNaming {
         FileNaming::Unique
     }
 
-    /// What the pointer to a new file of this content holds.
+    /// The fingerprint for the pointer to a new file with this content.
     fn fingerprint(&self, json: &[u8]) -> Fingerprint {
         Fingerprint::Content(ContentHash::of(json))
     }
 
-    /// Whether others may still need the files that this table has let go of. If so, none is ever deleted.
+    /// Whether something else may still need files that this table no longer refers to. If so, none
+    /// of its files is ever deleted.
     fn shares_files(&self, _name: &TableName) -> bool {
         false
     }
 
-    /// Refuses metadata that it cannot hold, before anything is written.
+    /// Fails if this store cannot accept `next` as the version after `previous`. It is called
+    /// before anything is written.
     fn check_version(
         &self,
         _name: &TableName,
@@ -44,55 +52,64 @@ pub trait PointerStore: Directory {
         Ok(())
     }
 
-    /// The table or view that has this name.
+    /// Reads the entry that has this name, whatever its kind.
     async fn entry(&self, name: &TableName, freshness: Freshness) -> Result<Option<Entry>>;
 
     /// A location for a new table or view that does not ask for one.
     async fn default_location(&self, name: &TableName) -> Result<String>;
 
-    /// Fails if one of the locations overlaps that of anything but `name`.
+    /// Fails if one of the locations overlaps a location of anything other than `name`.
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()>;
 
-    /// As `check_unclaimed`, for each request of a table that is staged there.
+    /// Makes the same check as [`Self::check_unclaimed`] for a staged table. It is called for each
+    /// request that such a table makes, so a store may reuse a recent answer.
     async fn check_staging(&self, name: &TableName, locations: &[Location]) -> Result<()> {
         self.check_unclaimed(name, locations).await
     }
 
-    /// Whether it is worth keeping other tables out of a folder that a registered table seems to have had.
+    /// Whether to keep other tables out of a folder that a registered table seems to have had. See
+    /// [`Claims::guarded`].
     async fn can_guard(&self, _name: &TableName, _folder: &Location) -> Result<bool> {
         Ok(false)
     }
 
-    /// As [`crate::Catalog::has_table_in`].
+    /// Implements [`crate::Catalog::has_table_in`].
     async fn has_table_in(&self, _folders: &[Location], _inquiry: Inquiry) -> Result<bool> {
         Err(cannot_tell_folders())
     }
 
-    /// The custodian of the catalog's storage. A store that shares a server with other catalogs has to return the
-    /// server's, since the default knows nothing of their tables.
+    /// Returns the custodian of the catalog's storage.
+    ///
+    /// A store that shares a server with other catalogs has to return the server's custodian,
+    /// because the default one knows nothing of their tables.
     #[expect(deprecated, reason = "a store need not have a custodian of its own")]
     fn custodian(&self, storage: &Arc<Storage>) -> Custodian {
         Custodian::without_neighbours(storage)
     }
 
-    /// Called after a lost race, so that a store that can may keep other writers from overtaking the next swap.
+    /// Called after a lost race, before the next attempt. A store that is able to may make other
+    /// writers wait for that attempt, so that they cannot starve it.
     async fn reserve(&self, _names: &[&TableName]) {}
 
-    /// Fails if another attempt at the same request has been decided already. It is called after the pointers have been
-    /// read and before anything is written.
+    /// Fails if another attempt at the same request, under the same idempotency key, has already
+    /// been decided. It is called after the pointers have been read and before anything is written.
     ///
-    /// The swap refuses a repeat too, but by then its file is in storage. If the server died before taking that back, a
-    /// recovery would adopt it, and so apply the change twice. If the other attempt commits after this check, the
-    /// repeat's file lies beside that commit and not on top of it, so no history can hold both.
+    /// The swap refuses a repeat too, but by then the repeat's file is in storage. If the server
+    /// died before deleting that file, a recovery would adopt it and so apply the change twice. If
+    /// the other attempt commits after this check, the repeat's file is a sibling of that commit
+    /// and not its successor, so no history can hold both.
     async fn check_not_repeated(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Makes all the swaps or none. An `Err` means that nothing changed, for certain.
+    /// Makes all the swaps or none.
+    ///
+    /// An `Err` must mean that nothing has changed, because the caller then deletes the new files.
+    /// In any doubt, return [`SwapOutcome::Unknown`].
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome>;
 
-    /// Removes the entry if it still has this pointer. With `purge`, the deletion of its files is recorded, and done
-    /// later.
+    /// Removes the entry if it still has the pointer `expected`. With `purge`, it also records that
+    /// the table's files are to be deleted, which a job does later.
     #[expect(deprecated, reason = "a store may implement `remove` instead")]
     async fn remove_entry(
         &self,
@@ -104,6 +121,7 @@ pub trait PointerStore: Directory {
             .await
     }
 
+    /// The earlier form of [`Self::remove_entry`], which is not given the purge order.
     #[deprecated(
         note = "a backup can revive a purge that is recorded without its order; use `remove_entry`"
     )]
@@ -116,52 +134,62 @@ pub trait PointerStore: Directory {
         Err(Error::unsupported(Operation::Drop(Kind::Table)))
     }
 
-    /// As `remove_entry` without a purge, where no commit that races with it may be lost.
+    /// Removes the entry without a purge, like [`Self::remove_entry`]. In addition, a commit that
+    /// races with the removal must not be lost: one of the two has to fail.
     async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
         self.remove_entry(name, expected, None).await
     }
 }
 
-/// A table that is dropped with a purge.
+/// What a store needs to record the purge of a table that is being dropped.
 #[derive(Debug, Clone, Copy)]
 pub struct Condemned<'a> {
     pub order: &'a PurgeOrder,
+    /// The table's last metadata.
     pub document: &'a Document,
 }
 
+/// How a store's metadata files are named.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FileNaming {
-    /// Each file has a name of its own, and the commit loop writes it before the swap.
+    /// Each file has a UUID in its name, and the commit loop writes it before the swap.
     Unique,
-    /// `v1`, `v2` and so on. Racing commits want the same name, so the swap is to create that file.
+    /// Files are named `v1`, `v2` and so on, as in a Hadoop catalog. Racing commits want the same
+    /// name, so the store's swap consists of creating that file.
     Numbered,
 }
 
+/// How recent a read of an entry has to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
     /// Any read made since the request arrived will do, which may save a query.
     SinceRequest,
+    /// The entry has to be read again now.
     Latest,
 }
 
+/// What a store holds under one name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
     pub kind: Kind,
     pub pointer: Pointer,
-    /// Every location that it holds, now or from earlier. Empty if only its metadata can tell.
+    /// Every location that the table or view holds, including those that it had earlier. It is
+    /// empty if the store does not record locations, so that only the metadata can tell.
     pub folders: Vec<Location>,
 }
 
 impl Entry {
-    /// To a request for a table, a view of that name is as good as nothing, and the other way round.
+    /// Fails unless there is an entry of this kind. A request for a table does not find a view of
+    /// that name, and the other way round.
     pub(crate) fn of_kind<E: Borrow<Self>>(
         entry: Option<E>,
         kind: Kind,
         name: &TableName,
     ) -> Result<E> {
-        entry
-            .filter(|entry| entry.borrow().kind == kind)
-            .ok_or_else(|| Error::no_such(kind, name))
+        match entry {
+            Some(entry) if entry.borrow().kind == kind => Ok(entry),
+            _ => Err(Error::no_such(kind, name)),
+        }
     }
 }
 
@@ -173,13 +201,14 @@ pub struct Pointer {
     pub fingerprint: Fingerprint,
 }
 
-/// Tells apart files of the same name.
+/// Tells apart metadata files that have the same path, so that a pointer can serve as a cache key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Fingerprint {
-    /// Of a file that we wrote or checked.
+    /// The hash of the content of a file that this server wrote or checked. Each read from storage
+    /// is verified against it.
     Content(ContentHash),
-    /// Of a file that others write: a digest of whatever the store knows about it. It has to differ between
-    /// catalogs, which may mean different stores by one name.
+    /// For a file that other programs write: a digest of whatever the store knows about the file.
+    /// It has to differ between catalogs, because one path may lead to different storage in each.
     Stamp(ContentHash),
 }
 
@@ -191,15 +220,14 @@ impl Fingerprint {
 }
 
 impl Pointer {
+    /// The [`Version::tag`] of this version, when it is loaded with these snapshots.
     pub(super) fn tag(&self, snapshots: Snapshots) -> u128 {
-        xxh3_128(
-            &[
-                self.fingerprint.bytes(),
-                &[snapshots as u8][..],
-                self.file.as_bytes(),
-            ]
-            .concat(),
-        )
+        let parts = [
+            self.fingerprint.bytes(),
+            &[snapshots as u8][..],
+            self.file.as_bytes(),
+        ];
+        xxh3_128(&parts.concat())
     }
 
     pub(crate) fn loaded(
@@ -222,8 +250,8 @@ impl Pointer {
     }
 }
 
-/// XXH3-128 of a metadata file's JSON, before compression. It exposes a damaged or replaced file; it
-/// is not proof against a forger who can write to the table's storage.
+/// XXH3-128 of a metadata file's JSON, before compression. It exposes a damaged or replaced file;
+/// it is not proof against a forger who can write to the table's storage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ContentHash(pub [u8; 16]);
 
@@ -232,34 +260,39 @@ impl ContentHash {
         Self(xxh3_128(json).to_be_bytes())
     }
 
+    /// Reads a metadata file, decompresses it if need be, and hashes it.
     pub async fn of_file(storage: &Storage, file: &str) -> Result<Self> {
         Ok(Self::of(&super::document::read_json(storage, file).await?))
     }
 }
 
+/// A conditional change of one pointer, from `expected` to `new`.
 #[derive(Debug)]
 pub struct Swap<'a> {
     pub name: &'a TableName,
     pub kind: Kind,
-    /// `None` when the name must be free.
+    /// The pointer that the entry must have. It is `None` if the name must be free.
     pub expected: Option<&'a Pointer>,
-    /// The same as `expected` for a table that a transaction only has requirements on.
+    /// The pointer to set. It equals `expected` for a table that a transaction has requirements on,
+    /// but does not change.
     pub new: &'a Pointer,
     pub claims: &'a Claims,
-    /// What `new` holds, parsed and as JSON.
+    /// The metadata that `new` names.
     pub document: &'a Document,
+    /// The same metadata as uncompressed JSON.
     pub json: &'a Bytes,
-    /// What `expected` holds, if the new version builds on it.
+    /// The metadata that `expected` names, if the new version builds on it.
     pub previous: Option<&'a Document>,
 }
 
 impl Swap<'_> {
-    /// Whether other metadata is put in the table's place, which undoes as much as a drop.
+    /// Whether the swap registers other metadata in the table's place. That can undo as much as a
+    /// drop does.
     pub fn is_replacement(&self) -> bool {
         self.claims.release_earlier
     }
 
-    /// The bytes of the file that `new` names.
+    /// The bytes to store in the file that `new` names, compressed if its name says so.
     pub fn content(&self) -> Result<Bytes> {
         super::document::encode(&self.new.file, self.json)
     }
@@ -268,26 +301,30 @@ impl Swap<'_> {
 /// How a swap changes the locations that a table holds.
 #[derive(Debug, Default)]
 pub struct Claims {
-    /// Set when other metadata takes the table's place, so that a purge of it spares the earlier files.
+    /// Whether the table gives up the locations that it held. It is set when other metadata takes
+    /// the table's place, so that a later purge spares the files of the replaced table.
     pub release_earlier: bool,
-    /// Locations that become the table's own. An overlap with another's is a conflict.
+    /// Locations that become the table's own. If one overlaps another table's, the swap is a
+    /// conflict.
     pub owned: Vec<Location>,
-    /// Folders that a registered table's history suggests it once had. They are kept from other tables if
-    /// they are free, and, being a guess, are never purged.
+    /// Folders that a registered table's history suggests it once had. If they are free, other
+    /// tables are kept out of them. They are only a guess, so they are never purged.
     pub guarded: Vec<Location>,
 }
 
+/// How a swap, or the removal of an entry, has ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SwapOutcome {
     Committed,
-    /// Nothing changed, because something else did first.
+    /// Nothing has changed, because another change got in first.
     Conflict,
     /// The reply was lost, for the reason given. The swap may have happened, or may yet.
     Unknown(String),
 }
 
 impl SwapOutcome {
-    /// False for a conflict. For a caller that cannot read back, so an unknown outcome stays unknown.
+    /// Returns true if committed, false for a conflict, and an error for an unknown outcome. It is
+    /// for a caller that has no way to find out what happened by reading back.
     pub fn committed(self) -> Result<bool> {
         match self {
             Self::Committed => Ok(true),
@@ -296,7 +333,8 @@ impl SwapOutcome {
         }
     }
 
-    /// As `committed`, for a caller that does not try again.
+    /// Like [`Self::committed`], but a conflict becomes the given error. It is for a caller that
+    /// does not try again.
     pub fn or_conflict(self, conflict: impl FnOnce() -> Error) -> Result<()> {
         if self.committed()? {
             Ok(())

@@ -1,4 +1,6 @@
-//! Takes back the metadata files of a refused commit. One that stayed would look like a commit to a recovery.
+//! Takes back the metadata files of a refused commit. If such a file stayed, a recovery could
+//! mistake it for a commit that the database has lost. So it is deleted, or else marked with an
+//! empty `.refused` file beside it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +11,13 @@ use tokio::sync::Semaphore;
 use crate::lineage::REFUSED_ENDING;
 use crate::{ErrorKind, Result};
 
+/// The pause before each of the tries that [`withdraw_later`] makes.
 const WAITS_SECONDS: [u64; 6] = [1, 4, 15, 60, 240, 900];
-/// Bounds the memory that an outage of storage can take.
+/// Limits the tasks of [`withdraw_later`], and so the memory that a storage outage can take.
 static WAITING: Semaphore = Semaphore::const_new(10_000);
 
-/// Deletes the files. Where the server may not delete, it marks them.
+/// Deletes the files. If that fails, as it does where the server may not delete, it marks them as
+/// refused.
 pub(super) async fn withdraw(storage: &Storage, drafts: &[Draft]) -> Result<()> {
     match storage.discard(drafts).await {
         Ok(()) => Ok(()),
@@ -24,27 +28,29 @@ pub(super) async fn withdraw(storage: &Storage, drafts: &[Draft]) -> Result<()> 
     }
 }
 
-/// Safe even if a pointer names the files after all, since a pointer outweighs a mark.
+/// Marks the files as refused. This is safe even if a pointer names them after all, because the
+/// history of a pointer counts whether or not its files are marked.
 pub(super) async fn mark_refused(storage: &Storage, drafts: &[Draft]) -> Result<()> {
     for draft in drafts {
         let mark = Location::parse(&format!("{}{REFUSED_ENDING}", draft.path()))?;
-        if let Exclusive::Unknown(cause) = storage
+        let outcome = storage
             .create_exclusively(&mark, Default::default())
-            .await?
-        {
+            .await?;
+        if let Exclusive::Unknown(cause) = outcome {
             return Err(ErrorKind::Unavailable.with(cause));
         }
     }
     Ok(())
 }
 
-/// Keeps trying for twenty minutes to mark those of the files that exist.
+/// Starts a task that keeps trying, for twenty minutes, to mark those of the files that exist. It
+/// does nothing if too many such tasks are waiting already.
 pub(super) fn withdraw_later(storage: Arc<Storage>, drafts: Vec<Draft>) {
-    let Ok(place) = WAITING.try_acquire() else {
+    let Ok(permit) = WAITING.try_acquire() else {
         return;
     };
     tokio::spawn(async move {
-        let _place = place;
+        let _permit = permit;
         for seconds in WAITS_SECONDS {
             tokio::time::sleep(Duration::from_secs(seconds)).await;
             if mark_written(&storage, &drafts).await.is_ok() {

@@ -1,4 +1,7 @@
-//! Works out what one change would do to one table or view. Nothing here writes.
+//! Works out what one change would do to one table or view. Planning writes no file and moves no
+//! pointer, so the commit loop can throw a plan away and make another.
+
+mod existing;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,43 +17,47 @@ use nunatak_metadata::view::{ViewDefinition, ViewMetadata};
 use nunatak_storage::{Draft, DraftId, Location};
 use uuid::Uuid;
 
-use super::document::{Document, read_json};
+use super::document::Document;
 use super::naming::{CommitId, is_earlier_version, numbered_file, unique_file};
 use super::{Claims, Entry, FileNaming, Freshness, Pointer, PointerCatalog, Swap};
 use crate::{Advance, Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, now_ms};
 
+/// A request that the commit loop can carry out for one table or view.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Change<'a> {
     CreateTable(&'a CreateTableRequest),
     CommitTable(&'a CommitTableRequest),
     CreateView(&'a CreateViewRequest),
     CommitView(&'a CommitViewRequest),
+    /// Points a name to a metadata file that already exists.
     Register(Kind, &'a RegisterRequest),
+    /// Moves a pointer on to a later file that a recovery has found.
     CatchUp(&'a Advance),
 }
 
+/// Everything that is needed to write and swap one change.
 pub(super) struct Plan<'a> {
     pub name: &'a TableName,
+    /// The pointer that the swap must find. It is `None` if the name must be free.
     pub expected: Option<Pointer>,
+    /// The pointer after the swap. It equals `expected` if the change has no effect.
     pub new: Pointer,
+    /// The metadata that `new` names.
     pub document: Arc<Document>,
+    /// The same metadata as uncompressed JSON.
     pub json: Bytes,
+    /// The metadata that `expected` names, if this change writes a new version on top of it.
     pub previous: Option<Arc<Document>>,
-    /// The file to write before the swap, if there is one.
-    pub unwritten: Option<Draft>,
+    /// The file to write before the swap. It is `None` if the file exists already, or if the swap
+    /// itself creates it.
+    pub draft: Option<Draft>,
     pub claims: Claims,
-    /// Old metadata files that the table asks to have deleted once this is committed.
+    /// Old metadata files that the table asks to have deleted once this change is committed.
     pub expired_files: Vec<String>,
 }
 
-/// A metadata file that another commit or program has written, with the claim on the file itself.
-struct ClaimedFile {
-    file: String,
-    json: Bytes,
-    owned: Vec<Location>,
-}
-
 impl Plan<'_> {
+    /// What the store is asked to do for this plan.
     pub fn swap(&self) -> Swap<'_> {
         Swap {
             name: self.name,
@@ -64,13 +71,13 @@ impl Plan<'_> {
         }
     }
 
-    /// Names its file as one of a transaction's.
+    /// Gives the new file, if there is one, the id that all the files of its transaction share.
     pub fn rename_file(&mut self, id: DraftId) -> Result<()> {
-        if self.unwritten.is_some() {
+        if self.draft.is_some() {
             let previous = self.expected.as_ref().map(|pointer| pointer.file.as_str());
             let draft = unique_file(&self.document, previous, id)?;
             draft.path().clone_into(&mut self.new.file);
-            self.unwritten = Some(draft);
+            self.draft = Some(draft);
         }
         Ok(())
     }
@@ -80,11 +87,8 @@ impl Plan<'_> {
     }
 
     pub fn into_loaded(self) -> Loaded {
-        self.new.loaded(
-            self.json,
-            Snapshots::All,
-            [self.claims.owned, self.claims.guarded].concat(),
-        )
+        let folders = [self.claims.owned, self.claims.guarded].concat();
+        self.new.loaded(self.json, Snapshots::All, folders)
     }
 }
 
@@ -95,6 +99,7 @@ struct Current<'a> {
 }
 
 impl PointerCatalog {
+    /// Plans `change` against `entry`, which is what the store holds under `name` at the moment.
     pub(super) async fn plan<'a>(
         &self,
         name: &'a TableName,
@@ -104,40 +109,37 @@ impl PointerCatalog {
         match change {
             Change::CreateTable(request) => {
                 require_free(Kind::Table, name, entry)?;
-                self.plan_version(name, None, self.new_table(name, request).await?)
-                    .await
+                let table = self.new_table(name, request).await?;
+                self.plan_version(name, None, table).await
             }
             Change::CommitTable(request) if request.creates() => {
-                self.plan_version(name, None, self.staged_table(name, request, entry).await?)
-                    .await
+                let table = self.staged_table(name, request, entry).await?;
+                self.plan_version(name, None, table).await
             }
             Change::CommitTable(request) => {
                 let current = self.current(Kind::Table, name, entry).await?;
                 let metadata = current.document.table()?;
-                request
-                    .requirements
-                    .iter()
-                    .try_for_each(|requirement| requirement.check(metadata))?;
-                let applied = Base {
+                for requirement in &request.requirements {
+                    requirement.check(metadata)?;
+                }
+                let base = Base {
                     metadata,
                     file: &current.pointer.file,
-                }
-                .apply(&request.updates, now_ms())?;
+                };
+                let applied = base.apply(&request.updates, now_ms())?;
                 self.plan_update(name, current, applied).await
             }
             Change::CreateView(request) => {
                 require_free(Kind::View, name, entry)?;
-                self.plan_version(name, None, self.new_view(name, request).await?)
-                    .await
+                let view = self.new_view(name, request).await?;
+                self.plan_version(name, None, view).await
             }
             Change::CommitView(request) => {
                 let current = self.current(Kind::View, name, entry).await?;
                 let metadata = current.document.view()?;
-                request
-                    .requirements
-                    .iter()
-                    .flatten()
-                    .try_for_each(|requirement| requirement.check(metadata))?;
+                for requirement in request.requirements.iter().flatten() {
+                    requirement.check(metadata)?;
+                }
                 let applied = metadata.apply(&request.updates, now_ms())?;
                 self.plan_update(name, current, applied).await
             }
@@ -148,7 +150,8 @@ impl PointerCatalog {
         }
     }
 
-    /// Makes every check of a create, and stores nothing.
+    /// Answers a staged create. It makes every check of a create and returns the metadata, but
+    /// writes no file and records no pointer.
     pub(super) async fn stage(
         &self,
         name: &TableName,
@@ -158,7 +161,8 @@ impl PointerCatalog {
         let plan = self
             .plan(name, Change::CreateTable(request), entry.as_ref())
             .await?;
-        // The client writes its manifests there before the table exists, and DuckDB makes no folder.
+        // The client writes its manifests into the metadata folder before the table exists, and
+        // DuckDB does not create that folder itself.
         self.storage
             .prepare_folder_of(&Location::parse(&plan.new.file)?)
             .await?;
@@ -171,6 +175,7 @@ impl PointerCatalog {
         })
     }
 
+    /// Reads the version that `entry` points to, and fails unless it exists and is of this kind.
     async fn current<'a>(
         &self,
         kind: Kind,
@@ -200,20 +205,21 @@ impl PointerCatalog {
             properties: request.properties.clone().unwrap_or_default(),
         };
         if self.pointers.shares_files(name) {
-            // Engines delete files by themselves, and only this property stops them.
+            // Engines delete files without asking the catalog, and only this property stops them.
             definition
                 .properties
                 .entry(GC_ENABLED.into())
                 .or_insert_with(|| "false".into());
         }
-        Ok(NewTable {
+        let table = NewTable {
             uuid: Uuid::new_v4(),
             location,
-        }
-        .create(definition, now_ms())?
-        .into())
+        };
+        Ok(table.create(definition, now_ms())?.into())
     }
 
+    /// Builds a table from the commit that completes a staged create. Such a commit has the
+    /// requirement `assert-create`, and its updates describe the whole table.
     async fn staged_table(
         &self,
         name: &TableName,
@@ -228,24 +234,22 @@ impl PointerCatalog {
             return Err(ErrorKind::BadRequest
                 .with("assert-create cannot be combined with other requirements"));
         }
-        require_free(Kind::Table, name, entry).map_err(|taken| match entry {
-            Some(Entry {
-                kind: Kind::Table, ..
-            }) => ErrorKind::CommitFailed
-                .with(format!("Requirement failed: table already exists: {name}")),
-            _ => taken,
-        })?;
+        // An existing table fails the requirement. Anything else of that name is an ordinary clash.
+        if entry.is_some_and(|entry| entry.kind == Kind::Table) {
+            let message = format!("Requirement failed: table already exists: {name}");
+            return Err(ErrorKind::CommitFailed.with(message));
+        }
+        require_free(Kind::Table, name, entry)?;
         let requested = request.updates.iter().find_map(|update| match update {
             TableUpdate::SetLocation { location } => Some(location),
             _ => None,
         });
         let location = self.location_for(name, requested).await?;
-        Ok(NewTable {
+        let table = NewTable {
             uuid: Uuid::new_v4(),
             location,
-        }
-        .apply(&request.updates, now_ms())?
-        .into())
+        };
+        Ok(table.apply(&request.updates, now_ms())?.into())
     }
 
     async fn new_view(&self, name: &TableName, request: &CreateViewRequest) -> Result<Document> {
@@ -259,6 +263,8 @@ impl PointerCatalog {
         Ok(ViewMetadata::create(definition, now_ms())?.into())
     }
 
+    /// Plans a new version if the updates have changed anything. Otherwise the plan keeps the
+    /// current pointer.
     async fn plan_update<'a>(
         &self,
         name: &'a TableName,
@@ -278,27 +284,30 @@ impl PointerCatalog {
                 .await?,
             document: current.document,
             previous: None,
-            unwritten: None,
+            draft: None,
             claims: Claims::default(),
             expired_files: Vec::new(),
         })
     }
 
-    /// Plans to write `next` as a new file.
+    /// Plans to write `next` as a new metadata file. `current` is `None` for a new table or view.
     async fn plan_version<'a>(
         &self,
         name: &'a TableName,
         current: Option<Current<'_>>,
         next: Document,
     ) -> Result<Plan<'a>> {
-        self.pointers.check_version(
-            name,
-            current.as_ref().map(|current| current.document.as_ref()),
-            &next,
-        )?;
-        let held: Vec<&str> = current
-            .iter()
-            .flat_map(|current| current.document.locations())
+        let previous_document = current.as_ref().map(|current| current.document.as_ref());
+        let previous_file = current
+            .as_ref()
+            .map(|current| current.pointer.file.as_str());
+        self.pointers
+            .check_version(name, previous_document, &next)?;
+
+        // Only the locations that this version adds have to be claimed.
+        let held: Vec<&str> = previous_document
+            .into_iter()
+            .flat_map(Document::locations)
             .collect();
         let added: Vec<&str> = next
             .locations()
@@ -308,31 +317,26 @@ impl PointerCatalog {
             owned: self.claim(name, &added).await?,
             ..Claims::default()
         };
-        let previous = current
-            .as_ref()
-            .map(|current| (current.pointer.file.as_str(), current.document.as_ref()));
-        let unwritten = match self.pointers.file_naming() {
-            FileNaming::Unique => Some(unique_file(
-                &next,
-                previous.map(|(file, _)| file),
-                CommitId::draft(1),
-            )?),
+
+        let draft = match self.pointers.file_naming() {
+            FileNaming::Unique => Some(unique_file(&next, previous_file, CommitId::draft(1))?),
             FileNaming::Numbered => None,
         };
-        let file = unwritten.as_ref().map_or_else(
-            || numbered_file(&next, previous),
-            |draft| draft.path().to_owned(),
-        );
+        let file = match &draft {
+            Some(draft) => draft.path().to_owned(),
+            None => numbered_file(&next, previous_file.zip(previous_document)),
+        };
         let json = next.to_json()?;
+        let expired_files = match &current {
+            Some(current) => self.expired_files(current, &next),
+            None => Vec::new(),
+        };
         Ok(Plan {
             name,
-            expired_files: current
-                .as_ref()
-                .map(|current| self.expired_files(current, &next))
-                .unwrap_or_default(),
+            expired_files,
             expected: current.as_ref().map(|current| current.pointer.clone()),
             previous: current.map(|current| current.document),
-            unwritten,
+            draft,
             new: Pointer {
                 file,
                 fingerprint: self.pointers.fingerprint(&json),
@@ -343,148 +347,8 @@ impl PointerCatalog {
         })
     }
 
-    async fn plan_registration<'a>(
-        &self,
-        kind: Kind,
-        name: &'a TableName,
-        request: &RegisterRequest,
-        entry: Option<&Entry>,
-    ) -> Result<Plan<'a>> {
-        let is_numbered = self.pointers.file_naming() == FileNaming::Numbered;
-        let replaced = entry
-            .filter(|entry| entry.kind == kind && request.overwrite == Some(true) && !is_numbered);
-        if replaced.is_none() {
-            require_free(kind, name, entry)?;
-        }
-        let file = &request.metadata_location;
-        let found = self.claim_and_read(name, file).await?;
-        let mut document = Document::parse(kind, &found.json).map_err(|error| {
-            ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}"))
-        })?;
-        if is_numbered {
-            // There is no pointer to set, so a copy becomes the first version. The names in its log will be used again.
-            if let Document::Table(table) = &mut document {
-                table.forget_previous_files();
-            }
-            return self.plan_version(name, None, document).await;
-        }
-        let mut plan = self
-            .plan_pointing_at(name, found, document, replaced)
-            .await?;
-        plan.claims.release_earlier = replaced.is_some();
-        Ok(plan)
-    }
-
-    /// The table keeps its identity and its folders, and takes those that the later commits have given it.
-    async fn plan_catch_up<'a>(
-        &self,
-        name: &'a TableName,
-        advance: &Advance,
-        entry: Option<&Entry>,
-    ) -> Result<Plan<'a>> {
-        let entry = Entry::of_kind(entry, advance.kind, name)?;
-        if entry.pointer.file != advance.from {
-            return Err(Error::contended(name));
-        }
-        let found = self.claim_and_read(name, &advance.to).await?;
-        let document = Document::parse(advance.kind, &found.json)?;
-        self.plan_pointing_at(name, found, document, Some(entry))
-            .await
-    }
-
-    /// The file is claimed too, so that no purge can take it if it lies outside the table's folder.
-    /// That comes before reading it, so that not even an error quotes another table's file.
-    async fn claim_and_read(&self, name: &TableName, file: &str) -> Result<ClaimedFile> {
-        let owned = self.claim(name, &[file]).await?;
-        Ok(ClaimedFile {
-            file: file.to_owned(),
-            json: read_json(&self.storage, file).await?,
-            owned,
-        })
-    }
-
-    /// Sets the pointer to a file that is already in storage, and takes the folders that it names.
-    async fn plan_pointing_at<'a>(
-        &self,
-        name: &'a TableName,
-        ClaimedFile {
-            file,
-            json,
-            mut owned,
-        }: ClaimedFile,
-        document: Document,
-        current: Option<&Entry>,
-    ) -> Result<Plan<'a>> {
-        owned.extend(
-            self.claim(name, &document.locations().collect::<Vec<_>>())
-                .await?,
-        );
-        let guarded = self.guardable(name, &document, &owned).await?;
-        Ok(Plan {
-            name,
-            expected: current.map(|entry| entry.pointer.clone()),
-            new: Pointer {
-                file,
-                fingerprint: self.pointers.fingerprint(&json),
-            },
-            document: Arc::new(document),
-            json,
-            previous: None,
-            unwritten: None,
-            claims: Claims {
-                release_earlier: false,
-                owned,
-                guarded,
-            },
-            expired_files: Vec::new(),
-        })
-    }
-
-    /// The folders that a file's history names and that no other table has. Its author can name any folder at all,
-    /// and a table's credentials reach those that it holds.
-    async fn guardable(
-        &self,
-        name: &TableName,
-        document: &Document,
-        owned: &[Location],
-    ) -> Result<Vec<Location>> {
-        let mut guarded = Vec::new();
-        for folder in document
-            .former_locations()
-            .iter()
-            .filter_map(|folder| self.resolve(folder).ok())
-        {
-            if !owned.iter().any(|own| own.overlaps(&folder))
-                && self.pointers.can_guard(name, &folder).await?
-            {
-                guarded.push(folder);
-            }
-        }
-        Ok(guarded)
-    }
-
-    /// Requires locations to be inside the catalog's area and clear of every other table.
-    pub(super) async fn claim(
-        &self,
-        name: &TableName,
-        locations: &[&str],
-    ) -> Result<Vec<Location>> {
-        let claims = locations
-            .iter()
-            .map(|location| self.resolve(location))
-            .collect::<Result<Vec<_>>>()?;
-        if !claims.is_empty() {
-            self.pointers.check_unclaimed(name, &claims).await?;
-        }
-        Ok(claims)
-    }
-
-    pub(super) fn resolve(&self, location: &str) -> Result<Location> {
-        Ok(self
-            .storage
-            .resolve_for_table(&Location::parse(location)?)?)
-    }
-
+    /// Returns the metadata files that `next` pushes out of the log, if the table asks to have
+    /// those deleted.
     fn expired_files(&self, current: &Current<'_>, next: &Document) -> Vec<String> {
         if !delete_after_commit(next.properties()) {
             return Vec::new();
@@ -495,6 +359,8 @@ impl PointerCatalog {
             .document
             .previous_files()
             .filter(|file| !kept.contains(file));
+        // With numbered files, a name in the log of a copied table may be that of a live file, so
+        // only earlier versions in the same folder are deleted.
         expired
             .filter(|file| is_unique || is_earlier_version(file, &current.pointer.file))
             .map(str::to_owned)
@@ -502,8 +368,10 @@ impl PointerCatalog {
     }
 }
 
+/// Fails if anything has the name, since tables, views and generic tables share their names.
 pub(super) fn require_free(kind: Kind, name: &TableName, entry: Option<&Entry>) -> Result<()> {
-    entry.map_or(Ok(()), |holder| {
-        Err(Error::name_taken(kind, holder.kind, name))
-    })
+    match entry {
+        Some(holder) => Err(Error::name_taken(kind, holder.kind, name)),
+        None => Ok(()),
+    }
 }
