@@ -1,4 +1,5 @@
-//! What the server asks of a backend. An instance serves one authorized request.
+//! The traits through which the server uses any backend, and the types that pass through them. An
+//! instance of a backend serves one request that has already been authorized.
 
 use std::collections::BTreeSet;
 
@@ -22,6 +23,7 @@ use crate::{
 /// The part of a catalog that deals in names alone.
 #[async_trait]
 pub trait Directory: Send + Sync {
+    /// Lists the namespaces directly below `parent`, or the top-level ones if it is `None`.
     async fn list_namespaces(
         &self,
         parent: Option<&Namespace>,
@@ -42,9 +44,10 @@ pub trait Directory: Send + Sync {
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse>;
 
-    /// Fails unless the namespace is empty.
+    /// Drops a namespace. Fails unless it is empty.
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()>;
 
+    /// Lists the names of one kind that are directly in a namespace.
     async fn list(
         &self,
         kind: Kind,
@@ -54,31 +57,37 @@ pub trait Directory: Send + Sync {
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()>;
 
+    /// The backend's tables of other formats, if it can have any.
     fn generic_tables(&self) -> Option<&dyn GenericTables> {
         None
     }
 
-    /// The tables in a namespace that are of no [`Kind`], such as Hive's own.
+    /// Lists the tables in a namespace that are of no [`Kind`], such as plain Hive tables.
     async fn list_unrecognized(&self, _namespace: &Namespace) -> Result<Vec<Name>> {
         Ok(Vec::new())
     }
 }
 
-/// A whole catalog.
+/// A whole catalog: its names, and the metadata of its tables and views.
 ///
-/// A caller must run each change to its end, in a task that no disconnect can cancel.
+/// A caller must run each change to its end, in a task that a client's disconnect cannot cancel. A
+/// change that is cancelled halfway cannot clean up its files.
 #[async_trait]
 pub trait Catalog: Send + Sync {
     fn directory(&self) -> &dyn Directory;
 
-    /// What it cannot do, apart from anything on generic tables.
+    /// The operations that this backend cannot do. Those on generic tables are not included: see
+    /// [`crate::generic_lacks`].
     async fn unsupported(&self) -> Result<Vec<Operation>>;
 
-    /// Whether something besides the table's metadata may lead to its files. If so, none may be deleted.
+    /// Whether something besides the table's metadata may refer to its files. If so, none of them
+    /// may be deleted.
     fn shares_files(&self, name: &TableName) -> bool;
 
-    /// Whether the folders overlap a table of any format, or take in a namespace's folder. It may have to go through
-    /// the whole catalog. A backend that cannot tell fails, so that the files stay.
+    /// Whether the folders overlap a table of any format, or contain a namespace's folder.
+    ///
+    /// The answer may cost a pass through the whole catalog. A backend that cannot tell must fail,
+    /// so that no file is deleted on a guess.
     async fn has_table_in(&self, _folders: &[Location], _inquiry: Inquiry) -> Result<bool> {
         Err(cannot_tell_folders())
     }
@@ -88,24 +97,28 @@ pub trait Catalog: Send + Sync {
         Ok(())
     }
 
-    /// Moves pointers on to later metadata files that storage holds: all of them, or none.
+    /// Moves pointers on to later metadata files that a recovery has found in storage. It moves all
+    /// of them or none.
     async fn catch_up(&self, _advances: &[Advance]) -> Result<()> {
         Err(ErrorKind::Unsupported.with("Only a managed catalog's pointers can be caught up"))
     }
 
+    /// Fails unless a table or view of this kind has the name.
     async fn check_exists(&self, kind: Kind, name: &TableName) -> Result<()>;
 
     async fn load(&self, kind: Kind, name: &TableName, snapshots: Snapshots) -> Result<Loaded>;
 
-    /// A table's metadata file, and the folders that hold its files.
+    /// Returns the path of a table's metadata file, and the folders that hold its files.
     async fn folders(&self, name: &TableName) -> Result<(String, Vec<Location>)>;
 
-    /// What the catalog behind this one gives for a table's files, if there is such a catalog.
+    /// Returns the storage settings and credentials that the upstream catalog gives for a table, if
+    /// the backend has such an upstream.
     async fn upstream_access(&self, _name: &TableName) -> Result<Option<UpstreamAccess>> {
         Ok(None)
     }
 
-    /// Checks the folders of a staged table as a create would.
+    /// Checks the folders of a staged table as a create would, and returns them. `to_write` says
+    /// that the client is about to write there.
     async fn staged_folders(
         &self,
         name: &TableName,
@@ -113,6 +126,8 @@ pub trait Catalog: Send + Sync {
         to_write: bool,
     ) -> Result<Vec<Location>>;
 
+    /// Creates a table. With `stage-create`, it only returns the metadata that the table would
+    /// have.
     async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded>;
 
     async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded>;
@@ -124,6 +139,7 @@ pub trait Catalog: Send + Sync {
 
     async fn commit_view(&self, name: &TableName, request: &CommitViewRequest) -> Result<Loaded>;
 
+    /// Gives a name to a table or view whose metadata file already exists.
     async fn register(
         &self,
         kind: Kind,
@@ -131,22 +147,29 @@ pub trait Catalog: Send + Sync {
         request: &RegisterRequest,
     ) -> Result<Loaded>;
 
+    /// Drops a table or view.
     async fn remove(&self, kind: Kind, name: &TableName, purge: Purge) -> Result<()>;
 
-    /// Removes a table and leaves every file. What it returns holds every commit that was ever acknowledged.
+    /// Removes a table from the catalog and leaves all its files. The metadata that it returns
+    /// holds every commit that was ever acknowledged.
     async fn unregister(&self, name: &TableName) -> Result<Loaded>;
 
-    /// Gives up an entry that another catalog has taken over, and leaves every file. Returns false, and keeps
-    /// the entry, unless its metadata is still `file`: no commit may be lost with it.
+    /// Removes an entry that another catalog has taken over, and leaves all its files.
+    ///
+    /// If the entry's metadata file is no longer `file`, it keeps the entry and returns false,
+    /// because the later commits would be lost.
     async fn release(&self, kind: Kind, name: &TableName, file: &str) -> Result<bool>;
 
-    /// Whether a commit that fails for a missing table has certainly changed nothing. A REST catalog cannot promise
-    /// that: Iceberg's own server loads the table again after its swap, and answers 404 if it has gone meanwhile.
+    /// Whether a commit that fails because the table is missing has certainly changed nothing.
+    ///
+    /// A REST upstream cannot promise that. Iceberg's own server loads the table again after its
+    /// swap, and answers 404 if the table has been dropped meanwhile.
     fn finds_missing_before_commit(&self) -> bool {
         false
     }
 
-    /// Puts back an entry that a release has left halfway, where one takes several steps.
+    /// Restores an entry whose [`Self::release`] was interrupted. Only a backend whose release
+    /// takes several steps needs this.
     async fn undo_unfinished_release(&self, _kind: Kind, _name: &TableName) -> Result<()> {
         Ok(())
     }
@@ -164,33 +187,39 @@ pub trait Catalog: Send + Sync {
     }
 }
 
+/// The error of a backend that does not implement [`Catalog::has_table_in`].
 pub(crate) fn cannot_tell_folders() -> Error {
     ErrorKind::Unsupported.with("The backend cannot tell which folders its tables have")
 }
 
-/// A pointer's move to a descendant of its file.
+/// A request to move one pointer on to a descendant of its metadata file.
 #[derive(Debug, Clone)]
 pub struct Advance {
     pub kind: Kind,
     pub name: TableName,
+    /// The metadata file that the pointer must still name.
     pub from: String,
+    /// The metadata file that it is to name.
     pub to: String,
 }
 
+/// A namespace with its properties.
 #[derive(Debug)]
 pub struct NamespaceInfo {
     pub name: Namespace,
     pub properties: StringMap,
 }
 
-/// Metadata as it goes to a client.
+/// The metadata of a table or view, ready to be sent to a client without being parsed.
 #[derive(Debug, Clone)]
 pub struct Loaded {
-    /// `None` for a staged table, which has no file yet.
+    /// The path of the metadata file. It is `None` for a staged table, which has no file yet.
     pub file: Option<String>,
     pub json: Bytes,
+    /// Identifies `json` for caching. Without a version, nothing derived from it is cached.
     pub version: Option<Version>,
-    /// Where its files are. After a commit to an existing table, only the folders that the commit added.
+    /// The folders that hold the table's files. After a commit to an existing table, these are only
+    /// the folders that the commit added.
     pub folders: Vec<Location>,
     pub upstream_access: Option<UpstreamAccess>,
 }
@@ -198,35 +227,40 @@ pub struct Loaded {
 /// Tells one [`Loaded`] from another.
 #[derive(Debug, Clone, Copy)]
 pub struct Version {
-    /// That of the file. It keeps one catalog's versions apart from another's, whatever their tags.
+    /// The fingerprint of the metadata file. It keeps the versions of different catalogs apart even
+    /// if their tags are equal.
     pub source: Fingerprint,
-    /// Differs whenever `file` or `json` does.
+    /// Changes whenever [`Loaded::file`] or [`Loaded::json`] does.
     pub tag: u128,
 }
 
-/// The part of an upstream catalog's settings and credentials for a table that this caller may have.
+/// The part of an upstream catalog's settings and credentials for a table that this caller may
+/// have.
 #[derive(Clone, Default)]
 pub struct UpstreamAccess {
-    /// How to find the store. Nothing in it is secret.
+    /// The client settings for finding the object store. None of them is secret.
     pub config: StringMap,
     pub credentials: Vec<StorageCredential>,
-    /// The client setting that says where to renew them, if a client can.
+    /// The name of the client setting that says where to renew the credentials, if a client can.
     pub refresh_property: Option<&'static str>,
 }
 
+/// Shows no fields, so that credentials cannot reach a log.
 impl std::fmt::Debug for UpstreamAccess {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("UpstreamAccess").finish_non_exhaustive()
     }
 }
 
+/// Which of a table's snapshots a load returns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Snapshots {
     All,
-    /// Only those that a branch or tag names.
+    /// Only the snapshots that a branch or tag names.
     Referenced,
 }
 
+/// Whether dropping a table also deletes its files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purge {
     KeepFiles,
@@ -263,16 +297,23 @@ impl PropertyChanges {
         &self.removals
     }
 
+    /// Every key that is set or removed.
     pub fn keys(&self) -> impl Iterator<Item = &String> {
         self.updates.keys().chain(&self.removals)
     }
 
+    /// Applies the changes, and reports which keys were set, were removed, or were not there to be
+    /// removed.
     pub fn apply(&self, properties: &mut StringMap) -> UpdateNamespacePropertiesResponse {
-        let (removed, missing) = self
-            .removals
-            .iter()
-            .cloned()
-            .partition(|key| properties.remove(key).is_some());
+        let mut removed = Vec::new();
+        let mut missing = Vec::new();
+        for key in &self.removals {
+            if properties.remove(key).is_some() {
+                removed.push(key.clone());
+            } else {
+                missing.push(key.clone());
+            }
+        }
         properties.extend(self.updates.clone());
         UpdateNamespacePropertiesResponse {
             updated: self.updates.keys().cloned().collect(),

@@ -1,4 +1,5 @@
-//! Tables of other formats than Iceberg. A catalog holds a record for each, and no metadata file.
+//! Generic tables, which are tables in formats other than Iceberg. A catalog holds a record for
+//! each, and there is no metadata file.
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
@@ -9,21 +10,25 @@ use crate::{
     Directory, Error, Kind, Operation, PropertyChanges, Result, TableName, UpstreamAccess,
 };
 
+/// The format of a generic table that is a Delta table.
 pub const DELTA: &str = "delta";
 
+/// Whether a generic table's format is Delta, ignoring case and surrounding spaces.
 pub fn is_delta(format: &str) -> bool {
     format.trim().eq_ignore_ascii_case(DELTA)
 }
 
-/// They are listed through [`Directory::list`]. No method here touches a table's files.
+/// The generic tables of a catalog. They are listed through [`Directory::list`]. No method here
+/// touches a table's files.
 #[async_trait]
 pub trait GenericTables: Send + Sync {
-    /// Those of the methods below that it does not implement.
+    /// The operations on generic tables that this backend does not implement.
     fn lacks(&self) -> &'static [Operation];
 
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric>;
 
-    /// Whether the catalog has a say in each of the table's commits, so that nothing may write to it by its path.
+    /// Whether each commit to the table has to go through its catalog. If so, nothing may write to
+    /// the table by its path alone.
     async fn is_catalog_managed(&self, _name: &TableName) -> Result<bool> {
         Ok(false)
     }
@@ -41,19 +46,21 @@ pub trait GenericTables: Send + Sync {
     }
 }
 
-/// What a catalog cannot do with generic tables.
+/// The operations on generic tables that a catalog cannot do. If it has no generic tables, that is
+/// all of them.
 pub fn generic_lacks(directory: &dyn Directory) -> Vec<Operation> {
-    directory.generic_tables().map_or_else(
-        || Operation::on(Kind::Generic).into(),
-        |tables| tables.lacks().into(),
-    )
+    match directory.generic_tables() {
+        Some(tables) => tables.lacks().into(),
+        None => Operation::on(Kind::Generic).into(),
+    }
 }
 
+/// A generic table's record, with any access to its files that the upstream has given.
 pub struct LoadedGeneric {
     pub record: GenericRecord,
-    /// An upstream's credential by which the server itself may read the table's folder.
+    /// A credential from the upstream with which the server itself may read the table's folder.
     pub own_credential: Option<StringMap>,
-    /// An upstream's credentials for the caller.
+    /// The upstream's settings and credentials for the caller.
     pub upstream_access: Option<UpstreamAccess>,
 }
 
@@ -67,9 +74,10 @@ impl From<GenericRecord> for LoadedGeneric {
     }
 }
 
+/// Changes to a generic table's record.
 #[derive(Debug)]
 pub struct GenericChanges {
-    /// `None` leaves the comment as it is, and an empty one removes it.
+    /// The new comment. `None` leaves the comment as it is, and an empty string removes it.
     pub doc: Option<String>,
     pub properties: PropertyChanges,
 }
@@ -77,17 +85,14 @@ pub struct GenericChanges {
 impl TryFrom<UpdateGenericTableRequest> for GenericChanges {
     type Error = Error;
 
-    fn try_from(
-        UpdateGenericTableRequest {
+    fn try_from(request: UpdateGenericTableRequest) -> Result<Self> {
+        let UpdateGenericTableRequest {
             doc,
             updates,
             removals,
-        }: UpdateGenericTableRequest,
-    ) -> Result<Self> {
-        Ok(Self {
-            doc,
-            properties: UpdateNamespacePropertiesRequest { updates, removals }.try_into()?,
-        })
+        } = request;
+        let properties = UpdateNamespacePropertiesRequest { updates, removals }.try_into()?;
+        Ok(Self { doc, properties })
     }
 }
 
@@ -95,7 +100,11 @@ impl GenericChanges {
     pub fn apply(&self, record: &mut GenericRecord) {
         self.properties.apply(&mut record.properties);
         if let Some(doc) = &self.doc {
-            record.doc = Some(doc.clone()).filter(|doc| !doc.is_empty());
+            record.doc = if doc.is_empty() {
+                None
+            } else {
+                Some(doc.clone())
+            };
         }
     }
 }

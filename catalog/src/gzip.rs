@@ -1,4 +1,7 @@
-//! A gzip stream whose start is compressed once, and can then be given any number of different endings.
+//! A gzip stream whose start is compressed once, and can then be given any number of endings.
+//!
+//! The reply to a load is mostly the table's metadata, which is the same for every caller. Only its
+//! end, with the caller's credentials, differs. So the start is compressed once and cached.
 
 use std::io::Write;
 
@@ -8,22 +11,26 @@ use flate2::write::DeflateEncoder;
 
 use crate::{ErrorKind, Result};
 
-/// RFC 1952: the magic number, "deflate", no flags, no time, an unknown system.
+/// A gzip header as in RFC 1952: the magic number, the method "deflate", no flags, no timestamp,
+/// and an unknown operating system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 /// The lowest level that builds its own Huffman codes. Higher ones gain little on metadata.
 const LEVEL: u32 = 2;
-/// More than this would hold up the other requests on its thread.
+/// Larger input is compressed on a blocking thread, so that it does not hold up other requests.
 const MAX_BYTES_ON_THIS_THREAD: usize = 128 << 10;
 
+/// The compressed start of a gzip stream, which [`Self::ending_in`] completes.
 #[derive(Debug, Clone)]
 pub struct GzipStart {
     bytes: Bytes,
-    /// Both of the text that it stands for.
+    /// The CRC-32 of the uncompressed text.
     checksum: u32,
+    /// The length of the uncompressed text.
     length: usize,
 }
 
 impl GzipStart {
+    /// Compresses the concatenation of `parts`.
     pub async fn compress(parts: Vec<Bytes>) -> Result<Self> {
         let length: usize = parts.iter().map(Bytes::len).sum();
         metrics::counter!("nunatak_compressed_bytes_total").increment(length as u64);
@@ -34,7 +41,8 @@ impl GzipStart {
                 checksum.update(part);
                 encoder.write_all(part)?;
             }
-            // A flush ends on a byte's boundary and leaves the stream open, so more blocks can follow.
+            // A flush ends on a byte boundary and leaves the stream open, so more blocks can
+            // follow.
             encoder.flush()?;
             Ok(Self {
                 bytes: Bytes::copy_from_slice(encoder.get_ref()),
@@ -42,11 +50,12 @@ impl GzipStart {
                 length,
             })
         };
-        let outcome: std::io::Result<Self> = match length {
-            ..=MAX_BYTES_ON_THIS_THREAD => work(),
-            _ => tokio::task::spawn_blocking(work)
+        let outcome: std::io::Result<Self> = if length <= MAX_BYTES_ON_THIS_THREAD {
+            work()
+        } else {
+            tokio::task::spawn_blocking(work)
                 .await
-                .unwrap_or_else(|error| Err(error.into())),
+                .unwrap_or_else(|error| Err(error.into()))
         };
         outcome.map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
     }
@@ -55,32 +64,34 @@ impl GzipStart {
         self.bytes.len()
     }
 
-    /// The whole stream, in two pieces. The ending is not compressed, so the stream's size says nothing about
-    /// a secret in it.
+    /// Returns the whole stream in two pieces: the shared start, and `ending` with the trailer.
+    ///
+    /// The ending is not compressed, so the stream's size reveals nothing about the content of a
+    /// secret in it.
     pub fn ending_in(&self, ending: &[u8]) -> [Bytes; 2] {
         let mut rest = Vec::with_capacity(ending.len() + 32);
-        // RFC 1951's stored blocks, and then an empty one that is marked as the last.
-        for (is_last, block) in ending
-            .chunks(u16::MAX.into())
-            .map(|block| (0, block))
-            .chain([(1, &[][..])])
-        {
-            let size = block.len() as u16;
-            rest.push(is_last);
-            rest.extend([size, !size].into_iter().flat_map(u16::to_le_bytes));
-            rest.extend_from_slice(block);
+        for block in ending.chunks(u16::MAX.into()) {
+            push_stored_block(&mut rest, block, false);
         }
+        push_stored_block(&mut rest, &[], true);
+
         let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
         checksum.update(ending);
         // The format keeps the length modulo 2^32.
         let length = (self.length + ending.len()) as u32;
-        rest.extend(
-            [checksum.finalize(), length]
-                .into_iter()
-                .flat_map(u32::to_le_bytes),
-        );
+        rest.extend(checksum.finalize().to_le_bytes());
+        rest.extend(length.to_le_bytes());
         [self.bytes.clone(), rest.into()]
     }
+}
+
+/// Appends an uncompressed block as in RFC 1951. It can hold at most 65,535 bytes.
+fn push_stored_block(stream: &mut Vec<u8>, block: &[u8], is_last: bool) {
+    let size = block.len() as u16;
+    stream.push(u8::from(is_last));
+    stream.extend(size.to_le_bytes());
+    stream.extend((!size).to_le_bytes());
+    stream.extend_from_slice(block);
 }
 
 #[cfg(test)]

@@ -1,10 +1,33 @@
-//! What a catalog is: names, errors, the backend traits, and the one commit loop.
+//! What an Iceberg catalog is, apart from any protocol or database: names, errors, the traits that
+//! backends implement, and the one commit loop.
 //!
-//! A backend is a [`Catalog`]. One that only keeps a pointer to each table's metadata file implements
-//! the smaller [`PointerStore`], and [`PointerCatalog`] does the rest. Nothing here knows HTTP, SQL,
-//! or who is asking.
+//! # Backends
 //!
-//! No file is deleted or rewritten without the check in [`custody`].
+//! A catalog maps names to tables and views. A *managed* catalog keeps that mapping in the server's
+//! own database. An *external* catalog leaves it in another system, the *upstream*, such as Hive,
+//! Glue or another REST catalog. The server reaches both through the same traits:
+//!
+//! - [`Directory`] deals in names alone: namespaces, listings and renames.
+//! - [`Catalog`] adds loading, committing and dropping.
+//! - [`GenericTables`] is optional, and holds the records of tables in other formats, such as
+//!   Delta.
+//!
+//! Most backends only keep a [`Pointer`] to each table's current metadata file. They implement the
+//! smaller [`PointerStore`], and [`PointerCatalog`] makes a whole [`Catalog`] of it. Its commit
+//! loop reads the pointers, applies the updates, writes new metadata files and swaps the pointers,
+//! and starts again if another writer got in first.
+//!
+//! # What must hold
+//!
+//! - **No table's file is deleted or rewritten without the check in [`custody`]**, because a folder
+//!   may hold files that another table or catalog still needs.
+//! - **Storage can rebuild the pointers.** [`lineage`] finds a table's latest version from its
+//!   metadata files alone. So a refused commit has to delete its file or mark it as refused.
+//! - **A failure says whether anything has changed.** If a change may or may not have been made,
+//!   the error is [`ErrorKind::CommitStateUnknown`], and its files stay.
+//!
+//! Nothing here knows HTTP, SQL, or who is asking. The caller authorizes a request before it calls
+//! a backend.
 
 mod backend;
 pub mod custody;

@@ -1,4 +1,5 @@
-//! Names that are known to be usable: storable in both databases, and reachable through a URL.
+//! Validated names. Every value of these types can be stored in both SQLite and PostgreSQL, and can
+//! be addressed in a URL.
 
 use std::fmt;
 
@@ -18,6 +19,7 @@ const MAX_NAMESPACE_BYTES: usize = 1500;
 pub struct Name(String);
 
 impl Name {
+    /// Fails if the text is blank or too long, has a control character, or is `.` or `..`.
     pub fn new(text: impl Into<String>) -> Result<Self> {
         let text = text.into();
         let problem = if text.trim().is_empty() {
@@ -52,7 +54,8 @@ impl fmt::Display for Name {
     }
 }
 
-/// One or more levels. A dot is an ordinary character: `a.b` is not the child of `a`.
+/// A namespace of one or more levels. A dot is an ordinary character, so a level `a.b` is not a
+/// child of `a`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Namespace(String);
 
@@ -60,6 +63,7 @@ impl Namespace {
     /// Joins levels in URLs and in the database. No name can contain it.
     pub const SEPARATOR: char = '\u{1f}';
 
+    /// Fails if there is no level, a level is not a valid [`Name`], or the whole is too long.
     pub fn new(levels: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
         let mut path = String::new();
         for (depth, level) in levels.into_iter().enumerate() {
@@ -69,7 +73,8 @@ impl Namespace {
             path.push_str(Name::new(level)?.as_str());
             if depth >= MAX_NAMESPACE_LEVELS || path.len() > MAX_NAMESPACE_BYTES {
                 return Err(ErrorKind::BadRequest.with(format!(
-                    "A namespace may have at most {MAX_NAMESPACE_LEVELS} levels and {MAX_NAMESPACE_BYTES} bytes"
+                    "A namespace may have at most {MAX_NAMESPACE_LEVELS} levels and \
+                     {MAX_NAMESPACE_BYTES} bytes"
                 )));
             }
         }
@@ -79,11 +84,12 @@ impl Namespace {
         Ok(Self(path))
     }
 
-    /// `parent` is `None` for the top level.
+    /// Adds a level to `parent`, or makes a top-level namespace if `parent` is `None`.
     pub fn child_of(parent: Option<&Self>, level: &str) -> Result<Self> {
         Self::new(parent.into_iter().flat_map(Self::levels).chain([level]))
     }
 
+    /// Parses what [`Self::path`] returns.
     pub fn from_path(path: &str) -> Result<Self> {
         Self::new(path.split(Self::SEPARATOR))
     }
@@ -101,6 +107,7 @@ impl Namespace {
         self.levels().map(str::to_owned).collect()
     }
 
+    /// The enclosing namespace, or `None` at the top level.
     pub fn parent(&self) -> Option<Self> {
         self.0
             .rsplit_once(Self::SEPARATOR)
@@ -115,7 +122,7 @@ impl Namespace {
             .is_some_and(|rest| rest.is_empty() || rest.starts_with(Self::SEPARATOR))
     }
 
-    /// Itself, and then each that encloses it.
+    /// This namespace, and then each one that encloses it, innermost first.
     pub fn and_ancestors(&self) -> impl Iterator<Item = Self> + use<> {
         std::iter::successors(Some(self.clone()), Self::parent)
     }
@@ -124,6 +131,7 @@ impl Namespace {
         self.levels().next_back().unwrap_or_default()
     }
 
+    /// The full name of a table or view in this namespace.
     pub fn table(&self, name: Name) -> TableName {
         TableName {
             namespace: self.clone(),
@@ -138,19 +146,20 @@ impl fmt::Display for Namespace {
     }
 }
 
-/// All kinds share the names in a namespace.
+/// What a name in a namespace stands for. All kinds share the same names, so a table and a view
+/// cannot both have one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     Table,
     View,
-    /// A table of another format than Iceberg. It has no metadata file.
+    /// A table in a format other than Iceberg. It has no metadata file.
     Generic,
 }
 
 impl Kind {
     pub const ALL: [Self; 3] = [Self::Table, Self::View, Self::Generic];
 
-    /// Grants and privileges do not tell a generic table from an Iceberg one.
+    /// The kind that grants and privileges use. They treat a generic table as a table.
     pub fn as_granted(self) -> Self {
         if self == Self::Generic {
             Self::Table
@@ -159,10 +168,12 @@ impl Kind {
         }
     }
 
+    /// Parses what [`Self::as_str`] returns.
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.as_str() == name)
     }
 
+    /// The kind's name at the start of a message.
     pub fn title(self) -> &'static str {
         match self {
             Self::Table => "Table",
@@ -188,6 +199,7 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// The object that a grant on this table or view names.
     pub fn as_granted(&self, kind: Kind) -> GrantObject {
         let namespace = self.namespace.to_vec();
         let name = self.name.to_string();
@@ -230,7 +242,7 @@ impl fmt::Display for TableName {
     }
 }
 
-/// Text as one segment of a URL's path, or as a value in its query.
+/// Percent-encodes text for use as one segment of a URL's path, or as a value in its query.
 pub fn url_segment(text: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
         .remove(b'-')
@@ -240,8 +252,9 @@ pub fn url_segment(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string()
 }
 
-/// The form in which a catalog that ignores case compares names. Raising the case first makes `ß` meet
-/// the `SS` that an engine may turn it into.
+/// Returns the form in which a case-insensitive catalog compares names.
+///
+/// It converts to upper case first, so that `ß` matches the `SS` that an engine may turn it into.
 pub fn fold(name: &str) -> String {
     name.chars()
         .flat_map(char::to_uppercase)

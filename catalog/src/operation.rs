@@ -1,9 +1,10 @@
-//! The things that a backend may be unable to do.
+//! Names the operations of a catalog, so that a backend can say which of them it cannot do.
 
 use std::fmt;
 
 use crate::Kind;
 
+/// An operation that a backend may be unable to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Operation {
     ListNamespaces,
@@ -25,8 +26,10 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// The operations on functions.
     pub const ON_FUNCTIONS: [Self; 2] = [Self::ListFunctions, Self::LoadFunction];
 
+    /// Every operation, for every [`Kind`].
     pub fn all() -> impl Iterator<Item = Self> {
         use Operation::*;
         [
@@ -47,7 +50,7 @@ impl Operation {
         Self::on(Kind::Generic).contains(&self)
     }
 
-    /// Everything that is done to one kind.
+    /// The operations on one kind of object.
     pub fn on(kind: Kind) -> [Self; 7] {
         [
             Self::List,
@@ -61,33 +64,33 @@ impl Operation {
         .map(|operation| operation(kind))
     }
 
-    /// Its entry in the `endpoints` of `/v1/config`.
+    /// The operation's entry in the `endpoints` list of `/v1/config`.
     pub fn endpoint(self) -> String {
         const NAMESPACE: &str = "namespaces/{namespace}";
-        let all = |kind: Kind| format!("{NAMESPACE}/{}s", kind.as_str());
-        let one = |kind: Kind| format!("{}/{{{}}}", all(kind), kind.as_str());
+        let collection = |kind: Kind| format!("{NAMESPACE}/{}s", kind.as_str());
+        let item = |kind: Kind| format!("{}/{{{}}}", collection(kind), kind.as_str());
         let (method, path) = match self {
             Self::ListNamespaces => ("GET", "namespaces".into()),
             Self::CreateNamespace => ("POST", "namespaces".into()),
             Self::LoadNamespace => ("GET", NAMESPACE.into()),
             Self::UpdateNamespace => ("POST", format!("{NAMESPACE}/properties")),
             Self::DropNamespace => ("DELETE", NAMESPACE.into()),
-            Self::List(kind) => ("GET", all(kind)),
-            Self::Create(kind) => ("POST", all(kind)),
+            Self::List(kind) => ("GET", collection(kind)),
+            Self::Create(kind) => ("POST", collection(kind)),
             Self::Register(Kind::Table | Kind::Generic) => {
                 ("POST", format!("{NAMESPACE}/register"))
             }
             Self::Register(Kind::View) => ("POST", format!("{NAMESPACE}/register-view")),
-            Self::Load(kind) => ("GET", one(kind)),
-            Self::Commit(kind) => ("POST", one(kind)),
+            Self::Load(kind) => ("GET", item(kind)),
+            Self::Commit(kind) => ("POST", item(kind)),
             Self::Rename(kind) => ("POST", format!("{}s/rename", kind.as_str())),
-            Self::Drop(kind) => ("DELETE", one(kind)),
+            Self::Drop(kind) => ("DELETE", item(kind)),
             Self::CommitTransaction => ("POST", "transactions/commit".into()),
-            Self::Unregister => ("POST", format!("{}/unregister", one(Kind::Table))),
+            Self::Unregister => ("POST", format!("{}/unregister", item(Kind::Table))),
             Self::ListFunctions => ("GET", format!("{NAMESPACE}/functions")),
             Self::LoadFunction => ("GET", format!("{NAMESPACE}/functions/{{function}}")),
         };
-        // Polaris's clients look for exactly this, with no slash in front.
+        // Polaris's clients look for exactly this prefix, with no slash in front of it.
         let api = if self.is_on_generic_tables() {
             "polaris"
         } else {
@@ -97,7 +100,7 @@ impl Operation {
     }
 }
 
-/// Completes "cannot …".
+/// Writes a phrase that completes "cannot …", such as "drop views".
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (verb, object) = match *self {

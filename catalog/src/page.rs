@@ -1,5 +1,5 @@
-//! Keyset pagination. A page starts after the last key of the one before, so entries that come and go
-//! in between never make another repeat or go missing.
+//! Keyset pagination. A page starts after the last key of the previous page. So entries that are
+//! added or removed between two requests never make another entry repeat or go missing.
 
 use std::collections::BTreeMap;
 
@@ -12,35 +12,31 @@ use crate::{ErrorKind, Result};
 const DEFAULT_SIZE: usize = 1000;
 const MAX_SIZE: usize = 10_000;
 
+/// Which part of a listing a client asks for.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PageRequest {
-    /// The last key of the previous page. Empty for the first.
+    /// The last key of the previous page. It is empty for the first page.
     pub after: String,
-    /// `None` asks for everything.
+    /// The most entries to return. `None` asks for everything.
     pub size: Option<usize>,
 }
 
+/// One page of a listing.
 #[derive(Debug)]
 pub struct Page<T> {
     pub items: Vec<T>,
-    /// What the next page starts after, if there is one.
+    /// The key that the next page starts after, or `None` if this is the last page.
     pub last_key: Option<String>,
 }
 
 impl PageRequest {
-    /// Reads `pageToken` and `pageSize`. The protocol demands everything when there is no token, even
-    /// if a size is given.
+    /// Reads `pageToken` and `pageSize`. The protocol demands everything when there is no token,
+    /// even if a size is given.
     pub fn parse(token: Option<&str>, size: Option<&str>) -> Result<Self> {
-        let size = size
-            .filter(|size| !size.is_empty())
-            .map_or(Ok(DEFAULT_SIZE), |size| {
-                let positive = size.parse::<usize>().ok().filter(|size| *size > 0);
-                positive.ok_or_else(|| {
-                    ErrorKind::BadRequest.with(format!(
-                        "pageSize must be a whole number above 0, not '{size}'"
-                    ))
-                })
-            })?;
+        let size = match size {
+            None | Some("") => DEFAULT_SIZE,
+            Some(text) => parse_size(text)?,
+        };
         let after = match token {
             None => return Ok(Self::default()),
             Some("") => String::new(),
@@ -62,7 +58,8 @@ impl PageRequest {
             .unwrap_or(i64::MAX)
     }
 
-    /// Cuts the page from all the entries that there are, in any order.
+    /// Makes the page from all the entries of a listing. Each comes with its key, and they may be
+    /// in any order.
     pub fn cut<T>(&self, entries: impl IntoIterator<Item = (String, T)>) -> Page<T> {
         let sorted: BTreeMap<_, _> = entries
             .into_iter()
@@ -80,32 +77,51 @@ impl PageRequest {
         }
     }
 
-    /// As [`Self::page_of`], for items whose keys can be worked out.
+    /// Like [`Self::page_of`], for items whose key `key` can work out.
     pub fn page_by<T>(&self, mut items: Vec<T>, key: impl FnOnce(&T) -> String) -> Page<T> {
         let size = self.size.unwrap_or(usize::MAX);
-        let more = items.len() > size;
+        let has_more = items.len() > size;
         items.truncate(size);
-        Page {
-            last_key: items.last().filter(|_| more).map(key),
-            items,
-        }
+        let last_key = if has_more {
+            items.last().map(key)
+        } else {
+            None
+        };
+        Page { items, last_key }
     }
 }
 
 impl<T> Page<T> {
+    /// The `next-page-token` for the client, which is the last key behind a checksum.
     pub fn next_token(&self) -> Option<String> {
         let key = self.last_key.as_ref()?.as_bytes();
         Some(URL_SAFE_NO_PAD.encode([&checksum(key), key].concat()))
     }
 }
 
-/// Tells a mangled token from a real one. It is no secret: a token only picks a starting point.
+/// Tells a mangled token from a real one. It needs no secret, because a forged token can only pick
+/// a starting point.
 fn checksum(key: &[u8]) -> [u8; 8] {
     xxh3_64(key).to_be_bytes()
 }
 
+/// Returns the key in a token, or `None` if the token is not one that we could have made.
 fn decode(token: &str) -> Option<String> {
     let bytes = URL_SAFE_NO_PAD.decode(token).ok()?;
     let (sum, key) = bytes.split_first_chunk()?;
-    (*sum == checksum(key) && !key.contains(&0)).then(|| String::from_utf8(key.to_vec()).ok())?
+    // No name has a null character, and PostgreSQL would refuse one in a query.
+    if *sum != checksum(key) || key.contains(&0) {
+        return None;
+    }
+    String::from_utf8(key.to_vec()).ok()
+}
+
+fn parse_size(text: &str) -> Result<usize> {
+    match text.parse::<usize>() {
+        Ok(size) if size > 0 => Ok(size),
+        _ => {
+            let message = format!("pageSize must be a whole number above 0, not '{text}'");
+            Err(ErrorKind::BadRequest.with(message))
+        }
+    }
 }

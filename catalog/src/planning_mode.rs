@@ -1,4 +1,4 @@
-//! Who plans a table's scans.
+//! Reads from a table's properties whether the client or the server is to plan its scans.
 
 use memchr::memmem;
 use nunatak_api_spec::scan::PLANNING_MODE;
@@ -6,6 +6,7 @@ use nunatak_metadata::table::TableMetadata;
 
 const ENCRYPTION_KEY: &str = "encryption.key-id";
 
+/// Who plans a table's scans.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum PlanningMode {
     Client,
@@ -13,6 +14,7 @@ pub enum PlanningMode {
 }
 
 impl PlanningMode {
+    /// Parses what [`Self::as_str`] returns.
     pub fn parse(text: &str) -> Option<Self> {
         [Self::Client, Self::Server]
             .into_iter()
@@ -26,22 +28,19 @@ impl PlanningMode {
         }
     }
 
-    /// Most tables name neither property, and that is seen without parsing them.
+    /// Returns the mode that a table's metadata asks for, if it asks for one.
     pub(crate) fn of_table(json: &[u8]) -> Option<Self> {
-        [PLANNING_MODE, ENCRYPTION_KEY]
-            .iter()
-            .find_map(|key| memmem::find(json, key.as_bytes()))?;
-        let table = TableMetadata::from_json(json).ok()?;
-        if table.properties().contains_key(ENCRYPTION_KEY) {
-            Some(Self::Client)
-        } else {
-            Self::parse(
-                &table
-                    .properties()
-                    .get(PLANNING_MODE)?
-                    .trim()
-                    .to_ascii_lowercase(),
-            )
+        // Most tables have neither property, and a search of the text shows that without parsing.
+        let is_mentioned = |key: &str| memmem::find(json, key.as_bytes()).is_some();
+        if !is_mentioned(PLANNING_MODE) && !is_mentioned(ENCRYPTION_KEY) {
+            return None;
         }
+        let table = TableMetadata::from_json(json).ok()?;
+        // The server cannot read the manifests of an encrypted table.
+        if table.properties().contains_key(ENCRYPTION_KEY) {
+            return Some(Self::Client);
+        }
+        let mode = table.properties().get(PLANNING_MODE)?;
+        Self::parse(&mode.trim().to_ascii_lowercase())
     }
 }
