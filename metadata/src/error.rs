@@ -1,3 +1,5 @@
+//! The crate's error type, and the macros with which checks return it.
+
 /// Why metadata was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

@@ -1,4 +1,4 @@
-//! JSON helpers shared by the documents.
+//! Helpers for reading, writing and checking the JSON of tables and views.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -9,21 +9,24 @@ use serde_json::Value;
 
 use crate::error::{Error, Result, ensure};
 
-/// The keys of an object that this version does not know, kept for the newer client that wrote them.
+/// The keys of an object that this version does not know. They are kept for the newer client that
+/// wrote them.
 pub type UnknownKeys = serde_json::Map<String, Value>;
 
-/// Leaves room below the parser's limit of 128 for the file and the reply around an object.
+/// How deep the JSON of one object, such as a schema, may be. The parser's limit is 128, and the
+/// rest is left for the metadata file and the reply around the object.
 const MAX_NESTING: usize = 100;
 
+/// Parses JSON. An error names `what` was expected, and the path to the value that is wrong.
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| {
-        // Tracking the path slows parsing, so only a second pass over a bad file pays for it.
-        let tracked = serde_path_to_error::deserialize::<_, T>(
-            &mut serde_json::Deserializer::from_slice(json),
-        );
-        let cause = tracked
-            .err()
-            .map_or_else(|| error.to_string(), |tracked| tracked.to_string());
+        // Tracking the path slows parsing down, so it is done only in a second pass over a bad
+        // file.
+        let mut deserializer = serde_json::Deserializer::from_slice(json);
+        let cause = match serde_path_to_error::deserialize::<_, T>(&mut deserializer) {
+            Err(error_with_path) => error_with_path.to_string(),
+            Ok(_) => error.to_string(),
+        };
         Error::Invalid(format!("Not valid {what}: {cause}"))
     })
 }
@@ -32,7 +35,8 @@ pub(crate) fn unwritable(error: serde_json::Error) -> Error {
     Error::Invalid(format!("Cannot write the metadata as JSON: {error}"))
 }
 
-/// Reads `null` as the default value, as clients that write every optional field expect.
+/// Reads `null` as the default value. Some clients send `null` for every optional field that they
+/// have no value for.
 pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> std::result::Result<T, D::Error>
 where
     D: Deserializer<'de>,

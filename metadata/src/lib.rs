@@ -1,11 +1,28 @@
 //! Iceberg table and view metadata, and the REST protocol's updates and requirements.
 //!
-//! The crate is pure: no I/O, no clock, no randomness. Its rules are:
+//! In the REST protocol a client does not send new metadata. It sends *requirements*, which say
+//! what it assumed about the table, and *updates*, which say what to change. The catalog makes the
+//! next version from those, and this crate is that step. For a table:
 //!
-//! - **Lossless.** Collections keep their order and every object keeps the keys we do not know.
-//! - **Lenient on reading, strict on writing.** A stored file needs only to hang together; whatever a
-//!   commit adds must also be valid.
-//! - **Java's behaviour is the standard.** `docs/tables.md` lists the few places where we differ.
+//! 1. [`table::TableMetadata::from_json`] reads the current metadata file.
+//! 2. [`table::TableRequirement::check`] checks each requirement.
+//! 3. [`table::Base::apply`] applies the updates to a copy.
+//! 4. [`table::TableMetadata::to_json`] gives the content of the next file.
+//!
+//! [`view`] does the same for views. The other modules hold the parts of the two documents.
+//!
+//! The crate is pure: it has no I/O, no clock and no randomness. The caller passes in the time and
+//! any new UUID. Its rules are:
+//!
+//! - **Nothing is lost.** Collections keep their order, and every object keeps the keys that we do
+//!   not know, so a commit does not damage what a newer client wrote.
+//! - **Reading is lenient, and writing is strict.** A stored file only has to be consistent, for
+//!   example in that the ids it refers to exist. Whatever a commit adds must also be valid.
+//! - **Java is the standard.** "Java" means Apache Iceberg's Java library throughout this crate.
+//!   `docs/tables.md` lists the few places where we differ from it.
+//!
+//! The doc comments of the types that derive `ToSchema` become part of the published OpenAPI
+//! document. Remarks on those types that are only for readers of this code are plain comments.
 
 mod error;
 mod json;
@@ -26,6 +43,7 @@ pub use properties::Properties;
 /// The result of a commit that was accepted.
 #[derive(Debug)]
 pub enum Applied<M> {
+    /// The next version of the metadata.
     Changed(M),
     /// The updates had no effect, so there is nothing to write.
     Unchanged,
@@ -34,7 +52,8 @@ pub enum Applied<M> {
 /// In an update, the id that stands for "the one this commit added last".
 const LAST_ADDED: i32 = -1;
 
-/// Resolves [`LAST_ADDED`]. `what` names the kind of object for the error.
+/// Replaces [`LAST_ADDED`] with `last_added`, and returns any other id as it is. `what` names the
+/// kind of object in the error.
 fn resolve_id(id: i32, last_added: Option<i32>, what: &str) -> Result<i32> {
     match id {
         LAST_ADDED => last_added.ok_or_else(|| {
@@ -55,6 +74,7 @@ fn next_id(floor: i32, taken: impl Iterator<Item = i32>) -> Result<i32> {
     }
 }
 
+/// Accepts only the usual form of a UUID, with hyphens.
 fn check_uuid(text: &str) -> Result<()> {
     let hyphenated = text.len() == uuid::fmt::Hyphenated::LENGTH;
     error::ensure!(
@@ -64,7 +84,7 @@ fn check_uuid(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// A location as it is stored: without trailing slashes.
+/// Returns a location as it is stored, without trailing slashes. Fails if nothing is left.
 fn trimmed_location(location: &str) -> Result<String> {
     let trimmed = location.trim_end_matches('/');
     error::ensure!(!trimmed.is_empty(), "Invalid location: '{location}'");

@@ -1,4 +1,4 @@
-//! Partition specs.
+//! Partition specs, and the checks that a spec fits a schema.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -9,6 +9,7 @@ use crate::json::{null_as_default, unique_ids};
 use crate::schema::Columns;
 use crate::transform::SourceTransform;
 
+/// Iceberg numbers partition fields from here on.
 pub(crate) const FIRST_FIELD_ID: i32 = 1000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -37,7 +38,7 @@ pub struct PartitionField {
 }
 
 impl PartitionSpec {
-    /// Equal but for the ids of the spec and its fields.
+    /// Whether the two specs are equal, apart from the ids of the specs and of their fields.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         let same = |(a, b): (&PartitionField, &PartitionField)| {
             a.name == b.name && a.source.same_as(&b.source)
@@ -49,35 +50,42 @@ impl PartitionSpec {
         self.fields.iter().filter_map(|field| field.field_id)
     }
 
+    /// The highest id of any field, and at least the one before [`FIRST_FIELD_ID`].
     pub(crate) fn highest_field_id(&self) -> i32 {
         self.field_ids().fold(FIRST_FIELD_ID - 1, i32::max)
     }
 
-    /// Gives fields that have no id the one their position implies, as format version 1 does.
+    /// Gives each field that has no id the one that its position implies, as format version 1 does.
     pub(crate) fn number_by_position(&mut self) {
         for (field, id) in self.fields.iter_mut().zip(FIRST_FIELD_ID..) {
             field.field_id.get_or_insert(id);
         }
     }
 
-    /// What the default spec must satisfy: data can be written with it under this schema.
+    /// Checks that data can be written with this spec under the given schema. The default spec and
+    /// any new spec must pass.
     pub(crate) fn check_usable(&self, columns: &Columns<'_>) -> Result<()> {
         self.check_names(columns)?;
-        self.fields
-            .iter()
-            .try_for_each(|field| field.check_sources(columns))
+        for field in &self.fields {
+            field.check_sources(columns)?;
+        }
+        Ok(())
     }
 
-    /// What Java demands even of an old spec, whose source columns may have been dropped.
+    /// Checks what Java demands even of an old spec. Fields whose source columns have been dropped
+    /// are passed over.
     pub(crate) fn check_readable(&self, columns: &Columns<'_>) -> Result<()> {
         self.check_names(columns)?;
-        let mut still_sourced = self
-            .fields
-            .iter()
-            .filter(|field| field.has_sources(columns));
-        still_sourced.try_for_each(|field| field.check_sources(columns))
+        for field in &self.fields {
+            if field.has_sources(columns) {
+                field.check_sources(columns)?;
+            }
+        }
+        Ok(())
     }
 
+    /// Checks that the field names are unique and not empty. A field may have the name of a column
+    /// only if that column is its source, or if its source has been dropped.
     pub(crate) fn check_names(&self, columns: &Columns<'_>) -> Result<()> {
         unique_ids(
             self.fields.iter().map(|field| field.name.as_str()),
@@ -86,17 +94,21 @@ impl PartitionSpec {
         for field in &self.fields {
             let name = &field.name;
             ensure!(!name.is_empty(), "A partition field has an empty name");
-            let namesake = columns.by_name(name).filter(|_| field.has_sources(columns));
-            ensure!(
-                namesake.is_none_or(|column| field.source.sources() == [column.id]),
-                "Partition field {name} has the name of a column that is not its source"
-            );
+            if field.has_sources(columns)
+                && let Some(column) = columns.by_name(name)
+            {
+                ensure!(
+                    field.source.sources() == [column.id],
+                    "Partition field {name} has the name of a column that is not its source"
+                );
+            }
         }
         Ok(())
     }
 }
 
 impl PartitionField {
+    /// Whether all the field's source columns are still in the schema.
     fn has_sources(&self, columns: &Columns<'_>) -> bool {
         self.source
             .sources()
@@ -105,7 +117,8 @@ impl PartitionField {
     }
 
     fn check_sources(&self, columns: &Columns<'_>) -> Result<()> {
-        // Format version 1 replaces a dropped field with `void`, and its column may be dropped too.
+        // Format version 1 drops a field by giving it the transform `void`. Its source column may
+        // then be dropped too.
         if self.source.is_void() {
             return Ok(());
         }

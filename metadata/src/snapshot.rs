@@ -11,6 +11,7 @@ use crate::error::{Result, ensure};
 use crate::json::unwritable;
 use crate::{Properties, UnknownKeys};
 
+/// The branch whose head is the table's current snapshot.
 pub const MAIN_BRANCH: &str = "main";
 /// How files before format version 3 say that there is no current snapshot.
 pub(crate) const NO_SNAPSHOT: i64 = -1;
@@ -47,8 +48,10 @@ pub struct Snapshot {
     pub unknown: UnknownKeys,
 }
 
-/// A snapshot inside a table: the fields that commits inspect, beside its JSON. A long history is
-/// then cloned by counting references and written by copying bytes.
+/// A snapshot as a table holds it: its raw JSON, and the two fields that commits look at.
+///
+/// A table can have a very long history. In this form, cloning it only raises reference counts, and
+/// writing it only copies bytes.
 #[derive(Debug, Clone)]
 pub struct StoredSnapshot {
     pub id: i64,
@@ -57,7 +60,7 @@ pub struct StoredSnapshot {
 }
 
 impl Snapshot {
-    /// Checks a snapshot that a client sent, and freezes it.
+    /// Checks a snapshot that a client sent, and converts it to the stored form.
     pub(crate) fn accepted(&self) -> Result<StoredSnapshot> {
         let id = self.snapshot_id;
         let sequence_number = self.sequence_number.unwrap_or(0);
@@ -88,7 +91,7 @@ impl Snapshot {
 
         let mut snapshot = self.clone();
         if let Some(summary) = &mut snapshot.summary {
-            // Java's reading of a summary without an operation: the one that promises least.
+            // Java reads a summary without an operation as `overwrite`, which promises the least.
             let operation = summary
                 .entry("operation".into())
                 .or_insert_with(|| "overwrite".into());
@@ -107,6 +110,7 @@ impl Snapshot {
 }
 
 impl StoredSnapshot {
+    /// Parses all the fields. Returns `None` if the snapshot is malformed.
     pub(crate) fn parse(&self) -> Option<Snapshot> {
         serde_json::from_str(self.json.get()).ok()
     }
@@ -188,6 +192,7 @@ impl SnapshotRef {
         }
     }
 
+    /// Checks a branch or tag that a client wants to set under `name`.
     pub(crate) fn check(&self, name: &str) -> Result<()> {
         let is_branch = self.ref_type == RefType::Branch;
         ensure!(!name.is_empty(), "A branch or tag needs a name");
@@ -195,22 +200,19 @@ impl SnapshotRef {
             is_branch || name != MAIN_BRANCH,
             "Cannot set {MAIN_BRANCH} to a tag: it must be a branch"
         );
-        for (setting, value, allowed) in [
-            (
-                "min-snapshots-to-keep",
-                self.min_snapshots_to_keep.map(i64::from),
-                is_branch,
-            ),
-            ("max-snapshot-age-ms", self.max_snapshot_age_ms, is_branch),
-            ("max-ref-age-ms", self.max_ref_age_ms, true),
-        ] {
-            let Some(value) = value else { continue };
-            ensure!(allowed, "Tag {name} cannot have {setting}");
-            ensure!(
-                value > 0,
-                "The {setting} of {name} must be greater than 0, not {value}"
-            );
-        }
-        Ok(())
+        let check_setting = |setting: &str, value: Option<i64>, is_allowed: bool| {
+            if let Some(value) = value {
+                ensure!(is_allowed, "Tag {name} cannot have {setting}");
+                ensure!(
+                    value > 0,
+                    "The {setting} of {name} must be greater than 0, not {value}"
+                );
+            }
+            Ok(())
+        };
+        let min_snapshots = self.min_snapshots_to_keep.map(i64::from);
+        check_setting("min-snapshots-to-keep", min_snapshots, is_branch)?;
+        check_setting("max-snapshot-age-ms", self.max_snapshot_age_ms, is_branch)?;
+        check_setting("max-ref-age-ms", self.max_ref_age_ms, true)
     }
 }

@@ -1,4 +1,4 @@
-//! Sort orders.
+//! Sort orders, and the check that an order fits a schema.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -9,7 +9,7 @@ use crate::json::null_as_default;
 use crate::schema::Columns;
 use crate::transform::SourceTransform;
 
-/// Reserved for the order with no fields.
+/// The id that Iceberg reserves for the sort order with no fields.
 pub(crate) const UNSORTED_ID: i32 = 0;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -54,7 +54,7 @@ pub enum NullOrder {
 }
 
 impl SortOrder {
-    /// Equal but for the order's own id.
+    /// Whether the two orders are equal, apart from their ids.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         let same = |(a, b): (&SortField, &SortField)| {
             a.source.same_as(&b.source)
@@ -64,6 +64,7 @@ impl SortOrder {
         self.fields.len() == other.fields.len() && self.fields.iter().zip(&other.fields).all(same)
     }
 
+    /// Checks that every source column is in the schema, and suits its transform.
     pub(crate) fn check_usable(&self, columns: &Columns<'_>) -> Result<()> {
         self.fields
             .iter()

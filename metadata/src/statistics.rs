@@ -1,4 +1,5 @@
-//! The statistics files that a table lists. The catalog stores these entries and never opens the files.
+//! The statistics files that a table lists. The catalog stores these entries and never opens the
+//! files.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

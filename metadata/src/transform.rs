@@ -1,4 +1,5 @@
-//! A transform applied to source columns: the part that partition fields and sort fields share.
+//! Transforms such as `day` or `bucket[16]`, with the columns that they apply to. Partition fields
+//! and sort fields both consist of one.
 
 use std::collections::HashMap;
 
@@ -20,6 +21,7 @@ pub struct SourceTransform {
     pub source_ids: Option<Vec<i32>>,
 }
 
+/// A parsed transform.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Transform {
     Identity,
@@ -30,11 +32,14 @@ pub enum Transform {
     Day,
     Hour,
     Void,
+    /// The name is empty, or is `bucket` or `truncate` without a number above 0.
     Malformed,
+    /// A transform that this version does not know.
     Unknown,
 }
 
 impl Transform {
+    /// Parses a transform, ignoring case.
     pub fn parse(text: &str) -> Self {
         let text = text.to_ascii_lowercase();
         let (name, rest) = text.split_once('[').unwrap_or((&text, ""));
@@ -42,20 +47,24 @@ impl Transform {
             .strip_suffix(']')
             .and_then(|digits| digits.parse().ok())
             .filter(|width| *width > 0);
-        match (name, name == text) {
-            ("bucket", _) => width.map_or(Self::Malformed, Self::Bucket),
-            ("truncate", _) => width.map_or(Self::Malformed, Self::Truncate),
-            ("identity", true) => Self::Identity,
-            ("year", true) => Self::Year,
-            ("month", true) => Self::Month,
-            ("day", true) => Self::Day,
-            ("hour", true) => Self::Hour,
-            ("void", true) => Self::Void,
-            ("", _) => Self::Malformed,
+        let has_parameter = name != text;
+        match name {
+            "" => Self::Malformed,
+            "bucket" => width.map_or(Self::Malformed, Self::Bucket),
+            "truncate" => width.map_or(Self::Malformed, Self::Truncate),
+            _ if has_parameter => Self::Unknown,
+            "identity" => Self::Identity,
+            "year" => Self::Year,
+            "month" => Self::Month,
+            "day" => Self::Day,
+            "hour" => Self::Hour,
+            "void" => Self::Void,
             _ => Self::Unknown,
         }
     }
 
+    /// Whether the transform can be applied to a column of this type. No transform takes a nested
+    /// type or a variant, and one that we do not know takes any other.
     pub fn accepts(self, source: &Type) -> bool {
         use Primitive as P;
         let Some(source) = source
@@ -96,6 +105,7 @@ impl SourceTransform {
         self.kind() == Transform::Void
     }
 
+    /// The ids of the source columns, from `source-id` or else from `source-ids`.
     pub fn sources(&self) -> &[i32] {
         match &self.source_id {
             Some(id) => std::slice::from_ref(id),
@@ -107,11 +117,14 @@ impl SourceTransform {
         self.sources() == other.sources() && self.transform.eq_ignore_ascii_case(&other.transform)
     }
 
-    /// Checks a transform that a client sent, and spells it as Java does. `extensible` admits
-    /// transforms that we do not know.
-    pub(crate) fn normalize(&mut self, extensible: bool) -> Result<()> {
-        if let (None, Some(&[only])) = (self.source_id, self.source_ids.as_deref()) {
-            (self.source_id, self.source_ids) = (Some(only), None);
+    /// Checks a transform that a client sent, and spells it as Java does. A transform that we do
+    /// not know passes only with `allow_unknown`.
+    pub(crate) fn normalize(&mut self, allow_unknown: bool) -> Result<()> {
+        if self.source_id.is_none()
+            && let Some(&[only]) = self.source_ids.as_deref()
+        {
+            self.source_id = Some(only);
+            self.source_ids = None;
         }
         let text = &self.transform;
         ensure!(
@@ -122,7 +135,7 @@ impl SourceTransform {
             Transform::Malformed => {
                 refuse!("Invalid transform '{text}': bucket[N] and truncate[N] need N above 0")
             }
-            Transform::Unknown if extensible => return Ok(()),
+            Transform::Unknown if allow_unknown => return Ok(()),
             Transform::Unknown => refuse!("Unknown transform '{text}'"),
             _ if self.sources().len() > 1 => refuse!("Transform {text} takes one source column"),
             Transform::Bucket(count) => format!("bucket[{count}]"),
@@ -132,7 +145,8 @@ impl SourceTransform {
         Ok(())
     }
 
-    /// Requires every source to be a column that this transform can take. `role` is for the error.
+    /// Checks that every source is a column that this transform can take. `role` says in the error
+    /// what the transform is for.
     pub(crate) fn check_sources(&self, columns: &Columns<'_>, role: &str) -> Result<()> {
         for id in self.sources() {
             let column = columns.by_id(*id).ok_or_else(|| {
@@ -149,7 +163,7 @@ impl SourceTransform {
         Ok(())
     }
 
-    /// Follows the columns to the ids that a new table gave them.
+    /// Replaces the ids of the source columns with those that a new table has given them.
     pub(crate) fn renumber(&mut self, new_ids: &HashMap<i32, i32>) -> Result<()> {
         for id in self
             .source_id

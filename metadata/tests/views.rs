@@ -1,3 +1,5 @@
+//! Tests the replacement of a view's current version.
+
 #![cfg(test)]
 
 use nunatak_metadata::view::{ViewMetadata, ViewUpdate};
@@ -5,13 +7,24 @@ use nunatak_metadata::{Applied, Result};
 use serde_json::{Value, from_value, json};
 
 fn version(representations: Value) -> Value {
-    json!({"version-id": 1, "timestamp-ms": 5_000_000, "schema-id": 0, "summary": {}, "default-namespace": [],
-           "representations": representations})
+    json!({
+        "version-id": 1,
+        "timestamp-ms": 5_000_000,
+        "schema-id": 0,
+        "summary": {},
+        "default-namespace": [],
+        "representations": representations,
+    })
 }
 
+/// Replaces the version of a view that has one Spark query, and returns the new metadata.
 fn replace(representations: Value) -> Result<Value> {
     let stored = json!({
-        "view-uuid": "u", "format-version": 1, "location": "/v", "current-version-id": 1, "from-the-future": 1,
+        "view-uuid": "u",
+        "format-version": 1,
+        "location": "/v",
+        "current-version-id": 1,
+        "from-the-future": 1,
         "schemas": [{"type": "struct", "schema-id": 0, "fields": []}],
         "versions": [version(json!([{"type": "sql", "dialect": "Spark", "sql": "select 1"}]))],
         "version-log": [{"timestamp-ms": 9_000_000, "version-id": 1}],
@@ -29,7 +42,10 @@ fn replace(representations: Value) -> Result<Value> {
 
 #[test]
 fn unknown_representations_and_slow_clocks_are_tolerated() {
-    let representations = json!([{"type": "sql", "dialect": "spark", "sql": "select 2"}, {"type": "substrait", "plan": [1]}]);
+    let representations = json!([
+        {"type": "sql", "dialect": "spark", "sql": "select 2"},
+        {"type": "substrait", "plan": [1]},
+    ]);
     let view = replace(representations.clone()).unwrap();
     assert_eq!(view["versions"][1]["representations"], representations);
     assert_eq!(

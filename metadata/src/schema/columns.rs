@@ -4,22 +4,26 @@ use std::collections::HashMap;
 
 use super::{Field, NestedType, Type};
 
+/// A field at any depth, or the element of a list, or the key or value of a map.
 #[derive(Debug)]
 pub struct Column<'a> {
     pub id: i32,
-    /// Dotted, with `element`, `key` and `value` for the parts of lists and maps.
+    /// The full name, with dots between its parts. The parts of lists and maps are called
+    /// `element`, `key` and `value`.
     pub name: String,
     pub column_type: &'a Type,
     pub required: bool,
     pub has_initial_default: bool,
-    /// Inside a list or a map, at any distance.
+    /// Whether the column is inside a list or a map, at any depth.
     pub repeated: bool,
-    /// This column and all the structs around it are required.
+    /// Whether this column and every column that encloses it are required.
     pub never_null: bool,
 }
 
+/// All the columns of a schema, with indexes by id and by name.
 #[derive(Debug, Default)]
 pub struct Columns<'a> {
+    /// The columns in the schema's order, each followed by those nested in it.
     pub all: Vec<Column<'a>>,
     by_id: HashMap<i32, usize>,
     by_name: HashMap<String, usize>,
@@ -51,6 +55,7 @@ impl<'a> Columns<'a> {
         self.all.get(*self.by_id.get(&id)?)
     }
 
+    /// Finds a column by its full dotted name. Case matters.
     pub fn by_name(&self, name: &str) -> Option<&Column<'a>> {
         self.all.get(*self.by_name.get(name)?)
     }
@@ -69,6 +74,7 @@ impl<'a> Columns<'a> {
         }
     }
 
+    /// Adds a column, and then the columns that are nested in it.
     fn add(
         &mut self,
         id: i32,

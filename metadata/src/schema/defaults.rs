@@ -1,4 +1,5 @@
-//! Checks column defaults against their types. One bad default makes a whole file unreadable to Java.
+//! Checks column defaults against their types. This matters because one bad default makes a whole
+//! metadata file unreadable to Java.
 
 use chrono::{NaiveDate, NaiveTime, Timelike};
 use serde_json::Value;
@@ -6,13 +7,12 @@ use serde_json::Value;
 use super::{Field, NestedType, Primitive, Type};
 use crate::error::{Result, ensure};
 
-/// Checks the defaults of `fields` and of everything nested in them.
+/// Checks the defaults of `fields` and of everything nested in them, and rewrites those that Java
+/// needs in another form.
 pub(super) fn normalize(fields: &mut [Field]) -> Result<()> {
     for field in fields {
-        for default in [&mut field.initial_default, &mut field.write_default]
-            .into_iter()
-            .flatten()
-        {
+        let defaults = [&mut field.initial_default, &mut field.write_default];
+        for default in defaults.into_iter().flatten() {
             let name = &field.name;
             let field_type = &field.field_type;
             ensure!(
@@ -33,18 +33,23 @@ fn normalize_within(field_type: &mut Type) -> Result<()> {
         NestedType::Struct(members) => normalize(&mut members.fields),
         NestedType::List(list) => normalize_within(&mut list.element),
         NestedType::Map(map) => {
-            normalize_within(&mut map.key).and_then(|()| normalize_within(&mut map.value))
+            normalize_within(&mut map.key)?;
+            normalize_within(&mut map.value)
         }
     }
 }
 
-/// Whether `value` is of `value_type`. Rewrites a whole number as a float where Java insists on one.
+/// Whether `value` is of `value_type`. For a float or a double it also rewrites `1` as `1.0`, which
+/// Java insists on.
 fn fit(value: &mut Value, value_type: &Type) -> bool {
     match value_type {
-        Type::Primitive(Primitive::Float | Primitive::Double) => value
-            .as_f64()
-            .map(|number| *value = Value::from(number))
-            .is_some(),
+        Type::Primitive(Primitive::Float | Primitive::Double) => {
+            let Some(number) = value.as_f64() else {
+                return false;
+            };
+            *value = Value::from(number);
+            true
+        }
         Type::Primitive(Primitive::Boolean) => value.is_boolean(),
         Type::Primitive(Primitive::Int) => value
             .as_i64()
@@ -57,22 +62,26 @@ fn fit(value: &mut Value, value_type: &Type) -> bool {
             NestedType::Struct(_) => value.is_object(),
             NestedType::List(list) => all_fit(Some(value), &list.element).is_some(),
             NestedType::Map(map) => {
-                let keys = all_fit(value.get_mut("keys"), &map.key);
-                keys.is_some() && keys == all_fit(value.get_mut("values"), &map.value)
+                // A map's default is an array of keys and an array of values, of equal length.
+                let key_count = all_fit(value.get_mut("keys"), &map.key);
+                key_count.is_some() && key_count == all_fit(value.get_mut("values"), &map.value)
             }
         },
     }
 }
 
-/// The length of the array, if it is one and its items fit.
+/// Returns the length of `array`, provided that it is an array and that each item is null or fits.
 fn all_fit(array: Option<&mut Value>, item_type: &Type) -> Option<usize> {
     let items = array?.as_array_mut()?;
-    items
-        .iter_mut()
-        .all(|item| item.is_null() || fit(item, item_type))
-        .then_some(items.len())
+    for item in items.iter_mut() {
+        if !item.is_null() && !fit(item, item_type) {
+            return None;
+        }
+    }
+    Some(items.len())
 }
 
+/// Whether `text` is a valid default for a type whose values are written as JSON strings.
 fn text_fits(text: &str, primitive: &Primitive) -> bool {
     let is_hex =
         || text.len().is_multiple_of(2) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -97,6 +106,7 @@ fn text_fits(text: &str, primitive: &Primitive) -> bool {
     }
 }
 
+/// Returns the scale of a decimal number, such as 2 for `1.50`, or `None` if it is malformed.
 fn decimal_scale(text: &str) -> Option<i64> {
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let unsigned = digits.strip_prefix(['-', '+']).unwrap_or(digits);
@@ -106,10 +116,16 @@ fn decimal_scale(text: &str) -> Option<i64> {
         .chain(fraction.bytes())
         .all(|byte| byte.is_ascii_digit());
     let scale = i64::try_from(fraction.len()).ok()? - i64::from(exponent.parse::<i32>().ok()?);
-    (all_digits && whole.len() + fraction.len() > 0).then_some(scale)
+    let has_digits = whole.len() + fraction.len() > 0;
+    if all_digits && has_digits {
+        Some(scale)
+    } else {
+        None
+    }
 }
 
-/// chrono accepts missing zeros and stray spaces, which Java does not.
+/// Whether `text` matches the start of `shape`, in which `0` stands for any digit. This is needed
+/// because chrono accepts missing zeros and stray spaces, and Java does not.
 fn has_shape(text: &str, shape: &str) -> bool {
     let matches = |(byte, wanted): (u8, u8)| {
         if wanted == b'0' {
@@ -122,15 +138,21 @@ fn has_shape(text: &str, shape: &str) -> bool {
 }
 
 fn date(text: &str) -> Option<NaiveDate> {
-    (text.len() == 10 && has_shape(text, "0000-00-00")).then(|| text.parse().ok())?
+    if text.len() != 10 || !has_shape(text, "0000-00-00") {
+        return None;
+    }
+    text.parse().ok()
 }
 
 fn time(text: &str) -> Option<NaiveTime> {
-    let complete = text.len() == 5 || text.len() >= 8;
-    let time: NaiveTime =
-        (complete && has_shape(text, "00:00:00.000000000")).then(|| text.parse().ok())??;
-    let leap_second = time.nanosecond() >= 1_000_000_000;
-    (!leap_second).then_some(time)
+    // A time ends after its minutes, or has both digits of its seconds.
+    let is_complete = text.len() == 5 || text.len() >= 8;
+    if !is_complete || !has_shape(text, "00:00:00.000000000") {
+        return None;
+    }
+    let time: NaiveTime = text.parse().ok()?;
+    let is_leap_second = time.nanosecond() >= 1_000_000_000;
+    if is_leap_second { None } else { Some(time) }
 }
 
 fn timestamp(text: &str) -> Option<chrono::NaiveDateTime> {

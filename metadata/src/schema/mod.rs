@@ -1,4 +1,11 @@
 //! Schemas of tables and views.
+//!
+//! A [`Schema`] is a tree of [`Field`]s, as in the JSON. Most checks are easier on a flat list, so
+//! [`Schema::columns`] indexes every column at any depth by id and by dotted name.
+//!
+//! A schema in a stored file is taken as it is, even if it has a type that we do not know. A schema
+//! that a commit adds is checked first: its ids and names must be unique, and its types, defaults
+//! and identifier fields must be ones that Java can read back.
 
 mod columns;
 mod defaults;
@@ -17,7 +24,7 @@ use crate::UnknownKeys;
 use crate::error::{Error, Result, ensure, refuse};
 use crate::json::{check_nesting, null_as_default, unique_ids};
 
-/// Ids above this belong to metadata columns such as `_file`.
+/// Iceberg reserves the ids above this for metadata columns such as `_file`.
 const MAX_FIELD_ID: i32 = i32::MAX - 200;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -48,16 +55,17 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// The bytes that its fields take in memory, apart from their text.
+    /// The bytes that the schema's fields take in memory, not counting their strings.
     pub fn size_of_fields(&self) -> usize {
         types::count_fields(&self.fields) * size_of::<Field>()
     }
 
+    /// Builds an index of all the columns, at any depth.
     pub fn columns(&self) -> Columns<'_> {
         Columns::of(&self.fields)
     }
 
-    /// Equal but for the schema's own id.
+    /// Whether the two schemas are equal, apart from their ids.
     pub(crate) fn same_as(&self, other: &Self) -> bool {
         let identifiers = |schema: &Self| {
             schema
@@ -69,7 +77,7 @@ impl Schema {
         self.fields == other.fields && identifiers(self) == identifiers(other)
     }
 
-    /// A checked copy of a schema that a client sent, fit to be stored.
+    /// Checks a schema that a client sent, and returns a copy that is fit to be stored.
     pub(crate) fn accepted(&self) -> Result<Self> {
         check_nesting(self, "schema")?;
         let columns = self.columns();
@@ -106,6 +114,7 @@ impl Schema {
         Ok(schema)
     }
 
+    /// Fails if a column has a type or a default that this table format version does not have.
     pub(crate) fn check_format_version(&self, version: u8) -> Result<()> {
         for column in &self.columns().all {
             let name = &column.name;
@@ -115,18 +124,20 @@ impl Schema {
                 .map_or(1, Primitive::first_format_version);
             ensure!(
                 version >= needed,
-                "Invalid schema for v{version}: column {name}: {column_type} is not supported until v{needed}"
+                "Invalid schema for v{version}: column {name}: {column_type} is not supported \
+                 until v{needed}"
             );
             ensure!(
                 version >= 3 || !column.has_initial_default,
-                "Invalid schema for v{version}: column {name}: an initial default is not supported until v3"
+                "Invalid schema for v{version}: column {name}: an initial default is not \
+                 supported until v3"
             );
         }
         Ok(())
     }
 
-    /// Numbers the columns from 1 in Java's order: a struct's members first, then what they contain.
-    /// Returns the new id of each old one.
+    /// Numbers the columns from 1 in Java's order: first all the members of a struct, and then what
+    /// each of them contains. Returns a map from the old ids to the new ones.
     pub(crate) fn renumber(&mut self) -> HashMap<i32, i32> {
         let mut numbering = Numbering::default();
         numbering.visit_fields(&mut self.fields);
@@ -137,6 +148,8 @@ impl Schema {
     }
 }
 
+/// Checks that a column can identify a row: it must be one primitive value that is never null, and
+/// not a floating-point number.
 fn check_identifier(columns: &Columns<'_>, id: i32) -> Result<()> {
     let column = columns
         .by_id(id)
@@ -154,6 +167,7 @@ fn check_identifier(columns: &Columns<'_>, id: i32) -> Result<()> {
     )
 }
 
+/// The state of [`Schema::renumber`].
 #[derive(Default)]
 struct Numbering {
     last: i32,
@@ -168,12 +182,12 @@ impl Numbering {
     }
 
     fn visit_fields(&mut self, fields: &mut [Field]) {
-        fields
-            .iter_mut()
-            .for_each(|field| self.assign(&mut field.id));
-        fields
-            .iter_mut()
-            .for_each(|field| self.visit(&mut field.field_type));
+        for field in fields.iter_mut() {
+            self.assign(&mut field.id);
+        }
+        for field in fields {
+            self.visit(&mut field.field_type);
+        }
     }
 
     fn visit(&mut self, field_type: &mut Type) {

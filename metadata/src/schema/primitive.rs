@@ -1,4 +1,5 @@
-//! The types that are written as a plain string.
+//! Parses and prints the types that JSON holds as a plain string, such as `long` or `decimal(9,
+//! 2)`.
 
 use std::fmt;
 
@@ -6,6 +7,7 @@ const DEFAULT_CRS: &str = "OGC:CRS84";
 const EDGE_ALGORITHMS: [&str; 5] = ["spherical", "vincenty", "thomas", "andoyer", "karney"];
 const MAX_DECIMAL_PRECISION: u32 = 38;
 
+/// A type that is not a struct, a list or a map.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Primitive {
     Boolean,
@@ -27,8 +29,10 @@ pub enum Primitive {
     Uuid,
     Fixed(u32),
     Binary,
+    /// Iceberg's `unknown` type, whose values are always null.
     Unknown,
     Variant,
+    /// A `crs` of `None` stands for the default coordinate reference system.
     Geometry {
         crs: Option<String>,
     },
@@ -36,7 +40,8 @@ pub enum Primitive {
         crs: Option<String>,
         algorithm: Option<String>,
     },
-    /// A name that is malformed or newer than us. Kept in stored files, refused in new schemas.
+    /// A type name that is malformed, or newer than this crate. It is kept in a stored file, and
+    /// refused in a new schema.
     Unrecognized(String),
 }
 
@@ -60,7 +65,7 @@ const PLAIN_NAMES: [(&str, Primitive); 16] = [
 ];
 
 impl Primitive {
-    /// Reads a type name in any case.
+    /// Parses a type name, ignoring case. A name that is not valid becomes [`Self::Unrecognized`].
     pub fn from_name(text: &str) -> Self {
         let plain = PLAIN_NAMES
             .into_iter()
@@ -71,6 +76,7 @@ impl Primitive {
             .unwrap_or_else(|| Self::Unrecognized(text.to_owned()))
     }
 
+    /// Parses the types that can have parameters in brackets.
     fn with_parameters(text: &str) -> Option<Self> {
         let (name, rest) = text.split_at(text.find(['(', '[']).unwrap_or(text.len()));
         let inside = |open: char, close: char| rest.strip_prefix(open)?.strip_suffix(close);
@@ -109,7 +115,10 @@ impl Primitive {
                 let known = algorithm
                     .as_deref()
                     .is_none_or(|name| EDGE_ALGORITHMS.contains(&name));
-                known.then_some(Self::Geography {
+                if !known {
+                    return None;
+                }
+                Some(Self::Geography {
                     crs: custom_crs(crs)?,
                     algorithm,
                 })
@@ -118,6 +127,7 @@ impl Primitive {
         }
     }
 
+    /// The lowest table format version that has this type.
     pub(crate) fn first_format_version(&self) -> u8 {
         match self {
             Self::TimestampNs
@@ -131,11 +141,17 @@ impl Primitive {
     }
 }
 
-/// `None` for a malformed CRS, and `Some(None)` for the default one.
+/// Parses a coordinate reference system. Returns `None` if it is malformed, and `Some(None)` if it
+/// is the default one.
 fn custom_crs(text: &str) -> Option<Option<String>> {
     let crs = text.trim();
-    let well_formed = !crs.is_empty() && !crs.contains(')');
-    well_formed.then(|| (!crs.eq_ignore_ascii_case(DEFAULT_CRS)).then(|| crs.to_owned()))
+    if crs.is_empty() || crs.contains(')') {
+        None
+    } else if crs.eq_ignore_ascii_case(DEFAULT_CRS) {
+        Some(None)
+    } else {
+        Some(Some(crs.to_owned()))
+    }
 }
 
 /// Spells the type as Java does.
@@ -166,10 +182,11 @@ impl fmt::Display for Primitive {
             }
             Self::Unrecognized(text) => f.write_str(text),
             plain => {
-                let name = PLAIN_NAMES
+                let (name, _) = PLAIN_NAMES
                     .into_iter()
-                    .find(|(_, primitive)| primitive == plain);
-                f.write_str(name.ok_or(fmt::Error)?.0)
+                    .find(|(_, primitive)| primitive == plain)
+                    .ok_or(fmt::Error)?;
+                f.write_str(name)
             }
         }
     }

@@ -112,7 +112,8 @@ impl Serialize for Primitive {
     }
 }
 
-/// Written out because an untagged enum would replace every error with "matches no variant".
+/// This is not derived, because an untagged enum would replace every error with "matches no
+/// variant".
 impl<'de> Deserialize<'de> for Type {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct TypeVisitor;
@@ -137,7 +138,7 @@ impl<'de> Deserialize<'de> for Type {
     }
 }
 
-/// How many fields there are, at any depth.
+/// Counts the fields at any depth.
 pub(super) fn count_fields(fields: &[Field]) -> usize {
     fn inside(outer: &Type) -> usize {
         let Type::Nested(nested) = outer else {

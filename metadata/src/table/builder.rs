@@ -1,4 +1,5 @@
-//! Applies the updates of one commit. `structure` and `history` hold the rules for their halves.
+//! Applies the updates of one commit. The rules for schemas, partition specs and sort orders are in
+//! `structure.rs`, and those for snapshots, branches and tags are in `history.rs`.
 
 use std::sync::Arc;
 
@@ -18,11 +19,11 @@ use crate::{Applied, UnknownKeys, check_uuid};
 #[derive(Debug, Clone, Copy)]
 pub struct Base<'a> {
     pub metadata: &'a TableMetadata,
-    /// Where it is stored, for the next version's metadata log.
+    /// The path of this version's metadata file, which goes into the next version's metadata log.
     pub file: &'a str,
 }
 
-/// What a new table gets unless its updates say otherwise.
+/// The UUID and the location that a new table gets unless its updates set others.
 #[derive(Debug, Clone)]
 pub struct NewTable {
     pub uuid: Uuid,
@@ -30,9 +31,12 @@ pub struct NewTable {
 }
 
 impl Base<'_> {
+    /// Applies the updates in order, and returns the next version. The commit's requirements must
+    /// have been checked before.
     pub fn apply(self, updates: &[TableUpdate], now_ms: i64) -> Result<Applied<TableMetadata>> {
         let mut table = self.metadata.clone();
-        // Never backwards, whichever replica's clock this is: readers refuse logs that are out of order.
+        // The time never goes backwards, even if this replica's clock is behind another's, because
+        // readers refuse a file whose logs are out of order.
         table.last_updated_ms = now_ms.max(table.last_updated_ms);
         let mut builder = Builder::new(table, now_ms);
         if !builder.apply_all(updates)? {
@@ -49,26 +53,27 @@ impl Base<'_> {
             metadata_file: self.file.to_owned(),
             unknown: UnknownKeys::new(),
         }));
-        let excess = table
-            .metadata_log
-            .len()
-            .saturating_sub(properties::previous_versions_max(&table.properties));
+        let max_entries = properties::previous_versions_max(&table.properties);
+        let excess = table.metadata_log.len().saturating_sub(max_entries);
         table.metadata_log.drain(..excess);
         Ok(Applied::Changed(table))
     }
 }
 
 impl NewTable {
-    /// Replays updates onto nothing, as the commit of a staged create does. Field ids stay as given,
-    /// because the client has already written them into data files.
+    /// Builds a table from updates alone, as the commit of a staged create does. Field ids stay as
+    /// given, because the client has already written them into data files.
     pub fn apply(self, updates: &[TableUpdate], now_ms: i64) -> Result<TableMetadata> {
         let requested_version = updates.iter().find_map(|update| match update {
             TableUpdate::UpgradeFormatVersion { format_version } => Some(*format_version),
             _ => None,
         });
+        let format_version = match requested_version {
+            Some(version) => supported_version(version)?,
+            None => DEFAULT_FORMAT_VERSION,
+        };
         let empty = TableMetadata {
-            format_version: requested_version
-                .map_or(Ok(DEFAULT_FORMAT_VERSION), supported_version)?,
+            format_version,
             location: self.location,
             last_updated_ms: now_ms,
             ..TableMetadata::default()
@@ -76,14 +81,14 @@ impl NewTable {
         let mut builder = Builder::new(empty, now_ms);
         builder.structure.require_check();
         builder.apply_all(updates)?;
-        builder
-            .table
-            .table_uuid
-            .get_or_insert_with(|| self.uuid.to_string());
+        if builder.table.table_uuid.is_none() {
+            builder.table.table_uuid = Some(self.uuid.to_string());
+        }
         builder.finish()
     }
 }
 
+/// A table in the middle of a commit, with what the commit has done to it so far.
 struct Builder {
     table: TableMetadata,
     structure: StructureEdit,
@@ -99,11 +104,13 @@ impl Builder {
         }
     }
 
-    /// Returns whether anything changed, as do all the steps below.
+    /// Returns whether anything changed. So does every function that applies a single update.
     fn apply_all(&mut self, updates: &[TableUpdate]) -> Result<bool> {
-        updates
-            .iter()
-            .try_fold(false, |changed, update| Ok(self.apply(update)? | changed))
+        let mut changed = false;
+        for update in updates {
+            changed |= self.apply(update)?;
+        }
+        Ok(changed)
     }
 
     fn apply(&mut self, update: &TableUpdate) -> Result<bool> {
@@ -143,7 +150,9 @@ impl Builder {
                 Ok(properties::remove(&mut table.properties, removals))
             }
             U::SetStatistics { statistics: file } => {
-                history.sweep(table);
+                // Earlier removals of snapshots are applied first, or they would take this file
+                // too.
+                history.apply_removals(table);
                 remove_where(&mut table.statistics, |old| {
                     old.snapshot_id == file.snapshot_id
                 });
@@ -158,7 +167,7 @@ impl Builder {
             U::SetPartitionStatistics {
                 partition_statistics: file,
             } => {
-                history.sweep(table);
+                history.apply_removals(table);
                 remove_where(&mut table.partition_statistics, |old| {
                     old.snapshot_id == file.snapshot_id
                 });
@@ -179,6 +188,7 @@ impl Builder {
         }
     }
 
+    /// Makes the checks that have to wait for the last update.
     fn finish(self) -> Result<TableMetadata> {
         let Self {
             mut table,
@@ -239,8 +249,9 @@ fn add_encryption_key(table: &mut TableMetadata, key: &EncryptionKey) -> Result<
     Ok(is_new)
 }
 
-fn remove_where<T>(items: &mut Vec<T>, doomed: impl Fn(&T) -> bool) -> bool {
+/// Returns whether any item was removed.
+fn remove_where<T>(items: &mut Vec<T>, should_remove: impl Fn(&T) -> bool) -> bool {
     let before = items.len();
-    items.retain(|item| !doomed(item));
+    items.retain(|item| !should_remove(item));
     items.len() < before
 }

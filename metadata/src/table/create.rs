@@ -1,4 +1,4 @@
-//! The first metadata of a table that is created from a definition.
+//! Builds the first metadata of a table from the definition in a create request.
 
 use super::{DEFAULT_FORMAT_VERSION, NewTable, TableMetadata, TableUpdate};
 use crate::error::{Error, Result, ensure};
@@ -8,10 +8,12 @@ use crate::schema::Schema;
 use crate::sort::SortOrder;
 use crate::{LAST_ADDED, Properties};
 
-/// Java stores this in every new table, so that old tables can keep gzip as their default.
+/// Java stores this property in every new table. That makes zstd the default for new tables, while
+/// older tables without the property keep gzip.
 const DEFAULT_PARQUET_CODEC: (&str, &str) = ("write.parquet.compression-codec", "zstd");
 
-/// A table as a client asks for it. Its ids only tie the parts together; the table gets fresh ones.
+/// A table as a client asks for it. The ids in it serve only to tie the partition spec and the sort
+/// order to the schema. The table gets fresh ones.
 #[derive(Debug, Clone)]
 pub struct TableDefinition {
     pub schema: Schema,
@@ -21,6 +23,7 @@ pub struct TableDefinition {
 }
 
 impl NewTable {
+    /// Gives the columns and partition fields fresh ids, as Java does, and builds the table.
     pub fn create(self, definition: TableDefinition, now_ms: i64) -> Result<TableMetadata> {
         let TableDefinition {
             schema,
@@ -52,9 +55,10 @@ impl NewTable {
             "Property {ENCRYPTION_KEY_ID} needs format version 3"
         );
         properties.retain(|key, _| !RESERVED.contains(&key.as_str()));
+        let (codec_key, codec) = DEFAULT_PARQUET_CODEC;
         properties
-            .entry(DEFAULT_PARQUET_CODEC.0.into())
-            .or_insert_with(|| DEFAULT_PARQUET_CODEC.1.into());
+            .entry(codec_key.into())
+            .or_insert_with(|| codec.into());
 
         let updates = [
             TableUpdate::UpgradeFormatVersion { format_version },

@@ -1,4 +1,5 @@
-//! The table metadata document, and how it is written.
+//! The table metadata document: its fields, its accessors, and how it is written. `read.rs` reads
+//! it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -122,11 +123,13 @@ impl TableMetadata {
         self.next_row_id
     }
 
+    /// Whether the table has the property `encryption.key-id`.
     pub fn is_encrypted(&self) -> bool {
         self.properties
             .contains_key(crate::properties::ENCRYPTION_KEY_ID)
     }
 
+    /// The table's UUID. Only old files of format version 1 have none.
     pub fn uuid(&self) -> Option<&str> {
         self.table_uuid.as_deref()
     }
@@ -146,11 +149,13 @@ impl TableMetadata {
             .map(|entry| entry.metadata_file.as_str())
     }
 
+    /// Empties the metadata log.
     pub fn forget_previous_files(&mut self) {
         self.metadata_log.clear();
     }
 
-    /// Parses each snapshot, so it is not for the commit path. A malformed one is left out.
+    /// All the snapshots, except any that is malformed. Each one is parsed, which is too slow for
+    /// the commit path.
     pub fn snapshots(&self) -> impl Iterator<Item = Snapshot> {
         self.snapshots.iter().filter_map(StoredSnapshot::parse)
     }
@@ -159,31 +164,37 @@ impl TableMetadata {
         self.snapshots.len()
     }
 
+    /// The head of the `main` branch.
     pub fn current_snapshot(&self) -> Option<Snapshot> {
         self.lineage(self.current_snapshot_id()?).next()
     }
 
-    /// A snapshot, and then its ancestors for as far as they have been kept.
+    /// The snapshot `id` and then its ancestors, for as far as the table still has them.
     pub fn lineage(&self, id: i64) -> impl Iterator<Item = Snapshot> {
-        // A parent is usually just in front of its child, so each search starts there and wraps around.
+        let count = self.snapshots.len();
         let mut wanted = Some(id);
-        let mut child = self.snapshots.len();
+        let mut child_index = count;
         let next = move || {
             let id = wanted?;
-            let mut places = (0..child).rev().chain(child..self.snapshots.len());
-            child = places.find(|place| self.snapshots[*place].id == id)?;
-            self.snapshots[child]
-                .parse()
-                .inspect(|snapshot| wanted = snapshot.parent_snapshot_id)
+            // A parent is usually stored just before its child. So the search goes backwards from
+            // the child, and only then looks at the rest.
+            let mut indexes = (0..child_index).rev().chain(child_index..count);
+            child_index = indexes.find(|index| self.snapshots[*index].id == id)?;
+            let snapshot = self.snapshots[child_index].parse()?;
+            wanted = snapshot.parent_snapshot_id;
+            Some(snapshot)
         };
-        // A damaged file can hold a cycle.
-        std::iter::from_fn(next).take(self.snapshots.len())
+        // The limit ends the walk if a damaged file has a cycle of parents.
+        std::iter::from_fn(next).take(count)
     }
 
+    /// The paths of all statistics and partition statistics files.
     pub fn statistics_files(&self) -> impl Iterator<Item = &str> {
         self.statistics_files_of(|_| true)
     }
 
+    /// The paths of the statistics and partition statistics files of the snapshots whose ids pass
+    /// the test `snapshots`.
     pub fn statistics_files_of(
         &self,
         snapshots: impl Fn(i64) -> bool,
@@ -205,10 +216,11 @@ impl TableMetadata {
         self.refs.get(MAIN_BRANCH).map(|main| main.snapshot_id)
     }
 
-    /// A copy for `snapshots=refs`: only the snapshots that a branch or tag names.
+    /// Returns a copy with only the snapshots that a branch or tag names, for a load with
+    /// `snapshots=refs`.
     ///
-    /// Unlike Java's, it keeps all statistics and the snapshot log, because a client that loads the
-    /// other snapshots later does not read those again.
+    /// Unlike Java, this keeps all statistics and the whole snapshot log. A client that loads the
+    /// other snapshots later does not read those parts again.
     pub fn with_referenced_snapshots(&self) -> Self {
         let referenced: HashSet<i64> = self
             .refs
@@ -221,7 +233,9 @@ impl TableMetadata {
         copy
     }
 
+    /// Returns the content of the metadata file.
     pub fn to_json(&self) -> Result<Vec<u8>> {
+        // Snapshots make up most of a large file, so the buffer is sized by them in advance.
         let history: usize = self
             .snapshots
             .iter()
@@ -244,6 +258,7 @@ impl TableMetadata {
             .ok_or_else(|| missing("current schema", id))
     }
 
+    /// All the table's partition specs.
     pub fn specs(&self) -> &[PartitionSpec] {
         &self.partition_specs
     }
@@ -302,10 +317,12 @@ impl Serialize for TableMetadata {
         map.serialize_entry("default-sort-order-id", &self.default_sort_order_id)?;
         map.serialize_entry("sort-orders", &self.sort_orders)?;
         map.serialize_entry("properties", &self.properties)?;
-        let no_snapshot = (version < 3).then_some(NO_SNAPSHOT);
-        // Java writes a null here, which the REST specification does not allow.
-        if let Some(id) = self.current_snapshot_id().or(no_snapshot) {
-            map.serialize_entry("current-snapshot-id", &id)?;
+        // Before format version 3, a table without a current snapshot says so with -1. From then on
+        // the key is left out. Java writes a null, which the REST specification does not allow.
+        match self.current_snapshot_id() {
+            Some(id) => map.serialize_entry("current-snapshot-id", &id)?,
+            None if version < 3 => map.serialize_entry("current-snapshot-id", &NO_SNAPSHOT)?,
+            None => {}
         }
         if version >= 3 {
             map.serialize_entry("next-row-id", &self.next_row_id)?;

@@ -1,4 +1,5 @@
-//! The updates to snapshots, branches and tags, and the upkeep of the snapshot log.
+//! Applies the updates to snapshots, branches and tags, and keeps the snapshot log in step with
+//! them.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,18 +8,23 @@ use crate::UnknownKeys;
 use crate::error::{Error, Result, ensure};
 use crate::snapshot::{MAIN_BRANCH, Snapshot, SnapshotRef};
 
-/// How far out of order Java and the `iceberg` crate let log timestamps be before they refuse a file.
+/// How far out of order a log's timestamps may be before Java and the `iceberg` crate refuse the
+/// file.
 const READER_TOLERANCE_MS: i64 = 60_000;
-/// A snapshot further ahead than this comes from a broken clock, and would outlive every expiry.
+/// How far a new snapshot's time may be ahead of the server's. One that is further ahead comes from
+/// a broken clock, and snapshot expiry would never find it old enough.
 const MAX_CLOCK_LEAD_MS: i64 = 3_600_000;
 
+/// What one commit has done to a table's snapshots so far.
 pub(super) struct HistoryEdit {
     now_ms: i64,
+    /// The ids of the snapshots that the table has at this point of the commit.
     live: HashSet<i64>,
     /// The timestamp of each snapshot that this commit added.
     added: HashMap<i64, i64>,
-    /// Java sends one update for each expired snapshot. Removing them in one sweep keeps that linear.
-    unswept: HashSet<i64>,
+    /// Snapshots that this commit has removed, but that are still in the table's lists. Java sends
+    /// one update for each expired snapshot, so removing each at once would take quadratic time.
+    pending_removals: HashSet<i64>,
     removed_any: bool,
     /// Snapshots that this commit both added and put on `main`.
     added_to_main: HashSet<i64>,
@@ -30,7 +36,7 @@ impl HistoryEdit {
             now_ms,
             live: table.snapshots.iter().map(|snapshot| snapshot.id).collect(),
             added: HashMap::new(),
-            unswept: HashSet::new(),
+            pending_removals: HashSet::new(),
             removed_any: false,
             added_to_main: HashSet::new(),
         }
@@ -38,8 +44,8 @@ impl HistoryEdit {
 
     pub fn add_snapshot(&mut self, table: &mut TableMetadata, snapshot: &Snapshot) -> Result<bool> {
         let id = snapshot.snapshot_id;
-        if self.unswept.contains(&id) {
-            self.sweep(table);
+        if self.pending_removals.contains(&id) {
+            self.apply_removals(table);
         }
         let stored = snapshot.accepted()?;
         ensure!(
@@ -51,7 +57,8 @@ impl HistoryEdit {
         ensure!(self.live.insert(id), "Snapshot already exists for id: {id}");
         ensure!(
             snapshot.timestamp_ms <= self.now_ms.saturating_add(MAX_CLOCK_LEAD_MS),
-            "Snapshot {id} has timestamp-ms {}, over an hour ahead of the server's {}: check the writer's clock",
+            "Snapshot {id} has timestamp-ms {}, over an hour ahead of the server's {}: check the \
+             writer's clock",
             snapshot.timestamp_ms,
             self.now_ms
         );
@@ -85,7 +92,9 @@ impl HistoryEdit {
         }
         if name == MAIN_BRANCH {
             let added_at = self.added.get(&snapshot_id).copied();
-            self.added_to_main.extend(added_at.map(|_| snapshot_id));
+            if added_at.is_some() {
+                self.added_to_main.insert(snapshot_id);
+            }
             let timestamp_ms = added_at.unwrap_or(table.last_updated_ms);
             table.snapshot_log.push(SnapshotLogEntry {
                 timestamp_ms,
@@ -97,18 +106,23 @@ impl HistoryEdit {
         Ok(true)
     }
 
+    /// Notes the snapshots for [`Self::apply_removals`]. Ids that the table does not have are
+    /// ignored.
     pub fn remove_snapshots(&mut self, ids: &[i64]) -> bool {
-        let before = self.unswept.len();
-        self.unswept
-            .extend(ids.iter().filter(|id| self.live.remove(id)));
-        let removed = self.unswept.len() > before;
+        let mut removed = false;
+        for id in ids {
+            if self.live.remove(id) {
+                removed |= self.pending_removals.insert(*id);
+            }
+        }
         self.removed_any |= removed;
         removed
     }
 
-    /// Drops the removed snapshots, with their statistics and the references that name them.
-    pub fn sweep(&mut self, table: &mut TableMetadata) {
-        let removed = std::mem::take(&mut self.unswept);
+    /// Takes the removed snapshots out of the table, with their statistics and the branches and
+    /// tags that name them.
+    pub fn apply_removals(&mut self, table: &mut TableMetadata) {
+        let removed = std::mem::take(&mut self.pending_removals);
         if removed.is_empty() {
             return;
         }
@@ -127,14 +141,17 @@ impl HistoryEdit {
     }
 
     pub fn finish(mut self, table: &mut TableMetadata) -> Result<()> {
-        self.sweep(table);
+        self.apply_removals(table);
         self.prune_log(table)?;
         order_log(table);
         Ok(())
     }
 
-    /// Keeps the log truthful for time travel: it omits snapshots that no reader ever saw as current,
-    /// and starts after the last removed one, since a gap would credit its time to the wrong snapshot.
+    /// Removes the entries that would mislead time travel from the snapshot log.
+    ///
+    /// A snapshot that this commit put on `main` and then replaced was never current for any
+    /// reader, so its entry goes. So does everything up to the last removed snapshot, because a gap
+    /// in the log would attribute that snapshot's time to the one before it.
     fn prune_log(mut self, table: &mut TableMetadata) -> Result<()> {
         let current = table.current_snapshot_id();
         self.added_to_main.retain(|id| Some(*id) != current);
@@ -153,7 +170,7 @@ impl HistoryEdit {
         log.retain(|entry| {
             self.live.contains(&entry.snapshot_id) && !never_visible.contains(&entry.snapshot_id)
         });
-        // An empty log passes: a registered table need not have one.
+        // An empty log passes, because a registered table need not have one.
         ensure!(
             current.is_none()
                 || log
@@ -165,8 +182,8 @@ impl HistoryEdit {
     }
 }
 
-/// Log entries take their time from the writer's clock. Where that is so far off that readers would
-/// refuse the file, the entry moves; the snapshot keeps its own timestamp.
+/// Corrects the timestamps in the snapshot log that are so far out of order that readers would
+/// refuse the file. They come from the writers' clocks. The snapshots keep their own timestamps.
 fn order_log(table: &mut TableMetadata) {
     let mut previous = i64::MIN;
     for entry in &mut table.snapshot_log {
@@ -180,37 +197,42 @@ fn order_log(table: &mut TableMetadata) {
     }
 }
 
+/// Moves the table's last sequence number on to that of a new snapshot. A stale number is a
+/// conflict, since the client may succeed after a reload.
 fn advance_sequence(table: &mut TableMetadata, number: i64, has_parent: bool) -> Result<()> {
     if table.format_version == 1 {
         ensure!(number == 0, "Sequence number must be 0 in v1, not {number}");
         return Ok(());
     }
-    // A snapshot without a parent inherits no files, so it may share a number. Two racing
+    // A snapshot without a parent inherits no files, so it may reuse the last number. Two racing
     // REPLACE TABLE statements depend on that.
     let last = table.last_sequence_number;
     if number < last || (number == last && has_parent) {
         return Err(Error::Conflict(format!(
-            "Cannot add snapshot with sequence number {number}: the table is at {last}; reload and retry"
+            "Cannot add snapshot with sequence number {number}: the table is at {last}; reload \
+             and retry"
         )));
     }
     table.last_sequence_number = number;
     Ok(())
 }
 
+/// Moves the table's `next-row-id` past the rows of a new snapshot. A stale `first-row-id` is a
+/// conflict.
 fn advance_row_ids(table: &mut TableMetadata, snapshot: &Snapshot) -> Result<()> {
     let id = snapshot.snapshot_id;
-    let (first, added) = snapshot
-        .first_row_id
-        .zip(snapshot.added_rows)
-        .ok_or_else(|| {
-            Error::Invalid(format!(
-                "Snapshot {id} needs first-row-id and added-rows in format version 3"
-            ))
-        })?;
+    let missing = || {
+        Error::Invalid(format!(
+            "Snapshot {id} needs first-row-id and added-rows in format version 3"
+        ))
+    };
+    let first = snapshot.first_row_id.ok_or_else(missing)?;
+    let added = snapshot.added_rows.ok_or_else(missing)?;
     let next = table.next_row_id;
     if first < next {
         return Err(Error::Conflict(format!(
-            "Cannot add snapshot with first-row-id {first}: the table's next-row-id is {next}; reload and retry"
+            "Cannot add snapshot with first-row-id {first}: the table's next-row-id is {next}; \
+             reload and retry"
         )));
     }
     table.next_row_id = next

@@ -15,6 +15,7 @@ use crate::sort::{SortOrder, UNSORTED_ID};
 use crate::statistics::{PartitionStatisticsFile, StatisticsFile};
 use crate::{Properties, UnknownKeys};
 
+/// A metadata file as it is stored. Most keys are optional in at least one format version.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case", expecting = "a JSON object")]
 struct File {
@@ -48,13 +49,15 @@ struct File {
 }
 
 impl TableMetadata {
+    /// Parses a metadata file of any supported format version, and checks that it is consistent.
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let table = json::parse::<File>(json, "table metadata")?.complete()?;
         table.check_references()?;
         Ok(table)
     }
 
-    /// Requires ids to be unique, and every id that is named to exist.
+    /// Checks that ids are unique, that every id which is referred to exists, and that no snapshot
+    /// is ahead of the table's last sequence number.
     fn check_references(&self) -> Result<()> {
         unique_ids(
             self.schemas.iter().map(|schema| schema.schema_id),
@@ -97,6 +100,8 @@ impl TableMetadata {
 }
 
 impl File {
+    /// Fills in what the file's format version may leave out, and fails if a key that it requires
+    /// is missing.
     fn complete(self) -> Result<TableMetadata> {
         let version = supported_version(self.format_version)?;
         let missing = |key: &str| {
@@ -123,19 +128,17 @@ impl File {
                     let fields = self
                         .partition_spec
                         .ok_or_else(|| missing("partition-spec"))?;
-                    (
-                        0,
-                        vec![PartitionSpec {
-                            fields,
-                            ..PartitionSpec::default()
-                        }],
-                    )
+                    let spec = PartitionSpec {
+                        fields,
+                        ..PartitionSpec::default()
+                    };
+                    (0, vec![spec])
                 }
                 _ => return Err(missing("partition-specs and default-spec-id")),
             };
-        partition_specs
-            .iter_mut()
-            .for_each(PartitionSpec::number_by_position);
+        for spec in &mut partition_specs {
+            spec.number_by_position();
+        }
         let highest_field_id = partition_specs
             .iter()
             .map(PartitionSpec::highest_field_id)
@@ -147,6 +150,7 @@ impl File {
                 _ => return Err(missing("sort-orders and default-sort-order-id")),
             };
 
+        // Old files have no `refs`, so the main branch is made from `current-snapshot-id`.
         let mut refs = self.refs.unwrap_or_default();
         let current = self.current_snapshot_id.filter(|id| *id != NO_SNAPSHOT);
         if let Some(id) = current {

@@ -1,3 +1,5 @@
+//! The requirements of a table commit, which say what the client assumed about the table.
+
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -39,6 +41,7 @@ pub enum TableRequirement {
     AssertDefaultSortOrderId {
         default_sort_order_id: i32,
     },
+    // Clients cannot send this one. A snapshot expiry uses it: see `Expiry::guard`.
     /// The server's own: no branch or tag but these names any of the snapshots.
     #[serde(skip)]
     AssertOnlyNamedBy {
@@ -48,64 +51,77 @@ pub enum TableRequirement {
 }
 
 impl TableRequirement {
-    /// Fails with [`Error::Conflict`]. Clients and their tests match on the start of these messages.
+    /// Fails with [`Error::Conflict`] unless the requirement holds. Clients and their tests match
+    /// on the start of these messages.
     pub fn check(&self, table: &TableMetadata) -> Result<()> {
-        let changed = |what: &str, expected: i32, actual: i32| {
-            (expected != actual)
-                .then(|| format!("{what} changed: expected id {expected} != {actual}"))
-        };
-        let failure = match self {
-            Self::AssertCreate => Some("table already exists".to_owned()),
+        match self {
+            Self::AssertCreate => fail("table already exists"),
             Self::AssertTableUuid { uuid } => {
                 let actual = table.table_uuid.as_deref().unwrap_or("none");
-                (!uuid.eq_ignore_ascii_case(actual))
-                    .then(|| format!("UUID does not match: expected {uuid} != {actual}"))
+                if uuid.eq_ignore_ascii_case(actual) {
+                    return Ok(());
+                }
+                fail(format!("UUID does not match: expected {uuid} != {actual}"))
             }
-            Self::AssertRefSnapshotId { name, snapshot_id } => {
-                ref_failure(table, name, *snapshot_id)
-            }
+            Self::AssertRefSnapshotId { name, snapshot_id } => check_ref(table, name, *snapshot_id),
             Self::AssertLastAssignedFieldId {
                 last_assigned_field_id: id,
-            } => changed("last assigned field id", *id, table.last_column_id),
+            } => check_id("last assigned field id", *id, table.last_column_id),
             Self::AssertCurrentSchemaId {
                 current_schema_id: id,
-            } => changed("current schema", *id, table.current_schema_id),
+            } => check_id("current schema", *id, table.current_schema_id),
             Self::AssertLastAssignedPartitionId {
                 last_assigned_partition_id: id,
-            } => changed("last assigned partition id", *id, table.last_partition_id),
+            } => check_id("last assigned partition id", *id, table.last_partition_id),
             Self::AssertDefaultSpecId {
                 default_spec_id: id,
-            } => changed("default partition spec", *id, table.default_spec_id),
+            } => check_id("default partition spec", *id, table.default_spec_id),
             Self::AssertDefaultSortOrderId {
                 default_sort_order_id: id,
-            } => changed("default sort order", *id, table.default_sort_order_id),
+            } => check_id("default sort order", *id, table.default_sort_order_id),
             Self::AssertOnlyNamedBy { snapshot_ids, refs } => {
-                let mut others = table.refs.iter().filter(|(name, _)| !refs.contains(name));
-                let found =
-                    others.find(|(_, reference)| snapshot_ids.contains(&reference.snapshot_id));
-                found.map(|(name, reference)| {
-                    format!("{name} now names snapshot {}", reference.snapshot_id)
-                })
+                for (name, reference) in &table.refs {
+                    let id = reference.snapshot_id;
+                    if !refs.contains(name) && snapshot_ids.contains(&id) {
+                        return fail(format!("{name} now names snapshot {id}"));
+                    }
+                }
+                Ok(())
             }
-        };
-        failure.map_or(Ok(()), |failure| {
-            Err(Error::Conflict(format!("Requirement failed: {failure}")))
-        })
+        }
     }
 }
 
-fn ref_failure(table: &TableMetadata, name: &str, expected: Option<i64>) -> Option<String> {
-    let actual = table
-        .refs
-        .get(name)
-        .map(|found| (found.ref_type.name(), found.snapshot_id));
-    match (actual, expected) {
-        (None, None) => None,
-        (None, Some(expected)) => Some(format!(
-            "branch or tag {name} is missing, expected {expected}"
+fn fail(reason: impl std::fmt::Display) -> Result<()> {
+    Err(Error::Conflict(format!("Requirement failed: {reason}")))
+}
+
+fn check_id(what: &str, expected: i32, actual: i32) -> Result<()> {
+    if expected == actual {
+        return Ok(());
+    }
+    fail(format!(
+        "{what} changed: expected id {expected} != {actual}"
+    ))
+}
+
+/// Checks that a branch or tag names the snapshot `expected`, or does not exist if that is `None`.
+fn check_ref(table: &TableMetadata, name: &str, expected: Option<i64>) -> Result<()> {
+    let Some(reference) = table.refs.get(name) else {
+        return match expected {
+            None => Ok(()),
+            Some(expected) => fail(format!(
+                "branch or tag {name} is missing, expected {expected}"
+            )),
+        };
+    };
+    let kind = reference.ref_type.name();
+    let actual = reference.snapshot_id;
+    match expected {
+        None => fail(format!("{kind} {name} was created concurrently")),
+        Some(expected) if expected == actual => Ok(()),
+        Some(expected) => fail(format!(
+            "{kind} {name} has changed: expected id {expected} != {actual}"
         )),
-        (Some((kind, _)), None) => Some(format!("{kind} {name} was created concurrently")),
-        (Some((kind, actual)), Some(expected)) => (actual != expected)
-            .then(|| format!("{kind} {name} has changed: expected id {expected} != {actual}")),
     }
 }

@@ -1,4 +1,5 @@
-//! Which snapshots, branches and tags a table no longer has to keep. The rules are those of Java's `ExpireSnapshots`.
+//! Works out which snapshots, branches and tags a table no longer has to keep. The rules are those
+//! of Java's `ExpireSnapshots`.
 
 use std::collections::HashSet;
 
@@ -6,24 +7,28 @@ use super::{TableMetadata, TableRequirement};
 use crate::error::{Error, Result};
 use crate::snapshot::{MAIN_BRANCH, RefType, Snapshot, SnapshotRef};
 
+/// Five days, which is Iceberg's default for `history.expire.max-snapshot-age-ms`.
 pub const DEFAULT_MAX_SNAPSHOT_AGE_MS: i64 = 5 * 86_400_000;
 
-/// Each takes the place of the table's property. A branch's own setting still wins.
+/// The retention that a caller asks for. A value that is set takes the place of the table's
+/// property of the same name, but a branch's own setting still wins.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Retention {
     pub max_snapshot_age_ms: Option<i64>,
     pub min_snapshots_to_keep: Option<i64>,
 }
 
+/// What a snapshot expiry would remove from a table.
 #[derive(Debug)]
 pub struct Expiry {
-    /// With the snapshots that they name.
+    /// The branches and tags that are too old, each with the id of the snapshot that it names.
     pub refs: Vec<(String, i64)>,
     pub snapshots: Vec<Snapshot>,
 }
 
 impl TableMetadata {
-    /// Fails on a snapshot that cannot be parsed, for those who must not overlook one.
+    /// Parses all the snapshots. Unlike [`Self::snapshots`] it fails on a malformed one, for
+    /// callers that must not overlook any.
     pub fn all_snapshots(&self) -> Result<Vec<Snapshot>> {
         let malformed = |id| Error::Invalid(format!("Snapshot {id} is malformed"));
         self.snapshots
@@ -36,10 +41,12 @@ impl TableMetadata {
         self.refs.get(MAIN_BRANCH)
     }
 
+    /// Whether the table has a branch or tag of this name.
     pub fn has_ref(&self, name: &str) -> bool {
         self.refs.contains_key(name)
     }
 
+    /// Reads the property `history.expire.<name>`, which must be a number from 0.
     fn retention_property(&self, name: &str, default: i64) -> Result<i64> {
         let key = format!("history.expire.{name}");
         let Some(text) = self.properties.get(&key) else {
@@ -53,7 +60,8 @@ impl TableMetadata {
         })
     }
 
-    /// The longest that any branch keeps a snapshot for its age, under a policy that asks for `asked`.
+    /// The greatest of the maximum snapshot ages that may apply: the table's, any branch's, and the
+    /// one that a policy has `asked` for.
     pub fn longest_snapshot_age_ms(&self, asked: Option<i64>) -> Result<i64> {
         let own = self.retention_property(
             "max-snapshot-age-ms",
@@ -66,64 +74,74 @@ impl TableMetadata {
         Ok(of_branches.chain(asked).fold(own, i64::max))
     }
 
-    /// Keeps also what the table's own properties ask for, where it has them.
+    /// Raises each value that is set in `asked` to the table's own property, where that is higher.
     pub fn at_least_own(&self, asked: Retention) -> Result<Retention> {
-        let longer = |asked: Option<i64>, name| {
-            asked.map(|asked| self.retention_property(name, 0).map(|own| own.max(asked)))
+        let raise = |asked: Option<i64>, name: &str| -> Result<Option<i64>> {
+            let Some(asked) = asked else {
+                return Ok(None);
+            };
+            let own = self.retention_property(name, 0)?;
+            Ok(Some(own.max(asked)))
         };
         Ok(Retention {
-            max_snapshot_age_ms: longer(asked.max_snapshot_age_ms, "max-snapshot-age-ms")
-                .transpose()?,
-            min_snapshots_to_keep: longer(asked.min_snapshots_to_keep, "min-snapshots-to-keep")
-                .transpose()?,
+            max_snapshot_age_ms: raise(asked.max_snapshot_age_ms, "max-snapshot-age-ms")?,
+            min_snapshots_to_keep: raise(asked.min_snapshots_to_keep, "min-snapshots-to-keep")?,
         })
     }
 
+    /// Works out what an expiry at `now_ms` would remove.
+    ///
+    /// A branch or tag other than `main` expires when its snapshot is older than its maximum age.
+    /// Every other one keeps its snapshot, and a branch also keeps its most recent ancestors. A
+    /// snapshot that is on no remaining branch is kept until it is too old.
     pub fn expiry(&self, asked: Retention, now_ms: i64) -> Result<Expiry> {
-        let max_age = asked.max_snapshot_age_ms.map_or_else(
-            || self.retention_property("max-snapshot-age-ms", DEFAULT_MAX_SNAPSHOT_AGE_MS),
-            Ok,
-        )?;
-        let min_count = asked
-            .min_snapshots_to_keep
-            .map_or_else(|| self.retention_property("min-snapshots-to-keep", 1), Ok)?;
+        let max_age = match asked.max_snapshot_age_ms {
+            Some(age) => age,
+            None => self.retention_property("max-snapshot-age-ms", DEFAULT_MAX_SNAPSHOT_AGE_MS)?,
+        };
+        let min_count = match asked.min_snapshots_to_keep {
+            Some(count) => count,
+            None => self.retention_property("min-snapshots-to-keep", 1)?,
+        };
         let max_ref_age = self.retention_property("max-ref-age-ms", i64::MAX)?;
         let is_within =
             |snapshot: &Snapshot, age: i64| now_ms.saturating_sub(snapshot.timestamp_ms) <= age;
-        let is_lasting = |(name, reference): &(&String, &SnapshotRef)| {
-            let head = self.lineage(reference.snapshot_id).next();
-            *name == MAIN_BRANCH
-                || head.is_none_or(|head| {
-                    is_within(&head, reference.max_ref_age_ms.unwrap_or(max_ref_age))
-                })
-        };
-        let (lasting, aged): (Vec<_>, Vec<_>) = self.refs.iter().partition(is_lasting);
 
+        let mut expired_refs = Vec::new();
         let mut kept = HashSet::new();
-        let mut on_a_ref = HashSet::new();
-        for (_, reference) in lasting {
+        let mut on_a_branch = HashSet::new();
+        for (name, reference) in &self.refs {
+            let head = self.lineage(reference.snapshot_id).next();
+            let ref_age = reference.max_ref_age_ms.unwrap_or(max_ref_age);
+            if name != MAIN_BRANCH && head.is_some_and(|head| !is_within(&head, ref_age)) {
+                expired_refs.push((name.clone(), reference.snapshot_id));
+                continue;
+            }
             kept.insert(reference.snapshot_id);
-            if reference.ref_type == RefType::Branch {
-                let count = reference.min_snapshots_to_keep.map_or(min_count, i64::from);
-                let age = reference.max_snapshot_age_ms.unwrap_or(max_age);
-                let mut is_kept = true;
-                for (snapshot, newer) in self.lineage(reference.snapshot_id).zip(0..) {
-                    is_kept &= newer < count || is_within(&snapshot, age);
-                    kept.extend(is_kept.then_some(snapshot.snapshot_id));
-                    on_a_ref.insert(snapshot.snapshot_id);
+            if reference.ref_type != RefType::Branch {
+                continue;
+            }
+            let count = reference.min_snapshots_to_keep.map_or(min_count, i64::from);
+            let age = reference.max_snapshot_age_ms.unwrap_or(max_age);
+            // Once one ancestor is not kept, this branch keeps none of those before it either.
+            let mut is_kept = true;
+            for (snapshot, newer_count) in self.lineage(reference.snapshot_id).zip(0..) {
+                is_kept &= newer_count < count || is_within(&snapshot, age);
+                if is_kept {
+                    kept.insert(snapshot.snapshot_id);
                 }
+                on_a_branch.insert(snapshot.snapshot_id);
             }
         }
-        let mut snapshots = self.all_snapshots()?;
-        snapshots.retain(|snapshot| {
+
+        let is_expired = |snapshot: &Snapshot| {
             let id = &snapshot.snapshot_id;
-            !kept.contains(id) && (on_a_ref.contains(id) || !is_within(snapshot, max_age))
-        });
+            !kept.contains(id) && (on_a_branch.contains(id) || !is_within(snapshot, max_age))
+        };
+        let mut snapshots = self.all_snapshots()?;
+        snapshots.retain(is_expired);
         Ok(Expiry {
-            refs: aged
-                .into_iter()
-                .map(|(name, reference)| (name.clone(), reference.snapshot_id))
-                .collect(),
+            refs: expired_refs,
             snapshots,
         })
     }
@@ -137,7 +155,9 @@ impl Expiry {
             .collect()
     }
 
-    /// Removing a snapshot also removes any branch or tag that has come to name it since, which this rules out.
+    /// The requirement to commit this expiry with. Removing a snapshot also removes any branch or
+    /// tag that names it, so the commit must fail if one has been set on an expired snapshot
+    /// meanwhile.
     pub fn guard(&self) -> TableRequirement {
         TableRequirement::AssertOnlyNamedBy {
             snapshot_ids: self.snapshot_ids(),

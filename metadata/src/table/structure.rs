@@ -1,4 +1,4 @@
-//! The updates to schemas, partition specs and sort orders.
+//! Applies the updates to schemas, partition specs and sort orders.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use crate::{next_id, resolve_id};
 #[derive(Default)]
 struct Added {
     all: HashSet<i32>,
+    /// The id that -1 stands for in a later update.
     last: Option<i32>,
 }
 
@@ -26,13 +27,16 @@ impl Added {
     }
 }
 
+/// What one commit has done to a table's schemas, partition specs and sort orders so far.
 #[derive(Default)]
 pub(super) struct StructureEdit {
     schemas: Added,
     specs: Added,
     orders: Added,
-    /// A commit that leaves the structure alone does not answer for it, so that a registered table
-    /// with an oddity can still be appended to.
+    /// Whether [`Self::finish`] has to check that the schema, specs and sort order fit together.
+    ///
+    /// It is set only for a new table, or when the commit changes which of them is current. So a
+    /// registered table that would fail the check can still be appended to.
     needs_check: bool,
 }
 
@@ -41,6 +45,7 @@ impl StructureEdit {
         self.needs_check = true;
     }
 
+    /// Adds a schema under the next free id, unless the table already has an equal one.
     pub fn add_schema(&mut self, table: &mut TableMetadata, schema: &Schema) -> Result<bool> {
         let mut schema = schema.accepted()?;
         schema.check_format_version(table.format_version)?;
@@ -50,15 +55,18 @@ impl StructureEdit {
             .iter()
             .map(|column| column.id)
             .fold(table.last_column_id, i32::max);
-        let id = match table
+        let existing_id = table
             .schemas
             .iter()
             .find(|known| known.same_as(&schema))
-            .map(|known| known.schema_id)
-        {
+            .map(|known| known.schema_id);
+        let id = match existing_id {
             Some(id) if last_column_id == table.last_column_id => {
-                // As in Java, a schema that the table already had does not count as added.
-                self.schemas.last = self.schemas.last.and(self.schemas.all.get(&id).copied());
+                // As in Java, a schema that the table had before this commit does not count as
+                // added, so -1 cannot refer to it.
+                if self.schemas.last.is_some() {
+                    self.schemas.last = self.schemas.all.get(&id).copied();
+                }
                 return Ok(false);
             }
             Some(id) => id,
@@ -79,7 +87,7 @@ impl StructureEdit {
 
     pub fn set_current_schema(&mut self, table: &mut TableMetadata, id: i32) -> Result<bool> {
         let id = resolve_id(id, self.schemas.last, "schema")?;
-        if !self.switch(&mut table.current_schema_id, id) {
+        if !self.set_current_id(&mut table.current_schema_id, id) {
             return Ok(false);
         }
         let columns = table.current_schema()?.columns();
@@ -101,6 +109,7 @@ impl StructureEdit {
         Ok(!ids.is_empty())
     }
 
+    /// Adds a partition spec under the next free id, unless the table already has an equal one.
     pub fn add_spec(&mut self, table: &mut TableMetadata, spec: &PartitionSpec) -> Result<bool> {
         check_nesting(spec, "partition spec")?;
         let mut spec = spec.clone();
@@ -113,7 +122,10 @@ impl StructureEdit {
             .iter()
             .find(|known| known.same_as(&spec))
         {
-            self.specs.last = self.specs.last.and(Some(known.spec_id));
+            // -1 now refers to the existing spec, but only if the commit has added a spec before.
+            if self.specs.last.is_some() {
+                self.specs.last = Some(known.spec_id);
+            }
             return Ok(false);
         }
         assign_field_ids(table, &mut spec)?;
@@ -126,7 +138,7 @@ impl StructureEdit {
 
     pub fn set_default_spec(&mut self, table: &mut TableMetadata, id: i32) -> Result<bool> {
         let id = resolve_id(id, self.specs.last, "spec")?;
-        Ok(self.switch(&mut table.default_spec_id, id))
+        Ok(self.set_current_id(&mut table.default_spec_id, id))
     }
 
     pub fn remove_specs(&mut self, table: &mut TableMetadata, ids: &[i32]) -> Result<bool> {
@@ -140,6 +152,7 @@ impl StructureEdit {
         Ok(!ids.is_empty())
     }
 
+    /// Adds a sort order under the next free id, unless the table already has an equal one.
     pub fn add_sort_order(&mut self, table: &mut TableMetadata, order: &SortOrder) -> Result<bool> {
         check_nesting(order, "sort order")?;
         let mut order = order.clone();
@@ -148,7 +161,10 @@ impl StructureEdit {
         }
         order.check_usable(&table.current_schema()?.columns())?;
         if let Some(known) = table.sort_orders.iter().find(|known| known.same_as(&order)) {
-            self.orders.last = self.orders.last.and(Some(known.order_id));
+            // -1 now refers to the existing order, but only if the commit has added one before.
+            if self.orders.last.is_some() {
+                self.orders.last = Some(known.order_id);
+            }
             return Ok(false);
         }
         order.order_id = if order.fields.is_empty() {
@@ -166,16 +182,19 @@ impl StructureEdit {
 
     pub fn set_default_sort_order(&mut self, table: &mut TableMetadata, id: i32) -> Result<bool> {
         let id = resolve_id(id, self.orders.last, "sort order")?;
-        Ok(self.switch(&mut table.default_sort_order_id, id))
+        Ok(self.set_current_id(&mut table.default_sort_order_id, id))
     }
 
-    fn switch(&mut self, current: &mut i32, id: i32) -> bool {
+    /// Sets the id of the current schema, spec or sort order, and returns whether it has changed.
+    fn set_current_id(&mut self, current: &mut i32, id: i32) -> bool {
         let changed = std::mem::replace(current, id) != id;
         self.needs_check |= changed;
         changed
     }
 
-    /// Runs last, because a commit may drop a column first and the partition field on it afterwards.
+    /// Checks that the specs and the default sort order fit the current schema. This has to wait
+    /// for the last update, because a commit may drop a column first and its partition field
+    /// afterwards.
     pub fn finish(self, table: &TableMetadata) -> Result<()> {
         if !self.needs_check {
             return Ok(());
@@ -190,8 +209,10 @@ impl StructureEdit {
     }
 }
 
-/// Format version 3 lets writers bring transforms of their own. Before it, an unknown transform is a
-/// typing mistake, unless the table already uses it.
+/// Checks and normalizes the transform of a new partition or sort field.
+///
+/// Format version 3 lets writers bring transforms of their own. In earlier versions an unknown
+/// transform is taken for a typing mistake, unless the table already uses it.
 fn normalize(table: &TableMetadata, source: &mut SourceTransform) -> Result<()> {
     let partition_fields = table
         .partition_specs
@@ -209,6 +230,10 @@ fn normalize(table: &TableMetadata, source: &mut SourceTransform) -> Result<()> 
     source.normalize(table.format_version >= 3 || in_use)
 }
 
+/// Gives an id to each field of a new spec that has none.
+///
+/// In format version 1, ids go by position. In later versions, a field reuses the id of an earlier
+/// field with the same source and transform, or else gets a new one.
 fn assign_field_ids(table: &TableMetadata, spec: &mut PartitionSpec) -> Result<()> {
     if table.format_version == 1 {
         spec.number_by_position();
@@ -237,5 +262,6 @@ fn assign_field_ids(table: &TableMetadata, spec: &mut PartitionSpec) -> Result<(
             field.field_id = Some(last_id);
         }
     }
-    unique_ids(spec.field_ids(), "partition field id").map(drop)
+    unique_ids(spec.field_ids(), "partition field id")?;
+    Ok(())
 }

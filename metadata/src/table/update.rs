@@ -1,3 +1,6 @@
+//! The updates that a table commit can have, as the REST protocol sends them. `builder.rs` applies
+//! them.
+
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -103,7 +106,7 @@ pub enum TableUpdate {
 }
 
 impl TableUpdate {
-    /// Its name in the protocol.
+    /// The update's `action` in the protocol.
     pub fn action(&self) -> &'static str {
         match self {
             Self::AssignUuid { .. } => "assign-uuid",

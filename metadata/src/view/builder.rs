@@ -1,4 +1,4 @@
-//! Applies the updates of one view commit.
+//! Builds a new view, and applies the updates of one view commit.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -25,6 +25,8 @@ pub struct ViewDefinition {
 }
 
 impl ViewMetadata {
+    /// Builds the first metadata of a view. Its version gets the id 1 and the definition's schema,
+    /// whatever ids the client sent.
     pub fn create(definition: ViewDefinition, now_ms: i64) -> Result<Self> {
         let ViewDefinition {
             uuid,
@@ -59,6 +61,8 @@ impl ViewMetadata {
         Ok(builder.finish())
     }
 
+    /// Applies the updates in order, and returns the next metadata. It fails if the view would lose
+    /// a SQL dialect, unless its properties allow that.
     pub fn apply(&self, updates: &[ViewUpdate], now_ms: i64) -> Result<Applied<Self>> {
         let mut builder = Builder::new(self.clone(), now_ms);
         if !builder.apply_all(updates)? {
@@ -69,20 +73,22 @@ impl ViewMetadata {
         let after = view.current_version()?.dialects();
         ensure!(
             after.is_superset(&before) || properties::drop_dialect_allowed(&view.properties),
-            "Cannot replace view due to loss of view dialects (replace.drop-dialect.allowed=false): \
-             it had {before:?} and would have {after:?}"
+            "Cannot replace view due to loss of view dialects \
+             (replace.drop-dialect.allowed=false): it had {before:?} and would have {after:?}"
         );
         Ok(Applied::Changed(view))
     }
 }
 
+/// A view in the middle of a commit, with what the commit has done to it so far.
 struct Builder {
     view: ViewMetadata,
     now_ms: i64,
     last_added_schema: Option<i32>,
     last_added_version: Option<i32>,
     added_versions: HashSet<i32>,
-    /// Only the version that is current when the commit ends is logged.
+    /// The entry for the version log. Only the version that is current at the end of the commit is
+    /// logged.
     log_entry: Option<VersionLogEntry>,
 }
 
@@ -98,11 +104,13 @@ impl Builder {
         }
     }
 
-    /// Returns whether anything changed, as do all the steps below.
+    /// Returns whether anything changed. So does every function that applies a single update.
     fn apply_all(&mut self, updates: &[ViewUpdate]) -> Result<bool> {
-        updates
-            .iter()
-            .try_fold(false, |changed, update| Ok(self.apply(update)? | changed))
+        let mut changed = false;
+        for update in updates {
+            changed |= self.apply(update)?;
+        }
+        Ok(changed)
     }
 
     fn apply(&mut self, update: &ViewUpdate) -> Result<bool> {
@@ -117,17 +125,18 @@ impl Builder {
                 Ok(false)
             }
             ViewUpdate::UpgradeFormatVersion { format_version } => {
-                check_format_version(*format_version).map(|()| false)
+                check_format_version(*format_version)?;
+                Ok(false)
             }
             ViewUpdate::AddSchema { schema } => self.add_schema(schema),
             ViewUpdate::AddViewVersion { view_version } => self.add_version(view_version),
             ViewUpdate::SetCurrentViewVersion { view_version_id } => {
                 self.set_current(*view_version_id)
             }
-            ViewUpdate::SetLocation { location } => Ok(std::mem::replace(
-                &mut view.location,
-                trimmed_location(location)?,
-            ) != view.location),
+            ViewUpdate::SetLocation { location } => {
+                let previous = std::mem::replace(&mut view.location, trimmed_location(location)?);
+                Ok(previous != view.location)
+            }
             ViewUpdate::SetProperties { updates } => properties::set(&mut view.properties, updates),
             ViewUpdate::RemoveProperties { removals } => {
                 Ok(properties::remove(&mut view.properties, removals))
@@ -183,9 +192,11 @@ impl Builder {
 
     fn set_current(&mut self, id: i32) -> Result<bool> {
         let version_id = resolve_id(id, self.last_added_version, "view version")?;
-        if std::mem::replace(&mut self.view.current_version_id, version_id) == version_id {
+        if self.view.current_version_id == version_id {
             return Ok(false);
         }
+        self.view.current_version_id = version_id;
+        // A new version is logged with its own time, and a return to an old one with the present.
         let created_at = self.view.current_version()?.timestamp_ms;
         let timestamp_ms = if self.added_versions.contains(&version_id) {
             created_at
@@ -200,7 +211,9 @@ impl Builder {
         Ok(true)
     }
 
-    /// Expires old versions. The current one and as many as this commit added always stay.
+    /// Logs the new current version, and expires the oldest versions beyond the view's history
+    /// size. The current version always stays, and so do at least as many versions as this commit
+    /// added.
     fn finish(self) -> ViewMetadata {
         let Self {
             mut view,
@@ -218,11 +231,13 @@ impl Builder {
                 .iter()
                 .map(|version| version.version_id)
                 .collect();
+            // The current version sorts first, and then the others from the newest down.
             ids.sort_unstable_by_key(|id| (*id != current, Reverse(*id)));
             let kept: HashSet<i32> = ids.into_iter().take(keep).collect();
             view.versions
                 .retain(|version| kept.contains(&version.version_id));
-            // A log with a gap would credit the missing version's time to the one before it.
+            // The log is cut after the last expired version, because a gap would attribute that
+            // version's time to the one before it.
             if let Some(gap) = view
                 .version_log
                 .iter()

@@ -1,9 +1,12 @@
+//! The view metadata document: its fields, how it is read and written, and the checks on a new
+//! version.
+
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, ensure, refuse};
 use crate::json::{self, null_as_default, unique_ids};
 use crate::schema::Schema;
 use crate::{Properties, UnknownKeys};
@@ -71,6 +74,7 @@ pub struct VersionLogEntry {
 }
 
 impl ViewMetadata {
+    /// Parses a view's metadata file, and checks that it is consistent.
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let view: Self = json::parse(json, "view metadata")?;
         super::check_format_version(view.format_version)?;
@@ -86,6 +90,7 @@ impl ViewMetadata {
         Ok(view)
     }
 
+    /// Returns the content of the metadata file.
     pub fn to_json(&self) -> Result<Vec<u8>> {
         serde_json::to_vec(self).map_err(json::unwritable)
     }
@@ -106,6 +111,7 @@ impl ViewMetadata {
         self.schemas.iter()
     }
 
+    /// The schema of the current version.
     pub fn current_schema(&self) -> Result<&Schema> {
         let id = self.current_version()?.schema_id;
         let schema = self.schemas.iter().find(|schema| schema.schema_id == id);
@@ -123,7 +129,7 @@ impl ViewMetadata {
 }
 
 impl ViewVersion {
-    /// Equal but for the id and the time.
+    /// Whether the two versions are equal, apart from their ids and timestamps.
     pub(super) fn same_as(&self, other: &Self) -> bool {
         self.schema_id == other.schema_id
             && self.summary == other.summary
@@ -138,12 +144,14 @@ impl ViewVersion {
             .filter(|form| form.representation_type.eq_ignore_ascii_case("sql"))
     }
 
+    /// The SQL dialects that the version has a query for, in lower case.
     pub(super) fn dialects(&self) -> BTreeSet<String> {
         self.sql_representations()
             .filter_map(|form| Some(form.dialect.as_ref()?.to_lowercase()))
             .collect()
     }
 
+    /// Checks a version that a client sent.
     pub(super) fn check(&self) -> Result<()> {
         json::check_nesting(self, "view version")?;
         ensure!(
@@ -158,12 +166,10 @@ impl ViewVersion {
         );
         let mut dialects = BTreeSet::new();
         for form in self.sql_representations() {
-            let (Some(_), Some(dialect)) = (&form.sql, &form.dialect) else {
-                return Err(Error::Invalid(
-                    "Invalid view version: a SQL representation needs sql and dialect".into(),
-                ));
+            let dialect = match &form.dialect {
+                Some(dialect) if form.sql.is_some() => dialect.to_lowercase(),
+                _ => refuse!("Invalid view version: a SQL representation needs sql and dialect"),
             };
-            let dialect = dialect.to_lowercase();
             ensure!(
                 dialects.insert(dialect.clone()),
                 "Invalid view version: Cannot add multiple queries for dialect {dialect}"

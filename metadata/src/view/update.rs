@@ -1,3 +1,5 @@
+//! The updates and requirements of a view commit, as the REST protocol sends them.
+
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -49,7 +51,7 @@ pub enum ViewRequirement {
 }
 
 impl ViewRequirement {
-    /// Fails with [`Error::Conflict`].
+    /// Fails with [`Error::Conflict`] unless the requirement holds.
     pub fn check(&self, view: &ViewMetadata) -> Result<()> {
         let Self::AssertViewUuid { uuid } = self;
         if uuid.eq_ignore_ascii_case(&view.view_uuid) {
