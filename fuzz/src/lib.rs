@@ -1,4 +1,11 @@
-//! Each function takes any bytes, and panics if a property does not hold. It returns `None` if they were refused.
+//! Properties that must hold for any input to Nunatak's parsers.
+//!
+//! Each public function takes arbitrary bytes, feeds them to one parser, and panics if a property
+//! does not hold. It returns `None` if the input was refused, and `Some(())` if it was accepted.
+//!
+//! Two drivers call these functions. `tests/seeded.rs` runs in the ordinary test suite, on random
+//! changes to the files in `seeds/`. The programs in `targets/` are for longer runs with
+//! cargo-fuzz.
 
 #[expect(
     dead_code,
@@ -30,13 +37,14 @@ use tokio::runtime::{Builder, Runtime};
 
 const NOW_MS: i64 = 1_800_000_000_000;
 
-/// What is written can be read, and is then written the same.
+/// Checks that written metadata can be read back, and is then written exactly the same.
 fn check_round_trip(table: &TableMetadata) {
     let written = table.to_json().unwrap();
     let read = TableMetadata::from_json(&written).expect("our own file is readable");
     assert_eq!(from_utf8(&read.to_json().unwrap()), from_utf8(&written));
 }
 
+/// Any table metadata that is accepted can be written and read back unchanged.
 pub fn table(input: &[u8]) -> Option<()> {
     let table = TableMetadata::from_json(input).ok()?;
     check_round_trip(&table);
@@ -54,23 +62,25 @@ pub fn commit(input: &[u8]) -> Option<()> {
         .map(|json| TableMetadata::from_json(json).unwrap())
     });
     let updates: Vec<TableUpdate> = from_slice(input).ok()?;
-    let applied = TABLES.iter().filter_map(|metadata| {
-        Base {
+    let mut accepted = None;
+    for metadata in TABLES.iter() {
+        let base = Base {
             metadata,
             file: "previous",
-        }
-        .apply(&updates, NOW_MS)
-        .ok()
-    });
-    let checked = applied.inspect(|applied| {
-        if let Applied::Changed(next) = applied {
+        };
+        let Ok(applied) = base.apply(&updates, NOW_MS) else {
+            continue;
+        };
+        if let Applied::Changed(next) = &applied {
             check_round_trip(next);
         }
-    });
-    (checked.count() > 0).then_some(())
+        accepted = Some(());
+    }
+    accepted
 }
 
-/// A request is refused as a bad one, or else its filter binds to every type and transform, also after being stored.
+/// A scan request is either refused as a bad request, or can be stored, read back and planned. The
+/// table has columns of every type and every transform, so that the filter can meet them all.
 pub fn scan(input: &[u8]) -> Option<()> {
     static TABLE: LazyLock<Arc<Document>> = LazyLock::new(|| {
         Arc::new(
@@ -95,11 +105,14 @@ pub fn scan(input: &[u8]) -> Option<()> {
         table: ContentHash::of(b""),
     };
     let page = RUNTIME.block_on(stored.page(Arc::clone(&TABLE), manifests, Cursor::default()));
-    page.map(drop)
-        .map_err(|error| assert_eq!(error.kind, ErrorKind::BadRequest, "{error}"))
-        .ok()
+    if let Err(error) = page {
+        assert_eq!(error.kind, ErrorKind::BadRequest, "{error}");
+        return None;
+    }
+    Some(())
 }
 
+/// Any view metadata that is accepted can be written and read back unchanged.
 pub fn view(input: &[u8]) -> Option<()> {
     let written = ViewMetadata::from_json(input).ok()?.to_json().unwrap();
     let read = ViewMetadata::from_json(&written).expect("our own file is readable");
@@ -107,7 +120,8 @@ pub fn view(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// A name survives a URL and a listing, and means nothing special as a folder.
+/// Any valid name comes back unchanged from a URL and from a listing with one name on each line.
+/// The folder name made from it is a single ordinary path segment.
 pub fn name(input: &[u8]) -> Option<()> {
     let namespace = Namespace::from_path(from_utf8(input).ok()?).ok()?;
     assert_eq!(Namespace::new(namespace.levels()).unwrap(), namespace);
@@ -125,19 +139,14 @@ pub fn name(input: &[u8]) -> Option<()> {
         let folder = folder_name(level);
         assert!(!segment.contains(['/', '?', '#', '+']) && ![".", ".."].contains(&&*segment));
         assert_eq!(percent_decode_str(&segment).decode_utf8().unwrap(), level);
-        assert_eq!(
-            Location::parse("s3://b")
-                .unwrap()
-                .join(&folder)
-                .unwrap()
-                .name(),
-            folder
-        );
+        let location = Location::parse("s3://b").unwrap().join(&folder).unwrap();
+        assert_eq!(location.name(), folder);
     }
     Some(())
 }
 
-/// Any key comes back from its token, and a token that is accepted is one that we could have made.
+/// Any key without a null character comes back from its page token, and a token that is accepted is
+/// one that we could have made.
 pub fn page_token(input: &[u8]) -> Option<()> {
     let text = from_utf8(input).ok().filter(|text| !text.is_empty())?;
     let token_for = |key: &str| {
@@ -152,14 +161,17 @@ pub fn page_token(input: &[u8]) -> Option<()> {
         assert_eq!(token_for(&page.after), text);
     }
     let page = PageRequest::parse(Some(&token_for(text)), Some("1"));
-    assert_eq!(
-        page.ok().map(|page| page.after).as_deref(),
-        Some(text).filter(|key| !key.contains('\0'))
-    );
+    let expected = if text.contains('\0') {
+        None
+    } else {
+        Some(text)
+    };
+    assert_eq!(page.ok().map(|page| page.after).as_deref(), expected);
     Some(())
 }
 
-/// There is one spelling, and nothing in it leads out of the folder that it names.
+/// A location has one canonical spelling, and no segment of it leads out of the folder that it
+/// names.
 pub fn location(input: &[u8]) -> Option<()> {
     let text = from_utf8(input).ok()?;
     let location = Location::parse(text).ok()?;
@@ -169,19 +181,12 @@ pub fn location(input: &[u8]) -> Option<()> {
             .split('/')
             .all(|segment| segment != ".." && segment != ".")
     );
-    // The canonical form can be longer, and so pass the limit.
+    // The canonical form can be longer than the input, and so exceed the limit on a location's
+    // length.
     if location.as_str().len() <= 1000 {
         assert_eq!(Location::parse(&location.to_string()).unwrap(), location);
-        assert_eq!(
-            Location::parse(&Location::respell(
-                &format!("{}/x", location.as_str()),
-                text
-            ))
-            .unwrap()
-            .parent()
-            .unwrap(),
-            location
-        );
+        let child = Location::respell(&format!("{}/x", location.as_str()), text);
+        assert_eq!(Location::parse(&child).unwrap().parent().unwrap(), location);
     }
     if let Some(parent) = location.parent() {
         assert!(parent.contains(&location) && !location.contains(&parent));
@@ -195,7 +200,8 @@ pub fn location(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// A reader gets a signature for nothing but reading, at the catalog's own store and bucket.
+/// A caller with read access gets signatures only for reading. Any signed request goes to the
+/// catalog's own store and bucket, and is for a file of the table or for the bucket itself.
 pub fn sign_request(input: &[u8]) -> Option<()> {
     static STORAGE: LazyLock<Storage> = LazyLock::new(|| {
         let kind = json!({"storageType": "S3", "region": "eu-west-1", "stsUnavailable": true});
@@ -214,7 +220,8 @@ pub fn sign_request(input: &[u8]) -> Option<()> {
         .unwrap()
     });
     let request: RemoteSignRequest = from_slice(input).ok()?;
-    // Signing for AWS with given keys contacts nothing, and a runtime without I/O could not.
+    // Signing for AWS with fixed keys contacts nothing. The runtime has no I/O, so any attempt
+    // would fail.
     let runtime = Builder::new_current_thread().enable_time().build().unwrap();
     let sign = |access| {
         let scope = STORAGE
@@ -248,7 +255,8 @@ pub fn sign_request(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// Whatever is listed, the clouds' metadata service stays out of reach. Nothing is contacted.
+/// Whatever hosts are allowed, the guard still refuses the address of the clouds' metadata service.
+/// Nothing is contacted.
 pub fn allowed_hosts(input: &[u8]) -> Option<()> {
     let entries: Vec<String> = from_utf8(input)
         .ok()?
@@ -256,18 +264,20 @@ pub fn allowed_hosts(input: &[u8]) -> Option<()> {
         .map(str::to_owned)
         .collect();
     let guard = GuardedHttp::new(AllowedHosts::parse(&entries).ok()?);
-    entries.iter().for_each(|host| drop(guard.check_host(host)));
+    for host in &entries {
+        // Either answer is fine, as long as the check does not panic.
+        let _ = guard.check_host(host);
+    }
     assert!(guard.check_host("169.254.169.254").is_err());
     Some(())
 }
 
-/// A record that is read from Hive goes back whole.
+/// A Thrift record that is read from Hive can be encoded and read again without any loss.
 pub fn thrift(input: &[u8]) -> Option<()> {
     let read = |mut bytes: &[u8]| {
-        hive_thrift::read_answer(&mut bytes, 1 << 20)
-            .now_or_never()?
-            .ok()?
-            .ok()
+        let outcome = hive_thrift::read_answer(&mut bytes, 1 << 20).now_or_never()?;
+        let answer = outcome.ok()?;
+        answer.ok()
     };
     let record = read(input)?;
     assert_eq!(read(&hive_thrift::encode_call("", &record)), Some(record));

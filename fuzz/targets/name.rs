@@ -1,3 +1,5 @@
+//! The cargo-fuzz target for the property `nunatak_fuzz::name`.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -1,8 +1,11 @@
-//! Checks each property on its seeds, changed at random. `NUNATAK_TEST_CASES` makes the run longer.
+//! Checks each property on its seed files, and on random changes to them. The changes are the same
+//! in every run. `NUNATAK_TEST_CASES` sets how many are tried for each seed.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+/// Text that has a special meaning in a path, a URL or JSON, or that is otherwise easy to
+/// mishandle.
 const AWKWARD_TEXT: [&str; 30] = [
     "",
     " ",
@@ -36,6 +39,7 @@ const AWKWARD_TEXT: [&str; 30] = [
     "99999999999999999999",
 ];
 
+/// Replaces up to three bytes with a random byte, repetitions of themselves, or awkward text.
 fn change_bytes(bytes: &mut Vec<u8>, random: &mut Rng) {
     let start = random.usize(..=bytes.len());
     let end = bytes.len().min(start + random.usize(..4));
@@ -47,13 +51,16 @@ fn change_bytes(bytes: &mut Vec<u8>, random: &mut Rng) {
     bytes.splice(start..end, inserted);
 }
 
-/// Changes one value somewhere, and keeps the JSON valid, so that the change gets past the syntax.
+/// Changes one value at a random depth. The JSON stays valid, so that the change reaches the code
+/// behind the JSON parser.
 fn change_json(value: &mut Value, random: &mut Rng) {
     let goes_deeper = random.u8(..8) > 0;
     match value {
         Value::Array(items) if !items.is_empty() => match random.usize(..items.len()) {
             index if goes_deeper => change_json(&mut items[index], random),
-            index if random.bool() => drop(items.remove(index)),
+            index if random.bool() => {
+                items.remove(index);
+            }
             index => items.insert(random.usize(..=items.len()), items[index].clone()),
         },
         Value::Object(members) if !members.is_empty() => {
@@ -62,10 +69,12 @@ fn change_json(value: &mut Value, random: &mut Rng) {
                 .nth(random.usize(..members.len()))
                 .unwrap()
                 .clone();
-            match goes_deeper {
-                true => change_json(&mut members[&key], random),
-                false if random.bool() => drop(members.remove(&key)),
-                false => drop(members.insert(format!("{key}-later"), members[&key].clone())),
+            if goes_deeper {
+                change_json(&mut members[&key], random);
+            } else if random.bool() {
+                members.remove(&key);
+            } else {
+                members.insert(format!("{key}-later"), members[&key].clone());
             }
         }
         Value::String(text) if goes_deeper => {
@@ -104,7 +113,9 @@ fn change_json(value: &mut Value, random: &mut Rng) {
     }
 }
 
-fn holds(name: &str, property: fn(&[u8]) -> Option<()>) {
+/// Runs a property on changed copies of the files in `seeds/<name>`. It also fails if nearly all of
+/// them are refused, since the property would then hardly be tested.
+fn check_property(name: &str, property: fn(&[u8]) -> Option<()>) {
     let cases: u64 =
         std::env::var("NUNATAK_TEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
     let mut accepted = 0;
@@ -137,11 +148,12 @@ fn holds(name: &str, property: fn(&[u8]) -> Option<()>) {
     );
 }
 
+/// Makes one test for each of the named properties.
 macro_rules! properties {
     ($($name:ident),+) => {
         $(#[test]
         fn $name() {
-            holds(stringify!($name), nunatak_fuzz::$name);
+            check_property(stringify!($name), nunatak_fuzz::$name);
         })+
     };
 }
