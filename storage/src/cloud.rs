@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::delegation::StorageCredential;
+use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageCredential};
 use nunatak_api_spec::management::StorageKeys;
 use object_store::{CredentialProvider, ObjectStore, RetryConfig};
 
 use crate::expiring::Expires;
-use crate::hdfs::Hdfs;
-use crate::s3::S3;
-use crate::{Error, GuardedHttp, LocalFolders, Location, Result, Scope};
+use crate::{Children, Error, GuardedHttp, LocalFolders, Location, Result, Scope};
 
 /// How long the server's own sessions last: the most that every cloud grants without further set-up.
 pub(crate) const OWN_SESSION: Duration = Duration::from_secs(3600);
@@ -59,13 +57,36 @@ pub(crate) trait Cloud: Send + Sync {
 
     fn vending_hint(&self) -> &'static str;
 
-    fn as_s3(&self) -> Option<&S3> {
+    /// Returns the signer, if this storage type supports remote signing.
+    fn signer(&self) -> Option<&dyn RequestSigner> {
         None
     }
 
-    fn as_hdfs(&self) -> Option<&Hdfs> {
+    /// Returns the folder operations, if this storage type is a file system. Without them, folders
+    /// are emulated with key prefixes and marker files.
+    fn real_folders(&self) -> Option<&dyn RealFolders> {
         None
     }
+}
+
+/// Remote signing, in which a client holds no credential and has the server sign each request.
+#[async_trait]
+pub(crate) trait RequestSigner: Send + Sync {
+    /// Signs a client's request, or refuses it if it reaches outside `scope`.
+    async fn sign(&self, request: &RemoteSignRequest, scope: &Scope) -> Result<RemoteSignResult>;
+}
+
+/// The operations of a remote file system, in which a folder exists even when it holds no file.
+#[async_trait]
+pub(crate) trait RealFolders: Send + Sync {
+    /// Lists the names directly in a folder, or returns `None` if there is no such folder.
+    async fn children(&self, folder: &Location) -> Result<Option<Children>>;
+
+    /// Creates a folder and any missing folders above it. Returns false if the folder exists.
+    async fn create_folder(&self, folder: &Location) -> Result<bool>;
+
+    /// Removes `folder` and the folders below it, except for those that have a file below them.
+    async fn remove_empty_folders(&self, folder: &Location) -> Result<()>;
 }
 
 /// A client is waiting, so an outage is reported after seconds and not minutes.

@@ -71,10 +71,10 @@ impl Error {
     /// Keeps only the status and the code of a store's reply. S3's errors can quote the session token.
     pub fn from_store(what: impl ToString, error: &object_store::Error) -> Self {
         use object_store::Error as Store;
-        if let Some(cause) = causes(error).find_map(|cause| cause.downcast_ref()) {
-            return crate::hdfs::failure(what, cause);
-        }
         let what = what.to_string();
+        if let Some(translated) = crate::hdfs::translate_store_error(&what, error) {
+            return translated;
+        }
         let text = error.to_string();
         let code = crate::http::error_code(&text);
         let status = text

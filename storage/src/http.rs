@@ -110,6 +110,7 @@ impl GuardedHttp {
     }
 
     /// Whether the operator has named this host, for a client that dials it by itself.
+    #[cfg(feature = "hdfs")]
     pub(crate) fn is_listed(&self, host: &str) -> bool {
         self.hosts.lists(host) && self.hosts.check_host(host).is_ok()
     }

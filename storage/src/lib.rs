@@ -17,6 +17,7 @@ mod error;
 mod expiring;
 mod gcs;
 mod guard;
+#[cfg_attr(not(feature = "hdfs"), path = "hdfs/disabled.rs")]
 mod hdfs;
 mod http;
 mod local;

@@ -14,12 +14,11 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use quick_cache::sync::Cache;
 
 use crate::azure::Azure;
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, RealFolders};
 use crate::expiring::Expiring;
 use crate::gcs::Gcs;
-use crate::hdfs::Hdfs;
 use crate::s3::S3;
-use crate::{Access, Environment, Error, LocalFolders, Location, Result, Scope, local};
+use crate::{Access, Environment, Error, LocalFolders, Location, Result, Scope, hdfs, local};
 
 const CACHED_BUCKETS: usize = 100;
 const CACHED_CREDENTIALS: usize = 10_000;
@@ -50,7 +49,7 @@ impl Storage {
             StorageKind::S3(config) => Arc::new(S3::new(config, keys, environment)?),
             StorageKind::Azure(config) => Arc::new(Azure::new(config, keys, environment)?),
             StorageKind::Gcs(config) => Arc::new(Gcs::new(config, keys, environment)?),
-            StorageKind::Hdfs(config) => Arc::new(Hdfs::new(config, keys, environment)?),
+            StorageKind::Hdfs(config) => hdfs::open(config, keys, environment)?,
             StorageKind::File if keys.is_empty() => {
                 return Ok(Self::local(allowed, environment.local_folders.clone()));
             }
@@ -91,8 +90,8 @@ impl Storage {
         }
     }
 
-    pub(crate) fn hdfs(&self) -> Option<&Hdfs> {
-        self.cloud()?.as_hdfs()
+    pub(crate) fn real_folders(&self) -> Option<&dyn RealFolders> {
+        self.cloud()?.real_folders()
     }
 }
 
@@ -237,8 +236,10 @@ impl Storage {
             local::off_thread(path, local::remove_unlistable).await?;
         }
         let files = self.files_below(folder, limit, except).await?;
-        if let (Some(hdfs), []) = (self.hdfs(), &files[..]) {
-            hdfs.remove_empty_folders(folder).await?;
+        if files.is_empty()
+            && let Some(folders) = self.real_folders()
+        {
+            folders.remove_empty_folders(folder).await?;
         }
         Ok(files)
     }
@@ -343,7 +344,7 @@ impl Storage {
     }
 
     pub fn can_sign(&self) -> bool {
-        self.cloud().is_some_and(|cloud| cloud.as_s3().is_some())
+        self.cloud().is_some_and(|cloud| cloud.signer().is_some())
     }
 
     /// Whether a client can be given access to files in any way.
@@ -400,10 +401,12 @@ impl Storage {
         request: &RemoteSignRequest,
         scope: &Scope,
     ) -> Result<RemoteSignResult> {
-        let s3 = self.cloud().and_then(|cloud| cloud.as_s3());
-        s3.ok_or_else(|| Error::InvalidRequest("Only catalogs on S3 sign requests".into()))?
-            .sign(request, scope)
-            .await
+        let Some(signer) = self.cloud().and_then(|cloud| cloud.signer()) else {
+            return Err(Error::InvalidRequest(
+                "Only catalogs on S3 sign requests".into(),
+            ));
+        };
+        signer.sign(request, scope).await
     }
 }
 

@@ -48,8 +48,8 @@ impl Storage {
         if let Some(path) = real.local_path() {
             return local::off_thread(path, read_folder).await;
         }
-        if let Some(hdfs) = self.hdfs() {
-            return hdfs.children(&real).await;
+        if let Some(folders) = self.real_folders() {
+            return folders.children(&real).await;
         }
         let key = key_of(&real)?;
         let listing = self
@@ -171,8 +171,8 @@ impl Storage {
         if let Some(path) = real.local_path() {
             return local::off_thread(path, local::create_new_folder).await;
         }
-        if let Some(hdfs) = self.hdfs() {
-            return hdfs.create_folder(&real).await;
+        if let Some(folders) = self.real_folders() {
+            return folders.create_folder(&real).await;
         }
         let unique = format!("{:032x}\n", fastrand::u128(..));
         match self
@@ -186,9 +186,9 @@ impl Storage {
 
     /// Removes a folder, with any folders in it, as far as they hold no files.
     pub async fn prune(&self, folder: &Location) -> Result<()> {
-        match (self.resolve(folder)?.local_path(), self.hdfs()) {
+        match (self.resolve(folder)?.local_path(), self.real_folders()) {
             (Some(path), _) => local::off_thread(path, local::remove_empty_folders).await,
-            (None, Some(hdfs)) => hdfs.remove_empty_folders(folder).await,
+            (None, Some(folders)) => folders.remove_empty_folders(folder).await,
             (None, None) => {
                 let files = self
                     .files_below(folder, MARKERS_PRUNED + 1, &Default::default())

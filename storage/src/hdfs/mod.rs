@@ -14,14 +14,30 @@ use nunatak_api_spec::management::{HdfsConfig, StorageKeys};
 use object_store::ObjectStore;
 use quick_cache::sync::Cache;
 
-use crate::cloud::{Cloud, check_token};
+use crate::cloud::{Cloud, RealFolders, check_token};
+use crate::error::causes;
 use crate::expiring::Expires;
 use crate::{Children, Environment, Error, GuardedHttp, Location, Result, Scope};
 
 const CACHED_CLUSTERS: usize = 16;
 const NO_CREDENTIALS: &str = "engines log in to HDFS themselves";
 
-pub(crate) struct Hdfs {
+/// Checks a catalog's HDFS settings. It contacts nothing.
+pub(crate) fn open(
+    config: &HdfsConfig,
+    keys: &StorageKeys,
+    environment: &Environment,
+) -> Result<Arc<dyn Cloud>> {
+    Ok(Arc::new(Hdfs::new(config, keys, environment)?))
+}
+
+/// Translates an object store's error, if the HDFS client caused it.
+pub(crate) fn translate_store_error(what: &str, error: &object_store::Error) -> Option<Error> {
+    let cause = causes(error).find_map(|cause| cause.downcast_ref::<HdfsError>())?;
+    Some(failure(what, cause))
+}
+
+struct Hdfs {
     user: Option<String>,
     http: GuardedHttp,
     /// By a location's root.
@@ -32,7 +48,7 @@ fn path_of(location: &Location) -> String {
     format!("/{}", location.key())
 }
 
-pub(crate) fn failure(what: impl ToString, error: &HdfsError) -> Error {
+fn failure(what: impl ToString, error: &HdfsError) -> Error {
     match error {
         HdfsError::FileNotFound(_) => Error::NotFound(what.to_string()),
         HdfsError::RPCError(exception, _) if exception.ends_with(".FileNotFoundException") => {
@@ -63,7 +79,7 @@ fn unless_missing<T>(folder: &Location, outcome: hdfs_native::Result<T>) -> Resu
 }
 
 impl Hdfs {
-    pub fn new(config: &HdfsConfig, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
+    fn new(config: &HdfsConfig, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
         if !keys.is_empty() {
             return Err(Error::InvalidSetting(
                 "storageType HDFS takes no credentials".into(),
@@ -83,8 +99,11 @@ impl Hdfs {
             Cluster::new(location.authority(), self.user.clone(), &self.http)
         })
     }
+}
 
-    pub async fn children(&self, folder: &Location) -> Result<Option<Children>> {
+#[async_trait]
+impl RealFolders for Hdfs {
+    async fn children(&self, folder: &Location) -> Result<Option<Children>> {
         let path = path_of(folder);
         let listing = unless_missing(
             folder,
@@ -111,7 +130,7 @@ impl Hdfs {
     }
 
     /// Returns false if it exists. It gets the permissions of the folder above, so that engines can write in it.
-    pub async fn create_folder(&self, folder: &Location) -> Result<bool> {
+    async fn create_folder(&self, folder: &Location) -> Result<bool> {
         let cluster = self.cluster(folder)?;
         for above in std::iter::successors(Some(folder.clone()), Location::parent) {
             let status = cluster
@@ -135,7 +154,7 @@ impl Hdfs {
         Ok(false)
     }
 
-    pub async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
+    async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
         let cluster = self.cluster(folder)?;
         let root = path_of(folder);
         let listing = cluster
@@ -213,7 +232,7 @@ impl Cloud for Hdfs {
         NO_CREDENTIALS
     }
 
-    fn as_hdfs(&self) -> Option<&Hdfs> {
+    fn real_folders(&self) -> Option<&dyn RealFolders> {
         Some(self)
     }
 }

@@ -17,7 +17,7 @@ use reqwest::header::SERVER;
 use reqwest::{Method, Url};
 
 use crate::aws::{AwsIdentity, AwsRole, ambient_aws_region, aws_endpoint};
-use crate::cloud::{Cloud, Identity, Provider, retries, string_map, unusable};
+use crate::cloud::{Cloud, Identity, Provider, RequestSigner, retries, string_map, unusable};
 use crate::expiring::Expires;
 use crate::http::{base, parse_endpoint};
 use crate::{Environment, Error, GuardedHttp, Location, Result, Scope};
@@ -264,7 +264,7 @@ impl Cloud for S3 {
          and use remote signing."
     }
 
-    fn as_s3(&self) -> Option<&S3> {
+    fn signer(&self) -> Option<&dyn RequestSigner> {
         Some(self)
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use aws_sigv4::http_request::SignableBody;
 use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult};
 use object_store::aws::AwsCredential;
@@ -14,7 +15,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 use super::S3;
 use super::request::{self, Request, Store};
 use crate::aws::sigv4;
-use crate::cloud::{Cloud, Identity, check_token};
+use crate::cloud::{Cloud, Identity, RequestSigner, check_token};
 use crate::{Error, Result, Scope};
 
 const CONTENT_HASH: &str = "x-amz-content-sha256";
@@ -32,12 +33,9 @@ const REPLACED: [&str; 5] = [
     CONTENT_HASH,
 ];
 
-impl S3 {
-    pub(crate) async fn sign(
-        &self,
-        wanted: &RemoteSignRequest,
-        scope: &Scope,
-    ) -> Result<RemoteSignResult> {
+#[async_trait]
+impl RequestSigner for S3 {
+    async fn sign(&self, wanted: &RemoteSignRequest, scope: &Scope) -> Result<RemoteSignResult> {
         if wanted
             .provider
             .as_ref()
@@ -126,7 +124,9 @@ impl S3 {
                 .collect(),
         })
     }
+}
 
+impl S3 {
     /// Keys that the store itself keeps inside the scope, if it has STS.
     async fn confined_keys(&self, scope: &Scope) -> Result<Option<Arc<AwsCredential>>> {
         if self.obstacle_to_vending().is_some() {
