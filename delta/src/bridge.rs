@@ -14,6 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, future, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore};
 
+/// One of our stores, as the kernel's `ObjectStore`.
 #[derive(Debug)]
 pub(crate) struct ReadOnlyStore(pub Arc<dyn ObjectStore>);
 
@@ -105,7 +106,7 @@ impl kernel::ObjectStore for ReadOnlyStore {
     }
 }
 
-/// The error of our own store that is behind one of the kernel's, if there is one.
+/// Returns the error of our own store that caused one of the kernel's errors, if there is one.
 pub(crate) fn original_error(error: &kernel::Error) -> Option<&object_store::Error> {
     std::error::Error::source(error)?.downcast_ref()
 }
@@ -139,6 +140,7 @@ fn our_options(options: kernel::GetOptions) -> GetOptions {
     }
 }
 
+/// Starts a listing and translates its entries. A failure to start becomes the only item.
 fn kernel_listing(
     start: impl FnOnce() -> kernel::Result<BoxStream<'static, object_store::Result<ObjectMeta>>>,
 ) -> BoxStream<'static, kernel::Result<kernel::ObjectMeta>> {
@@ -160,7 +162,8 @@ fn kernel_meta(meta: ObjectMeta) -> kernel::Result<kernel::ObjectMeta> {
     })
 }
 
-/// The kernel acts on a missing file, such as `_last_checkpoint`, and passes every other error on.
+/// Translates an error for the kernel. A missing file keeps its kind, because the kernel acts on
+/// that, as for `_last_checkpoint`. Any other error is wrapped, for [`original_error`] to find.
 fn kernel_error(error: object_store::Error) -> kernel::Error {
     match error {
         object_store::Error::NotFound { path, source } => kernel::Error::NotFound { path, source },

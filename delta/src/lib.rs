@@ -1,4 +1,12 @@
-//! Describes a Delta Lake table from its log. The only user of `delta_kernel`.
+//! Describes a Delta Lake table from its log.
+//!
+//! A Delta table keeps its schema and properties in the commits and checkpoints of its `_delta_log`
+//! folder, so a catalog that records only the table's location has to read them from there.
+//! [`describe`] does that with `delta_kernel`, which no other crate of Nunatak uses.
+//!
+//! The kernel gets a store that is rooted at the table's folder and refuses every write, so reading
+//! a log cannot change a table. The kernel also blocks its thread, so only a few logs are read at
+//! once, and a caller waits only for a limited time.
 
 mod bridge;
 
@@ -16,21 +24,29 @@ use tokio::sync::Semaphore;
 
 use crate::bridge::ReadOnlyStore;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-/// The kernel blocks, so each read holds a thread.
+/// How long a caller waits for a description, including the wait for a free reader.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// Limits how many logs are read at once. The kernel blocks, so each read holds a thread.
 static READERS: Semaphore = Semaphore::const_new(8);
-/// The store is rooted at the table. With this scheme, the kernel does not count on sorted listings.
+/// The table's address as the kernel sees it, since the store is rooted at the table. With the
+/// `file` scheme, the kernel does not count on listings being sorted.
 const ROOT: &str = "file:///";
 
-/// What the latest version of a log says.
+/// What the latest version of a table's log says about the table.
 #[derive(Debug)]
 pub struct Description {
+    /// The schema, the partition columns and the version number.
     pub state: DeltaState,
+    /// The `description` in the table's metadata.
     pub comment: Option<String>,
+    /// The `configuration` in the table's metadata.
     pub properties: StringMap,
 }
 
-/// `None` if the folder has no log yet. `credential` is one that an upstream has given for the folder.
+/// Reads the log of the table in `folder`, or returns `None` if the folder has no log yet.
+///
+/// `credential` is one that an upstream catalog has vended for the folder. Without it, the log is
+/// read with the storage's own identity.
 pub async fn describe(
     storage: &Storage,
     folder: &Location,
@@ -39,22 +55,26 @@ pub async fn describe(
     let store = ReadOnlyStore(storage.confined_to(folder, credential)?);
     let runtime = tokio::runtime::Handle::current();
     let read = async {
-        let slot = READERS.acquire().await;
-        let place = folder.clone();
-        let outcome = tokio::task::spawn_blocking(move || {
-            let _slot = slot;
-            read_log(store, runtime, &place)
+        let permit = READERS.acquire().await;
+        let owned_folder = folder.clone();
+        let reader = tokio::task::spawn_blocking(move || {
+            // The thread keeps the permit, because it goes on reading after the caller times out.
+            let _permit = permit;
+            read_log(store, runtime, &owned_folder)
         });
-        outcome
+        reader
             .await
             .map_err(|_| unreadable(folder, "the reader failed"))?
     };
-    let late = |_| {
+    let timed_out = |_| {
         ErrorKind::Unavailable.with(format!("Reading the Delta log in {folder} takes too long"))
     };
-    tokio::time::timeout(PATIENCE, read).await.map_err(late)?
+    tokio::time::timeout(READ_TIMEOUT, read)
+        .await
+        .map_err(timed_out)?
 }
 
+/// Reads the latest snapshot, and blocks while it does. `folder` is used only in error messages.
 fn read_log(
     store: ReadOnlyStore,
     runtime: tokio::runtime::Handle,
@@ -64,10 +84,8 @@ fn read_log(
     let engine = DefaultEngineBuilder::new(Arc::new(store))
         .with_task_executor(executor)
         .build();
-    let snapshot = match Snapshot::builder_for(ROOT)
-        .build(&engine)
-        .map_err(without_backtrace)
-    {
+    let latest = Snapshot::builder_for(ROOT).build(&engine);
+    let snapshot = match latest.map_err(without_backtrace) {
         Ok(snapshot) => snapshot,
         Err(KernelError::EmptyLog) => return Ok(None),
         Err(KernelError::ObjectStore(error)) => {
@@ -76,7 +94,8 @@ fn read_log(
                 None => unreadable(folder, error),
             });
         }
-        // These quote the file, which may be a link to any other.
+        // The text of these errors is not passed on. It quotes the file's content, and the file may
+        // be a symbolic link to one that the caller may not read.
         Err(KernelError::Arrow(_) | KernelError::Parquet(_) | KernelError::MalformedJson(_)) => {
             return Err(unreadable(folder, "a commit or a checkpoint is damaged"));
         }
@@ -96,6 +115,7 @@ fn read_log(
     }))
 }
 
+/// Unwraps an error to which the kernel has added a backtrace, so that its kind can be matched.
 fn without_backtrace(error: KernelError) -> KernelError {
     match error {
         KernelError::Backtraced { source, .. } => without_backtrace(*source),
