@@ -1,9 +1,14 @@
-//! Tries out a catalog's storage, step by step, in a scratch folder.
+//! The storage check, which tries out a catalog's storage step by step in a scratch folder, so that
+//! an administrator finds a wrong setting before an engine does.
+
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use nunatak_api_spec::management::CheckReport;
 use object_store::{ObjectStore, ObjectStoreExt};
 
+use crate::cloud::Cloud;
 use crate::storage::key_of;
 use crate::{Access, Error, Location, Result, Storage};
 
@@ -12,10 +17,12 @@ const SCRATCH_DIGITS: usize = 16;
 const CONTENT: Bytes = Bytes::from_static(b"Nunatak's storage check");
 const LOCAL_HINT: &str =
     "Check that the server's user may write to the folder, and that the disk is not full.";
-const CONFINEMENT_HINT: &str = "The store does not enforce the limits on a vended credential. Until it does, every \
-                                client can reach other tables: on S3, set stsUnavailable and use remote signing.";
+const CONFINEMENT_HINT: &str = "The store does not enforce the limits on a vended credential. \
+    Until it does, every client can reach other tables: on S3, set stsUnavailable and use remote \
+    signing.";
 
-/// A stand-in table with a file in it, and a file in a sibling whose name starts the same.
+/// The locations that one check uses. They stand in for a table with one file, and for a
+/// neighbouring table whose folder's name starts with the first one's.
 struct Scratch {
     root: Location,
     table: Location,
@@ -23,7 +30,28 @@ struct Scratch {
     sibling_file: Location,
 }
 
-/// Whether a storage check made the folder of this name. It exists for a moment, and holds nothing of a user's.
+impl Scratch {
+    /// Chooses a scratch folder with a random name below `base`.
+    fn below(base: &Location) -> Result<Self> {
+        let id = fastrand::u64(..);
+        let root = base.join(&format!("{SCRATCH_PREFIX}{id:0SCRATCH_DIGITS$x}"))?;
+        Ok(Self {
+            table: root.join("t")?,
+            file: root.join("t/file")?,
+            sibling_file: root.join("t2/file")?,
+            root,
+        })
+    }
+}
+
+/// The scratch table's store, as two clients with vended credentials see it.
+struct VendedStores {
+    reader: Arc<dyn ObjectStore>,
+    writer: Arc<dyn ObjectStore>,
+}
+
+/// Whether this is the name of a folder that a storage check has made. Such a folder exists only
+/// for a moment, and holds none of a user's files.
 pub fn is_scratch_folder(name: &str) -> bool {
     let Some(id) = name.strip_prefix(SCRATCH_PREFIX) else {
         return false;
@@ -32,136 +60,139 @@ pub fn is_scratch_folder(name: &str) -> bool {
 }
 
 impl Storage {
+    /// Tries to write, read, list, vend and delete in a scratch folder below `base`, and tests that
+    /// credentials vended to `principal` are confined. A step that fails is recorded in the report,
+    /// and is not an `Err`.
     pub async fn check(&self, base: &Location, principal: &str) -> Result<CheckReport> {
-        let root = base.join(&format!(
-            "{SCRATCH_PREFIX}{:0SCRATCH_DIGITS$x}",
-            fastrand::u64(..)
-        ))?;
-        let scratch = Scratch {
-            table: root.join("t")?,
-            file: root.join("t/file")?,
-            sibling_file: root.join("t2/file")?,
-            root,
-        };
+        let scratch = Scratch::below(base)?;
         let hint = self
             .cloud()
             .map_or(LOCAL_HINT, |cloud| cloud.permissions_hint());
         let mut report = CheckReport::default();
 
-        let written = async {
-            self.create(&scratch.file, CONTENT).await?;
-            self.create(&scratch.sibling_file, CONTENT).await
-        };
-        if report.record("write", written.await, hint) {
-            let read = self.read(&scratch.file, CONTENT.len()).await;
-            report.record(
-                "read",
-                read.and_then(|content| expect(content == CONTENT, "the file came back changed")),
-                hint,
-            );
-            let listed = self
-                .files_below(&scratch.table, 2, &Default::default())
-                .await;
-            report.record(
-                "list",
-                listed.and_then(|files| {
-                    expect(files.len() == 1, "the listing does not show the one file")
-                }),
-                hint,
-            );
-            self.check_vending(&scratch, principal, &mut report).await;
-            report.record("delete", self.clear(&scratch).await, hint);
-        } else {
+        let could_write = report.record("write", self.check_write(&scratch).await, hint);
+        if !could_write {
             report.skip(
                 &["read", "list", "vend", "confinement", "delete"],
                 "nothing could be written",
             );
+            return Ok(report);
         }
+        report.record("read", self.check_read(&scratch).await, hint);
+        report.record("list", self.check_list(&scratch).await, hint);
+        self.check_vending(&scratch, principal, &mut report).await;
+        report.record("delete", self.check_delete(&scratch).await, hint);
         Ok(report)
     }
 
+    async fn check_write(&self, scratch: &Scratch) -> Result<()> {
+        self.create(&scratch.file, CONTENT).await?;
+        self.create(&scratch.sibling_file, CONTENT).await
+    }
+
+    async fn check_read(&self, scratch: &Scratch) -> Result<()> {
+        let content = self.read(&scratch.file, CONTENT.len()).await?;
+        ensure(content == CONTENT, "the file came back changed")
+    }
+
+    async fn check_list(&self, scratch: &Scratch) -> Result<()> {
+        let files = self.files_below(&scratch.table, 2, &HashSet::new()).await?;
+        ensure(files.len() == 1, "the listing does not show the one file")
+    }
+
+    /// Records the steps `vend` and `confinement`.
     async fn check_vending(&self, scratch: &Scratch, principal: &str, report: &mut CheckReport) {
-        let (Some(cloud), None) = (self.cloud(), self.obstacle_to_vending()) else {
-            return report.skip(
-                &["vend", "confinement"],
-                self.obstacle_to_vending().unwrap_or_default(),
-            );
+        let cloud = match self.vending_cloud() {
+            Ok(cloud) => cloud,
+            Err(obstacle) => {
+                report.skip(&["vend", "confinement"], obstacle);
+                return;
+            }
         };
-        let as_client = async |access| {
-            let credentials = cloud
-                .vend(&self.scope([&scratch.table], access, principal)?)
-                .await?
-                .0;
+        match self.vend_and_use(cloud, scratch, principal).await {
+            Ok(stores) => {
+                report.record("vend", Result::Ok(()), cloud.vending_hint());
+                let confined = check_confinement(cloud.as_ref(), &stores, scratch).await;
+                report.record("confinement", confined, CONFINEMENT_HINT);
+            }
+            Err(error) => {
+                report.record("vend", Result::<()>::Err(error), cloud.vending_hint());
+                report.skip(&["confinement"], "no credential could be used");
+            }
+        }
+    }
+
+    /// Vends a read-only and a read-write credential for the scratch table, and proves that each
+    /// one works. It goes around the cache, so that the cloud is really asked.
+    async fn vend_and_use(
+        &self,
+        cloud: &Arc<dyn Cloud>,
+        scratch: &Scratch,
+        principal: &str,
+    ) -> Result<VendedStores> {
+        let open_as_client = async |access| {
+            let scope = self.scope([&scratch.table], access, principal)?;
+            let credentials = cloud.vend(&scope).await?.value;
             let credential = credentials
                 .first()
                 .ok_or_else(|| Error::failed("vending", "it gave no credential"))?;
-            std::sync::Arc::clone(cloud).open(&scratch.table, Some(&credential.config))
+            Arc::clone(cloud).open(&scratch.table, Some(&credential.config))
         };
-        let vended = async {
-            let reader = as_client(Access::Read).await?;
-            let writer = as_client(Access::ReadWrite).await?;
-            get(&reader, &scratch.file).await?;
-            put(&writer, &scratch.file).await?;
-            Ok((reader, writer))
-        };
-        let vended: Result<_> = vended.await;
-        report.record(
-            "vend",
-            vended.as_ref().map(drop).map_err(Clone::clone),
-            cloud.vending_hint(),
-        );
-        let Ok((reader, writer)) = vended else {
-            return report.skip(&["confinement"], "no credential could be used");
-        };
-
-        let confined = async {
-            denied(
-                put(&reader, &scratch.file).await,
-                "a read-only credential could write",
-            )?;
-            // Where the administrator has accepted a whole container, there is nothing more to keep to.
-            if cloud.confines_to_folders() {
-                denied(
-                    get(&writer, &scratch.sibling_file).await,
-                    "a credential could read outside its table",
-                )?;
-                denied(
-                    put(&writer, &scratch.sibling_file).await,
-                    "a credential could write outside its table",
-                )?;
-            }
-            Result::Ok(())
-        };
-        report.record("confinement", confined.await, CONFINEMENT_HINT);
+        let reader = open_as_client(Access::Read).await?;
+        let writer = open_as_client(Access::ReadWrite).await?;
+        get(&reader, &scratch.file).await?;
+        put(&writer, &scratch.file).await?;
+        Ok(VendedStores { reader, writer })
     }
 
-    async fn clear(&self, scratch: &Scratch) -> Result<()> {
-        self.erase(&[scratch.file.clone(), scratch.sibling_file.clone()])
-            .await?;
-        let left = self
-            .next_files_to_erase(&self.resolve(&scratch.root)?, 1, &Default::default())
-            .await?;
-        expect(left.is_empty(), "a deleted file is still listed")
+    async fn check_delete(&self, scratch: &Scratch) -> Result<()> {
+        let files = [scratch.file.clone(), scratch.sibling_file.clone()];
+        self.erase(&files).await?;
+        // This listing also removes the scratch folders, on storage that has real ones.
+        let root = self.resolve(&scratch.root)?;
+        let left = self.next_files_to_erase(&root, 1, &HashSet::new()).await?;
+        ensure(left.is_empty(), "a deleted file is still listed")
     }
+}
+
+/// Checks that the store refuses what the vended credentials are not meant to allow.
+async fn check_confinement(
+    cloud: &dyn Cloud,
+    stores: &VendedStores,
+    scratch: &Scratch,
+) -> Result<()> {
+    ensure_denied(
+        put(&stores.reader, &scratch.file).await,
+        "a read-only credential could write",
+    )?;
+    // If the administrator has accepted credentials for a whole container, they are meant to reach
+    // the neighbouring table too.
+    if cloud.confines_to_folders() {
+        ensure_denied(
+            get(&stores.writer, &scratch.sibling_file).await,
+            "a credential could read outside its table",
+        )?;
+        ensure_denied(
+            put(&stores.writer, &scratch.sibling_file).await,
+            "a credential could write outside its table",
+        )?;
+    }
+    Ok(())
 }
 
 async fn get(store: &dyn ObjectStore, file: &Location) -> Result<()> {
-    store
-        .get(&key_of(file)?)
-        .await
-        .map(drop)
-        .map_err(|error| Error::from_store(file, &error))
+    let found = store.get(&key_of(file)?).await;
+    found.map_err(|error| Error::from_store(file, &error))?;
+    Ok(())
 }
 
 async fn put(store: &dyn ObjectStore, file: &Location) -> Result<()> {
-    store
-        .put(&key_of(file)?, CONTENT.into())
-        .await
-        .map(drop)
-        .map_err(|error| Error::from_store(file, &error))
+    let written = store.put(&key_of(file)?, CONTENT.into()).await;
+    written.map_err(|error| Error::from_store(file, &error))?;
+    Ok(())
 }
 
-fn expect(holds: bool, otherwise: &str) -> Result<()> {
+fn ensure(holds: bool, otherwise: &str) -> Result<()> {
     if holds {
         Ok(())
     } else {
@@ -169,10 +200,12 @@ fn expect(holds: bool, otherwise: &str) -> Result<()> {
     }
 }
 
-/// Only a refusal proves confinement. Any other failure is passed on.
-fn denied(attempt: Result<()>, otherwise: &str) -> Result<()> {
+/// Requires that the store denied an attempt. Any other failure proves nothing about confinement,
+/// so it is passed on.
+fn ensure_denied(attempt: Result<()>, otherwise: &str) -> Result<()> {
     match attempt {
         Err(Error::Denied { .. }) => Ok(()),
-        other => other.and(expect(false, otherwise)),
+        Err(other) => Err(other),
+        Ok(()) => Err(Error::failed("the check", otherwise)),
     }
 }

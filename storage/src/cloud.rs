@@ -1,4 +1,13 @@
-//! What differs between the clouds.
+//! The interface between [`crate::Storage`] and the remote storage types, and helpers that they
+//! share.
+//!
+//! Each storage type other than local files implements [`Cloud`]. A `Cloud` holds one catalog's
+//! settings and the identity under which the server acts for that catalog. It opens an
+//! `ObjectStore` for a bucket, and vends credentials. It does not check the catalog's allowed
+//! locations, which is the job of `Storage`.
+//!
+//! Abilities that only some types have are separate traits: [`RequestSigner`] and [`RealFolders`].
+//! Shared code asks the `Cloud` for them, and so needs no knowledge of the type behind it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,34 +21,39 @@ use object_store::{CredentialProvider, ObjectStore, RetryConfig};
 use crate::expiring::Expires;
 use crate::{Children, Error, GuardedHttp, LocalFolders, Location, Result, Scope};
 
-/// How long the server's own sessions last: the most that every cloud grants without further set-up.
+/// How long the server's own sessions last. An hour is the most that every cloud grants without
+/// further set-up.
 pub(crate) const OWN_SESSION: Duration = Duration::from_secs(3600);
 
-/// What the operator has decided for all catalogs.
+/// The operator's settings, which apply to the storage of every catalog.
 #[derive(Debug, Clone)]
 pub struct Environment {
+    /// The local folders that catalogs may use.
     pub local_folders: LocalFolders,
+    /// The client for every address in a catalog's settings.
     pub http: GuardedHttp,
-    /// Of vended credentials.
+    /// How long a vended credential lasts.
     pub credential_lifetime: Duration,
 }
 
+/// One remote storage type, set up with one catalog's settings.
 #[async_trait]
 pub(crate) trait Cloud: Send + Sync {
-    /// Requires a location to be of this cloud, and in a place that these settings can serve.
+    /// Refuses a location of another storage type, or one that these settings cannot serve.
     fn check_location(&self, location: &Location) -> Result<()>;
 
-    /// The bucket or container of a location, as the server itself, or with a vended credential's settings.
+    /// Opens the bucket or container that holds `location`. The store acts as the server itself,
+    /// unless the client settings in `vended` hold a credential for this storage type.
     fn open(
         self: Arc<Self>,
         location: &Location,
         vended: Option<&StringMap>,
     ) -> Result<Arc<dyn ObjectStore>>;
 
-    /// What a client needs in order to find the store. Nothing in it is secret.
+    /// Returns the settings that a client needs in order to find the store. None of them is secret.
     fn client_config(&self) -> StringMap;
 
-    /// Why credentials cannot be vended, if they cannot.
+    /// Returns the reason why no credentials can be vended, or `None` if they can be.
     fn obstacle_to_vending(&self) -> Option<&'static str>;
 
     /// Whether a vended credential reaches only its scope's folders.
@@ -47,14 +61,16 @@ pub(crate) trait Cloud: Send + Sync {
         true
     }
 
+    /// Issues new credentials for the scope. The caller caches them.
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>>;
 
-    /// The client setting that says where to renew a vended credential.
+    /// Returns the name of the client setting that says where to renew a vended credential.
     fn refresh_property(&self) -> &'static str;
 
-    /// What the server's identity needs, for someone whose storage check failed.
+    /// Returns the advice to show when the storage check cannot write, read, list or delete.
     fn permissions_hint(&self) -> &'static str;
 
+    /// Returns the advice to show when the storage check cannot vend a working credential.
     fn vending_hint(&self) -> &'static str;
 
     /// Returns the signer, if this storage type supports remote signing.
@@ -89,7 +105,8 @@ pub(crate) trait RealFolders: Send + Sync {
     async fn remove_empty_folders(&self, folder: &Location) -> Result<()>;
 }
 
-/// A client is waiting, so an outage is reported after seconds and not minutes.
+/// Returns the retry policy of every store. A client is waiting, so an outage is reported after
+/// seconds and not minutes.
 pub(crate) fn retries() -> RetryConfig {
     RetryConfig {
         max_retries: 3,
@@ -98,10 +115,12 @@ pub(crate) fn retries() -> RetryConfig {
     }
 }
 
+/// Reports that `object_store` could not build a store from a catalog's settings.
 pub(crate) fn unusable(error: object_store::Error) -> Error {
     Error::InvalidSetting(format!("The storage settings cannot be used: {error}"))
 }
 
+/// Builds a map of the entries that have a value.
 pub(crate) fn string_map<const N: usize>(entries: [(&str, Option<String>); N]) -> StringMap {
     entries
         .into_iter()
@@ -109,7 +128,8 @@ pub(crate) fn string_map<const N: usize>(entries: [(&str, Option<String>); N]) -
         .collect()
 }
 
-/// The values of the known keys, in the order of `names`. Any other key is refused.
+/// Returns the trimmed values of a catalog's keys, in the order of `names`. A key with any other
+/// name is refused.
 pub(crate) fn named_keys<const N: usize>(
     keys: &StorageKeys,
     names: [&str; N],
@@ -126,21 +146,28 @@ pub(crate) fn named_keys<const N: usize>(
     }))
 }
 
-/// Text that will go into a header, a host name or a path. `object_store` panics on a bad header value.
+/// Refuses a value that is empty, or holds anything but ASCII letters, digits and `also_allowed`.
+///
+/// Call it for text that will go into a header, a host name or a path. `object_store` panics on a
+/// bad header value.
 pub(crate) fn check_token(setting: &str, value: Option<&str>, also_allowed: &str) -> Result<()> {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || also_allowed.as_bytes().contains(&byte);
-    match value {
-        Some(value) if value.is_empty() || !value.bytes().all(plain) => Err(Error::InvalidSetting(
-            format!("{setting} must consist of letters, digits and any of {also_allowed}"),
-        )),
-        _ => Ok(()),
+    let Some(value) = value else {
+        return Ok(());
+    };
+    let is_allowed =
+        |byte: u8| byte.is_ascii_alphanumeric() || also_allowed.as_bytes().contains(&byte);
+    if value.is_empty() || !value.bytes().all(is_allowed) {
+        return Err(Error::InvalidSetting(format!(
+            "{setting} must consist of letters, digits and any of {also_allowed}"
+        )));
     }
+    Ok(())
 }
 
-/// The punctuation that keys and tokens may hold: all that is printable.
-pub(crate) const IN_TOKENS: &str = r##"!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~"##;
+/// The punctuation that keys and tokens may hold, which is all of ASCII's.
+pub(crate) const TOKEN_PUNCTUATION: &str = r##"!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~"##;
 
-/// The server's own credential for a cloud.
+/// A source of the credential with which the server itself reaches a store.
 #[async_trait]
 pub(crate) trait Identity: Send + Sync + 'static {
     type Credential: Send + Sync;
@@ -148,7 +175,7 @@ pub(crate) trait Identity: Send + Sync + 'static {
     async fn credential(&self) -> Result<Arc<Self::Credential>>;
 }
 
-/// Hands an [`Identity`] to `object_store`.
+/// Adapts an [`Identity`] to the `CredentialProvider` trait of `object_store`.
 pub(crate) struct Provider<T>(pub Arc<T>);
 
 impl<T> std::fmt::Debug for Provider<T> {

@@ -1,4 +1,5 @@
-//! The operations that destroy files.
+//! The operations that destroy files. They are kept apart from [`Storage`], so that code which only
+//! needs to read and create files cannot call them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,31 +9,39 @@ use object_store::ObjectStoreExt;
 
 use crate::{Error, Location, Result, Storage};
 
-/// The power to delete, move and overwrite a catalog's files.
+/// The permission to delete, move and overwrite a catalog's files.
 ///
-/// Making one uses up a `Storage` that nobody shares yet. Everyone else has an `Arc<Storage>`, and so cannot make one.
+/// Making an eraser consumes a `Storage` that nobody shares yet. All other code gets an
+/// `Arc<Storage>` from [`Self::storage`], and so cannot make an eraser of its own.
 pub struct Eraser(Arc<Storage>);
 
 impl Eraser {
+    /// Takes ownership of a storage that has just been opened.
     pub fn new(storage: Storage) -> Self {
         Self(Arc::new(storage))
     }
 
+    /// Makes an eraser from a storage that is already shared.
     #[deprecated(note = "it lets anyone delete who can read; use `Eraser::new`")]
     pub fn of_shared(storage: Arc<Storage>) -> Self {
         Self(storage)
     }
 
+    /// Returns the storage, to be shared with code that reads and creates files.
     pub fn storage(&self) -> &Arc<Storage> {
         &self.0
     }
 
-    /// A file that is already gone is no error.
+    /// Deletes files. A file that is already gone is not an error.
     pub async fn delete(&self, files: &[Location]) -> Result<()> {
         self.0.erase(files).await
     }
 
-    /// The next batch of a folder that is being emptied. It removes the links and the empty folders that it meets.
+    /// Lists up to `limit` of the files below a folder that is being emptied, apart from those in
+    /// `except`.
+    ///
+    /// Call it, and delete what it returns, until it returns nothing. It removes the symbolic links
+    /// and the empty folders that it finds.
     pub async fn next_files_to_purge(
         &self,
         folder: &Location,
@@ -47,7 +56,7 @@ impl Eraser {
         self.0.overwrite(file, content).await
     }
 
-    /// Moves a file within its bucket. On an object store that is a copy, and then a delete.
+    /// Moves a file within its bucket. An object store copies it and then deletes the original.
     pub async fn move_file(&self, from: &Location, to: &Location) -> Result<()> {
         self.0.rename(from, to).await
     }
@@ -63,9 +72,9 @@ impl Storage {
 
     async fn rename(&self, from: &Location, to: &Location) -> Result<()> {
         let store = self.store(from, "rename")?;
-        let moved = store
-            .rename(&self.file_key(from)?, &self.file_key(to)?)
-            .await;
+        let from_key = self.file_key(from)?;
+        let to_key = self.file_key(to)?;
+        let moved = store.rename(&from_key, &to_key).await;
         moved.map_err(|error| Error::from_store(from, &error))
     }
 

@@ -1,35 +1,46 @@
+//! This crate's error type, and the translation of other libraries' errors into it. The
+//! translations drop URLs and the text of a store's reply, because either can hold a secret.
+
 use std::error::Error as StdError;
 use std::io;
 
+/// Why an operation on storage, or a call through the outbound guard, failed.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
+    /// A location is malformed, or does not suit the catalog's storage type.
     #[error("Invalid location '{location}': {problem}")]
     InvalidLocation { location: String, problem: String },
+    /// The catalog's settings are wrong, or cannot do what was asked.
     #[error("{0}")]
     InvalidSetting(String),
-    /// A request to sign that cannot be understood.
+    /// A request to be signed cannot be understood.
     #[error("{0}")]
     InvalidRequest(String),
-    /// Refused by the catalog's settings or the server's.
+    /// The catalog's settings, the server's settings or a scope forbid the operation.
     #[error("{0}")]
     NotAllowed(String),
-    /// Refused by the store.
+    /// The store refused access. `code` is empty, or the store's error code in parentheses after a
+    /// space.
     #[error("The storage denied access to {location}{code}")]
     Denied { location: String, code: String },
+    /// There is no file at this location.
     #[error("No file at {0}")]
     NotFound(String),
+    /// A file is larger than its reader's limit, which is in bytes.
     #[error("File {location} is larger than the limit of {limit} bytes")]
     TooLarge { location: String, limit: usize },
-    /// A token service has said no, and would again.
+    /// A token service refused the server's request, and would refuse it again.
     #[error("{service} refused the server: it answered {answer}")]
     Rejected { service: String, answer: String },
+    /// Anything else went wrong, such as a time-out or an outage. A later attempt may succeed.
     #[error("Failure at {what}: {cause}")]
     Failed { what: String, cause: String },
 }
 
+/// The result of an operation in this crate.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// The error and everything that led to it.
+/// Iterates over an error and then its sources, from the outermost to the innermost.
 pub(crate) fn causes<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
@@ -51,8 +62,11 @@ impl Error {
         }
     }
 
-    /// Passes on the guard's refusal or another error of ours, if one is at the bottom, and otherwise the
-    /// innermost cause, which holds no URL.
+    /// Translates an I/O or network error that occurred while reaching `what`.
+    ///
+    /// A refusal by the operating system becomes [`Error::Denied`]. An error of this crate among
+    /// the sources, such as the guard's refusal, is passed on as it is. Otherwise only the
+    /// innermost source is kept, because that one holds no URL.
     pub fn from_transport(what: impl ToString, error: &(dyn StdError + 'static)) -> Self {
         let is_denial = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
         if causes(error)
@@ -64,11 +78,16 @@ impl Error {
                 code: String::new(),
             };
         }
-        let ours = causes(error).find_map(|cause| cause.downcast_ref::<Self>().cloned());
-        ours.unwrap_or_else(|| Self::failed(what, causes(error).last().unwrap_or(error)))
+        if let Some(ours) = causes(error).find_map(|cause| cause.downcast_ref::<Self>()) {
+            return ours.clone();
+        }
+        let innermost = causes(error).last().unwrap_or(error);
+        Self::failed(what, innermost)
     }
 
-    /// Keeps only the status and the code of a store's reply. S3's errors can quote the session token.
+    /// Translates an error of `object_store` that occurred while reaching `what`. It keeps only the
+    /// status and the error code of the store's reply, because S3's errors can quote the session
+    /// token.
     pub fn from_store(what: impl ToString, error: &object_store::Error) -> Self {
         use object_store::Error as Store;
         let what = what.to_string();
@@ -77,6 +96,7 @@ impl Error {
         }
         let text = error.to_string();
         let code = crate::http::error_code(&text);
+        // For most failures, `object_store` gives the HTTP status only in its message.
         let status = text
             .split_once("status code: ")
             .and_then(|(_, rest)| rest.get(..3));

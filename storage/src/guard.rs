@@ -1,6 +1,9 @@
-//! Which addresses a catalog's settings may make the server contact. Pure: it resolves and dials nothing.
+//! The rules for which addresses a catalog's settings may make the server contact.
 //!
-//! Whoever can edit a catalog must not be able to reach, through the server, what only the server can.
+//! Whoever can edit a catalog must not be able to reach, through the server, what only the server
+//! can reach. So public addresses are allowed, loopback and private ones only if the operator lists
+//! them, and link-local and cloud metadata addresses never. This module only decides. It resolves
+//! no names and opens no connections, which is the job of `http`.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::{Arc, LazyLock};
@@ -9,19 +12,25 @@ use ipnet::IpNet;
 
 use crate::{Error, Result};
 
-/// Link-local ranges, the clouds' metadata services outside them, and what is no single host.
+/// The ranges that no setting can allow: link-local ones, the clouds' metadata services that lie
+/// outside those, and addresses that do not name a single host.
 static NEVER: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     networks(
-        "169.254.0.0/16 fe80::/10 100.100.100.200/32 168.63.129.16/32 192.0.0.192/32 fd00:ec2::/32 fd20:ce::254/128 \
-         fd00:c1::a9fe:a9fe/128 0.0.0.0/8 ::/128 224.0.0.0/4 255.255.255.255/32 ff00::/8",
+        "169.254.0.0/16 fe80::/10 \
+         100.100.100.200/32 168.63.129.16/32 192.0.0.192/32 \
+         fd00:ec2::/32 fd20:ce::254/128 fd00:c1::a9fe:a9fe/128 \
+         0.0.0.0/8 ::/128 224.0.0.0/4 255.255.255.255/32 ff00::/8",
     )
 });
+/// The loopback, private and reserved ranges, which are refused unless the operator lists the host.
 static INTERNAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     networks(
-        "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 192.0.0.0/24 198.18.0.0/15 240.0.0.0/4 \
+        "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 \
+         100.64.0.0/10 192.0.0.0/24 198.18.0.0/15 240.0.0.0/4 \
          ::1/128 fc00::/7 fec0::/10 64:ff9b:1::/48",
     )
 });
+/// The host names of the clouds' metadata services, which are refused without being resolved.
 const METADATA_NAMES: [&str; 3] = ["metadata.google.internal", "metadata.goog", "instance-data"];
 
 fn networks(list: &str) -> Vec<IpNet> {
@@ -30,12 +39,32 @@ fn networks(list: &str) -> Vec<IpNet> {
         .collect()
 }
 
+/// One entry in the operator's list.
 #[derive(Debug, Clone)]
 enum Entry {
     Network(IpNet),
     Name(String),
-    /// `*.example.com`, kept with its leading dot.
-    Below(String),
+    /// Every name below a domain. The entry `*.example.com` is kept as `.example.com`.
+    Subdomains(String),
+}
+
+impl Entry {
+    fn parse(text: &str) -> Option<Self> {
+        if let Ok(network) = text.parse() {
+            return Some(Self::Network(network));
+        }
+        if let Some(address) = literal_address(text) {
+            return Some(Self::Network(address.into()));
+        }
+        let name = normalized(text);
+        match name.strip_prefix('*') {
+            Some(suffix) if suffix.starts_with('.') && is_host_name(suffix) => {
+                Some(Self::Subdomains(suffix.to_owned()))
+            }
+            None if is_host_name(&name) => Some(Self::Name(name)),
+            _ => None,
+        }
+    }
 }
 
 /// The operator's list of loopback and private hosts that catalogs may use.
@@ -43,90 +72,82 @@ enum Entry {
 pub struct AllowedHosts(Arc<[Entry]>);
 
 impl AllowedHosts {
+    /// Reads a list of host names, `*.domain` patterns, IP addresses and CIDR ranges.
     pub fn parse(entries: &[String]) -> std::result::Result<Self, String> {
-        let entry = |text: &String| {
-            if let Some(network) = text.parse().ok().or_else(|| literal(text).map(IpNet::from)) {
-                return Ok(Entry::Network(network));
-            }
-            let name = normalized(text);
-            let plain = |name: &str| {
-                !name.is_empty()
-                    && name
-                        .bytes()
-                        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
-            };
-            match name.strip_prefix('*') {
-                Some(suffix) if suffix.starts_with('.') && plain(suffix) => {
-                    Ok(Entry::Below(suffix.to_owned()))
-                }
-                None if plain(&name) => Ok(Entry::Name(name)),
-                _ => Err(
-                    "expected host names, *.domains, addresses or CIDRs, with no scheme or port"
-                        .to_owned(),
-                ),
-            }
-        };
-        entries
-            .iter()
-            .map(entry)
-            .collect::<std::result::Result<_, _>>()
-            .map(Self)
+        const EXPECTED: &str =
+            "expected host names, *.domains, addresses or CIDRs, with no scheme or port";
+        let parsed: Option<_> = entries.iter().map(|text| Entry::parse(text)).collect();
+        parsed.map(Self).ok_or_else(|| EXPECTED.to_owned())
     }
 
     /// Whether the operator has listed this name or literal address.
     pub(crate) fn lists(&self, host: &str) -> bool {
         let name = normalized(host);
         self.0.iter().any(|entry| match entry {
-            Entry::Network(network) => {
-                literal(host).is_some_and(|address| network.contains(&innermost(address)))
-            }
+            Entry::Network(network) => literal_address(host)
+                .is_some_and(|address| network.contains(&embedded_ipv4(address))),
             Entry::Name(listed) => *listed == name,
-            Entry::Below(suffix) => name.ends_with(suffix),
+            Entry::Subdomains(suffix) => name.ends_with(suffix),
         })
     }
 
-    /// What can be told of a URL's host without resolving it.
+    /// Refuses a URL's host if it is known to be forbidden without resolving it. A name that passes
+    /// must still pass [`Self::check_address`] once it has been resolved.
     pub fn check_host(&self, host: &str) -> Result<()> {
-        match (literal(host), normalized(host).as_str()) {
-            (Some(address), _) => self.check_address(host, address),
-            (_, name) if METADATA_NAMES.contains(&name) => Err(never(host)),
-            (_, "localhost") => self.check_address(host, Ipv4Addr::LOCALHOST.into()),
-            _ => Ok(()),
+        if let Some(address) = literal_address(host) {
+            return self.check_address(host, address);
         }
+        let name = normalized(host);
+        if METADATA_NAMES.contains(&name.as_str()) {
+            return Err(never_allowed(host));
+        }
+        if name == "localhost" {
+            return self.check_address(host, Ipv4Addr::LOCALHOST.into());
+        }
+        Ok(())
     }
 
-    /// Whether `host` may be contacted at one of the addresses that it resolved to.
+    /// Checks that `host` may be contacted at `address`, which is one that it resolved to.
     pub fn check_address(&self, host: &str, address: IpAddr) -> Result<()> {
-        let address = innermost(address);
+        let address = embedded_ipv4(address);
         let within = |networks: &[IpNet]| networks.iter().any(|network| network.contains(&address));
         if within(&NEVER) {
-            return Err(never(host));
+            return Err(never_allowed(host));
         }
         if !within(&INTERNAL) || self.lists(host) || self.lists(&address.to_string()) {
             return Ok(());
         }
         Err(Error::NotAllowed(format!(
-            "Host {host} is at a loopback or private address; an operator can allow it in NUNATAK_ALLOW_HOSTS"
+            "Host {host} is at a loopback or private address; \
+             an operator can allow it in NUNATAK_ALLOW_HOSTS"
         )))
     }
 }
 
-fn never(host: &str) -> Error {
+fn never_allowed(host: &str) -> Error {
     Error::NotAllowed(format!(
-        "Host {host} is at a link-local, cloud metadata or reserved address, which not even NUNATAK_ALLOW_HOSTS can allow"
+        "Host {host} is at a link-local, cloud metadata or reserved address, \
+         which not even NUNATAK_ALLOW_HOSTS can allow"
     ))
+}
+
+fn is_host_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    !name.is_empty() && name.bytes().all(is_allowed)
 }
 
 fn normalized(host: &str) -> String {
     host.trim_end_matches('.').to_ascii_lowercase()
 }
 
-fn literal(host: &str) -> Option<IpAddr> {
+/// Reads a host as an IP address, with or without the brackets that a URL puts around IPv6.
+fn literal_address(host: &str) -> Option<IpAddr> {
     host.trim_matches(['[', ']']).parse().ok()
 }
 
-/// The IPv4 address that an IPv6 one leads to, if it is mapped, compatible, NAT64 or 6to4.
-fn innermost(address: IpAddr) -> IpAddr {
+/// Returns the IPv4 address inside an IPv4-mapped, IPv4-compatible, NAT64 or 6to4 address, since
+/// that is where a connection would end up. Any other address is returned as it is.
+fn embedded_ipv4(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else {
         return address;
     };
@@ -166,8 +187,9 @@ mod tests {
     #[test]
     fn metadata_addresses_are_refused_in_every_spelling_whatever_is_allowed() {
         let everything = allowing("0.0.0.0/0 ::/0 store metadata.google.internal");
-        let addresses = "169.254.169.254 169.254.170.2 fe80::1 fd00:ec2::254 100.100.100.200 168.63.129.16 0.0.0.0 :: \
-                         ::ffff:169.254.169.254 ::169.254.169.254 64:ff9b::a9fe:a9fe 2002:a9fe:a9fe::1";
+        let addresses = "169.254.169.254 169.254.170.2 fe80::1 fd00:ec2::254 100.100.100.200 \
+                         168.63.129.16 0.0.0.0 :: ::ffff:169.254.169.254 ::169.254.169.254 \
+                         64:ff9b::a9fe:a9fe 2002:a9fe:a9fe::1";
         for address in addresses.split_whitespace() {
             assert!(
                 !passes(&everything, "store", address) && everything.check_host(address).is_err(),

@@ -1,8 +1,8 @@
 //! The HTTP client for every address that comes from a catalog's settings.
 //!
-//! Names are checked as they are resolved for a connection, so a name cannot pass the guard with one
-//! address and be dialled at another. It follows no redirect and uses no proxy, either of which would
-//! connect somewhere that was not checked.
+//! A host name is checked at the moment when it is resolved for a connection, so it cannot pass the
+//! guard with one address and then be contacted at another. The client follows no redirect and uses
+//! no proxy, because either would connect to an address that was not checked.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -21,21 +21,27 @@ use crate::error::causes;
 use crate::{AllowedHosts, Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The limit on a whole request to a store, including the body of the reply.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
-/// Until the start of a store's reply, besides a second for each megabyte that is sent.
+/// How long a store may take to start its reply. A second is added for each megabyte that is sent.
 const STORE_ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
-/// For token services, whose replies are small.
+/// The default limit on any other request. It suits token services, whose replies are small.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// The largest reply that is accepted from a token service.
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
+/// An HTTP client that connects only to addresses that [`AllowedHosts`] permits. Its clones share
+/// one pool of connections.
 #[derive(Debug, Clone)]
 pub struct GuardedHttp {
     hosts: AllowedHosts,
-    /// Made on first use, since loading the system's certificates would slow every start.
+    /// The client is built on first use, since loading the system's certificates would slow every
+    /// start of the server.
     client: Arc<OnceLock<std::result::Result<reqwest::Client, String>>>,
 }
 
 impl GuardedHttp {
+    /// Makes a client that may contact public addresses, and the private ones in `hosts`.
     pub fn new(hosts: AllowedHosts) -> Self {
         Self {
             hosts,
@@ -43,7 +49,8 @@ impl GuardedHttp {
         }
     }
 
-    /// Reads an address from a catalog's settings, refusing at once what could never be contacted.
+    /// Parses an address from a catalog's settings, and refuses at once one that could never be
+    /// contacted. Errors name the `setting`.
     pub fn endpoint(&self, setting: &str, text: &str) -> Result<Url> {
         let url = parse_endpoint(setting, text)?;
         self.check(&url)
@@ -51,7 +58,10 @@ impl GuardedHttp {
         Ok(url)
     }
 
-    /// For an address that is to receive a bearer token of the server's own identity, which could be replayed.
+    /// Refuses an address unless the operator has listed its host, even if that is public.
+    ///
+    /// Call it for an address that is to receive a bearer token of the server's own identity, since
+    /// the receiver could use that token elsewhere.
     pub fn require_listed(&self, url: &Url) -> Result<()> {
         match url.host_str() {
             Some(host) if self.hosts.lists(host) => Ok(()),
@@ -63,22 +73,25 @@ impl GuardedHttp {
         }
     }
 
+    /// Checks the host of `url`, and starts to build a request with a default time-out.
     pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder> {
         self.check(&url)?;
         Ok(self.client()?.request(method, url).timeout(CALL_TIMEOUT))
     }
 
-    /// Sends a request to a token service, and returns the body of a successful reply. Of any other, only
-    /// the status and the error code are passed on: the rest may echo what was sent.
+    /// Sends a request to a token service, and returns the body of a successful reply.
+    ///
+    /// Of any other reply, only the status and the error code are passed on, because the rest may
+    /// echo a secret that was sent. Errors name the `service`.
     pub async fn call(service: &str, request: RequestBuilder) -> Result<String> {
         let failed = |error: reqwest::Error| Error::from_transport(service, &error.without_url());
         let mut reply = request.send().await.map_err(failed)?;
-        let body =
-            String::from_utf8_lossy(&Self::read_body(service, &mut reply, MAX_REPLY_BYTES).await?)
-                .into_owned();
+        let bytes = Self::read_body(service, &mut reply, MAX_REPLY_BYTES).await?;
+        let body = String::from_utf8_lossy(&bytes).into_owned();
         let answer = || format!("{}{}", reply.status(), error_code(&body));
         match reply.status().as_u16() {
             200..300 => Ok(body),
+            // These refusals are final, except that AWS also reports throttling with a 400.
             400..408 | 501 if !answer().contains("Throttl") => Err(Error::Rejected {
                 service: service.into(),
                 answer: answer(),
@@ -87,6 +100,7 @@ impl GuardedHttp {
         }
     }
 
+    /// Reads the body of a reply, and fails as soon as it has more than `limit` bytes.
     pub async fn read_body(service: &str, reply: &mut Response, limit: usize) -> Result<Vec<u8>> {
         let announced = reply
             .content_length()
@@ -109,35 +123,37 @@ impl GuardedHttp {
         Ok(body)
     }
 
-    /// Whether the operator has named this host, for a client that dials it by itself.
+    /// Whether the operator has listed this host, and it is not a forbidden one. This is the check
+    /// for a library that resolves names and opens connections by itself.
     #[cfg(feature = "hdfs")]
     pub(crate) fn is_listed(&self, host: &str) -> bool {
         self.hosts.lists(host) && self.hosts.check_host(host).is_ok()
     }
 
-    /// The addresses of a host that may be contacted, for a client that dials by itself.
+    /// Resolves a host, and returns those of its addresses that may be contacted. This serves a
+    /// client that opens its own connections.
     pub async fn addresses(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>> {
         self.check_host(host)?;
         let found = allowed_addresses(&self.hosts, host.trim_matches(['[', ']']), port).await;
         found.map_err(|error| Error::from_transport(format!("{host}:{port}"), error.as_ref()))
     }
 
-    /// Refuses at once a host that could never be contacted.
+    /// Refuses a host that is known to be forbidden without resolving it.
     pub fn check_host(&self, host: &str) -> Result<()> {
         self.hosts.check_host(host)
     }
 
-    /// A plain connection, for a protocol other than HTTP.
+    /// Opens a TCP connection to an allowed address, for a protocol other than HTTP.
     pub async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream> {
         let addresses = self.addresses(host, port).await?;
-        let connect = async {
-            Ok::<_, BoxError>(
-                tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??,
-            )
+        let failed = |error: &(dyn std::error::Error + 'static)| {
+            Error::from_transport(format!("{host}:{port}"), error)
         };
-        connect
+        let connect = TcpStream::connect(&addresses[..]);
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connect)
             .await
-            .map_err(|error| Error::from_transport(format!("{host}:{port}"), error.as_ref()))
+            .map_err(|elapsed| failed(&elapsed))?;
+        connected.map_err(|error| failed(&error))
     }
 
     fn check(&self, url: &Url) -> Result<()> {
@@ -167,7 +183,8 @@ impl GuardedHttp {
     }
 }
 
-/// An http or https address with nothing in it that could be a secret.
+/// Parses an http or https address. It refuses a user, password, query or fragment, since any of
+/// those could hold a secret.
 pub(crate) fn parse_endpoint(setting: &str, text: &str) -> Result<Url> {
     let plain = |url: &Url| {
         url.username().is_empty()
@@ -185,12 +202,14 @@ pub(crate) fn parse_endpoint(setting: &str, text: &str) -> Result<Url> {
     })
 }
 
-/// The address as text, without a trailing slash.
+/// Returns the address as text, without a trailing slash.
 pub(crate) fn base(url: &Url) -> &str {
     url.as_str().trim_end_matches('/')
 }
 
-/// The code in an XML or JSON error, such as ` (AccessDenied)`.
+/// Finds the error code in an XML or JSON reply, and returns it ready to append to a message, as in
+/// ` (AccessDenied)`. The result is empty unless the code is one short word, which is safe to pass
+/// on.
 pub(crate) fn error_code(body: &str) -> String {
     let json = serde_json::from_str::<serde_json::Value>(body).unwrap_or_default();
     let in_xml = body
@@ -210,23 +229,23 @@ pub(crate) fn error_code(body: &str) -> String {
         .unwrap_or_default()
 }
 
+/// A DNS resolver that gives the HTTP client only the addresses that it may contact.
 struct GuardedResolver(AllowedHosts);
 
 impl Resolve for GuardedResolver {
     fn resolve(&self, name: Name) -> Resolving {
         let hosts = self.0.clone();
         Box::pin(async move {
-            Ok(Box::new(
-                allowed_addresses(&hosts, name.as_str(), 0)
-                    .await?
-                    .into_iter(),
-            ) as Addrs)
+            let addresses = allowed_addresses(&hosts, name.as_str(), 0).await?;
+            Ok(Box::new(addresses.into_iter()) as Addrs)
         })
     }
 }
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
+/// Resolves a name, and leaves out its forbidden addresses. If all are forbidden, it returns the
+/// guard's refusal.
 async fn allowed_addresses(
     hosts: &AllowedHosts,
     name: &str,
@@ -246,6 +265,7 @@ async fn allowed_addresses(
     }
 }
 
+/// Lets `object_store` send its requests through the guard.
 #[async_trait]
 impl HttpService for GuardedHttp {
     async fn call(&self, request: HttpRequest) -> std::result::Result<HttpResponse, HttpError> {
@@ -253,17 +273,14 @@ impl HttpService for GuardedHttp {
         let url = Url::parse(&request.uri().to_string())
             .map_err(|error| refused(Error::failed("the store's address", error)))?;
         self.check(&url).map_err(refused)?;
-        // A store that never answers is given up on early enough for a retry.
+        // The time-out is short enough to leave time for a retry if the store does not answer.
         let megabytes = u32::try_from(request.body().content_length() >> 20).unwrap_or(u32::MAX);
-        let patience =
-            STORE_ANSWER_TIMEOUT.saturating_add(Duration::from_secs(1).saturating_mul(megabytes));
-        let answer = tokio::time::timeout(
-            patience,
-            HttpService::call(self.client().map_err(refused)?, request),
-        );
-        answer
+        let time_to_send = Duration::from_secs(1).saturating_mul(megabytes);
+        let timeout = STORE_ANSWER_TIMEOUT.saturating_add(time_to_send);
+        let client = self.client().map_err(refused)?;
+        tokio::time::timeout(timeout, HttpService::call(client, request))
             .await
-            .map_err(|late| HttpError::new(HttpErrorKind::Timeout, late))?
+            .map_err(|elapsed| HttpError::new(HttpErrorKind::Timeout, elapsed))?
     }
 }
 
@@ -277,7 +294,8 @@ impl HttpConnector for GuardedHttp {
 mod tests {
     use super::*;
 
-    /// Goes straight to the client, past the check of the URL, as a name that is not known for loopback would.
+    /// The test skips the check of the URL, which would refuse `localhost` by name. That leaves
+    /// only the resolver's check, as for any other name that resolves to loopback.
     #[tokio::test]
     async fn a_name_is_checked_by_the_address_that_it_resolves_to() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

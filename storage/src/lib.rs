@@ -1,11 +1,47 @@
-//! Storage locations, the files at them, and the credentials by which clients reach those files.
+//! Storage locations, the files at them, and the credentials with which clients reach those files.
 //!
-//! A [`Storage`] belongs to one catalog and refuses every location outside that catalog's area, so
-//! its callers cannot forget the check. Every address that comes from a catalog's settings is contacted
-//! through [`GuardedHttp`].
+//! This crate covers local files, S3, Azure, Google Cloud Storage and HDFS. It knows nothing of
+//! tables or grants: its callers decide who may do what, and this crate keeps them inside the
+//! folders that they were given.
 //!
-//! It takes an [`Eraser`] to destroy a file, apart from a [`Draft`] of the caller's own. The methods of `Storage` that
-//! do so without one are deprecated, and no crate of Nunatak compiles with a call to them.
+//! # Locations and allowed locations
+//!
+//! A [`Location`] is a file or folder in one canonical spelling, so two locations can be compared
+//! as text. A [`Storage`] belongs to one catalog. It holds the catalog's *allowed locations*, also
+//! called its area, and refuses to read or write anywhere else, so a caller cannot forget that
+//! check. A local path must also lie in the operator's [`LocalFolders`], and is checked again after
+//! its symbolic links have been followed. The result of following them is the *real* location.
+//!
+//! There is one exception. A credential that an upstream catalog has vended may be used outside the
+//! area, through [`TableReader`] or [`Storage::confined_to`].
+//!
+//! # Destroying files
+//!
+//! Anyone who holds a `Storage` can read files and create new ones. To delete, move or overwrite a
+//! file takes an [`Eraser`], which only the first owner of the `Storage` can make. The exceptions
+//! are empty folders and a [`Draft`], which is a file whose name its writer has just generated. The
+//! methods of `Storage` that destroy other files are deprecated, and no crate of Nunatak compiles
+//! with a call to them.
+//!
+//! # Giving clients access
+//!
+//! Engines read and write data files themselves. A [`Scope`] states what one principal may reach:
+//! one table's folders, at one level of [`Access`]. The server can *vend* a short-lived credential
+//! that the cloud confines to the scope ([`Storage::vend`]). On S3 it can also sign each of the
+//! client's requests, after checking it against the scope ([`Storage::sign`]).
+//!
+//! # The outbound guard
+//!
+//! Whoever edits a catalog chooses addresses that the server will contact, and must not be able to
+//! reach the server's private network that way. So every HTTP address from a catalog's settings is
+//! contacted through [`GuardedHttp`], which applies the rules of [`AllowedHosts`]. A store's error
+//! text is never passed on either, because it can quote a token.
+//!
+//! # Storage types and features
+//!
+//! Each remote storage type is a module that implements the private trait `Cloud`, and
+//! [`Storage::open`] chooses among them. HDFS needs the Cargo feature `hdfs`, which is on by
+//! default.
 
 mod aws;
 mod azure;

@@ -1,26 +1,31 @@
-//! Locations in one canonical spelling, so that comparing them compares places.
+//! Locations of files and folders. Each place has one canonical spelling, so that comparing the
+//! text of two locations compares the places.
 
 use std::fmt;
 use std::path::Path;
 
 use crate::{Error, Result};
 
-/// Object stores allow keys of 1,024 bytes, and the database indexes locations.
+/// The longest location, in bytes. Object stores allow keys of this length, and the database has to
+/// fit locations into an index.
 const MAX_LENGTH: usize = 1024;
 const MAX_LOCAL_NAME_LENGTH: usize = 255;
 const LOCAL_ROOT: &str = "file://";
 
 /// A folder or file: `scheme://authority/a/b`, with no trailing slash and no `.` or `..`.
 ///
-/// Iceberg locations are not URLs. Nothing in them is percent-encoded, and `?` and `#` are ordinary.
+/// Iceberg locations are not URLs. Nothing in them is percent-encoded, and `?` and `#` are
+/// ordinary characters.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Location {
     text: String,
+    /// The index in `text` at which the scheme and the authority end.
     path_start: usize,
 }
 
 impl Location {
-    /// Reads any spelling: `/x`, `file:/x`, `file:///x/` and `file://localhost/x` are one place.
+    /// Parses any spelling of a location into the canonical one. For example, `/x`, `file:/x`,
+    /// `file:///x/` and `file://localhost/x` are all one place.
     pub fn parse(text: &str) -> Result<Self> {
         let invalid = |problem: &str| Error::invalid(text, problem);
         if text.len() > MAX_LENGTH {
@@ -56,35 +61,37 @@ impl Location {
         Ok(location)
     }
 
+    /// Makes a location from an absolute local path, which must be UTF-8.
     pub fn from_local_path(path: &Path) -> Result<Self> {
-        Self::parse(
-            path.to_str()
-                .ok_or_else(|| Error::invalid(path.display(), "it is not UTF-8"))?,
-        )
+        let text = path
+            .to_str()
+            .ok_or_else(|| Error::invalid(path.display(), "it is not UTF-8"))?;
+        Self::parse(text)
     }
 
+    /// Returns the canonical spelling.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
-    /// The scheme and authority, such as `s3://bucket`.
+    /// Returns the scheme and the authority, such as `s3://bucket`.
     pub(crate) fn root(&self) -> &str {
         &self.text[..self.path_start]
     }
 
-    /// What follows the root, without a leading slash.
+    /// Returns the path after the scheme and the authority, without a leading slash.
     pub fn key(&self) -> &str {
         self.text[self.path_start..].trim_start_matches('/')
     }
 
-    /// The bucket, or Azure's container and host.
+    /// Returns the bucket, Azure's container and host, or HDFS's NameNode or nameservice.
     pub(crate) fn authority(&self) -> &str {
         self.root()
             .split_once("://")
             .map_or("", |(_, authority)| authority)
     }
 
-    /// What the keys of everything below this folder start with.
+    /// Returns the text that the key of every file below this folder starts with.
     pub(crate) fn key_prefix(&self) -> String {
         if self.key().is_empty() {
             String::new()
@@ -93,6 +100,7 @@ impl Location {
         }
     }
 
+    /// Refuses a location whose canonical scheme is not `scheme`. The error names `storage_type`.
     pub(crate) fn require_scheme(&self, scheme: &str, storage_type: &str) -> Result<()> {
         match self.text.split_once(':') {
             Some((own, _)) if own == scheme => Ok(()),
@@ -103,8 +111,9 @@ impl Location {
         }
     }
 
-    /// Rewrites the start of canonical text in the spelling of `example`, such as `s3a://`, if both are in
-    /// one bucket.
+    /// Rewrites the scheme and the authority of canonical `text` in the way that `example` spells
+    /// them, such as with `s3a://`. If the two are not in the same bucket, `text` is returned
+    /// unchanged.
     pub fn respell(text: &str, example: &str) -> String {
         let respelled = split_root(example).ok().and_then(|(root, path)| {
             let rest = text
@@ -115,16 +124,21 @@ impl Location {
         respelled.unwrap_or_else(|| text.to_owned())
     }
 
+    /// Returns the path of a local file or folder, or `None` for a remote one.
     pub fn local_path(&self) -> Option<&Path> {
+        if self.root() != LOCAL_ROOT {
+            return None;
+        }
         let path = &self.text[self.path_start..];
-        (self.root() == LOCAL_ROOT).then(|| Path::new(if path.is_empty() { "/" } else { path }))
+        Some(Path::new(if path.is_empty() { "/" } else { path }))
     }
 
+    /// Appends a relative path, which may have several segments.
     pub fn join(&self, relative: &str) -> Result<Self> {
         Self::parse(&format!("{}/{relative}", self.text))
     }
 
-    /// `None` for the root.
+    /// Returns the folder above this location, or `None` at the top of a bucket or file system.
     pub fn parent(&self) -> Option<Self> {
         let end = self.text.rfind('/').filter(|end| *end >= self.path_start)?;
         Some(Self {
@@ -133,13 +147,16 @@ impl Location {
         })
     }
 
-    /// Hadoop's local file system keeps a checksum beside each file, and refuses a file that no longer matches.
+    /// Returns where Hadoop would keep this file's checksum, or `None` for a remote file.
+    ///
+    /// Hadoop's local file system keeps a checksum beside each file, and refuses a file that no
+    /// longer matches it.
     pub fn hadoop_checksum(&self) -> Option<Self> {
         self.local_path()?;
         self.parent()?.join(&format!(".{}.crc", self.name())).ok()
     }
 
-    /// The last segment.
+    /// Returns the last segment of the path.
     pub fn name(&self) -> &str {
         self.key().rsplit('/').next().unwrap_or_default()
     }
@@ -152,12 +169,14 @@ impl Location {
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
+    /// Whether either location contains the other.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.contains(other) || other.contains(self)
     }
 }
 
-/// Returns the canonical root, and a path that is empty or starts with a slash.
+/// Splits text into its canonical scheme and authority, and a path that is empty or starts with a
+/// slash. Every supported scheme is listed here.
 fn split_root(text: &str) -> std::result::Result<(String, &str), &'static str> {
     const NOT_ABSOLUTE: &str = "it must be absolute, such as file:///data/warehouse";
     if text.starts_with('/') {
@@ -188,7 +207,8 @@ fn split_root(text: &str) -> std::result::Result<(String, &str), &'static str> {
     }
 }
 
-/// The name goes into host names and policies, so nothing in it may have a meaning there.
+/// Checks the name of a bucket, or of an Azure container, account or domain. The name goes into
+/// host names and policies, so no character in it may have a special meaning there.
 fn bucket(name: &str) -> std::result::Result<&str, &'static str> {
     let plain = name
         .bytes()
@@ -202,11 +222,13 @@ fn bucket(name: &str) -> std::result::Result<&str, &'static str> {
     }
 }
 
-/// The name of a nameservice keeps its case, since Hadoop's settings are looked up by it.
+/// Returns the canonical root of an HDFS location. The name of a nameservice keeps its case, since
+/// Hadoop's settings are looked up by that name.
 fn hdfs_root(authority: &str) -> std::result::Result<String, &'static str> {
-    let (host, port) = authority
-        .split_once(':')
-        .map_or((authority, None), |(host, port)| (host, Some(port)));
+    let (host, port) = match authority.split_once(':') {
+        Some((host, port)) => (host, Some(port)),
+        None => (authority, None),
+    };
     let plain = host
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
@@ -218,7 +240,8 @@ fn hdfs_root(authority: &str) -> std::result::Result<String, &'static str> {
     }
 }
 
-/// An account's Blob and Data Lake addresses lead to the same files.
+/// Returns the canonical root of an Azure location. An account's Blob and Data Lake addresses lead
+/// to the same files, so both become the Data Lake one.
 fn azure_root(authority: &str) -> std::result::Result<String, &'static str> {
     const FORM: &str = "it must start like abfss://container@account.dfs.core.windows.net";
     let (container, host) = authority.split_once('@').ok_or(FORM)?;
@@ -275,13 +298,8 @@ mod tests {
             ("abfs://c@acct.dfs.core.windows.net/t", azure),
             ("wasbs://c@ACCT.blob.core.windows.net/t", azure),
         ] {
-            assert_eq!(
-                (
-                    at(text).as_str(),
-                    Location::respell(canonical, &format!("{text}/file")).as_str()
-                ),
-                (canonical, text)
-            );
+            assert_eq!(at(text).as_str(), canonical);
+            assert_eq!(Location::respell(canonical, &format!("{text}/file")), text);
         }
         assert_eq!(Location::respell("s3://b2/t", "s3a://b/t"), "s3://b2/t");
         for text in [

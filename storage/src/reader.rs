@@ -1,4 +1,4 @@
-//! Reads the files that a table's metadata names, on behalf of one of its readers.
+//! Reads the files that a table's metadata names, on behalf of one client of that table.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -10,17 +10,23 @@ use object_store::ObjectStore;
 use crate::storage::{key_of, read_whole};
 use crate::{Error, Location, Result, Storage};
 
-/// Metadata can name any file at all, so this reaches only what the reader's own credentials would.
+/// Reads files for one table, and refuses those that belong elsewhere.
+///
+/// Whoever writes a table's metadata can make it name any file at all. So this reader reaches only
+/// what the client's own credentials would: the table's folders, and whatever an upstream catalog
+/// has vended a credential for.
 pub struct TableReader {
     storage: Arc<Storage>,
     folders: Vec<Location>,
-    /// What an upstream has given for this reader.
-    lent: Vec<StorageCredential>,
-    /// By the credential's prefix and the location's root.
-    lent_stores: Mutex<HashMap<(String, String), Arc<dyn ObjectStore>>>,
+    /// The credentials that an upstream catalog has vended for this table.
+    upstream_credentials: Vec<StorageCredential>,
+    /// The stores that use those credentials, keyed by the credential's prefix and the bucket.
+    upstream_stores: Mutex<HashMap<(String, String), Arc<dyn ObjectStore>>>,
 }
 
 impl TableReader {
+    /// Makes a reader for the table that owns `folders`. `lent` holds any credentials that an
+    /// upstream catalog has vended for the table.
     pub fn new(
         storage: Arc<Storage>,
         folders: Vec<Location>,
@@ -29,20 +35,22 @@ impl TableReader {
         Self {
             storage,
             folders,
-            lent,
-            lent_stores: Mutex::default(),
+            upstream_credentials: lent,
+            upstream_stores: Mutex::default(),
         }
     }
 
+    /// Reads a whole file of at most `limit` bytes. It uses an upstream's credential if one covers
+    /// the path, and otherwise the catalog's own storage.
     pub async fn read(&self, path: &str, limit: usize) -> Result<Bytes> {
         let file = Location::parse(path)?;
-        if let Some(store) = self.lent_store(path, &file)? {
+        if let Some(store) = self.upstream_store(path, &file)? {
             return read_whole(store.as_ref(), &key_of(&file)?, &file, limit).await;
         }
         self.storage.read(&self.locate(&file)?, limit).await
     }
 
-    /// Where a file really is, provided that this is inside the table's folders.
+    /// Returns a file's real location, provided that this lies inside the table's folders.
     pub fn locate(&self, file: &Location) -> Result<Location> {
         let real = self.storage.resolve_for_table(file)?;
         let mut folders = self
@@ -58,31 +66,31 @@ impl TableReader {
         }
     }
 
-    fn lent_store(&self, path: &str, file: &Location) -> Result<Option<Arc<dyn ObjectStore>>> {
-        let reaching = self.lent.iter().filter(|lent| {
-            [path, file.as_str()]
-                .iter()
-                .any(|spelled| spelled.starts_with(&lent.prefix))
+    /// Returns a store that uses the upstream's credential with the longest prefix that matches the
+    /// file, or `None` if no prefix does. A prefix may match either the `path` as the metadata
+    /// spells it, or the canonical location.
+    fn upstream_store(&self, path: &str, file: &Location) -> Result<Option<Arc<dyn ObjectStore>>> {
+        let Some(cloud) = self.storage.cloud() else {
+            return Ok(None);
+        };
+        let matching = self.upstream_credentials.iter().filter(|credential| {
+            path.starts_with(&credential.prefix) || file.as_str().starts_with(&credential.prefix)
         });
-        let Some((cloud, lent)) = self
-            .storage
-            .cloud()
-            .zip(reaching.max_by_key(|lent| lent.prefix.len()))
-        else {
+        let Some(credential) = matching.max_by_key(|credential| credential.prefix.len()) else {
             return Ok(None);
         };
         cloud.check_location(file)?;
+
         let mut stores = self
-            .lent_stores
+            .upstream_stores
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        let key = (lent.prefix.clone(), file.root().to_owned());
-        if !stores.contains_key(&key) {
-            stores.insert(
-                key.clone(),
-                Arc::clone(cloud).open(file, Some(&lent.config))?,
-            );
+        let key = (credential.prefix.clone(), file.root().to_owned());
+        if let Some(store) = stores.get(&key) {
+            return Ok(Some(Arc::clone(store)));
         }
-        Ok(stores.get(&key).cloned())
+        let store = Arc::clone(cloud).open(file, Some(&credential.config))?;
+        stores.insert(key, Arc::clone(&store));
+        Ok(Some(store))
     }
 }

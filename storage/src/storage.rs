@@ -1,3 +1,9 @@
+//! One catalog's storage: how it is opened, which locations it may use, and the basic operations on
+//! files.
+//!
+//! Other modules add methods to [`Storage`]: `tree` for folders, `vending` for clients' access,
+//! `upload` for large files, `draft` and `eraser` for deletion, and `check` for the storage check.
+
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -5,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageCredential};
+use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::management::{StorageKeys, StorageKind};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
@@ -15,21 +21,22 @@ use quick_cache::sync::Cache;
 
 use crate::azure::Azure;
 use crate::cloud::{Cloud, RealFolders};
-use crate::expiring::Expiring;
+use crate::expiring::CredentialCache;
 use crate::gcs::Gcs;
 use crate::s3::S3;
-use crate::{Access, Environment, Error, LocalFolders, Location, Result, Scope, hdfs, local};
+use crate::{Environment, Error, LocalFolders, Location, Result, Scope, hdfs, local};
 
 const CACHED_BUCKETS: usize = 100;
 const CACHED_CREDENTIALS: usize = 10_000;
 
-/// One catalog's storage: the area that it may use, and the stores behind that area.
+/// One catalog's storage: the locations that it may use, and the stores behind them.
 pub struct Storage {
     allowed: Vec<Location>,
     backend: Backend,
-    /// By a location's root.
+    /// The stores that are open, keyed by a location's scheme and authority.
     stores: Cache<String, Arc<dyn ObjectStore>>,
-    vended: Expiring<Scope, Vec<StorageCredential>>,
+    /// The credentials that have been vended and can still be handed out again.
+    pub(crate) vended: CredentialCache<Scope, Vec<StorageCredential>>,
 }
 
 enum Backend {
@@ -38,7 +45,11 @@ enum Backend {
 }
 
 impl Storage {
-    /// Checks the settings, and contacts nothing.
+    /// Sets up the storage that a catalog's settings describe. It checks the settings, and contacts
+    /// nothing.
+    ///
+    /// `allowed` lists the locations that the catalog may use. If `keys` is empty, a cloud is
+    /// reached through its standard credential chain.
     pub fn open(
         kind: &StorageKind,
         allowed: Vec<Location>,
@@ -62,8 +73,10 @@ impl Storage {
         Ok(Self::new(allowed, Backend::Cloud(cloud)))
     }
 
+    /// Sets up storage on local files. A location has to lie in both `allowed` and `folders`.
     pub fn local(mut allowed: Vec<Location>, folders: LocalFolders) -> Self {
-        // An allowed location may itself be reached through a link; both spellings count.
+        // An allowed location may itself be reached through a symbolic link. It is allowed both as
+        // it was given and at the place where the link leads.
         let real: Vec<_> = allowed
             .iter()
             .filter_map(|location| folders.resolve(location).ok())
@@ -79,10 +92,11 @@ impl Storage {
             allowed,
             backend,
             stores: Cache::new(CACHED_BUCKETS),
-            vended: Expiring::new(CACHED_CREDENTIALS),
+            vended: CredentialCache::new(CACHED_CREDENTIALS),
         }
     }
 
+    /// Returns the remote storage type, or `None` for local files.
     pub(crate) fn cloud(&self) -> Option<&Arc<dyn Cloud>> {
         match &self.backend {
             Backend::Cloud(cloud) => Some(cloud),
@@ -90,27 +104,35 @@ impl Storage {
         }
     }
 
+    /// Returns the folder operations of a remote file system. Local files and object stores have
+    /// none.
     pub(crate) fn real_folders(&self) -> Option<&dyn RealFolders> {
         self.cloud()?.real_folders()
     }
 }
 
-/// Locations.
+/// Checking locations.
 impl Storage {
-    /// Where `location` really is, provided that the catalog may use it.
+    /// Checks that the catalog may use `location`, and returns its real location. The two differ
+    /// only if a local path passes through a symbolic link.
     pub fn resolve(&self, location: &Location) -> Result<Location> {
         self.check_allowed(location, location)?;
         match &self.backend {
-            Backend::Cloud(cloud) => cloud.check_location(location).map(|()| location.clone()),
+            Backend::Cloud(cloud) => {
+                cloud.check_location(location)?;
+                Ok(location.clone())
+            }
             Backend::Local(folders) => {
                 location.require_scheme("file", "FILE")?;
                 let real = folders.resolve(location)?;
-                self.check_allowed(&real, location).map(|()| real)
+                self.check_allowed(&real, location)?;
+                Ok(real)
             }
         }
     }
 
-    /// As [`Self::resolve`], for a place that a table is to own, and that a purge may one day empty.
+    /// Works like [`Self::resolve`], but also refuses a location that holds the server's own files.
+    /// Use it for a location that a table is to own, since a purge may one day empty it.
     pub fn resolve_for_table(&self, location: &Location) -> Result<Location> {
         let real = self.resolve(location)?;
         match &self.backend {
@@ -119,18 +141,20 @@ impl Storage {
         }
     }
 
-    /// Whether a location is in the catalog's area, and no link leads from it to another place.
+    /// Whether the catalog may use a location, and no symbolic link leads from it to another place.
     pub fn is_real_place(&self, location: &Location) -> bool {
         self.resolve(location).is_ok_and(|real| real == *location)
     }
 
-    /// Whether a real place is in the catalog's area, or takes in part of it.
+    /// Whether a real location lies in one of the catalog's allowed locations, or contains one.
     pub fn overlaps_area(&self, location: &Location) -> bool {
         self.allowed.iter().any(|area| area.overlaps(location))
     }
 
-    /// Checks that a file read earlier could still be read, as far as that is free: a local file is
-    /// looked for, since people move those by hand.
+    /// Checks that a file which was read earlier could still be read, without a request to a store.
+    ///
+    /// The file must still be in an allowed location. A local file must also still exist, since
+    /// people move those by hand.
     pub fn check_still_readable(&self, file: &Location) -> Result<()> {
         self.check_allowed(file, file)?;
         match file.local_path().map(std::path::Path::try_exists) {
@@ -139,7 +163,8 @@ impl Storage {
         }
     }
 
-    /// The error names `asked`, so that it does not reveal where a link leads.
+    /// Refuses `location` unless it lies in an allowed location. The error names `asked`, the
+    /// location that the caller gave, so that it does not reveal where a link leads.
     fn check_allowed(&self, location: &Location, asked: &Location) -> Result<()> {
         if self.allowed.iter().any(|area| area.contains(location)) {
             return Ok(());
@@ -152,13 +177,15 @@ impl Storage {
     }
 }
 
-/// Files.
+/// Reading, writing and listing files.
 impl Storage {
+    /// Reads a whole file. One of more than `limit` bytes fails with [`Error::TooLarge`].
     pub async fn read(&self, file: &Location, limit: usize) -> Result<Bytes> {
         let key = self.file_key(file)?;
         read_whole(self.store(file, "read")?.as_ref(), &key, file, limit).await
     }
 
+    /// Reads a range of bytes from a file.
     pub async fn read_range(&self, file: &Location, range: Range<u64>) -> Result<Bytes> {
         let key = self.file_key(file)?;
         self.store(file, "read")?
@@ -167,25 +194,24 @@ impl Storage {
             .map_err(|error| Error::from_store(file, &error))
     }
 
-    /// Writes a file with a name that has never been used, durably and whole.
+    /// Writes a new file, durably and whole. The caller must choose a name that has never been
+    /// used, because only local storage refuses to overwrite a file here.
     pub async fn create(&self, file: &Location, content: Bytes) -> Result<()> {
         let key = self.file_key(file)?;
-        // A retried exclusive write would clash with its own success, and not every store has them.
+        // A remote write may be retried, and an exclusive one would then clash with its own first
+        // attempt. Besides, not every store has exclusive writes.
         let mode = if self.cloud().is_some() {
             PutMode::Overwrite
         } else {
             PutMode::Create
         };
-        let written = self
-            .store(file, "write")?
-            .put_opts(&key, content.into(), mode.into())
-            .await;
-        written
-            .map(drop)
-            .map_err(|error| Error::from_store(file, &error))
+        let store = self.store(file, "write")?;
+        let written = store.put_opts(&key, content.into(), mode.into()).await;
+        written.map_err(|error| Error::from_store(file, &error))?;
+        Ok(())
     }
 
-    /// Creates the folders above a file, on storage that has folders.
+    /// Creates the folders above a local file. On remote storage it only checks the location.
     pub async fn prepare_folder_of(&self, file: &Location) -> Result<()> {
         let real = self.resolve(file)?;
         let Some(folder) = real.local_path().and_then(std::path::Path::parent) else {
@@ -194,7 +220,7 @@ impl Storage {
         local::off_thread(folder, local::create_folders).await
     }
 
-    /// Deletes files. One that is already gone is no error.
+    /// Deletes files. A file that is already gone is not an error.
     pub(crate) async fn erase(&self, files: &[Location]) -> Result<()> {
         for in_one_bucket in files.chunk_by(|a, b| a.root() == b.root()) {
             let Some(first) = in_one_bucket.first() else {
@@ -217,10 +243,12 @@ impl Storage {
         Ok(())
     }
 
-    /// Up to `limit` of the files below a folder that is being emptied, apart from those in `except`. Call
-    /// it, and delete what it returns, until it returns nothing; the folder is then gone too.
+    /// Lists up to `limit` of the files below a folder that is being emptied, apart from those in
+    /// `except`.
     ///
-    /// Links are removed rather than followed, so nothing outside the folder is ever returned.
+    /// Call it, and delete what it returns, until it returns nothing. The folder itself is then
+    /// gone too, unless it holds a file in `except`. Symbolic links are removed rather than
+    /// followed, so nothing outside the folder is ever returned.
     pub(crate) async fn next_files_to_erase(
         &self,
         folder: &Location,
@@ -244,7 +272,7 @@ impl Storage {
         Ok(files)
     }
 
-    /// Up to `limit` of the files anywhere below a folder, apart from those in `except`.
+    /// Lists up to `limit` of the files anywhere below a folder, apart from those in `except`.
     pub async fn files_below(
         &self,
         folder: &Location,
@@ -256,12 +284,9 @@ impl Storage {
             .store(folder, "list")?
             .list(Some(&key_of(folder)?))
             .map_err(|error| Error::from_store(folder, &error));
-        let files = listing.and_then(|file| {
-            future::ready(Location::parse(&format!(
-                "{}/{}",
-                folder.root(),
-                file.location
-            )))
+        let files = listing.and_then(|object| {
+            let path = format!("{}/{}", folder.root(), object.location);
+            future::ready(Location::parse(&path))
         });
         files
             .try_filter(|file| future::ready(file != folder && !except.contains(file)))
@@ -272,34 +297,32 @@ impl Storage {
 
     /// Whether there is any file below a folder.
     pub async fn has_files(&self, folder: &Location) -> Result<bool> {
-        Ok(!self
-            .files_below(folder, 1, &HashSet::new())
-            .await?
-            .is_empty())
+        let files = self.files_below(folder, 1, &HashSet::new()).await?;
+        Ok(!files.is_empty())
     }
 
-    /// A store whose root is the folder, for a library that finds its own way in there. With a `credential`
-    /// that an upstream has given for it, the folder need not be in the catalog's area.
+    /// Returns a store whose root is `folder`, for a library that finds the files there by itself.
+    ///
+    /// `credential` is one that an upstream catalog has vended for the folder. A remote store then
+    /// acts with that credential, and the folder need not be in the catalog's allowed locations.
     pub fn confined_to(
         &self,
         folder: &Location,
         credential: Option<&StringMap>,
     ) -> Result<Arc<dyn ObjectStore>> {
-        let (store, real) = match self.cloud().zip(credential) {
-            Some((cloud, credential)) => {
-                cloud.check_location(folder)?;
-                (
-                    Arc::clone(cloud).open(folder, Some(credential))?,
-                    folder.clone(),
-                )
-            }
-            None => self
-                .resolve_for_table(folder)
-                .and_then(|real| Ok((self.store(&real, "open")?, real)))?,
-        };
+        if let Some(cloud) = self.cloud()
+            && let Some(credential) = credential
+        {
+            cloud.check_location(folder)?;
+            let store = Arc::clone(cloud).open(folder, Some(credential))?;
+            return Ok(Arc::new(PrefixStore::new(store, key_of(folder)?)));
+        }
+        let real = self.resolve_for_table(folder)?;
+        let store = self.store(&real, "open")?;
         Ok(Arc::new(PrefixStore::new(store, key_of(&real)?)))
     }
 
+    /// Checks that the catalog may use a file, and returns the file's key in its store.
     pub(crate) fn file_key(&self, file: &Location) -> Result<Key> {
         if file.local_path().is_some_and(local::is_reserved_name) {
             return Err(Error::invalid(
@@ -310,106 +333,25 @@ impl Storage {
         key_of(&self.resolve(file)?)
     }
 
-    /// `operation` is what it is wanted for, and is counted.
+    /// Returns the store that holds `location`, and counts one `operation` in the metrics. It does
+    /// not check that the catalog may use the location.
     pub(crate) fn store(
         &self,
         location: &Location,
         operation: &'static str,
     ) -> Result<Arc<dyn ObjectStore>> {
-        count(operation);
+        count_operation(operation);
         self.stores
             .get_or_insert_with(location.root(), || match self.cloud() {
                 Some(cloud) => Arc::clone(cloud).open(location, None),
-                // Without fsync, a durable pointer could name a file that a power cut lost.
+                // Without fsync, a power cut could lose a file that a committed pointer already
+                // names.
                 None => Ok(Arc::new(LocalFileSystem::new().with_fsync(true))),
             })
     }
 }
 
-/// Clients' access.
-impl Storage {
-    /// What any client needs in order to find the store. Nothing in it is secret.
-    pub fn client_config(&self) -> StringMap {
-        self.cloud()
-            .map(|cloud| cloud.client_config())
-            .unwrap_or_default()
-    }
-
-    /// Why credentials cannot be vended, if they cannot.
-    pub fn obstacle_to_vending(&self) -> Option<&'static str> {
-        self.cloud()
-            .map_or(Some("local files have no credentials"), |cloud| {
-                cloud.obstacle_to_vending()
-            })
-    }
-
-    pub fn can_sign(&self) -> bool {
-        self.cloud().is_some_and(|cloud| cloud.signer().is_some())
-    }
-
-    /// Whether a client can be given access to files in any way.
-    pub fn delegates(&self) -> bool {
-        self.can_sign() || self.obstacle_to_vending().is_none()
-    }
-
-    /// Leaves out any folder that the catalog may no longer use.
-    pub fn scope<'a>(
-        &self,
-        folders: impl IntoIterator<Item = &'a Location>,
-        access: Access,
-        principal: &str,
-    ) -> Result<Scope> {
-        Scope::new(
-            folders
-                .into_iter()
-                .filter_map(|folder| self.resolve(folder).ok())
-                .collect(),
-            access,
-            principal,
-        )
-    }
-
-    /// Credentials for the scope, each with `refresh_path` as the place to renew it. `on_issue` is called
-    /// when they are new and not from the cache.
-    pub async fn vend(
-        &self,
-        scope: &Scope,
-        refresh_path: &str,
-        on_issue: impl FnOnce(),
-    ) -> Result<Vec<StorageCredential>> {
-        let (Some(cloud), None) = (self.cloud(), self.obstacle_to_vending()) else {
-            let obstacle = self.obstacle_to_vending().unwrap_or_default();
-            return Err(Error::InvalidSetting(format!(
-                "The catalog vends no credentials: {obstacle}"
-            )));
-        };
-        let issue = async {
-            count("vend");
-            cloud.vend(scope).await.inspect(|_| on_issue())
-        };
-        let mut credentials = self.vended.get(scope, issue).await?.0.clone();
-        // Java can renew only a credential that is alone, and fails on being offered more.
-        if let [only] = &mut credentials[..] {
-            only.config
-                .insert(cloud.refresh_property().into(), refresh_path.into());
-        }
-        Ok(credentials)
-    }
-
-    pub async fn sign(
-        &self,
-        request: &RemoteSignRequest,
-        scope: &Scope,
-    ) -> Result<RemoteSignResult> {
-        let Some(signer) = self.cloud().and_then(|cloud| cloud.signer()) else {
-            return Err(Error::InvalidRequest(
-                "Only catalogs on S3 sign requests".into(),
-            ));
-        };
-        signer.sign(request, scope).await
-    }
-}
-
+/// Reads the object at `key`, unless it has more than `limit` bytes. Errors name `file`.
 pub(crate) async fn read_whole(
     store: &dyn ObjectStore,
     key: &Key,
@@ -432,10 +374,11 @@ pub(crate) async fn read_whole(
         .map_err(|error| Error::from_store(file, &error))
 }
 
-fn count(operation: &'static str) {
+pub(crate) fn count_operation(operation: &'static str) {
     metrics::counter!("nunatak_storage_operations_total", "operation" => operation).increment(1);
 }
 
+/// Returns a location's key in its store, without checking that the catalog may use it.
 pub(crate) fn key_of(location: &Location) -> Result<Key> {
     Key::parse(location.key()).map_err(|error| Error::invalid(location, error))
 }

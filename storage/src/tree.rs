@@ -1,52 +1,61 @@
-//! Storage as a tree of folders, for catalogs whose only record is the files themselves.
+//! Treats storage as a tree of folders, for catalogs whose only record is the files themselves and
+//! for jobs that walk a table's files.
+//!
+//! Most operations have three cases. Local files use the `local` module. A remote file system such
+//! as HDFS has real folders too. An object store has only keys, so a folder exists there as long as
+//! some key starts with its name.
 
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt, TryStreamExt, future, stream};
+use futures_util::{StreamExt, TryStreamExt, future};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 
 use crate::storage::key_of;
 use crate::{Error, Location, Result, Storage, local};
 
-/// An object store has no empty folders, so a file of this name keeps one in being.
+/// An object store has no empty folders, so a file of this name is written to make one exist.
 const FOLDER_MARKER: &str = ".nunatak-folder";
-const MARKERS_PRUNED: usize = 16;
+/// Pruning leaves a folder alone if it has more marker files below it than this.
+const MAX_MARKERS_TO_PRUNE: usize = 16;
 const EXCLUSIVE_ATTEMPTS: u32 = 3;
+/// The pause before each repeat of an exclusive write grows by this much.
 const EXCLUSIVE_PAUSE: Duration = Duration::from_millis(100);
 
-/// The names directly in a folder.
+/// The names of the folders and files that are directly in a folder.
 #[derive(Debug, Default)]
 pub struct Children {
     pub folders: Vec<String>,
     pub files: Vec<String>,
 }
 
+/// A file, and when it was last modified.
 #[derive(Debug, Clone)]
 pub struct DatedFile {
     pub file: Location,
-    /// By the store's clock, in microseconds since 1970.
+    /// The time by the store's clock, in microseconds since 1970.
     pub modified_us: i64,
 }
 
+/// The outcome of [`Storage::create_exclusively`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Exclusive {
+    /// The file now exists with the given content.
     Created,
-    /// The file exists, with other content.
+    /// The file already exists with other content.
     Taken,
-    /// The write may have happened, or may yet.
+    /// The write may have happened, or may still happen. The text describes the last failure.
     Unknown(String),
 }
 
 impl Storage {
-    /// `None` if there is no such folder.
+    /// Lists the names directly in a folder, or returns `None` if there is no such folder.
     pub async fn children(&self, folder: &Location) -> Result<Option<Children>> {
         let real = self.resolve(folder)?;
         if let Some(path) = real.local_path() {
-            return local::off_thread(path, read_folder).await;
+            return local::off_thread(path, local::read_children).await;
         }
         if let Some(folders) = self.real_folders() {
             return folders.children(&real).await;
@@ -57,25 +66,28 @@ impl Storage {
             .list_with_delimiter(Some(&key))
             .await;
         let listing = listing.map_err(|error| Error::from_store(folder, &error))?;
-        let exists = !listing.common_prefixes.is_empty() || !listing.objects.is_empty();
-        // Hadoop marks a folder with an object whose key ends in a slash, which is listed as the folder itself.
-        let name = |child: &object_store::path::Path| {
-            child
-                .filename()
-                .filter(|_| *child != key)
-                .map(str::to_owned)
+        if listing.common_prefixes.is_empty() && listing.objects.is_empty() {
+            return Ok(None);
+        }
+        let name_of = |child: &object_store::path::Path| {
+            // Hadoop marks a folder with an object whose key ends in a slash. That object is listed
+            // under the folder's own key, and is not a child.
+            if *child == key {
+                return None;
+            }
+            child.filename().map(str::to_owned)
         };
+        let folders = listing.common_prefixes.iter().filter_map(name_of).collect();
         let files = listing
             .objects
             .iter()
-            .filter_map(|object| name(&object.location));
-        Ok(exists.then(|| Children {
-            folders: listing.common_prefixes.iter().filter_map(name).collect(),
-            files: files.filter(|file| file != FOLDER_MARKER).collect(),
-        }))
+            .filter_map(|object| name_of(&object.location))
+            .filter(|name| name != FOLDER_MARKER)
+            .collect();
+        Ok(Some(Children { folders, files }))
     }
 
-    /// Text that changes whenever the file does, or `None` if there is no such file.
+    /// Returns text that changes whenever the file does, or `None` if there is no such file.
     pub async fn stamp(&self, file: &Location) -> Result<Option<String>> {
         let found = self.store(file, "head")?.head(&self.file_key(file)?).await;
         match found.map_err(|error| Error::from_store(file, &error)) {
@@ -90,8 +102,8 @@ impl Storage {
         }
     }
 
-    /// Up to `limit` of the files below a folder that are older than `reference`, by the store's own clock.
-    /// None of them is reached through a link.
+    /// Lists up to `limit` of the files below a folder that are older than the file `reference`.
+    /// Both times come from the store's own clock. No symbolic link is followed.
     pub async fn files_older_than(
         &self,
         reference: &Location,
@@ -108,16 +120,18 @@ impl Storage {
             .timestamp_micros();
         let older = self
             .dated_files(folder)?
-            .try_filter_map(|found| future::ok((found.modified_us < cutoff).then_some(found.file)));
+            .try_filter(|found| future::ready(found.modified_us < cutoff))
+            .map_ok(|found| found.file);
         older.take(limit).try_collect().await
     }
 
-    /// The files anywhere below a folder. None of them is reached through a link.
+    /// Lists the files anywhere below a folder, with their times. No symbolic link is followed, and
+    /// a file whose name is not a valid location is left out.
     pub fn dated_files(&self, folder: &Location) -> Result<BoxStream<'_, Result<DatedFile>>> {
         let folder = self.resolve(folder)?;
         let store = self.store(&folder, "list")?;
         if let Some(path) = folder.local_path() {
-            return Ok(walk(path.to_owned()).boxed());
+            return Ok(local::walk(path.to_owned()).boxed());
         }
         let root = folder.root().to_owned();
         let listing = store
@@ -134,38 +148,38 @@ impl Storage {
         Ok(listing.try_filter_map(dated).boxed())
     }
 
-    /// Writes a file unless it exists. An `Err` means that it was not written, for certain.
+    /// Writes a file unless it exists. An `Err` means that the file was certainly not written.
     ///
-    /// A repeated write can clash with its own success, so every failure is settled by reading the file. If
-    /// there is none, a write may still be on its way, and only another attempt can tell.
+    /// A write that is retried can clash with its own first attempt, so after every failure the
+    /// file is read to see whose content it has. If there is no file, a write may still be on its
+    /// way to the store, and only another attempt can tell.
     pub async fn create_exclusively(&self, file: &Location, content: Bytes) -> Result<Exclusive> {
         let store = self.store(file, "write")?;
         let key = self.file_key(file)?;
         let mut cause = String::new();
         for attempt in 0..EXCLUSIVE_ATTEMPTS {
             tokio::time::sleep(EXCLUSIVE_PAUSE * attempt).await;
-            let Err(error) = store
+            let written = store
                 .put_opts(&key, content.clone().into(), PutMode::Create.into())
-                .await
-            else {
-                return Ok(Exclusive::Created);
+                .await;
+            let write_error = match written {
+                Ok(_) => return Ok(Exclusive::Created),
+                Err(error) => Error::from_store(file, &error),
             };
-            match (
-                Error::from_store(file, &error),
-                self.read(file, content.len()).await,
-            ) {
-                (_, Ok(found)) if found == content => return Ok(Exclusive::Created),
-                (_, Ok(_) | Err(Error::TooLarge { .. })) => return Ok(Exclusive::Taken),
-                (error @ Error::Denied { .. }, Err(Error::NotFound(_))) if attempt == 0 => {
-                    return Err(error);
-                }
-                (error, Err(_)) => cause = error.to_string(),
+            // Only on the first attempt is it certain that no earlier write is still on its way.
+            let refused_outright = attempt == 0 && matches!(write_error, Error::Denied { .. });
+            match self.read(file, content.len()).await {
+                Ok(found) if found == content => return Ok(Exclusive::Created),
+                Ok(_) | Err(Error::TooLarge { .. }) => return Ok(Exclusive::Taken),
+                Err(Error::NotFound(_)) if refused_outright => return Err(write_error),
+                Err(_) => cause = write_error.to_string(),
             }
         }
         Ok(Exclusive::Unknown(cause))
     }
 
-    /// Returns false if another caller has just made the same folder.
+    /// Creates a folder, and returns false if another caller has already created it. On an object
+    /// store, that is known only from the marker file that this method writes.
     pub async fn create_folder(&self, folder: &Location) -> Result<bool> {
         let real = self.resolve_for_table(folder)?;
         if let Some(path) = real.local_path() {
@@ -174,34 +188,35 @@ impl Storage {
         if let Some(folders) = self.real_folders() {
             return folders.create_folder(&real).await;
         }
+        // Random content tells this caller's marker from that of any other.
         let unique = format!("{:032x}\n", fastrand::u128(..));
-        match self
-            .create_exclusively(&real.join(FOLDER_MARKER)?, unique.into())
-            .await?
-        {
+        let marker = real.join(FOLDER_MARKER)?;
+        match self.create_exclusively(&marker, unique.into()).await? {
+            Exclusive::Created => Ok(true),
+            Exclusive::Taken => Ok(false),
             Exclusive::Unknown(cause) => Err(Error::failed(folder, cause)),
-            outcome => Ok(outcome == Exclusive::Created),
         }
     }
 
-    /// Removes a folder, with any folders in it, as far as they hold no files.
+    /// Removes a folder and the folders below it, except for those that have a file below them.
+    ///
+    /// On an object store, it deletes the marker files, and only if there is no other file at all.
     pub async fn prune(&self, folder: &Location) -> Result<()> {
-        match (self.resolve(folder)?.local_path(), self.real_folders()) {
-            (Some(path), _) => local::off_thread(path, local::remove_empty_folders).await,
-            (None, Some(folders)) => folders.remove_empty_folders(folder).await,
-            (None, None) => {
-                let files = self
-                    .files_below(folder, MARKERS_PRUNED + 1, &Default::default())
-                    .await?;
-                let is_empty = files.len() <= MARKERS_PRUNED
-                    && files.iter().all(|file| file.name() == FOLDER_MARKER);
-                if is_empty {
-                    self.erase(&files).await
-                } else {
-                    Ok(())
-                }
-            }
+        let real = self.resolve(folder)?;
+        if let Some(path) = real.local_path() {
+            return local::off_thread(path, local::remove_empty_folders).await;
         }
+        if let Some(folders) = self.real_folders() {
+            return folders.remove_empty_folders(folder).await;
+        }
+        let files = self
+            .files_below(folder, MAX_MARKERS_TO_PRUNE + 1, &HashSet::new())
+            .await?;
+        let saw_all_files = files.len() <= MAX_MARKERS_TO_PRUNE;
+        if saw_all_files && files.iter().all(|file| file.name() == FOLDER_MARKER) {
+            self.erase(&files).await?;
+        }
+        Ok(())
     }
 
     /// Removes a folder that has no children.
@@ -214,73 +229,4 @@ impl Storage {
             Ok(())
         }
     }
-}
-
-/// `object_store`'s own listing follows links, and fails on a loop of them or on a name that it cannot spell.
-fn walk(top: PathBuf) -> impl Stream<Item = Result<DatedFile>> {
-    let step = |mut pending: Vec<PathBuf>| async move {
-        let Some(folder) = pending.pop() else {
-            return Ok(None);
-        };
-        let (files, folders) = local::off_thread(&folder, read_dated).await?;
-        pending.extend(folders);
-        Result::Ok(Some((stream::iter(files).map(Ok), pending)))
-    };
-    stream::try_unfold(vec![top], step).try_flatten()
-}
-
-/// The plain files and the real folders directly in a folder.
-fn read_dated(folder: &Path) -> io::Result<(Vec<DatedFile>, Vec<PathBuf>)> {
-    let mut files = Vec::new();
-    let mut folders = Vec::new();
-    for entry in entries_of(folder)?.into_iter().flatten() {
-        let entry = entry?;
-        let path = entry.path();
-        let facts = match entry.metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            facts => facts?,
-        };
-        if facts.is_dir() {
-            folders.push(path);
-        } else if facts.is_file()
-            && !local::is_reserved_name(&path)
-            && let Ok(file) = Location::from_local_path(&path)
-        {
-            let modified = chrono::DateTime::<chrono::Utc>::from(facts.modified()?);
-            files.push(DatedFile {
-                file,
-                modified_us: modified.timestamp_micros(),
-            });
-        }
-    }
-    Ok((files, folders))
-}
-
-/// `None` if there is no such folder.
-fn entries_of(folder: &Path) -> io::Result<Option<std::fs::ReadDir>> {
-    match folder.read_dir() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
-        entries => entries.map(Some),
-    }
-}
-
-fn read_folder(folder: &Path) -> io::Result<Option<Children>> {
-    let Some(entries) = entries_of(folder)? else {
-        return Ok(None);
-    };
-    let mut children = Children::default();
-    for entry in entries {
-        let entry = entry?;
-        let kind = entry.file_type()?;
-        let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
-        let names = if is_folder {
-            &mut children.folders
-        } else {
-            &mut children.files
-        };
-        names.extend(entry.file_name().into_string().ok());
-    }
-    Ok(Some(children))
 }

@@ -8,14 +8,16 @@ use crate::{Error, Location, Result, Storage};
 
 const PARTS_AT_ONCE: usize = 2;
 
-/// The file appears whole when this is finished, or not at all.
+/// A file that is being written in parts. The file appears whole when [`Self::finish`] succeeds,
+/// and never in part.
 pub struct Upload {
     file: Location,
+    /// This is `None` once `finish` has been called.
     writer: Option<BufWriter>,
 }
 
 impl Storage {
-    /// For a name that has never been used.
+    /// Starts to write a new file. The caller must choose a name that has never been used.
     pub fn upload(&self, file: &Location) -> Result<Upload> {
         let writer = BufWriter::new(self.store(file, "write")?, self.file_key(file)?);
         Ok(Upload {
@@ -26,6 +28,7 @@ impl Storage {
 }
 
 impl Upload {
+    /// Appends bytes to the file.
     pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
         let writer = self
             .writer
@@ -37,6 +40,7 @@ impl Upload {
             .map_err(|error| Error::from_store(&self.file, &error))
     }
 
+    /// Sends what is left and makes the file visible. Nothing can be written afterwards.
     pub async fn finish(&mut self) -> Result<()> {
         let mut writer = self
             .writer
@@ -52,11 +56,11 @@ impl Upload {
     }
 }
 
-/// A store charges for the parts of an upload until it is called off.
+/// Aborts an unfinished upload, because a store charges for its parts until then.
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let (Some(mut writer), Ok(runtime)) =
-            (self.writer.take(), tokio::runtime::Handle::try_current())
+        if let Some(mut writer) = self.writer.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(async move { writer.abort().await });
         }

@@ -1,17 +1,26 @@
-//! What a client may be given access to.
+//! Gives clients access to a table's files, through vended credentials or signed requests.
 
-use crate::{Error, Location, Result};
+use std::sync::Arc;
 
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageCredential};
+
+use crate::cloud::Cloud;
+use crate::storage::count_operation;
+use crate::{Error, Location, Result, Storage};
+
+/// What a client may do with the files in a [`Scope`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Access {
     Read,
     ReadWrite,
 }
 
-/// One principal's access to one table's folders. Only [`crate::Storage::scope`] makes one.
+/// One principal's access to one table's folders. Only [`Storage::scope`] makes one, so every
+/// folder in it is one that the catalog may use.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Scope {
-    /// Sorted, not empty, and none inside another.
+    /// The folders, in sorted order. There is at least one, and none lies inside another.
     pub(crate) folders: Vec<Location>,
     pub(crate) access: Access,
     pub(crate) principal: String,
@@ -38,22 +47,116 @@ impl Scope {
         })
     }
 
+    /// Returns what the client may do in the folders.
     pub fn access(&self) -> Access {
         self.access
     }
 
-    /// The longest prefix of all the folders, for a credential that covers them all. Java refreshes only a
-    /// single credential for each table.
+    /// Returns the longest text that all the folders start with, as the prefix of one credential
+    /// that covers them all. Iceberg's Java client renews only a single credential for each table.
     pub(crate) fn common_prefix(&self) -> String {
-        let first = self.folders.first();
-        let last = self.folders.last();
-        let pairs = first
-            .into_iter()
-            .flat_map(|folder| folder.as_str().chars())
-            .zip(last.into_iter().flat_map(|folder| folder.as_str().chars()));
-        pairs
+        // The folders are sorted, so whatever the first and the last share is shared by all.
+        let first = self.folders.first().map_or("", Location::as_str);
+        let last = self.folders.last().map_or("", Location::as_str);
+        first
+            .chars()
+            .zip(last.chars())
             .take_while(|(a, b)| a == b)
             .map(|(shared, _)| shared)
             .collect()
+    }
+}
+
+/// Giving clients access.
+impl Storage {
+    /// Returns the settings that any client needs in order to find the store. None of them is
+    /// secret.
+    pub fn client_config(&self) -> StringMap {
+        self.cloud()
+            .map(|cloud| cloud.client_config())
+            .unwrap_or_default()
+    }
+
+    /// Returns the reason why no credentials can be vended, or `None` if they can be.
+    pub fn obstacle_to_vending(&self) -> Option<&'static str> {
+        self.vending_cloud().err()
+    }
+
+    /// Returns the cloud if it can vend credentials, and otherwise the reason why it cannot.
+    pub(crate) fn vending_cloud(&self) -> std::result::Result<&Arc<dyn Cloud>, &'static str> {
+        let cloud = self.cloud().ok_or("local files have no credentials")?;
+        match cloud.obstacle_to_vending() {
+            Some(obstacle) => Err(obstacle),
+            None => Ok(cloud),
+        }
+    }
+
+    /// Whether this storage supports remote signing.
+    pub fn can_sign(&self) -> bool {
+        self.cloud().is_some_and(|cloud| cloud.signer().is_some())
+    }
+
+    /// Whether a client can be given access to files, either by vending or by remote signing.
+    pub fn delegates(&self) -> bool {
+        self.can_sign() || self.obstacle_to_vending().is_none()
+    }
+
+    /// Makes the scope of a principal's access to a table's folders. It leaves out any folder that
+    /// the catalog may no longer use, and fails if none is left.
+    pub fn scope<'a>(
+        &self,
+        folders: impl IntoIterator<Item = &'a Location>,
+        access: Access,
+        principal: &str,
+    ) -> Result<Scope> {
+        let usable = folders
+            .into_iter()
+            .filter_map(|folder| self.resolve(folder).ok())
+            .collect();
+        Scope::new(usable, access, principal)
+    }
+
+    /// Returns credentials for the scope, from the cache if it has some that are fresh enough.
+    ///
+    /// If there is just one credential, it names `refresh_path` as the place to renew it.
+    /// `on_issue` is called only when new credentials have been issued.
+    pub async fn vend(
+        &self,
+        scope: &Scope,
+        refresh_path: &str,
+        on_issue: impl FnOnce(),
+    ) -> Result<Vec<StorageCredential>> {
+        let cloud = self.vending_cloud().map_err(|obstacle| {
+            Error::InvalidSetting(format!("The catalog vends no credentials: {obstacle}"))
+        })?;
+        let issue = async {
+            count_operation("vend");
+            let issued = cloud.vend(scope).await?;
+            on_issue();
+            Ok(issued)
+        };
+        let mut credentials = self.vended.get(scope, issue).await?.value.clone();
+        // Iceberg's Java client can renew only a single credential, and fails if a renewal returns
+        // several.
+        if let [only] = &mut credentials[..] {
+            only.config
+                .insert(cloud.refresh_property().into(), refresh_path.into());
+        }
+        Ok(credentials)
+    }
+
+    /// Signs a request that a client wants to send to the store, provided that it stays within the
+    /// scope.
+    pub async fn sign(
+        &self,
+        request: &RemoteSignRequest,
+        scope: &Scope,
+    ) -> Result<RemoteSignResult> {
+        let Some(signer) = self.cloud().and_then(|cloud| cloud.signer()) else {
+            return Err(Error::InvalidRequest(
+                "Only catalogs on S3 sign requests".into(),
+            ));
+        };
+        signer.sign(request, scope).await
     }
 }

@@ -1,4 +1,5 @@
-//! The guarded client against listeners on loopback. The rule itself is tested in `src/guard.rs`.
+//! Tests the guarded client against listeners on loopback. The rules themselves are tested in
+//! `src/guard.rs`.
 #![cfg(test)]
 
 use std::io::ErrorKind;
@@ -7,7 +8,8 @@ use nunatak_storage::{AllowedHosts, Error, GuardedHttp, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-/// Answers one request with this status and these headers, and returns its port.
+/// Starts a server that answers one request with the status and headers in `head`, and returns its
+/// port.
 async fn answering(head: String) -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -67,10 +69,10 @@ async fn loopback_is_reached_only_when_allowed_however_it_is_spelled() {
             &format!("http://{host}:{}", tripwire.port()),
         )
         .await;
-        assert!(
-            matches!(&refusal, Err(Error::NotAllowed(message)) if message.contains("NUNATAK_ALLOW_HOSTS")),
-            "{host}: {refusal:?}"
-        );
+        let Err(Error::NotAllowed(message)) = &refusal else {
+            panic!("{host}: {refusal:?}");
+        };
+        assert!(message.contains("NUNATAK_ALLOW_HOSTS"), "{host}: {message}");
     }
     tripwire.assert_untouched();
     for (allowed, host) in [

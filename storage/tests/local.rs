@@ -1,3 +1,4 @@
+//! Tests storage on local files in a temporary folder, above all its handling of symbolic links.
 #![cfg(test)]
 #![cfg(unix)]
 
@@ -12,7 +13,7 @@ fn at(root: &TempDir, path: &str) -> Location {
     Location::from_local_path(&root.path().canonicalize().unwrap().join(path)).unwrap()
 }
 
-/// The server may use `server/`, and the catalog `server/catalog/`.
+/// Makes a storage in which the server may use `server/`, and the catalog only `server/catalog/`.
 fn storage() -> (TempDir, Storage) {
     let root = TempDir::new().unwrap();
     for folder in ["server/catalog/t", "server/other", "outside"] {

@@ -1,4 +1,9 @@
-//! Who the server is to AWS: a catalog's keys or the standard chain, and a role that they may assume.
+//! The identity under which the server calls AWS, for S3 and for other services such as Glue.
+//!
+//! An [`AwsIdentity`] starts from *base keys*, which are the catalog's own if it has any, and
+//! otherwise come from AWS's standard credential chain. If the catalog names a role, the base keys
+//! serve to assume that role, and the role's temporary keys sign the requests. Keys from the chain
+//! and from the role are cached, and renewed before they expire.
 
 pub(crate) mod sigv4;
 mod sts;
@@ -15,69 +20,76 @@ use object_store::aws::AwsCredential;
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
 
-use crate::cloud::{IN_TOKENS, OWN_SESSION, check_token, named_keys};
-use crate::expiring::{Expires, Expiring};
+use crate::cloud::{OWN_SESSION, TOKEN_PUNCTUATION, check_token, named_keys};
+use crate::expiring::{CredentialCache, Expires};
 use crate::http::parse_endpoint;
 use crate::{Error, GuardedHttp, Result};
 
-/// How long keys from the credential chain that name no expiry are used before it is asked again.
+/// How long to use keys from the credential chain that have no expiry, before asking it again.
 const REREAD_CHAIN_AFTER: Duration = Duration::from_secs(600);
 
+/// The IAM role that an [`AwsIdentity`] assumes, and how it does so.
 #[derive(Debug, Clone, Default)]
 pub struct AwsRole {
-    /// Without one, the keys are used as they are.
+    /// The role's ARN. Without one, the server signs its own requests with the base keys.
     pub arn: Option<String>,
+    /// The external id that the role's trust policy asks for.
     pub external_id: Option<String>,
-    /// For the server's own sessions.
+    /// The name of the server's own sessions. It is `nunatak-server` by default.
     pub session_name: Option<String>,
-    /// Narrows the server's own sessions.
+    /// An inline policy that narrows the server's own sessions.
     pub session_policy: Option<String>,
-    /// In place of the region's own.
+    /// The address of STS, if it is not the region's usual one.
     pub sts_endpoint: Option<Url>,
 }
 
+/// Provides the keys with which the server signs one catalog's requests to AWS.
 pub struct AwsIdentity {
     region: String,
     role: AwsRole,
     own_keys: Option<Arc<AwsCredential>>,
-    chain: Expiring<(), Arc<AwsCredential>>,
-    assumed_role: Expiring<(), Arc<AwsCredential>>,
+    chain: CredentialCache<(), Arc<AwsCredential>>,
+    assumed_role: CredentialCache<(), Arc<AwsCredential>>,
     http: GuardedHttp,
 }
 
-/// The region that the server's own environment names.
+/// Returns the region that the server's own environment variables name.
 pub fn ambient_aws_region() -> Option<String> {
     ["AWS_REGION", "AWS_DEFAULT_REGION"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok())
 }
 
-/// The usual address of one of AWS's services.
+/// Returns the usual address of an AWS service in a region.
 pub fn aws_endpoint(service: &str, region: &str) -> Result<Url> {
     check_token("region", Some(region), "-_")?;
-    let domain = if region.starts_with("cn-") {
-        "amazonaws.com.cn"
-    } else {
-        "amazonaws.com"
-    };
+    let domain = aws_domain(region);
     parse_endpoint("region", &format!("https://{service}.{region}.{domain}"))
 }
 
+/// Returns the domain under which a region's services have their addresses.
+pub(crate) fn aws_domain(region: &str) -> &'static str {
+    if region.starts_with("cn-") {
+        "amazonaws.com.cn"
+    } else {
+        "amazonaws.com"
+    }
+}
+
 impl AwsIdentity {
-    /// With no `keys`, it uses the standard chain.
+    /// Checks the settings, and contacts nothing. If `keys` is empty, the identity uses AWS's
+    /// standard credential chain.
     pub fn new(region: &str, keys: &StorageKeys, role: AwsRole, http: GuardedHttp) -> Result<Self> {
         check_token("region", Some(region), "-_")?;
-        if role
-            .arn
-            .as_ref()
-            .is_some_and(|arn| !arn.starts_with("arn:") || arn.split(':').count() < 6)
+        if let Some(arn) = &role.arn
+            && (!arn.starts_with("arn:") || arn.split(':').count() < 6)
         {
             return Err(Error::InvalidSetting(
                 "roleArn must look like arn:aws:iam::123456789012:role/name".into(),
             ));
         }
-        let chain = Expiring::new(2);
-        let assumed_role = Expiring::new(2);
+        let chain = CredentialCache::new(2);
+        let assumed_role = CredentialCache::new(2);
         Ok(Self {
             region: region.to_owned(),
             role,
@@ -88,9 +100,11 @@ impl AwsIdentity {
         })
     }
 
-    /// Signs a request to any service but S3, with its body and all the headers that it has so far.
+    /// Signs a request to any service but S3. The signature covers the body and all the headers
+    /// that the request has so far.
     pub async fn sign(&self, service: &str, request: &mut reqwest::Request) -> Result<()> {
-        self.sign_with(self.keys().await?.as_ref(), service, request)
+        let keys = self.keys().await?;
+        self.sign_with(&keys, service, request)
     }
 
     fn sign_with(
@@ -103,33 +117,29 @@ impl AwsIdentity {
         let headers: Vec<_> = headers
             .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
             .collect();
+        let body = request
+            .body()
+            .and_then(reqwest::Body::as_bytes)
+            .unwrap_or_default();
         let unsigned = sigv4::Request {
             service,
             region: &self.region,
             method: request.method().as_str(),
             uri: request.url().as_str(),
             headers: &headers,
-            body: SignableBody::Bytes(
-                request
-                    .body()
-                    .and_then(reqwest::Body::as_bytes)
-                    .unwrap_or_default(),
-            ),
+            body: SignableBody::Bytes(body),
             announces_hash: service != sts::SIGNING_NAME,
         };
+        let invalid = || Error::InvalidSetting("The signing name cannot go into a header".into());
         for (name, value) in sigv4::sign(unsigned, keys)? {
-            let header = HeaderName::try_from(name)
-                .ok()
-                .zip(HeaderValue::try_from(value).ok());
-            let (name, value) = header.ok_or_else(|| {
-                Error::InvalidSetting("The signing name cannot go into a header".into())
-            })?;
+            let name = HeaderName::try_from(name).map_err(|_| invalid())?;
+            let value = HeaderValue::try_from(value).map_err(|_| invalid())?;
             request.headers_mut().insert(name, value);
         }
         Ok(())
     }
 
-    /// The keys of the role, if there is one.
+    /// Returns the keys of the assumed role, or the base keys if there is no role.
     pub(crate) async fn keys(&self) -> Result<Arc<AwsCredential>> {
         if self.role.arn.is_none() {
             return self.base_keys().await;
@@ -139,11 +149,12 @@ impl AwsIdentity {
             .session_name
             .as_deref()
             .unwrap_or("nunatak-server");
-        let assumed = self.assume_role(session, self.role.session_policy.as_deref(), OWN_SESSION);
-        Ok(Arc::clone(&self.assumed_role.get(&(), assumed).await?.0))
+        let assume = self.assume_role(session, self.role.session_policy.as_deref(), OWN_SESSION);
+        let assumed = self.assumed_role.get(&(), assume).await?;
+        Ok(Arc::clone(&assumed.value))
     }
 
-    /// The catalog's keys, or else those of AWS's standard chain.
+    /// Returns the catalog's own keys, or else those from AWS's standard credential chain.
     pub(crate) async fn base_keys(&self) -> Result<Arc<AwsCredential>> {
         if let Some(keys) = &self.own_keys {
             return Ok(Arc::clone(keys));
@@ -157,6 +168,7 @@ impl AwsIdentity {
                 let advice = "set the server's AWS credentials, or give the catalog its own keys";
                 Error::failed("AWS's credential chain", format!("{error}; {advice}"))
             })?;
+            // The cache renews keys halfway to their expiry, which is why the time is doubled.
             let expiry = found
                 .expiry()
                 .map_or_else(|| Utc::now() + REREAD_CHAIN_AFTER * 2, DateTime::from);
@@ -165,14 +177,17 @@ impl AwsIdentity {
                 found.secret_access_key(),
                 found.session_token(),
             )?;
-            Ok(Expires(keys, expiry))
+            Ok(Expires {
+                value: keys,
+                expiry,
+            })
         };
-        Ok(Arc::clone(
-            &self.chain.get(&(), Box::pin(from_chain)).await?.0,
-        ))
+        let found = self.chain.get(&(), Box::pin(from_chain)).await?;
+        Ok(Arc::clone(&found.value))
     }
 }
 
+/// Reads the catalog's own keys, or returns `None` if it has none.
 fn own_keys(keys: &StorageKeys) -> Result<Option<Arc<AwsCredential>>> {
     match named_keys(keys, ["accessKeyId", "secretAccessKey", "sessionToken"])? {
         [None, None, None] => Ok(None),
@@ -185,9 +200,10 @@ fn own_keys(keys: &StorageKeys) -> Result<Option<Arc<AwsCredential>>> {
     }
 }
 
+/// Builds a credential, after checking the parts of it that will go into headers.
 fn credential(key_id: &str, secret: &str, token: Option<&str>) -> Result<Arc<AwsCredential>> {
-    check_token("accessKeyId", Some(key_id), IN_TOKENS)?;
-    check_token("sessionToken", token, IN_TOKENS)?;
+    check_token("accessKeyId", Some(key_id), TOKEN_PUNCTUATION)?;
+    check_token("sessionToken", token, TOKEN_PUNCTUATION)?;
     Ok(Arc::new(AwsCredential {
         key_id: key_id.into(),
         secret_key: secret.into(),

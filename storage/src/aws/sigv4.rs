@@ -1,4 +1,4 @@
-//! AWS Signature Version 4.
+//! Signs requests with AWS Signature Version 4, through the `aws-sigv4` crate.
 
 use std::time::SystemTime;
 
@@ -11,24 +11,26 @@ use object_store::aws::AwsCredential;
 
 use crate::{Error, Result};
 
+/// The parts of a request that go into its signature.
 pub(crate) struct Request<'a> {
     pub service: &'a str,
     pub region: &'a str,
     pub method: &'a str,
     pub uri: &'a str,
-    /// Those that the signature is to cover, besides `host`.
+    /// The headers that the signature is to cover, besides `host`.
     pub headers: &'a [(&'a str, &'a str)],
     pub body: SignableBody<'a>,
-    /// Send the body's hash in `x-amz-content-sha256`.
+    /// Whether to send the body's hash in the header `x-amz-content-sha256`.
     pub announces_hash: bool,
 }
 
-/// The headers to add to the request.
+/// Signs a request, and returns the headers to add to it.
 pub(crate) fn sign(request: Request<'_>, keys: &AwsCredential) -> Result<Vec<(String, String)>> {
     let unsignable = |error: &dyn std::error::Error| {
         Error::InvalidRequest(format!("The request cannot be signed: {error}"))
     };
     let mut settings = SigningSettings::default();
+    // Unlike other services, S3 signs the path exactly as it is sent.
     if request.service == "s3" {
         settings.percent_encoding_mode = PercentEncodingMode::Single;
         settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
@@ -47,8 +49,7 @@ pub(crate) fn sign(request: Request<'_>, keys: &AwsCredential) -> Result<Vec<(St
     let params = SigningParams::builder()
         .identity(&identity)
         .region(request.region)
-        .name(request.service);
-    let params = params
+        .name(request.service)
         .time(SystemTime::now())
         .settings(settings)
         .build()
@@ -58,10 +59,11 @@ pub(crate) fn sign(request: Request<'_>, keys: &AwsCredential) -> Result<Vec<(St
         request.uri,
         request.headers.iter().copied(),
         request.body,
-    );
-    let signed =
-        signable.and_then(|signable| aws_sigv4::http_request::sign(signable, &params.into()));
-    let (instructions, _) = signed.map_err(|error| unsignable(&error))?.into_parts();
+    )
+    .map_err(|error| unsignable(&error))?;
+    let signed = aws_sigv4::http_request::sign(signable, &params.into())
+        .map_err(|error| unsignable(&error))?;
+    let (instructions, _signature) = signed.into_parts();
     Ok(instructions
         .headers()
         .map(|(name, value)| (name.to_owned(), value.to_owned()))

@@ -1,4 +1,12 @@
 //! Azure Data Lake Storage and Blob Storage, both through the Blob API.
+//!
+//! The server acts with the catalog's account key, with the catalog's client id and secret, or else
+//! with its own identity from the environment. It vends shared access signatures (SAS), which it
+//! signs itself, with either the account key or a *user delegation key* that it fetches from Azure.
+//!
+//! A SAS can be confined to a directory only on an account with a hierarchical namespace. On any
+//! other account it reaches the whole container, so nothing is vended there unless the catalog's
+//! settings accept that.
 
 mod sas;
 
@@ -7,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::management::{AzureConfig, StorageKeys};
@@ -16,19 +24,20 @@ use object_store::azure::{AzureCredential, AzureCredentialProvider, MicrosoftAzu
 use reqwest::{Method, Url};
 use sas::{DelegationKey, Sas, Signer};
 
-use crate::cloud::{Cloud, check_token, named_keys, retries, string_map, unusable};
-use crate::expiring::{Expires, Expiring};
+use crate::cloud::{Cloud, check_token, named_keys, retries, unusable};
+use crate::expiring::{CredentialCache, Expires};
 use crate::http::{base, parse_endpoint};
 use crate::{Environment, Error, GuardedHttp, Location, Result, Scope};
 
-/// The domains to which a token may go without the operator's say.
+const PUBLIC_CLOUD_DOMAIN: &str = "core.windows.net";
+/// Azure's own domains, which may receive a token without the operator listing them.
 const AZURE_DOMAINS: [&str; 3] = [
-    "core.windows.net",
+    PUBLIC_CLOUD_DOMAIN,
     "core.chinacloudapi.cn",
     "core.usgovcloudapi.net",
 ];
 const SAS_TOKEN: &str = "adls.sas-token";
-/// Signatures start this long ago, for the sake of clocks that are behind.
+/// A signature is valid from this long ago, in case Azure's clock is behind the server's.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 const CACHED_ACCOUNTS: usize = 100;
 
@@ -39,28 +48,25 @@ pub(crate) struct Azure {
     /// Whether `identity` is the server's own, rather than from the catalog's keys.
     is_ambient: bool,
     identity: AzureCredentialProvider,
-    /// By the account's address.
-    delegation_keys: Expiring<Url, DelegationKey>,
+    /// The user delegation keys, keyed by the account's address.
+    delegation_keys: CredentialCache<Url, DelegationKey>,
     http: GuardedHttp,
     credential_lifetime: Duration,
 }
 
-/// The parts of `abfss://container@account.dfs.domain`.
-struct Place<'a> {
+/// The parts of a location's root, `abfss://container@account.dfs.domain`.
+struct ContainerAddress<'a> {
     container: &'a str,
     account: &'a str,
     domain: &'a str,
 }
 
-impl<'a> Place<'a> {
+impl<'a> ContainerAddress<'a> {
     fn of(location: &'a Location) -> Result<Self> {
         location.require_scheme("abfss", "AZURE")?;
-        let parts = location
-            .authority()
-            .split_once('@')
-            .and_then(|(container, host)| Some((container, host.split_once(".dfs.")?)));
-        let (container, (account, domain)) =
-            parts.ok_or_else(|| Error::invalid(location, "it names no storage account"))?;
+        let invalid = || Error::invalid(location, "it names no storage account");
+        let (container, host) = location.authority().split_once('@').ok_or_else(invalid)?;
+        let (account, domain) = host.split_once(".dfs.").ok_or_else(invalid)?;
         Ok(Self {
             container,
             account,
@@ -87,7 +93,8 @@ impl Azure {
             .with_retry(retries())
             .with_http_connector(http.clone());
         let builder = match (&account_key, client_id, client_secret) {
-            // The operator's own chain may use the instance's metadata service, so it is not guarded.
+            // The operator's own credential chain may use the instance's metadata service, so it
+            // does not go through the guard.
             (None, None, None) => MicrosoftAzureBuilder::from_env().with_retry(retries()),
             (Some(key), None, None) => builder.with_access_key(key),
             (None, Some(id), Some(secret)) => {
@@ -105,7 +112,8 @@ impl Azure {
                 ));
             }
         };
-        // `object_store` makes a credential provider only as part of a store. The error may quote the key.
+        // `object_store` makes a credential provider only as part of a store, so a store is built
+        // and never used. Its error is not passed on, because it may quote the key.
         let store = builder
             .with_account("unused")
             .with_container_name("unused")
@@ -125,25 +133,28 @@ impl Azure {
             account_key,
             is_ambient: keys.is_empty(),
             identity: Arc::clone(store.credentials()),
-            delegation_keys: Expiring::new(CACHED_ACCOUNTS),
+            delegation_keys: CredentialCache::new(CACHED_ACCOUNTS),
             http,
             credential_lifetime: environment.credential_lifetime,
         })
     }
 
-    fn account_url(&self, place: &Place<'_>) -> Result<Url> {
-        let usual = || {
-            parse_endpoint(
+    /// Returns the Blob address of an account, provided that it may receive the catalog's tokens.
+    fn account_url(&self, address: &ContainerAddress<'_>) -> Result<Url> {
+        let url = match &self.endpoint {
+            Some(endpoint) => endpoint.clone(),
+            None => parse_endpoint(
                 "the storage account",
-                &format!("https://{}.blob.{}", place.account, place.domain),
-            )
+                &format!("https://{}.blob.{}", address.account, address.domain),
+            )?,
         };
-        let url = self.endpoint.clone().map_or_else(usual, Ok)?;
-        // A location can be changed without giving the keys again, so it alone must not lead a token astray.
+        // A custom endpoint may receive a token that comes from the catalog's own keys, but not one
+        // of the server's identity. A location, unlike an endpoint, can be changed without giving
+        // the keys again, so it must not be able to send any token outside Azure's domains.
         let needs_listing = if self.endpoint.is_some() {
             self.is_ambient
         } else {
-            !AZURE_DOMAINS.contains(&place.domain)
+            !AZURE_DOMAINS.contains(&address.domain)
         };
         if needs_listing {
             self.http.require_listed(&url)?;
@@ -151,6 +162,7 @@ impl Azure {
         Ok(url)
     }
 
+    /// Asks Azure for a key with which to make signatures on behalf of the server's identity.
     async fn fetch_delegation_key(&self, account: &Url) -> Result<Expires<DelegationKey>> {
         const SERVICE: &str = "Azure's Get User Delegation Key";
         let credential = self
@@ -164,11 +176,12 @@ impl Azure {
                 "it needs an Entra ID identity, and the server has only a key or a SAS",
             ));
         };
-        // The key is used for half its life, and must outlast the last signature made with it.
+        // The key is cached for half its life, and must outlast the last signature made with it.
         let start = Utc::now() - CLOCK_SKEW;
         let expiry = Utc::now() + self.credential_lifetime * 3;
         let body = format!(
-            r#"<?xml version="1.0" encoding="utf-8"?><KeyInfo><Start>{}</Start><Expiry>{}</Expiry></KeyInfo>"#,
+            "<?xml version=\"1.0\" encoding=\"utf-8\"?>\
+             <KeyInfo><Start>{}</Start><Expiry>{}</Expiry></KeyInfo>",
             sas::timestamp(start),
             sas::timestamp(expiry)
         );
@@ -178,71 +191,84 @@ impl Azure {
             .http
             .request(Method::POST, url)?
             .bearer_auth(token)
-            .header("x-ms-version", sas::VERSION);
-        let xml = GuardedHttp::call(
-            SERVICE,
-            request.header("content-type", "application/xml").body(body),
-        )
-        .await?;
-        let key = quick_xml::de::from_str(xml.trim_start_matches('\u{feff}'));
-        Ok(Expires(
-            key.map_err(|_| Error::failed(SERVICE, "its reply holds no key"))?,
-            expiry,
-        ))
+            .header("x-ms-version", sas::VERSION)
+            .header("content-type", "application/xml")
+            .body(body);
+        let xml = GuardedHttp::call(SERVICE, request).await?;
+        let key = quick_xml::de::from_str(xml.trim_start_matches('\u{feff}'))
+            .map_err(|_| Error::failed(SERVICE, "its reply holds no key"))?;
+        Ok(Expires { value: key, expiry })
     }
 
-    /// Tells clients where an account is, unless that is the public cloud, which they assume.
-    fn whereabouts(
-        &self,
-        Place {
-            account, domain, ..
-        }: &Place<'_>,
-    ) -> StringMap {
-        let in_other_cloud = |value: String| (*domain != AZURE_DOMAINS[0]).then_some(value);
-        let endpoint = self.endpoint.as_ref().map(|url| base(url).to_owned());
-        string_map([
-            (
-                "adls.account-host",
-                in_other_cloud(format!("{account}.blob.{domain}")),
-            ),
-            (
-                "adls.blob-storage-authority",
-                in_other_cloud(format!(".blob.{domain}")),
-            ),
-            (
-                "adls.dfs-storage-authority",
-                in_other_cloud(format!(".dfs.{domain}")),
-            ),
-            (
-                &format!("adls.connection-string.{account}.dfs.{domain}"),
-                endpoint.clone(),
-            ),
-            (
-                &format!("adls.connection-string.{account}.blob.{domain}"),
-                endpoint,
-            ),
-        ])
-    }
-
-    async fn sign(&self, place: &Place<'_>, sas: &Sas<'_>) -> Result<String> {
+    /// Signs a SAS with the account key if the catalog has one, and otherwise with a user
+    /// delegation key.
+    async fn sign(&self, address: &ContainerAddress<'_>, sas: &Sas<'_>) -> Result<String> {
         if let Some(key) = &self.account_key {
             return sas.sign(&Signer::Account(key));
         }
-        let account = self.account_url(place)?;
-        sas.sign(&Signer::Delegation(
-            &self
-                .delegation_keys
-                .get(&account, self.fetch_delegation_key(&account))
-                .await?
-                .0,
-        ))
+        let account = self.account_url(address)?;
+        let fetch = self.fetch_delegation_key(&account);
+        let key = self.delegation_keys.get(&account, fetch).await?;
+        sas.sign(&Signer::Delegation(&key.value))
+    }
+
+    /// Returns the client settings that carry a SAS token.
+    fn vended_config(
+        &self,
+        address: &ContainerAddress<'_>,
+        token: &str,
+        expiry: DateTime<Utc>,
+    ) -> StringMap {
+        let ContainerAddress {
+            account, domain, ..
+        } = *address;
+        let dfs_host = format!("{account}.dfs.{domain}");
+        let blob_host = format!("{account}.blob.{domain}");
+
+        // PyIceberg reads the token under its plain name. Java looks it up by host or by account,
+        // depending on its version.
+        let mut config = StringMap::new();
+        config.insert(SAS_TOKEN.into(), token.into());
+        config.insert("adls.account-name".into(), account.into());
+        let expiry_ms = (expiry.timestamp() * 1000).to_string();
+        for name in [&dfs_host, &blob_host, account] {
+            config.insert(format!("{SAS_TOKEN}.{name}"), token.into());
+            config.insert(
+                format!("{SAS_TOKEN}-expires-at-ms.{name}"),
+                expiry_ms.clone(),
+            );
+        }
+
+        // Clients assume that an account is in the public cloud, unless they are told otherwise.
+        if domain != PUBLIC_CLOUD_DOMAIN {
+            config.insert("adls.account-host".into(), blob_host.clone());
+            config.insert(
+                "adls.blob-storage-authority".into(),
+                format!(".blob.{domain}"),
+            );
+            config.insert(
+                "adls.dfs-storage-authority".into(),
+                format!(".dfs.{domain}"),
+            );
+        }
+        if let Some(endpoint) = &self.endpoint {
+            for host in [dfs_host, blob_host] {
+                config.insert(
+                    format!("adls.connection-string.{host}"),
+                    base(endpoint).into(),
+                );
+            }
+        }
+        config
     }
 }
 
 #[async_trait]
 impl Cloud for Azure {
     fn check_location(&self, location: &Location) -> Result<()> {
-        self.account_url(&Place::of(location)?).map(drop)
+        // This refuses an account that may not receive the catalog's tokens.
+        self.account_url(&ContainerAddress::of(location)?)?;
+        Ok(())
     }
 
     fn open(
@@ -250,19 +276,20 @@ impl Cloud for Azure {
         location: &Location,
         vended: Option<&StringMap>,
     ) -> Result<Arc<dyn ObjectStore>> {
-        let place = Place::of(location)?;
+        let address = ContainerAddress::of(location)?;
         let builder = MicrosoftAzureBuilder::new()
-            .with_account(place.account)
-            .with_container_name(place.container)
-            .with_endpoint(base(&self.account_url(&place)?).to_owned())
+            .with_account(address.account)
+            .with_container_name(address.container)
+            .with_endpoint(base(&self.account_url(&address)?).to_owned())
             .with_retry(retries())
             .with_http_connector(self.http.clone());
         let builder = match vended.and_then(|config| config.get(SAS_TOKEN)) {
-            Some(token) => builder.with_sas_authorization(
-                form_urlencoded::parse(token.as_bytes())
+            Some(token) => {
+                let pairs: Vec<_> = form_urlencoded::parse(token.as_bytes())
                     .into_owned()
-                    .collect::<Vec<_>>(),
-            ),
+                    .collect();
+                builder.with_sas_authorization(pairs)
+            }
             None => builder.with_credentials(Arc::clone(&self.identity)),
         };
         Ok(Arc::new(builder.build().map_err(unusable)?))
@@ -273,9 +300,12 @@ impl Cloud for Azure {
     }
 
     fn obstacle_to_vending(&self) -> Option<&'static str> {
-        let allowed = self.confines_to_folders() || self.config.allow_container_scope == Some(true);
-        (!allowed).then_some(
-            "on an account that is not hierarchical, a SAS reaches the whole container; set allowContainerScope to accept that",
+        if self.confines_to_folders() || self.config.allow_container_scope == Some(true) {
+            return None;
+        }
+        Some(
+            "on an account that is not hierarchical, a SAS reaches the whole container; \
+             set allowContainerScope to accept that",
         )
     }
 
@@ -290,46 +320,26 @@ impl Cloud for Azure {
         let mut credentials = Vec::new();
         let mut seen = BTreeSet::new();
         for folder in &scope.folders {
-            let directory =
-                Some(folder.key()).filter(|key| self.confines_to_folders() && !key.is_empty());
+            let directory = if self.confines_to_folders() && !folder.key().is_empty() {
+                Some(folder.key())
+            } else {
+                None
+            };
+            // Folders in one container share a signature, if that covers the whole container.
             if !seen.insert((folder.root(), directory)) {
                 continue;
             }
-            let place @ Place {
-                container,
-                account,
-                domain,
-            } = Place::of(folder)?;
-            let token = self
-                .sign(
-                    &place,
-                    &Sas {
-                        account,
-                        container,
-                        directory,
-                        access: scope.access,
-                        start,
-                        expiry,
-                    },
-                )
-                .await?;
-            // Java looks the token up by host or by account, depending on its version, and PyIceberg by neither.
-            let mut config = string_map([
-                (SAS_TOKEN, Some(token.clone())),
-                ("adls.account-name", Some(account.into())),
-            ]);
-            for name in [
-                format!("{account}.dfs.{domain}"),
-                format!("{account}.blob.{domain}"),
-                account.to_owned(),
-            ] {
-                config.insert(format!("{SAS_TOKEN}.{name}"), token.clone());
-                config.insert(
-                    format!("{SAS_TOKEN}-expires-at-ms.{name}"),
-                    (expiry.timestamp() * 1000).to_string(),
-                );
-            }
-            config.extend(self.whereabouts(&place));
+            let address = ContainerAddress::of(folder)?;
+            let sas = Sas {
+                account: address.account,
+                container: address.container,
+                directory,
+                access: scope.access,
+                start,
+                expiry,
+            };
+            let token = self.sign(&address, &sas).await?;
+            let config = self.vended_config(&address, &token, expiry);
             let prefix = if directory.is_some() {
                 folder.as_str()
             } else {
@@ -340,7 +350,10 @@ impl Cloud for Azure {
                 config,
             });
         }
-        Ok(Expires(credentials, expiry))
+        Ok(Expires {
+            value: credentials,
+            expiry,
+        })
     }
 
     fn refresh_property(&self) -> &'static str {
@@ -348,11 +361,12 @@ impl Cloud for Azure {
     }
 
     fn permissions_hint(&self) -> &'static str {
-        "Check that the container exists, and that the identity has the role Storage Blob Data Contributor on it."
+        "Check that the container exists, and that the identity has the role Storage Blob Data \
+         Contributor on it."
     }
 
     fn vending_hint(&self) -> &'static str {
-        "Check that the identity has the role Storage Blob Delegator on the account, and that hierarchical is set \
-         only if the account has a hierarchical namespace."
+        "Check that the identity has the role Storage Blob Delegator on the account, and that \
+         hierarchical is set only if the account has a hierarchical namespace."
     }
 }

@@ -1,4 +1,5 @@
-//! Shared access signatures.
+//! Makes Azure's shared access signatures (SAS). A SAS is a query string that states what its
+//! holder may do and until when, with an HMAC of those terms.
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -8,10 +9,10 @@ use serde::Deserialize;
 
 use crate::{Access, Error, Result};
 
-/// The layout of the signed text depends on it.
+/// The version of Azure's storage API. The layout of the signed text depends on it.
 pub(super) const VERSION: &str = "2024-11-04";
 
-/// The reply to Get User Delegation Key.
+/// A user delegation key, as Azure's Get User Delegation Key returns it.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct DelegationKey {
@@ -24,16 +25,18 @@ pub(super) struct DelegationKey {
     value: String,
 }
 
+/// The key that signs a SAS.
 pub(super) enum Signer<'a> {
     Delegation(&'a DelegationKey),
     /// The account's key, in base64.
     Account(&'a str),
 }
 
+/// The terms of a SAS.
 pub(super) struct Sas<'a> {
     pub account: &'a str,
     pub container: &'a str,
-    /// `None` for the whole container.
+    /// The directory that the SAS reaches, or `None` for the whole container.
     pub directory: Option<&'a str>,
     pub access: Access,
     pub start: DateTime<Utc>,
@@ -45,8 +48,9 @@ pub(super) fn timestamp(time: DateTime<Utc>) -> String {
 }
 
 impl Sas<'_> {
-    /// The token, as a query string.
+    /// Signs the terms, and returns the token as a query string.
     pub fn sign(&self, signer: &Signer<'_>) -> Result<String> {
+        // The letters stand for read, add, create, write, delete and list.
         let permissions = if self.access == Access::Read {
             "rl"
         } else {
@@ -54,14 +58,14 @@ impl Sas<'_> {
         };
         let start = timestamp(self.start);
         let expiry = timestamp(self.expiry);
-        let path = ["", "blob", self.account, self.container]
-            .into_iter()
-            .chain(self.directory)
-            .collect::<Vec<_>>()
-            .join("/");
+        let mut path = format!("/blob/{}/{}", self.account, self.container);
+        if let Some(directory) = self.directory {
+            path = format!("{path}/{directory}");
+        }
         let resource = if self.directory.is_some() { "d" } else { "c" };
 
-        // Each line of the signed text, with the parameter that carries it. Unused ones stay as empty lines.
+        // Each entry is one line of the signed text, in Azure's order, with the name of the query
+        // parameter that carries it. A field that is not used stays as an empty line.
         let mut lines = vec![
             ("sp", permissions),
             ("st", &start),
@@ -70,22 +74,14 @@ impl Sas<'_> {
         ];
         let key = match signer {
             Signer::Delegation(key) => {
-                lines.extend(
-                    [
-                        ("skoid", &key.signed_oid),
-                        ("sktid", &key.signed_tid),
-                        ("skt", &key.signed_start),
-                    ]
-                    .map(|(name, value)| (name, value.as_str())),
-                );
-                lines.extend(
-                    [
-                        ("ske", &key.signed_expiry),
-                        ("sks", &key.signed_service),
-                        ("skv", &key.signed_version),
-                    ]
-                    .map(|(name, value)| (name, value.as_str())),
-                );
+                lines.extend([
+                    ("skoid", key.signed_oid.as_str()),
+                    ("sktid", key.signed_tid.as_str()),
+                    ("skt", key.signed_start.as_str()),
+                    ("ske", key.signed_expiry.as_str()),
+                    ("sks", key.signed_service.as_str()),
+                    ("skv", key.signed_version.as_str()),
+                ]);
                 lines.extend([("saoid", ""), ("suoid", ""), ("scid", "")]);
                 key.value.as_str()
             }
@@ -107,10 +103,10 @@ impl Sas<'_> {
             .map(|(_, value)| *value)
             .collect::<Vec<_>>()
             .join("\n");
-        let signature = STANDARD.encode(hmac::sign(
-            &hmac::Key::new(hmac::HMAC_SHA256, &key),
-            text.as_bytes(),
-        ));
+        let hmac_key = hmac::Key::new(hmac::HMAC_SHA256, &key);
+        let signature = STANDARD.encode(hmac::sign(&hmac_key, text.as_bytes()));
+
+        // The directory's depth is sent but not signed, and the path is signed but not sent.
         let depth = self
             .directory
             .map(|directory| directory.split('/').count().to_string())

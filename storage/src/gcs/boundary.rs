@@ -1,4 +1,4 @@
-//! The credential access boundary that confines a token to one table.
+//! Builds the credential access boundary that confines a Google token to one table's folders.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +6,24 @@ use serde_json::{Value, json};
 
 use crate::{Access, Error, Result, Scope};
 
-/// Google's limit. There is one rule for each bucket.
+/// Google's limit on the rules in a boundary. Each bucket takes one rule.
 const MAX_RULES: usize = 10;
 
+/// Returns the boundary's JSON. Each folder has one condition for its objects and one for listings.
 pub(super) fn access_boundary(scope: &Scope) -> Result<Value> {
     let mut conditions = BTreeMap::<&str, Vec<String>>::new();
     for folder in &scope.folders {
         let bucket = folder.authority();
         let prefix = quoted(&folder.key_prefix());
-        conditions.entry(bucket).or_default().extend([
-            format!("resource.name.startsWith('projects/_/buckets/{bucket}/objects/{prefix}')"),
-            format!("api.getAttribute('storage.googleapis.com/objectListPrefix', '').startsWith('{prefix}')"),
-        ]);
+        let for_objects =
+            format!("resource.name.startsWith('projects/_/buckets/{bucket}/objects/{prefix}')");
+        let for_listings = format!(
+            "api.getAttribute('storage.googleapis.com/objectListPrefix', '').startsWith('{prefix}')"
+        );
+        conditions
+            .entry(bucket)
+            .or_default()
+            .extend([for_objects, for_listings]);
     }
     if conditions.len() > MAX_RULES {
         return Err(Error::InvalidSetting(format!(
@@ -39,7 +45,8 @@ pub(super) fn access_boundary(scope: &Scope) -> Result<Value> {
     Ok(json!({"accessBoundary": {"accessBoundaryRules": rules.collect::<Value>()}}))
 }
 
-/// For the inside of a single-quoted CEL string. Locations hold no control characters.
+/// Escapes text for a single-quoted string in CEL, the language of the conditions. Control
+/// characters need no escape, because a location cannot hold any.
 fn quoted(text: &str) -> String {
     text.replace('\\', "\\\\").replace('\'', "\\'")
 }

@@ -1,4 +1,5 @@
-//! Who the server is to Google: a catalog's service account, or the standard chain.
+//! The identity under which the server calls Google: a catalog's service account, or else Google's
+//! standard credential chain. Either one may go on to impersonate another service account.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,28 +11,31 @@ use reqwest::Url;
 
 use super::tokens::{self, ServiceAccount, Token};
 use crate::cloud::{OWN_SESSION, named_keys, retries, unusable};
-use crate::expiring::{Expires, Expiring};
+use crate::expiring::{CredentialCache, Expires};
 use crate::{Error, GuardedHttp, Result};
 
-/// `object_store` does not tell when a token from the chain expires, but renews it before it has less left.
+/// How long a token from the chain is assumed to last. `object_store` does not tell when the token
+/// expires, but renews it before it has less than this left.
 const CHAIN_TOKEN_LASTS: Duration = Duration::from_secs(240);
 
+/// Where the first token comes from, before any impersonation.
 enum Source {
     Key(Box<ServiceAccount>),
     /// A user's application default credentials, or the instance's metadata service.
     Chain(GcpCredentialProvider),
 }
 
+/// Provides the OAuth tokens with which the server makes one catalog's requests to Google.
 pub struct GoogleIdentity {
     source: Source,
     impersonation_url: Option<Url>,
-    token: Expiring<(), String>,
+    token: CredentialCache<(), String>,
     http: GuardedHttp,
 }
 
 impl GoogleIdentity {
-    /// With no `keys`, it uses the standard chain. `impersonation_url` is the `generateAccessToken` address
-    /// of an account to act as.
+    /// Sets up the identity. If `keys` is empty, it uses Google's standard credential chain.
+    /// `impersonation_url` is the `generateAccessToken` address of a service account to act as.
     pub fn new(
         keys: &StorageKeys,
         impersonation_url: Option<Url>,
@@ -41,21 +45,19 @@ impl GoogleIdentity {
         Ok(Self {
             source: source(own_key, &http)?,
             impersonation_url,
-            token: Expiring::new(2),
+            token: CredentialCache::new(2),
             http,
         })
     }
 
-    /// A bearer token for everything that the identity may do.
+    /// Returns a bearer token for everything that the identity may do. The token is cached.
     pub async fn token(&self) -> Result<String> {
-        Ok(self
-            .token
-            .get(&(), self.fresh_token(OWN_SESSION))
-            .await?
-            .0
-            .clone())
+        let token = self.token.get(&(), self.fresh_token(OWN_SESSION)).await?;
+        Ok(token.value.clone())
     }
 
+    /// Gets a token without this identity's cache. `lifetime` applies only to an impersonation,
+    /// since the other sources choose their own.
     pub(super) async fn fresh_token(&self, lifetime: Duration) -> Result<Token> {
         let token = match &self.source {
             Source::Key(account) => account.log_in(&self.http).await?,
@@ -63,7 +65,10 @@ impl GoogleIdentity {
                 let found = chain.get_credential().await;
                 let found = found
                     .map_err(|error| Error::from_store("Google's credential chain", &error))?;
-                Expires(found.bearer.clone(), Utc::now() + CHAIN_TOKEN_LASTS)
+                Expires {
+                    value: found.bearer.clone(),
+                    expiry: Utc::now() + CHAIN_TOKEN_LASTS,
+                }
             }
         };
         match &self.impersonation_url {
@@ -73,22 +78,33 @@ impl GoogleIdentity {
     }
 }
 
-/// For a key file, `object_store` would sign its own token, which Google does not downscope. So a key in
-/// the standard place is read here too.
+/// Chooses the catalog's key, or else the key file in the server's environment, or else the rest of
+/// the standard chain.
 fn source(own_key: Option<String>, http: &GuardedHttp) -> Result<Source> {
-    let standard_file =
-        || std::fs::read_to_string(std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS")?).ok();
-    if let Some(json) =
-        own_key.or_else(|| standard_file().filter(|json| json.contains("\"private_key\"")))
-    {
-        return Ok(Source::Key(Box::new(ServiceAccount::parse(&json, http)?)));
+    if let Some(json) = own_key.or_else(key_file_from_environment) {
+        let account = ServiceAccount::parse(&json, http)?;
+        return Ok(Source::Key(Box::new(account)));
     }
-    // The operator's own chain may use the instance's metadata service, so it is not guarded.
+    // The operator's own credential chain may use the instance's metadata service, so it does not
+    // go through the guard.
     let store = GoogleCloudStorageBuilder::from_env()
         .with_bucket_name("unused")
         .with_retry(retries())
-        .build();
-    Ok(Source::Chain(Arc::clone(
-        store.map_err(unusable)?.credentials(),
-    )))
+        .build()
+        .map_err(unusable)?;
+    Ok(Source::Chain(Arc::clone(store.credentials())))
+}
+
+/// Reads the file that `GOOGLE_APPLICATION_CREDENTIALS` names, if it holds a private key.
+///
+/// The file is not left to `object_store`, which would sign a token itself with the key. Google
+/// does not downscope a self-signed token.
+fn key_file_from_environment() -> Option<String> {
+    let path = std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS")?;
+    let json = std::fs::read_to_string(path).ok()?;
+    if json.contains("\"private_key\"") {
+        Some(json)
+    } else {
+        None
+    }
 }

@@ -1,4 +1,9 @@
 //! Google Cloud Storage.
+//!
+//! The server acts with an OAuth token of its [`GoogleIdentity`]. To vend a credential, it has
+//! Google's token service *downscope* such a token: the token is exchanged for one that a
+//! credential access boundary (`boundary`) confines to a table's folders. The calls to Google are
+//! in `tokens`.
 
 mod boundary;
 mod identity;
@@ -27,6 +32,7 @@ pub(crate) struct Gcs {
     identity: GoogleIdentity,
     endpoint: Url,
     has_custom_endpoint: bool,
+    /// The address at which tokens are downscoped.
     exchange_url: Url,
     http: GuardedHttp,
     credential_lifetime: Duration,
@@ -42,6 +48,8 @@ impl Gcs {
         )?;
         let address = |setting: &str, given: &Option<String>, usual: &str, path: &str| {
             let url = http.endpoint(setting, given.as_deref().unwrap_or(usual))?;
+            // Without the catalog's own keys, a custom address would receive a token of the
+            // server's own identity.
             if given.is_some() && keys.is_empty() {
                 http.require_listed(&url)?;
             }
@@ -104,22 +112,24 @@ impl Cloud for Gcs {
             .with_base_url(base(&self.endpoint))
             .with_retry(retries())
             .with_http_connector(self.http.clone());
-        let builder =
-            match vended.and_then(|config| config.get(OAUTH_TOKEN)).cloned() {
-                Some(bearer) => builder.with_credentials(Arc::new(StaticCredentialProvider::new(
-                    GcpCredential { bearer },
-                ))),
-                None => builder.with_credentials(Arc::new(Provider(self))),
-            };
+        let builder = match vended.and_then(|config| config.get(OAUTH_TOKEN)) {
+            Some(token) => {
+                let credential = GcpCredential {
+                    bearer: token.clone(),
+                };
+                builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)))
+            }
+            None => builder.with_credentials(Arc::new(Provider(self))),
+        };
         Ok(Arc::new(builder.build().map_err(unusable)?))
     }
 
     fn client_config(&self) -> StringMap {
-        string_map([(
-            "gcs.service.host",
-            self.has_custom_endpoint
-                .then(|| base(&self.endpoint).to_owned()),
-        )])
+        let mut config = StringMap::new();
+        if self.has_custom_endpoint {
+            config.insert("gcs.service.host".into(), base(&self.endpoint).to_owned());
+        }
+        config
     }
 
     fn obstacle_to_vending(&self) -> Option<&'static str> {
@@ -128,14 +138,12 @@ impl Cloud for Gcs {
 
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
         let boundary = boundary::access_boundary(scope)?;
-        // From a fresh token, because the result lasts only as long as its source.
-        let Expires(token, expiry) = tokens::downscope(
-            &self.http,
-            &self.exchange_url,
-            &self.identity.fresh_token(self.credential_lifetime).await?,
-            &boundary,
-        )
-        .await?;
+        // A downscoped token lasts only as long as its source, so the source must be a new token.
+        let source = self.identity.fresh_token(self.credential_lifetime).await?;
+        let Expires {
+            value: token,
+            expiry,
+        } = tokens::downscope(&self.http, &self.exchange_url, &source, &boundary).await?;
         let config = string_map([
             (OAUTH_TOKEN, Some(token)),
             (
@@ -143,13 +151,14 @@ impl Cloud for Gcs {
                 Some(expiry.timestamp_millis().to_string()),
             ),
         ]);
-        Ok(Expires(
-            vec![StorageCredential {
-                prefix: scope.common_prefix(),
-                config,
-            }],
+        let credential = StorageCredential {
+            prefix: scope.common_prefix(),
+            config,
+        };
+        Ok(Expires {
+            value: vec![credential],
             expiry,
-        ))
+        })
     }
 
     fn refresh_property(&self) -> &'static str {
@@ -157,8 +166,9 @@ impl Cloud for Gcs {
     }
 
     fn permissions_hint(&self) -> &'static str {
-        "Check that the bucket exists, and that the service account has roles/storage.objectUser on it. To impersonate \
-         gcsServiceAccount, the server's identity needs roles/iam.serviceAccountTokenCreator on that account."
+        "Check that the bucket exists, and that the service account has \
+         roles/storage.objectUser on it. To impersonate gcsServiceAccount, the server's \
+         identity needs roles/iam.serviceAccountTokenCreator on that account."
     }
 
     fn vending_hint(&self) -> &'static str {

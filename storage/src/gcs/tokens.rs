@@ -1,4 +1,5 @@
-//! Google's OAuth tokens: from a service account's key, by impersonation, and downscoped.
+//! The three calls that get an OAuth token from Google: logging in with a service account's key,
+//! impersonating another account, and downscoping a token.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use reqwest::{Method, RequestBuilder, Url};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cloud::{IN_TOKENS, check_token};
+use crate::cloud::{TOKEN_PUNCTUATION, check_token};
 use crate::expiring::Expires;
 use crate::{Error, GuardedHttp, Result};
 
@@ -18,6 +19,7 @@ const ASSERTION_SECONDS: i64 = 3600;
 
 pub(super) type Token = Expires<String>;
 
+/// A service account's key, as read from its key file.
 pub(super) struct ServiceAccount {
     email: String,
     key_id: Option<String>,
@@ -26,7 +28,7 @@ pub(super) struct ServiceAccount {
 }
 
 impl ServiceAccount {
-    /// Reads a key file. No error quotes it.
+    /// Reads the JSON text of a key file. No error quotes the text, since it holds the private key.
     pub fn parse(json: &str, http: &GuardedHttp) -> Result<Self> {
         #[derive(Deserialize)]
         struct KeyFile {
@@ -55,10 +57,17 @@ impl ServiceAccount {
         })
     }
 
+    /// Exchanges an assertion that is signed with the account's key for an access token.
     pub async fn log_in(&self, http: &GuardedHttp) -> Result<Token> {
         const SERVICE: &str = "Google's login";
         let now = Utc::now().timestamp();
-        let claims = json!({"iss": self.email, "scope": SCOPE, "aud": self.token_uri.as_str(), "iat": now, "exp": now + ASSERTION_SECONDS});
+        let claims = json!({
+            "iss": self.email,
+            "scope": SCOPE,
+            "aud": self.token_uri.as_str(),
+            "iat": now,
+            "exp": now + ASSERTION_SECONDS,
+        });
         let header = Header {
             kid: self.key_id.clone(),
             ..Header::new(Algorithm::RS256)
@@ -69,17 +78,15 @@ impl ServiceAccount {
             ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"),
             ("assertion", &assertion),
         ];
-        token_from(
-            SERVICE,
-            http.request(Method::POST, self.token_uri.clone())?
-                .form(&form),
-            Utc::now(),
-        )
-        .await
+        let request = http
+            .request(Method::POST, self.token_uri.clone())?
+            .form(&form);
+        token_from(SERVICE, request, Utc::now()).await
     }
 }
 
-/// `url` is the account's `generateAccessToken` address.
+/// Uses the `source` token to get a token of another service account. `url` is that account's
+/// `generateAccessToken` address.
 pub(super) async fn impersonate(
     http: &GuardedHttp,
     url: &Url,
@@ -87,16 +94,14 @@ pub(super) async fn impersonate(
     lifetime: Duration,
 ) -> Result<Token> {
     let body = json!({"scope": [SCOPE], "lifetime": format!("{}s", lifetime.as_secs())});
-    token_from(
-        "Google's impersonation",
-        http.request(Method::POST, url.clone())?
-            .bearer_auth(&source.0)
-            .json(&body),
-        source.1,
-    )
-    .await
+    let request = http
+        .request(Method::POST, url.clone())?
+        .bearer_auth(&source.value)
+        .json(&body);
+    token_from("Google's impersonation", request, source.expiry).await
 }
 
+/// Exchanges the `source` token for one that reaches only what `boundary` allows.
 pub(super) async fn downscope(
     http: &GuardedHttp,
     url: &Url,
@@ -110,18 +115,16 @@ pub(super) async fn downscope(
         ),
         ("subject_token_type", ACCESS_TOKEN),
         ("requested_token_type", ACCESS_TOKEN),
-        ("subject_token", &source.0),
+        ("subject_token", &source.value),
         ("options", &boundary.to_string()),
     ];
+    let request = http.request(Method::POST, url.clone())?.form(&form);
     // A downscoped token expires with its source, and the reply need not say so.
-    token_from(
-        "Google's token exchange",
-        http.request(Method::POST, url.clone())?.form(&form),
-        source.1,
-    )
-    .await
+    token_from("Google's token exchange", request, source.expiry).await
 }
 
+/// Sends a request and reads the token in its reply. The token expires at `default_expiry` if the
+/// reply does not say when.
 async fn token_from(
     service: &str,
     request: RequestBuilder,
@@ -135,17 +138,20 @@ async fn token_from(
         #[serde(rename = "expireTime")]
         expire_time: Option<DateTime<Utc>>,
     }
-    let reply = serde_json::from_str::<Reply>(&GuardedHttp::call(service, request).await?).ok();
-    let reply = reply.filter(|reply| check_token("", Some(&reply.access_token), IN_TOKENS).is_ok());
-    let reply = reply.ok_or_else(|| Error::failed(service, "its reply holds no token"))?;
-    let after_seconds = reply
-        .expires_in
-        .map(|seconds| Utc::now() + Duration::from_secs(seconds.into()));
-    Ok(Expires(
-        reply.access_token,
-        reply
-            .expire_time
-            .or(after_seconds)
-            .unwrap_or(default_expiry),
-    ))
+    let no_token = || Error::failed(service, "its reply holds no token");
+    let body = GuardedHttp::call(service, request).await?;
+    let reply: Reply = serde_json::from_str(&body).map_err(|_| no_token())?;
+    // The token will go into a header.
+    check_token("", Some(&reply.access_token), TOKEN_PUNCTUATION).map_err(|_| no_token())?;
+    let expiry = if let Some(time) = reply.expire_time {
+        time
+    } else if let Some(seconds) = reply.expires_in {
+        Utc::now() + Duration::from_secs(seconds.into())
+    } else {
+        default_expiry
+    };
+    Ok(Expires {
+        value: reply.access_token,
+        expiry,
+    })
 }

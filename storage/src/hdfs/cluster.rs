@@ -1,8 +1,11 @@
-//! The connection to one cluster. The library waits for a NameNode's answer for ever, and keeps a connection that
-//! has gone silent, so every call here has a deadline, and one that does not end costs the connection its place.
+//! The connection to one HDFS cluster.
+//!
+//! The client library waits for ever for a NameNode's answer, and keeps using a connection that has
+//! gone silent. So every call here has a deadline, and after a call that hangs, the client is
+//! dropped and the next call connects anew.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use hdfs_native::{Client, ClientBuilder, HdfsError};
@@ -11,15 +14,18 @@ use crate::{Error, GuardedHttp, Result};
 
 const DEFAULT_PORT: u16 = 8020;
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
-/// Calls are also given up when a caller disconnects, and the library leaks a task with each client that has written.
+/// A call that is abandoned sooner than this does not cause the client to be dropped. Calls are
+/// also abandoned when a caller disconnects, and dropping a client has a cost: the library leaks a
+/// task for each client that has written a file.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(500);
-/// A client is waiting, so an outage is reported after seconds and not minutes.
-const IMPATIENCE: [(&str, &str); 3] = [
+/// Hadoop settings that report an outage after seconds and not minutes, since a request is waiting.
+const FAIL_FAST_SETTINGS: [(&str, &str); 3] = [
     ("dfs.client.failover.max.attempts", "4"),
     ("dfs.client.failover.sleep.base.millis", "200"),
     ("dfs.client.socket-timeout", "15000"),
 ];
 
+/// One cluster, as one user. Its clones share a client, which is built when it is first needed.
 #[derive(Debug, Clone)]
 pub(super) struct Cluster {
     authority: String,
@@ -27,30 +33,33 @@ pub(super) struct Cluster {
     client: Arc<Mutex<Option<Client>>>,
 }
 
-/// Drops the cluster's client if a call is given up after a long wait.
-struct Fuse<'a> {
-    cluster: Option<&'a Cluster>,
-    lit: Instant,
+/// Watches one call, and drops the cluster's client if the call is abandoned after a long wait.
+struct CallGuard<'a> {
+    cluster: &'a Cluster,
+    started: Instant,
+    finished: bool,
 }
 
-impl Drop for Fuse<'_> {
+impl CallGuard<'_> {
+    fn finish(mut self) {
+        self.finished = true;
+    }
+}
+
+impl Drop for CallGuard<'_> {
     fn drop(&mut self) {
-        if let Some(cluster) = self
-            .cluster
-            .filter(|_| self.lit.elapsed() > SUSPICIOUS_WAIT)
-        {
-            cluster
-                .client
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .take();
+        if !self.finished && self.started.elapsed() > SUSPICIOUS_WAIT {
+            *self.cluster.lock_client() = None;
         }
     }
 }
 
 impl Cluster {
-    /// The library dials the NameNode, and then any DataNode that this names. So a cluster has to be one that
-    /// the operator has named, in Hadoop's settings or in the list of hosts.
+    /// Refuses a cluster unless the operator has named it, either as a nameservice in Hadoop's
+    /// settings or as a NameNode in the allowed hosts.
+    ///
+    /// The outbound guard cannot check each connection, because the library itself connects to the
+    /// NameNode, and then to any DataNode that the NameNode names.
     pub fn new(authority: &str, user: Option<String>, http: &GuardedHttp) -> Result<Self> {
         let mut cluster = Self {
             authority: authority.to_owned(),
@@ -59,6 +68,8 @@ impl Cluster {
         };
         let host = match authority.split_once(':') {
             Some((host, _)) => host,
+            // Without a port, the library builds a client only for a nameservice that it knows. Any
+            // other name is taken as a NameNode on the default port.
             None => match cluster.client() {
                 Ok(_nameservice) => return Ok(cluster),
                 Err(HdfsError::InvalidArgument(_)) => {
@@ -76,45 +87,53 @@ impl Cluster {
             Ok(cluster)
         } else {
             Err(Error::NotAllowed(format!(
-                "{host} is neither a nameservice in HADOOP_CONF_DIR nor a NameNode in NUNATAK_ALLOW_HOSTS"
+                "{host} is neither a nameservice in HADOOP_CONF_DIR \
+                 nor a NameNode in NUNATAK_ALLOW_HOSTS"
             )))
         }
     }
 
-    /// Contacts nothing.
+    fn lock_client(&self) -> MutexGuard<'_, Option<Client>> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the current client, or builds a new one. Building a client contacts nothing.
     pub fn client(&self) -> hdfs_native::Result<Client> {
-        let mut current = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.lock_client();
         if let Some(client) = current.as_ref() {
             return Ok(client.clone());
         }
-        let builder = ClientBuilder::new()
+        let mut builder = ClientBuilder::new()
             .with_url(self.to_string())
-            .with_config(IMPATIENCE);
-        let client = self
-            .user
-            .iter()
-            .fold(builder, |builder, user| builder.with_user(user))
-            .build()?;
-        Ok(current.insert(client).clone())
+            .with_config(FAIL_FAST_SETTINGS);
+        if let Some(user) = &self.user {
+            builder = builder.with_user(user);
+        }
+        let client = builder.build()?;
+        *current = Some(client.clone());
+        Ok(client)
     }
 
-    pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> hdfs_native::Result<T> {
-        let mut fuse = Fuse {
-            cluster: Some(self),
-            lit: Instant::now(),
+    /// Runs `work` with the deadline that every call to the cluster has.
+    pub async fn with_timeout<T>(&self, work: impl Future<Output = T>) -> hdfs_native::Result<T> {
+        let guard = CallGuard {
+            cluster: self,
+            started: Instant::now(),
+            finished: false,
         };
         let outcome = tokio::time::timeout(CALL_TIMEOUT, work)
             .await
             .map_err(std::io::Error::from)?;
-        fuse.cluster.take();
+        guard.finish();
         Ok(outcome)
     }
 
+    /// Makes a call with the current client, within the deadline.
     pub async fn call<T>(
         &self,
         work: impl AsyncFnOnce(Client) -> hdfs_native::Result<T>,
     ) -> hdfs_native::Result<T> {
-        self.in_time(work(self.client()?)).await?
+        self.with_timeout(work(self.client()?)).await?
     }
 }
 

@@ -1,8 +1,18 @@
-//! HDFS, with the cluster's settings from `HADOOP_CONF_DIR`. Unlike an object store, it has real folders.
+//! HDFS, through a client that is written in Rust and reads the cluster's settings from
+//! `HADOOP_CONF_DIR`.
+//!
+//! HDFS differs from the object stores in three ways. It has real folders, so it implements
+//! [`RealFolders`]. It vends no credentials, since engines log in to it themselves. And its client
+//! opens its own connections, outside the guarded HTTP client, so only clusters that the operator
+//! has named may be used.
+//!
+//! A build without the `hdfs` feature has `disabled.rs` in place of this module. The rest of the
+//! crate may therefore use only [`open`] and [`translate_store_error`].
 
 mod cluster;
 mod store;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -40,7 +50,7 @@ pub(crate) fn translate_store_error(what: &str, error: &object_store::Error) -> 
 struct Hdfs {
     user: Option<String>,
     http: GuardedHttp,
-    /// By a location's root.
+    /// The clusters in use, keyed by a location's scheme and authority.
     clusters: Cache<String, Cluster>,
 }
 
@@ -48,6 +58,7 @@ fn path_of(location: &Location) -> String {
     format!("/{}", location.key())
 }
 
+/// Translates an error of the HDFS client that occurred while reaching `what`.
 fn failure(what: impl ToString, error: &HdfsError) -> Error {
     match error {
         HdfsError::FileNotFound(_) => Error::NotFound(what.to_string()),
@@ -63,7 +74,7 @@ fn failure(what: impl ToString, error: &HdfsError) -> Error {
                 code: String::new(),
             }
         }
-        // The message is a stack trace.
+        // Only the exception's name is passed on, because its message is a Java stack trace.
         HdfsError::RPCError(exception, _) | HdfsError::FatalRPCError(exception, _) => {
             Error::failed(what, format!("it answered {exception}"))
         }
@@ -71,6 +82,7 @@ fn failure(what: impl ToString, error: &HdfsError) -> Error {
     }
 }
 
+/// Translates the outcome of a call, and turns a missing file or folder into `None`.
 fn unless_missing<T>(folder: &Location, outcome: hdfs_native::Result<T>) -> Result<Option<T>> {
     match outcome.map_err(|error| failure(folder, &error)) {
         Err(Error::NotFound(_)) => Ok(None),
@@ -105,51 +117,50 @@ impl Hdfs {
 impl RealFolders for Hdfs {
     async fn children(&self, folder: &Location) -> Result<Option<Children>> {
         let path = path_of(folder);
-        let listing = unless_missing(
-            folder,
-            self.cluster(folder)?
-                .call(async |client| client.list_status(&path, false).await)
-                .await,
-        )?;
-        // A file is listed as itself.
-        let Some(entries) =
-            listing.filter(|entries| entries.iter().all(|entry| entry.path != path))
-        else {
+        let listing = self
+            .cluster(folder)?
+            .call(async |client| client.list_status(&path, false).await)
+            .await;
+        let Some(entries) = unless_missing(folder, listing)? else {
             return Ok(None);
         };
+        // If the path is a file and not a folder, HDFS lists that file itself.
+        if entries.iter().any(|entry| entry.path == path) {
+            return Ok(None);
+        }
         let mut children = Children::default();
         for entry in entries {
-            let names = if entry.isdir {
-                &mut children.folders
+            let name = entry.path.rsplit('/').next().unwrap_or_default().to_owned();
+            if entry.isdir {
+                children.folders.push(name);
             } else {
-                &mut children.files
-            };
-            names.extend(entry.path.rsplit('/').next().map(str::to_owned));
+                children.files.push(name);
+            }
         }
         Ok(Some(children))
     }
 
-    /// Returns false if it exists. It gets the permissions of the folder above, so that engines can write in it.
+    /// The new folders get the permissions of the nearest folder above that exists, so that engines
+    /// can write in them.
     async fn create_folder(&self, folder: &Location) -> Result<bool> {
         let cluster = self.cluster(folder)?;
-        for above in std::iter::successors(Some(folder.clone()), Location::parent) {
+        for ancestor in std::iter::successors(Some(folder.clone()), Location::parent) {
             let status = cluster
-                .call(async |client| client.get_file_info(&path_of(&above)).await)
+                .call(async |client| client.get_file_info(&path_of(&ancestor)).await)
                 .await;
-            match unless_missing(folder, status)? {
-                Some(_) if above == *folder => break,
-                Some(existing) => {
-                    let made = cluster
-                        .call(async |client| {
-                            client
-                                .mkdirs(&path_of(folder), existing.permission.into(), true)
-                                .await
-                        })
-                        .await;
-                    return made.map(|()| true).map_err(|error| failure(folder, &error));
-                }
-                None => {}
+            let Some(existing) = unless_missing(folder, status)? else {
+                continue;
+            };
+            if ancestor == *folder {
+                return Ok(false);
             }
+            let path = path_of(folder);
+            let permission = existing.permission.into();
+            cluster
+                .call(async |client| client.mkdirs(&path, permission, true).await)
+                .await
+                .map_err(|error| failure(folder, &error))?;
+            return Ok(true);
         }
         Ok(false)
     }
@@ -164,26 +175,30 @@ impl RealFolders for Hdfs {
             return Ok(());
         };
         let (folders, files): (Vec<_>, Vec<_>) = below.into_iter().partition(|entry| entry.isdir);
-        let mut paths: Vec<_> = folders
+        let holds_a_file = |path: &str| {
+            files
+                .iter()
+                .any(|file| Path::new(&file.path).starts_with(path))
+        };
+        let mut empty: Vec<_> = folders
             .into_iter()
             .map(|entry| entry.path)
             .chain([root])
+            .filter(|path| !holds_a_file(path))
             .collect();
-        paths.retain(|path| {
-            !files
-                .iter()
-                .any(|file| std::path::Path::new(&file.path).starts_with(path))
-        });
-        paths.sort();
-        for path in paths.iter().rev() {
-            // Not recursively, so a file that has just appeared is safe.
-            match cluster
+        // In reverse order, each folder comes before the one that holds it.
+        empty.sort();
+        for path in empty.iter().rev() {
+            // The delete is not recursive, so it fails if a file has appeared since the listing.
+            let deleted = cluster
                 .call(async |client| client.delete(path, false).await)
-                .await
+                .await;
+            if let Err(HdfsError::RPCError(exception, _)) = &deleted
+                && exception.contains("NotEmpty")
             {
-                Err(HdfsError::RPCError(exception, _)) if exception.contains("NotEmpty") => {}
-                outcome => drop(unless_missing(folder, outcome)?),
+                continue;
             }
+            unless_missing(folder, deleted)?;
         }
         Ok(())
     }
@@ -196,7 +211,9 @@ impl Cloud for Hdfs {
         if location.key().contains(':') {
             return Err(Error::invalid(location, "a path in HDFS cannot hold ':'"));
         }
-        self.cluster(location).map(drop)
+        // This refuses a cluster that the operator has not named.
+        self.cluster(location)?;
+        Ok(())
     }
 
     fn open(
@@ -224,8 +241,8 @@ impl Cloud for Hdfs {
     }
 
     fn permissions_hint(&self) -> &'static str {
-        "Check HADOOP_CONF_DIR, that the NameNode and the DataNodes can be reached, and that user may write to \
-         the folder."
+        "Check HADOOP_CONF_DIR, that the NameNode and the DataNodes can be reached, and that \
+         user may write to the folder."
     }
 
     fn vending_hint(&self) -> &'static str {

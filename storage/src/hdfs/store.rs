@@ -1,4 +1,5 @@
-//! A cluster as an object store: the library's own, within the cluster's deadlines.
+//! Makes a [`Cluster`] an `ObjectStore`. Each method calls the client library's own store, within
+//! the cluster's deadline.
 
 use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
@@ -16,7 +17,7 @@ use super::Cluster;
 
 const DELETES_AT_ONCE: usize = 10;
 
-fn generic(error: HdfsError) -> Error {
+fn store_error(error: HdfsError) -> Error {
     Error::Generic {
         store: "HDFS",
         source: error.into(),
@@ -25,11 +26,12 @@ fn generic(error: HdfsError) -> Error {
 
 impl Cluster {
     fn store(&self) -> Result<HdfsObjectStore> {
-        self.client().map(HdfsObjectStore::new).map_err(generic)
+        self.client().map(HdfsObjectStore::new).map_err(store_error)
     }
 
-    async fn limited<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.in_time(work).await.map_err(generic)?
+    /// Runs an operation of the library's store within the deadline.
+    async fn store_call<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.with_timeout(work).await.map_err(store_error)?
     }
 }
 
@@ -41,7 +43,7 @@ impl ObjectStore for Cluster {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        self.limited(self.store()?.put_opts(path, payload, options))
+        self.store_call(self.store()?.put_opts(path, payload, options))
             .await
     }
 
@@ -50,12 +52,12 @@ impl ObjectStore for Cluster {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.limited(self.store()?.put_multipart_opts(path, options))
+        self.store_call(self.store()?.put_multipart_opts(path, options))
             .await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.limited(self.store()?.get_opts(path, options)).await
+        self.store_call(self.store()?.get_opts(path, options)).await
     }
 
     fn delete_stream(
@@ -66,41 +68,39 @@ impl ObjectStore for Cluster {
         let deletes = paths.map_ok(move |path| {
             let cluster = cluster.clone();
             async move {
-                cluster
-                    .limited(cluster.store()?.delete(&path))
-                    .await
-                    .map(|()| path.clone())
+                let store = cluster.store()?;
+                cluster.store_call(store.delete(&path)).await?;
+                Ok(path)
             }
         });
         deletes.try_buffered(DELETES_AT_ONCE).boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let files = self.store().map_or_else(
-            |error| stream::iter([Err(error)]).boxed(),
-            |store| store.list(prefix),
-        );
+        let files = match self.store() {
+            Ok(store) => store.list(prefix),
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        };
+        // The deadline applies to each entry, since a whole listing may rightly take much longer.
         let next = |(cluster, mut files): (Self, BoxStream<'static, _>)| async move {
-            Ok(cluster
-                .limited(files.try_next())
-                .await?
-                .map(|file| (file, (cluster, files))))
+            let file = cluster.store_call(files.try_next()).await?;
+            Ok(file.map(|file| (file, (cluster, files))))
         };
         stream::try_unfold((self.clone(), files), next).boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.limited(self.store()?.list_with_delimiter(prefix))
+        self.store_call(self.store()?.list_with_delimiter(prefix))
             .await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.limited(self.store()?.copy_opts(from, to, options))
+        self.store_call(self.store()?.copy_opts(from, to, options))
             .await
     }
 
     async fn rename_opts(&self, from: &Path, to: &Path, options: RenameOptions) -> Result<()> {
-        self.limited(self.store()?.rename_opts(from, to, options))
+        self.store_call(self.store()?.rename_opts(from, to, options))
             .await
     }
 }

@@ -1,4 +1,12 @@
-//! Amazon S3 and compatible stores.
+//! Amazon S3 and compatible stores, such as MinIO and SeaweedFS.
+//!
+//! A catalog whose settings name an `endpoint` is taken to be on a compatible store, and any other
+//! on AWS. A client can be given access to a table in two ways:
+//!
+//! - By vending. The server calls STS AssumeRole with an inline policy that allows only the table's
+//!   folders (`policy`), and hands the temporary keys to the client.
+//! - By remote signing, which needs no STS. The client shows each request to the server, which
+//!   checks that it stays inside the table (`request`) and then signs it (`signer`).
 
 mod policy;
 mod request;
@@ -29,9 +37,9 @@ const SESSION_TOKEN: &str = "s3.session-token";
 pub(crate) struct S3 {
     config: S3Config,
     region: String,
-    /// What clients use. Amazon's own if the settings name none.
+    /// The address that clients use. It is Amazon's own if the settings name none.
     endpoint: Url,
-    /// What the server uses.
+    /// The address that the server itself uses.
     internal_endpoint: Url,
     identity: AwsIdentity,
     is_seaweedfs: tokio::sync::OnceCell<bool>,
@@ -58,17 +66,15 @@ impl S3 {
         };
         let sts_endpoint = match &config.sts_endpoint {
             Some(sts) => Some(http.endpoint("stsEndpoint", sts)?),
-            None => config
-                .endpoint
-                .as_ref()
-                .or(config.endpoint_internal.as_ref())
-                .map(|_| internal_endpoint.clone()),
+            // A compatible store serves STS at its own address.
+            None if config.endpoint.is_some() || config.endpoint_internal.is_some() => {
+                Some(internal_endpoint.clone())
+            }
+            None => None,
         };
-        let arn = config.role_arn.clone();
-        let external_id = config.external_id.clone();
         let role = AwsRole {
-            arn,
-            external_id,
+            arn: config.role_arn.clone(),
+            external_id: config.external_id.clone(),
             sts_endpoint,
             ..AwsRole::default()
         };
@@ -88,13 +94,16 @@ impl S3 {
         self.config.sts_unavailable != Some(true)
     }
 
-    /// A bucket cannot be put in front of an IP address or a bare host name, whatever the settings say.
+    /// Whether the bucket goes in the path, and not in front of the host. It cannot go in front of
+    /// an IP address or a host name without dots, whatever the settings say.
     fn is_path_style(&self, endpoint: &Url) -> bool {
         self.config.path_style_access == Some(true)
             || endpoint.domain().is_none_or(|domain| !domain.contains('.'))
     }
 
-    /// Asks the store once. Even a refusal names the software.
+    /// Whether the store is SeaweedFS, which needs its own policies and signatures. The store is
+    /// asked once, with an unsigned request, since even a refusal names the software in its
+    /// `Server` header.
     async fn is_seaweedfs(&self, scope: &Scope) -> Result<bool> {
         if self.config.endpoint.is_none() {
             return Ok(false);
@@ -125,14 +134,10 @@ impl S3 {
         self.is_seaweedfs.get_or_try_init(ask).await.copied()
     }
 
-    /// Keys that reach only the scope.
+    /// Asks STS for temporary keys that reach only the scope.
     async fn narrowed_keys(&self, scope: &Scope) -> Result<Expires<Arc<AwsCredential>>> {
-        let policy = policy::session_policy(
-            &self.config,
-            &self.region,
-            scope,
-            self.is_seaweedfs(scope).await?,
-        )?;
+        let is_seaweedfs = self.is_seaweedfs(scope).await?;
+        let policy = policy::session_policy(&self.config, &self.region, scope, is_seaweedfs)?;
         let session = format!("nunatak-{}", scope.principal);
         self.identity
             .assume_role(&session, Some(&policy), self.credential_lifetime)
@@ -165,7 +170,8 @@ impl Cloud for S3 {
         vended: Option<&StringMap>,
     ) -> Result<Arc<dyn ObjectStore>> {
         let bucket = location.authority();
-        // A wildcard certificate does not cover a bucket name with dots.
+        // A bucket whose name has dots goes in the path, because the store's wildcard certificate
+        // would not cover it as part of the host name.
         let in_host = !self.is_path_style(&self.internal_endpoint) && !bucket.contains('.');
         let mut endpoint = base(&self.internal_endpoint).to_owned();
         if in_host {
@@ -181,13 +187,10 @@ impl Cloud for S3 {
         let builder = match vended {
             None => builder.with_credentials(Arc::new(Provider(self))),
             Some(config) => {
-                let part = |key: &str| config.get(key).cloned();
-                let key_id = part(ACCESS_KEY_ID).unwrap_or_default();
-                let secret_key = part(SECRET_ACCESS_KEY).unwrap_or_default();
                 let keys = AwsCredential {
-                    key_id,
-                    secret_key,
-                    token: part(SESSION_TOKEN),
+                    key_id: config.get(ACCESS_KEY_ID).cloned().unwrap_or_default(),
+                    secret_key: config.get(SECRET_ACCESS_KEY).cloned().unwrap_or_default(),
+                    token: config.get(SESSION_TOKEN).cloned(),
                 };
                 builder.with_credentials(Arc::new(StaticCredentialProvider::new(keys)))
             }
@@ -196,21 +199,16 @@ impl Cloud for S3 {
     }
 
     fn client_config(&self) -> StringMap {
-        string_map([
-            ("client.region", Some(self.region.clone())),
-            ("s3.region", Some(self.region.clone())),
-            (
-                "s3.endpoint",
-                self.config
-                    .endpoint
-                    .as_ref()
-                    .map(|_| base(&self.endpoint).to_owned()),
-            ),
-            (
-                "s3.path-style-access",
-                self.is_path_style(&self.endpoint).then(|| "true".into()),
-            ),
-        ])
+        let mut config = StringMap::new();
+        config.insert("client.region".into(), self.region.clone());
+        config.insert("s3.region".into(), self.region.clone());
+        if self.config.endpoint.is_some() {
+            config.insert("s3.endpoint".into(), base(&self.endpoint).to_owned());
+        }
+        if self.is_path_style(&self.endpoint) {
+            config.insert("s3.path-style-access".into(), "true".into());
+        }
+        config
     }
 
     fn obstacle_to_vending(&self) -> Option<&'static str> {
@@ -225,12 +223,17 @@ impl Cloud for S3 {
             ..
         } = &self.config;
         let on_aws = endpoint.is_none() && endpoint_internal.is_none() && sts_endpoint.is_none();
-        (on_aws && self.config.role_arn.is_none())
-            .then_some("there is no roleArn; clients can ask for remote signing")
+        if on_aws && self.config.role_arn.is_none() {
+            return Some("there is no roleArn; clients can ask for remote signing");
+        }
+        None
     }
 
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
-        let Expires(keys, expiry) = self.narrowed_keys(scope).await?;
+        let Expires {
+            value: keys,
+            expiry,
+        } = self.narrowed_keys(scope).await?;
         let config = string_map([
             (ACCESS_KEY_ID, Some(keys.key_id.clone())),
             (SECRET_ACCESS_KEY, Some(keys.secret_key.clone())),
@@ -240,13 +243,14 @@ impl Cloud for S3 {
                 Some(expiry.timestamp_millis().to_string()),
             ),
         ]);
-        Ok(Expires(
-            vec![StorageCredential {
-                prefix: scope.common_prefix(),
-                config,
-            }],
+        let credential = StorageCredential {
+            prefix: scope.common_prefix(),
+            config,
+        };
+        Ok(Expires {
+            value: vec![credential],
             expiry,
-        ))
+        })
     }
 
     fn refresh_property(&self) -> &'static str {
@@ -254,14 +258,14 @@ impl Cloud for S3 {
     }
 
     fn permissions_hint(&self) -> &'static str {
-        "Check that the bucket exists, that endpoint and region are right, and that the keys or the role have \
-         s3:PutObject, s3:GetObject, s3:DeleteObject and s3:ListBucket there."
+        "Check that the bucket exists, that endpoint and region are right, and that the keys \
+         or the role have s3:PutObject, s3:GetObject, s3:DeleteObject and s3:ListBucket there."
     }
 
     fn vending_hint(&self) -> &'static str {
-        "Check that the server's keys may sts:AssumeRole on roleArn with this externalId, that the role's longest \
-         session covers NUNATAK_CREDENTIAL_LIFETIME, and stsEndpoint. If the store has no STS, set stsUnavailable \
-         and use remote signing."
+        "Check that the server's keys may sts:AssumeRole on roleArn with this externalId, that \
+         the role's longest session covers NUNATAK_CREDENTIAL_LIFETIME, and stsEndpoint. If the \
+         store has no STS, set stsUnavailable and use remote signing."
     }
 
     fn signer(&self) -> Option<&dyn RequestSigner> {

@@ -1,4 +1,4 @@
-//! The inline policy that confines an assumed role to one table.
+//! Builds the inline session policy that confines an assumed role to one table's folders.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::{Access, Error, Result, Scope};
 
-/// STS refuses anything longer.
+/// STS refuses a longer policy.
 const MAX_CHARACTERS: usize = 2048;
 
+/// Returns the policy's JSON text. It fails, rather than allow more, if the text would be too long.
 pub(super) fn session_policy(
     config: &S3Config,
     region: &str,
@@ -19,7 +20,8 @@ pub(super) fn session_policy(
     let partition = partition(config, region);
     let mut patterns = BTreeMap::<&str, Vec<String>>::new();
     for folder in &scope.folders {
-        // The slash keeps out a sibling whose name merely starts the same.
+        // The prefix ends in a slash, which keeps out a sibling folder whose name merely starts
+        // with this one's.
         patterns
             .entry(folder.authority())
             .or_default()
@@ -40,8 +42,9 @@ pub(super) fn session_policy(
         ],
     };
 
-    // SeaweedFS decides a listing, and the start of an upload, by the object's name.
-    let extras: &[&str] = match (is_seaweedfs, scope.access) {
+    // SeaweedFS checks a listing and the steps of a multipart upload against the object's ARN, so
+    // the statement for objects has to allow those actions too.
+    let seaweedfs_actions: &[&str] = match (is_seaweedfs, scope.access) {
         (false, _) => &[],
         (true, Access::Read) => &["s3:ListBucket"],
         (true, Access::ReadWrite) => &[
@@ -52,7 +55,11 @@ pub(super) fn session_policy(
         ],
     };
 
-    let mut statements = vec![allow(&[actions, extras].concat(), objects.collect(), None)];
+    let mut statements = vec![allow(
+        &[actions, seaweedfs_actions].concat(),
+        objects.collect(),
+        None,
+    )];
     for (bucket, keys) in &patterns {
         statements.push(allow(
             &["s3:ListBucket"],
@@ -65,26 +72,34 @@ pub(super) fn session_policy(
         patterns.keys().map(|bucket| arn(bucket)).collect(),
         None,
     ));
-    statements.extend(kms_statement(config, partition, region, scope.access));
+    if let Some(statement) = kms_statement(config, partition, region, scope.access) {
+        statements.push(statement);
+    }
 
-    // STS takes only Latin-1, so the rest goes as JSON escapes.
     let json = json!({"Version": "2012-10-17", "Statement": statements}).to_string();
-    let ascii = |unit: u16| {
-        u8::try_from(unit)
-            .ok()
-            .filter(u8::is_ascii)
-            .map_or_else(|| format!("\\u{unit:04x}"), |byte| char::from(byte).into())
-    };
-    let policy: String = json.encode_utf16().map(ascii).collect();
+    let policy = escape_non_ascii(&json);
     if policy.len() > MAX_CHARACTERS {
         return Err(Error::InvalidSetting(format!(
-            "The policy for this table's {} folders takes {} characters, and STS allows {MAX_CHARACTERS}; \
+            "The policy for this table's {} folders takes {} characters, \
+             and STS allows {MAX_CHARACTERS}; \
              use remote signing for it, or fewer or shorter locations",
             scope.folders.len(),
             policy.len()
         )));
     }
     Ok(policy)
+}
+
+/// Rewrites every character outside ASCII as a JSON escape, because STS accepts only Latin-1.
+fn escape_non_ascii(json: &str) -> String {
+    let mut ascii = String::new();
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if byte.is_ascii() => ascii.push(char::from(byte)),
+            _ => ascii.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    ascii
 }
 
 fn allow(actions: &[&str], resource: Value, condition: Option<Value>) -> Value {
@@ -95,6 +110,8 @@ fn allow(actions: &[&str], resource: Value, condition: Option<Value>) -> Value {
     statement
 }
 
+/// Returns the statement that lets a client use the bucket's KMS keys, or `None` if the settings
+/// call for none.
 fn kms_statement(
     config: &S3Config,
     partition: &str,
@@ -112,7 +129,8 @@ fn kms_statement(
     if config.kms_unavailable == Some(true) || (keys.is_empty() && config.endpoint.is_some()) {
         return None;
     }
-    // A bucket may encrypt by default with a key that nobody has named here.
+    // A bucket may encrypt by default with a key that the settings do not name, so every key of the
+    // role's account is allowed.
     if keys.is_empty() {
         let account = config.role_arn.as_ref()?.split(':').nth(4)?;
         keys.push(format!("arn:{partition}:kms:{region}:{account}:key/*"));
@@ -122,30 +140,35 @@ fn kms_statement(
     } else {
         &["kms:Decrypt", "kms:GenerateDataKey"]
     };
-    // On AWS, only S3 may use the keys on the client's behalf; it cannot decrypt other data with them.
-    let only_through_s3 = json!({"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}});
-    Some(allow(
-        actions,
-        keys.into(),
-        config.endpoint.is_none().then_some(only_through_s3),
-    ))
+    // On AWS, only S3 may use the keys on the client's behalf, so that the client cannot decrypt
+    // other data with them.
+    let condition = if config.endpoint.is_none() {
+        Some(json!({"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}}))
+    } else {
+        None
+    };
+    Some(allow(actions, keys.into(), condition))
 }
 
-/// Compatible stores use `aws`, whatever their role names look like.
+/// Returns the AWS partition for ARNs, from the role's ARN or else from the region. A role's
+/// partition that is not one of AWS's is ignored, because compatible stores use `aws` for buckets
+/// whatever their roles look like.
 fn partition<'a>(config: &'a S3Config, region: &str) -> &'a str {
     let of_role = config
         .role_arn
         .as_ref()
         .and_then(|arn| arn.split(':').nth(1))
         .filter(|name| name.starts_with("aws"));
-    of_role.unwrap_or(match region {
-        _ if region.starts_with("cn-") => "aws-cn",
-        _ if region.starts_with("us-gov-") => "aws-us-gov",
-        _ => "aws",
-    })
+    match of_role {
+        Some(partition) => partition,
+        None if region.starts_with("cn-") => "aws-cn",
+        None if region.starts_with("us-gov-") => "aws-us-gov",
+        None => "aws",
+    }
 }
 
-/// Makes the characters that are wildcards or variables in a policy stand for themselves.
+/// Escapes the characters that a policy reads as wildcards or variables, so that they stand for
+/// themselves.
 fn escaped(text: &str) -> String {
     text.chars()
         .map(|c| {
@@ -200,7 +223,8 @@ mod tests {
         );
     }
 
-    /// IAM's rules: `*` and `?` are wildcards, `${c}` stands for that character, and other variables for anything.
+    /// Matches text against a pattern by IAM's rules. `*` and `?` are wildcards, `${c}` stands for
+    /// the character `c`, and any other variable may stand for anything.
     fn reaches(pattern: &[char], text: &[char]) -> bool {
         let anything =
             |rest: &[char]| (0..=text.len()).any(|skipped| reaches(rest, &text[skipped..]));
@@ -237,8 +261,8 @@ mod tests {
                 other,
             ] {
                 let matches = |pattern: &Value, text: &str| {
-                    let [pattern, text] = [pattern.as_str().unwrap(), text]
-                        .map(|text| text.chars().collect::<Vec<_>>());
+                    let pattern: Vec<_> = pattern.as_str().unwrap().chars().collect();
+                    let text: Vec<_> = text.chars().collect();
                     reaches(&pattern, &text)
                 };
                 let is_inside = key.starts_with(&format!("{folder}/"));

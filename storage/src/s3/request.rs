@@ -1,5 +1,8 @@
-//! Decides whether an S3 request stays within a scope. Pure, and built on lists of what is allowed, so an
-//! operation or parameter that we do not know is refused.
+//! Decides whether an S3 request stays within a scope, before the server signs it.
+//!
+//! The decision does no I/O. It rests on lists of what is allowed, so an S3 operation, a parameter
+//! or an `x-amz-` header that is not known here is refused. So is a request that the store might
+//! read differently than this code does.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -10,7 +13,8 @@ use serde::Deserialize;
 
 use crate::{Access, Error, Result, Scope};
 
-const LISTING: &[&str] = &[
+/// The query parameters that a listing of objects may have.
+const LISTING_PARAMETERS: &[&str] = &[
     "list-type",
     "prefix",
     "delimiter",
@@ -21,9 +25,9 @@ const LISTING: &[&str] = &[
     "encoding-type",
     "fetch-owner",
 ];
-/// The `x-amz-` headers that a request may carry, by how their names go on. The others set ACLs, locks
-/// or redirects, or name a second object.
-const HEADERS: &[&str] = &[
+/// An `x-amz-` header is allowed if the rest of its name starts with one of these. The other
+/// headers set ACLs, locks or redirects, or name a second object.
+const ALLOWED_AMZ_HEADERS: &[&str] = &[
     "checksum-",
     "content-sha256",
     "copy-source",
@@ -43,7 +47,11 @@ const HEADERS: &[&str] = &[
     "trailer",
     "user-agent",
 ];
+/// The canned ACLs that give no access to anyone but the object's and the bucket's owners.
 const HARMLESS_ACLS: [&str; 2] = ["private", "bucket-owner-full-control"];
+
+/// A request's query parameters, decoded.
+type Parameters<'a> = BTreeMap<Cow<'a, str>, Cow<'a, str>>;
 
 /// A request as a client wants to send it. Header names are in lower case.
 pub(super) struct Request<'a> {
@@ -51,22 +59,24 @@ pub(super) struct Request<'a> {
     pub uri: &'a str,
     pub headers: &'a BTreeMap<String, String>,
     pub body: Option<&'a str>,
-    /// The store reads a continuation token as a key to start after.
+    /// Whether the store reads a listing's continuation token as a key to start after.
     pub token_is_key: bool,
 }
 
-/// One of the store's addresses.
+/// One of the addresses at which clients reach the store.
 pub(super) struct Store {
     pub url: Url,
-    /// Whether a bucket may stand in front of the host. A store that does not expect that would take the
-    /// key's first segment for the bucket.
+    /// Whether a bucket's name may stand in front of the host. A store that does not expect that
+    /// would take the key's first segment for the bucket.
     pub bucket_in_host: bool,
 }
 
+/// A request that may be signed.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Approved {
+    /// The address to sign. It may differ from the one that the client sent.
     pub uri: String,
-    /// The decision rested on the body, so the signature has to cover it.
+    /// Whether the decision rested on the body, in which case the signature has to cover the body.
     pub binds_body: bool,
 }
 
@@ -82,58 +92,42 @@ fn decoded(text: &str) -> Result<Cow<'_, str>> {
         .or_else(|_| refuse("it is not UTF-8"))
 }
 
+/// Approves a request if it is addressed to one of `stores`, and if everything that it reads or
+/// writes is within the scope.
 pub(super) fn approve(request: &Request<'_>, stores: &[Store], scope: &Scope) -> Result<Approved> {
     let url = Url::parse(request.uri)
         .map_err(|error| Error::InvalidRequest(format!("The uri is not valid: {error}")))?;
-    // What is checked is the parsed address, and that is also what is signed and returned.
+    // The parsed address is what is checked, so that is also what is signed and returned, and never
+    // the client's own text.
     let (bucket, key) = locate(&url, stores)?;
-    let parameters: BTreeMap<Cow<'_, str>, Cow<'_, str>> = url.query_pairs().collect();
-    if parameters.len() != url.query_pairs().count()
-        || url.query().is_some_and(|query| query.contains([';', '+']))
-    {
-        return refuse("its query can be read in two ways");
-    }
-    let only = |allowed: &[&str]| match parameters
-        .keys()
-        .find(|name| *name != "x-id" && !allowed.contains(&name.as_ref()))
-    {
-        Some(name) => refuse(format_args!("the parameter '{name}' is not allowed here")),
-        None => Ok(()),
-    };
+    let parameters = parse_query(&url)?;
+    let only = |allowed: &[&str]| check_parameters(&parameters, allowed);
     let has = |name: &str| parameters.contains_key(name);
     let mut approved = Approved {
         uri: url.to_string(),
         binds_body: false,
     };
 
+    // An empty key means that the request is addressed to the bucket. Of such requests, only a
+    // listing and a bulk delete are allowed.
     match (request.method, key.as_str()) {
         ("GET", "") => {
-            only(LISTING)?;
+            only(LISTING_PARAMETERS)?;
             let prefix = parameters.get("prefix").map_or("", AsRef::as_ref);
-            if scope.folders.iter().any(|folder| {
-                folder.authority() == bucket && folder.key() == prefix && !prefix.is_empty()
-            }) {
-                // Without its slash, the folder's own name would also list siblings that start the same.
+            if is_folder_key(scope, &bucket, prefix) {
+                // Without a slash at its end, the prefix would also list sibling folders whose
+                // names start with this one's.
                 approved.uri = with_prefix(&url, &format!("{prefix}/"));
             } else {
                 check_key(scope, &bucket, prefix)?;
             }
-            // SeaweedFS lists from the starting point's folder, whatever the prefix says.
-            let starts = ["marker", "start-after"]
-                .into_iter()
-                .chain(request.token_is_key.then_some("continuation-token"));
-            for start in starts
-                .filter_map(|name| parameters.get(name))
-                .filter(|start| !start.is_empty())
-            {
-                check_key(scope, &bucket, start)?;
-            }
+            check_listing_start(&parameters, request.token_is_key, scope, &bucket)?;
         }
         ("POST", "") if has("delete") => {
             only(&["delete"])?;
-            keys_to_delete(request.body)?
-                .iter()
-                .try_for_each(|key| check_key(scope, &bucket, key))?;
+            for key in keys_to_delete(request.body)? {
+                check_key(scope, &bucket, &key)?;
+            }
             approved.binds_body = true;
         }
         (_, "") => return refuse("it concerns the whole bucket"),
@@ -155,27 +149,66 @@ pub(super) fn approve(request: &Request<'_>, stores: &[Store], scope: &Scope) ->
     Ok(approved)
 }
 
-/// The bucket and the decoded key, whether the bucket is in the host or in the path.
+/// Decodes the query. It refuses a repeated parameter, a `;` and a `+`, since stores differ in how
+/// they read those.
+fn parse_query(url: &Url) -> Result<Parameters<'_>> {
+    let parameters: Parameters<'_> = url.query_pairs().collect();
+    let has_repeats = parameters.len() != url.query_pairs().count();
+    if has_repeats || url.query().is_some_and(|query| query.contains([';', '+'])) {
+        return refuse("its query can be read in two ways");
+    }
+    Ok(parameters)
+}
+
+/// Refuses any parameter that is not in `allowed`, apart from `x-id`, with which AWS's SDKs merely
+/// label the operation.
+fn check_parameters(parameters: &Parameters<'_>, allowed: &[&str]) -> Result<()> {
+    for name in parameters.keys() {
+        if name != "x-id" && !allowed.contains(&name.as_ref()) {
+            return refuse(format_args!("the parameter '{name}' is not allowed here"));
+        }
+    }
+    Ok(())
+}
+
+/// Requires a listing's starting point to be in the scope, because SeaweedFS lists from the folder
+/// of the starting point, whatever the prefix says.
+fn check_listing_start(
+    parameters: &Parameters<'_>,
+    token_is_key: bool,
+    scope: &Scope,
+    bucket: &str,
+) -> Result<()> {
+    let mut names = vec!["marker", "start-after"];
+    if token_is_key {
+        names.push("continuation-token");
+    }
+    for name in names {
+        if let Some(start) = parameters.get(name)
+            && !start.is_empty()
+        {
+            check_key(scope, bucket, start)?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the bucket and the decoded key of a request, whether the bucket is in the host or in the
+/// path. It refuses an address that belongs to none of `stores`.
 fn locate(url: &Url, stores: &[Store]) -> Result<(String, String)> {
     let host = url.host_str().unwrap_or_default();
-    for Store {
-        url: endpoint,
-        bucket_in_host,
-    } in stores
-    {
-        if (endpoint.scheme(), endpoint.port()) != (url.scheme(), url.port()) {
+    for store in stores {
+        let endpoint = &store.url;
+        if endpoint.scheme() != url.scheme() || endpoint.port() != url.port() {
             continue;
         }
-        let Some(path) = url
-            .path()
-            .strip_prefix(endpoint.path().trim_end_matches('/'))
-            .and_then(|path| path.strip_prefix('/'))
-        else {
+        let endpoint_path = format!("{}/", endpoint.path().trim_end_matches('/'));
+        let Some(path) = url.path().strip_prefix(&endpoint_path) else {
             continue;
         };
         let (bucket, key) = match host.strip_suffix(endpoint.host_str().unwrap_or_default()) {
             Some("") => path.split_once('/').unwrap_or((path, "")),
-            Some(front) if *bucket_in_host && front.ends_with('.') => {
+            Some(front) if store.bucket_in_host && front.ends_with('.') => {
                 (front.trim_end_matches('.'), path)
             }
             _ => continue,
@@ -185,26 +218,35 @@ fn locate(url: &Url, stores: &[Store]) -> Result<(String, String)> {
     refuse("it is not addressed to the catalog's store")
 }
 
-fn check_key(scope: &Scope, bucket: &str, key: &str) -> Result<()> {
-    // S3 takes these literally, but stores that keep objects in files resolve them.
-    if key
-        .split(['/', '\\'])
-        .any(|segment| matches!(segment.trim(), "." | ".."))
-        || key.contains(char::is_control)
-    {
-        return refuse("a key contains '.', '..' or a control character");
-    }
-    if scope
-        .folders
-        .iter()
-        .any(|folder| folder.authority() == bucket && key.starts_with(&folder.key_prefix()))
-    {
-        Ok(())
-    } else {
-        refuse(format_args!("s3://{bucket}/{key} is outside the table"))
-    }
+/// Whether `key` is exactly the key of one of the scope's folders, with no slash at its end.
+fn is_folder_key(scope: &Scope, bucket: &str, key: &str) -> bool {
+    !key.is_empty()
+        && scope
+            .folders
+            .iter()
+            .any(|folder| folder.authority() == bucket && folder.key() == key)
 }
 
+/// Refuses a key, or a prefix of keys, unless it lies below one of the scope's folders.
+fn check_key(scope: &Scope, bucket: &str, key: &str) -> Result<()> {
+    // S3 takes `.` and `..` literally, but a store that keeps its objects in files resolves them.
+    let has_dot_segment = key
+        .split(['/', '\\'])
+        .any(|segment| matches!(segment.trim(), "." | ".."));
+    if has_dot_segment || key.contains(char::is_control) {
+        return refuse("a key contains '.', '..' or a control character");
+    }
+    let is_inside = scope
+        .folders
+        .iter()
+        .any(|folder| folder.authority() == bucket && key.starts_with(&folder.key_prefix()));
+    if !is_inside {
+        return refuse(format_args!("s3://{bucket}/{key} is outside the table"));
+    }
+    Ok(())
+}
+
+/// Refuses `x-amz-` headers that are not known to be harmless, and a copy from outside the scope.
 fn check_headers(headers: &BTreeMap<String, String>, scope: &Scope) -> Result<()> {
     for (name, value) in headers {
         match name.strip_prefix("x-amz-") {
@@ -222,8 +264,12 @@ fn check_headers(headers: &BTreeMap<String, String>, scope: &Scope) -> Result<()
                 check_key(scope, bucket, key)?;
             }
             Some("acl") if HARMLESS_ACLS.contains(&value.as_str()) => {}
+            // A `snowball` header asks the store to unpack an archive, whose entries could have any
+            // keys.
             Some(rest)
-                if !HEADERS.iter().any(|allowed| rest.starts_with(allowed))
+                if !ALLOWED_AMZ_HEADERS
+                    .iter()
+                    .any(|allowed| rest.starts_with(allowed))
                     || rest.contains("snowball") =>
             {
                 return refuse(format_args!("the header {name} is not allowed"));
@@ -234,6 +280,8 @@ fn check_headers(headers: &BTreeMap<String, String>, scope: &Scope) -> Result<()
     Ok(())
 }
 
+/// Reads the keys from the XML body of a bulk delete. A body that holds anything else, such as a
+/// version id, is refused.
 fn keys_to_delete(body: Option<&str>) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields, rename_all = "PascalCase")]
@@ -253,7 +301,8 @@ fn keys_to_delete(body: Option<&str>) -> Result<Vec<String>> {
     let Some(body) = body else {
         return refuse("a bulk delete needs its body, so that its keys can be checked");
     };
-    // Comments, CDATA and entity definitions are where two XML parsers may see different keys.
+    // Comments, CDATA and entity definitions all start with `<!`. They are refused because the
+    // store's XML parser might see other keys in them than this one does.
     match quick_xml::de::from_str::<Delete>(body) {
         Ok(delete) if !body.contains("<!") => {
             Ok(delete.object.into_iter().map(|object| object.key).collect())
@@ -262,6 +311,7 @@ fn keys_to_delete(body: Option<&str>) -> Result<Vec<String>> {
     }
 }
 
+/// Returns the address with the value of its `prefix` parameter replaced.
 fn with_prefix(url: &Url, prefix: &str) -> String {
     let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     let pairs = url.query_pairs().map(|(name, value)| {
@@ -276,183 +326,4 @@ fn with_prefix(url: &Url, prefix: &str) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Location;
-
-    const STORE: &str = "https://s3.example.com";
-
-    fn ask(
-        access: Access,
-        line: &str,
-        header: Option<(&str, &str)>,
-        body: Option<&str>,
-    ) -> Result<Approved> {
-        let (method, uri) = line.split_once(' ').unwrap();
-        let uri = if uri.starts_with('/') {
-            format!("{STORE}{uri}")
-        } else {
-            uri.to_owned()
-        };
-        let headers = header
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .into_iter()
-            .collect();
-        let scope = Scope::new(vec![Location::parse("s3://b/wh/t").unwrap()], access, "p").unwrap();
-        let stores = [STORE, "http://paths.example.com"].map(|url| Store {
-            url: url.parse().unwrap(),
-            bucket_in_host: url == STORE,
-        });
-        approve(
-            &Request {
-                method,
-                uri: &uri,
-                headers: &headers,
-                body,
-                token_is_key: true,
-            },
-            &stores,
-            &scope,
-        )
-    }
-
-    fn passes(access: Access, line: &str) -> bool {
-        ask(access, line, None, None).is_ok()
-    }
-
-    #[test]
-    fn reads_need_read_access_and_writes_write_access() {
-        for line in [
-            "GET /b/wh/t/f",
-            "HEAD https://b.s3.example.com/wh/t/a%3Db/f",
-            "GET /b?list-type=2&prefix=wh%2Ft%2F",
-            "GET /b/?prefix=wh/t/data",
-        ] {
-            assert!(passes(Access::Read, line), "{line}");
-        }
-        for line in [
-            "PUT /b/wh/t/f?x-id=PutObject",
-            "POST /b/wh/t/f?uploads",
-            "PUT /b/wh/t/f?partNumber=1&uploadId=u",
-            "POST /b/wh/t/f?uploadId=u",
-            "DELETE /b/wh/t/f",
-        ] {
-            assert!(
-                passes(Access::ReadWrite, line) && !passes(Access::Read, line),
-                "{line}"
-            );
-        }
-    }
-
-    #[test]
-    fn nothing_outside_the_table_passes() {
-        for line in [
-            "GET /b/wh/t2/f",
-            "GET /b/wh/t",
-            "GET /other/wh/t/f",
-            "GET /b/wh/t/../u/f",
-            "GET /b/wh/t/%2e%2e/u/f",
-            "GET /b/wh/t%2F..%2Fu/f",
-            "GET /b/wh/t/..%5Cu",
-            "GET /b",
-            "GET /",
-            "GET /b?prefix=wh/",
-            "GET /b?prefix=wh/t2",
-            "GET /b?prefix=wh/t/&prefix=",
-            "GET /b?prefix=wh/t/&policy",
-            "GET /b?prefix=wh/t/&marker=wh/t2/0",
-            "GET /b?prefix=wh/t/&start-after=wh/t2/0",
-            "GET /b?prefix=wh/t/&continuation-token=wh/t2/0",
-            "GET /b?uploads&prefix=wh/t/",
-            "HEAD /b",
-            "DELETE /b",
-            "PUT /b?policy",
-            "PUT /b/wh/t/f?acl",
-            "DELETE /b/wh/t/f?versionId=1",
-            "POST /b/wh/t/f?restore",
-            "PATCH /b/wh/t/f",
-            "GET https://evil.example/b/wh/t/f",
-            "GET https://bs3.example.com/wh/t/f",
-            "GET http://s3.example.com/b/wh/t/f",
-            "GET https://s3.example.com:8443/b/wh/t/f",
-            "GET https://other.s3.example.com/b/wh/t/f",
-            "GET http://b.paths.example.com/wh/t/f",
-        ] {
-            assert!(
-                matches!(
-                    ask(Access::ReadWrite, line, None, None),
-                    Err(Error::NotAllowed(_))
-                ),
-                "{line}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_listing_of_the_folders_name_is_narrowed_to_the_folder() {
-        let approved = ask(Access::Read, "GET /b?list-type=2&prefix=wh/t", None, None).unwrap();
-        assert_eq!(
-            approved.uri,
-            format!("{STORE}/b?list-type=2&prefix=wh%2Ft%2F")
-        );
-    }
-
-    #[test]
-    fn the_source_of_a_copy_and_other_headers_are_checked() {
-        let with = |name, value| {
-            ask(
-                Access::ReadWrite,
-                "PUT /b/wh/t/f",
-                Some((name, value)),
-                None,
-            )
-            .is_ok()
-        };
-        assert!(
-            with("x-amz-copy-source", "/b/wh/t/g")
-                && with("x-amz-copy-source", "b/wh%2Ft%2Fg")
-                && with("x-amz-acl", "private")
-        );
-        for source in [
-            "b/wh/t2/g",
-            "/other/wh/t/g",
-            "b/wh/t/%2E%2E/u/g",
-            "b/wh/t/g?versionId=1",
-            "b/wh/t/g,b/wh/u/g",
-            "",
-        ] {
-            assert!(!with("x-amz-copy-source", source), "{source}");
-        }
-        assert!(
-            !with("x-amz-acl", "public-read")
-                && !with("x-amz-grant-read", "id=x")
-                && !with("x-amz-rename-source", "wh/u/g")
-        );
-    }
-
-    #[test]
-    fn every_key_of_a_bulk_delete_is_checked() {
-        let delete = |inside: &str| {
-            let body = format!(
-                r#"<?xml version="1.0"?><Delete xmlns="x"><Object><Key>wh/t/a&amp;b</Key></Object><Quiet>true</Quiet>{inside}</Delete>"#
-            );
-            ask(Access::ReadWrite, "POST /b?delete", None, Some(&body))
-        };
-        assert!(
-            delete("<Object><Key>wh/t/c</Key></Object>")
-                .unwrap()
-                .binds_body
-        );
-        for inside in [
-            "<Object><Key>wh/t2/c</Key></Object>",
-            "<Object><Key>wh/t/c</Key><Key>wh/u/c</Key></Object>",
-            "<Object><Key>wh/t/c</Key><VersionId>1</VersionId></Object>",
-            "<Object><Key>wh/t/<!-- -->c</Key></Object>",
-            "<Object><Key>wh/t/&#46;./u</Key></Object>",
-            "<object><Key>wh/u/c</Key></object>",
-        ] {
-            assert!(delete(inside).is_err(), "{inside}");
-        }
-        assert!(!passes(Access::ReadWrite, "POST /b?delete"));
-    }
-}
+mod tests;

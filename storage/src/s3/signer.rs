@@ -1,7 +1,9 @@
-//! Remote signing: the client sends its own request to the store, with a signature from us.
+//! Remote signing, in which the client sends its own request to the store, with a signature that
+//! the server has made.
 //!
-//! AWS refuses a request that differs from what was signed. MinIO and SeaweedFS let the client add headers
-//! and replace the body of a bulk delete, so signatures for compatible stores take extra precautions.
+//! AWS refuses a request that differs from what was signed. MinIO and SeaweedFS let the client add
+//! headers and replace the body of a bulk delete, so signatures for compatible stores take extra
+//! precautions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,17 +16,21 @@ use reqwest::header::{HeaderName, HeaderValue};
 
 use super::S3;
 use super::request::{self, Request, Store};
-use crate::aws::sigv4;
+use crate::aws::{aws_domain, sigv4};
 use crate::cloud::{Cloud, Identity, RequestSigner, check_token};
 use crate::{Error, Result, Scope};
 
 const CONTENT_HASH: &str = "x-amz-content-sha256";
-const HASH_OF_NOTHING: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
-/// Means nothing to an upload, and fails the copy that a header added after signing would turn it into.
+/// The SHA-256 hash of an empty body.
+const EMPTY_BODY_HASH: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+/// A header that is signed into uploads. An upload ignores it, but if the client turns the upload
+/// into a copy by adding a header after signing, this condition makes the copy fail.
 const NO_COPY: (&str, &str) = ("x-amz-copy-source-if-match", "none");
-/// SeaweedFS hashes the body itself if the signature names another service and the header claims no body.
+/// The service name under which a bulk delete is signed for SeaweedFS. That store hashes the body
+/// itself if the signature names a service other than `s3` and the header claims an empty body.
 const HASHING_SERVICE: &str = "s3-body";
-/// The signature brings its own, and the host is always that of the address which was checked.
+/// The client's headers that are dropped. Signing adds its own values for them, and the host is
+/// always that of the address which was checked.
 const REPLACED: [&str; 5] = [
     "authorization",
     "host",
@@ -36,10 +42,8 @@ const REPLACED: [&str; 5] = [
 #[async_trait]
 impl RequestSigner for S3 {
     async fn sign(&self, wanted: &RemoteSignRequest, scope: &Scope) -> Result<RemoteSignResult> {
-        if wanted
-            .provider
-            .as_ref()
-            .is_some_and(|provider| !provider.to_ascii_lowercase().starts_with("s3"))
+        if let Some(provider) = &wanted.provider
+            && !provider.to_ascii_lowercase().starts_with("s3")
         {
             return Err(Error::InvalidRequest(
                 "Only requests for the provider s3 can be signed".into(),
@@ -56,46 +60,54 @@ impl RequestSigner for S3 {
         let body = wanted.body.as_deref();
         let is_compatible = self.config.endpoint.is_some();
         let is_seaweedfs = self.is_seaweedfs(scope).await?;
-        let approved = request::approve(
-            &Request {
-                method,
-                uri: &wanted.uri,
-                headers: &headers,
-                body,
-                token_is_key: is_seaweedfs,
-            },
-            &self.stores(region),
-            scope,
-        )?;
+        let request = Request {
+            method,
+            uri: &wanted.uri,
+            headers: &headers,
+            body,
+            token_is_key: is_seaweedfs,
+        };
+        let approved = request::approve(&request, &self.stores(region), scope)?;
 
-        let body = match (body, headers.get(CONTENT_HASH)) {
-            (Some(body), _) if approved.binds_body => SignableBody::Bytes(body.as_bytes()),
-            (_, Some(hash)) => SignableBody::Precomputed(hash.clone()),
-            _ if headers.contains_key("x-amz-trailer") => {
-                SignableBody::StreamingUnsignedPayloadTrailer
-            }
-            _ => SignableBody::UnsignedPayload,
+        let body = if approved.binds_body
+            && let Some(body) = body
+        {
+            SignableBody::Bytes(body.as_bytes())
+        } else if let Some(hash) = headers.get(CONTENT_HASH) {
+            SignableBody::Precomputed(hash.clone())
+        } else if headers.contains_key("x-amz-trailer") {
+            SignableBody::StreamingUnsignedPayloadTrailer
+        } else {
+            SignableBody::UnsignedPayload
         };
         headers.retain(|name, _| !REPLACED.contains(&name.as_str()));
+
         let mut service = "s3";
         let mut keys = self.credential().await?;
-        let mut precaution = None;
+        let mut extra_header = None;
         if is_compatible && method == "PUT" && !headers.contains_key("x-amz-copy-source") {
-            precaution = Some(NO_COPY);
+            extra_header = Some(NO_COPY);
         } else if approved.binds_body && is_seaweedfs {
-            (service, precaution) = (HASHING_SERVICE, Some((CONTENT_HASH, HASH_OF_NOTHING)));
+            service = HASHING_SERVICE;
+            extra_header = Some((CONTENT_HASH, EMPTY_BODY_HASH));
         } else if approved.binds_body && is_compatible {
+            // The store cannot be made to check the body, so sign with keys that cannot delete
+            // outside the table, if it can issue such keys.
             keys = self.confined_keys(scope).await?.unwrap_or(keys);
         }
-        headers.retain(|name, _| precaution.is_none_or(|(replaced, _)| name != replaced));
-        // HTTP libraries and proxies are free to change the others after signing.
-        let covered = headers
+        if let Some((name, _)) = extra_header {
+            headers.remove(name);
+        }
+
+        // Only these headers are signed. HTTP libraries and proxies are free to change the others.
+        let mut covered: Vec<_> = headers
             .iter()
-            .filter(|(name, _)| name.starts_with("x-amz-") || *name == "content-md5");
-        let covered: Vec<_> = covered
+            .filter(|(name, _)| name.starts_with("x-amz-") || *name == "content-md5")
             .map(|(name, value)| (name.as_str(), value.as_str()))
-            .chain(precaution)
             .collect();
+        if let Some(header) = extra_header {
+            covered.push(header);
+        }
         let unsigned = sigv4::Request {
             service,
             region,
@@ -106,9 +118,12 @@ impl RequestSigner for S3 {
             announces_hash: service != HASHING_SERVICE,
         };
         let mut signature = sigv4::sign(unsigned, &keys)?;
-        signature.extend(precaution.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        if let Some((name, value)) = extra_header {
+            signature.push((name.to_owned(), value.to_owned()));
+        }
 
-        // The client's own headers go back as it spelled them, because Java merges the two sets by name.
+        // The client's own headers go back as it spelled them, because Iceberg's Java client merges
+        // the returned headers with its own by name.
         let kept = wanted
             .headers
             .iter()
@@ -127,27 +142,25 @@ impl RequestSigner for S3 {
 }
 
 impl S3 {
-    /// Keys that the store itself keeps inside the scope, if it has STS.
+    /// Returns keys that the store itself confines to the scope, or `None` if the store has no STS
+    /// or its STS refuses.
     async fn confined_keys(&self, scope: &Scope) -> Result<Option<Arc<AwsCredential>>> {
         if self.obstacle_to_vending().is_some() {
             return Ok(None);
         }
         match self.narrowed_keys(scope).await {
             Err(Error::Rejected { .. }) => Ok(None),
-            outcome => Ok(Some(outcome?.0)),
+            Err(error) => Err(error),
+            Ok(keys) => Ok(Some(keys.value)),
         }
     }
 
-    /// The addresses at which a client may reach the store.
+    /// Returns the addresses at which a client may reach the store.
     fn stores(&self, region: &str) -> Vec<Store> {
         let mut urls = vec![self.endpoint.clone()];
         let on_aws = self.config.endpoint.is_none();
         if on_aws {
-            let domain = if region.starts_with("cn-") {
-                "amazonaws.com.cn"
-            } else {
-                "amazonaws.com"
-            };
+            let domain = aws_domain(region);
             let hosts = [
                 format!("s3.{region}"),
                 format!("s3.dualstack.{region}"),
@@ -169,7 +182,8 @@ impl S3 {
     }
 }
 
-/// By lower-case name, with the values of a repeated header joined as the store will see them.
+/// Returns the request's headers by lower-case name. The values of a repeated header are joined, as
+/// the store will see them.
 fn joined_headers(wanted: &RemoteSignRequest) -> Result<BTreeMap<String, String>> {
     let mut headers = BTreeMap::new();
     for (name, values) in &wanted.headers {
@@ -186,6 +200,7 @@ fn joined_headers(wanted: &RemoteSignRequest) -> Result<BTreeMap<String, String>
     Ok(headers)
 }
 
+/// Gives the signature's headers the capitals with which AWS's SDKs spell them.
 fn usual_spelling(name: String) -> String {
     let usual = ["Authorization", "X-Amz-Date", "X-Amz-Security-Token"]
         .into_iter()
