@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 
 import requests
+
 from client import Failed
-from growth import Seeded
+from growth import SeededCatalog
 from lab import CATALOG, Lab
 from report import Effort, print_table
-
-from server import new_postgres_database, psql
+from support.servers.postgres import new_postgres_database, psql
 
 TABLES = 100_000
 FILL_JDBC = """INSERT INTO iceberg_tables
@@ -21,7 +21,8 @@ FILL_JDBC = """INSERT INTO iceberg_tables
 
 
 def signed_in(root: str, credential: str) -> requests.Session:
-    browser, (client_id, secret) = requests.Session(), credential.split(":")
+    browser = requests.Session()
+    client_id, secret = credential.split(":")
     (token,) = re.findall('name="form-token" value="(.*?)"', browser.get(root).text)
     browser.post(f"{root}/sign-in", {"client-id": client_id, "secret": secret, "form-token": token})
     return browser
@@ -30,8 +31,9 @@ def signed_in(root: str, credential: str) -> requests.Session:
 def browsing(lab: Lab, effort: Effort) -> None:
     tables = max(1000, TABLES // effort.shrink)
     with lab.nunatak() as nunatak:
-        Seeded(nunatak, tables, 1, effort.seconds)
-        server, database = nunatak.server, new_postgres_database()
+        SeededCatalog(nunatak, tables, 1, effort.seconds)
+        server = nunatak.server
+        database = new_postgres_database()
         jdbc = {
             "connectionType": "JDBC",
             "uri": database.replace("nunatak@", ""),

@@ -1,4 +1,10 @@
-"""Talks to any Iceberg REST catalog: one request at a time to set things up, and through wrk to measure."""
+"""Talks to any Iceberg REST catalog: one request at a time to set things up, and through wrk to
+measure.
+
+Python is too slow to generate the load. So the requests are rendered beforehand into files, called
+tapes, and wrk plays one tape on each of its threads with the script `tape.lua`. This module uses
+only the standard library, so that a running catalog can be measured with nothing but wrk installed.
+"""
 
 import json
 import subprocess
@@ -13,7 +19,7 @@ from typing import Any, Literal
 
 Json = dict[str, Any]
 DELEGATION = "X-Iceberg-Access-Delegation"
-# wrk uses no proxy either.
+# This opener ignores any proxy in the environment, as wrk does.
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -61,7 +67,7 @@ def log_in(uri: str, credential: str) -> str:
 
 
 class Client:
-    """Paths are relative to the catalog's prefix, such as `namespaces`."""
+    """A client of one catalog. The paths of its requests, such as `namespaces`, follow the prefix."""
 
     def __init__(self, uri: str, warehouse: str | None = None, token: str | None = None) -> None:
         # Some catalogs vend credentials unless they are told not to.
@@ -84,13 +90,12 @@ class Client:
         """Repeats the requests, after a warm-up in which each is sent at least once."""
         warmed = 0
         while warmed < len(requests):
-            warmed = self._play(
-                [requests], "loop", connections, 1 + (2 * len(requests) // warmed if warmed else 0)
-            ).requests
+            warm_up_seconds = 1 + (2 * len(requests) // warmed if warmed else 0)
+            warmed = self._play([requests], "loop", connections, warm_up_seconds).requests
         return self._play([requests], "loop", connections, seconds)
 
     def in_order(self, scripts: Sequence[Sequence[Request]], seconds: int) -> Measurement:
-        """Gives each script a connection, until it ends or the time does."""
+        """Sends each script in order on a connection of its own, until the script or the time runs out."""
         return self._play(scripts, "once", len(scripts), seconds)
 
     def _on_the_wire(self, request: Request) -> bytes:

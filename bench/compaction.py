@@ -7,19 +7,24 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-import engines
-import maintained
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
-from client import Failed
-from lab import CATALOG, Lab, Nunatak, memory_mb, new_folder
 from pyiceberg.io.pyarrow import parquet_file_to_data_file, schema_to_pyarrow
 from pyiceberg.table import Table
 from pyspark import SparkContext
-from report import Effort, print_table
 
-FILES, ROWS_IN_EACH, DAYS, FILES_IN_COMMIT = 2000, 2000, 10, 20
+from client import Failed
+from lab import CATALOG, Lab, Nunatak, memory_mb, new_folder
+from report import Effort, print_table
+from support import engines
+from support.jobs import run_job
+from support.tables import new_table
+
+FILES = 2000
+ROWS_IN_EACH = 2000
+DAYS = 10
+FILES_IN_COMMIT = 20
 SCHEMA = pa.schema(
     {
         "id": pa.int64(),
@@ -33,7 +38,8 @@ SCHEMA = pa.schema(
 
 
 def events(file: int) -> Any:
-    ids, day = range(file * ROWS_IN_EACH, (file + 1) * ROWS_IN_EACH), datetime.date(2026, 1, 1 + file % DAYS)
+    ids = range(file * ROWS_IN_EACH, (file + 1) * ROWS_IN_EACH)
+    day = datetime.date(2026, 1, 1 + file % DAYS)
     columns = {
         "id": ids,
         "day": [day] * len(ids),
@@ -45,9 +51,9 @@ def events(file: int) -> Any:
     return pa.table(columns, SCHEMA)
 
 
-def splintered_table(nunatak: Nunatak, files: int) -> Table:
-    """As a streaming writer leaves it."""
-    table: Table = maintained.new_table(nunatak.server, CATALOG, "compaction.events", SCHEMA)
+def fragmented_table(nunatak: Nunatak, files: int) -> Table:
+    """Creates a table of many small files, as a streaming writer leaves it."""
+    table: Table = new_table(nunatak.server, CATALOG, "compaction.events", SCHEMA)
     with table.update_spec() as spec:
         spec.add_identity("day")
     with_ids = schema_to_pyarrow(table.schema())
@@ -64,12 +70,12 @@ def splintered_table(nunatak: Nunatak, files: int) -> Table:
 
 
 def undo_after_checking(table: Table, files: int) -> None:
+    """Checks that a compaction kept every row, and rolls it back so that the next one has the same work."""
     snapshot = table.refresh().snapshots()[-1]
-    left, ids = len(list(table.scan().plan_files())), table.scan(selected_fields=("id",)).to_arrow()["id"]
-    if (left, len(ids), pc.count_distinct(ids).as_py()) != (
-        DAYS,
-        *[files * ROWS_IN_EACH] * 2,
-    ) or not snapshot.parent_snapshot_id:
+    left = len(list(table.scan().plan_files()))
+    ids = table.scan(selected_fields=("id",)).to_arrow()["id"]
+    has_every_row_once = len(ids) == pc.count_distinct(ids).as_py() == files * ROWS_IN_EACH
+    if left != DAYS or not has_every_row_once or not snapshot.parent_snapshot_id:
         raise Failed(f"a compaction left {left} files with {len(ids)} rows")
     table.manage_snapshots().rollback_to_snapshot(snapshot.parent_snapshot_id).commit()
 
@@ -87,11 +93,12 @@ def compaction(lab: Lab, effort: Effort) -> None:
         return [name, seconds[0], statistics.median(seconds[1:]), memory_mb(pid, "VmHWM")]
 
     def rows(nunatak: Nunatak) -> Iterator[list[str | float]]:
-        table, server = splintered_table(nunatak, files), nunatak.server
+        table = fragmented_table(nunatak, files)
+        server = nunatak.server
         yield row(
             "Nunatak",
             table,
-            lambda: maintained.run(server, {"operation": "compact"}, CATALOG, "compaction.events"),
+            lambda: run_job(server, {"operation": "compact"}, CATALOG, "compaction.events"),
             server.process.pid,
         )
         settings = engines.spark_settings(engines.Lake(server, CATALOG, lab.s3_endpoint, "", server.uri))

@@ -13,10 +13,9 @@ from pathlib import Path
 from client import Client, Failed, Request, exchange
 from lab import Lab, memory_mb, new_folder
 from report import Effort, print_table
+from support.processes import free_port
 from tables import Table, new_namespace
 from workloads import GZIP, LONG_HISTORY, SHORT_HISTORY, VENDED
-
-from server import free_port
 
 CACHE_MB = 128
 
@@ -24,7 +23,8 @@ CACHE_MB = 128
 def federation(lab: Lab, effort: Effort) -> None:
     """Loads the reference server's tables directly, through its REST API, and through its database."""
     with lab.reference() as reference, lab.nunatak() as nunatak:
-        url, server = urllib.parse.urlsplit(reference.database), nunatak.server
+        url = urllib.parse.urlsplit(reference.database)
+        server = nunatak.server
         connections = {
             "rest": {"connectionType": "ICEBERG_REST", "uri": reference.uri},
             "jdbc": {
@@ -78,7 +78,8 @@ def cache(lab: Lab, effort: Effort) -> None:
 
         def row(name: str, headers: dict[str, str], query: str = "") -> list[str | float]:
             with nunatak.replica(cache_size=str(budget)) as fresh:
-                reader, idle = fresh.client(), fresh.memory_mb("VmRSS")
+                reader = fresh.client()
+                idle = fresh.memory_mb("VmRSS")
                 loads = [Request("GET", table.path + query, headers=headers) for table in tables]
                 measured = reader.loop(loads, 8, effort.seconds)
                 return [name, measured.per_second, idle, fresh.memory_mb("VmHWM") - idle]
@@ -91,10 +92,11 @@ def cache(lab: Lab, effort: Effort) -> None:
 
 
 def start(_: Lab, effort: Effort) -> None:
-    """With no settings but the port, so on SQLite."""
+    """Times the first and a later start of a server that has no settings but its port, and so uses SQLite."""
 
     def run_in(folder: Path) -> tuple[float, float]:
-        port, began = free_port(), time.perf_counter()
+        port = free_port()
+        began = time.perf_counter()
         command = [os.environ["NUNATAK_TEST_BINARY"], "serve", f"--listen=127.0.0.1:{port}"]
         with subprocess.Popen(command, cwd=folder, env={}, stdout=subprocess.DEVNULL) as process:
             try:

@@ -12,19 +12,20 @@ from pathlib import Path
 from client import Measurement, Request, exchange, log_in
 from lab import CATALOG, Lab, Nunatak
 from report import Effort, print_table
+from support.servers.postgres import psql
 from tables import Table, creation, new_namespace, removal
 from workloads import SHORT_HISTORY, Workloads, check_counted, counting_writers
-
-from server import psql
 
 NAMESPACES = [f"n{number}" for number in range(10)]
 
 
-class Seeded:
-    """A Nunatak whose store has been filled directly."""
+class SeededCatalog:
+    """A Nunatak whose database was filled by `seed.sql`, which is far quicker than the API."""
 
     def __init__(self, nunatak: Nunatak, tables: int, principals: int, seconds: int) -> None:
-        self.nunatak, self.client, self.seconds = nunatak, nunatak.client(), seconds
+        self.nunatak = nunatak
+        self.client = nunatak.client()
+        self.seconds = seconds
         self.as_root = {"Authorization": f"Bearer {nunatak.server.token()}"}
         self.new_names = (f"t{number}-new" for number in itertools.count())
         for namespace in NAMESPACES:
@@ -50,10 +51,8 @@ class Seeded:
     def _pages_of(self, namespace: str) -> Iterator[Request]:
         """Eight full pages, spread evenly over the namespace."""
         listing = f"namespaces/{namespace}/tables?pageToken="
-        step, token = (
-            len(self.client.send(Request("GET", listing.partition("?")[0]))["identifiers"]) // 10,
-            "",
-        )
+        step = len(self.client.send(Request("GET", listing.partition("?")[0]))["identifiers"]) // 10
+        token = ""
         for _ in range(8):
             yield Request("GET", f"{listing}{token}&pageSize=100")
             token = self.client.send(Request("GET", f"{listing}{token}&pageSize={step}"))["next-page-token"]
@@ -65,7 +64,7 @@ class Seeded:
         return self.client.loop(self.pages, 1, self.seconds)
 
     def create(self) -> Measurement:
-        """Few, so that the smaller catalog stays small."""
+        """Creates only a few tables, so that the smaller catalog stays small."""
         names = itertools.islice(self.new_names, 300)
         return self.client.in_order([[creation(NAMESPACES[0], name) for name in names]], self.seconds)
 
@@ -78,7 +77,7 @@ class Seeded:
             exchange(method, url, b'{"grant": {"type": "catalog", "privilege": "VIEW_LIST"}}', self.as_root)
 
     def change_every_role(self) -> None:
-        """The worst case, as if all the readers shared the role that changes."""
+        """Makes the worst kind of change, as if all the readers shared the role that changes."""
         versions = "UPDATE catalog_roles SET grants_version = grants_version + 1"
         psql(
             self.nunatak.database,
@@ -103,24 +102,23 @@ class Seeded:
 
 
 def tables(lab: Lab, effort: Effort) -> None:
-    sizes, principals = (
-        [max(1000, 10_000 // effort.shrink), 1_000_000 // effort.shrink],
-        1000 // effort.shrink,
-    )
+    sizes = [max(1000, 10_000 // effort.shrink), 1_000_000 // effort.shrink]
+    principals = 1000 // effort.shrink
     with contextlib.ExitStack() as stack:
         small, large = (
-            Seeded(stack.enter_context(lab.nunatak()), size, principals, effort.seconds) for size in sizes
+            SeededCatalog(stack.enter_context(lab.nunatak()), size, principals, effort.seconds)
+            for size in sizes
         )
 
-        def row(name: str, measure: Callable[[Seeded], Measurement]) -> list[str | float]:
+        def row(name: str, measure: Callable[[SeededCatalog], Measurement]) -> list[str | float]:
             before, after = effort.compare({0: partial(measure, small), 1: partial(measure, large)}).values()
             return [name, before.p50_ms, after.p50_ms, after.p50_ms / before.p50_ms]
 
         measures = {
-            "Load": Seeded.load,
-            "List page": Seeded.list_page,
-            "Create": Seeded.create,
-            "Commit": Seeded.commit,
+            "Load": SeededCatalog.load,
+            "List page": SeededCatalog.list_page,
+            "Create": SeededCatalog.create,
+            "Commit": SeededCatalog.commit,
         }
         header = ["One client", *(f"{size:,} tables" for size in sizes), "Ratio"]
         print_table(
@@ -149,10 +147,11 @@ def snapshots(lab: Lab, effort: Effort) -> None:
             Table.create(client, namespace, f"t{n}", history) for n in range(1 + effort.rounds)
         )
         with nunatak.replica() as fresh:
-            writer, idle = fresh.client(), fresh.memory_mb("VmRSS")
+            writer = fresh.client()
+            idle = fresh.memory_mb("VmRSS")
             commits = writer.in_order([streamed.streaming_commits(200)], effort.seconds)
             memory = fresh.memory_mb("VmHWM") - idle
-        # As Java sends it: an update for each snapshot.
+        # An expiry has one update for each snapshot, as Java sends it.
         expiries = [table.commit([removal(n + 1) for n in range(history // 2)]) for table in expired]
         expiry = statistics.median(client.in_order([[request]], 2).p50_ms for request in expiries)
         return [commits.bytes_each / 1e6, commits.p50_ms, memory, expiry]

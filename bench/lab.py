@@ -1,4 +1,8 @@
-"""Starts Nunatak and its peers on one PostgreSQL and one MinIO, with the tests' helpers."""
+"""Starts Nunatak and the catalogs that it is compared with, using the tests' `support` package.
+
+A `Lab` is the setting that they all share: one MinIO, and the PostgreSQL that `bench/run` has
+started. Each catalog gets a new database and a new bucket there.
+"""
 
 import contextlib
 import json
@@ -10,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import s3
-import upstreams
 from client import Client, exchange, log_in
-
-from server import Server, free_port, new_postgres_database, psql
+from support.processes import free_port
+from support.server import Server
+from support.servers import s3, upstreams
+from support.servers.postgres import new_postgres_database, psql
 
 CATALOG = "bench"
 
@@ -33,7 +37,8 @@ def memory_mb(pid: int, figure: str) -> float:
 class Nunatak:
     server: Any
     database: str
-    # Of a principal that may use the catalog's tables, and administers nothing.
+    # This is the credential of a principal that may use the catalog's tables, and administers
+    # nothing.
     credential: str
 
     def client(self, catalog: str = CATALOG) -> Client:
@@ -98,8 +103,11 @@ class Lab:
     @contextlib.contextmanager
     def reference(self) -> Iterator[Reference]:
         """Iceberg's reference REST server on JdbcCatalog, with the JVM's default heap and compilers."""
-        port, database, folder = free_port(), new_postgres_database(), new_folder()
-        url, warehouse = urllib.parse.urlsplit(database), f"s3://{s3.new_bucket(self.s3_endpoint)}/warehouse"
+        port = free_port()
+        database = new_postgres_database()
+        folder = new_folder()
+        url = urllib.parse.urlsplit(database)
+        warehouse = f"s3://{s3.new_bucket(self.s3_endpoint)}/warehouse"
         settings = {
             "URI": f"jdbc:postgresql://{url.hostname}:{url.port}{url.path}?user={url.username}",
             "CLIENTS": "16",
@@ -122,9 +130,11 @@ class Lab:
 
     @contextlib.contextmanager
     def lakekeeper(self, binary: Path) -> Iterator[Client]:
-        """Without authentication or authorization, and logging only warnings."""
-        port, database = free_port(), new_postgres_database()
-        # Once its tables have been analyzed, PostgreSQL would plan each load anew, at a third of the speed.
+        """Runs Lakekeeper without authentication or authorization, and has it log only warnings."""
+        port = free_port()
+        database = new_postgres_database()
+        # Once Lakekeeper's tables have been analyzed, PostgreSQL would plan each load anew, at a
+        # third of the speed. These settings prevent that.
         for setting in ("plan_cache_mode = force_generic_plan", "enable_seqscan = off"):
             psql(database, "--command", f"ALTER DATABASE {database.rpartition('/')[2]} SET {setting}")
         settings = {"BIND_IP": "127.0.0.1", "LISTEN_PORT": port, "METRICS__PORT": free_port()}

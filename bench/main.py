@@ -17,7 +17,7 @@ STUDIES += ["browsing"]
 
 
 def throughput(catalogs: dict[str, Client], names: list[str], effort: Effort) -> None:
-    """The first catalog is the one that the others are compared with."""
+    """Runs the named workloads on each catalog, and compares the first catalog with the others."""
     on = {name: Workloads(client, effort.seconds, effort.shrink) for name, client in catalogs.items()}
     subject, *peers = on
 
@@ -51,7 +51,9 @@ def throughput(catalogs: dict[str, Client], names: list[str], effort: Effort) ->
 
 
 def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> None:
-    # Imported only here, so that a catalog that is already running can be measured with nothing installed.
+    """Starts Nunatak and its peers, and runs the named workloads and studies on them."""
+    # These modules are imported only here, so that a catalog that is already running can be
+    # measured with no Python packages installed.
     import footprint
     import growth
     from browsing import browsing

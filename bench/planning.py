@@ -6,18 +6,20 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import large_table
-import upstreams
-from client import Failed, log_in
-from lab import CATALOG, Lab, Nunatak, new_folder
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.expressions import AlwaysTrue, BooleanExpression
 from pyiceberg.expressions.parser import parse
-from report import Effort, figure, print_table
 
-MANIFESTS, FILES_IN_EACH = 500, 200
+from client import Failed, log_in
+from lab import CATALOG, Lab, Nunatak, new_folder
+from report import Effort, figure, print_table
+from support import large_table
+from support.servers import upstreams
+
+MANIFESTS = 500
+FILES_IN_EACH = 200
 TABLE = "planning.events"
-# The files that a plan has, and the milliseconds that it took.
+# A Timing is the number of files in a plan, and the milliseconds that the plan took.
 Timing = tuple[int, float]
 
 
@@ -30,7 +32,8 @@ def pyiceberg_catalog(nunatak: Nunatak, mode: str) -> Catalog:
 def with_pyiceberg(
     nunatak: Nunatak, mode: str, condition: BooleanExpression, seconds: int
 ) -> Iterator[Timing]:
-    table, end = pyiceberg_catalog(nunatak, mode).load_table(TABLE), time.monotonic() + seconds
+    table = pyiceberg_catalog(nunatak, mode).load_table(TABLE)
+    end = time.monotonic() + seconds
     rounds = 0
     while (rounds := rounds + 1) <= 4 or time.monotonic() < end:
         start = time.perf_counter()
@@ -39,12 +42,10 @@ def with_pyiceberg(
 
 
 def with_java(nunatak: Nunatak, mode: str, condition: BooleanExpression, seconds: int) -> Iterator[Timing]:
-    uri, classpath = (
-        nunatak.server.uri,
-        ":".join(f"{upstreams.jars(name)}/*" for name in ("rest", "rest-backends")),
-    )
+    uri = nunatak.server.uri
+    classpath = ":".join(f"{upstreams.jars(name)}/*" for name in ("rest", "rest-backends"))
     command = ["java", "-classpath", classpath, str(Path(__file__).with_name("PlanTimer.java")), uri, CATALOG]
-    # The compiler needs longer than the others to warm up.
+    # Java gets three times as long as PyIceberg, because its JIT compiler has to warm up.
     command += [log_in(uri, nunatak.credential), mode, TABLE, condition.model_dump_json(), str(3 * seconds)]
     with upstreams.process_options(new_folder(), {}) as options:
         printed = subprocess.run(
@@ -55,7 +56,7 @@ def with_java(nunatak: Nunatak, mode: str, condition: BooleanExpression, seconds
 
 
 def warm(timings: Iterator[Timing], files: int) -> float:
-    """The median of the second half."""
+    """Checks each plan's number of files, and returns the median time of the later half of the plans."""
     taken = list(timings)
     if wrong := {found for found, _ in taken} - {files}:
         raise Failed(f"a plan had {wrong} files, not {files}")
@@ -64,7 +65,8 @@ def warm(timings: Iterator[Timing], files: int) -> float:
 
 def planning(lab: Lab, effort: Effort) -> None:
     manifests = max(MANIFESTS // effort.shrink, 2)
-    day, row = large_table.day(manifests // 2), manifests // 2 * FILES_IN_EACH * large_table.ROWS_PER_FILE
+    day = large_table.day(manifests // 2)
+    row = manifests // 2 * FILES_IN_EACH * large_table.ROWS_PER_FILE
     scans = {
         "One row, by statistics": (parse(f"id = {row}"), 1),
         "One row of one day": (parse(f"day = '{day}' and id = {row}"), 1),

@@ -12,13 +12,17 @@ Key = TypeVar("Key")
 
 @dataclass(frozen=True)
 class Effort:
+    """How much to measure: the seconds of each measurement, and the number of rounds."""
+
     seconds: int
     rounds: int
-    # Divides the numbers of tables, principals and snapshots, for a trial run.
+    # The numbers of tables, principals and snapshots are divided by this, for a trial run.
     shrink: int
 
     def compare(self, candidates: Mapping[Key, Callable[[], Measurement | None]]) -> dict[Key, Measurement]:
-        """The median round of each. They take turns, so that a slow spell of the machine hits all."""
+        """Returns each candidate's median round. They take turns, so that a slow spell of the
+        machine hits all.
+        """
         rounds = [{key: measure() for key, measure in candidates.items()} for _ in range(self.rounds)]
         taken = {key: [found for each in rounds if (found := each[key])] for key in candidates}
         return {key: median_of(measured) for key, measured in taken.items() if measured}
@@ -30,7 +34,11 @@ def median_of(measured: list[Measurement]) -> Measurement:
 
 
 def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+    if value >= 100:
+        return f"{value:,.0f}"
+    if value >= 10:
+        return f"{value:.1f}"
+    return f"{value:.2f}"
 
 
 def print_table(title: str, header: list[str], rows: Iterable[list[str | float]]) -> None:

@@ -22,7 +22,7 @@ def snapshot_id(number: int) -> int:
 
 
 def summary(number: int) -> dict[str, str]:
-    """Of the size that Spark writes for an append."""
+    """A snapshot summary of the size that Spark writes for an append."""
     added = {"data-files": 3, "records": 90_000 + number % 977, "files-size": 7_000_000 + number * 31}
     totals = {f"total-{key}": count * number for key, count in added.items()}
     totals |= dict.fromkeys(["total-delete-files", "total-position-deletes", "total-equality-deletes"], 0)
@@ -65,7 +65,7 @@ class Table:
         return Request("POST", self.path, {"requirements": requirements, "updates": updates}, headers or {})
 
     def streaming_commits(self, count: int, headers: dict[str, str] | None = None) -> list[Request]:
-        """Each adds a snapshot and expires the oldest, so the metadata keeps its size."""
+        """Commits that each add a snapshot and expire the oldest, so that the metadata keeps its size."""
         return [
             self.commit(
                 [*self._appends(number, number), removal(number - self.history)],

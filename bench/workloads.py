@@ -1,4 +1,8 @@
-"""The workloads that any Iceberg REST catalog can be given."""
+"""The workloads that any Iceberg REST catalog can be given.
+
+A workload is one kind of request, sent as fast as the catalog answers. `BY_NAME` lists them under
+the names that `--only` takes. A workload of commits checks afterwards that the tables hold them.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -16,11 +20,10 @@ MOST_COMMITS_PER_SECOND = 8000
 
 class Workloads:
     def __init__(self, client: Client, seconds: int, shrink: int = 1) -> None:
-        self.client, self.seconds = client, seconds
-        self.table_count, self.long_history = (
-            max(2, 200 // shrink),
-            max(SHORT_HISTORY, LONG_HISTORY // shrink),
-        )
+        self.client = client
+        self.seconds = seconds
+        self.table_count = max(2, 200 // shrink)
+        self.long_history = max(SHORT_HISTORY, LONG_HISTORY // shrink)
 
     @cached_property
     def namespace(self) -> str:
@@ -42,7 +45,7 @@ class Workloads:
         return self.client.loop([table.load(headers) for table in tables], connections, self.seconds)
 
     def load_vended(self) -> Measurement | None:
-        """`None` for a catalog that vends nothing, whose figure would be that of a plain load."""
+        """Returns None for a catalog that vends nothing, whose figure would be that of a plain load."""
         reply = self.client.send(self.small_tables[0].load(VENDED))
         return self.load(self.small_tables, 32, VENDED) if reply.get("storage-credentials") else None
 
@@ -81,7 +84,10 @@ def counting_writers(table: Table, writers: int, seconds: int) -> list[list[Requ
 
 
 def check_counted(client: Client, table: Table, acknowledged: int) -> None:
-    """A writer's next commit would hide a lost one, so this catches only gross failures."""
+    """Checks that the writers' counters add up to the acknowledged commits.
+
+    A writer's next commit would hide a lost one, so this catches only gross failures.
+    """
     properties = client.send(table.load())["metadata"]["properties"]
     held = sum(int(count) for key, count in properties.items() if key.startswith("writer-"))
     if held < acknowledged:

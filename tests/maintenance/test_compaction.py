@@ -1,0 +1,200 @@
+"""Compaction and the health call: which files they leave alone, and what may happen while a job runs."""
+
+import os
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from pyiceberg.transforms import IdentityTransform
+
+from support.backends import on_backends
+from support.cli import run_command
+from support.jobs import jobs_path, run_job
+from support.processes import free_port, wait_until
+from support.proxied_storage import server_with_proxied_storage
+from support.server import Server
+from support.servers import s3
+from support.tables import files_of, ids_in, local_path, new_table, rows
+
+COMPACT = {"operation": "compact"}
+HEALTH = "catalogs/default/namespaces/ns/tables/t/health"
+
+
+def fragmented_table(server, *name, files=3, **options):
+    table = new_table(server, *name, **options)
+    for row in range(files):
+        table.append(rows(row))
+    return table
+
+
+def data_files(table):
+    return [task.file for task in table.refresh().scan().plan_files()]
+
+
+def test_health_says_what_to_run_and_the_command_runs_it(server):
+    table = fragmented_table(server, files=6, properties={"history.expire.max-snapshot-age-ms": "1"})
+    health = server.manage("GET", HEALTH)
+    before = files_of(table)
+    counts = ["dataFiles", "smallFiles", "records", "deleteFiles", "snapshots", "manifests"]
+    assert [health[count] for count in counts] == [6, 6, 6, 0, 6, 6]
+    assert health["metadataBytes"] == local_path(table.metadata_location).stat().st_size
+    assert health["dataBytes"] == sum(file.file_size_in_bytes for file in data_files(table))
+    assert [advice["operation"] for advice in health["advice"]] == [
+        "compact",
+        "rewrite-manifests",
+        "expire-snapshots",
+    ]
+
+    def maintain(*arguments, **options):
+        return run_command(server, "maintain", "default.ns.t", *arguments, **options)
+
+    assert "Would rewrite 6 data file(s), 0.0 MB, as 1" in maintain("compact", "--dry-run")
+    assert (
+        "Would rewrite 6 manifest(s)" in maintain("rewrite-manifests", "--dry-run")
+        and files_of(table) == before
+    )
+    assert "Rewrote 6 manifest(s) as 1" in maintain("rewrite-manifests")
+    two_files = str(health["dataBytes"] // 3 + 10)
+    assert "Rewrote 6 data file(s), 0.0 MB, as 3" in maintain("compact", "--target-size", two_files)
+    assert "Rewrote 3 data file(s)" in maintain("compact") and "Rewrote 0 data file(s)" in maintain("compact")
+    assert "compact takes no olderThanMs" in maintain("compact", "--older-than", "3d", status=2)
+    maintain("expire-snapshots")
+    assert server.manage("GET", HEALTH)["advice"] == [] and ids_in(table) == list(range(6))
+    assert table.current_snapshot().summary.operation.value == "replace"
+
+
+def test_columns_are_matched_by_id_and_statistics_follow_the_tables_settings(sqlite_server):
+    schema = pa.schema({"a": pa.string(), "b": pa.string(), "secret": pa.string()})
+    properties = {"write.metadata.metrics.column.secret": "none", "write.parquet.row-group-size-bytes": "1"}
+    table = new_table(
+        sqlite_server, schema=schema, properties=properties | {"write.parquet.compression-codec": "gzip"}
+    )
+    for text in ("m", "z" * 100, "a" * 100):
+        table.append(pa.table({"a": [text], "b": ["b"], "secret": ["s"]}))
+    with table.update_schema() as update:
+        update.move_first("b")
+    with table.update_schema() as update:
+        update.rename_column("a", "c")
+    before = table.scan().to_arrow().sort_by("c")
+    run_job(sqlite_server, COMPACT)
+    (file,) = data_files(table)
+    assert table.scan().to_arrow().sort_by("c").to_pylist() == before.to_pylist()
+    assert (file.lower_bounds, file.upper_bounds) == ({1: b"a" * 16, 2: b"b"}, {1: b"z" * 15 + b"{", 2: b"b"})
+    footer = pyarrow.parquet.read_metadata(local_path(file.file_path))
+    assert (
+        footer.num_row_groups == len(file.split_offsets) > 1
+        and footer.row_group(0).column(0).compression == "GZIP"
+    )
+
+
+def test_files_that_were_written_from_arrows_large_types_are_compacted(sqlite_server):
+    schema = pa.schema(
+        {"text": pa.large_string(), "texts": pa.large_list(pa.large_string()), "bytes": pa.large_binary()}
+    )
+    table = new_table(sqlite_server, schema=schema)
+    written = [{"text": text, "texts": [text, None], "bytes": b"x"} for text in "ab"]
+    for row in written:
+        table.append(pa.Table.from_pylist([row], schema))
+    assert (
+        pyarrow.parquet.read_schema(local_path(data_files(table)[0].file_path)).types[0] == pa.large_string()
+    )
+    job = run_job(sqlite_server, COMPACT)
+    assert (len(data_files(table)), table.scan().to_arrow().to_pylist()) == (1, written), str(job)
+
+
+def test_it_says_what_it_skips_without_spark(tmp_path):
+    listen = f"127.0.0.1:{free_port()}"
+    with Server(tmp_path, compaction_limit="1500", listen=listen) as server:
+        table = fragmented_table(server, files=2)
+        for path in (local_path(table.location()) / "added.parquet", server.warehouse / "outside.parquet"):
+            pyarrow.parquet.write_table(rows(7), path)
+            table.add_files([str(path)])
+        assert "beyond what one job" in run_job(server, COMPACT)["changes"]["notes"][0]
+    with Server(tmp_path, root_credential=server.credential, listen=listen) as server:
+        changes = run_job(server, COMPACT)["changes"]
+        no_ids, outside = changes["notes"]
+        assert (
+            "Skipped 1 file(s), since they have no field ids" in no_ids
+            and "outside the table's folders" in outside
+        )
+        assert changes["rewritten"]["dataFiles"] == 2 and ids_in(table) == [0, 1, 7, 7]
+        with table.update_sort_order() as order:
+            order.asc("id", IdentityTransform())
+        assert "sort order. Spark is not given a table" in run_job(server, COMPACT)["changes"]["notes"][0]
+        table.refresh().delete("id = 7")
+        table.append(rows(8))
+        assert "sort order. Set NUNATAK_SPARK_CONNECT" in run_job(server, COMPACT)["changes"]["notes"][0]
+
+
+def test_a_spark_that_is_down_is_named_and_tried_again(tmp_path):
+    with Server(tmp_path, spark_connect=f"sc://127.0.0.1:{free_port()}/;token=hush;use_ssl=false") as server:
+        with fragmented_table(server).update_sort_order() as order:
+            order.asc("id", IdentityTransform())
+        path = f"{jobs_path()}/{server.manage('POST', jobs_path(), COMPACT)['id']}"
+        job = wait_until("it has tried", lambda: "error" in (job := server.manage("GET", path)) and job)
+        assert job["state"] == "running" and "Cannot reach Spark" in job["error"]
+        assert "hush" not in str(job) + server.output()
+
+
+@pytest.mark.parametrize("trouble", ["missing", "cut off"])
+def test_a_damaged_file_fails_the_job_and_leaves_no_trace(sqlite_server, trouble):
+    table = fragmented_table(sqlite_server)
+    path = local_path(data_files(table)[0].file_path)
+    if trouble == "missing":
+        path.unlink()
+    else:
+        path.write_bytes(path.read_bytes()[:-20])
+    before = files_of(table)
+    job = run_job(sqlite_server, COMPACT)
+    assert job["state"] == "failed" and path.name in job["error"] and files_of(table) == before
+
+
+@on_backends("hadoop-files", "glue", "hive2", "jdbc-sqlite", "nessie", "nunatak")
+def test_an_external_catalog_that_allows_it_is_compacted(backend, federating_server, ns):
+    table = fragmented_table(federating_server, "ext", f"{ns}.t")
+    storage = {"storageType": "FILE", "allowedLocations": [backend.folder.as_uri()]}
+    allowed = {"properties": {"nunatak.allow-maintenance": "true"}, "storageConfigInfo": storage}
+    federating_server.manage("PUT", "catalogs/ext", allowed)
+    job = run_job(federating_server, COMPACT, "ext", f"{ns}.t")
+    assert (job["state"], len(data_files(table)), ids_in(table)) == ("finished", 1, [0, 1, 2]), str(job)
+
+
+@pytest.mark.s3
+def test_what_happens_while_it_writes(tmp_path):
+    with server_with_proxied_storage(tmp_path) as (server, proxy):
+        table = fragmented_table(server, "lake")
+
+        def compact_during(event):
+            with proxy.inject(event, b"compacted-"):
+                return run_job(server, COMPACT, "lake")
+
+        def own_files():
+            return [key for key in s3.keys_below(proxy.store, proxy.bucket, "") if "compacted-" in key]
+
+        job = compact_during(lambda: table.delete("id = 1"))
+        assert job["state"] == "finished" and "Gave up 3 file(s)" in job["changes"]["notes"][0]
+        assert (ids_in(table), own_files()) == ([0, 2], [])
+
+        def cancel():
+            server.manage(
+                "DELETE", f"{jobs_path('lake')}/{server.manage('GET', jobs_path('lake'))['jobs'][0]['id']}"
+            )
+
+        assert compact_during(cancel)["state"] == "cancelled"
+        wait_until("its worker has stopped", lambda: server.metric("nunatak_jobs_total") == 2)
+        assert (len(data_files(table)), own_files()) == (2, [])
+
+        assert compact_during(lambda: table.append(rows(5)))["changes"]["rewritten"]["dataFiles"] == 2
+        assert (ids_in(table), len(data_files(table))) == ([0, 2, 5], 2)
+
+
+@pytest.mark.s3
+def test_large_files_are_read_in_ranges_and_written_in_parts(tmp_path):
+    with server_with_proxied_storage(tmp_path) as (server, proxy):
+        table = new_table(server, "lake", schema=pa.schema({"noise": pa.binary()}))
+        noise = [os.urandom(1000) for _ in range(12_000)]
+        for half in (noise[:6000], noise[6000:]):
+            table.append(pa.table({"noise": half}))
+        with proxy.inject(lambda: None, b"partNumber=2"):
+            job = run_job(server, COMPACT, "lake")
+        assert len(data_files(table)) == 1 and table.scan().to_arrow()["noise"].to_pylist() == noise, job

@@ -1,0 +1,28 @@
+"""Starts maintenance jobs through the management API, and waits for them.
+
+A job runs in the background. Posting a request to a table's `jobs_path` returns the job's id, and
+the job is then polled below that path until its state is no longer `running`.
+"""
+
+from support.processes import wait_until
+
+EXPIRE = {"operation": "expire-snapshots", "olderThanMs": 0}
+
+
+def jobs_path(catalog="default", name="ns.t"):
+    """The management path of a table's maintenance jobs."""
+    return "catalogs/{}/namespaces/{}/tables/{}/maintenance".format(catalog, *name.split("."))
+
+
+def await_job(server, path):
+    """Waits until the job at `path` has ended, in success or not, and returns the job."""
+    return wait_until(
+        "the job ends", lambda: (job := server.manage("GET", path))["state"] != "running" and job
+    )
+
+
+def run_job(server, request, *table):
+    """Starts a job and returns it once it has ended. `table` holds the arguments of `jobs_path`."""
+    path = jobs_path(*table)
+    started = server.manage("POST", path, request)
+    return await_job(server, f"{path}/{started['id']}")
