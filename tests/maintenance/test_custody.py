@@ -431,7 +431,7 @@ def test_no_other_code_can_delete():
         "manifests/src/write/mod.rs",
     }
     assert sources_with(
-        r"\.delete_stream|remove_file|remove_dir|fs::rename|\.delete\(&key|store\.rename"
+        r"\.delete_stream|remove_file|remove_dir|fs::rename|\.delete\(\s*&key|store\s*\.rename"
     ) == {
         "storage/src/eraser.rs",
         "storage/src/local.rs",
