@@ -1,8 +1,17 @@
+//! The one error type of catalogs, and the kinds that decide how a client reacts.
+//!
+//! An [`Error`] is exactly what the client is told. What lies behind a failure, such as a database
+//! driver's error, can name hosts, users and other people's rows, so it must not travel with the
+//! reply. [`ErrorKind::because`] writes that cause to the log instead, on a line with the request's
+//! id, which the client also gets.
+
 use nunatak_storage::Location;
 
 use crate::{Kind, Namespace, Operation, TableName};
 
 /// A failure as the client will see it, so the message must hold no secret.
+///
+/// Other programs build and destructure this by its two fields, so it cannot gain a third.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -15,11 +24,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorKind {
     BadRequest,
-    /// A bad request that the metadata rules refused. Java raises what its own builders would.
+    /// The metadata rules have refused a request. Java clients turn this into the exception that
+    /// their own metadata builders would have raised.
     InvalidMetadata,
     Unauthenticated,
     Forbidden,
-    /// A route, a file or a managed object such as a role.
+    /// There is no such route, file or management object, such as a role.
     NotFound,
     NoSuchCatalog,
     NoSuchNamespace,
@@ -114,6 +124,14 @@ impl ErrorKind {
             message: message.into(),
         }
     }
+
+    /// As [`Self::with`], for a failure whose cause is for the operator alone. It logs the cause and
+    /// every error that led to it, so none of them may hold a secret.
+    pub fn because(self, message: impl Into<String>, cause: &dyn std::error::Error) -> Error {
+        let error = self.with(message);
+        tracing::error!(cause = whole_cause(cause), "{error}");
+        error
+    }
 }
 
 // Clients and Iceberg's Compatibility Kit match on the wording of these.
@@ -147,7 +165,7 @@ impl Error {
         ))
     }
 
-    /// The other table goes unnamed: the caller may have no right to know of it.
+    /// The message does not name the other table, because the caller may have no right to know of it.
     pub fn location_taken(location: &Location) -> Self {
         ErrorKind::Forbidden.with(format!(
             "Location {location} overlaps the location of another table or view"
@@ -206,5 +224,42 @@ impl From<nunatak_storage::Error> for Error {
             Storage::Failed { .. } => ErrorKind::Unavailable,
         };
         kind.with(error.to_string())
+    }
+}
+
+/// An error and its sources on one line. A source that its parent already quotes is not repeated.
+fn whole_cause(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    let mut source = error.source();
+    while let Some(cause) = source {
+        let cause_text = cause.to_string();
+        if !text.contains(&cause_text) {
+            text = format!("{text}: {cause_text}");
+        }
+        source = cause.source();
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    enum Failure {
+        #[error("cannot connect")]
+        Silent(#[source] std::io::Error),
+        #[error("cannot connect: {0}")]
+        Quoting(#[source] std::io::Error),
+    }
+
+    #[test]
+    fn a_cause_is_given_whole_and_once() {
+        for failure in [Failure::Silent, Failure::Quoting] {
+            let failure = failure(std::io::Error::other("refused"));
+            assert_eq!(whole_cause(&failure), "cannot connect: refused");
+            let error = ErrorKind::Unavailable.because("The database is not available", &failure);
+            assert_eq!(error.message, "The database is not available");
+        }
     }
 }

@@ -62,9 +62,10 @@ pub async fn describe(
             let _permit = permit;
             read_log(store, runtime, &owned_folder)
         });
-        reader
-            .await
-            .map_err(|_| unreadable(folder, "the reader failed"))?
+        reader.await.map_err(|error| {
+            let failure = unreadable(folder, "the reader failed");
+            failure.kind.because(failure.message, &error)
+        })?
     };
     let timed_out = |_| {
         ErrorKind::Unavailable.with(format!("Reading the Delta log in {folder} takes too long"))

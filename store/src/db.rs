@@ -326,8 +326,7 @@ impl Transaction {
             OpenTransaction::Sqlite(tx) => tx.commit().await,
         };
         outcome.map_err(|error| {
-            tracing::error!(%error, "the database did not confirm a commit");
-            ErrorKind::CommitStateUnknown.with("The database did not confirm the change")
+            ErrorKind::CommitStateUnknown.because("The database did not confirm the change", &error)
         })?;
         self.confirmation
             .inspect(|confirmed| confirmed.store(true, Ordering::Relaxed));
@@ -385,13 +384,18 @@ impl From<DbError> for Error {
             return ErrorKind::CommitFailed
                 .with("Another request changed the same objects; try again");
         }
-        tracing::error!(%error, "a database request failed");
-        match error.0 {
+
+        match &error.0 {
             sqlx::Error::Decode(_)
             | sqlx::Error::ColumnDecode { .. }
-            | sqlx::Error::ColumnNotFound(_) => ErrorKind::Internal
-                .with("The database holds a row that cannot be read; see the server's log"),
-            _ => ErrorKind::Unavailable.with("The database is not available; see the server's log"),
+            | sqlx::Error::ColumnNotFound(_) => ErrorKind::Internal.because(
+                "The database holds a row that cannot be read; see the server's log",
+                &error,
+            ),
+            _ => ErrorKind::Unavailable.because(
+                "The database is not available; see the server's log",
+                &error,
+            ),
         }
     }
 }

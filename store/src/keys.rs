@@ -39,7 +39,7 @@ pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     // Straight from the system: aws-lc would first spend 60 ms of the start on gathering entropy of its own.
     getrandom::fill(&mut bytes)
-        .map_err(|_| ErrorKind::Internal.with("The system gave no random bytes"))?;
+        .map_err(|error| ErrorKind::Internal.because("The system gave no random bytes", &error))?;
     Ok(bytes)
 }
 

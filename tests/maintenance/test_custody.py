@@ -404,11 +404,11 @@ def test_no_other_code_can_delete():
         "catalog/src/pointers/mod.rs",
         "federation/src/hadoop/tables.rs",
         "federation/src/rest/dropping.rs",
-        "server/src/jobs/maintenance/expire.rs",
-        "server/src/jobs/maintenance/hand_off.rs",
-        "server/src/jobs/maintenance/orphans.rs",
-        "server/src/jobs/maintenance/rewrite.rs",
-        "server/src/jobs/purge/mod.rs",
+        "service/src/jobs/maintenance/expire.rs",
+        "service/src/jobs/maintenance/hand_off.rs",
+        "service/src/jobs/maintenance/orphans.rs",
+        "service/src/jobs/maintenance/rewrite.rs",
+        "service/src/jobs/purge/mod.rs",
     }
     assert sources_with(r"Eraser::new\(|purgeRequested=true") == {
         "catalog/src/custody/mod.rs",
