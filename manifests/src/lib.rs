@@ -4,6 +4,9 @@
 //! manifests: its evaluators and its index of deletes are private, its tasks lack statistics, and it cannot read the
 //! manifests of a table with a geometry column.
 
+// A few helpers of the shared types have their only callers in `compact::rewrite`.
+#![cfg_attr(not(feature = "compaction"), allow(dead_code))]
+
 mod avro;
 mod compact;
 mod datum;

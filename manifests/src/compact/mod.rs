@@ -3,14 +3,28 @@
 //! A new file takes the sequence number of the snapshot that it was read from, so an equality delete that is committed
 //! meanwhile applies to it too. Any other change to a group's files or to their deletes makes it give the group up.
 
-mod conform;
-mod equality;
-mod io;
-mod metrics;
-mod read;
+#[cfg(feature = "compaction")]
 mod rewrite;
 mod select;
-mod settings;
+
+/// Stands in for the module that needs Arrow, Parquet and the `iceberg` crate.
+#[cfg(not(feature = "compaction"))]
+mod rewrite {
+    use std::sync::Arc;
+
+    use nunatak_catalog::{Document, ErrorKind, Result};
+
+    use crate::{Compacted, Group, Rewriter};
+
+    pub(super) async fn compact(
+        _: &Arc<Rewriter>,
+        _: &Arc<Document>,
+        _: Group,
+    ) -> Result<Compacted> {
+        Err(ErrorKind::Unsupported
+            .with("Cannot rewrite data files: this build lacks the Cargo feature `compaction`"))
+    }
+}
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -76,6 +90,18 @@ impl Compacted {
 }
 
 impl Rewriter {
+    /// Writes the live rows of a group's files into one new file, and commits nothing. `table` is
+    /// the version of the table in which the group was selected.
+    ///
+    /// Without the Cargo feature `compaction`, this fails with `ErrorKind::Unsupported`.
+    pub async fn compact(
+        self: &Arc<Self>,
+        table: &Arc<Document>,
+        group: Group,
+    ) -> Result<Compacted> {
+        rewrite::compact(self, table, group).await
+    }
+
     /// Also returns how many files it has given up. There is no snapshot if that is all of them.
     pub async fn propose_compaction(
         self: &Arc<Self>,

@@ -1,5 +1,12 @@
 //! Streams the live rows of a group's files into one new file. One thread reads while another writes.
 
+mod conform;
+mod equality;
+mod io;
+mod metrics;
+mod read;
+mod settings;
+
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -14,11 +21,11 @@ use nunatak_metadata::table::TableMetadata;
 use nunatak_metadata::transform::Transform;
 use tokio::sync::mpsc;
 
-use super::equality::EqualityDeletes;
-use super::io::{TableFiles, failure};
-use super::read::{Projection, Reader};
+use self::equality::EqualityDeletes;
+use self::io::{TableFiles, failure};
+use self::read::{Projection, Reader};
 use super::select::Input;
-use super::{Compacted, Group, Obstacles, metrics, settings};
+use super::{Compacted, Group, Obstacles};
 use crate::manifest::Entry;
 use crate::plan::READS_AT_ONCE;
 use crate::write::Folder;
@@ -79,46 +86,46 @@ impl Input {
     }
 }
 
-impl Rewriter {
-    /// `table` is the version that the group was selected in.
-    pub async fn compact(
-        self: &Arc<Self>,
-        table: &Arc<Document>,
-        group: Group,
-    ) -> Result<Compacted> {
-        let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
-        let [reading, writing] = [(); 2].map(|()| (Arc::clone(self), Arc::clone(table)));
-        let ((inputs, obstacles), written) = tokio::try_join!(
-            thread::run(async move || reading
-                .0
-                .read_group(reading.1.table()?, group, sender)
-                .await),
-            thread::run(async move || writing.0.write_rows(writing.1.table()?, receiver).await),
-        )?;
-        let table = table.table()?;
-        let output = written.zip(inputs.first()).map(|(file, first)| {
-            let sizes = [file.record_count(), file.file_size_in_bytes()].map(u64::cast_signed);
-            let mut entry = Entry::of_parquet(
-                file.file_path(),
-                &first.file.entry.partition,
-                sizes,
-                metrics::statistics(table, &file)?,
-            );
-            entry.split_offsets = file.split_offsets().unwrap_or_default().into();
-            Ok::<_, nunatak_catalog::Error>(Arc::new(entry))
-        });
-        Ok(Compacted {
-            output: output.transpose()?,
-            inputs,
-            obstacles,
-            format_version: table.format_version(),
-            sequence_number: table
-                .current_snapshot()
-                .and_then(|snapshot| snapshot.sequence_number)
-                .unwrap_or(0),
-        })
-    }
+/// `table` is the version that the group was selected in.
+pub(super) async fn compact(
+    rewriter: &Arc<Rewriter>,
+    table: &Arc<Document>,
+    group: Group,
+) -> Result<Compacted> {
+    let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
+    let [reading, writing] = [(); 2].map(|()| (Arc::clone(rewriter), Arc::clone(table)));
+    let ((inputs, obstacles), written) = tokio::try_join!(
+        thread::run(async move || reading
+            .0
+            .read_group(reading.1.table()?, group, sender)
+            .await),
+        thread::run(async move || writing.0.write_rows(writing.1.table()?, receiver).await),
+    )?;
+    let table = table.table()?;
+    let output = written.zip(inputs.first()).map(|(file, first)| {
+        let sizes = [file.record_count(), file.file_size_in_bytes()].map(u64::cast_signed);
+        let mut entry = Entry::of_parquet(
+            file.file_path(),
+            &first.file.entry.partition,
+            sizes,
+            metrics::statistics(table, &file)?,
+        );
+        entry.split_offsets = file.split_offsets().unwrap_or_default().into();
+        Ok::<_, nunatak_catalog::Error>(Arc::new(entry))
+    });
+    Ok(Compacted {
+        output: output.transpose()?,
+        inputs,
+        obstacles,
+        format_version: table.format_version(),
+        sequence_number: table
+            .current_snapshot()
+            .and_then(|snapshot| snapshot.sequence_number)
+            .unwrap_or(0),
+    })
+}
 
+impl Rewriter {
     /// Returns the files that it has read, and why it left the others.
     async fn read_group(
         self: &Arc<Self>,
