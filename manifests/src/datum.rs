@@ -230,3 +230,99 @@ impl PartialEq for Datum<'_> {
 }
 
 impl Eq for Datum<'_> {}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn decode<'a>(bytes: &'a [u8], of: &str) -> Option<Datum<'a>> {
+        Datum::from_bound(bytes, &Primitive::from_name(of))
+    }
+
+    #[test]
+    fn each_type_has_its_binary_and_its_json_form() {
+        let time = 81_068_123_456i64.to_le_bytes();
+        let micros = 1_510_871_468_123_456i64.to_le_bytes();
+        let nanos = 1_510_871_468_123_456_789i64.to_le_bytes();
+        let uuid = 0xf79c3e09_677c_4bbd_a479_3f349cb785e7_u128.to_be_bytes();
+        let cases: &[(&str, &[u8], Value)] = &[
+            ("boolean", &[1], json!(true)),
+            ("int", &[34, 0, 0, 0], json!(34)),
+            ("long", &[255; 8], json!(-1)),
+            ("float", &[0, 0, 0x80, 0x3f], json!(1.0)),
+            ("float", &[0, 0, 0x80, 0xff], json!("-Infinity")),
+            ("double", &[0, 0, 0, 0, 0, 0, 0xf0, 0x3f], json!(1.0)),
+            ("decimal(9,2)", &[0x05, 0x8c], json!("14.20")),
+            ("decimal(9,2)", &[0xfb], json!("-0.05")),
+            ("decimal(9,0)", &[0], json!("0")),
+            ("decimal(9,0)", &[0, 0x80], json!("128")),
+            ("decimal(9,0)", &[0x80], json!("-128")),
+            ("date", &[0x4e, 0x44, 0, 0], json!("2017-11-16")),
+            ("time", &time, json!("22:31:08.123456")),
+            ("timestamp", &micros, json!("2017-11-16T22:31:08.123456")),
+            ("timestamp", &[255; 8], json!("1969-12-31T23:59:59.999999")),
+            (
+                "timestamptz",
+                &micros,
+                json!("2017-11-16T22:31:08.123456+00:00"),
+            ),
+            (
+                "timestamp_ns",
+                &nanos,
+                json!("2017-11-16T22:31:08.123456789"),
+            ),
+            (
+                "timestamptz_ns",
+                &nanos,
+                json!("2017-11-16T22:31:08.123456789+00:00"),
+            ),
+            ("string", b"iceberg", json!("iceberg")),
+            ("uuid", &uuid, json!("f79c3e09-677c-4bbd-a479-3f349cb785e7")),
+            ("fixed[4]", &[0, 1, 2, 255], json!("000102FF")),
+            ("binary", &[], json!("")),
+        ];
+        for (of, bytes, json) in cases {
+            let value = decode(bytes, of).unwrap();
+            let of = Primitive::from_name(of);
+            assert_eq!(value.to_json(&of).as_ref(), Some(json), "{of}");
+            assert_eq!(value.to_bound(&of).as_deref(), Some(*bytes), "{of}");
+        }
+    }
+
+    #[test]
+    fn a_bound_from_before_its_column_was_widened_keeps_its_value() {
+        let minus_two = (-2i32).to_le_bytes();
+        let two_days = 2 * 86_400_000_000;
+        assert_eq!(decode(&minus_two, "long"), Some(Datum::Integer(-2)));
+        assert_eq!(
+            decode(&minus_two, "timestamp"),
+            Some(Datum::Integer(-two_days))
+        );
+        assert_eq!(
+            decode(&1.5f32.to_le_bytes(), "double"),
+            Some(Datum::Float(1.5))
+        );
+    }
+
+    #[test]
+    fn a_value_that_does_not_fit_its_type_has_no_form() {
+        assert_eq!(decode(&[1, 2, 3], "int"), None);
+        assert_eq!(decode(&[], "decimal(9,2)"), None);
+        assert_eq!(decode(&[1; 17], "decimal(38,0)"), None);
+        assert_eq!(decode(&[1], "variant"), None);
+        assert_eq!(Datum::Integer(1 << 31).to_bound(&Primitive::Int), None);
+        assert_eq!(
+            Datum::Bytes(vec![255].into()).to_json(&Primitive::String),
+            None
+        );
+    }
+
+    #[test]
+    fn floats_are_ordered_as_in_java() {
+        let ascending = [f64::NEG_INFINITY, -1.0, -0.0, 0.0, f64::INFINITY, f64::NAN];
+        assert!(ascending.map(Datum::Float).is_sorted_by(|a, b| a < b));
+        assert_eq!(Datum::Float(-f64::NAN), Datum::Float(f64::NAN));
+    }
+}

@@ -95,3 +95,115 @@ fn hash(source: &Primitive, value: &Datum<'_>) -> Option<u32> {
         (Datum::Float(_), _) => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 2017-11-16, 22:31:08 and the two together, as Iceberg stores them.
+    const DAYS: i128 = 17_486;
+    const TIME: i128 = 81_068_000_000;
+    const MICROS: i128 = 1_510_871_468_000_000;
+
+    fn bytes(value: &[u8]) -> Datum<'_> {
+        Datum::Bytes(value.into())
+    }
+
+    fn of_integer(transform: Transform, source: &str, value: i128) -> Option<i128> {
+        match apply(
+            transform,
+            &Primitive::from_name(source),
+            Datum::Integer(value),
+        )? {
+            Datum::Integer(result) => Some(result),
+            other => panic!("{other:?} is not an integer"),
+        }
+    }
+
+    /// The values are those of Appendix B of Iceberg's specification.
+    #[test]
+    fn hashes_and_buckets_are_those_of_the_specification() {
+        let uuid = 0xf79c3e09_677c_4bbd_a479_3f349cb785e7_u128.to_be_bytes();
+        let nanos = MICROS * 1000;
+        for (source, value, expected) in [
+            ("int", Datum::Integer(34), 2017239379),
+            ("long", Datum::Integer(34), 2017239379),
+            ("decimal(9,2)", Datum::Integer(1420), -500754589),
+            ("date", Datum::Integer(DAYS), -653330422),
+            ("time", Datum::Integer(TIME), -662762989),
+            ("timestamp", Datum::Integer(MICROS), -2047944441),
+            ("timestamptz", Datum::Integer(MICROS + 1), -1207196810),
+            ("timestamp_ns", Datum::Integer(nanos), -2047944441),
+            ("timestamptz_ns", Datum::Integer(nanos + 1001), -1207196810),
+            ("string", bytes(b"iceberg"), 1210000089),
+            ("uuid", bytes(&uuid), 1488055340),
+            ("fixed[4]", bytes(&[0, 1, 2, 3]), -188683207),
+            ("binary", bytes(&[0, 1, 2, 3]), -188683207),
+        ] {
+            let source = Primitive::from_name(source);
+            let hashed = hash(&source, &value).map(u32::cast_signed);
+            assert_eq!(hashed, Some(expected), "{source}");
+            let bucket = Datum::Integer(((expected & i32::MAX) % 100).into());
+            assert_eq!(apply(Transform::Bucket(100), &source, value), Some(bucket));
+        }
+    }
+
+    #[test]
+    fn numbers_are_truncated_downwards() {
+        for source in ["int", "long"] {
+            assert_eq!(of_integer(Transform::Truncate(10), source, 1), Some(0));
+            assert_eq!(of_integer(Transform::Truncate(10), source, -1), Some(-10));
+        }
+        let truncated = of_integer(Transform::Truncate(50), "decimal(9,2)", 1065);
+        assert_eq!(truncated, Some(1050));
+    }
+
+    #[test]
+    fn text_is_truncated_by_code_points_and_binary_by_bytes() {
+        for (source, value, expected) in [
+            (Primitive::String, "iceberg", "ice"),
+            (Primitive::String, "ab", "ab"),
+            (Primitive::String, "éaéa", "éaé"),
+            (Primitive::Binary, "éaéa", "éa"),
+        ] {
+            let truncated = apply(Transform::Truncate(3), &source, bytes(value.as_bytes()));
+            assert_eq!(truncated, Some(bytes(expected.as_bytes())));
+        }
+    }
+
+    #[test]
+    fn times_are_counted_from_1970_and_rounded_downwards() {
+        for (transform, expected) in [
+            (Transform::Year, 47),
+            (Transform::Month, 47 * 12 + 10),
+            (Transform::Day, DAYS),
+            (Transform::Hour, DAYS * 24 + 22),
+        ] {
+            let values = [
+                ("date", DAYS),
+                ("timestamp", MICROS),
+                ("timestamptz_ns", MICROS * 1000),
+            ];
+            for (source, value) in values {
+                if transform == Transform::Hour && source == "date" {
+                    assert_eq!(of_integer(transform, source, value), None);
+                    continue;
+                }
+                assert_eq!(of_integer(transform, source, value), Some(expected));
+                assert_eq!(of_integer(transform, source, 0), Some(0));
+                assert_eq!(of_integer(transform, source, -1), Some(-1));
+            }
+        }
+    }
+
+    #[test]
+    fn there_is_no_result_where_java_would_overflow() {
+        let truncate = Transform::Truncate(10);
+        assert_eq!(of_integer(truncate, "int", i32::MIN.into()), None);
+        assert_eq!(of_integer(truncate, "long", i64::MIN.into()), None);
+        assert_eq!(
+            of_integer(Transform::Hour, "timestamp", i64::MAX.into()),
+            None
+        );
+    }
+}

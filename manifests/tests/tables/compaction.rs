@@ -1,0 +1,303 @@
+//! Compaction of real Parquet files, from the selection to the new snapshot.
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow_cast::display::array_value_to_string;
+use arrow_schema::{Field, Schema};
+use nunatak_catalog::{ErrorKind, Result};
+use nunatak_manifests::{Compacted, Proposal, Rewriter, Selection};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
+use parquet::basic::Compression;
+use serde_json::json;
+
+use crate::support::{
+    ANY_TWO, File, Table, assert_fails, data, equality_deletes, local, position_deletes,
+};
+
+fn ints(values: &[i32]) -> ArrayRef {
+    Arc::new(Int32Array::from(values.to_vec()))
+}
+
+fn strings(values: &[&str]) -> ArrayRef {
+    Arc::new(StringArray::from(values.to_vec()))
+}
+
+/// Writes a Parquet file, and returns its entry with the true size and number of rows. A column
+/// with the id 0 is written without an id.
+fn write(table: &Table, file: File, columns: &[(i32, ArrayRef)]) -> File {
+    let fields = columns.iter().map(|(id, values)| {
+        let field = Field::new(format!("c{id}"), values.data_type().clone(), false);
+        let mut metadata = HashMap::new();
+        if *id != 0 {
+            metadata.insert(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string());
+        }
+        field.with_metadata(metadata)
+    });
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    let values = columns.iter().map(|(_, values)| Arc::clone(values));
+    let batch = RecordBatch::try_new(Arc::clone(&schema), values.collect()).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), schema, None).unwrap();
+    writer.write(&batch).unwrap();
+    let bytes = writer.into_inner().unwrap();
+    fs::write(local(&table.path(&file.name)), &bytes).unwrap();
+    File {
+        records: batch.num_rows() as i64,
+        size: bytes.len() as i64,
+        ..file
+    }
+}
+
+/// Commits a data file whose rows all have the file's name as their `kind`.
+fn append(table: &mut Table, name: &str, ids: &[i32]) {
+    let columns = [(1, ints(ids)), (2, strings(&vec![name; ids.len()]))];
+    table.commit(&[write(table, data(name), &columns)]);
+}
+
+fn delete_ids(table: &mut Table, name: &str, ids: &[i32]) {
+    table.commit(&[write(table, equality_deletes(name, 1), &[(1, ints(ids))])]);
+}
+
+fn delete_position(table: &mut Table, target: &str, position: i64) {
+    let columns = [
+        (2_147_483_546, strings(&[&table.path(target)])),
+        (2_147_483_545, Arc::new(Int64Array::from(vec![position]))),
+    ];
+    let file = position_deletes("pos", Some(target));
+    table.commit(&[write(table, file, &columns)]);
+}
+
+fn two_files(version: u8) -> Table {
+    let mut table = Table::simple(version);
+    append(&mut table, "a", &[1, 2]);
+    append(&mut table, "b", &[3, 4]);
+    table
+}
+
+/// Rewrites the table's only group.
+async fn rewrite(table: &Table, rewriter: &Arc<Rewriter>) -> Result<Compacted> {
+    let mut selection = Selection::of(table.document(), table.manifests(), ANY_TWO).await?;
+    assert_eq!(selection.groups.len(), 1);
+    let group = selection.groups.remove(0);
+    rewriter.compact(&table.document(), group).await
+}
+
+async fn commit(table: &mut Table, rewriter: &Arc<Rewriter>, group: Compacted) -> Proposal {
+    let proposed = rewriter.propose_compaction(table.document(), [group].into());
+    let (proposal, given_up) = proposed.await.unwrap();
+    assert_eq!(given_up, 0);
+    let proposal = proposal.unwrap();
+    table.accept(&proposal);
+    rewriter.clean_up(Some(&proposal)).await.unwrap();
+    proposal
+}
+
+async fn compact(table: &mut Table) -> Proposal {
+    let rewriter = table.rewriter();
+    let group = rewrite(table, &rewriter).await.unwrap();
+    commit(table, &rewriter, group).await
+}
+
+async fn open_only_file(table: &Table) -> ParquetRecordBatchReaderBuilder<fs::File> {
+    let plan = table.plan(json!({})).await;
+    assert_eq!(plan.file_scan_tasks.len(), 1);
+    let described = &plan.file_scan_tasks[0].data_file;
+    let file = fs::File::open(local(&described.file_path)).unwrap();
+    let size = file.metadata().unwrap().len() as i64;
+    assert_eq!(described.file_size_in_bytes, size);
+    let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+    let rows = reader.metadata().file_metadata().num_rows();
+    assert_eq!(described.record_count, rows);
+    reader
+}
+
+/// Returns the rows of the table's only data file, each as its values joined by commas.
+async fn rows(table: &Table) -> Vec<String> {
+    let mut rows = Vec::new();
+    for batch in open_only_file(table).await.build().unwrap() {
+        let batch = batch.unwrap();
+        for row in 0..batch.num_rows() {
+            let columns = batch.columns().iter();
+            let values = columns.map(|column| array_value_to_string(column, row).unwrap());
+            rows.push(values.collect::<Vec<_>>().join(","));
+        }
+    }
+    rows
+}
+
+#[tokio::test]
+async fn small_files_become_one_with_the_same_rows() {
+    for version in [1, 2] {
+        let mut table = two_files(version);
+        let proposal = compact(&mut table).await;
+        let mut rows = rows(&table).await;
+        rows.sort();
+        assert_eq!(rows, ["1,a", "2,a", "3,b", "4,b"]);
+        let summary = proposal.snapshot.summary.unwrap();
+        assert_eq!(summary["deleted-data-files"], "2");
+        assert_eq!(summary["added-records"], "4");
+        assert_eq!(summary["total-data-files"], "1");
+        // Older snapshots still need the inputs.
+        assert!(local(&table.path("a")).exists());
+    }
+}
+
+#[tokio::test]
+async fn rows_keep_their_ids_and_sequence_numbers_in_format_version_3() {
+    let mut table = two_files(3);
+    delete_ids(&mut table, "eq", &[1]);
+    compact(&mut table).await;
+    assert_eq!(rows(&table).await, ["2,a,1,1", "3,b,2,2", "4,b,3,2"]);
+}
+
+#[tokio::test]
+async fn deletes_are_applied_to_older_rows_only_and_then_dropped() {
+    let mut table = two_files(2);
+    delete_position(&mut table, "a", 1);
+    delete_ids(&mut table, "eq", &[3]);
+    append(&mut table, "c", &[3]);
+    let proposal = compact(&mut table).await;
+    assert_eq!(rows(&table).await, ["1,a", "4,b", "3,c"]);
+    assert_eq!(proposal.rewritten.delete_files, 2);
+    assert!(table.plan(json!({})).await.delete_files.is_empty());
+}
+
+#[tokio::test]
+async fn a_delete_file_stays_while_a_file_outside_the_group_needs_it() {
+    let mut table = two_files(2);
+    table.commit(&[data("large").sized(1 << 30)]);
+    delete_ids(&mut table, "eq", &[3]);
+    let proposal = compact(&mut table).await;
+    assert_eq!(proposal.rewritten.delete_files, 0);
+    let deletes = table.deletes().await;
+    assert!(deletes[0].ends_with(".parquet:"), "{deletes:?}");
+    assert_eq!(deletes[1..], ["large: eq"]);
+}
+
+#[tokio::test]
+async fn a_group_whose_rows_are_all_deleted_leaves_no_file() {
+    let mut table = two_files(2);
+    delete_ids(&mut table, "eq", &[1, 2, 3, 4]);
+    let proposal = compact(&mut table).await;
+    assert_eq!(proposal.rewritten.new_data_files, 0);
+    assert!(table.deletes().await.is_empty());
+}
+
+#[tokio::test]
+async fn an_equality_delete_that_is_committed_meanwhile_applies_to_the_new_file() {
+    let mut table = two_files(2);
+    let rewriter = table.rewriter();
+    let group = rewrite(&table, &rewriter).await.unwrap();
+    delete_ids(&mut table, "late", &[1]);
+    commit(&mut table, &rewriter, group).await;
+    let deletes = table.deletes().await;
+    assert_eq!(deletes.len(), 1);
+    assert!(deletes[0].ends_with(".parquet: late"), "{deletes:?}");
+}
+
+#[tokio::test]
+async fn any_other_change_to_its_files_gives_the_group_up() {
+    let changes: [fn(&mut Table); 2] = [
+        |table| delete_position(table, "a", 0),
+        |table| {
+            table.listed.pop();
+            append(table, "c", &[5]);
+        },
+    ];
+    for change in changes {
+        let mut table = two_files(2);
+        let rewriter = table.rewriter();
+        let group = rewrite(&table, &rewriter).await.unwrap();
+        change(&mut table);
+        let proposed = rewriter.propose_compaction(table.document(), [group].into());
+        let (proposal, given_up) = proposed.await.unwrap();
+        assert!(proposal.is_none());
+        assert_eq!(given_up, 2);
+
+        let before = table.stored_files().len();
+        rewriter.clean_up(None).await.unwrap();
+        assert_eq!(table.stored_files().len(), before - 1);
+    }
+}
+
+#[tokio::test]
+async fn columns_are_matched_by_id_and_widened() {
+    let mut table = two_files(2);
+    table.evolve(|fields| {
+        fields[0]["type"] = "long".into();
+        fields[0]["name"] = "kind".into();
+        fields[1]["name"] = "id".into();
+        fields.swap(0, 1);
+        fields.push(json!({"id": 3, "name": "new", "type": "int", "required": false}));
+    });
+    compact(&mut table).await;
+    assert_eq!(rows(&table).await, ["a,1,", "a,2,", "b,3,", "b,4,"]);
+    let reader = open_only_file(&table).await;
+    let widened = reader.schema().field_with_name("kind").unwrap();
+    assert_eq!(*widened.data_type(), arrow_schema::DataType::Int64);
+}
+
+#[tokio::test]
+async fn statistics_and_compression_follow_the_tables_properties() {
+    let mut table = Table::simple(2);
+    table.set("write.metadata.metrics.column.id", "none");
+    table.set("write.parquet.compression-codec", "GZIP");
+    append(&mut table, &"a".repeat(100), &[1]);
+    append(&mut table, &"z".repeat(100), &[2]);
+    compact(&mut table).await;
+
+    let plan = table.plan(json!({"stats-fields": ["id", "kind"]})).await;
+    let file = json!(plan.file_scan_tasks[0].data_file);
+    let bound = |text: String| json!({"keys": [2], "values": [hex::encode_upper(text)]});
+    assert_eq!(file["lower-bounds"], bound("a".repeat(16)));
+    assert_eq!(file["upper-bounds"], bound("z".repeat(15) + "{"));
+    assert_eq!(file["value-counts"], json!({"keys": [2], "values": [2]}));
+    let reader = open_only_file(&table).await;
+    let codec = reader.metadata().row_group(0).column(0).compression();
+    assert!(matches!(codec, Compression::GZIP(_)));
+}
+
+#[tokio::test]
+async fn files_that_turn_out_to_be_unsuitable_stay_and_are_counted() {
+    let mut table = two_files(2);
+    let outside = data(format!("{}-outside", table.location));
+    let miscounted = write(&table, data("miscounted"), &[(1, ints(&[7]))]);
+    table.commit(&[
+        write(&table, data("no-ids"), &[(0, ints(&[7]))]),
+        write(&table, data("text"), &[(1, strings(&["7"]))]),
+        write(&table, outside, &[(1, ints(&[7]))]),
+        File {
+            records: 2,
+            ..miscounted
+        },
+    ]);
+    let rewriter = table.rewriter();
+    let group = rewrite(&table, &rewriter).await.unwrap();
+    let expected = json!({
+        "they have no field ids": 1,
+        "they store a column in a way that the server cannot convert": 1,
+        "they, or their delete files, are outside the table's folders": 1,
+        "their manifests give another number of rows": 1,
+    });
+    assert_eq!(json!(group.obstacles.0), expected);
+    let proposal = commit(&mut table, &rewriter, group).await;
+    assert_eq!(proposal.rewritten.data_files, 2);
+    assert_eq!(table.deletes().await.len(), 5);
+}
+
+#[tokio::test]
+async fn a_damaged_file_fails_the_group() {
+    let table = two_files(2);
+    let path = local(&table.path("b"));
+    let whole = fs::read(&path).unwrap();
+    fs::write(&path, &whole[..whole.len() - 20]).unwrap();
+    let result = rewrite(&table, &table.rewriter()).await;
+    assert_fails(result, ErrorKind::BadRequest, &table.path("b"));
+
+    fs::remove_file(&path).unwrap();
+    let result = rewrite(&table, &table.rewriter()).await;
+    assert_fails(result, ErrorKind::NotFound, "data/b");
+}

@@ -1,0 +1,16 @@
+//! Tests of the crate's public items, on small tables in temporary folders.
+//!
+//! No engine takes part. `support` writes the manifests with an Avro writer of its own, so a
+//! mistake that the crate's reader and writer share does not cancel out.
+
+#![cfg(test)]
+
+#[cfg(feature = "compaction")]
+mod compaction;
+mod damage;
+mod filters;
+mod merging;
+mod planning;
+mod reachable;
+mod selection;
+mod support;
