@@ -1,4 +1,4 @@
-//! Avro records, read by Iceberg's field ids, since writers do not agree on the names.
+//! Reads Avro records by Iceberg's field ids, because writers do not agree on the fields' names.
 
 use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
@@ -7,9 +7,10 @@ use apache_avro::writer::datum::GenericDatumWriter;
 use nunatak_catalog::{ErrorKind, Result};
 use serde_json::Value as Json;
 
+/// The limit on a manifest or a manifest list, both in storage and once parsed.
 pub(crate) const MAX_FILE_BYTES: usize = 256 << 20;
 
-/// Why a file cannot be read. It completes "Cannot read FILE: …".
+/// The result of parsing a file. The error completes the sentence "Cannot read FILE: …".
 pub(crate) type Parsed<T> = std::result::Result<T, String>;
 
 /// Runs a parser on a thread that may block, and names the file in its error.
@@ -23,7 +24,8 @@ pub(crate) async fn off_thread<T: Send + 'static>(
     parsed.map_err(|cause| ErrorKind::BadRequest.with(format!("Cannot read {file}: {cause}")))
 }
 
-/// `size` is the memory that a parsed record takes. A small file can expand to any size, so their sum is limited.
+/// Parses each record of an Avro file. `size` gives the memory that a parsed record takes. The sum
+/// of those sizes is limited, because a small compressed file can expand to any size.
 pub(crate) fn parse_records<T>(
     bytes: &[u8],
     parse: impl Fn(Record<'_>) -> Parsed<T>,
@@ -36,10 +38,9 @@ pub(crate) fn parse_records<T>(
         let mut records = Vec::new();
         let mut room = MAX_FILE_BYTES;
         for value in reader {
-            let record = parse(
-                Record::new(&layout, &value.map_err(not_avro)?)
-                    .ok_or("it does not hold records")?,
-            )?;
+            let value = value.map_err(not_avro)?;
+            let record = Record::new(&layout, &value).ok_or("it does not hold records")?;
+            let record = parse(record)?;
             let too_large = || format!("it takes more than {MAX_FILE_BYTES} bytes in memory");
             room = room
                 .checked_sub(size(&record).max(size_of::<T>()))
@@ -55,35 +56,16 @@ pub(crate) fn parse_records<T>(
     })
 }
 
-/// Java puts a length in front of a partition value of type `fixed`, against its own header. This gives the file
-/// with a header that says so, if it has such a value.
+/// Returns a copy of the file whose header declares each plain `fixed` type as `bytes`, or `None`
+/// if it has no such type.
+///
+/// Java writes a length in front of a partition value of type `fixed`, which contradicts the file's
+/// own header. `bytes` is the Avro type that has such a length.
 fn with_fixed_as_bytes(file: &[u8]) -> Option<Vec<u8>> {
-    fn mend(schema: &mut Json) {
-        let is_named_again = schema
-            .as_str()
-            .is_some_and(|name| name.starts_with("fixed_"));
-        match schema {
-            _ if is_named_again
-                || (schema["type"] == "fixed" && schema["logicalType"].is_null()) =>
-            {
-                *schema = "bytes".into()
-            }
-            Json::Array(items) => items.iter_mut().for_each(mend),
-            Json::Object(members) => members
-                .iter_mut()
-                .filter(|(key, _)| ["type", "fields"].contains(&key.as_str()))
-                .for_each(|(_, inner)| mend(inner)),
-            _ => {}
-        }
-    }
     let (magic, mut rest) = file.split_at_checked(4)?;
     let header_schema = Schema::map(Schema::Bytes).build();
-    let Value::Map(mut header) = GenericDatumReader::builder(&header_schema)
-        .build()
-        .ok()?
-        .read_value(&mut rest)
-        .ok()?
-    else {
+    let reader = GenericDatumReader::builder(&header_schema).build().ok()?;
+    let Value::Map(mut header) = reader.read_value(&mut rest).ok()? else {
         return None;
     };
     let Value::Bytes(text) = header.get_mut("avro.schema")? else {
@@ -91,14 +73,37 @@ fn with_fixed_as_bytes(file: &[u8]) -> Option<Vec<u8>> {
     };
     let declared: Json = serde_json::from_slice(text).ok()?;
     let mut mended = declared.clone();
-    mend(&mut mended);
-    *text = (mended != declared).then(|| mended.to_string().into())?;
-    let header = GenericDatumWriter::builder(&header_schema)
-        .build()
-        .ok()?
-        .write_value_to_vec(Value::Map(header))
-        .ok()?;
+    replace_fixed(&mut mended);
+    if mended == declared {
+        return None;
+    }
+    *text = mended.to_string().into();
+    let writer = GenericDatumWriter::builder(&header_schema).build().ok()?;
+    let header = writer.write_value_to_vec(Value::Map(header)).ok()?;
     Some([magic, &header, rest].concat())
+}
+
+fn replace_fixed(schema: &mut Json) {
+    // Avro defines a named type once, and refers to it by its name from then on.
+    let is_reference = schema
+        .as_str()
+        .is_some_and(|name| name.starts_with("fixed_"));
+    let is_definition = schema["type"] == "fixed" && schema["logicalType"].is_null();
+    if is_reference || is_definition {
+        *schema = "bytes".into();
+        return;
+    }
+    match schema {
+        Json::Array(items) => items.iter_mut().for_each(replace_fixed),
+        Json::Object(members) => {
+            for (key, inner) in members {
+                if key == "type" || key == "fields" {
+                    replace_fixed(inner);
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 /// A record's field ids in order, each with the layout of the records that the field holds, if any.
@@ -110,13 +115,8 @@ impl Layout {
         match schema {
             Schema::Record(record) => {
                 let fields = record.fields.iter().map(|field| {
-                    (
-                        field
-                            .custom_attributes
-                            .get("field-id")
-                            .and_then(Json::as_i64),
-                        Self::of(&field.schema),
-                    )
+                    let id = field.custom_attributes.get("field-id");
+                    (id.and_then(Json::as_i64), Self::of(&field.schema))
                 });
                 Self(fields.collect())
             }
@@ -142,6 +142,7 @@ impl Field {
     }
 }
 
+/// An Avro record whose fields can be looked up by id.
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
     layout: &'a Layout,
@@ -171,11 +172,12 @@ impl<'a> Record<'a> {
         Some((layout, without_union(value)))
     }
 
-    /// `None` if there is no such field, which is not the same as a null in it.
+    /// Returns `None` only if the record has no such field. A null in the field is `Value::Null`.
     pub fn raw(self, id: i32) -> Option<&'a Value> {
         self.find(id).map(|(_, value)| value)
     }
 
+    /// Returns `None` if the field is absent or null, and an error if it has another type.
     pub fn optional<T: FromAvro<'a>>(self, field: Field) -> Parsed<Option<T>> {
         let value = self
             .raw(field.0)
@@ -195,7 +197,7 @@ impl<'a> Record<'a> {
             .ok_or_else(|| field.malformed())
     }
 
-    /// The records in a list, of which a null has none.
+    /// Returns the records in a list. A field that is absent or null counts as an empty list.
     pub fn records(self, field: Field) -> impl Iterator<Item = Parsed<Self>> {
         let lists = self
             .find(field.0)
@@ -209,7 +211,7 @@ impl<'a> Record<'a> {
             .map(move |record| record.ok_or_else(|| field.malformed()))
     }
 
-    /// The entries of a map from column ids, which Avro holds as a list of pairs.
+    /// Returns the entries of a map whose keys are column ids. Avro stores it as a list of pairs.
     pub fn by_column<T: FromAvro<'a>>(
         self,
         field: Field,
@@ -218,13 +220,15 @@ impl<'a> Record<'a> {
             let [(_, key), (_, value)] = pair?.fields else {
                 return Err(field.malformed());
             };
-            i32::from_avro(key)
-                .zip(T::from_avro(without_union(value)))
-                .ok_or_else(|| field.malformed())
+            let id = i32::from_avro(key).ok_or_else(|| field.malformed())?;
+            let value = T::from_avro(without_union(value)).ok_or_else(|| field.malformed())?;
+            Ok((id, value))
         })
     }
 }
 
+/// A Rust type that a field can be read as. The conversion gives `None` for a value of another
+/// type.
 pub(crate) trait FromAvro<'a>: Sized {
     fn from_avro(value: &'a Value) -> Option<Self>;
 }
@@ -284,5 +288,50 @@ impl<'a, T: FromAvro<'a>> FromAvro<'a> for Box<[T]> {
             .iter()
             .map(|item| T::from_avro(without_union(item)))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use apache_avro::Writer;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_fixed_value_with_a_length_in_front_is_read_as_java_meant_it() {
+        let schema_with = |ty: Json| {
+            let fields = json!([
+                {"name": "value", "type": ty, "field-id": 1},
+                {"name": "after", "type": "string", "field-id": 2},
+            ]);
+            json!({"type": "record", "name": "r", "fields": fields})
+        };
+        let declared = schema_with(json!({"type": "fixed", "name": "fixed_2", "size": 2}));
+        let header = [(
+            "avro.schema".into(),
+            Value::Bytes(declared.to_string().into()),
+        )];
+        let header_schema = Schema::map(Schema::Bytes).build();
+        let header_writer = GenericDatumWriter::builder(&header_schema).build().unwrap();
+        let header = header_writer.write_value_to_vec(Value::Map(header.into()));
+        let marker = [7; 16];
+        let start = [b"Obj\x01", &header.unwrap()[..], &marker].concat();
+
+        let actual = Schema::parse(schema_with("bytes".into())).unwrap();
+        let mut writer = Writer::append_to(&actual, start, marker).unwrap();
+        let record = Value::Record(vec![
+            ("value".into(), Value::Bytes(vec![1, 3])),
+            ("after".into(), "text".into()),
+        ]);
+        writer.unvalidated_append_value(record).unwrap();
+
+        let parse = |record: Record<'_>| {
+            let value: &[u8] = record.required(Field(1, "value"))?;
+            let after: &str = record.required(Field(2, "after"))?;
+            Ok(format!("{value:?} {after}"))
+        };
+        let records = parse_records(&writer.into_inner().unwrap(), parse, String::len);
+        assert_eq!(records.unwrap(), ["[1, 3] text"]);
     }
 }

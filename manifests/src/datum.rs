@@ -1,4 +1,5 @@
-//! One value of a column or a partition field, and the forms in which it is stored and sent.
+//! One value of a column or a partition field, and its three encodings: the binary form of bounds,
+//! Avro in manifests, and JSON in the REST protocol.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -10,42 +11,45 @@ use serde_json::Value;
 
 pub(crate) const SECONDS_PER_DAY: i128 = 86_400;
 
-/// It keeps no type, so that a value written before its column was widened equals the same one written after.
+/// A value without its Iceberg type. Leaving the type out makes a value that was written before its
+/// column was widened equal to the same value written afterwards.
 #[derive(Debug, Clone)]
 pub(crate) enum Datum<'a> {
-    /// Also a boolean, a decimal without its point, and a date or time in its unit.
+    /// An int or a long, a boolean as 0 or 1, a decimal's unscaled value, or a date, time or
+    /// timestamp counted in its unit.
     Integer(i128),
     Float(f64),
-    /// Also text, in UTF-8, and a UUID.
+    /// A binary or fixed value, a string in UTF-8, or the 16 bytes of a UUID.
     Bytes(Cow<'a, [u8]>),
 }
 
-/// The ticks in a second, for a time or a timestamp.
-pub(crate) fn ticks_per_second(of: &Primitive) -> Option<i128> {
-    match of {
+/// Returns how many of a time or timestamp type's units make a second, and `None` for other types.
+pub(crate) fn ticks_per_second(ty: &Primitive) -> Option<i128> {
+    match ty {
         Primitive::Time | Primitive::Timestamp | Primitive::Timestamptz => Some(1_000_000),
         Primitive::TimestampNs | Primitive::TimestamptzNs => Some(1_000_000_000),
         _ => None,
     }
 }
 
-pub(crate) fn is_float(of: &Primitive) -> bool {
-    matches!(of, Primitive::Float | Primitive::Double)
+pub(crate) fn is_float(ty: &Primitive) -> bool {
+    matches!(ty, Primitive::Float | Primitive::Double)
 }
 
 pub(crate) fn date_of(days: i128) -> Option<NaiveDate> {
     NaiveDate::from_epoch_days(days.try_into().ok()?)
 }
 
+/// Reads a two's-complement number of 1 to 16 bytes.
 fn from_big_endian(bytes: &[u8]) -> Option<i128> {
-    let mut extended = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 16];
-    extended
-        .get_mut(16usize.checked_sub(bytes.len())?..)?
-        .copy_from_slice(bytes);
+    let is_negative = *bytes.first()? >= 0x80;
+    let mut extended = if is_negative { [0xff; 16] } else { [0; 16] };
+    let start = extended.len().checked_sub(bytes.len())?;
+    extended.get_mut(start..)?.copy_from_slice(bytes);
     Some(i128::from_be_bytes(extended))
 }
 
-/// In as few bytes as hold it.
+/// Writes a number in two's complement, in as few bytes as hold it.
 pub(crate) fn to_big_endian(number: i128) -> Vec<u8> {
     let sign_bits = if number < 0 {
         number.leading_ones()
@@ -72,8 +76,9 @@ impl<'a> Datum<'a> {
         }
     }
 
-    /// A bound's length tells whether it was written before the column was widened.
-    pub fn from_bound(bytes: &'a [u8], of: &Primitive) -> Option<Self> {
+    /// Decodes a lower or upper bound. Its length tells whether it was written before the column
+    /// was widened from int, float or date. Returns `None` if it cannot be decoded as that type.
+    pub fn from_bound(bytes: &'a [u8], ty: &Primitive) -> Option<Self> {
         use Primitive as P;
         let int = || {
             bytes
@@ -87,12 +92,12 @@ impl<'a> Datum<'a> {
                 .ok()
                 .map(|bytes| i128::from(i64::from_le_bytes(bytes)))
         };
-        match of {
+        match ty {
             P::Boolean => bytes.first().map(|byte| Self::Integer((*byte != 0).into())),
             P::Int | P::Long | P::Time => int().or_else(long).map(Self::Integer),
             P::Date => int().map(Self::Integer),
             P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs => long()
-                .or_else(|| Some(int()? * SECONDS_PER_DAY * ticks_per_second(of)?))
+                .or_else(|| Some(int()? * SECONDS_PER_DAY * ticks_per_second(ty)?))
                 .map(Self::Integer),
             P::Float | P::Double => {
                 let float = bytes
@@ -113,10 +118,10 @@ impl<'a> Datum<'a> {
         }
     }
 
-    /// The reverse of [`Self::from_bound`]. `None` if it is no value of that type.
-    pub fn to_bound(&self, of: &Primitive) -> Option<Vec<u8>> {
+    /// Encodes the value as a bound. Returns `None` if it is out of the type's range.
+    pub fn to_bound(&self, ty: &Primitive) -> Option<Vec<u8>> {
         use Primitive as P;
-        Some(match (self, of) {
+        Some(match (self, ty) {
             (Self::Integer(flag), P::Boolean) => vec![(*flag != 0).into()],
             (Self::Integer(number), P::Int | P::Date) => {
                 i32::try_from(*number).ok()?.to_le_bytes().into()
@@ -129,7 +134,7 @@ impl<'a> Datum<'a> {
         })
     }
 
-    /// `None` for a kind of value that no partition field has.
+    /// Converts a partition value. Returns `None` for a kind of value that no partition field has.
     pub fn from_avro(value: &Avro) -> Option<Datum<'static>> {
         let bytes = |bytes: &[u8]| Datum::Bytes(bytes.to_vec().into());
         Some(match value {
@@ -151,11 +156,11 @@ impl<'a> Datum<'a> {
         })
     }
 
-    /// `None` if it is no value of that type.
-    pub fn to_json(&self, of: &Primitive) -> Option<Value> {
+    /// Returns the value's JSON form, or `None` if it is not a value of that type.
+    pub fn to_json(&self, ty: &Primitive) -> Option<Value> {
         use Primitive as P;
         let moment = |ticks: i128, format: &str| {
-            let per_second = ticks_per_second(of)?;
+            let per_second = ticks_per_second(ty)?;
             let nanos = ticks.rem_euclid(per_second) * (1_000_000_000 / per_second);
             let moment = DateTime::from_timestamp(
                 ticks.div_euclid(per_second).try_into().ok()?,
@@ -163,7 +168,7 @@ impl<'a> Datum<'a> {
             );
             Some(moment?.format(format).to_string())
         };
-        Some(match (self, of) {
+        Some(match (self, ty) {
             (Self::Integer(flag), P::Boolean) => (*flag != 0).into(),
             (Self::Integer(number), P::Int | P::Long) => i64::try_from(*number).ok()?.into(),
             (Self::Integer(unscaled), P::Decimal { scale, .. }) => {
@@ -175,7 +180,7 @@ impl<'a> Datum<'a> {
             (Self::Integer(ticks), P::Timestamptz) => moment(*ticks, "%FT%T%.6f+00:00")?.into(),
             (Self::Integer(ticks), P::TimestampNs) => moment(*ticks, "%FT%T%.9f")?.into(),
             (Self::Integer(ticks), P::TimestamptzNs) => moment(*ticks, "%FT%T%.9f+00:00")?.into(),
-            // JSON has no numbers for these, and Java writes them as text.
+            // JSON has no numbers for NaN and the infinities, and Java writes them as text.
             (Self::Float(number), P::Float | P::Double) if !number.is_finite() => {
                 number.to_string().replace("inf", "Infinity").into()
             }
@@ -201,7 +206,7 @@ fn decimal_text(unscaled: i128, scale: u32) -> Option<String> {
     })
 }
 
-/// Java's order: NaN is above every number, and -0 is below 0.
+/// Floats are ordered as in Java: NaN is above every number, and -0 is below 0.
 impl Ord for Datum<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
         match (self, other) {
@@ -237,8 +242,8 @@ mod tests {
 
     use super::*;
 
-    fn decode<'a>(bytes: &'a [u8], of: &str) -> Option<Datum<'a>> {
-        Datum::from_bound(bytes, &Primitive::from_name(of))
+    fn decode<'a>(bytes: &'a [u8], ty: &str) -> Option<Datum<'a>> {
+        Datum::from_bound(bytes, &Primitive::from_name(ty))
     }
 
     #[test]
@@ -283,11 +288,11 @@ mod tests {
             ("fixed[4]", &[0, 1, 2, 255], json!("000102FF")),
             ("binary", &[], json!("")),
         ];
-        for (of, bytes, json) in cases {
-            let value = decode(bytes, of).unwrap();
-            let of = Primitive::from_name(of);
-            assert_eq!(value.to_json(&of).as_ref(), Some(json), "{of}");
-            assert_eq!(value.to_bound(&of).as_deref(), Some(*bytes), "{of}");
+        for (ty, bytes, json) in cases {
+            let value = decode(bytes, ty).unwrap();
+            let ty = Primitive::from_name(ty);
+            assert_eq!(value.to_json(&ty).as_ref(), Some(json), "{ty}");
+            assert_eq!(value.to_bound(&ty).as_deref(), Some(*bytes), "{ty}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! What state a table is in, and which maintenance would do it good.
+//! Counts a table's files and manifests, and says which maintenance would help.
 
 use std::sync::Arc;
 
@@ -7,15 +7,17 @@ use nunatak_catalog::{Document, Result, now_ms};
 use nunatak_metadata::table::Retention;
 
 use crate::compact::Selector;
-use crate::plan::{for_each_file, in_turn};
+use crate::plan::{for_each_file, run_queued};
 use crate::{Group, Limits, Manifests, Merges};
 
-/// Fewer small files in a partition, or small manifests, cost too little to be worth a word.
-const WORTH_A_WORD: usize = 5;
+/// With fewer small files in a partition, or fewer small manifests, no advice is given, because
+/// they cost readers too little.
+const ADVICE_THRESHOLD: usize = 5;
 
-/// The caller fills in the size of the metadata file.
+/// Reports on the current snapshot. The size of the metadata file is left at 0 for the caller to
+/// fill in.
 pub async fn health(table: Arc<Document>, manifests: Manifests) -> Result<TableHealth> {
-    in_turn(async move || {
+    run_queued(async move || {
         let table = table.table()?;
         let mut health = TableHealth {
             snapshots: table.snapshot_count() as u64,
@@ -26,7 +28,7 @@ pub async fn health(table: Arc<Document>, manifests: Manifests) -> Result<TableH
             table,
             Limits {
                 target_bytes: None,
-                min_input_files: WORTH_A_WORD,
+                min_input_files: ADVICE_THRESHOLD,
                 max_bytes: u64::MAX,
             },
         );
@@ -42,52 +44,41 @@ pub async fn health(table: Arc<Document>, manifests: Manifests) -> Result<TableH
             for listed in &manifests.list(&snapshot).await?.0 {
                 health.manifests += 1;
                 add(&mut health.manifest_bytes, listed.length);
-                add(
-                    &mut health.delete_files,
-                    listed
-                        .live_files
-                        .filter(|_| listed.holds_deletes)
-                        .unwrap_or(0),
-                );
+                if listed.holds_deletes {
+                    add(&mut health.delete_files, listed.live_files.unwrap_or(0));
+                }
             }
         }
 
         let selection = selector.finish()?;
-        let files = selection
-            .groups
-            .iter()
-            .map(Group::files)
-            .chain(selection.obstacles.0.into_values())
-            .sum::<u64>();
-        let merges = Some(Merges::select(table, &manifests).await?.count())
-            .filter(|count| *count >= WORTH_A_WORD as u64);
+        let selected_files: u64 = selection.groups.iter().map(Group::files).sum();
+        let skipped_files: u64 = selection.obstacles.0.values().sum();
+        let small_manifests = Merges::select(table, &manifests).await?.count();
         let expired = table
             .expiry(Retention::default(), now_ms())
             .map_or(0, |expiry| expiry.snapshots.len() as u64);
-        let findings = [
-            (
+
+        let mut advise = |operation, reason| health.advice.push(Advice { operation, reason });
+        // Files that the built-in compaction skips count too, because Spark can compact them.
+        let files = selected_files + skipped_files;
+        if files > 0 {
+            advise(
                 MaintenanceOperation::Compact,
-                files,
-                "data file(s) are worth compacting",
-            ),
-            (
+                format!("{files} data file(s) are worth compacting"),
+            );
+        }
+        if small_manifests >= ADVICE_THRESHOLD as u64 {
+            advise(
                 MaintenanceOperation::RewriteManifests,
-                merges.unwrap_or(0),
-                "manifests are small",
-            ),
-            (
+                format!("{small_manifests} manifests are small"),
+            );
+        }
+        if expired > 0 {
+            advise(
                 MaintenanceOperation::ExpireSnapshots,
-                expired,
-                "snapshot(s) are past their retention",
-            ),
-        ];
-        let found = findings.into_iter().filter(|(_, count, _)| *count > 0);
-        health.advice = found
-            .map(|(operation, count, what)| Advice {
-                operation,
-                reason: format!("{count} {what}"),
-            })
-            .collect();
+                format!("{expired} snapshot(s) are past their retention"),
+            );
+        }
         Ok(health)
     })
     .await

@@ -1,8 +1,36 @@
-//! Everything that opens a table's manifests and data files.
+//! Everything that opens an Iceberg table's manifests and data files: scan planning, and the parts
+//! of table maintenance that read or write those files.
 //!
-//! The `iceberg` crate reads and writes the data files that are compacted. It has no part in planning, or in writing
-//! manifests: its evaluators and its index of deletes are private, its tasks lack statistics, and it cannot read the
-//! manifests of a table with a geometry column.
+//! # The model
+//!
+//! A snapshot names a *manifest list*, the list names *manifests*, and each manifest has an *entry*
+//! for each of its data files or delete files. An entry may leave out its snapshot id, its sequence
+//! numbers and its first row id, and then inherits them from the manifest's row in the list. Lists
+//! and manifests never change once written, so [`Manifests`] caches them in parsed form.
+//!
+//! This crate knows no catalog and commits nothing. The caller passes in a table's metadata and a
+//! reader that is confined to that table's files, and then acts on the result.
+//!
+//! # What it offers, and what must hold
+//!
+//! - **Planning.** [`PinnedScan`] turns a scan request into pages of files. A plan may hold files
+//!   without a matching row, but never lacks a file that has one.
+//! - **Finding unused files.** [`Reachable`] tells snapshot expiry and orphan removal which files a
+//!   table still needs. In any doubt it keeps a file.
+//! - **Rewriting.** [`Merges`] chooses small manifests and [`Selection`] chooses small data files.
+//!   A [`Rewriter`] writes their replacements and returns a [`Proposal`], a snapshot that has the
+//!   same rows as its parent.
+//! - **Reporting.** [`health()`] counts a table's files and says which maintenance is due.
+//!
+//! # The feature `compaction`
+//!
+//! The `iceberg` crate, Arrow and Parquet serve only to read and write the data files that are
+//! compacted. The Cargo feature `compaction`, which is on by default, brings them in. Without it
+//! the public items are the same, and only [`Rewriter::compact`] fails.
+//!
+//! The `iceberg` crate has no part in planning or in writing manifests: its evaluators and its
+//! index of deletes are private, its tasks lack statistics, and it cannot read the manifests of a
+//! table with a geometry column.
 
 // A few helpers of the shared types have their only callers in `compact::rewrite`.
 #![cfg_attr(not(feature = "compaction"), allow(dead_code))]

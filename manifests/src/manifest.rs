@@ -1,4 +1,8 @@
-//! A manifest's live entries. What they inherit from the list is left open, since two lists can differ in it.
+//! Parses a manifest into its live entries, those that are added or existing.
+//!
+//! What an entry inherits from the manifest list is not filled in here, because a parsed manifest
+//! is cached, and two lists can give it different values. The methods that take a
+//! [`ListedManifest`] resolve it.
 
 use std::sync::Arc;
 
@@ -9,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::avro::{self, Field, Parsed, Record};
 use crate::datum::Datum;
-use crate::manifest_list::{ALLOCATION_BYTES, Listed};
+use crate::manifest_list::{ALLOCATION_BYTES, ListedManifest};
 use crate::statistics::Statistics;
 
 pub(crate) const DATA_FILE: Field = Field(2, "data_file");
@@ -17,14 +21,17 @@ pub(crate) const FILE_PATH: Field = Field(100, "file_path");
 const EXISTING: i32 = 0;
 const ADDED: i32 = 1;
 const DELETED: i32 = 2;
-/// The column of a position delete file that names data files.
-const DELETED_FROM: i32 = i32::MAX - 101;
+/// The id of the column of a position delete file that holds the paths of data files.
+const FILE_PATH_COLUMN: i32 = i32::MAX - 101;
 
+/// A file's partition values, in the order of its spec's fields. `None` is a null.
 pub(crate) type Partition = [Option<Datum<'static>>];
 
 pub(crate) struct Manifest(pub Box<[Arc<Entry>]>);
 
+/// A data file or a delete file, as its manifest describes it.
 pub(crate) struct Entry {
+    /// True for the status "added", and false for "existing".
     pub is_added: bool,
     snapshot_id: Option<i64>,
     sequence_number: Option<i64>,
@@ -33,7 +40,6 @@ pub(crate) struct Entry {
     pub content: Content,
     pub path: Box<str>,
     pub format: FileFormat,
-    /// In the order of the spec's fields.
     pub partition: Box<Partition>,
     pub records: i64,
     pub size: i64,
@@ -41,30 +47,38 @@ pub(crate) struct Entry {
     pub key_metadata: Option<Box<[u8]>>,
     pub split_offsets: Box<[i64]>,
     pub sort_order_id: Option<i32>,
+    /// Set for delete files, and only for them.
     pub deletes: Option<Box<Deletes>>,
 }
 
+/// Identifies a live entry within a snapshot. See [`Entry::key`].
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FileKey(u128);
 
-/// What only a delete file has.
+/// The fields that only a delete file has.
 pub(crate) struct Deletes {
     pub equality_ids: Box<[i32]>,
-    /// Set if all its positions are in one data file.
+    /// The path of the data file, if this is a position delete file or a deletion vector that
+    /// applies to only one.
     pub target: Option<Box<str>>,
+    /// Where a deletion vector starts in its Puffin file.
     pub offset: Option<i64>,
+    /// The size of a deletion vector in bytes.
     pub length: Option<i64>,
 }
 
+/// The id of a data file's first row.
 #[derive(Clone, Copy)]
 enum RowId {
+    /// The entry gives the id itself.
     Own(i64),
-    AfterManifests(i64),
+    /// The id is this many rows after the first row id that the list gives the manifest.
+    Inherited(i64),
 }
 
 impl Manifest {
-    /// `partition_ids` are those of its spec's fields.
-    pub fn parse(bytes: &[u8], listed: &Listed, partition_ids: &[i32]) -> Parsed<Self> {
+    /// `partition_ids` are the ids of the partition fields to read, in the order of the spec.
+    pub fn parse(bytes: &[u8], listed: &ListedManifest, partition_ids: &[i32]) -> Parsed<Self> {
         let if_live = |record: Record<'_>| match record.required::<i32>(Field(0, "status"))? {
             status @ (EXISTING | ADDED) => {
                 Entry::parse(record, status == ADDED, partition_ids).map(Some)
@@ -77,22 +91,24 @@ impl Manifest {
         })?;
         let mut unnumbered_rows = 0i64;
         let number = |mut entry: Entry| {
-            if let RowId::AfterManifests(rows) = &mut entry.first_row_id {
-                (*rows, unnumbered_rows) = (
-                    unnumbered_rows,
-                    unnumbered_rows.saturating_add(entry.records),
-                );
+            if let RowId::Inherited(offset) = &mut entry.first_row_id {
+                *offset = unnumbered_rows;
+                unnumbered_rows = unnumbered_rows.saturating_add(entry.records);
             }
             Arc::new(entry)
         };
         let manifest = Self(entries.into_iter().flatten().map(number).collect());
-        manifest.check_against(listed).map(|()| manifest)
+        manifest.check_against(listed)?;
+        Ok(manifest)
     }
 
-    /// An Avro file that was cut off between two blocks is still valid Avro.
-    fn check_against(&self, listed: &Listed) -> Parsed<()> {
+    /// Checks the entries against what the list says of them. Parsing cannot tell that some are
+    /// missing, because an Avro file that was cut off between two blocks is still valid.
+    fn check_against(&self, listed: &ListedManifest) -> Parsed<()> {
         let found = i64::try_from(self.0.len()).unwrap_or(i64::MAX);
-        if let Some(promised) = listed.live_files.filter(|promised| *promised > found) {
+        if let Some(promised) = listed.live_files
+            && promised > found
+        {
             return Err(format!(
                 "it has {found} files, and its list says {promised}"
             ));
@@ -116,11 +132,12 @@ impl Cacheable for Manifest {
 }
 
 impl Entry {
-    /// A data file that is in no manifest yet.
+    /// Describes a new data file, which is in no manifest yet.
     pub fn of_parquet(
         path: &str,
         partition: &Partition,
-        [records, size]: [i64; 2],
+        records: i64,
+        size: i64,
         statistics: Statistics,
     ) -> Self {
         Self {
@@ -128,7 +145,7 @@ impl Entry {
             snapshot_id: None,
             sequence_number: None,
             file_sequence_number: None,
-            first_row_id: RowId::AfterManifests(0),
+            first_row_id: RowId::Inherited(0),
             content: Content::Data,
             path: path.into(),
             format: FileFormat::Parquet,
@@ -143,7 +160,8 @@ impl Entry {
         }
     }
 
-    /// Tells it from every other live entry. Deletion vectors share their files.
+    /// Returns a hash that tells this entry from every other live one. The path alone would not,
+    /// because several deletion vectors can share one Puffin file.
     pub fn key(&self) -> FileKey {
         let offset = self.deletes.as_ref().and_then(|deletes| deletes.offset);
         FileKey(xxh3_128_with_seed(
@@ -172,15 +190,13 @@ impl Entry {
             other => return Err(format!("a file has the unknown format {other}")),
         };
         let statistics = Statistics::parse(file)?;
-        let deletes =
-            (content != Content::Data).then(|| Deletes::parse(file, content, format, &statistics));
         let own_row_id = file.optional(Field(142, "first_row_id"))?;
         Ok(Self {
             is_added,
             snapshot_id: record.optional(Field(1, "snapshot_id"))?,
             sequence_number: record.optional(Field(3, "sequence_number"))?,
             file_sequence_number: record.optional(Field(4, "file_sequence_number"))?,
-            first_row_id: own_row_id.map_or(RowId::AfterManifests(0), RowId::Own),
+            first_row_id: own_row_id.map_or(RowId::Inherited(0), RowId::Own),
             content,
             path: file.required::<&str>(FILE_PATH)?.into(),
             format,
@@ -197,35 +213,54 @@ impl Entry {
                 .optional(Field(132, "split_offsets"))?
                 .unwrap_or_default(),
             sort_order_id: file.optional(Field(140, "sort_order_id"))?,
-            deletes: deletes.transpose()?.map(Box::new),
+            deletes: if content == Content::Data {
+                None
+            } else {
+                Some(Box::new(Deletes::parse(
+                    file,
+                    content,
+                    format,
+                    &statistics,
+                )?))
+            },
             statistics,
         })
     }
 
-    pub fn added_by(&self, listed: &Listed) -> Option<i64> {
+    /// Returns the id of the snapshot that added the file.
+    pub fn added_by(&self, listed: &ListedManifest) -> Option<i64> {
         self.snapshot_id.or(listed.added_by)
     }
 
-    /// `None` if a file that was only carried over has lost it.
-    pub fn sequence_number(&self, listed: &Listed) -> Option<i64> {
+    /// Returns the data sequence number, which decides which deletes apply to which data. It is
+    /// `None` only in a damaged manifest, where an existing entry has lost its number.
+    pub fn sequence_number(&self, listed: &ListedManifest) -> Option<i64> {
         self.sequence_number.or(self.inherited(listed))
     }
 
-    pub fn file_sequence_number(&self, listed: &Listed) -> Option<i64> {
+    pub fn file_sequence_number(&self, listed: &ListedManifest) -> Option<i64> {
         self.file_sequence_number.or(self.inherited(listed))
     }
 
-    fn inherited(&self, listed: &Listed) -> Option<i64> {
-        (self.is_added || listed.sequence_number == 0).then_some(listed.sequence_number)
+    /// Only an added entry inherits the manifest's sequence number. The exception is a manifest
+    /// from format version 1, where every number is 0.
+    fn inherited(&self, listed: &ListedManifest) -> Option<i64> {
+        if self.is_added || listed.sequence_number == 0 {
+            Some(listed.sequence_number)
+        } else {
+            None
+        }
     }
 
-    pub fn first_row_id(&self, listed: &Listed) -> Option<i64> {
-        let of_manifest = listed
-            .first_row_id
-            .filter(|_| self.content == Content::Data)?;
+    /// Returns `None` for a delete file, and if the list gives the manifest no first row id.
+    pub fn first_row_id(&self, listed: &ListedManifest) -> Option<i64> {
+        if self.content != Content::Data {
+            return None;
+        }
+        let of_manifest = listed.first_row_id?;
         match self.first_row_id {
             RowId::Own(id) => Some(id),
-            RowId::AfterManifests(rows) => of_manifest.checked_add(rows),
+            RowId::Inherited(rows) => of_manifest.checked_add(rows),
         }
     }
 
@@ -274,29 +309,30 @@ impl Deletes {
         let equality_ids: Box<[i32]> = file
             .optional(Field(135, "equality_ids"))?
             .unwrap_or_default();
-        let paths = statistics.of(DELETED_FROM);
-        let only_path = paths
-            .lower
-            .filter(|_| paths.lower == paths.upper)
-            .and_then(|path| str::from_utf8(path).ok());
+        // If the bounds of the path column are equal, all the deletes are for that one data file.
+        let paths = statistics.of(FILE_PATH_COLUMN);
+        let only_path = match paths.lower {
+            Some(path) if paths.lower == paths.upper => str::from_utf8(path).ok(),
+            _ => None,
+        };
         let target = file
             .optional(Field(143, "referenced_data_file"))?
             .or(only_path);
-        match content {
-            Content::EqualityDeletes if equality_ids.is_empty() => {
-                Err("an equality delete file has no columns".into())
-            }
-            _ if format == FileFormat::Puffin && target.is_none() => {
-                Err("a deletion vector names no data file".into())
-            }
-            _ => Ok(Self {
-                equality_ids,
-                target: target
-                    .filter(|_| content == Content::PositionDeletes)
-                    .map(Box::from),
-                offset: file.optional(Field(144, "content_offset"))?,
-                length: file.optional(Field(145, "content_size_in_bytes"))?,
-            }),
+        if content == Content::EqualityDeletes && equality_ids.is_empty() {
+            return Err("an equality delete file has no columns".into());
         }
+        if format == FileFormat::Puffin && target.is_none() {
+            return Err("a deletion vector names no data file".into());
+        }
+        Ok(Self {
+            equality_ids,
+            target: if content == Content::PositionDeletes {
+                target.map(Box::from)
+            } else {
+                None
+            },
+            offset: file.optional(Field(144, "content_offset"))?,
+            length: file.optional(Field(145, "content_size_in_bytes"))?,
+        })
     }
 }

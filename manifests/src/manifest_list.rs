@@ -1,4 +1,4 @@
-//! A snapshot's list of manifests.
+//! Parses a snapshot's manifest list.
 
 use std::sync::Arc;
 
@@ -17,13 +17,13 @@ pub(crate) const ROW_COUNTS: [Field; 3] = [
     Field(513, "existing_rows_count"),
     Field(514, "deleted_rows_count"),
 ];
-/// What an allocation costs besides its content, about.
+/// The approximate overhead of one heap allocation, for estimating what a cache entry takes.
 pub(crate) const ALLOCATION_BYTES: usize = 16;
 
-pub(crate) struct ManifestList(pub Vec<Arc<Listed>>);
+pub(crate) struct ManifestList(pub Vec<Arc<ListedManifest>>);
 
-/// A manifest, as the list describes it.
-pub(crate) struct Listed {
+/// One row of a manifest list, which the specification calls a `manifest_file`.
+pub(crate) struct ListedManifest {
     pub path: String,
     pub length: i64,
     pub spec_id: i32,
@@ -31,13 +31,14 @@ pub(crate) struct Listed {
     pub is_encrypted: bool,
     pub sequence_number: i64,
     pub min_sequence_number: i64,
+    /// The id of the snapshot that added the manifest.
     pub added_by: Option<i64>,
-    /// Added, existing and deleted. Format version 1 need not say.
+    /// The counts of added, existing and deleted entries. Format version 1 may leave them out.
     pub counts: Option<[Count; 3]>,
-    /// How many files it adds or keeps. Format version 1 need not say.
+    /// The number of added and existing files. Format version 1 may leave it out.
     pub live_files: Option<i64>,
     pub first_row_id: Option<i64>,
-    /// One for each partition field, or none at all.
+    /// One summary for each partition field, or none at all if the writer gave none.
     pub summaries: Vec<Summary>,
 }
 
@@ -47,7 +48,7 @@ pub(crate) struct Count {
     pub rows: i64,
 }
 
-/// The values that one partition field has in a manifest.
+/// The range of the values that one partition field has in a manifest.
 pub(crate) struct Summary {
     pub has_null: bool,
     pub has_nan: Option<bool>,
@@ -59,7 +60,7 @@ impl ManifestList {
     pub fn parse(bytes: &[u8]) -> Parsed<Self> {
         avro::parse_records(
             bytes,
-            |record| Listed::parse(record).map(Arc::new),
+            |record| ListedManifest::parse(record).map(Arc::new),
             |listed| listed.size_in_memory(),
         )
         .map(Self)
@@ -72,7 +73,7 @@ impl Cacheable for ManifestList {
     }
 }
 
-impl Listed {
+impl ListedManifest {
     fn size_in_memory(&self) -> usize {
         let bounds = self
             .summaries
@@ -89,14 +90,18 @@ impl Listed {
 
     fn parse(record: Record<'_>) -> Parsed<Self> {
         let [added, existing, deleted] = FILE_COUNTS.map(|field| record.optional::<i32>(field));
-        let files @ [added, existing, _] = [added?, existing?, deleted?];
+        let file_counts = [added?, existing?, deleted?];
+        let live_files = match file_counts {
+            [Some(added), Some(existing), _] => Some(i64::from(added) + i64::from(existing)),
+            _ => None,
+        };
         let count = |(files, rows): (Option<i32>, Field)| {
             Some(Count {
                 files: files?,
-                rows: record.optional(rows).ok()??,
+                rows: record.optional(rows).ok().flatten()?,
             })
         };
-        let counts: Option<Vec<_>> = files.into_iter().zip(ROW_COUNTS).map(count).collect();
+        let counts: Option<Vec<_>> = file_counts.into_iter().zip(ROW_COUNTS).map(count).collect();
         let summaries = record
             .records(Field(507, "partitions"))
             .map(|summary| Summary::parse(summary?));
@@ -122,9 +127,7 @@ impl Listed {
                 .unwrap_or(0),
             counts: counts.and_then(|counts| counts.try_into().ok()),
             added_by: record.optional(Field(503, "added_snapshot_id"))?,
-            live_files: added
-                .zip(existing)
-                .map(|(added, existing)| i64::from(added) + i64::from(existing)),
+            live_files,
             first_row_id: record.optional(Field(520, "first_row_id"))?,
             summaries: summaries.collect::<Parsed<_>>()?,
         })

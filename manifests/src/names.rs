@@ -1,4 +1,4 @@
-//! Finds the columns that a scan names.
+//! Resolves the column names in a scan request, with or without regard to case.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -9,7 +9,8 @@ use nunatak_metadata::schema::{Column, Columns, Schema};
 pub(crate) struct Names<'a> {
     pub columns: Columns<'a>,
     is_case_sensitive: bool,
-    /// The places of the columns that each other spelling can mean.
+    /// For each accepted spelling, the indexes in `columns.all` of the columns that it can mean. It
+    /// is built on first use, because most names match exactly.
     spellings: OnceCell<HashMap<String, Vec<usize>>>,
 }
 
@@ -22,19 +23,18 @@ impl<'a> Names<'a> {
         }
     }
 
+    /// Fails if the name fits no column, or more than one.
     pub fn find(&self, name: &str) -> Result<&Column<'a>> {
-        if let Some(column) = self
-            .columns
-            .by_name(name)
-            .filter(|_| self.is_case_sensitive)
+        if self.is_case_sensitive
+            && let Some(column) = self.columns.by_name(name)
         {
             return Ok(column);
         }
-        let places = self
+        let indexes = self
             .spellings
             .get_or_init(|| self.spellings())
             .get(&self.key(name));
-        let problem = match places.map(Vec::as_slice).unwrap_or_default() {
+        let problem = match indexes.map(Vec::as_slice).unwrap_or_default() {
             [only] => return Ok(&self.columns.all[*only]),
             [] => format!("Cannot find field '{name}' in the schema"),
             _ => format!("The name '{name}' fits several fields of the schema"),
@@ -52,27 +52,24 @@ impl<'a> Names<'a> {
 
     fn spellings(&self) -> HashMap<String, Vec<usize>> {
         let mut spellings: HashMap<_, Vec<_>> = HashMap::new();
-        for (place, column) in self.columns.all.iter().enumerate() {
+        for (index, column) in self.columns.all.iter().enumerate() {
             spellings
                 .entry(self.key(&column.name))
                 .or_default()
-                .push(place);
+                .push(index);
         }
-        // Java also calls `points.element.x` just `points.x`.
-        for (place, column) in self
-            .columns
-            .all
-            .iter()
-            .enumerate()
-            .filter(|(_, column)| column.repeated)
-        {
+        // Java also accepts `points.x` for `points.element.x`, and likewise for a map's values.
+        for (index, column) in self.columns.all.iter().enumerate() {
+            if !column.repeated {
+                continue;
+            }
             let short = column
                 .name
                 .replace(".element.", ".")
                 .replace(".value.", ".");
             spellings
                 .entry(self.key(&short))
-                .or_insert_with(|| vec![place]);
+                .or_insert_with(|| vec![index]);
         }
         spellings
     }

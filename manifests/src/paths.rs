@@ -1,4 +1,5 @@
-//! The files that a table's manifests name, for whoever needs nothing else from them.
+//! Reads only the paths from manifest lists and manifests, for callers such as a purge that need
+//! nothing else from them.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_catalog::{ErrorKind, Result};
@@ -8,9 +9,9 @@ use nunatak_storage::{Location, Storage};
 use crate::avro::{self, MAX_FILE_BYTES, Parsed, Record};
 use crate::manifest::{DATA_FILE, FILE_PATH};
 use crate::manifest_list::MANIFEST_PATH;
-use crate::plan::READS_AT_ONCE;
+use crate::plan::CONCURRENT_READS;
 
-/// The manifests that a manifest list names.
+/// Returns the manifests that a manifest list names.
 pub async fn manifests_in(storage: &Storage, manifest_list: &Location) -> Result<Vec<String>> {
     paths(storage, manifest_list, |record| {
         record.required(MANIFEST_PATH)
@@ -18,7 +19,8 @@ pub async fn manifests_in(storage: &Storage, manifest_list: &Location) -> Result
     .await
 }
 
-/// The data and delete files that a manifest names, those that it marks as removed too.
+/// Returns the data and delete files that a manifest names, including those that it marks as
+/// removed.
 pub async fn files_in(storage: &Storage, manifest: &Location) -> Result<Vec<String>> {
     paths(storage, manifest, |record| {
         record.record(DATA_FILE)?.required(FILE_PATH)
@@ -26,12 +28,14 @@ pub async fn files_in(storage: &Storage, manifest: &Location) -> Result<Vec<Stri
     .await
 }
 
-/// A snapshot's manifest list, or one of its manifests, if storage says that there is no such file. A file that cannot
-/// be parsed, or that the server may not read, is not missing.
+/// Returns the path of a snapshot's manifest list, or of one of its manifests, if storage says that
+/// there is no such file. A file that cannot be parsed, or that the server may not read, does not
+/// count as missing.
 pub async fn missing_manifest(storage: &Storage, snapshot: &Snapshot) -> Result<Option<String>> {
     let mut manifests = snapshot.manifests.clone().unwrap_or_default();
     if let Some(list) = &snapshot.manifest_list {
-        match async { manifests_in(storage, &Location::parse(list)?).await }.await {
+        let read = async { manifests_in(storage, &Location::parse(list)?).await };
+        match read.await {
             Ok(listed) => manifests.extend(listed),
             Err(error) if error.kind == ErrorKind::NotFound => return Ok(Some(list.clone())),
             Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
@@ -39,16 +43,17 @@ pub async fn missing_manifest(storage: &Storage, snapshot: &Snapshot) -> Result<
         }
     }
     let if_missing = |manifest: String| async move {
-        match async { storage.stamp(&Location::parse(&manifest)?).await }.await {
+        let stamp = async { storage.stamp(&Location::parse(&manifest)?).await };
+        match stamp.await {
             Ok(None) => Ok(Some(manifest)),
             Err(error @ nunatak_storage::Error::Failed { .. }) => Err(error.into()),
             Ok(Some(_)) | Err(_) => Ok(None),
         }
     };
-    let looks = stream::iter(manifests)
+    let checks = stream::iter(manifests)
         .map(if_missing)
-        .buffered(READS_AT_ONCE);
-    looks
+        .buffered(CONCURRENT_READS);
+    checks
         .try_filter_map(futures_util::future::ok)
         .try_next()
         .await

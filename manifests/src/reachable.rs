@@ -1,7 +1,11 @@
-//! The files that a table still needs, and those that only its expired snapshots did.
+//! Finds the files that a table still needs, and those that only its expired snapshots needed.
 //!
-//! Files are deleted on the word of this module. It reads storage and never the cache, and every doubt counts for
-//! keeping a file.
+//! The caller first adds to a [`Reachable`] all that stays: the metadata and each remaining
+//! snapshot. It can then ask whether a file is needed, or have an expired snapshot release the
+//! files that nothing else leads to.
+//!
+//! Files are deleted on the strength of these answers. So this module reads storage and never the
+//! cache, and in any doubt it says that a file is needed.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -16,26 +20,34 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::avro::{self, MAX_FILE_BYTES};
 use crate::manifest::Manifest;
-use crate::manifest_list::{Listed, ManifestList};
-use crate::plan::READS_AT_ONCE;
+use crate::manifest_list::{ListedManifest, ManifestList};
+use crate::plan::CONCURRENT_READS;
 
-/// Writers put a UUID in a file's name, so a name this long tells a file however its folder is spelled.
-const TELLING_NAME_LENGTH: usize = 32;
+/// Writers put a UUID in a file's name, so a name of this length identifies a file however its
+/// folder is spelled.
+const UNIQUE_NAME_LENGTH: usize = 32;
 
+/// The set of files that must not be deleted. It holds hashes, so that it stays small for a large
+/// table.
 pub struct Reachable<'a> {
     reader: &'a TableReader,
-    /// Hashes of names and paths. Two that collide only keep a file.
+    /// The hashes of the names and paths of needed files. A collision only keeps a file that could
+    /// have been deleted.
     marks: HashSet<u64>,
-    /// The lists and manifests that have been gone through.
+    /// The hashes of the paths of the lists and manifests that have been read.
     walked: HashSet<u128>,
 }
 
-/// The files that one expired snapshot led to, in the order in which they can go: a file goes only after all that it
-/// leads to, so that an interrupted clean-up finds the way again.
+/// The files that only one expired snapshot led to.
+///
+/// Delete them in the order of the fields. Each file then goes after all the files that it names,
+/// so a clean-up that was interrupted can find the remaining ones again.
 #[derive(Default)]
 pub struct Released {
+    /// The data files and delete files.
     pub content: Vec<String>,
     pub manifests: Vec<String>,
+    /// The manifest list.
     pub list: Option<String>,
 }
 
@@ -43,11 +55,11 @@ fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-fn mark(text: &str) -> u64 {
+fn hash(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
 }
 
-fn unless_gone<T>(outcome: Result<T>) -> Result<Option<T>> {
+fn none_if_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
         outcome => outcome.map(Some),
@@ -59,7 +71,7 @@ async fn read_list(reader: &TableReader, path: &str) -> Result<ManifestList> {
     avro::off_thread(path, move || ManifestList::parse(&bytes)).await
 }
 
-async fn read_manifest(reader: &TableReader, listed: Arc<Listed>) -> Result<Manifest> {
+async fn read_manifest(reader: &TableReader, listed: Arc<ListedManifest>) -> Result<Manifest> {
     let bytes = reader.read(&listed.path, MAX_FILE_BYTES).await?;
     let path = listed.path.clone();
     avro::off_thread(&path, move || Manifest::parse(&bytes, &listed, &[])).await
@@ -74,16 +86,19 @@ impl<'a> Reachable<'a> {
         }
     }
 
-    /// Adds what a version of the table needs, besides its manifests' content.
+    /// Marks as needed the metadata file `file`, the earlier ones in its log, and its statistics
+    /// files. Its snapshots have to be added one by one.
     pub fn add_metadata(&mut self, table: &TableMetadata, file: &str) {
-        table
-            .previous_files()
-            .chain(table.statistics_files())
-            .chain([file])
-            .for_each(|path| self.mark(path));
+        for path in table.previous_files().chain(table.statistics_files()) {
+            self.mark(path);
+        }
+        self.mark(file);
     }
 
-    /// Reads only the manifests that it has not seen. After an error, nothing may be concluded from it.
+    /// Marks as needed a snapshot's list, its manifests and their live files. It reads only the
+    /// manifests that it has not read before.
+    ///
+    /// After an error the set is incomplete, and nothing may be deleted by it.
     pub async fn add_snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
         let no_list = || {
             ErrorKind::Unsupported.with(format!(
@@ -93,78 +108,78 @@ impl<'a> Reachable<'a> {
         };
         let list = snapshot.manifest_list.as_deref().ok_or_else(no_list)?;
         let reader = self.reader;
-        if !self.is_new(list) {
+        if !self.first_visit(list) {
             return Ok(());
         }
         self.mark(list);
         let listed = read_list(reader, list).await?;
-        check_whole(&listed, snapshot)?;
+        check_complete(&listed, snapshot)?;
         let mut unseen = listed.0;
-        unseen.retain(|listed| self.is_new(&listed.path));
-        unseen.iter().for_each(|listed| self.mark(&listed.path));
+        unseen.retain(|listed| self.first_visit(&listed.path));
+        for listed in &unseen {
+            self.mark(&listed.path);
+        }
         let mut manifests = pin!(
             stream::iter(unseen)
                 .map(|listed| read_manifest(reader, listed))
-                .buffered(READS_AT_ONCE)
+                .buffered(CONCURRENT_READS)
         );
         while let Some(manifest) = manifests.try_next().await? {
-            manifest.0.iter().for_each(|entry| self.mark(&entry.path));
+            for entry in &manifest.0 {
+                self.mark(&entry.path);
+            }
         }
         Ok(())
     }
 
-    /// What an expired snapshot's list leads to and nothing else does. Each file is given once, and none that is
-    /// known to be gone.
+    /// Returns the files that an expired snapshot's manifest list leads to, and that are not
+    /// needed. No file is returned twice, even by different calls. A list or a manifest that no
+    /// longer exists is passed over.
     pub async fn release(&mut self, list: &str) -> Result<Released> {
         let reader = self.reader;
         let mut released = Released::default();
-        let manifests = if self.holds(list) {
-            None
-        } else {
-            unless_gone(read_list(reader, list).await)?
-        };
-        let Some(ManifestList(mut unneeded)) = manifests else {
+        if self.holds(list) {
+            return Ok(released);
+        }
+        let Some(ManifestList(mut unneeded)) = none_if_missing(read_list(reader, list).await)?
+        else {
             return Ok(released);
         };
         unneeded.retain(|listed| !self.holds(&listed.path));
-        let read = |listed: Arc<Listed>| async move {
-            Ok::<_, Error>((
-                listed.path.clone(),
-                unless_gone(read_manifest(reader, listed).await)?,
-            ))
+        let read = |listed: Arc<ListedManifest>| async move {
+            let path = listed.path.clone();
+            let manifest = none_if_missing(read_manifest(reader, listed).await)?;
+            Ok::<_, Error>((path, manifest))
         };
-        let mut manifests = pin!(stream::iter(unneeded).map(read).buffered(READS_AT_ONCE));
+        let mut manifests = pin!(stream::iter(unneeded).map(read).buffered(CONCURRENT_READS));
         while let Some((path, manifest)) = manifests.try_next().await? {
             let Some(manifest) = manifest else { continue };
-            released.content.extend(
-                manifest
-                    .0
-                    .iter()
-                    .filter_map(|entry| self.claim(&entry.path)),
-            );
+            for entry in &manifest.0 {
+                released.content.extend(self.claim(&entry.path));
+            }
             released.manifests.extend(self.claim(&path));
         }
-        Ok(Released {
-            list: self.claim(list),
-            ..released
-        })
+        released.list = self.claim(list);
+        Ok(released)
     }
 
-    /// The path, unless it is needed or has been claimed before.
+    /// Claims a file for deletion. Returns its path, unless it is needed or was claimed before.
     pub fn claim(&mut self, path: &str) -> Option<String> {
-        (!self.holds(path))
-            .then(|| path.to_owned())
-            .inspect(|path| self.mark(path))
+        if self.holds(path) {
+            return None;
+        }
+        self.mark(path);
+        Some(path.to_owned())
     }
 
+    /// Whether a file may be needed, or has been claimed.
     pub fn holds(&self, path: &str) -> bool {
-        self.marks_of(path)
-            .iter()
-            .chain([&mark(name_of(path))])
-            .any(|mark| self.marks.contains(mark))
+        let is_marked = |mark: &u64| self.marks.contains(mark);
+        self.marks_of(path).iter().any(is_marked) || is_marked(&hash(name_of(path)))
     }
 
-    fn is_new(&mut self, path: &str) -> bool {
+    /// Records a visit to a list or a manifest, and returns whether it is the first.
+    fn first_visit(&mut self, path: &str) -> bool {
         self.walked.insert(xxh3_128(path.as_bytes()))
     }
 
@@ -172,38 +187,36 @@ impl<'a> Reachable<'a> {
         self.marks.extend(self.marks_of(path));
     }
 
-    /// For the path as written, and past any link. A short name counts with its folder, whatever the scheme and the
-    /// host. Where that does not lead into the table's folders as we spell them, the name alone has to do.
+    /// Returns the hashes that stand for a file: one for the path as written, and one for the path
+    /// with its symbolic links resolved.
+    ///
+    /// A long name is hashed alone. A short name is hashed with its folder, but without the scheme
+    /// and the host. If a path cannot be parsed, or does not lead into the table's folders as we
+    /// spell them, the name alone is hashed, which keeps every file of that name.
     fn marks_of(&self, path: &str) -> [u64; 2] {
         let written = Location::parse(path).ok();
         let real = written
             .as_ref()
             .and_then(|written| self.reader.locate(written).ok());
-        let telling = |file: Location| {
-            mark(if file.name().len() < TELLING_NAME_LENGTH {
-                file.key()
-            } else {
-                file.name()
-            })
-        };
-        [written, real].map(|file| file.map_or_else(|| mark(name_of(path)), telling))
+        [written, real].map(|file| match file {
+            Some(file) if file.name().len() < UNIQUE_NAME_LENGTH => hash(file.key()),
+            Some(file) => hash(file.name()),
+            None => hash(name_of(path)),
+        })
     }
 }
 
-/// An Avro file that was cut off between two blocks is still valid Avro.
-pub(crate) fn check_whole(list: &ManifestList, snapshot: &Snapshot) -> Result<()> {
+/// Checks that a list has as many files as its snapshot's summary says. Parsing cannot tell that a
+/// list is incomplete, because an Avro file that was cut off between two blocks is still valid.
+pub(crate) fn check_complete(list: &ManifestList, snapshot: &Snapshot) -> Result<()> {
     let path = snapshot.manifest_list.as_deref().unwrap_or_default();
     let total = |key: &str| snapshot.summary.as_ref()?.get(key)?.parse::<i64>().ok();
     let promised = ["total-data-files", "total-delete-files"]
         .into_iter()
         .filter_map(total)
         .fold(0, i64::saturating_add);
-    match list
-        .0
-        .iter()
-        .map(|listed| listed.live_files)
-        .sum::<Option<i64>>()
-    {
+    let found: Option<i64> = list.0.iter().map(|listed| listed.live_files).sum();
+    match found {
         Some(found) if found < promised => Err(ErrorKind::BadRequest.with(format!(
             "{path} lists {found} files, and its snapshot's summary says {promised}"
         ))),

@@ -1,4 +1,5 @@
-//! A file's column statistics, packed, because they are most of a cached manifest.
+//! A file's column statistics. They make up most of a cached manifest, so they are packed into two
+//! allocations for each file.
 
 use std::mem::take;
 
@@ -15,20 +16,22 @@ pub(crate) const COUNTS: [Field; 4] = [
 ];
 pub(crate) const BOUNDS: [Field; 2] = [Field(125, "lower_bounds"), Field(128, "upper_bounds")];
 const UNKNOWN_COUNT: i64 = -1;
-/// A span that lies in no text.
+/// This range ends before it starts, so slicing the bounds with it gives `None`.
 const UNKNOWN_BOUND: (u32, u32) = (1, 0);
 
 #[derive(Default)]
 pub(crate) struct Statistics {
-    /// In order of id.
+    /// Sorted by column id.
     columns: Box<[Packed]>,
+    /// The bytes of all the bounds, one after another.
     bounds: Box<[u8]>,
 }
 
 struct Packed {
     id: i32,
+    /// In the order of [`COUNTS`].
     counts: [i64; 4],
-    /// Where they start and end in `bounds`.
+    /// Where the lower and the upper bound start and end in [`Statistics::bounds`].
     bounds: [(u32, u32); 2],
 }
 
@@ -43,41 +46,42 @@ pub(crate) struct ColumnStatistics<'a> {
     pub upper: Option<&'a [u8]>,
 }
 
+/// Returns a column's statistics, which are first inserted as unknown if there are none.
 fn entry(columns: &mut Vec<Packed>, id: i32) -> &mut Packed {
-    let place = columns
+    let index = columns
         .binary_search_by_key(&id, |column| column.id)
-        .unwrap_or_else(|place| {
+        .unwrap_or_else(|index| {
             columns.insert(
-                place,
+                index,
                 Packed {
                     id,
                     counts: [UNKNOWN_COUNT; 4],
                     bounds: [UNKNOWN_BOUND; 2],
                 },
             );
-            place
+            index
         });
-    &mut columns[place]
+    &mut columns[index]
 }
 
 impl Statistics {
     pub fn parse(file: Record<'_>) -> Parsed<Self> {
         let mut columns = Vec::new();
         let mut bounds = Vec::new();
-        for (place, field) in COUNTS.into_iter().enumerate() {
+        for (index, field) in COUNTS.into_iter().enumerate() {
             for pair in file.by_column(field) {
                 let (id, count) = pair?;
-                entry(&mut columns, id).counts[place] = count;
+                entry(&mut columns, id).counts[index] = count;
             }
         }
         let end =
             |bounds: &[u8]| u32::try_from(bounds.len()).map_err(|_| "its bounds are too large");
-        for (place, field) in BOUNDS.into_iter().enumerate() {
+        for (index, field) in BOUNDS.into_iter().enumerate() {
             for pair in file.by_column::<&[u8]>(field) {
                 let (id, bound) = pair?;
                 let start = end(&bounds)?;
                 bounds.extend(bound);
-                entry(&mut columns, id).bounds[place] = (start, end(&bounds)?);
+                entry(&mut columns, id).bounds[index] = (start, end(&bounds)?);
             }
         }
         Ok(Self {
@@ -86,15 +90,15 @@ impl Statistics {
         })
     }
 
+    /// Sets the statistics of one column.
     pub fn set(&mut self, id: i32, column: ColumnStatistics<'_>) {
         let mut columns = Vec::from(take(&mut self.columns));
         let mut bounds = Vec::from(take(&mut self.bounds));
         let mut span = |bound: &[u8]| {
             let start = bounds.len();
             bounds.extend(bound);
-            u32::try_from(start)
-                .ok()
-                .zip(u32::try_from(bounds.len()).ok())
+            let end = bounds.len();
+            Some((u32::try_from(start).ok()?, u32::try_from(end).ok()?))
         };
         *entry(&mut columns, id) = Packed {
             id,
@@ -119,12 +123,14 @@ impl Statistics {
         size_of_val(&*self.columns) + self.bounds.len()
     }
 
+    /// Returns the statistics of a column. All are `None` for a column that the manifest omits.
     pub fn of(&self, id: i32) -> ColumnStatistics<'_> {
-        let Ok(place) = self.columns.binary_search_by_key(&id, |column| column.id) else {
+        let Ok(index) = self.columns.binary_search_by_key(&id, |column| column.id) else {
             return ColumnStatistics::default();
         };
-        let Packed { counts, bounds, .. } = self.columns[place];
-        let [size, values, nulls, nans] = counts.map(|count| (count >= 0).then_some(count));
+        let Packed { counts, bounds, .. } = self.columns[index];
+        let [size, values, nulls, nans] =
+            counts.map(|count| if count < 0 { None } else { Some(count) });
         let [lower, upper] =
             bounds.map(|(start, end)| self.bounds.get(start as usize..end as usize));
         ColumnStatistics {
@@ -137,13 +143,18 @@ impl Statistics {
         }
     }
 
+    /// Returns the statistics of the columns `ids` in the REST protocol's form.
     pub fn to_wire(&self, ids: &[i32]) -> FileStatistics {
         let map = |value: fn(ColumnStatistics<'_>) -> Option<Value>| {
             let (keys, values): (Vec<_>, _) = ids
                 .iter()
                 .filter_map(|id| Some((*id, value(self.of(*id))?)))
                 .unzip();
-            (!keys.is_empty()).then_some(ColumnMap { keys, values })
+            if keys.is_empty() {
+                None
+            } else {
+                Some(ColumnMap { keys, values })
+            }
         };
         FileStatistics {
             column_sizes: map(|column| column.size.map(Value::from)),

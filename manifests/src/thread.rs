@@ -1,9 +1,11 @@
-//! Keeps work that takes long between its waits off the threads that serve requests.
+//! Runs async work that computes for long stretches on a blocking thread, so that it does not hold
+//! up the threads that serve requests.
 
 use nunatak_catalog::{ErrorKind, Result};
 use tokio::sync::oneshot;
 
-/// The work stops at its next wait once the caller has gone.
+/// Runs `work` on a thread of its own. If the caller drops this future, the work stops at its next
+/// `.await`.
 pub(crate) async fn run<T: Send + 'static>(
     work: impl AsyncFnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -12,7 +14,10 @@ pub(crate) async fn run<T: Send + 'static>(
     tokio::task::spawn_blocking(move || {
         runtime.block_on(async {
             tokio::select! {
-                outcome = work() => drop(caller.send(outcome)),
+                outcome = work() => {
+                    // Sending fails only if the caller has gone, and then nobody needs the outcome.
+                    let _ = caller.send(outcome);
+                }
                 () = caller.closed() => {}
             }
         });

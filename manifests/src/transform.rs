@@ -1,4 +1,5 @@
-//! What Iceberg's partition transforms make of a value.
+//! Applies Iceberg's partition transforms to single values, so that a filter on a column can be
+//! compared with partition values.
 
 use chrono::Datelike;
 use nunatak_metadata::schema::Primitive;
@@ -17,18 +18,20 @@ pub(crate) fn result_type(transform: Transform, source: &Primitive) -> Primitive
     }
 }
 
-pub(crate) fn is_of_time(transform: Transform) -> bool {
+pub(crate) fn is_temporal(transform: Transform) -> bool {
     matches!(
         transform,
         Transform::Year | Transform::Month | Transform::Day | Transform::Hour
     )
 }
 
-pub(crate) fn keeps_order(transform: Transform) -> bool {
-    is_of_time(transform) || matches!(transform, Transform::Identity | Transform::Truncate(_))
+/// Whether `a <= b` implies the same of the transformed values.
+pub(crate) fn preserves_order(transform: Transform) -> bool {
+    is_temporal(transform) || matches!(transform, Transform::Identity | Transform::Truncate(_))
 }
 
-/// `None` if there is no telling what a writer would have made of it.
+/// Transforms a value of the type `source`. Returns `None` if it is not certain what a writer would
+/// have made of the value.
 pub(crate) fn apply<'a>(
     transform: Transform,
     source: &Primitive,
@@ -59,8 +62,9 @@ pub(crate) fn apply<'a>(
             ticks.div_euclid(3600 * ticks_per_second(source)?)
         }
         (Transform::Year | Transform::Month | Transform::Day, Datum::Integer(moment)) => {
-            let days = moment
-                .div_euclid(ticks_per_second(source).map_or(1, |ticks| ticks * SECONDS_PER_DAY));
+            // A date is counted in days already.
+            let per_day = ticks_per_second(source).map_or(1, |ticks| ticks * SECONDS_PER_DAY);
+            let days = moment.div_euclid(per_day);
             let months = || {
                 date_of(days)
                     .map(|date| i128::from(date.year() - 1970) * 12 + i128::from(date.month0()))
@@ -73,23 +77,30 @@ pub(crate) fn apply<'a>(
         }
         _ => return None,
     };
-    // Java's arithmetic wraps around here.
+    // Java's arithmetic wraps around on overflow, so such a result says nothing about the partition
+    // that a row was written to.
     let overflows = match result_type(transform, source) {
         Primitive::Int | Primitive::Date => i32::try_from(result).is_err(),
         Primitive::Long => i64::try_from(result).is_err(),
         _ => false,
     };
-    (!overflows).then_some(Datum::Integer(result))
+    if overflows {
+        None
+    } else {
+        Some(Datum::Integer(result))
+    }
 }
 
+/// The 32-bit hash from Appendix B of Iceberg's specification. Floats cannot be bucketed.
 fn hash(source: &Primitive, value: &Datum<'_>) -> Option<u32> {
     let murmur = |mut bytes: &[u8]| murmur3::murmur3_32(&mut bytes, 0).ok();
     match (value, source) {
         (Datum::Bytes(bytes), _) => murmur(bytes),
         (Datum::Integer(unscaled), Primitive::Decimal { .. }) => murmur(&to_big_endian(*unscaled)),
         (Datum::Integer(number), _) => {
-            let in_micros =
-                number.div_euclid(ticks_per_second(source).map_or(1, |ticks| ticks / 1_000_000));
+            // Nanoseconds are hashed as microseconds, and every other integer as it is.
+            let divisor = ticks_per_second(source).map_or(1, |ticks| ticks / 1_000_000);
+            let in_micros = number.div_euclid(divisor);
             murmur(&i64::try_from(in_micros).ok()?.to_le_bytes())
         }
         (Datum::Float(_), _) => None,

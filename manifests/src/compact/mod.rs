@@ -1,7 +1,16 @@
-//! Packs small Parquet files into larger ones, and applies their deletes.
+//! Compaction: packs small Parquet files into larger ones, and applies their deletes.
 //!
-//! A new file takes the sequence number of the snapshot that it was read from, so an equality delete that is committed
-//! meanwhile applies to it too. Any other change to a group's files or to their deletes makes it give the group up.
+//! It has three steps, and other writers may commit at any time between them.
+//!
+//! 1. [`Selection::of`] chooses files from the current snapshot, and packs them into [`Group`]s.
+//! 2. [`Rewriter::compact`] writes the live rows of one group into one new file.
+//! 3. [`Rewriter::propose_compaction`] makes a snapshot that swaps the old files for the new ones.
+//!    It is repeated for each attempt to commit, and checks each group against the latest snapshot.
+//!
+//! A compaction must change no row. A new file takes the sequence number of the snapshot that it
+//! was read from, so an equality delete that is committed meanwhile applies to the new file too.
+//! After any other change to a group's files or to their deletes, the group is given up, and its
+//! old files stay.
 
 #[cfg(feature = "compaction")]
 mod rewrite;
@@ -37,52 +46,61 @@ pub(crate) use select::Selector;
 pub use select::{Group, Limits, Obstacles, Selection};
 
 use crate::manifest::{Entry, FileKey};
-use crate::plan::{File, for_each_file};
-use crate::write::{Line, Revision};
+use crate::plan::{LiveFile, for_each_file};
+use crate::write::{OutputEntry, Revision};
 use crate::{Proposal, Rewriter, thread};
 
 /// A group whose rows are in a new file, which no snapshot names yet.
 pub struct Compacted {
     inputs: Vec<Input>,
-    /// `None` if every row had been deleted.
+    /// The new file, or `None` if every row had been deleted.
     output: Option<Arc<Entry>>,
-    /// Of the table and its snapshot, when they were read.
+    /// The table's format version when the inputs were read.
     format_version: u8,
+    /// The sequence number of the snapshot from which the inputs were read.
     sequence_number: i64,
+    /// The files of the group that turned out to be unsuitable, and were left as they are.
     pub obstacles: Obstacles,
 }
 
+/// All that decides which rows are read from a data file.
+#[derive(PartialEq)]
+struct InputState {
+    sequence_number: Option<i64>,
+    first_row_id: Option<i64>,
+    /// The delete files whose effect has to be in the new file, because they will not apply to it.
+    applied_deletes: BTreeSet<FileKey>,
+}
+
 impl Compacted {
-    fn still_applies(&self, delete: &File) -> bool {
+    /// Whether a delete file will apply to the new file, as an equality delete does if it was
+    /// committed after the inputs were read.
+    fn still_applies(&self, delete: &LiveFile) -> bool {
         delete.entry.content == Content::EqualityDeletes
             && delete
                 .sequence_number()
                 .is_ok_and(|number| number > self.sequence_number)
     }
 
-    /// The inputs as the table has them now, unless one has gone or no longer has the rows that were read.
+    fn state_of(&self, Input { file, deletes }: &Input) -> InputState {
+        let applied = deletes.iter().filter(|delete| !self.still_applies(delete));
+        InputState {
+            sequence_number: file.sequence_number().ok(),
+            first_row_id: file.entry.first_row_id(&file.listed),
+            applied_deletes: applied.map(|delete| delete.entry.key()).collect(),
+        }
+    }
+
+    /// Returns the inputs as the table has them now. Returns `None` if the format version has
+    /// changed, or if an input has gone, is listed twice or no longer has the rows that were read.
     fn unchanged<'a>(
         &self,
         table: &TableMetadata,
         present: &'a HashMap<FileKey, Vec<Input>>,
     ) -> Option<Vec<&'a Input>> {
-        let traits = |Input { file, deletes }: &Input| {
-            let applied = deletes
-                .iter()
-                .filter(|delete| !self.still_applies(delete))
-                .map(|delete| delete.entry.key());
-            (
-                file.sequence_number().ok(),
-                file.entry.first_row_id(&file.listed),
-                applied.collect::<BTreeSet<_>>(),
-            )
-        };
+        let is_same_version = table.format_version() == self.format_version;
         let if_same = |then: &Input| match &present.get(&then.file.entry.key())?[..] {
-            [now]
-                if traits(now) == traits(then) && table.format_version() == self.format_version =>
-            {
-                Some(now)
-            }
+            [now] if is_same_version && self.state_of(now) == self.state_of(then) => Some(now),
             _ => None,
         };
         self.inputs.iter().map(if_same).collect()
@@ -102,7 +120,9 @@ impl Rewriter {
         rewrite::compact(self, table, group).await
     }
 
-    /// Also returns how many files it has given up. There is no snapshot if that is all of them.
+    /// Writes a snapshot on top of `latest` that replaces the files of each group that is still
+    /// valid. Also returns the number of files in the groups that were given up. There is no
+    /// proposal if no group remains.
     pub async fn propose_compaction(
         self: &Arc<Self>,
         latest: Arc<Document>,
@@ -111,11 +131,13 @@ impl Rewriter {
         let rewriter = Arc::clone(self);
         thread::run(async move || {
             let (revision, given_up) = rewriter.revision(latest.table()?, &groups).await?;
-            Ok((rewriter.propose(latest.table()?, revision).await?, given_up))
+            let proposal = rewriter.propose(latest.table()?, revision).await?;
+            Ok((proposal, given_up))
         })
         .await
     }
 
+    /// Works out which files to add and to remove, and counts the files that are given up.
     async fn revision(
         &self,
         table: &TableMetadata,
@@ -125,7 +147,7 @@ impl Rewriter {
         let mut present: HashMap<_, Vec<Input>> = inputs
             .map(|input| (input.file.entry.key(), Vec::new()))
             .collect();
-        // The delete files that some file which stays has need of.
+        // These delete files apply to a data file that stays, so they must not be removed.
         let mut needed = HashSet::new();
         for_each_file(table, &self.manifests, |file, deletes| {
             match present.get_mut(&file.entry.key()) {
@@ -153,26 +175,21 @@ impl Rewriter {
                 continue;
             };
             for Input { file, deletes } in &inputs {
-                needed.extend(
-                    deletes
-                        .iter()
-                        .filter(|delete| group.still_applies(delete))
-                        .map(|delete| delete.entry.key()),
-                );
-                revision.removed.extend(
-                    deletes
-                        .iter()
-                        .chain([file])
-                        .map(|file| (file.entry.key(), file.clone())),
-                );
+                for delete in deletes {
+                    if group.still_applies(delete) {
+                        needed.insert(delete.entry.key());
+                    }
+                    revision.removed.insert(delete.entry.key(), delete.clone());
+                }
+                revision.removed.insert(file.entry.key(), file.clone());
             }
-            if let Some((output, first)) = group.output.clone().zip(inputs.first()) {
-                let line = Line::added(output, self.snapshot_id, group.sequence_number);
-                revision
-                    .added
-                    .entry(first.file.listed.spec_id)
-                    .or_default()
-                    .push(line);
+            if let Some(output) = &group.output
+                && let Some(first) = inputs.first()
+            {
+                let entry =
+                    OutputEntry::added(Arc::clone(output), self.snapshot_id, group.sequence_number);
+                let spec_id = first.file.listed.spec_id;
+                revision.added.entry(spec_id).or_default().push(entry);
             }
         }
         revision.removed.retain(|key, _| !needed.contains(key));

@@ -1,4 +1,5 @@
-//! Chooses the files that are worth rewriting, and packs them into groups that each become one file.
+//! Chooses the files that are worth rewriting, and packs them into groups that each become one
+//! file.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -6,43 +7,47 @@ use std::sync::Arc;
 use nunatak_api_spec::scan::{Content, FileFormat};
 use nunatak_catalog::{Document, Result};
 use nunatak_metadata::properties::size;
-use nunatak_metadata::schema::Primitive;
+use nunatak_metadata::schema::{Column, Primitive, Schema};
 use nunatak_metadata::table::TableMetadata;
 
 use crate::manifest::{Entry, Partition};
-use crate::plan::{File, Manifests, for_each_file};
+use crate::plan::{LiveFile, Manifests, for_each_file};
 use crate::thread;
 
-/// These bound a job's memory.
+// These three limits bound the memory that a job takes.
 const MAX_FILES: usize = 100_000;
 const MAX_DELETE_REFERENCES: usize = 2_000_000;
 const MAX_EQUALITY_DELETES_IN_GROUP: i64 = 2_000_000;
-/// A file that is not small is still rewritten with this many delete files, or this share of its rows deleted.
+// A file that is not small is still rewritten if it has this many delete files, or if this share of
+// its rows is deleted.
 const MANY_DELETE_FILES: usize = 10;
 const MANY_DELETED_PERCENT: i64 = 30;
 
+/// What a caller can set about the choice of files.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// In place of the table's `write.target-file-size-bytes`.
+    /// The size to aim for. It overrides the table's `write.target-file-size-bytes`.
     pub target_bytes: Option<u64>,
-    /// Fewer small files than this stay as they are, unless they have deletes.
+    /// A group with fewer files than this is not rewritten, unless it has deletes.
     pub min_input_files: usize,
-    /// Of all the files that one job reads.
+    /// The limit on the total size of the data files that one job reads.
     pub max_bytes: u64,
 }
 
+/// A data file, with the delete files that apply to it.
 pub(super) struct Input {
-    pub file: File,
-    pub deletes: Vec<File>,
+    pub file: LiveFile,
+    pub deletes: Vec<LiveFile>,
 }
 
-/// Files of one partition.
+/// Data files of one partition that are to become one file.
 pub struct Group(pub(super) Vec<Input>);
 
 /// How many files the built-in compaction leaves alone, for each reason.
 #[derive(Default)]
 pub struct Obstacles(pub BTreeMap<String, u64>);
 
+/// The groups to compact, and the files that deserve compaction but cannot have it here.
 #[derive(Default)]
 pub struct Selection {
     pub groups: Vec<Group>,
@@ -50,6 +55,7 @@ pub struct Selection {
 }
 
 impl Obstacles {
+    /// Counts more files under a reason, which completes the sentence "Skipped N file(s), since …".
     pub fn add(&mut self, reason: &str, files: u64) {
         *self.0.entry(reason.into()).or_default() += files;
     }
@@ -61,12 +67,10 @@ impl Input {
     }
 
     fn has_many_deletes(&self) -> bool {
-        let is_own = |delete: &&File| {
-            delete
-                .entry
-                .deletes
-                .as_ref()
-                .is_some_and(|deletes| deletes.target.is_some())
+        // A delete file that does not name this data file may have its rows in others.
+        let is_own = |delete: &&LiveFile| {
+            let deletes = delete.entry.deletes.as_ref();
+            deletes.is_some_and(|deletes| deletes.target.is_some())
         };
         let deleted = self
             .deletes
@@ -74,12 +78,13 @@ impl Input {
             .filter(is_own)
             .map(|delete| delete.entry.records)
             .fold(0, i64::saturating_add);
-        self.deletes.len() >= MANY_DELETE_FILES
-            || (deleted > 0
-                && deleted.saturating_mul(100)
-                    >= self.file.entry.records.saturating_mul(MANY_DELETED_PERCENT))
+        let threshold = self.file.entry.records.saturating_mul(MANY_DELETED_PERCENT);
+        let has_many_deleted_rows = deleted > 0 && deleted.saturating_mul(100) >= threshold;
+        self.deletes.len() >= MANY_DELETE_FILES || has_many_deleted_rows
     }
 
+    /// Returns why this file cannot be rewritten, as far as the manifests tell. `key_columns` are
+    /// the columns on which we can apply equality deletes.
     fn obstacle(&self, key_columns: &HashSet<i32>) -> Option<&'static str> {
         let mut files = self
             .deletes
@@ -111,33 +116,37 @@ impl Input {
 }
 
 impl Group {
+    /// Returns the number of data files.
     pub fn files(&self) -> u64 {
         self.0.len() as u64
     }
 
+    /// Returns the total size of the data files.
     pub fn bytes(&self) -> u64 {
         self.0.iter().map(Input::bytes).fold(0, u64::saturating_add)
     }
 
-    /// `None` if rewriting it gains too little.
+    /// Returns the part of the group that is worth rewriting, if any.
     fn if_worthwhile(mut self, limits: Limits, target: u64) -> Option<Self> {
-        // Or else a steady trickle of tiny files would have one large file rewritten again and again.
-        let total = self.bytes();
-        let largest = self
-            .0
-            .iter()
-            .enumerate()
-            .max_by_key(|(_, input)| input.bytes())?;
-        if largest.1.bytes() > (target / 8).max((total - largest.1.bytes()).saturating_mul(4))
-            && !largest.1.has_many_deletes()
-        {
-            self.0.remove(largest.0);
+        // A file that dwarfs the rest is left out. Otherwise a steady trickle of tiny files would
+        // have one large file rewritten again and again.
+        let inputs = self.0.iter().enumerate();
+        let (index, largest) = inputs.max_by_key(|(_, input)| input.bytes())?;
+        let others = self.bytes() - largest.bytes();
+        let dwarfs_others =
+            largest.bytes() > target / 8 && largest.bytes() > others.saturating_mul(4);
+        if dwarfs_others && !largest.has_many_deletes() {
+            self.0.remove(index);
         }
-        (self.0.len() >= limits.min_input_files
-            || self.0.iter().any(|input| !input.deletes.is_empty()))
-        .then_some(self)
+        let has_deletes = || self.0.iter().any(|input| !input.deletes.is_empty());
+        if self.0.len() >= limits.min_input_files || has_deletes() {
+            Some(self)
+        } else {
+            None
+        }
     }
 
+    /// Counts the rows of the group's equality delete files, which are all held in memory.
     fn equality_deletes(&self) -> i64 {
         let deletes = self.0.iter().flat_map(|input| &input.deletes);
         let mut seen = HashSet::new();
@@ -150,37 +159,13 @@ impl Group {
     }
 }
 
+/// Returns why none of a table's files can be rewritten, if that is so.
 fn table_obstacle(table: &TableMetadata) -> Result<Option<String>> {
-    use Primitive as P;
     let schema = table.current_schema()?;
     let is_parquet = table
         .properties()
         .get("write.format.default")
         .is_none_or(|format| format.eq_ignore_ascii_case("parquet"));
-    let of_column = schema.columns().all.into_iter().find_map(|column| {
-        match column.column_type.as_primitive() {
-            // The writer leaves out Parquet's mark for a UUID, which some readers need.
-            Some(
-                of @ (P::Uuid
-                | P::Unknown
-                | P::Variant
-                | P::Geometry { .. }
-                | P::Geography { .. }
-                | P::Unrecognized(_)),
-            ) => Some(format!("column {} has the type {of}", column.name)),
-            primitive
-                if column.has_initial_default
-                    && (primitive.is_none()
-                        || schema.fields.iter().all(|field| field.id != column.id)) =>
-            {
-                Some(format!(
-                    "the nested column {} has an initial default",
-                    column.name
-                ))
-            }
-            _ => None,
-        }
-    });
     Ok(if !table.default_sort_order()?.fields.is_empty() {
         Some("the table has a sort order".into())
     } else if table.is_encrypted() {
@@ -188,8 +173,37 @@ fn table_obstacle(table: &TableMetadata) -> Result<Option<String>> {
     } else if !is_parquet {
         Some("the table's write.format.default is not Parquet".into())
     } else {
-        of_column
+        let columns = schema.columns().all;
+        columns
+            .iter()
+            .find_map(|column| column_obstacle(schema, column))
     })
+}
+
+fn column_obstacle(schema: &Schema, column: &Column<'_>) -> Option<String> {
+    use Primitive as P;
+    let primitive = column.column_type.as_primitive();
+    // UUIDs are among these because the writer leaves out Parquet's annotation for them, which some
+    // readers need.
+    if let Some(
+        ty @ (P::Uuid
+        | P::Unknown
+        | P::Variant
+        | P::Geometry { .. }
+        | P::Geography { .. }
+        | P::Unrecognized(_)),
+    ) = primitive
+    {
+        return Some(format!("column {} has the type {ty}", column.name));
+    }
+    let is_top_level = || schema.fields.iter().any(|field| field.id == column.id);
+    if column.has_initial_default && (primitive.is_none() || !is_top_level()) {
+        return Some(format!(
+            "the nested column {} has an initial default",
+            column.name
+        ));
+    }
+    None
 }
 
 impl Limits {
@@ -200,14 +214,16 @@ impl Limits {
     }
 }
 
-/// Takes in a table's files one by one.
+/// Builds a [`Selection`] from a table's files, which it is given one by one.
 pub(crate) struct Selector<'a> {
     table: &'a TableMetadata,
     limits: Limits,
     target: u64,
+    /// The candidates, by the id of their spec and their partition values.
     by_partition: BTreeMap<(i32, Box<Partition>), Vec<Input>>,
     files: usize,
     delete_references: usize,
+    /// How many candidates were turned away because of the limits on memory.
     overflow: u64,
 }
 
@@ -229,7 +245,8 @@ impl<'a> Selector<'a> {
         file.size.unsigned_abs() < self.target / 4 * 3
     }
 
-    pub fn consider(&mut self, file: File, deletes: Vec<File>) {
+    /// Keeps a file as a candidate if it is small or has many deletes.
+    pub fn consider(&mut self, file: LiveFile, deletes: Vec<LiveFile>) {
         let input = Input { file, deletes };
         if !self.is_small(&input.file.entry) && !input.has_many_deletes() {
             return;
@@ -238,33 +255,31 @@ impl<'a> Selector<'a> {
             self.overflow += 1;
             return;
         }
-        (self.files, self.delete_references) =
-            (self.files + 1, self.delete_references + input.deletes.len());
-        self.by_partition
-            .entry((
-                input.file.listed.spec_id,
-                input.file.entry.partition.clone(),
-            ))
-            .or_default()
-            .push(input);
+        self.files += 1;
+        self.delete_references += input.deletes.len();
+        let key = (
+            input.file.listed.spec_id,
+            input.file.entry.partition.clone(),
+        );
+        self.by_partition.entry(key).or_default().push(input);
     }
 
-    /// In the order in which they were written, which tends to keep each new file's ranges narrow.
+    /// Packs the files of one partition into groups of at most the target size. They are taken in
+    /// the order of writing, which tends to keep the column ranges of each new file narrow.
     fn pack(&self, mut inputs: Vec<Input>) -> Vec<Group> {
         inputs.sort_by_key(|input| input.file.sequence_number().ok());
         let mut groups = Vec::<Group>::new();
         let mut room = 0;
         for input in inputs {
-            if groups.is_empty() || input.bytes() > room {
-                groups.push(Group(Vec::new()));
-                room = self.target;
+            let bytes = input.bytes();
+            match groups.last_mut() {
+                Some(group) if bytes <= room => group.0.push(input),
+                _ => {
+                    groups.push(Group(vec![input]));
+                    room = self.target;
+                }
             }
-            room = room.saturating_sub(input.bytes());
-            groups
-                .last_mut()
-                .into_iter()
-                .zip([input])
-                .for_each(|(group, input)| group.0.push(input));
+            room = room.saturating_sub(bytes);
         }
         groups
             .into_iter()
@@ -272,6 +287,8 @@ impl<'a> Selector<'a> {
             .collect()
     }
 
+    /// Packs the candidates into groups. Obstacles are looked for only after packing, so that they
+    /// count only files that would otherwise have been rewritten.
     pub fn finish(mut self) -> Result<Selection> {
         const TOO_MUCH: &str = "they are beyond what one job of the server's takes on";
         let of_table = table_obstacle(self.table)?;
@@ -291,9 +308,10 @@ impl<'a> Selector<'a> {
         for Group(mut inputs) in partitions.flat_map(|inputs| self.pack(inputs)) {
             inputs.retain(|input| {
                 let obstacle = of_table.as_deref().or_else(|| input.obstacle(&key_columns));
-                obstacle
-                    .inspect(|reason| selection.obstacles.add(reason, 1))
-                    .is_none()
+                if let Some(reason) = obstacle {
+                    selection.obstacles.add(reason, 1);
+                }
+                obstacle.is_none()
             });
             let Some(group) = Group(inputs).if_worthwhile(self.limits, self.target) else {
                 continue;
@@ -315,6 +333,7 @@ impl<'a> Selector<'a> {
 }
 
 impl Selection {
+    /// Chooses from the table's current snapshot. It reads manifests, and no data files.
     pub async fn of(table: Arc<Document>, manifests: Manifests, limits: Limits) -> Result<Self> {
         thread::run(async move || {
             let mut selector = Selector::new(table.table()?, limits);

@@ -1,6 +1,7 @@
-//! A filter's JSON values, as values of a column's type.
+//! Converts the JSON literals of a filter to values of a column's type.
 //!
-//! Clients send what their users wrote, before it has met the column, so more is accepted than the specification lists.
+//! Clients send what their users wrote, before it has been bound to the column, so more forms are
+//! accepted than the specification lists.
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use nunatak_metadata::schema::Primitive;
@@ -8,26 +9,28 @@ use serde_json::Value;
 
 use crate::datum::{Datum, is_float, ticks_per_second};
 
-/// A larger number is likely to be in nanoseconds, and would silently rule out every file.
+/// A timestamp beyond this is refused. It is likely to be in nanoseconds, and would silently rule
+/// out every file.
 const YEAR_10000_MICROS: u64 = 253_402_300_800_000_000;
 
 pub(super) enum Literal {
     Exact(Datum<'static>),
-    /// Above all values of the type if true, and below them if false.
+    /// The literal is above all values of the type if this is true, and below them all if false.
     OutOfRange(bool),
-    /// Clients differ on what it means for this type, so nothing may be concluded from it.
+    /// Clients differ on what the literal means for this type, so nothing may be concluded from it.
     Unclear,
 }
 
-/// `declared` is the type that the client gave it. `None` if it cannot be compared with the column.
+/// Converts `value` to the type `ty`. `declared` is the type that the client gave the literal, if
+/// any. Returns `None` if the literal cannot be compared with values of `ty`.
 pub(super) fn convert(
     value: &Value,
     declared: Option<&Primitive>,
-    of: &Primitive,
+    ty: &Primitive,
 ) -> Option<Literal> {
     use Primitive as P;
-    let is_binary = |of: &P| matches!(of, P::Binary | P::Fixed(_));
-    if declared.is_some_and(|declared| is_binary(declared) != is_binary(of)) {
+    let is_binary = |ty: &P| matches!(ty, P::Binary | P::Fixed(_));
+    if declared.is_some_and(|declared| is_binary(declared) != is_binary(ty)) {
         return None;
     }
     let integer = |number: i128| Literal::Exact(Datum::Integer(number));
@@ -38,7 +41,7 @@ pub(super) fn convert(
             .map(str::to_owned)
             .or_else(|| value.as_number().map(ToString::to_string))
     };
-    Some(match (of, value) {
+    Some(match (ty, value) {
         (P::Boolean, Value::Bool(flag)) => integer((*flag).into()),
         (P::Boolean, Value::String(text)) => {
             integer(text.to_ascii_lowercase().parse::<bool>().ok()?.into())
@@ -51,52 +54,59 @@ pub(super) fn convert(
                 .parse::<f64>()
                 .ok()
                 .filter(|double| !double.is_nan())?;
-            match (
-                declared.filter(|declared| is_float(declared)).unwrap_or(of) == &P::Float,
-                double as f32,
-            ) {
-                (false, _) => Literal::Exact(Datum::Float(double)),
-                (true, float) if float.is_finite() => Literal::Exact(Datum::Float(float.into())),
-                _ => Literal::Unclear,
+            // The client's declared type decides the precision, and otherwise the column's does.
+            let precision = declared.filter(|declared| is_float(declared)).unwrap_or(ty);
+            let float = double as f32;
+            if *precision != P::Float {
+                Literal::Exact(Datum::Float(double))
+            } else if float.is_finite() {
+                Literal::Exact(Datum::Float(float.into()))
+            } else {
+                Literal::Unclear
             }
         }
         (P::String, Value::String(text)) => bytes(text.clone().into()),
         (P::Uuid, Value::String(text)) => bytes(uuid::Uuid::try_parse(text).ok()?.into()),
         (P::Binary | P::Fixed(_), Value::String(text)) => bytes(hex::decode(text).ok()?),
-        // Java sends a number for microseconds and nanoseconds alike, and for a timestamp that is to become a date.
+        // Java sends a bare number for microseconds and nanoseconds alike, so the unit is unknown.
+        // It also does so for a timestamp that is compared with a date, which is then too large for
+        // days.
         (P::TimestampNs | P::TimestamptzNs, Value::Number(_)) => Literal::Unclear,
         (P::Date, Value::Number(days)) => {
             i32::try_from(days.as_i64()?).map_or(Literal::Unclear, |days| integer(days.into()))
         }
-        (P::Time | P::Timestamp | P::Timestamptz, Value::Number(micros)) => integer(
-            micros
-                .as_i64()
-                .filter(|micros| micros.unsigned_abs() <= YEAR_10000_MICROS)?
-                .into(),
-        ),
+        (P::Time | P::Timestamp | P::Timestamptz, Value::Number(micros)) => {
+            let micros = micros.as_i64()?;
+            if micros.unsigned_abs() > YEAR_10000_MICROS {
+                return None;
+            }
+            integer(micros.into())
+        }
         (P::Date, Value::String(text)) => match text.parse::<NaiveDate>() {
             Ok(date) => integer(date.to_epoch_days().into()),
-            Err(_) => moment(text).map(|_| Literal::Unclear)?,
+            Err(_) if parse_timestamp(text).is_some() => Literal::Unclear,
+            Err(_) => return None,
         },
         (P::Time, Value::String(text)) => {
             let time: NaiveTime = text.parse().ok()?;
             ticks(
                 time.num_seconds_from_midnight().into(),
                 time.nanosecond(),
-                of,
+                ty,
             )?
         }
         (
             P::Timestamp | P::Timestamptz | P::TimestampNs | P::TimestamptzNs,
             Value::String(text),
         ) => {
-            let moment = moment(text)?.and_utc();
-            ticks(moment.timestamp(), moment.nanosecond(), of)?
+            let moment = parse_timestamp(text)?.and_utc();
+            ticks(moment.timestamp(), moment.nanosecond(), ty)?
         }
         _ => return None,
     })
 }
 
+/// Marks an integer that `T` cannot hold as out of range.
 fn within<T: TryFrom<i128>>(literal: Literal) -> Literal {
     match literal {
         Literal::Exact(Datum::Integer(number)) if T::try_from(number).is_err() => {
@@ -106,11 +116,15 @@ fn within<T: TryFrom<i128>>(literal: Literal) -> Literal {
     }
 }
 
-/// A number's text, times ten to the `scale`. It is unclear if that leaves a fraction, which clients round or keep.
+/// Parses a number and multiplies it by ten to the power of `scale`. The result is unclear if a
+/// fraction remains, because some clients round it and others keep it. Returns `None` if the text
+/// is not a number.
 fn unscaled(text: &str, scale: u32) -> Option<Literal> {
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    text.parse::<f64>().ok().filter(|number| !number.is_nan())?;
+    if text.parse::<f64>().ok()?.is_nan() {
+        return None;
+    }
     let exact = || {
         let shift = i64::from(scale) + i64::from(exponent.parse::<i32>().ok()?)
             - i64::try_from(fraction.len()).ok()?;
@@ -118,8 +132,10 @@ fn unscaled(text: &str, scale: u32) -> Option<Literal> {
         let factor = 10i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
         if shift >= 0 {
             digits.checked_mul(factor)
+        } else if digits % factor == 0 {
+            Some(digits / factor)
         } else {
-            (digits % factor == 0).then_some(digits / factor)
+            None
         }
     };
     Some(exact().map_or(Literal::Unclear, |number| {
@@ -127,8 +143,9 @@ fn unscaled(text: &str, scale: u32) -> Option<Literal> {
     }))
 }
 
-/// In UTC, which is also what no offset means.
-fn moment(text: &str) -> Option<NaiveDateTime> {
+/// Parses an ISO 8601 timestamp or date, and returns it in UTC. Text without an offset is taken to
+/// be in UTC.
+fn parse_timestamp(text: &str) -> Option<NaiveDateTime> {
     let with_offset = |format| {
         DateTime::parse_from_str(text, format)
             .ok()
@@ -144,9 +161,10 @@ fn moment(text: &str) -> Option<NaiveDateTime> {
         .or_else(|| Some(text.parse::<NaiveDate>().ok()?.into()))
 }
 
-fn ticks(seconds: i64, nanos: u32, of: &Primitive) -> Option<Literal> {
+/// Counts a time in the unit of `ty`. The result is unclear if the time is finer than that unit.
+fn ticks(seconds: i64, nanos: u32, ty: &Primitive) -> Option<Literal> {
     let total = i128::from(seconds) * 1_000_000_000 + i128::from(nanos);
-    let tick = 1_000_000_000 / ticks_per_second(of)?;
+    let tick = 1_000_000_000 / ticks_per_second(ty)?;
     Some(if total % tick == 0 {
         Literal::Exact(Datum::Integer(total / tick))
     } else {

@@ -1,14 +1,27 @@
-//! A scan's filter, and what it rules out.
+//! A scan's filter, and the manifests and files that it rules out.
 //!
-//! Every question has one form: may a row here make the filter true, or false? In doubt the answer is yes, so a
-//! predicate that we do not understand rules out nothing, and stays in the residual for the client.
+//! The planner never sees rows, only partition values and statistics. So every question here has
+//! one form: *may* some row make the filter true, or may one make it false? Both are asked, because
+//! `not` turns one into the other. In doubt the answer is yes. A predicate that we do not
+//! understand therefore rules out nothing, and stays in the residual filter that the client
+//! applies.
+//!
+//! A [`Filter`] is a tree of `and`, `or` and `not`, whose leaves are predicates on one column each.
+//! `parse` reads it, and `bind` turns each predicate into [`Condition`]s on values of the column's
+//! type. It is then evaluated in two ways:
+//!
+//! - against a file's column statistics, each of which is a [`Range`];
+//! - against partition values, after a [`Projection`] has translated the conditions through the
+//!   transforms of a partition spec.
 
+mod bind;
+mod condition;
 mod literal;
 mod parse;
 mod projection;
 mod range;
-mod test;
 
+use condition::Condition;
 use nunatak_api_spec::scan::Content;
 use nunatak_metadata::schema::Primitive;
 use nunatak_metadata::transform::Transform;
@@ -16,15 +29,16 @@ pub(crate) use projection::{PartitionField, Projection};
 pub(crate) use range::Range;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
-use test::Test;
 
 use crate::manifest::Entry;
 
 pub(crate) struct Filter {
+    /// The tree's leaves are indexes into `leaves`.
     root: Tree<usize>,
     leaves: Vec<Leaf>,
 }
 
+/// A boolean expression over leaves of the type `L`.
 enum Tree<L> {
     Constant(bool),
     Not(Box<Self>),
@@ -33,28 +47,34 @@ enum Tree<L> {
     Leaf(L),
 }
 
+/// One predicate of a filter.
 struct Leaf {
-    /// As the client wrote it, which is the one form that it is sure to read back.
+    /// The predicate as the client wrote it. Residuals repeat this text, because it is the one form
+    /// that the client is sure to read back.
     json: Box<RawValue>,
     meaning: Meaning,
 }
 
+/// What the planner knows about when a predicate holds.
 enum Meaning {
+    /// Any row may make the predicate true or false.
     Unknown,
     Constant(bool),
-    /// For false and for true, the tests of which a row passes at least one.
-    Tests(Term, [Vec<Test>; 2]),
+    /// A row that makes the predicate false passes at least one condition in the first list, and a
+    /// row that makes it true passes at least one in the second.
+    Conditions(Term, [Vec<Condition>; 2]),
 }
 
 /// A column, or a transform of one.
 struct Term {
     column: i32,
-    /// `Unknown` for a struct, a list or a map.
+    /// The column's type, which is `Unknown` for a struct, a list or a map.
     source: Primitive,
     transform: Transform,
 }
 
 impl<L> Tree<L> {
+    /// Whether the expression may have the value `wanted`, given the same answer for each leaf.
     fn may_be(&self, wanted: bool, leaf_may_be: &impl Fn(&L, bool) -> bool) -> bool {
         match (self, wanted) {
             (Self::Constant(value), _) => *value == wanted,
@@ -69,8 +89,10 @@ impl<L> Tree<L> {
         }
     }
 
-    /// With each leaf replaced, and without the parts that constants then settle.
+    /// Returns the tree with each leaf replaced, and with constants folded away.
     fn simplified<M>(&self, replace: &impl Fn(&L) -> Tree<M>) -> Tree<M> {
+        // `decisive` is the value with which one side settles the whole: false for `and`, true for
+        // `or`.
         let (sides, decisive) = match self {
             Self::Constant(value) => return Tree::Constant(*value),
             Self::Leaf(leaf) => return replace(leaf),
@@ -99,53 +121,57 @@ impl<L> Tree<L> {
 
 impl<L: Serialize> Serialize for Tree<L> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (operator, names, operands): (_, &[_], &[_]) = match self {
+        let (operator, sides) = match self {
             Self::Constant(value) => return value.serialize(serializer),
             Self::Leaf(leaf) => return leaf.serialize(serializer),
-            Self::Not(child) => ("not", &["child"], std::slice::from_ref(&**child)),
-            Self::And(sides) => ("and", &["left", "right"], &sides[..]),
-            Self::Or(sides) => ("or", &["left", "right"], &sides[..]),
+            Self::Not(child) => {
+                let mut object = serializer.serialize_map(None)?;
+                object.serialize_entry("type", "not")?;
+                object.serialize_entry("child", child)?;
+                return object.end();
+            }
+            Self::And(sides) => ("and", sides),
+            Self::Or(sides) => ("or", sides),
         };
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("type", operator)?;
-        names
-            .iter()
-            .zip(operands)
-            .try_for_each(|(name, operand)| object.serialize_entry(name, operand))?;
+        object.serialize_entry("left", &sides[0])?;
+        object.serialize_entry("right", &sides[1])?;
         object.end()
     }
 }
 
 impl Filter {
-    /// How much work it is to try on a file, next to a short filter.
+    /// Estimates the work of evaluating the filter on one file, where a short filter counts as 1.
     pub fn cost(&self) -> usize {
         1 + self.leaves.len() / 16
     }
 
     /// Whether the file's statistics leave room for a row that matches.
-    pub fn admits(&self, file: &Entry) -> bool {
+    pub fn may_match_file(&self, file: &Entry) -> bool {
         if matches!(self.root, Tree::Constant(true)) {
             return true;
         }
-        // Such a file deletes by these columns alone, whatever it holds in others.
-        let equality = file
-            .deletes
-            .as_ref()
-            .filter(|_| file.content == Content::EqualityDeletes);
-        let leaf_may_be = |leaf: &usize, wanted: bool| match &self.leaves[*leaf].meaning {
-            Meaning::Constant(value) => *value == wanted,
-            Meaning::Tests(term, tests)
-                if equality.is_none_or(|deletes| deletes.equality_ids.contains(&term.column)) =>
-            {
-                let range = Range::of_column(&file.statistics.of(term.column), &term.source);
-                let range = range.transformed(term.transform, &term.source);
-                tests[usize::from(wanted)]
-                    .iter()
-                    .any(|test| range.may_pass(test))
+        // An equality delete file deletes by its key columns alone, so the statistics of its other
+        // columns say nothing about the rows that it affects.
+        let is_relevant = |column: i32| match &file.deletes {
+            Some(deletes) if file.content == Content::EqualityDeletes => {
+                deletes.equality_ids.contains(&column)
             }
             _ => true,
         };
-        // Files that were imported from Avro have a count of -1.
+        let leaf_may_be = |leaf: &usize, wanted: bool| match &self.leaves[*leaf].meaning {
+            Meaning::Constant(value) => *value == wanted,
+            Meaning::Conditions(term, conditions) if is_relevant(term.column) => {
+                let range = Range::of_column(&file.statistics.of(term.column), &term.source);
+                let range = range.transformed(term.transform, &term.source);
+                conditions[usize::from(wanted)]
+                    .iter()
+                    .any(|condition| range.may_pass(condition))
+            }
+            _ => true,
+        };
+        // Files that were imported from Avro have a record count of -1, and are always kept.
         file.records < 0 || (file.records > 0 && self.root.may_be(true, &leaf_may_be))
     }
 }

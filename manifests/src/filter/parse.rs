@@ -1,4 +1,8 @@
-//! Reads a filter in either of the specification's forms, and binds it to a schema.
+//! Parses a filter from JSON, and resolves the columns that it names.
+//!
+//! The REST specification has two forms of predicate, and a filter may mix them. The present form
+//! has operands (`left` and `right`, or `child`), each a reference, a literal or a function call.
+//! The deprecated form has a `term`, which names a column, and a `value`.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -10,21 +14,20 @@ use nunatak_metadata::transform::Transform;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::literal::{Literal, convert};
-use super::test::{Test, set};
-use super::{Filter, Leaf, Meaning, Term, Tree};
-use crate::datum::{Datum, is_float};
+use super::bind::{Form, bind};
+use super::{Filter, Leaf, Meaning, Tree};
 use crate::names::Names;
-use crate::transform::result_type;
 
-/// It is stored with the plan, and repeated in every task's residual.
+/// A filter's size is limited because it is stored with the plan, and repeated in every task's
+/// residual.
 const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 500;
-/// Each is tried on every file.
+/// The number of predicates is limited because each is evaluated on every file.
 const MAX_PREDICATES: usize = 10_000;
+/// The name of the catalog that holds Iceberg's built-in functions.
 const OWN_FUNCTIONS: &str = "iceberg_functions";
 
-fn invalid(problem: impl Display) -> Error {
+pub(super) fn invalid(problem: impl Display) -> Error {
     ErrorKind::BadRequest.with(format!("Invalid filter: {problem}"))
 }
 
@@ -46,14 +49,14 @@ fn list<'a>(object: &'a Value, name: &str) -> Result<&'a Vec<Value>> {
         .ok_or_else(|| invalid(format_args!("'{name}' must be a list in {object}")))
 }
 
-/// A value as the client wrote it, with the type that it declared.
-type Written<'a> = (&'a Value, Option<Primitive>);
+/// A literal as the client wrote it, with the type that the client declared for it, if any.
+pub(super) type RawLiteral<'a> = (&'a Value, Option<Primitive>);
 
 fn declared_type(object: &Value) -> Option<Primitive> {
     object.get("data-type")?.as_str().map(Primitive::from_name)
 }
 
-fn written(json: &Value) -> Result<Written<'_>> {
+fn raw_literal(json: &Value) -> Result<RawLiteral<'_>> {
     let value = if json["type"] == "literal" {
         member(json, "value")?
     } else {
@@ -67,9 +70,9 @@ fn written(json: &Value) -> Result<Written<'_>> {
 }
 
 enum Operand<'a> {
-    Literal(Written<'a>),
+    Literal(RawLiteral<'a>),
     Column(&'a Column<'a>, Transform),
-    /// Such as a function of the client's own.
+    /// An expression that the planner cannot evaluate, such as a call to a user's function.
     Unknown,
 }
 
@@ -79,6 +82,7 @@ struct Parser<'a> {
 }
 
 impl Filter {
+    /// No filter at all is the filter that is always true.
     pub fn parse(json: Option<&RawValue>, names: &Names<'_>) -> Result<Self> {
         if json.is_some_and(|json| json.get().len() > MAX_BYTES) {
             return Err(invalid(format_args!("it is longer than {MAX_BYTES} bytes")));
@@ -96,7 +100,8 @@ impl Filter {
 }
 
 impl Parser<'_> {
-    /// Reads one level at a time, since a long chain of `or` is deeper than JSON may be anywhere else.
+    /// Parses one level of JSON at a time, because a long chain of `or` nests deeper than
+    /// `serde_json` allows in one value.
     fn predicate(&mut self, json: &RawValue, depth: usize) -> Result<Tree<usize>> {
         if depth > MAX_DEPTH {
             return Err(invalid(format_args!(
@@ -129,12 +134,15 @@ impl Parser<'_> {
 
     fn leaf(&mut self, operator: &str, text_form: &RawValue) -> Result<Tree<usize>> {
         let json: Value = serde_json::from_str(text_form.get()).map_err(invalid)?;
-        if let Some(value) = json
-            .as_bool()
-            .or_else(|| json["value"].as_bool().filter(|_| operator == "literal"))
+        if let Some(value) = json.as_bool() {
+            return Ok(Tree::Constant(value));
+        }
+        if operator == "literal"
+            && let Some(value) = json["value"].as_bool()
         {
             return Ok(Tree::Constant(value));
         }
+        // This reports a missing type, which has left `operator` empty.
         text(&json, "type")?;
         if self.leaves.len() == MAX_PREDICATES {
             return Err(invalid(format_args!(
@@ -149,56 +157,63 @@ impl Parser<'_> {
     }
 
     fn meaning(&self, operator: &str, json: &Value) -> Result<Meaning> {
-        let old_term = json.get("term");
-        let first = |name| {
-            old_term.map_or_else(|| self.operand(member(json, name)?), |term| self.term(term))
+        let term = json.get("term");
+        let form = if term.is_some() {
+            Form::Deprecated
+        } else {
+            Form::Present
         };
-        let (operator, subject, values) = match operator {
-            "is-null" | "not-null" | "is-nan" | "not-nan" => {
-                (operator, first("child")?, Vec::new())
+        let first_operand = |name| match term {
+            Some(term) => self.term(term),
+            None => self.operand(member(json, name)?),
+        };
+        let bind_to = |subject: Operand<'_>, operator: &str, values: &[RawLiteral<'_>]| {
+            match subject {
+                // Inside a list or a map, statistics count elements and not rows.
+                Operand::Column(column, transform) if !column.repeated => {
+                    bind(operator, column, transform, values, form)
+                }
+                _ => Ok(Meaning::Unknown),
             }
-            "in" | "not-in" => (operator, first("child")?, literals(json)?),
+        };
+        match operator {
+            "is-null" | "not-null" | "is-nan" | "not-nan" => {
+                bind_to(first_operand("child")?, operator, &[])
+            }
+            "in" | "not-in" => bind_to(first_operand("child")?, operator, &literals(json)?),
             "lt" | "lt-eq" | "gt" | "gt-eq" | "eq" | "not-eq" | "starts-with"
             | "not-starts-with" => {
-                let second = self.operand(member(
-                    json,
-                    if json.get("right").is_some() {
-                        "right"
-                    } else {
-                        "value"
-                    },
-                )?)?;
-                match (first("left")?, second, mirrored(operator)) {
-                    (Operand::Literal((a, _)), Operand::Literal((b, _)), _)
+                let right_name = if json.get("right").is_some() {
+                    "right"
+                } else {
+                    "value"
+                };
+                let right = self.operand(member(json, right_name)?)?;
+                let left = first_operand("left")?;
+                match (left, right) {
+                    (Operand::Literal((a, _)), Operand::Literal((b, _)))
                         if discriminant(a) != discriminant(b) =>
                     {
-                        return Err(invalid(format_args!(
+                        Err(invalid(format_args!(
                             "cannot compare the values {a} and {b}; a column needs a reference"
-                        )));
+                        )))
                     }
-                    (subject, Operand::Literal(value), _) => (operator, subject, vec![value]),
-                    (Operand::Literal(value), subject, Some(mirrored)) => {
-                        (mirrored, subject, vec![value])
-                    }
-                    _ => return Ok(Meaning::Unknown),
+                    (subject, Operand::Literal(value)) => bind_to(subject, operator, &[value]),
+                    (Operand::Literal(value), subject) => match mirrored(operator) {
+                        Some(mirrored) => bind_to(subject, mirrored, &[value]),
+                        None => Ok(Meaning::Unknown),
+                    },
+                    _ => Ok(Meaning::Unknown),
                 }
             }
-            _ => {
-                return Err(invalid(format_args!(
-                    "there is no predicate of type '{operator}'"
-                )));
-            }
-        };
-        match subject {
-            // Statistics count a list's elements, not its rows.
-            Operand::Column(column, transform) if !column.repeated => {
-                bind(operator, column, transform, &values, old_term.is_none())
-            }
-            _ => Ok(Meaning::Unknown),
+            _ => Err(invalid(format_args!(
+                "there is no predicate of type '{operator}'"
+            ))),
         }
     }
 
-    /// The deprecated form, in which bare text is a name.
+    /// Parses the `term` of the deprecated form, in which bare text is a column's name and not a
+    /// literal.
     fn term<'a>(&'a self, json: &'a Value) -> Result<Operand<'a>> {
         match json.as_str() {
             Some(name) => Ok(Operand::Column(self.names.find(name)?, Transform::Identity)),
@@ -211,79 +226,77 @@ impl Parser<'_> {
 
     fn operand<'a>(&'a self, json: &'a Value) -> Result<Operand<'a>> {
         match json["type"].as_str() {
-            Some("reference") => {
-                let column = match json.get("id") {
-                    Some(id) => {
-                        let found = id
-                            .as_i64()
-                            .and_then(|id| self.names.columns.by_id(id.try_into().ok()?));
-                        found.ok_or_else(|| {
-                            invalid(format_args!("the schema has no field with id {id}"))
-                        })?
-                    }
-                    None => self.names.find(text(
-                        json,
-                        if json.get("term").is_some() {
-                            "term"
-                        } else {
-                            "name"
-                        },
-                    )?)?,
-                };
-                Ok(Operand::Column(column, Transform::Identity))
+            Some("reference") => Ok(Operand::Column(self.reference(json)?, Transform::Identity)),
+            Some("apply") => self.call(json),
+            _ => raw_literal(json).map(Operand::Literal),
+        }
+    }
+
+    /// Finds the column that a reference gives by id or by name.
+    fn reference(&self, json: &Value) -> Result<&Column<'_>> {
+        let Some(id) = json.get("id") else {
+            let key = if json.get("term").is_some() {
+                "term"
+            } else {
+                "name"
+            };
+            return self.names.find(text(json, key)?);
+        };
+        let found = id
+            .as_i64()
+            .and_then(|id| self.names.columns.by_id(id.try_into().ok()?));
+        found.ok_or_else(|| invalid(format_args!("the schema has no field with id {id}")))
+    }
+
+    /// Parses a function call. Only Iceberg's partition transforms are understood.
+    fn call<'a>(&'a self, json: &'a Value) -> Result<Operand<'a>> {
+        let function = own_function(member(json, "function")?);
+        let arguments = list(json, "arguments")?;
+        match (function, &arguments[..]) {
+            (Some(name @ ("identity" | "year" | "month" | "day" | "hour")), [input]) => {
+                transformed(self.operand(input)?, name)
             }
-            Some("apply") => match (
-                own_function(member(json, "function")?),
-                &list(json, "arguments")?[..],
-            ) {
-                (Some(name @ ("identity" | "year" | "month" | "day" | "hour")), [input]) => {
-                    transformed(self.operand(input)?, name)
-                }
-                (Some(name @ ("bucket" | "truncate")), [width, input]) => {
-                    match self.operand(width)? {
-                        Operand::Literal((width, _)) => {
-                            transformed(self.operand(input)?, &format!("{name}[{width}]"))
-                        }
-                        _ => Ok(Operand::Unknown),
-                    }
-                }
-                _ => Ok(Operand::Unknown),
-            },
-            _ => written(json).map(Operand::Literal),
+            (Some(name @ ("bucket" | "truncate")), [width, input]) => {
+                let Operand::Literal((width, _)) = self.operand(width)? else {
+                    return Ok(Operand::Unknown);
+                };
+                transformed(self.operand(input)?, &format!("{name}[{width}]"))
+            }
+            _ => Ok(Operand::Unknown),
         }
     }
 }
 
-fn literals(predicate: &Value) -> Result<Vec<Written<'_>>> {
+/// Parses the `values` of an `in`: a plain list, or an object with a list and one type for all.
+fn literals(predicate: &Value) -> Result<Vec<RawLiteral<'_>>> {
     let values = member(predicate, "values")?;
-    let (items, of_all) = if values.is_object() {
+    let (items, common_type) = if values.is_object() {
         (list(values, "values")?, declared_type(values))
     } else {
         (list(predicate, "values")?, None)
     };
-    items
-        .iter()
-        .map(|item| written(item).map(|(value, own)| (value, own.or_else(|| of_all.clone()))))
-        .collect()
+    let parse = |item| {
+        let (value, own_type) = raw_literal(item)?;
+        Ok((value, own_type.or_else(|| common_type.clone())))
+    };
+    items.iter().map(parse).collect()
 }
 
-/// The operator that says the same with its operands swapped.
+/// Returns the operator that means the same when the operands are swapped, if there is one.
 fn mirrored(operator: &str) -> Option<&'static str> {
-    let pairs = [
-        ("lt", "gt"),
-        ("lt-eq", "gt-eq"),
-        ("gt", "lt"),
-        ("gt-eq", "lt-eq"),
-        ("eq", "eq"),
-        ("not-eq", "not-eq"),
-    ];
-    pairs
-        .into_iter()
-        .find(|(own, _)| *own == operator)
-        .map(|(_, mirrored)| mirrored)
+    match operator {
+        "lt" => Some("gt"),
+        "lt-eq" => Some("gt-eq"),
+        "gt" => Some("lt"),
+        "gt-eq" => Some("lt-eq"),
+        "eq" => Some("eq"),
+        "not-eq" => Some("not-eq"),
+        _ => None,
+    }
 }
 
-/// The name of a function, if it can only be one of Iceberg's. A catalog's own are all in namespaces.
+/// Returns a function's name, if it can only be one of Iceberg's built-in functions. A bare name
+/// qualifies, because a catalog's own functions are all in namespaces.
 fn own_function(function: &Value) -> Option<&str> {
     if function
         .get("catalog")
@@ -301,6 +314,8 @@ fn own_function(function: &Value) -> Option<&str> {
     }
 }
 
+/// Applies the transform `name` to an operand. A transform of anything but a plain column is
+/// unknown.
 fn transformed<'a>(input: Operand<'a>, name: &str) -> Result<Operand<'a>> {
     match (input, Transform::parse(name)) {
         (_, Transform::Malformed) => Err(invalid(format_args!("{name} is not a transform"))),
@@ -318,91 +333,4 @@ fn transformed<'a>(input: Operand<'a>, name: &str) -> Result<Operand<'a>> {
         }
         _ => Ok(Operand::Unknown),
     }
-}
-
-/// In the present form a null or a NaN fails every comparison of order, and so passes its negation. In the
-/// deprecated one, the negation of `<` is `>=`, as in Java.
-fn bind(
-    operator: &str,
-    column: &Column<'_>,
-    transform: Transform,
-    values: &[Written<'_>],
-    is_present_form: bool,
-) -> Result<Meaning> {
-    let source = column
-        .column_type
-        .as_primitive()
-        .cloned()
-        .unwrap_or(Primitive::Unknown);
-    let result = result_type(transform, &source);
-    let misfit = |what: &dyn Display| {
-        invalid(format_args!(
-            "{what} does not fit {}, of type {}",
-            column.name, column.column_type
-        ))
-    };
-    let (operator, is_negated) = match operator.strip_prefix("not-") {
-        Some(positive) => (positive, true),
-        None => (operator.trim_start_matches("is-"), false),
-    };
-    let mut exact = Vec::with_capacity(values.len());
-    for (value, declared) in values {
-        match (
-            convert(value, declared.as_ref(), &result).ok_or_else(|| misfit(value))?,
-            operator,
-        ) {
-            (Literal::Exact(value), _) => exact.push(value),
-            (Literal::Unclear, _) => return Ok(Meaning::Unknown),
-            (Literal::OutOfRange(_), "eq" | "in") => {}
-            (Literal::OutOfRange(_), _) if is_present_form && !column.never_null => {
-                return Ok(Meaning::Unknown);
-            }
-            (Literal::OutOfRange(is_above), _) => {
-                return Ok(Meaning::Constant(is_above == operator.starts_with("lt")));
-            }
-        }
-    }
-    let test = match (operator, exact.pop()) {
-        ("null", _) if column.never_null => return Ok(Meaning::Constant(is_negated)),
-        ("null", _) if column.column_type.as_primitive() == Some(&Primitive::Unknown) => {
-            return Ok(Meaning::Constant(!is_negated));
-        }
-        ("null", _) => Test::IsNull,
-        ("nan", _) if is_float(&result) => Test::IsNan,
-        ("eq" | "in", None) => return Ok(Meaning::Constant(is_negated)),
-        ("eq" | "in", last) => Test::In(set(exact.into_iter().chain(last))),
-        ("starts-with", Some(Datum::Bytes(prefix))) if result == Primitive::String => {
-            Test::StartsWith(prefix.into())
-        }
-        // Clients do not agree on the order of UUIDs.
-        ("lt" | "lt-eq" | "gt" | "gt-eq", _) if result == Primitive::Uuid => {
-            return Ok(Meaning::Unknown);
-        }
-        ("lt", Some(limit)) => Test::Below(limit),
-        ("lt-eq", Some(limit)) => Test::AtMost(limit),
-        ("gt", Some(limit)) => Test::Above(limit),
-        ("gt-eq", Some(limit)) => Test::AtLeast(limit),
-        _ => return Err(misfit(&format_args!("a test for {operator}"))),
-    };
-    let mut tests =
-        [test.clone().opposite(), test.clone()].map(|test| vec![test.with_both_zeros()]);
-    if is_present_form && test.is_of_order() {
-        tests[0].extend(
-            (!column.never_null)
-                .then_some(Test::IsNull)
-                .into_iter()
-                .chain(is_float(&result).then_some(Test::IsNan)),
-        );
-    }
-    if is_negated {
-        tests.reverse();
-    }
-    Ok(Meaning::Tests(
-        Term {
-            column: column.id,
-            source,
-            transform,
-        },
-        tests,
-    ))
 }

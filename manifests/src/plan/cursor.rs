@@ -1,6 +1,9 @@
+//! The position in a scan at which a page starts.
+
 use std::fmt;
 
-/// Where a page starts: the places of a manifest list in the scan, of a manifest in that, and of a file in that.
+/// Where a page starts: the index of a manifest list in the scan, of a manifest in that list, and
+/// of a live file in that manifest. Its text form is the three numbers joined by dots.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cursor {
     pub(super) list: usize,
@@ -9,12 +12,13 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// Reads the text form that `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
-        let places = text
+        let indexes = text
             .split('.')
-            .map(|place| place.parse().ok())
+            .map(|index| index.parse().ok())
             .collect::<Option<Vec<usize>>>()?;
-        let [list, manifest, file] = places.try_into().ok()?;
+        let [list, manifest, file] = indexes.try_into().ok()?;
         Some(Self {
             list,
             manifest,

@@ -1,4 +1,4 @@
-//! Picks a page's data files.
+//! The first step of planning a page: picks the data files that may match the filter.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -9,37 +9,44 @@ use nunatak_catalog::{Error, ErrorKind, Result};
 use serde_json::value::RawValue;
 
 use super::Cursor;
-use super::scan::{File, READS_AT_ONCE, Scan};
-use crate::manifest_list::Listed;
+use super::scan::{CONCURRENT_READS, LiveFile, Scan};
+use crate::manifest_list::ListedManifest;
 
+// A page is full at this many files, or once its entries and residuals take this much memory.
 const MAX_FILES: usize = 2000;
 const MAX_BYTES: usize = 8 << 20;
-// These end a page that finds little, long before a client would stop waiting for it.
+// These limits end a page that finds few files, long before a client would stop waiting for it.
 const MAX_LISTS_READ: usize = 1000;
 const MAX_MANIFESTS_READ: usize = 1000;
 const MAX_FILES_EXAMINED: usize = 250_000;
 
+/// A page while it is being planned.
 #[derive(Default)]
 pub(super) struct Picked {
     pub tasks: Vec<Task>,
     pub next: Option<Cursor>,
-    /// Every delete file that a task refers to, and perhaps others.
-    pub deletes: Vec<File>,
+    /// Every delete file that a task refers to. It may hold others while deletes are being
+    /// attached.
+    pub deletes: Vec<LiveFile>,
 }
 
+/// One data file of a page.
 pub(super) struct Task {
+    /// The file's position, at which the next page starts if this one is cut short here.
     pub at: Cursor,
-    pub file: File,
+    pub file: LiveFile,
+    /// The part of the filter that the client still has to apply to the file's rows.
     pub residual: Box<RawValue>,
-    /// Places in [`Picked::deletes`].
+    /// Indexes into [`Picked::deletes`].
     pub deletes: Vec<usize>,
 }
 
-/// The data manifests that may hold a match, each with where to start in it.
+/// Returns the data manifests that may hold a match, each with the position at which to start in
+/// it.
 fn candidates<'a>(
     scan: &'a Scan<'_>,
     from: Cursor,
-) -> impl Stream<Item = Result<(Cursor, Arc<Listed>)>> + 'a {
+) -> impl Stream<Item = Result<(Cursor, Arc<ListedManifest>)>> + 'a {
     let snapshots = scan
         .snapshots
         .iter()
@@ -48,56 +55,54 @@ fn candidates<'a>(
         .take(MAX_LISTS_READ);
     let in_list = move |(list, snapshot)| async move {
         let manifests = scan.manifests.list(snapshot).await?;
-        let is_wanted = |listed: &Listed| {
-            let is_in_range = scan.pinned.after_snapshot_id.is_none()
-                || listed.added_by == Some(snapshot.snapshot_id);
-            !listed.holds_deletes && is_in_range && scan.admits_manifest(listed)
+        let is_wanted = |listed: &ListedManifest| {
+            let is_in_range =
+                !scan.pinned.is_incremental() || listed.added_by == Some(snapshot.snapshot_id);
+            !listed.holds_deletes && is_in_range && scan.may_match_manifest(listed)
         };
-        let remaining =
-            manifests
-                .0
-                .iter()
-                .enumerate()
-                .skip(if list == from.list { from.manifest } else { 0 });
-        let wanted = remaining
+        let first_manifest = if list == from.list { from.manifest } else { 0 };
+        let remaining = manifests.0.iter().enumerate().skip(first_manifest);
+        let wanted: Vec<_> = remaining
             .filter(|(_, listed)| is_wanted(listed))
             .map(|(manifest, listed)| {
-                let file = if (list, manifest) == (from.list, from.manifest) {
-                    from.file
-                } else {
-                    0
+                let is_resumed = list == from.list && manifest == from.manifest;
+                let file = if is_resumed { from.file } else { 0 };
+                let start = Cursor {
+                    list,
+                    manifest,
+                    file,
                 };
-                Ok((
-                    Cursor {
-                        list,
-                        manifest,
-                        file,
-                    },
-                    Arc::clone(listed),
-                ))
-            });
-        Ok::<_, Error>(stream::iter(
-            wanted.take(MAX_MANIFESTS_READ + 1).collect::<Vec<_>>(),
-        ))
+                Ok((start, Arc::clone(listed)))
+            })
+            // The one beyond the limit tells where the next page starts.
+            .take(MAX_MANIFESTS_READ + 1)
+            .collect();
+        Ok::<_, Error>(stream::iter(wanted))
     };
     stream::iter(snapshots)
         .map(in_list)
-        .buffered(READS_AT_ONCE)
+        .buffered(CONCURRENT_READS)
         .try_flatten()
 }
 
+/// Picks data files from the position `from` on, until the page is full or the scan ends.
 pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
-    let appends: Option<HashSet<i64>> = scan.pinned.after_snapshot_id.map(|_| {
-        scan.snapshots
-            .iter()
-            .map(|snapshot| snapshot.snapshot_id)
-            .collect()
-    });
+    // An incremental scan takes only the files that its own snapshots added.
+    let appends: Option<HashSet<i64>> = if scan.pinned.is_incremental() {
+        Some(
+            scan.snapshots
+                .iter()
+                .map(|snapshot| snapshot.snapshot_id)
+                .collect(),
+        )
+    } else {
+        None
+    };
     let read = |(start, listed)| async move { Ok((start, scan.read(&listed).await?, listed)) };
     let mut manifests = pin!(
         candidates(scan, from)
             .map_ok(read)
-            .try_buffered(READS_AT_ONCE)
+            .try_buffered(CONCURRENT_READS)
     );
     let mut picked = Picked::default();
     let mut bytes = 0;
@@ -111,10 +116,8 @@ pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
                 ..picked
             });
         }
-        (manifests_read, examined) = (
-            manifests_read + 1,
-            examined + manifest.0.len() * scan.filter.cost(),
-        );
+        manifests_read += 1;
+        examined += manifest.0.len() * scan.filter.cost();
         let spec = scan.spec(&listed)?;
         for (file, entry) in manifest.0.iter().enumerate().skip(start.file) {
             let is_in_range = appends.as_ref().is_none_or(|appends| {
@@ -123,7 +126,7 @@ pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
                         .added_by(&listed)
                         .is_some_and(|id| appends.contains(&id))
             });
-            if !is_in_range || !scan.admits(spec, entry) {
+            if !is_in_range || !scan.may_match(spec, entry) {
                 continue;
             }
             let at = Cursor { file, ..start };
@@ -138,7 +141,7 @@ pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
                 .residual(&entry.partition)
                 .map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
             bytes += entry.size_in_memory() + residual.get().len();
-            let file = File {
+            let file = LiveFile {
                 entry: Arc::clone(entry),
                 listed: Arc::clone(&listed),
             };
@@ -150,12 +153,12 @@ pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
             });
         }
     }
-    let unread = from.list.saturating_add(MAX_LISTS_READ);
-    Ok(Picked {
-        next: (unread < scan.snapshots.len()).then_some(Cursor {
-            list: unread,
+    let first_unread = from.list.saturating_add(MAX_LISTS_READ);
+    if first_unread < scan.snapshots.len() {
+        picked.next = Some(Cursor {
+            list: first_unread,
             ..Cursor::default()
-        }),
-        ..picked
-    })
+        });
+    }
+    Ok(picked)
 }

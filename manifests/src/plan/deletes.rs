@@ -1,4 +1,9 @@
-//! Finds the delete files that apply to a page's data files.
+//! The second step of planning a page: finds the delete files that apply to its data files.
+//!
+//! A delete file applies to a data file if the data file is in its scope and is old enough. The
+//! scope is one named data file, or one partition, or the whole table for an unpartitioned equality
+//! delete. Position deletes apply to data with the same or a lower sequence number, and equality
+//! deletes only to data with a lower one.
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
@@ -11,50 +16,48 @@ use nunatak_metadata::schema::Primitive;
 use nunatak_metadata::table::TableMetadata;
 
 use super::data::Picked;
-use super::scan::{File, READS_AT_ONCE, Scan};
+use super::scan::{CONCURRENT_READS, LiveFile, Scan};
 use crate::filter::Range;
 use crate::manifest::{Entry, Partition};
 
-/// Beyond these, the page gives half of its data files to the next. One file keeps all its deletes, however many.
+// A page that exceeds either limit leaves half of its data files to the next page. A data file
+// always keeps all its deletes, however many there are.
 const MAX_REFERENCES: usize = 500_000;
 const MAX_DELETE_FILES: usize = 20_000;
 
-/// The places of a page's data files, by what a delete file can be limited to.
+/// The indexes of a page's data files, grouped by each scope that a delete file can have.
 #[derive(Default)]
-struct Index<'a> {
+struct FileLookup<'a> {
     all: Vec<usize>,
     by_path: HashMap<&'a str, Vec<usize>>,
     by_partition: BTreeMap<(i32, &'a Partition), Vec<usize>>,
 }
 
-impl<'a> Index<'a> {
-    fn new(files: &'a [File]) -> Self {
-        let mut index = Self {
+impl<'a> FileLookup<'a> {
+    fn new(files: &'a [LiveFile]) -> Self {
+        let mut lookup = Self {
             all: (0..files.len()).collect(),
             ..Self::default()
         };
-        for (place, file) in files.iter().enumerate() {
-            index
+        for (index, file) in files.iter().enumerate() {
+            lookup
                 .by_path
                 .entry(&file.entry.path)
                 .or_default()
-                .push(place);
-            index
+                .push(index);
+            lookup
                 .by_partition
                 .entry((file.listed.spec_id, &file.entry.partition))
                 .or_default()
-                .push(place);
+                .push(index);
         }
-        index
+        lookup
     }
 
-    fn in_scope_of(&self, delete: &File, is_unpartitioned: bool) -> Vec<usize> {
-        let places = match delete
-            .entry
-            .deletes
-            .as_ref()
-            .and_then(|deletes| deletes.target.as_deref())
-        {
+    fn in_scope_of(&self, delete: &LiveFile, is_unpartitioned: bool) -> Vec<usize> {
+        let deletes = delete.entry.deletes.as_ref();
+        let target = deletes.and_then(|deletes| deletes.target.as_deref());
+        let indexes = match target {
             Some(path) => self.by_path.get(path),
             None if is_unpartitioned && delete.entry.content == Content::EqualityDeletes => {
                 Some(&self.all)
@@ -63,60 +66,73 @@ impl<'a> Index<'a> {
                 .by_partition
                 .get(&(delete.listed.spec_id, &delete.entry.partition[..])),
         };
-        places.cloned().unwrap_or_default()
+        indexes.cloned().unwrap_or_default()
     }
 }
 
+/// Gives each task of the page its delete files. This may shorten the page.
 pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
-    // An incremental scan gives rows as they were appended.
-    let (Some(snapshot), None) = (scan.snapshots.first(), scan.pinned.after_snapshot_id) else {
+    // An incremental scan gives rows as they were appended, without later deletes.
+    if scan.pinned.is_incremental() {
+        return Ok(());
+    }
+    let Some(snapshot) = scan.snapshots.first() else {
         return Ok(());
     };
     let list = scan.manifests.list(snapshot).await?;
     let mut wanted: Vec<_> = list
         .0
         .iter()
-        .filter(|listed| listed.holds_deletes && scan.admits_manifest(listed))
+        .filter(|listed| listed.holds_deletes && scan.may_match_manifest(listed))
         .collect();
     if wanted.is_empty() || picked.tasks.is_empty() {
         return Ok(());
     }
-    let files: Vec<File> = picked.tasks.iter().map(|task| task.file.clone()).collect();
-    let written = files
+    let files: Vec<LiveFile> = picked.tasks.iter().map(|task| task.file.clone()).collect();
+    let data_sequence_numbers = files
         .iter()
-        .map(File::sequence_number)
+        .map(LiveFile::sequence_number)
         .collect::<Result<Vec<_>>>()?;
-    let oldest = written.iter().min().copied().unwrap_or(0);
+    let oldest = data_sequence_numbers.iter().min().copied().unwrap_or(0);
     wanted.retain(|listed| listed.sequence_number >= oldest);
-    let index = Index::new(&files);
+    let lookup = FileLookup::new(&files);
     let columns = KeyColumns::new(scan.table);
     let mut references = 0;
 
     let read = |listed| async move { Ok::<_, Error>((scan.read(listed).await?, listed)) };
-    let mut manifests = pin!(stream::iter(wanted).map(read).buffered(READS_AT_ONCE));
+    let mut manifests = pin!(stream::iter(wanted).map(read).buffered(CONCURRENT_READS));
     while let Some((manifest, listed)) = manifests.try_next().await? {
         let spec = scan.spec(listed)?;
-        for entry in manifest.0.iter().filter(|entry| scan.admits(spec, entry)) {
-            let delete = File {
+        for entry in manifest
+            .0
+            .iter()
+            .filter(|entry| scan.may_match(spec, entry))
+        {
+            let delete = LiveFile {
                 entry: Arc::clone(entry),
                 listed: Arc::clone(listed),
             };
-            let deleted = delete.sequence_number()?;
-            let mut places = index.in_scope_of(&delete, spec.is_unpartitioned());
-            places.retain(|&place| match entry.content {
-                _ if place >= picked.tasks.len() => false,
-                Content::EqualityDeletes => {
-                    written[place] < deleted && columns.may_share_keys(&files[place].entry, entry)
+            let delete_sequence_number = delete.sequence_number()?;
+            let mut indexes = lookup.in_scope_of(&delete, spec.is_unpartitioned());
+            indexes.retain(|&index| {
+                // The page may have been halved since the lookup was built.
+                if index >= picked.tasks.len() {
+                    return false;
                 }
-                _ => written[place] <= deleted,
+                if entry.content == Content::EqualityDeletes {
+                    data_sequence_numbers[index] < delete_sequence_number
+                        && columns.may_share_keys(&files[index].entry, entry)
+                } else {
+                    data_sequence_numbers[index] <= delete_sequence_number
+                }
             });
-            places
-                .iter()
-                .for_each(|place| picked.tasks[*place].deletes.push(picked.deletes.len()));
-            picked
-                .deletes
-                .extend((!places.is_empty()).then_some(delete));
-            references += places.len();
+            for index in &indexes {
+                picked.tasks[*index].deletes.push(picked.deletes.len());
+            }
+            if !indexes.is_empty() {
+                picked.deletes.push(delete);
+            }
+            references += indexes.len();
             while picked.is_too_large(references) {
                 references = picked.halve();
             }
@@ -127,31 +143,31 @@ pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
 
 impl Picked {
     fn is_too_large(&self, references: usize) -> bool {
-        // Deletes that all its files share would not get fewer, so their number alone never makes a page tiny.
+        // Halving does not reduce the delete files that all the data files share, so their number
+        // alone never shrinks a page that has 32 files or fewer.
         (references > MAX_REFERENCES && self.tasks.len() > 1)
             || (self.deletes.len() > MAX_DELETE_FILES && self.tasks.len() > 32)
     }
 
-    /// Returns the number of references that are left.
+    /// Leaves the second half of the tasks to the next page. Returns the number of references to
+    /// delete files that remain.
     fn halve(&mut self) -> usize {
-        self.next = self
-            .tasks
-            .split_off(self.tasks.len() / 2)
-            .first()
-            .map(|task| task.at);
+        let postponed = self.tasks.split_off(self.tasks.len() / 2);
+        self.next = postponed.first().map(|task| task.at);
         self.forget_unused_deletes();
         self.tasks.iter().map(|task| task.deletes.len()).sum()
     }
 
-    /// A deletion vector holds all the deleted positions of its file.
+    /// Drops the position delete files of each data file that has a deletion vector, because the
+    /// vector holds all of that file's deleted positions.
     fn prefer_vectors(&mut self) -> Result<()> {
-        let is_vector = |place: &usize| self.deletes[*place].entry.format == FileFormat::Puffin;
+        let is_vector = |index: &usize| self.deletes[*index].entry.format == FileFormat::Puffin;
         for task in &mut self.tasks {
-            match task.deletes.iter().filter(|place| is_vector(place)).count() {
+            match task.deletes.iter().filter(|index| is_vector(index)).count() {
                 0 => {}
-                1 => task.deletes.retain(|place| {
-                    is_vector(place)
-                        || self.deletes[*place].entry.content == Content::EqualityDeletes
+                1 => task.deletes.retain(|index| {
+                    is_vector(index)
+                        || self.deletes[*index].entry.content == Content::EqualityDeletes
                 }),
                 _ => {
                     let problem = format!(
@@ -166,60 +182,81 @@ impl Picked {
         Ok(())
     }
 
+    /// Removes the delete files that no task refers to, and renumbers the references.
     fn forget_unused_deletes(&mut self) {
         let earlier = std::mem::take(&mut self.deletes);
-        let mut new_places = vec![None; earlier.len()];
-        for place in self.tasks.iter_mut().flat_map(|task| &mut task.deletes) {
-            *place = *new_places[*place].get_or_insert_with(|| {
-                self.deletes.push(earlier[*place].clone());
+        let mut new_indexes = vec![None; earlier.len()];
+        for index in self.tasks.iter_mut().flat_map(|task| &mut task.deletes) {
+            *index = *new_indexes[*index].get_or_insert_with(|| {
+                self.deletes.push(earlier[*index].clone());
                 self.deletes.len() - 1
             });
         }
     }
 }
 
-/// Each column's type, and whether it is never null, by the newest schema that has it: deletes outlive their columns.
-struct KeyColumns(HashMap<i32, (Primitive, bool)>);
+/// The columns that an equality delete can use as keys, by id. Each is taken from the newest schema
+/// that has it, because a delete file still applies after its column has been dropped.
+struct KeyColumns(HashMap<i32, KeyColumn>);
+
+struct KeyColumn {
+    ty: Primitive,
+    never_null: bool,
+}
 
 impl KeyColumns {
     fn new(table: &TableMetadata) -> Self {
         let mut schemas: Vec<_> = table.schemas().collect();
         schemas.sort_by_key(|schema| schema.schema_id);
-        let columns = schemas.into_iter().flat_map(|schema| schema.columns().all);
-        Self(
-            columns
-                .filter_map(|column| {
-                    Some((
-                        column.id,
-                        (
-                            column.column_type.as_primitive()?.clone(),
-                            column.never_null,
-                        ),
-                    ))
-                })
-                .collect(),
-        )
+        let mut by_id = HashMap::new();
+        for column in schemas.into_iter().flat_map(|schema| schema.columns().all) {
+            if let Some(ty) = column.column_type.as_primitive() {
+                let key = KeyColumn {
+                    ty: ty.clone(),
+                    never_null: column.never_null,
+                };
+                by_id.insert(column.id, key);
+            }
+        }
+        Self(by_id)
     }
 
+    /// Whether the statistics of the two files overlap in every key column of the delete file.
     fn may_share_keys(&self, data: &Entry, delete: &Entry) -> bool {
-        let ids = delete
+        let mut ids = delete
             .deletes
             .iter()
             .flat_map(|deletes| &deletes.equality_ids);
-        ids.filter_map(|id| Some((*id, self.0.get(id)?)))
-            .all(|(id, (of, never_null))| {
-                let [a, b] =
-                    [data, delete].map(|file| Range::of_column(&file.statistics.of(id), of));
-                if !never_null && a.may_have_null && b.may_have_null {
-                    return true;
-                }
-                match (a.lower.zip(a.upper), b.lower.zip(b.upper)) {
-                    _ if !never_null && (a.is_all_null || b.is_all_null) => false,
-                    (Some((a_lower, a_upper)), Some((b_lower, b_upper))) => {
-                        a_lower <= b_upper && b_lower <= a_upper
-                    }
-                    _ => true,
-                }
-            })
+        ids.all(|id| {
+            let Some(column) = self.0.get(id) else {
+                return true;
+            };
+            let range_in = |file| column.range_in(file, *id);
+            column.may_overlap(&range_in(data), &range_in(delete))
+        })
+    }
+}
+
+impl KeyColumn {
+    fn range_in<'a>(&self, file: &'a Entry, id: i32) -> Range<'a> {
+        Range::of_column(&file.statistics.of(id), &self.ty)
+    }
+
+    fn may_overlap(&self, a: &Range<'_>, b: &Range<'_>) -> bool {
+        if !self.never_null {
+            // In an equality delete, a null matches a null.
+            if a.may_have_null && b.may_have_null {
+                return true;
+            }
+            if a.is_all_null || b.is_all_null {
+                return false;
+            }
+        }
+        match (&a.lower, &a.upper, &b.lower, &b.upper) {
+            (Some(a_lower), Some(a_upper), Some(b_lower), Some(b_upper)) => {
+                a_lower <= b_upper && b_lower <= a_upper
+            }
+            _ => true,
+        }
     }
 }

@@ -1,7 +1,19 @@
-//! Plans a scan, a page at a time.
+//! Plans a scan, one page at a time.
 //!
-//! A page follows from the pinned scan and a cursor alone, so any replica can make it. It first picks its data
-//! files, and then goes through the delete manifests for them, so its memory does not grow with the table.
+//! A request is first *pinned*: [`PinnedScan`] records the snapshot and the schema that it means,
+//! so that later commits do not change the plan. A page then follows from the pinned scan and a
+//! [`Cursor`] alone. No state is kept between pages, so any replica can make any page.
+//!
+//! A page is made in three steps:
+//!
+//! 1. `data` reads data manifests from the cursor on, and picks the files that may match until the
+//!    page is full.
+//! 2. `deletes` goes through the delete manifests, and keeps only the delete files that apply to
+//!    the picked files. Memory therefore grows with the page, and not with the table.
+//! 3. `wire` puts the result in the REST protocol's form.
+//!
+//! Maintenance uses the first two steps too, through [`for_each_file`], so that it agrees with
+//! scans on which deletes apply to a file.
 
 mod cursor;
 mod data;
@@ -20,51 +32,57 @@ use nunatak_catalog::{Document, ErrorKind, Result};
 use nunatak_metadata::table::TableMetadata;
 pub use pinned::PinnedScan;
 use scan::Scan;
-pub(crate) use scan::{File, READS_AT_ONCE};
+pub(crate) use scan::{CONCURRENT_READS, LiveFile};
 pub use source::Manifests;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::thread;
 
-/// Each holds a thread, a page and the manifests that it is reading.
-static PAGES_AT_ONCE: Semaphore = Semaphore::const_new(16);
-const WAIT_FOR_TURN: Duration = Duration::from_secs(30);
-const WAIT_FOR_PAGE: Duration = Duration::from_secs(120);
+/// Limits how many pages are planned at once, because each holds a thread, its files and the
+/// manifests that it is reading.
+static PAGE_SLOTS: Semaphore = Semaphore::const_new(16);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// One page of a plan.
 pub struct Page {
-    /// Without `plan_tasks`, which are for the caller to make of `next`.
+    /// The files. `plan_tasks` is left empty, for the caller to fill in from `next`.
     pub tasks: ScanTasks,
+    /// Where the next page starts, or `None` if this is the last.
     pub next: Option<Cursor>,
 }
 
-/// For the planning that a request waits for.
-pub(crate) async fn in_turn<T: Send + 'static>(
+/// Runs planning that a request is waiting for. It queues for a slot, and both the wait and the
+/// work have a time limit.
+pub(crate) async fn run_queued<T: Send + 'static>(
     plan: impl AsyncFnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let busy = |_| ErrorKind::Unavailable.with("The server is planning too many scans; try again");
-    let slot = timeout(WAIT_FOR_TURN, PAGES_AT_ONCE.acquire())
+    let slot = timeout(QUEUE_TIMEOUT, PAGE_SLOTS.acquire())
         .await
         .map_err(busy)?;
     let late =
         |_| ErrorKind::Unavailable.with("Reading the table's manifests takes too long; try again");
     thread::run(async move || {
         let _slot = slot;
-        timeout(WAIT_FOR_PAGE, plan()).await.map_err(late)?
+        timeout(PAGE_TIMEOUT, plan()).await.map_err(late)?
     })
     .await
 }
 
 impl PinnedScan {
-    /// `table` may be a later version than the one that the scan was pinned in.
+    /// Plans the page that starts at `from`. The first starts at `Cursor::default()`. `table` may
+    /// be a later version than the one in which the scan was pinned.
     pub async fn page(
         self,
         table: Arc<Document>,
         manifests: Manifests,
         from: Cursor,
     ) -> Result<Page> {
-        in_turn(async move || {
-            let (table, filter) = (table.table()?, self.filter(table.table()?)?);
+        run_queued(async move || {
+            let table = table.table()?;
+            let filter = self.filter(table)?;
             let scan = Scan::new(&self, table, &filter, &manifests)?;
             wire::page(&scan, pick(&scan, from).await?)
         })
@@ -74,14 +92,15 @@ impl PinnedScan {
 
 async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<data::Picked> {
     let mut picked = data::pick(scan, from).await?;
-    deletes::attach(scan, &mut picked).await.map(|()| picked)
+    deletes::attach(scan, &mut picked).await?;
+    Ok(picked)
 }
 
-/// Goes through the data files of the current snapshot, each with the delete files that apply to it.
+/// Visits each data file of the current snapshot, with the delete files that apply to it.
 pub(crate) async fn for_each_file(
     table: &TableMetadata,
     manifests: &Manifests,
-    mut visit: impl FnMut(File, Vec<File>),
+    mut visit: impl FnMut(LiveFile, Vec<LiveFile>),
 ) -> Result<()> {
     let pinned = PinnedScan::new(table, &PlanTableScanRequest::default())?;
     let filter = pinned.filter(table)?;
@@ -90,29 +109,28 @@ pub(crate) async fn for_each_file(
     while let Some(from) = next {
         let page = pick(&scan, from).await?;
         for task in page.tasks {
-            visit(
-                task.file,
-                task.deletes
-                    .iter()
-                    .map(|place| page.deletes[*place].clone())
-                    .collect(),
-            );
+            let deletes = task
+                .deletes
+                .iter()
+                .map(|index| page.deletes[*index].clone());
+            visit(task.file, deletes.collect());
         }
         next = page.next;
     }
     Ok(())
 }
 
-/// Whether every data and delete file of the current snapshot is in the table's own folders.
+/// Whether every data file of the current snapshot, and every delete file that applies to one, is
+/// in the table's own folders.
 pub async fn keeps_to_its_folders(table: Arc<Document>, manifests: Manifests) -> Result<bool> {
     thread::run(async move || {
-        let is_inside = |file: &File| manifests.locate(&file.entry.path).is_ok();
-        let mut all_are = true;
+        let is_inside = |file: &LiveFile| manifests.locate(&file.entry.path).is_ok();
+        let mut all_inside = true;
         for_each_file(table.table()?, &manifests, |file, deletes| {
-            all_are &= deletes.iter().chain([&file]).all(is_inside)
+            all_inside &= deletes.iter().chain([&file]).all(is_inside)
         })
         .await?;
-        Ok(all_are)
+        Ok(all_inside)
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! A request for a scan, tied to the snapshot and the schema that it meant when it was made.
+//! Checks a scan request, and ties it to the snapshot and the schema that it means at that moment.
 
 use nunatak_api_spec::scan::PlanTableScanRequest;
 use nunatak_catalog::{Error, ErrorKind, Result};
@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use crate::filter::Filter;
 use crate::names::Names;
 
-/// Engines select these too, though no schema has them.
+/// Engines may select these columns too, although no schema has them.
 const METADATA_COLUMNS: [&str; 10] = [
     "_file",
     "_pos",
@@ -25,17 +25,19 @@ const METADATA_COLUMNS: [&str; 10] = [
     "_commit_snapshot_id",
 ];
 
-/// Stored as JSON while the plan lasts.
+/// A scan request that later commits cannot change. The server stores it as JSON for as long as the
+/// plan lasts.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct PinnedScan {
-    /// `None` if the table had none.
+    /// The snapshot to read, or the last of an incremental scan. `None` if the table had none.
     snapshot_id: Option<i64>,
-    /// Set for an incremental scan.
-    pub(super) after_snapshot_id: Option<i64>,
+    /// The snapshot after which an incremental scan starts. `None` for any other scan.
+    after_snapshot_id: Option<i64>,
     schema_id: i32,
     filter: Option<Box<RawValue>>,
     is_case_sensitive: bool,
+    /// The sorted ids of the columns whose statistics the client has asked for.
     pub(super) statistics_of: Vec<i32>,
 }
 
@@ -58,6 +60,8 @@ fn find_snapshot(table: &TableMetadata, id: i64) -> Result<Snapshot> {
 }
 
 impl PinnedScan {
+    /// Checks the snapshots and the columns that the request names. The filter is checked later,
+    /// when a page is planned.
     pub fn new(table: &TableMetadata, request: &PlanTableScanRequest) -> Result<Self> {
         let snapshot_id = match (
             request.snapshot_id,
@@ -88,7 +92,8 @@ impl PinnedScan {
 
         let is_case_sensitive = request.case_sensitive != Some(false);
         let names = Names::new(schema, is_case_sensitive);
-        // PyIceberg selects from the snapshot's schema without saying so.
+        // PyIceberg selects columns from the snapshot's schema without saying so, and therefore a
+        // name from either schema is accepted.
         let earlier = written_with
             .and_then(Result::ok)
             .map(|schema| Names::new(schema, is_case_sensitive));
@@ -97,11 +102,12 @@ impl PinnedScan {
                 || METADATA_COLUMNS
                     .iter()
                     .any(|column| name.split('.').next() == Some(column));
-            if !is_outside_schema
-                && earlier
+            let is_in_earlier = || {
+                earlier
                     .as_ref()
-                    .is_none_or(|earlier| earlier.find(name).is_err())
-            {
+                    .is_some_and(|earlier| earlier.find(name).is_ok())
+            };
+            if !is_outside_schema && !is_in_earlier() {
                 names.find(name)?;
             }
         }
@@ -123,6 +129,10 @@ impl PinnedScan {
         })
     }
 
+    pub(super) fn is_incremental(&self) -> bool {
+        self.after_snapshot_id.is_some()
+    }
+
     pub(super) fn schema<'a>(&self, table: &'a TableMetadata) -> Result<&'a Schema> {
         schema_with_id(table, self.schema_id)
     }
@@ -134,7 +144,8 @@ impl PinnedScan {
         )
     }
 
-    /// Those whose manifest lists are read: one, or the appends of an incremental scan, newest first.
+    /// Returns the snapshots whose manifest lists are read: the pinned one, or for an incremental
+    /// scan the appends in its range, newest first.
     pub(super) fn snapshots(&self, table: &TableMetadata) -> Result<Vec<Snapshot>> {
         let Some(end) = self.snapshot_id else {
             return Ok(Vec::new());
@@ -147,7 +158,7 @@ impl PinnedScan {
             .lineage(end)
             .take_while(|snapshot| snapshot.snapshot_id != start)
             .collect();
-        // The start itself may have expired.
+        // The start may have expired, so it is recognised as the oldest snapshot's parent.
         if between
             .last()
             .is_some_and(|oldest| oldest.parent_snapshot_id != Some(start))

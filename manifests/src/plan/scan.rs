@@ -1,4 +1,4 @@
-//! What the steps of planning a page share.
+//! The context that all the steps of planning a page share.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,12 +13,13 @@ use nunatak_metadata::transform::Transform;
 use super::{Manifests, PinnedScan};
 use crate::filter::{Filter, PartitionField, Projection};
 use crate::manifest::{Entry, Manifest};
-use crate::manifest_list::Listed;
+use crate::manifest_list::ListedManifest;
 use crate::transform::result_type;
 
-/// How many files one page fetches at a time.
-pub(crate) const READS_AT_ONCE: usize = 8;
+/// How many files one page or one job fetches from storage at a time.
+pub(crate) const CONCURRENT_READS: usize = 8;
 
+/// A pinned scan, resolved against the table's metadata.
 pub(super) struct Scan<'a> {
     pub pinned: &'a PinnedScan,
     pub table: &'a TableMetadata,
@@ -28,21 +29,24 @@ pub(super) struct Scan<'a> {
     specs: HashMap<i32, Spec<'a>>,
 }
 
+/// A partition spec, with the scan's filter projected onto it.
 pub(super) struct Spec<'a> {
     pub projection: Projection<'a>,
     field_ids: Vec<i32>,
-    /// Whether each field's values go to the client, which needs a type to read them by.
+    /// For each field, whether its values go to the client, which needs a type to read them by.
+    /// Nulls are sent in place of the others.
     pub is_sent: Vec<bool>,
 }
 
-/// A live file, with the manifest that it inherits from.
+/// A data or delete file of a snapshot: its entry, and the row of the manifest list from which the
+/// entry inherits.
 #[derive(Clone)]
-pub(crate) struct File {
+pub(crate) struct LiveFile {
     pub entry: Arc<Entry>,
-    pub listed: Arc<Listed>,
+    pub listed: Arc<ListedManifest>,
 }
 
-impl File {
+impl LiveFile {
     pub fn sequence_number(&self) -> Result<i64> {
         let lost = || {
             format!(
@@ -57,9 +61,11 @@ impl File {
 }
 
 impl<'a> Spec<'a> {
+    /// `columns` are those of the scan's schema, and `current` those of the table's current one.
     fn new(
         spec: &PartitionSpec,
-        [columns, current]: [&Columns<'_>; 2],
+        columns: &Columns<'_>,
+        current: &Columns<'_>,
         filter: &'a Filter,
     ) -> Self {
         let fields = spec.fields.iter().map(|field| {
@@ -78,8 +84,10 @@ impl<'a> Spec<'a> {
             }
         });
         let fields: Vec<_> = fields.collect();
-        // Java goes by the current schema even in an older snapshot. There it would take a null in an identity field
-        // for the column's value, so it is left to fail on the real one.
+        // Java types partition values by the current schema, even in an older snapshot, so it
+        // cannot read a value whose column has been dropped. An identity value is sent all the
+        // same: Java would take a null there for the column's value, and it is better that it
+        // fails.
         let is_sent = |field: &PartitionField| {
             let is_current = field.source.is_some_and(|id| current.by_id(id).is_some());
             field.result != Primitive::Unknown
@@ -111,14 +119,12 @@ impl<'a> Scan<'a> {
         filter: &'a Filter,
         manifests: &'a Manifests,
     ) -> Result<Self> {
-        let columns = [
-            pinned.schema(table)?.columns(),
-            table.current_schema()?.columns(),
-        ];
+        let columns = pinned.schema(table)?.columns();
+        let current = table.current_schema()?.columns();
         let specs = table
             .specs()
             .iter()
-            .map(|spec| (spec.spec_id, Spec::new(spec, columns.each_ref(), filter)))
+            .map(|spec| (spec.spec_id, Spec::new(spec, &columns, &current, filter)))
             .collect();
         Ok(Self {
             pinned,
@@ -130,7 +136,7 @@ impl<'a> Scan<'a> {
         })
     }
 
-    pub fn spec(&self, listed: &Listed) -> Result<&Spec<'a>> {
+    pub fn spec(&self, listed: &ListedManifest) -> Result<&Spec<'a>> {
         self.specs.get(&listed.spec_id).ok_or_else(|| {
             ErrorKind::BadRequest.with(format!(
                 "Cannot read {}: the table has no partition spec {}",
@@ -139,19 +145,21 @@ impl<'a> Scan<'a> {
         })
     }
 
-    /// A manifest whose spec is missing is let through, to fail when it is read.
-    pub fn admits_manifest(&self, listed: &Listed) -> bool {
+    /// Whether a manifest may hold a file that matches. A manifest whose spec is missing passes, so
+    /// that reading it reports the error.
+    pub fn may_match_manifest(&self, listed: &ListedManifest) -> bool {
         listed.live_files != Some(0)
             && self.spec(listed).map_or(true, |spec| {
-                spec.projection.admits_manifest(&listed.summaries)
+                spec.projection.may_match_manifest(&listed.summaries)
             })
     }
 
-    pub fn admits(&self, spec: &Spec<'_>, entry: &Entry) -> bool {
-        spec.projection.admits(&entry.partition) && self.filter.admits(entry)
+    /// Whether both a file's partition and its statistics leave room for a matching row.
+    pub fn may_match(&self, spec: &Spec<'_>, entry: &Entry) -> bool {
+        spec.projection.may_match_partition(&entry.partition) && self.filter.may_match_file(entry)
     }
 
-    pub async fn read(&self, listed: &Arc<Listed>) -> Result<Arc<Manifest>> {
+    pub async fn read(&self, listed: &Arc<ListedManifest>) -> Result<Arc<Manifest>> {
         self.manifests
             .manifest(listed, &self.spec(listed)?.field_ids)
             .await

@@ -1,4 +1,4 @@
-//! Where a plan gets its manifests: from the cache, or else from storage.
+//! Loads parsed manifest lists and manifests, from the cache or else from storage.
 
 use std::sync::Arc;
 
@@ -10,46 +10,49 @@ use nunatak_storage::{Location, TableReader};
 
 use crate::avro::{self, MAX_FILE_BYTES, Parsed};
 use crate::manifest::Manifest;
-use crate::manifest_list::{Listed, ManifestList};
+use crate::manifest_list::{ListedManifest, ManifestList};
 
+/// Access to the manifests of one table.
 #[derive(Clone)]
 pub struct Manifests {
+    /// Reads files, and refuses those that the table's reader may not see.
     pub reader: Arc<TableReader>,
     pub cache: Arc<MetadataCache>,
-    /// Stands for the table. What is cached for one is never found for another, which might not have been let read it.
+    /// Identifies the table, and is part of every cache key. A file that was cached for one table
+    /// is thus never served for another, which might not be allowed to read it.
     pub table: ContentHash,
 }
 
-fn beyond_us(reason: &str) -> Error {
+fn unsupported(reason: &str) -> Error {
     ErrorKind::Unsupported.with(format!(
         "The server cannot plan this scan: {reason}. Set scan-planning-mode to client"
     ))
 }
 
 impl Manifests {
-    /// Where a file really is, provided that this is in the table's folders.
+    /// Returns where a file really is. Fails if that is outside the table's folders.
     pub(crate) fn locate(&self, path: &str) -> Result<Location> {
         Ok(self.reader.locate(&Location::parse(path)?)?)
     }
 
     pub(crate) async fn list(&self, snapshot: &Snapshot) -> Result<Arc<ManifestList>> {
-        match &snapshot.manifest_list {
-            _ if snapshot.key_id.is_some() => Err(beyond_us("its manifest list is encrypted")),
-            Some(path) => {
-                self.parsed(path, snapshot.snapshot_id, ManifestList::parse)
-                    .await
-            }
-            None => Err(beyond_us("its snapshot has no manifest list")),
+        if snapshot.key_id.is_some() {
+            return Err(unsupported("its manifest list is encrypted"));
         }
+        let Some(path) = &snapshot.manifest_list else {
+            return Err(unsupported("its snapshot has no manifest list"));
+        };
+        self.parsed(path, snapshot.snapshot_id, ManifestList::parse)
+            .await
     }
 
     pub(crate) async fn manifest(
         &self,
-        listed: &Arc<Listed>,
+        listed: &Arc<ListedManifest>,
         partition_ids: &[i32],
     ) -> Result<Arc<Manifest>> {
         if listed.is_encrypted {
-            return Err(beyond_us("its manifests are encrypted"));
+            return Err(unsupported("its manifests are encrypted"));
         }
         let expected = Arc::clone(listed);
         let partition_ids = partition_ids.to_vec();
@@ -57,35 +60,31 @@ impl Manifests {
         self.parsed(&listed.path, listed.length, parse).await
     }
 
-    /// `mark` sets the file apart from any that had its name before.
+    /// `version` is part of the cache key, and tells the file from any earlier one with the same
+    /// path. It is a list's snapshot id, or a manifest's length.
     async fn parsed<T: Cacheable>(
         &self,
         path: &str,
-        mark: i64,
+        version: i64,
         parse: impl FnOnce(&[u8]) -> Parsed<T> + Send + 'static,
     ) -> Result<Arc<T>> {
-        let stamp = ContentHash::of(&[&self.table.0[..], &mark.to_be_bytes()].concat());
+        let stamp = ContentHash::of(&[&self.table.0[..], &version.to_be_bytes()].concat());
         let read = || async {
-            let bytes =
-                self.reader
-                    .read(path, MAX_FILE_BYTES)
-                    .await
-                    .map_err(|error| match error {
-                        // To clients, a 404 would say that the table or the plan is gone.
-                        nunatak_storage::Error::NotFound(_) => ErrorKind::BadRequest
-                            .with(format!("Cannot read {path}: it does not exist")),
-                        other => other.into(),
-                    })?;
+            let bytes = match self.reader.read(path, MAX_FILE_BYTES).await {
+                Ok(bytes) => bytes,
+                // Clients would take a 404 to mean that the table or the plan is gone.
+                Err(nunatak_storage::Error::NotFound(_)) => {
+                    let problem = format!("Cannot read {path}: it does not exist");
+                    return Err(ErrorKind::BadRequest.with(problem));
+                }
+                Err(other) => return Err(other.into()),
+            };
             avro::off_thread(path, move || parse(&bytes)).await
         };
-        self.cache
-            .parsed_file(
-                &Pointer {
-                    file: path.to_owned(),
-                    fingerprint: Fingerprint::Stamp(stamp),
-                },
-                read,
-            )
-            .await
+        let key = Pointer {
+            file: path.to_owned(),
+            fingerprint: Fingerprint::Stamp(stamp),
+        };
+        self.cache.parsed_file(&key, read).await
     }
 }

@@ -1,4 +1,4 @@
-//! A page in the protocol's form.
+//! The last step of planning a page: puts it in the REST protocol's form.
 
 use nunatak_api_spec::scan::{Content, ContentFile, FileScanTask, ScanTasks};
 use nunatak_catalog::{ErrorKind, Result};
@@ -6,53 +6,41 @@ use serde_json::Value;
 
 use super::Page;
 use super::data::{Picked, Task};
-use super::scan::{File, Scan};
+use super::scan::{LiveFile, Scan};
 
-pub(super) fn page(
-    scan: &Scan<'_>,
-    Picked {
-        tasks,
-        next,
-        deletes,
-    }: Picked,
-) -> Result<Page> {
-    let task = |Task {
-                    file,
-                    residual,
-                    deletes,
-                    ..
-                }| {
+pub(super) fn page(scan: &Scan<'_>, picked: Picked) -> Result<Page> {
+    let describe_task = |task: Task| {
         Ok(FileScanTask {
-            data_file: describe(scan, &file)?,
-            delete_file_references: deletes,
-            residual_filter: residual,
+            data_file: describe(scan, &task.file)?,
+            delete_file_references: task.deletes,
+            residual_filter: task.residual,
         })
     };
+    let delete_files = picked.deletes.iter().map(|file| describe(scan, file));
+    let file_scan_tasks = picked.tasks.into_iter().map(describe_task);
     let tasks = ScanTasks {
-        delete_files: deletes
-            .iter()
-            .map(|file| describe(scan, file))
-            .collect::<Result<_>>()?,
-        file_scan_tasks: tasks.into_iter().map(task).collect::<Result<_>>()?,
+        delete_files: delete_files.collect::<Result<_>>()?,
+        file_scan_tasks: file_scan_tasks.collect::<Result<_>>()?,
         plan_tasks: Vec::new(),
     };
-    Ok(Page { tasks, next })
+    Ok(Page {
+        tasks,
+        next: picked.next,
+    })
 }
 
-fn describe(scan: &Scan<'_>, File { entry, listed }: &File) -> Result<ContentFile> {
+fn describe(scan: &Scan<'_>, LiveFile { entry, listed }: &LiveFile) -> Result<ContentFile> {
     let spec = scan.spec(listed)?;
     let partition = entry
         .partition
         .iter()
         .zip(&spec.projection.fields)
         .zip(&spec.is_sent)
-        .map(|((value, field), is_sent)| {
-            value
-                .as_ref()
-                .filter(|_| *is_sent)
-                .map_or(Some(Value::Null), |value| value.to_json(&field.result))
+        .map(|((value, field), is_sent)| match value {
+            Some(value) if *is_sent => value.to_json(&field.result),
+            _ => Some(Value::Null),
         });
-    let misfit = || {
+    let mismatch = || {
         format!(
             "Cannot read {}: the partition of {} does not fit its spec",
             listed.path, entry.path
@@ -66,7 +54,7 @@ fn describe(scan: &Scan<'_>, File { entry, listed }: &File) -> Result<ContentFil
         file_format: entry.format,
         partition: partition
             .collect::<Option<_>>()
-            .ok_or_else(|| ErrorKind::BadRequest.with(misfit()))?,
+            .ok_or_else(|| ErrorKind::BadRequest.with(mismatch()))?,
         file_size_in_bytes: entry.size,
         record_count: entry.records,
         key_metadata: entry.key_metadata.as_ref().map(hex::encode_upper),

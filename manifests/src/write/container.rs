@@ -11,11 +11,12 @@ use uuid::Uuid;
 
 use crate::avro::Field;
 
-/// Gives a field of a record that is written from a `T`, or `None` if the value does not fit its type.
+/// Gets the value of one field from a `T`, or `None` if the value does not fit the field's type.
 type Getter<'a, T> = Box<dyn Fn(&T) -> Option<Value> + 'a>;
 
-/// A record's schema beside the way to fill it, so that the two cannot drift.
-pub(super) struct Shape<'a, T> {
+/// Encodes a `T` as an Avro record. Each field's schema is declared together with the function that
+/// fills it, so that the two cannot drift apart.
+pub(super) struct RecordEncoder<'a, T> {
     name: String,
     fields: Vec<Json>,
     getters: Vec<(String, Getter<'a, T>)>,
@@ -29,7 +30,7 @@ fn unwritable(error: apache_avro::Error) -> Error {
     ErrorKind::Internal.with(format!("Cannot write a manifest: {error}"))
 }
 
-impl<'a, T> Shape<'a, T> {
+impl<'a, T> RecordEncoder<'a, T> {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.into(),
@@ -41,11 +42,11 @@ impl<'a, T> Shape<'a, T> {
     pub fn required<V: Into<Value>>(
         &mut self,
         Field(id, name): Field,
-        of: impl Into<Json>,
+        ty: impl Into<Json>,
         get: impl Fn(&T) -> V + 'a,
     ) {
         self.fields
-            .push(json!({"name": name, "type": of.into(), "field-id": id}));
+            .push(json!({"name": name, "type": ty.into(), "field-id": id}));
         self.getters.push((
             name.into(),
             Box::new(move |source| Some(get(source).into())),
@@ -55,26 +56,28 @@ impl<'a, T> Shape<'a, T> {
     pub fn optional<V: Into<Value>>(
         &mut self,
         Field(id, name): Field,
-        of: impl Into<Json>,
+        ty: impl Into<Json>,
         get: impl Fn(&T) -> Option<V> + 'a,
     ) {
-        self.optional_named((id, name), of.into(), move |source| {
+        self.optional_named((id, name), ty.into(), move |source| {
             Some(get(source).into())
         });
     }
 
-    /// `get` gives a union, or `None` if the value does not fit its type.
+    /// Adds an optional field whose name is known only at run time. `get` returns an Avro union, or
+    /// `None` if the value does not fit the field's type.
     pub fn optional_named(
         &mut self,
         (id, name): (i32, &str),
-        of: Json,
+        ty: Json,
         get: impl Fn(&T) -> Option<Value> + 'a,
     ) {
         self.fields
-            .push(json!({"name": name, "type": ["null", of], "default": null, "field-id": id}));
+            .push(json!({"name": name, "type": ["null", ty], "default": null, "field-id": id}));
         self.getters.push((name.into(), Box::new(get)));
     }
 
+    /// Adds a field that is itself a record, filled from the same `T`.
     pub fn nested(&mut self, Field(id, name): Field, inner: Self)
     where
         T: 'a,
@@ -89,6 +92,7 @@ impl<'a, T> Shape<'a, T> {
         json!({"type": "record", "name": self.name, "fields": self.fields})
     }
 
+    /// Returns `None` if a value does not fit its field.
     pub fn record(&self, source: &T) -> Option<Value> {
         let fields = self
             .getters
@@ -97,14 +101,16 @@ impl<'a, T> Shape<'a, T> {
         fields.collect::<Option<_>>().map(Value::Record)
     }
 
-    /// Takes records until the file has about `size` bytes. Returns it, and how many it took.
+    /// Encodes an Avro file, taking records from `sources` until they fill about `size` bytes.
+    /// Returns the file and the number of records in it.
     pub fn file(
         &self,
         header: &[(&str, String)],
         sources: &[T],
         size: u64,
     ) -> Result<(Vec<u8>, usize)> {
-        // The header is written here, so that it has the schema as given, with the attributes that only Iceberg knows.
+        // We write the header ourselves, so that it holds the schema exactly as given, with the
+        // attributes that only Iceberg knows.
         let schema = self.schema();
         let marker = Uuid::new_v4().into_bytes();
         let own = [
@@ -132,16 +138,16 @@ impl<'a, T> Shape<'a, T> {
         )
         .map_err(unwritable)?;
         let mut taken = 0;
-        while let Some(source) = sources
-            .get(taken)
-            .filter(|_| (writer.get_ref().len() as u64) < full)
-        {
-            let misfit = || {
+        for source in sources {
+            if writer.get_ref().len() as u64 >= full {
+                break;
+            }
+            let mismatch = || {
                 ErrorKind::BadRequest
                     .with("Cannot write a manifest: a file's partition does not fit its spec")
             };
             writer
-                .unvalidated_append_value(self.record(source).ok_or_else(misfit)?)
+                .unvalidated_append_value(self.record(source).ok_or_else(mismatch)?)
                 .map_err(unwritable)?;
             taken += 1;
         }

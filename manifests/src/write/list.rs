@@ -1,4 +1,4 @@
-//! Writes a manifest list.
+//! Encodes a manifest list, in format version 1, 2 or 3.
 
 use std::sync::Arc;
 
@@ -7,43 +7,46 @@ use nunatak_catalog::{ErrorKind, Result};
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
 
-use super::container::{Shape, list_of};
+use super::container::{RecordEncoder, list_of};
 use super::manifest::UNASSIGNED;
 use crate::avro::Field;
-use crate::manifest_list::{Count, FILE_COUNTS, Listed, MANIFEST_PATH, ROW_COUNTS, Summary};
+use crate::manifest_list::{
+    Count, FILE_COUNTS, ListedManifest, MANIFEST_PATH, ROW_COUNTS, Summary,
+};
 
+/// A manifest, with the values that a new list must give although an old one might not.
 struct Row<'a> {
-    listed: &'a Listed,
+    listed: &'a ListedManifest,
     added_by: i64,
     counts: [Count; 3],
     first_row_id: Option<i64>,
     is_partitioned: bool,
 }
 
-fn summary_shape() -> Shape<'static, Summary> {
-    let mut shape = Shape::<Summary>::new("r508");
-    shape.required(Field(509, "contains_null"), "boolean", |summary| {
+fn summary_encoder() -> RecordEncoder<'static, Summary> {
+    let mut encoder = RecordEncoder::<Summary>::new("r508");
+    encoder.required(Field(509, "contains_null"), "boolean", |summary| {
         summary.has_null
     });
-    shape.optional(Field(518, "contains_nan"), "boolean", |summary| {
+    encoder.optional(Field(518, "contains_nan"), "boolean", |summary| {
         summary.has_nan
     });
-    shape.optional(Field(510, "lower_bound"), "bytes", |summary| {
+    encoder.optional(Field(510, "lower_bound"), "bytes", |summary| {
         summary.lower.as_deref().map(Value::from)
     });
-    shape.optional(Field(511, "upper_bound"), "bytes", |summary| {
+    encoder.optional(Field(511, "upper_bound"), "bytes", |summary| {
         summary.upper.as_deref().map(Value::from)
     });
-    shape
+    encoder
 }
 
-fn shape<'a>(version: u8, sequence_number: i64) -> Shape<'a, Row<'a>> {
-    let mut shape = Shape::<Row<'a>>::new("manifest_file");
-    shape.required(MANIFEST_PATH, "string", |row| row.listed.path.clone());
-    shape.required(Field(501, "manifest_length"), "long", |row| {
+fn encoder<'a>(version: u8, sequence_number: i64) -> RecordEncoder<'a, Row<'a>> {
+    let mut encoder = RecordEncoder::<Row<'a>>::new("manifest_file");
+    encoder.required(MANIFEST_PATH, "string", |row| row.listed.path.clone());
+    encoder.required(Field(501, "manifest_length"), "long", |row| {
         row.listed.length
     });
-    shape.required(Field(502, "partition_spec_id"), "int", |row| {
+    encoder.required(Field(502, "partition_spec_id"), "int", |row| {
         row.listed.spec_id
     });
     if version > 1 {
@@ -54,75 +57,75 @@ fn shape<'a>(version: u8, sequence_number: i64) -> Shape<'a, Row<'a>> {
                 number
             }
         };
-        shape.required(Field(517, "content"), "int", |row| {
+        encoder.required(Field(517, "content"), "int", |row| {
             i32::from(row.listed.holds_deletes)
         });
-        shape.required(Field(515, "sequence_number"), "long", move |row| {
+        encoder.required(Field(515, "sequence_number"), "long", move |row| {
             assigned(row.listed.sequence_number)
         });
-        shape.required(Field(516, "min_sequence_number"), "long", move |row| {
+        encoder.required(Field(516, "min_sequence_number"), "long", move |row| {
             assigned(row.listed.min_sequence_number)
         });
     }
-    shape.required(Field(503, "added_snapshot_id"), "long", |row| row.added_by);
-    for (place, field) in FILE_COUNTS.into_iter().enumerate() {
-        shape.required(field, "int", move |row| row.counts[place].files);
+    encoder.required(Field(503, "added_snapshot_id"), "long", |row| row.added_by);
+    for (index, field) in FILE_COUNTS.into_iter().enumerate() {
+        encoder.required(field, "int", move |row| row.counts[index].files);
     }
-    for (place, field) in ROW_COUNTS.into_iter().enumerate() {
-        shape.required(field, "long", move |row| row.counts[place].rows);
+    for (index, field) in ROW_COUNTS.into_iter().enumerate() {
+        encoder.required(field, "long", move |row| row.counts[index].rows);
     }
-    let summary = summary_shape();
-    shape.optional(
+    let summary = summary_encoder();
+    encoder.optional(
         Field(507, "partitions"),
         list_of(508, summary.schema()),
         move |row| {
-            // A manifest that said nothing of its partitions still says nothing.
-            let summaries: Option<Vec<_>> = row
-                .listed
-                .summaries
-                .iter()
-                .map(|each| summary.record(each))
-                .collect();
-            summaries
-                .filter(|summaries| !summaries.is_empty() || !row.is_partitioned)
-                .map(Value::Array)
+            // A manifest that was listed without partition summaries stays without them.
+            if row.is_partitioned && row.listed.summaries.is_empty() {
+                return None;
+            }
+            let summaries = row.listed.summaries.iter().map(|each| summary.record(each));
+            summaries.collect::<Option<_>>().map(Value::Array)
         },
     );
-    shape.optional(Field(519, "key_metadata"), "bytes", |_| None::<Value>);
+    encoder.optional(Field(519, "key_metadata"), "bytes", |_| None::<Value>);
     if version > 2 {
-        shape.optional(Field(520, "first_row_id"), "long", |row| row.first_row_id);
+        encoder.optional(Field(520, "first_row_id"), "long", |row| row.first_row_id);
     }
-    shape
+    encoder
 }
 
-/// Also numbers the rows that have no ids yet, and puts their count in the snapshot.
+/// Encodes the manifest list of `snapshot`. In format version 3 it also gives a first row id to
+/// each data manifest that has none, and sets the snapshot's `added_rows` to the number of ids that
+/// this takes.
 pub(super) fn encode(
     table: &TableMetadata,
-    manifests: &[Arc<Listed>],
+    manifests: &[Arc<ListedManifest>],
     snapshot: &mut Snapshot,
 ) -> Result<Vec<u8>> {
     let mut rows = Vec::new();
     let mut numbered = 0i64;
     for listed in manifests {
-        let beyond_us = || {
+        let unsupported = || {
             ErrorKind::Unsupported.with(format!(
                 "Manifest {} is encrypted, or listed without its counts",
                 listed.path
             ))
         };
-        let (counts, added_by) = listed
-            .counts
-            .zip(listed.added_by)
-            .filter(|_| !listed.is_encrypted)
-            .ok_or_else(beyond_us)?;
+        if listed.is_encrypted {
+            return Err(unsupported());
+        }
+        let counts = listed.counts.ok_or_else(unsupported)?;
+        let added_by = listed.added_by.ok_or_else(unsupported)?;
         let mut first_row_id = listed.first_row_id;
-        if let (Some(start), None, false) =
-            (snapshot.first_row_id, first_row_id, listed.holds_deletes)
+        if let Some(start) = snapshot.first_row_id
+            && first_row_id.is_none()
+            && !listed.holds_deletes
         {
             first_row_id = Some(start.saturating_add(numbered));
+            let [added, existing, _] = counts;
             numbered = numbered
-                .saturating_add(counts[0].rows)
-                .saturating_add(counts[1].rows);
+                .saturating_add(added.rows)
+                .saturating_add(existing.rows);
         }
         let is_partitioned = table
             .specs()
@@ -136,7 +139,11 @@ pub(super) fn encode(
             is_partitioned,
         });
     }
-    snapshot.added_rows = snapshot.first_row_id.map(|_| numbered);
+    snapshot.added_rows = if snapshot.first_row_id.is_some() {
+        Some(numbered)
+    } else {
+        None
+    };
     let numbers = [
         ("format-version", Some(table.format_version().into())),
         ("snapshot-id", Some(snapshot.snapshot_id)),
@@ -148,9 +155,11 @@ pub(super) fn encode(
         .into_iter()
         .filter_map(|(key, number)| Some((key, number?.to_string())))
         .collect();
-    let shape = shape(
+    let encoder = encoder(
         table.format_version(),
         snapshot.sequence_number.unwrap_or(0),
     );
-    Ok(shape.file(&header, &rows, u64::MAX / 2)?.0)
+    // A list is never split, so its size has no limit.
+    let (bytes, _) = encoder.file(&header, &rows, u64::MAX / 2)?;
+    Ok(bytes)
 }

@@ -1,4 +1,5 @@
-//! Chooses the manifests that are written anew together.
+//! Chooses small manifests to merge, and groups manifests into the batches that are rewritten
+//! together.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -8,19 +9,21 @@ use nunatak_metadata::properties::size;
 use nunatak_metadata::table::TableMetadata;
 
 use super::{Proposal, Revision, Rewriter};
-use crate::manifest_list::Listed;
+use crate::manifest_list::ListedManifest;
 use crate::plan::Manifests;
 use crate::thread;
 
-/// A batch's entries are held in memory, to be put in order of partition.
+/// A batch is limited because its entries are held in memory, to be sorted by partition.
 const MAX_FILES_IN_BATCH: i64 = 100_000;
 
 pub(super) fn target_bytes(table: &TableMetadata) -> u64 {
     size(table.properties(), "commit.manifest.target-size-bytes").unwrap_or(8 << 20)
 }
 
-/// Each batch has one spec and one kind of content.
-pub(super) fn batches(manifests: impl Iterator<Item = Arc<Listed>>) -> Vec<Vec<Arc<Listed>>> {
+/// Groups manifests so that each batch has one partition spec, and either data or deletes.
+pub(super) fn batches(
+    manifests: impl Iterator<Item = Arc<ListedManifest>>,
+) -> Vec<Vec<Arc<ListedManifest>>> {
     let mut open = BTreeMap::<_, (Vec<_>, i64)>::new();
     let mut full = Vec::new();
     for listed in manifests {
@@ -42,11 +45,13 @@ pub(super) fn batches(manifests: impl Iterator<Item = Arc<Listed>>) -> Vec<Vec<A
     full
 }
 
-/// The small manifests of the current snapshot that have others to be merged with.
+/// The paths of the manifests that are worth merging.
 #[derive(Clone)]
 pub struct Merges(HashSet<String>);
 
 impl Merges {
+    /// Chooses those manifests of the current snapshot that are below half of the table's target
+    /// size, and have another such manifest in their batch.
     pub async fn select(table: &TableMetadata, manifests: &Manifests) -> Result<Self> {
         let Some(snapshot) = table.current_snapshot() else {
             return Ok(Self(HashSet::new()));
@@ -67,13 +72,15 @@ impl Merges {
         ))
     }
 
+    /// Returns the number of manifests.
     pub fn count(&self) -> u64 {
         self.0.len() as u64
     }
 }
 
 impl Rewriter {
-    /// `None` if other writers have merged them all since.
+    /// Writes a snapshot on top of `latest` in which the manifests are merged. Returns `None` if
+    /// other writers have replaced them all since they were selected.
     pub async fn propose_merges(
         self: &Arc<Self>,
         latest: Arc<Document>,
@@ -81,15 +88,11 @@ impl Rewriter {
     ) -> Result<Option<Proposal>> {
         let rewriter = Arc::clone(self);
         thread::run(async move || {
-            rewriter
-                .propose(
-                    latest.table()?,
-                    Revision {
-                        manifests: merges.0,
-                        ..Revision::default()
-                    },
-                )
-                .await
+            let revision = Revision {
+                manifests: merges.0,
+                ..Revision::default()
+            };
+            rewriter.propose(latest.table()?, revision).await
         })
         .await
     }

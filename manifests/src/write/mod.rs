@@ -1,4 +1,17 @@
-//! Makes a snapshot that has the same rows as the current one, in other files or other manifests.
+//! Writes a `replace` snapshot: one that has the same rows as the current snapshot, in other data
+//! files or other manifests.
+//!
+//! The change is stated as a [`Revision`]: the files to add, the files to remove, and the manifests
+//! to rewrite. A [`Rewriter`] applies it to the table's latest snapshot, writes the new manifests
+//! and the manifest list, and returns a [`Proposal`]. The caller commits that. If another writer
+//! commits first, the caller asks the same rewriter for a new proposal on top of the newer
+//! snapshot.
+//!
+//! A rewritten entry spells out the snapshot id, the sequence numbers and the first row id that it
+//! used to inherit, because in a new manifest it would inherit other values.
+//!
+//! The rewriter records every file that it creates, and [`Rewriter::clean_up`] deletes those that
+//! the committed snapshot does not name. It never deletes any other file.
 
 mod container;
 mod list;
@@ -12,8 +25,8 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-pub(crate) use manifest::Line;
-use manifest::ManifestWriter;
+pub(crate) use manifest::OutputEntry;
+use manifest::{EncodedManifest, ManifestWriter};
 pub use merge::Merges;
 use nunatak_api_spec::management::Rewritten;
 use nunatak_catalog::custody::Custody;
@@ -26,42 +39,55 @@ pub(crate) use partition::TypedSpec;
 use uuid::Uuid;
 
 use crate::manifest::{Entry, FileKey};
-use crate::manifest_list::Listed;
-use crate::plan::{File, Manifests, READS_AT_ONCE};
+use crate::manifest_list::ListedManifest;
+use crate::plan::{CONCURRENT_READS, LiveFile, Manifests};
+use crate::reachable::check_complete;
 
 /// Writes the files of one new snapshot, over as many attempts as its commit takes.
 pub struct Rewriter {
     pub manifests: Manifests,
     pub(crate) storage: Arc<Storage>,
+    /// The id of the new snapshot. It is the same in every attempt, so the caller can find out
+    /// whether a commit with an unknown outcome has succeeded.
     pub snapshot_id: i64,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Every file that it has begun to write.
+    /// Every file that the rewriter has begun to write.
     created: Vec<Draft>,
-    /// With the manifests of earlier attempts, another is quick enough to get in between a busy writer's commits.
-    revised: HashMap<Recipe, Vec<Arc<Listed>>>,
+    /// The manifests that earlier attempts wrote. Reusing them makes a further attempt quick enough
+    /// to get in between a busy writer's commits.
+    revised: HashMap<BatchKey, Vec<Arc<ListedManifest>>>,
 }
 
-/// A format version, some manifests with their first row ids, and the files that are removed from them.
-type Recipe = (u8, Vec<(String, Option<i64>)>, Vec<FileKey>);
+/// All that decides what a batch of manifests is rewritten to.
+#[derive(PartialEq, Eq, Hash)]
+struct BatchKey {
+    format_version: u8,
+    /// The path and the first row id of each manifest.
+    sources: Vec<(String, Option<i64>)>,
+    /// The files that are removed from those manifests, sorted.
+    removed: Vec<FileKey>,
+}
 
 /// How a new snapshot is to differ from the current one.
 #[derive(Default)]
 pub(crate) struct Revision {
-    /// To be written anew. They include those of the files that are removed.
+    /// The paths of the manifests to rewrite. They must include those that hold the removed files.
     pub manifests: HashSet<String>,
-    pub removed: HashMap<FileKey, File>,
-    /// By spec.
-    pub added: BTreeMap<i32, Vec<Line>>,
+    pub removed: HashMap<FileKey, LiveFile>,
+    /// The new data files, by the id of their partition spec.
+    pub added: BTreeMap<i32, Vec<OutputEntry>>,
 }
 
+/// A snapshot whose files have all been written, ready to be committed.
 pub struct Proposal {
     pub snapshot: Snapshot,
+    /// How many files and manifests the snapshot replaces, and with how many.
     pub rewritten: Rewritten,
-    /// The files that it names.
+    /// The paths of the rewriter's files that the snapshot names.
     needed: HashSet<String>,
 }
 
@@ -72,17 +98,18 @@ pub(crate) enum Folder {
 }
 
 impl Rewriter {
-    /// It takes a custody, because the files that it replaces are deleted once their snapshots expire.
+    /// Starts a rewrite. It takes a [`Custody`], the proof that the table's files may be deleted,
+    /// because the replaced files are deleted once their snapshots expire.
     pub fn in_custody(manifests: Manifests, custody: &Custody) -> Arc<Self> {
-        Self::on(manifests, Arc::clone(custody.storage()))
+        Self::with_storage(manifests, Arc::clone(custody.storage()))
     }
 
     #[deprecated(note = "it skips the custody check; use `Rewriter::in_custody`")]
     pub fn new(manifests: Manifests, storage: Arc<Storage>) -> Arc<Self> {
-        Self::on(manifests, storage)
+        Self::with_storage(manifests, storage)
     }
 
-    fn on(manifests: Manifests, storage: Arc<Storage>) -> Arc<Self> {
+    fn with_storage(manifests: Manifests, storage: Arc<Storage>) -> Arc<Self> {
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Arc::new(Self {
             manifests,
@@ -96,6 +123,8 @@ impl Rewriter {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Makes up the path of a new file, and records it for the clean-up. Fails if the table's
+    /// properties put it outside the table's folders.
     pub(crate) fn new_path(
         &self,
         table: &TableMetadata,
@@ -103,11 +132,15 @@ impl Rewriter {
         prefix: &str,
         suffix: &str,
     ) -> Result<String> {
-        let (own, usual) = match (folder, write_paths(table.properties())) {
-            (Folder::Data, [own, _]) => (own, "/data"),
-            (Folder::Metadata, [_, own]) => (own, "/metadata"),
+        let [data_path, metadata_path] = write_paths(table.properties());
+        let (configured, default) = match folder {
+            Folder::Data => (data_path, "/data"),
+            Folder::Metadata => (metadata_path, "/metadata"),
         };
-        let (base, below) = own.map_or((table.location(), usual), |own| (own, ""));
+        let (base, below) = match configured {
+            Some(path) => (path, ""),
+            None => (table.location(), default),
+        };
         let draft = Draft::new(
             &format!("{}{below}/{prefix}", base.trim_end_matches('/')),
             DraftId::random(),
@@ -119,8 +152,8 @@ impl Rewriter {
         Ok(path)
     }
 
-    /// Deletes what it has written and the committed snapshot, if any, does not name. It must not be called while a
-    /// commit's outcome is unknown.
+    /// Deletes the files that this rewriter has written, except those that the `committed` snapshot
+    /// names. It must not be called while the outcome of a commit is unknown.
     pub async fn clean_up(&self, committed: Option<&Proposal>) -> Result<()> {
         let mut unused = std::mem::take(&mut self.state().created);
         unused.retain(|draft| {
@@ -129,7 +162,8 @@ impl Rewriter {
         Ok(self.storage.discard(&unused).await?)
     }
 
-    /// `None` if that changes nothing.
+    /// Applies a revision to the table's current snapshot. Returns `None` if that snapshot has none
+    /// of the manifests to rewrite.
     pub(crate) async fn propose(
         &self,
         table: &TableMetadata,
@@ -139,7 +173,7 @@ impl Rewriter {
             return Ok(None);
         };
         let current = self.manifests.list(&parent).await?;
-        crate::reachable::check_whole(&current, &parent)?;
+        check_complete(&current, &parent)?;
         let live = current
             .0
             .iter()
@@ -151,11 +185,9 @@ impl Rewriter {
             return Ok(None);
         }
         let mut new = Vec::new();
-        for (spec_id, lines) in &revision.added {
-            new.extend(
-                self.write_manifests(table, *spec_id, false, lines.clone())
-                    .await?,
-            );
+        for (spec_id, outputs) in &revision.added {
+            let written = self.write_manifests(table, *spec_id, false, outputs.clone());
+            new.extend(written.await?);
         }
         for batch in merge::batches(old.iter().cloned()) {
             new.extend(self.revise(table, &batch, &revision.removed).await?);
@@ -165,7 +197,7 @@ impl Rewriter {
             .added
             .values()
             .flatten()
-            .map(|line| &*line.entry)
+            .map(|output| &*output.entry)
             .collect();
         let removed: Vec<&Entry> = revision.removed.values().map(|file| &*file.entry).collect();
         let list = self.new_path(
@@ -175,8 +207,11 @@ impl Rewriter {
             ".avro",
         )?;
         let mut snapshot = Snapshot {
-            sequence_number: (table.format_version() > 1)
-                .then(|| table.last_sequence_number().saturating_add(1)),
+            sequence_number: if table.format_version() > 1 {
+                Some(table.last_sequence_number().saturating_add(1))
+            } else {
+                None
+            },
             snapshot_id: self.snapshot_id,
             parent_snapshot_id: Some(parent.snapshot_id),
             timestamp_ms: now_ms().max(parent.timestamp_ms),
@@ -188,7 +223,11 @@ impl Rewriter {
             manifest_list: Some(list.clone()),
             manifests: None,
             schema_id: Some(table.current_schema()?.schema_id),
-            first_row_id: (table.format_version() > 2).then(|| table.next_row_id()),
+            first_row_id: if table.format_version() > 2 {
+                Some(table.next_row_id())
+            } else {
+                None
+            },
             added_rows: None,
             key_id: None,
             unknown: Default::default(),
@@ -198,14 +237,14 @@ impl Rewriter {
             .create(&self.manifests.locate(&list)?, bytes.into())
             .await?;
 
-        let data = removed.iter().filter(|file| file.deletes.is_none());
+        let removed_data = removed.iter().filter(|file| file.deletes.is_none());
+        let data_files = removed_data.clone().count();
         let rewritten = Rewritten {
-            data_files: data.clone().count() as u64,
-            bytes: data
-                .clone()
+            data_files: data_files as u64,
+            bytes: removed_data
                 .map(|file| file.size.unsigned_abs())
                 .fold(0, u64::saturating_add),
-            delete_files: (removed.len() - data.count()) as u64,
+            delete_files: (removed.len() - data_files) as u64,
             new_data_files: added.len() as u64,
             manifests: old.len() as u64,
             new_manifests: new.len() as u64,
@@ -221,13 +260,13 @@ impl Rewriter {
         }))
     }
 
-    /// Writes a batch of manifests anew.
+    /// Rewrites a batch of manifests, and marks the `removed` files in them as deleted.
     async fn revise(
         &self,
         table: &TableMetadata,
-        batch: &[Arc<Listed>],
-        removed: &HashMap<FileKey, File>,
-    ) -> Result<Vec<Arc<Listed>>> {
+        batch: &[Arc<ListedManifest>],
+        removed: &HashMap<FileKey, LiveFile>,
+    ) -> Result<Vec<Arc<ListedManifest>>> {
         let Some(first) = batch.first() else {
             return Ok(Vec::new());
         };
@@ -241,49 +280,55 @@ impl Rewriter {
         let sources = batch
             .iter()
             .map(|listed| (listed.path.clone(), listed.first_row_id));
-        let key = (table.format_version(), sources.collect(), leaving);
+        let key = BatchKey {
+            format_version: table.format_version(),
+            sources: sources.collect(),
+            removed: leaving,
+        };
         if let Some(revised) = self.state().revised.get(&key) {
             return Ok(revised.clone());
         }
 
         let ids = &TypedSpec::new(table, first.spec_id)?.field_ids();
-        let mut lines = Vec::new();
+        let mut outputs = Vec::new();
         let read = |listed| async move {
             Ok::<_, Error>((self.manifests.manifest(listed, ids).await?, listed))
         };
-        let mut manifests = pin!(stream::iter(batch).map(read).buffered(READS_AT_ONCE));
+        let mut manifests = pin!(stream::iter(batch).map(read).buffered(CONCURRENT_READS));
         while let Some((manifest, listed)) = manifests.try_next().await? {
             for entry in &manifest.0 {
-                let line = Line::kept(&File {
+                let output = OutputEntry::kept(&LiveFile {
                     entry: Arc::clone(entry),
                     listed: Arc::clone(listed),
                 })?;
-                lines.push(if removed.contains_key(&entry.key()) {
-                    line.removed_by(self.snapshot_id)
+                outputs.push(if removed.contains_key(&entry.key()) {
+                    output.removed_by(self.snapshot_id)
                 } else {
-                    line
+                    output
                 });
             }
         }
         let revised = self
-            .write_manifests(table, first.spec_id, first.holds_deletes, lines)
+            .write_manifests(table, first.spec_id, first.holds_deletes, outputs)
             .await?;
         self.state().revised.insert(key, revised.clone());
         Ok(revised)
     }
 
+    /// Writes entries into as many manifests as the table's target size needs. They are sorted by
+    /// partition first, so that each manifest covers a narrow range and scans can skip it.
     async fn write_manifests(
         &self,
         table: &TableMetadata,
         spec_id: i32,
         holds_deletes: bool,
-        mut lines: Vec<Line>,
-    ) -> Result<Vec<Arc<Listed>>> {
+        mut outputs: Vec<OutputEntry>,
+    ) -> Result<Vec<Arc<ListedManifest>>> {
         if table.is_encrypted() || table.format_version() > 3 {
             return Err(ErrorKind::Unsupported
                 .with("The table is encrypted, or of a format version above 3"));
         }
-        lines.sort_by(|a, b| a.entry.partition.cmp(&b.entry.partition));
+        outputs.sort_by(|a, b| a.entry.partition.cmp(&b.entry.partition));
         let writer = ManifestWriter {
             spec: TypedSpec::new(table, spec_id)?,
             version: table.format_version(),
@@ -292,12 +337,14 @@ impl Rewriter {
             target_bytes: merge::target_bytes(table),
         };
         let mut written = Vec::new();
-        let mut remaining = &lines[..];
+        let mut remaining = &outputs[..];
         while !remaining.is_empty() {
-            let (listed, bytes, rest) = writer.next(
-                self.new_path(table, Folder::Metadata, "", "-m0.avro")?,
-                remaining,
-            )?;
+            let path = self.new_path(table, Folder::Metadata, "", "-m0.avro")?;
+            let EncodedManifest {
+                listed,
+                bytes,
+                rest,
+            } = writer.encode(path, remaining)?;
             self.storage
                 .create(&self.manifests.locate(&listed.path)?, bytes.into())
                 .await?;

@@ -1,12 +1,18 @@
-//! The summary of a snapshot that replaces files.
+//! Computes the summary of a snapshot that replaces files.
 
 use nunatak_api_spec::scan::{Content, FileFormat};
 use nunatak_metadata::Properties;
 
 use crate::manifest::Entry;
 
-/// Each counter's names, for what is added, what is removed and the total, with what a file counts for.
-type Counter = ([&'static str; 3], fn(&Entry) -> i64);
+/// One quantity that a summary reports, under three keys.
+struct Counter {
+    added: &'static str,
+    removed: &'static str,
+    total: &'static str,
+    /// How much one file contributes.
+    count: fn(&Entry) -> i64,
+}
 
 fn files_of(entry: &Entry, content: Content) -> i64 {
     (entry.content == content).into()
@@ -16,53 +22,59 @@ fn rows_of(entry: &Entry, content: Content) -> i64 {
     files_of(entry, content) * entry.records
 }
 
+/// A deletion vector counts for its own size, and not for that of the Puffin file around it.
+fn bytes_of(entry: &Entry) -> i64 {
+    let vector_size = entry.deletes.as_ref().and_then(|deletes| deletes.length);
+    vector_size.unwrap_or(entry.size)
+}
+
 const COUNTERS: [Counter; 7] = [
-    (
-        ["added-data-files", "deleted-data-files", "total-data-files"],
-        |file| files_of(file, Content::Data),
-    ),
-    (
-        ["added-records", "deleted-records", "total-records"],
-        |file| rows_of(file, Content::Data),
-    ),
-    (
-        ["added-files-size", "removed-files-size", "total-files-size"],
-        |file| {
-            file.deletes
-                .as_ref()
-                .and_then(|deletes| deletes.length)
-                .unwrap_or(file.size)
-        },
-    ),
-    (
-        [
-            "added-delete-files",
-            "removed-delete-files",
-            "total-delete-files",
-        ],
-        |file| file.deletes.is_some().into(),
-    ),
-    (
-        [
-            "added-position-deletes",
-            "removed-position-deletes",
-            "total-position-deletes",
-        ],
-        |file| rows_of(file, Content::PositionDeletes),
-    ),
-    (
-        [
-            "added-equality-deletes",
-            "removed-equality-deletes",
-            "total-equality-deletes",
-        ],
-        |file| rows_of(file, Content::EqualityDeletes),
-    ),
-    (["added-dvs", "removed-dvs", "total-dvs"], |file| {
-        (file.format == FileFormat::Puffin).into()
-    }),
+    Counter {
+        added: "added-data-files",
+        removed: "deleted-data-files",
+        total: "total-data-files",
+        count: |file| files_of(file, Content::Data),
+    },
+    Counter {
+        added: "added-records",
+        removed: "deleted-records",
+        total: "total-records",
+        count: |file| rows_of(file, Content::Data),
+    },
+    Counter {
+        added: "added-files-size",
+        removed: "removed-files-size",
+        total: "total-files-size",
+        count: bytes_of,
+    },
+    Counter {
+        added: "added-delete-files",
+        removed: "removed-delete-files",
+        total: "total-delete-files",
+        count: |file| file.deletes.is_some().into(),
+    },
+    Counter {
+        added: "added-position-deletes",
+        removed: "removed-position-deletes",
+        total: "total-position-deletes",
+        count: |file| rows_of(file, Content::PositionDeletes),
+    },
+    Counter {
+        added: "added-equality-deletes",
+        removed: "removed-equality-deletes",
+        total: "total-equality-deletes",
+        count: |file| rows_of(file, Content::EqualityDeletes),
+    },
+    Counter {
+        added: "added-dvs",
+        removed: "removed-dvs",
+        total: "total-dvs",
+        count: |file| (file.format == FileFormat::Puffin).into(),
+    },
 ];
 
+/// A total is carried forward from the `parent` summary. It is left out if the parent lacks it, or
+/// if it would be negative.
 pub(super) fn of_replacement(
     parent: Option<&Properties>,
     added: &[&Entry],
@@ -77,28 +89,26 @@ pub(super) fn of_replacement(
         .into_iter()
         .map(|(key, value)| (key.into(), value.into()))
         .collect();
-    for (names @ [.., total], count) in COUNTERS {
-        let [more, less] = [added, removed].map(|files| {
-            files
-                .iter()
-                .map(|file| count(file))
-                .fold(0, i64::saturating_add)
-        });
-        let before = parent.and_then(|parent| parent.get(total)?.parse::<i64>().ok());
-        let after = before
-            .and_then(|before| before.checked_add(more)?.checked_sub(less))
-            .filter(|after| *after >= 0);
-        let values = [
-            (more > 0).then_some(more),
-            (less > 0).then_some(less),
-            after,
-        ];
-        summary.extend(
-            names
-                .into_iter()
-                .zip(values)
-                .filter_map(|(name, value)| Some((name.into(), value?.to_string()))),
-        );
+    for counter in COUNTERS {
+        let sum = |files: &[&Entry]| {
+            let counts = files.iter().map(|file| (counter.count)(file));
+            counts.fold(0, i64::saturating_add)
+        };
+        let more = sum(added);
+        let less = sum(removed);
+        if more > 0 {
+            summary.insert(counter.added.into(), more.to_string());
+        }
+        if less > 0 {
+            summary.insert(counter.removed.into(), less.to_string());
+        }
+        let before = parent.and_then(|parent| parent.get(counter.total)?.parse::<i64>().ok());
+        let after = before.and_then(|before| before.checked_add(more)?.checked_sub(less));
+        if let Some(after) = after
+            && after >= 0
+        {
+            summary.insert(counter.total.into(), after.to_string());
+        }
     }
     summary
 }

@@ -1,7 +1,9 @@
-//! Brings a file's columns to the table's present types, by field id at every depth.
+//! Converts a file's columns to the table's current types, matching them by field id at every
+//! depth.
 //!
-//! The `iceberg` crate matches nested fields by name or by place, and reads a column whose type it cannot promote as
-//! nulls. So it is given each file's own types, and the rest is done here.
+//! The `iceberg` crate matches nested fields by name or by position, and reads a column whose type
+//! it cannot promote as nulls. So the crate is asked for each file's own types, and the conversion
+//! is done here.
 
 use std::sync::Arc;
 
@@ -12,7 +14,7 @@ use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, Field, Fields, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-/// By default, a value that does not fit would become a null.
+/// Makes a cast fail on a value that does not fit. By default, Arrow would turn it into a null.
 const EXACT: CastOptions<'static> = CastOptions {
     safe: false,
     format_options: FormatOptions::new(),
@@ -26,43 +28,48 @@ pub(super) fn id_of(field: &Field) -> Option<i32> {
         .ok()
 }
 
-pub(super) fn place_of(id: Option<i32>, fields: &Fields) -> Option<usize> {
+/// Finds the field with an id. A field without an id matches nothing.
+pub(super) fn index_of(id: Option<i32>, fields: &Fields) -> Option<usize> {
     fields
         .iter()
         .position(|field| id.is_some() && id_of(field) == id)
 }
 
-/// Whether every value of one type is the same value in the other.
+/// Whether every value of the type `from` can be converted to `to` without changing it.
 pub(super) fn fits(from: &DataType, to: &DataType) -> bool {
     use DataType as T;
     match (from, to) {
         (T::Struct(from), T::Struct(to)) => {
             from.iter().all(|field| id_of(field).is_some())
-                && to.iter().all(|field| match place_of(id_of(field), from) {
-                    Some(place) => fits(from[place].data_type(), field.data_type()),
+                && to.iter().all(|field| match index_of(id_of(field), from) {
+                    Some(index) => fits(from[index].data_type(), field.data_type()),
                     None => field.is_nullable(),
                 })
         }
         (T::List(from) | T::LargeList(from), T::List(to)) | (T::Map(from, _), T::Map(to, _)) => {
             id_of(from) == id_of(to) && fits(from.data_type(), to.data_type())
         }
-        (T::Decimal128(narrow, scale), T::Decimal128(wide, same)) => narrow <= wide && scale == same,
-        (T::Timestamp(unit, _), T::Timestamp(same, _)) => unit == same,
+        (T::Decimal128(from_precision, from_scale), T::Decimal128(to_precision, to_scale)) => {
+            from_precision <= to_precision && from_scale == to_scale
+        }
+        (T::Timestamp(from_unit, _), T::Timestamp(to_unit, _)) => from_unit == to_unit,
+        // These are the promotions that Iceberg allows.
         (T::Int32, T::Int64)
         | (T::Float32, T::Float64)
-        // Writers that use Arrow note their own types in the file.
-        | (T::LargeUtf8 | T::Utf8View, T::Utf8)
-        | (T::Binary | T::BinaryView, T::LargeBinary)
         | (T::Date32, T::Timestamp(TimeUnit::Microsecond, None)) => true,
+        // Writers that use Arrow record their own Arrow types in the file, and these hold the same
+        // values in other layouts.
+        (T::LargeUtf8 | T::Utf8View, T::Utf8) | (T::Binary | T::BinaryView, T::LargeBinary) => true,
         _ => from == to,
     }
 }
 
+/// Converts a struct to the fields `to`. A field that the struct lacks is filled with nulls.
 pub(super) fn conform_all(columns: &StructArray, to: &Fields) -> Result<StructArray, ArrowError> {
     let conformed = to
         .iter()
-        .map(|field| match place_of(id_of(field), columns.fields()) {
-            Some(place) => conform(columns.column(place), field.data_type()),
+        .map(|field| match index_of(id_of(field), columns.fields()) {
+            Some(index) => conform(columns.column(index), field.data_type()),
             None => Ok(new_null_array(field.data_type(), columns.len())),
         });
     StructArray::try_new_with_length(
@@ -74,11 +81,11 @@ pub(super) fn conform_all(columns: &StructArray, to: &Fields) -> Result<StructAr
 }
 
 fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    let misfit = || ArrowError::SchemaError(format!("{} is no {to}", column.data_type()));
+    let mismatch = || ArrowError::SchemaError(format!("{} is no {to}", column.data_type()));
     Ok(match to {
         _ if column.data_type() == to => Arc::clone(column),
         DataType::Struct(fields) => Arc::new(conform_all(
-            column.as_struct_opt().ok_or_else(misfit)?,
+            column.as_struct_opt().ok_or_else(mismatch)?,
             fields,
         )?),
         DataType::List(_) if let DataType::LargeList(stored) = column.data_type() => conform(
@@ -86,7 +93,7 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             to,
         )?,
         DataType::List(element) => {
-            let list = column.as_list_opt::<i32>().ok_or_else(misfit)?;
+            let list = column.as_list_opt::<i32>().ok_or_else(mismatch)?;
             let values = conform(list.values(), element.data_type())?;
             Arc::new(ListArray::try_new(
                 Arc::clone(element),
@@ -96,9 +103,9 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             )?)
         }
         DataType::Map(entry, is_ordered) => {
-            let (Some(map), DataType::Struct(fields)) = (column.as_map_opt(), entry.data_type())
-            else {
-                return Err(misfit());
+            let map = column.as_map_opt().ok_or_else(mismatch)?;
+            let DataType::Struct(fields) = entry.data_type() else {
+                return Err(mismatch());
             };
             let entries = conform_all(map.entries(), fields)?;
             Arc::new(MapArray::try_new(
@@ -111,4 +118,61 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         }
         _ => cast_with_options(column, to, &EXACT)?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{Int32Array, Int64Array, LargeStringArray, StringArray};
+
+    use super::*;
+
+    /// Makes a struct of columns, each given with its id. A column's name is its position.
+    fn record(columns: &[(i32, ArrayRef)]) -> ArrayRef {
+        let columns = columns.iter().enumerate().map(|(index, (id, values))| {
+            let metadata = [(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())];
+            let field = Field::new(index.to_string(), values.data_type().clone(), true);
+            (
+                Arc::new(field.with_metadata(metadata.into())),
+                Arc::clone(values),
+            )
+        });
+        Arc::new(StructArray::from(columns.collect::<Vec<_>>()))
+    }
+
+    #[test]
+    fn nested_fields_are_matched_by_id_and_not_by_name_or_position() {
+        let stored = record(&[
+            (2, Arc::new(Int32Array::from(vec![7]))),
+            (3, Arc::new(LargeStringArray::from(vec!["x"]))),
+            (4, Arc::new(Int32Array::from(vec![8]))),
+        ]);
+        let wanted = record(&[
+            (3, Arc::new(StringArray::from(vec!["x"]))),
+            (2, Arc::new(Int64Array::from(vec![7]))),
+            (5, new_null_array(&DataType::Int32, 1)),
+        ]);
+        let stored = record(&[(1, stored)]);
+        let wanted = record(&[(1, wanted)]);
+        assert!(fits(stored.data_type(), wanted.data_type()));
+        assert_eq!(&conform(&stored, wanted.data_type()).unwrap(), &wanted);
+    }
+
+    #[test]
+    fn only_conversions_that_keep_every_value_fit() {
+        use DataType as T;
+        let timestamp = |unit| T::Timestamp(unit, None);
+        for (narrow, wide) in [
+            (T::Int32, T::Int64),
+            (T::Float32, T::Float64),
+            (T::Decimal128(9, 2), T::Decimal128(18, 2)),
+            (T::Date32, timestamp(TimeUnit::Microsecond)),
+        ] {
+            assert!(fits(&narrow, &wide) && !fits(&wide, &narrow), "{narrow}");
+        }
+        assert!(!fits(&T::Decimal128(9, 2), &T::Decimal128(18, 3)));
+        assert!(!fits(
+            &timestamp(TimeUnit::Nanosecond),
+            &timestamp(TimeUnit::Microsecond)
+        ));
+    }
 }

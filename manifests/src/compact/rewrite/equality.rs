@@ -1,4 +1,5 @@
-//! Applies equality deletes through a hash table. The `iceberg` crate would test each row against each deleted key.
+//! Applies equality deletes through a hash table. The `iceberg` crate would compare each row with
+//! each deleted key, which is too slow for many deletes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
@@ -11,23 +12,27 @@ use futures_util::TryStreamExt;
 use nunatak_api_spec::scan::Content;
 use nunatak_catalog::{Error, ErrorKind, Result};
 
-use super::conform::{id_of, place_of};
+use super::conform::{id_of, index_of};
 use super::io::failure;
 use super::read::{Projection, Reader};
 use crate::manifest::FileKey;
-use crate::plan::File;
+use crate::plan::LiveFile;
 
-/// Those of one group of files. What is deleted for one of them is deleted for every older one.
+/// The equality deletes of one group. Its files can share them, because they are in one partition:
+/// a key that is deleted from one file is deleted from every older file too.
 #[derive(Default)]
 pub(super) struct EqualityDeletes {
     loaded: HashSet<FileKey>,
+    /// The deleted keys, by the ids of the columns that make up the key.
     by_columns: BTreeMap<Box<[i32]>, Keys>,
 }
 
+/// The deleted keys for one set of key columns.
 struct Keys {
     columns: Projection,
+    /// Encodes the key of a row as bytes that can be hashed.
     converter: RowConverter,
-    /// The highest sequence number at which each was deleted.
+    /// For each encoded key, the highest sequence number at which it was deleted.
     deleted: HashMap<Box<[u8]>, i64>,
 }
 
@@ -37,15 +42,8 @@ fn failed(error: ArrowError) -> Error {
 
 impl Keys {
     fn new(ids: &[i32], table: &Projection) -> Result<Self> {
-        let columns = Projection::new(
-            table
-                .schema
-                .as_struct()
-                .fields()
-                .iter()
-                .filter(|field| ids.contains(&field.id))
-                .cloned(),
-        )?;
+        let all = table.schema.as_struct().fields().iter();
+        let columns = Projection::new(all.filter(|field| ids.contains(&field.id)).cloned())?;
         let fields = columns
             .fields
             .iter()
@@ -57,48 +55,40 @@ impl Keys {
         })
     }
 
-    fn of(&self, batch: &RecordBatch) -> Result<Rows> {
-        let places = self
+    /// Encodes the key of each row.
+    fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
+        let indexes = self
             .columns
             .fields
             .iter()
-            .filter_map(|field| place_of(id_of(field), batch.schema_ref().fields()));
-        self.converter
-            .convert_columns(
-                &places
-                    .map(|place| batch.column(place).clone())
-                    .collect::<Vec<_>>(),
-            )
-            .map_err(failed)
+            .filter_map(|field| index_of(id_of(field), batch.schema_ref().fields()));
+        let columns: Vec<_> = indexes.map(|index| batch.column(index).clone()).collect();
+        self.converter.convert_columns(&columns).map_err(failed)
     }
 }
 
 impl EqualityDeletes {
+    /// Reads those equality delete files among `deletes` that have not been read yet.
     pub async fn load(
         &mut self,
         reader: &Reader,
-        deletes: &[File],
+        deletes: &[LiveFile],
         table: &Projection,
     ) -> Result<()> {
-        for file in deletes
-            .iter()
-            .filter(|file| file.entry.content == Content::EqualityDeletes)
-        {
-            let Some(ids) = file
-                .entry
-                .deletes
-                .as_ref()
-                .map(|deletes| &deletes.equality_ids)
-            else {
-                continue;
+        for file in deletes {
+            let ids = match &file.entry.deletes {
+                Some(deletes) if file.entry.content == Content::EqualityDeletes => {
+                    &deletes.equality_ids
+                }
+                _ => continue,
             };
             if !self.loaded.insert(file.entry.key()) {
                 continue;
             }
-            let mut keys = self
-                .by_columns
-                .remove(ids)
-                .map_or_else(|| Keys::new(ids, table), Ok)?;
+            let mut keys = match self.by_columns.remove(ids) {
+                Some(keys) => keys,
+                None => Keys::new(ids, table)?,
+            };
             let stored = reader
                 .inspect(file, &keys.columns, ids)
                 .await?
@@ -113,7 +103,7 @@ impl EqualityDeletes {
             {
                 let mut batches = pin!(reader.rows(file, &[], stored, &keys.columns)?);
                 while let Some(batch) = batches.try_next().await? {
-                    for key in &keys.of(&batch)? {
+                    for key in &keys.encode(&batch)? {
                         let latest = deleted.entry(key.data().into()).or_insert(sequence_number);
                         *latest = sequence_number.max(*latest);
                     }
@@ -125,7 +115,8 @@ impl EqualityDeletes {
         Ok(())
     }
 
-    /// For the rows of a file with this sequence number.
+    /// Removes the deleted rows from a batch. `written` is the sequence number of the data file
+    /// that the batch is from.
     pub fn apply(&self, mut batch: RecordBatch, written: i64) -> Result<RecordBatch> {
         for keys in self.by_columns.values() {
             let stays = |key: arrow_row::Row<'_>| {
@@ -134,7 +125,7 @@ impl EqualityDeletes {
                     .is_none_or(|deleted| *deleted <= written)
             };
             let staying =
-                BooleanArray::from(keys.of(&batch)?.iter().map(stays).collect::<Vec<_>>());
+                BooleanArray::from(keys.encode(&batch)?.iter().map(stays).collect::<Vec<_>>());
             batch = filter_record_batch(&batch, &staying).map_err(failed)?;
         }
         Ok(batch)

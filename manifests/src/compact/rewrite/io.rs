@@ -1,4 +1,5 @@
-//! A table's folders, as the `iceberg` crate wants to see storage.
+//! Adapts our storage to the `iceberg` crate's `Storage` trait. The adapter reaches only the
+//! table's folders, and can only read ranges and write new files.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -16,28 +17,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::Rewriter;
 
-/// The crate demands that it can be serialized, which nothing here does.
+/// The files of the table that is being compacted. The `iceberg` crate requires this type to be
+/// serializable, but nothing ever serializes it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct TableFiles {
+    /// This is `None` only in a deserialized value.
     #[serde(skip)]
     rewriter: Option<Arc<Rewriter>>,
-    /// The small file that is being read, which has been fetched whole ahead of its turn.
+    /// The path and content of the small file that is being read, which was fetched in advance.
     #[serde(skip)]
     fetched: Arc<Mutex<Option<(String, Bytes)>>>,
 }
 
-fn foreign(error: impl Into<Error>) -> iceberg::Error {
+/// Wraps one of our errors for the `iceberg` crate, so that [`failure`] can find it again.
+fn storage_error(error: impl Into<Error>) -> iceberg::Error {
     iceberg::Error::new(iceberg::ErrorKind::Unexpected, "storage failed").with_source(error.into())
 }
 
-fn not_offered<T>() -> iceberg::Result<T> {
+fn unsupported<T>() -> iceberg::Result<T> {
     Err(iceberg::Error::new(
         iceberg::ErrorKind::FeatureUnsupported,
         "compaction only reads ranges and writes new files",
     ))
 }
 
-/// Keeps the kind of a storage error, which tells whether to try again.
+/// Converts an error from the `iceberg` crate, Arrow or Parquet. If our storage caused it, the
+/// original error is returned, because its kind tells the job whether to try again.
 pub(super) fn failure(what: &str, error: &(dyn std::error::Error + 'static)) -> Error {
     let mut causes = std::iter::successors(Some(error), |error| error.source());
     let own = causes
@@ -58,17 +63,18 @@ impl TableFiles {
         FileIOBuilder::new(Arc::new(self.clone())).build()
     }
 
+    /// Serves reads of `path` from `content`, until the next call.
     pub fn hold(&self, path: &str, content: Bytes) {
         *self.fetched.lock().unwrap_or_else(PoisonError::into_inner) = Some((path.into(), content));
     }
 
     fn locate(&self, path: &str) -> iceberg::Result<(Arc<nunatak_storage::Storage>, Location)> {
         let Some(rewriter) = &self.rewriter else {
-            return not_offered();
+            return unsupported();
         };
         Ok((
             Arc::clone(&rewriter.storage),
-            rewriter.manifests.locate(path).map_err(foreign)?,
+            rewriter.manifests.locate(path).map_err(storage_error)?,
         ))
     }
 }
@@ -95,18 +101,19 @@ impl Storage for TableFiles {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .clone();
-        Ok(Box::new(match fetched.filter(|(held, _)| held == path) {
-            Some((_, content)) => Source::Fetched(content),
-            None => self
-                .locate(path)
-                .map(|(storage, file)| Source::Stored(storage, file))?,
-        }))
+        if let Some((held, content)) = fetched
+            && held == path
+        {
+            return Ok(Box::new(Source::Fetched(content)));
+        }
+        let (storage, file) = self.locate(path)?;
+        Ok(Box::new(Source::Stored(storage, file)))
     }
 
     async fn writer(&self, path: &str) -> iceberg::Result<Box<dyn FileWrite>> {
         let (storage, file) = self.locate(path)?;
         Ok(Box::new(Sink {
-            upload: storage.upload(&file).map_err(foreign)?,
+            upload: storage.upload(&file).map_err(storage_error)?,
             size: 0,
         }))
     }
@@ -120,31 +127,31 @@ impl Storage for TableFiles {
     }
 
     async fn exists(&self, _: &str) -> iceberg::Result<bool> {
-        not_offered()
+        unsupported()
     }
 
     async fn metadata(&self, _: &str) -> iceberg::Result<FileMetadata> {
-        not_offered()
+        unsupported()
     }
 
     async fn read(&self, _: &str) -> iceberg::Result<Bytes> {
-        not_offered()
+        unsupported()
     }
 
     async fn write(&self, _: &str, _: Bytes) -> iceberg::Result<()> {
-        not_offered()
+        unsupported()
     }
 
     async fn delete(&self, _: &str) -> iceberg::Result<()> {
-        not_offered()
+        unsupported()
     }
 
     async fn delete_prefix(&self, _: &str) -> iceberg::Result<()> {
-        not_offered()
+        unsupported()
     }
 
     async fn delete_stream(&self, _: BoxStream<'static, String>) -> iceberg::Result<()> {
-        not_offered()
+        unsupported()
     }
 }
 
@@ -164,7 +171,7 @@ impl FileRead for Source {
                 storage
                     .read_range(file, range.clone())
                     .await
-                    .map_err(foreign)?,
+                    .map_err(storage_error)?,
             ),
         };
         let short = || {
@@ -187,14 +194,11 @@ struct Sink {
 impl FileWrite for Sink {
     async fn write(&mut self, bytes: Bytes) -> iceberg::Result<()> {
         self.size += bytes.len() as u64;
-        self.upload.write(bytes).await.map_err(foreign)
+        self.upload.write(bytes).await.map_err(storage_error)
     }
 
     async fn close(&mut self) -> iceberg::Result<FileMetadata> {
-        self.upload
-            .finish()
-            .await
-            .map_err(foreign)
-            .map(|()| FileMetadata { size: self.size })
+        self.upload.finish().await.map_err(storage_error)?;
+        Ok(FileMetadata { size: self.size })
     }
 }

@@ -1,4 +1,9 @@
-//! Streams the live rows of a group's files into one new file. One thread reads while another writes.
+//! Streams the live rows of a group's files into one new file. One thread reads while another
+//! writes, with a few batches of rows between them.
+//!
+//! This module is the only user of the `iceberg` crate, Arrow and Parquet. The crate decodes
+//! Parquet, applies position deletes and writes the new file. Matching columns by id (`conform`)
+//! and applying equality deletes (`equality`) are done here.
 
 mod conform;
 mod equality;
@@ -27,36 +32,44 @@ use self::read::{Projection, Reader};
 use super::select::Input;
 use super::{Compacted, Group, Obstacles};
 use crate::manifest::Entry;
-use crate::plan::READS_AT_ONCE;
+use crate::plan::{CONCURRENT_READS, LiveFile};
 use crate::write::Folder;
 use crate::{Rewriter, thread};
 
-/// A larger file is read a row group at a time.
+/// A file up to this size is fetched whole, ahead of its turn. A larger one is read a row group at
+/// a time.
 const FETCHED_WHOLE_BYTES: usize = 4 << 20;
 const BATCHES_IN_FLIGHT: usize = 4;
 
-/// `None` says that the rows are complete, which a reader that has failed never does.
-type Rows = Option<RecordBatch>;
+/// What the reading thread sends to the writing thread.
+enum Message {
+    Rows(RecordBatch),
+    /// All rows have been sent. A reader that fails closes the channel without sending this, so the
+    /// writer never finishes a file that lacks rows.
+    End,
+}
 
+/// Returns the columns of the new file: the table's, and from version 3 those of row lineage.
 fn projection(table: &TableMetadata) -> Result<Projection> {
     let schema = serde_json::to_string(table.current_schema()?)
         .and_then(|json| serde_json::from_str::<Schema>(&json));
     let schema = schema.map_err(|error| {
         ErrorKind::Unsupported.with(format!("Cannot use the table's schema: {error}"))
     })?;
-    let lineage = [row_id_field(), last_updated_sequence_number_field()]
-        .into_iter()
-        .filter(|_| table.format_version() > 2);
-    let lineage = lineage.map(|field| {
-        Arc::new(NestedField {
-            required: false,
-            ..NestedField::clone(field)
-        })
-    });
-    Projection::new(schema.as_struct().fields().iter().cloned().chain(lineage))
+    let mut fields = schema.as_struct().fields().to_vec();
+    if table.format_version() > 2 {
+        for field in [row_id_field(), last_updated_sequence_number_field()] {
+            fields.push(Arc::new(NestedField {
+                required: false,
+                ..NestedField::clone(field)
+            }));
+        }
+    }
+    Projection::new(fields)
 }
 
-/// Readers take these from a file's partition if it lacks them.
+/// Returns the ids of the columns by which a spec is identity-partitioned. If a file lacks such a
+/// column, other readers take its value from the partition. We do not, and leave such a file alone.
 fn identity_columns(table: &TableMetadata, spec_id: i32) -> Result<Vec<i32>> {
     let columns = table.current_schema()?.columns();
     let fields = table
@@ -74,7 +87,7 @@ fn identity_columns(table: &TableMetadata, spec_id: i32) -> Result<Vec<i32>> {
 }
 
 impl Input {
-    /// How many rows have to be left, where the manifests tell.
+    /// Returns how many rows must remain after deletes, if the manifests are enough to tell.
     fn live_rows(&self) -> Option<i64> {
         match &self.deletes[..] {
             [] => Some(self.file.entry.records),
@@ -86,35 +99,42 @@ impl Input {
     }
 }
 
-/// `table` is the version that the group was selected in.
+/// Does the work of [`Rewriter::compact`].
 pub(super) async fn compact(
     rewriter: &Arc<Rewriter>,
     table: &Arc<Document>,
     group: Group,
 ) -> Result<Compacted> {
     let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
-    let [reading, writing] = [(); 2].map(|()| (Arc::clone(rewriter), Arc::clone(table)));
-    let ((inputs, obstacles), written) = tokio::try_join!(
-        thread::run(async move || reading
-            .0
-            .read_group(reading.1.table()?, group, sender)
-            .await),
-        thread::run(async move || writing.0.write_rows(writing.1.table()?, receiver).await),
-    )?;
+    let reading = {
+        let rewriter = Arc::clone(rewriter);
+        let table = Arc::clone(table);
+        thread::run(async move || rewriter.read_group(table.table()?, group, sender).await)
+    };
+    let writing = {
+        let rewriter = Arc::clone(rewriter);
+        let table = Arc::clone(table);
+        thread::run(async move || rewriter.write_rows(table.table()?, receiver).await)
+    };
+    let ((inputs, obstacles), written) = tokio::try_join!(reading, writing)?;
+
     let table = table.table()?;
-    let output = written.zip(inputs.first()).map(|(file, first)| {
-        let sizes = [file.record_count(), file.file_size_in_bytes()].map(u64::cast_signed);
+    let mut output = None;
+    if let Some(file) = written
+        && let Some(first) = inputs.first()
+    {
         let mut entry = Entry::of_parquet(
             file.file_path(),
             &first.file.entry.partition,
-            sizes,
+            file.record_count().cast_signed(),
+            file.file_size_in_bytes().cast_signed(),
             metrics::statistics(table, &file)?,
         );
         entry.split_offsets = file.split_offsets().unwrap_or_default().into();
-        Ok::<_, nunatak_catalog::Error>(Arc::new(entry))
-    });
+        output = Some(Arc::new(entry));
+    }
     Ok(Compacted {
-        output: output.transpose()?,
+        output,
         inputs,
         obstacles,
         format_version: table.format_version(),
@@ -126,53 +146,48 @@ pub(super) async fn compact(
 }
 
 impl Rewriter {
-    /// Returns the files that it has read, and why it left the others.
+    /// Sends the live rows of a group to `sink`. Returns the files that were read, and the reasons
+    /// for which the others were left.
     async fn read_group(
         self: &Arc<Self>,
         table: &TableMetadata,
         Group(inputs): Group,
-        sink: mpsc::Sender<Rows>,
+        sink: mpsc::Sender<Message>,
     ) -> Result<(Vec<Input>, Obstacles)> {
         let files = TableFiles::new(self);
         let wanted = projection(table)?;
-        let needed = inputs.first().map_or(Ok(Vec::new()), |first| {
-            identity_columns(table, first.file.listed.spec_id)
-        })?;
+        let needed = match inputs.first() {
+            Some(first) => identity_columns(table, first.file.listed.spec_id)?,
+            None => Vec::new(),
+        };
         let reader = Reader::new(files.io());
         let mut equality = EqualityDeletes::default();
         let mut read = Vec::new();
         let mut obstacles = Obstacles::default();
         let fetch = |input: Input| async move {
-            let is_small = input.file.entry.size.unsigned_abs() <= FETCHED_WHOLE_BYTES as u64;
-            let content = if is_small {
-                Some(
-                    self.manifests
-                        .reader
-                        .read(&input.file.entry.path, FETCHED_WHOLE_BYTES)
-                        .await,
-                )
+            let entry = &input.file.entry;
+            let content = if entry.size.unsigned_abs() <= FETCHED_WHOLE_BYTES as u64 {
+                let read = self.manifests.reader.read(&entry.path, FETCHED_WHOLE_BYTES);
+                read.await.map(Some)
             } else {
-                None
+                Ok(None)
             };
-            (input, content.transpose())
+            (input, content)
         };
-        let mut fetched = pin!(stream::iter(inputs).map(fetch).buffered(READS_AT_ONCE));
+        let mut fetched = pin!(stream::iter(inputs).map(fetch).buffered(CONCURRENT_READS));
         while let Some((input, content)) = fetched.next().await {
             let Input { file, deletes } = &input;
-            if deletes
-                .iter()
-                .chain([file])
-                .any(|file| self.manifests.locate(&file.entry.path).is_err())
-            {
+            let is_outside = |file: &LiveFile| self.manifests.locate(&file.entry.path).is_err();
+            if deletes.iter().chain([file]).any(is_outside) {
                 obstacles.add(
                     "they, or their delete files, are outside the table's folders",
                     1,
                 );
                 continue;
             }
-            content?
-                .into_iter()
-                .for_each(|content| files.hold(&file.entry.path, content));
+            if let Some(content) = content? {
+                files.hold(&file.entry.path, content);
+            }
             let stored = match reader.inspect(file, &wanted, &needed).await? {
                 Ok(stored) => stored,
                 Err(reason) => {
@@ -186,13 +201,15 @@ impl Rewriter {
             while let Some(batch) = batches.try_next().await? {
                 let batch = equality.apply(batch, file.sequence_number()?)?;
                 rows += batch.num_rows() as i64;
-                if sink.send(Some(batch)).await.is_err() {
-                    // The writer has failed, and says why.
+                if sink.send(Message::Rows(batch)).await.is_err() {
+                    // The writer has failed, and its error is the one to report.
                     return Ok((Vec::new(), obstacles));
                 }
             }
             drop(batches);
-            if let Some(expected) = input.live_rows().filter(|expected| *expected != rows) {
+            if let Some(expected) = input.live_rows()
+                && expected != rows
+            {
                 let problem = format!(
                     "Read {rows} rows from {}, and its manifests say {expected}",
                     file.entry.path
@@ -201,15 +218,17 @@ impl Rewriter {
             }
             read.push(input);
         }
-        drop(sink.send(None).await);
+        // Sending fails only if the writer has failed, which then reports its own error.
+        let _ = sink.send(Message::End).await;
         Ok((read, obstacles))
     }
 
-    /// `None` if there are no rows, or the reader has failed, which says why.
+    /// Writes the rows from `source` into a new file. Returns `None` if there are no rows, or if
+    /// the reader has failed, which then reports its own error.
     async fn write_rows(
         self: &Arc<Self>,
         table: &TableMetadata,
-        mut source: mpsc::Receiver<Rows>,
+        mut source: mpsc::Receiver<Message>,
     ) -> Result<Option<DataFile>> {
         let path = self.new_path(table, Folder::Data, "compacted-", ".parquet")?;
         let failed =
@@ -226,8 +245,10 @@ impl Rewriter {
         let mut writer = open.await.map_err(|error| failed(&error))?;
         loop {
             match source.recv().await {
-                Some(Some(batch)) => writer.write(&batch).await.map_err(|error| failed(&error))?,
-                Some(None) => break,
+                Some(Message::Rows(batch)) => {
+                    writer.write(&batch).await.map_err(|error| failed(&error))?
+                }
+                Some(Message::End) => break,
                 None => return Ok(None),
             }
         }

@@ -1,4 +1,5 @@
-//! Reads the live rows of one Parquet file, in the table's present schema.
+//! Reads one Parquet file in the table's current schema, without the rows that position deletes
+//! name.
 
 use std::sync::Arc;
 
@@ -18,13 +19,14 @@ use nunatak_catalog::Result;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::basic::Type as Physical;
 
-use super::conform::{conform_all, fits, id_of, place_of};
+use super::conform::{conform_all, fits, id_of, index_of};
 use super::io::failure;
-use crate::plan::File;
+use crate::plan::LiveFile;
 
 const BATCH_ROWS: usize = 4096;
 
-/// Some of the table's columns, which may be followed by those of row lineage.
+/// The columns to read, as an Iceberg schema and as Arrow fields. They are some of the table's
+/// columns, which may be followed by those of row lineage.
 pub(super) struct Projection {
     pub schema: SchemaRef,
     pub fields: Fields,
@@ -43,24 +45,23 @@ impl Projection {
         })
     }
 
-    /// The same columns with the types that a file has for them. The error is why the file cannot be rewritten.
+    /// Returns the table's columns of this projection, with the types that a file stores them in.
+    /// The error is the reason why the file cannot be rewritten.
     fn as_stored(&self, stored: &Fields) -> Result<SchemaRef, &'static str> {
         const UNKNOWN_TYPE: &str = "they store a column in a way that the server cannot convert";
         let columns = self.schema.as_struct().fields().iter().zip(&self.fields);
         let fields = columns
             .filter(|(field, _)| !is_metadata_field(field.id))
             .map(|(field, wanted)| {
-                let Some(place) = place_of(Some(field.id), stored) else {
+                let Some(index) = index_of(Some(field.id), stored) else {
                     return Ok(Arc::clone(field));
                 };
-                let of = Some(stored[place].data_type())
-                    .filter(|of| fits(of, wanted.data_type()))
-                    .ok_or(UNKNOWN_TYPE)?;
-                Ok(Arc::new(NestedField::optional(
-                    field.id,
-                    &field.name,
-                    arrow_type_to_type(of).map_err(|_| UNKNOWN_TYPE)?,
-                )))
+                let stored_type = stored[index].data_type();
+                if !fits(stored_type, wanted.data_type()) {
+                    return Err(UNKNOWN_TYPE);
+                }
+                let ty = arrow_type_to_type(stored_type).map_err(|_| UNKNOWN_TYPE)?;
+                Ok(Arc::new(NestedField::optional(field.id, &field.name, ty)))
             });
         let fields = fields.collect::<Result<Vec<_>, &str>>()?;
         Schema::builder()
@@ -73,15 +74,18 @@ impl Projection {
 
 pub(super) struct Reader {
     io: FileIO,
-    /// Keeps the position deletes that it has read, which the files of a partition can share.
+    /// This reader caches the position deletes that it has read, which the files of a partition can
+    /// share.
     rows: ArrowReader,
 }
 
-fn position_deletes(File { entry, listed }: &File) -> Option<FileScanTaskDeleteFile> {
-    let deletes = entry
-        .deletes
-        .as_ref()
-        .filter(|_| entry.content == Content::PositionDeletes)?;
+/// Describes a position delete file or a deletion vector to the `iceberg` crate. Returns `None` for
+/// any other file.
+fn position_deletes(LiveFile { entry, listed }: &LiveFile) -> Option<FileScanTaskDeleteFile> {
+    if entry.content != Content::PositionDeletes {
+        return None;
+    }
+    let deletes = entry.deletes.as_ref()?;
     Some(FileScanTaskDeleteFile {
         file_path: entry.path.to_string(),
         file_size_in_bytes: entry.size.unsigned_abs(),
@@ -111,10 +115,12 @@ impl Reader {
         }
     }
 
-    /// The schema to read a file with, or why it cannot be rewritten. It has to hold the columns in `needed` itself.
+    /// Reads a file's footer. The inner result is the schema to read the file with, or the reason
+    /// why the file cannot be rewritten. The file has to store every column whose id is in
+    /// `needed`.
     pub async fn inspect(
         &self,
-        File { entry, .. }: &File,
+        LiveFile { entry, .. }: &LiveFile,
         wanted: &Projection,
         needed: &[i32],
     ) -> Result<Result<SchemaRef, &'static str>> {
@@ -154,18 +160,20 @@ impl Reader {
         })
     }
 
-    /// Without the rows that `deletes` name by position.
+    /// Streams a file's rows as the columns `wanted`. `stored` is the schema from
+    /// [`Self::inspect`]. Of `deletes`, only position deletes and deletion vectors are applied.
     pub fn rows<'a>(
         &self,
-        file: &'a File,
-        deletes: &[File],
+        file: &'a LiveFile,
+        deletes: &[LiveFile],
         stored: SchemaRef,
         wanted: &'a Projection,
     ) -> Result<impl Stream<Item = Result<RecordBatch>> + use<'a>> {
         let failed = |error: &(dyn std::error::Error + 'static)| {
             failure(&format!("read {}", file.entry.path), error)
         };
-        // With a constant column among them, the crate never falls back on matching the others by place.
+        // `_file` is asked for although it is not used. With a constant column in the projection,
+        // the `iceberg` crate never falls back on matching the other columns by position.
         let ids = wanted
             .fields
             .iter()

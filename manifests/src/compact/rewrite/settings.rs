@@ -1,4 +1,4 @@
-//! How a table wants its Parquet files written.
+//! Translates a table's `write.parquet.*` properties into settings for the Parquet writer.
 
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_metadata::Properties;
@@ -7,10 +7,11 @@ use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 use parquet::schema::types::ColumnPath;
 
-/// A row group is held in memory until it is whole.
+/// A row group is held in memory until it is complete, so the table's sizes are capped at this.
 const MAX_ROW_GROUP_BYTES: u64 = 128 << 20;
 const BLOOM_FILTER: &str = "write.parquet.bloom-filter-enabled.column.";
 
+/// Returns `None` if the codec is unknown, or if it has no such level.
 fn compression(properties: &Properties) -> Option<Compression> {
     let level = properties
         .get("write.parquet.compression-level")
@@ -35,27 +36,27 @@ pub(super) fn for_parquet(properties: &Properties) -> Result<WriterProperties> {
         ErrorKind::Unsupported
             .with("The table's write.parquet.compression-codec, or its level, is unknown")
     };
-    let limit = |name: &str, usual: u64| {
+    let limit = |name: &str, default: u64| {
         size(properties, &format!("write.parquet.{name}"))
-            .unwrap_or(usual)
+            .unwrap_or(default)
             .min(MAX_ROW_GROUP_BYTES) as usize
     };
-    let settings = WriterProperties::builder()
+    let mut settings = WriterProperties::builder()
         .set_compression(compression(properties).ok_or_else(unknown)?)
         .set_max_row_group_bytes(Some(limit("row-group-size-bytes", MAX_ROW_GROUP_BYTES)))
         .set_data_page_size_limit(limit("page-size-bytes", 1 << 20))
         .set_data_page_row_count_limit(limit("page-row-limit", 20_000))
         .set_dictionary_page_size_limit(limit("dict-size-bytes", 2 << 20))
-        // The `iceberg` crate passes over a row group's shortened bounds, which would make the file's too narrow.
+        // The `iceberg` crate ignores a row group's bounds if they are truncated, which would make
+        // the bounds of the whole file too narrow.
         .set_statistics_truncate_length(None);
-    let filtered = properties
-        .iter()
-        .filter(|(_, on)| on.eq_ignore_ascii_case("true"))
-        .filter_map(|(key, _)| key.strip_prefix(BLOOM_FILTER));
-    let paths = filtered.map(|name| ColumnPath::new(name.split('.').map(str::to_owned).collect()));
-    Ok(paths
-        .fold(settings, |settings, path| {
-            settings.set_column_bloom_filter_enabled(path, true)
-        })
-        .build())
+    for (key, value) in properties {
+        if let Some(column) = key.strip_prefix(BLOOM_FILTER)
+            && value.eq_ignore_ascii_case("true")
+        {
+            let path = ColumnPath::new(column.split('.').map(str::to_owned).collect());
+            settings = settings.set_column_bloom_filter_enabled(path, true);
+        }
+    }
+    Ok(settings.build())
 }

@@ -1,11 +1,11 @@
-//! A test of one value.
+//! A condition on a single value, whose literals have been converted to the type of that value.
 
 use crate::datum::Datum;
 
 type Literal = Datum<'static>;
 
 #[derive(Debug, Clone)]
-pub(crate) enum Test {
+pub(crate) enum Condition {
     IsNull,
     NotNull,
     IsNan,
@@ -14,22 +14,23 @@ pub(crate) enum Test {
     AtMost(Literal),
     Above(Literal),
     AtLeast(Literal),
-    /// In order. Equality is a set of one.
+    /// The values are sorted and distinct, here and in `NotIn`. Equality is a set of one.
     In(Vec<Literal>),
     NotIn(Vec<Literal>),
     StartsWith(Vec<u8>),
     NotStartsWith(Vec<u8>),
 }
 
-pub(super) fn set(values: impl IntoIterator<Item = Literal>) -> Vec<Literal> {
+pub(super) fn sorted_set(values: impl IntoIterator<Item = Literal>) -> Vec<Literal> {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_unstable();
     values.dedup();
     values
 }
 
-impl Test {
-    /// For an order, that is the opposite only among values other than null and NaN.
+impl Condition {
+    /// Returns the negation. For an inequality, the result is the negation only among values other
+    /// than null and NaN.
     pub(super) fn opposite(self) -> Self {
         match self {
             Self::IsNull => Self::NotNull,
@@ -47,27 +48,29 @@ impl Test {
         }
     }
 
-    pub(super) fn is_of_order(&self) -> bool {
+    /// Whether this is one of `<`, `<=`, `>` and `>=`.
+    pub(super) fn is_inequality(&self) -> bool {
         matches!(
             self,
             Self::Below(_) | Self::AtMost(_) | Self::Above(_) | Self::AtLeast(_)
         )
     }
 
-    /// Java tells -0 from 0, and most engines do not. The result passes whatever either would.
+    /// Widens a condition on zero. Java tells -0 from 0 and most engines do not, so the result
+    /// passes every value that either would pass.
     pub(super) fn with_both_zeros(self) -> Self {
         let is_zero = |value: &Literal| matches!(value, Datum::Float(number) if *number == 0.0);
         match self {
             Self::AtMost(value) if is_zero(&value) => Self::AtMost(Datum::Float(0.0)),
             Self::AtLeast(value) if is_zero(&value) => Self::AtLeast(Datum::Float(-0.0)),
-            Self::In(values) if values.iter().any(is_zero) => {
-                Self::In(set(values.into_iter().chain([0.0, -0.0].map(Datum::Float))))
-            }
+            Self::In(values) if values.iter().any(is_zero) => Self::In(sorted_set(
+                values.into_iter().chain([0.0, -0.0].map(Datum::Float)),
+            )),
             other => other,
         }
     }
 
-    /// As in Java, null is below every value.
+    /// Whether a value passes. `None` is null, which is below every value, as in Java.
     pub(super) fn passes(&self, value: Option<&Literal>) -> bool {
         let is_among =
             |values: &[Literal]| value.is_some_and(|value| values.binary_search(value).is_ok());
@@ -92,7 +95,8 @@ impl Test {
         }
     }
 
-    /// Whether every client would say what [`Self::passes`] does. They differ on null and NaN.
+    /// Whether every client would agree with [`Self::passes`] on this value. Clients differ on null
+    /// and NaN.
     pub(super) fn is_undisputed_for(&self, value: Option<&Literal>) -> bool {
         match self {
             Self::IsNull | Self::NotNull => true,
