@@ -6,6 +6,7 @@ use std::time::Duration;
 use jsonwebtoken::DecodingKey;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
 use nunatak_catalog::{ErrorKind, Result};
+use reqwest::Url;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -29,7 +30,17 @@ pub(super) struct Discovery {
     jwks_uri: String,
     pub authorization_endpoint: Option<String>,
     pub token_endpoint: Option<String>,
-    pub token_endpoint_auth_methods_supported: Option<Vec<String>>,
+    token_endpoint_auth_methods_supported: Option<Vec<String>>,
+}
+
+impl Discovery {
+    /// Whether the token endpoint takes a client's secret in an HTTP Basic header. OIDC makes that
+    /// the default for a provider that lists no methods.
+    pub fn accepts_basic_authentication(&self) -> bool {
+        self.token_endpoint_auth_methods_supported
+            .as_ref()
+            .is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic"))
+    }
 }
 
 struct Fetched {
@@ -188,9 +199,14 @@ impl KeySource {
     }
 }
 
-pub(super) async fn read<T: DeserializeOwned>(
-    request: reqwest::RequestBuilder,
-) -> Result<T, String> {
+async fn read<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, String> {
+    let (url, body) = read_body(request).await?;
+    serde_json::from_slice(&body).map_err(|error| format!("{url}: {error}"))
+}
+
+/// Sends a request to a provider, and returns its URL and the body of a successful reply, of at
+/// most [`MAX_REPLY_BYTES`]. An error is a cause for the log, and never quotes the body.
+pub(super) async fn read_body(request: reqwest::RequestBuilder) -> Result<(Url, Vec<u8>), String> {
     let failed = |error: reqwest::Error| format!("{error:?}");
     let mut reply = request.send().await.map_err(failed)?;
     let url = reply.url().clone();
@@ -204,5 +220,5 @@ pub(super) async fn read<T: DeserializeOwned>(
             return Err(format!("{url} sent more than {MAX_REPLY_BYTES} bytes"));
         }
     }
-    serde_json::from_slice(&body).map_err(|error| format!("{url}: {error}"))
+    Ok((url, body))
 }

@@ -3,6 +3,7 @@
 mod keys;
 mod settings;
 mod sign_in;
+mod token_endpoint;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,30 +1,50 @@
 //! The authorization code flow with PKCE, by which people sign in to the console.
+//!
+//! The browser is sent to the provider, and comes back with a code. The server exchanges that code
+//! for an ID token, which says who the person is. The `oauth2` crate builds both requests.
 
-use aws_lc_rs::digest::{SHA256, digest};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use nunatak_catalog::{Error, ErrorKind, Result, url_segment};
+#[cfg(test)]
+mod tests;
+
+use std::ops::RangeInclusive;
+
+use nunatak_catalog::{Error, ErrorKind, Result};
+use oauth2::basic::BasicClient;
+use oauth2::{AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, PkceCodeVerifier, TokenResponse};
 use reqwest::Url;
-use serde::Deserialize;
 
-use super::keys::read;
+use super::token_endpoint::{TokenEndpoint, Tokens};
 use super::{ExternalUser, Provider, refusal};
 
-/// What ties the provider's answer to one attempt in one browser.
+/// The lengths that RFC 7636 allows for a PKCE verifier. `oauth2` panics on any other length.
+const VERIFIER_LENGTHS: RangeInclusive<usize> = 43..=128;
+
+/// The values that tie the provider's answer to one sign-in attempt in one browser.
 pub struct Proofs {
+    /// The provider returns this beside the code, which shows that this browser asked for the code.
     pub state: String,
+    /// The provider puts this into the ID token, which shows that the token is for this attempt.
     pub nonce: String,
+    /// The PKCE verifier, without which the provider does not redeem the code.
     pub verifier: String,
+    /// The address to which the provider sends the browser back. It can hold the request's `Host`
+    /// header and is for the provider to judge, so it is sent as a plain parameter and not parsed
+    /// into `oauth2`'s `RedirectUrl`.
     pub redirect_uri: String,
 }
 
-#[derive(Deserialize)]
-struct Tokens {
-    id_token: String,
-    access_token: Option<String>,
+impl Proofs {
+    fn pkce_challenge(&self) -> Result<PkceCodeChallenge> {
+        if !VERIFIER_LENGTHS.contains(&self.verifier.len()) {
+            return Err(ErrorKind::Internal.with("The PKCE verifier has the wrong length"));
+        }
+        let verifier = PkceCodeVerifier::new(self.verifier.clone());
+        Ok(PkceCodeChallenge::from_code_verifier_sha256(&verifier))
+    }
 }
 
 impl Provider {
+    /// The issuer's host name, which identifies the provider in its callback address.
     pub fn host(&self) -> String {
         Url::parse(&self.settings.issuer)
             .ok()
@@ -32,12 +52,14 @@ impl Provider {
             .unwrap_or_default()
     }
 
-    /// `None` unless people can sign in with it.
+    /// The provider's name on the sign-in page, or `None` if people cannot sign in with it because
+    /// it has no `client_id`.
     pub fn label(&self) -> Option<String> {
-        self.settings
-            .client_id
-            .as_ref()
-            .map(|_| self.settings.label.clone().unwrap_or_else(|| self.host()))
+        match (&self.settings.client_id, &self.settings.label) {
+            (None, _) => None,
+            (Some(_), Some(label)) => Some(label.clone()),
+            (Some(_), None) => Some(self.host()),
+        }
     }
 
     fn client_id(&self) -> Result<&String> {
@@ -46,6 +68,7 @@ impl Provider {
         })
     }
 
+    /// Logs the cause for the operator, and returns an error that does not show it to the browser.
     fn failure(&self, cause: String) -> Error {
         tracing::warn!(
             issuer = self.settings.issuer,
@@ -58,89 +81,70 @@ impl Provider {
         ))
     }
 
+    /// The address of the provider's sign-in page for one attempt.
     pub async fn authorization_url(&self, proofs: &Proofs) -> Result<String> {
         let client_id = self.client_id()?;
         let discovery = self.keys.discovery().await?;
-        let url = discovery
+        let endpoint = discovery
             .authorization_endpoint
-            .as_ref()
-            .and_then(|endpoint| Url::parse(endpoint).ok());
-        let mut url = url.ok_or_else(|| self.failure("it has no authorization_endpoint".into()))?;
-        url.query_pairs_mut().extend_pairs([
-            ("response_type", "code"),
-            ("client_id", client_id),
-            ("redirect_uri", &proofs.redirect_uri),
-            ("scope", &self.settings.scope),
-            ("state", &proofs.state),
-            ("nonce", &proofs.nonce),
-            (
-                "code_challenge",
-                &URL_SAFE_NO_PAD.encode(digest(&SHA256, proofs.verifier.as_bytes())),
-            ),
-            ("code_challenge_method", "S256"),
-        ]);
+            .clone()
+            .and_then(|endpoint| AuthUrl::new(endpoint).ok())
+            .ok_or_else(|| self.failure("it has no authorization_endpoint".into()))?;
+        let (url, _state) = BasicClient::new(ClientId::new(client_id.clone()))
+            .set_auth_uri(endpoint)
+            .authorize_url(|| CsrfToken::new(proofs.state.clone()))
+            .set_pkce_challenge(proofs.pkce_challenge()?)
+            .add_extra_param("redirect_uri", &proofs.redirect_uri)
+            // The setting is already a space-separated list, and is sent as it was written.
+            .add_extra_param("scope", &self.settings.scope)
+            .add_extra_param("nonce", &proofs.nonce)
+            .url();
         Ok(url.into())
     }
 
+    /// Exchanges the code that the browser has brought back, and returns the user who signed in.
     pub async fn redeem(&self, code: &str, proofs: &Proofs) -> Result<ExternalUser> {
         let client_id = self.client_id()?;
         let tokens = self
-            .ask_for_tokens(client_id, code, proofs)
+            .request_tokens(client_id, code, proofs)
             .await
             .map_err(|cause| self.failure(cause))?;
         let claims = self
             .verified_claims(&tokens.id_token, std::slice::from_ref(client_id))
             .await?;
-        if claims["nonce"] != proofs.nonce
-            || claims
-                .get("azp")
-                .is_some_and(|party| party != client_id.as_str())
-        {
+        let is_for_another_client = claims
+            .get("azp")
+            .is_some_and(|party| party != client_id.as_str());
+        if claims["nonce"] != proofs.nonce || is_for_another_client {
             return Err(refusal("it is from another sign-in"));
         }
-        // If the API would take the access token, the user is the same in both. Keycloak puts roles only there.
-        self.verify(&tokens.access_token.unwrap_or_default())
+        // The access token is preferred if the API would accept it, so that a person has the same
+        // name and roles in the console as at the API. Keycloak puts roles only in that token.
+        self.verify(tokens.access_token().secret())
             .await
             .or_else(|_| self.user(&claims))
     }
 
-    async fn ask_for_tokens(
+    /// An error is a cause for the log, and holds no secret or token.
+    async fn request_tokens(
         &self,
         client_id: &str,
         code: &str,
         proofs: &Proofs,
     ) -> Result<Tokens, String> {
         let discovery = self.keys.discovery().await.map_err(|error| error.message)?;
-        let mut request = self.keys.http.post(
-            discovery
-                .token_endpoint
-                .as_ref()
-                .ok_or("it has no token_endpoint")?,
-        );
-        let mut form = vec![
-            ("grant_type", "authorization_code"),
-            ("code", code),
-            ("redirect_uri", &proofs.redirect_uri),
-            ("code_verifier", &proofs.verifier),
-        ];
-        let methods = discovery.token_endpoint_auth_methods_supported.as_ref();
-        let takes_basic = methods
-            .is_none_or(|methods| methods.iter().any(|method| method == "client_secret_basic"));
-        match self
-            .settings
-            .client_secret
+        let url = discovery
+            .token_endpoint
             .as_ref()
-            .map(|secret| secret.expose())
-        {
-            Some(secret) if takes_basic => {
-                request = request.basic_auth(url_segment(client_id), Some(url_segment(secret)))
-            }
-            secret => form.extend(
-                [("client_id", client_id)]
-                    .into_iter()
-                    .chain(secret.map(|secret| ("client_secret", secret))),
-            ),
-        }
-        read(request.form(&form)).await
+            .ok_or("it has no token_endpoint")?;
+        let endpoint = TokenEndpoint {
+            http: self.keys.http.clone(),
+            url: Url::parse(url)
+                .map_err(|error| format!("its token_endpoint is not a URL: {error}"))?,
+            client_id: client_id.to_owned(),
+            client_secret: self.settings.client_secret.clone(),
+            accepts_basic: discovery.accepts_basic_authentication(),
+        };
+        endpoint.exchange_code(code, proofs).await
     }
 }
