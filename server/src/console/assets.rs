@@ -6,8 +6,8 @@ use nunatak_catalog::ErrorKind;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::frame::CONFINEMENT;
+use super::parameters::AssetName;
 use crate::http::error::ApiResult;
-use crate::http::extract::LastSegment;
 
 const ASSETS: [(&str, &str, &str); 3] = [
     (
@@ -36,7 +36,7 @@ pub fn version() -> String {
     )
 }
 
-pub async fn serve(LastSegment(wanted): LastSegment) -> ApiResult<Response> {
+pub async fn serve(AssetName(wanted): AssetName) -> ApiResult<Response> {
     let asset = ASSETS.into_iter().find(|(name, ..)| *name == wanted);
     let (_, content_type, content) =
         asset.ok_or_else(|| ErrorKind::NotFound.with("There is no such asset"))?;

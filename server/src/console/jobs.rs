@@ -4,10 +4,10 @@ use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceRequest};
 use nunatak_catalog::{ErrorKind, Kind};
 use serde_json::json;
 
+use super::parameters::JobId;
 use super::place::Place;
 use super::reply::{Answer, Form, Reply};
 use super::{catalogs, optional};
-use crate::http::extract::LastSegment;
 use nunatak_service::operations::{Session, imports, maintenance};
 
 pub async fn health(session: Session, place: Place) -> Answer {
@@ -38,14 +38,14 @@ pub async fn start(session: Session, place: Place, form: Form) -> Answer {
     Ok(Reply::GoTo(format!("{}/jobs/{}", place.path(), job.id)))
 }
 
-pub async fn show(session: Session, place: Place, LastSegment(id): LastSegment) -> Answer {
+pub async fn show(session: Session, place: Place, JobId(id): JobId) -> Answer {
     Ok(Reply::Page(
         "job.html",
         json!({"job": maintenance::get(&session.at(&place.catalog), &place.table()?.1, &id).await?}),
     ))
 }
 
-pub async fn cancel(session: Session, place: Place, LastSegment(id): LastSegment) -> Answer {
+pub async fn cancel(session: Session, place: Place, JobId(id): JobId) -> Answer {
     maintenance::cancel(&session.at(&place.catalog), &place.table()?.1, &id).await?;
     Ok(Reply::GoTo(format!("{}/health", place.path())))
 }

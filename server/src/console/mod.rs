@@ -10,6 +10,7 @@ mod dropped;
 mod frame;
 mod jobs;
 mod new_catalog;
+mod parameters;
 mod people;
 mod place;
 mod reply;

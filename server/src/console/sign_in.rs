@@ -9,10 +9,11 @@ use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use nunatak_catalog::{ErrorKind, url_segment};
 use serde_json::json;
 
+use super::parameters::ProviderHost;
 use super::reply::{Form, Reply};
 use super::site::{KEY_COOKIE, Site};
 use crate::http::error::ApiResult;
-use crate::http::extract::{LastSegment, Query, decode};
+use crate::http::extract::{Query, decode};
 use crate::http::request_id::RequestId;
 use crate::http::{AppState, CONSOLE_PATH};
 use nunatak_service::authn::{BrowserKey, SignInAttempt};
@@ -103,7 +104,7 @@ pub async fn come_back(
     Extension(site): Extension<Site>,
     Extension(RequestId(request_id)): Extension<RequestId>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    LastSegment(host): LastSegment,
+    ProviderHost(host): ProviderHost,
     query: Query,
 ) -> ApiResult<Response> {
     let kept = site.cookie(ATTEMPT_COOKIE).and_then(|kept| {
