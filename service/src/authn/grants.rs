@@ -1,4 +1,5 @@
-//! The OAuth2 grants by which a client gets a token.
+//! The two OAuth2 grants by which a client gets a token: client credentials and token exchange.
+//! They have nothing to do with the grants of privileges that the gate checks.
 
 use std::net::IpAddr;
 
@@ -15,9 +16,13 @@ use super::{Authenticator, Scope, Token, secrets};
 use crate::audit;
 use nunatak_store::Login;
 
+/// The reason why no token was issued.
 #[derive(Debug)]
 pub enum TokenError {
+    /// The request was refused, and is answered in OAuth's error format.
     Refused(OAuthError),
+    /// The request could not be decided, for example because the database is down or too many
+    /// logins are waiting.
     Failed(nunatak_catalog::Error),
 }
 
@@ -38,6 +43,7 @@ impl From<nunatak_catalog::Error> for TokenError {
 
 type Result<T> = std::result::Result<T, TokenError>;
 
+/// Where a login came from, for the audit trail and the throttle.
 #[derive(Clone, Copy)]
 pub(super) struct Origin<'a> {
     pub source: IpAddr,
@@ -45,6 +51,7 @@ pub(super) struct Origin<'a> {
 }
 
 impl Origin<'_> {
+    /// The audit record of a login from this origin.
     pub fn record(self, principal: Option<&str>, scope: &str) -> AuditRecord {
         let record = audit::record(
             self.request_id,
@@ -60,6 +67,7 @@ impl Origin<'_> {
 }
 
 impl Authenticator {
+    /// Answers a request to the token endpoint. `source` is the client's address.
     pub async fn issue(
         &self,
         request: &TokenRequest,
@@ -68,16 +76,16 @@ impl Authenticator {
     ) -> Result<TokenResponse> {
         let origin = Origin { source, request_id };
         self.grant(request, origin).await.inspect_err(|error| {
-            // A wrong secret has been recorded already, with whose it was.
+            // A wrong secret is left out here, because `log_in` has recorded it with the name of
+            // its principal.
             if let TokenError::Refused(OAuthError {
                 error: Code::InvalidGrant | Code::InvalidScope,
                 error_description,
             }) = error
             {
-                self.audit.note(audit::refused(
-                    origin.record(None, ""),
-                    &ErrorKind::Unauthenticated.with(error_description),
-                ));
+                let refusal = ErrorKind::Unauthenticated.with(error_description);
+                self.audit
+                    .note(audit::refused(origin.record(None, ""), &refusal));
             }
         })
     }
@@ -112,14 +120,17 @@ impl Authenticator {
         })
     }
 
-    /// The widest token that the client's id and secret entitle it to.
+    /// Checks the client's id and secret, and returns the widest token that they entitle it to.
     async fn log_in(&self, request: &TokenRequest, origin: Origin<'_>) -> Result<Token> {
-        let (Some(client_id), Some(secret)) = (&request.client_id, &request.client_secret) else {
+        let missing = || {
             let description = "Send client_id and client_secret, in the form or as HTTP Basic";
-            return Err(TokenError::refused(Code::InvalidClient, description));
+            TokenError::refused(Code::InvalidClient, description)
         };
+        let client_id = request.client_id.as_ref().ok_or_else(missing)?;
+        let secret = request.client_secret.as_ref().ok_or_else(missing)?;
         let wrong = ErrorKind::Unauthenticated.with("The client id or secret is wrong");
-        // Such an id can be neither stored nor worth remembering.
+        // No principal has a malformed id, and the database may refuse to look one up. All such ids
+        // become the empty id, so they also share one entry in the throttle for each address.
         let client_id = if secrets::check_client_id(client_id).is_ok() {
             client_id
         } else {
@@ -127,22 +138,24 @@ impl Authenticator {
         };
         let login = self.store.login(client_id).await?;
         let name = login.as_ref().map(|login| login.name.clone());
-        if let Some(login) = self
+        let accepted = self
             .check_secret(login, client_id, secret, origin.source)
-            .await?
-        {
+            .await?;
+        if let Some(login) = accepted {
             return Ok(Token {
                 principal: login.principal,
                 generation: login.token_generation,
                 scope: Scope::All,
             });
         }
-        // An id that is unknown is not recorded: people do type their secret into the wrong field.
+        // The record names the principal and never the client id that was sent, because people do
+        // type their secret into the wrong field.
         self.audit
             .note(audit::refused(origin.record(name.as_deref(), ""), &wrong));
         Err(TokenError::refused(Code::InvalidClient, wrong.message))
     }
 
+    /// Returns `login` if the secret matches one of its hashes.
     async fn check_secret(
         &self,
         login: Option<Login>,
@@ -153,7 +166,8 @@ impl Authenticator {
         let hashes = login.iter().flat_map(|login| &login.secret_hashes);
         let (generated, chosen): (Vec<_>, Vec<_>) =
             hashes.partition(|hash| secrets::is_generated(hash));
-        // A generated secret cannot be guessed at any speed, so its owner never waits behind a guesser.
+        // A generated secret cannot be guessed at any speed, so it is checked before the throttle,
+        // and its owner never waits behind someone who is guessing.
         if secrets::matches_any(secret, &generated).await? {
             return Ok(login);
         }
@@ -165,8 +179,11 @@ impl Authenticator {
         Ok(None)
     }
 
-    /// Java refreshes a token by exchanging it. Once the token has expired, it also sends its credential,
-    /// and then the credential is the proof.
+    /// Verifies the token that a client offers in exchange for a new one.
+    ///
+    /// Iceberg's Java client refreshes a token by exchanging it. Once the token has expired, that
+    /// client also sends its id and secret. Those then prove who is asking, and the token's expiry
+    /// is ignored.
     async fn subject_of_exchange(
         &self,
         request: &TokenRequest,
@@ -177,16 +194,18 @@ impl Authenticator {
                 .as_deref()
                 .is_none_or(|token_type| [ACCESS_TOKEN_TYPE, JWT_TOKEN_TYPE].contains(&token_type))
         };
-        let subject = request.subject_token.as_ref();
-        let subject = subject.filter(|_| {
-            supported(&request.subject_token_type) && supported(&request.requested_token_type)
-        });
-        let subject = subject.ok_or_else(|| {
-            let description = format!(
-                "Token exchange takes a subject_token of type {ACCESS_TOKEN_TYPE}, and gives one"
-            );
-            TokenError::refused(Code::InvalidRequest, description)
-        })?;
+        let has_supported_types =
+            supported(&request.subject_token_type) && supported(&request.requested_token_type);
+        let subject = match &request.subject_token {
+            Some(subject) if has_supported_types => subject,
+            _ => {
+                let description = format!(
+                    "Token exchange takes a subject_token of type {ACCESS_TOKEN_TYPE}, \
+                     and gives one"
+                );
+                return Err(TokenError::refused(Code::InvalidRequest, description));
+            }
+        };
         let verify = |expiry| {
             let verified = self.tokens.verify(subject.expose_secret(), expiry);
             verified.map_err(|error| TokenError::refused(Code::InvalidGrant, error.message))
@@ -205,8 +224,8 @@ impl Authenticator {
         Ok(token)
     }
 
-    /// Checks that the entitlement still holds, and applies the requested scope, which can only narrow it.
-    /// Returns the principal's name too.
+    /// Checks that `entitlement` has not been revoked, and applies the requested scope, which can
+    /// only narrow it. Returns the principal's name and the token to issue.
     async fn narrow(&self, entitlement: Token, requested: &str) -> Result<(String, Token)> {
         let principal = self.store.principal_access(entitlement.principal).await?;
         let principal =
@@ -226,21 +245,18 @@ impl Authenticator {
             return Ok((principal.name, entitlement));
         };
         for role in roles {
-            if !entitlement.scope.allows(role)
-                || !principal.roles.iter().any(|held| held.name == *role)
-            {
+            let is_held = principal.roles.iter().any(|held| held.name == *role);
+            if !entitlement.scope.allows(role) || !is_held {
                 return Err(TokenError::refused(
                     Code::InvalidScope,
                     format!("The caller does not have the role {role}"),
                 ));
             }
         }
-        Ok((
-            principal.name,
-            Token {
-                scope: requested,
-                ..entitlement
-            },
-        ))
+        let token = Token {
+            scope: requested,
+            ..entitlement
+        };
+        Ok((principal.name, token))
     }
 }

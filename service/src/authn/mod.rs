@@ -1,4 +1,24 @@
-//! Who is calling. What they may do is the gate's business.
+//! Authentication, which establishes who is calling. The gate decides what the caller may do.
+//!
+//! The [`Authenticator`] turns a bearer token or a browser's cookie into a [`Caller`]. No code
+//! outside this module can construct a `Caller`, and the gate asks for one, so a handler cannot
+//! skip authentication. A caller has one of three kinds of [`Identity`]:
+//!
+//! - A *principal* is an account in our database, with a client id and a secret. The secret is
+//!   stored only as a hash (`secrets`). A client trades it for a [`Token`] (`grants`), which is a
+//!   JWT that this server signs (`tokens`). The token's [`Scope`] says which of the principal's
+//!   roles it may use. Repeated wrong secrets are slowed down (`throttle`).
+//! - An *external user* holds a token from a configured OIDC provider (`oidc`), and has no account
+//!   here. The user's roles follow from the groups that the token names.
+//! - *Anyone* is the identity of every caller when the server runs with `--no-auth`.
+//!
+//! Verifying a bearer token reads nothing from the database, so it proves only that the token was
+//! issued and has not expired. The gate checks on every request that the principal still exists
+//! and that the token's generation is still the principal's. Resetting a secret raises the
+//! generation, and so revokes every earlier token at once.
+//!
+//! A browser never holds a token. It holds a random [`BrowserKey`] in a cookie, and the database
+//! maps a value derived from that key to the identity that signed in (`sessions`).
 
 mod grants;
 mod oidc;
@@ -25,17 +45,34 @@ use crate::audit::{self, AuditLog};
 use nunatak_store::keys::Keys;
 use nunatak_store::{Attempt, Store};
 
-/// The author of a request. Only the [`Authenticator`] makes one.
+/// The authenticated sender of a request. Only the [`Authenticator`] makes one.
 #[derive(Debug, Clone)]
+#[expect(
+    clippy::manual_non_exhaustive,
+    reason = "`#[non_exhaustive]` would let the other modules of this crate make a caller"
+)]
 pub struct Caller {
     pub identity: Identity,
     pub request_id: Arc<str>,
-    /// Set if the request has an idempotency key.
+    /// This attempt at the request, if the request has an idempotency key.
     pub attempt: Option<Arc<Attempt>>,
+    /// This private field keeps code outside `authn` from constructing a caller.
     _authenticated: (),
 }
 
-/// A console session stores it as JSON, so its fields are a file format.
+impl Caller {
+    fn new(identity: Identity, request_id: Arc<str>) -> Self {
+        Self {
+            identity,
+            request_id,
+            attempt: None,
+            _authenticated: (),
+        }
+    }
+}
+
+/// Who a caller is. Console sessions are stored with this as JSON, so renaming a variant or a
+/// field would make the stored sessions unreadable.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Identity {
     /// The server runs with `--no-auth`, and everything is allowed.
@@ -46,7 +83,8 @@ pub enum Identity {
 }
 
 impl Identity {
-    /// Marks what belongs to it. A principal that is deleted and created again is another owner.
+    /// A string that marks stored data as belonging to this identity. It holds a principal's id and
+    /// not its name, so a principal that is deleted and created again is another owner.
     pub fn owner(&self) -> String {
         match self {
             Self::Anyone => String::new(),
@@ -56,6 +94,7 @@ impl Identity {
     }
 }
 
+/// Issues tokens and console sessions, and verifies those that requests bring.
 pub struct Authenticator {
     store: Store,
     audit: AuditLog,
@@ -82,7 +121,8 @@ impl Authenticator {
         })
     }
 
-    /// `target` says what was asked for, for the record of a refusal.
+    /// Identifies the sender of an API request. A refusal goes into the audit trail, where `target`
+    /// says what was asked for.
     pub async fn authenticate(
         &self,
         bearer_token: Option<&str>,
@@ -90,17 +130,10 @@ impl Authenticator {
         target: &str,
     ) -> Result<Caller> {
         let identity = self.identify(bearer_token).await.inspect_err(|error| {
-            self.audit.note(audit::refused(
-                audit::record(&request_id, None, "authenticate", target),
-                error,
-            ));
+            let record = audit::record(&request_id, None, "authenticate", target);
+            self.audit.note(audit::refused(record, error));
         })?;
-        Ok(Caller {
-            identity,
-            request_id,
-            attempt: None,
-            _authenticated: (),
-        })
+        Ok(Caller::new(identity, request_id))
     }
 
     async fn identify(&self, bearer_token: Option<&str>) -> Result<Identity> {
@@ -108,8 +141,10 @@ impl Authenticator {
             return Ok(Identity::Anyone);
         }
         let token = bearer_token.ok_or_else(|| {
-            ErrorKind::Unauthenticated
-                .with("The request has no 'Authorization: Bearer' header; get a token at /api/catalog/v1/oauth/tokens")
+            ErrorKind::Unauthenticated.with(
+                "The request has no 'Authorization: Bearer' header; \
+                 get a token at /api/catalog/v1/oauth/tokens",
+            )
         })?;
         match self.provider_of(token) {
             Some(provider) => provider.verify(token).await.map(Identity::External),
@@ -120,14 +155,19 @@ impl Authenticator {
         }
     }
 
-    /// The unverified issuer only chooses among the configured providers. No other is ever contacted.
+    /// The provider that a token claims to be from. The claim is not verified yet, so it only
+    /// chooses among the configured providers, and no other issuer is ever contacted.
     fn provider_of(&self, token: &str) -> Option<&oidc::Provider> {
         #[derive(serde::Deserialize)]
         struct Issuer {
             iss: String,
         }
-        self.providers.first()?;
+        if self.providers.is_empty() {
+            return None;
+        }
         let Issuer { iss } = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
-        self.providers.iter().find(|provider| provider.is(&iss))
+        self.providers
+            .iter()
+            .find(|provider| provider.has_issuer(&iss))
     }
 }

@@ -1,4 +1,4 @@
-//! Which of a principal's roles a token may use.
+//! The scope of a token, which says which of its principal's roles the token may use.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,20 +7,22 @@ use serde::{Deserialize, Serialize};
 
 pub(super) const ROLE_PREFIX: &str = "PRINCIPAL_ROLE:";
 const ALL_ROLES: &str = "PRINCIPAL_ROLE:ALL";
-/// What Iceberg's clients ask for unless told otherwise: the catalog client, and Java's request signer.
+/// The scopes that Iceberg's catalog clients and Java's request signer ask for by default. They
+/// name no role, and are ignored.
 const CLIENT_DEFAULTS: [&str; 2] = ["catalog", "sign"];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
-    /// Whichever roles the principal has when the token is used.
+    /// The token may use whichever roles the principal has at the time of each request.
     All,
+    /// The token may use only these principal roles.
     Roles(BTreeSet<String>),
 }
 
 impl Scope {
-    /// Reads a space-separated list. A word that we do not know is an error and is returned, because
-    /// ignoring a misspelt role would widen the token to all roles.
+    /// Reads a space-separated list. An unknown word is returned as the error, because ignoring a
+    /// misspelt role would widen the token to all roles.
     pub(super) fn parse(text: &str) -> Result<Self, &str> {
         let mut roles = BTreeSet::new();
         for word in text
@@ -52,12 +54,10 @@ impl fmt::Display for Scope {
         let Self::Roles(roles) = self else {
             return f.write_str(ALL_ROLES);
         };
-        f.write_str(
-            &roles
-                .iter()
-                .map(|role| format!("{ROLE_PREFIX}{role}"))
-                .collect::<Vec<_>>()
-                .join(" "),
-        )
+        let words: Vec<_> = roles
+            .iter()
+            .map(|role| format!("{ROLE_PREFIX}{role}"))
+            .collect();
+        f.write_str(&words.join(" "))
     }
 }

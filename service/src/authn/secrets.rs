@@ -1,4 +1,4 @@
-//! Client secrets: making them, and keeping only their hashes.
+//! Generates, hashes and verifies client secrets. Only their hashes are stored.
 
 use std::num::NonZeroU32;
 
@@ -12,11 +12,13 @@ use nunatak_store::StoredCredential;
 use nunatak_store::keys::{random_bytes, random_hex};
 
 const SCHEME: &str = "pbkdf2-sha256";
-/// A secret that a person chose may be guessable, so its hash is slow. One of our own 256 random bits
-/// cannot be guessed at any speed, and logging in with it stays cheap.
+/// A secret that a person chose may be guessable, so its hash is slow.
 const ROUNDS_FOR_CHOSEN: NonZeroU32 = NonZeroU32::MIN.saturating_add(99_999);
+/// A generated secret has 256 random bits and cannot be guessed at any speed, so one round is
+/// enough, and logging in with it stays cheap.
 const ROUNDS_FOR_GENERATED: NonZeroU32 = NonZeroU32::MIN;
 
+/// A client id with its secret in the clear, before the secret is hashed for storage.
 #[derive(Debug, Clone)]
 pub struct Credential {
     pub client_id: String,
@@ -25,6 +27,7 @@ pub struct Credential {
 }
 
 impl Credential {
+    /// A credential whose secret a person has chosen.
     pub fn chosen(client_id: String, secret: SecretString) -> Result<Self> {
         check_client_id(&client_id)?;
         Ok(Self {
@@ -34,6 +37,7 @@ impl Credential {
         })
     }
 
+    /// A credential with a new random secret.
     pub fn generate(client_id: String) -> Result<Self> {
         Ok(Self {
             rounds: ROUNDS_FOR_GENERATED,
@@ -48,7 +52,7 @@ impl Credential {
         })
     }
 
-    /// `pbkdf2-sha256$rounds$salt$digest`, with the last two in base64.
+    /// Returns `pbkdf2-sha256$rounds$salt$digest`, with the salt and the digest in base64.
     async fn hash(&self) -> Result<String> {
         let Self { secret, rounds, .. } = self.clone();
         let salt = random_bytes::<16>()?;
@@ -71,7 +75,7 @@ impl Credential {
     }
 }
 
-/// A colon would split the id in `client-id:secret`.
+/// A client id is a valid name without a colon, which would split the id in `client-id:secret`.
 pub(super) fn check_client_id(client_id: &str) -> Result<()> {
     if Name::new(client_id).is_err() || client_id.contains(':') {
         return Err(ErrorKind::BadRequest
@@ -80,20 +84,27 @@ pub(super) fn check_client_id(client_id: &str) -> Result<()> {
     Ok(())
 }
 
+/// Whether a stored hash is that of a generated secret, as its number of rounds shows.
 pub(super) fn is_generated(hash: &str) -> bool {
-    parse_hash(hash).is_some_and(|(rounds, ..)| rounds == ROUNDS_FOR_GENERATED)
+    Hash::parse(hash).is_some_and(|hash| hash.rounds == ROUNDS_FOR_GENERATED)
 }
 
 pub(super) async fn matches_any(secret: &SecretString, hashes: &[&String]) -> Result<bool> {
-    let mut matched = false;
     for hash in hashes {
-        matched = matched || verify(secret, hash).await?;
+        if verify(secret, hash).await? {
+            return Ok(true);
+        }
     }
-    Ok(matched)
+    Ok(false)
 }
 
 async fn verify(secret: &SecretString, hash: &str) -> Result<bool> {
-    let Some((rounds, salt, digest)) = parse_hash(hash) else {
+    let Some(Hash {
+        rounds,
+        salt,
+        digest,
+    }) = Hash::parse(hash)
+    else {
         return Ok(false);
     };
     let secret = secret.clone();
@@ -110,17 +121,28 @@ async fn verify(secret: &SecretString, hash: &str) -> Result<bool> {
     .await
 }
 
-fn parse_hash(hash: &str) -> Option<(NonZeroU32, Vec<u8>, Vec<u8>)> {
-    let [SCHEME, rounds, salt, digest] = hash.split('$').collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    Some((
-        rounds.parse().ok()?,
-        STANDARD_NO_PAD.decode(salt).ok()?,
-        STANDARD_NO_PAD.decode(digest).ok()?,
-    ))
+/// The parts of a stored hash.
+struct Hash {
+    rounds: NonZeroU32,
+    salt: Vec<u8>,
+    digest: Vec<u8>,
 }
 
+impl Hash {
+    fn parse(text: &str) -> Option<Self> {
+        let parts: Vec<_> = text.split('$').collect();
+        let [SCHEME, rounds, salt, digest] = parts[..] else {
+            return None;
+        };
+        Some(Self {
+            rounds: rounds.parse().ok()?,
+            salt: STANDARD_NO_PAD.decode(salt).ok()?,
+            digest: STANDARD_NO_PAD.decode(digest).ok()?,
+        })
+    }
+}
+
+/// Runs `work` on a blocking thread, so that a slow hash does not hold up other requests.
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work)
         .await

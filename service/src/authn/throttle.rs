@@ -1,11 +1,12 @@
 //! Slows the guessing of secrets.
 //!
-//! Attempts are counted for each client id and source address, so a guesser elsewhere never delays the
-//! owner. At the same address, as behind a proxy, the owner of a chosen secret waits its turn like anyone,
-//! and is turned away only while the queue is full.
+//! Failures are counted for each pair of client id and source address, so someone who guesses from
+//! another address never delays the secret's owner. If both have the same address, as they do
+//! behind a proxy, the owner of a chosen secret waits in the same queue as the guesser, and is
+//! turned away only while that queue is full.
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nunatak_catalog::{ErrorKind, Result};
@@ -13,20 +14,28 @@ use quick_cache::sync::Cache;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const TRACKED_SOURCES: usize = 10_000;
+/// Delays begin after this many failures, and double with each further failure.
 const FREE_FAILURES: u32 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(125);
 const LONGEST_DELAY: Duration = Duration::from_secs(1);
+/// A source's failures are forgotten once it has had none for this long.
 const FORGIVEN_AFTER: Duration = Duration::from_secs(300);
 const ATTEMPTS_AT_ONCE: usize = 4;
-/// Bounds the wait of a source that is being slowed, and the memory that it can hold.
+/// The longest queue at a source that is being slowed. This bounds both the wait and the memory.
 const MAX_WAITING: usize = 100;
 
 pub(super) struct Throttle(Cache<(String, IpAddr), Arc<Source>>);
 
+/// The state of one client id at one address.
 struct Source {
+    /// Limits how many attempts run at once, so that guessing in parallel cannot evade the delay.
     turns: Arc<Semaphore>,
-    /// How many attempts have failed, and when the last did.
-    failures: Mutex<(u32, Instant)>,
+    failures: Mutex<Failures>,
+}
+
+struct Failures {
+    count: u32,
+    latest: Instant,
 }
 
 /// Permission to check one secret.
@@ -45,16 +54,27 @@ fn delay_after(failures: u32) -> Duration {
 }
 
 impl Source {
-    /// Adds to the recent failures, and returns their number.
-    fn count_failures(&self, added: u32) -> u32 {
-        let (count, last) = &mut *self.failures.lock().unwrap_or_else(PoisonError::into_inner);
-        if last.elapsed() > FORGIVEN_AFTER {
-            *count = 0;
+    fn new() -> Self {
+        Self {
+            turns: Arc::new(Semaphore::new(ATTEMPTS_AT_ONCE)),
+            failures: Mutex::new(Failures {
+                count: 0,
+                latest: Instant::now(),
+            }),
         }
-        if added > 0 {
-            (*count, *last) = (count.saturating_add(added), Instant::now());
+    }
+
+    /// Locks the record of failures, having cleared it if the latest failure was long ago.
+    fn recent_failures(&self) -> MutexGuard<'_, Failures> {
+        let mut failures = self.failures.lock().unwrap_or_else(PoisonError::into_inner);
+        if failures.latest.elapsed() > FORGIVEN_AFTER {
+            failures.count = 0;
         }
-        *count
+        failures
+    }
+
+    fn failure_count(&self) -> u32 {
+        self.recent_failures().count
     }
 }
 
@@ -63,30 +83,28 @@ impl Throttle {
         Self(Cache::new(TRACKED_SOURCES))
     }
 
-    /// The wait comes before the check. After it, a guesser could hang up on every slow answer.
+    /// Waits until a secret may be checked. The delay comes before the check, because a guesser
+    /// could otherwise take every slow answer for a failure and hang up without waiting.
     pub async fn begin(&self, client_id: &str, address: IpAddr) -> Result<Attempt> {
         let busy = || {
             ErrorKind::TooManyRequests
                 .with("Too many logins with this client id have failed; try again shortly")
         };
-        let fresh = || {
-            Ok(Arc::new(Source {
-                turns: Semaphore::new(ATTEMPTS_AT_ONCE).into(),
-                failures: (0, Instant::now()).into(),
-            }))
-        };
-        let source = self.0.get_or_insert_with::<_, nunatak_catalog::Error>(
-            &(client_id.to_owned(), address),
-            fresh,
-        )?;
-        if source.count_failures(0) >= FREE_FAILURES && Arc::strong_count(&source) > MAX_WAITING {
+        let key = (client_id.to_owned(), address);
+        let source = self
+            .0
+            .get_or_insert_with::<_, nunatak_catalog::Error>(&key, || {
+                Ok(Arc::new(Source::new()))
+            })?;
+        // Every attempt that is waiting or running holds a reference to its source.
+        if source.failure_count() >= FREE_FAILURES && Arc::strong_count(&source) > MAX_WAITING {
             return Err(busy());
         }
         let turn = Arc::clone(&source.turns)
             .acquire_owned()
             .await
             .map_err(|_| busy())?;
-        let delay = delay_after(source.count_failures(0));
+        let delay = delay_after(source.failure_count());
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
@@ -98,8 +116,11 @@ impl Throttle {
 }
 
 impl Attempt {
+    /// Records that the secret was wrong.
     pub fn failed(self) {
-        self.source.count_failures(1);
+        let mut failures = self.source.recent_failures();
+        failures.count = failures.count.saturating_add(1);
+        failures.latest = Instant::now();
     }
 }
 
@@ -111,7 +132,8 @@ mod tests {
 
     const HERE: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
-    /// On tokio's paused clock, which moves only by what is slept.
+    /// Begins an attempt, and returns the milliseconds that it waited. The time is exact, because
+    /// tokio's paused clock moves only by what is slept.
     async fn wait_for(throttle: &Throttle, client_id: &str, address: IpAddr) -> (u128, Attempt) {
         let start = tokio::time::Instant::now();
         let attempt = throttle.begin(client_id, address).await.unwrap();

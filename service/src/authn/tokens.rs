@@ -1,4 +1,5 @@
-//! Our own access tokens: JWTs signed with a key that derives from the server's secret key.
+//! Signs and verifies this server's own access tokens. They are JWTs, signed with a key that is
+//! derived from the server's secret key.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -15,12 +16,13 @@ use nunatak_store::keys::Keys;
 const ISSUER: &str = "nunatak";
 const KEY_PURPOSE: &str = "nunatak access tokens";
 
-/// What a token asserts. Whether it still holds is for the gate to say.
+/// What a token asserts. The gate checks on each request whether the token has been revoked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Token {
     #[serde(rename = "sub")]
     pub principal: Uuid,
-    /// The principal's token generation when the token was issued.
+    /// The principal's token generation when the token was issued. A reset of the principal's
+    /// secret raises the generation, which revokes the token.
     pub generation: i64,
     #[serde(rename = "roles")]
     pub scope: Scope,
@@ -35,6 +37,8 @@ struct Claims<'a> {
     token: &'a Token,
 }
 
+/// Whether an expired token is refused. Only a token exchange that comes with the client's secret
+/// ignores the expiry.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Expiry {
     Enforce,
@@ -43,6 +47,7 @@ pub(super) enum Expiry {
 
 pub(super) struct Tokens {
     signing: EncodingKey,
+    /// The current key and, during a rotation of the secret key, the previous one.
     verifying: Vec<DecodingKey>,
     validation: Validation,
     pub lifetime: Duration,

@@ -1,4 +1,5 @@
-//! A provider's signing keys, found through discovery and fetched again when it rotates them.
+//! Caches a provider's discovery document and signing keys, and fetches them again when the
+//! provider rotates its keys.
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
@@ -11,11 +12,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-/// After this, keys are fetched again, so that one the provider has withdrawn stops working.
+/// Keys of this age are fetched again, so that a key that the provider has withdrawn stops working.
 const REFRESH_AFTER: Duration = Duration::from_secs(300);
-/// While the provider is down, the last keys serve for this long.
+/// While the provider is down, the keys that were last fetched stay in use up to this age.
 const USABLE_FOR: Duration = Duration::from_secs(24 * 3600);
-/// Anyone can send a token with an unknown key id, and must not be able to flood the provider by it.
+/// The least time between two fetches. Anyone can cause a fetch by sending a token with an unknown
+/// key id, and must not be able to flood the provider that way.
 const FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
@@ -24,6 +26,7 @@ pub(super) struct Key {
     pub key: DecodingKey,
 }
 
+/// The fields that we use of a provider's `/.well-known/openid-configuration`.
 #[derive(Deserialize)]
 pub(super) struct Discovery {
     issuer: String,
@@ -43,18 +46,26 @@ impl Discovery {
     }
 }
 
+/// The result of the latest fetch that succeeded.
 struct Fetched {
     keys: Arc<[Key]>,
     discovery: Arc<Discovery>,
     at: Instant,
 }
 
+#[derive(Clone, Copy)]
+struct FetchAttempt {
+    started: Instant,
+    succeeded: bool,
+}
+
+/// The cache of one provider's keys and discovery document.
 pub(super) struct KeySource {
     issuer: String,
     pub http: reqwest::Client,
     fetched: RwLock<Option<Fetched>>,
-    /// When the last fetch started, and whether it worked. Locked while one is under way.
-    last_fetch: tokio::sync::Mutex<Option<(Instant, bool)>>,
+    /// The lock is held during a fetch, so that only one runs at a time.
+    last_fetch: tokio::sync::Mutex<Option<FetchAttempt>>,
 }
 
 impl KeySource {
@@ -67,7 +78,8 @@ impl KeySource {
         }
     }
 
-    /// The keys, fetched again first if none of them has this id.
+    /// Returns the keys, having fetched them first if none has the id `wanted`. Keys that are
+    /// merely due for a refresh are returned at once, and refreshed in the background.
     pub async fn keys(self: &Arc<Self>, wanted: Option<&str>) -> Result<Arc<[Key]>> {
         let has_wanted = |keys: &Arc<[Key]>| {
             wanted.is_none() || keys.iter().any(|key| key.id.as_deref() == wanted)
@@ -77,12 +89,16 @@ impl KeySource {
         };
         if age > REFRESH_AFTER && self.last_fetch.try_lock().is_ok() {
             let source = Arc::clone(self);
-            tokio::spawn(async move { source.fetch().await.map(drop) });
+            tokio::spawn(async move {
+                // `fetch` logs a failure, and the old keys then stay in use.
+                let _ = source.fetch().await;
+            });
         }
         Ok(keys)
     }
 
-    /// It comes with the keys, and so is fetched no more often than they are.
+    /// Returns the discovery document. It is cached with the keys, and so is fetched no more often
+    /// than they are.
     pub async fn discovery(self: &Arc<Self>) -> Result<Arc<Discovery>> {
         self.keys(None).await?;
         let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
@@ -94,6 +110,7 @@ impl KeySource {
         })
     }
 
+    /// The cached keys and their age, unless they are too old to use.
     fn usable(&self) -> Option<(Arc<[Key]>, Duration)> {
         let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
         let fetched = fetched
@@ -102,25 +119,29 @@ impl KeySource {
         Some((Arc::clone(&fetched.keys), fetched.at.elapsed()))
     }
 
-    /// The result of a fetch that started after this call did. Concurrent calls share it.
+    /// Returns the keys from a fetch that started no earlier than this call. Concurrent calls share
+    /// one fetch.
     pub async fn fetch(&self) -> Result<Arc<[Key]>> {
         let asked = Instant::now();
         let mut last_fetch = self.last_fetch.lock().await;
-        if last_fetch.is_none_or(|(started, _)| started < asked) {
-            tokio::time::sleep_until(
-                last_fetch.map_or(asked, |(started, _)| started + FETCH_INTERVAL),
-            )
-            .await;
+        if last_fetch.is_none_or(|last| last.started < asked) {
+            let earliest = last_fetch.map_or(asked, |last| last.started + FETCH_INTERVAL);
+            tokio::time::sleep_until(earliest).await;
             let started = Instant::now();
-            *last_fetch = Some((started, false));
+            // The attempt is recorded first, so that it counts even if this call is cancelled.
+            let attempt = last_fetch.insert(FetchAttempt {
+                started,
+                succeeded: false,
+            });
             match self.download().await {
                 Ok((keys, discovery)) => {
-                    *self.fetched.write().unwrap_or_else(PoisonError::into_inner) = Some(Fetched {
+                    let fetched = Fetched {
                         keys,
                         discovery,
                         at: started,
-                    });
-                    *last_fetch = Some((started, true));
+                    };
+                    *self.fetched.write().unwrap_or_else(PoisonError::into_inner) = Some(fetched);
+                    attempt.succeeded = true;
                 }
                 Err(cause) => {
                     tracing::warn!(
@@ -131,39 +152,37 @@ impl KeySource {
                 }
             }
         }
-        let keys = self
-            .usable()
-            .filter(|_| last_fetch.is_some_and(|(_, worked)| worked));
-        keys.map(|(keys, _)| keys).ok_or_else(|| {
-            ErrorKind::Unavailable.with(format!(
+        let succeeded = last_fetch.is_some_and(|last| last.succeeded);
+        match self.usable() {
+            Some((keys, _)) if succeeded => Ok(keys),
+            _ => Err(ErrorKind::Unavailable.with(format!(
                 "The keys of {} cannot be fetched; see the server's log",
                 self.issuer
-            ))
-        })
+            ))),
+        }
     }
 
+    /// Downloads and checks the discovery document. An error is a cause for the log.
     async fn discover(&self) -> Result<Discovery, String> {
         let base = self.issuer.trim_end_matches('/');
-        let discovery: Discovery = read(
-            self.http
-                .get(format!("{base}/.well-known/openid-configuration")),
-        )
-        .await?;
+        let url = format!("{base}/.well-known/openid-configuration");
+        let discovery: Discovery = read(self.http.get(url)).await?;
         if discovery.issuer.trim_end_matches('/') != base {
             return Err(format!(
                 "its discovery document names another issuer, {}",
                 discovery.issuer
             ));
         }
-        let endpoints = discovery
-            .authorization_endpoint
-            .iter()
-            .chain(&discovery.token_endpoint);
-        if base.starts_with("https:")
-            && endpoints
-                .chain([&discovery.jwks_uri])
-                .any(|address| !address.starts_with("https:"))
-        {
+        let addresses = [
+            Some(&discovery.jwks_uri),
+            discovery.authorization_endpoint.as_ref(),
+            discovery.token_endpoint.as_ref(),
+        ];
+        let all_are_https = addresses
+            .into_iter()
+            .flatten()
+            .all(|address| address.starts_with("https:"));
+        if base.starts_with("https:") && !all_are_https {
             return Err("its jwks_uri or one of its endpoints is not https".into());
         }
         Ok(discovery)
@@ -176,27 +195,24 @@ impl KeySource {
         }
 
         let discovery = self.discover().await?;
-        // One key of a kind that we cannot use must not spoil the others.
-        let key = |json| {
-            let jwk: Jwk = serde_json::from_value(json).ok()?;
-            let signs = jwk
-                .common
-                .public_key_use
-                .as_ref()
-                .is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
-            signs.then_some(Key {
-                key: DecodingKey::from_jwk(&jwk).ok()?,
-                id: jwk.common.key_id,
-            })
-        };
-        let published = read::<KeySet>(self.http.get(&discovery.jwks_uri))
-            .await?
-            .keys;
-        Ok((
-            published.into_iter().filter_map(key).collect(),
-            Arc::new(discovery),
-        ))
+        let published: KeySet = read(self.http.get(&discovery.jwks_uri)).await?;
+        let keys = published.keys.into_iter().filter_map(signing_key).collect();
+        Ok((keys, Arc::new(discovery)))
     }
+}
+
+/// Reads one published key, or returns `None` if it cannot verify signatures. Keys are read one by
+/// one, so that a key of a kind that we cannot use does not spoil the others.
+fn signing_key(json: serde_json::Value) -> Option<Key> {
+    let jwk: Jwk = serde_json::from_value(json).ok()?;
+    let purpose = jwk.common.public_key_use.as_ref();
+    if purpose.is_some_and(|purpose| *purpose != PublicKeyUse::Signature) {
+        return None;
+    }
+    Some(Key {
+        key: DecodingKey::from_jwk(&jwk).ok()?,
+        id: jwk.common.key_id,
+    })
 }
 
 async fn read<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, String> {

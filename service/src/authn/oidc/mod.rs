@@ -1,4 +1,8 @@
-//! Tokens from external OIDC providers. Their users need no principal here.
+//! Verifies tokens from external OIDC providers, whose users need no principal here.
+//!
+//! A token is checked against the keys that its provider publishes (`keys`). Its claims then give
+//! the user's name and groups, as the provider's settings say (`settings`). API clients bring such
+//! a token themselves, and the console gets one through the authorization code flow (`sign_in`).
 
 mod keys;
 mod settings;
@@ -20,14 +24,16 @@ use super::scope::ROLE_PREFIX;
 pub use settings::{OidcProvider, parse_providers};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// For the difference between the provider's clock and ours.
+/// How far the provider's clock may differ from ours when a token's times are checked.
 const LEEWAY_SECONDS: u64 = 5;
 
+/// A user whom an OIDC provider has vouched for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ExternalUser {
-    /// With the issuer, so that it cannot pass for a principal or for another provider's user.
+    /// The name has the form `name (issuer)`, so that the user cannot pass for a principal or for
+    /// another provider's user.
     pub name: String,
-    /// Roles that the provider's settings give to the token's groups.
+    /// The principal roles that the provider's settings give to the token's groups.
     pub mapped_roles: Vec<String>,
     /// The token's groups themselves. They count only as the names of federated roles.
     pub claimed_roles: Vec<String>,
@@ -39,7 +45,8 @@ pub(super) struct Provider {
 }
 
 impl Provider {
-    /// Contacts nobody: a provider that is down must not keep the server from starting.
+    /// This sends no request, because a provider that is down must not keep the server from
+    /// starting.
     pub fn new(settings: OidcProvider) -> Result<Self> {
         let http = reqwest::Client::builder()
             .timeout(TIMEOUT)
@@ -54,41 +61,44 @@ impl Provider {
         })
     }
 
-    pub fn is(&self, issuer: &str) -> bool {
+    pub fn has_issuer(&self, issuer: &str) -> bool {
         self.settings.issuer.trim_end_matches('/') == issuer.trim_end_matches('/')
     }
 
+    /// Verifies an access token for the API, and returns its user.
     pub async fn verify(&self, token: &str) -> Result<ExternalUser> {
-        self.user(
-            &self
-                .verified_claims(token, self.settings.audience.as_slice())
-                .await?,
-        )
+        let audience = self.settings.audience.as_slice();
+        let claims = self.verified_claims(token, audience).await?;
+        self.user(&claims)
     }
 
+    /// Returns a token's claims, once its signature, times, audience and issuer have been checked.
     async fn verified_claims(&self, token: &str, audience: &[String]) -> Result<Value> {
         let header =
             jsonwebtoken::decode_header(token).map_err(|_| refusal("its header is malformed"))?;
-        // With a shared-secret algorithm, a published key could sign.
+        // With a shared-secret algorithm, anyone could sign a token with a published key.
         if header.alg.family() == AlgorithmFamily::Hmac {
             return Err(refusal("it is not signed with a public-key algorithm"));
         }
         let mut validation = Validation::new(header.alg);
         validation.set_audience(audience);
         validation.set_required_spec_claims(&["exp", "aud", "iss"]);
-        (validation.leeway, validation.validate_nbf) = (LEEWAY_SECONDS, true);
+        validation.leeway = LEEWAY_SECONDS;
+        validation.validate_nbf = true;
 
         let key_id = header.kid.as_deref();
-        let claims = match decode(token, &self.keys.keys(key_id).await?, key_id, &validation)? {
-            Some(claims) => Some(claims),
-            // Without key ids, a rotation shows only as a signature that no key matches.
-            None if key_id.is_none() => {
-                decode(token, &self.keys.fetch().await?, None, &validation)?
-            }
-            None => None,
-        };
+        let keys = self.keys.keys(key_id).await?;
+        let mut claims = decode(token, &keys, key_id, &validation)?;
+        // If tokens have no key id, the only sign that the provider has rotated its keys is a
+        // signature that matches none of the known ones.
+        if claims.is_none() && key_id.is_none() {
+            let keys = self.keys.fetch().await?;
+            claims = decode(token, &keys, None, &validation)?;
+        }
         let claims = claims.ok_or_else(|| refusal("none of its issuer's keys signed it"))?;
-        let is_issuer = claims["iss"].as_str().is_some_and(|issuer| self.is(issuer));
+        let is_issuer = claims["iss"]
+            .as_str()
+            .is_some_and(|issuer| self.has_issuer(issuer));
         if is_issuer {
             Ok(claims)
         } else {
@@ -96,6 +106,7 @@ impl Provider {
         }
     }
 
+    /// Reads the user's name and roles from verified claims.
     fn user(&self, claims: &Value) -> Result<ExternalUser> {
         let OidcProvider {
             issuer,
@@ -110,18 +121,11 @@ impl Provider {
         let name = name
             .and_then(|name| Name::new(name).ok())
             .ok_or_else(|| refusal("it has no usable subject"))?;
-        let groups = roles_claim
+        let groups: Vec<&str> = roles_claim
             .as_slice()
             .iter()
-            .flat_map(|path| match claim(claims, path) {
-                // Only scopes are lists of words. Elsewhere, `former admins` is not `admins`.
-                Some(Value::String(words)) if path == "scope" || path == "scp" => {
-                    words.split_whitespace().collect()
-                }
-                Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
-                other => Vec::from_iter(other.and_then(Value::as_str)),
-            });
-        let groups: Vec<&str> = groups.collect();
+            .flat_map(|path| groups_in_claim(claims, path))
+            .collect();
         let mapped = groups
             .iter()
             .filter_map(|group| role_mapping.get(*group))
@@ -137,17 +141,31 @@ impl Provider {
     }
 }
 
-/// `None` if none of the keys signed the token.
+/// The groups that one claim lists.
+fn groups_in_claim<'a>(claims: &'a Value, path: &str) -> Vec<&'a str> {
+    match claim(claims, path) {
+        // Only a scope is a list of words. In any other claim, the group `former admins` must not
+        // count as the group `admins`.
+        Some(Value::String(words)) if path == "scope" || path == "scp" => {
+            words.split_whitespace().collect()
+        }
+        Some(Value::String(group)) => vec![group],
+        Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Returns the token's claims, or `None` if none of the keys signed it.
 fn decode(
     token: &str,
     keys: &[Key],
     key_id: Option<&str>,
     validation: &Validation,
 ) -> Result<Option<Value>> {
-    for Key { key, .. } in keys
+    let candidates = keys
         .iter()
-        .filter(|key| key_id.is_none() || key.id.as_deref() == key_id)
-    {
+        .filter(|key| key_id.is_none() || key.id.as_deref() == key_id);
+    for Key { key, .. } in candidates {
         let error = match jsonwebtoken::decode(token, key, validation) {
             Ok(decoded) => return Ok(Some(decoded.claims)),
             Err(error) => error,
@@ -165,7 +183,8 @@ fn decode(
     Ok(None)
 }
 
-/// By its whole name, as in `https://example.com/groups`, or else by a dotted path, as in `realm_access.roles`.
+/// Finds a claim by its whole name, as in `https://example.com/groups`, or else by a dotted path,
+/// as in `realm_access.roles`.
 fn claim<'a>(claims: &'a Value, path: &str) -> Option<&'a Value> {
     claims.get(path).or_else(|| {
         path.split('.')

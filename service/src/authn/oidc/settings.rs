@@ -1,28 +1,34 @@
+//! The settings of the OIDC providers that the server trusts, and their validation at start.
+
 use std::collections::{HashMap, HashSet};
 
 use nunatak_api_spec::Secret;
 use serde::Deserialize;
 
+/// One entry in the server's list of OIDC providers.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OidcProvider {
     pub issuer: String,
-    /// A token must be meant for one of these.
+    /// A token's `aud` claim must name one of these audiences.
     pub audience: OneOrMany,
+    /// The claim that holds the user's name. `sub` is used for a token that lacks this claim.
     #[serde(default = "default_name_claim")]
     pub name_claim: String,
+    /// The claims that list the user's groups.
     #[serde(default = "default_roles_claim")]
     pub roles_claim: OneOrMany,
-    /// From a value of the roles claim to principal roles.
+    /// The principal roles that the members of each group get.
     #[serde(default)]
     pub role_mapping: HashMap<String, OneOrMany>,
-    /// The console's client there. Without it, people cannot sign in with the provider.
+    /// The console's client id at the provider. Without it, people cannot sign in there.
     pub client_id: Option<String>,
-    /// Left out for a public client.
+    /// The console's client secret. A public client has none.
     pub client_secret: Option<Secret>,
+    /// The scopes that the console asks for at a sign-in, separated by spaces.
     #[serde(default = "default_scope")]
     pub scope: String,
-    /// Its name on the sign-in page.
+    /// The provider's name on the sign-in page. The default is the issuer's host name.
     pub label: Option<String>,
 }
 
@@ -54,7 +60,8 @@ fn default_roles_claim() -> OneOrMany {
     OneOrMany::Many(vec!["groups".into(), "roles".into()])
 }
 
-/// Reads a JSON array, which is also how an array of tables in the TOML file arrives.
+/// Reads and checks a JSON array of providers. An array of tables in the TOML settings file has
+/// been converted to JSON by the time that it gets here.
 pub fn parse_providers(json: &str) -> Result<Vec<OidcProvider>, String> {
     let providers: Vec<OidcProvider> =
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
@@ -64,7 +71,9 @@ pub fn parse_providers(json: &str) -> Result<Vec<OidcProvider>, String> {
         issuer, audience, ..
     } in &providers
     {
-        if !reqwest::Url::parse(issuer).is_ok_and(|url| matches!(url.scheme(), "https" | "http")) {
+        let is_web_url =
+            reqwest::Url::parse(issuer).is_ok_and(|url| matches!(url.scheme(), "https" | "http"));
+        if !is_web_url {
             return Err("each issuer must be an https or http URL".into());
         }
         if audience.as_slice().iter().all(String::is_empty) {
