@@ -1,4 +1,12 @@
-//! Where logs and metrics go. Every crate emits them through the `tracing` and `metrics` macros.
+//! Sets up where logs and metrics go.
+//!
+//! Every crate emits them through the `tracing` and `metrics` macros, and knows nothing of their
+//! destination. This module installs the two global receivers at start: logs are written to
+//! standard error, and metrics are kept in memory until Prometheus scrapes them.
+//!
+//! Neither may leak anything. Libraries can quote URLs and headers that hold secrets, so only our
+//! own crates' log lines are kept. Anyone may read the metrics, so no label may hold a name that a
+//! user chose.
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -14,10 +22,11 @@ use crate::settings::LogFormat;
 const SECONDS_BUCKETS: [f64; 14] = [
     0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0,
 ];
-/// Samples wait in memory until they are sorted into buckets, so that cannot be left to a scrape.
+/// A histogram's samples pile up in memory until they are sorted into buckets. That is done on a
+/// timer, because a scrape may never come.
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 
-/// Only our own crates log. Libraries may quote URLs and headers, which can hold secrets.
+/// Writes the log lines of our own crates, whose names start with `nunatak`, to standard error.
 pub fn start_logging(level: LevelFilter, format: LogFormat) {
     let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     let output = match format {
@@ -34,11 +43,24 @@ pub fn start_logging(level: LevelFilter, format: LogFormat) {
         .init();
 }
 
-/// Anyone may read the metrics, so no label holds a name that a user chose.
+/// Installs the recorder of metrics, and returns the handle that renders them for a scrape.
 pub fn start_metrics() -> Result<PrometheusHandle, BuildError> {
     let handle = PrometheusBuilder::new()
         .set_buckets(&SECONDS_BUCKETS)?
         .install_recorder()?;
+    describe_metrics();
+    start_counters_at_zero();
+    let upkept = handle.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(UPKEEP_EVERY).await;
+            upkept.run_upkeep();
+        }
+    });
+    Ok(handle)
+}
+
+fn describe_metrics() {
     describe_counter!(
         "nunatak_http_requests_total",
         "Requests, by method, route and status"
@@ -72,30 +94,18 @@ pub fn start_metrics() -> Result<PrometheusHandle, BuildError> {
         "Bytes of replies that had to be compressed"
     );
     describe_counter!("nunatak_jobs_total", "Attempts at background jobs");
-    // A rate over a series that starts at its first event would miss that event.
-    for (name, label, values) in [
-        (
-            "nunatak_commit_conflicts_total",
-            "cause",
-            ["requirement", "race"],
-        ),
-        (
-            "nunatak_metadata_cache_requests_total",
-            "result",
-            ["hit", "miss"],
-        ),
-        ("nunatak_jobs_total", "outcome", ["finished", "failed"]),
-    ] {
-        values
-            .into_iter()
-            .for_each(|value| counter!(name, label => value).increment(0));
+}
+
+/// Creates some series before their first event. A rate over a series that began with its first
+/// event would miss that event.
+fn start_counters_at_zero() {
+    for cause in ["requirement", "race"] {
+        counter!("nunatak_commit_conflicts_total", "cause" => cause).increment(0);
     }
-    let upkept = handle.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(UPKEEP_EVERY).await;
-            upkept.run_upkeep();
-        }
-    });
-    Ok(handle)
+    for result in ["hit", "miss"] {
+        counter!("nunatak_metadata_cache_requests_total", "result" => result).increment(0);
+    }
+    for outcome in ["finished", "failed"] {
+        counter!("nunatak_jobs_total", "outcome" => outcome).increment(0);
+    }
 }

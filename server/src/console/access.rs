@@ -1,4 +1,4 @@
-//! Who can reach a place, and the catalog roles through which they do.
+//! The pages that show and change who can reach a place, and the page of one catalog role.
 
 use nunatak_api_spec::management::{CatalogRole, Grant, Privilege};
 use nunatak_catalog::{ErrorKind, Name, url_segment};
@@ -12,48 +12,40 @@ use nunatak_service::gate::{Object, Privileges};
 use nunatak_service::operations::grants::Holder;
 use nunatak_service::operations::{Session, catalog_roles, catalogs, grants, principal_roles};
 
+/// Shows the visitor's own privileges on the place and, if the visitor may see them, all grants.
 pub async fn show(session: Session, place: Place) -> Answer {
     let catalog = &place.catalog;
     let object = &place.grant_object();
-    let mut content =
-        json!({"own": grants::explain(&session, catalog, object, &Holder::Caller).await?});
+    let own = grants::explain(&session, catalog, object, &Holder::Caller).await?;
+    let mut content = json!({"own": own});
     if let Some(grants) = optional(grants::on_object(&session, catalog, object).await)? {
         content["grants"] = json!(grants);
         content["catalog"] = json!(optional(catalogs::get(&session, catalog).await)?);
         content["catalog_roles"] = json!(optional(catalog_roles::list(&session, catalog).await)?);
         content["principal_roles"] = json!(optional(principal_roles::list(&session).await)?);
-        content["grantable"] = json!(
-            Privileges::grantable_on(&Object::try_from(object)?)
-                .iter()
-                .collect::<Vec<_>>()
-        );
+        let grantable = Privileges::grantable_on(&Object::try_from(object)?);
+        content["grantable"] = json!(grantable.iter().collect::<Vec<_>>());
     }
     Ok(Reply::Page("access.html", content))
 }
 
-/// One form makes the whole chain from a principal role to the place.
+/// Revokes a grant, or adds one. To add one, a single form creates the catalog role if it is
+/// missing, assigns it to a principal role if one is chosen, and grants it the privilege.
 pub async fn grant(session: Session, place: Place, form: Form) -> Answer {
     let catalog = &place.catalog;
     let back = format!("{}/access", place.path());
     if form.intent() == "revoke" {
-        grants::revoke(
-            &session,
-            catalog,
-            &form.chosen("role")?,
-            &form.decoded("grant")?,
-            false,
-        )
-        .await?;
+        let role = form.chosen("role")?;
+        let grant = form.decoded("grant")?;
+        grants::revoke(&session, catalog, &role, &grant, false).await?;
         return Ok(Reply::done(&back, "revoked"));
     }
     let privilege = Privilege::from_name(form.text("privilege"))
         .ok_or_else(|| ErrorKind::BadRequest.with("Choose a privilege"))?;
     let role = Name::new(form.text("role"))?;
     let holder = form.optional("holder").map(Name::new).transpose()?;
-    if catalog_roles::get(&session, catalog, &role)
-        .await
-        .is_err_and(|error| error.kind == ErrorKind::NotFound)
-    {
+    let existing = catalog_roles::get(&session, catalog, &role).await;
+    if existing.is_err_and(|error| error.kind == ErrorKind::NotFound) {
         let definition = CatalogRole {
             name: role.to_string(),
             properties: None,
@@ -61,20 +53,16 @@ pub async fn grant(session: Session, place: Place, form: Form) -> Answer {
         };
         catalog_roles::create(&session, catalog, definition).await?;
     }
-    // First, so that a misspelled holder leaves no grant behind.
+    // The role is assigned before the privilege is granted, so that a misspelt principal role
+    // leaves no grant behind.
     if let Some(holder) = holder {
         principal_roles::assign_catalog_role(&session, &holder, catalog, &role).await?;
     }
-    grants::add(
-        &session,
-        catalog,
-        &role,
-        &Grant {
-            object: place.grant_object(),
-            privilege,
-        },
-    )
-    .await?;
+    let grant = Grant {
+        object: place.grant_object(),
+        privilege,
+    };
+    grants::add(&session, catalog, &role, &grant).await?;
     Ok(Reply::done(&back, "granted"))
 }
 
@@ -96,29 +84,23 @@ pub async fn change_catalog_role(
     let home = Place::catalog(catalog.clone()).path();
     match form.intent() {
         "assign" => {
-            principal_roles::assign_catalog_role(
-                &session,
-                &Name::new(form.text("holder"))?,
-                &catalog,
-                &role,
-            )
-            .await?
+            let holder = Name::new(form.text("holder"))?;
+            principal_roles::assign_catalog_role(&session, &holder, &catalog, &role).await?;
         }
         "unassign" => {
-            principal_roles::revoke_catalog_role(&session, &form.chosen("holder")?, &catalog, &role)
-                .await?
+            let holder = form.chosen("holder")?;
+            principal_roles::revoke_catalog_role(&session, &holder, &catalog, &role).await?;
         }
         "revoke" => {
-            grants::revoke(&session, &catalog, &role, &form.decoded("grant")?, false).await?
+            let grant = form.decoded("grant")?;
+            grants::revoke(&session, &catalog, &role, &grant, false).await?;
         }
         "delete" => {
             catalog_roles::delete(&session, &catalog, &role).await?;
             return Ok(Reply::done(&format!("{home}/access"), "deleted"));
         }
-        _ => Err(Form::unknown_intent())?,
+        _ => return Err(Form::unknown_intent().into()),
     }
-    Ok(Reply::done(
-        &format!("{home}/roles/{}", url_segment(role.as_str())),
-        "saved",
-    ))
+    let back = format!("{home}/roles/{}", url_segment(role.as_str()));
+    Ok(Reply::done(&back, "saved"))
 }

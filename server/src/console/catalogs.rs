@@ -1,4 +1,4 @@
-//! The list of catalogs, and one catalog's settings.
+//! The page that lists the catalogs, and the page of one catalog's settings.
 
 use nunatak_api_spec::management::{Catalog, UpdateCatalogRequest};
 use nunatak_catalog::{Name, Result};
@@ -10,11 +10,13 @@ use super::reply::{Answer, Form, Reply};
 use nunatak_api_spec::management::ROUTED;
 use nunatak_service::operations::{Session, catalogs};
 
+/// The catalogs that the visitor may list.
 async fn visible(session: &Session) -> Result<Vec<Catalog>> {
     Ok(optional(catalogs::list(session).await)?.unwrap_or_default())
 }
 
-/// What a page covers: its own place, or else each catalog that holds tables itself.
+/// The places that a page covers. A page about one place covers that place. A page about the whole
+/// server covers every visible catalog except the routed ones, which hold no tables of their own.
 pub async fn covered(session: &Session, place: Option<Place>) -> Result<Vec<Place>> {
     if let Some(place) = place {
         return Ok(vec![place]);
@@ -45,6 +47,7 @@ pub async fn settings(session: Session, place: Place) -> Answer {
     ))
 }
 
+/// Deletes the catalog, checks its storage and connection, or sets or removes one property.
 pub async fn change(session: Session, place: Place, form: Form) -> Answer {
     let name = &place.catalog;
     if form.intent() == "delete" {
@@ -61,16 +64,18 @@ pub async fn change(session: Session, place: Place, form: Form) -> Answer {
         "check" => {
             let mut reports = vec![("Storage", catalogs::check_storage(&session, name).await?)];
             if connection_config_info.is_some() {
-                reports.push((
-                    "Connection",
-                    catalogs::check_connection(&session, name).await?,
-                ));
+                let report = catalogs::check_connection(&session, name).await?;
+                reports.push(("Connection", report));
             }
             return Ok(Reply::Page("checks.html", json!({"reports": reports})));
         }
-        "set" => drop(properties.insert(form.text("key").into(), form.text("value").into())),
-        "remove" => drop(properties.remove(&form.decoded::<String>("key")?)),
-        _ => Err(Form::unknown_intent())?,
+        "set" => {
+            properties.insert(form.text("key").into(), form.text("value").into());
+        }
+        "remove" => {
+            properties.remove(&form.decoded::<String>("key")?);
+        }
+        _ => return Err(Form::unknown_intent().into()),
     }
     let request = UpdateCatalogRequest {
         current_entity_version: Some(revision.entity_version),

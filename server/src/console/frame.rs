@@ -1,5 +1,5 @@
-//! What every page goes through: who the browser is, the check against forged forms, rendering, and the headers that
-//! confine the page. No handler can forget any of it.
+//! The middleware around every page. It identifies the browser, refuses forged forms, renders the
+//! handler's reply and adds the security headers, so that no handler can forget any of these.
 
 use std::sync::Arc;
 
@@ -25,11 +25,13 @@ use nunatak_service::authn::{BrowserKey, Identity};
 use nunatak_service::operations::Session;
 
 const MAX_FORM_BYTES: usize = 256 << 10;
-pub const CONFINEMENT: [(&str, &str); 5] = [
+/// These headers keep a page from loading anything from another site or posting to one, and keep
+/// other sites from embedding it.
+pub const SECURITY_HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-         form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     ),
     ("x-content-type-options", "nosniff"),
     ("referrer-policy", "same-origin"),
@@ -37,15 +39,18 @@ pub const CONFINEMENT: [(&str, &str); 5] = [
     ("cross-origin-resource-policy", "same-origin"),
 ];
 
+/// What the middleware knows about one request for a page.
 struct Visit {
     site: Site,
+    /// The key from the browser's cookie, or a new one if the browser sent none.
     key: BrowserKey,
-    /// Within the console.
+    /// The page's path, without the console's own prefix.
     path: String,
-    /// What the layout shows around any page.
+    /// The values that every template gets, such as the visitor's name and the form token.
     frame: Value,
 }
 
+/// Admits a request, runs its handler, and turns the handler's [`Reply`] or error into HTTP.
 pub async fn around_page(State(state): State<AppState>, request: Request, next: Next) -> Response {
     let (parts, body) = request.into_parts();
     let site = Site::of(&state, &parts);
@@ -55,21 +60,26 @@ pub async fn around_page(State(state): State<AppState>, request: Request, next: 
         Err(error) => return ApiError(error).into_response(),
     };
     let mut visit = Visit::new(site, key, &parts);
-    let return_path = parts.uri.query().map_or(visit.path.clone(), |query| {
-        format!("{}?{query}", visit.path)
-    });
     let is_read = parts.method.is_safe();
+    // A redirect cannot repeat a form, so only a read is resumed after a sign-in.
+    let return_path = if !is_read {
+        String::new()
+    } else if let Some(query) = parts.uri.query() {
+        format!("{}?{query}", visit.path)
+    } else {
+        visit.path.clone()
+    };
 
     let mut response = match visit.admit(&state, parts, body).await {
         Ok(request) => next.run(request).await,
         Err(error) => ApiError(error).into_response(),
     };
+    // An error and a `Reply` both travel in the response's extensions. A response with neither,
+    // such as the redirect to an OIDC provider, is passed on as it is.
     let reply = match response.extensions_mut().remove::<Error>() {
         Some(error) if error.kind == ErrorKind::Unauthenticated && !visit.is_public() => {
-            Some(Reply::GoTo(format!(
-                "/sign-in?next={}",
-                url_segment(if is_read { &return_path } else { "" })
-            )))
+            let next = url_segment(&return_path);
+            Some(Reply::GoTo(format!("/sign-in?next={next}")))
         }
         Some(error) => Some(Reply::Page(
             "error.html",
@@ -80,22 +90,18 @@ pub async fn around_page(State(state): State<AppState>, request: Request, next: 
     if let Some(reply) = reply {
         response = visit.render(reply, response);
     }
-    // A browser needs a key before it signs in, for that form's own token. Another site's form comes without the
-    // cookie, and must not get it replaced.
-    let first_key = is_read && known_key.is_none() && !response.headers().contains_key(SET_COOKIE);
-    let cookie = first_key.then(|| {
-        [(
-            SET_COOKIE,
-            visit.site.set_cookie(KEY_COOKIE, Some(visit.key.expose())),
-        )]
-    });
-    (
-        CONFINEMENT,
-        [("cache-control", "no-store")],
-        cookie,
-        response,
-    )
-        .into_response()
+    // A browser needs a key before it signs in, because the sign-in form has a token too. Only a
+    // read sets one: a form that another site posts comes without the cookie, and must not cause
+    // the browser's key to be replaced.
+    let needs_key = is_read && known_key.is_none() && !response.headers().contains_key(SET_COOKIE);
+    let cookie = if needs_key {
+        let value = visit.site.set_cookie(KEY_COOKIE, Some(visit.key.expose()));
+        Some([(SET_COOKIE, value)])
+    } else {
+        None
+    };
+    let no_caching = [("cache-control", "no-store")];
+    (SECURITY_HEADERS, no_caching, cookie, response).into_response()
 }
 
 impl Visit {
@@ -107,12 +113,14 @@ impl Visit {
             .unwrap_or_default()
             .to_owned();
         let query = Query::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        // A malformed name gets no heading here. The handler's own extractor reports the error.
+        let place = Place::of(parts).ok().flatten();
         let frame = json!({
             "root": site.root,
             "path": path,
             "query": query.pairs().collect::<Value>(),
             "form_token": key.form_token(),
-            "place": Place::of(parts).ok().flatten().map(|place| place.heading(&path)),
+            "place": place.map(|place| place.heading(&path)),
             "request_id": &*RequestId::of(&parts.extensions),
         });
         Self {
@@ -123,10 +131,13 @@ impl Visit {
         }
     }
 
+    /// Whether the page is one of those for signing in and out, which need no session.
     fn is_public(&self) -> bool {
         self.path.starts_with("/sign-")
     }
 
+    /// Checks the session and the form. Returns the request with what handlers extract in its
+    /// extensions, and with an empty body, so that no handler can read an unchecked form.
     async fn admit(
         &mut self,
         state: &AppState,
@@ -147,16 +158,17 @@ impl Visit {
             });
         }
         if !parts.method.is_safe() {
-            let form = Form(Query::parse(
-                &body::read(Request::from_parts(parts.clone(), incoming), MAX_FORM_BYTES).await?,
-            ));
+            let request = Request::from_parts(parts.clone(), incoming);
+            let encoded = body::read(request, MAX_FORM_BYTES).await?;
+            let form = Form(Query::parse(&encoded));
             let is_from_here = parts
                 .headers
                 .get("sec-fetch-site")
                 .is_none_or(|site| site == "same-origin");
             if !is_from_here || !self.key.has_form_token(form.text("form-token")) {
                 return Err(ErrorKind::Forbidden.with(
-                    "The form is out of date, or came from another site. Reload the page and try again",
+                    "The form is out of date, or came from another site. \
+                     Reload the page and try again",
                 ));
             }
             parts.extensions.insert(form);
@@ -166,14 +178,14 @@ impl Visit {
         Ok(Request::from_parts(parts, Body::empty()))
     }
 
-    /// Keeps the status and the cookies of the handler's `response`.
+    /// Turns a reply into a redirect or a page. Both keep the cookies of the handler's `response`,
+    /// and a page keeps its status too.
     fn render(&self, reply: Reply, response: Response) -> Response {
         let mut rendered = match reply {
-            Reply::GoTo(path) => (
-                StatusCode::SEE_OTHER,
-                [(LOCATION, format!("{}{path}", self.site.root))],
-            )
-                .into_response(),
+            Reply::GoTo(path) => {
+                let location = format!("{}{path}", self.site.root);
+                (StatusCode::SEE_OTHER, [(LOCATION, location)]).into_response()
+            }
             Reply::Page(template, content) => {
                 match templates::render(template, &self.frame, &content) {
                     Ok(html) => (response.status(), Html(html)).into_response(),

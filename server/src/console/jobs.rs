@@ -1,4 +1,4 @@
-//! A table's health, and the jobs that look after tables.
+//! The pages of a table's health, of one maintenance job, and of a catalog's jobs and imports.
 
 use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceRequest};
 use nunatak_catalog::{ErrorKind, Kind};
@@ -15,7 +15,8 @@ pub async fn health(session: Session, place: Place) -> Answer {
     let (kind, name) = place.table()?;
     let mut content = json!({"jobs": maintenance::list(&session, &name).await?});
     if kind == Kind::Table {
-        // The history matters most when the table cannot be read.
+        // A failure is shown on the page and does not replace it, because the history of jobs
+        // matters most when the table cannot be read.
         match maintenance::health(&session, &name).await {
             Ok(health) => content["health"] = json!(health),
             Err(error) => content["problem"] = error.message.into(),
@@ -24,6 +25,7 @@ pub async fn health(session: Session, place: Place) -> Answer {
     Ok(Reply::Page("health.html", content))
 }
 
+/// Starts a maintenance job. It is a dry run unless the visitor pressed the button for a real one.
 pub async fn start(session: Session, place: Place, form: Form) -> Answer {
     let operation = MaintenanceOperation::ALL
         .into_iter()
@@ -34,29 +36,31 @@ pub async fn start(session: Session, place: Place, form: Form) -> Answer {
         dry_run: form.intent() != "run",
         ..operation.into()
     };
-    let job = maintenance::start(&session.at(&place.catalog), &place.table()?.1, &request).await?;
+    let (_, table) = place.table()?;
+    let job = maintenance::start(&session.at(&place.catalog), &table, &request).await?;
     Ok(Reply::GoTo(format!("{}/jobs/{}", place.path(), job.id)))
 }
 
 pub async fn show(session: Session, place: Place, JobId(id): JobId) -> Answer {
-    Ok(Reply::Page(
-        "job.html",
-        json!({"job": maintenance::get(&session.at(&place.catalog), &place.table()?.1, &id).await?}),
-    ))
+    let (_, table) = place.table()?;
+    let job = maintenance::get(&session.at(&place.catalog), &table, &id).await?;
+    Ok(Reply::Page("job.html", json!({"job": job})))
 }
 
 pub async fn cancel(session: Session, place: Place, JobId(id): JobId) -> Answer {
-    maintenance::cancel(&session.at(&place.catalog), &place.table()?.1, &id).await?;
+    let (_, table) = place.table()?;
+    maintenance::cancel(&session.at(&place.catalog), &table, &id).await?;
     Ok(Reply::GoTo(format!("{}/health", place.path())))
 }
 
 pub async fn list(session: Session, place: Option<Place>) -> Answer {
-    let is_of_one = place.is_some();
+    let is_for_one_catalog = place.is_some();
     let mut catalogs = Vec::new();
     for Place { catalog, .. } in catalogs::covered(&session, place).await? {
         let jobs = maintenance::list_in_catalog(&session, &catalog).await;
         let imports = optional(imports::list(&session, &catalog).await)?;
-        let jobs = if is_of_one && imports.is_none() {
+        // The page of one catalog shows the refusal if the visitor may see neither list.
+        let jobs = if is_for_one_catalog && imports.is_none() {
             Some(jobs?)
         } else {
             optional(jobs)?

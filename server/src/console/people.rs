@@ -1,4 +1,4 @@
-//! Principals, and the principal roles that they have.
+//! The pages that show and change principals and principal roles.
 
 use nunatak_api_spec::management::{
     CreatePrincipalRequest, Principal, PrincipalRole, PrincipalWithCredentials,
@@ -11,15 +11,19 @@ use super::reply::{Answer, Form, Reply};
 use crate::http::extract::Names;
 use nunatak_service::operations::{Session, principal_roles, principals};
 
-fn secret_page(
-    PrincipalWithCredentials {
+/// The page that shows a new secret. It is the form's own reply and not a redirect, because the
+/// server keeps only a hash and cannot show the secret again.
+fn secret_page(issued: PrincipalWithCredentials) -> Reply {
+    let PrincipalWithCredentials {
         principal,
         credentials,
-    }: PrincipalWithCredentials,
-) -> Reply {
+    } = issued;
     let content = json!({
         "owner": principal.name,
-        "secrets": [("Client id", credentials.client_id), ("Client secret", credentials.client_secret)],
+        "secrets": [
+            ("Client id", credentials.client_id),
+            ("Client secret", credentials.client_secret),
+        ],
         "next": format!("/principals/{}", url_segment(&principal.name)),
     });
     Reply::Page("secret.html", content)
@@ -39,16 +43,11 @@ pub async fn create_principal(session: Session, form: Form) -> Answer {
         properties: None,
         revision: Default::default(),
     };
-    Ok(secret_page(
-        principals::create(
-            &session,
-            CreatePrincipalRequest {
-                principal,
-                credential_rotation_required: None,
-            },
-        )
-        .await?,
-    ))
+    let request = CreatePrincipalRequest {
+        principal,
+        credential_rotation_required: None,
+    };
+    Ok(secret_page(principals::create(&session, request).await?))
 }
 
 pub async fn principal(session: Session, Names([name]): Names<1>) -> Answer {
@@ -65,16 +64,14 @@ pub async fn change_principal(session: Session, Names([name]): Names<1>, form: F
         "assign" => principals::assign_role(&session, &name, &form.chosen("role")?).await?,
         "unassign" => principals::revoke_role(&session, &name, &form.chosen("role")?).await?,
         "reset" => {
-            return Ok(secret_page(
-                principals::reset(&session, &name, Default::default()).await?,
-            ));
+            let issued = principals::reset(&session, &name, Default::default()).await?;
+            return Ok(secret_page(issued));
         }
         "delete" => {
-            return Ok(principals::delete(&session, &name)
-                .await
-                .map(|()| Reply::done("/principals", "deleted"))?);
+            principals::delete(&session, &name).await?;
+            return Ok(Reply::done("/principals", "deleted"));
         }
-        _ => Err(Form::unknown_intent())?,
+        _ => return Err(Form::unknown_intent().into()),
     }
     Ok(Reply::done(
         &format!("/principals/{}", url_segment(name.as_str())),
@@ -90,34 +87,28 @@ pub async fn roles(session: Session) -> Answer {
 }
 
 pub async fn create_role(session: Session, form: Form) -> Answer {
-    let name = form.text("name").into();
-    let federated = Some(form.is_set("federated"));
-    let role = principal_roles::create(
-        &session,
-        PrincipalRole {
-            name,
-            federated,
-            properties: None,
-            revision: Default::default(),
-        },
-    )
-    .await?;
+    let definition = PrincipalRole {
+        name: form.text("name").into(),
+        federated: Some(form.is_set("federated")),
+        properties: None,
+        revision: Default::default(),
+    };
+    let role = principal_roles::create(&session, definition).await?;
     Ok(Reply::done(
         &format!("/roles/{}", url_segment(&role.name)),
         "created",
     ))
 }
 
+/// Shows a principal role, with its members and the catalog roles that it holds in each catalog.
 pub async fn role(session: Session, Names([name]): Names<1>) -> Answer {
     let role = principal_roles::get(&session, &name).await?;
     let mut held = Vec::new();
     for place in catalogs::covered(&session, None).await? {
         let roles = principal_roles::catalog_roles(&session, &name, &place.catalog).await?;
-        held.extend(
-            roles
-                .into_iter()
-                .map(|role| json!({"catalog": place.catalog.as_str(), "name": role.name})),
-        );
+        for role in roles {
+            held.push(json!({"catalog": place.catalog.as_str(), "name": role.name}));
+        }
     }
     let members = principal_roles::members(&session, &name).await?;
     let principals = principals::list(&session).await?;
@@ -132,11 +123,10 @@ pub async fn change_role(session: Session, Names([name]): Names<1>, form: Form) 
         "assign" => principals::assign_role(&session, &form.chosen("principal")?, &name).await?,
         "unassign" => principals::revoke_role(&session, &form.chosen("principal")?, &name).await?,
         "delete" => {
-            return Ok(principal_roles::delete(&session, &name)
-                .await
-                .map(|()| Reply::done("/roles", "deleted"))?);
+            principal_roles::delete(&session, &name).await?;
+            return Ok(Reply::done("/roles", "deleted"));
         }
-        _ => Err(Form::unknown_intent())?,
+        _ => return Err(Form::unknown_intent().into()),
     }
     Ok(Reply::done(
         &format!("/roles/{}", url_segment(name.as_str())),

@@ -1,4 +1,4 @@
-//! Where a browser finds the console, and the cookies that it keeps for it.
+//! The console's address as a browser sees it, and the cookies that the browser keeps for it.
 
 use axum::http::HeaderValue;
 use axum::http::header::{COOKIE, HOST};
@@ -6,37 +6,46 @@ use axum::http::request::Parts;
 
 use crate::http::{CONSOLE_PATH, Services};
 
+/// The cookie that holds the browser's key, by which its session is found.
 pub const KEY_COOKIE: &str = "nunatak-console";
 
+/// The console's address and cookies for one request. Behind a proxy, the address comes from the
+/// server's public URL and not from the request.
 #[derive(Clone)]
 pub struct Site {
     /// The server's address, with any path that a proxy adds.
     pub server: String,
-    /// The path of the console's first page.
+    /// The path of the console's home page, with which all its links begin.
     pub root: String,
     cookies: Vec<HeaderValue>,
 }
 
+/// The path of an absolute URL, which starts at the URL's third slash.
+fn path_of(url: &str) -> &str {
+    match url.match_indices('/').nth(2) {
+        Some((start, _)) => &url[start..],
+        None => "",
+    }
+}
+
 impl Site {
     pub fn of(services: &Services, parts: &Parts) -> Self {
-        let host = parts
-            .headers
-            .get(HOST)
-            .and_then(|host| host.to_str().ok())
-            .unwrap_or_default();
-        let own = || {
-            format!(
-                "{}://{host}",
-                if services.has_tls { "https" } else { "http" }
-            )
+        let server = match &services.public_url {
+            Some(url) => url.clone(),
+            None => {
+                let scheme = if services.has_tls { "https" } else { "http" };
+                let host = parts
+                    .headers
+                    .get(HOST)
+                    .and_then(|host| host.to_str().ok())
+                    .unwrap_or_default();
+                format!("{scheme}://{host}")
+            }
         };
-        let proxy_path = services
-            .public_url
-            .as_deref()
-            .and_then(|url| url.get(url.match_indices('/').nth(2)?.0..));
+        let proxy_path = services.public_url.as_deref().map_or("", path_of);
         Self {
-            server: services.public_url.clone().unwrap_or_else(own),
-            root: format!("{}{CONSOLE_PATH}", proxy_path.unwrap_or_default()),
+            server,
+            root: format!("{proxy_path}{CONSOLE_PATH}"),
             cookies: parts.headers.get_all(COOKIE).iter().cloned().collect(),
         }
     }
@@ -45,7 +54,8 @@ impl Site {
         self.server.starts_with("https:")
     }
 
-    /// Browsers take a cookie with this prefix from no other host, not even from a sibling.
+    /// Over HTTPS, a cookie's name gets the prefix `__Host-`. Browsers accept such a cookie from no
+    /// other host, not even from a sibling subdomain.
     fn full_name(&self, name: &str) -> String {
         if self.is_secure() {
             format!("__Host-{name}")
@@ -62,8 +72,9 @@ impl Site {
             .find_map(|pair| pair.trim().strip_prefix(&name)?.strip_prefix('='))
     }
 
-    /// A `Set-Cookie` value. `None` removes the cookie.
+    /// Builds a `Set-Cookie` header's value. A `value` of `None` removes the cookie.
     pub fn set_cookie(&self, name: &str, value: Option<&str>) -> String {
+        // Browsers accept a `__Host-` cookie only with `Path=/` and `Secure`.
         let scope = if self.is_secure() {
             "/; Secure"
         } else {

@@ -19,17 +19,15 @@ use nunatak_service::operations::{Session, generic, tabulars};
 
 const SNAPSHOTS_ON_PAGE: usize = 50;
 
+/// Loads a table without asking for storage credentials.
 async fn load(session: &Session, place: &Place, snapshots: Snapshots) -> Result<Delegated> {
-    tabulars::load_table(
-        &session.at(&place.catalog),
-        &place.table()?.1,
-        snapshots,
-        Wanted::NOTHING,
-    )
-    .await
+    let session = session.at(&place.catalog);
+    let (_, table) = place.table()?;
+    tabulars::load_table(&session, &table, snapshots, Wanted::NOTHING).await
 }
 
-/// Off the request threads, since a long history takes a while.
+/// Parses the metadata and gives it to `arrange`, which makes a page's values from it. Both run on
+/// a blocking thread, since a table with a long history takes a while.
 async fn arranged(
     loaded: Loaded,
     arrange: impl FnOnce(&Value) -> Value + Send + 'static,
@@ -51,17 +49,16 @@ pub async fn overview(session: Session, place: Place) -> Answer {
     let protected = dropped::protection(&session.at(&place.catalog), &place).await?;
     let content = arranged(loaded, move |metadata| {
         let table = Table::of(metadata);
-        json!({"table": table, "charts": chart::charts(&table.snapshots), "file": file, "protected": protected})
+        let charts = chart::charts(&table.snapshots);
+        json!({"table": table, "charts": charts, "file": file, "protected": protected})
     });
     Ok(Reply::Page("table.html", content.await?))
 }
 
 pub async fn schema(session: Session, place: Place) -> Answer {
     let loaded = load(&session, &place, Snapshots::All).await?.loaded;
-    Ok(Reply::Page(
-        "schema.html",
-        arranged(loaded, |metadata| json!({"table": Table::of(metadata)})).await?,
-    ))
+    let content = arranged(loaded, |metadata| json!({"table": Table::of(metadata)}));
+    Ok(Reply::Page("schema.html", content.await?))
 }
 
 pub async fn snapshots(session: Session, place: Place, query: Query) -> Answer {
@@ -69,29 +66,35 @@ pub async fn snapshots(session: Session, place: Place, query: Query) -> Answer {
         .get("from")
         .and_then(|from| from.parse().ok())
         .unwrap_or(0);
-    let content = arranged(
-        load(&session, &place, Snapshots::All).await?.loaded,
-        move |metadata| {
-            let table = Table::of(metadata);
-            let shown: Vec<_> = table
-                .snapshots
-                .iter()
-                .skip(skipped)
-                .take(SNAPSHOTS_ON_PAGE)
-                .collect();
-            let next = Some(skipped.saturating_add(SNAPSHOTS_ON_PAGE))
-                .filter(|next| *next < table.snapshot_count);
-            json!({"table": table, "next": next, "snapshots": shown})
-        },
-    );
+    let loaded = load(&session, &place, Snapshots::All).await?.loaded;
+    let content = arranged(loaded, move |metadata| {
+        let table = Table::of(metadata);
+        let shown: Vec<_> = table
+            .snapshots
+            .iter()
+            .skip(skipped)
+            .take(SNAPSHOTS_ON_PAGE)
+            .collect();
+        let end = skipped.saturating_add(SNAPSHOTS_ON_PAGE);
+        let next = if end < table.snapshot_count {
+            Some(end)
+        } else {
+            None
+        };
+        json!({"table": table, "next": next, "snapshots": shown})
+    });
     Ok(Reply::Page("snapshots.html", content.await?))
 }
 
+/// Shows the settings with which each engine can query the table.
 pub async fn connect(session: Session, place: Place, Extension(site): Extension<Site>) -> Answer {
     let Delegated { loaded, access } = load(&session, &place, Snapshots::Referenced).await?;
     let (_, name) = place.table()?;
     let location = arranged(loaded, |metadata| metadata["location"].clone()).await?;
-    let login = (!matches!(session.caller.identity, Identity::Anyone)).then_some(PLACEHOLDERS);
+    let login = match session.caller.identity {
+        Identity::Anyone => None,
+        _ => Some(PLACEHOLDERS),
+    };
     let snippets = Snippets {
         uri: &format!("{}{CATALOG_PATH}", site.server),
         catalog: place.catalog.as_str(),
@@ -109,16 +112,16 @@ pub async fn connect(session: Session, place: Place, Extension(site): Extension<
 }
 
 pub async fn view(session: Session, place: Place) -> Answer {
-    let loaded = tabulars::load_view(&session.at(&place.catalog), &place.table()?.1).await?;
-    Ok(Reply::Page(
-        "view.html",
-        arranged(loaded, |metadata| json!({"view": View::of(metadata)})).await?,
-    ))
+    let (_, name) = place.table()?;
+    let loaded = tabulars::load_view(&session.at(&place.catalog), &name).await?;
+    let content = arranged(loaded, |metadata| json!({"view": View::of(metadata)}));
+    Ok(Reply::Page("view.html", content.await?))
 }
 
 pub async fn generic(session: Session, place: Place) -> Answer {
     let session = session.at(&place.catalog);
-    let loaded = generic::load(&session, &place.table()?.1, DataCheck::Skip).await?;
+    let (_, name) = place.table()?;
+    let loaded = generic::load(&session, &name, DataCheck::Skip).await?;
     let content = json!({
         "columns": loaded.table.delta.as_ref().map(|delta| overview::columns(&delta.schema)),
         "table": loaded.table,

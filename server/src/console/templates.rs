@@ -1,4 +1,5 @@
-//! The templates, which are in the binary, and what they can call. Every value is escaped as it is written.
+//! Renders the MiniJinja templates, which are compiled into the binary, and defines the filters
+//! that they can call. Every value is escaped as it is written.
 
 use std::sync::LazyLock;
 
@@ -9,27 +10,32 @@ use nunatak_catalog::{ErrorKind, Namespace, Result, url_segment};
 use super::assets;
 use nunatak_text::{display, dotted};
 
+/// Pairs each template's file name with its text.
 macro_rules! templates {
     ($($name:ident)+) => {
-        [$((concat!(stringify!($name), ".html"), include_str!(concat!("templates/", stringify!($name), ".html")))),+]
+        [$((
+            concat!(stringify!($name), ".html"),
+            include_str!(concat!("templates/", stringify!($name), ".html")),
+        )),+]
     };
 }
 
 const TEMPLATES: &[(&str, &str)] = &templates! {
-    layout parts error sign_in catalogs catalog_settings new_catalog checks contents search namespace_settings table schema snapshots
-    connect view generic health job jobs access catalog_role principals principal secret roles role dropped audit webhooks
+    layout parts error sign_in catalogs catalog_settings new_catalog checks contents search
+    namespace_settings table schema snapshots connect view generic health job jobs access
+    catalog_role principals principal secret roles role dropped audit webhooks
 };
 
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_loader(|wanted| {
-        Ok(TEMPLATES
-            .iter()
-            .find(|(name, _)| *name == wanted)
-            .map(|(_, text)| text.to_string()))
+        let template = TEMPLATES.iter().find(|(name, _)| *name == wanted);
+        Ok(template.map(|(_, text)| text.to_string()))
     });
-    // Metadata from elsewhere can lack anything.
+    // Metadata that other programs wrote may lack any field, so looking into a missing value is
+    // not an error.
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
+    // Text is made printable before it is escaped, and a null is written as nothing.
     environment.set_formatter(|output, state, value| match value.as_str() {
         Some(text) if !value.is_safe() => {
             escape_formatter(output, state, &Value::from(&*display::printable(text)))
@@ -53,7 +59,8 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.add_filter("dotted", |parts: Vec<String>| {
         dotted::join(parts.iter().map(String::as_str))
     });
-    // For a field that has to come back exactly as it is.
+    // This filter is for a form field whose value has to come back exactly as it is.
+    // `Form::decoded` reverses it.
     environment.add_filter("encoded", |value: Serde<serde_json::Value>| {
         url_segment(&value.to_string())
     });
@@ -62,6 +69,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
+/// Renders a template with the values that all pages share, in `frame`, and the page's own.
 pub fn render(
     name: &str,
     frame: &serde_json::Value,

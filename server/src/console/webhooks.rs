@@ -1,3 +1,5 @@
+//! The page that lists, creates and deletes webhooks.
+
 use nunatak_api_spec::management::CreateWebhookRequest;
 use serde_json::json;
 
@@ -11,26 +13,26 @@ pub async fn list(session: Session) -> Answer {
     ))
 }
 
+/// Deletes a webhook, or creates one and shows its signing secret.
 pub async fn change(session: Session, form: Form) -> Answer {
     if form.intent() == "delete" {
         events::delete_webhook(&session, &form.chosen("name")?).await?;
         return Ok(Reply::done("/webhooks", "deleted"));
     }
+    // Actions may be separated by commas or by spaces.
+    let actions = form.text("actions").replace(',', " ");
     let request = CreateWebhookRequest {
         name: form.text("name").into(),
         url: form.text("url").into(),
         catalog: form.optional("catalog"),
-        actions: form
-            .text("actions")
-            .replace(',', " ")
-            .split_whitespace()
-            .map(Into::into)
-            .collect(),
+        actions: actions.split_whitespace().map(Into::into).collect(),
         cursor: None,
     };
     let created = events::create_webhook(&session, request).await?;
-    Ok(Reply::Page(
-        "secret.html",
-        json!({"owner": created.webhook.name, "secrets": [("Signing secret", created.secret)], "next": "/webhooks"}),
-    ))
+    let content = json!({
+        "owner": created.webhook.name,
+        "secrets": [("Signing secret", created.secret)],
+        "next": "/webhooks",
+    });
+    Ok(Reply::Page("secret.html", content))
 }
