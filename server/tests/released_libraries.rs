@@ -1,4 +1,5 @@
-//! A program that uses the library crates without a custodian, as the first release allowed. It has to keep working.
+//! Uses the library crates without a custodian, as their first release allowed. Other programs may
+//! do the same, so these calls have to keep working.
 
 #![cfg(test)]
 #![expect(deprecated, reason = "these are the calls under test")]
@@ -20,6 +21,7 @@ use nunatak_storage::{Environment, GuardedHttp, LocalFolders, Location, Storage,
 use serde_json::{from_value, json};
 use tempfile::TempDir;
 
+/// A temporary folder, and the storage that reaches it.
 struct Warehouse {
     folder: TempDir,
     location: Location,
@@ -57,6 +59,7 @@ impl Warehouse {
     }
 }
 
+/// A ledger that only remembers the purges that it is asked for.
 #[derive(Default)]
 struct PurgeList(Mutex<Vec<Remains>>);
 

@@ -1,12 +1,14 @@
-//! That every route is guarded, and that a change of access takes effect at once.
+//! Tests that every route is guarded, and that a change of access takes effect at once.
 
 use std::collections::BTreeSet;
 
 use crate::openapi::operations;
 use crate::support::*;
 
+/// These operations need no token.
 const PUBLIC: [&str; 5] = ["get_token", "live", "ready", "get_metrics", "get_openapi"];
-/// These answer any caller with some grant in the catalog, showing only what it may see.
+/// These operations answer any caller who has some grant in the catalog, and show only what that
+/// caller may see.
 const FILTERED: [&str; 8] = [
     "search_catalog",
     "list_generic_tables",
@@ -18,7 +20,8 @@ const FILTERED: [&str; 8] = [
     "explain_access",
 ];
 
-/// A body that root could send. Every operation that takes one must be listed, so a new one fails the walk.
+/// A well-formed body for an operation. Every operation that takes a body must be listed here, so a
+/// new operation fails the test until it has been added.
 fn body_for(operation: &str) -> Value {
     let register = json!({"name": "new", "metadata-location": "/nowhere"});
     match operation {
@@ -67,6 +70,7 @@ fn body_for(operation: &str) -> Value {
     }
 }
 
+/// Fills in the placeholders of a route's path.
 fn path_for(template: &str) -> String {
     let segments = template.split('/').map(|segment| match segment {
         "{prefix}" | "{catalogName}" => "default",
@@ -117,11 +121,11 @@ fn every_operation_refuses_the_anonymous_and_the_unprivileged() {
         }
         let body = operation.get("requestBody").map(|_| body_for(id));
         let status = |client: &Client| {
-            Reply::of(body.iter().fold(
-                client.request(&method, &path_for(template)),
-                |request, body| request.json(body),
-            ))
-            .status
+            let mut request = client.request(&method, &path_for(template));
+            if let Some(body) = &body {
+                request = request.json(body);
+            }
+            Reply::of(request).status
         };
         let expected = [401, 403, if FILTERED.contains(&id) { 200 } else { 403 }];
         assert_eq!(
@@ -160,7 +164,7 @@ fn each_way_of_taking_access_away_works_on_the_next_request_to_any_replica() {
     let server = Server::start();
     let replica = server.site.serve(&[]);
     server.create_table("t", json!({}));
-    for (index, (method, path, status)) in [
+    let revocations = [
         ("POST", "m/catalogs/default/catalog-roles/NAME/grants", 403),
         ("DELETE", "m/catalogs/default/catalog-roles/NAME", 403),
         (
@@ -172,17 +176,11 @@ fn each_way_of_taking_access_away_works_on_the_next_request_to_any_replica() {
         ("DELETE", "m/principals/NAME/principal-roles/NAME", 403),
         ("DELETE", "m/principals/NAME", 401),
         ("POST", "m/principals/NAME/reset", 401),
-    ]
-    .into_iter()
-    .enumerate()
-    {
+    ];
+    for (index, (method, path, status)) in revocations.into_iter().enumerate() {
         let name = format!("user{index}");
-        let user = replica.with_token(
-            &server
-                .user(&name, &[("ns/t", "TABLE_READ_DATA")])
-                .token
-                .unwrap(),
-        );
+        let token = server.user(&name, &[("ns/t", "TABLE_READ_DATA")]).token;
+        let user = replica.with_token(&token.unwrap());
         let etag = user.get("namespaces/ns/tables/t").header("etag").to_owned();
         let change = server
             .request(method, &path.replace("NAME", &name))

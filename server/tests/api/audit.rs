@@ -1,3 +1,5 @@
+//! Tests what the audit trail records, who may read it, and how long it is kept.
+
 use crate::support::*;
 
 fn trail(client: &Client, query: &str) -> Value {
@@ -37,9 +39,19 @@ fn changes_and_refusals_are_recorded_with_their_request_id() {
     assert_eq!(
         records[1],
         json!({
-            "timestamp": records[1]["timestamp"], "requestId": "job-7", "principal": "alice", "action": "commit-table",
-            "catalog": "default", "object": "table ns.t", "outcome": "allowed", "detail": "add-snapshot, set-snapshot-ref",
-            "target": {"namespace": ["ns"], "name": "t", "metadataLocation": server.load("t")["metadata-location"]},
+            "timestamp": records[1]["timestamp"],
+            "requestId": "job-7",
+            "principal": "alice",
+            "action": "commit-table",
+            "catalog": "default",
+            "object": "table ns.t",
+            "outcome": "allowed",
+            "detail": "add-snapshot, set-snapshot-ref",
+            "target": {
+                "namespace": ["ns"],
+                "name": "t",
+                "metadataLocation": server.load("t")["metadata-location"],
+            },
         })
     );
     for query in [
@@ -113,7 +125,9 @@ fn the_trail_is_paged_and_a_catalogs_administrator_sees_its_part() {
 fn strangers_cannot_fill_the_trail_or_crowd_others_out_of_it() {
     let mut server = Server::start();
     race(4, |_| {
-        (0..100).for_each(|_| drop(server.anonymous().get("namespaces").expect(401)))
+        for _ in 0..100 {
+            server.anonymous().get("namespaces").expect(401);
+        }
     });
     server.try_log_in("root", "wrong", "").expect(401);
     server

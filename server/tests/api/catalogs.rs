@@ -1,3 +1,5 @@
+//! Tests the creation, change and deletion of catalogs through the management API.
+
 use crate::support::*;
 
 #[test]
@@ -91,9 +93,9 @@ fn a_catalog_that_could_not_work_is_refused() {
         ),
         (catalog("c", "s3://bucket", json!({})), "storageType FILE"),
         (
-            with(
-                json!({"storageConfigInfo": {"storageType": "FILE", "allowedLocations": ["file:///"]}}),
-            ),
+            with(json!({
+                "storageConfigInfo": {"storageType": "FILE", "allowedLocations": ["file:///"]},
+            })),
             "NUNATAK_ALLOW_PATHS",
         ),
         (
@@ -149,7 +151,11 @@ fn a_property_that_looks_like_a_credential_is_refused_unquoted() {
             reply.refused(400, "storageConfigInfo");
         }
     }
-    let harmless = json!({"token-refresh-enabled": "false", "s3.endpoint": "http://127.0.0.1:1", "client.credentials-provider": "x"});
+    let harmless = json!({
+        "token-refresh-enabled": "false",
+        "s3.endpoint": "http://127.0.0.1:1",
+        "client.credentials-provider": "x",
+    });
     server
         .put("m/catalogs/default", json!({"properties": harmless}))
         .ok();

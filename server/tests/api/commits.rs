@@ -1,3 +1,5 @@
+//! Tests commits and multi-table transactions, alone and in races between replicas.
+
 use crate::support::*;
 
 #[test]
@@ -140,7 +142,12 @@ fn racing_transactions_never_apply_by_halves() {
     let statuses = race(16, |index| {
         let change = commit(
             json!([]),
-            json!([{"action": "set-properties", "updates": {index.to_string(): "v", "last": index.to_string()}}]),
+            json!([
+                {
+                    "action": "set-properties",
+                    "updates": {index.to_string(): "v", "last": index.to_string()},
+                },
+            ]),
         );
         let mut changes = [("ns.a", change.clone()), ("ns.b", change)];
         changes.rotate_left(index / 2 % 2);
@@ -148,7 +155,8 @@ fn racing_transactions_never_apply_by_halves() {
             .post("transactions/commit", transaction(&changes))
             .status
     });
-    let [a, b] = ["a", "b"].map(|name| replicas[0].load(name)["metadata"]["properties"].clone());
+    let a = replicas[0].load("a")["metadata"]["properties"].clone();
+    let b = replicas[0].load("b")["metadata"]["properties"].clone();
     assert_eq!(a, b);
     for (index, status) in statuses.iter().enumerate() {
         assert_eq!(

@@ -1,3 +1,5 @@
+//! Tests which replies are compressed with gzip, and that their content is unchanged.
+
 use std::io::Read;
 
 use reqwest::blocking::RequestBuilder;
@@ -6,14 +8,15 @@ use crate::support::*;
 
 const TABLE: &str = "namespaces/ns/tables/t";
 
-/// Whether the reply was compressed, and its content.
+/// Sends a request with this `Accept-Encoding`, and returns whether the reply was compressed, and
+/// the reply's content.
 fn fetch(request: RequestBuilder, accepted: &str) -> (bool, Value) {
     let reply = request.header("Accept-Encoding", accepted).send().unwrap();
-    let is_gzip = reply
-        .headers()
-        .get("content-encoding")
-        .inspect(|coding| assert_eq!(*coding, "gzip"))
-        .is_some();
+    let coding = reply.headers().get("content-encoding");
+    if let Some(coding) = coding {
+        assert_eq!(*coding, "gzip");
+    }
+    let is_gzip = coding.is_some();
     assert!(!is_gzip || reply.headers()["vary"] == "accept-encoding");
     let announced = reply.content_length();
     let mut body = reply.bytes().unwrap().to_vec();
@@ -27,6 +30,7 @@ fn fetch(request: RequestBuilder, accepted: &str) -> (bool, Value) {
     (is_gzip, serde_json::from_slice(&body).unwrap())
 }
 
+/// Properties that make a reply large enough to be compressed.
 fn wordy() -> Value {
     json!({"properties": {"comment": "words ".repeat(1000)}})
 }

@@ -1,10 +1,12 @@
-//! Guards the causes of speed, as the server counts them. `bench/run` measures the speed itself.
+//! Tests how many SQL statements and storage operations a request costs, by the server's own
+//! counters. These counts are the causes of speed, and `bench/run` measures the speed itself.
 
 use crate::support::*;
 
 const TABLE: &str = "namespaces/ns/tables/t";
 
-/// The SQL statements, with BEGIN and COMMIT, and the storage operations that `work` causes.
+/// Counts the SQL statements, including BEGIN and COMMIT, and the storage operations that `work`
+/// causes.
 fn cost<T>(server: &Server, work: impl FnOnce() -> T) -> (u64, u64) {
     let counts = || {
         let statements = server.metric(r#"nunatak_database_statements_total{source="request"}"#);
@@ -89,7 +91,11 @@ fn a_grant_change_costs_other_callers_two_statements_however_many_tables_they_re
             )
             .expect(201);
     }
-    let load_all = || names.iter().for_each(|name| drop(user.load(name)));
+    let load_all = || {
+        for name in &names {
+            user.load(name);
+        }
+    };
     load_all();
     assert_eq!(cost(&server, load_all), (10, 0));
     server
@@ -130,7 +136,9 @@ fn the_cache_holds_no_more_than_its_budget() {
         server.create_table(name, json!({"properties": {"big": "x".repeat(200 << 10)}}));
     }
     let (_, reads) = cost(&server, || {
-        names.iter().for_each(|name| drop(server.load(name)))
+        for name in &names {
+            server.load(name);
+        }
     });
     assert!((45..=50).contains(&reads), "{reads}");
 }

@@ -1,3 +1,5 @@
+//! Tests the ways to make a table: creating, staging and registering it.
+
 use crate::support::*;
 
 #[test]
@@ -26,8 +28,17 @@ fn a_staged_table_is_invisible_until_committed_exactly_as_staged() {
             "stage-create": true,
             "properties": {"format-version": "3"},
             "partition-spec": {"fields": [{"name": "b", "source-id": 1, "transform": "bucket[8]"}]},
-            "write-order": {"order-id": 1, "fields": [
-                {"source-id": 2, "transform": "identity", "direction": "desc", "null-order": "nulls-last"}]},
+            "write-order": {
+                "order-id": 1,
+                "fields": [
+                    {
+                        "source-id": 2,
+                        "transform": "identity",
+                        "direction": "desc",
+                        "null-order": "nulls-last",
+                    },
+                ],
+            },
         }),
     );
     assert_eq!(staged["metadata-location"], Value::Null);
@@ -101,7 +112,11 @@ fn registering_replaces_a_table_only_with_overwrite() {
 #[test]
 fn a_catalogs_table_defaults_yield_to_the_request() {
     let server = Server::start();
-    let defaults = json!({"table-default.a": "1", "table-default.b": "1", "table-default.format-version": "3"});
+    let defaults = json!({
+        "table-default.a": "1",
+        "table-default.b": "1",
+        "table-default.format-version": "3",
+    });
     server
         .put("m/catalogs/default", json!({"properties": defaults}))
         .ok();

@@ -1,14 +1,17 @@
+//! Tests which files a drop leaves and which a purge deletes.
+
 use std::fs;
 
 use crate::support::*;
 
+/// Starts a server whose catalog purges a dropped table at once.
 fn without_hold() -> Server {
     let server = Server::start();
     server.hold_drops_for("0");
     server
 }
 
-/// Creates a table at a chosen folder, with a data file in it.
+/// Creates a table in a folder of its own name, and puts a data file there.
 pub fn table_at(server: &Server, name: &str, properties: Value) -> Value {
     let created = server.create_table(
         name,
@@ -20,7 +23,8 @@ pub fn table_at(server: &Server, name: &str, properties: Value) -> Value {
     created
 }
 
-/// Jobs run in order, so once this purge is done, so is any before it.
+/// Waits until all purges so far have run. It purges one more table and waits for that, which is
+/// enough because jobs run in order.
 fn await_purges(server: &Server) {
     table_at(server, "sentinel", json!({}));
     server
@@ -140,7 +144,7 @@ fn replicas_that_share_jobs_run_each_once() {
             .expect(204);
     });
     await_purges(&replicas[0]);
-    // One more is the purge that was waited for.
+    // The 31 jobs are the 30 purges above and the one that `await_purges` has added.
     let jobs = || {
         replicas
             .iter()
@@ -175,7 +179,8 @@ fn a_registered_table_guards_the_folder_that_it_moved_from() {
         .delete("namespaces/ns/tables/t?purgeRequested=true")
         .expect(204);
     await_purges(&server);
-    // The first metadata file, the note of where the table went, and the data file that `table_at` has put there.
+    // The old folder keeps three files: the first metadata file, the note of where the table went,
+    // and the data file from `table_at`.
     assert_eq!(
         ["old", "new"].map(|folder| files_below(&server.site.warehouse().join(folder)).len()),
         [3, 0]

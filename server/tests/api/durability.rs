@@ -1,3 +1,5 @@
+//! Tests that no acknowledged commit is lost when the server is killed.
+
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
@@ -7,9 +9,9 @@ use crate::support::*;
 fn every_acknowledged_commit_survives_kill_9() {
     let mut server = Server::start();
     let tables = ["a", "b"];
-    tables
-        .iter()
-        .for_each(|name| drop(server.create_table(name, json!({}))));
+    for name in tables {
+        server.create_table(name, json!({}));
+    }
     let acknowledged = Mutex::new(BTreeSet::new());
 
     for round in 1..=5 {
@@ -19,15 +21,20 @@ fn every_acknowledged_commit_survives_kill_9() {
             for serial in 0.. {
                 let key = format!("{round}-{writer}-{serial}");
                 let change = commit(json!([]), set_property(&key, "v"));
-                let (path, body, written) = match tables.get(writer) {
-                    Some(name) => (format!("namespaces/ns/tables/{name}"), change, vec![*name]),
-                    None => (
-                        "transactions/commit".into(),
-                        transaction(&[("ns.a", change.clone()), ("ns.b", change)]),
-                        tables.into(),
-                    ),
+                let request = match tables.get(writer) {
+                    Some(name) => client
+                        .request("POST", &format!("namespaces/ns/tables/{name}"))
+                        .json(&change),
+                    None => {
+                        let both = transaction(&[("ns.a", change.clone()), ("ns.b", change)]);
+                        client.request("POST", "transactions/commit").json(&both)
+                    }
                 };
-                let Ok(reply) = Reply::try_of(client.request("POST", &path).json(&body)) else {
+                let written = match tables.get(writer) {
+                    Some(name) => vec![*name],
+                    None => tables.to_vec(),
+                };
+                let Ok(reply) = Reply::try_of(request) else {
                     return;
                 };
                 assert!(reply.status < 300, "{reply:?}");
@@ -47,12 +54,14 @@ fn every_acknowledged_commit_survives_kill_9() {
         });
         server = server.restart();
 
-        let [a, b] = tables.map(|name| {
+        let properties = |name| {
             server.load(name)["metadata"]["properties"]
                 .as_object()
                 .unwrap()
                 .clone()
-        });
+        };
+        let a = properties("a");
+        let b = properties("b");
         for (name, key) in acknowledged.lock().unwrap().iter() {
             assert!(
                 if *name == "a" { &a } else { &b }.contains_key(key),

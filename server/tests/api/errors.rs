@@ -1,3 +1,5 @@
+//! Tests the status, type and message with which bad requests are refused.
+
 use crate::support::*;
 
 #[test]

@@ -1,9 +1,11 @@
+//! Tests the feed of events, its cursors, and the creation of webhooks.
+
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::support::*;
 
-/// The events after the cursor, which it moves on.
+/// Reads a page of the events after `cursor`, and moves `cursor` past them.
 fn next(client: &Client, path: &str, cursor: &mut String) -> Vec<Value> {
     let page = client
         .get(&format!("{path}?pageSize=7&cursor={cursor}"))
@@ -22,9 +24,12 @@ fn a_reader_among_racing_writers_skips_nothing_and_sees_each_table_in_order() {
     const COMMITS: usize = 25;
     let first = Server::start();
     let replicas = [first.site.serve(&[]), first];
-    (0..3).for_each(|table| drop(replicas[0].create_table(&format!("t{table}"), json!({}))));
+    for table in 0..3 {
+        replicas[0].create_table(&format!("t{table}"), json!({}));
+    }
     let start = latest(&replicas[0]);
     let finished = AtomicUsize::new(0);
+    // The last two racers read the feed while the others write.
     let seen = race(WRITERS + 2, |index| {
         let server = &replicas[index % 2];
         let mut cursor = start.clone();
@@ -79,11 +84,8 @@ fn only_changes_are_events_and_each_names_its_target_by_parts() {
         .post("namespaces/ns/tables", table("a.b", json!({})))
         .expect(409);
     server.anonymous().get("namespaces").expect(401);
-    server.log_in(
-        server.site.root_credential().0,
-        server.site.root_credential().1,
-        "",
-    );
+    let (client_id, secret) = server.site.root_credential();
+    server.log_in(client_id, secret, "");
     let from = json!({"namespace": ["ns"], "name": "a.b"});
     let to = json!({"namespace": ["ns"], "name": "c"});
     server

@@ -1,10 +1,18 @@
+//! Tests generic tables, which are tables of formats other than Iceberg.
+
 use crate::support::*;
 
 const ALL: &str = "namespaces/ns/generic-tables";
 const ONE: &str = "namespaces/ns/generic-tables/g";
 
 fn csv(name: &str, location: &str) -> Value {
-    json!({"name": name, "format": "csv", "base-location": location, "doc": "Raw", "properties": {"a": "1"}})
+    json!({
+        "name": name,
+        "format": "csv",
+        "base-location": location,
+        "doc": "Raw",
+        "properties": {"a": "1"},
+    })
 }
 
 #[test]

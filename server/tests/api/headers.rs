@@ -1,3 +1,5 @@
+//! Tests the request headers that clients vary in, and the limit on the size of a body.
+
 use std::io::Write;
 
 use crate::support::*;
@@ -22,13 +24,13 @@ fn any_spelling_of_content_type_is_accepted() {
         &["application/octet-stream", json],
     ];
     for (index, values) in spellings.into_iter().enumerate() {
-        let request = server
+        let mut request = server
             .request("POST", "namespaces")
             .body(format!(r#"{{"namespace": ["n{index}"]}}"#));
-        Reply::of(values.iter().fold(request, |request, value| {
-            request.header("Content-Type", *value)
-        }))
-        .ok();
+        for value in values {
+            request = request.header("Content-Type", *value);
+        }
+        Reply::of(request).ok();
     }
 }
 

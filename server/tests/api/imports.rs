@@ -1,10 +1,12 @@
-//! The source is a JDBC catalog on SQLite. `tests/clients/test_imports.py` has the other backends.
+//! Tests imports from another catalog. The source is usually a JDBC catalog on SQLite, and
+//! `tests/clients/test_imports.py` tests the other backends.
 
 use crate::support::*;
 
 const IMPORTS: &str = "m/catalogs/default/imports";
 
-/// A server with the catalog `old`, which has the namespace `ns`.
+/// Starts a server with the external catalog `old`, which has the namespace `ns`. Also returns a
+/// client at that catalog.
 fn with_source() -> (Server, Client) {
     let server = Server::start();
     server.create_jdbc_catalog();
@@ -13,47 +15,37 @@ fn with_source() -> (Server, Client) {
     (server, old)
 }
 
+/// Starts an import from `old`, and returns the import's path.
 fn start(server: &Server, options: Value) -> String {
-    format!(
-        "{IMPORTS}/{}",
-        text(
-            &server
-                .post(IMPORTS, merged(json!({"from": "old"}), options))
-                .expect(202)["id"]
-        )
-    )
+    let request = merged(json!({"from": "old"}), options);
+    let started = server.post(IMPORTS, request).expect(202);
+    format!("{IMPORTS}/{}", text(&started["id"]))
 }
 
-/// The outcome of each table and view, with any reason.
+/// Waits for an import to finish. Returns an object that maps the name of each table and view to
+/// its outcome, or to the reason for the outcome if there is one.
 fn outcomes(server: &Server, path: &str) -> Value {
     eventually("the import has ended", || {
         !["listing", "running"].contains(&text(&server.get(path).ok()["state"]))
     });
     assert_eq!(server.get(path).ok()["state"], "finished");
     let page = server.get(&format!("{path}/items")).ok();
-    let entry = |item: &Value| {
-        Some((
-            item["name"].as_str()?.to_owned(),
-            item["reason"]
-                .as_str()
-                .unwrap_or(text(&item["outcome"]))
-                .into(),
-        ))
-    };
-    Value::Object(
-        page["items"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter_map(entry)
-            .collect(),
-    )
+    let mut outcomes = json!({});
+    for item in page["items"].as_array().unwrap() {
+        // The item of a namespace has no name.
+        if let Some(name) = item["name"].as_str() {
+            let outcome = text(&item["outcome"]);
+            outcomes[name] = item["reason"].as_str().unwrap_or(outcome).into();
+        }
+    }
+    outcomes
 }
 
 fn import(server: &Server, options: Value) -> Value {
     outcomes(server, &start(server, options))
 }
 
+/// The location of a table's current metadata file.
 fn file(catalog: &Client, name: &str) -> Value {
     catalog.load(name)["metadata-location"].take()
 }
@@ -203,7 +195,10 @@ fn a_change_in_the_source_is_followed_unless_the_target_has_changed_too() {
 #[test]
 fn files_are_protected_until_the_source_has_let_go() {
     let (server, old) = with_source();
-    let tidy = json!({"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "1"});
+    let tidy = json!({
+        "write.metadata.delete-after-commit.enabled": "true",
+        "write.metadata.previous-versions-max": "1",
+    });
     for name in ["early", "late"] {
         old.create_table(name, json!({"properties": tidy}));
         old.commit(name, append("main", 1, 1, json!({}))).ok();
@@ -297,10 +292,8 @@ fn a_route_leads_to_the_source_until_a_read_only_import_is_released() {
             json!({"name": "all", "type": "EXTERNAL", "connectionConfigInfo": connection}),
         )
         .expect(201);
-    let (all, ana) = (
-        server.at("all"),
-        server.user("ana", &[("", "TABLE_READ_DATA")]).at("all"),
-    );
+    let all = server.at("all");
+    let ana = server.user("ana", &[("", "TABLE_READ_DATA")]).at("all");
 
     all.commit("t", set_property("before", "v")).ok();
     assert_eq!(file(&all, "t"), file(&old, "t"));
@@ -333,13 +326,16 @@ fn an_import_goes_on_after_a_crash() {
     }
     let path = start(&server, json!({}));
     outcomes(&server, &path);
-    // The state after a crash just as the source removed `a`, with `b` and `c` still to do.
+    // This sets up the state after a crash that came just as the source removed `a`, with `b` and
+    // `c` still to do.
     old.delete("namespaces/ns/tables/a").expect(204);
     server.delete("namespaces/ns/tables/c").expect(204);
     server.site.execute(
         r#"UPDATE imports SET state = 'running', request = REPLACE(request, '"keep"', '"remove"');
-           UPDATE import_items SET outcome = CASE name WHEN 'a' THEN 'releasing' ELSE 'pending' END WHERE name IS NOT NULL;
-           INSERT INTO jobs (id, task, due_ms, attempt) SELECT id, '{"kind":"import"}', 0, 1 FROM imports WHERE TRUE
+           UPDATE import_items SET outcome = CASE name WHEN 'a' THEN 'releasing' ELSE 'pending' END
+           WHERE name IS NOT NULL;
+           INSERT INTO jobs (id, task, due_ms, attempt)
+           SELECT id, '{"kind":"import"}', 0, 1 FROM imports WHERE TRUE
            ON CONFLICT (id) DO UPDATE SET due_ms = 0, attempt = 2"#,
     );
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Listings show what the caller may see.
+//! Tests that a listing shows only what the caller may see.
 
 use crate::support::*;
 

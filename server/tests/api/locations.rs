@@ -1,3 +1,5 @@
+//! Tests that no table's location overlaps another's or lies outside the catalog's storage.
+
 use std::fs;
 
 use crate::support::*;

@@ -1,5 +1,8 @@
-//! Tests of the real binary over HTTP. They use SQLite, or PostgreSQL when `NUNATAK_TEST_POSTGRES_URL`
-//! names a server on which they may create databases; `tests/run` runs them both ways.
+//! Tests of the real binary over HTTP. Each test starts its own server, with the helpers in
+//! `support`.
+//!
+//! The servers use SQLite, or PostgreSQL if `NUNATAK_TEST_POSTGRES_URL` names a server on which the
+//! tests may create databases. `tests/run` runs the tests both ways.
 #![cfg(test)]
 
 mod access;

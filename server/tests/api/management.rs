@@ -1,4 +1,4 @@
-//! Principals, roles and grants.
+//! Tests principals, their secrets, roles and grants through the management API.
 
 use crate::support::*;
 
@@ -123,11 +123,18 @@ fn rotation_neither_outlives_a_reset_nor_widens_a_token() {
 
     let alice = server.log_in(&id, &secret, "");
     let from_reset = race(7, |index| {
-        while index > 0 && rotate(&alice).status == 200 {}
-        (index == 0).then(|| credential(&server.post("m/principals/alice/reset", json!({})).ok()).1)
+        if index == 0 {
+            let reply = server.post("m/principals/alice/reset", json!({})).ok();
+            let (_, secret) = credential(&reply);
+            return Some(secret);
+        }
+        // The others rotate the secret until the reset has revoked their token.
+        while rotate(&alice).status == 200 {}
+        None
     });
     let secret = from_reset[0].as_ref().unwrap();
-    // One more rotation keeps the reset's secret only if none came in between.
+    // A rotation keeps one earlier secret. So the reset's secret survives this rotation only if no
+    // other rotation came after the reset.
     rotate(&server.log_in(&id, secret, "")).ok();
     assert_eq!(server.try_log_in(&id, secret, "").status, 200);
 }
@@ -142,7 +149,10 @@ fn only_a_service_administrator_changes_where_a_catalog_is_stored() {
             json!({"storageConfigInfo": {"storageType": "FILE"}}),
         )
         .ok();
-    let elsewhere = json!({"storageConfigInfo": {"storageType": "S3"}, "properties": {"default-base-location": "s3://b/x"}});
+    let elsewhere = json!({
+        "storageConfigInfo": {"storageType": "S3"},
+        "properties": {"default-base-location": "s3://b/x"},
+    });
     manager
         .put("m/catalogs/default", elsewhere.clone())
         .refused(403, "SERVICE_MANAGE_ACCESS");
@@ -178,7 +188,10 @@ fn revoking_what_was_not_granted_is_an_error_and_a_role_can_be_explained() {
 #[test]
 fn a_first_secret_can_be_good_for_nothing_but_rotation() {
     let server = Server::start();
-    let request = json!({"principal": {"name": "alice", "clientId": "root"}, "credentialRotationRequired": true});
+    let request = json!({
+        "principal": {"name": "alice", "clientId": "root"},
+        "credentialRotationRequired": true,
+    });
     let (id, first) = credential(&server.post("m/principals", request).expect(201));
     server.give_role("alice", "lister", &[("", "NAMESPACE_LIST")]);
     let early = server.log_in(&id, &first, "");
@@ -283,26 +296,13 @@ fn root_can_be_reset_offline_even_after_it_was_deleted() {
         )
         .expect(201);
     let reset = |variables: &[(&str, &str)]| {
-        String::from_utf8(
-            server
-                .site
-                .command(variables)
-                .arg("reset-root")
-                .output()
-                .unwrap()
-                .stdout,
-        )
-        .unwrap()
+        let output = server.site.command(variables).arg("reset-root").output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
     };
 
     let printed = reset(&[]);
-    let (client_id, secret) = printed
-        .trim()
-        .rsplit(' ')
-        .next()
-        .unwrap()
-        .split_once(':')
-        .unwrap();
+    let last_word = printed.trim().rsplit(' ').next().unwrap();
+    let (client_id, secret) = last_word.split_once(':').unwrap();
     server.get("m/principals").refused(401, "revoked");
     server
         .log_in(client_id, secret, "")

@@ -1,4 +1,4 @@
-//! Loading, and the metadata files behind it.
+//! Tests the loading of tables, and the metadata files that the server writes for them.
 
 use std::fs;
 
@@ -14,7 +14,9 @@ fn snapshots_refs_has_its_own_etag() {
     server
         .commit(
             "t",
-            json!([{"action": "set-snapshot-ref", "ref-name": "v", "type": "tag", "snapshot-id": 2}]),
+            json!([
+                {"action": "set-snapshot-ref", "ref-name": "v", "type": "tag", "snapshot-id": 2},
+            ]),
         )
         .ok();
     let load = |mode: &str, etag: &str| {
@@ -53,7 +55,10 @@ fn what_java_accepts_is_accepted_and_survives_a_restart() {
     let day = json!({"name": "d", "source-id": 2, "field-id": 1000, "transform": "day"});
     let hour = json!({"name": "h", "source-id": 2, "field-id": 1001, "transform": "hour"});
     server.create_table("evolved", json!({"partition-spec": {"fields": [day]}}));
-    let add_hour = json!([{"action": "add-spec", "spec": {"fields": [day, hour]}}, {"action": "set-default-spec", "spec-id": -1}]);
+    let add_hour = json!([
+        {"action": "add-spec", "spec": {"fields": [day, hour]}},
+        {"action": "set-default-spec", "spec-id": -1},
+    ]);
     server.commit("evolved", add_hour).ok();
     let five_minutes_ago = nunatak_catalog::now_ms() - 300_000;
     server
@@ -77,7 +82,10 @@ fn what_java_accepts_is_accepted_and_survives_a_restart() {
     let fields: Value = types.into_iter().zip(1..).map(field).collect();
     server.create_table(
         "v3",
-        json!({"schema": {"type": "struct", "fields": fields}, "properties": {"format-version": "3"}}),
+        json!({
+            "schema": {"type": "struct", "fields": fields},
+            "properties": {"format-version": "3"},
+        }),
     );
 
     server.create_table("v1", json!({"properties": {"format-version": "1"}}));
@@ -85,13 +93,17 @@ fn what_java_accepts_is_accepted_and_survives_a_restart() {
     server
         .commit(
             "v1",
-            json!([{"action": "set-snapshot-ref", "ref-name": "v", "type": "tag", "snapshot-id": 1}]),
+            json!([
+                {"action": "set-snapshot-ref", "ref-name": "v", "type": "tag", "snapshot-id": 1},
+            ]),
         )
         .ok();
 
     let server = server.restart();
-    let [evolved, v3, v1] =
-        ["evolved", "v3", "v1"].map(|name| server.commit(name, set_property("k", "v")).ok());
+    let commit_to = |name| server.commit(name, set_property("k", "v")).ok();
+    let evolved = commit_to("evolved");
+    let v3 = commit_to("v3");
+    let v1 = commit_to("v1");
     assert_eq!(
         evolved["metadata"]["partition-specs"][1]["fields"],
         json!([day, hour])
@@ -114,7 +126,10 @@ fn what_java_accepts_is_accepted_and_survives_a_restart() {
 fn metadata_is_compressed_and_placed_as_the_table_asks() {
     let server = Server::start();
     let folder = server.site.location("elsewhere");
-    let properties = json!({"write.metadata.compression-codec": "GZIP", "write.metadata.path": format!("{folder}/")});
+    let properties = json!({
+        "write.metadata.compression-codec": "GZIP",
+        "write.metadata.path": format!("{folder}/"),
+    });
     server.create_table("t", json!({"properties": properties}));
     let committed = server.commit("t", set_property("k", "v")).ok();
     let file = text(&committed["metadata-location"]);
@@ -134,15 +149,16 @@ fn metadata_is_compressed_and_placed_as_the_table_asks() {
 fn old_metadata_files_are_deleted_only_on_request() {
     let server = Server::start();
     for (name, delete, files) in [("kept", "false", 6), ("tidy", "true", 3)] {
-        let properties = json!({"write.metadata.previous-versions-max": "2", "write.metadata.delete-after-commit.enabled": delete});
-        server.create_table(name, json!({"properties": properties}));
-        (0..5).for_each(|round| {
-            drop(
-                server
-                    .commit(name, set_property("k", &round.to_string()))
-                    .ok(),
-            )
+        let properties = json!({
+            "write.metadata.previous-versions-max": "2",
+            "write.metadata.delete-after-commit.enabled": delete,
         });
+        server.create_table(name, json!({"properties": properties}));
+        for round in 0..5 {
+            server
+                .commit(name, set_property("k", &round.to_string()))
+                .ok();
+        }
         let table = &server.load(name)["metadata"];
         let logged = each(&table["metadata-log"], "metadata-file");
         assert_eq!(
@@ -166,7 +182,10 @@ fn a_registered_log_cannot_get_another_tables_file_deleted() {
         victim["metadata"].clone(),
         json!({
             "location": server.site.location("forged"),
-            "properties": {"write.metadata.previous-versions-max": "1", "write.metadata.delete-after-commit.enabled": "true"},
+            "properties": {
+                "write.metadata.previous-versions-max": "1",
+                "write.metadata.delete-after-commit.enabled": "true",
+            },
             "metadata-log": [{"timestamp-ms": 1, "metadata-file": victim["metadata-location"]}],
         }),
     );

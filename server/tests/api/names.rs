@@ -1,4 +1,4 @@
-//! Names, namespaces and listings.
+//! Tests which names are valid, how they are spelt in paths, and how listings are paged.
 
 use crate::support::*;
 
@@ -197,7 +197,9 @@ fn namespace_properties_are_merged_without_losing_any() {
 fn a_listing_without_a_token_returns_everything() {
     let server = Server::start();
     race(6, |worker| {
-        (0..175).for_each(|index| server.create_namespace(&["ns", &format!("n{worker}-{index}")]))
+        for index in 0..175 {
+            server.create_namespace(&["ns", &format!("n{worker}-{index}")]);
+        }
     });
     for query in ["", "&pageSize=5"] {
         let listing = server.get(&format!("namespaces?parent=ns{query}")).ok();

@@ -1,19 +1,18 @@
+//! Tests that the OpenAPI document and the advertised endpoints match what is served.
+
 use crate::support::*;
 
 const COMMITTED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../api-spec/openapi.json");
 
-/// Each operation's method, path template and description.
+/// Lists the method, the path template and the entry of each operation in an OpenAPI document.
 pub fn operations(document: &Value) -> Vec<(String, &str, &Value)> {
-    let paths = document["paths"].as_object().unwrap().iter();
-    let methods = paths.flat_map(|(path, item)| {
-        item.as_object()
-            .unwrap()
-            .iter()
-            .map(move |entry| (path, entry))
-    });
-    methods
-        .map(|(path, (method, operation))| (method.to_uppercase(), path.as_str(), operation))
-        .collect()
+    let mut operations = Vec::new();
+    for (path, item) in document["paths"].as_object().unwrap() {
+        for (method, operation) in item.as_object().unwrap() {
+            operations.push((method.to_uppercase(), path.as_str(), operation));
+        }
+    }
+    operations
 }
 
 #[test]

@@ -1,3 +1,5 @@
+//! Tests the limits on connections, concurrent changes and large requests.
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
@@ -5,6 +7,7 @@ use crate::support::*;
 
 const TABLE: &str = "namespaces/ns/tables/t";
 
+/// Opens a connection, sends these bytes, and leaves the connection open.
 fn connect(server: &Server, sent: &[u8]) -> TcpStream {
     let mut stream =
         TcpStream::connect(server.process.origin.trim_start_matches("http://")).unwrap();
@@ -12,7 +15,7 @@ fn connect(server: &Server, sent: &[u8]) -> TcpStream {
     stream
 }
 
-/// The start of a commit whose body never ends.
+/// The start of a commit request, with `sent` bytes of a body that is one byte longer.
 fn unfinished_commit(server: &Server, sent: usize) -> Vec<u8> {
     let token = server.token.as_ref().unwrap();
     let head = format!(
@@ -62,7 +65,8 @@ fn changes_beyond_the_limit_are_turned_away_while_reads_go_on() {
     let server = Site::new().serve(&[("NUNATAK_MAX_REQUESTS", "3")]);
     server.create_table("t", json!({}));
     std::thread::scope(|scope| {
-        let (server, blockage) = (&server, server.site.block_changes());
+        let server = &server;
+        let blockage = server.site.block_changes();
         let write = |key: usize| {
             scope.spawn(move || server.commit("t", set_property(&key.to_string(), "v")))
         };
@@ -102,7 +106,8 @@ fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
     let server = Server::start();
     server.create_table("t", json!({}));
     let large = || server.commit("t", set_property("large", &"x".repeat(20 << 20)));
-    // A hog whose last bytes arrive after the commit's is the one to be turned away, so it is replaced.
+    // Each hog holds a share of the budget with an unfinished body. If a hog's last bytes arrive
+    // after the commit's, the hog is turned away in place of the commit, so each try adds a hog.
     let hog = || connect(&server, &unfinished_commit(&server, (32 << 20) - 1));
     let mut hogs: Vec<_> = (0..7).map(|_| hog()).collect();
     let mut replies = (0..5).map(|_| {

@@ -1,4 +1,4 @@
-//! Polaris's policy API, and the jobs that policies start.
+//! Tests Polaris's policy API, and the jobs that policies start.
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn attach(client: &Client, name: &str, object: &str) -> Reply {
     client.put(&format!("{POLICIES}/{name}/mappings"), target(object))
 }
 
-/// Each name, with a `*` if it is inherited.
+/// The names of the policies that apply, each followed by `*` if the policy is inherited.
 fn applicable(client: &Client, query: &str) -> Vec<String> {
     let found = client.get(&format!("applicable-policies?{query}")).ok();
     let name = |policy: &Value| {
@@ -184,7 +184,16 @@ fn attaching_needs_a_privilege_on_each_side_and_a_grant_dies_with_its_policy() {
     server.create_table("t", json!({}));
     create(&server, "p", "data-compaction", json!({"enable": false}));
     let user = server.user("user", &[("ns/t", "TABLE_ATTACH_POLICY")]);
-    let on = |name| json!({"grant": {"type": "policy", "namespace": ["ns"], "policyName": name, "privilege": "POLICY_ATTACH"}});
+    let on = |name| {
+        json!({
+            "grant": {
+                "type": "policy",
+                "namespace": ["ns"],
+                "policyName": name,
+                "privilege": "POLICY_ATTACH",
+            },
+        })
+    };
     attach(&user, "p", "ns/t").refused(403, "POLICY_ATTACH on policy ns.p");
     server
         .put(&grants_of("user"), on("nope"))
@@ -226,9 +235,9 @@ fn replicas_start_one_job_for_each_change_and_none_without_a_policy() {
     let old = server.at("old");
     old.create_namespace(&["ns"]);
     for client in [&server.at("default"), &old] {
-        ["t", "exempt", "clock"]
-            .into_iter()
-            .for_each(|name| drop(client.create_table(name, json!({}))));
+        for name in ["t", "exempt", "clock"] {
+            client.create_table(name, json!({}));
+        }
         create(client, "on", "data-compaction", json!({"enable": true}));
         create(client, "off", "data-compaction", json!({"enable": false}));
         attach(client, "off", "ns/exempt").expect(204);
@@ -246,16 +255,16 @@ fn replicas_start_one_job_for_each_change_and_none_without_a_policy() {
             .filter(|job| job["state"] == "finished")
             .count()
     };
-    // Each takes an interval, and so proves that the scheduler has been round again.
-    let tick = |count: usize| {
+    // Each change to the table `clock` gets its job only after an interval, so waiting for that job
+    // proves that the scheduler has looked at the tables again.
+    for count in 1..4_usize {
         server
             .commit("clock", set_property("k", &count.to_string()))
             .ok();
         eventually("the clock has had its job", || {
             finished("default/namespaces/ns/tables/clock") >= count
         });
-    };
-    (1..4).for_each(tick);
+    }
     let counts = [
         "default/namespaces/ns/tables/t",
         "default/namespaces/ns/tables/exempt",

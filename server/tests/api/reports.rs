@@ -1,4 +1,4 @@
-//! The reports that engines send on their scans and commits.
+//! Tests how the server keeps the reports that engines send on their scans and commits.
 
 use crate::support::*;
 
@@ -82,8 +82,11 @@ fn a_report_is_kept_without_secrets_and_without_what_is_too_large() {
     server.create_table("t", json!({}));
     let metrics = json!({"result-data-files": {"unit": "count", "value": 3}});
     let report = json!({
-        "report-type": "scan-report", "metrics": metrics, "metadata": {"engine-name": "a\0b", "s3.secret-access-key": "hush"},
-        "filter": (0..126).fold(json!(true), |child, _| json!({"child": child})), "projected-field-names": vec!["column"; 5000],
+        "report-type": "scan-report",
+        "metrics": metrics,
+        "metadata": {"engine-name": "a\0b", "s3.secret-access-key": "hush"},
+        "filter": (0..126).fold(json!(true), |child, _| json!({"child": child})),
+        "projected-field-names": vec!["column"; 5000],
     });
     server.post(SEND, report).expect(204);
     let kept = &read(&server, "default", "")[0];

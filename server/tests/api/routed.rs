@@ -1,18 +1,34 @@
+//! Tests routed catalogs, which pass each request on to another catalog by their rules.
+
 use crate::support::*;
 
 fn connection(default: &str, routes: Value) -> Value {
     json!({"connectionType": "ROUTED", "defaultCatalog": default, "routes": routes})
 }
 
+/// Creates a routed catalog.
 fn route(server: &Server, name: &str, default: &str, routes: Value) -> Reply {
     server.post(
         "m/catalogs",
-        json!({"name": name, "type": "EXTERNAL", "connectionConfigInfo": connection(default, routes)}),
+        json!({
+            "name": name,
+            "type": "EXTERNAL",
+            "connectionConfigInfo": connection(default, routes),
+        }),
     )
 }
 
-/// `all` leads to `default`, apart from `ns.moved`, `ns.deep` without `ns.deep.back`, and `far.away`.
-fn estate() -> (Server, Client, Client) {
+struct Catalogs {
+    /// Requests made on the server go to the catalog `default`.
+    server: Server,
+    other: Client,
+    all: Client,
+}
+
+/// Starts a server with the routed catalog `all`. It leads to the catalog `other` for the table
+/// `ns.moved` and the namespaces `ns.deep` and `far.away`. It leads to `default` for everything
+/// else, including `ns.deep.back`.
+fn routed_catalogs() -> Catalogs {
     let server = Server::start();
     server.create_catalog("other", &server.site.location("other"), json!({}));
     let other = server.at("other");
@@ -34,12 +50,12 @@ fn estate() -> (Server, Client, Client) {
         {"namespace": ["far", "away"], "catalog": "other"},
     ]);
     route(&server, "all", "default", routes).expect(201);
-    (server, other, all)
+    Catalogs { server, other, all }
 }
 
 #[test]
 fn a_tables_rule_wins_then_the_deepest_namespace_then_the_default() {
-    let (server, other, all) = estate();
+    let Catalogs { server, other, all } = routed_catalogs();
     all.create_namespace(&["ns", "deep", "back"]);
     all.create_namespace(&["ns", "deep", "below"]);
     let places = [
@@ -73,7 +89,7 @@ fn a_tables_rule_wins_then_the_deepest_namespace_then_the_default() {
 
 #[test]
 fn listings_are_merged_and_show_only_what_resolves() {
-    let (server, other, all) = estate();
+    let Catalogs { server, other, all } = routed_catalogs();
     for name in ["a", "moved", "z"] {
         server.create_table(name, json!({}));
     }
@@ -123,7 +139,7 @@ fn listings_are_merged_and_show_only_what_resolves() {
 
 #[test]
 fn only_the_targets_grants_count() {
-    let (server, other, _) = estate();
+    let Catalogs { server, other, .. } = routed_catalogs();
     for (catalog, name) in [(&*server, "t"), (&*server, "hidden"), (&other, "moved")] {
         catalog.create_table(name, json!({}));
     }
@@ -161,7 +177,8 @@ fn only_the_targets_grants_count() {
 
 #[test]
 fn a_change_cannot_go_across_catalogs() {
-    let (_server, _, all) = estate();
+    let catalogs = routed_catalogs();
+    let all = &catalogs.all;
     for name in ["t", "u", "moved"] {
         all.create_table(name, json!({}));
     }
@@ -185,7 +202,7 @@ fn a_change_cannot_go_across_catalogs() {
 
 #[test]
 fn routes_must_end_at_catalogs_that_exist() {
-    let (server, other, _) = estate();
+    let Catalogs { server, other, .. } = routed_catalogs();
     route(&server, "x", "x", json!([])).refused(400, "cycle: x to x");
     route(&server, "x", "nope", json!([])).refused(400, "no such catalog");
     let twice =
@@ -213,9 +230,11 @@ fn routes_must_end_at_catalogs_that_exist() {
         .delete("m/catalogs/all")
         .refused(400, "outer routes to it");
 
-    // Two updates at the same moment could each pass the check.
+    // Two updates at the same moment could each pass the check and together make a cycle, so a
+    // request must detect one too.
     let sql = "UPDATE catalogs SET version = version + 1,
-               definition = REPLACE(definition, '\"defaultCatalog\":\"default\"', '\"defaultCatalog\":\"outer\"') WHERE name = 'all'";
+               definition = REPLACE(definition, '\"defaultCatalog\":\"default\"', \
+                                    '\"defaultCatalog\":\"outer\"') WHERE name = 'all'";
     server.site.execute(sql);
     server.at("outer").get("namespaces").refused(400, "cycle");
 }

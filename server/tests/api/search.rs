@@ -1,5 +1,8 @@
+//! Tests the search of a catalog by name.
+
 use crate::support::*;
 
+/// Searches a catalog, and returns each match's full name with its parts joined by `/`.
 fn found(client: &Client, catalog: &str, query: &str) -> Vec<String> {
     let reply = client
         .get(&format!("m/catalogs/{catalog}/search?{query}"))
@@ -29,9 +32,9 @@ fn managed_and_external_catalogs_find_the_same() {
     for catalog in ["default", "old"] {
         let client = server.at(catalog);
         client.create_namespace(&["ns", "Reorder"]);
-        ["Orders", "ÖL_100%", "other"]
-            .iter()
-            .for_each(|name| drop(client.create_table(name, json!({}))));
+        for name in ["Orders", "ÖL_100%", "other"] {
+            client.create_table(name, json!({}));
+        }
         client
             .post("namespaces/ns%1FReorder/views", view("big_orders"))
             .ok();
@@ -58,9 +61,9 @@ fn managed_and_external_catalogs_find_the_same() {
 fn it_shows_only_what_listings_would() {
     let server = Server::start();
     server.create_namespace(&["tab"]);
-    ["table1", "table2"]
-        .iter()
-        .for_each(|name| drop(server.create_table(name, json!({}))));
+    for name in ["table1", "table2"] {
+        server.create_table(name, json!({}));
+    }
     assert_eq!(found(&server, "default", "text=tab").len(), 3);
     assert_eq!(
         found(
@@ -75,16 +78,10 @@ fn it_shows_only_what_listings_would() {
 #[test]
 fn it_says_when_there_may_be_more() {
     let server = Server::start();
-    (0..201).for_each(|number| {
-        drop(
-            server
-                .post(
-                    "namespaces/ns/generic-tables",
-                    json!({"name": format!("t{number}"), "format": "csv"}),
-                )
-                .ok(),
-        )
-    });
+    for number in 0..201 {
+        let body = json!({"name": format!("t{number}"), "format": "csv"});
+        server.post("namespaces/ns/generic-tables", body).ok();
+    }
     for (text, count, truncated) in [("t", 200, true), ("t20", 2, false)] {
         let reply = server
             .get(&format!("m/catalogs/default/search?text={text}"))

@@ -1,4 +1,4 @@
-//! Settings, the first start, and migrations.
+//! Tests the server's settings, its first start, its migrations and its shutdown.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -40,7 +40,8 @@ fn with_no_settings_it_keeps_private_files_and_only_a_hash_of_the_secret() {
 #[test]
 fn a_flag_wins_over_a_variable_and_that_over_the_file() {
     let site = Site::embedded();
-    let toml = "\u{feff}default_catalog = ' from-file '\r\ndatabase-url = 'memory'\r\nno_auth = true\r\nallow_paths = ['a', 'b']\r\n";
+    let toml = "\u{feff}default_catalog = ' from-file '\r\ndatabase-url = 'memory'\r\n\
+                no_auth = true\r\nallow_paths = ['a', 'b']\r\n";
     fs::write(site.path("settings.toml"), toml).unwrap();
     let variable = [("NUNATAK_DEFAULT_CATALOG", "from-variable")];
     for (arguments, variables, winner) in [
@@ -155,7 +156,8 @@ fn a_database_from_a_newer_version_is_refused_untouched() {
     drop(process);
     site.execute(
         "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
-         SELECT 9999, 'from the future', success, checksum, 0 FROM _sqlx_migrations WHERE version = 1",
+         SELECT 9999, 'from the future', success, checksum, 0 \
+         FROM _sqlx_migrations WHERE version = 1",
     );
     assert!(site.launch(&[], &[]).unwrap_err().contains("newer version"));
     assert_eq!(

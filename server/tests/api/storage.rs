@@ -1,4 +1,5 @@
-//! Storage settings and their keys. Real stores are in `tests/clients`.
+//! Tests a catalog's storage settings and the keys in them. The tests against real object stores
+//! are in `tests/clients`.
 
 use std::net::TcpListener;
 
@@ -13,7 +14,10 @@ fn catalog_on(base: &str, storage: Value) -> Value {
 
 fn s3(extra: Value) -> Value {
     merged(
-        json!({"storageType": "S3", "credentials": {"accessKeyId": "id", "secretAccessKey": "hunter2"}}),
+        json!({
+            "storageType": "S3",
+            "credentials": {"accessKeyId": "id", "secretAccessKey": "hunter2"},
+        }),
         extra,
     )
 }
@@ -24,7 +28,14 @@ fn an_address_that_the_operator_has_not_allowed_is_refused_and_never_dialled() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let azure = |key: &str| json!({"storageType": "AZURE", "tenantId": "t", key: url, "credentials": {"clientId": "i", "clientSecret": "s"}});
+    let azure = |key: &str| {
+        json!({
+            "storageType": "AZURE",
+            "tenantId": "t",
+            key: url,
+            "credentials": {"clientId": "i", "clientSecret": "s"},
+        })
+    };
     let container = "abfss://c@a.dfs.core.windows.net";
     for (base, storage) in [
         ("s3://b", s3(json!({"endpoint": url}))),
@@ -123,7 +134,7 @@ fn keys_are_sealed_never_shown_and_survive_a_rotation_of_the_secret_key() {
     };
     assert_eq!([rows_with("hunter2"), rows_with("\"keys\":\"v1.")], [0, 1]);
 
-    // Signing shows that the keys can be read, and contacts no store.
+    // Signing a request shows that the server can read the keys, without contacting any store.
     server
         .put(
             "m/catalogs/c/catalog-roles/catalog_admin/grants",
@@ -133,7 +144,11 @@ fn keys_are_sealed_never_shown_and_survive_a_rotation_of_the_secret_key() {
     server
         .post("/v1/c/namespaces", json!({"namespace": ["ns"]}))
         .ok();
-    let request = json!({"method": "GET", "uri": "https://b.s3.eu-west-1.amazonaws.com/wh/t/f", "headers": {}});
+    let request = json!({
+        "method": "GET",
+        "uri": "https://b.s3.eu-west-1.amazonaws.com/wh/t/f",
+        "headers": {},
+    });
     let sign = |server: &Server| {
         server.post(
             "/v1/c/namespaces/ns/tables/t/sign?staged=s3://b/wh/t",

@@ -1,3 +1,5 @@
+//! Tests the token endpoint, and the scope, expiry and revocation of the server's own tokens.
+
 use crate::support::*;
 
 pub const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
@@ -139,6 +141,7 @@ fn an_exchange_never_widens_a_token_nor_outlives_a_reset() {
     let (client_id, secret) = server.create_principal("alice");
     server.give_role("alice", "reader", &[("", "NAMESPACE_LIST")]);
     server.give_role("alice", "builder", &[("", "NAMESPACE_CREATE")]);
+    // The namespace exists, so a caller who may create it gets a conflict and not a refusal.
     let may_create = |client: Client| {
         client
             .post("namespaces", json!({"namespace": ["ns"]}))

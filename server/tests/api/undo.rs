@@ -1,4 +1,4 @@
-//! Restoring what was dropped, and protection against a drop.
+//! Tests the restoring of dropped tables and views, and protection against a drop.
 
 use crate::dropping::table_at;
 use crate::support::*;
@@ -17,6 +17,7 @@ fn restore(client: &Client, name: &str, body: Value) -> Reply {
     client.post(&format!("{NS}/dropped-tables/{name}/restore"), body)
 }
 
+/// Counts the files below a folder of the warehouse.
 fn files(server: &Server, folder: &str) -> usize {
     files_below(&server.site.warehouse().join(folder)).len()
 }

@@ -1,3 +1,5 @@
+//! Tests unregistering, which removes a table from the catalog and leaves its files.
+
 use crate::support::*;
 
 const UNREGISTER: &str = "namespaces/ns/tables/t/unregister";
@@ -41,7 +43,13 @@ fn it_holds_exactly_the_commits_that_any_replica_acknowledged() {
     let first = Server::start();
     let replicas = [first.site.serve(&[]), first];
     for _ in 0..5 {
-        replicas[0].create_table("t", json!({"properties": {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "1"}}));
+        let properties = json!({
+            "write.metadata.delete-after-commit.enabled": "true",
+            "write.metadata.previous-versions-max": "1",
+        });
+        replicas[0].create_table("t", json!({"properties": properties}));
+        // The first racer unregisters the table, and returns the keys in its last metadata. The
+        // others commit until the table is gone, and return the keys that were acknowledged.
         let mut keys = race(7, |index| {
             let replica = &replicas[index % 2];
             if index == 0 {
@@ -61,14 +69,16 @@ fn it_holds_exactly_the_commits_that_any_replica_acknowledged() {
                 let keys = last["metadata"]["properties"].as_object().unwrap().keys();
                 return keys.filter(|key| key.starts_with("key")).cloned().collect();
             }
-            let commits = (0..)
-                .map(|n| format!("key {index} {n}"))
-                .map(|key| (replica.commit("t", set_property(&key, "v")).status, key));
-            commits
-                .take_while(|(status, _)| *status != 404)
-                .filter(|(status, _)| *status == 200)
-                .map(|(_, key)| key)
-                .collect::<Vec<_>>()
+            let mut acknowledged = Vec::new();
+            for serial in 0.. {
+                let key = format!("key {index} {serial}");
+                match replica.commit("t", set_property(&key, "v")).status {
+                    200 => acknowledged.push(key),
+                    404 => break,
+                    _ => {}
+                }
+            }
+            acknowledged
         });
         let mut returned = keys.remove(0);
         let mut acknowledged = keys.concat();

@@ -1,3 +1,5 @@
+//! Tests the life of a view, from its creation to its registration under a new name.
+
 use crate::support::*;
 
 #[test]

@@ -2,26 +2,28 @@
 
 use super::{Client, Value, json, merged, text};
 
-/// `object` is empty for the catalog, `a.b` for a namespace, `a.b/t` for a table and `a.b:v` for a view.
+/// The body of a request about one grant. `object` is empty for the catalog, `a.b` for a namespace,
+/// `a.b/t` for a table and `a.b:v` for a view.
 pub fn grant(object: &str, privilege: &str) -> Value {
     let levels = |namespace: &str| namespace.split('.').collect::<Value>();
-    let object = match (object.split_once('/'), object.split_once(':')) {
-        (Some((namespace, name)), _) => {
-            json!({"type": "table", "namespace": levels(namespace), "tableName": name})
-        }
-        (_, Some((namespace, name))) => {
-            json!({"type": "view", "namespace": levels(namespace), "viewName": name})
-        }
-        _ if object.is_empty() => json!({"type": "catalog"}),
-        _ => json!({"type": "namespace", "namespace": levels(object)}),
+    let object = if let Some((namespace, name)) = object.split_once('/') {
+        json!({"type": "table", "namespace": levels(namespace), "tableName": name})
+    } else if let Some((namespace, name)) = object.split_once(':') {
+        json!({"type": "view", "namespace": levels(namespace), "viewName": name})
+    } else if object.is_empty() {
+        json!({"type": "catalog"})
+    } else {
+        json!({"type": "namespace", "namespace": levels(object)})
     };
     json!({"grant": merged(object, json!({"privilege": privilege}))})
 }
 
+/// The path of a catalog role's grants.
 pub fn grants_of(role: &str) -> String {
     format!("m/catalogs/default/catalog-roles/{role}/grants")
 }
 
+/// The client id and the secret in a reply that issues them.
 pub fn credential(reply: &Value) -> (String, String) {
     (
         text(&reply["credentials"]["clientId"]).into(),
@@ -30,16 +32,15 @@ pub fn credential(reply: &Value) -> (String, String) {
 }
 
 impl Client {
+    /// Creates a principal, and returns its client id and secret.
     #[track_caller]
     pub fn create_principal(&self, name: &str) -> (String, String) {
-        credential(
-            &self
-                .post("m/principals", json!({"principal": {"name": name}}))
-                .expect(201),
-        )
+        let reply = self.post("m/principals", json!({"principal": {"name": name}}));
+        credential(&reply.expect(201))
     }
 
-    /// Makes a principal role and a catalog role, both named `role`, with grants as for [`grant`].
+    /// Gives a principal a new principal role that holds a new catalog role, both named `role`.
+    /// Each of `grants` is an object and a privilege, as [`grant`] takes them.
     #[track_caller]
     pub fn give_role(&self, principal: &str, role: &str, grants: &[(&str, &str)]) {
         let principal_role = json!({"principalRole": {"name": role}});
@@ -64,7 +65,7 @@ impl Client {
         }
     }
 
-    /// A logged-in principal, whose roles have its name.
+    /// Creates a principal with these grants, through roles of its own name, and logs in as it.
     #[track_caller]
     pub fn user(&self, name: &str, grants: &[(&str, &str)]) -> Self {
         let (client_id, secret) = self.create_principal(name);

@@ -1,7 +1,8 @@
-//! Request bodies.
+//! Builders for the JSON bodies of requests.
 
 use super::{Value, json};
 
+/// Adds the fields of the object `extra` to the object `base`, replacing those that are in both.
 pub fn merged(mut base: Value, extra: Value) -> Value {
     base.as_object_mut()
         .unwrap()
@@ -27,19 +28,31 @@ pub fn table(name: &str, extra: Value) -> Value {
 }
 
 pub fn view_version(sql: &str) -> Value {
-    json!({"version-id": 1, "timestamp-ms": 1, "schema-id": 0, "summary": {}, "default-namespace": ["ns"],
-           "representations": [{"type": "sql", "dialect": "spark", "sql": sql}]})
+    json!({
+        "version-id": 1,
+        "timestamp-ms": 1,
+        "schema-id": 0,
+        "summary": {},
+        "default-namespace": ["ns"],
+        "representations": [{"type": "sql", "dialect": "spark", "sql": sql}],
+    })
 }
 
 pub fn view(name: &str) -> Value {
-    json!({"name": name, "schema": schema(), "view-version": view_version("select 1"), "properties": {}})
+    json!({
+        "name": name,
+        "schema": schema(),
+        "view-version": view_version("select 1"),
+        "properties": {},
+    })
 }
 
 pub fn policy(name: &str, kind: &str, content: Value) -> Value {
     json!({"name": name, "type": format!("system.{kind}"), "content": content.to_string()})
 }
 
-/// `object` is empty for the catalog, `a.b` for a namespace and `a.b/t` for a table.
+/// The body that attaches a policy to `object`, which is empty for the catalog, `a.b` for a
+/// namespace and `a.b/t` for a table.
 pub fn target(object: &str) -> Value {
     let level = if object.is_empty() {
         "catalog"
@@ -48,7 +61,8 @@ pub fn target(object: &str) -> Value {
     } else {
         "namespace"
     };
-    json!({"target": {"type": level, "path": object.split_terminator(['.', '/']).collect::<Value>()}})
+    let path: Value = object.split_terminator(['.', '/']).collect();
+    json!({"target": {"type": level, "path": path}})
 }
 
 pub fn identifier(dotted: &str) -> Value {
@@ -71,9 +85,10 @@ pub fn set_property(key: &str, value: &str) -> Value {
 
 /// Adds a snapshot and moves a branch to it. `extra` is merged into the snapshot.
 pub fn append(branch: &str, id: i64, sequence: i64, extra: Value) -> Value {
+    let parent = if sequence > 1 { Some(1) } else { None };
     let snapshot = json!({
         "snapshot-id": id, "sequence-number": sequence, "timestamp-ms": nunatak_catalog::now_ms(),
-        "parent-snapshot-id": (sequence > 1).then_some(1),
+        "parent-snapshot-id": parent,
         "manifest-list": format!("snap-{id}.avro"), "summary": {"operation": "append"},
     });
     json!([{"action": "add-snapshot", "snapshot": merged(snapshot, extra)},

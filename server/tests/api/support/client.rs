@@ -1,3 +1,5 @@
+//! An HTTP client for one caller, and assertions on its replies.
+
 use std::fs::File;
 use std::io::Write;
 use std::sync::{LazyLock, Mutex};
@@ -9,7 +11,7 @@ use reqwest::header::HeaderMap;
 use super::{Value, commit, json, table, text};
 
 static HTTP: LazyLock<reqwest::blocking::Client> = LazyLock::new(|| {
-    // No pooling: ports are reused as other tests' servers come and go.
+    // Connections are not pooled, because ports are reused as other tests' servers come and go.
     let builder = reqwest::blocking::Client::builder()
         .no_proxy()
         .pool_max_idle_per_host(0);
@@ -20,17 +22,13 @@ static HTTP: LazyLock<reqwest::blocking::Client> = LazyLock::new(|| {
         .unwrap()
 });
 
-/// `tests/clients/test_specification.py` reads them afterwards.
+/// Appends a request and its reply to the file that `NUNATAK_TEST_REPLIES` names, if it is set.
+/// `tests/clients/test_specification.py` checks that file against the specifications afterwards.
 fn keep_for_validation(exchange: &Value) {
     static FILE: LazyLock<Option<Mutex<File>>> = LazyLock::new(|| {
         let path = std::env::var_os("NUNATAK_TEST_REPLIES")?;
-        Some(Mutex::new(
-            File::options()
-                .create(true)
-                .append(true)
-                .open(path)
-                .unwrap(),
-        ))
+        let file = File::options().create(true).append(true).open(path);
+        Some(Mutex::new(file.unwrap()))
     });
     if let Some(file) = &*FILE {
         file.lock()
@@ -40,6 +38,7 @@ fn keep_for_validation(exchange: &Value) {
     }
 }
 
+/// One caller at one catalog of one server.
 #[derive(Clone)]
 pub struct Client {
     pub origin: String,
@@ -61,15 +60,13 @@ impl Reply {
 
     pub fn try_of(request: RequestBuilder) -> reqwest::Result<Self> {
         let request = request.build()?;
-        let asked = (
-            request.method().to_string(),
-            request.url().path().to_owned(),
-        );
+        let method = request.method().to_string();
+        let path = request.url().path().to_owned();
         let response = HTTP.execute(request)?;
         let status = response.status().as_u16();
         let headers = response.headers().clone();
         let body = response.text()?;
-        keep_for_validation(&json!([asked.0, asked.1, status, body]));
+        keep_for_validation(&json!([method, path, status, body]));
         let body = if body.is_empty() {
             Value::Null
         } else {
@@ -93,7 +90,7 @@ impl Reply {
         self.expect(200)
     }
 
-    /// Checks the envelope, and that its type or its message contains `cause`.
+    /// Asserts an error with this status, whose type is `cause` or whose message contains `cause`.
     #[track_caller]
     pub fn refused(self, status: u16, cause: &str) {
         let error = &self.expect(status)["error"];
@@ -133,8 +130,11 @@ impl Client {
         }
     }
 
-    /// A path that starts with `/` is whole, and one that starts with `m/` is in the management API. Any other
-    /// is in its catalog, and among Polaris's routes if it is about generic tables or policies.
+    /// Builds a request with the caller's token.
+    ///
+    /// A path that starts with `/` is used as it is, and one that starts with `m/` is in the
+    /// management API. Any other path is relative to the client's catalog: in Polaris's API if it
+    /// is about generic tables or policies, and otherwise in Iceberg's.
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {
         let path = match path.strip_prefix("m/") {
             Some(rest) => format!("/api/management/v1/{rest}"),
@@ -148,7 +148,10 @@ impl Client {
             Method::from_bytes(method.as_bytes()).unwrap(),
             format!("{}{path}", self.origin),
         );
-        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     }
 
     pub fn get(&self, path: &str) -> Reply {
@@ -171,7 +174,7 @@ impl Client {
         Reply::of(self.request("PUT", path).json(&body))
     }
 
-    /// The sum of the series in `/metrics` that start like this.
+    /// The sum of the values on all lines of `/metrics` that start with `series`.
     pub fn metric(&self, series: &str) -> u64 {
         let page = self
             .request("GET", "/metrics")
@@ -204,9 +207,8 @@ impl Client {
 
     #[track_caller]
     pub fn log_in(&self, client_id: &str, secret: &str, scope: &str) -> Self {
-        self.with_token(text(
-            &self.try_log_in(client_id, secret, scope).ok()["access_token"],
-        ))
+        let issued = self.try_log_in(client_id, secret, scope).ok();
+        self.with_token(text(&issued["access_token"]))
     }
 
     /// Creates a catalog on local files that is fully open to root.
@@ -219,6 +221,7 @@ impl Client {
             .expect(201);
     }
 
+    /// Sets how long the catalog keeps a dropped table restorable before any purge runs.
     #[track_caller]
     pub fn hold_drops_for(&self, time: &str) {
         self.put(

@@ -1,3 +1,10 @@
+//! Helpers that all tests share.
+//!
+//! A [`Site`] is a temporary folder with a database. A [`Server`] is a process of the real binary
+//! on a site, and two servers on one site are replicas. A [`Client`] sends requests as one caller,
+//! and a [`Reply`] has the methods that assert a status or an error. A server starts with the
+//! catalog `default` and its namespace `ns`, which most helpers assume.
+
 mod access;
 mod bodies;
 mod client;
@@ -22,7 +29,7 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
     }
 }
 
-/// Runs `work(0)` to `work(count - 1)` at once.
+/// Runs `work(0)` to `work(count - 1)` at once, and returns their results in that order.
 pub fn race<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let start = &std::sync::Barrier::new(count);
     let work = &work;
@@ -33,9 +40,9 @@ pub fn race<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
                 work(index)
             })
         };
-        (0..count)
-            .map(spawn)
-            .collect::<Vec<_>>()
+        // All threads must be started before any is joined, since they wait for each other.
+        let threads: Vec<_> = (0..count).map(spawn).collect();
+        threads
             .into_iter()
             .map(|thread| thread.join().unwrap())
             .collect()
@@ -48,7 +55,7 @@ pub fn text(value: &Value) -> &str {
         .unwrap_or_else(|| panic!("not a string: {value}"))
 }
 
-/// One field of each object in an array.
+/// Collects one field of each object in an array.
 pub fn each(array: &Value, field: &str) -> Value {
     array
         .as_array()
@@ -62,22 +69,20 @@ pub fn local_path(location: &Value) -> PathBuf {
     text(location).trim_start_matches("file:").into()
 }
 
+/// All files in a folder and its subfolders, sorted. A folder that does not exist has none.
 pub fn files_below(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let mut files: Vec<_> = entries
-        .flat_map(|path| {
-            if path.is_dir() {
-                files_below(&path)
-            } else {
-                vec![path]
-            }
-        })
-        .collect();
+    let Ok(entries) = folder.read_dir() else {
+        return Vec::new();
+    };
+    let mut files = Vec::new();
+    for entry in entries.flatten() {
+        let path = entry.path();
+        if path.is_dir() {
+            files.extend(files_below(&path));
+        } else {
+            files.push(path);
+        }
+    }
     files.sort();
     files
 }

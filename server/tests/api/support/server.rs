@@ -1,3 +1,5 @@
+//! Starts and stops server processes, and reaches into their folder and database.
+
 use std::fs::{self, File};
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -17,22 +19,20 @@ pub struct Site {
 }
 
 impl Site {
-    /// On the database that this run is testing.
+    /// A site with a new database of the kind that this run is testing.
     pub fn new() -> Arc<Self> {
-        Self::on(
-            std::env::var("NUNATAK_TEST_POSTGRES_URL")
-                .ok()
-                .map(|server| {
-                    let name = format!("test_{}", uuid::Uuid::new_v4().simple());
-                    execute_on_postgres(
-                        &format!("{server}/postgres"),
-                        &format!("CREATE DATABASE {name}"),
-                    );
-                    format!("{server}/{name}")
-                }),
-        )
+        let Ok(server) = std::env::var("NUNATAK_TEST_POSTGRES_URL") else {
+            return Self::embedded();
+        };
+        let name = format!("test_{}", uuid::Uuid::new_v4().simple());
+        execute_on_postgres(
+            &format!("{server}/postgres"),
+            &format!("CREATE DATABASE {name}"),
+        );
+        Self::on(Some(format!("{server}/{name}")))
     }
 
+    /// A site on SQLite, whichever database this run is testing.
     pub fn embedded() -> Arc<Self> {
         Self::on(None)
     }
@@ -58,7 +58,7 @@ impl Site {
         self.path("nunatak-data/warehouse")
     }
 
-    /// Changes the database behind the servers' backs, and returns the number of rows affected.
+    /// Runs SQL on the database directly, and returns the number of rows affected.
     pub fn execute(&self, sql: &str) -> u64 {
         match &self.postgres_url {
             Some(url) => execute_on_postgres(url, sql),
@@ -106,7 +106,7 @@ impl Site {
         SqliteConnection::connect(&url).await.unwrap()
     }
 
-    /// The binary, with nothing from this process's environment.
+    /// A command that runs the binary on this site, with none of this process's environment.
     pub fn command(&self, variables: &[(&str, &str)]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_nunatak"));
         command
@@ -126,7 +126,7 @@ impl Site {
         command
     }
 
-    /// Starts a process and waits until it serves. `Err` holds the output of one that exits instead.
+    /// Starts a process and waits until it serves. If it exits instead, `Err` holds its output.
     pub fn launch(
         &self,
         arguments: &[&str],
@@ -150,6 +150,7 @@ impl Site {
             log,
             origin: String::new(),
         };
+        // The banner is complete once it has printed its SQL snippet, which ends in `');`.
         eventually("the server is up", || {
             process.child.try_wait().unwrap().is_some() || process.output().contains("');\n")
         });
@@ -172,7 +173,8 @@ impl Site {
         self.root_credential.get().unwrap().split_once(':').unwrap()
     }
 
-    /// Starts a server, logs in as root, and makes sure of the catalog `default` and its namespace `ns`.
+    /// Starts a server and logs in as root. After the site's first start, the catalog `default` and
+    /// its namespace `ns` exist.
     pub fn serve(self: &Arc<Self>, variables: &[(&str, &str)]) -> Server {
         let first = self.root_credential.get().is_none();
         let process = self.launch(&[], variables).unwrap();
@@ -219,7 +221,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Sends SIGTERM, and waits for it to end.
+    /// Sends SIGTERM, and waits for the process to end.
     pub fn terminate(&mut self) -> std::process::ExitStatus {
         assert!(
             Command::new("sh")
@@ -236,11 +238,12 @@ impl Process {
     }
 }
 
-/// Ends it as `kill -9` does.
+/// Ends the process as `kill -9` does, and shows its output if the test has failed.
 impl Drop for Process {
     fn drop(&mut self) {
-        drop(self.child.kill());
-        drop(self.child.wait());
+        // Errors are ignored, because the process may have ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
         if std::thread::panicking() {
             eprintln!("the server's output:\n{}", self.output());
         }
@@ -279,7 +282,7 @@ impl Server {
         .expect(201);
     }
 
-    /// Kills it and starts another on the same data.
+    /// Kills the server, and starts another on the same site.
     pub fn restart(self) -> Self {
         let Self { process, site, .. } = self;
         drop(process);
