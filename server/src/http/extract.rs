@@ -118,9 +118,9 @@ impl<S: Sync, const N: usize> FromRequestParts<S> for Names<N> {
 }
 
 /// The value of the route's last placeholder, such as a job's id. It need not be a valid name.
-pub struct LastSegment(pub String);
+pub struct LastPlaceholder(pub String);
 
-impl<S: Sync> FromRequestParts<S> for LastSegment {
+impl<S: Sync> FromRequestParts<S> for LastPlaceholder {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {

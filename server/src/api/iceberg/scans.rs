@@ -14,7 +14,7 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::AppState;
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
-use crate::http::extract::LastSegment;
+use crate::http::extract::LastPlaceholder;
 use crate::http::json::{Json, OptionalJson, SecretJson};
 use crate::http::replay::Replay;
 use nunatak_service::operations::delegation::Wanted;
@@ -97,7 +97,7 @@ async fn plan_table_scan(
 async fn fetch_planning_result(
     session: CatalogSession,
     address: Address<TableName>,
-    LastSegment(id): LastSegment,
+    LastPlaceholder(id): LastPlaceholder,
     wanted: Wanted,
     headers: HeaderMap,
 ) -> ApiResult<Response> {
@@ -117,7 +117,7 @@ async fn fetch_planning_result(
 async fn cancel_planning(
     session: CatalogSession,
     address: Address<TableName>,
-    LastSegment(id): LastSegment,
+    LastPlaceholder(id): LastPlaceholder,
 ) -> ApiResult<StatusCode> {
     address
         .run(|name| scans::cancel(&session, name, &id))

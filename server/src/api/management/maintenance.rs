@@ -8,7 +8,7 @@ use utoipa_axum::routes;
 use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
-use crate::http::extract::LastSegment;
+use crate::http::extract::LastPlaceholder;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 use nunatak_service::operations::{CatalogSession, maintenance};
@@ -97,7 +97,7 @@ async fn list_maintenance(
 async fn get_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
-    LastSegment(id): LastSegment,
+    LastPlaceholder(id): LastPlaceholder,
 ) -> ApiResult<Json<MaintenanceJob>> {
     Ok(Json(
         address
@@ -114,7 +114,7 @@ async fn get_maintenance(
 async fn cancel_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
-    LastSegment(id): LastSegment,
+    LastPlaceholder(id): LastPlaceholder,
 ) -> ApiResult<StatusCode> {
     address
         .run(|name| maintenance::cancel(&session, name, &id))
