@@ -40,6 +40,10 @@ pub fn banner(
         "Nunatak {} is serving {uri}\nThe console is at {origin}{CONSOLE_PATH}\n",
         env!("CARGO_PKG_VERSION")
     );
+    if cfg!(debug_assertions) {
+        text += "\nThis is an unoptimised build, and is many times slower than a release build. \
+                 For real work, use `cargo run --release -- serve`.\n";
+    }
     if generated.is_some() {
         text += &format!("\nRoot credential, shown only this once: {client_id}:{secret}\n");
     }

@@ -165,3 +165,20 @@ fn records_past_their_retention_are_deleted() {
         trail(&server, "action=create-namespace") == json!([])
     });
 }
+
+#[test]
+fn a_refused_transaction_is_recorded_under_the_table_that_was_refused() {
+    let server = Server::start();
+    server.create_table("allowed", json!({}));
+    let staged = server.create_table("new", json!({"stage-create": true}));
+    let ana = server.user("ana", &[("", "TABLE_WRITE_PROPERTIES")]);
+    let changes = [
+        ("ns.allowed", commit(json!([]), set_property("a", "1"))),
+        ("ns.new", completion(&staged)),
+    ];
+    // The refusal names the namespace, so its words do not tell which table it is about.
+    ana.post("transactions/commit", transaction(&changes))
+        .refused(403, "TABLE_CREATE on namespace ns");
+    let trail = server.get("m/audit?principal=ana&outcome=refused").ok();
+    assert_eq!(each(&trail["records"], "object"), json!(["table ns.new"]));
+}

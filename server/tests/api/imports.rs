@@ -1,5 +1,5 @@
 //! Tests imports from another catalog. The source is usually a JDBC catalog on SQLite, and
-//! `tests/clients/test_imports.py` tests the other backends.
+//! `tests/federation/test_imports.py` tests the other backends.
 
 use crate::support::*;
 

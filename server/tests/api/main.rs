@@ -16,6 +16,7 @@ mod dropping;
 mod durability;
 mod errors;
 mod events;
+mod features;
 mod generic;
 mod headers;
 mod idempotency;

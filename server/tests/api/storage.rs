@@ -1,5 +1,5 @@
 //! Tests a catalog's storage settings and the keys in them. The tests against real object stores
-//! are in `tests/clients`.
+//! are in `tests/storage`.
 
 use std::net::TcpListener;
 

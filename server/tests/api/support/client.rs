@@ -23,7 +23,7 @@ static HTTP: LazyLock<reqwest::blocking::Client> = LazyLock::new(|| {
 });
 
 /// Appends a request and its reply to the file that `NUNATAK_TEST_REPLIES` names, if it is set.
-/// `tests/clients/test_specification.py` checks that file against the specifications afterwards.
+/// `tests/api/test_specification.py` checks that file against the specifications afterwards.
 fn keep_for_validation(exchange: &Value) {
     static FILE: LazyLock<Option<Mutex<File>>> = LazyLock::new(|| {
         let path = std::env::var_os("NUNATAK_TEST_REPLIES")?;
