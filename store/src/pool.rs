@@ -1,79 +1,92 @@
-//! Connections to PostgreSQL, on which nothing waits without a limit.
+//! The store's connections to PostgreSQL, on which nothing waits without a limit.
 //!
-//! sqlx's own pool pings each connection that comes back. That doubles the round trips of a read, and it has no
-//! time limit, so each reply that the network swallows would cost the pool a connection for good.
+//! Connections are not pinged before use, since that would double the round trips of a read. The
+//! first statement on a dead connection fails instead, and [`Pool::start`] repeats it.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use nunatak_pool::{AcquireError, Limits, Manager};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{Connection, Execute, Executor, PgConnection, Postgres};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::primary::{Primary, within};
 
-/// After this, a connection may lead nowhere, or to a server that has been replaced.
+/// An older connection is not reused: it may lead nowhere, or to a server that has been replaced.
 const LIFETIME: Duration = Duration::from_secs(600);
 const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
 const WAIT_FOR_ROLLBACK: Duration = Duration::from_secs(5);
-/// PostgreSQL's side of the limits, so that the locks of a replica that has gone silent are let go.
+/// Time limits that PostgreSQL enforces, so that it frees the locks of a replica of ours that has
+/// gone silent.
 const SESSION_LIMITS: &str =
     "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '20s'";
 
 type PgQuery<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
+/// A bounded pool of connections to the primary. Its clones share the same connections.
 #[derive(Clone)]
-pub(super) struct Pool(Arc<Shared>);
+pub(super) struct Pool(nunatak_pool::Pool<Connector>);
 
-struct Shared {
-    primary: Arc<Primary>,
-    places: Arc<Semaphore>,
-    /// The last is the one used most recently.
-    idle: Mutex<Vec<Open>>,
-    /// How long a statement may take.
-    patience: Duration,
-}
-
-struct Open {
-    connection: PgConnection,
-    since: Instant,
-    era: u64,
-}
-
-/// A connection in use. If it is dropped without [`Lease::release`], whatever it was doing is rolled back.
+/// A connection in use. If it is dropped without [`Lease::release`], whatever it was doing is
+/// rolled back.
 pub(super) struct Lease {
-    pool: Pool,
-    /// `None` once it has been found dead.
-    held: Option<(Open, OwnedSemaphorePermit)>,
+    /// This is `None` once the connection has been found dead.
+    held: Option<nunatak_pool::Lease<Connector>>,
+    statement_timeout: Duration,
 }
 
-/// Whether the connection is of no more use. `57P` is a shutdown, `25006` a primary that has become a standby, and
-/// `0A000` a prepared statement that a newer version's migration has outdated.
+struct Connector {
+    primary: Arc<Primary>,
+    statement_timeout: Duration,
+}
+
+impl Manager for Connector {
+    type Connection = PgConnection;
+    type Error = sqlx::Error;
+
+    async fn connect(&self) -> sqlx::Result<PgConnection> {
+        let mut connection = self.primary.connect().await?;
+        connection.execute(SESSION_LIMITS).await?;
+        Ok(connection)
+    }
+
+    fn era(&self) -> u64 {
+        self.primary.era()
+    }
+}
+
+/// Whether an error leaves its connection useless. The codes `57P…` mean a shutdown, `25006` a
+/// primary that has become a standby, and `0A000` a prepared statement that a newer version's
+/// migration has outdated.
 fn is_fatal(error: &sqlx::Error) -> bool {
     match error {
         sqlx::Error::Database(error) => error
             .code()
             .is_some_and(|code| code.starts_with("57P") || ["25006", "0A000"].contains(&&*code)),
-        other => matches!(
-            other,
-            sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::Tls(_)
-        ),
+        sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::Tls(_) => true,
+        _ => false,
     }
 }
 
 impl Pool {
-    pub fn new(primary: Arc<Primary>, size: usize, patience: Duration) -> Self {
-        Self(Arc::new(Shared {
+    /// Makes a pool that lends at most `size` connections at once.
+    pub fn new(primary: Arc<Primary>, size: usize, statement_timeout: Duration) -> Self {
+        let connector = Connector {
             primary,
-            places: Arc::new(Semaphore::new(size)),
-            idle: Mutex::default(),
-            patience,
-        }))
+            statement_timeout,
+        };
+        let limits = Limits {
+            max_leases: Some(size),
+            max_lifetime: Some(LIFETIME),
+            ..Limits::default()
+        };
+        Self(nunatak_pool::Pool::new(connector, limits))
     }
 
-    /// Takes a first step that is safe to repeat. Connections are not tested before use, so after a restart of
-    /// PostgreSQL it is this that finds them dead, and it then tries a new one.
+    /// Runs the first step on a lease, such as a read or `BEGIN`. The step must be safe to repeat:
+    /// if it finds the connection dead, as after a restart of PostgreSQL, it runs once more on a
+    /// new connection.
     pub async fn start<T, F>(&self, step: impl Fn(Lease) -> F) -> sqlx::Result<T>
     where
         F: Future<Output = sqlx::Result<T>>,
@@ -85,69 +98,45 @@ impl Pool {
     }
 
     async fn lease(&self) -> sqlx::Result<Lease> {
-        let take = async {
-            let place = Arc::clone(&self.0.places)
-                .acquire_owned()
-                .await
-                .map_err(|_| sqlx::Error::PoolClosed)?;
-            let is_current =
-                |open: &Open| open.era == self.0.primary.era() && open.since.elapsed() < LIFETIME;
-            let idle = std::iter::from_fn(|| self.idle().pop()).find(is_current);
-            let open = match idle {
-                Some(open) => open,
-                None => Box::pin(self.connect()).await?,
-            };
-            Ok(Lease {
-                pool: self.clone(),
-                held: Some((open, place)),
+        let acquire = async {
+            self.0.acquire().await.map_err(|error| match error {
+                AcquireError::Closed => sqlx::Error::PoolClosed,
+                AcquireError::Connect(error) => error,
             })
         };
-        within(WAIT_FOR_CONNECTION, take).await
-    }
-
-    async fn connect(&self) -> sqlx::Result<Open> {
-        let era = self.0.primary.era();
-        let mut connection = self.0.primary.connect().await?;
-        connection.execute(SESSION_LIMITS).await?;
-        Ok(Open {
-            connection,
-            since: Instant::now(),
-            era,
+        Ok(Lease {
+            held: Some(within(WAIT_FOR_CONNECTION, acquire).await?),
+            statement_timeout: self.0.manager().statement_timeout,
         })
     }
 
-    /// Retires the open connections of every pool, so that the next statement looks for the primary again.
+    /// Retires the open connections of every pool of this database, so that the next statement
+    /// looks for the primary again.
     pub fn look_again(&self) {
-        self.0.primary.look_again();
+        self.0.manager().primary.look_again();
     }
 
+    /// Refuses further leases, and closes the idle connections.
     pub async fn close(&self) {
-        self.0.places.close();
-        let idle = std::mem::take(&mut *self.idle());
-        for open in idle {
-            // The socket closes either way.
-            drop(within(WAIT_FOR_ROLLBACK, open.connection.close()).await);
+        for connection in self.0.close() {
+            // The socket closes whether or not PostgreSQL hears the goodbye.
+            let _ = within(WAIT_FOR_ROLLBACK, connection.close()).await;
         }
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Open>> {
-        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Lease {
-    /// For work that sets its own limits.
+    /// The bare connection, for work that sets its own time limits.
     pub fn connection(&mut self) -> sqlx::Result<&mut PgConnection> {
-        let (open, _) = self
-            .held
-            .as_mut()
-            .ok_or_else(|| io::Error::other("the connection has been lost"))?;
-        Ok(&mut open.connection)
+        match &mut self.held {
+            Some(lease) => Ok(lease),
+            None => Err(io::Error::other("the connection has been lost").into()),
+        }
     }
 
     pub async fn fetch(&mut self, query: PgQuery<'_>) -> sqlx::Result<Vec<PgRow>> {
-        let outcome = within(self.pool.0.patience, query.fetch_all(self.connection()?)).await;
-        self.checked(outcome)
+        let outcome = within(self.statement_timeout, query.fetch_all(self.connection()?)).await;
+        self.discard_if_fatal(outcome)
     }
 
     /// Returns the number of rows affected.
@@ -155,43 +144,43 @@ impl Lease {
         &mut self,
         query: impl Execute<'q, Postgres> + 'q,
     ) -> sqlx::Result<u64> {
-        let outcome = within(self.pool.0.patience, self.connection()?.execute(query)).await;
-        self.checked(outcome).map(|done| done.rows_affected())
+        let outcome = within(self.statement_timeout, self.connection()?.execute(query)).await;
+        Ok(self.discard_if_fatal(outcome)?.rows_affected())
     }
 
-    fn checked<T>(&mut self, outcome: sqlx::Result<T>) -> sqlx::Result<T> {
-        if outcome.as_ref().is_err_and(is_fatal) {
-            // Whatever has happened to this one has probably happened to the others.
-            self.held = None;
-            self.pool.look_again();
+    fn discard_if_fatal<T>(&mut self, outcome: sqlx::Result<T>) -> sqlx::Result<T> {
+        if outcome.as_ref().is_err_and(is_fatal)
+            && let Some(lease) = self.held.take()
+        {
+            // Whatever has happened to this connection has probably happened to the others.
+            lease.manager().primary.look_again();
         }
         outcome
     }
 
     /// Gives back a connection that has no statement under way and no transaction open.
     pub fn release(mut self) {
-        if let Some((open, _place)) = self.held.take() {
-            self.pool.idle().push(open);
+        if let Some(lease) = self.held.take() {
+            lease.release();
         }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (Some((mut open, place)), Ok(runtime)) =
-            (self.held.take(), tokio::runtime::Handle::try_current())
-        else {
+        let Some(mut lease) = self.held.take() else {
             return;
         };
-        let pool = self.pool.clone();
+        // Without a runtime the connection is closed, which also ends its transaction.
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
         runtime.spawn(async move {
-            if within(WAIT_FOR_ROLLBACK, open.connection.execute("ROLLBACK"))
-                .await
-                .is_ok()
-            {
-                pool.idle().push(open);
+            let connection: &mut PgConnection = &mut lease;
+            let rollback = within(WAIT_FOR_ROLLBACK, connection.execute("ROLLBACK")).await;
+            if rollback.is_ok() {
+                lease.release();
             }
-            drop(place);
         });
     }
 }

@@ -1,6 +1,7 @@
 //! Finds PostgreSQL's primary among the hosts of a URL.
 //!
-//! A standby is never used, not even to read: it would serve tables and grants as they were some time ago.
+//! A standby is never used, not even to read: it would serve tables and grants as they were some
+//! time ago.
 
 use std::io;
 use std::str::FromStr;
@@ -10,28 +11,35 @@ use std::time::Duration;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Executor, PgConnection};
 
-/// How long each of several hosts has to answer, unless the URL says.
+/// How long each of several hosts has to answer, unless the URL sets `connect_timeout`.
 const WAIT_FOR_HOST: Duration = Duration::from_secs(3);
 /// A request waits ten seconds for a connection, and a silent host must not use up all of them.
 const LONGEST_WAIT_FOR_HOST: Duration = Duration::from_secs(9);
 
-/// Our transactions take a lock and then look at what others have committed. At a stricter level they would look at a
-/// snapshot from before the lock. It comes first, since a standby answers no query at the strictest level.
+/// Our transactions take a lock and then look at what others have committed. At a stricter
+/// isolation level they would look at a snapshot from before the lock. This is a session's first
+/// statement, since a standby answers no query at the strictest level.
 const ISOLATION: &str = "SET default_transaction_isolation = 'read committed'";
-/// A commit that is acknowledged has to be on disk.
-const DURABILITY: &str = "SELECT set_config('synchronous_commit', 'on', FALSE) WHERE current_setting('synchronous_commit') = 'off'";
+/// Turns `synchronous_commit` on if it is off, because a commit that we acknowledge has to be on
+/// disk.
+const DURABILITY: &str = "SELECT set_config('synchronous_commit', 'on', FALSE) \
+    WHERE current_setting('synchronous_commit') = 'off'";
 
+/// The hosts that may be the primary, and what is known about which one is. All the pools of a
+/// database share one of these.
 pub(super) struct Primary {
     hosts: Vec<PgConnectOptions>,
     wait_for_host: Duration,
-    /// The host to try first.
-    favourite: AtomicUsize,
-    /// Rises when the primary may have moved. A connection of an earlier era is not used again.
+    /// The index of the host to try first.
+    preferred: AtomicUsize,
+    /// A counter that rises whenever the primary may have moved. A connection that was opened in an
+    /// earlier era is not used again.
     era: AtomicU64,
 }
 
 impl Primary {
-    /// Takes several hosts as libpq does: `postgres://a:5432,b:5433/db`, or `?host=a,b&port=5432,5433`.
+    /// Reads a URL, which may name several hosts as in libpq: `postgres://a:5432,b:5433/db`, or
+    /// `?host=a,b&port=5432,5433`.
     pub fn of(url: &str) -> sqlx::Result<Self> {
         let list =
             HostList::parse(url).map_err(|problem| sqlx::Error::Configuration(problem.into()))?;
@@ -54,7 +62,7 @@ impl Primary {
                 .connect_timeout
                 .unwrap_or(usual_wait)
                 .min(LONGEST_WAIT_FOR_HOST),
-            favourite: AtomicUsize::new(0),
+            preferred: AtomicUsize::new(0),
             era: AtomicU64::new(0),
         })
     }
@@ -68,38 +76,39 @@ impl Primary {
         self.era.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Tries each host once. A host that answers with an error, such as a wrong password, says more than one that is
-    /// down or is a standby, so its error is the one returned.
+    /// Connects to the primary, trying each host once. If all fail, an error that a host answered
+    /// with, such as a wrong password, is preferred to the news that hosts are down or are
+    /// standbys.
     pub async fn connect(&self) -> sqlx::Result<PgConnection> {
-        let first = self.favourite.load(Ordering::Relaxed);
-        let mut absences = Vec::new();
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut unreachable = Vec::new();
         let mut refusal = None;
-        for place in (first..self.hosts.len()).chain(0..first) {
-            let host = &self.hosts[place];
+        for index in (first..self.hosts.len()).chain(0..first) {
+            let host = &self.hosts[index];
             match self.connect_to(host).await {
                 Ok(connection) => {
-                    self.favourite.store(place, Ordering::Relaxed);
+                    self.preferred.store(index, Ordering::Relaxed);
                     return Ok(connection);
                 }
                 Err(sqlx::Error::Io(error)) if error.kind() != io::ErrorKind::InvalidData => {
-                    absences.push(format!("{}:{}: {error}", host.get_host(), host.get_port()));
+                    unreachable.push(format!("{}:{}: {error}", host.get_host(), host.get_port()));
                 }
                 Err(error) => refusal = Some(error),
             }
-            // The caller may give up before the list ends, and the next one should then go on from here.
-            self.favourite
-                .store((place + 1) % self.hosts.len(), Ordering::Relaxed);
+            // The caller may give up before the list ends. The next caller then goes on from here.
+            self.preferred
+                .store((index + 1) % self.hosts.len(), Ordering::Relaxed);
         }
-        Err(refusal.unwrap_or_else(|| io::Error::other(absences.join("; ")).into()))
+        Err(refusal.unwrap_or_else(|| io::Error::other(unreachable.join("; ")).into()))
     }
 
     async fn connect_to(&self, host: &PgConnectOptions) -> sqlx::Result<PgConnection> {
         let connect = async {
             let mut connection = host.connect().await?;
             connection.execute(ISOLATION).await?;
-            let ask =
+            let is_read_only =
                 sqlx::query_scalar("SELECT current_setting('transaction_read_only')::BOOLEAN");
-            if ask.fetch_one(&mut connection).await? {
+            if is_read_only.fetch_one(&mut connection).await? {
                 return Err(not_the_primary());
             }
             connection.execute(DURABILITY).await?;
@@ -109,25 +118,27 @@ impl Primary {
     }
 }
 
-/// It counts as an outage, since a promotion mends it.
+/// The error for a host that is not the primary. It is an I/O error, and so counts as an outage,
+/// because promoting a standby mends it.
 pub(super) fn not_the_primary() -> sqlx::Error {
     io::Error::other("it is a standby or is read-only, and only the primary will do").into()
 }
 
+/// Runs a step, and fails with an I/O error if it takes longer than `limit`.
 pub(super) async fn within<T>(
     limit: Duration,
     step: impl Future<Output = sqlx::Result<T>>,
 ) -> sqlx::Result<T> {
-    let late = |_| {
+    let timed_out = |_| {
         io::Error::new(
             io::ErrorKind::TimedOut,
             format!("no answer within {} s", limit.as_secs()),
         )
     };
-    tokio::time::timeout(limit, step).await.map_err(late)?
+    tokio::time::timeout(limit, step).await.map_err(timed_out)?
 }
 
-/// A URL in libpq's form, taken apart into URLs of one host each, which is all that sqlx reads.
+/// A URL in libpq's form, taken apart into URLs of one host each, which is all that sqlx can read.
 #[derive(Debug, PartialEq)]
 struct HostList {
     urls: Vec<String>,
@@ -135,7 +146,7 @@ struct HostList {
 }
 
 impl HostList {
-    /// No error quotes the URL, which may hold a password.
+    /// Takes a URL apart. No error quotes the URL, which may hold a password.
     fn parse(url: &str) -> Result<Self, &'static str> {
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
         let (scheme, rest) = address.split_once("://").ok_or("expected postgres://…")?;
@@ -154,21 +165,26 @@ impl HostList {
                 ("target_session_attrs", "any" | "read-write" | "primary") => {}
                 ("target_session_attrs", _) => {
                     return Err(
-                        "target_session_attrs can only be read-write, primary or any: no standby is used",
+                        "target_session_attrs can only be read-write, primary or any: \
+                         no standby is used",
                     );
                 }
                 ("connect_timeout", seconds) => {
                     let seconds: i64 = seconds
                         .parse()
                         .map_err(|_| "connect_timeout must be a number of seconds")?;
-                    connect_timeout =
-                        (seconds > 0).then(|| Duration::from_secs(seconds.unsigned_abs()));
+                    connect_timeout = if seconds > 0 {
+                        Some(Duration::from_secs(seconds.unsigned_abs()))
+                    } else {
+                        None
+                    };
                 }
                 _ => others.push(parameter.to_owned()),
             }
         }
 
         let hosts: Vec<&str> = hosts.split(',').map(str::trim).collect();
+        // The parameters `host` and `hostaddr` take precedence over the hosts before the path.
         let named = lists
             .iter()
             .filter(|(key, _)| *key != "port")
@@ -181,18 +197,20 @@ impl HostList {
         {
             return Err("give one port or address for all hosts, or one for each");
         }
-        let url_at = |place: usize| {
+        let url_at = |index: usize| {
             let mut parameters = others.clone();
             for (key, list) in &lists {
                 let value = list
-                    .get(place)
+                    .get(index)
                     .or(list.first())
                     .filter(|value| !value.is_empty());
-                parameters.extend(value.map(|value| format!("{key}={value}")));
+                if let Some(value) = value {
+                    parameters.push(format!("{key}={value}"));
+                }
             }
             // A URL with a user has to name a host, which a parameter can then replace.
             let host = hosts
-                .get(place)
+                .get(index)
                 .or(hosts.first())
                 .copied()
                 .unwrap_or_default();

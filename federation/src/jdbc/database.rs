@@ -1,20 +1,20 @@
-//! Connections to the database, and what its errors mean. Every value in both directions is text.
-//!
-//! sqlx's pool cannot put each new connection before the outbound guard, so this keeps its own few.
+//! Runs statements on the catalog's database, and says what its errors mean. Every value that is
+//! sent or received is text, so one piece of code serves PostgreSQL and SQLite.
 
-use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nunatak_catalog::{Error, ErrorKind, Result, SwapOutcome};
+use nunatak_pool::{AcquireError, Lease, Limits, Manager, Pool};
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{ConnectOptions, Connection, PgConnection, Row as _, SqliteConnection};
+use sqlx::{ConnectOptions, Connection as _, PgConnection, Row as _, SqliteConnection};
 
 use super::address::{Address, Checked};
 use crate::Settings;
 
-const LONGEST_IDLE: Duration = Duration::from_secs(30);
+const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 const MAX_IDLE: usize = 8;
 
+/// SQL, with the values of its parameters.
 pub(super) struct Statement {
     sql: &'static str,
     values: Vec<String>,
@@ -30,6 +30,7 @@ impl Statement {
         }
     }
 
+    /// Makes a statement that has no parameters.
     pub fn plain(sql: &'static str) -> Self {
         Self {
             sql,
@@ -38,7 +39,8 @@ impl Statement {
         }
     }
 
-    /// Unless it affects a row, its transaction is a conflict.
+    /// Requires the statement to affect a row. If it affects none, its transaction is rolled back
+    /// and counts as a conflict.
     pub fn or_conflict(self) -> Self {
         Self {
             must_match: true,
@@ -50,7 +52,7 @@ impl Statement {
 pub(super) struct Row(Vec<Option<String>>);
 
 impl Row {
-    /// Empty for a null.
+    /// Returns a column's text, which is empty for a null.
     pub fn text(&self, column: usize) -> &str {
         self.0
             .get(column)
@@ -59,104 +61,161 @@ impl Row {
     }
 }
 
-enum Link {
+enum Connection {
     Postgres(PgConnection),
     Sqlite(SqliteConnection),
 }
 
-/// The same code for either kind of connection.
-macro_rules! on_link {
-    ($link:expr, |$connection:ident| $body:expr) => {
-        match $link {
-            Link::Postgres($connection) => $body,
-            Link::Sqlite($connection) => $body,
+/// Expands the same code once for each kind of connection.
+macro_rules! on_either {
+    ($either:expr, |$connection:ident| $body:expr) => {
+        match $either {
+            Connection::Postgres($connection) => $body,
+            Connection::Sqlite($connection) => $body,
         }
     };
 }
 
+/// Makes a query of a [`Statement`], for whichever database the context asks for.
 macro_rules! bound {
-    ($statement:expr) => {
-        $statement
-            .values
-            .iter()
-            .fold(sqlx::query($statement.sql), |query, value| {
-                query.bind(value)
-            })
-    };
+    ($statement:expr) => {{
+        let mut query = sqlx::query($statement.sql);
+        for value in &$statement.values {
+            query = query.bind(value);
+        }
+        query
+    }};
 }
 
-impl Link {
+impl Connection {
     async fn fetch(&mut self, statement: &Statement) -> sqlx::Result<Vec<Row>> {
-        on_link!(self, |connection| {
-            let rows = bound!(statement).fetch_all(connection).await?;
-            let texts = rows.iter().map(|row| {
-                (0..row.len())
-                    .map(|column| row.try_get(column))
-                    .collect::<sqlx::Result<_>>()
-            });
-            texts.map(|texts| texts.map(Row)).collect()
-        })
+        let mut rows = Vec::new();
+        on_either!(self, |connection| {
+            for row in bound!(statement).fetch_all(connection).await? {
+                let texts = (0..row.len()).map(|column| row.try_get(column));
+                rows.push(Row(texts.collect::<sqlx::Result<_>>()?));
+            }
+        });
+        Ok(rows)
     }
 
+    /// Runs a statement that begins or ends a transaction.
     async fn control(&mut self, sql: &'static str) -> sqlx::Result<()> {
-        on_link!(self, |connection| sqlx::Executor::execute(connection, sql)
-            .await
-            .map(drop))
+        on_either!(self, |connection| {
+            sqlx::Executor::execute(connection, sql).await?;
+        });
+        Ok(())
     }
 
-    /// Returns whether the transaction is to be committed.
+    /// Begins a transaction and runs the statements in it. Returns `true` if the transaction is
+    /// ready to commit, and `false` if it met a conflict and has been rolled back.
     async fn begin(&mut self, statements: &[Statement]) -> sqlx::Result<bool> {
-        self.control(if matches!(self, Self::Sqlite(_)) {
-            "BEGIN IMMEDIATE"
-        } else {
-            "BEGIN"
-        })
-        .await?;
+        let begin = match self {
+            Self::Postgres(_) => "BEGIN",
+            Self::Sqlite(_) => "BEGIN IMMEDIATE",
+        };
+        self.control(begin).await?;
         for statement in statements {
-            let affected = on_link!(self, |connection| bound!(statement)
-                .execute(connection)
-                .await?
-                .rows_affected());
+            let affected = on_either!(self, |connection| {
+                bound!(statement).execute(connection).await?.rows_affected()
+            });
             if statement.must_match && affected == 0 {
-                return self.control("ROLLBACK").await.map(|()| false);
+                self.control("ROLLBACK").await?;
+                return Ok(false);
             }
         }
         Ok(true)
     }
 }
 
-pub(super) struct Database {
+/// Opens the pool's connections. The outbound guard checks the address anew for each one, since
+/// what a host name or a path leads to can change.
+struct Connector {
     address: Address,
     timeout: Duration,
-    idle: Mutex<Vec<(Link, Instant)>>,
+}
+
+impl Connector {
+    async fn in_time<T>(&self, step: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+        tokio::time::timeout(self.timeout, step)
+            .await
+            .map_err(|elapsed| sqlx::Error::Io(elapsed.into()))?
+    }
+}
+
+impl Manager for Connector {
+    type Connection = Connection;
+    type Error = Error;
+
+    async fn connect(&self) -> Result<Connection> {
+        match self.address.check(self.timeout).await? {
+            Checked::Sqlite(options) => {
+                let connection = self.in_time(options.connect()).await.map_err(failure)?;
+                Ok(Connection::Sqlite(connection))
+            }
+            Checked::Postgres(candidates) => {
+                let mut last = ErrorKind::Unavailable.with("The database's host has no address");
+                for options in candidates {
+                    match self.in_time(connect_to_primary(&options)).await {
+                        Ok(connection) => return Ok(Connection::Postgres(connection)),
+                        Err(error) => last = failure(error),
+                    }
+                }
+                Err(last)
+            }
+        }
+    }
+
+    async fn is_alive(&self, connection: &mut Connection) -> bool {
+        let ping = on_either!(connection, |connection| {
+            self.in_time(connection.ping()).await
+        });
+        ping.is_ok()
+    }
+}
+
+/// The database of one JDBC catalog.
+pub(super) struct Database {
+    pool: Pool<Connector>,
 }
 
 impl Database {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
-        Ok(Self {
+        let connector = Connector {
             address: Address::new(settings)?,
             timeout: settings.timeout()?,
-            idle: Mutex::default(),
+        };
+        // The leases need no bound here, because `Upstream` bounds the operations that take them.
+        let limits = Limits {
+            max_idle: Some(MAX_IDLE),
+            max_idle_time: Some(MAX_IDLE_TIME),
+            ..Limits::default()
+        };
+        Ok(Self {
+            pool: Pool::new(connector, limits),
         })
     }
 
     pub fn is_sqlite(&self) -> bool {
-        matches!(self.address, Address::Sqlite(..))
+        matches!(self.pool.manager().address, Address::Sqlite(..))
     }
 
     pub async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>> {
-        let mut link = self.link().await?;
-        let rows = self.in_time(link.fetch(statement)).await.map_err(failure)?;
-        self.keep(link);
+        let mut lease = self.lease().await?;
+        let rows = self
+            .in_time(lease.fetch(statement))
+            .await
+            .map_err(failure)?;
+        lease.release();
         Ok(rows)
     }
 
-    /// Runs the statements as one transaction. An `Err` means that nothing changed: a connection that has
-    /// failed is closed, which ends its transaction.
+    /// Runs the statements as one transaction. An `Err` means that nothing changed: a connection
+    /// that has failed is closed, which ends its transaction.
     pub async fn change(&self, statements: &[Statement]) -> Result<SwapOutcome> {
-        let mut link = self.link().await?;
-        let outcome = match self.in_time(link.begin(statements)).await {
-            Ok(true) => match self.in_time(link.control("COMMIT")).await {
+        let mut lease = self.lease().await?;
+        let outcome = match self.in_time(lease.begin(statements)).await {
+            Ok(true) => match self.in_time(lease.control("COMMIT")).await {
                 Ok(()) => SwapOutcome::Committed,
                 Err(error) if is_race(&error) => return Ok(SwapOutcome::Conflict),
                 Err(error) => return Ok(SwapOutcome::Unknown(failure(error).message)),
@@ -165,71 +224,37 @@ impl Database {
             Err(error) if is_race(&error) => return Ok(SwapOutcome::Conflict),
             Err(error) => return Err(failure(error)),
         };
-        self.keep(link);
+        lease.release();
         Ok(outcome)
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-        tokio::time::timeout(self.timeout, step)
-            .await
-            .map_err(|late| sqlx::Error::Io(late.into()))?
+        self.pool.manager().in_time(step).await
     }
 
-    fn keep(&self, link: Link) {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        if idle.len() < MAX_IDLE {
-            idle.push((link, Instant::now()));
-        }
-    }
-
-    fn take_idle(&self) -> Option<Link> {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        idle.retain(|(_, since)| since.elapsed() < LONGEST_IDLE);
-        idle.pop().map(|(link, _)| link)
-    }
-
-    async fn link(&self) -> Result<Link> {
-        if let Some(mut link) = self.take_idle()
-            && on_link!(&mut link, |connection| self
-                .in_time(connection.ping())
-                .await
-                .is_ok())
-        {
-            return Ok(link);
-        }
-        match self.address.check(self.timeout).await? {
-            Checked::Sqlite(options) => self
-                .in_time(options.connect())
-                .await
-                .map(Link::Sqlite)
-                .map_err(failure),
-            Checked::Postgres(candidates) => {
-                let mut last = ErrorKind::Unavailable.with("The database's host has no address");
-                for options in candidates {
-                    match self.in_time(connect_to_primary(&options)).await {
-                        Ok(connection) => return Ok(Link::Postgres(connection)),
-                        Err(error) => last = failure(error),
-                    }
-                }
-                Err(last)
-            }
-        }
+    async fn lease(&self) -> Result<Lease<Connector>> {
+        self.pool.acquire().await.map_err(|error| match error {
+            AcquireError::Closed => failure(sqlx::Error::PoolClosed),
+            AcquireError::Connect(error) => error,
+        })
     }
 }
 
-/// A standby would serve old pointers, and maintenance would take the files of newer commits for orphans.
+/// Connects, and refuses a standby. A standby would serve old pointers, and maintenance would then
+/// take the files of newer commits for orphans.
 async fn connect_to_primary(options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
     let mut connection = options.connect().await?;
-    if sqlx::query_scalar("SELECT pg_is_in_recovery()")
+    let is_standby: bool = sqlx::query_scalar("SELECT pg_is_in_recovery()")
         .fetch_one(&mut connection)
-        .await?
-    {
+        .await?;
+    if is_standby {
         return Err(std::io::Error::other("it is a standby, and only the primary will do").into());
     }
     Ok(connection)
 }
 
-/// A key was taken, or the database chose this transaction to end a clash with another.
+/// Whether the transaction lost a race: its key was taken, or the database aborted it to end a
+/// serialization failure (`40001`) or a deadlock (`40P01`).
 fn is_race(error: &sqlx::Error) -> bool {
     error.as_database_error().is_some_and(|error| {
         error.is_unique_violation()
@@ -239,9 +264,12 @@ fn is_race(error: &sqlx::Error) -> bool {
     })
 }
 
+/// Turns a database's error into ours: `Unavailable` if a later try may succeed, and otherwise
+/// `BadGateway`.
 fn failure(error: sqlx::Error) -> Error {
-    /// PostgreSQL is short of resources or is stopping, or SQLite is locked.
-    fn is_passing(code: &str) -> bool {
+    /// Whether PostgreSQL is short of resources (class 53) or is stopping (class 57), or SQLite is
+    /// busy or locked.
+    fn is_transient(code: &str) -> bool {
         code.starts_with("53") || code.starts_with("57") || ["5", "6", "261", "517"].contains(&code)
     }
     match error {
@@ -249,8 +277,8 @@ fn failure(error: sqlx::Error) -> Error {
             ErrorKind::Unavailable.with(format!("The database did not answer: {error}"))
         }
         sqlx::Error::Database(error) => {
-            let is_passing = error.code().is_some_and(|code| is_passing(&code));
-            let kind = if is_passing {
+            let is_transient = error.code().is_some_and(|code| is_transient(&code));
+            let kind = if is_transient {
                 ErrorKind::Unavailable
             } else {
                 ErrorKind::BadGateway
