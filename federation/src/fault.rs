@@ -43,6 +43,15 @@ impl Fault {
     }
 }
 
+/// Whether an error blames the upstream or this server, and not the request.
+pub(crate) fn is_server_failure(kind: ErrorKind) -> bool {
+    use ErrorKind::{BadGateway, CommitStateUnknown, Internal, Unavailable};
+    matches!(
+        kind,
+        BadGateway | CommitStateUnknown | Internal | Unavailable
+    )
+}
+
 /// For an error from before the call was made.
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {

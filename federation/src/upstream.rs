@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use nunatak_catalog::{Catalog, Error, ErrorKind, Name, Result};
 use tokio::sync::Semaphore;
 
+use crate::fault::is_server_failure;
 use crate::supervised::Supervised;
 use crate::{Connection, Context, Settings};
 
@@ -80,7 +81,7 @@ impl Limits {
         let outcome = limited.await;
         let has_failed = outcome
             .as_ref()
-            .is_err_and(|error| error.kind.wire_form().0 >= 500);
+            .is_err_and(|error| is_server_failure(error.kind));
         let labels = [
             ("backend", self.connection_type),
             ("outcome", if has_failed { "failed" } else { "answered" }),

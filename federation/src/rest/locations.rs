@@ -5,8 +5,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_catalog::custody::Inquiry;
 use nunatak_catalog::{
-    Catalog, Directory, Document, Error, Kind, Namespace, Operation, PageRequest, Result,
-    Snapshots, TableName,
+    Catalog, Directory, Document, Error, ErrorKind, Kind, Namespace, Operation, PageRequest,
+    Result, Snapshots, TableName,
 };
 use nunatak_metadata::Properties;
 use nunatak_metadata::properties::LOCATION_KEYS;
@@ -35,6 +35,16 @@ fn asked_for(request: &CommitTableRequest) -> Vec<&str> {
         }
     }
     locations
+}
+
+/// Whether a failed load means that the upstream has no such table, or will not show it to us.
+fn is_missing_or_refused(kind: ErrorKind) -> bool {
+    use ErrorKind::{BadRequest, Forbidden, InvalidMetadata, NotFound, Unsupported};
+    kind.is_missing_name()
+        || matches!(
+            kind,
+            BadRequest | InvalidMetadata | Forbidden | NotFound | Unsupported
+        )
 }
 
 impl Rest {
@@ -146,9 +156,7 @@ impl Rest {
         inquiry: Inquiry,
     ) -> Result<Vec<Location>> {
         let mut loaded = match self.fetch(kind, &name, Snapshots::Referenced, false).await {
-            Err(error) if matches!(error.kind.wire_form().0, 400 | 403 | 404 | 406) => {
-                return Ok(Vec::new());
-            }
+            Err(error) if is_missing_or_refused(error.kind) => return Ok(Vec::new()),
             loaded => loaded?,
         };
         if inquiry == Inquiry::Taking

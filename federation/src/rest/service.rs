@@ -14,7 +14,7 @@ use super::errors::{self, Meaning};
 use super::layout::Layout;
 use super::login::Login;
 use crate::Settings;
-use crate::fault::{Attempt, Fault};
+use crate::fault::{Attempt, Fault, is_server_failure};
 use crate::overlap::Cleared;
 use crate::settings::{invalid, parsed};
 use crate::transport::{Reply, THROTTLED_RETRIES, Transport, back_off, json_request};
@@ -199,7 +199,7 @@ impl Service {
                         &self.profile,
                     ));
                 }
-                Err(error) if error.kind.wire_form().0 >= 500 => return Err(error),
+                Err(error) if is_server_failure(error.kind) => return Err(error),
                 Err(error) => refusal = error.message,
             }
         }
