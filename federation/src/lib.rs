@@ -19,6 +19,8 @@ mod placement;
 mod rest;
 mod settings;
 mod supervised;
+#[cfg(test)]
+mod testing;
 mod transport;
 mod unity;
 mod upstream;

@@ -139,3 +139,27 @@ where
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Lists a service that gives one item for each page, and the token `last` with its second page.
+    async fn listing(last: Option<&str>) -> Result<Vec<u8>> {
+        all_pages(|token| async move {
+            Ok(match token {
+                None => (vec![1], Some("second".to_owned())),
+                Some(_) => (vec![2], last.map(str::to_owned)),
+            })
+        })
+        .await
+    }
+
+    #[tokio::test]
+    async fn a_listing_ends_at_a_missing_or_empty_token_and_fails_at_a_repeated_one() {
+        assert_eq!(listing(None).await.unwrap(), [1, 2]);
+        assert_eq!(listing(Some("")).await.unwrap(), [1, 2]);
+        let error = listing(Some("second")).await.unwrap_err();
+        assert_eq!(error.kind, ErrorKind::BadGateway);
+    }
+}

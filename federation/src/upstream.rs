@@ -104,3 +104,50 @@ impl Limits {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use super::*;
+
+    fn one_at_a_time() -> Limits {
+        Limits {
+            catalog: Name::new("ext").unwrap(),
+            connection_type: "TEST",
+            slots: Semaphore::new(1),
+            timeout: Duration::from_secs(10),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_upstream_leaves_its_change_in_doubt_and_turns_the_next_one_away() {
+        let limits = one_at_a_time();
+        let (first, second) = tokio::join!(
+            biased;
+            limits.run(pending::<Result<()>>(), Error::unknown_outcome),
+            limits.run(ready(Ok(())), Error::unknown_outcome),
+        );
+        let first = first.unwrap_err();
+        assert_eq!(first.kind, ErrorKind::CommitStateUnknown);
+        assert!(first.message.ends_with("longer than 40 s"), "{first}");
+        assert_eq!(second.unwrap_err().kind, ErrorKind::Unavailable);
+        limits
+            .run(ready(Ok(())), Error::unknown_outcome)
+            .await
+            .unwrap();
+    }
+
+    #[tokio::test]
+    async fn only_the_upstreams_troubles_get_the_catalogs_name() {
+        let limits = one_at_a_time();
+        for (kind, message) in [
+            (ErrorKind::BadGateway, "Catalog ext: cause"),
+            (ErrorKind::NoSuchTable, "cause"),
+        ] {
+            let work = ready(Err::<(), _>(kind.with("cause")));
+            let error = limits.run(work, Error::unknown_outcome).await.unwrap_err();
+            assert_eq!(error.message, message);
+        }
+    }
+}

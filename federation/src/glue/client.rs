@@ -154,3 +154,55 @@ fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
         _ => Err(ErrorKind::BadGateway.with(answered).into()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::reply;
+
+    fn answer_to(status: u16, code: &str) -> Attempt<Option<Answer>> {
+        let body = json!({"__type": format!("com.amazonaws.glue#{code}"), "Message": "details"});
+        answer("UpdateTable", &reply(status, &body))
+    }
+
+    #[test]
+    fn throttling_a_missing_record_and_a_conflict_are_no_faults() {
+        assert!(matches!(answer_to(400, "ThrottlingException"), Ok(None)));
+        assert!(matches!(answer_to(429, "Other"), Ok(None)));
+        assert!(matches!(
+            answer_to(400, "EntityNotFoundException"),
+            Ok(Some(Answer::NotFound))
+        ));
+        assert!(matches!(
+            answer_to(400, "ConcurrentModificationException"),
+            Ok(Some(Answer::Conflict))
+        ));
+    }
+
+    #[test]
+    fn only_glues_own_failures_leave_a_change_in_doubt_and_few_messages_are_passed_on() {
+        for (status, code, kind, is_quoted) in [
+            (400, "InvalidInputException", ErrorKind::BadRequest, true),
+            (400, "AccessDeniedException", ErrorKind::Forbidden, true),
+            (
+                403,
+                "InvalidSignatureException",
+                ErrorKind::BadGateway,
+                false,
+            ),
+            (
+                400,
+                "OperationTimeoutException",
+                ErrorKind::CommitStateUnknown,
+                false,
+            ),
+            (500, "Other", ErrorKind::CommitStateUnknown, false),
+        ] {
+            let error = answer_to(status, code).err().unwrap().of_change();
+            assert_eq!(error.kind, kind, "{code}");
+            assert_eq!(error.message.contains("details"), is_quoted, "{error}");
+        }
+    }
+}

@@ -160,3 +160,105 @@ impl Table {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{FOLDER, NEW_FILE, OLD_FILE, document, generic_changes, key, with_swap};
+
+    fn stored() -> Table {
+        Table::from(&json!({
+            "Name": "t",
+            "VersionId": "7",
+            "CreateTime": 1,
+            "Owner": "them",
+            "Retention": null,
+            "Description": "Theirs",
+            "Parameters": {"table_type": "iceberg", "metadata_location": OLD_FILE, "theirs": "kept"},
+            "StorageDescriptor": {
+                "Columns": [{"Name": "ID", "Type": "bigint", "Comment": "Written in Glue"}],
+                "Unknown": {"inner": true},
+            },
+        }))
+    }
+
+    /// The `TableInput` of a commit that gives the table, which had only `id`, these columns.
+    fn input_after_commit(columns: &[&str]) -> Value {
+        let previous = document(&["id"], json!({}));
+        let next = document(columns, json!({}));
+        with_swap(Some(&previous), &next, |swap| {
+            stored().after(swap).unwrap().input(&key())
+        })
+    }
+
+    #[test]
+    fn a_commit_keeps_what_others_wrote_and_leaves_out_what_glue_sets() {
+        let expected = json!({
+            "Name": "t",
+            "TableType": "EXTERNAL_TABLE",
+            "Owner": "them",
+            "Description": "Theirs",
+            "Parameters": {
+                "table_type": "ICEBERG",
+                "metadata_location": NEW_FILE,
+                "previous_metadata_location": OLD_FILE,
+                "theirs": "kept",
+            },
+            "StorageDescriptor": {
+                "Columns": [{"Name": "ID", "Type": "bigint", "Comment": "Written in Glue"}],
+                "Unknown": {"inner": true},
+                "Location": FOLDER,
+            },
+        });
+        assert_eq!(input_after_commit(&["id"]), expected);
+    }
+
+    #[test]
+    fn a_new_schema_keeps_the_comments_that_were_written_in_glue() {
+        let input = input_after_commit(&["id", "added"]);
+        let columns = &input["StorageDescriptor"]["Columns"];
+        assert_eq!(columns[0]["Comment"], "Written in Glue");
+        assert_eq!(columns[1]["Name"], "added");
+        assert_eq!(columns[1]["Parameters"]["iceberg.field.id"], "2");
+        assert_eq!(columns[1].get("Comment"), None);
+    }
+
+    #[test]
+    fn an_inactive_record_is_no_table_until_it_is_activated() {
+        let inactive = stored().inactive();
+        assert_eq!(inactive.record().kind(), None);
+        assert_eq!(
+            inactive.active().record().iceberg(),
+            Some((Kind::Table, OLD_FILE))
+        );
+    }
+
+    #[test]
+    fn a_delta_table_of_sparks_is_where_its_serializer_says() {
+        let table = Table::from(&json!({
+            "Parameters": {"spark.sql.sources.provider": "DELTA"},
+            "StorageDescriptor": {
+                "Location": "s3://lake/placeholder",
+                "SerdeInfo": {"Parameters": {"path": FOLDER}},
+            },
+        }));
+        assert_eq!(table.record().kind(), Some(Kind::Generic));
+        assert!(table.record().points_to(FOLDER));
+    }
+
+    #[test]
+    fn a_comment_is_replaced_removed_or_left_as_it_is() {
+        let comment = |request| {
+            stored()
+                .annotated(&generic_changes(request))
+                .record()
+                .comment
+        };
+        assert_eq!(comment(json!({"doc": "Ours"})).as_deref(), Some("Ours"));
+        assert_eq!(comment(json!({"doc": ""})), None);
+        assert_eq!(
+            comment(json!({"updates": {"k": "v"}})).as_deref(),
+            Some("Theirs")
+        );
+    }
+}

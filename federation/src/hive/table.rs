@@ -286,3 +286,124 @@ fn summary(table: &TableMetadata) -> Result<[(&'static str, Option<String>); 9]>
         ),
     ])
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::testing::{FOLDER, NEW_FILE, OLD_FILE, document, key, with_swap};
+
+    /// A field that no version of Hive has today.
+    const UNKNOWN: i16 = 99;
+
+    fn created(document: &Document) -> Table {
+        with_swap(None, document, |swap| {
+            Table::new(&key(), swap, "etl").after(swap).unwrap()
+        })
+    }
+
+    fn committed(table: Table, previous: &Document, next: &Document) -> Result<Table> {
+        with_swap(Some(previous), next, |swap| table.after(swap))
+    }
+
+    fn with_parameters(parameters: serde_json::Value) -> Struct {
+        let parameters: StringMap = from_value(parameters).unwrap();
+        Struct::default().with(PARAMETERS, &parameters)
+    }
+
+    #[test]
+    fn a_new_record_is_an_external_table_that_points_to_its_metadata() {
+        let table = created(&document(&["id"], json!({})));
+        assert_eq!(table.0.text(DATABASE), Some("db"));
+        assert_eq!(table.0.text(OWNER), Some("etl"));
+        assert_eq!(table.0.text(TABLE_TYPE), Some("EXTERNAL_TABLE"));
+        let record = table.record();
+        assert_eq!(record.iceberg(), Some((Kind::Table, NEW_FILE)));
+        assert_eq!(record.location.as_deref(), Some(FOLDER));
+        assert_eq!(record.parameters["EXTERNAL"], "TRUE");
+        assert_eq!(record.parameters["snapshot-count"], "0");
+        for absent in [
+            "storage_handler",
+            "default-partition-spec",
+            PREVIOUS_METADATA_LOCATION,
+        ] {
+            assert!(!record.parameters.contains_key(absent), "{absent}");
+        }
+    }
+
+    #[test]
+    fn a_table_for_hives_engine_gets_icebergs_formats() {
+        let table = created(&document(&["id"], json!({"engine.hive.enabled": "True"})));
+        let input = table
+            .0
+            .child(DESCRIPTOR)
+            .unwrap()
+            .text(descriptor::INPUT_FORMAT);
+        assert_eq!(
+            input,
+            Some("org.apache.iceberg.mr.hive.HiveIcebergInputFormat")
+        );
+        assert!(table.record().parameters["storage_handler"].ends_with("IcebergStorageHandler"));
+    }
+
+    #[test]
+    fn a_commit_keeps_fields_and_parameters_that_we_do_not_know() {
+        let stored = with_parameters(json!({"theirs": "kept", "removed": "1", "numRows": "5"}))
+            .with(UNKNOWN, 7i64)
+            .with(DESCRIPTOR, Struct::default().with(UNKNOWN, "inner"));
+        let previous = document(&["id"], json!({"removed": "1"}));
+        let next = document(&["id"], json!({"added": "2"}));
+
+        let table = committed(Table(stored), &previous, &next).unwrap();
+        let table = table.with_columns(&next.current_schema().unwrap().fields);
+
+        assert_eq!(table.0.integer(UNKNOWN), Some(7));
+        let descriptor = table.0.child(DESCRIPTOR).unwrap();
+        assert_eq!(descriptor.text(UNKNOWN), Some("inner"));
+        let column = Struct::default().with(1, "id").with(2, "bigint");
+        assert_eq!(descriptor.items(descriptor::COLUMNS), [column.into()]);
+        let parameters = table.record().parameters;
+        assert_eq!(parameters["theirs"], "kept");
+        assert_eq!(parameters["added"], "2");
+        assert_eq!(parameters[PREVIOUS_METADATA_LOCATION], OLD_FILE);
+        assert!(!parameters.contains_key("removed"));
+        assert!(!parameters.contains_key("numRows"));
+    }
+
+    #[test]
+    fn table_properties_cannot_steer_hive_or_overflow_its_columns() {
+        let properties = json!({
+            "EXTERNAL": "FALSE",
+            "Transactional": "true",
+            "metadata_location": "s3://elsewhere",
+            "gc.enabled": "false",
+            "long": "v".repeat(MAX_PARAMETER_BYTES + 1),
+        });
+        let parameters = created(&document(&["id"], properties)).record().parameters;
+        assert_eq!(parameters["EXTERNAL"], "TRUE");
+        assert_eq!(parameters[METADATA_LOCATION], NEW_FILE);
+        assert_eq!(parameters["external.table.purge"], "false");
+        for absent in ["Transactional", "gc.enabled", "long"] {
+            assert!(!parameters.contains_key(absent), "{absent}");
+        }
+    }
+
+    #[test]
+    fn an_encrypted_table_is_left_alone() {
+        let stored = Table(with_parameters(json!({METADATA_HASH: "abc"})));
+        let metadata = document(&["id"], json!({}));
+        let error = committed(stored, &metadata, &metadata).err().unwrap();
+        assert_eq!(error.kind, ErrorKind::Unsupported);
+    }
+
+    #[test]
+    fn a_released_record_is_no_table_and_still_names_its_last_file() {
+        let record = created(&document(&["id"], json!({})))
+            .released(NEW_FILE)
+            .record();
+        assert_eq!(record.kind(), None);
+        assert!(!record.points_to(NEW_FILE));
+        assert_eq!(record.parameters[PREVIOUS_METADATA_LOCATION], NEW_FILE);
+    }
+}

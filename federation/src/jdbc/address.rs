@@ -150,3 +150,57 @@ fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
         .database(database.as_deref().unwrap_or(user))
         .disable_statement_logging())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::with_settings;
+
+    fn options_of(uri: &str, username: Option<&str>) -> PgConnectOptions {
+        let login = json!({"authenticationType": "BASIC", "username": username});
+        let connection =
+            json!({"connectionType": "JDBC", "uri": uri, "authenticationParameters": login});
+        match with_settings(connection, Address::new).unwrap() {
+            Address::Postgres(options, _) => *options,
+            Address::Sqlite(..) => panic!("{uri} was taken for a SQLite file"),
+        }
+    }
+
+    #[test]
+    fn addresses_of_jdbc_and_of_sqlalchemy_are_read_alike() {
+        for uri in [
+            "jdbc:postgresql://db.invalid:6000/my%20db?user=a%40b",
+            "postgresql+psycopg2://a%40b@db.invalid:6000/my%20db",
+            "postgres://other@db.invalid:6000/my%20db?user=a%40b",
+        ] {
+            let options = options_of(uri, None);
+            assert_eq!(options.get_host(), "db.invalid", "{uri}");
+            assert_eq!(options.get_port(), 6000, "{uri}");
+            assert_eq!(options.get_username(), "a@b", "{uri}");
+            assert_eq!(options.get_database(), Some("my db"), "{uri}");
+        }
+    }
+
+    #[test]
+    fn the_login_outranks_the_address_and_names_the_default_database() {
+        let options = options_of("jdbc:postgresql://db.invalid?user=other", Some("etl"));
+        assert_eq!(options.get_port(), 5432);
+        assert_eq!(options.get_username(), "etl");
+        assert_eq!(options.get_database(), Some("etl"));
+    }
+
+    #[test]
+    fn ssl_verifies_the_certificate_and_a_schema_becomes_the_search_path() {
+        let uri = "jdbc:postgresql://db.invalid/x?ssl=true&currentSchema=lake,public";
+        let options = options_of(uri, Some("etl"));
+        assert!(matches!(options.get_ssl_mode(), PgSslMode::VerifyFull));
+        assert!(
+            options
+                .get_options()
+                .unwrap()
+                .contains("search_path=lake,public")
+        );
+    }
+}

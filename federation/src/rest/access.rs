@@ -153,3 +153,56 @@ pub(crate) fn upstream_access(
         refresh_property: renewal.map(|(_, property)| property),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn offer(config: Value) -> StorageCredential {
+        StorageCredential {
+            prefix: "s3://lake/t".into(),
+            config: from_value(config).unwrap(),
+        }
+    }
+
+    #[test]
+    fn only_listed_settings_reach_a_client() {
+        let listed =
+            json!({"s3.access-key-id": "id", "adls.sas-token.host": "sas", "s3.region": "r"});
+        let mut config = listed.clone();
+        for private in ["token", "s3.signer.uri", "io-impl", "s3.access-key-id.more"] {
+            config[private] = "private".into();
+        }
+        let without_secrets = offer(json!({"s3.region": "r"}));
+        let access = upstream_access(StringMap::new(), vec![offer(config), without_secrets]);
+        assert_eq!(access.credentials.len(), 1);
+        assert_eq!(json!(access.credentials[0].config), listed);
+    }
+
+    #[test]
+    fn only_a_lone_credential_that_expires_can_be_renewed() {
+        let lasting = || offer(json!({"s3.session-token": "t"}));
+        let expiring =
+            || offer(json!({"s3.session-token": "t", "s3.session-token-expires-at-ms": "5"}));
+        let renewal = |offered| upstream_access(StringMap::new(), offered).refresh_property;
+        assert_eq!(
+            renewal(vec![expiring()]),
+            Some("client.refresh-credentials-endpoint")
+        );
+        assert_eq!(renewal(vec![lasting()]), None);
+        assert_eq!(renewal(vec![expiring(), expiring()]), None);
+    }
+
+    #[test]
+    fn readers_get_the_upstreams_credentials_only_if_the_administrator_says_so() {
+        let callers = [None, Some(Access::Read), Some(Access::ReadWrite)];
+        let reached = |setting: &str| {
+            callers.map(|caller| setting.parse::<Passing>().unwrap().reaches(caller))
+        };
+        assert_eq!(reached("nobody"), [false, false, false]);
+        assert_eq!(reached("writers"), [false, false, true]);
+        assert_eq!(reached("readers"), [false, true, true]);
+    }
+}

@@ -73,3 +73,98 @@ pub(super) fn fault(reply: &Reply, meaning: Meaning, secrets: &[String]) -> Faul
         _ => BadGateway.with(answered(&message)),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::reply;
+
+    const ON_TABLE: Meaning = Meaning {
+        missing: NoSuchTable,
+        conflict: CommitFailed,
+    };
+
+    fn refusal(status: u16, kind: &str, message: &str) -> Reply {
+        reply(
+            status,
+            &json!({"error": {"type": kind, "message": message}}),
+        )
+    }
+
+    #[test]
+    fn a_status_means_one_thing_for_a_read_and_perhaps_another_for_a_change() {
+        for (status, on_read, on_change) in [
+            (303, BadGateway, BadGateway),
+            (400, BadRequest, BadRequest),
+            (401, BadGateway, BadGateway),
+            (403, Forbidden, Forbidden),
+            (404, NoSuchTable, NoSuchTable),
+            (405, Unsupported, Unsupported),
+            (408, Unavailable, CommitStateUnknown),
+            (409, CommitFailed, CommitFailed),
+            (413, TooLarge, TooLarge),
+            (418, BadGateway, BadGateway),
+            (422, Unprocessable, Unprocessable),
+            (429, Unavailable, Unavailable),
+            (500, BadGateway, CommitStateUnknown),
+            (501, Unsupported, Unsupported),
+            (502, BadGateway, CommitStateUnknown),
+            (503, Unavailable, CommitStateUnknown),
+            (504, Unavailable, CommitStateUnknown),
+        ] {
+            let reply = refusal(status, "BaseException", "no");
+            assert_eq!(
+                fault(&reply, ON_TABLE, &[]).of_read().kind,
+                on_read,
+                "{status}"
+            );
+            assert_eq!(
+                fault(&reply, ON_TABLE, &[]).of_change().kind,
+                on_change,
+                "{status}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_declared_type_counts_only_under_a_status_that_fits_it() {
+        for (status, declared, expected) in [
+            (404, "NoSuchNamespaceException", NoSuchNamespace),
+            (409, "AlreadyExistsException", AlreadyExists),
+            (400, "NamespaceNotEmptyException", NamespaceNotEmpty),
+            (400, "NoSuchNamespaceException", BadRequest),
+            (500, "CommitFailedException", CommitStateUnknown),
+        ] {
+            let error = fault(&refusal(status, declared, "no"), ON_TABLE, &[]).of_change();
+            assert_eq!(error.kind, expected, "{status} {declared}");
+        }
+    }
+
+    #[test]
+    fn a_403_outside_the_envelope_is_about_our_login() {
+        let reply = reply(403, &json!({"message": "The token has expired"}));
+        let error = fault(&reply, ON_TABLE, &[]).of_read();
+        assert_eq!(error.kind, BadGateway);
+        assert_eq!(
+            error.message,
+            "The upstream answered 403: The token has expired"
+        );
+    }
+
+    #[test]
+    fn a_message_loses_our_secrets_and_is_cut_between_characters() {
+        let message = |text: &str| {
+            let reply = refusal(400, "BadRequestException", text);
+            fault(&reply, ON_TABLE, &["hunter2".into()])
+                .of_read()
+                .message
+        };
+        assert_eq!(message("Bad token hunter2"), "Bad token …");
+        assert_eq!(
+            message(&"€".repeat(1000)),
+            "€".repeat(MAX_MESSAGE_BYTES / 3)
+        );
+    }
+}

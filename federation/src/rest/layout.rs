@@ -119,3 +119,55 @@ impl Layout {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    const ROOT: &str = "https://catalog.invalid/api";
+
+    fn layout(config: Value) -> Layout {
+        Layout::new(ROOT, from_value(config).unwrap(), &Profile::default())
+    }
+
+    #[test]
+    fn the_config_decides_the_prefix_and_the_separator() {
+        let namespace = Namespace::new(["a b", "c"]).unwrap();
+        let plain = layout(json!({}));
+        assert_eq!(
+            plain.namespace(&namespace),
+            format!("{ROOT}/v1/namespaces/a%20b%1Fc")
+        );
+        let configured = layout(json!({
+            "defaults": {"prefix": "overridden", "namespace-separator": "%2E"},
+            "overrides": {"prefix": "/x/y%7Cz/"},
+        }));
+        assert_eq!(
+            configured.namespace(&namespace),
+            format!("{ROOT}/v1/x/y%7Cz/namespaces/a%20b%2Ec")
+        );
+    }
+
+    #[test]
+    fn a_new_address_is_followed_only_within_the_same_server() {
+        let base = |uri: &str| layout(json!({"overrides": {"uri": uri}})).base;
+        assert_eq!(
+            base("https://catalog.invalid/moved/"),
+            "https://catalog.invalid/moved/v1"
+        );
+        assert_eq!(base("https://other.invalid/api"), format!("{ROOT}/v1"));
+        assert_eq!(base("http://catalog.invalid/api"), format!("{ROOT}/v1"));
+    }
+
+    #[test]
+    fn a_service_that_lists_no_endpoints_has_tables_and_no_views() {
+        let tables = Operation::Load(Kind::Table);
+        let views = Operation::Load(Kind::View);
+        let silent = layout(json!({"endpoints": []})).unsupported;
+        assert!(silent.contains(&views) && !silent.contains(&tables));
+        let explicit = layout(json!({"endpoints": [views.endpoint()]})).unsupported;
+        assert!(explicit.contains(&tables) && !explicit.contains(&views));
+    }
+}

@@ -214,3 +214,91 @@ pub(super) fn is_googles(root: &str) -> bool {
     root.strip_prefix(BIGLAKE)
         .is_some_and(|path| path.is_empty() || path.starts_with('/'))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::with_settings;
+
+    const HOST: &str = "https://catalog.invalid";
+
+    fn profile_of(mut connection: Value) -> Result<Profile> {
+        connection["connectionType"] = "ICEBERG_REST".into();
+        with_settings(connection, profile)
+    }
+
+    #[test]
+    fn a_presets_path_is_added_only_to_an_address_that_has_none() {
+        for (preset, given, path) in [
+            (None, "/v1/", ""),
+            (Some("POLARIS"), "", "/api/catalog"),
+            (Some("POLARIS"), "/own/v1", "/own"),
+            (Some("snowflake-open-catalog"), "/", "/polaris/api/catalog"),
+            (Some("Horizon"), "", "/polaris/api/catalog"),
+            (Some("LAKEKEEPER"), "", "/catalog"),
+            (Some("NESSIE"), "", "/iceberg"),
+            (Some("BIGLAKE"), "", "/iceberg/v1/restcatalog"),
+        ] {
+            let uri = format!("{HOST}{given}");
+            let profile =
+                profile_of(json!({"preset": preset, "uri": uri, "warehouse": "w"})).unwrap();
+            assert_eq!(profile.roots, [format!("{HOST}{path}")], "{preset:?}");
+            assert_eq!(profile.warehouse.as_deref(), Some("w"));
+            assert_eq!(profile.guards_locations, preset.is_some());
+        }
+    }
+
+    #[test]
+    fn s3_tables_signs_for_the_arns_region_and_drops_only_with_purge() {
+        let arn = "arn:aws:s3tables:eu-north-1:123456789012:bucket/b";
+        let connection = json!({"preset": "S3_TABLES", "uri": HOST, "remoteCatalogName": arn});
+        let profile = profile_of(connection).unwrap();
+        assert_eq!(profile.signing, Some(("s3tables", "eu-north-1".into())));
+        assert_eq!(profile.only_drop, Some(Purge::DeleteFiles));
+        assert!(profile.is_flat && profile.lacks_staged_create && profile.owns_files);
+        assert!(profile.lacks.contains(&Operation::List(Kind::View)));
+    }
+
+    #[test]
+    fn glue_purges_and_renames_only_in_a_table_bucket() {
+        for (id, drop, renames) in [
+            ("123456789012", Purge::KeepFiles, false),
+            ("123456789012:s3tablescatalog/b", Purge::DeleteFiles, true),
+        ] {
+            let connection =
+                json!({"preset": "GLUE", "uri": HOST, "region": "us-west-2", "catalogId": id});
+            let profile = profile_of(connection).unwrap();
+            assert_eq!(profile.warehouse.as_deref(), Some(id));
+            assert_eq!(profile.only_drop, Some(drop));
+            assert_eq!(
+                !profile.lacks.contains(&Operation::Rename(Kind::Table)),
+                renames
+            );
+        }
+    }
+
+    #[test]
+    fn a_preset_says_what_it_still_needs() {
+        for (preset, words) in [
+            ("POLARIS", "the catalog's name"),
+            ("HORIZON", "session:role:<ROLE>"),
+            ("LAKEKEEPER", "issues no tokens itself"),
+            ("S3_TABLES", "the table bucket's ARN"),
+            ("BIGLAKE", "gs://<bucket>"),
+        ] {
+            let login = json!({"authenticationType": "OAUTH"});
+            let connection =
+                json!({"preset": preset, "uri": HOST, "authenticationParameters": login});
+            let error = profile_of(connection).err().unwrap();
+            assert!(error.message.contains(words), "{preset}: {error}");
+        }
+    }
+
+    #[test]
+    fn a_host_that_only_starts_like_googles_is_not_googles() {
+        assert!(is_googles(&format!("{BIGLAKE}/iceberg")));
+        assert!(!is_googles(&format!("{BIGLAKE}.invalid/iceberg")));
+    }
+}
