@@ -5,13 +5,16 @@ use nunatak_catalog::{Catalog, Kind, Namespace, PageRequest, Result, Snapshots, 
 
 use crate::{Context, Upstream};
 
-/// Someone may drop a namespace or a table between its listing and its use, so a missing name starts the check again.
-/// A name that is listed and missing every time is a fault of the connection, and is reported.
+/// Someone may drop a namespace or a table between its listing and its use, so a missing name
+/// starts the check again. A name that is listed and missing every time is a fault of the
+/// connection, and is reported.
 const ATTEMPTS: usize = 3;
 const NAMESPACES_SEARCHED: usize = 10;
-const LOAD_HINT: &str = "Check that storageConfigInfo reaches the table's metadata file, and that allowedLocations covers it.";
+const LOAD_HINT: &str = "Check that storageConfigInfo reaches the table's metadata file, and that \
+    allowedLocations covers it.";
 
 impl Upstream {
+    /// Lists namespaces and tables, loads one table, and runs the backend's own steps.
     pub async fn check(&self, context: Context) -> CheckReport {
         let mut report = CheckReport::default();
         for _ in 0..ATTEMPTS {
@@ -32,7 +35,8 @@ impl Upstream {
             .directory()
             .list_namespaces(None, &PageRequest::default())
             .await;
-        if !report.record("list-namespaces", namespaces.as_ref().map(drop), hint) {
+        record(report, "list-namespaces", &namespaces, hint);
+        if namespaces.is_err() {
             report.skip(
                 &["list-tables", "load-table"],
                 "the upstream could not be listed",
@@ -41,26 +45,34 @@ impl Upstream {
         let namespaces = namespaces?.items;
 
         let table = any_table(catalog.as_ref(), &namespaces).await;
-        report.record("list-tables", table.as_ref().map(drop), hint);
-        let outcome = match table {
-            Ok(Some(name)) => {
-                let loaded = catalog
-                    .load(Kind::Table, &name, Snapshots::Referenced)
-                    .await;
-                report.record("load-table", loaded.as_ref().map(drop), LOAD_HINT);
-                loaded.map(drop)
-            }
-            none_found => {
-                report.skip(
-                    &["load-table"],
-                    "no table was found in the first namespaces",
-                );
-                none_found.map(drop)
-            }
-        };
+        record(report, "list-tables", &table, hint);
+        let mut failure = table.as_ref().err().cloned();
+        if let Ok(Some(name)) = table {
+            let loaded = catalog
+                .load(Kind::Table, &name, Snapshots::Referenced)
+                .await;
+            record(report, "load-table", &loaded, LOAD_HINT);
+            failure = loaded.err();
+        } else {
+            report.skip(
+                &["load-table"],
+                "no table was found in the first namespaces",
+            );
+        }
         self.connection.check(&context.storage, report).await;
-        outcome
+        match failure {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
+}
+
+fn record<T>(report: &mut CheckReport, step: &'static str, outcome: &Result<T>, hint: &str) {
+    let verdict = match outcome {
+        Ok(_) => Ok(()),
+        Err(error) => Err(error),
+    };
+    report.record(step, verdict, hint);
 }
 
 async fn any_table(catalog: &dyn Catalog, namespaces: &[Namespace]) -> Result<Option<TableName>> {

@@ -1,4 +1,4 @@
-//! What a backend implements.
+//! The traits that a backend implements, and what the server lends it for each request.
 
 use std::sync::Arc;
 
@@ -13,21 +13,24 @@ use nunatak_storage::{Access, Storage};
 
 use crate::{Ledger, Settings};
 
-/// One `connectionType`.
+/// Makes the connections of one `connectionType`.
 pub trait CatalogFactory: Sync {
+    /// The value of `connectionType` that selects this factory.
     fn connection_type(&self) -> &'static str;
 
-    /// Whether names that differ only in case are one name there. Grants are matched in the same way.
+    /// Whether the upstream takes names that differ only in case for the same name. If it does, the
+    /// server matches grants in the same way.
     fn ignores_case(&self, _config: &ConnectionConfigInfo) -> bool {
         false
     }
 
-    /// A folder in the connection's settings that the catalog has to be allowed to use.
+    /// The folder that the connection's settings name, if any. The server requires it to be one
+    /// that the catalog is allowed to use.
     fn warehouse<'a>(&self, config: &'a ConnectionConfigInfo) -> Option<&'a str> {
         config.target.warehouse.as_deref().map(str::trim)
     }
 
-    /// Applies whatever the connection's settings say about storage.
+    /// Overrides the catalog's storage settings with any that the connection's settings hold.
     fn adjust_storage(
         &self,
         _config: &ConnectionConfigInfo,
@@ -36,20 +39,20 @@ pub trait CatalogFactory: Sync {
         Ok(())
     }
 
-    /// Checks the settings, and contacts nothing.
+    /// Checks the settings and makes the connection. It must contact nothing.
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>>;
 }
 
 /// What all requests to one version of a catalog share, such as sockets and tokens.
 #[async_trait]
 pub trait Connection: Send + Sync {
-    /// The backend for one request.
+    /// Makes the backend for one request.
     fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog>;
 
-    /// What to look at when the upstream cannot be reached or refuses.
+    /// Advice for an administrator whose connection check fails: which settings to look at.
     fn hint(&self) -> &'static str;
 
-    /// Adds any steps of its own to a connection check.
+    /// Adds this backend's own steps, if it has any, to a connection check.
     async fn check(&self, _storage: &Storage, _report: &mut CheckReport) {}
 }
 
@@ -71,6 +74,7 @@ impl Context {
         self.ledger.custodian(&self.storage)
     }
 
+    /// Puts the commit loop on top of a backend that only records pointers.
     pub(crate) fn pointer_catalog(self, pointers: impl PointerStore + 'static) -> Box<dyn Catalog> {
         let Self {
             storage,
@@ -86,7 +90,8 @@ impl Context {
         })
     }
 
-    /// For a catalog whose writers never use a file's name twice.
+    /// Makes the entry for a metadata file, in a catalog whose writers never use a file's name
+    /// twice.
     pub(crate) fn entry(&self, kind: Kind, file: &str) -> Entry {
         Entry {
             kind,
@@ -98,7 +103,9 @@ impl Context {
         }
     }
 
-    /// `detail` tells apart the files that one name has stood for, where names are used again.
+    /// Makes the fingerprint under which a file is cached. It holds the catalog's id and version,
+    /// since a path can lead to another store under other settings. Where writers reuse a file's
+    /// name, `detail` tells apart the files that have had it.
     pub(crate) fn stamp(&self, detail: &str) -> Fingerprint {
         let (id, version) = self.identity;
         Fingerprint::Stamp(ContentHash::of(

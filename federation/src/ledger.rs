@@ -1,4 +1,8 @@
-//! What the server's own store keeps about an external catalog.
+//! What the server keeps in its own database about an external catalog.
+//!
+//! An upstream's change cannot share a transaction with our audit record. So each change is
+//! announced before it is sent, and is then either recorded or withdrawn. If the server stops in
+//! between, the announcement remains as evidence that the change may have happened.
 
 use std::sync::Arc;
 
@@ -10,16 +14,18 @@ use nunatak_catalog::{Document, ErrorKind, Kind, Namespace, PropertyChanges, Res
 use nunatak_storage::{Location, Storage};
 use serde::{Deserialize, Serialize};
 
-/// An instance serves one authorized request.
+/// A backend's only way into the server's database. An instance serves one authorized request.
 #[async_trait]
 pub trait Ledger: Send + Sync {
-    /// Comes before each change. It fails if the request repeats one that has been sent upstream already.
+    /// Notes that a change is about to be sent. It fails if the request repeats one that has been
+    /// sent upstream already.
     async fn announce(&self) -> Result<Announcement>;
 
-    /// For a change that has certainly not been made.
+    /// Takes back the announcement of a change that has certainly not been made.
     async fn withdraw(&self, announcement: Announcement) -> Result<()>;
 
     /// Writes the request's audit record, and keeps the grants in step with the change.
+    /// `is_certain` is false if the change only may have been made.
     async fn record(
         &self,
         announcement: Announcement,
@@ -27,7 +33,7 @@ pub trait Ledger: Send + Sync {
         is_certain: bool,
     ) -> Result<()>;
 
-    /// For a backend that cannot hold them itself.
+    /// Reads a namespace's properties, for a backend whose upstream cannot hold them.
     async fn namespace_properties(&self, namespace: &Namespace) -> Result<StringMap>;
 
     async fn set_namespace_properties(
@@ -42,10 +48,11 @@ pub trait Ledger: Send + Sync {
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse>;
 
-    /// Whether a table of one of the server's own catalogs has files there.
+    /// Whether a table of one of the server's managed catalogs has files at the location.
     async fn is_managed(&self, location: &Location) -> Result<bool>;
 
-    /// As [`nunatak_catalog::PointerStore::custodian`].
+    /// Returns the custodian that checks this catalog's deletions. See
+    /// [`nunatak_catalog::PointerStore::custodian`].
     #[expect(deprecated, reason = "a ledger need not have a custodian of its own")]
     fn custodian(&self, storage: &Arc<Storage>) -> Custodian {
         Custodian::without_neighbours(storage)
@@ -70,14 +77,15 @@ pub trait Ledger: Send + Sync {
     }
 }
 
-/// What a change upstream means for grants, which hold by name.
+/// What a change upstream means for grants, which in an external catalog are tied to names.
 #[derive(Debug, Clone, Copy)]
 pub enum Change<'a> {
-    /// Every name stands for what it did before.
+    /// Every name stands for the same object as before.
     Content,
     NamespaceCreated(&'a Namespace),
     NamespaceDropped(&'a Namespace),
-    /// Tables or views were created or dropped, so any grants on their names were for others.
+    /// These tables or views were created or dropped, so any grants on their names were meant for
+    /// earlier objects.
     Replaced(&'a [TableName]),
     Renamed {
         kind: Kind,
@@ -86,8 +94,8 @@ pub enum Change<'a> {
     },
 }
 
-/// What is left of a dropped table. Others may share its folders, so a purge takes only the files that its
-/// metadata leads to. Stored as JSON, so its fields are a file format.
+/// What is left of a dropped table. Other tables may share its folders, so a purge takes only the
+/// files that its metadata leads to. This is stored as JSON, so its fields are a file format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Remains {
     pub metadata_file: String,
@@ -98,7 +106,7 @@ pub struct Remains {
 }
 
 impl Remains {
-    /// Those of a table whose last metadata is `document`, in the file `metadata_file`.
+    /// Describes the remains of a table whose last metadata is `document`, in `metadata_file`.
     pub fn of(metadata_file: &str, document: &Document) -> Self {
         Self {
             metadata_file: metadata_file.to_owned(),
@@ -109,12 +117,14 @@ impl Remains {
     }
 }
 
-/// Folders that were the table's alone, where every file older than the file `marker` goes too.
+/// Folders that belonged to the dropped table alone. In them, a purge also deletes every file that
+/// is older than the file `marker`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sweep {
     pub marker: String,
     pub folders: Vec<String>,
 }
 
-/// A change that is about to be sent. Unless it is recorded or withdrawn, it comes to count as in doubt.
+/// The id of a change that is about to be sent. If the change is neither recorded nor withdrawn,
+/// the server later counts it as in doubt.
 pub struct Announcement(pub uuid::Uuid);

@@ -1,4 +1,5 @@
-//! The folders that a catalog's records name.
+//! Finds out whether a location overlaps a table or a namespace of an external catalog, from the
+//! folders and files that the catalog's records name.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_catalog::custody::Inquiry;
@@ -10,17 +11,20 @@ use crate::overlap::real_location;
 
 const READS_AT_ONCE: usize = 16;
 
+/// The locations that a catalog's records name.
 #[derive(Default)]
 pub(crate) struct Occupants {
+    /// The folders of namespaces.
     pub namespaces: Vec<String>,
-    /// Their folders, or any files of theirs.
+    /// The folders of tables, or any files of those tables.
     pub tables: Vec<String>,
-    /// Of tables whose records name nothing else.
+    /// The metadata files of the tables whose records name no folder.
     pub metadata_files: Vec<String>,
 }
 
-/// The file itself, and every folder that it tells writers to use or shows that they have used.
-async fn named_in(context: &Context, file: String) -> Result<Vec<String>> {
+/// Reads a metadata file. Returns the file itself, and every folder that it tells writers to use or
+/// shows that they have used. Of a file that is missing or damaged, only its own path is known.
+async fn locations_named_in(context: &Context, file: String) -> Result<Vec<String>> {
     match Document::read_any(&context.storage, &file).await {
         Ok(table) => Ok(table
             .locations()
@@ -33,18 +37,19 @@ async fn named_in(context: &Context, file: String) -> Result<Vec<String>> {
     }
 }
 
-/// A metadata file is usually in its table's folder `metadata`. Only one that is not has to be read.
+/// Finds a table's folders from its metadata file. That file is usually in the table's folder
+/// `metadata`, and has to be read only if it is not.
 async fn folders_of(context: &Context, file: String) -> Result<Vec<String>> {
-    match file
+    let table_folder = file
         .rsplit_once('/')
-        .and_then(|(folder, _)| folder.strip_suffix("/metadata"))
-    {
+        .and_then(|(folder, _)| folder.strip_suffix("/metadata"));
+    match table_folder {
         Some(folder) => Ok(vec![folder.to_owned()]),
-        None => named_in(context, file).await,
+        None => locations_named_in(context, file).await,
     }
 }
 
-fn real(context: &Context, texts: &[String]) -> Vec<Location> {
+fn real_locations(context: &Context, texts: &[String]) -> Vec<Location> {
     texts
         .iter()
         .filter_map(|text| real_location(&context.storage, text))
@@ -52,17 +57,21 @@ fn real(context: &Context, texts: &[String]) -> Vec<Location> {
 }
 
 impl Occupants {
-    /// One of the locations that overlaps a table's, or takes in a namespace's.
+    /// Returns the first of the locations that overlaps a table's folder, or contains a
+    /// namespace's.
     pub async fn clash(
         &self,
         context: &Context,
         locations: &[Location],
     ) -> Result<Option<Location>> {
-        let mut tables = real(context, &self.tables);
+        let mut tables = real_locations(context, &self.tables);
         for file in &self.metadata_files {
-            tables.extend(real(context, &folders_of(context, file.clone()).await?));
+            tables.extend(real_locations(
+                context,
+                &folders_of(context, file.clone()).await?,
+            ));
         }
-        let namespaces = real(context, &self.namespaces);
+        let namespaces = real_locations(context, &self.namespaces);
         let clash = locations.iter().find(|location| {
             namespaces.iter().any(|folder| location.contains(folder))
                 || tables.iter().any(|other| other.overlaps(location))
@@ -70,8 +79,9 @@ impl Occupants {
         Ok(clash.cloned())
     }
 
-    /// As [`Self::clash`]. A folder that no record names may still be a table's write path or former location, which
-    /// only its metadata tells. So before a folder with files in it is taken, every table's metadata is read.
+    /// Whether any of the folders has a [`clash`](Self::clash). A folder that no record names may
+    /// still be a table's write path or former location, which only the table's metadata tells. So
+    /// before a folder with files in it is taken, every table's metadata is read.
     pub async fn overlap(
         &self,
         context: &Context,
@@ -99,12 +109,14 @@ impl Occupants {
             .iter()
             .chain(&self.metadata_files)
             .filter(|path| is_metadata_file(path));
-        let reads: Vec<_> = files.map(|file| named_in(context, file.clone())).collect();
+        let reads: Vec<_> = files
+            .map(|file| locations_named_in(context, file.clone()))
+            .collect();
         let named: Vec<String> = stream::iter(reads)
             .buffer_unordered(READS_AT_ONCE)
             .try_concat()
             .await?;
-        Ok(real(context, &named)
+        Ok(real_locations(context, &named)
             .iter()
             .any(|other| unexplained.iter().any(|folder| other.overlaps(folder))))
     }

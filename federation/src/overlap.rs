@@ -1,7 +1,7 @@
-//! Keeps a table from taking another's folder, and with it the credentials for that folder.
+//! Keeps a table from taking another table's folder, and with it the credentials for that folder.
 //!
-//! No upstream can be asked who has a location, so the only proof is to go through all its tables. A look at
-//! the storage first spares most requests that.
+//! No upstream can be asked which table has a location, so the only proof is to go through all its
+//! tables. A look at the storage comes first, and spares most requests that search.
 
 use std::time::Duration;
 
@@ -13,8 +13,9 @@ use crate::Context;
 
 const CLEARED_REMEMBERED: usize = 1000;
 
-/// Refuses a location that takes in the catalog's base folder, or overlaps a table of the server's own.
-pub(crate) async fn check_clear_of_ours(
+/// Refuses a location that contains the catalog's base folder, or overlaps a table of one of the
+/// server's managed catalogs.
+pub(crate) async fn check_clear_of_managed(
     context: &Context,
     base: &str,
     location: &Location,
@@ -31,17 +32,18 @@ pub(crate) async fn check_clear_of_ours(
     }
 }
 
-/// The locations that were found free for a table that did not exist yet. A staged table writes data there
-/// before its commit, and that is not to be taken for another's. Forgetting one only costs a search.
-pub(crate) struct Cleared(Cache<(TableName, Location), ()>);
+/// The locations that were found free for a table that did not exist yet. A staged table writes
+/// data there before its commit, and that data must not be mistaken for another table's. Forgetting
+/// a location only costs a search.
+pub(crate) struct ClearedLocations(Cache<(TableName, Location), ()>);
 
-impl Default for Cleared {
+impl Default for ClearedLocations {
     fn default() -> Self {
         Self(Cache::new(CLEARED_REMEMBERED))
     }
 }
 
-impl Cleared {
+impl ClearedLocations {
     pub fn add(&self, name: &TableName, location: &Location) {
         self.0.insert((name.clone(), location.clone()), ());
     }
@@ -50,13 +52,15 @@ impl Cleared {
         self.0.contains_key(&(name.clone(), location.clone()))
     }
 
-    /// Returns whether it was there.
+    /// Forgets a location, and returns whether it had been found free.
     pub fn take(&self, name: &TableName, location: &Location) -> bool {
         self.0.remove(&(name.clone(), location.clone())).is_some()
     }
 }
 
-/// Whether another table, live or dropped, may have files in a location, or its metadata above it.
+/// Whether another table, live or dropped, may have files in a location, or metadata in a folder
+/// that contains it. If the location `was_cleared`, files in it are taken for the staged table's
+/// own. If the storage cannot be read, the answer is yes.
 pub(crate) async fn looks_occupied(
     storage: &Storage,
     location: &Location,
@@ -79,25 +83,26 @@ pub(crate) async fn looks_occupied(
     inspect.await.unwrap_or(true)
 }
 
-/// Where a location that an upstream names really is, as far as that can be told.
+/// Parses a location that an upstream names, and resolves it if the catalog's storage reaches it,
+/// so that two spellings of one place compare equal.
 pub(crate) fn real_location(storage: &Storage, text: &str) -> Option<Location> {
     let location = Location::parse(text).ok()?;
     Some(storage.resolve(&location).unwrap_or(location))
 }
 
-/// Ends a search of the upstream in time for a plain refusal, where the operation's own deadline would leave
-/// the outcome in doubt.
+/// Gives a search of the upstream half of an operation's time. A slow search then ends in a plain
+/// refusal, where the operation's own time limit would leave the change in doubt.
 pub(crate) async fn search_within(
     call_timeout: Duration,
     search: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let late = |_| {
+    let timed_out = |_| {
         ErrorKind::Unavailable.with(
-            "Checking the location against all other tables takes too long; let the catalog choose it, or raise \
-             nunatak.timeout-seconds",
+            "Checking the location against all other tables takes too long; let the catalog \
+             choose it, or raise nunatak.timeout-seconds",
         )
     };
     tokio::time::timeout(call_timeout * 2, search)
         .await
-        .map_err(late)?
+        .map_err(timed_out)?
 }

@@ -1,4 +1,5 @@
-//! Where tables go, and what becomes of their files, in a catalog that records only pointers.
+//! Where new tables go, and what becomes of a dropped table's files, in a catalog that records only
+//! pointers. Glue, Hive, JDBC and Nessie share this.
 
 use std::time::Duration;
 
@@ -10,13 +11,15 @@ use nunatak_catalog::{
 use nunatak_storage::Location;
 
 use crate::occupants::Occupants;
-use crate::overlap::{Cleared, check_clear_of_ours, looks_occupied, search_within};
+use crate::overlap::{ClearedLocations, check_clear_of_managed, looks_occupied, search_within};
 use crate::{Context, Remains, Settings};
 
+/// Chooses and checks the locations of one catalog's tables.
 pub(crate) struct Placement {
+    /// The folder in which namespaces lie by default, without a trailing slash.
     pub warehouse: String,
     timeout: Duration,
-    cleared: Cleared,
+    cleared: ClearedLocations,
 }
 
 impl Placement {
@@ -30,11 +33,12 @@ impl Placement {
         Ok(Self {
             warehouse: warehouse.trim().trim_end_matches('/').to_owned(),
             timeout: settings.timeout()?,
-            cleared: Cleared::default(),
+            cleared: ClearedLocations::default(),
         })
     }
 
-    /// Trino cannot create a table in a namespace that does not say where it is.
+    /// Adds the usual folder to a namespace's properties if they name no location. Trino cannot
+    /// create a table in a namespace that does not say where it is.
     pub fn with_location(&self, namespace: &Namespace, mut properties: StringMap) -> StringMap {
         properties
             .entry(LOCATION.into())
@@ -42,6 +46,7 @@ impl Placement {
         properties
     }
 
+    /// The folder of a namespace that has not chosen one.
     pub fn usual_folder(&self, namespace: &Namespace) -> String {
         namespace
             .levels()
@@ -50,7 +55,9 @@ impl Placement {
             })
     }
 
-    /// Requires locations to be clear of all others. `occupants` leaves out `name`, and is run only in doubt.
+    /// Fails if one of the locations overlaps that of anything but the table `name`. `occupants`
+    /// must leave out that table. It goes through the whole catalog, so it is awaited only if a
+    /// look at the storage leaves doubt.
     pub async fn check_unclaimed(
         &self,
         context: &Context,
@@ -60,28 +67,31 @@ impl Placement {
     ) -> Result<()> {
         let mut doubtful = Vec::new();
         for location in locations {
-            check_clear_of_ours(context, &self.warehouse, location).await?;
+            check_clear_of_managed(context, &self.warehouse, location).await?;
             let was_cleared = self.cleared.has(name, location);
-            // An empty folder can still be a namespace's or a table's, unless its name was made up just now.
+            // An empty folder can still belong to a namespace or a table, unless its name was made
+            // up just now.
             let is_new = was_cleared || is_fresh_folder_name(location.name());
             if !is_new || looks_occupied(&context.storage, location, was_cleared).await {
                 doubtful.push(location.clone());
             }
         }
         let search = async {
-            let clash = occupants.await?.clash(context, &doubtful).await?;
-            clash.map_or(Ok(()), |location| Err(Error::location_taken(&location)))
+            match occupants.await?.clash(context, &doubtful).await? {
+                Some(location) => Err(Error::location_taken(&location)),
+                None => Ok(()),
+            }
         };
         if !doubtful.is_empty() {
             search_within(self.timeout, search).await?;
         }
-        locations
-            .iter()
-            .for_each(|location| self.cleared.add(name, location));
+        for location in locations {
+            self.cleared.add(name, location);
+        }
         Ok(())
     }
 
-    /// The swaps' locations are about to be taken, so the finding that they were free no longer holds.
+    /// Forgets that the swaps' locations were found free, because they are about to be taken.
     pub fn note_taken(&self, swaps: &[Swap<'_>]) {
         for swap in swaps {
             for location in &swap.claims.owned {
@@ -91,7 +101,8 @@ impl Placement {
     }
 }
 
-/// A new folder in the namespace's own, or in `usual` if the catalog may not use that. Hive, for one, gives a
+/// Makes up a folder for a new table, inside the location in its namespace's properties. If the
+/// catalog may not use that location, the folder is inside `usual` instead. Hive, for one, gives a
 /// database a folder on its own disk unless it is told otherwise.
 pub(crate) fn new_table_folder(
     context: &Context,
@@ -113,7 +124,8 @@ pub(crate) fn new_table_folder(
     )
 }
 
-/// The table is dropped by now, so a failure does not change the answer.
+/// Records the purge of a table that has just been dropped. A failure is only logged, because the
+/// drop has happened and the client must be told so.
 pub(crate) async fn purge_later(
     context: &Context,
     name: &TableName,

@@ -1,4 +1,4 @@
-//! A connection's settings, and the readings of them that backends share.
+//! A connection's settings, and the ways of reading them that several backends share.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -15,12 +15,15 @@ const CONCURRENCY: &str = "nunatak.max-concurrency";
 const DEFAULT_TIMEOUT_SECONDS: u64 = 15;
 const DEFAULT_CONCURRENCY: usize = 32;
 
+/// All that a backend is told about its catalog when it connects.
 pub struct Settings<'a> {
     pub config: &'a ConnectionConfigInfo,
-    /// By their names in `authenticationParameters` or `properties`.
+    /// The connection's secrets, by their names in `authenticationParameters` or `properties`.
     pub secrets: &'a StorageKeys,
+    /// The catalog's default base location.
     pub base_location: &'a str,
     pub storage: &'a StorageKind,
+    /// The server's guards, which say what hosts and local folders a catalog may use.
     pub environment: &'a Environment,
 }
 
@@ -28,8 +31,9 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
     ErrorKind::BadRequest.with(message)
 }
 
-/// A property's value, if it is set. `expected` completes "must be …".
-pub(crate) fn parsed<T: FromStr>(
+/// Parses a connection property, if it is set, whatever its case. `expected` completes the error's
+/// words "must be …".
+pub(crate) fn parse_property<T: FromStr>(
     properties: &StringMap,
     key: &str,
     expected: &str,
@@ -42,14 +46,14 @@ pub(crate) fn parsed<T: FromStr>(
         .map_err(|_| invalid(format!("The connection property {key} must be {expected}")))
 }
 
-pub(crate) fn switch(properties: &StringMap, key: &str) -> Result<Option<bool>> {
-    parsed(properties, key, "true or false")
+pub(crate) fn boolean_property(properties: &StringMap, key: &str) -> Result<Option<bool>> {
+    parse_property(properties, key, "true or false")
 }
 
 impl Settings<'_> {
-    /// For one call to the upstream.
+    /// The time limit of one call to the upstream.
     pub(crate) fn timeout(&self) -> Result<Duration> {
-        let seconds = parsed::<std::num::NonZeroU16>(
+        let seconds = parse_property::<std::num::NonZeroU16>(
             &self.config.properties,
             TIMEOUT,
             "a number from 1 to 65535",
@@ -59,8 +63,9 @@ impl Settings<'_> {
         ))
     }
 
+    /// How many operations may run on the upstream at once.
     pub(crate) fn concurrency(&self) -> Result<usize> {
-        let slots = parsed::<std::num::NonZeroU16>(
+        let slots = parse_property::<std::num::NonZeroU16>(
             &self.config.properties,
             CONCURRENCY,
             "a number from 1 to 65535",
@@ -68,6 +73,7 @@ impl Settings<'_> {
         Ok(slots.map_or(DEFAULT_CONCURRENCY, |slots| slots.get().into()))
     }
 
+    /// Returns a setting without the space around it, and fails if it is missing or blank.
     pub(crate) fn required<'b>(&self, field: &str, value: Option<&'b String>) -> Result<&'b str> {
         let given = value
             .map(|value| value.trim())
@@ -80,18 +86,23 @@ impl Settings<'_> {
         })
     }
 
-    pub(crate) fn authentication(&self) -> (AuthenticationType, &AuthenticationSettings) {
-        let parameters = &self.config.authentication_parameters;
-        (parameters.authentication_type, &parameters.settings)
+    pub(crate) fn authentication_type(&self) -> AuthenticationType {
+        self.config.authentication_parameters.authentication_type
     }
 
-    /// `names` spells out `accepted`.
+    /// The fields of `authenticationParameters` that are not secret.
+    pub(crate) fn login(&self) -> &AuthenticationSettings {
+        &self.config.authentication_parameters.settings
+    }
+
+    /// Fails unless the authentication type is one of `accepted`. `names` lists those for the
+    /// error.
     pub(crate) fn require_authentication(
         &self,
         accepted: &[AuthenticationType],
         names: &str,
     ) -> Result<()> {
-        match self.authentication().0 {
+        match self.authentication_type() {
             given if accepted.contains(&given) => Ok(()),
             AuthenticationType::Kerberos => Err(invalid("Kerberos is not supported")),
             _ => Err(invalid(format!(
@@ -111,13 +122,11 @@ impl Settings<'_> {
             .collect()
     }
 
-    /// `implied` is what other settings say, such as an ARN.
+    /// The first region that is given by `region`, `signingRegion`, `implied` or the server's
+    /// environment. `implied` is the region that another setting holds, such as an ARN.
     pub(crate) fn aws_region(&self, implied: Option<&str>) -> Result<String> {
-        let given = self.config.target.region.as_deref().or(self
-            .authentication()
-            .1
-            .signing_region
-            .as_deref());
+        let signing_region = self.login().signing_region.as_deref();
+        let given = self.config.target.region.as_deref().or(signing_region);
         let region = given
             .or(implied)
             .map(str::to_owned)
@@ -125,15 +134,21 @@ impl Settings<'_> {
         self.required("region", region.as_ref()).map(str::to_owned)
     }
 
+    /// The identity that signs requests to AWS: the connection's keys or else the server's own, in
+    /// the connection's role if it names one.
     pub(crate) fn aws_identity(&self, region: &str) -> Result<AwsIdentity> {
-        let given = self.authentication().1.clone();
+        let given = self.login().clone();
         let http = &self.environment.http;
-        let of_storage = if let StorageKind::S3(s3) = self.storage {
+        let storage_sts_endpoint = if let StorageKind::S3(s3) = self.storage {
             s3.sts_endpoint.as_ref()
         } else {
             None
         };
-        let sts_endpoint = self.config.properties.get("sts.endpoint").or(of_storage);
+        let sts_endpoint = self
+            .config
+            .properties
+            .get("sts.endpoint")
+            .or(storage_sts_endpoint);
         let role = AwsRole {
             arn: given.role_arn,
             external_id: given.external_id,

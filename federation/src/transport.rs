@@ -1,4 +1,4 @@
-//! HTTP calls to an upstream, which always say whether a failed one may have arrived.
+//! HTTP calls to an upstream. A call that fails always says whether it may have arrived.
 
 use std::time::Duration;
 
@@ -14,10 +14,11 @@ use crate::fault::{Attempt, Fault};
 
 const UPSTREAM: &str = "the upstream";
 pub(crate) const MAX_REPLY_BYTES: usize = 256 << 20;
-/// How often a call that was throttled, and so not carried out, is made again.
+/// How often a throttled call is made again. That is safe, since the upstream did not act on it.
 pub(crate) const THROTTLED_RETRIES: u32 = 5;
 const FIRST_PAUSE_MS: u64 = 100;
 
+/// Sends requests through the outbound guard, each within the connection's time limit.
 #[derive(Clone)]
 pub(crate) struct Transport {
     http: GuardedHttp,
@@ -31,7 +32,7 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    /// The error quotes nothing of the reply, which may hold credentials.
+    /// Parses the body. The error quotes none of it, because it may hold credentials.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Attempt<T> {
         serde_json::from_slice(&self.body).map_err(|error| {
             Fault::garbled(format_args!(
@@ -51,9 +52,10 @@ impl Transport {
         })
     }
 
-    /// Gives up on a step that comes before the call, such as getting a token.
+    /// Puts the time limit on a step that comes before the call, such as getting a token. `what`
+    /// completes the error's words "when …".
     pub async fn in_time<T>(&self, what: &str, step: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = |_| {
+        let timed_out = |_| {
             ErrorKind::Unavailable.with(format!(
                 "No answer within {} s when {what}",
                 self.timeout.as_secs()
@@ -61,10 +63,12 @@ impl Transport {
         };
         tokio::time::timeout(self.timeout, step)
             .await
-            .map_err(late)?
+            .map_err(timed_out)?
     }
 
+    /// Sends a request once, and returns the reply whatever its status.
     pub async fn send(&self, request: Request) -> Attempt<Reply> {
+        // This has the guard check the address, and gets the guarded client. The method is unused.
         let (client, _) = self
             .http
             .request(Method::GET, request.url().clone())?
@@ -115,13 +119,14 @@ pub(crate) fn json_request(
     request
 }
 
-/// A random pause that doubles with each retry.
+/// Sleeps for a random time that doubles with each retry.
 pub(crate) async fn back_off(retry: u32) {
     let longest = FIRST_PAUSE_MS << retry.min(THROTTLED_RETRIES);
     tokio::time::sleep(Duration::from_millis(fastrand::u64(longest / 2..=longest))).await;
 }
 
-/// Follows a listing's page tokens to its end. `page` gives the items after a token, and the next token.
+/// Follows a listing's page tokens to its end. `page` takes a token, and returns that page's items
+/// and the next token.
 pub(crate) async fn all_pages<T, F>(page: impl Fn(Option<String>) -> F) -> Result<Vec<T>>
 where
     F: Future<Output = Result<(Vec<T>, Option<String>)>>,
@@ -135,7 +140,11 @@ where
         match next.filter(|next| !next.is_empty()) {
             None => return Ok(items),
             Some(next) if seen.insert(next.clone()) => token = Some(next),
-            Some(_) => return Err(Fault::garbled("its page tokens go round in a circle").of_read()),
+            Some(_) => {
+                return Err(
+                    Fault::garbled("its page tokens go round in a circle").into_read_error()
+                );
+            }
         }
     }
 }
@@ -144,7 +153,8 @@ where
 mod tests {
     use super::*;
 
-    /// Lists a service that gives one item for each page, and the token `last` with its second page.
+    /// Lists a service that gives one item for each page, and the token `last` with its second
+    /// page.
     async fn listing(last: Option<&str>) -> Result<Vec<u8>> {
         all_pages(|token| async move {
             Ok(match token {

@@ -1,4 +1,5 @@
-//! One external catalog's connection, with the limits that keep its troubles from other catalogs.
+//! One external catalog's connection, with the limits that keep a slow upstream from holding up the
+//! requests of other catalogs.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,23 +11,27 @@ use crate::fault::is_server_failure;
 use crate::supervised::Supervised;
 use crate::{Connection, Context, Settings};
 
-/// An operation may make several calls, and gets this many of their time-outs in all.
+/// An operation may make several calls, so its time limit is this many times that of one call.
 const TIMEOUTS_PER_OPERATION: u32 = 4;
 
+/// The server's handle on one version of an external catalog. All its requests share it.
 pub struct Upstream {
     pub(crate) connection: Arc<dyn Connection>,
     pub(crate) limits: Arc<Limits>,
 }
 
+/// How many operations may run at once on an upstream, and for how long.
 pub(crate) struct Limits {
     catalog: Name,
     connection_type: &'static str,
+    /// Each running operation holds one permit.
     slots: Semaphore,
+    /// The time limit of one call, which is also the longest wait for a permit.
     timeout: Duration,
 }
 
 impl Upstream {
-    /// Checks the settings, and contacts nothing.
+    /// Checks the settings and makes the connection. It contacts nothing.
     pub fn open(catalog: &Name, settings: &Settings<'_>) -> Result<Self> {
         let slots = Semaphore::new(settings.concurrency()?);
         let timeout = settings.timeout()?;
@@ -42,7 +47,7 @@ impl Upstream {
         })
     }
 
-    /// The backend for one request.
+    /// Makes the backend for one request.
     pub fn catalog(&self, context: Context) -> Box<dyn Catalog> {
         let ledger = Arc::clone(&context.ledger);
         let limits = Arc::clone(&self.limits);
@@ -55,11 +60,12 @@ impl Upstream {
 }
 
 impl Limits {
-    /// Runs an operation once there is room for it. `if_late` makes the error for one that was cut short.
+    /// Runs an operation once a permit is free, and records how long it took. `timeout_error` makes
+    /// the error for an operation that runs out of time, which differs between reads and changes.
     pub async fn run<T>(
         &self,
         work: impl Future<Output = Result<T>>,
-        if_late: fn(String) -> Error,
+        timeout_error: fn(String) -> Error,
     ) -> Result<T> {
         let limited = async {
             let Ok(Ok(_slot)) = tokio::time::timeout(self.timeout, self.slots.acquire()).await
@@ -68,12 +74,12 @@ impl Limits {
                     ErrorKind::Unavailable.with("Too many requests are waiting for the upstream")
                 );
             };
-            let patience = self.timeout * TIMEOUTS_PER_OPERATION;
-            let outcome = tokio::time::timeout(patience, work).await;
+            let time_limit = self.timeout * TIMEOUTS_PER_OPERATION;
+            let outcome = tokio::time::timeout(time_limit, work).await;
             outcome.map_err(|_| {
-                if_late(format!(
+                timeout_error(format!(
                     "The upstream took longer than {} s",
-                    patience.as_secs()
+                    time_limit.as_secs()
                 ))
             })?
         };
@@ -87,11 +93,12 @@ impl Limits {
             ("outcome", if has_failed { "failed" } else { "answered" }),
         ];
         metrics::histogram!("nunatak_upstream_duration_seconds", &labels).record(started.elapsed());
-        outcome.map_err(|error| self.named(error))
+        outcome.map_err(|error| self.with_catalog_name(error))
     }
 
-    /// Says which catalog it is where the cause lies with the upstream. Clients match on other messages.
-    fn named(&self, error: Error) -> Error {
+    /// Adds the catalog's name to an error whose cause lies with the upstream. Other messages stay
+    /// as they are, because clients match on their words.
+    fn with_catalog_name(&self, error: Error) -> Error {
         use ErrorKind::{
             BadGateway, CommitStateUnknown, Forbidden, TooManyRequests, Unavailable, Unsupported,
         };

@@ -94,7 +94,8 @@ struct Idle<C> {
 
 /// A connection that is in use. Dropping the lease without [`Lease::release`] closes it.
 pub struct Lease<M: Manager> {
-    // Fields drop in this order, so the connection is closed before the next caller gets the permit.
+    // Fields drop in this order, so the connection is closed before the next caller gets the
+    // permit.
     pooled: Pooled<M::Connection>,
     pool: Pool<M>,
     _permit: OwnedSemaphorePermit,

@@ -1,8 +1,9 @@
-//! Glue's protocol: signed JSON posts. Its SDK would take longer to build than the rest of the server.
+//! Glue's protocol, which is signed posts of JSON. We speak it ourselves, because AWS's SDK for
+//! Glue would take longer to build than the rest of the server.
 
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_storage::{AwsIdentity, aws_endpoint};
-use reqwest::header::HeaderValue;
+use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Method, Url};
 use serde_json::Value;
 
@@ -11,6 +12,8 @@ use crate::fault::{Attempt, Fault};
 use crate::transport::{Reply, THROTTLED_RETRIES, Transport, all_pages, back_off, json_request};
 
 const SERVICE: &str = "glue";
+/// The header that names a call's operation.
+const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
 
 pub(super) struct Client {
     endpoint: Url,
@@ -42,9 +45,12 @@ impl Client {
         })
     }
 
-    /// Only a throttled call is made again. Any other might clash with its own success.
+    /// Makes a call, and repeats it only while it is throttled. After any other failure, a repeat
+    /// might conflict with the first try's own success.
     pub async fn call(&self, operation: &str, mut input: Value) -> Attempt<Answer> {
-        if let (Some(id), Some(fields)) = (&self.catalog_id, input.as_object_mut()) {
+        if let Some(id) = &self.catalog_id
+            && let Some(fields) = input.as_object_mut()
+        {
             fields.insert("CatalogId".into(), id.as_str().into());
         }
         for retry in 0..=THROTTLED_RETRIES {
@@ -58,15 +64,15 @@ impl Client {
                 "application/x-amz-json-1.1",
                 body,
             );
-            request.headers_mut().extend(
-                HeaderValue::try_from(format!("AWSGlue.{operation}"))
-                    .map(|target| (TARGET, target)),
-            );
+            if let Ok(target) = HeaderValue::try_from(format!("AWSGlue.{operation}")) {
+                request.headers_mut().insert(TARGET, target);
+            }
             let sign = async { Ok(self.identity.sign(SERVICE, &mut request).await?) };
             self.transport
                 .in_time("getting AWS credentials", sign)
                 .await?;
-            if let Some(answer) = answer(operation, &self.transport.send(request).await?)? {
+            let reply = self.transport.send(request).await?;
+            if let Some(answer) = answer(operation, &reply)? {
                 return Ok(answer);
             }
         }
@@ -75,9 +81,13 @@ impl Client {
             .into())
     }
 
-    /// `None` if what it asks about does not exist.
+    /// Makes a call that reads. Returns `None` if the object does not exist.
     pub async fn get(&self, operation: &str, input: Value) -> Result<Option<Value>> {
-        match self.call(operation, input).await.map_err(Fault::of_read)? {
+        match self
+            .call(operation, input)
+            .await
+            .map_err(Fault::into_read_error)?
+        {
             Answer::Done(output) => Ok(Some(output)),
             Answer::NotFound => Ok(None),
             Answer::Conflict => {
@@ -87,11 +97,13 @@ impl Client {
         }
     }
 
-    /// Every item in the field `list` of every page.
+    /// Reads every page of a listing, and returns the items in the field that `list` names.
     pub async fn list(&self, operation: &str, input: &Value, list: &str) -> Result<Vec<Value>> {
         all_pages(|token| async move {
             let mut input = input.clone();
-            if let (Some(token), Some(fields)) = (token, input.as_object_mut()) {
+            if let Some(token) = token
+                && let Some(fields) = input.as_object_mut()
+            {
                 fields.insert("NextToken".into(), token.into());
             }
             let page = self.get(operation, input).await?.unwrap_or_default();
@@ -104,17 +116,15 @@ impl Client {
     }
 }
 
-const TARGET: reqwest::header::HeaderName =
-    reqwest::header::HeaderName::from_static("x-amz-target");
-
-/// `None` if the call was throttled.
+/// Interprets a reply. Returns `None` if the call was throttled.
 fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
     if reply.status.is_success() {
-        return Ok(Some(Answer::Done(if reply.body.is_empty() {
+        let output = if reply.body.is_empty() {
             Value::Null
         } else {
             reply.json()?
-        })));
+        };
+        return Ok(Some(Answer::Done(output)));
     }
     let error: Value = reply.json().unwrap_or_default();
     let code = error["__type"]
@@ -125,15 +135,11 @@ fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
         "Glue answered {operation} with {} {code}",
         reply.status.as_u16()
     );
-    // An error about a signature quotes the request, session token and all, so only some are passed on.
+    // Glue's message is passed on only for some errors, because one about a signature quotes the
+    // request with its session token.
     let explained = || {
-        format!(
-            "{answered}: {}",
-            error["Message"]
-                .as_str()
-                .or(error["message"].as_str())
-                .unwrap_or_default()
-        )
+        let message = error["Message"].as_str().or(error["message"].as_str());
+        format!("{answered}: {}", message.unwrap_or_default())
     };
     match code {
         "ThrottlingException" => Ok(None),
@@ -200,7 +206,7 @@ mod tests {
             ),
             (500, "Other", ErrorKind::CommitStateUnknown, false),
         ] {
-            let error = answer_to(status, code).err().unwrap().of_change();
+            let error = answer_to(status, code).err().unwrap().into_change_error();
             assert_eq!(error.kind, kind, "{code}");
             assert_eq!(error.message.contains("details"), is_quoted, "{error}");
         }

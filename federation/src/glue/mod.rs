@@ -1,5 +1,12 @@
-//! AWS Glue's Data Catalog, through its own API. A commit is an `UpdateTable` that names the `VersionId`
-//! which it has just read.
+//! The backend for AWS Glue's Data Catalog, through Glue's own API.
+//!
+//! Each record has a `VersionId`. A commit reads the record, checks that it points to the expected
+//! file, and sends an `UpdateTable` that names that `VersionId`, which Glue refuses if the record
+//! has changed since.
+//!
+//! Glue has no rename and no conditional delete. So a rename and a release first make the old
+//! record *inactive*: a conditional update changes its `table_type`, after which no Iceberg client
+//! takes it for a table.
 
 mod client;
 mod table;
@@ -18,16 +25,16 @@ use crate::fault::Fault;
 use crate::metastore::{self, COMMENT, Key, Metastore, Record};
 use crate::{CatalogFactory, Connection, Settings};
 
-/// The namespace properties that are fields of a database, with the names of those.
+/// The namespace properties that Glue keeps as fields of a database, each with its field's name.
 const DATABASE_FIELDS: [(&str, &str); 2] = [(LOCATION, "LocationUri"), (COMMENT, "Description")];
-/// What an `UpdateDatabase` would clear if it left it out.
+/// The fields that an `UpdateDatabase` has to send back, because leaving them out would clear them.
 const KEPT_DATABASE_FIELDS: [&str; 3] = [
     "CreateTableDefaultPermissions",
     "TargetDatabase",
     "FederatedDatabase",
 ];
 
-/// Part of the id of a Glue catalog that stands for an S3 table bucket.
+/// The id of a Glue catalog contains this if the catalog stands for an S3 table bucket.
 pub(crate) const S3_TABLES_CATALOG: &str = "s3tablescatalog";
 
 pub(crate) struct Factory;
@@ -64,10 +71,11 @@ impl CatalogFactory for Factory {
 
 struct Glue {
     client: Client,
-    /// There, deleting a table's record deletes its data.
+    /// Whether the catalog is an S3 table bucket, where deleting a table's record deletes its data.
     is_table_bucket: bool,
 }
 
+/// The entries of a JSON object whose values are strings.
 fn strings(map: &Value) -> StringMap {
     let entries = map.as_object().into_iter().flatten();
     entries
@@ -75,18 +83,19 @@ fn strings(map: &Value) -> StringMap {
         .collect()
 }
 
+/// Makes a `DatabaseInput` with these properties, and with the kept fields of `existing`.
 fn database_input(name: &str, mut properties: StringMap, existing: &Value) -> Value {
     let mut input = serde_json::Map::from_iter([("Name".to_owned(), name.into())]);
-    input.extend(
-        DATABASE_FIELDS.iter().filter_map(|(key, field)| {
-            Some(((*field).to_owned(), properties.remove(*key)?.into()))
-        }),
-    );
-    input.extend(
-        KEPT_DATABASE_FIELDS
-            .iter()
-            .filter_map(|field| Some(((*field).to_owned(), existing.get(field)?.clone()))),
-    );
+    for (key, field) in DATABASE_FIELDS {
+        if let Some(value) = properties.remove(key) {
+            input.insert(field.into(), value.into());
+        }
+    }
+    for field in KEPT_DATABASE_FIELDS {
+        if let Some(value) = existing.get(field) {
+            input.insert(field.into(), value.clone());
+        }
+    }
     input.insert("Parameters".into(), json!(properties));
     input.into()
 }
@@ -99,8 +108,8 @@ impl Glue {
     fn check_files_would_stay(&self) -> Result<()> {
         if self.is_table_bucket {
             return Err(ErrorKind::Unsupported.with(
-                "In an S3 table bucket, removing a table's record deletes its data. To drop it with purge, use an \
-                 ICEBERG_REST connection with the preset S3_TABLES",
+                "In an S3 table bucket, removing a table's record deletes its data. To drop it \
+                 with purge, use an ICEBERG_REST connection with the preset S3_TABLES",
             ));
         }
         Ok(())
@@ -114,6 +123,7 @@ impl Glue {
             .map(|output| Table::from(&output["Table"])))
     }
 
+    /// Returns a table's record if it still points to `expected`.
     async fn table_at(&self, key: &Key, expected: &str) -> Result<Option<Table>> {
         Ok(self
             .table(key)
@@ -121,11 +131,12 @@ impl Glue {
             .filter(|table| table.record().points_to(expected)))
     }
 
+    /// Makes a call that changes a table. A record that is missing, taken or changed is a conflict.
     async fn swap(&self, operation: &str, input: Value) -> Result<SwapOutcome> {
         match self.client.call(operation, input).await {
             Ok(Answer::Done(_)) => Ok(SwapOutcome::Committed),
             Ok(Answer::NotFound | Answer::Conflict) => Ok(SwapOutcome::Conflict),
-            Err(fault) => fault.of_swap(),
+            Err(fault) => fault.into_swap_outcome(),
         }
     }
 
@@ -144,17 +155,33 @@ impl Glue {
         };
         let version = table.version.as_ref().ok_or_else(unversioned)?;
         // Archived versions count against a quota, and Iceberg keeps its own history.
-        let input = json!({"DatabaseName": key.database, "TableInput": table.input(key), "VersionId": version, "SkipArchive": true});
+        let input = json!({
+            "DatabaseName": key.database,
+            "TableInput": table.input(key),
+            "VersionId": version,
+            "SkipArchive": true,
+        });
         self.swap("UpdateTable", input).await
     }
 
+    /// Deletes a record unconditionally, and returns whether that has certainly happened.
+    async fn try_delete(&self, key: &Key) -> bool {
+        let outcome = self.swap("DeleteTable", name_of(key)).await;
+        matches!(outcome, Ok(SwapOutcome::Committed))
+    }
+
+    /// Activates an inactive record, and returns whether that has certainly happened.
+    async fn try_activate(&self, key: &Key) -> bool {
+        let Ok(Some(table)) = self.table(key).await else {
+            return false;
+        };
+        let outcome = self.update_table(key, &table.active()).await;
+        matches!(outcome, Ok(SwapOutcome::Committed))
+    }
+
     async fn change_database(&self, operation: &str, name: &str, input: Value) -> Result<()> {
-        match self
-            .client
-            .call(operation, input)
-            .await
-            .map_err(Fault::of_change)?
-        {
+        let answer = self.client.call(operation, input).await;
+        match answer.map_err(Fault::into_change_error)? {
             Answer::Done(_) => Ok(()),
             Answer::NotFound => {
                 Err(ErrorKind::NoSuchNamespace.with(format!("Namespace does not exist: {name}")))
@@ -171,8 +198,9 @@ impl Metastore for Glue {
     }
 
     fn hint(&self) -> &'static str {
-        "Check region and catalogId, and that the keys or the role have glue:GetDatabase, GetDatabases, GetTable and \
-         GetTables. Writing takes the Create, Update and Delete actions too."
+        "Check region and catalogId, and that the keys or the role have glue:GetDatabase, \
+         GetDatabases, GetTable and GetTables. Writing takes the Create, Update and Delete \
+         actions too."
     }
 
     async fn databases(&self) -> Result<Vec<String>> {
@@ -208,11 +236,9 @@ impl Metastore for Glue {
 
     async fn create_database(&self, name: &str, properties: StringMap) -> Result<bool> {
         let input = json!({"DatabaseInput": database_input(name, properties, &Value::Null)});
+        let answer = self.client.call("CreateDatabase", input).await;
         Ok(matches!(
-            self.client
-                .call("CreateDatabase", input)
-                .await
-                .map_err(Fault::of_change)?,
+            answer.map_err(Fault::into_change_error)?,
             Answer::Done(_)
         ))
     }
@@ -223,7 +249,8 @@ impl Metastore for Glue {
             .get("GetDatabase", json!({"Name": name}))
             .await?
             .unwrap_or_default();
-        let input = json!({"Name": name, "DatabaseInput": database_input(name, properties, &existing["Database"])});
+        let database = database_input(name, properties, &existing["Database"]);
+        let input = json!({"Name": name, "DatabaseInput": database});
         self.change_database("UpdateDatabase", name, input).await
     }
 
@@ -248,18 +275,20 @@ impl Metastore for Glue {
     }
 
     async fn create(&self, key: &Key, swap: &Swap<'_>) -> Result<SwapOutcome> {
-        self.create_table(key, &Table::default().after(swap)?).await
+        self.create_table(key, &Table::default().updated_for(swap)?)
+            .await
     }
 
     async fn update(&self, key: &Key, expected: &str, swap: &Swap<'_>) -> Result<SwapOutcome> {
         match self.table_at(key, expected).await? {
-            Some(table) => self.update_table(key, &table.after(swap)?).await,
+            Some(table) => self.update_table(key, &table.updated_for(swap)?).await,
             None => Ok(SwapOutcome::Conflict),
         }
     }
 
-    /// Glue cannot rename, and its delete is unconditional. So an inactive copy is made, the old record is
-    /// deactivated unless a commit has got in, and only then is the copy activated: never can both take commits.
+    /// Glue cannot rename, and its delete is unconditional. So this creates an inactive copy under
+    /// the new name, deactivates the old record unless a commit has got in, and only then activates
+    /// the copy. At no moment can both records take commits.
     async fn rename(&self, from: &Key, expected: &str, to: &Key) -> Result<SwapOutcome> {
         self.check_files_would_stay()?;
         let Some(table) = self.table_at(from, expected).await? else {
@@ -270,23 +299,19 @@ impl Metastore for Glue {
             SwapOutcome::Committed => {}
             other => return Ok(other),
         }
-        let retired = self.update_table(from, &inactive).await;
-        let finish = async {
-            let surplus = match &retired {
-                Ok(SwapOutcome::Committed) => {
-                    let copy = self.table(to).await.ok()??;
-                    let activated = self.update_table(to, &copy.active()).await.ok()?;
-                    (activated == SwapOutcome::Committed).then_some(from)?
-                }
-                Ok(SwapOutcome::Unknown(_)) => return None,
-                Ok(SwapOutcome::Conflict) | Err(_) => to,
-            };
-            (self.swap("DeleteTable", name_of(surplus)).await.ok()? == SwapOutcome::Committed)
-                .then_some(())
+        let deactivated = self.update_table(from, &inactive).await;
+        let is_settled = match &deactivated {
+            Ok(SwapOutcome::Committed) => {
+                self.try_activate(to).await && self.try_delete(from).await
+            }
+            // The old record is still the table, so the copy has to go.
+            Ok(SwapOutcome::Conflict) | Err(_) => self.try_delete(to).await,
+            Ok(SwapOutcome::Unknown(_)) => false,
         };
-        let halfway = "the rename stopped halfway. In Glue, keep one of the two tables, with its table_type set to ICEBERG";
-        if finish.await.is_some() {
-            retired
+        let halfway = "the rename stopped halfway. In Glue, keep one of the two tables, with its \
+    table_type set to ICEBERG";
+        if is_settled {
+            deactivated
         } else {
             Ok(SwapOutcome::Unknown(halfway.into()))
         }
@@ -300,19 +325,15 @@ impl Metastore for Glue {
         }
     }
 
-    /// The delete is unconditional, so the record is first deactivated, unless a commit has got in.
+    /// Glue's delete is unconditional. So the record is first deactivated, which fails if a commit
+    /// has got in, and keeps out any later one.
     async fn release(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
         self.check_files_would_stay()?;
         let Some(table) = self.table_at(key, expected).await? else {
             return Ok(SwapOutcome::Conflict);
         };
         let outcome = self.update_table(key, &table.inactive()).await?;
-        if outcome == SwapOutcome::Committed
-            && !matches!(
-                self.swap("DeleteTable", name_of(key)).await,
-                Ok(SwapOutcome::Committed)
-            )
-        {
+        if outcome == SwapOutcome::Committed && !self.try_delete(key).await {
             tracing::warn!(
                 key.database,
                 key.table,

@@ -1,4 +1,5 @@
-//! A table's record in Glue. An update replaces all of it, so whatever others have put there is carried over.
+//! A table's record in Glue. An update replaces the whole record, so whatever others have put there
+//! is carried over.
 
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{GenericChanges, Kind, Result, Swap};
@@ -8,7 +9,8 @@ use serde_json::{Map, Value, json};
 use super::strings;
 use crate::metastore::{COMMENT, Key, Record, TABLE_TYPE, annotate, columns, point, table_type};
 
-/// The other fields that `TableInput` takes. It refuses those that Glue itself sets.
+/// The fields of a `TableInput` besides the name, the parameters and the storage descriptor. They
+/// are listed because Glue refuses an input with a field that it sets itself.
 const KEPT_FIELDS: [&str; 10] = [
     "TableType",
     "Description",
@@ -26,19 +28,19 @@ const MAX_DESCRIPTION_CHARACTERS: usize = 2048;
 #[derive(Default, Clone)]
 pub(super) struct Table {
     name: String,
+    /// The `VersionId` that the record had when it was read.
     pub version: Option<String>,
     parameters: StringMap,
     descriptor: Map<String, Value>,
+    /// Those of [`KEPT_FIELDS`] that the record has.
     kept: Map<String, Value>,
 }
 
 impl From<&Value> for Table {
     fn from(table: &Value) -> Self {
         let present = |field: &&str| {
-            Some((
-                (*field).to_owned(),
-                table.get(field).filter(|value| !value.is_null())?.clone(),
-            ))
+            let value = table.get(field).filter(|value| !value.is_null())?;
+            Some(((*field).to_owned(), value.clone()))
         };
         Self {
             name: table["Name"].as_str().unwrap_or_default().to_owned(),
@@ -73,7 +75,7 @@ impl Table {
     pub fn annotated(mut self, changes: &GenericChanges) -> Self {
         annotate(&mut self.parameters, changes);
         if let Some(doc) = &changes.doc {
-            // Glue's own comment is a field.
+            // Glue shows the field `Description` as the comment, so that has to change too.
             self.kept.remove("Description");
             if !doc.is_empty() {
                 self.describe(doc);
@@ -87,6 +89,7 @@ impl Table {
         self.kept.insert("Description".into(), short.into());
     }
 
+    /// Makes the `TableInput` that stores this record under `key`.
     pub fn input(&self, key: &Key) -> Value {
         let own = [
             ("Name", json!(key.table)),
@@ -99,7 +102,8 @@ impl Table {
             .collect()
     }
 
-    pub fn after(mut self, swap: &Swap<'_>) -> Result<Self> {
+    /// Returns the record as it has to be after a swap.
+    pub fn updated_for(mut self, swap: &Swap<'_>) -> Result<Self> {
         point(&mut self.parameters, swap);
         self.kept
             .insert("TableType".into(), "EXTERNAL_TABLE".into());
@@ -115,7 +119,7 @@ impl Table {
         Ok(self)
     }
 
-    /// No Iceberg client takes this for a table.
+    /// Changes the record's `table_type`, so that no Iceberg client takes it for a table.
     pub fn inactive(self) -> Self {
         self.of_type("RENAMING")
     }
@@ -129,7 +133,8 @@ impl Table {
         self
     }
 
-    /// A column without a comment of its own keeps the one that someone has written in Glue.
+    /// Describes a column for Glue. If it has no comment in the Iceberg schema, it keeps any that
+    /// someone has written in Glue.
     fn column(&self, field: &Field) -> Value {
         let earlier = self
             .descriptor
@@ -149,15 +154,15 @@ impl Table {
             "iceberg.field.optional": (!field.required).to_string(),
             "iceberg.field.current": "true",
         });
-        let column = [
-            ("Name", json!(field.name)),
-            ("Type", json!(columns::hive_type(&field.field_type))),
-            ("Parameters", parameters),
-        ];
+        let mut column = json!({
+            "Name": field.name,
+            "Type": columns::hive_type(&field.field_type),
+            "Parameters": parameters,
+        });
+        if let Some(comment) = comment {
+            column["Comment"] = comment.into();
+        }
         column
-            .into_iter()
-            .chain(comment.map(|comment| ("Comment", comment.into())))
-            .collect()
     }
 }
 
@@ -174,7 +179,11 @@ mod tests {
             "Owner": "them",
             "Retention": null,
             "Description": "Theirs",
-            "Parameters": {"table_type": "iceberg", "metadata_location": OLD_FILE, "theirs": "kept"},
+            "Parameters": {
+                "table_type": "iceberg",
+                "metadata_location": OLD_FILE,
+                "theirs": "kept",
+            },
             "StorageDescriptor": {
                 "Columns": [{"Name": "ID", "Type": "bigint", "Comment": "Written in Glue"}],
                 "Unknown": {"inner": true},
@@ -187,7 +196,7 @@ mod tests {
         let previous = document(&["id"], json!({}));
         let next = document(columns, json!({}));
         with_swap(Some(&previous), &next, |swap| {
-            stored().after(swap).unwrap().input(&key())
+            stored().updated_for(swap).unwrap().input(&key())
         })
     }
 

@@ -1,4 +1,5 @@
-//! A folder with a Delta log, as a generic table. Nothing records it but its files, so it can only be read.
+//! Serves a folder with a Delta log as a generic table. Nothing records such a table but its files,
+//! so it can only be read.
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;

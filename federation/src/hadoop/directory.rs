@@ -1,4 +1,5 @@
-//! Namespaces and listings. Every folder is a namespace, unless it is or was a table.
+//! Namespaces and listings in a Hadoop catalog. Every folder is a namespace, unless it is or was a
+//! table.
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -17,6 +18,7 @@ use crate::settings::invalid;
 
 const FOLDERS_AT_ONCE: usize = 16;
 
+/// What a folder in the warehouse stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Content {
     Table,
@@ -26,6 +28,7 @@ pub(super) enum Content {
     Namespace,
 }
 
+/// Refuses the name of a folder that would make its parent look like a table.
 pub(super) fn check_not_marker(name: &str) -> Result<()> {
     match name {
         METADATA | DELTA_LOG => Err(invalid(format!(
@@ -35,7 +38,7 @@ pub(super) fn check_not_marker(name: &str) -> Result<()> {
     }
 }
 
-/// Listings leave such a folder out, so nothing of a user's may have its name.
+/// Refuses a name like that of a storage check's scratch folder, since listings leave those out.
 pub(super) fn check_not_scratch(name: &str) -> Result<()> {
     if is_scratch_folder(name) {
         return Err(invalid(format!(
@@ -46,26 +49,21 @@ pub(super) fn check_not_scratch(name: &str) -> Result<()> {
 }
 
 impl Hadoop {
-    /// What a folder is, given that it exists.
+    /// Finds out what a folder stands for. It does not check that the folder exists.
     pub(super) async fn content(&self, folder: &Location) -> Result<Content> {
         let versions = Versions::of(self.storage(), folder)?;
-        // This spares listing the metadata of a table with a long history.
+        // A valid hint settles it, and spares listing the metadata of a table with a long history.
         if versions.hinted().await?.is_some() {
             return Ok(Content::Table);
         }
         let metadata = self.storage().children(&folder.join(METADATA)?).await?;
-        // A folder can hold both formats, and is then Iceberg's if this catalog can load it as that.
+        // A folder can hold both formats. It counts as an Iceberg table if it has numbered
+        // versions, since this catalog can then load it as one.
         let has_versions = metadata
             .iter()
             .flat_map(|found| &found.files)
             .any(|file| number_of(file).is_some());
-        if !has_versions
-            && self
-                .storage()
-                .children(&folder.join(DELTA_LOG)?)
-                .await?
-                .is_some()
-        {
+        if !has_versions && self.has_delta_log(folder).await? {
             return Ok(Content::Delta);
         }
         Ok(match metadata {
@@ -77,6 +75,13 @@ impl Hadoop {
         })
     }
 
+    pub(super) async fn has_delta_log(&self, folder: &Location) -> Result<bool> {
+        let log = self.storage().children(&folder.join(DELTA_LOG)?).await?;
+        Ok(log.is_some())
+    }
+
+    /// Returns a namespace's folder and what is directly in it. A folder inside a table is no
+    /// namespace, so every level is checked.
     pub(super) async fn existing_namespace(
         &self,
         namespace: &Namespace,
@@ -101,36 +106,36 @@ impl Hadoop {
         Ok((folder, children))
     }
 
-    /// The folders in a namespace that hold `wanted`. Only as many are opened as the page needs.
+    /// Lists the folders that stand for `wanted`, in a namespace or else in the warehouse. Only as
+    /// many folders are opened as the page needs.
     async fn listing(
         &self,
         parent: Option<&Namespace>,
         wanted: Content,
         page: &PageRequest,
     ) -> Result<Page<Name>> {
-        let root = &self.warehouse.root;
-        let found = match parent {
-            Some(parent) => self.existing_namespace(parent).await,
+        let (folder, children) = match parent {
+            Some(parent) => self.existing_namespace(parent).await?,
             None => {
-                self.in_time(async {
-                    Ok((
-                        root.clone(),
-                        self.storage().children(root).await?.unwrap_or_default(),
-                    ))
-                })
-                .await
+                let root = &self.warehouse.root;
+                let list = async { Ok(self.storage().children(root).await?) };
+                (root.clone(), self.in_time(list).await?.unwrap_or_default())
             }
         };
-        let (folder, Children { mut folders, .. }) = found?;
+        let mut folders = children.folders;
         folders.retain(|name| *name > page.after && !is_scratch_folder(name));
         folders.sort();
         let folder = &folder;
         let classify = |name: String| async move {
-            let (Ok(child), Ok(valid)) = (folder.join(&name), Name::new(&name)) else {
+            let Ok(child) = folder.join(&name) else {
+                return Ok(None);
+            };
+            let Ok(valid) = Name::new(&name) else {
                 return Ok(None);
             };
             match self.content(&child).await {
-                Ok(content) => Ok((content == wanted).then_some((name, valid))),
+                Ok(content) if content == wanted => Ok(Some((name, valid))),
+                Ok(_) => Ok(None),
                 Err(error)
                     if error.kind == ErrorKind::Forbidden && self.warehouse.hides_forbidden =>
                 {
@@ -147,7 +152,7 @@ impl Hadoop {
         Ok(page.page_of(matching.take(limit).try_collect().await?))
     }
 
-    /// The folder decides it, so it can be given only as it is.
+    /// Refuses a `location` property that names anything but the namespace's own folder.
     fn check_location(&self, folder: &Location, properties: &StringMap) -> Result<()> {
         match properties.get(LOCATION) {
             Some(given) if Location::parse(given)? != *folder => Err(invalid(format!(
@@ -217,17 +222,15 @@ impl Directory for Hadoop {
             .ledger
             .set_namespace_properties(namespace, &properties)
             .await;
+        // The folder exists by now, so the client must not be told that nothing has changed.
         stored.map_err(Error::unknown_outcome)?;
         Ok(self.info(namespace, &folder, properties))
     }
 
     async fn load_namespace(&self, namespace: &Namespace) -> Result<NamespaceInfo> {
         let (folder, _) = self.existing_namespace(namespace).await?;
-        Ok(self.info(
-            namespace,
-            &folder,
-            self.context.ledger.namespace_properties(namespace).await?,
-        ))
+        let properties = self.context.ledger.namespace_properties(namespace).await?;
+        Ok(self.info(namespace, &folder, properties))
     }
 
     async fn update_namespace(
@@ -278,16 +281,12 @@ impl Directory for Hadoop {
         namespace: &Namespace,
         page: &PageRequest,
     ) -> Result<Page<Name>> {
-        self.listing(
-            Some(namespace),
-            if kind == Kind::Generic {
-                Content::Delta
-            } else {
-                Content::Table
-            },
-            page,
-        )
-        .await
+        let wanted = if kind == Kind::Generic {
+            Content::Delta
+        } else {
+            Content::Table
+        };
+        self.listing(Some(namespace), wanted, page).await
     }
 
     fn generic_tables(&self) -> Option<&dyn GenericTables> {

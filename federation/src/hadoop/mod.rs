@@ -1,5 +1,13 @@
-//! Hadoop's directory layout: a table is the folder `<warehouse>/<levels…>/<name>`, and its current metadata
-//! is the highest `vN.metadata.json` in that. There is no record but the files.
+//! The backend for Hadoop's directory layout, in which the files are the only record.
+//!
+//! A namespace is a folder in the warehouse, and a table is the folder
+//! `<warehouse>/<levels…>/<name>`. The table's current metadata is the highest `vN.metadata.json`
+//! in its folder `metadata`. A commit creates the next of those files on the condition that it does
+//! not exist, so it is safe only on a store that honours that condition. A drop moves the numbered
+//! files aside.
+//!
+//! Since a name decides a location, a table can neither be renamed nor choose where it lies.
+//! Folders cannot hold properties, so those of namespaces are kept in the ledger.
 
 mod delta;
 mod directory;
@@ -15,12 +23,12 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::{Catalog, ErrorKind, Result};
 use nunatak_storage::{Draft, DraftId, Exclusive, Location, Storage};
 
-use crate::overlap::Cleared;
-use crate::settings::{invalid, switch};
+use crate::overlap::ClearedLocations;
+use crate::settings::{boolean_property, invalid};
 use crate::{CatalogFactory, Connection, Context, Settings};
 
-const EXCLUSIVE_HINT: &str = "Commits are safe only if the store honours If-None-Match on PUT. Upgrade it, and check \
-                              that the server may write to the warehouse.";
+const EXCLUSIVE_HINT: &str = "Commits are safe only if the store honours If-None-Match on PUT. \
+    Upgrade it, and check that the server may write to the warehouse.";
 
 pub(crate) struct Factory;
 
@@ -40,20 +48,20 @@ impl CatalogFactory for Factory {
 
     fn adjust_storage(
         &self,
-        ConnectionConfigInfo { properties, .. }: &ConnectionConfigInfo,
+        config: &ConnectionConfigInfo,
         storage: &mut StorageKind,
     ) -> Result<()> {
+        let properties = &config.properties;
         if let StorageKind::S3(s3) = storage {
-            s3.endpoint = properties
-                .get("s3.endpoint")
-                .cloned()
-                .or(s3.endpoint.take());
-            s3.region = properties
-                .get("client.region")
-                .cloned()
-                .or(s3.region.take());
-            s3.path_style_access =
-                switch(properties, "s3.path-style-access")?.or(s3.path_style_access);
+            if let Some(endpoint) = properties.get("s3.endpoint") {
+                s3.endpoint = Some(endpoint.clone());
+            }
+            if let Some(region) = properties.get("client.region") {
+                s3.region = Some(region.clone());
+            }
+            if let Some(path_style) = boolean_property(properties, "s3.path-style-access")? {
+                s3.path_style_access = Some(path_style);
+            }
         }
         Ok(())
     }
@@ -67,22 +75,28 @@ impl CatalogFactory for Factory {
             root: Location::parse(spelled)
                 .map_err(|error| invalid(format!("warehouse: {error}")))?,
             spelled: spelled.to_owned(),
-            hides_forbidden: switch(&settings.config.properties, "suppress-permission-error")?
-                .unwrap_or(false),
+            hides_forbidden: boolean_property(
+                &settings.config.properties,
+                "suppress-permission-error",
+            )?
+            .unwrap_or(false),
             timeout: settings.timeout()?,
-            cleared: Cleared::default(),
+            cleared: ClearedLocations::default(),
         }))
     }
 }
 
+/// What all requests to one Hadoop catalog share.
 struct Warehouse {
     root: Location,
-    /// As the administrator wrote it, which is how clients are to see it: Hadoop knows `s3a://` but not `s3://`.
+    /// The root as the administrator wrote it. Clients get locations in this spelling, because
+    /// Hadoop knows `s3a://` but not `s3://`.
     spelled: String,
-    /// Listings leave out the folders that the server may not read.
+    /// Whether listings leave out the folders that the server may not read, and do not fail on
+    /// them.
     hides_forbidden: bool,
     timeout: std::time::Duration,
-    cleared: Cleared,
+    cleared: ClearedLocations,
 }
 
 /// The backend for one request.
@@ -101,10 +115,11 @@ impl Connection for Warehouse {
     }
 
     fn hint(&self) -> &'static str {
-        "Check warehouse, and run the catalog's storage check. To skip folders that the server may not read, set the \
-         connection property suppress-permission-error."
+        "Check warehouse, and run the catalog's storage check. To skip folders that the server \
+         may not read, set the connection property suppress-permission-error."
     }
 
+    /// Creates one file twice, to prove that the store refuses the second writer.
     async fn check(&self, storage: &Storage, report: &mut CheckReport) {
         let race = async {
             let draft = Draft::new(
@@ -138,26 +153,31 @@ impl Hadoop {
         &self.context.storage
     }
 
-    /// `None` if the names cannot be those of folders.
+    /// The folder that these names lead to from the warehouse, or `None` if one of them cannot be a
+    /// folder's name.
     fn folder<'a>(&self, levels: impl IntoIterator<Item = &'a str>) -> Option<Location> {
-        let join = |folder: Location, level: &str| {
-            folder.join(level).ok().filter(|_| !level.contains('/'))
-        };
-        levels
-            .into_iter()
-            .try_fold(self.warehouse.root.clone(), join)
+        let mut folder = self.warehouse.root.clone();
+        for level in levels {
+            if level.contains('/') {
+                return None;
+            }
+            folder = folder.join(level).ok()?;
+        }
+        Some(folder)
     }
 
+    /// Writes a location for clients, in the same spelling as the warehouse.
     fn spell(&self, location: &Location) -> String {
         Location::respell(location.as_str(), &self.warehouse.spelled)
     }
 
-    /// A store's own time-outs are made for large transfers.
+    /// Puts the connection's time limit on a read. A store's own limits are made for large
+    /// transfers, and are too long for this.
     async fn in_time<T>(&self, read: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = |_| ErrorKind::Unavailable.with("The storage did not answer in time");
+        let timed_out = |_| ErrorKind::Unavailable.with("The storage did not answer in time");
         tokio::time::timeout(self.warehouse.timeout, read)
             .await
-            .map_err(late)?
+            .map_err(timed_out)?
     }
 }
 

@@ -1,4 +1,5 @@
-//! Commits and drops.
+//! Gives the commit loop a Hadoop table's latest numbered file as its pointer, and keeps each table
+//! inside the folder that its name decides.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use crate::settings::invalid;
 use crate::{Remains, Sweep};
 
 const DATA: &str = "data";
-/// How far to look for other tables inside a new table's folder.
+/// How many files to look at when searching a new table's folder for other tables.
 const FILES_INSPECTED: usize = 100_000;
 
 impl Hadoop {
@@ -39,7 +40,8 @@ impl Hadoop {
         }
     }
 
-    /// A table that took over a namespace's folder would hide what is in it, and get credentials for that.
+    /// Checks that a new table may have its folder. A table that took over a namespace's folder
+    /// would hide what is in it, and would get credentials for all of that.
     async fn check_vacant(&self, name: &TableName, folder: &Location) -> Result<()> {
         self.existing_namespace(&name.namespace).await?;
         check_not_marker(name.name.as_str())?;
@@ -55,12 +57,15 @@ impl Hadoop {
                 return Err(Error::name_taken(Kind::Table, Kind::Generic, name));
             }
             let holds_tables = files.iter().any(|file| {
-                (is_metadata_file(file.name()) && !own_metadata.contains(file))
-                    || file
-                        .parent()
-                        .is_some_and(|folder| folder.name() == DELTA_LOG)
+                let is_others_metadata =
+                    is_metadata_file(file.name()) && !own_metadata.contains(file);
+                let is_in_delta_log = file
+                    .parent()
+                    .is_some_and(|folder| folder.name() == DELTA_LOG);
+                is_others_metadata || is_in_delta_log
             });
-            // On an object store, a staged table is at first only its data.
+            // On an object store, a staged table at first has only its folder `data`, and so looks
+            // like a namespace.
             let is_staged = folder.local_path().is_none()
                 && self.warehouse.cleared.has(name, folder)
                 && children.folders == [DATA];
@@ -76,6 +81,7 @@ impl Hadoop {
         Ok(())
     }
 
+    /// Asks the custodian for the right to delete, move or overwrite files in a table's folder.
     async fn custody(&self, deed: Deed, name: &TableName) -> Result<Custody> {
         let folders = [self.table_folder(name)?];
         let subject = Subject::in_request(name, &folders, custody::Content::Unread);
@@ -86,8 +92,10 @@ impl Hadoop {
             .map_err(Denial::into_error)
     }
 
-    /// The order's marker dates the drop. It was written while the name was still taken, so every file of a successor
-    /// is newer.
+    /// Records the purge of a dropped table, whose last metadata file has been moved to `latest`.
+    ///
+    /// The order's marker file dates the drop. It was written while the name was still taken, so
+    /// every file of a later table in the same folder is newer, and is spared.
     async fn purge_later(
         &self,
         name: &TableName,
@@ -99,7 +107,8 @@ impl Hadoop {
             .listing()
             .await?
             .folders;
-        // The files of a table that was dropped here earlier, without a purge, are still wanted.
+        // The files of a table that was dropped here earlier, without a purge, are still wanted. So
+        // the folders are swept only if this is the one table that was dropped here.
         let is_alone = dropped
             .iter()
             .filter(|folder| folder.starts_with(DROPPED))
@@ -190,7 +199,8 @@ impl PointerStore for Hadoop {
         }
     }
 
-    /// A writer can put any metadata into its folder, so that folder is all that it is given access to.
+    /// A writer can put any metadata into a table's folder, naming any location. So the entry gives
+    /// access to that folder alone, whatever the metadata says.
     async fn entry(&self, name: &TableName, _: Freshness) -> Result<Option<Entry>> {
         let Ok(folder) = self.table_folder(name) else {
             return Ok(None);
@@ -218,11 +228,8 @@ impl PointerStore for Hadoop {
             );
             return Err(ErrorKind::Forbidden.with(message));
         }
-        if Versions::of(self.storage(), &folder)?
-            .latest()
-            .await?
-            .is_none()
-        {
+        let latest = Versions::of(self.storage(), &folder)?.latest().await?;
+        if latest.is_none() {
             self.check_vacant(name, &folder).await?;
         }
         if self.context.ledger.is_managed(&folder).await? {
@@ -232,7 +239,8 @@ impl PointerStore for Hadoop {
         }
     }
 
-    /// Folders of other Iceberg catalogs' tables may lie in the warehouse too, but they have no numbered versions.
+    /// Looks in, above and below each folder for numbered versions or a Delta log. Tables of other
+    /// Iceberg catalogs may lie in the warehouse too, but they have no numbered versions.
     async fn has_table_in(&self, folders: &[Location], _: Inquiry) -> Result<bool> {
         let root = self.storage().resolve(&self.warehouse.root)?;
         let is_in_a_log = |file: &Location| {
@@ -245,19 +253,14 @@ impl PointerStore for Hadoop {
                 return Ok(true);
             }
             let enclosing = std::iter::successors(Some(folder.clone()), Location::parent);
-            let enclosing = enclosing.filter(|level| !is_metadata_file(level.name()));
-            for level in enclosing
+            let enclosing: Vec<_> = enclosing
+                .filter(|level| !is_metadata_file(level.name()))
                 .take_while(|level| *level != root)
-                .collect::<Vec<_>>()
-            {
+                .collect();
+            for level in enclosing {
                 let versions = Versions::of(self.storage(), &level)?.listing().await?.files;
-                if versions.iter().any(|name| number_of(name).is_some())
-                    || self
-                        .storage()
-                        .children(&level.join(DELTA_LOG)?)
-                        .await?
-                        .is_some()
-                {
+                let has_versions = versions.iter().any(|name| number_of(name).is_some());
+                if has_versions || self.has_delta_log(&level).await? {
                     return Ok(true);
                 }
             }
@@ -277,17 +280,14 @@ impl PointerStore for Hadoop {
         };
         let versions = Versions::of(self.storage(), &self.table_folder(swap.name)?)?;
         let base = self.in_time(versions.latest()).await?;
-        if base.as_ref().map(|base| self.pointer(base)).as_ref() != swap.expected {
+        let current = base.as_ref().map(|base| self.pointer(base));
+        if current.as_ref() != swap.expected {
             return Ok(SwapOutcome::Conflict);
         }
         let custody = self.custody(Deed::HadoopCommit, swap.name).await?;
+        let file = Location::parse(&swap.new.file)?;
         versions
-            .add(
-                &custody,
-                base.as_ref(),
-                &Location::parse(&swap.new.file)?,
-                swap.content()?,
-            )
+            .add(&custody, base.as_ref(), &file, swap.content()?)
             .await
     }
 
@@ -304,10 +304,8 @@ impl PointerStore for Hadoop {
         let folder = self.table_folder(name)?;
         let versions = Versions::of(self.storage(), &folder)?;
         let custody = self.custody(Deed::HadoopDrop, name).await?;
-        let latest = match versions
-            .set_aside(&custody, &versions.new_dropped_folder()?)
-            .await
-        {
+        let aside = versions.new_dropped_folder()?;
+        let latest = match versions.set_aside(&custody, &aside).await {
             Ok(Some(latest)) => latest,
             Ok(None) => return Ok(SwapOutcome::Conflict),
             Err(error) if error.kind == ErrorKind::Forbidden => return Err(error),

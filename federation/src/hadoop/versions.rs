@@ -1,4 +1,7 @@
-//! The numbered metadata files of one table, and the hint at the latest.
+//! Finds, adds and sets aside the numbered metadata files of one Hadoop table.
+//!
+//! The file `version-hint.text` names the latest number. Writers update it after their commit and
+//! without a condition, so it can be stale or missing, and is only ever a shortcut.
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -7,11 +10,11 @@ use nunatak_catalog::{ErrorKind, Result, SwapOutcome, is_metadata_file};
 use nunatak_storage::{Children, Error as StorageError, Exclusive, Location, Storage};
 
 pub(super) const METADATA: &str = "metadata";
-/// Starts the name of a folder in `metadata` to which a dropped table's versions were moved.
+/// The start of the name of a folder in `metadata` to which a dropped table's versions were moved.
 pub(super) const DROPPED: &str = "dropped-";
 const HINT: &str = "version-hint.text";
 const MAX_HINT_BYTES: usize = 1024;
-/// In the order in which Java tries them.
+/// The endings that a version's file can have, in the order in which Java tries them.
 const ENDINGS: [&str; 3] = [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
 const LISTING_ATTEMPTS: usize = 5;
 const MOVES_AT_ONCE: usize = 16;
@@ -26,10 +29,12 @@ pub(super) struct Versions<'a> {
 pub(super) struct Version {
     pub number: u32,
     pub file: Location,
-    /// Tells it from the file of the same name that an earlier table had.
+    /// The store's stamp of the file. It tells this file from one of the same name that an earlier
+    /// table had.
     pub stamp: String,
 }
 
+/// The N of a file called `vN.metadata.json`, with any of Java's endings.
 pub(super) fn number_of(file_name: &str) -> Option<u32> {
     let rest = file_name.strip_prefix('v')?;
     let digits = ENDINGS
@@ -58,6 +63,7 @@ impl<'a> Versions<'a> {
             .unwrap_or_default())
     }
 
+    /// Looks for a version under each of the endings.
     pub async fn get(&self, number: u32) -> Result<Option<Version>> {
         let look = |ending| async move {
             let file = self.folder.join(&format!("v{number}{ending}"))?;
@@ -74,7 +80,8 @@ impl<'a> Versions<'a> {
             .next())
     }
 
-    /// The version that the hint names, if there is a hint, and it is a number, and that file exists.
+    /// The version that the hint names, if there is a hint, it is a number, and that version
+    /// exists.
     pub async fn hinted(&self) -> Result<Option<Version>> {
         let text = match self
             .storage
@@ -84,17 +91,15 @@ impl<'a> Versions<'a> {
             Err(StorageError::NotFound(_) | StorageError::TooLarge { .. }) => return Ok(None),
             outcome => outcome?,
         };
-        match String::from_utf8_lossy(&text)
-            .trim_start_matches('\u{feff}')
-            .trim()
-            .parse()
-        {
+        let text = String::from_utf8_lossy(&text);
+        match text.trim_start_matches('\u{feff}').trim().parse() {
             Ok(number) => self.get(number).await,
             Err(_) => Ok(None),
         }
     }
 
-    /// The hint is trusted only if nothing follows it. Probing upward from a stale one could stop at a gap.
+    /// Finds the current version. The hint is trusted only if no version follows it. Otherwise the
+    /// folder is listed, because probing upward from a stale hint could stop at a gap.
     pub async fn latest(&self) -> Result<Option<Version>> {
         if let Some(hinted) = self.hinted().await?
             && self.get(hinted.number.saturating_add(1)).await?.is_none()
@@ -109,11 +114,12 @@ impl<'a> Versions<'a> {
                     return Ok(None);
                 }
                 return Err(ErrorKind::BadRequest.with(format!(
-                    "{} holds metadata, but no vN.metadata.json: the table belongs to another kind of catalog",
+                    "{} holds metadata, but no vN.metadata.json: the table belongs to another \
+                     kind of catalog",
                     self.folder
                 )));
             };
-            // It is gone only if later commits have cleared it away since the listing.
+            // The file is gone only if later commits have cleared it away since the listing.
             if let Some(version) = self.get(highest).await? {
                 return Ok(Some(version));
             }
@@ -124,12 +130,14 @@ impl<'a> Versions<'a> {
         )))
     }
 
-    /// Old versions are deleted oldest first. So if this one still exists, its successor was not deleted.
+    /// Whether a version's successor is missing because it was never written, and not because it
+    /// was deleted. Old versions are deleted oldest first, so that holds if this version still
+    /// exists.
     async fn has_no_gap_above(&self, version: &Version) -> Result<bool> {
         Ok(self.storage.stamp(&version.file).await?.is_some())
     }
 
-    /// Creates `file`, the version after `base`, unless someone else has.
+    /// Commits by creating `file`, the version after `base`, unless another writer has created it.
     pub async fn add(
         &self,
         custody: &Custody,
@@ -148,7 +156,8 @@ impl<'a> Versions<'a> {
             Exclusive::Taken => return Ok(SwapOutcome::Conflict),
             Exclusive::Unknown(cause) => return Ok(SwapOutcome::Unknown(cause)),
         }
-        // A name is also free once old versions have been cleared away, or the table has been dropped.
+        // A version's name is also free once old versions have been cleared away, or the table has
+        // been dropped. So the create proves nothing unless the base is still there.
         if let Some(base) = base {
             match self.storage.stamp(&base.file).await {
                 Ok(Some(stamp)) if stamp == base.stamp => {}
@@ -156,17 +165,16 @@ impl<'a> Versions<'a> {
                 Err(error) => return Ok(SwapOutcome::Unknown(error.to_string())),
             }
         }
-        if let Err(error) = custody
-            .replace(&self.folder.join(HINT)?, number.to_string().into())
-            .await
-        {
+        let hint = self.folder.join(HINT)?;
+        if let Err(error) = custody.replace(&hint, number.to_string().into()).await {
             tracing::warn!(folder = %self.folder, %error, "cannot update a version hint");
         }
         Ok(SwapOutcome::Committed)
     }
 
-    /// Settles a new version whose base has gone. Later commits would have left a later version, so if there is
-    /// none, the table was dropped, and this file must not bring it back.
+    /// Decides the outcome of a commit whose base has gone. If later commits had cleared the base
+    /// away, there would be a later version. If there is none, the table was dropped, and the new
+    /// file is deleted so that it does not bring the table back.
     async fn withdraw(&self, custody: &Custody, number: u32, file: &Location) -> SwapOutcome {
         let highest = self
             .listing()
@@ -185,9 +193,10 @@ impl<'a> Versions<'a> {
             .join(&format!("{DROPPED}{}", uuid::Uuid::now_v7().simple()))?)
     }
 
-    /// Ends the table by moving its versions to `aside`, and returns the latest one there.
+    /// Drops the table by moving its versions to the folder `aside`, and returns the new location
+    /// of the latest one.
     ///
-    /// The latest goes last, so that a failure halfway leaves the table as it was.
+    /// The latest version is moved last, so that a failure halfway leaves the table as it was.
     pub async fn set_aside(&self, custody: &Custody, aside: &Location) -> Result<Option<Location>> {
         custody.delete(&[self.folder.join(HINT)?]).await?;
         let move_aside = async |name: String| {
@@ -195,18 +204,20 @@ impl<'a> Versions<'a> {
             let target = aside.join(&name)?;
             match custody.move_file(&file, &target).await {
                 Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
-                outcome => outcome.map(|()| Some(target)),
+                Err(error) => Err(error),
+                Ok(()) => Ok(Some(target)),
             }
         };
         let mut latest = None;
         let mut highest = 0;
-        // Again, for any commit that got in meanwhile. A lower number would be a new table's.
+        // Each further round moves the versions that were committed during the round before. It
+        // leaves lower numbers alone, since those would belong to a new table of the same name.
         loop {
             let mut names = self.listing().await?.files;
-            names.retain(|name| {
-                number_of(name).map_or(highest == 0 && is_metadata_file(name), |number| {
-                    number > highest
-                })
+            let is_first_round = highest == 0;
+            names.retain(|name| match number_of(name) {
+                Some(number) => number > highest,
+                None => is_first_round && is_metadata_file(name),
             });
             names.retain(|name| {
                 custody

@@ -14,16 +14,18 @@ use tokio::net::TcpStream;
 use super::thrift::{self, Answer, Struct};
 use crate::Settings;
 use crate::fault::{Attempt, Fault};
-use crate::settings::{invalid, switch};
+use crate::settings::{boolean_property, invalid};
 use crate::transport::MAX_REPLY_BYTES;
 
 const DEFAULT_PORT: u16 = 9083;
 const FRAMED: &str = "hive.metastore.thrift.framed.transport.enabled";
 const USER: &str = "hive.metastore.user";
-/// Firewalls forget a quiet connection without telling either end.
-const LONGEST_IDLE: Duration = Duration::from_secs(30);
+/// A connection that has been idle for longer is not reused, because firewalls forget a quiet
+/// connection without telling either end.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 const MAX_IDLE: usize = 8;
 
+/// Hive's exceptions, grouped by what they mean to us.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Exception {
     NoSuchObject,
@@ -38,6 +40,7 @@ pub(super) enum Exception {
 #[derive(Clone, Copy)]
 pub(super) struct Method(pub &'static str, pub &'static [Exception]);
 
+/// An exception that a method has answered with.
 #[derive(Debug)]
 pub(super) struct Thrown {
     pub exception: Exception,
@@ -57,13 +60,13 @@ impl From<Thrown> for Fault {
 type Stream = BufReader<TcpStream>;
 
 pub(super) struct Client {
-    /// Tried in order.
+    /// The hosts and ports of the metastore, which are tried in order.
     servers: Vec<(String, u16)>,
-    /// Claimed with `set_ugi`, which proves nothing.
+    /// The user that we claim to be with `set_ugi`. The metastore asks for no proof.
     pub user: Option<String>,
     is_framed: bool,
     pub timeout: Duration,
-    /// Set once the server has shown it.
+    /// Set once the server has shown that its database cannot check an expected parameter.
     pub cannot_compare_parameters: AtomicBool,
     http: GuardedHttp,
     idle: Mutex<Vec<(Stream, Instant)>>,
@@ -74,18 +77,18 @@ impl Client {
         let properties = &settings.config.properties;
         let http = settings.environment.http.clone();
         let server = |uri: &str| {
-            let url = Url::parse(uri.trim())
-                .ok()
-                .filter(|url| url.scheme() == "thrift" && !uri.contains('@'));
-            let address = url.and_then(|url| {
-                Some((
-                    url.host_str()?.to_owned(),
-                    url.port().unwrap_or(DEFAULT_PORT),
-                ))
-            });
-            let (host, port) = address.ok_or_else(|| {
-                invalid("uri must look like thrift://host:9083, or be several of those with commas")
-            })?;
+            let malformed = || {
+                invalid(
+                    "uri must look like thrift://host:9083, or be several of \
+                those with commas",
+                )
+            };
+            let url = Url::parse(uri.trim()).map_err(|_| malformed())?;
+            if url.scheme() != "thrift" || uri.contains('@') {
+                return Err(malformed());
+            }
+            let host = url.host_str().ok_or_else(malformed)?.to_owned();
+            let port = url.port().unwrap_or(DEFAULT_PORT);
             http.check_host(&host)?;
             Ok::<_, Error>((host, port))
         };
@@ -96,7 +99,7 @@ impl Client {
                 .map(server)
                 .collect::<Result<_>>()?,
             user: properties.get(USER).cloned(),
-            is_framed: switch(properties, FRAMED)?.unwrap_or(false),
+            is_framed: boolean_property(properties, FRAMED)?.unwrap_or(false),
             timeout: settings.timeout()?,
             cannot_compare_parameters: AtomicBool::default(),
             http,
@@ -104,13 +107,14 @@ impl Client {
         })
     }
 
-    /// The result has the method's return value in field 0. No call is ever made twice.
+    /// Makes a call, and never repeats it. The result has the method's return value in field 0.
     pub async fn call(&self, method: Method, arguments: Struct) -> Attempt<Result<Struct, Thrown>> {
         self.call_within(self.timeout, method, arguments).await
     }
 
-    /// Hive retries a failing statement for 20 seconds before it says why, which is worth waiting for.
-    pub async fn call_patiently(
+    /// Makes a call with three times the usual time limit. Hive retries a failing SQL statement for
+    /// 20 seconds before it says why it failed, and the caller needs that reason.
+    pub async fn call_with_long_timeout(
         &self,
         method: Method,
         arguments: Struct,
@@ -139,46 +143,41 @@ impl Client {
         if idle.len() < MAX_IDLE {
             idle.push((stream, Instant::now()));
         }
-        let thrown = result
-            .0
-            .iter()
-            .find(|(field, _)| **field > 0)
-            .map(|(field, details)| Thrown {
-                exception: exceptions
-                    .get(usize::from(field.unsigned_abs()) - 1)
-                    .copied()
-                    .unwrap_or(Exception::Other),
-                message: details
-                    .as_struct()
-                    .and_then(|details| details.text(1))
-                    .unwrap_or_default()
-                    .to_owned(),
-            });
-        Ok(thrown.map_or(Ok(result), Err))
+        // A result has any exception in the field with that exception's number, from 1 on.
+        let Some((field, details)) = result.0.iter().find(|(field, _)| **field > 0) else {
+            return Ok(Ok(result));
+        };
+        let exception = exceptions.get(usize::from(field.unsigned_abs()) - 1);
+        let message = details.as_struct().and_then(|details| details.text(1));
+        Ok(Err(Thrown {
+            exception: exception.copied().unwrap_or(Exception::Other),
+            message: message.unwrap_or_default().to_owned(),
+        }))
     }
 
-    /// `None` if what it asks about does not exist.
+    /// Makes a call that reads. Returns `None` if the object does not exist.
     pub async fn get(&self, method: Method, arguments: Struct) -> Result<Option<Struct>> {
-        match self.call(method, arguments).await.map_err(Fault::of_read)? {
+        match self
+            .call(method, arguments)
+            .await
+            .map_err(Fault::into_read_error)?
+        {
             Ok(result) => Ok(Some(result)),
-            Err(Thrown {
-                exception: Exception::NoSuchObject,
-                ..
-            }) => Ok(None),
-            Err(thrown) => Err(Fault::from(thrown).of_read()),
+            Err(thrown) if thrown.exception == Exception::NoSuchObject => Ok(None),
+            Err(thrown) => Err(Fault::from(thrown).into_read_error()),
         }
     }
 
     fn idle_stream(&self) -> Option<Stream> {
         let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        // One that the server has closed is readable.
+        // A socket that the server has closed is readable at once, where an open one would block.
         let is_open = |stream: &Stream| {
             stream
                 .get_ref()
                 .try_read(&mut [0])
                 .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
         };
-        idle.retain(|(stream, since)| since.elapsed() < LONGEST_IDLE && is_open(stream));
+        idle.retain(|(stream, since)| since.elapsed() < MAX_IDLE_TIME && is_open(stream));
         idle.pop().map(|(stream, _)| stream)
     }
 
@@ -187,7 +186,7 @@ impl Client {
         for (host, port) in &self.servers {
             match self.connect_to(host, *port).await {
                 Ok(stream) => return Ok(stream),
-                Err(fault) => failure = fault.of_read(),
+                Err(fault) => failure = fault.into_read_error(),
             }
         }
         Err(failure)
@@ -195,20 +194,23 @@ impl Client {
 
     async fn connect_to(&self, host: &str, port: u16) -> Attempt<Stream> {
         let socket = self.http.connect_tcp(host, port).await?;
-        drop(socket.set_nodelay(true));
+        // If this fails, calls are only slower.
+        let _ = socket.set_nodelay(true);
         let mut stream = BufReader::new(socket);
         if let Some(user) = &self.user {
             let identity = Struct::default()
                 .with(1, user.as_str())
                 .with(2, &[] as &[String]);
-            drop(
-                self.exchange(&mut stream, "set_ugi", &identity, self.timeout)
-                    .await?,
-            );
+            // A server that refuses the claim can still be used, so only a failed exchange matters.
+            let _ = self
+                .exchange(&mut stream, "set_ugi", &identity, self.timeout)
+                .await?;
         }
         Ok(stream)
     }
 
+    /// Sends one call and reads its answer. In the framed transport, each message follows its
+    /// length.
     async fn exchange(
         &self,
         stream: &mut Stream,

@@ -1,7 +1,7 @@
 //! The metastore's exclusive lock on a table, which Java's and Python's writers take too.
 //!
-//! With the usual time-outs it is held for far less than the five minutes after which Hive takes a lock back,
-//! so it needs no heartbeat.
+//! With the usual time limits, the lock is held for far less than the five minutes after which Hive
+//! takes a lock back. So it needs no heartbeat.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,13 +24,15 @@ const WAITING: i64 = 2;
 const FIRST_POLL: Duration = Duration::from_millis(20);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 
-/// Released when it is dropped, also if it is still waiting or the reply that granted it was lost.
+/// A lock that we hold or have asked for. Dropping this releases it, even if it is still waiting or
+/// the reply that granted it was lost.
 pub(super) struct Lock(Option<Request>);
 
 struct Request {
     client: Arc<Client>,
     key: Key,
-    /// Unique, so that the lock can be found without its id.
+    /// A name that is unique to this request, by which the lock can be found if its id never
+    /// arrived.
     agent: String,
     id: Option<i64>,
 }
@@ -40,20 +42,23 @@ fn request_of(fields: Struct) -> Struct {
 }
 
 impl Lock {
+    /// Asks for the lock and polls until it is granted. It gives up after the connection's time
+    /// limit.
     pub async fn acquire(client: &Arc<Client>, key: &Key) -> Result<Self> {
         let agent = format!("nunatak-{}", uuid::Uuid::new_v4());
         let component = Struct::default()
             .with(1, EXCLUSIVE)
             .with(2, TABLE_LEVEL)
-            .with(3, key.database.as_str());
-        let component = component
+            .with(3, key.database.as_str())
             .with(4, key.table.as_str())
             .with(6, NO_TRANSACTION);
         let wanted = Struct::default()
             .with(1, vec![component])
-            .with(3, client.user.as_deref().unwrap_or("nunatak"));
-        let wanted = wanted.with(4, "nunatak").with(5, agent.as_str());
+            .with(3, client.user.as_deref().unwrap_or("nunatak"))
+            .with(4, "nunatak")
+            .with(5, agent.as_str());
 
+        // The guard exists before the request is sent, so that every way out withdraws the request.
         let mut lock = Self(None);
         let request = lock.0.insert(Request {
             client: Arc::clone(client),
@@ -69,10 +74,8 @@ impl Lock {
             request.id = response
                 .and_then(|response| response.integer(1))
                 .or(request.id);
-            match (
-                response.and_then(|response| response.integer(2)),
-                request.id,
-            ) {
+            let state = response.and_then(|response| response.integer(2));
+            match (state, request.id) {
                 (Some(ACQUIRED), _) => return Ok(lock),
                 (Some(WAITING), Some(id)) if started.elapsed() < client.timeout => {
                     tokio::time::sleep(pause).await;
@@ -92,17 +95,20 @@ impl Lock {
         }
     }
 
-    /// Waits for the release, so that this process's next commit finds the table free.
+    /// Releases the lock and waits for that, so that this process's next commit finds the table
+    /// free.
     pub async fn release(mut self) {
         if let Some(request) = self.0.take() {
-            drop(tokio::spawn(request.withdraw()).await);
+            // The task finishes even if this future is dropped, and logs its own failure.
+            let _ = tokio::spawn(request.withdraw()).await;
         }
     }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        if let (Some(request), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
+        if let Some(request) = self.0.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(request.withdraw());
         }
@@ -111,22 +117,30 @@ impl Drop for Lock {
 
 impl Request {
     async fn withdraw(self) {
-        let unlock = async || match self.find_id().await? {
-            Some(id) => self
-                .client
-                .get(UNLOCK, request_of(Struct::default().with(1, id)))
-                .await
-                .map(drop),
-            None => Ok(()),
-        };
-        // Twice, because a lock that stays behind stops every writer of the table for minutes.
-        if unlock().await.is_err()
-            && let Err(error) = unlock().await
+        // It is tried twice, because a lock that stays behind stops the table's writers for
+        // minutes.
+        if self.unlock().await.is_err()
+            && let Err(error) = self.unlock().await
         {
-            tracing::warn!(database = self.key.database, table = self.key.table, %error, "cannot release a Hive lock");
+            tracing::warn!(
+                database = self.key.database,
+                table = self.key.table,
+                %error,
+                "cannot release a Hive lock"
+            );
         }
     }
 
+    async fn unlock(&self) -> Result<()> {
+        if let Some(id) = self.find_id().await? {
+            let call = request_of(Struct::default().with(1, id));
+            self.client.get(UNLOCK, call).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the lock's id. If no reply has given it, the table's locks are searched for our
+    /// agent.
     async fn find_id(&self) -> Result<Option<i64>> {
         const AGENT_INFO: i16 = 13;
         if self.id.is_some() {

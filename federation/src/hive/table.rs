@@ -1,4 +1,4 @@
-//! A table's record in the metastore, kept as Iceberg's Java library keeps it.
+//! A table's record in the Hive Metastore, kept as Iceberg's Java library keeps it.
 
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{Document, ErrorKind, GenericChanges, Kind, Result, Swap, now_ms};
@@ -11,6 +11,7 @@ use crate::metastore::{
     point,
 };
 
+// The numbers of the fields of Hive's `Table`.
 const NAME: i16 = 1;
 const DATABASE: i16 = 2;
 const OWNER: i16 = 3;
@@ -26,6 +27,7 @@ const TABLE_TYPE: i16 = 12;
 
 const SERDE_PARAMETERS: i16 = 3;
 
+/// The numbers of the fields of Hive's `StorageDescriptor`.
 mod descriptor {
     pub const COLUMNS: i16 = 1;
     pub const LOCATION: i16 = 2;
@@ -37,7 +39,7 @@ mod descriptor {
 const MAX_PARAMETER_BYTES: usize = 32_672;
 const MAX_PARAMETER_NAME_BYTES: usize = 255;
 /// Parameters that decide how Hive treats the table, so no table property may set them.
-const HIVES_OWN: [&str; 5] = [
+const RESERVED_PARAMETERS: [&str; 5] = [
     "EXTERNAL",
     "storage_handler",
     "transactional",
@@ -47,70 +49,73 @@ const HIVES_OWN: [&str; 5] = [
 /// Java sets this on an encrypted table, and refuses metadata that does not match it.
 const METADATA_HASH: &str = "metadata_hash";
 
-/// Input format, output format and serializer.
-const PLAIN_FORMATS: [&str; 3] = [
-    "org.apache.hadoop.mapred.FileInputFormat",
-    "org.apache.hadoop.mapred.FileOutputFormat",
-    "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe",
-];
-const ENGINE_FORMATS: [&str; 3] = [
-    "org.apache.iceberg.mr.hive.HiveIcebergInputFormat",
-    "org.apache.iceberg.mr.hive.HiveIcebergOutputFormat",
-    "org.apache.iceberg.mr.hive.HiveIcebergSerDe",
-];
+/// The Java classes that a record names for reading and writing its table.
+struct Formats {
+    input: &'static str,
+    output: &'static str,
+    serializer: &'static str,
+}
 
+/// These classes are placeholders that every Hive has, for a table that Hive itself does not query.
+const PLAIN_FORMATS: Formats = Formats {
+    input: "org.apache.hadoop.mapred.FileInputFormat",
+    output: "org.apache.hadoop.mapred.FileOutputFormat",
+    serializer: "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe",
+};
+/// These classes let Hive query a table that has the property `engine.hive.enabled`.
+const ENGINE_FORMATS: Formats = Formats {
+    input: "org.apache.iceberg.mr.hive.HiveIcebergInputFormat",
+    output: "org.apache.iceberg.mr.hive.HiveIcebergOutputFormat",
+    serializer: "org.apache.iceberg.mr.hive.HiveIcebergSerDe",
+};
+const STORAGE_HANDLER: &str = "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler";
+
+/// The whole record as the metastore sent it, with any fields that we do not know.
 #[derive(Clone)]
 pub(super) struct Table(pub Struct);
 
 impl Table {
-    /// A record that points nowhere yet.
+    /// Makes the record of a new table or view. It points to no metadata yet.
     pub fn new(key: &Key, swap: &Swap<'_>, user: &str) -> Self {
         let property = |key: &str| swap.document.properties().get(key).map(String::as_str);
         let for_engine = property("engine.hive.enabled")
             .is_some_and(|enabled| enabled.eq_ignore_ascii_case("true"));
-        let [input, output, serializer] = if for_engine {
+        let formats = if for_engine {
             ENGINE_FORMATS
         } else {
             PLAIN_FORMATS
         };
         let serde = Struct::default()
-            .with(2, serializer)
+            .with(2, formats.serializer)
             .with(SERDE_PARAMETERS, &StringMap::new());
-        let formats = Struct::default()
-            .with(descriptor::INPUT_FORMAT, input)
-            .with(descriptor::OUTPUT_FORMAT, output);
-        let parameters = [
-            (swap.kind == Kind::Table).then_some(("EXTERNAL", "TRUE")),
-            for_engine.then_some((
-                "storage_handler",
-                "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler",
-            )),
-        ];
-        let parameters: StringMap = parameters
-            .into_iter()
-            .flatten()
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect();
+        let descriptor = Struct::default()
+            .with(descriptor::INPUT_FORMAT, formats.input)
+            .with(descriptor::OUTPUT_FORMAT, formats.output)
+            .with(descriptor::SERDE, serde);
+        let is_table = swap.kind == Kind::Table;
+        let table_type = if is_table {
+            "EXTERNAL_TABLE"
+        } else {
+            "VIRTUAL_VIEW"
+        };
+        let mut parameters = StringMap::new();
+        if is_table {
+            parameters.insert("EXTERNAL".into(), "TRUE".into());
+        }
+        if for_engine {
+            parameters.insert("storage_handler".into(), STORAGE_HANDLER.into());
+        }
+        let owner = property("hive.metastore.table.owner").unwrap_or(user);
         let now = i32::try_from(now_ms() / 1000).unwrap_or(i32::MAX);
         let fields = Struct::default()
-            .with(
-                OWNER,
-                property("hive.metastore.table.owner").unwrap_or(user),
-            )
+            .with(OWNER, owner)
             .with(CREATE_TIME, now)
             .with(LAST_ACCESS_TIME, now)
             .with(RETENTION, i32::MAX)
-            .with(DESCRIPTOR, formats.with(descriptor::SERDE, serde))
+            .with(DESCRIPTOR, descriptor)
             .with(PARTITION_KEYS, Vec::<Struct>::new())
             .with(PARAMETERS, &parameters)
-            .with(
-                TABLE_TYPE,
-                if swap.kind == Kind::Table {
-                    "EXTERNAL_TABLE"
-                } else {
-                    "VIRTUAL_VIEW"
-                },
-            );
+            .with(TABLE_TYPE, table_type);
         Self(fields).named(key)
     }
 
@@ -144,7 +149,8 @@ impl Table {
         Self(self.0.with(PARAMETERS, &parameters))
     }
 
-    /// No Iceberg client takes this for a table, and a commit that expects `file` fails on it.
+    /// Marks the record as released. No Iceberg client then takes it for a table, and a commit that
+    /// expects `file` fails on it.
     pub fn released(self, file: &str) -> Self {
         let mut parameters = self.0.strings(PARAMETERS);
         let marks = [
@@ -156,8 +162,9 @@ impl Table {
         Self(self.0.with(PARAMETERS, &parameters))
     }
 
-    /// With everything but the columns brought up to date.
-    pub fn after(self, swap: &Swap<'_>) -> Result<Self> {
+    /// Returns the record as it has to be after a swap, apart from its columns. Hive may refuse new
+    /// columns, so [`Self::with_columns`] sets those separately.
+    pub fn updated_for(self, swap: &Swap<'_>) -> Result<Self> {
         let mut parameters = self.0.strings(PARAMETERS);
         if parameters.contains_key(METADATA_HASH) {
             return Err(ErrorKind::Unsupported
@@ -187,11 +194,11 @@ impl Table {
         };
         for (key, value) in values {
             parameters.remove(key);
-            parameters.extend(
-                value
-                    .filter(|value| value.len() <= MAX_PARAMETER_BYTES)
-                    .map(|value| (key.to_owned(), value)),
-            );
+            if let Some(value) = value
+                && value.len() <= MAX_PARAMETER_BYTES
+            {
+                parameters.insert(key.to_owned(), value);
+            }
         }
         point(&mut parameters, swap);
         let fields = self
@@ -199,7 +206,7 @@ impl Table {
             .with(PARAMETERS, &parameters)
             .with_optional(VIEW_ORIGINAL_TEXT, sql)
             .with_optional(VIEW_EXPANDED_TEXT, sql);
-        Ok(Self(fields).described(descriptor::LOCATION, swap.document.location()))
+        Ok(Self(fields).with_descriptor_field(descriptor::LOCATION, swap.document.location()))
     }
 
     pub fn with_columns(self, fields: &[Field]) -> Self {
@@ -209,40 +216,38 @@ impl Table {
                 .with(2, columns::hive_type(&field.field_type).as_str());
             typed.with_optional(3, columns::comment(field).as_deref())
         };
-        self.described(
+        self.with_descriptor_field(
             descriptor::COLUMNS,
             fields.iter().map(column).collect::<Vec<_>>(),
         )
     }
 
-    fn described(self, field: i16, value: impl Into<super::thrift::Value>) -> Self {
+    fn with_descriptor_field(self, field: i16, value: impl Into<super::thrift::Value>) -> Self {
         let descriptor = self.0.child(DESCRIPTOR).cloned().unwrap_or_default();
         Self(self.0.with(DESCRIPTOR, descriptor.with(field, value)))
     }
 }
 
+/// The table's properties that are copied into its record, each under its name as a parameter.
 fn mirrored_properties(document: &Document) -> impl Iterator<Item = (&str, &str)> {
     let is_mirrored = |key: &str| {
         key.len() <= MAX_PARAMETER_NAME_BYTES
-            && !HIVES_OWN.iter().any(|own| own.eq_ignore_ascii_case(key))
+            && !RESERVED_PARAMETERS
+                .iter()
+                .any(|own| own.eq_ignore_ascii_case(key))
     };
     let properties = document
         .properties()
         .iter()
         .filter(move |(key, _)| is_mirrored(key));
-    properties.map(|(key, value)| {
-        (
-            if key == "gc.enabled" {
-                "external.table.purge"
-            } else {
-                key.as_str()
-            },
-            value.as_str(),
-        )
+    properties.map(|(key, value)| match key.as_str() {
+        "gc.enabled" => ("external.table.purge", value.as_str()),
+        key => (key, value.as_str()),
     })
 }
 
-/// What Hive's planner and its users read without opening the metadata. `None` removes a parameter.
+/// The parameters from which Hive's planner and its users learn about a table without opening its
+/// metadata. A value of `None` removes the parameter.
 fn summary(table: &TableMetadata) -> Result<[(&'static str, Option<String>); 9]> {
     let snapshot = table.current_snapshot();
     let spec = table.default_spec()?;
@@ -251,6 +256,16 @@ fn summary(table: &TableMetadata) -> Result<[(&'static str, Option<String>); 9]>
         .as_ref()
         .and_then(|snapshot| snapshot.summary.as_ref());
     let total = |key: &str| summary?.get(key).cloned();
+    let spec_json = if spec.fields.is_empty() {
+        None
+    } else {
+        serde_json::to_string(spec).ok()
+    };
+    let order_json = if order.fields.is_empty() {
+        None
+    } else {
+        serde_json::to_string(order).ok()
+    };
     Ok([
         ("numFiles", total("total-data-files")),
         ("numRows", total("total-records")),
@@ -272,18 +287,8 @@ fn summary(table: &TableMetadata) -> Result<[(&'static str, Option<String>); 9]>
             "current-snapshot-summary",
             summary.and_then(|summary| serde_json::to_string(summary).ok()),
         ),
-        (
-            "default-partition-spec",
-            serde_json::to_string(spec)
-                .ok()
-                .filter(|_| !spec.fields.is_empty()),
-        ),
-        (
-            "default-sort-order",
-            serde_json::to_string(order)
-                .ok()
-                .filter(|_| !order.fields.is_empty()),
-        ),
+        ("default-partition-spec", spec_json),
+        ("default-sort-order", order_json),
     ])
 }
 
@@ -299,12 +304,12 @@ mod tests {
 
     fn created(document: &Document) -> Table {
         with_swap(None, document, |swap| {
-            Table::new(&key(), swap, "etl").after(swap).unwrap()
+            Table::new(&key(), swap, "etl").updated_for(swap).unwrap()
         })
     }
 
     fn committed(table: Table, previous: &Document, next: &Document) -> Result<Table> {
-        with_swap(Some(previous), next, |swap| table.after(swap))
+        with_swap(Some(previous), next, |swap| table.updated_for(swap))
     }
 
     fn with_parameters(parameters: serde_json::Value) -> Struct {

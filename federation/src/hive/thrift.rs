@@ -1,7 +1,9 @@
-//! Thrift's binary protocol, as a tree of values.
+//! Thrift's binary protocol, read into a tree of values and written back from one.
 //!
-//! A commit sends back the whole record that it read. Generated types would drop the fields of any Hive newer
-//! than themselves, so nothing here knows what a field means.
+//! A commit sends back the whole record that it read. Generated types would drop the fields of any
+//! Hive newer than themselves, so nothing here knows what a field means.
+//!
+//! The fuzzer includes this file by its path, so it must use nothing else of this crate.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -53,7 +55,7 @@ pub(super) enum Value {
     },
 }
 
-/// Fields by their numbers.
+/// A Thrift struct, which holds its fields by their numbers.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Struct(pub BTreeMap<i16, Value>);
 
@@ -74,7 +76,10 @@ value_from! {
     &str => |text| Value::Text(text.into()),
     Struct => |fields| Value::Struct(fields),
     &StringMap => |map| {
-        let entries = map.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect();
+        let entries = map
+            .iter()
+            .map(|(key, value)| (key.as_str().into(), value.as_str().into()))
+            .collect();
         Value::Map { key_code: code::TEXT, value_code: code::TEXT, entries }
     },
     Vec<Struct> => |items| Value::list(code::STRUCT, items),
@@ -129,27 +134,28 @@ impl Value {
                 value_code,
                 entries,
             } => {
-                out.extend(
-                    [*key_code, *value_code]
-                        .into_iter()
-                        .chain(length(entries.len())),
-                );
-                entries
-                    .iter()
-                    .flat_map(|(key, value)| [key, value])
-                    .for_each(|part| part.write(out));
+                out.push(*key_code);
+                out.push(*value_code);
+                out.extend(length(entries.len()));
+                for (key, value) in entries {
+                    key.write(out);
+                    value.write(out);
+                }
             }
             Self::Sequence {
                 item_code, items, ..
             } => {
-                out.extend([*item_code].into_iter().chain(length(items.len())));
-                items.iter().for_each(|item| item.write(out));
+                out.push(*item_code);
+                out.extend(length(items.len()));
+                for item in items {
+                    item.write(out);
+                }
             }
         }
     }
 }
 
-/// Nothing that we send comes near the limit.
+/// Encodes a length. The protocol's limit is `i32::MAX`, and nothing that we send comes near it.
 pub(super) fn length(count: usize) -> [u8; 4] {
     i32::try_from(count).unwrap_or(i32::MAX).to_be_bytes()
 }
@@ -160,10 +166,12 @@ impl Struct {
         self
     }
 
-    /// Leaves the field out for `None`.
+    /// Sets the field, or removes it if the value is `None`.
     pub fn with_optional(mut self, field: i16, value: Option<impl Into<Value>>) -> Self {
-        self.0.remove(&field);
-        self.0.extend(value.map(|value| (field, value.into())));
+        match value {
+            Some(value) => self.0.insert(field, value.into()),
+            None => self.0.remove(&field),
+        };
         self
     }
 
@@ -189,6 +197,7 @@ impl Struct {
         self.0.get(&field)?.as_struct()
     }
 
+    /// The items of a list or a set, or none if the field is missing.
     pub fn items(&self, field: i16) -> &[Value] {
         if let Some(Value::Sequence { items, .. }) = self.0.get(&field) {
             items
@@ -197,6 +206,7 @@ impl Struct {
         }
     }
 
+    /// The entries of a map of strings, or none if the field is missing.
     pub fn strings(&self, field: i16) -> StringMap {
         let Some(Value::Map { entries, .. }) = self.0.get(&field) else {
             return StringMap::new();
@@ -211,7 +221,8 @@ impl Struct {
 
     fn write(&self, out: &mut Vec<u8>) {
         for (field, value) in &self.0 {
-            out.extend([value.code()].into_iter().chain(field.to_be_bytes()));
+            out.push(value.code());
+            out.extend(field.to_be_bytes());
             value.write(out);
         }
         out.push(code::STOP);
@@ -221,7 +232,8 @@ impl Struct {
 pub(super) fn encode_call(method: &str, arguments: &Struct) -> Vec<u8> {
     let mut out = (VERSION | CALL).to_be_bytes().to_vec();
     Value::from(method).write(&mut out);
-    // The sequence number. A connection has one call in flight, and is closed if that goes unanswered.
+    // The sequence number is always 0. A connection has one call in flight, and is closed if that
+    // call goes unanswered.
     out.extend([0; 4]);
     arguments.write(&mut out);
     out
@@ -230,7 +242,7 @@ pub(super) fn encode_call(method: &str, arguments: &Struct) -> Vec<u8> {
 /// A method's result, or the message of a failure that the method does not declare.
 pub(super) type Answer = Result<Struct, String>;
 
-/// Reads one reply of at most `limit` bytes in memory.
+/// Reads one reply, and fails if it would take more than `limit` bytes of memory.
 pub(super) async fn read_answer(
     stream: &mut (impl AsyncRead + Unpin + Send),
     limit: usize,
@@ -243,6 +255,7 @@ pub(super) async fn read_answer(
         stream,
         budget: limit,
     };
+    // The method's name and the sequence number come first, and we need neither.
     reader.value(code::TEXT, 0).await?;
     reader.value(code::I32, 0).await?;
     let body = reader.fields(0).await?;
@@ -259,7 +272,7 @@ fn malformed(problem: &str) -> io::Error {
 
 struct Reader<'a, S> {
     stream: &'a mut S,
-    /// Charged before anything is allocated.
+    /// How many more bytes the reply may take. Memory is charged to this before it is allocated.
     budget: usize,
 }
 
@@ -280,7 +293,8 @@ impl<S: AsyncRead + Unpin + Send> Reader<'_, S> {
     async fn bytes(&mut self, count: usize) -> io::Result<Vec<u8>> {
         self.spend(count)?;
         let mut bytes = vec![0; count];
-        self.stream.read_exact(&mut bytes).await.map(|_| bytes)
+        self.stream.read_exact(&mut bytes).await?;
+        Ok(bytes)
     }
 
     async fn fields(&mut self, depth: usize) -> io::Result<Struct> {
@@ -384,7 +398,8 @@ mod tests {
             assert!(read_answer(&mut &message[..position], 4096).await.is_err());
             let mut damaged = message.clone();
             damaged[position] ^= 0x7f;
-            drop(read_answer(&mut &damaged[..], 4096).await);
+            // Some damage leaves a valid message, so any outcome but a panic will do.
+            let _ = read_answer(&mut &damaged[..], 4096).await;
         }
     }
 }

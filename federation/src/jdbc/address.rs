@@ -1,4 +1,4 @@
-//! Where the database is, from a JDBC or SQLAlchemy address.
+//! Reads a JDBC or SQLAlchemy address, and checks where it leads before each new connection.
 
 use std::time::Duration;
 
@@ -18,14 +18,15 @@ const DEFAULT_PORT: u16 = 5432;
 const FORMS: &str =
     "uri must look like jdbc:postgresql://host:5432/database or jdbc:sqlite:/path/to/file";
 
+/// Where the database is, with the guard that has to allow it.
 pub(super) enum Address {
     Postgres(Box<PgConnectOptions>, GuardedHttp),
     Sqlite(Location, LocalFolders),
 }
 
-/// Settings that the guard has just passed.
+/// Options to connect with, which the guard has just allowed.
 pub(super) enum Checked {
-    /// One for each of the host's addresses.
+    /// One set of options for each of the host's IP addresses, to be tried in order.
     Postgres(Vec<PgConnectOptions>),
     Sqlite(Box<SqliteConnectOptions>),
 }
@@ -52,28 +53,33 @@ impl Address {
         Ok(Self::Sqlite(file, folders.clone()))
     }
 
+    /// Resolves the host or the path, and has the guard check the result. The options name what was
+    /// resolved, so that a second look-up cannot lead elsewhere.
     pub async fn check(&self, timeout: Duration) -> Result<Checked> {
         match self {
             Self::Postgres(options, http) => {
                 let addresses = http
                     .addresses(options.get_host(), options.get_port())
                     .await?;
-                // The certificate is checked against the name, and then nothing else can answer for it.
+                // The name has to stay, since the certificate is checked against it. That check
+                // also keeps any other host from answering.
                 if matches!(options.get_ssl_mode(), PgSslMode::VerifyFull) {
                     return Ok(Checked::Postgres(vec![options.as_ref().clone()]));
                 }
-                let at = |address: &std::net::SocketAddr| {
+                let at_address = |address: &std::net::SocketAddr| {
                     options.clone().host(&address.ip().to_string())
                 };
-                Ok(Checked::Postgres(addresses.iter().map(at).collect()))
+                Ok(Checked::Postgres(
+                    addresses.iter().map(at_address).collect(),
+                ))
             }
             Self::Sqlite(file, folders) => {
                 let real = folders.resolve_shareable(file)?;
+                let path = real
+                    .local_path()
+                    .ok_or_else(|| ErrorKind::BadRequest.with(FORMS))?;
                 let options = SqliteConnectOptions::new()
-                    .filename(
-                        real.local_path()
-                            .ok_or_else(|| ErrorKind::BadRequest.with(FORMS))?,
-                    )
+                    .filename(path)
                     .create_if_missing(true)
                     .synchronous(SqliteSynchronous::Full)
                     .busy_timeout(timeout / 2);
@@ -85,7 +91,10 @@ impl Address {
     }
 }
 
+/// Reads a PostgreSQL address. Only a few parameters are taken, because others, such as `sslkey`,
+/// would have the server read its own files.
 fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
+    // SQLAlchemy adds the driver to the scheme, as in `postgresql+psycopg2`.
     let is_postgres = |url: &Url| {
         matches!(
             url.scheme().split('+').next(),
@@ -115,10 +124,10 @@ fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
             ("ssl", "true" | "") => options = options.ssl_mode(PgSslMode::VerifyFull),
             ("ssl", "false") => {}
             ("sslmode", mode) => {
-                options = options.ssl_mode(
-                    mode.parse()
-                        .map_err(|_| invalid("uri has an unknown sslmode"))?,
-                )
+                let mode = mode
+                    .parse()
+                    .map_err(|_| invalid("uri has an unknown sslmode"))?;
+                options = options.ssl_mode(mode);
             }
             ("currentSchema", schema)
                 if schema
@@ -134,20 +143,13 @@ fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
             }
         }
     }
-    let user = settings.required(
-        "username",
-        settings
-            .authentication()
-            .1
-            .username
-            .as_ref()
-            .or(user.as_ref()),
-    )?;
-    let database =
-        Some(decoded(url.path().trim_start_matches('/'))).filter(|name| !name.is_empty());
+    let user = settings.login().username.as_ref().or(user.as_ref());
+    let user = settings.required("username", user)?;
+    let database = decoded(url.path().trim_start_matches('/'));
+    let database = if database.is_empty() { user } else { &database };
     Ok(options
         .username(user)
-        .database(database.as_deref().unwrap_or(user))
+        .database(database)
         .disable_statement_logging())
 }
 

@@ -1,4 +1,5 @@
-//! Namespaces, listings and renames. A namespace exists if either table names it, or one below it.
+//! Namespaces, listings and renames in a JDBC catalog. A namespace exists if either SQL table names
+//! it, or names a namespace below it.
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
@@ -9,26 +10,32 @@ use nunatak_catalog::{
 };
 
 use super::database::Statement;
-use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, dotted, fitting};
+use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, check_fits, dotted};
 use crate::settings::invalid;
 
-/// The property that keeps an otherwise empty namespace in being.
+/// The property whose row keeps an otherwise empty namespace in existence. Clients do not see it.
 const EXISTS: &str = "exists";
 
-// Prefixes are compared as text: LIKE has wildcards, and in SQLite it ignores case.
+/// Selects the namespaces whose names start with `$2`. It avoids `LIKE`, which has wildcards, and
+/// in SQLite ignores case.
 pub(super) const NAMESPACES_BELOW: &str = "
     SELECT namespace FROM iceberg_namespace_properties
     WHERE catalog_name = $1 AND substr(namespace, 1, length($2)) = $2
     UNION SELECT table_namespace FROM iceberg_tables
     WHERE catalog_name = $1 AND substr(table_namespace, 1, length($2)) = $2";
-const ANY_TABLE: &str = "SELECT table_name FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 LIMIT 1";
-const PROPERTIES: &str = "SELECT property_key, property_value FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2";
-const MARK: &str =
-    "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
+const ANY_TABLE: &str = "SELECT table_name FROM iceberg_tables \
+    WHERE catalog_name = $1 AND table_namespace = $2 LIMIT 1";
+const PROPERTIES: &str = "SELECT property_key, property_value FROM iceberg_namespace_properties \
+    WHERE catalog_name = $1 AND namespace = $2";
+const MARK: &str = "INSERT INTO iceberg_namespace_properties \
+    (catalog_name, namespace, property_key, property_value)
     VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING";
-const SET_PROPERTY: &str = "INSERT INTO iceberg_namespace_properties (catalog_name, namespace, property_key, property_value)
-    VALUES ($1, $2, $3, $4) ON CONFLICT (catalog_name, namespace, property_key) DO UPDATE SET property_value = $4";
-const REMOVE_PROPERTY: &str = "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
+const SET_PROPERTY: &str = "INSERT INTO iceberg_namespace_properties \
+    (catalog_name, namespace, property_key, property_value)
+    VALUES ($1, $2, $3, $4) ON CONFLICT (catalog_name, namespace, property_key) \
+    DO UPDATE SET property_value = $4";
+const REMOVE_PROPERTY: &str = "DELETE FROM iceberg_namespace_properties \
+    WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
 const DROP: &str =
     "DELETE FROM iceberg_namespace_properties WHERE catalog_name = $1 AND namespace = $2
     AND NOT EXISTS (SELECT 1 FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2)";
@@ -36,22 +43,21 @@ const RENAME: &str = "UPDATE iceberg_tables SET table_namespace = $4, table_name
     WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3";
 
 impl Jdbc {
-    /// Its name in the database, and its properties.
+    /// Returns a namespace's name in the database and its properties, if it exists.
     async fn namespace(&self, namespace: &Namespace) -> Result<Option<(String, StringMap)>> {
         let Some(name) = dotted(namespace) else {
             return Ok(None);
         };
         let rows = self.fetch(PROPERTIES, &[&name]).await?;
-        let exists = !rows.is_empty() || self.has_content(&name).await?;
-        let properties = rows.iter().filter(|row| row.text(0) != EXISTS);
-        Ok(exists.then(|| {
-            (
-                name,
-                properties
-                    .map(|row| (row.text(0).into(), row.text(1).into()))
-                    .collect(),
-            )
-        }))
+        if rows.is_empty() && !self.has_content(&name).await? {
+            return Ok(None);
+        }
+        let properties = rows
+            .iter()
+            .filter(|row| row.text(0) != EXISTS)
+            .map(|row| (row.text(0).into(), row.text(1).into()))
+            .collect();
+        Ok(Some((name, properties)))
     }
 
     pub(super) async fn existing_namespace(
@@ -63,24 +69,27 @@ impl Jdbc {
             .ok_or_else(|| Error::no_such_namespace(namespace))
     }
 
+    /// Whether a namespace holds a table, a view or another namespace.
     async fn has_content(&self, name: &str) -> Result<bool> {
-        Ok(!self.fetch(ANY_TABLE, &[name]).await?.is_empty()
-            || !self
-                .fetch(NAMESPACES_BELOW, &[&format!("{name}.")])
-                .await?
-                .is_empty())
+        if !self.fetch(ANY_TABLE, &[name]).await?.is_empty() {
+            return Ok(true);
+        }
+        let children = self.fetch(NAMESPACES_BELOW, &[&format!("{name}.")]).await?;
+        Ok(!children.is_empty())
     }
 
-    fn setting(&self, name: &str, properties: &StringMap) -> Result<Vec<Statement>> {
+    /// Checks a namespace's new properties, and makes the statements that store them.
+    fn statements_to_set(&self, name: &str, properties: &StringMap) -> Result<Vec<Statement>> {
         check_location_property(&self.context.storage, properties)?;
         let set = |(key, value): (&String, &String)| {
-            let key = fitting("a property's name", key, MAX_KEY_CHARACTERS)?;
-            let value = fitting("a property's value", value, MAX_VALUE_CHARACTERS)?;
+            let key = check_fits("a property's name", key, MAX_KEY_CHARACTERS)?;
+            let value = check_fits("a property's value", value, MAX_VALUE_CHARACTERS)?;
             Ok(self.statement(SET_PROPERTY, &[name, key, value]))
         };
         properties.iter().map(set).collect()
     }
 
+    /// Runs the statements as one transaction. `conflict` makes the error for a lost race.
     async fn change(
         &self,
         statements: &[Statement],
@@ -124,7 +133,7 @@ impl Directory for Jdbc {
                 "Cannot create {namespace}: here a level cannot hold a dot"
             ))
         })?;
-        fitting("a namespace", &name, MAX_KEY_CHARACTERS)?;
+        check_fits("a namespace", &name, MAX_KEY_CHARACTERS)?;
         if let Some(parent) = namespace.parent() {
             self.existing_namespace(&parent).await?;
         }
@@ -132,7 +141,7 @@ impl Directory for Jdbc {
             return Err(Error::namespace_taken(namespace));
         }
         let mut statements = vec![self.statement(MARK, &[&name]).or_conflict()];
-        statements.extend(self.setting(&name, &properties)?);
+        statements.extend(self.statements_to_set(&name, &properties)?);
         self.change(&statements, || Error::namespace_taken(namespace))
             .await?;
         Ok(NamespaceInfo {
@@ -162,7 +171,7 @@ impl Directory for Jdbc {
         let (name, mut properties) = self.existing_namespace(namespace).await?;
         let outcome = changes.apply(&mut properties);
         let mut statements = vec![self.statement(MARK, &[&name])];
-        statements.extend(self.setting(&name, changes.updates())?);
+        statements.extend(self.statements_to_set(&name, changes.updates())?);
         statements.extend(
             outcome
                 .removed
@@ -170,8 +179,8 @@ impl Directory for Jdbc {
                 .map(|key| self.statement(REMOVE_PROPERTY, &[&name, key])),
         );
         self.change(&statements, || Error::contended(namespace))
-            .await
-            .map(|()| outcome)
+            .await?;
+        Ok(outcome)
     }
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
@@ -182,10 +191,8 @@ impl Directory for Jdbc {
                 "tables, views or namespaces",
             ));
         }
-        self.change(&[self.statement(DROP, &[&name]).or_conflict()], || {
-            Error::contended(namespace)
-        })
-        .await
+        let delete = self.statement(DROP, &[&name]).or_conflict();
+        self.change(&[delete], || Error::contended(namespace)).await
     }
 
     async fn list(
@@ -200,14 +207,13 @@ impl Directory for Jdbc {
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
-        let entry = self
-            .entry(from, Freshness::Latest)
-            .await?
-            .filter(|entry| entry.kind == kind);
-        let source = entry
-            .and(dotted(&from.namespace))
-            .ok_or_else(|| Error::no_such(kind, from))?;
-        let target = self.place_for(to).await?;
+        let missing = || Error::no_such(kind, from);
+        let entry = self.entry(from, Freshness::Latest).await?;
+        if entry.is_none_or(|entry| entry.kind != kind) {
+            return Err(missing());
+        }
+        let source = dotted(&from.namespace).ok_or_else(missing)?;
+        let target = self.namespace_for_new(to).await?;
         if let Some(holder) = self.entry(to, Freshness::Latest).await? {
             return Err(Error::rename_target_taken(from, to, holder.kind));
         }

@@ -1,5 +1,11 @@
-//! The tables of Java's `JdbcCatalog` and PyIceberg's `SqlCatalog`, in PostgreSQL or SQLite. A commit is an
-//! `UPDATE` that names the old metadata file.
+//! The backend for the SQL tables of Java's `JdbcCatalog` and PyIceberg's `SqlCatalog`, in
+//! PostgreSQL or SQLite.
+//!
+//! `iceberg_tables` has a row for each table or view, which names its metadata file.
+//! `iceberg_namespace_properties` has a row for each property of a namespace, whose levels are
+//! joined with dots. Other engines use the same rows at the same time, so we keep their conventions
+//! and take no locks of our own. A commit is an `UPDATE` that requires the row to still name the
+//! old metadata file, and several of those in one SQL transaction commit to several tables.
 
 mod address;
 mod database;
@@ -19,7 +25,9 @@ use crate::placement::Placement;
 use crate::settings::invalid;
 use crate::{CatalogFactory, Connection, Context, Settings};
 
+/// The width of the columns that hold names.
 const MAX_KEY_CHARACTERS: usize = 255;
+/// The width of the columns that hold paths and the values of properties.
 const MAX_VALUE_CHARACTERS: usize = 1000;
 
 pub(crate) struct Factory;
@@ -38,7 +46,7 @@ impl CatalogFactory for Factory {
             name,
         )?;
         Ok(Arc::new(Shared {
-            catalog: fitting("remoteCatalogName", catalog, MAX_KEY_CHARACTERS)?.to_owned(),
+            catalog: check_fits("remoteCatalogName", catalog, MAX_KEY_CHARACTERS)?.to_owned(),
             database: Database::new(settings)?,
             schema: Schema::new(settings)?,
             placement: Placement::new(settings)?,
@@ -46,8 +54,10 @@ impl CatalogFactory for Factory {
     }
 }
 
+/// What all requests to one JDBC catalog share.
 struct Shared {
-    /// Several catalogs can share the tables, each under its `catalog_name`.
+    /// This catalog's `catalog_name`. Several catalogs can share the SQL tables, each under its
+    /// own.
     catalog: String,
     database: Database,
     schema: Schema,
@@ -58,6 +68,7 @@ struct Shared {
 struct Jdbc {
     shared: Arc<Shared>,
     context: Context,
+    /// The version of the SQL tables, which is looked up at most once for each request.
     version: OnceCell<Version>,
 }
 
@@ -71,8 +82,8 @@ impl Connection for Shared {
     }
 
     fn hint(&self) -> &'static str {
-        "Check uri, username and password, and that this login may read and write iceberg_tables and \
-         iceberg_namespace_properties."
+        "Check uri, username and password, and that this login may read and write iceberg_tables \
+         and iceberg_namespace_properties."
     }
 }
 
@@ -84,7 +95,8 @@ impl Jdbc {
             .copied()
     }
 
-    /// `$1` is the catalog's name, and the values follow.
+    /// Makes a statement whose `$1` is the catalog's name, and whose further parameters are
+    /// `values`.
     fn statement(&self, sql: &'static str, values: &[&str]) -> Statement {
         Statement::new(sql, [self.shared.catalog.as_str()].iter().chain(values))
     }
@@ -97,13 +109,19 @@ impl Jdbc {
     }
 }
 
-/// As the database holds it. `None` if a level has a dot, since that would be another namespace.
+/// A namespace's name as the database holds it. It is `None` if a level has a dot, since the joined
+/// name would then stand for another namespace.
 fn dotted(namespace: &Namespace) -> Option<String> {
-    (!namespace.path().contains('.')).then(|| namespace.to_string())
+    if namespace.path().contains('.') {
+        None
+    } else {
+        Some(namespace.to_string())
+    }
 }
 
-/// SQLite does not enforce a column's length, and the next database would.
-fn fitting<'a>(what: &str, text: &'a str, limit: usize) -> Result<&'a str> {
+/// Returns the text if it fits its column. SQLite does not enforce a column's length, but a
+/// database that the catalog is later moved to would.
+fn check_fits<'a>(what: &str, text: &'a str, limit: usize) -> Result<&'a str> {
     if text.chars().count() <= limit && !text.contains('\0') {
         Ok(text)
     } else {

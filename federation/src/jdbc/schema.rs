@@ -1,4 +1,5 @@
-//! Finds out which version of the tables a database has, and creates them if it has none.
+//! Finds out which version of the catalog's SQL tables a database has, and creates or upgrades them
+//! as the connection's properties ask.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -6,11 +7,12 @@ use nunatak_catalog::{ErrorKind, Result};
 
 use super::database::{Database, Statement};
 use crate::Settings;
-use crate::settings::{invalid, switch};
+use crate::settings::{boolean_property, invalid};
 
 const VERSION_PROPERTY: &str = "jdbc.schema-version";
 const CREATE_TABLES: &str = "CREATE TABLE IF NOT EXISTS iceberg_tables (
-    catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, table_name VARCHAR(255) NOT NULL,
+    catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, \
+    table_name VARCHAR(255) NOT NULL,
     metadata_location VARCHAR(1000), previous_metadata_location VARCHAR(1000),
     PRIMARY KEY (catalog_name, table_namespace, table_name))";
 const CREATE_PROPERTIES: &str = "CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (
@@ -22,25 +24,27 @@ const ADD_TYPE: &str = "ALTER TABLE iceberg_tables ADD COLUMN iceberg_type VARCH
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Version {
     V0,
-    /// It has the column `iceberg_type`, and so views.
+    /// This version adds the column `iceberg_type`, and so can hold views.
     V1,
 }
 
 pub(super) struct Schema {
+    /// The version that the connection asks for. Without one, new tables are V1 and old ones stay
+    /// as they are.
     wanted: Option<Version>,
     may_create: bool,
-    /// Another client can add the column at any time, but none takes it away.
+    /// Whether V1 has been seen. Only V1 is remembered: another client can add its column at any
+    /// time, but none takes it away.
     is_v1: AtomicBool,
 }
 
 impl Schema {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
         let properties = &settings.config.properties;
-        let wanted = match properties
+        let given = properties
             .get(VERSION_PROPERTY)
-            .map(|text| text.trim().to_ascii_uppercase())
-            .as_deref()
-        {
+            .map(|text| text.trim().to_ascii_uppercase());
+        let wanted = match given.as_deref() {
             None => None,
             Some("V0") => Some(Version::V0),
             Some("V1") => Some(Version::V1),
@@ -50,7 +54,7 @@ impl Schema {
                 )));
             }
         };
-        let may_create = switch(properties, "jdbc.init-catalog-tables")?.unwrap_or(true);
+        let may_create = boolean_property(properties, "jdbc.init-catalog-tables")?.unwrap_or(true);
         Ok(Self {
             wanted,
             may_create,
@@ -58,6 +62,7 @@ impl Schema {
         })
     }
 
+    /// Creates or upgrades the SQL tables if need be, and returns their version.
     pub async fn prepare(&self, database: &Database) -> Result<Version> {
         if self.is_v1.load(Ordering::Relaxed) {
             return Ok(Version::V1);
@@ -72,17 +77,11 @@ impl Schema {
         };
         let mut version = found;
         if !steps.is_empty() {
-            let outcome = database
-                .change(
-                    &steps
-                        .iter()
-                        .copied()
-                        .map(Statement::plain)
-                        .collect::<Vec<_>>(),
-                )
-                .await;
+            let statements: Vec<_> = steps.iter().copied().map(Statement::plain).collect();
+            let outcome = database.change(&statements).await;
             version = version_in(database).await?;
-            // It also fails when another client has just done the same.
+            // The change also fails if another client has just made it, so its error counts only if
+            // the version is still the same.
             if version == found {
                 outcome?;
             }
@@ -101,8 +100,11 @@ async fn version_in(database: &Database) -> Result<Option<Version>> {
         "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables')"
     };
     let columns = database.fetch(&Statement::plain(sql)).await?;
+    if columns.is_empty() {
+        return Ok(None);
+    }
     let has_type = columns
         .iter()
         .any(|column| column.text(0).eq_ignore_ascii_case("iceberg_type"));
-    Ok((!columns.is_empty()).then_some(if has_type { Version::V1 } else { Version::V0 }))
+    Ok(Some(if has_type { Version::V1 } else { Version::V0 }))
 }

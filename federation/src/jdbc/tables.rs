@@ -1,4 +1,4 @@
-//! The rows of `iceberg_tables` as the pointers of the commit loop.
+//! Gives the commit loop the rows of `iceberg_tables` as its pointers.
 
 use std::sync::Arc;
 
@@ -13,13 +13,14 @@ use nunatak_storage::{Location, Storage};
 use super::database::{Row, Statement};
 use super::directory::NAMESPACES_BELOW;
 use super::schema::Version;
-use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, dotted, fitting};
+use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, check_fits, dotted};
 use crate::occupants::Occupants;
 use crate::placement::{new_table_folder, purge_later};
 
 const VIEW: &str = "VIEW";
 
-/// A query whose first column is the type, where a null means a table.
+/// Makes a `SELECT` whose first column is the row's type, where a null means a table. V0 has no
+/// such column, so there it is always null.
 macro_rules! typed {
     ($version:expr, $rest:literal) => {
         match $version {
@@ -32,15 +33,21 @@ macro_rules! typed {
 const INSERT_V0: &str =
     "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location)
     VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-const INSERT_V1: &str =
-    "INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location, iceberg_type)
+const INSERT_V1: &str = "INSERT INTO iceberg_tables \
+    (catalog_name, table_namespace, table_name, metadata_location, iceberg_type)
     VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
-const UPDATE: &str = "UPDATE iceberg_tables SET metadata_location = $5, previous_metadata_location = $4
-    WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND metadata_location = $4";
-/// Locks a row that a transaction only has requirements on.
+const UPDATE: &str =
+    "UPDATE iceberg_tables SET metadata_location = $5, previous_metadata_location = $4
+    WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 \
+    AND metadata_location = $4";
+/// Checks and locks a row without changing it, for a table that a transaction only has requirements
+/// on.
 const HOLD: &str = "UPDATE iceberg_tables SET metadata_location = $4
-    WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND metadata_location = $4";
-const DELETE: &str = "DELETE FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND metadata_location = $4";
+    WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 \
+    AND metadata_location = $4";
+const DELETE: &str = "DELETE FROM iceberg_tables \
+    WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 \
+    AND metadata_location = $4";
 
 fn kind_of(row: &Row) -> Kind {
     if row.text(0) == VIEW {
@@ -64,49 +71,48 @@ impl Jdbc {
             .collect())
     }
 
-    /// The namespace, as the database holds it, of a name that is about to be given.
-    pub(super) async fn place_for(&self, name: &TableName) -> Result<String> {
-        fitting("a name", name.name.as_str(), MAX_KEY_CHARACTERS)?;
+    /// Checks a name that a table or view is about to get, and returns its namespace as the
+    /// database holds it.
+    pub(super) async fn namespace_for_new(&self, name: &TableName) -> Result<String> {
+        check_fits("a name", name.name.as_str(), MAX_KEY_CHARACTERS)?;
         Ok(self.existing_namespace(&name.namespace).await?.0)
     }
 
+    /// Collects the locations of this catalog's namespaces, and of every table but `own`, in
+    /// whichever catalog of the database.
     async fn occupants(&self, own: Option<&TableName>) -> Result<Occupants> {
         let mut occupants = Occupants::default();
         let sql = "SELECT metadata_location FROM iceberg_tables
                    WHERE catalog_name <> $1 OR table_namespace <> $2 OR table_name <> $3";
         let namespace = own.map(|own| own.namespace.to_string()).unwrap_or_default();
-        for row in self
-            .fetch(sql, &[&namespace, own.map_or("", |own| own.name.as_str())])
-            .await?
-        {
+        let name = own.map_or("", |own| own.name.as_str());
+        for row in self.fetch(sql, &[&namespace, name]).await? {
             occupants.metadata_files.push(row.text(0).to_owned());
         }
-        let sql = "SELECT property_value FROM iceberg_namespace_properties WHERE catalog_name = $1 AND property_key = 'location'";
-        occupants.namespaces.extend(
-            self.fetch(sql, &[])
-                .await?
-                .iter()
-                .map(|row| row.text(0).to_owned()),
-        );
-        let all = self.fetch(NAMESPACES_BELOW, &[""]).await?;
-        let all = all
-            .iter()
-            .filter_map(|row| Namespace::new(row.text(0).split('.')).ok());
-        occupants
-            .namespaces
-            .extend(all.map(|name| self.shared.placement.usual_folder(&name)));
+        let sql = "SELECT property_value FROM iceberg_namespace_properties \
+            WHERE catalog_name = $1 AND property_key = 'location'";
+        for row in self.fetch(sql, &[]).await? {
+            occupants.namespaces.push(row.text(0).to_owned());
+        }
+        for row in self.fetch(NAMESPACES_BELOW, &[""]).await? {
+            if let Ok(namespace) = Namespace::new(row.text(0).split('.')) {
+                let folder = self.shared.placement.usual_folder(&namespace);
+                occupants.namespaces.push(folder);
+            }
+        }
         Ok(occupants)
     }
 
-    async fn swapping(&self, swap: &Swap<'_>) -> Result<Statement> {
+    /// Makes the statement for one swap. It affects no row if another writer has got in first.
+    async fn swap_statement(&self, swap: &Swap<'_>) -> Result<Statement> {
         let name = swap.name.name.as_str();
-        let file = fitting(
+        let file = check_fits(
             "a metadata file's path",
             &swap.new.file,
             MAX_VALUE_CHARACTERS,
         )?;
         let Some(expected) = swap.expected else {
-            let namespace = self.place_for(swap.name).await?;
+            let namespace = self.namespace_for_new(swap.name).await?;
             let kind = if swap.kind == Kind::View {
                 VIEW
             } else {
@@ -146,7 +152,8 @@ impl PointerStore for Jdbc {
         };
         let sql = typed!(
             self.version().await?,
-            "metadata_location FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3"
+            "metadata_location FROM iceberg_tables \
+             WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3"
         );
         let row = self
             .fetch(sql, &[&namespace, name.name.as_str()])
@@ -167,7 +174,7 @@ impl PointerStore for Jdbc {
     }
 
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
-        self.place_for(name).await?;
+        self.namespace_for_new(name).await?;
         self.shared
             .placement
             .check_unclaimed(&self.context, name, locations, self.occupants(Some(name)))
@@ -188,7 +195,7 @@ impl PointerStore for Jdbc {
         ordered.sort_by_key(|swap| swap.name);
         let mut statements = Vec::new();
         for swap in ordered {
-            statements.push(self.swapping(swap).await?.or_conflict());
+            statements.push(self.swap_statement(swap).await?.or_conflict());
         }
         self.shared.database.change(&statements).await
     }
@@ -207,7 +214,9 @@ impl PointerStore for Jdbc {
             dotted(&name.namespace).ok_or_else(|| Error::no_such_namespace(&name.namespace))?;
         let delete = self.statement(DELETE, &[&namespace, name.name.as_str(), &expected.file]);
         let outcome = self.shared.database.change(&[delete.or_conflict()]).await?;
-        if let (SwapOutcome::Committed, Some(condemned)) = (&outcome, purge) {
+        if outcome == SwapOutcome::Committed
+            && let Some(condemned) = purge
+        {
             purge_later(&self.context, name, condemned).await;
         }
         Ok(outcome)

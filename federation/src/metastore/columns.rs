@@ -1,4 +1,5 @@
-//! A schema as metastores show it to people and to engines that do not read Iceberg's metadata.
+//! Describes an Iceberg schema in Hive's terms. Metastores show those columns to people, and to
+//! engines that do not read Iceberg's metadata.
 
 use nunatak_catalog::{Result, Swap};
 use nunatak_metadata::schema::{Field, NestedType, Primitive, Type};
@@ -12,22 +13,17 @@ pub(crate) fn changed<'a>(swap: &Swap<'a>) -> Result<Option<&'a [Field]>> {
         .previous
         .map(|previous| previous.current_schema())
         .transpose()?;
-    Ok(earlier
-        .is_none_or(|earlier| earlier.fields != *fields)
-        .then_some(fields))
+    if earlier.is_some_and(|earlier| earlier.fields == *fields) {
+        return Ok(None);
+    }
+    Ok(Some(fields))
 }
 
+/// A column's comment, on one line and cut to the length that metastores take.
 pub(crate) fn comment(field: &Field) -> Option<String> {
     let on_one_line = |c: char| if c.is_control() { ' ' } else { c };
-    Some(
-        field
-            .doc
-            .as_ref()?
-            .chars()
-            .take(MAX_COMMENT_CHARACTERS)
-            .map(on_one_line)
-            .collect(),
-    )
+    let characters = field.doc.as_ref()?.chars().take(MAX_COMMENT_CHARACTERS);
+    Some(characters.map(on_one_line).collect())
 }
 
 /// The nearest type that every version of Hive knows.
@@ -50,20 +46,13 @@ pub(crate) fn hive_type(iceberg: &Type) -> String {
                 format!("map<{},{}>", hive_type(&map.key), hive_type(&map.value))
             }
             NestedType::Struct(members) => {
-                // A type's text has no way to quote a name.
+                // Hive's notation for types has no way to quote a name.
                 let plain = |name: &str| name.replace(|c: char| !c.is_alphanumeric(), "_");
                 let member = |field: &Field| {
                     format!("{}:{}", plain(&field.name), hive_type(&field.field_type))
                 };
-                format!(
-                    "struct<{}>",
-                    members
-                        .fields
-                        .iter()
-                        .map(member)
-                        .collect::<Vec<_>>()
-                        .join(",")
-                )
+                let members: Vec<_> = members.fields.iter().map(member).collect();
+                format!("struct<{}>", members.join(","))
             }
         },
     }
@@ -75,9 +64,17 @@ mod tests {
 
     #[test]
     fn nested_types_are_spelled_as_in_hive() {
-        let list = json!({"type": "list", "element-id": 4, "element": "decimal(9, 2)", "element-required": true});
-        let map = json!({"type": "map", "key-id": 2, "key": "uuid", "value-id": 3, "value": list, "value-required": true});
-        let fields = json!([{"id": 1, "name": "a:b", "required": true, "type": map}, {"id": 5, "name": "n", "required": false, "type": "long"}]);
+        let list = json!({
+            "type": "list", "element-id": 4, "element": "decimal(9, 2)", "element-required": true,
+        });
+        let map = json!({
+            "type": "map", "key-id": 2, "key": "uuid",
+            "value-id": 3, "value": list, "value-required": true,
+        });
+        let fields = json!([
+            {"id": 1, "name": "a:b", "required": true, "type": map},
+            {"id": 5, "name": "n", "required": false, "type": "long"},
+        ]);
         let parsed = serde_json::from_value(json!({"type": "struct", "fields": fields})).unwrap();
         assert_eq!(
             super::hive_type(&parsed),

@@ -1,4 +1,4 @@
-//! Delta tables in a metastore, as generic tables.
+//! Serves the Delta tables in a metastore as generic tables.
 
 use async_trait::async_trait;
 use nunatak_api_spec::generic::GenericRecord;
@@ -7,11 +7,13 @@ use nunatak_catalog::{
     is_delta,
 };
 
-use super::{COMMENT, Key, METADATA_LOCATION, Pointers, Record, TABLE_TYPE, key};
+use super::{Backend, COMMENT, Key, METADATA_LOCATION, Record, TABLE_TYPE, key};
 use crate::settings::invalid;
 
-/// How Spark and Trino, Athena, and Glue's crawler name a table's format.
+/// The parameters that name a table's format. Spark and Trino set the first, Athena the second, and
+/// Glue's crawler the third.
 const FORMAT_PARAMETERS: [&str; 3] = ["spark.sql.sources.provider", TABLE_TYPE, "classification"];
+/// Further parameters that the metastore or its engines keep for themselves.
 const BOOKKEEPING: [&str; 8] = [
     COMMENT,
     METADATA_LOCATION,
@@ -23,7 +25,8 @@ const BOOKKEEPING: [&str; 8] = [
     "transient_lastDdlTime",
 ];
 
-/// Whether a parameter decides how the table is read or dropped, and so is none of its properties.
+/// Whether a parameter decides how the table is read or dropped. Clients can neither see nor change
+/// such a parameter as a property.
 fn is_internal(parameter: &str) -> bool {
     parameter.starts_with("spark.sql.")
         || FORMAT_PARAMETERS
@@ -33,54 +36,54 @@ fn is_internal(parameter: &str) -> bool {
 }
 
 impl Record {
+    /// Returns the table's folder, if this is the record of a Delta table.
     pub fn delta_folder(&self) -> Option<&str> {
         let mut formats = FORMAT_PARAMETERS
             .iter()
             .filter_map(|key| self.parameters.get(*key));
         let is_delta = self.iceberg().is_none() && formats.any(|format| is_delta(format));
-        self.spark_path
-            .as_deref()
-            .or(self.location.as_deref())
-            .filter(|_| is_delta)
+        if !is_delta {
+            return None;
+        }
+        self.spark_path.as_deref().or(self.location.as_deref())
     }
 }
 
-impl Pointers {
-    /// Its key, its folder and its record.
-    async fn delta_table(&self, name: &TableName) -> Result<(Key, String, Record)> {
+struct DeltaTable {
+    key: Key,
+    folder: String,
+    record: Record,
+}
+
+impl Backend {
+    async fn delta_table(&self, name: &TableName) -> Result<DeltaTable> {
         let missing = || Error::no_such(Kind::Generic, name);
         let key = key(name).ok_or_else(missing)?;
         let record = self.metastore().record(&key).await?.ok_or_else(missing)?;
-        Ok((
+        let folder = record.delta_folder().ok_or_else(missing)?.to_owned();
+        Ok(DeltaTable {
             key,
-            record.delta_folder().ok_or_else(missing)?.to_owned(),
+            folder,
             record,
-        ))
+        })
     }
 }
 
 #[async_trait]
-impl GenericTables for Pointers {
+impl GenericTables for Backend {
     fn lacks(&self) -> &'static [Operation] {
         &[Operation::Create(Kind::Generic)]
     }
 
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
-        let (
-            _,
-            folder,
-            Record {
-                mut parameters,
-                comment,
-                ..
-            },
-        ) = self.delta_table(name).await?;
-        parameters.retain(|key, _| !is_internal(key));
+        let table = self.delta_table(name).await?;
+        let mut properties = table.record.parameters;
+        properties.retain(|key, _| !is_internal(key));
         let record = GenericRecord {
             format: DELTA.into(),
-            base_location: Some(folder),
-            doc: comment,
-            properties: parameters,
+            base_location: Some(table.folder),
+            doc: table.record.comment,
+            properties,
         };
         Ok(record.into())
     }
@@ -91,17 +94,17 @@ impl GenericTables for Pointers {
                 "{key} is the metastore's own, and cannot be changed as a property"
             )));
         }
-        let (key, folder, _) = self.delta_table(name).await?;
+        let table = self.delta_table(name).await?;
         self.metastore()
-            .annotate(&key, &folder, changes)
+            .annotate(&table.key, &table.folder, changes)
             .await?
             .or_conflict(|| Error::contended(name))
     }
 
     async fn drop_generic(&self, name: &TableName) -> Result<()> {
-        let (key, folder, _) = self.delta_table(name).await?;
+        let table = self.delta_table(name).await?;
         self.metastore()
-            .remove(&key, &folder)
+            .remove(&table.key, &table.folder)
             .await?
             .or_conflict(|| Error::contended(name))
     }

@@ -1,4 +1,4 @@
-//! Databases as namespaces, listings and renames.
+//! Namespaces, listings and renames in a metastore. Each database is a namespace of one level.
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
@@ -8,13 +8,13 @@ use nunatak_catalog::{
     Page, PageRequest, PropertyChanges, Result, TableName, check_location_property,
 };
 
-use super::{Pointers, Record, check_new_name, database_name, key};
+use super::{Backend, Record, check_new_name, database_name, key};
 use crate::settings::invalid;
 
 const RENAME_ATTEMPTS: usize = 5;
 
-impl Pointers {
-    /// The database's name and properties.
+impl Backend {
+    /// Returns the name and the properties of a namespace's database, which has to exist.
     pub(super) async fn existing_database(
         &self,
         namespace: &Namespace,
@@ -29,6 +29,8 @@ impl Pointers {
         Ok((name, properties))
     }
 
+    /// Lists the records of one kind. With `None`, it lists the tables of formats that we do not
+    /// serve.
     async fn names_of(&self, kind: Option<Kind>, namespace: &Namespace) -> Result<Vec<Name>> {
         let (database, _) = self.existing_database(namespace).await?;
         let records = self.metastore().records(&database).await?.into_iter();
@@ -40,14 +42,17 @@ impl Pointers {
 }
 
 #[async_trait]
-impl Directory for Pointers {
+impl Directory for Backend {
     async fn list_namespaces(
         &self,
         parent: Option<&Namespace>,
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
         let names = match parent {
-            Some(parent) => self.existing_database(parent).await.map(|_| Vec::new())?,
+            Some(parent) => {
+                self.existing_database(parent).await?;
+                Vec::new()
+            }
             None => self.metastore().databases().await?,
         };
         Ok(page.cut(
@@ -73,11 +78,11 @@ impl Directory for Pointers {
         properties
             .entry(LOCATION.into())
             .or_insert_with(|| self.usual_folder(&name));
-        if self
+        let is_created = self
             .metastore()
             .create_database(&name, properties.clone())
-            .await?
-        {
+            .await?;
+        if is_created {
             Ok(NamespaceInfo {
                 name: Namespace::new([name])?,
                 properties,
@@ -108,29 +113,23 @@ impl Directory for Pointers {
         let _turn = self.shared.altering_database.lock().await;
         let (name, mut properties) = self.existing_database(namespace).await?;
         let outcome = changes.apply(&mut properties);
-        self.metastore()
-            .alter_database(&name, properties)
-            .await
-            .map(|()| outcome)
+        self.metastore().alter_database(&name, properties).await?;
+        Ok(outcome)
     }
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
         let (name, _) = self.existing_database(namespace).await?;
-        // Glue would drop the tables with it.
-        match self
-            .metastore()
-            .records(&name)
-            .await?
-            .first()
-            .map(Record::iceberg)
-        {
-            None => self.metastore().drop_database(&name).await,
-            Some(Some(_)) => Err(Error::namespace_not_empty(namespace, "tables or views")),
-            Some(None) => Err(Error::namespace_not_empty(
-                namespace,
-                "tables of other formats",
-            )),
+        // We have to check that the database is empty, because Glue would drop its tables with it.
+        let records = self.metastore().records(&name).await?;
+        if let Some(record) = records.first() {
+            let content = if record.iceberg().is_some() {
+                "tables or views"
+            } else {
+                "tables of other formats"
+            };
+            return Err(Error::namespace_not_empty(namespace, content));
         }
+        self.metastore().drop_database(&name).await
     }
 
     async fn list(
@@ -163,18 +162,11 @@ impl Directory for Pointers {
                 .ok_or_else(missing)?;
             let target = self.new_key(to).await?;
             if let Some(holder) = self.metastore().record(&target).await? {
-                return Err(Error::rename_target_taken(
-                    from,
-                    to,
-                    holder.iceberg().map_or(Kind::Table, |(kind, _)| kind),
-                ));
+                let holder = holder.iceberg().map_or(Kind::Table, |(kind, _)| kind);
+                return Err(Error::rename_target_taken(from, to, holder));
             }
-            if self
-                .metastore()
-                .rename(&source, file, &target)
-                .await?
-                .committed()?
-            {
+            let outcome = self.metastore().rename(&source, file, &target).await?;
+            if outcome.committed()? {
                 return Ok(());
             }
         }

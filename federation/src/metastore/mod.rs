@@ -1,5 +1,13 @@
-//! What Glue and Hive have in common: one level of databases, names in lower case, and a record for each table
-//! whose parameters point to its metadata.
+//! What Glue and Hive have in common.
+//!
+//! A metastore has one level of databases, which we serve as namespaces, and keeps names in lower
+//! case. It has a record for each table of any format. An Iceberg table's record points to its
+//! metadata file in the parameter `metadata_location`, and a commit changes that parameter if it
+//! still has the expected value. Delta tables are served as generic tables. Records of other
+//! formats are hidden, but their names and folders count as taken.
+//!
+//! Glue and Hive each implement [`Metastore`], which speaks their protocol. This module builds the
+//! rest of a backend on that.
 
 pub(crate) mod columns;
 mod delta;
@@ -20,10 +28,13 @@ use crate::{Connection, Context, Settings};
 pub(crate) const TABLE_TYPE: &str = "table_type";
 pub(crate) const METADATA_LOCATION: &str = "metadata_location";
 pub(crate) const PREVIOUS_METADATA_LOCATION: &str = "previous_metadata_location";
-/// A field of a database, and in Hive also a parameter of a table.
+/// The key of a comment, both as a namespace's property and as a table's parameter.
 pub(crate) const COMMENT: &str = "comment";
 
-/// Each swap compares `expected` with what the record [points to](Record::points_to), and follows the rules of
+/// The calls that differ between Glue and Hive.
+///
+/// A method that takes `expected` reports a conflict unless the record [points
+/// to](Record::points_to) that. Every method that returns a [`SwapOutcome`] follows the rules of
 /// [`nunatak_catalog::PointerStore::swap`].
 #[async_trait]
 pub(crate) trait Metastore: Send + Sync + 'static {
@@ -33,33 +44,36 @@ pub(crate) trait Metastore: Send + Sync + 'static {
 
     async fn databases(&self) -> Result<Vec<String>>;
 
+    /// Returns a database's properties, if it exists.
     async fn database(&self, name: &str) -> Result<Option<StringMap>>;
 
-    /// Returns false if it exists.
+    /// Returns false if the database exists already.
     async fn create_database(&self, name: &str, properties: StringMap) -> Result<bool>;
 
+    /// Replaces all of a database's properties.
     async fn alter_database(&self, name: &str, properties: StringMap) -> Result<()>;
 
-    /// Called only for a database that was empty a moment ago.
+    /// Drops a database. The caller has just checked that it is empty.
     async fn drop_database(&self, name: &str) -> Result<()>;
 
-    /// Of every format.
+    /// Returns the records of a database's tables, of every format.
     async fn records(&self, database: &str) -> Result<Vec<Record>>;
 
     async fn record(&self, key: &Key) -> Result<Option<Record>>;
 
-    /// A conflict if the name is taken.
+    /// Creates a record, and reports a conflict if the name is taken.
     async fn create(&self, key: &Key, swap: &Swap<'_>) -> Result<SwapOutcome>;
 
     async fn update(&self, key: &Key, expected: &str, swap: &Swap<'_>) -> Result<SwapOutcome>;
 
-    /// A conflict also if the new name is taken.
+    /// Renames a record, and reports a conflict also if the new name is taken.
     async fn rename(&self, from: &Key, expected: &str, to: &Key) -> Result<SwapOutcome>;
 
-    /// Never deletes files.
+    /// Removes a record, and never deletes files.
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome>;
 
-    /// As `remove`, where no commit that races with it may be lost.
+    /// Removes a record like [`Self::remove`], and also ensures that a commit which races with the
+    /// removal fails, and is not acknowledged and then lost.
     async fn release(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
         self.remove(key, expected).await
     }
@@ -80,17 +94,19 @@ pub(crate) struct Key {
     pub table: String,
 }
 
+/// The parts of a table's record that mean the same in both metastores.
 pub(crate) struct Record {
     pub name: String,
     pub parameters: StringMap,
     pub location: Option<String>,
-    /// The serializer's parameter `path`. Spark keeps the real location there, and may put a dummy in `location`.
+    /// The serializer's parameter `path`. Spark keeps a table's real location there, and may put a
+    /// dummy in `location`.
     pub spark_path: Option<String>,
     pub comment: Option<String>,
 }
 
 impl Record {
-    /// Its kind and metadata file, if it is Iceberg's.
+    /// Returns the kind and the metadata file, if this is the record of an Iceberg table or view.
     pub fn iceberg(&self) -> Option<(Kind, &str)> {
         let given = self.parameters.get(TABLE_TYPE)?;
         let kind = [Kind::Table, Kind::View]
@@ -99,10 +115,13 @@ impl Record {
         Some((kind, self.parameters.get(METADATA_LOCATION)?))
     }
 
+    /// This is `None` for a table that is neither Iceberg nor Delta.
     pub fn kind(&self) -> Option<Kind> {
-        self.iceberg()
-            .map(|(kind, _)| kind)
-            .or(self.delta_folder().map(|_| Kind::Generic))
+        match self.iceberg() {
+            Some((kind, _)) => Some(kind),
+            None if self.delta_folder().is_some() => Some(Kind::Generic),
+            None => None,
+        }
     }
 
     /// An Iceberg table points to its metadata file, and a Delta table to its folder.
@@ -111,12 +130,17 @@ impl Record {
     }
 }
 
-/// Spark keeps a Delta table's comment among its parameters.
+/// Applies changes to a Delta table's parameters. Spark keeps the table's comment among those.
 pub(crate) fn annotate(parameters: &mut StringMap, changes: &GenericChanges) {
     changes.properties.apply(parameters);
     match changes.doc.as_deref() {
-        Some("") => drop(parameters.remove(COMMENT)),
-        doc => parameters.extend(doc.map(|doc| (COMMENT.into(), doc.into()))),
+        None => {}
+        Some("") => {
+            parameters.remove(COMMENT);
+        }
+        Some(doc) => {
+            parameters.insert(COMMENT.into(), doc.into());
+        }
     }
 }
 
@@ -132,44 +156,50 @@ pub(crate) fn table_type(kind: Kind) -> &'static str {
 pub(crate) fn point(parameters: &mut StringMap, swap: &Swap<'_>) {
     parameters.insert(TABLE_TYPE.into(), table_type(swap.kind).into());
     parameters.insert(METADATA_LOCATION.into(), swap.new.file.clone());
-    parameters.extend(
-        swap.expected
-            .map(|expected| (PREVIOUS_METADATA_LOCATION.into(), expected.file.clone())),
-    );
+    if let Some(expected) = swap.expected {
+        parameters.insert(PREVIOUS_METADATA_LOCATION.into(), expected.file.clone());
+    }
 }
 
-/// `None` if no database can have this name. Hive reads a leading `@` as a way into another catalog.
+/// The database that a namespace stands for, or `None` if no database can have its name. Hive reads
+/// a leading `@` as a way into another of its catalogs.
 fn database_name(namespace: &Namespace) -> Option<String> {
     let name = namespace.path();
-    (namespace.parent().is_none() && !name.starts_with('@') && name.trim() == name)
-        .then(|| name.to_lowercase())
+    if namespace.parent().is_some() || name.starts_with('@') || name.trim() != name {
+        return None;
+    }
+    Some(name.to_lowercase())
 }
 
+/// The key that a name stands for, or `None` if no record can have that name.
 fn key(name: &TableName) -> Option<Key> {
     let table = name.name.as_str();
+    if table.trim() != table {
+        return None;
+    }
     Some(Key {
         database: database_name(&name.namespace)?,
         table: table.to_lowercase(),
     })
-    .filter(|_| table.trim() == table)
 }
 
-/// Engines that use the metastore directly can reach only such names.
+/// Refuses a name that engines which use the metastore directly could not reach.
 fn check_new_name(name: &str) -> Result<()> {
     const MAX_LENGTH: usize = 252;
-    if name.len() <= MAX_LENGTH
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-    {
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if name.len() <= MAX_LENGTH && is_plain {
         Ok(())
     } else {
         Err(crate::settings::invalid(format!(
-            "Invalid name {name:?}: here a name has up to {MAX_LENGTH} letters, digits and underscores"
+            "Invalid name {name:?}: here a name has up to {MAX_LENGTH} letters, digits and \
+             underscores"
         )))
     }
 }
 
+/// Builds a whole backend on a metastore.
 pub(crate) fn connection(
     metastore: impl Metastore,
     settings: &Settings<'_>,
@@ -181,22 +211,24 @@ pub(crate) fn connection(
     }))
 }
 
+/// What all requests to one metastore share.
 struct Shared {
     metastore: Box<dyn Metastore>,
     placement: Placement,
-    /// Neither metastore has a conditional update of a database, so at least this process takes turns.
+    /// Held while a database's properties are read and written back. Neither metastore can update a
+    /// database conditionally, so at least the requests of this process take turns.
     altering_database: tokio::sync::Mutex<()>,
 }
 
 /// The backend for one request.
-struct Pointers {
+struct Backend {
     shared: Arc<Shared>,
     context: Context,
 }
 
 impl Connection for Shared {
     fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
-        context.clone().pointer_catalog(Pointers {
+        context.clone().pointer_catalog(Backend {
             shared: self,
             context,
         })
@@ -207,7 +239,7 @@ impl Connection for Shared {
     }
 }
 
-impl Pointers {
+impl Backend {
     fn metastore(&self) -> &dyn Metastore {
         self.shared.metastore.as_ref()
     }

@@ -1,4 +1,4 @@
-//! A metastore's records as the pointers of the commit loop.
+//! Gives the commit loop a metastore's records as its pointers.
 
 use std::sync::Arc;
 
@@ -10,12 +10,12 @@ use nunatak_catalog::{
 };
 use nunatak_storage::{Location, Storage};
 
-use super::{Key, METADATA_LOCATION, Pointers, check_new_name, key};
+use super::{Backend, Key, METADATA_LOCATION, check_new_name, key};
 use crate::occupants::Occupants;
 use crate::placement::{new_table_folder, purge_later};
 
-impl Pointers {
-    /// The key for a name that is about to be given, in a database that exists.
+impl Backend {
+    /// Checks a name that a table or view is about to get, and that its database exists.
     pub(super) async fn new_key(&self, name: &TableName) -> Result<Key> {
         let (database, _) = self.existing_database(&name.namespace).await?;
         check_new_name(name.name.as_str())?;
@@ -25,7 +25,8 @@ impl Pointers {
         })
     }
 
-    /// Goes through every database and table, of any format. Without `own`, it is another catalog that asks.
+    /// Collects the locations of every database, and of every table of any format apart from `own`.
+    /// `own` is `None` when the question comes from another catalog.
     async fn occupants(&self, own: Option<Key>) -> Result<Occupants> {
         let mut occupants = Occupants::default();
         for database in self.metastore().databases().await? {
@@ -33,13 +34,12 @@ impl Pointers {
                 let Some(properties) = self.metastore().database(&database).await? else {
                     return Ok(None);
                 };
-                Ok::<_, Error>(Some((
-                    properties,
-                    self.metastore().records(&database).await?,
-                )))
+                let records = self.metastore().records(&database).await?;
+                Ok::<_, Error>(Some((properties, records)))
             };
             let content = match content.await {
-                // One database that is closed to our login must not stop every other catalog on the same storage.
+                // One database that our login may not read must not stop every other catalog on the
+                // same storage.
                 Err(error) if error.kind == ErrorKind::Forbidden && own.is_none() => None,
                 content => content?,
             };
@@ -68,11 +68,8 @@ impl Pointers {
         let key = self.new_key(swap.name).await?;
         let outcome = self.metastore().create(&key, swap).await?;
         if outcome == SwapOutcome::Conflict
-            && self
-                .metastore()
-                .record(&key)
-                .await?
-                .is_some_and(|holder| holder.iceberg().is_none())
+            && let Some(holder) = self.metastore().record(&key).await?
+            && holder.iceberg().is_none()
         {
             return Err(ErrorKind::AlreadyExists.with(format!(
                 "Table already exists, in another format: {}",
@@ -84,15 +81,17 @@ impl Pointers {
 }
 
 #[async_trait]
-impl PointerStore for Pointers {
+impl PointerStore for Backend {
     async fn unsupported(&self) -> Result<Vec<Operation>> {
-        let views = Operation::on(Kind::View)
-            .into_iter()
-            .filter(|_| !self.metastore().has_views());
-        Ok(views.chain([Operation::CommitTransaction]).collect())
+        let mut lacking = Vec::new();
+        if !self.metastore().has_views() {
+            lacking.extend(Operation::on(Kind::View));
+        }
+        lacking.push(Operation::CommitTransaction);
+        Ok(lacking)
     }
 
-    /// Writers never use a file's name twice.
+    /// A file's content need not be hashed, because writers never use a file's name twice.
     fn fingerprint(&self, _: &[u8]) -> Fingerprint {
         self.context.stamp("")
     }
@@ -143,10 +142,12 @@ impl PointerStore for Pointers {
             return Err(ErrorKind::Unsupported.with("It commits one table at a time"));
         };
         self.shared.placement.note_taken(swaps);
-        match swap.expected.zip(key(swap.name)) {
-            Some((expected, key)) => self.metastore().update(&key, &expected.file, swap).await,
-            None => self.create(swap).await,
+        if let Some(expected) = swap.expected
+            && let Some(key) = key(swap.name)
+        {
+            return self.metastore().update(&key, &expected.file, swap).await;
         }
+        self.create(swap).await
     }
 
     fn custodian(&self, _: &Arc<Storage>) -> Custodian {
@@ -163,7 +164,9 @@ impl PointerStore for Pointers {
             return Ok(SwapOutcome::Conflict);
         };
         let outcome = self.metastore().remove(&key, &expected.file).await?;
-        if let (SwapOutcome::Committed, Some(condemned)) = (&outcome, purge) {
+        if outcome == SwapOutcome::Committed
+            && let Some(condemned) = purge
+        {
             purge_later(&self.context, name, condemned).await;
         }
         Ok(outcome)

@@ -1,4 +1,4 @@
-//! Nessie's routes, on one reference.
+//! Reads and commits on one reference, through the routes of Nessie's API.
 
 use nunatak_api_spec::management::AuthenticationType;
 use nunatak_catalog::{
@@ -10,15 +10,16 @@ use tokio::sync::OnceCell;
 
 use crate::Settings;
 use crate::fault::Fault;
-use crate::rest::{Call, Meaning, Profile, Service, root_of};
+use crate::rest::{Call, Profile, Service, StatusMeaning, root_of};
 use crate::settings::invalid;
 use crate::transport::all_pages;
 
 pub(super) const NAMESPACE: &str = "NAMESPACE";
 const MAX_KEY_ELEMENTS: usize = 20;
 const MAX_KEY_LENGTH: usize = 500;
-/// No route that is used here answers 404 about content, so that is about the reference or the address.
-const MEANING: Meaning = Meaning {
+/// No route that is used here answers 404 for missing content. So a 404 means that the reference or
+/// the address is wrong, which is no fault of the caller's.
+const STATUS_MEANING: StatusMeaning = StatusMeaning {
     missing: ErrorKind::BadGateway,
     conflict: ErrorKind::CommitFailed,
 };
@@ -37,6 +38,8 @@ pub(super) struct Key {
 }
 
 impl Key {
+    /// Whether the key is within Nessie's limits. A longer key cannot exist, so it is not asked
+    /// for.
     fn is_possible(&self) -> bool {
         let length: usize = self
             .elements
@@ -68,12 +71,12 @@ impl From<&TableName> for Key {
     }
 }
 
-/// What a key stands for. It stays JSON, because a rename sends it back whole.
+/// What a key stands for. It is kept as JSON, because a rename sends it back whole.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Content(pub Value);
 
 impl Content {
-    /// Its kind and metadata file, if it is Iceberg's.
+    /// Returns the kind and the metadata file, if this is an Iceberg table or view.
     pub fn iceberg(&self) -> Option<(Kind, &str)> {
         let kind = [Kind::Table, Kind::View]
             .into_iter()
@@ -87,7 +90,7 @@ impl Content {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Keyed {
+pub(super) struct KeyedContent {
     #[serde(alias = "name")]
     pub key: Key,
     #[serde(default)]
@@ -101,12 +104,12 @@ struct Reference {
     hash: String,
 }
 
-/// Some keys, as of one commit.
+/// The contents of some keys, as of one commit. A key that has no content is left out.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Reading {
     #[serde(default)]
-    contents: Vec<Keyed>,
+    contents: Vec<KeyedContent>,
     effective_reference: Reference,
 }
 
@@ -126,6 +129,7 @@ impl Reading {
     }
 }
 
+/// One operation of a commit.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "UPPERCASE")]
 pub(super) enum Step {
@@ -144,7 +148,7 @@ pub(super) enum Step {
 
 pub(super) struct Client {
     service: Service,
-    /// The reference's address, up to where a hash would follow.
+    /// The reference's address, ending in `@` so that a commit's hash can follow.
     tree: String,
     is_branch: OnceCell<bool>,
 }
@@ -156,13 +160,14 @@ impl Client {
             &[Implicit, Bearer, OAuth, Basic],
             "IMPLICIT, BEARER, OAUTH or BASIC",
         )?;
-        if let (OAuth, login) = settings.authentication() {
+        if settings.authentication_type() == OAuth {
             settings.required(
                 "tokenUri: Nessie issues no tokens itself",
-                login.token_uri.as_ref(),
+                settings.login().token_uri.as_ref(),
             )?;
         }
         let root = match root_of(settings, settings.config.target.uri.as_ref())? {
+            // An address whose only slashes are those of `://` has no path.
             origin if origin.matches('/').count() == 2 => origin + "/api/v2",
             api if api.ends_with("/api") => api + "/v2",
             whole => whole,
@@ -201,7 +206,7 @@ impl Client {
             .read(call)
             .await?
             .json()
-            .map_err(Fault::of_read)
+            .map_err(Fault::into_read_error)
     }
 
     async fn head(&self) -> Result<Reference> {
@@ -210,7 +215,7 @@ impl Client {
             reference: Reference,
         }
         Ok(self
-            .get::<Reply>(Call::get(self.tree.clone(), MEANING))
+            .get::<Reply>(Call::get(self.tree.clone(), STATUS_MEANING))
             .await?
             .reference)
     }
@@ -222,6 +227,7 @@ impl Client {
             .copied()
     }
 
+    /// Reads keys as of the reference's latest commit.
     pub async fn read(&self, mut keys: Vec<Key>) -> Result<Reading> {
         keys.retain(Key::is_possible);
         keys.sort_by(|a, b| a.elements.cmp(&b.elements));
@@ -233,11 +239,16 @@ impl Client {
             });
         }
         let body = json!({"requestedKeys": keys}).to_string();
-        self.get(Call::post(format!("{}/contents", self.tree), body, MEANING))
-            .await
+        self.get(Call::post(
+            format!("{}/contents", self.tree),
+            body,
+            STATUS_MEANING,
+        ))
+        .await
     }
 
-    /// The names directly in a namespace, of one content type or of any.
+    /// Lists the names directly in a namespace, as of the same commit as `at`. With `of_type`, only
+    /// content of that type is listed.
     pub async fn children(
         &self,
         at: &Reading,
@@ -245,16 +256,18 @@ impl Client {
         of_type: Option<&'static str>,
     ) -> Result<Vec<String>> {
         let levels = parent.map(Namespace::to_vec).unwrap_or_default();
-        // Names are compared here: Nessie's filters get some characters wrong.
+        // The filter gives only the depth. Names are compared below, because Nessie's filters get
+        // some characters wrong.
         let mut filter = format!("size(entry.keyElements) == {}", levels.len() + 1);
-        filter.extend(of_type.map(|name| format!(" && entry.contentType == '{name}'")));
+        if let Some(name) = of_type {
+            filter += &format!(" && entry.contentType == '{name}'");
+        }
         let mut query = format!("filter={}", url_segment(&filter));
-        // This spares Nessie going through every key. Its escaping differs between versions.
-        if !levels.is_empty()
-            && levels
-                .iter()
-                .all(|level| level.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
-        {
+        // A prefix spares Nessie going through every key. It is sent only if it needs no escaping,
+        // because that differs between Nessie's versions.
+        let is_plain =
+            |level: &String| level.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !levels.is_empty() && levels.iter().all(is_plain) {
             query.extend(["&prefix-key=", &levels.join(".")]);
         }
         let keys = self
@@ -268,16 +281,17 @@ impl Client {
             .collect())
     }
 
-    pub async fn everything(&self) -> Result<Vec<Keyed>> {
+    /// Lists every key of the reference, with its content.
+    pub async fn everything(&self) -> Result<Vec<KeyedContent>> {
         self.entries(&self.read(Vec::new()).await?, "content=true")
             .await
     }
 
-    async fn entries(&self, at: &Reading, query: &str) -> Result<Vec<Keyed>> {
+    async fn entries(&self, at: &Reading, query: &str) -> Result<Vec<KeyedContent>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Listing {
-            entries: Vec<Keyed>,
+            entries: Vec<KeyedContent>,
             #[serde(default)]
             has_more: bool,
             token: Option<String>,
@@ -292,14 +306,16 @@ impl Client {
                 .map(|token| format!("&page-token={}", url_segment(&token)))
                 .unwrap_or_default();
             let page: Listing = self
-                .get(Call::get(format!("{url}{after}"), MEANING))
+                .get(Call::get(format!("{url}{after}"), STATUS_MEANING))
                 .await?;
-            Ok((page.entries, page.token.filter(|_| page.has_more)))
+            let next = if page.has_more { page.token } else { None };
+            Ok((page.entries, next))
         })
         .await
     }
 
-    /// A conflict if one of the keys has changed since `base`. Changes to others do not matter.
+    /// Commits the steps. It reports a conflict if one of their keys has changed since `base` was
+    /// read. Changes to other keys do not matter.
     pub async fn commit(
         &self,
         base: &Reading,
@@ -313,16 +329,13 @@ impl Client {
         );
         let body =
             json!({"commitMeta": {"message": message, "author": "nunatak"}, "operations": steps});
-        match self
-            .service
-            .send(&Call::post(url, body.to_string(), MEANING))
-            .await
-        {
+        let call = Call::post(url, body.to_string(), STATUS_MEANING);
+        match self.service.send(&call).await {
             Ok(_) => Ok(SwapOutcome::Committed),
             Err(Fault::Definite(error)) if error.kind == ErrorKind::CommitFailed => {
                 Ok(SwapOutcome::Conflict)
             }
-            Err(fault) => fault.of_swap(),
+            Err(fault) => fault.into_swap_outcome(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Namespaces, listings and renames.
+//! Namespaces, listings and renames in Nessie.
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
@@ -20,9 +20,15 @@ pub(super) fn properties_of(namespace: &Content) -> StringMap {
     StringMap::deserialize(&namespace.0["properties"]).unwrap_or_default()
 }
 
-fn putting(namespace: &Namespace, earlier: Option<&Content>, properties: &StringMap) -> Step {
+/// Makes the step that stores a namespace. To replace `earlier`, the new content needs its id.
+fn put_namespace(namespace: &Namespace, earlier: Option<&Content>, properties: &StringMap) -> Step {
     let id = earlier.map(|earlier| &earlier.0["id"]);
-    let content = json!({"type": NAMESPACE, "id": id, "elements": namespace.to_vec(), "properties": properties});
+    let content = json!({
+        "type": NAMESPACE,
+        "id": id,
+        "elements": namespace.to_vec(),
+        "properties": properties,
+    });
     Step::Put {
         key: namespace.into(),
         content: Content(content),
@@ -30,7 +36,8 @@ fn putting(namespace: &Namespace, earlier: Option<&Content>, properties: &String
 }
 
 impl Nessie {
-    /// Commits what `plan` makes of the keys, and plans again if another commit gets in.
+    /// Reads the keys, has `plan` turn their contents into steps and a result, and commits the
+    /// steps. It starts again if another commit changes one of the keys in between.
     async fn change<T>(
         &self,
         message: &str,
@@ -40,12 +47,8 @@ impl Nessie {
         for attempt in 0..ATTEMPTS {
             let reading = self.client().read(keys.clone()).await?;
             let (steps, result) = plan(&reading)?;
-            if self
-                .client()
-                .commit(&reading, message, &steps)
-                .await?
-                .committed()?
-            {
+            let outcome = self.client().commit(&reading, message, &steps).await?;
+            if outcome.committed()? {
                 return Ok(result);
             }
             back_off(attempt).await;
@@ -62,7 +65,9 @@ impl Nessie {
             .client()
             .read(parent.map(Key::from).into_iter().collect())
             .await?;
-        parent.map(|parent| reading.namespace(parent)).transpose()?;
+        if let Some(parent) = parent {
+            reading.namespace(parent)?;
+        }
         self.client().children(&reading, parent, of_type).await
     }
 
@@ -94,19 +99,19 @@ impl Directory for Nessie {
         properties: StringMap,
     ) -> Result<NamespaceInfo> {
         check_location_property(&self.context.storage, &properties)?;
+        // These are the keys of the namespace and of its parent.
         let keys = namespace
             .and_ancestors()
             .take(2)
             .map(|name| Key::from(&name))
             .collect();
         self.change(&format!("Create namespace {namespace}"), keys, |reading| {
-            namespace
-                .parent()
-                .map(|parent| reading.namespace(&parent))
-                .transpose()?;
+            if let Some(parent) = namespace.parent() {
+                reading.namespace(&parent)?;
+            }
             match reading.get(namespace) {
                 Some(_) => Err(Error::namespace_taken(namespace)),
-                None => Ok((vec![putting(namespace, None, &properties)], ())),
+                None => Ok((vec![put_namespace(namespace, None, &properties)], ())),
             }
         })
         .await?;
@@ -130,23 +135,18 @@ impl Directory for Nessie {
         changes: &PropertyChanges,
     ) -> Result<UpdateNamespacePropertiesResponse> {
         check_location_property(&self.context.storage, changes.updates())?;
-        self.change(
-            &format!("Change namespace {namespace}"),
-            vec![namespace.into()],
-            |reading| {
-                let earlier = reading.namespace(namespace)?;
-                let mut properties = properties_of(earlier);
-                let outcome = changes.apply(&mut properties);
-                Ok((
-                    vec![putting(namespace, Some(earlier), &properties)],
-                    outcome,
-                ))
-            },
-        )
+        let message = format!("Change namespace {namespace}");
+        self.change(&message, vec![namespace.into()], |reading| {
+            let earlier = reading.namespace(namespace)?;
+            let mut properties = properties_of(earlier);
+            let outcome = changes.apply(&mut properties);
+            let put = put_namespace(namespace, Some(earlier), &properties);
+            Ok((vec![put], outcome))
+        })
         .await
     }
 
-    /// Nessie itself refuses if something is created in it meanwhile.
+    /// Nessie itself refuses the drop if something is created in the namespace after our check.
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
         if !self.names(Some(namespace), None).await?.is_empty() {
             return Err(Error::namespace_not_empty(
@@ -154,20 +154,12 @@ impl Directory for Nessie {
                 "tables, views or namespaces",
             ));
         }
-        self.change(
-            &format!("Drop namespace {namespace}"),
-            vec![namespace.into()],
-            |reading| {
-                reading.namespace(namespace).map(|_| {
-                    (
-                        vec![Step::Delete {
-                            key: namespace.into(),
-                        }],
-                        (),
-                    )
-                })
-            },
-        )
+        let message = format!("Drop namespace {namespace}");
+        self.change(&message, vec![namespace.into()], |reading| {
+            reading.namespace(namespace)?;
+            let key = namespace.into();
+            Ok((vec![Step::Delete { key }], ()))
+        })
         .await
     }
 
@@ -193,22 +185,15 @@ impl Directory for Nessie {
             let content = content.ok_or_else(|| Error::no_such(kind, from))?.clone();
             reading.namespace(&to.namespace)?;
             if let Some(holder) = reading.get(to) {
-                return Err(Error::rename_target_taken(
-                    from,
-                    to,
-                    holder.iceberg().map_or(kind, |(kind, _)| kind),
-                ));
+                let holder = holder.iceberg().map_or(kind, |(kind, _)| kind);
+                return Err(Error::rename_target_taken(from, to, holder));
             }
-            Ok((
-                vec![
-                    Step::Delete { key: from.into() },
-                    Step::Put {
-                        key: to.into(),
-                        content,
-                    },
-                ],
-                (),
-            ))
+            let delete = Step::Delete { key: from.into() };
+            let put = Step::Put {
+                key: to.into(),
+                content,
+            };
+            Ok((vec![delete, put], ()))
         })
         .await
     }

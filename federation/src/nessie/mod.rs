@@ -1,4 +1,12 @@
-//! One branch or tag of a Nessie repository, through its API v2. A commit names the hash that it has read.
+//! The backend for one branch or tag of a Nessie repository, through Nessie's API v2.
+//!
+//! Nessie maps *keys* to *contents*. A key is a list of names, and its content is a namespace or a
+//! pointer to a table's or a view's metadata. Every change here first reads its keys as of one
+//! commit, and then sends a commit that names that commit's hash. Nessie refuses it if one of the
+//! keys has changed since, which also makes a commit to several tables atomic. A tag can only be
+//! read.
+//!
+//! Other references and earlier commits name the same files, so no table's files are ever deleted.
 
 mod client;
 mod directory;
@@ -27,6 +35,7 @@ impl CatalogFactory for Factory {
     }
 }
 
+/// What all requests to one Nessie catalog share.
 struct Shared {
     client: Client,
     placement: Placement,

@@ -1,4 +1,4 @@
-//! A branch's contents as the pointers of the commit loop.
+//! Gives the commit loop the contents of a Nessie branch as its pointers.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use super::directory::properties_of;
 use crate::occupants::Occupants;
 use crate::placement::new_table_folder;
 
-/// Java lets these ids override those in the metadata file.
+/// Makes the content that points to a swap's new file. Its ids have to match that file, because
+/// Java's client lets them override the file's own.
 fn content_for(swap: &Swap<'_>, earlier: Option<&Content>) -> Result<Content> {
     let kind = content_type(swap.kind);
     let id = earlier.map(|earlier| &earlier.0["id"]);
@@ -42,26 +43,23 @@ fn file_of<'a>(reading: &'a Reading, name: &TableName) -> Option<&'a str> {
 }
 
 impl Nessie {
+    /// Collects the locations of every namespace, and of every table and view but `own`.
     async fn occupants(&self, own: Option<&TableName>) -> Result<Occupants> {
         let mut occupants = Occupants::default();
         let own_key = own.map(Key::from);
-        for entry in self
-            .client()
-            .everything()
-            .await?
-            .iter()
-            .filter(|entry| Some(&entry.key) != own_key.as_ref())
-        {
+        for entry in self.client().everything().await? {
+            if Some(&entry.key) == own_key.as_ref() {
+                continue;
+            }
             match entry.content.iceberg() {
                 Some((_, file)) => occupants.metadata_files.push(file.to_owned()),
                 None => {
                     let usual = Namespace::new(&entry.key.elements)
                         .map(|name| self.shared.placement.usual_folder(&name));
-                    occupants.namespaces.extend(
-                        properties_of(&entry.content)
-                            .remove(LOCATION)
-                            .or(usual.ok()),
-                    );
+                    let chosen = properties_of(&entry.content).remove(LOCATION);
+                    if let Some(folder) = chosen.or(usual.ok()) {
+                        occupants.namespaces.push(folder);
+                    }
                 }
             }
         }
@@ -160,7 +158,8 @@ impl PointerStore for Nessie {
                 }
             });
         }
-        // They were read at one instant, and Nessie refuses a commit that changes nothing.
+        // Nessie refuses a commit that changes nothing. None is needed either: all the keys were
+        // read as of one commit, so the requirements held together.
         if steps
             .iter()
             .all(|step| matches!(step, Step::Unchanged { .. }))
@@ -187,12 +186,9 @@ impl PointerStore for Nessie {
         if file_of(&reading, name) != Some(&expected.file) {
             return Ok(SwapOutcome::Conflict);
         }
+        let steps = [Step::Delete { key: name.into() }];
         self.client()
-            .commit(
-                &reading,
-                &format!("Drop {name}"),
-                &[Step::Delete { key: name.into() }],
-            )
+            .commit(&reading, &format!("Drop {name}"), &steps)
             .await
     }
 

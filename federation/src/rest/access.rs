@@ -1,7 +1,8 @@
-//! Picks, from what an upstream gives its clients, what ours may have.
+//! Picks, from the settings and credentials that an upstream gives its clients, those that our
+//! clients may have.
 //!
-//! Only listed settings pass. The rest can hold the upstream's tokens, its signer's address, or classes for a
-//! client to load.
+//! Only the settings that are listed here are passed on. The others can hold the upstream's tokens,
+//! its signer's address, or classes for a client to load.
 
 use std::str::FromStr;
 
@@ -11,7 +12,7 @@ use nunatak_catalog::UpstreamAccess;
 use nunatak_storage::Access;
 use serde_json::Value;
 
-/// Where the store is.
+/// The settings that say where the object store is. None of them is secret.
 const STORE_SETTINGS: [&str; 9] = [
     "client.region",
     "region",
@@ -23,7 +24,8 @@ const STORE_SETTINGS: [&str; 9] = [
     "adls.account-name",
     "adls.account-host",
 ];
-/// An entry that ends in a dot stands for all that start with it.
+/// The settings that make up a credential. An entry that ends in a dot stands for every setting
+/// that starts with it.
 const SECRETS: [&str; 6] = [
     "s3.access-key-id",
     "s3.secret-access-key",
@@ -32,7 +34,8 @@ const SECRETS: [&str; 6] = [
     "adls.sas-token",
     "adls.sas-token.",
 ];
-/// What goes with the secrets: the setting for when they expire, and the one that says where to renew them.
+/// For each cloud, the setting that says when a credential expires, and the one that tells a client
+/// where to renew it.
 const EXPIRIES: [(&str, &str); 3] = [
     (
         "s3.session-token-expires-at-ms",
@@ -51,33 +54,32 @@ const ENCRYPTION: [&str; 3] = ["s3.sse.type", "s3.sse.key", "s3.sse.md5"];
 
 /// Who gets the upstream's storage credentials. The protocol does not say what a credential allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Passing {
+pub(super) enum Recipients {
     Nobody,
-    /// They may be able to write, so only callers who may write get them.
+    /// The credentials may allow writing, so only callers who may write get them.
     Writers,
-    /// The administrator vouches that they cannot write, so readers get them too.
+    /// The administrator vouches that the credentials do not allow writing, so readers get them
+    /// too.
     Readers,
 }
 
-impl FromStr for Passing {
+impl FromStr for Recipients {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
-        let known = [
-            ("nobody", Self::Nobody),
-            ("writers", Self::Writers),
-            ("readers", Self::Readers),
-        ];
-        known
-            .into_iter()
-            .find(|(name, _)| *name == text)
-            .map(|(_, passing)| passing)
-            .ok_or(())
+        match text {
+            "nobody" => Ok(Self::Nobody),
+            "writers" => Ok(Self::Writers),
+            "readers" => Ok(Self::Readers),
+            _ => Err(()),
+        }
     }
 }
 
-impl Passing {
-    pub fn reaches(self, caller: Option<Access>) -> bool {
+impl Recipients {
+    /// Whether a caller gets the credentials. `caller` is what it may do with the table's files, if
+    /// it has asked for credentials at all.
+    pub fn include(self, caller: Option<Access>) -> bool {
         matches!(
             (self, caller),
             (Self::Writers, Some(Access::ReadWrite)) | (Self::Readers, Some(_))
@@ -89,6 +91,7 @@ fn is_listed(key: &str, entry: &str) -> bool {
     key == entry || (entry.ends_with('.') && key.starts_with(entry))
 }
 
+/// Returns those of the settings that the entries name.
 fn listed<'a>(
     settings: &StringMap,
     entries: impl IntoIterator<Item = &'a str> + Clone,
@@ -104,7 +107,8 @@ fn listed<'a>(
         .collect()
 }
 
-/// Some services write numbers and booleans where the protocol has strings.
+/// Turns JSON settings into strings. Some services write numbers and booleans where the protocol
+/// has strings.
 pub(super) fn texts(settings: impl IntoIterator<Item = (String, Value)>) -> StringMap {
     let text = |value: Value| match value {
         Value::String(text) => Some(text),
@@ -121,7 +125,8 @@ pub(super) fn store_config(settings: &StringMap) -> StringMap {
     listed(settings, STORE_SETTINGS)
 }
 
-/// `offered` is empty unless the caller may have the upstream's credentials.
+/// Makes what a client gets from the credentials that an upstream has offered. `offered` must be
+/// empty unless the caller may have them.
 pub(crate) fn upstream_access(
     config: StringMap,
     offered: Vec<StorageCredential>,
@@ -131,10 +136,10 @@ pub(crate) fn upstream_access(
         .chain(EXPIRIES.map(|(expiry, _)| expiry))
         .chain(ENCRYPTION)
         .chain(STORE_SETTINGS);
-    let real = offered
+    let with_secrets = offered
         .into_iter()
         .filter(|credential| !listed(&credential.config, SECRETS).is_empty());
-    let credentials: Vec<_> = real
+    let credentials: Vec<_> = with_secrets
         .map(|StorageCredential { prefix, config }| StorageCredential {
             prefix,
             config: listed(&config, entries.clone()),
@@ -199,7 +204,7 @@ mod tests {
     fn readers_get_the_upstreams_credentials_only_if_the_administrator_says_so() {
         let callers = [None, Some(Access::Read), Some(Access::ReadWrite)];
         let reached = |setting: &str| {
-            callers.map(|caller| setting.parse::<Passing>().unwrap().reaches(caller))
+            callers.map(|caller| setting.parse::<Recipients>().unwrap().include(caller))
         };
         assert_eq!(reached("nobody"), [false, false, false]);
         assert_eq!(reached("writers"), [false, false, true]);

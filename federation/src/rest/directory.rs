@@ -1,4 +1,4 @@
-//! Namespaces, listings and renames.
+//! Namespaces, listings and renames at a REST upstream.
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::tabulars::{identifier, meaning_for};
-use super::{Call, Meaning, Rest, access};
+use super::{Call, Rest, StatusMeaning, access};
 use crate::fault::Fault;
 use crate::settings::invalid;
 use crate::transport::{Reply, all_pages};
@@ -30,7 +30,8 @@ struct Listing {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Identifier {
-    /// First, because serde would also read the other from a list.
+    /// A namespace. This variant comes first, because serde would also read a table's identifier
+    /// from a list.
     Levels(Vec<String>),
     Table(TableIdentifier),
 }
@@ -53,19 +54,14 @@ pub(super) fn page_of(names: Vec<String>, page: &PageRequest) -> Page<Name> {
 }
 
 fn properties_in(reply: &Reply) -> Option<StringMap> {
-    Some(access::texts(
-        reply
-            .json::<Value>()
-            .ok()?
-            .get("properties")?
-            .as_object()?
-            .clone(),
-    ))
+    let body: Value = reply.json().ok()?;
+    let properties = body.get("properties")?.as_object()?;
+    Some(access::texts(properties.clone()))
 }
 
 impl Rest {
-    /// The last level of every entry. Upstreams page in orders of their own, so ours are cut from the whole.
-    /// `url` ends where another parameter can follow.
+    /// Reads a whole listing, and returns the last part of each name. Upstreams page in orders of
+    /// their own, so our pages are cut from the whole. `url` must end in `?` or `&`.
     pub(super) async fn names(&self, url: &str) -> Result<Vec<String>> {
         all_pages(|token| async move {
             let url = format!(
@@ -74,10 +70,10 @@ impl Rest {
             );
             let page: Listing = self
                 .service
-                .read(Call::get(url, Meaning::NAMESPACE))
+                .read(Call::get(url, StatusMeaning::NAMESPACE))
                 .await?
                 .json()
-                .map_err(Fault::of_read)?;
+                .map_err(Fault::into_read_error)?;
             let entries = page
                 .namespaces
                 .into_iter()
@@ -102,17 +98,16 @@ impl Rest {
         }
     }
 
-    /// Those of the names that are Iceberg tables.
+    /// Returns those of the names that belong to Iceberg tables, by loading each.
     async fn tables_among(&self, namespace: &Namespace, names: Vec<String>) -> Result<Vec<String>> {
         let confirm = |name: String| async move {
-            match self
-                .check_exists(Kind::Table, &namespace.table(Name::new(&name)?))
-                .await
-            {
+            let table = namespace.table(Name::new(&name)?);
+            match self.check_exists(Kind::Table, &table).await {
+                Ok(()) => Ok(Some(name)),
                 Err(error) if error.kind.is_missing_name() => Ok(None),
                 // A table that the upstream fails to load is still a table.
-                Err(error) if error.kind != ErrorKind::BadGateway => Err(error),
-                _ => Ok(Some(name)),
+                Err(error) if error.kind == ErrorKind::BadGateway => Ok(Some(name)),
+                Err(error) => Err(error),
             }
         };
         stream::iter(names)
@@ -133,7 +128,8 @@ impl Directory for Rest {
     ) -> Result<Page<Namespace>> {
         let names = match parent {
             Some(parent) if self.service.profile.is_flat => {
-                self.load_namespace(parent).await.map(|_| Vec::new())?
+                self.load_namespace(parent).await?;
+                Vec::new()
             }
             Some(parent) => {
                 let layout = self.layout_for(parent).await?;
@@ -145,12 +141,8 @@ impl Directory for Rest {
                 .await?
             }
             None => {
-                let listed = self
-                    .names(&format!(
-                        "{}/namespaces?",
-                        self.service.layout().await?.base
-                    ))
-                    .await?;
+                let layout = self.service.layout().await?;
+                let listed = self.names(&format!("{}/namespaces?", layout.base)).await?;
                 [self.overlooked(None, &listed).await?, listed].concat()
             }
         };
@@ -174,17 +166,9 @@ impl Directory for Rest {
         }
         let layout = self.service.layout().await?;
         let body = json!({"namespace": namespace.to_vec(), "properties": properties}).to_string();
-        let reply = self
-            .service
-            .change(
-                &layout,
-                Call::post(
-                    format!("{}/namespaces", layout.base),
-                    body,
-                    Meaning::NAMESPACE,
-                ),
-            )
-            .await?;
+        let url = format!("{}/namespaces", layout.base);
+        let call = Call::post(url, body, StatusMeaning::NAMESPACE);
+        let reply = self.service.change(&layout, call).await?;
         Ok(NamespaceInfo {
             name: namespace.clone(),
             properties: properties_in(&reply).unwrap_or(properties),
@@ -195,7 +179,7 @@ impl Directory for Rest {
         let url = self.layout_for(namespace).await?.namespace(namespace);
         let reply = self
             .service
-            .read(Call::get(url, Meaning::NAMESPACE))
+            .read(Call::get(url, StatusMeaning::NAMESPACE))
             .await?;
         Ok(NamespaceInfo {
             name: namespace.clone(),
@@ -211,9 +195,9 @@ impl Directory for Rest {
         let layout = self.layout_for(namespace).await?;
         let body =
             json!({"updates": changes.updates(), "removals": changes.removals()}).to_string();
-        let meaning = Meaning {
+        let meaning = StatusMeaning {
             conflict: ErrorKind::CommitFailed,
-            ..Meaning::NAMESPACE
+            ..StatusMeaning::NAMESPACE
         };
         let call = Call::post(
             format!("{}/properties", layout.namespace(namespace)),
@@ -236,14 +220,13 @@ impl Directory for Rest {
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
         let layout = self.layout_for(namespace).await?;
-        let meaning = Meaning {
+        let meaning = StatusMeaning {
             conflict: ErrorKind::NamespaceNotEmpty,
-            ..Meaning::NAMESPACE
+            ..StatusMeaning::NAMESPACE
         };
-        self.service
-            .change(&layout, Call::delete(layout.namespace(namespace), meaning))
-            .await
-            .map(drop)
+        let call = Call::delete(layout.namespace(namespace), meaning);
+        self.service.change(&layout, call).await?;
+        Ok(())
     }
 
     async fn list(
@@ -252,49 +235,39 @@ impl Directory for Rest {
         namespace: &Namespace,
         page: &PageRequest,
     ) -> Result<Page<Name>> {
-        let mut names = match kind {
-            Kind::Generic => self.generic_names(namespace).await?,
-            _ => {
-                self.names(&format!(
-                    "{}?",
-                    self.layout_for(namespace)
-                        .await?
-                        .collection(kind, namespace)
-                ))
-                .await?
-            }
+        let mut names = if kind == Kind::Generic {
+            self.generic_names(namespace).await?
+        } else {
+            let layout = self.layout_for(namespace).await?;
+            let url = layout.collection(kind, namespace);
+            self.names(&format!("{url}?")).await?
         };
         if kind == Kind::Table {
-            names.extend(
-                self.tables_among(namespace, self.overlooked(Some(namespace), &names).await?)
-                    .await?,
-            );
+            let overlooked = self.overlooked(Some(namespace), &names).await?;
+            names.extend(self.tables_among(namespace, overlooked).await?);
         }
         Ok(page_of(names, page))
     }
 
     fn generic_tables(&self) -> Option<&dyn GenericTables> {
-        self.service.profile.native.as_ref().map(|_| self as _)
+        if self.service.profile.native.is_some() {
+            Some(self)
+        } else {
+            None
+        }
     }
 
     async fn rename(&self, kind: Kind, from: &TableName, to: &TableName) -> Result<()> {
         self.layout_for_existing(kind, from).await?;
         let layout = self.layout_for_new(to).await?;
         let body = json!({"source": identifier(from), "destination": identifier(to)}).to_string();
-        let meaning = Meaning {
+        let meaning = StatusMeaning {
             conflict: ErrorKind::AlreadyExists,
             ..meaning_for(kind)
         };
-        self.service
-            .change(
-                &layout,
-                Call::post(
-                    format!("{}/{}s/rename", layout.base, kind.as_str()),
-                    body,
-                    meaning,
-                ),
-            )
-            .await
-            .map(drop)
+        let url = format!("{}/{}s/rename", layout.base, kind.as_str());
+        let call = Call::post(url, body, meaning);
+        self.service.change(&layout, call).await?;
+        Ok(())
     }
 }

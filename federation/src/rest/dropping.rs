@@ -1,4 +1,5 @@
-//! Drops. Here it is the upstream that deletes files, so all we can do is not to ask for it.
+//! Drops a table or a view from a REST upstream. Here it is the upstream that deletes files, so the
+//! only way in which we can protect them is not to ask for a purge.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -12,7 +13,8 @@ use nunatak_storage::Location;
 use super::tabulars::meaning_for;
 use super::{Call, Rest};
 
-/// The server may have no way at all into the upstream's storage.
+/// How long to try the upstream's storage. It is short, because the server may have no way into
+/// that storage at all.
 const WAIT_FOR_STORAGE: Duration = Duration::from_secs(5);
 
 fn unchecked(name: &TableName, cause: impl Display) -> String {
@@ -27,7 +29,7 @@ impl Rest {
         purge: Purge,
     ) -> Result<()> {
         let layout = self.layout_for_existing(kind, name).await?;
-        // Always spelled out: to Lakekeeper, leaving it out means true.
+        // A table's drop always says whether to purge, because Lakekeeper's default is to purge.
         let query = match (kind, purge) {
             (Kind::View, _) => "",
             (_, Purge::KeepFiles) => {
@@ -36,7 +38,8 @@ impl Rest {
             }
             (_, Purge::DeleteFiles) => match self.reason_to_keep_files(name).await? {
                 None => "?purgeRequested=true",
-                // As in our own catalogs, the table goes and its files stay. Trino has no other way to drop one.
+                // As in a managed catalog, the table is dropped and its files stay. A refusal would
+                // leave Trino, which always asks for a purge, no way to drop the table.
                 Some(reason) => {
                     self.check_files_would_stay(name)
                         .await
@@ -50,15 +53,12 @@ impl Rest {
                 }
             },
         };
-        self.service
-            .change(
-                &layout,
-                Call::delete(layout.tabular(kind, name) + query, meaning_for(kind)),
-            )
-            .await?;
+        let call = Call::delete(layout.tabular(kind, name) + query, meaning_for(kind));
+        self.service.change(&layout, call).await?;
         Ok(())
     }
 
+    /// Fails if the upstream would delete the table's files even in a drop without purge.
     async fn check_files_would_stay(&self, name: &TableName) -> Result<()> {
         let profile = &self.service.profile;
         if profile.only_drop == Some(Purge::DeleteFiles) {
@@ -66,15 +66,19 @@ impl Rest {
                 "The upstream always deletes a dropped table's data, so drop it with purge",
             ));
         }
-        match &profile.native {
-            Some(native) if !native.is_external_table(&self.service, name).await? => Err(ErrorKind::Unsupported.with(
-                format!("The upstream would delete the data of {name}, which is no external table, so drop it with purge"),
-            )),
-            _ => Ok(()),
+        if let Some(native) = &profile.native
+            && !native.is_external_table(&self.service, name).await?
+        {
+            return Err(ErrorKind::Unsupported.with(format!(
+                "The upstream would delete the data of {name}, \
+    which is no external table, so drop it with purge"
+            )));
         }
+        Ok(())
     }
 
-    /// The check needs the table's metadata. It does without storage, which may be closed to us.
+    /// Runs the custody check for a purge, and returns why the files must stay, if they must. The
+    /// check needs the table's metadata. If the storage is closed to us, it does without that.
     async fn reason_to_keep_files(&self, name: &TableName) -> Result<Option<String>> {
         if self.service.profile.only_drop == Some(Purge::KeepFiles) {
             return Err(ErrorKind::Unsupported
@@ -86,23 +90,25 @@ impl Rest {
         {
             Ok(loaded) => loaded,
             Err(error) if error.kind.is_missing_name() => return Err(error),
-            // A second try may be able to check the table, so it is not dropped without the purge that was asked for.
+            // A second try may be able to check the table. So this one fails, and does not drop the
+            // table without the purge that was asked for.
             Err(error) if error.kind.is_dependency_failure() => return Err(error),
             Err(error) => return Ok(Some(unchecked(name, error))),
         };
-        // Whatever else is in the folder of a service that looks after its own files is that service's too. Databricks,
-        // for one, keeps a Delta log for its Iceberg tables.
-        let parsed =
-            (!self.service.profile.owns_files).then(|| Document::parse(Kind::Table, &loaded.json));
-        let document = match parsed.transpose() {
-            Ok(document) => document,
-            Err(error) => return Ok(Some(unchecked(name, error))),
+        // If a service looks after its own files, whatever else is in a table's folder is that
+        // service's too, so the metadata is not compared with it. Databricks, for one, keeps a
+        // Delta log for its Iceberg tables.
+        let last = if self.service.profile.owns_files {
+            None
+        } else {
+            match Document::parse(Kind::Table, &loaded.json) {
+                Ok(document) => Some(MetadataFile {
+                    path: loaded.file.clone().unwrap_or_default(),
+                    document: Arc::new(document),
+                }),
+                Err(error) => return Ok(Some(unchecked(name, error))),
+            }
         };
-        let path = loaded.file.clone().unwrap_or_default();
-        let last = document.map(|document| MetadataFile {
-            path,
-            document: Arc::new(document),
-        });
         let content = last.as_ref().map_or(Content::Unread, Content::Iceberg);
         let subject = Subject::in_request(name, &loaded.folders, content);
 

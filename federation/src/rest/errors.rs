@@ -1,4 +1,4 @@
-//! Turns an upstream's refusal into ours.
+//! Turns a REST upstream's error reply into a [`Fault`] that means the same to our client.
 
 use nunatak_catalog::ErrorKind::{self, *};
 use serde_json::Value;
@@ -10,30 +10,33 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 
 /// What a 404 and a 409 mean on a route, where the reply's own type does not say.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Meaning {
+pub(crate) struct StatusMeaning {
     pub missing: ErrorKind,
     pub conflict: ErrorKind,
 }
 
-impl Meaning {
+impl StatusMeaning {
     pub const NAMESPACE: Self = Self {
         missing: NoSuchNamespace,
         conflict: AlreadyExists,
     };
 }
 
-/// `secrets` are what the request carried, which a service may quote.
-pub(super) fn fault(reply: &Reply, meaning: Meaning, secrets: &[String]) -> Fault {
+/// Interprets a reply that is no success. `secrets` are those that the request carried. A service
+/// may quote them, so they are removed from its message.
+pub(super) fn fault(reply: &Reply, meaning: StatusMeaning, secrets: &[String]) -> Fault {
     let status = reply.status.as_u16();
     let body = reply.json::<Value>().unwrap_or_default();
     let own = body["error"]["message"]
         .as_str()
         .or(body["message"].as_str())
         .unwrap_or("It gave no reason");
-    let mut message = secrets.iter().fold(own.to_owned(), |message, secret| {
-        message.replace(secret, "…")
-    });
+    let mut message = own.to_owned();
+    for secret in secrets {
+        message = message.replace(secret, "…");
+    }
     message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    // This finds which of some kinds the upstream has named as the error's `type`.
     let declared = |kinds: &[ErrorKind]| {
         kinds
             .iter()
@@ -60,9 +63,9 @@ pub(super) fn fault(reply: &Reply, meaning: Meaning, secrets: &[String]) -> Faul
             .with(message),
         413 => TooLarge.with(answered(&message)),
         422 => Unprocessable.with(message),
-        // It is the server's login that failed. The caller's would be renewed in vain.
+        // The server's own login has failed. A 401 would make our client renew its token in vain.
         401 | 419 => BadGateway.with(answered("it does not accept the connection's credentials")),
-        // AWS and Databricks say it this way, outside the protocol's envelope.
+        // AWS and Databricks refuse a login with a 403 that lacks the protocol's error object.
         403 if !body["error"].is_object() => BadGateway.with(answered(&message)),
         403 => Forbidden.with(answered(&message)),
         405 | 406 | 501 => Unsupported.with(answered(&message)),
@@ -81,7 +84,7 @@ mod tests {
     use super::*;
     use crate::testing::reply;
 
-    const ON_TABLE: Meaning = Meaning {
+    const ON_TABLE: StatusMeaning = StatusMeaning {
         missing: NoSuchTable,
         conflict: CommitFailed,
     };
@@ -116,12 +119,12 @@ mod tests {
         ] {
             let reply = refusal(status, "BaseException", "no");
             assert_eq!(
-                fault(&reply, ON_TABLE, &[]).of_read().kind,
+                fault(&reply, ON_TABLE, &[]).into_read_error().kind,
                 on_read,
                 "{status}"
             );
             assert_eq!(
-                fault(&reply, ON_TABLE, &[]).of_change().kind,
+                fault(&reply, ON_TABLE, &[]).into_change_error().kind,
                 on_change,
                 "{status}"
             );
@@ -137,7 +140,7 @@ mod tests {
             (400, "NoSuchNamespaceException", BadRequest),
             (500, "CommitFailedException", CommitStateUnknown),
         ] {
-            let error = fault(&refusal(status, declared, "no"), ON_TABLE, &[]).of_change();
+            let error = fault(&refusal(status, declared, "no"), ON_TABLE, &[]).into_change_error();
             assert_eq!(error.kind, expected, "{status} {declared}");
         }
     }
@@ -145,7 +148,7 @@ mod tests {
     #[test]
     fn a_403_outside_the_envelope_is_about_our_login() {
         let reply = reply(403, &json!({"message": "The token has expired"}));
-        let error = fault(&reply, ON_TABLE, &[]).of_read();
+        let error = fault(&reply, ON_TABLE, &[]).into_read_error();
         assert_eq!(error.kind, BadGateway);
         assert_eq!(
             error.message,
@@ -158,7 +161,7 @@ mod tests {
         let message = |text: &str| {
             let reply = refusal(400, "BadRequestException", text);
             fault(&reply, ON_TABLE, &["hunter2".into()])
-                .of_read()
+                .into_read_error()
                 .message
         };
         assert_eq!(message("Bad token hunter2"), "Bad token …");

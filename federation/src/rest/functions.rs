@@ -1,4 +1,4 @@
-//! Functions, which the protocol can only list and load.
+//! Lists and loads a REST upstream's functions. The protocol has no way to change them.
 
 use nunatak_api_spec::iceberg::LoadFunctionResult;
 use nunatak_catalog::{
@@ -6,7 +6,7 @@ use nunatak_catalog::{
 };
 
 use super::directory::page_of;
-use super::{Call, Meaning, Rest};
+use super::{Call, Rest, StatusMeaning};
 use crate::fault::Fault;
 
 impl Rest {
@@ -22,11 +22,9 @@ impl Rest {
         namespace: &Namespace,
         page: &PageRequest,
     ) -> Result<Page<Name>> {
-        Ok(page_of(
-            self.names(&format!("{}?", self.functions_url(namespace).await?))
-                .await?,
-            page,
-        ))
+        let url = self.functions_url(namespace).await?;
+        let names = self.names(&format!("{url}?")).await?;
+        Ok(page_of(names, page))
     }
 
     pub(super) async fn function(&self, name: &TableName) -> Result<LoadFunctionResult> {
@@ -38,7 +36,7 @@ impl Rest {
             self.functions_url(&name.namespace).await?,
             url_segment(name.name.as_str())
         );
-        let meaning = Meaning {
+        let meaning = StatusMeaning {
             missing: ErrorKind::NoSuchFunction,
             conflict: ErrorKind::BadGateway,
         };
@@ -46,6 +44,6 @@ impl Rest {
             .read(Call::get(url, meaning))
             .await?
             .json()
-            .map_err(Fault::of_read)
+            .map_err(Fault::into_read_error)
     }
 }

@@ -1,4 +1,4 @@
-//! Generic tables, for a service whose own API has them.
+//! Serves generic tables, for a REST service whose own API has them.
 
 use async_trait::async_trait;
 use nunatak_catalog::{
@@ -6,27 +6,25 @@ use nunatak_catalog::{
     TableName,
 };
 
-use super::access::Passing;
+use super::access::Recipients;
 use super::{NativeApi, Rest};
 
 impl Rest {
     fn native_for(&self, name: &TableName) -> Result<&dyn NativeApi> {
         let can_exist = self.can_exist(&name.namespace) && !self.is_impossible(name.name.as_str());
-        let native = self.service.profile.native.as_deref().filter(|_| can_exist);
-        native.ok_or_else(|| Error::no_such(Kind::Generic, name))
+        match self.service.profile.native.as_deref() {
+            Some(native) if can_exist => Ok(native),
+            _ => Err(Error::no_such(Kind::Generic, name)),
+        }
     }
 
     pub(super) async fn generic_names(&self, namespace: &Namespace) -> Result<Vec<String>> {
-        let native = self
-            .service
-            .profile
-            .native
-            .as_deref()
-            .filter(|_| self.can_exist(namespace));
-        native
-            .ok_or_else(|| Error::no_such_namespace(namespace))?
-            .generic_names(&self.service, namespace)
-            .await
+        match &self.service.profile.native {
+            Some(native) if self.can_exist(namespace) => {
+                native.generic_names(&self.service, namespace).await
+            }
+            _ => Err(Error::no_such_namespace(namespace)),
+        }
     }
 }
 
@@ -36,20 +34,26 @@ impl GenericTables for Rest {
         &[Operation::Create(Kind::Generic)]
     }
 
-    /// These credentials are asked for by what they are to allow, so readers can have theirs too. But one that
-    /// never expires was not made for this request, and may allow anything.
+    /// The native API is told what a credential is to allow, so readers can have one too. But a
+    /// credential that never expires was not made for this request and may allow anything, so it
+    /// goes only to the callers who may have the upstream's other credentials.
     async fn load_generic(&self, name: &TableName) -> Result<LoadedGeneric> {
-        let access = self
-            .context
-            .data_access
-            .filter(|_| self.service.passing != Passing::Nobody);
+        let access = if self.service.recipients == Recipients::Nobody {
+            None
+        } else {
+            self.context.data_access
+        };
         let mut table = self
             .native_for(name)?
             .load_generic(&self.service, name, access)
             .await?;
-        table.upstream_access.take_if(|given| {
-            given.refresh_property.is_none() && !self.service.passing.reaches(access)
-        });
+        let never_expires = table
+            .upstream_access
+            .as_ref()
+            .is_some_and(|given| given.refresh_property.is_none());
+        if never_expires && !self.service.recipients.include(access) {
+            table.upstream_access = None;
+        }
         Ok(table)
     }
 

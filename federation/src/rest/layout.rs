@@ -1,4 +1,4 @@
-//! What a service's `/v1/config` says about its routes.
+//! Reads what a service's `/v1/config` says about its routes, and builds addresses from that.
 
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{Kind, Namespace, Operation, TableName, url_segment};
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Profile, access};
 
+/// The reply to `/v1/config`.
 #[derive(Deserialize)]
 pub(super) struct Config {
     defaults: Option<serde_json::Map<String, Value>>,
@@ -18,17 +19,20 @@ pub(super) struct Config {
     idempotency_key_lifetime: Option<Value>,
 }
 
+/// Where a service's routes are, and which of them it has.
 pub(crate) struct Layout {
-    /// The address that answered.
+    /// The one of the profile's roots at which `/v1/config` answered.
     pub root: String,
-    /// Up to and including the prefix.
+    /// The start of every route's address, up to and including the prefix.
     pub(super) base: String,
+    /// What goes between the levels of a namespace in an address.
     separator: String,
     pub(super) unsupported: Vec<Operation>,
     pub(super) takes_idempotency_keys: bool,
-    /// How its clients find the store.
+    /// The settings by which the service's clients find the object store.
     pub(super) store_config: StringMap,
-    /// New each time that the settings are read.
+    /// A random number that is new each time that `/v1/config` is read. Cached replies are keyed by
+    /// it, so that they last no longer than this layout.
     pub(super) reading: u64,
 }
 
@@ -41,17 +45,19 @@ impl Layout {
                 .chain(config.overrides)
                 .flatten(),
         );
-        // Our token goes wherever `uri` leads, so it is followed only within the same server.
+        // Our token goes wherever the setting `uri` leads, so that is followed only within the same
+        // server.
         let origin = |address: &str| Url::parse(address).ok().map(|url| url.origin());
         let moved = settings
             .get("uri")
             .filter(|uri| origin(uri) == origin(root))
             .map(|uri| uri.trim_end_matches('/'));
-        let shortened = profile
-            .routes_below
-            .and_then(|path| root.get(..root.rfind(&format!("{path}/"))? + path.len()));
+        let shortened = profile.routes_below.and_then(|path| {
+            let start = root.rfind(&format!("{path}/"))?;
+            root.get(..start + path.len())
+        });
         let routes = moved.or(shortened).unwrap_or(root);
-        // It may hold slashes and escapes, and goes into the path as it is.
+        // The prefix may hold slashes and escapes, and goes into the path as it is.
         let prefix = settings
             .get("prefix")
             .map_or("", |prefix| prefix.trim_matches('/'));
@@ -61,14 +67,13 @@ impl Layout {
         let advertised = config.endpoints.filter(|endpoints| !endpoints.is_empty());
         let is_served = |operation: &Operation| match &advertised {
             Some(endpoints) => endpoints.contains(&operation.endpoint()),
-            // The specification's default is what there was before `endpoints`.
-            None => ![
-                &Operation::on(Kind::View)[..],
-                &Operation::ON_FUNCTIONS,
-                &[Operation::Unregister],
-            ]
-            .concat()
-            .contains(operation),
+            // The specification's default is the routes that existed before `endpoints` did.
+            None => {
+                let is_newer = Operation::on(Kind::View).contains(operation)
+                    || Operation::ON_FUNCTIONS.contains(operation)
+                    || *operation == Operation::Unregister;
+                !is_newer
+            }
         };
         Self {
             root: root.to_owned(),
@@ -89,7 +94,7 @@ impl Layout {
         }
     }
 
-    /// The levels as one segment of a path, or one value in a query.
+    /// Joins a namespace's levels into one segment of a path, or one value in a query.
     pub(super) fn joined(&self, namespace: &Namespace) -> String {
         let separator = percent_encoding::utf8_percent_encode(
             &self.separator,
@@ -111,6 +116,7 @@ impl Layout {
         format!("{}/{}s", self.namespace(namespace), kind.as_str())
     }
 
+    /// The address of one table or view.
     pub(super) fn tabular(&self, kind: Kind, name: &TableName) -> String {
         format!(
             "{}/{}",

@@ -1,5 +1,8 @@
-//! The upstream decides where its tables may be, but it sees only the server's login. So wherever a table could
-//! get credentials for its location, it is for us to keep it out of other tables' folders.
+//! Keeps a table at a REST upstream out of other tables' folders.
+//!
+//! The upstream decides where its tables may be, but it sees only the server's login, which may use
+//! them all. So wherever a caller could get credentials for a location that it has chosen, from us
+//! or from the upstream, it is for us to check that location.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::iceberg::CommitTableRequest;
@@ -14,23 +17,25 @@ use nunatak_metadata::table::TableUpdate;
 use nunatak_storage::Location;
 
 use super::Rest;
-use super::access::Passing;
+use super::access::Recipients;
 use super::directory::CALLS_AT_ONCE;
-use crate::overlap::{check_clear_of_ours, looks_occupied, real_location, search_within};
+use crate::overlap::{check_clear_of_managed, looks_occupied, real_location, search_within};
 
-pub(super) fn redirected(properties: &Properties) -> impl Iterator<Item = &str> {
+/// The folders to which a table's properties send its data or its metadata.
+pub(super) fn write_paths_in(properties: &Properties) -> impl Iterator<Item = &str> {
     LOCATION_KEYS
         .iter()
         .filter_map(|key| properties.get(*key))
         .map(String::as_str)
 }
 
+/// The locations that a commit would give its table.
 fn asked_for(request: &CommitTableRequest) -> Vec<&str> {
     let mut locations = Vec::new();
     for update in &request.updates {
         match update {
             TableUpdate::SetLocation { location } => locations.push(location.as_str()),
-            TableUpdate::SetProperties { updates } => locations.extend(redirected(updates)),
+            TableUpdate::SetProperties { updates } => locations.extend(write_paths_in(updates)),
             _ => {}
         }
     }
@@ -48,35 +53,42 @@ fn is_missing_or_refused(kind: ErrorKind) -> bool {
 }
 
 impl Rest {
-    /// Those of the locations that the catalog's own storage settings reach.
-    pub(super) fn ours(&self, locations: &[Location]) -> Vec<Location> {
+    /// Returns those of the locations that the catalog's own storage settings reach.
+    pub(super) fn reachable(&self, locations: &[Location]) -> Vec<Location> {
         locations
             .iter()
             .filter_map(|location| self.context.storage.resolve(location).ok())
             .collect()
     }
 
-    pub(super) fn places<'a>(&self, locations: impl IntoIterator<Item = &'a str>) -> Vec<Location> {
+    /// Parses and resolves locations, and leaves out any that cannot be parsed.
+    pub(super) fn resolved<'a>(
+        &self,
+        locations: impl IntoIterator<Item = &'a str>,
+    ) -> Vec<Location> {
         locations
             .into_iter()
             .filter_map(|text| real_location(&self.context.storage, text))
             .collect()
     }
 
+    /// Fails if one of the locations could get credentials and overlaps a table other than `name`.
     pub(super) async fn check_unclaimed(&self, name: &TableName, locations: &[&str]) -> Result<()> {
         let storage = &self.context.storage;
         let service = &self.service;
         let upstream_may_vend =
-            service.passing != Passing::Nobody && !service.profile.guards_locations;
+            service.recipients != Recipients::Nobody && !service.profile.guards_locations;
         let mut doubtful = Vec::new();
-        for location in self.places(locations.iter().copied()) {
+        for location in self.resolved(locations.iter().copied()) {
             let is_doubtful = if storage.delegates() && storage.resolve(&location).is_ok() {
-                check_clear_of_ours(&self.context, &service.base_location, &location).await?;
+                check_clear_of_managed(&self.context, &service.base_location, &location).await?;
                 looks_occupied(storage, &location, service.cleared.has(name, &location)).await
             } else {
                 upstream_may_vend && location.local_path().is_none()
             };
-            doubtful.extend(is_doubtful.then_some(location));
+            if is_doubtful {
+                doubtful.push(location);
+            }
         }
         if doubtful.is_empty() {
             return Ok(());
@@ -88,6 +100,8 @@ impl Rest {
         .await
     }
 
+    /// Checks the locations that a commit asks for, apart from those that were checked when its
+    /// table was staged.
     pub(super) async fn check_commit(
         &self,
         name: &TableName,
@@ -95,14 +109,17 @@ impl Rest {
     ) -> Result<()> {
         let mut locations = asked_for(request);
         let was_staged = |text: &str| {
-            self.places([text])
+            self.resolved([text])
                 .iter()
                 .any(|place| self.service.cleared.take(name, place))
         };
-        locations.retain(|text| !(request.creates() && was_staged(text)));
+        if request.creates() {
+            locations.retain(|text| !was_staged(text));
+        }
         self.check_unclaimed(name, &locations).await
     }
 
+    /// Loads every other table of the upstream, and fails if one overlaps one of the locations.
     async fn check_against_all(&self, name: &TableName, locations: &[Location]) -> Result<()> {
         let folders_of = |other: TableName| async move {
             if other == *name {
@@ -116,11 +133,13 @@ impl Rest {
         let clash = self.find_clash(locations, |namespace| {
             self.folders_in(Kind::Table, namespace, folders_of)
         });
-        clash
-            .await?
-            .map_or(Ok(()), |location| Err(Error::location_taken(location)))
+        match clash.await? {
+            Some(location) => Err(Error::location_taken(location)),
+            None => Ok(()),
+        }
     }
 
+    /// Whether one of the locations overlaps a view, or a table of any format.
     pub(super) async fn has_anything_in(
         &self,
         locations: &[Location],
@@ -139,7 +158,7 @@ impl Rest {
             let mut folders = of_kind(Kind::Table).await?;
             if let Some(native) = &self.service.profile.native {
                 let named = native.locations(&self.service, &namespace).await?;
-                folders.extend(self.places(named.iter().map(String::as_str)));
+                folders.extend(self.resolved(named.iter().map(String::as_str)));
             } else if has_views {
                 folders.extend(of_kind(Kind::View).await?);
             }
@@ -148,7 +167,8 @@ impl Rest {
         Ok(self.find_clash(locations, folders_in).await?.is_some())
     }
 
-    /// A table that our login may not load is as unknown to us as one that it may not list.
+    /// Returns the folders of a table or view. One that our login may not load counts as having
+    /// none: it is as unknown to us as one that our login may not list.
     async fn all_folders_of(
         &self,
         kind: Kind,
@@ -162,14 +182,15 @@ impl Rest {
         if inquiry == Inquiry::Taking
             && let Ok(document) = Document::parse(kind, &loaded.json)
         {
-            loaded
-                .folders
-                .extend(self.places(document.former_locations().iter().map(String::as_str)));
+            let former = document.former_locations();
+            let former = self.resolved(former.iter().map(String::as_str));
+            loaded.folders.extend(former);
         }
         Ok(loaded.folders)
     }
 
-    /// Goes through every namespace, until one has a folder that overlaps one of the locations.
+    /// Goes through the namespaces, and returns the first of the locations that overlaps a folder
+    /// in one of them.
     async fn find_clash<'a, F>(
         &self,
         locations: &'a [Location],
@@ -203,6 +224,8 @@ impl Rest {
         Ok(None)
     }
 
+    /// Collects the folders of a namespace's tables or views, and skips any that is dropped
+    /// meanwhile.
     async fn folders_in<F>(
         &self,
         kind: Kind,
@@ -231,18 +254,21 @@ impl Rest {
             .await
     }
 
-    /// A file that is registered brings its own locations.
+    /// Checks a metadata file that is to be registered: first its own path, and then the locations
+    /// that it names.
     pub(super) async fn check_registration(&self, name: &TableName, file: &str) -> Result<()> {
         self.check_unclaimed(name, &[file]).await?;
         if !self.context.storage.delegates() {
             return Ok(());
         }
-        // What cannot be read here cannot be checked, and could name any folder.
+        // A file that we cannot read is refused, because it could name any folder.
         let document = Document::read(&self.context.storage, Kind::Table, file).await?;
         self.check_unclaimed(name, &document.locations().collect::<Vec<_>>())
             .await
     }
 
+    /// Checks the folders of a table that does not exist yet, and returns those that our storage
+    /// settings reach.
     pub(super) async fn folders_for_staged(
         &self,
         name: &TableName,
@@ -250,12 +276,14 @@ impl Rest {
     ) -> Result<Vec<Location>> {
         match self.check_exists(Kind::Table, name).await {
             Err(error) if error.kind.is_missing_name() => {}
-            outcome => return outcome.and(Err(Error::name_taken(Kind::Table, Kind::Table, name))),
+            Err(error) => return Err(error),
+            Ok(()) => return Err(Error::name_taken(Kind::Table, Kind::Table, name)),
         }
         self.check_unclaimed(name, folders).await?;
-        let ours = self.ours(&self.places(folders.iter().copied()));
-        ours.iter()
-            .for_each(|folder| self.service.cleared.add(name, folder));
+        let ours = self.reachable(&self.resolved(folders.iter().copied()));
+        for folder in &ours {
+            self.service.cleared.add(name, folder);
+        }
         Ok(ours)
     }
 }

@@ -1,4 +1,4 @@
-//! How the server proves itself to a REST service.
+//! The ways in which the server proves its identity to a REST service.
 
 use std::path::PathBuf;
 
@@ -23,7 +23,8 @@ pub(super) enum Login {
     Anonymous,
     Bearer(Secret),
     Basic(HeaderValue),
-    /// Read for each request, so that a rotation takes effect at once.
+    /// A bearer token in a file. The file is read for each request, so that a rotation takes effect
+    /// at once.
     TokenFile(Location, LocalFolders),
     OAuth(Box<OAuth>),
     SigV4 {
@@ -45,7 +46,7 @@ impl Login {
         ];
         settings
             .require_authentication(&accepted, "IMPLICIT, OAUTH, BEARER, SIGV4, GCP or BASIC")?;
-        match settings.authentication().0 {
+        match settings.authentication_type() {
             Type::OAuth => Ok(Self::OAuth(Box::new(OAuth::new(
                 settings, profile, headers,
             )?))),
@@ -60,12 +61,12 @@ impl Login {
     }
 
     fn bearer(settings: &Settings<'_>) -> Result<Self> {
-        match (
-            settings.secrets.get("bearerToken"),
-            &settings.authentication().1.bearer_token_file,
-        ) {
+        let token = settings.secrets.get("bearerToken");
+        match (token, &settings.login().bearer_token_file) {
             (Some(token), None) => {
-                bearer_header(token.expose()).map(|_| Self::Bearer(token.clone()))
+                // A token that does not fit in a header is refused now, and not on each request.
+                bearer_header(token.expose())?;
+                Ok(Self::Bearer(token.clone()))
             }
             (None, Some(file)) => {
                 let file = Location::parse(file)?;
@@ -81,7 +82,7 @@ impl Login {
     }
 
     fn basic(settings: &Settings<'_>) -> Result<Self> {
-        let user = settings.required("username", settings.authentication().1.username.as_ref())?;
+        let user = settings.required("username", settings.login().username.as_ref())?;
         let password = settings.secrets.get("password").map_or("", Secret::expose);
         let header = HeaderValue::try_from(format!(
             "Basic {}",
@@ -99,13 +100,13 @@ impl Login {
             None => ("execute-api", settings.aws_region(None)?),
         };
         let service = settings
-            .authentication()
-            .1
+            .login()
             .signing_name
             .as_deref()
             .unwrap_or(usual_name)
             .to_owned();
-        // Signed for these, a request would reach the storage or the accounts of the server's own identity.
+        // A request that is signed for one of these services could reach the storage or the
+        // accounts of the server's own identity.
         if ["s3", "sts", "iam"].contains(&service.as_str()) {
             return Err(invalid(format!("signingName cannot be {service}")));
         }
@@ -118,12 +119,14 @@ impl Login {
     fn google(settings: &Settings<'_>, profile: &Profile) -> Result<Self> {
         let keys = settings.secrets_named(&["serviceAccountKey"]);
         let http = &settings.environment.http;
-        for root in profile
-            .roots
-            .iter()
-            .filter(|root| keys.is_empty() && !presets::is_googles(root))
-        {
-            http.require_listed(&http.endpoint("uri", root)?)?;
+        // Without a key, the token is the server's own, and goes only to Google or to a listed
+        // host.
+        if keys.is_empty() {
+            for root in &profile.roots {
+                if !presets::is_googles(root) {
+                    http.require_listed(&http.endpoint("uri", root)?)?;
+                }
+            }
         }
         Ok(Self::Google(Box::new(GoogleIdentity::new(
             &keys,
@@ -132,8 +135,8 @@ impl Login {
         )?)))
     }
 
-    /// Call this last: a signature covers the headers and the body. `rejected` is the `Authorization` that the
-    /// service has just answered with 401.
+    /// Adds the login to a request. Call this last, because a signature covers the headers and the
+    /// body. `rejected` is the `Authorization` header that the service has just answered with 401.
     pub async fn authorize(
         &self,
         request: &mut Request,
@@ -160,20 +163,22 @@ impl Login {
     }
 }
 
+/// Makes an `Authorization` header from a token, without any byte order mark or space around it.
 pub(super) fn bearer_header(token: &str) -> Result<HeaderValue> {
     let token = token.trim_start_matches('\u{feff}').trim();
     let is_plain = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-    let header = HeaderValue::try_from(format!("Bearer {token}"))
-        .ok()
-        .filter(|_| is_plain);
-    let mut header = header.ok_or_else(|| {
-        ErrorKind::BadGateway.with("The token for the upstream is not one word of ASCII")
-    })?;
+    let unusable =
+        || ErrorKind::BadGateway.with("The token for the upstream is not one word of ASCII");
+    if !is_plain {
+        return Err(unusable());
+    }
+    let mut header = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| unusable())?;
     header.set_sensitive(true);
     Ok(header)
 }
 
-/// Whoever edits a catalog chooses where the file's content goes, so it has to be one that catalogs may use.
+/// Resolves the path of a token file. Whoever edits a catalog chooses where the file's content is
+/// sent, so the file has to be in a folder that catalogs may use.
 fn token_path(file: &Location, folders: &LocalFolders) -> Result<PathBuf> {
     let real = folders.resolve_shareable(file)?;
     real.local_path()

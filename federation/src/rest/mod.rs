@@ -1,5 +1,17 @@
-//! Any catalog that speaks Iceberg's REST protocol. It writes its own metadata, so commits are forwarded as
-//! the client sent them.
+//! The backend for any catalog that speaks Iceberg's REST protocol.
+//!
+//! Such an upstream writes its own metadata, so there is no commit loop here. A commit is forwarded
+//! as the client sent it, and metadata comes back as the upstream sent it.
+//!
+//! Three things describe a connection. The [`Profile`] is what we know about the service in
+//! advance, from a preset. The [`Layout`] is what the service says about itself in `/v1/config`.
+//! The [`Service`] holds both, logs in and makes the calls. Unity's backend is this one with
+//! another profile, and Nessie's uses only the `Service`.
+//!
+//! The upstream sees only the server's login, and never the caller. So it is for us to see that a
+//! name cannot lead to another route than the one that was authorized, that a table cannot take
+//! another's folder (`locations`), and that a caller gets no more of the upstream's credentials
+//! than its grants allow (`access`).
 
 mod access;
 mod directory;
@@ -8,6 +20,7 @@ mod errors;
 mod functions;
 mod generic;
 mod layout;
+mod loading;
 mod locations;
 mod login;
 mod oauth;
@@ -20,7 +33,7 @@ mod tabulars;
 use std::sync::Arc;
 
 pub(crate) use access::upstream_access;
-pub(crate) use errors::Meaning;
+pub(crate) use errors::StatusMeaning;
 use layout::Layout;
 use nunatak_api_spec::management::ConnectionConfigInfo;
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
@@ -42,7 +55,7 @@ impl CatalogFactory for Factory {
         presets::ignores_case(config)
     }
 
-    /// Here, that is a name.
+    /// For a REST service, `warehouse` is a name and not a folder.
     fn warehouse<'a>(&self, _: &'a ConnectionConfigInfo) -> Option<&'a str> {
         None
     }
@@ -55,7 +68,8 @@ impl CatalogFactory for Factory {
     }
 }
 
-/// A checked address, without the trailing slash or `/v1` that some guides include.
+/// Has the guard check a service's address, and returns it without the trailing slash or `/v1` that
+/// some guides include.
 pub(crate) fn root_of(settings: &Settings<'_>, uri: Option<&String>) -> Result<String> {
     let url = settings
         .environment
@@ -74,7 +88,8 @@ impl Connection for Service {
     }
 
     fn hint(&self) -> &'static str {
-        "Check uri, remoteCatalogName and authenticationParameters, and that this login may list and read there."
+        "Check uri, remoteCatalogName and authenticationParameters, and that this login may list \
+         and read there."
     }
 }
 
@@ -85,8 +100,10 @@ struct Rest {
 }
 
 impl Rest {
+    /// Whether the upstream cannot have a name, or cannot safely be asked for it.
     fn is_impossible(&self, name: &str) -> bool {
-        // A proxy on the way may decode a slash, and then take `..` as a step out of the route that was authorized.
+        // A proxy on the way may decode a slash, and then take `..` as a step out of the route that
+        // was authorized.
         let could_escape = name
             .split(['/', '\\'])
             .any(|part| matches!(part, "." | ".."));
@@ -98,7 +115,7 @@ impl Rest {
         !is_too_deep && !namespace.levels().any(|level| self.is_impossible(level))
     }
 
-    /// The routes, provided that the upstream can have such a namespace.
+    /// Returns the routes, or reports the namespace as missing if the upstream cannot have it.
     async fn layout_for(&self, namespace: &Namespace) -> Result<Arc<Layout>> {
         if self.can_exist(namespace) {
             self.service.layout().await
@@ -107,6 +124,7 @@ impl Rest {
         }
     }
 
+    /// Returns the routes, or reports the table or view as missing if the upstream cannot have it.
     async fn layout_for_existing(&self, kind: Kind, name: &TableName) -> Result<Arc<Layout>> {
         if self.can_exist(&name.namespace) && !self.is_impossible(name.name.as_str()) {
             self.service.layout().await
@@ -115,6 +133,7 @@ impl Rest {
         }
     }
 
+    /// Returns the routes, or refuses a name that the upstream cannot give to a new table or view.
     async fn layout_for_new(&self, name: &TableName) -> Result<Arc<Layout>> {
         if self.is_impossible(name.name.as_str()) {
             return Err(invalid(format!(

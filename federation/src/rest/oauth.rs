@@ -1,4 +1,4 @@
-//! Tokens from OAuth's client credentials grant.
+//! Gets tokens with OAuth's client credentials grant, and renews them before they expire.
 
 use std::time::Duration;
 
@@ -21,23 +21,26 @@ use crate::Settings;
 
 const SERVICE: &str = "The upstream's token service";
 const RENEW_BEFORE: Duration = Duration::from_secs(60);
-/// For a token that does not say. If it ends sooner, a 401 brings a new one.
+/// The lifetime of a token that comes without one. If the token expires sooner, a 401 makes us get
+/// a new one.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(3600);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct OAuth {
     token_uri: Url,
-    /// Empty for a service that takes only a secret, as Snowflake's does.
+    /// This is empty for a service that takes only a secret, as Snowflake's does.
     client_id: String,
     client_secret: Secret,
     scopes: Vec<String>,
     headers: HeaderMap,
     http: GuardedHttp,
-    /// The header, and when to renew it. Held during a login, so that concurrent requests share one.
+    /// The `Authorization` header, and when to renew it. The lock is held during a login, so that
+    /// concurrent requests share one.
     current: Mutex<Option<(HeaderValue, Instant)>>,
 }
 
-/// A minute before it expires, or halfway through a short life.
+/// How long a token is used: until a minute before it expires, or for half of a short lifetime, and
+/// never for more than a day.
 fn usable_for(lifetime: Duration) -> Duration {
     lifetime
         .saturating_sub(RENEW_BEFORE)
@@ -47,7 +50,7 @@ fn usable_for(lifetime: Duration) -> Duration {
 
 impl OAuth {
     pub fn new(settings: &Settings<'_>, profile: &Profile, headers: &HeaderMap) -> Result<Self> {
-        let given = settings.authentication().1;
+        let given = settings.login();
         let http = settings.environment.http.clone();
         let own_route = profile
             .roots
@@ -61,7 +64,8 @@ impl OAuth {
         let secret = settings.secrets.get("clientSecret").cloned();
         let scopes = given.scopes.clone().filter(|scopes| !scopes.is_empty());
         let token_uri = http.endpoint("tokenUri", settings.required("tokenUri", token_uri)?)?;
-        // The service's own token route may need its headers, such as a realm. Another's must not see them.
+        // The service's own token route may need the connection's headers, such as a realm. A token
+        // service at another address must not see them.
         let is_own = profile
             .roots
             .iter()
@@ -82,11 +86,13 @@ impl OAuth {
         })
     }
 
+    /// Returns the current header. It logs in first if there is none, if it is due for renewal, or
+    /// if it is the one that the service has just `rejected`.
     pub async fn header(&self, rejected: Option<&HeaderValue>) -> Result<HeaderValue> {
         let mut current = self.current.lock().await;
-        if let Some((header, _)) = current
-            .as_ref()
-            .filter(|(header, until)| Instant::now() < *until && Some(header) != rejected)
+        if let Some((header, renew_at)) = current.as_ref()
+            && Instant::now() < *renew_at
+            && Some(header) != rejected
         {
             return Ok(header.clone());
         }
@@ -117,12 +123,13 @@ impl OAuth {
                 token.expires_in().unwrap_or(ASSUMED_LIFETIME),
             )),
             Err(RequestTokenError::Request(error)) => Err(error),
-            // The library's own message could quote the reply.
+            // The library's own message is not used, because it could quote the reply.
             Err(_) => Err(ErrorKind::BadGateway.with(format!("{SERVICE} gave no token"))),
         }
     }
 }
 
+/// Sends the library's request through the outbound guard. An empty `client_id` is left out.
 async fn post(http: GuardedHttp, uri: Url, request: HttpRequest) -> Result<HttpResponse, Error> {
     let (parts, form) = request.into_parts();
     let fields: Vec<_> = form

@@ -1,4 +1,4 @@
-//! The hosted services that a connection can name in `preset`.
+//! The profiles of the services that a connection can name in `preset`.
 
 use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
 use nunatak_catalog::{Kind, Operation, Purge, Result};
@@ -15,7 +15,7 @@ const BIGLAKE: &str = "https://biglake.googleapis.com";
 
 type Preset = fn(&Settings<'_>) -> Result<Profile>;
 
-/// Each with the names that it goes by, its usual one first.
+/// Each preset, with the names that it goes by. The first name is the one that errors list.
 const PRESETS: [(&[&str], Preset); 8] = [
     (&["POLARIS"], |settings| polaris(settings, "/api/catalog")),
     (&["SNOWFLAKE_OPEN_CATALOG", "OPEN_CATALOG"], |settings| {
@@ -35,6 +35,7 @@ const PRESETS: [(&[&str], Preset); 8] = [
     }),
 ];
 
+/// Whether the connection names this preset, in any case and with any separators.
 fn is_named(config: &ConnectionConfigInfo, name: &str) -> bool {
     let letters = |text: &str| text.replace(['-', '_', ' '], "").to_ascii_uppercase();
     config
@@ -50,6 +51,7 @@ pub(super) fn ignores_case(config: &ConnectionConfigInfo) -> bool {
         .any(|name| is_named(config, name))
 }
 
+/// The profile of the connection's preset, or a plain one if it names none.
 pub(super) fn profile(settings: &Settings<'_>) -> Result<Profile> {
     let Some(given) = &settings.config.target.preset else {
         return at(settings, None, "");
@@ -73,7 +75,8 @@ pub(super) fn profile(settings: &Settings<'_>) -> Result<Profile> {
     })
 }
 
-/// A service at the connection's `uri`, or else at `usual_origin`. `path` is added to an address that has none.
+/// The plain profile of a service at the connection's `uri`, or else at `usual_origin`. `path` is
+/// added to an address that has no path of its own.
 fn at(settings: &Settings<'_>, usual_origin: Option<String>, path: &str) -> Result<Profile> {
     let target = &settings.config.target;
     let mut root = root_of(settings, target.uri.as_ref().or(usual_origin.as_ref()))?;
@@ -91,6 +94,7 @@ fn at(settings: &Settings<'_>, usual_origin: Option<String>, path: &str) -> Resu
     })
 }
 
+/// Requires the profile to name a warehouse. `meaning` tells the administrator what that is here.
 fn with_warehouse(settings: &Settings<'_>, profile: Profile, meaning: &str) -> Result<Profile> {
     settings.required(
         &format!("remoteCatalogName: {meaning}"),
@@ -100,22 +104,18 @@ fn with_warehouse(settings: &Settings<'_>, profile: Profile, meaning: &str) -> R
 }
 
 fn polaris(settings: &Settings<'_>, path: &str) -> Result<Profile> {
-    with_warehouse(
-        settings,
-        Profile {
-            scope: Some(ALL_ROLES),
-            ..at(settings, None, path)?
-        },
-        "the catalog's name",
-    )
+    let profile = Profile {
+        scope: Some(ALL_ROLES),
+        ..at(settings, None, path)?
+    };
+    with_warehouse(settings, profile, "the catalog's name")
 }
 
 fn horizon(settings: &Settings<'_>) -> Result<Profile> {
-    let (kind, login) = settings.authentication();
-    if kind == AuthenticationType::OAuth {
+    if settings.authentication_type() == AuthenticationType::OAuth {
         settings.required(
             "scopes: session:role:<ROLE>",
-            login.scopes.iter().flatten().next(),
+            settings.login().scopes.iter().flatten().next(),
         )?;
     }
     // Snowflake deletes a dropped table's files once its retention period has ended.
@@ -129,16 +129,16 @@ fn horizon(settings: &Settings<'_>) -> Result<Profile> {
 }
 
 fn lakekeeper(settings: &Settings<'_>) -> Result<Profile> {
-    let (kind, login) = settings.authentication();
-    if kind == AuthenticationType::OAuth {
+    if settings.authentication_type() == AuthenticationType::OAuth {
         settings.required(
             "tokenUri: Lakekeeper issues no tokens itself",
-            login.token_uri.as_ref(),
+            settings.login().token_uri.as_ref(),
         )?;
     }
     at(settings, None, "/catalog")
 }
 
+/// What the Iceberg endpoints of S3 Tables and of Glue have in common.
 fn on_aws(
     settings: &Settings<'_>,
     service: &'static str,
@@ -171,7 +171,8 @@ fn s3_tables(settings: &Settings<'_>) -> Result<Profile> {
         .unwrap_or_default();
     let ["arn", _, "s3tables", region, _, _] = arn.split(':').collect::<Vec<_>>()[..] else {
         return Err(invalid(
-            "remoteCatalogName must be the table bucket's ARN, arn:aws:s3tables:<region>:<account>:bucket/<name>",
+            "remoteCatalogName must be the table bucket's ARN, \
+             arn:aws:s3tables:<region>:<account>:bucket/<name>",
         ));
     };
     Ok(Profile {
@@ -185,11 +186,11 @@ fn glue(settings: &Settings<'_>) -> Result<Profile> {
     profile.warehouse = profile
         .warehouse
         .or_else(|| settings.config.target.catalog_id.clone());
-    if profile
+    let is_table_bucket = profile
         .warehouse
         .as_ref()
-        .is_some_and(|warehouse| warehouse.contains(S3_TABLES_CATALOG))
-    {
+        .is_some_and(|warehouse| warehouse.contains(S3_TABLES_CATALOG));
+    if is_table_bucket {
         profile.only_drop = Some(Purge::DeleteFiles);
     } else {
         profile.only_drop = Some(Purge::KeepFiles);
@@ -209,7 +210,8 @@ fn biglake(settings: &Settings<'_>) -> Result<Profile> {
     with_warehouse(settings, profile, "gs://<bucket> or bq://projects/<id>")
 }
 
-/// The one address that gets the server's own Google token without the operator's say.
+/// Whether an address is BigLake's. That is the one address to which the server sends its own
+/// Google token without the operator having listed it.
 pub(super) fn is_googles(root: &str) -> bool {
     root.strip_prefix(BIGLAKE)
         .is_some_and(|path| path.is_empty() || path.starts_with('/'))
@@ -263,7 +265,7 @@ mod tests {
 
     #[test]
     fn glue_purges_and_renames_only_in_a_table_bucket() {
-        for (id, drop, renames) in [
+        for (id, only_drop, renames) in [
             ("123456789012", Purge::KeepFiles, false),
             ("123456789012:s3tablescatalog/b", Purge::DeleteFiles, true),
         ] {
@@ -271,7 +273,7 @@ mod tests {
                 json!({"preset": "GLUE", "uri": HOST, "region": "us-west-2", "catalogId": id});
             let profile = profile_of(connection).unwrap();
             assert_eq!(profile.warehouse.as_deref(), Some(id));
-            assert_eq!(profile.only_drop, Some(drop));
+            assert_eq!(profile.only_drop, Some(only_drop));
             assert_eq!(
                 !profile.lacks.contains(&Operation::Rename(Kind::Table)),
                 renames

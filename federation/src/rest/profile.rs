@@ -1,4 +1,4 @@
-//! What sets one REST service apart from another.
+//! What we know in advance about a kind of REST service, beyond what its `/v1/config` says.
 
 use std::sync::Arc;
 
@@ -10,35 +10,40 @@ use nunatak_storage::Access;
 
 use super::Service;
 
+/// The addresses, defaults and quirks of one REST service.
 #[derive(Default)]
 pub(crate) struct Profile {
     /// The addresses that may serve `/v1/config`. The first that does is used.
     pub roots: Vec<String>,
+    /// The `warehouse` to ask `/v1/config` for.
     pub warehouse: Option<String>,
-    /// In place of the service's own `/v1/oauth/tokens`.
+    /// Where to get OAuth tokens by default, if not from the service's own `/v1/oauth/tokens`.
     pub token_uri: Option<String>,
-    /// For a login that names no scope.
+    /// The OAuth scope for a login that names none.
     pub scope: Option<&'static str>,
-    /// The name and region for SigV4, which is then the default.
+    /// The service name and the region for SigV4. If this is set, an `IMPLICIT` login uses SigV4.
     pub signing: Option<(&'static str, String)>,
-    /// A Google token is the default.
+    /// Whether an `IMPLICIT` login uses a Google token.
     pub is_google: bool,
-    /// What it cannot do, whatever it advertises.
+    /// The operations that the service cannot do, whatever it advertises.
     pub lacks: Vec<Operation>,
     pub lacks_staged_create: bool,
-    /// Its namespaces have one level.
+    /// Whether namespaces have only one level.
     pub is_flat: bool,
-    /// It joins names with dots, so no name holds one.
+    /// Whether the service joins names with dots, so that no name can hold one.
     pub reserves_dots: bool,
-    /// The only kind of drop that it takes.
+    /// The one kind of drop that the service takes, if it does not take both.
     pub only_drop: Option<Purge>,
-    /// It fails a request for credentials unless it is set up to give them.
+    /// Whether the service fails a request for credentials unless it has been set up to give them.
+    /// By default we then ask for none.
     pub vends_on_request_only: bool,
-    /// It chooses its tables' locations, or keeps them apart.
+    /// Whether the service chooses its tables' locations, or keeps them apart itself.
     pub guards_locations: bool,
-    /// Its `/v1/config` can be below a branch's name, but its other routes are directly below this path.
+    /// The path directly below which the routes lie, for a service whose `/v1/config` can be
+    /// further down, below a branch's name.
     pub routes_below: Option<&'static str>,
-    /// It may delete a dropped table's files in its own time, whatever it is asked.
+    /// Whether the service may delete a dropped table's files in its own time, whatever it is
+    /// asked.
     pub owns_files: bool,
     pub native: Option<Arc<dyn NativeApi>>,
 }
@@ -46,7 +51,8 @@ pub(crate) struct Profile {
 /// A service's own API, for what its Iceberg one does not show.
 #[async_trait]
 pub(crate) trait NativeApi: Send + Sync {
-    /// Names that may be missing from `listed`: of namespaces, or of the tables in one.
+    /// Returns names that the Iceberg listing `listed` may have missed. They are those of tables in
+    /// `namespace`, or of namespaces if that is `None`.
     async fn overlooked(
         &self,
         service: &Service,
@@ -56,13 +62,14 @@ pub(crate) trait NativeApi: Send + Sync {
 
     async fn generic_names(&self, service: &Service, namespace: &Namespace) -> Result<Vec<String>>;
 
-    /// Of the tables of every format in a namespace.
+    /// Returns the locations of a namespace's tables, of every format.
     async fn locations(&self, service: &Service, namespace: &Namespace) -> Result<Vec<String>>;
 
-    /// Whether the service only records the table. It then has no say in its commits, and a drop leaves its files.
+    /// Whether the service only records the table. It then has no say in the table's commits, and a
+    /// drop leaves the files.
     async fn is_external_table(&self, service: &Service, name: &TableName) -> Result<bool>;
 
-    /// With credentials for the caller if `access` is set.
+    /// Loads a table, with credentials for the caller if `access` is set.
     async fn load_generic(
         &self,
         service: &Service,
@@ -77,6 +84,6 @@ pub(crate) trait NativeApi: Send + Sync {
         changes: &GenericChanges,
     ) -> Result<()>;
 
-    /// Never deletes files.
+    /// Drops a table, and fails if that would delete its files.
     async fn drop_generic(&self, service: &Service, name: &TableName) -> Result<()>;
 }

@@ -1,6 +1,8 @@
-//! Gives up a table that another catalog has taken over.
+//! Removes a table from a REST upstream after another catalog has taken it over.
 //!
-//! The protocol has no conditional drop. So the table is first renamed, after which no commit finds it.
+//! No commit may be lost in that, but the protocol has no conditional drop. So the table is first
+//! renamed, after which no commit finds it. It is then dropped if its metadata is still the file
+//! that was taken over, and otherwise gets its name back.
 
 use nunatak_catalog::{
     Catalog, Directory, Error, ErrorKind, Kind, Name, Operation, Purge, Result, Snapshots,
@@ -9,6 +11,7 @@ use nunatak_catalog::{
 
 use super::Rest;
 
+/// The name that a table has while it is being released.
 fn aside(name: &TableName) -> Result<TableName> {
     Ok(name
         .namespace
@@ -16,23 +19,22 @@ fn aside(name: &TableName) -> Result<TableName> {
 }
 
 impl Rest {
+    /// Gives a table its name back, if a release has stopped halfway.
     pub(super) async fn put_back(&self, kind: Kind, name: &TableName) -> Result<()> {
         let aside = aside(name)?;
-        match self.check_exists(kind, &aside).await {
+        let outcome = match self.check_exists(kind, &aside).await {
+            Ok(()) => self.rename(kind, &aside, name).await,
             Err(error) if error.kind.is_missing_name() => Ok(()),
-            found => async {
-                found?;
-                self.rename(kind, &aside, name).await
-            }
-            .await
-            .map_err(|error| {
-                error
-                    .kind
-                    .with(format!("It may be left as {aside}: {error}"))
-            }),
-        }
+            Err(error) => Err(error),
+        };
+        outcome.map_err(|error| {
+            error
+                .kind
+                .with(format!("It may be left as {aside}: {error}"))
+        })
     }
 
+    /// Drops a table if its metadata is still `file`, and returns whether it did.
     pub(super) async fn release_table(
         &self,
         kind: Kind,
@@ -57,14 +59,14 @@ impl Rest {
                 .fetch(kind, &aside, Snapshots::Referenced, false)
                 .await?;
             if last.file.as_deref() == Some(file) {
-                self.remove(kind, &aside, Purge::KeepFiles)
-                    .await
-                    .map(|()| true)
+                self.remove(kind, &aside, Purge::KeepFiles).await?;
+                Ok(true)
             } else {
-                self.rename(kind, &aside, name).await.map(|()| false)
+                self.rename(kind, &aside, name).await?;
+                Ok(false)
             }
         };
-        finish.await.map_err(|error| {
+        finish.await.map_err(|error: Error| {
             Error::unknown_outcome(format_args!("it may be left as {aside}: {error}"))
         })
     }

@@ -1,4 +1,4 @@
-//! Calls to one REST service, and which of them may be made again.
+//! Makes the calls to one REST service, and decides which of them may be made again.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -9,14 +9,14 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, IF_NONE
 use reqwest::{Method, StatusCode, Url};
 
 use super::Profile;
-use super::access::Passing;
-use super::errors::{self, Meaning};
+use super::access::Recipients;
+use super::errors::{self, StatusMeaning};
 use super::layout::Layout;
 use super::login::Login;
 use crate::Settings;
 use crate::fault::{Attempt, Fault, is_server_failure};
-use crate::overlap::Cleared;
-use crate::settings::{invalid, parsed};
+use crate::overlap::ClearedLocations;
+use crate::settings::{invalid, parse_property};
 use crate::transport::{Reply, THROTTLED_RETRIES, Transport, back_off, json_request};
 
 const HEADER_PROPERTY: &str = "header.";
@@ -24,7 +24,7 @@ const HEADER_PROPERTY: &str = "header.";
 pub const PASSING_PROPERTY: &str = "nunatak.pass-credentials-to";
 const DELEGATION: HeaderName = HeaderName::from_static("x-iceberg-access-delegation");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-/// These frame the request, or are decided for each one.
+/// The headers that no property may set, because they frame a request or are decided for each one.
 const RESERVED_HEADERS: [&str; 8] = [
     "host",
     "connection",
@@ -37,27 +37,30 @@ const RESERVED_HEADERS: [&str; 8] = [
 ];
 const REREAD_CONFIG_AFTER: Duration = Duration::from_secs(300);
 
+/// What all requests to one REST service share.
 pub(crate) struct Service {
     pub(super) profile: Profile,
-    pub(super) passing: Passing,
+    pub(super) recipients: Recipients,
     pub(super) base_location: String,
     login: Login,
     headers: HeaderMap,
     pub(super) transport: Transport,
-    pub(super) cleared: Cleared,
+    pub(super) cleared: ClearedLocations,
+    /// What `/v1/config` last said, and when.
     layout: Mutex<Option<(Arc<Layout>, Instant)>>,
 }
 
+/// A request before it is authorized. It can be sent more than once.
 pub(crate) struct Call {
     method: Method,
     url: String,
     body: Option<Bytes>,
     headers: HeaderMap,
-    meaning: Meaning,
+    meaning: StatusMeaning,
 }
 
 impl Call {
-    pub fn get(url: String, meaning: Meaning) -> Self {
+    pub fn get(url: String, meaning: StatusMeaning) -> Self {
         Self {
             method: Method::GET,
             url,
@@ -67,7 +70,7 @@ impl Call {
         }
     }
 
-    pub fn post(url: String, body: impl Into<Bytes>, meaning: Meaning) -> Self {
+    pub fn post(url: String, body: impl Into<Bytes>, meaning: StatusMeaning) -> Self {
         Self {
             method: Method::POST,
             body: Some(body.into()),
@@ -75,7 +78,7 @@ impl Call {
         }
     }
 
-    pub fn delete(url: String, meaning: Meaning) -> Self {
+    pub fn delete(url: String, meaning: StatusMeaning) -> Self {
         Self {
             method: Method::DELETE,
             ..Self::get(url, meaning)
@@ -83,20 +86,25 @@ impl Call {
     }
 
     pub fn asking_for_credentials(mut self, is_wanted: bool) -> Self {
-        self.headers.extend(
-            is_wanted.then_some((DELEGATION, HeaderValue::from_static("vended-credentials"))),
-        );
+        if is_wanted {
+            self.headers
+                .insert(DELEGATION, HeaderValue::from_static("vended-credentials"));
+        }
         self
     }
 
-    /// Lets the answer be 304.
-    pub fn unless_still(mut self, etag: Option<&str>) -> Self {
-        self.headers
-            .extend(etag.and_then(|etag| Some((IF_NONE_MATCH, etag.try_into().ok()?))));
+    /// Lets the service answer 304 if the resource still has this ETag.
+    pub fn if_none_match(mut self, etag: Option<&str>) -> Self {
+        if let Some(etag) = etag
+            && let Ok(etag) = HeaderValue::try_from(etag)
+        {
+            self.headers.insert(IF_NONE_MATCH, etag);
+        }
         self
     }
 }
 
+/// The headers that the connection's `header.*` properties add to every request.
 fn extra_headers(settings: &Settings<'_>) -> Result<HeaderMap> {
     let plain = settings
         .config
@@ -112,22 +120,24 @@ fn extra_headers(settings: &Settings<'_>) -> Result<HeaderMap> {
         let Some(name) = key.strip_prefix(HEADER_PROPERTY) else {
             continue;
         };
-        let name = HeaderName::try_from(name)
-            .ok()
-            .filter(|name| !RESERVED_HEADERS.contains(&name.as_str()));
-        let header = name.zip(HeaderValue::try_from(value.trim()).ok());
-        let (name, mut value) = header.ok_or_else(|| {
+        let refused = || {
             invalid(format!(
                 "The property {key} is not a header that can be set"
             ))
-        })?;
+        };
+        let name = HeaderName::try_from(name).map_err(|_| refused())?;
+        if RESERVED_HEADERS.contains(&name.as_str()) {
+            return Err(refused());
+        }
+        let mut value = HeaderValue::try_from(value.trim()).map_err(|_| refused())?;
         value.set_sensitive(is_secret);
         headers.insert(name, value);
     }
     Ok(headers)
 }
 
-/// What a request carries that must not come back to a client in an error.
+/// The secrets in a request's headers, without a scheme such as `Bearer`. They must not come back
+/// to a client in an error.
 fn secrets_in(headers: &HeaderMap) -> Vec<String> {
     let secret = headers
         .iter()
@@ -141,32 +151,33 @@ fn secrets_in(headers: &HeaderMap) -> Vec<String> {
 impl Service {
     pub fn new(settings: &Settings<'_>, profile: Profile) -> Result<Self> {
         let headers = extra_headers(settings)?;
-        let passing = parsed(
+        let recipients = parse_property(
             &settings.config.properties,
             PASSING_PROPERTY,
             "writers, readers or nobody",
         )?;
+        let usual = if profile.vends_on_request_only {
+            Recipients::Nobody
+        } else {
+            Recipients::Writers
+        };
         Ok(Self {
-            passing: passing.unwrap_or(if profile.vends_on_request_only {
-                Passing::Nobody
-            } else {
-                Passing::Writers
-            }),
+            recipients: recipients.unwrap_or(usual),
             base_location: settings.base_location.to_owned(),
             login: Login::new(settings, &profile, &headers)?,
             headers,
             transport: Transport::new(settings)?,
-            cleared: Cleared::default(),
+            cleared: ClearedLocations::default(),
             layout: Mutex::default(),
             profile,
         })
     }
 
+    /// Returns the service's routes, and reads `/v1/config` again if the last reading is old.
     pub async fn layout(&self) -> Result<Arc<Layout>> {
         let known = || self.layout.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((layout, _)) = known()
-            .as_ref()
-            .filter(|(_, read)| read.elapsed() < REREAD_CONFIG_AFTER)
+        if let Some((layout, read_at)) = known().as_ref()
+            && read_at.elapsed() < REREAD_CONFIG_AFTER
         {
             return Ok(Arc::clone(layout));
         }
@@ -184,51 +195,52 @@ impl Service {
             .unwrap_or_default();
         let mut refusal = String::new();
         for root in &self.profile.roots {
-            let meaning = Meaning {
+            let meaning = StatusMeaning {
                 missing: ErrorKind::NotFound,
                 conflict: ErrorKind::BadGateway,
             };
-            match self
-                .read(Call::get(format!("{root}/v1/config{query}"), meaning))
-                .await
-            {
+            let call = Call::get(format!("{root}/v1/config{query}"), meaning);
+            match self.read(call).await {
                 Ok(reply) => {
-                    return Ok(Layout::new(
-                        root,
-                        reply.json().map_err(Fault::of_read)?,
-                        &self.profile,
-                    ));
+                    let config = reply.json().map_err(Fault::into_read_error)?;
+                    return Ok(Layout::new(root, config, &self.profile));
                 }
                 Err(error) if is_server_failure(error.kind) => return Err(error),
                 Err(error) => refusal = error.message,
             }
         }
-        // Whatever the status, it is not about what the caller asked for.
+        // Whatever its status, the refusal is about our settings and not about the caller's
+        // request.
         Err(ErrorKind::BadGateway.with(format!(
             "The upstream refused /v1/config; check uri and remoteCatalogName. {refusal}"
         )))
     }
 
+    /// Makes a call that changes nothing.
     pub async fn read(&self, call: Call) -> Result<Reply> {
-        self.send(&call).await.map_err(Fault::of_read)
+        self.send(&call).await.map_err(Fault::into_read_error)
     }
 
-    /// A change whose outcome is unknown is sent again only under an idempotency key.
+    /// Makes a call that changes something. If its outcome is unknown, it is sent once more, but
+    /// only to a service that takes idempotency keys.
     pub(super) async fn change(&self, layout: &Layout, mut call: Call) -> Result<Reply> {
-        let key = HeaderValue::try_from(uuid::Uuid::now_v7().to_string())
-            .ok()
-            .filter(|_| layout.takes_idempotency_keys);
-        call.headers.extend(key.map(|key| (IDEMPOTENCY_KEY, key)));
-        match self.send(&call).await {
+        if layout.takes_idempotency_keys
+            && let Ok(key) = HeaderValue::try_from(uuid::Uuid::now_v7().to_string())
+        {
+            call.headers.insert(IDEMPOTENCY_KEY, key);
+        }
+        let outcome = match self.send(&call).await {
             Err(doubt @ Fault::InDoubt(_)) if layout.takes_idempotency_keys => {
+                // A refusal of the repeat does not prove that the first call failed.
                 self.send(&call).await.map_err(|_| doubt)
             }
             outcome => outcome,
-        }
-        .map_err(Fault::of_change)
+        };
+        outcome.map_err(Fault::into_change_error)
     }
 
-    /// Repeats only what the service has turned away unread: once for a token, and a few times for throttling.
+    /// Authorizes and sends a call. It is repeated only if the service has turned it away without
+    /// acting on it: once with a new token, and a few times for throttling.
     pub async fn send(&self, call: &Call) -> Attempt<Reply> {
         let url = Url::parse(&call.url).map_err(|error| {
             ErrorKind::BadGateway.with(format!("The upstream's prefix is unusable: {error}"))
@@ -244,12 +256,8 @@ impl Service {
             );
             request.headers_mut().extend(self.headers.clone());
             request.headers_mut().extend(call.headers.clone());
-            self.transport
-                .in_time(
-                    "logging in",
-                    self.login.authorize(&mut request, rejected.as_ref()),
-                )
-                .await?;
+            let authorize = self.login.authorize(&mut request, rejected.as_ref());
+            self.transport.in_time("logging in", authorize).await?;
             let mut sent = request.headers().clone();
             let reply = self.transport.send(request).await?;
             match reply.status {

@@ -1,5 +1,9 @@
-//! Unity Catalog, on Databricks or open source. Both speak Iceberg's REST protocol, at different paths, and say
-//! in `/v1/config` whether they can write.
+//! The backend for Unity Catalog, on Databricks or open source.
+//!
+//! Both speak Iceberg's REST protocol, at different paths, and say in `/v1/config` whether they can
+//! write. So this is the REST backend with a profile of its own. That profile adds Unity's own API
+//! for what the Iceberg one does not show: Delta tables, their credentials, and the rest of a
+//! listing that was cut short.
 
 mod credentials;
 mod native;
@@ -28,7 +32,7 @@ impl CatalogFactory for Factory {
         true
     }
 
-    /// Here, that is a name.
+    /// For Unity, `warehouse` is a name and not a folder.
     fn warehouse<'a>(&self, _: &'a ConnectionConfigInfo) -> Option<&'a str> {
         None
     }
@@ -36,7 +40,7 @@ impl CatalogFactory for Factory {
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
         use AuthenticationType::{Bearer, Implicit, OAuth};
         settings.require_authentication(&[Implicit, Bearer, OAuth], "IMPLICIT, BEARER or OAUTH")?;
-        let ConnectionConfigInfo { target, .. } = settings.config;
+        let target = &settings.config.target;
         let given = root_of(settings, target.uri.as_ref())?;
         let origin = given
             .split_once(API)
@@ -45,7 +49,8 @@ impl CatalogFactory for Factory {
             .required("remoteCatalogName", target.remote_catalog_name.as_ref())?
             .to_owned();
         let profile = Profile {
-            // In this order, because Databricks also has a read-only service at the other path.
+            // Databricks's path is tried first, because Databricks also has a read-only service at
+            // the other path.
             roots: [DATABRICKS, OPEN_SOURCE]
                 .map(|path| format!("{origin}{API}{path}"))
                 .into(),

@@ -1,4 +1,4 @@
-//! Unity's own API, which pages its listings and knows Delta tables.
+//! Unity's own API, which knows Delta tables, and whose listings have pages and so are complete.
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
@@ -14,22 +14,23 @@ use serde_json::{Value, json};
 
 use super::{OPEN_SOURCE, credentials};
 use crate::fault::Fault;
-use crate::rest::{Call, Meaning, NativeApi, Service, upstream_access};
+use crate::rest::{Call, NativeApi, Service, StatusMeaning, upstream_access};
 use crate::transport::all_pages;
 
-/// Up to 0.6, the open-source server's Iceberg listings look at only this many entries.
+/// Up to version 0.6, the open-source server's Iceberg listings look at only this many entries.
 const LISTING_LIMIT: usize = 100;
-const ON_TABLE: Meaning = Meaning {
+const ON_TABLE: StatusMeaning = StatusMeaning {
     missing: ErrorKind::NoSuchTable,
     conflict: ErrorKind::CommitFailed,
 };
 
 pub(super) struct Native {
+    /// The address below which the API's routes lie.
     pub api: String,
     pub catalog: String,
 }
 
-/// A table, or the name of a schema.
+/// Unity's description of a table. Of a schema, only the name is read.
 #[derive(Deserialize)]
 struct Info {
     name: String,
@@ -49,7 +50,8 @@ struct Listing {
 }
 
 impl Info {
-    /// Unity deletes the files of a managed table that is dropped. A type that we do not know may be like that too.
+    /// Whether a drop leaves the table's files. Unity deletes those of a managed table, and may do
+    /// the same for a type that we do not know.
     fn is_external(&self) -> bool {
         self.table_type.as_deref() == Some("EXTERNAL")
     }
@@ -60,7 +62,7 @@ impl Info {
 }
 
 impl Native {
-    /// The schemas, or the tables in one.
+    /// Lists the tables of every format in a namespace, or the schemas if `namespace` is `None`.
     async fn entries(&self, service: &Service, namespace: Option<&Namespace>) -> Result<Vec<Info>> {
         let list = if namespace.is_some() {
             "tables"
@@ -80,9 +82,9 @@ impl Native {
                 .map(|token| format!("&page_token={}", url_segment(&token)))
                 .unwrap_or_default();
             let reply = service
-                .read(Call::get(format!("{url}{after}"), Meaning::NAMESPACE))
+                .read(Call::get(format!("{url}{after}"), StatusMeaning::NAMESPACE))
                 .await?;
-            let page: Listing = reply.json().map_err(Fault::of_read)?;
+            let page: Listing = reply.json().map_err(Fault::into_read_error)?;
             Ok((page.tables.unwrap_or_default(), page.next_page_token))
         })
         .await
@@ -101,17 +103,20 @@ impl Native {
             .read(Call::get(self.url_of(name), ON_TABLE))
             .await?
             .json()
-            .map_err(Fault::of_read)
+            .map_err(Fault::into_read_error)
     }
 
     async fn delta_table(&self, service: &Service, name: &TableName) -> Result<Info> {
         let info = self.table(service, name).await?;
-        Some(info)
-            .filter(Info::is_delta)
-            .ok_or_else(|| Error::no_such(Kind::Generic, name))
+        if info.is_delta() {
+            Ok(info)
+        } else {
+            Err(Error::no_such(Kind::Generic, name))
+        }
     }
 
-    /// Unity refuses for a table that it has no keys to, and the catalog's own storage settings may then do.
+    /// Asks Unity for a table's credential. A refusal gives `None` and no error: Unity refuses for
+    /// a table that it has no keys to, and the catalog's own storage settings may reach that table.
     async fn credential(
         &self,
         service: &Service,
@@ -131,18 +136,12 @@ impl Native {
             "READ_WRITE"
         };
         let body = json!({"table_id": table.table_id, "operation": operation}).to_string();
-        match service
-            .read(Call::post(
-                format!("{}/temporary-table-credentials", self.api),
-                body,
-                ON_TABLE,
-            ))
-            .await
-        {
-            Ok(reply) => Ok(credentials::settings(
-                &reply.json::<Value>().map_err(Fault::of_read)?,
-                location,
-            )),
+        let url = format!("{}/temporary-table-credentials", self.api);
+        match service.read(Call::post(url, body, ON_TABLE)).await {
+            Ok(reply) => {
+                let reply: Value = reply.json().map_err(Fault::into_read_error)?;
+                Ok(credentials::settings(&reply, location))
+            }
             Err(error) if error.kind == ErrorKind::Unavailable => Err(error),
             Err(error) => {
                 tracing::debug!(table.name, %error, "Unity gives no credentials");
@@ -160,10 +159,11 @@ impl NativeApi for Native {
         namespace: Option<&Namespace>,
         listed: &[String],
     ) -> Result<Vec<String>> {
-        // Tables of other formats count against the limit too, so a short list of tables proves nothing.
-        if !service.layout().await?.root.ends_with(OPEN_SOURCE)
-            || (namespace.is_none() && listed.len() != LISTING_LIMIT)
-        {
+        let is_open_source = service.layout().await?.root.ends_with(OPEN_SOURCE);
+        // Only a list of namespaces shows by its length whether it was cut short. Tables of other
+        // formats count against the limit too, so a short list of tables proves nothing.
+        let is_complete = namespace.is_none() && listed.len() != LISTING_LIMIT;
+        if !is_open_source || is_complete {
             return Ok(Vec::new());
         }
         let beyond = self
@@ -211,36 +211,36 @@ impl NativeApi for Native {
     ) -> Result<LoadedGeneric> {
         let table = self.delta_table(service, name).await?;
         let own_credential = self.credential(service, &table, Access::Read).await?;
-        let callers = match access {
+        let callers_credential = match access {
             None => None,
             Some(Access::Read) => own_credential.clone(),
-            // Where Unity lets the server only read, the catalog's own keys must not give more.
+            // If Unity lets the server only read, the caller gets that credential. With none, it
+            // would get one from the catalog's own keys, which might allow more.
             Some(access) => self
                 .credential(service, &table, access)
                 .await?
                 .or_else(|| own_credential.clone()),
         };
-        let Info {
-            storage_location: base_location,
-            comment: doc,
-            properties,
-            ..
-        } = table;
+        let mut callers_access = None;
+        if let Some(config) = callers_credential
+            && let Some(prefix) = table.storage_location.clone()
+        {
+            let credential = StorageCredential { prefix, config };
+            callers_access = Some(upstream_access(StringMap::new(), vec![credential]));
+        }
         Ok(LoadedGeneric {
-            upstream_access: callers.zip(base_location.clone()).map(|(config, prefix)| {
-                upstream_access(StringMap::new(), vec![StorageCredential { prefix, config }])
-            }),
+            upstream_access: callers_access,
             own_credential,
             record: GenericRecord {
                 format: DELTA.into(),
-                base_location,
-                doc,
-                properties: properties.unwrap_or_default(),
+                base_location: table.storage_location,
+                doc: table.comment,
+                properties: table.properties.unwrap_or_default(),
             },
         })
     }
 
-    /// Through its Delta API, which older servers lack.
+    /// This uses Unity's Delta API. Older servers lack it, so a 404 means that it is unsupported.
     async fn update_generic(
         &self,
         service: &Service,
@@ -250,44 +250,40 @@ impl NativeApi for Native {
         let table = self.delta_table(service, name).await?;
         let set = changes.properties.updates();
         let removed = changes.properties.removals();
-        let updates = [
-            (!set.is_empty()).then(|| json!({"action": "set-properties", "updates": set})),
-            (!removed.is_empty())
-                .then(|| json!({"action": "remove-properties", "removals": removed})),
-            changes
-                .doc
-                .as_ref()
-                .map(|doc| json!({"action": "set-table-comment", "comment": doc})),
-        ];
-        let updates: Vec<_> = updates.into_iter().flatten().collect();
+        let mut updates = Vec::new();
+        if !set.is_empty() {
+            updates.push(json!({"action": "set-properties", "updates": set}));
+        }
+        if !removed.is_empty() {
+            updates.push(json!({"action": "remove-properties", "removals": removed}));
+        }
+        if let Some(doc) = &changes.doc {
+            updates.push(json!({"action": "set-table-comment", "comment": doc}));
+        }
         if updates.is_empty() {
             return Ok(());
         }
-        let body = json!({"requirements": [{"type": "assert-table-uuid", "uuid": table.table_id}], "updates": updates});
-        let [catalog, schema, own] =
-            [&self.catalog, name.namespace.path(), name.name.as_str()].map(url_segment);
+        let same_table = json!({"type": "assert-table-uuid", "uuid": table.table_id});
+        let body = json!({"requirements": [same_table], "updates": updates});
+        let catalog = url_segment(&self.catalog);
+        let schema = url_segment(name.namespace.path());
+        let own = url_segment(name.name.as_str());
         let url = format!(
             "{}/delta/v1/catalogs/{catalog}/schemas/{schema}/tables/{own}",
             self.api
         );
-        let call = Call::post(
-            url,
-            body.to_string(),
-            Meaning {
-                missing: ErrorKind::Unsupported,
-                ..ON_TABLE
-            },
-        );
-        service
-            .send(&call)
-            .await
-            .map(drop)
-            .map_err(|fault| match fault.of_change() {
-                error if error.kind == ErrorKind::Unsupported => {
-                    Error::unsupported(Operation::Commit(Kind::Generic))
-                }
-                error => error,
-            })
+        let meaning = StatusMeaning {
+            missing: ErrorKind::Unsupported,
+            ..ON_TABLE
+        };
+        let call = Call::post(url, body.to_string(), meaning);
+        match service.send(&call).await.map_err(Fault::into_change_error) {
+            Ok(_) => Ok(()),
+            Err(error) if error.kind == ErrorKind::Unsupported => {
+                Err(Error::unsupported(Operation::Commit(Kind::Generic)))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     async fn drop_generic(&self, service: &Service, name: &TableName) -> Result<()> {
@@ -296,10 +292,11 @@ impl NativeApi for Native {
                 "Unity would delete the data of {name}, which is no external table; drop it there"
             )));
         }
+        let call = Call::delete(self.url_of(name), ON_TABLE);
         service
-            .send(&Call::delete(self.url_of(name), ON_TABLE))
+            .send(&call)
             .await
-            .map(drop)
-            .map_err(Fault::of_change)
+            .map_err(Fault::into_change_error)?;
+        Ok(())
     }
 }
