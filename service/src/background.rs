@@ -1,4 +1,5 @@
-//! The tasks that run beside requests for as long as the process does.
+//! Starts the tasks that run beside requests for as long as the process does: the job worker, the
+//! policy scheduler, the webhook sender, the sweep of expired rows and a check of the clock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,8 @@ use crate::jobs::{self, Scheduler, WebhookSender, Worker};
 const COMPARE_CLOCKS_EVERY: Duration = Duration::from_mins(10);
 const TOLERATED_SKEW_MS: i64 = 5000;
 
-/// Starts the kinds of background work that this process takes. They run until the set is dropped.
+/// Starts the kinds of background work that `config.jobs` enables in this process. The tasks run
+/// until the returned set is dropped.
 pub(crate) fn start(
     config: &Config,
     store: &Store,
@@ -42,13 +44,11 @@ pub(crate) fn start(
         tasks.spawn(scheduler.run());
     }
     if config.jobs.contains(&JobKind::Webhook) {
-        tasks.spawn(
-            WebhookSender {
-                store: store.clone(),
-                backends: Arc::clone(backends),
-            }
-            .run(),
-        );
+        let sender = WebhookSender {
+            store: store.clone(),
+            backends: Arc::clone(backends),
+        };
+        tasks.spawn(sender.run());
     }
     if config.jobs.contains(&JobKind::Cleanup) {
         tasks.spawn(jobs::sweep(store.clone(), config.audit_retention));
@@ -57,7 +57,10 @@ pub(crate) fn start(
     tasks
 }
 
-/// Holds and leases run by the database's clock. Tokens, and the times in metadata and in the audit trail, do not.
+/// Logs a warning whenever this server's clock differs from the database's.
+///
+/// Leases, and the holds on dropped tables, run by the database's clock. But tokens, and the times
+/// in metadata and in the audit trail, use the server's own.
 async fn watch_clock(store: Store) {
     loop {
         let asked_ms = now_ms();

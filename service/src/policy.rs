@@ -1,4 +1,7 @@
-//! What Polaris's four system policies mean here.
+//! Translates the content of a policy into the maintenance job that it asks for.
+//!
+//! The four policy types and their JSON content are those of Apache Polaris's system policies. The
+//! same translation validates a policy when it is written, and tells the scheduler what to start.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +11,7 @@ use nunatak_storage::Location;
 use serde::Deserialize;
 use serde_json::Value;
 
+/// Each policy type, with the operation that it starts.
 const TYPES: [(&str, MaintenanceOperation); 4] = [
     ("system.data-compaction", MaintenanceOperation::Compact),
     (
@@ -23,12 +27,15 @@ const TYPES: [(&str, MaintenanceOperation); 4] = [
         MaintenanceOperation::RemoveOrphans,
     ),
 ];
+/// The only version of Polaris's content schema that is accepted.
 const CONTENT_VERSION: &str = "2025-02-03";
 const MAX_CONTENT_BYTES: usize = 64 << 10;
 const DAY_MS: f64 = 86_400_000.0;
-/// Nobody is watching, so it takes more to be worth a job than on request.
+/// The default for a compaction policy's `min_input_files`. It is higher than the default for a job
+/// on request, because a job that runs unattended should start only when it is worth the work.
 const MIN_INPUT_FILES: u32 = 5;
 
+/// The content of a policy of any of the four types.
 #[derive(Deserialize)]
 #[serde(
     deny_unknown_fields,
@@ -37,7 +44,8 @@ const MIN_INPUT_FILES: u32 = 5;
 struct Content {
     enable: bool,
     version: Option<String>,
-    /// Other systems may have their own keys in it.
+    /// Settings for the job. Unknown keys are accepted, because other systems may keep their own
+    /// settings here.
     config: Option<BTreeMap<String, Value>>,
     max_orphan_file_age_in_days: Option<f64>,
     locations: Option<Vec<String>>,
@@ -47,18 +55,15 @@ fn invalid(problem: impl std::fmt::Display) -> Error {
     ErrorKind::BadRequest.with(format!("Invalid policy: {problem}"))
 }
 
+/// Returns the operation that policies of this type start. Fails if the type is unknown.
 pub fn operation_of(policy_type: &str) -> Result<MaintenanceOperation> {
-    let known = TYPES
-        .iter()
-        .find(|(name, _)| *name == policy_type)
-        .map(|(_, operation)| *operation);
-    let names = || TYPES.map(|(name, _)| name).join(", ");
-    known.ok_or_else(|| {
-        ErrorKind::BadRequest.with(format!(
-            "Unknown policy type '{policy_type}'; the types are {}",
-            names()
-        ))
-    })
+    if let Some((_, operation)) = TYPES.iter().find(|(name, _)| *name == policy_type) {
+        return Ok(*operation);
+    }
+    let names = TYPES.map(|(name, _)| name).join(", ");
+    Err(ErrorKind::BadRequest.with(format!(
+        "Unknown policy type '{policy_type}'; the types are {names}"
+    )))
 }
 
 impl Content {
@@ -68,30 +73,31 @@ impl Content {
                 "its content has more than {MAX_CONTENT_BYTES} bytes"
             )));
         }
-        // serde would also take the fields from an array.
+        // The text is parsed as an object first, because serde would also fill a struct from an
+        // array.
         let object: serde_json::Map<_, _> = serde_json::from_str(text).map_err(invalid)?;
         let content: Self =
             serde_path_to_error::deserialize(Value::Object(object)).map_err(invalid)?;
-        let mut config = content.config.iter().flatten();
-        if let Some(other) = content
-            .version
-            .as_ref()
-            .filter(|version| ![CONTENT_VERSION, ""].contains(&version.as_str()))
+        if let Some(version) = &content.version
+            && !version.is_empty()
+            && version != CONTENT_VERSION
         {
-            Err(invalid(format!(
-                "its version must be {CONTENT_VERSION}, not '{other}'"
-            )))
-        } else if let Some((key, _)) =
-            config.find(|(_, value)| value.is_array() || value.is_object())
-        {
-            Err(invalid(format!(
-                "config.{key} must be a string, a number or a boolean"
-            )))
-        } else {
-            Ok(content)
+            return Err(invalid(format!(
+                "its version must be {CONTENT_VERSION}, not '{version}'"
+            )));
         }
+        for (key, value) in content.config.iter().flatten() {
+            if value.is_array() || value.is_object() {
+                return Err(invalid(format!(
+                    "config.{key} must be a string, a number or a boolean"
+                )));
+            }
+        }
+        Ok(content)
     }
 
+    /// Reads a setting of `config` that must be `least` or more. It may be a JSON number, or a
+    /// string that holds one.
     fn number(&self, key: &str, least: f64) -> Result<Option<f64>> {
         let Some(value) = self.config.as_ref().and_then(|config| config.get(key)) else {
             return Ok(None);
@@ -99,34 +105,34 @@ impl Content {
         let number = value
             .as_f64()
             .or_else(|| value.as_str()?.trim().parse().ok());
-        let number = number.filter(|number| number.is_finite() && *number >= least);
-        number.map(Some).ok_or_else(|| {
-            invalid(format!(
+        match number {
+            Some(number) if number.is_finite() && number >= least => Ok(Some(number)),
+            _ => Err(invalid(format!(
                 "config.{key} must be a number from {least}, not {value}"
-            ))
-        })
+            ))),
+        }
     }
 }
 
-/// The job that a policy asks for. `None` if it is switched off.
+/// Returns the job that a policy asks for, or `None` if the policy is switched off. Invalid content
+/// is an error in either case.
 pub fn request_of(policy_type: &str, text: &str) -> Result<Option<MaintenanceRequest>> {
     let mut request = MaintenanceRequest::from(operation_of(policy_type)?);
     let content = Content::parse(text)?;
     let in_ms = |days: f64| (days * DAY_MS) as u64;
     match request.operation {
         MaintenanceOperation::RemoveOrphans => {
-            // A policy needs no right to a table's data, and a shorter time could lose what a writer is about to commit.
+            // A shorter age could delete files that a writer is about to commit. A policy must not
+            // be able to do that, because its author needs no right to the table's data.
             if content
                 .max_orphan_file_age_in_days
                 .is_some_and(|days| days < 1.0)
             {
                 return Err(invalid("max_orphan_file_age_in_days must be 1 or more"));
             }
-            content
-                .locations
-                .iter()
-                .flatten()
-                .try_for_each(|folder| Location::parse(folder).map(drop).map_err(invalid))?;
+            for folder in content.locations.iter().flatten() {
+                Location::parse(folder).map_err(invalid)?;
+            }
             request.older_than_ms = content.max_orphan_file_age_in_days.map(in_ms);
             request.locations = content
                 .locations
@@ -148,13 +154,14 @@ pub fn request_of(policy_type: &str, text: &str) -> Result<Option<MaintenanceReq
             request.target_file_size_bytes = content
                 .number("target_file_size_bytes", 1.0)?
                 .map(|bytes| bytes as u64);
-            request.min_input_files = Some(
-                content
-                    .number("min_input_files", 2.0)?
-                    .map_or(MIN_INPUT_FILES, |count| count as u32),
-            );
+            let min_input_files = content.number("min_input_files", 2.0)?;
+            request.min_input_files =
+                Some(min_input_files.map_or(MIN_INPUT_FILES, |count| count as u32));
         }
         MaintenanceOperation::RewriteManifests => {}
     }
-    Ok(content.enable.then_some(request))
+    if !content.enable {
+        return Ok(None);
+    }
+    Ok(Some(request))
 }

@@ -1,13 +1,17 @@
-//! Numbers new events, and sends them to webhooks. Each webhook has a task and a cursor of its own, and none takes a
-//! worker from the other jobs, so a dead receiver holds up nothing else.
+//! Gives new events their numbers, and sends them to webhooks.
+//!
+//! Each webhook has a cursor, which is the number of the last event that it has been given. A
+//! webhook that is behind is taken under a lease, and served by a task of its own. These tasks do
+//! not use the job worker's slots, so a dead receiver holds up nothing else.
 
-use nunatak_store::EventStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use nunatak_catalog::{ErrorKind, Result, fold, now_ms};
 use nunatak_storage::GuardedHttp;
+use nunatak_store::EventStream;
+use nunatak_store::{EventFilter, Store, StoredEvent, WebhookLease};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, Url};
 use tokio::task::JoinSet;
@@ -15,18 +19,21 @@ use tokio::time::Instant;
 
 use crate::catalogs::Backends;
 use crate::events::Signer;
-use nunatak_store::{EventFilter, Store, StoredEvent, WebhookLease};
 
 const POLL: Duration = Duration::from_millis(500);
+/// How long a receiver has to answer one request.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Progress is saved this often. A crash repeats what was sent since.
+/// How often a webhook's cursor is saved. After a crash, the events since the last save are sent
+/// again.
 const SAVE_EVERY: Duration = Duration::from_secs(2);
-/// Outlasts the time between two saves, in which one round of requests can time out.
+/// Each save renews the lease, so the lease must outlast the time between two saves. That time can
+/// include one round of requests that time out.
 const LEASE: Duration = Duration::from_secs(20);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
 const PAGE_SIZE: usize = 200;
 const REQUESTS_AT_ONCE: usize = 16;
 
+/// Delivers events to every webhook, each event at least once.
 #[derive(Clone)]
 pub struct WebhookSender {
     pub store: Store,
@@ -34,19 +41,15 @@ pub struct WebhookSender {
 }
 
 impl WebhookSender {
-    /// Works until its task is dropped.
+    /// Delivers events until this future is dropped.
     pub async fn run(self) {
         let mut serving = JoinSet::new();
         loop {
             while serving.try_join_next().is_some() {}
             // The store has logged any error, and the next round will try again.
             if let Ok(last_event) = self.store.number_events().await {
-                for webhook in self
-                    .store
-                    .take_webhooks(last_event, LEASE)
-                    .await
-                    .unwrap_or_default()
-                {
+                let webhooks = self.store.take_webhooks(last_event, LEASE).await;
+                for webhook in webhooks.unwrap_or_default() {
                     serving.spawn(self.clone().serve(webhook, last_event));
                 }
             }
@@ -54,12 +57,11 @@ impl WebhookSender {
         }
     }
 
+    /// Sends one webhook its events, saves its cursor and gives up its lease. After a failure, the
+    /// webhook waits for a delay that doubles with each failure in a row.
     async fn serve(self, mut webhook: WebhookLease, last_event: i64) {
-        let error = self
-            .catch_up(&mut webhook, last_event)
-            .await
-            .err()
-            .map(|error| error.message);
+        let outcome = self.catch_up(&mut webhook, last_event).await;
+        let error = outcome.err().map(|error| error.message);
         let mut delay = Duration::ZERO;
         if let Some(error) = &error {
             delay =
@@ -72,13 +74,14 @@ impl WebhookSender {
                 "a webhook failed and will be retried"
             );
         }
-        drop(
-            self.store
-                .note_webhook(&webhook, delay, error.as_deref())
-                .await,
-        );
+        // If this fails, the lease runs out and delivery resumes from the last saved cursor.
+        let _ = self
+            .store
+            .note_webhook(&webhook, delay, error.as_deref())
+            .await;
     }
 
+    /// Sends the events up to `last_event`, and moves the webhook's cursor after each round.
     async fn catch_up(&self, webhook: &mut WebhookLease, last_event: i64) -> Result<()> {
         let http = self.backends.http();
         let settings = webhook.definition.settings.clone();
@@ -100,24 +103,30 @@ impl WebhookSender {
             page.events.retain(|event| {
                 settings.actions.is_empty() || settings.actions.contains(&event.record.action)
             });
-            for (number, round) in rounds(page.events) {
-                // None is abandoned in flight, or it could arrive after its own repeat and what follows that.
-                let sent: Vec<_> = round
+            for round in rounds(page.events) {
+                // Every request is awaited, even after one has failed. A request abandoned in
+                // flight could arrive after its own retry, and after the events that follow it.
+                let requests: Vec<_> = round
+                    .events
                     .into_iter()
                     .map(|event| receiver.send(event))
                     .collect();
-                join_all(sent).await.into_iter().collect::<Result<()>>()?;
-                (webhook.delivered, webhook.failures) = (number, 0);
-                self.keep(webhook, &mut saved).await?;
+                for outcome in join_all(requests).await {
+                    outcome?;
+                }
+                webhook.delivered = round.last_number;
+                webhook.failures = 0;
+                self.save_if_due(webhook, &mut saved).await?;
             }
             webhook.delivered = page.cursor;
-            self.keep(webhook, &mut saved).await?;
+            self.save_if_due(webhook, &mut saved).await?;
         }
         webhook.failures = 0;
         Ok(())
     }
 
-    async fn keep(&self, webhook: &WebhookLease, saved: &mut Instant) -> Result<()> {
+    /// Saves the cursor and renews the lease, if [`SAVE_EVERY`] has passed since `saved`.
+    async fn save_if_due(&self, webhook: &WebhookLease, saved: &mut Instant) -> Result<()> {
         if saved.elapsed() >= SAVE_EVERY {
             *saved = Instant::now();
             if !self.store.note_webhook(webhook, LEASE, None).await? {
@@ -129,31 +138,47 @@ impl WebhookSender {
     }
 }
 
-/// Groups events into those that may be sent at once, each group with its last number. Only commits to different
-/// tables may: anything else can depend on what came before.
-fn rounds(events: Vec<StoredEvent>) -> Vec<(i64, Vec<StoredEvent>)> {
-    let is_commit = |event: &StoredEvent| event.record.action == "commit-table";
-    let mut rounds: Vec<(i64, Vec<StoredEvent>)> = Vec::new();
-    for event in events {
-        // Some catalogs ignore case.
-        let is_apart = |other: &StoredEvent| {
+/// Consecutive events that may be sent at the same time.
+struct Round {
+    events: Vec<StoredEvent>,
+    /// The number of the last of the events.
+    last_number: i64,
+}
+
+impl Round {
+    /// Only commits to different tables may share a round. Any other event can depend on the events
+    /// before it.
+    fn has_room_for(&self, event: &StoredEvent) -> bool {
+        let is_commit = |event: &StoredEvent| event.record.action == "commit-table";
+        // The names are compared without case, because some catalogs ignore it.
+        let is_independent = |other: &StoredEvent| {
             is_commit(other) && fold(&other.record.object) != fold(&event.record.object)
         };
+        is_commit(event)
+            && self.events.len() < REQUESTS_AT_ONCE
+            && self.events.iter().all(is_independent)
+    }
+}
+
+/// Splits events into rounds, and keeps their order.
+fn rounds(events: Vec<StoredEvent>) -> Vec<Round> {
+    let mut rounds: Vec<Round> = Vec::new();
+    for event in events {
         match rounds.last_mut() {
-            Some((number, round))
-                if is_commit(&event)
-                    && round.len() < REQUESTS_AT_ONCE
-                    && round.iter().all(is_apart) =>
-            {
-                *number = event.number;
-                round.push(event);
+            Some(round) if round.has_room_for(&event) => {
+                round.last_number = event.number;
+                round.events.push(event);
             }
-            _ => rounds.push((event.number, vec![event])),
+            _ => rounds.push(Round {
+                last_number: event.number,
+                events: vec![event],
+            }),
         }
     }
     rounds
 }
 
+/// The endpoint of one webhook.
 struct Receiver<'a> {
     http: &'a GuardedHttp,
     url: Url,
@@ -161,6 +186,7 @@ struct Receiver<'a> {
 }
 
 impl Receiver<'_> {
+    /// Posts one event as a signed CloudEvent.
     async fn send(&self, event: StoredEvent) -> Result<()> {
         let event = crate::events::cloud_event(event);
         let body = serde_json::to_string(&event)
@@ -182,6 +208,7 @@ impl Receiver<'_> {
             "failed"
         };
         metrics::counter!("nunatak_webhook_requests_total", "outcome" => label).increment(1);
-        Ok(outcome.map(drop)?)
+        outcome?;
+        Ok(())
     }
 }

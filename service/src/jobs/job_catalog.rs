@@ -1,42 +1,54 @@
-//! A catalog as a job reaches it. A job passes no gate, so it pins what it reaches and names itself in the audit trail.
+//! Gives a job access to a catalog.
+//!
+//! For a request, the gate looks up the names, pins the rows that it found so that the backend can
+//! reach no others, and prepares the audit record. A job does not pass the gate, so [`JobCatalog`]
+//! does those three things for it.
 
 use std::sync::Arc;
 
 use nunatak_api_spec::management::{AuditRecord, ChangeTarget};
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
+use nunatak_store::{Found, Lookup, NamespaceRow, Pins, Store, TabularRow};
 use uuid::Uuid;
 
 use crate::audit::{self, EventName, event};
 use crate::catalogs::OpenCatalog;
-use nunatak_store::{Found, Lookup, NamespaceRow, Pins, Store, TabularRow};
 
+/// One catalog, opened for one job.
 pub(super) struct JobCatalog {
     pub open: Arc<OpenCatalog>,
     store: Store,
+    /// The job's id, which its audit records have in place of a request id.
     job: Uuid,
+    /// The principal who started the job, and whom its audit records name.
     principal: String,
 }
 
-/// A name in one of our own catalogs, as it was found. In an external one, nothing is.
+/// The rows that the name of a table or view led to when it was looked up. In an external catalog,
+/// both are always `None`.
 pub(super) struct ResolvedName {
     pub namespace: Option<NamespaceRow>,
+    /// The table or view that has the name, if any does.
     pub row: Option<TabularRow>,
 }
 
 impl ResolvedName {
+    /// Returns the pins that let a backend reach these rows and no others.
     pub fn pins(&self, name: &TableName) -> Pins {
         let mut pins = Pins::default();
         self.add_to(&mut pins, name);
         pins
     }
 
+    /// Adds these rows to `pins`, for a backend that works on several names.
     pub fn add_to(&self, pins: &mut Pins, name: &TableName) {
-        self.namespace
-            .iter()
-            .for_each(|row| pins.pin_namespace(&name.namespace, row.clone()));
+        if let Some(row) = &self.namespace {
+            pins.pin_namespace(&name.namespace, row.clone());
+        }
         pins.pin_tabular(name, self.row.clone());
     }
 
+    /// Returns the namespace's id. Fails if the namespace does not exist.
     pub fn namespace_id(&self, name: &TableName) -> Result<Uuid> {
         self.namespace
             .as_ref()
@@ -59,7 +71,10 @@ impl JobCatalog {
         self.open.record.name.as_str()
     }
 
-    /// Finds nothing in an external catalog, whose rows only carry grants, or in a successor of the same name.
+    /// Looks a name up in the database.
+    ///
+    /// It finds nothing in an external catalog, whose rows exist only to carry grants. Nor does it
+    /// find anything if the catalog has been deleted and another one has taken its name.
     async fn look_up(&self, lookup: Lookup) -> Result<ResolvedName> {
         let record = &self.open.record;
         let Found {
@@ -68,18 +83,22 @@ impl JobCatalog {
             tabular,
             ..
         } = self.store.look_up(lookup).await?;
-        let counts = !record.is_external() && catalog.is_some_and(|(id, _)| id == record.id);
+        let is_same_catalog = catalog.is_some_and(|(id, _)| id == record.id);
+        if record.is_external() || !is_same_catalog {
+            return Ok(ResolvedName {
+                namespace: None,
+                row: None,
+            });
+        }
         Ok(ResolvedName {
-            namespace: namespace.filter(|_| counts),
-            row: tabular.filter(|_| counts),
+            namespace,
+            row: tabular,
         })
     }
 
     pub async fn look_up_namespace(&self, namespace: &Namespace) -> Result<Option<NamespaceRow>> {
-        Ok(self
-            .look_up(Lookup::namespace(&self.open.record.name, namespace))
-            .await?
-            .namespace)
+        let lookup = Lookup::namespace(&self.open.record.name, namespace);
+        Ok(self.look_up(lookup).await?.namespace)
     }
 
     pub async fn look_up_table(&self, name: &TableName) -> Result<ResolvedName> {
@@ -87,9 +106,13 @@ impl JobCatalog {
             .await
     }
 
+    /// Pins a namespace of a managed catalog, and fails if it does not exist. An external catalog
+    /// needs no pins.
     async fn pinned(&self, namespace: Option<&Namespace>) -> Result<Pins> {
         let mut pins = Pins::default();
-        if let Some(namespace) = namespace.filter(|_| !self.open.record.is_external()) {
+        if let Some(namespace) = namespace
+            && !self.open.record.is_external()
+        {
             let row = self
                 .look_up_namespace(namespace)
                 .await?
@@ -99,13 +122,16 @@ impl JobCatalog {
         Ok(pins)
     }
 
-    /// A backend that can read this namespace, or anything if the catalog is external.
-    pub async fn reading(&self, namespace: Option<&Namespace>) -> Result<Box<dyn Catalog>> {
-        self.open
-            .backend(self.store.clone(), self.pinned(namespace).await?, None)
+    /// Returns a backend that can read `namespace`, or list the top level if that is `None`. The
+    /// backend of an external catalog can read anything.
+    pub async fn backend_to_read(&self, namespace: Option<&Namespace>) -> Result<Box<dyn Catalog>> {
+        let pins = self.pinned(namespace).await?;
+        self.open.backend(self.store.clone(), pins, None)
     }
 
-    pub async fn creating(
+    /// Returns a backend that can create `namespace`, and records that in the audit trail as
+    /// `event`.
+    pub async fn backend_to_create(
         &self,
         event: EventName,
         namespace: &Namespace,
@@ -116,10 +142,11 @@ impl JobCatalog {
             audit::namespace_target(namespace),
         );
         let store = self.store.recording(vec![record]);
-        self.open
-            .backend(store, self.pinned(namespace.parent().as_ref()).await?, None)
+        let pins = self.pinned(namespace.parent().as_ref()).await?;
+        self.open.backend(store, pins, None)
     }
 
+    /// Makes the audit record of a change to a table or view.
     pub fn record_of(&self, change: JobChange, kind: Kind, name: &TableName) -> AuditRecord {
         self.record(
             change.event(kind),
@@ -128,6 +155,8 @@ impl JobCatalog {
         )
     }
 
+    /// Returns a handle on the store that writes the change's audit record in the same transaction
+    /// as the change.
     pub fn recording(&self, change: JobChange, kind: Kind, name: &TableName) -> Store {
         self.store
             .recording(vec![self.record_of(change, kind, name)])
@@ -159,10 +188,12 @@ pub(super) enum JobChange {
     Release,
     /// A pointer is moved to a newer metadata file that was found in storage.
     Recover,
+    /// A purge is cancelled, and deletes nothing.
     CallOffPurge,
 }
 
 impl JobChange {
+    /// The name of this change in the audit trail and in events.
     pub fn event(self, kind: Kind) -> EventName {
         match (self, kind) {
             (Self::Commit, _) => event!("commit-table"),

@@ -1,15 +1,16 @@
-//! Deletes the rows that only last for a while.
+//! Deletes expired rows: idempotency keys, scan plans, holds on dropped tables, console sessions
+//! and old audit records. It also completes the audit records of changes that were abandoned.
 
 use std::time::Duration;
 
 use nunatak_catalog::Result;
-
-use crate::idempotency;
 use nunatak_store::{Store, millis};
 
-const EVERY: Duration = Duration::from_secs(60);
+use crate::idempotency;
 
-/// Works until its task is dropped.
+const INTERVAL: Duration = Duration::from_secs(60);
+
+/// Sweeps at intervals until this future is dropped. A step that fails does not stop the others.
 pub async fn sweep(store: Store, audit_retention: Duration) {
     loop {
         let outcomes = [
@@ -23,12 +24,11 @@ pub async fn sweep(store: Store, audit_retention: Duration) {
         if let Some(error) = outcomes.into_iter().find_map(Result::err) {
             tracing::debug!(%error, "the next sweep will try again");
         }
-        tokio::time::sleep(EVERY.min(audit_retention)).await;
+        tokio::time::sleep(INTERVAL.min(audit_retention)).await;
     }
 }
 
 async fn delete_old_audit_records(store: &Store, retention: Duration) -> Result<()> {
-    store
-        .delete_audit_before(store.now_ms().await? - millis(retention))
-        .await
+    let cutoff_ms = store.now_ms().await? - millis(retention);
+    store.delete_audit_before(cutoff_ms).await
 }

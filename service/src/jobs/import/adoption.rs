@@ -1,27 +1,31 @@
-//! Takes one table or view. Every step is safe to repeat.
+//! Imports one table or view. Every step is safe to repeat.
 //!
-//! The source gives up its entry only if that still names the version which the target has taken. So whichever
-//! catalog a commit went to, it is either in the target or reported.
+//! Writers may commit to the source during the import. So the source removes its entry only if the
+//! entry still names the metadata file that the target has registered. Otherwise the target follows
+//! the source first, and the release is tried again. Whichever catalog a commit went to, it either
+//! ends up in the target or is reported as a conflict.
 
-use crate::jobs::job_catalog::JobChange;
 use nunatak_api_spec::iceberg::RegisterRequest;
 use nunatak_api_spec::management::{ImportOutcome as Outcome, SourceEntries};
 use nunatak_catalog::{Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
 use nunatak_storage::Location;
-
-use super::{Run, is_outage};
-use crate::jobs::job_catalog::ResolvedName;
 use nunatak_store::{Arrival, Origin, Pins, TabularRow};
 
-/// How often to follow a source that changes while the table is being taken.
-const ROUNDS: usize = 5;
+use super::{Run, is_outage};
+use crate::jobs::job_catalog::{JobChange, ResolvedName};
 
+/// How many times to follow a source whose table keeps changing during the import.
+const MAX_ROUNDS: usize = 5;
+
+/// The import of one table or view, which has the same name in both catalogs.
 pub(super) struct Adoption<'a> {
     pub run: &'a Run<'a>,
+    /// The item's position in the import's stored list.
     pub ordinal: i64,
     pub kind: Kind,
     pub name: TableName,
-    /// An earlier attempt has asked the source to remove its entry.
+    /// Whether an earlier attempt has asked the source to remove its entry, and did not store the
+    /// result.
     pub was_releasing: bool,
 }
 
@@ -30,126 +34,128 @@ fn refusal(reason: impl Into<String>) -> Error {
 }
 
 impl Adoption<'_> {
+    /// Imports the table or view, and returns the outcome for its item.
     pub async fn run(&self) -> Result<Outcome> {
         if !self.run.source.open.record.is_external() {
-            return self.move_between_our_own().await;
+            return self.move_between_managed().await;
         }
         if self.kind == Kind::Generic {
             return self.copy_generic().await;
         }
         let outcome = self.adopt().await;
-        if outcome
-            .as_ref()
-            .is_err_and(|error| !(is_outage(error) && self.run.is_patient))
-        {
-            self.stay_with_source().await?;
+        if let Err(error) = &outcome {
+            let will_retry = is_outage(error) && self.run.retries_outages;
+            if !will_retry {
+                self.clear_leaving_flag().await?;
+            }
         }
         outcome
     }
 
-    async fn stay_with_source(&self) -> Result<()> {
+    /// Records that the source is no longer being asked to release the table, after the item has
+    /// failed for good. Routes to a read-only table then lead on to the source again.
+    async fn clear_leaving_flag(&self) -> Result<()> {
         let Some(row) = self.run.target.look_up_table(&self.name).await?.row else {
             return Ok(());
         };
-        match self
-            .origin_of(&row)
-            .filter(|origin| origin.is_leaving && !self.run.request.dry_run)
+        if let Some(origin) = self.origin_of(&row)
+            && origin.is_leaving
+            && !self.run.request.dry_run
         {
-            Some(origin) => {
-                self.run
-                    .store
-                    .set_origin(
-                        row.id,
-                        Some(&Origin {
-                            is_leaving: false,
-                            ..origin.clone()
-                        }),
-                    )
-                    .await
-            }
-            None => Ok(()),
+            let origin = Origin {
+                is_leaving: false,
+                ..origin.clone()
+            };
+            self.run.store.set_origin(row.id, Some(&origin)).await?;
         }
+        Ok(())
     }
 
+    /// Brings the target up to the source's version, and then deals with the source's entry as the
+    /// request says. It starts another round whenever the source may have changed meanwhile.
     async fn adopt(&self) -> Result<Outcome> {
         let request = &self.run.request;
         let mut outcome = Outcome::Unchanged;
         if self.was_releasing {
-            self.run
-                .source
-                .reading(None)
-                .await?
+            let source = self.run.source.backend_to_read(None).await?;
+            source
                 .undo_unfinished_release(self.kind, &self.name)
                 .await?;
         }
-        for _ in 0..ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let Some(file) = self.source_file().await? else {
                 return self.without_source().await;
             };
             let step = self.follow(&file).await?;
-            outcome = if outcome == Outcome::Unchanged {
-                step
-            } else {
-                outcome
-            };
+            if outcome == Outcome::Unchanged {
+                outcome = step;
+            }
             match request.source_entries {
-                SourceEntries::Keep if request.dry_run || step == Outcome::Unchanged => {
-                    return Ok(outcome);
+                SourceEntries::Keep => {
+                    // After a change, the next round sees whether the source has moved on again.
+                    if request.dry_run || step == Outcome::Unchanged {
+                        return Ok(outcome);
+                    }
                 }
-                // The next round sees whether it has changed meanwhile.
-                SourceEntries::Keep => {}
-                SourceEntries::Remove if !request.dry_run && !self.release(&file).await? => {}
-                // Routes have only just stopped leading to the source.
-                SourceEntries::Retired if self.source_file().await?.as_ref() != Some(&file) => {}
-                SourceEntries::Remove | SourceEntries::Retired => {
-                    return self.end_protection().await;
+                SourceEntries::Remove => {
+                    if request.dry_run || self.release(&file).await? {
+                        return self.end_protection().await;
+                    }
+                }
+                SourceEntries::Retired => {
+                    // Routes have only just stopped leading to the source, so a commit may have
+                    // arrived there since it was read.
+                    if self.source_file().await?.as_ref() == Some(&file) {
+                        return self.end_protection().await;
+                    }
                 }
             }
         }
         match request.source_entries {
             SourceEntries::Keep => Ok(outcome),
             _ => Err(refusal(
-                "It is imported, but keeps changing in the source; stop or reroute its writers, and import again",
+                "It is imported, but keeps changing in the source; stop or reroute its writers, \
+                 and import again",
             )),
         }
     }
 
+    /// Returns the metadata file that the source names now, or `None` if the source has no such
+    /// entry.
     async fn source_file(&self) -> Result<Option<String>> {
         let snapshots = if self.kind == Kind::Table {
             Snapshots::Referenced
         } else {
             Snapshots::All
         };
-        match self
-            .run
-            .source
-            .reading(None)
-            .await?
-            .load(self.kind, &self.name, snapshots)
-            .await
-        {
+        let source = self.run.source.backend_to_read(None).await?;
+        match source.load(self.kind, &self.name, snapshots).await {
             Err(error) if error.kind.is_missing_name() => Ok(None),
-            // An entry whose file is gone holds nothing back.
+            // In a retired source, an entry whose metadata file is gone counts as no entry.
             Err(error)
                 if error.kind == ErrorKind::NotFound
                     && self.run.request.source_entries == SourceEntries::Retired =>
             {
                 Ok(None)
             }
-            outcome => {
-                let file = outcome?.file.filter(|file| !file.is_empty());
-                file.map(Some)
-                    .ok_or_else(|| refusal("The source does not say where its metadata file is"))
-            }
+            Err(error) => Err(error),
+            Ok(loaded) => match loaded.file {
+                Some(file) if !file.is_empty() => Ok(Some(file)),
+                _ => Err(refusal(
+                    "The source does not say where its metadata file is",
+                )),
+            },
         }
     }
 
+    /// Returns the origin of a row in the target, if the row came from this import's source.
     fn origin_of<'b>(&self, row: &'b TabularRow) -> Option<&'b Origin> {
         row.origin
             .as_ref()
             .filter(|origin| origin.catalog == self.run.source.name())
     }
 
+    /// The error for a name that `holder`, an unrelated entry of the target, already has.
     pub(super) fn name_taken(&self, holder: &TabularRow) -> Error {
         refusal(format!(
             "Catalog {} has another {} of this name",
@@ -158,6 +164,9 @@ impl Adoption<'_> {
         ))
     }
 
+    /// Handles a name that the source does not have. If an earlier attempt was releasing the entry,
+    /// or the source is retired, the table's protection ends. Otherwise the item fails, since the
+    /// source may only have renamed the table.
     pub(super) async fn without_source(&self) -> Result<Outcome> {
         let row = self.run.target.look_up_table(&self.name).await?.row;
         let is_shared = row.as_ref().and_then(|row| self.origin_of(row)).is_some();
@@ -167,13 +176,15 @@ impl Adoption<'_> {
             return self.end_protection().await;
         }
         Err(refusal(if is_shared {
-            "The source has no entry of this name, but may have one of another. If not, import with --source-retired"
+            "The source has no entry of this name, but may have one of another. If not, \
+             import with --source-retired"
         } else {
             "The source no longer has it"
         }))
     }
 
-    /// Makes the target hold the source's version, unless it has commits of its own.
+    /// Makes the target name `file`, the source's current metadata file. A target with commits of
+    /// its own is left as it is, and it is an error if both catalogs have changed the table.
     async fn follow(&self, file: &str) -> Result<Outcome> {
         let target = &self.run.target;
         let resolved = self.run.target.look_up_table(&self.name).await?;
@@ -185,16 +196,16 @@ impl Adoption<'_> {
             is_leaving: self.run.request.source_entries != SourceEntries::Keep,
         };
         let Some(row) = &resolved.row else {
-            return self
-                .register(&resolved, origin)
-                .await
-                .map(|()| Outcome::Imported);
+            self.register(&resolved, origin).await?;
+            return Ok(Outcome::Imported);
         };
         if row.entry.kind != self.kind {
             return Err(self.name_taken(row));
         }
         let own_file = &row.entry.pointer.file;
         let Some(earlier) = self.origin_of(row) else {
+            // The target's entry is not shared with this source. It is the same table only if it
+            // has no other origin, and is at the source's file or has that file in its log.
             let own = Document::read(&*target.open.storage()?, self.kind, own_file).await?;
             let is_ahead = row.origin.is_none()
                 && (own_file == file || own.previous_files().any(|old| old == file));
@@ -204,12 +215,14 @@ impl Adoption<'_> {
                 Err(self.name_taken(row))
             };
         };
-        // Two names can differ only in case, or the table may have been renamed here.
+        // The row may come from another table of the source: one whose name differs only in case,
+        // or one that was renamed in the target.
         if earlier.name != origin.name {
             return Err(self.name_taken(row));
         }
         origin.read_only |= earlier.read_only;
         if earlier.file == file {
+            // The source has not changed since the last import.
             if *earlier != origin && !self.run.request.dry_run {
                 target
                     .recording(JobChange::Import, self.kind, &self.name)
@@ -218,28 +231,29 @@ impl Adoption<'_> {
             }
             Ok(Outcome::Unchanged)
         } else if earlier.file == *own_file {
-            self.register(&resolved, origin)
-                .await
-                .map(|()| Outcome::Updated)
+            // Only the source has changed.
+            self.register(&resolved, origin).await?;
+            Ok(Outcome::Updated)
         } else {
             Err(refusal(format!(
-                "Both catalogs have changed it since the import. The source is at {file}, and the target at {own_file}"
+                "Both catalogs have changed it since the import. The source is at {file}, and \
+                 the target at {own_file}"
             )))
         }
     }
 
+    /// Registers the origin's metadata file in the target, over the existing entry if there is one.
+    /// A dry run only reads the file and checks its locations.
     async fn register(&self, resolved: &ResolvedName, origin: Origin) -> Result<()> {
         let target = &self.run.target;
         let file = origin.file.clone();
         if self.run.request.dry_run {
             let document = Document::read(&*target.open.storage()?, self.kind, &file).await?;
-            return self
-                .check_locations(
-                    document.locations().chain([file.as_str()]).collect(),
-                    resolved.row.is_none(),
-                )
-                .await;
+            let locations = document.locations().chain([file.as_str()]).collect();
+            let is_new = resolved.row.is_none();
+            return self.check_locations(locations, is_new).await;
         }
+        // This fails if the target does not have the namespace.
         resolved.namespace_id(&self.name)?;
         let store = target.recording(JobChange::Import, self.kind, &self.name);
         let request = RegisterRequest {
@@ -247,19 +261,16 @@ impl Adoption<'_> {
             metadata_location: file,
             overwrite: Some(resolved.row.is_some()),
         };
-        target
+        let pins = resolved.pins(&self.name);
+        let backend = target
             .open
-            .managed(
-                store,
-                resolved.pins(&self.name),
-                Arrival::ByImport(Some(origin)),
-            )?
-            .register(self.kind, &self.name, &request)
-            .await
-            .map(drop)
+            .managed(store, pins, Arrival::ByImport(Some(origin)))?;
+        backend.register(self.kind, &self.name, &request).await?;
+        Ok(())
     }
 
-    /// Requires locations to be in the target's area, as its backend would.
+    /// Checks, as the target's backend would, that the target may use these locations. With
+    /// `must_be_free`, no other table may have claimed them either.
     pub(super) async fn check_locations(
         &self,
         locations: Vec<&str>,
@@ -277,16 +288,18 @@ impl Adoption<'_> {
         Ok(())
     }
 
-    pub(super) async fn note(&self, outcome: Outcome) -> Result<()> {
+    /// Stores how far the item has got, for the attempt that follows a crash.
+    pub(super) async fn save_outcome(&self, outcome: Outcome) -> Result<()> {
         self.run
             .store
             .set_import_outcome(self.run.id, self.ordinal, outcome, None)
             .await
     }
 
-    /// Returns false if the source's entry has changed.
+    /// Asks the source to remove its entry. Returns false, and leaves the entry, if it no longer
+    /// names `file`.
     async fn release(&self, file: &str) -> Result<bool> {
-        self.note(Outcome::Releasing).await?;
+        self.save_outcome(Outcome::Releasing).await?;
         let source = &self.run.source;
         let backend = source.open.backend(
             source.recording(JobChange::Release, self.kind, &self.name),
@@ -307,16 +320,18 @@ impl Adoption<'_> {
                 ))
             })?;
         if !released {
-            self.note(Outcome::Pending).await?;
+            self.save_outcome(Outcome::Pending).await?;
         }
         Ok(released)
     }
 
+    /// Clears the table's origin, so that the target alone owns its files and may delete them.
     async fn end_protection(&self) -> Result<Outcome> {
         let target = &self.run.target;
         let row = self.run.target.look_up_table(&self.name).await?.row;
-        if let Some(row) =
-            row.filter(|row| !self.run.request.dry_run && self.origin_of(row).is_some())
+        if let Some(row) = row
+            && !self.run.request.dry_run
+            && self.origin_of(&row).is_some()
         {
             target
                 .recording(JobChange::Release, self.kind, &self.name)

@@ -1,13 +1,15 @@
-//! Finds out what an import has to take. A namespace comes before what is in it.
+//! Lists the items of an import. A namespace comes before its content, so that it exists in the
+//! target by the time that its tables are imported.
 
 use std::collections::BTreeSet;
 
 use nunatak_api_spec::management::ImportOutcome;
 use nunatak_catalog::{Error, ErrorKind, Kind, Name, Namespace, PageRequest, Result};
-
-use super::{Run, is_outage};
 use nunatak_store::PlannedItem;
 
+use super::{Run, is_outage};
+
+/// Makes an item that is still to be imported: a table or view, or else the namespace itself.
 fn pending(namespace: &Namespace, tabular: Option<(Kind, Name)>) -> PlannedItem {
     PlannedItem {
         namespace: namespace.clone(),
@@ -26,26 +28,28 @@ fn failed(item: PlannedItem, reason: String) -> PlannedItem {
 }
 
 impl Run<'_> {
+    /// Lists the namespaces that the request names, or else all of the source's, with everything
+    /// below them and the namespaces that enclose them.
     pub(super) async fn list_items(&self) -> Result<Vec<PlannedItem>> {
+        // These are the tables that earlier imports brought here, and that the source has not
+        // released.
         let mut shared = self.store.still_shared(self.source.name()).await?;
         shared.retain(|table| table.catalog == self.target.open.record.id);
         let mut roots = Vec::new();
         let mut waiting = BTreeSet::new();
         for levels in &self.request.namespaces {
             let asked = Namespace::new(levels)?;
-            match async {
-                self.source
-                    .reading(Some(&asked))
-                    .await?
-                    .directory()
-                    .load_namespace(&asked)
-                    .await
-            }
-            .await
-            {
-                // As the source spells it, which may differ in case.
-                Ok(found) => waiting.extend([found.name]),
-                // The source may have dropped it since, and what came from there still has to be let go.
+            let load = async {
+                let source = self.source.backend_to_read(Some(&asked)).await?;
+                source.directory().load_namespace(&asked).await
+            };
+            match load.await {
+                // The source's spelling of the name is used, which may differ in case.
+                Ok(found) => {
+                    waiting.insert(found.name);
+                }
+                // The source may have dropped the namespace since an earlier import. The tables
+                // that came from it still need their protection ended.
                 Err(error)
                     if error.kind.is_missing_name()
                         && shared
@@ -68,20 +72,18 @@ impl Run<'_> {
         let mut items: Vec<_> = outside.map(|namespace| pending(namespace, None)).collect();
 
         while let Some(namespace) = waiting.pop_first() {
-            match async {
-                Ok::<_, Error>((
-                    self.content_of(&namespace).await?,
-                    self.children(Some(&namespace)).await?,
-                ))
-            }
-            .await
-            {
+            let list = async {
+                let content = self.content_of(&namespace).await?;
+                let children = self.children(Some(&namespace)).await?;
+                Ok::<_, Error>((content, children))
+            };
+            match list.await {
                 Ok((content, children)) => {
                     items.push(pending(&namespace, None));
                     items.extend(content);
                     waiting.extend(children);
                 }
-                Err(error) if is_outage(&error) && self.is_patient => return Err(error),
+                Err(error) if is_outage(&error) && self.retries_outages => return Err(error),
                 Err(error) => items.push(failed(
                     pending(&namespace, None),
                     format!("It cannot be listed: {error}"),
@@ -89,11 +91,13 @@ impl Run<'_> {
             }
         }
 
-        // Those that the source no longer lists are reported too.
-        let listed: BTreeSet<_> = items
-            .iter()
-            .filter_map(|item| Some(item.namespace.table(item.tabular.clone()?.1)))
-            .collect();
+        // A table from an earlier import gets an item even if the source no longer lists it.
+        let mut listed = BTreeSet::new();
+        for item in &items {
+            if let Some((_, name)) = &item.tabular {
+                listed.insert(item.namespace.table(name.clone()));
+            }
+        }
         let is_asked_for =
             |namespace| roots.is_empty() || roots.iter().any(|root| root.contains(namespace));
         let unlisted = shared
@@ -109,7 +113,7 @@ impl Run<'_> {
     }
 
     async fn children(&self, parent: Option<&Namespace>) -> Result<Vec<Namespace>> {
-        let source = self.source.reading(parent).await?;
+        let source = self.source.backend_to_read(parent).await?;
         Ok(source
             .directory()
             .list_namespaces(parent, &PageRequest::default())
@@ -117,8 +121,10 @@ impl Run<'_> {
             .items)
     }
 
+    /// Lists the tables and views directly in a namespace. A table of an unknown format is listed
+    /// as failed.
     async fn content_of(&self, namespace: &Namespace) -> Result<Vec<PlannedItem>> {
-        let source = self.source.reading(Some(namespace)).await?;
+        let source = self.source.backend_to_read(Some(namespace)).await?;
         let mut items = Vec::new();
         let mut seen = BTreeSet::new();
         for kind in Kind::ALL {
@@ -132,7 +138,8 @@ impl Run<'_> {
                 }
                 outcome => outcome?.items,
             };
-            // Unity lists a UniForm table in both formats.
+            // Unity lists a UniForm table as both Iceberg and Delta, so a name counts only the
+            // first time.
             let new = names.into_iter().filter(|name| seen.insert(name.clone()));
             items.extend(new.map(|name| pending(namespace, Some((kind, name)))));
         }

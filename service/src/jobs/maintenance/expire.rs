@@ -1,4 +1,8 @@
-//! Removes old snapshots from a table, and then deletes the files that nothing which stays can reach.
+//! Removes old snapshots from a table, and then deletes the files that no remaining snapshot uses.
+//!
+//! After the commit, the table no longer names the expired snapshots' manifest lists. So the job
+//! stores them first, as its [`Intent`], and an attempt that follows a crash can finish the
+//! deletion.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -6,18 +10,20 @@ use std::time::{Duration, Instant};
 use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_catalog::Result;
 use nunatak_catalog::custody::{Custody, Deed};
-use nunatak_manifests::{Reachable, Released};
+use nunatak_manifests::Reachable;
 use nunatak_metadata::table::{Expiry, Retention, TableMetadata};
+use nunatak_store::Intent;
 use serde_json::json;
 
 use super::Journal;
 use super::table::{Table, commit_request};
 use crate::jobs::is_outage;
-use nunatak_store::Intent;
 
-/// Someone may undo the expiry by registering an earlier version, or turn off `gc.enabled`.
-const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
+/// How often the table is loaded again while files are being deleted. Someone may undo the expiry
+/// by registering an earlier version, or turn off `gc.enabled`.
+const RELOAD_AFTER: Duration = Duration::from_secs(2);
 
+/// Expires the table's snapshots. `intent` is what earlier attempts have set out to delete.
 pub(super) async fn run(
     table: &Table<'_>,
     journal: &mut Journal<'_>,
@@ -32,7 +38,8 @@ pub(super) async fn run(
             .map(|age| age.try_into().unwrap_or(i64::MAX)),
         min_snapshots_to_keep: request.retain_last.map(i64::from),
     };
-    // A policy speaks for many tables, and must not cut short what one of them asks for itself.
+    // A policy covers many tables, and must not shorten the retention that one of them has set for
+    // itself.
     let retention = if journal.job.policy.is_some() {
         metadata.at_least_own(retention)?
     } else {
@@ -43,7 +50,8 @@ pub(super) async fn run(
     if leaving.is_empty() && expiry.refs.is_empty() && intent.manifest_lists.is_empty() {
         return Ok(());
     }
-    // Before the commit, because a table whose remaining snapshots are damaged may need its old ones.
+    // The remaining snapshots are read before the commit. If one of them is damaged, the job fails
+    // here, and the table keeps the old snapshots that it may then need.
     let mut reachable = Reachable::new(&before.reader);
     before
         .add_to(
@@ -52,19 +60,21 @@ pub(super) async fn run(
             journal,
         )
         .await?;
-    remember(&mut intent, metadata, &expiry, &leaving);
+    extend_intent(&mut intent, metadata, &expiry, &leaving);
 
     if !request.dry_run {
         journal.save(Some(&intent)).await?;
-        // Our own commit loop checks this again. A REST upstream cannot, so there the gap is kept short.
-        expiry
-            .guard()
-            .check(table.reload(&mut custody).await?.document().table()?)?;
-        table
-            .commit(&custody, "expire-snapshots", &removal(metadata, &expiry)?)
-            .await?;
+        // Our own commit loop checks the guard again. A REST upstream cannot, so the guard is
+        // checked here too, as shortly before the commit as possible.
+        let latest = table.reload(&mut custody).await?;
+        expiry.guard().check(latest.document().table()?)?;
+        // The deletions can take long, and this copy of the metadata is not needed for them.
+        drop(latest);
+        let removal = removal_request(metadata, &expiry)?;
+        table.commit(&custody, "expire-snapshots", &removal).await?;
         journal.job.changes.expired_snapshots = leaving.len() as u64;
-        // Only the table itself says what has gone, also in an earlier attempt.
+        // Only the table itself shows what has really been removed, by this attempt or an earlier
+        // one.
         let after = table
             .add_latest(&mut custody, &mut reachable, journal)
             .await?;
@@ -75,29 +85,27 @@ pub(super) async fn run(
     journal.job.changes.expired_snapshots = intent.manifest_lists.len() as u64;
     journal.job.changes.removed_refs = intent.refs.clone();
 
-    let mut looked = Instant::now();
+    let mut last_reload = Instant::now();
     for (done, list) in intent.manifest_lists.iter().enumerate() {
         journal
-            .tell(format!(
+            .report_progress(format!(
                 "Cleaning up after expired snapshots: {done} of {}",
                 intent.manifest_lists.len()
             ))
             .await?;
-        if !request.dry_run && looked.elapsed() > LOOK_AGAIN_AFTER {
+        if !request.dry_run && last_reload.elapsed() > RELOAD_AFTER {
             table
                 .add_latest(&mut custody, &mut reachable, journal)
                 .await?;
-            looked = Instant::now();
+            last_reload = Instant::now();
         }
         match reachable.release(list).await {
-            Ok(Released {
-                content,
-                manifests,
-                list,
-            }) => {
-                for files in [content, manifests, list.into_iter().collect()] {
-                    delete_own(&custody, journal, &files).await?;
-                }
+            Ok(released) => {
+                // A file goes only after all the files that it leads to, so that another attempt
+                // can still find what is left.
+                delete_own(&custody, journal, &released.content).await?;
+                delete_own(&custody, journal, &released.manifests).await?;
+                delete_own(&custody, journal, released.list.as_slice()).await?;
             }
             Err(error) if is_outage(&error) => return Err(error),
             Err(error) => journal.note(format!("Kept the files of an expired snapshot. {error}")),
@@ -111,19 +119,22 @@ pub(super) async fn run(
     delete_own(&custody, journal, &statistics).await
 }
 
-/// Adds to what any earlier attempt has set out to do.
-fn remember(intent: &mut Intent, table: &TableMetadata, expiry: &Expiry, leaving: &HashSet<i64>) {
-    intent.manifest_lists.extend(
-        expiry
-            .snapshots
-            .iter()
-            .filter_map(|snapshot| snapshot.manifest_list.clone()),
-    );
-    intent.statistics_files.extend(
-        table
-            .statistics_files_of(|id| leaving.contains(&id))
-            .map(str::to_owned),
-    );
+/// Adds the files and refs of this expiry to those that earlier attempts have set out to remove.
+fn extend_intent(
+    intent: &mut Intent,
+    table: &TableMetadata,
+    expiry: &Expiry,
+    leaving: &HashSet<i64>,
+) {
+    let manifest_lists = expiry
+        .snapshots
+        .iter()
+        .filter_map(|snapshot| snapshot.manifest_list.clone());
+    intent.manifest_lists.extend(manifest_lists);
+    let statistics_files = table.statistics_files_of(|id| leaving.contains(&id));
+    intent
+        .statistics_files
+        .extend(statistics_files.map(str::to_owned));
     let still_used: HashSet<_> = table
         .statistics_files_of(|id| !leaving.contains(&id))
         .collect();
@@ -143,7 +154,9 @@ fn remember(intent: &mut Intent, table: &TableMetadata, expiry: &Expiry, leaving
     }
 }
 
-fn removal(table: &TableMetadata, expiry: &Expiry) -> Result<CommitTableRequest> {
+/// Builds the commit that removes the expired refs and snapshots, provided that none of those refs
+/// has moved.
+fn removal_request(table: &TableMetadata, expiry: &Expiry) -> Result<CommitTableRequest> {
     let unmoved = expiry.refs.iter().map(
         |(name, id)| json!({"type": "assert-ref-snapshot-id", "ref": name, "snapshot-id": id}),
     );
@@ -151,7 +164,7 @@ fn removal(table: &TableMetadata, expiry: &Expiry) -> Result<CommitTableRequest>
         .refs
         .iter()
         .map(|(name, _)| json!({"action": "remove-snapshot-ref", "ref-name": name}));
-    // Older servers take one snapshot in each update.
+    // Each snapshot gets an update of its own, because older servers accept only one in each.
     let snapshots = expiry
         .snapshot_ids()
         .into_iter()
@@ -161,7 +174,8 @@ fn removal(table: &TableMetadata, expiry: &Expiry) -> Result<CommitTableRequest>
     Ok(request)
 }
 
-/// A manifest can name any file at all, so only those in the table's present folders go.
+/// Deletes those of `files` that are in the table's current folders, and notes the others. The
+/// check is needed because a manifest can name any file at all.
 async fn delete_own(custody: &Custody, journal: &mut Journal<'_>, files: &[String]) -> Result<()> {
     let mut own = Vec::new();
     for file in files {

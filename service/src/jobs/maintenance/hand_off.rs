@@ -1,4 +1,8 @@
-//! Hands Spark the work that the server cannot do, or says what is skipped if there is no Spark.
+//! Hands Spark the maintenance that the server cannot do itself. If no Spark is configured, the job
+//! notes what it has skipped.
+//!
+//! Spark reads, rewrites and deletes with its own storage rights, so every check has to be made
+//! here, before the statement is sent.
 
 use std::sync::Arc;
 
@@ -7,17 +11,19 @@ use nunatak_catalog::custody::{Content, Custody, Deed, Denial, Subject};
 use nunatak_catalog::{Error, ErrorKind, GenericTables, Kind, Result};
 use nunatak_manifests::{Limits, Obstacles, keeps_to_its_folders};
 use nunatak_storage::Location;
+use nunatak_text::spark_sql::{dotted, literal};
 
 use super::Journal;
 use super::table::Table;
 use crate::jobs::Worker;
 use crate::jobs::spark::Spark;
-use nunatak_text::spark_sql::{dotted, literal};
 
 const NO_SPARK: &str = "Set NUNATAK_SPARK_CONNECT to have Spark do it";
 
-/// `guard` runs first, and fails if the statement should not. Spark deletes and rewrites with its own rights, so it is
-/// given nothing without a custody.
+/// Runs `statement` in Spark. A dry run only records it.
+///
+/// `guard` is a query that runs first, in the same session, and fails if the statement must not
+/// run. The custody is required as proof that the table has passed the custody check.
 async fn run(
     spark: &Spark,
     _: &Custody,
@@ -33,12 +39,13 @@ async fn run(
     let session = spark.session();
     for statement in guard.into_iter().chain([statement]) {
         journal
-            .during("Spark is working".into(), session.run(&statement))
+            .run_cancellable("Spark is working".into(), session.run(&statement))
             .await?;
     }
     Ok(())
 }
 
+/// Has Spark compact an Iceberg table, if the built-in compaction has met any obstacles.
 pub(super) async fn compaction(
     worker: &Worker,
     table: &Table<'_>,
@@ -52,16 +59,16 @@ pub(super) async fn compaction(
     }
     let version = table.reload(custody).await?;
     let document = version.document();
-    // Any writer can name any file in a manifest, and Spark would copy it into the table with its own rights.
+    // Any writer can name any file in a manifest, and Spark would copy that file into the table
+    // with its own rights.
     let check = keeps_to_its_folders(Arc::clone(document), version.manifests.clone());
-    let spark = match (
-        journal
-            .during("Checking where its files are".into(), check)
-            .await?,
-        &worker.spark,
-    ) {
-        (false, _) => Err("Spark is not given a table with files outside its folders"),
-        (true, spark) => spark.as_ref().ok_or(NO_SPARK),
+    let is_confined = journal
+        .run_cancellable("Checking where its files are".into(), check)
+        .await?;
+    let spark = if is_confined {
+        worker.spark.as_ref().ok_or(NO_SPARK)
+    } else {
+        Err("Spark is not given a table with files outside its folders")
     };
     for (reason, files) in &obstacles {
         journal.note(match spark {
@@ -69,24 +76,28 @@ pub(super) async fn compaction(
             Err(why) => format!("Skipped {files} file(s), since {reason}. {why}"),
         });
     }
-    let (Ok(spark), catalog) = (spark, table.catalog().name.as_str()) else {
+    let Ok(spark) = spark else {
         return Ok(());
     };
+    let catalog = table.catalog_record().name.as_str();
     let parts = [catalog]
         .into_iter()
         .chain(table.name.namespace.levels())
         .chain([table.name.name.as_str()]);
     let name = dotted(parts);
     let metadata = document.table()?;
-    // The procedure parses the name again, and fills in variables however they were escaped.
+    // Spark's procedure parses the name a second time, and substitutes variables in it however they
+    // were escaped.
     if name.contains("${") {
         return Err(
             ErrorKind::Unsupported.with(format!("Spark would read a variable in the name {name}"))
         );
     }
-    // Spark's catalog of this name could lead anywhere.
+    // Spark's catalog of the same name could lead anywhere, so the guard checks that its table has
+    // our table's current snapshot.
     let guard = format!(
-        "SELECT assert_true(count(*) = 1, 'the catalog of this name in Spark has another table') FROM IDENTIFIER({}) WHERE snapshot_id = {}",
+        "SELECT assert_true(count(*) = 1, 'the catalog of this name in Spark has another table') \
+         FROM IDENTIFIER({}) WHERE snapshot_id = {}",
         literal(&format!("{name}.snapshots")),
         metadata.current_snapshot_id().unwrap_or(-1),
     );
@@ -100,7 +111,8 @@ pub(super) async fn compaction(
         .map(|bytes| format!(", 'target-file-size-bytes', '{bytes}'"))
         .unwrap_or_default();
     let statement = format!(
-        "CALL {}.system.rewrite_data_files(table => {}, strategy => '{strategy}', options => map('min-input-files', '{}'{target}))",
+        "CALL {}.system.rewrite_data_files(table => {}, strategy => '{strategy}', \
+         options => map('min-input-files', '{}'{target}))",
         dotted([catalog]),
         literal(&name),
         limits.min_input_files,
@@ -108,6 +120,8 @@ pub(super) async fn compaction(
     run(spark, custody, journal, Some(guard), statement).await
 }
 
+/// Has Spark run `OPTIMIZE` or `VACUUM` on a Delta table. `location` is where the table was when
+/// the job was started, which tells it from a later table of the same name.
 pub(super) async fn delta(
     worker: &Worker,
     table: &Table<'_>,
@@ -121,20 +135,20 @@ pub(super) async fn delta(
     if loaded.record.base_location.as_deref() != Some(location) {
         return Err(missing());
     }
-    // Spark works with its own rights, so the place has to be one that this catalog may use.
-    let folders = [table
-        .custodian
-        .storage()
-        .resolve_for_table(&Location::parse(location)?)?];
+    // Spark works with its own rights, so the location has to be one that this catalog may use.
+    let storage = table.custodian.storage();
+    let folders = [storage.resolve_for_table(&Location::parse(location)?)?];
     let request = &journal.job.request;
     let (deed, command) = match request.operation {
         MaintenanceOperation::Compact => (Deed::OptimizeDelta, "OPTIMIZE"),
-        // Delta ignores a RETAIN clause since 4.1, and could so delete what the request meant to keep.
+        // Since version 4.1, Delta ignores a RETAIN clause, so VACUUM could delete files that the
+        // request meant to keep.
         MaintenanceOperation::RemoveOrphans
             if request.locations.is_some() || request.older_than_ms.is_some() =>
         {
             return Err(ErrorKind::Unsupported.with(
-                "Delta's VACUUM takes no locations, and its age from the table's delta.deletedFileRetentionDuration",
+                "Delta's VACUUM takes no locations, and its age from the table's \
+                 delta.deletedFileRetentionDuration",
             ));
         }
         MaintenanceOperation::RemoveOrphans => (Deed::VacuumDelta, "VACUUM"),
@@ -156,7 +170,7 @@ pub(super) async fn delta(
             .map_err(Denial::into_error)
     };
     let custody = journal
-        .during("Checking that its files are its own".into(), check)
+        .run_cancellable("Checking that its files are its own".into(), check)
         .await?;
     let Some(spark) = &worker.spark else {
         journal.note(format!(
@@ -167,23 +181,18 @@ pub(super) async fn delta(
     if deed == Deed::OptimizeDelta {
         check_second_driver_is_safe(table, tables, &folders[0]).await?;
     }
-    run(
-        spark,
-        &custody,
-        journal,
-        None,
-        format!("{command} {}", literal(location)),
-    )
-    .await
+    let statement = format!("{command} {}", literal(location));
+    run(spark, &custody, journal, None, statement).await
 }
 
-/// `OPTIMIZE` commits to the Delta log, beside whichever Spark job is loading the table.
+/// Fails unless it is safe for a second Spark driver to write to the table. `OPTIMIZE` commits to
+/// the Delta log, perhaps at the same time as a Spark job that is loading data into the table.
 async fn check_second_driver_is_safe(
     table: &Table<'_>,
     tables: &dyn GenericTables,
     folder: &Location,
 ) -> Result<()> {
-    let properties = &table.catalog().definition.properties;
+    let properties = &table.catalog_record().definition.properties;
     if properties
         .get(SHARED_DELTA_LOG_STORE)
         .is_some_and(|value| value == "true")
@@ -198,8 +207,8 @@ async fn check_second_driver_is_safe(
         return Ok(());
     };
     Err(ErrorKind::Forbidden.with(format!(
-        "Spark is not given {}, since {danger}. If every writer uses one LogStore that is safe across drivers, set \
-         the catalog's property {SHARED_DELTA_LOG_STORE}=true",
+        "Spark is not given {}, since {danger}. If every writer uses one LogStore that is safe \
+         across drivers, set the catalog's property {SHARED_DELTA_LOG_STORE}=true",
         table.name
     )))
 }

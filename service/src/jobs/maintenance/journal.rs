@@ -1,4 +1,7 @@
-//! A running job's record. Every deletion goes through it, so none escapes a dry run, a cancellation or the count.
+//! Keeps the record of a running maintenance job: its progress, its counts and its notes.
+//!
+//! Every deletion of a table's file goes through the journal, so none escapes a dry run, a
+//! cancellation or the count.
 
 use std::time::{Duration, Instant};
 
@@ -6,15 +9,19 @@ use nunatak_api_spec::management::{MaintenanceJob, MaintenanceState};
 use nunatak_catalog::custody::Custody;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Location;
-
-use crate::jobs::Lease;
 use nunatak_store::Intent;
 
-const BATCH: usize = 1000;
-const SAMPLE: usize = 100;
-const MAX_NOTES: usize = 20;
-const TELL_EVERY: Duration = Duration::from_millis(500);
+use crate::jobs::Lease;
 
+/// How many files are deleted between two checks for a cancellation.
+const BATCH: usize = 1000;
+/// How many of the deleted files the record names.
+const MAX_SAMPLE_FILES: usize = 100;
+const MAX_NOTES: usize = 20;
+/// Progress is saved at most this often.
+const SAVE_EVERY: Duration = Duration::from_millis(500);
+
+/// The record of a job, as one attempt updates it.
 pub(super) struct Journal<'a> {
     lease: &'a Lease<'a>,
     pub job: MaintenanceJob,
@@ -23,7 +30,8 @@ pub(super) struct Journal<'a> {
 
 impl<'a> Journal<'a> {
     pub fn new(lease: &'a Lease<'a>, mut job: MaintenanceJob) -> Self {
-        // What an earlier attempt deleted stays deleted, but what a dry run counted is counted again.
+        // The counts of an earlier attempt are kept, because what it deleted stays deleted. But a
+        // dry run finds the same files again, and must not count them twice.
         if job.request.dry_run {
             job.changes = Default::default();
         }
@@ -35,47 +43,51 @@ impl<'a> Journal<'a> {
         }
     }
 
-    /// Fails if the job has been cancelled or taken over, so that the work stops.
+    /// Renews the lease and stores the record, with `intent` if one is given. Fails if the job has
+    /// been cancelled or another worker has taken it, so that the work stops.
     pub async fn save(&mut self, intent: Option<&Intent>) -> Result<()> {
         self.lease.renew().await?;
         self.saved = Instant::now();
-        if self
+        let is_open = self
             .lease
             .store
             .note_maintenance(self.lease.job.id, &self.job, intent)
-            .await?
-        {
-            Ok(())
-        } else {
-            Err(ErrorKind::NotFound.with("The job has been cancelled"))
+            .await?;
+        if !is_open {
+            return Err(ErrorKind::NotFound.with("The job has been cancelled"));
         }
+        Ok(())
     }
 
-    pub async fn tell(&mut self, progress: String) -> Result<()> {
+    /// Sets the progress that users see, and saves the record unless it was saved just now.
+    pub async fn report_progress(&mut self, progress: String) -> Result<()> {
         self.job.progress = progress;
-        if self.saved.elapsed() < TELL_EVERY {
+        if self.saved.elapsed() < SAVE_EVERY {
             Ok(())
         } else {
             self.save(None).await
         }
     }
 
-    /// Waits for long work, which a cancellation cuts short.
-    pub async fn during<T>(
+    /// Runs a long piece of work, and keeps saving the record meanwhile. If a save fails, as it
+    /// does after a cancellation, `work` is dropped wherever it is.
+    pub async fn run_cancellable<T>(
         &mut self,
         progress: String,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.tell(progress).await?;
+        self.report_progress(progress).await?;
         let mut work = std::pin::pin!(work);
         loop {
-            match tokio::time::timeout(TELL_EVERY * 2, &mut work).await {
+            match tokio::time::timeout(SAVE_EVERY * 2, &mut work).await {
                 Ok(outcome) => return outcome,
                 Err(_) => self.save(None).await?,
             }
         }
     }
 
+    /// Adds a note for the user, usually about something that the job has left alone. Beyond
+    /// [`MAX_NOTES`], one last note says that there were more.
     pub fn note(&mut self, note: String) {
         let notes = &mut self.job.changes.notes;
         match notes.len() {
@@ -85,6 +97,7 @@ impl<'a> Journal<'a> {
         }
     }
 
+    /// Deletes files and counts them. A dry run only counts them.
     pub async fn delete(&mut self, custody: &Custody, files: &[Location]) -> Result<()> {
         for batch in files.chunks(BATCH) {
             if !self.job.request.dry_run {
@@ -93,18 +106,19 @@ impl<'a> Journal<'a> {
             }
             let changes = &mut self.job.changes;
             changes.deleted_files += batch.len() as u64;
-            changes.sample.extend(
-                batch
-                    .iter()
-                    .take(SAMPLE - changes.sample.len())
-                    .map(Location::to_string),
-            );
+            let room = MAX_SAMPLE_FILES - changes.sample.len();
+            changes
+                .sample
+                .extend(batch.iter().take(room).map(Location::to_string));
         }
         Ok(())
     }
 
+    /// Stores the outcome of this attempt. A job that has been cancelled stays cancelled, and only
+    /// its counts are updated.
     pub async fn conclude(mut self, state: MaintenanceState, error: Option<Error>) -> Result<()> {
-        (self.job.state, self.job.error) = (state, error.map(|error| error.message));
+        self.job.state = state;
+        self.job.error = error.map(|error| error.message);
         if state == MaintenanceState::Finished {
             self.job.progress = "Done".into();
         }
@@ -112,7 +126,7 @@ impl<'a> Journal<'a> {
         self.lease
             .store
             .note_maintenance(self.lease.job.id, &self.job, None)
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 }

@@ -1,4 +1,27 @@
-//! Maintenance of one table. This deletes data: when in doubt, it keeps the file and says why.
+//! Runs one maintenance operation on one table.
+//!
+//! - [`rewrite`] compacts data files or merges manifests. It commits a snapshot with the same rows,
+//!   and deletes none of the table's existing files.
+//! - [`expire`] removes old snapshots, and deletes the files that only they used.
+//! - [`orphans`] deletes old files that the table's metadata does not lead to.
+//! - [`hand_off`] gives Spark what the server cannot do: the compaction of some files, and all
+//!   maintenance of Delta tables.
+//!
+//! This code deletes users' data while writers go on committing. When in doubt, it keeps the file
+//! and says why. Every operation works through two objects that enforce this:
+//!
+//! - The [`Table`] loads the table's latest version and makes the *custody check*, which asks
+//!   whether the files are this table's alone and whether the catalog's pointer is up to date. To
+//!   delete or to commit takes the `Custody` that the check returns. An operation renews it
+//!   whenever it loads a newer version to act on.
+//! - The [`Journal`] holds the job's record, which users see. The table's files are deleted only
+//!   through it, and before each batch it checks for a dry run, a cancellation and a lost lease.
+//!
+//! Cancelling a job only marks its record. The worker finds out when the journal next saves, and
+//! the operation then stops with an error.
+//!
+//! A job that fails because of an outage, or because other writers keep committing first, gets up
+//! to [`ATTEMPTS`] attempts. Any other error ends it as failed.
 
 mod expire;
 mod hand_off;
@@ -7,19 +30,23 @@ mod orphans;
 mod rewrite;
 mod table;
 
-use journal::Journal;
 use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceState};
 use nunatak_catalog::{ErrorKind, Result};
-pub(super) use orphans::DEFAULT_WINDOW_MS as ORPHAN_WINDOW_MS;
-use table::Table;
-
-use super::{Lease, Worker, check_attempts_left, is_outage};
 use nunatak_store::Maintained;
 
-/// With growing pauses, some eight minutes.
+use super::{Lease, Worker, check_attempts_left, is_outage};
+use journal::Journal;
+use table::Table;
+
+pub(super) use orphans::DEFAULT_WINDOW_MS as ORPHAN_WINDOW_MS;
+
+/// With the growing delays between them, this many attempts take about eight minutes.
 const ATTEMPTS: i64 = 9;
 
+/// Makes one attempt at a maintenance job, and stores its outcome. Returns an error if the job is
+/// to be retried.
 pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<'_>) -> Result<()> {
+    // There is no open record if the job has ended, was cancelled, or has gone with its table.
     let Some((job, intent)) = worker.store.open_maintenance(lease.job.id).await? else {
         return Ok(());
     };
@@ -42,22 +69,29 @@ pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<
         }
     };
     let outcome = work.await;
-    let retry = outcome
-        .clone()
-        .err()
-        .filter(|error| is_outage(error) || error.kind == ErrorKind::CommitFailed);
-    if retry.is_some() && lease.job.attempt >= ATTEMPTS && journal.job.policy.is_some() {
+    let is_transient = outcome
+        .as_ref()
+        .is_err_and(|error| is_outage(error) || error.kind == ErrorKind::CommitFailed);
+    let is_last_attempt = lease.job.attempt >= ATTEMPTS;
+    if is_transient && is_last_attempt && journal.job.policy.is_some() {
+        // Without this, the policy would start no other job until the table changed.
         worker
             .store
             .repeat_policy_run(lease.job.id, journal.job.request.operation)
             .await?;
     }
-    let retry = retry.filter(|_| lease.job.attempt < ATTEMPTS);
-    let state = match (&outcome, &retry) {
-        (Ok(()), _) => MaintenanceState::Finished,
-        (_, Some(_)) => MaintenanceState::Running,
-        (_, None) => MaintenanceState::Failed,
-    };
-    journal.conclude(state, outcome.err()).await?;
-    retry.map_or(Ok(()), Err)
+    match outcome {
+        Ok(()) => journal.conclude(MaintenanceState::Finished, None).await,
+        Err(error) if is_transient && !is_last_attempt => {
+            journal
+                .conclude(MaintenanceState::Running, Some(error.clone()))
+                .await?;
+            Err(error)
+        }
+        Err(error) => {
+            journal
+                .conclude(MaintenanceState::Failed, Some(error))
+                .await
+        }
+    }
 }

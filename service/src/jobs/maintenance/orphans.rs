@@ -1,4 +1,7 @@
 //! Deletes the old files in a table's location that its metadata does not lead to.
+//!
+//! A new file that nothing refers to may belong to a commit in progress. So a file counts as an
+//! orphan only if it is older than a *window* of time.
 
 use std::collections::HashSet;
 
@@ -11,14 +14,18 @@ use super::Journal;
 use super::table::{Table, Version};
 use crate::jobs::is_outage;
 
-/// A writer may take this long from writing a file to committing it.
+/// The window if the request names none. A writer may take this long from writing a file to
+/// committing it.
 pub const DEFAULT_WINDOW_MS: u64 = 3 * 86_400_000;
-/// Whatever is asked, since a table whose next metadata file is deleted before the swap no longer loads.
+/// Metadata files get at least this window, whatever the request says. If a commit's new metadata
+/// file were deleted just before the pointer moved to it, the table would no longer load.
 const SHORTEST_METADATA_WINDOW_MS: u64 = 3_600_000;
+/// The most orphans that one job collects and deletes.
 const MAX_ORPHANS: usize = 1_000_000;
-/// After this many deletions, the table is looked at again.
+/// The table is loaded again before each batch of this many deletions.
 const BATCH: usize = 10_000;
 
+/// Lists the table's location, and deletes the orphans in it.
 pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<()> {
     let window = journal
         .job
@@ -26,14 +33,17 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<
         .older_than_ms
         .unwrap_or(DEFAULT_WINDOW_MS);
     let started_ms = table.store.now_ms().await?;
-    let [cutoff_us, metadata_cutoff_us] =
-        [window, window.max(SHORTEST_METADATA_WINDOW_MS)].map(|window| {
-            started_ms
-                .saturating_sub_unsigned(window)
-                .saturating_mul(1000)
-        });
+    let cutoff_for = |window_ms: u64| {
+        started_ms
+            .saturating_sub_unsigned(window_ms)
+            .saturating_mul(1000)
+    };
+    let cutoff_us = cutoff_for(window);
+    let metadata_cutoff_us = cutoff_for(window.max(SHORTEST_METADATA_WINDOW_MS));
     let version = table.load().await?;
     let subject = table.subject(&version);
+    // The quick part of the custody check comes first, so that a table which it refuses is not read
+    // in vain. The whole check is made below, in the same pass as the listing.
     table
         .custodian
         .screen(Deed::RemoveOrphans, &subject)
@@ -48,13 +58,11 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<
         ));
     }
 
-    // A policy's folders may be anywhere. One that the catalog cannot use holds nothing of this table's.
+    // A policy may name any folders. One that the catalog cannot use holds none of this table's
+    // files, and is ignored.
     let real = |folder: &String| {
-        table
-            .custodian
-            .storage()
-            .resolve(&Location::parse(folder).ok()?)
-            .ok()
+        let folder = Location::parse(folder).ok()?;
+        table.custodian.storage().resolve(&folder).ok()
     };
     let only_in: Option<Vec<_>> = journal
         .job
@@ -87,12 +95,16 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<
             .await
             .map_err(Denial::into_error)
     };
-    let mut custody = journal.during("Listing files".into(), check).await?;
+    let mut custody = journal
+        .run_cancellable("Listing files".into(), check)
+        .await?;
     if orphans.len() == MAX_ORPHANS {
         journal.note(format!(
             "One job deletes at most {MAX_ORPHANS} orphans; start another for any more"
         ));
     }
+    // A stray commit may have been acknowledged, and then lost when the database was restored. Its
+    // files are kept, so that its rows can still be saved.
     for stray in custody.stray_commits() {
         let needed = files_of_stray(custody.storage(), stray, &version).await?;
         orphans.retain(|file| !needed.holds(file.as_str()));
@@ -102,12 +114,12 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<
     }
 
     for (done, batch) in orphans.chunks(BATCH).enumerate() {
-        // A commit may since have adopted an old file, as `add_files` does.
+        // A commit since the listing may have added an old file to the table, as `add_files` does.
         table
             .add_latest(&mut custody, &mut reachable, journal)
             .await?;
         journal
-            .tell(format!(
+            .report_progress(format!(
                 "Deleting orphans: {} of {}",
                 done * BATCH,
                 orphans.len()
@@ -123,7 +135,8 @@ pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<
     Ok(())
 }
 
-/// As many as can still be found. The writer of a commit that failed may have deleted its manifests.
+/// Returns the files that a stray commit needs, as far as they can still be found. If the commit
+/// failed, its writer may have deleted its manifests.
 async fn files_of_stray<'a>(
     storage: &Storage,
     stray: &str,

@@ -1,4 +1,8 @@
-//! The jobs that commit a snapshot with the same rows, in fewer data files or fewer manifests.
+//! Compacts data files and merges manifests. Both jobs commit a snapshot with the same rows, in
+//! fewer files.
+//!
+//! A [`Rewriter`] writes the new files and remembers them. Those that end up in no snapshot are
+//! deleted again, but never while the outcome of a commit is unknown.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,9 +21,12 @@ use super::table::{Table, Version, commit_request};
 use super::{Journal, hand_off};
 use crate::jobs::Worker;
 
+/// How often one attempt at the job tries to commit, if other writers keep committing first.
 const COMMIT_ATTEMPTS: usize = 50;
+/// The limit of the random pause after a commit has lost to another writer's.
 const LONGEST_PAUSE_MS: u64 = 100;
 
+/// Merges the table's small manifests into larger ones.
 pub(super) async fn merge_manifests(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<()> {
     let (mut custody, version) = table.take_custody(Deed::Rewrite, journal).await?;
     let merges = Merges::select(version.document().table()?, &version.manifests).await?;
@@ -28,16 +35,12 @@ pub(super) async fn merge_manifests(table: &Table<'_>, journal: &mut Journal<'_>
         return Ok(());
     }
     let rewriter = Rewriter::in_custody(version.manifests, &custody);
-    commit(
-        table,
-        &mut custody,
-        journal,
-        &rewriter,
-        Change::Merge(merges),
-    )
-    .await
+    let change = Change::Merge(merges);
+    commit(table, &mut custody, journal, &rewriter, change).await
 }
 
+/// Packs the table's small data files into larger ones. The files that the server cannot compact
+/// itself are counted as `Obstacles`, and handed to Spark if there is one.
 pub(super) async fn compact(
     worker: &Worker,
     table: &Table<'_>,
@@ -58,16 +61,17 @@ pub(super) async fn compact(
     let Selection {
         groups,
         mut obstacles,
-    } = journal.during("Choosing files".into(), select).await?;
-    // Spark goes through the whole table anyway.
+    } = journal
+        .run_cancellable("Choosing files".into(), select)
+        .await?;
+    // If Spark is needed for any file, it gets them all, because it goes through the whole table
+    // anyway.
     let is_all_for_spark = worker.spark.is_some() && !obstacles.0.is_empty();
     let groups = if is_all_for_spark { Vec::new() } else { groups };
     if request.dry_run || groups.is_empty() {
-        let [data_files, bytes] =
-            [Group::files, Group::bytes].map(|count| groups.iter().map(count).sum());
         journal.job.changes.rewritten = Rewritten {
-            data_files,
-            bytes,
+            data_files: groups.iter().map(Group::files).sum(),
+            bytes: groups.iter().map(Group::bytes).sum(),
             new_data_files: groups.len() as u64,
             ..Rewritten::default()
         };
@@ -75,14 +79,8 @@ pub(super) async fn compact(
         let rewriter = Rewriter::in_custody(version.manifests.clone(), &custody);
         match write_groups(&rewriter, &version, groups, &mut obstacles, journal).await {
             Ok(compacted) => {
-                commit(
-                    table,
-                    &mut custody,
-                    journal,
-                    &rewriter,
-                    Change::Compaction(compacted.into()),
-                )
-                .await?
+                let change = Change::Compaction(compacted.into());
+                commit(table, &mut custody, journal, &rewriter, change).await?;
             }
             Err(error) => {
                 clean_up(&rewriter, None).await;
@@ -93,6 +91,8 @@ pub(super) async fn compact(
     hand_off::compaction(worker, table, &mut custody, journal, obstacles, limits).await
 }
 
+/// Rewrites each group of files into one new file. Obstacles that show only when a file is read are
+/// added to `obstacles`.
 async fn write_groups(
     rewriter: &Arc<Rewriter>,
     version: &Version,
@@ -107,31 +107,56 @@ async fn write_groups(
         let progress = format!("Rewriting files: {done} of {total}");
         done += group.files();
         let group = journal
-            .during(progress, rewriter.compact(version.document(), group))
+            .run_cancellable(progress, rewriter.compact(version.document(), group))
             .await?;
-        group
-            .obstacles
-            .0
-            .iter()
-            .for_each(|(reason, files)| obstacles.add(reason, *files));
+        for (reason, files) in &group.obstacles.0 {
+            obstacles.add(reason, *files);
+        }
         compacted.push(group);
     }
     Ok(compacted)
 }
 
+/// What a job wants to commit.
 enum Change {
     Merge(Merges),
     Compaction(Arc<[Compacted]>),
 }
 
-/// What is left over is an orphan at worst, so this is no reason for a job to fail.
+impl Change {
+    /// Writes the manifests of a snapshot that makes this change on top of `latest`. There is no
+    /// proposal if nothing is left to change.
+    ///
+    /// Also returns how many data files a compaction has given up, because writers changed them.
+    async fn propose(
+        &self,
+        rewriter: &Arc<Rewriter>,
+        latest: Arc<Document>,
+    ) -> Result<(Option<Proposal>, u64)> {
+        match self {
+            Self::Merge(merges) => {
+                let proposal = rewriter.propose_merges(latest, merges.clone()).await?;
+                Ok((proposal, 0))
+            }
+            Self::Compaction(groups) => {
+                rewriter
+                    .propose_compaction(latest, Arc::clone(groups))
+                    .await
+            }
+        }
+    }
+}
+
+/// Deletes the new files that the `committed` snapshot does not name. A failure is only logged,
+/// because a file that is left over is an orphan at worst.
 async fn clean_up(rewriter: &Rewriter, committed: Option<&Proposal>) {
     if let Err(error) = rewriter.clean_up(committed).await {
         tracing::warn!(%error, "cannot delete the files that a maintenance job wrote in vain");
     }
 }
 
-/// Proposes the change on top of whatever writers have committed meanwhile, until it gets in.
+/// Proposes the change on top of whatever writers have committed meanwhile, until a commit
+/// succeeds.
 async fn commit(
     table: &Table<'_>,
     custody: &mut Custody,
@@ -140,18 +165,21 @@ async fn commit(
     change: Change,
 ) -> Result<()> {
     let mut given_up = 0;
-    // While this is set, the table may have the snapshot, whatever its catalog has answered.
+    // This is the last proposal that was sent to the catalog. While it is set, the table may have
+    // its snapshot, whatever the catalog has answered, so its files must stay.
     let mut sent: Option<Proposal> = None;
     let attempts = async {
+        // The extra round at the end only finds out whether the last commit took effect.
         for attempt in 0..=COMMIT_ATTEMPTS {
             let version = table.load().await?;
             let latest = Arc::clone(version.document());
-            if latest
+            // A commit that was reported as failed may have taken effect all the same.
+            let is_committed = latest
                 .table()?
                 .lineage(rewriter.snapshot_id)
                 .next()
-                .is_some()
-            {
+                .is_some();
+            if is_committed {
                 return Ok(());
             }
             sent = None;
@@ -163,36 +191,22 @@ async fn commit(
             if attempt == COMMIT_ATTEMPTS {
                 break;
             }
-            let propose = async {
-                match &change {
-                    Change::Merge(merges) => Ok((
-                        rewriter
-                            .propose_merges(Arc::clone(&latest), merges.clone())
-                            .await?,
-                        0,
-                    )),
-                    Change::Compaction(groups) => {
-                        rewriter
-                            .propose_compaction(Arc::clone(&latest), Arc::clone(groups))
-                            .await
-                    }
-                }
-            };
-            let proposed = journal.during("Committing".into(), propose).await?;
-            given_up = proposed.1;
-            let Some(proposal) = proposed.0 else {
+            let propose = change.propose(rewriter, Arc::clone(&latest));
+            let (proposal, files_given_up) = journal
+                .run_cancellable("Committing".into(), propose)
+                .await?;
+            given_up = files_given_up;
+            let Some(proposal) = proposal else {
                 return Ok(());
             };
             let request = request_for(&latest, &proposal)?;
             journal.save(None).await?;
             sent = Some(proposal);
-            match table
-                .commit(custody, journal.job.request.operation.as_str(), &request)
-                .await
-            {
+            let operation = journal.job.request.operation.as_str();
+            match table.commit(custody, operation, &request).await {
                 Err(error) if error.kind == ErrorKind::CommitFailed => {
-                    tokio::time::sleep(Duration::from_millis(fastrand::u64(..LONGEST_PAUSE_MS)))
-                        .await;
+                    let pause = Duration::from_millis(fastrand::u64(..LONGEST_PAUSE_MS));
+                    tokio::time::sleep(pause).await;
                 }
                 outcome => return outcome,
             }
@@ -212,33 +226,29 @@ async fn commit(
         .unwrap_or_default();
     if given_up > 0 {
         journal.note(format!(
-            "Gave up {given_up} file(s), since some of them gained deletes or were removed meanwhile"
+            "Gave up {given_up} file(s), since some of them gained deletes or were removed \
+             meanwhile"
         ));
     }
     Ok(())
 }
 
-fn request_for(
-    latest: &Document,
-    Proposal { snapshot, .. }: &Proposal,
-) -> Result<CommitTableRequest> {
+/// Builds the commit that adds the proposed snapshot to the main branch, provided that the branch
+/// has not moved.
+fn request_for(latest: &Document, proposal: &Proposal) -> Result<CommitTableRequest> {
     let table = latest.table()?;
-    let unmoved = json!({"type": "assert-ref-snapshot-id", "ref": MAIN_BRANCH, "snapshot-id": snapshot.parent_snapshot_id});
-    // Setting a branch replaces its retention too.
+    let snapshot = &proposal.snapshot;
+    let unmoved = json!({
+        "type": "assert-ref-snapshot-id",
+        "ref": MAIN_BRANCH,
+        "snapshot-id": snapshot.parent_snapshot_id,
+    });
+    let add_snapshot = json!({"action": "add-snapshot", "snapshot": snapshot});
+    // Setting a branch replaces its retention settings too, so the update starts as a copy of the
+    // branch.
     let mut advance = json!(table.main_branch());
-    for (key, value) in [
-        ("action", json!("set-snapshot-ref")),
-        ("ref-name", json!(MAIN_BRANCH)),
-        ("snapshot-id", json!(snapshot.snapshot_id)),
-    ] {
-        advance[key] = value;
-    }
-    commit_request(
-        table,
-        [unmoved],
-        [
-            json!({"action": "add-snapshot", "snapshot": snapshot}),
-            advance,
-        ],
-    )
+    advance["action"] = json!("set-snapshot-ref");
+    advance["ref-name"] = json!(MAIN_BRANCH);
+    advance["snapshot-id"] = json!(snapshot.snapshot_id);
+    commit_request(table, [unmoved], [add_snapshot, advance])
 }

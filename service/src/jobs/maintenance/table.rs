@@ -1,13 +1,11 @@
-//! The table under maintenance, as the custody check and the jobs see it.
+//! Loads the table under maintenance, makes its custody check, and commits to it.
 
-use crate::catalogs::table_key;
-use crate::jobs::job_catalog::JobChange;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use nunatak_api_spec::KeepsVerbatim;
 use nunatak_api_spec::iceberg::CommitTableRequest;
-use nunatak_api_spec::management::{AuditRecord, MaintenanceJob};
+use nunatak_api_spec::management::MaintenanceJob;
 use nunatak_catalog::custody::{
     Content, Custodian, Custody, Deed, Denial, LiveTable, State, Subject,
 };
@@ -17,34 +15,42 @@ use nunatak_manifests::{Manifests, Reachable};
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::{Location, TableReader};
+use nunatak_store::{CatalogRecord, Job, Maintained, Store};
 use serde_json::{Value, json};
 
 use super::Journal;
+use crate::catalogs::table_key;
 use crate::jobs::Worker;
-use crate::jobs::job_catalog::JobCatalog;
-use nunatak_store::{CatalogRecord, Job, Maintained, Store};
+use crate::jobs::job_catalog::{JobCatalog, JobChange};
 
+/// The table that a job maintains. It holds no metadata, since writers may commit at any time:
+/// [`Self::load`] returns the latest [`Version`].
 pub(super) struct Table<'a> {
-    side: JobCatalog,
+    catalog: JobCatalog,
     pub store: &'a Store,
     pub name: TableName,
+    /// The table's UUID when the job was started, which tells it from a later table of the same
+    /// name.
     uuid: Option<&'a str>,
     pub custodian: Custodian,
     is_retry: bool,
     is_dry_run: bool,
 }
 
-/// The table as it is now.
+/// The table as it was at one load.
 pub(super) struct Version {
     pub metadata: MetadataFile,
-    /// Reaches the table's folders.
+    /// Reads files in the table's folders, and no others.
     pub reader: Arc<TableReader>,
     pub manifests: Manifests,
     folders: Vec<Location>,
+    /// Whether something else, such as another catalog, may need files that this table no longer
+    /// refers to.
     is_shared: bool,
 }
 
 impl<'a> Table<'a> {
+    /// Opens the table's catalog. Fails if that has been deleted, or no longer allows maintenance.
     pub async fn open(
         worker: &'a Worker,
         maintained: &'a Maintained,
@@ -58,7 +64,7 @@ impl<'a> Table<'a> {
         let open = worker.backends.open(catalog);
         Ok(Self {
             custodian: open.custodian()?,
-            side: JobCatalog::new(worker.store.clone(), open, job.id, record.principal.clone()),
+            catalog: JobCatalog::new(worker.store.clone(), open, job.id, record.principal.clone()),
             store: &worker.store,
             name: TableName::try_from(&maintained.table)?,
             uuid: maintained.table_uuid.as_deref(),
@@ -67,25 +73,24 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub fn catalog(&self) -> &CatalogRecord {
-        &self.side.open.record
+    pub fn catalog_record(&self) -> &CatalogRecord {
+        &self.catalog.open.record
     }
 
+    /// Returns a backend that can reach whichever table has the name now.
     pub async fn backend(&self) -> Result<Box<dyn Catalog>> {
-        self.side.open.backend(
-            self.store.clone(),
-            self.side.look_up_table(&self.name).await?.pins(&self.name),
-            None,
-        )
+        let resolved = self.catalog.look_up_table(&self.name).await?;
+        let pins = resolved.pins(&self.name);
+        self.catalog.open.backend(self.store.clone(), pins, None)
     }
 
-    /// Fails unless it is still the same table.
+    /// Loads the latest version. Fails if another table has taken the name.
     pub async fn load(&self) -> Result<Version> {
         let backend = self.backend().await?;
         let loaded = backend
             .load(Kind::Table, &self.name, Snapshots::All)
             .await?;
-        let cache = &self.side.open.cache;
+        let cache = &self.catalog.open.cache;
         let document = cache.parsed_table(&loaded).await?;
         if document.uuid() != self.uuid {
             return Err(Error::no_such(Kind::Table, &self.name));
@@ -97,7 +102,7 @@ impl<'a> Table<'a> {
             Vec::new(),
         ));
         let identity = table_key(
-            self.catalog().id,
+            self.catalog_record().id,
             &[
                 self.name.namespace.path(),
                 self.name.name.as_str(),
@@ -120,6 +125,7 @@ impl<'a> Table<'a> {
         })
     }
 
+    /// Describes a version of the table for the custody check.
     pub fn subject<'s>(&'s self, version: &'s Version) -> Subject<'s> {
         Subject {
             name: &self.name,
@@ -130,7 +136,8 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Makes the custody check, and returns a version that is no older than what it has seen.
+    /// Makes the custody check. The check can take long, so the table is loaded again afterwards,
+    /// and the returned version is no older than any that the check has seen.
     pub async fn take_custody(
         &self,
         deed: Deed,
@@ -144,13 +151,14 @@ impl<'a> Table<'a> {
                 .map_err(Denial::into_error)
         };
         let mut custody = journal
-            .during("Checking that its files are its own".into(), check)
+            .run_cancellable("Checking that its files are its own".into(), check)
             .await?;
         let version = self.reload(&mut custody).await?;
         Ok((custody, version))
     }
 
-    /// Fails unless the custody still holds.
+    /// Loads the latest version, and renews the custody for it. Fails if the custody no longer
+    /// holds.
     pub async fn reload(&self, custody: &mut Custody) -> Result<Version> {
         let version = self.load().await?;
         self.custodian
@@ -160,7 +168,7 @@ impl<'a> Table<'a> {
         Ok(version)
     }
 
-    /// Adds all that the table needs by now.
+    /// Reloads the table, and adds every file that its latest version needs to `reachable`.
     pub async fn add_latest(
         &self,
         custody: &mut Custody,
@@ -173,24 +181,24 @@ impl<'a> Table<'a> {
         Ok(latest)
     }
 
-    /// It is recorded like any commit, with the operation as its detail. The custody proves that the table is not behind.
+    /// Commits to the table. The audit trail shows an ordinary commit, with `operation` as its
+    /// detail.
+    ///
+    /// The custody is required as proof that the table's pointer is not behind storage.
     pub async fn commit(
         &self,
         _: &Custody,
         operation: &str,
         request: &CommitTableRequest,
     ) -> Result<()> {
-        let record = AuditRecord {
-            detail: Some(operation.into()),
-            ..self
-                .side
-                .record_of(JobChange::Commit, Kind::Table, &self.name)
-        };
-        let pins = self.side.look_up_table(&self.name).await?.pins(&self.name);
-        let backend = self
-            .side
-            .open
-            .backend(self.store.recording(vec![record]), pins, None)?;
+        let mut record = self
+            .catalog
+            .record_of(JobChange::Commit, Kind::Table, &self.name);
+        record.detail = Some(operation.into());
+        let resolved = self.catalog.look_up_table(&self.name).await?;
+        let pins = resolved.pins(&self.name);
+        let store = self.store.recording(vec![record]);
+        let backend = self.catalog.open.backend(store, pins, None)?;
         backend.commit_table(&self.name, request).await?;
         Ok(())
     }
@@ -215,7 +223,8 @@ impl LiveTable for Table<'_> {
     }
 }
 
-/// It also requires the table to be the same one.
+/// Builds a commit from the JSON of its requirements and updates. It adds the requirement that the
+/// table still has the same UUID.
 pub(super) fn commit_request(
     table: &TableMetadata,
     requirements: impl IntoIterator<Item = Value>,
@@ -224,9 +233,13 @@ pub(super) fn commit_request(
     let same_table = table
         .uuid()
         .map(|uuid| json!({"type": "assert-table-uuid", "uuid": uuid}));
-    let json = json!({"requirements": Value::from_iter(same_table.into_iter().chain(requirements)), "updates": Value::from_iter(updates)}).to_string();
+    let requirements = Value::from_iter(same_table.into_iter().chain(requirements));
+    let updates = Value::from_iter(updates);
+    let json = json!({"requirements": requirements, "updates": updates}).to_string();
+    // Like a client's request, this one keeps its JSON text beside the parsed form.
     let parsed = serde_json::from_str(&json).and_then(|mut request: CommitTableRequest| {
-        request.keep(json.clone().into()).map(|()| request)
+        request.keep(json.clone().into())?;
+        Ok(request)
     });
     parsed.map_err(|error| ErrorKind::Internal.with(format!("Cannot make the commit: {error}")))
 }
@@ -236,7 +249,8 @@ impl Version {
         &self.metadata.document
     }
 
-    /// Adds all that this version needs, apart from the snapshots that are `leaving`.
+    /// Adds the files of this version's snapshots to `reachable`, except for the snapshots that are
+    /// `leaving`. Fails if a snapshot cannot be read, because any file might then be in use.
     pub async fn add_to(
         &self,
         reachable: &mut Reachable<'_>,
@@ -247,7 +261,7 @@ impl Version {
         snapshots.retain(|snapshot| !leaving(snapshot));
         for (done, snapshot) in snapshots.iter().enumerate() {
             journal
-                .tell(format!(
+                .report_progress(format!(
                     "Reading the snapshots that stay: {done} of {}",
                     snapshots.len()
                 ))

@@ -1,4 +1,4 @@
-//! Empties folders that were one table's alone.
+//! Empties the folders that a dropped table had to itself.
 
 use std::collections::HashSet;
 
@@ -8,13 +8,15 @@ use nunatak_storage::Location;
 
 use crate::jobs::Lease;
 
+/// How many files are listed and deleted at a time.
 const BATCH: usize = 1000;
 
-/// Leaves the purge's marker, and stops if that goes. Returns how many files it deleted.
+/// Deletes every file in the custody's folders except the purge's marker, and returns how many it
+/// deleted. It stops if the marker disappears, since that means that the purge has been cancelled.
 ///
 /// The job holds the claim on the folders, so no live table is in them. Renewing the lease between
-/// listing and deleting proves that this was still so when the files were listed: a worker that stalls
-/// for long cannot delete what a later table wrote.
+/// listing and deleting proves that this was still so when the files were listed. So a worker that
+/// has stalled for a long time cannot delete what a later table wrote.
 pub(super) async fn empty(
     custody: &Custody,
     marker: Option<Location>,
@@ -22,7 +24,9 @@ pub(super) async fn empty(
 ) -> Result<usize> {
     let mut deleted = 0;
     for folder in custody.folders() {
-        // An object store lists a folder's marker, `a/`, as the file `a`, and deleting that leaves it there.
+        // An object store lists the placeholder of a folder, `a/`, as the file `a`, and deleting
+        // `a` leaves the placeholder there. So a file that is listed again after its deletion is
+        // skipped from then on.
         let mut undeletable: HashSet<_> = marker.iter().cloned().collect();
         let mut previous = HashSet::new();
         loop {

@@ -1,9 +1,26 @@
-//! Deletes the files of a dropped table.
+//! Deletes the files of a table that was dropped with a purge.
+//!
+//! The drop stores a [`Purge`] as a job, and writes a *marker* file into the table's location.
+//! Whatever cancels the purge, such as an undrop, deletes the marker first. A purge that finds no
+//! marker deletes nothing, so restoring an old backup of the database cannot revive it. Only a
+//! purge that was stored under database schema 9 has no marker; its `order` is `None`.
+//!
+//! An attempt has three steps:
+//!
+//! 1. It makes the custody check, which asks whether the purge is still wanted and whether the
+//!    files are the table's alone. If the answer is no, the job records that in the audit trail,
+//!    removes the marker and ends.
+//! 2. It deletes the files in one of two ways. If a managed table had its folders to itself,
+//!    [`folders`] empties them. If the table was in an external catalog, or another table may have
+//!    files in its folders, [`named_files`] deletes what the table's metadata leads to.
+//! 3. It removes the marker, and then the folders that are left empty.
+//!
+//! A purge that fails is retried without limit, and each attempt goes on with the files that are
+//! left.
 
 mod folders;
 mod named_files;
 
-use crate::jobs::job_catalog::JobChange;
 use std::sync::Arc;
 
 use nunatak_api_spec::management::AuditRecord;
@@ -11,11 +28,13 @@ use nunatak_catalog::custody::{Content, Custodian, Custody, Deed, Denial, State,
 use nunatak_catalog::lineage::MetadataFile;
 use nunatak_catalog::{Document, ErrorKind, Kind, Result};
 use nunatak_federation::Remains;
+use nunatak_store::{Purge, Purged};
 
 use super::{Lease, Worker};
 use crate::audit;
-use nunatak_store::{Purge, Purged};
+use crate::jobs::job_catalog::JobChange;
 
+/// Makes one attempt at a purge.
 pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Result<()> {
     let custodian = custodian_for(worker, purge).await?;
     let warrant = purge.warrant(lease.job.id);
@@ -47,13 +66,8 @@ pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Re
         }
         (_, None) => 0,
         (Purged::Folders(_), Some(last)) => {
-            named_files::delete(
-                &custody,
-                last,
-                &Remains::of(&last.path, &last.document),
-                lease,
-            )
-            .await?
+            let remains = Remains::of(&last.path, &last.document);
+            named_files::delete(&custody, last, &remains, lease).await?
         }
         (Purged::Remains(remains), Some(last)) => {
             named_files::delete(&custody, last, remains, lease).await?
@@ -70,32 +84,33 @@ pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Re
     Ok(())
 }
 
+/// Opens the storage that holds the table's files. This works even if the catalog has been deleted,
+/// because the purge has a copy of its storage settings.
 async fn custodian_for(worker: &Worker, purge: &Purge) -> Result<Custodian> {
-    // The catalog's present keys, in case those of the time have been replaced.
-    let present = worker
-        .store
-        .catalog(purge.catalog)
-        .await?
-        .map(|catalog| catalog.definition.storage);
-    let mut storage = present
-        .filter(|present| present.is_same_store(&purge.storage))
-        .unwrap_or_else(|| purge.storage.as_ref().clone());
+    // The catalog's current settings are preferred, because its keys may have been replaced since
+    // the drop.
+    let catalog = worker.store.catalog(purge.catalog).await?;
+    let mut storage = match catalog.map(|catalog| catalog.definition.storage) {
+        Some(current) if current.is_same_store(&purge.storage) => current,
+        _ => purge.storage.as_ref().clone(),
+    };
     if let Purged::Folders(folders) = &purge.files {
-        // They were allowed when the table took them, whatever the catalog allows by now.
+        // The folders were allowed when the table took them, so they may be purged even if the
+        // catalog no longer allows them.
         storage
             .config
             .allowed_locations
             .get_or_insert_default()
             .extend(folders.iter().cloned());
     }
-    worker.backends.custodian(
-        purge.catalog,
-        matches!(purge.files, Purged::Remains(_)),
-        &storage,
-    )
+    let is_external = matches!(purge.files, Purged::Remains(_));
+    worker
+        .backends
+        .custodian(purge.catalog, is_external, &storage)
 }
 
-/// `None` if an earlier attempt has deleted it, or the purge does not name it.
+/// Reads the table's last metadata file. Returns `None` if the purge does not name one, if an
+/// earlier attempt has deleted it, if it is unreadable, or if it is another table's by now.
 async fn last_metadata(custodian: &Custodian, purge: &Purge) -> Result<Option<MetadataFile>> {
     let path = match (&purge.files, &purge.order) {
         (Purged::Remains(remains), _) => &remains.metadata_file,
@@ -104,7 +119,8 @@ async fn last_metadata(custodian: &Custodian, purge: &Purge) -> Result<Option<Me
     };
     let document =
         named_files::unless_lost(Document::read(custodian.storage(), Kind::Table, path).await)?;
-    // In a Hadoop catalog, and wherever files are copied by hand, a name can come to stand for another table.
+    // In a Hadoop catalog, and wherever files are copied by hand, the same path can come to hold
+    // another table's metadata.
     let is_own = |document: &Document| {
         purge
             .order
@@ -117,6 +133,7 @@ async fn last_metadata(custodian: &Custodian, purge: &Purge) -> Result<Option<Me
     }))
 }
 
+/// Says in the log and in the audit trail why the purge deletes nothing.
 async fn record_call_off(
     worker: &Worker,
     purge: &Purge,
@@ -124,12 +141,9 @@ async fn record_call_off(
     reason: &str,
 ) -> Result<()> {
     tracing::warn!(table = purge.table, reason, "a purge deletes nothing");
+    let catalog = worker.store.catalog(purge.catalog).await?;
     let record = AuditRecord {
-        catalog: worker
-            .store
-            .catalog(purge.catalog)
-            .await?
-            .map(|catalog| catalog.name.to_string()),
+        catalog: catalog.map(|catalog| catalog.name.to_string()),
         detail: Some(audit::storable(reason)),
         ..audit::record(
             &lease.job.id.to_string(),
@@ -141,17 +155,20 @@ async fn record_call_off(
     worker.store.recording(vec![record]).write_records().await
 }
 
-/// Last of all, so that an attempt which is cut short can be repeated, and one that has ended cannot.
+/// Deletes the purge's marker. It is the last file to go, so that a purge which was cut short can
+/// be repeated, and one that has ended cannot.
 async fn remove_marker(custodian: &Custodian, purge: &Purge, lease: &Lease<'_>) -> Result<()> {
     if purge.order.is_none() {
         return Ok(());
     }
-    match custodian
-        .call_off(purge.warrant(lease.job.id), &purge.folders())
-        .await
-    {
+    let warrant = purge.warrant(lease.job.id);
+    match custodian.call_off(warrant, &purge.folders()).await {
         Err(error) if error.kind == ErrorKind::Forbidden => {
-            tracing::warn!(table = purge.table, %error, "cannot delete the marker of a purge that has ended");
+            tracing::warn!(
+                table = purge.table,
+                %error,
+                "cannot delete the marker of a purge that has ended"
+            );
             Ok(())
         }
         outcome => outcome,

@@ -1,6 +1,9 @@
-//! Deletes the files that a dropped table's metadata leads to, where others may use its folders.
+//! Deletes the files that a dropped table's metadata leads to. This is how a table is purged if
+//! others may use its folders.
 //!
-//! A file goes only after all that it leads to, so a repeated job finds the way again.
+//! A file is deleted only after all the files that it leads to: data files before their manifest,
+//! manifests before their list, and the last metadata file at the very end. So if the job is
+//! interrupted, the next attempt can still find what is left.
 
 use std::collections::HashSet;
 
@@ -12,89 +15,78 @@ use nunatak_storage::Location;
 
 use crate::jobs::Lease;
 
+/// How many files a sweep lists and deletes at a time.
 const BATCH: usize = 1000;
 
-struct Purge<'a> {
+/// Deletes files under a custody, and counts them.
+struct Deleter<'a> {
     custody: &'a Custody,
     deleted: usize,
 }
 
-/// Returns how many files it deleted.
+/// Deletes the files that `last`, the table's last metadata file, leads to, and those that
+/// `remains` adds. Returns how many files it deleted.
 pub(super) async fn delete(
     custody: &Custody,
     last: &MetadataFile,
     remains: &Remains,
     lease: &Lease<'_>,
 ) -> Result<usize> {
-    // A worker that has stalled since the check must not go on.
+    // A worker that has stalled since the custody check, and lost the job, must not go on.
     lease.renew().await?;
     let storage = custody.storage();
     let table = last.document.table()?;
-    let mut purge = Purge {
+    let mut deleter = Deleter {
         custody,
         deleted: 0,
     };
     let mut seen = HashSet::new();
     for snapshot in table.snapshots() {
+        // A snapshot of format version 1 may name its manifests itself, without a list.
         let mut manifests = snapshot.manifests.unwrap_or_default();
-        if let Some(list) = snapshot
-            .manifest_list
-            .as_deref()
-            .and_then(|list| custody.locate(list))
+        if let Some(list) = &snapshot.manifest_list
+            && let Some(list) = custody.locate(list)
         {
-            manifests.extend(
-                unless_lost(nunatak_manifests::manifests_in(storage, &list).await)?
-                    .unwrap_or_default(),
-            );
+            let listed = unless_lost(nunatak_manifests::manifests_in(storage, &list).await)?;
+            manifests.extend(listed.unwrap_or_default());
         }
-        for manifest in manifests
-            .into_iter()
-            .filter(|manifest| seen.insert(manifest.clone()))
-        {
+        for manifest in manifests {
+            if !seen.insert(manifest.clone()) {
+                continue;
+            }
             let Some(file) = custody.locate(&manifest) else {
                 continue;
             };
-            purge
-                .delete(
-                    unless_lost(nunatak_manifests::files_in(storage, &file).await)?
-                        .unwrap_or_default(),
-                )
-                .await?;
-            purge.delete([manifest]).await?;
+            let content = unless_lost(nunatak_manifests::files_in(storage, &file).await)?;
+            deleter.delete(content.unwrap_or_default()).await?;
+            deleter.delete([manifest]).await?;
         }
-        purge.delete(snapshot.manifest_list).await?;
+        deleter.delete(snapshot.manifest_list).await?;
     }
-    purge
-        .delete(
-            table
-                .statistics_files()
-                .map(str::to_owned)
-                .chain(remains.earlier_metadata_files.clone())
-                .collect::<Vec<_>>(),
-        )
-        .await?;
-    if let Some(Sweep { marker, folders }) = remains
-        .sweep
-        .as_ref()
-        .filter(|_| custody.sharer().is_none())
+    let mut other_files: Vec<_> = table.statistics_files().map(str::to_owned).collect();
+    other_files.extend(remains.earlier_metadata_files.clone());
+    deleter.delete(other_files).await?;
+    if let Some(Sweep { marker, folders }) = &remains.sweep
+        && custody.sharer().is_none()
     {
-        for folder in folders
+        let folders: Vec<_> = folders
             .iter()
             .filter_map(|folder| custody.locate(folder))
-            .collect::<Vec<_>>()
-        {
-            unless_lost(purge.sweep(&folder, &Location::parse(marker)?).await)?;
+            .collect();
+        for folder in folders {
+            unless_lost(deleter.sweep(&folder, &Location::parse(marker)?).await)?;
         }
     }
-    // To a Hadoop catalog, a folder that held only the marker would be a namespace.
-    purge
-        .delete(remains.sweep.as_ref().map(|sweep| sweep.marker.clone()))
-        .await?;
-    purge.delete([remains.metadata_file.clone()]).await?;
-    Ok(purge.deleted)
+    // The sweep's marker goes before the last metadata file, because a Hadoop catalog would take a
+    // folder that held only the marker for a namespace.
+    let sweep_marker = remains.sweep.as_ref().map(|sweep| sweep.marker.clone());
+    deleter.delete(sweep_marker).await?;
+    deleter.delete([remains.metadata_file.clone()]).await?;
+    Ok(deleter.deleted)
 }
 
-/// A file that is gone or unreadable leads nowhere, and trying again would not change that.
+/// Turns the error of a file that is gone or unreadable into `None`. Such a file leads to no
+/// others, and retrying the job would not change that.
 pub(super) fn unless_lost<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
@@ -111,7 +103,8 @@ pub(super) fn unless_lost<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-impl Purge<'_> {
+impl Deleter<'_> {
+    /// Deletes those of `files` that the custody covers, and skips the others.
     async fn delete(&mut self, files: impl IntoIterator<Item = String>) -> Result<()> {
         let files: Vec<_> = files
             .into_iter()
@@ -121,6 +114,7 @@ impl Purge<'_> {
         self.custody.delete(&files).await
     }
 
+    /// Deletes every file below `folder` that is older than the file `drop_marker`.
     async fn sweep(&mut self, folder: &Location, drop_marker: &Location) -> Result<()> {
         let mut previous = Vec::new();
         loop {
@@ -129,7 +123,9 @@ impl Purge<'_> {
                 .storage()
                 .files_older_than(drop_marker, folder, BATCH)
                 .await?;
-            // A folder's marker is listed like a file, and cannot be deleted like one.
+            // An object store lists the placeholder of a folder like a file, but it cannot be
+            // deleted like one. So the listing may never be empty, and the sweep ends when it stops
+            // changing.
             if files == previous {
                 return Ok(());
             }

@@ -1,38 +1,48 @@
-//! What a recovery knows of one table or view.
+//! Holds what a recovery has found out about one table or view, and turns that into the items of
+//! its report.
 
 use nunatak_api_spec::management::{RecoveryItem, RecoveryOutcome as Outcome};
 use nunatak_catalog::lineage::{CommitId, MetadataFile};
 use nunatak_catalog::{Kind, TableName};
 
+/// One table or view in a recovery.
 pub(super) struct Case {
     pub kind: Kind,
     pub name: TableName,
+    /// The UUID in its metadata, if that could be read and has one.
     pub uuid: Option<String>,
     pub finding: Finding,
     /// Whether the pointer has been moved, or the table registered.
     pub is_done: bool,
     pub transactions: Transactions,
-    /// What else there is to say of it.
+    /// Further items for the report, beside the one for the finding.
     pub remarks: Vec<RecoveryItem>,
 }
 
+/// How the catalog's pointer compares with storage.
 pub(super) enum Finding {
+    /// The pointer names the head.
     Current,
+    /// Storage has later commits, so the pointer should move from the file `from` to `head`.
     Behind {
         from: String,
         head: String,
         /// The file before the head, which was committed for certain.
         parent: String,
     },
-    /// The database does not know it. With an obstacle, it is not registered.
+    /// Storage has the table, and the database does not. An `obstacle` is a reason not to register
+    /// it.
     Unknown {
         head: String,
         obstacle: Option<String>,
     },
+    /// Any of the candidates may be the head, so a person has to choose.
     Undecided {
         candidates: Vec<String>,
         reason: String,
     },
+    /// The table could not be examined. `file` is its metadata file, if the examination got as far
+    /// as reading that.
     Unreadable {
         file: Option<String>,
         reason: String,
@@ -40,6 +50,7 @@ pub(super) enum Finding {
 }
 
 impl Finding {
+    /// The finding for a pointer that names `from`, and should name `head`.
     pub fn behind(from: &str, head: &MetadataFile) -> Self {
         let parent = head
             .document
@@ -55,20 +66,24 @@ impl Finding {
     }
 }
 
-/// The commits to several tables in which one table has a part.
+/// The multi-table transactions in which one table has a part.
 #[derive(Default)]
 pub(super) struct Transactions {
-    /// Those that were committed for certain, since a pointer or a later file has them.
+    /// The transactions that were committed for certain, because a pointer or a later file has them
+    /// in its history.
     pub certain: Vec<CommitId>,
-    /// Those that it would gain.
+    /// The transactions that the table would gain by being caught up or registered.
     pub gained: Vec<CommitId>,
-    /// That of the head, if it would gain it. Nothing in this table proves it.
+    /// The transaction that wrote the head, if the table would gain it. No file follows the head,
+    /// so nothing in this table proves that the transaction was committed.
     pub last: Option<CommitId>,
-    /// Those that it would stay without.
+    /// The transactions that have a file in this table's folder, but that the table would stay
+    /// without.
     pub missed: Vec<CommitId>,
 }
 
-/// The transactions among some metadata files.
+/// Returns the multi-table transactions that wrote any of these metadata files, as the files' names
+/// show.
 pub(super) fn transactions_among<'a>(files: impl IntoIterator<Item = &'a str>) -> Vec<CommitId> {
     files
         .into_iter()
@@ -77,6 +92,7 @@ pub(super) fn transactions_among<'a>(files: impl IntoIterator<Item = &'a str>) -
         .collect()
 }
 
+/// Makes an item of the report that has only a name and an outcome.
 pub(super) fn item(kind: Kind, name: &TableName, outcome: Outcome) -> RecoveryItem {
     RecoveryItem {
         kind: kind.as_str().into(),
@@ -107,6 +123,7 @@ impl Case {
         matches!(self.finding, Finding::Current) && self.remarks.is_empty()
     }
 
+    /// Adds an item to the report, without changing the finding.
     pub fn remark(&mut self, outcome: Outcome, candidates: Vec<String>, reason: String) {
         self.remarks.push(RecoveryItem {
             candidates,
@@ -115,7 +132,8 @@ impl Case {
         });
     }
 
-    /// Leaves the table as it is, and so without all that it would have gained.
+    /// Decides not to catch up or register the table, which therefore gains none of its
+    /// transactions.
     pub fn give_up(&mut self, reason: &str) {
         match &mut self.finding {
             Finding::Behind { head, parent, .. } => {
@@ -128,7 +146,8 @@ impl Case {
                     .missed
                     .append(&mut self.transactions.gained);
             }
-            // A table that is absent shows no half of anything.
+            // A table that is not registered cannot show a part of a transaction, so its
+            // transactions do not count as missed.
             Finding::Unknown { obstacle, .. } => {
                 obstacle.get_or_insert_with(|| reason.to_owned());
                 self.transactions.gained.clear();
@@ -137,6 +156,7 @@ impl Case {
         }
     }
 
+    /// Returns the item for the finding, unless the table is current, and then the remarks.
     pub fn into_items(self) -> impl Iterator<Item = RecoveryItem> {
         let item = |outcome| item(self.kind, &self.name, outcome);
         let main = match self.finding {

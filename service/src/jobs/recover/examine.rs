@@ -1,4 +1,4 @@
-//! Finds out how one pointer stands to storage.
+//! Compares the pointer of one table or view with the metadata files in storage.
 
 use std::sync::Arc;
 
@@ -7,25 +7,28 @@ use nunatak_catalog::lineage::{Archive, CommitId, Depth, Lineage, MetadataFile, 
 use nunatak_catalog::{Document, Error, ErrorKind, Result, Snapshots, is_fresh_folder_name};
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_storage::Location;
+use nunatak_store::KnownTable;
 
 use super::Run;
 use super::case::{Case, Finding, Transactions, item, transactions_among};
 use crate::jobs::is_outage;
-use nunatak_store::KnownTable;
 
+/// The reason that is reported when several files could be a table's head.
 pub(super) const AMBIGUOUS: &str = "Storage does not say which of these is its head";
 
 /// What a catalog says of a table now.
 struct Entry {
+    /// The metadata file that the pointer names.
     file: String,
-    /// Empty in an external catalog.
+    /// The table's folders. The list is empty in an external catalog.
     folders: Vec<Location>,
-    /// The catalog that it was imported from, while that has not let go.
+    /// The catalog that the table was imported from, if that has not released it yet.
     source: Option<String>,
 }
 
-/// Turns a fault of one table into a finding, and passes on an outage.
-fn unless_outage<T>(outcome: Result<T>) -> Result<Result<T>> {
+/// Separates the two kinds of error. An outage becomes the outer error, which ends the attempt. Any
+/// other error concerns only one table, and stays in the inner result to become a finding.
+fn propagate_outage<T>(outcome: Result<T>) -> Result<Result<T>> {
     match outcome {
         Err(error) if is_outage(&error) => Err(error),
         outcome => Ok(outcome),
@@ -33,45 +36,43 @@ fn unless_outage<T>(outcome: Result<T>) -> Result<Result<T>> {
 }
 
 fn unreadable(table: &KnownTable, file: Option<&str>, error: Error) -> Case {
-    Case::new(
-        table.kind,
-        &table.name,
-        Finding::Unreadable {
-            file: file.map(str::to_owned),
-            reason: error.message,
-        },
-    )
+    let finding = Finding::Unreadable {
+        file: file.map(str::to_owned),
+        reason: error.message,
+    };
+    Case::new(table.kind, &table.name, finding)
 }
 
 impl Run<'_> {
-    /// `None` if the table has gone meanwhile.
+    /// Lists the table's metadata files and examines it. The listing is returned too, for
+    /// [`Self::second_look`]. Returns `None` if the table has been dropped meanwhile.
     pub(super) async fn first_look(&self, table: &KnownTable) -> Result<Option<(Case, Archive)>> {
         let listed = async {
             let Some(entry) = self.entry(table).await? else {
                 return Ok(None);
             };
-            Ok(Some((
-                Archive::around(self.custodian.storage(), &entry.file).await?,
-                entry,
-            )))
+            let archive = Archive::around(self.custodian.storage(), &entry.file).await?;
+            Ok(Some((archive, entry)))
         };
-        match unless_outage(listed.await)? {
-            Ok(Some((archive, entry))) => Ok(Some((
-                self.examine(table, &entry, &archive).await?,
-                archive,
-            ))),
+        match propagate_outage(listed.await)? {
+            Ok(Some((archive, entry))) => {
+                let case = self.examine(table, &entry, &archive).await?;
+                Ok(Some((case, archive)))
+            }
             Ok(None) => Ok(None),
             Err(error) => Ok(Some((unreadable(table, None, error), Archive::default()))),
         }
     }
 
-    /// Compares the pointer as it is by now with the files that there were a while ago.
+    /// Compares the pointer as it is now with the files that the first look listed. A commit that
+    /// was in progress then has ended by now, so a pointer that is still behind those files has
+    /// really lost commits. Returns `None` if the table has been dropped meanwhile.
     pub(super) async fn second_look(&self, first: Case, archive: Archive) -> Result<Option<Case>> {
         let table = KnownTable {
             kind: first.kind,
             name: first.name.clone(),
         };
-        let entry = match unless_outage(self.entry(&table).await)? {
+        let entry = match propagate_outage(self.entry(&table).await)? {
             Ok(Some(entry)) => entry,
             Ok(None) => return Ok(None),
             Err(_) => return Ok(Some(first)),
@@ -81,6 +82,7 @@ impl Run<'_> {
         }
         let mut case = self.examine(&table, &entry, &archive).await?;
         if let Finding::Behind { head, .. } = &case.finding {
+            // If a new listing leads to another head, a writer is still at work.
             let present = Archive::around(self.custodian.storage(), &entry.file).await?;
             let again = self.examine(&table, &entry, &present).await?;
             if !matches!(&again.finding, Finding::Behind { head: same, .. } if same == head) {
@@ -89,12 +91,12 @@ impl Run<'_> {
                 );
             }
         }
-        if !self.request.dry_run
-            && case
-                .remarks
-                .iter()
-                .any(|remark| remark.outcome == Outcome::Revived)
-        {
+        // A revived table is live again, so the markers of its purge must go.
+        let is_revived = case
+            .remarks
+            .iter()
+            .any(|remark| remark.outcome == Outcome::Revived);
+        if is_revived && !self.request.dry_run {
             for folder in &entry.folders {
                 self.custodian.call_off_all(folder).await?;
             }
@@ -102,27 +104,19 @@ impl Run<'_> {
         Ok(Some(case))
     }
 
+    /// Asks the catalog about the table. Returns `None` if the catalog no longer has it.
     async fn entry(&self, KnownTable { kind, name }: &KnownTable) -> Result<Option<Entry>> {
         if self.is_managed() {
-            let row = self
-                .side
-                .look_up_table(name)
-                .await?
-                .row
-                .filter(|row| row.entry.kind == *kind);
+            let resolved = self.catalog.look_up_table(name).await?;
+            let row = resolved.row.filter(|row| row.entry.kind == *kind);
             return Ok(row.map(|row| Entry {
                 file: row.entry.pointer.file,
                 folders: row.entry.folders,
                 source: row.origin.map(|origin| origin.catalog),
             }));
         }
-        match self
-            .side
-            .reading(None)
-            .await?
-            .load(*kind, name, Snapshots::All)
-            .await
-        {
+        let backend = self.catalog.backend_to_read(None).await?;
+        match backend.load(*kind, name, Snapshots::All).await {
             Err(error) if error.kind.is_missing_name() => Ok(None),
             loaded => Ok(Some(Entry {
                 file: loaded?.file.unwrap_or_default(),
@@ -132,6 +126,8 @@ impl Run<'_> {
         }
     }
 
+    /// Makes the case for a table from its entry and a listing of its metadata files. It changes
+    /// nothing, and fails only in an outage.
     async fn examine(&self, table: &KnownTable, entry: &Entry, archive: &Archive) -> Result<Case> {
         let examination = async {
             let storage = self.custodian.storage();
@@ -147,7 +143,7 @@ impl Run<'_> {
             {
                 case.give_up(&doubt);
             }
-            if let Some(error) = self.fault_of(table, &case, &head).await? {
+            if let Some(error) = self.read_error(table, &case, &head).await? {
                 let unreadable = item(table.kind, &table.name, Outcome::Unreadable);
                 let metadata_location = Some(head.path.clone());
                 case.remarks.push(RecoveryItem {
@@ -157,16 +153,18 @@ impl Run<'_> {
                 });
             }
             if self.has_purge_marker(entry).await? {
-                let reason = "It was dropped with a purge after the backup, and the purge may have begun. Drop it again if it is not wanted";
+                let reason = "It was dropped with a purge after the backup, and the purge \
+                              may have begun. Drop it again if it is not wanted";
                 case.remark(Outcome::Revived, Vec::new(), reason.into());
             }
             Ok(case)
         };
-        Ok(unless_outage(examination.await)?
+        Ok(propagate_outage(examination.await)?
             .unwrap_or_else(|error| unreadable(table, Some(&entry.file), error)))
     }
 
-    /// Also returns the head that it proposes.
+    /// Follows the table's history from `document`, the file that the pointer names. Returns the
+    /// case and the proposed head, which is the pointer's own file unless the table is behind.
     async fn trace(
         &self,
         table: &KnownTable,
@@ -180,8 +178,15 @@ impl Run<'_> {
         };
         let mut case = Case::new(table.kind, &table.name, Finding::Current);
         case.uuid = pointer.document.uuid().map(str::to_owned);
-        // Other branches of such a catalog commit into the same folder.
-        if !self.is_managed() && self.side.reading(None).await?.shares_files(&table.name) {
+        // In a catalog such as Nessie, other branches commit into the same folder, so later files
+        // there say nothing about this pointer.
+        if !self.is_managed()
+            && self
+                .catalog
+                .backend_to_read(None)
+                .await?
+                .shares_files(&table.name)
+        {
             return Ok((case, pointer));
         }
         let lineage =
@@ -211,8 +216,8 @@ impl Run<'_> {
             }
         }
         if !dead_ends.is_empty() {
-            let reason = "These commits are not in its history. A crash leaves such files, and so does writing to a table \
-                          that a restore has put back by one commit";
+            let reason = "These commits are not in its history. A crash leaves such files, and so \
+                          does writing to a table that a restore has put back by one commit";
             case.remark(Outcome::Stray, dead_ends, reason.into());
         }
         for successor in lineage.newer_strangers() {
@@ -223,7 +228,9 @@ impl Run<'_> {
         Ok((case, head))
     }
 
-    /// For a pointer whose file is gone, as it is after enough later commits and some cleaning up.
+    /// Does the work of [`Self::trace`] for a pointer whose file is gone, as it is after enough
+    /// later commits and some cleaning up. Fails with `lost` if no history in the folder continues
+    /// that file.
     async fn trace_lost(
         &self,
         table: &KnownTable,
@@ -233,7 +240,7 @@ impl Run<'_> {
     ) -> Result<(Case, MetadataFile)> {
         let mut found = Lineage::of_each(self.custodian.storage(), archive).await?;
         found.retain(|lineage| lineage.pointer().document.kind() == table.kind);
-        // No other table is ever put in a folder whose name was made up for this one.
+        // A folder whose name the server made up for this table is never given to another table.
         let is_own_folder = |head: &MetadataFile| {
             let location = Location::parse(head.document.location())
                 .and_then(|own| self.custodian.storage().resolve(&own));
@@ -243,6 +250,8 @@ impl Run<'_> {
         };
         let is_successor = |lineage: &&Lineage| {
             let head = lineage.pointer();
+            // After many commits, the logs no longer reach back to the lost file. A history still
+            // counts if it is the only one in the table's own folder, and starts after that file.
             let has_outgrown_its_log = found.len() == 1 && is_own_folder(head);
             lineage.has_in_history(&entry.file)
                 || (has_outgrown_its_log && lineage.starts_after(&entry.file))
@@ -273,7 +282,9 @@ impl Run<'_> {
         Ok((case, head))
     }
 
-    /// Why a file that nothing follows may not have been committed.
+    /// Returns a reason to doubt that `head` was committed, if there is one. A head has no
+    /// successor to prove its commit. `source` is the catalog that the table is still shared with,
+    /// if any.
     pub(super) async fn doubt_about(
         &self,
         head: &MetadataFile,
@@ -289,10 +300,13 @@ impl Run<'_> {
         }
         if CommitId::of(&head.path).is_none() {
             return Ok(Some(
-                "Another program or an earlier version wrote its last file, and may have been refused".into(),
+                "Another program or an earlier version wrote its last file, and may have been \
+                 refused"
+                    .into(),
             ));
         }
-        // An engine whose commit is refused deletes the manifests that it has written.
+        // An engine whose commit is refused deletes the manifests that it has written. So a missing
+        // manifest list suggests a refusal, unless the parent snapshot's list is missing too.
         let Ok(table) = head.document.table() else {
             return Ok(None);
         };
@@ -302,16 +316,19 @@ impl Run<'_> {
         let Some(parent) = table.lineage(snapshot.snapshot_id).nth(1) else {
             return Ok(None);
         };
-        let is_undone = self.list_fault(&snapshot).await?.is_some()
-            && self.list_fault(&parent).await?.is_none();
-        Ok(is_undone.then(|| {
+        let is_undone = self.manifest_list_error(&snapshot).await?.is_some()
+            && self.manifest_list_error(&parent).await?.is_none();
+        if !is_undone {
+            return Ok(None);
+        }
+        Ok(Some(
             "The manifest list of its last commit is gone, so its writer took that for refused"
-                .into()
-        }))
+                .into(),
+        ))
     }
 
-    /// Why clients could not read the table at this head.
-    async fn fault_of(
+    /// Returns the error that clients would get when they read the table at this head, if any.
+    async fn read_error(
         &self,
         table: &KnownTable,
         case: &Case,
@@ -319,37 +336,33 @@ impl Run<'_> {
     ) -> Result<Option<Error>> {
         // Only a load compares the file with the hash that the database has of it.
         if matches!(case.finding, Finding::Current) && self.is_managed() {
-            let pins = self
-                .side
-                .look_up_table(&table.name)
-                .await?
-                .pins(&table.name);
-            let backend = self.side.open.backend(self.store.clone(), pins, None)?;
+            let resolved = self.catalog.look_up_table(&table.name).await?;
+            let pins = resolved.pins(&table.name);
+            let backend = self.catalog.open.backend(self.store.clone(), pins, None)?;
             let loaded =
-                unless_outage(backend.load(table.kind, &table.name, Snapshots::All).await)?;
-            if let Some(error) = loaded.err().filter(|error| !error.kind.is_missing_name()) {
+                propagate_outage(backend.load(table.kind, &table.name, Snapshots::All).await)?;
+            if let Err(error) = loaded
+                && !error.kind.is_missing_name()
+            {
                 return Ok(Some(error));
             }
         }
-        match head
-            .document
-            .table()
-            .ok()
-            .and_then(|table| table.current_snapshot())
-        {
-            Some(snapshot) => self.list_fault(&snapshot).await,
+        let metadata = head.document.table().ok();
+        match metadata.and_then(|metadata| metadata.current_snapshot()) {
+            Some(snapshot) => self.manifest_list_error(&snapshot).await,
             None => Ok(None),
         }
     }
 
-    async fn list_fault(&self, snapshot: &Snapshot) -> Result<Option<Error>> {
+    /// Reads the snapshot's manifest list, and returns the error if that fails.
+    async fn manifest_list_error(&self, snapshot: &Snapshot) -> Result<Option<Error>> {
         let Some(list) = &snapshot.manifest_list else {
             return Ok(None);
         };
         let read = async {
             nunatak_manifests::manifests_in(self.custodian.storage(), &Location::parse(list)?).await
         };
-        let fault = unless_outage(read.await)?.err();
+        let fault = propagate_outage(read.await)?.err();
         Ok(fault.map(|error| {
             error
                 .kind
@@ -358,12 +371,9 @@ impl Run<'_> {
     }
 
     async fn has_purge_marker(&self, entry: &Entry) -> Result<bool> {
-        for folder in entry
-            .folders
-            .iter()
-            .filter(|folder| self.custodian.storage().resolve(folder).is_ok())
-        {
-            if !self.custodian.purge_markers(folder).await?.is_empty() {
+        for folder in &entry.folders {
+            let is_allowed = self.custodian.storage().resolve(folder).is_ok();
+            if is_allowed && !self.custodian.purge_markers(folder).await?.is_empty() {
                 return Ok(true);
             }
         }
@@ -371,7 +381,8 @@ impl Run<'_> {
     }
 }
 
-/// For a head that is taken with all that leads to it.
+/// Returns the transactions of a table that would gain its whole history, because the database has
+/// no usable pointer into it.
 pub(super) fn whole_history(lineage: &Lineage) -> Transactions {
     let last = transactions_among([lineage.pointer().path.as_str()]).pop();
     let gained = transactions_among(lineage.history());

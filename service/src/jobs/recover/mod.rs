@@ -1,5 +1,28 @@
-//! Compares a catalog's pointers with storage, and catches them up. It deletes no table's file, and where storage does
-//! not say what the head is, it reports the candidates and changes nothing.
+//! Compares a catalog's pointers with storage, and catches them up.
+//!
+//! After a restore from a backup, or a failover to a standby that was behind, the database names
+//! old metadata files while storage has later ones. Each metadata file logs the files before it, so
+//! storage shows a table's history and its *head*, the latest file. A file that has a successor was
+//! committed for certain. The head was written before its commit was decided, so it is adopted only
+//! if nothing suggests that the commit was refused.
+//!
+//! A recovery makes a [`Case`] for each table and view, and changes no live table's pointer until
+//! it has them all:
+//!
+//! 1. [`examine`] compares each pointer with the files around it. A table that does not look
+//!    current is examined again after a pause, because a commit in progress looks just like a lost
+//!    one.
+//! 2. Purges that the restored database still has, but whose markers are gone, are cancelled.
+//! 3. [`search`] finds the folders that no table claims, and [`unknown`] makes cases of the tables
+//!    in them.
+//! 4. [`transactions`] holds back every table that would get only a part of a multi-table
+//!    transaction.
+//! 5. The pointers that are behind are moved, and unknown tables are registered if the request asks
+//!    for that.
+//!
+//! A recovery deletes no table's file, and is safe to repeat. Where storage does not say which file
+//! is the head, it reports the candidates and leaves the table as it is. An external catalog is
+//! only examined.
 
 mod case;
 mod examine;
@@ -7,48 +30,50 @@ mod search;
 mod transactions;
 mod unknown;
 
-use crate::jobs::job_catalog::JobChange;
 use std::collections::HashSet;
 
-use case::{Case, Finding};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::management::{
     Recovery, RecoveryItem, RecoveryOutcome as Outcome, RecoveryRequest, RecoveryState,
 };
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{Advance, Kind, Operation, Page, PageRequest, Result, TIME_FOR_A_COMMIT};
+use nunatak_store::{Arrival, HeldTable, Job, KnownTable, Pins, Store};
 use uuid::Uuid;
 
-use super::job_catalog::JobCatalog;
+use super::job_catalog::{JobCatalog, JobChange};
 use super::{Worker, check_attempts_left, is_outage};
-use nunatak_store::{Arrival, HeldTable, Job, KnownTable, Pins, Store};
+use case::{Case, Finding};
 
-/// With growing pauses, half a minute. Someone is waiting for the answer.
+/// With the growing delays between them, this many attempts take half a minute. The limit is low
+/// because someone is waiting for the answer.
 const ATTEMPTS: i64 = 5;
 const TABLES_AT_ONCE: usize = 16;
+/// The count of checked tables is saved after each batch of this many.
 const TABLES_PER_PROGRESS: usize = 500;
 
 /// One attempt at a recovery.
 struct Run<'a> {
     id: Uuid,
     store: &'a Store,
-    side: JobCatalog,
+    catalog: JobCatalog,
     custodian: Custodian,
     request: RecoveryRequest,
 }
 
+/// Makes one attempt at a recovery, and stores its outcome. Returns an error if the job is to be
+/// retried.
 pub(super) async fn run(worker: &Worker, job: &Job) -> Result<()> {
     let store = &worker.store;
     let Some((catalog, mut recovery)) = store.recovery(job.id).await? else {
         return Ok(());
     };
-    let Some(catalog) = store
-        .catalog(catalog)
-        .await?
-        .filter(|_| recovery.state == RecoveryState::Running)
-    else {
+    let Some(catalog) = store.catalog(catalog).await? else {
         return Ok(());
     };
+    if recovery.state != RecoveryState::Running {
+        return Ok(());
+    }
     let work = async {
         check_attempts_left(job, ATTEMPTS)?;
         let open = worker.backends.open(catalog);
@@ -56,30 +81,34 @@ pub(super) async fn run(worker: &Worker, job: &Job) -> Result<()> {
             id: job.id,
             store,
             custodian: open.custodian()?,
-            side: JobCatalog::new(store.clone(), open, job.id, recovery.principal.clone()),
+            catalog: JobCatalog::new(store.clone(), open, job.id, recovery.principal.clone()),
             request: recovery.request.clone(),
         };
         run.work(&mut recovery).await
     };
-    let outcome = work.await;
-    let retry = outcome
-        .as_ref()
-        .err()
-        .filter(|error| is_outage(error) && job.attempt < ATTEMPTS)
-        .cloned();
-    recovery.state = match (&outcome, &retry) {
-        (Ok(_), _) => RecoveryState::Finished,
-        (_, Some(_)) => RecoveryState::Running,
-        (_, None) => RecoveryState::Failed,
-    };
-    recovery.error = outcome.as_ref().err().map(|error| error.message.clone());
-    store
-        .note_recovery(job.id, &recovery, &outcome.unwrap_or_default())
-        .await?;
-    retry.map_or(Ok(()), Err)
+    match work.await {
+        Ok(items) => {
+            recovery.state = RecoveryState::Finished;
+            recovery.error = None;
+            store.note_recovery(job.id, &recovery, &items).await?;
+            Ok(())
+        }
+        Err(error) => {
+            let will_retry = is_outage(&error) && job.attempt < ATTEMPTS;
+            recovery.state = if will_retry {
+                RecoveryState::Running
+            } else {
+                RecoveryState::Failed
+            };
+            recovery.error = Some(error.message.clone());
+            store.note_recovery(job.id, &recovery, &[]).await?;
+            if will_retry { Err(error) } else { Ok(()) }
+        }
+    }
 }
 
-/// A namespace that someone has dropped since its parent was listed holds nothing to recover.
+/// Returns the items of a listing, or none if the namespace has been dropped since its parent was
+/// listed.
 fn unless_dropped<T>(listing: Result<Page<T>>) -> Result<Vec<T>> {
     match listing {
         Err(error) if error.kind.is_missing_name() => Ok(Vec::new()),
@@ -89,19 +118,21 @@ fn unless_dropped<T>(listing: Result<Page<T>>) -> Result<Vec<T>> {
 
 impl Run<'_> {
     fn is_managed(&self) -> bool {
-        !self.side.open.record.is_external()
+        !self.catalog.open.record.is_external()
     }
 
+    /// Takes the steps that the module's documentation lists, and returns the items of the report.
     async fn work(&self, recovery: &mut Recovery) -> Result<Vec<RecoveryItem>> {
         let mut cases = self.examine_all(recovery).await?;
         let mut items = Vec::new();
         if self.is_managed() {
-            let held = self.store.held_in(self.side.open.record.id).await?;
+            let held = self.store.held_in(self.catalog.open.record.id).await?;
             items.extend(self.call_off_lapsed_purges(&held).await?);
             let known: HashSet<_> = cases.iter().filter_map(|case| case.uuid.clone()).collect();
             let (unknown, restored) = self.find_unknown(&known, &held).await?;
             cases.extend(unknown);
-            // A lapsed purge has said the same already.
+            // A dropped table that was restored since the backup may have an item for its lapsed
+            // purge too. Only the item in `restored` is kept.
             items.retain(|item: &RecoveryItem| {
                 restored
                     .iter()
@@ -109,7 +140,7 @@ impl Run<'_> {
             });
             items.extend(restored);
         }
-        transactions::hold_back_halves(&mut cases);
+        transactions::hold_back_partial(&mut cases);
         if !self.request.dry_run {
             for group in transactions::groups(&cases) {
                 self.catch_up(&mut cases, &group).await?;
@@ -127,6 +158,7 @@ impl Run<'_> {
             .collect())
     }
 
+    /// Makes a case for each table and view that the catalog knows.
     async fn examine_all(&self, recovery: &mut Recovery) -> Result<Vec<Case>> {
         let mut cases = Vec::new();
         let mut suspects = Vec::new();
@@ -147,7 +179,8 @@ impl Run<'_> {
             recovery.checked += batch.len() as u64;
             self.store.note_recovery(self.id, recovery, &[]).await?;
         }
-        // What looked like a later commit may have been one under way.
+        // What looked like a later commit may have been a commit in progress, so it gets time to
+        // end.
         if !suspects.is_empty() {
             tokio::time::sleep(TIME_FOR_A_COMMIT).await;
         }
@@ -163,44 +196,35 @@ impl Run<'_> {
         Ok(cases)
     }
 
+    /// Lists every table and view that the catalog has.
     async fn known_tables(&self) -> Result<Vec<KnownTable>> {
         if self.is_managed() {
             return self
                 .store
-                .tables_and_views_in(self.side.open.record.id)
+                .tables_and_views_in(self.catalog.open.record.id)
                 .await;
         }
-        let backend = self.side.reading(None).await?;
-        let lacking = backend.unsupported().await?;
+        let backend = self.catalog.backend_to_read(None).await?;
+        let unsupported = backend.unsupported().await?;
+        let directory = backend.directory();
         let everything = PageRequest::default();
         let mut tables = Vec::new();
-        let mut pending = backend
-            .directory()
-            .list_namespaces(None, &everything)
-            .await?
-            .items;
+        let mut pending = directory.list_namespaces(None, &everything).await?.items;
         while let Some(namespace) = pending.pop() {
-            let children = unless_dropped(
-                backend
-                    .directory()
-                    .list_namespaces(Some(&namespace), &everything)
-                    .await,
-            )?;
-            pending.extend(
-                children
-                    .into_iter()
-                    .filter(|child| child.parent().as_ref() == Some(&namespace)),
-            );
-            for kind in [Kind::Table, Kind::View]
-                .into_iter()
-                .filter(|kind| !lacking.contains(&Operation::List(*kind)))
-            {
-                let names = unless_dropped(
-                    backend
-                        .directory()
-                        .list(kind, &namespace, &everything)
-                        .await,
-                )?;
+            let children = directory
+                .list_namespaces(Some(&namespace), &everything)
+                .await;
+            for child in unless_dropped(children)? {
+                // Some upstreams answer with their top level, whatever the parent.
+                if child.parent().as_ref() == Some(&namespace) {
+                    pending.push(child);
+                }
+            }
+            for kind in [Kind::Table, Kind::View] {
+                if unsupported.contains(&Operation::List(kind)) {
+                    continue;
+                }
+                let names = unless_dropped(directory.list(kind, &namespace, &everything).await)?;
                 tables.extend(names.into_iter().map(|name| KnownTable {
                     kind,
                     name: namespace.table(name),
@@ -210,31 +234,31 @@ impl Run<'_> {
         Ok(tables)
     }
 
-    /// A purge without its marker would delete nothing, but until it is due it keeps the folder from everything else.
+    /// Cancels the waiting purges that storage shows to be no longer in force, and returns an item
+    /// for each. Such a purge would delete nothing, but until it is due, it keeps every other table
+    /// out of its folders.
     async fn call_off_lapsed_purges(&self, held: &[HeldTable]) -> Result<Vec<RecoveryItem>> {
         let mut items = Vec::new();
         for table in held.iter().filter(|table| table.is_to_be_purged) {
             let Some(purge) = self.store.waiting_purge(table.id).await? else {
                 continue;
             };
-            match self
-                .custodian
-                .is_in_force(purge.warrant(table.id), &purge.folders())
-                .await
-            {
+            let warrant = purge.warrant(table.id);
+            match self.custodian.is_in_force(warrant, &purge.folders()).await {
                 Ok(false) => {}
                 Err(error) if is_outage(&error) => return Err(error),
                 Ok(true) | Err(_) => continue,
             }
             if !self.request.dry_run {
-                let record = self
-                    .side
-                    .record_of(JobChange::CallOffPurge, table.kind, &table.name);
+                let record =
+                    self.catalog
+                        .record_of(JobChange::CallOffPurge, table.kind, &table.name);
                 self.store
                     .call_off_purge(&self.custodian, table.id, Some(record))
                     .await?;
             }
-            let reason = "Its purge has been called off, or has run, since the backup. Undrop it if it is wanted";
+            let reason = "Its purge has been called off, or has run, since the backup. \
+                          Undrop it if it is wanted";
             items.push(RecoveryItem {
                 reason: Some(reason.into()),
                 ..case::item(table.kind, &table.name, Outcome::Dropped)
@@ -243,12 +267,13 @@ impl Run<'_> {
         Ok(items)
     }
 
-    /// Moves the pointers of a group in one transaction.
+    /// Moves the pointers of a group of tables in one database transaction. `group` holds indices
+    /// into `cases`.
     async fn catch_up(&self, cases: &mut [Case], group: &[usize]) -> Result<()> {
         let mut advances = Vec::new();
         let mut pins = Pins::default();
         let mut records = Vec::new();
-        for case in group.iter().map(|place| &cases[*place]) {
+        for case in group.iter().map(|index| &cases[*index]) {
             let Finding::Behind { from, head, .. } = &case.finding else {
                 continue;
             };
@@ -258,26 +283,22 @@ impl Run<'_> {
                 from: from.clone(),
                 to: head.clone(),
             });
-            self.side
-                .look_up_table(&case.name)
-                .await?
-                .add_to(&mut pins, &case.name);
-            records.push(
-                self.side
-                    .record_of(JobChange::Recover, case.kind, &case.name),
-            );
+            let resolved = self.catalog.look_up_table(&case.name).await?;
+            resolved.add_to(&mut pins, &case.name);
+            let record = self
+                .catalog
+                .record_of(JobChange::Recover, case.kind, &case.name);
+            records.push(record);
         }
-        let backend =
-            self.side
-                .open
-                .managed(self.store.recording(records), pins, Arrival::ByRequest)?;
+        let store = self.store.recording(records);
+        let backend = self.catalog.open.managed(store, pins, Arrival::ByRequest)?;
         let outcome = backend.catch_up(&advances).await;
-        for place in group {
+        for index in group {
             match &outcome {
-                Ok(()) => cases[*place].is_done = true,
+                Ok(()) => cases[*index].is_done = true,
                 Err(error) if is_outage(error) => return Err(error.clone()),
                 Err(error) => {
-                    cases[*place].give_up(&format!("Its pointer could not be moved: {error}"))
+                    cases[*index].give_up(&format!("Its pointer could not be moved: {error}"))
                 }
             }
         }

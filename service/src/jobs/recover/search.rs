@@ -1,4 +1,4 @@
-//! Goes through storage for the folders of tables and views that no managed catalog has.
+//! Searches storage for the folders of tables and views that no managed catalog has.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_catalog::{ErrorKind, Result, is_metadata_file};
@@ -7,20 +7,24 @@ use nunatak_storage::Location;
 use super::Run;
 
 const FOLDERS_AT_ONCE: usize = 16;
-/// Also ends a loop of links.
-const DEEPEST: usize = 12;
+/// How many levels of folders are searched. The limit also ends a loop of symbolic links.
+const MAX_DEPTH: usize = 12;
 const METADATA: &str = "metadata";
 
-enum Sighting {
-    /// A folder with metadata files directly in it.
+/// What the search has found in one folder.
+enum FolderContent {
+    /// The folder is a table's or a view's, and its metadata files are directly in this location.
     Metadata(Location),
+    /// The folder has no metadata to report, and these subfolders are to be searched next.
     Folders(Vec<Location>),
 }
 
 impl Run<'_> {
-    /// The folders that hold metadata files. It does not look inside a table, so it never lists data files.
+    /// Returns the unclaimed folders that hold metadata files, below the locations that the request
+    /// names or else the catalog's allowed locations. The search does not descend into a table, so
+    /// it never lists a table's data folders.
     pub(super) async fn unclaimed_metadata_folders(&self) -> Result<Vec<Location>> {
-        let catalog = &self.side.open.record;
+        let catalog = &self.catalog.open.record;
         let allowed = catalog
             .definition
             .storage
@@ -30,45 +34,40 @@ impl Run<'_> {
             .unwrap_or_default();
         let storage = self.custodian.storage();
         let real = |text: &String| storage.resolve(&Location::parse(text)?);
-        let mut level = self
-            .request
-            .search
-            .as_ref()
-            .unwrap_or(&allowed)
-            .iter()
-            .map(real)
-            .collect::<Result<Vec<_>, _>>()?;
+        let roots = self.request.search.as_ref().unwrap_or(&allowed);
+        let mut level = roots.iter().map(real).collect::<Result<Vec<_>, _>>()?;
 
-        let others = self
-            .store
-            .catalogs()
-            .await?
-            .into_iter()
-            .filter(|other| other.id != catalog.id);
-        let mut off_limits: Vec<_> = others
-            .filter_map(|other| real(&other.definition.base_location().ok()?.to_owned()).ok())
-            .collect();
+        // The search stays out of other catalogs' base locations, except for those that contain
+        // this catalog's own.
+        let mut off_limits = Vec::new();
+        for other in self.store.catalogs().await? {
+            if other.id != catalog.id
+                && let Ok(base) = other.definition.base_location()
+                && let Ok(base) = real(&base.to_owned())
+            {
+                off_limits.push(base);
+            }
+        }
         let own_base = real(&catalog.definition.base_location()?.to_owned())?;
         off_limits.retain(|base| !base.contains(&own_base));
 
         let mut found = Vec::new();
-        for _ in 0..DEEPEST {
+        for _ in 0..MAX_DEPTH {
             let looks: Vec<_> = std::mem::take(&mut level)
                 .into_iter()
                 .map(|folder| self.look_into(folder))
                 .collect();
-            for sighting in stream::iter(looks)
+            let contents: Vec<_> = stream::iter(looks)
                 .buffered(FOLDERS_AT_ONCE)
-                .try_collect::<Vec<_>>()
-                .await?
-            {
-                match sighting {
-                    Sighting::Metadata(folder) => found.push(folder),
-                    Sighting::Folders(folders) => level.extend(
-                        folders
-                            .into_iter()
-                            .filter(|folder| !off_limits.contains(folder)),
-                    ),
+                .try_collect()
+                .await?;
+            for content in contents {
+                match content {
+                    FolderContent::Metadata(folder) => found.push(folder),
+                    FolderContent::Folders(mut folders) => {
+                        folders.retain(|folder| !off_limits.contains(folder));
+                        level.extend(folders);
+                    }
                 }
             }
         }
@@ -77,43 +76,36 @@ impl Run<'_> {
         Ok(found)
     }
 
-    async fn look_into(&self, folder: Location) -> Result<Sighting> {
+    /// Lists one folder. A folder that a table has claimed, or that may not be listed, counts as
+    /// empty.
+    async fn look_into(&self, folder: Location) -> Result<FolderContent> {
         if self.store.is_inside_claim(&folder).await? {
-            return Ok(Sighting::Folders(Vec::new()));
+            return Ok(FolderContent::Folders(Vec::new()));
         }
         let storage = self.custodian.storage();
-        let children = match storage
-            .children(&folder)
-            .await
-            .map_err(nunatak_catalog::Error::from)
-        {
+        let listing = storage.children(&folder).await;
+        let children = match listing.map_err(nunatak_catalog::Error::from) {
             Err(error) if error.kind == ErrorKind::Forbidden => None,
             children => children?,
         };
         let children = children.unwrap_or_default();
         if children.files.iter().any(|name| is_metadata_file(name)) {
-            return Ok(Sighting::Metadata(folder));
+            return Ok(FolderContent::Metadata(folder));
         }
         if children.folders.iter().any(|name| name == METADATA) {
             let metadata = folder.join(METADATA)?;
-            if storage
-                .children(&metadata)
-                .await?
-                .unwrap_or_default()
-                .files
-                .iter()
-                .any(|name| is_metadata_file(name))
-            {
-                return Ok(Sighting::Metadata(metadata));
+            let inside = storage.children(&metadata).await?.unwrap_or_default();
+            if inside.files.iter().any(|name| is_metadata_file(name)) {
+                return Ok(FolderContent::Metadata(metadata));
             }
         }
-        // Partitions and other formats' logs hold no tables.
+        // Partition folders, hidden folders and other formats' logs hold no tables.
         let names = children
             .folders
             .iter()
             .filter(|name| !name.contains('=') && !name.starts_with('.') && *name != "_delta_log");
         let folders = names.filter_map(|name| folder.join(name).ok());
-        Ok(Sighting::Folders(
+        Ok(FolderContent::Folders(
             folders
                 .filter(|child| storage.is_real_place(child))
                 .collect(),

@@ -1,8 +1,6 @@
-//! The tables and views that storage holds and the database does not know. Metadata has no name in it, so each is
-//! named after its folder.
+//! Handles the tables and views that storage holds and the database does not know. Metadata does
+//! not contain a table's name, so each is named after its folder.
 
-use crate::audit::event;
-use crate::jobs::job_catalog::JobChange;
 use std::collections::HashSet;
 
 use nunatak_api_spec::iceberg::RegisterRequest;
@@ -12,20 +10,25 @@ use nunatak_catalog::{
     ErrorKind, LOCATION, Name, Namespace, Result, TableName, folder_name, name_in_fresh_folder,
 };
 use nunatak_storage::Location;
+use nunatak_store::{Arrival, HeldTable};
 
 use super::Run;
 use super::case::{self, Case, Finding};
 use super::examine::{AMBIGUOUS, whole_history};
+use crate::audit::event;
 use crate::jobs::is_outage;
-use nunatak_store::{Arrival, HeldTable};
+use crate::jobs::job_catalog::JobChange;
 
-/// For a table whose folder is in no namespace's.
+/// The namespace for a table whose folder is not inside any namespace's folder.
 const FALLBACK_NAMESPACE: &str = "recovered";
 
-/// The folder in which each namespace's tables go. The catalog's base stands for no namespace.
+/// The folder in which each namespace's tables go, with the levels of that namespace. The catalog's
+/// base location is listed with no levels.
 struct Layout(Vec<(Location, Vec<String>)>);
 
 impl Layout {
+    /// Names the table at `location`. Its namespace is the one with the nearest enclosing folder,
+    /// with a further level for each folder in between.
     fn name_for(&self, location: &Location) -> Result<TableName> {
         let parent = location.parent().unwrap_or_else(|| location.clone());
         let nearest = self
@@ -43,15 +46,24 @@ impl Layout {
                 .chain(below)
                 .collect::<Vec<_>>()
         });
-        let namespace = levels.and_then(|levels| Namespace::new(levels).ok());
-        let namespace = namespace.map_or_else(|| Namespace::new([FALLBACK_NAMESPACE]), Ok)?;
-        let name = name_in_fresh_folder(location.name()).and_then(|name| Name::new(name).ok());
-        Ok(namespace.table(name.map_or_else(|| Name::new(location.name()), Ok)?))
+        let namespace = match levels.map(Namespace::new) {
+            Some(Ok(namespace)) => namespace,
+            _ => Namespace::new([FALLBACK_NAMESPACE])?,
+        };
+        // A folder name that the server made up has the table's name in it.
+        let name = match name_in_fresh_folder(location.name()).map(Name::new) {
+            Some(Ok(name)) => name,
+            _ => Name::new(location.name())?,
+        };
+        Ok(namespace.table(name))
     }
 }
 
 impl Run<'_> {
-    /// Also returns an item for each dropped table that has been committed to since.
+    /// Makes a case for each table and view in storage whose UUID is not among the `known` ones.
+    ///
+    /// `held` are the dropped tables that the database still has. These get no case, but each one
+    /// that has been committed to since the backup gets an item in the second list.
     pub(super) async fn find_unknown(
         &self,
         known: &HashSet<String>,
@@ -68,18 +80,17 @@ impl Run<'_> {
                 let head = lineage.pointer();
                 let location =
                     Location::parse(head.document.location()).and_then(|own| storage.resolve(&own));
-                // A table that has moved is found in both its folders, and a note leads from the old one to the new.
-                if head
-                    .document
-                    .uuid()
-                    .is_some_and(|uuid| !seen.insert(uuid.to_owned()))
+                // A table that has moved is found in both its folders, because a note leads from
+                // the old one to the new. It must count only once.
+                if let Some(uuid) = head.document.uuid()
+                    && !seen.insert(uuid.to_owned())
                 {
                     continue;
                 }
-                match held
+                let dropped = held
                     .iter()
-                    .rfind(|table| lineage.has_in_history(&table.metadata_file))
-                {
+                    .rfind(|table| lineage.has_in_history(&table.metadata_file));
+                match dropped {
                     Some(table) if lineage.is_at(&table.metadata_file) => {}
                     Some(table) => restored.push(self.catch_up_held(table, &lineage).await?),
                     None => {
@@ -95,17 +106,19 @@ impl Run<'_> {
         Ok((cases, restored))
     }
 
-    /// The version that the backup holds may have lost its files to an expiry since, and could then not be restored.
+    /// Moves a dropped table's pointer to its head, so that an undrop brings back the latest
+    /// version. The version that the backup holds may have lost its files to an expiry since, and
+    /// could then not be restored.
     async fn catch_up_held(&self, table: &HeldTable, lineage: &Lineage) -> Result<RecoveryItem> {
         let head = lineage.pointer();
         let item = case::item(table.kind, &table.name, Outcome::Dropped);
         let rivals = lineage.rival_heads();
-        let doubt = match rivals {
-            Some(_) => Some(AMBIGUOUS.to_owned()),
-            None if whole_history(lineage).last.is_some() => {
-                Some("Its last commit is part of a transaction".into())
-            }
-            None => self.doubt_about(head, None).await?,
+        let doubt = if rivals.is_some() {
+            Some(AMBIGUOUS.to_owned())
+        } else if whole_history(lineage).last.is_some() {
+            Some("Its last commit is part of a transaction".into())
+        } else {
+            self.doubt_about(head, None).await?
         };
         if let Some(doubt) = doubt {
             let candidates = rivals.unwrap_or_else(|| vec![head.path.clone()]);
@@ -132,6 +145,7 @@ impl Run<'_> {
         })
     }
 
+    /// Makes the case for an unknown table, with any obstacle to registering it.
     async fn case_for(
         &self,
         lineage: &Lineage,
@@ -139,14 +153,11 @@ impl Run<'_> {
         location: &Location,
     ) -> Result<Case> {
         let head = lineage.pointer();
-        let mut case = Case::new(
-            head.document.kind(),
-            name,
-            Finding::Unknown {
-                head: head.path.clone(),
-                obstacle: None,
-            },
-        );
+        let finding = Finding::Unknown {
+            head: head.path.clone(),
+            obstacle: None,
+        };
+        let mut case = Case::new(head.document.kind(), name, finding);
         case.uuid = head.document.uuid().map(str::to_owned);
         case.transactions = whole_history(lineage);
         case.transactions.missed.clear();
@@ -162,8 +173,10 @@ impl Run<'_> {
         Ok(case)
     }
 
+    /// Works out each namespace's folder: its `location` property, or else a subfolder of its
+    /// parent's folder.
     async fn layout(&self) -> Result<Layout> {
-        let catalog = &self.side.open.record;
+        let catalog = &self.catalog.open.record;
         let real = |text: &str| self.custodian.storage().resolve(&Location::parse(text)?);
         let mut folders = vec![(real(catalog.definition.base_location()?)?, Vec::new())];
         for (namespace, properties) in self.store.namespaces_of(catalog.id).await? {
@@ -180,12 +193,15 @@ impl Run<'_> {
                     })
                 }
             };
-            folders.extend(folder.map(|folder| (folder, namespace.to_vec())));
+            if let Some(folder) = folder {
+                folders.push((folder, namespace.to_vec()));
+            }
         }
         Ok(Layout(folders))
     }
 
-    /// Does nothing for a case that is no unknown table, or has an obstacle.
+    /// Registers an unknown table that has no obstacle, and creates its namespaces if need be. It
+    /// does nothing for any other case.
     pub(super) async fn register(&self, case: &mut Case) -> Result<()> {
         let Finding::Unknown {
             head,
@@ -201,15 +217,13 @@ impl Run<'_> {
         };
         let registration = async {
             self.create_namespaces(&case.name.namespace).await?;
-            let pins = self.side.look_up_table(&case.name).await?.pins(&case.name);
+            let resolved = self.catalog.look_up_table(&case.name).await?;
+            let pins = resolved.pins(&case.name);
             let store = self
-                .side
+                .catalog
                 .recording(JobChange::Recover, case.kind, &case.name);
-            self.side
-                .open
-                .managed(store, pins, Arrival::ByRequest)?
-                .register(case.kind, &case.name, &request)
-                .await
+            let backend = self.catalog.open.managed(store, pins, Arrival::ByRequest)?;
+            backend.register(case.kind, &case.name, &request).await
         };
         match registration.await {
             Ok(_) => case.is_done = true,
@@ -219,22 +233,24 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Creates whichever of a namespace and its ancestors do not exist, from the outermost inwards.
     async fn create_namespaces(&self, innermost: &Namespace) -> Result<()> {
         let outward: Vec<_> =
             std::iter::successors(Some(innermost.clone()), Namespace::parent).collect();
         for namespace in outward.iter().rev() {
-            if self.side.look_up_namespace(namespace).await?.is_none() {
+            if self.catalog.look_up_namespace(namespace).await?.is_none() {
                 let backend = self
-                    .side
-                    .creating(event!("recover-namespace"), namespace)
+                    .catalog
+                    .backend_to_create(event!("recover-namespace"), namespace)
                     .await?;
-                match backend
+                let created = backend
                     .directory()
                     .create_namespace(namespace, Default::default())
-                    .await
+                    .await;
+                if let Err(error) = created
+                    && error.kind != ErrorKind::AlreadyExists
                 {
-                    Err(error) if error.kind != ErrorKind::AlreadyExists => return Err(error),
-                    _ => {}
+                    return Err(error);
                 }
             }
         }

@@ -1,20 +1,23 @@
-//! Spark Connect's connection string: `sc://host:port/;use_ssl=true;token=…;user_id=…`.
+//! Parses Spark Connect's connection string: `sc://host:port/;use_ssl=true;token=…;user_id=…`.
 
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
 const DEFAULT_PORT: u16 = 15002;
 
+/// Where a Spark Connect server is, and how to authenticate to it.
 #[derive(Debug, Clone)]
 pub struct SparkAddress {
+    /// The scheme, host and port, as in `https://spark:443`.
     pub(super) origin: String,
     pub(super) user: String,
-    /// All marked as sensitive, so that they are never printed.
+    /// The token, and every parameter that has no meaning here, as headers for each call. All are
+    /// marked as sensitive, so that they are never printed.
     pub(super) headers: HeaderMap,
 }
 
 impl SparkAddress {
-    /// The error does not quote the text, which may hold a token.
+    /// Parses a connection string. The error never quotes the text, which may hold a token.
     pub fn parse(text: &str) -> Result<Self, String> {
         let malformed = || {
             "expected sc://HOST:PORT, optionally followed by /;use_ssl=true;token=TOKEN".to_owned()
@@ -41,12 +44,8 @@ impl SparkAddress {
                 .map_err(|_| malformed())?;
             let (name, value) = match key {
                 "use_ssl" => {
-                    use_ssl = Some(
-                        value
-                            .to_ascii_lowercase()
-                            .parse()
-                            .map_err(|_| "use_ssl must be true or false")?,
-                    );
+                    let parsed = value.to_ascii_lowercase().parse::<bool>();
+                    use_ssl = Some(parsed.map_err(|_| "use_ssl must be true or false")?);
                     continue;
                 }
                 "user_id" => {
@@ -63,7 +62,7 @@ impl SparkAddress {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        // As with Spark's own clients, a token goes over TLS unless it is told otherwise.
+        // As in Spark's own clients, a token turns TLS on unless `use_ssl` says otherwise.
         let scheme = if use_ssl.unwrap_or(headers.contains_key(AUTHORIZATION)) {
             "https"
         } else {
