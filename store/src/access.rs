@@ -1,4 +1,4 @@
-//! What the gate reads to decide a request.
+//! Reads the roles and grants by which the gate decides a request, and raises the access epoch.
 
 use aws_lc_rs::digest::{Context, SHA256};
 use nunatak_api_spec::management::Privilege;
@@ -6,24 +6,26 @@ use nunatak_catalog::Result;
 use uuid::Uuid;
 use uuid::fmt::Simple;
 
-use super::Store;
-use super::db::{DbError, DbResult, Row, Sql, Transaction, params, to_json};
-use super::entities::collect;
+use crate::Store;
+use crate::db::{DbError, DbResult, Row, Sql, Transaction, params, to_json};
+use crate::entities::collect;
 
 /// A principal role.
 #[derive(Debug, Clone)]
 pub struct Role {
     pub id: Uuid,
     pub name: String,
+    /// Whether only an OIDC provider can assign the role.
     pub federated: bool,
 }
 
 /// The grants that a principal role has in one catalog.
 #[derive(Debug)]
 pub struct GrantSet {
-    /// Without those that have no grant.
+    /// The catalog roles that the principal role holds, except those that have no grant.
     catalog_roles: Vec<Simple>,
-    /// A secure hash of those roles and the versions of their grants, so it differs whenever the grants do.
+    /// A secure hash of those catalog roles and the versions of their grants. It changes whenever
+    /// the grants do, so it can be the key of a cache.
     pub version: [u8; 32],
 }
 
@@ -33,33 +35,46 @@ impl GrantSet {
     }
 }
 
-/// Names the catalog roles itself: those that are held by now may not be those of the set's version.
+/// Finds the privileges on the object `$2`. `$1` lists the catalog roles of a [`GrantSet`]. They
+/// are passed in and not joined, because the roles that are held by now may differ from those that
+/// the set's version covers.
 const GRANTED: Sql = Sql {
-    postgres: "SELECT DISTINCT privilege FROM grants WHERE object_id = $2
-               AND catalog_role_id = ANY (ARRAY(SELECT json_array_elements_text($1::json)::uuid))",
-    sqlite: "SELECT DISTINCT privilege FROM grants WHERE object_id = $2
-             AND catalog_role_id IN (SELECT unhex(value) FROM json_each($1))",
+    postgres: "SELECT DISTINCT privilege
+               FROM grants
+               WHERE object_id = $2
+                 AND catalog_role_id =
+                   ANY (ARRAY(SELECT json_array_elements_text($1::json)::uuid))",
+    sqlite: "SELECT DISTINCT privilege
+             FROM grants
+             WHERE object_id = $2 AND catalog_role_id IN (SELECT unhex(value) FROM json_each($1))",
 };
 
+/// What the server needs to know of a principal to accept its token.
 #[derive(Debug)]
 pub struct PrincipalAccess {
     pub name: String,
+    /// A token is valid only if it was issued in this generation.
     pub token_generation: i64,
+    /// Whether the principal has to rotate its first secret.
     pub must_rotate: bool,
     pub roles: Vec<Role>,
 }
 
 impl Store {
+    /// Returns `None` if the principal does not exist.
     pub async fn principal_access(&self, principal: Uuid) -> Result<Option<PrincipalAccess>> {
-        let sql = "SELECT p.name AS principal, p.token_generation, p.must_rotate, r.id, r.name, r.federated
+        let sql = "SELECT p.name AS principal, p.token_generation, p.must_rotate, r.id, r.name,
+                     r.federated
                    FROM principals AS p
                    LEFT JOIN principal_role_members AS m ON m.principal_id = p.id
                    LEFT JOIN principal_roles AS r ON r.id = m.principal_role_id
-                   WHERE p.id = $1 ORDER BY r.name";
+                   WHERE p.id = $1
+                   ORDER BY r.name";
         let rows = self.db().fetch(sql, params![principal]).await?;
         let Some(first) = rows.first() else {
             return Ok(None);
         };
+        // The outer join gives a principal without roles one row, whose role columns are NULL.
         let has_roles = first.get::<Option<Uuid>>("id")?.is_some();
         Ok(Some(PrincipalAccess {
             name: first.get("principal")?,
@@ -73,19 +88,19 @@ impl Store {
         }))
     }
 
+    /// Returns every principal role.
     pub async fn all_roles(&self) -> Result<Vec<Role>> {
-        collect(
-            self.db()
-                .fetch("SELECT id, name, federated FROM principal_roles", params![])
-                .await?,
-            role,
-        )
+        let sql = "SELECT id, name, federated FROM principal_roles";
+        let rows = self.db().fetch(sql, params![]).await?;
+        collect(rows, role)
     }
 
+    /// Returns the grant set of a principal role in a catalog.
     pub async fn grant_set(&self, role: Uuid, catalog: Uuid) -> Result<GrantSet> {
-        // As a subquery with a limit, so that PostgreSQL does not join all the grants there are.
-        let sql =
-            "SELECT r.id, r.grants_version + (SELECT started_us FROM instance) AS grants_version
+        // The test for a grant is a subquery with a limit, so that PostgreSQL does not join the
+        // whole table of grants.
+        let sql = "SELECT r.id,
+                     r.grants_version + (SELECT started_us FROM instance) AS grants_version
                    FROM catalog_role_holders AS h
                    JOIN catalog_roles AS r ON r.id = h.catalog_role_id AND r.catalog_id = $2
                    WHERE h.principal_role_id = $1
@@ -100,25 +115,21 @@ impl Store {
             hash.update(&row.get::<i64>("grants_version")?.to_be_bytes());
             catalog_roles.push(id.simple());
         }
+        let version = hash.finish().as_ref().first_chunk().copied();
         Ok(GrantSet {
             catalog_roles,
-            version: hash
-                .finish()
-                .as_ref()
-                .first_chunk()
-                .copied()
-                .unwrap_or_default(),
+            version: version.unwrap_or_default(),
         })
     }
 
-    /// The privileges that a set has directly on one object.
+    /// Returns the privileges that a set has directly on one object, without inherited ones.
     pub async fn granted(&self, set: &GrantSet, object: Uuid) -> Result<Vec<Privilege>> {
-        collect(
-            self.db()
-                .fetch(GRANTED, params![&to_json(&set.catalog_roles)?, object])
-                .await?,
-            privilege,
-        )
+        let catalog_roles = to_json(&set.catalog_roles)?;
+        let rows = self
+            .db()
+            .fetch(GRANTED, params![&catalog_roles, object])
+            .await?;
+        collect(rows, privilege)
     }
 }
 
@@ -130,25 +141,26 @@ fn role(row: &Row) -> DbResult<Role> {
     })
 }
 
-pub(super) fn privilege(row: &Row) -> DbResult<Privilege> {
+pub(crate) fn privilege(row: &Row) -> DbResult<Privilege> {
     let name = row.get("privilege")?;
     Privilege::from_name(name).ok_or_else(|| DbError::corrupt("privilege", name))
 }
 
-pub(super) async fn raise_epoch(tx: &mut Transaction) -> DbResult<()> {
-    tx.execute(
-        "UPDATE server_state SET access_epoch = access_epoch + 1",
-        params![],
-    )
-    .await
-    .map(drop)
+/// Raises the access epoch, whose row then stays locked until the transaction ends.
+pub(crate) async fn raise_epoch(tx: &mut Transaction) -> DbResult<()> {
+    let sql = "UPDATE server_state SET access_epoch = access_epoch + 1";
+    tx.execute(sql, params![]).await?;
+    Ok(())
 }
 
-/// For a change that takes an object's grants with it. Most objects have none, and then no cache is upset.
-pub(super) async fn raise_epoch_if_granted(tx: &mut Transaction, object: Uuid) -> DbResult<()> {
-    let sql = "UPDATE server_state SET access_epoch = access_epoch + 1
+/// Raises the access epoch if the object has grants, for a change that removes them along with it.
+/// Most objects have none, and then the caches stay valid.
+pub(crate) async fn raise_epoch_if_granted(tx: &mut Transaction, object: Uuid) -> DbResult<()> {
+    let sql = "UPDATE server_state
+               SET access_epoch = access_epoch + 1
                WHERE EXISTS (SELECT 1 FROM grants WHERE namespace_id = $1)
                   OR EXISTS (SELECT 1 FROM grants WHERE tabular_id = $1)
                   OR EXISTS (SELECT 1 FROM grants WHERE policy_id = $1)";
-    tx.execute(sql, params![object]).await.map(drop)
+    tx.execute(sql, params![object]).await?;
+    Ok(())
 }

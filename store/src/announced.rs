@@ -1,5 +1,8 @@
-//! No transaction spans our database and an external catalog. So a change's records are stored before it is sent, and
-//! reach the audit trail once its outcome is known, or once nobody is left to say.
+//! Keeps the audit records of changes that are being sent to an external catalog.
+//!
+//! No transaction spans our database and the upstream. So the records are stored here before the
+//! change is sent. They move to the audit trail once its outcome is known, or, if no replica
+//! reports an outcome in time, with a note that the change may not have happened.
 
 use std::time::Duration;
 
@@ -7,64 +10,51 @@ use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::Result;
 use uuid::Uuid;
 
-use super::db::{DbResult, Transaction, params, to_json};
-use super::{Store, millis};
+use crate::db::{DbResult, Transaction, params, to_json};
+use crate::{Store, millis};
 
-/// Longer than an upstream is usually waited for. If an outcome comes after all, the change has two records.
-const GIVEN_UP_AFTER: Duration = Duration::from_mins(2);
+/// How long to wait for an outcome, which is longer than the usual timeout for an upstream. If the
+/// outcome arrives after all, the change has two records.
+const ABANDONED_AFTER: Duration = Duration::from_mins(2);
 const IN_DOUBT: &str = "may not have happened";
 
-pub(super) async fn insert(
+pub(crate) async fn insert(
     tx: &mut Transaction,
     id: Uuid,
     records: &[AuditRecord],
 ) -> DbResult<()> {
-    tx.execute(
-        "INSERT INTO announced_changes VALUES ($1, $2, (SELECT now_ms FROM clock))",
-        params![id, &to_json(&records)?],
-    )
-    .await
-    .map(drop)
+    let sql = "INSERT INTO announced_changes VALUES ($1, $2, (SELECT now_ms FROM clock))";
+    tx.execute(sql, params![id, &to_json(&records)?]).await?;
+    Ok(())
 }
 
-pub(super) async fn remove(tx: &mut Transaction, id: Uuid) -> DbResult<()> {
+pub(crate) async fn remove(tx: &mut Transaction, id: Uuid) -> DbResult<()> {
     tx.execute("DELETE FROM announced_changes WHERE id = $1", params![id])
-        .await
-        .map(drop)
+        .await?;
+    Ok(())
 }
 
-pub(super) fn mark_in_doubt(records: &mut [AuditRecord]) {
+/// Notes in each record that its change may not have happened.
+pub(crate) fn mark_in_doubt(records: &mut [AuditRecord]) {
     for AuditRecord { detail, .. } in records {
-        *detail = Some(
-            detail
-                .as_ref()
-                .map_or(IN_DOUBT.into(), |detail| format!("{IN_DOUBT}: {detail}")),
-        );
+        *detail = Some(match detail {
+            Some(detail) => format!("{IN_DOUBT}: {detail}"),
+            None => IN_DOUBT.into(),
+        });
     }
 }
 
 impl Store {
+    /// Moves the records whose outcome was never reported to the audit trail, marked as in doubt.
     pub async fn record_abandoned_changes(&self) -> Result<()> {
-        let before = self.now_ms().await? - millis(GIVEN_UP_AFTER);
-        if self
-            .db()
-            .fetch(
-                "SELECT 1 FROM announced_changes WHERE announced_ms < $1 LIMIT 1",
-                params![before],
-            )
-            .await?
-            .is_empty()
-        {
+        let before = self.now_ms().await? - millis(ABANDONED_AFTER);
+        let find_any = "SELECT 1 FROM announced_changes WHERE announced_ms < $1 LIMIT 1";
+        if self.db().fetch(find_any, params![before]).await?.is_empty() {
             return Ok(());
         }
         let mut tx = self.db().begin().await?;
-        for row in tx
-            .fetch(
-                "DELETE FROM announced_changes WHERE announced_ms < $1 RETURNING records",
-                params![before],
-            )
-            .await?
-        {
+        let take = "DELETE FROM announced_changes WHERE announced_ms < $1 RETURNING records";
+        for row in tx.fetch(take, params![before]).await? {
             tx.records.extend(row.json::<Vec<_>>("records")?);
         }
         mark_in_doubt(&mut tx.records);

@@ -1,13 +1,14 @@
-//! The rows of the audit trail.
+//! Writes, reads and expires the rows of the audit trail. A row's id starts with its time, so a
+//! range of time is a range of ids.
 
 use nunatak_api_spec::management::{AuditRecord, Outcome};
 use nunatak_catalog::{ErrorKind, Page, PageRequest, Result};
 use uuid::Uuid;
 
-use super::db::{DbResult, Row, Sql, Transaction, params, to_json};
-use super::{DELETE_BATCH, Store, events};
+use crate::db::{DbResult, Row, Sql, Transaction, params, to_json};
+use crate::{DELETE_BATCH, Store, events};
 
-/// A field that is `None` matches everything.
+/// Selects audit records. A field that is `None` matches everything.
 #[derive(Debug, Default)]
 pub struct AuditFilter<'a> {
     pub principal: Option<&'a str>,
@@ -16,22 +17,26 @@ pub struct AuditFilter<'a> {
     pub object: Option<&'a str>,
     pub outcome: Option<Outcome>,
     pub request_id: Option<&'a str>,
-    /// Inclusive, in milliseconds.
+    /// The start of the period, inclusive, in milliseconds since 1970.
     pub since: Option<i64>,
-    /// Exclusive.
+    /// The end of the period, exclusive.
     pub until: Option<i64>,
 }
 
-/// The lowest id that a record of this time can have.
+/// Returns the lowest id that a record of this time can have. The time is an id's top 48 bits.
 fn first_id_at(millis: i64) -> Uuid {
     Uuid::from_u128(u128::from(millis.clamp(0, (1 << 48) - 1).unsigned_abs()) << 80)
 }
 
-/// An id in the order of the record's time. Within a millisecond, this process's ids keep rising.
+/// Returns a new id that sorts by the record's time. Within one millisecond, the ids that this
+/// process makes keep rising.
 fn id_at(millis: i64) -> Uuid {
-    Uuid::from_u128(first_id_at(millis).as_u128() | (Uuid::now_v7().as_u128() & ((1 << 80) - 1)))
+    let low_bits = Uuid::now_v7().as_u128() & ((1 << 80) - 1);
+    Uuid::from_u128(first_id_at(millis).as_u128() | low_bits)
 }
 
+/// Builds the statement that inserts a record. `$arrival` is the record's place in the queue for an
+/// event number, or NULL if it is not to become an event.
 macro_rules! insert_arriving {
     ($arrival:literal) => {
         concat!(
@@ -42,8 +47,8 @@ macro_rules! insert_arriving {
     };
 }
 
-/// The records of changes are events too. See `events`.
-pub(super) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]) -> DbResult<()> {
+/// Inserts the records of a change, and queues them to be numbered as events. See [`events`].
+pub(crate) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]) -> DbResult<()> {
     let sql = Sql {
         postgres: insert_arriving!("nextval('audit_arrivals')"),
         sqlite: insert_arriving!(
@@ -54,32 +59,18 @@ pub(super) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]
 }
 
 async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbResult<()> {
-    for AuditRecord {
-        timestamp,
-        request_id,
-        principal,
-        action,
-        catalog,
-        object,
-        outcome,
-        detail,
-        target,
-    } in records
-    {
-        let principal = principal.as_deref();
-        let catalog = catalog.as_deref();
-        let detail = detail.as_deref();
-        let target = target.as_ref().map(to_json).transpose()?;
+    for record in records {
+        let target = record.target.as_ref().map(to_json).transpose()?;
         let values = params![
-            id_at(*timestamp),
-            *timestamp,
-            request_id,
-            principal,
-            action,
-            catalog,
-            object,
-            outcome.as_str(),
-            detail,
+            id_at(record.timestamp),
+            record.timestamp,
+            &record.request_id,
+            record.principal.as_deref(),
+            &record.action,
+            record.catalog.as_deref(),
+            &record.object,
+            record.outcome.as_str(),
+            record.detail.as_deref(),
             target.as_deref()
         ];
         tx.execute(sql, values).await?;
@@ -87,8 +78,8 @@ async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbRe
     Ok(())
 }
 
-/// With its id.
-pub(super) fn record(row: &Row) -> DbResult<(String, AuditRecord)> {
+/// Reads a record and its id.
+pub(crate) fn record(row: &Row) -> DbResult<(String, AuditRecord)> {
     let allowed = row.get::<&str>("outcome")? == Outcome::Allowed.as_str();
     let record = AuditRecord {
         timestamp: row.get("time_ms")?,
@@ -108,44 +99,55 @@ pub(super) fn record(row: &Row) -> DbResult<(String, AuditRecord)> {
     Ok((row.get::<Uuid>("id")?.to_string(), record))
 }
 
+/// Builds the query for a page of records, around the condition on their principal and object.
 macro_rules! audit_query {
     ($principal_and_object:literal) => {
         concat!(
             "SELECT * FROM audit WHERE id >= $1 AND id < $2 AND ",
             $principal_and_object,
             " AND ($4 IS NULL OR catalog = $4) AND ($5 IS NULL OR action = $5)
-              AND ($7 IS NULL OR outcome = $7) AND ($8 IS NULL OR request_id = $8)
+               AND ($7 IS NULL OR outcome = $7) AND ($8 IS NULL OR request_id = $8)
              ORDER BY id DESC LIMIT $9"
         )
     };
 }
 
-/// An event stays until it has its number, and every webhook has got it.
+/// Selects the records before the id `$1` that may be deleted. An event stays until it has its
+/// number and has been delivered to every webhook.
 macro_rules! expired {
     () => {
-        "FROM audit WHERE id < $1 AND arrival IS NULL AND COALESCE(event_number <= (SELECT MIN(delivered) FROM webhooks), TRUE)"
+        "FROM audit
+         WHERE id < $1 AND arrival IS NULL
+           AND COALESCE(event_number <= (SELECT MIN(delivered) FROM webhooks), TRUE)"
     };
 }
 
 impl Store {
+    /// Stores records that belong to no change, such as refusals. They do not become events.
     pub async fn append_audit(&self, records: &[AuditRecord]) -> Result<()> {
         let mut tx = self.db().begin().await?;
         insert(&mut tx, insert_arriving!("NULL").into(), records).await?;
         tx.commit().await
     }
 
+    /// Deletes the records from before a time, except events that are still to be delivered.
     pub async fn delete_audit_before(&self, millis: i64) -> Result<()> {
         let end = first_id_at(millis);
-        let any = concat!("SELECT 1 ", expired!(), " LIMIT 1");
-        let some = concat!(
+        let find_any = concat!("SELECT 1 ", expired!(), " LIMIT 1");
+        let delete_batch = concat!(
             "DELETE FROM audit WHERE id IN (SELECT id ",
             expired!(),
             " ORDER BY id LIMIT $2) RETURNING event_number"
         );
-        while self.db().fetch_optional(any, params![end]).await?.is_some() {
+        while self
+            .db()
+            .fetch_optional(find_any, params![end])
+            .await?
+            .is_some()
+        {
             let mut tx = self.db().begin().await?;
             let mut last_event = None;
-            for row in tx.fetch(some, params![end, DELETE_BATCH]).await? {
+            for row in tx.fetch(delete_batch, params![end, DELETE_BATCH]).await? {
                 last_event = last_event.max(row.get("event_number")?);
             }
             events::note_expired(&mut tx, last_event.unwrap_or(0)).await?;
@@ -165,7 +167,7 @@ impl<'a> AuditTrail<'a> {
         Self { store }
     }
 
-    /// Newest first.
+    /// Returns a page of the records that match, newest first.
     pub async fn records(
         &self,
         filter: &AuditFilter<'_>,
@@ -179,43 +181,26 @@ impl<'a> AuditTrail<'a> {
                 .map_err(|_| ErrorKind::BadRequest.with("The pageToken is for another listing"))?;
             end = Ord::min(end, last);
         }
-        // A statement for each index.
+        // Each case has its own statement, so that the database can use the matching index.
         let sql = match (filter.principal, filter.object) {
             (_, Some(_)) => audit_query!("($3 IS NULL OR principal = $3) AND object = $6"),
             (Some(_), None) => audit_query!("principal = $3 AND $6 IS NULL"),
             (None, None) => audit_query!("$3 IS NULL AND $6 IS NULL"),
         };
-        let AuditFilter {
-            principal,
-            catalog,
-            action,
-            object,
-            outcome,
-            request_id,
-            since,
-            ..
-        } = *filter;
-        let start = first_id_at(since.unwrap_or(0));
-        let outcome = outcome.map(Outcome::as_str);
+        let start = first_id_at(filter.since.unwrap_or(0));
         let values = params![
             start,
             end,
-            principal,
-            catalog,
-            action,
-            object,
-            outcome,
-            request_id,
+            filter.principal,
+            filter.catalog,
+            filter.action,
+            filter.object,
+            filter.outcome.map(Outcome::as_str),
+            filter.request_id,
             page.fetch_limit()
         ];
-        Ok(page.page_of(
-            self.store
-                .db()
-                .fetch(sql, values)
-                .await?
-                .iter()
-                .map(record)
-                .collect::<DbResult<_>>()?,
-        ))
+        let rows = self.store.db().fetch(sql, values).await?;
+        let records = rows.iter().map(record).collect::<DbResult<_>>()?;
+        Ok(page.page_of(records))
     }
 }

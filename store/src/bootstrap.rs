@@ -1,40 +1,35 @@
-//! What a new database starts with, and the way back in when its credential is lost.
+//! Creates the first administrator of a new database, and resets that administrator when its
+//! credential is lost.
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{ErrorKind, Name, Result};
 
-use super::db::{Transaction, params};
-use super::{CatalogDefinition, Store, StoredCredential, catalogs, principals, roles};
+use crate::db::{Transaction, params};
+use crate::{CatalogDefinition, Store, StoredCredential, catalogs, principals, roles};
 
 /// The principal role that administers the server.
 pub const SERVICE_ADMIN: &str = "service_admin";
 const ROOT: &str = "root";
 
 impl Store {
+    /// Whether the first administrator has been created.
     pub async fn is_bootstrapped(&self) -> Result<bool> {
-        Ok(self
-            .db()
-            .fetch_optional("SELECT 1 FROM server_state WHERE bootstrapped", params![])
-            .await?
-            .is_some())
+        let sql = "SELECT 1 FROM server_state WHERE bootstrapped";
+        Ok(self.db().fetch_optional(sql, params![]).await?.is_some())
     }
 
-    /// Creates the first administrator, and a catalog that is fully open to it. Returns false, having
-    /// done nothing, if another replica was first.
+    /// Creates the first administrator and, if one is given, a catalog to which it has full access.
+    /// Returns false, having done nothing, if another replica was first.
     pub async fn bootstrap(
         &self,
         root: &StoredCredential,
         catalog: Option<(&Name, &CatalogDefinition)>,
     ) -> Result<bool> {
         let mut tx = self.begin_access_change().await?;
-        if !tx
-            .execute(
-                "UPDATE server_state SET bootstrapped = TRUE WHERE NOT bootstrapped",
-                params![],
-            )
-            .await?
-        {
+        let sql = "UPDATE server_state SET bootstrapped = TRUE WHERE NOT bootstrapped";
+        let is_first = tx.execute(sql, params![]).await?;
+        if !is_first {
             return Ok(false);
         }
         roles::insert_principal_role(
@@ -59,7 +54,8 @@ impl Store {
         Ok(true)
     }
 
-    /// Makes root an administrator with this credential, whatever has become of it.
+    /// Makes `root` an administrator with this credential, even if it has been deleted or has lost
+    /// its role.
     pub async fn reset_root(&self, credential: &StoredCredential) -> Result<()> {
         let mut tx = self.begin_access_change().await?;
         install_root(&mut tx, credential).await?;
@@ -67,13 +63,14 @@ impl Store {
     }
 }
 
+/// Creates `root` or replaces its credential, and gives it the administrators' role.
 async fn install_root(tx: &mut Transaction, credential: &StoredCredential) -> Result<()> {
     let root = Name::new(ROOT)?;
-    if principals::reset(tx, &root, credential).await?.is_none()
-        && principals::insert(tx, &root, &StringMap::new(), credential, false)
-            .await?
-            .is_none()
-    {
+    let mut row = principals::reset(tx, &root, credential).await?;
+    if row.is_none() {
+        row = principals::insert(tx, &root, &StringMap::new(), credential, false).await?;
+    }
+    if row.is_none() {
         return Err(ErrorKind::AlreadyExists.with(format!(
             "Another principal has the client id {}",
             credential.client_id

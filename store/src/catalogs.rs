@@ -1,20 +1,22 @@
-use nunatak_catalog::TableName;
+//! Reads, creates, changes and deletes the rows of catalogs.
+
 use std::time::Duration;
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{ALLOW_MAINTENANCE, Catalog, DROP_HOLD, Privilege, Revision};
-use nunatak_catalog::{ErrorKind, Name, Result, fold, now_ms};
+use nunatak_catalog::{ErrorKind, Name, Result, TableName, fold, now_ms};
+use nunatak_text::quantity::duration_with_unit;
 use uuid::Uuid;
 
-use super::db::{Row, Transaction, params, to_json};
-use super::{
+use crate::db::{Row, Transaction, params, to_json};
+use crate::{
     CatalogDefinition, SERVICE_ADMIN, Securable, Store, dropped, grants, revision, roles, shadows,
 };
-use nunatak_text::quantity::duration_with_unit;
 
 /// The catalog role that every catalog is created with.
 pub const CATALOG_ADMIN: &str = "catalog_admin";
 
+/// A catalog as it is stored.
 #[derive(Debug, Clone)]
 pub struct CatalogRecord {
     pub id: Uuid,
@@ -25,17 +27,15 @@ pub struct CatalogRecord {
 }
 
 impl CatalogRecord {
-    /// Others may look after an external catalog's tables, or count on their files.
+    /// Fails for an external catalog that has not opted in to maintenance. Another system may
+    /// maintain its tables, or rely on their files.
     pub fn check_allows_maintenance(&self) -> Result<()> {
-        if self.is_external()
-            && self
-                .definition
-                .properties
-                .get(ALLOW_MAINTENANCE)
-                .is_none_or(|allowed| allowed != "true")
-        {
+        let allowed = self.definition.properties.get(ALLOW_MAINTENANCE);
+        let has_opted_in = allowed.is_some_and(|allowed| allowed == "true");
+        if self.is_external() && !has_opted_in {
             let message = format!(
-                "Catalog {} is external, so maintenance needs its property {ALLOW_MAINTENANCE}=true",
+                "Catalog {} is external, so maintenance needs its property \
+                 {ALLOW_MAINTENANCE}=true",
                 self.name
             );
             return Err(ErrorKind::Forbidden.with(message));
@@ -43,7 +43,7 @@ impl CatalogRecord {
         Ok(())
     }
 
-    /// For how long a dropped table or view can be restored.
+    /// Returns for how long a dropped table or view can be restored.
     pub fn drop_hold(&self) -> Duration {
         let own = self
             .definition
@@ -63,11 +63,12 @@ impl CatalogRecord {
         })
     }
 
+    /// Whether the catalog is external or routed, and so is not managed.
     pub fn is_external(&self) -> bool {
         self.definition.connection.is_some()
     }
 
-    /// The form in which this catalog compares and sorts a name.
+    /// Returns the form in which this catalog compares and sorts a name.
     pub fn key(&self, name: &str) -> String {
         if self.case_sensitive {
             name.to_owned()
@@ -78,14 +79,8 @@ impl CatalogRecord {
 }
 
 impl From<CatalogRecord> for Catalog {
-    fn from(
-        CatalogRecord {
-            name,
-            definition,
-            revision,
-            ..
-        }: CatalogRecord,
-    ) -> Self {
+    fn from(record: CatalogRecord) -> Self {
+        let definition = record.definition;
         let is_routed = definition.is_routed();
         let CatalogDefinition {
             catalog_type,
@@ -93,20 +88,26 @@ impl From<CatalogRecord> for Catalog {
             storage,
             connection,
         } = definition;
+        let storage_config_info = if is_routed {
+            None
+        } else {
+            Some(storage.config)
+        };
         Self {
             catalog_type,
-            name: name.into(),
+            name: record.name.into(),
             properties,
-            storage_config_info: (!is_routed).then_some(storage.config),
+            storage_config_info,
             nunatak_storage_config_info: None,
             connection_config_info: connection.map(|connection| connection.config),
             nunatak_connection_config_info: None,
-            revision,
+            revision: record.revision,
         }
     }
 }
 
 impl Store {
+    /// Returns every catalog, in the order of their names.
     pub async fn catalogs(&self) -> Result<Vec<CatalogRecord>> {
         let rows = self
             .db()
@@ -124,9 +125,9 @@ impl Store {
     }
 }
 
-/// Inserts a catalog with its `catalog_admin` role, held by `service_admin`. As in Polaris, that role
-/// manages access and metadata; anything more is in `extra_privileges`.
-pub(super) async fn insert(
+/// Inserts a catalog with its `catalog_admin` role, which `service_admin` holds. As in Polaris,
+/// that role manages access and metadata. It also gets `extra_privileges`.
+pub(crate) async fn insert(
     tx: &mut Transaction,
     name: &Name,
     definition: &CatalogDefinition,
@@ -136,8 +137,11 @@ pub(super) async fn insert(
     let id = Uuid::now_v7();
     let role = Name::new(CATALOG_ADMIN)?;
     let case_sensitive = !definition.ignores_case()?;
-    let sql = "INSERT INTO catalogs (id, name, case_sensitive, definition, created_ms, updated_ms, version)
-               VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let sql = "INSERT INTO catalogs
+                 (id, name, case_sensitive, definition, created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, $5, 1)
+               ON CONFLICT DO NOTHING
+               RETURNING *";
     let row = tx
         .fetch_optional(
             sql,
@@ -149,13 +153,11 @@ pub(super) async fn insert(
 
     roles::insert_catalog_role(tx, id, &role, &StringMap::new()).await?;
     roles::add_holder(tx, &Name::new(SERVICE_ADMIN)?, id, &role).await?;
-    for privilege in [
+    let usual_privileges = [
         Privilege::CatalogManageAccess,
         Privilege::CatalogManageMetadata,
-    ]
-    .iter()
-    .chain(extra_privileges)
-    {
+    ];
+    for privilege in usual_privileges.iter().chain(extra_privileges) {
         grants::insert(tx, &role, &Securable::catalog(id), *privilege).await?;
     }
     CatalogRecord::from_row(&row)
@@ -189,8 +191,10 @@ impl<'a> Catalogs<'a> {
         definition: &CatalogDefinition,
     ) -> Result<CatalogRecord> {
         let mut tx = self.store.begin().await?;
-        let sql = "UPDATE catalogs SET definition = $3, updated_ms = $4, version = version + 1
-                   WHERE id = $1 AND version = $2 RETURNING *";
+        let sql = "UPDATE catalogs
+                   SET definition = $3, updated_ms = $4, version = version + 1
+                   WHERE id = $1 AND version = $2
+                   RETURNING *";
         let version = current.revision.entity_version;
         let row = tx
             .fetch_optional(
@@ -235,8 +239,8 @@ impl<'a> Catalogs<'a> {
         self.store.catalogs().await
     }
 
-    /// A table that was imported read-only from this catalog and has not been released, if there is
-    /// one. Its readers are still sent to this catalog.
+    /// Returns a table that was imported read-only from `source` and has not been released, if
+    /// there is one. The readers of such a table are still sent to `source`.
     pub async fn unreleased_import_from(&self, source: &Name) -> Result<Option<TableName>> {
         let shared = self.store.still_shared(source.as_str()).await?;
         let read_only = shared.into_iter().find(|table| table.origin.read_only);

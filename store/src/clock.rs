@@ -1,17 +1,18 @@
-//! The database's clock, by which every hold, lease and lifetime runs. Replicas' own clocks may differ by hours.
+//! Reads the database's clock, by which every hold, lease and lifetime is measured. The replicas'
+//! own clocks may differ by hours.
 //!
-//! A statement that only compares or stores the time reads the view `clock` itself.
+//! A statement that only compares or stores the time reads the SQL view `clock` directly.
 
 use std::time::Duration;
 
 use nunatak_catalog::Result;
 
-use super::Store;
-use super::db::{DbError, DbResult, Row, Transaction, params};
+use crate::Store;
+use crate::db::{DbError, DbResult, Row, Transaction, params};
 
 const NOW: &str = "SELECT now_ms FROM clock";
 
-/// A span in milliseconds, small enough to be added to the time.
+/// Converts a duration to milliseconds, capped so that adding it to the time cannot overflow.
 pub fn millis(span: Duration) -> i64 {
     i64::try_from(span.as_millis())
         .unwrap_or(i64::MAX)
@@ -24,7 +25,7 @@ fn time_in(row: Option<Row>) -> DbResult<i64> {
 }
 
 impl Store {
-    /// In milliseconds since 1970.
+    /// Returns the database's time, in milliseconds since 1970.
     pub async fn now_ms(&self) -> Result<i64> {
         Ok(time_in(self.db().fetch_optional(NOW, params![]).await?)?)
     }

@@ -7,11 +7,12 @@ use serde_json::{Map, Value};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Column, Executor, Row, TypeInfo, ValueRef};
 
-use super::Store;
-use super::db::OpenTransaction;
+use crate::Store;
+use crate::db::OpenTransaction;
 
 const ROWS_PER_INSERT: usize = 1000;
 
+/// A database table, with the statements that read it from SQLite and write it to PostgreSQL.
 struct Table {
     name: &'static str,
     select: &'static str,
@@ -23,19 +24,26 @@ macro_rules! tables {
         [$(Table {
             name: $name,
             select: concat!("SELECT * FROM ", $name, $(" ", $order)?),
-            insert: concat!("INSERT INTO ", $name, " SELECT * FROM jsonb_populate_recordset(NULL::", $name, ", $1::jsonb)"),
+            insert: concat!(
+                "INSERT INTO ", $name,
+                " SELECT * FROM jsonb_populate_recordset(NULL::", $name, ", $1::jsonb)"
+            ),
         }),+]
     };
 }
 
-/// Each after those that it refers to.
+/// Every table to copy. Each comes after the tables that it refers to, and each namespace after its
+/// parent.
 const TABLES: &[Table] = &tables![
-    "server_state", "catalogs", "namespaces" "ORDER BY length(ancestors)", "tabulars", "policies", "location_claims", "jobs", "imports", "import_items",
-    "principals", "principal_roles", "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit", "request_keys",
-    "scan_plans", "metrics_reports", "maintenance", "policy_attachments", "policy_runs", "dropped", "dropped_grants", "dropped_attachments",
-    "event_state", "webhooks", "announced_changes", "console_sessions", "recoveries", "recovery_items"
+    "server_state", "catalogs", "namespaces" "ORDER BY length(ancestors)", "tabulars", "policies",
+    "location_claims", "jobs", "imports", "import_items", "principals", "principal_roles",
+    "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit",
+    "request_keys", "scan_plans", "metrics_reports", "maintenance", "policy_attachments",
+    "policy_runs", "dropped", "dropped_grants", "dropped_attachments", "event_state", "webhooks",
+    "announced_changes", "console_sessions", "recoveries", "recovery_items"
 ];
 
+/// Why a database was not copied.
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
     #[error("the copy goes from SQLite to PostgreSQL")]
@@ -49,16 +57,18 @@ pub enum CopyError {
 }
 
 impl Store {
-    /// All or nothing. Returns the number of rows.
+    /// Copies every row to `target` in one transaction, and returns the number of rows.
     pub async fn copy_to(&self, target: &Self) -> Result<u64, CopyError> {
-        let (OpenTransaction::Sqlite(mut from), OpenTransaction::Postgres(mut lease)) = (
-            self.db().begin().await.map_err(sqlx::Error::from)?.open,
-            target.db().begin().await.map_err(sqlx::Error::from)?.open,
-        ) else {
+        let reading = self.db().begin().await.map_err(sqlx::Error::from)?;
+        let writing = target.db().begin().await.map_err(sqlx::Error::from)?;
+        let OpenTransaction::Sqlite(mut from) = reading.open else {
+            return Err(CopyError::Direction);
+        };
+        let OpenTransaction::Postgres(mut lease) = writing.open else {
             return Err(CopyError::Direction);
         };
         let to = lease.connection()?;
-        // A large copy takes its time.
+        // A large copy can take longer than the session's usual limits allow.
         to.execute(
             "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0",
         )
@@ -71,12 +81,10 @@ impl Store {
         {
             return Err(CopyError::UnknownTable(unknown));
         }
-        if sqlx::query("DELETE FROM server_state WHERE NOT bootstrapped")
+        let deleted = sqlx::query("DELETE FROM server_state WHERE NOT bootstrapped")
             .execute(&mut *to)
-            .await?
-            .rows_affected()
-            == 0
-        {
+            .await?;
+        if deleted.rows_affected() == 0 {
             return Err(CopyError::TargetInUse);
         }
 
@@ -87,7 +95,9 @@ impl Store {
             insert,
         } in TABLES
         {
-            let ids = "SELECT attname::text FROM pg_attribute WHERE attrelid = $1::regclass AND atttypid = 'uuid'::regtype";
+            let ids = "SELECT attname::text
+                       FROM pg_attribute
+                       WHERE attrelid = $1::regclass AND atttypid = 'uuid'::regtype";
             let ids: BTreeSet<String> = sqlx::query_scalar(ids)
                 .bind(name)
                 .fetch_all(&mut *to)
@@ -115,7 +125,8 @@ impl Store {
     }
 }
 
-/// Each value as the text that PostgreSQL reads for its column. SQLite holds both ids and bytes as blobs.
+/// Converts each value to the text that PostgreSQL reads for its column. SQLite holds both ids and
+/// bytes as blobs, so `id_columns` tells them apart.
 fn as_json(row: &SqliteRow, id_columns: &BTreeSet<String>) -> sqlx::Result<Map<String, Value>> {
     let field = |column: &sqlx::sqlite::SqliteColumn| {
         let name = column.name();
@@ -128,12 +139,8 @@ fn as_json(row: &SqliteRow, id_columns: &BTreeSet<String>) -> sqlx::Result<Map<S
                     .iter()
                     .map(|byte| format!("{byte:02x}"))
                     .collect();
-                if id_columns.contains(name) {
-                    hex
-                } else {
-                    format!("\\x{hex}")
-                }
-                .into()
+                let prefix = if id_columns.contains(name) { "" } else { "\\x" };
+                format!("{prefix}{hex}").into()
             }
             _ => row.try_get_unchecked::<String, _>(name)?.into(),
         };

@@ -1,4 +1,5 @@
-//! The only code that knows which of the two databases it is talking to.
+//! Runs statements and transactions on either database, so that the other modules need not know
+//! which one is in use.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,48 +14,53 @@ use sqlx::{Decode, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Typ
 use tokio::sync::Mutex;
 use uuid::Uuid;
 
-use super::pool::{Lease, Pool};
+use crate::audit;
+use crate::pool::{Lease, Pool};
 
+/// The connections to the database.
 #[derive(Clone)]
-pub(super) enum Pools {
+pub(crate) enum Pools {
     Postgres {
         general: Pool,
-        /// So that lookups never queue behind other statements.
+        /// A separate pool, so that lookups never queue behind other statements.
         lookups: Pool,
     },
     Sqlite {
         readers: SqlitePool,
-        /// One connection, so that writers queue here and not on SQLite's busy timer.
+        /// This has one connection, so that writers queue here and not on SQLite's busy timer.
         writer: SqlitePool,
         /// An in-memory database lasts only while some connection is open.
         _keeper: Option<Arc<Mutex<SqliteConnection>>>,
     },
 }
 
+/// The connection pools, with the metric that counts the statements sent through them.
 #[derive(Clone)]
-pub(super) struct Database {
+pub(crate) struct Database {
     pools: Pools,
     statements: Counter,
 }
 
-/// Rolled back if it is dropped.
-pub(super) struct Transaction {
+/// An open transaction. Dropping it rolls it back.
+pub(crate) struct Transaction {
     pub open: OpenTransaction,
     statements: Counter,
-    /// Raised once the commit has been confirmed.
+    /// A flag that is set once the database has confirmed the commit.
     pub confirmation: Option<Arc<AtomicBool>>,
-    /// Written last, while the change holds its locks. So two changes to one row get their events in the right order.
+    /// Audit records to write just before the commit, while the change holds its locks. Two changes
+    /// to one row therefore get their events in the right order.
     pub records: Vec<AuditRecord>,
 }
 
-pub(super) enum OpenTransaction {
+pub(crate) enum OpenTransaction {
     Postgres(Box<Lease>),
     Sqlite(sqlx::Transaction<'static, Sqlite>),
 }
 
-/// A statement. It is `'static`, so no user's text can become part of it.
+/// The text of a statement for each database. It is `'static`, so no user's text can become part of
+/// it.
 #[derive(Clone, Copy)]
-pub(super) struct Sql {
+pub(crate) struct Sql {
     pub postgres: &'static str,
     pub sqlite: &'static str,
 }
@@ -68,8 +74,9 @@ impl From<&'static str> for Sql {
     }
 }
 
+/// A value that is bound to a placeholder. `None` binds NULL.
 #[derive(Clone, Copy)]
-pub(super) enum Param<'a> {
+pub(crate) enum Param<'a> {
     Text(Option<&'a str>),
     Int(i64),
     Bool(bool),
@@ -99,11 +106,14 @@ param_from! {
     &'a [u8] => Param::Bytes,
 }
 
+/// Builds the values for `$1`, `$2` and so on.
 macro_rules! params {
     ($($value:expr),* $(,)?) => { &[$($crate::db::Param::from($value)),*] };
 }
-pub(super) use params;
+pub(crate) use params;
 
+/// Builds a query with its parameters bound. It is a macro because the query's type differs between
+/// the databases.
 macro_rules! bound {
     ($sql:expr, $params:expr) => {
         $params
@@ -118,7 +128,8 @@ macro_rules! bound {
     };
 }
 
-pub(super) enum Row {
+/// A result row from either database.
+pub(crate) enum Row {
     Postgres(PgRow),
     Sqlite(SqliteRow),
 }
@@ -134,19 +145,21 @@ impl Row {
         })
     }
 
-    /// Parses a text column.
+    /// Parses a text column as JSON.
     pub fn json<T: DeserializeOwned>(&self, column: &str) -> DbResult<T> {
         serde_json::from_str(self.get(column)?).map_err(|error| DbError::corrupt(column, error))
     }
 
+    /// Parses a text column as JSON, or returns `None` if it is NULL.
     pub fn optional_json<T: DeserializeOwned>(&self, column: &str) -> DbResult<Option<T>> {
-        self.get::<Option<&str>>(column)?
-            .map(|_| self.json(column))
-            .transpose()
+        if self.get::<Option<&str>>(column)?.is_none() {
+            return Ok(None);
+        }
+        self.json(column).map(Some)
     }
 }
 
-pub(super) fn to_json(value: &impl serde::Serialize) -> DbResult<String> {
+pub(crate) fn to_json(value: &impl serde::Serialize) -> DbResult<String> {
     serde_json::to_string(value).map_err(|error| DbError(sqlx::Error::Encode(error.into())))
 }
 
@@ -162,6 +175,7 @@ impl Database {
         }
     }
 
+    /// Returns a handle whose statements use the pool that is set aside for lookups.
     pub fn for_lookups(&self) -> Self {
         let mut handle = self.clone();
         if let Pools::Postgres { general, lookups } = &mut handle.pools {
@@ -170,7 +184,7 @@ impl Database {
         handle
     }
 
-    /// A handle whose statements are counted apart from those that requests wait for.
+    /// Returns a handle whose statements are counted apart from those that requests wait for.
     pub fn for_background(&self) -> Self {
         Self {
             statements: statement_counter("background"),
@@ -178,20 +192,21 @@ impl Database {
         }
     }
 
-    /// For when the database that answers has turned out not to be the primary any more.
+    /// Makes the next statement search for the primary. Call it when the PostgreSQL server that
+    /// answers has turned out not to be the primary any more.
     pub fn look_again(&self) {
         if let Pools::Postgres { general, .. } = &self.pools {
             general.look_again();
         }
     }
 
-    /// Whether several servers can share it.
+    /// Whether several replicas of the server can share this database.
     pub fn has_replicas(&self) -> bool {
         matches!(self.pools, Pools::Postgres { .. })
     }
 
-    /// Runs a statement that changes nothing. It is boxed, or else every request that might miss a cache would
-    /// carry the driver's state around, which is several kilobytes.
+    /// Runs a statement that changes nothing. The future is boxed, because otherwise every request
+    /// that might miss a cache would carry the driver's state, which is several kilobytes.
     pub async fn fetch(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
         Box::pin(self.fetch_unboxed(sql.into(), params)).await
     }
@@ -201,10 +216,9 @@ impl Database {
         Ok(match &self.pools {
             Pools::Postgres { general, .. } => {
                 let read = |mut lease: Lease| async move {
-                    lease
-                        .fetch(bound!(sql.postgres, params))
-                        .await
-                        .inspect(|_| lease.release())
+                    let rows = lease.fetch(bound!(sql.postgres, params)).await?;
+                    lease.release();
+                    Ok(rows)
                 };
                 general
                     .start(read)
@@ -230,7 +244,8 @@ impl Database {
         Ok(self.fetch(sql, params).await?.pop())
     }
 
-    /// While the transaction is open, read through it alone: the pool may have no other connection.
+    /// Starts a transaction that has no audit records or idempotency key. While it is open, read
+    /// only through it, because the pool may have no other connection.
     pub async fn begin(&self) -> DbResult<Transaction> {
         self.statements.increment(1);
         let open = match &self.pools {
@@ -314,10 +329,11 @@ impl Transaction {
         })
     }
 
-    /// The one step whose failure can leave the outcome unknown.
+    /// Writes the audit records and commits. This is the one step whose failure can leave the
+    /// outcome unknown.
     pub async fn commit(mut self) -> Result<(), Error> {
         let records = std::mem::take(&mut self.records);
-        Box::pin(super::audit::insert_changes(&mut self, &records)).await?;
+        Box::pin(audit::insert_changes(&mut self, &records)).await?;
         self.statements.increment(1);
         let outcome = match self.open {
             OpenTransaction::Postgres(mut lease) => {
@@ -328,18 +344,19 @@ impl Transaction {
         outcome.map_err(|error| {
             ErrorKind::CommitStateUnknown.because("The database did not confirm the change", &error)
         })?;
-        self.confirmation
-            .inspect(|confirmed| confirmed.store(true, Ordering::Relaxed));
+        if let Some(confirmed) = self.confirmation {
+            confirmed.store(true, Ordering::Relaxed);
+        }
         Ok(())
     }
 }
 
-/// A failure before the commit, so nothing has changed.
+/// A failure before the commit, which means that nothing has changed.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub(super) struct DbError(#[from] sqlx::Error);
+pub(crate) struct DbError(#[from] sqlx::Error);
 
-pub(super) type DbResult<T> = Result<T, DbError>;
+pub(crate) type DbResult<T> = Result<T, DbError>;
 
 impl From<DbError> for sqlx::Error {
     fn from(error: DbError) -> Self {
@@ -348,26 +365,29 @@ impl From<DbError> for sqlx::Error {
 }
 
 impl DbError {
+    /// Reports that a column holds a value which cannot be read.
     pub fn corrupt(column: &str, cause: impl std::fmt::Display) -> Self {
         Self(sqlx::Error::Decode(
             format!("column {column}: {cause}").into(),
         ))
     }
 
+    /// Whether the statement violated a unique constraint.
     pub fn is_duplicate(&self) -> bool {
         self.0
             .as_database_error()
             .is_some_and(|error| error.is_unique_violation())
     }
 
-    /// The row's parent is gone, or the row still has children.
+    /// Whether the statement violated a foreign key: the row's parent is gone, or the row still has
+    /// children.
     pub fn is_broken_reference(&self) -> bool {
         self.0
             .as_database_error()
             .is_some_and(|error| error.is_foreign_key_violation())
     }
 
-    /// Gives a broken reference the meaning that it has for this statement.
+    /// Turns a violated foreign key into `meaning`, and converts any other error as usual.
     pub fn reference_means(self, meaning: Error) -> Error {
         if self.is_broken_reference() {
             meaning
@@ -377,7 +397,7 @@ impl DbError {
     }
 }
 
-/// The cause goes to the log only: it can name hosts, users and other people's rows.
+/// The cause goes only to the log, because it can name hosts, users and other people's rows.
 impl From<DbError> for Error {
     fn from(error: DbError) -> Self {
         if error.is_duplicate() || error.is_broken_reference() {

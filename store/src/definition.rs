@@ -2,8 +2,8 @@
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
-    CASE_SENSITIVE, CatalogType, ConnectionConfigInfo, DEFAULT_BASE_LOCATION, StorageConfigInfo,
-    StorageKind,
+    CASE_SENSITIVE, CatalogType, ConnectionConfigInfo, DEFAULT_BASE_LOCATION, ROUTED,
+    StorageConfigInfo, StorageKind,
 };
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_federation::{CatalogFactory, PASSING_PROPERTY};
@@ -11,27 +11,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::routing::RouteTable;
 use crate::sealing::Sealed;
-use nunatak_api_spec::management::ROUTED;
 
-/// What an administrator says about a catalog.
+/// The settings that an administrator has given a catalog.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CatalogDefinition {
     pub catalog_type: CatalogType,
     pub properties: StringMap,
     pub storage: StoredStorage,
-    /// Set for an external catalog, and only for one.
+    /// This is set for an external or routed catalog, and never for a managed one.
     pub connection: Option<StoredConnection>,
 }
 
+/// A catalog's storage settings, with the credentials sealed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StoredStorage {
-    /// Without its `credentials`, which are in `keys`.
+    /// The settings without their `credentials`, which are in `keys`.
     pub config: StorageConfigInfo,
     pub keys: Option<Sealed>,
 }
 
 impl StoredStorage {
-    /// Whether both have the same type, and send their keys, or what derives from them, to the same addresses.
+    /// Whether both have the same storage type, and send their keys, or anything derived from them,
+    /// to the same addresses.
     pub fn is_same_store(&self, other: &Self) -> bool {
         use StorageKind::{Azure, File, Gcs, Hdfs, S3};
         match (&self.config.kind, &other.config.kind) {
@@ -65,39 +66,39 @@ impl StoredStorage {
     }
 }
 
+/// How to reach an external catalog's upstream, with the secrets sealed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StoredConnection {
-    /// Without its secrets, which are in `secrets`.
+    /// The settings without their secrets, which are in `secrets`.
     pub config: ConnectionConfigInfo,
     pub secrets: Option<Sealed>,
 }
 
 impl StoredConnection {
-    /// `None` for a routed catalog, which has no backend of its own.
+    /// Returns the factory of the backend, or `None` for a routed catalog, which has no backend.
     pub fn factory(&self) -> Result<Option<&'static dyn CatalogFactory>> {
         let kind = &self.config.connection_type;
-        (kind != ROUTED)
-            .then(|| nunatak_federation::factory(kind))
-            .transpose()
+        if kind == ROUTED {
+            return Ok(None);
+        }
+        nunatak_federation::factory(kind).map(Some)
     }
 
     /// Whether both lead to the same catalog, under the same login.
     pub fn is_same_destination(&self, other: &Self) -> bool {
-        let destination = |Self { config, .. }: &Self| {
-            let login = &config.authentication_parameters;
-            let claims = ["sts.endpoint", "hive.metastore.user"]
-                .map(|key| config.properties.get(key).cloned());
-            (
-                config.target.clone(),
-                login.authentication_type,
-                login.settings.clone(),
-                claims,
-            )
-        };
-        destination(self) == destination(other)
+        let own_login = &self.config.authentication_parameters;
+        let other_login = &other.config.authentication_parameters;
+        let has_same_property =
+            |key: &str| self.config.properties.get(key) == other.config.properties.get(key);
+        self.config.target == other.config.target
+            && own_login.authentication_type == other_login.authentication_type
+            && own_login.settings == other_login.settings
+            && has_same_property("sts.endpoint")
+            && has_same_property("hive.metastore.user")
     }
 
-    /// The properties that can pick another tenant, or widen who gets the upstream's credentials.
+    /// Returns the properties that can select another tenant, or widen who gets the upstream's
+    /// credentials.
     fn entitlements(&self) -> impl Iterator<Item = (&String, &String)> {
         self.config
             .properties
@@ -107,20 +108,25 @@ impl StoredConnection {
 }
 
 impl CatalogDefinition {
+    /// Whether the catalog only routes names to other catalogs.
     pub fn is_routed(&self) -> bool {
         self.connection
             .as_ref()
             .is_some_and(|connection| connection.config.connection_type == ROUTED)
     }
 
+    /// Returns the rules of a routed catalog, or `None` for any other catalog.
     pub fn routes(&self) -> Result<Option<RouteTable>> {
-        let routed = self.connection.as_ref().filter(|_| self.is_routed());
-        routed
-            .map(|connection| RouteTable::new(&connection.config.target))
-            .transpose()
+        match &self.connection {
+            Some(connection) if self.is_routed() => {
+                RouteTable::new(&connection.config.target).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
-    /// Whether names that differ only in case are one name. An external catalog's backend decides that.
+    /// Whether names that differ only in case are one name. For an external catalog, the backend
+    /// decides that.
     pub fn ignores_case(&self) -> Result<bool> {
         Ok(match &self.connection {
             Some(connection) => connection
@@ -133,15 +139,19 @@ impl CatalogDefinition {
         })
     }
 
-    /// Whether both use the server's keys, and their own, in the same places and as the same identities.
+    /// Whether both definitions use credentials, the server's as well as their own, at the same
+    /// addresses and as the same identities.
     pub fn has_same_reach(&self, other: &Self) -> bool {
-        let connections = self.connection.as_ref().zip(other.connection.as_ref());
-        self.storage.is_same_identity(&other.storage)
-            && connections.is_none_or(|(own, others)| {
-                own.is_same_destination(others) && own.entitlements().eq(others.entitlements())
-            })
+        let has_same_connection = match (&self.connection, &other.connection) {
+            (Some(own), Some(other)) => {
+                own.is_same_destination(other) && own.entitlements().eq(other.entitlements())
+            }
+            _ => true,
+        };
+        self.storage.is_same_identity(&other.storage) && has_same_connection
     }
 
+    /// Returns the folder under which new tables go by default.
     pub fn base_location(&self) -> Result<&str> {
         let base = self
             .properties

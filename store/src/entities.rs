@@ -1,4 +1,5 @@
-//! What principals, principal roles and catalog roles have in common.
+//! Reads, updates and deletes principals, principal roles and catalog roles, whose tables have the
+//! same shape.
 
 use std::fmt;
 
@@ -6,18 +7,19 @@ use nunatak_api_spec::management::UpdatePropertiesRequest;
 use nunatak_catalog::{Error, ErrorKind, Name, Result, now_ms};
 use uuid::Uuid;
 
-use super::db::{DbResult, Param, Row, Transaction, params, to_json};
-use super::{CATALOG_ADMIN, SERVICE_ADMIN, Store};
+use crate::db::{DbResult, Param, Row, Transaction, params, to_json};
+use crate::{CATALOG_ADMIN, SERVICE_ADMIN, Store};
 
+/// A principal or a role, by name.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Entity<'a> {
+pub(crate) enum Entity<'a> {
     Principal(&'a Name),
     PrincipalRole(&'a Name),
-    /// In the catalog with this id.
+    /// A role in the catalog with this id.
     CatalogRole(Uuid, &'a Name),
 }
 
-/// One statement for each of the three tables, whose name goes between the two halves.
+/// Builds a statement on the entity's table, whose name goes between `$before` and `$after`.
 macro_rules! on_table_of {
     ($entity:expr, $before:literal, $after:literal) => {
         match $entity {
@@ -29,6 +31,7 @@ macro_rules! on_table_of {
 }
 
 impl<'a> Entity<'a> {
+    /// Returns the statement that reads the entity's row, and its parameters.
     fn query(self) -> (&'static str, Vec<Param<'a>>) {
         match self {
             Self::Principal(name) => (
@@ -46,22 +49,23 @@ impl<'a> Entity<'a> {
         }
     }
 
-    pub(super) async fn row(self, tx: &mut Transaction) -> Result<Row> {
+    /// Reads the entity's row in a transaction, and fails if there is none.
+    pub(crate) async fn row(self, tx: &mut Transaction) -> Result<Row> {
         let (sql, values) = self.query();
         tx.fetch_optional(sql, &values)
             .await?
             .ok_or_else(|| self.missing())
     }
 
-    pub(super) async fn id(self, tx: &mut Transaction) -> Result<Uuid> {
+    pub(crate) async fn id(self, tx: &mut Transaction) -> Result<Uuid> {
         Ok(self.row(tx).await?.get("id")?)
     }
 
-    pub(super) fn missing(self) -> Error {
+    pub(crate) fn missing(self) -> Error {
         ErrorKind::NotFound.with(format!("{self} does not exist"))
     }
 
-    pub(super) fn taken(self) -> Error {
+    pub(crate) fn taken(self) -> Error {
         ErrorKind::AlreadyExists.with(format!("{self} already exists"))
     }
 
@@ -84,12 +88,14 @@ impl fmt::Display for Entity<'_> {
     }
 }
 
-pub(super) fn collect<T>(rows: Vec<Row>, read: fn(&Row) -> DbResult<T>) -> Result<Vec<T>> {
+/// Converts each row with `read`.
+pub(crate) fn collect<T>(rows: Vec<Row>, read: fn(&Row) -> DbResult<T>) -> Result<Vec<T>> {
     Ok(rows.iter().map(read).collect::<DbResult<_>>()?)
 }
 
 impl Store {
-    pub(super) async fn entity(&self, entity: Entity<'_>) -> Result<Row> {
+    /// Reads the entity's row, and fails if there is none.
+    pub(crate) async fn entity(&self, entity: Entity<'_>) -> Result<Row> {
         let (sql, values) = entity.query();
         self.db()
             .fetch_optional(sql, &values)
@@ -98,12 +104,13 @@ impl Store {
     }
 
     /// Runs a query whose one parameter is the entity's id.
-    pub(super) async fn related(&self, entity: Entity<'_>, sql: &'static str) -> Result<Vec<Row>> {
+    pub(crate) async fn related(&self, entity: Entity<'_>, sql: &'static str) -> Result<Vec<Row>> {
         let id: Uuid = self.entity(entity).await?.get("id")?;
         Ok(self.db().fetch(sql, params![id]).await?)
     }
 
-    pub(super) async fn update_properties(
+    /// Replaces the entity's properties, provided that it is still at the request's version.
+    pub(crate) async fn update_properties(
         &self,
         entity: Entity<'_>,
         request: &UpdatePropertiesRequest,
@@ -114,7 +121,9 @@ impl Store {
         let sql = on_table_of!(
             entity,
             "UPDATE",
-            "SET properties = $3, updated_ms = $4, version = version + 1 WHERE id = $1 AND version = $2 RETURNING *"
+            "SET properties = $3, updated_ms = $4, version = version + 1
+             WHERE id = $1 AND version = $2
+             RETURNING *"
         );
         let row = tx
             .fetch_optional(
@@ -129,8 +138,8 @@ impl Store {
         Ok(row)
     }
 
-    /// Deletes it with its memberships and grants.
-    pub(super) async fn delete_entity(&self, entity: Entity<'_>) -> Result<()> {
+    /// Deletes the entity with its memberships and grants.
+    pub(crate) async fn delete_entity(&self, entity: Entity<'_>) -> Result<()> {
         if entity.is_built_in() {
             return Err(
                 ErrorKind::BadRequest.with(format!("{entity} is built in and cannot be dropped"))
@@ -147,31 +156,32 @@ impl Store {
     }
 }
 
-/// Commits a change that takes access away, unless nobody could then administer the server or some catalog.
-/// Access changes take turns, so two of them cannot each leave the other as the last administrator.
-pub(super) async fn commit_unless_locked_out(mut tx: Transaction) -> Result<()> {
+/// Commits a change that takes access away, unless nobody could then administer the server or some
+/// catalog. Changes to access run one at a time, so two of them cannot each count on the
+/// administrator that the other removes.
+pub(crate) async fn commit_unless_locked_out(mut tx: Transaction) -> Result<()> {
     let refuse = |lost: String| {
         Err(ErrorKind::BadRequest.with(format!(
             "This would lock out the last administrator: {lost}"
         )))
     };
-    let sql =
-        "SELECT 1 FROM principal_role_members AS m JOIN principal_roles AS r ON r.id = m.principal_role_id
+    let sql = "SELECT 1
+               FROM principal_role_members AS m
+               JOIN principal_roles AS r ON r.id = m.principal_role_id
                WHERE r.name = $1 LIMIT 1";
-    if tx
-        .fetch_optional(sql, params![SERVICE_ADMIN])
-        .await?
-        .is_none()
-    {
+    let administrator = tx.fetch_optional(sql, params![SERVICE_ADMIN]).await?;
+    if administrator.is_none() {
         return refuse(format!("no principal would have the role {SERVICE_ADMIN}"));
     }
-    // A role without members will do, because a service administrator can join it. A federated one will not.
+    // A role without members is enough, because a service administrator can join it. A federated
+    // role is not, because only an OIDC provider can assign it.
     let sql = "SELECT c.name FROM catalogs AS c WHERE NOT EXISTS (
                    SELECT 1 FROM catalog_roles AS r
                    JOIN grants AS g ON g.catalog_role_id = r.id AND g.object_id = c.id
                    JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
                    JOIN principal_roles AS p ON p.id = h.principal_role_id
-                   WHERE r.catalog_id = c.id AND g.privilege = 'CATALOG_MANAGE_ACCESS' AND NOT p.federated
+                   WHERE r.catalog_id = c.id AND g.privilege = 'CATALOG_MANAGE_ACCESS'
+                     AND NOT p.federated
                ) LIMIT 1";
     match tx.fetch_optional(sql, params![]).await? {
         Some(row) => refuse(format!(

@@ -1,90 +1,110 @@
-//! The records of changes, as a numbered stream.
+//! Turns the audit records of changes into a numbered stream of events.
 //!
-//! Transactions commit in another order than they take numbers from a sequence, so a reader of such numbers could
-//! pass one that appears later. Here a record is numbered only once it is visible, by one transaction at a time.
+//! Transactions can commit in a different order than they take numbers from a sequence. A reader of
+//! such numbers could therefore move past one that becomes visible later. So a record first gets
+//! only an *arrival*, its place in a queue. It gets its event number once it is visible, and only
+//! one transaction at a time hands out numbers.
 
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::Result;
 
-use super::db::{DbResult, Transaction, params};
-use super::{Store, audit};
+use crate::db::{DbResult, Transaction, params};
+use crate::{Store, audit};
 
+/// The audit record of a change, with its place in the stream.
 pub struct StoredEvent {
     pub id: String,
     pub number: i64,
     pub record: AuditRecord,
 }
 
+/// Selects the events that a reader gets.
 #[derive(Debug, Default, Clone, Copy)]
 pub struct EventFilter<'a> {
     pub catalog: Option<&'a str>,
-    /// In milliseconds. It keeps out an earlier catalog of the same name.
+    /// The earliest time, in milliseconds since 1970. It keeps out the events of an earlier catalog
+    /// that had the same name.
     pub since: i64,
 }
 
+/// One page of the stream.
 pub struct EventPage {
     pub events: Vec<StoredEvent>,
-    /// Everything up to this number has been looked at.
+    /// Every event up to this number has been returned or filtered out.
     pub cursor: i64,
-    /// Events up to this number may be missing.
+    /// Events up to this number may have been deleted.
     pub last_expired: i64,
 }
 
-pub(super) async fn note_expired(tx: &mut Transaction, number: i64) -> DbResult<()> {
+/// How far the stream reaches at each end. Both numbers are 0 before the first event.
+#[derive(Default)]
+struct EventState {
+    last_number: i64,
+    last_expired: i64,
+}
+
+/// Records that events up to `number` may have been deleted.
+pub(crate) async fn note_expired(tx: &mut Transaction, number: i64) -> DbResult<()> {
     tx.execute(
         "UPDATE event_state SET last_expired = $1 WHERE last_expired < $1",
         params![number],
     )
-    .await
-    .map(drop)
+    .await?;
+    Ok(())
 }
 
 impl Store {
     /// Numbers every change that was committed before the call, and returns the last number.
     pub async fn number_events(&self) -> Result<i64> {
         let waiting = "SELECT MAX(arrival) AS arrival FROM audit WHERE arrival IS NOT NULL";
-        let newest = self
-            .db()
-            .fetch_optional(waiting, params![])
-            .await?
-            .map(|row| row.get("arrival"))
-            .transpose()?;
-        if let Some::<i64>(newest) = newest.flatten() {
-            while self.number_some(newest).await? {}
+        let newest: Option<i64> = match self.db().fetch_optional(waiting, params![]).await? {
+            Some(row) => row.get("arrival")?,
+            None => None,
+        };
+        if let Some(newest) = newest {
+            while self.number_batch(newest).await? {}
         }
-        Ok(self.event_state().await?.0)
+        Ok(self.event_state().await?.last_number)
     }
 
-    /// Returns whether any that arrived up to `newest` is still waiting.
-    async fn number_some(&self, newest: i64) -> Result<bool> {
+    /// Numbers the oldest waiting records. Returns whether any record with an arrival up to
+    /// `newest` is still waiting.
+    async fn number_batch(&self, newest: i64) -> Result<bool> {
         let mut tx = self.db().begin().await?;
-        let take_turn = "INSERT INTO event_state VALUES (TRUE, 0, 0) ON CONFLICT (only_row) DO UPDATE SET only_row = TRUE";
-        let number = "UPDATE audit SET arrival = NULL, event_number = (SELECT last_number FROM event_state) + batch.place
-                      FROM (SELECT id, row_number() OVER (ORDER BY arrival) AS place FROM
-                               (SELECT id, arrival FROM audit WHERE arrival IS NOT NULL ORDER BY arrival LIMIT 1000) AS oldest
+        // This creates the one row of `event_state` if it is missing, and locks it.
+        let lock = "INSERT INTO event_state
+                    VALUES (TRUE, 0, 0)
+                    ON CONFLICT (only_row)
+                    DO UPDATE SET only_row = TRUE";
+        let number = "UPDATE audit
+                      SET arrival = NULL,
+                          event_number = (SELECT last_number FROM event_state) + batch.place
+                      FROM (SELECT id, row_number() OVER (ORDER BY arrival) AS place
+                            FROM (SELECT id, arrival FROM audit WHERE arrival IS NOT NULL
+                                  ORDER BY arrival LIMIT 1000) AS oldest
                            ) AS batch
                       WHERE audit.id = batch.id";
-        let advance = "UPDATE event_state SET last_number = (SELECT MAX(event_number) FROM audit WHERE event_number IS NOT NULL)";
-        tx.execute(take_turn, params![]).await?;
+        let advance = "UPDATE event_state
+                       SET last_number =
+                         (SELECT MAX(event_number) FROM audit WHERE event_number IS NOT NULL)";
+        tx.execute(lock, params![]).await?;
         if tx.execute(number, params![]).await? {
             tx.execute(advance, params![]).await?;
         }
         let waiting = "SELECT arrival FROM audit WHERE arrival <= $1 ORDER BY arrival LIMIT 1";
         let has_more = tx.fetch_optional(waiting, params![newest]).await?.is_some();
-        tx.commit().await.map(|()| has_more)
+        tx.commit().await?;
+        Ok(has_more)
     }
 
-    /// The last number, and the last that has expired.
-    async fn event_state(&self) -> DbResult<(i64, i64)> {
-        let row = self
-            .db()
-            .fetch_optional(
-                "SELECT last_number, last_expired FROM event_state",
-                params![],
-            )
-            .await?;
-        row.map_or(Ok((0, 0)), |row| {
-            Ok((row.get("last_number")?, row.get("last_expired")?))
+    async fn event_state(&self) -> DbResult<EventState> {
+        let sql = "SELECT last_number, last_expired FROM event_state";
+        let Some(row) = self.db().fetch_optional(sql, params![]).await? else {
+            return Ok(EventState::default());
+        };
+        Ok(EventState {
+            last_number: row.get("last_number")?,
+            last_expired: row.get("last_expired")?,
         })
     }
 }
@@ -99,15 +119,19 @@ impl<'a> EventStream<'a> {
         Self { store }
     }
 
-    /// Those with numbers above `after` and up to `last`, which [`Self::last_number`] has given.
+    /// Returns up to `limit` events with numbers above `after` and up to `last`. `last` must come
+    /// from [`Self::last_number`].
     pub async fn page(
         &self,
         (after, last): (i64, i64),
         filter: EventFilter<'_>,
         limit: usize,
     ) -> Result<EventPage> {
-        let sql = "SELECT * FROM audit WHERE event_number > $1 AND event_number <= $2
-                   AND ($3 IS NULL OR catalog = $3) AND time_ms >= $4 ORDER BY event_number LIMIT $5";
+        let sql = "SELECT *
+                   FROM audit
+                   WHERE event_number > $1 AND event_number <= $2
+                     AND ($3 IS NULL OR catalog = $3) AND time_ms >= $4
+                   ORDER BY event_number LIMIT $5";
         let values = params![
             after,
             last,
@@ -124,19 +148,21 @@ impl<'a> EventStream<'a> {
                 record,
             });
         }
-        let cursor = events
-            .last()
-            .filter(|_| events.len() == limit)
-            .map_or(last, |event| event.number);
-        // Read afterwards, so that it covers a deletion in between.
+        let cursor = match events.last() {
+            Some(event) if events.len() == limit => event.number,
+            _ => last,
+        };
+        // This is read after the events, so that it covers any that were deleted in the meantime.
+        let last_expired = self.store.event_state().await?.last_expired;
         Ok(EventPage {
             events,
             cursor,
-            last_expired: self.store.event_state().await?.1,
+            last_expired,
         })
     }
 
-    /// The number of the latest event, counting every change that was committed before the call.
+    /// Returns the number of the latest event, counting every change that was committed before the
+    /// call.
     pub async fn last_number(&self) -> Result<i64> {
         self.store.number_events().await
     }

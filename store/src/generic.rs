@@ -1,4 +1,5 @@
-//! The generic tables of a managed catalog. Each is a row among the tables and views, with a record for a pointer.
+//! Stores the generic tables of a managed catalog. Each is a row in `tabulars`, which holds a JSON
+//! record in place of a pointer to a metadata file.
 
 use async_trait::async_trait;
 use nunatak_api_spec::generic::GenericRecord;
@@ -9,8 +10,8 @@ use nunatak_catalog::{
 use nunatak_storage::Location;
 use uuid::Uuid;
 
-use super::db::{params, to_json};
-use super::{ManagedPointers, TabularRow, claims};
+use crate::db::{params, to_json};
+use crate::{ManagedPointers, TabularRow, claims};
 
 fn missing(name: &TableName) -> Error {
     Error::no_such(Kind::Generic, name)
@@ -38,10 +39,9 @@ impl GenericTables for ManagedPointers {
             .db()
             .fetch_optional("SELECT generic FROM tabulars WHERE id = $1", params![id])
             .await?;
-        Ok(row
-            .ok_or_else(|| missing(name))?
-            .json::<GenericRecord>("generic")?
-            .into())
+        let row = row.ok_or_else(|| missing(name))?;
+        let record: GenericRecord = row.json("generic")?;
+        Ok(record.into())
     }
 
     async fn create_generic(&self, name: &TableName, record: &GenericRecord) -> Result<()> {
@@ -63,9 +63,11 @@ impl GenericTables for ManagedPointers {
             ..Claims::default()
         };
         let mut tx = self.store.begin().await?;
-        claims::take_turn(&mut tx).await?;
-        let sql = "INSERT INTO tabulars (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash, generic)
-                   VALUES ($1, $2, $3, $4, $5, '', $6, $7) ON CONFLICT DO NOTHING";
+        claims::lock(&mut tx).await?;
+        let sql = "INSERT INTO tabulars
+                     (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash, generic)
+                   VALUES ($1, $2, $3, $4, $5, '', $6, $7)
+                   ON CONFLICT DO NOTHING";
         let json = to_json(record)?;
         let values = params![
             id,
@@ -76,19 +78,18 @@ impl GenericTables for ManagedPointers {
             &[0; 16][..],
             &json
         ];
-        let inserted = tx.execute(sql, values).await;
-        if !inserted
-            .map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))?
-        {
+        let inserted = tx
+            .execute(sql, values)
+            .await
+            .map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))?;
+        if !inserted {
             return Err(Error::name_taken(Kind::Generic, Kind::Generic, name));
         }
-        match (
-            claims::apply(&mut tx, &claims, id).await?,
-            claims.owned.first(),
-        ) {
-            (false, Some(location)) => Err(Error::location_taken(location)),
-            _ => tx.commit().await,
+        let is_claimed = claims::apply(&mut tx, &claims, id).await?;
+        if !is_claimed && let Some(location) = claims.owned.first() {
+            return Err(Error::location_taken(location));
         }
+        tx.commit().await
     }
 
     async fn update_generic(&self, name: &TableName, changes: &GenericChanges) -> Result<()> {

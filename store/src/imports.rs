@@ -1,4 +1,5 @@
-//! Imports, and the outcome of each of their items. These rows are also how a job finds its place again.
+//! Stores imports, and the outcome of each of their items. An interrupted job resumes from these
+//! rows.
 
 use std::collections::HashMap;
 
@@ -10,44 +11,50 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use uuid::Uuid;
 
-use super::db::{DbError, DbResult, Row, params, to_json};
-use super::entities::collect;
-use super::{Store, Task, jobs, lookup};
+use crate::db::{DbError, DbResult, Row, params, to_json};
+use crate::entities::collect;
 use crate::records::storable;
+use crate::{Store, Task, jobs, lookup};
 
-/// A namespace, or something in it.
+/// One thing to import: a namespace, or a table or view in it.
 #[derive(Debug, Clone)]
 pub struct PlannedItem {
     pub namespace: Namespace,
+    /// This is `None` if the item is the namespace itself.
     pub tabular: Option<(Kind, Name)>,
     pub outcome: ImportOutcome,
     pub reason: Option<String>,
 }
 
+/// An import, with the id of the catalog that it imports into.
 pub struct ImportEntry {
     pub catalog: Uuid,
     pub import: Import,
 }
 
+/// Builds a query for imports with the counts of their items, whose rows [`import`] reads.
 macro_rules! imports {
     ($rest:literal) => {
         concat!(
             "SELECT i.*, COALESCE(i.error, j.last_error) AS problem,
-                (SELECT count(*) FROM import_items WHERE import_id = i.id) AS total,
-                (SELECT count(*) FROM import_items
-                 WHERE import_id = i.id AND outcome NOT IN ('pending', 'releasing')) AS done,
-                (SELECT count(*) FROM import_items WHERE import_id = i.id AND outcome = 'failed') AS failed
-             FROM imports AS i LEFT JOIN jobs AS j ON j.id = i.id ",
+               (SELECT count(*) FROM import_items WHERE import_id = i.id) AS total,
+               (SELECT count(*) FROM import_items
+                WHERE import_id = i.id AND outcome NOT IN ('pending', 'releasing')) AS done,
+               (SELECT count(*) FROM import_items
+                WHERE import_id = i.id AND outcome = 'failed') AS failed
+             FROM imports AS i
+             LEFT JOIN jobs AS j ON j.id = i.id ",
             $rest
         )
     };
 }
 
-/// States and outcomes are stored as their names in the API.
-fn word(variant: impl Serialize) -> DbResult<String> {
+/// Returns the text under which a state or an outcome is stored, which is its name in the API.
+fn variant_name(variant: impl Serialize) -> DbResult<String> {
     Ok(to_json(&variant)?.trim_matches('"').to_owned())
 }
 
+/// Reads a state or an outcome that [`variant_name`] has encoded.
 fn variant<T: DeserializeOwned>(row: &Row, column: &str) -> DbResult<T> {
     let parsed = T::deserialize(row.get::<&str>(column)?.into_deserializer());
     parsed.map_err(|error: serde::de::value::Error| DbError::corrupt(column, error))
@@ -67,6 +74,7 @@ fn import(row: &Row) -> DbResult<Import> {
     })
 }
 
+/// Reads an item and its ordinal.
 fn item(row: &Row) -> Result<(i64, PlannedItem)> {
     let tabular = match row.get::<Option<&str>>("name")? {
         Some(name) => Some((lookup::kind(row)?, Name::new(name)?)),
@@ -86,37 +94,32 @@ fn item(row: &Row) -> Result<(i64, PlannedItem)> {
 }
 
 impl From<PlannedItem> for ImportItem {
-    fn from(
-        PlannedItem {
-            namespace,
-            tabular,
-            outcome,
-            reason,
-        }: PlannedItem,
-    ) -> Self {
-        let (kind, name) = tabular.map_or(("namespace", None), |(kind, name)| {
-            (kind.as_str(), Some(name.into()))
-        });
+    fn from(item: PlannedItem) -> Self {
+        let (kind, name) = match item.tabular {
+            Some((kind, name)) => (kind.as_str(), Some(name.into())),
+            None => ("namespace", None),
+        };
         Self {
             kind: kind.into(),
-            namespace: namespace.to_vec(),
+            namespace: item.namespace.to_vec(),
             name,
-            outcome,
-            reason,
+            outcome: item.outcome,
+            reason: item.reason,
         }
     }
 }
 
 impl Store {
-    /// The catalogs that one has imported from, each with whether someone has vouched that it is retired.
+    /// Returns the names of the catalogs that `catalog` has imported from, each with whether an
+    /// import declared that source to be retired. Dry runs do not count.
     pub async fn import_sources(&self, catalog: Uuid) -> Result<HashMap<String, bool>> {
         let sql = "SELECT DISTINCT request FROM imports WHERE catalog_id = $1";
         let mut sources = HashMap::new();
         for row in self.db().fetch(sql, params![catalog]).await? {
             let request: ImportRequest = row.json("request")?;
             if !request.dry_run {
-                *sources.entry(request.from).or_default() |=
-                    request.source_entries == SourceEntries::Retired;
+                let is_retired = request.source_entries == SourceEntries::Retired;
+                *sources.entry(request.from).or_default() |= is_retired;
             }
         }
         Ok(sources)
@@ -136,38 +139,24 @@ impl Store {
         .transpose()
     }
 
-    /// Stores all the items or none, unless another worker has.
+    /// Stores all the items in one transaction, and marks the import as running. Does nothing if
+    /// another worker has already done so.
     pub async fn plan_import(&self, id: Uuid, items: &[PlannedItem]) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        if !tx
-            .execute(
-                "UPDATE imports SET state = 'running' WHERE id = $1 AND state = 'listing'",
-                params![id],
-            )
-            .await?
-        {
+        let sql = "UPDATE imports SET state = 'running' WHERE id = $1 AND state = 'listing'";
+        let is_first = tx.execute(sql, params![id]).await?;
+        if !is_first {
             return Ok(());
         }
-        for (
-            ordinal,
-            PlannedItem {
-                namespace,
-                tabular,
-                outcome,
-                reason,
-            },
-        ) in (1i64..).zip(items)
-        {
-            let (kind, name) = tabular
-                .as_ref()
-                .map(|(kind, name)| (kind.as_str(), name.as_str()))
-                .unzip();
-            let outcome = word(outcome)?;
-            let reason = reason.as_deref().map(storable);
+        for (ordinal, item) in (1i64..).zip(items) {
+            let kind = item.tabular.as_ref().map(|(kind, _)| kind.as_str());
+            let name = item.tabular.as_ref().map(|(_, name)| name.as_str());
+            let outcome = variant_name(item.outcome)?;
+            let reason = item.reason.as_deref().map(storable);
             let values = params![
                 id,
                 ordinal,
-                namespace.path(),
+                item.namespace.path(),
                 kind,
                 name,
                 &outcome,
@@ -182,9 +171,11 @@ impl Store {
         tx.commit().await
     }
 
-    /// The next items without an outcome, each with its ordinal.
+    /// Returns the next unfinished items after the ordinal `after`, each with its ordinal.
     pub async fn open_import_items(&self, id: Uuid, after: i64) -> Result<Vec<(i64, PlannedItem)>> {
-        let sql = "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 AND outcome IN ('pending', 'releasing')
+        let sql = "SELECT *
+                   FROM import_items
+                   WHERE import_id = $1 AND ordinal > $2 AND outcome IN ('pending', 'releasing')
                    ORDER BY ordinal LIMIT 100";
         self.db()
             .fetch(sql, params![id, after])
@@ -203,17 +194,20 @@ impl Store {
     ) -> Result<()> {
         let mut tx = self.db().begin().await?;
         let reason = reason.map(storable);
-        let sql = "UPDATE import_items SET outcome = $3, reason = $4 WHERE import_id = $1 AND ordinal = $2";
+        let sql = "UPDATE import_items
+                   SET outcome = $3, reason = $4
+                   WHERE import_id = $1 AND ordinal = $2";
         tx.execute(
             sql,
-            params![id, ordinal, &word(outcome)?, reason.as_deref()],
+            params![id, ordinal, &variant_name(outcome)?, reason.as_deref()],
         )
         .await?;
         tx.commit().await
     }
 
+    /// Marks the import as finished, or as failed if there is an `error`.
     pub async fn end_import(&self, id: Uuid, error: Option<&str>) -> Result<()> {
-        let state = word(if error.is_some() {
+        let state = variant_name(if error.is_some() {
             ImportState::Failed
         } else {
             ImportState::Finished
@@ -240,6 +234,7 @@ impl<'a> Imports<'a> {
         Self { store, catalog }
     }
 
+    /// Stores an import together with the job that will run it, and returns its id.
     pub async fn start(&self, request: &ImportRequest, principal: &str) -> Result<Uuid> {
         let id = Uuid::now_v7();
         let mut tx = self.store.begin().await?;
@@ -256,6 +251,7 @@ impl<'a> Imports<'a> {
         Ok(id)
     }
 
+    /// Returns the latest 100 imports, newest first.
     pub async fn list(&self) -> Result<Vec<Import>> {
         let sql = imports!("WHERE i.catalog_id = $1 ORDER BY i.id DESC LIMIT 100");
         collect(
@@ -264,6 +260,7 @@ impl<'a> Imports<'a> {
         )
     }
 
+    /// Returns a page of an import's items, in the order in which they were planned.
     pub async fn items(&self, id: &str, page: &PageRequest) -> Result<Page<ImportItem>> {
         let (id, _) = self.find(id).await?;
         let after = if page.after.is_empty() {
@@ -274,7 +271,10 @@ impl<'a> Imports<'a> {
         let after: i64 = after.map_err(|_| {
             ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
         })?;
-        let sql = "SELECT * FROM import_items WHERE import_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
+        let sql = "SELECT *
+                   FROM import_items
+                   WHERE import_id = $1 AND ordinal > $2
+                   ORDER BY ordinal LIMIT $3";
         let rows = self
             .store
             .db()

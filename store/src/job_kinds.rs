@@ -1,16 +1,19 @@
 //! The kinds of background work, of which a process may take all, some or none.
 
+/// One kind of background work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobKind {
     /// Deletes the files of dropped tables.
     Purge,
+    /// Imports tables from another catalog.
     Import,
     /// Compacts, rewrites manifests, expires snapshots and removes orphans.
     Maintenance,
     /// Starts the maintenance that policies ask for.
     Policy,
+    /// Delivers events to webhooks.
     Webhook,
-    /// Deletes the rows that have outlived their time, such as old audit records.
+    /// Deletes expired rows, such as old audit records.
     Cleanup,
 }
 

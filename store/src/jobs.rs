@@ -1,4 +1,8 @@
-//! Background jobs: rows that any replica can take under a lease.
+//! Stores background jobs, which any replica can take under a lease.
+//!
+//! A job can be taken once its `due_ms` has passed. Taking it moves `due_ms` to the end of the
+//! lease and raises `attempt`. A worker's later changes to the row require its own `attempt`, so
+//! they do nothing once another worker has taken over.
 
 use std::time::Duration;
 
@@ -6,21 +10,20 @@ use nunatak_catalog::Result;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::db::{DbResult, Sql, Transaction, params, to_json};
-use super::{Maintained, Purge, Store, claims, millis};
-use crate::JobKind;
+use crate::db::{DbResult, Sql, Transaction, params, to_json};
+use crate::{JobKind, Maintained, Purge, Store, claims, millis};
 
-/// Stored as JSON, so its fields are a file format.
+/// What a job is to do. It is stored as JSON, so its fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Task {
     /// Deletes the files of a dropped table.
     Purge(Purge),
-    /// Carries out the import that has the job's id.
+    /// Runs the import that has the job's id.
     Import,
-    /// Carries out the maintenance that has the job's id.
+    /// Runs the maintenance that has the job's id.
     Maintain(Maintained),
-    /// Carries out the recovery that has the job's id.
+    /// Runs the recovery that has the job's id.
     Recover,
 }
 
@@ -28,13 +31,14 @@ pub enum Task {
 #[derive(Debug)]
 pub struct Job {
     pub id: Uuid,
-    /// 1 the first time that it is taken.
+    /// How many times the job has been taken, including this time.
     pub attempt: i64,
     pub task: Task,
 }
 
 impl Task {
-    /// The `kind`, as it is stored, of the tasks that are part of one kind of background work.
+    /// Returns the `kind` tag in the JSON of the tasks that belong to one kind of background work,
+    /// or `None` if that work has no rows in `jobs`.
     fn tag_for(kind: JobKind) -> Option<&'static str> {
         match kind {
             JobKind::Purge => Some("purge"),
@@ -45,23 +49,30 @@ impl Task {
     }
 }
 
-/// `$1` is a JSON array of the tags of tasks.
+/// Finds the job that has been due the longest. `$1` is a JSON array of the task tags to consider.
 const LONGEST_DUE: Sql = Sql {
-    postgres: "SELECT id, attempt FROM jobs WHERE due_ms <= (SELECT now_ms FROM clock)
-               AND jsonb_exists($1::jsonb, task::json ->> 'kind') ORDER BY due_ms LIMIT 1",
-    sqlite: "SELECT id, attempt FROM jobs WHERE due_ms <= (SELECT now_ms FROM clock)
-             AND task ->> 'kind' IN (SELECT value FROM json_each($1)) ORDER BY due_ms LIMIT 1",
+    postgres: "SELECT id, attempt
+               FROM jobs
+               WHERE due_ms <= (SELECT now_ms FROM clock)
+                 AND jsonb_exists($1::jsonb, task::json ->> 'kind')
+               ORDER BY due_ms LIMIT 1",
+    sqlite: "SELECT id, attempt
+             FROM jobs
+             WHERE due_ms <= (SELECT now_ms FROM clock)
+               AND task ->> 'kind' IN (SELECT value FROM json_each($1))
+             ORDER BY due_ms LIMIT 1",
 };
 
-pub(super) async fn insert(tx: &mut Transaction, id: Uuid, task: &Task) -> DbResult<()> {
-    let sql = "INSERT INTO jobs (id, task, due_ms, attempt) VALUES ($1, $2, (SELECT now_ms FROM clock), 0)";
-    tx.execute(sql, params![id, &to_json(task)?])
-        .await
-        .map(drop)
+/// Adds a job that is due at once.
+pub(crate) async fn insert(tx: &mut Transaction, id: Uuid, task: &Task) -> DbResult<()> {
+    let sql = "INSERT INTO jobs (id, task, due_ms, attempt)
+               VALUES ($1, $2, (SELECT now_ms FROM clock), 0)";
+    tx.execute(sql, params![id, &to_json(task)?]).await?;
+    Ok(())
 }
 
-/// Returns false if a worker has already taken the job.
-pub(super) async fn reschedule(tx: &mut Transaction, id: Uuid, due_ms: i64) -> DbResult<bool> {
+/// Changes when a job is due. Returns false if a worker has already taken the job.
+pub(crate) async fn reschedule(tx: &mut Transaction, id: Uuid, due_ms: i64) -> DbResult<bool> {
     tx.execute(
         "UPDATE jobs SET due_ms = $2 WHERE id = $1 AND attempt = 0",
         params![id, due_ms],
@@ -69,8 +80,8 @@ pub(super) async fn reschedule(tx: &mut Transaction, id: Uuid, due_ms: i64) -> D
     .await
 }
 
-/// Returns false if a worker has already taken the job.
-pub(super) async fn call_off(tx: &mut Transaction, id: Uuid) -> DbResult<bool> {
+/// Deletes a waiting job and frees its claims. Returns false if a worker has already taken the job.
+pub(crate) async fn call_off(tx: &mut Transaction, id: Uuid) -> DbResult<bool> {
     let was_waiting = tx
         .execute(
             "DELETE FROM jobs WHERE id = $1 AND attempt = 0",
@@ -84,13 +95,14 @@ pub(super) async fn call_off(tx: &mut Transaction, id: Uuid) -> DbResult<bool> {
 }
 
 impl Store {
-    /// Completes when this process adds a job. Other replicas' jobs are found by asking.
+    /// Completes when this process adds a job. Jobs that other replicas add are found only by
+    /// polling.
     pub async fn job_added(&self) {
         self.shared.job_added.notified().await;
     }
 
-    /// Takes the job of one of these kinds that has been due the longest. Every process takes recoveries, since they are
-    /// run while all other work is switched off.
+    /// Takes the job of one of these kinds that has been due the longest. Every process takes
+    /// recoveries, because they are run while all other work is switched off.
     pub async fn take_job(&self, kinds: &[JobKind], lease: Duration) -> Result<Option<Job>> {
         let tags: Vec<_> = kinds
             .iter()
@@ -104,14 +116,17 @@ impl Store {
             .fetch_optional(LONGEST_DUE, params![&tags])
             .await?
         {
-            let (id, attempt): (Uuid, i64) = (due.get("id")?, due.get("attempt")?);
+            let id: Uuid = due.get("id")?;
+            let attempt: i64 = due.get("attempt")?;
             let mut tx = self.db().begin().await?;
-            let sql = "UPDATE jobs SET attempt = attempt + 1, due_ms = (SELECT now_ms FROM clock) + $3
-                       WHERE id = $1 AND attempt = $2 AND due_ms <= (SELECT now_ms FROM clock) RETURNING task";
-            if let Some(row) = tx
+            let sql = "UPDATE jobs
+                       SET attempt = attempt + 1, due_ms = (SELECT now_ms FROM clock) + $3
+                       WHERE id = $1 AND attempt = $2 AND due_ms <= (SELECT now_ms FROM clock)
+                       RETURNING task";
+            let taken = tx
                 .fetch_optional(sql, params![id, attempt, millis(lease)])
-                .await?
-            {
+                .await?;
+            if let Some(row) = taken {
                 tx.commit().await?;
                 return Ok(Some(Job {
                     id,
@@ -123,11 +138,12 @@ impl Store {
         Ok(None)
     }
 
-    /// Keeps others off the job for `delay`: to renew the lease, or to retry later after an error.
-    /// Returns false if another worker has taken the job meanwhile.
+    /// Keeps other workers off the job for `delay`, either to renew the lease or to retry later
+    /// after an error. Returns false if another worker has taken the job meanwhile.
     pub async fn defer_job(&self, job: &Job, delay: Duration, error: Option<&str>) -> Result<bool> {
         let mut tx = self.db().begin().await?;
-        let sql = "UPDATE jobs SET due_ms = (SELECT now_ms FROM clock) + $3, last_error = $4
+        let sql = "UPDATE jobs
+                   SET due_ms = (SELECT now_ms FROM clock) + $3, last_error = $4
                    WHERE id = $1 AND attempt = $2";
         let held = tx
             .execute(sql, params![job.id, job.attempt, millis(delay), error])
@@ -136,15 +152,11 @@ impl Store {
         Ok(held)
     }
 
+    /// Deletes the job and frees its claims, unless another worker has taken it meanwhile.
     pub async fn finish_job(&self, job: &Job) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        if tx
-            .execute(
-                "DELETE FROM jobs WHERE id = $1 AND attempt = $2",
-                params![job.id, job.attempt],
-            )
-            .await?
-        {
+        let sql = "DELETE FROM jobs WHERE id = $1 AND attempt = $2";
+        if tx.execute(sql, params![job.id, job.attempt]).await? {
             claims::release(&mut tx, job.id).await?;
         }
         tx.commit().await

@@ -1,4 +1,5 @@
-//! What an external catalog's backend may keep in our database, for the length of one request.
+//! Lets the backend of an external catalog use our database, for audit records, shadow rows,
+//! namespace properties and purges.
 
 use std::sync::Arc;
 
@@ -11,10 +12,10 @@ use nunatak_federation::{Announcement, Change, Ledger, Remains};
 use nunatak_storage::{Location, Storage};
 use uuid::Uuid;
 
-use super::claims::Occupancy;
-use super::db::{Transaction, params};
-use super::{CatalogRecord, Purge, Purged, Securable, Store, announced, namespaces, shadows};
+use crate::db::Transaction;
+use crate::{CatalogRecord, Purge, Purged, Securable, Store, announced, namespaces, shadows};
 
+/// The [`Ledger`] of one external catalog, for the length of one request.
 pub struct StoreLedger {
     pub store: Store,
     pub catalog: Arc<CatalogRecord>,
@@ -30,7 +31,8 @@ impl StoreLedger {
         Securable::external(&self.catalog, &name.namespace, Some((kind, &name.name)))
     }
 
-    /// Without the request's audit record, which [`Ledger::record`] writes.
+    /// Starts a transaction in which the namespace has a shadow row, and returns that row's id. The
+    /// transaction does not carry the request's audit record, which [`Ledger::record`] writes.
     async fn begin_on(&self, namespace: &Namespace) -> Result<(Transaction, Uuid)> {
         let mut tx = self.store.db().begin().await?;
         let object = self.namespace(namespace);
@@ -43,10 +45,8 @@ impl StoreLedger {
 impl Ledger for StoreLedger {
     async fn announce(&self) -> Result<Announcement> {
         let id = Uuid::now_v7();
-        self.store
-            .announce_upstream_change(id)
-            .await
-            .map(|()| Announcement(id))
+        self.store.announce_upstream_change(id).await?;
+        Ok(Announcement(id))
     }
 
     async fn withdraw(&self, Announcement(id): Announcement) -> Result<()> {
@@ -61,7 +61,8 @@ impl Ledger for StoreLedger {
         change: Change<'_>,
         is_certain: bool,
     ) -> Result<()> {
-        // A change that only may have happened is recorded too, and must not count as the key's success.
+        // The idempotency key is left out. A change whose outcome is unknown is recorded here too,
+        // and must not mark the key as having succeeded.
         let mut tx = self.store.clone().once_only(None).begin().await?;
         announced::remove(&mut tx, id).await?;
         if !is_certain {
@@ -91,11 +92,9 @@ impl Ledger for StoreLedger {
     }
 
     async fn namespace_properties(&self, namespace: &Namespace) -> Result<StringMap> {
-        Ok(self
-            .store
-            .namespace_properties(self.namespace(namespace).id())
-            .await?
-            .unwrap_or_default())
+        let id = self.namespace(namespace).id();
+        let properties = self.store.namespace_properties(id).await?;
+        Ok(properties.unwrap_or_default())
     }
 
     async fn set_namespace_properties(
@@ -140,23 +139,5 @@ impl Ledger for StoreLedger {
         tx.commit().await?;
         self.store.shared.job_added.notify_one();
         Ok(())
-    }
-}
-
-impl Store {
-    /// Whether a location overlaps that of a table in one of our own catalogs.
-    pub async fn is_claimed(&self, location: &Location) -> Result<bool> {
-        Ok(self.occupancy(location, None).await? != Occupancy::Free)
-    }
-
-    /// Whether a location is that of such a table or lies inside it, and does not just have some below it.
-    pub async fn is_inside_claim(&self, location: &Location) -> Result<bool> {
-        let key = format!("{}/", location.as_str());
-        let sql =
-            "SELECT prefix FROM location_claims WHERE prefix <= $1 ORDER BY prefix DESC LIMIT 1";
-        let Some(row) = self.db().fetch_optional(sql, params![&key]).await? else {
-            return Ok(false);
-        };
-        Ok(key.starts_with(row.get::<&str>("prefix")?))
     }
 }

@@ -1,6 +1,64 @@
-//! Everything that we keep in the database. No other module holds SQL.
+//! Everything that Nunatak keeps in its database. No other crate queries that database, whose
+//! schema is in the migrations crate.
 //!
-//! Each query is written once, in the dialect that PostgreSQL and SQLite share.
+//! The database holds catalogs, namespaces, a pointer to the current metadata file of each table
+//! and view, principals, roles, grants, background jobs and the audit trail. The metadata itself is
+//! in files. A *tabular* is a table, a view or a generic table: all three share one set of names in
+//! a namespace, and one database table. The *gate* is the part of the service crate that authorizes
+//! each request.
+//!
+//! # One set of queries for two databases
+//!
+//! The store runs on PostgreSQL, which several replicas of the server can share, or on SQLite. Each
+//! query is written once, as a static string in the dialect that both understand. Only the few
+//! statements that cannot be shared have two texts. The `db` module hides which database is in use.
+//!
+//! # A handle carries the request's audit records and idempotency key
+//!
+//! A [`Store`] is a handle that is cheap to clone. [`Store::recording`] and [`Store::once_only`]
+//! derive a handle for one request, which carries that request's audit records and its idempotency
+//! key. Both are written in the same transaction as any change made through the handle. So a
+//! committed change always has its records, and a repeated request cannot take effect twice.
+//!
+//! Inside this crate, such a change starts with `Store::begin`. Bookkeeping that is not the
+//! request's change, such as a job's lease or a console session, starts with `db().begin()` and
+//! carries neither records nor key.
+//!
+//! # Narrow handles
+//!
+//! An operation does not get the whole store. The permit that the gate gives it hands out a narrow
+//! handle, such as [`Principals`], [`Grants`] or [`Webhooks`]. Each borrows the request's [`Store`]
+//! and covers one subject, often for just the catalog or object that was authorized. The methods of
+//! [`Store`] itself serve the gate, authentication and background jobs.
+//!
+//! # The access epoch
+//!
+//! The access epoch is a counter in the database. Every change to who may do what raises it in the
+//! same transaction. Replicas cache principals and their roles under the epoch, so a revoked
+//! privilege ends everywhere with the next request, and no cache needs a timer. Raising the epoch
+//! also locks its row, which makes changes to access run one at a time.
+//!
+//! # One shared lookup
+//!
+//! Each request starts with [`Store::look_up`]. In one statement, it returns the access epoch, the
+//! catalog's version, and the namespace and table pointer that the request names. These are the
+//! keys of the server's caches, so a read is never stale, and usually needs no other statement.
+//! Concurrent requests share one execution of the statement.
+//!
+//! # Managed catalogs and claims
+//!
+//! A *managed* catalog keeps its namespaces and pointers here, and [`ManagedPointers`] is its
+//! backend. Each of its tables *claims* the storage folders that it uses, in the transaction that
+//! writes its pointer. No two claims overlap, even across catalogs. That is why credentials for one
+//! table's folders, or a purge of them, cannot reach another managed table's files.
+//!
+//! # External catalogs and shadows
+//!
+//! An *external* catalog keeps its namespaces and tables in another system, the *upstream*. Grants,
+//! policies and jobs still need rows to refer to, so such an object gets a *shadow* row when
+//! something is first stored about it. The row's id is a hash of the object's name, so the gate can
+//! decide a request without asking the upstream. The backend of an external catalog reaches the
+//! database through [`StoreLedger`].
 
 mod access;
 mod announced;
@@ -43,6 +101,7 @@ mod recoveries;
 mod reports;
 mod request_keys;
 mod reservation;
+mod restore;
 mod roles;
 pub mod routing;
 mod sealed;
@@ -55,8 +114,13 @@ mod url;
 mod visible;
 mod webhooks;
 
-use nunatak_catalog::ErrorKind;
 use std::sync::Arc;
+
+use nunatak_api_spec::management::{AuditRecord, Revision};
+use nunatak_catalog::{ErrorKind, Result, now_ms};
+use tokio::sync::Notify;
+
+use crate::db::{Database, DbResult, Param, Row, Transaction};
 
 pub use access::{GrantSet, PrincipalAccess, Role};
 pub use audit::{AuditFilter, AuditTrail};
@@ -64,9 +128,7 @@ pub use bootstrap::SERVICE_ADMIN;
 pub use catalogs::{CATALOG_ADMIN, CatalogRecord, Catalogs};
 pub use clock::millis;
 pub use copy::CopyError;
-use db::{Database, DbResult, Param, Row, Transaction};
 pub use definition::{CatalogDefinition, StoredConnection, StoredStorage};
-pub use dropped::DropHold;
 pub use events::{EventFilter, EventPage, EventStream, StoredEvent};
 pub use grants::{Grants, Securable};
 pub use imports::{ImportEntry, Imports, PlannedItem};
@@ -76,8 +138,6 @@ pub use ledger::StoreLedger;
 pub use lookup::{Found, Lookup, NamespaceRow, TabularRow};
 pub use maintenance::{CatalogJobs, Intent, Maintained, Maintenance, Requester};
 pub use managed::{Arrival, ManagedPointers, Pins};
-use nunatak_api_spec::management::{AuditRecord, Revision};
-use nunatak_catalog::{Result, now_ms};
 pub use open::OpenError;
 pub use origin::Origin;
 pub use plans::{Plans, StoredPlan};
@@ -89,33 +149,38 @@ pub use purges::{Purge, Purged};
 pub use recoveries::{HeldTable, KnownTable, Recoveries};
 pub use reports::Reports;
 pub use request_keys::{Attempt, Progress, UsedKey};
+pub use restore::DropHold;
 pub use roles::{CatalogRoles, PrincipalRoles};
 pub use search::Listing;
-use tokio::sync::Notify;
 pub use url::DatabaseUrl;
 pub use webhooks::{WebhookDefinition, WebhookLease, Webhooks};
 
+/// The most rows that one transaction of a cleanup deletes.
 const DELETE_BATCH: i64 = 5000;
 
+/// A handle on the database. Its clones share their connections.
 #[derive(Clone)]
 pub struct Store {
     db: Arc<Database>,
     shared: Arc<Shared>,
-    /// Written in every change that is made through this handle.
+    /// The audit records that are written in every change made through this handle.
     records: Option<Arc<[AuditRecord]>>,
     /// The request's idempotency key, which is written in the same transaction as the change.
     attempt: Option<Arc<Attempt>>,
-    /// Set for the handle of a request that was authorized only to read.
+    /// Whether this is the handle of a request that was authorized only to read.
     is_read_only: bool,
 }
 
+/// The state that all handles on one database share.
 struct Shared {
     lookups: lookup::Batcher,
+    /// Wakes a worker of this process when a job has been added.
     job_added: Notify,
     reservations: reservation::Limit,
 }
 
 impl Store {
+    /// Connects to the database and brings its schema up to date.
     pub async fn open(url: &DatabaseUrl) -> Result<Self, OpenError> {
         let db = Database::new(open::open(url).await?);
         let shared = Shared {
@@ -132,8 +197,8 @@ impl Store {
         })
     }
 
-    /// A handle whose changes carry these audit records in their own transaction. A change that fails or
-    /// is rolled back leaves no record, and one that is committed cannot be without.
+    /// Returns a handle that writes these audit records in the transaction of each change. A change
+    /// that is rolled back leaves no record, and a committed change always has its records.
     pub fn recording(&self, records: Vec<AuditRecord>) -> Self {
         Self {
             records: Some(records.into()),
@@ -141,13 +206,15 @@ impl Store {
         }
     }
 
-    /// A handle whose changes carry the key in their own transaction, and fail if another request has used it.
+    /// Returns a handle that writes the request's idempotency key in the transaction of each
+    /// change. The change fails if another request has used the key.
     pub fn once_only(self, attempt: Option<Arc<Attempt>>) -> Self {
         Self { attempt, ..self }
     }
 
-    /// A handle that refuses every audited change, for a request that was authorized only to read. It
-    /// can still store what reads leave behind, such as scan plans and engines' reports.
+    /// Returns a handle that refuses every audited change, for a request that was authorized only
+    /// to read. It can still store what reads leave behind, such as scan plans and engines'
+    /// reports.
     pub fn read_only(&self) -> Self {
         Self {
             is_read_only: true,
@@ -163,7 +230,8 @@ impl Store {
         Ok(())
     }
 
-    /// A handle for work that no request waits for.
+    /// Returns a handle for work that no request waits for. Metrics count its statements
+    /// separately.
     pub fn for_background(&self) -> Self {
         Self {
             db: Arc::new(self.db.for_background()),
@@ -171,6 +239,7 @@ impl Store {
         }
     }
 
+    /// Closes the connections, for all handles.
     pub async fn close(&self) {
         self.db().close().await;
     }
@@ -179,7 +248,8 @@ impl Store {
         &self.db
     }
 
-    /// The time of the audit record, so that a catalog's own trail starts with its creation.
+    /// Returns the time of the handle's audit record, or else the present. A new catalog takes this
+    /// as its creation time, so that its own audit trail starts with the record of its creation.
     fn time_of_change(&self) -> i64 {
         self.records
             .as_deref()
@@ -187,18 +257,25 @@ impl Store {
             .map_or_else(now_ms, |record| record.timestamp)
     }
 
-    /// Deletes in small transactions, so that it never holds up a commit for long. `any` looks for a row before
-    /// `$1`, and `some` deletes up to `$2` of them.
-    async fn delete_before(&self, end: Param<'_>, [any, some]: [&'static str; 2]) -> Result<()> {
-        while self.db().fetch_optional(any, &[end]).await?.is_some() {
+    /// Deletes the rows from before `end` in small transactions, so that no commit is held up for
+    /// long. `find_any` looks for a row before `$1`, and `delete_batch` deletes up to `$2` of them.
+    async fn delete_before(
+        &self,
+        end: i64,
+        find_any: &'static str,
+        delete_batch: &'static str,
+    ) -> Result<()> {
+        let end = Param::from(end);
+        while self.db().fetch_optional(find_any, &[end]).await?.is_some() {
             let mut tx = self.db().begin().await?;
-            tx.execute(some, &[end, DELETE_BATCH.into()]).await?;
+            tx.execute(delete_batch, &[end, DELETE_BATCH.into()])
+                .await?;
             tx.commit().await?;
         }
         Ok(())
     }
 
-    /// Starts a change.
+    /// Starts the transaction of a change, with the handle's idempotency key and audit records.
     async fn begin(&self) -> Result<Transaction> {
         self.check_may_change()?;
         let mut tx = self.db().begin().await?;
@@ -209,7 +286,8 @@ impl Store {
         Ok(tx)
     }
 
-    /// Starts a change to who may do what. Raising the epoch first also makes such changes take turns.
+    /// Starts a change to who may do what. It raises the access epoch first, and the lock on that
+    /// row makes such changes run one at a time.
     async fn begin_access_change(&self) -> Result<Transaction> {
         let mut tx = self.begin().await?;
         access::raise_epoch(&mut tx).await?;
@@ -217,6 +295,7 @@ impl Store {
     }
 }
 
+/// Reads the timestamps and version that the row of a catalog, principal or role has.
 fn revision(row: &Row) -> DbResult<Revision> {
     Ok(Revision {
         create_timestamp: row.get("created_ms")?,

@@ -1,4 +1,4 @@
-//! Each table's maintenance jobs: what was asked, how far it has got, and what became of it.
+//! Stores each table's maintenance jobs: what was asked, how far the job has got, and how it ended.
 
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
@@ -8,19 +8,20 @@ use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, TableName, now_
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::db::{DbResult, Row, params, to_json};
-use super::{Attachment, PolicyRun, Securable, Store, Task, jobs, policy_runs, shadows};
+use crate::db::{DbResult, Row, params, to_json};
+use crate::{Attachment, PolicyRun, Securable, Store, Task, jobs, policy_runs, shadows};
 
+/// How many jobs are kept for each table, and how many are listed for a catalog.
 const KEPT: i64 = 100;
 
-/// The table that a job is for. Stored as JSON, so its fields are a file format.
+/// The table that a job is for. It is stored as JSON, so its fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Maintained {
     pub catalog: Uuid,
     pub table: TableIdentifier,
-    /// Tells it from a later table of the same name.
+    /// The UUID tells the table from a later one of the same name.
     pub table_uuid: Option<String>,
-    /// Set for a Delta table, and tells it from a later one likewise.
+    /// For a Delta table, the location tells it from a later one of the same name.
     pub delta_location: Option<String>,
 }
 
@@ -35,19 +36,24 @@ impl Maintained {
     }
 }
 
+/// Who has asked for a maintenance job.
 pub enum Requester<'a> {
+    /// The principal with this name has asked.
     Principal(&'a str),
-    /// `last_ms` is when the run before this one started, and `limit` how many jobs may be open at once.
+    /// The scheduler has asked, because of a policy.
     Policy {
         attachment: &'a Attachment,
         run: PolicyRun,
+        /// When the policy's previous run on this table started, or 0 if there was none.
         last_ms: i64,
+        /// How many maintenance jobs may be open at once, across all replicas.
         limit: usize,
     },
 }
 
-/// The files that lead to those which an expiry is to delete. It is written before the commit, after which the table
-/// no longer names them. Stored as JSON, so its fields are a file format.
+/// The files from which a snapshot expiry finds everything that it is to delete. They are stored
+/// before the expiry commits, because the table no longer names them afterwards. This is stored as
+/// JSON, so its fields are a file format.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Intent {
     pub manifest_lists: Vec<String>,
@@ -55,7 +61,7 @@ pub struct Intent {
     pub refs: Vec<String>,
 }
 
-/// One table's jobs.
+/// The part of the store that starts, lists and cancels one table's maintenance jobs.
 pub struct Maintenance<'a> {
     pub store: &'a Store,
     pub table: &'a Securable,
@@ -63,7 +69,8 @@ pub struct Maintenance<'a> {
 
 fn job_of(row: &Row) -> DbResult<MaintenanceJob> {
     let job: MaintenanceJob = row.json("job")?;
-    // A cancellation only closes the row, so that it cannot undo what the worker has just written.
+    // A cancellation only closes the row and leaves the JSON alone, so that it cannot undo what the
+    // worker has just written.
     let is_cancelled = job.state == MaintenanceState::Running && !row.get::<bool>("is_open")?;
     Ok(if is_cancelled {
         MaintenanceJob {
@@ -76,6 +83,7 @@ fn job_of(row: &Row) -> DbResult<MaintenanceJob> {
 }
 
 impl Maintenance<'_> {
+    /// Stores a job for a worker to take. Fails if the table already has an open job.
     pub async fn start(
         &self,
         task: Maintained,
@@ -87,19 +95,10 @@ impl Maintenance<'_> {
         let name = &TableName::try_from(&task.table)?;
         let (principal, policy) = match requester {
             Requester::Principal(principal) => (principal, None),
-            Requester::Policy {
-                attachment:
-                    Attachment {
-                        principal,
-                        namespace,
-                        policy,
-                        ..
-                    },
-                ..
-            } => (
-                principal.as_str(),
-                Some(format!("{namespace}.{}", policy.name)),
-            ),
+            Requester::Policy { attachment, .. } => {
+                let policy = format!("{}.{}", attachment.namespace, attachment.policy.name);
+                (attachment.principal.as_str(), Some(policy))
+            }
         };
         let job = MaintenanceJob {
             id: id.to_string(),
@@ -120,22 +119,28 @@ impl Maintenance<'_> {
             limit,
             ..
         } = &requester
-            && !policy_runs::claim(&mut tx, (table, request.operation), run, *last_ms, *limit)
-                .await?
         {
-            return Err(Error::contended(name));
+            let is_claimed =
+                policy_runs::claim(&mut tx, table, request.operation, run, *last_ms, *limit)
+                    .await?;
+            if !is_claimed {
+                return Err(Error::contended(name));
+            }
         }
         let insert =
             "INSERT INTO maintenance VALUES ($1, $2, TRUE, $3, NULL) ON CONFLICT DO NOTHING";
-        let is_alone = tx
+        let inserted = tx
             .execute(insert, params![id, table, &to_json(&job)?])
-            .await;
-        if !is_alone.map_err(|error| error.reference_means(Error::no_such(Kind::Table, name)))? {
+            .await
+            .map_err(|error| error.reference_means(Error::no_such(Kind::Table, name)))?;
+        if !inserted {
             return Err(ErrorKind::AlreadyExists
                 .with(format!("Another maintenance job is running on {name}")));
         }
-        let trim = "DELETE FROM maintenance WHERE tabular_id = $1 AND NOT is_open AND id <=
-                        (SELECT id FROM maintenance WHERE tabular_id = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
+        let trim = "DELETE FROM maintenance
+                    WHERE tabular_id = $1 AND NOT is_open
+                      AND id <= (SELECT id FROM maintenance WHERE tabular_id = $1
+                                 ORDER BY id DESC LIMIT 1 OFFSET $2)";
         tx.execute(trim, params![table, KEPT]).await?;
         jobs::insert(&mut tx, id, &Task::Maintain(task)).await?;
         tx.commit().await?;
@@ -143,43 +148,39 @@ impl Maintenance<'_> {
         Ok(job)
     }
 
-    /// Newest first.
+    /// Returns the table's jobs, newest first.
     pub async fn list(&self) -> Result<Vec<MaintenanceJob>> {
         let sql = "SELECT job, is_open FROM maintenance WHERE tabular_id = $1 ORDER BY id DESC";
-        Ok(self
-            .store
-            .db()
-            .fetch(sql, params![self.table.id()])
-            .await?
-            .iter()
-            .map(job_of)
-            .collect::<DbResult<_>>()?)
+        let rows = self.store.db().fetch(sql, params![self.table.id()]).await?;
+        Ok(rows.iter().map(job_of).collect::<DbResult<_>>()?)
     }
 
     pub async fn find(&self, id: Uuid) -> Result<Option<MaintenanceJob>> {
         let sql = "SELECT job, is_open FROM maintenance WHERE id = $1 AND tabular_id = $2";
-        Ok(self
-            .store
-            .db()
-            .fetch_optional(sql, params![id, self.table.id()])
-            .await?
-            .as_ref()
-            .map(job_of)
-            .transpose()?)
+        let values = params![id, self.table.id()];
+        let row = self.store.db().fetch_optional(sql, values).await?;
+        Ok(row.as_ref().map(job_of).transpose()?)
     }
 
-    /// Returns false if there is no such job. One that has ended stays as it is.
+    /// Cancels a job, or returns false if there is no such job. A job that has ended stays as it
+    /// is.
     pub async fn cancel(&self, id: Uuid) -> Result<bool> {
         let mut tx = self.store.begin().await?;
-        let sql = "UPDATE maintenance SET is_open = FALSE, intent = NULL WHERE id = $1 AND tabular_id = $2";
-        Ok(tx.execute(sql, params![id, self.table.id()]).await?
-            && tx.commit().await.map(|()| true)?)
+        let sql = "UPDATE maintenance
+                   SET is_open = FALSE, intent = NULL
+                   WHERE id = $1 AND tabular_id = $2";
+        let exists = tx.execute(sql, params![id, self.table.id()]).await?;
+        if exists {
+            tx.commit().await?;
+        }
+        Ok(exists)
     }
 }
 
-/// For the worker.
+/// These methods are for the worker that runs a job.
 impl Store {
-    /// `None` if it has ended, was cancelled, or has gone with its table.
+    /// Returns a job with its stored intent. Returns `None` if the job has ended, was cancelled, or
+    /// was deleted with its table.
     pub async fn open_maintenance(&self, id: Uuid) -> Result<Option<(MaintenanceJob, Intent)>> {
         let sql = "SELECT job, intent FROM maintenance WHERE id = $1 AND is_open";
         let Some(row) = self.db().fetch_optional(sql, params![id]).await? else {
@@ -191,20 +192,26 @@ impl Store {
         )))
     }
 
-    /// Returns false if it has been cancelled, and then keeps only its counts. Without an `intent`, the last one stands.
+    /// Saves a job's progress or its end. Without an `intent`, the stored one stays. Returns false
+    /// if the job has been cancelled; its counts are then saved, but its state stays cancelled.
     pub async fn note_maintenance(
         &self,
         id: Uuid,
         job: &MaintenanceJob,
         intent: Option<&Intent>,
     ) -> Result<bool> {
-        let goes_on = job.state == MaintenanceState::Running;
+        let is_running = job.state == MaintenanceState::Running;
         let intent = intent.map(to_json).transpose()?;
-        let sql = "UPDATE maintenance SET job = $2, is_open = $3, intent = CASE WHEN $3 THEN COALESCE($4, intent) END
+        let sql = "UPDATE maintenance
+                   SET job = $2, is_open = $3,
+                     intent = CASE WHEN $3 THEN COALESCE($4, intent) END
                    WHERE id = $1 AND is_open";
         let mut tx = self.db().begin().await?;
         let was_open = tx
-            .execute(sql, params![id, &to_json(job)?, goes_on, intent.as_deref()])
+            .execute(
+                sql,
+                params![id, &to_json(job)?, is_running, intent.as_deref()],
+            )
             .await?;
         if !was_open {
             let cancelled = MaintenanceJob {
@@ -218,7 +225,8 @@ impl Store {
             )
             .await?;
         }
-        tx.commit().await.map(|()| was_open)
+        tx.commit().await?;
+        Ok(was_open)
     }
 }
 
@@ -233,17 +241,17 @@ impl<'a> CatalogJobs<'a> {
         Self { store, catalog }
     }
 
-    /// The latest jobs of all a catalog's tables, newest first.
+    /// Returns the latest jobs of all the catalog's tables, newest first.
     pub async fn list(&self) -> Result<Vec<TableJob>> {
-        let sql = "SELECT m.job, m.is_open, n.path, t.name FROM maintenance AS m JOIN tabulars AS t ON t.id = m.tabular_id
-                   JOIN namespaces AS n ON n.id = t.namespace_id WHERE n.catalog_id = $1 ORDER BY m.id DESC LIMIT $2";
+        let sql = "SELECT m.job, m.is_open, n.path, t.name
+                   FROM maintenance AS m
+                   JOIN tabulars AS t ON t.id = m.tabular_id
+                   JOIN namespaces AS n ON n.id = t.namespace_id
+                   WHERE n.catalog_id = $1
+                   ORDER BY m.id DESC LIMIT $2";
         let mut jobs = Vec::new();
-        for row in self
-            .store
-            .db()
-            .fetch(sql, params![self.catalog, KEPT])
-            .await?
-        {
+        let values = params![self.catalog, KEPT];
+        for row in self.store.db().fetch(sql, values).await? {
             let table = TableIdentifier {
                 namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
                 name: row.get("name")?,

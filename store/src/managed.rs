@@ -1,4 +1,5 @@
-//! Our own database as the backend of a catalog, for the length of one request.
+//! Defines the backend of a managed catalog, and the pins that limit it to what the gate
+//! authorized.
 
 use std::sync::Arc;
 
@@ -7,26 +8,30 @@ use nunatak_catalog::{Error, ErrorKind, Namespace, Result, TableName};
 use nunatak_storage::{Location, Storage};
 use tokio::sync::Mutex;
 
-use super::reservation::Reservation;
-use super::{CatalogRecord, NamespaceRow, Origin, Store, TabularRow};
+use crate::reservation::Reservation;
+use crate::{CatalogRecord, NamespaceRow, Origin, Store, TabularRow};
 
-/// `namespaces` and `tabulars` implement the backend traits for this.
+/// The backend of a managed catalog, for the length of one request. The modules `namespaces`,
+/// `tabulars` and `generic` implement the backend traits for it.
 pub struct ManagedPointers {
-    pub(super) store: Store,
-    pub(super) catalog: Arc<CatalogRecord>,
-    pub(super) custodian: Custodian,
-    pub(super) pins: Pins,
-    pub(super) arrival: Arrival,
-    /// A folder below the catalog's base whose name was made up for this request, and which nothing else can have.
-    pub(super) made_up: Mutex<Option<Location>>,
-    /// Held from a lost race until the end of the next swap.
-    pub(super) reservation: Mutex<Option<Reservation>>,
+    pub(crate) store: Store,
+    pub(crate) catalog: Arc<CatalogRecord>,
+    pub(crate) custodian: Custodian,
+    pub(crate) pins: Pins,
+    pub(crate) arrival: Arrival,
+    /// A folder below the catalog's base location whose name was generated for this request, so
+    /// that no other table can be in it.
+    pub(crate) generated_folder: Mutex<Option<Location>>,
+    /// The reservation is held from a lost race until the end of the next swap.
+    pub(crate) reservation: Mutex<Option<Reservation>>,
 }
 
-/// How the tables that a backend adds have come to the catalog.
+/// How the tables that this backend adds come to the catalog.
 pub enum Arrival {
+    /// A client creates or registers them.
     ByRequest,
-    /// They may lie where the source has them. An Iceberg table gets this origin.
+    /// An import brings them, so they may lie where the source catalog has them. An Iceberg table
+    /// gets this origin.
     ByImport(Option<Origin>),
 }
 
@@ -44,24 +49,24 @@ impl ManagedPointers {
             custodian,
             pins,
             arrival,
-            made_up: Mutex::default(),
+            generated_folder: Mutex::default(),
             reservation: Mutex::default(),
         }
     }
 
-    pub(super) fn storage(&self) -> &Storage {
+    pub(crate) fn storage(&self) -> &Storage {
         self.custodian.storage()
     }
 }
 
 /// The objects that the gate authorized, as it found them.
 ///
-/// The backend reaches objects only through these ids. If one is dropped and its name reused while the
-/// request runs, the request finds nothing; it is never carried over to the newcomer.
+/// The backend reaches objects only through these ids. If an object is dropped and its name is
+/// reused while the request runs, the request finds nothing. It never acts on the new object.
 #[derive(Debug, Default)]
 pub struct Pins {
     namespaces: Vec<(Namespace, NamespaceRow)>,
-    /// `None` for a name that was free.
+    /// The row is `None` for a name that was free.
     tabulars: Vec<(TableName, Option<TabularRow>)>,
 }
 
@@ -74,11 +79,14 @@ impl Pins {
         self.tabulars.push((name.clone(), row));
     }
 
+    /// Returns a pinned namespace, and fails for one that was not pinned.
     pub fn namespace(&self, name: &Namespace) -> Result<&NamespaceRow> {
         let pin = self.namespaces.iter().find(|(pinned, _)| pinned == name);
         pin.map(|(_, row)| row).ok_or_else(|| not_authorized(name))
     }
 
+    /// Returns a pinned table or view, or `None` if its name was free. Fails for a name that was
+    /// not pinned.
     pub fn tabular(&self, name: &TableName) -> Result<Option<&TabularRow>> {
         let pin = self.tabulars.iter().find(|(pinned, _)| pinned == name);
         pin.map(|(_, row)| row.as_ref())

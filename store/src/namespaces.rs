@@ -1,4 +1,4 @@
-//! The names in a managed catalog: namespaces, listings and renames.
+//! Implements a managed catalog's namespaces, its listings, and the renaming of tables and views.
 
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
@@ -9,22 +9,23 @@ use nunatak_catalog::{
 };
 use uuid::Uuid;
 
-use super::db::{DbResult, Row, Transaction, params, to_json};
-use super::{Lookup, ManagedPointers, NamespaceRow, Store, access, protection};
+use crate::db::{DbResult, Row, Transaction, params, to_json};
+use crate::{Lookup, ManagedPointers, NamespaceRow, Store, access, protection};
 
 /// Keeps the default locations in a deep namespace within the limit on a location's length.
 const MAX_NAMESPACE_FOLDERS: usize = 8;
 
 /// Where a namespace's tables go by default.
-pub(super) struct Folder {
-    /// The nearest folder that is configured.
+pub(crate) struct Folder {
+    /// The location of the nearest namespace that has one set, or else the catalog's base location.
     pub base: String,
-    /// That, and the levels of the namespace below it.
+    /// `base`, followed by a folder for each level of the namespace below it.
     pub path: String,
 }
 
 impl ManagedPointers {
-    pub(super) async fn folder_of(&self, namespace: &NamespaceRow) -> Result<Folder> {
+    /// Works out a namespace's default folder from its own properties and those of its ancestors.
+    pub(crate) async fn folder_of(&self, namespace: &NamespaceRow) -> Result<Folder> {
         let enclosing: Vec<(Uuid, &str)> = namespace
             .lineage()
             .skip(1)
@@ -33,13 +34,12 @@ impl ManagedPointers {
         let mut base = self.catalog.definition.base_location()?.to_owned();
         let mut folders = Vec::new();
         for (id, level) in enclosing {
-            match self
-                .store
-                .namespace_properties(id)
-                .await?
-                .and_then(|mut properties| properties.remove(LOCATION))
-            {
-                Some(location) => (base, folders) = (location, Vec::new()),
+            let properties = self.store.namespace_properties(id).await?;
+            match properties.and_then(|mut properties| properties.remove(LOCATION)) {
+                Some(location) => {
+                    base = location;
+                    folders.clear();
+                }
                 None => folders.push(folder_name(level)),
             }
         }
@@ -53,7 +53,8 @@ impl ManagedPointers {
 }
 
 impl Store {
-    pub(super) async fn namespace_properties(&self, id: Uuid) -> DbResult<Option<StringMap>> {
+    /// Returns `None` if the namespace has no row.
+    pub(crate) async fn namespace_properties(&self, id: Uuid) -> DbResult<Option<StringMap>> {
         let row = self
             .db()
             .fetch_optional(
@@ -65,7 +66,7 @@ impl Store {
     }
 }
 
-pub(super) async fn write_properties(
+pub(crate) async fn write_properties(
     tx: &mut Transaction,
     id: Uuid,
     properties: &StringMap,
@@ -74,29 +75,29 @@ pub(super) async fn write_properties(
         "UPDATE namespaces SET properties = $2 WHERE id = $1",
         params![id, &to_json(properties)?],
     )
-    .await
-    .map(drop)
+    .await?;
+    Ok(())
 }
 
-/// `None` if there is no such namespace.
-pub(super) async fn change_properties(
+/// Applies changes to a namespace's properties. Returns `None` if there is no such namespace.
+pub(crate) async fn change_properties(
     tx: &mut Transaction,
     id: Uuid,
     changes: &PropertyChanges,
 ) -> DbResult<Option<UpdateNamespacePropertiesResponse>> {
-    // An update that changes nothing is how both databases read a row and lock it.
+    // An update that changes nothing reads and locks a row in a way that works on both databases.
     let sql = "UPDATE namespaces SET properties = properties WHERE id = $1 RETURNING properties";
     let Some(row) = tx.fetch_optional(sql, params![id]).await? else {
         return Ok(None);
     };
     let mut properties = row.json("properties")?;
     let outcome = changes.apply(&mut properties);
-    write_properties(tx, id, &properties)
-        .await
-        .map(|()| Some(outcome))
+    write_properties(tx, id, &properties).await?;
+    Ok(Some(outcome))
 }
 
-/// A page as one row, which costs far less to send and decode than a row for each name. No name holds a newline.
+/// Builds a query that returns a page of names as one row, which costs far less to send and decode
+/// than a row for each name. Newlines separate the names, since no name holds one.
 macro_rules! joined_names {
     ($page:literal) => {
         concat!(
@@ -108,21 +109,19 @@ macro_rules! joined_names {
 }
 
 impl ManagedPointers {
+    /// Splits the row of a `joined_names!` query into a page, and parses each name with `read`.
     fn page_from<T>(
         &self,
         row: Option<Row>,
         page: &PageRequest,
         read: impl Fn(&str) -> Result<T>,
     ) -> Result<Page<T>> {
-        let names = row
-            .as_ref()
-            .map(|row| row.get::<Option<&str>>("names"))
-            .transpose()?
-            .flatten();
-        let Page { items, last_key } = page
-            .page_by(names.unwrap_or_default().lines().collect(), |name| {
-                self.catalog.key(name)
-            });
+        let joined: Option<&str> = match &row {
+            Some(row) => row.get("names")?,
+            None => None,
+        };
+        let names = joined.unwrap_or_default().lines().collect();
+        let Page { items, last_key } = page.page_by(names, |name| self.catalog.key(name));
         Ok(Page {
             items: items.into_iter().map(read).collect::<Result<_>>()?,
             last_key,
@@ -140,15 +139,19 @@ impl Directory for ManagedPointers {
         let (sql, container) = match parent {
             Some(parent) => (
                 joined_names!(
-                    "SELECT path_key AS key, path AS name FROM namespaces
-                 WHERE parent_id = $1 AND path_key > $2 ORDER BY path_key LIMIT $3"
+                    "SELECT path_key AS key, path AS name
+                     FROM namespaces
+                     WHERE parent_id = $1 AND path_key > $2
+                     ORDER BY path_key LIMIT $3"
                 ),
                 self.pins.namespace(parent)?.id,
             ),
             None => (
                 joined_names!(
-                    "SELECT path_key AS key, path AS name FROM namespaces
-                 WHERE catalog_id = $1 AND parent_id IS NULL AND path_key > $2 ORDER BY path_key LIMIT $3"
+                    "SELECT path_key AS key, path AS name
+                     FROM namespaces
+                     WHERE catalog_id = $1 AND parent_id IS NULL AND path_key > $2
+                     ORDER BY path_key LIMIT $3"
                 ),
                 self.catalog.id,
             ),
@@ -190,8 +193,10 @@ impl Directory for ManagedPointers {
         let json = to_json(&properties)?;
 
         let mut tx = self.store.begin().await?;
-        let sql = "INSERT INTO namespaces (id, catalog_id, parent_id, ancestors, path, path_key, properties)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO namespaces
+                     (id, catalog_id, parent_id, ancestors, path, path_key, properties)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7)
+                   ON CONFLICT DO NOTHING";
         let parent_id = parent.map(|parent| parent.id);
         let values = params![
             Uuid::now_v7(),
@@ -249,7 +254,8 @@ impl Directory for ManagedPointers {
     }
 
     async fn drop_namespace(&self, namespace: &Namespace) -> Result<()> {
-        let row @ &NamespaceRow { id, .. } = self.pins.namespace(namespace)?;
+        let row = self.pins.namespace(namespace)?;
+        let id = row.id;
         let mut tx = self.store.begin().await?;
         access::raise_epoch_if_granted(&mut tx, id).await?;
         protection::check(&mut tx, row, None, &format!("drop {namespace}")).await?;
@@ -275,8 +281,10 @@ impl Directory for ManagedPointers {
         page: &PageRequest,
     ) -> Result<Page<Name>> {
         let sql = joined_names!(
-            "SELECT name_key AS key, name FROM tabulars
-                   WHERE namespace_id = $1 AND kind = $2 AND name_key > $3 ORDER BY name_key LIMIT $4"
+            "SELECT name_key AS key, name
+             FROM tabulars
+             WHERE namespace_id = $1 AND kind = $2 AND name_key > $3
+             ORDER BY name_key LIMIT $4"
         );
         let id = self.pins.namespace(namespace)?.id;
         let row = self
@@ -300,8 +308,9 @@ impl Directory for ManagedPointers {
             .tabular(from)?
             .ok_or_else(|| Error::no_such(kind, from))?
             .id;
-        self.origin_of(from)
-            .map_or(Ok(()), |origin| origin.check_name_is_free_to_go(from))?;
+        if let Some(origin) = self.origin_of(from) {
+            origin.check_name_is_free_to_go(from)?;
+        }
         if from == to {
             return Err(Error::rename_target_taken(from, to, kind));
         }
@@ -312,25 +321,22 @@ impl Directory for ManagedPointers {
 
         let mut tx = self.store.begin().await?;
         protection::check_move(&mut tx, source, target, from).await?;
-        let sql = "UPDATE tabulars SET namespace_id = $4, name_key = $5, name = $6
+        let sql = "UPDATE tabulars
+                   SET namespace_id = $4, name_key = $5, name = $6
                    WHERE id = $1 AND namespace_id = $2 AND name_key = $3";
-        match tx
-            .execute(
-                sql,
-                params![
-                    id,
-                    source.id,
-                    &old_key,
-                    target.id,
-                    &new_key,
-                    to.name.as_str()
-                ],
-            )
-            .await
-        {
+        let values = params![
+            id,
+            source.id,
+            &old_key,
+            target.id,
+            &new_key,
+            to.name.as_str()
+        ];
+        match tx.execute(sql, values).await {
             Ok(true) => tx.commit().await,
             Ok(false) => Err(Error::no_such(kind, from)),
             Err(error) if error.is_duplicate() => {
+                // Roll back first, because the lookup may need the transaction's connection.
                 drop(tx);
                 let holder = self
                     .store

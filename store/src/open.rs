@@ -1,36 +1,36 @@
 //! Connects to the database and brings its schema up to date.
 
-use nunatak_migrations::MIGRATIONS;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nunatak_migrations::MIGRATIONS;
 use secrecy::ExposeSecret;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqlitePool};
 
-use super::db::Pools;
-use super::pool::Pool;
-use super::primary::Primary;
-use crate::DatabaseUrl;
-use crate::data_dir;
+use crate::db::Pools;
+use crate::pool::Pool;
+use crate::primary::Primary;
+use crate::{DatabaseUrl, data_dir};
 
 const POSTGRES_CONNECTIONS: usize = 16;
 const SQLITE_READERS: u32 = 4;
 const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
 const WAIT_FOR_STATEMENT: Duration = Duration::from_secs(30);
-/// Every request waits behind a lookup, and none takes a lock.
+/// This limit is short, because every request waits behind a lookup, and a lookup takes no lock.
 const WAIT_FOR_LOOKUP: Duration = Duration::from_secs(5);
 
+/// Why the database could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("cannot open the database (NUNATAK_DATABASE_URL): {0}")]
     Connect(#[from] sqlx::Error),
     #[error(
-        "the database was written by a newer version of Nunatak (it has migration {0}) and was left \
-         untouched; run that version or a later one"
+        "the database was written by a newer version of Nunatak (it has migration {0}) and was \
+         left untouched; run that version or a later one"
     )]
     Newer(i64),
     #[error("cannot migrate the database: {0}")]
@@ -42,14 +42,15 @@ pub enum OpenError {
 }
 
 impl OpenError {
-    /// Whether PostgreSQL is not there or not ready, which time may mend. A wrong password is not like that.
+    /// Whether PostgreSQL is unreachable or not ready, so that trying again may help. A wrong
+    /// password is not an outage.
     pub fn is_outage(&self) -> bool {
         let (Self::Connect(error) | Self::Migrate(MigrateError::Execute(error))) = self else {
             return false;
         };
         match error {
             sqlx::Error::Io(error) => error.kind() != std::io::ErrorKind::InvalidData,
-            // Starting or stopping, or out of connections.
+            // These codes mean that PostgreSQL is starting, stopping or out of connections.
             sqlx::Error::Database(error) => error
                 .code()
                 .is_some_and(|code| code.starts_with("57P") || code == "53300"),
@@ -67,7 +68,7 @@ impl From<MigrateError> for OpenError {
     }
 }
 
-pub(super) async fn open(url: &DatabaseUrl) -> Result<Pools, OpenError> {
+pub(crate) async fn open(url: &DatabaseUrl) -> Result<Pools, OpenError> {
     match url {
         DatabaseUrl::Postgres(url) => open_postgres(url.expose_secret()).await,
         DatabaseUrl::Sqlite(path) => open_sqlite(path).await,
@@ -75,6 +76,7 @@ pub(super) async fn open(url: &DatabaseUrl) -> Result<Pools, OpenError> {
     }
 }
 
+/// Builds the migrator for one database. `dialect` picks that database's SQL from each migration.
 fn migrator(dialect: fn(&nunatak_migrations::Migration) -> &'static str) -> Migrator {
     let migrations = MIGRATIONS.iter().zip(1..).map(|(migration, version)| {
         Migration::new(
@@ -90,8 +92,9 @@ fn migrator(dialect: fn(&nunatak_migrations::Migration) -> &'static str) -> Migr
 
 async fn open_postgres(url: &str) -> Result<Pools, OpenError> {
     let primary = Arc::new(Primary::of(url)?);
-    // A connection of its own reports why it cannot connect, where a pool would only time out.
-    // sqlx holds an advisory lock while migrating, so replicas that start together take turns.
+    // Migrations use a connection of their own, which reports why it cannot connect where a pool
+    // would only time out. sqlx holds an advisory lock while it migrates, so replicas that start
+    // together take turns.
     let mut connection = primary.connect().await?;
     migrator(|migration| migration.postgres)
         .run(&mut connection)
@@ -121,7 +124,7 @@ async fn open_sqlite(path: &Path) -> Result<Pools, OpenError> {
     };
     let _lock = data_dir::lock_file(&path.with_added_extension("lock")).map_err(unusable)?;
     if !path.exists() {
-        // It will hold the hashes of secrets, and SQLite would create it readable to all.
+        // The file will hold the hashes of secrets, and SQLite would create it readable to all.
         data_dir::open_private(path).map_err(unusable)?;
     }
     let writer = sqlite_pool(options.clone().journal_mode(SqliteJournalMode::Wal), 1);

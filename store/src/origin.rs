@@ -1,4 +1,7 @@
-//! What ties an imported table to its source, until that has let go of it.
+//! Tracks the imported tables that are still in their source catalog too.
+//!
+//! Until a *release* removes such a table from the source, both catalogs point at the same files.
+//! The table's origin records that, and restricts the changes that would break the source's copy.
 
 use std::collections::HashSet;
 
@@ -7,31 +10,37 @@ use nunatak_metadata::properties::{DELETE_AFTER_COMMIT, delete_after_commit};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::db::{DbResult, Transaction, params, to_json};
-use super::{CatalogRecord, NamespaceRow, Store, TabularRow, access, lookup, protection};
+use crate::db::{DbResult, Transaction, params, to_json};
+use crate::{CatalogRecord, NamespaceRow, Store, TabularRow, access, lookup, protection};
 
-/// Stored as JSON, so its fields are a file format.
+/// Where an imported table came from. It is stored as JSON, so its fields are a file format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
-    /// By name, so that a source which was deleted and defined again can still let go.
+    /// The source catalog. It is kept by name, so that the table can still be released after the
+    /// source has been deleted and defined again.
     pub catalog: String,
-    /// Its name there.
+    /// The table's name in the source catalog.
     pub name: String,
     /// The source's metadata file when the table was last taken from it.
     pub file: String,
+    /// Whether the source's copy is still the one that counts, so that this copy takes no commits.
     pub read_only: bool,
-    /// The source is being asked to let go.
+    /// Whether the table is being removed from the source catalog.
     pub is_leaving: bool,
 }
 
 impl Origin {
-    /// Where a route that leads here goes on to. While the source has the say, this copy may be out of date.
+    /// Returns the source catalog, if a routed request for this table should go on to it. While the
+    /// source's copy is the one that counts, this copy may be out of date.
     pub fn detour(&self) -> Option<Name> {
-        Name::new(&self.catalog)
-            .ok()
-            .filter(|_| self.read_only && !self.is_leaving)
+        if self.read_only && !self.is_leaving {
+            Name::new(&self.catalog).ok()
+        } else {
+            None
+        }
     }
 
+    /// Returns the end of a refusal's message, which says how to lift the restriction.
     fn until(&self) -> String {
         format!(
             "until catalog {} has let go of it; finish the import with a release",
@@ -39,7 +48,8 @@ impl Origin {
         )
     }
 
-    /// While the source has the say on a table, a drop or a rename in only one of the two would strand it.
+    /// Refuses to drop or rename a read-only copy. The source's copy is the one that counts, and a
+    /// change of name in only one of the two catalogs would strand the table.
     pub fn check_name_is_free_to_go(&self, name: &TableName) -> Result<()> {
         if self.read_only {
             Err(ErrorKind::Forbidden.with(format!("{name} has to keep its name {}", self.until())))
@@ -48,7 +58,9 @@ impl Origin {
         }
     }
 
-    pub(super) fn check_commit(
+    /// Refuses a commit to a read-only copy, and any commit after which a client would delete files
+    /// that the source catalog still needs.
+    pub(crate) fn check_commit(
         &self,
         name: &TableName,
         previous: &Document,
@@ -56,10 +68,12 @@ impl Origin {
     ) -> Result<()> {
         let until = self.until();
         if self.read_only {
-            // Clients retry a conflict, which carries them over a short move.
+            // This is reported as a conflict because clients retry those, so a writer survives a
+            // move between catalogs that is over quickly.
             return Err(ErrorKind::CommitFailed.with(format!("{name} is read-only {until}")));
         }
-        // Some clients delete the metadata files that leave the log, whatever the server does.
+        // Some clients delete the metadata files that drop out of the metadata log, whatever the
+        // server does.
         let is_logged =
             |document: &Document| document.previous_files().any(|file| file == self.file);
         if delete_after_commit(next.properties()) && is_logged(previous) && !is_logged(next) {
@@ -67,7 +81,8 @@ impl Origin {
                 "{name} has to turn off {DELETE_AFTER_COMMIT} {until}"
             )));
         }
-        // An engine that expires snapshots deletes their files, but only once this commit has succeeded.
+        // An engine that expires snapshots deletes their files, but only after its commit has
+        // succeeded. Refusing the commit therefore keeps the files.
         if let (Document::Table(previous), Document::Table(next)) = (previous, next) {
             let kept: HashSet<_> = next
                 .snapshots()
@@ -86,6 +101,7 @@ impl Origin {
     }
 }
 
+/// An imported table or view that is still in its source catalog too.
 pub struct SharedTable {
     pub catalog: Uuid,
     pub kind: Kind,
@@ -93,7 +109,7 @@ pub struct SharedTable {
     pub origin: Origin,
 }
 
-pub(super) async fn write(
+pub(crate) async fn write(
     tx: &mut Transaction,
     tabular: Uuid,
     origin: Option<&Origin>,
@@ -103,20 +119,23 @@ pub(super) async fn write(
         "UPDATE tabulars SET origin = $2 WHERE id = $1",
         params![tabular, json.as_deref()],
     )
-    .await
-    .map(drop)
+    .await?;
+    Ok(())
 }
 
 impl Store {
+    /// Sets or clears the origin of a table or view.
     pub async fn set_origin(&self, tabular: Uuid, origin: Option<&Origin>) -> Result<()> {
         let mut tx = self.begin().await?;
         write(&mut tx, tabular, origin).await?;
         tx.commit().await
     }
 
-    /// What any catalog has imported from a source that has not let go yet.
+    /// Returns what any catalog has imported from `source` and has not yet released.
     pub async fn still_shared(&self, source: &str) -> Result<Vec<SharedTable>> {
-        let sql = "SELECT n.catalog_id, n.path, t.name, t.kind, t.origin FROM tabulars AS t JOIN namespaces AS n ON n.id = t.namespace_id
+        let sql = "SELECT n.catalog_id, n.path, t.name, t.kind, t.origin
+                   FROM tabulars AS t
+                   JOIN namespaces AS n ON n.id = t.namespace_id
                    WHERE t.origin IS NOT NULL";
         let mut shared = Vec::new();
         for row in self.db().fetch(sql, params![]).await? {
@@ -135,23 +154,20 @@ impl Store {
         Ok(shared)
     }
 
-    /// What [`Self::move_tabular`] would say of the table's protection.
+    /// Fails if [`Self::move_tabular`] would refuse the table because it is protected.
     pub async fn check_unprotected(
         &self,
         row: &TabularRow,
         namespace: &NamespaceRow,
         name: &TableName,
     ) -> Result<()> {
-        protection::check(
-            &mut self.db().begin().await?,
-            namespace,
-            Some(row.id),
-            &format!("release {name}"),
-        )
-        .await
+        let mut tx = self.db().begin().await?;
+        let deed = format!("release {name}");
+        protection::check(&mut tx, namespace, Some(row.id), &deed).await
     }
 
-    /// Hands a table, with its locations, from one of our own catalogs to another. Its grants and policies were the first one's.
+    /// Moves a table, with its claims, from one managed catalog to another. Its grants and policy
+    /// attachments belong to the first catalog, so they are deleted.
     pub async fn move_tabular(
         &self,
         (row, from): (&TabularRow, &NamespaceRow),
@@ -160,11 +176,8 @@ impl Store {
     ) -> Result<()> {
         let mut tx = self.begin().await?;
         access::raise_epoch_if_granted(&mut tx, row.id).await?;
-        tx.execute(
-            "UPDATE tabulars SET kind = kind WHERE id = $1",
-            params![row.id],
-        )
-        .await?;
+        let lock = "UPDATE tabulars SET kind = kind WHERE id = $1";
+        tx.execute(lock, params![row.id]).await?;
         protection::check(&mut tx, from, Some(row.id), &format!("release {name}")).await?;
         tx.execute("DELETE FROM grants WHERE tabular_id = $1", params![row.id])
             .await?;
@@ -173,23 +186,14 @@ impl Store {
             params![row.id],
         )
         .await?;
-        let sql = "UPDATE tabulars SET namespace_id = $3, name_key = $4, name = $5 WHERE id = $1 AND namespace_id = $2";
-        if tx
-            .execute(
-                sql,
-                params![
-                    row.id,
-                    from.id,
-                    to,
-                    &target.key(name.name.as_str()),
-                    &name.name
-                ],
-            )
-            .await?
-        {
-            tx.commit().await
-        } else {
-            Err(Error::contended(name))
+        let sql = "UPDATE tabulars
+                   SET namespace_id = $3, name_key = $4, name = $5
+                   WHERE id = $1 AND namespace_id = $2";
+        let key = target.key(name.name.as_str());
+        let values = params![row.id, from.id, to, &key, &name.name];
+        if !tx.execute(sql, values).await? {
+            return Err(Error::contended(name));
         }
+        tx.commit().await
     }
 }

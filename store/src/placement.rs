@@ -1,5 +1,5 @@
-//! How a managed table, view or generic table comes by a folder. With the folder it gets credentials for all that is
-//! in there, and its purge empties it.
+//! Chooses and checks the folder of a managed table, view or generic table. The checks matter
+//! because a table's credentials reach everything in its folder, and its purge empties the folder.
 
 use std::time::{Duration, Instant};
 
@@ -9,24 +9,26 @@ use nunatak_catalog::{Error, ErrorKind, Name, Result, TableName, managed_folder_
 use nunatak_storage::Location;
 use uuid::Uuid;
 
-use super::claims::Occupancy;
-use super::db::params;
-use super::namespaces::Folder;
-use super::{Arrival, ManagedPointers};
-use crate::records;
+use crate::claims::Occupancy;
+use crate::db::params;
+use crate::namespaces::Folder;
+use crate::{Arrival, ManagedPointers, records};
 
-/// Lets `DROP TABLE … PURGE` be followed at once by a `CREATE` at the same location.
+/// How long to wait for a running purge, so that `DROP TABLE … PURGE` can be followed at once by a
+/// `CREATE` at the same location.
 const WAIT_FOR_PURGE: Duration = Duration::from_secs(10);
 const PURGE_POLL: Duration = Duration::from_millis(20);
 
 impl ManagedPointers {
+    /// Returns the catalog's base location, resolved.
     fn base(&self) -> Result<Location> {
         Ok(self
             .storage()
             .resolve(&Location::parse(self.catalog.definition.base_location()?)?)?)
     }
 
-    pub(super) async fn make_up_folder(&self, name: &TableName) -> Result<String> {
+    /// Generates a location for a table that was created without one.
+    pub(crate) async fn generate_folder(&self, name: &TableName) -> Result<String> {
         let Folder { base, path } = self
             .folder_of(self.pins.namespace(&name.namespace)?)
             .await?;
@@ -40,15 +42,17 @@ impl ManagedPointers {
         } else {
             nested
         };
-        // A namespace's location is a user's choice, and can be any table's folder.
+        // The folder is known to be unused only if it was built from the catalog's base location. A
+        // namespace's own location is a user's choice, and can be any table's folder.
         if real(&base)? == self.base()? {
-            *self.made_up.lock().await = Some(real(&folder)?);
+            *self.generated_folder.lock().await = Some(real(&folder)?);
         }
         Ok(folder)
     }
 
-    /// Requires locations to be clear of every other table, and waits for a purge that is clearing one.
-    pub(super) async fn make_room(
+    /// Fails unless the locations are clear of every other table. If a purge is clearing one of
+    /// them, this waits for it.
+    pub(crate) async fn make_room(
         &self,
         name: &TableName,
         locations: &[Location],
@@ -79,27 +83,30 @@ impl ManagedPointers {
         {
             return Err(Error::location_taken(location));
         }
-        let patience = Instant::now() + WAIT_FOR_PURGE;
+        let deadline = Instant::now() + WAIT_FOR_PURGE;
         loop {
             match occupancy {
                 Occupancy::Free | Occupancy::Own => return Ok(()),
                 Occupancy::Taken => return Err(Error::location_taken(location)),
-                Occupancy::BeingPurged(job)
-                    if self.take_over_from_held(job, name, location).await? => {}
-                Occupancy::BeingPurged(_) if Instant::now() < patience => {
-                    tokio::time::sleep(PURGE_POLL).await
-                }
-                Occupancy::BeingPurged(_) => {
-                    let message =
-                        format!("Location {location} is still being purged; try again later");
-                    return Err(ErrorKind::CommitFailed.with(message));
+                Occupancy::BeingPurged(job) => {
+                    let is_called_off = self.take_over_from_held(job, name, location).await?;
+                    if !is_called_off {
+                        if Instant::now() >= deadline {
+                            let message = format!(
+                                "Location {location} is still being purged; try again later"
+                            );
+                            return Err(ErrorKind::CommitFailed.with(message));
+                        }
+                        tokio::time::sleep(PURGE_POLL).await;
+                    }
                 }
             }
             occupancy = self.store.occupancy(location, owner).await?;
         }
     }
 
-    pub(super) async fn is_vacant(&self, name: &TableName, folder: &Location) -> Result<bool> {
+    /// Whether the table already has the folder, or could take it without waiting.
+    pub(crate) async fn is_vacant(&self, name: &TableName, folder: &Location) -> Result<bool> {
         let owner = self.pins.tabular(name)?.map(|row| row.id);
         Ok(match self.store.occupancy(folder, owner).await? {
             Occupancy::Own => true,
@@ -111,10 +118,12 @@ impl ManagedPointers {
         })
     }
 
-    /// An import is the one way to take over an external table's folder, and it takes rights in both catalogs.
+    /// Whether a table of an external catalog is in the way. It never is for an import, which needs
+    /// privileges in both catalogs and is the one way to take over such a table's folder. Nor can
+    /// one be in a folder whose name this request has generated.
     async fn has_external_table_in(&self, location: &Location, inquiry: Inquiry) -> Result<bool> {
         if matches!(self.arrival, Arrival::ByImport(_))
-            || self.made_up.lock().await.as_ref() == Some(location)
+            || self.generated_folder.lock().await.as_ref() == Some(location)
         {
             return Ok(false);
         }
@@ -123,16 +132,21 @@ impl ManagedPointers {
             .await
     }
 
-    /// Engines drop a table and create the next in the same folder. Within one namespace that calls off a purge which
-    /// is still waiting, and both tables' files stay. It cannot wait for the new table's commit, since a staged table's
-    /// files are written before that. Returns false if the purge is no longer waiting.
+    /// Calls off the waiting purge `job`, so that a new table can have its folder. Returns false if
+    /// the purge is no longer waiting.
+    ///
+    /// Engines drop a table and create the next one in the same folder. That is allowed within one
+    /// namespace, and the files of both tables stay. It cannot wait for the new table's commit,
+    /// because a staged table's files are written before that.
     async fn take_over_from_held(
         &self,
         job: Uuid,
         name: &TableName,
         location: &Location,
     ) -> Result<bool> {
-        let sql = "SELECT catalog_id, path_key, name FROM dropped WHERE id = $1 AND expires_ms > (SELECT now_ms FROM clock)";
+        let sql = "SELECT catalog_id, path_key, name
+                   FROM dropped
+                   WHERE id = $1 AND expires_ms > (SELECT now_ms FROM clock)";
         let Some(held) = self.store.db().fetch_optional(sql, params![job]).await? else {
             return Ok(false);
         };
@@ -141,7 +155,8 @@ impl ManagedPointers {
             && held.get::<&str>("path_key")? == self.catalog.key(name.namespace.path());
         if !is_successor {
             return Err(ErrorKind::Forbidden.with(format!(
-                "Location {location} overlaps that of a dropped table which can still be restored; restore it, or end its hold"
+                "Location {location} overlaps that of a dropped table which can still be \
+                 restored; restore it, or end its hold"
             )));
         }
         let dropped = name.namespace.table(Name::new(held.get::<&str>("name")?)?);

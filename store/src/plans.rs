@@ -1,4 +1,4 @@
-//! The scan plans that clients may ask more of.
+//! Stores scan plans, so that a client can come back to any replica for more of a plan.
 
 use std::time::Duration;
 
@@ -6,16 +6,18 @@ use nunatak_catalog::{ErrorKind, Result};
 use nunatak_manifests::PinnedScan;
 use uuid::Uuid;
 
-use super::db::{params, to_json};
-use super::shadows::derived_id;
-use super::{Securable, Store, millis};
+use crate::db::{params, to_json};
+use crate::shadows::derived_id;
+use crate::{Securable, Store, millis};
 
-/// One principal's plans on one table.
+/// The part of the store that keeps one principal's scan plans on one table.
 pub struct Plans<'a> {
     store: &'a Store,
+    /// A hash of the table's id and the principal.
     holder: Uuid,
 }
 
+/// A plan that has not expired.
 pub enum StoredPlan {
     Open(PinnedScan),
     Cancelled,
@@ -29,6 +31,7 @@ impl<'a> Plans<'a> {
         }
     }
 
+    /// Stores a plan for `lifetime`, and returns its id.
     pub async fn add(&self, scan: &PinnedScan, lifetime: Duration) -> Result<Uuid> {
         let id = Uuid::now_v7();
         let mut tx = self.store.db().begin().await?;
@@ -38,39 +41,52 @@ impl<'a> Plans<'a> {
             params![id, self.holder, millis(lifetime), &to_json(scan)?],
         )
         .await?;
-        // A plan that nobody has heard of is as good as none.
+        // If the commit is in doubt, the client never learns the plan's id. That is the same as
+        // having no plan, so it is reported as a plain failure.
         tx.commit()
             .await
-            .map(|()| id)
-            .map_err(|error| ErrorKind::Unavailable.with(error.message))
+            .map_err(|error| ErrorKind::Unavailable.with(error.message))?;
+        Ok(id)
     }
 
+    /// Returns `None` if there is no such plan, or it has expired.
     pub async fn find(&self, id: Uuid) -> Result<Option<StoredPlan>> {
-        let sql = "SELECT scan FROM scan_plans WHERE id = $1 AND holder = $2 AND expires_ms > (SELECT now_ms FROM clock)";
+        let sql = "SELECT scan
+                   FROM scan_plans
+                   WHERE id = $1 AND holder = $2 AND expires_ms > (SELECT now_ms FROM clock)";
         let row = self
             .store
             .db()
             .fetch_optional(sql, params![id, self.holder])
             .await?;
-        let scan = row.map(|row| row.optional_json("scan")).transpose()?;
-        Ok(scan.map(|scan| scan.map_or(StoredPlan::Cancelled, StoredPlan::Open)))
+        let Some(row) = row else {
+            return Ok(None);
+        };
+        Ok(Some(match row.optional_json("scan")? {
+            Some(scan) => StoredPlan::Open(scan),
+            None => StoredPlan::Cancelled,
+        }))
     }
 
-    /// Returns false if there is no such plan.
+    /// Cancels a plan. Returns false if there is no such plan.
     pub async fn cancel(&self, id: Uuid) -> Result<bool> {
         let mut tx = self.store.db().begin().await?;
-        let sql = "UPDATE scan_plans SET scan = NULL WHERE id = $1 AND holder = $2 AND expires_ms > (SELECT now_ms FROM clock)";
+        let sql = "UPDATE scan_plans
+                   SET scan = NULL
+                   WHERE id = $1 AND holder = $2 AND expires_ms > (SELECT now_ms FROM clock)";
         let exists = tx.execute(sql, params![id, self.holder]).await?;
-        tx.commit().await.map(|()| exists)
+        tx.commit().await?;
+        Ok(exists)
     }
 }
 
 impl Store {
     pub async fn delete_expired_plans(&self) -> Result<()> {
-        let any = "SELECT 1 FROM scan_plans WHERE expires_ms < $1 ORDER BY expires_ms LIMIT 1";
-        let some = "DELETE FROM scan_plans WHERE id IN
-                        (SELECT id FROM scan_plans WHERE expires_ms < $1 ORDER BY expires_ms LIMIT $2)";
-        self.delete_before(self.now_ms().await?.into(), [any, some])
-            .await
+        let find_any = "SELECT 1 FROM scan_plans WHERE expires_ms < $1 ORDER BY expires_ms LIMIT 1";
+        let delete_batch = "DELETE FROM scan_plans
+                            WHERE id IN (SELECT id FROM scan_plans WHERE expires_ms < $1
+                                         ORDER BY expires_ms LIMIT $2)";
+        let now_ms = self.now_ms().await?;
+        self.delete_before(now_ms, find_any, delete_batch).await
     }
 }

@@ -1,18 +1,21 @@
-//! Policies, and what they are attached to.
+//! Stores policies, and their attachments to catalogs, namespaces and tables.
+
+use std::collections::BTreeMap;
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::policy::{Policy, UpdatePolicyRequest};
 use nunatak_catalog::{Error, ErrorKind, Name, Namespace, Page, PageRequest, Result, TableName};
 use uuid::Uuid;
 
-use super::db::{DbResult, Row, params, to_json};
-use super::{CatalogRecord, Securable, Store, access, shadows};
+use crate::db::{DbResult, Row, params, to_json};
+use crate::entities::collect;
+use crate::{CatalogRecord, Securable, Store, access, shadows};
 
 impl Securable {
-    /// The policy of this name in a namespace. It cannot be renamed, so its id follows from the name, and the gate
-    /// needs no row.
+    /// Returns the securable for the policy of this name in a namespace. A policy cannot be
+    /// renamed, so its id is derived from its name, and the gate needs no row to know the id.
     pub fn policy_in(namespace: Self, catalog: &CatalogRecord, name: &Name) -> Self {
-        // No table's name has a NUL.
+        // No table's name has a NUL, so this id cannot be that of a table's shadow row.
         let key = format!("\0{}", catalog.key(name.as_str()));
         Self {
             policy: Some(shadows::derived_id(namespace.id(), &key)),
@@ -21,25 +24,32 @@ impl Securable {
     }
 }
 
+/// A policy together with one object that it is attached to.
 #[derive(Clone)]
 pub struct Attachment {
+    /// The id of the catalog, namespace or table that the policy is attached to.
     pub object: Uuid,
-    /// The namespace that it is attached to or in. `None` for the catalog.
+    /// The namespace that the object is, or is in. It is `None` if the object is the catalog.
     pub place: Option<Namespace>,
     pub policy_id: Uuid,
-    /// The policy's.
+    /// The namespace that holds the policy.
     pub namespace: Namespace,
     pub policy: Policy,
+    /// The principal who attached the policy.
     pub principal: String,
 }
 
+/// Builds a query for the attachments that meet a condition, whose rows [`attachment`] reads.
 macro_rules! attachments_where {
     ($condition:literal) => {
         concat!(
-            "SELECT p.*, a.object_id, a.principal, n.path, place.path AS place FROM policy_attachments AS a
-             JOIN policies AS p ON p.id = a.policy_id JOIN namespaces AS n ON n.id = p.namespace_id
+            "SELECT p.*, a.object_id, a.principal, n.path, place.path AS place
+             FROM policy_attachments AS a
+             JOIN policies AS p ON p.id = a.policy_id
+             JOIN namespaces AS n ON n.id = p.namespace_id
              LEFT JOIN tabulars AS t ON t.id = a.tabular_id
-             LEFT JOIN namespaces AS place ON place.id = COALESCE(a.namespace_id, t.namespace_id) WHERE ",
+             LEFT JOIN namespaces AS place ON place.id = COALESCE(a.namespace_id, t.namespace_id)
+             WHERE ",
             $condition
         )
     };
@@ -71,6 +81,7 @@ fn attachment(row: &Row) -> Result<Attachment> {
 }
 
 impl Store {
+    /// Returns the attachments of all the policies in a catalog.
     pub async fn attachments_in(&self, catalog: Uuid) -> Result<Vec<Attachment>> {
         self.db()
             .fetch(attachments_where!("n.catalog_id = $1"), params![catalog])
@@ -80,15 +91,13 @@ impl Store {
             .collect()
     }
 
-    /// Of each type, the one that is attached nearest to the object.
+    /// Returns, for each type of policy, the attachment that is nearest to the object.
     pub async fn applicable_policies(&self, object: &Securable) -> Result<Vec<Attachment>> {
-        let mut nearest = std::collections::BTreeMap::new();
+        let sql = attachments_where!("a.object_id = $1");
+        let mut nearest = BTreeMap::new();
+        // The lineage starts at the catalog, so a nearer attachment replaces a farther one.
         for id in object.lineage() {
-            for row in self
-                .db()
-                .fetch(attachments_where!("a.object_id = $1"), params![id])
-                .await?
-            {
+            for row in self.db().fetch(sql, params![id]).await? {
                 nearest.insert(row.get::<String>("policy_type")?, attachment(&row)?);
             }
         }
@@ -96,10 +105,11 @@ impl Store {
     }
 }
 
-/// For what the gate has admitted an action on: a policy, or for a listing its namespace.
+/// The part of the store that manages policies.
 pub struct Policies<'a> {
     pub store: &'a Store,
     pub catalog: &'a CatalogRecord,
+    /// What the gate has authorized the action on, such as a policy, or the namespace of a listing.
     pub object: &'a Securable,
 }
 
@@ -121,23 +131,25 @@ impl Policies<'_> {
             policy.description.as_deref(),
             &policy.content
         ];
-        if tx
+        let inserted = tx
             .execute(sql, values)
             .await
-            .map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))?
-        {
-            tx.commit().await
-        } else {
-            Err(ErrorKind::AlreadyExists.with(format!("Policy already exists: {name}")))
+            .map_err(|error| error.reference_means(Error::no_such_namespace(&name.namespace)))?;
+        if !inserted {
+            return Err(ErrorKind::AlreadyExists.with(format!("Policy already exists: {name}")));
         }
+        tx.commit().await
     }
 
+    /// Lists the names of the policies in the namespace, optionally of one type.
     pub async fn list(
         &self,
         policy_type: Option<&str>,
         page: &PageRequest,
     ) -> Result<Page<String>> {
-        let sql = "SELECT name_key, name FROM policies WHERE namespace_id = $1 AND name_key > $2 AND ($3 = '' OR policy_type = $3)
+        let sql = "SELECT name_key, name
+                   FROM policies
+                   WHERE namespace_id = $1 AND name_key > $2 AND ($3 = '' OR policy_type = $3)
                    ORDER BY name_key LIMIT $4";
         let values = params![
             self.object.id(),
@@ -146,11 +158,8 @@ impl Policies<'_> {
             page.fetch_limit()
         ];
         let rows = self.store.db().fetch(sql, values).await?;
-        Ok(page.page_of(
-            rows.iter()
-                .map(|row| Ok((row.get("name_key")?, row.get("name")?)))
-                .collect::<DbResult<_>>()?,
-        ))
+        let entries = collect(rows, |row| Ok((row.get("name_key")?, row.get("name")?)))?;
+        Ok(page.page_of(entries))
     }
 
     pub async fn load(&self, name: &TableName) -> Result<Policy> {
@@ -162,10 +171,12 @@ impl Policies<'_> {
                 params![self.object.id()],
             )
             .await?;
-        Ok(policy(&row.ok_or_else(|| Error::no_such_policy(name))?)?)
+        let row = row.ok_or_else(|| Error::no_such_policy(name))?;
+        Ok(policy(&row)?)
     }
 
-    /// `current` is the policy that the new content has been checked against.
+    /// Updates a policy, provided that it is at the expected version. `current` is the policy that
+    /// the new content has been checked against.
     pub async fn update(
         &self,
         name: &TableName,
@@ -173,8 +184,11 @@ impl Policies<'_> {
         request: &UpdatePolicyRequest,
     ) -> Result<Policy> {
         let version = request.current_policy_version.unwrap_or(current.version);
-        let sql = "UPDATE policies SET description = COALESCE($4, description), content = COALESCE($5, content), version = version + 1
-                   WHERE id = $1 AND version = $2 AND policy_type = $3 RETURNING *";
+        let sql = "UPDATE policies
+                   SET description = COALESCE($4, description), content = COALESCE($5, content),
+                     version = version + 1
+                   WHERE id = $1 AND version = $2 AND policy_type = $3
+                   RETURNING *";
         let values = params![
             self.object.id(),
             version,
@@ -187,10 +201,13 @@ impl Policies<'_> {
             ErrorKind::PolicyVersionMismatch
                 .with(format!("Policy {name} is not at version {version}"))
         };
-        let updated = policy(&tx.fetch_optional(sql, values).await?.ok_or_else(stale)?)?;
-        tx.commit().await.map(|()| updated)
+        let row = tx.fetch_optional(sql, values).await?.ok_or_else(stale)?;
+        let updated = policy(&row)?;
+        tx.commit().await?;
+        Ok(updated)
     }
 
+    /// Deletes a policy. Without `detach_all`, this fails if the policy is still attached.
     pub async fn remove(&self, name: &TableName, detach_all: bool) -> Result<()> {
         let id = self.object.id();
         let mut tx = self.store.begin().await?;
@@ -205,17 +222,18 @@ impl Policies<'_> {
         let in_use = ErrorKind::PolicyInUse.with(format!(
             "Policy {name} is still attached; detach it, or give detach-all=true"
         ));
-        if tx
+        let deleted = tx
             .execute("DELETE FROM policies WHERE id = $1", params![id])
             .await
-            .map_err(|error| error.reference_means(in_use))?
-        {
-            tx.commit().await
-        } else {
-            Err(Error::no_such_policy(name))
+            .map_err(|error| error.reference_means(in_use))?;
+        if !deleted {
+            return Err(Error::no_such_policy(name));
         }
+        tx.commit().await
     }
 
+    /// Attaches the policy to `target`, or updates that attachment. A target can have only one
+    /// policy of each type.
     pub async fn attach(
         &self,
         name: &TableName,
@@ -226,8 +244,11 @@ impl Policies<'_> {
         let policy_type = self.load(name).await?.policy_type;
         let mut tx = self.store.begin().await?;
         shadows::ensure(&mut tx, target).await?;
-        let sql = "INSERT INTO policy_attachments VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (object_id, policy_type)
-                   DO UPDATE SET principal = $6, parameters = $7 WHERE policy_attachments.policy_id = $4";
+        let sql = "INSERT INTO policy_attachments
+                   VALUES ($1, $2, $3, $4, $5, $6, $7)
+                   ON CONFLICT (object_id, policy_type)
+                   DO UPDATE SET principal = $6, parameters = $7
+                   WHERE policy_attachments.policy_id = $4";
         let parameters = to_json(parameters)?;
         let values = params![
             target.id(),
@@ -240,34 +261,31 @@ impl Policies<'_> {
         ];
         let gone =
             ErrorKind::NoSuchPolicyTarget.with("The policy or its target has just been dropped");
-        if tx
+        let attached = tx
             .execute(sql, values)
             .await
-            .map_err(|error| error.reference_means(gone))?
-        {
-            tx.commit().await
-        } else {
-            Err(ErrorKind::PolicyConflict.with(format!(
+            .map_err(|error| error.reference_means(gone))?;
+        if !attached {
+            return Err(ErrorKind::PolicyConflict.with(format!(
                 "The target already has another policy of type {policy_type}"
-            )))
+            )));
         }
+        tx.commit().await
     }
 
     pub async fn detach(&self, name: &TableName, target: &Securable) -> Result<()> {
         self.load(name).await?;
         let mut tx = self.store.begin().await?;
         let sql = "DELETE FROM policy_attachments WHERE object_id = $1 AND policy_id = $2";
-        if tx
-            .execute(sql, params![target.id(), self.object.id()])
-            .await?
-        {
-            tx.commit().await
-        } else {
-            Err(ErrorKind::NoSuchPolicyMapping
-                .with(format!("Policy {name} is not attached to that target")))
+        let values = params![target.id(), self.object.id()];
+        if !tx.execute(sql, values).await? {
+            return Err(ErrorKind::NoSuchPolicyMapping
+                .with(format!("Policy {name} is not attached to that target")));
         }
+        tx.commit().await
     }
 
+    /// Returns, for each type of policy, the attachment that is nearest to the object.
     pub async fn applicable(&self) -> Result<Vec<Attachment>> {
         self.store.applicable_policies(self.object).await
     }

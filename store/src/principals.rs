@@ -1,15 +1,14 @@
-//! Principals and their credentials.
+//! Stores principals, their credentials and the principal roles that they hold.
 
-use super::roles::{add_member, principal_role};
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::PrincipalRole;
-use nunatak_api_spec::management::{Principal, UpdatePropertiesRequest};
+use nunatak_api_spec::management::{Principal, PrincipalRole, UpdatePropertiesRequest};
 use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
 use uuid::Uuid;
 
-use super::db::{DbResult, Row, Transaction, params, to_json};
-use super::entities::{Entity, collect};
-use super::{Store, revision};
+use crate::db::{DbResult, Row, Transaction, params, to_json};
+use crate::entities::{Entity, collect};
+use crate::roles::{add_member, principal_role};
+use crate::{Store, revision};
 
 /// A client id with the hash of its secret.
 pub struct StoredCredential {
@@ -17,15 +16,16 @@ pub struct StoredCredential {
     pub secret_hash: String,
 }
 
+/// What the server needs to check a client's secret and issue a token.
 pub struct Login {
     pub principal: Uuid,
     pub name: String,
     pub token_generation: i64,
-    /// The current secret's, and after a rotation the one before.
+    /// The hash of the current secret and, after a rotation, that of the previous one.
     pub secret_hashes: Vec<String>,
 }
 
-pub(super) fn principal(row: &Row) -> DbResult<Principal> {
+pub(crate) fn principal(row: &Row) -> DbResult<Principal> {
     let name = row.get("name")?;
     let client_id = row.get("client_id")?;
     Ok(Principal {
@@ -37,6 +37,7 @@ pub(super) fn principal(row: &Row) -> DbResult<Principal> {
 }
 
 impl Store {
+    /// Finds the principal that has a client id.
     pub async fn login(&self, client_id: &str) -> Result<Option<Login>> {
         let sql = "SELECT * FROM principals WHERE client_id = $1";
         let Some(row) = self.db().fetch_optional(sql, params![client_id]).await? else {
@@ -53,29 +54,28 @@ impl Store {
     }
 }
 
-/// Returns `None` if the name or the client id is taken.
-pub(super) async fn insert(
+/// Inserts a principal and returns its row, or `None` if the name or the client id is taken.
+pub(crate) async fn insert(
     tx: &mut Transaction,
     name: &Name,
     properties: &StringMap,
-    StoredCredential {
-        client_id,
-        secret_hash,
-    }: &StoredCredential,
+    credential: &StoredCredential,
     must_rotate: bool,
 ) -> DbResult<Option<Row>> {
-    let sql =
-        "INSERT INTO principals (id, name, client_id, secret_hash, must_rotate, token_generation, properties,
-                                       created_ms, updated_ms, version)
-               VALUES ($1, $2, $3, $4, $5, 0, $6, $7, $7, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let sql = "INSERT INTO principals
+                 (id, name, client_id, secret_hash, must_rotate, token_generation, properties,
+                  created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, 0, $6, $7, $7, 1)
+               ON CONFLICT DO NOTHING
+               RETURNING *";
     let json = to_json(properties)?;
     tx.fetch_optional(
         sql,
         params![
             Uuid::now_v7(),
             name,
-            client_id,
-            secret_hash,
+            &credential.client_id,
+            &credential.secret_hash,
             must_rotate,
             &json,
             now_ms()
@@ -84,8 +84,9 @@ pub(super) async fn insert(
     .await
 }
 
-/// Ends every earlier secret and token. Returns `None` if there is no such principal.
-pub(super) async fn reset(
+/// Replaces a principal's credential, which ends every earlier secret and token. Returns `None` if
+/// there is no such principal.
+pub(crate) async fn reset(
     tx: &mut Transaction,
     name: &Name,
     credential: &StoredCredential,
@@ -94,9 +95,11 @@ pub(super) async fn reset(
         client_id,
         secret_hash,
     } = credential;
-    let sql = "UPDATE principals SET client_id = $2, secret_hash = $3, previous_secret_hash = NULL,
-                   must_rotate = FALSE, token_generation = token_generation + 1
-               WHERE name = $1 RETURNING *";
+    let sql = "UPDATE principals
+               SET client_id = $2, secret_hash = $3, previous_secret_hash = NULL,
+                 must_rotate = FALSE, token_generation = token_generation + 1
+               WHERE name = $1
+               RETURNING *";
     tx.fetch_optional(sql, params![name, client_id, secret_hash])
         .await
         .map_err(|error| {
@@ -120,15 +123,11 @@ impl<'a> Principals<'a> {
     }
 
     pub async fn list(&self) -> Result<Vec<Principal>> {
-        collect(
-            self.store
-                .db()
-                .fetch("SELECT * FROM principals ORDER BY name", params![])
-                .await?,
-            principal,
-        )
+        let sql = "SELECT * FROM principals ORDER BY name";
+        collect(self.store.db().fetch(sql, params![]).await?, principal)
     }
 
+    /// Returns a principal and its id.
     pub async fn get(&self, name: &Name) -> Result<(Uuid, Principal)> {
         let row = self.store.entity(Entity::Principal(name)).await?;
         Ok((row.get("id")?, principal(&row)?))
@@ -153,19 +152,17 @@ impl<'a> Principals<'a> {
         name: &Name,
         request: &UpdatePropertiesRequest,
     ) -> Result<Principal> {
-        Ok(principal(
-            &self
-                .store
-                .update_properties(Entity::Principal(name), request)
-                .await?,
-        )?)
+        let entity = Entity::Principal(name);
+        let row = self.store.update_properties(entity, request).await?;
+        Ok(principal(&row)?)
     }
 
-    /// As in Polaris, the secret that is replaced works until the next rotation, so that running jobs can
-    /// move over. A first secret that had to be rotated does not, and its tokens end with it.
+    /// Gives a principal a new secret. As in Polaris, the replaced secret works until the next
+    /// rotation, so that running jobs can move over. The exception is a first secret that had to be
+    /// rotated: it ends at once, and so do its tokens.
     ///
-    /// A principal that rotates its own secret gives its token's `generation`, so that a reset which gets in
-    /// first is not undone.
+    /// A principal that rotates its own secret passes its token's `generation`, so that the
+    /// rotation cannot undo a reset that was committed just before it.
     pub async fn rotate_secret(
         &self,
         id: Uuid,
@@ -175,10 +172,11 @@ impl<'a> Principals<'a> {
     ) -> Result<Principal> {
         let mut tx = self.store.begin_access_change().await?;
         let sql = "UPDATE principals SET
-                       previous_secret_hash = CASE WHEN must_rotate THEN NULL ELSE secret_hash END,
-                       token_generation = token_generation + CASE WHEN must_rotate THEN 1 ELSE 0 END,
-                       secret_hash = $2, must_rotate = FALSE
-                   WHERE id = $1 AND ($3 OR token_generation = $4) RETURNING *";
+                     previous_secret_hash = CASE WHEN must_rotate THEN NULL ELSE secret_hash END,
+                     token_generation = token_generation + CASE WHEN must_rotate THEN 1 ELSE 0 END,
+                     secret_hash = $2, must_rotate = FALSE
+                   WHERE id = $1 AND ($3 OR token_generation = $4)
+                   RETURNING *";
         let row = tx
             .fetch_optional(
                 sql,
@@ -198,6 +196,7 @@ impl<'a> Principals<'a> {
         Ok(principal(&row)?)
     }
 
+    /// Replaces a principal's credential, which ends every earlier secret and token.
     pub async fn reset_credential(
         &self,
         name: &Name,
@@ -212,14 +211,13 @@ impl<'a> Principals<'a> {
     }
 
     pub async fn roles(&self, principal: &Name) -> Result<Vec<PrincipalRole>> {
-        let sql = "SELECT r.* FROM principal_roles AS r JOIN principal_role_members AS m ON m.principal_role_id = r.id
-                   WHERE m.principal_id = $1 ORDER BY r.name";
-        collect(
-            self.store
-                .related(Entity::Principal(principal), sql)
-                .await?,
-            principal_role,
-        )
+        let sql = "SELECT r.*
+                   FROM principal_roles AS r
+                   JOIN principal_role_members AS m ON m.principal_role_id = r.id
+                   WHERE m.principal_id = $1
+                   ORDER BY r.name";
+        let entity = Entity::Principal(principal);
+        collect(self.store.related(entity, sql).await?, principal_role)
     }
 
     pub async fn assign_role(&self, principal: &Name, role: &Name) -> Result<()> {

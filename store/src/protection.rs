@@ -1,14 +1,16 @@
-//! The tables and namespaces that cannot be dropped, replaced or given away.
+//! Marks tables and namespaces as protected, so that they cannot be dropped, replaced or released
+//! to another catalog.
 
 use nunatak_catalog::{ErrorKind, Namespace, Result, TableName};
 use uuid::Uuid;
 
-use super::db::{Transaction, params};
-use super::{NamespaceRow, Securable, Store};
+use crate::db::{Transaction, params};
+use crate::{NamespaceRow, Securable, Store};
 
-/// Fails if a table, or its namespace or any around that, is protected. Engines drop a namespace by first dropping
-/// what it holds, so its protection has to cover that.
-pub(super) async fn check(
+/// Fails if the table, its namespace or any enclosing namespace is protected. Engines drop a
+/// namespace by first dropping what it holds, so its protection has to cover its contents. `deed`
+/// names the refused action in the message.
+pub(crate) async fn check(
     tx: &mut Transaction,
     namespace: &NamespaceRow,
     tabular: Option<Uuid>,
@@ -17,8 +19,9 @@ pub(super) async fn check(
     refuse_if_any(tx, tabular, namespace.lineage().skip(1).collect(), deed).await
 }
 
-/// Or else a table could be moved out of a protected namespace, and be dropped there.
-pub(super) async fn check_move(
+/// Fails if a rename would take a table out of a protected namespace. Otherwise the table could be
+/// moved out and then dropped.
+pub(crate) async fn check_move(
     tx: &mut Transaction,
     from: &NamespaceRow,
     to: &NamespaceRow,
@@ -54,22 +57,21 @@ async fn refuse_if_any(
     Ok(())
 }
 
-/// That of one table or namespace in a managed catalog.
+/// The part of the store that reads and sets the protection of one table or namespace in a managed
+/// catalog.
 pub struct Protections<'a> {
     pub store: &'a Store,
     pub object: &'a Securable,
 }
 
 impl Protections<'_> {
+    /// Whether the object itself is protected, regardless of the namespaces around it.
     pub async fn get(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM tabulars WHERE id = $1 AND is_protected
                    UNION ALL SELECT 1 FROM namespaces WHERE id = $1 AND is_protected";
-        Ok(self
-            .store
-            .db()
-            .fetch_optional(sql, params![self.object.id()])
-            .await?
-            .is_some())
+        let values = params![self.object.id()];
+        let row = self.store.db().fetch_optional(sql, values).await?;
+        Ok(row.is_some())
     }
 
     pub async fn set(&self, is_protected: bool) -> Result<()> {
@@ -78,13 +80,10 @@ impl Protections<'_> {
             None => "UPDATE namespaces SET is_protected = $2 WHERE id = $1",
         };
         let mut tx = self.store.begin().await?;
-        if tx
-            .execute(sql, params![self.object.id(), is_protected])
-            .await?
-        {
-            tx.commit().await
-        } else {
-            Err(ErrorKind::NotFound.with("The object has just been dropped"))
+        let values = params![self.object.id(), is_protected];
+        if !tx.execute(sql, values).await? {
+            return Err(ErrorKind::NotFound.with("The object has just been dropped"));
         }
+        tx.commit().await
     }
 }

@@ -1,4 +1,4 @@
-//! The purges that have been ordered, and how one is called off.
+//! Stores the jobs that delete a dropped table's files, and calls them off.
 
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::custody::{Custodian, PurgeOrder, Warrant};
@@ -8,33 +8,36 @@ use nunatak_storage::Location;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::db::{DbResult, Transaction, params};
-use super::{CatalogRecord, Store, StoredStorage, Task, jobs};
+use crate::db::{DbResult, Transaction, params};
+use crate::{CatalogRecord, Store, StoredStorage, Task, jobs};
 
-/// Stored as JSON, so its fields are a file format.
+/// The task of deleting a dropped table's files. It is stored as JSON, so its fields are a file
+/// format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Purge {
-    /// With its catalog's name in front.
+    /// The table's full name, starting with its catalog's.
     pub table: String,
     pub files: Purged,
     pub catalog: Uuid,
-    /// For when the catalog has been deleted before the job ends.
+    /// A copy of the catalog's storage settings, in case the catalog is deleted before the job
+    /// ends.
     pub storage: Box<StoredStorage>,
-    /// Missing from one that was recorded under database schema 9.
+    /// The order is missing from a purge that was recorded under database schema 9.
     pub order: Option<PurgeOrder>,
 }
 
+/// The files that a purge deletes.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Purged {
-    /// Everything in these, which the job holds the claims on.
+    /// Everything in these folders of a managed table. The job holds the claims on them.
     Folders(Vec<String>),
-    /// Of a table in an external catalog.
+    /// What a table of an external catalog has left behind.
     Remains(Remains),
 }
 
 impl Purge {
-    pub(super) fn new(
+    pub(crate) fn new(
         catalog: &CatalogRecord,
         name: &TableName,
         order: &PurgeOrder,
@@ -49,12 +52,14 @@ impl Purge {
         }
     }
 
+    /// Returns the warrant under which the job may delete the files.
     pub fn warrant(&self, job: Uuid) -> Warrant<'_> {
         self.order
             .as_ref()
             .map_or(Warrant::Unmarked(job), Warrant::Marked)
     }
 
+    /// Returns the table's folders, except any that cannot be parsed.
     pub fn folders(&self) -> Vec<Location> {
         let (Purged::Folders(folders) | Purged::Remains(Remains { folders, .. })) = &self.files;
         folders
@@ -63,13 +68,14 @@ impl Purge {
             .collect()
     }
 
-    pub(super) async fn insert(self, tx: &mut Transaction, job: Uuid) -> DbResult<()> {
+    pub(crate) async fn insert(self, tx: &mut Transaction, job: Uuid) -> DbResult<()> {
         jobs::insert(tx, job, &Task::Purge(self)).await
     }
 }
 
 impl Store {
-    /// `None` if there is no such purge, or a worker has taken it.
+    /// Returns a purge that has not started. Returns `None` if there is no such purge, or a worker
+    /// has taken it.
     pub async fn waiting_purge(&self, job: Uuid) -> Result<Option<Purge>> {
         let row = self
             .db()
@@ -84,9 +90,10 @@ impl Store {
         }
     }
 
-    /// Takes away a waiting purge's warrant. This has to come before the database forgets the purge: the other way
-    /// round, a crash would leave a live table that an earlier backup condemns.
-    pub(super) async fn revoke_purge(&self, custodian: &Custodian, job: Uuid) -> Result<()> {
+    /// Withdraws a waiting purge's warrant in storage. This has to come before the database forgets
+    /// the purge. In the other order, a crash could leave a live table with a valid warrant, and a
+    /// database restored from an earlier backup would then purge it.
+    pub(crate) async fn revoke_purge(&self, custodian: &Custodian, job: Uuid) -> Result<()> {
         match self.waiting_purge(job).await? {
             Some(purge) => {
                 custodian
@@ -97,14 +104,16 @@ impl Store {
         }
     }
 
-    /// Lets a dropped table keep its files. It can still be restored. Returns false if the purge is no longer waiting.
+    /// Calls off a purge, so that the dropped table keeps its files and can still be restored.
+    /// Returns false if the purge is no longer waiting.
     pub async fn call_off_purge(
         &self,
         custodian: &Custodian,
         job: Uuid,
         record: Option<AuditRecord>,
     ) -> Result<bool> {
-        // This is a transaction of its own, which would stand when the request's is refused as a repeat.
+        // This uses a transaction of its own, which would stay committed if the request's
+        // transaction were later refused as a repeat. So the idempotency key is checked first.
         self.check_not_repeated().await?;
         self.revoke_purge(custodian, job).await?;
         let mut tx = self.db().begin().await?;
@@ -122,7 +131,7 @@ impl Store {
         Ok(true)
     }
 
-    /// For a change that is no more than its records.
+    /// Writes the handle's audit records, for a change that alters nothing else in the database.
     pub async fn write_records(&self) -> Result<()> {
         self.begin().await?.commit().await
     }

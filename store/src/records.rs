@@ -5,7 +5,7 @@ use nunatak_catalog::{Error, Namespace, TableName, now_ms};
 
 const MAX_TEXT_BYTES: usize = 2048;
 
-/// A record of something allowed, now. Callers fill in the rest.
+/// Builds the record of an action that was allowed just now. The caller fills in the other fields.
 pub fn record(
     request_id: &str,
     principal: Option<&str>,
@@ -25,6 +25,7 @@ pub fn record(
     }
 }
 
+/// Describes a namespace as the target of a change.
 pub fn namespace_target(namespace: &Namespace) -> Box<ChangeTarget> {
     Box::new(ChangeTarget {
         namespace: namespace.to_vec(),
@@ -34,32 +35,30 @@ pub fn namespace_target(namespace: &Namespace) -> Box<ChangeTarget> {
     })
 }
 
+/// Describes a table or view as the target of a change. `to` is its new name in a rename.
 pub fn tabular_target(name: &TableName, to: Option<&TableName>) -> Box<ChangeTarget> {
-    let own = Some(name.name.to_string());
-    let to = to.map(Into::into);
     Box::new(ChangeTarget {
-        name: own,
-        to,
+        name: Some(name.name.to_string()),
+        to: to.map(Into::into),
         ..*namespace_target(&name.namespace)
     })
 }
 
+/// Turns the record of an action into the record of its refusal.
 pub fn refused(record: AuditRecord, reason: &Error) -> AuditRecord {
-    let asked = record
-        .detail
-        .as_ref()
-        .filter(|asked| !asked.is_empty())
-        .map(|asked| format!(" (asked: {asked})"));
-    let detail = storable(&format!("{reason}{}", asked.unwrap_or_default()));
+    let detail = match &record.detail {
+        Some(asked) if !asked.is_empty() => format!("{reason} (asked: {asked})"),
+        _ => reason.to_string(),
+    };
     AuditRecord {
         outcome: Outcome::Refused,
-        detail: Some(detail),
+        detail: Some(storable(&detail)),
         target: None,
         ..record
     }
 }
 
-/// Text from a request, made short and free of control characters.
+/// Makes text from a request safe to store, by shortening it and replacing its control characters.
 pub fn storable(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_BYTES)].replace(char::is_control, "\u{fffd}")
 }

@@ -1,4 +1,4 @@
-//! Recoveries with their findings, and what one reads of a catalog.
+//! Stores recoveries and their findings, and reads what a recovery compares with storage.
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{Recovery, RecoveryItem, RecoveryRequest, RecoveryState};
@@ -7,21 +7,22 @@ use nunatak_catalog::{
 };
 use uuid::Uuid;
 
-use super::db::{Row, params, to_json};
-use super::entities::collect;
-use super::{Store, Task, jobs, lookup};
+use crate::db::{Row, params, to_json};
+use crate::entities::collect;
+use crate::{Store, Task, jobs, lookup};
 
-/// Of each catalog.
+/// How many recoveries are kept for each catalog.
 const KEPT: i64 = 100;
 
+/// A table or view that a catalog has a pointer for.
 pub struct KnownTable {
     pub kind: Kind,
     pub name: TableName,
 }
 
-/// A dropped table or view that the database still has.
+/// A dropped table or view that can still be restored.
 pub struct HeldTable {
-    /// Also that of its purge.
+    /// The id of the drop, which is also the id of its purge's job.
     pub id: Uuid,
     pub kind: Kind,
     pub name: TableName,
@@ -30,11 +31,13 @@ pub struct HeldTable {
 }
 
 fn name_of(row: &Row) -> Result<TableName> {
-    Ok(Namespace::from_path(row.get("path")?)?.table(Name::new(row.get::<&str>("name")?)?))
+    let namespace = Namespace::from_path(row.get("path")?)?;
+    let name = Name::new(row.get::<&str>("name")?)?;
+    Ok(namespace.table(name))
 }
 
 impl Store {
-    /// With the id of its catalog.
+    /// Returns a recovery together with the id of its catalog.
     pub async fn recovery(&self, id: Uuid) -> Result<Option<(Uuid, Recovery)>> {
         let row = self
             .db()
@@ -44,7 +47,8 @@ impl Store {
             .transpose()
     }
 
-    /// The items replace any that it had.
+    /// Saves a recovery's state, and replaces its items. Does nothing if the recovery has been
+    /// deleted.
     pub async fn note_recovery(
         &self,
         id: Uuid,
@@ -52,13 +56,9 @@ impl Store {
         items: &[RecoveryItem],
     ) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        if !tx
-            .execute(
-                "UPDATE recoveries SET recovery = $2 WHERE id = $1",
-                params![id, &to_json(recovery)?],
-            )
-            .await?
-        {
+        let sql = "UPDATE recoveries SET recovery = $2 WHERE id = $1";
+        let exists = tx.execute(sql, params![id, &to_json(recovery)?]).await?;
+        if !exists {
             return Ok(());
         }
         tx.execute(
@@ -76,11 +76,13 @@ impl Store {
         tx.commit().await
     }
 
-    /// The Iceberg tables and views of a managed catalog.
+    /// Returns the Iceberg tables and views of a managed catalog.
     pub async fn tables_and_views_in(&self, catalog: Uuid) -> Result<Vec<KnownTable>> {
-        let sql =
-            "SELECT n.path, t.name, t.kind FROM namespaces AS n JOIN tabulars AS t ON t.namespace_id = n.id
-                   WHERE n.catalog_id = $1 AND t.kind <> $2 ORDER BY n.path_key, t.name_key";
+        let sql = "SELECT n.path, t.name, t.kind
+                   FROM namespaces AS n
+                   JOIN tabulars AS t ON t.namespace_id = n.id
+                   WHERE n.catalog_id = $1 AND t.kind <> $2
+                   ORDER BY n.path_key, t.name_key";
         let rows = self
             .db()
             .fetch(sql, params![catalog, Kind::Generic.as_str()])
@@ -95,9 +97,13 @@ impl Store {
             .collect()
     }
 
+    /// Returns the dropped Iceberg tables and views that a catalog can still restore, oldest first.
     pub async fn held_in(&self, catalog: Uuid) -> Result<Vec<HeldTable>> {
-        let sql = "SELECT id, kind, path, name, metadata_file, purge FROM dropped
-                   WHERE catalog_id = $1 AND kind <> $2 AND expires_ms > (SELECT now_ms FROM clock) ORDER BY id";
+        let sql = "SELECT id, kind, path, name, metadata_file, purge
+                   FROM dropped
+                   WHERE catalog_id = $1 AND kind <> $2
+                     AND expires_ms > (SELECT now_ms FROM clock)
+                   ORDER BY id";
         let held = |row: &Row| {
             Ok(HeldTable {
                 id: row.get("id")?,
@@ -115,9 +121,12 @@ impl Store {
             .collect()
     }
 
-    /// Each with its properties, and after its parent.
+    /// Returns a catalog's namespaces with their properties. Each comes after its parent.
     pub async fn namespaces_of(&self, catalog: Uuid) -> Result<Vec<(Namespace, StringMap)>> {
-        let sql = "SELECT path, properties FROM namespaces WHERE catalog_id = $1 ORDER BY length(ancestors), path_key";
+        let sql = "SELECT path, properties
+                   FROM namespaces
+                   WHERE catalog_id = $1
+                   ORDER BY length(ancestors), path_key";
         let rows = self.db().fetch(sql, params![catalog]).await?;
         rows.iter()
             .map(|row| {
@@ -141,6 +150,7 @@ impl<'a> Recoveries<'a> {
         Self { store, catalog }
     }
 
+    /// Stores a recovery together with the job that will run it.
     pub async fn start(&self, request: &RecoveryRequest, principal: &str) -> Result<Recovery> {
         let id = Uuid::now_v7();
         let recovery = Recovery {
@@ -158,8 +168,10 @@ impl<'a> Recoveries<'a> {
             params![id, self.catalog, &to_json(&recovery)?],
         )
         .await?;
-        let trim = "DELETE FROM recoveries WHERE catalog_id = $1 AND id <=
-                        (SELECT id FROM recoveries WHERE catalog_id = $1 ORDER BY id DESC LIMIT 1 OFFSET $2)";
+        let trim = "DELETE FROM recoveries
+                    WHERE catalog_id = $1
+                      AND id <= (SELECT id FROM recoveries WHERE catalog_id = $1
+                                 ORDER BY id DESC LIMIT 1 OFFSET $2)";
         tx.execute(trim, params![self.catalog, KEPT]).await?;
         jobs::insert(&mut tx, id, &Task::Recover).await?;
         tx.commit().await?;
@@ -167,15 +179,14 @@ impl<'a> Recoveries<'a> {
         Ok(recovery)
     }
 
-    /// Newest first.
+    /// Returns the catalog's recoveries, newest first.
     pub async fn list(&self) -> Result<Vec<Recovery>> {
         let sql = "SELECT recovery FROM recoveries WHERE catalog_id = $1 ORDER BY id DESC";
-        collect(
-            self.store.db().fetch(sql, params![self.catalog]).await?,
-            |row| row.json("recovery"),
-        )
+        let rows = self.store.db().fetch(sql, params![self.catalog]).await?;
+        collect(rows, |row| row.json("recovery"))
     }
 
+    /// Returns a page of a recovery's findings.
     pub async fn items(&self, id: &str, page: &PageRequest) -> Result<Page<RecoveryItem>> {
         let (id, _) = self.find(id).await?;
         let after = if page.after.is_empty() {
@@ -186,15 +197,20 @@ impl<'a> Recoveries<'a> {
         let after: i64 = after.map_err(|_| {
             ErrorKind::BadRequest.with("Invalid pageToken: it is another listing's")
         })?;
-        let sql = "SELECT * FROM recovery_items WHERE recovery_id = $1 AND ordinal > $2 ORDER BY ordinal LIMIT $3";
+        let sql = "SELECT *
+                   FROM recovery_items
+                   WHERE recovery_id = $1 AND ordinal > $2
+                   ORDER BY ordinal LIMIT $3";
         let rows = self
             .store
             .db()
             .fetch(sql, params![id, after, page.fetch_limit()])
             .await?;
-        Ok(page.page_of(collect(rows, |row| {
-            Ok((row.get::<i64>("ordinal")?.to_string(), row.json("item")?))
-        })?))
+        let entries = collect(rows, |row| {
+            let ordinal: i64 = row.get("ordinal")?;
+            Ok((ordinal.to_string(), row.json("item")?))
+        })?;
+        Ok(page.page_of(entries))
     }
 
     /// Fails unless `id` is that of a recovery of this catalog.

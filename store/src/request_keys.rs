@@ -1,4 +1,5 @@
-//! The idempotency keys that have been used. Of all the requests with one key, the first to write its row counts.
+//! Stores the idempotency keys that have been used. Of all the requests with one key, only the
+//! first to write the key's row takes effect.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,37 +8,42 @@ use nunatak_catalog::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Store;
-use super::db::{Transaction, params, to_json};
-use super::shadows::derived_id;
+use crate::db::{Transaction, params, to_json};
 use crate::sealing::Sealed;
+use crate::shadows::derived_id;
+use crate::{Store, announced};
 
-/// One request that has a key.
+/// One request that carries an idempotency key. Each retry is another attempt with the same key.
 #[derive(Debug)]
 pub struct Attempt {
+    /// A hash of the client's key and its owner, so that different callers' keys cannot collide.
     key: Uuid,
+    /// This tells the attempt from others with the same key.
     id: Uuid,
+    /// A fingerprint of the request, which shows whether a key is being reused for another request.
     request: Vec<u8>,
     has_changed: Arc<AtomicBool>,
     has_gone_upstream: Arc<AtomicBool>,
 }
 
-/// Stored as JSON, so its fields are a file format.
+/// How far the request that holds a key has got. It is stored as JSON, so its fields are a file
+/// format.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "kebab-case")]
 pub enum Progress {
-    /// An external catalog is being asked.
+    /// The change is being sent to an external catalog.
     Sent,
-    /// It did not say whether it made the change.
+    /// The external catalog did not say whether it made the change.
     InDoubt,
+    /// The change was made.
     Succeeded,
-    Answered {
-        status: u16,
-        body: Sealed,
-    },
+    /// The request got this answer, which a repeat gets too.
+    Answered { status: u16, body: Sealed },
 }
 
+/// What is stored about the first request that used a key.
 pub struct UsedKey {
+    /// The fingerprint of that request.
     pub request: Vec<u8>,
     pub age_ms: i64,
     pub progress: Progress,
@@ -54,42 +60,45 @@ impl Attempt {
         }
     }
 
-    /// Whether a change of ours has been committed, and the key with it.
+    /// Whether a change in our own database has been committed, and the key with it.
     pub fn has_changed(&self) -> bool {
         self.has_changed.load(Ordering::Relaxed)
     }
 
+    /// Whether the key has been stored for a change that is sent to an external catalog.
     pub fn has_gone_upstream(&self) -> bool {
         self.has_gone_upstream.load(Ordering::Relaxed)
     }
 
-    /// Returns false if another attempt has the key. If that one's transaction is still open, this waits for it.
+    /// Writes the key's row. Returns false if another attempt has the key. If that attempt's
+    /// transaction is still open, this waits for it.
     async fn write(&self, tx: &mut Transaction, progress: &Progress) -> Result<bool> {
-        let sql = "INSERT INTO request_keys VALUES ($1, $2, $3, (SELECT now_ms FROM clock), $4)
-                   ON CONFLICT (id) DO UPDATE SET progress = $4 WHERE request_keys.attempt = $2";
-        Ok(tx
-            .execute(
-                sql,
-                params![self.key, self.id, &self.request[..], &to_json(progress)?],
-            )
-            .await?)
+        let sql = "INSERT INTO request_keys
+                   VALUES ($1, $2, $3, (SELECT now_ms FROM clock), $4)
+                   ON CONFLICT (id)
+                   DO UPDATE SET progress = $4
+                   WHERE request_keys.attempt = $2";
+        let progress = to_json(progress)?;
+        let values = params![self.key, self.id, &self.request[..], &progress];
+        Ok(tx.execute(sql, values).await?)
     }
 
+    /// Writes the key's row, or fails if the key is taken. `on_commit` is set once `tx` commits.
     async fn take_key(
         &self,
         tx: &mut Transaction,
         progress: &Progress,
-        then: &Arc<AtomicBool>,
+        on_commit: &Arc<AtomicBool>,
     ) -> Result<()> {
         if !self.write(tx, progress).await? {
             return Err(key_taken());
         }
-        tx.confirmation = Some(Arc::clone(then));
+        tx.confirmation = Some(Arc::clone(on_commit));
         Ok(())
     }
 
-    /// Makes the key part of a change, or fails if it is taken.
-    pub(super) async fn join(&self, change: &mut Transaction) -> Result<()> {
+    /// Writes the key in a change's transaction, or fails if the key is taken.
+    pub(crate) async fn join(&self, change: &mut Transaction) -> Result<()> {
         self.take_key(change, &Progress::Succeeded, &self.has_changed)
             .await
     }
@@ -100,25 +109,23 @@ fn key_taken() -> Error {
 }
 
 impl Store {
-    /// Fails if another attempt has the request's key. It goes before each step that a rollback would not undo.
-    pub(super) async fn check_not_repeated(&self) -> Result<()> {
+    /// Fails if another attempt has the request's key. Call it before each step that a rollback
+    /// would not undo.
+    pub(crate) async fn check_not_repeated(&self) -> Result<()> {
         let Some(attempt) = &self.attempt else {
             return Ok(());
         };
         let sql = "SELECT 1 FROM request_keys WHERE id = $1 AND attempt <> $2";
-        match self
-            .db()
-            .fetch_optional(sql, params![attempt.key, attempt.id])
-            .await?
-        {
-            Some(_) => Err(key_taken()),
-            None => Ok(()),
+        let values = params![attempt.key, attempt.id];
+        if self.db().fetch_optional(sql, values).await?.is_some() {
+            return Err(key_taken());
         }
+        Ok(())
     }
 
-    /// Takes the request's key and stores its records before an external catalog is asked for a change, since no
-    /// transaction spans both.
-    pub(super) async fn announce_upstream_change(&self, id: Uuid) -> Result<()> {
+    /// Takes the request's key and stores its audit records before an external catalog is asked for
+    /// a change, because no transaction spans our database and that catalog.
+    pub(crate) async fn announce_upstream_change(&self, id: Uuid) -> Result<()> {
         self.check_may_change()?;
         let mut tx = self.db().begin().await?;
         if let Some(attempt) = &self.attempt {
@@ -126,11 +133,13 @@ impl Store {
                 .take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream)
                 .await?;
         }
-        super::announced::insert(&mut tx, id, self.records.as_deref().unwrap_or_default()).await?;
+        let records = self.records.as_deref().unwrap_or_default();
+        announced::insert(&mut tx, id, records).await?;
         if tx.commit().await.is_err() {
-            // The key may be there all the same, and would keep out the next attempt.
+            // The key may have been stored all the same, and would then keep out the next attempt.
             if let Some(attempt) = &self.attempt {
-                drop(self.free_key(attempt).await);
+                // The request fails whether or not the key can be freed.
+                let _ = self.free_key(attempt).await;
             }
             return Err(
                 ErrorKind::Unavailable.with("The database did not confirm the start of the change")
@@ -139,13 +148,18 @@ impl Store {
         Ok(())
     }
 
-    /// Returns false if another attempt has the key.
+    /// Stores what has become of an attempt. Returns false if another attempt has the key.
     pub async fn settle_key(&self, attempt: &Attempt, progress: &Progress) -> Result<bool> {
         let mut tx = self.db().begin().await?;
-        Ok(attempt.write(&mut tx, progress).await? && tx.commit().await.map(|()| true)?)
+        let has_key = attempt.write(&mut tx, progress).await?;
+        if has_key {
+            tx.commit().await?;
+        }
+        Ok(has_key)
     }
 
-    /// For an attempt that has certainly changed nothing, so that the next may try.
+    /// Frees the key of an attempt that has certainly changed nothing, so that the next attempt can
+    /// run.
     pub async fn free_key(&self, attempt: &Attempt) -> Result<()> {
         let mut tx = self.db().begin().await?;
         tx.execute(
@@ -156,8 +170,11 @@ impl Store {
         tx.commit().await
     }
 
+    /// Returns what is stored under an attempt's key, whichever attempt wrote it.
     pub async fn used_key(&self, attempt: &Attempt) -> Result<Option<UsedKey>> {
-        let sql = "SELECT request, now_ms - created_ms AS age_ms, progress FROM request_keys, clock WHERE id = $1";
+        let sql = "SELECT request, now_ms - created_ms AS age_ms, progress
+                   FROM request_keys, clock
+                   WHERE id = $1";
         let Some(row) = self.db().fetch_optional(sql, params![attempt.key]).await? else {
             return Ok(None);
         };
@@ -169,10 +186,12 @@ impl Store {
     }
 
     pub async fn delete_keys_older_than(&self, age_ms: i64) -> Result<()> {
-        let any = "SELECT 1 FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT 1";
-        let some = "DELETE FROM request_keys WHERE id IN
-                        (SELECT id FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT $2)";
-        self.delete_before((self.now_ms().await? - age_ms).into(), [any, some])
-            .await
+        let find_any =
+            "SELECT 1 FROM request_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT 1";
+        let delete_batch = "DELETE FROM request_keys
+                            WHERE id IN (SELECT id FROM request_keys WHERE created_ms < $1
+                                         ORDER BY created_ms LIMIT $2)";
+        let end = self.now_ms().await? - age_ms;
+        self.delete_before(end, find_any, delete_batch).await
     }
 }

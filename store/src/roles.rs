@@ -1,4 +1,5 @@
-//! Principal roles and catalog roles, and who holds them.
+//! Stores principal roles and catalog roles, and who holds them. A principal is a *member* of
+//! principal roles, and a principal role is a *holder* of catalog roles, which have the grants.
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
@@ -7,11 +8,11 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::{ErrorKind, Name, Result, now_ms};
 use uuid::Uuid;
 
-use super::db::{DbResult, Row, Transaction, params, to_json};
-use super::entities::{Entity, collect, commit_unless_locked_out};
-use super::{Store, principals, revision};
+use crate::db::{DbResult, Row, Transaction, params, to_json};
+use crate::entities::{Entity, collect, commit_unless_locked_out};
+use crate::{Store, principals, revision};
 
-pub(super) fn principal_role(row: &Row) -> DbResult<PrincipalRole> {
+pub(crate) fn principal_role(row: &Row) -> DbResult<PrincipalRole> {
     let name = row.get("name")?;
     let federated = Some(row.get("federated")?);
     Ok(PrincipalRole {
@@ -30,14 +31,17 @@ fn catalog_role(row: &Row) -> DbResult<CatalogRole> {
     })
 }
 
-pub(super) async fn insert_principal_role(
+pub(crate) async fn insert_principal_role(
     tx: &mut Transaction,
     name: &Name,
     federated: bool,
     properties: &StringMap,
 ) -> Result<Row> {
-    let sql = "INSERT INTO principal_roles (id, name, federated, properties, created_ms, updated_ms, version)
-               VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let sql = "INSERT INTO principal_roles
+                 (id, name, federated, properties, created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, $5, 1)
+               ON CONFLICT DO NOTHING
+               RETURNING *";
     let row = tx
         .fetch_optional(
             sql,
@@ -53,14 +57,17 @@ pub(super) async fn insert_principal_role(
     row.ok_or_else(|| Entity::PrincipalRole(name).taken())
 }
 
-pub(super) async fn insert_catalog_role(
+pub(crate) async fn insert_catalog_role(
     tx: &mut Transaction,
     catalog: Uuid,
     name: &Name,
     properties: &StringMap,
 ) -> Result<Row> {
-    let sql = "INSERT INTO catalog_roles (id, catalog_id, name, properties, created_ms, updated_ms, version)
-               VALUES ($1, $2, $3, $4, $5, $5, 1) ON CONFLICT DO NOTHING RETURNING *";
+    let sql = "INSERT INTO catalog_roles
+                 (id, catalog_id, name, properties, created_ms, updated_ms, version)
+               VALUES ($1, $2, $3, $4, $5, $5, 1)
+               ON CONFLICT DO NOTHING
+               RETURNING *";
     let row = tx
         .fetch_optional(
             sql,
@@ -76,7 +83,8 @@ pub(super) async fn insert_catalog_role(
     row.ok_or_else(|| Entity::CatalogRole(catalog, name).taken())
 }
 
-pub(super) async fn add_member(tx: &mut Transaction, principal: &Name, role: &Name) -> Result<()> {
+/// Gives a principal a principal role, unless the role is federated.
+pub(crate) async fn add_member(tx: &mut Transaction, principal: &Name, role: &Name) -> Result<()> {
     let member = Entity::Principal(principal).id(tx).await?;
     let row = Entity::PrincipalRole(role).row(tx).await?;
     if row.get("federated")? {
@@ -85,13 +93,13 @@ pub(super) async fn add_member(tx: &mut Transaction, principal: &Name, role: &Na
         )));
     }
     let sql = "INSERT INTO principal_role_members VALUES ($1, $2) ON CONFLICT DO NOTHING";
-    Ok(tx
-        .execute(sql, params![member, row.get::<Uuid>("id")?])
-        .await
-        .map(drop)?)
+    let role: Uuid = row.get("id")?;
+    tx.execute(sql, params![member, role]).await?;
+    Ok(())
 }
 
-pub(super) async fn add_holder(
+/// Gives the principal role `holder` a catalog role.
+pub(crate) async fn add_holder(
     tx: &mut Transaction,
     holder: &Name,
     catalog: Uuid,
@@ -100,12 +108,13 @@ pub(super) async fn add_holder(
     let holder = Entity::PrincipalRole(holder).id(tx).await?;
     let role = Entity::CatalogRole(catalog, role).id(tx).await?;
     let sql = "INSERT INTO catalog_role_holders VALUES ($1, $2) ON CONFLICT DO NOTHING";
-    Ok(tx.execute(sql, params![holder, role]).await.map(drop)?)
+    tx.execute(sql, params![holder, role]).await?;
+    Ok(())
 }
 
-/// Principal roles.
 impl Store {
-    pub(super) async fn unlink(
+    /// Takes a role from its holder. `sql` deletes the link, given the holder's id and the role's.
+    pub(crate) async fn unlink(
         &self,
         sql: &'static str,
         holder: Entity<'_>,
@@ -133,19 +142,13 @@ impl<'a> PrincipalRoles<'a> {
     }
 
     pub async fn list(&self) -> Result<Vec<PrincipalRole>> {
-        collect(
-            self.store
-                .db()
-                .fetch("SELECT * FROM principal_roles ORDER BY name", params![])
-                .await?,
-            principal_role,
-        )
+        let sql = "SELECT * FROM principal_roles ORDER BY name";
+        collect(self.store.db().fetch(sql, params![]).await?, principal_role)
     }
 
     pub async fn get(&self, name: &Name) -> Result<PrincipalRole> {
-        Ok(principal_role(
-            &self.store.entity(Entity::PrincipalRole(name)).await?,
-        )?)
+        let row = self.store.entity(Entity::PrincipalRole(name)).await?;
+        Ok(principal_role(&row)?)
     }
 
     pub async fn create(
@@ -154,7 +157,7 @@ impl<'a> PrincipalRoles<'a> {
         federated: bool,
         properties: &StringMap,
     ) -> Result<PrincipalRole> {
-        // An OIDC token may already name the role, so this changes what someone holds.
+        // An OIDC token may already name the role, so creating it can change what a caller may do.
         let mut tx = self.store.begin_access_change().await?;
         let row = insert_principal_role(&mut tx, name, federated, properties).await?;
         tx.commit().await?;
@@ -166,17 +169,18 @@ impl<'a> PrincipalRoles<'a> {
         name: &Name,
         request: &UpdatePropertiesRequest,
     ) -> Result<PrincipalRole> {
-        Ok(principal_role(
-            &self
-                .store
-                .update_properties(Entity::PrincipalRole(name), request)
-                .await?,
-        )?)
+        let entity = Entity::PrincipalRole(name);
+        let row = self.store.update_properties(entity, request).await?;
+        Ok(principal_role(&row)?)
     }
 
+    /// Returns the principals that have the role.
     pub async fn members(&self, role: &Name) -> Result<Vec<Principal>> {
-        let sql = "SELECT p.* FROM principals AS p JOIN principal_role_members AS m ON m.principal_id = p.id
-                   WHERE m.principal_role_id = $1 ORDER BY p.name";
+        let sql = "SELECT p.*
+                   FROM principals AS p
+                   JOIN principal_role_members AS m ON m.principal_id = p.id
+                   WHERE m.principal_role_id = $1
+                   ORDER BY p.name";
         collect(
             self.store.related(Entity::PrincipalRole(role), sql).await?,
             principals::principal,
@@ -208,12 +212,8 @@ impl<'a> CatalogRoles<'a> {
     }
 
     pub async fn get(&self, name: &Name) -> Result<CatalogRole> {
-        Ok(catalog_role(
-            &self
-                .store
-                .entity(Entity::CatalogRole(self.catalog, name))
-                .await?,
-        )?)
+        let entity = Entity::CatalogRole(self.catalog, name);
+        Ok(catalog_role(&self.store.entity(entity).await?)?)
     }
 
     pub async fn create(&self, name: &Name, properties: &StringMap) -> Result<CatalogRole> {
@@ -228,41 +228,36 @@ impl<'a> CatalogRoles<'a> {
         name: &Name,
         request: &UpdatePropertiesRequest,
     ) -> Result<CatalogRole> {
-        Ok(catalog_role(
-            &self
-                .store
-                .update_properties(Entity::CatalogRole(self.catalog, name), request)
-                .await?,
-        )?)
+        let entity = Entity::CatalogRole(self.catalog, name);
+        let row = self.store.update_properties(entity, request).await?;
+        Ok(catalog_role(&row)?)
     }
 
+    /// Returns the roles in this catalog that a principal role holds.
     pub async fn held_by(&self, holder: &Name) -> Result<Vec<CatalogRole>> {
         let holder: Uuid = self
             .store
             .entity(Entity::PrincipalRole(holder))
             .await?
             .get("id")?;
-        let sql =
-            "SELECT r.* FROM catalog_roles AS r JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
-                   WHERE h.principal_role_id = $1 AND r.catalog_id = $2 ORDER BY r.name";
-        collect(
-            self.store
-                .db()
-                .fetch(sql, params![holder, self.catalog])
-                .await?,
-            catalog_role,
-        )
+        let sql = "SELECT r.*
+                   FROM catalog_roles AS r
+                   JOIN catalog_role_holders AS h ON h.catalog_role_id = r.id
+                   WHERE h.principal_role_id = $1 AND r.catalog_id = $2
+                   ORDER BY r.name";
+        let values = params![holder, self.catalog];
+        collect(self.store.db().fetch(sql, values).await?, catalog_role)
     }
 
+    /// Returns the principal roles that hold a catalog role.
     pub async fn holders(&self, role: &Name) -> Result<Vec<PrincipalRole>> {
-        let sql = "SELECT p.* FROM principal_roles AS p JOIN catalog_role_holders AS h ON h.principal_role_id = p.id
-                   WHERE h.catalog_role_id = $1 ORDER BY p.name";
-        collect(
-            self.store
-                .related(Entity::CatalogRole(self.catalog, role), sql)
-                .await?,
-            principal_role,
-        )
+        let sql = "SELECT p.*
+                   FROM principal_roles AS p
+                   JOIN catalog_role_holders AS h ON h.principal_role_id = p.id
+                   WHERE h.catalog_role_id = $1
+                   ORDER BY p.name";
+        let entity = Entity::CatalogRole(self.catalog, role);
+        collect(self.store.related(entity, sql).await?, principal_role)
     }
 
     pub async fn assign(&self, holder: &Name, role: &Name) -> Result<()> {
@@ -272,7 +267,8 @@ impl<'a> CatalogRoles<'a> {
     }
 
     pub async fn revoke(&self, holder: &Name, role: &Name) -> Result<()> {
-        let sql = "DELETE FROM catalog_role_holders WHERE principal_role_id = $1 AND catalog_role_id = $2";
+        let sql = "DELETE FROM catalog_role_holders
+                   WHERE principal_role_id = $1 AND catalog_role_id = $2";
         self.store
             .unlink(
                 sql,

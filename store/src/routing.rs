@@ -1,6 +1,8 @@
-//! The rules of a routed catalog: which other catalog each name belongs to.
+//! The rules of a routed catalog, which say which other catalog each name belongs to.
 //!
-//! They ignore case. Otherwise another spelling would get past a rule, to a catalog that takes it for the same name.
+//! A table's own rule wins, then the rule of the nearest enclosing namespace, then the default.
+//! Rules ignore case. Otherwise a different spelling could get past a rule, and reach a catalog
+//! that treats both spellings as one name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,10 +12,11 @@ use nunatak_catalog::{Error, ErrorKind, Name, Namespace, Result, TableName, fold
 /// How many routed catalogs a request may pass through.
 pub const MAX_HOPS: usize = 8;
 
+/// The parsed rules of one routed catalog.
 #[derive(Debug)]
 pub struct RouteTable {
     default: Name,
-    /// By folded namespace, and folded name for the rule of one table.
+    /// The key is the case-folded namespace and, for a rule about one table, its case-folded name.
     rules: BTreeMap<(String, Option<String>), Name>,
 }
 
@@ -21,13 +24,17 @@ fn invalid(message: String) -> Error {
     ErrorKind::BadRequest.with(message)
 }
 
+/// Returns the error for routes that pass through more than [`MAX_HOPS`] catalogs.
 pub fn too_many_hops(catalog: &Name) -> Error {
     invalid(format!(
-        "The routes of catalog {catalog} form a cycle, or pass through more than {MAX_HOPS} catalogs"
+        "The routes of catalog {catalog} form a cycle, or pass through more than {MAX_HOPS} \
+         catalogs"
     ))
 }
 
 impl RouteTable {
+    /// Parses the routes of a connection. Fails if there is no default, or two routes have one
+    /// subject.
     pub fn new(target: &ConnectionTarget) -> Result<Self> {
         let default = target
             .default_catalog
@@ -50,10 +57,10 @@ impl RouteTable {
                 table.as_ref().map(|table| fold(table.as_str())),
             );
             if rules.insert(key, Name::new(catalog)?).is_some() {
-                let subject = table.map_or_else(
-                    || namespace.to_string(),
-                    |table| namespace.table(table).to_string(),
-                );
+                let subject = match table {
+                    Some(table) => namespace.table(table).to_string(),
+                    None => namespace.to_string(),
+                };
                 return Err(invalid(format!(
                     "There are two routes for {subject}; routes ignore case"
                 )));
@@ -65,7 +72,7 @@ impl RouteTable {
         })
     }
 
-    /// `None` stands for the top level.
+    /// Returns the catalog that a namespace belongs to. `None` stands for the top level.
     pub fn of_namespace(&self, namespace: Option<&Namespace>) -> &Name {
         let mut enclosing = namespace.into_iter().flat_map(Namespace::and_ancestors);
         enclosing
@@ -73,6 +80,7 @@ impl RouteTable {
             .unwrap_or(&self.default)
     }
 
+    /// Returns the catalog that a table or view belongs to.
     pub fn of_table(&self, TableName { namespace, name }: &TableName) -> &Name {
         let own = self
             .rules
@@ -80,24 +88,29 @@ impl RouteTable {
         own.unwrap_or_else(|| self.of_namespace(Some(namespace)))
     }
 
-    /// The catalogs that hold anything in or below a namespace, its own first.
+    /// Returns the catalogs that hold anything in or below a namespace, starting with the
+    /// namespace's own.
     pub fn within(&self, namespace: Option<&Namespace>) -> Vec<&Name> {
         let path = namespace.map(|namespace| fold(namespace.path()));
         let is_within = |ruled: &str| {
-            let rest = path.as_ref().map(|path| ruled.strip_prefix(path));
-            rest.is_none_or(|rest| {
-                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(Namespace::SEPARATOR))
-            })
+            let Some(path) = &path else {
+                return true;
+            };
+            let rest = ruled.strip_prefix(path);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(Namespace::SEPARATOR))
         };
         self.own_and_others(namespace, is_within)
     }
 
-    /// The catalogs that hold tables or views directly in a namespace, its own first.
+    /// Returns the catalogs that hold tables or views directly in a namespace, starting with the
+    /// namespace's own.
     pub fn of_tables_in(&self, namespace: &Namespace) -> Vec<&Name> {
         let path = fold(namespace.path());
         self.own_and_others(Some(namespace), |ruled| ruled == path)
     }
 
+    /// Returns a namespace's own catalog, and then the catalog of each rule whose namespace
+    /// `counts`.
     fn own_and_others(
         &self,
         namespace: Option<&Namespace>,
@@ -113,7 +126,8 @@ impl RouteTable {
     }
 }
 
-/// Requires every route from `start` to end, at a catalog that exists. `catalogs` has the routes of each, if any.
+/// Checks that every route from `start` ends at a catalog that exists, without a cycle or too many
+/// hops. `catalogs` holds every catalog, with its rules if it is routed.
 pub fn check_ends(start: &Name, catalogs: &BTreeMap<Name, Option<RouteTable>>) -> Result<()> {
     fn follow<'a>(
         path: &mut Vec<&'a Name>,

@@ -1,4 +1,5 @@
-//! Seals the secrets that the server has to use again, with AES-256-GCM.
+//! Seals (encrypts with AES-256-GCM) the secrets that the server has to use again, and so cannot
+//! store as hashes.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,8 @@ use crate::keys::{Keys, random_bytes};
 const KEY_PURPOSE: &str = "nunatak sealed secrets";
 const FORMAT: &str = "v1.";
 
-/// `v1.`, then the base64 of a random nonce and the encrypted JSON of the secrets.
+/// Sealed secrets. The text is `v1.`, then the base64 of a random nonce and the encrypted JSON of
+/// the secrets.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sealed(String);
 
@@ -24,8 +26,9 @@ impl Sealed {
     }
 }
 
+/// Seals and unseals secrets with keys that derive from the server's secret key.
 pub struct Sealer {
-    /// The current key first.
+    /// The accepted keys, with the current one first.
     keys: Vec<LessSafeKey>,
 }
 
@@ -40,6 +43,7 @@ impl Sealer {
         Ok(Self { keys })
     }
 
+    /// Seals secrets under the current key, with a new nonce.
     pub fn seal(&self, secrets: &StorageKeys) -> Result<Sealed> {
         let failed = || ErrorKind::Internal.with("Cannot seal the credentials");
         let mut bytes = serde_json::to_vec(&exposed(secrets)).map_err(|_| failed())?;
@@ -51,34 +55,35 @@ impl Sealer {
             &mut bytes,
         )
         .map_err(|_| failed())?;
-        Ok(Sealed(format!(
-            "{FORMAT}{}",
-            STANDARD_NO_PAD.encode([&nonce[..], &bytes].concat())
-        )))
+        let encoded = STANDARD_NO_PAD.encode([&nonce[..], &bytes].concat());
+        Ok(Sealed(format!("{FORMAT}{encoded}")))
     }
 
-    /// Keeps `earlier` if it holds the same secrets, so that sealed settings can be compared.
+    /// Seals secrets, but returns `earlier` if it holds the same ones, so that sealed settings can
+    /// be compared.
     pub fn seal_anew(&self, secrets: &StorageKeys, earlier: Option<&Sealed>) -> Result<Sealed> {
-        let is_same = |sealed: &&Sealed| {
-            self.unseal(sealed)
-                .is_ok_and(|kept| exposed(&kept) == exposed(secrets))
-        };
-        earlier
-            .filter(is_same)
-            .cloned()
-            .map_or_else(|| self.seal(secrets), Ok)
+        if let Some(earlier) = earlier
+            && let Ok(kept) = self.unseal(earlier)
+            && exposed(&kept) == exposed(secrets)
+        {
+            return Ok(earlier.clone());
+        }
+        self.seal(secrets)
     }
 
+    /// Decrypts secrets with whichever accepted key they were sealed under.
     pub fn unseal(&self, sealed: &Sealed) -> Result<StorageKeys> {
-        self.keys.iter().find_map(|key| open(key, sealed)).ok_or_else(|| {
+        let secrets = self.keys.iter().find_map(|key| open(key, sealed));
+        secrets.ok_or_else(|| {
             ErrorKind::Unavailable.with(
                 "The catalog's credentials were sealed under another NUNATAK_SECRET_KEY; \
-                 give that key as NUNATAK_PREVIOUS_SECRET_KEY, or update the catalog with its credentials",
+                 give that key as NUNATAK_PREVIOUS_SECRET_KEY, or update the catalog with its \
+                 credentials",
             )
         })
     }
 
-    /// The same secrets under the current key, or `None` if they are under it already.
+    /// Returns the same secrets sealed under the current key, or `None` if they already are.
     pub fn reseal(&self, sealed: &Sealed) -> Result<Option<Sealed>> {
         match self.keys.first().and_then(|current| open(current, sealed)) {
             Some(_) => Ok(None),

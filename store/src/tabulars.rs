@@ -1,4 +1,4 @@
-//! The pointers of a managed catalog's tables and views.
+//! Reads, swaps and removes the pointers of a managed catalog's tables and views.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,26 +13,31 @@ use nunatak_catalog::{
 use nunatak_storage::{Location, Storage};
 use uuid::Uuid;
 
-use super::db::{Sql, Transaction, params};
-use super::reservation::{Reservation, lock_key};
-use super::{
+use crate::db::{Sql, Transaction, params};
+use crate::dropped::Hold;
+use crate::reservation::{Reservation, lock_key};
+use crate::{
     Arrival, Lookup, ManagedPointers, Origin, Purge, Purged, access, claims, dropped, jobs, millis,
     origin, protection,
 };
 
+/// Builds [`MOVE_POINTER`]. `$unreserved` tests that no other commit has reserved the table.
 macro_rules! move_pointer_if {
     ($unreserved:literal) => {
         concat!(
-            "UPDATE tabulars SET metadata_file = $6, metadata_hash = $7
-             WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4 AND metadata_hash = $5
-               AND ($8 OR ",
+            "UPDATE tabulars
+             SET metadata_file = $6, metadata_hash = $7
+             WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4
+               AND metadata_hash = $5 AND ($8 OR ",
             $unreserved,
             ")"
         )
     };
 }
 
-/// `$8` says that the reservation is ours, and `$9` is its lock. SQLite has none.
+/// Moves a pointer, provided that the row is as expected and no other commit has reserved it. `$8`
+/// says that this commit holds the reservation, and `$9` is the key of its lock. SQLite has no
+/// reservations.
 const MOVE_POINTER: Sql = Sql {
     postgres: move_pointer_if!("pg_try_advisory_xact_lock_shared($9)"),
     sqlite: move_pointer_if!("$9 IS NOT NULL"),
@@ -50,11 +55,12 @@ impl PointerStore for ManagedPointers {
         previous: Option<&Document>,
         next: &Document,
     ) -> Result<()> {
-        self.origin_of(name)
-            .zip(previous)
-            .map_or(Ok(()), |(origin, previous)| {
-                origin.check_commit(name, previous, next)
-            })
+        if let Some(origin) = self.origin_of(name)
+            && let Some(previous) = previous
+        {
+            origin.check_commit(name, previous, next)?;
+        }
+        Ok(())
     }
 
     async fn entry(&self, name: &TableName, freshness: Freshness) -> Result<Option<Entry>> {
@@ -67,13 +73,14 @@ impl PointerStore for ManagedPointers {
             .look_up(Lookup::tabular(&self.catalog.name, name))
             .await?
             .tabular;
+        // A table that has taken the pinned table's name is not the one that was authorized.
         Ok(latest
             .filter(|row| pinned.is_none_or(|pinned| pinned.id == row.id))
             .map(|row| row.entry))
     }
 
     async fn default_location(&self, name: &TableName) -> Result<String> {
-        self.make_up_folder(name).await
+        self.generate_folder(name).await
     }
 
     async fn check_unclaimed(&self, name: &TableName, locations: &[Location]) -> Result<()> {
@@ -111,7 +118,7 @@ impl PointerStore for ManagedPointers {
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
         let reservation = self.reservation.lock().await.take();
-        // Rows are locked in one order on every replica, so two transactions cannot deadlock.
+        // Rows are locked in the same order on every replica, so two transactions cannot deadlock.
         let mut ordered = Vec::with_capacity(swaps.len());
         for swap in swaps {
             ordered.push((self.row_key(swap.name)?, swap));
@@ -120,7 +127,7 @@ impl PointerStore for ManagedPointers {
 
         let mut tx = self.store.begin().await?;
         if swaps.iter().any(|swap| !swap.claims.owned.is_empty()) {
-            claims::take_turn(&mut tx).await?;
+            claims::lock(&mut tx).await?;
         }
         for (key, swap) in ordered {
             let Some(id) = self
@@ -129,9 +136,10 @@ impl PointerStore for ManagedPointers {
             else {
                 return Ok(SwapOutcome::Conflict);
             };
-            // An import replaces a table only with a later version of itself.
-            if swap.is_replacement() && swap.expected != Some(swap.new) && self.adopting().is_none()
-            {
+            // Protection does not apply to an import, which replaces a table only with a later
+            // version of itself.
+            let replaces_table = swap.is_replacement() && swap.expected != Some(swap.new);
+            if replaces_table && self.import_origin().is_none() {
                 let namespace = self.pins.namespace(&swap.name.namespace)?;
                 protection::check(
                     &mut tx,
@@ -145,7 +153,7 @@ impl PointerStore for ManagedPointers {
                 return Ok(SwapOutcome::Conflict);
             }
             note_file(&mut tx.records, swap);
-            if let Some(adopted) = self.adopting() {
+            if let Some(adopted) = self.import_origin() {
                 origin::write(&mut tx, id, Some(adopted)).await?;
             }
         }
@@ -162,7 +170,7 @@ impl PointerStore for ManagedPointers {
         expected: &Pointer,
         purge: Option<Condemned<'_>>,
     ) -> Result<SwapOutcome> {
-        self.take_out(
+        self.remove_row(
             name,
             expected,
             purge.map(|condemned| condemned.order),
@@ -171,14 +179,17 @@ impl PointerStore for ManagedPointers {
         .await
     }
 
-    /// Another catalog is to have the table, so this one must not restore it.
+    /// Another catalog takes over the table, so there is no hold during which this one could
+    /// restore it.
     async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
-        self.take_out(name, expected, None, Duration::ZERO).await
+        self.remove_row(name, expected, None, Duration::ZERO).await
     }
 }
 
 impl ManagedPointers {
-    async fn take_out(
+    /// Deletes a table's row if its pointer is still `expected`. The table can be restored for the
+    /// time of `hold`, and any purge is due after that.
+    async fn remove_row(
         &self,
         name: &TableName,
         expected: &Pointer,
@@ -192,7 +203,9 @@ impl ManagedPointers {
         let namespace = self.pins.namespace(&name.namespace)?;
         let mut tx = self.store.begin().await?;
         access::raise_epoch_if_granted(&mut tx, id).await?;
-        let lock = "UPDATE tabulars SET kind = kind WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4";
+        let lock = "UPDATE tabulars
+                    SET kind = kind
+                    WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4";
         if !tx
             .execute(lock, params![id, namespace.id, &key, &expected.file])
             .await?
@@ -204,14 +217,13 @@ impl ManagedPointers {
         let dropped_ms = tx.now_ms().await?;
         let expires_ms = dropped_ms + millis(hold);
         if !hold.is_zero() {
-            dropped::hold(
-                &mut tx,
-                drop_id,
-                (id, namespace),
-                purge.is_some(),
-                [dropped_ms, expires_ms],
-            )
-            .await?;
+            let hold = Hold {
+                id: drop_id,
+                purge: purge.is_some(),
+                dropped_ms,
+                expires_ms,
+            };
+            dropped::insert(&mut tx, &hold, id, namespace).await?;
         }
         tx.execute("DELETE FROM tabulars WHERE id = $1", params![id])
             .await?;
@@ -230,25 +242,29 @@ impl ManagedPointers {
         outcome
     }
 
-    fn adopting(&self) -> Option<&Origin> {
+    /// Returns the origin to give to the tables that are written, if an import is writing them.
+    fn import_origin(&self) -> Option<&Origin> {
         match &self.arrival {
             Arrival::ByImport(origin) => origin.as_ref(),
             Arrival::ByRequest => None,
         }
     }
 
-    pub(super) fn origin_of(&self, name: &TableName) -> Option<&Origin> {
+    /// Returns the origin of a pinned table that is still in its source catalog too.
+    pub(crate) fn origin_of(&self, name: &TableName) -> Option<&Origin> {
         self.pins.tabular(name).ok()??.origin.as_ref()
     }
 
-    pub(super) fn row_key(&self, name: &TableName) -> Result<(Uuid, String)> {
+    /// Returns the namespace's id and the name's key, which together identify a table's row.
+    pub(crate) fn row_key(&self, name: &TableName) -> Result<(Uuid, String)> {
         Ok((
             self.pins.namespace(&name.namespace)?.id,
             self.catalog.key(name.name.as_str()),
         ))
     }
 
-    /// Returns the row's id, or `None` if the row is not as the swap expects.
+    /// Moves a pointer, or inserts the row of a new table. Returns the row's id, or `None` if the
+    /// row is not as the swap expects.
     async fn write_pointer(
         &self,
         tx: &mut Transaction,
@@ -264,7 +280,7 @@ impl ManagedPointers {
         match (self.pins.tabular(name)?, swap.expected) {
             // An import may replace only the version that it has looked at.
             (Some(pinned), Some(expected))
-                if self.adopting().is_some() && pinned.entry.pointer != *expected =>
+                if self.import_origin().is_some() && pinned.entry.pointer != *expected =>
             {
                 Err(Error::contended(name))
             }
@@ -280,32 +296,31 @@ impl ManagedPointers {
                     reservation.is_some(),
                     lock_key(pinned.id)
                 ];
-                Ok(tx.execute(MOVE_POINTER, values).await?.then_some(pinned.id))
+                let moved = tx.execute(MOVE_POINTER, values).await?;
+                Ok(if moved { Some(pinned.id) } else { None })
             }
             (None, None) => {
-                let sql = "INSERT INTO tabulars (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash)
-                           VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
+                let sql = "INSERT INTO tabulars
+                             (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash)
+                           VALUES ($1, $2, $3, $4, $5, $6, $7)
+                           ON CONFLICT DO NOTHING";
                 let id = Uuid::now_v7();
-                let inserted = tx
-                    .execute(
-                        sql,
-                        params![
-                            id,
-                            *namespace,
-                            key,
-                            name.name.as_str(),
-                            kind.as_str(),
-                            file,
-                            hash
-                        ],
-                    )
-                    .await;
-                let inserted = inserted.map_err(|error| {
+                let values = params![
+                    id,
+                    *namespace,
+                    key,
+                    name.name.as_str(),
+                    kind.as_str(),
+                    file,
+                    hash
+                ];
+                let inserted = tx.execute(sql, values).await.map_err(|error| {
                     error.reference_means(Error::no_such_namespace(&name.namespace))
                 })?;
-                Ok(inserted.then_some(id))
+                Ok(if inserted { Some(id) } else { None })
             }
-            // The gate authorized a change to one object, or the creation of one; this is the other case.
+            // The gate authorized a change to an existing object and the swap would create one, or
+            // the other way round.
             _ => Err(ErrorKind::CommitFailed.with(format!(
                 "Another request created or dropped {name}; try again"
             ))),
@@ -313,6 +328,7 @@ impl ManagedPointers {
     }
 }
 
+/// Adds the new metadata file to the audit records that are about the swapped table.
 fn note_file(records: &mut [AuditRecord], Swap { name, new, .. }: &Swap<'_>) {
     for target in records
         .iter_mut()
@@ -326,11 +342,13 @@ fn note_file(records: &mut [AuditRecord], Swap { name, new, .. }: &Swap<'_>) {
     }
 }
 
+/// Commits, and reports a commit that the database did not confirm as an unknown outcome.
 async fn commit(tx: Transaction) -> Result<SwapOutcome> {
     match tx.commit().await {
         Err(error) if error.kind == ErrorKind::CommitStateUnknown => {
             Ok(SwapOutcome::Unknown(error.message))
         }
-        outcome => outcome.map(|()| SwapOutcome::Committed),
+        Err(error) => Err(error),
+        Ok(()) => Ok(SwapOutcome::Committed),
     }
 }

@@ -1,23 +1,26 @@
-//! Listings for a caller who may not list a whole container: the entries that its grants lead to.
+//! Builds listings for a caller who may not list a whole catalog or namespace. They hold only the
+//! entries that the caller's grants lead to.
 //!
-//! They are read from the grants, so their cost does not grow with what the caller cannot see.
+//! The entries are read from the grants, so the cost does not grow with what the caller cannot see.
 
 use std::collections::BTreeMap;
 
 use nunatak_catalog::{Kind, Name, Namespace, Page, PageRequest, Result};
 
-use super::db::params;
-use super::{Role, Securable, Store};
+use crate::db::params;
+use crate::{Role, Securable, Store, lookup};
 
 impl Store {
-    /// The namespaces directly in `container` on which, or anywhere below which, a role has a grant.
+    /// Lists the namespaces directly in `container` on which, or anywhere below which, one of the
+    /// roles has a grant.
     pub async fn visible_namespaces(
         &self,
         roles: &[Role],
         container: &Securable,
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
-        let sql = "SELECT DISTINCT n.path, n.path_key, n.ancestors FROM catalog_role_holders AS h
+        let sql = "SELECT DISTINCT n.path, n.path_key, n.ancestors
+                   FROM catalog_role_holders AS h
                    JOIN grants AS g ON g.catalog_role_id = h.catalog_role_id
                    LEFT JOIN tabulars AS t ON t.id = g.tabular_id
                    JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id)
@@ -31,23 +34,17 @@ impl Store {
                 .fetch(sql, params![role.id, container.catalog])
                 .await?;
             for row in &rows {
-                if super::lookup::ancestors(row)?.contains(&container.id()) {
-                    entries.insert(
-                        shortened(row.get("path_key")?)?.path().to_owned(),
-                        shortened(row.get("path")?)?,
-                    );
+                if lookup::ancestors(row)?.contains(&container.id()) {
+                    let key = shortened(row.get("path_key")?)?.path().to_owned();
+                    entries.insert(key, shortened(row.get("path")?)?);
                 }
             }
         }
-        Ok(page.page_of(
-            entries
-                .into_iter()
-                .filter(|(key, _)| *key > page.after)
-                .collect(),
-        ))
+        entries.retain(|key, _| *key > page.after);
+        Ok(page.page_of(entries.into_iter().collect()))
     }
 
-    /// The tables or views in a namespace on which a role has a grant.
+    /// Lists the tables or views in a namespace on which one of the roles has a grant.
     pub async fn visible_tabulars(
         &self,
         roles: &[Role],
@@ -55,10 +52,12 @@ impl Store {
         namespace: &Securable,
         page: &PageRequest,
     ) -> Result<Page<Name>> {
-        let sql = "SELECT DISTINCT t.name_key, t.name FROM catalog_role_holders AS h
+        let sql = "SELECT DISTINCT t.name_key, t.name
+                   FROM catalog_role_holders AS h
                    JOIN grants AS g ON g.catalog_role_id = h.catalog_role_id
                    JOIN tabulars AS t ON t.id = g.tabular_id
-                   WHERE h.principal_role_id = $1 AND t.namespace_id = $2 AND t.kind = $3 AND t.name_key > $4
+                   WHERE h.principal_role_id = $1 AND t.namespace_id = $2 AND t.kind = $3
+                     AND t.name_key > $4
                    ORDER BY t.name_key LIMIT $5";
         let mut entries = BTreeMap::new();
         for role in roles {

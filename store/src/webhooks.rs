@@ -1,4 +1,5 @@
-//! Webhooks, and how far each has got. One replica at a time delivers to each, under a lease.
+//! Stores webhooks, and how far the delivery of events to each has got. One replica at a time
+//! delivers to a webhook, under a lease.
 
 use std::time::Duration;
 
@@ -7,25 +8,28 @@ use nunatak_catalog::{Error, ErrorKind, Name, Result, now_ms};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::db::{DbResult, Row, params, to_json};
-use super::entities::collect;
-use super::{Store, millis};
+use crate::db::{DbResult, Row, params, to_json};
+use crate::entities::collect;
 use crate::sealing::Sealed;
+use crate::{Store, millis};
 
-/// Stored as JSON, so its fields are a file format.
+/// A webhook's settings and signing secret. They are stored as JSON, so the fields are a file
+/// format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WebhookDefinition {
     pub settings: WebhookSettings,
     pub secret: Sealed,
 }
 
-/// A webhook that this process has taken.
+/// A webhook that this process has taken, to deliver events to it.
 pub struct WebhookLease {
     id: Uuid,
     attempt: i64,
     pub name: String,
     pub definition: WebhookDefinition,
+    /// The webhook's cursor: only events with a higher number are still to be delivered.
     pub delivered: i64,
+    /// How many deliveries in a row have failed.
     pub failures: i64,
 }
 
@@ -47,25 +51,28 @@ fn webhook(row: &Row, last_event: i64) -> DbResult<Webhook> {
 }
 
 impl Store {
-    /// Takes all that are behind `last_event`, and that neither are being served nor wait after a failure.
+    /// Takes the lease on every webhook that is behind `last_event`, except those that are already
+    /// leased or are waiting to retry after a failure.
     pub async fn take_webhooks(
         &self,
         last_event: i64,
         lease: Duration,
     ) -> Result<Vec<WebhookLease>> {
-        let any = "SELECT 1 FROM webhooks WHERE delivered < $1 AND due_ms <= (SELECT now_ms FROM clock) LIMIT 1";
-        if self
+        let find_any = "SELECT 1
+                        FROM webhooks
+                        WHERE delivered < $1 AND due_ms <= (SELECT now_ms FROM clock) LIMIT 1";
+        let due = self
             .db()
-            .fetch_optional(any, params![last_event])
-            .await?
-            .is_none()
-        {
+            .fetch_optional(find_any, params![last_event])
+            .await?;
+        if due.is_none() {
             return Ok(Vec::new());
         }
         let mut tx = self.db().begin().await?;
-        let sql =
-            "UPDATE webhooks SET attempt = attempt + 1, due_ms = (SELECT now_ms FROM clock) + $2
-                   WHERE delivered < $1 AND due_ms <= (SELECT now_ms FROM clock) RETURNING *";
+        let sql = "UPDATE webhooks
+                   SET attempt = attempt + 1, due_ms = (SELECT now_ms FROM clock) + $2
+                   WHERE delivered < $1 AND due_ms <= (SELECT now_ms FROM clock)
+                   RETURNING *";
         let rows = tx.fetch(sql, params![last_event, millis(lease)]).await?;
         tx.commit().await?;
         collect(rows, |row| {
@@ -80,7 +87,8 @@ impl Store {
         })
     }
 
-    /// Saves its progress, and keeps others off it for `delay`. Returns false if it is gone or another's by now.
+    /// Saves a webhook's progress, and keeps other replicas off it for `delay`. Returns false if
+    /// the webhook has been deleted, or another replica has taken it.
     pub async fn note_webhook(
         &self,
         lease: &WebhookLease,
@@ -88,9 +96,10 @@ impl Store {
         error: Option<&str>,
     ) -> Result<bool> {
         let mut tx = self.db().begin().await?;
-        let sql =
-            "UPDATE webhooks SET delivered = $3, due_ms = (SELECT now_ms FROM clock) + $4, failures = $5,
-                   last_error = $6 WHERE id = $1 AND attempt = $2";
+        let sql = "UPDATE webhooks
+                   SET delivered = $3, due_ms = (SELECT now_ms FROM clock) + $4, failures = $5,
+                     last_error = $6
+                   WHERE id = $1 AND attempt = $2";
         let values = params![
             lease.id,
             lease.attempt,
@@ -100,7 +109,8 @@ impl Store {
             error
         ];
         let is_held = tx.execute(sql, values).await?;
-        tx.commit().await.map(|()| is_held)
+        tx.commit().await?;
+        Ok(is_held)
     }
 }
 
@@ -114,6 +124,8 @@ impl<'a> Webhooks<'a> {
         Self { store }
     }
 
+    /// Creates a webhook that gets the events after `cursor`. `last_event` is the number of the
+    /// latest event, from which the backlog is computed.
     pub async fn create(
         &self,
         name: &Name,
@@ -121,7 +133,10 @@ impl<'a> Webhooks<'a> {
         (cursor, last_event): (i64, i64),
     ) -> Result<Webhook> {
         let mut tx = self.store.begin().await?;
-        let sql = "INSERT INTO webhooks VALUES ($1, $2, $3, $4, $5, 0, 0, 0, NULL) ON CONFLICT DO NOTHING RETURNING *";
+        let sql = "INSERT INTO webhooks
+                   VALUES ($1, $2, $3, $4, $5, 0, 0, 0, NULL)
+                   ON CONFLICT DO NOTHING
+                   RETURNING *";
         let row = tx
             .fetch_optional(
                 sql,
@@ -164,13 +179,10 @@ impl<'a> Webhooks<'a> {
 
     pub async fn delete(&self, name: &Name) -> Result<()> {
         let mut tx = self.store.begin().await?;
-        if tx
-            .execute("DELETE FROM webhooks WHERE name = $1", params![name])
-            .await?
-        {
-            tx.commit().await
-        } else {
-            Err(missing(name))
+        let sql = "DELETE FROM webhooks WHERE name = $1";
+        if !tx.execute(sql, params![name]).await? {
+            return Err(missing(name));
         }
+        tx.commit().await
     }
 }
