@@ -1,4 +1,5 @@
-//! A change as a CloudEvent, and its signature after the Standard Webhooks specification.
+//! Turns a stored change into a CloudEvent, and signs its delivery as the Standard Webhooks
+//! specification describes.
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -7,12 +8,12 @@ use chrono::{DateTime, SecondsFormat};
 use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::{Event, StorageKeys};
 use nunatak_catalog::{ErrorKind, Result, url_segment};
-
 use nunatak_store::StoredEvent;
 use nunatak_store::keys::random_bytes;
 use nunatak_store::sealing::{Sealed, Sealer};
 
 const SECRET_PREFIX: &str = "whsec_";
+/// The sealer takes a map of named secrets. A signing secret is stored under this name.
 const SECRET_NAME: &str = "signingSecret";
 
 /// The event that subscribers are sent for a stored change.
@@ -33,7 +34,8 @@ pub fn cloud_event(StoredEvent { id, number, record }: StoredEvent) -> Event {
     }
 }
 
-/// A new secret as its receiver is given it, and as it is stored.
+/// Generates a webhook's signing secret. Returns it in plain text for the receiver, and sealed for
+/// the database.
 pub fn new_signing_secret(sealer: &Sealer) -> Result<(String, Sealed)> {
     let secret = format!("{SECRET_PREFIX}{}", STANDARD.encode(random_bytes::<32>()?));
     let sealed = sealer.seal(&StorageKeys::from([(
@@ -43,9 +45,11 @@ pub fn new_signing_secret(sealer: &Sealer) -> Result<(String, Sealed)> {
     Ok((secret, sealed))
 }
 
+/// Signs the deliveries to one webhook.
 pub struct Signer(hmac::Key);
 
 impl Signer {
+    /// Fails if the secret was sealed under a key that the server no longer has.
     pub fn new(sealer: &Sealer, secret: &Sealed) -> Result<Self> {
         let secrets = sealer.unseal(secret).unwrap_or_default();
         let key = secrets.get(SECRET_NAME).and_then(|secret| {
@@ -53,16 +57,19 @@ impl Signer {
                 .decode(secret.expose().strip_prefix(SECRET_PREFIX)?)
                 .ok()
         });
-        key.map(|key| Self(hmac::Key::new(hmac::HMAC_SHA256, &key))).ok_or_else(|| {
-            ErrorKind::Unavailable.with("Its secret was sealed under another NUNATAK_SECRET_KEY; create the webhook again, from its cursor")
-        })
+        let Some(key) = key else {
+            return Err(ErrorKind::Unavailable.with(
+                "Its secret was sealed under another NUNATAK_SECRET_KEY; create the webhook again, \
+                 from its cursor",
+            ));
+        };
+        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &key)))
     }
 
+    /// The headers that authenticate one delivery. `seconds` is the time of sending, since 1970.
     pub fn headers(&self, id: &str, seconds: i64, body: &str) -> [(&'static str, String); 3] {
-        let signature = STANDARD.encode(hmac::sign(
-            &self.0,
-            format!("{id}.{seconds}.{body}").as_bytes(),
-        ));
+        let signed = format!("{id}.{seconds}.{body}");
+        let signature = STANDARD.encode(hmac::sign(&self.0, signed.as_bytes()));
         [
             ("webhook-id", id.to_owned()),
             ("webhook-timestamp", seconds.to_string()),

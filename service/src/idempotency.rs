@@ -1,8 +1,35 @@
-//! Makes a request that is sent again under the same key take effect once.
+//! Makes a change that is sent several times under one `Idempotency-Key` take effect once.
 //!
-//! Every attempt simply runs. A change takes the key in its own transaction, and so does a refusal afterwards. An
-//! attempt that finds the key taken has changed nothing, and gets the answer of the one that has it. No transaction
-//! covers storage, so an attempt also looks for the key before it writes a metadata file, or orders or calls off a purge.
+//! A client that gets no reply cannot tell whether its change was made, so it sends the request
+//! again with the same key. Each sending is an *attempt*. A key belongs to one caller, and is
+//! stored with a *fingerprint* of the request, so that it cannot be reused for a different request.
+//!
+//! # Which attempt wins
+//!
+//! Attempts do not wait for one another. Each simply runs, and the database decides between them:
+//!
+//! - An attempt that makes a change *takes* the key in the transaction of that change. The key and
+//!   the change are committed together or not at all.
+//! - An attempt that is refused takes the key afterwards, so that a repeat is refused in the same
+//!   way.
+//! - An attempt that finds the key taken is rolled back. Its client gets the [`Outcome`] of the
+//!   attempt that has the key.
+//!
+//! # What no transaction covers
+//!
+//! A rollback does not undo a step in storage. So an attempt also looks for the key before it
+//! writes a metadata file, and before it orders or calls off a purge.
+//!
+//! Nor does a rollback undo a change in an external catalog. There, the key is taken before the
+//! request goes upstream. If the upstream certainly changed nothing, the key is freed again. If
+//! that is not known, the key stays taken, and every repeat is told that the outcome is unknown.
+//!
+//! # How the HTTP layer uses this module
+//!
+//! It calls [`Idempotency::attempt`] and runs the handler. It then records a final reply with
+//! [`Idempotency::settle`], or an upstream's failure with [`Idempotency::abandon`]. If another
+//! attempt has the key, [`Idempotency::recall`] gives that attempt's outcome. Replies can hold
+//! secrets, so they are stored encrypted.
 
 use std::sync::Arc;
 
@@ -10,44 +37,48 @@ use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::hmac;
 use nunatak_api_spec::Secret;
 use nunatak_catalog::{Error, ErrorKind, Result};
-use uuid::Uuid;
-
-use crate::authn::Caller;
 use nunatak_store::keys::Keys;
 use nunatak_store::sealing::Sealer;
 use nunatak_store::{Attempt, Progress, Store, UsedKey};
+use uuid::Uuid;
 
-/// What `/v1/config` promises, in ISO 8601.
+use crate::authn::Caller;
+
+/// How long `/v1/config` promises that a key is remembered, as an ISO 8601 duration.
 pub const LIFETIME: &str = "PT30M";
-/// Twice that, since a client counts by its own clock.
+/// How long a key is really kept. This is twice [`LIFETIME`], because a client counts by its own
+/// clock.
 pub const KEPT_MS: i64 = 3_600_000;
-/// A request to an upstream that has not been settled by then has died with its replica.
+/// A request to an upstream that is still unsettled after this long has died with its replica.
 const UNDER_WAY_MS: i64 = 300_000;
-/// Bodies can hold secrets, so their hashes need a key.
+/// Names the key that fingerprints are made with. A request's body can hold secrets, which could be
+/// guessed from a plain hash.
 const KEY_PURPOSE: &str = "nunatak request fingerprints";
+/// The sealer takes a map of named secrets. A reply's body is stored under this name.
 const SEALED_AS: &str = "body";
 
+/// Records and recalls what has become of each key.
 pub struct Idempotency {
     store: Store,
     sealer: Sealer,
     keys: Keys,
 }
 
-/// A request with a key.
+/// One attempt at a request that has an idempotency key.
 pub struct Keyed {
+    /// Travels with the caller into the transaction of the change.
     pub attempt: Arc<Attempt>,
-    /// Its hash under each accepted secret key.
+    /// The request's fingerprint under each accepted secret key, so that a repeat is still
+    /// recognized after the server's key has been rotated.
     fingerprints: Vec<Vec<u8>>,
 }
 
-/// How an attempt ended, or what to say to a later one.
+/// How an attempt ended, which is also what later attempts are told.
 pub enum Outcome {
-    /// With a reply that can be made again from the catalog, and so is not kept.
+    /// The change was made. Its reply is not kept, because it can be made again from the catalog.
     Succeeded,
-    Answered {
-        status: u16,
-        body: String,
-    },
+    /// The reply is kept as it was sent. It may be a success or a refusal.
+    Answered { status: u16, body: String },
 }
 
 impl Idempotency {
@@ -59,32 +90,32 @@ impl Idempotency {
         })
     }
 
-    /// `request` is its method, its address and its body.
+    /// Starts an attempt, without touching the database. `request` holds the request's method, its
+    /// path with the query, and its body.
     pub fn attempt(&self, caller: &Caller, key: Uuid, request: [&[u8]; 3]) -> Keyed {
         let owner = caller.identity.owner();
+        // Each part is hashed by itself, so that the boundaries between the parts count too.
         let parts: Vec<u8> = request
             .iter()
             .flat_map(|part| digest(&SHA256, part).as_ref().to_vec())
             .collect();
-        let sign = |key: hmac::Tag| {
-            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()), &parts)
-                .as_ref()
-                .to_vec()
+        let fingerprint = |secret: hmac::Tag| {
+            let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref());
+            hmac::sign(&key, &parts).as_ref().to_vec()
         };
+        let current = fingerprint(self.keys.current(KEY_PURPOSE));
         Keyed {
-            attempt: Arc::new(Attempt::new(
-                key,
-                &owner,
-                sign(self.keys.current(KEY_PURPOSE)),
-            )),
-            fingerprints: self.keys.accepted(KEY_PURPOSE).map(sign).collect(),
+            attempt: Arc::new(Attempt::new(key, &owner, current)),
+            fingerprints: self.keys.accepted(KEY_PURPOSE).map(fingerprint).collect(),
         }
     }
 
-    /// Records a final outcome. Returns false if it does not count, because another attempt's does.
+    /// Records an attempt's final outcome. Returns false if another attempt has the key, in which
+    /// case the client must get that attempt's outcome instead.
     pub async fn settle(&self, Keyed { attempt, .. }: &Keyed, outcome: Outcome) -> Result<bool> {
         let is_refusal = matches!(outcome, Outcome::Answered { status: 400.., .. });
         let progress = match outcome {
+            // The transaction of the change has already stored the key.
             Outcome::Succeeded if attempt.has_changed() => return Ok(true),
             Outcome::Succeeded => Progress::Succeeded,
             Outcome::Answered { status, body } => {
@@ -95,7 +126,8 @@ impl Idempotency {
             }
         };
         match self.store.settle_key(attempt, &progress).await {
-            // Only a refusal can be the result of another attempt's success, and so must not be sent unchecked.
+            // The key could not be checked. A refusal may be the result of another attempt's
+            // success, so it must not be sent, unless this attempt took the key to go upstream.
             Err(_) if !is_refusal || attempt.has_gone_upstream() => Ok(true),
             Err(_) => {
                 Err(ErrorKind::Unavailable.with("The Idempotency-Key cannot be checked; try again"))
@@ -104,25 +136,22 @@ impl Idempotency {
         }
     }
 
-    /// For an attempt that an upstream has failed. If this fails too, the key stays taken, which is safe.
+    /// Ends an attempt whose request to an upstream has failed. The key is freed for the next
+    /// attempt, unless the upstream may have made the change.
     pub async fn abandon(&self, Keyed { attempt, .. }: &Keyed, is_in_doubt: bool) {
-        drop(if is_in_doubt {
-            self.store
-                .settle_key(attempt, &Progress::InDoubt)
-                .await
-                .map(drop)
+        // If the database fails too, the key stays taken, which is safe.
+        if is_in_doubt {
+            let _ = self.store.settle_key(attempt, &Progress::InDoubt).await;
         } else {
-            self.store.free_key(attempt).await
-        });
+            let _ = self.store.free_key(attempt).await;
+        }
     }
 
-    /// The outcome of the attempt that has the key, if any has.
+    /// Returns the outcome of the attempt that has the key, or `None` if the key is free. The inner
+    /// error says that this attempt is still under way, is in doubt, or was a different request.
     pub async fn recall(&self, keyed: &Keyed) -> Result<Option<Result<Outcome>>> {
-        Ok(self
-            .store
-            .used_key(&keyed.attempt)
-            .await?
-            .map(|used| self.outcome_of(keyed, used)))
+        let used = self.store.used_key(&keyed.attempt).await?;
+        Ok(used.map(|used| self.outcome_of(keyed, used)))
     }
 
     fn outcome_of(

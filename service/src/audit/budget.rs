@@ -1,13 +1,14 @@
-//! Bounds how much of the trail any one caller can cause without changing anything.
+//! Limits how many audit records one caller can cause without changing anything.
 
 use std::collections::HashMap;
 
 use nunatak_api_spec::management::{AuditRecord, Outcome};
 
 const WINDOW_MS: i64 = 3_600_000;
-/// For each principal, and for all unidentified callers together.
+/// The limit on refusals. It holds for each principal, and for all unidentified callers together.
 const REFUSALS_PER_WINDOW: u32 = 200;
-const GRANTS_PER_WINDOW: u32 = 20_000;
+/// The limit on records of what was allowed, such as the vending of a credential.
+const ALLOWED_PER_WINDOW: u32 = 20_000;
 
 #[derive(Default)]
 struct Spending {
@@ -15,28 +16,41 @@ struct Spending {
     left_out: u64,
 }
 
+/// The records of the current hour, counted by account.
 #[derive(Default)]
 pub(super) struct Budget {
     window_start_ms: i64,
-    /// Failed logins have their own account, so that a stranger cannot use up a principal's.
-    accounts: HashMap<(Option<String>, Outcome, bool), Spending>,
+    /// What each account has spent in the current window.
+    accounts: HashMap<Account, Spending>,
 }
 
+/// The audit trail's name for a login.
 pub const LOG_IN: &str = "log-in";
 
+/// The records that share one limit.
+#[derive(PartialEq, Eq, Hash)]
+struct Account {
+    principal: Option<String>,
+    outcome: Outcome,
+    /// Logins have their own account, so that a stranger's failed logins cannot use up the
+    /// principal's budget for other refusals.
+    is_login: bool,
+}
+
 impl Budget {
-    /// Whether to keep the record. If not, it is counted.
+    /// Returns whether to keep the record, and counts it as left out if not. `has_room` says
+    /// whether the queue can take another record.
     pub fn admit(&mut self, record: &AuditRecord, has_room: bool) -> bool {
         let limit = if record.outcome == Outcome::Refused {
             REFUSALS_PER_WINDOW
         } else {
-            GRANTS_PER_WINDOW
+            ALLOWED_PER_WINDOW
         };
-        let account = (
-            record.principal.clone(),
-            record.outcome,
-            record.action == LOG_IN,
-        );
+        let account = Account {
+            principal: record.principal.clone(),
+            outcome: record.outcome,
+            is_login: record.action == LOG_IN,
+        };
         let spending = self.accounts.entry(account).or_default();
         let admitted = has_room && spending.recorded < limit;
         if admitted {
@@ -47,21 +61,20 @@ impl Budget {
         admitted
     }
 
-    /// One record for each account that has had records left out since the last call.
+    /// Returns one record for each account that has had records left out since the last call. It
+    /// also starts a new window if the current one is over.
     pub fn summaries(&mut self, now_ms: i64) -> Vec<AuditRecord> {
-        let overspent = self
-            .accounts
-            .iter_mut()
-            .filter(|(_, spending)| spending.left_out > 0);
-        let summaries = overspent.map(|((principal, outcome, _), spending)| AuditRecord {
-            outcome: *outcome,
-            detail: Some(format!(
-                "{} more were not recorded one by one",
-                std::mem::take(&mut spending.left_out)
-            )),
-            ..super::record("", principal.as_deref(), "summary", "")
-        });
-        let summaries = summaries.collect();
+        let mut summaries = Vec::new();
+        for (account, spending) in &mut self.accounts {
+            let left_out = std::mem::take(&mut spending.left_out);
+            if left_out > 0 {
+                summaries.push(AuditRecord {
+                    outcome: account.outcome,
+                    detail: Some(format!("{left_out} more were not recorded one by one")),
+                    ..super::record("", account.principal.as_deref(), "summary", "")
+                });
+            }
+        }
         if now_ms - self.window_start_ms >= WINDOW_MS {
             *self = Self {
                 window_start_ms: now_ms,

@@ -1,8 +1,22 @@
-//! The audit trail.
+//! The audit trail: who changed what, who was refused, and who was given credentials.
 //!
-//! A change is recorded in its own transaction: see [`Store::recording`]. Refusals and credential grants
-//! change nothing, so they go through the [`AuditLog`], which keeps them off the request's path and
-//! within a budget.
+//! A record reaches the trail in one of two ways.
+//!
+//! **The record of a change is written in the change's own transaction.** The gate attaches the
+//! record to the store that a permit hands out (see [`Store::recording`]), so the change and its
+//! record are committed together or not at all. These records are also the events that webhooks are
+//! sent. They do not pass through the [`AuditLog`].
+//!
+//! **Other records go through the [`AuditLog`].** A refusal, or the vending of a credential,
+//! changes nothing and so has no transaction to join. The log queues such a record in memory, and a
+//! background task writes the queue in batches. A request therefore never waits for the write, but
+//! a crash loses what was still queued.
+//!
+//! Anyone can cause a refusal, so the log must not let a caller fill the database. Each caller has
+//! an hourly *budget* of records. Records beyond the budget are only counted, and one summary
+//! record gives the count.
+//!
+//! Every action has an [`AuditName`], which also says whether the action is a change.
 
 mod budget;
 mod name;
@@ -10,30 +24,34 @@ mod name;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use budget::Budget;
+use nunatak_api_spec::management::AuditRecord;
+use nunatak_catalog::now_ms;
+use nunatak_store::Store;
+use tokio::sync::Notify;
+
+use self::budget::Budget;
+
 pub use budget::LOG_IN;
 pub(crate) use name::event;
 pub use name::{AuditName, EventName};
-use nunatak_api_spec::management::AuditRecord;
-use nunatak_catalog::now_ms;
 pub use nunatak_store::records::{namespace_target, record, refused, storable, tabular_target};
-use tokio::sync::Notify;
 
-use nunatak_store::Store;
-
+/// Bounds the queue's memory while the database is slow or down.
 const MAX_UNWRITTEN: usize = 10_000;
-/// Lets a burst gather into one transaction.
-const GATHER: Duration = Duration::from_millis(50);
-const HOUSEKEEPING: Duration = Duration::from_secs(60);
+/// The writer waits this long after a record arrives, so that a burst shares one transaction.
+const BATCH_DELAY: Duration = Duration::from_millis(50);
+const SUMMARY_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The queue of records that belong to no transaction. Clones share one queue.
 #[derive(Clone)]
 pub struct AuditLog(Arc<Shared>);
 
 struct Shared {
     store: Store,
     queue: Mutex<Queue>,
+    /// Wakes the background writer when a record is queued.
     noted: Notify,
-    /// Held while writing, so that a flush also waits for one that is under way.
+    /// Held during a write, so that a flush also waits for any earlier flush that is under way.
     writing: tokio::sync::Mutex<()>,
 }
 
@@ -53,7 +71,8 @@ impl AuditLog {
         }))
     }
 
-    /// Never waits. What exceeds the budget or the queue is counted, and the count is recorded instead.
+    /// Queues a record without waiting. If the budget is spent or the queue is full, the record is
+    /// only counted.
     pub fn note(&self, record: AuditRecord) {
         let mut queue = self.queue();
         let has_room = queue.unwritten.len() < MAX_UNWRITTEN;
@@ -63,7 +82,7 @@ impl AuditLog {
         }
     }
 
-    /// Writes what has been noted. After a failure it stays queued for the next try.
+    /// Writes the queued records. If the write fails, they stay queued for the next flush.
     pub async fn flush(&self) {
         let _writing = self.0.writing.lock().await;
         let records = std::mem::take(&mut self.queue().unwritten);
@@ -72,24 +91,24 @@ impl AuditLog {
         }
     }
 
-    /// Also records the counts of what was left out so far.
+    /// Like [`Self::flush`], but first queues a summary of the records that were only counted.
     pub async fn settle(&self) {
         let summaries = self.queue().budget.summaries(now_ms());
         self.queue().unwritten.extend(summaries);
         self.flush().await;
     }
 
-    /// Writes records as they come, until its task is dropped.
+    /// The background writer. It runs until its task is dropped.
     pub async fn run(self) {
-        let mut housekeeping = tokio::time::interval(HOUSEKEEPING);
-        housekeeping.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut summaries = tokio::time::interval(SUMMARY_INTERVAL);
+        summaries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 () = self.0.noted.notified() => {
-                    tokio::time::sleep(GATHER).await;
+                    tokio::time::sleep(BATCH_DELAY).await;
                     self.flush().await;
                 }
-                _ = housekeeping.tick() => self.settle().await,
+                _ = summaries.tick() => self.settle().await,
             }
         }
     }

@@ -38,7 +38,7 @@ impl EventName {
     }
 }
 
-/// What an action is called, and with that whether it changes anything.
+/// An action's name in the audit trail, which also says whether the action changes anything.
 #[derive(Debug, Clone, Copy)]
 pub enum AuditName {
     Read(&'static str),

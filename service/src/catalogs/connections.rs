@@ -3,16 +3,17 @@
 use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
 use nunatak_catalog::{ErrorKind, Result};
-
-use crate::catalogs::credential_names::looks_like_credential;
 use nunatak_store::StoredConnection;
 use nunatak_store::sealing::Sealer;
 
-/// A header with one of these in its name is taken for a secret too.
+use crate::catalogs::credential_names::looks_like_credential;
+
+/// A header also counts as a secret if its name contains one of these words.
 const SECRET_HEADER_WORDS: [&str; 4] = ["auth", "key", "token", "signature"];
 
-/// Seals the secrets. They are never returned, so an update keeps the `earlier` ones that it leaves out, unless
-/// they would then go somewhere else.
+/// Moves the secrets out of the settings and seals them. The API never returns secrets, so an
+/// update keeps the `earlier` ones that it leaves out, unless they would then be sent somewhere
+/// else.
 pub fn seal(
     sealer: &Sealer,
     mut config: ConnectionConfigInfo,
@@ -31,18 +32,18 @@ pub fn seal(
             }
             None if is_secret => {
                 return Err(ErrorKind::BadRequest.with(format!(
-                    "The connection property {key} looks like a credential. Give it in authenticationParameters, \
-                     or in storageConfigInfo.credentials, which are never returned"
+                    "The connection property {key} looks like a credential. Give it in \
+                     authenticationParameters, or in storageConfigInfo.credentials, which are \
+                     never returned"
                 )));
             }
-            _ => drop(config.properties.insert(key, value)),
+            _ => {
+                config.properties.insert(key, value);
+            }
         }
     }
-    if config
-        .target
-        .uri
-        .as_ref()
-        .is_some_and(|uri| looks_like_credential("uri", uri))
+    if let Some(uri) = &config.target.uri
+        && looks_like_credential("uri", uri)
     {
         return Err(ErrorKind::BadRequest
             .with("uri must hold no password; give that in authenticationParameters"));
@@ -52,14 +53,15 @@ pub fn seal(
         config,
         secrets: None,
     };
-    if let Some((earlier, sealed)) =
-        earlier.and_then(|earlier| Some((earlier, earlier.secrets.as_ref()?)))
+    let earlier_secrets = earlier.and_then(|earlier| earlier.secrets.as_ref());
+    if let Some(earlier) = earlier
+        && let Some(sealed) = earlier_secrets
     {
         let login = &stored.config.authentication_parameters;
-        let needs_login = !gives_login
+        let earlier_login = &earlier.config.authentication_parameters;
+        let needs_earlier_login = !gives_login
             && login.authentication_type != AuthenticationType::Implicit
-            && login.authentication_type
-                == earlier.config.authentication_parameters.authentication_type
+            && login.authentication_type == earlier_login.authentication_type
             && login.settings.bearer_token_file.is_none();
         if earlier.is_same_destination(&stored) {
             // New secrets must be able to replace those that were sealed under a key which is lost.
@@ -68,27 +70,22 @@ pub fn seal(
             } else {
                 sealer.unseal(sealed)?
             };
-            for (name, secret) in kept
-                .into_iter()
-                .filter(|(name, _)| !gives_login || name.starts_with("header."))
-            {
-                secrets.entry(name).or_insert(secret);
+            for (name, secret) in kept {
+                // A new login replaces the whole earlier login, but not the secret headers.
+                if !gives_login || name.starts_with("header.") {
+                    secrets.entry(name).or_insert(secret);
+                }
             }
-        } else if needs_login {
+        } else if needs_earlier_login {
             return Err(ErrorKind::BadRequest.with(
                 "A change to where a connection leads, or to its login, needs its secrets again",
             ));
         }
     }
-    // An empty value is how a sealed header is removed.
+    // A client removes a sealed header by giving it an empty value.
     secrets.retain(|_, secret| !secret.expose().is_empty());
-    stored.secrets = (!secrets.is_empty())
-        .then(|| {
-            sealer.seal_anew(
-                &secrets,
-                earlier.and_then(|earlier| earlier.secrets.as_ref()),
-            )
-        })
-        .transpose()?;
+    if !secrets.is_empty() {
+        stored.secrets = Some(sealer.seal_anew(&secrets, earlier_secrets)?);
+    }
     Ok(stored)
 }

@@ -1,4 +1,4 @@
-//! Tells the settings that hold a credential from those that may be shown.
+//! Recognizes the settings that hold a credential, and so must not be shown or stored unsealed.
 
 /// Words that mark a key as a credential wherever they stand in it, once punctuation is removed.
 const SECRET_WORDS: [&str; 12] = [
@@ -15,7 +15,8 @@ const SECRET_WORDS: [&str; 12] = [
     "connectionstring",
     "credentialsjson",
 ];
-/// These mark one only at its end: `token` is a credential, and `token-refresh-enabled` is not.
+/// Words that mark a key as a credential only at its end: `token` is a credential, but
+/// `token-refresh-enabled` is not.
 const SECRET_ENDINGS: [&str; 8] = [
     "token",
     "credential",
@@ -27,13 +28,15 @@ const SECRET_ENDINGS: [&str; 8] = [
     "jsonkey",
 ];
 
+/// Returns true if the key is named like a credential and its value is not just `true` or `false`,
+/// or if the value is a URL that holds a password or a signature.
 pub fn looks_like_credential(key: &str, value: &str) -> bool {
     let letters: String = key
         .chars()
         .filter(char::is_ascii_alphanumeric)
         .map(|c| c.to_ascii_lowercase())
         .collect();
-    let named_so = SECRET_WORDS.iter().any(|word| letters.contains(word))
+    let has_secret_name = SECRET_WORDS.iter().any(|word| letters.contains(word))
         || SECRET_ENDINGS
             .iter()
             .any(|ending| letters.ends_with(ending));
@@ -45,5 +48,5 @@ pub fn looks_like_credential(key: &str, value: &str) -> bool {
                     .query_pairs()
                     .any(|(name, _)| name == "password" || name == "sig")
         });
-    (named_so && !is_switch) || url_with_password
+    (has_secret_name && !is_switch) || url_with_password
 }

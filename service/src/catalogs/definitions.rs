@@ -10,29 +10,34 @@ use nunatak_store::{CatalogDefinition, StoredConnection, StoredStorage};
 use super::{Backends, allowed_locations, connections};
 use crate::features;
 
-/// Seals the secrets in new settings, and checks that the settings can be used. It opens no catalog.
+/// Seals the secrets in new settings, and checks that the settings can be used. It opens no
+/// catalog.
 pub struct Definitions<'a>(pub(super) &'a Backends);
 
 impl Definitions<'_> {
-    /// Storage settings as they are stored, with their keys sealed. Keys are never returned, so an update
-    /// that has none keeps the `earlier` ones, unless it would send them somewhere else.
+    /// Returns storage settings as they are stored, with their keys sealed. The API never returns
+    /// keys, so an update that gives none keeps the `earlier` ones, unless they would then be sent
+    /// to a different store.
     pub fn seal_storage(
         &self,
         config: Option<StorageConfigInfo>,
         connection: Option<&StoredConnection>,
         earlier: Option<&StoredStorage>,
     ) -> Result<StoredStorage> {
-        let factory = connection.map(StoredConnection::factory).transpose()?;
-        if let Some(None) = factory {
-            // A routed catalog has no files, so it gets storage that allows no location.
-            return Ok(StoredStorage {
-                config: StorageConfigInfo::of_kind(StorageKind::File),
-                keys: None,
-            });
+        let mut backend = None;
+        if let Some(connection) = connection {
+            let Some(factory) = connection.factory()? else {
+                // A routed catalog has no files, so it gets storage that allows no location.
+                return Ok(StoredStorage {
+                    config: StorageConfigInfo::of_kind(StorageKind::File),
+                    keys: None,
+                });
+            };
+            backend = Some((factory, connection));
         }
         let mut config = config
             .ok_or_else(|| ErrorKind::BadRequest.with("A catalog needs storageConfigInfo"))?;
-        if let Some((factory, connection)) = factory.flatten().zip(connection) {
+        if let Some((factory, connection)) = backend {
             factory.adjust_storage(&connection.config, &mut config.kind)?;
         }
         if config.storage_name.is_some() {
@@ -42,27 +47,27 @@ impl Definitions<'_> {
         }
         let given = config.credentials.take();
         let mut stored = StoredStorage { config, keys: None };
-        match (given, earlier.filter(|earlier| earlier.keys.is_some())) {
-            (Some(keys), _) if !keys.is_empty() => {
-                stored.keys = Some(
-                    self.0
-                        .sealer
-                        .seal_anew(&keys, earlier.and_then(|earlier| earlier.keys.as_ref()))?,
-                )
+        let earlier_keys = earlier.and_then(|earlier| earlier.keys.as_ref());
+        if let Some(keys) = given {
+            // An empty map is how a client removes the keys.
+            if !keys.is_empty() {
+                stored.keys = Some(self.0.sealer.seal_anew(&keys, earlier_keys)?);
             }
-            (None, Some(earlier)) if earlier.is_same_store(&stored) => {
-                stored.keys.clone_from(&earlier.keys)
-            }
-            (None, Some(_)) => {
+        } else if let Some(earlier) = earlier
+            && earlier.keys.is_some()
+        {
+            if !earlier.is_same_store(&stored) {
                 return Err(ErrorKind::BadRequest.with(
-                    "A change of storage type or endpoint needs storageConfigInfo.credentials again; give {} to drop them",
+                    "A change of storage type or endpoint needs storageConfigInfo.credentials \
+                     again; give {} to drop them",
                 ));
             }
-            _ => {}
+            stored.keys.clone_from(&earlier.keys);
         }
         Ok(stored)
     }
 
+    /// Returns connection settings as they are stored, with their secrets sealed.
     pub fn seal_connection(
         &self,
         config: ConnectionConfigInfo,
@@ -71,7 +76,8 @@ impl Definitions<'_> {
         connections::seal(&self.0.sealer, config, earlier)
     }
 
-    /// Checks a definition that is about to be stored, and adds its base and warehouse to its allowed locations.
+    /// Checks a definition that is about to be stored. It also adds the base location, and any
+    /// warehouse of the upstream, to the allowed locations.
     pub fn accept(
         &self,
         name: &Name,
@@ -84,11 +90,10 @@ impl Definitions<'_> {
         }
         let mut needed = vec![definition.base_location()?.to_owned()];
         if let Some(StoredConnection { config, .. }) = &definition.connection {
-            needed.extend(
-                nunatak_federation::factory(&config.connection_type)?
-                    .warehouse(config)
-                    .map(str::to_owned),
-            );
+            let factory = nunatak_federation::factory(&config.connection_type)?;
+            if let Some(warehouse) = factory.warehouse(config) {
+                needed.push(warehouse.to_owned());
+            }
         }
         for text in needed {
             let config = &mut definition.storage.config;
@@ -100,19 +105,26 @@ impl Definitions<'_> {
                 config.allowed_locations.get_or_insert_default().push(text);
             }
         }
-        let usable = self.0.storage(&definition.storage).and_then(|storage| {
-            let mut locations = allowed_locations(&definition.storage.config)?;
-            locations.push(Location::parse(definition.base_location()?)?);
-            locations
-                .iter()
-                .try_for_each(|location| storage.resolve(location).map(drop))?;
-            self.0.upstream(name, &definition).transpose()
-        });
-        usable.map_err(|error| ErrorKind::BadRequest.with(error.message))?;
+        self.check_usable(name, &definition)
+            .map_err(|error| ErrorKind::BadRequest.with(error.message))?;
         Ok(definition)
+    }
+
+    /// Checks that the clients of the storage and of any upstream can be built, and that the
+    /// storage accepts the catalog's locations.
+    fn check_usable(&self, name: &Name, definition: &CatalogDefinition) -> Result<()> {
+        let storage = self.0.storage(&definition.storage)?;
+        let mut locations = allowed_locations(&definition.storage.config)?;
+        locations.push(Location::parse(definition.base_location()?)?);
+        for location in &locations {
+            storage.resolve(location)?;
+        }
+        self.0.upstream(name, definition)?;
+        Ok(())
     }
 }
 
+/// Checks that the catalog's type agrees with its connection and its properties.
 fn check_type(definition: &CatalogDefinition) -> Result<()> {
     let problem = match (definition.catalog_type, &definition.connection) {
         (CatalogType::External, None) => {

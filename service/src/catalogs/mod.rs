@@ -1,57 +1,91 @@
 //! Turns a catalog's stored definition into something that can serve requests.
+//!
+//! # Three kinds of catalog
+//!
+//! - A *managed* catalog (`INTERNAL` in the API) keeps its tables' pointers in our own database.
+//! - An *external* catalog passes each operation to an *upstream*, such as Glue or another REST
+//!   catalog.
+//! - A *routed* catalog holds nothing. It only says which other catalog serves each name. The API
+//!   defines it as `EXTERNAL`, with a connection of a special type.
+//!
+//! # From settings to a backend
+//!
+//! 1. [`Definitions`] validates the settings in a request and *seals* (encrypts) their secrets. The
+//!    result is a definition, which is stored in a `CatalogRecord`.
+//! 2. [`Backends`] *opens* a record: it unseals the secrets and builds the storage client, the
+//!    upstream's client or the table of routes. The result is an [`OpenCatalog`].
+//! 3. [`OpenCatalog::backend`] makes a *backend* for one request. This is a cheap `dyn Catalog`,
+//!    which joins the open catalog to that request's handle on the store.
+//!
+//! # What must hold
+//!
+//! All requests and jobs on one version of a catalog share one `OpenCatalog`, and with it the
+//! connections, the limits and the per-table commit locks. The caches are keyed by the catalog's
+//! version, so new settings take effect on every replica with the next request.
+//!
+//! Opening never fails. A part that cannot be built keeps its error and returns it when it is used,
+//! so a catalog whose settings no longer work can still be read and corrected.
+//!
+//! Each open catalog has a `Custodian`, which guards its storage and checks every deletion of
+//! files. `neighbourhood` answers the custodian's questions about other catalogs' tables.
 
 mod connections;
 pub(crate) mod credential_names;
 mod definitions;
 mod neighbourhood;
 
-pub use definitions::Definitions;
-
-use crate::features;
-use nunatak_catalog::ContentHash;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use neighbourhood::Neighbourhood;
 use nunatak_api_spec::management::{CheckReport, StorageConfigInfo, StorageKeys};
+use nunatak_catalog::ContentHash;
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
     Catalog, ErrorKind, MetadataCache, Name, PointerCatalog, Result, TableLocks,
 };
 use nunatak_federation::{Context, Settings, Upstream};
 use nunatak_storage::{Access, Environment, GuardedHttp, Location, Storage};
-use quick_cache::sync::Cache;
-use uuid::Uuid;
-
 use nunatak_store::routing::RouteTable;
 use nunatak_store::sealing::{Sealed, Sealer};
 use nunatak_store::{
     Arrival, CatalogDefinition, CatalogRecord, ManagedPointers, Pins, Store, StoreLedger,
     StoredConnection, StoredStorage,
 };
+use quick_cache::sync::Cache;
+use uuid::Uuid;
+
+use self::neighbourhood::Neighbourhood;
+use crate::features;
+
+pub use definitions::Definitions;
 
 const CACHED_CATALOGS: usize = 1000;
 
-/// What all catalogs share.
+/// Opens catalogs and caches them. It also holds what all catalogs share.
 pub struct Backends {
     environment: Environment,
     sealer: Sealer,
     cache: Arc<MetadataCache>,
     store: Store,
-    /// By id, version and time of the last change. Jobs and requests so share a catalog's connections and locks.
+    /// The open catalogs, by id, version and time of the last change.
     open: Cache<(Uuid, i64, i64), Arc<OpenCatalog>>,
-    /// An index into `open`, by the id and version that a request's lookup returns. It spares each request
-    /// a read of the catalog's record, and the next request on any replica still sees new settings.
+    /// An index into `open`, by the id and version that a request's lookup returns. It spares each
+    /// request a read of the catalog's record, and the next request on any replica still sees new
+    /// settings.
     by_lookup: Cache<(Uuid, i64), Option<Arc<OpenCatalog>>>,
 }
 
-/// What all requests to one version of a catalog share.
+/// One version of a catalog, ready for use. All requests and jobs on that version share it.
 pub struct OpenCatalog {
     pub record: Arc<CatalogRecord>,
-    /// A catalog whose settings no longer work can still be managed, and so corrected.
+    /// The error is kept for later, so that a catalog whose settings no longer work can be
+    /// corrected.
     custodian: Result<Custodian>,
-    upstream: Option<Result<Upstream>>,
+    /// `Ok(None)` for a managed or a routed catalog.
+    upstream: Result<Option<Upstream>>,
+    /// `Ok(None)` unless the catalog is routed.
     routes: Result<Option<Arc<RouteTable>>>,
+    /// Makes this process's commits to one table take turns.
     locks: Arc<TableLocks>,
     pub cache: Arc<MetadataCache>,
 }
@@ -73,6 +107,7 @@ impl Backends {
         }
     }
 
+    /// The HTTP client that refuses the addresses which the server's settings forbid.
     pub fn http(&self) -> &GuardedHttp {
         &self.environment.http
     }
@@ -86,40 +121,44 @@ impl Backends {
     }
 
     fn unseal(&self, sealed: Option<&Sealed>) -> Result<StorageKeys> {
-        sealed.map_or_else(
-            || Ok(StorageKeys::new()),
-            |sealed| self.sealer.unseal(sealed),
-        )
+        match sealed {
+            Some(sealed) => self.sealer.unseal(sealed),
+            None => Ok(StorageKeys::new()),
+        }
     }
 
     fn storage(&self, StoredStorage { config, keys }: &StoredStorage) -> Result<Storage> {
         features::check_storage(&config.kind)?;
+        let allowed = allowed_locations(config)?;
+        let keys = self.unseal(keys.as_ref())?;
         Ok(Storage::open(
             &config.kind,
-            allowed_locations(config)?,
-            &self.unseal(keys.as_ref())?,
+            allowed,
+            &keys,
             &self.environment,
         )?)
     }
 
-    fn upstream(&self, name: &Name, definition: &CatalogDefinition) -> Option<Result<Upstream>> {
-        definition
-            .connection
-            .as_ref()
-            .filter(|_| !definition.is_routed())
-            .map(|StoredConnection { config, secrets }| {
-                let settings = Settings {
-                    config,
-                    secrets: &self.unseal(secrets.as_ref())?,
-                    base_location: definition.base_location()?,
-                    storage: &definition.storage.config.kind,
-                    environment: &self.environment,
-                };
-                Upstream::open(name, &settings)
-            })
+    /// Builds the client of an external catalog's upstream. Other catalogs have none.
+    fn upstream(&self, name: &Name, definition: &CatalogDefinition) -> Result<Option<Upstream>> {
+        let Some(StoredConnection { config, secrets }) = &definition.connection else {
+            return Ok(None);
+        };
+        if definition.is_routed() {
+            return Ok(None);
+        }
+        let settings = Settings {
+            config,
+            secrets: &self.unseal(secrets.as_ref())?,
+            base_location: definition.base_location()?,
+            storage: &definition.storage.config.kind,
+            environment: &self.environment,
+        };
+        Ok(Some(Upstream::open(name, &settings)?))
     }
 
-    /// It takes no record, since a purge can outlast its catalog.
+    /// Builds the custodian of a catalog's storage. It takes the catalog's parts and not its
+    /// record, because a purge can still be running after its catalog has been deleted.
     pub fn custodian(
         self: &Arc<Self>,
         catalog: Uuid,
@@ -130,6 +169,7 @@ impl Backends {
         Ok(Custodian::new(self.storage(storage)?, Arc::new(neighbours)))
     }
 
+    /// Returns the open catalog for this version of the record, from the cache if it is there.
     pub fn open(self: &Arc<Self>, record: CatalogRecord) -> Arc<OpenCatalog> {
         let key = (
             record.id,
@@ -137,13 +177,13 @@ impl Backends {
             record.revision.last_update_timestamp,
         );
         let Ok(open) = self.open.get_or_insert_with(&key, || {
-            Ok::<_, Infallible>(Arc::new(self.open_anew(record)))
+            Ok::<_, Infallible>(Arc::new(self.open_uncached(record)))
         });
         open
     }
 
-    /// Opens the catalog that a lookup found. Returns `None` if it found none, or if the catalog has
-    /// been deleted since.
+    /// Opens the catalog that a lookup found. Returns `None` if it found none, or if the catalog
+    /// has been deleted since.
     pub async fn open_found(
         self: &Arc<Self>,
         found: Option<(Uuid, i64)>,
@@ -160,7 +200,7 @@ impl Backends {
             .await
     }
 
-    fn open_anew(self: &Arc<Self>, record: CatalogRecord) -> OpenCatalog {
+    fn open_uncached(self: &Arc<Self>, record: CatalogRecord) -> OpenCatalog {
         OpenCatalog {
             custodian: self.custodian(record.id, record.is_external(), &record.definition.storage),
             upstream: self.upstream(&record.name, &record.definition),
@@ -174,7 +214,7 @@ impl Backends {
         }
     }
 
-    /// Puts every stored secret under the current key, so that the previous one can be retired.
+    /// Seals every stored secret under the current key, so that the previous key can be retired.
     pub async fn reseal(&self, store: &Store) -> Result<()> {
         for (owner, sealed) in store.sealed_secrets().await? {
             match self.sealer.reseal(&sealed) {
@@ -196,29 +236,31 @@ impl OpenCatalog {
         self.custodian.clone()
     }
 
+    /// The catalog's routes, or `None` if it is not routed.
     pub fn routes(&self) -> Result<Option<Arc<RouteTable>>> {
         self.routes.clone()
     }
 
     pub fn check_not_routed(&self) -> Result<()> {
         if self.record.definition.is_routed() {
-            Err(ErrorKind::BadRequest.with(format!(
-            "Catalog {} is routed, and holds nothing itself; name the catalog that its route leads to",
-            self.record.name
-        )))
-        } else {
-            Ok(())
+            return Err(ErrorKind::BadRequest.with(format!(
+                "Catalog {} is routed, and holds nothing itself; name the catalog that its route \
+                 leads to",
+                self.record.name
+            )));
         }
+        Ok(())
     }
 
     fn upstream(&self) -> Result<Option<&Upstream>> {
         self.check_not_routed()?;
-        self.upstream
-            .as_ref()
-            .map(|upstream| upstream.as_ref().map_err(Clone::clone))
-            .transpose()
+        match &self.upstream {
+            Ok(upstream) => Ok(upstream.as_ref()),
+            Err(error) => Err(error.clone()),
+        }
     }
 
+    /// What an upstream's backend needs from the server for one request.
     fn context(&self, store: Store, data_access: Option<Access>) -> Result<Context> {
         Ok(Context {
             storage: self.storage()?,
@@ -234,22 +276,20 @@ impl OpenCatalog {
         })
     }
 
+    /// Tries out the connection to the upstream, and reports on each step.
     pub async fn check_connection(&self, store: Store) -> Result<CheckReport> {
-        let internal = || {
-            ErrorKind::BadRequest.with(format!(
+        let Some(upstream) = self.upstream()? else {
+            return Err(ErrorKind::BadRequest.with(format!(
                 "Catalog {} is INTERNAL, and has no connection",
                 self.record.name
-            ))
+            )));
         };
-        Ok(self
-            .upstream()?
-            .ok_or_else(internal)?
-            .check(self.context(store, None)?)
-            .await)
+        Ok(upstream.check(self.context(store, None)?).await)
     }
 
-    /// The backend for one request. Our own can reach only what is pinned, and an external one passes on only
-    /// the credentials that `data_access` allows.
+    /// Makes the backend for one request. A managed catalog's backend can reach only the ids in
+    /// `pins`. An external catalog's backend passes on only the credentials that `data_access`
+    /// allows.
     pub fn backend(
         &self,
         store: Store,
@@ -262,17 +302,13 @@ impl OpenCatalog {
         self.managed(store, pins, Arrival::ByRequest)
     }
 
-    /// Our own backend.
+    /// Makes the backend of a managed catalog. `arrival` says whether the tables that it adds come
+    /// from a request or from an import.
     pub fn managed(&self, store: Store, pins: Pins, arrival: Arrival) -> Result<Box<dyn Catalog>> {
         let catalog = Arc::clone(&self.record);
+        let pointers = ManagedPointers::new(store, catalog, self.custodian()?, pins, arrival);
         Ok(Box::new(PointerCatalog {
-            pointers: Box::new(ManagedPointers::new(
-                store,
-                catalog,
-                self.custodian()?,
-                pins,
-                arrival,
-            )),
+            pointers: Box::new(pointers),
             storage: self.storage()?,
             cache: Arc::clone(&self.cache),
             locks: Arc::clone(&self.locks),
@@ -290,7 +326,8 @@ fn allowed_locations(config: &StorageConfigInfo) -> Result<Vec<Location>> {
 }
 
 /// The key under which one table's manifests are cached. `parts` tell the table from any other that
-/// has had its id or its name, since a manifest must not be served to a table that could not read it.
+/// has had its id or its name, since a manifest must not be served to a table that could not read
+/// it.
 pub fn table_key(id: Uuid, parts: &[&str]) -> ContentHash {
     let mut bytes = id.as_bytes().to_vec();
     for part in parts {

@@ -1,4 +1,8 @@
-//! Tells the custody check which tables of other catalogs lie in a folder.
+//! Tells a catalog's custodian whether another table lies in some folders.
+//!
+//! The custodian asks before a table takes folders, and before files in them are deleted. Our own
+//! database knows the folders of managed tables. External catalogs have to be asked, which is slow,
+//! so most of this file decides which of them need not be.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -8,23 +12,25 @@ use futures_util::future::join_all;
 use nunatak_catalog::custody::{Inquiry, Neighbours, lies_in_a_table};
 use nunatak_catalog::{ErrorKind, Result, is_fresh_folder_name, is_managed_folder_name};
 use nunatak_storage::{Location, Storage};
+use nunatak_store::{CatalogRecord, Pins, Store};
 use quick_cache::sync::Cache;
 use uuid::Uuid;
 
 use super::{Backends, OpenCatalog};
-use nunatak_store::{CatalogRecord, Pins, Store};
 
-/// Shorter than any credential that the first answer could have led to.
-const STAGING_ANSWER_HOLDS: Duration = Duration::from_mins(5);
+/// How long a staged table's folders count as clear without asking again. This is shorter than the
+/// life of any credential that the first answer could have led to.
+const STAGING_ANSWER_LIFETIME: Duration = Duration::from_mins(5);
 const STAGED_FOLDERS_REMEMBERED: usize = 1000;
 
+/// The other catalogs, as seen from one catalog.
 pub(super) struct Neighbourhood {
-    /// Weak, since it holds the open catalog that holds this.
+    /// This is weak to avoid a cycle: `Backends` holds the open catalog, which holds this value.
     backends: Weak<Backends>,
     store: Store,
     catalog: Uuid,
     is_external: bool,
-    /// When the folders of staged tables were found clear.
+    /// For the folders of each staged table, when they were last found to hold no external table.
     cleared: Cache<Vec<Location>, Instant>,
 }
 
@@ -54,7 +60,7 @@ impl Neighbours for Neighbourhood {
         if self
             .cleared
             .get(folders)
-            .is_some_and(|since| since.elapsed() < STAGING_ANSWER_HOLDS)
+            .is_some_and(|since| since.elapsed() < STAGING_ANSWER_LIFETIME)
         {
             return Ok(false);
         }
@@ -77,8 +83,11 @@ impl Neighbourhood {
         }
     }
 
-    /// The catalogs whose area overlaps the folders are asked first. An upstream can also have tables outside its area,
-    /// so the others are asked too, if the folders hold files that may not have been put there for this catalog.
+    /// Returns whether an external catalog has a table in the folders.
+    ///
+    /// The *near* catalogs, whose storage area overlaps the folders, are asked first. An upstream
+    /// can also have tables outside its area. So a managed catalog asks the *distant* ones too, if
+    /// the folders hold files that may not have been put there for this catalog.
     async fn inquire(
         &self,
         storage: &Storage,
@@ -86,7 +95,7 @@ impl Neighbourhood {
         inquiry: Inquiry,
     ) -> Result<bool> {
         let catalogs = self.store.catalogs().await?;
-        let external = self.external_among(&catalogs, inquiry).await?;
+        let external = self.catalogs_to_ask(&catalogs, inquiry).await?;
         let shares_area = |open: &Arc<OpenCatalog>| {
             open.storage()
                 .is_ok_and(|theirs| folders.iter().any(|folder| theirs.overlaps_area(folder)))
@@ -103,8 +112,10 @@ impl Neighbourhood {
             }
         }
 
-        let own = catalogs.iter().find(|catalog| catalog.id == self.catalog);
-        let Some(own) = own.filter(|_| !self.is_external && inquiry != Inquiry::Keeping) else {
+        if self.is_external || inquiry == Inquiry::Keeping {
+            return Ok(false);
+        }
+        let Some(own) = catalogs.iter().find(|catalog| catalog.id == self.catalog) else {
             return Ok(false);
         };
         let store_type = |catalog: &CatalogRecord| {
@@ -118,16 +129,20 @@ impl Neighbourhood {
         if answers.iter().any(|answer| matches!(answer, Ok(true))) {
             return Ok(true);
         }
-        // They all said no when the table took the folders, so one that is down now holds up no purge.
+        // A catalog that cannot be asked stops a table from taking the folders. It does not hold up
+        // a purge, because every catalog answered no when the table took them.
         match answers.into_iter().find_map(Result::err) {
             Some(error) if inquiry == Inquiry::Taking => Err(error),
             _ => Ok(false),
         }
     }
 
-    /// A source may go on listing the tables that were imported from it, and has no say over those. A purge cannot be
-    /// undone, so it spares itself the question only if the source is retired.
-    async fn external_among(
+    /// Opens the other external catalogs that have a say in the inquiry.
+    ///
+    /// The source of an import may go on listing the tables that were imported from it, and has no
+    /// say over those. So [`Inquiry::Keeping`] does not ask a source. A purge cannot be undone, so
+    /// it skips a source only if someone has declared that source retired.
+    async fn catalogs_to_ask(
         &self,
         catalogs: &[CatalogRecord],
         inquiry: Inquiry,
@@ -139,12 +154,12 @@ impl Neighbourhood {
         external.retain(|catalog| catalog.id != self.catalog);
         if !external.is_empty() && inquiry != Inquiry::Taking {
             let sources = self.store.import_sources(self.catalog).await?;
-            let is_spared = |name: &str| {
+            let is_skipped = |name: &str| {
                 sources
                     .get(name)
                     .is_some_and(|is_retired| *is_retired || inquiry == Inquiry::Keeping)
             };
-            external.retain(|catalog| !is_spared(catalog.name.as_str()));
+            external.retain(|catalog| !is_skipped(catalog.name.as_str()));
         }
         let backends = self
             .backends
@@ -156,7 +171,8 @@ impl Neighbourhood {
             .collect())
     }
 
-    /// The error does not name the catalog, of which the caller may have no right to know.
+    /// Asks one catalog. The error does not name that catalog, because the caller may have no right
+    /// to know of it.
     async fn ask(
         &self,
         open: &OpenCatalog,
@@ -169,21 +185,27 @@ impl Neighbourhood {
                 .await
         };
         answer.await.map_err(|error| {
-            tracing::warn!(catalog = %open.record.name, %error, "cannot ask a catalog whether it has a table in a folder");
+            tracing::warn!(
+                catalog = %open.record.name,
+                %error,
+                "cannot ask a catalog whether it has a table in a folder"
+            );
             ErrorKind::Unavailable.with(
-                "An external catalog may have a table in the same place, and cannot be asked; see the server's log",
+                "An external catalog may have a table in the same place, and cannot be asked; see \
+                 the server's log",
             )
         })
     }
 }
 
-/// Whether the folders' names were made up for the table that is taking them. Trino and external catalogs make up such
-/// names too, so one that a managed catalog has not made counts only while the folder is empty.
+/// Returns whether the folders' names were generated for the table that is taking them, and no
+/// table encloses them. Trino and external catalogs generate such names too, so a name that a
+/// managed catalog has not made counts only while its folder is empty.
 async fn are_brand_new(storage: &Storage, folders: &[Location]) -> Result<bool> {
-    for folder in folders
-        .iter()
-        .filter(|folder| !is_managed_folder_name(folder.name()))
-    {
+    for folder in folders {
+        if is_managed_folder_name(folder.name()) {
+            continue;
+        }
         if !is_fresh_folder_name(folder.name()) || storage.has_files(folder).await? {
             return Ok(false);
         }
@@ -191,7 +213,8 @@ async fn are_brand_new(storage: &Storage, folders: &[Location]) -> Result<bool> 
     Ok(!lies_in_a_table(storage, folders).await?)
 }
 
-/// Whether a folder holds files, and is not in one that the catalog has named for a table of its own.
+/// Returns whether any of the folders holds files that may not be this catalog's. Files count as
+/// its own if they are under its base location, in a folder with a generated name.
 async fn has_foreign_files(
     catalog: &CatalogRecord,
     storage: &Storage,
@@ -200,12 +223,12 @@ async fn has_foreign_files(
     let base = storage
         .resolve(&Location::parse(catalog.definition.base_location()?)?)
         .ok();
-    let is_home_made = |folder: &Location| {
+    let is_own = |folder: &Location| {
         base.as_ref().is_some_and(|base| base.contains(folder))
             && folder.key().split('/').any(is_fresh_folder_name)
     };
     for folder in folders {
-        if !is_home_made(folder) && storage.has_files(folder).await? {
+        if !is_own(folder) && storage.has_files(folder).await? {
             return Ok(true);
         }
     }
