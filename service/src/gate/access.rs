@@ -1,8 +1,10 @@
-//! Who a caller is and what it has been granted, as of one access epoch.
+//! Finds out who a caller is and what it has been granted, as of one access epoch.
 //!
-//! Every cache key holds the epoch, or a version that was read at that epoch. A value is read after its key was
-//! seen, so it is never older than that; a later request sees a later key and misses. After a change, each caller
-//! costs two small indexed queries, and only the grants of those who hold the changed role are read again.
+//! The key of every cache here holds the epoch, or a version that was read at that epoch. A value
+//! is read from the database only after its key was seen, so the value is never older than the key.
+//! After a change to roles or grants, requests see a new epoch and miss the caches. Each caller
+//! then costs two small indexed queries, and the grants are read again only for those who hold the
+//! changed role.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,40 +12,45 @@ use std::sync::Arc;
 use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Access;
+use nunatak_store::{GrantSet, PrincipalAccess, Role, SERVICE_ADMIN, Securable, Store};
 use quick_cache::sync::Cache;
 use uuid::Uuid;
 
 use super::Privileges;
 use crate::authn::{ExternalUser, Identity, Token};
-use nunatak_store::{GrantSet, PrincipalAccess, Role, SERVICE_ADMIN, Securable, Store};
 
 const CACHED_PRINCIPALS: usize = 10_000;
 const CACHED_GRANTS: usize = 100_000;
 const CACHED_EPOCHS: usize = 4;
 
+/// The cached principals, roles and grants.
 pub(super) struct AccessCache {
     store: Store,
+    /// Local principals, by epoch and id. `None` means that the principal has been deleted.
     principals: Cache<(i64, Uuid), Option<Arc<PrincipalAccess>>>,
-    /// Every principal role by name, for the users of OIDC providers.
+    /// For each epoch, every principal role by name. The users of OIDC providers are looked up
+    /// here.
     roles: Cache<i64, Arc<HashMap<String, Role>>>,
-    /// By epoch, principal role and catalog.
+    /// Which catalog roles a principal role holds in a catalog, by epoch, principal role and
+    /// catalog.
     grant_sets: Cache<(i64, Uuid, Uuid), Arc<GrantSet>>,
-    /// By a set's version and an object.
+    /// The privileges that a grant set gives directly on an object, by the set's version and the
+    /// object's id.
     privileges: Cache<([u8; 32], Uuid), Privileges>,
 }
 
-/// A caller whose token still holds.
+/// A caller whose token is still valid, with its roles as of one epoch.
 pub(super) struct Subject<'a> {
     cache: &'a AccessCache,
     epoch: i64,
     pub name: String,
-    /// `None` unless it is a local principal.
+    /// The caller's token, if the caller is a local principal.
     pub token: Option<Token>,
-    /// It may do nothing but rotate its first secret.
+    /// Whether the caller may do nothing until it has rotated its first secret.
     pub must_rotate: bool,
-    /// The roles that it has and that its token may use.
+    /// The principal roles that the caller holds and that its token may use.
     pub roles: Vec<Role>,
-    /// What it has on everything.
+    /// The privileges that the caller has on every object in every catalog.
     pub server_wide: Privileges,
 }
 
@@ -58,25 +65,23 @@ impl AccessCache {
         }
     }
 
+    /// Resolves an identity to its roles. Fails if its token has been revoked.
     pub async fn subject(&self, identity: &Identity, epoch: i64) -> Result<Subject<'_>> {
         match identity {
             Identity::Anyone => Ok(Subject {
                 server_wide: Privileges::ALL,
-                ..self.holder_of(epoch, "anonymous", Vec::new())
+                ..self.subject_with_roles(epoch, "anonymous", Vec::new())
             }),
             Identity::Principal(token) => self.local(token, epoch).await,
             Identity::External(user) => self.external(user, epoch).await,
         }
     }
 
+    /// Resolves a principal that is stored in our own database.
     async fn local(&self, token: &Token, epoch: i64) -> Result<Subject<'_>> {
         let load = async {
-            Ok::<_, Error>(
-                self.store
-                    .principal_access(token.principal)
-                    .await?
-                    .map(Arc::new),
-            )
+            let principal = self.store.principal_access(token.principal).await?;
+            Ok::<_, Error>(principal.map(Arc::new))
         };
         let principal = self
             .principals
@@ -94,7 +99,7 @@ impl AccessCache {
             .filter(|role| token.scope.allows(&role.name))
             .cloned()
             .collect();
-        let subject = self.holder_of(epoch, &principal.name, roles);
+        let subject = self.subject_with_roles(epoch, &principal.name, roles);
         Ok(Subject {
             token: Some(token.clone()),
             must_rotate: principal.must_rotate,
@@ -102,6 +107,7 @@ impl AccessCache {
         })
     }
 
+    /// Resolves a user of an OIDC provider.
     async fn external(&self, user: &ExternalUser, epoch: i64) -> Result<Subject<'_>> {
         let load = async {
             let roles = self.store.all_roles().await?.into_iter();
@@ -111,7 +117,8 @@ impl AccessCache {
         };
         let known: Arc<HashMap<_, _>> = self.roles.get_or_insert_async(&epoch, load).await?;
         let mapped = user.mapped_roles.iter().filter_map(|name| known.get(name));
-        // Otherwise anyone who can name a group at the provider could call it service_admin.
+        // A role that the provider merely claims counts only if it is marked as federated.
+        // Otherwise anyone who can name a group at the provider could call it `service_admin`.
         let claimed = user
             .claimed_roles
             .iter()
@@ -119,14 +126,15 @@ impl AccessCache {
             .filter(|role| role.federated);
         let roles: HashMap<Uuid, &Role> =
             mapped.chain(claimed).map(|role| (role.id, role)).collect();
-        Ok(self.holder_of(epoch, &user.name, roles.into_values().cloned().collect()))
+        Ok(self.subject_with_roles(epoch, &user.name, roles.into_values().cloned().collect()))
     }
 
-    fn holder_of(&self, epoch: i64, name: &str, roles: Vec<Role>) -> Subject<'_> {
-        let administrator = roles.iter().filter(|role| role.name == SERVICE_ADMIN);
-        let server_wide = administrator
-            .map(|_| Privileges::conferred_by(Privilege::ServiceManageAccess))
-            .collect();
+    fn subject_with_roles(&self, epoch: i64, name: &str, roles: Vec<Role>) -> Subject<'_> {
+        let server_wide = if roles.iter().any(|role| role.name == SERVICE_ADMIN) {
+            Privileges::conferred_by(Privilege::ServiceManageAccess)
+        } else {
+            Privileges::default()
+        };
         Subject {
             cache: self,
             epoch,
@@ -140,8 +148,9 @@ impl AccessCache {
 }
 
 impl Subject<'_> {
-    /// Which of `needed` it lacks on an object. Grants are read from the catalog downward and only as far
-    /// as necessary, so one high up spares a look at each table.
+    /// Returns those of `needed` that the caller lacks on an object. Grants are read from the
+    /// catalog downward and only as far as necessary, so a grant high up saves a query for each
+    /// table.
     pub async fn lacking(&self, needed: Privileges, object: &Securable) -> Result<Privileges> {
         let mut lacking = needed.without(self.server_wide);
         if lacking.is_empty() {
@@ -154,12 +163,13 @@ impl Subject<'_> {
                     let granted = self.cache.store.granted(set, id).await?;
                     Ok::<_, Error>(granted.into_iter().map(Privileges::conferred_by).collect())
                 };
-                lacking = lacking.without(
-                    self.cache
-                        .privileges
-                        .get_or_insert_async(&(set.version, id), load)
-                        .await?,
-                );
+                let key = (set.version, id);
+                let held = self
+                    .cache
+                    .privileges
+                    .get_or_insert_async(&key, load)
+                    .await?;
+                lacking = lacking.without(held);
                 if lacking.is_empty() {
                     return Ok(lacking);
                 }
@@ -168,7 +178,7 @@ impl Subject<'_> {
         Ok(lacking)
     }
 
-    /// Those that are not empty.
+    /// The grant set in this catalog of each of the caller's roles, leaving out the empty ones.
     async fn grant_sets(&self, catalog: Uuid) -> Result<Vec<Arc<GrantSet>>> {
         let mut sets = Vec::new();
         for role in &self.roles {
@@ -184,36 +194,36 @@ impl Subject<'_> {
                 .grant_sets
                 .get_or_insert_async(&(self.epoch, role.id, catalog), load)
                 .await?;
-            sets.extend(Some(set).filter(|set| !set.is_empty()));
+            if !set.is_empty() {
+                sets.push(set);
+            }
         }
         Ok(sets)
     }
 
     pub async fn has_any_of(&self, wanted: Privileges, object: &Securable) -> Result<bool> {
-        let mut held = false;
         for privilege in wanted.iter() {
-            held = held || self.lacking(privilege.into(), object).await?.is_empty();
+            if self.lacking(privilege.into(), object).await?.is_empty() {
+                return Ok(true);
+            }
         }
-        Ok(held)
+        Ok(false)
     }
 
+    /// Returns what the caller may do with a table's files, or `None` if it may not even read them.
     pub async fn data_access(&self, table: &Securable) -> Result<Option<Access>> {
-        let lacking = self
-            .lacking(
-                Privileges::from(Privilege::TableWriteData) | Privilege::TableReadData,
-                table,
-            )
-            .await?;
-        let levels = [
-            (Privilege::TableWriteData, Access::ReadWrite),
-            (Privilege::TableReadData, Access::Read),
-        ];
-        Ok(levels
-            .into_iter()
-            .find(|(privilege, _)| !lacking.contains(*privilege))
-            .map(|(_, access)| access))
+        let both = Privileges::from(Privilege::TableWriteData) | Privilege::TableReadData;
+        let lacking = self.lacking(both, table).await?;
+        if !lacking.contains(Privilege::TableWriteData) {
+            Ok(Some(Access::ReadWrite))
+        } else if !lacking.contains(Privilege::TableReadData) {
+            Ok(Some(Access::Read))
+        } else {
+            Ok(None)
+        }
     }
 
+    /// Returns whether the caller has a grant on anything in the catalog.
     pub async fn has_any_grant(&self, catalog: Uuid) -> Result<bool> {
         Ok(self.server_wide == Privileges::ALL || !self.grant_sets(catalog).await?.is_empty())
     }
@@ -222,7 +232,8 @@ impl Subject<'_> {
         self.server_wide.contains(Privilege::ServiceManageAccess)
     }
 
-    /// Fails unless the caller has all of `needed` on an object. The refusal calls it `described`.
+    /// Fails unless the caller has all of `needed` on an object. `described` is the object's name
+    /// in the error.
     pub async fn require(
         &self,
         needed: Privileges,
@@ -237,6 +248,7 @@ impl Subject<'_> {
         }
     }
 
+    /// Fails if the caller has yet to rotate its first secret.
     pub fn check_rotated(&self) -> Result<()> {
         if self.must_rotate {
             Err(ErrorKind::Forbidden.with(format!(
@@ -255,7 +267,8 @@ impl Subject<'_> {
         ))
     }
 
-    /// For a caller who may not even learn which names exist in the catalog.
+    /// The error for a caller without any grant in the catalog, who may not even learn which names
+    /// exist there.
     pub fn outsider_refusal(&self, needed: Privileges, catalog: impl std::fmt::Display) -> Error {
         let need = if needed.is_empty() {
             String::new()

@@ -12,6 +12,7 @@ use super::spec::{Named, Spec, Topic, table_or_view};
 use super::{Object, PolicyAction, UndoAction};
 use crate::audit::{AuditName, event};
 
+/// Something that a caller wants to do with a catalog's content.
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
     GetConfig,
@@ -41,10 +42,11 @@ pub enum Action<'a> {
     },
     Drop(Kind, &'a TableName, Purge),
     Unregister(&'a TableName),
-    /// Makes, continues or cancels a plan.
+    /// Makes, continues or cancels the plan of a scan.
     PlanScan(&'a TableName),
     /// Gets credentials for a table's files, or has a request for them signed.
     UseData(&'a TableName),
+    /// The same as [`Self::UseData`], for a table whose create has not been committed yet.
     UseStagedData(&'a TableName),
     ReportScan(&'a TableName),
     ReportCommit(&'a TableName),
@@ -239,7 +241,8 @@ impl<'a> Action<'a> {
                 Spec::read("read-health", Named::table(name)).needs([TableReadData], table(name))
             }
 
-            // Polaris has no privileges for functions. They are stored SQL, so those of views apply.
+            // Polaris has no privileges for functions. They are stored SQL, so those of views
+            // apply.
             Self::ListFunctions(name) => Spec::read("list-functions", Named::Namespace(name))
                 .needs([ViewList], namespace(name)),
             Self::LoadFunction(name) => Spec::read("load-function", Named::Function(name))

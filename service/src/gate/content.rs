@@ -24,6 +24,7 @@ pub enum DataCheck {
     Make,
 }
 
+/// The result of an admission that does not follow routes.
 #[expect(
     clippy::large_enum_variant,
     reason = "nearly all are permits, which a box would cost an allocation"
@@ -97,8 +98,8 @@ impl Gate {
         self.follow_routes(request, &mut false).await
     }
 
-    /// Does not follow routes. It is for an operation, such as a listing, that has to ask several of
-    /// the catalogs behind a routed one.
+    /// Does not follow routes. It is for an operation, such as a listing, that has to ask several
+    /// of the catalogs behind a routed one.
     pub(crate) async fn admit_or_stop(
         &self,
         caller: &Caller,
@@ -119,8 +120,8 @@ impl Gate {
     ///
     /// A table that was imported read-only is still served by the import's source, so a route to it
     /// takes a detour there. The import can be released, and the source's entry removed, while the
-    /// request is on its way. The table has then only moved, so the request is admitted and run once
-    /// more, and this time the route ends at the import's target.
+    /// request is on its way. The table has then only moved, so the request is admitted and run
+    /// once more, and this time the route ends at the import's target.
     ///
     /// A commit that the source may have made all the same is not repeated. It ends as unknown, so
     /// that the client keeps its files.
@@ -169,8 +170,9 @@ impl Gate {
         }
     }
 
-    /// Goes from catalog to catalog until one holds the action's names, and admits the action there.
-    /// It sets `took_detour` if it went on to the source of an import, even if the source refuses.
+    /// Goes from catalog to catalog until one holds the action's names, and admits the action
+    /// there. It sets `took_detour` if it went on to the source of an import, even if the source
+    /// refuses.
     async fn follow_routes(&self, request: Request<'_>, took_detour: &mut bool) -> Result<Permit> {
         let mut routed_to: Option<Name> = None;
         for _ in 0..=MAX_HOPS {
@@ -256,8 +258,8 @@ impl Gate {
         denied.error
     }
 
-    /// Opens the catalog that the lookups found. If the catalog was replaced between two of them, it
-    /// counts as missing.
+    /// Opens the catalog that the lookups found. If the catalog was replaced between two of them,
+    /// it counts as missing.
     async fn catalog_in(&self, found: &[Found], name: &Name) -> Result<Arc<OpenCatalog>> {
         let missing = || ErrorKind::NoSuchCatalog.with(format!("Catalog does not exist: {name}"));
         let id_in = |found: &Found| found.catalog.map(|(id, _)| id);
@@ -318,8 +320,9 @@ impl Gate {
 
     /// The "does not exist" error of an external catalog, if the object is not there.
     ///
-    /// Engines try names that do not exist, such as `ns.table.snapshots`, and go on only after a 404.
-    /// So that answer goes before a refusal. In a managed catalog, the lookup has already given it.
+    /// Engines try names that do not exist, such as `ns.table.snapshots`, and go on only after a
+    /// 404. So that answer goes before a refusal. In a managed catalog, the lookup has already
+    /// given it.
     async fn missing_upstream(&self, open: &OpenCatalog, object: &Object) -> Option<Error> {
         if !open.record.is_external() {
             return None;

@@ -1,4 +1,4 @@
-//! The only way to a storage credential or a signature.
+//! The permit for a table's files, which is the only way to a storage credential or a signature.
 
 use std::sync::Arc;
 
@@ -14,11 +14,13 @@ pub struct DataPermit {
     pub(super) access: Access,
     pub(super) storage: Arc<Storage>,
     pub(super) audit: AuditLog,
-    /// Names the caller and the table.
+    /// The template of this permit's audit records. It names the caller and the table.
     pub(super) record: AuditRecord,
 }
 
 impl DataPermit {
+    /// Returns credentials that reach only `folders`, which the client can renew at `refresh_path`.
+    /// Credentials that are newly issued are noted in the audit trail.
     pub async fn vend(
         &self,
         folders: &[Location],
@@ -29,15 +31,13 @@ impl DataPermit {
         } else {
             "read and write"
         };
-        Ok(self
-            .storage
-            .vend(&self.scope(folders)?, refresh_path, || {
-                self.note_issued(access)
-            })
-            .await?)
+        let scope = self.scope(folders)?;
+        let on_issue = || self.note_issued(access);
+        Ok(self.storage.vend(&scope, refresh_path, on_issue).await?)
     }
 
-    /// The credentials that an upstream has given for this caller, to be renewed at `refresh_path`.
+    /// Returns the credentials that an upstream has vended for this caller, changed so that the
+    /// client renews them at our `refresh_path`.
     pub fn pass_on(
         &self,
         upstream: &UpstreamAccess,
@@ -45,12 +45,11 @@ impl DataPermit {
     ) -> Vec<StorageCredential> {
         let mut credentials = upstream.credentials.clone();
         if let Some(first) = credentials.first_mut() {
-            first.config.extend(
-                upstream
-                    .refresh_property
-                    .zip(refresh_path)
-                    .map(|(key, path)| (key.into(), path.into())),
-            );
+            if let Some(key) = upstream.refresh_property
+                && let Some(path) = refresh_path
+            {
+                first.config.insert(key.into(), path.into());
+            }
             self.note_issued("from the upstream");
         }
         credentials
@@ -64,33 +63,36 @@ impl DataPermit {
         });
     }
 
+    /// Signs a request if it stays within `folders` and within the caller's access. A refusal is
+    /// noted in the audit trail.
     pub async fn sign(
         &self,
         folders: &[Location],
         request: &RemoteSignRequest,
     ) -> Result<RemoteSignResult> {
+        let scope = self.scope(folders)?;
         let signed = self
             .storage
-            .sign(request, &self.scope(folders)?)
+            .sign(request, &scope)
             .await
             .map_err(Error::from);
-        signed.inspect_err(|error| {
-            if error.kind == ErrorKind::Forbidden {
-                self.audit.note(audit::refused(
-                    AuditRecord {
-                        action: "sign".into(),
-                        ..self.record.clone()
-                    },
-                    error,
-                ));
-            }
-        })
+        if let Err(error) = &signed
+            && error.kind == ErrorKind::Forbidden
+        {
+            let record = AuditRecord {
+                action: "sign".into(),
+                ..self.record.clone()
+            };
+            self.audit.note(audit::refused(record, error));
+        }
+        signed
     }
 
     pub fn can_vend(&self) -> bool {
         self.storage.obstacle_to_vending().is_none()
     }
 
+    /// The reason why this storage cannot vend credentials, or `None` if it can.
     pub fn obstacle_to_vending(&self) -> Option<&'static str> {
         self.storage.obstacle_to_vending()
     }
@@ -100,10 +102,7 @@ impl DataPermit {
     }
 
     fn scope(&self, folders: &[Location]) -> Result<Scope> {
-        Ok(self.storage.scope(
-            folders,
-            self.access,
-            self.record.principal.as_deref().unwrap_or_default(),
-        )?)
+        let principal = self.record.principal.as_deref().unwrap_or_default();
+        Ok(self.storage.scope(folders, self.access, principal)?)
     }
 }

@@ -22,8 +22,8 @@
 //!
 //! # What a permit guarantees
 //!
-//! - Nothing outside this module can make a permit, and nothing else hands out a backend or a part of
-//!   the store. An operation that skips the gate has nothing to work with.
+//! - Nothing outside this module can make a permit, and nothing else hands out a backend or a part
+//!   of the store. An operation that skips the gate has nothing to work with.
 //! - A permit *pins* the ids that its names stood for. If a table is dropped and another is created
 //!   under its name, the request cannot reach the new one.
 //! - The permit of a change writes the audit record and the idempotency key in the change's own
@@ -44,7 +44,15 @@ mod undo_action;
 
 use std::sync::Arc;
 
-use access::AccessCache;
+use nunatak_api_spec::management::AuditRecord;
+use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_store::{Lookup, Store};
+
+use self::access::AccessCache;
+use crate::audit::{self, AuditLog, AuditName};
+use crate::authn::Caller;
+use crate::catalogs::Backends;
+
 pub(crate) use action::Action;
 pub(crate) use admin::{
     AdminAction, AdminPermit, CatalogAction, CatalogRoleAction, GrantAction, Granting,
@@ -54,9 +62,6 @@ pub(crate) use admin::{
 pub(crate) use content::Admission;
 pub use content::DataCheck;
 pub(crate) use data::DataPermit;
-use nunatak_api_spec::management::AuditRecord;
-use nunatak_catalog::{Error, ErrorKind, Result};
-use nunatak_store::{Lookup, Store};
 pub use object::Object;
 pub(crate) use permit::Permit;
 pub(crate) use policy_action::PolicyAction;
@@ -64,10 +69,7 @@ pub use privileges::Privileges;
 pub(crate) use routed_catalog::RoutedCatalog;
 pub(crate) use undo_action::UndoAction;
 
-use crate::audit::{self, AuditLog, AuditName};
-use crate::authn::Caller;
-use crate::catalogs::Backends;
-
+/// Decides each action of each caller, and issues the permits. All requests share one gate.
 pub struct Gate {
     store: Store,
     backends: Arc<Backends>,
@@ -92,13 +94,13 @@ impl Gate {
         }
     }
 
-    /// Succeeds if requests can be decided, which takes a database that answers.
+    /// Succeeds if the database answers, without which no request can be decided.
     pub async fn check_ready(&self) -> Result<()> {
         self.store.look_up(Lookup::epoch_only()).await?;
         Ok(())
     }
 
-    /// Fails if the caller's token has been revoked.
+    /// Returns who the caller is now. Fails if the caller's token has been revoked.
     pub async fn check_caller(&self, caller: &Caller) -> Result<CallerInfo> {
         let epoch = self.store.look_up(Lookup::epoch_only()).await?.epoch;
         let subject = self.access.subject(&caller.identity, epoch).await?;
@@ -118,8 +120,8 @@ impl Gate {
         }
     }
 
-    /// The store as a permit gets it. For a change, it carries the audit records and the idempotency
-    /// key into the change's transaction. For a read, it refuses changes.
+    /// The store as a permit gets it. For a change, it carries the audit records and the
+    /// idempotency key into the change's transaction. For a read, it refuses changes.
     fn store_for(
         &self,
         caller: &Caller,

@@ -1,29 +1,31 @@
 //! The things in a catalog that privileges are needed on, and how their names are resolved.
 
-use super::spec::Named;
 use std::fmt;
 
 use nunatak_api_spec::management::GrantObject;
 use nunatak_catalog::{Catalog, Error, Kind, Name, Namespace, Result, TableName};
-
 use nunatak_store::{CatalogRecord, Found, Lookup, Pins, Securable};
 
-/// Grants on anything that encloses it count too.
+use super::spec::Named;
+
+/// Something that privileges are needed on. A grant on anything that encloses it counts too.
 #[derive(Debug, Clone)]
 pub enum Object {
     Catalog,
+    /// A namespace that must exist.
     Namespace(Namespace),
-    /// A table or view that must exist.
+    /// A table, view or generic table that must exist and be of this kind.
     Existing(Kind, TableName),
     /// A table that must exist, Iceberg or generic. This is what a grant names.
     AnyTable(TableName),
-    /// A name to be filled. The privileges are needed on its namespace.
+    /// The name of something that is about to be created. The privileges are needed on its
+    /// namespace.
     Vacancy(TableName),
-    /// The table or view of that name if there is one, and otherwise the vacancy.
+    /// The table or view of this name if there is one, and otherwise the same as [`Self::Vacancy`].
     Replaceable(Kind, TableName),
-    /// A table or view that must exist.
+    /// A table, view or generic table that must exist, of whichever kind.
     AnyTabular(TableName),
-    /// Only its namespace must exist.
+    /// A policy. The gate requires only that its namespace exists.
     Policy(TableName),
 }
 
@@ -33,6 +35,7 @@ impl Object {
         namespace.cloned().map_or(Self::Catalog, Self::Namespace)
     }
 
+    /// The lookup in our database that resolves this object's name.
     pub(super) fn lookup(&self, catalog: &Name) -> Lookup {
         match self {
             Self::Catalog => Lookup::catalog(catalog),
@@ -48,7 +51,8 @@ impl Object {
         }
     }
 
-    /// In an external catalog, it is known by its name alone.
+    /// Identifies an object of an external catalog. Its ids derive from its name, so the upstream
+    /// need not be asked.
     fn by_name(&self, catalog: &CatalogRecord) -> Securable {
         match self {
             Self::Catalog => Securable::catalog(catalog.id),
@@ -69,12 +73,15 @@ impl Object {
         }
     }
 
-    /// Asks an external catalog what a lookup tells of our own.
+    /// Asks an external catalog whether the object exists. For a managed catalog, the lookup tells.
     pub(super) async fn check_exists(&self, backend: &dyn Catalog) -> Result<()> {
         match self {
             Self::Catalog => Ok(()),
             Self::Existing(Kind::Generic, name) => match backend.directory().generic_tables() {
-                Some(tables) => tables.load_generic(name).await.map(drop),
+                Some(tables) => {
+                    tables.load_generic(name).await?;
+                    Ok(())
+                }
                 None => Err(Error::no_such(Kind::Generic, name)),
             },
             Self::Existing(kind, name) => backend.check_exists(*kind, name).await,
@@ -95,15 +102,15 @@ impl Object {
             Self::Namespace(namespace)
             | Self::Policy(TableName { namespace, .. })
             | Self::Vacancy(TableName { namespace, .. })
-            | Self::Replaceable(_, TableName { namespace, .. }) => backend
-                .directory()
-                .load_namespace(namespace)
-                .await
-                .map(drop),
+            | Self::Replaceable(_, TableName { namespace, .. }) => {
+                backend.directory().load_namespace(namespace).await?;
+                Ok(())
+            }
         }
     }
 
-    /// In our own catalogs, requires what must exist, and pins it.
+    /// Resolves the object to the ids that grants refer to. In a managed catalog, it also fails if
+    /// something that must exist is missing, and adds the rows that were found to `pins`.
     pub(super) fn pin(
         &self,
         record: &CatalogRecord,
@@ -121,34 +128,31 @@ impl Object {
                 .filter(|row| row.entry.kind == kind)
                 .map(|row| row.id)
         };
-        let (namespace, name, tabular) = match self {
+        let (namespace, name) = match self {
             Self::Catalog => return Ok(Securable::catalog(catalog)),
             Self::Namespace(namespace) | Self::Policy(TableName { namespace, .. }) => {
-                (namespace, None, None)
+                (namespace, None)
+            }
+            Self::Existing(_, name)
+            | Self::AnyTable(name)
+            | Self::AnyTabular(name)
+            | Self::Vacancy(name)
+            | Self::Replaceable(_, name) => (&name.namespace, Some(name)),
+        };
+        let tabular = match self {
+            Self::Existing(kind, name) => {
+                Some(id_if(*kind).ok_or_else(|| Error::no_such(*kind, name))?)
+            }
+            Self::AnyTable(name) => {
+                let id = id_if(Kind::Table).or(id_if(Kind::Generic));
+                Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?)
             }
             Self::AnyTabular(name) => {
                 let id = found.tabular.as_ref().map(|row| row.id);
-                (
-                    &name.namespace,
-                    Some(name),
-                    Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?),
-                )
+                Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?)
             }
-            Self::Existing(kind, name) => (
-                &name.namespace,
-                Some(name),
-                Some(id_if(*kind).ok_or_else(|| Error::no_such(*kind, name))?),
-            ),
-            Self::AnyTable(name) => {
-                let id = id_if(Kind::Table).or(id_if(Kind::Generic));
-                (
-                    &name.namespace,
-                    Some(name),
-                    Some(id.ok_or_else(|| Error::no_such(Kind::Table, name))?),
-                )
-            }
-            Self::Vacancy(name) => (&name.namespace, Some(name), None),
-            Self::Replaceable(kind, name) => (&name.namespace, Some(name), id_if(*kind)),
+            Self::Replaceable(kind, _) => id_if(*kind),
+            Self::Catalog | Self::Namespace(_) | Self::Policy(_) | Self::Vacancy(_) => None,
         };
         let row = found
             .namespace
@@ -165,11 +169,10 @@ impl Object {
             policy: None,
             shadow: None,
         };
-        Ok(if let Self::Policy(name) = self {
-            Securable::policy_in(securable, record, &name.name)
-        } else {
-            securable
-        })
+        match self {
+            Self::Policy(name) => Ok(Securable::policy_in(securable, record, &name.name)),
+            _ => Ok(securable),
+        }
     }
 }
 

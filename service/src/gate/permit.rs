@@ -1,10 +1,9 @@
-//! What an admitted operation on a catalog's content gets to work with.
+//! The permit that an operation on a catalog's content gets once it is admitted, and the handles
+//! that the permit gives.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::catalogs::table_key;
-use crate::delta::{self, DeltaLog};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::custody::Custodian;
@@ -14,47 +13,54 @@ use nunatak_catalog::{
 };
 use nunatak_manifests::Manifests;
 use nunatak_storage::{Location, TableReader};
-
-use super::{DataPermit, Object};
-use crate::authn::Caller;
 use nunatak_store::{
     CatalogRecord, DropHold, Listing, Maintenance, Plans, Policies, Protections, Reports, Role,
     Securable, Store,
 };
+
+use super::{DataPermit, Object};
+use crate::authn::Caller;
+use crate::catalogs::table_key;
+use crate::delta::{self, DeltaLog};
 
 /// Proof that a caller may perform one [`super::Action`], and the means to do it.
 pub struct Permit {
     pub(super) catalog: Arc<CatalogRecord>,
     pub(super) backend: Box<dyn Catalog>,
     pub(super) custodian: Custodian,
-    /// Set if it was looked for and the caller has a data privilege.
+    /// Set if the operation asked for a data check and the caller may read the table's files.
     pub(super) data: Option<DataPermit>,
-    /// Set for a listing of a container that the caller may not see all of.
+    /// Set for a listing in which the caller may see only some of the entries.
     pub(super) listing_filter: Option<ListingFilter>,
-    /// What the action is on. For a listing, the container.
+    /// The object that the action is on. For a listing, it is the namespace or catalog being
+    /// listed.
     pub(super) object: Securable,
     /// What a policy is being attached to or detached from. Other actions do not use it.
     pub(super) policy_target: Securable,
     pub(super) principal: String,
+    /// Records the change if the action is one, and otherwise refuses changes.
     pub(super) store: Store,
     pub(super) cache: Arc<MetadataCache>,
 }
 
+/// Limits a listing to the entries that the grants of these principal roles lead to.
 pub(super) struct ListingFilter {
     pub(super) roles: Vec<Role>,
 }
 
 impl Permit {
+    /// The catalog that admitted the action. After a route, it is not the one that the request
+    /// named.
     pub fn catalog(&self) -> &CatalogRecord {
         &self.catalog
     }
 
-    /// What any client needs in order to find the catalog's storage.
+    /// The settings that any client needs in order to find the catalog's storage.
     pub fn client_config(&self) -> StringMap {
         self.custodian.storage().client_config()
     }
 
-    /// What the log of a Delta table says, if it has one.
+    /// Reads the log of a Delta table. Returns `None` if the table has no location or no log.
     pub async fn describe_delta(&self, table: &LoadedGeneric) -> Result<Option<DeltaLog>> {
         let Some(folder) = &table.record.base_location else {
             return Ok(None);
@@ -67,47 +73,50 @@ impl Permit {
         .await
     }
 
+    /// The caller's name.
     pub fn principal(&self) -> &str {
         &self.principal
     }
 
-    /// Who is to plan the table's scans, if it or the catalog says.
+    /// Whether the client or the server is to plan the table's scans. The table's property goes
+    /// before the catalog's.
     pub fn planning_mode(&self, table: &Loaded) -> Option<PlanningMode> {
         let of_catalog =
             || PlanningMode::parse(self.catalog.definition.properties.get(PLANNING_MODE)?);
         self.cache.planning_mode(table).or_else(of_catalog)
     }
 
-    /// The table's metadata, and its manifests as far as the caller could read them itself.
+    /// Returns the table's parsed metadata and a reader of its manifests. The reader reaches only
+    /// files that the caller could read itself.
     pub async fn open_manifests(&self, table: &Loaded) -> Result<(Arc<Document>, Manifests)> {
         self.require_data()?;
         let document = self.parse_table(table).await?;
-        let lent = table
+        let upstream_credentials = table
             .upstream_access
             .iter()
             .flat_map(|upstream| upstream.credentials.clone())
             .collect();
         let catalog_version = self.catalog.revision.entity_version.to_string();
+        let reader = TableReader::new(
+            Arc::clone(self.custodian.storage()),
+            table.folders.clone(),
+            upstream_credentials,
+        );
+        let table_uuid = document.uuid().unwrap_or_default();
         let manifests = Manifests {
-            reader: Arc::new(TableReader::new(
-                Arc::clone(self.custodian.storage()),
-                table.folders.clone(),
-                lent,
-            )),
+            reader: Arc::new(reader),
             cache: Arc::clone(&self.cache),
-            table: table_key(
-                self.object.id(),
-                &[&catalog_version, document.uuid().unwrap_or_default()],
-            ),
+            table: table_key(self.object.id(), &[&catalog_version, table_uuid]),
         };
         Ok((document, manifests))
     }
 
-    /// The plans that a caller has made on the table.
+    /// The scan plans that a caller has made on the table.
     pub fn plans(&self, caller: &Caller) -> Plans<'_> {
         Plans::new(&self.store, &self.object, &caller.identity.owner())
     }
 
+    /// The reports that engines have sent on the table.
     pub fn reports(&self) -> Reports<'_> {
         Reports {
             store: &self.store,
@@ -115,6 +124,7 @@ impl Permit {
         }
     }
 
+    /// The table's maintenance jobs.
     pub fn maintenance(&self) -> Maintenance<'_> {
         Maintenance {
             store: &self.store,
@@ -122,6 +132,7 @@ impl Permit {
         }
     }
 
+    /// The policies of the action's object.
     pub fn policies(&self) -> Policies<'_> {
         Policies {
             store: &self.store,
@@ -139,7 +150,8 @@ impl Permit {
         &self.policy_target
     }
 
-    /// In our own catalogs, the gate has seen to this.
+    /// Fails if an external catalog lacks the object. In a managed catalog, the gate's lookup has
+    /// already shown that the object exists.
     pub async fn check_exists(&self, object: &Object) -> Result<()> {
         if self.catalog.is_external() {
             object.check_exists(self.backend()?).await
@@ -148,49 +160,54 @@ impl Permit {
         }
     }
 
+    /// The dropped tables and views that can still be restored. Fails for an external catalog.
     pub fn drop_hold(&self) -> Result<DropHold<'_>> {
-        self.require_managed().map(|()| DropHold {
+        self.require_managed()?;
+        Ok(DropHold {
             store: &self.store,
             catalog: &self.catalog,
             custodian: &self.custodian,
         })
     }
 
+    /// The object's protection against a drop. Fails for an external catalog.
     pub fn protection(&self) -> Result<Protections<'_>> {
-        self.require_managed().map(|()| Protections {
+        self.require_managed()?;
+        Ok(Protections {
             store: &self.store,
             object: &self.object,
         })
     }
 
     fn require_managed(&self) -> Result<()> {
-        let message = || {
-            format!(
+        if self.catalog.is_external() {
+            return Err(ErrorKind::Unsupported.with(format!(
                 "Catalog {} is external, and only a managed one can undo or prevent a drop",
                 self.catalog.name
-            )
-        };
-        if self.catalog.is_external() {
-            Err(ErrorKind::Unsupported.with(message()))
-        } else {
-            Ok(())
+            )));
         }
+        Ok(())
     }
 
+    /// Parses a table's metadata, or takes the parsed form from the cache.
     pub async fn parse_table(&self, table: &Loaded) -> Result<Arc<Document>> {
         self.cache.parsed_table(table).await
     }
 
+    /// Like [`Self::data`], but fails if there is no permit for the files.
     pub fn require_data(&self) -> Result<&DataPermit> {
         self.data()
             .ok_or_else(|| ErrorKind::Forbidden.with("This needs TABLE_READ_DATA"))
     }
 
+    /// The permit for the table's files, if the operation asked for it and the caller may read
+    /// them.
     pub fn data(&self) -> Option<&DataPermit> {
         self.data.as_ref()
     }
 
-    /// Refused for a partial listing, so that no operation can show more than the caller may see.
+    /// The catalog's backend. A permit for a filtered listing does not give it out, so that no
+    /// operation can show more than the caller may see.
     pub fn backend(&self) -> Result<&dyn Catalog> {
         match self.listing_filter {
             None => Ok(self.backend.as_ref()),
@@ -217,7 +234,7 @@ impl Permit {
                 let granted = store
                     .visible_namespaces(roles, container, &PageRequest::default())
                     .await?;
-                Ok(self.both(existing, &granted, Namespace::path, page))
+                Ok(self.intersect(existing, &granted, Namespace::path, page))
             }
             Some(ListingFilter { roles }) => store.visible_namespaces(roles, container, page).await,
             None => self.backend.directory().list_namespaces(parent, page).await,
@@ -243,7 +260,7 @@ impl Permit {
                 let granted = store
                     .visible_tabulars(roles, kind.as_granted(), container, &PageRequest::default())
                     .await?;
-                Ok(self.both(existing, &granted, Name::as_str, page))
+                Ok(self.intersect(existing, &granted, Name::as_str, page))
             }
             Some(ListingFilter { roles }) => {
                 store.visible_tabulars(roles, kind, container, page).await
@@ -252,21 +269,20 @@ impl Permit {
         }
     }
 
-    /// The listings that a search for `text` can keep to, if the catalog knows. They may name what the caller must
-    /// not see, so each has to pass the gate.
+    /// Returns the listings that may hold a name containing `text`, or `None` for an external
+    /// catalog, whose names we do not store. The caller may not be allowed to see them all, so each
+    /// listing has to pass the gate.
     pub async fn listings_with(&self, text: &str) -> Result<Option<Vec<Listing>>> {
         if self.catalog.is_external() {
-            Ok(None)
-        } else {
-            self.store
-                .listings_with(self.catalog.id, text)
-                .await
-                .map(Some)
+            return Ok(None);
         }
+        let listings = self.store.listings_with(self.catalog.id, text).await?;
+        Ok(Some(listings))
     }
 
-    /// In an external catalog, a grant can outlive its object.
-    fn both<T>(
+    /// Returns a page of the entries that both exist and are granted. In an external catalog, a
+    /// grant can outlive its object, so the grants alone do not say what exists.
+    fn intersect<T>(
         &self,
         existing: Page<T>,
         granted: &Page<T>,

@@ -1,4 +1,4 @@
-//! Which privileges include which: Polaris's hierarchy.
+//! Sets of privileges, and Polaris's hierarchy of which privileges include which others.
 
 use std::fmt;
 use std::ops::BitOr;
@@ -9,6 +9,7 @@ use nunatak_catalog::Kind;
 
 use super::Object;
 
+/// A set of privileges, with one bit for each.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Privileges(u64);
 
@@ -33,7 +34,7 @@ impl Privileges {
             .unwrap_or_default()
     }
 
-    /// What Polaris lets be granted on this kind of object.
+    /// The privileges that Polaris allows to be granted on this kind of object.
     pub fn grantable_on(object: &Object) -> Self {
         use Privilege::*;
         let conferred = |privileges: &[Privilege]| {
@@ -101,13 +102,8 @@ impl Privileges {
 
 impl fmt::Display for Privileges {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .iter()
-                .map(|privilege| privilege.to_string())
-                .collect::<Vec<_>>()
-                .join(" and "),
-        )
+        let names: Vec<_> = self.iter().map(|privilege| privilege.to_string()).collect();
+        f.write_str(&names.join(" and "))
     }
 }
 
@@ -131,16 +127,26 @@ impl<T: Into<Self>> FromIterator<T> for Privileges {
     }
 }
 
-#[rustfmt::skip]
+/// One step of the hierarchy. [`Privileges::conferred_by`] follows all the steps.
 fn directly_included(privilege: Privilege) -> &'static [Privilege] {
     use Privilege::*;
     match privilege {
         ServiceManageAccess => &[CatalogWriteProperties],
         CatalogManageContent => &[CatalogManageMetadata, TableWriteData],
         CatalogManageMetadata => &[
-            CatalogWriteProperties, NamespaceFullMetadata, TableFullMetadata, ViewFullMetadata, PolicyFullMetadata,
-            CatalogAttachPolicy, CatalogDetachPolicy, NamespaceAttachPolicy, NamespaceDetachPolicy,
-            TableAttachPolicy, TableDetachPolicy, PolicyAttach, PolicyDetach,
+            CatalogWriteProperties,
+            NamespaceFullMetadata,
+            TableFullMetadata,
+            ViewFullMetadata,
+            PolicyFullMetadata,
+            CatalogAttachPolicy,
+            CatalogDetachPolicy,
+            NamespaceAttachPolicy,
+            NamespaceDetachPolicy,
+            TableAttachPolicy,
+            TableDetachPolicy,
+            PolicyAttach,
+            PolicyDetach,
         ],
         CatalogWriteProperties => &[CatalogReadProperties],
 
@@ -150,11 +156,27 @@ fn directly_included(privilege: Privilege) -> &'static [Privilege] {
 
         TableFullMetadata => &[TableCreate, TableDrop, TableWriteProperties],
         TableWriteData => &[TableReadData, TableWriteProperties],
-        TableWriteProperties => &[TableReadProperties, TableManageStructure, TableAddSnapshot, TableSetSnapshotRef],
+        TableWriteProperties => &[
+            TableReadProperties,
+            TableManageStructure,
+            TableAddSnapshot,
+            TableSetSnapshotRef,
+        ],
         TableManageStructure => &[
-            TableAssignUuid, TableUpgradeFormatVersion, TableAddSchema, TableSetCurrentSchema, TableAddPartitionSpec,
-            TableAddSortOrder, TableSetDefaultSortOrder, TableRemoveSnapshots, TableRemoveSnapshotRef,
-            TableSetLocation, TableSetProperties, TableRemoveProperties, TableSetStatistics, TableRemoveStatistics,
+            TableAssignUuid,
+            TableUpgradeFormatVersion,
+            TableAddSchema,
+            TableSetCurrentSchema,
+            TableAddPartitionSpec,
+            TableAddSortOrder,
+            TableSetDefaultSortOrder,
+            TableRemoveSnapshots,
+            TableRemoveSnapshotRef,
+            TableSetLocation,
+            TableSetProperties,
+            TableRemoveProperties,
+            TableSetStatistics,
+            TableRemoveStatistics,
             TableRemovePartitionSpecs,
         ],
         TableReadData => &[TableReadProperties],

@@ -1,4 +1,4 @@
-//! A caller at a routed catalog.
+//! Admits a caller to a routed catalog, and finds the catalog that an action goes to.
 //!
 //! A routed catalog holds no tables and has no grants of its own. It only says which other catalog
 //! serves each name, and that catalog's grants decide. So a route can never widen access.
@@ -16,6 +16,7 @@ use super::access::Subject;
 use super::spec::{Named, Spec};
 use super::{Gate, Privileges};
 
+/// A routed catalog, as one caller has been admitted to it.
 pub struct RoutedCatalog {
     pub routes: Arc<RouteTable>,
     pub properties: StringMap,
@@ -115,7 +116,11 @@ impl Gate {
                     .is_empty(),
                 None => subject.has_any_grant(target.record.id).await?,
             };
-            Ok(is_granted.then(|| name.clone()))
+            if is_granted {
+                Ok(Some(name.clone()))
+            } else {
+                Ok(None)
+            }
         };
         let checks: Vec<_> = routes.within(None).into_iter().map(if_granted).collect();
         Box::pin(async move { Ok(try_join_all(checks).await?.into_iter().flatten().collect()) })

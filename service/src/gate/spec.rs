@@ -12,14 +12,14 @@ use crate::audit::{self, AuditName, EventName};
 /// each derived from it, so they cannot disagree.
 pub(super) struct Spec<'a> {
     pub name: AuditName,
-    /// What the action is about. Each gets an audit record. Only a transaction has several, and
-    /// then the demands are in the same order.
+    /// What the action is about. Each topic gets an audit record. Only a transaction has several,
+    /// one for each table, and its demands are then in the same order.
     pub topics: Vec<Topic<'a>>,
-    /// The caller must meet them all. It also always needs some grant in the catalog.
+    /// The caller must meet all of these, and must always have some grant in the catalog.
     pub demands: Vec<Demand>,
-    /// What to call the action if its names are routed to different catalogs.
+    /// What the error calls the action if its names are routed to different catalogs.
     pub noun: &'static str,
-    /// The name that is no longer in the catalog afterwards.
+    /// The name that the action removes from the catalog, if it is a drop or an unregistration.
     pub removes: Option<&'a TableName>,
 }
 
@@ -71,6 +71,7 @@ impl<'a> Spec<'a> {
         }
     }
 
+    /// Adds a demand for all of `privileges` on an object.
     pub fn needs(mut self, privileges: impl IntoIterator<Item = Privilege>, on: Object) -> Self {
         self.demands.push(Demand {
             object: on,
@@ -91,6 +92,7 @@ impl<'a> Spec<'a> {
         self
     }
 
+    /// Sets the free text in the audit record of the latest topic.
     pub fn detail(self, detail: impl Into<String>) -> Self {
         self.detail_if(true, detail)
     }
@@ -102,6 +104,7 @@ impl<'a> Spec<'a> {
         self
     }
 
+    /// Gives the latest topic a second name, which must be routed to the same catalog.
     pub fn and(mut self, second: Named<'a>) -> Self {
         if let Some(topic) = self.topics.last_mut() {
             topic.second = Some(second);
@@ -109,10 +112,12 @@ impl<'a> Spec<'a> {
         self
     }
 
+    /// Sets [`Self::noun`].
     pub fn called(self, noun: &'static str) -> Self {
         Self { noun, ..self }
     }
 
+    /// Sets [`Self::removes`].
     pub fn removing(self, name: &'a TableName) -> Self {
         Self {
             removes: Some(name),

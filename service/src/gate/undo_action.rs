@@ -1,8 +1,8 @@
 //! The actions that restore what was dropped, or protect it from a drop, each with its one
 //! declaration.
 //!
-//! The grants on a dropped table do not count until it is restored. So the actions on dropped tables
-//! need their privileges on the namespace.
+//! The grants on a dropped table do not count until it is restored. So the actions on dropped
+//! tables need their privileges on the namespace.
 
 use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Kind, Namespace, TableName};
@@ -19,6 +19,7 @@ pub enum UndoAction<'a> {
         from: &'a TableName,
         to: &'a TableName,
     },
+    /// Gives up a dropped table, so that it can no longer be restored.
     EndHold(&'a TableName),
     ReadProtection(&'a Object),
     SetProtection(&'a Object, bool),

@@ -60,7 +60,8 @@ impl<'a> AdminAction<'a> for GrantAction<'a> {
                     object,
                     privilege,
                 } = grant;
-                // The object need not exist upstream, so that a grant on a vanished table can be revoked.
+                // The object need not exist upstream, so that a grant on a vanished table can be
+                // revoked.
                 let need = Need::OnCatalog(Privilege::CatalogManageAccess);
                 let reach = if cascade {
                     ", and on everything inside"

@@ -16,7 +16,8 @@ pub enum ImportAction<'a> {
         catalog: &'a Name,
         source: &'a Name,
     },
-    /// The second check of a start, at the source. The change is recorded at the target alone.
+    /// Checks that the caller may also use the source of an import that it is starting. This is
+    /// declared as a read, because the change is recorded only at the target.
     UseAsSource(&'a Name),
     Read(&'a Name),
 }

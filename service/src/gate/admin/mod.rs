@@ -16,23 +16,24 @@ mod trail;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-pub use catalogs::CatalogAction;
-pub use grants::{GrantAction, Granting};
-pub use jobs::{ImportAction, ListJobs, RecoveryAction};
 use nunatak_api_spec::management::{AuditRecord, Privilege};
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_store::{CatalogRecord, Found, Lookup, Pins, Securable, Store};
-pub use principals::PrincipalAction;
-pub use roles::{CatalogRoleAction, PrincipalRoleAction};
-pub use spec::AdminAction;
-use spec::{AdminSpec, Need};
-pub use trail::{ReadAudit, ReadEvents, WebhookAction};
 
+use self::spec::{AdminSpec, Need};
 use super::access::Subject;
 use super::{Gate, Privileges};
 use crate::audit;
 use crate::authn::{Caller, Scope};
 use crate::catalogs::OpenCatalog;
+
+pub use catalogs::CatalogAction;
+pub use grants::{GrantAction, Granting};
+pub use jobs::{ImportAction, ListJobs, RecoveryAction};
+pub use principals::PrincipalAction;
+pub use roles::{CatalogRoleAction, PrincipalRoleAction};
+pub use spec::AdminAction;
+pub use trail::{ReadAudit, ReadEvents, WebhookAction};
 
 /// Proof that a caller may perform one action of type `A`, and the means to do it.
 pub struct AdminPermit<'a, A> {
@@ -47,6 +48,13 @@ pub struct AdminPermit<'a, A> {
 struct Place {
     catalog: Arc<OpenCatalog>,
     object: Securable,
+}
+
+/// The parts of a permit that do not depend on the type of its action.
+struct Admitted<'a> {
+    subject: Subject<'a>,
+    store: Store,
+    place: Option<Place>,
 }
 
 impl<A> AdminPermit<'_, A> {
@@ -72,7 +80,7 @@ impl<A> AdminPermit<'_, A> {
     }
 
     /// A further check, for the part of an operation that only a service administrator may do.
-    /// `purpose` completes "…, which it needs to".
+    /// `purpose` ends the error message, after the words "which it needs to".
     pub fn require_service_admin(&self, purpose: &str) -> Result<()> {
         if self.subject.is_service_admin() {
             return Ok(());
@@ -85,12 +93,17 @@ impl<A> AdminPermit<'_, A> {
 }
 
 impl Gate {
+    /// Checks a management action against the caller's roles and grants, and returns its permit.
     pub(crate) async fn admit_admin<'a, A: AdminAction<'a>>(
         &self,
         caller: &Caller,
         action: A,
     ) -> Result<AdminPermit<'_, A>> {
-        let (subject, store, place) = self.admit_admin_spec(caller, action.spec()).await?;
+        let Admitted {
+            subject,
+            store,
+            place,
+        } = self.admit_admin_spec(caller, action.spec()).await?;
         Ok(AdminPermit {
             gate: self,
             subject,
@@ -100,12 +113,8 @@ impl Gate {
         })
     }
 
-    /// The part that does not depend on the type of the action, and so is compiled only once.
-    async fn admit_admin_spec(
-        &self,
-        caller: &Caller,
-        spec: AdminSpec<'_>,
-    ) -> Result<(Subject<'_>, Store, Option<Place>)> {
+    /// Does all the work of [`Self::admit_admin`]. It is not generic, so it is compiled only once.
+    async fn admit_admin_spec(&self, caller: &Caller, spec: AdminSpec<'_>) -> Result<Admitted<'_>> {
         let lookup = match spec.place {
             Some((catalog, object)) => object.lookup(catalog),
             None => Lookup::epoch_only(),
@@ -128,7 +137,11 @@ impl Gate {
         let place = self.check_need(&subject, &spec, found).await;
         let place = place.inspect_err(|error| self.note_refusal(error, || record(principal)))?;
         let store = self.store_for(caller, spec.name, || vec![record(principal)]);
-        Ok((subject, store, place))
+        Ok(Admitted {
+            subject,
+            store,
+            place,
+        })
     }
 
     /// The authorization itself. A caller who has no right to ask learns nothing of what exists.
@@ -166,7 +179,8 @@ impl Gate {
         let securable = object.pin(&open.record, found, &mut Pins::default())?;
         if let Need::OnObject(_) = spec.need {
             subject.require(needed, &securable, object).await?;
-            // A managed catalog's lookup has shown that the object exists. An external one must be asked.
+            // A managed catalog's lookup has shown that the object exists. An external one must be
+            // asked.
             if open.record.is_external() && !matches!(object, super::Object::Catalog) {
                 let backend = open.backend(self.store.read_only(), Pins::default(), None)?;
                 object.check_exists(backend.as_ref()).await?;

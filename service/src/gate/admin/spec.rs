@@ -11,6 +11,7 @@ pub const THE_SERVER: &str = "the server";
 /// The audit trail's word for the object of an action on a whole catalog.
 pub const THE_CATALOG: &str = "the catalog";
 
+/// Something that a caller wants to do through the management API.
 pub trait AdminAction<'a> {
     fn spec(self) -> AdminSpec<'a>;
 }
@@ -41,6 +42,7 @@ pub enum Need<'a> {
     GrantInCatalog,
     /// The caller has `CATALOG_MANAGE_ACCESS` on the catalog, or is a service administrator.
     AccessAdmin,
+    /// The caller has the privilege on the action's catalog.
     OnCatalog(Privilege),
     /// The caller has the privilege on the action's object, and that object exists.
     OnObject(Privilege),
