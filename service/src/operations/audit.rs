@@ -1,11 +1,15 @@
+//! Queries the audit trail.
+
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Name, Page, PageRequest, Result};
 
 use super::Session;
 use crate::gate::ReadAudit;
+
 pub use nunatak_store::AuditFilter;
 
-/// The whole trail, for a service administrator. The filter may name a catalog that has been deleted.
+/// Queries the whole trail, for a service administrator. The filter may name a catalog that has
+/// been deleted.
 pub async fn query(
     session: &Session,
     filter: &AuditFilter<'_>,
@@ -15,7 +19,8 @@ pub async fn query(
     permit.audit_trail().await.records(filter, page).await
 }
 
-/// One catalog's part of the trail, without that of an earlier catalog of the same name.
+/// Queries one catalog's part of the trail. It leaves out the records of any earlier catalog of the
+/// same name.
 pub async fn query_catalog(
     session: &Session,
     catalog: &Name,
@@ -23,19 +28,11 @@ pub async fn query_catalog(
     page: &PageRequest,
 ) -> Result<Page<AuditRecord>> {
     let permit = session.admit(ReadAudit(Some(catalog))).await?;
-    let since = filter
-        .since
-        .max(Some(permit.catalog()?.revision.create_timestamp));
-    permit
-        .audit_trail()
-        .await
-        .records(
-            &AuditFilter {
-                catalog: Some(catalog.as_str()),
-                since,
-                ..*filter
-            },
-            page,
-        )
-        .await
+    let created = permit.catalog()?.revision.create_timestamp;
+    let filter = AuditFilter {
+        catalog: Some(catalog.as_str()),
+        since: filter.since.max(Some(created)),
+        ..*filter
+    };
+    permit.audit_trail().await.records(&filter, page).await
 }

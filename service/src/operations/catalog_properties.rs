@@ -6,39 +6,37 @@ use nunatak_api_spec::management::{
 };
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::{ErrorKind, PlanningMode, Result};
-
-use crate::catalogs::credential_names::looks_like_credential;
 use nunatak_text::quantity::duration_with_unit;
 
-/// Every client receives the properties, so none may be a credential. The error does not quote the value.
+use crate::catalogs::credential_names::looks_like_credential;
+
+/// Validates the properties that the server understands, and refuses any that looks like a
+/// credential, because every client receives them all. That error does not quote the value.
 pub fn check(properties: &StringMap) -> Result<()> {
     if let Some((key, _)) = properties
         .iter()
         .find(|(key, value)| looks_like_credential(key, value))
     {
         return Err(ErrorKind::BadRequest.with(format!(
-            "Property {key} looks like a credential, and a catalog's properties are sent to every client. \
-             Give storage keys in storageConfigInfo.credentials, which is never returned"
+            "Property {key} looks like a credential, and a catalog's properties are sent to every \
+             client. Give storage keys in storageConfigInfo.credentials, which is never returned"
         )));
     }
-    if let Some(other) = properties
-        .get(PLANNING_MODE)
-        .filter(|mode| PlanningMode::parse(mode).is_none())
+    if let Some(other) = properties.get(PLANNING_MODE)
+        && PlanningMode::parse(other).is_none()
     {
         return Err(ErrorKind::BadRequest.with(format!(
             "{PLANNING_MODE} must be client or server, not '{other}'"
         )));
     }
-    if let Some(Err(problem)) = properties
-        .get(DROP_HOLD)
-        .map(|hold| duration_with_unit(hold))
+    if let Some(hold) = properties.get(DROP_HOLD)
+        && let Err(problem) = duration_with_unit(hold)
     {
         return Err(ErrorKind::BadRequest.with(format!("{DROP_HOLD}: {problem}")));
     }
     for key in [CASE_SENSITIVE, ALLOW_MAINTENANCE, SHARED_DELTA_LOG_STORE] {
-        if let Some(other) = properties
-            .get(key)
-            .filter(|value| value.parse::<bool>().is_err())
+        if let Some(other) = properties.get(key)
+            && other.parse::<bool>().is_err()
         {
             return Err(
                 ErrorKind::BadRequest.with(format!("{key} must be true or false, not '{other}'"))
@@ -48,12 +46,14 @@ pub fn check(properties: &StringMap) -> Result<()> {
     Ok(())
 }
 
-/// The properties after an update. Those that the catalog cannot do without carry over if left out.
+/// Returns the properties after an update. The base location and the case sensitivity carry over if
+/// the update leaves them out, because the catalog cannot do without them.
 pub fn replace(current: &StringMap, mut next: StringMap) -> Result<StringMap> {
     for key in [DEFAULT_BASE_LOCATION, CASE_SENSITIVE] {
         if let Some(value) = current.get(key) {
             next.entry(key.into()).or_insert_with(|| value.clone());
         }
     }
-    check(&next).map(|()| next)
+    check(&next)?;
+    Ok(next)
 }

@@ -1,3 +1,5 @@
+//! Manages the roles of one catalog. Their grants are in [`super::grants`].
+
 use nunatak_api_spec::management::{CatalogRole, PrincipalRole, UpdatePropertiesRequest};
 use nunatak_catalog::{Name, Result};
 
@@ -50,6 +52,7 @@ pub async fn delete(session: &Session, catalog: &Name, role: &Name) -> Result<()
     permit.catalog_roles()?.delete(role).await
 }
 
+/// Lists the principal roles that hold a catalog role.
 pub async fn holders(session: &Session, catalog: &Name, role: &Name) -> Result<Vec<PrincipalRole>> {
     let permit = session
         .admit(CatalogRoleAction::Read { catalog, role })

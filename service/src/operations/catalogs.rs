@@ -1,3 +1,5 @@
+//! Creates, changes, checks and deletes catalogs, and tells clients what a catalog supports.
+
 use std::collections::BTreeMap;
 
 use nunatak_api_spec::StringMap;
@@ -5,30 +7,34 @@ use nunatak_api_spec::management::{
     CASE_SENSITIVE, Catalog, CheckReport, StorageKind, UpdateCatalogRequest,
 };
 use nunatak_catalog::{ErrorKind, Name, Operation, Result, generic_lacks};
-
-use super::routed::Routed;
-use super::{CatalogSession, Session, catalog_properties, managed_name};
-use crate::gate::{Action, AdminPermit, Admission, CatalogAction};
 use nunatak_store::CatalogDefinition;
 use nunatak_store::routing::{self, RouteTable};
 
+use super::routed::RoutedSession;
+use super::{CatalogSession, Session, catalog_properties, managed_name};
+use crate::gate::{Action, AdminPermit, Admission, CatalogAction};
+
 /// What `/v1/config` tells a client.
 pub struct ClientSettings {
+    /// The catalog's properties, which the client takes as its default settings.
     pub defaults: StringMap,
+    /// Whether to advertise the route for remote signing.
     pub can_sign: bool,
+    /// The operations whose routes are not to be advertised.
     pub unsupported: Vec<Operation>,
 }
 
 pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings> {
     let permit = match session.admit_or_stop(Action::GetConfig).await? {
         Admission::Permit(permit) => permit,
-        Admission::RoutedCatalog(routed_catalog) => {
-            return Ok(Routed(session, routed_catalog).client_settings().await);
+        Admission::RoutedCatalog(routed) => {
+            return Ok(RoutedSession::new(session, routed).client_settings().await);
         }
     };
     let definition = &permit.catalog().definition;
     let backend = permit.backend()?;
-    // Polaris's Spark client tries these whenever it finds no Iceberg table, and fails unless they are advertised.
+    // Polaris's Spark client tries to load or drop a generic table whenever it finds no Iceberg
+    // table, and fails unless those two routes are advertised.
     let mut generic = generic_lacks(backend.directory());
     generic.retain(|operation| !matches!(operation, Operation::Load(_) | Operation::Drop(_)));
     Ok(ClientSettings {
@@ -38,8 +44,8 @@ pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings>
     })
 }
 
-/// The catalogs in which the caller has a grant. Without the right to read one's settings, the caller gets
-/// only what `/v1/config` would tell it anyway.
+/// Lists the catalogs in which the caller has a grant. A caller who may not read a catalog's
+/// settings gets only what `/v1/config` would tell it anyway.
 pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
     let visible = session
         .admit(CatalogAction::List)
@@ -77,6 +83,7 @@ pub async fn try_out(
     permit.try_out(name.clone(), definition).await
 }
 
+/// Validates a new catalog's settings and seals their secrets. It stores nothing.
 async fn new_definition(
     permit: &AdminPermit<'_, CatalogAction<'_>>,
     name: &Name,
@@ -88,14 +95,12 @@ async fn new_definition(
         Some(connection) => Some(definitions.seal_connection(connection, None)?),
         None => None,
     };
+    let storage =
+        definitions.seal_storage(catalog.storage_config_info, connection.as_ref(), None)?;
     let definition = CatalogDefinition {
         catalog_type: catalog.catalog_type,
         properties: catalog.properties,
-        storage: definitions.seal_storage(
-            catalog.storage_config_info,
-            connection.as_ref(),
-            None,
-        )?,
+        storage,
         connection,
     };
     let definition = definitions.accept(name, definition)?;
@@ -104,14 +109,11 @@ async fn new_definition(
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<Catalog> {
-    Ok(session
-        .admit(CatalogAction::Read(name))
-        .await?
-        .catalog()?
-        .clone()
-        .into())
+    let permit = session.admit(CatalogAction::Read(name)).await?;
+    Ok(permit.catalog()?.clone().into())
 }
 
+/// Replaces those of a catalog's properties, storage and connection that the request gives.
 pub async fn update(
     session: &Session,
     name: &Name,
@@ -120,9 +122,8 @@ pub async fn update(
     let permit = session.admit(CatalogAction::Update(name)).await?;
     let current = permit.catalog()?;
     let version = current.revision.entity_version;
-    if let Some(expected) = request
-        .current_entity_version
-        .filter(|expected| *expected != version)
+    if let Some(expected) = request.current_entity_version
+        && expected != version
     {
         return Err(ErrorKind::CommitFailed.with(format!(
             "Catalog {name} is at entityVersion {version}, not {expected}"
@@ -135,10 +136,8 @@ pub async fn update(
     let definitions = permit.definitions();
     let earlier = &current.definition;
     if let Some(connection) = request.connection_config_info {
-        if earlier
-            .connection
-            .as_ref()
-            .is_some_and(|earlier| earlier.config.connection_type != connection.connection_type)
+        if let Some(stored) = &earlier.connection
+            && stored.config.connection_type != connection.connection_type
         {
             return Err(
                 ErrorKind::BadRequest.with("connectionType is fixed when a catalog is created")
@@ -161,10 +160,12 @@ pub async fn update(
     let definition = definitions.accept(name, definition)?;
     if definition.ignores_case()? != earlier.ignores_case()? {
         return Err(ErrorKind::BadRequest.with(format!(
-            "{CASE_SENSITIVE} is fixed when a catalog is created, and so is a preset that decides it"
+            "{CASE_SENSITIVE} is fixed when a catalog is created, and so is a preset that decides \
+             it"
         )));
     }
-    // Polaris's clients name a version and expect the next. Others may repeat an update without effect.
+    // An update that changes nothing keeps the catalog's version. The exception is a request that
+    // names a version, because Polaris's clients do that and then expect the next one.
     if request.current_entity_version.is_none()
         && serde_json::to_value(&definition).ok() == serde_json::to_value(earlier).ok()
     {
@@ -174,30 +175,30 @@ pub async fn update(
     Ok(permit.catalogs().update(current, &definition).await?.into())
 }
 
+/// Deletes a catalog, unless another catalog routes to it or has a read-only import from it.
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
     let permit = session.admit(CatalogAction::Delete(name)).await?;
     let catalogs = routes_of_all(&permit).await?;
-    let leads_here = |routes: &Option<RouteTable>| {
-        routes
-            .iter()
-            .any(|routes| routes.within(None).contains(&name))
-    };
-    if let Some((routed, _)) = catalogs
-        .iter()
-        .find(|(other, routes)| *other != name && leads_here(routes))
-    {
-        return Err(ErrorKind::BadRequest.with(format!(
-            "Catalog {name} cannot be dropped: catalog {routed} routes to it"
-        )));
+    for (routed, routes) in &catalogs {
+        if routed != name
+            && let Some(routes) = routes
+            && routes.within(None).contains(&name)
+        {
+            return Err(ErrorKind::BadRequest.with(format!(
+                "Catalog {name} cannot be dropped: catalog {routed} routes to it"
+            )));
+        }
     }
     if let Some(table) = permit.catalogs().unreleased_import_from(name).await? {
         return Err(ErrorKind::BadRequest.with(format!(
-            "Catalog {name} cannot be dropped: the read-only import of {table} from it has not been released"
+            "Catalog {name} cannot be dropped: the read-only import of {table} from it has not \
+             been released"
         )));
     }
     permit.catalogs().delete(permit.catalog()?).await
 }
 
+/// Every catalog by name, with its routes if it is routed.
 async fn routes_of_all(
     permit: &AdminPermit<'_, CatalogAction<'_>>,
 ) -> Result<BTreeMap<Name, Option<RouteTable>>> {
@@ -207,6 +208,7 @@ async fn routes_of_all(
         .collect()
 }
 
+/// Checks that every route of a new definition ends, and at a catalog that exists.
 async fn check_routes(
     permit: &AdminPermit<'_, CatalogAction<'_>>,
     name: &Name,
@@ -220,18 +222,14 @@ async fn check_routes(
     routing::check_ends(name, &catalogs)
 }
 
+/// Tries out a catalog's storage, and reports on each step.
 pub async fn check_storage(session: &Session, name: &Name) -> Result<CheckReport> {
-    session
-        .admit(CatalogAction::CheckStorage(name))
-        .await?
-        .check_storage()
-        .await
+    let permit = session.admit(CatalogAction::CheckStorage(name)).await?;
+    permit.check_storage().await
 }
 
+/// Tries out an external catalog's connection, and reports on each step.
 pub async fn check_connection(session: &Session, name: &Name) -> Result<CheckReport> {
-    session
-        .admit(CatalogAction::CheckConnection(name))
-        .await?
-        .check_connection()
-        .await
+    let permit = session.admit(CatalogAction::CheckConnection(name)).await?;
+    permit.check_connection().await
 }

@@ -1,4 +1,12 @@
-//! Gives clients access to a table's files, by vending credentials or by signing their requests.
+//! Gives clients access to a table's files, which Iceberg calls *access delegation*.
+//!
+//! There are two ways. The server can *vend* short-lived credentials that reach only the table's
+//! folders, or it can *sign* each of the client's S3 requests. In an external catalog, credentials
+//! that the upstream has vended are passed on instead.
+//!
+//! A *staged* table has been prepared by a create but not yet committed, so the catalog has no
+//! entry for it. The client is therefore given a list of the table's folders, and sends that list
+//! back whenever it asks for credentials or a signature.
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::{
@@ -12,22 +20,25 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::CatalogSession;
 use crate::gate::{Action, DataCheck, DataPermit, Permit};
 
-/// The parameter by which a client names the folders of a table that is staged, and so unknown to us. It
-/// needs no signature: the folders pass the same checks as when a create asks for them.
+/// The query parameter in which a client lists the folders of a staged table. The list needs no
+/// signature, because the folders pass the same checks as when a create asks for them.
 pub const STAGED: &str = "staged";
 const FOLDER_SEPARATOR: &str = "\n";
 const MAX_STAGED_FOLDERS: usize = 8;
 
-/// What the client has asked for. It gets the first that can be given, or else nothing.
+/// The kinds of access that the client has asked for. It gets credentials if they can be given,
+/// otherwise signing, and otherwise neither.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Wanted {
     pub credentials: bool,
     pub signing: bool,
-    /// Spark purges by dropping a table first, and then having the deletion of each file signed.
+    /// Whether the client may still need signatures after it has dropped the table. Spark purges a
+    /// table by dropping it first, and then has the deletion of each file signed.
     pub signs_after_drop: bool,
 }
 
 impl Wanted {
+    /// Asks for the metadata alone.
     pub const NOTHING: Self = Self {
         credentials: false,
         signing: false,
@@ -43,26 +54,25 @@ impl Wanted {
     }
 }
 
-/// A table as one caller gets it.
+/// A table's metadata, with one caller's access to its files.
 pub struct Delegated {
     pub loaded: Loaded,
     pub access: TableAccess,
 }
 
-/// The routes at which a client comes back about a table, relative to the catalog's address.
-struct Routes {
+/// Makes the paths at which a client renews a table's credentials or has requests signed. They are
+/// relative to the catalog's address.
+struct AccessPaths {
     table: String,
+    /// The list of folders that the client is to send back, if the catalog will not know the table.
     staged: Option<String>,
 }
 
-impl Routes {
+impl AccessPaths {
     fn new(session: &CatalogSession, name: &TableName, staged: Option<String>) -> Self {
-        let [catalog, namespace, table] = [
-            session.catalog.as_str(),
-            name.namespace.path(),
-            name.name.as_str(),
-        ]
-        .map(url_segment);
+        let catalog = url_segment(session.catalog.as_str());
+        let namespace = url_segment(name.namespace.path());
+        let table = url_segment(name.name.as_str());
         Self {
             table: format!("v1/{catalog}/namespaces/{namespace}/tables/{table}"),
             staged,
@@ -78,6 +88,8 @@ impl Routes {
     }
 }
 
+/// Returns the settings that every caller gets, and adds credentials or signing if the client wants
+/// them and the permit allows them.
 pub(super) async fn table_access(
     session: &CatalogSession,
     permit: &Permit,
@@ -97,47 +109,62 @@ pub(super) async fn table_access(
             .collect::<Vec<_>>()
             .join(FOLDER_SEPARATOR)
     };
-    let routes = Routes::new(session, name, loaded.file.is_none().then(folder_list));
+    let is_staged = loaded.file.is_none();
+    let staged = if is_staged { Some(folder_list()) } else { None };
+    let mut paths = AccessPaths::new(session, name, staged);
 
-    if let Some(upstream) = loaded
-        .upstream_access
-        .as_ref()
-        .filter(|upstream| wanted.credentials && !upstream.credentials.is_empty())
+    if wanted.credentials
+        && let Some(upstream) = &loaded.upstream_access
+        && !upstream.credentials.is_empty()
     {
-        // The upstream cannot be asked again about a table that is only staged.
-        let refresh_path = loaded.file.is_some().then(|| routes.to("credentials"));
+        // The upstream cannot be asked again about a staged table, so there is no way to refresh.
+        let refresh_path = if is_staged {
+            None
+        } else {
+            Some(paths.to("credentials"))
+        };
         access.config.extend(upstream.config.clone());
-        return Ok(with_credentials(
-            access,
-            data.pass_on(upstream, refresh_path.as_deref()),
-            loaded.file.as_deref().unwrap_or_default(),
-        ));
+        let credentials = data.pass_on(upstream, refresh_path.as_deref());
+        let file = loaded.file.as_deref().unwrap_or_default();
+        return Ok(with_credentials(access, credentials, file));
     }
     if loaded.folders.is_empty() {
         return Ok(access);
     }
     if wanted.credentials && data.can_vend() {
-        let spelled = loaded
-            .file
-            .as_deref()
-            .map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
-        match vend(data, &loaded.folders, &routes, spelled).await {
+        let spelled = spelling_sample(permit, loaded.file.as_deref())?;
+        match vend(data, &loaded.folders, &paths, spelled).await {
             Ok(credentials) => return Ok(with_credentials(access, credentials, spelled)),
-            // An outage is worth the client's retry. Anything else must not keep it from the metadata.
+            // The client should retry after an outage. Any other failure to vend must not keep the
+            // client from the metadata.
             Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
             Err(error) => {
-                tracing::warn!(catalog = %session.catalog, table = %name, %error, "cannot vend credentials")
+                tracing::warn!(
+                    catalog = %session.catalog,
+                    table = %name,
+                    %error,
+                    "cannot vend credentials"
+                );
             }
         }
     }
     if wanted.signing && data.can_sign() {
-        // A dropped table is like a staged one: it has files, and we know nothing of it.
-        let staged = routes
-            .staged
-            .or_else(|| wanted.signs_after_drop.then(folder_list));
-        access = with_signing(access, Routes { staged, ..routes });
+        // A dropped table is like a staged one: it has files, but no entry in the catalog.
+        if wanted.signs_after_drop && !is_staged {
+            paths.staged = Some(folder_list());
+        }
+        access = with_signing(access, paths);
     }
     Ok(access)
+}
+
+/// A location that shows how the table spells its locations: its metadata file or, for a staged
+/// table, the catalog's base location.
+fn spelling_sample<'a>(permit: &'a Permit, file: Option<&'a str>) -> Result<&'a str> {
+    match file {
+        Some(file) => Ok(file),
+        None => permit.catalog().definition.base_location(),
+    }
 }
 
 fn with_credentials(
@@ -145,31 +172,32 @@ fn with_credentials(
     credentials: Vec<StorageCredential>,
     file: &str,
 ) -> TableAccess {
-    // Older clients take one credential, so it is the one that reaches the metadata.
-    let own = credentials
+    // Older clients read a single credential from `config`, so they get the one that reaches the
+    // metadata file.
+    let for_metadata = credentials
         .iter()
         .find(|credential| file.starts_with(&credential.prefix));
-    access.config.extend(
-        own.or(credentials.first())
-            .into_iter()
-            .flat_map(|own| own.config.clone()),
-    );
+    if let Some(credential) = for_metadata.or(credentials.first()) {
+        access.config.extend(credential.config.clone());
+    }
     TableAccess {
         storage_credentials: credentials,
         ..access
     }
 }
 
-fn with_signing(mut access: TableAccess, routes: Routes) -> TableAccess {
-    let endpoint = routes.to("sign");
-    // PyIceberg keeps one signer for all tables whose other settings are equal, and would send one table's
-    // requests to another's route. A sliver added to its usual time-out set the tables apart.
+/// Adds the settings that make a client send its S3 requests to us for signing.
+fn with_signing(mut access: TableAccess, paths: AccessPaths) -> TableAccess {
+    let endpoint = paths.to("sign");
+    // PyIceberg shares one signer among all tables whose other settings are equal, and would send
+    // one table's requests to another table's route. So each table gets PyIceberg's usual timeout
+    // plus a tiny fraction of its own.
     let timeout = format!("60.{:012}", xxh3_64(endpoint.as_bytes()) % 1_000_000_000);
     let settings = [
         ("s3.remote-signing-enabled", "true"),
         ("signer.endpoint", &endpoint),
         ("s3.signer.endpoint", &endpoint),
-        // PyIceberg signs remotely only through these.
+        // PyIceberg signs remotely only with this signer and this FileIO.
         ("s3.signer", "S3V4RestSigner"),
         ("py-io-impl", "pyiceberg.io.fsspec.FsspecFileIO"),
         ("s3.connect-timeout", &timeout),
@@ -177,19 +205,19 @@ fn with_signing(mut access: TableAccess, routes: Routes) -> TableAccess {
     access
         .config
         .extend(settings.map(|(key, value)| (key.to_owned(), value.to_owned())));
-    let properties = routes
-        .staged
-        .map(|folders| (STAGED.to_owned(), folders))
-        .into_iter()
-        .collect();
+    let mut properties = StringMap::new();
+    if let Some(folders) = paths.staged {
+        properties.insert(STAGED.to_owned(), folders);
+    }
     TableAccess {
         remote_signing_config: Some(RemoteSigningConfig { properties }),
         ..access
     }
 }
 
-/// For a table that has just been created. An error now would tell the client that it was not; the next
-/// load reports the cause.
+/// Like [`table_access`], for a table that has just been created. An error would tell the client
+/// that the create had failed, so the reply goes without access instead, and the next load reports
+/// the cause. A staged create has changed nothing, and does fail.
 pub(super) async fn new_table_access(
     session: &CatalogSession,
     permit: &Permit,
@@ -199,7 +227,12 @@ pub(super) async fn new_table_access(
 ) -> Result<Delegated> {
     let access = match table_access(session, permit, name, &loaded, wanted).await {
         Err(error) if loaded.file.is_some() => {
-            tracing::warn!(catalog = %session.catalog, table = %name, %error, "created a table but cannot vend for it");
+            tracing::warn!(
+                catalog = %session.catalog,
+                table = %name,
+                %error,
+                "created a table but cannot vend for it"
+            );
             plain_access(permit, &loaded)
         }
         outcome => outcome?,
@@ -207,7 +240,8 @@ pub(super) async fn new_table_access(
     Ok(Delegated { loaded, access })
 }
 
-/// Where the store is. Our own settings say that only for a table that they reach.
+/// The settings that tell a client where the object store is. The catalog's own storage settings
+/// are included only if they reach the table's folders.
 pub(super) fn store_config(permit: &Permit, loaded: &Loaded) -> StringMap {
     let mut config = loaded
         .upstream_access
@@ -220,34 +254,35 @@ pub(super) fn store_config(permit: &Permit, loaded: &Loaded) -> StringMap {
     config
 }
 
-/// What every caller gets.
+/// The settings that every caller gets, even one who may not read the table's files.
 fn plain_access(permit: &Permit, loaded: &Loaded) -> TableAccess {
     let mut config = store_config(permit, loaded);
-    config.extend(
-        permit
-            .planning_mode(loaded)
-            .map(|mode| (PLANNING_MODE.into(), mode.as_str().into())),
-    );
+    if let Some(mode) = permit.planning_mode(loaded) {
+        config.insert(PLANNING_MODE.into(), mode.as_str().into());
+    }
     TableAccess {
         config,
         ..TableAccess::default()
     }
 }
 
-/// Clients match prefixes as text, so those are spelled as the table spells its location.
+/// Vends credentials for the folders. Clients match a credential's prefix as text, so each prefix
+/// is written in the same way as the location `spelled`.
 async fn vend(
     data: &DataPermit,
     folders: &[Location],
-    routes: &Routes,
+    paths: &AccessPaths,
     spelled: &str,
 ) -> Result<Vec<StorageCredential>> {
-    let mut credentials = data.vend(folders, &routes.to("credentials")).await?;
+    let mut credentials = data.vend(folders, &paths.to("credentials")).await?;
     for credential in &mut credentials {
         credential.prefix = Location::respell(&credential.prefix, spelled);
     }
     Ok(credentials)
 }
 
+/// Returns fresh credentials for a table, or none if the catalog cannot vend any. `staged` is the
+/// value of the [`STAGED`] parameter.
 pub async fn credentials(
     session: &CatalogSession,
     name: &TableName,
@@ -255,28 +290,26 @@ pub async fn credentials(
 ) -> Result<Vec<StorageCredential>> {
     let issue = |permit: Permit, folders: Folders| async move {
         let data = permit.require_data()?;
-        let routes = Routes::new(session, name, folders.staged);
-        if routes.staged.is_none()
-            && let Some(upstream) = permit
-                .backend()?
-                .upstream_access(name)
-                .await?
-                .filter(|upstream| !upstream.credentials.is_empty())
+        let paths = AccessPaths::new(session, name, folders.staged);
+        if paths.staged.is_none()
+            && let Some(upstream) = permit.backend()?.upstream_access(name).await?
+            && !upstream.credentials.is_empty()
         {
-            return Ok(data.pass_on(&upstream, Some(&routes.to("credentials"))));
+            return Ok(data.pass_on(&upstream, Some(&paths.to("credentials"))));
         }
         if !data.can_vend() || folders.locations.is_empty() {
             return Ok(Vec::new());
         }
-        let spelled = folders
-            .file
-            .as_deref()
-            .map_or_else(|| permit.catalog().definition.base_location(), Ok)?;
-        vend(data, &folders.locations, &routes, spelled).await
+        let spelled = spelling_sample(&permit, folders.file.as_deref())?;
+        vend(data, &folders.locations, &paths, spelled).await
     };
-    use_data(session, name, staged, true, issue).await
+    // Credentials may be used to write, so a staged table's folders are checked for that.
+    let to_write = true;
+    use_data(session, name, staged, to_write, issue).await
 }
 
+/// Signs an S3 request that stays within the table's folders. A staged table's folders are listed
+/// either in `staged` or in the request's properties.
 pub async fn sign(
     session: &CatalogSession,
     name: &TableName,
@@ -294,6 +327,7 @@ pub async fn sign(
     use_data(session, name, staged, adds_a_file, sign).await
 }
 
+/// The folders that a table's files may be in.
 struct Folders {
     locations: Vec<Location>,
     /// The table's metadata file, unless it is staged.
@@ -302,7 +336,8 @@ struct Folders {
     staged: Option<String>,
 }
 
-/// Runs `operation` on the table's folders or, if there is no such table yet, on those that `staged` lists.
+/// Runs `operation` on the table's folders or, if there is no such table, on the folders that
+/// `staged` lists. `to_write` says that the client may be about to write there.
 async fn use_data<T, F>(
     session: &CatalogSession,
     name: &TableName,
@@ -316,43 +351,35 @@ where
     let operation = &operation;
     let on_existing = |permit: Permit| async move {
         let (file, locations) = permit.backend()?.folders(name).await?;
-        operation(
-            permit,
-            Folders {
-                locations,
-                file: Some(file),
-                staged: None,
-            },
-        )
-        .await
+        let folders = Folders {
+            locations,
+            file: Some(file),
+            staged: None,
+        };
+        operation(permit, folders).await
     };
-    let list = match (
-        session
-            .admit_and_run(Action::UseData(name), DataCheck::Make, on_existing)
-            .await,
-        staged,
-    ) {
+    let outcome = session
+        .admit_and_run(Action::UseData(name), DataCheck::Make, on_existing)
+        .await;
+    let list = match (outcome, staged) {
         (Err(error), Some(list)) if error.kind == ErrorKind::NoSuchTable => list,
         (outcome, _) => return outcome,
     };
     let permit = session
         .admit_checking(Action::UseStagedData(name), DataCheck::Make)
         .await?;
-    let folders: Vec<&str> = list
+    let listed: Vec<&str> = list
         .split(FOLDER_SEPARATOR)
         .take(MAX_STAGED_FOLDERS)
         .collect();
     let locations = permit
         .backend()?
-        .staged_folders(name, &folders, to_write)
+        .staged_folders(name, &listed, to_write)
         .await?;
-    operation(
-        permit,
-        Folders {
-            locations,
-            file: None,
-            staged: Some(list.to_owned()),
-        },
-    )
-    .await
+    let folders = Folders {
+        locations,
+        file: None,
+        staged: Some(list.to_owned()),
+    };
+    operation(permit, folders).await
 }

@@ -1,17 +1,19 @@
-//! Follows changes from a cursor, and manages the webhooks that they are sent to.
+//! Reads the stream of events from a cursor, and manages the webhooks that events are sent to.
+//!
+//! Events are numbered in order. A cursor is the number of the last event that its holder has seen.
 
-use crate::audit::EventName;
 use nunatak_api_spec::management::{
     CreateWebhookRequest, Events, LATEST_CURSOR, Webhook, WebhookSettings, WebhookWithSecret,
 };
 use nunatak_catalog::{ErrorKind, Name, Result};
-
-use super::{Session, managed_name};
-use crate::events::{self, new_signing_secret};
-use crate::gate::{CatalogAction, ReadEvents, WebhookAction};
 use nunatak_store::{EventFilter, EventPage, EventStream, WebhookDefinition};
 
-/// The number that the cursor stands for, and the last number so far.
+use super::{Session, managed_name};
+use crate::audit::EventName;
+use crate::events::{self, new_signing_secret};
+use crate::gate::{CatalogAction, ReadEvents, WebhookAction};
+
+/// Returns the number that the cursor stands for, and the number of the latest event.
 async fn range(stream: &EventStream<'_>, cursor: &str) -> Result<(i64, i64)> {
     let last = stream.last_number().await?;
     let after = if cursor == LATEST_CURSOR {
@@ -22,26 +24,29 @@ async fn range(stream: &EventStream<'_>, cursor: &str) -> Result<(i64, i64)> {
     match after {
         Ok(after) if (0..=last).contains(&after) => Ok((after, last)),
         Ok(1..) => Err(ErrorKind::BadRequest.with(format!(
-            "The cursor is beyond the last event, {last}; it is another server's, or the database has been restored"
+            "The cursor is beyond the last event, {last}; it is another server's, or the database \
+             has been restored"
         ))),
-        _ => Err(ErrorKind::BadRequest.with(format!("cursor must be from a reply or an event's sequence, or {LATEST_CURSOR}"))),
+        _ => Err(ErrorKind::BadRequest.with(format!(
+            "cursor must be from a reply or an event's sequence, or {LATEST_CURSOR}"
+        ))),
     }
 }
 
-fn check_none_expired(after: i64, EventPage { last_expired, .. }: &EventPage) -> Result<()> {
-    let message = || {
-        format!(
-            "Events after this cursor are past NUNATAK_AUDIT_RETENTION; all after {last_expired} are there"
-        )
-    };
-    if after < *last_expired {
-        Err(ErrorKind::Expired.with(message()))
-    } else {
-        Ok(())
+/// Fails if some events after the cursor have been deleted, so that no reader misses any unawares.
+fn check_none_expired(after: i64, page: &EventPage) -> Result<()> {
+    let last_expired = page.last_expired;
+    if after < last_expired {
+        return Err(ErrorKind::Expired.with(format!(
+            "Events after this cursor are past NUNATAK_AUDIT_RETENTION; all after {last_expired} \
+             are there"
+        )));
     }
+    Ok(())
 }
 
-/// Without a cursor, it starts where no event is missing.
+/// Returns up to `limit` events after the cursor, of one catalog or of the whole server. Without a
+/// cursor, it starts at the earliest point after which no event has expired.
 pub async fn follow(
     session: &Session,
     catalog: Option<&Name>,
@@ -52,6 +57,7 @@ pub async fn follow(
     let stream = permit.events();
     let mut filter = EventFilter::default();
     if let Some(catalog) = catalog {
+        // `since` leaves out the events of any earlier catalog of the same name.
         filter = EventFilter {
             catalog: Some(catalog.as_str()),
             since: permit.unrouted_catalog()?.revision.create_timestamp,
@@ -70,6 +76,7 @@ pub async fn follow(
     })
 }
 
+/// Creates a webhook and returns its signing secret, which is never shown again.
 pub async fn create_webhook(
     session: &Session,
     request: CreateWebhookRequest,
@@ -98,19 +105,18 @@ pub async fn create_webhook(
             "No event has the action '{unknown}'; the actions are {known}"
         )));
     }
+    // The catalog must exist, and must not be routed.
     if let Some(catalog) = &catalog {
-        session
-            .admit(CatalogAction::Read(&Name::new(catalog)?))
-            .await?
-            .unrouted_catalog()?;
+        let catalog = Name::new(catalog)?;
+        let catalog_permit = session.admit(CatalogAction::Read(&catalog)).await?;
+        catalog_permit.unrouted_catalog()?;
     }
     let (after, last) = range(&stream, cursor.as_deref().unwrap_or(LATEST_CURSOR)).await?;
-    check_none_expired(
-        after,
-        &stream
-            .page((after, after), EventFilter::default(), 1)
-            .await?,
-    )?;
+    // This page holds no events. It is read only to learn which have expired.
+    let empty_page = stream
+        .page((after, after), EventFilter::default(), 1)
+        .await?;
+    check_none_expired(after, &empty_page)?;
     let (secret, sealed) = new_signing_secret(permit.sealer())?;
     let definition = WebhookDefinition {
         settings: WebhookSettings {
@@ -120,38 +126,24 @@ pub async fn create_webhook(
         },
         secret: sealed,
     };
-    Ok(WebhookWithSecret {
-        webhook: permit
-            .webhooks()
-            .create(&name, &definition, (after, last))
-            .await?,
-        secret,
-    })
+    let webhook = permit
+        .webhooks()
+        .create(&name, &definition, (after, last))
+        .await?;
+    Ok(WebhookWithSecret { webhook, secret })
 }
 
 pub async fn webhooks(session: &Session) -> Result<Vec<Webhook>> {
-    session
-        .admit(WebhookAction::List)
-        .await?
-        .webhooks()
-        .list()
-        .await
+    let permit = session.admit(WebhookAction::List).await?;
+    permit.webhooks().list().await
 }
 
 pub async fn webhook(session: &Session, name: &Name) -> Result<Webhook> {
-    session
-        .admit(WebhookAction::Read(name))
-        .await?
-        .webhooks()
-        .get(name)
-        .await
+    let permit = session.admit(WebhookAction::Read(name)).await?;
+    permit.webhooks().get(name).await
 }
 
 pub async fn delete_webhook(session: &Session, name: &Name) -> Result<()> {
-    session
-        .admit(WebhookAction::Delete(name))
-        .await?
-        .webhooks()
-        .delete(name)
-        .await
+    let permit = session.admit(WebhookAction::Delete(name)).await?;
+    permit.webhooks().delete(name).await
 }

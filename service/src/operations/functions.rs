@@ -1,4 +1,4 @@
-//! Functions, which only a REST upstream can have.
+//! Lists and loads SQL functions. Only an external catalog whose upstream speaks REST can have any.
 
 use nunatak_api_spec::iceberg::LoadFunctionResult;
 use nunatak_catalog::{Name, Namespace, Page, PageRequest, Result, TableName};
@@ -11,19 +11,11 @@ pub async fn list(
     namespace: &Namespace,
     page: &PageRequest,
 ) -> Result<Page<Name>> {
-    session
-        .admit(Action::ListFunctions(namespace))
-        .await?
-        .backend()?
-        .list_functions(namespace, page)
-        .await
+    let permit = session.admit(Action::ListFunctions(namespace)).await?;
+    permit.backend()?.list_functions(namespace, page).await
 }
 
 pub async fn load(session: &CatalogSession, name: &TableName) -> Result<LoadFunctionResult> {
-    session
-        .admit(Action::LoadFunction(name))
-        .await?
-        .backend()?
-        .load_function(name)
-        .await
+    let permit = session.admit(Action::LoadFunction(name)).await?;
+    permit.backend()?.load_function(name).await
 }

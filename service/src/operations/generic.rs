@@ -1,7 +1,8 @@
-//! Operations on generic tables.
+//! Operations on generic tables, which is Polaris's name for tables of other formats than Iceberg.
+//!
+//! The catalog keeps only a *record* of such a table: its format, location, comment and properties.
+//! For a Delta table, a reply also holds what the table's log says.
 
-use crate::delta::DeltaLog;
-use crate::features;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::generic::{
     CreateGenericTableRequest, GenericTable, LoadGenericTableResponse,
@@ -13,13 +14,16 @@ use nunatak_catalog::{
 use nunatak_storage::Location;
 
 use super::CatalogSession;
+use crate::delta::DeltaLog;
+use crate::features;
 use crate::gate::{Action, DataCheck, Permit};
 
-/// Only an engine changes these, by a commit to the log.
-const DELTAS_OWN: &str = "delta.";
-/// Polaris's Spark client lets these override the table's format and location.
-const STEERING: [&str; 3] = ["path", "location", "provider"];
-/// Settings that Iceberg's clients know by one name, and Polaris's by another.
+/// Properties with this prefix live in a Delta table's log, and only an engine's commit changes
+/// them.
+const DELTA_PROPERTY_PREFIX: &str = "delta.";
+/// Polaris's Spark client lets these properties override the table's format and location.
+const OVERRIDING_KEYS: [&str; 3] = ["path", "location", "provider"];
+/// Settings that have two names: first the one for Iceberg's clients, then the one for Polaris's.
 const ALIASES: [(&str, &str); 2] = [
     ("client.region", "s3.client.region"),
     (
@@ -28,12 +32,13 @@ const ALIASES: [(&str, &str); 2] = [
     ),
 ];
 
-fn steers_engines(key: &str) -> bool {
-    STEERING
+fn is_overriding_key(key: &str) -> bool {
+    OVERRIDING_KEYS
         .iter()
-        .any(|steering| steering.eq_ignore_ascii_case(key))
+        .any(|overriding| overriding.eq_ignore_ascii_case(key))
 }
 
+/// Refuses a Delta table if the server was built without the `delta` feature.
 fn check_format_is_served(format: &str) -> Result<()> {
     if is_delta(format) {
         features::DELTA.require()?;
@@ -41,7 +46,8 @@ fn check_format_is_served(format: &str) -> Result<()> {
     Ok(())
 }
 
-fn holder_of<'a>(permit: &'a Permit, name: &TableName) -> Result<&'a dyn GenericTables> {
+/// The catalog's generic tables. If its backend has none at all, `name` is reported as missing.
+fn generic_tables<'a>(permit: &'a Permit, name: &TableName) -> Result<&'a dyn GenericTables> {
     permit
         .backend()?
         .directory()
@@ -49,7 +55,8 @@ fn holder_of<'a>(permit: &'a Permit, name: &TableName) -> Result<&'a dyn Generic
         .ok_or_else(|| Error::no_such(Kind::Generic, name))
 }
 
-/// With `DataCheck::Make`, the client is promised credentials or an error.
+/// Records a generic table. With [`DataCheck::Make`], the client gets either credentials or an
+/// error.
 pub async fn create(
     session: &CatalogSession,
     namespace: &Namespace,
@@ -67,86 +74,112 @@ pub async fn create(
     check_format_is_served(&record.format)?;
     record.base_location.take_if(|location| location.is_empty());
     let table = LoadedGeneric::from(record);
-    // First, so that the error which that promise demands never comes with a table. Nobody sees them unless it is made.
+    // The credentials are vended first, so that a failure to vend leaves no table behind. The
+    // client sees them only if the table is then created.
     let access = access_configs(session, &permit, &name, &table, credentials).await?;
-    let tables = permit.backend()?.directory().generic_tables();
-    tables
-        .ok_or_else(|| Error::unsupported(Operation::Create(Kind::Generic)))?
-        .create_generic(&name, &table.record)
-        .await?;
-    Ok(described(&permit, &name, table, access).await)
+    let Some(tables) = permit.backend()?.directory().generic_tables() else {
+        return Err(Error::unsupported(Operation::Create(Kind::Generic)));
+    };
+    tables.create_generic(&name, &table.record).await?;
+    Ok(describe(&permit, &name, table, access).await)
 }
 
+/// Loads a generic table. With [`DataCheck::Make`], the client gets either credentials or an error.
 pub async fn load(
     session: &CatalogSession,
     name: &TableName,
     credentials: DataCheck,
 ) -> Result<LoadGenericTableResponse> {
-    let (permit, table, access) = load_record(session, name, credentials).await?;
+    let LoadedRecord {
+        permit,
+        table,
+        access,
+    } = load_record(session, name, credentials).await?;
     check_format_is_served(&table.record.format)?;
-    Ok(described(&permit, name, table, access).await)
+    Ok(describe(&permit, name, table, access).await)
 }
 
+/// Vends fresh credentials for a generic table's folder.
 pub async fn credentials(
     session: &CatalogSession,
     name: &TableName,
 ) -> Result<Vec<StorageCredential>> {
-    Ok(load_record(session, name, DataCheck::Make).await?.2)
+    let loaded = load_record(session, name, DataCheck::Make).await?;
+    Ok(loaded.access)
 }
 
+/// Changes the comment and the properties in the catalog's record. The table's files are not
+/// touched.
 pub async fn update(
     session: &CatalogSession,
     name: &TableName,
     changes: &GenericChanges,
 ) -> Result<LoadGenericTableResponse> {
     let permit = session.admit(Action::UpdateGeneric(name)).await?;
-    let tables = holder_of(&permit, name)?;
+    let tables = generic_tables(&permit, name)?;
     let mut table = tables.load_generic(name).await?;
     check_format_is_served(&table.record.format)?;
-    if let Some(key) = changes
-        .properties
-        .keys()
-        .find(|key| key.starts_with(DELTAS_OWN) && is_delta(&table.record.format))
+    if is_delta(&table.record.format)
+        && let Some(key) = changes
+            .properties
+            .keys()
+            .find(|key| key.starts_with(DELTA_PROPERTY_PREFIX))
     {
         return Err(ErrorKind::BadRequest.with(format!(
             "{key} is in the table's log, which only an engine can change"
         )));
     }
-    if let Some(key) = changes.properties.keys().find(|key| steers_engines(key)) {
+    if let Some(key) = changes.properties.keys().find(|key| is_overriding_key(key)) {
         return Err(ErrorKind::BadRequest.with(format!(
             "{key} tells engines where and what the table is, and cannot change"
         )));
     }
     tables.update_generic(name, changes).await?;
     changes.apply(&mut table.record);
-    Ok(described(&permit, name, table, Vec::new()).await)
+    Ok(describe(&permit, name, table, Vec::new()).await)
 }
 
+/// Drops a generic table's record, and leaves its files.
 pub async fn remove(session: &CatalogSession, name: &TableName) -> Result<()> {
     let permit = session
         .admit(Action::Drop(Kind::Generic, name, Purge::KeepFiles))
         .await?;
-    let tables = holder_of(&permit, name)?;
+    let tables = generic_tables(&permit, name)?;
     if tables.lacks().contains(&Operation::Drop(Kind::Generic)) {
-        // To DROP TABLE IF EXISTS, a missing table is no error.
+        // This backend cannot drop generic tables. A table that is missing must still be reported
+        // as missing, so that `DROP TABLE IF EXISTS` succeeds.
         tables.load_generic(name).await?;
     }
     tables.drop_generic(name).await
+}
+
+/// A generic table, with the permit under which it was loaded.
+struct LoadedRecord {
+    permit: Permit,
+    table: LoadedGeneric,
+    /// The credentials for the table's folder. It is empty unless the client asked for them.
+    access: Vec<StorageCredential>,
 }
 
 async fn load_record(
     session: &CatalogSession,
     name: &TableName,
     credentials: DataCheck,
-) -> Result<(Permit, LoadedGeneric, Vec<StorageCredential>)> {
+) -> Result<LoadedRecord> {
     let permit = session
         .admit_checking(Action::Load(Kind::Generic, name), credentials)
         .await?;
-    let table = holder_of(&permit, name)?.load_generic(name).await?;
+    let table = generic_tables(&permit, name)?.load_generic(name).await?;
     let access = access_configs(session, &permit, name, &table, credentials).await?;
-    Ok((permit, table, access))
+    Ok(LoadedRecord {
+        permit,
+        table,
+        access,
+    })
 }
 
+/// Returns credentials for the table's folder if the client asked for them, and fails if there are
+/// none to give. An upstream's credentials go before our own.
 async fn access_configs(
     session: &CatalogSession,
     permit: &Permit,
@@ -158,12 +191,9 @@ async fn access_configs(
         return Ok(Vec::new());
     }
     let data = permit.require_data()?;
-    let [catalog, namespace, own] = [
-        session.catalog.as_str(),
-        name.namespace.path(),
-        name.name.as_str(),
-    ]
-    .map(url_segment);
+    let catalog = url_segment(session.catalog.as_str());
+    let namespace = url_segment(name.namespace.path());
+    let own = url_segment(name.name.as_str());
     let refresh_path =
         format!("polaris/v1/{catalog}/namespaces/{namespace}/generic-tables/{own}/credentials");
     let refused = |obstacle| {
@@ -188,18 +218,17 @@ async fn access_configs(
         *prefix = Location::respell(prefix, folder);
         config.extend(permit.client_config());
         for (usual, alias) in ALIASES {
-            config.extend(
-                config
-                    .get(usual)
-                    .map(|value| (alias.to_owned(), value.clone())),
-            );
+            if let Some(value) = config.get(usual).cloned() {
+                config.insert(alias.to_owned(), value);
+            }
         }
     }
     Ok(configs)
 }
 
-/// An engine needs only the record, so a log that cannot be read is reported beside it.
-async fn described(
+/// Builds the reply, and merges a Delta table's log into its record. An engine needs only the
+/// record, so a log that cannot be read is reported in `log_error` and does not fail the request.
+async fn describe(
     permit: &Permit,
     name: &TableName,
     table: LoadedGeneric,
@@ -219,11 +248,11 @@ async fn described(
         properties,
     })) = log
     {
-        for (key, value) in properties
-            .into_iter()
-            .filter(|(key, _)| !steers_engines(key))
-        {
-            if key.starts_with(DELTAS_OWN) || !record.properties.contains_key(&key) {
+        for (key, value) in properties {
+            // The log decides Delta's own properties. For any other, the record goes first.
+            let log_wins =
+                key.starts_with(DELTA_PROPERTY_PREFIX) || !record.properties.contains_key(&key);
+            if log_wins && !is_overriding_key(&key) {
                 record.properties.insert(key, value);
             }
         }

@@ -1,31 +1,36 @@
+//! Adds and revokes the grants of catalog roles, and explains who can reach an object.
+
 use nunatak_api_spec::management::{
     EffectiveAccess, EffectivePrivilege, Grant, GrantObject, GrantPath, HeldGrant, Privilege,
 };
 use nunatak_catalog::{ErrorKind, Name, Result};
+use nunatak_store::SERVICE_ADMIN;
 
 use super::Session;
 use crate::gate::{GrantAction, Granting, Object, Privileges};
-use nunatak_store::SERVICE_ADMIN;
 
+/// Lists the grants of one catalog role.
 pub async fn list(session: &Session, catalog: &Name, role: &Name) -> Result<Vec<Grant>> {
     let permit = session.admit(GrantAction::List { catalog, role }).await?;
     permit.grants()?.of_role(role).await
 }
 
+/// Grants a privilege to a catalog role.
 pub async fn add(session: &Session, catalog: &Name, role: &Name, grant: &Grant) -> Result<()> {
     let object = &grantable_object(grant)?;
     let privilege = grant.privilege;
-    let permit = session
-        .admit(GrantAction::Add(Granting {
-            catalog,
-            role,
-            object,
-            privilege,
-        }))
-        .await?;
+    let grant = Granting {
+        catalog,
+        role,
+        object,
+        privilege,
+    };
+    let permit = session.admit(GrantAction::Add(grant)).await?;
     permit.grants()?.add(role, privilege).await
 }
 
+/// Revokes a privilege from a catalog role. With `cascade`, it is also revoked on everything inside
+/// the object.
 pub async fn revoke(
     session: &Session,
     catalog: &Name,
@@ -47,6 +52,7 @@ pub async fn revoke(
     permit.grants()?.revoke(role, privilege, cascade).await
 }
 
+/// Returns the grant's object, provided that the privilege can be granted on that kind of object.
 fn grantable_object(grant: &Grant) -> Result<Object> {
     let object = Object::try_from(&grant.object)?;
     if !Privileges::grantable_on(&object).contains(grant.privilege) {
@@ -56,7 +62,8 @@ fn grantable_object(grant: &Grant) -> Result<Object> {
     Ok(object)
 }
 
-/// Who can reach an object.
+/// Lists the grants that reach an object, and who holds them. Only a service administrator is told
+/// the names of the principals.
 pub async fn on_object(
     session: &Session,
     catalog: &Name,
@@ -72,7 +79,9 @@ pub async fn on_object(
         .await?;
     let mut grants = permit.grants()?.on_object().await?;
     if permit.require_service_admin("list principals").is_err() {
-        grants.iter_mut().for_each(|grant| grant.principals = None);
+        for grant in &mut grants {
+            grant.principals = None;
+        }
     }
     Ok(grants)
 }
@@ -82,11 +91,11 @@ pub async fn on_object(
 pub enum Holder {
     Caller,
     Principal(Name),
-    /// For the users of OIDC providers, who are known only by their roles.
+    /// Anyone who has this principal role. Users of OIDC providers are known only by their roles.
     Role(Name),
 }
 
-/// What someone may do on an object, and through which grants.
+/// Says what `holder` may do on an object, and through which grants.
 pub async fn explain(
     session: &Session,
     catalog: &Name,
@@ -113,6 +122,7 @@ pub async fn explain(
     };
 
     let mut paths = grants.reaching(&roles).await?;
+    // The service administrator's privilege comes with the role itself, and is no stored grant.
     if roles.iter().any(|role| role.name == SERVICE_ADMIN) {
         let grant = Grant {
             object: GrantObject::Catalog,

@@ -1,4 +1,5 @@
-//! Starts imports, and reports on them. `jobs::import` does the work.
+//! Starts imports, in which a managed catalog adopts another catalog's tables, and reports on them.
+//! `jobs::import` does the work.
 
 use nunatak_api_spec::management::{Import, ImportItem, ImportRequest, SourceEntries};
 use nunatak_catalog::{Error, ErrorKind, Name, Namespace, Page, PageRequest, Result};
@@ -6,6 +7,7 @@ use nunatak_catalog::{Error, ErrorKind, Name, Namespace, Page, PageRequest, Resu
 use super::Session;
 use crate::gate::ImportAction;
 
+/// Validates the request and queues the import. The caller must be allowed in both catalogs.
 pub async fn start(session: &Session, catalog: &Name, request: &ImportRequest) -> Result<Import> {
     let source = &Name::new(&request.from)?;
     let permit = session
@@ -51,6 +53,7 @@ pub async fn get(session: &Session, catalog: &Name, id: &Name) -> Result<Import>
     permit.imports()?.get(id.as_str()).await
 }
 
+/// Lists what became of each namespace, table and view in an import.
 pub async fn items(
     session: &Session,
     catalog: &Name,

@@ -1,20 +1,22 @@
-//! Starts, shows and cancels the jobs that look after a table, and says which it needs.
+//! Starts, shows and cancels a table's maintenance jobs, and reports which maintenance a table
+//! needs. `jobs::maintenance` does the work.
 
-use crate::features;
 use nunatak_api_spec::management::{
     MaintenanceJob, MaintenanceOperation, MaintenanceRequest, TableHealth, TableJob,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Name, Result, Snapshots, TableName};
 use nunatak_storage::Location;
+use nunatak_store::{Maintained, Requester};
 
 use super::{CatalogSession, Session};
+use crate::features;
 use crate::gate::{Action, DataCheck, ListJobs, Object, Permit};
-use nunatak_store::{Maintained, Requester};
 
 fn no_such_job(id: &str) -> Error {
     ErrorKind::NotFound.with(format!("The table has no maintenance job {id}"))
 }
 
+/// Validates the request, and queues a job for an Iceberg table or a Delta table.
 pub async fn start(
     session: &CatalogSession,
     name: &TableName,
@@ -23,32 +25,31 @@ pub async fn start(
     let permit = session
         .admit(Action::StartMaintenance(name, request))
         .await?;
-    check(request)?;
+    check_options(request)?;
     permit.catalog().check_allows_maintenance()?;
     let backend = permit.backend()?;
     let mut task = Maintained::new(permit.catalog().id, name);
-    match (
-        backend.load(Kind::Table, name, Snapshots::All).await,
-        backend.directory().generic_tables(),
-    ) {
-        (Ok(loaded), _) => {
-            task.table_uuid = permit.parse_table(&loaded).await?.uuid().map(str::to_owned)
+    match backend.load(Kind::Table, name, Snapshots::All).await {
+        Ok(loaded) => {
+            let document = permit.parse_table(&loaded).await?;
+            task.table_uuid = document.uuid().map(str::to_owned);
         }
-        (Err(error), Some(generic)) if error.kind == ErrorKind::NoSuchTable => {
-            let record = generic.load_generic(name).await.map_err(|_| error)?.record;
-            let location = record
-                .base_location
-                .filter(|_| record.format.eq_ignore_ascii_case("delta"));
-            let neither = || {
-                ErrorKind::Unsupported.with(format!(
-                    "{name} is neither an Iceberg table nor a Delta table with a location"
-                ))
+        // There is no Iceberg table of this name, but there may be a Delta table.
+        Err(error) if error.kind == ErrorKind::NoSuchTable => {
+            let Some(generic) = backend.directory().generic_tables() else {
+                return Err(error);
             };
-            task.delta_location = Some(location.ok_or_else(neither)?);
+            let record = generic.load_generic(name).await.map_err(|_| error)?.record;
+            if !record.format.eq_ignore_ascii_case("delta") || record.base_location.is_none() {
+                return Err(ErrorKind::Unsupported.with(format!(
+                    "{name} is neither an Iceberg table nor a Delta table with a location"
+                )));
+            }
+            task.delta_location = record.base_location;
         }
-        (Err(error), _) => return Err(error),
+        Err(error) => return Err(error),
     }
-    // Delta tables are compacted by Spark, which takes no feature.
+    // Spark compacts Delta tables, so only Iceberg tables need the `compaction` feature.
     if request.operation == MaintenanceOperation::Compact && task.delta_location.is_none() {
         features::COMPACTION.require()?;
     }
@@ -58,62 +59,41 @@ pub async fn start(
         .await
 }
 
-fn check(request: &MaintenanceRequest) -> Result<()> {
+/// Refuses options that do not belong to the requested operation, or whose values are invalid.
+fn check_options(request: &MaintenanceRequest) -> Result<()> {
     use MaintenanceOperation::*;
-    let numbers = [
-        (
-            "olderThanMs",
-            request.older_than_ms,
-            0,
-            &[ExpireSnapshots, RemoveOrphans][..],
-        ),
-        (
-            "retainLast",
-            request.retain_last.map(u64::from),
-            1,
-            &[ExpireSnapshots],
-        ),
-        (
-            "locations",
-            request
-                .locations
-                .as_ref()
-                .map(|folders| folders.len() as u64),
-            1,
-            &[RemoveOrphans],
-        ),
-        (
-            "targetFileSizeBytes",
-            request.target_file_size_bytes,
-            1,
-            &[Compact],
-        ),
-        (
-            "minInputFiles",
-            request.min_input_files.map(u64::from),
-            2,
-            &[Compact],
-        ),
-    ];
-    for (field, number, least, operations) in numbers {
-        match number {
-            Some(_) if !operations.contains(&request.operation) => {
-                return Err(ErrorKind::BadRequest
-                    .with(format!("{} takes no {field}", request.operation.as_str())));
-            }
-            Some(number) if number < least => {
-                return Err(ErrorKind::BadRequest.with(format!("{field} must be {least} or more")));
-            }
-            _ => {}
+    let check = |field: &str, value: Option<u64>, least: u64, taken_by: &[MaintenanceOperation]| {
+        let Some(value) = value else {
+            return Ok(());
+        };
+        if !taken_by.contains(&request.operation) {
+            let operation = request.operation.as_str();
+            return Err(ErrorKind::BadRequest.with(format!("{operation} takes no {field}")));
         }
+        if value < least {
+            return Err(ErrorKind::BadRequest.with(format!("{field} must be {least} or more")));
+        }
+        Ok(())
+    };
+
+    let age = request.older_than_ms;
+    check("olderThanMs", age, 0, &[ExpireSnapshots, RemoveOrphans])?;
+    let retain_last = request.retain_last.map(u64::from);
+    check("retainLast", retain_last, 1, &[ExpireSnapshots])?;
+    let folder_count = request.locations.as_ref().map(|list| list.len() as u64);
+    check("locations", folder_count, 1, &[RemoveOrphans])?;
+    let file_size = request.target_file_size_bytes;
+    check("targetFileSizeBytes", file_size, 1, &[Compact])?;
+    let min_input_files = request.min_input_files.map(u64::from);
+    check("minInputFiles", min_input_files, 2, &[Compact])?;
+
+    for folder in request.locations.iter().flatten() {
+        Location::parse(folder)?;
     }
-    request
-        .locations
-        .iter()
-        .flatten()
-        .try_for_each(|folder| Ok(Location::parse(folder).map(drop)?))
+    Ok(())
 }
 
+/// Counts a table's files, snapshots and manifests, and says which maintenance it needs.
 pub async fn health(session: &CatalogSession, name: &TableName) -> Result<TableHealth> {
     let measure = |permit: Permit| async move {
         let loaded = permit
@@ -131,12 +111,14 @@ pub async fn health(session: &CatalogSession, name: &TableName) -> Result<TableH
         .await
 }
 
+/// Lists the latest jobs of one table.
 pub async fn list(session: &CatalogSession, name: &TableName) -> Result<Vec<MaintenanceJob>> {
     let permit = session.admit(Action::ReadMaintenance(name)).await?;
     permit.check_exists(&Object::AnyTable(name.clone())).await?;
     permit.maintenance().list().await
 }
 
+/// Lists the latest jobs of all the tables in a catalog.
 pub async fn list_in_catalog(session: &Session, catalog: &Name) -> Result<Vec<TableJob>> {
     let permit = session.admit(ListJobs(catalog)).await?;
     permit.jobs()?.list().await
@@ -144,19 +126,17 @@ pub async fn list_in_catalog(session: &Session, catalog: &Name) -> Result<Vec<Ta
 
 pub async fn get(session: &CatalogSession, name: &TableName, id: &str) -> Result<MaintenanceJob> {
     let permit = session.admit(Action::ReadMaintenance(name)).await?;
-    permit
-        .maintenance()
-        .find(id.parse().map_err(|_| no_such_job(id))?)
-        .await?
-        .ok_or_else(|| no_such_job(id))
+    let job_id = id.parse().map_err(|_| no_such_job(id))?;
+    let job = permit.maintenance().find(job_id).await?;
+    job.ok_or_else(|| no_such_job(id))
 }
 
 pub async fn cancel(session: &CatalogSession, name: &TableName, id: &str) -> Result<()> {
     let permit = session.admit(Action::CancelMaintenance(name)).await?;
-    permit
-        .maintenance()
-        .cancel(id.parse().map_err(|_| no_such_job(id))?)
-        .await?
-        .then_some(())
-        .ok_or_else(|| no_such_job(id))
+    let job_id = id.parse().map_err(|_| no_such_job(id))?;
+    let was_found = permit.maintenance().cancel(job_id).await?;
+    if !was_found {
+        return Err(no_such_job(id));
+    }
+    Ok(())
 }

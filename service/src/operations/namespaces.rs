@@ -1,18 +1,21 @@
+//! Operations on namespaces.
+
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result};
 
 use super::CatalogSession;
-use super::routed::Routed;
+use super::routed::RoutedSession;
 use crate::gate::{Action, Admission};
 
-/// How much a caller is to learn about a namespace.
+/// How much a caller asks to learn about a namespace. Each level needs a different privilege.
 #[derive(Debug, Clone, Copy)]
 pub enum Detail {
     Existence,
     Properties,
 }
 
+/// Lists the children of `parent`, or the top-level namespaces, that the caller may see.
 pub async fn list(
     session: &CatalogSession,
     parent: Option<&Namespace>,
@@ -23,8 +26,8 @@ pub async fn list(
         .await?
     {
         Admission::Permit(permit) => permit.list_namespaces(parent, page).await,
-        Admission::RoutedCatalog(routed_catalog) => {
-            Routed(session, routed_catalog)
+        Admission::RoutedCatalog(routed) => {
+            RoutedSession::new(session, routed)
                 .list_namespaces(parent, page)
                 .await
         }
@@ -44,14 +47,15 @@ pub async fn create(
                 .create_namespace(name, properties)
                 .await
         }
-        Admission::RoutedCatalog(routed_catalog) => {
-            Routed(session, routed_catalog)
+        Admission::RoutedCatalog(routed) => {
+            RoutedSession::new(session, routed)
                 .create_namespace(name, properties)
                 .await
         }
     }
 }
 
+/// Loads a namespace. With [`Detail::Existence`], its properties are left out.
 pub async fn load(
     session: &CatalogSession,
     name: &Namespace,
@@ -63,17 +67,19 @@ pub async fn load(
     };
     let mut info = match session.admit_or_stop(action).await? {
         Admission::Permit(permit) => permit.backend()?.directory().load_namespace(name).await?,
-        Admission::RoutedCatalog(routed_catalog) => {
-            Routed(session, routed_catalog)
+        Admission::RoutedCatalog(routed) => {
+            RoutedSession::new(session, routed)
                 .load_namespace(name, wanted)
                 .await?
         }
     };
-    info.properties
-        .retain(|_, _| matches!(wanted, Detail::Properties));
+    if matches!(wanted, Detail::Existence) {
+        info.properties.clear();
+    }
     Ok(info)
 }
 
+/// Sets and removes properties of a namespace.
 pub async fn update(
     session: &CatalogSession,
     name: &Namespace,
@@ -87,11 +93,14 @@ pub async fn update(
         .await
 }
 
+/// Drops a namespace, which must be empty.
 pub async fn remove(session: &CatalogSession, name: &Namespace) -> Result<()> {
     match session.admit_or_stop(Action::DropNamespace(name)).await? {
         Admission::Permit(permit) => permit.backend()?.directory().drop_namespace(name).await,
-        Admission::RoutedCatalog(routed_catalog) => {
-            Routed(session, routed_catalog).drop_namespace(name).await
+        Admission::RoutedCatalog(routed) => {
+            RoutedSession::new(session, routed)
+                .drop_namespace(name)
+                .await
         }
     }
 }

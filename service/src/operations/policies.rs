@@ -1,4 +1,7 @@
-//! Polaris's operations on policies.
+//! Operations on maintenance policies, as Polaris defines them.
+//!
+//! A policy lives in a namespace and is named like a table. It takes effect when it is attached to
+//! a *target*: the catalog, a namespace or a table.
 
 use nunatak_api_spec::policy::{
     ApplicablePolicy, AttachPolicyRequest, CreatePolicyRequest, Policy, PolicyLevel, PolicyTarget,
@@ -11,7 +14,6 @@ use nunatak_catalog::{
 use super::CatalogSession;
 use crate::gate::{Action, Object, Permit, PolicyAction};
 use crate::policy::{operation_of, request_of};
-use nunatak_store::Attachment;
 
 const MAX_DESCRIPTION_BYTES: usize = 64 << 10;
 
@@ -21,12 +23,19 @@ async fn admit(session: &CatalogSession, action: PolicyAction<'_>) -> Result<Per
 
 fn check_description(description: Option<&str>) -> Result<()> {
     if description.is_some_and(|text| text.len() > MAX_DESCRIPTION_BYTES || text.contains('\0')) {
-        Err(ErrorKind::BadRequest.with(format!(
+        return Err(ErrorKind::BadRequest.with(format!(
             "A description has at most {MAX_DESCRIPTION_BYTES} bytes, and no NUL"
-        )))
-    } else {
-        Ok(())
+        )));
     }
+    Ok(())
+}
+
+/// Refuses a filter that names an unknown type of policy.
+fn check_type_filter(policy_type: Option<&str>) -> Result<()> {
+    if let Some(policy_type) = policy_type {
+        operation_of(policy_type)?;
+    }
+    Ok(())
 }
 
 pub async fn create(
@@ -36,11 +45,8 @@ pub async fn create(
 ) -> Result<Policy> {
     let name = &namespace.table(Name::new(&request.name)?);
     let permit = admit(session, PolicyAction::Create(name)).await?;
-    if !request
-        .name
-        .bytes()
-        .all(|letter| letter.is_ascii_alphanumeric() || b"-_".contains(&letter))
-    {
+    let is_allowed = |letter: u8| letter.is_ascii_alphanumeric() || b"-_".contains(&letter);
+    if !request.name.bytes().all(is_allowed) {
         return Err(
             ErrorKind::BadRequest.with("A policy's name has only letters, digits, '-' and '_'")
         );
@@ -53,16 +59,14 @@ pub async fn create(
         content: request.content.clone().unwrap_or_default(),
         version: 0,
     };
+    // The content is parsed only to validate it.
     request_of(&policy.policy_type, &policy.content)?;
     check_description(policy.description.as_deref())?;
     permit
         .check_exists(&Object::Namespace(namespace.clone()))
         .await?;
-    permit
-        .policies()
-        .create(name, &policy)
-        .await
-        .map(|()| policy)
+    permit.policies().create(name, &policy).await?;
+    Ok(policy)
 }
 
 pub async fn list(
@@ -72,7 +76,7 @@ pub async fn list(
     page: &PageRequest,
 ) -> Result<Page<String>> {
     let permit = admit(session, PolicyAction::List(namespace)).await?;
-    policy_type.map(operation_of).transpose()?;
+    check_type_filter(policy_type)?;
     permit
         .check_exists(&Object::Namespace(namespace.clone()))
         .await?;
@@ -80,11 +84,8 @@ pub async fn list(
 }
 
 pub async fn load(session: &CatalogSession, name: &TableName) -> Result<Policy> {
-    admit(session, PolicyAction::Load(name))
-        .await?
-        .policies()
-        .load(name)
-        .await
+    let permit = admit(session, PolicyAction::Load(name)).await?;
+    permit.policies().load(name).await
 }
 
 pub async fn update(
@@ -94,36 +95,34 @@ pub async fn update(
 ) -> Result<Policy> {
     let permit = admit(session, PolicyAction::Update(name)).await?;
     let current = permit.policies().load(name).await?;
-    request
-        .content
-        .as_ref()
-        .map(|content| request_of(&current.policy_type, content))
-        .transpose()?;
+    if let Some(content) = &request.content {
+        request_of(&current.policy_type, content)?;
+    }
     check_description(request.description.as_deref())?;
     permit.policies().update(name, &current, request).await
 }
 
+/// Drops a policy. One that is still attached is dropped only with `detach_all`.
 pub async fn remove(session: &CatalogSession, name: &TableName, detach_all: bool) -> Result<()> {
-    admit(session, PolicyAction::Drop(name))
-        .await?
-        .policies()
-        .remove(name, detach_all)
-        .await
+    let permit = admit(session, PolicyAction::Drop(name)).await?;
+    permit.policies().remove(name, detach_all).await
 }
 
 fn object_of(target: &PolicyTarget) -> Result<Object> {
     match (target.level, target.path.as_deref().unwrap_or_default()) {
         (PolicyLevel::Catalog, []) => Ok(Object::Catalog),
         (PolicyLevel::Namespace, levels @ [_, ..]) => Namespace::new(levels).map(Object::Namespace),
-        (PolicyLevel::TableLike, [levels @ .., name]) if !levels.is_empty() => Ok(
-            Object::Existing(Kind::Table, Namespace::new(levels)?.table(Name::new(name)?)),
-        ),
+        (PolicyLevel::TableLike, [levels @ .., name]) if !levels.is_empty() => {
+            let table = Namespace::new(levels)?.table(Name::new(name)?);
+            Ok(Object::Existing(Kind::Table, table))
+        }
         _ => Err(ErrorKind::BadRequest.with(
             "target.path is empty for a catalog, a namespace's levels, or those and a table's name",
         )),
     }
 }
 
+/// Reports a missing namespace or table with Polaris's error for a missing target.
 fn as_missing_target(error: Error) -> Error {
     if error.kind.is_missing_name() {
         ErrorKind::NoSuchPolicyTarget.with(error.message)
@@ -145,12 +144,13 @@ pub async fn attach(
         .check_exists(target)
         .await
         .map_err(as_missing_target)?;
+    let parameters = request.parameters.clone().unwrap_or_default();
     permit
         .policies()
         .attach(
             name,
             permit.policy_target(),
-            &request.parameters.clone().unwrap_or_default(),
+            &parameters,
             permit.principal(),
         )
         .await
@@ -167,27 +167,23 @@ pub async fn detach(
     permit.policies().detach(name, permit.policy_target()).await
 }
 
+/// Lists the policies that hold for a target. Of each type, that is the one attached nearest to it.
 pub async fn applicable(
     session: &CatalogSession,
     target: &Object,
     policy_type: Option<&str>,
 ) -> Result<Vec<ApplicablePolicy>> {
     let permit = admit(session, PolicyAction::ReadApplicable(target)).await?;
-    policy_type.map(operation_of).transpose()?;
+    check_type_filter(policy_type)?;
     permit.check_exists(target).await?;
-    let applicable = permit.policies().applicable().await?.into_iter().map(
-        |Attachment {
-             object,
-             namespace,
-             policy,
-             ..
-         }| ApplicablePolicy {
-            policy,
-            inherited: object != permit.object().id(),
-            namespace: namespace.to_vec(),
-        },
-    );
-    Ok(applicable
+    let attachments = permit.policies().applicable().await?;
+    let applicable = attachments
+        .into_iter()
         .filter(|found| policy_type.is_none_or(|wanted| found.policy.policy_type == wanted))
-        .collect())
+        .map(|attachment| ApplicablePolicy {
+            policy: attachment.policy,
+            inherited: attachment.object != permit.object().id(),
+            namespace: attachment.namespace.to_vec(),
+        });
+    Ok(applicable.collect())
 }

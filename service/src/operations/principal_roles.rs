@@ -1,3 +1,5 @@
+//! Manages principal roles, and the catalog roles that they hold.
+
 use nunatak_api_spec::management::{
     CatalogRole, Principal, PrincipalRole, UpdatePropertiesRequest,
 };
@@ -7,34 +9,24 @@ use super::{Session, managed_name};
 use crate::gate::{CatalogRoleAction, PrincipalRoleAction};
 
 pub async fn list(session: &Session) -> Result<Vec<PrincipalRole>> {
-    session
-        .admit(PrincipalRoleAction::List)
-        .await?
-        .principal_roles()
-        .list()
-        .await
+    let permit = session.admit(PrincipalRoleAction::List).await?;
+    permit.principal_roles().list().await
 }
 
 pub async fn create(session: &Session, role: PrincipalRole) -> Result<PrincipalRole> {
     let name = managed_name(role.name)?;
     let permit = session.admit(PrincipalRoleAction::Create(&name)).await?;
+    let is_federated = role.federated == Some(true);
+    let properties = role.properties.unwrap_or_default();
     permit
         .principal_roles()
-        .create(
-            &name,
-            role.federated == Some(true),
-            &role.properties.unwrap_or_default(),
-        )
+        .create(&name, is_federated, &properties)
         .await
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<PrincipalRole> {
-    session
-        .admit(PrincipalRoleAction::Read(name))
-        .await?
-        .principal_roles()
-        .get(name)
-        .await
+    let permit = session.admit(PrincipalRoleAction::Read(name)).await?;
+    permit.principal_roles().get(name).await
 }
 
 pub async fn update(
@@ -51,15 +43,13 @@ pub async fn delete(session: &Session, name: &Name) -> Result<()> {
     permit.principal_roles().delete(name).await
 }
 
+/// Lists the principals that hold a role.
 pub async fn members(session: &Session, name: &Name) -> Result<Vec<Principal>> {
-    session
-        .admit(PrincipalRoleAction::Read(name))
-        .await?
-        .principal_roles()
-        .members(name)
-        .await
+    let permit = session.admit(PrincipalRoleAction::Read(name)).await?;
+    permit.principal_roles().members(name).await
 }
 
+/// Lists the roles of one catalog that the principal role `holder` holds.
 pub async fn catalog_roles(
     session: &Session,
     holder: &Name,
@@ -71,6 +61,7 @@ pub async fn catalog_roles(
     permit.catalog_roles()?.held_by(holder).await
 }
 
+/// Gives the catalog role `role` to the principal role `holder`.
 pub async fn assign_catalog_role(
     session: &Session,
     holder: &Name,
@@ -87,6 +78,7 @@ pub async fn assign_catalog_role(
     permit.catalog_roles()?.assign(holder, role).await
 }
 
+/// Takes the catalog role `role` from the principal role `holder`.
 pub async fn revoke_catalog_role(
     session: &Session,
     holder: &Name,

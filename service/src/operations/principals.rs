@@ -1,14 +1,16 @@
+//! Manages principals, their secrets, and the principal roles that they hold.
+
 use nunatak_api_spec::management::{
     ClientCredentials, CreatePrincipalRequest, Principal, PrincipalRole, PrincipalWithCredentials,
     ResetPrincipalRequest, UpdatePropertiesRequest,
 };
 use nunatak_catalog::{Name, Result};
+use nunatak_store::keys::random_hex;
 use secrecy::ExposeSecret;
 
 use super::{Session, managed_name};
 use crate::authn::Credential;
 use crate::gate::PrincipalAction;
-use nunatak_store::keys::random_hex;
 
 fn with_secret(principal: Principal, credential: &Credential) -> PrincipalWithCredentials {
     let client_secret = credential.secret.expose_secret().to_owned();
@@ -22,14 +24,11 @@ fn with_secret(principal: Principal, credential: &Credential) -> PrincipalWithCr
 }
 
 pub async fn list(session: &Session) -> Result<Vec<Principal>> {
-    session
-        .admit(PrincipalAction::List)
-        .await?
-        .principals()
-        .list()
-        .await
+    let permit = session.admit(PrincipalAction::List).await?;
+    permit.principals().list().await
 }
 
+/// Creates a principal and returns its secret. Only a hash of the secret is stored.
 pub async fn create(
     session: &Session,
     request: CreatePrincipalRequest,
@@ -48,13 +47,9 @@ pub async fn create(
 }
 
 pub async fn get(session: &Session, name: &Name) -> Result<Principal> {
-    Ok(session
-        .admit(PrincipalAction::Read(name))
-        .await?
-        .principals()
-        .get(name)
-        .await?
-        .1)
+    let permit = session.admit(PrincipalAction::Read(name)).await?;
+    let (_, principal) = permit.principals().get(name).await?;
+    Ok(principal)
 }
 
 pub async fn update(
@@ -62,12 +57,8 @@ pub async fn update(
     name: &Name,
     request: &UpdatePropertiesRequest,
 ) -> Result<Principal> {
-    session
-        .admit(PrincipalAction::Update(name))
-        .await?
-        .principals()
-        .update(name, request)
-        .await
+    let permit = session.admit(PrincipalAction::Update(name)).await?;
+    permit.principals().update(name, request).await
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {
@@ -75,29 +66,28 @@ pub async fn delete(session: &Session, name: &Name) -> Result<()> {
     permit.principals().delete(name).await
 }
 
+/// Gives a principal a new secret. The current secret keeps working until the next rotation.
 pub async fn rotate(session: &Session, name: &Name) -> Result<PrincipalWithCredentials> {
     let permit = session
         .admit(PrincipalAction::RotateCredentials(name))
         .await?;
     let (id, principal) = permit.principals().get(name).await?;
-    // A principal rotates its own secret, never that of a successor who has just been given its name.
-    let own = permit.own_token(name);
-    let (id, generation) = own.map_or((id, None), |token| {
-        (token.principal, Some(token.generation))
-    });
+    // A principal that rotates its own secret is identified by its token. By its name, it could get
+    // the secret of a new principal that has just been given that name.
+    let (id, generation) = match permit.own_token(name) {
+        Some(token) => (token.principal, Some(token.generation)),
+        None => (id, None),
+    };
     let credential = Credential::generate(principal.client_id)?;
+    let stored = credential.to_stored().await?;
     let principal = permit
         .principals()
-        .rotate_secret(
-            id,
-            generation,
-            name,
-            &credential.to_stored().await?.secret_hash,
-        )
+        .rotate_secret(id, generation, name, &stored.secret_hash)
         .await?;
     Ok(with_secret(principal, &credential))
 }
 
+/// Replaces a principal's credential, which ends all its earlier secrets and tokens.
 pub async fn reset(
     session: &Session,
     name: &Name,
@@ -112,22 +102,15 @@ pub async fn reset(
         Some(secret) => Credential::chosen(client_id, secret.0)?,
         None => Credential::generate(client_id)?,
     };
-    Ok(with_secret(
-        permit
-            .principals()
-            .reset_credential(name, &credential.to_stored().await?)
-            .await?,
-        &credential,
-    ))
+    let stored = credential.to_stored().await?;
+    let principal = permit.principals().reset_credential(name, &stored).await?;
+    Ok(with_secret(principal, &credential))
 }
 
+/// Lists the principal roles that a principal holds.
 pub async fn roles(session: &Session, name: &Name) -> Result<Vec<PrincipalRole>> {
-    session
-        .admit(PrincipalAction::Read(name))
-        .await?
-        .principals()
-        .roles(name)
-        .await
+    let permit = session.admit(PrincipalAction::Read(name)).await?;
+    permit.principals().roles(name).await
 }
 
 pub async fn assign_role(session: &Session, principal: &Name, role: &Name) -> Result<()> {

@@ -1,4 +1,5 @@
-//! Starts recoveries, and reports on them. `jobs::recover` does the work.
+//! Starts recoveries, which catch a catalog's pointers up with the metadata files in storage, and
+//! reports on them. `jobs::recover` does the work.
 
 use nunatak_api_spec::management::{Recovery, RecoveryItem, RecoveryRequest};
 use nunatak_catalog::{ErrorKind, Name, Page, PageRequest, Result};
@@ -7,6 +8,7 @@ use nunatak_storage::Location;
 use super::Session;
 use crate::gate::RecoveryAction;
 
+/// Validates the request and queues the recovery.
 pub async fn start(session: &Session, name: &Name, request: &RecoveryRequest) -> Result<Recovery> {
     let permit = session
         .admit(RecoveryAction::Start {
@@ -40,6 +42,7 @@ pub async fn get(session: &Session, catalog: &Name, id: &Name) -> Result<Recover
     permit.recoveries()?.get(id.as_str()).await
 }
 
+/// Lists the tables and views that a recovery did not find as the database had them.
 pub async fn items(
     session: &Session,
     catalog: &Name,

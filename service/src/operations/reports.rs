@@ -10,7 +10,8 @@ use crate::catalogs::credential_names::looks_like_credential;
 use crate::gate::{Action, DataCheck, Permit};
 
 const MAX_REPORT_BYTES: usize = 16 << 10;
-/// Those of the specification's two reports, in the order in which they get room.
+/// The fields of the specification's scan and commit reports. If a report is too large, the earlier
+/// fields in this list get the room first.
 const KEPT_FIELDS: [&str; 10] = [
     "snapshot-id",
     "sequence-number",
@@ -24,6 +25,7 @@ const KEPT_FIELDS: [&str; 10] = [
     "projected-field-names",
 ];
 
+/// Parses a report's type, in any case and with either `_` or `-`.
 pub fn report_type(text: &str) -> Result<ReportType> {
     let text = text.to_ascii_lowercase().replace('_', "-");
     let known = ReportType::ALL
@@ -34,7 +36,8 @@ pub fn report_type(text: &str) -> Result<ReportType> {
     })
 }
 
-/// Reports are kept in our own store, so nothing else would ask an external catalog whether it has the table.
+/// Admits an action and checks that the table exists. Reports are kept in our own database, so
+/// nothing else would ask an external catalog whether it has the table.
 async fn admit_if_exists(
     session: &CatalogSession,
     action: Action<'_>,
@@ -47,6 +50,7 @@ async fn admit_if_exists(
     session.admit_and_run(action, DataCheck::Skip, check).await
 }
 
+/// Stores as much of an engine's report as fits.
 pub async fn add(
     session: &CatalogSession,
     name: &TableName,
@@ -72,43 +76,43 @@ pub async fn add(
         .await
 }
 
-/// What is kept, and the names of the fields that had no room.
+/// Returns the fields to keep, and the names of those that were too large or too deeply nested.
 fn trimmed(sent: &Map<String, Value>) -> (Map<String, Value>, Vec<String>) {
     let mut kept = Map::new();
     let mut omitted = Vec::new();
     let mut room = MAX_REPORT_BYTES;
-    for (name, value) in KEPT_FIELDS
-        .into_iter()
-        .filter_map(|name| sent.get_key_value(name))
-    {
+    for field in KEPT_FIELDS {
+        let Some((name, value)) = sent.get_key_value(field) else {
+            continue;
+        };
         let mut value = value.clone();
-        // Java copies a scan's options into it.
-        if let Some(entries) = value.as_object_mut().filter(|_| name == "metadata") {
+        // The Java client copies a scan's options into `metadata`, and they can hold credentials.
+        if name == "metadata"
+            && let Some(entries) = value.as_object_mut()
+        {
             entries.retain(|key, entry| {
                 !looks_like_credential(key, entry.as_str().unwrap_or_default())
             });
         }
-        // It is stored one level deeper than it came, where it must still be readable.
+        // The value is stored one level deeper than it was sent, and must still be within the
+        // parser's limit on nesting there. The brackets put it at that depth.
         let json = format!("[[{value}]]");
-        match room
-            .checked_sub(json.len())
-            .filter(|_| serde_json::from_str::<Value>(&json).is_ok())
-        {
-            Some(left) => (room, _) = (left, kept.insert(name.clone(), value)),
-            None => omitted.push(name.clone()),
+        if json.len() <= room && serde_json::from_str::<Value>(&json).is_ok() {
+            room -= json.len();
+            kept.insert(name.clone(), value);
+        } else {
+            omitted.push(name.clone());
         }
     }
     (kept, omitted)
 }
 
+/// Returns the stored reports on a table, of one type or of both.
 pub async fn list(
     session: &CatalogSession,
     name: &TableName,
     only: Option<ReportType>,
 ) -> Result<Vec<MetricsReport>> {
-    admit_if_exists(session, Action::ReadReports(name), name)
-        .await?
-        .reports()
-        .list(only)
-        .await
+    let permit = admit_if_exists(session, Action::ReadReports(name), name).await?;
+    permit.reports().list(only).await
 }

@@ -1,5 +1,8 @@
-//! The operations that, in a routed catalog, concern several of the catalogs behind it. Each of those is asked
-//! through the gate, as the caller.
+//! The operations on a routed catalog that concern several of the catalogs behind it.
+//!
+//! One namespace can be spread over several catalogs, because a single table or a nested namespace
+//! can have a route of its own. Each of those catalogs is asked through the gate as the caller, so
+//! its own grants apply.
 
 use futures_util::future::{BoxFuture, join_all};
 use nunatak_api_spec::StringMap;
@@ -12,11 +15,20 @@ use super::namespaces::Detail;
 use super::{CatalogSession, namespaces, tabulars};
 use crate::gate::RoutedCatalog;
 
-/// A request at a routed catalog. Its methods are boxed, because the catalogs behind may be routed too.
-pub(super) struct Routed<'a>(pub &'a CatalogSession, pub RoutedCatalog);
+/// A caller's session at a routed catalog. The methods return boxed futures because they are
+/// recursive: the catalogs behind this one may be routed too.
+pub(super) struct RoutedSession<'a> {
+    session: &'a CatalogSession,
+    catalog: RoutedCatalog,
+}
 
-impl Routed<'_> {
-    /// The answers of those catalogs that have the namespace. It is missing only if all lack it.
+impl<'a> RoutedSession<'a> {
+    pub fn new(session: &'a CatalogSession, catalog: RoutedCatalog) -> Self {
+        Self { session, catalog }
+    }
+
+    /// Asks the catalogs concurrently, and returns the answers of those that have the namespace.
+    /// The namespace counts as missing only if all of them lack it.
     async fn gather<'b, T, F>(
         &self,
         catalogs: Vec<&'b Name>,
@@ -25,10 +37,10 @@ impl Routed<'_> {
     where
         F: Future<Output = Result<T>>,
     {
-        let catalogs = self.1.worth_asking(catalogs);
+        let catalogs = self.catalog.worth_asking(catalogs);
         let asked: Vec<_> = catalogs
             .iter()
-            .map(|catalog| ask(self.0.at(catalog)))
+            .map(|catalog| ask(self.session.at(catalog)))
             .collect();
         let mut answers = Vec::new();
         let mut missing = None;
@@ -39,22 +51,25 @@ impl Routed<'_> {
                 Err(error) => return Err(error),
             }
         }
-        missing
-            .filter(|_| answers.is_empty())
-            .map_or(Ok(answers), Err)
+        match missing {
+            Some(error) if answers.is_empty() => Err(error),
+            _ => Ok(answers),
+        }
     }
 
-    /// Catalogs sort their pages in ways of their own, so these are cut from the whole listings.
+    /// Merges the catalogs' listings of namespaces. Each catalog sorts its pages in its own way, so
+    /// the page is cut from the complete listings.
     pub fn list_namespaces<'b>(
         &'b self,
         parent: Option<&'b Namespace>,
         page: &'b PageRequest,
     ) -> BoxFuture<'b, Result<Page<Namespace>>> {
         Box::pin(async move {
-            let routes = &self.1.routes;
+            let routes = &self.catalog.routes;
             let mut entries = Vec::new();
-            let ask =
-                |at| async move { namespaces::list(&at, parent, &PageRequest::default()).await };
+            let ask = |session| async move {
+                namespaces::list(&session, parent, &PageRequest::default()).await
+            };
             for (catalog, listed) in self.gather(routes.within(parent), ask).await? {
                 let routed = listed
                     .items
@@ -66,6 +81,8 @@ impl Routed<'_> {
         })
     }
 
+    /// Merges the catalogs' listings of tables or views. A name is shown only if it is routed to
+    /// the catalog that listed it.
     pub fn list<'b>(
         &'b self,
         kind: Kind,
@@ -73,11 +90,12 @@ impl Routed<'_> {
         page: &'b PageRequest,
     ) -> BoxFuture<'b, Result<Page<Name>>> {
         Box::pin(async move {
-            let routes = &self.1.routes;
+            let routes = &self.catalog.routes;
             let mut entries = Vec::new();
-            let ask = |at| async move {
-                match tabulars::list(&at, kind, namespace, &PageRequest::default()).await {
-                    // Views are advertised if any catalog has them, and engines then list them everywhere.
+            let ask = |session| async move {
+                match tabulars::list(&session, kind, namespace, &PageRequest::default()).await {
+                    // Views are advertised if any catalog supports them, and engines then list
+                    // views in every namespace.
                     Err(error) if error.kind == ErrorKind::Unsupported => Ok(Vec::new()),
                     outcome => outcome.map(|listed| listed.items),
                 }
@@ -91,9 +109,10 @@ impl Routed<'_> {
                         entries.extend(names.into_iter().map(|name| (name.to_string(), name)));
                     }
                 }
-                // It may exist only as the way to a namespace that is routed elsewhere.
+                // The namespace may exist only as the parent of one that is routed elsewhere. It
+                // then holds no tables. If it exists nowhere, this listing fails too.
                 Err(error) if error.kind.is_missing_name() => {
-                    drop(self.list_namespaces(Some(namespace), page).await?)
+                    self.list_namespaces(Some(namespace), page).await?;
                 }
                 Err(error) => return Err(error),
             }
@@ -101,15 +120,17 @@ impl Routed<'_> {
         })
     }
 
-    /// The first answer from a catalog that has the namespace, starting with the one that it is routed to.
+    /// Loads a namespace from the first catalog that has it, starting with the catalog that the
+    /// namespace is routed to.
     pub fn load_namespace<'b>(
         &'b self,
         name: &'b Namespace,
         wanted: Detail,
     ) -> BoxFuture<'b, Result<NamespaceInfo>> {
         Box::pin(async move {
-            for catalog in self.1.worth_asking(self.1.routes.within(Some(name))) {
-                match namespaces::load(&self.0.at(catalog), name, wanted).await {
+            let holders = self.catalog.routes.within(Some(name));
+            for catalog in self.catalog.worth_asking(holders) {
+                match namespaces::load(&self.session.at(catalog), name, wanted).await {
                     Err(error) if error.kind.is_missing_name() => {}
                     outcome => return outcome,
                 }
@@ -118,28 +139,31 @@ impl Routed<'_> {
         })
     }
 
+    /// Creates a namespace in the catalog that it is routed to, with any ancestors that it lacks
+    /// there.
     pub fn create_namespace<'b>(
         &'b self,
         name: &'b Namespace,
         properties: StringMap,
     ) -> BoxFuture<'b, Result<NamespaceInfo>> {
         Box::pin(async move {
-            let target = self.0.at(self.1.routes.of_namespace(Some(name)));
-            // Its parent may so far exist only in another catalog.
-            if let Some(parent) = name
-                .parent()
-                .filter(|parent| *self.1.routes.of_namespace(Some(parent)) != target.catalog)
+            let target = self
+                .session
+                .at(self.catalog.routes.of_namespace(Some(name)));
+            // If the parent is routed to another catalog, it may so far exist only there.
+            if let Some(parent) = name.parent()
+                && *self.catalog.routes.of_namespace(Some(&parent)) != target.catalog
             {
                 self.load_namespace(&parent, Detail::Existence).await?;
-                // The key stands for the namespace that was asked for, not for these.
-                let mut target = self.0.at(&target.catalog);
-                target.session.caller.attempt = None;
-                for enclosing in parent.and_ancestors().collect::<Vec<_>>().iter().rev() {
-                    if namespaces::load(&target, enclosing, Detail::Existence)
-                        .await
-                        .is_err_and(|error| error.kind.is_missing_name())
-                    {
-                        namespaces::create(&target, enclosing, StringMap::new()).await?;
+                // The idempotency key belongs to the namespace that was asked for, so its ancestors
+                // are created without the key.
+                let mut keyless = self.session.at(&target.catalog);
+                keyless.session.caller.attempt = None;
+                let innermost_first: Vec<_> = parent.and_ancestors().collect();
+                for ancestor in innermost_first.iter().rev() {
+                    let loaded = namespaces::load(&keyless, ancestor, Detail::Existence).await;
+                    if loaded.is_err_and(|error| error.kind.is_missing_name()) {
+                        namespaces::create(&keyless, ancestor, StringMap::new()).await?;
                     }
                 }
             }
@@ -147,16 +171,14 @@ impl Routed<'_> {
         })
     }
 
+    /// Drops a namespace from the catalog that it is routed to, provided that it is empty in all.
     pub fn drop_namespace<'b>(&'b self, name: &'b Namespace) -> BoxFuture<'b, Result<()>> {
         Box::pin(async move {
-            // Its own catalog knows nothing of what is routed elsewhere.
-            if self.1.routes.within(Some(name)).len() > 1 {
+            // The namespace's own catalog cannot see the content that is routed to other catalogs.
+            if self.catalog.routes.within(Some(name)).len() > 1 {
                 let all = PageRequest::default();
-                let mut is_empty = self
-                    .list_namespaces(Some(name), &all)
-                    .await?
-                    .items
-                    .is_empty();
+                let children = self.list_namespaces(Some(name), &all).await?;
+                let mut is_empty = children.items.is_empty();
                 for kind in Kind::ALL {
                     is_empty = is_empty && self.list(kind, name, &all).await?.items.is_empty();
                 }
@@ -167,17 +189,21 @@ impl Routed<'_> {
                     ));
                 }
             }
-            namespaces::remove(&self.0.at(self.1.routes.of_namespace(Some(name))), name).await
+            let target = self
+                .session
+                .at(self.catalog.routes.of_namespace(Some(name)));
+            namespaces::remove(&target, name).await
         })
     }
 
-    /// It advertises what any of its catalogs can do. One that is down must not keep engines from the others.
+    /// Advertises whatever any of the catalogs can do. A catalog that cannot be asked is assumed to
+    /// support everything, so that its outage does not keep engines from the others.
     pub fn client_settings(&self) -> BoxFuture<'_, ClientSettings> {
         Box::pin(async move {
-            let catalogs = self.1.worth_asking(self.1.routes.within(None));
+            let catalogs = self.catalog.worth_asking(self.catalog.routes.within(None));
             let sessions: Vec<_> = catalogs
                 .into_iter()
-                .map(|catalog| self.0.at(catalog))
+                .map(|catalog| self.session.at(catalog))
                 .collect();
             let asked: Vec<_> = sessions.iter().map(catalogs::client_settings).collect();
             let unknown = || ClientSettings {
@@ -199,7 +225,7 @@ impl Routed<'_> {
                     .all(|settings| settings.unsupported.contains(operation))
             });
             ClientSettings {
-                defaults: self.1.properties.clone(),
+                defaults: self.catalog.properties.clone(),
                 can_sign: all.iter().any(|settings| settings.can_sign),
                 unsupported,
             }

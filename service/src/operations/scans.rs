@@ -1,7 +1,8 @@
 //! Server-side scan planning.
 //!
-//! No plan is ever left `submitted`, which PyIceberg cannot wait for. The first page is made at once, and a task
-//! leads from each page to the next.
+//! A plan is never left in the state `submitted`, because PyIceberg cannot wait for one. The first
+//! page of file tasks is made at once, and each page carries a *plan task* with which the client
+//! fetches the next. A plan task is the plan's id and a cursor, so any replica can answer it.
 
 use std::time::Duration;
 
@@ -9,14 +10,14 @@ use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::scan::{CompletedPlan, PlanTableScanRequest, PlanningResult, ScanTasks};
 use nunatak_catalog::{Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName};
 use nunatak_manifests::{Cursor, Page, PinnedScan};
+use nunatak_store::StoredPlan;
 use uuid::Uuid;
 
 use super::CatalogSession;
 use super::delegation::{self, Wanted};
 use crate::gate::{Action, DataCheck, Permit};
-use nunatak_store::StoredPlan;
 
-/// The table, as one caller has been admitted to plan it.
+/// A loaded table, with one caller's permit to plan scans of it.
 struct Planner<'a> {
     session: &'a CatalogSession,
     name: &'a TableName,
@@ -43,14 +44,12 @@ impl<'a> Planner<'a> {
             .await
     }
 
+    /// Finds one of the caller's own plans on the table.
     async fn find(&self, id: &str) -> Result<Option<(Uuid, StoredPlan)>> {
         let Ok(id) = id.parse() else { return Ok(None) };
-        Ok(self
-            .permit
-            .plans(&self.session.session.caller)
-            .find(id)
-            .await?
-            .map(|plan| (id, plan)))
+        let plans = self.permit.plans(&self.session.session.caller);
+        let plan = plans.find(id).await?;
+        Ok(plan.map(|plan| (id, plan)))
     }
 
     async fn page(&self, scan: PinnedScan, from: Cursor) -> Result<Page> {
@@ -58,6 +57,7 @@ impl<'a> Planner<'a> {
         scan.page(document, manifests, from).await
     }
 
+    /// The credentials that go with a plan, if the client wants any.
     async fn credentials(&self, wanted: Wanted) -> Result<Vec<StorageCredential>> {
         let wanted = Wanted {
             signing: false,
@@ -66,7 +66,8 @@ impl<'a> Planner<'a> {
         let mut access =
             delegation::table_access(self.session, &self.permit, self.name, &self.table, wanted)
                 .await?;
-        // Java reads a plan's files with these alone, so they must also say where the store is.
+        // The Java client reads a plan's files with these settings alone, so they must also say
+        // where the object store is.
         for credential in &mut access.storage_credentials {
             for (key, value) in delegation::store_config(&self.permit, &self.table) {
                 credential.config.entry(key).or_insert(value);
@@ -76,6 +77,7 @@ impl<'a> Planner<'a> {
     }
 }
 
+/// The tasks of one page, with the plan task that leads to the next page if there is one.
 fn tasks_of(plan: Uuid, Page { tasks, next }: Page) -> ScanTasks {
     ScanTasks {
         plan_tasks: next
@@ -104,6 +106,7 @@ fn no_such_plan(id: &str) -> Error {
     ))
 }
 
+/// Plans a scan and returns its first page. The plan is stored for `lifetime`.
 pub async fn submit(
     session: &CatalogSession,
     name: &TableName,
@@ -119,18 +122,12 @@ pub async fn submit(
         .page(document, manifests, Cursor::default())
         .await?;
     let credentials = planner.credentials(wanted).await?;
-    Ok(completed(
-        planner
-            .permit
-            .plans(&session.session.caller)
-            .add(&scan, lifetime)
-            .await?,
-        page,
-        credentials,
-    ))
+    let plans = planner.permit.plans(&session.session.caller);
+    let id = plans.add(&scan, lifetime).await?;
+    Ok(completed(id, page, credentials))
 }
 
-/// The first page again.
+/// Makes the first page of a stored plan again, or reports that the plan was cancelled.
 pub async fn poll(
     session: &CatalogSession,
     name: &TableName,
@@ -140,14 +137,15 @@ pub async fn poll(
     let planner = Planner::admit(session, name).await?;
     match planner.find(id).await?.ok_or_else(|| no_such_plan(id))? {
         (_, StoredPlan::Cancelled) => Ok(PlanningResult::Cancelled),
-        (id, StoredPlan::Open(scan)) => Ok(completed(
-            id,
-            planner.page(scan, Cursor::default()).await?,
-            planner.credentials(wanted).await?,
-        )),
+        (id, StoredPlan::Open(scan)) => {
+            let page = planner.page(scan, Cursor::default()).await?;
+            let credentials = planner.credentials(wanted).await?;
+            Ok(completed(id, page, credentials))
+        }
     }
 }
 
+/// Makes the page that a plan task stands for.
 pub async fn fetch_tasks(
     session: &CatalogSession,
     name: &TableName,
@@ -155,13 +153,19 @@ pub async fn fetch_tasks(
 ) -> Result<ScanTasks> {
     let planner = Planner::admit(session, name).await?;
     let (id, cursor) = task.split_once(':').unwrap_or_default();
-    match (planner.find(id).await?, Cursor::parse(cursor)) {
-        (Some((id, StoredPlan::Open(scan))), Some(cursor)) => Ok(tasks_of(id, planner.page(scan, cursor).await?)),
-        _ => Err(ErrorKind::NoSuchPlanTask
-            .with(format!("Plan task {task} does not exist, or its plan has expired, was cancelled or is another principal's"))),
+    if let Some((id, StoredPlan::Open(scan))) = planner.find(id).await?
+        && let Some(cursor) = Cursor::parse(cursor)
+    {
+        let page = planner.page(scan, cursor).await?;
+        return Ok(tasks_of(id, page));
     }
+    Err(ErrorKind::NoSuchPlanTask.with(format!(
+        "Plan task {task} does not exist, or its plan has expired, was cancelled or is another \
+         principal's"
+    )))
 }
 
+/// Cancels one of the caller's own plans.
 pub async fn cancel(session: &CatalogSession, name: &TableName, id: &str) -> Result<()> {
     let permit = session.admit(Action::PlanScan(name)).await?;
     if let Ok(id) = id.parse()
@@ -169,6 +173,7 @@ pub async fn cancel(session: &CatalogSession, name: &TableName, id: &str) -> Res
     {
         return Ok(());
     }
+    // If the table is missing as well, that is the error to report.
     permit.backend()?.check_exists(Kind::Table, name).await?;
     Err(no_such_plan(id))
 }

@@ -1,4 +1,4 @@
-//! Operations on tables and views.
+//! Operations on Iceberg tables and views, which are together called *tabulars*.
 
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
@@ -11,17 +11,19 @@ use nunatak_metadata::table::TableUpdate;
 
 use super::CatalogSession;
 use super::delegation::{self, Delegated, Wanted};
-use super::routed::Routed;
+use super::routed::RoutedSession;
 use crate::gate::{Action, Admission, DataCheck, Permit};
 
-/// Catalog properties with this prefix give new tables their defaults. Java applies them itself; other
-/// clients leave it to the server.
+/// Catalog properties with this prefix are the default properties of new tables. The Java client
+/// applies them itself, but other clients leave that to the server.
 const TABLE_DEFAULT_PREFIX: &str = "table-default.";
 const MAX_TABLES_IN_TRANSACTION: usize = 1000;
-/// Some updates search what the others have added, so many more would hold a thread for seconds.
+/// Some updates search through what earlier ones have added, so a much longer commit would occupy a
+/// thread for seconds.
 const MAX_UPDATES: usize = 10_000;
 
-/// Java sends an update for each snapshot that it expires. Those take linear time, and do not count.
+/// Refuses a commit that is too long. Removals of snapshots do not count, because they take linear
+/// time and the Java client sends one for each snapshot that it expires.
 fn check_length(request: &CommitTableRequest) -> Result<()> {
     let updates = request
         .updates
@@ -31,18 +33,15 @@ fn check_length(request: &CommitTableRequest) -> Result<()> {
 }
 
 fn check_count(count: usize) -> Result<()> {
-    let message = || {
-        format!(
-            "A commit may have at most {MAX_UPDATES} updates and as many requirements, not {count}"
-        )
-    };
     if count > MAX_UPDATES {
-        Err(ErrorKind::BadRequest.with(message()))
-    } else {
-        Ok(())
+        return Err(ErrorKind::BadRequest.with(format!(
+            "A commit may have at most {MAX_UPDATES} updates and as many requirements, not {count}"
+        )));
     }
+    Ok(())
 }
 
+/// Lists the tables, views or generic tables of a namespace that the caller may see.
 pub async fn list(
     session: &CatalogSession,
     kind: Kind,
@@ -51,14 +50,15 @@ pub async fn list(
 ) -> Result<Page<Name>> {
     match session.admit_or_stop(Action::List(kind, namespace)).await? {
         Admission::Permit(permit) => permit.list(kind, namespace, page).await,
-        Admission::RoutedCatalog(routed_catalog) => {
-            Routed(session, routed_catalog)
+        Admission::RoutedCatalog(routed) => {
+            RoutedSession::new(session, routed)
                 .list(kind, namespace, page)
                 .await
         }
     }
 }
 
+/// Fails unless the table or view exists.
 pub async fn check_exists(session: &CatalogSession, kind: Kind, name: &TableName) -> Result<()> {
     let check = |permit: Permit| async move { permit.backend()?.check_exists(kind, name).await };
     session
@@ -66,6 +66,7 @@ pub async fn check_exists(session: &CatalogSession, kind: Kind, name: &TableName
         .await
 }
 
+/// Loads a table's metadata, with as much of the `wanted` access to its files as can be given.
 pub async fn load_table(
     session: &CatalogSession,
     name: &TableName,
@@ -94,6 +95,8 @@ pub async fn load_view(session: &CatalogSession, name: &TableName) -> Result<Loa
         .await
 }
 
+/// Creates or stages a table, with the catalog's defaults for the properties that the request
+/// omits.
 pub async fn create_table(
     session: &CatalogSession,
     namespace: &Namespace,
@@ -124,14 +127,11 @@ pub async fn create_view(
     request: &CreateViewRequest,
 ) -> Result<Loaded> {
     let name = namespace.table(Name::new(&request.name)?);
-    session
-        .admit(Action::Create(Kind::View, &name))
-        .await?
-        .backend()?
-        .create_view(&name, request)
-        .await
+    let permit = session.admit(Action::Create(Kind::View, &name)).await?;
+    permit.backend()?.create_view(&name, request).await
 }
 
+/// Adds a table or view from a metadata file that already exists.
 pub async fn register(
     session: &CatalogSession,
     kind: Kind,
@@ -150,6 +150,7 @@ pub async fn register(
     delegation::new_table_access(session, &permit, &name, loaded, wanted).await
 }
 
+/// Commits updates to a table, or completes a staged create.
 pub async fn commit_table(
     session: &CatalogSession,
     name: &TableName,
@@ -168,18 +169,15 @@ pub async fn commit_view(
     name: &TableName,
     request: &CommitViewRequest,
 ) -> Result<Loaded> {
-    check_count(
-        request
-            .updates
-            .len()
-            .max(request.requirements.as_ref().map_or(0, Vec::len)),
-    )?;
+    let requirement_count = request.requirements.as_ref().map_or(0, Vec::len);
+    check_count(request.updates.len().max(requirement_count))?;
     let commit = |permit: Permit| async move { permit.backend()?.commit_view(name, request).await };
     session
         .admit_and_run(Action::CommitView(name), DataCheck::Skip, commit)
         .await
 }
 
+/// Commits to all the tables or to none.
 pub async fn commit_transaction(
     session: &CatalogSession,
     requests: Vec<CommitTableRequest>,
@@ -189,7 +187,9 @@ pub async fn commit_transaction(
             format!("table-changes must hold between 1 and {MAX_TABLES_IN_TRANSACTION} changes");
         return Err(ErrorKind::BadRequest.with(message));
     }
-    requests.iter().try_for_each(check_length)?;
+    for request in &requests {
+        check_length(request)?;
+    }
     let named = |request: CommitTableRequest| match &request.identifier {
         Some(identifier) => Ok((TableName::try_from(identifier)?, request)),
         None => Err(ErrorKind::BadRequest.with("Each of the table-changes needs an identifier")),
@@ -215,25 +215,19 @@ pub async fn rename(
     permit.backend()?.directory().rename(kind, from, to).await
 }
 
+/// Drops a table or view.
 pub async fn remove(
     session: &CatalogSession,
     kind: Kind,
     name: &TableName,
     purge: Purge,
 ) -> Result<()> {
-    session
-        .admit(Action::Drop(kind, name, purge))
-        .await?
-        .backend()?
-        .remove(kind, name, purge)
-        .await
+    let permit = session.admit(Action::Drop(kind, name, purge)).await?;
+    permit.backend()?.remove(kind, name, purge).await
 }
 
+/// Removes a table from the catalog without touching its files, and returns its last metadata.
 pub async fn unregister(session: &CatalogSession, name: &TableName) -> Result<Loaded> {
-    session
-        .admit(Action::Unregister(name))
-        .await?
-        .backend()?
-        .unregister(name)
-        .await
+    let permit = session.admit(Action::Unregister(name)).await?;
+    permit.backend()?.unregister(name).await
 }

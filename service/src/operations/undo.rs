@@ -1,4 +1,7 @@
-//! Restores what was dropped, and protects what must not be.
+//! Restores dropped tables and views, and protects tables and namespaces from being dropped.
+//!
+//! A managed catalog keeps what was dropped for a while, called the *hold*, and puts off any purge
+//! until the hold ends. External catalogs support none of these operations.
 
 use nunatak_api_spec::management::{Dropped, UndropRequest};
 use nunatak_catalog::{Kind, Namespace, Page, PageRequest, Result, TableName};
@@ -6,65 +9,62 @@ use nunatak_catalog::{Kind, Namespace, Page, PageRequest, Result, TableName};
 use super::CatalogSession;
 use crate::gate::{Action, Object, UndoAction};
 
+/// Lists the dropped tables or views that can still be restored.
 pub async fn list(
     session: &CatalogSession,
     kind: Kind,
     namespace: Option<&Namespace>,
     page: &PageRequest,
 ) -> Result<Page<Dropped>> {
-    session
+    let permit = session
         .admit(Action::Undo(UndoAction::ListDropped(kind, namespace)))
-        .await?
-        .drop_hold()?
-        .list(kind, namespace, page)
-        .await
+        .await?;
+    permit.drop_hold()?.list(kind, namespace, page).await
 }
 
+/// Restores a dropped table or view, under its old name unless the request gives a new one.
 pub async fn restore(
     session: &CatalogSession,
     kind: Kind,
     from: &TableName,
     request: &UndropRequest,
 ) -> Result<()> {
-    let to = &request
-        .to
-        .as_ref()
-        .map_or_else(|| Ok(from.clone()), TableName::try_from)?;
-    let permit = session
-        .admit(Action::Undo(UndoAction::Restore { kind, from, to }))
-        .await?;
+    let to = match &request.to {
+        Some(identifier) => TableName::try_from(identifier)?,
+        None => from.clone(),
+    };
+    let action = UndoAction::Restore {
+        kind,
+        from,
+        to: &to,
+    };
+    let permit = session.admit(Action::Undo(action)).await?;
     permit
         .drop_hold()?
-        .restore(kind, from, request.id.as_deref(), (to, permit.object()))
+        .restore(kind, from, request.id.as_deref(), (&to, permit.object()))
         .await
 }
 
+/// Gives up the dropped tables of this name, or only the one with `id`, so that any purge starts
+/// now.
 pub async fn end_hold(session: &CatalogSession, name: &TableName, id: Option<&str>) -> Result<()> {
-    session
+    let permit = session
         .admit(Action::Undo(UndoAction::EndHold(name)))
-        .await?
-        .drop_hold()?
-        .end(name, id)
-        .await
+        .await?;
+    permit.drop_hold()?.end(name, id).await
 }
 
+/// Returns whether the object itself is protected. A protected namespace around it does not count.
 pub async fn is_protected(session: &CatalogSession, object: Object) -> Result<bool> {
-    session
+    let permit = session
         .admit(Action::Undo(UndoAction::ReadProtection(&object)))
-        .await?
-        .protection()?
-        .get()
-        .await
+        .await?;
+    permit.protection()?.get().await
 }
 
+/// Sets or lifts an object's protection against a drop.
 pub async fn protect(session: &CatalogSession, object: Object, is_protected: bool) -> Result<()> {
-    session
-        .admit(Action::Undo(UndoAction::SetProtection(
-            &object,
-            is_protected,
-        )))
-        .await?
-        .protection()?
-        .set(is_protected)
-        .await
+    let action = Action::Undo(UndoAction::SetProtection(&object, is_protected));
+    let permit = session.admit(action).await?;
+    permit.protection()?.set(is_protected).await
 }
