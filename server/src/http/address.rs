@@ -7,10 +7,11 @@ use nunatak_catalog::{Name, Namespace, Result, TableName};
 use crate::http::error::ApiError;
 use crate::http::extract::{decode, raw_segment};
 
-/// Java up to 1.11 writes a space in a path as `+`, while other clients mean a plus by it. Such a path
-/// has two readings.
+/// A name from a path, which may have two readings. Iceberg's Java client, up to version 1.11,
+/// writes a space in a path as `+`, while other clients mean a plus sign by it.
 pub struct Address<T> {
     literal: T,
+    /// The name with each `+` read as a space, if it has any and is valid that way.
     with_spaces: Option<T>,
 }
 
@@ -36,14 +37,16 @@ impl<T> Address<T> {
         }
     }
 
+    /// Parses both readings of the percent-encoded segments.
     fn read<const N: usize>(
         segments: [&str; N],
         parse: fn([&str; N]) -> Result<T>,
     ) -> Result<Self> {
-        let spaced = segments.iter().any(|segment| segment.contains('+'));
-        let spaced = spaced.then(|| segments.map(|segment| segment.replace('+', " ")));
-        let with_spaces =
-            spaced.and_then(|segments| parse(segments.each_ref().map(String::as_str)).ok());
+        let mut with_spaces = None;
+        if segments.iter().any(|segment| segment.contains('+')) {
+            let spaced = segments.map(|segment| segment.replace('+', " "));
+            with_spaces = parse(spaced.each_ref().map(String::as_str)).ok();
+        }
         Ok(Self {
             literal: parse(segments)?,
             with_spaces,
@@ -55,10 +58,9 @@ impl<S: Sync> FromRequestParts<S> for Address<Namespace> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Ok(Self::read(
-            [raw_segment(parts, "{namespace}")?],
-            |[path]| Namespace::from_path(&decode(path)?),
-        )?)
+        let path = raw_segment(parts, "{namespace}")?;
+        let address = Self::read([path], |[path]| Namespace::from_path(&decode(path)?))?;
+        Ok(address)
     }
 }
 
@@ -71,14 +73,13 @@ impl<S: Sync> FromRequestParts<S> for Address<TableName> {
             .or_else(|_| raw_segment(parts, "{generic-table}"))
             .or_else(|_| raw_segment(parts, "{policy-name}"))
             .or_else(|_| raw_segment(parts, "{function}"))?;
-        Ok(Self::read(
-            [raw_segment(parts, "{namespace}")?, name],
-            |[path, name]| {
-                Ok(TableName {
-                    namespace: Namespace::from_path(&decode(path)?)?,
-                    name: Name::new(decode(name)?)?,
-                })
-            },
-        )?)
+        let path = raw_segment(parts, "{namespace}")?;
+        let address = Self::read([path, name], |[path, name]| {
+            Ok(TableName {
+                namespace: Namespace::from_path(&decode(path)?)?,
+                name: Name::new(decode(name)?)?,
+            })
+        })?;
+        Ok(address)
     }
 }

@@ -15,72 +15,94 @@ use super::capacity::Share;
 use super::connections::Activity;
 
 pub const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
-/// A client that is still sending cannot see our refusal, so this much of an excess is read and dropped.
+/// A client that is still sending cannot see our refusal, so a refused body is still read and
+/// discarded, up to this length.
 const MAX_DRAINED_BYTES: usize = 128 << 20;
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const EXPANDED_AT_ONCE: u64 = 256 << 10;
+/// The longest pause that is allowed between two parts of a body.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// The limits are checked after each step, so that a small body cannot expand without bound.
+const DECOMPRESSION_STEP_BYTES: u64 = 256 << 10;
 
 /// Marks a request whose body has been through [`read`].
 #[derive(Clone)]
 pub struct AlreadyRead;
 
-/// The limit applies before and after decompression.
+/// Reads a whole body, and decompresses it if it is gzipped. `limit` applies both before and after
+/// decompression.
 pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>> {
     let gzipped = is_gzipped(&request)?;
     let (parts, body) = request.into_parts();
-    let is_from_client = parts.extensions.get::<AlreadyRead>().is_none();
-    let share = parts.extensions.get::<Share>().filter(|_| is_from_client);
-    let activity = parts
-        .extensions
-        .get::<Activity>()
-        .filter(|_| is_from_client);
+    // A body that has been read before is in memory, and has already been counted.
+    let mut share = None;
+    let mut activity = None;
+    if parts.extensions.get::<AlreadyRead>().is_none() {
+        share = parts.extensions.get::<Share>();
+        activity = parts.extensions.get::<Activity>();
+    }
     let make_room = |length| {
         if length > limit {
-            Err(too_large(limit))
-        } else {
-            share.map_or(Ok(()), |share| share.fit_body(length))
+            return Err(too_large(limit));
         }
+        if let Some(share) = share {
+            share.fit_body(length)?;
+        }
+        Ok(())
     };
-
-    share.inspect(|share| share.leave_place());
-    activity.inspect(|activity| activity.wait_for_client());
-    // To a request that may have been made before, a 4xx would say that it has failed for good.
+    // A request with an idempotency key may have been made before, and a 4xx would tell its client
+    // that it has failed for good.
     let if_cut_off = if parts.headers.contains_key(IDEMPOTENCY_KEY) {
         ErrorKind::Unavailable
     } else {
         ErrorKind::BadRequest
     };
+
+    // While the client is sending, the request holds no slot and its connection counts as idle, so
+    // that slow clients cannot fill the server.
+    if let Some(share) = share {
+        share.release_slot();
+    }
+    if let Some(activity) = activity {
+        activity.wait_for_client();
+    }
     let received = receive(body, if_cut_off, make_room).await;
-    activity.inspect(|activity| activity.work());
+    if let Some(activity) = activity {
+        activity.work();
+    }
     let received = received?;
-    share.map_or(Ok(()), Share::take_place)?;
+    if let Some(share) = share {
+        share.acquire_slot()?;
+    }
     if gzipped {
-        expand(&received, make_room)
+        decompress(&received, make_room)
     } else {
         Ok(received)
     }
 }
 
-/// Lets the client finish sending, so that it gets to see the refusal.
+/// Discards the body and returns `refusal`. The client can then finish sending, and so gets to see
+/// the refusal.
 pub async fn refuse(request: Request, refusal: Error) -> Error {
-    request
-        .extensions()
-        .get::<Activity>()
-        .inspect(|activity| activity.wait_for_client());
-    drop(receive(request.into_body(), refusal.kind, |_| Err(refusal.clone())).await);
+    if let Some(activity) = request.extensions().get::<Activity>() {
+        activity.wait_for_client();
+    }
+    // The request is refused however the reading ends.
+    let _ = receive(request.into_body(), refusal.kind, |_| Err(refusal.clone())).await;
     refusal
 }
 
+/// Collects a body, and calls `make_room` with its length so far before keeping each part. Once
+/// that fails, the rest is discarded. A body that breaks off or stalls gives an error of the kind
+/// `if_cut_off`.
 async fn receive(
     mut body: Body,
     if_cut_off: ErrorKind,
     make_room: impl Fn(usize) -> Result<()>,
 ) -> Result<Vec<u8>> {
     let unreadable = |cause: String| if_cut_off.with(format!("Cannot read the body: {cause}"));
-    let paused = |_| unreadable(format!("nothing came for {} s", LONGEST_PAUSE.as_secs()));
+    let paused = |_| unreadable(format!("nothing came for {} s", READ_TIMEOUT.as_secs()));
     let mut received = Ok(Vec::new());
     let mut length = 0;
-    while let Some(frame) = tokio::time::timeout(LONGEST_PAUSE, body.frame())
+    while let Some(frame) = tokio::time::timeout(READ_TIMEOUT, body.frame())
         .await
         .map_err(paused)?
     {
@@ -101,17 +123,17 @@ async fn receive(
     received
 }
 
-fn expand(gzip: &[u8], make_room: impl Fn(usize) -> Result<()>) -> Result<Vec<u8>> {
+fn decompress(gzip: &[u8], make_room: impl Fn(usize) -> Result<()>) -> Result<Vec<u8>> {
     let mut decoder = MultiGzDecoder::new(gzip);
-    let mut expanded = Vec::new();
+    let mut decompressed = Vec::new();
     loop {
         match decoder
             .by_ref()
-            .take(EXPANDED_AT_ONCE)
-            .read_to_end(&mut expanded)
+            .take(DECOMPRESSION_STEP_BYTES)
+            .read_to_end(&mut decompressed)
         {
-            Ok(0) => return Ok(expanded),
-            Ok(_) => make_room(expanded.len())?,
+            Ok(0) => return Ok(decompressed),
+            Ok(_) => make_room(decompressed.len())?,
             Err(error) => {
                 return Err(
                     ErrorKind::BadRequest.with(format!("The body is not valid gzip: {error}"))

@@ -1,4 +1,5 @@
-//! Turns work away as soon as there is too much, so that memory stays bounded and the rest is still answered.
+//! Limits the requests in progress and the memory that their bodies take. Work beyond the limits is
+//! refused at once, so that memory stays bounded and the other requests are still answered.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -6,31 +7,35 @@ use axum::extract::Request;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// For all the bodies in memory together, apart from the start of each.
-const MAX_BODY_BYTES: usize = 256 << 20;
-/// So that a few large bodies cannot keep out ordinary commits.
+/// The limit on all the bodies in memory together, apart from the uncounted start of each.
+const MAX_TOTAL_BODY_BYTES: usize = 256 << 20;
+/// This much of each body is not counted, so that a few large bodies cannot keep out ordinary
+/// commits.
 const UNCOUNTED_BODY_BYTES: usize = 64 << 10;
 
+/// The server's limits. Each request in progress holds one *slot*, for a read or for a change.
 pub struct Capacity {
     reads: Arc<Semaphore>,
-    /// Apart from reads, so that changes which wait for a slow store leave loads alone.
+    /// Changes have their own slots, so that changes which wait for slow storage do not block
+    /// reads.
     changes: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
 }
 
-/// What one request takes up, until the last clone is dropped.
+/// The slot and the body memory that one request holds. They are released when the last clone is
+/// dropped.
 #[derive(Clone)]
-pub struct Share(Arc<Taken>);
+pub struct Share(Arc<ShareInner>);
 
-struct Taken {
-    places: Arc<Semaphore>,
+struct ShareInner {
+    slots: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
     held: Mutex<Held>,
 }
 
 #[derive(Default)]
 struct Held {
-    place: Option<OwnedSemaphorePermit>,
+    slot: Option<OwnedSemaphorePermit>,
     body_bytes: Option<OwnedSemaphorePermit>,
 }
 
@@ -39,19 +44,17 @@ fn overloaded(with: &str) -> Error {
 }
 
 impl Capacity {
-    /// `max_requests` holds for reads, and again for changes.
+    /// Allows `max_requests` reads, and as many changes beside them.
     pub fn new(max_requests: usize) -> Self {
-        let [reads, changes, body_bytes] = [max_requests, max_requests, MAX_BODY_BYTES]
-            .map(Semaphore::new)
-            .map(Arc::new);
         Self {
-            reads,
-            changes,
-            body_bytes,
+            reads: Arc::new(Semaphore::new(max_requests)),
+            changes: Arc::new(Semaphore::new(max_requests)),
+            body_bytes: Arc::new(Semaphore::new(MAX_TOTAL_BODY_BYTES)),
         }
     }
 
-    /// `None` for probes and metrics, which matter most when the server is full.
+    /// Gives a request its share, or fails if there is no free slot. Health probes and metrics need
+    /// no share and get `None`, because they matter most when the server is full.
     pub fn admit(&self, request: &Request) -> Result<Option<Share>> {
         let is_read = request.method().is_safe();
         if is_read
@@ -62,30 +65,33 @@ impl Capacity {
         {
             return Ok(None);
         }
-        let places = Arc::clone(if is_read { &self.reads } else { &self.changes });
-        let share = Share(Arc::new(Taken {
-            places,
+        let slots = Arc::clone(if is_read { &self.reads } else { &self.changes });
+        let share = Share(Arc::new(ShareInner {
+            slots,
             body_bytes: Arc::clone(&self.body_bytes),
             held: Mutex::default(),
         }));
-        share.take_place().map(|()| Some(share))
+        share.acquire_slot()?;
+        Ok(Some(share))
     }
 }
 
 impl Share {
-    pub fn take_place(&self) -> Result<()> {
-        let place = Arc::clone(&self.0.places).try_acquire_owned();
-        self.held().place =
-            Some(place.map_err(|_| overloaded("requests in progress (NUNATAK_MAX_REQUESTS)"))?);
+    /// Takes a slot, or fails at once if none is free.
+    pub fn acquire_slot(&self) -> Result<()> {
+        let slot = Arc::clone(&self.0.slots)
+            .try_acquire_owned()
+            .map_err(|_| overloaded("requests in progress (NUNATAK_MAX_REQUESTS)"))?;
+        self.held().slot = Some(slot);
         Ok(())
     }
 
-    /// For the time that it waits for its client, which costs the server nothing.
-    pub fn leave_place(&self) {
-        self.held().place = None;
+    /// Gives up the slot while the request waits for its client, which costs the server nothing.
+    pub fn release_slot(&self) {
+        self.held().slot = None;
     }
 
-    /// Makes sure of room for a body of this length.
+    /// Reserves memory for a body that has grown to `length` bytes in all.
     pub fn fit_body(&self, length: usize) -> Result<()> {
         let held = &mut self.held().body_bytes;
         let has = UNCOUNTED_BODY_BYTES + held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
@@ -94,10 +100,13 @@ impl Share {
         };
         let more = Arc::clone(&self.0.body_bytes)
             .try_acquire_many_owned(more.try_into().unwrap_or(u32::MAX));
-        // What it had is given up with the refusal, so that those who compete for room do not all fail.
+        // A request that is refused gives up its earlier reservation at once, so that requests
+        // which compete for memory do not all fail.
         let earlier = held.take();
         let mut all = more.map_err(|_| overloaded("large request bodies in memory"))?;
-        earlier.into_iter().for_each(|earlier| all.merge(earlier));
+        if let Some(earlier) = earlier {
+            all.merge(earlier);
+        }
         *held = Some(all);
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Every error leaves in Iceberg's envelope, the framework's own too.
+//! Turns errors into replies. Every error is sent in Iceberg's JSON envelope, including those that
+//! the router itself raises.
 
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode, Uri};
@@ -8,9 +9,10 @@ use nunatak_catalog::{Error, ErrorKind};
 
 use super::json::Json;
 
-/// Messages quote what the client sent, which may be huge.
+/// Messages are cut to this length, because they quote what the client sent, which may be huge.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
+/// An error as a handler returns it.
 pub struct ApiError(pub Error);
 
 pub type ApiResult<T> = Result<T, ApiError>;
@@ -38,16 +40,18 @@ impl IntoResponse for ApiError {
             },
         };
         let mut response = (status, Json(body)).into_response();
-        // For the console, which makes a page of it.
+        // The console reads this extension to show the error as a page.
         response.extensions_mut().insert(Error { kind, message });
         let header = match kind {
             ErrorKind::Unauthenticated => Some((WWW_AUTHENTICATE, "Bearer")),
             ErrorKind::Unavailable | ErrorKind::TooManyRequests => Some((RETRY_AFTER, "1")),
             _ => None,
         };
-        response
-            .headers_mut()
-            .extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if let Some((name, value)) = header {
+            response
+                .headers_mut()
+                .insert(name, HeaderValue::from_static(value));
+        }
         response
     }
 }

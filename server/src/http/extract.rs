@@ -1,4 +1,5 @@
-//! What handlers take from a request's headers, path and query.
+//! The extractors with which handlers take the caller, names and parameters from a request's
+//! headers, path and query.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,13 +9,13 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use nunatak_catalog::{ErrorKind, Name, PageRequest, Result};
+use nunatak_service::operations::{CatalogSession, Session};
 
 use super::AppState;
 use super::error::ApiError;
 use super::request_id::RequestId;
-use nunatak_service::operations::{CatalogSession, Session};
 
-/// What follows the scheme in the `Authorization` header.
+/// Returns the credentials in the `Authorization` header, if the header uses this scheme.
 pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     let (given, credentials) = headers
         .get(AUTHORIZATION)?
@@ -22,9 +23,11 @@ pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str
         .ok()?
         .trim()
         .split_once(' ')?;
-    given
-        .eq_ignore_ascii_case(scheme)
-        .then(|| credentials.trim())
+    if given.eq_ignore_ascii_case(scheme) {
+        Some(credentials.trim())
+    } else {
+        None
+    }
 }
 
 /// Whether the client is built on Iceberg's Java library, as Spark, Flink and Trino are.
@@ -34,12 +37,14 @@ pub fn is_from_java(headers: &HeaderMap) -> bool {
         .is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"))
 }
 
-/// Handlers take this first, so that nothing else of an anonymous request is read.
+/// Authenticates the caller. Handlers take this as their first argument, so that nothing else of an
+/// unauthenticated request is read.
 impl FromRequestParts<AppState> for Session {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
-        // A request with an idempotency key has been through this already, and the console has its own way.
+        // The caller may be known already: the idempotency layer authenticates before the handler
+        // runs, and the console has its own sign-in.
         if let Some(session) = parts.extensions.remove() {
             return Ok(session);
         }
@@ -60,6 +65,7 @@ impl FromRequestParts<AppState> for Session {
     }
 }
 
+/// Authenticates the caller, and takes the catalog's name from the path.
 impl FromRequestParts<AppState> for CatalogSession {
     type Rejection = ApiError;
 
@@ -74,20 +80,22 @@ impl FromRequestParts<AppState> for CatalogSession {
     }
 }
 
-/// The segments that stand at the route's placeholders, still percent-encoded. axum's own extractors
-/// decode them, after which `+` and `%2B` look alike.
+/// Pairs each of the route's placeholders with its segment of the path, from last to first. The
+/// segments are still percent-encoded. axum's own extractors decode them, after which `+` and `%2B`
+/// look alike.
 fn raw_segments(parts: &Parts) -> impl Iterator<Item = (&str, &str)> {
     let template = parts
         .extensions
         .get::<MatchedPath>()
         .map_or("", MatchedPath::as_str);
-    // From the end, because a nested router sees the path without its prefix.
+    // The two are matched from the end, because a nested router sees the path without its prefix.
     template
         .rsplit('/')
         .zip(parts.uri.path().rsplit('/'))
         .filter(|(placeholder, _)| placeholder.starts_with('{'))
 }
 
+/// The percent-encoded segment at one placeholder, such as `{table}`.
 pub fn raw_segment<'a>(parts: &'a Parts, placeholder: &str) -> Result<&'a str> {
     let segment = raw_segments(parts)
         .find(|(name, _)| *name == placeholder)
@@ -95,6 +103,7 @@ pub fn raw_segment<'a>(parts: &'a Parts, placeholder: &str) -> Result<&'a str> {
     segment.ok_or_else(|| ErrorKind::Internal.with(format!("The route has no {placeholder}")))
 }
 
+/// Percent-decodes a segment of a path. A `+` stays as it is.
 pub fn decode(segment: &str) -> Result<Cow<'_, str>> {
     let decoded = percent_encoding::percent_decode_str(segment).decode_utf8();
     decoded
@@ -111,9 +120,10 @@ impl<S: Sync, const N: usize> FromRequestParts<S> for Names<N> {
         let names = raw_segments(parts).map(|(_, segment)| Name::new(decode(segment)?));
         let mut names = names.collect::<Result<Vec<_>>>()?;
         names.reverse();
-        Ok(Self(names.try_into().map_err(|_| {
-            ErrorKind::Internal.with("The route and its handler disagree")
-        })?))
+        let names = names
+            .try_into()
+            .map_err(|_| ErrorKind::Internal.with("The route and its handler disagree"))?;
+        Ok(Self(names))
     }
 }
 
@@ -141,9 +151,8 @@ impl<S: Sync> FromRequestParts<S> for Query {
     type Rejection = std::convert::Infallible;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        Ok(Self::parse(
-            parts.uri.query().unwrap_or_default().as_bytes(),
-        ))
+        let encoded = parts.uri.query().unwrap_or_default();
+        Ok(Self::parse(encoded.as_bytes()))
     }
 }
 
@@ -158,6 +167,7 @@ impl Query {
             .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
+    /// The first value of a parameter.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0
             .iter()
@@ -165,12 +175,13 @@ impl Query {
             .map(|(_, value)| value.as_str())
     }
 
-    /// Counts an empty value as none.
+    /// Like [`Self::get`], but an empty value counts as absent.
     pub fn non_empty(&self, name: &str) -> Option<&str> {
         self.get(name).filter(|value| !value.is_empty())
     }
 
-    /// In any case, since PyIceberg writes `True`. False when absent.
+    /// Reads a boolean, which is false when absent. Case is ignored, because PyIceberg writes
+    /// `True`.
     pub fn flag(&self, name: &str) -> Result<bool> {
         let Some(value) = self.non_empty(name) else {
             return Ok(false);
@@ -181,11 +192,12 @@ impl Query {
         })
     }
 
-    /// For our own listings, which always come in pages, with or without a token.
+    /// The page to return from one of our own listings, which are paged even without a `pageToken`.
     pub fn bounded_page(&self) -> Result<PageRequest> {
         PageRequest::parse(self.get("pageToken").or(Some("")), self.get("pageSize"))
     }
 
+    /// The page to return from an Iceberg listing, which is complete if there is no `pageToken`.
     pub fn page(&self) -> Result<PageRequest> {
         PageRequest::parse(self.get("pageToken"), self.get("pageSize"))
     }

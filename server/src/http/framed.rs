@@ -10,10 +10,12 @@ use axum::response::{IntoResponse, Response};
 use http_body::{Frame, SizeHint};
 use nunatak_catalog::Loaded;
 
-/// Stored metadata between a prefix that depends only on its file, and a suffix that is the caller's own.
+/// A reply that consists of stored metadata between a prefix and a suffix.
 pub struct Framed {
+    /// Depends only on the metadata file, so it can be compressed once for all callers.
     pub prefix: Bytes,
     pub loaded: Loaded,
+    /// Holds what is specific to the caller, such as credentials.
     pub suffix: Bytes,
 }
 
@@ -30,6 +32,7 @@ impl IntoResponse for Framed {
     }
 }
 
+/// Makes a body that sends the pieces one after another, without copying them.
 pub fn pieces<const N: usize>(pieces: [Bytes; N]) -> Body {
     Body::new(Pieces(pieces.into_iter()))
 }

@@ -1,3 +1,6 @@
+//! JSON bodies of requests and replies. They replace axum's `Json`, so that every failure has
+//! Iceberg's form and no `Content-Type` is required.
+
 use axum::extract::{FromRequest, Request};
 use axum::http::HeaderValue;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -25,7 +28,8 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
     }
 }
 
-/// A JSON body that may have to be forwarded as it came.
+/// A JSON body that also keeps its original bytes, so that it can be forwarded to an upstream
+/// unchanged.
 pub struct ForwardableJson<T>(pub T);
 
 impl<S: Sync, T: DeserializeOwned + KeepsVerbatim> FromRequest<S> for ForwardableJson<T> {
@@ -40,7 +44,7 @@ impl<S: Sync, T: DeserializeOwned + KeepsVerbatim> FromRequest<S> for Forwardabl
     }
 }
 
-/// A JSON body that may be left out.
+/// A JSON body that may be empty or `null`, in which case it has its default value.
 pub struct OptionalJson<T>(pub T);
 
 impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalJson<T> {
@@ -48,11 +52,10 @@ impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalJson<T> 
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let body = body::read(request, MAX_BODY_BYTES).await?;
-        Ok(Self(if matches!(body.trim_ascii(), b"" | b"null") {
-            T::default()
-        } else {
-            parse(&body)?
-        }))
+        if matches!(body.trim_ascii(), b"" | b"null") {
+            return Ok(Self(T::default()));
+        }
+        Ok(Self(parse(&body)?))
     }
 }
 
@@ -60,6 +63,7 @@ fn without_byte_order_mark(body: &[u8]) -> &[u8] {
     body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body)
 }
 
+/// Parses a body, which must be a JSON object. The error names the field that is wrong.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let json = without_byte_order_mark(body);
     // serde would also read a struct from an array of its fields.
@@ -68,22 +72,21 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     }
     serde_json::from_slice(json).map_err(|error| {
         // Tracking the path slows parsing, so only a second pass over a bad body pays for it.
-        let tracked = serde_path_to_error::deserialize::<_, T>(
-            &mut serde_json::Deserializer::from_slice(json),
-        );
-        let cause = tracked
-            .err()
-            .map_or_else(|| error.to_string(), |tracked| tracked.to_string());
+        let mut deserializer = serde_json::Deserializer::from_slice(json);
+        let cause = match serde_path_to_error::deserialize::<_, T>(&mut deserializer) {
+            Err(with_path) => with_path.to_string(),
+            Ok(_) => error.to_string(),
+        };
         ErrorKind::BadRequest.with(format!("Invalid request body: {cause}"))
     })
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
-        serde_json::to_vec(&self.0).map_or_else(
-            |_| crashed(),
-            |json| ([(CONTENT_TYPE, JSON_TYPE)], json).into_response(),
-        )
+        match serde_json::to_vec(&self.0) {
+            Ok(json) => ([(CONTENT_TYPE, JSON_TYPE)], json).into_response(),
+            Err(_) => crashed(),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The server's socket, with or without TLS.
+//! Listens on the server's socket, with or without TLS, and serves HTTP/1 on each connection.
 
 use std::io;
 use std::net::SocketAddr;
@@ -26,10 +26,13 @@ use super::connections::{Activity, Connections};
 use crate::settings::TlsFiles;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const SWEEP_EVERY: Duration = Duration::from_secs(5);
+/// How often idle connections are looked for and closed.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const BACKLOG: u32 = 1024;
+/// The size of a connection's buffer, which limits a request's line and headers.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 
+/// A bound port that is not being served yet.
 pub struct Socket {
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
@@ -47,8 +50,9 @@ fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     socket.listen(BACKLOG)?.into_std()
 }
 
-/// As many as are wanted, if the system allows twice as many files. The others are for storage and the database.
-fn affordable(wanted: usize) -> usize {
+/// Raises the limit on open files as far as it goes, and returns how many connections to allow.
+/// They get at most half of the files, because storage and the database need some too.
+fn connection_limit(wanted: usize) -> usize {
     let files = rlimit::increase_nofile_limit(u64::MAX)
         .ok()
         .and_then(|files| usize::try_from(files).ok());
@@ -74,7 +78,7 @@ impl Socket {
         Ok(Self {
             listener,
             tls,
-            max_connections: affordable(max_connections),
+            max_connections: connection_limit(max_connections),
         })
     }
 
@@ -82,7 +86,8 @@ impl Socket {
         self.listener.local_addr()
     }
 
-    /// Another handle, so that the port stays bound after this one has served.
+    /// Returns another handle on the same socket, so that the port stays bound when one handle has
+    /// finished serving.
     pub fn share(&self) -> io::Result<Self> {
         Ok(Self {
             listener: self.listener.try_clone()?,
@@ -91,12 +96,13 @@ impl Socket {
         })
     }
 
-    /// Returns once `stop` is cancelled and the requests in progress have been answered.
+    /// Serves connections. Returns once `stop` is cancelled and the requests in progress have been
+    /// answered.
     pub async fn serve(self, router: Router, stop: CancellationToken) -> io::Result<()> {
         let mut tcp = TcpListener::from_std(self.listener)?;
         let tasks = TaskTracker::new();
         let mut connections = Connections::new(self.max_connections);
-        let mut sweeps = tokio::time::interval(SWEEP_EVERY);
+        let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
         loop {
             let (stream, peer) = tokio::select! {
                 accepted = Listener::accept(&mut tcp) => accepted,
@@ -106,19 +112,17 @@ impl Socket {
                 }
                 () = stop.cancelled() => break,
             };
+            // If there is no room, the stream is dropped, which closes it.
             if connections.make_room() {
-                let client = Client {
+                let connection = Connection {
                     peer,
                     activity: Activity::new(),
                     router: router.clone(),
                     stop: stop.child_token(),
                 };
-                connections.add(
-                    client.activity.clone(),
-                    tasks
-                        .spawn(client.greet(stream, self.tls.clone()))
-                        .abort_handle(),
-                );
+                let activity = connection.activity.clone();
+                let task = tasks.spawn(connection.run(stream, self.tls.clone()));
+                connections.add(activity, task.abort_handle());
             }
         }
         drop(tcp);
@@ -128,16 +132,19 @@ impl Socket {
     }
 }
 
-struct Client {
+/// One accepted connection.
+struct Connection {
     peer: SocketAddr,
     activity: Activity,
     router: Router,
     stop: CancellationToken,
 }
 
-impl Client {
-    async fn greet(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
-        drop(stream.set_nodelay(true));
+impl Connection {
+    /// Completes any TLS handshake, and serves the connection until it closes.
+    async fn run(self, stream: TcpStream, tls: Option<TlsAcceptor>) {
+        // Without this option the connection is only slower, so a failure is ignored.
+        let _ = stream.set_nodelay(true);
         let Some(tls) = tls else {
             return self.serve(stream).await;
         };
@@ -159,15 +166,12 @@ impl Client {
             .max_buf_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(stream), answer);
         let mut connection = pin!(connection);
-        // How a connection ends is its client's business.
-        if self
-            .stop
-            .run_until_cancelled(connection.as_mut())
-            .await
-            .is_none()
-        {
+        // A connection's error is ignored, because it concerns only that client.
+        let ended = self.stop.run_until_cancelled(connection.as_mut()).await;
+        if ended.is_none() {
+            // The server is stopping, so the request in progress is the last on this connection.
             connection.as_mut().graceful_shutdown();
-            drop(connection.await);
+            let _ = connection.await;
         }
     }
 }
@@ -192,9 +196,9 @@ fn acceptor(TlsFiles { certificate, key }: &TlsFiles) -> Result<TlsAcceptor, Str
         ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let config = builder
         .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-    Ok(Arc::new(config.map_err(|error| {
-        format!("NUNATAK_TLS_CERT and NUNATAK_TLS_KEY cannot be used together: {error}")
-    })?)
-    .into())
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| {
+            format!("NUNATAK_TLS_CERT and NUNATAK_TLS_KEY cannot be used together: {error}")
+        })?;
+    Ok(Arc::new(config).into())
 }

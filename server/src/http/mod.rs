@@ -2,8 +2,8 @@
 //!
 //! `listener` accepts connections and hands each request to the router. The request passes the
 //! `layers`, and reaches a handler. The handler's arguments are extractors, which authenticate the
-//! caller (`extract`), read the names in the path (`address`) and parse the body (`body`, `json`). A
-//! handler returns `Json`, stored metadata in pieces (`framed`), or an `ApiError`.
+//! caller (`extract`), read the names in the path (`address`) and parse the body (`body`, `json`).
+//! A handler returns `Json`, stored metadata in pieces (`framed`), or an `ApiError`.
 
 pub mod address;
 pub mod body;
@@ -22,15 +22,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
-pub use capacity::Capacity;
-pub use listener::Socket;
 use metrics_exporter_prometheus::PrometheusHandle;
-pub use nunatak_api_spec::CATALOG_PATH;
 use nunatak_catalog::Name;
 use nunatak_service::authn::Authenticator;
 use nunatak_service::gate::Gate;
 use nunatak_service::idempotency::Idempotency;
 use tokio_util::task::TaskTracker;
+
+pub use capacity::Capacity;
+pub use listener::Socket;
+pub use nunatak_api_spec::CATALOG_PATH;
 
 pub const CONSOLE_PATH: &str = "/console";
 
@@ -38,9 +39,12 @@ pub const CONSOLE_PATH: &str = "/console";
 pub struct Services {
     pub authenticator: Authenticator,
     pub gate: Arc<Gate>,
+    /// The catalog for a client that names no warehouse.
     pub default_catalog: Name,
+    /// The address at which clients reach the server, if the settings give one.
     pub public_url: Option<String>,
     pub has_tls: bool,
+    /// How long the plan of a scan is kept.
     pub plan_lifetime: Duration,
     pub metrics: PrometheusHandle,
     /// The changes in progress, which a shutdown waits for.

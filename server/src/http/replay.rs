@@ -1,7 +1,8 @@
 //! What to answer when a change is repeated and its first reply was not kept.
 //!
-//! Metadata is too large to keep, and any reply can be lost in a crash just after the commit. So each
-//! changing route declares a [`Replay`], which makes an equivalent reply without changing anything.
+//! Metadata is too large to keep, and any reply can be lost in a crash just after the commit. So
+//! each changing route declares a [`Replay`], which makes an equivalent reply without changing
+//! anything.
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -16,7 +17,8 @@ use super::AppState;
 use super::json::{self, Json};
 use super::request_id::{self, RequestId};
 
-/// The headers that decide who reads, how names are read, and what access the reply delegates.
+/// The headers that are copied from the repeated request to the `GET`. They decide who the caller
+/// is, how names are read, and what access the reply delegates.
 const HEADERS_OF_READ: [&str; 4] = [
     "authorization",
     "user-agent",
@@ -68,7 +70,7 @@ impl Replay {
     pub(super) async fn respond(
         self,
         state: &AppState,
-        asked: &Parts,
+        repeat: &Parts,
         path: &str,
         body: &[u8],
     ) -> Option<Response> {
@@ -78,9 +80,9 @@ impl Replay {
         };
         match self {
             Self::Empty(status) => Some(status.into_response()),
-            Self::ReadUpdated => read(state, asked, path, StatusCode::OK).await,
+            Self::ReadUpdated => read(state, repeat, path, StatusCode::OK).await,
             Self::ReadCreated(status, path_of) => {
-                read(state, asked, &path_of(&repeated())?, status).await
+                read(state, repeat, &path_of(&repeated())?, status).await
             }
             Self::FromRequest(make) => Some(Json(make(&repeated())).into_response()),
             Self::Impossible => None,
@@ -89,15 +91,20 @@ impl Replay {
 }
 
 /// Sends a `GET` through the router, so that it is authorized like any other read by this caller.
-async fn read(state: &AppState, asked: &Parts, path: &str, status: StatusCode) -> Option<Response> {
+async fn read(
+    state: &AppState,
+    repeat: &Parts,
+    path: &str,
+    status: StatusCode,
+) -> Option<Response> {
     let mut request = Request::new(Body::empty());
     *request.uri_mut() = Uri::try_from(path).ok()?;
     for name in HEADERS_OF_READ {
-        for value in asked.headers.get_all(name) {
+        for value in repeat.headers.get_all(name) {
             request.headers_mut().append(name, value.clone());
         }
     }
-    let id = HeaderValue::from_str(&RequestId::of(&asked.extensions)).ok()?;
+    let id = HeaderValue::from_str(&RequestId::of(&repeat.extensions)).ok()?;
     request.headers_mut().insert(request_id::HEADER, id);
 
     let Ok(mut response) = state.router.get()?.clone().oneshot(request).await;

@@ -1,4 +1,4 @@
-//! The id by which a request appears in the audit trail. It goes back to the client too.
+//! The id by which a request appears in the log and in the audit trail. The reply carries it too.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ const MAX_LENGTH: usize = 128;
 pub struct RequestId(pub Arc<str>);
 
 impl RequestId {
-    /// The client's own id if it is short and plain, and otherwise a new one.
+    /// Takes the client's own id if it is short and printable, and otherwise generates one.
     pub fn choose(headers: &HeaderMap) -> Self {
         let plain = |id: &&str| {
             (1..=MAX_LENGTH).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic())
@@ -26,6 +26,7 @@ impl RequestId {
         }
     }
 
+    /// The id that the `Observe` layer gave the request, or an empty string if there is none.
     pub fn of(extensions: &Extensions) -> Arc<str> {
         extensions.get::<Self>().cloned().unwrap_or_default().0
     }

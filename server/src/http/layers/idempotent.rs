@@ -1,9 +1,9 @@
 //! Applies the `Idempotency-Key` header to one changing route.
 //!
 //! Every attempt runs its handler, and `nunatak_service::idempotency` sees to it that only one of
-//! them changes anything. This layer then picks the reply: the attempt's own if it was the first, and
-//! otherwise that of the first. Where the first reply was not kept, the route's [`Replay`] makes it
-//! again.
+//! them changes anything. This layer then picks the reply: the attempt's own if it was the first,
+//! and otherwise that of the first. Where the first reply was not kept, the route's [`Replay`]
+//! makes it again.
 
 use std::sync::Arc;
 
@@ -44,8 +44,8 @@ impl Middleware for Idempotent {
 /// Whose outcome the client is to get.
 enum Conclusion {
     Own(Response),
-    /// Another attempt has the key. Its outcome is an error if that attempt is still under way, is in
-    /// doubt, or was a different request.
+    /// Another attempt has the key. Its outcome is an error if that attempt is still under way, is
+    /// in doubt, or was a different request.
     Earlier(Result<Outcome>),
 }
 
@@ -82,14 +82,14 @@ async fn run_with_key(replay: Replay, request: Request, inner: impl Inner) -> Ap
         Conclusion::Earlier(earlier) => earlier,
     };
 
-    // A revoked token gets no earlier reply. The exception is an attempt that ended in doubt: it has
-    // passed the gate, and the change that revoked its token may be its own.
+    // A revoked token gets no earlier reply. The exception is an attempt that ended in doubt: it
+    // has passed the gate, and the change that revoked its token may be its own.
     if own_status != StatusCode::INTERNAL_SERVER_ERROR {
         state.gate.check_caller(&session.caller).await?;
     }
     match earlier? {
         Outcome::Answered { status, body } => {
-            // A success can hold credentials, to which the caller no longer has the right.
+            // The earlier reply can hold credentials, to which this caller no longer has a right.
             if status < 400 && own_status == StatusCode::FORBIDDEN {
                 return Err(lost_reply().into());
             }
@@ -118,7 +118,7 @@ fn key_of(parts: &Parts) -> Result<Uuid> {
     }
 }
 
-/// A nested router sees the path without its prefix.
+/// The URI as the client sent it. A nested router sees the path without its prefix.
 fn full_uri(parts: &Parts) -> &Uri {
     match parts.extensions.get::<OriginalUri>() {
         Some(original) => &original.0,
@@ -132,7 +132,8 @@ fn without_base_path(uri: &Uri) -> &str {
     whole.split_once("/v1/").map_or("", |(_, rest)| rest)
 }
 
-/// This must not be a definite error, after which a client would delete the files that it committed.
+/// The error for a change that succeeded but whose reply is gone. It must not be a definite
+/// failure, after which a client would delete the files that it has committed.
 fn lost_reply() -> Error {
     ErrorKind::CommitStateUnknown.with(
         "The first request with this Idempotency-Key succeeded, but its reply cannot be made again",

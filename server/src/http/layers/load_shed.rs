@@ -1,4 +1,4 @@
-//! Refuses a request with 503 if the server already has as many as it may.
+//! Refuses a request with 503 if the server already has as many in progress as it allows.
 
 use axum::extract::Request;
 use axum::response::IntoResponse;

@@ -8,8 +8,8 @@
 //! | [`RunToEnd`] | Keeps a change running after a disconnect, and turns a panic into a 500. |
 //! | [`Idempotent`] | On changing routes only: applies the `Idempotency-Key` header. |
 //!
-//! Each implements [`Middleware`], and [`layer`] makes a `tower::Layer` of it. They do not use axum's
-//! `from_fn`, which for every request clones all the layers below it.
+//! Each implements [`Middleware`], and [`layer`] makes a `tower::Layer` of it. They do not use
+//! axum's `from_fn`, which for every request clones all the layers below it.
 
 mod compress;
 mod idempotent;
@@ -22,13 +22,14 @@ use std::task::{Context, Poll};
 
 use axum::extract::Request;
 use axum::response::Response;
-pub use compress::Compress;
 use futures_util::future::BoxFuture;
+use tower::{Layer, Service};
+
+pub use compress::Compress;
 pub use idempotent::Idempotent;
 pub use load_shed::LoadShed;
 pub use observe::{Observe, Routine};
 pub use run_to_end::RunToEnd;
-use tower::{Layer, Service};
 
 type Reply = BoxFuture<'static, Result<Response, Infallible>>;
 

@@ -15,7 +15,8 @@ use crate::http::request_id::{self, RequestId};
 #[derive(Clone)]
 pub struct Observe;
 
-/// A handler adds this to a reply that is too frequent for the `info` log, though it is no read.
+/// A handler adds this marker to its reply to have it logged at the `debug` level, like a read. It
+/// is for routes that are not reads but are too frequent for the `info` level.
 #[derive(Clone)]
 pub struct Routine;
 
@@ -24,7 +25,8 @@ struct Observation {
     started: Instant,
     method: &'static str,
     is_read: bool,
-    /// The route's pattern. The real path holds users' names, and a query can hold anything.
+    /// The route's pattern. The real path and query are never logged, because they hold users'
+    /// names and can hold anything.
     route: Arc<str>,
 }
 

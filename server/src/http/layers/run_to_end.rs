@@ -1,7 +1,7 @@
 //! Runs each change in a task of its own, and turns any handler's panic into a 500.
 //!
-//! hyper drops a handler when its client disconnects. That must not stop a commit between writing its
-//! metadata file and swapping its pointer.
+//! hyper drops a handler when its client disconnects. That must not stop a commit between writing
+//! its metadata file and swapping its pointer.
 
 use std::panic::AssertUnwindSafe;
 
@@ -25,7 +25,8 @@ impl Middleware for RunToEnd {
         }
         // A change keeps its share of the capacity until it ends, even if its client has gone.
         let share = request.extensions().get::<Share>().cloned();
-        // Routes are declared before there is a state, so their `Idempotent` layer gets it from here.
+        // Routes are declared before there is a state, so their `Idempotent` layer gets it from
+        // here.
         request.extensions_mut().insert(self.0.clone());
         let reply = inner.call(request);
         let change = async move {
