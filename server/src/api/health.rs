@@ -1,3 +1,5 @@
+//! The routes for health probes and metrics, which need no token.
+
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -23,13 +25,25 @@ pub fn routes() -> Routes {
 }
 
 /// Whether the process is running
-#[utoipa::path(get, path = "/health/live", tag = "server", security(()), responses((status = OK, body = Health)))]
+#[utoipa::path(
+    get,
+    path = "/health/live",
+    tag = "server",
+    security(()),
+    responses((status = OK, body = Health)),
+)]
 pub async fn live() -> Json<Health> {
     Json(Health { status: "UP" })
 }
 
 /// Whether the server can reach its database
-#[utoipa::path(get, path = "/health/ready", tag = "server", security(()), responses((status = OK, body = Health)))]
+#[utoipa::path(
+    get,
+    path = "/health/ready",
+    tag = "server",
+    security(()),
+    responses((status = OK, body = Health)),
+)]
 async fn ready(State(state): State<AppState>) -> ApiResult<Json<Health>> {
     state.gate.check_ready().await?;
     Ok(Json(Health { status: "UP" }))
@@ -37,8 +51,11 @@ async fn ready(State(state): State<AppState>) -> ApiResult<Json<Health>> {
 
 /// Metrics, in Prometheus's text format
 #[utoipa::path(
-    get, path = "/metrics", tag = "server", security(()),
-    responses((status = OK, body = String, content_type = "text/plain"))
+    get,
+    path = "/metrics",
+    tag = "server",
+    security(()),
+    responses((status = OK, body = String, content_type = "text/plain")),
 )]
 async fn get_metrics(State(state): State<AppState>) -> impl IntoResponse {
     (

@@ -1,3 +1,6 @@
+//! The OAuth2 token route, at which a client exchanges its secret, or an earlier token, for a
+//! token.
+
 use std::net::SocketAddr;
 
 use axum::extract::{ConnectInfo, Request, State};
@@ -6,22 +9,29 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nunatak_api_spec::oauth::{OAuthError, OAuthErrorCode, TokenRequest, TokenResponse};
+use nunatak_service::authn::TokenError;
 
 use crate::http::error::ApiError;
 use crate::http::extract::authorization;
 use crate::http::json::{Json, SecretJson};
 use crate::http::request_id::RequestId;
 use crate::http::{AppState, body};
-use nunatak_service::authn::TokenError;
 
-/// Anyone may post here, so little is read.
+/// The limit is small, because anyone may post here without a token.
 const MAX_FORM_BYTES: usize = 64 << 10;
 
 /// Get or refresh an access token
 #[utoipa::path(
-    post, path = "/v1/oauth/tokens", tag = "tokens", security(()),
+    post,
+    path = "/v1/oauth/tokens",
+    tag = "tokens",
+    security(()),
     request_body(content = TokenRequest, content_type = "application/x-www-form-urlencoded"),
-    responses((status = OK, body = TokenResponse), (status = 400, body = OAuthError), (status = 401, body = OAuthError))
+    responses(
+        (status = OK, body = TokenResponse),
+        (status = 400, body = OAuthError),
+        (status = 401, body = OAuthError),
+    ),
 )]
 pub async fn get_token(
     State(state): State<AppState>,
@@ -33,8 +43,12 @@ pub async fn get_token(
         .map(decode_basic)
         .transpose()?;
     let mut form = parse_form(&body::read(request, MAX_FORM_BYTES).await?);
-    if let Some((client_id, secret)) = basic.filter(|_| form.client_secret.is_none()) {
-        (form.client_id, form.client_secret) = (Some(client_id), Some(secret.into()));
+    // A secret in the form goes before one in the header.
+    if form.client_secret.is_none()
+        && let Some((client_id, secret)) = basic
+    {
+        form.client_id = Some(client_id);
+        form.client_secret = Some(secret.into());
     }
     let token = state
         .authenticator
@@ -63,22 +77,22 @@ fn parse_form(body: &[u8]) -> TokenRequest {
     form
 }
 
-/// Takes the two parts as they are. RFC 6749 wants them form-encoded first, but Java, DuckDB and curl
-/// do not do that, and generated credentials read the same either way.
+/// Returns the client id and the secret of HTTP Basic, without form-decoding them. RFC 6749 wants
+/// them form-encoded, but Java, DuckDB and curl do not do that, and generated credentials read the
+/// same either way.
 fn decode_basic(encoded: &str) -> Result<(String, String), TokenError> {
     let pair = STANDARD
         .decode(encoded)
         .ok()
         .and_then(|bytes| String::from_utf8(bytes).ok());
     let parts = pair.as_deref().and_then(|pair| pair.split_once(':'));
-    parts
-        .map(|(client_id, secret)| (client_id.to_owned(), secret.to_owned()))
-        .ok_or_else(|| {
-            TokenError::refused(
-                OAuthErrorCode::InvalidClient,
-                "HTTP Basic must hold client-id:secret in base64",
-            )
-        })
+    let Some((client_id, secret)) = parts else {
+        return Err(TokenError::refused(
+            OAuthErrorCode::InvalidClient,
+            "HTTP Basic must hold client-id:secret in base64",
+        ));
+    };
+    Ok((client_id.to_owned(), secret.to_owned()))
 }
 
 /// A failure at the token route, where refusals have OAuth2's form and not Iceberg's.

@@ -1,20 +1,24 @@
 //! The OpenAPI document, generated from the same declarations that make the routes.
 
-use crate::api::routes::{Effect, Routes};
-use crate::http::CATALOG_PATH;
-use crate::http::json::Json;
+use std::sync::LazyLock;
+
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::error::ErrorResponse;
-use std::sync::LazyLock;
 use utoipa::openapi::security::{ClientCredentials, Flow, OAuth2, Scopes, SecurityScheme};
 use utoipa::{OpenApi, openapi};
 use utoipa_axum::routes;
+
+use crate::api::routes::{Effect, Routes};
+use crate::http::CATALOG_PATH;
+use crate::http::json::Json;
+
+// The parts of the document that belong to no route.
 #[derive(OpenApi)]
 #[openapi(
     info(
         title = "Nunatak",
-        description = "An Apache Iceberg REST catalog. `/api/catalog/v1` is also served at `/v1`, and \
-                       `/api/management/v1` at `/management/v1`."
+        description = "An Apache Iceberg REST catalog. `/api/catalog/v1` is also served at `/v1`, \
+                       and `/api/management/v1` at `/management/v1`."
     ),
     components(schemas(ErrorResponse)),
     security(("oauth2" = []))
@@ -26,7 +30,13 @@ pub fn routes() -> Routes {
 }
 
 /// This document
-#[utoipa::path(get, path = "/openapi.json", tag = "server", security(()), responses((status = OK, body = Object)))]
+#[utoipa::path(
+    get,
+    path = "/openapi.json",
+    tag = "server",
+    security(()),
+    responses((status = OK, body = Object)),
+)]
 async fn get_openapi() -> Response {
     static DOCUMENT: LazyLock<openapi::OpenApi> = LazyLock::new(document);
     Json(&*DOCUMENT).into_response()

@@ -12,6 +12,7 @@ use crate::http::body::IDEMPOTENCY_KEY;
 use crate::http::layers::{Idempotent, layer};
 use crate::http::replay::Replay;
 
+/// Whether a route changes anything, which decides whether it takes an `Idempotency-Key`.
 #[derive(Clone, Copy)]
 pub enum Effect {
     /// A `GET` or a `HEAD`.
@@ -22,11 +23,12 @@ pub enum Effect {
     Change(Replay),
 }
 
+/// A router that also collects its routes' entries for the OpenAPI document.
 #[derive(Default)]
 pub struct Routes(OpenApiRouter<AppState>);
 
 impl Routes {
-    /// `route` comes from `utoipa_axum::routes!`.
+    /// Adds a route that `utoipa_axum::routes!` has made. A change gets the idempotency layer.
     pub fn add(self, route: UtoipaMethodRouter<AppState>, effect: Effect) -> Self {
         let (schemas, mut paths, mut handler) = route;
         for (path, item) in &mut paths.paths {

@@ -1,26 +1,26 @@
+//! The route at which a client starts. It gives the catalog's prefix, the client's default
+//! settings, and the routes that the catalog can serve.
+
 use std::sync::LazyLock;
 
 use axum::extract::State;
 use nunatak_api_spec::iceberg::CatalogConfig;
 use nunatak_catalog::{ErrorKind, Name, Operation, url_segment};
+use nunatak_service::idempotency;
+use nunatak_service::operations::catalogs::{self, ClientSettings};
+use nunatak_service::operations::{CatalogSession, Session};
 
 use crate::api::routes::operations;
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
 use crate::http::{AppState, CATALOG_PATH};
-use nunatak_service::idempotency;
-use nunatak_service::operations::catalogs::{self, ClientSettings};
-use nunatak_service::operations::{CatalogSession, Session};
 
+/// Every route of a catalog, in the form `GET /v1/...` in which `/v1/config` advertises it.
 static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut endpoints = Vec::new();
-    for (path, mut item) in super::catalog_routes()
-        .into_inner()
-        .into_openapi()
-        .paths
-        .paths
-    {
+    let document = super::catalog_routes().into_inner().into_openapi();
+    for (path, mut item) in document.paths.paths {
         // Polaris's clients look for its routes with no slash in front.
         let path = path
             .strip_prefix('/')
@@ -33,9 +33,17 @@ static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
 
 /// Get a catalog's prefix, client settings and routes
 #[utoipa::path(
-    get, path = "/v1/config", tag = "config",
-    params(("warehouse" = Option<String>, Query, description = "The catalog's name. Left out, the default catalog.")),
-    responses((status = OK, body = CatalogConfig))
+    get,
+    path = "/v1/config",
+    tag = "config",
+    params(
+        (
+            "warehouse" = Option<String>,
+            Query,
+            description = "The catalog's name. Left out, the default catalog.",
+        ),
+    ),
+    responses((status = OK, body = CatalogConfig)),
 )]
 pub async fn get_config(
     session: Session,
@@ -48,7 +56,7 @@ pub async fn get_config(
         }
         None => state.default_catalog.clone(),
     };
-    // Clients put the prefix into paths as it is.
+    // Clients put the prefix into paths unchanged, so it must already be percent-encoded.
     let overrides = [("prefix".into(), url_segment(catalog.as_str()))].into();
     let ClientSettings {
         mut defaults,
@@ -83,7 +91,7 @@ pub async fn get_config(
 /// The endpoints that a catalog cannot serve if its backend lacks this operation.
 fn endpoints_that_need(operation: Operation) -> Vec<String> {
     let endpoint = operation.endpoint();
-    // The check that something exists, and its credentials, both rest on loading it.
+    // The routes that check existence and that vend credentials both depend on loading.
     let exists = endpoint.replacen("GET ", "HEAD ", 1);
     match operation {
         Operation::LoadNamespace => vec![exists, endpoint],

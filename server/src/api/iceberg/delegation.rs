@@ -1,3 +1,6 @@
+//! The routes that vend credentials for a table and sign requests for its files, and the header
+//! with which a client asks for either.
+
 use axum::Extension;
 use axum::extract::FromRequestParts;
 use axum::http::header::CACHE_CONTROL;
@@ -5,6 +8,8 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::delegation::{LoadCredentialsResponse, RemoteSignRequest, RemoteSignResult};
 use nunatak_catalog::TableName;
+use nunatak_service::operations::CatalogSession;
+use nunatak_service::operations::delegation::{self, STAGED, Wanted};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -14,8 +19,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{Query, is_from_java};
 use crate::http::json::{Json, SecretJson};
 use crate::http::layers::Routine;
-use nunatak_service::operations::CatalogSession;
-use nunatak_service::operations::delegation::{self, STAGED, Wanted};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -56,9 +59,17 @@ impl FromRequestParts<AppState> for Wanted {
 
 /// Get fresh storage credentials for a table
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/credentials", tag = "tables",
-    params(("staged" = Option<String>, Query, description = "Part of the address that a staged create returns.")),
-    responses((status = OK, body = LoadCredentialsResponse))
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/credentials",
+    tag = "tables",
+    params(
+        (
+            "staged" = Option<String>,
+            Query,
+            description = "Part of the address that a staged create returns.",
+        ),
+    ),
+    responses((status = OK, body = LoadCredentialsResponse)),
 )]
 async fn load_credentials(
     session: CatalogSession,
@@ -68,17 +79,26 @@ async fn load_credentials(
     let storage_credentials = address
         .run(|name| delegation::credentials(&session, name, query.non_empty(STAGED)))
         .await?;
-    Ok(SecretJson(LoadCredentialsResponse {
+    let response = LoadCredentialsResponse {
         storage_credentials,
-    })
-    .into_response())
+    };
+    Ok(SecretJson(response).into_response())
 }
 
 /// Sign an S3 request that stays within the table
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/sign", tag = "tables",
-    params(("staged" = Option<String>, Query, description = "Part of the address that a staged create returns.")),
-    request_body = RemoteSignRequest, responses((status = OK, body = RemoteSignResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/sign",
+    tag = "tables",
+    params(
+        (
+            "staged" = Option<String>,
+            Query,
+            description = "Part of the address that a staged create returns.",
+        ),
+    ),
+    request_body = RemoteSignRequest,
+    responses((status = OK, body = RemoteSignResult)),
 )]
 async fn sign_request(
     session: CatalogSession,
@@ -89,7 +109,8 @@ async fn sign_request(
     let signed = address
         .run(|name| delegation::sign(&session, name, query.non_empty(STAGED), &request))
         .await?;
-    // Java would otherwise reuse the signature for any request to the same address, whatever its headers.
+    // Without this header, the Java client would reuse the signature for any request to the same
+    // address, whatever that request's headers.
     let headers = [(CACHE_CONTROL, "no-cache")];
     Ok((headers, Extension(Routine), Json(signed)).into_response())
 }

@@ -1,5 +1,8 @@
+//! The routes for SQL functions, which only a REST upstream can have.
+
 use nunatak_api_spec::iceberg::{ListFunctionsResponse, LoadFunctionResult};
 use nunatak_catalog::{Namespace, TableName};
+use nunatak_service::operations::{CatalogSession, functions};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -7,7 +10,6 @@ use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
-use nunatak_service::operations::{CatalogSession, functions};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -17,8 +19,11 @@ pub fn routes() -> Routes {
 
 /// List the functions of an upstream's namespace
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}/functions", tag = "functions",
-    params(PageParameters), responses((status = OK, body = ListFunctionsResponse))
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}/functions",
+    tag = "functions",
+    params(PageParameters),
+    responses((status = OK, body = ListFunctionsResponse)),
 )]
 async fn list_functions(
     session: CatalogSession,
@@ -43,14 +48,15 @@ async fn list_functions(
 
 /// Load a function from an upstream
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}/functions/{function}", tag = "functions",
-    responses((status = OK, body = LoadFunctionResult))
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}/functions/{function}",
+    tag = "functions",
+    responses((status = OK, body = LoadFunctionResult)),
 )]
 async fn load_function(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<LoadFunctionResult>> {
-    Ok(Json(
-        address.run(|name| functions::load(&session, name)).await?,
-    ))
+    let function = address.run(|name| functions::load(&session, name)).await?;
+    Ok(Json(function))
 }

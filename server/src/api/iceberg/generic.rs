@@ -1,3 +1,5 @@
+//! Polaris's routes for generic tables, which are tables of other formats than Iceberg.
+
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::header::CACHE_CONTROL;
@@ -9,6 +11,8 @@ use nunatak_api_spec::generic::{
 };
 use nunatak_api_spec::iceberg::ListTablesResponse;
 use nunatak_catalog::{ErrorKind, GenericChanges, Kind, Namespace, TableName};
+use nunatak_service::gate::DataCheck;
+use nunatak_service::operations::{CatalogSession, generic};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -17,8 +21,6 @@ use crate::http::error::{ApiError, ApiResult};
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::gate::DataCheck;
-use nunatak_service::operations::{CatalogSession, generic};
 
 const DELEGATION: &str = "Polaris-Generic-Table-Access-Delegation";
 
@@ -76,14 +78,18 @@ struct DelegationHeader {
     delegation: Option<String>,
 }
 
+/// Makes a reply that may hold credentials, and so must not be cached.
 fn uncached(body: impl serde::Serialize) -> Response {
     ([(CACHE_CONTROL, "no-store")], Json(body)).into_response()
 }
 
 /// List a namespace's generic tables
 #[utoipa::path(
-    get, path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables", tag = "generic tables",
-    params(PageParameters), responses((status = OK, body = ListTablesResponse))
+    get,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables",
+    tag = "generic tables",
+    params(PageParameters),
+    responses((status = OK, body = ListTablesResponse)),
 )]
 async fn list_generic_tables(
     session: CatalogSession,
@@ -95,9 +101,12 @@ async fn list_generic_tables(
 
 /// Record a table of another format than Iceberg
 #[utoipa::path(
-    post, path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables", tag = "generic tables",
-    params(DelegationHeader), request_body = CreateGenericTableRequest,
-    responses((status = OK, body = LoadGenericTableResponse))
+    post,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables",
+    tag = "generic tables",
+    params(DelegationHeader),
+    request_body = CreateGenericTableRequest,
+    responses((status = OK, body = LoadGenericTableResponse)),
 )]
 async fn create_generic_table(
     session: CatalogSession,
@@ -105,35 +114,38 @@ async fn create_generic_table(
     Delegation(credentials): Delegation,
     Json(request): Json<CreateGenericTableRequest>,
 ) -> ApiResult<Response> {
-    Ok(uncached(
-        address
-            .run(|namespace| generic::create(&session, namespace, &request, credentials))
-            .await?,
-    ))
+    let table = address
+        .run(|namespace| generic::create(&session, namespace, &request, credentials))
+        .await?;
+    Ok(uncached(table))
 }
 
 /// Load a generic table, with what its Delta log says
 #[utoipa::path(
-    get, path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}",
-    tag = "generic tables", params(DelegationHeader), responses((status = OK, body = LoadGenericTableResponse))
+    get,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}",
+    tag = "generic tables",
+    params(DelegationHeader),
+    responses((status = OK, body = LoadGenericTableResponse)),
 )]
 async fn load_generic_table(
     session: CatalogSession,
     address: Address<TableName>,
     Delegation(credentials): Delegation,
 ) -> ApiResult<Response> {
-    Ok(uncached(
-        address
-            .run(|name| generic::load(&session, name, credentials))
-            .await?,
-    ))
+    let table = address
+        .run(|name| generic::load(&session, name, credentials))
+        .await?;
+    Ok(uncached(table))
 }
 
 /// Change a generic table's comment and properties in the catalog
 #[utoipa::path(
-    post, path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}",
-    tag = "generic tables", request_body = UpdateGenericTableRequest,
-    responses((status = OK, body = LoadGenericTableResponse))
+    post,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}",
+    tag = "generic tables",
+    request_body = UpdateGenericTableRequest,
+    responses((status = OK, body = LoadGenericTableResponse)),
 )]
 async fn update_generic_table(
     session: CatalogSession,
@@ -141,17 +153,18 @@ async fn update_generic_table(
     Json(request): Json<UpdateGenericTableRequest>,
 ) -> ApiResult<Json<LoadGenericTableResponse>> {
     let changes = GenericChanges::try_from(request)?;
-    Ok(Json(
-        address
-            .run(|name| generic::update(&session, name, &changes))
-            .await?,
-    ))
+    let table = address
+        .run(|name| generic::update(&session, name, &changes))
+        .await?;
+    Ok(Json(table))
 }
 
 /// Drop a generic table, leaving its files
 #[utoipa::path(
-    delete, path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}",
-    tag = "generic tables", responses((status = NO_CONTENT))
+    delete,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}",
+    tag = "generic tables",
+    responses((status = NO_CONTENT)),
 )]
 async fn drop_generic_table(
     session: CatalogSession,
@@ -163,8 +176,10 @@ async fn drop_generic_table(
 
 /// Get fresh storage credentials for a generic table
 #[utoipa::path(
-    get, path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}/credentials",
-    tag = "generic tables", responses((status = OK, body = LoadCredentialsResponse))
+    get,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/generic-tables/{generic-table}/credentials",
+    tag = "generic tables",
+    responses((status = OK, body = LoadCredentialsResponse)),
 )]
 async fn load_generic_credentials(
     session: CatalogSession,

@@ -24,7 +24,7 @@ pub fn routes() -> Routes {
         .merge(catalog_routes())
 }
 
-/// The routes that take a prefix. `/v1/config` advertises those that the catalog can serve.
+/// The routes whose paths name a catalog. `/v1/config` advertises those that the catalog can serve.
 fn catalog_routes() -> Routes {
     namespaces::routes()
         .merge(tables::routes())

@@ -1,9 +1,13 @@
+//! The routes for namespaces.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::{
     CreateNamespaceRequest, ListNamespacesResponse, NamespaceResponse,
     UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
 };
 use nunatak_catalog::{Namespace, NamespaceInfo, PropertyChanges, url_segment};
+use nunatak_service::operations::namespaces::Detail;
+use nunatak_service::operations::{CatalogSession, namespaces};
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 
@@ -13,8 +17,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
 use crate::http::replay::{Repeated, Replay};
-use nunatak_service::operations::namespaces::Detail;
-use nunatak_service::operations::{CatalogSession, namespaces};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -32,13 +34,15 @@ pub fn routes() -> Routes {
         )
 }
 
+/// The path of the namespace that a repeated request has created.
 fn created_namespace(request: &Repeated<'_>) -> Option<String> {
     let levels: Vec<String> = serde_json::from_value(request.body["namespace"].clone()).ok()?;
     let name = Namespace::new(levels).ok()?;
     Some(format!("{}/{}", request.path, url_segment(name.path())))
 }
 
-/// It is no longer known which of the removed properties were missing, so all count as removed.
+/// Makes the reply to a repeated update of properties. It is no longer known which of the
+/// properties to remove were missing, so all count as removed.
 fn changed_properties(request: &Repeated<'_>) -> Value {
     let updates = request.body["updates"].as_object();
     let updated: Vec<_> = updates
@@ -61,9 +65,14 @@ fn reply(NamespaceInfo { name, properties }: NamespaceInfo) -> Json<NamespaceRes
 
 /// List the namespaces at one level
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces", tag = "namespaces",
-    params(PageParameters, ("parent" = Option<String>, Query, description = "Left out, the top level.")),
-    responses((status = OK, body = ListNamespacesResponse))
+    get,
+    path = "/v1/{prefix}/namespaces",
+    tag = "namespaces",
+    params(
+        PageParameters,
+        ("parent" = Option<String>, Query, description = "Left out, the top level."),
+    ),
+    responses((status = OK, body = ListNamespacesResponse)),
 )]
 async fn list_namespaces(
     session: CatalogSession,
@@ -83,37 +92,45 @@ async fn list_namespaces(
 
 /// Create a namespace, whose parent must exist
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces", tag = "namespaces",
-    request_body = CreateNamespaceRequest, responses((status = OK, body = NamespaceResponse))
+    post,
+    path = "/v1/{prefix}/namespaces",
+    tag = "namespaces",
+    request_body = CreateNamespaceRequest,
+    responses((status = OK, body = NamespaceResponse)),
 )]
 async fn create_namespace(
     session: CatalogSession,
     Json(request): Json<CreateNamespaceRequest>,
 ) -> ApiResult<Json<NamespaceResponse>> {
     let name = Namespace::new(request.namespace)?;
-    Ok(reply(
-        namespaces::create(&session, &name, request.properties.unwrap_or_default()).await?,
-    ))
+    let info = namespaces::create(&session, &name, request.properties.unwrap_or_default()).await?;
+    Ok(reply(info))
 }
 
 /// Get a namespace's properties
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces",
-    responses((status = OK, body = NamespaceResponse))
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}",
+    tag = "namespaces",
+    responses((status = OK, body = NamespaceResponse)),
 )]
 async fn load_namespace(
     session: CatalogSession,
     address: Address<Namespace>,
 ) -> ApiResult<Json<NamespaceResponse>> {
-    Ok(reply(
-        address
-            .run(|name| namespaces::load(&session, name, Detail::Properties))
-            .await?,
-    ))
+    let info = address
+        .run(|name| namespaces::load(&session, name, Detail::Properties))
+        .await?;
+    Ok(reply(info))
 }
 
 /// Check that a namespace exists
-#[utoipa::path(head, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    head,
+    path = "/v1/{prefix}/namespaces/{namespace}",
+    tag = "namespaces",
+    responses((status = NO_CONTENT)),
+)]
 async fn namespace_exists(
     session: CatalogSession,
     address: Address<Namespace>,
@@ -125,7 +142,12 @@ async fn namespace_exists(
 }
 
 /// Drop an empty namespace
-#[utoipa::path(delete, path = "/v1/{prefix}/namespaces/{namespace}", tag = "namespaces", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    delete,
+    path = "/v1/{prefix}/namespaces/{namespace}",
+    tag = "namespaces",
+    responses((status = NO_CONTENT)),
+)]
 async fn drop_namespace(
     session: CatalogSession,
     address: Address<Namespace>,
@@ -138,9 +160,11 @@ async fn drop_namespace(
 
 /// Set and remove a namespace's properties
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/properties", tag = "namespaces",
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/properties",
+    tag = "namespaces",
     request_body = UpdateNamespacePropertiesRequest,
-    responses((status = OK, body = UpdateNamespacePropertiesResponse))
+    responses((status = OK, body = UpdateNamespacePropertiesResponse)),
 )]
 async fn update_namespace_properties(
     session: CatalogSession,
@@ -148,9 +172,8 @@ async fn update_namespace_properties(
     Json(request): Json<UpdateNamespacePropertiesRequest>,
 ) -> ApiResult<Json<UpdateNamespacePropertiesResponse>> {
     let changes = PropertyChanges::try_from(request)?;
-    Ok(Json(
-        address
-            .run(|name| namespaces::update(&session, name, &changes))
-            .await?,
-    ))
+    let changed = address
+        .run(|name| namespaces::update(&session, name, &changes))
+        .await?;
+    Ok(Json(changed))
 }

@@ -1,3 +1,5 @@
+//! Polaris's routes for maintenance policies.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::policy::{
@@ -5,6 +7,8 @@ use nunatak_api_spec::policy::{
     LoadPolicyResponse, UpdatePolicyRequest,
 };
 use nunatak_catalog::{ErrorKind, Name, Namespace, TableName};
+use nunatak_service::gate::Object;
+use nunatak_service::operations::{CatalogSession, policies};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -13,8 +17,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::gate::Object;
-use nunatak_service::operations::{CatalogSession, policies};
 
 const POLICY_TYPE: &str = "policyType";
 
@@ -37,8 +39,11 @@ pub fn routes() -> Routes {
 
 /// List a namespace's policies
 #[utoipa::path(
-    get, path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies", tag = "policies",
-    params(("policyType" = Option<String>, Query), PageParameters), responses((status = OK, body = ListPoliciesResponse))
+    get,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies",
+    tag = "policies",
+    params(("policyType" = Option<String>, Query), PageParameters),
+    responses((status = OK, body = ListPoliciesResponse)),
 )]
 async fn list_policies(
     session: CatalogSession,
@@ -64,56 +69,64 @@ async fn list_policies(
 
 /// Create a policy
 #[utoipa::path(
-    post, path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies", tag = "policies",
-    request_body = CreatePolicyRequest, responses((status = OK, body = LoadPolicyResponse))
+    post,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies",
+    tag = "policies",
+    request_body = CreatePolicyRequest,
+    responses((status = OK, body = LoadPolicyResponse)),
 )]
 async fn create_policy(
     session: CatalogSession,
     address: Address<Namespace>,
     Json(request): Json<CreatePolicyRequest>,
 ) -> ApiResult<Json<LoadPolicyResponse>> {
-    Ok(Json(LoadPolicyResponse {
-        policy: address
-            .run(|namespace| policies::create(&session, namespace, &request))
-            .await?,
-    }))
+    let policy = address
+        .run(|namespace| policies::create(&session, namespace, &request))
+        .await?;
+    Ok(Json(LoadPolicyResponse { policy }))
 }
 
 /// Load a policy
 #[utoipa::path(
-    get, path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}", tag = "policies",
-    responses((status = OK, body = LoadPolicyResponse))
+    get,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}",
+    tag = "policies",
+    responses((status = OK, body = LoadPolicyResponse)),
 )]
 async fn load_policy(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<LoadPolicyResponse>> {
-    Ok(Json(LoadPolicyResponse {
-        policy: address.run(|name| policies::load(&session, name)).await?,
-    }))
+    let policy = address.run(|name| policies::load(&session, name)).await?;
+    Ok(Json(LoadPolicyResponse { policy }))
 }
 
 /// Change a policy's description or content
 #[utoipa::path(
-    put, path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}", tag = "policies",
-    request_body = UpdatePolicyRequest, responses((status = OK, body = LoadPolicyResponse))
+    put,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}",
+    tag = "policies",
+    request_body = UpdatePolicyRequest,
+    responses((status = OK, body = LoadPolicyResponse)),
 )]
 async fn update_policy(
     session: CatalogSession,
     address: Address<TableName>,
     Json(request): Json<UpdatePolicyRequest>,
 ) -> ApiResult<Json<LoadPolicyResponse>> {
-    Ok(Json(LoadPolicyResponse {
-        policy: address
-            .run(|name| policies::update(&session, name, &request))
-            .await?,
-    }))
+    let policy = address
+        .run(|name| policies::update(&session, name, &request))
+        .await?;
+    Ok(Json(LoadPolicyResponse { policy }))
 }
 
 /// Drop a policy
 #[utoipa::path(
-    delete, path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}", tag = "policies",
-    params(("detach-all" = Option<bool>, Query, description = "Also if it is attached.")), responses((status = NO_CONTENT))
+    delete,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}",
+    tag = "policies",
+    params(("detach-all" = Option<bool>, Query, description = "Also if it is attached.")),
+    responses((status = NO_CONTENT)),
 )]
 async fn drop_policy(
     session: CatalogSession,
@@ -129,8 +142,11 @@ async fn drop_policy(
 
 /// Attach a policy to the catalog, a namespace or a table
 #[utoipa::path(
-    put, path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}/mappings", tag = "policies",
-    request_body = AttachPolicyRequest, responses((status = NO_CONTENT))
+    put,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}/mappings",
+    tag = "policies",
+    request_body = AttachPolicyRequest,
+    responses((status = NO_CONTENT)),
 )]
 async fn attach_policy(
     session: CatalogSession,
@@ -145,8 +161,11 @@ async fn attach_policy(
 
 /// Detach a policy
 #[utoipa::path(
-    post, path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}/mappings", tag = "policies",
-    request_body = AttachPolicyRequest, responses((status = NO_CONTENT))
+    post,
+    path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}/mappings",
+    tag = "policies",
+    request_body = AttachPolicyRequest,
+    responses((status = NO_CONTENT)),
 )]
 async fn detach_policy(
     session: CatalogSession,
@@ -161,32 +180,31 @@ async fn detach_policy(
 
 /// List the policies that hold for the catalog, a namespace or a table: of each type, the nearest
 #[utoipa::path(
-    get, path = "/polaris/v1/{prefix}/applicable-policies", tag = "policies",
+    get,
+    path = "/polaris/v1/{prefix}/applicable-policies",
+    tag = "policies",
     params(
         ("namespace" = Option<String>, Query, description = "Its levels are joined by `%1F`."),
         ("target-name" = Option<String>, Query, description = "A table or view in that namespace."),
         ("policyType" = Option<String>, Query),
     ),
-    responses((status = OK, body = ApplicablePoliciesResponse))
+    responses((status = OK, body = ApplicablePoliciesResponse)),
 )]
 async fn get_applicable_policies(
     session: CatalogSession,
     query: Query,
 ) -> ApiResult<Json<ApplicablePoliciesResponse>> {
-    let target = match (
-        query
-            .non_empty("namespace")
-            .map(Namespace::from_path)
-            .transpose()?,
-        query.non_empty("target-name"),
-    ) {
+    let namespace = query
+        .non_empty("namespace")
+        .map(Namespace::from_path)
+        .transpose()?;
+    let target = match (namespace, query.non_empty("target-name")) {
         (None, None) => Object::Catalog,
         (Some(namespace), None) => Object::Namespace(namespace),
         (Some(namespace), Some(name)) => Object::AnyTabular(namespace.table(Name::new(name)?)),
         (None, Some(_)) => {
-            return Err(ErrorKind::BadRequest
-                .with("target-name needs a namespace")
-                .into());
+            let error = ErrorKind::BadRequest.with("target-name needs a namespace");
+            return Err(error.into());
         }
     };
     let applicable_policies =

@@ -5,16 +5,16 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use nunatak_api_spec::delegation::TableAccess;
 use nunatak_catalog::Loaded;
+use nunatak_service::operations::delegation::Delegated;
 
 use crate::http::error::crashed;
 use crate::http::framed::Framed;
 use crate::http::json::JSON_TYPE;
-use nunatak_service::operations::delegation::Delegated;
 
 /// A `LoadTableResult` or a `LoadViewResult`.
 pub struct MetadataReply(pub Delegated);
 
-/// For a view, or the result of a commit.
+/// A reply that gives no access to files, as for a view or for the result of a commit.
 impl From<Loaded> for MetadataReply {
     fn from(loaded: Loaded) -> Self {
         Self(Delegated {
@@ -25,8 +25,8 @@ impl From<Loaded> for MetadataReply {
 }
 
 impl MetadataReply {
-    /// A reply that delegates has a tag of its own, so that a caller who has lost its data privilege is not
-    /// told that its copy, credentials and all, is current.
+    /// A reply that delegates access has a different tag. Otherwise a caller who has lost its data
+    /// privilege would be told that its copy, with the credentials in it, is still current.
     fn etag(&self) -> Option<String> {
         let mark = if self.0.access.is_delegated() {
             "-delegated"
@@ -39,8 +39,9 @@ impl MetadataReply {
             .map(|version| format!("\"{:032x}{mark}\"", version.tag))
     }
 
-    /// Answers 304 if the client already has this version, unless it needs credentials, which expire.
-    pub fn unless_known(self, request: &HeaderMap) -> Response {
+    /// Answers 304 if the client already has this version. A reply that delegates access is always
+    /// sent in full, because credentials expire.
+    pub fn into_conditional_response(self, request: &HeaderMap) -> Response {
         let lists = request
             .get_all(IF_NONE_MATCH)
             .into_iter()
@@ -48,15 +49,13 @@ impl MetadataReply {
         let mut known = lists
             .flat_map(|list| list.split(','))
             .map(|tag| tag.trim().trim_start_matches("W/"));
-        match self.etag().filter(|_| !self.0.access.is_delegated()) {
-            Some(etag)
-                if known
-                    .any(|tag| tag == "*" || tag.trim_matches('"') == etag.trim_matches('"')) =>
-            {
-                (StatusCode::NOT_MODIFIED, [(ETAG, etag)]).into_response()
-            }
-            _ => self.into_response(),
+        if !self.0.access.is_delegated()
+            && let Some(etag) = self.etag()
+            && known.any(|tag| tag == "*" || tag.trim_matches('"') == etag.trim_matches('"'))
+        {
+            return (StatusCode::NOT_MODIFIED, [(ETAG, etag)]).into_response();
         }
+        self.into_response()
     }
 }
 
@@ -75,14 +74,15 @@ impl IntoResponse for MetadataReply {
         let Ok(mut suffix) = serde_json::to_vec(&self.0.access) else {
             return crashed();
         };
-        // The object's members continue the one that the prefix has opened.
+        // The suffix was serialized as an object of its own. Replacing its `{` with a comma makes
+        // it continue the object that the prefix has opened.
         suffix.splice(..1, *b",");
-        let private = AppendHeaders(
-            self.0
-                .access
-                .is_delegated()
-                .then_some((CACHE_CONTROL, "no-store")),
-        );
+        let cache_control = if self.0.access.is_delegated() {
+            Some((CACHE_CONTROL, "no-store"))
+        } else {
+            None
+        };
+        let private = AppendHeaders(cache_control);
         let body = Framed {
             prefix: prefix.into(),
             loaded: self.0.loaded,

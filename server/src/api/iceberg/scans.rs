@@ -1,3 +1,5 @@
+//! The routes for server-side scan planning.
+
 use axum::extract::State;
 use axum::http::header::USER_AGENT;
 use axum::http::{HeaderMap, StatusCode};
@@ -6,6 +8,8 @@ use nunatak_api_spec::scan::{
     FetchScanTasksRequest, PlanTableScanRequest, PlanningResult, ScanTasks,
 };
 use nunatak_catalog::TableName;
+use nunatak_service::operations::delegation::Wanted;
+use nunatak_service::operations::{CatalogSession, scans};
 use serde_json::Value;
 use utoipa_axum::routes;
 
@@ -17,8 +21,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::LastPlaceholder;
 use crate::http::json::{Json, OptionalJson, SecretJson};
 use crate::http::replay::Replay;
-use nunatak_service::operations::delegation::Wanted;
-use nunatak_service::operations::{CatalogSession, scans};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -28,7 +30,8 @@ pub fn routes() -> Routes {
         .add(routes!(fetch_scan_tasks), Effect::Query)
 }
 
-/// Up to 0.12, PyIceberg fails on a null in a partition, and accepts a partition that stops short of it.
+/// Cuts each partition off at its first null for PyIceberg up to 0.12, which fails on a null there
+/// but accepts a partition that is too short.
 fn fit_to_client(tasks: &mut ScanTasks, headers: &HeaderMap) {
     let agent = headers
         .get(USER_AGENT)
@@ -42,22 +45,19 @@ fn fit_to_client(tasks: &mut ScanTasks, headers: &HeaderMap) {
             .ok()
     });
     if minor.is_some_and(|minor| minor <= 12) {
-        for file in tasks
+        let data_files = tasks
             .file_scan_tasks
             .iter_mut()
-            .map(|task| &mut task.data_file)
-            .chain(&mut tasks.delete_files)
-        {
-            file.partition.truncate(
-                file.partition
-                    .iter()
-                    .position(Value::is_null)
-                    .unwrap_or(usize::MAX),
-            );
+            .map(|task| &mut task.data_file);
+        for file in data_files.chain(&mut tasks.delete_files) {
+            if let Some(first_null) = file.partition.iter().position(Value::is_null) {
+                file.partition.truncate(first_null);
+            }
         }
     }
 }
 
+/// Makes the reply for a plan, which is marked as secret if it holds credentials.
 fn reply(mut result: PlanningResult, headers: &HeaderMap) -> Response {
     if let PlanningResult::Completed(plan) = &mut result {
         fit_to_client(&mut plan.tasks, headers);
@@ -70,8 +70,12 @@ fn reply(mut result: PlanningResult, headers: &HeaderMap) -> Response {
 
 /// Plan a scan
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan", tag = "scans",
-    params(DelegationHeader), request_body = PlanTableScanRequest, responses((status = OK, body = PlanningResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan",
+    tag = "scans",
+    params(DelegationHeader),
+    request_body = PlanTableScanRequest,
+    responses((status = OK, body = PlanningResult)),
 )]
 async fn plan_table_scan(
     session: CatalogSession,
@@ -81,18 +85,19 @@ async fn plan_table_scan(
     headers: HeaderMap,
     OptionalJson(request): OptionalJson<PlanTableScanRequest>,
 ) -> ApiResult<Response> {
-    Ok(reply(
-        address
-            .run(|name| scans::submit(&session, name, &request, wanted, state.plan_lifetime))
-            .await?,
-        &headers,
-    ))
+    let result = address
+        .run(|name| scans::submit(&session, name, &request, wanted, state.plan_lifetime))
+        .await?;
+    Ok(reply(result, &headers))
 }
 
 /// Get the start of a plan again
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan/{plan-id}", tag = "scans",
-    params(DelegationHeader), responses((status = OK, body = PlanningResult))
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan/{plan-id}",
+    tag = "scans",
+    params(DelegationHeader),
+    responses((status = OK, body = PlanningResult)),
 )]
 async fn fetch_planning_result(
     session: CatalogSession,
@@ -101,18 +106,18 @@ async fn fetch_planning_result(
     wanted: Wanted,
     headers: HeaderMap,
 ) -> ApiResult<Response> {
-    Ok(reply(
-        address
-            .run(|name| scans::poll(&session, name, &id, wanted))
-            .await?,
-        &headers,
-    ))
+    let result = address
+        .run(|name| scans::poll(&session, name, &id, wanted))
+        .await?;
+    Ok(reply(result, &headers))
 }
 
 /// Cancel a plan
 #[utoipa::path(
-    delete, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan/{plan-id}", tag = "scans",
-    responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/plan/{plan-id}",
+    tag = "scans",
+    responses((status = NO_CONTENT)),
 )]
 async fn cancel_planning(
     session: CatalogSession,
@@ -127,8 +132,11 @@ async fn cancel_planning(
 
 /// Get more of a plan
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/tasks", tag = "scans",
-    request_body = FetchScanTasksRequest, responses((status = OK, body = ScanTasks))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/tasks",
+    tag = "scans",
+    request_body = FetchScanTasksRequest,
+    responses((status = OK, body = ScanTasks)),
 )]
 async fn fetch_scan_tasks(
     session: CatalogSession,

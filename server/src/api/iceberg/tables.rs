@@ -1,3 +1,5 @@
+//! The routes for Iceberg tables, including commits and transactions.
+
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::iceberg::{
@@ -5,6 +7,8 @@ use nunatak_api_spec::iceberg::{
     LoadTableResult, RegisterRequest, RenameRequest, ReportMetricsRequest, UnregisterTableResult,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Purge, Snapshots, TableName};
+use nunatak_service::operations::delegation::Wanted;
+use nunatak_service::operations::{CatalogSession, reports, tabulars};
 use utoipa_axum::routes;
 
 use super::delegation::DelegationHeader;
@@ -15,8 +19,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query, is_from_java};
 use crate::http::json::{ForwardableJson, Json};
 use crate::http::replay::Replay;
-use nunatak_service::operations::delegation::Wanted;
-use nunatak_service::operations::{CatalogSession, reports, tabulars};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -51,8 +53,11 @@ pub fn routes() -> Routes {
 
 /// List a namespace's tables
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}/tables", tag = "tables",
-    params(PageParameters), responses((status = OK, body = ListTablesResponse))
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables",
+    tag = "tables",
+    params(PageParameters),
+    responses((status = OK, body = ListTablesResponse)),
 )]
 async fn list_tables(
     session: CatalogSession,
@@ -64,8 +69,12 @@ async fn list_tables(
 
 /// Create a table, or stage its creation
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/tables", tag = "tables",
-    params(DelegationHeader), request_body = CreateTableRequest, responses((status = OK, body = LoadTableResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables",
+    tag = "tables",
+    params(DelegationHeader),
+    request_body = CreateTableRequest,
+    responses((status = OK, body = LoadTableResult)),
 )]
 async fn create_table(
     session: CatalogSession,
@@ -73,17 +82,20 @@ async fn create_table(
     wanted: Wanted,
     ForwardableJson(request): ForwardableJson<CreateTableRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(MetadataReply(
-        address
-            .run(|namespace| tabulars::create_table(&session, namespace, &request, wanted))
-            .await?,
-    ))
+    let table = address
+        .run(|namespace| tabulars::create_table(&session, namespace, &request, wanted))
+        .await?;
+    Ok(MetadataReply(table))
 }
 
 /// Register a table from its metadata file
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/register", tag = "tables",
-    params(DelegationHeader), request_body = RegisterRequest, responses((status = OK, body = LoadTableResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/register",
+    tag = "tables",
+    params(DelegationHeader),
+    request_body = RegisterRequest,
+    responses((status = OK, body = LoadTableResult)),
 )]
 async fn register_table(
     session: CatalogSession,
@@ -91,17 +103,18 @@ async fn register_table(
     wanted: Wanted,
     Json(request): Json<RegisterRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(MetadataReply(
-        address
-            .run(|namespace| tabulars::register(&session, Kind::Table, namespace, &request, wanted))
-            .await?,
-    ))
+    let table = address
+        .run(|namespace| tabulars::register(&session, Kind::Table, namespace, &request, wanted))
+        .await?;
+    Ok(MetadataReply(table))
 }
 
 /// Remove a table and leave its files, so that another catalog can register it
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister", tag = "tables",
-    responses((status = OK, body = UnregisterTableResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/unregister",
+    tag = "tables",
+    responses((status = OK, body = UnregisterTableResult)),
 )]
 async fn unregister_table(
     session: CatalogSession,
@@ -111,23 +124,30 @@ async fn unregister_table(
         .run(|name| tabulars::unregister(&session, name))
         .await?;
     let metadata = serde_json::from_slice(&last.json).map_err(Error::unknown_outcome)?;
-    // Not a `MetadataReply`, which a repeat of the request would try to make again by loading the table.
-    Ok(Json(UnregisterTableResult {
+    // This must not be a `MetadataReply`. Those are not kept for a repeat of the request, which
+    // would then have to load a table that is gone.
+    let result = UnregisterTableResult {
         metadata_location: last.file.as_deref().unwrap_or_default(),
         metadata,
-    })
-    .into_response())
+    };
+    Ok(Json(result).into_response())
 }
 
 /// Load a table
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables",
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}",
+    tag = "tables",
     params(
         DelegationHeader,
-        ("snapshots" = Option<String>, Query, description = "`all`, or `refs` for those that a branch or tag names."),
+        (
+            "snapshots" = Option<String>,
+            Query,
+            description = "`all`, or `refs` for those that a branch or tag names.",
+        ),
         ("If-None-Match" = Option<String>, Header, description = "The `ETag` of an earlier reply."),
     ),
-    responses((status = OK, body = LoadTableResult), (status = NOT_MODIFIED))
+    responses((status = OK, body = LoadTableResult), (status = NOT_MODIFIED)),
 )]
 async fn load_table(
     session: CatalogSession,
@@ -136,26 +156,27 @@ async fn load_table(
     wanted: Wanted,
     headers: HeaderMap,
 ) -> ApiResult<Response> {
-    let snapshots = match query
-        .non_empty("snapshots")
-        .map(str::to_ascii_lowercase)
-        .as_deref()
-    {
+    let mode = query.non_empty("snapshots").map(str::to_ascii_lowercase);
+    let snapshots = match mode.as_deref() {
         None | Some("all") => Snapshots::All,
         Some("refs") => Snapshots::Referenced,
         Some(other) => {
-            Err(ErrorKind::BadRequest.with(format!("snapshots must be all or refs, not '{other}'")))?
+            let message = format!("snapshots must be all or refs, not '{other}'");
+            return Err(ErrorKind::BadRequest.with(message).into());
         }
     };
     let loaded = address
         .run(|name| tabulars::load_table(&session, name, snapshots, wanted))
         .await?;
-    Ok(MetadataReply(loaded).unless_known(&headers))
+    Ok(MetadataReply(loaded).into_conditional_response(&headers))
 }
 
 /// Check that a table exists
 #[utoipa::path(
-    head, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables", responses((status = NO_CONTENT))
+    head,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}",
+    tag = "tables",
+    responses((status = NO_CONTENT)),
 )]
 async fn table_exists(
     session: CatalogSession,
@@ -169,8 +190,11 @@ async fn table_exists(
 
 /// Commit updates to a table, or complete a staged create
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables",
-    request_body = CommitTableRequest, responses((status = OK, body = LoadTableResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}",
+    tag = "tables",
+    request_body = CommitTableRequest,
+    responses((status = OK, body = LoadTableResult)),
 )]
 async fn update_table(
     session: CatalogSession,
@@ -178,21 +202,30 @@ async fn update_table(
     headers: HeaderMap,
     ForwardableJson(request): ForwardableJson<CommitTableRequest>,
 ) -> ApiResult<MetadataReply> {
-    // No existing table can settle what `+` means in a new table's name, so the client has to.
+    // A `+` in a name is usually resolved by trying which reading exists. A new table has no
+    // reading that exists, so the kind of client decides: Java means a space.
     if request.creates() && is_from_java(&headers) {
         address = address.reading_plus_as_space();
     }
-    Ok(address
+    let loaded = address
         .run(|name| tabulars::commit_table(&session, name, &request))
-        .await?
-        .into())
+        .await?;
+    Ok(loaded.into())
 }
 
 /// Drop a table
 #[utoipa::path(
-    delete, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}", tag = "tables",
-    params(("purgeRequested" = Option<bool>, Query, description = "Also delete its files, in the background.")),
-    responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}",
+    tag = "tables",
+    params(
+        (
+            "purgeRequested" = Option<bool>,
+            Query,
+            description = "Also delete its files, in the background.",
+        ),
+    ),
+    responses((status = NO_CONTENT)),
 )]
 async fn drop_table(
     session: CatalogSession,
@@ -212,8 +245,11 @@ async fn drop_table(
 
 /// Rename a table, or move it to another namespace
 #[utoipa::path(
-    post, path = "/v1/{prefix}/tables/rename", tag = "tables",
-    request_body = RenameRequest, responses((status = NO_CONTENT))
+    post,
+    path = "/v1/{prefix}/tables/rename",
+    tag = "tables",
+    request_body = RenameRequest,
+    responses((status = NO_CONTENT)),
 )]
 async fn rename_table(
     session: CatalogSession,
@@ -224,8 +260,11 @@ async fn rename_table(
 
 /// Report on a scan or a commit
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/metrics", tag = "tables",
-    request_body = ReportMetricsRequest, responses((status = NO_CONTENT))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/tables/{table}/metrics",
+    tag = "tables",
+    request_body = ReportMetricsRequest,
+    responses((status = NO_CONTENT)),
 )]
 async fn report_metrics(
     session: CatalogSession,
@@ -240,8 +279,11 @@ async fn report_metrics(
 
 /// Commit to several tables, all or none
 #[utoipa::path(
-    post, path = "/v1/{prefix}/transactions/commit", tag = "tables",
-    request_body = CommitTransactionRequest, responses((status = NO_CONTENT))
+    post,
+    path = "/v1/{prefix}/transactions/commit",
+    tag = "tables",
+    request_body = CommitTransactionRequest,
+    responses((status = NO_CONTENT)),
 )]
 async fn commit_transaction(
     session: CatalogSession,

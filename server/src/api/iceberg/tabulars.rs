@@ -3,12 +3,12 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::{ListTablesResponse, RenameRequest, TableIdentifier};
 use nunatak_catalog::{Kind, Namespace, TableName};
+use nunatak_service::operations::{CatalogSession, tabulars};
 
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
-use nunatak_service::operations::{CatalogSession, tabulars};
 
 pub async fn list(
     session: &CatalogSession,

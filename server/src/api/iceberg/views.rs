@@ -1,9 +1,13 @@
+//! The routes for views.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::{
     CommitViewRequest, CreateViewRequest, ListTablesResponse, LoadViewResult, RegisterRequest,
     RenameRequest,
 };
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
+use nunatak_service::operations::delegation::Wanted;
+use nunatak_service::operations::{CatalogSession, tabulars};
 use utoipa_axum::routes;
 
 use super::reply::MetadataReply;
@@ -13,8 +17,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::{ForwardableJson, Json};
 use crate::http::replay::Replay;
-use nunatak_service::operations::delegation::Wanted;
-use nunatak_service::operations::{CatalogSession, tabulars};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -40,8 +42,11 @@ pub fn routes() -> Routes {
 
 /// List a namespace's views
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}/views", tag = "views",
-    params(PageParameters), responses((status = OK, body = ListTablesResponse))
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}/views",
+    tag = "views",
+    params(PageParameters),
+    responses((status = OK, body = ListTablesResponse)),
 )]
 async fn list_views(
     session: CatalogSession,
@@ -53,57 +58,67 @@ async fn list_views(
 
 /// Create a view
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/views", tag = "views",
-    request_body = CreateViewRequest, responses((status = OK, body = LoadViewResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/views",
+    tag = "views",
+    request_body = CreateViewRequest,
+    responses((status = OK, body = LoadViewResult)),
 )]
 async fn create_view(
     session: CatalogSession,
     address: Address<Namespace>,
     ForwardableJson(request): ForwardableJson<CreateViewRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(address
+    let loaded = address
         .run(|namespace| tabulars::create_view(&session, namespace, &request))
-        .await?
-        .into())
+        .await?;
+    Ok(loaded.into())
 }
 
 /// Register a view from its metadata file
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/register-view", tag = "views",
-    request_body = RegisterRequest, responses((status = OK, body = LoadViewResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/register-view",
+    tag = "views",
+    request_body = RegisterRequest,
+    responses((status = OK, body = LoadViewResult)),
 )]
 async fn register_view(
     session: CatalogSession,
     address: Address<Namespace>,
     Json(request): Json<RegisterRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(MetadataReply(
-        address
-            .run(|namespace| {
-                tabulars::register(&session, Kind::View, namespace, &request, Wanted::default())
-            })
-            .await?,
-    ))
+    let view = address
+        .run(|namespace| {
+            tabulars::register(&session, Kind::View, namespace, &request, Wanted::default())
+        })
+        .await?;
+    Ok(MetadataReply(view))
 }
 
 /// Load a view
 #[utoipa::path(
-    get, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views",
-    responses((status = OK, body = LoadViewResult))
+    get,
+    path = "/v1/{prefix}/namespaces/{namespace}/views/{view}",
+    tag = "views",
+    responses((status = OK, body = LoadViewResult)),
 )]
 async fn load_view(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<MetadataReply> {
-    Ok(address
+    let loaded = address
         .run(|name| tabulars::load_view(&session, name))
-        .await?
-        .into())
+        .await?;
+    Ok(loaded.into())
 }
 
 /// Check that a view exists
 #[utoipa::path(
-    head, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views", responses((status = NO_CONTENT))
+    head,
+    path = "/v1/{prefix}/namespaces/{namespace}/views/{view}",
+    tag = "views",
+    responses((status = NO_CONTENT)),
 )]
 async fn view_exists(
     session: CatalogSession,
@@ -117,23 +132,29 @@ async fn view_exists(
 
 /// Commit updates to a view
 #[utoipa::path(
-    post, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views",
-    request_body = CommitViewRequest, responses((status = OK, body = LoadViewResult))
+    post,
+    path = "/v1/{prefix}/namespaces/{namespace}/views/{view}",
+    tag = "views",
+    request_body = CommitViewRequest,
+    responses((status = OK, body = LoadViewResult)),
 )]
 async fn replace_view(
     session: CatalogSession,
     address: Address<TableName>,
     ForwardableJson(request): ForwardableJson<CommitViewRequest>,
 ) -> ApiResult<MetadataReply> {
-    Ok(address
+    let loaded = address
         .run(|name| tabulars::commit_view(&session, name, &request))
-        .await?
-        .into())
+        .await?;
+    Ok(loaded.into())
 }
 
 /// Drop a view, leaving its metadata files
 #[utoipa::path(
-    delete, path = "/v1/{prefix}/namespaces/{namespace}/views/{view}", tag = "views", responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/{prefix}/namespaces/{namespace}/views/{view}",
+    tag = "views",
+    responses((status = NO_CONTENT)),
 )]
 async fn drop_view(session: CatalogSession, address: Address<TableName>) -> ApiResult<StatusCode> {
     address
@@ -144,8 +165,11 @@ async fn drop_view(session: CatalogSession, address: Address<TableName>) -> ApiR
 
 /// Rename a view, or move it to another namespace
 #[utoipa::path(
-    post, path = "/v1/{prefix}/views/rename", tag = "views",
-    request_body = RenameRequest, responses((status = NO_CONTENT))
+    post,
+    path = "/v1/{prefix}/views/rename",
+    tag = "views",
+    request_body = RenameRequest,
+    responses((status = NO_CONTENT)),
 )]
 async fn rename_view(
     session: CatalogSession,

@@ -1,13 +1,15 @@
+//! The routes that query the audit trail.
+
 use nunatak_api_spec::management::{AuditRecord, AuditRecords, Outcome};
 use nunatak_catalog::{ErrorKind, Page, Result};
+use nunatak_service::operations::audit::AuditFilter;
+use nunatak_service::operations::{Session, audit};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
-use nunatak_service::operations::audit::AuditFilter;
-use nunatak_service::operations::{Session, audit};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -15,6 +17,7 @@ pub fn routes() -> Routes {
         .add(routes!(read_catalog_audit), Effect::Read)
 }
 
+// This describes the parameters of both routes, for the OpenAPI document.
 #[derive(utoipa::IntoParams)]
 #[into_params(parameter_in = Query, rename_all = "camelCase")]
 #[expect(dead_code, reason = "only its description is used")]
@@ -36,28 +39,33 @@ struct Parameters {
 
 /// Read the audit trail, newest first
 #[utoipa::path(
-    get, path = "/v1/audit", tag = "audit",
-    params(Parameters, ("catalog" = Option<String>, Query)), responses((status = OK, body = AuditRecords))
+    get,
+    path = "/v1/audit",
+    tag = "audit",
+    params(Parameters, ("catalog" = Option<String>, Query)),
+    responses((status = OK, body = AuditRecords)),
 )]
 async fn read_audit(session: Session, query: Query) -> ApiResult<Json<AuditRecords>> {
-    Ok(reply(
-        audit::query(&session, &filter(&query)?, &query.bounded_page()?).await?,
-    ))
+    let page = audit::query(&session, &filter(&query)?, &query.bounded_page()?).await?;
+    Ok(reply(page))
 }
 
 /// Read one catalog's part of the audit trail
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/audit", tag = "audit",
-    params(Parameters), responses((status = OK, body = AuditRecords))
+    get,
+    path = "/v1/catalogs/{catalogName}/audit",
+    tag = "audit",
+    params(Parameters),
+    responses((status = OK, body = AuditRecords)),
 )]
 async fn read_catalog_audit(
     session: Session,
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<AuditRecords>> {
-    Ok(reply(
-        audit::query_catalog(&session, &catalog, &filter(&query)?, &query.bounded_page()?).await?,
-    ))
+    let page =
+        audit::query_catalog(&session, &catalog, &filter(&query)?, &query.bounded_page()?).await?;
+    Ok(reply(page))
 }
 
 fn reply(page: Page<AuditRecord>) -> Json<AuditRecords> {
@@ -67,6 +75,8 @@ fn reply(page: Page<AuditRecord>) -> Json<AuditRecords> {
     })
 }
 
+/// Reads the filter from the query. The console's page of the audit trail takes the same
+/// parameters.
 pub fn filter(query: &Query) -> Result<AuditFilter<'_>> {
     let invalid = |name: &str, expected: &str| {
         ErrorKind::BadRequest.with(format!("{name} must be {expected}"))

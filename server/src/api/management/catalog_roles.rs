@@ -1,7 +1,10 @@
+//! The routes that manage the roles of a catalog.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     CatalogRole, CatalogRoleRequest, CatalogRoles, PrincipalRoles, UpdatePropertiesRequest,
 };
+use nunatak_service::operations::{Session, catalog_roles};
 use utoipa_axum::routes;
 
 use super::{Created, created};
@@ -10,7 +13,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::operations::{Session, catalog_roles};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -35,38 +37,42 @@ pub fn routes() -> Routes {
 
 /// List a catalog's roles
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/catalog-roles", tag = "catalog roles",
-    responses((status = OK, body = CatalogRoles))
+    get,
+    path = "/v1/catalogs/{catalogName}/catalog-roles",
+    tag = "catalog roles",
+    responses((status = OK, body = CatalogRoles)),
 )]
 async fn list_catalog_roles(
     session: Session,
     Names([catalog]): Names<1>,
 ) -> ApiResult<Json<CatalogRoles>> {
-    Ok(Json(CatalogRoles {
-        roles: catalog_roles::list(&session, &catalog).await?,
-    }))
+    let roles = catalog_roles::list(&session, &catalog).await?;
+    Ok(Json(CatalogRoles { roles }))
 }
 
 /// Create a catalog role
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/catalog-roles", tag = "catalog roles",
+    post,
+    path = "/v1/catalogs/{catalogName}/catalog-roles",
+    tag = "catalog roles",
     request_body = CatalogRoleRequest,
-    responses((status = CREATED, body = CatalogRole))
+    responses((status = CREATED, body = CatalogRole)),
 )]
 async fn create_catalog_role(
     session: Session,
     Names([catalog]): Names<1>,
     Json(request): Json<CatalogRoleRequest>,
 ) -> ApiResult<Created<CatalogRole>> {
-    Ok(created(
-        catalog_roles::create(&session, &catalog, request.catalog_role).await?,
-    ))
+    let role = catalog_roles::create(&session, &catalog, request.catalog_role).await?;
+    Ok(created(role))
 }
 
 /// Get a catalog role
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}", tag = "catalog roles",
-    responses((status = OK, body = CatalogRole))
+    get,
+    path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}",
+    tag = "catalog roles",
+    responses((status = OK, body = CatalogRole)),
 )]
 async fn get_catalog_role(
     session: Session,
@@ -77,24 +83,27 @@ async fn get_catalog_role(
 
 /// Replace a catalog role's properties
 #[utoipa::path(
-    put, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}", tag = "catalog roles",
+    put,
+    path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}",
+    tag = "catalog roles",
     request_body = UpdatePropertiesRequest,
-    responses((status = OK, body = CatalogRole))
+    responses((status = OK, body = CatalogRole)),
 )]
 async fn update_catalog_role(
     session: Session,
     Names([catalog, name]): Names<2>,
     Json(request): Json<UpdatePropertiesRequest>,
 ) -> ApiResult<Json<CatalogRole>> {
-    Ok(Json(
-        catalog_roles::update(&session, &catalog, &name, &request).await?,
-    ))
+    let role = catalog_roles::update(&session, &catalog, &name, &request).await?;
+    Ok(Json(role))
 }
 
 /// Delete a catalog role and its grants
 #[utoipa::path(
-    delete, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}", tag = "catalog roles",
-    responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}",
+    tag = "catalog roles",
+    responses((status = NO_CONTENT)),
 )]
 async fn delete_catalog_role(
     session: Session,
@@ -106,14 +115,15 @@ async fn delete_catalog_role(
 
 /// List the principal roles that hold a catalog role
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/principal-roles", tag = "catalog roles",
-    responses((status = OK, body = PrincipalRoles))
+    get,
+    path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/principal-roles",
+    tag = "catalog roles",
+    responses((status = OK, body = PrincipalRoles)),
 )]
 async fn list_role_holders(
     session: Session,
     Names([catalog, name]): Names<2>,
 ) -> ApiResult<Json<PrincipalRoles>> {
-    Ok(Json(PrincipalRoles {
-        roles: catalog_roles::holders(&session, &catalog, &name).await?,
-    }))
+    let roles = catalog_roles::holders(&session, &catalog, &name).await?;
+    Ok(Json(PrincipalRoles { roles }))
 }

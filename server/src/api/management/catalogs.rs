@@ -1,8 +1,11 @@
+//! The routes that manage catalogs and check their settings.
+
 use axum::http::header::USER_AGENT;
 use axum::http::{HeaderMap, StatusCode};
 use nunatak_api_spec::management::{
     Catalog, Catalogs, CheckReport, CreateCatalogRequest, UpdateCatalogRequest,
 };
+use nunatak_service::operations::{Session, catalogs};
 use utoipa_axum::routes;
 
 use super::{Created, created};
@@ -11,7 +14,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::operations::{Session, catalogs};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -29,9 +31,10 @@ pub fn routes() -> Routes {
         .add(routes!(check_connection), Effect::Query)
 }
 
-/// Clients generated from Polaris's specification, its command line among them, fail on a whole reply if one
-/// connection is of a kind that they do not know. Only their `User-Agent` tells them from others.
-fn readable(catalog: Catalog, request: &HeaderMap) -> Catalog {
+/// Adapts a catalog for the clients that are generated from Polaris's specification, such as its
+/// command line. They reject a whole reply if one connection is of a kind that they do not know.
+/// Only their `User-Agent` tells them from other clients.
+fn fit_to_client(catalog: Catalog, request: &HeaderMap) -> Catalog {
     let is_generated = request
         .get(USER_AGENT)
         .is_some_and(|agent| agent.as_bytes().starts_with(b"OpenAPI-Generator/"));
@@ -43,12 +46,17 @@ fn readable(catalog: Catalog, request: &HeaderMap) -> Catalog {
 }
 
 /// List the catalogs that the caller has a grant in
-#[utoipa::path(get, path = "/v1/catalogs", tag = "catalogs", responses((status = OK, body = Catalogs)))]
+#[utoipa::path(
+    get,
+    path = "/v1/catalogs",
+    tag = "catalogs",
+    responses((status = OK, body = Catalogs)),
+)]
 async fn list_catalogs(session: Session, headers: HeaderMap) -> ApiResult<Json<Catalogs>> {
     let catalogs = catalogs::list(&session)
         .await?
         .into_iter()
-        .map(|catalog| readable(catalog, &headers));
+        .map(|catalog| fit_to_client(catalog, &headers));
     Ok(Json(Catalogs {
         catalogs: catalogs.collect(),
     }))
@@ -56,37 +64,44 @@ async fn list_catalogs(session: Session, headers: HeaderMap) -> ApiResult<Json<C
 
 /// Create a catalog
 #[utoipa::path(
-    post, path = "/v1/catalogs", tag = "catalogs",
-    request_body = CreateCatalogRequest, responses((status = CREATED, body = Catalog))
+    post,
+    path = "/v1/catalogs",
+    tag = "catalogs",
+    request_body = CreateCatalogRequest,
+    responses((status = CREATED, body = Catalog)),
 )]
 async fn create_catalog(
     session: Session,
     headers: HeaderMap,
     Json(request): Json<CreateCatalogRequest>,
 ) -> ApiResult<Created<Catalog>> {
-    Ok(created(readable(
-        catalogs::create(&session, request.catalog).await?,
-        &headers,
-    )))
+    let catalog = catalogs::create(&session, request.catalog).await?;
+    Ok(created(fit_to_client(catalog, &headers)))
 }
 
 /// Get a catalog
-#[utoipa::path(get, path = "/v1/catalogs/{catalogName}", tag = "catalogs", responses((status = OK, body = Catalog)))]
+#[utoipa::path(
+    get,
+    path = "/v1/catalogs/{catalogName}",
+    tag = "catalogs",
+    responses((status = OK, body = Catalog)),
+)]
 async fn get_catalog(
     session: Session,
     Names([name]): Names<1>,
     headers: HeaderMap,
 ) -> ApiResult<Json<Catalog>> {
-    Ok(Json(readable(
-        catalogs::get(&session, &name).await?,
-        &headers,
-    )))
+    let catalog = catalogs::get(&session, &name).await?;
+    Ok(Json(fit_to_client(catalog, &headers)))
 }
 
 /// Change a catalog's properties, storage or connection
 #[utoipa::path(
-    put, path = "/v1/catalogs/{catalogName}", tag = "catalogs",
-    request_body = UpdateCatalogRequest, responses((status = OK, body = Catalog))
+    put,
+    path = "/v1/catalogs/{catalogName}",
+    tag = "catalogs",
+    request_body = UpdateCatalogRequest,
+    responses((status = OK, body = Catalog)),
 )]
 async fn update_catalog(
     session: Session,
@@ -94,14 +109,17 @@ async fn update_catalog(
     headers: HeaderMap,
     Json(request): Json<UpdateCatalogRequest>,
 ) -> ApiResult<Json<Catalog>> {
-    Ok(Json(readable(
-        catalogs::update(&session, &name, request).await?,
-        &headers,
-    )))
+    let catalog = catalogs::update(&session, &name, request).await?;
+    Ok(Json(fit_to_client(catalog, &headers)))
 }
 
 /// Delete a catalog that is empty or external
-#[utoipa::path(delete, path = "/v1/catalogs/{catalogName}", tag = "catalogs", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    delete,
+    path = "/v1/catalogs/{catalogName}",
+    tag = "catalogs",
+    responses((status = NO_CONTENT)),
+)]
 async fn delete_catalog(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
     catalogs::delete(&session, &name).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -109,8 +127,10 @@ async fn delete_catalog(session: Session, Names([name]): Names<1>) -> ApiResult<
 
 /// Try out a catalog's storage, and say which step fails and how to fix it
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/storage-check", tag = "catalogs",
-    responses((status = OK, body = CheckReport))
+    post,
+    path = "/v1/catalogs/{catalogName}/storage-check",
+    tag = "catalogs",
+    responses((status = OK, body = CheckReport)),
 )]
 async fn check_storage(session: Session, Names([name]): Names<1>) -> ApiResult<Json<CheckReport>> {
     Ok(Json(catalogs::check_storage(&session, &name).await?))
@@ -118,8 +138,10 @@ async fn check_storage(session: Session, Names([name]): Names<1>) -> ApiResult<J
 
 /// Try out an external catalog's connection, and say which step fails and how to fix it
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/connection-check", tag = "catalogs",
-    responses((status = OK, body = CheckReport))
+    post,
+    path = "/v1/catalogs/{catalogName}/connection-check",
+    tag = "catalogs",
+    responses((status = OK, body = CheckReport)),
 )]
 async fn check_connection(
     session: Session,

@@ -1,6 +1,9 @@
+//! The routes that list, restore and give up dropped tables and views.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{DroppedList, UndropRequest};
 use nunatak_catalog::{Kind, Namespace, TableName};
+use nunatak_service::operations::{CatalogSession, undo};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -9,7 +12,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::operations::{CatalogSession, undo};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -34,9 +36,18 @@ async fn list(session: &CatalogSession, kind: Kind, query: &Query) -> ApiResult<
 
 /// List the dropped tables that can still be restored
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/dropped-tables", tag = "undo",
-    params(("namespace" = Option<String>, Query, description = "Only those in it. Its levels are joined by `%1F`."), PageParameters),
-    responses((status = OK, body = DroppedList))
+    get,
+    path = "/v1/catalogs/{catalogName}/dropped-tables",
+    tag = "undo",
+    params(
+        (
+            "namespace" = Option<String>,
+            Query,
+            description = "Only those in it. Its levels are joined by `%1F`.",
+        ),
+        PageParameters,
+    ),
+    responses((status = OK, body = DroppedList)),
 )]
 async fn list_dropped_tables(
     session: CatalogSession,
@@ -47,8 +58,11 @@ async fn list_dropped_tables(
 
 /// Restore a dropped table, with its grants
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/dropped-tables/{table}/restore", tag = "undo",
-    request_body = UndropRequest, responses((status = NO_CONTENT))
+    post,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/dropped-tables/{table}/restore",
+    tag = "undo",
+    request_body = UndropRequest,
+    responses((status = NO_CONTENT)),
 )]
 async fn restore_table(
     session: CatalogSession,
@@ -63,9 +77,18 @@ async fn restore_table(
 
 /// List the dropped views that can still be restored
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/dropped-views", tag = "undo",
-    params(("namespace" = Option<String>, Query, description = "Only those in it. Its levels are joined by `%1F`."), PageParameters),
-    responses((status = OK, body = DroppedList))
+    get,
+    path = "/v1/catalogs/{catalogName}/dropped-views",
+    tag = "undo",
+    params(
+        (
+            "namespace" = Option<String>,
+            Query,
+            description = "Only those in it. Its levels are joined by `%1F`.",
+        ),
+        PageParameters,
+    ),
+    responses((status = OK, body = DroppedList)),
 )]
 async fn list_dropped_views(session: CatalogSession, query: Query) -> ApiResult<Json<DroppedList>> {
     list(&session, Kind::View, &query).await
@@ -73,8 +96,11 @@ async fn list_dropped_views(session: CatalogSession, query: Query) -> ApiResult<
 
 /// Restore a dropped view, with its grants
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/dropped-views/{view}/restore", tag = "undo",
-    request_body = UndropRequest, responses((status = NO_CONTENT))
+    post,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/dropped-views/{view}/restore",
+    tag = "undo",
+    request_body = UndropRequest,
+    responses((status = NO_CONTENT)),
 )]
 async fn restore_view(
     session: CatalogSession,
@@ -89,8 +115,11 @@ async fn restore_view(
 
 /// Give up the dropped tables of a name, and start any purge at once
 #[utoipa::path(
-    delete, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/dropped-tables/{table}", tag = "undo",
-    params(("id" = Option<String>, Query, description = "Only this one of them.")), responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/dropped-tables/{table}",
+    tag = "undo",
+    params(("id" = Option<String>, Query, description = "Only this one of them.")),
+    responses((status = NO_CONTENT)),
 )]
 async fn end_hold(
     session: CatalogSession,

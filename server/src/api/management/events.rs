@@ -1,8 +1,11 @@
+//! The routes that read events and manage webhooks.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     CreateWebhookRequest, Events, Webhook, WebhookWithSecret, Webhooks,
 };
 use nunatak_catalog::{Name, PageRequest};
+use nunatak_service::operations::{Session, events};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -10,7 +13,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::{Json, SecretJson};
 use crate::http::replay::Replay;
-use nunatak_service::operations::{Session, events};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -22,6 +24,7 @@ pub fn routes() -> Routes {
         .add(routes!(delete_webhook), Effect::Change(Replay::NO_CONTENT))
 }
 
+// This describes the parameters that `follow` reads, for the OpenAPI document.
 #[derive(utoipa::IntoParams)]
 #[into_params(parameter_in = Query, rename_all = "camelCase")]
 #[expect(dead_code, reason = "only its description is used")]
@@ -37,24 +40,32 @@ async fn follow(
     catalog: Option<&Name>,
     query: &Query,
 ) -> ApiResult<Json<Events>> {
-    let limit = PageRequest::parse(Some(""), query.get("pageSize"))?
-        .size
-        .unwrap_or(1);
-    Ok(Json(
-        events::follow(session, catalog, query.non_empty("cursor"), limit).await?,
-    ))
+    // The empty token asks for a first page, so the size is always set.
+    let page = PageRequest::parse(Some(""), query.get("pageSize"))?;
+    let limit = page.size.unwrap_or(1);
+    let events = events::follow(session, catalog, query.non_empty("cursor"), limit).await?;
+    Ok(Json(events))
 }
 
 /// Read the changes after a cursor, oldest first
-#[utoipa::path(get, path = "/v1/events", tag = "events", params(Parameters), responses((status = OK, body = Events)))]
+#[utoipa::path(
+    get,
+    path = "/v1/events",
+    tag = "events",
+    params(Parameters),
+    responses((status = OK, body = Events)),
+)]
 async fn read_events(session: Session, query: Query) -> ApiResult<Json<Events>> {
     follow(&session, None, &query).await
 }
 
 /// Read one catalog's changes after a cursor
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/events", tag = "events",
-    params(Parameters), responses((status = OK, body = Events))
+    get,
+    path = "/v1/catalogs/{catalogName}/events",
+    tag = "events",
+    params(Parameters),
+    responses((status = OK, body = Events)),
 )]
 async fn read_catalog_events(
     session: Session,
@@ -66,35 +77,50 @@ async fn read_catalog_events(
 
 /// Create a webhook, and get its signing secret
 #[utoipa::path(
-    post, path = "/v1/webhooks", tag = "events",
-    request_body = CreateWebhookRequest, responses((status = CREATED, body = WebhookWithSecret))
+    post,
+    path = "/v1/webhooks",
+    tag = "events",
+    request_body = CreateWebhookRequest,
+    responses((status = CREATED, body = WebhookWithSecret)),
 )]
 async fn create_webhook(
     session: Session,
     Json(request): Json<CreateWebhookRequest>,
 ) -> ApiResult<(StatusCode, SecretJson<WebhookWithSecret>)> {
-    Ok((
-        StatusCode::CREATED,
-        SecretJson(events::create_webhook(&session, request).await?),
-    ))
+    let webhook = events::create_webhook(&session, request).await?;
+    Ok((StatusCode::CREATED, SecretJson(webhook)))
 }
 
 /// List the webhooks, with how far each has got
-#[utoipa::path(get, path = "/v1/webhooks", tag = "events", responses((status = OK, body = Webhooks)))]
+#[utoipa::path(
+    get,
+    path = "/v1/webhooks",
+    tag = "events",
+    responses((status = OK, body = Webhooks)),
+)]
 async fn list_webhooks(session: Session) -> ApiResult<Json<Webhooks>> {
-    Ok(Json(Webhooks {
-        webhooks: events::webhooks(&session).await?,
-    }))
+    let webhooks = events::webhooks(&session).await?;
+    Ok(Json(Webhooks { webhooks }))
 }
 
 /// Get a webhook
-#[utoipa::path(get, path = "/v1/webhooks/{webhookName}", tag = "events", responses((status = OK, body = Webhook)))]
+#[utoipa::path(
+    get,
+    path = "/v1/webhooks/{webhookName}",
+    tag = "events",
+    responses((status = OK, body = Webhook)),
+)]
 async fn get_webhook(session: Session, Names([name]): Names<1>) -> ApiResult<Json<Webhook>> {
     Ok(Json(events::webhook(&session, &name).await?))
 }
 
 /// Delete a webhook
-#[utoipa::path(delete, path = "/v1/webhooks/{webhookName}", tag = "events", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    delete,
+    path = "/v1/webhooks/{webhookName}",
+    tag = "events",
+    responses((status = NO_CONTENT)),
+)]
 async fn delete_webhook(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
     events::delete_webhook(&session, &name).await?;
     Ok(StatusCode::NO_CONTENT)

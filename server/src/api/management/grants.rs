@@ -1,7 +1,12 @@
+//! The routes that manage grants, and that explain who can reach an object.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants,
 };
+use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
+use nunatak_service::operations::Session;
+use nunatak_service::operations::grants::{self, Holder};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -9,9 +14,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
-use nunatak_service::operations::Session;
-use nunatak_service::operations::grants::{self, Holder};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -30,23 +32,26 @@ pub fn routes() -> Routes {
 
 /// List a catalog role's grants
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
-    responses((status = OK, body = Grants))
+    get,
+    path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants",
+    tag = "grants",
+    responses((status = OK, body = Grants)),
 )]
 async fn list_grants(
     session: Session,
     Names([catalog, role]): Names<2>,
 ) -> ApiResult<Json<Grants>> {
-    Ok(Json(Grants {
-        grants: grants::list(&session, &catalog, &role).await?,
-    }))
+    let grants = grants::list(&session, &catalog, &role).await?;
+    Ok(Json(Grants { grants }))
 }
 
 /// Grant a privilege to a catalog role
 #[utoipa::path(
-    put, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
+    put,
+    path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants",
+    tag = "grants",
     request_body = GrantRequest,
-    responses((status = CREATED))
+    responses((status = CREATED)),
 )]
 async fn add_grant(
     session: Session,
@@ -59,10 +64,18 @@ async fn add_grant(
 
 /// Revoke a privilege from a catalog role
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants", tag = "grants",
+    post,
+    path = "/v1/catalogs/{catalogName}/catalog-roles/{catalogRoleName}/grants",
+    tag = "grants",
     request_body = GrantRequest,
-    params(("cascade" = Option<bool>, Query, description = "Also revoke it on everything inside the object.")),
-    responses((status = CREATED))
+    params(
+        (
+            "cascade" = Option<bool>,
+            Query,
+            description = "Also revoke it on everything inside the object.",
+        ),
+    ),
+    responses((status = CREATED)),
 )]
 async fn revoke_grant(
     session: Session,
@@ -70,63 +83,65 @@ async fn revoke_grant(
     query: Query,
     Json(request): Json<GrantRequest>,
 ) -> ApiResult<StatusCode> {
-    grants::revoke(
-        &session,
-        &catalog,
-        &role,
-        &request.grant,
-        query.flag("cascade")?,
-    )
-    .await?;
+    let cascade = query.flag("cascade")?;
+    grants::revoke(&session, &catalog, &role, &request.grant, cascade).await?;
     Ok(StatusCode::CREATED)
 }
 
 /// What a principal may do on an object, and through which grants
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/access", tag = "grants",
+    get,
+    path = "/v1/catalogs/{catalogName}/access",
+    tag = "grants",
     params(
         ("principal" = Option<String>, Query, description = "Left out, the caller."),
-        ("principalRole" = Option<String>, Query, description = "In place of a principal: anyone with this role."),
+        (
+            "principalRole" = Option<String>,
+            Query,
+            description = "In place of a principal: anyone with this role.",
+        ),
         ObjectParameters,
     ),
-    responses((status = OK, body = EffectiveAccess))
+    responses((status = OK, body = EffectiveAccess)),
 )]
 async fn explain_access(
     session: Session,
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<EffectiveAccess>> {
-    let holder = match (
-        query.non_empty("principal"),
-        query.non_empty("principalRole"),
-    ) {
+    let principal = query.non_empty("principal");
+    let role = query.non_empty("principalRole");
+    let holder = match (principal, role) {
         (None, None) => Holder::Caller,
         (Some(principal), None) => Holder::Principal(Name::new(principal)?),
         (None, Some(role)) => Holder::Role(Name::new(role)?),
         (Some(_), Some(_)) => {
-            Err(ErrorKind::BadRequest.with("Give principal or principalRole, not both"))?
+            let error = ErrorKind::BadRequest.with("Give principal or principalRole, not both");
+            return Err(error.into());
         }
     };
-    Ok(Json(
-        grants::explain(&session, &catalog, &object(&query)?, &holder).await?,
-    ))
+    let access = grants::explain(&session, &catalog, &named_object(&query)?, &holder).await?;
+    Ok(Json(access))
 }
 
 /// List the grants that reach an object, with those who hold them
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/grants", tag = "grants",
-    params(ObjectParameters), responses((status = OK, body = ObjectGrants))
+    get,
+    path = "/v1/catalogs/{catalogName}/grants",
+    tag = "grants",
+    params(ObjectParameters),
+    responses((status = OK, body = ObjectGrants)),
 )]
 async fn list_object_grants(
     session: Session,
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<ObjectGrants>> {
-    Ok(Json(ObjectGrants {
-        grants: grants::on_object(&session, &catalog, &object(&query)?).await?,
-    }))
+    let grants = grants::on_object(&session, &catalog, &named_object(&query)?).await?;
+    Ok(Json(ObjectGrants { grants }))
 }
 
+// This describes the parameters that `named_object` reads, for the OpenAPI document.
 #[derive(utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
 #[expect(dead_code, reason = "only its description is used")]
@@ -137,28 +152,25 @@ struct ObjectParameters {
     view: Option<String>,
 }
 
-fn object(query: &Query) -> Result<GrantObject> {
+/// The object that the query names, which is the catalog if it names nothing.
+fn named_object(query: &Query) -> Result<GrantObject> {
     let namespace = query
         .non_empty("namespace")
         .map(Namespace::from_path)
         .transpose()?
         .map(|name| name.to_vec());
-    Ok(
-        match (namespace, query.non_empty("table"), query.non_empty("view")) {
-            (None, None, None) => GrantObject::Catalog,
-            (Some(namespace), None, None) => GrantObject::Namespace { namespace },
-            (Some(namespace), Some(name), None) => GrantObject::Table {
-                namespace,
-                table_name: name.into(),
-            },
-            (Some(namespace), None, Some(name)) => GrantObject::View {
-                namespace,
-                view_name: name.into(),
-            },
-            _ => {
-                return Err(ErrorKind::BadRequest
-                    .with("Give a namespace, and with it at most one of table and view"));
-            }
-        },
-    )
+    match (namespace, query.non_empty("table"), query.non_empty("view")) {
+        (None, None, None) => Ok(GrantObject::Catalog),
+        (Some(namespace), None, None) => Ok(GrantObject::Namespace { namespace }),
+        (Some(namespace), Some(name), None) => Ok(GrantObject::Table {
+            namespace,
+            table_name: name.into(),
+        }),
+        (Some(namespace), None, Some(name)) => Ok(GrantObject::View {
+            namespace,
+            view_name: name.into(),
+        }),
+        _ => Err(ErrorKind::BadRequest
+            .with("Give a namespace, and with it at most one of table and view")),
+    }
 }

@@ -1,5 +1,8 @@
+//! The routes that start imports and report on them.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{Import, ImportItems, ImportRequest, Imports};
+use nunatak_service::operations::{Session, imports};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -7,7 +10,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::operations::{Session, imports};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -19,34 +21,39 @@ pub fn routes() -> Routes {
 
 /// Start adopting another catalog's namespaces, tables and views
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/imports", tag = "imports", request_body = ImportRequest,
-    responses((status = ACCEPTED, body = Import))
+    post,
+    path = "/v1/catalogs/{catalogName}/imports",
+    tag = "imports",
+    request_body = ImportRequest,
+    responses((status = ACCEPTED, body = Import)),
 )]
 async fn start_import(
     session: Session,
     Names([catalog]): Names<1>,
     Json(request): Json<ImportRequest>,
 ) -> ApiResult<(StatusCode, Json<Import>)> {
-    Ok((
-        StatusCode::ACCEPTED,
-        Json(imports::start(&session, &catalog, &request).await?),
-    ))
+    let import = imports::start(&session, &catalog, &request).await?;
+    Ok((StatusCode::ACCEPTED, Json(import)))
 }
 
 /// List a catalog's latest 100 imports
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/imports", tag = "imports", responses((status = OK, body = Imports))
+    get,
+    path = "/v1/catalogs/{catalogName}/imports",
+    tag = "imports",
+    responses((status = OK, body = Imports)),
 )]
 async fn list_imports(session: Session, Names([catalog]): Names<1>) -> ApiResult<Json<Imports>> {
-    Ok(Json(Imports {
-        imports: imports::list(&session, &catalog).await?,
-    }))
+    let imports = imports::list(&session, &catalog).await?;
+    Ok(Json(Imports { imports }))
 }
 
 /// Get an import's progress
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/imports/{importId}", tag = "imports",
-    responses((status = OK, body = Import))
+    get,
+    path = "/v1/catalogs/{catalogName}/imports/{importId}",
+    tag = "imports",
+    responses((status = OK, body = Import)),
 )]
 async fn get_import(session: Session, Names([catalog, id]): Names<2>) -> ApiResult<Json<Import>> {
     Ok(Json(imports::get(&session, &catalog, &id).await?))
@@ -54,12 +61,14 @@ async fn get_import(session: Session, Names([catalog, id]): Names<2>) -> ApiResu
 
 /// List what became of each namespace, table and view
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/imports/{importId}/items", tag = "imports",
+    get,
+    path = "/v1/catalogs/{catalogName}/imports/{importId}/items",
+    tag = "imports",
     params(
         ("pageToken" = Option<String>, Query),
         ("pageSize" = Option<u32>, Query, description = "1,000 by default, and at most 10,000."),
     ),
-    responses((status = OK, body = ImportItems))
+    responses((status = OK, body = ImportItems)),
 )]
 async fn list_import_items(
     session: Session,

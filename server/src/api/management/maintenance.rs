@@ -1,8 +1,11 @@
+//! The routes for maintenance jobs, and for the health report that says which jobs a table needs.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     MaintenanceJob, MaintenanceJobs, MaintenanceRequest, TableHealth, TableJobs,
 };
 use nunatak_catalog::TableName;
+use nunatak_service::operations::{CatalogSession, maintenance};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -11,7 +14,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::LastPlaceholder;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::operations::{CatalogSession, maintenance};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -30,86 +32,94 @@ pub fn routes() -> Routes {
 }
 
 /// List the latest 100 maintenance jobs in a catalog
-#[utoipa::path(get, path = "/v1/catalogs/{catalogName}/maintenance", tag = "maintenance", responses((status = OK, body = TableJobs)))]
+#[utoipa::path(
+    get,
+    path = "/v1/catalogs/{catalogName}/maintenance",
+    tag = "maintenance",
+    responses((status = OK, body = TableJobs)),
+)]
 async fn list_catalog_maintenance(session: CatalogSession) -> ApiResult<Json<TableJobs>> {
-    Ok(Json(TableJobs {
-        jobs: maintenance::list_in_catalog(&session.session, &session.catalog).await?,
-    }))
+    let jobs = maintenance::list_in_catalog(&session.session, &session.catalog).await?;
+    Ok(Json(TableJobs { jobs }))
 }
 
 /// Count a table's files, snapshots and manifests, and say which maintenance it needs
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/health", tag = "maintenance",
-    responses((status = OK, body = TableHealth))
+    get,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/health",
+    tag = "maintenance",
+    responses((status = OK, body = TableHealth)),
 )]
 async fn get_table_health(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<TableHealth>> {
-    Ok(Json(
-        address
-            .run(|name| maintenance::health(&session, name))
-            .await?,
-    ))
+    let health = address
+        .run(|name| maintenance::health(&session, name))
+        .await?;
+    Ok(Json(health))
 }
 
 /// Start a maintenance job on a table
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance", tag = "maintenance",
-    request_body = MaintenanceRequest, responses((status = ACCEPTED, body = MaintenanceJob))
+    post,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance",
+    tag = "maintenance",
+    request_body = MaintenanceRequest,
+    responses((status = ACCEPTED, body = MaintenanceJob)),
 )]
 async fn start_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
     Json(request): Json<MaintenanceRequest>,
 ) -> ApiResult<(StatusCode, Json<MaintenanceJob>)> {
-    Ok((
-        StatusCode::ACCEPTED,
-        Json(
-            address
-                .run(|name| maintenance::start(&session, name, &request))
-                .await?,
-        ),
-    ))
+    let job = address
+        .run(|name| maintenance::start(&session, name, &request))
+        .await?;
+    Ok((StatusCode::ACCEPTED, Json(job)))
 }
 
 /// List a table's latest 100 maintenance jobs
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance", tag = "maintenance",
-    responses((status = OK, body = MaintenanceJobs))
+    get,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance",
+    tag = "maintenance",
+    responses((status = OK, body = MaintenanceJobs)),
 )]
 async fn list_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<MaintenanceJobs>> {
-    Ok(Json(MaintenanceJobs {
-        jobs: address
-            .run(|name| maintenance::list(&session, name))
-            .await?,
-    }))
+    let jobs = address
+        .run(|name| maintenance::list(&session, name))
+        .await?;
+    Ok(Json(MaintenanceJobs { jobs }))
 }
 
 /// Get a maintenance job's progress
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance/{jobId}",
-    tag = "maintenance", responses((status = OK, body = MaintenanceJob))
+    get,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance/{jobId}",
+    tag = "maintenance",
+    responses((status = OK, body = MaintenanceJob)),
 )]
 async fn get_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
     LastPlaceholder(id): LastPlaceholder,
 ) -> ApiResult<Json<MaintenanceJob>> {
-    Ok(Json(
-        address
-            .run(|name| maintenance::get(&session, name, &id))
-            .await?,
-    ))
+    let job = address
+        .run(|name| maintenance::get(&session, name, &id))
+        .await?;
+    Ok(Json(job))
 }
 
 /// Cancel a maintenance job
 #[utoipa::path(
-    delete, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance/{jobId}",
-    tag = "maintenance", responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance/{jobId}",
+    tag = "maintenance",
+    responses((status = NO_CONTENT)),
 )]
 async fn cancel_maintenance(
     session: CatalogSession,

@@ -15,11 +15,12 @@ mod recoveries;
 mod reports;
 mod search;
 
-pub use audit::filter as audit_filter;
 use axum::http::StatusCode;
 
 use crate::api::routes::Routes;
 use crate::http::json::Json;
+
+pub use audit::filter as audit_filter;
 
 type Created<T> = (StatusCode, Json<T>);
 
@@ -28,22 +29,18 @@ fn created<T>(body: T) -> Created<T> {
 }
 
 pub fn routes() -> Routes {
-    let parts = [
-        principals::routes,
-        principal_roles::routes,
-        catalog_roles::routes,
-        grants::routes,
-        audit::routes,
-        imports::routes,
-        recoveries::routes,
-        reports::routes,
-        maintenance::routes,
-        dropped::routes,
-        protection::routes,
-        events::routes,
-        search::routes,
-    ];
-    parts
-        .into_iter()
-        .fold(catalogs::routes(), |router, part| router.merge(part()))
+    catalogs::routes()
+        .merge(principals::routes())
+        .merge(principal_roles::routes())
+        .merge(catalog_roles::routes())
+        .merge(grants::routes())
+        .merge(audit::routes())
+        .merge(imports::routes())
+        .merge(recoveries::routes())
+        .merge(reports::routes())
+        .merge(maintenance::routes())
+        .merge(dropped::routes())
+        .merge(protection::routes())
+        .merge(events::routes())
+        .merge(search::routes())
 }

@@ -1,8 +1,12 @@
+//! The routes that manage principal roles, and the catalog roles that they hold.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     CatalogRoleRequest, CatalogRoles, PrincipalRole, PrincipalRoleRequest, PrincipalRoles,
     Principals, UpdatePropertiesRequest,
 };
+use nunatak_catalog::Name;
+use nunatak_service::operations::{Session, principal_roles};
 use utoipa_axum::routes;
 
 use super::{Created, created};
@@ -11,8 +15,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_catalog::Name;
-use nunatak_service::operations::{Session, principal_roles};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -46,34 +48,38 @@ pub fn routes() -> Routes {
 
 /// List the principal roles
 #[utoipa::path(
-    get, path = "/v1/principal-roles", tag = "principal roles",
-    responses((status = OK, body = PrincipalRoles))
+    get,
+    path = "/v1/principal-roles",
+    tag = "principal roles",
+    responses((status = OK, body = PrincipalRoles)),
 )]
 async fn list_principal_roles(session: Session) -> ApiResult<Json<PrincipalRoles>> {
-    Ok(Json(PrincipalRoles {
-        roles: principal_roles::list(&session).await?,
-    }))
+    let roles = principal_roles::list(&session).await?;
+    Ok(Json(PrincipalRoles { roles }))
 }
 
 /// Create a principal role
 #[utoipa::path(
-    post, path = "/v1/principal-roles", tag = "principal roles",
+    post,
+    path = "/v1/principal-roles",
+    tag = "principal roles",
     request_body = PrincipalRoleRequest,
-    responses((status = CREATED, body = PrincipalRole))
+    responses((status = CREATED, body = PrincipalRole)),
 )]
 async fn create_principal_role(
     session: Session,
     Json(request): Json<PrincipalRoleRequest>,
 ) -> ApiResult<Created<PrincipalRole>> {
-    Ok(created(
-        principal_roles::create(&session, request.principal_role).await?,
-    ))
+    let role = principal_roles::create(&session, request.principal_role).await?;
+    Ok(created(role))
 }
 
 /// Get a principal role
 #[utoipa::path(
-    get, path = "/v1/principal-roles/{principalRoleName}", tag = "principal roles",
-    responses((status = OK, body = PrincipalRole))
+    get,
+    path = "/v1/principal-roles/{principalRoleName}",
+    tag = "principal roles",
+    responses((status = OK, body = PrincipalRole)),
 )]
 async fn get_principal_role(
     session: Session,
@@ -84,24 +90,27 @@ async fn get_principal_role(
 
 /// Replace a principal role's properties
 #[utoipa::path(
-    put, path = "/v1/principal-roles/{principalRoleName}", tag = "principal roles",
+    put,
+    path = "/v1/principal-roles/{principalRoleName}",
+    tag = "principal roles",
     request_body = UpdatePropertiesRequest,
-    responses((status = OK, body = PrincipalRole))
+    responses((status = OK, body = PrincipalRole)),
 )]
 async fn update_principal_role(
     session: Session,
     Names([name]): Names<1>,
     Json(request): Json<UpdatePropertiesRequest>,
 ) -> ApiResult<Json<PrincipalRole>> {
-    Ok(Json(
-        principal_roles::update(&session, &name, &request).await?,
-    ))
+    let role = principal_roles::update(&session, &name, &request).await?;
+    Ok(Json(role))
 }
 
 /// Delete a principal role
 #[utoipa::path(
-    delete, path = "/v1/principal-roles/{principalRoleName}", tag = "principal roles",
-    responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/principal-roles/{principalRoleName}",
+    tag = "principal roles",
+    responses((status = NO_CONTENT)),
 )]
 async fn delete_principal_role(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
     principal_roles::delete(&session, &name).await?;
@@ -110,57 +119,58 @@ async fn delete_principal_role(session: Session, Names([name]): Names<1>) -> Api
 
 /// List the principals that have a role
 #[utoipa::path(
-    get, path = "/v1/principal-roles/{principalRoleName}/principals", tag = "principal roles",
-    responses((status = OK, body = Principals))
+    get,
+    path = "/v1/principal-roles/{principalRoleName}/principals",
+    tag = "principal roles",
+    responses((status = OK, body = Principals)),
 )]
 async fn list_role_members(
     session: Session,
     Names([name]): Names<1>,
 ) -> ApiResult<Json<Principals>> {
-    Ok(Json(Principals {
-        principals: principal_roles::members(&session, &name).await?,
-    }))
+    let principals = principal_roles::members(&session, &name).await?;
+    Ok(Json(Principals { principals }))
 }
 
 /// List the roles of one catalog that a principal role holds
 #[utoipa::path(
-    get, path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}", tag = "principal roles",
-    responses((status = OK, body = CatalogRoles))
+    get,
+    path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}",
+    tag = "principal roles",
+    responses((status = OK, body = CatalogRoles)),
 )]
 async fn list_catalog_roles_held(
     session: Session,
     Names([name, catalog]): Names<2>,
 ) -> ApiResult<Json<CatalogRoles>> {
-    Ok(Json(CatalogRoles {
-        roles: principal_roles::catalog_roles(&session, &name, &catalog).await?,
-    }))
+    let roles = principal_roles::catalog_roles(&session, &name, &catalog).await?;
+    Ok(Json(CatalogRoles { roles }))
 }
 
 /// Give a principal role a catalog role
 #[utoipa::path(
-    put, path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}", tag = "principal roles",
+    put,
+    path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}",
+    tag = "principal roles",
     request_body = CatalogRoleRequest,
-    responses((status = CREATED))
+    responses((status = CREATED)),
 )]
 async fn assign_catalog_role(
     session: Session,
     Names([name, catalog]): Names<2>,
     Json(request): Json<CatalogRoleRequest>,
 ) -> ApiResult<StatusCode> {
-    principal_roles::assign_catalog_role(
-        &session,
-        &name,
-        &catalog,
-        &Name::new(request.catalog_role.name)?,
-    )
-    .await?;
+    let role = Name::new(request.catalog_role.name)?;
+    principal_roles::assign_catalog_role(&session, &name, &catalog, &role).await?;
     Ok(StatusCode::CREATED)
 }
 
 /// Take a catalog role from a principal role
 #[utoipa::path(
-    delete, path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}/{catalogRoleName}", tag = "principal roles",
-    responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/principal-roles/{principalRoleName}/catalog-roles/{catalogName}/{catalogRoleName}",
+    tag = "principal roles",
+    responses((status = NO_CONTENT)),
 )]
 async fn revoke_catalog_role(
     session: Session,

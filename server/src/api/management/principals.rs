@@ -1,8 +1,12 @@
+//! The routes that manage principals, their secrets and their roles.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     CreatePrincipalRequest, Principal, PrincipalRoleRequest, PrincipalRoles,
     PrincipalWithCredentials, Principals, ResetPrincipalRequest, UpdatePropertiesRequest,
 };
+use nunatak_catalog::Name;
+use nunatak_service::operations::{Session, principals};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -10,8 +14,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::json::{Json, OptionalJson, SecretJson};
 use crate::http::replay::Replay;
-use nunatak_catalog::Name;
-use nunatak_service::operations::{Session, principals};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -50,35 +52,38 @@ pub fn routes() -> Routes {
 
 /// List the principals
 #[utoipa::path(
-    get, path = "/v1/principals", tag = "principals",
-    responses((status = OK, body = Principals))
+    get,
+    path = "/v1/principals",
+    tag = "principals",
+    responses((status = OK, body = Principals)),
 )]
 async fn list_principals(session: Session) -> ApiResult<Json<Principals>> {
-    Ok(Json(Principals {
-        principals: principals::list(&session).await?,
-    }))
+    let principals = principals::list(&session).await?;
+    Ok(Json(Principals { principals }))
 }
 
 /// Create a principal, and get its secret
 #[utoipa::path(
-    post, path = "/v1/principals", tag = "principals",
+    post,
+    path = "/v1/principals",
+    tag = "principals",
     request_body = CreatePrincipalRequest,
-    responses((status = CREATED, body = PrincipalWithCredentials))
+    responses((status = CREATED, body = PrincipalWithCredentials)),
 )]
 async fn create_principal(
     session: Session,
     Json(request): Json<CreatePrincipalRequest>,
 ) -> ApiResult<(StatusCode, SecretJson<PrincipalWithCredentials>)> {
-    Ok((
-        StatusCode::CREATED,
-        SecretJson(principals::create(&session, request).await?),
-    ))
+    let principal = principals::create(&session, request).await?;
+    Ok((StatusCode::CREATED, SecretJson(principal)))
 }
 
 /// Get a principal
 #[utoipa::path(
-    get, path = "/v1/principals/{principalName}", tag = "principals",
-    responses((status = OK, body = Principal))
+    get,
+    path = "/v1/principals/{principalName}",
+    tag = "principals",
+    responses((status = OK, body = Principal)),
 )]
 async fn get_principal(session: Session, Names([name]): Names<1>) -> ApiResult<Json<Principal>> {
     Ok(Json(principals::get(&session, &name).await?))
@@ -86,9 +91,11 @@ async fn get_principal(session: Session, Names([name]): Names<1>) -> ApiResult<J
 
 /// Replace a principal's properties
 #[utoipa::path(
-    put, path = "/v1/principals/{principalName}", tag = "principals",
+    put,
+    path = "/v1/principals/{principalName}",
+    tag = "principals",
     request_body = UpdatePropertiesRequest,
-    responses((status = OK, body = Principal))
+    responses((status = OK, body = Principal)),
 )]
 async fn update_principal(
     session: Session,
@@ -100,8 +107,10 @@ async fn update_principal(
 
 /// Delete a principal, which ends its tokens
 #[utoipa::path(
-    delete, path = "/v1/principals/{principalName}", tag = "principals",
-    responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/principals/{principalName}",
+    tag = "principals",
+    responses((status = NO_CONTENT)),
 )]
 async fn delete_principal(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
     principals::delete(&session, &name).await?;
@@ -110,8 +119,10 @@ async fn delete_principal(session: Session, Names([name]): Names<1>) -> ApiResul
 
 /// Add a new secret; the current one works until the next rotation
 #[utoipa::path(
-    post, path = "/v1/principals/{principalName}/rotate", tag = "principals",
-    responses((status = OK, body = PrincipalWithCredentials))
+    post,
+    path = "/v1/principals/{principalName}/rotate",
+    tag = "principals",
+    responses((status = OK, body = PrincipalWithCredentials)),
 )]
 async fn rotate_credentials(
     session: Session,
@@ -122,39 +133,43 @@ async fn rotate_credentials(
 
 /// Replace the secret, and end all earlier secrets and tokens
 #[utoipa::path(
-    post, path = "/v1/principals/{principalName}/reset", tag = "principals",
+    post,
+    path = "/v1/principals/{principalName}/reset",
+    tag = "principals",
     request_body = Option<ResetPrincipalRequest>,
-    responses((status = OK, body = PrincipalWithCredentials))
+    responses((status = OK, body = PrincipalWithCredentials)),
 )]
 async fn reset_credentials(
     session: Session,
     Names([name]): Names<1>,
     OptionalJson(request): OptionalJson<ResetPrincipalRequest>,
 ) -> ApiResult<SecretJson<PrincipalWithCredentials>> {
-    Ok(SecretJson(
-        principals::reset(&session, &name, request).await?,
-    ))
+    let principal = principals::reset(&session, &name, request).await?;
+    Ok(SecretJson(principal))
 }
 
 /// List a principal's roles
 #[utoipa::path(
-    get, path = "/v1/principals/{principalName}/principal-roles", tag = "principals",
-    responses((status = OK, body = PrincipalRoles))
+    get,
+    path = "/v1/principals/{principalName}/principal-roles",
+    tag = "principals",
+    responses((status = OK, body = PrincipalRoles)),
 )]
 async fn list_roles_of_principal(
     session: Session,
     Names([name]): Names<1>,
 ) -> ApiResult<Json<PrincipalRoles>> {
-    Ok(Json(PrincipalRoles {
-        roles: principals::roles(&session, &name).await?,
-    }))
+    let roles = principals::roles(&session, &name).await?;
+    Ok(Json(PrincipalRoles { roles }))
 }
 
 /// Give a principal a role
 #[utoipa::path(
-    put, path = "/v1/principals/{principalName}/principal-roles", tag = "principals",
+    put,
+    path = "/v1/principals/{principalName}/principal-roles",
+    tag = "principals",
     request_body = PrincipalRoleRequest,
-    responses((status = CREATED))
+    responses((status = CREATED)),
 )]
 async fn assign_principal_role(
     session: Session,
@@ -167,8 +182,10 @@ async fn assign_principal_role(
 
 /// Take a role from a principal
 #[utoipa::path(
-    delete, path = "/v1/principals/{principalName}/principal-roles/{principalRoleName}", tag = "principals",
-    responses((status = NO_CONTENT))
+    delete,
+    path = "/v1/principals/{principalName}/principal-roles/{principalRoleName}",
+    tag = "principals",
+    responses((status = NO_CONTENT)),
 )]
 async fn revoke_principal_role(
     session: Session,

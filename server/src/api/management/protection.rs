@@ -1,5 +1,9 @@
+//! The routes that protect tables and namespaces from being dropped.
+
 use nunatak_api_spec::management::Protection;
 use nunatak_catalog::{Namespace, TableName};
+use nunatak_service::gate::Object;
+use nunatak_service::operations::{CatalogSession, undo};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -7,8 +11,6 @@ use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::gate::Object;
-use nunatak_service::operations::{CatalogSession, undo};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -26,24 +28,28 @@ pub fn routes() -> Routes {
 
 /// Whether a table itself is protected against a drop
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/protection", tag = "undo",
-    responses((status = OK, body = Protection))
+    get,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/protection",
+    tag = "undo",
+    responses((status = OK, body = Protection)),
 )]
 async fn get_table_protection(
     session: CatalogSession,
     address: Address<TableName>,
 ) -> ApiResult<Json<Protection>> {
-    Ok(Json(Protection {
-        protected: address
-            .run(|name| undo::is_protected(&session, Object::AnyTable(name.clone())))
-            .await?,
-    }))
+    let protected = address
+        .run(|name| undo::is_protected(&session, Object::AnyTable(name.clone())))
+        .await?;
+    Ok(Json(Protection { protected }))
 }
 
 /// Protect a table against a drop, or lift that
 #[utoipa::path(
-    put, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/protection", tag = "undo",
-    request_body = Protection, responses((status = OK, body = Protection))
+    put,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/protection",
+    tag = "undo",
+    request_body = Protection,
+    responses((status = OK, body = Protection)),
 )]
 async fn set_table_protection(
     session: CatalogSession,
@@ -58,24 +64,28 @@ async fn set_table_protection(
 
 /// Whether a namespace itself is protected against a drop
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/protection", tag = "undo",
-    responses((status = OK, body = Protection))
+    get,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/protection",
+    tag = "undo",
+    responses((status = OK, body = Protection)),
 )]
 async fn get_namespace_protection(
     session: CatalogSession,
     address: Address<Namespace>,
 ) -> ApiResult<Json<Protection>> {
-    Ok(Json(Protection {
-        protected: address
-            .run(|name| undo::is_protected(&session, Object::Namespace(name.clone())))
-            .await?,
-    }))
+    let protected = address
+        .run(|name| undo::is_protected(&session, Object::Namespace(name.clone())))
+        .await?;
+    Ok(Json(Protection { protected }))
 }
 
 /// Protect a namespace and all that it holds against a drop, or lift that
 #[utoipa::path(
-    put, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/protection", tag = "undo",
-    request_body = Protection, responses((status = OK, body = Protection))
+    put,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/protection",
+    tag = "undo",
+    request_body = Protection,
+    responses((status = OK, body = Protection)),
 )]
 async fn set_namespace_protection(
     session: CatalogSession,

@@ -1,5 +1,8 @@
+//! The routes that start recoveries and report on them.
+
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{Recoveries, Recovery, RecoveryItems, RecoveryRequest};
+use nunatak_service::operations::{Session, recoveries};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -7,7 +10,6 @@ use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
 use crate::http::json::Json;
 use crate::http::replay::Replay;
-use nunatak_service::operations::{Session, recoveries};
 
 pub fn routes() -> Routes {
     Routes::default()
@@ -19,37 +21,42 @@ pub fn routes() -> Routes {
 
 /// Start catching a catalog's pointers up with storage
 #[utoipa::path(
-    post, path = "/v1/catalogs/{catalogName}/recoveries", tag = "recoveries", request_body = RecoveryRequest,
-    responses((status = ACCEPTED, body = Recovery))
+    post,
+    path = "/v1/catalogs/{catalogName}/recoveries",
+    tag = "recoveries",
+    request_body = RecoveryRequest,
+    responses((status = ACCEPTED, body = Recovery)),
 )]
 async fn start_recovery(
     session: Session,
     Names([catalog]): Names<1>,
     Json(request): Json<RecoveryRequest>,
 ) -> ApiResult<(StatusCode, Json<Recovery>)> {
-    Ok((
-        StatusCode::ACCEPTED,
-        Json(recoveries::start(&session, &catalog, &request).await?),
-    ))
+    let recovery = recoveries::start(&session, &catalog, &request).await?;
+    Ok((StatusCode::ACCEPTED, Json(recovery)))
 }
 
 /// List a catalog's latest 100 recoveries
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/recoveries", tag = "recoveries", responses((status = OK, body = Recoveries))
+    get,
+    path = "/v1/catalogs/{catalogName}/recoveries",
+    tag = "recoveries",
+    responses((status = OK, body = Recoveries)),
 )]
 async fn list_recoveries(
     session: Session,
     Names([catalog]): Names<1>,
 ) -> ApiResult<Json<Recoveries>> {
-    Ok(Json(Recoveries {
-        recoveries: recoveries::list(&session, &catalog).await?,
-    }))
+    let recoveries = recoveries::list(&session, &catalog).await?;
+    Ok(Json(Recoveries { recoveries }))
 }
 
 /// Get a recovery's progress
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/recoveries/{recoveryId}", tag = "recoveries",
-    responses((status = OK, body = Recovery))
+    get,
+    path = "/v1/catalogs/{catalogName}/recoveries/{recoveryId}",
+    tag = "recoveries",
+    responses((status = OK, body = Recovery)),
 )]
 async fn get_recovery(
     session: Session,
@@ -60,12 +67,14 @@ async fn get_recovery(
 
 /// List the tables and views that a finished recovery did not find as the database had them
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/recoveries/{recoveryId}/items", tag = "recoveries",
+    get,
+    path = "/v1/catalogs/{catalogName}/recoveries/{recoveryId}/items",
+    tag = "recoveries",
     params(
         ("pageToken" = Option<String>, Query),
         ("pageSize" = Option<u32>, Query, description = "1,000 by default, and at most 10,000."),
     ),
-    responses((status = OK, body = RecoveryItems))
+    responses((status = OK, body = RecoveryItems)),
 )]
 async fn list_recovery_items(
     session: Session,

@@ -1,5 +1,8 @@
+//! The route that reads the scan and commit reports which engines have sent.
+
 use nunatak_api_spec::management::{MetricsReports, ReportType};
 use nunatak_catalog::TableName;
+use nunatak_service::operations::{CatalogSession, reports};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -7,7 +10,6 @@ use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::Query;
 use crate::http::json::Json;
-use nunatak_service::operations::{CatalogSession, reports};
 
 pub fn routes() -> Routes {
     Routes::default().add(routes!(list_metrics_reports), Effect::Read)
@@ -15,8 +17,11 @@ pub fn routes() -> Routes {
 
 /// Read the latest reports that engines have sent on a table
 #[utoipa::path(
-    get, path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/metrics", tag = "tables",
-    params(("reportType" = inline(Option<ReportType>), Query)), responses((status = OK, body = MetricsReports))
+    get,
+    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/metrics",
+    tag = "tables",
+    params(("reportType" = inline(Option<ReportType>), Query)),
+    responses((status = OK, body = MetricsReports)),
 )]
 async fn list_metrics_reports(
     session: CatalogSession,
@@ -27,9 +32,8 @@ async fn list_metrics_reports(
         .non_empty("reportType")
         .map(reports::report_type)
         .transpose()?;
-    Ok(Json(MetricsReports {
-        reports: address
-            .run(|name| reports::list(&session, name, only))
-            .await?,
-    }))
+    let reports = address
+        .run(|name| reports::list(&session, name, only))
+        .await?;
+    Ok(Json(MetricsReports { reports }))
 }
