@@ -80,6 +80,14 @@ impl ErrorKind {
         matches!(self, Self::Unavailable | Self::BadGateway)
     }
 
+    /// Whether the fault lies with this server or with something that it needs, and not with the request.
+    pub fn is_server_failure(self) -> bool {
+        matches!(
+            self,
+            Self::BadGateway | Self::CommitStateUnknown | Self::Internal | Self::Unavailable
+        )
+    }
+
     /// The HTTP status, and the `type` by which clients choose an exception.
     pub fn wire_form(self) -> (u16, &'static str) {
         match self {
@@ -129,7 +137,7 @@ impl ErrorKind {
     /// every error that led to it, so none of them may hold a secret.
     pub fn because(self, message: impl Into<String>, cause: &dyn std::error::Error) -> Error {
         let error = self.with(message);
-        tracing::error!(cause = whole_cause(cause), "{error}");
+        tracing::error!(error = whole_cause(cause), "{error}");
         error
     }
 }

@@ -51,15 +51,6 @@ impl Fault {
     }
 }
 
-/// Whether an error blames the upstream or this server, and not the request.
-pub(crate) fn is_server_failure(kind: ErrorKind) -> bool {
-    use ErrorKind::{BadGateway, CommitStateUnknown, Internal, Unavailable};
-    matches!(
-        kind,
-        BadGateway | CommitStateUnknown | Internal | Unavailable
-    )
-}
-
 /// A plain error counts as definite, so use `?` on one only before the call is sent, or for a
 /// refusal.
 impl From<Error> for Fault {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use nunatak_catalog::{Catalog, Error, ErrorKind, Name, Result};
 use tokio::sync::Semaphore;
 
-use crate::fault::is_server_failure;
 use crate::supervised::Supervised;
 use crate::{Connection, Context, Settings};
 
@@ -87,7 +86,7 @@ impl Limits {
         let outcome = limited.await;
         let has_failed = outcome
             .as_ref()
-            .is_err_and(|error| is_server_failure(error.kind));
+            .is_err_and(|error| error.kind.is_server_failure());
         let labels = [
             ("backend", self.connection_type),
             ("outcome", if has_failed { "failed" } else { "answered" }),

@@ -17,7 +17,7 @@
 //! - **Nothing is lost.** Collections keep their order, and every object keeps the keys that we do
 //!   not know, so a commit does not damage what a newer client wrote.
 //! - **Reading is lenient, and writing is strict.** A stored file only has to be consistent, for
-//!   example in that the ids it refers to exist. Whatever a commit adds must also be valid.
+//!   example in that its current schema exists. Whatever a commit adds must also be valid.
 //! - **Java is the standard.** "Java" means Apache Iceberg's Java library throughout this crate.
 //!   `docs/tables.md` lists the few places where we differ from it.
 //!

@@ -148,7 +148,7 @@ impl Idempotency {
     }
 
     /// Returns the outcome of the attempt that has the key, or `None` if the key is free. The inner
-    /// error says that this attempt is still under way, is in doubt, or was a different request.
+    /// error says that the holder is still under way, is in doubt, or was a different request.
     pub async fn recall(&self, keyed: &Keyed) -> Result<Option<Result<Outcome>>> {
         let used = self.store.used_key(&keyed.attempt).await?;
         Ok(used.map(|used| self.outcome_of(keyed, used)))

@@ -63,8 +63,8 @@ pub struct Intent {
 
 /// The part of the store that starts, lists and cancels one table's maintenance jobs.
 pub struct Maintenance<'a> {
-    pub store: &'a Store,
-    pub table: &'a Securable,
+    store: &'a Store,
+    table: &'a Securable,
 }
 
 fn job_of(row: &Row) -> DbResult<MaintenanceJob> {
@@ -82,7 +82,11 @@ fn job_of(row: &Row) -> DbResult<MaintenanceJob> {
     })
 }
 
-impl Maintenance<'_> {
+impl<'a> Maintenance<'a> {
+    pub fn new(store: &'a Store, table: &'a Securable) -> Self {
+        Self { store, table }
+    }
+
     /// Stores a job for a worker to take. Fails if the table already has an open job.
     pub async fn start(
         &self,

@@ -107,13 +107,21 @@ impl Store {
 
 /// The part of the store that manages policies.
 pub struct Policies<'a> {
-    pub store: &'a Store,
-    pub catalog: &'a CatalogRecord,
+    store: &'a Store,
+    catalog: &'a CatalogRecord,
     /// What the gate has authorized the action on, such as a policy, or the namespace of a listing.
-    pub object: &'a Securable,
+    object: &'a Securable,
 }
 
-impl Policies<'_> {
+impl<'a> Policies<'a> {
+    pub fn new(store: &'a Store, catalog: &'a CatalogRecord, object: &'a Securable) -> Self {
+        Self {
+            store,
+            catalog,
+            object,
+        }
+    }
+
     pub async fn create(&self, name: &TableName, policy: &Policy) -> Result<()> {
         let key = self.catalog.key(&policy.name);
         let namespace = self.object.namespaces.last().copied();

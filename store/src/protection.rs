@@ -60,11 +60,15 @@ async fn refuse_if_any(
 /// The part of the store that reads and sets the protection of one table or namespace in a managed
 /// catalog.
 pub struct Protections<'a> {
-    pub store: &'a Store,
-    pub object: &'a Securable,
+    store: &'a Store,
+    object: &'a Securable,
 }
 
-impl Protections<'_> {
+impl<'a> Protections<'a> {
+    pub fn new(store: &'a Store, object: &'a Securable) -> Self {
+        Self { store, object }
+    }
+
     /// Whether the object itself is protected, regardless of the namespaces around it.
     pub async fn get(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM tabulars WHERE id = $1 AND is_protected

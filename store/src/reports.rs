@@ -13,11 +13,15 @@ const KEPT: i64 = 100;
 
 /// The part of the store that keeps one table's metrics reports.
 pub struct Reports<'a> {
-    pub store: &'a Store,
-    pub table: &'a Securable,
+    store: &'a Store,
+    table: &'a Securable,
 }
 
-impl Reports<'_> {
+impl<'a> Reports<'a> {
+    pub fn new(store: &'a Store, table: &'a Securable) -> Self {
+        Self { store, table }
+    }
+
     /// Stores a report, and deletes the oldest of its type beyond the number that is kept.
     pub async fn add(&self, report: &MetricsReport) -> Result<()> {
         let table = self.table.id();

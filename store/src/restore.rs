@@ -14,9 +14,9 @@ use crate::{CatalogRecord, Securable, Store, access, claims, jobs, lookup};
 
 /// The part of the store that lists and restores what one managed catalog has dropped.
 pub struct DropHold<'a> {
-    pub store: &'a Store,
-    pub catalog: &'a CatalogRecord,
-    pub custodian: &'a Custodian,
+    store: &'a Store,
+    catalog: &'a CatalogRecord,
+    custodian: &'a Custodian,
 }
 
 fn dropped(row: &Row) -> Result<Dropped> {
@@ -45,7 +45,15 @@ fn not_held(kind: Kind, name: &TableName) -> Error {
     ))
 }
 
-impl DropHold<'_> {
+impl<'a> DropHold<'a> {
+    pub fn new(store: &'a Store, catalog: &'a CatalogRecord, custodian: &'a Custodian) -> Self {
+        Self {
+            store,
+            catalog,
+            custodian,
+        }
+    }
+
     /// Lists what can be restored, newest first. Generic tables count as tables.
     pub async fn list(
         &self,

@@ -166,8 +166,7 @@ async fn check_writable(subject: &Subject<'_>, table: &dyn LiveTable) -> Verdict
     let Err(error) = table.check_writable().await else {
         return Ok(());
     };
-    let (status, _) = error.kind.wire_form();
-    let is_refusal = status < 500 && !error.kind.is_missing_name();
+    let is_refusal = !error.kind.is_server_failure() && !error.kind.is_missing_name();
     if !is_refusal {
         return Err(error.into());
     }

@@ -14,7 +14,7 @@ use super::errors::{self, StatusMeaning};
 use super::layout::Layout;
 use super::login::Login;
 use crate::Settings;
-use crate::fault::{Attempt, Fault, is_server_failure};
+use crate::fault::{Attempt, Fault};
 use crate::overlap::ClearedLocations;
 use crate::settings::{invalid, parse_property};
 use crate::transport::{Reply, THROTTLED_RETRIES, Transport, back_off, json_request};
@@ -205,7 +205,7 @@ impl Service {
                     let config = reply.json().map_err(Fault::into_read_error)?;
                     return Ok(Layout::new(root, config, &self.profile));
                 }
-                Err(error) if is_server_failure(error.kind) => return Err(error),
+                Err(error) if error.kind.is_server_failure() => return Err(error),
                 Err(error) => refusal = error.message,
             }
         }

@@ -56,8 +56,8 @@ impl TableMetadata {
         Ok(table)
     }
 
-    /// Checks that ids are unique, that every id which is referred to exists, and that no snapshot
-    /// is ahead of the table's last sequence number.
+    /// Checks that ids are unique, that the current schema, the default spec and sort order and the
+    /// refs' snapshots exist, and that no snapshot is ahead of the table's last sequence number.
     fn check_references(&self) -> Result<()> {
         unique_ids(
             self.schemas.iter().map(|schema| schema.schema_id),

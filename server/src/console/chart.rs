@@ -5,7 +5,7 @@ use serde::Serialize;
 use nunatak_cli::present::overview::Snapshot;
 use nunatak_text::display;
 
-// The size of a chart in SVG units, which must match the `viewBox` in `table.html`.
+// The size of a chart in SVG units, which must fit inside the `viewBox` in `table.html`.
 const WIDTH: f64 = 300.0;
 const HEIGHT: f64 = 100.0;
 /// The history spans this share of the width. The rest shows the latest total, whose step would

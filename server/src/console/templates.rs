@@ -79,7 +79,9 @@ pub fn render(
     let rendered = ENVIRONMENT
         .get_template(name)
         .and_then(|template| template.render(values));
-    rendered.map_err(|error| ErrorKind::Internal.with(format!("Cannot show the page: {error}")))
+    rendered.map_err(|error| {
+        ErrorKind::Internal.because(format!("Cannot show the page: {error}"), &error)
+    })
 }
 
 #[cfg(test)]

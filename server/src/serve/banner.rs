@@ -9,7 +9,8 @@ use crate::settings::Settings;
 use nunatak_cli::present::snippets::{PLACEHOLDERS, Snippets};
 use nunatak_service::authn::Credential;
 
-/// `generated` is shown, being known to nobody else. A credential from the settings never is.
+/// A generated root credential is shown, because nobody could learn it otherwise. One that comes
+/// from the settings is never shown.
 pub fn banner(
     settings: &Settings,
     mut address: SocketAddr,

@@ -83,8 +83,8 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         tracing::warn!("stopping with requests still in progress");
     };
     tokio::select! {
-    outcome = serve_and_drain => Ok(outcome?),
-    () = grace_has_ended => Ok(()),
+        outcome = serve_and_drain => Ok(outcome?),
+        () = grace_has_ended => Ok(()),
     }
 }
 
@@ -103,11 +103,11 @@ async fn connect(
     let waiting = stop.child_token();
     let _close_connections = waiting.drop_guard_ref();
     tokio::select! {
-    connected = connecting => Ok(Some(connected?)),
-    stopped = socket.share()?.serve(router::waiting_router(), waiting.clone()) => {
-        stopped?;
-        Ok(None)
-    }
+        connected = connecting => Ok(Some(connected?)),
+        stopped = socket.share()?.serve(router::waiting_router(), waiting.clone()) => {
+            stopped?;
+            Ok(None)
+        }
     }
 }
 

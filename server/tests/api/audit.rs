@@ -174,7 +174,7 @@ fn a_refused_transaction_is_recorded_under_the_table_that_was_refused() {
     let ana = server.user("ana", &[("", "TABLE_WRITE_PROPERTIES")]);
     let changes = [
         ("ns.allowed", commit(json!([]), set_property("a", "1"))),
-        ("ns.new", completion(&staged)),
+        ("ns.new", completion(&staged["metadata"])),
     ];
     // The refusal names the namespace, so its words do not tell which table it is about.
     ana.post("transactions/commit", transaction(&changes))

@@ -23,6 +23,10 @@ fn compaction_needs_its_feature_and_other_maintenance_does_not() {
     let is_built = cfg!(feature = "compaction");
     expect_unless_left_out(start("a", "compact"), 202, "compaction", is_built);
     start("b", "rewrite-manifests").expect(202);
+
+    let body = policy("p", "data-compaction", json!({"enable": true}));
+    let reply = server.post("namespaces/ns/policies", body);
+    expect_unless_left_out(reply, 200, "compaction", is_built);
 }
 
 #[test]

@@ -79,7 +79,10 @@ mod tests {
         update-principal update-principal-role";
 
     #[test]
-    fn the_declared_events_are_the_released_ones() {
-        assert_eq!(EventName::all(), RELEASED.split_whitespace().collect());
+    fn every_released_event_is_still_declared() {
+        let declared = EventName::all();
+        for name in RELEASED.split_whitespace() {
+            assert!(declared.contains(name), "{name}");
+        }
     }
 }

@@ -146,5 +146,5 @@ impl Hash {
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work)
         .await
-        .map_err(|_| ErrorKind::Internal.with("Hashing a secret failed"))
+        .map_err(|error| ErrorKind::Internal.because("Hashing a secret failed", &error))
 }

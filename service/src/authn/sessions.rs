@@ -81,7 +81,7 @@ pub struct SignInAttempt {
     pub provider: usize,
     pub key: BrowserKey,
     /// The URL below which each provider has its own callback address, named after its host, so
-    /// that one provider cannot answer for another.
+    /// that providers on different hosts cannot answer for each other.
     pub callbacks: String,
 }
 

@@ -80,8 +80,9 @@ impl Tokens {
             exp: iat.saturating_add(self.lifetime.as_secs()),
             token,
         };
-        jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing)
-            .map_err(|error| ErrorKind::Internal.with(format!("Cannot sign a token: {error}")))
+        jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing).map_err(
+            |error| ErrorKind::Internal.because(format!("Cannot sign a token: {error}"), &error),
+        )
     }
 
     pub fn verify(&self, text: &str, expiry: Expiry) -> Result<Token> {

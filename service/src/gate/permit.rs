@@ -118,27 +118,17 @@ impl Permit {
 
     /// The reports that engines have sent on the table.
     pub fn reports(&self) -> Reports<'_> {
-        Reports {
-            store: &self.store,
-            table: &self.object,
-        }
+        Reports::new(&self.store, &self.object)
     }
 
     /// The table's maintenance jobs.
     pub fn maintenance(&self) -> Maintenance<'_> {
-        Maintenance {
-            store: &self.store,
-            table: &self.object,
-        }
+        Maintenance::new(&self.store, &self.object)
     }
 
     /// The policies of the action's object.
     pub fn policies(&self) -> Policies<'_> {
-        Policies {
-            store: &self.store,
-            catalog: &self.catalog,
-            object: &self.object,
-        }
+        Policies::new(&self.store, &self.catalog, &self.object)
     }
 
     pub fn object(&self) -> &Securable {
@@ -163,20 +153,13 @@ impl Permit {
     /// The dropped tables and views that can still be restored. Fails for an external catalog.
     pub fn drop_hold(&self) -> Result<DropHold<'_>> {
         self.require_managed()?;
-        Ok(DropHold {
-            store: &self.store,
-            catalog: &self.catalog,
-            custodian: &self.custodian,
-        })
+        Ok(DropHold::new(&self.store, &self.catalog, &self.custodian))
     }
 
     /// The object's protection against a drop. Fails for an external catalog.
     pub fn protection(&self) -> Result<Protections<'_>> {
         self.require_managed()?;
-        Ok(Protections {
-            store: &self.store,
-            object: &self.object,
-        })
+        Ok(Protections::new(&self.store, &self.object))
     }
 
     fn require_managed(&self) -> Result<()> {

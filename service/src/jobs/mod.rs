@@ -27,8 +27,8 @@
 //!
 //! - It must be safe to repeat from the start, because an attempt can stop at any `await`. That
 //!   happens in a crash, and also when the lease cannot be renewed.
-//! - It must renew the lease before it deletes files. A worker that has stalled may have lost the
-//!   job to another one, and the renewal is how it finds out.
+//! - It must renew the lease before it deletes a table's files. A worker that has stalled may have
+//!   lost the job to another one, and the renewal is how it finds out.
 //!
 //! # Loops
 //!

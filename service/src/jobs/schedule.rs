@@ -400,7 +400,7 @@ impl Round<'_> {
             table_uuid,
             ..Maintained::new(table.catalog, name)
         };
-        Maintenance { store, table }
+        Maintenance::new(store, table)
             .start(task, &job.request, requester)
             .await?;
         Ok(())

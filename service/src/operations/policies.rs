@@ -3,6 +3,7 @@
 //! A policy lives in a namespace and is named like a table. It takes effect when it is attached to
 //! a *target*: the catalog, a namespace or a table.
 
+use nunatak_api_spec::management::MaintenanceOperation;
 use nunatak_api_spec::policy::{
     ApplicablePolicy, AttachPolicyRequest, CreatePolicyRequest, Policy, PolicyLevel, PolicyTarget,
     UpdatePolicyRequest,
@@ -12,6 +13,7 @@ use nunatak_catalog::{
 };
 
 use super::CatalogSession;
+use crate::features;
 use crate::gate::{Action, Object, Permit, PolicyAction};
 use crate::policy::{operation_of, request_of};
 
@@ -50,6 +52,11 @@ pub async fn create(
         return Err(
             ErrorKind::BadRequest.with("A policy's name has only letters, digits, '-' and '_'")
         );
+    }
+    if operation_of(&request.policy_type)
+        .is_ok_and(|operation| operation == MaintenanceOperation::Compact)
+    {
+        features::COMPACTION.require()?;
     }
     let policy = Policy {
         name: request.name.clone(),

@@ -53,7 +53,7 @@ impl Provider {
             .redirect(reqwest::redirect::Policy::none())
             .build();
         let http = http.map_err(|error| {
-            ErrorKind::Internal.with(format!("Cannot make an HTTP client: {error}"))
+            ErrorKind::Internal.because(format!("Cannot make an HTTP client: {error}"), &error)
         })?;
         Ok(Self {
             keys: Arc::new(KeySource::new(settings.issuer.clone(), http)),

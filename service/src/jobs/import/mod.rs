@@ -10,7 +10,7 @@
 //!
 //! To import a table is to register the source's current metadata file in the target. Both catalogs
 //! then name the same files, so the target's row records an `Origin`. While a table has an origin
-//! it is *protected*: the server deletes none of its files. The protection ends when the source
+//! it is *shared*, and the server deletes none of its files. The sharing ends when the source
 //! *releases* the table by removing its entry, or when the caller declares the source *retired*.
 //! [`adoption`] makes this hand-over without losing a commit that races with it, and [`direct`] has
 //! the two cases that need no hand-over.
