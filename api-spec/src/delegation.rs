@@ -1,5 +1,7 @@
-//! How a client gets at a table's files: vended credentials and remote signing. The types that carry
-//! secrets have no `Debug`, so that they cannot be logged.
+//! The two ways in which the server gives a client access to a table's files: it vends temporary
+//! storage credentials, or it signs each of the client's requests to storage.
+//!
+//! The types that carry secrets have no `Debug`, so that they cannot be logged.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +10,7 @@ use utoipa::ToSchema;
 
 use crate::StringMap;
 
+/// HTTP headers, each with all of its values.
 pub type Headers = BTreeMap<String, Vec<String>>;
 
 /// The part of a loaded table that is particular to the caller.
@@ -24,6 +27,7 @@ pub struct TableAccess {
 }
 
 impl TableAccess {
+    /// Whether the caller is given vended credentials or remote signing.
     pub fn is_delegated(&self) -> bool {
         !self.storage_credentials.is_empty() || self.remote_signing_config.is_some()
     }

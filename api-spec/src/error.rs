@@ -1,3 +1,5 @@
+//! The body with which the server reports a failure, as the Iceberg REST protocol defines it.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

@@ -1,4 +1,5 @@
-//! Tables of other formats than Iceberg, in the shapes of Apache Polaris.
+//! Generic tables, which are tables in a format other than Iceberg, such as Delta or CSV. The
+//! bodies have the same shapes as in Apache Polaris.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -22,6 +23,7 @@ pub struct GenericRecord {
     pub properties: StringMap,
 }
 
+/// Reads `null` as an empty map.
 fn empty_if_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<StringMap, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
@@ -43,17 +45,18 @@ pub struct UpdateGenericTableRequest {
     pub removals: Option<Vec<String>>,
 }
 
-/// What only a Delta table's log says.
-#[derive(Debug, Serialize, ToSchema)]
+/// The facts about a Delta table that come from its log, and not from the catalog.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct DeltaState {
-    /// In Delta's own form.
+    /// The schema, in Delta's own JSON form.
     #[schema(value_type = Object)]
     pub schema: serde_json::Value,
     pub partition_columns: Vec<String>,
     pub version: u64,
 }
 
+// This type only stands in for `Option<DeltaState>` in the OpenAPI document.
 /// Only a Delta table has these.
 #[derive(ToSchema)]
 #[schema(rename_all = "kebab-case")]
@@ -68,7 +71,7 @@ struct DeltaStateIfAny {
     version: Option<u64>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct GenericTable {
     pub name: String,
     #[serde(flatten)]

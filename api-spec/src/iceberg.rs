@@ -1,4 +1,5 @@
-//! The Iceberg REST protocol.
+//! The bodies of the Iceberg REST protocol for configuration, namespaces, tables, views and
+//! functions. Metadata, updates and requirements are the types of `nunatak_metadata`.
 
 use bytes::Bytes;
 use nunatak_metadata::Properties;
@@ -35,14 +36,14 @@ pub struct TableIdentifier {
     pub name: String,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct CreateNamespaceRequest {
     pub namespace: Vec<String>,
     #[schema(value_type = Option<HashMap<String, String>>)]
     pub properties: Option<StringMap>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct NamespaceResponse {
     pub namespace: Vec<String>,
     #[schema(value_type = HashMap<String, String>)]
@@ -118,7 +119,7 @@ pub struct CommitTableRequest {
 }
 
 impl CommitTableRequest {
-    /// Whether this completes a staged create.
+    /// Whether this commit creates the table, which is how a staged create is completed.
     pub fn creates(&self) -> bool {
         self.requirements.contains(&TableRequirement::AssertCreate)
     }
@@ -169,6 +170,7 @@ pub struct ReportMetricsRequest {
     pub content: serde_json::Map<String, serde_json::Value>,
 }
 
+/// Implements [`KeepsVerbatim`] for requests that have a `verbatim` field.
 macro_rules! keep_verbatim {
     ($($request:ty),+) => {
         $(impl KeepsVerbatim for $request {
@@ -188,21 +190,23 @@ keep_verbatim!(
 );
 
 impl KeepsVerbatim for CommitTransactionRequest {
+    /// Gives each table's commit its own part of the JSON.
     fn keep(&mut self, json: Bytes) -> serde_json::Result<()> {
         #[derive(Deserialize)]
         struct Parts<'a> {
             #[serde(rename = "table-changes", borrow)]
             changes: Vec<&'a RawValue>,
         }
-        let mut changes = self
-            .table_changes
-            .iter_mut()
-            .zip(serde_json::from_slice::<Parts<'_>>(&json)?.changes);
-        changes.try_for_each(|(change, part)| change.keep(json.slice_ref(part.get().as_bytes())))
+        let parts: Parts<'_> = serde_json::from_slice(&json)?;
+        for (change, part) in self.table_changes.iter_mut().zip(parts.changes) {
+            change.keep(json.slice_ref(part.get().as_bytes()))?;
+        }
+        Ok(())
     }
 }
 
-// The server writes the next two replies around stored bytes. The types exist for the OpenAPI document.
+// The server builds the next two replies by writing JSON around the stored bytes of the metadata,
+// without parsing them. The types are here to describe those replies in the OpenAPI document.
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]

@@ -1,12 +1,17 @@
-//! The token route: RFC 6749 client credentials and RFC 8693 token exchange.
+//! The bodies of the token route, which supports client credentials (RFC 6749) and token exchange
+//! (RFC 8693).
 
 use secrecy::SecretString;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+/// The `grant_type` that exchanges a client id and secret for a token.
 pub const CLIENT_CREDENTIALS: &str = "client_credentials";
+/// The `grant_type` that exchanges a token for a new one.
 pub const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
+/// The name that RFC 8693 gives to the type of an OAuth access token.
 pub const ACCESS_TOKEN_TYPE: &str = "urn:ietf:params:oauth:token-type:access_token";
+/// The name that RFC 8693 gives to the type of a JSON Web Token.
 pub const JWT_TOKEN_TYPE: &str = "urn:ietf:params:oauth:token-type:jwt";
 
 #[derive(Debug, Default, ToSchema)]

@@ -1,4 +1,5 @@
-//! Policies, in the shapes of Apache Polaris.
+//! Policies, which are named rules for maintenance that can be attached to a catalog, a namespace
+//! or a table. The bodies have the same shapes as in Apache Polaris.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

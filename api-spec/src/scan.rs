@@ -1,4 +1,5 @@
-//! Server-side scan planning.
+//! The bodies of server-side scan planning, in which the server reads a table's manifests and tells
+//! the engine which files to read.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -7,7 +8,8 @@ use utoipa::ToSchema;
 
 use crate::delegation::StorageCredential;
 
-/// The catalog property, table property and client setting that says who plans: `client` or `server`.
+/// The key that says who plans a scan: `client` or `server`. It is the name of a catalog property,
+/// of a table property and of a client setting.
 pub const PLANNING_MODE: &str = "scan-planning-mode";
 
 #[derive(Debug, Default, Deserialize, ToSchema)]

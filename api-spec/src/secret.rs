@@ -1,3 +1,5 @@
+//! Secrets in request bodies, which must never appear in a reply, a log or an error message.
+
 use std::collections::BTreeMap;
 
 use secrecy::{ExposeSecret, SecretString};
@@ -12,6 +14,7 @@ use utoipa::ToSchema;
 pub struct Secret(pub SecretString);
 
 impl Secret {
+    /// Returns the secret as plain text.
     pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }
@@ -28,11 +31,13 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
-/// Reads secrets by name. serde's own error would quote a secret that was given in place of the map.
+/// Reads a map of secrets by name. It replaces serde's error, which would quote a secret that was
+/// given in place of the map.
 pub(crate) fn unquoted<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<BTreeMap<String, Secret>>, D::Error> {
-    serde_json::from_value(serde_json::Value::deserialize(deserializer)?).map_err(|_| {
+    let json = serde_json::Value::deserialize(deserializer)?;
+    serde_json::from_value(json).map_err(|_| {
         D::Error::custom("expected an object whose values are strings that are not empty")
     })
 }

@@ -1,3 +1,5 @@
+//! The audit trail, which records who changed what, and which requests were refused.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -11,6 +13,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// The name that the outcome has in JSON.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Allowed => "allowed",

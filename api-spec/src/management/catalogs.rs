@@ -1,3 +1,5 @@
+//! The definition of a catalog, and the requests that create and update one.
+
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
@@ -5,7 +7,7 @@ use utoipa::ToSchema;
 use super::{ConnectionConfigInfo, Revision, StorageConfigInfo, StorageKind};
 use crate::StringMap;
 
-/// The catalog property under which tables go unless they ask for a location.
+/// The catalog property that names the folder for tables that are created without a location.
 pub const DEFAULT_BASE_LOCATION: &str = "default-base-location";
 /// The catalog property that, when `false`, makes names match whatever their case.
 pub const CASE_SENSITIVE: &str = "nunatak.case-sensitive";
@@ -34,12 +36,13 @@ pub struct Catalog {
     /// Required for an `EXTERNAL` catalog.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection_config_info: Option<ConnectionConfigInfo>,
-    /// In replies to generated clients, this takes the place of a `connectionConfigInfo` that Polaris's would
-    /// fail to read.
+    /// Replaces `connectionConfigInfo` in a reply to a client that was generated from Polaris's
+    /// specification, if that client would fail to read the connection.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     #[schema(read_only)]
     pub nunatak_connection_config_info: Option<ConnectionConfigInfo>,
-    /// The same for `storageConfigInfo`, which then says `FILE`.
+    /// Holds the storage settings in a reply to such a client, if it would fail to read them.
+    /// `storageConfigInfo` then says `FILE`.
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     #[schema(read_only)]
     pub nunatak_storage_config_info: Option<StorageConfigInfo>,
@@ -48,7 +51,10 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// The catalog as a client that was generated from Polaris's specification can read it.
+    /// Rearranges the catalog so that a client generated from Polaris's specification can read it.
+    ///
+    /// Settings that such a client would fail on move to the `nunatak_*` fields, which it ignores.
+    /// The storage settings and the base location, which it requires, get placeholders if need be.
     pub fn for_polaris(mut self) -> Self {
         self.nunatak_connection_config_info = self
             .connection_config_info
@@ -86,7 +92,7 @@ impl<'de> Deserialize<'de> for CreateCatalogRequest {
     }
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UpdateCatalogRequest {
     /// The update is refused with 409 unless the catalog is still at this version.

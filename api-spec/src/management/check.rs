@@ -1,8 +1,9 @@
-//! The outcome of trying out a catalog's storage or connection.
+//! The report that the server makes when it tries out a catalog's storage or connection, one step
+//! at a time.
 
 use std::fmt::Display;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -25,7 +26,7 @@ pub struct CheckStep {
     pub fix: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum StepStatus {
     Passed,
@@ -43,29 +44,37 @@ impl Default for CheckReport {
 }
 
 impl CheckReport {
-    /// Returns whether it passed.
+    /// Adds a step that was tried, and returns whether it passed. `fix` is kept only if it failed.
     pub fn record(
         &mut self,
         step: &'static str,
         outcome: Result<(), impl Display>,
         fix: &str,
     ) -> bool {
-        let status = if outcome.is_ok() {
-            StepStatus::Passed
-        } else {
-            StepStatus::Failed
-        };
-        let message = outcome.err().map(|error| error.to_string());
-        self.steps.push(CheckStep {
-            step,
-            status,
-            fix: message.as_ref().map(|_| fix.to_owned()),
-            message,
-        });
-        self.ok &= status == StepStatus::Passed;
-        status == StepStatus::Passed
+        match outcome {
+            Ok(()) => {
+                self.steps.push(CheckStep {
+                    step,
+                    status: StepStatus::Passed,
+                    message: None,
+                    fix: None,
+                });
+                true
+            }
+            Err(error) => {
+                self.steps.push(CheckStep {
+                    step,
+                    status: StepStatus::Failed,
+                    message: Some(error.to_string()),
+                    fix: Some(fix.to_owned()),
+                });
+                self.ok = false;
+                false
+            }
+        }
     }
 
+    /// Adds steps that were not tried, each with `reason` as its message.
     pub fn skip(&mut self, steps: &[&'static str], reason: &str) {
         let skipped = |step: &&'static str| CheckStep {
             step,

@@ -1,3 +1,6 @@
+//! How an external catalog reaches the upstream catalog that records its tables, and how a routed
+//! catalog chooses among other catalogs.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -83,7 +86,7 @@ pub enum AuthenticationType {
     SigV4,
     Gcp,
     Basic,
-    /// Known only so that it can be refused clearly.
+    /// Kerberos is not supported. It is parsed only so that the refusal can say so.
     Kerberos,
 }
 
@@ -106,19 +109,28 @@ optional_fields!(AuthenticationSettings {
     username: String,
 });
 
-/// Declares the secrets as fields, and the way to take them out by their names in JSON.
+/// Declares `AuthenticationSecrets`, with one private field for each secret and its name in JSON.
 macro_rules! secrets {
     ($($(#[$doc:meta])* $field:ident = $name:literal,)+) => {
         /// Stored sealed and never returned.
         #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
         pub struct AuthenticationSecrets {
-            $($(#[$doc])* #[serde(rename = $name, skip_serializing)] #[schema(write_only)] $field: Option<Secret>,)+
+            $(
+                $(#[$doc])*
+                #[serde(rename = $name, skip_serializing)]
+                #[schema(write_only)]
+                $field: Option<Secret>,
+            )+
         }
 
         impl AuthenticationSecrets {
+            /// Moves out the secrets that were given, keyed by their names in JSON.
             pub fn take(&mut self) -> StorageKeys {
-                let given = [$(($name, self.$field.take())),+].into_iter();
-                given.filter_map(|(name, secret)| Some((name.to_owned(), secret?))).collect()
+                let mut keys = StorageKeys::new();
+                $(if let Some(secret) = self.$field.take() {
+                    keys.insert($name.to_owned(), secret);
+                })+
+                keys
             }
         }
     };
@@ -128,26 +140,32 @@ secrets! {
     client_secret = "clientSecret",
     bearer_token = "bearerToken",
     password = "password",
-    /// `SIGV4`, in place of the server's credential chain.
+    /// For `SIGV4`, this key and the next two fields replace the server's credential chain.
     access_key_id = "accessKeyId",
     secret_access_key = "secretAccessKey",
     session_token = "sessionToken",
-    /// `GCP`, in place of the server's credential chain.
+    /// For `GCP`, this key replaces the server's credential chain.
     service_account_key = "serviceAccountKey",
 }
 
 impl ConnectionConfigInfo {
-    /// Whether a client that was generated from Polaris's specification can read it.
+    /// Whether a client generated from Polaris's specification can read this connection.
     pub fn suits_polaris(&self) -> bool {
         let AuthenticationParameters {
             authentication_type,
             settings,
             ..
         } = &self.authentication_parameters;
-        let is_complete = *authentication_type != AuthenticationType::SigV4
-            || (settings.role_arn.is_some() && settings.signing_region.is_some());
-        is_complete
-            && *authentication_type != AuthenticationType::Basic
-            && ["ICEBERG_REST", "HADOOP", "HIVE"].contains(&self.connection_type.as_str())
+        let is_known_type =
+            ["ICEBERG_REST", "HADOOP", "HIVE"].contains(&self.connection_type.as_str());
+        let is_known_authentication = match authentication_type {
+            AuthenticationType::Basic => false,
+            // Polaris requires both of these fields.
+            AuthenticationType::SigV4 => {
+                settings.role_arn.is_some() && settings.signing_region.is_some()
+            }
+            _ => true,
+        };
+        is_known_type && is_known_authentication
     }
 }

@@ -1,11 +1,12 @@
-//! Changes as CloudEvents, to be fetched or sent to webhooks.
+//! Events, which report each change as a CloudEvent, and the webhooks to which they are sent. A
+//! client can also fetch events itself, with a cursor that marks how far it has read.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::AuditRecord;
 
-/// The cursor that stands after every event so far.
+/// The cursor that skips all past events, so that only later ones are returned.
 pub const LATEST_CURSOR: &str = "latest";
 
 /// A CloudEvent 1.0 in JSON.
@@ -47,7 +48,7 @@ pub struct WebhookSettings {
     pub actions: Vec<String>,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CreateWebhookRequest {
     pub name: String,
@@ -61,7 +62,7 @@ pub struct CreateWebhookRequest {
     pub cursor: Option<String>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Webhook {
     pub name: String,
@@ -79,7 +80,7 @@ pub struct Webhook {
 }
 
 /// The only reply that holds the signing secret.
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct WebhookWithSecret {
     pub webhook: Webhook,
     pub secret: String,

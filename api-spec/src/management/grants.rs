@@ -1,3 +1,6 @@
+//! Grants, each of which gives a catalog role one privilege on one object, and the replies that
+//! explain who may do what.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -34,7 +37,7 @@ pub enum GrantObject {
     },
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct GrantRequest {
     pub grant: Grant,
 }

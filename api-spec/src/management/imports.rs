@@ -1,4 +1,4 @@
-//! Jobs that adopt another catalog's tables without copying a file.
+//! Imports, which are jobs that adopt another catalog's tables without copying a file.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -26,24 +26,26 @@ pub struct ImportRequest {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceEntries {
-    /// They stay, and the imported tables are protected.
+    /// The source's entries stay, and the imported tables are protected.
     #[default]
     Keep,
-    /// Each is removed if it has not changed since it was taken, which ends the protection.
+    /// Each entry is removed from the source if it has not changed since it was imported. That ends
+    /// the imported table's protection.
     Remove,
-    /// They stay, but the caller vouches that nothing uses them any more, which ends the protection.
+    /// The source's entries stay, but the caller confirms that nothing uses them any more. That
+    /// ends the imported tables' protection.
     Retired,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ImportState {
-    /// It is finding out what the source holds.
+    /// The import is finding out what the source holds.
     Listing,
     Running,
     /// Every item has its outcome, though some may have failed.
     Finished,
-    /// It could not go on, for the reason in `error`.
+    /// The import could not go on, for the reason in `error`.
     Failed,
 }
 
@@ -80,10 +82,10 @@ pub enum ImportOutcome {
     /// The source has been asked to remove its entry.
     Releasing,
     Imported,
-    /// It was imported earlier, and has now followed a change in the source.
+    /// The item was imported earlier, and has now been updated with a change in the source.
     Updated,
     Unchanged,
-    /// It is imported, and the source has let go.
+    /// The item is imported, and its entry in the source has been removed or retired.
     Released,
     Failed,
 }

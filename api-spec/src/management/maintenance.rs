@@ -1,13 +1,17 @@
-//! Jobs that look after a table. They are stored as JSON, so their fields are a file format.
+//! Maintenance jobs, which compact a table, expire its snapshots or remove its orphan files, and
+//! the report on a table's health.
+//!
+//! Jobs are stored in the database as JSON, so a change to their fields must still read old jobs.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::iceberg::TableIdentifier;
 
-/// The property by which an external catalog lets the server maintain its tables.
+/// The catalog property that lets the server maintain the tables of an external catalog.
 pub const ALLOW_MAINTENANCE: &str = "nunatak.allow-maintenance";
-/// The catalog property that vouches for every writer of its Delta tables using one LogStore that is safe across drivers.
+/// The catalog property by which an administrator confirms that every writer of the catalog's Delta
+/// tables uses the same LogStore, and that this LogStore is safe across Spark drivers.
 pub const SHARED_DELTA_LOG_STORE: &str = "nunatak.delta-shared-log-store";
 
 /// In the order in which they are best run.
@@ -21,6 +25,7 @@ pub enum MaintenanceOperation {
 }
 
 impl MaintenanceOperation {
+    /// Every operation, in the order in which they are best run.
     pub const ALL: [Self; 4] = [
         Self::Compact,
         Self::RewriteManifests,
@@ -28,6 +33,7 @@ impl MaintenanceOperation {
         Self::RemoveOrphans,
     ];
 
+    /// The name that the operation has in JSON and on the command line.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Compact => "compact",
@@ -37,6 +43,7 @@ impl MaintenanceOperation {
         }
     }
 
+    /// Whether the operation deletes files. The others only write new files and commit them.
     pub fn deletes_files(self) -> bool {
         matches!(self, Self::ExpireSnapshots | Self::RemoveOrphans)
     }

@@ -1,4 +1,12 @@
-//! The management API, in the shapes of Apache Polaris.
+//! The bodies of the management API, with which administrators define catalogs and access.
+//!
+//! Catalogs, principals, roles and grants have the same shapes as in Apache Polaris, so that its
+//! clients work. A principal holds principal roles, a principal role holds catalog roles, and a
+//! catalog role holds grants, each of which is one [`Privilege`] on one object.
+//!
+//! The rest is Nunatak's own: the audit trail, events and webhooks, search, checks of a catalog's
+//! settings, engines' reports, the undoing of drops, and the jobs for maintenance, imports and
+//! recovery.
 
 mod audit;
 mod catalogs;
@@ -17,6 +25,9 @@ mod search;
 mod storage;
 mod undo;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 pub use audit::*;
 pub use catalogs::*;
 pub use check::*;
@@ -31,10 +42,8 @@ pub use recovery::*;
 pub use reports::*;
 pub use roles::*;
 pub use search::*;
-use serde::{Deserialize, Serialize};
 pub use storage::*;
 pub use undo::*;
-use utoipa::ToSchema;
 
 /// What the server records about each managed object. Ignored in requests.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
@@ -50,13 +59,18 @@ pub struct Revision {
     pub entity_version: i64,
 }
 
-/// Gives every field the type `Option`, left out of JSON when it is `None`.
+/// Declares a struct of settings in which every field is an `Option` that is left out of the JSON
+/// when it is `None`.
 macro_rules! optional_fields {
     ($name:ident { $($(#[$doc:meta])* $field:ident: $kind:ty,)+ }) => {
         #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
         #[serde(rename_all = "camelCase")]
         pub struct $name {
-            $($(#[$doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$kind>,)+
+            $(
+                $(#[$doc])*
+                #[serde(skip_serializing_if = "Option::is_none")]
+                pub $field: Option<$kind>,
+            )+
         }
     };
 }

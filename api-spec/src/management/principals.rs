@@ -1,3 +1,5 @@
+//! Principals, which are the accounts that log in with a client id and a secret.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -8,7 +10,8 @@ use crate::{Secret, StringMap};
 #[serde(rename_all = "camelCase")]
 pub struct Principal {
     pub name: String,
-    /// Chosen by the server. Polaris's CLI sends the caller's own id here, so it is ignored in requests.
+    /// The server chooses the client id. It is ignored in requests, because Polaris's CLI sends the
+    /// caller's own id here.
     #[serde(skip_deserializing)]
     pub client_id: String,
     #[schema(value_type = Option<HashMap<String, String>>)]
@@ -22,7 +25,7 @@ pub struct Principals {
     pub principals: Vec<Principal>,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CreatePrincipalRequest {
     pub principal: Principal,
@@ -39,13 +42,13 @@ pub struct ResetPrincipalRequest {
 }
 
 /// The only reply that ever holds a client secret.
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct PrincipalWithCredentials {
     pub principal: Principal,
     pub credentials: ClientCredentials,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClientCredentials {
     pub client_id: String,

@@ -1,17 +1,22 @@
+//! The privileges that a grant can give. They have the same names as in Apache Polaris.
+
 use std::fmt;
 
+use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Declares the enum and the list of its variants together, so that the two cannot drift.
+/// Declares the enum and the list of its variants together, so that the two always agree.
 macro_rules! privileges {
     ($($name:ident),+ $(,)?) => {
         /// Polaris's privileges. `SERVICE_MANAGE_ACCESS` comes only with the `service_admin` role.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, ToSchema)]
         #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
         pub enum Privilege { $($name),+ }
 
         impl Privilege {
+            /// Every privilege.
             pub const ALL: &[Self] = &[$(Self::$name),+];
         }
     };
@@ -21,23 +26,25 @@ privileges! {
     ServiceManageAccess,
     CatalogManageAccess, CatalogManageContent, CatalogManageMetadata, CatalogReadProperties,
     CatalogWriteProperties, CatalogAttachPolicy, CatalogDetachPolicy,
-    NamespaceCreate, NamespaceDrop, NamespaceList, NamespaceReadProperties, NamespaceWriteProperties,
-    NamespaceFullMetadata, NamespaceAttachPolicy, NamespaceDetachPolicy,
+    NamespaceCreate, NamespaceDrop, NamespaceList, NamespaceReadProperties,
+    NamespaceWriteProperties, NamespaceFullMetadata, NamespaceAttachPolicy, NamespaceDetachPolicy,
     TableCreate, TableDrop, TableList, TableReadProperties, TableWriteProperties, TableReadData,
-    TableWriteData, TableFullMetadata, TableAttachPolicy, TableDetachPolicy,
-    TableAssignUuid, TableUpgradeFormatVersion, TableAddSchema, TableSetCurrentSchema, TableAddPartitionSpec,
-    TableAddSortOrder, TableSetDefaultSortOrder, TableAddSnapshot, TableSetSnapshotRef, TableRemoveSnapshots,
-    TableRemoveSnapshotRef, TableSetLocation, TableSetProperties, TableRemoveProperties, TableSetStatistics,
-    TableRemoveStatistics, TableRemovePartitionSpecs, TableManageStructure,
+    TableWriteData, TableFullMetadata, TableAttachPolicy, TableDetachPolicy, TableAssignUuid,
+    TableUpgradeFormatVersion, TableAddSchema, TableSetCurrentSchema, TableAddPartitionSpec,
+    TableAddSortOrder, TableSetDefaultSortOrder, TableAddSnapshot, TableSetSnapshotRef,
+    TableRemoveSnapshots, TableRemoveSnapshotRef, TableSetLocation, TableSetProperties,
+    TableRemoveProperties, TableSetStatistics, TableRemoveStatistics, TableRemovePartitionSpecs,
+    TableManageStructure,
     ViewCreate, ViewDrop, ViewList, ViewReadProperties, ViewWriteProperties, ViewFullMetadata,
     PolicyCreate, PolicyWrite, PolicyRead, PolicyDrop, PolicyList, PolicyFullMetadata, PolicyAttach,
     PolicyDetach,
 }
 
 impl Privilege {
+    /// Looks up a privilege by the name that it has in JSON, such as `TABLE_READ_DATA`.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name))
-            .ok()
+        let deserializer = StrDeserializer::<serde::de::value::Error>::new(name);
+        Self::deserialize(deserializer).ok()
     }
 }
 

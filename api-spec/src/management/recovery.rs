@@ -1,4 +1,5 @@
-//! Jobs that compare a catalog's pointers with storage, and catch them up after a restore.
+//! Recoveries, which are jobs that compare each table's current metadata file in the database with
+//! the files in storage. After the database is restored from a backup, they catch its tables up.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -21,9 +22,9 @@ pub struct RecoveryRequest {
 #[serde(rename_all = "lowercase")]
 pub enum RecoveryState {
     Running,
-    /// Its items are all there.
+    /// The recovery has ended, and its list of items is complete.
     Finished,
-    /// It could not go on, for the reason in `error`.
+    /// The recovery could not go on, for the reason in `error`.
     Failed,
 }
 
@@ -52,23 +53,26 @@ pub struct Recoveries {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RecoveryOutcome {
-    /// Its pointer has been moved to `metadataLocation`.
+    /// The table or view now points at the metadata file in `metadataLocation`.
     CaughtUp,
-    /// Storage has later commits, up to `metadataLocation`. This is a dry run's word for `caught-up`.
+    /// Storage has later commits, up to `metadataLocation`. A dry run reports this where a real run
+    /// would report `caught-up`.
     Behind,
-    /// Any of `candidates` may be its head. Nothing was changed.
+    /// Any of the files in `candidates` may be the latest commit, so nothing was changed.
     Undecided,
-    /// Its metadata file or its current manifest list cannot be read.
+    /// The metadata file or the current manifest list cannot be read.
     Unreadable,
-    /// Beside its history lie the single commits in `candidates`. A crash leaves such files.
+    /// The files in `candidates` are single commits that are not part of the history. A crash
+    /// leaves such files.
     Stray,
-    /// Storage holds it, and the database does not know it.
+    /// Storage holds a table or view that the database does not know.
     Unknown,
-    /// It was unknown, and is now registered.
+    /// The database did not know the table or view, and the recovery has registered it.
     Registered,
-    /// The database has it as dropped, and storage shows that it was restored later.
+    /// The database has the table or view as dropped, but storage shows that it was restored later.
     Dropped,
-    /// It was dropped with a purge after the backup was made. It is live again, and that purge is called off.
+    /// The table or view was dropped with a purge after the backup was made. It is live again, and
+    /// that purge has been cancelled.
     Revived,
 }
 

@@ -12,8 +12,10 @@ pub enum ReportType {
 }
 
 impl ReportType {
+    /// Every type of report.
     pub const ALL: [Self; 2] = [Self::ScanReport, Self::CommitReport];
 
+    /// The name that the type has in JSON.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::ScanReport => "scan-report",

@@ -1,3 +1,6 @@
+//! The two kinds of role. A principal role belongs to the whole server, and principals hold it. A
+//! catalog role belongs to one catalog and holds grants in it, and principal roles hold it.
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -20,7 +23,7 @@ pub struct PrincipalRoles {
     pub roles: Vec<PrincipalRole>,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PrincipalRoleRequest {
     pub principal_role: PrincipalRole,
@@ -40,7 +43,7 @@ pub struct CatalogRoles {
     pub roles: Vec<CatalogRole>,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CatalogRoleRequest {
     pub catalog_role: CatalogRole,

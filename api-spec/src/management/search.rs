@@ -1,3 +1,5 @@
+//! The result of searching a catalog for namespaces, tables and views by a part of their name.
+
 use serde::Serialize;
 use utoipa::ToSchema;
 

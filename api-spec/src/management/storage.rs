@@ -1,3 +1,6 @@
+//! A catalog's storage settings: the type of store, where its tables may be, and how the server
+//! logs in to it.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -6,7 +9,7 @@ use utoipa::ToSchema;
 use super::optional_fields;
 use crate::Secret;
 
-/// Keys by name. Which names there are depends on the storage type.
+/// Secret keys by name, such as `secretAccessKey`. The names depend on the storage type.
 pub type StorageKeys = BTreeMap<String, Secret>;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -17,9 +20,12 @@ pub struct StorageConfigInfo {
     /// Where the catalog's tables may be. The default base location is always among them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowed_locations: Option<Vec<String>>,
-    /// The catalog's own keys, stored sealed and never returned. Without any, the server uses the cloud's
-    /// standard credential chain. S3: `accessKeyId`, `secretAccessKey` and optionally `sessionToken`.
-    /// Azure: `accountKey`, or `clientId` and `clientSecret`. GCS: `serviceAccountKey`.
+    /// The catalog's own keys. They are stored sealed, and never returned. If there are none, the
+    /// server uses the cloud's standard credential chain.
+    ///
+    /// - S3 takes `accessKeyId`, `secretAccessKey` and optionally `sessionToken`.
+    /// - Azure takes `accountKey`, or `clientId` and `clientSecret`.
+    /// - GCS takes `serviceAccountKey`.
     #[serde(
         default,
         skip_serializing,
@@ -27,7 +33,8 @@ pub struct StorageConfigInfo {
     )]
     #[schema(value_type = Option<HashMap<String, String>>, write_only)]
     pub credentials: Option<StorageKeys>,
-    /// Polaris's reference to keys in its server's settings. Refused: give `credentials` instead.
+    /// In Polaris, this names keys in the server's settings. Nunatak refuses it, and takes
+    /// `credentials` instead.
     #[serde(default, skip_serializing)]
     #[schema(write_only)]
     pub storage_name: Option<String>,
@@ -99,6 +106,7 @@ optional_fields!(HdfsConfig {
 });
 
 impl StorageConfigInfo {
+    /// Makes settings that have no allowed locations and no keys.
     pub fn of_kind(kind: StorageKind) -> Self {
         Self {
             kind,
@@ -108,7 +116,7 @@ impl StorageConfigInfo {
         }
     }
 
-    /// The type alone, for a caller who may not read the settings.
+    /// Returns only the storage type, for a caller who may not read the settings.
     pub fn without_settings(&self) -> Self {
         Self::of_kind(match &self.kind {
             StorageKind::S3(_) => StorageKind::S3(Box::default()),

@@ -5,7 +5,8 @@ use utoipa::ToSchema;
 
 use crate::iceberg::TableIdentifier;
 
-/// The property that says for how long a managed catalog can restore what was dropped, such as `7d` or `0`.
+/// The property that says for how long a managed catalog can restore a dropped table or view. Its
+/// value is a time such as `7d`, or `0`.
 pub const DROP_HOLD: &str = "nunatak.drop-hold";
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
