@@ -1,77 +1,84 @@
-//! Values as people read them, in the console and on the command line.
+//! Formats numbers, times and other users' text for the console and the command line.
 
 use std::borrow::Cow;
 
 use chrono::DateTime;
 
-/// Writes out the characters that would act on a terminal, or reorder the text around them. Line breaks and tabs stay.
+/// Escapes the characters that would act on a terminal, or that would reorder the text around them.
+/// Line breaks and tabs are kept.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    escaping(text, |letter| {
-        (letter.is_control() && !matches!(letter, '\n' | '\t')) || is_direction_mark(letter)
+    escape(text, |character| {
+        (character.is_control() && !matches!(character, '\n' | '\t'))
+            || is_direction_mark(character)
     })
 }
 
-/// As [`printable`], for text that has to keep to one line.
+/// Escapes what [`printable`] does, and also line breaks and tabs, so the text stays on one line.
 pub fn one_line(text: &str) -> Cow<'_, str> {
-    escaping(text, |letter| {
-        letter.is_control() || is_direction_mark(letter)
+    escape(text, |character| {
+        character.is_control() || is_direction_mark(character)
     })
 }
 
-fn is_direction_mark(letter: char) -> bool {
-    matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Whether this is one of Unicode's controls that embed, override or isolate a writing direction.
+fn is_direction_mark(character: char) -> bool {
+    matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn escaping(text: &str, is_escaped: impl Fn(char) -> bool) -> Cow<'_, str> {
+fn escape(text: &str, is_escaped: impl Fn(char) -> bool) -> Cow<'_, str> {
     if !text.chars().any(&is_escaped) {
         return text.into();
     }
-    // As JSON writes them, so this can be applied to JSON too.
-    let escape = |letter: char| {
-        if is_escaped(letter) {
-            format!("\\u{:04x}", u32::from(letter))
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if is_escaped(character) {
+            // This is JSON's form of an escape, so a JSON document is still valid afterwards.
+            escaped += &format!("\\u{:04x}", u32::from(character));
         } else {
-            letter.into()
+            escaped.push(character);
         }
-    };
-    text.chars().map(escape).collect()
+    }
+    escaped.into()
 }
 
-/// Such as `1,234,567`.
+/// Formats a number with commas between the thousands, as in `1,234,567`.
 pub fn count(number: u64) -> String {
     let mut text = number.to_string();
-    (1..text.len())
-        .rev()
-        .skip(2)
-        .step_by(3)
-        .for_each(|place| text.insert(place, ','));
+    let mut ungrouped_digits = text.len();
+    while ungrouped_digits > 3 {
+        ungrouped_digits -= 3;
+        text.insert(ungrouped_digits, ',');
+    }
     text
 }
 
-/// Such as `1.5 MB`, in steps of 1,024 as the settings are.
+/// Formats a number of bytes, as in `1.5 MB`. Each unit is 1,024 times the one before it, as in the
+/// server's settings.
 pub fn size(bytes: u64) -> String {
-    let step = bytes.checked_ilog(1024).unwrap_or(0).min(5);
-    let unit = ["B", "KB", "MB", "GB", "TB", "PB"]
-        .get(step as usize)
-        .unwrap_or(&"");
-    format!(
-        "{:.*} {unit}",
-        usize::from(step > 0),
-        bytes as f64 / 1024u64.pow(step) as f64
-    )
+    const UNITS: [&str; 6] = ["B", "KB", "MB", "GB", "TB", "PB"];
+    let exponent = bytes.checked_ilog(1024).unwrap_or(0) as usize;
+    let exponent = exponent.min(UNITS.len() - 1);
+    let amount = bytes as f64 / 1024u64.pow(exponent as u32) as f64;
+    let decimals = if exponent == 0 { 0 } else { 1 };
+    format!("{amount:.decimals$} {}", UNITS[exponent])
 }
 
-/// In UTC, to the second.
+/// Formats milliseconds since 1970 as a time in UTC, to the second. A number that is out of range
+/// is shown as it is.
 pub fn time(millis: i64) -> String {
-    DateTime::from_timestamp_millis(millis).map_or_else(
-        || millis.to_string(),
-        |time| time.format("%Y-%m-%d %H:%M:%S").to_string(),
-    )
+    match DateTime::from_timestamp_millis(millis) {
+        Some(time) => time.format("%Y-%m-%d %H:%M:%S").to_string(),
+        None => millis.to_string(),
+    }
 }
 
-/// An HTTP client's own message says only that a request failed.
+/// Returns the message of the innermost cause of an error. An HTTP client's own message says only
+/// that a request failed, and not why.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
+    match error.source() {
+        Some(source) => root_cause(source),
+        None => error.to_string(),
+    }
 }
 
 #[cfg(test)]

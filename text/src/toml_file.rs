@@ -2,21 +2,20 @@
 
 use std::path::Path;
 
+/// Reads and parses a file. An error names the file and the line, but does not show the line.
 pub fn read(path: &Path) -> Result<toml::Table, String> {
     let file = path.display();
     let text =
         std::fs::read_to_string(path).map_err(|error| format!("cannot read {file}: {error}"))?;
+    // Editors on Windows may start a file with a byte order mark.
     let text = text.trim_start_matches('\u{feff}');
-    // The parser's own message shows the line.
     text.parse().map_err(|error: toml::de::Error| {
-        let before = error
+        // The error's `Display` would show the line, which may hold a secret. `message` does not.
+        let before_error = error
             .span()
             .and_then(|span| text.get(..span.start))
             .unwrap_or_default();
-        format!(
-            "{file}, line {}: not valid TOML: {}",
-            before.matches('\n').count() + 1,
-            error.message()
-        )
+        let line = before_error.matches('\n').count() + 1;
+        format!("{file}, line {line}: not valid TOML: {}", error.message())
     })
 }
