@@ -1,15 +1,20 @@
-//! A table's or view's metadata, arranged for people. The console and the command line both show this.
+//! Summarizes the metadata of a table or a view for people.
 //!
-//! It reads plain JSON and refuses nothing, since an upstream may hold what our own commits would not accept.
+//! This reads the metadata as plain JSON and never fails, because an upstream catalog may hold
+//! metadata that our own commits would not accept. What is missing or malformed is left empty.
 
 mod history;
 mod schema;
 
-pub use history::{Reference, Snapshot};
-pub use schema::{Column, SchemaVersion, columns};
+use std::cmp::Reverse;
+
 use serde::Serialize;
 use serde_json::Value;
 
+pub use history::{Reference, Snapshot};
+pub use schema::{Column, SchemaVersion, columns};
+
+/// The summary of an Iceberg table.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Table {
@@ -18,31 +23,39 @@ pub struct Table {
     pub format_version: Option<i64>,
     pub last_updated_ms: Option<i64>,
     pub properties: Value,
+    /// The columns of the current schema.
     pub columns: Vec<Column>,
-    /// Newest first.
+    /// Every schema that the metadata holds, newest first.
     pub schemas: Vec<SchemaVersion>,
+    /// The fields of the default partition spec, each written as in `bucket(16, id)`.
     pub partitioning: Vec<String>,
+    /// The other partition specs, newest first.
     pub earlier_partitionings: Vec<Vec<String>>,
+    /// The fields of the default sort order, each written as in `day(at) desc`.
     pub sort_order: Vec<String>,
     pub refs: Vec<Reference>,
     pub current_snapshot: Option<Snapshot>,
     pub snapshot_count: usize,
-    /// Newest first. There can be thousands, so whoever shows them chooses which.
+    /// Every snapshot, newest first. There can be thousands, so they are not serialized with the
+    /// table, and the caller chooses which to show.
     #[serde(skip)]
     pub snapshots: Vec<Snapshot>,
 }
 
+/// The summary of an Iceberg view.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct View {
     pub uuid: Option<String>,
     pub location: Option<String>,
     pub properties: Value,
+    /// The columns of the current version.
     pub columns: Vec<Column>,
-    /// Newest first.
+    /// Every version that the metadata holds, newest first.
     pub versions: Vec<ViewVersion>,
 }
 
+/// One version of a view's definition.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ViewVersion {
@@ -52,12 +65,14 @@ pub struct ViewVersion {
     pub queries: Vec<Query>,
 }
 
+/// A view's SQL in one engine's dialect.
 #[derive(Serialize)]
 pub struct Query {
     pub dialect: Option<String>,
     pub sql: Option<String>,
 }
 
+/// Iterates over a JSON array. Any other value counts as an empty array.
 pub fn items(array: &Value) -> std::slice::Iter<'_, Value> {
     array
         .as_array()
@@ -69,75 +84,79 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
+/// Finds the object in `array` whose field `key` equals `id`.
 fn with_id<'a>(array: &'a Value, key: &str, id: &Value) -> Option<&'a Value> {
     items(array).find(|item| item[key] == *id)
 }
 
 impl Table {
+    /// Summarizes the JSON of a table's metadata, in any format version.
     pub fn of(metadata: &Value) -> Self {
-        let current = with_id(
-            &metadata["schemas"],
-            "schema-id",
-            &metadata["current-schema-id"],
-        )
-        .unwrap_or(&metadata["schema"]);
-        let columns = columns(current);
-        let all_columns: Vec<_> = columns
-            .iter()
-            .cloned()
-            .chain(items(&metadata["schemas"]).rev().flat_map(schema::columns))
-            .collect();
-        let terms = |fields: &Value| {
-            items(fields)
-                .map(|field| term(field, &all_columns))
-                .collect::<Vec<_>>()
-        };
+        let schemas = &metadata["schemas"];
+        // Format version 1 may have only `schema` and `partition-spec`, in place of the lists.
+        let current_schema = with_id(schemas, "schema-id", &metadata["current-schema-id"])
+            .unwrap_or(&metadata["schema"]);
         let specs = &metadata["partition-specs"];
-        let default_spec = &metadata["default-spec-id"];
-        let earlier = items(specs)
+        let default_spec_id = &metadata["default-spec-id"];
+        let partition_fields = match with_id(specs, "spec-id", default_spec_id) {
+            Some(spec) => &spec["fields"],
+            None => &metadata["partition-spec"],
+        };
+        let earlier_specs = items(specs)
             .rev()
-            .filter(|spec| spec["spec-id"] != *default_spec);
-        let order = with_id(
-            &metadata["sort-orders"],
-            "order-id",
-            &metadata["default-sort-order-id"],
-        );
+            .filter(|spec| spec["spec-id"] != *default_spec_id);
+        let sort_order_id = &metadata["default-sort-order-id"];
+        let sort_order = with_id(&metadata["sort-orders"], "order-id", sort_order_id);
+
+        // An earlier spec may use a column that was dropped, so older schemas are searched too.
+        let columns = columns(current_schema);
+        let mut known_columns = columns.clone();
+        known_columns.extend(items(schemas).rev().flat_map(schema::columns));
+        let terms = |fields: &Value| -> Vec<String> {
+            items(fields)
+                .map(|field| term(field, &known_columns))
+                .collect()
+        };
+
         let snapshots = history::snapshots(metadata);
+        let current_snapshot_id = metadata["current-snapshot-id"].as_i64();
+        let current_snapshot = snapshots
+            .iter()
+            .find(|snapshot| snapshot.id.parse().ok() == current_snapshot_id)
+            .cloned();
+
         Self {
             uuid: text(&metadata["table-uuid"]),
             location: text(&metadata["location"]),
             format_version: metadata["format-version"].as_i64(),
             last_updated_ms: metadata["last-updated-ms"].as_i64(),
             properties: metadata["properties"].clone(),
+            columns,
             schemas: schema::history(metadata),
-            partitioning: terms(
-                with_id(specs, "spec-id", default_spec)
-                    .map_or(&metadata["partition-spec"], |spec| &spec["fields"]),
-            ),
-            earlier_partitionings: earlier.map(|spec| terms(&spec["fields"])).collect(),
-            sort_order: order
+            partitioning: terms(partition_fields),
+            earlier_partitionings: earlier_specs.map(|spec| terms(&spec["fields"])).collect(),
+            sort_order: sort_order
                 .map(|order| terms(&order["fields"]))
                 .unwrap_or_default(),
             refs: history::refs(metadata),
+            current_snapshot,
             snapshot_count: snapshots.len(),
-            current_snapshot: snapshots
-                .iter()
-                .find(|snapshot| {
-                    snapshot.id.parse().ok() == metadata["current-snapshot-id"].as_i64()
-                })
-                .cloned(),
             snapshots,
-            columns,
         }
     }
 }
 
-/// A field of a partition spec or a sort order, such as `bucket(16, id)` or `day(at) desc`.
+/// Writes a field of a partition spec or a sort order, as in `bucket(16, id)` or `day(at) desc`.
 fn term(field: &Value, columns: &[Column]) -> String {
+    let source_id = field["source-id"].as_i64();
     let source = columns
         .iter()
-        .find(|column| column.id.is_some() && column.id == field["source-id"].as_i64());
-    let name = source.map_or(field["name"].as_str().unwrap_or("?"), |column| &column.name);
+        .find(|column| column.id.is_some() && column.id == source_id);
+    let name = match source {
+        Some(column) => &column.name,
+        None => field["name"].as_str().unwrap_or("?"),
+    };
+    // The metadata writes a transform's argument in brackets, as in `bucket[16]`.
     let transform = field["transform"].as_str().unwrap_or_default();
     let term = match transform.trim_end_matches(']').split_once('[') {
         Some((function, argument)) => format!("{function}({argument}, {name})"),
@@ -152,14 +171,15 @@ fn term(field: &Value, columns: &[Column]) -> String {
 }
 
 impl View {
+    /// Summarizes the JSON of a view's metadata.
     pub fn of(metadata: &Value) -> Self {
         let current_id = &metadata["current-version-id"];
         let current = with_id(&metadata["versions"], "version-id", current_id);
         let schema = current
             .and_then(|version| with_id(&metadata["schemas"], "schema-id", &version["schema-id"]));
-        let query = |form: &Value| Query {
-            dialect: text(&form["dialect"]),
-            sql: text(&form["sql"]),
+        let query = |representation: &Value| Query {
+            dialect: text(&representation["dialect"]),
+            sql: text(&representation["sql"]),
         };
         let version = |version: &Value| ViewVersion {
             id: version["version-id"].as_i64(),
@@ -168,7 +188,7 @@ impl View {
             queries: items(&version["representations"]).map(query).collect(),
         };
         let mut versions: Vec<_> = items(&metadata["versions"]).map(version).collect();
-        versions.sort_by_key(|version| std::cmp::Reverse(version.id));
+        versions.sort_by_key(|version| Reverse(version.id));
         Self {
             uuid: text(&metadata["view-uuid"]),
             location: text(&metadata["location"]),

@@ -1,4 +1,4 @@
-//! Columns as a flat list, and what changed from one schema to the next.
+//! Flattens a schema into a list of columns, and describes what changed between schemas.
 
 use std::collections::HashMap;
 
@@ -7,12 +7,14 @@ use serde_json::Value;
 
 use super::{items, text};
 
+/// A column, or a field nested inside one.
 #[derive(Clone, Serialize)]
 pub struct Column {
-    /// Delta's columns have none.
+    /// The Iceberg field id. The columns of a Delta table have none.
     pub id: Option<i64>,
-    /// With those of the columns around it, such as `address.city`.
+    /// The name, after the names of the columns that enclose it, as in `address.city`.
     pub name: String,
+    /// How many columns enclose this one.
     pub depth: usize,
     #[serde(rename = "type")]
     pub column_type: String,
@@ -20,25 +22,27 @@ pub struct Column {
     pub comment: Option<String>,
 }
 
+/// One of a table's schemas, described by how it differs from the one before it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SchemaVersion {
     pub id: Option<i64>,
     pub is_current: bool,
-    /// Of the oldest snapshot that was written with it.
+    /// The time of the oldest snapshot that was written with this schema.
     pub first_used_ms: Option<i64>,
+    /// A sentence for each change.
     pub changes: Vec<String>,
 }
 
-/// Reads Iceberg's form of a schema, and Delta's.
+/// Lists the columns of an Iceberg or a Delta schema, each followed by the fields nested in it.
 pub fn columns(schema: &Value) -> Vec<Column> {
     let mut columns = Vec::new();
     add_fields(schema, "", 0, &mut columns);
     columns
 }
 
-/// The types that a list or a map holds.
-fn inner_types(kind: &Value) -> impl Iterator<Item = &Value> {
+/// Returns the types that a list or a map holds. Each key has an Iceberg and a Delta spelling.
+fn inner_types(data_type: &Value) -> impl Iterator<Item = &Value> {
     [
         "element",
         "elementType",
@@ -48,12 +52,15 @@ fn inner_types(kind: &Value) -> impl Iterator<Item = &Value> {
         "valueType",
     ]
     .into_iter()
-    .filter_map(|key| kind.get(key))
+    .filter_map(|key| data_type.get(key))
 }
 
-fn add_fields(kind: &Value, prefix: &str, depth: usize, columns: &mut Vec<Column>) {
-    inner_types(kind).for_each(|inner| add_fields(inner, prefix, depth, columns));
-    for field in items(&kind["fields"]) {
+/// Appends the fields of a struct, or of any struct inside a list or a map, at every depth.
+fn add_fields(data_type: &Value, prefix: &str, depth: usize, columns: &mut Vec<Column>) {
+    for inner in inner_types(data_type) {
+        add_fields(inner, prefix, depth, columns);
+    }
+    for field in items(&data_type["fields"]) {
         let name = format!("{prefix}{}", field["name"].as_str().unwrap_or_default());
         let inner_prefix = format!("{name}.");
         columns.push(Column {
@@ -61,6 +68,7 @@ fn add_fields(kind: &Value, prefix: &str, depth: usize, columns: &mut Vec<Column
             name,
             depth,
             column_type: type_name(&field["type"]),
+            // In each of these two, the first form is Iceberg's and the second is Delta's.
             required: field["required"] == true || field["nullable"] == false,
             comment: text(&field["doc"]).or_else(|| text(&field["metadata"]["comment"])),
         });
@@ -68,18 +76,23 @@ fn add_fields(kind: &Value, prefix: &str, depth: usize, columns: &mut Vec<Column
     }
 }
 
-fn type_name(kind: &Value) -> String {
-    let own = kind.as_str().or(kind["type"].as_str()).unwrap_or("?");
-    let inner: Vec<_> = inner_types(kind).map(type_name).collect();
+/// Writes a type as in `long`, `struct` or `map<string, long>`.
+fn type_name(data_type: &Value) -> String {
+    let outer = data_type
+        .as_str()
+        .or(data_type["type"].as_str())
+        .unwrap_or("?");
+    let inner: Vec<_> = inner_types(data_type).map(type_name).collect();
     if inner.is_empty() {
-        own.to_owned()
+        outer.to_owned()
     } else {
-        format!("{own}<{}>", inner.join(", "))
+        format!("{outer}<{}>", inner.join(", "))
     }
 }
 
-/// Newest first.
+/// Lists the table's schemas, newest first.
 pub(super) fn history(metadata: &Value) -> Vec<SchemaVersion> {
+    // Snapshots are stored oldest first, so in reverse the oldest of each schema is inserted last.
     let mut first_used = HashMap::new();
     for snapshot in items(&metadata["snapshots"]).rev() {
         first_used.insert(
@@ -88,75 +101,65 @@ pub(super) fn history(metadata: &Value) -> Vec<SchemaVersion> {
         );
     }
     let mut versions = Vec::new();
-    let mut before = None::<Vec<Column>>;
+    let mut previous_columns: Option<Vec<Column>> = None;
     for schema in items(&metadata["schemas"]) {
         let id = schema["schema-id"].as_i64();
-        let now = columns(schema);
+        let columns = columns(schema);
+        let changes = match &previous_columns {
+            Some(previous) => changes(previous, &columns),
+            None => vec![format!("Started with {} column(s)", columns.len())],
+        };
         versions.push(SchemaVersion {
             id,
             is_current: schema["schema-id"] == metadata["current-schema-id"],
             first_used_ms: first_used.get(&id).copied().flatten(),
-            changes: before.map_or_else(
-                || vec![format!("Started with {} column(s)", now.len())],
-                |before| changes(&before, &now),
-            ),
+            changes,
         });
-        before = Some(now);
+        previous_columns = Some(columns);
     }
     versions.reverse();
     versions
 }
 
+/// Describes the differences between two schemas, whose columns are matched by field id.
 fn changes(before: &[Column], after: &[Column]) -> Vec<String> {
     let mut unmatched: HashMap<_, _> = before.iter().map(|column| (column.id, column)).collect();
     let mut changes = Vec::new();
-    for Column {
-        id,
-        name,
-        column_type,
-        required,
-        comment,
-        ..
-    } in after
-    {
-        let Some(old) = unmatched.remove(id) else {
-            changes.push(format!("Added {name} ({column_type})"));
-            continue;
-        };
-        let differences = [
-            (old.name != *name, format!("Renamed {} to {name}", old.name)),
-            (
-                old.column_type != *column_type,
-                format!("Changed {name} from {} to {column_type}", old.column_type),
-            ),
-            (
-                old.required != *required,
-                format!(
-                    "Made {name} {}",
-                    if *required { "required" } else { "optional" }
-                ),
-            ),
-            (
-                old.comment != *comment,
-                format!("Changed the comment on {name}"),
-            ),
-        ];
-        changes.extend(
-            differences
-                .into_iter()
-                .filter(|(differs, _)| *differs)
-                .map(|(_, change)| change),
-        );
+    for new in after {
+        match unmatched.remove(&new.id) {
+            Some(old) => changes.extend(column_changes(old, new)),
+            None => changes.push(format!("Added {} ({})", new.name, new.column_type)),
+        }
     }
-    changes.extend(
-        before
-            .iter()
-            .filter(|old| unmatched.contains_key(&old.id))
-            .map(|old| format!("Dropped {}", old.name)),
-    );
+    for old in before {
+        if unmatched.contains_key(&old.id) {
+            changes.push(format!("Dropped {}", old.name));
+        }
+    }
     if changes.is_empty() {
-        vec!["Changed only the order, the defaults or the identifier".into()]
-    } else {
-        changes
+        changes.push("Changed only the order, the defaults or the identifier".into());
     }
+    changes
+}
+
+fn column_changes(old: &Column, new: &Column) -> Vec<String> {
+    let name = &new.name;
+    let mut changes = Vec::new();
+    if old.name != new.name {
+        changes.push(format!("Renamed {} to {name}", old.name));
+    }
+    if old.column_type != new.column_type {
+        changes.push(format!(
+            "Changed {name} from {} to {}",
+            old.column_type, new.column_type
+        ));
+    }
+    if old.required != new.required {
+        let state = if new.required { "required" } else { "optional" };
+        changes.push(format!("Made {name} {state}"));
+    }
+    if old.comment != new.comment {
+        changes.push(format!("Changed the comment on {name}"));
+    }
+    changes
 }
