@@ -1,273 +1,273 @@
-//! The server's HTTP API, for the commands that are its clients.
+//! Sends requests to the server's HTTP API, and turns the answers into typed replies or errors.
 
 use std::time::Duration;
 
-use clap::{Arg, ArgMatches};
-use nunatak_catalog::url_segment;
-use reqwest::{Method, RequestBuilder, StatusCode};
-use serde_json::Value;
-
-use super::Failure;
-use super::call::option;
-use super::exit::{Refusal, status_of, usage};
-use crate::present::overview::items;
 use nunatak_api_spec::CATALOG_PATH;
-use nunatak_text::display::root_cause;
+use nunatak_api_spec::error::ErrorResponse;
+use nunatak_api_spec::oauth::CLIENT_CREDENTIALS;
+use nunatak_catalog::url_segment;
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
-const URL: &str = "url";
-const CREDENTIAL: &str = "credential";
-const TIMEOUT: Duration = Duration::from_secs(90);
+use crate::error::{CommandError, Result};
+use crate::replies::Token;
+use crate::reply::{Listed, Page, Reply};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-const PROBE_EVERY: Duration = Duration::from_millis(250);
-/// How often a job is asked for its progress.
-pub const POLL: Duration = Duration::from_millis(200);
-const LARGEST_PAGE: usize = 10_000;
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a command that follows a job asks for its progress.
+pub const JOB_POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How long [`Client::get_with_retries`] waits between attempts.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// How long [`Client::get_with_retries`] keeps trying.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
+const LARGEST_PAGE: usize = 10_000;
 
-pub fn arguments() -> [Arg; 2] {
-    let url = option(URL, "URL", "The server")
-        .env("NUNATAK_URL")
-        .default_value("http://127.0.0.1:8181");
-    let credential = option(
-        CREDENTIAL,
-        "ID:SECRET",
-        "Who to log in as; not needed with a server that has --no-auth",
-    );
-    [
-        url,
-        credential.env("NUNATAK_CREDENTIAL").hide_env_values(true),
-    ]
-    .map(|argument| argument.global(true).display_order(100))
-}
-
-/// A path in the management API.
-pub fn managed<const N: usize>(segments: [&str; N]) -> String {
+/// Builds a path in the management API, and percent-encodes each segment.
+pub fn management_path<const N: usize>(segments: [&str; N]) -> String {
     format!("management/v1/{}", segments.map(url_segment).join("/"))
 }
 
+/// A client of one server. Every `path` that its methods take is relative to `/api/`.
 pub struct Client {
     http: reqwest::Client,
+    /// The server's address, without the path of any API.
     origin: String,
+    /// `client-id:secret`, as the user gave it.
     credential: Option<String>,
     token: Option<String>,
 }
 
 impl Client {
-    /// Takes the address that engines are given too.
-    pub fn new(arguments: &ArgMatches) -> Result<Self, Failure> {
-        let url = arguments
-            .get_one::<String>(URL)
-            .map_or("", |url| url.trim().trim_end_matches('/'));
+    /// `url` is the server's address. It may also be the longer address that engines are given,
+    /// which ends in the path of the Iceberg API.
+    pub fn new(url: &str, credential: Option<&str>) -> Result<Self> {
+        let url = url.trim().trim_end_matches('/');
         let url = url.strip_suffix("/v1").unwrap_or(url);
-        let origin = url.strip_suffix(CATALOG_PATH).unwrap_or(url).to_owned();
-        let parsed = reqwest::Url::parse(&origin)
-            .ok()
-            .filter(|url| url.scheme().starts_with("http") && url.password().is_none());
-        let parsed =
-            parsed.ok_or_else(|| usage("NUNATAK_URL must look like http://127.0.0.1:8181"))?;
+        let origin = url.strip_suffix(CATALOG_PATH).unwrap_or(url);
+        let parsed = match Url::parse(origin) {
+            Ok(url) if url.scheme().starts_with("http") && url.password().is_none() => url,
+            _ => {
+                return Err(CommandError::usage(
+                    "NUNATAK_URL must look like http://127.0.0.1:8181",
+                ));
+            }
+        };
         let mut builder = reqwest::Client::builder()
-            .timeout(TIMEOUT)
+            .timeout(REQUEST_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
         if parsed.scheme() == "http" {
-            // Loading the system's certificates is slow, and fails where there are none.
+            // Plain HTTP needs no certificates. Loading the system's is slow, and fails on a system
+            // that has none.
             builder = builder.tls_certs_only([]);
         }
-        let credential = arguments
-            .get_one::<String>(CREDENTIAL)
-            .map(|text| text.trim().to_owned())
-            .filter(|text| !text.is_empty());
+        let http = builder
+            .build()
+            .map_err(|error| CommandError::Other(error.into()))?;
+        let credential = credential.map(str::trim).filter(|text| !text.is_empty());
         Ok(Self {
-            http: builder.build()?,
-            origin,
-            credential,
+            http,
+            origin: origin.to_owned(),
+            credential: credential.map(str::to_owned),
             token: None,
         })
     }
 
-    pub async fn check_ready(&self) -> Result<(), Failure> {
+    /// Succeeds if the server's process answers, even if its database does not.
+    pub async fn check_live(&self) -> Result<()> {
+        self.probe("live").await
+    }
+
+    /// Succeeds if the server answers and can reach its database.
+    pub async fn check_ready(&self) -> Result<()> {
         self.probe("ready").await
     }
 
-    pub async fn probe(&self, what: &str) -> Result<(), Failure> {
-        let request = self
-            .http
-            .get(format!("{}/health/{what}", self.origin))
-            .timeout(PROBE_TIMEOUT);
-        let (status, body) = self.send(request).await?;
-        if status.is_success() {
-            Ok(())
-        } else {
-            Err(refusal(status, &body))
-        }
+    async fn probe(&self, name: &str) -> Result<()> {
+        let url = format!("{}/health/{name}", self.origin);
+        let request = self.http.get(url).timeout(PROBE_TIMEOUT);
+        self.exchange(request).await?;
+        Ok(())
     }
 
-    pub async fn wait_until_ready(&self, patience: Duration) -> Result<(), Failure> {
-        let deadline = tokio::time::Instant::now() + patience;
+    /// Asks until the server is ready. After `timeout`, it returns the last error.
+    pub async fn wait_until_ready(&self, timeout: Duration) -> Result<()> {
+        let deadline = Instant::now() + timeout;
         loop {
             match self.check_ready().await {
-                Err(_) if tokio::time::Instant::now() < deadline => {
-                    tokio::time::sleep(PROBE_EVERY).await
-                }
+                Err(_) if Instant::now() < deadline => sleep(PROBE_INTERVAL).await,
                 outcome => return outcome,
             }
         }
     }
 
-    pub async fn log_in(&mut self) -> Result<(), Failure> {
+    /// Gets the token that later requests carry. Without a credential it does nothing, because the
+    /// server may be running with `--no-auth`.
+    pub async fn log_in(&mut self) -> Result<()> {
         let Some(credential) = &self.credential else {
             return Ok(());
         };
         let (client_id, secret) = credential
             .split_once(':')
-            .ok_or_else(|| usage("NUNATAK_CREDENTIAL must be client-id:secret"))?;
-        let wrong = || Refusal {
-            status: 401,
-            message: "the server does not accept NUNATAK_CREDENTIAL".into(),
+            .ok_or_else(|| CommandError::usage("NUNATAK_CREDENTIAL must be client-id:secret"))?;
+        let Some(token) = self.token_for(client_id, secret).await? else {
+            return Err(CommandError::Refused {
+                status: StatusCode::UNAUTHORIZED,
+                message: "the server does not accept NUNATAK_CREDENTIAL".into(),
+            });
         };
-        self.token = Some(self.token_for(client_id, secret).await?.ok_or_else(wrong)?);
+        self.token = Some(token);
         Ok(())
     }
 
+    /// Whether the client's own credential has this client id.
     pub fn is_logged_in_as(&self, client_id: &str) -> bool {
         self.credential
             .as_ref()
             .and_then(|credential| credential.split_once(':'))
-            .is_some_and(|(own, _)| own == client_id)
+            .is_some_and(|(own_id, _)| own_id == client_id)
     }
 
-    /// `None` if the credential is wrong.
-    pub async fn token_for(
-        &self,
-        client_id: &str,
-        secret: &str,
-    ) -> Result<Option<String>, Failure> {
+    /// Exchanges a credential for a token. Returns `None` if the server does not accept it.
+    pub async fn token_for(&self, client_id: &str, secret: &str) -> Result<Option<String>> {
+        let url = format!("{}{CATALOG_PATH}/v1/oauth/tokens", self.origin);
         let form = [
-            ("grant_type", "client_credentials"),
+            ("grant_type", CLIENT_CREDENTIALS),
             ("client_id", client_id),
             ("client_secret", secret),
         ];
-        match self
-            .send(
-                self.http
-                    .post(format!("{}{CATALOG_PATH}/v1/oauth/tokens", self.origin))
-                    .form(&form),
-            )
-            .await?
-        {
-            (StatusCode::OK, body) => Ok(body["access_token"].as_str().map(str::to_owned)),
-            (StatusCode::UNAUTHORIZED, _) => Ok(None),
-            (status, body) => Err(refusal(status, &body)),
+        match self.exchange(self.http.post(url).form(&form)).await {
+            // A reply that holds no token counts as a refusal.
+            Ok(body) => Ok(parse(body).ok().map(|token: Token| token.access_token)),
+            Err(error) if error.has_status(StatusCode::UNAUTHORIZED) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 
-    /// `None` if there is no such thing.
-    pub async fn get(&self, path: &str) -> Result<Option<Value>, Failure> {
-        match self.send(self.request(Method::GET, path)).await? {
-            (StatusCode::NOT_FOUND, _) => Ok(None),
-            (status, body) if status.is_success() => Ok(Some(body)),
-            (status, body) => Err(refusal(status, &body)),
+    /// Reads what is at `path`.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        parse(self.exchange(self.request(Method::GET, path)).await?)
+    }
+
+    /// Reads what is at `path`, or returns `None` if the server answers 404.
+    pub async fn get_optional<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        match self.get(path).await {
+            Ok(reply) => Ok(Some(reply)),
+            Err(error) if error.has_status(StatusCode::NOT_FOUND) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 
-    pub async fn require(&self, path: &str) -> Result<Value, Failure> {
-        let (status, body) = self.send(self.request(Method::GET, path)).await?;
-        if status.is_success() {
-            Ok(body)
-        } else {
-            Err(refusal(status, &body))
-        }
-    }
-
-    /// The array `key` from each page of a listing, up to `limit` items. `path` ends in `?` or `&`.
-    pub async fn pages(&self, path: &str, key: &str, limit: usize) -> Result<Vec<Value>, Failure> {
-        let mut all = Vec::new();
-        let mut next = Some(String::new());
-        while let Some(token) = next.filter(|_| all.len() < limit) {
-            let size = (limit - all.len()).min(LARGEST_PAGE);
-            let page = self
-                .require(&format!(
-                    "{path}pageSize={size}&pageToken={}",
-                    url_segment(&token)
-                ))
-                .await?;
-            all.extend(items(&page[key]).cloned());
-            next = ["next-page-token", "nextPageToken"]
-                .iter()
-                .find_map(|key| page[key].as_str())
-                .map(str::to_owned);
-        }
-        Ok(all)
-    }
-
-    /// For a command that keeps asking. It waits out a restart of the server, and a token that has expired.
-    pub async fn follow(&mut self, path: &str) -> Result<Value, Failure> {
-        let deadline = tokio::time::Instant::now() + LONGEST_OUTAGE;
+    /// Reads what is at `path`, for a command that runs for a long time. It waits for a server that
+    /// is restarting, and logs in again if the token has expired.
+    pub async fn get_with_retries<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
+        let deadline = Instant::now() + LONGEST_OUTAGE;
         loop {
-            let error = match self.require(path).await {
-                Ok(reply) => return Ok(reply),
-                Err(error) => error,
-            };
-            if !matches!(status_of(error.as_ref()), Some(401 | 429 | 500..))
-                || tokio::time::Instant::now() > deadline
+            match self.get(path).await {
+                Err(error) if is_worth_retrying(&error) && Instant::now() <= deadline => {}
+                outcome => return outcome,
+            }
+            sleep(RETRY_INTERVAL).await;
+            // A refused credential is final. Any other failure to log in is part of the outage.
+            if let Err(error) = self.log_in().await
+                && error.has_status(StatusCode::UNAUTHORIZED)
             {
                 return Err(error);
             }
-            tokio::time::sleep(POLL * 5).await;
-            match self.log_in().await {
-                Err(error) if status_of(error.as_ref()) == Some(401) => return Err(error),
-                _ => {}
+        }
+    }
+
+    /// Reads a listing that the server sends in one reply.
+    pub async fn list<T: Listed>(&self, path: &str) -> Result<Vec<Reply<T>>> {
+        let page: Page<T> = self.get(path).await?;
+        Ok(page.items)
+    }
+
+    /// Reads every page of a listing. `path` must end in `?` or `&`.
+    pub async fn list_all<T: Listed>(&self, path: &str) -> Result<Vec<Reply<T>>> {
+        self.list_up_to(path, usize::MAX).await
+    }
+
+    /// Reads the pages of a listing until it has `limit` items. `path` must end in `?` or `&`.
+    pub async fn list_up_to<T: Listed>(&self, path: &str, limit: usize) -> Result<Vec<Reply<T>>> {
+        let mut items = Vec::new();
+        let mut token = String::new();
+        while items.len() < limit {
+            let size = (limit - items.len()).min(LARGEST_PAGE);
+            let page_path = format!("{path}pageSize={size}&pageToken={}", url_segment(&token));
+            let page: Page<T> = self.get(&page_path).await?;
+            items.extend(page.items);
+            match page.next_page_token {
+                Some(next) => token = next,
+                None => break,
             }
         }
+        Ok(items)
     }
 
-    pub async fn change(&self, method: Method, path: &str, body: &Value) -> Result<Value, Failure> {
-        let (status, body) = self.send(self.request(method, path).json(body)).await?;
-        if status.is_success() {
-            Ok(body)
-        } else {
-            Err(refusal(status, &body))
-        }
+    /// Sends `body` as JSON. An empty reply is parsed as `null`.
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        parse(self.exchange(self.request(method, path).json(body)).await?)
     }
 
-    /// `path` is below `/api`.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self
-            .http
-            .request(method, format!("{}/api/{path}", self.origin));
-        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+        let url = format!("{}/api/{path}", self.origin);
+        let request = self.http.request(method, url);
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<(StatusCode, Value), Failure> {
-        let exchange = async {
-            let reply = request.send().await?;
-            reqwest::Result::Ok((reply.status(), reply.bytes().await?))
+    /// Returns the body of a successful reply, which is `null` if it was empty.
+    async fn exchange(&self, request: RequestBuilder) -> Result<Value> {
+        let unreachable = |source| CommandError::Unreachable {
+            origin: self.origin.clone(),
+            source,
         };
-        let (status, body) = exchange.await.map_err(|error| Refusal {
-            status: 503,
-            message: format!(
-                "cannot reach {} (NUNATAK_URL): {}",
-                self.origin,
-                root_cause(&error)
-            ),
-        })?;
-        match serde_json::from_slice(&body) {
-            Err(_) if status.is_success() && !body.is_empty() => Err(refusal(status, &Value::Null)),
-            parsed => Ok((status, parsed.unwrap_or_default())),
+        let response = request.send().await.map_err(unreachable)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(unreachable)?;
+        if !status.is_success() {
+            return Err(refusal(status, serde_json::from_slice(&body).ok()));
         }
+        if body.is_empty() {
+            return Ok(Value::Null);
+        }
+        // A body that is not JSON comes from some other kind of server.
+        serde_json::from_slice(&body).map_err(|_| refusal(status, None))
     }
 }
 
-fn refusal(status: StatusCode, body: &Value) -> Failure {
-    let message = match (status, body["error"]["message"].as_str()) {
-        (StatusCode::UNAUTHORIZED, _) => {
-            "not logged in; set NUNATAK_CREDENTIAL to client-id:secret".into()
-        }
-        (_, Some(message)) => message.into(),
-        (_, None) => format!("the server answered {status}, and not as a Nunatak does"),
-    };
-    Refusal {
-        status: status.as_u16(),
-        message,
+fn parse<T: DeserializeOwned>(body: Value) -> Result<T> {
+    serde_json::from_value(body).map_err(CommandError::UnexpectedReply)
+}
+
+/// Whether the same request may succeed later, or with a new token.
+fn is_worth_retrying(error: &CommandError) -> bool {
+    match error {
+        CommandError::Unreachable { .. } => true,
+        CommandError::Refused { status, .. } => matches!(status.as_u16(), 401 | 429 | 500..),
+        _ => false,
     }
-    .into()
+}
+
+fn refusal(status: StatusCode, body: Option<ErrorResponse>) -> CommandError {
+    let message = if status == StatusCode::UNAUTHORIZED {
+        "not logged in; set NUNATAK_CREDENTIAL to client-id:secret".into()
+    } else if let Some(body) = body {
+        body.error.message
+    } else {
+        format!("the server answered {status}, and not as a Nunatak does")
+    };
+    CommandError::Refused { status, message }
 }

@@ -1,13 +1,19 @@
-//! What commands are about: `CATALOG`, `CATALOG.NAMESPACE` or `CATALOG.NAMESPACE.TABLE`.
+//! Parses the names that commands take, and builds the API paths of the things that they name.
+//!
+//! A name is `CATALOG`, `CATALOG.NAMESPACE` or `CATALOG.NAMESPACE.TABLE`. A namespace can have
+//! several levels, so only the server can tell whether `a.b.c` is a table or a namespace.
 
 use nunatak_catalog::{Kind, Name, Namespace, TableName, url_segment};
-
-use super::Failure;
-use super::client::{Client, managed};
-use super::exit::{status_of, usage};
 use nunatak_text::dotted;
+use reqwest::StatusCode;
+use serde::de::IgnoredAny;
 
+use crate::client::{Client, management_path};
+use crate::error::{CommandError, Result};
+
+/// How help texts and messages write an argument that is a [`FullName`].
 pub const TABLE_NAME: &str = "CATALOG.NAMESPACE.TABLE";
+/// How help texts write an argument that is a [`Container`].
 pub const CONTAINER_NAME: &str = "CATALOG[.NAMESPACE]";
 
 /// A catalog, or a namespace in one.
@@ -16,61 +22,73 @@ pub struct Container {
     pub namespace: Option<Namespace>,
 }
 
+impl Container {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut parts = dotted::split(text)?.into_iter();
+        let catalog = parts
+            .next()
+            .ok_or_else(|| CommandError::usage("the name is empty"))?;
+        let namespace = if parts.len() > 0 {
+            Some(Namespace::new(parts)?)
+        } else {
+            None
+        };
+        Ok(Self { catalog, namespace })
+    }
+
+    /// The namespace, percent-encoded for a path or a query. It is empty for a catalog.
+    pub fn encoded_namespace(&self) -> String {
+        url_segment(self.namespace.as_ref().map_or("", Namespace::path))
+    }
+
+    /// The path that lists the namespace's tables, views or generic tables.
+    pub fn listing_path(&self, kind: Kind) -> String {
+        let api = match kind {
+            Kind::Table | Kind::View => "v1",
+            Kind::Generic => "polaris/v1",
+        };
+        let catalog = url_segment(self.catalog.as_str());
+        let namespace = self.encoded_namespace();
+        let kind = kind.as_str();
+        format!("catalog/{api}/{catalog}/namespaces/{namespace}/{kind}s")
+    }
+}
+
+/// The path under which the Iceberg API has a catalog's namespaces.
+pub fn namespaces_path(catalog: &str) -> String {
+    format!("catalog/v1/{}/namespaces", url_segment(catalog))
+}
+
+/// The name of a table or a view, with its catalog.
 pub struct FullName {
     pub catalog: Name,
     pub name: TableName,
 }
 
-impl Container {
-    pub fn parse(text: &str) -> Result<Self, Failure> {
-        let mut parts = dotted::split(text)?.into_iter();
-        let catalog = parts.next().ok_or_else(|| usage("the name is empty"))?;
-        Ok(Self {
-            catalog,
-            namespace: (parts.len() > 0)
-                .then(|| Namespace::new(parts))
-                .transpose()?,
-        })
-    }
-
-    /// For a query. Empty for a catalog.
-    pub fn encoded_namespace(&self) -> String {
-        url_segment(self.namespace.as_ref().map_or("", Namespace::path))
-    }
-
-    /// Of the namespace's tables or views, in the catalog's own API.
-    pub fn listing(&self, kind: Kind) -> String {
-        let api = if kind == Kind::Generic {
-            "polaris/v1"
-        } else {
-            "v1"
-        };
-        let catalog = url_segment(self.catalog.as_str());
-        format!(
-            "catalog/{api}/{catalog}/namespaces/{}/{}s",
-            self.encoded_namespace(),
-            kind.as_str()
-        )
-    }
-}
-
 impl FullName {
-    pub fn parse(text: &str) -> Result<Self, Failure> {
-        let Container { catalog, namespace } = Container::parse(text)?;
-        let parts = namespace
-            .as_ref()
-            .and_then(|whole| Some((whole.parent()?, whole.last_level())));
-        let (namespace, name) =
-            parts.ok_or_else(|| usage(format!("name the table as {TABLE_NAME}")))?;
+    pub fn parse(text: &str) -> Result<Self> {
+        let too_short = || CommandError::usage(format!("name the table as {TABLE_NAME}"));
+        let container = Container::parse(text)?;
+        let levels = container.namespace.ok_or_else(too_short)?;
+        let namespace = levels.parent().ok_or_else(too_short)?;
         Ok(Self {
-            catalog,
-            name: namespace.table(Name::new(name)?),
+            catalog: container.catalog,
+            name: namespace.table(Name::new(levels.last_level())?),
         })
     }
 
-    /// In the management API. `collection` is such as `tables`.
-    pub fn path(&self, collection: &str) -> String {
-        managed([
+    /// The namespace that holds the table or view.
+    pub fn container(&self) -> Container {
+        Container {
+            catalog: self.catalog.clone(),
+            namespace: Some(self.name.namespace.clone()),
+        }
+    }
+
+    /// The path in the management API. `collection` is a segment such as `tables` or
+    /// `dropped-views`.
+    pub fn management_path(&self, collection: &str) -> String {
+        management_path([
             "catalogs",
             self.catalog.as_str(),
             "namespaces",
@@ -80,43 +98,47 @@ impl FullName {
         ])
     }
 
-    /// Where it is loaded.
-    pub fn address(&self, kind: Kind) -> String {
-        let container = Container {
-            catalog: self.catalog.clone(),
-            namespace: Some(self.name.namespace.clone()),
-        };
-        format!(
-            "{}/{}",
-            container.listing(kind),
-            url_segment(self.name.name.as_str())
-        )
+    /// The path of the table's maintenance jobs.
+    pub fn maintenance_path(&self) -> String {
+        format!("{}/maintenance", self.management_path("tables"))
     }
 
-    /// `None` if nothing has the name. A missing name is told before a missing privilege.
-    pub async fn kind(&self, client: &Client) -> Result<Option<Kind>, Failure> {
+    /// The path from which an engine would load the table or view.
+    pub fn load_path(&self, kind: Kind) -> String {
+        let listing = self.container().listing_path(kind);
+        format!("{listing}/{}", url_segment(self.name.name.as_str()))
+    }
+
+    /// Asks the server what has this name, by loading it as each kind in turn. Returns `None` if
+    /// nothing has the name.
+    async fn kind(&self, client: &Client) -> Result<Option<Kind>> {
         for kind in Kind::ALL {
-            match client
-                .require(&format!("{}?snapshots=refs", self.address(kind)))
-                .await
-            {
-                Err(error) if matches!(status_of(error.as_ref()), Some(404 | 406)) => {}
-                Err(error) if status_of(error.as_ref()) != Some(403) => return Err(error),
-                _ => return Ok(Some(kind)),
+            let path = format!("{}?snapshots=refs", self.load_path(kind));
+            match client.get::<IgnoredAny>(&path).await {
+                Ok(_) => return Ok(Some(kind)),
+                // The server reports a missing name before a missing privilege, so the name exists.
+                Err(error) if error.has_status(StatusCode::FORBIDDEN) => return Ok(Some(kind)),
+                Err(error) if error.has_status(StatusCode::NOT_FOUND) => {}
+                // The catalog's backend does not support this kind.
+                Err(error) if error.has_status(StatusCode::NOT_ACCEPTABLE) => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(None)
     }
 }
 
+/// What a name turned out to stand for.
 pub enum Named {
     Container(Container),
+    /// A table, a view or a generic table.
     Tabular(Kind, FullName),
 }
 
 impl Named {
-    /// A table or view goes before a namespace of the same name.
-    pub async fn find(client: &Client, text: &str) -> Result<Self, Failure> {
+    /// Takes `text` as a table or a view if the server has one of that name. Otherwise it takes it
+    /// as a catalog or a namespace, without checking that this exists.
+    pub async fn resolve(client: &Client, text: &str) -> Result<Self> {
         if let Ok(name) = FullName::parse(text)
             && let Some(kind) = name.kind(client).await?
         {

@@ -1,103 +1,45 @@
-//! The command line.
+//! The `nunatak` commands that are clients of a running server.
+//!
+//! These commands use only the server's HTTP API, so they can do nothing that another client with
+//! the same credential could not do. The commands that open the database themselves (`serve`,
+//! `copy-database` and `reset-root`) are in the `nunatak` crate, which joins them with this crate's
+//! [`Command`] into one command line.
+//!
+//! Each variant of [`Command`] holds the arguments of one command, and has a module under
+//! `commands` that runs it. Doc comments on those variants and arguments are the text of `--help`.
+//! A command logs in to get a `Session`, sends its requests, and prints the result through
+//! [`output::Output`], as text or as JSON. If it fails, the [`CommandError`] decides the exit code.
+//!
+//! Three rules hold for every command:
+//!
+//! - The server may be newer than the client. A `Reply` therefore keeps the JSON that it was parsed
+//!   from, and `--json` prints that JSON, with any fields that this version does not know.
+//! - Names and comments were written by other users. Everything is printed through [`output`],
+//!   which escapes the characters that would act on a terminal.
+//! - An error message never quotes a value that may be a secret.
+//!
+//! [`present`] arranges table metadata and engine settings for people. The server's web console
+//! uses it too.
 
-mod apply;
-mod browse;
-mod call;
-mod catalogs;
 mod client;
-mod describe;
-mod doctor;
-pub mod exit;
+mod commands;
+mod error;
 mod full_name;
-mod grants;
-mod import;
-mod jobs;
-mod maintain;
 pub mod output;
-mod people;
 pub mod present;
-mod recover;
-mod trail;
-mod undrop;
-mod webhooks;
+mod replies;
+mod reply;
+mod requests;
+mod session;
 
-use call::Call;
-use clap::{ArgMatches, Command};
+pub use commands::Command;
+pub use error::{CommandError, EXIT_CODES_HELP, Failure};
 
-/// Why a command stopped, as a sentence for the person who ran it.
-pub type Failure = Box<dyn std::error::Error>;
-
-/// `examples` are what follows `nunatak`.
-pub fn documented(name: &'static str, about: &'static str, examples: &[&str]) -> Command {
-    let examples: String = examples
+/// Formats the examples at the end of a command's help. Each example is what follows `nunatak`.
+pub fn examples(examples: &[&str]) -> String {
+    let lines: String = examples
         .iter()
         .map(|example| format!("\n  nunatak {example}"))
         .collect();
-    Command::new(name)
-        .about(about)
-        .after_help(format!("Examples:{examples}"))
-}
-
-pub fn commands() -> impl Iterator<Item = Command> {
-    let clients = [
-        browse::ls_command(),
-        browse::search_command(),
-        describe::describe_command(),
-        describe::history_command(),
-        catalogs::command(),
-        people::principals_command(),
-        people::roles_command(),
-        grants::command(),
-        maintain::command(),
-        jobs::command(),
-        undrop::command(),
-        import::command(),
-        recover::command(),
-        apply::command(),
-        trail::audit_command(),
-        trail::events_command(),
-        webhooks::command(),
-        doctor::command(),
-        documented(
-            "health",
-            "Succeed if the server is ready",
-            &["health --url http://catalog:8181"],
-        ),
-    ];
-    clients
-        .into_iter()
-        .map(|client| client.args(client::arguments()).arg(output::argument()))
-}
-
-pub async fn run(name: &str, arguments: &ArgMatches) -> Result<(), Failure> {
-    ask_server(name, Call::new(arguments)?).await
-}
-
-async fn ask_server(name: &str, mut call: Call<'_>) -> Result<(), Failure> {
-    // These see to their own login, since the server may not be up.
-    match name {
-        "apply" => return apply::apply(call).await,
-        "doctor" => return doctor::doctor(call).await,
-        "health" => return doctor::health(&call).await,
-        _ => call.client.log_in().await?,
-    }
-    match name {
-        "ls" => browse::ls(&call).await,
-        "search" => browse::search(&call).await,
-        "describe" => describe::describe(&call).await,
-        "history" => describe::history(&call).await,
-        "catalogs" => catalogs::run(&call).await,
-        "principals" => people::principals(&call).await,
-        "roles" => people::roles(&call).await,
-        "grants" => grants::run(&call).await,
-        "maintain" => maintain::maintain(call).await,
-        "jobs" => jobs::run(&call).await,
-        "undrop" => undrop::undrop(&call).await,
-        "import" => import::import(call).await,
-        "recover" => recover::recover(call).await,
-        "audit" => trail::audit(&call).await,
-        "events" => trail::events(call).await,
-        "webhooks" => webhooks::run(&call).await,
-        _ => Err("unknown command; see --help".into()),
-    }
+    format!("Examples:{lines}")
 }

@@ -1,154 +1,182 @@
-//! What commands print: text for people, or JSON. Nothing that a server has said can act on the terminal.
+//! Prints a command's result, as text for people or as JSON.
+//!
+//! Control characters are escaped on the way out, so that nothing that the server has sent can act
+//! on the terminal.
 
 use std::io::Write;
 
-use clap::{Arg, ArgAction, ArgMatches};
-use serde_json::Value;
+use clap::Args;
+use nunatak_text::display::{one_line, printable};
+use serde::Serialize;
+use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use crate::present::overview::items;
-use nunatak_text::display::{self, one_line, printable};
+/// Puts the options that many commands share after a command's own options in `--help`.
+pub(crate) const SHARED_OPTIONS_ORDER: usize = 100;
+/// The number of spaces between the columns of a table.
+const COLUMN_GAP: usize = 2;
 
-const JSON: &str = "json";
-
-pub fn argument() -> Arg {
-    Arg::new(JSON)
-        .long(JSON)
-        .global(true)
-        .action(ArgAction::SetTrue)
-        .display_order(100)
-        .help("Print JSON")
-}
-
-/// Returns false once nobody reads, as after `| head`.
+/// Prints to standard output. Returns false if nobody is reading any more, as after `| head`.
 pub fn print(text: &str) -> bool {
-    writeln!(
-        std::io::stdout(),
-        "{}",
-        printable(text.trim_end_matches('\n'))
-    )
-    .is_ok()
+    let text = printable(text.trim_end_matches('\n'));
+    writeln!(std::io::stdout(), "{text}").is_ok()
 }
 
-/// For what is not the result: progress and hints.
-pub fn remark(text: &str) {
-    drop(writeln!(std::io::stderr(), "{}", one_line(text)));
+/// Prints progress or a hint. These go to standard error, since they are not part of the result.
+pub(crate) fn remark(text: &str) {
+    // A remark that nobody reads is no reason to stop the command.
+    let _ = writeln!(std::io::stderr(), "{}", one_line(text));
 }
 
-#[derive(Clone, Copy)]
+/// Tells the user why the server is retrying a job, without repeating the same reason.
+#[derive(Default)]
+pub(crate) struct RetryNotices {
+    last_error: Option<String>,
+}
+
+impl RetryNotices {
+    /// Takes the error that a running job reports, if it has one.
+    pub(crate) fn report(&mut self, error: Option<&str>) {
+        if let Some(error) = error
+            && self.last_error.as_deref() != Some(error)
+        {
+            remark(&format!("The server will try again: {error}"));
+            self.last_error = Some(error.to_owned());
+        }
+    }
+}
+
+/// The choice between text and JSON. A command offers both forms, and only one is printed.
+#[derive(Clone, Copy, Args)]
 pub struct Output {
+    /// Print JSON
+    #[arg(long = "json", global = true, display_order = SHARED_OPTIONS_ORDER)]
     pub is_json: bool,
 }
 
-/// A column's heading, and how to fill it from an item.
-pub type Column<'a> = (&'a str, &'a dyn Fn(&Value) -> String);
-
 impl Output {
-    pub fn of(arguments: &ArgMatches) -> Self {
-        Self {
-            is_json: arguments.get_flag(JSON),
-        }
-    }
-
-    /// Left out of JSON.
+    /// Prints `text`, unless `--json` was given.
     pub fn text(self, text: impl AsRef<str>) {
         if !self.is_json {
             print(text.as_ref());
         }
     }
 
-    /// Left out of text.
-    pub fn json(self, result: &Value) {
+    /// Prints `result` if `--json` was given.
+    pub fn json(self, result: &impl Serialize) {
         if self.is_json {
-            print(&format!("{result:#}"));
+            print(&format!("{:#}", json!(result)));
         }
     }
 
-    pub fn show(self, result: &Value, text: impl AsRef<str>) {
+    /// Prints `result` if `--json` was given, and `text` otherwise.
+    pub fn show(self, result: &impl Serialize, text: impl AsRef<str>) {
         self.json(result);
         self.text(text);
     }
 
-    /// An array, as a table.
-    pub fn list(self, array: &Value, columns: &[Column<'_>]) {
-        self.json(array);
-        match items(array).len() {
-            0 if !self.is_json => remark("There are none."),
-            _ => self.text(table(array, columns)),
+    /// Prints items as a JSON array, or as a table with one row for each.
+    pub(crate) fn list<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        headings: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) {
+        if self.is_json {
+            self.json(&items);
+        } else if items.is_empty() {
+            remark("There are none.");
+        } else {
+            self.text(table(items, headings, row));
         }
     }
 }
 
-pub fn table(array: &Value, columns: &[Column<'_>]) -> String {
-    let headings = columns
-        .iter()
-        .map(|(heading, _)| heading.to_uppercase())
-        .collect();
-    let rows = items(array).map(|item| columns.iter().map(|(_, fill)| fill(item)).collect());
-    aligned(std::iter::once(headings).chain(rows))
+/// Lays out a table with one row for each item, under headings in capitals.
+pub(crate) fn table<T, const N: usize>(
+    items: &[T],
+    headings: [&str; N],
+    row: impl Fn(&T) -> [String; N],
+) -> String {
+    let mut rows = vec![headings.map(str::to_uppercase)];
+    rows.extend(items.iter().map(row));
+    align(rows)
 }
 
-/// A label and a value on each line. Empty values are left out.
-pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    aligned(
-        facts
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(label, value)| vec![label.into(), value]),
-    )
+/// Lays out a label and a value on each line. Lines whose value is empty are left out.
+pub(crate) fn facts(facts: impl IntoIterator<Item = (impl Into<String>, String)>) -> String {
+    let rows = facts
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(label, value)| [label.into(), value]);
+    align(rows.collect())
 }
 
-fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows: Vec<Vec<String>> = rows
-        .map(|row| row.iter().map(|cell| one_line(cell).into()).collect())
-        .collect();
-    let width_of = |column| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell: &String| cell.width())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len))
-        .map(width_of)
-        .collect();
-    let line = |row: &Vec<String>| {
-        let padded = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.width())));
-        format!("{}\n", padded.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
+/// Pads each column to the width of its widest cell, as a terminal displays it.
+fn align<const N: usize>(mut rows: Vec<[String; N]>) -> String {
+    let mut widths = [0; N];
+    for row in &mut rows {
+        for (cell, width) in row.iter_mut().zip(&mut widths) {
+            *cell = one_line(cell).into_owned();
+            *width = cell.width().max(*width);
+        }
+    }
+    let mut text = String::new();
+    for row in &rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            line += cell;
+            line += &" ".repeat(width + COLUMN_GAP - cell.width());
+        }
+        text += line.trim_end();
+        text += "\n";
+    }
+    text
 }
 
-pub fn cell(value: &Value) -> String {
+/// Formats any JSON value for a cell: `null` as nothing, a string without its quotes, and an array
+/// as a comma list.
+pub(crate) fn json_cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
-        Value::Array(all) => all.iter().map(cell).collect::<Vec<_>>().join(", "),
+        Value::Array(items) => items.iter().map(json_cell).collect::<Vec<_>>().join(", "),
         other => other.to_string(),
     }
 }
 
-/// Fills a column from one field.
-pub fn field(name: &str) -> impl Fn(&Value) -> String {
-    move |item| cell(&item[name])
+/// The name that the API gives to a variant of an enum, such as `caught-up`.
+pub(crate) fn wire_name(variant: &impl Serialize) -> String {
+    json_cell(&json!(variant))
 }
 
-pub fn time(name: &str) -> impl Fn(&Value) -> String {
-    move |item| item[name].as_i64().map(display::time).unwrap_or_default()
+/// A cell that holds the text if there is any.
+pub(crate) fn optional(text: &Option<String>) -> String {
+    text.clone().unwrap_or_default()
 }
 
-pub fn count(name: &str) -> impl Fn(&Value) -> String {
-    move |item| item[name].as_u64().map(display::count).unwrap_or_default()
+/// A cell that holds `text` if `condition` is true, and is empty otherwise.
+pub(crate) fn text_if(condition: bool, text: &str) -> String {
+    if condition {
+        text.to_owned()
+    } else {
+        String::new()
+    }
 }
 
-pub fn size(name: &str) -> impl Fn(&Value) -> String {
-    move |item| item[name].as_u64().map(display::size).unwrap_or_default()
+/// Joins a namespace's levels, and optionally a name in it, in the form that commands take.
+pub(crate) fn dotted(namespace: &[String], name: Option<&str>) -> String {
+    nunatak_text::dotted::join(namespace.iter().map(String::as_str).chain(name))
 }
 
-/// A namespace's levels and any name in it, as commands take them.
-pub fn dotted(namespace: &Value, name: &Value) -> String {
-    nunatak_text::dotted::join(items(namespace).chain([name]).filter_map(Value::as_str))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_are_aligned_by_their_width_on_screen() {
+        let rows = [("表", "wide"), ("a\n", "")];
+        let text = table(&rows, ["name", "note"], |row| [row.0.into(), row.1.into()]);
+        assert_eq!(text, "NAME     NOTE\n表       wide\na\\u000a\n");
+    }
 }

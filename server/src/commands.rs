@@ -1,89 +1,109 @@
-//! The command line: the commands that run here, and those of `nunatak_cli` that call a server.
+//! The whole command line: the commands that run in this process, and those of `nunatak_cli`, which
+//! call a running server. The doc comments on [`Command`] are the text of `--help`.
 
-use clap::{Arg, ArgMatches, Command, value_parser};
+use clap::{Args, CommandFactory, Parser};
 use clap_complete::Shell;
-use nunatak_cli::output::{self, Output};
-use nunatak_cli::{Failure, documented, exit};
+use nunatak_cli::{CommandError, EXIT_CODES_HELP, Failure, examples, output};
 
-use crate::serve::{self, copy_database, reset_root};
-use crate::settings::Settings;
-use crate::telemetry;
+use crate::serve::copy_database::{self, CopyDatabaseArgs};
+use crate::serve::reset_root::{self, ResetRootArgs};
+use crate::settings::{Settings, SettingsArgs};
+use crate::{serve, telemetry};
 
-const SHELL: &str = "shell";
+const PROGRAM: &str = "nunatak";
 
-pub fn command() -> Command {
-    let on_the_database = [copy_database::command(), reset_root::command()];
-    let serve = documented(
-        "serve",
-        "Run the catalog server",
-        &["serve", "serve --listen 0.0.0.0:8181 --config nunatak.toml"],
-    );
-    let completions = documented(
-        "completions",
-        "Print completions for a shell",
-        &["completions bash > ~/.local/share/bash-completion/completions/nunatak"],
-    );
-    Command::new("nunatak")
-        .version(env!("CARGO_PKG_VERSION"))
-        .about("An Apache Iceberg REST catalog")
-        .after_help(exit::HELP)
-        .subcommand_required(true)
-        .arg_required_else_help(true)
-        .subcommand(serve.args(Settings::arguments()))
-        .subcommands(nunatak_cli::commands())
-        .subcommands(
-            on_the_database
-                .map(|command| command.arg(output::argument()).args(Settings::arguments())),
-        )
-        .subcommand(
-            completions.arg(
-                Arg::new(SHELL)
-                    .required(true)
-                    .value_parser(value_parser!(Shell)),
-            ),
-        )
+/// An Apache Iceberg REST catalog
+#[derive(Parser)]
+#[command(name = PROGRAM, version, after_help = EXIT_CODES_HELP)]
+enum Command {
+    /// Run the catalog server
+    Serve(ServeArgs),
+    #[command(flatten)]
+    Client(nunatak_cli::Command),
+    /// Copy a stopped server's SQLite database to PostgreSQL
+    CopyDatabase(CopyDatabaseArgs),
+    /// Give root a new credential, directly in the database
+    ResetRoot(ResetRootArgs),
+    /// Print completions for a shell
+    Completions(CompletionsArgs),
 }
 
-pub fn dispatch(matches: &ArgMatches) -> Result<(), Failure> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let (name, arguments) = matches.subcommand().ok_or("no command given; see --help")?;
-    let settings = || {
-        Settings::load(arguments)
-            .inspect(|settings| telemetry::start_logging(settings.log_level, settings.log_format))
-    };
-    match name {
-        "serve" => runtime.block_on(serve::serve(settings()?)),
-        "copy-database" => runtime.block_on(copy_database::copy_database(settings()?, arguments)),
-        "reset-root" => {
-            runtime.block_on(reset_root::reset_root(settings()?, Output::of(arguments)))
+#[derive(Args)]
+#[command(after_help = examples(&["serve", "serve --listen 0.0.0.0:8181 --config nunatak.toml"]))]
+struct ServeArgs {
+    #[command(flatten)]
+    settings: SettingsArgs,
+}
+
+#[derive(Args)]
+#[command(after_help = examples(&[
+    "completions bash > ~/.local/share/bash-completion/completions/nunatak",
+]))]
+struct CompletionsArgs {
+    #[arg(value_name = "shell")]
+    shell: Shell,
+}
+
+/// Parses the process's arguments, and runs the command that they name. For `--help`, `--version`
+/// and wrong usage, clap prints the answer and exits.
+pub fn run() -> Result<(), CommandError> {
+    let command = Command::parse();
+    let runtime = tokio::runtime::Runtime::new().map_err(Failure::from)?;
+    match command {
+        Command::Serve(args) => {
+            let settings = load_and_start_logging(&args.settings)?;
+            runtime.block_on(serve::serve(settings))?;
         }
-        "completions" => {
-            let shell = *arguments.get_one::<Shell>(SHELL).ok_or("no shell given")?;
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command(), "nunatak", &mut script);
-            output::print(&String::from_utf8(script)?);
-            Ok(())
+        Command::Client(command) => runtime.block_on(command.run())?,
+        Command::CopyDatabase(args) => {
+            let settings = load_and_start_logging(&args.settings)?;
+            runtime.block_on(copy_database::run(&args, &settings))?;
         }
-        _ => runtime.block_on(nunatak_cli::run(name, arguments)),
+        Command::ResetRoot(args) => {
+            let settings = load_and_start_logging(&args.settings)?;
+            runtime.block_on(reset_root::run(&args, &settings))?;
+        }
+        Command::Completions(args) => print_completions(args.shell)?,
     }
+    Ok(())
+}
+
+/// Loads the settings, and starts to log as they say.
+fn load_and_start_logging(args: &SettingsArgs) -> Result<Settings, CommandError> {
+    let settings = Settings::load(args).map_err(CommandError::Failed)?;
+    telemetry::start_logging(settings.log_level, settings.log_format);
+    Ok(settings)
+}
+
+fn print_completions(shell: Shell) -> Result<(), Failure> {
+    // The script goes through a buffer, because the generator panics if nobody reads its output.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), PROGRAM, &mut script);
+    output::print(&String::from_utf8(script)?);
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    use clap::{CommandFactory, FromArgMatches};
+
+    use super::Command;
+
     #[test]
     fn every_command_has_examples_and_they_parse() {
-        super::command().debug_assert();
-        for command in super::command().get_subcommands() {
+        Command::command().debug_assert();
+        for command in Command::command().get_subcommands() {
             let help = command.get_after_help().unwrap().to_string();
             assert!(help.lines().count() > 1, "{command}");
             for example in help.lines().skip(1) {
                 let words = example
                     .split_whitespace()
                     .take_while(|word| !["|", ">"].contains(word));
-                let parsed = super::command()
+                let matches = Command::command()
                     .try_get_matches_from(words)
-                    .map_err(|error| format!("{example}: {error}"));
-                assert_eq!(parsed.unwrap().subcommand_name(), Some(command.get_name()));
+                    .unwrap_or_else(|error| panic!("{example}: {error}"));
+                assert_eq!(matches.subcommand_name(), Some(command.get_name()));
+                assert!(Command::from_arg_matches(&matches).is_ok(), "{example}");
             }
         }
     }

@@ -32,11 +32,11 @@ fn main() -> ExitCode {
     // Our dependencies link two cryptography providers, so rustls cannot choose one by itself. The
     // call fails only if one has been chosen already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match commands::dispatch(&commands::command().get_matches()) {
+    match commands::run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             eprintln!("nunatak: {}", display::printable(&failure.to_string()));
-            nunatak_cli::exit::code_of(failure.as_ref())
+            ExitCode::from(failure.exit_code())
         }
     }
 }

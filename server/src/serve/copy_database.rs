@@ -1,46 +1,48 @@
-//! `nunatak copy-database`: moves a stopped server from SQLite to PostgreSQL.
+//! `nunatak copy-database`, which copies a stopped server's SQLite database to PostgreSQL.
 
-use crate::settings::{Settings, database_url};
-use clap::{ArgMatches, Command};
+use clap::Args;
 use nunatak_cli::output::Output;
-use nunatak_cli::{Failure, documented};
-use nunatak_service::offline::{self, Copied};
-use nunatak_service::{DatabaseUrl, SECRET_KEY_FILE};
+use nunatak_cli::{Failure, examples};
+use nunatak_service::{DatabaseUrl, SECRET_KEY_FILE, offline};
+use serde_json::json;
 
-const TO: &str = "to";
+use crate::settings::{Settings, SettingsArgs, database_url};
 
-pub fn command() -> Command {
-    let target = clap::Arg::new(TO)
-        .long(TO)
-        .value_name("URL")
-        .help("The empty PostgreSQL database, as postgres://…")
-        .env("NUNATAK_COPY_TO")
-        .hide_env_values(true);
-    documented(
-        "copy-database",
-        "Copy a stopped server's SQLite database to PostgreSQL",
-        &["copy-database --to postgres://nunatak@db/nunatak"],
-    )
-    .arg(target.required(true))
+#[derive(Args)]
+#[command(after_help = examples(&["copy-database --to postgres://nunatak@db/nunatak"]))]
+pub struct CopyDatabaseArgs {
+    /// The empty PostgreSQL database, as postgres://…
+    // clap takes any text here, because its errors quote the value, and this may hold a password.
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "NUNATAK_COPY_TO",
+        hide_env_values = true
+    )]
+    to: String,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    pub settings: SettingsArgs,
 }
 
-pub async fn copy_database(settings: Settings, arguments: &ArgMatches) -> Result<(), Failure> {
-    let url = arguments
-        .get_one::<String>(TO)
-        .map(|url| database_url(url.trim()));
-    let Some(Ok(target @ DatabaseUrl::Postgres(_))) = url else {
+pub async fn run(args: &CopyDatabaseArgs, settings: &Settings) -> Result<(), Failure> {
+    let Ok(target @ DatabaseUrl::Postgres(_)) = database_url(args.to.trim()) else {
         return Err("--to must be a postgres://… URL".into());
     };
-    let Copied { rows, source: file } = offline::copy_database(&settings.service, &target).await?;
-    let output = Output::of(arguments);
-    output.json(&serde_json::json!({"copiedRows": rows}));
+    let copied = offline::copy_database(&settings.service, &target).await?;
+
+    let output = args.output;
+    output.json(&json!({"copiedRows": copied.rows}));
     output.text(format!(
-        "Copied {rows} rows. Start the server with NUNATAK_DATABASE_URL set to the new database."
+        "Copied {} rows. Start the server with NUNATAK_DATABASE_URL set to the new database.",
+        copied.rows
     ));
     output.text(format!(
         "Move {} away, so that no server goes on from the old copy.",
-        file.display()
+        copied.source.display()
     ));
+    // On SQLite the server generates its key, but on PostgreSQL the key has to be in the settings.
     if settings.service.secret_key.is_none() {
         let key_file = settings.service.data_dir.join(SECRET_KEY_FILE);
         output.text(format!(

@@ -1,35 +1,39 @@
-//! `nunatak reset-root`: the way back in, for someone who has the database but no credential.
+//! `nunatak reset-root`, which gives the root principal a new credential. It is for an
+//! administrator who can open the database but can no longer log in.
 
-use crate::settings::Settings;
-use clap::Command;
+use clap::Args;
 use nunatak_cli::output::Output;
-use nunatak_cli::{Failure, documented};
+use nunatak_cli::{Failure, examples};
 use nunatak_service::offline;
 use secrecy::ExposeSecret;
+use serde_json::json;
 
-pub fn command() -> Command {
-    documented(
-        "reset-root",
-        "Give root a new credential, directly in the database",
-        &["reset-root --data-dir /srv/nunatak"],
-    )
+use crate::settings::{Settings, SettingsArgs};
+
+#[derive(Args)]
+#[command(after_help = examples(&["reset-root --data-dir /srv/nunatak"]))]
+pub struct ResetRootArgs {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    pub settings: SettingsArgs,
 }
 
-pub async fn reset_root(settings: Settings, output: Output) -> Result<(), Failure> {
+pub async fn run(args: &ResetRootArgs, settings: &Settings) -> Result<(), Failure> {
     let credential = offline::reset_root(&settings.service).await?;
-    let generated = settings
-        .service
-        .root_credential
-        .is_none()
-        .then(|| credential.secret.expose_secret());
-    output.json(&serde_json::json!({"clientId": credential.client_id, "clientSecret": generated}));
-    match settings.service.root_credential {
-        Some(_) => output.text("The root credential is now the one in the settings."),
-        None => output.text(format!(
-            "Root credential, shown only this once: {}:{}",
-            credential.client_id,
-            credential.secret.expose_secret()
-        )),
+    let client_id = &credential.client_id;
+    // A secret is printed only if it was generated. One from the settings is known already.
+    if settings.service.root_credential.is_some() {
+        args.output.show(
+            &json!({"clientId": client_id, "clientSecret": null}),
+            "The root credential is now the one in the settings.",
+        );
+    } else {
+        let secret = credential.secret.expose_secret();
+        args.output.show(
+            &json!({"clientId": client_id, "clientSecret": secret}),
+            format!("Root credential, shown only this once: {client_id}:{secret}"),
+        );
     }
     Ok(())
 }

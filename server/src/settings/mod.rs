@@ -1,74 +1,41 @@
-//! The server's settings, checked once at start.
+//! The server's settings, which are read and checked once, at start.
+//!
+//! Every setting can be given in three ways. A flag such as `--cache-size` wins over the variable
+//! `NUNATAK_CACHE_SIZE`, which wins over the key `cache_size` in the TOML file that `--config`
+//! names. Empty text counts as not given.
+//!
+//! All three sources are first reduced to text, so that each setting has one parser. Some settings
+//! are secrets, and a secret can also be pasted into the wrong setting. An error therefore names
+//! the flag, variable or key, and says what was expected, without quoting the value.
+//!
+//! To add a setting, add a row to `table.rs`, and parse it and give it its default in this file.
+//! `sources.rs` collects the text, and `values.rs` holds the parsers.
 
 mod sources;
+mod table;
 mod values;
 
-use nunatak_service::authn::parse_providers;
-use nunatak_service::{Config, DatabaseUrl, JobKind, SQLITE_FILE, SparkAddress, WAREHOUSE};
-use nunatak_text::quantity;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Arg, ArgMatches};
-use nunatak_catalog::Name;
-use sources::{Setting, Sources};
+use nunatak_service::authn::parse_providers;
+use nunatak_service::{Config, DatabaseUrl, JobKind, SQLITE_FILE, SparkAddress, WAREHOUSE};
+use nunatak_text::quantity;
 use tracing::level_filters::LevelFilter;
+
+pub use sources::SettingsArgs;
+use sources::Sources;
 pub use values::{LogFormat, database_url};
 
-/// Declares each setting as a constant, and the list of them all.
-macro_rules! settings {
-    ($($name:ident = $key:literal, $value_name:expr, $help:literal;)+) => {
-        $(const $name: Setting = Setting { key: $key, value_name: $value_name, help: $help };)+
-        const ALL: &[Setting] = &[$($name),+];
-    };
-}
-
-settings! {
-    LISTEN = "listen", Some("ADDRESS"), "Address and port to serve on [default: 127.0.0.1:8181]";
-    TLS_CERT = "tls-cert", Some("FILE"), "Serve HTTPS with this PEM certificate chain";
-    TLS_KEY = "tls-key", Some("FILE"), "The PEM private key of that certificate";
-    PUBLIC_URL = "public-url", Some("URL"), "The address at which clients reach the server through a proxy";
-    DATA_DIR = "data-dir", Some("FOLDER"),
-        "Holds the SQLite file, the generated secret key and the default warehouse [default: ./nunatak-data]";
-    DATABASE_URL = "database-url", Some("URL"),
-        "postgres://…, sqlite://…, or memory for throwaway use [default: SQLite in the data folder]";
-    ROOT_CREDENTIAL = "root-credential", Some("ID:SECRET"),
-        "The first administrator, read on the first start only [default: generated and shown once]";
-    SECRET_KEY = "secret-key", Some("TEXT"),
-        "32 characters or more, the same on every replica; required on PostgreSQL [default: generated]";
-    PREVIOUS_SECRET_KEY = "previous-secret-key", Some("TEXT"), "Another key that is still accepted, while rotating keys";
-    OIDC_PROVIDERS = "oidc-providers", Some("JSON"), "The external issuers whose tokens are accepted";
-    AUDIT_RETENTION = "audit-retention", Some("TIME"), "How long audit records are kept [default: 90d]";
-    DEFAULT_CATALOG = "default-catalog", Some("NAME"), "The catalog of clients that name no warehouse [default: default]";
-    ALLOW_PATHS = "allow-paths", Some("FOLDERS"),
-        "Comma list of the only local folders that catalogs may use [default: the default warehouse]";
-    ALLOW_HOSTS = "allow-hosts", Some("HOSTS"),
-        "Comma list of the loopback or private hosts and CIDRs that catalogs may point at [default: none]";
-    CREDENTIAL_LIFETIME = "credential-lifetime", Some("TIME"), "How long a vended storage credential lasts [default: 1h]";
-    TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
-    PLAN_LIFETIME = "plan-lifetime", Some("TIME"), "How long a scan plan can be continued [default: 1h]";
-    JOBS = "jobs", Some("KINDS"),
-        "The background work to take: all, none, or some of purge, import, maintenance, policy, webhook, cleanup [default: all]";
-    MAINTENANCE_INTERVAL = "maintenance-interval", Some("TIME"), "The least time between a policy's jobs on one table [default: 1h]";
-    MAINTENANCE_JOBS = "maintenance-jobs", Some("COUNT"), "Policies start no job while so many are running, on all replicas [default: 2]";
-    COMPACTION_LIMIT = "compaction-limit", Some("SIZE"), "The most data that the server itself rewrites in one job [default: 20GB]";
-    SPARK_CONNECT = "spark-connect", Some("URL"), "The Spark that does what the server cannot, such as sc://spark:15002 [default: none]";
-    CACHE_SIZE = "cache-size", Some("SIZE"), "Memory for table metadata and manifests [default: 256MB]";
-    MAX_REQUESTS = "max-requests", Some("COUNT"), "Reads in progress, and as many changes, before more get 503 [default: 1024]";
-    MAX_CONNECTIONS = "max-connections", Some("COUNT"),
-        "Open connections, before the one that has been idle longest is closed [default: 4096]";
-    LOG_LEVEL = "log-level", Some("LEVEL"), "off, error, warn, info or debug [default: info]";
-    LOG_FORMAT = "log-format", Some("FORMAT"), "text or json [default: text]";
-    NO_AUTH = "no-auth", None, "Let anyone do anything, without a token; only on a loopback address";
-}
-
+/// The PEM files with which the server serves HTTPS.
 #[derive(Debug)]
 pub struct TlsFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
 }
 
+/// Every setting, parsed and with its default filled in. `table.rs` says what each one means.
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
@@ -84,86 +51,35 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn arguments() -> impl Iterator<Item = Arg> {
-        sources::arguments(ALL)
-    }
-
-    pub fn load(matches: &ArgMatches) -> Result<Self, String> {
-        let given = Sources::gather(ALL, matches)?;
-        let name = |text: &str| Name::new(text).map_err(|error| error.message);
-        let level = |text: &str| {
-            text.parse()
-                .map_err(|_| "expected off, error, warn, info or debug".to_owned())
+    /// Reads the TOML file if one is named, and parses and checks every setting.
+    pub fn load(args: &SettingsArgs) -> Result<Self, String> {
+        let given = Sources::gather(args)?;
+        let data_dir = match given.get(table::DATA_DIR, values::path)? {
+            Some(folder) => folder,
+            None => values::path("nunatak-data")?,
         };
-        let data_dir = given
-            .get(DATA_DIR, values::path)?
-            .map_or_else(|| values::path("nunatak-data"), Ok)?;
-        let tls = match (
-            given.get(TLS_CERT, values::path)?,
-            given.get(TLS_KEY, values::path)?,
-        ) {
-            (Some(certificate), Some(key)) => Some(TlsFiles { certificate, key }),
-            (None, None) => None,
-            _ => return Err("give both NUNATAK_TLS_CERT and NUNATAK_TLS_KEY, or neither".into()),
-        };
-        let service = Config {
-            secret_files: tls.iter().map(|tls| tls.key.clone()).collect(),
-            database: given
-                .get(DATABASE_URL, values::database_url)?
-                .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(SQLITE_FILE))),
-            root_credential: given.get(ROOT_CREDENTIAL, values::credential)?,
-            secret_key: given.get(SECRET_KEY, values::secret_key)?,
-            previous_secret_key: given.get(PREVIOUS_SECRET_KEY, values::secret_key)?,
-            oidc_providers: given
-                .get(OIDC_PROVIDERS, parse_providers)?
-                .unwrap_or_default(),
-            audit_retention: given
-                .get(AUDIT_RETENTION, quantity::duration)?
-                .unwrap_or(Duration::from_hours(90 * 24)),
-            default_catalog: given
-                .get(DEFAULT_CATALOG, name)?
-                .map_or_else(|| name("default"), Ok)?,
-            allow_paths: given
-                .get(ALLOW_PATHS, |text| values::list(text, values::path))?
-                .unwrap_or_else(|| vec![data_dir.join(WAREHOUSE)]),
-            allow_hosts: given.get(ALLOW_HOSTS, values::hosts)?.unwrap_or_default(),
-            credential_lifetime: given
-                .get(CREDENTIAL_LIFETIME, values::credential_lifetime)?
-                .unwrap_or(Duration::from_hours(1)),
-            token_lifetime: given
-                .get(TOKEN_LIFETIME, quantity::duration)?
-                .unwrap_or(Duration::from_secs(3600)),
-            jobs: given
-                .get(JOBS, values::job_kinds)?
-                .unwrap_or_else(JobKind::all),
-            maintenance_interval: given
-                .get(MAINTENANCE_INTERVAL, quantity::duration)?
-                .unwrap_or(Duration::from_hours(1)),
-            maintenance_jobs: given.get(MAINTENANCE_JOBS, values::count)?.unwrap_or(2),
-            compaction_limit_bytes: given
-                .get(COMPACTION_LIMIT, quantity::byte_count)?
-                .unwrap_or(20 << 30),
-            spark: given.get(SPARK_CONNECT, SparkAddress::parse)?,
-            cache_bytes: given
-                .get(CACHE_SIZE, quantity::byte_count)?
-                .unwrap_or(256 << 20),
-            no_auth: given.get(NO_AUTH, values::switch)?.unwrap_or(false),
-            data_dir,
-        };
+        let tls = tls_files(&given)?;
+        let service = service_config(&given, data_dir, tls.as_ref())?;
         let settings = Self {
             tls,
-            public_url: given.get(PUBLIC_URL, values::public_url)?,
+            public_url: given.get(table::PUBLIC_URL, values::public_url)?,
             listen: given
-                .get(LISTEN, values::socket_address)?
+                .get(table::LISTEN, values::socket_address)?
                 .unwrap_or((Ipv4Addr::LOCALHOST, 8181).into()),
             plan_lifetime: given
-                .get(PLAN_LIFETIME, quantity::duration)?
+                .get(table::PLAN_LIFETIME, quantity::duration)?
                 .unwrap_or(Duration::from_hours(1)),
-            max_requests: given.get(MAX_REQUESTS, values::count)?.unwrap_or(1024),
-            max_connections: given.get(MAX_CONNECTIONS, values::count)?.unwrap_or(4096),
-            log_level: given.get(LOG_LEVEL, level)?.unwrap_or(LevelFilter::INFO),
+            max_requests: given
+                .get(table::MAX_REQUESTS, values::count)?
+                .unwrap_or(1024),
+            max_connections: given
+                .get(table::MAX_CONNECTIONS, values::count)?
+                .unwrap_or(4096),
+            log_level: given
+                .get(table::LOG_LEVEL, values::log_level)?
+                .unwrap_or(LevelFilter::INFO),
             log_format: given
-                .get(LOG_FORMAT, values::log_format)?
+                .get(table::LOG_FORMAT, values::log_format)?
                 .unwrap_or(LogFormat::Text),
             service,
         };
@@ -171,6 +87,7 @@ impl Settings {
         Ok(settings)
     }
 
+    /// Refuses settings that are each valid, but that cannot be used together.
     fn check_together(&self) -> Result<(), String> {
         if self.service.no_auth && !self.listen.ip().is_loopback() {
             return Err(format!(
@@ -178,15 +95,83 @@ impl Settings {
                 self.listen
             ));
         }
-        if matches!(self.service.database, DatabaseUrl::Postgres(_))
-            && self.service.secret_key.is_none()
-        {
-            return Err(
-                "NUNATAK_SECRET_KEY is required on PostgreSQL, so that all replicas accept the same tokens; \
-                        make one with `openssl rand -hex 32`"
-                    .into(),
-            );
+        let is_postgres = matches!(self.service.database, DatabaseUrl::Postgres(_));
+        if is_postgres && self.service.secret_key.is_none() {
+            let message = "NUNATAK_SECRET_KEY is required on PostgreSQL, so that all replicas \
+                accept the same tokens; make one with `openssl rand -hex 32`";
+            return Err(message.into());
         }
         Ok(())
     }
+}
+
+fn tls_files(given: &Sources) -> Result<Option<TlsFiles>, String> {
+    let certificate = given.get(table::TLS_CERT, values::path)?;
+    let key = given.get(table::TLS_KEY, values::path)?;
+    match (certificate, key) {
+        (Some(certificate), Some(key)) => Ok(Some(TlsFiles { certificate, key })),
+        (None, None) => Ok(None),
+        _ => Err("give both NUNATAK_TLS_CERT and NUNATAK_TLS_KEY, or neither".into()),
+    }
+}
+
+/// Parses the settings that do not concern HTTP.
+fn service_config(
+    given: &Sources,
+    data_dir: PathBuf,
+    tls: Option<&TlsFiles>,
+) -> Result<Config, String> {
+    let secret_files = match tls {
+        Some(tls) => vec![tls.key.clone()],
+        None => Vec::new(),
+    };
+    Ok(Config {
+        secret_files,
+        database: given
+            .get(table::DATABASE_URL, values::database_url)?
+            .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(SQLITE_FILE))),
+        root_credential: given.get(table::ROOT_CREDENTIAL, values::credential)?,
+        secret_key: given.get(table::SECRET_KEY, values::secret_key)?,
+        previous_secret_key: given.get(table::PREVIOUS_SECRET_KEY, values::secret_key)?,
+        oidc_providers: given
+            .get(table::OIDC_PROVIDERS, parse_providers)?
+            .unwrap_or_default(),
+        audit_retention: given
+            .get(table::AUDIT_RETENTION, quantity::duration)?
+            .unwrap_or(Duration::from_hours(90 * 24)),
+        default_catalog: match given.get(table::DEFAULT_CATALOG, values::name)? {
+            Some(name) => name,
+            None => values::name("default")?,
+        },
+        allow_paths: given
+            .get(table::ALLOW_PATHS, |text| values::list(text, values::path))?
+            .unwrap_or_else(|| vec![data_dir.join(WAREHOUSE)]),
+        allow_hosts: given
+            .get(table::ALLOW_HOSTS, values::hosts)?
+            .unwrap_or_default(),
+        credential_lifetime: given
+            .get(table::CREDENTIAL_LIFETIME, values::credential_lifetime)?
+            .unwrap_or(Duration::from_hours(1)),
+        token_lifetime: given
+            .get(table::TOKEN_LIFETIME, quantity::duration)?
+            .unwrap_or(Duration::from_hours(1)),
+        jobs: given
+            .get(table::JOBS, values::job_kinds)?
+            .unwrap_or_else(JobKind::all),
+        maintenance_interval: given
+            .get(table::MAINTENANCE_INTERVAL, quantity::duration)?
+            .unwrap_or(Duration::from_hours(1)),
+        maintenance_jobs: given
+            .get(table::MAINTENANCE_JOBS, values::count)?
+            .unwrap_or(2),
+        compaction_limit_bytes: given
+            .get(table::COMPACTION_LIMIT, quantity::byte_count)?
+            .unwrap_or(20 << 30),
+        spark: given.get(table::SPARK_CONNECT, SparkAddress::parse)?,
+        cache_bytes: given
+            .get(table::CACHE_SIZE, quantity::byte_count)?
+            .unwrap_or(256 << 20),
+        no_auth: given.get(table::NO_AUTH, values::switch)?.unwrap_or(false),
+        data_dir,
+    })
 }

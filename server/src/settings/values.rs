@@ -1,18 +1,22 @@
-//! Parsers for the values of settings. Their errors say what is expected and do not quote the value.
+//! Parsers for the values of settings. An error says what was expected and does not quote the
+//! value, which may be a secret.
 
-use nunatak_service::{DatabaseUrl, JOB_KIND_NAMES, JobKind};
-use nunatak_text::quantity::duration;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 use std::time::Duration;
 
+use nunatak_catalog::Name;
+use nunatak_service::{DatabaseUrl, JOB_KIND_NAMES, JobKind};
 use nunatak_storage::AllowedHosts;
+use nunatak_text::quantity::duration;
 use secrecy::SecretString;
+use tracing::level_filters::LevelFilter;
 
 type Result<T> = std::result::Result<T, String>;
 
 const MIN_SECRET_KEY_CHARACTERS: usize = 32;
 
+/// How log lines are written.
 #[derive(Debug, Clone, Copy)]
 pub enum LogFormat {
     Text,
@@ -27,18 +31,28 @@ pub fn log_format(text: &str) -> Result<LogFormat> {
     }
 }
 
-/// Without a trailing slash.
-pub fn public_url(text: &str) -> Result<String> {
-    let is_plain = |url: &reqwest::Url| {
-        ["http", "https"].contains(&url.scheme()) && !text.contains(['@', '?', '#'])
-    };
-    let url = reqwest::Url::parse(text)
-        .ok()
-        .filter(is_plain)
-        .ok_or("expected an address such as https://catalog.example.com")?;
-    Ok(url.as_str().trim_end_matches('/').to_owned())
+pub fn log_level(text: &str) -> Result<LevelFilter> {
+    text.parse()
+        .map_err(|_| "expected off, error, warn, info or debug".into())
 }
 
+pub fn name(text: &str) -> Result<Name> {
+    Name::new(text).map_err(|error| error.message)
+}
+
+/// Parses an HTTP or HTTPS address that has no user, query or fragment. The result has no trailing
+/// slash, so that paths can be appended to it.
+pub fn public_url(text: &str) -> Result<String> {
+    let is_plain = !text.contains(['@', '?', '#']);
+    match reqwest::Url::parse(text) {
+        Ok(url) if is_plain && matches!(url.scheme(), "http" | "https") => {
+            Ok(url.as_str().trim_end_matches('/').to_owned())
+        }
+        _ => Err("expected an address such as https://catalog.example.com".into()),
+    }
+}
+
+/// Parses `host:port`. A host name is resolved, and its first address is used.
 pub fn socket_address(text: &str) -> Result<SocketAddr> {
     let address = text
         .to_socket_addrs()
@@ -47,37 +61,38 @@ pub fn socket_address(text: &str) -> Result<SocketAddr> {
     address.ok_or_else(|| "expected an address and a port, such as 127.0.0.1:8181".into())
 }
 
-/// Made absolute, since it ends up in the locations that clients are given.
+/// Parses a path or a `file:` URL. The result is absolute and has no `..`, because it becomes part
+/// of the locations that clients are given.
 pub fn path(text: &str) -> Result<PathBuf> {
     let text = text
         .strip_prefix("file://")
         .or_else(|| text.strip_prefix("file:"))
         .unwrap_or(text);
+    let absolute = std::path::absolute(text).map_err(|error| error.to_string())?;
     let mut clean = PathBuf::new();
-    for component in std::path::absolute(text)
-        .map_err(|error| error.to_string())?
-        .components()
-    {
-        match component {
-            std::path::Component::ParentDir => drop(clean.pop()),
-            other => clean.push(other),
+    for component in absolute.components() {
+        if component == Component::ParentDir {
+            clean.pop();
+        } else {
+            clean.push(component);
         }
     }
     Ok(clean)
 }
 
-/// A comma list, or an array from a TOML file.
-pub fn list<T>(text: &str, item: fn(&str) -> Result<T>) -> Result<Vec<T>> {
+/// Parses a comma list, or a JSON array of strings, which is how an array in the TOML file arrives.
+pub fn list<T>(text: &str, parse_item: fn(&str) -> Result<T>) -> Result<Vec<T>> {
     let items = serde_json::from_str::<Vec<String>>(text)
         .unwrap_or_else(|_| text.split(',').map(Into::into).collect());
     items
         .iter()
         .map(|text| text.trim())
         .filter(|text| !text.is_empty())
-        .map(item)
+        .map(parse_item)
         .collect()
 }
 
+/// Parses `client-id:secret`.
 pub fn credential(text: &str) -> Result<(String, SecretString)> {
     match text.split_once(':') {
         Some((client_id, secret)) if !client_id.is_empty() && !secret.is_empty() => {
@@ -88,10 +103,12 @@ pub fn credential(text: &str) -> Result<(String, SecretString)> {
 }
 
 pub fn secret_key(text: &str) -> Result<SecretString> {
-    let long_enough = text.chars().count() >= MIN_SECRET_KEY_CHARACTERS;
-    long_enough
-        .then(|| text.into())
-        .ok_or_else(|| format!("expected {MIN_SECRET_KEY_CHARACTERS} characters or more"))
+    if text.chars().count() < MIN_SECRET_KEY_CHARACTERS {
+        return Err(format!(
+            "expected {MIN_SECRET_KEY_CHARACTERS} characters or more"
+        ));
+    }
+    Ok(text.into())
 }
 
 pub fn switch(text: &str) -> Result<bool> {
@@ -102,39 +119,47 @@ pub fn switch(text: &str) -> Result<bool> {
     }
 }
 
-/// The bounds are those of STS.
+/// Parses how long a vended credential lasts. The limits are those that AWS STS puts on a session.
 pub fn credential_lifetime(text: &str) -> Result<Duration> {
-    let possible = duration(text)
-        .ok()
-        .filter(|time| (Duration::from_mins(15)..=Duration::from_hours(12)).contains(time));
-    possible.ok_or_else(|| "expected a time from 15m to 12h".into())
+    let allowed = Duration::from_mins(15)..=Duration::from_hours(12);
+    match duration(text) {
+        Ok(time) if allowed.contains(&time) => Ok(time),
+        _ => Err("expected a time from 15m to 12h".into()),
+    }
 }
 
 pub fn hosts(text: &str) -> Result<AllowedHosts> {
-    AllowedHosts::parse(&list(text, |host| Ok(host.to_owned()))?)
+    let hosts = list(text, |host| Ok(host.to_owned()))?;
+    AllowedHosts::parse(&hosts)
 }
 
 pub fn count(text: &str) -> Result<usize> {
-    let count = text
-        .parse()
-        .ok()
-        .filter(|count| (1..=1_000_000).contains(count));
-    count.ok_or_else(|| "expected a number from 1 to 1000000".into())
+    match text.parse() {
+        Ok(count @ 1..=1_000_000) => Ok(count),
+        _ => Err("expected a number from 1 to 1000000".into()),
+    }
 }
 
 pub fn database_url(text: &str) -> Result<DatabaseUrl> {
     match text.split_once(':') {
         None if text == "memory" => Ok(DatabaseUrl::Memory),
         Some(("postgres" | "postgresql", _)) => Ok(DatabaseUrl::Postgres(text.into())),
-        Some(("sqlite", rest)) => match rest.strip_prefix("//").unwrap_or(rest).split('?').next() {
-            Some(":memory:") => Ok(DatabaseUrl::Memory),
-            Some("") | None => Err("expected a file after sqlite://".into()),
-            Some(file) => path(file).map(DatabaseUrl::Sqlite),
-        },
+        Some(("sqlite", rest)) => sqlite_url(rest),
         _ => Err("expected postgres://…, sqlite://… or memory".into()),
     }
 }
 
+/// Parses what follows `sqlite:`. Any query is ignored.
+fn sqlite_url(text: &str) -> Result<DatabaseUrl> {
+    let text = text.strip_prefix("//").unwrap_or(text);
+    match text.split('?').next() {
+        Some(":memory:") => Ok(DatabaseUrl::Memory),
+        Some("") | None => Err("expected a file after sqlite://".into()),
+        Some(file) => path(file).map(DatabaseUrl::Sqlite),
+    }
+}
+
+/// Parses `all`, `none`, or a list of the kinds of background work that this replica takes.
 pub fn job_kinds(text: &str) -> Result<Vec<JobKind>> {
     let expected = || {
         let names = JOB_KIND_NAMES.map(|(name, _)| name).join(", ");
@@ -144,7 +169,8 @@ pub fn job_kinds(text: &str) -> Result<Vec<JobKind>> {
         let entry = JOB_KIND_NAMES.iter().find(|(name, _)| name == word);
         entry.map(|(_, kind)| *kind).ok_or_else(expected)
     };
-    match &list(text, |word| Ok(word.to_ascii_lowercase()))?[..] {
+    let words = list(text, |word| Ok(word.to_ascii_lowercase()))?;
+    match words.as_slice() {
         [] => Err(expected()),
         [only] if only == "all" => Ok(JobKind::all()),
         [only] if only == "none" => Ok(Vec::new()),

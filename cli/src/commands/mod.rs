@@ -1,0 +1,92 @@
+//! The list of client commands, in the order in which `--help` shows them.
+
+mod apply;
+mod audit;
+mod browse;
+mod catalogs;
+mod describe;
+mod doctor;
+mod events;
+mod grants;
+mod import;
+mod jobs;
+mod maintain;
+mod principals;
+mod recover;
+mod roles;
+mod undrop;
+mod webhooks;
+
+use clap::Subcommand;
+
+use crate::error::Result;
+
+/// A command that calls a running server.
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the catalogs, or what a catalog or a namespace holds
+    Ls(browse::LsArgs),
+    /// Find namespaces, tables and views by a part of their name
+    Search(browse::SearchArgs),
+    /// Show a table, a view, a namespace or a catalog
+    Describe(describe::DescribeArgs),
+    /// List a table's snapshots, newest first
+    History(describe::HistoryArgs),
+    /// List, create, change and delete catalogs
+    Catalogs(catalogs::CatalogsArgs),
+    /// Manage those who can log in
+    Principals(principals::PrincipalsArgs),
+    /// Manage principal roles, or with --catalog a catalog's roles
+    Roles(roles::RolesArgs),
+    /// List, add and revoke grants
+    Grants(grants::GrantsArgs),
+    /// Compact a table's files or manifests, expire its snapshots, or remove its orphan files
+    Maintain(maintain::MaintainArgs),
+    /// List maintenance jobs and imports, and cancel maintenance
+    Jobs(jobs::JobsArgs),
+    /// Restore a dropped table or view, with its grants
+    Undrop(undrop::UndropArgs),
+    /// Adopt another catalog's tables into a managed one, without copying a file
+    Import(import::ImportArgs),
+    /// Catch a catalog's tables and views up with storage, after a restore or a failover
+    Recover(recover::RecoverArgs),
+    /// Make the catalogs, roles and grants that a file declares
+    Apply(apply::ApplyArgs),
+    /// Read the audit trail, newest first
+    Audit(audit::AuditArgs),
+    /// Print changes, oldest first; with --json, one CloudEvent on each line
+    Events(events::EventsArgs),
+    /// Manage the addresses that events are sent to
+    Webhooks(webhooks::WebhooksArgs),
+    /// Check the database, each storage and each upstream, and say how to fix what fails
+    Doctor(doctor::DoctorArgs),
+    /// Succeed if the server is ready
+    Health(doctor::HealthArgs),
+}
+
+impl Command {
+    /// Runs the command to its end, and prints its result.
+    pub async fn run(self) -> Result<()> {
+        match self {
+            Self::Ls(args) => browse::ls(args).await,
+            Self::Search(args) => browse::search(args).await,
+            Self::Describe(args) => describe::describe(args).await,
+            Self::History(args) => describe::history(args).await,
+            Self::Catalogs(args) => catalogs::run(args).await,
+            Self::Principals(args) => principals::run(args).await,
+            Self::Roles(args) => roles::run(args).await,
+            Self::Grants(args) => grants::run(args).await,
+            Self::Maintain(args) => maintain::run(args).await,
+            Self::Jobs(args) => jobs::run(args).await,
+            Self::Undrop(args) => undrop::run(args).await,
+            Self::Import(args) => import::run(args).await,
+            Self::Recover(args) => recover::run(args).await,
+            Self::Apply(args) => apply::run(args).await,
+            Self::Audit(args) => audit::run(args).await,
+            Self::Events(args) => events::run(args).await,
+            Self::Webhooks(args) => webhooks::run(args).await,
+            Self::Doctor(args) => doctor::doctor(args).await,
+            Self::Health(args) => doctor::health(args).await,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The options that every client command takes, and the session that they open.
+
+use clap::Args;
+use reqwest::Method;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::client::Client;
+use crate::error::Result;
+use crate::output::{Output, SHARED_OPTIONS_ORDER};
+
+/// Which server to call, who to log in as, and how to print.
+#[derive(Args)]
+pub struct SessionArgs {
+    /// The server
+    #[arg(
+        long,
+        env = "NUNATAK_URL",
+        default_value = "http://127.0.0.1:8181",
+        global = true,
+        display_order = SHARED_OPTIONS_ORDER
+    )]
+    url: String,
+    /// Who to log in as; not needed with a server that has --no-auth
+    #[arg(
+        long,
+        value_name = "ID:SECRET",
+        env = "NUNATAK_CREDENTIAL",
+        hide_env_values = true,
+        global = true,
+        display_order = SHARED_OPTIONS_ORDER
+    )]
+    credential: Option<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl SessionArgs {
+    /// Opens a session and logs in.
+    pub async fn log_in(&self) -> Result<Session> {
+        let mut session = self.without_login()?;
+        session.client.log_in().await?;
+        Ok(session)
+    }
+
+    /// Opens a session without contacting the server, for commands that expect it may be down.
+    pub fn without_login(&self) -> Result<Session> {
+        Ok(Session {
+            client: Client::new(&self.url, self.credential.as_deref())?,
+            output: self.output,
+        })
+    }
+}
+
+/// What a running command works with.
+pub struct Session {
+    pub client: Client,
+    pub output: Output,
+}
+
+/// What `--json` prints for a change whose reply has no body.
+#[derive(Serialize)]
+struct Done<'a> {
+    done: &'a str,
+}
+
+impl Session {
+    /// Makes a change and prints `confirmation`, or with `--json` the server's reply.
+    pub async fn change(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+        confirmation: &str,
+    ) -> Result<()> {
+        let reply: Option<Value> = self.client.send(method, path, body).await?;
+        match reply {
+            Some(reply) => self.output.show(&reply, confirmation),
+            None => self.output.show(&Done { done: confirmation }, confirmation),
+        }
+        Ok(())
+    }
+
+    /// Deletes what is at `path`, and confirms it as [`Self::change`] does.
+    pub async fn delete(&self, path: &str, confirmation: &str) -> Result<()> {
+        self.change(Method::DELETE, path, &(), confirmation).await
+    }
+}

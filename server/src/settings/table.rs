@@ -1,0 +1,85 @@
+//! The table of settings, in the order in which `--help` shows them.
+
+/// One setting. Its flag is `--key`, its environment variable is `NUNATAK_KEY`, and its key in the
+/// TOML file is `key`.
+#[derive(Debug, Clone, Copy)]
+pub struct Setting {
+    pub key: &'static str,
+    /// What `--help` calls the value. It is `None` for a switch.
+    pub value_name: Option<&'static str>,
+    pub help: &'static str,
+}
+
+impl Setting {
+    /// The name of the setting's environment variable.
+    pub fn variable(&self) -> String {
+        format!("NUNATAK_{}", self.key.replace('-', "_").to_uppercase())
+    }
+}
+
+/// Declares each setting as a constant, and `ALL` as the list of them.
+macro_rules! settings {
+    ($($name:ident = $key:literal, $value_name:expr, $help:literal;)+) => {
+        $(pub const $name: Setting = Setting { key: $key, value_name: $value_name, help: $help };)+
+        pub const ALL: &[Setting] = &[$($name),+];
+    };
+}
+
+settings! {
+    LISTEN = "listen", Some("ADDRESS"), "Address and port to serve on [default: 127.0.0.1:8181]";
+    TLS_CERT = "tls-cert", Some("FILE"), "Serve HTTPS with this PEM certificate chain";
+    TLS_KEY = "tls-key", Some("FILE"), "The PEM private key of that certificate";
+    PUBLIC_URL = "public-url", Some("URL"),
+        "The address at which clients reach the server through a proxy";
+    DATA_DIR = "data-dir", Some("FOLDER"),
+        "Holds the SQLite file, the generated secret key and the default warehouse \
+         [default: ./nunatak-data]";
+    DATABASE_URL = "database-url", Some("URL"),
+        "postgres://…, sqlite://…, or memory for throwaway use \
+         [default: SQLite in the data folder]";
+    ROOT_CREDENTIAL = "root-credential", Some("ID:SECRET"),
+        "The first administrator, read on the first start only [default: generated and shown once]";
+    SECRET_KEY = "secret-key", Some("TEXT"),
+        "32 characters or more, the same on every replica; required on PostgreSQL \
+         [default: generated]";
+    PREVIOUS_SECRET_KEY = "previous-secret-key", Some("TEXT"),
+        "Another key that is still accepted, while rotating keys";
+    OIDC_PROVIDERS = "oidc-providers", Some("JSON"),
+        "The external issuers whose tokens are accepted";
+    AUDIT_RETENTION = "audit-retention", Some("TIME"),
+        "How long audit records are kept [default: 90d]";
+    DEFAULT_CATALOG = "default-catalog", Some("NAME"),
+        "The catalog of clients that name no warehouse [default: default]";
+    ALLOW_PATHS = "allow-paths", Some("FOLDERS"),
+        "Comma list of the only local folders that catalogs may use \
+         [default: the default warehouse]";
+    ALLOW_HOSTS = "allow-hosts", Some("HOSTS"),
+        "Comma list of the loopback or private hosts and CIDRs that catalogs may point at \
+         [default: none]";
+    CREDENTIAL_LIFETIME = "credential-lifetime", Some("TIME"),
+        "How long a vended storage credential lasts [default: 1h]";
+    TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
+    PLAN_LIFETIME = "plan-lifetime", Some("TIME"),
+        "How long a scan plan can be continued [default: 1h]";
+    JOBS = "jobs", Some("KINDS"),
+        "The background work to take: all, none, or some of purge, import, maintenance, policy, \
+         webhook, cleanup [default: all]";
+    MAINTENANCE_INTERVAL = "maintenance-interval", Some("TIME"),
+        "The least time between a policy's jobs on one table [default: 1h]";
+    MAINTENANCE_JOBS = "maintenance-jobs", Some("COUNT"),
+        "Policies start no job while so many are running, on all replicas [default: 2]";
+    COMPACTION_LIMIT = "compaction-limit", Some("SIZE"),
+        "The most data that the server itself rewrites in one job [default: 20GB]";
+    SPARK_CONNECT = "spark-connect", Some("URL"),
+        "The Spark that does what the server cannot, such as sc://spark:15002 [default: none]";
+    CACHE_SIZE = "cache-size", Some("SIZE"),
+        "Memory for table metadata and manifests [default: 256MB]";
+    MAX_REQUESTS = "max-requests", Some("COUNT"),
+        "Reads in progress, and as many changes, before more get 503 [default: 1024]";
+    MAX_CONNECTIONS = "max-connections", Some("COUNT"),
+        "Open connections, before the one that has been idle longest is closed [default: 4096]";
+    LOG_LEVEL = "log-level", Some("LEVEL"), "off, error, warn, info or debug [default: info]";
+    LOG_FORMAT = "log-format", Some("FORMAT"), "text or json [default: text]";
+    NO_AUTH = "no-auth", None,
+        "Let anyone do anything, without a token; only on a loopback address";
+}
