@@ -42,8 +42,14 @@ pub(crate) trait Cloud: Send + Sync {
     /// Refuses a location of another storage type, or one that these settings cannot serve.
     fn check_location(&self, location: &Location) -> Result<()>;
 
+    /// Whether [`Self::open`] would act with these vended settings, and not as the server. Only then
+    /// may a caller skip the check of the catalog's allowed locations.
+    fn acts_with(&self, _vended: &StringMap) -> bool {
+        false
+    }
+
     /// Opens the bucket or container that holds `location`. The store acts as the server itself,
-    /// unless the client settings in `vended` hold a credential for this storage type.
+    /// unless [`Self::acts_with`] accepts `vended`.
     fn open(
         self: Arc<Self>,
         location: &Location,

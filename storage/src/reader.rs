@@ -74,7 +74,9 @@ impl TableReader {
             return Ok(None);
         };
         let matching = self.upstream_credentials.iter().filter(|credential| {
-            path.starts_with(&credential.prefix) || file.as_str().starts_with(&credential.prefix)
+            let covers = path.starts_with(&credential.prefix)
+                || file.as_str().starts_with(&credential.prefix);
+            covers && cloud.acts_with(&credential.config)
         });
         let Some(credential) = matching.max_by_key(|credential| credential.prefix.len()) else {
             return Ok(None);

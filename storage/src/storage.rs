@@ -303,8 +303,8 @@ impl Storage {
 
     /// Returns a store whose root is `folder`, for a library that finds the files there by itself.
     ///
-    /// `credential` is one that an upstream catalog has vended for the folder. A remote store then
-    /// acts with that credential, and the folder need not be in the catalog's allowed locations.
+    /// `credential` is one that an upstream catalog has vended for the folder. If the store can act
+    /// with that credential, it does, and the folder need not be in the catalog's allowed locations.
     pub fn confined_to(
         &self,
         folder: &Location,
@@ -312,6 +312,7 @@ impl Storage {
     ) -> Result<Arc<dyn ObjectStore>> {
         if let Some(cloud) = self.cloud()
             && let Some(credential) = credential
+            && cloud.acts_with(credential)
         {
             cloud.check_location(folder)?;
             let store = Arc::clone(cloud).open(folder, Some(credential))?;

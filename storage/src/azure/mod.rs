@@ -271,6 +271,10 @@ impl Cloud for Azure {
         Ok(())
     }
 
+    fn acts_with(&self, vended: &StringMap) -> bool {
+        vended.contains_key(SAS_TOKEN)
+    }
+
     fn open(
         self: Arc<Self>,
         location: &Location,

@@ -102,6 +102,10 @@ impl Cloud for Gcs {
         location.require_scheme("gs", "GCS")
     }
 
+    fn acts_with(&self, vended: &StringMap) -> bool {
+        vended.contains_key(OAUTH_TOKEN)
+    }
+
     fn open(
         self: Arc<Self>,
         location: &Location,

@@ -164,6 +164,11 @@ impl Cloud for S3 {
         location.require_scheme("s3", "S3")
     }
 
+    fn acts_with(&self, _: &StringMap) -> bool {
+        // Settings without keys give empty keys, and never the server's.
+        true
+    }
+
     fn open(
         self: Arc<Self>,
         location: &Location,
