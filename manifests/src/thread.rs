@@ -22,7 +22,7 @@ pub(crate) async fn run<T: Send + 'static>(
             }
         });
     });
-    outcome.await.map_err(|error| {
-        ErrorKind::Internal.because("Working on the table's files failed", &error)
-    })?
+    outcome
+        .await
+        .map_err(|_| ErrorKind::Internal.with("Working on the table's files failed"))?
 }

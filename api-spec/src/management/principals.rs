@@ -64,3 +64,6 @@ pub struct UpdatePropertiesRequest {
     #[schema(value_type = HashMap<String, String>)]
     pub properties: StringMap,
 }
+
+/// The name of every caller on a server that runs without authentication.
+pub const ANONYMOUS: &str = "anonymous";

@@ -2,10 +2,12 @@
 //! that the server is ready.
 
 use clap::Args;
-use nunatak_api_spec::management::{CatalogType, RecoveryOutcome, RecoveryRequest, StepStatus};
+use nunatak_api_spec::management::{
+    ANONYMOUS, CatalogType, Privilege, RecoveryOutcome, RecoveryRequest, StepStatus,
+};
 use nunatak_text::display::one_line;
 use reqwest::{Method, StatusCode};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{catalogs, recover, webhooks};
 use crate::client::{Client, management_path};
@@ -140,8 +142,8 @@ impl Findings {
     }
 
     /// Adds a check whose request failed. It counts as skipped if the caller may not make it.
-    fn add_error(&mut self, check: &str, error: &CommandError, fix: &str) {
-        if is_missing_privilege(error) {
+    fn add_error(&mut self, check: &str, error: &CommandError, fix: &str, is_skipped: bool) {
+        if is_skipped {
             self.add(check, StepStatus::Skipped, &error.to_string(), "");
         } else {
             self.fail(check, &error.to_string(), fix);
@@ -152,7 +154,9 @@ impl Findings {
     fn add_outcome<T>(&mut self, check: &str, outcome: Result<T>, fix: &str) -> Option<T> {
         match &outcome {
             Ok(_) => self.pass(check),
-            Err(error) => self.add_error(check, error, fix),
+            Err(error) => {
+                self.add_error(check, error, fix, error.has_status(StatusCode::FORBIDDEN))
+            }
         }
         outcome.ok()
     }
@@ -163,12 +167,34 @@ impl Findings {
     }
 }
 
-/// Whether the server refused the caller, as opposed to the catalog's settings.
+/// The part of the caller's own access to a catalog that `doctor` needs.
+#[derive(Deserialize)]
+struct OwnAccess {
+    principal: String,
+    privileges: Vec<HeldPrivilege>,
+}
+
+#[derive(Deserialize)]
+struct HeldPrivilege {
+    privilege: OrUnknown<Privilege>,
+}
+
+/// Whether a request on a catalog failed because the caller lacks the privilege that it needs.
 ///
-/// The server also answers 403 for a location or a host that it does not allow. Both refusals have
-/// the same error type, so only the message tells them apart.
-fn is_missing_privilege(error: &CommandError) -> bool {
-    error.has_status(StatusCode::FORBIDDEN) && error.to_string().starts_with("Principal ")
+/// The server also answers 403, with the same error type, for a location or a host that it does not
+/// allow. So this asks the server which privileges the caller has.
+async fn lacks(client: &Client, catalog: &str, needed: Privilege, error: &CommandError) -> bool {
+    if !error.has_status(StatusCode::FORBIDDEN) {
+        return false;
+    }
+    let path = management_path(["catalogs", catalog, "access"]);
+    let access = match client.get::<OwnAccess>(&path).await {
+        Ok(access) => access,
+        Err(error) => return error.has_status(StatusCode::FORBIDDEN),
+    };
+    // A server without authentication allows everything, though its caller holds no grant.
+    let is_held = |held: &HeldPrivilege| held.privilege == OrUnknown::Known(needed);
+    access.principal != ANONYMOUS && !access.privileges.iter().any(is_held)
 }
 
 /// Checks the server, its database and the login, and returns the catalogs to check. Returns `None`
@@ -208,7 +234,11 @@ async fn check_settings(client: &Client, catalog: &str, part: &str, findings: &m
                 }
             }
         }
-        Err(error) => findings.add_error(&check, &error, FIX_SETTINGS),
+        Err(error) => {
+            let is_skipped =
+                lacks(client, catalog, Privilege::CatalogWriteProperties, &error).await;
+            findings.add_error(&check, &error, FIX_SETTINGS, is_skipped);
+        }
     }
 }
 
@@ -223,7 +253,10 @@ async fn check_tables(client: &mut Client, catalog: &str, findings: &mut Finding
     };
     let report = match recover::recover(client, catalog, &request).await {
         Ok(report) => report,
-        Err(error) => return findings.add_error(&check, &error, FIX_SETTINGS),
+        Err(error) => {
+            let is_skipped = lacks(client, catalog, Privilege::CatalogManageMetadata, &error).await;
+            return findings.add_error(&check, &error, FIX_SETTINGS, is_skipped);
+        }
     };
     let failures_before = findings.failure_count();
     for item in &report.items {
@@ -252,12 +285,12 @@ async fn check_tables(client: &mut Client, catalog: &str, findings: &mut Finding
 /// Checks that each webhook's last delivery succeeded. Nothing is reported to a caller who may not
 /// list webhooks, or who asked about only one catalog.
 async fn check_webhooks(client: &Client, args: &DoctorArgs, findings: &mut Findings) {
-    let Ok(webhooks) = webhooks::all(client).await else {
-        return;
-    };
     if args.catalog.is_some() {
         return;
     }
+    let Ok(webhooks) = webhooks::all(client).await else {
+        return;
+    };
     for webhook in webhooks {
         let check = format!("Webhook {}", webhook.name);
         if webhook.failures == 0 {

@@ -9,7 +9,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nunatak_api_spec::management::Privilege;
+use nunatak_api_spec::management::{ANONYMOUS, Privilege};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Access;
 use nunatak_store::{GrantSet, PrincipalAccess, Role, SERVICE_ADMIN, Securable, Store};
@@ -70,7 +70,7 @@ impl AccessCache {
         match identity {
             Identity::Anyone => Ok(Subject {
                 server_wide: Privileges::ALL,
-                ..self.subject_with_roles(epoch, "anonymous", Vec::new())
+                ..self.subject_with_roles(epoch, ANONYMOUS, Vec::new())
             }),
             Identity::Principal(token) => self.local(token, epoch).await,
             Identity::External(user) => self.external(user, epoch).await,
