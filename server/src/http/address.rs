@@ -21,11 +21,14 @@ impl<T> Address<T> {
     where
         F: Future<Output = Result<R>>,
     {
-        match (operation(&self.literal).await, &self.with_spaces) {
-            (Err(error), Some(with_spaces)) if error.kind.is_missing_name() => {
-                operation(with_spaces).await
+        // With one `await`, each handler holds the operation's code once, which the build time notices.
+        let mut name = &self.literal;
+        let mut other_reading = self.with_spaces.as_ref();
+        loop {
+            match (operation(name).await, other_reading.take()) {
+                (Err(error), Some(other)) if error.kind.is_missing_name() => name = other,
+                (outcome, _) => return outcome,
             }
-            (outcome, _) => outcome,
         }
     }
 
