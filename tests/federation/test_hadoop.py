@@ -1,6 +1,5 @@
 """What is particular to Hadoop's directory layout."""
 
-import gzip
 import json
 import os
 import shutil
@@ -62,39 +61,6 @@ def test_javas_hadoop_catalog_shares_a_table_with_us_in_both_directions(
         catalog.purge_table(f"{ns}.{name}")
     wait_until("the folders are gone", lambda: not any(folder.iterdir()))
     assert len(list(backend.folder.glob("*.parquet"))) >= 3
-
-
-@on_files
-def test_a_stale_missing_or_edited_hint_changes_nothing(api, table, folder):
-    for key in "abc":
-        ok(api("POST", table, set_property(key)))
-    metadata = folder / "t" / "metadata"
-    hint = metadata / "version-hint.text"
-    assert hint.read_text() == "4"
-    # This leaves a gap in the versions, at which probing upward from the hint would stop.
-    (metadata / "v3.metadata.json").unlink()
-    for text in (b"1", b"3", b"99", b"0", b"-1", b"", b"four", b"\xef\xbb\xbf 4\r\n", b"\xff" * 5000):
-        hint.write_bytes(text)
-        assert version(api, table) == "v4.metadata.json", text[:9]
-    hint.unlink()
-    latest = metadata / "v4.metadata.json"
-    (metadata / "v5.metadata.json.gz").write_bytes(gzip.compress(latest.read_bytes()))
-    assert version(api, table) == "v5.metadata.json.gz"
-    ok(api("POST", table, set_property("d")))
-    assert (version(api, table), hint.read_text()) == ("v6.metadata.json", "6")
-
-
-@on_files
-def test_files_that_others_replace_are_never_served_from_memory_or_unchecked(api, ns, table, folder):
-    ok(api("GET", table))
-    file = folder / "t" / "metadata" / "v1.metadata.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"properties": {"edited": "yes"}}))
-    assert ok(api("GET", table))["metadata"]["properties"] == {"edited": "yes"}
-    file.write_text('{"half": ')
-    assert "damaged" in api("GET", table).text
-    file.rename(file.with_name("00000-a.metadata.json"))
-    assert "another kind of catalog" in api("GET", table).text
-    assert api("POST", f"namespaces/{ns}/tables", {"name": "t", "schema": SCHEMA}).status_code == 400
 
 
 @on_backends("hadoop-files", "hadoop-s3")

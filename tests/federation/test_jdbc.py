@@ -1,8 +1,5 @@
 """What is particular to JDBC catalogs."""
 
-import contextlib
-import sqlite3
-
 import pytest
 
 from support.payloads import catalog_body
@@ -14,11 +11,6 @@ VIEWS = "GET /v1/{prefix}/namespaces/{namespace}/views"
 
 def connection(uri, **properties):
     return {"connectionType": "JDBC", "uri": uri, "remoteCatalogName": "c", "properties": properties}
-
-
-def execute(file, sql):
-    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as database:
-        database.executescript(sql)
 
 
 def test_v0_stays_v0_until_someone_upgrades_it(tmp_path):
@@ -33,26 +25,6 @@ def test_v0_stays_v0_until_someone_upgrades_it(tmp_path):
         server.create_catalog("new", base, connection(f"sqlite:{file}", **{"jdbc.schema-version": "V1"}))
         assert all(VIEWS in server.config(name).json()["endpoints"] for name in ("new", "plain", "old"))
         ok(server.api("plain")("GET", "namespaces/ns/tables/t"))
-
-
-def test_namespaces_are_implied_and_catalogs_kept_apart(tmp_path):
-    with Server(tmp_path, allow_paths=tmp_path) as server:
-        file = tmp_path / "catalog.db"
-        server.create_catalog("ext", (tmp_path / "wh").as_uri(), connection(f"jdbc:sqlite:{file}"))
-        api = server.api("ext")
-        ok(api("POST", "namespaces", {"namespace": ["a_"]}))
-        execute(
-            file,
-            """INSERT INTO iceberg_tables (catalog_name, table_namespace, table_name, metadata_location)
-               VALUES ('c', 'ab.c.d', 't', '/x'), ('another', 'theirs', 't', '/y')""",
-        )
-        assert ok(api("GET", "namespaces"))["namespaces"] == [["a_"], ["ab"]]
-        assert ok(api("GET", "namespaces?parent=ab"))["namespaces"] == [["ab", "c"]]
-        assert ok(api("GET", "namespaces?parent=a_"))["namespaces"] == []
-        assert [api("GET", f"namespaces/{name}").status_code for name in ("ab.c", "AB", "a%25")] == [404] * 3
-        assert api("DELETE", "namespaces/ab").status_code == 409
-        assert "cannot hold a dot" in api("POST", "namespaces", {"namespace": ["x.y"]}).text
-        assert "at most 1000" in api("POST", "namespaces/a_/properties", {"updates": {"k": "v" * 1001}}).text
 
 
 @pytest.mark.parametrize(

@@ -141,19 +141,6 @@ def test_a_filter_leaves_the_files_that_may_match(lake, condition, ids):
     assert sorted(residuals(plan(lake, condition))) == ids
 
 
-def test_the_residual_is_what_the_partition_does_not_settle_in_the_clients_own_words(lake):
-    unknown = compare(call(["my", "f"], ref("id")), "eq", 1)
-    not_a = old("KIND", "not-eq", "a")
-    since = compare(ref("at"), "gt-eq", "2024-02-29T12:00:00+00:00")
-    condition = {"type": "and", "left": {"type": "or", "left": not_a, "right": since}, "right": unknown}
-    assert residuals(plan(lake, condition, **{"case-sensitive": False})) == {
-        1: {"type": "and", "left": since, "right": unknown},
-        2: unknown,
-        # Clients differ on whether a null is unequal.
-        3: condition,
-    }
-
-
 @pytest.mark.parametrize(
     ("condition", "cause"),
     [

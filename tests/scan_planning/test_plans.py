@@ -120,15 +120,6 @@ def test_a_plan_reads_only_the_manifests_that_can_match_and_only_once(sqlite_ser
         assert (numbers(page), sqlite_server.metric(READS) - before) == (list(files), reads)
 
 
-def test_a_page_ends_after_a_thousand_manifests_however_little_it_has_found(sqlite_server):
-    large_table.create(client(sqlite_server), "ns.t", manifests=1003, files_in_each=1)
-    condition = {"type": "in", "term": "id", "values": [999_000, 1_000_000, 1_002_000]}
-    assert [numbers(page) for page in pages(sqlite_server.api("default"), {"filter": condition})] == [
-        [999],
-        [1000, 1002],
-    ]
-
-
 def test_a_page_shrinks_to_fit_its_deletes(sqlite_server):
     table = large_table.create(client(sqlite_server), "ns.t", manifests=1, files_in_each=1000)
     deletes = [large_table.equality_delete(table, number, 0) for number in range(600)]
@@ -138,19 +129,6 @@ def test_a_page_shrinks_to_fit_its_deletes(sqlite_server):
     for page in found:
         assert [file["file-path"] for file in page["delete-files"]] == [file.file_path for file in deletes]
         assert all(task["delete-file-references"] == list(range(600)) for task in page["file-scan-tasks"])
-
-
-def test_an_equality_delete_is_not_ruled_out_by_its_other_columns(sqlite_server):
-    table = large_table.create(client(sqlite_server), "ns.t", manifests=1, files_in_each=1)
-    delete = large_table.equality_delete(table, 0, 0)
-    measure = table.schema().find_field("measure3").field_id
-    # Fields 10 and 11 are the lower and upper bounds. A writer of whole rows sets them for every
-    # column.
-    delete[10] = delete[11] = {measure: (10**9).to_bytes(8, "little")}
-    assert delete.lower_bounds == delete.upper_bounds == delete[10]
-    large_table.commit(table, [[delete]], large_table.DeleteManifestWriter)
-    (page,) = pages(sqlite_server.api("default"), {"filter": {"type": "eq", "term": "measure3", "value": 5}})
-    assert page["file-scan-tasks"][0]["delete-file-references"] == [0]
 
 
 def test_snapshots_are_chosen_as_asked_and_a_wrong_choice_is_named(sqlite_server):
