@@ -27,8 +27,9 @@ macro_rules! move_pointer_if {
         concat!(
             "UPDATE tabulars
              SET metadata_file = $6, metadata_hash = $7
-             WHERE id = $1 AND namespace_id = $2 AND name_key = $3 AND metadata_file = $4
-               AND metadata_hash = $5 AND ($8 OR ",
+             WHERE id = $1 AND namespace_id = $2 AND name_key = $3
+               AND metadata_file = $4 AND metadata_hash = $5
+               AND ($8 OR ",
             $unreserved,
             ")"
         )

@@ -153,7 +153,7 @@ def test_the_doctor_names_what_fails_and_how_to_fix_it(tmp_path):
         assert "skipped  The storage of default" in nunatak(server, "doctor", NUNATAK_CREDENTIAL=reader)
     assert "nunatak serve" in nunatak(server, "doctor", 1)
     # A host that is no longer allowed is answered with 403, as a missing privilege is.
-    with Server(tmp_path) as server:
+    with Server(tmp_path, root_credential=server.credential) as server:
         assert "FAILED   The connection of hive" in nunatak(server, "doctor hive", 1)
 
 

@@ -187,8 +187,31 @@ def running_trino(folder, lake):
         running(command, port, cwd=folder, env=keyless_environment(folder), stdout=log, stderr=log),
         trino.dbapi.connect("127.0.0.1", port, user="analyst", catalog=lake.name) as connection,
     ):
+
+        def sql(statement):
+            return [tuple(row) for row in connection.cursor().execute(statement).fetchall()]
+
         wait_until("Trino has started", has_started)
-        yield lambda statement: [tuple(row) for row in connection.cursor().execute(statement).fetchall()]
+        wait_until_trino_can_scan(sql)
+        yield sql
+
+
+def wait_until_trino_can_scan(sql):
+    """For some seconds after its start, Trino takes queries but knows of no node that has the catalog."""
+
+    def can_scan():
+        try:
+            return sql("SELECT id FROM readiness.t") == [(1,)]
+        except trino.exceptions.TrinoQueryError as error:
+            if error.error_name != "NO_NODES_AVAILABLE":
+                raise
+            return False
+
+    sql("CREATE SCHEMA readiness")
+    sql("CREATE TABLE readiness.t AS SELECT 1 AS id")
+    wait_until("Trino can scan a table", can_scan)
+    sql("DROP TABLE readiness.t")
+    sql("DROP SCHEMA readiness")
 
 
 def attach_duckdb(connection, lake):
