@@ -35,6 +35,7 @@ mod error;
 mod generic;
 mod gzip;
 pub mod lineage;
+pub mod memory;
 mod names;
 mod namespace_location;
 mod operation;

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use nunatak_catalog::memory::Budget;
 use nunatak_catalog::now_ms;
 use nunatak_store::{JobKind, Store};
 use tokio::task::JoinSet;
@@ -32,6 +33,7 @@ pub(crate) fn start(
         kinds: config.jobs.clone(),
         spark,
         compaction_limit_bytes: config.compaction_limit_bytes,
+        memory: Budget::new(config.memory_limit.for_jobs()),
     };
     tasks.spawn(worker.run());
     if config.jobs.contains(&JobKind::Policy) {

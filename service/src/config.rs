@@ -8,6 +8,7 @@ use nunatak_storage::AllowedHosts;
 use nunatak_store::{DatabaseUrl, JobKind, data_dir};
 use secrecy::SecretString;
 
+use crate::MemoryLimit;
 use crate::authn::OidcProvider;
 use crate::jobs::spark::SparkAddress;
 
@@ -34,6 +35,7 @@ pub struct Config {
     pub maintenance_jobs: usize,
     pub compaction_limit_bytes: u64,
     pub spark: Option<SparkAddress>,
+    pub memory_limit: MemoryLimit,
     pub cache_bytes: u64,
     pub no_auth: bool,
 }

@@ -30,6 +30,7 @@ mod features;
 pub mod gate;
 pub mod idempotency;
 mod jobs;
+mod memory;
 pub mod offline;
 pub mod operations;
 mod policy;
@@ -37,6 +38,7 @@ mod start;
 
 pub use config::Config;
 pub use jobs::spark::SparkAddress;
+pub use memory::MemoryLimit;
 pub use nunatak_store::data_dir::{SECRET_KEY_FILE, SQLITE_FILE, WAREHOUSE};
 pub use nunatak_store::{CATALOG_ADMIN, DatabaseUrl, JOB_KIND_NAMES, JobKind};
 pub use start::{Connected, Service, Shutdown, StartError, Started, connect};

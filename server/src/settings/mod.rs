@@ -11,6 +11,7 @@
 //! To add a setting, add a row to `table.rs`, and parse it and give it its default in this file.
 //! `sources.rs` collects the text, and `values.rs` holds the parsers.
 
+mod container;
 mod sources;
 mod table;
 mod values;
@@ -20,7 +21,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nunatak_service::authn::parse_providers;
-use nunatak_service::{Config, DatabaseUrl, JobKind, SQLITE_FILE, SparkAddress, WAREHOUSE};
+use nunatak_service::{
+    Config, DatabaseUrl, JobKind, MemoryLimit, SQLITE_FILE, SparkAddress, WAREHOUSE,
+};
 use nunatak_text::quantity;
 use tracing::level_filters::LevelFilter;
 
@@ -125,8 +128,12 @@ fn service_config(
         Some(tls) => vec![tls.key.clone()],
         None => Vec::new(),
     };
+    let memory_limit = given
+        .get(table::MEMORY_LIMIT, values::memory_limit)?
+        .unwrap_or_else(|| MemoryLimit::new(container::memory_bytes().unwrap_or(2 << 30)));
     Ok(Config {
         secret_files,
+        memory_limit,
         database: given
             .get(table::DATABASE_URL, values::database_url)?
             .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(SQLITE_FILE))),
@@ -170,7 +177,7 @@ fn service_config(
         spark: given.get(table::SPARK_CONNECT, SparkAddress::parse)?,
         cache_bytes: given
             .get(table::CACHE_SIZE, quantity::byte_count)?
-            .unwrap_or(256 << 20),
+            .unwrap_or(memory_limit.for_cache()),
         no_auth: given.get(table::NO_AUTH, values::switch)?.unwrap_or(false),
         data_dir,
     })

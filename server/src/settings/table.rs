@@ -72,8 +72,11 @@ settings! {
         "The most data that the server itself rewrites in one job [default: 20GB]";
     SPARK_CONNECT = "spark-connect", Some("URL"),
         "The Spark that does what the server cannot, such as sc://spark:15002 [default: none]";
+    MEMORY_LIMIT = "memory-limit", Some("SIZE"),
+        "The memory that the server may take, 256MB or more [default: the container's limit]";
     CACHE_SIZE = "cache-size", Some("SIZE"),
-        "Memory for table metadata and manifests [default: 256MB]";
+        "Memory for table metadata and manifests \
+         [default: a fifth of the memory limit, and 256MB at most]";
     MAX_REQUESTS = "max-requests", Some("COUNT"),
         "Reads in progress, and as many changes, before more get 503 [default: 1024]";
     MAX_CONNECTIONS = "max-connections", Some("COUNT"),

@@ -6,9 +6,9 @@ use std::path::{Component, PathBuf};
 use std::time::Duration;
 
 use nunatak_catalog::Name;
-use nunatak_service::{DatabaseUrl, JOB_KIND_NAMES, JobKind};
+use nunatak_service::{DatabaseUrl, JOB_KIND_NAMES, JobKind, MemoryLimit};
 use nunatak_storage::AllowedHosts;
-use nunatak_text::quantity::duration;
+use nunatak_text::quantity::{byte_count, duration};
 use secrecy::SecretString;
 use tracing::level_filters::LevelFilter;
 
@@ -126,6 +126,15 @@ pub fn credential_lifetime(text: &str) -> Result<Duration> {
         Ok(time) if allowed.contains(&time) => Ok(time),
         _ => Err("expected a time from 15m to 12h".into()),
     }
+}
+
+pub fn memory_limit(text: &str) -> Result<MemoryLimit> {
+    let bytes = byte_count(text)?;
+    if bytes < MemoryLimit::SMALLEST_BYTES as u64 {
+        let megabytes = MemoryLimit::SMALLEST_BYTES >> 20;
+        return Err(format!("expected {megabytes}MB or more"));
+    }
+    Ok(MemoryLimit::new(bytes))
 }
 
 pub fn hosts(text: &str) -> Result<AllowedHosts> {

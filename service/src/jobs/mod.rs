@@ -49,6 +49,7 @@ mod sweep;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nunatak_catalog::memory::Budget;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_store::JobKind;
 use nunatak_store::{Job, Store, Task};
@@ -80,6 +81,8 @@ pub struct Worker {
     pub spark: Option<Spark>,
     /// The most data that one job compacts in this process.
     pub compaction_limit_bytes: u64,
+    /// The memory that all the jobs of this process share.
+    pub memory: Budget,
 }
 
 /// Whether the error comes from storage, the database or an upstream being down, so that a later
