@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::hash::Hash;
+use std::io;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::ser::Formatter;
+use serde_json::{Serializer, Value};
 
 use crate::error::{Error, Result, ensure};
 
@@ -47,19 +49,46 @@ where
 
 /// Refuses an object that, once inside a metadata file, would be too deep to read back.
 pub(crate) fn check_nesting(object: &impl Serialize, what: &str) -> Result<()> {
-    fn depth(value: &Value) -> usize {
-        match value {
-            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
-    }
-    let depth = depth(&serde_json::to_value(object).map_err(unwritable)?);
+    let mut depth = 0;
+    let gauge = DepthGauge {
+        current: 0,
+        deepest: &mut depth,
+    };
+    object
+        .serialize(&mut Serializer::with_formatter(io::sink(), gauge))
+        .map_err(unwritable)?;
     ensure!(
         depth <= MAX_NESTING,
         "The {what} is nested {depth} JSON levels deep; the limit is {MAX_NESTING}"
     );
     Ok(())
+}
+
+/// Measures the depth of JSON as it is written, so that no copy of it is made.
+struct DepthGauge<'a> {
+    current: usize,
+    deepest: &'a mut usize,
+}
+
+impl Formatter for DepthGauge<'_> {
+    fn begin_array<W: ?Sized + io::Write>(&mut self, _: &mut W) -> io::Result<()> {
+        self.current += 1;
+        *self.deepest = self.current.max(*self.deepest);
+        Ok(())
+    }
+
+    fn end_array<W: ?Sized + io::Write>(&mut self, _: &mut W) -> io::Result<()> {
+        self.current -= 1;
+        Ok(())
+    }
+
+    fn begin_object<W: ?Sized + io::Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.begin_array(writer)
+    }
+
+    fn end_object<W: ?Sized + io::Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.end_array(writer)
+    }
 }
 
 /// Collects ids, refusing one that appears twice.

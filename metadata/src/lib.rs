@@ -18,6 +18,8 @@
 //!   not know, so a commit does not damage what a newer client wrote.
 //! - **Reading is lenient, and writing is strict.** A stored file only has to be consistent, for
 //!   example in that its current schema exists. Whatever a commit adds must also be valid.
+//! - **A commit takes linear time** in the size of the table and of its updates. So no update
+//!   searches or shifts a list: `numbered` and `removals` keep indexes instead.
 //! - **Java is the standard.** "Java" means Apache Iceberg's Java library throughout this crate.
 //!   `docs/tables.md` lists the few places where we differ from it.
 //!
@@ -26,9 +28,12 @@
 
 mod error;
 mod json;
+mod numbered;
 pub mod partition;
 pub mod properties;
+mod removals;
 pub mod schema;
+mod size;
 pub mod snapshot;
 pub mod sort;
 pub mod statistics;
@@ -39,6 +44,7 @@ pub mod view;
 pub use error::{Error, Result};
 pub use json::UnknownKeys;
 pub use properties::Properties;
+pub use size::Companion;
 
 /// The result of a commit that was accepted.
 #[derive(Debug)]

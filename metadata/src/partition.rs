@@ -1,13 +1,16 @@
 //! Partition specs, and the checks that a spec fits a schema.
 
+use std::hash::{Hash, Hasher};
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::UnknownKeys;
 use crate::error::{Result, ensure};
 use crate::json::{null_as_default, unique_ids};
+use crate::numbered::Numbered;
 use crate::schema::Columns;
-use crate::transform::SourceTransform;
+use crate::transform::{SourceTransform, TransformKey};
 
 /// Iceberg numbers partition fields from here on.
 pub(crate) const FIRST_FIELD_ID: i32 = 1000;
@@ -37,13 +40,28 @@ pub struct PartitionField {
     pub unknown: UnknownKeys,
 }
 
+impl Numbered for PartitionSpec {
+    fn id(&self) -> i32 {
+        self.spec_id
+    }
+
+    fn same_as(&self, other: &Self) -> bool {
+        self.content().eq(other.content())
+    }
+
+    fn hash_content(&self, state: &mut impl Hasher) {
+        for field in self.content() {
+            field.hash(state);
+        }
+    }
+}
+
 impl PartitionSpec {
-    /// Whether the two specs are equal, apart from the ids of the specs and of their fields.
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        let same = |(a, b): (&PartitionField, &PartitionField)| {
-            a.name == b.name && a.source.same_as(&b.source)
-        };
-        self.fields.len() == other.fields.len() && self.fields.iter().zip(&other.fields).all(same)
+    /// What makes two specs equal. The ids of their fields do not count.
+    fn content(&self) -> impl Iterator<Item = (&str, TransformKey)> {
+        self.fields
+            .iter()
+            .map(|field| (field.name.as_str(), field.source.key()))
     }
 
     pub(crate) fn field_ids(&self) -> impl Iterator<Item = i32> {

@@ -1,6 +1,8 @@
 //! The table and view properties that a catalog has to act on: how they are read, and which values
 //! a commit may set.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use crate::error::{Result, ensure, refuse};
@@ -153,22 +155,35 @@ fn check_integer(key: &str, value: &str, minimum: i32) -> Result<()> {
     Ok(())
 }
 
-/// Checks and sets properties, and returns whether that counts as a change. As in Java, any update
-/// counts, even if the property already had that value.
-pub(crate) fn set(properties: &mut Properties, updates: &Properties) -> Result<bool> {
-    check_values(updates)?;
-    properties.extend(
-        updates
-            .iter()
-            .map(|(key, value)| (key.clone(), value.clone())),
-    );
-    Ok(!updates.is_empty())
+/// What one commit has done to the properties so far.
+#[derive(Default)]
+pub(crate) struct PropertyEdit<'a> {
+    /// The keys to take out at the end, all in one pass.
+    removed: HashSet<&'a String>,
 }
 
-/// Removes properties, and returns whether that counts as a change. As in Java, any removal counts,
-/// even if the property was not set.
-pub(crate) fn remove(properties: &mut Properties, removals: &[String]) -> bool {
-    let removed_keys: std::collections::HashSet<&String> = removals.iter().collect();
-    properties.retain(|key, _| !removed_keys.contains(key));
-    !removals.is_empty()
+impl<'a> PropertyEdit<'a> {
+    /// Checks and sets properties, and returns whether that counts as a change. As in Java, any
+    /// update counts, even if the property already had that value.
+    pub fn set(&mut self, properties: &mut Properties, updates: &Properties) -> Result<bool> {
+        check_values(updates)?;
+        for (key, value) in updates {
+            self.removed.remove(key);
+            properties.insert(key.clone(), value.clone());
+        }
+        Ok(!updates.is_empty())
+    }
+
+    /// Removes properties, and returns whether that counts as a change. As in Java, any removal
+    /// counts, even if the property was not set.
+    pub fn remove(&mut self, removals: &'a [String]) -> bool {
+        self.removed.extend(removals);
+        !removals.is_empty()
+    }
+
+    pub fn finish(self, properties: &mut Properties) {
+        if !self.removed.is_empty() {
+            properties.retain(|key, _| !self.removed.contains(key));
+        }
+    }
 }

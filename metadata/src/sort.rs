@@ -1,13 +1,16 @@
 //! Sort orders, and the check that an order fits a schema.
 
+use std::hash::{Hash, Hasher};
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::UnknownKeys;
 use crate::error::Result;
 use crate::json::null_as_default;
+use crate::numbered::Numbered;
 use crate::schema::Columns;
-use crate::transform::SourceTransform;
+use crate::transform::{SourceTransform, TransformKey};
 
 /// The id that Iceberg reserves for the sort order with no fields.
 pub(crate) const UNSORTED_ID: i32 = 0;
@@ -35,7 +38,7 @@ pub struct SortField {
     pub unknown: UnknownKeys,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SortDirection {
     #[serde(alias = "ASC")]
@@ -44,7 +47,7 @@ pub enum SortDirection {
     Desc,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum NullOrder {
     #[serde(alias = "NULLS-FIRST")]
@@ -53,15 +56,28 @@ pub enum NullOrder {
     NullsLast,
 }
 
+impl Numbered for SortOrder {
+    fn id(&self) -> i32 {
+        self.order_id
+    }
+
+    fn same_as(&self, other: &Self) -> bool {
+        self.content().eq(other.content())
+    }
+
+    fn hash_content(&self, state: &mut impl Hasher) {
+        for field in self.content() {
+            field.hash(state);
+        }
+    }
+}
+
 impl SortOrder {
-    /// Whether the two orders are equal, apart from their ids.
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        let same = |(a, b): (&SortField, &SortField)| {
-            a.source.same_as(&b.source)
-                && a.direction == b.direction
-                && a.null_order == b.null_order
-        };
-        self.fields.len() == other.fields.len() && self.fields.iter().zip(&other.fields).all(same)
+    /// What makes two orders equal.
+    fn content(&self) -> impl Iterator<Item = (TransformKey, SortDirection, NullOrder)> {
+        self.fields
+            .iter()
+            .map(|field| (field.source.key(), field.direction, field.null_order))
     }
 
     /// Checks that every source column is in the schema, and suits its transform.

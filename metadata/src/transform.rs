@@ -21,6 +21,13 @@ pub struct SourceTransform {
     pub source_ids: Option<Vec<i32>>,
 }
 
+/// What two fields with the same transform of the same columns have in common.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct TransformKey {
+    sources: Vec<i32>,
+    transform: String,
+}
+
 /// A parsed transform.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Transform {
@@ -113,8 +120,11 @@ impl SourceTransform {
         }
     }
 
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        self.sources() == other.sources() && self.transform.eq_ignore_ascii_case(&other.transform)
+    pub(crate) fn key(&self) -> TransformKey {
+        TransformKey {
+            sources: self.sources().to_vec(),
+            transform: self.transform.to_ascii_lowercase(),
+        }
     }
 
     /// Checks a transform that a client sent, and spells it as Java does. A transform that we do
@@ -148,12 +158,13 @@ impl SourceTransform {
     /// Checks that every source is a column that this transform can take. `role` says in the error
     /// what the transform is for.
     pub(crate) fn check_sources(&self, columns: &Columns<'_>, role: &str) -> Result<()> {
+        let kind = self.kind();
         for id in self.sources() {
             let column = columns.by_id(*id).ok_or_else(|| {
                 Error::Invalid(format!("Cannot find source column {id} for {role}"))
             })?;
             ensure!(
-                self.kind().accepts(column.column_type),
+                kind.accepts(column.column_type),
                 "Invalid source type {} of column {} for transform {} in {role}",
                 column.column_type,
                 column.name,

@@ -138,3 +138,33 @@ impl<'a> Columns<'a> {
         }
     }
 }
+
+/// Counts the columns at any depth, and the bytes of their full names that come from the names of
+/// enclosing columns. Unlike [`Columns::of`], this builds none of those names.
+pub(super) fn repeated_name_bytes(fields: &[Field]) -> (usize, usize) {
+    let mut pending: Vec<_> = fields
+        .iter()
+        .map(|field| (0, field.name.as_str(), &field.field_type))
+        .collect();
+    let mut count = 0;
+    let mut bytes = 0usize;
+    while let Some((prefix_length, name, column_type)) = pending.pop() {
+        count += 1;
+        bytes = bytes.saturating_add(prefix_length);
+        let Type::Nested(nested) = column_type else {
+            continue;
+        };
+        let inner = prefix_length + name.len() + 1;
+        match &**nested {
+            NestedType::Struct(members) => {
+                let fields = members.fields.iter();
+                pending.extend(fields.map(|field| (inner, field.name.as_str(), &field.field_type)));
+            }
+            NestedType::List(list) => pending.push((inner, "element", &list.element)),
+            NestedType::Map(map) => {
+                pending.extend([(inner, "key", &map.key), (inner, "value", &map.value)]);
+            }
+        }
+    }
+    (count, bytes)
+}

@@ -13,6 +13,7 @@ mod primitive;
 mod types;
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{Hash, Hasher};
 
 pub use columns::{Column, Columns};
 pub use primitive::Primitive;
@@ -23,9 +24,11 @@ use utoipa::ToSchema;
 use crate::UnknownKeys;
 use crate::error::{Error, Result, ensure, refuse};
 use crate::json::{check_nesting, null_as_default, unique_ids};
+use crate::numbered::Numbered;
 
 /// Iceberg reserves the ids above this for metadata columns such as `_file`.
 const MAX_FIELD_ID: i32 = i32::MAX - 200;
+const MAX_AVERAGE_PREFIX_BYTES: usize = 512;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -65,21 +68,22 @@ impl Schema {
         Columns::of(&self.fields)
     }
 
-    /// Whether the two schemas are equal, apart from their ids.
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        let identifiers = |schema: &Self| {
-            schema
-                .identifier_field_ids
-                .iter()
-                .copied()
-                .collect::<BTreeSet<_>>()
-        };
-        self.fields == other.fields && identifiers(self) == identifiers(other)
+    /// Refuses a schema whose full column names would be far larger than its JSON. Each column's
+    /// full name repeats the names of all that enclose it.
+    pub fn check_name_lengths(&self) -> Result<()> {
+        let (count, repeated_bytes) = columns::repeated_name_bytes(&self.fields);
+        ensure!(
+            repeated_bytes <= count.max(1000) * MAX_AVERAGE_PREFIX_BYTES,
+            "The names of the schema's structs, lists and maps are too long: those that enclose a \
+             column may take {MAX_AVERAGE_PREFIX_BYTES} bytes on average"
+        );
+        Ok(())
     }
 
     /// Checks a schema that a client sent, and returns a copy that is fit to be stored.
     pub(crate) fn accepted(&self) -> Result<Self> {
         check_nesting(self, "schema")?;
+        self.check_name_lengths()?;
         let columns = self.columns();
         unique_ids(
             columns.all.iter().map(|column| column.id),
@@ -146,6 +150,25 @@ impl Schema {
         }
         numbering.new_ids
     }
+}
+
+impl Numbered for Schema {
+    fn id(&self) -> i32 {
+        self.schema_id
+    }
+
+    fn same_as(&self, other: &Self) -> bool {
+        self.fields == other.fields && identifiers(self) == identifiers(other)
+    }
+
+    fn hash_content(&self, state: &mut impl Hasher) {
+        self.fields.hash(state);
+        identifiers(self).hash(state);
+    }
+}
+
+fn identifiers(schema: &Schema) -> BTreeSet<i32> {
+    schema.identifier_field_ids.iter().copied().collect()
 }
 
 /// Checks that a column can identify a row: it must be one primitive value that is never null, and

@@ -8,7 +8,7 @@ const EDGE_ALGORITHMS: [&str; 5] = ["spherical", "vincenty", "thomas", "andoyer"
 const MAX_DECIMAL_PRECISION: u32 = 38;
 
 /// A type that is not a struct, a list or a map.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Primitive {
     Boolean,
     Int,

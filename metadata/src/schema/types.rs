@@ -12,7 +12,7 @@ use super::Primitive;
 use crate::UnknownKeys;
 
 /// A type name such as `long` or `decimal(9, 2)`, or a nested type.
-#[derive(Debug, Clone, PartialEq, Serialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, ToSchema)]
 #[serde(untagged)]
 pub enum Type {
     #[schema(value_type = String)]
@@ -20,7 +20,7 @@ pub enum Type {
     Nested(Box<NestedType>),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum NestedType {
     Struct(StructType),
@@ -28,7 +28,7 @@ pub enum NestedType {
     Map(MapType),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct StructType {
     #[schema(no_recursion)]
     pub fields: Vec<Field>,
@@ -37,7 +37,7 @@ pub struct StructType {
     pub unknown: UnknownKeys,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct ListType {
     pub element_id: i32,
@@ -49,7 +49,7 @@ pub struct ListType {
     pub unknown: UnknownKeys,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct MapType {
     pub key_id: i32,
@@ -65,7 +65,7 @@ pub struct MapType {
 }
 
 /// A named member of a struct. An explicit `null` default is dropped, because Java cannot read one.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct Field {
     pub id: i32,

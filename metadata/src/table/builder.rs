@@ -12,7 +12,8 @@ use super::{
     supported_version,
 };
 use crate::error::{Result, ensure};
-use crate::properties::{self, ENCRYPTION_KEY_ID};
+use crate::properties::{self, ENCRYPTION_KEY_ID, PropertyEdit};
+use crate::removals::Removals;
 use crate::{Applied, UnknownKeys, check_uuid};
 
 /// The version of a table that a commit starts from.
@@ -34,11 +35,10 @@ impl Base<'_> {
     /// Applies the updates in order, and returns the next version. The commit's requirements must
     /// have been checked before.
     pub fn apply(self, updates: &[TableUpdate], now_ms: i64) -> Result<Applied<TableMetadata>> {
-        let mut table = self.metadata.clone();
+        let mut builder = Builder::new(self.metadata, now_ms);
         // The time never goes backwards, even if this replica's clock is behind another's, because
         // readers refuse a file whose logs are out of order.
-        table.last_updated_ms = now_ms.max(table.last_updated_ms);
-        let mut builder = Builder::new(table, now_ms);
+        builder.table.last_updated_ms = now_ms.max(self.metadata.last_updated_ms);
         if !builder.apply_all(updates)? {
             return Ok(Applied::Unchanged);
         }
@@ -78,7 +78,7 @@ impl NewTable {
             last_updated_ms: now_ms,
             ..TableMetadata::default()
         };
-        let mut builder = Builder::new(empty, now_ms);
+        let mut builder = Builder::new(&empty, now_ms);
         builder.structure.require_check();
         builder.apply_all(updates)?;
         if builder.table.table_uuid.is_none() {
@@ -89,23 +89,27 @@ impl NewTable {
 }
 
 /// A table in the middle of a commit, with what the commit has done to it so far.
-struct Builder {
+struct Builder<'a> {
     table: TableMetadata,
-    structure: StructureEdit,
+    structure: StructureEdit<'a>,
     history: HistoryEdit,
+    properties: PropertyEdit<'a>,
+    keys: Removals<EncryptionKey, String>,
 }
 
-impl Builder {
-    fn new(table: TableMetadata, now_ms: i64) -> Self {
+impl<'a> Builder<'a> {
+    fn new(base: &'a TableMetadata, now_ms: i64) -> Self {
         Self {
-            history: HistoryEdit::new(&table, now_ms),
-            structure: StructureEdit::default(),
-            table,
+            table: base.clone(),
+            structure: StructureEdit::new(base),
+            history: HistoryEdit::new(base, now_ms),
+            properties: PropertyEdit::default(),
+            keys: Removals::new(|key| key.key_id.clone()),
         }
     }
 
     /// Returns whether anything changed. So does every function that applies a single update.
-    fn apply_all(&mut self, updates: &[TableUpdate]) -> Result<bool> {
+    fn apply_all(&mut self, updates: &'a [TableUpdate]) -> Result<bool> {
         let mut changed = false;
         for update in updates {
             changed |= self.apply(update)?;
@@ -113,12 +117,14 @@ impl Builder {
         Ok(changed)
     }
 
-    fn apply(&mut self, update: &TableUpdate) -> Result<bool> {
+    fn apply(&mut self, update: &'a TableUpdate) -> Result<bool> {
         use TableUpdate as U;
         let Self {
             table,
             structure,
             history,
+            properties,
+            keys,
         } = self;
         match update {
             U::AssignUuid { uuid } => assign_uuid(table, uuid),
@@ -138,52 +144,38 @@ impl Builder {
                 ref_name,
                 reference,
             } => history.set_ref(table, ref_name, reference),
-            U::RemoveSnapshots { snapshot_ids } => Ok(history.remove_snapshots(snapshot_ids)),
-            U::RemoveSnapshotRef { ref_name } => Ok(table.refs.shift_remove(ref_name).is_some()),
+            U::RemoveSnapshots { snapshot_ids } => {
+                Ok(history.remove_snapshots(table, snapshot_ids))
+            }
+            U::RemoveSnapshotRef { ref_name } => Ok(history.remove_ref(table, ref_name)),
             U::SetLocation { location } => {
                 let previous =
                     std::mem::replace(&mut table.location, crate::trimmed_location(location)?);
                 Ok(previous != table.location)
             }
-            U::SetProperties { updates } => properties::set(&mut table.properties, updates),
-            U::RemoveProperties { removals } => {
-                Ok(properties::remove(&mut table.properties, removals))
-            }
-            U::SetStatistics { statistics: file } => {
-                // Earlier removals of snapshots are applied first, or they would take this file
-                // too.
-                history.apply_removals(table);
-                remove_where(&mut table.statistics, |old| {
-                    old.snapshot_id == file.snapshot_id
-                });
-                table.statistics.push(file.clone());
+            U::SetProperties { updates } => properties.set(&mut table.properties, updates),
+            U::RemoveProperties { removals } => Ok(properties.remove(removals)),
+            U::SetStatistics { statistics } => {
+                history.set_statistics(table, statistics);
                 Ok(true)
             }
             U::RemoveStatistics { snapshot_id } => {
-                Ok(remove_where(&mut table.statistics, |file| {
-                    file.snapshot_id == *snapshot_id
-                }))
+                Ok(history.remove_statistics(table, *snapshot_id))
             }
             U::SetPartitionStatistics {
-                partition_statistics: file,
+                partition_statistics,
             } => {
-                history.apply_removals(table);
-                remove_where(&mut table.partition_statistics, |old| {
-                    old.snapshot_id == file.snapshot_id
-                });
-                table.partition_statistics.push(file.clone());
+                history.set_partition_statistics(table, partition_statistics);
                 Ok(true)
             }
             U::RemovePartitionStatistics { snapshot_id } => {
-                Ok(remove_where(&mut table.partition_statistics, |file| {
-                    file.snapshot_id == *snapshot_id
-                }))
+                Ok(history.remove_partition_statistics(table, *snapshot_id))
             }
-            U::AddEncryptionKey { encryption_key } => add_encryption_key(table, encryption_key),
+            U::AddEncryptionKey { encryption_key } => {
+                add_encryption_key(table, keys, encryption_key)
+            }
             U::RemoveEncryptionKey { key_id } => {
-                Ok(remove_where(&mut table.encryption_keys, |key| {
-                    key.key_id == *key_id
-                }))
+                Ok(keys.remove(&table.encryption_keys, key_id.clone()))
             }
         }
     }
@@ -194,6 +186,8 @@ impl Builder {
             mut table,
             structure,
             history,
+            properties,
+            keys,
         } = self;
         ensure!(
             table.format_version == 1 || table.table_uuid.is_some(),
@@ -201,7 +195,9 @@ impl Builder {
             table.format_version
         );
         history.finish(&mut table)?;
-        structure.finish(&table)?;
+        structure.finish(&mut table)?;
+        properties.finish(&mut table.properties);
+        keys.apply(&mut table.encryption_keys);
         Ok(table)
     }
 }
@@ -230,7 +226,11 @@ fn upgrade(table: &mut TableMetadata, version: i64) -> Result<bool> {
     Ok(version > current)
 }
 
-fn add_encryption_key(table: &mut TableMetadata, key: &EncryptionKey) -> Result<bool> {
+fn add_encryption_key(
+    table: &mut TableMetadata,
+    keys: &mut Removals<EncryptionKey, String>,
+    key: &EncryptionKey,
+) -> Result<bool> {
     use base64::Engine;
     ensure!(
         base64::engine::general_purpose::STANDARD
@@ -239,19 +239,9 @@ fn add_encryption_key(table: &mut TableMetadata, key: &EncryptionKey) -> Result<
         "The encrypted-key-metadata of key {} is not base64",
         key.key_id
     );
-    let is_new = table
-        .encryption_keys
-        .iter()
-        .all(|known| known.key_id != key.key_id);
+    let is_new = !keys.contains(&table.encryption_keys, &key.key_id);
     if is_new {
-        table.encryption_keys.push(key.clone());
+        keys.push(&mut table.encryption_keys, key.clone());
     }
     Ok(is_new)
-}
-
-/// Returns whether any item was removed.
-fn remove_where<T>(items: &mut Vec<T>, should_remove: impl Fn(&T) -> bool) -> bool {
-    let before = items.len();
-    items.retain(|item| !should_remove(item));
-    items.len() < before
 }

@@ -16,7 +16,7 @@ use crate::schema::Schema;
 use crate::snapshot::{MAIN_BRANCH, NO_SNAPSHOT, Snapshot, SnapshotRef, StoredSnapshot};
 use crate::sort::SortOrder;
 use crate::statistics::{PartitionStatisticsFile, StatisticsFile};
-use crate::{Properties, UnknownKeys};
+use crate::{Companion, Properties, UnknownKeys};
 
 /// The content of a table's metadata file. One that others wrote is served as it is, and may lack most of this.
 #[derive(Debug, Clone, Default, ToSchema)]
@@ -68,6 +68,8 @@ pub struct TableMetadata {
     pub(super) metadata_log: Vec<Arc<MetadataLogEntry>>,
     #[schema(ignore)]
     pub(super) unknown: UnknownKeys,
+    #[schema(ignore, value_type = bool)]
+    pub(super) companion: Companion,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -236,12 +238,7 @@ impl TableMetadata {
     /// Returns the content of the metadata file.
     pub fn to_json(&self) -> Result<Vec<u8>> {
         // Snapshots make up most of a large file, so the buffer is sized by them in advance.
-        let history: usize = self
-            .snapshots
-            .iter()
-            .map(|snapshot| snapshot.json_len() + 80)
-            .sum();
-        let mut json = Vec::with_capacity(history + 4096);
+        let mut json = Vec::with_capacity(self.history_length() + 4096);
         serde_json::to_writer(&mut json, self).map_err(unwritable)?;
         Ok(json)
     }
@@ -280,7 +277,7 @@ impl TableMetadata {
     }
 }
 
-fn missing(what: &str, id: i32) -> Error {
+pub(super) fn missing(what: &str, id: i32) -> Error {
     Error::Invalid(format!("The table has no {what} with id {id}"))
 }
 

@@ -6,7 +6,9 @@ use std::collections::{HashMap, HashSet};
 use super::{SnapshotLogEntry, TableMetadata};
 use crate::UnknownKeys;
 use crate::error::{Error, Result, ensure};
-use crate::snapshot::{MAIN_BRANCH, Snapshot, SnapshotRef};
+use crate::removals::Removals;
+use crate::snapshot::{MAIN_BRANCH, Snapshot, SnapshotRef, StoredSnapshot};
+use crate::statistics::{PartitionStatisticsFile, StatisticsFile};
 
 /// How far out of order a log's timestamps may be before Java and the `iceberg` crate refuse the
 /// file.
@@ -22,9 +24,14 @@ pub(super) struct HistoryEdit {
     live: HashSet<i64>,
     /// The timestamp of each snapshot that this commit added.
     added: HashMap<i64, i64>,
-    /// Snapshots that this commit has removed, but that are still in the table's lists. Java sends
-    /// one update for each expired snapshot, so removing each at once would take quadratic time.
-    pending_removals: HashSet<i64>,
+    snapshots: Removals<StoredSnapshot, i64>,
+    statistics: Removals<StatisticsFile, i64>,
+    partition_statistics: Removals<PartitionStatisticsFile, i64>,
+    /// The branches and tags to take out at the end, all in one pass.
+    removed_refs: HashSet<String>,
+    /// The names that have been given to each snapshot. A name may have moved on since. This is
+    /// built when the first snapshot is removed.
+    names: Option<HashMap<i64, Vec<String>>>,
     removed_any: bool,
     /// Snapshots that this commit both added and put on `main`.
     added_to_main: HashSet<i64>,
@@ -36,7 +43,11 @@ impl HistoryEdit {
             now_ms,
             live: table.snapshots.iter().map(|snapshot| snapshot.id).collect(),
             added: HashMap::new(),
-            pending_removals: HashSet::new(),
+            snapshots: Removals::new(|snapshot| snapshot.id),
+            statistics: Removals::new(|file| file.snapshot_id),
+            partition_statistics: Removals::new(|file| file.snapshot_id),
+            removed_refs: HashSet::new(),
+            names: None,
             removed_any: false,
             added_to_main: HashSet::new(),
         }
@@ -44,9 +55,7 @@ impl HistoryEdit {
 
     pub fn add_snapshot(&mut self, table: &mut TableMetadata, snapshot: &Snapshot) -> Result<bool> {
         let id = snapshot.snapshot_id;
-        if self.pending_removals.contains(&id) {
-            self.apply_removals(table);
-        }
+
         let stored = snapshot.accepted()?;
         ensure!(
             !table.schemas.is_empty()
@@ -71,7 +80,7 @@ impl HistoryEdit {
             advance_row_ids(table, snapshot)?;
         }
         self.added.insert(id, snapshot.timestamp_ms);
-        table.snapshots.push(stored);
+        self.snapshots.push(&mut table.snapshots, stored);
         Ok(true)
     }
 
@@ -87,8 +96,12 @@ impl HistoryEdit {
             self.live.contains(&snapshot_id),
             "Cannot set {name} to unknown snapshot: {snapshot_id}"
         );
-        if table.refs.get(name) == Some(reference) {
+        let was_removed = self.removed_refs.remove(name);
+        if !was_removed && table.refs.get(name) == Some(reference) {
             return Ok(false);
+        }
+        if let Some(names) = &mut self.names {
+            names.entry(snapshot_id).or_default().push(name.to_owned());
         }
         if name == MAIN_BRANCH {
             let added_at = self.added.get(&snapshot_id).copied();
@@ -106,80 +119,119 @@ impl HistoryEdit {
         Ok(true)
     }
 
-    /// Notes the snapshots for [`Self::apply_removals`]. Ids that the table does not have are
-    /// ignored.
-    pub fn remove_snapshots(&mut self, ids: &[i64]) -> bool {
+    pub fn remove_ref(&mut self, table: &TableMetadata, name: &str) -> bool {
+        table.refs.contains_key(name) && self.removed_refs.insert(name.to_owned())
+    }
+
+    /// Removes snapshots, with their statistics and the branches and tags that name them. Ids that
+    /// the table does not have are ignored.
+    pub fn remove_snapshots(&mut self, table: &TableMetadata, ids: &[i64]) -> bool {
         let mut removed = false;
         for id in ids {
             if self.live.remove(id) {
-                removed |= self.pending_removals.insert(*id);
+                self.snapshots.remove(&table.snapshots, *id);
+                self.remove_statistics(table, *id);
+                self.remove_partition_statistics(table, *id);
+                self.remove_refs_to(table, *id);
+                removed = true;
             }
         }
         self.removed_any |= removed;
         removed
     }
 
-    /// Takes the removed snapshots out of the table, with their statistics and the branches and
-    /// tags that name them.
-    pub fn apply_removals(&mut self, table: &mut TableMetadata) {
-        let removed = std::mem::take(&mut self.pending_removals);
-        if removed.is_empty() {
-            return;
+    fn remove_refs_to(&mut self, table: &TableMetadata, id: i64) {
+        let names = self.names.get_or_insert_with(|| {
+            let mut names = HashMap::<_, Vec<_>>::new();
+            for (name, reference) in &table.refs {
+                let of_snapshot = names.entry(reference.snapshot_id).or_default();
+                of_snapshot.push(name.clone());
+            }
+            names
+        });
+        for name in names.remove(&id).unwrap_or_default() {
+            let reference = table.refs.get(&name);
+            if reference.is_some_and(|reference| reference.snapshot_id == id) {
+                self.removed_refs.insert(name);
+            }
         }
-        table
-            .snapshots
-            .retain(|snapshot| !removed.contains(&snapshot.id));
-        table
-            .refs
-            .retain(|_, reference| !removed.contains(&reference.snapshot_id));
-        table
-            .statistics
-            .retain(|file| !removed.contains(&file.snapshot_id));
-        table
-            .partition_statistics
-            .retain(|file| !removed.contains(&file.snapshot_id));
     }
 
-    pub fn finish(mut self, table: &mut TableMetadata) -> Result<()> {
-        self.apply_removals(table);
-        self.prune_log(table)?;
+    pub fn set_statistics(&mut self, table: &mut TableMetadata, file: &StatisticsFile) {
+        self.statistics.replace(&mut table.statistics, file.clone());
+    }
+
+    pub fn remove_statistics(&mut self, table: &TableMetadata, snapshot_id: i64) -> bool {
+        self.statistics.remove(&table.statistics, snapshot_id)
+    }
+
+    pub fn set_partition_statistics(
+        &mut self,
+        table: &mut TableMetadata,
+        file: &PartitionStatisticsFile,
+    ) {
+        self.partition_statistics
+            .replace(&mut table.partition_statistics, file.clone());
+    }
+
+    pub fn remove_partition_statistics(&mut self, table: &TableMetadata, snapshot_id: i64) -> bool {
+        self.partition_statistics
+            .remove(&table.partition_statistics, snapshot_id)
+    }
+
+    pub fn finish(self, table: &mut TableMetadata) -> Result<()> {
+        self.snapshots.apply(&mut table.snapshots);
+        self.statistics.apply(&mut table.statistics);
+        self.partition_statistics
+            .apply(&mut table.partition_statistics);
+        if !self.removed_refs.is_empty() {
+            table
+                .refs
+                .retain(|name, _| !self.removed_refs.contains(name));
+        }
+        let mut never_visible = self.added_to_main;
+        never_visible.retain(|id| Some(*id) != table.current_snapshot_id());
+        prune_log(table, &self.live, &never_visible, self.removed_any)?;
         order_log(table);
         Ok(())
     }
+}
 
-    /// Removes the entries that would mislead time travel from the snapshot log.
-    ///
-    /// A snapshot that this commit put on `main` and then replaced was never current for any
-    /// reader, so its entry goes. So does everything up to the last removed snapshot, because a gap
-    /// in the log would attribute that snapshot's time to the one before it.
-    fn prune_log(mut self, table: &mut TableMetadata) -> Result<()> {
-        let current = table.current_snapshot_id();
-        self.added_to_main.retain(|id| Some(*id) != current);
-        let never_visible = self.added_to_main;
-        if never_visible.is_empty() && !self.removed_any {
-            return Ok(());
-        }
-        let log = &mut table.snapshot_log;
-        if self.removed_any
-            && let Some(gap) = log
-                .iter()
-                .rposition(|entry| !self.live.contains(&entry.snapshot_id))
-        {
-            log.drain(..=gap);
-        }
-        log.retain(|entry| {
-            self.live.contains(&entry.snapshot_id) && !never_visible.contains(&entry.snapshot_id)
-        });
-        // An empty log passes, because a registered table need not have one.
-        ensure!(
-            current.is_none()
-                || log
-                    .last()
-                    .is_none_or(|entry| Some(entry.snapshot_id) == current),
-            "Cannot set invalid snapshot log: latest entry is not the current snapshot"
-        );
-        Ok(())
+/// Removes the entries that would mislead time travel from the snapshot log.
+///
+/// A snapshot that this commit put on `main` and then replaced was never current for any
+/// reader, so its entry goes. So does everything up to the last removed snapshot, because a gap
+/// in the log would attribute that snapshot's time to the one before it.
+fn prune_log(
+    table: &mut TableMetadata,
+    live: &HashSet<i64>,
+    never_visible: &HashSet<i64>,
+    removed_any: bool,
+) -> Result<()> {
+    let current = table.current_snapshot_id();
+    if never_visible.is_empty() && !removed_any {
+        return Ok(());
     }
+    let log = &mut table.snapshot_log;
+    if removed_any
+        && let Some(gap) = log
+            .iter()
+            .rposition(|entry| !live.contains(&entry.snapshot_id))
+    {
+        log.drain(..=gap);
+    }
+    log.retain(|entry| {
+        live.contains(&entry.snapshot_id) && !never_visible.contains(&entry.snapshot_id)
+    });
+    // An empty log passes, because a registered table need not have one.
+    ensure!(
+        current.is_none()
+            || log
+                .last()
+                .is_none_or(|entry| Some(entry.snapshot_id) == current),
+        "Cannot set invalid snapshot log: latest entry is not the current snapshot"
+    );
+    Ok(())
 }
 
 /// Corrects the timestamps in the snapshot log that are so far out of order that readers would

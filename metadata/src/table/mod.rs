@@ -13,11 +13,13 @@
 mod builder;
 mod create;
 mod document;
+mod footprint;
 mod history;
 mod read;
 mod requirement;
 mod retention;
 mod structure;
+mod transforms;
 mod update;
 
 pub use builder::{Base, NewTable};

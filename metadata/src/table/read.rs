@@ -13,7 +13,7 @@ use crate::schema::Schema;
 use crate::snapshot::{MAIN_BRANCH, NO_SNAPSHOT, SnapshotRef, StoredSnapshot};
 use crate::sort::{SortOrder, UNSORTED_ID};
 use crate::statistics::{PartitionStatisticsFile, StatisticsFile};
-use crate::{Properties, UnknownKeys};
+use crate::{Companion, Properties, UnknownKeys};
 
 /// A metadata file as it is stored. Most keys are optional in at least one format version.
 #[derive(Deserialize)]
@@ -198,6 +198,7 @@ impl File {
             snapshot_log: self.snapshot_log.unwrap_or_default(),
             metadata_log: self.metadata_log.unwrap_or_default(),
             unknown: self.unknown,
+            companion: Companion::default(),
         })
     }
 }

@@ -1,5 +1,7 @@
 //! The requirements of a table commit, which say what the client assumed about the table.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -80,6 +82,8 @@ impl TableRequirement {
                 default_sort_order_id: id,
             } => check_id("default sort order", *id, table.default_sort_order_id),
             Self::AssertOnlyNamedBy { snapshot_ids, refs } => {
+                let snapshot_ids: HashSet<_> = snapshot_ids.iter().collect();
+                let refs: HashSet<_> = refs.iter().collect();
                 for (name, reference) in &table.refs {
                     let id = reference.snapshot_id;
                     if !refs.contains(name) && snapshot_ids.contains(&id) {

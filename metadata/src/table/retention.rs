@@ -1,11 +1,12 @@
 //! Works out which snapshots, branches and tags a table no longer has to keep. The rules are those
 //! of Java's `ExpireSnapshots`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::iter::successors;
 
 use super::{TableMetadata, TableRequirement};
 use crate::error::{Error, Result};
-use crate::snapshot::{MAIN_BRANCH, RefType, Snapshot, SnapshotRef};
+use crate::snapshot::{MAIN_BRANCH, RefType, Snapshot, SnapshotRef, StoredSnapshot};
 
 /// Five days, which is Iceberg's default for `history.expire.max-snapshot-age-ms`.
 pub const DEFAULT_MAX_SNAPSHOT_AGE_MS: i64 = 5 * 86_400_000;
@@ -26,15 +27,38 @@ pub struct Expiry {
     pub snapshots: Vec<Snapshot>,
 }
 
+/// What retention needs to know of a snapshot.
+struct Link {
+    id: i64,
+    parent_id: Option<i64>,
+    timestamp_ms: i64,
+}
+
+fn parse(stored: &StoredSnapshot) -> Result<Snapshot> {
+    let malformed = || Error::Invalid(format!("Snapshot {} is malformed", stored.id));
+    stored.parse().ok_or_else(malformed)
+}
+
 impl TableMetadata {
     /// Parses all the snapshots. Unlike [`Self::snapshots`] it fails on a malformed one, for
     /// callers that must not overlook any.
     pub fn all_snapshots(&self) -> Result<Vec<Snapshot>> {
-        let malformed = |id| Error::Invalid(format!("Snapshot {id} is malformed"));
-        self.snapshots
-            .iter()
-            .map(|stored| stored.parse().ok_or_else(|| malformed(stored.id)))
-            .collect()
+        self.snapshots.iter().map(parse).collect()
+    }
+
+    /// Parses the snapshots one at a time, and keeps only their links.
+    fn links(&self) -> Result<HashMap<i64, Link>> {
+        let mut links = HashMap::with_capacity(self.snapshots.len());
+        for stored in &self.snapshots {
+            let snapshot = parse(stored)?;
+            let link = Link {
+                id: stored.id,
+                parent_id: snapshot.parent_snapshot_id,
+                timestamp_ms: snapshot.timestamp_ms,
+            };
+            links.insert(stored.id, link);
+        }
+        Ok(links)
     }
 
     pub fn main_branch(&self) -> Option<&SnapshotRef> {
@@ -104,16 +128,16 @@ impl TableMetadata {
             None => self.retention_property("min-snapshots-to-keep", 1)?,
         };
         let max_ref_age = self.retention_property("max-ref-age-ms", i64::MAX)?;
-        let is_within =
-            |snapshot: &Snapshot, age: i64| now_ms.saturating_sub(snapshot.timestamp_ms) <= age;
+        let is_within = |link: &Link, age: i64| now_ms.saturating_sub(link.timestamp_ms) <= age;
+        let links = self.links()?;
 
         let mut expired_refs = Vec::new();
         let mut kept = HashSet::new();
         let mut on_a_branch = HashSet::new();
         for (name, reference) in &self.refs {
-            let head = self.lineage(reference.snapshot_id).next();
+            let head = links.get(&reference.snapshot_id);
             let ref_age = reference.max_ref_age_ms.unwrap_or(max_ref_age);
-            if name != MAIN_BRANCH && head.is_some_and(|head| !is_within(&head, ref_age)) {
+            if name != MAIN_BRANCH && head.is_some_and(|head| !is_within(head, ref_age)) {
                 expired_refs.push((name.clone(), reference.snapshot_id));
                 continue;
             }
@@ -125,21 +149,30 @@ impl TableMetadata {
             let age = reference.max_snapshot_age_ms.unwrap_or(max_age);
             // Once one ancestor is not kept, this branch keeps none of those before it either.
             let mut is_kept = true;
-            for (snapshot, newer_count) in self.lineage(reference.snapshot_id).zip(0..) {
-                is_kept &= newer_count < count || is_within(&snapshot, age);
+            let ancestors = successors(head, |link| links.get(&link.parent_id?));
+            // The limit ends the walk if a damaged file has a cycle of parents.
+            for (link, newer_count) in ancestors.take(links.len()).zip(0..) {
+                is_kept &= newer_count < count || is_within(link, age);
+                let is_first_visit = on_a_branch.insert(link.id);
                 if is_kept {
-                    kept.insert(snapshot.snapshot_id);
+                    kept.insert(link.id);
+                } else if !is_first_visit {
+                    // An earlier branch has been through all the older ones.
+                    break;
                 }
-                on_a_branch.insert(snapshot.snapshot_id);
             }
         }
 
-        let is_expired = |snapshot: &Snapshot| {
-            let id = &snapshot.snapshot_id;
-            !kept.contains(id) && (on_a_branch.contains(id) || !is_within(snapshot, max_age))
+        let is_expired = |link: &Link| {
+            let id = &link.id;
+            !kept.contains(id) && (on_a_branch.contains(id) || !is_within(link, max_age))
         };
-        let mut snapshots = self.all_snapshots()?;
-        snapshots.retain(is_expired);
+        let snapshots = self
+            .snapshots
+            .iter()
+            .filter(|stored| links.get(&stored.id).is_some_and(is_expired))
+            .map(parse)
+            .collect::<Result<_>>()?;
         Ok(Expiry {
             refs: expired_refs,
             snapshots,

@@ -1,16 +1,25 @@
 //! Applies the updates to schemas, partition specs and sort orders.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::TableMetadata;
+use super::document::missing;
+use super::transforms::TransformIndex;
 use crate::error::{Result, ensure};
 use crate::json::{check_nesting, unique_ids};
+use crate::numbered::ListEdit;
 use crate::partition::{FIRST_FIELD_ID, PartitionSpec};
-use crate::schema::Schema;
+use crate::schema::{Columns, Schema};
 use crate::sort::{SortOrder, UNSORTED_ID};
-use crate::transform::SourceTransform;
+use crate::transform::{SourceTransform, Transform};
 use crate::{next_id, resolve_id};
+
+/// Java checks every spec against each schema that becomes current. We do so for this many in one
+/// commit, and then only for the last, so that the time stays linear.
+const SCHEMAS_CHECKED_AT_ONCE: usize = 8;
 
 /// The objects of one kind that this commit has added.
 #[derive(Default)]
@@ -29,10 +38,20 @@ impl Added {
 
 /// What one commit has done to a table's schemas, partition specs and sort orders so far.
 #[derive(Default)]
-pub(super) struct StructureEdit {
-    schemas: Added,
-    specs: Added,
-    orders: Added,
+pub(super) struct StructureEdit<'a> {
+    schemas: ListEdit<Arc<Schema>>,
+    specs: ListEdit<PartitionSpec>,
+    orders: ListEdit<SortOrder>,
+    added_schemas: Added,
+    added_specs: Added,
+    added_orders: Added,
+    /// For each schema in the table's list, the one that it was copied from: the base version's,
+    /// or an update's. Those do not move, and so `columns` can borrow from them.
+    originals: Vec<&'a Schema>,
+    /// The columns of the schemas that have been needed, by their positions.
+    columns: HashMap<usize, Rc<Columns<'a>>>,
+    transforms: TransformIndex,
+    schema_changes: usize,
     /// Whether [`Self::finish`] has to check that the schema, specs and sort order fit together.
     ///
     /// It is set only for a new table, or when the commit changes which of them is current. So a
@@ -40,14 +59,32 @@ pub(super) struct StructureEdit {
     needs_check: bool,
 }
 
-impl StructureEdit {
+impl<'a> StructureEdit<'a> {
+    pub fn new(base: &'a TableMetadata) -> Self {
+        Self {
+            originals: base.schemas().collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn require_check(&mut self) {
         self.needs_check = true;
     }
 
+    fn current_columns(&mut self, table: &TableMetadata) -> Result<Rc<Columns<'a>>> {
+        let id = table.current_schema_id;
+        let position = self.schemas.position(&table.schemas, id);
+        let position = position.ok_or_else(|| missing("current schema", id))?;
+        let columns = match self.columns.entry(position) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Rc::new(self.originals[position].columns())),
+        };
+        Ok(Rc::clone(columns))
+    }
+
     /// Adds a schema under the next free id, unless the table already has an equal one.
-    pub fn add_schema(&mut self, table: &mut TableMetadata, schema: &Schema) -> Result<bool> {
-        let mut schema = schema.accepted()?;
+    pub fn add_schema(&mut self, table: &mut TableMetadata, sent: &'a Schema) -> Result<bool> {
+        let mut schema = Arc::new(sent.accepted()?);
         schema.check_format_version(table.format_version)?;
         let last_column_id = schema
             .columns()
@@ -55,57 +92,53 @@ impl StructureEdit {
             .iter()
             .map(|column| column.id)
             .fold(table.last_column_id, i32::max);
-        let existing_id = table
-            .schemas
-            .iter()
-            .find(|known| known.same_as(&schema))
-            .map(|known| known.schema_id);
-        let id = match existing_id {
+        let id = match self.schemas.id_of_equal(&table.schemas, &schema) {
             Some(id) if last_column_id == table.last_column_id => {
                 // As in Java, a schema that the table had before this commit does not count as
                 // added, so -1 cannot refer to it.
-                if self.schemas.last.is_some() {
-                    self.schemas.last = self.schemas.all.get(&id).copied();
+                let added = &mut self.added_schemas;
+                if added.last.is_some() {
+                    added.last = added.all.get(&id).copied();
                 }
                 return Ok(false);
             }
             Some(id) => id,
             None => {
-                let id = next_id(
-                    table.current_schema_id,
-                    table.schemas.iter().map(|known| known.schema_id),
-                )?;
-                schema.schema_id = id;
-                table.schemas.push(Arc::new(schema));
+                let id = self
+                    .schemas
+                    .next_id(&table.schemas, table.current_schema_id)?;
+                Arc::make_mut(&mut schema).schema_id = id;
+                self.schemas.push(&mut table.schemas, schema);
+                self.originals.push(sent);
                 id
             }
         };
         table.last_column_id = last_column_id;
-        self.schemas.record(id);
+        self.added_schemas.record(id);
         Ok(true)
     }
 
     pub fn set_current_schema(&mut self, table: &mut TableMetadata, id: i32) -> Result<bool> {
-        let id = resolve_id(id, self.schemas.last, "schema")?;
+        let id = resolve_id(id, self.added_schemas.last, "schema")?;
         if !self.set_current_id(&mut table.current_schema_id, id) {
             return Ok(false);
         }
-        let columns = table.current_schema()?.columns();
-        table
-            .partition_specs
-            .iter()
-            .try_for_each(|spec| spec.check_names(&columns))?;
+        let columns = self.current_columns(table)?;
+        self.schema_changes += 1;
+        if self.schema_changes <= SCHEMAS_CHECKED_AT_ONCE {
+            for spec in self.specs.remaining(&table.partition_specs) {
+                spec.check_names(&columns)?;
+            }
+        }
         Ok(true)
     }
 
-    pub fn remove_schemas(&mut self, table: &mut TableMetadata, ids: &[i32]) -> Result<bool> {
+    pub fn remove_schemas(&mut self, table: &TableMetadata, ids: &[i32]) -> Result<bool> {
         ensure!(
             !ids.contains(&table.current_schema_id),
             "Cannot remove the current schema"
         );
-        table
-            .schemas
-            .retain(|schema| !ids.contains(&schema.schema_id));
+        self.schemas.remove(&table.schemas, ids);
         Ok(!ids.is_empty())
     }
 
@@ -114,41 +147,35 @@ impl StructureEdit {
         check_nesting(spec, "partition spec")?;
         let mut spec = spec.clone();
         for field in &mut spec.fields {
-            normalize(table, &mut field.source)?;
+            self.normalize(table, &mut field.source)?;
         }
-        spec.check_usable(&table.current_schema()?.columns())?;
-        if let Some(known) = table
-            .partition_specs
-            .iter()
-            .find(|known| known.same_as(&spec))
-        {
+        spec.check_usable(self.current_columns(table)?.as_ref())?;
+        if let Some(id) = self.specs.id_of_equal(&table.partition_specs, &spec) {
             // -1 now refers to the existing spec, but only if the commit has added a spec before.
-            if self.specs.last.is_some() {
-                self.specs.last = Some(known.spec_id);
+            if self.added_specs.last.is_some() {
+                self.added_specs.last = Some(id);
             }
             return Ok(false);
         }
-        assign_field_ids(table, &mut spec)?;
-        spec.spec_id = next_id(0, table.partition_specs.iter().map(|known| known.spec_id))?;
+        self.assign_field_ids(table, &mut spec)?;
+        spec.spec_id = self.specs.next_id(&table.partition_specs, 0)?;
         table.last_partition_id = table.last_partition_id.max(spec.highest_field_id());
-        self.specs.record(spec.spec_id);
-        table.partition_specs.push(spec);
+        self.added_specs.record(spec.spec_id);
+        self.specs.push(&mut table.partition_specs, spec);
         Ok(true)
     }
 
     pub fn set_default_spec(&mut self, table: &mut TableMetadata, id: i32) -> Result<bool> {
-        let id = resolve_id(id, self.specs.last, "spec")?;
+        let id = resolve_id(id, self.added_specs.last, "spec")?;
         Ok(self.set_current_id(&mut table.default_spec_id, id))
     }
 
-    pub fn remove_specs(&mut self, table: &mut TableMetadata, ids: &[i32]) -> Result<bool> {
+    pub fn remove_specs(&mut self, table: &TableMetadata, ids: &[i32]) -> Result<bool> {
         ensure!(
             !ids.contains(&table.default_spec_id),
             "Cannot remove the default partition spec"
         );
-        table
-            .partition_specs
-            .retain(|spec| !ids.contains(&spec.spec_id));
+        self.specs.remove(&table.partition_specs, ids);
         Ok(!ids.is_empty())
     }
 
@@ -157,31 +184,28 @@ impl StructureEdit {
         check_nesting(order, "sort order")?;
         let mut order = order.clone();
         for field in &mut order.fields {
-            normalize(table, &mut field.source)?;
+            self.normalize(table, &mut field.source)?;
         }
-        order.check_usable(&table.current_schema()?.columns())?;
-        if let Some(known) = table.sort_orders.iter().find(|known| known.same_as(&order)) {
+        order.check_usable(self.current_columns(table)?.as_ref())?;
+        if let Some(id) = self.orders.id_of_equal(&table.sort_orders, &order) {
             // -1 now refers to the existing order, but only if the commit has added one before.
-            if self.orders.last.is_some() {
-                self.orders.last = Some(known.order_id);
+            if self.added_orders.last.is_some() {
+                self.added_orders.last = Some(id);
             }
             return Ok(false);
         }
         order.order_id = if order.fields.is_empty() {
             UNSORTED_ID
         } else {
-            next_id(
-                UNSORTED_ID + 1,
-                table.sort_orders.iter().map(|known| known.order_id),
-            )?
+            self.orders.next_id(&table.sort_orders, UNSORTED_ID + 1)?
         };
-        self.orders.record(order.order_id);
-        table.sort_orders.push(order);
+        self.added_orders.record(order.order_id);
+        self.orders.push(&mut table.sort_orders, order);
         Ok(true)
     }
 
     pub fn set_default_sort_order(&mut self, table: &mut TableMetadata, id: i32) -> Result<bool> {
-        let id = resolve_id(id, self.orders.last, "sort order")?;
+        let id = resolve_id(id, self.added_orders.last, "sort order")?;
         Ok(self.set_current_id(&mut table.default_sort_order_id, id))
     }
 
@@ -192,14 +216,19 @@ impl StructureEdit {
         changed
     }
 
-    /// Checks that the specs and the default sort order fit the current schema. This has to wait
-    /// for the last update, because a commit may drop a column first and its partition field
-    /// afterwards.
-    pub fn finish(self, table: &TableMetadata) -> Result<()> {
-        if !self.needs_check {
-            return Ok(());
+    /// Takes out what has been removed, and checks that the specs and the default sort order fit
+    /// the current schema. That has to wait for the last update, because a commit may drop a column
+    /// first and its partition field afterwards.
+    pub fn finish(mut self, table: &mut TableMetadata) -> Result<()> {
+        let mut columns = None;
+        if self.needs_check {
+            columns = Some(self.current_columns(table)?);
         }
-        let columns = table.current_schema()?.columns();
+        self.schemas.finish(&mut table.schemas);
+        self.specs.finish(&mut table.partition_specs);
+        let Some(columns) = columns else {
+            return Ok(());
+        };
         table.default_spec()?.check_usable(&columns)?;
         table.default_sort_order()?.check_usable(&columns)?;
         table
@@ -207,61 +236,55 @@ impl StructureEdit {
             .iter()
             .try_for_each(|spec| spec.check_readable(&columns))
     }
-}
 
-/// Checks and normalizes the transform of a new partition or sort field.
-///
-/// Format version 3 lets writers bring transforms of their own. In earlier versions an unknown
-/// transform is taken for a typing mistake, unless the table already uses it.
-fn normalize(table: &TableMetadata, source: &mut SourceTransform) -> Result<()> {
-    let partition_fields = table
-        .partition_specs
-        .iter()
-        .flat_map(|spec| &spec.fields)
-        .map(|field| &field.source);
-    let sort_fields = table
-        .sort_orders
-        .iter()
-        .flat_map(|order| &order.fields)
-        .map(|field| &field.source);
-    let in_use = partition_fields
-        .chain(sort_fields)
-        .any(|known| known.same_as(source));
-    source.normalize(table.format_version >= 3 || in_use)
-}
-
-/// Gives an id to each field of a new spec that has none.
-///
-/// In format version 1, ids go by position. In later versions, a field reuses the id of an earlier
-/// field with the same source and transform, or else gets a new one.
-fn assign_field_ids(table: &TableMetadata, spec: &mut PartitionSpec) -> Result<()> {
-    if table.format_version == 1 {
-        spec.number_by_position();
-        let sequential = spec
-            .field_ids()
-            .zip(FIRST_FIELD_ID..)
-            .all(|(id, expected)| id == expected);
-        ensure!(
-            sequential,
-            "Partition field ids must count up from {FIRST_FIELD_ID} in format version 1"
-        );
-        return Ok(());
+    /// The id of the first partition field that has the same source and transform.
+    fn earlier_field_id(&mut self, table: &TableMetadata, source: &SourceTransform) -> Option<i32> {
+        self.transforms
+            .field_id(&table.partition_specs, &self.specs, source)
     }
-    let mut last_id = table.last_partition_id.max(spec.highest_field_id());
-    for field in spec
-        .fields
-        .iter_mut()
-        .filter(|field| field.field_id.is_none())
-    {
-        let mut earlier = table.partition_specs.iter().flat_map(|spec| &spec.fields);
-        field.field_id = earlier
-            .find(|known| known.source.same_as(&field.source))
-            .and_then(|known| known.field_id);
-        if field.field_id.is_none() {
-            last_id = next_id(FIRST_FIELD_ID, std::iter::once(last_id))?;
-            field.field_id = Some(last_id);
+
+    /// Checks and normalizes the transform of a new partition or sort field.
+    ///
+    /// Format version 3 lets writers bring transforms of their own. In earlier versions an unknown
+    /// transform is taken for a typing mistake, unless the table already uses it.
+    fn normalize(&mut self, table: &TableMetadata, source: &mut SourceTransform) -> Result<()> {
+        let may_be_unknown = source.kind() == Transform::Unknown
+            && (table.format_version >= 3
+                || self.earlier_field_id(table, source).is_some()
+                || self.transforms.is_sorted_by(&table.sort_orders, source));
+        source.normalize(may_be_unknown)
+    }
+
+    /// Gives an id to each field of a new spec that has none.
+    ///
+    /// In format version 1, ids go by position. In later versions, a field reuses the id of an earlier
+    /// field with the same source and transform, or else gets a new one.
+    fn assign_field_ids(&mut self, table: &TableMetadata, spec: &mut PartitionSpec) -> Result<()> {
+        if table.format_version == 1 {
+            spec.number_by_position();
+            let sequential = spec
+                .field_ids()
+                .zip(FIRST_FIELD_ID..)
+                .all(|(id, expected)| id == expected);
+            ensure!(
+                sequential,
+                "Partition field ids must count up from {FIRST_FIELD_ID} in format version 1"
+            );
+            return Ok(());
         }
+        let mut last_id = table.last_partition_id.max(spec.highest_field_id());
+        for field in spec
+            .fields
+            .iter_mut()
+            .filter(|field| field.field_id.is_none())
+        {
+            field.field_id = self.earlier_field_id(table, &field.source);
+            if field.field_id.is_none() {
+                last_id = next_id(FIRST_FIELD_ID, std::iter::once(last_id))?;
+                field.field_id = Some(last_id);
+            }
+        }
+        unique_ids(spec.field_ids(), "partition field id")?;
+        Ok(())
     }
-    unique_ids(spec.field_ids(), "partition field id")?;
-    Ok(())
 }

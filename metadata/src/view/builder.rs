@@ -5,13 +5,16 @@ use std::collections::HashSet;
 
 use uuid::Uuid;
 
+use super::document::no_such_version;
 use super::{
     FORMAT_VERSION, VersionLogEntry, ViewMetadata, ViewUpdate, ViewVersion, check_format_version,
 };
 use crate::error::{Result, ensure};
+use crate::numbered::ListEdit;
+use crate::properties::PropertyEdit;
 use crate::schema::Schema;
 use crate::{
-    Applied, LAST_ADDED, Properties, UnknownKeys, next_id, properties, resolve_id, trimmed_location,
+    Applied, LAST_ADDED, Properties, UnknownKeys, properties, resolve_id, trimmed_location,
 };
 
 /// A view as a client asks for it.
@@ -40,8 +43,7 @@ impl ViewMetadata {
             format_version: FORMAT_VERSION,
             ..Self::default()
         };
-        let mut builder = Builder::new(empty, now_ms);
-        builder.apply_all(&[
+        let updates = [
             ViewUpdate::SetLocation { location },
             ViewUpdate::AddSchema { schema },
             ViewUpdate::AddViewVersion {
@@ -57,7 +59,9 @@ impl ViewMetadata {
             ViewUpdate::SetProperties {
                 updates: properties,
             },
-        ])?;
+        ];
+        let mut builder = Builder::new(empty, now_ms);
+        builder.apply_all(&updates)?;
         Ok(builder.finish())
     }
 
@@ -81,8 +85,11 @@ impl ViewMetadata {
 }
 
 /// A view in the middle of a commit, with what the commit has done to it so far.
-struct Builder {
+struct Builder<'a> {
     view: ViewMetadata,
+    schemas: ListEdit<Schema>,
+    versions: ListEdit<ViewVersion>,
+    properties: PropertyEdit<'a>,
     now_ms: i64,
     last_added_schema: Option<i32>,
     last_added_version: Option<i32>,
@@ -92,10 +99,13 @@ struct Builder {
     log_entry: Option<VersionLogEntry>,
 }
 
-impl Builder {
+impl<'a> Builder<'a> {
     fn new(view: ViewMetadata, now_ms: i64) -> Self {
         Self {
             view,
+            schemas: ListEdit::default(),
+            versions: ListEdit::default(),
+            properties: PropertyEdit::default(),
             now_ms,
             last_added_schema: None,
             last_added_version: None,
@@ -105,7 +115,7 @@ impl Builder {
     }
 
     /// Returns whether anything changed. So does every function that applies a single update.
-    fn apply_all(&mut self, updates: &[ViewUpdate]) -> Result<bool> {
+    fn apply_all(&mut self, updates: &'a [ViewUpdate]) -> Result<bool> {
         let mut changed = false;
         for update in updates {
             changed |= self.apply(update)?;
@@ -113,7 +123,7 @@ impl Builder {
         Ok(changed)
     }
 
-    fn apply(&mut self, update: &ViewUpdate) -> Result<bool> {
+    fn apply(&mut self, update: &'a ViewUpdate) -> Result<bool> {
         let view = &mut self.view;
         match update {
             ViewUpdate::AssignUuid { uuid } => {
@@ -137,54 +147,52 @@ impl Builder {
                 let previous = std::mem::replace(&mut view.location, trimmed_location(location)?);
                 Ok(previous != view.location)
             }
-            ViewUpdate::SetProperties { updates } => properties::set(&mut view.properties, updates),
-            ViewUpdate::RemoveProperties { removals } => {
-                Ok(properties::remove(&mut view.properties, removals))
+            ViewUpdate::SetProperties { updates } => {
+                self.properties.set(&mut view.properties, updates)
             }
+            ViewUpdate::RemoveProperties { removals } => Ok(self.properties.remove(removals)),
         }
     }
 
     fn add_schema(&mut self, schema: &Schema) -> Result<bool> {
         let mut schema = schema.accepted()?;
-        if self.view.schemas.iter().any(|known| known.same_as(&schema)) {
+        if self
+            .schemas
+            .id_of_equal(&self.view.schemas, &schema)
+            .is_some()
+        {
             return Ok(false);
         }
-        schema.schema_id = next_id(0, self.view.schemas.iter().map(|known| known.schema_id))?;
+        schema.schema_id = self.schemas.next_id(&self.view.schemas, 0)?;
         self.last_added_schema = Some(schema.schema_id);
-        self.view.schemas.push(schema);
+        self.schemas.push(&mut self.view.schemas, schema);
         Ok(true)
     }
 
     fn add_version(&mut self, version: &ViewVersion) -> Result<bool> {
         version.check()?;
-        if let Some(known) = self
-            .view
-            .versions
-            .iter()
-            .find(|known| known.same_as(version))
-        {
-            self.last_added_version = self.added_versions.get(&known.version_id).copied();
+        if let Some(id) = self.versions.id_of_equal(&self.view.versions, version) {
+            self.last_added_version = self.added_versions.get(&id).copied();
             return Ok(false);
         }
         let schema_id = resolve_id(version.schema_id, self.last_added_schema, "schema")?;
         let schema_exists = self
-            .view
             .schemas
-            .iter()
-            .any(|schema| schema.schema_id == schema_id);
+            .position(&self.view.schemas, schema_id)
+            .is_some();
         ensure!(
             schema_exists,
             "Cannot add version with unknown schema: {schema_id}"
         );
-        let version_id = next_id(
-            version.version_id,
-            self.view.versions.iter().map(|known| known.version_id),
-        )?;
-        self.view.versions.push(ViewVersion {
+        let version_id = self
+            .versions
+            .next_id(&self.view.versions, version.version_id)?;
+        let version = ViewVersion {
             version_id,
             schema_id,
             ..version.clone()
-        });
+        };
+        self.versions.push(&mut self.view.versions, version);
         self.added_versions.insert(version_id);
         self.last_added_version = Some(version_id);
         Ok(true)
@@ -197,7 +205,9 @@ impl Builder {
         }
         self.view.current_version_id = version_id;
         // A new version is logged with its own time, and a return to an old one with the present.
-        let created_at = self.view.current_version()?.timestamp_ms;
+        let position = self.versions.position(&self.view.versions, version_id);
+        let position = position.ok_or_else(|| no_such_version(version_id))?;
+        let created_at = self.view.versions[position].timestamp_ms;
         let timestamp_ms = if self.added_versions.contains(&version_id) {
             created_at
         } else {
@@ -219,8 +229,10 @@ impl Builder {
             mut view,
             mut added_versions,
             log_entry,
+            properties: edit,
             ..
         } = self;
+        edit.finish(&mut view.properties);
         view.version_log.extend(log_entry);
         let current = view.current_version_id;
         added_versions.insert(current);

@@ -1,15 +1,18 @@
 //! The view metadata document: its fields, how it is read and written, and the checks on a new
 //! version.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::error::{Error, Result, ensure, refuse};
 use crate::json::{self, null_as_default, unique_ids};
+use crate::numbered::Numbered;
 use crate::schema::Schema;
-use crate::{Properties, UnknownKeys};
+use crate::size::HeapSize;
+use crate::{Companion, Properties, UnknownKeys};
 
 /// The content of a view's metadata file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -28,6 +31,8 @@ pub struct ViewMetadata {
     #[serde(flatten)]
     #[schema(ignore)]
     pub(super) unknown: UnknownKeys,
+    #[serde(skip)]
+    pub(super) companion: Companion,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -50,7 +55,7 @@ pub struct ViewVersion {
 }
 
 /// One form of the view's query. Type `sql` needs `sql` and `dialect`; other types are kept as given.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Hash, Serialize, Deserialize, ToSchema)]
 pub struct Representation {
     #[serde(rename = "type")]
     pub representation_type: String,
@@ -95,6 +100,22 @@ impl ViewMetadata {
         serde_json::to_vec(self).map_err(json::unwritable)
     }
 
+    /// The bytes that this version takes in memory.
+    pub fn size_in_memory(&self) -> usize {
+        size_of::<Self>()
+            + self.view_uuid.heap_size()
+            + self.location.heap_size()
+            + self.properties.heap_size()
+            + self.schemas.heap_size()
+            + self.versions.heap_size()
+            + self.version_log.heap_size()
+            + self.unknown.heap_size()
+    }
+
+    pub fn companion(&self) -> &Companion {
+        &self.companion
+    }
+
     pub fn uuid(&self) -> &str {
         &self.view_uuid
     }
@@ -124,13 +145,21 @@ impl ViewMetadata {
             .versions
             .iter()
             .find(|version| version.version_id == id);
-        version.ok_or_else(|| Error::Invalid(format!("The view has no version with id {id}")))
+        version.ok_or_else(|| no_such_version(id))
     }
 }
 
-impl ViewVersion {
-    /// Whether the two versions are equal, apart from their ids and timestamps.
-    pub(super) fn same_as(&self, other: &Self) -> bool {
+pub(super) fn no_such_version(id: i32) -> Error {
+    Error::Invalid(format!("The view has no version with id {id}"))
+}
+
+impl Numbered for ViewVersion {
+    fn id(&self) -> i32 {
+        self.version_id
+    }
+
+    /// The timestamps do not count either.
+    fn same_as(&self, other: &Self) -> bool {
         self.schema_id == other.schema_id
             && self.summary == other.summary
             && self.representations == other.representations
@@ -138,6 +167,16 @@ impl ViewVersion {
             && self.default_namespace == other.default_namespace
     }
 
+    fn hash_content(&self, state: &mut impl Hasher) {
+        self.schema_id.hash(state);
+        self.summary.iter().collect::<BTreeMap<_, _>>().hash(state);
+        self.representations.hash(state);
+        self.default_catalog.hash(state);
+        self.default_namespace.hash(state);
+    }
+}
+
+impl ViewVersion {
     fn sql_representations(&self) -> impl Iterator<Item = &Representation> {
         self.representations
             .iter()
