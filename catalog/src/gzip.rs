@@ -9,15 +9,14 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
 
-use crate::{ErrorKind, Result};
+use crate::memory::{trimmed, working};
+use crate::{ErrorKind, Result, cpu};
 
 /// A gzip header as in RFC 1952: the magic number, the method "deflate", no flags, no timestamp,
 /// and an unknown operating system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 /// The lowest level that builds its own Huffman codes. Higher ones gain little on metadata.
 const LEVEL: u32 = 2;
-/// Larger input is compressed on a blocking thread, so that it does not hold up other requests.
-const MAX_BYTES_ON_THIS_THREAD: usize = 128 << 10;
 
 /// The compressed start of a gzip stream, which [`Self::ending_in`] completes.
 #[derive(Debug, Clone)]
@@ -30,11 +29,15 @@ pub struct GzipStart {
 }
 
 impl GzipStart {
-    /// Compresses the concatenation of `parts`.
+    /// Compresses the concatenation of `parts`. Fails at once if no working memory is free for that.
     pub async fn compress(parts: Vec<Bytes>) -> Result<Self> {
         let length: usize = parts.iter().map(Bytes::len).sum();
+        // The output can be as long as the input, in a buffer that grows by doubling.
+        let reservation = working().try_reserve(2 * length).ok_or_else(|| {
+            ErrorKind::Unavailable.with("There is no memory free to compress the reply")
+        })?;
         metrics::counter!("nunatak_compressed_bytes_total").increment(length as u64);
-        let work = move || {
+        let compress = || {
             let mut encoder = DeflateEncoder::new(HEADER.to_vec(), Compression::new(LEVEL));
             let mut checksum = crc32fast::Hasher::new();
             for part in &parts {
@@ -44,24 +47,23 @@ impl GzipStart {
             // A flush ends on a byte boundary and leaves the stream open, so more blocks can
             // follow.
             encoder.flush()?;
-            Ok(Self {
-                bytes: Bytes::copy_from_slice(encoder.get_ref()),
+            std::io::Result::Ok(Self {
+                bytes: trimmed(std::mem::take(encoder.get_mut()), reservation),
                 checksum: checksum.finalize(),
                 length,
             })
         };
-        let outcome: std::io::Result<Self> = if length <= MAX_BYTES_ON_THIS_THREAD {
-            work()
-        } else {
-            tokio::task::spawn_blocking(work)
-                .await
-                .unwrap_or_else(|error| Err(error.into()))
-        };
-        outcome.map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
+        cpu::run(length, compress)
+            .map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
     }
 
-    pub(crate) fn size(&self) -> usize {
-        self.bytes.len()
+    pub(crate) fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The same start, with another handle on its bytes.
+    pub(crate) fn with_bytes(&self, bytes: Bytes) -> Self {
+        Self { bytes, ..*self }
     }
 
     /// Returns the whole stream in two pieces: the shared start, and `ending` with the trailer.

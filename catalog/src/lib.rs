@@ -23,6 +23,7 @@
 //!   may hold files that another table or catalog still needs.
 //! - **Storage can rebuild the pointers.** [`lineage`] finds a table's latest version from its
 //!   metadata files alone. So a refused commit has to delete its file or mark it as refused.
+//! - **Whatever is large has a place in [`memory`]**, and is worked on through [`cpu`].
 //! - **A failure says whether anything has changed.** If a change may or may not have been made,
 //!   the error is [`ErrorKind::CommitStateUnknown`], and its files stay.
 //!
@@ -30,6 +31,7 @@
 //! a backend.
 
 mod backend;
+pub mod cpu;
 pub mod custody;
 mod error;
 mod generic;

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::memory::Buffer;
+use nunatak_catalog::{ErrorKind, Result, cpu};
 use nunatak_storage::GuardedHttp;
 use reqwest::header::ETAG;
-use reqwest::{Method, Request, RequestBuilder, StatusCode, Url};
+use reqwest::{Method, Request, RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
 
 use crate::Settings;
@@ -34,7 +35,7 @@ pub(crate) struct Reply {
 impl Reply {
     /// Parses the body. The error quotes none of it, because it may hold credentials.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Attempt<T> {
-        serde_json::from_slice(&self.body).map_err(|error| {
+        cpu::run(self.body.len(), || serde_json::from_slice(&self.body)).map_err(|error| {
             Fault::garbled(format_args!(
                 "it is not the expected JSON, at line {} column {}",
                 error.line(),
@@ -86,9 +87,7 @@ impl Transport {
                 error.into()
             }
         })?;
-        let body = GuardedHttp::read_body(UPSTREAM, &mut reply, MAX_REPLY_BYTES)
-            .await
-            .map_err(Fault::unanswered)?;
+        let body = read_body(&mut reply).await.map_err(Fault::unanswered)?;
         let etag = reply
             .headers()
             .get(ETAG)
@@ -97,9 +96,33 @@ impl Transport {
         Ok(Reply {
             status: reply.status(),
             etag,
-            body: body.into(),
+            body,
         })
     }
+}
+
+/// Reads a reply into the working memory.
+async fn read_body(reply: &mut Response) -> Result<Bytes> {
+    let too_large = || {
+        ErrorKind::Unavailable.with(format!(
+            "The upstream's reply is larger than {MAX_REPLY_BYTES} bytes"
+        ))
+    };
+    let announced = usize::try_from(reply.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
+    if announced > MAX_REPLY_BYTES {
+        return Err(too_large());
+    }
+    let broken = |error: reqwest::Error| {
+        nunatak_storage::Error::from_transport(UPSTREAM, &error.without_url())
+    };
+    let mut body = Buffer::new(announced, "The upstream's reply").await?;
+    while let Some(chunk) = reply.chunk().await.map_err(broken)? {
+        if body.length() + chunk.len() > MAX_REPLY_BYTES {
+            return Err(too_large());
+        }
+        body.append(&chunk).await?;
+    }
+    Ok(body.finish())
 }
 
 pub(crate) fn json_request(

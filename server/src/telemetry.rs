@@ -11,7 +11,7 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use metrics::{counter, describe_counter, describe_histogram};
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram};
 use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -89,6 +89,18 @@ fn describe_metrics() {
         "nunatak_storage_operations_total",
         "Operations on files, and credentials asked for"
     );
+    describe_gauge!(
+        "nunatak_memory_limit_bytes",
+        "The memory that the server keeps within"
+    );
+    describe_gauge!(
+        "nunatak_memory_reserved_bytes",
+        "The working memory in use, the cache included"
+    );
+    describe_counter!(
+        "nunatak_memory_refusals_total",
+        "Work that waited for memory in vain"
+    );
     describe_counter!(
         "nunatak_compressed_bytes_total",
         "Bytes of replies that had to be compressed"
@@ -102,6 +114,7 @@ fn start_counters_at_zero() {
     for cause in ["requirement", "race"] {
         counter!("nunatak_commit_conflicts_total", "cause" => cause).increment(0);
     }
+    counter!("nunatak_memory_refusals_total").increment(0);
     for result in ["hit", "miss"] {
         counter!("nunatak_metadata_cache_requests_total", "result" => result).increment(0);
     }

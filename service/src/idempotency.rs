@@ -36,7 +36,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::hmac;
 use nunatak_api_spec::Secret;
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result, cpu};
 use nunatak_store::keys::Keys;
 use nunatak_store::sealing::Sealer;
 use nunatak_store::{Attempt, Progress, Store, UsedKey};
@@ -97,7 +97,11 @@ impl Idempotency {
         // Each part is hashed by itself, so that the boundaries between the parts count too.
         let parts: Vec<u8> = request
             .iter()
-            .flat_map(|part| digest(&SHA256, part).as_ref().to_vec())
+            .flat_map(|part| {
+                cpu::run(part.len(), || digest(&SHA256, part))
+                    .as_ref()
+                    .to_vec()
+            })
             .collect();
         let fingerprint = |secret: hmac::Tag| {
             let key = hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref());

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nunatak_catalog::MetadataCache;
+use nunatak_catalog::memory::WorkingMemory;
 use nunatak_storage::{Environment, GuardedHttp, LocalFolders};
 use nunatak_store::keys::{Keys, random_hex};
 use nunatak_store::sealing::Sealer;
@@ -130,6 +131,10 @@ impl Connected {
             credential_lifetime: config.credential_lifetime,
         };
         let cache = Arc::new(MetadataCache::new(config.cache_bytes));
+        let reclaimable = Arc::downgrade(&cache);
+        WorkingMemory::new(config.memory_limit.for_work())
+            .reclaiming(reclaimable)
+            .install();
         let backends = Arc::new(Backends::new(
             environment,
             Sealer::new(&keys)?,

@@ -21,6 +21,7 @@ use quick_cache::sync::Cache;
 
 use crate::azure::Azure;
 use crate::cloud::{Cloud, RealFolders};
+use crate::download::Download;
 use crate::expiring::CredentialCache;
 use crate::gcs::Gcs;
 use crate::s3::S3;
@@ -183,6 +184,12 @@ impl Storage {
     pub async fn read(&self, file: &Location, limit: usize) -> Result<Bytes> {
         let key = self.file_key(file)?;
         read_whole(self.store(file, "read")?.as_ref(), &key, file, limit).await
+    }
+
+    /// Begins to read a whole file, with the same limit as [`Self::read`].
+    pub async fn download<'a>(&self, file: &'a Location, limit: usize) -> Result<Download<'a>> {
+        let key = self.file_key(file)?;
+        Download::start(self.store(file, "read")?.as_ref(), &key, file, limit).await
     }
 
     /// Reads a range of bytes from a file.
@@ -359,20 +366,10 @@ pub(crate) async fn read_whole(
     file: &Location,
     limit: usize,
 ) -> Result<Bytes> {
-    let found = store
-        .get(key)
-        .await
-        .map_err(|error| Error::from_store(file, &error))?;
-    if usize::try_from(found.meta.size).map_or(true, |size| size > limit) {
-        return Err(Error::TooLarge {
-            location: file.to_string(),
-            limit,
-        });
-    }
-    found
+    Download::start(store, key, file, limit)
+        .await?
         .bytes()
         .await
-        .map_err(|error| Error::from_store(file, &error))
 }
 
 pub(crate) fn count_operation(operation: &'static str) {

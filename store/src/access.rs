@@ -49,6 +49,17 @@ const GRANTED: Sql = Sql {
              WHERE object_id = $2 AND catalog_role_id IN (SELECT unhex(value) FROM json_each($1))",
 };
 
+/// Works like [`GRANTED`], for all objects together.
+const GRANTED_ANYWHERE: Sql = Sql {
+    postgres:
+        "SELECT DISTINCT privilege
+               FROM grants
+               WHERE catalog_role_id = ANY (ARRAY(SELECT json_array_elements_text($1::json)::uuid))",
+    sqlite: "SELECT DISTINCT privilege
+             FROM grants
+             WHERE catalog_role_id IN (SELECT unhex(value) FROM json_each($1))",
+};
+
 /// What the server needs to know of a principal to accept its token.
 #[derive(Debug)]
 pub struct PrincipalAccess {
@@ -128,6 +139,16 @@ impl Store {
         let rows = self
             .db()
             .fetch(GRANTED, params![&catalog_roles, object])
+            .await?;
+        collect(rows, privilege)
+    }
+
+    /// Returns the privileges that a set has on any object.
+    pub async fn granted_anywhere(&self, set: &GrantSet) -> Result<Vec<Privilege>> {
+        let catalog_roles = to_json(&set.catalog_roles)?;
+        let rows = self
+            .db()
+            .fetch(GRANTED_ANYWHERE, params![&catalog_roles])
             .await?;
         collect(rows, privilege)
     }

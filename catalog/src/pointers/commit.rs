@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
+use futures_util::{StreamExt, stream};
 use nunatak_storage::{Draft, Location};
 
 use super::naming::CommitId;
@@ -37,6 +38,8 @@ use crate::{Error, ErrorKind, Loaded, Result, TableName};
 /// How many times a change is tried before the client is told of a conflict.
 pub(super) const MAX_ATTEMPTS: u32 = 12;
 const MAX_PAUSE_MS: u64 = 250;
+/// How many of a transaction's tables are read, or tidied up, at once.
+const TABLES_AT_ONCE: usize = 64;
 /// How long a recovery waits before it adopts a metadata file, which means making it current.
 ///
 /// The file must still be there after the wait, so a commit in progress has time to finish or to
@@ -114,8 +117,14 @@ impl PointerCatalog {
         entries: &[Option<Entry>],
     ) -> Result<Vec<Plan<'a>>> {
         let mut plans: Vec<Plan<'a>> = Vec::with_capacity(changes.len());
+        let mut pending = Vec::with_capacity(changes.len());
         for ((name, change), entry) in changes.iter().zip(entries) {
-            let plan = self.plan(name, *change, entry.as_ref()).await?;
+            pending.push(Box::pin(self.plan(name, *change, entry.as_ref())));
+        }
+        // The results come in order, so the error is that of the first change that fails.
+        let mut planned = stream::iter(pending).buffered(TABLES_AT_ONCE);
+        while let Some(plan) = planned.next().await {
+            let plan = plan?;
             check_claims_apart(&plan, &plans)?;
             plans.push(plan);
         }
@@ -260,22 +269,28 @@ impl PointerCatalog {
 
     /// Updates the cache and tidies up after a successful swap, and returns the new metadata.
     async fn finish(&self, plans: Vec<Plan<'_>>) -> Vec<Loaded> {
-        let mut loaded = Vec::with_capacity(plans.len());
-        for plan in plans {
-            if !plan.changes_nothing() {
-                if let Some(replaced) = &plan.expected {
-                    self.cache.forget(replaced);
-                }
-                self.cache
-                    .remember(&plan.new, plan.json.clone(), plan.document.clone());
+        let mut tidying = Vec::new();
+        for plan in &plans {
+            if plan.changes_nothing() {
+                continue;
+            }
+            if let Some(replaced) = &plan.expected {
+                self.cache.forget(replaced);
+            }
+            self.cache
+                .remember(&plan.new, plan.json.clone(), plan.document.clone());
+            tidying.push(Box::pin(async move {
                 // The commit has taken effect, so a failure here must not change the reply.
-                if let Err(error) = self.tidy_up(&plan).await {
+                if let Err(error) = self.tidy_up(plan).await {
                     tracing::warn!(table = %plan.name, %error, "cannot tidy up after a commit");
                 }
-            }
-            loaded.push(plan.into_loaded());
+            }));
         }
-        loaded
+        stream::iter(tidying)
+            .buffer_unordered(TABLES_AT_ONCE)
+            .collect::<()>()
+            .await;
+        plans.into_iter().map(Plan::into_loaded).collect()
     }
 
     /// Leaves a note if the metadata has moved to another folder, and deletes the metadata files

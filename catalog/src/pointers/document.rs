@@ -1,26 +1,23 @@
-//! Reads and writes metadata files. [`Document`] lets the commit loop treat tables and views alike,
-//! and the functions below it handle compression.
+//! The parsed content of a metadata file. [`Document`] lets the commit loop treat tables and views
+//! alike, and accounts for their memory.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
 
 use bytes::Bytes;
-use flate2::Compression;
-use flate2::read::MultiGzDecoder;
-use flate2::write::GzEncoder;
-use nunatak_metadata::Properties;
 use nunatak_metadata::properties::LOCATION_KEYS;
 use nunatak_metadata::schema::Schema;
 use nunatak_metadata::table::TableMetadata;
 use nunatak_metadata::view::ViewMetadata;
-use nunatak_storage::{Location, Storage};
+use nunatak_metadata::{Companion, Properties};
+use nunatak_storage::Storage;
 
-use super::naming::GZIP_ENDING;
-use crate::{ErrorKind, Kind, Result};
+use super::file::{MAX_FILE_BYTES, METADATA, read_json};
+use crate::memory::{JsonShape, Reservation, trimmed, working};
+use crate::{ErrorKind, Kind, Result, cpu};
 
-/// The largest metadata file, counted after decompression. Some 400,000 snapshots fit.
-const MAX_FILE_BYTES: usize = 256 << 20;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// What a table keeps for each snapshot besides its text: a header, in a list that grows by
+/// doubling, and the overhead of an allocation.
+const BYTES_FOR_A_SNAPSHOT: usize = 100;
 
 /// The parsed content of a metadata file.
 #[derive(Debug)]
@@ -32,20 +29,50 @@ pub enum Document {
 impl Document {
     /// Reads and parses a file from storage, without the cache.
     pub async fn read(storage: &Storage, kind: Kind, file: &str) -> Result<Self> {
-        Ok(Self::parse(kind, &read_json(storage, file).await?)?)
+        Ok(Self::parse_within_budget(kind, &read_json(storage, file).await?).await??)
     }
 
     /// Reads a file that may be a table's or a view's. If it is neither, the error says why it is
     /// not a table's.
     pub async fn read_any(storage: &Storage, file: &str) -> Result<Self> {
         let json = read_json(storage, file).await?;
-        match Self::parse(Kind::Table, &json) {
-            Ok(table) => Ok(table),
-            Err(table_error) => Self::parse(Kind::View, &json).map_err(|_| table_error.into()),
+        let table_error = match Self::parse_within_budget(Kind::Table, &json).await? {
+            Ok(table) => return Ok(table),
+            Err(error) => error,
+        };
+        // As a view, a damaged table's snapshots would count as a tree, and be refused for their size.
+        if memchr::memmem::find(&json, b"view-uuid").is_none() {
+            return Err(table_error.into());
         }
+        let view = Self::parse_within_budget(Kind::View, &json).await?;
+        view.map_err(|_| table_error.into())
     }
 
-    /// Parses uncompressed JSON.
+    /// Parses uncompressed JSON once there is working memory for the result, which then counts
+    /// until it is dropped. The outer error is a lack of memory, and says nothing of the JSON.
+    pub async fn parse_within_budget(
+        kind: Kind,
+        json: &[u8],
+    ) -> Result<nunatak_metadata::Result<Self>> {
+        let kept_as_text: &[&str] = if kind == Kind::Table {
+            &["snapshots"]
+        } else {
+            &[]
+        };
+        let shape = cpu::run(json.len(), || JsonShape::with_lists(json, kept_as_text));
+        let needed = json.len()
+            + shape.tree_bytes
+            + shape.entries * BYTES_FOR_A_SNAPSHOT
+            + shape.largest_entry_bytes;
+        let _while_parsing = working().extend(needed, json.len(), METADATA).await?;
+        Ok(cpu::run(json.len(), || {
+            let document = Self::parse(kind, json)?;
+            document.count_memory();
+            Ok(document)
+        }))
+    }
+
+    /// Parses uncompressed JSON, outside any budget.
     pub fn parse(kind: Kind, json: &[u8]) -> nunatak_metadata::Result<Self> {
         match kind {
             Kind::Table => TableMetadata::from_json(json).map(Self::from),
@@ -101,14 +128,66 @@ impl Document {
         })
     }
 
-    /// Estimates the bytes that this takes in memory. Snapshots are kept as text, and only schemas
-    /// grow to more than twice the size of their JSON.
-    pub(super) fn size_in_memory(&self, json_length: usize) -> usize {
-        let fields: usize = match self {
-            Self::Table(table) => table.schemas().map(Schema::size_of_fields).sum(),
-            Self::View(view) => view.schemas().map(Schema::size_of_fields).sum(),
+    /// Counts this version against the working memory, in place of the one that it was made from.
+    /// Returns the bytes that it takes.
+    pub(super) fn count_memory(&self) -> usize {
+        let size = match self {
+            Self::Table(table) => table.size_in_memory(),
+            Self::View(view) => view.size_in_memory(),
         };
-        2 * json_length + fields
+        if let Some(reservation) = self.reservation() {
+            reservation.resize(size);
+        }
+        size
+    }
+
+    /// The bytes that were last counted for this version, or for one that shares its memory.
+    pub(super) fn counted_bytes(&self) -> usize {
+        self.reservation().map_or(0, Reservation::bytes)
+    }
+
+    fn reservation(&self) -> Option<&Reservation> {
+        let companion: &Companion = match self {
+            Self::Table(table) => table.companion(),
+            Self::View(view) => view.companion(),
+        };
+        companion.get_or_init(|| working().count(0))
+    }
+
+    /// Waits for the memory that a changed copy of this version needs.
+    pub(super) async fn reserve_copy(&self) -> Result<Reservation> {
+        let held = self.counted_bytes();
+        let bytes = match self {
+            Self::Table(table) => table.size_of_copy(),
+            Self::View(_) => held,
+        };
+        // A list that a copy adds to moves into an allocation of twice the size.
+        working().extend(2 * bytes, held, METADATA).await
+    }
+
+    /// Waits for the memory that the JSON of this version needs, and writes it. `self` is made from
+    /// `base`, if there is one. What a request has added to that is covered by the request's own
+    /// reservation.
+    pub(super) async fn to_json(&self, base: Option<&Self>, added_bytes: usize) -> Result<Bytes> {
+        let history_of = |document: &Self| match document {
+            Self::Table(table) => table.history_length(),
+            Self::View(_) => 0,
+        };
+        let held = base.map_or(0, Self::counted_bytes);
+        // The rest of a document is smaller as JSON than in memory.
+        let rest = held.saturating_sub(base.map_or(0, history_of));
+        let expected = history_of(self) + rest;
+        let reservation = working().extend(expected, held, METADATA).await?;
+        let json = cpu::run(expected + added_bytes, || match self {
+            Self::Table(table) => table.to_json(),
+            Self::View(view) => view.to_json(),
+        })?;
+        if json.len() > MAX_FILE_BYTES {
+            let message =
+                format!("The metadata would exceed {MAX_FILE_BYTES} bytes; expire old snapshots");
+            return Err(ErrorKind::BadRequest.with(message));
+        }
+        Ok(trimmed(json, reservation))
     }
 
     pub fn properties(&self) -> &Properties {
@@ -124,6 +203,14 @@ impl Document {
             .iter()
             .filter_map(|key| self.properties().get(*key));
         std::iter::once(self.location()).chain(redirected.map(String::as_str))
+    }
+
+    /// Refuses metadata whose columns' full names would not fit in memory.
+    pub(super) fn check_name_lengths(&self) -> nunatak_metadata::Result<()> {
+        match self {
+            Self::Table(table) => table.schemas().try_for_each(Schema::check_name_lengths),
+            Self::View(view) => view.schemas().try_for_each(Schema::check_name_lengths),
+        }
     }
 
     /// The earlier metadata files that this one lists. Views list none.
@@ -147,22 +234,9 @@ impl Document {
             let location = folder.strip_suffix("/metadata").unwrap_or(folder);
             Some(location.to_owned())
         };
-        files.filter_map(location).collect()
-    }
-
-    pub(super) fn to_json(&self) -> Result<Bytes> {
-        let mut json = match self {
-            Self::Table(table) => table.to_json()?,
-            Self::View(view) => view.to_json()?,
-        };
-        if json.len() > MAX_FILE_BYTES {
-            let message =
-                format!("The metadata would exceed {MAX_FILE_BYTES} bytes; expire old snapshots");
-            return Err(ErrorKind::BadRequest.with(message));
-        }
-        // The cache charges a buffer by its length, so the buffer must have no spare capacity.
-        json.shrink_to_fit();
-        Ok(json.into())
+        cpu::run(self.counted_bytes(), || {
+            files.filter_map(location).collect()
+        })
     }
 }
 
@@ -175,59 +249,5 @@ impl From<TableMetadata> for Document {
 impl From<ViewMetadata> for Document {
     fn from(view: ViewMetadata) -> Self {
         Self::View(Box::new(view))
-    }
-}
-
-/// Returns the bytes to store for `json`. They are compressed if the name of `file` says so.
-pub(super) fn encode(file: &str, json: &Bytes) -> Result<Bytes> {
-    if !file.ends_with(GZIP_ENDING) {
-        return Ok(json.clone());
-    }
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    let compressed = encoder.write_all(json).and_then(|()| encoder.finish());
-    compressed
-        .map(Bytes::from)
-        .map_err(|error| ErrorKind::Internal.with(format!("Cannot compress: {error}")))
-}
-
-/// Reads a metadata file's JSON. Compression is detected from the content, because writers name
-/// compressed files in different ways.
-pub(super) async fn read_json(storage: &Storage, file: &str) -> Result<Bytes> {
-    let stored = storage
-        .read(&Location::parse(file)?, MAX_FILE_BYTES)
-        .await
-        .map_err(|error| unreadable(file, error))?;
-    if !stored.starts_with(&GZIP_MAGIC) {
-        // Bytes from the network may be a slice of a far larger buffer, which the cache would keep
-        // alive. The copy lets that buffer go.
-        return Ok(Bytes::copy_from_slice(&stored));
-    }
-    let mut json = Vec::new();
-    // One byte more than the limit is read, to learn whether the file exceeds it.
-    let mut decoder = MultiGzDecoder::new(&stored[..]).take(MAX_FILE_BYTES as u64 + 1);
-    match decoder.read_to_end(&mut json) {
-        Ok(length) if length <= MAX_FILE_BYTES => {
-            json.shrink_to_fit();
-            Ok(json.into())
-        }
-        Ok(_) => Err(nunatak_storage::Error::TooLarge {
-            location: file.into(),
-            limit: MAX_FILE_BYTES,
-        }
-        .into()),
-        Err(error) => {
-            Err(ErrorKind::BadRequest.with(format!("File {file} is not valid gzip: {error}")))
-        }
-    }
-}
-
-/// Converts the error from reading a metadata file into the one that clients expect.
-pub(super) fn unreadable(file: &str, error: nunatak_storage::Error) -> crate::Error {
-    match error {
-        // Iceberg's REST Compatibility Kit matches on this wording.
-        nunatak_storage::Error::NotFound(_) => ErrorKind::NotFound.with(format!(
-            "Failed to open input stream for file: {file}: it does not exist"
-        )),
-        other => other.into(),
     }
 }

@@ -18,8 +18,8 @@
 //! | `withdraw.rs` | Taking back the files of a refused commit |
 //! | `register.rs` | What a registration records in storage |
 //! | `locks.rs` | Making the commits within one process take turns |
-//! | `cache.rs` | Metadata in memory |
-//! | `document.rs`, `naming.rs` | The content and the names of metadata files |
+//! | `cache/` | Metadata in memory |
+//! | `document.rs`, `file.rs`, `naming.rs` | The content, the bytes and the names of metadata files |
 //!
 //! This file holds the steps of loading and dropping.
 
@@ -27,6 +27,7 @@ mod cache;
 mod claims;
 mod commit;
 mod document;
+mod file;
 mod locks;
 mod naming;
 mod operations;

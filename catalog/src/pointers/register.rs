@@ -49,7 +49,7 @@ async fn record_in_storage(
     archive: Option<Archive>,
 ) -> Result<()> {
     let storage = custodian.storage();
-    let document = Arc::new(Document::parse(kind, &loaded.json)?);
+    let document = Arc::new(Document::parse_within_budget(kind, &loaded.json).await??);
     let location = Location::parse(document.location())?;
     let Ok(location) = storage.resolve(&location) else {
         return Ok(());

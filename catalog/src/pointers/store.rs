@@ -257,12 +257,14 @@ pub struct ContentHash(pub [u8; 16]);
 
 impl ContentHash {
     pub fn of(json: &[u8]) -> Self {
-        Self(xxh3_128(json).to_be_bytes())
+        // Hashing is a hundred times as fast as parsing.
+        let hash = crate::cpu::run(json.len() / 100, || xxh3_128(json));
+        Self(hash.to_be_bytes())
     }
 
     /// Reads a metadata file, decompresses it if need be, and hashes it.
     pub async fn of_file(storage: &Storage, file: &str) -> Result<Self> {
-        Ok(Self::of(&super::document::read_json(storage, file).await?))
+        Ok(Self::of(&super::file::read_json(storage, file).await?))
     }
 }
 
@@ -294,7 +296,7 @@ impl Swap<'_> {
 
     /// The bytes to store in the file that `new` names, compressed if its name says so.
     pub fn content(&self) -> Result<Bytes> {
-        super::document::encode(&self.new.file, self.json)
+        super::file::encode(&self.new.file, self.json)
     }
 }
 

@@ -9,13 +9,14 @@ use nunatak_text::display;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::client::management_path;
 use crate::error::{CommandError, Result};
 use crate::examples;
 use crate::full_name::{Container, FullName, Named, TABLE_NAME, namespaces_path};
 use crate::output::{dotted, facts, json_cell, optional, table, text_if};
-use crate::present::overview::{self, Column, Table, View};
+use crate::present::overview::{self, Column, Parts, Table, View};
 use crate::replies::CatalogSummary;
 use crate::reply::Reply;
 use crate::session::{Session, SessionArgs};
@@ -45,7 +46,13 @@ pub struct HistoryArgs {
 /// metadata that our own types would refuse.
 #[derive(Deserialize)]
 struct Loaded {
-    metadata: Value,
+    metadata: Box<RawValue>,
+}
+
+impl Loaded {
+    fn parts(&self) -> Result<Parts<'_>> {
+        Parts::of(self.metadata.get().as_bytes()).map_err(CommandError::UnexpectedReply)
+    }
 }
 
 /// The part of a `LoadGenericTableResponse` that is shown. The rest can hold credentials.
@@ -59,12 +66,12 @@ pub async fn describe(args: DescribeArgs) -> Result<()> {
     match Named::resolve(&client, &args.name).await? {
         Named::Tabular(Kind::Table, name) => {
             let loaded: Loaded = client.get(&name.load_path(Kind::Table)).await?;
-            let table = Table::of(&loaded.metadata);
+            let table = Table::of(&loaded.parts()?);
             output.show(&table, describe_table(&table));
         }
         Named::Tabular(Kind::View, name) => {
             let loaded: Loaded = client.get(&name.load_path(Kind::View)).await?;
-            let view = View::of(&loaded.metadata);
+            let view = View::of(&loaded.parts()?);
             output.show(&view, describe_view(&view));
         }
         Named::Tabular(Kind::Generic, name) => {
@@ -98,7 +105,7 @@ pub async fn history(args: HistoryArgs) -> Result<()> {
     let Session { client, output } = args.session.log_in().await?;
     let path = FullName::parse(&args.table)?.load_path(Kind::Table);
     let loaded: Loaded = client.get(&path).await?;
-    let mut snapshots = Table::of(&loaded.metadata).snapshots;
+    let mut snapshots = Table::of(&loaded.parts()?).snapshots;
     snapshots.truncate(args.limit);
     let headings = [
         "snapshot",

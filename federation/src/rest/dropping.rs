@@ -101,7 +101,7 @@ impl Rest {
         let last = if self.service.profile.owns_files {
             None
         } else {
-            match Document::parse(Kind::Table, &loaded.json) {
+            match Document::parse_within_budget(Kind::Table, &loaded.json).await? {
                 Ok(document) => Some(MetadataFile {
                     path: loaded.file.clone().unwrap_or_default(),
                     document: Arc::new(document),

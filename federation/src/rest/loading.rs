@@ -3,7 +3,8 @@
 
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_catalog::{
-    Answer, Catalog, Error, ErrorKind, Kind, Loaded, Pointer, Result, Snapshots, TableName, Version,
+    Answer, Catalog, Error, ErrorKind, Kind, Loaded, Pointer, Result, Snapshots, TableName,
+    Version, cpu,
 };
 use nunatak_metadata::Properties;
 use reqwest::StatusCode;
@@ -65,7 +66,8 @@ impl Rest {
         let MetadataLocations {
             location,
             properties,
-        } = serde_json::from_slice(&json).map_err(|_| Fault::garbled("it holds no metadata"))?;
+        } = cpu::run(json.len(), || serde_json::from_slice(&json))
+            .map_err(|_| Fault::garbled("it holds no metadata"))?;
         let config = access::texts(result.config.unwrap_or_default());
         let store_config = layout
             .store_config

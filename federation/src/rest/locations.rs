@@ -180,7 +180,7 @@ impl Rest {
             loaded => loaded?,
         };
         if inquiry == Inquiry::Taking
-            && let Ok(document) = Document::parse(kind, &loaded.json)
+            && let Ok(document) = Document::parse_within_budget(kind, &loaded.json).await?
         {
             let former = document.former_locations();
             let former = self.resolved(former.iter().map(String::as_str));

@@ -5,6 +5,7 @@
 #![cfg(test)]
 
 mod history;
+mod long_commits;
 mod structure;
 
 use nunatak_metadata::table::{

@@ -3,6 +3,8 @@
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use metrics::gauge;
+use nunatak_catalog::memory::working;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -58,6 +60,7 @@ async fn ready(State(state): State<AppState>) -> ApiResult<Json<Health>> {
     responses((status = OK, body = String, content_type = "text/plain")),
 )]
 async fn get_metrics(State(state): State<AppState>) -> impl IntoResponse {
+    gauge!("nunatak_memory_reserved_bytes").set(working().reserved() as f64);
     (
         [(CONTENT_TYPE, "text/plain; version=0.0.4")],
         state.metrics.render(),

@@ -42,7 +42,8 @@ pub async fn get_token(
     let basic = authorization(request.headers(), "Basic")
         .map(decode_basic)
         .transpose()?;
-    let mut form = parse_form(&body::read(request, MAX_FORM_BYTES).await?);
+    let (parts, body) = request.into_parts();
+    let mut form = parse_form(&body::read(&parts, body, MAX_FORM_BYTES).await?);
     // A secret in the form goes before one in the header.
     if form.client_secret.is_none()
         && let Some((client_id, secret)) = basic

@@ -1,6 +1,8 @@
-//! A list of routes, in which each must say whether it changes anything.
+//! A list of routes, in which each must say whether it changes anything, and what body it takes.
 
+use axum::Extension;
 use utoipa::PartialSchema;
+use utoipa::openapi::extensions::ExtensionsBuilder;
 use utoipa::openapi::path::{Operation, Parameter, ParameterBuilder, ParameterIn, PathItem};
 use utoipa::openapi::{
     ContentBuilder, ObjectBuilder, Ref, Required, ResponseBuilder, SchemaFormat, Type,
@@ -9,6 +11,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 use crate::http::AppState;
 use crate::http::body::IDEMPOTENCY_KEY;
+use crate::http::intake::Intake;
 use crate::http::layers::{Idempotent, layer};
 use crate::http::replay::Replay;
 
@@ -28,8 +31,27 @@ pub enum Effect {
 pub struct Routes(OpenApiRouter<AppState>);
 
 impl Routes {
-    /// Adds a route that `utoipa_axum::routes!` has made. A change gets the idempotency layer.
+    /// Adds a route that `utoipa_axum::routes!` has made, and that takes no JSON body.
     pub fn add(self, route: UtoipaMethodRouter<AppState>, effect: Effect) -> Self {
+        self.add_route(route, effect, None)
+    }
+
+    /// Adds a route whose handler takes a JSON body.
+    pub fn add_with_body(
+        self,
+        route: UtoipaMethodRouter<AppState>,
+        intake: Intake,
+        effect: Effect,
+    ) -> Self {
+        self.add_route(route, effect, Some(intake))
+    }
+
+    fn add_route(
+        self,
+        route: UtoipaMethodRouter<AppState>,
+        effect: Effect,
+        intake: Option<Intake>,
+    ) -> Self {
         let (schemas, mut paths, mut handler) = route;
         for (path, item) in &mut paths.paths {
             for (method, operation) in operations(item) {
@@ -39,10 +61,16 @@ impl Routes {
                     "{method} {path} declares the wrong effect"
                 );
                 describe_common_parts(path, effect, operation);
+                if let Some(intake) = intake {
+                    describe_limits(intake, operation);
+                }
             }
         }
         if let Effect::Change(replay) = effect {
             handler = handler.route_layer(layer(Idempotent(replay)));
+        }
+        if let Some(intake) = intake {
+            handler = handler.route_layer(Extension(intake));
         }
         Self(self.0.routes((schemas, paths, handler)))
     }
@@ -105,6 +133,13 @@ fn describe_common_parts(path: &str, effect: Effect, operation: &mut Operation) 
         .responses
         .responses
         .insert("default".into(), error.build().into());
+}
+
+fn describe_limits(intake: Intake, operation: &mut Operation) {
+    let limits = ExtensionsBuilder::new()
+        .add("x-max-body-bytes", intake.max_bytes)
+        .add("x-max-body-values", intake.max_values());
+    operation.extensions = Some(limits.build());
 }
 
 fn path_parameter(name: &str) -> Parameter {

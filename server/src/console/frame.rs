@@ -1,6 +1,8 @@
 //! The middleware around every page. It identifies the browser, refuses forged forms, renders the
 //! handler's reply and adds the security headers, so that no handler can forget any of these.
 
+use nunatak_catalog::cpu;
+use nunatak_catalog::memory::Reservation;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -158,8 +160,7 @@ impl Visit {
             });
         }
         if !parts.method.is_safe() {
-            let request = Request::from_parts(parts.clone(), incoming);
-            let encoded = body::read(request, MAX_FORM_BYTES).await?;
+            let encoded = body::read(&parts, incoming, MAX_FORM_BYTES).await?;
             let form = Form(Query::parse(&encoded));
             let is_from_here = parts
                 .headers
@@ -187,7 +188,10 @@ impl Visit {
                 (StatusCode::SEE_OTHER, [(LOCATION, location)]).into_response()
             }
             Reply::Page(template, content) => {
-                match templates::render(template, &self.frame, &content) {
+                // Only a page that has reserved memory can be large.
+                let reserved = response.extensions().get::<Arc<Reservation>>();
+                let size = reserved.map_or(0, |reservation| reservation.bytes());
+                match cpu::run(size, || templates::render(template, &self.frame, &content)) {
                     Ok(html) => (response.status(), Html(html)).into_response(),
                     Err(error) => ApiError(error).into_response(),
                 }

@@ -1,7 +1,10 @@
 //! The pages that show a table's or a view's metadata.
 
+use std::sync::Arc;
+
 use axum::Extension;
-use nunatak_catalog::{ErrorKind, Loaded, Result, Snapshots};
+use nunatak_catalog::memory::{JsonShape, Reservation, working};
+use nunatak_catalog::{ErrorKind, Loaded, Result, Snapshots, cpu};
 use serde_json::{Value, json};
 
 use super::place::Place;
@@ -9,8 +12,9 @@ use super::reply::{Answer, Reply};
 use super::site::Site;
 use super::{chart, dropped};
 use crate::http::CATALOG_PATH;
+use crate::http::error::ApiResult;
 use crate::http::extract::Query;
-use nunatak_cli::present::overview::{self, Table, View};
+use nunatak_cli::present::overview::{self, LONG_LISTS, Parts, Table, View};
 use nunatak_cli::present::snippets::{self, PLACEHOLDERS, Snippets};
 use nunatak_service::authn::Identity;
 use nunatak_service::gate::DataCheck;
@@ -26,48 +30,72 @@ async fn load(session: &Session, place: &Place, snapshots: Snapshots) -> Result<
     tabulars::load_table(&session, &table, snapshots, Wanted::NOTHING).await
 }
 
-/// Parses the metadata and gives it to `arrange`, which makes a page's values from it. Both run on
-/// a blocking thread, since a table with a long history takes a while.
-async fn arranged(
-    loaded: Loaded,
-    arrange: impl FnOnce(&Value) -> Value + Send + 'static,
-) -> Result<Value> {
-    let unreadable = |error: &dyn std::fmt::Display| {
-        ErrorKind::Internal.with(format!("Cannot read the metadata: {error}"))
-    };
-    let work = tokio::task::spawn_blocking(move || {
-        serde_json::from_slice(&loaded.json).map(|metadata| arrange(&metadata))
-    });
-    work.await
-        .map_err(|error| unreadable(&error))?
-        .map_err(|error| unreadable(&error))
+/// A page, with the memory that its values and its HTML take until it has been rendered.
+type LargePage = ApiResult<(Extension<Arc<Reservation>>, Reply)>;
+
+/// Waits for memory, and has `arrange` make a page's values from the metadata.
+async fn page(
+    template: &'static str,
+    loaded: &Loaded,
+    arrange: impl FnOnce(&Parts<'_>) -> Value,
+) -> LargePage {
+    let json = &loaded.json;
+    let needed = cpu::run(json.len(), || memory_for_page(json));
+    let reservation = working().extend(needed, json.len(), "The page").await?;
+    let content = cpu::run(json.len(), || Parts::of(json).map(|parts| arrange(&parts)));
+    let content = content
+        .map_err(|error| ErrorKind::Internal.with(format!("Cannot read the metadata: {error}")))?;
+    Ok((
+        Extension(Arc::new(reservation)),
+        Reply::Page(template, content),
+    ))
 }
 
-pub async fn overview(session: Session, place: Place) -> Answer {
+/// A page shows what is outside the long lists, and one of their entries: the current schema. Of
+/// the others it keeps a summary.
+fn memory_for_page(json: &[u8]) -> usize {
+    // The values exist as metadata, as a summary, as the page's values and as the template's.
+    const COPIES: usize = 4;
+    // Escaping for HTML can make text six times as long, in a buffer that grows by doubling.
+    const HTML_FOR_A_BYTE: usize = 12;
+    const SUMMARY_BYTES: usize = 250;
+    let shape = JsonShape::with_lists(json, &LONG_LISTS);
+    let schemas_length = JsonShape::with_lists(json, &["schemas"]).entries_length;
+    let other_length = json.len() - shape.entries_length;
+    COPIES * (shape.tree_bytes + other_length + shape.largest_entry_bytes + schemas_length)
+        + HTML_FOR_A_BYTE * (other_length + shape.longest_entry)
+        + SUMMARY_BYTES * shape.entries
+}
+
+pub async fn overview(session: Session, place: Place) -> LargePage {
     let loaded = load(&session, &place, Snapshots::All).await?.loaded;
-    let file = loaded.file.clone();
+
     let protected = dropped::protection(&session.at(&place.catalog), &place).await?;
-    let content = arranged(loaded, move |metadata| {
+    page("table.html", &loaded, |metadata| {
         let table = Table::of(metadata);
         let charts = chart::charts(&table.snapshots);
-        json!({"table": table, "charts": charts, "file": file, "protected": protected})
-    });
-    Ok(Reply::Page("table.html", content.await?))
+        json!({"table": table, "charts": charts, "file": loaded.file, "protected": protected})
+    })
+    .await
 }
 
-pub async fn schema(session: Session, place: Place) -> Answer {
+pub async fn schema(session: Session, place: Place) -> LargePage {
     let loaded = load(&session, &place, Snapshots::All).await?.loaded;
-    let content = arranged(loaded, |metadata| json!({"table": Table::of(metadata)}));
-    Ok(Reply::Page("schema.html", content.await?))
+    page(
+        "schema.html",
+        &loaded,
+        |metadata| json!({"table": Table::of(metadata)}),
+    )
+    .await
 }
 
-pub async fn snapshots(session: Session, place: Place, query: Query) -> Answer {
+pub async fn snapshots(session: Session, place: Place, query: Query) -> LargePage {
     let skipped: usize = query
         .get("from")
         .and_then(|from| from.parse().ok())
         .unwrap_or(0);
     let loaded = load(&session, &place, Snapshots::All).await?.loaded;
-    let content = arranged(loaded, move |metadata| {
+    page("snapshots.html", &loaded, |metadata| {
         let table = Table::of(metadata);
         let shown: Vec<_> = table
             .snapshots
@@ -82,15 +110,19 @@ pub async fn snapshots(session: Session, place: Place, query: Query) -> Answer {
             None
         };
         json!({"table": table, "next": next, "snapshots": shown})
-    });
-    Ok(Reply::Page("snapshots.html", content.await?))
+    })
+    .await
 }
 
 /// Shows the settings with which each engine can query the table.
-pub async fn connect(session: Session, place: Place, Extension(site): Extension<Site>) -> Answer {
+pub async fn connect(
+    session: Session,
+    place: Place,
+    Extension(site): Extension<Site>,
+) -> LargePage {
     let Delegated { loaded, access } = load(&session, &place, Snapshots::Referenced).await?;
     let (_, name) = place.table()?;
-    let location = arranged(loaded, |metadata| metadata["location"].clone()).await?;
+
     let login = match session.caller.identity {
         Identity::Anyone => None,
         _ => Some(PLACEHOLDERS),
@@ -100,22 +132,29 @@ pub async fn connect(session: Session, place: Place, Extension(site): Extension<
         catalog: place.catalog.as_str(),
         login,
     };
-    let content = json!({
+    page("connect.html", &loaded, |metadata| {
+        let location = metadata.get("location");
+        json!({
         "spark": snippets.spark(),
-        "spark_query": snippets::spark_query(&name),
-        "trino": snippets.trino(location.as_str().unwrap_or_default(), &access.config),
-        "duckdb": snippets.duckdb(),
-        "sql_query": snippets::query(&name),
-        "pyiceberg": snippets.pyiceberg(Some(&name)),
-    });
-    Ok(Reply::Page("connect.html", content))
+            "spark_query": snippets::spark_query(&name),
+            "trino": snippets.trino(location.as_str().unwrap_or_default(), &access.config),
+            "duckdb": snippets.duckdb(),
+            "sql_query": snippets::query(&name),
+            "pyiceberg": snippets.pyiceberg(Some(&name)),
+        })
+    })
+    .await
 }
 
-pub async fn view(session: Session, place: Place) -> Answer {
+pub async fn view(session: Session, place: Place) -> LargePage {
     let (_, name) = place.table()?;
     let loaded = tabulars::load_view(&session.at(&place.catalog), &name).await?;
-    let content = arranged(loaded, |metadata| json!({"view": View::of(metadata)}));
-    Ok(Reply::Page("view.html", content.await?))
+    page(
+        "view.html",
+        &loaded,
+        |metadata| json!({"view": View::of(metadata)}),
+    )
+    .await
 }
 
 pub async fn generic(session: Session, place: Place) -> Answer {

@@ -4,12 +4,13 @@
 use std::io::Read;
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::extract::Request;
+use axum::body::{Body, Bytes};
+use axum::http::HeaderMap;
 use axum::http::header::CONTENT_ENCODING;
+use axum::http::request::Parts;
 use flate2::read::MultiGzDecoder;
 use http_body_util::BodyExt;
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result, cpu};
 
 use super::capacity::Share;
 use super::connections::Activity;
@@ -22,23 +23,22 @@ const MAX_DRAINED_BYTES: usize = 128 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// The limits are checked after each step, so that a small body cannot expand without bound.
 const DECOMPRESSION_STEP_BYTES: u64 = 256 << 10;
+/// The most that deflate can shrink its input by.
+const BEST_COMPRESSION: usize = 1032;
 
-/// Marks a request whose body has been through [`read`].
+/// A request's body, which has been through [`read`] and is passed on without being copied.
 #[derive(Clone)]
-pub struct AlreadyRead;
+pub struct AlreadyRead(pub Bytes);
 
 /// Reads a whole body, and decompresses it if it is gzipped. `limit` applies both before and after
 /// decompression.
-pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>> {
-    let gzipped = is_gzipped(&request)?;
-    let (parts, body) = request.into_parts();
-    // A body that has been read before is in memory, and has already been counted.
-    let mut share = None;
-    let mut activity = None;
-    if parts.extensions.get::<AlreadyRead>().is_none() {
-        share = parts.extensions.get::<Share>();
-        activity = parts.extensions.get::<Activity>();
+pub async fn read(parts: &Parts, body: Body, limit: usize) -> Result<Bytes> {
+    if let Some(AlreadyRead(bytes)) = parts.extensions.get() {
+        return Ok(bytes.clone());
     }
+    let gzipped = is_gzipped(&parts.headers)?;
+    let share = parts.extensions.get::<Share>();
+    let activity = parts.extensions.get::<Activity>();
     let make_room = |length| {
         if length > limit {
             return Err(too_large(limit));
@@ -72,21 +72,24 @@ pub async fn read(request: Request, limit: usize) -> Result<Vec<u8>> {
     if let Some(share) = share {
         share.acquire_slot()?;
     }
-    if gzipped {
-        decompress(&received, make_room)
-    } else {
-        Ok(received)
+    if !gzipped {
+        return Ok(received.into());
     }
+    let longest = received.len().saturating_mul(BEST_COMPRESSION);
+    Ok(cpu::run(longest, || decompress(&received, make_room))?.into())
 }
 
 /// Discards the body and returns `refusal`. The client can then finish sending, and so gets to see
 /// the refusal.
-pub async fn refuse(request: Request, refusal: Error) -> Error {
-    if let Some(activity) = request.extensions().get::<Activity>() {
+pub async fn refuse(parts: &Parts, body: Body, refusal: Error) -> Error {
+    if let Some(activity) = parts.extensions.get::<Activity>() {
         activity.wait_for_client();
     }
+    if let Some(share) = parts.extensions.get::<Share>() {
+        share.release_slot();
+    }
     // The request is refused however the reading ends.
-    let _ = receive(request.into_body(), refusal.kind, |_| Err(refusal.clone())).await;
+    let _ = receive(body, refusal.kind, |_| Err(refusal.clone())).await;
     refusal
 }
 
@@ -143,8 +146,8 @@ fn decompress(gzip: &[u8], make_room: impl Fn(usize) -> Result<()>) -> Result<Ve
     }
 }
 
-fn is_gzipped(request: &Request) -> Result<bool> {
-    let Some(encoding) = request.headers().get(CONTENT_ENCODING) else {
+fn is_gzipped(headers: &HeaderMap) -> Result<bool> {
+    let Some(encoding) = headers.get(CONTENT_ENCODING) else {
         return Ok(false);
     };
     match String::from_utf8_lossy(encoding.as_bytes())

@@ -1,17 +1,24 @@
-//! Limits the requests in progress and the memory that their bodies take. Work beyond the limits is
-//! refused at once, so that memory stays bounded and the other requests are still answered.
+//! Limits the requests in progress, and the memory that their bodies and replies take. Work beyond
+//! the limits is refused at once, so that memory stays bounded and other requests are still
+//! answered.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use axum::body::HttpBody;
 use axum::extract::Request;
+use axum::response::Response;
+use http_body_util::BodyExt;
+use nunatak_catalog::memory::{Reservation, reserved_bytes, working};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The limit on all the bodies in memory together, apart from the uncounted start of each.
-const MAX_TOTAL_BODY_BYTES: usize = 256 << 20;
+use super::framed::Framed;
+
 /// This much of each body is not counted, so that a few large bodies cannot keep out ordinary
 /// commits.
 const UNCOUNTED_BODY_BYTES: usize = 64 << 10;
+/// A reply up to this size fits into the socket's buffer, and so is not kept for a slow client.
+const UNCOUNTED_REPLY_BYTES: u64 = 32 << 10;
 
 /// The server's limits. Each request in progress holds one *slot*, for a read or for a change.
 pub struct Capacity {
@@ -37,6 +44,7 @@ struct ShareInner {
 struct Held {
     slot: Option<OwnedSemaphorePermit>,
     body_bytes: Option<OwnedSemaphorePermit>,
+    parsed: Option<Reservation>,
 }
 
 fn overloaded(with: &str) -> Error {
@@ -44,12 +52,13 @@ fn overloaded(with: &str) -> Error {
 }
 
 impl Capacity {
-    /// Allows `max_requests` reads, and as many changes beside them.
-    pub fn new(max_requests: usize) -> Self {
+    /// Allows `max_requests` reads, and as many changes beside them. All their bodies together may
+    /// take `body_bytes` as they arrive, apart from the uncounted start of each.
+    pub fn new(max_requests: usize, body_bytes: usize) -> Self {
         Self {
             reads: Arc::new(Semaphore::new(max_requests)),
             changes: Arc::new(Semaphore::new(max_requests)),
-            body_bytes: Arc::new(Semaphore::new(MAX_TOTAL_BODY_BYTES)),
+            body_bytes: Arc::new(Semaphore::new(body_bytes)),
         }
     }
 
@@ -111,7 +120,38 @@ impl Share {
         Ok(())
     }
 
+    /// Holds the memory for what the body is parsed into, in place of any that was held before.
+    pub fn keep_parsed(&self, reservation: Option<Reservation>) {
+        self.held().parsed = reservation;
+    }
+
     fn held(&self) -> MutexGuard<'_, Held> {
         self.0.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Counts a reply against the working memory until its client has read it. If there is no room, a
+/// read is refused. The reply to a change is always sent, since the change has been made.
+pub async fn count_reply(response: Response, is_read: bool) -> Result<Response> {
+    // Stored metadata has been counted since it was read.
+    let is_counted = response.extensions().get::<Arc<Framed>>().is_some();
+    if is_counted || response.body().size_hint().lower() <= UNCOUNTED_REPLY_BYTES {
+        return Ok(response);
+    }
+    let (head, body) = response.into_parts();
+    let bytes = body
+        .collect()
+        .await
+        .map_err(Error::unknown_outcome)?
+        .to_bytes();
+    let reservation = if is_read {
+        let reservation = working().try_reserve(bytes.len());
+        reservation.ok_or_else(|| overloaded("large replies in memory (NUNATAK_MEMORY_LIMIT)"))?
+    } else {
+        working().count(bytes.len())
+    };
+    Ok(Response::from_parts(
+        head,
+        reserved_bytes(bytes, reservation).into(),
+    ))
 }

@@ -14,28 +14,66 @@ use tokio::task::AbortHandle;
 /// is the one to close it.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The time since which a connection has been waiting for its client, or `None` while the server is
-/// working on its request. Clones share the value.
+/// What a connection is doing. Clones share it.
 #[derive(Clone)]
-pub struct Activity(Arc<Mutex<Option<Instant>>>);
+pub struct Activity(Arc<Mutex<State>>);
+
+struct State {
+    /// Since when the connection has been waiting for its client, or `None` while the server is
+    /// working on its request.
+    waiting_since: Option<Instant>,
+    /// How much of the next request's head has been read, or `None` during a request.
+    head_bytes: Option<usize>,
+}
 
 impl Activity {
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Some(Instant::now()))))
+        Self(Arc::new(Mutex::new(State::between_requests())))
+    }
+
+    pub fn start_request(&self) {
+        *self.state() = State {
+            waiting_since: None,
+            head_bytes: None,
+        };
+    }
+
+    pub fn end_request(&self) {
+        *self.state() = State::between_requests();
+    }
+
+    /// Notes a read from the client, and returns how much of a request's head has now been read.
+    pub fn count_read(&self, length: usize) -> usize {
+        let mut state = self.state();
+        state.head_bytes = state.head_bytes.map(|read| read + length);
+        state.head_bytes.unwrap_or(0)
     }
 
     /// Marks the connection as busy, which protects it from being closed.
     pub fn work(&self) {
-        *self.waiting_since() = None;
+        self.state().waiting_since = None;
     }
 
     /// Marks the connection as waiting for its client from now on.
     pub fn wait_for_client(&self) {
-        *self.waiting_since() = Some(Instant::now());
+        self.state().waiting_since = Some(Instant::now());
     }
 
-    fn waiting_since(&self) -> MutexGuard<'_, Option<Instant>> {
+    fn waiting_since(&self) -> Option<Instant> {
+        self.state().waiting_since
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn between_requests() -> Self {
+        Self {
+            waiting_since: Some(Instant::now()),
+            head_bytes: Some(0),
+        }
     }
 }
 
@@ -64,7 +102,7 @@ impl Connections {
         }
         let waits = self.open.iter().enumerate();
         let longest = waits
-            .filter_map(|(index, (activity, _))| Some(((*activity.waiting_since())?, index)))
+            .filter_map(|(index, (activity, _))| Some((activity.waiting_since()?, index)))
             .min();
         let Some((_, index)) = longest else {
             return false;

@@ -1,6 +1,7 @@
 //! JSON bodies of requests and replies. They replace axum's `Json`, so that every failure has
 //! Iceberg's form and no `Content-Type` is required.
 
+use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::HeaderValue;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
@@ -10,21 +11,22 @@ use nunatak_catalog::{ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::body;
 use super::error::{ApiError, crashed};
+use super::{AppState, intake};
 
-pub const MAX_BODY_BYTES: usize = 32 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 pub const JSON_TYPE: HeaderValue = HeaderValue::from_static("application/json");
 
 /// A JSON body, in a request or a response.
 pub struct Json<T>(pub T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
+impl<T: Send + DeserializeOwned> FromRequest<AppState> for Json<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        Ok(Self(parse(&body::read(request, MAX_BODY_BYTES).await?)?))
+    async fn from_request(request: Request, state: &AppState) -> Result<Self, ApiError> {
+        Ok(Self(
+            intake::take(request, state, |body| parse(body)).await?,
+        ))
     }
 }
 
@@ -32,30 +34,34 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Json<T> {
 /// unchanged.
 pub struct ForwardableJson<T>(pub T);
 
-impl<S: Sync, T: DeserializeOwned + KeepsVerbatim> FromRequest<S> for ForwardableJson<T> {
+impl<T: Send + DeserializeOwned + KeepsVerbatim> FromRequest<AppState> for ForwardableJson<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let body = bytes::Bytes::from(body::read(request, MAX_BODY_BYTES).await?);
-        let mut parsed: T = parse(&body)?;
-        let kept = parsed.keep(body.slice_ref(without_byte_order_mark(&body)));
-        kept.map_err(|error| ErrorKind::BadRequest.with(format!("Invalid request body: {error}")))?;
-        Ok(Self(parsed))
+    async fn from_request(request: Request, state: &AppState) -> Result<Self, ApiError> {
+        let parse_and_keep = |body: &Bytes| {
+            let mut parsed: T = parse(body)?;
+            let kept = parsed.keep(body.slice_ref(without_byte_order_mark(body)));
+            kept.map_err(|error| {
+                ErrorKind::BadRequest.with(format!("Invalid request body: {error}"))
+            })?;
+            Ok(parsed)
+        };
+        Ok(Self(intake::take(request, state, parse_and_keep).await?))
     }
 }
 
 /// A JSON body that may be empty or `null`, in which case it has its default value.
 pub struct OptionalJson<T>(pub T);
 
-impl<S: Sync, T: DeserializeOwned + Default> FromRequest<S> for OptionalJson<T> {
+impl<T: Send + DeserializeOwned + Default> FromRequest<AppState> for OptionalJson<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let body = body::read(request, MAX_BODY_BYTES).await?;
-        if matches!(body.trim_ascii(), b"" | b"null") {
-            return Ok(Self(T::default()));
-        }
-        Ok(Self(parse(&body)?))
+    async fn from_request(request: Request, state: &AppState) -> Result<Self, ApiError> {
+        let parse_if_given = |body: &Bytes| match body.trim_ascii() {
+            b"" | b"null" => Ok(T::default()),
+            _ => parse(body),
+        };
+        Ok(Self(intake::take(request, state, parse_if_given).await?))
     }
 }
 
@@ -84,7 +90,11 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
         match serde_json::to_vec(&self.0) {
-            Ok(json) => ([(CONTENT_TYPE, JSON_TYPE)], json).into_response(),
+            Ok(mut json) => {
+                // A reply counts by its length for as long as its client is reading it.
+                json.shrink_to_fit();
+                ([(CONTENT_TYPE, JSON_TYPE)], json).into_response()
+            }
             Err(_) => crashed(),
         }
     }

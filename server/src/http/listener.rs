@@ -12,6 +12,7 @@ use axum::serve::Listener;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
+use nunatak_catalog::memory::Budget;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -23,20 +24,20 @@ use tokio_util::task::TaskTracker;
 use tower::Service;
 
 use super::connections::{Activity, Connections};
+use super::metered::{MAX_HEAD_BYTES, Metered};
 use crate::settings::TlsFiles;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often idle connections are looked for and closed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 const BACKLOG: u32 = 1024;
-/// The size of a connection's buffer, which limits a request's line and headers.
-const MAX_HEAD_BYTES: usize = 128 << 10;
 
 /// A bound port that is not being served yet.
 pub struct Socket {
     listener: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
     max_connections: usize,
+    long_heads: Budget,
 }
 
 fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
@@ -71,6 +72,7 @@ impl Socket {
         address: SocketAddr,
         tls: Option<&TlsFiles>,
         max_connections: usize,
+        long_head_bytes: usize,
     ) -> Result<Self, String> {
         let tls = tls.map(acceptor).transpose()?;
         let listener = listen(address)
@@ -79,6 +81,7 @@ impl Socket {
             listener,
             tls,
             max_connections: connection_limit(max_connections),
+            long_heads: Budget::new(long_head_bytes),
         })
     }
 
@@ -92,6 +95,7 @@ impl Socket {
         Ok(Self {
             listener: self.listener.try_clone()?,
             tls: self.tls.clone(),
+            long_heads: self.long_heads.clone(),
             ..*self
         })
     }
@@ -117,6 +121,7 @@ impl Socket {
                 let connection = Connection {
                     peer,
                     activity: Activity::new(),
+                    long_heads: self.long_heads.clone(),
                     router: router.clone(),
                     stop: stop.child_token(),
                 };
@@ -136,6 +141,7 @@ impl Socket {
 struct Connection {
     peer: SocketAddr,
     activity: Activity,
+    long_heads: Budget,
     router: Router,
     stop: CancellationToken,
 }
@@ -156,14 +162,16 @@ impl Connection {
 
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let answer = hyper::service::service_fn(|mut request: Request<Incoming>| {
-            self.activity.work();
+            self.activity.start_request();
             request.extensions_mut().insert(ConnectInfo(self.peer));
             request.extensions_mut().insert(self.activity.clone());
             let response = self.router.clone().call(request);
-            async { response.await.inspect(|_| self.activity.wait_for_client()) }
+            async { response.await.inspect(|_| self.activity.end_request()) }
         });
+        let stream = Metered::new(stream, self.activity.clone(), self.long_heads.clone());
         let connection = http1::Builder::new()
             .max_buf_size(MAX_HEAD_BYTES)
+            .max_header_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(stream), answer);
         let mut connection = pin!(connection);
         // A connection's error is ignored, because it concerns only that client.

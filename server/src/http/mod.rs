@@ -2,7 +2,7 @@
 //!
 //! `listener` accepts connections and hands each request to the router. The request passes the
 //! `layers`, and reaches a handler. The handler's arguments are extractors, which authenticate the
-//! caller (`extract`), read the names in the path (`address`) and parse the body (`body`, `json`).
+//! caller (`extract`), read the names in the path (`address`) and parse the body (`intake`, `json`).
 //! A handler returns `Json`, stored metadata in pieces (`framed`), or an `ApiError`.
 
 pub mod address;
@@ -12,9 +12,11 @@ mod connections;
 pub mod error;
 pub mod extract;
 pub mod framed;
+pub mod intake;
 pub mod json;
 pub mod layers;
 mod listener;
+mod metered;
 pub mod replay;
 pub mod request_id;
 

@@ -9,13 +9,13 @@ use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use nunatak_catalog::url_segment;
+use nunatak_catalog::{cpu, url_segment};
 use serde_json::Value;
 use tower::ServiceExt;
 
-use super::AppState;
 use super::json::{self, Json};
 use super::request_id::{self, RequestId};
+use super::{AppState, intake};
 
 /// The headers that are copied from the repeated request to the `GET`. They decide who the caller
 /// is, how names are read, and what access the reply delegates.
@@ -74,17 +74,21 @@ impl Replay {
         path: &str,
         body: &[u8],
     ) -> Option<Response> {
-        let repeated = || Repeated {
-            path,
-            body: json::parse(body).unwrap_or_default(),
+        let repeated = || async {
+            intake::make_room_to_parse(repeat, body).await.ok()?;
+            let parsed = cpu::run(body.len(), || json::parse(body));
+            Some(Repeated {
+                path,
+                body: parsed.unwrap_or_default(),
+            })
         };
         match self {
             Self::Empty(status) => Some(status.into_response()),
             Self::ReadUpdated => read(state, repeat, path, StatusCode::OK).await,
             Self::ReadCreated(status, path_of) => {
-                read(state, repeat, &path_of(&repeated())?, status).await
+                read(state, repeat, &path_of(&repeated().await?)?, status).await
             }
-            Self::FromRequest(make) => Some(Json(make(&repeated())).into_response()),
+            Self::FromRequest(make) => Some(Json(make(&repeated().await?)).into_response()),
             Self::Impossible => None,
         }
     }

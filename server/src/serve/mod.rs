@@ -31,10 +31,13 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
         settings.listen,
         settings.tls.as_ref(),
         settings.max_connections,
+        settings.service.memory_limit.for_long_heads(),
     )?;
     let address = socket.address()?;
     let stop = stop_signal()?;
     let metrics = telemetry::start_metrics()?;
+    let memory_limit = settings.service.memory_limit;
+    metrics::gauge!("nunatak_memory_limit_bytes").set(memory_limit.bytes() as f64);
     let Some(connected) = connect(&settings.service, &socket, &stop).await? else {
         return Ok(());
     };
@@ -66,7 +69,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
             plan_lifetime: settings.plan_lifetime,
             metrics,
             changes: changes.clone(),
-            capacity: Capacity::new(settings.max_requests),
+            capacity: Capacity::new(settings.max_requests, memory_limit.for_bodies()),
             router: Default::default(),
         },
     );

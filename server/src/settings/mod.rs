@@ -74,10 +74,10 @@ impl Settings {
                 .unwrap_or(Duration::from_hours(1)),
             max_requests: given
                 .get(table::MAX_REQUESTS, values::count)?
-                .unwrap_or(1024),
+                .unwrap_or(service.memory_limit.requests()),
             max_connections: given
                 .get(table::MAX_CONNECTIONS, values::count)?
-                .unwrap_or(4096),
+                .unwrap_or(service.memory_limit.connections()),
             log_level: given
                 .get(table::LOG_LEVEL, values::log_level)?
                 .unwrap_or(LevelFilter::INFO),

@@ -76,11 +76,13 @@ settings! {
         "The memory that the server may take, 256MB or more [default: the container's limit]";
     CACHE_SIZE = "cache-size", Some("SIZE"),
         "Memory for table metadata and manifests \
-         [default: a fifth of the memory limit, and 256MB at most]";
+         [default: a quarter of the memory limit, and 256MB at most]";
     MAX_REQUESTS = "max-requests", Some("COUNT"),
-        "Reads in progress, and as many changes, before more get 503 [default: 1024]";
+        "Reads in progress, and as many changes, before more get 503 \
+         [default: 1024, or fewer below 1GB of memory]";
     MAX_CONNECTIONS = "max-connections", Some("COUNT"),
-        "Open connections, before the one that has been idle longest is closed [default: 4096]";
+        "Open connections, before the one that has been idle longest is closed \
+         [default: 4096, or fewer below 2GB of memory]";
     LOG_LEVEL = "log-level", Some("LEVEL"), "off, error, warn, info or debug [default: info]";
     LOG_FORMAT = "log-format", Some("FORMAT"), "text or json [default: text]";
     NO_AUTH = "no-auth", None,

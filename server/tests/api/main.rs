@@ -24,6 +24,7 @@ mod imports;
 mod listings;
 mod locations;
 mod management;
+mod memory;
 mod metadata;
 mod names;
 mod openapi;

@@ -35,7 +35,7 @@ pub(super) struct AccessCache {
     /// catalog.
     grant_sets: Cache<(i64, Uuid, Uuid), Arc<GrantSet>>,
     /// The privileges that a grant set gives directly on an object, by the set's version and the
-    /// object's id.
+    /// object's id. The nil id stands for all objects together.
     privileges: Cache<([u8; 32], Uuid), Privileges>,
 }
 
@@ -208,6 +208,25 @@ impl Subject<'_> {
             }
         }
         Ok(false)
+    }
+
+    /// Returns whether the caller has one of `wanted` on anything in the catalog.
+    pub async fn has_anywhere(&self, wanted: Privileges, catalog: Uuid) -> Result<bool> {
+        let mut held = self.server_wide;
+        for set in self.grant_sets(catalog).await? {
+            let load = async {
+                let granted = self.cache.store.granted_anywhere(&set).await?;
+                Ok::<_, Error>(granted.into_iter().map(Privileges::conferred_by).collect())
+            };
+            let key = (set.version, Uuid::nil());
+            held = held
+                | self
+                    .cache
+                    .privileges
+                    .get_or_insert_async(&key, load)
+                    .await?;
+        }
+        Ok(wanted.without(held) != wanted)
     }
 
     /// Returns what the caller may do with a table's files, or `None` if it may not even read them.

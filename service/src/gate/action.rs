@@ -286,6 +286,33 @@ fn with_commit<'a>(
     }
 }
 
+/// A commit to a table needs at least one of these: the privilege to create the table, or one that
+/// [`privilege_for`] returns.
+pub const TO_COMMIT: &[Privilege] = {
+    use Privilege::*;
+    &[
+        TableWriteProperties,
+        TableCreate,
+        TableAssignUuid,
+        TableUpgradeFormatVersion,
+        TableAddSchema,
+        TableSetCurrentSchema,
+        TableAddPartitionSpec,
+        TableRemovePartitionSpecs,
+        TableAddSortOrder,
+        TableSetDefaultSortOrder,
+        TableAddSnapshot,
+        TableSetSnapshotRef,
+        TableRemoveSnapshots,
+        TableRemoveSnapshotRef,
+        TableSetLocation,
+        TableSetProperties,
+        TableRemoveProperties,
+        TableSetStatistics,
+        TableRemoveStatistics,
+    ]
+};
+
 fn privilege_for(update: &TableUpdate) -> Privilege {
     use {Privilege as P, TableUpdate as U};
     match update {

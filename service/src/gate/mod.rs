@@ -39,6 +39,7 @@ mod permit;
 mod policy_action;
 mod privileges;
 mod routed_catalog;
+mod screen;
 mod spec;
 mod undo_action;
 
@@ -54,6 +55,7 @@ use crate::authn::Caller;
 use crate::catalogs::Backends;
 
 pub(crate) use action::Action;
+pub use action::TO_COMMIT;
 pub(crate) use admin::{
     AdminAction, AdminPermit, CatalogAction, CatalogRoleAction, GrantAction, Granting,
     ImportAction, ListJobs, PrincipalAction, PrincipalRoleAction, ReadAudit, ReadEvents,
@@ -67,6 +69,7 @@ pub(crate) use permit::Permit;
 pub(crate) use policy_action::PolicyAction;
 pub use privileges::Privileges;
 pub(crate) use routed_catalog::RoutedCatalog;
+pub use screen::{Envelope, Right};
 pub(crate) use undo_action::UndoAction;
 
 /// Decides each action of each caller, and issues the permits. All requests share one gate.

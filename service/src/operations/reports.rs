@@ -1,5 +1,7 @@
 //! Keeps the reports that engines send on their scans and commits.
 
+use std::borrow::Cow;
+
 use nunatak_api_spec::iceberg::ReportMetricsRequest;
 use nunatak_api_spec::management::{MetricsReport, ReportType};
 use nunatak_catalog::{ErrorKind, Kind, Result, TableName, now_ms};
@@ -85,10 +87,10 @@ fn trimmed(sent: &Map<String, Value>) -> (Map<String, Value>, Vec<String>) {
         let Some((name, value)) = sent.get_key_value(field) else {
             continue;
         };
-        let mut value = value.clone();
+        let mut value = Cow::Borrowed(value);
         // The Java client copies a scan's options into `metadata`, and they can hold credentials.
         if name == "metadata"
-            && let Some(entries) = value.as_object_mut()
+            && let Some(entries) = value.to_mut().as_object_mut()
         {
             entries.retain(|key, entry| {
                 !looks_like_credential(key, entry.as_str().unwrap_or_default())
@@ -99,7 +101,7 @@ fn trimmed(sent: &Map<String, Value>) -> (Map<String, Value>, Vec<String>) {
         let json = format!("[[{value}]]");
         if json.len() <= room && serde_json::from_str::<Value>(&json).is_ok() {
             room -= json.len();
-            kept.insert(name.clone(), value);
+            kept.insert(name.clone(), value.into_owned());
         } else {
             omitted.push(name.clone());
         }

@@ -1,11 +1,13 @@
 //! Operations on Iceberg tables and views, which are together called *tabulars*.
 
+use std::borrow::Cow;
+
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
 };
 use nunatak_catalog::{
     ErrorKind, Kind, Loaded, Name, Namespace, Page, PageRequest, Purge, Result, Snapshots,
-    TableName,
+    TableName, cpu,
 };
 use nunatak_metadata::table::TableUpdate;
 
@@ -18,12 +20,11 @@ use crate::gate::{Action, Admission, DataCheck, Permit};
 /// applies them itself, but other clients leave that to the server.
 const TABLE_DEFAULT_PREFIX: &str = "table-default.";
 const MAX_TABLES_IN_TRANSACTION: usize = 1000;
-/// Some updates search through what earlier ones have added, so a much longer commit would occupy a
-/// thread for seconds.
+/// No engine sends nearly this many, and a commit holds its table's lock while they are applied.
 const MAX_UPDATES: usize = 10_000;
 
-/// Refuses a commit that is too long. Removals of snapshots do not count, because they take linear
-/// time and the Java client sends one for each snapshot that it expires.
+/// Refuses a commit that is too long. Removals of snapshots do not count, because the Java client
+/// sends one for each snapshot that it expires.
 fn check_length(request: &CommitTableRequest) -> Result<()> {
     let updates = request
         .updates
@@ -107,10 +108,10 @@ pub async fn create_table(
     let permit = session
         .admit_checking(Action::Create(Kind::Table, &name), wanted.data_check())
         .await?;
-    let mut request = request.clone();
+    let mut request = Cow::Borrowed(request);
     for (key, value) in &permit.catalog().definition.properties {
         if let Some(key) = key.strip_prefix(TABLE_DEFAULT_PREFIX) {
-            request
+            cpu::run(request.verbatim.0.len(), || request.to_mut())
                 .properties
                 .get_or_insert_default()
                 .entry(key.to_owned())

@@ -8,7 +8,8 @@ use nunatak_api_spec::iceberg::RegisterRequest;
 use nunatak_storage::Location;
 
 use super::{Plan, require_free};
-use crate::pointers::document::{Document, read_json};
+use crate::pointers::document::Document;
+use crate::pointers::file::read_json;
 use crate::pointers::{Claims, Entry, FileNaming, Pointer, PointerCatalog};
 use crate::{Advance, Error, ErrorKind, Kind, Result, TableName};
 
@@ -40,9 +41,11 @@ impl PointerCatalog {
         }
         let file = &request.metadata_location;
         let found = self.claim_and_read(name, file).await?;
-        let mut document = Document::parse(kind, &found.json).map_err(|error| {
-            ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}"))
-        })?;
+        let unusable =
+            |error| ErrorKind::BadRequest.with(format!("Cannot register {file}: {error}"));
+        let parsed = Document::parse_within_budget(kind, &found.json).await?;
+        let mut document = parsed.map_err(unusable)?;
+        document.check_name_lengths().map_err(unusable)?;
         if is_numbered {
             // A catalog with numbered files has no pointer to set, so a copy of the file becomes
             // `v1`. Its metadata log is cleared, because later versions will use the names in it
@@ -50,7 +53,9 @@ impl PointerCatalog {
             if let Document::Table(table) = &mut document {
                 table.forget_previous_files();
             }
-            return self.plan_version(name, None, document).await;
+            return self
+                .plan_version(name, None, document, found.json.len())
+                .await;
         }
         let mut plan = self
             .plan_pointing_at(name, found, document, replaced)
@@ -72,7 +77,7 @@ impl PointerCatalog {
             return Err(Error::contended(name));
         }
         let found = self.claim_and_read(name, &advance.to).await?;
-        let document = Document::parse(advance.kind, &found.json)?;
+        let document = Document::parse_within_budget(advance.kind, &found.json).await??;
         self.plan_pointing_at(name, found, document, Some(entry))
             .await
     }
@@ -124,6 +129,7 @@ impl PointerCatalog {
                 guarded,
             },
             expired_files: Vec::new(),
+            _copy: None,
         })
     }
 }

@@ -20,7 +20,8 @@ use uuid::Uuid;
 use super::document::Document;
 use super::naming::{CommitId, is_earlier_version, numbered_file, unique_file};
 use super::{Claims, Entry, FileNaming, Freshness, Pointer, PointerCatalog, Swap};
-use crate::{Advance, Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, now_ms};
+use crate::memory::Reservation;
+use crate::{Advance, Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, cpu, now_ms};
 
 /// A request that the commit loop can carry out for one table or view.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +34,23 @@ pub(super) enum Change<'a> {
     Register(Kind, &'a RegisterRequest),
     /// Moves a pointer on to a later file that a recovery has found.
     CatchUp(&'a Advance),
+}
+
+impl Change<'_> {
+    /// About how much the request adds to the work of the change, in bytes of JSON.
+    fn size(self) -> usize {
+        // The server's own commits have no JSON.
+        const BYTES_FOR_AN_UPDATE: usize = 100;
+        match self {
+            Self::CreateTable(request) => request.verbatim.0.len(),
+            Self::CommitTable(request) => {
+                request.verbatim.0.len() + request.updates.len() * BYTES_FOR_AN_UPDATE
+            }
+            Self::CreateView(request) => request.verbatim.0.len(),
+            Self::CommitView(request) => request.verbatim.0.len(),
+            Self::Register(..) | Self::CatchUp(_) => 0,
+        }
+    }
 }
 
 /// Everything that is needed to write and swap one change.
@@ -54,6 +72,9 @@ pub(super) struct Plan<'a> {
     pub claims: Claims,
     /// Old metadata files that the table asks to have deleted once this change is committed.
     pub expired_files: Vec<String>,
+    /// The memory that `document` takes beside `previous`, until the commit replaces the one by the
+    /// other.
+    _copy: Option<Reservation>,
 }
 
 impl Plan<'_> {
@@ -106,15 +127,16 @@ impl PointerCatalog {
         change: Change<'_>,
         entry: Option<&Entry>,
     ) -> Result<Plan<'a>> {
+        let size = change.size();
         match change {
             Change::CreateTable(request) => {
                 require_free(Kind::Table, name, entry)?;
                 let table = self.new_table(name, request).await?;
-                self.plan_version(name, None, table).await
+                self.plan_version(name, None, table, size).await
             }
             Change::CommitTable(request) if request.creates() => {
                 let table = self.staged_table(name, request, entry).await?;
-                self.plan_version(name, None, table).await
+                self.plan_version(name, None, table, size).await
             }
             Change::CommitTable(request) => {
                 let current = self.current(Kind::Table, name, entry).await?;
@@ -126,13 +148,13 @@ impl PointerCatalog {
                     metadata,
                     file: &current.pointer.file,
                 };
-                let applied = base.apply(&request.updates, now_ms())?;
-                self.plan_update(name, current, applied).await
+                let apply = || base.apply(&request.updates, now_ms());
+                self.plan_update(name, &current, size, apply).await
             }
             Change::CreateView(request) => {
                 require_free(Kind::View, name, entry)?;
                 let view = self.new_view(name, request).await?;
-                self.plan_version(name, None, view).await
+                self.plan_version(name, None, view, size).await
             }
             Change::CommitView(request) => {
                 let current = self.current(Kind::View, name, entry).await?;
@@ -140,8 +162,8 @@ impl PointerCatalog {
                 for requirement in request.requirements.iter().flatten() {
                     requirement.check(metadata)?;
                 }
-                let applied = metadata.apply(&request.updates, now_ms())?;
-                self.plan_update(name, current, applied).await
+                let apply = || metadata.apply(&request.updates, now_ms());
+                self.plan_update(name, &current, size, apply).await
             }
             Change::Register(kind, request) => {
                 self.plan_registration(kind, name, request, entry).await
@@ -198,12 +220,13 @@ impl PointerCatalog {
 
     async fn new_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Document> {
         let location = self.location_for(name, request.location.as_ref()).await?;
-        let mut definition = TableDefinition {
+        let size = Change::CreateTable(request).size();
+        let mut definition = cpu::run(size, || TableDefinition {
             schema: request.schema.clone(),
             partition_spec: request.partition_spec.clone().unwrap_or_default(),
             sort_order: request.write_order.clone().unwrap_or_default(),
             properties: request.properties.clone().unwrap_or_default(),
-        };
+        });
         if self.pointers.shares_files(name) {
             // Engines delete files without asking the catalog, and only this property stops them.
             definition
@@ -215,7 +238,7 @@ impl PointerCatalog {
             uuid: Uuid::new_v4(),
             location,
         };
-        Ok(table.create(definition, now_ms())?.into())
+        Ok(cpu::run(size, || table.create(definition, now_ms()))?.into())
     }
 
     /// Builds a table from the commit that completes a staged create. Such a commit has the
@@ -249,30 +272,41 @@ impl PointerCatalog {
             uuid: Uuid::new_v4(),
             location,
         };
-        Ok(table.apply(&request.updates, now_ms())?.into())
+        let size = Change::CommitTable(request).size();
+        Ok(cpu::run(size, || table.apply(&request.updates, now_ms()))?.into())
     }
 
     async fn new_view(&self, name: &TableName, request: &CreateViewRequest) -> Result<Document> {
-        let definition = ViewDefinition {
+        let location = self.location_for(name, request.location.as_ref()).await?;
+        let definition = || ViewDefinition {
             uuid: Uuid::new_v4(),
-            location: self.location_for(name, request.location.as_ref()).await?,
+            location,
             schema: request.schema.clone(),
             version: request.view_version.clone(),
             properties: request.properties.clone().unwrap_or_default(),
         };
-        Ok(ViewMetadata::create(definition, now_ms())?.into())
+        let size = Change::CreateView(request).size();
+        Ok(cpu::run(size, || ViewMetadata::create(definition(), now_ms()))?.into())
     }
 
     /// Plans a new version if the updates have changed anything. Otherwise the plan keeps the
     /// current pointer.
-    async fn plan_update<'a>(
+    async fn plan_update<'a, M: Into<Document>>(
         &self,
         name: &'a TableName,
-        current: Current<'_>,
-        applied: Applied<impl Into<Document>>,
+        current: &Current<'_>,
+        size: usize,
+        apply: impl FnOnce() -> nunatak_metadata::Result<Applied<M>>,
     ) -> Result<Plan<'a>> {
-        if let Applied::Changed(next) = applied {
-            return self.plan_version(name, Some(current), next.into()).await;
+        let copy = current.document.reserve_copy().await?;
+        if let Applied::Changed(next) = cpu::run(size + copy.bytes(), apply)? {
+            let plan = self
+                .plan_version(name, Some(current), next.into(), size)
+                .await?;
+            return Ok(Plan {
+                _copy: Some(copy),
+                ..plan
+            });
         }
         Ok(Plan {
             name,
@@ -282,25 +316,26 @@ impl PointerCatalog {
                 .cache
                 .json(&self.storage, current.pointer, Snapshots::All)
                 .await?,
-            document: current.document,
+            document: Arc::clone(&current.document),
             previous: None,
             draft: None,
             claims: Claims::default(),
             expired_files: Vec::new(),
+            _copy: None,
         })
     }
 
     /// Plans to write `next` as a new metadata file. `current` is `None` for a new table or view.
+    /// `size` is that of the change, as [`Change::size`] gives it.
     async fn plan_version<'a>(
         &self,
         name: &'a TableName,
-        current: Option<Current<'_>>,
+        current: Option<&Current<'_>>,
         next: Document,
+        size: usize,
     ) -> Result<Plan<'a>> {
-        let previous_document = current.as_ref().map(|current| current.document.as_ref());
-        let previous_file = current
-            .as_ref()
-            .map(|current| current.pointer.file.as_str());
+        let previous_document = current.map(|current| current.document.as_ref());
+        let previous_file = current.map(|current| current.pointer.file.as_str());
         self.pointers
             .check_version(name, previous_document, &next)?;
 
@@ -326,16 +361,16 @@ impl PointerCatalog {
             Some(draft) => draft.path().to_owned(),
             None => numbered_file(&next, previous_file.zip(previous_document)),
         };
-        let json = next.to_json()?;
-        let expired_files = match &current {
+        let json = next.to_json(previous_document, size).await?;
+        let expired_files = match current {
             Some(current) => self.expired_files(current, &next),
             None => Vec::new(),
         };
         Ok(Plan {
             name,
             expired_files,
-            expected: current.as_ref().map(|current| current.pointer.clone()),
-            previous: current.map(|current| current.document),
+            expected: current.map(|current| current.pointer.clone()),
+            previous: current.map(|current| Arc::clone(&current.document)),
             draft,
             new: Pointer {
                 file,
@@ -344,6 +379,7 @@ impl PointerCatalog {
             document: Arc::new(next),
             json,
             claims,
+            _copy: None,
         })
     }
 

@@ -2,12 +2,12 @@
 //!
 //! Snapshot ids are strings here, because many JSON readers would round a 64-bit number.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{items, text};
+use super::{Parts, shortened, text};
 
 /// One snapshot. The counts come from its summary, and are `None` if its writer left them out.
 #[derive(Clone, Serialize)]
@@ -15,6 +15,8 @@ use super::{items, text};
 pub struct Snapshot {
     pub id: String,
     pub parent_id: Option<String>,
+    #[serde(skip)]
+    sequence_number: i64,
     pub timestamp_ms: i64,
     pub operation: Option<String>,
     /// Whether this is the current snapshot or one of its ancestors.
@@ -42,8 +44,8 @@ pub struct Reference {
     pub snapshot_id: String,
 }
 
-pub(super) fn refs(metadata: &Value) -> Vec<Reference> {
-    let Some(refs) = metadata["refs"].as_object() else {
+pub(super) fn refs(refs: &Value) -> Vec<Reference> {
+    let Some(refs) = refs.as_object() else {
         return Vec::new();
     };
     refs.iter()
@@ -55,60 +57,77 @@ pub(super) fn refs(metadata: &Value) -> Vec<Reference> {
         .collect()
 }
 
-/// Lists the snapshots, newest first.
-pub(super) fn snapshots(metadata: &Value) -> Vec<Snapshot> {
-    let ancestors = current_ancestors(metadata);
-    let mut refs_by_snapshot = HashMap::<String, Vec<String>>::new();
-    for reference in refs(metadata) {
-        let names = refs_by_snapshot.entry(reference.snapshot_id).or_default();
-        names.push(reference.name);
-    }
-
-    // The sequence number decides the order where there is one, because writers' clocks differ.
-    let mut oldest_first: Vec<_> = items(&metadata["snapshots"]).collect();
-    oldest_first.sort_by_key(|snapshot| {
-        let sequence_number = snapshot["sequence-number"].as_i64().unwrap_or(0);
-        (sequence_number, snapshot["timestamp-ms"].as_i64())
-    });
-
-    let summarize = |snapshot: &Value| {
-        let id = &snapshot["snapshot-id"];
-        let parent_id = snapshot["parent-snapshot-id"].as_i64();
-        let summary = &snapshot["summary"];
-        let number = |key: &str| summary[key].as_str()?.parse().ok();
-        Snapshot {
-            id: id.to_string(),
-            parent_id: parent_id.map(|id| id.to_string()),
-            timestamp_ms: snapshot["timestamp-ms"].as_i64().unwrap_or(0),
-            operation: text(&summary["operation"]),
-            is_current_ancestor: id.as_i64().is_some_and(|id| ancestors.contains(&id)),
-            refs: refs_by_snapshot.remove(&id.to_string()).unwrap_or_default(),
-            added_records: number("added-records"),
-            deleted_records: number("deleted-records"),
-            total_records: number("total-records"),
-            total_bytes: number("total-files-size"),
-            total_data_files: number("total-data-files"),
-            engine: text(&summary["engine-name"]),
-        }
-    };
-    oldest_first.into_iter().rev().map(summarize).collect()
+/// What one pass over a table's snapshots finds.
+pub(super) struct History {
+    /// Newest first.
+    pub snapshots: Vec<Snapshot>,
+    /// For each schema's id, the time of the oldest snapshot that was written with it.
+    pub first_uses: HashMap<Option<i64>, Option<i64>>,
 }
 
-/// Collects the ids of the current snapshot and its ancestors.
-fn current_ancestors(metadata: &Value) -> HashSet<i64> {
-    let mut parents = HashMap::new();
-    for snapshot in items(&metadata["snapshots"]) {
-        if let Some(id) = snapshot["snapshot-id"].as_i64() {
-            parents.insert(id, snapshot["parent-snapshot-id"].as_i64());
+impl History {
+    pub fn of(metadata: &Parts<'_>, refs: &[Reference], current_id: Option<i64>) -> Self {
+        let mut names = HashMap::<&str, Vec<String>>::new();
+        for reference in refs {
+            let of_snapshot = names.entry(&reference.snapshot_id).or_default();
+            of_snapshot.push(reference.name.clone());
+        }
+        let mut first_uses = HashMap::new();
+        let mut snapshots = Vec::new();
+        for entry in metadata.entries("snapshots") {
+            // Snapshots are stored oldest first.
+            first_uses
+                .entry(entry["schema-id"].as_i64())
+                .or_insert(entry["timestamp-ms"].as_i64());
+            let mut snapshot = summarize(&entry);
+            snapshot.refs = names.remove(snapshot.id.as_str()).unwrap_or_default();
+            snapshots.push(snapshot);
+        }
+        // The sequence number decides the order where there is one, because writers' clocks differ.
+        snapshots.sort_by_cached_key(|snapshot| (snapshot.sequence_number, snapshot.timestamp_ms));
+        snapshots.reverse();
+        mark_ancestors(&mut snapshots, current_id);
+        Self {
+            snapshots,
+            first_uses,
         }
     }
-    let mut ancestors = HashSet::new();
-    let mut next = metadata["current-snapshot-id"].as_i64();
-    // An id that has been seen before ends the walk, since malformed metadata can have a cycle.
-    while let Some(id) = next
-        && ancestors.insert(id)
-    {
-        next = parents.get(&id).copied().flatten();
+}
+
+fn summarize(snapshot: &Value) -> Snapshot {
+    let parent_id = snapshot["parent-snapshot-id"].as_i64();
+    let summary = &snapshot["summary"];
+    let number = |key: &str| summary[key].as_str()?.parse().ok();
+    let word = |key: &str| summary[key].as_str().map(|word| shortened(word).to_owned());
+    Snapshot {
+        id: shortened(&snapshot["snapshot-id"].to_string()).to_owned(),
+        parent_id: parent_id.map(|id| id.to_string()),
+        sequence_number: snapshot["sequence-number"].as_i64().unwrap_or(0),
+        timestamp_ms: snapshot["timestamp-ms"].as_i64().unwrap_or(0),
+        operation: word("operation"),
+        is_current_ancestor: false,
+        refs: Vec::new(),
+        added_records: number("added-records"),
+        deleted_records: number("deleted-records"),
+        total_records: number("total-records"),
+        total_bytes: number("total-files-size"),
+        total_data_files: number("total-data-files"),
+        engine: word("engine-name"),
     }
-    ancestors
+}
+
+/// Marks the current snapshot and its ancestors.
+fn mark_ancestors(snapshots: &mut [Snapshot], current_id: Option<i64>) {
+    let mut positions: HashMap<i64, usize> = snapshots
+        .iter()
+        .enumerate()
+        .filter_map(|(position, snapshot)| Some((snapshot.id.parse().ok()?, position)))
+        .collect();
+    let mut next = current_id;
+    // Each snapshot is visited only once, since malformed metadata can have a cycle.
+    while let Some(position) = next.and_then(|id| positions.remove(&id)) {
+        let snapshot = &mut snapshots[position];
+        snapshot.is_current_ancestor = true;
+        next = snapshot.parent_id.as_ref().and_then(|id| id.parse().ok());
+    }
 }

@@ -4,14 +4,18 @@
 //! metadata that our own commits would not accept. What is missing or malformed is left empty.
 
 mod history;
+mod parts;
 mod schema;
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::Value;
 
+use history::History;
 pub use history::{Reference, Snapshot};
+pub use parts::{LONG_LISTS, Parts};
 pub use schema::{Column, SchemaVersion, columns};
 
 /// The summary of an Iceberg table.
@@ -84,61 +88,75 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned)
 }
 
+/// Cuts a name that is to be repeated many times, so that the summary stays about as small as the
+/// metadata.
+fn shortened(name: &str) -> &str {
+    &name[..name.floor_char_boundary(512)]
+}
+
 /// Finds the object in `array` whose field `key` equals `id`.
 fn with_id<'a>(array: &'a Value, key: &str, id: &Value) -> Option<&'a Value> {
     items(array).find(|item| item[key] == *id)
 }
 
 impl Table {
-    /// Summarizes the JSON of a table's metadata, in any format version.
-    pub fn of(metadata: &Value) -> Self {
-        let schemas = &metadata["schemas"];
+    /// Summarizes a table's metadata, in any format version.
+    pub fn of(metadata: &Parts<'_>) -> Self {
         // Format version 1 may have only `schema` and `partition-spec`, in place of the lists.
-        let current_schema = with_id(schemas, "schema-id", &metadata["current-schema-id"])
-            .unwrap_or(&metadata["schema"]);
-        let specs = &metadata["partition-specs"];
-        let default_spec_id = &metadata["default-spec-id"];
-        let partition_fields = match with_id(specs, "spec-id", default_spec_id) {
-            Some(spec) => &spec["fields"],
-            None => &metadata["partition-spec"],
+        let current_schema = metadata
+            .entry_with_id("schemas", "schema-id", &metadata.get("current-schema-id"))
+            .unwrap_or_else(|| metadata.get("schema"));
+        let specs = metadata.get("partition-specs");
+        let default_spec_id = metadata.get("default-spec-id");
+        let partition_fields = match with_id(&specs, "spec-id", &default_spec_id) {
+            Some(spec) => spec["fields"].clone(),
+            None => metadata.get("partition-spec"),
         };
-        let earlier_specs = items(specs)
+        let earlier_specs = items(&specs)
             .rev()
-            .filter(|spec| spec["spec-id"] != *default_spec_id);
-        let sort_order_id = &metadata["default-sort-order-id"];
-        let sort_order = with_id(&metadata["sort-orders"], "order-id", sort_order_id);
+            .filter(|spec| spec["spec-id"] != default_spec_id);
+        let sort_order_id = metadata.get("default-sort-order-id");
+        let sort_order = metadata.entry_with_id("sort-orders", "order-id", &sort_order_id);
 
         // An earlier spec may use a column that was dropped, so older schemas are searched too.
-        let columns = columns(current_schema);
-        let mut known_columns = columns.clone();
-        known_columns.extend(items(schemas).rev().flat_map(schema::columns));
+        let columns = columns(&current_schema);
+        let older = metadata
+            .entries("schemas")
+            .rev()
+            .flat_map(|schema| schema::columns(&schema));
+        let mut names = HashMap::new();
+        for column in columns.iter().cloned().chain(older) {
+            if let Some(id) = column.id {
+                names.entry(id).or_insert(column.name);
+            }
+        }
         let terms = |fields: &Value| -> Vec<String> {
-            items(fields)
-                .map(|field| term(field, &known_columns))
-                .collect()
+            items(fields).map(|field| term(field, &names)).collect()
         };
 
-        let snapshots = history::snapshots(metadata);
-        let current_snapshot_id = metadata["current-snapshot-id"].as_i64();
+        let refs = history::refs(&metadata.get("refs"));
+        let current_snapshot_id = metadata.get("current-snapshot-id").as_i64();
+        let history = History::of(metadata, &refs, current_snapshot_id);
+        let snapshots = history.snapshots;
         let current_snapshot = snapshots
             .iter()
             .find(|snapshot| snapshot.id.parse().ok() == current_snapshot_id)
             .cloned();
 
         Self {
-            uuid: text(&metadata["table-uuid"]),
-            location: text(&metadata["location"]),
-            format_version: metadata["format-version"].as_i64(),
-            last_updated_ms: metadata["last-updated-ms"].as_i64(),
-            properties: metadata["properties"].clone(),
+            uuid: text(&metadata.get("table-uuid")),
+            location: text(&metadata.get("location")),
+            format_version: metadata.get("format-version").as_i64(),
+            last_updated_ms: metadata.get("last-updated-ms").as_i64(),
+            properties: metadata.get("properties"),
             columns,
-            schemas: schema::history(metadata),
-            partitioning: terms(partition_fields),
+            schemas: schema::history(metadata, &history.first_uses),
+            partitioning: terms(&partition_fields),
             earlier_partitionings: earlier_specs.map(|spec| terms(&spec["fields"])).collect(),
             sort_order: sort_order
                 .map(|order| terms(&order["fields"]))
                 .unwrap_or_default(),
-            refs: history::refs(metadata),
+            refs,
             current_snapshot,
             snapshot_count: snapshots.len(),
             snapshots,
@@ -147,13 +165,10 @@ impl Table {
 }
 
 /// Writes a field of a partition spec or a sort order, as in `bucket(16, id)` or `day(at) desc`.
-fn term(field: &Value, columns: &[Column]) -> String {
-    let source_id = field["source-id"].as_i64();
-    let source = columns
-        .iter()
-        .find(|column| column.id.is_some() && column.id == source_id);
+fn term(field: &Value, names: &HashMap<i64, String>) -> String {
+    let source = field["source-id"].as_i64().and_then(|id| names.get(&id));
     let name = match source {
-        Some(column) => &column.name,
+        Some(name) => shortened(name),
         None => field["name"].as_str().unwrap_or("?"),
     };
     // The metadata writes a transform's argument in brackets, as in `bucket[16]`.
@@ -171,29 +186,30 @@ fn term(field: &Value, columns: &[Column]) -> String {
 }
 
 impl View {
-    /// Summarizes the JSON of a view's metadata.
-    pub fn of(metadata: &Value) -> Self {
-        let current_id = &metadata["current-version-id"];
-        let current = with_id(&metadata["versions"], "version-id", current_id);
-        let schema = current
-            .and_then(|version| with_id(&metadata["schemas"], "schema-id", &version["schema-id"]));
+    /// Summarizes a view's metadata.
+    pub fn of(metadata: &Parts<'_>) -> Self {
+        let current_id = &metadata.get("current-version-id");
+        let current = metadata.entry_with_id("versions", "version-id", current_id);
+        let schema = current.and_then(|version| {
+            metadata.entry_with_id("schemas", "schema-id", &version["schema-id"])
+        });
         let query = |representation: &Value| Query {
             dialect: text(&representation["dialect"]),
             sql: text(&representation["sql"]),
         };
-        let version = |version: &Value| ViewVersion {
+        let version = |version: Value| ViewVersion {
             id: version["version-id"].as_i64(),
             is_current: version["version-id"] == *current_id,
             timestamp_ms: version["timestamp-ms"].as_i64(),
             queries: items(&version["representations"]).map(query).collect(),
         };
-        let mut versions: Vec<_> = items(&metadata["versions"]).map(version).collect();
+        let mut versions: Vec<_> = metadata.entries("versions").map(version).collect();
         versions.sort_by_key(|version| Reverse(version.id));
         Self {
-            uuid: text(&metadata["view-uuid"]),
-            location: text(&metadata["location"]),
-            properties: metadata["properties"].clone(),
-            columns: schema.map(columns).unwrap_or_default(),
+            uuid: text(&metadata.get("view-uuid")),
+            location: text(&metadata.get("location")),
+            properties: metadata.get("properties"),
+            columns: schema.as_ref().map(columns).unwrap_or_default(),
             versions,
         }
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{items, text};
+use super::{Parts, items, shortened, text};
 
 /// A column, or a field nested inside one.
 #[derive(Clone, Serialize)]
@@ -62,7 +62,7 @@ fn add_fields(data_type: &Value, prefix: &str, depth: usize, columns: &mut Vec<C
     }
     for field in items(&data_type["fields"]) {
         let name = format!("{prefix}{}", field["name"].as_str().unwrap_or_default());
-        let inner_prefix = format!("{name}.");
+        let inner_prefix = format!("{}.", shortened(&name));
         columns.push(Column {
             id: field["id"].as_i64(),
             name,
@@ -91,27 +91,23 @@ fn type_name(data_type: &Value) -> String {
 }
 
 /// Lists the table's schemas, newest first.
-pub(super) fn history(metadata: &Value) -> Vec<SchemaVersion> {
-    // Snapshots are stored oldest first, so in reverse the oldest of each schema is inserted last.
-    let mut first_used = HashMap::new();
-    for snapshot in items(&metadata["snapshots"]).rev() {
-        first_used.insert(
-            snapshot["schema-id"].as_i64(),
-            snapshot["timestamp-ms"].as_i64(),
-        );
-    }
+pub(super) fn history(
+    metadata: &Parts<'_>,
+    first_used: &HashMap<Option<i64>, Option<i64>>,
+) -> Vec<SchemaVersion> {
+    let current_id = metadata.get("current-schema-id");
     let mut versions = Vec::new();
     let mut previous_columns: Option<Vec<Column>> = None;
-    for schema in items(&metadata["schemas"]) {
+    for schema in metadata.entries("schemas") {
         let id = schema["schema-id"].as_i64();
-        let columns = columns(schema);
+        let columns = columns(&schema);
         let changes = match &previous_columns {
             Some(previous) => changes(previous, &columns),
             None => vec![format!("Started with {} column(s)", columns.len())],
         };
         versions.push(SchemaVersion {
             id,
-            is_current: schema["schema-id"] == metadata["current-schema-id"],
+            is_current: schema["schema-id"] == current_id,
             first_used_ms: first_used.get(&id).copied().flatten(),
             changes,
         });

@@ -7,7 +7,9 @@ use axum::http::header::CACHE_CONTROL;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::delegation::{LoadCredentialsResponse, RemoteSignRequest, RemoteSignResult};
+use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::TableName;
+use nunatak_service::gate::Right;
 use nunatak_service::operations::CatalogSession;
 use nunatak_service::operations::delegation::{self, STAGED, Wanted};
 use utoipa_axum::routes;
@@ -17,13 +19,18 @@ use crate::http::AppState;
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{Query, is_from_java};
+use crate::http::intake::Intake;
 use crate::http::json::{Json, SecretJson};
 use crate::http::layers::Routine;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(load_credentials), Effect::Read)
-        .add(routes!(sign_request), Effect::Query)
+        .add_with_body(
+            routes!(sign_request),
+            Intake::query(Right::AtPath(&[Privilege::TableReadData])),
+            Effect::Query,
+        )
 }
 
 /// Describes the header that [`Wanted`] is read from in the OpenAPI document.

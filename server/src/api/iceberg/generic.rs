@@ -10,8 +10,9 @@ use nunatak_api_spec::generic::{
     CreateGenericTableRequest, LoadGenericTableResponse, UpdateGenericTableRequest,
 };
 use nunatak_api_spec::iceberg::ListTablesResponse;
+use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{ErrorKind, GenericChanges, Kind, Namespace, TableName};
-use nunatak_service::gate::DataCheck;
+use nunatak_service::gate::{DataCheck, Right};
 use nunatak_service::operations::{CatalogSession, generic};
 use utoipa_axum::routes;
 
@@ -19,6 +20,7 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::{ApiError, ApiResult};
 use crate::http::extract::{PageParameters, Query};
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
@@ -27,15 +29,17 @@ const DELEGATION: &str = "Polaris-Generic-Table-Access-Delegation";
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_generic_tables), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_generic_table),
+            Intake::ordinary(Right::AtPath(&[Privilege::TableCreate])),
             Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
                 request.child("/name")
             })),
         )
         .add(routes!(load_generic_table), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(update_generic_table),
+            Intake::ordinary(Right::AtPath(&[Privilege::TableWriteProperties])),
             Effect::Change(Replay::ReadUpdated),
         )
         .add(

@@ -5,7 +5,9 @@ use nunatak_api_spec::iceberg::{
     CreateNamespaceRequest, ListNamespacesResponse, NamespaceResponse,
     UpdateNamespacePropertiesRequest, UpdateNamespacePropertiesResponse,
 };
+use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Namespace, NamespaceInfo, PropertyChanges, url_segment};
+use nunatak_service::gate::Right;
 use nunatak_service::operations::namespaces::Detail;
 use nunatak_service::operations::{CatalogSession, namespaces};
 use serde_json::{Value, json};
@@ -15,21 +17,24 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::{Repeated, Replay};
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_namespaces), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_namespace),
+            Intake::ordinary(Right::InCatalog(&[Privilege::NamespaceCreate])),
             Effect::Change(Replay::ReadCreated(StatusCode::OK, created_namespace)),
         )
         .add(routes!(load_namespace), Effect::Read)
         .add(routes!(namespace_exists), Effect::Read)
         .add(routes!(drop_namespace), Effect::Change(Replay::NO_CONTENT))
-        .add(
+        .add_with_body(
             routes!(update_namespace_properties),
+            Intake::ordinary(Right::AtPath(&[Privilege::NamespaceWriteProperties])),
             Effect::Change(Replay::FromRequest(changed_properties)),
         )
 }

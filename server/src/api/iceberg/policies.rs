@@ -2,12 +2,13 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::TableIdentifier;
+use nunatak_api_spec::management::Privilege;
 use nunatak_api_spec::policy::{
     ApplicablePoliciesResponse, AttachPolicyRequest, CreatePolicyRequest, ListPoliciesResponse,
     LoadPolicyResponse, UpdatePolicyRequest,
 };
 use nunatak_catalog::{ErrorKind, Name, Namespace, TableName};
-use nunatak_service::gate::Object;
+use nunatak_service::gate::{Object, Right};
 use nunatak_service::operations::{CatalogSession, policies};
 use utoipa_axum::routes;
 
@@ -15,6 +16,7 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
@@ -23,17 +25,30 @@ const POLICY_TYPE: &str = "policyType";
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_policies), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_policy),
+            Intake::ordinary(Right::AtPath(&[Privilege::PolicyCreate])),
             Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
                 request.child("/name")
             })),
         )
         .add(routes!(load_policy), Effect::Read)
-        .add(routes!(update_policy), Effect::Change(Replay::ReadUpdated))
+        .add_with_body(
+            routes!(update_policy),
+            Intake::ordinary(Right::AtPath(&[Privilege::PolicyWrite])),
+            Effect::Change(Replay::ReadUpdated),
+        )
         .add(routes!(drop_policy), Effect::Change(Replay::NO_CONTENT))
-        .add(routes!(attach_policy), Effect::Change(Replay::NO_CONTENT))
-        .add(routes!(detach_policy), Effect::Change(Replay::NO_CONTENT))
+        .add_with_body(
+            routes!(attach_policy),
+            Intake::ordinary(Right::AtPath(&[Privilege::PolicyAttach])),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add_with_body(
+            routes!(detach_policy),
+            Intake::ordinary(Right::AtPath(&[Privilege::PolicyDetach])),
+            Effect::Change(Replay::NO_CONTENT),
+        )
         .add(routes!(get_applicable_policies), Effect::Read)
 }
 

@@ -4,10 +4,12 @@ use axum::extract::State;
 use axum::http::header::USER_AGENT;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use nunatak_api_spec::management::Privilege;
 use nunatak_api_spec::scan::{
     FetchScanTasksRequest, PlanTableScanRequest, PlanningResult, ScanTasks,
 };
 use nunatak_catalog::TableName;
+use nunatak_service::gate::Right;
 use nunatak_service::operations::delegation::Wanted;
 use nunatak_service::operations::{CatalogSession, scans};
 use serde_json::Value;
@@ -19,15 +21,24 @@ use crate::http::AppState;
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::LastPlaceholder;
+use crate::http::intake::Intake;
 use crate::http::json::{Json, OptionalJson, SecretJson};
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
-        .add(routes!(plan_table_scan), Effect::Change(Replay::Impossible))
+        .add_with_body(
+            routes!(plan_table_scan),
+            Intake::query(Right::AtPath(&[Privilege::TableReadData])),
+            Effect::Change(Replay::Impossible),
+        )
         .add(routes!(fetch_planning_result), Effect::Read)
         .add(routes!(cancel_planning), Effect::Change(Replay::NO_CONTENT))
-        .add(routes!(fetch_scan_tasks), Effect::Query)
+        .add_with_body(
+            routes!(fetch_scan_tasks),
+            Intake::ordinary(Right::AtPath(&[Privilege::TableReadData])),
+            Effect::Query,
+        )
 }
 
 /// Cuts each partition off at its first null for PyIceberg up to 0.12, which fails on a null there

@@ -1,12 +1,15 @@
 //! The routes for Iceberg tables, including commits and transactions.
 
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitTransactionRequest, CreateTableRequest, ListTablesResponse,
     LoadTableResult, RegisterRequest, RenameRequest, ReportMetricsRequest, UnregisterTableResult,
 };
-use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Purge, Snapshots, TableName};
+use nunatak_api_spec::management::Privilege;
+use nunatak_catalog::{ErrorKind, Kind, Loaded, Namespace, Purge, Snapshots, TableName};
+use nunatak_service::gate::{Right, TO_COMMIT};
 use nunatak_service::operations::delegation::Wanted;
 use nunatak_service::operations::{CatalogSession, reports, tabulars};
 use utoipa_axum::routes;
@@ -17,24 +20,32 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query, is_from_java};
-use crate::http::json::{ForwardableJson, Json};
+use crate::http::framed::Framed;
+use crate::http::intake::Intake;
+use crate::http::json::{ForwardableJson, JSON_TYPE, Json};
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_tables), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_table),
+            Intake::metadata(Right::AtPath(&[Privilege::TableCreate])),
             Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
                 request.child("/name")
             })),
         )
         .add(routes!(load_table), Effect::Read)
         .add(routes!(table_exists), Effect::Read)
-        .add(routes!(update_table), Effect::Change(Replay::ReadUpdated))
+        .add_with_body(
+            routes!(update_table),
+            Intake::metadata(Right::AtPath(TO_COMMIT)),
+            Effect::Change(Replay::ReadUpdated),
+        )
         .add(routes!(drop_table), Effect::Change(Replay::NO_CONTENT))
-        .add(
+        .add_with_body(
             routes!(register_table),
+            Intake::ordinary(Right::InCatalog(&[Privilege::TableCreate])),
             Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
                 request.child_of_sibling("tables", "/name")
             })),
@@ -43,10 +54,19 @@ pub fn routes() -> Routes {
             routes!(unregister_table),
             Effect::Change(Replay::Impossible),
         )
-        .add(routes!(rename_table), Effect::Change(Replay::NO_CONTENT))
-        .add(routes!(report_metrics), Effect::Query)
-        .add(
+        .add_with_body(
+            routes!(rename_table),
+            Intake::ordinary(Right::InCatalog(&[Privilege::TableDrop])),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add_with_body(
+            routes!(report_metrics),
+            Intake::query(Right::AtPath(&[Privilege::TableReadData])),
+            Effect::Query,
+        )
+        .add_with_body(
             routes!(commit_transaction),
+            Intake::metadata(Right::InCatalog(TO_COMMIT)),
             Effect::Change(Replay::NO_CONTENT),
         )
 }
@@ -123,14 +143,15 @@ async fn unregister_table(
     let last = address
         .run(|name| tabulars::unregister(&session, name))
         .await?;
-    let metadata = serde_json::from_slice(&last.json).map_err(Error::unknown_outcome)?;
-    // This must not be a `MetadataReply`. Those are not kept for a repeat of the request, which
-    // would then have to load a table that is gone.
-    let result = UnregisterTableResult {
-        metadata_location: last.file.as_deref().unwrap_or_default(),
-        metadata,
+    let file = serde_json::Value::from(last.file.as_deref().unwrap_or_default());
+    let body = Framed {
+        prefix: format!(r#"{{"metadata-location":{file},"metadata":"#).into(),
+        // Metadata without a file is kept for a repeat of the request, which could not load a table
+        // that is gone.
+        loaded: Loaded { file: None, ..last },
+        suffix: "}".into(),
     };
-    Ok(Json(result).into_response())
+    Ok(([(CONTENT_TYPE, JSON_TYPE)], body).into_response())
 }
 
 /// Load a table

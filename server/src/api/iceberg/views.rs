@@ -5,7 +5,9 @@ use nunatak_api_spec::iceberg::{
     CommitViewRequest, CreateViewRequest, ListTablesResponse, LoadViewResult, RegisterRequest,
     RenameRequest,
 };
+use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
+use nunatak_service::gate::Right;
 use nunatak_service::operations::delegation::Wanted;
 use nunatak_service::operations::{CatalogSession, tabulars};
 use utoipa_axum::routes;
@@ -15,29 +17,40 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
+use crate::http::intake::Intake;
 use crate::http::json::{ForwardableJson, Json};
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_views), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_view),
+            Intake::metadata(Right::AtPath(&[Privilege::ViewCreate])),
             Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
                 request.child("/name")
             })),
         )
         .add(routes!(load_view), Effect::Read)
         .add(routes!(view_exists), Effect::Read)
-        .add(routes!(replace_view), Effect::Change(Replay::ReadUpdated))
+        .add_with_body(
+            routes!(replace_view),
+            Intake::metadata(Right::AtPath(&[Privilege::ViewWriteProperties])),
+            Effect::Change(Replay::ReadUpdated),
+        )
         .add(routes!(drop_view), Effect::Change(Replay::NO_CONTENT))
-        .add(
+        .add_with_body(
             routes!(register_view),
+            Intake::ordinary(Right::InCatalog(&[Privilege::ViewCreate])),
             Effect::Change(Replay::ReadCreated(StatusCode::OK, |request| {
                 request.child_of_sibling("views", "/name")
             })),
         )
-        .add(routes!(rename_view), Effect::Change(Replay::NO_CONTENT))
+        .add_with_body(
+            routes!(rename_view),
+            Intake::ordinary(Right::InCatalog(&[Privilege::ViewDrop])),
+            Effect::Change(Replay::NO_CONTENT),
+        )
 }
 
 /// List a namespace's views

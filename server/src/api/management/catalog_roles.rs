@@ -2,8 +2,10 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    CatalogRole, CatalogRoleRequest, CatalogRoles, PrincipalRoles, UpdatePropertiesRequest,
+    CatalogRole, CatalogRoleRequest, CatalogRoles, PrincipalRoles, Privilege,
+    UpdatePropertiesRequest,
 };
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, catalog_roles};
 use utoipa_axum::routes;
 
@@ -11,21 +13,24 @@ use super::{Created, created};
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_catalog_roles), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_catalog_role),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageAccess])),
             Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
                 request.child("/catalogRole/name")
             })),
         )
         .add(routes!(get_catalog_role), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(update_catalog_role),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageAccess])),
             Effect::Change(Replay::ReadUpdated),
         )
         .add(

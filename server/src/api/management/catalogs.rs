@@ -3,8 +3,9 @@
 use axum::http::header::USER_AGENT;
 use axum::http::{HeaderMap, StatusCode};
 use nunatak_api_spec::management::{
-    Catalog, Catalogs, CheckReport, CreateCatalogRequest, UpdateCatalogRequest,
+    Catalog, Catalogs, CheckReport, CreateCatalogRequest, Privilege, UpdateCatalogRequest,
 };
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, catalogs};
 use utoipa_axum::routes;
 
@@ -12,20 +13,26 @@ use super::{Created, created};
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_catalogs), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_catalog),
+            Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
                 request.child("/catalog/name")
             })),
         )
         .add(routes!(get_catalog), Effect::Read)
-        .add(routes!(update_catalog), Effect::Change(Replay::ReadUpdated))
+        .add_with_body(
+            routes!(update_catalog),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogWriteProperties])),
+            Effect::Change(Replay::ReadUpdated),
+        )
         .add(routes!(delete_catalog), Effect::Change(Replay::NO_CONTENT))
         .add(routes!(check_storage), Effect::Query)
         .add(routes!(check_connection), Effect::Query)

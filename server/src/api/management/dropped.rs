@@ -1,8 +1,9 @@
 //! The routes that list, restore and give up dropped tables and views.
 
 use axum::http::StatusCode;
-use nunatak_api_spec::management::{DroppedList, UndropRequest};
+use nunatak_api_spec::management::{DroppedList, Privilege, UndropRequest};
 use nunatak_catalog::{Kind, Namespace, TableName};
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{CatalogSession, undo};
 use utoipa_axum::routes;
 
@@ -10,6 +11,7 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::{PageParameters, Query};
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
@@ -17,8 +19,16 @@ pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_dropped_tables), Effect::Read)
         .add(routes!(list_dropped_views), Effect::Read)
-        .add(routes!(restore_table), Effect::Change(Replay::NO_CONTENT))
-        .add(routes!(restore_view), Effect::Change(Replay::NO_CONTENT))
+        .add_with_body(
+            routes!(restore_table),
+            Intake::ordinary(Right::AtPath(&[Privilege::TableDrop])),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add_with_body(
+            routes!(restore_view),
+            Intake::ordinary(Right::AtPath(&[Privilege::ViewDrop])),
+            Effect::Change(Replay::NO_CONTENT),
+        )
         .add(routes!(end_hold), Effect::Change(Replay::NO_CONTENT))
 }
 

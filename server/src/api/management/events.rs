@@ -5,12 +5,14 @@ use nunatak_api_spec::management::{
     CreateWebhookRequest, Events, Webhook, WebhookWithSecret, Webhooks,
 };
 use nunatak_catalog::{Name, PageRequest};
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, events};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
+use crate::http::intake::Intake;
 use crate::http::json::{Json, SecretJson};
 use crate::http::replay::Replay;
 
@@ -18,7 +20,11 @@ pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(read_events), Effect::Read)
         .add(routes!(read_catalog_events), Effect::Read)
-        .add(routes!(create_webhook), Effect::Change(Replay::Impossible))
+        .add_with_body(
+            routes!(create_webhook),
+            Intake::ordinary(Right::ServiceAdmin),
+            Effect::Change(Replay::Impossible),
+        )
         .add(routes!(list_webhooks), Effect::Read)
         .add(routes!(get_webhook), Effect::Read)
         .add(routes!(delete_webhook), Effect::Change(Replay::NO_CONTENT))

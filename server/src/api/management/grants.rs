@@ -2,9 +2,10 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants,
+    EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants, Privilege,
 };
 use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
+use nunatak_service::gate::Right;
 use nunatak_service::operations::Session;
 use nunatak_service::operations::grants::{self, Holder};
 use utoipa_axum::routes;
@@ -12,18 +13,21 @@ use utoipa_axum::routes;
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_grants), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(add_grant),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageAccess])),
             Effect::Change(Replay::Empty(StatusCode::CREATED)),
         )
-        .add(
+        .add_with_body(
             routes!(revoke_grant),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageAccess])),
             Effect::Change(Replay::Empty(StatusCode::CREATED)),
         )
         .add(routes!(explain_access), Effect::Read)

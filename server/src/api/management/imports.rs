@@ -1,19 +1,25 @@
 //! The routes that start imports and report on them.
 
 use axum::http::StatusCode;
-use nunatak_api_spec::management::{Import, ImportItems, ImportRequest, Imports};
+use nunatak_api_spec::management::{Import, ImportItems, ImportRequest, Imports, Privilege};
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, imports};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
-        .add(routes!(start_import), Effect::Change(Replay::Impossible))
+        .add_with_body(
+            routes!(start_import),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageMetadata])),
+            Effect::Change(Replay::Impossible),
+        )
         .add(routes!(list_imports), Effect::Read)
         .add(routes!(get_import), Effect::Read)
         .add(routes!(list_import_items), Effect::Read)

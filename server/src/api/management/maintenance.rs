@@ -2,9 +2,10 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    MaintenanceJob, MaintenanceJobs, MaintenanceRequest, TableHealth, TableJobs,
+    MaintenanceJob, MaintenanceJobs, MaintenanceRequest, Privilege, TableHealth, TableJobs,
 };
 use nunatak_catalog::TableName;
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{CatalogSession, maintenance};
 use utoipa_axum::routes;
 
@@ -12,13 +13,15 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
 use crate::http::extract::LastPlaceholder;
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
-        .add(
+        .add_with_body(
             routes!(start_maintenance),
+            Intake::ordinary(Right::AtPath(&[Privilege::TableWriteData])),
             Effect::Change(Replay::Impossible),
         )
         .add(routes!(list_maintenance), Effect::Read)

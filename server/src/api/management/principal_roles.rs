@@ -3,9 +3,10 @@
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
     CatalogRoleRequest, CatalogRoles, PrincipalRole, PrincipalRoleRequest, PrincipalRoles,
-    Principals, UpdatePropertiesRequest,
+    Principals, Privilege, UpdatePropertiesRequest,
 };
 use nunatak_catalog::Name;
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, principal_roles};
 use utoipa_axum::routes;
 
@@ -13,21 +14,24 @@ use super::{Created, created};
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_principal_roles), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_principal_role),
+            Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
                 request.child("/principalRole/name")
             })),
         )
         .add(routes!(get_principal_role), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(update_principal_role),
+            Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::ReadUpdated),
         )
         .add(
@@ -36,8 +40,9 @@ pub fn routes() -> Routes {
         )
         .add(routes!(list_role_members), Effect::Read)
         .add(routes!(list_catalog_roles_held), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(assign_catalog_role),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageAccess])),
             Effect::Change(Replay::Empty(StatusCode::CREATED)),
         )
         .add(

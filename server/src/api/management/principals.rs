@@ -6,25 +6,29 @@ use nunatak_api_spec::management::{
     PrincipalWithCredentials, Principals, ResetPrincipalRequest, UpdatePropertiesRequest,
 };
 use nunatak_catalog::Name;
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, principals};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
+use crate::http::intake::Intake;
 use crate::http::json::{Json, OptionalJson, SecretJson};
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(list_principals), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(create_principal),
+            Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::Impossible),
         )
         .add(routes!(get_principal), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(update_principal),
+            Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::ReadUpdated),
         )
         .add(
@@ -35,13 +39,15 @@ pub fn routes() -> Routes {
             routes!(rotate_credentials),
             Effect::Change(Replay::Impossible),
         )
-        .add(
+        .add_with_body(
             routes!(reset_credentials),
+            Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::Impossible),
         )
         .add(routes!(list_roles_of_principal), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(assign_principal_role),
+            Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::Empty(StatusCode::CREATED)),
         )
         .add(

@@ -1,27 +1,30 @@
 //! The routes that protect tables and namespaces from being dropped.
 
-use nunatak_api_spec::management::Protection;
+use nunatak_api_spec::management::{Privilege, Protection};
 use nunatak_catalog::{Namespace, TableName};
-use nunatak_service::gate::Object;
+use nunatak_service::gate::{Object, Right};
 use nunatak_service::operations::{CatalogSession, undo};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(get_table_protection), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(set_table_protection),
+            Intake::ordinary(Right::AtPath(&[Privilege::TableFullMetadata])),
             Effect::Change(Replay::ReadUpdated),
         )
         .add(routes!(get_namespace_protection), Effect::Read)
-        .add(
+        .add_with_body(
             routes!(set_namespace_protection),
+            Intake::ordinary(Right::AtPath(&[Privilege::NamespaceFullMetadata])),
             Effect::Change(Replay::ReadUpdated),
         )
 }

@@ -1,19 +1,27 @@
 //! The routes that start recoveries and report on them.
 
 use axum::http::StatusCode;
-use nunatak_api_spec::management::{Recoveries, Recovery, RecoveryItems, RecoveryRequest};
+use nunatak_api_spec::management::{
+    Privilege, Recoveries, Recovery, RecoveryItems, RecoveryRequest,
+};
+use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, recoveries};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
 use crate::http::extract::{Names, Query};
+use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
 
 pub fn routes() -> Routes {
     Routes::default()
-        .add(routes!(start_recovery), Effect::Change(Replay::Impossible))
+        .add_with_body(
+            routes!(start_recovery),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageMetadata])),
+            Effect::Change(Replay::Impossible),
+        )
         .add(routes!(list_recoveries), Effect::Read)
         .add(routes!(get_recovery), Effect::Read)
         .add(routes!(list_recovery_items), Effect::Read)

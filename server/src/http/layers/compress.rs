@@ -7,11 +7,12 @@ use axum::extract::Request;
 use axum::http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, VARY};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::response::Response;
+use futures_util::stream;
 use http_body_util::BodyExt;
 use nunatak_catalog::{GzipStart, MetadataCache};
 
 use super::{Inner, Middleware, Reply};
-use crate::http::error::crashed;
+
 use crate::http::framed::{Framed, pieces};
 
 /// Anything smaller fits in one packet as it is.
@@ -51,8 +52,9 @@ async fn encode(cache: &MetadataCache, mut response: Response, wants_gzip: bool)
         return response;
     }
     let (mut head, body) = response.into_parts();
-    let Some(stream) = Box::pin(gzip(cache, framed.as_deref(), body)).await else {
-        return crashed();
+    let stream = match Box::pin(gzip(cache, framed.as_deref(), body)).await {
+        Ok(stream) => stream,
+        Err(uncompressed) => return Response::from_parts(head, uncompressed),
     };
     head.headers.remove(CONTENT_LENGTH);
     head.headers
@@ -60,17 +62,24 @@ async fn encode(cache: &MetadataCache, mut response: Response, wants_gzip: bool)
     Response::from_parts(head, pieces(stream))
 }
 
-async fn gzip(cache: &MetadataCache, framed: Option<&Framed>, body: Body) -> Option<[Bytes; 2]> {
+/// Gives the body back if it cannot be compressed, which happens when memory is short.
+async fn gzip(
+    cache: &MetadataCache,
+    framed: Option<&Framed>,
+    body: Body,
+) -> Result<[Bytes; 2], Body> {
     if let Some(framed) = framed {
         let start = cache
             .compressed(framed.prefix.clone(), &framed.loaded)
-            .await
-            .ok()?;
-        return Some(start.ending_in(&framed.suffix));
+            .await;
+        return Ok(start.map_err(|_| body)?.ending_in(&framed.suffix));
     }
-    let whole = body.collect().await.ok()?.to_bytes();
-    let start = GzipStart::compress(vec![whole]).await.ok()?;
-    Some(start.ending_in(b""))
+    let whole = match body.collect().await {
+        Ok(collected) => collected.to_bytes(),
+        Err(error) => return Err(Body::from_stream(stream::iter([Err::<Bytes, _>(error)]))),
+    };
+    let start = GzipStart::compress(vec![whole.clone()]).await;
+    Ok(start.map_err(|_| Body::from(whole))?.ending_in(b""))
 }
 
 /// By RFC 9110, section 12.5.3, a coding's own entry counts before `*`, and `q=0` refuses it.

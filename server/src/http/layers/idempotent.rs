@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, OriginalUri, Request};
 use axum::http::header::{CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE};
 use axum::http::request::Parts;
@@ -25,8 +25,12 @@ use crate::http::AppState;
 use crate::http::body::{self, IDEMPOTENCY_KEY};
 use crate::http::error::ApiResult;
 use crate::http::framed::Framed;
-use crate::http::json::{JSON_TYPE, MAX_BODY_BYTES};
+use crate::http::intake::{Intake, ORDINARY_BYTES};
+use crate::http::json::JSON_TYPE;
 use crate::http::replay::Replay;
+
+/// A larger reply is not kept for a repeat of its request.
+const MAX_KEPT_BYTES: u64 = 10 << 20;
 
 #[derive(Clone)]
 pub struct Idempotent(pub Replay);
@@ -58,8 +62,9 @@ async fn run_with_key(replay: Replay, request: Request, inner: impl Inner) -> Ap
     };
     let mut session = Session::from_request_parts(&mut parts, &state).await?;
     let key = key_of(&parts)?;
-    let body = body::read(Request::from_parts(parts.clone(), incoming), MAX_BODY_BYTES).await?;
-    let body = Bytes::from(body);
+    let intake = parts.extensions.get::<Intake>();
+    let limit = intake.map_or(ORDINARY_BYTES, |intake| intake.max_bytes);
+    let body = body::read(&parts, incoming, limit).await?;
     let uri = full_uri(&parts);
     let fingerprinted = [
         parts.method.as_str().as_bytes(),
@@ -74,7 +79,9 @@ async fn run_with_key(replay: Replay, request: Request, inner: impl Inner) -> Ap
     let mut passed_on = Request::from_parts(parts.clone(), Body::from(body.clone()));
     passed_on.headers_mut().remove(CONTENT_ENCODING);
     passed_on.extensions_mut().insert(session.clone());
-    passed_on.extensions_mut().insert(body::AlreadyRead);
+    passed_on
+        .extensions_mut()
+        .insert(body::AlreadyRead(body.clone()));
     let Ok(response) = inner.oneshot(passed_on).await;
     let own_status = response.status();
     let earlier = match conclude(&state.idempotency, &keyed, response).await? {
@@ -177,10 +184,13 @@ async fn conclude(keys: &Idempotency, keyed: &Keyed, response: Response) -> Resu
 async fn with_outcome(response: Response) -> Result<(Response, Outcome)> {
     // Stored metadata is too large to keep, and can be loaded again.
     let framed = response.extensions().get::<Arc<Framed>>();
-    if framed.is_some_and(|framed| framed.loaded.file.is_some()) {
+    let can_be_loaded = framed.is_some_and(|framed| framed.loaded.file.is_some());
+    if can_be_loaded || response.body().size_hint().lower() > MAX_KEPT_BYTES {
         return Ok((response, Outcome::Succeeded));
     }
-    let (head, body) = response.into_parts();
+    let (mut head, body) = response.into_parts();
+    // The reply is joined into one piece here, which has to be counted like any other.
+    head.extensions.remove::<Arc<Framed>>();
     let body = body
         .collect()
         .await

@@ -1,9 +1,11 @@
-//! Refuses a request with 503 if the server already has as many in progress as it allows.
+//! Refuses a request with 503 if the server already has as many in progress as it allows, and
+//! counts the memory of its reply.
 
 use axum::extract::Request;
 use axum::response::IntoResponse;
 
 use super::{Inner, Middleware, Reply};
+use crate::http::capacity::count_reply;
 use crate::http::error::ApiError;
 use crate::http::{AppState, body};
 
@@ -16,21 +18,28 @@ impl Middleware for LoadShed {
             Ok(share) => share,
             Err(refusal) => {
                 return Box::pin(async {
-                    let refusal = body::refuse(request, refusal).await;
+                    let (parts, body) = request.into_parts();
+                    let refusal = body::refuse(&parts, body, refusal).await;
                     Ok(ApiError(refusal).into_response())
                 });
             }
         };
         // Only a change has a body to make room for, or can outlast its connection.
+        let is_read = request.method().is_safe();
         if let Some(share) = &share
-            && !request.method().is_safe()
+            && !is_read
         {
             request.extensions_mut().insert(share.clone());
         }
         let reply = inner.call(request);
         Box::pin(async move {
-            let _held_until_answered = share;
-            reply.await
+            let response = reply.await?;
+            // Probes have no share, and their replies are never refused.
+            let Some(_held_until_answered) = share else {
+                return Ok(response);
+            };
+            let counted = count_reply(response, is_read).await;
+            Ok(counted.unwrap_or_else(|refusal| ApiError(refusal).into_response()))
         })
     }
 }

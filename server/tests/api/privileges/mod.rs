@@ -49,6 +49,11 @@ fn each_privilege_allows_exactly_the_operations_that_it_does_in_polaris() {
                 "{privilege}: {method} {path} {body}: {}",
                 reply.body
             );
+            // A malformed body, like a large one, first has its caller screened.
+            if expected && matches!(*method, "POST" | "PUT") {
+                let reply = Reply::of(user.request(method, path).body("{"));
+                assert_ne!(reply.status, 403, "{privilege}: {method} {path}: {reply:?}");
+            }
             if reply.status < 300 && path.contains("doomed") {
                 replace_dropped();
             }

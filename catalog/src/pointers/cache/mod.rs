@@ -3,23 +3,35 @@
 //! Entries are keyed by a [`Pointer`], which names content that never changes. So no entry can be
 //! stale, and none needs to expire. One file can be cached in several forms, such as its JSON, its
 //! parsed document and its compressed reply.
+//!
+//! Each value counts against the working memory for as long as it lives, in the cache or outside
+//! it. When that memory runs short, the cache gives way.
+
+mod in_use;
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use nunatak_storage::{Location, Storage};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
-use super::document::{Document, read_json, unreadable};
+use self::in_use::InUse;
+use super::document::Document;
+use super::file::{read_json, unreadable};
 use super::{ContentHash, Fingerprint, Pointer};
-use crate::{Error, ErrorKind, GzipStart, Kind, Loaded, PlanningMode, Result, Snapshots, Version};
+use crate::memory::Reclaimable;
+use crate::{
+    Error, ErrorKind, GzipStart, Kind, Loaded, PlanningMode, Result, Snapshots, Version, cpu,
+};
 
 /// Used only to estimate how many entries there will be. An entry may be larger.
 const TYPICAL_ENTRY_BYTES: u64 = 64 << 10;
 /// What each entry is charged on top of its value and its path.
 const BOOKKEEPING_BYTES: usize = 512;
+
+type Key = (Pointer, Form);
 
 /// Which form of a file an entry holds. It is the second half of the key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -70,22 +82,41 @@ enum Value {
 #[derive(Clone)]
 struct ByMemory;
 
-impl Weighter<(Pointer, Form), Value> for ByMemory {
-    fn weight(&self, (pointer, _): &(Pointer, Form), value: &Value) -> u64 {
-        let bytes = match value {
-            Value::Json(json) => json.len(),
-            Value::Parsed { size, .. } => *size,
-            Value::Gzip(start) => start.size(),
-            Value::Answer(answer) => answer.reply_length,
-            Value::Other(_, size) => *size,
-            Value::PlanningMode(_) => 0,
-        };
-        (bytes + pointer.file.len() + BOOKKEEPING_BYTES) as u64
+impl Weighter<Key, Value> for ByMemory {
+    fn weight(&self, (pointer, _): &Key, value: &Value) -> u64 {
+        (value.size() + pointer.file.len() + BOOKKEEPING_BYTES) as u64
     }
 }
 
 /// The cache of metadata and manifests. All catalogs of a server can share one.
-pub struct MetadataCache(Cache<(Pointer, Form), Value, ByMemory>);
+pub struct MetadataCache {
+    entries: Cache<Key, Value, ByMemory>,
+    in_use: InUse,
+    /// Held while the capacity is lowered to push entries out.
+    shrinking: Mutex<()>,
+}
+
+impl Reclaimable for MetadataCache {
+    fn held_bytes(&self) -> usize {
+        usize::try_from(self.entries.weight()).unwrap_or(usize::MAX)
+    }
+
+    fn release(&self, bytes: usize) {
+        if bytes == 0 {
+            return;
+        }
+        let _alone = self
+            .shrinking
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let capacity = self.entries.capacity();
+        // The cache derives its settings from the capacity, and a tiny one would round them away.
+        let lowered = self.entries.weight().saturating_sub(bytes as u64);
+        self.entries
+            .set_capacity(lowered.max(TYPICAL_ENTRY_BYTES).min(capacity));
+        self.entries.set_capacity(capacity);
+    }
+}
 
 impl MetadataCache {
     /// Makes a cache whose memory use should stay within `budget_bytes`.
@@ -103,7 +134,7 @@ impl MetadataCache {
             .estimated_items_capacity(entries)
             .weight_capacity(budget_bytes)
             .build();
-        Self(match options {
+        let entries = match options {
             Ok(options) => Cache::with_options(
                 options,
                 ByMemory,
@@ -111,7 +142,12 @@ impl MetadataCache {
                 DefaultLifecycle::default(),
             ),
             Err(_) => Cache::with_weighter(entries, budget_bytes, ByMemory),
-        })
+        };
+        Self {
+            entries,
+            in_use: InUse::default(),
+            shrinking: Mutex::new(()),
+        }
     }
 
     /// Returns the JSON to send to a client.
@@ -127,9 +163,11 @@ impl MetadataCache {
         }
         let trim = || async {
             let document = self.document(storage, Kind::Table, pointer).await?;
-            let mut json = document.table()?.with_referenced_snapshots().to_json()?;
-            json.shrink_to_fit();
-            Ok(Value::Json(json.into()))
+            let table = document.table()?;
+            let copy = document.reserve_copy().await?;
+            let trimmed =
+                Document::from(cpu::run(copy.bytes(), || table.with_referenced_snapshots()));
+            Ok(Value::Json(trimmed.to_json(Some(&document), 0).await?))
         };
         self.get_or_fill(pointer, Form::ReferencedJson, trim)
             .await?
@@ -145,12 +183,14 @@ impl MetadataCache {
     ) -> Result<Arc<Document>> {
         let parse = || async {
             let json = self.whole_json(storage, pointer).await?;
-            match Document::parse(kind, &json) {
-                Ok(document) => Ok(Value::parsed(Arc::new(document), &json)),
+            match Document::parse_within_budget(kind, &json).await? {
+                Ok(document) => Ok(Value::parsed(Arc::new(document))),
                 Err(error) => {
                     // The damaged JSON must not stay cached. If the pointer has no content hash,
                     // a repaired file would have the same key, and would never be read.
-                    self.0.remove(&(pointer.clone(), Form::Json));
+                    let key = (pointer.clone(), Form::Json);
+                    self.entries.remove(&key);
+                    self.in_use.forget(&key);
                     Err(damaged(pointer, error))
                 }
             }
@@ -179,8 +219,8 @@ impl MetadataCache {
     /// `loaded` has a version.
     pub async fn parsed_table(&self, loaded: &Loaded) -> Result<Arc<Document>> {
         let parse = || async {
-            let document = Document::parse(Kind::Table, &loaded.json)?;
-            Ok(Value::parsed(Arc::new(document), &loaded.json))
+            let document = Document::parse_within_budget(Kind::Table, &loaded.json).await??;
+            Ok(Value::parsed(Arc::new(document)))
         };
         let parsed = match key_of(loaded) {
             Some(pointer) => self.get_or_fill(&pointer, Form::Parsed, parse).await?,
@@ -199,11 +239,11 @@ impl MetadataCache {
         let Some(key) = key_of(loaded).map(|pointer| (pointer, Form::PlanningMode)) else {
             return PlanningMode::of_table(&loaded.json);
         };
-        if let Some(Value::PlanningMode(mode)) = self.0.get(&key) {
+        if let Some(Value::PlanningMode(mode)) = self.entries.get(&key) {
             return mode;
         }
         let mode = PlanningMode::of_table(&loaded.json);
-        self.0.insert(key, Value::PlanningMode(mode));
+        self.entries.insert(key, Value::PlanningMode(mode));
         mode
     }
 
@@ -231,7 +271,7 @@ impl MetadataCache {
     /// Returns an upstream's last reply to a load. `request` is a key made from the address that
     /// was asked, and names no file.
     pub fn last_answer(&self, request: &Pointer) -> Option<Arc<Answer>> {
-        match self.0.get(&(request.clone(), Form::Answer))? {
+        match self.entries.get(&(request.clone(), Form::Answer))? {
             Value::Answer(answer) => Some(answer),
             _ => None,
         }
@@ -239,17 +279,16 @@ impl MetadataCache {
 
     /// Keeps an upstream's reply for [`Self::last_answer`].
     pub fn remember_answer(&self, request: Pointer, answer: Answer) {
-        self.0
+        self.entries
             .insert((request, Form::Answer), Value::Answer(Arc::new(answer)));
     }
 
     /// Keeps what a commit has just made, so that the next load or commit reads no file.
     pub(super) fn remember(&self, pointer: &Pointer, json: Bytes, document: Arc<Document>) {
-        self.0.insert(
-            (pointer.clone(), Form::Parsed),
-            Value::parsed(document, &json),
-        );
-        self.0
+        cpu::run(json.len() / 10, || document.count_memory());
+        self.entries
+            .insert((pointer.clone(), Form::Parsed), Value::parsed(document));
+        self.entries
             .insert((pointer.clone(), Form::Json), Value::Json(json));
     }
 
@@ -264,7 +303,7 @@ impl MetadataCache {
             Form::Gzip(pointer.tag(Snapshots::Referenced)),
         ];
         for form in forms {
-            self.0.remove(&(pointer.clone(), form));
+            self.entries.remove(&(pointer.clone(), form));
         }
     }
 
@@ -310,21 +349,37 @@ impl MetadataCache {
         F: Future<Output = Result<Value>>,
     {
         let key = (pointer.clone(), form);
-        let cached = self.0.get(&key);
+        let cached = self.entries.get(&key);
         let result = if cached.is_some() { "hit" } else { "miss" };
         metrics::counter!("nunatak_metadata_cache_requests_total", "result" => result).increment(1);
-        match cached {
-            Some(value) => Ok(value),
-            None => self.0.get_or_insert_async(&key, Box::pin(fill())).await,
+        if let Some(value) = cached {
+            return Ok(value);
         }
+        let find_or_fill = async {
+            match self.in_use.find(&key) {
+                Some(value) => Ok(value),
+                None => Ok(self.in_use.add(&key, Box::pin(fill()).await?)),
+            }
+        };
+        self.entries.get_or_insert_async(&key, find_or_fill).await
     }
 }
 
 impl Value {
-    fn parsed(document: Arc<Document>, json: &Bytes) -> Self {
+    fn parsed(document: Arc<Document>) -> Self {
         Self::Parsed {
-            size: document.size_in_memory(json.len()),
+            size: document.counted_bytes(),
             document,
+        }
+    }
+
+    fn size(&self) -> usize {
+        match self {
+            Self::Json(json) => json.len(),
+            Self::Parsed { size, .. } | Self::Other(_, size) => *size,
+            Self::Gzip(start) => start.bytes().len(),
+            Self::Answer(answer) => answer.reply_length,
+            Self::PlanningMode(_) => 0,
         }
     }
 

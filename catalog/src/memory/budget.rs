@@ -1,13 +1,9 @@
-//! Budgets of memory, from which work reserves bytes before it allocates them.
-//!
-//! Nothing here measures or allocates. Code that is about to hold something large estimates its
-//! size, takes a [`Reservation`] of that many bytes from a [`Budget`], and keeps the reservation
-//! beside the value. So the process stays within its memory limit as long as the estimates are not
-//! too low.
+//! Counts reserved bytes against a capacity.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use tokio::sync::futures::Notified;
 use tokio::sync::{Mutex, Notify};
 
 use crate::{Error, ErrorKind, Result};
@@ -30,7 +26,7 @@ struct Account {
 #[must_use = "the bytes are released when the reservation is dropped"]
 pub struct Reservation {
     budget: Budget,
-    bytes: usize,
+    bytes: AtomicUsize,
 }
 
 impl Budget {
@@ -60,7 +56,7 @@ impl Budget {
         }
         let _turn = self.0.queue.lock().await;
         loop {
-            let released = self.0.released.notified();
+            let released = self.released();
             if let Some(reservation) = self.try_reserve(bytes) {
                 return Ok(reservation);
             }
@@ -70,9 +66,14 @@ impl Budget {
 
     /// Reserves `bytes` if they are free now.
     pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
+        self.try_reserve_below(bytes, self.0.capacity)
+    }
+
+    /// Reserves `bytes` if no more than `ceiling` are then reserved in all.
+    pub(super) fn try_reserve_below(&self, bytes: usize, ceiling: usize) -> Option<Reservation> {
         let add = |reserved: usize| {
             let total = reserved.checked_add(bytes)?;
-            (total <= self.0.capacity).then_some(total)
+            (total <= ceiling).then_some(total)
         };
         let reserved = &self.0.reserved;
         reserved
@@ -80,33 +81,61 @@ impl Budget {
             .ok()?;
         Some(Reservation {
             budget: self.clone(),
-            bytes,
+            bytes: bytes.into(),
         })
+    }
+
+    pub(super) fn empty_reservation(&self) -> Reservation {
+        Reservation {
+            budget: self.clone(),
+            bytes: 0.into(),
+        }
+    }
+
+    /// The bytes that are reserved at the moment.
+    pub fn reserved(&self) -> usize {
+        self.0.reserved.load(Ordering::Acquire)
+    }
+
+    /// Completes when any bytes are next released.
+    pub(super) fn released(&self) -> Notified<'_> {
+        self.0.released.notified()
     }
 
     /// The error for work that would not fit even if it had the whole budget to itself.
     pub fn too_large(&self, bytes: usize, what: &str) -> Error {
-        ErrorKind::TooLarge.with(format!(
-            "{what} needs about {} MB of memory, and the server has {} MB for it; raise \
-             NUNATAK_MEMORY_LIMIT",
-            bytes.div_ceil(1 << 20),
-            self.0.capacity >> 20
-        ))
+        ErrorKind::TooLarge.with(too_large(bytes, self.0.capacity, what))
     }
+}
+
+pub(super) fn too_large(bytes: usize, available: usize, what: &str) -> String {
+    format!(
+        "{what} needs about {} MB of memory, and the server has {} MB for it; raise \
+         NUNATAK_MEMORY_LIMIT",
+        bytes.div_ceil(1 << 20),
+        available >> 20
+    )
 }
 
 impl Reservation {
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes.load(Ordering::Acquire)
     }
 
     /// Gives back all but `bytes`.
     pub fn shrink_to(&mut self, bytes: usize) {
-        let released = self.bytes.saturating_sub(bytes);
-        if released > 0 {
-            self.bytes = bytes;
-            let account = &self.budget.0;
-            account.reserved.fetch_sub(released, Ordering::AcqRel);
+        self.resize(bytes.min(self.bytes()));
+    }
+
+    /// Sets the reservation to the real size of something that already exists, even if that takes
+    /// the budget beyond its capacity.
+    pub fn resize(&self, bytes: usize) {
+        let before = self.bytes.swap(bytes, Ordering::AcqRel);
+        let account = &self.budget.0;
+        if bytes > before {
+            account.reserved.fetch_add(bytes - before, Ordering::AcqRel);
+        } else if bytes < before {
+            account.reserved.fetch_sub(before - bytes, Ordering::AcqRel);
             account.released.notify_waiters();
         }
     }
@@ -114,6 +143,6 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.shrink_to(0);
+        self.resize(0);
     }
 }
