@@ -45,12 +45,16 @@ class Measurement:
 
 
 def exchange(method: str, url: str, body: bytes | None, headers: Mapping[str, str]) -> Json:
+    answer: Json = json.loads(download(method, url, body, headers) or "{}")
+    return answer
+
+
+def download(method: str, url: str, body: bytes | None, headers: Mapping[str, str]) -> bytes:
     try:
         with DIRECT.open(
             urllib.request.Request(url, body, dict(headers), method=method), timeout=300
         ) as reply:
-            answer: Json = json.loads(reply.read() or "{}")
-            return answer
+            return bytes(reply.read())
     except urllib.error.HTTPError as refusal:
         raise Failed(
             f"{method} {url} gave {refusal.code}: {refusal.read(300).decode(errors='replace')}"
@@ -86,10 +90,12 @@ class Client:
             request.method, f"{self.base}/{request.path}", body, {**self.headers, **request.headers}
         )
 
-    def loop(self, requests: Sequence[Request], connections: int, seconds: int) -> Measurement:
+    def loop(
+        self, requests: Sequence[Request], connections: int, seconds: int, warm_up: bool = True
+    ) -> Measurement:
         """Repeats the requests, after a warm-up in which each is sent at least once."""
         warmed = 0
-        while warmed < len(requests):
+        while warm_up and warmed < len(requests):
             warm_up_seconds = 1 + (2 * len(requests) // warmed if warmed else 0)
             warmed = self._play([requests], "loop", connections, warm_up_seconds).requests
         return self._play([requests], "loop", connections, seconds)

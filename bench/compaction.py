@@ -15,10 +15,11 @@ from pyiceberg.table import Table
 from pyspark import SparkContext
 
 from client import Failed
-from lab import CATALOG, Lab, Nunatak, memory_mb, new_folder
+from lab import CATALOG, Lab, Nunatak, new_folder
 from report import Effort, print_table
 from support import engines
 from support.jobs import run_job
+from support.memory_cap import memory_mb
 from support.tables import new_table
 
 FILES = 2000

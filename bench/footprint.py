@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from client import Client, Failed, Request, exchange
-from lab import Lab, memory_mb, new_folder
+from lab import Lab, new_folder
 from report import Effort, print_table
+from support.memory_cap import memory_mb
 from support.processes import free_port
 from tables import Table, new_namespace
 from workloads import GZIP, LONG_HISTORY, SHORT_HISTORY, VENDED

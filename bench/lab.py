@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from client import Client, exchange, log_in
+from support.memory_cap import memory_mb
 from support.processes import free_port
 from support.server import Server
 from support.servers import s3, upstreams
@@ -25,12 +26,6 @@ CATALOG = "bench"
 
 def new_folder() -> Path:
     return Path(tempfile.mkdtemp())
-
-
-def memory_mb(pid: int, figure: str) -> float:
-    """`VmRSS` is what a process has in memory now, and `VmHWM` the most that it has had."""
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(fields[figure].split()[0]) / 1024
 
 
 @dataclass(frozen=True)
@@ -45,7 +40,7 @@ class Nunatak:
         return Client(self.server.uri, catalog, log_in(self.server.uri, self.credential))
 
     def memory_mb(self, figure: str) -> float:
-        return memory_mb(self.server.process.pid, figure)
+        return float(memory_mb(self.server.process.pid, figure))
 
     @contextlib.contextmanager
     def replica(self, **settings: str) -> Iterator["Nunatak"]:
@@ -91,9 +86,9 @@ class Lab:
         }
 
     @contextlib.contextmanager
-    def nunatak(self) -> Iterator[Nunatak]:
+    def nunatak(self, **settings: str) -> Iterator[Nunatak]:
         database = new_postgres_database()
-        with serve(database) as server:
+        with serve(database, **settings) as server:
             server.create_catalog(
                 CATALOG, f"s3://{s3.new_bucket(self.s3_endpoint)}/warehouse", **self.storage()
             )

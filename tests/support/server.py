@@ -24,11 +24,12 @@ class Server:
     """A server in `folder`, with a catalog `default` whose tables are below `folder` too.
 
     Each of `settings` becomes a `NUNATAK_*` variable, and `variables` are passed as they are.
+    `launcher` is the start of a command that ends by replacing itself with the server.
     Leaving the `with` block kills the process and prints its log, which pytest shows if the test
     failed.
     """
 
-    def __init__(self, folder, database="sqlite", variables=None, **settings):
+    def __init__(self, folder, database="sqlite", variables=None, launcher=(), **settings):
         self.folder = folder
         self.credential = settings.get("root_credential")
         self.warehouse = folder / "nunatak-data" / "warehouse"
@@ -40,7 +41,7 @@ class Server:
         environment = {f"NUNATAK_{key.upper()}": str(value) for key, value in settings.items()}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [os.environ["NUNATAK_TEST_BINARY"], "serve"],
+                [*launcher, os.environ["NUNATAK_TEST_BINARY"], "serve"],
                 cwd=folder,
                 env=environment | (variables or {}) | {"AWS_EC2_METADATA_DISABLED": "true"},
                 stdout=log,

@@ -89,7 +89,7 @@ impl<'a> Columns<'a> {
         let never_null = around.never_null && required;
         self.by_id.insert(id, self.all.len());
         self.by_name.insert(name.clone(), self.all.len());
-        let prefix = format!("{name}.");
+        let position = self.all.len();
         self.all.push(Column {
             id,
             name,
@@ -103,6 +103,7 @@ impl<'a> Columns<'a> {
         let Type::Nested(nested) = column_type else {
             return;
         };
+        let prefix = format!("{}.", self.all[position].name);
         let in_struct = Surroundings {
             prefix: &prefix,
             repeated,

@@ -113,6 +113,7 @@ impl Schema {
         for id in &self.identifier_field_ids {
             check_identifier(&columns, *id)?;
         }
+        drop(columns);
         let mut schema = self.clone();
         defaults::normalize(&mut schema.fields)?;
         Ok(schema)

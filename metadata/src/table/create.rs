@@ -26,13 +26,14 @@ impl NewTable {
     /// Gives the columns and partition fields fresh ids, as Java does, and builds the table.
     pub fn create(self, definition: TableDefinition, now_ms: i64) -> Result<TableMetadata> {
         let TableDefinition {
-            schema,
+            schema: sent,
             partition_spec: mut spec,
             mut sort_order,
             mut properties,
         } = definition;
 
-        let mut schema = schema.accepted()?;
+        let mut schema = sent.accepted()?;
+        drop(sent);
         let new_ids = schema.renumber();
         for field in &mut spec.fields {
             field.field_id = None;

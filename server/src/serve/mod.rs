@@ -4,6 +4,7 @@
 //! requests to it. A stop goes the other way: it accepts no more connections, lets the changes in
 //! progress finish, and then shuts the service down.
 
+mod allocator;
 mod banner;
 pub mod copy_database;
 pub mod reset_root;
@@ -37,6 +38,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     let stop = stop_signal()?;
     let metrics = telemetry::start_metrics()?;
     let memory_limit = settings.service.memory_limit;
+    allocator::fit_to(memory_limit);
     metrics::gauge!("nunatak_memory_limit_bytes").set(memory_limit.bytes() as f64);
     let Some(connected) = connect(&settings.service, &socket, &stop).await? else {
         return Ok(());
