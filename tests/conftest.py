@@ -49,6 +49,7 @@ def pytest_collection_modifyitems(items):
     slowest = [
         "java",
         "conformance",
+        "memory_cap",
         "console",
         "spark_maintenance",
         "spark",
