@@ -217,7 +217,16 @@ impl Store {
                 params![id, &to_json(job)?, is_running, intent.as_deref()],
             )
             .await?;
-        if !was_open {
+        // A worker repeats a save whose reply was lost, and must not then take the end that it has
+        // stored itself for a cancellation.
+        let is_stored = "SELECT 1 FROM maintenance WHERE id = $1 AND job = $2";
+        let is_repeat = !was_open
+            && !is_running
+            && tx
+                .fetch_optional(is_stored, params![id, &to_json(job)?])
+                .await?
+                .is_some();
+        if !was_open && !is_repeat {
             let cancelled = MaintenanceJob {
                 state: MaintenanceState::Cancelled,
                 error: None,

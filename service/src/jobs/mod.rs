@@ -39,6 +39,7 @@
 mod deliver;
 mod import;
 mod job_catalog;
+mod lease;
 mod maintenance;
 mod purge;
 mod recover;
@@ -57,13 +58,12 @@ use tokio::task::JoinSet;
 
 use crate::catalogs::Backends;
 use crate::jobs::spark::Spark;
+use lease::{LEASE, Lease};
 
 pub use deliver::WebhookSender;
 pub use schedule::Scheduler;
 pub use sweep::sweep;
 
-/// How long a job stays with its worker after the last renewal of the lease.
-const LEASE: Duration = Duration::from_secs(15);
 /// A worker runs several jobs at once, so that one long job does not hold up the others.
 const JOBS_AT_ONCE: usize = 4;
 /// How often an idle worker looks for a job that is due.
@@ -92,31 +92,6 @@ fn is_outage(error: &Error) -> bool {
         error.kind,
         ErrorKind::Unavailable | ErrorKind::CommitStateUnknown
     )
-}
-
-/// A worker's hold on a job.
-struct Lease<'a> {
-    store: &'a Store,
-    job: &'a Job,
-}
-
-impl Lease<'_> {
-    /// Extends the lease. Fails if another worker has taken the job, or if the database fails.
-    async fn renew(&self) -> Result<()> {
-        if self.store.defer_job(self.job, LEASE, None).await? {
-            Ok(())
-        } else {
-            Err(ErrorKind::CommitFailed.with("Another worker has taken over the job"))
-        }
-    }
-
-    /// Renews the lease until that fails.
-    async fn keep(&self) -> Result<()> {
-        loop {
-            tokio::time::sleep(LEASE / 3).await;
-            self.renew().await?;
-        }
-    }
 }
 
 impl Worker {
@@ -165,7 +140,7 @@ impl Worker {
         };
         metrics::counter!("nunatak_jobs_total", "outcome" => label).increment(1);
         let Err(error) = outcome else {
-            return self.store.finish_job(job).await;
+            return lease.persist(|| self.store.finish_job(job)).await;
         };
         let doublings = u32::try_from(job.attempt).unwrap_or(u32::MAX);
         let delay = Duration::from_secs(2u64.saturating_pow(doublings)).min(LONGEST_RETRY_DELAY);
@@ -176,8 +151,8 @@ impl Worker {
             %error,
             "a job failed and will be retried"
         );
-        self.store
-            .defer_job(job, delay, Some(&error.message))
+        lease
+            .persist(|| self.store.defer_job(job, delay, Some(&error.message)))
             .await?;
         Ok(())
     }

@@ -48,11 +48,13 @@ impl<'a> Journal<'a> {
     pub async fn save(&mut self, intent: Option<&Intent>) -> Result<()> {
         self.lease.renew().await?;
         self.saved = Instant::now();
-        let is_open = self
-            .lease
-            .store
-            .note_maintenance(self.lease.job.id, &self.job, intent)
-            .await?;
+        let lease = self.lease;
+        let note = || {
+            lease
+                .store
+                .note_maintenance(lease.job.id, &self.job, intent)
+        };
+        let is_open = lease.persist(note).await?;
         if !is_open {
             return Err(ErrorKind::NotFound.with("The job has been cancelled"));
         }
@@ -123,10 +125,9 @@ impl<'a> Journal<'a> {
             self.job.progress = "Done".into();
         }
         self.lease.renew().await?;
-        self.lease
-            .store
-            .note_maintenance(self.lease.job.id, &self.job, None)
-            .await?;
+        let lease = self.lease;
+        let note = || lease.store.note_maintenance(lease.job.id, &self.job, None);
+        lease.persist(note).await?;
         Ok(())
     }
 }

@@ -152,7 +152,8 @@ async fn record_call_off(
             &format!("table {}", purge.table),
         )
     };
-    worker.store.recording(vec![record]).write_records().await
+    let store = worker.store.recording(vec![record]);
+    lease.persist(|| store.write_records()).await
 }
 
 /// Deletes the purge's marker. It is the last file to go, so that a purge which was cut short can

@@ -21,6 +21,7 @@ const BATCH: usize = 1000;
 /// Deletes files under a custody, and counts them.
 struct Deleter<'a> {
     custody: &'a Custody,
+    lease: &'a Lease<'a>,
     deleted: usize,
 }
 
@@ -38,6 +39,7 @@ pub(super) async fn delete(
     let table = last.document.table()?;
     let mut deleter = Deleter {
         custody,
+        lease,
         deleted: 0,
     };
     let mut seen = HashSet::new();
@@ -111,6 +113,7 @@ impl Deleter<'_> {
             .filter_map(|file| self.custody.locate(&file))
             .collect();
         self.deleted += files.len();
+        self.lease.renew().await?;
         self.custody.delete(&files).await
     }
 
@@ -129,6 +132,7 @@ impl Deleter<'_> {
             if files == previous {
                 return Ok(());
             }
+            self.lease.renew().await?;
             self.custody.delete(&files).await?;
             self.deleted += files.len();
             previous = files;
