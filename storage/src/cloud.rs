@@ -56,6 +56,11 @@ pub(crate) trait Cloud: Send + Sync {
         vended: Option<&StringMap>,
     ) -> Result<Arc<dyn ObjectStore>>;
 
+    /// How many files one request can delete.
+    fn deletes_per_request(&self) -> usize {
+        1
+    }
+
     /// Returns the settings that a client needs in order to find the store. None of them is secret.
     fn client_config(&self) -> StringMap;
 

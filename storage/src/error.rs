@@ -4,6 +4,8 @@
 use std::error::Error as StdError;
 use std::io;
 
+use crate::throttling::has_throttling_code;
+
 /// Why an operation on storage, or a call through the outbound guard, failed.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -112,6 +114,10 @@ impl Error {
                 location: what,
                 code,
             },
+            (_, Some(status)) if status == "429" || has_throttling_code(&text) => Self::failed(
+                what,
+                format!("it answered {status}{code}: the store is throttling requests"),
+            ),
             (_, Some(status)) => Self::failed(what, format!("it answered {status}{code}")),
             (_, None) => Self::from_transport(what, error),
         }

@@ -18,6 +18,7 @@ use reqwest::{Method, RequestBuilder, Response, Url};
 use tokio::net::TcpStream;
 
 use crate::error::causes;
+use crate::throttling::{Backoff, Reply, Silence};
 use crate::{AllowedHosts, Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,6 +39,9 @@ pub struct GuardedHttp {
     /// The client is built on first use, since loading the system's certificates would slow every
     /// start of the server.
     client: Arc<OnceLock<std::result::Result<reqwest::Client, String>>>,
+    /// How long a request to a store is repeated while the store throttles it.
+    pub(crate) patience: Duration,
+    pub(crate) silence: Arc<Silence>,
 }
 
 impl GuardedHttp {
@@ -46,6 +50,25 @@ impl GuardedHttp {
         Self {
             hosts,
             client: Arc::default(),
+            patience: Duration::ZERO,
+            silence: Arc::default(),
+        }
+    }
+
+    /// Returns a client on the same connections, for work that no caller is waiting for. Storage
+    /// that is opened with it repeats each throttled request for up to `patience`.
+    pub fn waiting_out_throttling(&self, patience: Duration) -> Self {
+        Self {
+            patience,
+            ..self.clone()
+        }
+    }
+
+    /// Returns a client on the same connections, which measures the silence of one store only.
+    pub(crate) fn for_one_store(&self) -> Self {
+        Self {
+            silence: Arc::default(),
+            ..self.clone()
         }
     }
 
@@ -278,9 +301,26 @@ impl HttpService for GuardedHttp {
         let time_to_send = Duration::from_secs(1).saturating_mul(megabytes);
         let timeout = STORE_ANSWER_TIMEOUT.saturating_add(time_to_send);
         let client = self.client().map_err(refused)?;
-        tokio::time::timeout(timeout, HttpService::call(client, request))
-            .await
-            .map_err(|elapsed| HttpError::new(HttpErrorKind::Timeout, elapsed))?
+        let mut backoff = Backoff::new(self.patience);
+        // The time that a large body takes to send is no sign of a silent store.
+        let mut unanswered = (megabytes == 0).then(|| self.silence.begin_request());
+        loop {
+            let response =
+                tokio::time::timeout(timeout, HttpService::call(client, request.clone()))
+                    .await
+                    .map_err(|elapsed| HttpError::new(HttpErrorKind::Timeout, elapsed))??;
+            let reply = Reply::examine(&request, response).await?;
+            if !reply.is_throttled {
+                if let Some(request) = unanswered {
+                    request.answered();
+                }
+                return Ok(reply.response);
+            }
+            unanswered.get_or_insert_with(|| self.silence.begin_request());
+            if !backoff.pause().await {
+                return Ok(reply.response);
+            }
+        }
     }
 }
 

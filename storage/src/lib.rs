@@ -61,6 +61,7 @@ mod location;
 mod reader;
 mod s3;
 mod storage;
+mod throttling;
 mod tree;
 mod upload;
 mod vending;

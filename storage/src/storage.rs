@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
@@ -24,15 +25,22 @@ use crate::cloud::{Cloud, RealFolders};
 use crate::expiring::CredentialCache;
 use crate::gcs::Gcs;
 use crate::s3::S3;
-use crate::{Environment, Error, LocalFolders, Location, Result, Scope, hdfs, local};
+use crate::throttling::{Backoff, is_key_deferred};
+use crate::{Environment, Error, GuardedHttp, LocalFolders, Location, Result, Scope, hdfs, local};
 
 const CACHED_BUCKETS: usize = 100;
 const CACHED_CREDENTIALS: usize = 10_000;
+const SINGLE_DELETES_AT_ONCE: usize = 32;
+const BULK_DELETES_AT_ONCE: usize = 8;
+/// Even with a caller waiting, the keys that a bulk delete has put off are repeated for this long.
+const LEAST_PATIENCE_WITH_KEYS: Duration = Duration::from_secs(1);
 
 /// One catalog's storage: the locations that it may use, and the stores behind them.
 pub struct Storage {
     allowed: Vec<Location>,
     backend: Backend,
+    /// The client that reaches a remote store.
+    http: Option<GuardedHttp>,
     /// The stores that are open, keyed by a location's scheme and authority.
     stores: Cache<String, Arc<dyn ObjectStore>>,
     /// The credentials that have been vended and can still be handed out again.
@@ -56,6 +64,10 @@ impl Storage {
         keys: &StorageKeys,
         environment: &Environment,
     ) -> Result<Self> {
+        let environment = &Environment {
+            http: environment.http.for_one_store(),
+            ..environment.clone()
+        };
         let cloud: Arc<dyn Cloud> = match kind {
             StorageKind::S3(config) => Arc::new(S3::new(config, keys, environment)?),
             StorageKind::Azure(config) => Arc::new(Azure::new(config, keys, environment)?),
@@ -70,7 +82,10 @@ impl Storage {
                 ));
             }
         };
-        Ok(Self::new(allowed, Backend::Cloud(cloud)))
+        Ok(Self {
+            http: Some(environment.http.clone()),
+            ..Self::new(allowed, Backend::Cloud(cloud))
+        })
     }
 
     /// Sets up storage on local files. A location has to lie in both `allowed` and `folders`.
@@ -91,9 +106,18 @@ impl Storage {
         Self {
             allowed,
             backend,
+            http: None,
             stores: Cache::new(CACHED_BUCKETS),
             vended: CredentialCache::new(CACHED_CREDENTIALS),
         }
+    }
+
+    /// For how long an object store has been answering none of the requests that are waiting for
+    /// it, or only with throttling. It is always zero for local files and HDFS.
+    pub fn silent_for(&self) -> Duration {
+        self.http
+            .as_ref()
+            .map_or(Duration::ZERO, |http| http.silence.length())
     }
 
     /// Returns the remote storage type, or `None` for local files.
@@ -220,8 +244,15 @@ impl Storage {
         local::off_thread(folder, local::create_folders).await
     }
 
-    /// Deletes files. A file that is already gone is not an error.
+    /// Deletes files, in as few requests as the store allows, and several of those at once. A file
+    /// that is already gone is not an error.
     pub(crate) async fn erase(&self, files: &[Location]) -> Result<()> {
+        let per_request = self.cloud().map_or(1, |cloud| cloud.deletes_per_request());
+        let at_once = if per_request == 1 {
+            SINGLE_DELETES_AT_ONCE
+        } else {
+            BULK_DELETES_AT_ONCE
+        };
         for in_one_bucket in files.chunk_by(|a, b| a.root() == b.root()) {
             let Some(first) = in_one_bucket.first() else {
                 continue;
@@ -230,17 +261,47 @@ impl Storage {
                 .iter()
                 .map(|file| self.file_key(file))
                 .collect::<Result<Vec<_>>>()?;
-            let mut outcomes = self
-                .store(first, "delete")?
-                .delete_stream(stream::iter(keys).map(Ok).boxed());
-            while let Some(outcome) = outcomes.next().await {
-                match outcome {
-                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                    Err(error) => return Err(Error::from_store(first, &error)),
-                }
-            }
+            let store = self.store(first, "delete")?;
+            stream::iter(keys)
+                .chunks(per_request)
+                .map(Ok)
+                .try_for_each_concurrent(at_once, |batch| self.erase_batch(store.as_ref(), batch))
+                .await
+                .map_err(|error| Error::from_store(first, &error))?;
         }
         Ok(())
+    }
+
+    /// Deletes the keys of one request, and repeats it for those that the store has put off.
+    async fn erase_batch(
+        &self,
+        store: &dyn ObjectStore,
+        mut keys: Vec<Key>,
+    ) -> object_store::Result<()> {
+        let patience = self.http.as_ref().map(|http| http.patience);
+        let mut backoff = Backoff::new(patience.unwrap_or_default().max(LEAST_PATIENCE_WITH_KEYS));
+        loop {
+            let mut outcomes = store.delete_stream(stream::iter(keys.clone()).map(Ok).boxed());
+            let mut deleted = HashSet::new();
+            let mut deferral = None;
+            while let Some(outcome) = outcomes.next().await {
+                match outcome {
+                    Ok(key) => {
+                        deleted.insert(key);
+                    }
+                    Err(object_store::Error::NotFound { .. }) => {}
+                    Err(error) if is_key_deferred(&error) => deferral = Some(error),
+                    Err(error) => return Err(error),
+                }
+            }
+            let Some(error) = deferral else {
+                return Ok(());
+            };
+            if !backoff.pause().await {
+                return Err(error);
+            }
+            keys.retain(|key| !deleted.contains(key));
+        }
     }
 
     /// Lists up to `limit` of the files below a folder that is being emptied, apart from those in

@@ -299,6 +299,10 @@ impl Cloud for Azure {
         Ok(Arc::new(builder.build().map_err(unusable)?))
     }
 
+    fn deletes_per_request(&self) -> usize {
+        256
+    }
+
     fn client_config(&self) -> StringMap {
         StringMap::new()
     }

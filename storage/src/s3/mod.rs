@@ -203,6 +203,10 @@ impl Cloud for S3 {
         Ok(Arc::new(builder.build().map_err(unusable)?))
     }
 
+    fn deletes_per_request(&self) -> usize {
+        1000
+    }
+
     fn client_config(&self) -> StringMap {
         let mut config = StringMap::new();
         config.insert("client.region".into(), self.region.clone());
