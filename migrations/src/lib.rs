@@ -37,4 +37,5 @@ pub const MIGRATIONS: &[Migration] = &[
     migration!("0008_events"),
     migration!("0009_sessions"),
     migration!("0010_recovery"),
+    migration!("0011_queues_and_quotas"),
 ];

@@ -94,6 +94,11 @@ fn describe_metrics() {
         "Bytes of replies that had to be compressed"
     );
     describe_counter!("nunatak_jobs_total", "Attempts at background jobs");
+    metrics::describe_gauge!("nunatak_jobs_running", "Jobs that this process is running");
+    metrics::describe_gauge!(
+        "nunatak_jobs_waiting",
+        "Jobs that are due and have no worker"
+    );
 }
 
 /// Creates some series before their first event. A rate over a series that began with its first

@@ -29,7 +29,7 @@ pub(crate) fn start(
     let mut tasks = JoinSet::new();
     let worker = Worker {
         store: store.clone(),
-        backends: Arc::clone(backends),
+        backends: Arc::new(backends.for_jobs()),
         kinds: config.jobs.clone(),
         spark,
         compaction_limit_bytes: config.compaction_limit_bytes,

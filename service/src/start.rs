@@ -27,6 +27,7 @@ use crate::jobs::spark::Spark;
 use crate::{Config, background};
 
 const RETRY_DATABASE_EVERY: Duration = Duration::from_millis(500);
+const TIME_TO_STOP_JOBS: Duration = Duration::from_secs(2);
 
 /// Why the service could not start.
 #[derive(Debug, thiserror::Error)]
@@ -174,10 +175,18 @@ impl Connected {
 impl Shutdown {
     /// Stops the jobs, writes the last audit records, and closes the database. Call it once the
     /// last request has been answered. Another replica, or the next start, takes up the jobs.
-    pub async fn run(mut self) {
-        self.background.abort_all();
+    pub async fn run(&mut self) {
+        self.stop_jobs().await;
         self.audit.settle().await;
         self.store.close().await;
+    }
+
+    /// Stops the jobs, and records that they did not crash the server. It takes only a moment, so
+    /// there is time for it even if requests have used up the grace period.
+    pub async fn stop_jobs(&mut self) {
+        self.background.abort_all();
+        // If the database does not answer, the stop counts as one crash, which a job survives.
+        let _ = tokio::time::timeout(TIME_TO_STOP_JOBS, self.store.interrupt_jobs()).await;
     }
 }
 

@@ -49,15 +49,18 @@ impl Store {
     pub async fn record_abandoned_changes(&self) -> Result<()> {
         let before = self.now_ms().await? - millis(ABANDONED_AFTER);
         let find_any = "SELECT 1 FROM announced_changes WHERE announced_ms < $1 LIMIT 1";
-        if self.db().fetch(find_any, params![before]).await?.is_empty() {
-            return Ok(());
+        while !self.db().fetch(find_any, params![before]).await?.is_empty() {
+            let mut tx = self.db().begin().await?;
+            let take = "DELETE FROM announced_changes
+                        WHERE id IN
+                          (SELECT id FROM announced_changes WHERE announced_ms < $1 LIMIT 100)
+                        RETURNING records";
+            for row in tx.fetch(take, params![before]).await? {
+                tx.records.extend(row.json::<Vec<_>>("records")?);
+            }
+            mark_in_doubt(&mut tx.records);
+            tx.commit().await?;
         }
-        let mut tx = self.db().begin().await?;
-        let take = "DELETE FROM announced_changes WHERE announced_ms < $1 RETURNING records";
-        for row in tx.fetch(take, params![before]).await? {
-            tx.records.extend(row.json::<Vec<_>>("records")?);
-        }
-        mark_in_doubt(&mut tx.records);
-        tx.commit().await
+        Ok(())
     }
 }

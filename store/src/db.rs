@@ -15,6 +15,7 @@ use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use crate::audit;
+use crate::outage::{Outage, outlast_outage_if};
 use crate::pool::{Lease, Pool};
 
 /// The connections to the database.
@@ -39,6 +40,8 @@ pub(crate) enum Pools {
 pub(crate) struct Database {
     pools: Pools,
     statements: Counter,
+    /// Whether reads and the starts of transactions wait out an outage.
+    pub is_patient: bool,
 }
 
 /// An open transaction. Dropping it rolls it back.
@@ -172,6 +175,7 @@ impl Database {
         Self {
             pools,
             statements: statement_counter("request"),
+            is_patient: false,
         }
     }
 
@@ -192,6 +196,14 @@ impl Database {
         }
     }
 
+    /// Returns a handle that waits out an outage.
+    pub fn patient(&self) -> Self {
+        Self {
+            is_patient: true,
+            ..self.clone()
+        }
+    }
+
     /// Makes the next statement search for the primary. Call it when the PostgreSQL server that
     /// answers has turned out not to be the primary any more.
     pub fn look_again(&self) {
@@ -208,7 +220,9 @@ impl Database {
     /// Runs a statement that changes nothing. The future is boxed, because otherwise every request
     /// that might miss a cache would carry the driver's state, which is several kilobytes.
     pub async fn fetch(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
-        Box::pin(self.fetch_unboxed(sql.into(), params)).await
+        let sql = sql.into();
+        let fetch = || self.fetch_unboxed(sql, params);
+        Box::pin(outlast_outage_if(self.is_patient, fetch)).await
     }
 
     async fn fetch_unboxed(&self, sql: Sql, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
@@ -247,6 +261,10 @@ impl Database {
     /// Starts a transaction that has no audit records or idempotency key. While it is open, read
     /// only through it, because the pool may have no other connection.
     pub async fn begin(&self) -> DbResult<Transaction> {
+        outlast_outage_if(self.is_patient, || self.begin_once()).await
+    }
+
+    async fn begin_once(&self) -> DbResult<Transaction> {
         self.statements.increment(1);
         let open = match &self.pools {
             Pools::Postgres { general, .. } => {
@@ -372,6 +390,15 @@ impl DbError {
         ))
     }
 
+    fn is_unreadable_row(&self) -> bool {
+        matches!(
+            self.0,
+            sqlx::Error::Decode(_)
+                | sqlx::Error::ColumnDecode { .. }
+                | sqlx::Error::ColumnNotFound(_)
+        )
+    }
+
     /// Whether the statement violated a unique constraint.
     pub fn is_duplicate(&self) -> bool {
         self.0
@@ -397,6 +424,12 @@ impl DbError {
     }
 }
 
+impl Outage for DbError {
+    fn is_outage(&self) -> bool {
+        !self.is_unreadable_row() && !self.is_duplicate() && !self.is_broken_reference()
+    }
+}
+
 /// The cause goes only to the log, because it can name hosts, users and other people's rows.
 impl From<DbError> for Error {
     fn from(error: DbError) -> Self {
@@ -405,17 +438,16 @@ impl From<DbError> for Error {
                 .with("Another request changed the same objects; try again");
         }
 
-        match &error.0 {
-            sqlx::Error::Decode(_)
-            | sqlx::Error::ColumnDecode { .. }
-            | sqlx::Error::ColumnNotFound(_) => ErrorKind::Internal.because(
+        if error.is_unreadable_row() {
+            ErrorKind::Internal.because(
                 "The database holds a row that cannot be read; see the server's log",
                 &error,
-            ),
-            _ => ErrorKind::Unavailable.because(
+            )
+        } else {
+            ErrorKind::Unavailable.because(
                 "The database is not available; see the server's log",
                 &error,
-            ),
+            )
         }
     }
 }

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use crate::db::{DbError, DbResult, Row, params, to_json};
 use crate::entities::collect;
 use crate::records::storable;
-use crate::{Store, Task, jobs, lookup};
+use crate::{Lane, Queue, Store, Task, jobs, lookup};
 
 /// One thing to import: a namespace, or a table or view in it.
 #[derive(Debug, Clone)]
@@ -245,7 +245,11 @@ impl<'a> Imports<'a> {
             params![id, self.catalog, &to_json(request)?, principal, now_ms()],
         )
         .await?;
-        jobs::insert(&mut tx, id, &Task::Import).await?;
+        let lane = Lane {
+            queue: Queue::Import,
+            catalog: self.catalog,
+        };
+        jobs::insert(&mut tx, id, lane, &Task::Import).await?;
         tx.commit().await?;
         self.store.shared.job_added.notify_one();
         Ok(id)

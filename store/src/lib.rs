@@ -87,6 +87,7 @@ mod managed;
 mod namespaces;
 mod open;
 mod origin;
+mod outage;
 mod placement;
 mod plans;
 mod policies;
@@ -96,6 +97,8 @@ mod primary;
 mod principals;
 mod protection;
 mod purges;
+mod queues;
+mod quota;
 pub mod records;
 mod recoveries;
 mod reports;
@@ -119,6 +122,7 @@ use std::sync::Arc;
 use nunatak_api_spec::management::{AuditRecord, Revision};
 use nunatak_catalog::{ErrorKind, Result, now_ms};
 use tokio::sync::Notify;
+use uuid::Uuid;
 
 use crate::db::{Database, DbResult, Param, Row, Transaction};
 
@@ -133,19 +137,21 @@ pub use events::{EventFilter, EventPage, EventStream, StoredEvent};
 pub use grants::{Grants, Securable};
 pub use imports::{ImportEntry, Imports, PlannedItem};
 pub use job_kinds::{JOB_KIND_NAMES, JobKind};
-pub use jobs::{Job, Task};
+pub use jobs::{DueJob, Job, Setback, Task};
 pub use ledger::StoreLedger;
 pub use lookup::{Found, Lookup, NamespaceRow, TabularRow};
-pub use maintenance::{CatalogJobs, Intent, Maintained, Maintenance, Requester};
+pub use maintenance::{CatalogJobs, IdleJob, Intent, Maintained, Maintenance, Requester};
 pub use managed::{Arrival, ManagedPointers, Pins};
 pub use open::OpenError;
 pub use origin::Origin;
-pub use plans::{Plans, StoredPlan};
+pub use outage::{Outage, outlast_outage};
+pub use plans::{PlanLength, Plans, StoredPlan};
 pub use policies::{Attachment, Policies};
-pub use policy_runs::PolicyRun;
+pub use policy_runs::{PolicyRun, Vacancy};
 pub use principals::{Login, Principals, StoredCredential};
 pub use protection::Protections;
 pub use purges::{Purge, Purged};
+pub use queues::{Lane, Queue};
 pub use recoveries::{HeldTable, KnownTable, Recoveries};
 pub use reports::Reports;
 pub use request_keys::{Attempt, Progress, UsedKey};
@@ -176,6 +182,10 @@ struct Shared {
     lookups: lookup::Batcher,
     /// Wakes a worker of this process when a job has been added.
     job_added: Notify,
+    /// Wakes the scheduler of this process when a job may have given up its slot.
+    slot_freed: Notify,
+    /// Tells the jobs that this process has taken from those of others.
+    worker: Uuid,
     reservations: reservation::Limit,
 }
 
@@ -186,6 +196,8 @@ impl Store {
         let shared = Shared {
             lookups: lookup::Batcher::start(db.for_lookups()),
             job_added: Notify::new(),
+            slot_freed: Notify::new(),
+            worker: Uuid::new_v4(),
             reservations: reservation::Limit::default(),
         };
         Ok(Self {
@@ -235,6 +247,16 @@ impl Store {
     pub fn for_background(&self) -> Self {
         Self {
             db: Arc::new(self.db.for_background()),
+            ..self.clone()
+        }
+    }
+
+    /// Returns a handle for a job, which waits out an outage wherever that is always safe: in a
+    /// read, and at the start of a transaction. A transaction that fails later is for its caller to
+    /// repeat, with [`outlast_outage`].
+    pub fn patient(&self) -> Self {
+        Self {
+            db: Arc::new(self.db.patient()),
             ..self.clone()
         }
     }

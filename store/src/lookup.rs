@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use crate::db::{Database, DbError, DbResult, Row, Sql, params, to_json};
+use crate::outage::outlast_outage;
 use crate::primary::not_the_primary;
 use crate::{Origin, Store};
 
@@ -100,7 +101,7 @@ const LOOKUP: Sql = Sql {
 ///
 /// Whether the catalog ignores case is known only once its row has been read, so the names inside
 /// it are sent both as they were given and with their case folded.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Lookup {
     catalog: String,
     namespace: String,
@@ -197,6 +198,14 @@ pub struct TabularRow {
 impl Store {
     /// Looks up names and the access epoch, and sees every change committed before the call.
     pub async fn look_up(&self, lookup: Lookup) -> Result<Found> {
+        // Every request comes this way, and is spared the copy that a repeat would need.
+        if !self.db().is_patient {
+            return self.look_up_once(lookup).await;
+        }
+        Box::pin(outlast_outage(|| self.look_up_once(lookup.clone()))).await
+    }
+
+    async fn look_up_once(&self, lookup: Lookup) -> Result<Found> {
         let stopped = || ErrorKind::Unavailable.with("The server is shutting down");
         let (reply, answer) = oneshot::channel();
         let queue = &self.shared.lookups.queue;

@@ -8,8 +8,10 @@ use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, TableName, now_
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::db::{DbResult, Row, params, to_json};
-use crate::{Attachment, PolicyRun, Securable, Store, Task, jobs, policy_runs, shadows};
+use crate::db::{DbResult, Row, Transaction, params, to_json};
+use crate::{
+    Attachment, Lane, PolicyRun, Queue, Securable, Store, Task, jobs, policy_runs, shadows,
+};
 
 /// How many jobs are kept for each table, and how many are listed for a catalog.
 const KEPT: i64 = 100;
@@ -46,9 +48,19 @@ pub enum Requester<'a> {
         run: PolicyRun,
         /// When the policy's previous run on this table started, or 0 if there was none.
         last_ms: i64,
-        /// How many maintenance jobs may be open at once, across all replicas.
+        /// How many maintenance jobs may be running at once, across all replicas.
         limit: usize,
     },
+}
+
+/// A job that a policy asks for, and that the scheduler has found to have nothing to do.
+pub struct IdleJob<'a> {
+    pub table: Securable,
+    pub request: MaintenanceRequest,
+    pub attachment: &'a Attachment,
+    pub run: PolicyRun,
+    /// When the policy's previous run on this table started, or 0 if there was none.
+    pub last_ms: i64,
 }
 
 /// The files from which a snapshot expiry finds everything that it is to delete. They are stored
@@ -82,12 +94,62 @@ fn job_of(row: &Row) -> DbResult<MaintenanceJob> {
     })
 }
 
+fn new_job(id: Uuid, request: &MaintenanceRequest, principal: &str) -> MaintenanceJob {
+    MaintenanceJob {
+        id: id.to_string(),
+        request: request.clone(),
+        principal: principal.to_owned(),
+        policy: None,
+        create_timestamp: now_ms(),
+        state: MaintenanceState::Running,
+        progress: "Waiting for a worker".into(),
+        error: None,
+        changes: Default::default(),
+    }
+}
+
+fn new_policy_job(
+    id: Uuid,
+    request: &MaintenanceRequest,
+    attachment: &Attachment,
+) -> MaintenanceJob {
+    MaintenanceJob {
+        policy: Some(format!(
+            "{}.{}",
+            attachment.namespace, attachment.policy.name
+        )),
+        ..new_job(id, request, &attachment.principal)
+    }
+}
+
+/// Adds a job's record, and deletes the table's oldest ones. Returns false if the job is running
+/// and the table already has such a job.
+async fn insert(
+    tx: &mut Transaction,
+    id: Uuid,
+    table: Uuid,
+    job: &MaintenanceJob,
+) -> DbResult<bool> {
+    let is_open = job.state == MaintenanceState::Running;
+    let sql = "INSERT INTO maintenance VALUES ($1, $2, $3, $4, NULL) ON CONFLICT DO NOTHING";
+    let inserted = tx
+        .execute(sql, params![id, table, is_open, &to_json(job)?])
+        .await?;
+    let trim = "DELETE FROM maintenance
+                WHERE tabular_id = $1 AND NOT is_open
+                  AND id <= (SELECT id FROM maintenance WHERE tabular_id = $1
+                             ORDER BY id DESC LIMIT 1 OFFSET $2)";
+    tx.execute(trim, params![table, KEPT]).await?;
+    Ok(inserted)
+}
+
 impl<'a> Maintenance<'a> {
     pub fn new(store: &'a Store, table: &'a Securable) -> Self {
         Self { store, table }
     }
 
-    /// Stores a job for a worker to take. Fails if the table already has an open job.
+    /// Stores a job for a worker to take. Fails if the table already has an open job, and with
+    /// [`ErrorKind::TooManyRequests`] if there is no slot for a policy's job.
     pub async fn start(
         &self,
         task: Maintained,
@@ -97,56 +159,41 @@ impl<'a> Maintenance<'a> {
         let id = Uuid::now_v7();
         let table = self.table.id();
         let name = &TableName::try_from(&task.table)?;
-        let (principal, policy) = match requester {
-            Requester::Principal(principal) => (principal, None),
-            Requester::Policy { attachment, .. } => {
-                let policy = format!("{}.{}", attachment.namespace, attachment.policy.name);
-                (attachment.principal.as_str(), Some(policy))
-            }
+        let lane = Lane {
+            queue: Queue::of(request.operation),
+            catalog: task.catalog,
         };
-        let job = MaintenanceJob {
-            id: id.to_string(),
-            request: request.clone(),
-            principal: principal.to_owned(),
-            policy,
-            create_timestamp: now_ms(),
-            state: MaintenanceState::Running,
-            progress: "Waiting for a worker".into(),
-            error: None,
-            changes: Default::default(),
+        let job = match requester {
+            Requester::Principal(principal) => new_job(id, request, principal),
+            Requester::Policy { attachment, .. } => new_policy_job(id, request, attachment),
         };
         let mut tx = self.store.begin().await?;
-        shadows::ensure(&mut tx, self.table).await?;
-        if let Requester::Policy {
-            run,
-            last_ms,
-            limit,
-            ..
-        } = &requester
-        {
-            let is_claimed =
-                policy_runs::claim(&mut tx, table, request.operation, run, *last_ms, *limit)
-                    .await?;
-            if !is_claimed {
-                return Err(Error::contended(name));
+        if let Requester::Policy { limit, .. } = requester {
+            policy_runs::lock(&mut tx).await?;
+            if !policy_runs::has_vacancy(&mut tx, lane, limit).await? {
+                return Err(
+                    ErrorKind::TooManyRequests.with("Too many maintenance jobs are running")
+                );
             }
         }
-        let insert =
-            "INSERT INTO maintenance VALUES ($1, $2, TRUE, $3, NULL) ON CONFLICT DO NOTHING";
-        let inserted = tx
-            .execute(insert, params![id, table, &to_json(&job)?])
+        shadows::ensure(&mut tx, self.table).await?;
+        if let Requester::Policy { run, last_ms, .. } = &requester
+            && !policy_runs::claim(&mut tx, table, request.operation, run, *last_ms).await?
+        {
+            return Err(Error::contended(name));
+        }
+        let inserted = insert(&mut tx, id, table, &job)
             .await
             .map_err(|error| error.reference_means(Error::no_such(Kind::Table, name)))?;
         if !inserted {
             return Err(ErrorKind::AlreadyExists
                 .with(format!("Another maintenance job is running on {name}")));
         }
-        let trim = "DELETE FROM maintenance
-                    WHERE tabular_id = $1 AND NOT is_open
-                      AND id <= (SELECT id FROM maintenance WHERE tabular_id = $1
-                                 ORDER BY id DESC LIMIT 1 OFFSET $2)";
-        tx.execute(trim, params![table, KEPT]).await?;
-        jobs::insert(&mut tx, id, &Task::Maintain(task)).await?;
+        jobs::insert(&mut tx, id, lane, &Task::Maintain(task)).await?;
+        if job.policy.is_some() {
+            let sql = "UPDATE jobs SET is_by_policy = TRUE WHERE id = $1";
+            tx.execute(sql, params![id]).await?;
+        }
         tx.commit().await?;
         self.store.shared.job_added.notify_one();
         Ok(job)
@@ -181,8 +228,30 @@ impl<'a> Maintenance<'a> {
     }
 }
 
-/// These methods are for the worker that runs a job.
+/// These methods are for the scheduler, and for the worker that runs a job.
 impl Store {
+    /// Records jobs as finished, in one transaction and without a worker. A job that another
+    /// replica has started meanwhile is left out.
+    pub async fn record_idle_jobs(&self, jobs: &[IdleJob<'_>]) -> Result<()> {
+        let mut tx = self.db().begin().await?;
+        policy_runs::lock(&mut tx).await?;
+        for idle in jobs {
+            let table = idle.table.id();
+            let operation = idle.request.operation;
+            shadows::ensure(&mut tx, &idle.table).await?;
+            if policy_runs::claim(&mut tx, table, operation, &idle.run, idle.last_ms).await? {
+                let id = Uuid::now_v7();
+                let job = MaintenanceJob {
+                    state: MaintenanceState::Finished,
+                    progress: "Done".into(),
+                    ..new_policy_job(id, &idle.request, idle.attachment)
+                };
+                insert(&mut tx, id, table, &job).await?;
+            }
+        }
+        tx.commit().await
+    }
+
     /// Returns a job with its stored intent. Returns `None` if the job has ended, was cancelled, or
     /// was deleted with its table.
     pub async fn open_maintenance(&self, id: Uuid) -> Result<Option<(MaintenanceJob, Intent)>> {

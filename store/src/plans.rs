@@ -7,14 +7,34 @@ use nunatak_manifests::PinnedScan;
 use uuid::Uuid;
 
 use crate::db::{params, to_json};
+use crate::quota::Quota;
 use crate::shadows::derived_id;
 use crate::{Securable, Store, millis};
+
+const SHORT_PLANS: Quota = Quota {
+    name: "plans of one page",
+    total: "SELECT max(charged) AS total FROM scan_plans WHERE account = $1",
+    evict: "DELETE FROM scan_plans WHERE account = $1 AND charged <= $2",
+};
+const LONG_PLANS: Quota = Quota {
+    name: "plans of several pages",
+    ..SHORT_PLANS
+};
+
+/// Whether a client has to come back for more of a plan. Each kind has its own quota, so that a
+/// flood of small scans cannot evict the plan of a large one that is still being read.
+#[derive(Clone, Copy)]
+pub enum PlanLength {
+    OnePage,
+    SeveralPages,
+}
 
 /// The part of the store that keeps one principal's scan plans on one table.
 pub struct Plans<'a> {
     store: &'a Store,
     /// A hash of the table's id and the principal.
     holder: Uuid,
+    owner: String,
 }
 
 /// A plan that has not expired.
@@ -28,17 +48,38 @@ impl<'a> Plans<'a> {
         Self {
             store,
             holder: derived_id(table.id(), owner),
+            owner: owner.to_owned(),
         }
     }
 
-    /// Stores a plan for `lifetime`, and returns its id.
-    pub async fn add(&self, scan: &PinnedScan, lifetime: Duration) -> Result<Uuid> {
+    /// Stores a plan for `lifetime`, and returns its id. Beyond the principal's quota, which covers
+    /// all tables, its oldest plans are deleted.
+    pub async fn add(
+        &self,
+        scan: &PinnedScan,
+        length: PlanLength,
+        lifetime: Duration,
+    ) -> Result<Uuid> {
         let id = Uuid::now_v7();
+        let scan = to_json(scan)?;
+        let quota = match length {
+            PlanLength::OnePage => SHORT_PLANS,
+            PlanLength::SeveralPages => LONG_PLANS,
+        };
         let mut tx = self.store.db().begin().await?;
-        let sql = "INSERT INTO scan_plans VALUES ($1, $2, (SELECT now_ms FROM clock) + $3, $4)";
+        let charge = quota.charge(&mut tx, &self.owner, scan.len()).await?;
+        let sql = "INSERT INTO scan_plans
+                   VALUES ($1, $2, (SELECT now_ms FROM clock) + $3, $4, $5, $6)";
         tx.execute(
             sql,
-            params![id, self.holder, millis(lifetime), &to_json(scan)?],
+            params![
+                id,
+                self.holder,
+                millis(lifetime),
+                &scan,
+                charge.account,
+                charge.charged
+            ],
         )
         .await?;
         // If the commit is in doubt, the client never learns the plan's id. That is the same as

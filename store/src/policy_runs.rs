@@ -2,13 +2,14 @@
 //! one is due.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use nunatak_api_spec::management::MaintenanceOperation;
 use nunatak_catalog::{Kind, Name, Result};
 use uuid::Uuid;
 
-use crate::Store;
-use crate::db::{DbResult, Sql, Transaction, params};
+use crate::db::{DbResult, Row, Sql, Transaction, params};
+use crate::{Lane, Store, millis};
 
 /// Makes the schedulers of all replicas start jobs one at a time, so that together they keep to the
 /// limit. SQLite needs no lock, because it has only one writer.
@@ -16,7 +17,33 @@ const LOCK: Sql = Sql {
     postgres: "SELECT pg_advisory_xact_lock(7959386304131130114)",
     sqlite: "SELECT 1",
 };
-const OPEN_JOBS: &str = "SELECT count(*) AS jobs FROM maintenance WHERE is_open";
+
+/// Up to this age, a job holds its slot against every queue and catalog.
+const SHORT_JOB_MS: i64 = 5000;
+/// Policies add no job to a lane while this many of its jobs are waiting to retry. So a catalog
+/// whose storage is down collects only a few.
+const MAX_RETRYING: i64 = 8;
+
+/// Counts the open maintenance jobs that stand in the way of a new one in queue `$1` of catalog
+/// `$2`.
+///
+/// A job that is waiting to retry holds no slot. One that has failed before or has stalled holds
+/// its slot only against its own catalog. One that is older than `$3` milliseconds holds it only
+/// against its own queue, and, if it was started by hand, only against its own catalog.
+const SLOTS_TAKEN: &str = "
+    SELECT count(*) FILTER (WHERE is_own AND NOT is_retrying AND (is_short OR is_in_queue)) AS own,
+      count(*) FILTER (WHERE is_own AND is_retrying AND is_in_queue) AS retrying,
+      count(*) FILTER (WHERE NOT is_own AND is_healthy
+                         AND (is_short OR (is_in_queue AND is_by_policy))) AS others
+    FROM (SELECT j.is_by_policy,
+            COALESCE(j.queue = $1, TRUE) AS is_in_queue,
+            COALESCE(j.catalog_id = $2, TRUE) AS is_own,
+            j.created_ms > (SELECT now_ms FROM clock) - $3 AS is_short,
+            j.failures > 0 AND j.open_attempt = 0 AS is_retrying,
+            j.failures = 0 AND NOT j.is_stalled AS is_healthy
+          FROM maintenance AS m
+          JOIN jobs AS j ON j.id = m.id
+          WHERE m.is_open) AS open_jobs";
 
 /// The last job that a policy has started for one table and operation.
 #[derive(Debug, Clone)]
@@ -28,24 +55,51 @@ pub struct PolicyRun {
     pub again_ms: i64,
 }
 
-/// Records `run` as the table's latest. Returns false if `limit` jobs are open already, or if
-/// another replica has started a job since the run at `last_ms`.
+/// Whether a policy may start a job in a lane.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Vacancy {
+    Free,
+    /// Other catalogs' jobs hold all the slots.
+    TakenByOthers,
+    /// There would be room but for the catalog's own jobs.
+    TakenByOwn,
+}
+
+fn vacancy_in(row: Option<Row>, limit: usize) -> DbResult<Vacancy> {
+    let count = |column| row.as_ref().map_or(Ok(0), |row| row.get::<i64>(column));
+    let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+    let others = count("others")?;
+    Ok(if others >= limit {
+        Vacancy::TakenByOthers
+    } else if others + count("own")? >= limit || count("retrying")? >= MAX_RETRYING.max(limit) {
+        Vacancy::TakenByOwn
+    } else {
+        Vacancy::Free
+    })
+}
+
+/// Takes the schedulers' lock until the end of the transaction.
+pub(crate) async fn lock(tx: &mut Transaction) -> DbResult<()> {
+    tx.execute(LOCK, params![]).await?;
+    Ok(())
+}
+
+/// Whether a policy may start a job in the lane. The caller holds the lock.
+pub(crate) async fn has_vacancy(tx: &mut Transaction, lane: Lane, limit: usize) -> DbResult<bool> {
+    let values = params![lane.queue.as_str(), lane.catalog, SHORT_JOB_MS];
+    let row = tx.fetch_optional(SLOTS_TAKEN, values).await?;
+    Ok(vacancy_in(row, limit)? == Vacancy::Free)
+}
+
+/// Records `run` as the table's latest. Returns false if another replica has started a job since
+/// the run at `last_ms`. The caller holds the lock.
 pub(crate) async fn claim(
     tx: &mut Transaction,
     table: Uuid,
     operation: MaintenanceOperation,
     run: &PolicyRun,
     last_ms: i64,
-    limit: usize,
 ) -> DbResult<bool> {
-    tx.execute(LOCK, params![]).await?;
-    let open: i64 = tx
-        .fetch_optional(OPEN_JOBS, params![])
-        .await?
-        .map_or(Ok(0), |row| row.get("jobs"))?;
-    if open.unsigned_abs() >= limit as u64 {
-        return Ok(false);
-    }
     let sql = "INSERT INTO policy_runs
                VALUES ($1, $2, $3, $4, $5)
                ON CONFLICT (tabular_id, operation)
@@ -63,11 +117,34 @@ pub(crate) async fn claim(
 }
 
 impl Store {
-    /// Counts the maintenance jobs that are waiting or running, in all catalogs.
-    pub async fn open_maintenance_jobs(&self) -> Result<u64> {
-        let row = self.db().fetch_optional(OPEN_JOBS, params![]).await?;
-        let open: i64 = row.map_or(Ok(0), |row| row.get("jobs"))?;
-        Ok(open.unsigned_abs())
+    /// Says whether a policy may start a job in the lane now.
+    pub async fn vacancy(&self, lane: Lane, limit: usize) -> Result<Vacancy> {
+        let values = params![lane.queue.as_str(), lane.catalog, SHORT_JOB_MS];
+        let row = self.db().fetch_optional(SLOTS_TAKEN, values).await?;
+        Ok(vacancy_in(row, limit)?)
+    }
+
+    /// Completes when a job of this process ends, fails or stalls after this call. The jobs of
+    /// other replicas are found only by polling.
+    pub fn slot_freed(&self) -> impl Future<Output = ()> + '_ {
+        self.shared.slot_freed.notified()
+    }
+
+    /// Keeps the policy that started a job from starting another like it for `pause`.
+    pub async fn postpone_policy_run(
+        &self,
+        job: Uuid,
+        operation: MaintenanceOperation,
+        pause: Duration,
+    ) -> Result<()> {
+        let mut tx = self.db().begin().await?;
+        let sql = "UPDATE policy_runs
+                   SET started_ms = (SELECT now_ms FROM clock) + $3
+                   WHERE operation = $2
+                     AND tabular_id = (SELECT tabular_id FROM maintenance WHERE id = $1)";
+        tx.execute(sql, params![job, operation.as_str(), millis(pause)])
+            .await?;
+        tx.commit().await
     }
 
     /// Makes the policy that started a job start another, whether or not the table changes.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::db::{DbResult, Transaction, params};
-use crate::{CatalogRecord, Store, StoredStorage, Task, jobs};
+use crate::{CatalogRecord, Lane, Queue, Store, StoredStorage, Task, jobs};
 
 /// The task of deleting a dropped table's files. It is stored as JSON, so its fields are a file
 /// format.
@@ -69,7 +69,11 @@ impl Purge {
     }
 
     pub(crate) async fn insert(self, tx: &mut Transaction, job: Uuid) -> DbResult<()> {
-        jobs::insert(tx, job, &Task::Purge(self)).await
+        let lane = Lane {
+            queue: Queue::Purge,
+            catalog: self.catalog,
+        };
+        jobs::insert(tx, job, lane, &Task::Purge(self)).await
     }
 }
 

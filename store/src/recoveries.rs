@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::db::{Row, params, to_json};
 use crate::entities::collect;
-use crate::{Store, Task, jobs, lookup};
+use crate::{Lane, Queue, Store, Task, jobs, lookup};
 
 /// How many recoveries are kept for each catalog.
 const KEPT: i64 = 100;
@@ -173,7 +173,11 @@ impl<'a> Recoveries<'a> {
                       AND id <= (SELECT id FROM recoveries WHERE catalog_id = $1
                                  ORDER BY id DESC LIMIT 1 OFFSET $2)";
         tx.execute(trim, params![self.catalog, KEPT]).await?;
-        jobs::insert(&mut tx, id, &Task::Recover).await?;
+        let lane = Lane {
+            queue: Queue::Recovery,
+            catalog: self.catalog,
+        };
+        jobs::insert(&mut tx, id, lane, &Task::Recover).await?;
         tx.commit().await?;
         self.store.shared.job_added.notify_one();
         Ok(recovery)

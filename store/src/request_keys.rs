@@ -9,15 +9,33 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::db::{Transaction, params, to_json};
+use crate::quota::Quota;
 use crate::sealing::Sealed;
 use crate::shadows::derived_id;
 use crate::{Store, announced};
+
+/// The keys of requests that changed nothing, such as refusals and scan plans. If such a key is
+/// evicted, a repeat simply runs again.
+const HARMLESS_KEYS: Quota = Quota {
+    name: "keys of requests that changed nothing",
+    total: "SELECT max(charged) AS total FROM request_keys WHERE account = $1",
+    evict: "DELETE FROM request_keys WHERE account = $1 AND charged <= $2",
+};
+/// The replies to changes. Only the reply is evicted, so the change still takes effect once.
+const REPLIES: Quota = Quota {
+    name: "replies to changes",
+    evict: r#"UPDATE request_keys
+              SET progress = '{"state":"succeeded"}', account = NULL
+              WHERE account = $1 AND charged <= $2"#,
+    ..HARMLESS_KEYS
+};
 
 /// One request that carries an idempotency key. Each retry is another attempt with the same key.
 #[derive(Debug)]
 pub struct Attempt {
     /// A hash of the client's key and its owner, so that different callers' keys cannot collide.
     key: Uuid,
+    owner: String,
     /// This tells the attempt from others with the same key.
     id: Uuid,
     /// A fingerprint of the request, which shows whether a key is being reused for another request.
@@ -53,6 +71,7 @@ impl Attempt {
     pub fn new(key: Uuid, owner: &str, request: Vec<u8>) -> Self {
         Self {
             key: derived_id(key, owner),
+            owner: owner.to_owned(),
             id: Uuid::new_v4(),
             request,
             has_changed: Arc::default(),
@@ -73,7 +92,7 @@ impl Attempt {
     /// Writes the key's row. Returns false if another attempt has the key. If that attempt's
     /// transaction is still open, this waits for it.
     async fn write(&self, tx: &mut Transaction, progress: &Progress) -> Result<bool> {
-        let sql = "INSERT INTO request_keys
+        let sql = "INSERT INTO request_keys (id, attempt, request, created_ms, progress)
                    VALUES ($1, $2, $3, (SELECT now_ms FROM clock), $4)
                    ON CONFLICT (id)
                    DO UPDATE SET progress = $4
@@ -151,11 +170,31 @@ impl Store {
     /// Stores what has become of an attempt. Returns false if another attempt has the key.
     pub async fn settle_key(&self, attempt: &Attempt, progress: &Progress) -> Result<bool> {
         let mut tx = self.db().begin().await?;
-        let has_key = attempt.write(&mut tx, progress).await?;
-        if has_key {
-            tx.commit().await?;
+        // A change, here or upstream, has stored the key already.
+        let sql = "SELECT 1 FROM request_keys WHERE id = $1";
+        let was_stored = tx
+            .fetch_optional(sql, params![attempt.key])
+            .await?
+            .is_some();
+        if !attempt.write(&mut tx, progress).await? {
+            return Ok(false);
         }
-        Ok(has_key)
+        let quota = match progress {
+            Progress::Sent | Progress::InDoubt => None,
+            _ if !was_stored => Some(HARMLESS_KEYS),
+            Progress::Answered { status: ..400, .. } => Some(REPLIES),
+            Progress::Answered { .. } if !attempt.has_changed() => Some(HARMLESS_KEYS),
+            Progress::Answered { .. } | Progress::Succeeded => None,
+        };
+        if let Some(quota) = quota {
+            let bytes = to_json(progress)?.len();
+            let charge = quota.charge(&mut tx, &attempt.owner, bytes).await?;
+            let sql = "UPDATE request_keys SET account = $2, charged = $3 WHERE id = $1";
+            tx.execute(sql, params![attempt.key, charge.account, charge.charged])
+                .await?;
+        }
+        tx.commit().await?;
+        Ok(true)
     }
 
     /// Frees the key of an attempt that has certainly changed nothing, so that the next attempt can

@@ -7,19 +7,38 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::db::{params, to_json};
+use crate::quota::Quota;
 use crate::{Store, millis};
 
+const SESSIONS: Quota = Quota {
+    name: "console sessions",
+    total: "SELECT max(charged) AS total FROM console_sessions WHERE account = $1",
+    evict: "DELETE FROM console_sessions WHERE account = $1 AND charged <= $2",
+};
+
 impl Store {
+    /// Stores a session. Beyond its owner's quota, the owner's oldest sessions end.
     pub async fn create_session(
         &self,
         hash: &[u8],
+        owner: &str,
         identity: &impl Serialize,
         lifetime: Duration,
     ) -> Result<()> {
+        let identity = to_json(identity)?;
         let mut tx = self.db().begin().await?;
+        let charge = SESSIONS.charge(&mut tx, owner, identity.len()).await?;
+        let sql = "INSERT INTO console_sessions
+                   VALUES ($1, $2, (SELECT now_ms FROM clock) + $3, $4, $5)";
         tx.execute(
-            "INSERT INTO console_sessions VALUES ($1, $2, (SELECT now_ms FROM clock) + $3)",
-            params![hash, &to_json(identity)?, millis(lifetime)],
+            sql,
+            params![
+                hash,
+                &identity,
+                millis(lifetime),
+                charge.account,
+                charge.charged
+            ],
         )
         .await?;
         tx.commit().await

@@ -70,11 +70,12 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
             router: Default::default(),
         },
     );
+    let mut shutdown = started.shutdown;
     let serve_and_drain = async {
         socket.serve(router, stop.clone()).await?;
         changes.close();
         changes.wait().await;
-        started.shutdown.run().await;
+        shutdown.run().await;
         std::io::Result::Ok(())
     };
     let grace_has_ended = async {
@@ -84,7 +85,10 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     };
     tokio::select! {
         outcome = serve_and_drain => Ok(outcome?),
-        () = grace_has_ended => Ok(()),
+        () = grace_has_ended => {
+            shutdown.stop_jobs().await;
+            Ok(())
+        }
     }
 }
 

@@ -116,7 +116,7 @@ impl Authenticator {
     async fn open_session(&self, identity: &Identity, lifetime: Duration) -> Result<BrowserKey> {
         let key = BrowserKey::generate()?;
         self.store
-            .create_session(&key.session_id(), identity, lifetime)
+            .create_session(&key.session_id(), &identity.owner(), identity, lifetime)
             .await?;
         Ok(key)
     }

@@ -36,6 +36,7 @@ mod neighbourhood;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nunatak_api_spec::management::{CheckReport, StorageConfigInfo, StorageKeys};
 use nunatak_catalog::ContentHash;
@@ -60,11 +61,14 @@ use crate::features;
 pub use definitions::Definitions;
 
 const CACHED_CATALOGS: usize = 1000;
+/// How long a job repeats one request that its store throttles. The request's signature has to last
+/// that long.
+const PATIENCE_OF_JOBS: Duration = Duration::from_mins(2);
 
 /// Opens catalogs and caches them. It also holds what all catalogs share.
 pub struct Backends {
     environment: Environment,
-    sealer: Sealer,
+    sealer: Arc<Sealer>,
     cache: Arc<MetadataCache>,
     store: Store,
     /// The open catalogs, by id, version and time of the last change.
@@ -73,16 +77,19 @@ pub struct Backends {
     /// request a read of the catalog's record, and the next request on any replica still sees new
     /// settings.
     by_lookup: Cache<(Uuid, i64), Option<Arc<OpenCatalog>>>,
+    /// In the backends of jobs, those of requests.
+    of_requests: Option<Arc<Backends>>,
 }
 
 /// One version of a catalog, ready for use. All requests and jobs on that version share it.
+#[derive(Clone)]
 pub struct OpenCatalog {
     pub record: Arc<CatalogRecord>,
     /// The error is kept for later, so that a catalog whose settings no longer work can be
     /// corrected.
     custodian: Result<Custodian>,
     /// `Ok(None)` for a managed or a routed catalog.
-    upstream: Result<Option<Upstream>>,
+    upstream: Result<Option<Arc<Upstream>>>,
     /// `Ok(None)` unless the catalog is routed.
     routes: Result<Option<Arc<RouteTable>>>,
     /// Makes this process's commits to one table take turns.
@@ -99,11 +106,30 @@ impl Backends {
     ) -> Self {
         Self {
             environment,
-            sealer,
+            sealer: Arc::new(sealer),
             cache,
             store,
             open: Cache::new(CACHED_CATALOGS),
             by_lookup: Cache::new(CACHED_CATALOGS),
+            of_requests: None,
+        }
+    }
+
+    /// Returns the backends for jobs. Their catalogs share the upstreams, locks and cache with these,
+    /// but wait out throttling by a store and an outage of the database.
+    pub fn for_jobs(self: &Arc<Self>) -> Self {
+        let environment = Environment {
+            http: self.http().waiting_out_throttling(PATIENCE_OF_JOBS),
+            ..self.environment.clone()
+        };
+        Self {
+            environment,
+            sealer: Arc::clone(&self.sealer),
+            cache: Arc::clone(&self.cache),
+            store: self.store.for_background().patient(),
+            open: Cache::new(CACHED_CATALOGS),
+            by_lookup: Cache::new(CACHED_CATALOGS),
+            of_requests: Some(Arc::clone(self)),
         }
     }
 
@@ -201,9 +227,18 @@ impl Backends {
     }
 
     fn open_uncached(self: &Arc<Self>, record: CatalogRecord) -> OpenCatalog {
+        let custodian = self.custodian(record.id, record.is_external(), &record.definition.storage);
+        if let Some(of_requests) = &self.of_requests {
+            return OpenCatalog {
+                custodian,
+                ..OpenCatalog::clone(&of_requests.open(record))
+            };
+        }
         OpenCatalog {
-            custodian: self.custodian(record.id, record.is_external(), &record.definition.storage),
-            upstream: self.upstream(&record.name, &record.definition),
+            custodian,
+            upstream: self
+                .upstream(&record.name, &record.definition)
+                .map(|upstream| upstream.map(Arc::new)),
             routes: record
                 .definition
                 .routes()
@@ -255,7 +290,7 @@ impl OpenCatalog {
     fn upstream(&self) -> Result<Option<&Upstream>> {
         self.check_not_routed()?;
         match &self.upstream {
-            Ok(upstream) => Ok(upstream.as_ref()),
+            Ok(upstream) => Ok(upstream.as_deref()),
             Err(error) => Err(error.clone()),
         }
     }

@@ -10,7 +10,7 @@ use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::scan::{CompletedPlan, PlanTableScanRequest, PlanningResult, ScanTasks};
 use nunatak_catalog::{Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName};
 use nunatak_manifests::{Cursor, Page, PinnedScan};
-use nunatak_store::StoredPlan;
+use nunatak_store::{PlanLength, StoredPlan};
 use uuid::Uuid;
 
 use super::CatalogSession;
@@ -123,7 +123,11 @@ pub async fn submit(
         .await?;
     let credentials = planner.credentials(wanted).await?;
     let plans = planner.permit.plans(&session.session.caller);
-    let id = plans.add(&scan, lifetime).await?;
+    let length = match page.next {
+        Some(_) => PlanLength::SeveralPages,
+        None => PlanLength::OnePage,
+    };
+    let id = plans.add(&scan, length, lifetime).await?;
     Ok(completed(id, page, credentials))
 }
 

@@ -8,6 +8,7 @@
 mod access;
 mod bodies;
 mod client;
+mod fake_s3;
 mod server;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use access::*;
 pub use bodies::*;
 pub use client::{Client, Reply};
+pub use fake_s3::{FakeS3, Fault};
 pub use serde_json::{Value, json};
 pub use server::{Server, Site};
 

@@ -290,10 +290,7 @@ impl Adoption<'_> {
 
     /// Stores how far the item has got, for the attempt that follows a crash.
     pub(super) async fn save_outcome(&self, outcome: Outcome) -> Result<()> {
-        self.run
-            .store
-            .set_import_outcome(self.run.id, self.ordinal, outcome, None)
-            .await
+        self.run.save_outcome(self.ordinal, outcome, None).await
     }
 
     /// Asks the source to remove its entry. Returns false, and leaves the entry, if it no longer

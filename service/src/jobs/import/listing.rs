@@ -2,12 +2,15 @@
 //! target by the time that its tables are imported.
 
 use std::collections::BTreeSet;
+use std::iter;
 
+use futures_util::future::{join_all, try_join};
 use nunatak_api_spec::management::ImportOutcome;
-use nunatak_catalog::{Error, ErrorKind, Kind, Name, Namespace, PageRequest, Result};
+use nunatak_catalog::{ErrorKind, Kind, Name, Namespace, PageRequest, Result};
 use nunatak_store::PlannedItem;
 
-use super::{Run, is_outage};
+use super::{CALLS_AT_ONCE, Run, is_outage};
+use crate::jobs::allowance::Allowance;
 
 /// Makes an item that is still to be imported: a table or view, or else the namespace itself.
 fn pending(namespace: &Namespace, tabular: Option<(Kind, Name)>) -> PlannedItem {
@@ -30,7 +33,10 @@ fn failed(item: PlannedItem, reason: String) -> PlannedItem {
 impl Run<'_> {
     /// Lists the namespaces that the request names, or else all of the source's, with everything
     /// below them and the namespaces that enclose them.
-    pub(super) async fn list_items(&self) -> Result<Vec<PlannedItem>> {
+    pub(super) async fn list_items(
+        &self,
+        allowance: &mut Allowance<'_>,
+    ) -> Result<Vec<PlannedItem>> {
         // These are the tables that earlier imports brought here, and that the source has not
         // released.
         let mut shared = self.store.still_shared(self.source.name()).await?;
@@ -71,25 +77,42 @@ impl Run<'_> {
             .filter(|namespace| !waiting.iter().any(|root| root.contains(namespace)));
         let mut items: Vec<_> = outside.map(|namespace| pending(namespace, None)).collect();
 
-        while let Some(namespace) = waiting.pop_first() {
-            let list = async {
-                let content = self.content_of(&namespace).await?;
-                let children = self.children(Some(&namespace)).await?;
-                Ok::<_, Error>((content, children))
-            };
-            match list.await {
-                Ok((content, children)) => {
-                    items.push(pending(&namespace, None));
-                    items.extend(content);
-                    waiting.extend(children);
+        // A namespace that the request names may lie below another, and is listed with that one.
+        let roots_found = waiting.clone();
+        waiting.retain(|root| {
+            root.and_ancestors()
+                .skip(1)
+                .all(|above| !roots_found.contains(&above))
+        });
+        let first_listed = items.len();
+        while !waiting.is_empty() {
+            let batch: Vec<_> = iter::from_fn(|| waiting.pop_first())
+                .take(CALLS_AT_ONCE)
+                .collect();
+            let listings: Vec<_> = batch
+                .iter()
+                .map(|namespace| {
+                    try_join(self.content_of(namespace), self.children(Some(namespace)))
+                })
+                .collect();
+            for (listing, namespace) in join_all(listings).await.into_iter().zip(&batch) {
+                match listing {
+                    Ok((content, children)) => {
+                        items.push(pending(namespace, None));
+                        items.extend(content);
+                        waiting.extend(children);
+                    }
+                    Err(error) if is_outage(&error) && self.retries_outages => return Err(error),
+                    Err(error) => items.push(failed(
+                        pending(namespace, None),
+                        format!("It cannot be listed: {error}"),
+                    )),
                 }
-                Err(error) if is_outage(&error) && self.retries_outages => return Err(error),
-                Err(error) => items.push(failed(
-                    pending(&namespace, None),
-                    format!("It cannot be listed: {error}"),
-                )),
             }
+            allowance.grow_to(items.len() + waiting.len()).await?;
         }
+        // The sort is stable, so each namespace stays ahead of its content.
+        items[first_listed..].sort_by(|a, b| a.namespace.cmp(&b.namespace));
 
         // A table from an earlier import gets an item even if the source no longer lists it.
         let mut listed = BTreeSet::new();
@@ -114,11 +137,15 @@ impl Run<'_> {
 
     async fn children(&self, parent: Option<&Namespace>) -> Result<Vec<Namespace>> {
         let source = self.source.backend_to_read(parent).await?;
-        Ok(source
+        let mut children = source
             .directory()
             .list_namespaces(parent, &PageRequest::default())
             .await?
-            .items)
+            .items;
+        // Some upstreams answer with their top level, whatever the parent.
+        let parent_depth = parent.map_or(0, |parent| parent.levels().count());
+        children.retain(|child| child.levels().count() > parent_depth);
+        Ok(children)
     }
 
     /// Lists the tables and views directly in a namespace. A table of an unknown format is listed

@@ -5,8 +5,8 @@
 //!
 //! 1. [`listing`] finds every *item* to import: each namespace, table and view. The whole list is
 //!    stored before any item is imported.
-//! 2. Each item is imported in turn, and its outcome is stored. So an attempt that follows a crash
-//!    goes on where the last one stopped.
+//! 2. The items are imported a few at a time, and each outcome is stored. So an attempt that follows
+//!    a crash goes on where the last one stopped.
 //!
 //! To import a table is to register the source's current metadata file in the target. Both catalogs
 //! then name the same files, so the target's row records an `Origin`. While a table has an origin
@@ -23,24 +23,34 @@ mod adoption;
 mod direct;
 mod listing;
 
+use std::collections::{BTreeMap, HashMap};
+use std::sync::OnceLock;
+
+use futures_util::{StreamExt, stream};
 use nunatak_api_spec::management::{ImportOutcome, ImportRequest, ImportState};
-use nunatak_catalog::{Error, ErrorKind, LOCATION, Name, Namespace, Result};
-use nunatak_store::{ImportEntry, Job, Lookup, PlannedItem, Store};
+use nunatak_catalog::memory::Budget;
+use nunatak_catalog::{Error, ErrorKind, LOCATION, Name, Namespace, Result, fold};
+use nunatak_store::{ImportEntry, Lookup, PlannedItem, Store};
 use uuid::Uuid;
 
+use super::allowance::Allowance;
 use super::job_catalog::JobCatalog;
-use super::{Worker, is_outage};
+use super::{Lease, Worker, check_not_crashing, is_outage};
 use crate::audit::event;
 use adoption::Adoption;
 
 /// How many attempts the job makes while an outage lasts. In the last of them, the items that it
 /// cannot reach count as failed.
 const OUTAGE_ATTEMPTS: i64 = 5;
+/// How many items are imported, or namespaces listed, at once. The source has other clients too.
+const CALLS_AT_ONCE: usize = 8;
 
 /// One attempt at an import.
 struct Run<'a> {
     id: Uuid,
     store: &'a Store,
+    lease: &'a Lease<'a>,
+    memory: &'a Budget,
     request: ImportRequest,
     source: JobCatalog,
     target: JobCatalog,
@@ -49,18 +59,20 @@ struct Run<'a> {
 }
 
 /// Makes one attempt at an import. Returns an error if the job is to be retried.
-pub(super) async fn run(worker: &Worker, job: &Job) -> Result<()> {
+pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
+    let job = lease.job;
     // The import's record is gone if the target catalog has been deleted.
     let Some(entry) = worker.store.import(job.id).await? else {
         return Ok(());
     };
     let state = entry.import.state;
-    let retries_outages = job.attempt < OUTAGE_ATTEMPTS;
+    let retries_outages = job.failures + 1 < OUTAGE_ATTEMPTS;
     if matches!(state, ImportState::Finished | ImportState::Failed) {
         return Ok(());
     }
     let work = async {
-        let run = Run::open(worker, job.id, entry, retries_outages).await?;
+        check_not_crashing(job)?;
+        let run = Run::open(worker, lease, entry, retries_outages).await?;
         run.work(state).await
     };
     // If an earlier attempt has stored the items, an outage never fails the import as a whole.
@@ -69,22 +81,53 @@ pub(super) async fn run(worker: &Worker, job: &Job) -> Result<()> {
         Err(error) if is_outage(&error) && may_retry => Err(error),
         outcome => {
             let error = outcome.err().map(|error| error.message);
-            worker.store.end_import(job.id, error.as_deref()).await
+            lease
+                .persist(|| worker.store.end_import(job.id, error.as_deref()))
+                .await
         }
     }
+}
+
+/// Splits items into waves, each of which can be imported at once after the one before.
+///
+/// A namespace has to exist before its children and its tables. Names that differ only in case may
+/// be one name in the target, where the first of them is to win.
+fn waves(items: Vec<(i64, PlannedItem)>) -> impl Iterator<Item = Vec<(i64, PlannedItem)>> {
+    let mut waves = BTreeMap::<_, Vec<_>>::new();
+    let mut namesakes = HashMap::<_, usize>::new();
+    for (ordinal, item) in items {
+        let name = item.tabular.as_ref().map(|(_, name)| fold(name.as_str()));
+        let depth = match name {
+            Some(_) => usize::MAX,
+            None => item.namespace.levels().count(),
+        };
+        let place = namesakes
+            .entry((fold(item.namespace.path()), name))
+            .or_default();
+        *place += 1;
+        waves
+            .entry((depth, *place))
+            .or_default()
+            .push((ordinal, item));
+    }
+    waves.into_values()
 }
 
 impl<'a> Run<'a> {
     /// Opens the source and the target. Fails if either has been deleted.
     async fn open(
         worker: &'a Worker,
-        id: Uuid,
+        lease: &'a Lease<'a>,
         ImportEntry { catalog, import }: ImportEntry,
         retries_outages: bool,
     ) -> Result<Self> {
         let Worker {
-            store, backends, ..
+            store,
+            backends,
+            memory,
+            ..
         } = worker;
+        let id = lease.job.id;
         let open_catalog = async |catalog: Option<Uuid>| {
             let record = store.catalog(catalog.unwrap_or_default()).await?;
             let record = record.ok_or_else(|| {
@@ -104,6 +147,8 @@ impl<'a> Run<'a> {
         Ok(Self {
             id,
             store,
+            lease,
+            memory,
             request: import.request,
             source,
             target,
@@ -114,8 +159,11 @@ impl<'a> Run<'a> {
     /// Lists the items unless an earlier attempt has, and imports each one that has no outcome yet.
     async fn work(&self, state: ImportState) -> Result<()> {
         if state == ImportState::Listing {
-            let items = self.list_items().await?;
-            self.store.plan_import(self.id, &items).await?;
+            let mut allowance = Allowance::new(self.memory, "The import");
+            let items = self.list_items(&mut allowance).await?;
+            self.lease
+                .persist(|| self.store.plan_import(self.id, &items))
+                .await?;
         }
         let mut last = 0;
         loop {
@@ -123,18 +171,49 @@ impl<'a> Run<'a> {
             if items.is_empty() {
                 return Ok(());
             }
-            for (ordinal, item) in items {
-                let (outcome, reason) = match self.import_item(ordinal, item).await {
-                    Ok(outcome) => (outcome, None),
-                    Err(error) if is_outage(&error) && self.retries_outages => return Err(error),
-                    Err(error) => (ImportOutcome::Failed, Some(error.message)),
-                };
-                self.store
-                    .set_import_outcome(self.id, ordinal, outcome, reason.as_deref())
-                    .await?;
-                last = ordinal;
+            last = items.last().map_or(last, |(ordinal, _)| *ordinal);
+            for wave in waves(items) {
+                self.import_together(wave).await?;
             }
         }
+    }
+
+    /// Imports items several at a time. After an error it starts no more, but finishes those that
+    /// are under way, so that none is left halfway through its hand-over.
+    async fn import_together(&self, items: Vec<(i64, PlannedItem)>) -> Result<()> {
+        let failure = &OnceLock::new();
+        stream::iter(items)
+            .for_each_concurrent(CALLS_AT_ONCE, |(ordinal, item)| async move {
+                if failure.get().is_none()
+                    && let Err(error) = self.import_and_save(ordinal, item).await
+                {
+                    failure.get_or_init(|| error);
+                }
+            })
+            .await;
+        failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    async fn import_and_save(&self, ordinal: i64, item: PlannedItem) -> Result<()> {
+        let (outcome, reason) = match self.import_item(ordinal, item).await {
+            Ok(outcome) => (outcome, None),
+            Err(error) if is_outage(&error) && self.retries_outages => return Err(error),
+            Err(error) => (ImportOutcome::Failed, Some(error.message)),
+        };
+        self.save_outcome(ordinal, outcome, reason.as_deref()).await
+    }
+
+    async fn save_outcome(
+        &self,
+        ordinal: i64,
+        outcome: ImportOutcome,
+        reason: Option<&str>,
+    ) -> Result<()> {
+        let save = || {
+            self.store
+                .set_import_outcome(self.id, ordinal, outcome, reason)
+        };
+        self.lease.persist(save).await
     }
 
     async fn import_item(&self, ordinal: i64, item: PlannedItem) -> Result<ImportOutcome> {

@@ -30,11 +30,13 @@ mod orphans;
 mod rewrite;
 mod table;
 
+use std::time::Duration;
+
 use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceState};
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_store::Maintained;
 
-use super::{Lease, Worker, check_attempts_left, is_outage};
+use super::{Lease, Worker, check_not_crashing, is_outage};
 use journal::Journal;
 use table::Table;
 
@@ -42,6 +44,8 @@ pub(super) use orphans::DEFAULT_WINDOW_MS as ORPHAN_WINDOW_MS;
 
 /// With the growing delays between them, this many attempts take about eight minutes.
 const ATTEMPTS: i64 = 9;
+/// How long a policy leaves a table alone after its job has kept crashing the server.
+const PAUSE_AFTER_CRASHES: Duration = Duration::from_hours(24);
 
 /// Makes one attempt at a maintenance job, and stores its outcome. Returns an error if the job is
 /// to be retried.
@@ -50,10 +54,24 @@ pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<
     let Some((job, intent)) = worker.store.open_maintenance(lease.job.id).await? else {
         return Ok(());
     };
+    let operation = job.request.operation;
     let mut journal = Journal::new(lease, job);
+    if let Err(error) = check_not_crashing(lease.job) {
+        if journal.job.policy.is_some() {
+            let postpone = || {
+                worker
+                    .store
+                    .postpone_policy_run(lease.job.id, operation, PAUSE_AFTER_CRASHES)
+            };
+            lease.persist(postpone).await?;
+        }
+        return journal
+            .conclude(MaintenanceState::Failed, Some(error))
+            .await;
+    }
     let work = async {
-        check_attempts_left(lease.job, ATTEMPTS)?;
         let table = Table::open(worker, maintained, lease.job, &journal.job).await?;
+        lease.watch(table.custodian.storage());
         if let Some(location) = &maintained.delta_location {
             return hand_off::delta(worker, &table, &mut journal, location).await;
         }
@@ -72,12 +90,11 @@ pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<
     let is_transient = outcome
         .as_ref()
         .is_err_and(|error| is_outage(error) || error.kind == ErrorKind::CommitFailed);
-    let is_last_attempt = lease.job.attempt >= ATTEMPTS;
+    let is_last_attempt = lease.job.failures + 1 >= ATTEMPTS;
     if is_transient && is_last_attempt && journal.job.policy.is_some() {
         // Without this, the policy would start no other job until the table changed.
-        worker
-            .store
-            .repeat_policy_run(lease.job.id, journal.job.request.operation)
+        lease
+            .persist(|| worker.store.repeat_policy_run(lease.job.id, operation))
             .await?;
     }
     match outcome {

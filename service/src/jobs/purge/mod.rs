@@ -16,7 +16,7 @@
 //! 3. It removes the marker, and then the folders that are left empty.
 //!
 //! A purge that fails is retried without limit, and each attempt goes on with the files that are
-//! left.
+//! left. One that keeps crashing the server is called off instead, as if the check had said no.
 
 mod folders;
 mod named_files;
@@ -30,13 +30,19 @@ use nunatak_catalog::{Document, ErrorKind, Kind, Result};
 use nunatak_federation::Remains;
 use nunatak_store::{Purge, Purged};
 
-use super::{Lease, Worker};
+use super::{Lease, Worker, check_not_crashing};
 use crate::audit;
 use crate::jobs::job_catalog::JobChange;
 
 /// Makes one attempt at a purge.
 pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Result<()> {
     let custodian = custodian_for(worker, purge).await?;
+    if let Err(error) = check_not_crashing(lease.job) {
+        let folders: Vec<_> = purge.folders().iter().map(ToString::to_string).collect();
+        let reason = format!("{error}. Files may be left in {}", folders.join(", "));
+        record_call_off(worker, purge, lease, &reason).await?;
+        return remove_marker(&custodian, purge, lease).await;
+    }
     let warrant = purge.warrant(lease.job.id);
     let folders = purge.folders();
     let last = last_metadata(&custodian, purge).await?;

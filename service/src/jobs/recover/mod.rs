@@ -32,17 +32,19 @@ mod unknown;
 
 use std::collections::HashSet;
 
+use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::management::{
     Recovery, RecoveryItem, RecoveryOutcome as Outcome, RecoveryRequest, RecoveryState,
 };
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{Advance, Kind, Operation, Page, PageRequest, Result, TIME_FOR_A_COMMIT};
-use nunatak_store::{Arrival, HeldTable, Job, KnownTable, Pins, Store};
+use nunatak_store::{Arrival, HeldTable, KnownTable, Pins, Store};
 use uuid::Uuid;
 
+use super::allowance::Allowance;
 use super::job_catalog::{JobCatalog, JobChange};
-use super::{Worker, check_attempts_left, is_outage};
+use super::{Lease, Worker, check_not_crashing, is_outage};
 use case::{Case, Finding};
 
 /// With the growing delays between them, this many attempts take half a minute. The limit is low
@@ -56,6 +58,7 @@ const TABLES_PER_PROGRESS: usize = 500;
 struct Run<'a> {
     id: Uuid,
     store: &'a Store,
+    lease: &'a Lease<'a>,
     catalog: JobCatalog,
     custodian: Custodian,
     request: RecoveryRequest,
@@ -63,7 +66,8 @@ struct Run<'a> {
 
 /// Makes one attempt at a recovery, and stores its outcome. Returns an error if the job is to be
 /// retried.
-pub(super) async fn run(worker: &Worker, job: &Job) -> Result<()> {
+pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
+    let job = lease.job;
     let store = &worker.store;
     let Some((catalog, mut recovery)) = store.recovery(job.id).await? else {
         return Ok(());
@@ -74,34 +78,39 @@ pub(super) async fn run(worker: &Worker, job: &Job) -> Result<()> {
     if recovery.state != RecoveryState::Running {
         return Ok(());
     }
+    let mut allowance = Allowance::new(&worker.memory, "The recovery");
     let work = async {
-        check_attempts_left(job, ATTEMPTS)?;
+        check_not_crashing(job)?;
         let open = worker.backends.open(catalog);
         let run = Run {
             id: job.id,
             store,
+            lease,
             custodian: open.custodian()?,
             catalog: JobCatalog::new(store.clone(), open, job.id, recovery.principal.clone()),
             request: recovery.request.clone(),
         };
-        run.work(&mut recovery).await
+        run.work(&mut recovery, &mut allowance).await
     };
     match work.await {
         Ok(items) => {
             recovery.state = RecoveryState::Finished;
             recovery.error = None;
-            store.note_recovery(job.id, &recovery, &items).await?;
-            Ok(())
+            lease
+                .persist(|| store.note_recovery(job.id, &recovery, &items))
+                .await
         }
         Err(error) => {
-            let will_retry = is_outage(&error) && job.attempt < ATTEMPTS;
+            let will_retry = is_outage(&error) && job.failures + 1 < ATTEMPTS;
             recovery.state = if will_retry {
                 RecoveryState::Running
             } else {
                 RecoveryState::Failed
             };
             recovery.error = Some(error.message.clone());
-            store.note_recovery(job.id, &recovery, &[]).await?;
+            lease
+                .persist(|| store.note_recovery(job.id, &recovery, &[]))
+                .await?;
             if will_retry { Err(error) } else { Ok(()) }
         }
     }
@@ -122,14 +131,20 @@ impl Run<'_> {
     }
 
     /// Takes the steps that the module's documentation lists, and returns the items of the report.
-    async fn work(&self, recovery: &mut Recovery) -> Result<Vec<RecoveryItem>> {
-        let mut cases = self.examine_all(recovery).await?;
+    async fn work(
+        &self,
+        recovery: &mut Recovery,
+        allowance: &mut Allowance<'_>,
+    ) -> Result<Vec<RecoveryItem>> {
+        let tables = self.known_tables().await?;
+        allowance.grow_to(tables.len()).await?;
+        let mut cases = self.examine_all(tables, recovery).await?;
         let mut items = Vec::new();
         if self.is_managed() {
             let held = self.store.held_in(self.catalog.open.record.id).await?;
             items.extend(self.call_off_lapsed_purges(&held).await?);
             let known: HashSet<_> = cases.iter().filter_map(|case| case.uuid.clone()).collect();
-            let (unknown, restored) = self.find_unknown(&known, &held).await?;
+            let (unknown, restored) = self.find_unknown(&known, &held, allowance).await?;
             cases.extend(unknown);
             // A dropped table that was restored since the backup may have an item for its lapsed
             // purge too. Only the item in `restored` is kept.
@@ -142,9 +157,7 @@ impl Run<'_> {
         }
         transactions::hold_back_partial(&mut cases);
         if !self.request.dry_run {
-            for group in transactions::groups(&cases) {
-                self.catch_up(&mut cases, &group).await?;
-            }
+            self.catch_up_all(&mut cases).await?;
             if self.request.register {
                 for case in &mut cases {
                     self.register(case).await?;
@@ -159,11 +172,15 @@ impl Run<'_> {
     }
 
     /// Makes a case for each table and view that the catalog knows.
-    async fn examine_all(&self, recovery: &mut Recovery) -> Result<Vec<Case>> {
+    async fn examine_all(
+        &self,
+        tables: Vec<KnownTable>,
+        recovery: &mut Recovery,
+    ) -> Result<Vec<Case>> {
         let mut cases = Vec::new();
         let mut suspects = Vec::new();
         recovery.checked = 0;
-        for batch in self.known_tables().await?.chunks(TABLES_PER_PROGRESS) {
+        for batch in tables.chunks(TABLES_PER_PROGRESS) {
             let looks: Vec<_> = batch.iter().map(|table| self.first_look(table)).collect();
             let looks: Vec<_> = stream::iter(looks)
                 .buffered(TABLES_AT_ONCE)
@@ -177,7 +194,9 @@ impl Run<'_> {
                 }
             }
             recovery.checked += batch.len() as u64;
-            self.store.note_recovery(self.id, recovery, &[]).await?;
+            self.lease
+                .persist(|| self.store.note_recovery(self.id, recovery, &[]))
+                .await?;
         }
         // What looked like a later commit may have been a commit in progress, so it gets time to
         // end.
@@ -239,37 +258,64 @@ impl Run<'_> {
     /// out of its folders.
     async fn call_off_lapsed_purges(&self, held: &[HeldTable]) -> Result<Vec<RecoveryItem>> {
         let mut items = Vec::new();
-        for table in held.iter().filter(|table| table.is_to_be_purged) {
-            let Some(purge) = self.store.waiting_purge(table.id).await? else {
-                continue;
-            };
-            let warrant = purge.warrant(table.id);
-            match self.custodian.is_in_force(warrant, &purge.folders()).await {
-                Ok(false) => {}
-                Err(error) if is_outage(&error) => return Err(error),
-                Ok(true) | Err(_) => continue,
-            }
-            if !self.request.dry_run {
-                let record =
-                    self.catalog
-                        .record_of(JobChange::CallOffPurge, table.kind, &table.name);
-                self.store
-                    .call_off_purge(&self.custodian, table.id, Some(record))
-                    .await?;
-            }
-            let reason = "Its purge has been called off, or has run, since the backup. \
-                          Undrop it if it is wanted";
-            items.push(RecoveryItem {
-                reason: Some(reason.into()),
-                ..case::item(table.kind, &table.name, Outcome::Dropped)
-            });
+        for batch in held.chunks(TABLES_AT_ONCE) {
+            let purged = batch.iter().filter(|table| table.is_to_be_purged);
+            let checks: Vec<_> = purged.map(|table| self.call_off_if_lapsed(table)).collect();
+            items.extend(try_join_all(checks).await?.into_iter().flatten());
         }
         Ok(items)
     }
 
+    async fn call_off_if_lapsed(&self, table: &HeldTable) -> Result<Option<RecoveryItem>> {
+        let Some(purge) = self.store.waiting_purge(table.id).await? else {
+            return Ok(None);
+        };
+        let warrant = purge.warrant(table.id);
+        match self.custodian.is_in_force(warrant, &purge.folders()).await {
+            Ok(false) => {}
+            Err(error) if is_outage(&error) => return Err(error),
+            Ok(true) | Err(_) => return Ok(None),
+        }
+        if !self.request.dry_run {
+            let record = self
+                .catalog
+                .record_of(JobChange::CallOffPurge, table.kind, &table.name);
+            self.store
+                .call_off_purge(&self.custodian, table.id, Some(record))
+                .await?;
+        }
+        let reason = "Its purge has been called off, or has run, since the backup. \
+                      Undrop it if it is wanted";
+        Ok(Some(RecoveryItem {
+            reason: Some(reason.into()),
+            ..case::item(table.kind, &table.name, Outcome::Dropped)
+        }))
+    }
+
+    /// Moves the pointers of all the tables that are behind, several groups at a time.
+    async fn catch_up_all(&self, cases: &mut [Case]) -> Result<()> {
+        for groups in transactions::groups(cases).chunks(TABLES_AT_ONCE) {
+            let moves: Vec<_> = groups
+                .iter()
+                .map(|group| self.catch_up(cases, group))
+                .collect();
+            for (outcome, group) in join_all(moves).await.into_iter().zip(groups) {
+                for index in group {
+                    match &outcome {
+                        Ok(()) => cases[*index].is_done = true,
+                        Err(error) if is_outage(error) => return Err(error.clone()),
+                        Err(error) => cases[*index]
+                            .give_up(&format!("Its pointer could not be moved: {error}")),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Moves the pointers of a group of tables in one database transaction. `group` holds indices
     /// into `cases`.
-    async fn catch_up(&self, cases: &mut [Case], group: &[usize]) -> Result<()> {
+    async fn catch_up(&self, cases: &[Case], group: &[usize]) -> Result<()> {
         let mut advances = Vec::new();
         let mut pins = Pins::default();
         let mut records = Vec::new();
@@ -292,16 +338,6 @@ impl Run<'_> {
         }
         let store = self.store.recording(records);
         let backend = self.catalog.open.managed(store, pins, Arrival::ByRequest)?;
-        let outcome = backend.catch_up(&advances).await;
-        for index in group {
-            match &outcome {
-                Ok(()) => cases[*index].is_done = true,
-                Err(error) if is_outage(error) => return Err(error.clone()),
-                Err(error) => {
-                    cases[*index].give_up(&format!("Its pointer could not be moved: {error}"))
-                }
-            }
-        }
-        Ok(())
+        backend.catch_up(&advances).await
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use futures_util::future::try_join_all;
 use nunatak_api_spec::iceberg::RegisterRequest;
 use nunatak_api_spec::management::{RecoveryItem, RecoveryOutcome as Outcome};
 use nunatak_catalog::lineage::{Archive, Lineage};
@@ -16,9 +17,12 @@ use super::Run;
 use super::case::{self, Case, Finding};
 use super::examine::{AMBIGUOUS, whole_history};
 use crate::audit::event;
+use crate::jobs::allowance::Allowance;
 use crate::jobs::is_outage;
 use crate::jobs::job_catalog::JobChange;
 
+/// Each folder that is being read holds the latest metadata of its tables in memory.
+const FOLDERS_AT_ONCE: usize = 8;
 /// The namespace for a table whose folder is not inside any namespace's folder.
 const FALLBACK_NAMESPACE: &str = "recovered";
 
@@ -68,15 +72,22 @@ impl Run<'_> {
         &self,
         known: &HashSet<String>,
         held: &[HeldTable],
+        allowance: &mut Allowance<'_>,
     ) -> Result<(Vec<Case>, Vec<RecoveryItem>)> {
         let storage = self.custodian.storage();
         let layout = self.layout().await?;
         let mut seen = known.clone();
         let mut cases = Vec::new();
         let mut restored = Vec::new();
-        for folder in self.unclaimed_metadata_folders().await? {
-            let archive = Archive::of_folder(storage, folder.clone()).await?;
-            for lineage in Lineage::of_each(storage, &archive).await? {
+        let folders = self.unclaimed_metadata_folders().await?;
+        allowance.grow_to(known.len() + folders.len()).await?;
+        for batch in folders.chunks(FOLDERS_AT_ONCE) {
+            let searches: Vec<_> = batch
+                .iter()
+                .map(|folder| self.lineages_in(folder))
+                .collect();
+            let mut examinations = Vec::new();
+            for (folder, lineage) in try_join_all(searches).await?.into_iter().flatten() {
                 let head = lineage.pointer();
                 let location =
                     Location::parse(head.document.location()).and_then(|own| storage.resolve(&own));
@@ -98,12 +109,25 @@ impl Run<'_> {
                         let Ok(name) = layout.name_for(&location) else {
                             continue;
                         };
-                        cases.push(self.case_for(&lineage, &name, &location).await?);
+                        examinations
+                            .push(async move { self.case_for(&lineage, &name, &location).await });
                     }
                 }
             }
+            cases.extend(try_join_all(examinations).await?);
         }
         Ok((cases, restored))
+    }
+
+    /// Reads the history of each table that has metadata files in a folder.
+    async fn lineages_in<'f>(&self, folder: &'f Location) -> Result<Vec<(&'f Location, Lineage)>> {
+        let storage = self.custodian.storage();
+        let archive = Archive::of_folder(storage, folder.clone()).await?;
+        let lineages = Lineage::of_each(storage, &archive).await?;
+        Ok(lineages
+            .into_iter()
+            .map(|lineage| (folder, lineage))
+            .collect())
     }
 
     /// Moves a dropped table's pointer to its head, so that an undrop brings back the latest
