@@ -154,3 +154,57 @@ impl Drop for Unanswered<'_> {
         self.0.waiting().requests -= 1;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_wait_takes_few_repeats_and_ends() {
+        let started = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_mins(2));
+        let mut repeats = 0;
+        while backoff.pause().await {
+            repeats += 1;
+        }
+        assert!((24..60).contains(&repeats), "{repeats} repeats");
+        assert!((120..=125).contains(&started.elapsed().as_secs()));
+        assert!(!Backoff::new(Duration::ZERO).pause().await);
+    }
+
+    #[tokio::test]
+    async fn an_outage_is_not_taken_for_throttling() {
+        for (method, status, body, is_throttled) in [
+            (
+                Method::GET,
+                503,
+                "<Error><Code>ServerBusy</Code></Error>",
+                true,
+            ),
+            (
+                Method::PUT,
+                503,
+                "<Error><Code>SlowDownWrite</Code></Error>",
+                true,
+            ),
+            (
+                Method::POST,
+                200,
+                "<Error><Code>SlowDown</Code></Error>",
+                true,
+            ),
+            (Method::GET, 429, "", true),
+            (Method::HEAD, 503, "", true),
+            (Method::GET, 503, "<html>No healthy upstream</html>", false),
+            (Method::GET, 200, "<Code>SlowDown</Code>", false),
+        ] {
+            let mut request = HttpRequest::new(Vec::new().into());
+            *request.method_mut() = method;
+            let mut response = HttpResponse::new(body.to_owned().into());
+            *response.status_mut() = StatusCode::from_u16(status).unwrap();
+            let reply = Reply::examine(&request, response).await.unwrap();
+            assert_eq!(reply.is_throttled, is_throttled, "{status} {body}");
+            assert_eq!(reply.response.into_body().bytes().await.unwrap(), body);
+        }
+    }
+}

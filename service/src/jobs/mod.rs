@@ -43,13 +43,13 @@
 //! maintenance jobs that policies ask for, the [`WebhookSender`] delivers events, and [`sweep()`]
 //! deletes expired rows.
 
-mod allowance;
 mod attempt;
 mod deliver;
 mod dispatch;
 mod import;
 mod job_catalog;
 mod lease;
+mod list_memory;
 mod maintenance;
 mod purge;
 mod recover;

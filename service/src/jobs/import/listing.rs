@@ -10,7 +10,7 @@ use nunatak_catalog::{ErrorKind, Kind, Name, Namespace, PageRequest, Result};
 use nunatak_store::PlannedItem;
 
 use super::{CALLS_AT_ONCE, Run, is_outage};
-use crate::jobs::allowance::Allowance;
+use crate::jobs::list_memory::ListMemory;
 
 /// Makes an item that is still to be imported: a table or view, or else the namespace itself.
 fn pending(namespace: &Namespace, tabular: Option<(Kind, Name)>) -> PlannedItem {
@@ -35,7 +35,7 @@ impl Run<'_> {
     /// below them and the namespaces that enclose them.
     pub(super) async fn list_items(
         &self,
-        allowance: &mut Allowance<'_>,
+        list_memory: &mut ListMemory<'_>,
     ) -> Result<Vec<PlannedItem>> {
         // These are the tables that earlier imports brought here, and that the source has not
         // released.
@@ -109,7 +109,7 @@ impl Run<'_> {
                     )),
                 }
             }
-            allowance.grow_to(items.len() + waiting.len()).await?;
+            list_memory.grow_to(items.len() + waiting.len()).await?;
         }
         // The sort is stable, so each namespace stays ahead of its content.
         items[first_listed..].sort_by(|a, b| a.namespace.cmp(&b.namespace));

@@ -33,8 +33,8 @@ use nunatak_catalog::{Error, ErrorKind, LOCATION, Name, Namespace, Result, fold}
 use nunatak_store::{ImportEntry, Lookup, PlannedItem, Store};
 use uuid::Uuid;
 
-use super::allowance::Allowance;
 use super::job_catalog::JobCatalog;
+use super::list_memory::ListMemory;
 use super::{Lease, Worker, check_not_crashing, is_outage};
 use crate::audit::event;
 use adoption::Adoption;
@@ -159,8 +159,8 @@ impl<'a> Run<'a> {
     /// Lists the items unless an earlier attempt has, and imports each one that has no outcome yet.
     async fn work(&self, state: ImportState) -> Result<()> {
         if state == ImportState::Listing {
-            let mut allowance = Allowance::new(self.memory, "The import");
-            let items = self.list_items(&mut allowance).await?;
+            let mut list_memory = ListMemory::new(self.memory, "The import");
+            let items = self.list_items(&mut list_memory).await?;
             self.lease
                 .persist(|| self.store.plan_import(self.id, &items))
                 .await?;

@@ -42,8 +42,8 @@ use nunatak_catalog::{Advance, Kind, Operation, Page, PageRequest, Result, TIME_
 use nunatak_store::{Arrival, HeldTable, KnownTable, Pins, Store};
 use uuid::Uuid;
 
-use super::allowance::Allowance;
 use super::job_catalog::{JobCatalog, JobChange};
+use super::list_memory::ListMemory;
 use super::{Lease, Worker, check_not_crashing, is_outage};
 use case::{Case, Finding};
 
@@ -78,7 +78,7 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
     if recovery.state != RecoveryState::Running {
         return Ok(());
     }
-    let mut allowance = Allowance::new(&worker.memory, "The recovery");
+    let mut list_memory = ListMemory::new(&worker.memory, "The recovery");
     let work = async {
         check_not_crashing(job)?;
         let open = worker.backends.open(catalog);
@@ -90,7 +90,7 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
             catalog: JobCatalog::new(store.clone(), open, job.id, recovery.principal.clone()),
             request: recovery.request.clone(),
         };
-        run.work(&mut recovery, &mut allowance).await
+        run.work(&mut recovery, &mut list_memory).await
     };
     match work.await {
         Ok(items) => {
@@ -134,17 +134,17 @@ impl Run<'_> {
     async fn work(
         &self,
         recovery: &mut Recovery,
-        allowance: &mut Allowance<'_>,
+        list_memory: &mut ListMemory<'_>,
     ) -> Result<Vec<RecoveryItem>> {
         let tables = self.known_tables().await?;
-        allowance.grow_to(tables.len()).await?;
+        list_memory.grow_to(tables.len()).await?;
         let mut cases = self.examine_all(tables, recovery).await?;
         let mut items = Vec::new();
         if self.is_managed() {
             let held = self.store.held_in(self.catalog.open.record.id).await?;
             items.extend(self.call_off_lapsed_purges(&held).await?);
             let known: HashSet<_> = cases.iter().filter_map(|case| case.uuid.clone()).collect();
-            let (unknown, restored) = self.find_unknown(&known, &held, allowance).await?;
+            let (unknown, restored) = self.find_unknown(&known, &held, list_memory).await?;
             cases.extend(unknown);
             // A dropped table that was restored since the backup may have an item for its lapsed
             // purge too. Only the item in `restored` is kept.

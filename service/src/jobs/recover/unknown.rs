@@ -17,9 +17,9 @@ use super::Run;
 use super::case::{self, Case, Finding};
 use super::examine::{AMBIGUOUS, whole_history};
 use crate::audit::event;
-use crate::jobs::allowance::Allowance;
 use crate::jobs::is_outage;
 use crate::jobs::job_catalog::JobChange;
+use crate::jobs::list_memory::ListMemory;
 
 /// Each folder that is being read holds the latest metadata of its tables in memory.
 const FOLDERS_AT_ONCE: usize = 8;
@@ -72,7 +72,7 @@ impl Run<'_> {
         &self,
         known: &HashSet<String>,
         held: &[HeldTable],
-        allowance: &mut Allowance<'_>,
+        list_memory: &mut ListMemory<'_>,
     ) -> Result<(Vec<Case>, Vec<RecoveryItem>)> {
         let storage = self.custodian.storage();
         let layout = self.layout().await?;
@@ -80,7 +80,7 @@ impl Run<'_> {
         let mut cases = Vec::new();
         let mut restored = Vec::new();
         let folders = self.unclaimed_metadata_folders().await?;
-        allowance.grow_to(known.len() + folders.len()).await?;
+        list_memory.grow_to(known.len() + folders.len()).await?;
         for batch in folders.chunks(FOLDERS_AT_ONCE) {
             let searches: Vec<_> = batch
                 .iter()

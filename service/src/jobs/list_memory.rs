@@ -14,7 +14,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(200);
 
 /// The memory that one job has reserved for its list. It is given back when this is dropped.
-pub(super) struct Allowance<'a> {
+pub(super) struct ListMemory<'a> {
     budget: &'a Budget,
     /// The subject of an error's sentence, such as "The import".
     what: &'static str,
@@ -22,7 +22,7 @@ pub(super) struct Allowance<'a> {
     reserved_bytes: usize,
 }
 
-impl<'a> Allowance<'a> {
+impl<'a> ListMemory<'a> {
     pub fn new(budget: &'a Budget, what: &'static str) -> Self {
         Self {
             budget,
@@ -70,14 +70,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_list_leaves_an_eighth_and_says_why_it_cannot_grow() {
         let budget = Budget::new(8000 * BYTES_PER_TABLE);
-        let mut first = Allowance::new(&budget, "The import");
+        let mut first = ListMemory::new(&budget, "The import");
         first.grow_to(UNCHARGED_TABLES + 3000).await.unwrap();
         first.grow_to(UNCHARGED_TABLES + 7000).await.unwrap();
         assert!(budget.try_reserve(1000 * BYTES_PER_TABLE).is_some());
         let error = first.grow_to(UNCHARGED_TABLES + 7001).await.unwrap_err();
         assert!(error.message.contains("NUNATAK_MEMORY_LIMIT"), "{error}");
 
-        let mut second = Allowance::new(&budget, "The recovery");
+        let mut second = ListMemory::new(&budget, "The recovery");
         second.grow_to(UNCHARGED_TABLES).await.unwrap();
         let error = second.grow_to(UNCHARGED_TABLES + 1).await.unwrap_err();
         assert_eq!(error.kind, ErrorKind::Unavailable);
