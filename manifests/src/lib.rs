@@ -26,7 +26,7 @@
 //!
 //! The `iceberg` crate, Arrow and Parquet serve only to read and write the data files that are
 //! compacted. The Cargo feature `compaction`, which is on by default, brings them in. Without it
-//! the public items are the same, and only [`Rewriter::compact`] fails.
+//! the public items are the same, and only the rewriting of data files fails.
 //!
 //! The `iceberg` crate has no part in planning or in writing manifests: its evaluators and its
 //! index of deletes are private, its tasks lack statistics, and it cannot read the manifests of a
@@ -51,7 +51,9 @@ mod thread;
 mod transform;
 mod write;
 
-pub use compact::{Compacted, Group, Limits, Obstacles, Selection};
+pub use compact::{
+    Compacted, Compaction, Group, Limits, Obstacles, Passes, Progress, Selection, Workspace,
+};
 pub use health::health;
 pub use paths::{files_in, manifests_in, missing_manifest};
 pub use plan::{Cursor, Manifests, Page, PinnedScan, keeps_to_its_folders};

@@ -56,6 +56,7 @@ pub(crate) struct Entry {
 pub(crate) struct FileKey(u128);
 
 /// The fields that only a delete file has.
+#[derive(Clone)]
 pub(crate) struct Deletes {
     pub equality_ids: Box<[i32]>,
     /// The path of the data file, if this is a position delete file or a deletion vector that
@@ -157,6 +158,19 @@ impl Entry {
             split_offsets: Box::default(),
             sort_order_id: None,
             deletes: None,
+        }
+    }
+
+    /// Returns a copy without the statistics and split offsets, which take most of the memory.
+    pub fn outline(&self) -> Self {
+        Self {
+            path: self.path.clone(),
+            partition: self.partition.clone(),
+            statistics: Statistics::default(),
+            key_metadata: self.key_metadata.clone(),
+            split_offsets: Box::default(),
+            deletes: self.deletes.clone(),
+            ..*self
         }
     }
 

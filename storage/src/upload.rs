@@ -6,6 +6,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::{Error, Location, Result, Storage};
 
+const PART_BYTES: usize = 10 << 20;
 const PARTS_AT_ONCE: usize = 2;
 
 /// A file that is being written in parts. The file appears whole when [`Self::finish`] succeeds,
@@ -19,7 +20,14 @@ pub struct Upload {
 impl Storage {
     /// Starts to write a new file. The caller must choose a name that has never been used.
     pub fn upload(&self, file: &Location) -> Result<Upload> {
-        let writer = BufWriter::new(self.store(file, "write")?, self.file_key(file)?);
+        self.upload_in_parts(file, PART_BYTES)
+    }
+
+    /// Works like [`Self::upload`], with parts of another size. S3 takes none below 5 MiB. Up to
+    /// three parts are in memory at a time.
+    pub fn upload_in_parts(&self, file: &Location, part_bytes: usize) -> Result<Upload> {
+        let writer =
+            BufWriter::with_capacity(self.store(file, "write")?, self.file_key(file)?, part_bytes);
         Ok(Upload {
             file: file.clone(),
             writer: Some(writer.with_max_concurrency(PARTS_AT_ONCE)),

@@ -7,17 +7,18 @@ use std::sync::Arc;
 use nunatak_api_spec::scan::{Content, FileFormat};
 use nunatak_catalog::{Document, Result};
 use nunatak_metadata::properties::size;
-use nunatak_metadata::schema::{Column, Primitive, Schema};
+use nunatak_metadata::schema::{Column, Primitive};
 use nunatak_metadata::table::TableMetadata;
 
-use crate::manifest::{Entry, Partition};
+use super::candidates::Candidates;
+use super::memory::{Demand, MAX_LIST_BYTES, out_of_memory};
+use crate::manifest::Entry;
 use crate::plan::{LiveFile, Manifests, for_each_file};
 use crate::thread;
 
-// These three limits bound the memory that a job takes.
-const MAX_FILES: usize = 100_000;
-const MAX_DELETE_REFERENCES: usize = 2_000_000;
-const MAX_EQUALITY_DELETES_IN_GROUP: i64 = 2_000_000;
+// These limits hold however much memory there is.
+pub(super) const MAX_FILES: usize = 100_000;
+const MAX_EQUALITY_DELETES_IN_GROUP: usize = 2_000_000;
 // A file that is not small is still rewritten if it has this many delete files, or if this share of
 // its rows is deleted.
 const MANY_DELETE_FILES: usize = 10;
@@ -35,13 +36,18 @@ pub struct Limits {
 }
 
 /// A data file, with the delete files that apply to it.
+#[derive(Clone)]
 pub(super) struct Input {
     pub file: LiveFile,
     pub deletes: Vec<LiveFile>,
 }
 
 /// Data files of one partition that are to become one file.
-pub struct Group(pub(super) Vec<Input>);
+pub struct Group {
+    pub(super) inputs: Vec<Input>,
+    /// The number of columns in the table, with the nested ones.
+    pub(super) columns: usize,
+}
 
 /// How many files the built-in compaction leaves alone, for each reason.
 #[derive(Default)]
@@ -118,44 +124,58 @@ impl Input {
 impl Group {
     /// Returns the number of data files.
     pub fn files(&self) -> u64 {
-        self.0.len() as u64
+        self.inputs.len() as u64
     }
 
     /// Returns the total size of the data files.
     pub fn bytes(&self) -> u64 {
-        self.0.iter().map(Input::bytes).fold(0, u64::saturating_add)
+        self.inputs
+            .iter()
+            .map(Input::bytes)
+            .fold(0, u64::saturating_add)
     }
 
     /// Returns the part of the group that is worth rewriting, if any.
     fn if_worthwhile(mut self, limits: Limits, target: u64) -> Option<Self> {
         // A file that dwarfs the rest is left out. Otherwise a steady trickle of tiny files would
         // have one large file rewritten again and again.
-        let inputs = self.0.iter().enumerate();
+        let inputs = self.inputs.iter().enumerate();
         let (index, largest) = inputs.max_by_key(|(_, input)| input.bytes())?;
         let others = self.bytes() - largest.bytes();
         let dwarfs_others =
             largest.bytes() > target / 8 && largest.bytes() > others.saturating_mul(4);
         if dwarfs_others && !largest.has_many_deletes() {
-            self.0.remove(index);
+            self.inputs.remove(index);
         }
-        let has_deletes = || self.0.iter().any(|input| !input.deletes.is_empty());
-        if self.0.len() >= limits.min_input_files || has_deletes() {
+        let has_deletes = || self.inputs.iter().any(|input| !input.deletes.is_empty());
+        if self.inputs.len() >= limits.min_input_files || has_deletes() {
             Some(self)
         } else {
             None
         }
     }
 
-    /// Counts the rows of the group's equality delete files, which are all held in memory.
-    fn equality_deletes(&self) -> i64 {
-        let deletes = self.0.iter().flat_map(|input| &input.deletes);
+    pub(super) fn demand(&self) -> Demand {
+        let count = |number: i64| usize::try_from(number.unsigned_abs()).unwrap_or(usize::MAX);
+        let mut demand = Demand {
+            columns: self.columns,
+            stored_bytes: usize::try_from(self.bytes()).unwrap_or(usize::MAX),
+            equality_deletes: 0,
+        };
         let mut seen = HashSet::new();
-        let distinct = deletes.filter(|delete| {
-            delete.entry.content == Content::EqualityDeletes && seen.insert(delete.entry.key())
-        });
-        distinct
-            .map(|delete| delete.entry.records)
-            .fold(0, i64::saturating_add)
+        for LiveFile { entry, .. } in self.inputs.iter().flat_map(|input| &input.deletes) {
+            if !seen.insert(entry.key()) {
+                continue;
+            }
+            let vector_bytes = entry.deletes.as_ref().and_then(|deletes| deletes.length);
+            let bytes = count(vector_bytes.unwrap_or(entry.size));
+            demand.stored_bytes = demand.stored_bytes.saturating_add(bytes);
+            if entry.content == Content::EqualityDeletes {
+                demand.equality_deletes =
+                    demand.equality_deletes.saturating_add(count(entry.records));
+            }
+        }
+        demand
     }
 }
 
@@ -173,14 +193,15 @@ fn table_obstacle(table: &TableMetadata) -> Result<Option<String>> {
     } else if !is_parquet {
         Some("the table's write.format.default is not Parquet".into())
     } else {
+        let top_level = schema.fields.iter().map(|field| field.id).collect();
         let columns = schema.columns().all;
         columns
             .iter()
-            .find_map(|column| column_obstacle(schema, column))
+            .find_map(|column| column_obstacle(&top_level, column))
     })
 }
 
-fn column_obstacle(schema: &Schema, column: &Column<'_>) -> Option<String> {
+fn column_obstacle(top_level: &HashSet<i32>, column: &Column<'_>) -> Option<String> {
     use Primitive as P;
     let primitive = column.column_type.as_primitive();
     // UUIDs are among these because the writer leaves out Parquet's annotation for them, which some
@@ -196,8 +217,8 @@ fn column_obstacle(schema: &Schema, column: &Column<'_>) -> Option<String> {
     {
         return Some(format!("column {} has the type {ty}", column.name));
     }
-    let is_top_level = || schema.fields.iter().any(|field| field.id == column.id);
-    if column.has_initial_default && (primitive.is_none() || !is_top_level()) {
+
+    if column.has_initial_default && (primitive.is_none() || !top_level.contains(&column.id)) {
         return Some(format!(
             "the nested column {} has an initial default",
             column.name
@@ -219,25 +240,29 @@ pub(crate) struct Selector<'a> {
     table: &'a TableMetadata,
     limits: Limits,
     target: u64,
-    /// The candidates, by the id of their spec and their partition values.
-    by_partition: BTreeMap<(i32, Box<Partition>), Vec<Input>>,
-    files: usize,
-    delete_references: usize,
-    /// How many candidates were turned away because of the limits on memory.
-    overflow: u64,
+    pub(super) candidates: Candidates,
 }
 
 impl<'a> Selector<'a> {
     pub fn new(table: &'a TableMetadata, limits: Limits) -> Self {
+        Self::with_candidates(
+            table,
+            limits,
+            Candidates::new(MAX_FILES, MAX_LIST_BYTES, None),
+        )
+    }
+
+    pub(super) fn with_candidates(
+        table: &'a TableMetadata,
+        limits: Limits,
+        candidates: Candidates,
+    ) -> Self {
         let target = limits.target(table);
         Self {
             table,
             limits,
             target,
-            by_partition: BTreeMap::new(),
-            files: 0,
-            delete_references: 0,
-            overflow: 0,
+            candidates,
         }
     }
 
@@ -248,34 +273,25 @@ impl<'a> Selector<'a> {
     /// Keeps a file as a candidate if it is small or has many deletes.
     pub fn consider(&mut self, file: LiveFile, deletes: Vec<LiveFile>) {
         let input = Input { file, deletes };
-        if !self.is_small(&input.file.entry) && !input.has_many_deletes() {
-            return;
+        if self.is_small(&input.file.entry) || input.has_many_deletes() {
+            self.candidates.offer(input);
         }
-        if self.files >= MAX_FILES || self.delete_references >= MAX_DELETE_REFERENCES {
-            self.overflow += 1;
-            return;
-        }
-        self.files += 1;
-        self.delete_references += input.deletes.len();
-        let key = (
-            input.file.listed.spec_id,
-            input.file.entry.partition.clone(),
-        );
-        self.by_partition.entry(key).or_default().push(input);
     }
 
     /// Packs the files of one partition into groups of at most the target size. They are taken in
     /// the order of writing, which tends to keep the column ranges of each new file narrow.
-    fn pack(&self, mut inputs: Vec<Input>) -> Vec<Group> {
-        inputs.sort_by_key(|input| input.file.sequence_number().ok());
+    fn pack(&self, inputs: Vec<Input>, columns: usize) -> Vec<Group> {
         let mut groups = Vec::<Group>::new();
         let mut room = 0;
         for input in inputs {
             let bytes = input.bytes();
             match groups.last_mut() {
-                Some(group) if bytes <= room => group.0.push(input),
+                Some(group) if bytes <= room => group.inputs.push(input),
                 _ => {
-                    groups.push(Group(vec![input]));
+                    groups.push(Group {
+                        inputs: vec![input],
+                        columns,
+                    });
                     room = self.target;
                 }
             }
@@ -301,22 +317,28 @@ impl<'a> Selector<'a> {
             .collect();
         let mut selection = Selection::default();
         let mut room = self.limits.max_bytes;
-        if self.overflow > 0 {
-            selection.obstacles.add(TOO_MUCH, self.overflow);
+        if self.candidates.postponed > 0 {
+            selection.obstacles.add(TOO_MUCH, self.candidates.postponed);
         }
-        let partitions = std::mem::take(&mut self.by_partition).into_values();
-        for Group(mut inputs) in partitions.flat_map(|inputs| self.pack(inputs)) {
-            inputs.retain(|input| {
+        if self.candidates.too_large > 0 {
+            selection
+                .obstacles
+                .add(&out_of_memory().message, self.candidates.too_large);
+        }
+        let columns = schema.columns().all.len();
+        let partitions = self.candidates.take_partitions();
+        for mut group in partitions.flat_map(|inputs| self.pack(inputs, columns)) {
+            group.inputs.retain(|input| {
                 let obstacle = of_table.as_deref().or_else(|| input.obstacle(&key_columns));
                 if let Some(reason) = obstacle {
                     selection.obstacles.add(reason, 1);
                 }
                 obstacle.is_none()
             });
-            let Some(group) = Group(inputs).if_worthwhile(self.limits, self.target) else {
+            let Some(group) = group.if_worthwhile(self.limits, self.target) else {
                 continue;
             };
-            if group.equality_deletes() > MAX_EQUALITY_DELETES_IN_GROUP {
+            if group.demand().equality_deletes > MAX_EQUALITY_DELETES_IN_GROUP {
                 selection.obstacles.add(
                     "they have more equality deletes than the server holds in memory",
                     group.files(),

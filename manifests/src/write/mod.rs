@@ -18,29 +18,33 @@ mod list;
 mod manifest;
 mod merge;
 mod partition;
+mod revise;
 mod summary;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::pin::pin;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 pub(crate) use manifest::OutputEntry;
-use manifest::{EncodedManifest, ManifestWriter};
+
 pub use merge::Merges;
+pub(crate) use merge::reading_bytes;
 use nunatak_api_spec::management::Rewritten;
 use nunatak_catalog::custody::Custody;
-use nunatak_catalog::{Error, ErrorKind, Result, now_ms};
+use nunatak_catalog::{ErrorKind, Result, now_ms};
 use nunatak_metadata::properties::write_paths;
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::{Draft, DraftId, Storage};
 pub(crate) use partition::TypedSpec;
+use revise::BatchKey;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
+use crate::compact::{Grant, Workspace};
 use crate::manifest::{Entry, FileKey};
 use crate::manifest_list::ListedManifest;
-use crate::plan::{CONCURRENT_READS, LiveFile, Manifests};
+use crate::plan::{LiveFile, Manifests};
 use crate::reachable::check_complete;
 
 /// Writes the files of one new snapshot, over as many attempts as its commit takes.
@@ -50,6 +54,10 @@ pub struct Rewriter {
     /// The id of the new snapshot. It is the same in every attempt, so the caller can find out
     /// whether a commit with an unknown outcome has succeeded.
     pub snapshot_id: i64,
+    pub(crate) workspace: Workspace,
+    /// Every thread and task that may still write a file. They outlive a caller that has gone, and
+    /// the clean-up waits for them.
+    pub(crate) writes: TaskTracker,
     state: Mutex<State>,
 }
 
@@ -60,16 +68,6 @@ struct State {
     /// The manifests that earlier attempts wrote. Reusing them makes a further attempt quick enough
     /// to get in between a busy writer's commits.
     revised: HashMap<BatchKey, Vec<Arc<ListedManifest>>>,
-}
-
-/// All that decides what a batch of manifests is rewritten to.
-#[derive(PartialEq, Eq, Hash)]
-struct BatchKey {
-    format_version: u8,
-    /// The path and the first row id of each manifest.
-    sources: Vec<(String, Option<i64>)>,
-    /// The files that are removed from those manifests, sorted.
-    removed: Vec<FileKey>,
 }
 
 /// How a new snapshot is to differ from the current one.
@@ -101,20 +99,45 @@ impl Rewriter {
     /// Starts a rewrite. It takes a [`Custody`], the proof that the table's files may be deleted,
     /// because the replaced files are deleted once their snapshots expire.
     pub fn in_custody(manifests: Manifests, custody: &Custody) -> Arc<Self> {
-        Self::with_storage(manifests, Arc::clone(custody.storage()))
+        Self::in_workspace(manifests, custody, &Workspace::unlimited())
+    }
+
+    /// Works like [`Self::in_custody`], and keeps to the workspace's memory.
+    pub fn in_workspace(
+        manifests: Manifests,
+        custody: &Custody,
+        workspace: &Workspace,
+    ) -> Arc<Self> {
+        Self::with_storage(manifests, Arc::clone(custody.storage()), workspace.clone())
+    }
+
+    /// Starts another snapshot of the same table, in the same custody. It keeps to the memory of
+    /// `workspace`, and knows nothing of this rewriter's files.
+    pub fn successor(&self, workspace: &Workspace) -> Arc<Self> {
+        Self::with_storage(
+            self.manifests.clone(),
+            Arc::clone(&self.storage),
+            workspace.clone(),
+        )
     }
 
     #[deprecated(note = "it skips the custody check; use `Rewriter::in_custody`")]
     pub fn new(manifests: Manifests, storage: Arc<Storage>) -> Arc<Self> {
-        Self::with_storage(manifests, storage)
+        Self::with_storage(manifests, storage, Workspace::unlimited())
     }
 
-    fn with_storage(manifests: Manifests, storage: Arc<Storage>) -> Arc<Self> {
+    fn with_storage(
+        manifests: Manifests,
+        storage: Arc<Storage>,
+        workspace: Workspace,
+    ) -> Arc<Self> {
         let (high, low) = Uuid::new_v4().as_u64_pair();
         Arc::new(Self {
             manifests,
             storage,
             snapshot_id: (high ^ low).cast_signed() & i64::MAX,
+            workspace,
+            writes: TaskTracker::new(),
             state: Mutex::default(),
         })
     }
@@ -152,9 +175,39 @@ impl Rewriter {
         Ok(path)
     }
 
+    /// Moves the files with the given paths from another rewriter's record to this one's.
+    pub(crate) fn take_files(&self, other: &Self, paths: &HashSet<&str>) {
+        let is_wanted = |draft: &mut Draft| paths.contains(draft.path());
+        let taken: Vec<_> = other.state().created.extract_if(.., is_wanted).collect();
+        self.state().created.extend(taken);
+    }
+
+    /// Starts to write a file whose path is from [`Self::new_path`]. The write goes on even if the
+    /// returned future is dropped, because a write that was cut off could land at any later time.
+    fn create(
+        &self,
+        path: &str,
+        bytes: Vec<u8>,
+    ) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let storage = Arc::clone(&self.storage);
+        let location = self.manifests.locate(path)?;
+        let write = self
+            .writes
+            .spawn(async move { storage.create(&location, bytes.into()).await });
+        Ok(async {
+            let lost = |_| ErrorKind::Internal.with("Writing a manifest failed");
+            Ok(write.await.map_err(lost)??)
+        })
+    }
+
     /// Deletes the files that this rewriter has written, except those that the `committed` snapshot
     /// names. It must not be called while the outcome of a commit is unknown.
+    ///
+    /// It first waits for the writes that are on their way, so any other call on this rewriter must
+    /// have ended or been dropped.
     pub async fn clean_up(&self, committed: Option<&Proposal>) -> Result<()> {
+        self.writes.close();
+        self.writes.wait().await;
         let mut unused = std::mem::take(&mut self.state().created);
         unused.retain(|draft| {
             committed.is_none_or(|committed| !committed.needed.contains(draft.path()))
@@ -162,12 +215,20 @@ impl Rewriter {
         Ok(self.storage.discard(&unused).await?)
     }
 
+    /// Reserves the memory for one proposal: for the manifests that it reads, and for those that it
+    /// writes.
+    pub(crate) async fn memory_to_propose(&self, table: &TableMetadata) -> Result<Grant> {
+        let wanted = reading_bytes(table, &self.manifests).await?;
+        self.workspace.for_manifests(wanted.saturating_mul(2)).await
+    }
+
     /// Applies a revision to the table's current snapshot. Returns `None` if that snapshot has none
-    /// of the manifests to rewrite.
+    /// of the manifests to rewrite. `room` is the memory that it may use.
     pub(crate) async fn propose(
         &self,
         table: &TableMetadata,
         revision: Revision,
+        room: usize,
     ) -> Result<Option<Proposal>> {
         let Some(parent) = table.current_snapshot() else {
             return Ok(None);
@@ -184,14 +245,7 @@ impl Rewriter {
         if old.is_empty() {
             return Ok(None);
         }
-        let mut new = Vec::new();
-        for (spec_id, outputs) in &revision.added {
-            let written = self.write_manifests(table, *spec_id, false, outputs.clone());
-            new.extend(written.await?);
-        }
-        for batch in merge::batches(old.iter().cloned()) {
-            new.extend(self.revise(table, &batch, &revision.removed).await?);
-        }
+        let new = self.write_revision(table, &revision, &old, room).await?;
 
         let added: Vec<&Entry> = revision
             .added
@@ -233,9 +287,7 @@ impl Rewriter {
             unknown: Default::default(),
         };
         let bytes = list::encode(table, &[&new[..], &kept].concat(), &mut snapshot)?;
-        self.storage
-            .create(&self.manifests.locate(&list)?, bytes.into())
-            .await?;
+        self.create(&list, bytes)?.await?;
 
         let removed_data = removed.iter().filter(|file| file.deletes.is_none());
         let data_files = removed_data.clone().count();
@@ -258,99 +310,5 @@ impl Rewriter {
             rewritten,
             needed: paths.chain([list]).collect(),
         }))
-    }
-
-    /// Rewrites a batch of manifests, and marks the `removed` files in them as deleted.
-    async fn revise(
-        &self,
-        table: &TableMetadata,
-        batch: &[Arc<ListedManifest>],
-        removed: &HashMap<FileKey, LiveFile>,
-    ) -> Result<Vec<Arc<ListedManifest>>> {
-        let Some(first) = batch.first() else {
-            return Ok(Vec::new());
-        };
-        let paths: HashSet<_> = batch.iter().map(|listed| &listed.path).collect();
-        let mut leaving: Vec<_> = removed
-            .iter()
-            .filter(|(_, file)| paths.contains(&file.listed.path))
-            .map(|(key, _)| *key)
-            .collect();
-        leaving.sort_unstable();
-        let sources = batch
-            .iter()
-            .map(|listed| (listed.path.clone(), listed.first_row_id));
-        let key = BatchKey {
-            format_version: table.format_version(),
-            sources: sources.collect(),
-            removed: leaving,
-        };
-        if let Some(revised) = self.state().revised.get(&key) {
-            return Ok(revised.clone());
-        }
-
-        let ids = &TypedSpec::new(table, first.spec_id)?.field_ids();
-        let mut outputs = Vec::new();
-        let read = |listed| async move {
-            Ok::<_, Error>((self.manifests.manifest(listed, ids).await?, listed))
-        };
-        let mut manifests = pin!(stream::iter(batch).map(read).buffered(CONCURRENT_READS));
-        while let Some((manifest, listed)) = manifests.try_next().await? {
-            for entry in &manifest.0 {
-                let output = OutputEntry::kept(&LiveFile {
-                    entry: Arc::clone(entry),
-                    listed: Arc::clone(listed),
-                })?;
-                outputs.push(if removed.contains_key(&entry.key()) {
-                    output.removed_by(self.snapshot_id)
-                } else {
-                    output
-                });
-            }
-        }
-        let revised = self
-            .write_manifests(table, first.spec_id, first.holds_deletes, outputs)
-            .await?;
-        self.state().revised.insert(key, revised.clone());
-        Ok(revised)
-    }
-
-    /// Writes entries into as many manifests as the table's target size needs. They are sorted by
-    /// partition first, so that each manifest covers a narrow range and scans can skip it.
-    async fn write_manifests(
-        &self,
-        table: &TableMetadata,
-        spec_id: i32,
-        holds_deletes: bool,
-        mut outputs: Vec<OutputEntry>,
-    ) -> Result<Vec<Arc<ListedManifest>>> {
-        if table.is_encrypted() || table.format_version() > 3 {
-            return Err(ErrorKind::Unsupported
-                .with("The table is encrypted, or of a format version above 3"));
-        }
-        outputs.sort_by(|a, b| a.entry.partition.cmp(&b.entry.partition));
-        let writer = ManifestWriter {
-            spec: TypedSpec::new(table, spec_id)?,
-            version: table.format_version(),
-            snapshot_id: self.snapshot_id,
-            holds_deletes,
-            target_bytes: merge::target_bytes(table),
-        };
-        let mut written = Vec::new();
-        let mut remaining = &outputs[..];
-        while !remaining.is_empty() {
-            let path = self.new_path(table, Folder::Metadata, "", "-m0.avro")?;
-            let EncodedManifest {
-                listed,
-                bytes,
-                rest,
-            } = writer.encode(path, remaining)?;
-            self.storage
-                .create(&self.manifests.locate(&listed.path)?, bytes.into())
-                .await?;
-            written.push(Arc::new(listed));
-            remaining = rest;
-        }
-        Ok(written)
     }
 }

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow_array::{
+    ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray,
+};
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::{Field, Schema};
 use nunatak_catalog::{ErrorKind, Result};
-use nunatak_manifests::{Compacted, Proposal, Rewriter, Selection};
+use nunatak_manifests::{Compacted, Limits, Proposal, Rewriter, Selection};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::Compression;
@@ -52,12 +54,12 @@ fn write(table: &Table, file: File, columns: &[(i32, ArrayRef)]) -> File {
 }
 
 /// Commits a data file whose rows all have the file's name as their `kind`.
-fn append(table: &mut Table, name: &str, ids: &[i32]) {
+pub fn append(table: &mut Table, name: &str, ids: &[i32]) {
     let columns = [(1, ints(ids)), (2, strings(&vec![name; ids.len()]))];
     table.commit(&[write(table, data(name), &columns)]);
 }
 
-fn delete_ids(table: &mut Table, name: &str, ids: &[i32]) {
+pub fn delete_ids(table: &mut Table, name: &str, ids: &[i32]) {
     table.commit(&[write(table, equality_deletes(name, 1), &[(1, ints(ids))])]);
 }
 
@@ -300,4 +302,106 @@ async fn a_damaged_file_fails_the_group() {
     fs::remove_file(&path).unwrap();
     let result = rewrite(&table, &table.rewriter()).await;
     assert_fails(result, ErrorKind::NotFound, "data/b");
+}
+
+#[tokio::test]
+async fn a_column_that_was_added_later_gets_its_initial_default() {
+    let mut table = two_files(3);
+    table.evolve(|fields| {
+        let defaults = [
+            ("string", json!("x")),
+            ("date", json!("2020-02-03")),
+            ("decimal(9,2)", json!("1.50")),
+            ("timestamp", json!("2020-02-03T04:05:06")),
+            ("boolean", json!(true)),
+        ];
+        for ((ty, value), id) in defaults.into_iter().zip(3..) {
+            let name = format!("c{id}");
+            let mut field = json!({"id": id, "name": name, "type": ty, "required": true});
+            field["initial-default"] = value;
+            fields.push(field);
+        }
+    });
+    compact(&mut table).await;
+    assert_eq!(
+        rows(&table).await[3],
+        "4,b,x,2020-02-03,1.50,2020-02-03T04:05:06,true,3,2"
+    );
+}
+
+#[tokio::test]
+async fn bounds_and_nans_cover_every_row_group() {
+    let columns = [
+        ("small", "decimal(9,2)"),
+        ("large", "decimal(38,2)"),
+        ("real", "double"),
+    ];
+    let mut table = Table::new(2, &columns);
+    table.set("write.parquet.row-group-size-bytes", "1");
+    for (name, number, real) in [("a", 5, f64::NAN), ("b", -129, 2.5), ("c", 128, -1.0)] {
+        let decimal = |precision| -> ArrayRef {
+            let values = Decimal128Array::from(vec![number]);
+            Arc::new(values.with_precision_and_scale(precision, 2).unwrap())
+        };
+        let real: ArrayRef = Arc::new(Float64Array::from(vec![real]));
+        table.commit(&[write(
+            &table,
+            data(name),
+            &[(1, decimal(9)), (2, decimal(38)), (3, real)],
+        )]);
+    }
+    compact(&mut table).await;
+    assert_eq!(open_only_file(&table).await.metadata().num_row_groups(), 3);
+    let plan = table
+        .plan(json!({"stats-fields": ["small", "large", "real"]}))
+        .await;
+    let file = json!(plan.file_scan_tasks[0].data_file);
+    let hex_of = |real: f64| hex::encode_upper(real.to_le_bytes());
+    assert_eq!(
+        file["lower-bounds"]["values"],
+        json!(["FF7F", "FF7F", hex_of(-1.0)])
+    );
+    assert_eq!(
+        file["upper-bounds"]["values"],
+        json!(["0080", "0080", hex_of(2.5)])
+    );
+    assert_eq!(
+        file["nan-value-counts"],
+        json!({"keys": [3], "values": [1]})
+    );
+}
+
+#[tokio::test]
+async fn groups_that_are_committed_one_by_one_end_with_no_delete_file() {
+    let mut table = Table::simple(2);
+    for (name, ids) in [("a", [1, 2]), ("b", [3, 4]), ("c", [5, 6]), ("d", [7, 8])] {
+        append(&mut table, name, &ids);
+    }
+    let columns = [
+        (
+            2_147_483_546,
+            strings(&[&table.path("a"), &table.path("d")]),
+        ),
+        (2_147_483_545, Arc::new(Int64Array::from(vec![0, 1]))),
+    ];
+    table.commit(&[write(&table, position_deletes("pos", None), &columns)]);
+    let size = fs::metadata(local(&table.path("a"))).unwrap().len();
+    let limits = Limits {
+        target_bytes: Some(2 * size + 10),
+        ..ANY_TWO
+    };
+    let selected_in = table.document();
+    let selection = Selection::of(Arc::clone(&selected_in), table.manifests(), limits);
+    let mut removed = Vec::new();
+    for group in selection.await.unwrap().groups {
+        let rewriter = table.rewriter();
+        let group = rewriter.compact(&selected_in, group).await.unwrap();
+        let proposal = commit(&mut table, &rewriter, group).await;
+        removed.push(proposal.rewritten.delete_files);
+    }
+    assert_eq!(removed, [0, 1]);
+    let plan = table.plan(json!({})).await;
+    let tasks = plan.file_scan_tasks.iter();
+    let rows: Vec<_> = tasks.map(|task| task.data_file.record_count).collect();
+    assert_eq!((rows, plan.delete_files.len()), (vec![3, 3], 0));
 }

@@ -7,6 +7,8 @@
 
 #[cfg(feature = "compaction")]
 mod compaction;
+#[cfg(feature = "compaction")]
+mod compaction_memory;
 mod damage;
 mod filters;
 mod merging;

@@ -1,10 +1,7 @@
 //! Converts a file's columns to the table's current types, matching them by field id at every
 //! depth.
-//!
-//! The `iceberg` crate matches nested fields by name or by position, and reads a column whose type
-//! it cannot promote as nulls. So the crate is asked for each file's own types, and the conversion
-//! is done here.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -15,7 +12,7 @@ use arrow_schema::{ArrowError, DataType, Field, Fields, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 /// Makes a cast fail on a value that does not fit. By default, Arrow would turn it into a null.
-const EXACT: CastOptions<'static> = CastOptions {
+pub(super) const EXACT: CastOptions<'static> = CastOptions {
     safe: false,
     format_options: FormatOptions::new(),
 };
@@ -28,11 +25,12 @@ pub(super) fn id_of(field: &Field) -> Option<i32> {
         .ok()
 }
 
-/// Finds the field with an id. A field without an id matches nothing.
-pub(super) fn index_of(id: Option<i32>, fields: &Fields) -> Option<usize> {
+/// Returns the index of each field that has an id. Of two with the same id, the first counts.
+pub(super) fn indexes_by_id(fields: &Fields) -> HashMap<i32, usize> {
+    let fields = fields.iter().enumerate().rev();
     fields
-        .iter()
-        .position(|field| id.is_some() && id_of(field) == id)
+        .filter_map(|(index, field)| Some((id_of(field)?, index)))
+        .collect()
 }
 
 /// Whether every value of the type `from` can be converted to `to` without changing it.
@@ -40,13 +38,16 @@ pub(super) fn fits(from: &DataType, to: &DataType) -> bool {
     use DataType as T;
     match (from, to) {
         (T::Struct(from), T::Struct(to)) => {
+            let stored = indexes_by_id(from);
             from.iter().all(|field| id_of(field).is_some())
-                && to.iter().all(|field| match index_of(id_of(field), from) {
-                    Some(index) => fits(from[index].data_type(), field.data_type()),
-                    None => field.is_nullable(),
-                })
+                && to
+                    .iter()
+                    .all(|field| match id_of(field).and_then(|id| stored.get(&id)) {
+                        Some(index) => fits(from[*index].data_type(), field.data_type()),
+                        None => field.is_nullable(),
+                    })
         }
-        (T::List(from) | T::LargeList(from), T::List(to)) | (T::Map(from, _), T::Map(to, _)) => {
+        (T::List(from), T::List(to)) | (T::Map(from, _), T::Map(to, _)) => {
             id_of(from) == id_of(to) && fits(from.data_type(), to.data_type())
         }
         (T::Decimal128(from_precision, from_scale), T::Decimal128(to_precision, to_scale)) => {
@@ -57,21 +58,29 @@ pub(super) fn fits(from: &DataType, to: &DataType) -> bool {
         (T::Int32, T::Int64)
         | (T::Float32, T::Float64)
         | (T::Date32, T::Timestamp(TimeUnit::Microsecond, None)) => true,
-        // Writers that use Arrow record their own Arrow types in the file, and these hold the same
-        // values in other layouts.
-        (T::LargeUtf8 | T::Utf8View, T::Utf8) | (T::Binary | T::BinaryView, T::LargeBinary) => true,
+        // These hold the same values in other layouts.
+        (T::LargeUtf8, T::Utf8) | (T::Binary, T::LargeBinary) => true,
         _ => from == to,
     }
 }
 
-/// Converts a struct to the fields `to`. A field that the struct lacks is filled with nulls.
-pub(super) fn conform_all(columns: &StructArray, to: &Fields) -> Result<StructArray, ArrowError> {
-    let conformed = to
-        .iter()
-        .map(|field| match index_of(id_of(field), columns.fields()) {
-            Some(index) => conform(columns.column(index), field.data_type()),
-            None => Ok(new_null_array(field.data_type(), columns.len())),
-        });
+/// Converts a struct to the fields `to`. A field that the struct lacks is filled with what
+/// `default_of` gives for its id, or else with nulls.
+pub(super) fn conform_all(
+    columns: &StructArray,
+    to: &Fields,
+    default_of: &dyn Fn(i32) -> Option<Result<ArrayRef, ArrowError>>,
+) -> Result<StructArray, ArrowError> {
+    let stored = indexes_by_id(columns.fields());
+    let conformed = to.iter().map(|field| {
+        let id = id_of(field);
+        match id.and_then(|id| stored.get(&id)) {
+            Some(index) => conform(columns.column(*index), field.data_type()),
+            None => id
+                .and_then(default_of)
+                .unwrap_or_else(|| Ok(new_null_array(field.data_type(), columns.len()))),
+        }
+    });
     StructArray::try_new_with_length(
         to.clone(),
         conformed.collect::<Result<_, _>>()?,
@@ -87,11 +96,9 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
         DataType::Struct(fields) => Arc::new(conform_all(
             column.as_struct_opt().ok_or_else(mismatch)?,
             fields,
+            &|_| None,
         )?),
-        DataType::List(_) if let DataType::LargeList(stored) = column.data_type() => conform(
-            &cast_with_options(column, &DataType::List(Arc::clone(stored)), &EXACT)?,
-            to,
-        )?,
+
         DataType::List(element) => {
             let list = column.as_list_opt::<i32>().ok_or_else(mismatch)?;
             let values = conform(list.values(), element.data_type())?;
@@ -107,7 +114,7 @@ fn conform(column: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             let DataType::Struct(fields) = entry.data_type() else {
                 return Err(mismatch());
             };
-            let entries = conform_all(map.entries(), fields)?;
+            let entries = conform_all(map.entries(), fields, &|_| None)?;
             Arc::new(MapArray::try_new(
                 Arc::clone(entry),
                 map.offsets().clone(),

@@ -1,30 +1,31 @@
 //! Applies equality deletes through a hash table. The `iceberg` crate would compare each row with
 //! each deleted key, which is too slow for many deletes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::pin::pin;
+use std::collections::{BTreeMap, HashMap};
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_row::{RowConverter, Rows, SortField};
 use arrow_schema::ArrowError;
 use arrow_select::filter::filter_record_batch;
-use futures_util::TryStreamExt;
-use nunatak_api_spec::scan::Content;
+use nunatak_catalog::memory::Reservation;
 use nunatak_catalog::{Error, ErrorKind, Result};
 
-use super::conform::{id_of, index_of};
-use super::io::failure;
-use super::read::{Projection, Reader};
-use crate::manifest::FileKey;
+use super::conform::{id_of, indexes_by_id};
+use super::failure;
+use super::projection::Projection;
+use super::read::{Context, ParquetFile};
 use crate::plan::LiveFile;
+
+/// What the hash table takes for a key beside the key's bytes, at the moment when it doubles.
+const KEY_BYTES: usize = 96;
 
 /// The equality deletes of one group. Its files can share them, because they are in one partition:
 /// a key that is deleted from one file is deleted from every older file too.
 #[derive(Default)]
 pub(super) struct EqualityDeletes {
-    loaded: HashSet<FileKey>,
     /// The deleted keys, by the ids of the columns that make up the key.
     by_columns: BTreeMap<Box<[i32]>, Keys>,
+    memory: Vec<Reservation>,
 }
 
 /// The deleted keys for one set of key columns.
@@ -42,8 +43,7 @@ fn failed(error: ArrowError) -> Error {
 
 impl Keys {
     fn new(ids: &[i32], table: &Projection) -> Result<Self> {
-        let all = table.schema.as_struct().fields().iter();
-        let columns = Projection::new(all.filter(|field| ids.contains(&field.id)).cloned())?;
+        let columns = table.only(ids);
         let fields = columns
             .fields
             .iter()
@@ -57,61 +57,58 @@ impl Keys {
 
     /// Encodes the key of each row.
     fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
+        let stored = indexes_by_id(batch.schema_ref().fields());
         let indexes = self
             .columns
             .fields
             .iter()
-            .filter_map(|field| index_of(id_of(field), batch.schema_ref().fields()));
+            .filter_map(|field| stored.get(&id_of(field)?).copied());
         let columns: Vec<_> = indexes.map(|index| batch.column(index).clone()).collect();
         self.converter.convert_columns(&columns).map_err(failed)
     }
 }
 
 impl EqualityDeletes {
-    /// Reads those equality delete files among `deletes` that have not been read yet.
-    pub async fn load(
+    /// Reads an equality delete file.
+    pub fn load(
         &mut self,
-        reader: &Reader,
-        deletes: &[LiveFile],
+        context: &Context,
+        delete: &LiveFile,
+        file: &ParquetFile,
         table: &Projection,
     ) -> Result<()> {
-        for file in deletes {
-            let ids = match &file.entry.deletes {
-                Some(deletes) if file.entry.content == Content::EqualityDeletes => {
-                    &deletes.equality_ids
-                }
-                _ => continue,
-            };
-            if !self.loaded.insert(file.entry.key()) {
-                continue;
+        let Some(deletes) = &delete.entry.deletes else {
+            return Ok(());
+        };
+        let ids = &deletes.equality_ids;
+        let mut keys = match self.by_columns.remove(ids) {
+            Some(keys) => keys,
+            None => Keys::new(ids, table)?,
+        };
+        let columns = file.columns_for(&keys.columns, ids).map_err(|reason| {
+            ErrorKind::Unsupported.with(format!(
+                "Cannot apply equality deletes such as {}: {reason}",
+                delete.entry.path
+            ))
+        })?;
+        let sequence_number = delete.sequence_number()?;
+        file.read(columns, 0, |batch, _| {
+            let encoded = keys.encode(&keys.columns.conform(batch)?)?;
+            let size_of_key = |key: arrow_row::Row<'_>| key.data().len() + KEY_BYTES;
+            let mut memory = context.take(encoded.iter().map(size_of_key).sum())?;
+            let mut used = 0;
+            for key in &encoded {
+                let latest = keys.deleted.entry(key.data().into()).or_insert_with(|| {
+                    used += size_of_key(key);
+                    sequence_number
+                });
+                *latest = sequence_number.max(*latest);
             }
-            let mut keys = match self.by_columns.remove(ids) {
-                Some(keys) => keys,
-                None => Keys::new(ids, table)?,
-            };
-            let stored = reader
-                .inspect(file, &keys.columns, ids)
-                .await?
-                .map_err(|reason| {
-                    ErrorKind::Unsupported.with(format!(
-                        "Cannot apply equality deletes such as {}: {reason}",
-                        file.entry.path
-                    ))
-                })?;
-            let sequence_number = file.sequence_number()?;
-            let mut deleted = std::mem::take(&mut keys.deleted);
-            {
-                let mut batches = pin!(reader.rows(file, &[], stored, &keys.columns)?);
-                while let Some(batch) = batches.try_next().await? {
-                    for key in &keys.encode(&batch)? {
-                        let latest = deleted.entry(key.data().into()).or_insert(sequence_number);
-                        *latest = sequence_number.max(*latest);
-                    }
-                }
-            }
-            self.by_columns
-                .insert(ids.clone(), Keys { deleted, ..keys });
-        }
+            memory.shrink_to(used);
+            self.memory.push(memory);
+            Ok(())
+        })?;
+        self.by_columns.insert(ids.clone(), keys);
         Ok(())
     }
 

@@ -3,12 +3,19 @@
 
 use std::collections::HashMap;
 
-use iceberg::spec::{DataFile, Datum};
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type};
+use arrow_schema::{DataType, Fields};
 use nunatak_catalog::Result;
 use nunatak_metadata::properties::size;
 use nunatak_metadata::schema::Primitive;
 use nunatak_metadata::table::TableMetadata;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::statistics::Statistics as ChunkStatistics;
 
+use super::conform::id_of;
+use super::write::Written;
 use crate::statistics::{ColumnStatistics, Statistics};
 
 /// Which statistics are kept for a column.
@@ -78,7 +85,119 @@ fn shortened_upper(bound: Vec<u8>, ty: &Primitive, length: usize) -> Option<Vec<
     }
 }
 
-pub(super) fn statistics(table: &TableMetadata, file: &DataFile) -> Result<Statistics> {
+/// The number of NaNs in each floating-point column, by its id. Parquet's statistics lack it.
+#[derive(Default)]
+pub(super) struct NanCounts(HashMap<i32, i64>);
+
+impl NanCounts {
+    pub fn count(&mut self, fields: &Fields, columns: &[ArrayRef]) {
+        for (field, column) in fields.iter().zip(columns) {
+            let nans = match field.data_type() {
+                DataType::Float32 => {
+                    let values = column.as_primitive::<Float32Type>().iter().flatten();
+                    values.filter(|value| value.is_nan()).count()
+                }
+                DataType::Float64 => {
+                    let values = column.as_primitive::<Float64Type>().iter().flatten();
+                    values.filter(|value| value.is_nan()).count()
+                }
+                DataType::Struct(inner) => {
+                    self.count(inner, column.as_struct().columns());
+                    continue;
+                }
+                _ => continue,
+            };
+            if let Some(id) = id_of(field) {
+                *self.0.entry(id).or_default() += nans as i64;
+            }
+        }
+    }
+}
+
+/// A bound of a column chunk, in a form that sorts as the column's values do.
+#[derive(PartialEq, PartialOrd)]
+enum Bound<'a> {
+    Integer(i128),
+    Float(f64),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Bound<'a> {
+    /// Reads a bound from the bytes that Parquet's statistics hold.
+    fn parse(statistics: &ChunkStatistics, bytes: &'a [u8], ty: &Primitive) -> Option<Self> {
+        use ChunkStatistics as S;
+        Some(match (statistics, ty) {
+            (S::Int32(_), _) => Self::Integer(i32::from_le_bytes(bytes.try_into().ok()?).into()),
+            (S::Int64(_), _) => Self::Integer(i64::from_le_bytes(bytes.try_into().ok()?).into()),
+            (S::Float(_), _) => Self::Float(f32::from_le_bytes(bytes.try_into().ok()?).into()),
+            (S::Double(_), _) => Self::Float(f64::from_le_bytes(bytes.try_into().ok()?)),
+            (_, Primitive::Decimal { .. }) => {
+                let sign = i128::from(bytes.first()?.cast_signed() >> 7);
+                let digits = bytes.iter().map(|byte| i128::from(*byte));
+                Self::Integer(digits.fold(sign, |number, byte| number << 8 | byte))
+            }
+            _ => Self::Bytes(bytes),
+        })
+    }
+
+    /// Returns the bound in Iceberg's binary form.
+    fn encode(self, ty: &Primitive) -> Option<Vec<u8>> {
+        Some(match (self, ty) {
+            (Self::Integer(number), Primitive::Decimal { .. }) => {
+                let sign_bits = number.leading_zeros().max(number.leading_ones());
+                number.to_be_bytes()[(sign_bits as usize - 1) / 8..].into()
+            }
+            (Self::Integer(number), Primitive::Int | Primitive::Date) => {
+                (number as i32).to_le_bytes().into()
+            }
+            (Self::Integer(number), _) => (number as i64).to_le_bytes().into(),
+            (Self::Float(number), Primitive::Float) => (number as f32).to_le_bytes().into(),
+            (Self::Float(number), _) => number.to_le_bytes().into(),
+            // A truncated bound is no value of such a column.
+            (Self::Bytes(bytes), Primitive::Fixed(length)) if bytes.len() != *length as usize => {
+                return None;
+            }
+            (Self::Bytes(bytes), _) => bytes.into(),
+        })
+    }
+}
+
+/// Returns the outermost of the chunks' bounds on one side. A chunk has none if all its values are
+/// null or NaN.
+fn outermost<'a>(
+    chunks: impl Iterator<Item = &'a ColumnChunkMetaData>,
+    ty: &Primitive,
+    side: fn(&ChunkStatistics) -> Option<&[u8]>,
+    is_beyond: fn(&Bound<'a>, &Bound<'a>) -> bool,
+) -> Option<Vec<u8>> {
+    let mut outermost = None;
+    for chunk in chunks {
+        let statistics = chunk.statistics()?;
+        let Some(bytes) = side(statistics) else {
+            continue;
+        };
+        let bound = Bound::parse(statistics, bytes, ty)?;
+        let is_nan = matches!(bound, Bound::Float(number) if number.is_nan());
+        if !is_nan
+            && outermost
+                .as_ref()
+                .is_none_or(|other| is_beyond(&bound, other))
+        {
+            outermost = Some(bound);
+        }
+    }
+    outermost?.encode(ty)
+}
+
+pub(super) fn statistics(table: &TableMetadata, file: &Written) -> Result<Statistics> {
+    let stored = file.footer.file_metadata().schema_descr().columns().iter();
+    let stored = stored
+        .map(|leaf| leaf.self_type().get_basic_info())
+        .enumerate();
+    let indexes_by_id: HashMap<_, _> = stored
+        .filter(|(_, leaf)| leaf.has_id())
+        .map(|(index, leaf)| (leaf.id(), index))
+        .collect();
     let properties = table.properties();
     let mut statistics = Statistics::default();
     let mode = |key: &str| Mode::parse(properties.get(&format!("write.metadata.metrics.{key}"))?);
@@ -105,26 +224,33 @@ pub(super) fn statistics(table: &TableMetadata, file: &DataFile) -> Result<Stati
         let mode = mode(&format!("column.{}", column.name))
             .or_else(|| mode("default"))
             .unwrap_or(default);
-        let count = |counts: &HashMap<i32, u64>| i64::try_from(*counts.get(&column.id)?).ok();
-        let bound = |bounds: &HashMap<i32, Datum>| {
-            let bound = bounds.get(&column.id).filter(|bound| !bound.is_nan())?;
-            Some(bound.to_bytes().ok()?.to_vec())
+        let Some(leaf) = indexes_by_id.get(&column.id) else {
+            continue;
         };
+        let chunks = || {
+            file.footer
+                .row_groups()
+                .iter()
+                .map(|group| group.column(*leaf))
+        };
+        let nulls = chunks().map(|chunk| i64::try_from(chunk.statistics()?.null_count_opt()?).ok());
         let (lower, upper) = match mode {
             Mode::None => continue,
             Mode::Counts => (None, None),
             Mode::Bounds(length) => (
-                bound(file.lower_bounds()).and_then(|lower| shortened_lower(lower, ty, length)),
-                bound(file.upper_bounds()).and_then(|upper| shortened_upper(upper, ty, length)),
+                outermost(chunks(), ty, ChunkStatistics::min_bytes_opt, Bound::lt)
+                    .and_then(|lower| shortened_lower(lower, ty, length)),
+                outermost(chunks(), ty, ChunkStatistics::max_bytes_opt, Bound::gt)
+                    .and_then(|upper| shortened_upper(upper, ty, length)),
             ),
         };
         statistics.set(
             column.id,
             ColumnStatistics {
-                size: count(file.column_sizes()),
-                values: count(file.value_counts()),
-                nulls: count(file.null_value_counts()),
-                nans: count(file.nan_value_counts()),
+                size: Some(chunks().map(ColumnChunkMetaData::compressed_size).sum()),
+                values: Some(chunks().map(ColumnChunkMetaData::num_values).sum()),
+                nulls: nulls.sum(),
+                nans: file.nans.0.get(&column.id).copied(),
                 lower: lower.as_deref(),
                 upper: upper.as_deref(),
             },

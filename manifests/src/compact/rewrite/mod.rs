@@ -1,71 +1,85 @@
 //! Streams the live rows of a group's files into one new file. One thread reads while another
 //! writes, with a few batches of rows between them.
 //!
-//! This module is the only user of the `iceberg` crate, Arrow and Parquet. The crate decodes
-//! Parquet, applies position deletes and writes the new file. Matching columns by id (`conform`)
-//! and applying equality deletes (`equality`) are done here.
+//! Both keep to the group's [`Allowance`] of memory, and fail with `ErrorKind::TooLarge` before
+//! they would exceed it.
+//!
+//! This module is the only user of the `iceberg` crate, Arrow and Parquet. The crate converts the
+//! table's schema. Its reader and its writer are not used, because their memory follows the width
+//! of the rows, and their time the square of the number of columns.
 
+mod blocking;
+mod column;
 mod conform;
 mod equality;
-mod io;
+mod fetch;
 mod metrics;
+mod positions;
+mod projection;
 mod read;
 mod settings;
+mod write;
 
-use std::pin::pin;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use iceberg::metadata_columns::{last_updated_sequence_number_field, row_id_field};
-use iceberg::spec::{DataFile, NestedField, Schema};
-use iceberg::writer::file_writer::{FileWriter, FileWriterBuilder, ParquetWriterBuilder};
-use nunatak_api_spec::scan::FileFormat;
-use nunatak_catalog::{Document, ErrorKind, Result};
+use nunatak_api_spec::scan::{Content, FileFormat};
+use nunatak_catalog::memory::{Budget, Reservation};
+use nunatak_catalog::{Document, Error, ErrorKind, Result};
 use nunatak_metadata::table::TableMetadata;
 use nunatak_metadata::transform::Transform;
 use tokio::sync::mpsc;
 
+use self::blocking::{DECODING, ENCODING, Stage};
 use self::equality::EqualityDeletes;
-use self::io::{TableFiles, failure};
-use self::read::{Projection, Reader};
+use self::fetch::Fetcher;
+use self::positions::PositionDeletes;
+use self::projection::{Lineage, Projection};
+use self::read::{Context, ParquetFile};
+use self::write::FileWriter;
+use super::memory::Allowance;
+use super::progress::Tally;
 use super::select::Input;
-use super::{Compacted, Group, Obstacles};
-use crate::manifest::Entry;
-use crate::plan::{CONCURRENT_READS, LiveFile};
-use crate::write::Folder;
-use crate::{Rewriter, thread};
+use super::{Compacted, Obstacles};
+use crate::Rewriter;
+use crate::manifest::{Entry, FileKey};
+use crate::plan::LiveFile;
 
-/// A file up to this size is fetched whole, ahead of its turn. A larger one is read a row group at
-/// a time.
-const FETCHED_WHOLE_BYTES: usize = 4 << 20;
 const BATCHES_IN_FLIGHT: usize = 4;
 
 /// What the reading thread sends to the writing thread.
 enum Message {
-    Rows(RecordBatch),
+    /// A batch that is not empty, and its share of the memory between the two threads.
+    Rows(RecordBatch, Reservation),
     /// All rows have been sent. A reader that fails closes the channel without sending this, so the
     /// writer never finishes a file that lacks rows.
     End,
 }
 
-/// Returns the columns of the new file: the table's, and from version 3 those of row lineage.
-fn projection(table: &TableMetadata) -> Result<Projection> {
-    let schema = serde_json::to_string(table.current_schema()?)
-        .and_then(|json| serde_json::from_str::<Schema>(&json));
-    let schema = schema.map_err(|error| {
-        ErrorKind::Unsupported.with(format!("Cannot use the table's schema: {error}"))
-    })?;
-    let mut fields = schema.as_struct().fields().to_vec();
-    if table.format_version() > 2 {
-        for field in [row_id_field(), last_updated_sequence_number_field()] {
-            fields.push(Arc::new(NestedField {
-                required: false,
-                ..NestedField::clone(field)
-            }));
+/// Converts an error from Arrow, Parquet or a codec. If one of our own errors caused it, that is
+/// returned, because its kind tells the job whether to try again.
+fn failure(what: &str, error: &(dyn std::error::Error + 'static)) -> Error {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    let own = causes.find_map(|cause| match cause.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => wrapper.get_ref()?.downcast_ref::<Error>(),
+        None => cause.downcast_ref::<Error>(),
+    });
+    own.cloned()
+        .unwrap_or_else(|| ErrorKind::BadRequest.with(format!("Cannot {what}: {error}")))
+}
+
+/// Names the file in an error that is about its content.
+fn in_file(entry: &Entry) -> impl Fn(Error) -> Error {
+    |error| {
+        if error.kind == ErrorKind::BadRequest {
+            error
+                .kind
+                .with(format!("Cannot read {}: {error}", entry.path))
+        } else {
+            error
         }
     }
-    Projection::new(fields)
 }
 
 /// Returns the ids of the columns by which a spec is identity-partitioned. If a file lacks such a
@@ -97,164 +111,250 @@ impl Input {
             _ => None,
         }
     }
+
+    /// Returns the data file and then its delete files, which is the order that they are opened in.
+    fn files(&self) -> impl Iterator<Item = &LiveFile> {
+        [&self.file].into_iter().chain(&self.deletes)
+    }
 }
 
-/// Does the work of [`Rewriter::compact`].
+/// Makes one try at writing the live rows of `inputs` into one new file.
 pub(super) async fn compact(
     rewriter: &Arc<Rewriter>,
     table: &Arc<Document>,
-    group: Group,
+    inputs: &Arc<[Input]>,
+    allowance: &Arc<Allowance>,
+    tally: &Arc<Tally>,
 ) -> Result<Compacted> {
     let (sender, receiver) = mpsc::channel(BATCHES_IN_FLIGHT);
     let reading = {
         let rewriter = Arc::clone(rewriter);
         let table = Arc::clone(table);
-        thread::run(async move || rewriter.read_group(table.table()?, group, sender).await)
+        let inputs = Arc::clone(inputs);
+        let allowance = Arc::clone(allowance);
+        let tally = Arc::clone(tally);
+        blocking::run(&DECODING, move |stage| {
+            let table = table.table()?;
+            let reader = GroupReader::new(&rewriter, table, &inputs, stage, &allowance, sender)?;
+            reader.read(&tally)
+        })
     };
     let writing = {
         let rewriter = Arc::clone(rewriter);
         let table = Arc::clone(table);
-        thread::run(async move || rewriter.write_rows(table.table()?, receiver).await)
+        let inputs = Arc::clone(inputs);
+        let allowance = Arc::clone(allowance);
+        let in_progress = rewriter.writes.token();
+        blocking::run(&ENCODING, move |stage| {
+            let _in_progress = in_progress;
+            write_rows(
+                &rewriter,
+                table.table()?,
+                &inputs,
+                stage,
+                &allowance,
+                receiver,
+            )
+        })
     };
-    let ((inputs, obstacles), written) = tokio::try_join!(reading, writing)?;
-
-    let table = table.table()?;
-    let mut output = None;
-    if let Some(file) = written
-        && let Some(first) = inputs.first()
-    {
-        let mut entry = Entry::of_parquet(
-            file.file_path(),
-            &first.file.entry.partition,
-            file.record_count().cast_signed(),
-            file.file_size_in_bytes().cast_signed(),
-            metrics::statistics(table, &file)?,
-        );
-        entry.split_offsets = file.split_offsets().unwrap_or_default().into();
-        output = Some(Arc::new(entry));
-    }
-    Ok(Compacted {
-        output,
-        inputs,
-        obstacles,
-        format_version: table.format_version(),
-        sequence_number: table
-            .current_snapshot()
-            .and_then(|snapshot| snapshot.sequence_number)
-            .unwrap_or(0),
-    })
+    // If the writer fails, the reader fails too, for want of it. So the writer's error comes first.
+    let (output, read) = tokio::join!(writing, reading);
+    let output = output?;
+    let (inputs, obstacles) = read?;
+    Ok(Compacted::new(table.table()?, inputs, output, obstacles))
 }
 
-impl Rewriter {
-    /// Sends the live rows of a group to `sink`. Returns the files that were read, and the reasons
-    /// for which the others were left.
-    async fn read_group(
-        self: &Arc<Self>,
+/// Reads the live rows of a group's files, and sends them to the writer.
+struct GroupReader<'a> {
+    rewriter: &'a Rewriter,
+    inputs: &'a [Input],
+    context: Arc<Context>,
+    fetcher: Fetcher<'a>,
+    wanted: Projection,
+    has_lineage: bool,
+    /// The ids of the columns that each data file has to store.
+    needed: Vec<i32>,
+    /// The delete files that have been read.
+    loaded: HashSet<FileKey>,
+    positions: PositionDeletes<'a>,
+    equality: EqualityDeletes,
+    /// The memory for the batches that the writer has yet to take.
+    queue: Budget,
+    sink: mpsc::Sender<Message>,
+}
+
+fn is_inside(rewriter: &Rewriter, input: &Input) -> bool {
+    let mut files = input.files();
+    files.all(|file| rewriter.manifests.locate(&file.entry.path).is_ok())
+}
+
+fn send(stage: &Stage, sink: &mpsc::Sender<Message>, message: Message) -> Result<()> {
+    stage
+        .wait(sink.send(message))?
+        .map_err(|_| ErrorKind::Internal.with("The writer of the new file has stopped"))
+}
+
+impl<'a> GroupReader<'a> {
+    fn new(
+        rewriter: &'a Rewriter,
         table: &TableMetadata,
-        Group(inputs): Group,
+        inputs: &'a [Input],
+        stage: &Arc<Stage>,
+        allowance: &Arc<Allowance>,
         sink: mpsc::Sender<Message>,
-    ) -> Result<(Vec<Input>, Obstacles)> {
-        let files = TableFiles::new(self);
-        let wanted = projection(table)?;
-        let needed = match inputs.first() {
-            Some(first) => identity_columns(table, first.file.listed.spec_id)?,
-            None => Vec::new(),
-        };
-        let reader = Reader::new(files.io());
-        let mut equality = EqualityDeletes::default();
+    ) -> Result<Self> {
+        let inside = inputs.iter().filter(|input| is_inside(rewriter, input));
+        let files = inside.flat_map(Input::files).map(|file| &file.entry);
+        Ok(Self {
+            rewriter,
+            inputs,
+            context: Context::new(stage, allowance),
+            fetcher: Fetcher::new(rewriter, files, allowance.for_fetching_ahead()),
+            wanted: Projection::of_table(table)?,
+            has_lineage: table.format_version() > 2,
+            needed: match inputs.first() {
+                Some(first) => identity_columns(table, first.file.listed.spec_id)?,
+                None => Vec::new(),
+            },
+            loaded: HashSet::new(),
+            positions: PositionDeletes::new(inputs),
+            equality: EqualityDeletes::default(),
+            queue: Budget::new(allowance.for_the_queue()),
+            sink,
+        })
+    }
+
+    /// Returns the files that were read, and the reasons for which the others were left.
+    fn read(mut self, tally: &Tally) -> Result<(Vec<Input>, Obstacles)> {
         let mut read = Vec::new();
         let mut obstacles = Obstacles::default();
-        let fetch = |input: Input| async move {
-            let entry = &input.file.entry;
-            let content = if entry.size.unsigned_abs() <= FETCHED_WHOLE_BYTES as u64 {
-                let read = self.manifests.reader.read(&entry.path, FETCHED_WHOLE_BYTES);
-                read.await.map(Some)
-            } else {
-                Ok(None)
-            };
-            (input, content)
-        };
-        let mut fetched = pin!(stream::iter(inputs).map(fetch).buffered(CONCURRENT_READS));
-        while let Some((input, content)) = fetched.next().await {
-            let Input { file, deletes } = &input;
-            let is_outside = |file: &LiveFile| self.manifests.locate(&file.entry.path).is_err();
-            if deletes.iter().chain([file]).any(is_outside) {
-                obstacles.add(
-                    "they, or their delete files, are outside the table's folders",
-                    1,
-                );
-                continue;
-            }
-            if let Some(content) = content? {
-                files.hold(&file.entry.path, content);
-            }
-            let stored = match reader.inspect(file, &wanted, &needed).await? {
-                Ok(stored) => stored,
-                Err(reason) => {
+        for input in self.inputs {
+            match self.read_file(input, tally)? {
+                None => read.push(input.clone()),
+                Some(reason) => {
                     obstacles.add(reason, 1);
-                    continue;
-                }
-            };
-            equality.load(&reader, deletes, &wanted).await?;
-            let mut batches = Box::pin(reader.rows(file, deletes, stored, &wanted)?);
-            let mut rows = 0;
-            while let Some(batch) = batches.try_next().await? {
-                let batch = equality.apply(batch, file.sequence_number()?)?;
-                rows += batch.num_rows() as i64;
-                if sink.send(Message::Rows(batch)).await.is_err() {
-                    // The writer has failed, and its error is the one to report.
-                    return Ok((Vec::new(), obstacles));
+                    tally.add_rows(input.file.entry.records.unsigned_abs());
                 }
             }
-            drop(batches);
-            if let Some(expected) = input.live_rows()
-                && expected != rows
-            {
-                let problem = format!(
-                    "Read {rows} rows from {}, and its manifests say {expected}",
-                    file.entry.path
-                );
-                return Err(ErrorKind::BadRequest.with(problem));
-            }
-            read.push(input);
+            tally.add_files(1);
         }
-        // Sending fails only if the writer has failed, which then reports its own error.
-        let _ = sink.send(Message::End).await;
+        send(&self.context.stage, &self.sink, Message::End)?;
         Ok((read, obstacles))
     }
 
-    /// Writes the rows from `source` into a new file. Returns `None` if there are no rows, or if
-    /// the reader has failed, which then reports its own error.
-    async fn write_rows(
-        self: &Arc<Self>,
-        table: &TableMetadata,
-        mut source: mpsc::Receiver<Message>,
-    ) -> Result<Option<DataFile>> {
-        let path = self.new_path(table, Folder::Data, "compacted-", ".parquet")?;
-        let failed =
-            |error: &(dyn std::error::Error + 'static)| failure(&format!("write {path}"), error);
-        let builder = ParquetWriterBuilder::new(
-            settings::for_parquet(table.properties())?,
-            projection(table)?.schema,
-        );
-        let open = async {
-            builder
-                .build(TableFiles::new(self).io().new_output(&path)?)
-                .await
+    fn load_deletes(&mut self, delete: &LiveFile) -> Result<()> {
+        let entry = &delete.entry;
+        let file = self.fetcher.open(&self.context.stage, entry)?;
+        if entry.format == FileFormat::Puffin {
+            return self.positions.load_vector(&self.context, &file);
+        }
+        let file = ParquetFile::open(&self.context, file)?;
+        if entry.content == Content::EqualityDeletes {
+            self.equality
+                .load(&self.context, delete, &file, &self.wanted)
+        } else {
+            self.positions.load_file(&self.context, entry.key(), &file)
+        }
+    }
+
+    /// Sends the live rows of one data file, or returns the reason why it cannot be rewritten.
+    fn read_file(&mut self, input: &Input, tally: &Tally) -> Result<Option<&'static str>> {
+        if !is_inside(self.rewriter, input) {
+            return Ok(Some(
+                "they, or their delete files, are outside the table's folders",
+            ));
+        }
+        let LiveFile { entry, listed } = &input.file;
+        let stage = Arc::clone(&self.context.stage);
+        let file = self.fetcher.open(&stage, entry);
+        let file = file.and_then(|file| ParquetFile::open(&self.context, file));
+        let file = file.map_err(in_file(entry))?;
+        let columns = match file.columns_for(&self.wanted, &self.needed) {
+            Ok(columns) => columns,
+            Err(reason) => return Ok(Some(reason)),
         };
-        let mut writer = open.await.map_err(|error| failed(&error))?;
-        loop {
-            match source.recv().await {
-                Some(Message::Rows(batch)) => {
-                    writer.write(&batch).await.map_err(|error| failed(&error))?
-                }
-                Some(Message::End) => break,
-                None => return Ok(None),
+        for delete in &input.deletes {
+            if self.loaded.insert(delete.entry.key()) {
+                self.load_deletes(delete).map_err(in_file(&delete.entry))?;
             }
         }
-        let written = writer.close().await.map_err(|error| failed(&error))?.pop();
-        written
-            .map(|file| file.build().map_err(|error| failed(&error)))
-            .transpose()
+        let positions = self.positions.take(&entry.path);
+        let lineage = Lineage {
+            first_row_id: entry.first_row_id(listed),
+            sequence_number: input.file.sequence_number()?,
+        };
+        let mut rows = 0;
+        let visit = |batch: RecordBatch, position| {
+            tally.add_rows(batch.num_rows() as u64);
+            let mut batch = self.wanted.conform(batch)?;
+            if self.has_lineage {
+                batch = lineage.fill(batch, position)?;
+            }
+            let batch = positions.apply(batch, position)?;
+            let batch = self.equality.apply(batch, lineage.sequence_number)?;
+            if batch.num_rows() == 0 {
+                return Ok(());
+            }
+            rows += batch.num_rows() as i64;
+            // A batch that is larger than the queue has it to itself.
+            let bytes = batch.get_array_memory_size().min(self.queue.capacity());
+            let place = stage.wait(self.queue.reserve(bytes, "A batch of rows"))??;
+            send(&stage, &self.sink, Message::Rows(batch, place))
+        };
+        file.read(columns, self.wanted.filled_row_bytes, visit)
+            .map_err(in_file(entry))?;
+        if let Some(expected) = input.live_rows()
+            && expected != rows
+        {
+            let problem = format!(
+                "Read {rows} rows from {}, and its manifests say {expected}",
+                entry.path
+            );
+            return Err(ErrorKind::BadRequest.with(problem));
+        }
+        Ok(None)
     }
+}
+
+/// Writes the rows from `source` into a new file, and returns its entry. Returns `None` if there
+/// are no rows, or if the reader has failed, which then reports its own error.
+fn write_rows(
+    rewriter: &Rewriter,
+    table: &TableMetadata,
+    inputs: &[Input],
+    stage: &Arc<Stage>,
+    allowance: &Arc<Allowance>,
+    mut source: mpsc::Receiver<Message>,
+) -> Result<Option<Entry>> {
+    let mut writer = None;
+    loop {
+        match stage.wait(source.recv())? {
+            Some(Message::Rows(batch, _place)) => {
+                let writer = match &mut writer {
+                    Some(writer) => writer,
+                    unopened => {
+                        let fields = batch.schema_ref().fields();
+                        unopened.insert(FileWriter::new(rewriter, table, fields, stage, allowance)?)
+                    }
+                };
+                writer.write(batch)?;
+            }
+            Some(Message::End) => break,
+            None => return Ok(None),
+        }
+    }
+    let (Some(writer), Some(first)) = (writer, inputs.first()) else {
+        return Ok(None);
+    };
+    let written = writer.finish()?;
+    let mut entry = Entry::of_parquet(
+        &written.path,
+        &first.file.entry.partition,
+        written.footer.file_metadata().num_rows(),
+        written.bytes as i64,
+        metrics::statistics(table, &written)?,
+    );
+    let row_groups = written.footer.row_groups().iter();
+    entry.split_offsets = row_groups.filter_map(|group| group.file_offset()).collect();
+    Ok(Some(entry))
 }

@@ -9,6 +9,8 @@ use parquet::schema::types::ColumnPath;
 
 /// A row group is held in memory until it is complete, so the table's sizes are capped at this.
 const MAX_ROW_GROUP_BYTES: u64 = 128 << 20;
+/// The footer holds two bounds for each column chunk, and stays in memory until the file ends.
+const MAX_BOUND_BYTES: usize = 1024;
 const BLOOM_FILTER: &str = "write.parquet.bloom-filter-enabled.column.";
 
 /// Returns `None` if the codec is unknown, or if it has no such level.
@@ -47,9 +49,7 @@ pub(super) fn for_parquet(properties: &Properties) -> Result<WriterProperties> {
         .set_data_page_size_limit(limit("page-size-bytes", 1 << 20))
         .set_data_page_row_count_limit(limit("page-row-limit", 20_000))
         .set_dictionary_page_size_limit(limit("dict-size-bytes", 2 << 20))
-        // The `iceberg` crate ignores a row group's bounds if they are truncated, which would make
-        // the bounds of the whole file too narrow.
-        .set_statistics_truncate_length(None);
+        .set_statistics_truncate_length(Some(MAX_BOUND_BYTES));
     for (key, value) in properties {
         if let Some(column) = key.strip_prefix(BLOOM_FILTER)
             && value.eq_ignore_ascii_case("true")
@@ -59,4 +59,17 @@ pub(super) fn for_parquet(properties: &Properties) -> Result<WriterProperties> {
         }
     }
     Ok(settings.build())
+}
+
+/// Returns what the encoder of one column keeps beside its values. Most of that is the tables of
+/// Zstandard, which grow with its level. The other codecs keep next to nothing between two pages.
+pub(super) fn encoder_bytes(settings: &WriterProperties) -> usize {
+    match settings.compression(&ColumnPath::new(Vec::new())) {
+        Compression::ZSTD(level) => match level.compression_level() {
+            ..=3 => 1536 << 10,
+            4..=6 => 4 << 20,
+            _ => 18 << 20,
+        },
+        _ => 256 << 10,
+    }
 }

@@ -1,0 +1,125 @@
+//! Selects a table's files in as many passes as the memory for their list makes necessary.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use nunatak_catalog::{Document, Result};
+use nunatak_metadata::table::TableMetadata;
+
+use super::candidates::{Candidates, Rank};
+use super::memory::Grant;
+use super::select::{MAX_FILES, Selector};
+use super::{Group, Limits, Selection, Workspace};
+use crate::manifest_list::ListedManifest;
+use crate::plan::{Manifests, for_each_file};
+use crate::thread;
+use crate::write::{TypedSpec, reading_bytes};
+
+/// Manifests that take no more than this together are read many at a time.
+const FEW_MANIFEST_BYTES: usize = 16 << 20;
+const SMALL_MANIFESTS_AT_ONCE: usize = 48;
+
+/// Loads the manifests of the current snapshot into the cache. A scan reads only a few at a time,
+/// in case they are large, but a table that needs compaction often has a tiny one for each file.
+async fn warm_cache(table: &TableMetadata, manifests: &Manifests) -> Result<()> {
+    let Some(snapshot) = table.current_snapshot() else {
+        return Ok(());
+    };
+    let list = manifests.list(&snapshot).await?;
+    let live = list.0.iter().filter(|listed| listed.live_files != Some(0));
+    let load = |listed| async move {
+        let listed: &Arc<ListedManifest> = listed;
+        // The scan reports a spec that is missing, in its own words.
+        if let Ok(spec) = TypedSpec::new(table, listed.spec_id) {
+            manifests.manifest(listed, &spec.field_ids()).await?;
+        }
+        Ok(())
+    };
+    stream::iter(live)
+        .map(load)
+        .buffer_unordered(SMALL_MANIFESTS_AT_ONCE)
+        .try_collect()
+        .await
+}
+
+/// The selection of one job. Most tables take one pass.
+pub struct Passes {
+    workspace: Workspace,
+    /// The job's limits, less what the passes so far have used.
+    limits: Limits,
+    files_left: usize,
+    /// The last file of the previous pass.
+    after: Option<Rank>,
+    is_done: bool,
+    /// The memory for the list of the current pass.
+    list: Option<Grant>,
+    output_bytes: usize,
+}
+
+impl Passes {
+    pub fn new(workspace: &Workspace, limits: Limits) -> Self {
+        Self {
+            workspace: workspace.clone(),
+            limits,
+            files_left: MAX_FILES,
+            after: None,
+            is_done: false,
+            list: None,
+            output_bytes: 0,
+        }
+    }
+
+    /// Whether the passes so far have seen every file.
+    pub fn is_done(&self) -> bool {
+        self.is_done
+    }
+
+    /// Returns how much memory the finished groups of this pass may take before they have to be
+    /// committed, as `Compacted::size_in_memory` counts it.
+    pub fn output_bytes(&self) -> usize {
+        self.output_bytes
+    }
+
+    /// Makes the next pass, over the current snapshot. The groups of the previous pass must be gone
+    /// by now, because their memory is used again.
+    pub async fn next(&mut self, table: Arc<Document>, manifests: Manifests) -> Result<Selection> {
+        self.list = None;
+        let mut list = self.workspace.for_a_list().await?;
+        self.output_bytes = list.bytes() / 8;
+        let room = list.bytes() - self.output_bytes;
+        let candidates = Candidates::new(self.files_left, room, self.after.clone());
+        let workspace = self.workspace.clone();
+        let limits = self.limits;
+        let files_left = self.files_left;
+        let (selection, after, files, bytes) = thread::run(async move || {
+            let table = table.table()?;
+            let wanted = reading_bytes(table, &manifests).await?;
+            let reading = workspace.for_manifests(wanted).await?;
+            if wanted <= FEW_MANIFEST_BYTES.min(reading.bytes()) {
+                warm_cache(table, &manifests).await?;
+            }
+            let mut selector = Selector::with_candidates(table, limits, candidates);
+            for_each_file(table, &manifests, |file, deletes| {
+                selector.consider(file, deletes);
+            })
+            .await?;
+            let candidates = &mut selector.candidates;
+            let mut after = None;
+            if candidates.len() < files_left {
+                after = candidates.cut();
+                candidates.postponed = 0;
+            }
+            let files = candidates.len();
+            let bytes = candidates.bytes;
+            Ok((selector.finish()?, after, files, bytes))
+        })
+        .await?;
+        list.shrink_to(bytes + self.output_bytes);
+        self.list = Some(list);
+        self.files_left -= files;
+        self.limits.max_bytes -= selection.groups.iter().map(Group::bytes).sum::<u64>();
+        self.is_done = after.is_none();
+        self.after = after;
+        Ok(selection)
+    }
+}

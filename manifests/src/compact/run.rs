@@ -1,0 +1,168 @@
+//! Rewrites many groups at a time, as far as the memory allows.
+//!
+//! How much memory a group needs shows only while it is read. So it starts with a guess, and starts
+//! again with more if that runs out. If the most that there is runs out too, its halves are
+//! rewritten apart, and only what fits in no way is left alone.
+
+use std::sync::{Arc, Mutex};
+use std::vec;
+
+use nunatak_catalog::{Document, ErrorKind, Result};
+use tokio::task::JoinSet;
+
+use super::memory::GROUPS_AT_ONCE;
+use super::progress::{Progress, Tally, lock};
+use super::select::Input;
+use super::{Compacted, Group, Obstacles, rewrite};
+use crate::Rewriter;
+
+/// Halves of a smaller group would not merge anything.
+const FEWEST_FILES_TO_HALVE: usize = 4;
+
+/// What the groups of one job share.
+pub(super) struct Shared {
+    rewriter: Arc<Rewriter>,
+    table: Arc<Document>,
+    turnstile: tokio::sync::Mutex<()>,
+    progress: Arc<Mutex<Progress>>,
+}
+
+/// The rewriting of a selection's groups. They go on in tasks of their own while the caller commits
+/// the finished ones, and stop when this is dropped.
+pub struct Compaction {
+    shared: Arc<Shared>,
+    waiting: vec::IntoIter<Group>,
+    running: JoinSet<Result<Vec<Compacted>>>,
+    total: Progress,
+}
+
+fn size_of(inputs: &[Input]) -> Progress {
+    let rows = inputs.iter().map(|input| input.file.entry.records);
+    Progress {
+        files: inputs.len() as u64,
+        rows: rows.map(i64::unsigned_abs).fold(0, u64::saturating_add),
+    }
+}
+
+impl Compaction {
+    /// `table` is the version of the table in which the groups were selected.
+    pub fn new(rewriter: &Arc<Rewriter>, table: &Arc<Document>, groups: Vec<Group>) -> Self {
+        let mut total = Progress::default();
+        for group in &groups {
+            total.add(size_of(&group.inputs));
+        }
+        Self {
+            shared: Arc::new(Shared::new(rewriter, table)),
+            waiting: groups.into_iter(),
+            running: JoinSet::new(),
+            total,
+        }
+    }
+
+    /// Returns the progress at which all groups are done.
+    pub fn total(&self) -> Progress {
+        self.total
+    }
+
+    /// Returns a function that tells the progress, also while [`Self::next`] is being awaited.
+    pub fn watch(&self) -> impl Fn() -> Progress + Send + Sync + use<> {
+        let progress = Arc::clone(&self.shared.progress);
+        move || *lock(&progress)
+    }
+
+    /// Waits for any group to finish, and returns its parts, of which there is usually one. Returns
+    /// `None` once all have finished. Nothing is lost if this future is dropped.
+    pub async fn next(&mut self) -> Option<Result<Vec<Compacted>>> {
+        while self.running.len() < GROUPS_AT_ONCE
+            && let Some(group) = self.waiting.next()
+        {
+            let shared = Arc::clone(&self.shared);
+            self.running
+                .spawn(async move { shared.compact_what_fits(group).await });
+        }
+        let lost = |_| Err(ErrorKind::Internal.with("Rewriting the table's files failed"));
+        Some(self.running.join_next().await?.unwrap_or_else(lost))
+    }
+
+    /// Stops the groups that have not finished, and returns those that have.
+    pub async fn stop(mut self) -> Vec<Compacted> {
+        self.running.abort_all();
+        let mut finished = Vec::new();
+        while let Some(outcome) = self.running.join_next().await {
+            if let Ok(Ok(parts)) = outcome {
+                finished.extend(parts);
+            }
+        }
+        finished
+    }
+}
+
+impl Shared {
+    pub fn new(rewriter: &Arc<Rewriter>, table: &Arc<Document>) -> Self {
+        Self {
+            rewriter: Arc::clone(rewriter),
+            table: Arc::clone(table),
+            turnstile: tokio::sync::Mutex::default(),
+            progress: Arc::default(),
+        }
+    }
+
+    pub fn tally(&self) -> Arc<Tally> {
+        Tally::new(Arc::clone(&self.progress))
+    }
+
+    /// Rewrites a group into one file, with as much memory as that takes. Fails with
+    /// `ErrorKind::TooLarge` if there is not that much. `start` is where `tally` stands before it.
+    pub async fn compact(
+        &self,
+        group: &Group,
+        tally: &Arc<Tally>,
+        start: Progress,
+    ) -> Result<Compacted> {
+        let demand = group.demand();
+        let inputs = Arc::from(&group.inputs[..]);
+        let workspace = &self.rewriter.workspace;
+        let mut failed = None;
+        loop {
+            let allowance = workspace.for_a_group(&self.turnstile, &demand, failed);
+            let allowance = Arc::new(allowance.await?);
+            tally.move_to(start);
+            match rewrite::compact(&self.rewriter, &self.table, &inputs, &allowance, tally).await {
+                Err(error) if error.kind == ErrorKind::TooLarge && !allowance.is_largest => {
+                    failed = Some(allowance.bytes());
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn compact_what_fits(&self, group: Group) -> Result<Vec<Compacted>> {
+        let tally = self.tally();
+        let mut done = Progress::default();
+        let mut parts = Vec::new();
+        let mut pending = vec![group];
+        while let Some(mut group) = pending.pop() {
+            match self.compact(&group, &tally, done).await {
+                Ok(part) => parts.push(part),
+                Err(error) if error.kind != ErrorKind::TooLarge => return Err(error),
+                Err(_) if group.inputs.len() >= FEWEST_FILES_TO_HALVE => {
+                    pending.push(Group {
+                        inputs: group.inputs.split_off(group.inputs.len() / 2),
+                        columns: group.columns,
+                    });
+                    pending.push(group);
+                    continue;
+                }
+                Err(error) => {
+                    let mut obstacles = Obstacles::default();
+                    obstacles.add(&error.message, group.files());
+                    let table = self.table.table()?;
+                    parts.push(Compacted::new(table, Vec::new(), None, obstacles));
+                }
+            }
+            done.add(size_of(&group.inputs));
+            tally.move_to(done);
+        }
+        Ok(parts)
+    }
+}
