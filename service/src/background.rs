@@ -27,13 +27,15 @@ pub(crate) fn start(
 ) -> JoinSet<()> {
     let store = store.for_background();
     let mut tasks = JoinSet::new();
+    let memory = Budget::new(config.memory_limit.for_jobs());
     let worker = Worker {
         store: store.clone(),
         backends: Arc::new(backends.for_jobs()),
         kinds: config.jobs.clone(),
         spark,
         compaction_limit_bytes: config.compaction_limit_bytes,
-        memory: Budget::new(config.memory_limit.for_jobs()),
+        workspace: nunatak_manifests::Workspace::new(memory.clone()),
+        memory,
     };
     tasks.spawn(worker.run());
     if config.jobs.contains(&JobKind::Policy) {

@@ -87,6 +87,8 @@ pub struct Worker {
     pub compaction_limit_bytes: u64,
     /// The memory that all the jobs of this process share.
     pub memory: Budget,
+    /// The part of that memory which compactions and merges of manifests share.
+    pub workspace: nunatak_manifests::Workspace,
 }
 
 /// Whether the error comes from storage, the database or an upstream being down, so that a later

@@ -2,14 +2,20 @@
 //!
 //! Every deletion of a table's file goes through the journal, so none escapes a dry run, a
 //! cancellation or the count.
+//!
+//! The record is saved in two ways. [`Journal::save`] comes before whatever cannot be undone, and
+//! waits until the database has confirmed it. Progress is saved on the side, and the work goes on
+//! if that fails.
 
-use std::time::{Duration, Instant};
+use std::pin::pin;
+use std::time::Duration;
 
 use nunatak_api_spec::management::{MaintenanceJob, MaintenanceState};
 use nunatak_catalog::custody::Custody;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Location;
 use nunatak_store::Intent;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::jobs::Lease;
 
@@ -20,12 +26,33 @@ const MAX_SAMPLE_FILES: usize = 100;
 const MAX_NOTES: usize = 20;
 /// Progress is saved at most this often.
 const SAVE_EVERY: Duration = Duration::from_millis(500);
+/// The longest that the work waits for a save of its progress.
+const LONGEST_STALL: Duration = Duration::from_secs(1);
+/// After such a wait, the work has this long to itself.
+const PAUSE_AFTER_STALL: Duration = Duration::from_secs(10);
 
 /// The record of a job, as one attempt updates it.
 pub(super) struct Journal<'a> {
     lease: &'a Lease<'a>,
     pub job: MaintenanceJob,
-    saved: Instant,
+    /// When progress is to be saved next.
+    next_save: Instant,
+}
+
+/// Waits a little for a save of progress, and returns when the next one is due.
+async fn finish_or_give_up(save: impl Future<Output = Result<()>>) -> Result<Instant> {
+    let pause = match timeout(LONGEST_STALL, save).await {
+        Ok(saved) => saved.map(|()| SAVE_EVERY)?,
+        Err(_) => PAUSE_AFTER_STALL,
+    };
+    Ok(Instant::now() + pause)
+}
+
+fn check_open(is_open: bool) -> Result<()> {
+    if !is_open {
+        return Err(ErrorKind::NotFound.with("The job has been cancelled"));
+    }
+    Ok(())
 }
 
 impl<'a> Journal<'a> {
@@ -39,7 +66,7 @@ impl<'a> Journal<'a> {
         Self {
             lease,
             job,
-            saved: Instant::now(),
+            next_save: Instant::now() + SAVE_EVERY,
         }
     }
 
@@ -47,43 +74,80 @@ impl<'a> Journal<'a> {
     /// been cancelled or another worker has taken it, so that the work stops.
     pub async fn save(&mut self, intent: Option<&Intent>) -> Result<()> {
         self.lease.renew().await?;
-        self.saved = Instant::now();
+        self.next_save = Instant::now() + SAVE_EVERY;
         let lease = self.lease;
         let note = || {
             lease
                 .store
                 .note_maintenance(lease.job.id, &self.job, intent)
         };
-        let is_open = lease.persist(note).await?;
-        if !is_open {
-            return Err(ErrorKind::NotFound.with("The job has been cancelled"));
+        check_open(lease.persist(note).await?)
+    }
+
+    /// Tries once to store the record. Fails only if the job has been cancelled or another worker
+    /// has taken it. The store logs any other error, and a later save makes up for this one.
+    async fn save_progress(&self) -> Result<()> {
+        match self.lease.renew().await {
+            Ok(()) => {}
+            Err(error) if error.kind == ErrorKind::CommitFailed => return Err(error),
+            Err(_) => return Ok(()),
         }
+        let store = self.lease.store;
+        let is_open = store
+            .note_maintenance(self.lease.job.id, &self.job, None)
+            .await;
+        is_open.map_or(Ok(()), check_open)
+    }
+
+    /// Sets the progress that users see, and saves the record unless it was saved just now. Fails
+    /// if the save shows that the work has to stop.
+    pub async fn report_progress(&mut self, progress: String) -> Result<()> {
+        self.job.progress = progress;
+        if Instant::now() < self.next_save {
+            return Ok(());
+        }
+        self.next_save = finish_or_give_up(self.save_progress()).await?;
         Ok(())
     }
 
-    /// Sets the progress that users see, and saves the record unless it was saved just now.
-    pub async fn report_progress(&mut self, progress: String) -> Result<()> {
-        self.job.progress = progress;
-        if self.saved.elapsed() < SAVE_EVERY {
-            Ok(())
-        } else {
-            self.save(None).await
-        }
-    }
-
-    /// Runs a long piece of work, and keeps saving the record meanwhile. If a save fails, as it
-    /// does after a cancellation, `work` is dropped wherever it is.
+    /// Runs a long piece of work, and keeps saving the record meanwhile. If a save shows that the
+    /// work has to stop, as after a cancellation, `work` is dropped wherever it is.
     pub async fn run_cancellable<T>(
         &mut self,
         progress: String,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.report_progress(progress).await?;
-        let mut work = std::pin::pin!(work);
+        self.run_reporting(|| progress.clone(), work).await
+    }
+
+    /// Works like [`Self::run_cancellable`], and asks `progress` anew for each save.
+    pub async fn run_reporting<T>(
+        &mut self,
+        progress: impl Fn() -> String,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut work = pin!(work);
         loop {
-            match tokio::time::timeout(SAVE_EVERY * 2, &mut work).await {
-                Ok(outcome) => return outcome,
-                Err(_) => self.save(None).await?,
+            self.job.progress = progress();
+            // A save that is due comes first, so that a series of short pieces is saved too.
+            if Instant::now() < self.next_save {
+                if let Ok(outcome) = timeout_at(self.next_save, &mut work).await {
+                    return outcome;
+                }
+                continue;
+            }
+            let mut save = Box::pin(self.save_progress());
+            tokio::select! {
+                biased;
+                saved = &mut save => {
+                    drop(save);
+                    saved?;
+                    self.next_save = Instant::now() + SAVE_EVERY;
+                }
+                outcome = &mut work => {
+                    self.next_save = finish_or_give_up(save).await?;
+                    return outcome;
+                }
             }
         }
     }

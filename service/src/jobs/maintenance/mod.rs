@@ -78,7 +78,7 @@ pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<
         match journal.job.request.operation {
             MaintenanceOperation::Compact => rewrite::compact(worker, &table, &mut journal).await,
             MaintenanceOperation::RewriteManifests => {
-                rewrite::merge_manifests(&table, &mut journal).await
+                rewrite::merge_manifests(worker, &table, &mut journal).await
             }
             MaintenanceOperation::ExpireSnapshots => {
                 expire::run(&table, &mut journal, intent).await

@@ -33,7 +33,7 @@ pub(super) struct Table<'a> {
     /// name.
     uuid: Option<&'a str>,
     pub custodian: Custodian,
-    is_retry: bool,
+    pub is_retry: bool,
     is_dry_run: bool,
 }
 

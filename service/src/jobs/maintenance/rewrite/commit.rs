@@ -1,0 +1,290 @@
+//! Commits one snapshot of a rewrite, and keeps the job's totals.
+//!
+//! Each snapshot's summary holds the job's id and its totals with that snapshot. A job that stops
+//! between a commit and the next save of its record finds its totals there.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nunatak_api_spec::iceberg::CommitTableRequest;
+use nunatak_api_spec::management::Rewritten;
+use nunatak_catalog::custody::{Custody, Denial};
+use nunatak_catalog::{Document, ErrorKind, Result};
+use nunatak_manifests::{Compacted, Merges, Proposal, Rewriter};
+use nunatak_metadata::snapshot::{MAIN_BRANCH, Snapshot};
+use nunatak_metadata::table::TableMetadata;
+use serde_json::json;
+
+use crate::jobs::is_outage;
+use crate::jobs::maintenance::Journal;
+use crate::jobs::maintenance::table::{Table, Version, commit_request};
+
+/// How often one snapshot is proposed, if other writers keep committing first.
+const COMMIT_ATTEMPTS: usize = 50;
+/// The limit of the random pause after a commit has lost to another writer's.
+const LONGEST_PAUSE_MS: u64 = 100;
+/// How many outages one commit outlasts. Each is followed by a pause, and by a wait for the
+/// database. They are few because a job whose storage is down should give up its worker.
+const OUTAGES: u32 = 4;
+const PAUSE_AFTER_OUTAGE: Duration = Duration::from_millis(250);
+/// The keys in a snapshot's summary.
+const JOB_ID: &str = "nunatak.job-id";
+const JOB_TOTALS: &str = "nunatak.job-totals";
+
+/// What a job wants to commit.
+pub(super) enum Change {
+    Merge(Merges),
+    Compaction(Arc<[Compacted]>),
+}
+
+impl Change {
+    /// Writes the manifests of a snapshot that makes this change on top of `latest`. There is no
+    /// proposal if nothing is left to change.
+    ///
+    /// Also returns how many data files a compaction has given up, because writers changed them.
+    async fn propose(
+        &self,
+        rewriter: &Arc<Rewriter>,
+        latest: Arc<Document>,
+    ) -> Result<(Option<Proposal>, u64)> {
+        match self {
+            Self::Merge(merges) => {
+                let proposal = rewriter.propose_merges(latest, merges.clone()).await?;
+                Ok((proposal, 0))
+            }
+            Self::Compaction(groups) => {
+                rewriter
+                    .propose_compaction(latest, Arc::clone(groups))
+                    .await
+            }
+        }
+    }
+}
+
+/// Deletes the new files that the `committed` snapshot does not name. A failure is only logged,
+/// because a file that is left over is an orphan at worst.
+pub(super) async fn clean_up(rewriter: &Rewriter, committed: Option<&Proposal>) {
+    if let Err(error) = rewriter.clean_up(committed).await {
+        tracing::warn!(%error, "cannot delete the files that a maintenance job wrote in vain");
+    }
+}
+
+fn sum(a: &Rewritten, b: &Rewritten) -> Rewritten {
+    Rewritten {
+        data_files: a.data_files + b.data_files,
+        bytes: a.bytes.saturating_add(b.bytes),
+        new_data_files: a.new_data_files + b.new_data_files,
+        delete_files: a.delete_files + b.delete_files,
+        manifests: a.manifests + b.manifests,
+        new_manifests: a.new_manifests + b.new_manifests,
+    }
+}
+
+/// Runs a search through a table's snapshots, which may be very many, off the async workers.
+async fn search<T: Send + 'static>(
+    document: &Arc<Document>,
+    find: impl FnOnce(&TableMetadata) -> Option<T> + Send + 'static,
+) -> Result<Option<T>> {
+    let document = Arc::clone(document);
+    tokio::task::spawn_blocking(move || Ok(find(document.table()?)))
+        .await
+        .map_err(|_| ErrorKind::Internal.with("Searching the table's snapshots failed"))?
+}
+
+/// Brings the job's totals up to the last snapshot that an earlier attempt has committed.
+pub(super) async fn recover_totals(version: &Version, journal: &mut Journal<'_>) -> Result<()> {
+    let id = journal.job.id.clone();
+    let totals_in = move |snapshot: Snapshot| {
+        let summary = snapshot
+            .summary
+            .filter(|summary| summary.get(JOB_ID) == Some(&id))?;
+        serde_json::from_str::<Rewritten>(summary.get(JOB_TOTALS)?).ok()
+    };
+    // Every snapshot replaces a manifest, so that count tells which totals are the later ones.
+    let committed = search(version.document(), |table| {
+        let totals = table.snapshots().filter_map(totals_in);
+        totals.max_by_key(|totals| totals.manifests)
+    });
+    let totals = &mut journal.job.changes.rewritten;
+    if let Some(committed) = committed.await?
+        && committed.manifests > totals.manifests
+    {
+        *totals = committed;
+    }
+    Ok(())
+}
+
+/// The attempts to commit one snapshot.
+struct Commit<'a> {
+    table: &'a Table<'a>,
+    rewriter: &'a Arc<Rewriter>,
+    change: Change,
+    /// The proposals whose snapshot the table may have, or may yet get. Their files must stay.
+    sent: Vec<Sent>,
+    attempts: usize,
+    given_up: u64,
+}
+
+struct Sent {
+    proposal: Proposal,
+    /// Whether the catalog has answered that another writer came first. Such a commit may have
+    /// taken effect all the same, but only before the answer.
+    is_refused: bool,
+}
+
+/// How an attempt to commit has ended.
+enum Outcome {
+    Committed(Box<Proposal>),
+    NothingToChange,
+    Overtaken,
+}
+
+impl Commit<'_> {
+    /// Returns the proposal that the table has accepted, whatever the catalog has answered.
+    async fn find_committed(&mut self, latest: &Arc<Document>) -> Result<Option<Proposal>> {
+        if self.sent.is_empty() {
+            return Ok(None);
+        }
+        let id = self.rewriter.snapshot_id;
+        let Some(snapshot) = search(latest, move |table| table.lineage(id).next()).await? else {
+            self.sent.retain(|sent| !sent.is_refused);
+            return Ok(None);
+        };
+        let is_it = |sent: &Sent| sent.proposal.snapshot.manifest_list == snapshot.manifest_list;
+        let index = self.sent.iter().position(is_it).ok_or_else(|| {
+            ErrorKind::Internal.with("The table has the job's snapshot with another manifest list")
+        })?;
+        Ok(Some(self.sent.swap_remove(index).proposal))
+    }
+
+    async fn attempt(
+        &mut self,
+        custody: &mut Custody,
+        journal: &mut Journal<'_>,
+    ) -> Result<Outcome> {
+        let table = self.table;
+        let version = table.load().await?;
+        let latest = version.document();
+        if let Some(proposal) = self.find_committed(latest).await? {
+            return Ok(Outcome::Committed(proposal.into()));
+        }
+        table
+            .custodian
+            .renew(custody, &table.subject(&version))
+            .await
+            .map_err(Denial::into_error)?;
+        if self.attempts == COMMIT_ATTEMPTS {
+            return Err(ErrorKind::CommitFailed.with(format!(
+                "{} is read-only, or other writers keep getting in first",
+                table.name
+            )));
+        }
+        self.attempts += 1;
+        let propose = self.change.propose(self.rewriter, Arc::clone(latest));
+        let (proposal, given_up) = journal
+            .run_cancellable("Committing".into(), propose)
+            .await?;
+        self.given_up = given_up;
+        let Some(mut proposal) = proposal else {
+            return Ok(Outcome::NothingToChange);
+        };
+        let totals = sum(&journal.job.changes.rewritten, &proposal.rewritten);
+        proposal.snapshot.summary.get_or_insert_default().extend([
+            (JOB_ID.into(), journal.job.id.clone()),
+            (JOB_TOTALS.into(), json!(totals).to_string()),
+        ]);
+        let request = request_for(latest, &proposal)?;
+        journal.save(None).await?;
+        let operation = journal.job.request.operation.as_str();
+        let Err(error) = table.commit(custody, operation, &request).await else {
+            return Ok(Outcome::Committed(proposal.into()));
+        };
+        let is_refused = error.kind == ErrorKind::CommitFailed;
+        self.sent.push(Sent {
+            proposal,
+            is_refused,
+        });
+        if is_refused {
+            Ok(Outcome::Overtaken)
+        } else {
+            Err(error)
+        }
+    }
+
+    /// Returns the proposal that was committed, or `None` if nothing was left to change.
+    async fn run(
+        &mut self,
+        custody: &mut Custody,
+        journal: &mut Journal<'_>,
+    ) -> Result<Option<Box<Proposal>>> {
+        let mut outages = 0;
+        loop {
+            match self.attempt(custody, journal).await {
+                Ok(Outcome::Committed(proposal)) => return Ok(Some(proposal)),
+                Ok(Outcome::NothingToChange) => return Ok(None),
+                Ok(Outcome::Overtaken) => {
+                    let pause = Duration::from_millis(fastrand::u64(..LONGEST_PAUSE_MS));
+                    tokio::time::sleep(pause).await;
+                }
+                Err(error) if is_outage(&error) && outages < OUTAGES => {
+                    tokio::time::sleep(PAUSE_AFTER_OUTAGE * (1 << outages)).await;
+                    outages += 1;
+                    journal.save(None).await?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+/// Proposes the change on top of whatever writers have committed meanwhile, until a commit
+/// succeeds, and adds it to the job's totals. Returns how many data files a compaction has given
+/// up, because writers changed them.
+///
+/// The rewriter's files that end up in no snapshot are deleted, unless that is in doubt.
+pub(super) async fn commit(
+    table: &Table<'_>,
+    custody: &mut Custody,
+    journal: &mut Journal<'_>,
+    rewriter: &Arc<Rewriter>,
+    change: Change,
+) -> Result<u64> {
+    let mut commit = Commit {
+        table,
+        rewriter,
+        change,
+        sent: Vec::new(),
+        attempts: 0,
+        given_up: 0,
+    };
+    let outcome = commit.run(custody, journal).await;
+    if let Ok(Some(committed)) = &outcome {
+        let totals = &mut journal.job.changes.rewritten;
+        *totals = sum(totals, &committed.rewritten);
+        // The other proposals have the same snapshot id, so none of them can follow this one.
+        clean_up(rewriter, Some(committed)).await;
+    } else if commit.sent.is_empty() {
+        clean_up(rewriter, None).await;
+    }
+    outcome.map(|_| commit.given_up)
+}
+
+/// Builds the commit that adds the proposed snapshot to the main branch, provided that the branch
+/// has not moved.
+fn request_for(latest: &Document, proposal: &Proposal) -> Result<CommitTableRequest> {
+    let table = latest.table()?;
+    let snapshot = &proposal.snapshot;
+    let unmoved = json!({
+        "type": "assert-ref-snapshot-id",
+        "ref": MAIN_BRANCH,
+        "snapshot-id": snapshot.parent_snapshot_id,
+    });
+    let add_snapshot = json!({"action": "add-snapshot", "snapshot": snapshot});
+    // Setting a branch replaces its retention settings too, so the update starts as a copy of the
+    // branch.
+    let mut advance = json!(table.main_branch());
+    advance["action"] = json!("set-snapshot-ref");
+    advance["ref-name"] = json!(MAIN_BRANCH);
+    advance["snapshot-id"] = json!(snapshot.snapshot_id);
+    commit_request(table, [unmoved], [add_snapshot, advance])
+}
