@@ -11,7 +11,7 @@ test.
 - `proxy` loses, delays or holds chosen requests on their way to any of them.
 - `faults` is the fault run, which checks the server's guarantees while things crash.
 - `engines`, `browser` and `cli` drive the clients: query engines, Chromium and command lines.
-- `tables`, `large_table`, `sample_data` and `payloads` make test data.
+- `tables`, `large_table`, `wide_tables`, `sample_data` and `payloads` make test data.
 - `jobs` runs maintenance jobs, and `proxied_storage` lets a test interrupt them.
 - `replies` and `specification` check what the server answers.
 - `fixtures` has the pytest fixtures that every folder of tests can use.

@@ -16,14 +16,14 @@ SETTINGS = {"allow_hosts": "127.0.0.1", "root_credential": "root:s"}
 
 
 @contextlib.contextmanager
-def server_with_proxied_storage(folder):
+def server_with_proxied_storage(folder, **settings):
     """Yields a server with the catalog `lake`, and the proxy.
 
     `proxy.store` is MinIO's own address, and `proxy.bucket` is the catalog's bucket.
     """
     with (
         s3.minio(folder) as store,
-        Server(folder, listen=f"127.0.0.1:{free_port()}", **SETTINGS) as server,
+        Server(folder, listen=f"127.0.0.1:{free_port()}", **SETTINGS | settings) as server,
         contextlib.closing(FaultProxy(store)) as proxy,
     ):
         proxy.store = store
