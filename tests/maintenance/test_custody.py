@@ -407,7 +407,7 @@ def test_no_other_code_can_delete():
         "service/src/jobs/maintenance/expire.rs",
         "service/src/jobs/maintenance/hand_off.rs",
         "service/src/jobs/maintenance/orphans.rs",
-        "service/src/jobs/maintenance/rewrite.rs",
+        "service/src/jobs/maintenance/rewrite/mod.rs",
         "service/src/jobs/purge/mod.rs",
     }
     assert sources_with(r"Eraser::new\(|purgeRequested=true") == {
