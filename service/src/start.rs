@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nunatak_catalog::MetadataCache;
+use nunatak_catalog::memory::Budget;
 use nunatak_storage::{Environment, GuardedHttp, LocalFolders};
 use nunatak_store::keys::{Keys, random_hex};
 use nunatak_store::sealing::Sealer;
@@ -129,7 +130,8 @@ impl Connected {
             http: GuardedHttp::new(config.allow_hosts.clone()),
             credential_lifetime: config.credential_lifetime,
         };
-        let cache = Arc::new(MetadataCache::new(config.cache_bytes));
+        let budget = Budget::new(config.memory_limit.for_requests());
+        let cache = Arc::new(MetadataCache::with_budget(config.cache_bytes, budget));
         let backends = Arc::new(Backends::new(
             environment,
             Sealer::new(&keys)?,

@@ -14,6 +14,7 @@ use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
 use super::document::{Document, read_json, unreadable};
 use super::{ContentHash, Fingerprint, Pointer};
+use crate::memory::Budget;
 use crate::{Error, ErrorKind, GzipStart, Kind, Loaded, PlanningMode, Result, Snapshots, Version};
 
 /// Used only to estimate how many entries there will be. An entry may be larger.
@@ -85,14 +86,19 @@ impl Weighter<(Pointer, Form), Value> for ByMemory {
 }
 
 /// The cache of metadata and manifests. All catalogs of a server can share one.
-pub struct MetadataCache(Cache<(Pointer, Form), Value, ByMemory>);
+pub struct MetadataCache(Cache<(Pointer, Form), Value, ByMemory>, Budget);
 
 impl MetadataCache {
     /// Makes a cache whose memory use should stay within `budget_bytes`.
     pub fn new(budget_bytes: u64) -> Self {
+        Self::with_budget(budget_bytes, Budget::new(usize::MAX))
+    }
+
+    /// Makes a cache of `cache_bytes`, whose users reserve what they have in use from `budget`.
+    pub fn with_budget(cache_bytes: u64, budget: Budget) -> Self {
         // A third of the budget is left for the allocator, which rounds sizes up and keeps freed
         // memory for a while.
-        let budget_bytes = budget_bytes / 3 * 2;
+        let budget_bytes = cache_bytes / 3 * 2;
         let entries = usize::try_from(budget_bytes / TYPICAL_ENTRY_BYTES)
             .unwrap_or(usize::MAX)
             .max(1);
@@ -103,7 +109,7 @@ impl MetadataCache {
             .estimated_items_capacity(entries)
             .weight_capacity(budget_bytes)
             .build();
-        Self(match options {
+        let cache = match options {
             Ok(options) => Cache::with_options(
                 options,
                 ByMemory,
@@ -111,7 +117,13 @@ impl MetadataCache {
                 DefaultLifecycle::default(),
             ),
             Err(_) => Cache::with_weighter(entries, budget_bytes, ByMemory),
-        })
+        };
+        Self(cache, budget)
+    }
+
+    /// The memory that all requests share.
+    pub fn budget(&self) -> &Budget {
+        &self.1
     }
 
     /// Returns the JSON to send to a client.
