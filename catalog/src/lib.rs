@@ -29,6 +29,7 @@
 //! Nothing here knows HTTP, SQL, or who is asking. The caller authorizes a request before it calls
 //! a backend.
 
+pub mod allowance;
 mod backend;
 pub mod custody;
 mod error;
