@@ -2,12 +2,14 @@
 //! needs to read and create files cannot call them.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use object_store::ObjectStoreExt;
 
-use crate::{Error, Location, Result, Storage};
+use crate::storage::count_operation;
+use crate::{Error, Location, Result, Storage, local};
 
 /// The permission to delete, move and overwrite a catalog's files.
 ///
@@ -34,7 +36,16 @@ impl Eraser {
 
     /// Deletes files. A file that is already gone is not an error.
     pub async fn delete(&self, files: &[Location]) -> Result<()> {
-        self.0.erase(files).await
+        if self.0.cloud().is_some() || files.is_empty() {
+            return self.0.erase(files).await;
+        }
+        // `object_store` starts a task and syncs a folder for each local file. That takes long, and
+        // on a busy machine it leaves hundreds of threads behind, each with memory of its own.
+        count_operation("delete");
+        let storage = Arc::clone(&self.0);
+        let files = files.to_vec();
+        let erased = tokio::task::spawn_blocking(move || storage.erase_local(&files)).await;
+        erased.map_err(|error| Error::failed("local files", error))?
     }
 
     /// Lists up to `limit` of the files below a folder that is being emptied, apart from those in
@@ -63,6 +74,31 @@ impl Eraser {
 }
 
 impl Storage {
+    /// Deletes local files durably, and blocks while it does.
+    fn erase_local(&self, files: &[Location]) -> Result<()> {
+        let real: Vec<_> = files
+            .iter()
+            .map(|file| self.resolve(file))
+            .collect::<Result<_>>()?;
+        let mut folders = HashSet::new();
+        for path in real.iter().filter_map(Location::local_path) {
+            match std::fs::remove_file(path) {
+                Ok(()) => folders.extend(path.parent()),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(Error::from_transport(path.display(), &error)),
+            }
+        }
+        for folder in folders {
+            match local::sync_folder(folder) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(Error::from_transport(folder.display(), &error));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     async fn overwrite(&self, file: &Location, content: Bytes) -> Result<()> {
         let store = self.store(file, "write")?;
         let written = store.put(&self.file_key(file)?, content.into()).await;

@@ -142,7 +142,7 @@ pub(crate) fn create_folders(folder: &Path) -> io::Result<()> {
 }
 
 /// Makes a folder's list of entries survive a power cut.
-fn sync_folder(folder: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     std::fs::File::open(folder)?.sync_all()
 }
 

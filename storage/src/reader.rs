@@ -7,8 +7,8 @@ use bytes::Bytes;
 use nunatak_api_spec::delegation::StorageCredential;
 use object_store::ObjectStore;
 
-use crate::storage::{key_of, read_whole};
-use crate::{Error, Location, Result, Storage};
+use crate::storage::key_of;
+use crate::{Download, Error, Location, Result, Storage};
 
 /// Reads files for one table, and refuses those that belong elsewhere.
 ///
@@ -22,6 +22,16 @@ pub struct TableReader {
     upstream_credentials: Vec<StorageCredential>,
     /// The stores that use those credentials, keyed by the credential's prefix and the bucket.
     upstream_stores: Mutex<HashMap<(String, String), Arc<dyn ObjectStore>>>,
+}
+
+impl Clone for TableReader {
+    fn clone(&self) -> Self {
+        Self::new(
+            Arc::clone(&self.storage),
+            self.folders.clone(),
+            self.upstream_credentials.clone(),
+        )
+    }
 }
 
 impl TableReader {
@@ -43,11 +53,21 @@ impl TableReader {
     /// Reads a whole file of at most `limit` bytes. It uses an upstream's credential if one covers
     /// the path, and otherwise the catalog's own storage.
     pub async fn read(&self, path: &str, limit: usize) -> Result<Bytes> {
+        self.download(path, limit).await?.bytes().await
+    }
+
+    /// Begins to read a file as [`Self::read`] does.
+    pub async fn download(&self, path: &str, limit: usize) -> Result<Download> {
         let file = Location::parse(path)?;
         if let Some(store) = self.upstream_store(path, &file)? {
-            return read_whole(store.as_ref(), &key_of(&file)?, &file, limit).await;
+            return Download::start(store.as_ref(), &key_of(&file)?, &file, limit).await;
         }
-        self.storage.read(&self.locate(&file)?, limit).await
+        self.storage.download(&self.locate(&file)?, limit).await
+    }
+
+    /// Whether the table's files are on a file system of this machine.
+    pub fn is_local(&self) -> bool {
+        self.storage.cloud().is_none()
     }
 
     /// Returns a file's real location, provided that this lies inside the table's folders.

@@ -181,8 +181,7 @@ impl Storage {
 impl Storage {
     /// Reads a whole file. One of more than `limit` bytes fails with [`Error::TooLarge`].
     pub async fn read(&self, file: &Location, limit: usize) -> Result<Bytes> {
-        let key = self.file_key(file)?;
-        read_whole(self.store(file, "read")?.as_ref(), &key, file, limit).await
+        self.download(file, limit).await?.bytes().await
     }
 
     /// Reads a range of bytes from a file.
@@ -350,29 +349,6 @@ impl Storage {
                 None => Ok(Arc::new(LocalFileSystem::new().with_fsync(true))),
             })
     }
-}
-
-/// Reads the object at `key`, unless it has more than `limit` bytes. Errors name `file`.
-pub(crate) async fn read_whole(
-    store: &dyn ObjectStore,
-    key: &Key,
-    file: &Location,
-    limit: usize,
-) -> Result<Bytes> {
-    let found = store
-        .get(key)
-        .await
-        .map_err(|error| Error::from_store(file, &error))?;
-    if usize::try_from(found.meta.size).map_or(true, |size| size > limit) {
-        return Err(Error::TooLarge {
-            location: file.to_string(),
-            limit,
-        });
-    }
-    found
-        .bytes()
-        .await
-        .map_err(|error| Error::from_store(file, &error))
 }
 
 pub(crate) fn count_operation(operation: &'static str) {
