@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::try_join;
 use nunatak_metadata::properties::gc_enabled;
 use nunatak_storage::{DatedFile, Location};
 
@@ -73,31 +74,29 @@ impl Custodian {
             sharer: None,
             stray_commits: Vec::new(),
         };
-        if rules.search >= Search::Around {
-            self.search_around(subject, &table_folders, &mut custody)
+        let search_around = async {
+            if rules.search >= Search::Around {
+                self.search_around(subject, &table_folders, &mut custody)
+                    .await?;
+            }
+            Ok(())
+        };
+        let ((), mut archive) = try_join(search_around, self.list_metadata(deed, subject)).await?;
+        if rules.search == Search::Throughout {
+            self.search_throughout(subject, &table_folders, &custody, &mut archive, visit)
                 .await?;
         }
-        let archive = if rules.search == Search::Throughout {
-            Some(
-                self.search_throughout(subject, &table_folders, &custody, visit)
-                    .await?,
-            )
-        } else {
-            None
-        };
 
         if let Some(depth) = rules.lineage {
-            let lineage = self
-                .check_lineage(deed, subject, archive.as_ref(), depth)
-                .await?;
+            let lineage = self.check_lineage(deed, subject, &archive, depth).await?;
             if let Some(lineage) = &lineage {
                 custody.stray_commits = lineage.stray_commits().map(str::to_owned).collect();
             }
-            if let Some(archive) = &archive {
+            if rules.search == Search::Throughout {
                 self.look_for_sharers(
                     subject,
                     &table_folders,
-                    archive,
+                    &archive,
                     lineage.as_ref(),
                     &mut custody,
                 )

@@ -127,21 +127,16 @@ impl Custodian {
     /// Lists everything below the table's folders, and refuses the deed if it finds another
     /// format's log or a second Delta log.
     ///
-    /// Returns the Iceberg metadata files that it has found. They may be of several tables, which
-    /// only their lineage can tell apart.
+    /// It adds the Iceberg metadata files that it finds to `archive`. They may be of several
+    /// tables, which only their lineage can tell apart.
     pub(super) async fn search_throughout(
         &self,
         subject: &Subject<'_>,
         table_folders: &[Location],
         custody: &Custody,
+        archive: &mut Archive,
         visit: &mut (dyn FnMut(DatedFile) + Send),
-    ) -> Verdict<Archive> {
-        // The folder of the current metadata file is listed separately, because it may lie outside
-        // the table's folders.
-        let mut archive = match subject.metadata() {
-            Some(file) => Archive::around(self.storage(), &file.path).await?,
-            None => Archive::default(),
-        };
+    ) -> Verdict<()> {
         let is_own = |log: &Log| match format_of(subject) {
             Format::Iceberg => log.sign.format == Format::Iceberg,
             format => log.sign.format == format && table_folders.contains(&log.table),
@@ -152,14 +147,14 @@ impl Custodian {
                 if let Some(log) = signs::log_with(&found.file).filter(|log| !is_own(log)) {
                     return keep_for(subject, &log);
                 }
-                archive.add(&found.file);
+                archive.add(&found.file)?;
                 if custody.covers(&found.file) {
                     visit(found);
                 }
             }
         }
         archive.follow_notes(self.storage()).await?;
-        Ok(archive)
+        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nunatak_storage::Location;
 
+use super::deed::Search;
 use super::{Custodian, Custody, Deed, State, Subject, Verdict, Warrant, keep};
 use crate::lineage::{Archive, Branch, Depth, Lineage, MetadataFile, Standing, Stranger};
 
@@ -13,33 +14,46 @@ use crate::lineage::{Archive, Branch, Depth, Lineage, MetadataFile, Standing, St
 const WAITS_FOR_COMMIT_MS: [u64; 7] = [20, 80, 200, 400, 800, 1500, 2000];
 
 impl Custodian {
+    /// In a catalog such as Nessie, other branches commit into the same folder, so later files are
+    /// normal and say nothing about this pointer.
+    fn has_branches(&self, subject: &Subject<'_>) -> bool {
+        self.neighbours.are_of_external_catalog() && subject.shares_files()
+    }
+
+    /// Lists the folder of the current metadata file, if the deed's check has a use for it. That
+    /// folder may lie outside the table's own.
+    pub(super) async fn list_metadata(
+        &self,
+        deed: Deed,
+        subject: &Subject<'_>,
+    ) -> Verdict<Archive> {
+        let rules = deed.rules();
+        let is_traced = rules.lineage.is_some() && !self.has_branches(subject);
+        let archive = self.new_archive();
+        match subject.metadata() {
+            Some(file) if is_traced || rules.search == Search::Throughout => {
+                Ok(archive.and_around(self.storage(), &file.path).await?)
+            }
+            _ => Ok(archive),
+        }
+    }
+
     /// Refuses the deed unless the table's pointer names the latest commit in storage.
     ///
     /// Returns the pointer's lineage, or `None` if there is no metadata to trace or the catalog has
-    /// branches. `archive` saves a listing if the caller has already made one.
+    /// branches.
     pub(super) async fn check_lineage(
         &self,
         deed: Deed,
         subject: &Subject<'_>,
-        archive: Option<&Archive>,
+        archive: &Archive,
         depth: Depth,
     ) -> Verdict<Option<Lineage>> {
-        // In a catalog such as Nessie, other branches commit into the same folder, so later files
-        // are normal and say nothing about this pointer.
-        let has_branches = self.neighbours.are_of_external_catalog() && subject.shares_files();
-        if has_branches {
+        if self.has_branches(subject) {
             return Ok(None);
         }
         let Some(mut pointer) = subject.metadata().cloned() else {
             return Ok(None);
-        };
-        let listed;
-        let archive = match archive {
-            Some(archive) => archive,
-            None => {
-                listed = Archive::around(self.storage(), &pointer.path).await?;
-                &listed
-            }
         };
         let mut waits = WAITS_FOR_COMMIT_MS.into_iter();
         loop {

@@ -51,8 +51,10 @@ pub use order::{PurgeOrder, Warrant};
 pub use signs::lies_in_a_table;
 pub use subject::{Content, Inquiry, LiveTable, Neighbours, State, Subject};
 
-use crate::lineage::MetadataFile;
-use crate::{Error, ErrorKind};
+use crate::allowance::Held;
+use crate::lineage::{Archive, MetadataFile, read_document};
+use crate::memory::Budget;
+use crate::{Document, Error, ErrorKind};
 
 /// Why the check returned no [`Custody`].
 #[derive(Debug)]
@@ -95,6 +97,8 @@ fn keep<T>(subject: &Subject<'_>, reason: impl std::fmt::Display) -> Verdict<T> 
 pub struct Custodian {
     eraser: Arc<Eraser>,
     neighbours: Arc<dyn Neighbours>,
+    /// What the metadata files that the check lists and reads are charged to.
+    budget: Budget,
 }
 
 impl Custodian {
@@ -103,7 +107,14 @@ impl Custodian {
         Self {
             eraser: Arc::new(Eraser::new(storage)),
             neighbours,
+            budget: Budget::new(usize::MAX),
         }
+    }
+
+    /// Has the custodian charge `budget` for the metadata files that it lists and reads.
+    #[must_use]
+    pub fn with_budget(self, budget: Budget) -> Self {
+        Self { budget, ..self }
     }
 
     /// Makes a custodian that knows nothing of other catalogs. Its check goes only by the table's
@@ -115,12 +126,23 @@ impl Custodian {
         Self {
             eraser: Arc::new(eraser),
             neighbours: Arc::new(subject::NoNeighbours),
+            budget: Budget::new(usize::MAX),
         }
     }
 
     /// The catalog's storage, which can read files and create new ones.
     pub fn storage(&self) -> &Arc<Storage> {
         self.eraser.storage()
+    }
+
+    /// Makes an empty listing of metadata files, within the custodian's budget.
+    pub fn new_archive(&self) -> Archive {
+        Archive::within(&self.budget)
+    }
+
+    /// Reads the metadata of a table or a view past the cache, within the custodian's budget.
+    pub async fn read_metadata(&self, file: &str) -> crate::Result<Held<Arc<Document>>> {
+        read_document(self.storage(), &Location::parse(file)?, None, &self.budget).await
     }
 
     /// Whether the folders overlap a table of an external catalog other than this one.

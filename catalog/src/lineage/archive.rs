@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use futures_util::TryStreamExt;
 use nunatak_storage::{Location, Storage};
 
 use super::note::Note;
+use crate::allowance::{Allowance, Charge, Share};
+use crate::memory::Budget;
 use crate::pointers::version_of;
 use crate::{ErrorKind, Result, is_metadata_file};
 
@@ -15,6 +18,8 @@ const UNIQUE_NAME_LENGTH: usize = 32;
 /// Limits how many folders notes can lead to, since anyone who can write to a table can write
 /// notes.
 const MAX_FOLDERS: usize = 100;
+/// What a file takes apart from its path, in the archive and in a lineage that is traced from it.
+const BYTES_FOR_EACH_FILE: usize = 500;
 
 /// Identifies a metadata file, so that an entry of a listing can be matched with an entry of a log
 /// although the two may spell the folder differently.
@@ -60,16 +65,64 @@ pub struct Archive {
     unread_notes: Vec<Location>,
     pub(super) notes: Vec<Note>,
     listed_folders: BTreeSet<Location>,
+    memory: Memory,
+}
+
+/// What an archive and the files that are read from it are charged to.
+#[derive(Debug)]
+struct Memory {
+    budget: Budget,
+    share: Share,
+    listing: Option<Charge>,
+}
+
+impl Memory {
+    fn new(budget: &Budget) -> Self {
+        Self {
+            budget: budget.clone(),
+            share: Share::for_request(budget, "Listing the table's metadata files"),
+            listing: None,
+        }
+    }
+
+    fn grow(&mut self, bytes: usize) -> Result<()> {
+        match &mut self.listing {
+            Some(charge) => charge.grow(bytes)?,
+            None => self.listing = Some(self.share.allowance().charge(bytes)?),
+        }
+        Ok(())
+    }
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::new(&Budget::new(usize::MAX))
+    }
 }
 
 impl Archive {
+    /// Makes an empty archive that charges `budget` for itself and for the files that are read from
+    /// it.
+    pub fn within(budget: &Budget) -> Self {
+        Self {
+            memory: Memory::new(budget),
+            ..Self::default()
+        }
+    }
+
     /// Lists the folder that holds a metadata file, and any folder to which a note says that the
     /// table has moved.
     pub async fn around(storage: &Storage, file: &str) -> Result<Self> {
-        match Location::parse(file)?.parent() {
-            Some(folder) => Self::of_folder(storage, folder).await,
-            None => Ok(Self::default()),
+        Self::default().and_around(storage, file).await
+    }
+
+    /// Adds what [`Self::around`] lists.
+    pub async fn and_around(mut self, storage: &Storage, file: &str) -> Result<Self> {
+        if let Some(folder) = Location::parse(file)?.parent() {
+            self.list(storage, folder).await?;
+            self.follow_notes(storage).await?;
         }
+        Ok(self)
     }
 
     /// Lists `folder`, and any folder to which a note there says that a table has moved.
@@ -82,17 +135,28 @@ impl Archive {
 
     /// Adds a file from a listing, and ignores it unless it is a metadata file, a note or the mark
     /// of a refused commit. Call [`Self::follow_notes`] after the last file.
-    pub(crate) fn add(&mut self, file: &Location) {
+    pub(crate) fn add(&mut self, file: &Location) -> Result<()> {
         let name = file.name();
-        if let Some(refused) = file.as_str().strip_suffix(REFUSED_ENDING) {
-            self.refused.insert(FileKey::of(refused));
+        let is_new = if let Some(refused) = file.as_str().strip_suffix(REFUSED_ENDING) {
+            self.refused.insert(FileKey::of(refused))
         } else if Note::is_note_name(name) {
-            if self.known_notes.insert(name.to_owned()) {
+            let is_new = self.known_notes.insert(name.to_owned());
+            if is_new {
                 self.unread_notes.push(file.clone());
             }
+            is_new
         } else if is_metadata_file(name) && !name.starts_with('.') {
-            self.files.insert(FileKey::of(file.as_str()), file.clone());
+            self.files
+                .insert(FileKey::of(file.as_str()), file.clone())
+                .is_none()
+        } else {
+            false
+        };
+        if is_new {
+            self.memory
+                .grow(BYTES_FOR_EACH_FILE + file.as_str().len())?;
         }
+        Ok(())
     }
 
     /// Adds the files of a folder, unless it has been listed before or the limit is reached.
@@ -104,10 +168,24 @@ impl Archive {
         if !is_new {
             return Ok(());
         }
+        // The folder also has every manifest, and an object store's listing of a folder's children is
+        // held in memory whole. The other listing comes page by page, but descends into subfolders,
+        // which is harmless only in a folder that is meant for metadata.
+        let is_on_object_store =
+            folder.local_path().is_none() && !folder.as_str().starts_with("hdfs:");
+        if is_on_object_store && folder.name() == "metadata" {
+            let mut files = storage.dated_files(&folder)?;
+            while let Some(found) = files.try_next().await? {
+                if found.file.parent().as_ref() == Some(&folder) {
+                    self.add(&found.file)?;
+                }
+            }
+            return Ok(());
+        }
         let children = storage.children(&folder).await?.unwrap_or_default();
         for name in &children.files {
             if let Ok(file) = folder.join(name) {
-                self.add(&file);
+                self.add(&file)?;
             }
         }
         Ok(())
@@ -130,9 +208,22 @@ impl Archive {
             {
                 self.list(storage, folder).await?;
             }
+            let abandoned = note.abandoned.iter().flatten();
+            let bytes: usize = abandoned
+                .map(|key| 2 * (size_of::<String>() + key.len()))
+                .sum();
+            self.memory.grow(bytes + note.head.len())?;
             self.notes.push(note);
         }
         Ok(())
+    }
+
+    pub(super) fn budget(&self) -> &Budget {
+        &self.memory.budget
+    }
+
+    pub(super) fn allowance(&self) -> &Allowance {
+        self.memory.share.allowance()
     }
 
     pub(super) fn get(&self, key: &FileKey) -> Option<&Location> {

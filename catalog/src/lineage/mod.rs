@@ -34,6 +34,7 @@
 
 mod archive;
 mod note;
+mod read;
 mod trace;
 
 use std::collections::HashSet;
@@ -44,6 +45,7 @@ use archive::FileKey;
 pub(crate) use archive::REFUSED_ENDING;
 pub use note::note_choice;
 pub(crate) use note::note_move;
+pub(crate) use read::read_document;
 
 pub use crate::pointers::CommitId;
 use crate::pointers::version_of;

@@ -8,9 +8,15 @@ use nunatak_storage::{Location, Storage};
 
 use super::archive::{Archive, FileKey};
 use super::note::Note;
+use super::read::{Content, Reader};
 use super::{Branch, Depth, Lineage, MetadataFile, SideBranch, Stranger, is_newer};
+use crate::allowance::Held;
 use crate::pointers::version_of;
-use crate::{Document, Error, ErrorKind, Kind, Result};
+use crate::{Kind, Result};
+
+/// How many files are fetched ahead at the first step back through a table's logs. The guess of
+/// which files come next is nearly always right there.
+const FIRST_REACH_IN_LOGS: usize = 15;
 
 impl Lineage {
     /// Sorts the files of `archive` by how they relate to `pointer`.
@@ -62,13 +68,39 @@ impl Lineage {
             strangers: Vec::new(),
             chosen_instead,
         };
-        for key in unclassified {
-            if !classified.contains(key)
-                && let Some(file) = archive.get(key)
-            {
-                lineage
-                    .classify(storage, archive, file, &mut classified)
-                    .await?;
+        let mut reader = Reader::new(storage, archive, 0);
+        let mut charges = Vec::new();
+        for (index, &key) in unclassified.iter().enumerate() {
+            let Some(file) = archive.get(key).filter(|_| !classified.contains(key)) else {
+                continue;
+            };
+            let upcoming = |count| {
+                let later = unclassified[index + 1..].iter().copied();
+                later
+                    .filter(|key| !classified.contains(*key))
+                    .take(count)
+                    .collect()
+            };
+            let path = Location::respell(file.as_str(), &pointer.path);
+            match reader.read(file, upcoming).await? {
+                Content::Readable(Held { value, charge }) => {
+                    let tip = MetadataFile {
+                        path,
+                        document: Arc::clone(&value),
+                    };
+                    lineage
+                        .classify(storage, archive, tip, &mut classified)
+                        .await?;
+                    // A document that the lineage has kept still counts while others are read.
+                    if Arc::strong_count(&value) > 1 {
+                        charges.push(charge);
+                    }
+                }
+                Content::Unreadable(error) => lineage.strangers.push(Stranger {
+                    path,
+                    document: Err(error),
+                }),
+                Content::Gone => {}
             }
         }
         Ok(lineage)
@@ -85,13 +117,18 @@ impl Lineage {
         let mut keys: Vec<_> = archive.keys().collect();
         // A file that a choice of head has given up is tried only after all the others.
         keys.sort_by_key(|key| (abandoned.contains(*key), Reverse(key.version())));
-        for file in keys.into_iter().filter_map(|key| archive.get(key)) {
-            let Content::Readable(document) = read(storage, file).await? else {
+        let mut reader = Reader::new(storage, archive, 0);
+        for (index, key) in keys.iter().enumerate() {
+            let Some(file) = archive.get(key) else {
+                continue;
+            };
+            let upcoming = |count| keys[index + 1..].iter().copied().take(count).collect();
+            let Content::Readable(document) = reader.read(file, upcoming).await? else {
                 continue;
             };
             let newest = MetadataFile {
                 path: Location::respell(file.as_str(), document.location()),
-                document,
+                document: document.value,
             };
             // The strangers of the first lineage lead to all the other tables.
             let first = Self::trace(storage, archive, &newest, Depth::Whole).await?;
@@ -105,28 +142,15 @@ impl Lineage {
         Ok(Vec::new())
     }
 
-    /// Records `file` as a stranger, or as the tip of the continuation or of a side branch. If it
-    /// can be read, it and its ancestors are added to `classified`.
+    /// Records a file as another table's, or as the tip of the continuation or of a side branch. It
+    /// and its ancestors are added to `classified`.
     async fn classify(
         &mut self,
         storage: &Storage,
         archive: &Archive,
-        file: &Location,
+        tip: MetadataFile,
         classified: &mut HashSet<FileKey>,
     ) -> Result<()> {
-        let path = Location::respell(file.as_str(), &self.pointer.path);
-        let document = match read(storage, file).await? {
-            Content::Readable(document) => document,
-            Content::Gone => return Ok(()),
-            Content::Unreadable(error) => {
-                self.strangers.push(Stranger {
-                    path,
-                    document: Err(error),
-                });
-                return Ok(());
-            }
-        };
-        let tip = MetadataFile { path, document };
         let Ancestry { mut files, base } = ancestry(storage, archive, &tip, classified).await?;
         files.insert(0, FileKey::of(&tip.path));
         classified.extend(files.iter().cloned());
@@ -181,24 +205,6 @@ impl Lineage {
     }
 }
 
-/// What reading a listed metadata file has found.
-enum Content {
-    Readable(Arc<Document>),
-    Unreadable(Error),
-    /// The file has been deleted since the listing, as happens when a commit loses its race.
-    Gone,
-}
-
-/// Fails only if storage itself does, since that says nothing about the file.
-async fn read(storage: &Storage, file: &Location) -> Result<Content> {
-    match Document::read_any(storage, file.as_str()).await {
-        Ok(document) => Ok(Content::Readable(Arc::new(document))),
-        Err(error) if error.kind == ErrorKind::NotFound => Ok(Content::Gone),
-        Err(error) if error.kind.is_dependency_failure() => Err(error),
-        Err(error) => Ok(Content::Unreadable(error)),
-    }
-}
-
 /// Returns the pointer's file and its ancestors. Older logs are read only for [`Depth::Whole`], and
 /// only if the pointer's own log does not account for every file in the archive.
 async fn read_history(
@@ -240,6 +246,7 @@ async fn ancestry(
     let mut files = Vec::new();
     let mut seen = HashSet::from([FileKey::of(&file.path)]);
     let mut log = logged_files(archive, file, known);
+    let mut reader = Reader::new(storage, archive, FIRST_REACH_IN_LOGS);
     loop {
         let start_of_log = files.len();
         for key in log {
@@ -264,16 +271,48 @@ async fn ancestry(
         let Some(oldest) = oldest else {
             break;
         };
-        let Content::Readable(document) = read(storage, oldest).await? else {
+        let stride = files.len() - start_of_log;
+        let upcoming = |count| likely_steps(archive, oldest, stride, known, count);
+        let Content::Readable(document) = reader.read(oldest, upcoming).await? else {
             break;
         };
         let oldest = MetadataFile {
             path: oldest.to_string(),
-            document,
+            document: document.value,
         };
         log = logged_files(archive, &oldest, known);
     }
     Ok(Ancestry { files, base: None })
+}
+
+/// Guesses the next `count` files whose logs a walk will read after that of `file`, if each log
+/// reaches `stride` versions back. The last step leads to the oldest file of all.
+fn likely_steps<'a>(
+    archive: &'a Archive,
+    file: &Location,
+    stride: usize,
+    known: &HashSet<FileKey>,
+    count: usize,
+) -> Vec<&'a FileKey> {
+    let Some(from) = version_of(file.as_str()).filter(|_| count > 0) else {
+        return Vec::new();
+    };
+    let mut earlier: Vec<_> = archive
+        .keys()
+        .filter(|key| !known.contains(*key))
+        .filter_map(|key| Some((from.checked_sub(key.version()?)?, key)))
+        .filter(|(distance, _)| *distance > 0)
+        .collect();
+    let farthest = earlier.iter().map(|(distance, _)| *distance).max();
+    earlier.retain(|(distance, _)| {
+        distance.is_multiple_of(stride as u64) || Some(*distance) == farthest
+    });
+    earlier.sort();
+    earlier
+        .into_iter()
+        .map(|(_, key)| key)
+        .take(count)
+        .collect()
 }
 
 /// Returns the files in the metadata log of `file`, newest first.

@@ -166,7 +166,8 @@ impl Backends {
         storage: &StoredStorage,
     ) -> Result<Custodian> {
         let neighbours = Neighbourhood::new(self, catalog, is_external);
-        Ok(Custodian::new(self.storage(storage)?, Arc::new(neighbours)))
+        let custodian = Custodian::new(self.storage(storage)?, Arc::new(neighbours));
+        Ok(custodian.with_budget(self.cache.budget().clone()))
     }
 
     /// Returns the open catalog for this version of the record, from the cache if it is there.
