@@ -12,7 +12,7 @@ use crate::delegation::StorageCredential;
 /// of a table property and of a client setting.
 pub const PLANNING_MODE: &str = "scan-planning-mode";
 
-#[derive(Debug, Default, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct PlanTableScanRequest {
     /// Left out, the head of `main`.

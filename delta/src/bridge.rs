@@ -10,17 +10,22 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use delta_kernel::object_store as kernel;
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt, future, stream};
+use futures_util::{StreamExt, future, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore};
 
+use crate::meter::Meter;
+
 /// One of our stores, as the kernel's `ObjectStore`.
 #[derive(Debug)]
-pub(crate) struct ReadOnlyStore(pub Arc<dyn ObjectStore>);
+pub(crate) struct ReadOnlyStore {
+    pub store: Arc<dyn ObjectStore>,
+    pub meter: Meter,
+}
 
 impl fmt::Display for ReadOnlyStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.store.fmt(f)
     }
 }
 
@@ -32,14 +37,31 @@ impl kernel::ObjectStore for ReadOnlyStore {
         options: kernel::GetOptions,
     ) -> kernel::Result<kernel::GetResult> {
         let location = our_path(location)?;
-        let found = self.0.get_opts(&location, our_options(options)).await;
+        let is_head = options.head;
+        let found = self.store.get_opts(&location, our_options(options)).await;
         let found = found.map_err(kernel_error)?;
+        let length = if is_head {
+            0
+        } else {
+            found.range.end - found.range.start
+        };
+        let mut file = self
+            .meter
+            .open(location.as_ref(), length)
+            .map_err(out_of_memory)?;
         Ok(kernel::GetResult {
             meta: kernel_meta(found.meta.clone())?,
             range: found.range.clone(),
             attributes: kernel::Attributes::new(),
             payload: kernel::GetResultPayload::Stream(
-                found.into_stream().map_err(kernel_error).boxed(),
+                found
+                    .into_stream()
+                    .map(move |piece| {
+                        let piece = piece.map_err(kernel_error)?;
+                        file.receive(&piece).map_err(out_of_memory)?;
+                        Ok(piece)
+                    })
+                    .boxed(),
             ),
         })
     }
@@ -48,9 +70,9 @@ impl kernel::ObjectStore for ReadOnlyStore {
         &self,
         prefix: Option<&kernel::path::Path>,
     ) -> BoxStream<'static, kernel::Result<kernel::ObjectMeta>> {
-        kernel_listing(|| {
+        kernel_listing(self.meter.clone(), || {
             let prefix = prefix.map(our_path).transpose()?;
-            Ok(self.0.list(prefix.as_ref()))
+            Ok(self.store.list(prefix.as_ref()))
         })
     }
 
@@ -59,9 +81,11 @@ impl kernel::ObjectStore for ReadOnlyStore {
         prefix: Option<&kernel::path::Path>,
         offset: &kernel::path::Path,
     ) -> BoxStream<'static, kernel::Result<kernel::ObjectMeta>> {
-        kernel_listing(|| {
+        kernel_listing(self.meter.clone(), || {
             let prefix = prefix.map(our_path).transpose()?;
-            Ok(self.0.list_with_offset(prefix.as_ref(), &our_path(offset)?))
+            Ok(self
+                .store
+                .list_with_offset(prefix.as_ref(), &our_path(offset)?))
         })
     }
 
@@ -118,6 +142,14 @@ fn refused(operation: &str) -> kernel::Error {
     }
 }
 
+/// Stops the kernel. Its caller learns the cause from the allowance, and not from this error.
+fn out_of_memory(error: nunatak_catalog::Error) -> kernel::Error {
+    kernel::Error::Generic {
+        store: "the reader of Delta logs",
+        source: Box::new(error),
+    }
+}
+
 fn our_path(path: &kernel::path::Path) -> kernel::Result<Path> {
     Path::parse(path).map_err(|error| kernel_error(error.into()))
 }
@@ -142,11 +174,16 @@ fn our_options(options: kernel::GetOptions) -> GetOptions {
 
 /// Starts a listing and translates its entries. A failure to start becomes the only item.
 fn kernel_listing(
+    meter: Meter,
     start: impl FnOnce() -> kernel::Result<BoxStream<'static, object_store::Result<ObjectMeta>>>,
 ) -> BoxStream<'static, kernel::Result<kernel::ObjectMeta>> {
     match start() {
         Ok(files) => files
-            .map(|file| kernel_meta(file.map_err(kernel_error)?))
+            .map(move |file| {
+                let file = file.map_err(kernel_error)?;
+                meter.list(file.location.as_ref()).map_err(out_of_memory)?;
+                kernel_meta(file)
+            })
             .boxed(),
         Err(error) => stream::once(future::err(error)).boxed(),
     }

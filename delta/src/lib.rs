@@ -6,10 +6,12 @@
 //!
 //! The kernel gets a store that is rooted at the table's folder and refuses every write, so reading
 //! a log cannot change a table. The kernel also blocks its thread, so only a few logs are read at
-//! once, and a caller waits only for a limited time.
+//! once, and a caller waits only for a limited time. What it reads is charged to a memory budget.
 
 mod bridge;
+mod meter;
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,16 +20,21 @@ use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::generic::DeltaState;
+use nunatak_catalog::allowance::Share;
+use nunatak_catalog::memory::Budget;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::{Location, Storage};
 use tokio::sync::Semaphore;
 
 use crate::bridge::ReadOnlyStore;
+use crate::meter::{LINES_IN_BATCH, Meter};
 
 /// How long a caller waits for a description, including the wait for a free reader.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Limits how many logs are read at once. The kernel blocks, so each read holds a thread.
 static READERS: Semaphore = Semaphore::const_new(8);
+/// How many files of a log the kernel asks for at a time.
+const OPEN_FILES: usize = 64;
 /// The table's address as the kernel sees it, since the store is rooted at the table. With the
 /// `file` scheme, the kernel does not count on listings being sorted.
 const ROOT: &str = "file:///";
@@ -52,9 +59,23 @@ pub async fn describe(
     folder: &Location,
     credential: Option<&StringMap>,
 ) -> Result<Option<Description>> {
-    let store = ReadOnlyStore(storage.confined_to(folder, credential)?);
-    let runtime = tokio::runtime::Handle::current();
-    let read = async {
+    describe_within(storage, folder, credential, &Budget::new(usize::MAX)).await
+}
+
+/// Works like [`describe`], and charges `budget` for the log while it is being read.
+pub async fn describe_within(
+    storage: &Storage,
+    folder: &Location,
+    credential: Option<&StringMap>,
+    budget: &Budget,
+) -> Result<Option<Description>> {
+    let store = &storage.confined_to(folder, credential)?;
+    let read = |allowance| async move {
+        let store = ReadOnlyStore {
+            store: Arc::clone(store),
+            meter: Meter::new(allowance)?,
+        };
+        let runtime = tokio::runtime::Handle::current();
         let permit = READERS.acquire().await;
         let owned_folder = folder.clone();
         let reader = tokio::task::spawn_blocking(move || {
@@ -70,7 +91,8 @@ pub async fn describe(
     let timed_out = |_| {
         ErrorKind::Unavailable.with(format!("Reading the Delta log in {folder} takes too long"))
     };
-    tokio::time::timeout(READ_TIMEOUT, read)
+    let share = Share::for_request(budget, "Reading the Delta log");
+    tokio::time::timeout(READ_TIMEOUT, share.run(read))
         .await
         .map_err(timed_out)?
 }
@@ -84,6 +106,8 @@ fn read_log(
     let executor = Arc::new(TokioMultiThreadExecutor::new(runtime));
     let engine = DefaultEngineBuilder::new(Arc::new(store))
         .with_task_executor(executor)
+        .with_buffer_size(NonZero::new(OPEN_FILES).unwrap_or(NonZero::<usize>::MIN))
+        .with_batch_size(NonZero::new(LINES_IN_BATCH).unwrap_or(NonZero::<usize>::MIN))
         .build();
     let latest = Snapshot::builder_for(ROOT).build(&engine);
     let snapshot = match latest.map_err(without_backtrace) {

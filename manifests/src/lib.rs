@@ -16,7 +16,7 @@
 //! - **Planning.** [`PinnedScan`] turns a scan request into pages of files. A plan may hold files
 //!   without a matching row, but never lacks a file that has one.
 //! - **Finding unused files.** [`Reachable`] tells snapshot expiry and orphan removal which files a
-//!   table still needs. In any doubt it keeps a file.
+//!   table still needs, and tells a purge which files it has. In any doubt it keeps a file.
 //! - **Rewriting.** [`Merges`] chooses small manifests and [`Selection`] chooses small data files.
 //!   A [`Rewriter`] writes their replacements and returns a [`Proposal`], a snapshot that has the
 //!   same rows as its parent.
@@ -55,5 +55,5 @@ pub use compact::{Compacted, Group, Limits, Obstacles, Selection};
 pub use health::health;
 pub use paths::{files_in, manifests_in, missing_manifest};
 pub use plan::{Cursor, Manifests, Page, PinnedScan, keeps_to_its_folders};
-pub use reachable::{Reachable, Released};
+pub use reachable::{Reachable, Released, Unneeded};
 pub use write::{Merges, Proposal, Rewriter};

@@ -9,25 +9,24 @@ use std::sync::Arc;
 use apache_avro::types::Value;
 use nunatak_api_spec::scan::{Content, FileFormat};
 use nunatak_catalog::Cacheable;
+use nunatak_catalog::allowance::{Allowance, Held};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use crate::avro::{self, Field, Parsed, Record};
+use crate::avro::{self, Decoded, Field, Parsed, Record};
 use crate::datum::Datum;
 use crate::manifest_list::{ALLOCATION_BYTES, ListedManifest};
 use crate::statistics::Statistics;
 
 pub(crate) const DATA_FILE: Field = Field(2, "data_file");
 pub(crate) const FILE_PATH: Field = Field(100, "file_path");
-const EXISTING: i32 = 0;
-const ADDED: i32 = 1;
-const DELETED: i32 = 2;
 /// The id of the column of a position delete file that holds the paths of data files.
 const FILE_PATH_COLUMN: i32 = i32::MAX - 101;
 
 /// A file's partition values, in the order of its spec's fields. `None` is a null.
 pub(crate) type Partition = [Option<Datum<'static>>];
 
-pub(crate) struct Manifest(pub Box<[Arc<Entry>]>);
+/// The live entries, and the memory that they take.
+pub(crate) struct Manifest(pub Box<[Arc<Entry>]>, usize);
 
 /// A data file or a delete file, as its manifest describes it.
 pub(crate) struct Entry {
@@ -56,6 +55,7 @@ pub(crate) struct Entry {
 pub(crate) struct FileKey(u128);
 
 /// The fields that only a delete file has.
+#[derive(Clone)]
 pub(crate) struct Deletes {
     pub equality_ids: Box<[i32]>,
     /// The path of the data file, if this is a position delete file or a deletion vector that
@@ -76,58 +76,75 @@ enum RowId {
     Inherited(i64),
 }
 
+/// Whether an entry's file is new in the manifest's snapshot, was there before, or has left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Existing,
+    Added,
+    Deleted,
+}
+
+impl Status {
+    pub fn is_live(self) -> bool {
+        self != Self::Deleted
+    }
+}
+
+pub(crate) fn status_of(entry: Record<'_>) -> Parsed<Status> {
+    match entry.required::<i32>(Field(0, "status"))? {
+        0 => Ok(Status::Existing),
+        1 => Ok(Status::Added),
+        2 => Ok(Status::Deleted),
+        other => Err(format!("an entry has the unknown status {other}")),
+    }
+}
+
+/// Checks a manifest's number of live entries against what its list says. Parsing cannot tell that
+/// some are missing, because an Avro file that was cut off between two blocks is still valid.
+pub(crate) fn check_count(found: usize, promised: Option<i64>) -> Parsed<()> {
+    match promised {
+        Some(promised) if promised > i64::try_from(found).unwrap_or(i64::MAX) => Err(format!(
+            "it has {found} files, and its list says {promised}"
+        )),
+        _ => Ok(()),
+    }
+}
+
 impl Manifest {
     /// `partition_ids` are the ids of the partition fields to read, in the order of the spec.
-    pub fn parse(bytes: &[u8], listed: &ListedManifest, partition_ids: &[i32]) -> Parsed<Self> {
-        let if_live = |record: Record<'_>| match record.required::<i32>(Field(0, "status"))? {
-            status @ (EXISTING | ADDED) => {
-                Entry::parse(record, status == ADDED, partition_ids).map(Some)
-            }
-            DELETED => Ok(None),
-            other => Err(format!("an entry has the unknown status {other}")),
-        };
-        let entries = avro::parse_records(bytes, if_live, |entry| {
-            entry.as_ref().map_or(0, Entry::size_in_memory)
-        })?;
+    pub fn parse(
+        bytes: &[u8],
+        listed: &ListedManifest,
+        partition_ids: &[i32],
+        allowance: &Allowance,
+    ) -> Decoded<Held<Self>> {
         let mut unnumbered_rows = 0i64;
-        let number = |mut entry: Entry| {
+        let if_live = |record: Record<'_>| {
+            let status = status_of(record)?;
+            if !status.is_live() {
+                return Ok(None);
+            }
+            let mut entry = Entry::parse(record, status == Status::Added, partition_ids)?;
+            if entry.deletes.is_some() != listed.holds_deletes {
+                return Err("it mixes up data files and delete files".into());
+            }
             if let RowId::Inherited(offset) = &mut entry.first_row_id {
                 *offset = unnumbered_rows;
                 unnumbered_rows = unnumbered_rows.saturating_add(entry.records);
             }
-            Arc::new(entry)
+            Ok(Some(Arc::new(entry)))
         };
-        let manifest = Self(entries.into_iter().flatten().map(number).collect());
-        manifest.check_against(listed)?;
-        Ok(manifest)
-    }
-
-    /// Checks the entries against what the list says of them. Parsing cannot tell that some are
-    /// missing, because an Avro file that was cut off between two blocks is still valid.
-    fn check_against(&self, listed: &ListedManifest) -> Parsed<()> {
-        let found = i64::try_from(self.0.len()).unwrap_or(i64::MAX);
-        if let Some(promised) = listed.live_files
-            && promised > found
-        {
-            return Err(format!(
-                "it has {found} files, and its list says {promised}"
-            ));
-        }
-        if self
-            .0
-            .iter()
-            .any(|entry| entry.deletes.is_some() != listed.holds_deletes)
-        {
-            Err("it mixes up data files and delete files".into())
-        } else {
-            Ok(())
-        }
+        let (Held { value, charge }, _) =
+            avro::parse_records(bytes, allowance, if_live, |entry| entry.size_in_memory())?;
+        check_count(value.len(), listed.live_files)?;
+        let value = Self(value.into(), charge.bytes());
+        Ok(Held { value, charge })
     }
 }
 
 impl Cacheable for Manifest {
     fn size_in_memory(&self) -> usize {
-        self.0.iter().map(|entry| entry.size_in_memory()).sum()
+        self.1
     }
 }
 
@@ -157,6 +174,19 @@ impl Entry {
             split_offsets: Box::default(),
             sort_order_id: None,
             deletes: None,
+        }
+    }
+
+    /// Returns a copy without the statistics and split offsets, which take most of the memory.
+    pub fn outline(&self) -> Self {
+        Self {
+            path: self.path.clone(),
+            partition: self.partition.clone(),
+            statistics: Statistics::default(),
+            key_metadata: self.key_metadata.clone(),
+            split_offsets: Box::default(),
+            deletes: self.deletes.clone(),
+            ..*self
         }
     }
 

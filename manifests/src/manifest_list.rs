@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use nunatak_catalog::Cacheable;
+use nunatak_catalog::allowance::{Allowance, Held};
+use nunatak_catalog::{Cacheable, ErrorKind, Result};
+use nunatak_metadata::snapshot::Snapshot;
 
-use crate::avro::{self, Field, Parsed, Record};
+use crate::avro::{self, Decoded, Ending, Field, Parsed, Record};
 
 pub(crate) const MANIFEST_PATH: Field = Field(500, "manifest_path");
 pub(crate) const FILE_COUNTS: [Field; 3] = [
@@ -57,14 +59,63 @@ pub(crate) struct Summary {
 }
 
 impl ManifestList {
-    pub fn parse(bytes: &[u8]) -> Parsed<Self> {
-        avro::parse_records(
-            bytes,
-            |record| ListedManifest::parse(record).map(Arc::new),
-            |listed| listed.size_in_memory(),
-        )
-        .map(Self)
+    pub fn parse(bytes: &[u8], allowance: &Allowance) -> Decoded<(Held<Self>, Ending)> {
+        let parse = |record: Record<'_>| Ok(Some(Arc::new(ListedManifest::parse(record)?)));
+        let (Held { value, charge }, ending) =
+            avro::parse_records(bytes, allowance, parse, |listed| listed.size_in_memory())?;
+        let value = Self(value);
+        Ok((Held { value, charge }, ending))
     }
+
+    /// The number of files in all the manifests, if the list gives it.
+    pub fn live_files(&self) -> Option<i64> {
+        let add = |total: i64, listed: &Arc<ListedManifest>| {
+            Some(total.saturating_add(listed.live_files?))
+        };
+        self.0.iter().try_fold(0, add)
+    }
+}
+
+/// A snapshot's manifest list, and the number of files that the snapshot's summary says it has.
+pub(crate) struct Promise {
+    pub path: String,
+    files: i64,
+}
+
+impl Promise {
+    /// The keys of a summary that the number is made from.
+    pub const TOTALS: [&str; 2] = ["total-data-files", "total-delete-files"];
+
+    /// Returns `None` if the snapshot has no manifest list.
+    pub fn of(snapshot: &Snapshot) -> Option<Self> {
+        let total = |key: &str| snapshot.summary.as_ref()?.get(key)?.parse::<i64>().ok();
+        let totals = Self::TOTALS.into_iter().filter_map(total);
+        Some(Self {
+            path: snapshot.manifest_list.clone()?,
+            files: totals.fold(0, i64::saturating_add),
+        })
+    }
+
+    /// Checks the number of files that were `found` in the list. Parsing cannot tell that a list is
+    /// incomplete, because an Avro file that was cut off between two blocks is still valid.
+    pub fn check(&self, found: Option<i64>) -> Result<()> {
+        match found {
+            Some(found) if found < self.files => Err(ErrorKind::BadRequest.with(format!(
+                "{} lists {found} files, and its snapshot's summary says {}",
+                self.path, self.files
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Returns the number of added and existing files in a row of a list, if it has both.
+pub(crate) fn live_files(record: Record<'_>) -> Parsed<Option<i64>> {
+    let [added, existing, _] = FILE_COUNTS;
+    let counts = record
+        .optional::<i32>(added)?
+        .zip(record.optional::<i32>(existing)?);
+    Ok(counts.map(|(added, existing)| i64::from(added) + i64::from(existing)))
 }
 
 impl Cacheable for ManifestList {
@@ -91,10 +142,6 @@ impl ListedManifest {
     fn parse(record: Record<'_>) -> Parsed<Self> {
         let [added, existing, deleted] = FILE_COUNTS.map(|field| record.optional::<i32>(field));
         let file_counts = [added?, existing?, deleted?];
-        let live_files = match file_counts {
-            [Some(added), Some(existing), _] => Some(i64::from(added) + i64::from(existing)),
-            _ => None,
-        };
         let count = |(files, rows): (Option<i32>, Field)| {
             Some(Count {
                 files: files?,
@@ -127,7 +174,7 @@ impl ListedManifest {
                 .unwrap_or(0),
             counts: counts.and_then(|counts| counts.try_into().ok()),
             added_by: record.optional(Field(503, "added_snapshot_id"))?,
-            live_files,
+            live_files: live_files(record)?,
             first_row_id: record.optional(Field(520, "first_row_id"))?,
             summaries: summaries.collect::<Parsed<_>>()?,
         })

@@ -1,7 +1,8 @@
-//! Reads only the paths from manifest lists and manifests, for callers such as a purge that need
-//! nothing else from them.
+//! Reads only the paths from manifest lists and manifests, for callers that need nothing else from
+//! them.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use nunatak_catalog::allowance::Allowance;
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_storage::{Location, Storage};
@@ -9,7 +10,7 @@ use nunatak_storage::{Location, Storage};
 use crate::avro::{self, MAX_FILE_BYTES, Parsed, Record};
 use crate::manifest::{DATA_FILE, FILE_PATH};
 use crate::manifest_list::MANIFEST_PATH;
-use crate::plan::CONCURRENT_READS;
+use crate::reachable::OVERLAPPED_READS;
 
 /// Returns the manifests that a manifest list names.
 pub async fn manifests_in(storage: &Storage, manifest_list: &Location) -> Result<Vec<String>> {
@@ -52,7 +53,7 @@ pub async fn missing_manifest(storage: &Storage, snapshot: &Snapshot) -> Result<
     };
     let checks = stream::iter(manifests)
         .map(if_missing)
-        .buffered(CONCURRENT_READS);
+        .buffered(OVERLAPPED_READS);
     checks
         .try_filter_map(futures_util::future::ok)
         .try_next()
@@ -66,11 +67,9 @@ async fn paths(
 ) -> Result<Vec<String>> {
     let bytes = storage.read(file, MAX_FILE_BYTES).await?;
     let parse = move || {
-        avro::parse_records(
-            &bytes,
-            |record| path_of(record).map(str::to_owned),
-            String::len,
-        )
+        let path = |record: Record<'_>| Ok(Some(path_of(record)?.to_owned()));
+        let (paths, _) = avro::parse_records(&bytes, &Allowance::unlimited(), path, String::len)?;
+        Ok(paths.value)
     };
     avro::off_thread(file.as_str(), parse).await
 }

@@ -3,6 +3,7 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::generic::DeltaState;
 use nunatak_catalog::Result;
+use nunatak_catalog::memory::Budget;
 use nunatak_storage::{Location, Storage};
 
 /// What the latest version of a Delta log says. This mirrors the type of `nunatak_delta`, which a
@@ -19,8 +20,9 @@ pub async fn read_log(
     storage: &Storage,
     folder: &Location,
     credential: Option<&StringMap>,
+    budget: &Budget,
 ) -> Result<Option<DeltaLog>> {
-    let description = nunatak_delta::describe(storage, folder, credential).await?;
+    let description = nunatak_delta::describe_within(storage, folder, credential, budget).await?;
     Ok(description.map(|log| DeltaLog {
         state: log.state,
         comment: log.comment,
@@ -33,6 +35,7 @@ pub async fn read_log(
     _: &Storage,
     _: &Location,
     _: Option<&StringMap>,
+    _: &Budget,
 ) -> Result<Option<DeltaLog>> {
     crate::features::DELTA.require()?;
     Ok(None)

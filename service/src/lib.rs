@@ -21,6 +21,7 @@
 mod audit;
 pub mod authn;
 mod background;
+mod blocking;
 mod bootstrap;
 mod catalogs;
 mod config;

@@ -25,6 +25,7 @@ use condition::Condition;
 use nunatak_api_spec::scan::Content;
 use nunatak_metadata::schema::Primitive;
 use nunatak_metadata::transform::Transform;
+pub(crate) use parse::MAX_FILTER_BYTES;
 pub(crate) use projection::{PartitionField, Projection};
 pub(crate) use range::Range;
 use serde::ser::{Serialize, SerializeMap, Serializer};

@@ -20,7 +20,7 @@ use crate::names::Names;
 
 /// A filter's size is limited because it is stored with the plan, and repeated in every task's
 /// residual.
-const MAX_BYTES: usize = 1 << 20;
+pub(crate) const MAX_FILTER_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 500;
 /// The number of predicates is limited because each is evaluated on every file.
 const MAX_PREDICATES: usize = 10_000;
@@ -84,8 +84,10 @@ struct Parser<'a> {
 impl Filter {
     /// No filter at all is the filter that is always true.
     pub fn parse(json: Option<&RawValue>, names: &Names<'_>) -> Result<Self> {
-        if json.is_some_and(|json| json.get().len() > MAX_BYTES) {
-            return Err(invalid(format_args!("it is longer than {MAX_BYTES} bytes")));
+        if json.is_some_and(|json| json.get().len() > MAX_FILTER_BYTES) {
+            return Err(invalid(format_args!(
+                "it is longer than {MAX_FILTER_BYTES} bytes"
+            )));
         }
         let mut parser = Parser {
             names,

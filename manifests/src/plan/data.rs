@@ -5,29 +5,34 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use nunatak_catalog::allowance::{Charge, Held};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use serde_json::value::RawValue;
 
 use super::Cursor;
-use super::scan::{CONCURRENT_READS, LiveFile, Scan};
-use crate::manifest_list::ListedManifest;
+use super::scan::{LiveFile, Scan};
+use crate::manifest_list::{ListedManifest, ManifestList};
 
 // A page is full at this many files, or once its entries and residuals take this much memory.
-const MAX_FILES: usize = 2000;
+pub(super) const MAX_FILES: usize = 2000;
 const MAX_BYTES: usize = 8 << 20;
 // These limits end a page that finds few files, long before a client would stop waiting for it.
 const MAX_LISTS_READ: usize = 1000;
 const MAX_MANIFESTS_READ: usize = 1000;
 const MAX_FILES_EXAMINED: usize = 250_000;
+/// A file of a page is in memory as its entry, in the protocol's form, and as the reply's JSON.
+pub(super) const COPIES: usize = 4;
 
 /// A page while it is being planned.
-#[derive(Default)]
 pub(super) struct Picked {
     pub tasks: Vec<Task>,
     pub next: Option<Cursor>,
     /// Every delete file that a task refers to. It may hold others while deletes are being
     /// attached.
     pub deletes: Vec<LiveFile>,
+    /// The charge for the tasks, and that for the delete files and the references to them.
+    pub data_memory: Charge,
+    pub deletes_memory: Charge,
 }
 
 /// One data file of a page.
@@ -46,15 +51,21 @@ pub(super) struct Task {
 fn candidates<'a>(
     scan: &'a Scan<'_>,
     from: Cursor,
+    mut first_list: Option<Held<Arc<ManifestList>>>,
+    concurrent_reads: usize,
 ) -> impl Stream<Item = Result<(Cursor, Arc<ListedManifest>)>> + 'a {
     let snapshots = scan
         .snapshots
         .iter()
         .enumerate()
         .skip(from.list)
-        .take(MAX_LISTS_READ);
-    let in_list = move |(list, snapshot)| async move {
-        let manifests = scan.manifests.list(snapshot).await?;
+        .take(MAX_LISTS_READ)
+        .map(move |snapshot| (snapshot, first_list.take()));
+    let in_list = move |((list, snapshot), known)| async move {
+        let manifests = match known {
+            Some(manifests) => manifests,
+            None => scan.list(snapshot).await?,
+        };
         let is_wanted = |listed: &ListedManifest| {
             let is_in_range =
                 !scan.pinned.is_incremental() || listed.added_by == Some(snapshot.snapshot_id);
@@ -77,16 +88,20 @@ fn candidates<'a>(
             // The one beyond the limit tells where the next page starts.
             .take(MAX_MANIFESTS_READ + 1)
             .collect();
-        Ok::<_, Error>(stream::iter(wanted))
+        // The rows are part of the list, so its charge has to last for as long as they do.
+        let Held { charge, .. } = manifests;
+        Ok::<_, Error>(stream::iter(wanted).inspect(move |_| {
+            let _list = &charge;
+        }))
     };
     stream::iter(snapshots)
         .map(in_list)
-        .buffered(CONCURRENT_READS)
+        .buffered(concurrent_reads)
         .try_flatten()
 }
 
 /// Picks data files from the position `from` on, until the page is full or the scan ends.
-pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
+pub(super) async fn pick(scan: &Scan<'_>, from: Cursor, max_files: usize) -> Result<Picked> {
     // An incremental scan takes only the files that its own snapshots added.
     let appends: Option<HashSet<i64>> = if scan.pinned.is_incremental() {
         Some(
@@ -98,13 +113,26 @@ pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
     } else {
         None
     };
+    let first_list = match scan.snapshots.get(from.list) {
+        Some(snapshot) => Some(scan.list(snapshot).await?),
+        None => None,
+    };
+    let concurrent_reads = first_list
+        .as_ref()
+        .map_or(1, |list| scan.concurrent_reads(list));
     let read = |(start, listed)| async move { Ok((start, scan.read(&listed).await?, listed)) };
     let mut manifests = pin!(
-        candidates(scan, from)
+        candidates(scan, from, first_list, concurrent_reads)
             .map_ok(read)
-            .try_buffered(CONCURRENT_READS)
+            .try_buffered(concurrent_reads)
     );
-    let mut picked = Picked::default();
+    let mut picked = Picked {
+        tasks: Vec::new(),
+        next: None,
+        deletes: Vec::new(),
+        data_memory: scan.allowance.charge(0)?,
+        deletes_memory: scan.allowance.charge(0)?,
+    };
     let mut bytes = 0;
     let mut manifests_read = 0;
     let mut examined = 0;
@@ -130,7 +158,7 @@ pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
                 continue;
             }
             let at = Cursor { file, ..start };
-            if picked.tasks.len() == MAX_FILES || bytes >= MAX_BYTES {
+            if picked.tasks.len() == max_files || bytes >= MAX_BYTES {
                 return Ok(Picked {
                     next: Some(at),
                     ..picked
@@ -141,6 +169,7 @@ pub(super) async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<Picked> {
                 .residual(&entry.partition)
                 .map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
             bytes += entry.size_in_memory() + residual.get().len();
+            picked.data_memory.resize(COPIES * bytes)?;
             let file = LiveFile {
                 entry: Arc::clone(entry),
                 listed: Arc::clone(&listed),

@@ -15,8 +15,8 @@ use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_metadata::schema::Primitive;
 use nunatak_metadata::table::TableMetadata;
 
-use super::data::Picked;
-use super::scan::{CONCURRENT_READS, LiveFile, Scan};
+use super::data::{COPIES, Picked};
+use super::scan::{LiveFile, Scan};
 use crate::filter::Range;
 use crate::manifest::{Entry, Partition};
 
@@ -24,6 +24,12 @@ use crate::manifest::{Entry, Partition};
 // always keeps all its deletes, however many there are.
 const MAX_REFERENCES: usize = 500_000;
 const MAX_DELETE_FILES: usize = 20_000;
+/// What one task's reference to a delete file takes, in the page and in the reply.
+const REFERENCE_BYTES: usize = 24;
+
+fn cost_of(delete: &LiveFile, references: usize) -> usize {
+    COPIES * delete.entry.size_in_memory() + references * REFERENCE_BYTES
+}
 
 /// The indexes of a page's data files, grouped by each scope that a delete file can have.
 #[derive(Default)]
@@ -79,7 +85,7 @@ pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
     let Some(snapshot) = scan.snapshots.first() else {
         return Ok(());
     };
-    let list = scan.manifests.list(snapshot).await?;
+    let list = scan.list(snapshot).await?;
     let mut wanted: Vec<_> = list
         .0
         .iter()
@@ -100,7 +106,11 @@ pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
     let mut references = 0;
 
     let read = |listed| async move { Ok::<_, Error>((scan.read(listed).await?, listed)) };
-    let mut manifests = pin!(stream::iter(wanted).map(read).buffered(CONCURRENT_READS));
+    let mut manifests = pin!(
+        stream::iter(wanted)
+            .map(read)
+            .buffered(scan.concurrent_reads(&list))
+    );
     while let Some((manifest, listed)) = manifests.try_next().await? {
         let spec = scan.spec(listed)?;
         for entry in manifest
@@ -130,11 +140,14 @@ pub(super) async fn attach(scan: &Scan<'_>, picked: &mut Picked) -> Result<()> {
                 picked.tasks[*index].deletes.push(picked.deletes.len());
             }
             if !indexes.is_empty() {
+                picked
+                    .deletes_memory
+                    .grow(cost_of(&delete, indexes.len()))?;
                 picked.deletes.push(delete);
             }
             references += indexes.len();
             while picked.is_too_large(references) {
-                references = picked.halve();
+                references = picked.halve()?;
             }
         }
     }
@@ -151,11 +164,15 @@ impl Picked {
 
     /// Leaves the second half of the tasks to the next page. Returns the number of references to
     /// delete files that remain.
-    fn halve(&mut self) -> usize {
+    fn halve(&mut self) -> Result<usize> {
         let postponed = self.tasks.split_off(self.tasks.len() / 2);
         self.next = postponed.first().map(|task| task.at);
         self.forget_unused_deletes();
-        self.tasks.iter().map(|task| task.deletes.len()).sum()
+        let references = self.tasks.iter().map(|task| task.deletes.len()).sum();
+        let files: usize = self.deletes.iter().map(|delete| cost_of(delete, 0)).sum();
+        self.deletes_memory
+            .resize(files + references * REFERENCE_BYTES)?;
+        Ok(references)
     }
 
     /// Drops the position delete files of each data file that has a deletion vector, because the

@@ -12,6 +12,9 @@
 //!    the picked files. Memory therefore grows with the page, and not with the table.
 //! 3. `wire` puts the result in the REST protocol's form.
 //!
+//! The page and the manifests that it has in use are charged to the requests' budget. A page that
+//! runs out of memory waits for more and starts again, reading one manifest at a time.
+//!
 //! Maintenance uses the first two steps too, through [`for_each_file`], so that it agrees with
 //! scans on which deletes apply to a file.
 
@@ -28,6 +31,7 @@ use std::time::Duration;
 
 pub use cursor::Cursor;
 use nunatak_api_spec::scan::{PlanTableScanRequest, ScanTasks};
+use nunatak_catalog::allowance::Allowance;
 use nunatak_catalog::{Document, ErrorKind, Result};
 use nunatak_metadata::table::TableMetadata;
 pub use pinned::PinnedScan;
@@ -72,6 +76,14 @@ pub(crate) async fn run_queued<T: Send + 'static>(
 }
 
 impl PinnedScan {
+    /// Works like [`Self::new`] on a thread that may block, since a request can name any number of
+    /// columns.
+    pub async fn off_thread(table: &Arc<Document>, request: &PlanTableScanRequest) -> Result<Self> {
+        let table = Arc::clone(table);
+        let request = request.clone();
+        run_queued(async move || Self::new(table.table()?, &request)).await
+    }
+
     /// Plans the page that starts at `from`. The first starts at `Cursor::default()`. `table` may
     /// be a later version than the one in which the scan was pinned.
     pub async fn page(
@@ -81,17 +93,21 @@ impl PinnedScan {
         from: Cursor,
     ) -> Result<Page> {
         run_queued(async move || {
-            let table = table.table()?;
-            let filter = self.filter(table)?;
-            let scan = Scan::new(&self, table, &filter, &manifests)?;
-            wire::page(&scan, pick(&scan, from).await?)
+            let plan = async |allowance: Allowance| {
+                let table = table.table()?;
+                let _filter = allowance.charge(self.filter_size_in_memory())?;
+                let filter = self.filter(table)?;
+                let scan = Scan::new(&self, table, &filter, &manifests, &allowance)?;
+                wire::page(&scan, pick(&scan, from, data::MAX_FILES).await?)
+            };
+            manifests.share().run(plan).await
         })
         .await
     }
 }
 
-async fn pick(scan: &Scan<'_>, from: Cursor) -> Result<data::Picked> {
-    let mut picked = data::pick(scan, from).await?;
+async fn pick(scan: &Scan<'_>, from: Cursor, max_files: usize) -> Result<data::Picked> {
+    let mut picked = data::pick(scan, from, max_files).await?;
     deletes::attach(scan, &mut picked).await?;
     Ok(picked)
 }
@@ -105,9 +121,14 @@ pub(crate) async fn for_each_file(
     let pinned = PinnedScan::new(table, &PlanTableScanRequest::default())?;
     let filter = pinned.filter(table)?;
     let mut next = Some(Cursor::default());
-    let scan = Scan::new(&pinned, table, &filter, manifests)?;
+
     while let Some(from) = next {
-        let page = pick(&scan, from).await?;
+        let plan = async |allowance: Allowance| {
+            let scan = Scan::new(&pinned, table, &filter, manifests, &allowance)?;
+            // Each page goes through all the delete manifests, so only its bytes limit it here.
+            pick(&scan, from, usize::MAX).await
+        };
+        let page = manifests.share().run(plan).await?;
         for task in page.tasks {
             let deletes = task
                 .deletes

@@ -1,6 +1,7 @@
 //! Checks a scan request, and ties it to the snapshot and the schema that it means at that moment.
 
 use nunatak_api_spec::scan::PlanTableScanRequest;
+use nunatak_catalog::allowance::{Allowance, Held};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_metadata::schema::Schema;
 use nunatak_metadata::snapshot::Snapshot;
@@ -8,8 +9,15 @@ use nunatak_metadata::table::TableMetadata;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::filter::Filter;
+use crate::filter::{Filter, MAX_FILTER_BYTES};
+use crate::manifest_list::Promise;
 use crate::names::Names;
+
+/// About what a parsed snapshot takes once its summary has been trimmed.
+const SNAPSHOT_BYTES: usize = 1200;
+
+/// About how many times larger a filter's JSON can get while it is parsed.
+const FILTER_EXPANSION: usize = 40;
 
 /// Engines may select these columns too, although no schema has them.
 const METADATA_COLUMNS: [&str; 10] = [
@@ -137,6 +145,11 @@ impl PinnedScan {
         schema_with_id(table, self.schema_id)
     }
 
+    pub(super) fn filter_size_in_memory(&self) -> usize {
+        let length = self.filter.as_ref().map_or(0, |json| json.get().len());
+        length.min(MAX_FILTER_BYTES) * FILTER_EXPANSION
+    }
+
     pub(crate) fn filter(&self, table: &TableMetadata) -> Result<Filter> {
         Filter::parse(
             self.filter.as_deref(),
@@ -146,18 +159,38 @@ impl PinnedScan {
 
     /// Returns the snapshots whose manifest lists are read: the pinned one, or for an incremental
     /// scan the appends in its range, newest first.
-    pub(super) fn snapshots(&self, table: &TableMetadata) -> Result<Vec<Snapshot>> {
+    pub(super) fn snapshots(
+        &self,
+        table: &TableMetadata,
+        allowance: &Allowance,
+    ) -> Result<Held<Vec<Snapshot>>> {
+        let mut charge = allowance.charge(0)?;
         let Some(end) = self.snapshot_id else {
-            return Ok(Vec::new());
+            return Ok(Held {
+                value: Vec::new(),
+                charge,
+            });
         };
         let last = find_snapshot(table, end)?;
         let Some(start) = self.after_snapshot_id else {
-            return Ok(vec![last]);
+            return Ok(Held {
+                value: vec![last],
+                charge,
+            });
         };
-        let mut between: Vec<_> = table
+        let mut between = Vec::new();
+        for mut snapshot in table
             .lineage(end)
             .take_while(|snapshot| snapshot.snapshot_id != start)
-            .collect();
+        {
+            if let Some(summary) = &mut snapshot.summary {
+                summary
+                    .retain(|key, _| key == "operation" || Promise::TOTALS.contains(&key.as_str()));
+                summary.shrink_to_fit();
+            }
+            charge.grow(SNAPSHOT_BYTES)?;
+            between.push(snapshot);
+        }
         // The start may have expired, so it is recognised as the oldest snapshot's parent.
         if between
             .last()
@@ -174,6 +207,9 @@ impl PinnedScan {
                 .and_then(|summary| summary.get("operation"))
                 .is_some_and(|operation| operation == "append")
         });
-        Ok(between)
+        Ok(Held {
+            value: between,
+            charge,
+        })
     }
 }

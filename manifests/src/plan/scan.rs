@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use nunatak_catalog::allowance::{Allowance, Held};
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_metadata::partition::PartitionSpec;
 use nunatak_metadata::schema::{Columns, Primitive};
@@ -13,18 +14,22 @@ use nunatak_metadata::transform::Transform;
 use super::{Manifests, PinnedScan};
 use crate::filter::{Filter, PartitionField, Projection};
 use crate::manifest::{Entry, Manifest};
-use crate::manifest_list::ListedManifest;
+use crate::manifest_list::{ListedManifest, ManifestList};
 use crate::transform::result_type;
 
 /// How many files one page or one job fetches from storage at a time.
 pub(crate) const CONCURRENT_READS: usize = 8;
+/// About how many times larger a compressed manifest gets when it is parsed.
+const EXPANSION: usize = 12;
 
 /// A pinned scan, resolved against the table's metadata.
 pub(super) struct Scan<'a> {
     pub pinned: &'a PinnedScan,
     pub table: &'a TableMetadata,
-    pub snapshots: Vec<Snapshot>,
-    pub manifests: &'a Manifests,
+    pub snapshots: Held<Vec<Snapshot>>,
+    manifests: &'a Manifests,
+    /// What the page and the manifests that it has in use are charged to.
+    pub allowance: &'a Allowance,
     pub filter: &'a Filter,
     specs: HashMap<i32, Spec<'a>>,
 }
@@ -118,6 +123,7 @@ impl<'a> Scan<'a> {
         table: &'a TableMetadata,
         filter: &'a Filter,
         manifests: &'a Manifests,
+        allowance: &'a Allowance,
     ) -> Result<Self> {
         let columns = pinned.schema(table)?.columns();
         let current = table.current_schema()?.columns();
@@ -129,7 +135,8 @@ impl<'a> Scan<'a> {
         Ok(Self {
             pinned,
             table,
-            snapshots: pinned.snapshots(table)?,
+            snapshots: pinned.snapshots(table, allowance)?,
+            allowance,
             manifests,
             filter,
             specs,
@@ -159,9 +166,25 @@ impl<'a> Scan<'a> {
         spec.projection.may_match_partition(&entry.partition) && self.filter.may_match_file(entry)
     }
 
-    pub async fn read(&self, listed: &Arc<ListedManifest>) -> Result<Arc<Manifest>> {
+    pub async fn list(&self, snapshot: &Snapshot) -> Result<Held<Arc<ManifestList>>> {
+        self.manifests.held_list(snapshot, self.allowance).await
+    }
+
+    pub async fn read(&self, listed: &Arc<ListedManifest>) -> Result<Held<Arc<Manifest>>> {
+        let field_ids = &self.spec(listed)?.field_ids;
         self.manifests
-            .manifest(listed, &self.spec(listed)?.field_ids)
+            .held_manifest(listed, field_ids, self.allowance)
             .await
+    }
+
+    /// How many of a list's manifests to read at a time, so that those which are read ahead take
+    /// only a small part of the memory.
+    pub fn concurrent_reads(&self, list: &ManifestList) -> usize {
+        if self.allowance.is_repeat() {
+            return 1;
+        }
+        let largest = list.0.iter().map(|listed| listed.length).max();
+        let largest = usize::try_from(largest.unwrap_or(0)).unwrap_or(0).max(1);
+        (self.allowance.ceiling() / 4 / EXPANSION / largest).clamp(1, CONCURRENT_READS)
     }
 }

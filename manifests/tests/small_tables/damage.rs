@@ -3,12 +3,12 @@
 use std::fs;
 
 use nunatak_catalog::ErrorKind;
-use nunatak_manifests::missing_manifest;
+use nunatak_manifests::{health, missing_manifest};
 use serde_json::json;
 
 use crate::support::{
     EXISTING, File, Table, assert_fails, cut_last_block, data, deletion_vector, equality_deletes,
-    local,
+    join_blocks, local,
 };
 
 async fn assert_unreadable(table: &Table, cause: &str) {
@@ -135,4 +135,36 @@ async fn only_a_file_that_does_not_exist_counts_as_missing() {
         fs::remove_file(local(&file)).unwrap();
         assert_eq!(missing().await, Some(file));
     }
+}
+
+#[tokio::test]
+async fn a_list_that_is_cut_off_gives_neither_a_plan_nor_a_report() {
+    let mut table = Table::simple(2);
+    table.commit(&[data("a")]);
+    table.commit(&[data("b")]);
+    let list = table.list_path(2);
+    let whole = fs::read(local(&list)).unwrap();
+    let manifests = table.manifests();
+
+    cut_last_block(&list);
+    let cause = "lists 1 files, and its snapshot's summary says 2";
+    let plan = table.pages_through(&manifests, json!({})).await;
+    assert_fails(plan, ErrorKind::BadRequest, cause);
+    let report = health(table.document(), manifests.clone()).await;
+    assert_fails(report, ErrorKind::BadRequest, cause);
+
+    // The damaged list has not been cached, so a repair takes effect.
+    fs::write(local(&list), whole).unwrap();
+    let report = health(table.document(), manifests).await.unwrap();
+    assert_eq!(report.data_files, 2);
+}
+
+#[tokio::test]
+async fn a_whole_list_is_planned_although_its_writer_has_miscounted() {
+    let mut table = Table::simple(2);
+    table.commit(&[data("a")]);
+    table.commit(&[data("b")]);
+    join_blocks(&table.list_path(2));
+    table.json["snapshots"][1]["summary"]["total-delete-files"] = "1".into();
+    assert_eq!(table.plan(json!({})).await.file_scan_tasks.len(), 2);
 }

@@ -9,6 +9,7 @@
 mod compaction;
 mod damage;
 mod filters;
+mod memory;
 mod merging;
 mod planning;
 mod reachable;

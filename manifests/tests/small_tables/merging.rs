@@ -250,8 +250,8 @@ async fn a_list_that_was_cut_off_is_not_made_permanent() {
     for name in ["a", "b", "c"] {
         table.commit(&[data(name)]);
     }
-    cut_last_block(&table.list_path(3));
     let merges = select(&table).await;
+    cut_last_block(&table.list_path(3));
     let result = table
         .rewriter()
         .propose_merges(table.document(), merges)

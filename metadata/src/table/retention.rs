@@ -30,11 +30,14 @@ impl TableMetadata {
     /// Parses all the snapshots. Unlike [`Self::snapshots`] it fails on a malformed one, for
     /// callers that must not overlook any.
     pub fn all_snapshots(&self) -> Result<Vec<Snapshot>> {
+        self.parse_snapshots().collect()
+    }
+
+    fn parse_snapshots(&self) -> impl Iterator<Item = Result<Snapshot>> {
         let malformed = |id| Error::Invalid(format!("Snapshot {id} is malformed"));
         self.snapshots
             .iter()
-            .map(|stored| stored.parse().ok_or_else(|| malformed(stored.id)))
-            .collect()
+            .map(move |stored| stored.parse().ok_or_else(|| malformed(stored.id)))
     }
 
     pub fn main_branch(&self) -> Option<&SnapshotRef> {
@@ -95,6 +98,25 @@ impl TableMetadata {
     /// Every other one keeps its snapshot, and a branch also keeps its most recent ancestors. A
     /// snapshot that is on no remaining branch is kept until it is too old.
     pub fn expiry(&self, asked: Retention, now_ms: i64) -> Result<Expiry> {
+        self.expiry_with(asked, now_ms, |snapshot| snapshot)
+    }
+
+    /// Works like [`Self::expiry`], but leaves out the snapshots' summaries and unknown keys, which
+    /// take most of their memory.
+    pub fn expiry_without_summaries(&self, asked: Retention, now_ms: i64) -> Result<Expiry> {
+        self.expiry_with(asked, now_ms, |snapshot| Snapshot {
+            summary: None,
+            unknown: crate::UnknownKeys::new(),
+            ..snapshot
+        })
+    }
+
+    fn expiry_with(
+        &self,
+        asked: Retention,
+        now_ms: i64,
+        trim: fn(Snapshot) -> Snapshot,
+    ) -> Result<Expiry> {
         let max_age = match asked.max_snapshot_age_ms {
             Some(age) => age,
             None => self.retention_property("max-snapshot-age-ms", DEFAULT_MAX_SNAPSHOT_AGE_MS)?,
@@ -138,8 +160,13 @@ impl TableMetadata {
             let id = &snapshot.snapshot_id;
             !kept.contains(id) && (on_a_branch.contains(id) || !is_within(snapshot, max_age))
         };
-        let mut snapshots = self.all_snapshots()?;
-        snapshots.retain(is_expired);
+        let mut snapshots = Vec::new();
+        for snapshot in self.parse_snapshots() {
+            let snapshot = snapshot?;
+            if is_expired(&snapshot) {
+                snapshots.push(trim(snapshot));
+            }
+        }
         Ok(Expiry {
             refs: expired_refs,
             snapshots,

@@ -69,6 +69,7 @@ impl Permit {
             self.custodian.storage(),
             &Location::parse(folder)?,
             table.own_credential.as_ref(),
+            self.cache.budget(),
         )
         .await
     }

@@ -116,7 +116,7 @@ pub async fn submit(
 ) -> Result<PlanningResult> {
     let planner = Planner::admit(session, name).await?;
     let (document, manifests) = planner.permit.open_manifests(&planner.table).await?;
-    let scan = PinnedScan::new(document.table()?, request)?;
+    let scan = PinnedScan::off_thread(&document, request).await?;
     let page = scan
         .clone()
         .page(document, manifests, Cursor::default())

@@ -118,3 +118,14 @@ pub fn cut_last_block(location: &str) {
     let previous = rest.windows(16).rposition(|window| window == marker);
     fs::write(local(location), &bytes[..previous.unwrap() + 16]).unwrap();
 }
+
+/// Writes a small Avro file again with all its records in one block, as engines do.
+pub fn join_blocks(location: &str) {
+    let bytes = fs::read(local(location)).unwrap();
+    let schema = Reader::new(&bytes[..]).unwrap().writer_schema().clone();
+    let mut writer = Writer::new(&schema, Vec::new()).unwrap();
+    for record in read_avro(location) {
+        writer.unvalidated_append_value(record).unwrap();
+    }
+    fs::write(local(location), writer.into_inner().unwrap()).unwrap();
+}

@@ -18,7 +18,7 @@ use nunatak_storage::{LocalFolders, Location, Storage, TableReader};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub use self::avro::{cut_last_block, field, number, read_avro, text};
+pub use self::avro::{cut_last_block, field, join_blocks, number, read_avro, text};
 pub use self::files::*;
 
 /// Limits under which any two small files of one partition are compacted.

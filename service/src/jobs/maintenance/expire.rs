@@ -5,118 +5,168 @@
 //! deletion.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join;
 use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_catalog::Result;
+use nunatak_catalog::allowance::{Allowance, Share};
 use nunatak_catalog::custody::{Custody, Deed};
-use nunatak_manifests::Reachable;
+use nunatak_manifests::{Reachable, Unneeded};
 use nunatak_metadata::table::{Expiry, Retention, TableMetadata};
 use nunatak_store::Intent;
 use serde_json::json;
+use tokio::sync::mpsc;
 
 use super::Journal;
-use super::table::{Table, commit_request};
-use crate::jobs::is_outage;
+use super::needed::{self, REPORT_EVERY};
+use super::table::{Table, Version, commit_request};
+use crate::blocking;
+use crate::jobs::Worker;
 
 /// How often the table is loaded again while files are being deleted. Someone may undo the expiry
 /// by registering an earlier version, or turn off `gc.enabled`.
 const RELOAD_AFTER: Duration = Duration::from_secs(2);
+/// More snapshots than this are removed in several commits, the oldest first. That bounds the
+/// memory of each, and the size of the request that a REST upstream gets.
+const SNAPSHOTS_IN_COMMIT: usize = 5000;
+/// About what an expired snapshot takes in the [`Expiry`], in the [`Intent`] and in its JSON.
+const SNAPSHOT_BYTES: usize = 1000;
+/// About what the update that removes a snapshot takes while its commit is being built.
+const UPDATE_BYTES: usize = 1000;
 
 /// Expires the table's snapshots. `intent` is what earlier attempts have set out to delete.
 pub(super) async fn run(
+    worker: &Worker,
     table: &Table<'_>,
     journal: &mut Journal<'_>,
     mut intent: Intent,
 ) -> Result<()> {
+    let mut share = Share::for_long_job(&worker.memory, "Expiring the table's snapshots");
+    loop {
+        let outcome = expire(table, journal, &mut intent, share.allowance()).await;
+        if outcome.is_ok() || !share.has_run_out() {
+            return outcome;
+        }
+        needed::start_over(&mut share, journal).await?;
+    }
+}
+
+async fn expire(
+    table: &Table<'_>,
+    journal: &mut Journal<'_>,
+    intent: &mut Intent,
+    allowance: &Allowance,
+) -> Result<()> {
     let (mut custody, before) = table.take_custody(Deed::ExpireSnapshots, journal).await?;
-    let request = journal.job.request.clone();
-    let metadata = before.document().table()?;
-    let retention = Retention {
-        max_snapshot_age_ms: request
-            .older_than_ms
-            .map(|age| age.try_into().unwrap_or(i64::MAX)),
-        min_snapshots_to_keep: request.retain_last.map(i64::from),
-    };
-    // A policy covers many tables, and must not shorten the retention that one of them has set for
-    // itself.
-    let retention = if journal.job.policy.is_some() {
-        metadata.at_least_own(retention)?
-    } else {
-        retention
-    };
-    let expiry = metadata.expiry(retention, table.store.now_ms().await?)?;
+    let earlier_lists = intent.manifest_lists.len();
+    let snapshots = before.document().table()?.snapshot_count();
+    let mut memory = allowance.charge((earlier_lists + snapshots) * SNAPSHOT_BYTES)?;
+    let expiry = choose(table, journal, &before).await?;
+    memory.shrink_to((earlier_lists + expiry.snapshots.len()) * SNAPSHOT_BYTES);
     let leaving: HashSet<i64> = expiry.snapshot_ids().into_iter().collect();
     if leaving.is_empty() && expiry.refs.is_empty() && intent.manifest_lists.is_empty() {
         return Ok(());
     }
     // The remaining snapshots are read before the commit. If one of them is damaged, the job fails
     // here, and the table keeps the old snapshots that it may then need.
-    let mut reachable = Reachable::new(&before.reader);
-    before
-        .add_to(
-            &mut reachable,
-            |snapshot| leaving.contains(&snapshot.snapshot_id),
-            journal,
-        )
-        .await?;
-    extend_intent(&mut intent, metadata, &expiry, &leaving);
+    let reader = Arc::clone(&before.reader);
+    let reachable = Reachable::within(&reader, allowance.clone());
+    let staying = reachable.add_snapshots(before.document(), leaving.clone());
+    needed::read_snapshots(&reachable, journal, staying).await?;
+    extend_intent(intent, before.document().table()?, &expiry, &leaving);
+    // The deletions can take long, and this copy of the metadata is not needed for them.
+    drop(before);
 
-    if !request.dry_run {
-        journal.save(Some(&intent)).await?;
-        // Our own commit loop checks the guard again. A REST upstream cannot, so the guard is
-        // checked here too, as shortly before the commit as possible.
-        let latest = table.reload(&mut custody).await?;
-        expiry.guard().check(latest.document().table()?)?;
-        // The deletions can take long, and this copy of the metadata is not needed for them.
-        drop(latest);
-        let removal = removal_request(metadata, &expiry)?;
-        table.commit(&custody, "expire-snapshots", &removal).await?;
-        journal.job.changes.expired_snapshots = leaving.len() as u64;
+    if !journal.job.request.dry_run {
+        let _updates = allowance.charge(leaving.len().min(SNAPSHOTS_IN_COMMIT) * UPDATE_BYTES)?;
+        journal.job.progress = format!("Removing {} snapshot(s)", leaving.len());
+        journal.save(Some(intent)).await?;
+        remove(table, &mut custody, journal, expiry).await?;
         // Only the table itself shows what has really been removed, by this attempt or an earlier
         // one.
-        let after = table
-            .add_latest(&mut custody, &mut reachable, journal)
-            .await?;
+        let after = needed::add_latest(table, &mut custody, &reachable, journal).await?;
         let after = after.document().table()?;
         intent.refs.retain(|name| !after.has_ref(name));
     }
-    intent.manifest_lists.retain(|list| !reachable.holds(list));
+    intent.manifest_lists = reachable
+        .without_needed(intent.manifest_lists.clone())
+        .await?;
     journal.job.changes.expired_snapshots = intent.manifest_lists.len() as u64;
     journal.job.changes.removed_refs = intent.refs.clone();
 
-    let mut last_reload = Instant::now();
-    for (done, list) in intent.manifest_lists.iter().enumerate() {
-        journal
-            .report_progress(format!(
-                "Cleaning up after expired snapshots: {done} of {}",
-                intent.manifest_lists.len()
-            ))
+    let mut clean_up = CleanUp {
+        table,
+        custody,
+        reachable: &reachable,
+        journal,
+        last_reload: Instant::now(),
+    };
+    clean_up.run(intent).await
+}
+
+/// Works out which snapshots and refs are to go.
+async fn choose(table: &Table<'_>, journal: &Journal<'_>, version: &Version) -> Result<Expiry> {
+    let request = &journal.job.request;
+    let retention = Retention {
+        max_snapshot_age_ms: request
+            .older_than_ms
+            .map(|age| age.try_into().unwrap_or(i64::MAX)),
+        min_snapshots_to_keep: request.retain_last.map(i64::from),
+    };
+    let document = Arc::clone(version.document());
+    // A policy covers many tables, and must not shorten the retention that one of them has set for
+    // itself.
+    let retention = if journal.job.policy.is_some() {
+        document.table()?.at_least_own(retention)?
+    } else {
+        retention
+    };
+    let now_ms = table.store.now_ms().await?;
+    blocking::run(move || {
+        Ok(document
+            .table()?
+            .expiry_without_summaries(retention, now_ms)?)
+    })
+    .await
+}
+
+/// Commits the removal of the expired refs and snapshots.
+async fn remove(
+    table: &Table<'_>,
+    custody: &mut Custody,
+    journal: &mut Journal<'_>,
+    Expiry {
+        mut refs,
+        snapshots,
+    }: Expiry,
+) -> Result<()> {
+    let mut snapshots = snapshots.into_iter();
+    let mut removed = 0;
+    while snapshots.len() > 0 || !refs.is_empty() {
+        let part = Expiry {
+            refs: std::mem::take(&mut refs),
+            snapshots: snapshots.by_ref().take(SNAPSHOTS_IN_COMMIT).collect(),
+        };
+        if removed > 0 {
+            journal.save(None).await?;
+        }
+        removed += part.snapshots.len() as u64;
+        // Our own commit loop checks the guard again. A REST upstream cannot, so the guard is
+        // checked here too, as shortly before the commit as possible.
+        let latest = table.reload(custody).await?;
+        let removal = blocking::run(move || {
+            let latest = latest.document().table()?;
+            part.guard().check(latest)?;
+            removal_request(latest, &part)
+        });
+        table
+            .commit(custody, "expire-snapshots", &removal.await?)
             .await?;
-        if !request.dry_run && last_reload.elapsed() > RELOAD_AFTER {
-            table
-                .add_latest(&mut custody, &mut reachable, journal)
-                .await?;
-            last_reload = Instant::now();
-        }
-        match reachable.release(list).await {
-            Ok(released) => {
-                // A file goes only after all the files that it leads to, so that another attempt
-                // can still find what is left.
-                delete_own(&custody, journal, &released.content).await?;
-                delete_own(&custody, journal, &released.manifests).await?;
-                delete_own(&custody, journal, released.list.as_slice()).await?;
-            }
-            Err(error) if is_outage(&error) => return Err(error),
-            Err(error) => journal.note(format!("Kept the files of an expired snapshot. {error}")),
-        }
+        journal.job.changes.expired_snapshots = removed;
     }
-    let statistics: Vec<_> = intent
-        .statistics_files
-        .iter()
-        .filter_map(|file| reachable.claim(file))
-        .collect();
-    delete_own(&custody, journal, &statistics).await
+    Ok(())
 }
 
 /// Adds the files and refs of this expiry to those that earlier attempts have set out to remove.
@@ -174,15 +224,77 @@ fn removal_request(table: &TableMetadata, expiry: &Expiry) -> Result<CommitTable
     Ok(request)
 }
 
-/// Deletes those of `files` that are in the table's current folders, and notes the others. The
-/// check is needed because a manifest can name any file at all.
-async fn delete_own(custody: &Custody, journal: &mut Journal<'_>, files: &[String]) -> Result<()> {
-    let mut own = Vec::new();
-    for file in files {
-        match custody.locate(file) {
-            Some(real) => own.push(real),
-            None => journal.note(format!("Kept {file}, which is outside the table's folders")),
+/// Deletes the files that only the expired snapshots needed.
+struct CleanUp<'a, 'j> {
+    table: &'a Table<'a>,
+    custody: Custody,
+    reachable: &'a Reachable<'a>,
+    journal: &'a mut Journal<'j>,
+    last_reload: Instant,
+}
+
+impl CleanUp<'_, '_> {
+    async fn run(&mut self, intent: &Intent) -> Result<()> {
+        let lists = &intent.manifest_lists;
+        let (batches, received) = mpsc::channel(1);
+        let release = self.reachable.release_expired(lists, batches);
+        let (released, deleted) = join(release, self.delete_in_order(received, lists.len())).await;
+        deleted.and(released)?;
+        self.delete(intent.statistics_files.clone()).await
+    }
+
+    /// Deletes one batch after another, while later ones are being found. A file thus goes only
+    /// after all the files that it leads to, and another attempt can still find what is left.
+    async fn delete_in_order(
+        &mut self,
+        mut batches: mpsc::Receiver<Unneeded>,
+        lists: usize,
+    ) -> Result<()> {
+        let mut done = 0;
+        loop {
+            let progress = format!(
+                "Cleaning up after expired snapshots: {done} of {lists}, with {} file(s) read and {} deleted",
+                self.reachable.files_read(),
+                self.journal.job.changes.deleted_files
+            );
+            self.journal.report_progress(progress).await?;
+            match tokio::time::timeout(REPORT_EVERY, batches.recv()).await {
+                Ok(Some(Unneeded::Content(files) | Unneeded::Manifests(files))) => {
+                    self.delete(files).await?
+                }
+                Ok(Some(Unneeded::Lists(files))) => {
+                    done += files.len();
+                    self.delete(files).await?;
+                }
+                Ok(Some(Unneeded::Unreadable(error))) => {
+                    self.journal
+                        .note(format!("Kept the files of an expired snapshot. {error}"));
+                }
+                Ok(None) => return Ok(()),
+                Err(_) => {}
+            }
         }
     }
-    journal.delete(custody, &own).await
+
+    /// Deletes those of `files` that are still not needed and are in the table's current folders.
+    /// The latter check is needed because a manifest can name any file at all.
+    async fn delete(&mut self, files: Vec<String>) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        if !self.journal.job.request.dry_run && self.last_reload.elapsed() > RELOAD_AFTER {
+            needed::add_latest(self.table, &mut self.custody, self.reachable, self.journal).await?;
+            self.last_reload = Instant::now();
+        }
+        let mut own = Vec::new();
+        for file in self.reachable.without_needed(files).await? {
+            match self.custody.locate(&file) {
+                Some(real) => own.push(real),
+                None => self
+                    .journal
+                    .note(format!("Kept {file}, which is outside the table's folders")),
+            }
+        }
+        self.journal.delete(&self.custody, &own).await
+    }
 }

@@ -26,6 +26,7 @@
 mod expire;
 mod hand_off;
 mod journal;
+mod needed;
 mod orphans;
 mod rewrite;
 mod table;
@@ -63,9 +64,9 @@ pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<
                 rewrite::merge_manifests(&table, &mut journal).await
             }
             MaintenanceOperation::ExpireSnapshots => {
-                expire::run(&table, &mut journal, intent).await
+                expire::run(worker, &table, &mut journal, intent).await
             }
-            MaintenanceOperation::RemoveOrphans => orphans::run(&table, &mut journal).await,
+            MaintenanceOperation::RemoveOrphans => orphans::run(worker, &table, &mut journal).await,
         }
     };
     let outcome = work.await;

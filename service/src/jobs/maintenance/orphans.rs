@@ -3,16 +3,22 @@
 //! A new file that nothing refers to may belong to a commit in progress. So a file counts as an
 //! orphan only if it is older than a *window* of time.
 
-use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use nunatak_catalog::custody::{Deed, Denial};
-use nunatak_catalog::{Document, ErrorKind, Kind, Result, is_metadata_file};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use nunatak_catalog::allowance::{Allowance, Charge, Share};
+use nunatak_catalog::custody::{Custody, Deed, Denial};
+use nunatak_catalog::{ErrorKind, Result, is_metadata_file};
 use nunatak_manifests::Reachable;
-use nunatak_storage::{DatedFile, Location, Storage};
+use nunatak_storage::{DatedFile, Location};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Journal;
+use super::needed;
 use super::table::{Table, Version};
-use crate::jobs::is_outage;
+use crate::blocking;
+use crate::jobs::Worker;
 
 /// The window if the request names none. A writer may take this long from writing a file to
 /// committing it.
@@ -25,147 +31,291 @@ const MAX_ORPHANS: usize = 1_000_000;
 /// The table is loaded again before each batch of this many deletions.
 const BATCH: usize = 10_000;
 
+/// How many files are deleted between two reports of progress.
+const REPORT_EVERY: usize = 1000;
+/// How many stray commits are read at a time.
+const OVERLAPPED_STRAYS: usize = 8;
+
+/// Which of the listed files that nothing needs count as orphans.
+struct Criteria {
+    cutoff_us: i64,
+    metadata_cutoff_us: i64,
+    only_in: Option<Vec<Location>>,
+}
+
+/// The orphans that the custody check's listing has shown.
+struct Found {
+    first_batch: Vec<Location>,
+    /// Only the hashes of any others are kept, and a second listing finds them again.
+    others: Vec<u64>,
+    memory: Charge,
+}
+
 /// Lists the table's location, and deletes the orphans in it.
-pub(super) async fn run(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<()> {
-    let window = journal
-        .job
-        .request
-        .older_than_ms
-        .unwrap_or(DEFAULT_WINDOW_MS);
-    let started_ms = table.store.now_ms().await?;
-    let cutoff_for = |window_ms: u64| {
-        started_ms
-            .saturating_sub_unsigned(window_ms)
-            .saturating_mul(1000)
-    };
-    let cutoff_us = cutoff_for(window);
-    let metadata_cutoff_us = cutoff_for(window.max(SHORTEST_METADATA_WINDOW_MS));
+pub(super) async fn run(
+    worker: &Worker,
+    table: &Table<'_>,
+    journal: &mut Journal<'_>,
+) -> Result<()> {
+    let criteria = Criteria::new(table, journal).await?;
+    let mut share = Share::for_long_job(&worker.memory, "Finding the table's orphans");
+    loop {
+        let outcome = remove(table, journal, &criteria, share.allowance()).await;
+        if outcome.is_ok() || !share.has_run_out() {
+            return outcome;
+        }
+        needed::start_over(&mut share, journal).await?;
+    }
+}
+
+async fn remove(
+    table: &Table<'_>,
+    journal: &mut Journal<'_>,
+    criteria: &Criteria,
+    allowance: &Allowance,
+) -> Result<()> {
     let version = table.load().await?;
-    let subject = table.subject(&version);
     // The quick part of the custody check comes first, so that a table which it refuses is not read
     // in vain. The whole check is made below, in the same pass as the listing.
     table
         .custodian
-        .screen(Deed::RemoveOrphans, &subject)
+        .screen(Deed::RemoveOrphans, &table.subject(&version))
         .await
         .map_err(Denial::into_error)?;
-    let mut reachable = Reachable::new(&version.reader);
-    version.add_to(&mut reachable, |_| false, journal).await?;
-    reachable.add_metadata(version.document().table()?, &version.metadata.path);
+    let reader = Arc::clone(&version.reader);
+    let reachable = Reachable::within(&reader, allowance.clone());
+    needed::add_version(&version, &reachable, journal).await?;
     for path in version.document().locations().skip(1) {
         journal.note(format!(
             "Looked only in the table's location: other tables may share the write path {path}"
         ));
     }
 
-    // A policy may name any folders. One that the catalog cannot use holds none of this table's
-    // files, and is ignored.
-    let real = |folder: &String| {
-        let folder = Location::parse(folder).ok()?;
-        table.custodian.storage().resolve(&folder).ok()
+    let mut found = Found {
+        first_batch: Vec::new(),
+        others: Vec::new(),
+        memory: allowance.charge(0)?,
     };
-    let only_in: Option<Vec<_>> = journal
-        .job
-        .request
-        .locations
-        .as_ref()
-        .map(|folders| folders.iter().filter_map(real).collect());
-    let mut orphans = Vec::new();
-    let mut consider = |DatedFile { file, modified_us }| {
-        let cutoff_us = if is_metadata_file(file.name()) {
-            metadata_cutoff_us
-        } else {
-            cutoff_us
-        };
-        let is_asked_for = only_in
-            .as_ref()
-            .is_none_or(|folders| folders.iter().any(|folder| folder.contains(&file)));
-        if modified_us < cutoff_us
-            && is_asked_for
-            && orphans.len() < MAX_ORPHANS
-            && !reachable.holds(file.as_str())
-        {
-            orphans.push(file);
+    let mut added = Ok(());
+    let mut consider = |listed: DatedFile| {
+        if added.is_ok() && criteria.fit(&listed) && !reachable.holds(listed.file.as_str()) {
+            added = found.add(listed.file);
         }
     };
-    let check = async {
-        table
-            .custodian
-            .check_listing(Deed::RemoveOrphans, &subject, &mut consider)
-            .await
-            .map_err(Denial::into_error)
-    };
-    let mut custody = journal
-        .run_cancellable("Listing files".into(), check)
-        .await?;
-    if orphans.len() == MAX_ORPHANS {
+    let custody = check_and_list(table, &version, journal, &mut consider).await?;
+    added?;
+    if found.count() == MAX_ORPHANS {
         journal.note(format!(
             "One job deletes at most {MAX_ORPHANS} orphans; start another for any more"
         ));
     }
-    // A stray commit may have been acknowledged, and then lost when the database was restored. Its
-    // files are kept, so that its rows can still be saved.
+    keep_strays(table, &custody, &version, &reachable, journal).await?;
+    drop(version);
+
+    let mut remover = Remover {
+        table,
+        custody,
+        reachable: &reachable,
+        journal,
+        done: 0,
+        total: found.count(),
+    };
+    remover.delete(found.first_batch).await?;
+    remover.delete_by_hash(found.others, criteria).await
+}
+
+/// Makes the custody check, which passes each file that it lists to `visit`.
+async fn check_and_list(
+    table: &Table<'_>,
+    version: &Version,
+    journal: &mut Journal<'_>,
+    visit: &mut (dyn FnMut(DatedFile) + Send),
+) -> Result<Custody> {
+    let listed = AtomicUsize::new(0);
+    let mut count_and_visit = |file| {
+        listed.fetch_add(1, Ordering::Relaxed);
+        visit(file);
+    };
+    let subject = table.subject(version);
+    let check = table
+        .custodian
+        .check_listing(Deed::RemoveOrphans, &subject, &mut count_and_visit);
+    let progress = || format!("Listing files: {} so far", listed.load(Ordering::Relaxed));
+    needed::with_progress(journal, progress, check)
+        .await?
+        .map_err(Denial::into_error)
+}
+
+/// Marks the files of the table's stray commits as needed, as far as they can still be found.
+///
+/// A stray commit may have been acknowledged, and then lost when the database was restored. Its
+/// files are kept, so that its rows can still be saved.
+async fn keep_strays(
+    table: &Table<'_>,
+    custody: &Custody,
+    version: &Version,
+    reachable: &Reachable<'_>,
+    journal: &mut Journal<'_>,
+) -> Result<()> {
+    let snapshots_of = |stray: String| async move {
+        let document = match table.custodian.read_metadata(&stray).await {
+            Err(error) if error.kind == ErrorKind::NotFound => return Ok(Vec::new()),
+            read => read?,
+        };
+        reachable.add_document(&document, &stray).await?;
+        let current = Arc::clone(version.document());
+        blocking::run(move || {
+            let stray = document.table()?;
+            let newest = stray
+                .snapshots()
+                .max_by_key(|snapshot| snapshot.timestamp_ms);
+            let mut heads: Vec<_> = newest.into_iter().chain(stray.current_snapshot()).collect();
+            let current = current.table()?;
+            heads.retain(|head| current.lineage(head.snapshot_id).next().is_none());
+            heads.dedup_by_key(|head| head.snapshot_id);
+            Ok(heads)
+        })
+        .await
+    };
+    let work = async {
+        let strays = stream::iter(custody.stray_commits().to_vec()).map(snapshots_of);
+        let heads = strays
+            .buffer_unordered(OVERLAPPED_STRAYS)
+            .try_concat()
+            .await?;
+        reachable.add_remains(&heads).await
+    };
+    needed::read_snapshots(reachable, journal, work).await?;
     for stray in custody.stray_commits() {
-        let needed = files_of_stray(custody.storage(), stray, &version).await?;
-        orphans.retain(|file| !needed.holds(file.as_str()));
         journal.note(format!(
             "Kept the files of {stray}, a commit that is not in the table's history"
         ));
     }
-
-    for (done, batch) in orphans.chunks(BATCH).enumerate() {
-        // A commit since the listing may have added an old file to the table, as `add_files` does.
-        table
-            .add_latest(&mut custody, &mut reachable, journal)
-            .await?;
-        journal
-            .report_progress(format!(
-                "Deleting orphans: {} of {}",
-                done * BATCH,
-                orphans.len()
-            ))
-            .await?;
-        let unreached: Vec<_> = batch
-            .iter()
-            .filter(|file| !reachable.holds(file.as_str()))
-            .cloned()
-            .collect();
-        journal.delete(&custody, &unreached).await?;
-    }
     Ok(())
 }
 
-/// Returns the files that a stray commit needs, as far as they can still be found. If the commit
-/// failed, its writer may have deleted its manifests.
-async fn files_of_stray<'a>(
-    storage: &Storage,
-    stray: &str,
-    version: &'a Version,
-) -> Result<Reachable<'a>> {
-    let mut needed = Reachable::new(&version.reader);
-    let document = match Document::read(storage, Kind::Table, stray).await {
-        Err(error) if error.kind == ErrorKind::NotFound => return Ok(needed),
-        read => read?,
-    };
-    let table = document.table()?;
-    needed.add_metadata(table, stray);
-    let known: HashSet<_> = version
-        .document()
-        .table()?
-        .snapshots()
-        .map(|snapshot| snapshot.snapshot_id)
-        .collect();
-    let newest = table
-        .all_snapshots()?
-        .into_iter()
-        .max_by_key(|snapshot| snapshot.timestamp_ms);
-    for snapshot in newest.into_iter().chain(table.current_snapshot()) {
-        if !known.contains(&snapshot.snapshot_id)
-            && let Err(error) = needed.add_snapshot(&snapshot).await
-            && is_outage(&error)
-        {
-            return Err(error);
-        }
+impl Criteria {
+    async fn new(table: &Table<'_>, journal: &Journal<'_>) -> Result<Self> {
+        let request = &journal.job.request;
+        let window = request.older_than_ms.unwrap_or(DEFAULT_WINDOW_MS);
+        let started_ms = table.store.now_ms().await?;
+        let cutoff_for = |window_ms: u64| {
+            started_ms
+                .saturating_sub_unsigned(window_ms)
+                .saturating_mul(1000)
+        };
+        // A policy may name any folders. One that the catalog cannot use holds none of this table's
+        // files, and is ignored.
+        let real = |folder: &String| {
+            let folder = Location::parse(folder).ok()?;
+            table.custodian.storage().resolve(&folder).ok()
+        };
+        let only_in = request.locations.as_ref();
+        Ok(Self {
+            cutoff_us: cutoff_for(window),
+            metadata_cutoff_us: cutoff_for(window.max(SHORTEST_METADATA_WINDOW_MS)),
+            only_in: only_in.map(|folders| folders.iter().filter_map(real).collect()),
+        })
     }
-    Ok(needed)
+
+    fn fit(&self, DatedFile { file, modified_us }: &DatedFile) -> bool {
+        let cutoff_us = if is_metadata_file(file.name()) {
+            self.metadata_cutoff_us
+        } else {
+            self.cutoff_us
+        };
+        let is_asked_for = self
+            .only_in
+            .as_ref()
+            .is_none_or(|folders| folders.iter().any(|folder| folder.contains(file)));
+        *modified_us < cutoff_us && is_asked_for
+    }
+}
+
+impl Found {
+    fn count(&self) -> usize {
+        self.first_batch.len() + self.others.len()
+    }
+
+    fn add(&mut self, orphan: Location) -> Result<()> {
+        if self.first_batch.len() < BATCH {
+            // This also pays for the later batches, which take the first one's place.
+            self.memory
+                .grow(2 * (size_of::<Location>() + orphan.as_str().len()))?;
+            self.first_batch.push(orphan);
+        } else if self.count() < MAX_ORPHANS {
+            // A list that has just grown is half empty, and a flag is added later.
+            self.memory.grow(2 * size_of::<u64>() + size_of::<bool>())?;
+            self.others.push(hash_of(&orphan));
+        }
+        Ok(())
+    }
+}
+
+fn hash_of(file: &Location) -> u64 {
+    xxh3_64(file.as_str().as_bytes())
+}
+
+/// Deletes orphans, batch by batch.
+struct Remover<'a, 'j> {
+    table: &'a Table<'a>,
+    custody: Custody,
+    reachable: &'a Reachable<'a>,
+    journal: &'a mut Journal<'j>,
+    done: usize,
+    total: usize,
+}
+
+impl Remover<'_, '_> {
+    async fn delete(&mut self, orphans: Vec<Location>) -> Result<()> {
+        if orphans.is_empty() {
+            return Ok(());
+        }
+        // A commit since the listing may have added an old file to the table, as `add_files` does.
+        needed::add_latest(self.table, &mut self.custody, self.reachable, self.journal).await?;
+        for files in self
+            .reachable
+            .without_needed(orphans)
+            .await?
+            .chunks(REPORT_EVERY)
+        {
+            self.report().await?;
+            self.journal.delete(&self.custody, files).await?;
+            self.done += files.len();
+        }
+        Ok(())
+    }
+
+    async fn report(&mut self) -> Result<()> {
+        let progress = format!("Deleting orphans: {} of {}", self.done, self.total);
+        self.journal.report_progress(progress).await
+    }
+
+    /// Lists the folders again, and deletes the files that have one of the hashes. A file that has
+    /// appeared since the custody check is thus left alone, however old it seems.
+    async fn delete_by_hash(&mut self, mut hashes: Vec<u64>, criteria: &Criteria) -> Result<()> {
+        if hashes.is_empty() {
+            return Ok(());
+        }
+        hashes.sort_unstable();
+        // One folder may lie inside another, so a file can be listed twice.
+        let mut is_taken = vec![false; hashes.len()];
+        let storage = Arc::clone(self.custody.storage());
+        let mut batch = Vec::new();
+        for folder in self.custody.folders().to_vec() {
+            let mut files = storage.dated_files(&folder)?;
+            while let Some(listed) = files.try_next().await? {
+                if let Ok(index) = hashes.binary_search(&hash_of(&listed.file))
+                    && criteria.fit(&listed)
+                    && !std::mem::replace(&mut is_taken[index], true)
+                {
+                    batch.push(listed.file);
+                }
+                if batch.len() == BATCH {
+                    self.delete(std::mem::take(&mut batch)).await?;
+                }
+            }
+        }
+        self.delete(batch).await
+    }
 }

@@ -11,8 +11,8 @@ use nunatak_catalog::custody::{
 };
 use nunatak_catalog::lineage::MetadataFile;
 use nunatak_catalog::{Catalog, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
-use nunatak_manifests::{Manifests, Reachable};
-use nunatak_metadata::snapshot::Snapshot;
+use nunatak_manifests::Manifests;
+
 use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::{Location, TableReader};
 use nunatak_store::{CatalogRecord, Job, Maintained, Store};
@@ -168,19 +168,6 @@ impl<'a> Table<'a> {
         Ok(version)
     }
 
-    /// Reloads the table, and adds every file that its latest version needs to `reachable`.
-    pub async fn add_latest(
-        &self,
-        custody: &mut Custody,
-        reachable: &mut Reachable<'_>,
-        journal: &mut Journal<'_>,
-    ) -> Result<Version> {
-        let latest = self.reload(custody).await?;
-        latest.add_to(reachable, |_| false, journal).await?;
-        reachable.add_metadata(latest.document().table()?, &latest.metadata.path);
-        Ok(latest)
-    }
-
     /// Commits to the table. The audit trail shows an ordinary commit, with `operation` as its
     /// detail.
     ///
@@ -247,32 +234,5 @@ pub(super) fn commit_request(
 impl Version {
     pub fn document(&self) -> &Arc<Document> {
         &self.metadata.document
-    }
-
-    /// Adds the files of this version's snapshots to `reachable`, except for the snapshots that are
-    /// `leaving`. Fails if a snapshot cannot be read, because any file might then be in use.
-    pub async fn add_to(
-        &self,
-        reachable: &mut Reachable<'_>,
-        leaving: impl Fn(&Snapshot) -> bool,
-        journal: &mut Journal<'_>,
-    ) -> Result<()> {
-        let mut snapshots = self.document().table()?.all_snapshots()?;
-        snapshots.retain(|snapshot| !leaving(snapshot));
-        for (done, snapshot) in snapshots.iter().enumerate() {
-            journal
-                .report_progress(format!(
-                    "Reading the snapshots that stay: {done} of {}",
-                    snapshots.len()
-                ))
-                .await?;
-            let unread = |error: Error| {
-                error.kind.with(format!(
-                    "No more is deleted, since a snapshot cannot be read. {error}"
-                ))
-            };
-            reachable.add_snapshot(snapshot).await.map_err(unread)?;
-        }
-        Ok(())
     }
 }

@@ -3,13 +3,16 @@
 use std::collections::HashSet;
 
 use nunatak_catalog::Result;
+use nunatak_catalog::allowance::Allowance;
 use nunatak_catalog::custody::Custody;
 use nunatak_storage::Location;
 
 use crate::jobs::Lease;
 
-/// How many files are listed and deleted at a time.
-const BATCH: usize = 1000;
+/// How many files are listed and deleted at a time. Storage deletes them in several calls at once.
+const BATCH: usize = 4000;
+/// What each file of a batch takes, with the copies that listing and deleting make of its path.
+const FILE_BYTES: usize = 1000;
 
 /// Deletes every file in the custody's folders except the purge's marker, and returns how many it
 /// deleted. It stops if the marker disappears, since that means that the purge has been cancelled.
@@ -21,7 +24,9 @@ pub(super) async fn empty(
     custody: &Custody,
     marker: Option<Location>,
     lease: &Lease<'_>,
+    allowance: Allowance,
 ) -> Result<usize> {
+    let _batch = allowance.charge(BATCH * FILE_BYTES)?;
     let mut deleted = 0;
     for folder in custody.folders() {
         // An object store lists the placeholder of a folder, `a/`, as the file `a`, and deleting

@@ -24,6 +24,7 @@ mod named_files;
 use std::sync::Arc;
 
 use nunatak_api_spec::management::AuditRecord;
+use nunatak_catalog::allowance::{Held, Share};
 use nunatak_catalog::custody::{Content, Custodian, Custody, Deed, Denial, State, Subject};
 use nunatak_catalog::lineage::MetadataFile;
 use nunatak_catalog::{Document, ErrorKind, Kind, Result};
@@ -43,7 +44,7 @@ pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Re
     let subject = Subject {
         name: &purge.table,
         folders: &folders,
-        content: last.as_ref().map_or(Content::Unread, Content::Iceberg),
+        content: last.as_deref().map_or(Content::Unread, Content::Iceberg),
         is_shared: false,
         state: State::Dropped(warrant),
     };
@@ -60,17 +61,25 @@ pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Re
         .order
         .as_ref()
         .and_then(|order| custody.locate(&order.marker));
-    let files = match (&purge.files, &last) {
-        (Purged::Folders(_), _) if custody.sharer().is_none() => {
-            folders::empty(&custody, marker, lease).await?
+    let share = Share::for_urgent_job(&worker.memory, "Purging the table");
+    let files = match (&purge.files, last) {
+        (Purged::Folders(_), last) if custody.sharer().is_none() => {
+            // Emptying the folders can take long, and needs no metadata.
+            drop(last);
+            let empty = |allowance| folders::empty(&custody, marker.clone(), lease, allowance);
+            share.run(empty).await?
         }
         (_, None) => 0,
         (Purged::Folders(_), Some(last)) => {
             let remains = Remains::of(&last.path, &last.document);
-            named_files::delete(&custody, last, &remains, lease).await?
+            let delete =
+                |allowance| named_files::delete(&custody, &last, &remains, lease, allowance);
+            share.run(delete).await?
         }
         (Purged::Remains(remains), Some(last)) => {
-            named_files::delete(&custody, last, remains, lease).await?
+            let delete =
+                |allowance| named_files::delete(&custody, &last, remains, lease, allowance);
+            share.run(delete).await?
         }
     };
     remove_marker(&custodian, purge, lease).await?;
@@ -111,25 +120,28 @@ async fn custodian_for(worker: &Worker, purge: &Purge) -> Result<Custodian> {
 
 /// Reads the table's last metadata file. Returns `None` if the purge does not name one, if an
 /// earlier attempt has deleted it, if it is unreadable, or if it is another table's by now.
-async fn last_metadata(custodian: &Custodian, purge: &Purge) -> Result<Option<MetadataFile>> {
+async fn last_metadata(custodian: &Custodian, purge: &Purge) -> Result<Option<Held<MetadataFile>>> {
     let path = match (&purge.files, &purge.order) {
         (Purged::Remains(remains), _) => &remains.metadata_file,
         (Purged::Folders(_), Some(order)) => &order.metadata_file,
         (Purged::Folders(_), None) => return Ok(None),
     };
-    let document =
-        named_files::unless_lost(Document::read(custodian.storage(), Kind::Table, path).await)?;
+    let document = named_files::unless_lost(custodian.read_metadata(path).await)?;
     // In a Hadoop catalog, and wherever files are copied by hand, the same path can come to hold
     // another table's metadata.
-    let is_own = |document: &Document| {
-        purge
-            .order
-            .as_ref()
-            .is_none_or(|order| order.table_uuid.as_deref() == document.uuid())
+    let is_own = |document: &Held<Arc<Document>>| {
+        document.kind() == Kind::Table
+            && purge
+                .order
+                .as_ref()
+                .is_none_or(|order| order.table_uuid.as_deref() == document.uuid())
     };
-    Ok(document.filter(is_own).map(|document| MetadataFile {
-        path: path.clone(),
-        document: Arc::new(document),
+    Ok(document.filter(is_own).map(|Held { value, charge }| Held {
+        value: MetadataFile {
+            path: path.clone(),
+            document: value,
+        },
+        charge,
     }))
 }
 

@@ -5,14 +5,19 @@
 //! manifests before their list, and the last metadata file at the very end. So if the job is
 //! interrupted, the next attempt can still find what is left.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
+use futures_util::future::join;
+use nunatak_catalog::allowance::Allowance;
 use nunatak_catalog::custody::Custody;
 use nunatak_catalog::lineage::MetadataFile;
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_federation::{Remains, Sweep};
-use nunatak_storage::Location;
+use nunatak_manifests::{Reachable, Unneeded};
+use nunatak_storage::{Location, TableReader};
+use tokio::sync::mpsc;
 
+use crate::blocking;
 use crate::jobs::Lease;
 
 /// How many files a sweep lists and deletes at a time.
@@ -21,6 +26,7 @@ const BATCH: usize = 1000;
 /// Deletes files under a custody, and counts them.
 struct Deleter<'a> {
     custody: &'a Custody,
+    lease: &'a Lease<'a>,
     deleted: usize,
 }
 
@@ -31,38 +37,15 @@ pub(super) async fn delete(
     last: &MetadataFile,
     remains: &Remains,
     lease: &Lease<'_>,
+    allowance: Allowance,
 ) -> Result<usize> {
-    // A worker that has stalled since the custody check, and lost the job, must not go on.
-    lease.renew().await?;
-    let storage = custody.storage();
     let table = last.document.table()?;
     let mut deleter = Deleter {
         custody,
+        lease,
         deleted: 0,
     };
-    let mut seen = HashSet::new();
-    for snapshot in table.snapshots() {
-        // A snapshot of format version 1 may name its manifests itself, without a list.
-        let mut manifests = snapshot.manifests.unwrap_or_default();
-        if let Some(list) = &snapshot.manifest_list
-            && let Some(list) = custody.locate(list)
-        {
-            let listed = unless_lost(nunatak_manifests::manifests_in(storage, &list).await)?;
-            manifests.extend(listed.unwrap_or_default());
-        }
-        for manifest in manifests {
-            if !seen.insert(manifest.clone()) {
-                continue;
-            }
-            let Some(file) = custody.locate(&manifest) else {
-                continue;
-            };
-            let content = unless_lost(nunatak_manifests::files_in(storage, &file).await)?;
-            deleter.delete(content.unwrap_or_default()).await?;
-            deleter.delete([manifest]).await?;
-        }
-        deleter.delete(snapshot.manifest_list).await?;
-    }
+    deleter.delete_snapshots(last, &allowance).await?;
     let mut other_files: Vec<_> = table.statistics_files().map(str::to_owned).collect();
     other_files.extend(remains.earlier_metadata_files.clone());
     deleter.delete(other_files).await?;
@@ -104,14 +87,66 @@ pub(super) fn unless_lost<T>(outcome: Result<T>) -> Result<Option<T>> {
 }
 
 impl Deleter<'_> {
+    /// Deletes every list, manifest and file that the table's snapshots lead to.
+    async fn delete_snapshots(&mut self, last: &MetadataFile, allowance: &Allowance) -> Result<()> {
+        let document = Arc::clone(&last.document);
+        let mut memory = allowance.charge(0)?;
+        let named = blocking::run(move || {
+            let mut lists = Vec::new();
+            let mut manifests = Vec::new();
+            for snapshot in document.table()?.snapshots() {
+                // A snapshot of format version 1 may name its manifests itself, without a list.
+                let own = snapshot.manifests.unwrap_or_default();
+                for path in own.iter().chain(&snapshot.manifest_list) {
+                    memory.grow(3 * size_of::<String>() + path.len())?;
+                }
+                manifests.extend(own);
+                lists.extend(snapshot.manifest_list);
+            }
+            Ok((lists, manifests, memory))
+        });
+        let (lists, manifests, _memory) = named.await?;
+        let storage = Arc::clone(self.custody.storage());
+        let reader = TableReader::new(storage, self.custody.folders().to_vec(), Vec::new());
+        let files = Reachable::within(&reader, allowance.clone());
+        let (batches, received) = mpsc::channel(1);
+        let release = files.release_dropped(&lists, &manifests, batches);
+        let (released, deleted) = join(release, self.delete_in_order(received)).await;
+        deleted.and(released)
+    }
+
+    async fn delete_in_order(&mut self, mut batches: mpsc::Receiver<Unneeded>) -> Result<()> {
+        while let Some(batch) = batches.recv().await {
+            match batch {
+                Unneeded::Content(files) | Unneeded::Manifests(files) | Unneeded::Lists(files) => {
+                    self.delete(files).await?
+                }
+                Unneeded::Unreadable(error) => {
+                    tracing::warn!(%error, "a purge leaves the files that an unreadable one names");
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Deletes those of `files` that the custody covers, and skips the others.
     async fn delete(&mut self, files: impl IntoIterator<Item = String>) -> Result<()> {
         let files: Vec<_> = files
             .into_iter()
             .filter_map(|file| self.custody.locate(&file))
             .collect();
+        self.erase(&files).await
+    }
+
+    async fn erase(&mut self, files: &[Location]) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        // A worker that has stalled since the custody check, and lost the job, must not go on.
+        self.lease.renew().await?;
+        self.custody.delete(files).await?;
         self.deleted += files.len();
-        self.custody.delete(&files).await
+        Ok(())
     }
 
     /// Deletes every file below `folder` that is older than the file `drop_marker`.
@@ -129,8 +164,7 @@ impl Deleter<'_> {
             if files == previous {
                 return Ok(());
             }
-            self.custody.delete(&files).await?;
-            self.deleted += files.len();
+            self.erase(&files).await?;
             previous = files;
         }
     }
