@@ -13,7 +13,7 @@ from report import Effort, print_table
 from workloads import BY_NAME, Workloads
 
 STUDIES = ["tables", "snapshots", "replicas", "federation", "cache", "start", "planning", "compaction"]
-STUDIES += ["browsing"]
+STUDIES += ["browsing", "slow_store"]
 
 
 def throughput(catalogs: dict[str, Client], names: list[str], effort: Effort) -> None:
@@ -60,6 +60,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
     from compaction import compaction
     from lab import Lab
     from planning import planning
+    from slow_store import slow_store
 
     with Lab.open() as lab:
         if workloads := [name for name in names if name in BY_NAME]:
@@ -69,7 +70,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
                     catalogs["Lakekeeper"] = stack.enter_context(lab.lakekeeper(lakekeeper.resolve()))
                 catalogs["Reference"] = Client(stack.enter_context(lab.reference()).uri)
                 throughput(catalogs, workloads, effort)
-        studies = [growth.tables, growth.snapshots, growth.replicas, browsing]
+        studies = [growth.tables, growth.snapshots, growth.replicas, browsing, slow_store]
         for study in [*studies, footprint.federation, footprint.cache, footprint.start, planning, compaction]:
             if study.__name__ in names:
                 study(lab, effort)

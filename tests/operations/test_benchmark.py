@@ -40,6 +40,16 @@ def test_the_workloads_run_on_a_catalog_that_is_given_by_its_address(tmp_path):
 
 
 @pytest.mark.postgres
+@pytest.mark.s3
+def test_the_study_of_a_slow_store_runs(tmp_path):
+    command = [sys.executable, BENCH / "main.py", "--only=slow_store", "--shrink=50"]
+    variables = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests"), "TMPDIR": str(tmp_path)}
+    report = subprocess.check_output(command, env=variables, text=True)
+    for row in ("Expiring 201", "Compacting 4 files", "Removing an orphan", "A transaction", "| 2,000 |"):
+        assert row in report, report
+
+
+@pytest.mark.postgres
 def test_no_request_reads_through_the_rows_of_other_tables(tmp_path):
     database = new_postgres_database()
     tables = 20_000
