@@ -5,6 +5,8 @@
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use crate::{ErrorKind, Result};
+
 /// Parsing this much takes about a millisecond, and handing a thread over takes far less.
 const MAX_BYTES_IN_PLACE: usize = 256 << 10;
 
@@ -19,6 +21,15 @@ pub fn run<T>(input_bytes: usize, work: impl FnOnce() -> T) -> T {
         return work();
     }
     tokio::task::block_in_place(work)
+}
+
+/// Runs `work` on a thread of its own, while the caller's task goes on with whatever else it is
+/// doing, as a job renews its lease. The work runs to its end even if the caller goes away.
+pub async fn spawn<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|error| ErrorKind::Internal.because("The server has failed", &error))?
 }
 
 #[cfg(test)]

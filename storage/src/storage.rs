@@ -22,7 +22,6 @@ use quick_cache::sync::Cache;
 
 use crate::azure::Azure;
 use crate::cloud::{Cloud, RealFolders};
-use crate::download::Download;
 use crate::expiring::CredentialCache;
 use crate::gcs::Gcs;
 use crate::s3::S3;
@@ -206,14 +205,7 @@ impl Storage {
 impl Storage {
     /// Reads a whole file. One of more than `limit` bytes fails with [`Error::TooLarge`].
     pub async fn read(&self, file: &Location, limit: usize) -> Result<Bytes> {
-        let key = self.file_key(file)?;
-        read_whole(self.store(file, "read")?.as_ref(), &key, file, limit).await
-    }
-
-    /// Begins to read a whole file, with the same limit as [`Self::read`].
-    pub async fn download<'a>(&self, file: &'a Location, limit: usize) -> Result<Download<'a>> {
-        let key = self.file_key(file)?;
-        Download::start(self.store(file, "read")?.as_ref(), &key, file, limit).await
+        self.download(file, limit).await?.bytes().await
     }
 
     /// Reads a range of bytes from a file.
@@ -418,19 +410,6 @@ impl Storage {
                 None => Ok(Arc::new(LocalFileSystem::new().with_fsync(true))),
             })
     }
-}
-
-/// Reads the object at `key`, unless it has more than `limit` bytes. Errors name `file`.
-pub(crate) async fn read_whole(
-    store: &dyn ObjectStore,
-    key: &Key,
-    file: &Location,
-    limit: usize,
-) -> Result<Bytes> {
-    Download::start(store, key, file, limit)
-        .await?
-        .bytes()
-        .await
 }
 
 pub(crate) fn count_operation(operation: &'static str) {

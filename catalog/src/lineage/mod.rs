@@ -34,6 +34,7 @@
 
 mod archive;
 mod note;
+mod read;
 mod trace;
 
 use std::collections::HashSet;

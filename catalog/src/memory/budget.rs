@@ -1,12 +1,20 @@
 //! Counts reserved bytes against a capacity.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use tokio::sync::futures::Notified;
 use tokio::sync::{Mutex, Notify};
 
 use crate::{Error, ErrorKind, Result};
+
+/// Something that holds memory only because nobody else wants it, as a cache does.
+pub trait Reclaimable: Send + Sync {
+    fn held_bytes(&self) -> usize;
+
+    /// Lets go of at least `bytes`, or of everything.
+    fn release(&self, bytes: usize);
+}
 
 /// A number of bytes that concurrent work shares. Clones share the same bytes.
 #[derive(Debug, Clone)]
@@ -17,6 +25,7 @@ struct Account {
     capacity: usize,
     reserved: AtomicUsize,
     released: Notify,
+    cache: Option<Weak<dyn Reclaimable>>,
     /// Waiters line up here, so that a stream of small reservations cannot starve a large one.
     queue: Mutex<()>,
 }
@@ -31,8 +40,18 @@ pub struct Reservation {
 
 impl Budget {
     pub fn new(capacity: usize) -> Self {
+        Self::with_cache(capacity, None)
+    }
+
+    /// Makes a budget in which `cache` gives way whenever bytes run short.
+    pub fn reclaiming(capacity: usize, cache: Weak<dyn Reclaimable>) -> Self {
+        Self::with_cache(capacity, Some(cache))
+    }
+
+    fn with_cache(capacity: usize, cache: Option<Weak<dyn Reclaimable>>) -> Self {
         Self(Arc::new(Account {
             capacity,
+            cache,
             reserved: AtomicUsize::new(0),
             released: Notify::new(),
             queue: Mutex::new(()),
@@ -66,11 +85,25 @@ impl Budget {
 
     /// Reserves `bytes` if they are free now.
     pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
-        self.try_reserve_below(bytes, self.0.capacity)
+        self.try_reserve_below(bytes, bytes, self.0.capacity)
     }
 
-    /// Reserves `bytes` if no more than `ceiling` are then reserved in all.
-    pub(super) fn try_reserve_below(&self, bytes: usize, ceiling: usize) -> Option<Reservation> {
+    /// Reserves `bytes` if at least `room` is free below `ceiling`, or could be freed by emptying the
+    /// cache.
+    pub(super) fn try_reserve_below(
+        &self,
+        bytes: usize,
+        room: usize,
+        ceiling: usize,
+    ) -> Option<Reservation> {
+        let excess = |more: usize| self.reserved().saturating_add(more).saturating_sub(ceiling);
+        if excess(room) > 0 {
+            let cache = self.0.cache.as_ref()?.upgrade()?;
+            if excess(room) > cache.held_bytes() {
+                return None;
+            }
+            cache.release(excess(bytes));
+        }
         let add = |reserved: usize| {
             let total = reserved.checked_add(bytes)?;
             (total <= ceiling).then_some(total)

@@ -8,16 +8,19 @@
 //! |---|---|
 //! | `budget.rs` | Counts reserved bytes against a capacity |
 //! | `working.rs` | The one budget that requests and cached metadata share, and who waits for it |
+//! | `allowance.rs` | Taking memory bit by bit, for work that cannot know its need beforehand |
 //! | `buffer.rs` | Bytes that carry their own reservation |
 //! | `shape.rs` | What JSON will take once it is parsed |
 
+mod allowance;
 mod budget;
 mod buffer;
 mod shape;
 mod working;
 
-pub use budget::{Budget, Reservation};
+pub use allowance::{Allowance, Charge, Held, Share};
+pub use budget::{Budget, Reclaimable, Reservation};
 pub(crate) use buffer::trimmed;
 pub use buffer::{Buffer, reserved_bytes};
 pub use shape::JsonShape;
-pub use working::{Reclaimable, WorkingMemory, working};
+pub use working::{WorkingMemory, working};

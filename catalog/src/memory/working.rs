@@ -12,7 +12,7 @@
 //! Every wait has a time limit, and ends in an error of the kind `Unavailable`. That kind matters:
 //! callers take other kinds to mean that a file is damaged, and go on without it.
 
-use std::sync::{LazyLock, OnceLock, Weak};
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Mutex;
@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use super::{Budget, Reservation};
 use crate::{Error, ErrorKind, Result};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// How long a later step waits while another is waiting before it.
 const LONGEST_WAIT_BEHIND_ANOTHER: Duration = Duration::from_secs(1);
 /// A waiter also looks again this often, since a value that enters the cache becomes reclaimable
@@ -33,50 +33,38 @@ const SMALL_BYTES: usize = 1 << 20;
 
 /// Memory belongs to the process, and metadata is read from many places, so there is one of these.
 static INSTALLED: OnceLock<WorkingMemory> = OnceLock::new();
-static UNLIMITED: LazyLock<WorkingMemory> = LazyLock::new(|| WorkingMemory::new(usize::MAX / 8));
+static UNLIMITED: LazyLock<WorkingMemory> =
+    LazyLock::new(|| WorkingMemory::new(Budget::new(usize::MAX / 8)));
 
 /// The working memory of this process. It has no limit until one is [installed](WorkingMemory::install).
 pub fn working() -> &'static WorkingMemory {
     INSTALLED.get().unwrap_or_else(|| &UNLIMITED)
 }
 
-/// Something that holds working memory only because nobody else wants it, as a cache does.
-pub trait Reclaimable: Send + Sync {
-    fn held_bytes(&self) -> usize;
-
-    /// Lets go of at least `bytes`, or of everything.
-    fn release(&self, bytes: usize);
-}
-
 /// A [`Budget`], with the rules by which requests share it.
 pub struct WorkingMemory {
     budget: Budget,
-    cache: Option<Weak<dyn Reclaimable>>,
+
     first_steps: Mutex<()>,
     later_steps: Mutex<()>,
 }
 
 impl WorkingMemory {
-    pub fn new(capacity: usize) -> Self {
+    pub fn new(budget: Budget) -> Self {
         Self {
-            budget: Budget::new(capacity),
-            cache: None,
+            budget,
             first_steps: Mutex::new(()),
             later_steps: Mutex::new(()),
-        }
-    }
-
-    /// Has `cache` give way whenever memory runs short.
-    pub fn reclaiming(self, cache: Weak<dyn Reclaimable>) -> Self {
-        Self {
-            cache: Some(cache),
-            ..self
         }
     }
 
     /// Makes this the memory that [`working`] returns. Only the first call has an effect.
     pub fn install(self) {
         INSTALLED.get_or_init(|| self);
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.budget
     }
 
     /// The bytes that are reserved at the moment.
@@ -162,15 +150,7 @@ impl WorkingMemory {
         } else {
             capacity / 16 * 15
         };
-        let wanted = self.reserved().saturating_add(room);
-        if wanted > ceiling {
-            let cache = self.cache.as_ref()?.upgrade()?;
-            if wanted - ceiling > cache.held_bytes() {
-                return None;
-            }
-            cache.release((self.reserved() + bytes).saturating_sub(ceiling));
-        }
-        self.budget.try_reserve_below(bytes, ceiling)
+        self.budget.try_reserve_below(bytes, room, ceiling)
     }
 
     async fn keep_trying(&self, attempt: impl Fn() -> Option<Reservation>) -> Reservation {
@@ -201,12 +181,13 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::memory::Reclaimable;
 
     const MB: usize = 1 << 20;
 
     #[tokio::test]
     async fn a_first_step_waits_until_there_is_room_for_the_later_ones() {
-        let memory = WorkingMemory::new(160 * MB);
+        let memory = WorkingMemory::new(Budget::new(160 * MB));
         let first = memory.admit(60 * MB, "A").await.unwrap();
         let mut second = Box::pin(memory.admit(60 * MB, "B"));
         assert!((&mut second).now_or_never().is_none());
@@ -218,7 +199,7 @@ mod tests {
 
     #[tokio::test]
     async fn of_two_that_wait_for_each_other_one_gives_up_and_the_other_goes_on() {
-        let memory = WorkingMemory::new(160 * MB);
+        let memory = WorkingMemory::new(Budget::new(160 * MB));
         let work = |held: Reservation| async {
             let more = memory.extend(70 * MB, held.bytes(), "The work").await;
             drop(held);
@@ -234,7 +215,7 @@ mod tests {
 
     #[test]
     fn large_reservations_leave_room_for_small_ones() {
-        let memory = WorkingMemory::new(160 * MB);
+        let memory = WorkingMemory::new(Budget::new(160 * MB));
         let _large = memory.try_reserve(150 * MB).unwrap();
         assert!(memory.try_reserve(2 * MB).is_none());
         assert!(memory.try_reserve(MB).is_some());
@@ -242,7 +223,7 @@ mod tests {
 
     #[test]
     fn what_could_never_fit_is_refused_without_a_wait() {
-        let memory = WorkingMemory::new(160 * MB);
+        let memory = WorkingMemory::new(Budget::new(160 * MB));
         let refusal = memory.extend(100 * MB, 50 * MB, "The file").now_or_never();
         assert_eq!(
             refusal.unwrap().unwrap_err().message,
@@ -264,7 +245,7 @@ mod tests {
         }
         let cache = Arc::new(Cache(OnceLock::new()));
         let weak = Arc::downgrade(&cache);
-        let memory = WorkingMemory::new(160 * MB).reclaiming(weak);
+        let memory = WorkingMemory::new(Budget::reclaiming(160 * MB, weak));
         cache.0.get_or_init(|| memory.count(50 * MB));
 
         let _first = memory.try_reserve(110 * MB).unwrap();

@@ -35,16 +35,19 @@ impl Document {
     /// Reads a file that may be a table's or a view's. If it is neither, the error says why it is
     /// not a table's.
     pub async fn read_any(storage: &Storage, file: &str) -> Result<Self> {
-        let json = read_json(storage, file).await?;
-        let table_error = match Self::parse_within_budget(Kind::Table, &json).await? {
+        Self::parse_any(&read_json(storage, file).await?).await
+    }
+
+    pub(crate) async fn parse_any(json: &[u8]) -> Result<Self> {
+        let table_error = match Self::parse_within_budget(Kind::Table, json).await? {
             Ok(table) => return Ok(table),
             Err(error) => error,
         };
         // As a view, a damaged table's snapshots would count as a tree, and be refused for their size.
-        if memchr::memmem::find(&json, b"view-uuid").is_none() {
+        if memchr::memmem::find(json, b"view-uuid").is_none() {
             return Err(table_error.into());
         }
-        let view = Self::parse_within_budget(Kind::View, &json).await?;
+        let view = Self::parse_within_budget(Kind::View, json).await?;
         view.map_err(|_| table_error.into())
     }
 

@@ -13,7 +13,7 @@ use crate::memory::{reserved_bytes, working};
 use crate::{ErrorKind, Result, cpu};
 
 /// The largest metadata file, counted after decompression. Some 400,000 snapshots fit.
-pub(super) const MAX_FILE_BYTES: usize = 256 << 20;
+pub(crate) const MAX_FILE_BYTES: usize = 256 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// The most that deflate can shrink its input by.
 const BEST_COMPRESSION: usize = 1032;
@@ -55,6 +55,15 @@ pub(super) async fn read_json(storage: &Storage, file: &str) -> Result<Bytes> {
         stored = Bytes::copy_from_slice(&stored);
     }
     Ok(reserved_bytes(stored, reservation))
+}
+
+/// Returns the JSON in the content of a file that the caller has read and counted itself.
+pub(crate) async fn decode(file: &str, stored: &Bytes) -> Result<Bytes> {
+    if stored.starts_with(&GZIP_MAGIC) {
+        decompress(file, stored).await
+    } else {
+        Ok(stored.clone())
+    }
 }
 
 /// Decompresses twice: once to learn the length, and then into memory that is reserved for it.

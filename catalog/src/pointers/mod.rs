@@ -27,7 +27,7 @@ mod cache;
 mod claims;
 mod commit;
 mod document;
-mod file;
+pub(crate) mod file;
 mod locks;
 mod naming;
 mod operations;

@@ -11,6 +11,7 @@ mod compaction;
 mod compaction_memory;
 mod damage;
 mod filters;
+mod memory;
 mod merging;
 mod planning;
 mod reachable;

@@ -119,6 +119,25 @@ impl TableMetadata {
     /// Every other one keeps its snapshot, and a branch also keeps its most recent ancestors. A
     /// snapshot that is on no remaining branch is kept until it is too old.
     pub fn expiry(&self, asked: Retention, now_ms: i64) -> Result<Expiry> {
+        self.expiry_with(asked, now_ms, |snapshot| snapshot)
+    }
+
+    /// Works like [`Self::expiry`], but leaves out the snapshots' summaries and unknown keys, which
+    /// take most of their memory.
+    pub fn expiry_without_summaries(&self, asked: Retention, now_ms: i64) -> Result<Expiry> {
+        self.expiry_with(asked, now_ms, |snapshot| Snapshot {
+            summary: None,
+            unknown: crate::UnknownKeys::new(),
+            ..snapshot
+        })
+    }
+
+    fn expiry_with(
+        &self,
+        asked: Retention,
+        now_ms: i64,
+        trim: fn(Snapshot) -> Snapshot,
+    ) -> Result<Expiry> {
         let max_age = match asked.max_snapshot_age_ms {
             Some(age) => age,
             None => self.retention_property("max-snapshot-age-ms", DEFAULT_MAX_SNAPSHOT_AGE_MS)?,
@@ -171,7 +190,7 @@ impl TableMetadata {
             .snapshots
             .iter()
             .filter(|stored| links.get(&stored.id).is_some_and(is_expired))
-            .map(parse)
+            .map(|stored| parse(stored).map(trim))
             .collect::<Result<_>>()?;
         Ok(Expiry {
             refs: expired_refs,

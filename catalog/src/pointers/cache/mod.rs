@@ -21,7 +21,7 @@ use self::in_use::InUse;
 use super::document::Document;
 use super::file::{read_json, unreadable};
 use super::{ContentHash, Fingerprint, Pointer};
-use crate::memory::Reclaimable;
+use crate::memory::{Budget, Reclaimable, Reservation, working};
 use crate::{
     Error, ErrorKind, GzipStart, Kind, Loaded, PlanningMode, Result, Snapshots, Version, cpu,
 };
@@ -74,7 +74,7 @@ enum Value {
     },
     Gzip(GzipStart),
     Answer(Arc<Answer>),
-    Other(Arc<dyn Any + Send + Sync>, usize),
+    Other(Arc<dyn Any + Send + Sync>, Arc<Reservation>),
     PlanningMode(Option<PlanningMode>),
 }
 
@@ -94,6 +94,7 @@ pub struct MetadataCache {
     in_use: InUse,
     /// Held while the capacity is lowered to push entries out.
     shrinking: Mutex<()>,
+    budget: Option<Budget>,
 }
 
 impl Reclaimable for MetadataCache {
@@ -147,7 +148,22 @@ impl MetadataCache {
             entries,
             in_use: InUse::default(),
             shrinking: Mutex::new(()),
+            budget: None,
         }
+    }
+
+    /// Makes a cache whose users charge `budget` for the manifests that they work on, in place of the
+    /// working memory.
+    pub fn with_budget(cache_bytes: u64, budget: Budget) -> Self {
+        Self {
+            budget: Some(budget),
+            ..Self::new(cache_bytes)
+        }
+    }
+
+    /// What the cache's users charge for the manifests that they work on.
+    pub fn budget(&self) -> &Budget {
+        self.budget.as_ref().unwrap_or_else(|| working().budget())
     }
 
     /// Returns the JSON to send to a client.
@@ -260,7 +276,10 @@ impl MetadataCache {
         let fill = || async {
             let parsed = parse().await?;
             let size = parsed.size_in_memory();
-            Ok(Value::Other(Arc::new(parsed), size))
+            Ok(Value::Other(
+                Arc::new(parsed),
+                Arc::new(working().count(size)),
+            ))
         };
         match self.get_or_fill(file, Form::Other, fill).await? {
             Value::Other(parsed, _) => parsed.downcast().map_err(|_| wrong_form()),
@@ -376,7 +395,8 @@ impl Value {
     fn size(&self) -> usize {
         match self {
             Self::Json(json) => json.len(),
-            Self::Parsed { size, .. } | Self::Other(_, size) => *size,
+            Self::Parsed { size, .. } => *size,
+            Self::Other(_, reservation) => reservation.bytes(),
             Self::Gzip(start) => start.bytes().len(),
             Self::Answer(answer) => answer.reply_length,
             Self::PlanningMode(_) => 0,

@@ -26,6 +26,7 @@ use std::sync::Arc;
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::custody::{Content, Custodian, Custody, Deed, Denial, State, Subject};
 use nunatak_catalog::lineage::MetadataFile;
+use nunatak_catalog::memory::Share;
 use nunatak_catalog::{Document, ErrorKind, Kind, Result};
 use nunatak_federation::Remains;
 use nunatak_store::{Purge, Purged};
@@ -66,17 +67,25 @@ pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Re
         .order
         .as_ref()
         .and_then(|order| custody.locate(&order.marker));
-    let files = match (&purge.files, &last) {
-        (Purged::Folders(_), _) if custody.sharer().is_none() => {
-            folders::empty(&custody, marker, lease).await?
+    let share = Share::for_urgent_job(&worker.memory, "Purging the table");
+    let files = match (&purge.files, last) {
+        (Purged::Folders(_), last) if custody.sharer().is_none() => {
+            // Emptying the folders can take long, and needs no metadata.
+            drop(last);
+            let empty = |allowance| folders::empty(&custody, marker.clone(), lease, allowance);
+            share.run(empty).await?
         }
         (_, None) => 0,
         (Purged::Folders(_), Some(last)) => {
             let remains = Remains::of(&last.path, &last.document);
-            named_files::delete(&custody, last, &remains, lease).await?
+            let delete =
+                |allowance| named_files::delete(&custody, &last, &remains, lease, allowance);
+            share.run(delete).await?
         }
         (Purged::Remains(remains), Some(last)) => {
-            named_files::delete(&custody, last, remains, lease).await?
+            let delete =
+                |allowance| named_files::delete(&custody, &last, remains, lease, allowance);
+            share.run(delete).await?
         }
     };
     remove_marker(&custodian, purge, lease).await?;
@@ -123,15 +132,15 @@ async fn last_metadata(custodian: &Custodian, purge: &Purge) -> Result<Option<Me
         (Purged::Folders(_), Some(order)) => &order.metadata_file,
         (Purged::Folders(_), None) => return Ok(None),
     };
-    let document =
-        named_files::unless_lost(Document::read(custodian.storage(), Kind::Table, path).await)?;
+    let document = named_files::unless_lost(Document::read_any(custodian.storage(), path).await)?;
     // In a Hadoop catalog, and wherever files are copied by hand, the same path can come to hold
     // another table's metadata.
     let is_own = |document: &Document| {
-        purge
-            .order
-            .as_ref()
-            .is_none_or(|order| order.table_uuid.as_deref() == document.uuid())
+        document.kind() == Kind::Table
+            && purge
+                .order
+                .as_ref()
+                .is_none_or(|order| order.table_uuid.as_deref() == document.uuid())
     };
     Ok(document.filter(is_own).map(|document| MetadataFile {
         path: path.clone(),
