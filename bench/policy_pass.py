@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
 from client import Failed
 from lab import CATALOG, Nunatak
@@ -14,12 +15,12 @@ CREATORS = 32
 GIVE_UP_AFTER_SECONDS = 600
 
 
-def policy_pass_seconds(nunatak: Nunatak, tables: int = 2000, policy_type: str = "data-compaction") -> float:
+def policy_pass_seconds(nunatak: Nunatak, tables: int, slow_store: AbstractContextManager[object]) -> float:
     """The time from attaching a policy until each of its new, empty tables has a finished job.
 
     The policy is applied by a new replica, so no table is cached. Its settings are the defaults,
-    except that it looks for due jobs every second. The given server should be too young to have
-    made a round of its own, or have a `NUNATAK_JOBS` without `policy`.
+    except that it looks for due jobs every second. The given server must apply no policies itself.
+    `slow_store` is entered once the tables have been made.
     """
     client = nunatak.client()
     namespace = new_namespace(client)
@@ -27,11 +28,11 @@ def policy_pass_seconds(nunatak: Nunatak, tables: int = 2000, policy_type: str =
     with ThreadPoolExecutor(CREATORS) as pool:
         list(pool.map(client.send, (creation(namespace, name) for name in names)))
 
-    with nunatak.replica(maintenance_interval="12s") as cold:
+    with slow_store, nunatak.replica(maintenance_interval="12s") as cold:
         api = cold.server.api(CATALOG)
         policies = f"namespaces/{namespace}/policies"
         content = json.dumps({"enable": True})
-        ok(api("POST", policies, {"name": "p", "type": f"system.{policy_type}", "content": content}))
+        ok(api("POST", policies, {"name": "p", "type": "system.data-compaction", "content": content}))
         started = time.monotonic()
         ok(api("PUT", f"{policies}/p/mappings", {"target": {"type": "namespace", "path": [namespace]}}))
         finished = f"""

@@ -13,9 +13,11 @@ from typing import Any
 import pyarrow as pa
 
 from client import Failed
-from lab import CATALOG, Lab, memory_mb, serve
+from lab import CATALOG, Lab, Nunatak, serve
+from policy_pass import policy_pass_seconds
 from report import Effort, print_table
 from support.jobs import EXPIRE, jobs_path
+from support.memory_cap import memory_mb
 from support.payloads import set_property
 from support.replies import ok
 from support.servers import s3
@@ -29,6 +31,7 @@ MINUTES_IN_A_WEEK = 10_080
 PARTITIONS = 100
 METADATA_FILES = 311
 TABLES_IN_TRANSACTION = 100
+EMPTY_TABLES = 2000
 DELETED_FILES = [10_000, 100_000]
 Row = list[str | float]
 
@@ -133,6 +136,18 @@ def transaction(setting: Setting, effort: Effort) -> Row:
     return row
 
 
+def policy_pass(lab: Lab, effort: Effort) -> Row:
+    tables = EMPTY_TABLES // effort.shrink
+    database = new_postgres_database()
+    with contextlib.closing(SlowProxy(lab.s3_endpoint)) as proxy, serve(database, jobs="none") as server:
+        base = f"s3://{s3.new_bucket(lab.s3_endpoint)}/warehouse"
+        server.create_catalog(CATALOG, base, **lab.storage(), endpointInternal=proxy.url)
+        nunatak = Nunatak(server, database, server.credential)
+        seconds = policy_pass_seconds(nunatak, tables, proxy.slowed(DELAY_SECONDS))
+        work = f"A policy's pass over {tables:,} empty tables"
+        return [work, seconds, f"{proxy.calls:,}", str(proxy.most_at_once)]
+
+
 def expiry_memory(files: int) -> Row:
     """Expires one snapshot of many local files in a new server. All are in one manifest."""
     with serve(new_postgres_database()) as server:
@@ -160,6 +175,7 @@ def slow_store(lab: Lab, effort: Effort) -> None:
             server.create_catalog(CATALOG, base, **lab.storage(), endpointInternal=proxy.url)
             for measure in (expiry, compaction, orphan, transaction):
                 yield measure(Setting(server, database, lab.s3_endpoint, proxy), effort)
+        yield policy_pass(lab, effort)
 
     print_table("On a store with 100 ms a call", ["Work", "Seconds", "Calls", "Most at once"], rows())
     print_table(

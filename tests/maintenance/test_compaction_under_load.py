@@ -1,15 +1,14 @@
 """Compaction with little memory, on a store that keeps calls waiting, and through faults."""
 
 import contextlib
-import re
 import time
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from support import wide_tables
 from support.jobs import await_job, jobs_path, run_job
+from support.memory_cap import capped_server
 from support.processes import wait_until
 from support.proxied_storage import restarted, server_with_proxied_storage
 from support.proxy import FaultProxy
@@ -45,7 +44,7 @@ def start(server, catalog):
 
 
 def test_wide_rows_and_many_columns_are_compacted_together_in_512_mb(tmp_path):
-    with Server(tmp_path, memory_limit="512MB") as server:
+    with capped_server(tmp_path) as server:
         tables = {
             "ns.repeated": wide_tables.wide_rows(server, "repeated", "ns.repeated", files=2, rows=1024),
             "ns.distinct": wide_tables.wide_rows(server, "distinct", "ns.distinct", files=2, rows=1024),
@@ -58,9 +57,6 @@ def test_wide_rows_and_many_columns_are_compacted_together_in_512_mb(tmp_path):
             assert (job["state"], job["changes"]["notes"]) == ("finished", []), job
         for name, table in tables.items():
             assert len(data_files(table)) == 1 and wide_tables.digests_of_rows(table) == before[name]
-        with contextlib.suppress(FileNotFoundError):
-            status = Path(f"/proc/{server.process.pid}/status").read_text()
-            assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 512 * 1024
 
 
 def test_a_damaged_group_fails_the_job_and_the_finished_ones_are_kept(sqlite_server):

@@ -3,14 +3,13 @@
 import contextlib
 import json
 import os
-import re
 import uuid
 import zlib
-from pathlib import Path
 
 import pytest
 
 from support.jobs import EXPIRE, run_job
+from support.memory_cap import capped_server
 from support.payloads import set_property
 from support.processes import wait_until
 from support.replies import ok
@@ -41,11 +40,8 @@ def lake(tmp_path_factory):
 
 @pytest.fixture
 def small_server(tmp_path):
-    with Server(tmp_path, memory_limit=f"{LIMIT_MB}MB") as server:
+    with capped_server(tmp_path, LIMIT_MB) as server:
         yield server
-        status = Path(f"/proc/{server.process.pid}/status")
-        if status.exists():
-            assert int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) < LIMIT_MB * 1024
 
 
 def streamed(lake, name, commits, **fields):
@@ -80,6 +76,19 @@ def test_orphan_removal_reads_many_lists_and_old_metadata_files_at_once(lake):
     history.commit(api, "orphaned", at_once=1)
     with proxy.expecting_overlap(b"/snap-", 40), proxy.expecting_overlap(b".metadata.json", 16):
         assert run_job(server, ORPHANS, "lake", "ns.orphaned")["changes"]["sample"] == [orphan]
+
+
+@pytest.mark.s3
+def test_a_transaction_reads_its_uncached_tables_at_once(lake, tmp_path):
+    _, proxy, store = lake
+    names = [f"t{number}" for number in range(40)]
+    with Server(tmp_path, allow_hosts="127.0.0.1", cache_size="1") as server:
+        storage = {"storageType": "S3", "endpoint": store, "endpointInternal": proxy.url}
+        server.create_catalog("lake", f"s3://{s3.new_bucket(store)}/wh", **storage, credentials=s3.KEYS)
+        server.create_tables("lake", **dict.fromkeys(names))
+        changes = [{"identifier": {"namespace": ["ns"], "name": name}} | set_property("k") for name in names]
+        with proxy.expecting_overlap(b"/00000-", len(names)):
+            ok(server.api("lake")("POST", "transactions/commit", {"table-changes": changes}))
 
 
 @pytest.mark.s3
