@@ -283,11 +283,13 @@ impl<'a> Release<'a> {
     async fn send_files(
         &self,
         kind: fn(Vec<String>) -> Unneeded,
-        files: Vec<String>,
+        mut files: Vec<String>,
     ) -> Result<()> {
         if files.is_empty() {
             return Ok(());
         }
+        // Reads end in any order, and a dry run should name the same files as the real one.
+        files.sort_unstable();
         self.send(kind(files)).await
     }
 
