@@ -1,6 +1,5 @@
 """How long the console's pages take among 100,000 tables, in a managed catalog and in an external one."""
 
-import re
 import statistics
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from client import Failed
 from growth import SeededCatalog
 from lab import CATALOG, Lab
 from report import Effort, print_table
+from support.console import signed_in
 from support.servers.postgres import new_postgres_database, psql
 
 TABLES = 100_000
@@ -18,14 +18,6 @@ FILL_JDBC = """INSERT INTO iceberg_tables
     (catalog_name, table_namespace, table_name, metadata_location, iceberg_type)
     SELECT 'jdbc', 'n' || number % 10, 't' || number, 'none', 'TABLE'
     FROM generate_series(0, {last}) AS number"""
-
-
-def signed_in(root: str, credential: str) -> requests.Session:
-    browser = requests.Session()
-    client_id, secret = credential.split(":")
-    (token,) = re.findall('name="form-token" value="(.*?)"', browser.get(root).text)
-    browser.post(f"{root}/sign-in", {"client-id": client_id, "secret": secret, "form-token": token})
-    return browser
 
 
 def browsing(lab: Lab, effort: Effort) -> None:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from browsing import signed_in
 from client import Client, Json, Request, download, exchange
 from lab import CATALOG, Lab, Nunatak
 from report import Effort, print_table
+from support.console import signed_in
 from support.large_bodies import TABLE_UPDATES, VIEW_VERSION, column, compact, numbered
 from tables import Table, creation, new_namespace, removal
 

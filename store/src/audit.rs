@@ -6,6 +6,7 @@ use nunatak_catalog::{ErrorKind, Page, PageRequest, Result};
 use uuid::Uuid;
 
 use crate::db::{DbResult, Row, Sql, Transaction, params, to_json};
+use crate::records::storable;
 use crate::{DELETE_BATCH, Store, events};
 
 /// Selects audit records. A field that is `None` matches everything.
@@ -61,6 +62,7 @@ pub(crate) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]
 async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbResult<()> {
     for record in records {
         let target = record.target.as_ref().map(to_json).transpose()?;
+        let detail = record.detail.as_deref().map(storable);
         let values = params![
             id_at(record.timestamp),
             record.timestamp,
@@ -70,7 +72,7 @@ async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbRe
             record.catalog.as_deref(),
             &record.object,
             record.outcome.as_str(),
-            record.detail.as_deref(),
+            detail.as_deref(),
             target.as_deref()
         ];
         tx.execute(sql, values).await?;

@@ -11,6 +11,7 @@ use nunatak_storage::Location;
 use uuid::Uuid;
 
 use crate::db::{params, to_json};
+use crate::growth::check_growth;
 use crate::{ManagedPointers, TabularRow, claims};
 
 fn missing(name: &TableName) -> Error {
@@ -101,10 +102,13 @@ impl GenericTables for ManagedPointers {
             .await?
             .ok_or_else(|| missing(name))?
             .json("generic")?;
+        let before = to_json(&record)?;
         changes.apply(&mut record);
+        let after = to_json(&record)?;
+        check_growth("A generic table's properties and comment", &before, &after)?;
         tx.execute(
             "UPDATE tabulars SET generic = $2 WHERE id = $1",
-            params![id, &to_json(&record)?],
+            params![id, &after],
         )
         .await?;
         tx.commit().await

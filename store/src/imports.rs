@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use uuid::Uuid;
 
+use crate::Job;
 use crate::db::{DbError, DbResult, Row, params, to_json};
 use crate::entities::collect;
 use crate::records::storable;
@@ -141,8 +142,9 @@ impl Store {
 
     /// Stores all the items in one transaction, and marks the import as running. Does nothing if
     /// another worker has already done so.
-    pub async fn plan_import(&self, id: Uuid, items: &[PlannedItem]) -> Result<()> {
-        let mut tx = self.db().begin().await?;
+    pub async fn plan_import(&self, job: &Job, items: &[PlannedItem]) -> Result<()> {
+        let id = job.id;
+        let mut tx = self.begin_for(job).await?;
         let sql = "UPDATE imports SET state = 'running' WHERE id = $1 AND state = 'listing'";
         let is_first = tx.execute(sql, params![id]).await?;
         if !is_first {
@@ -187,12 +189,13 @@ impl Store {
 
     pub async fn set_import_outcome(
         &self,
-        id: Uuid,
+        job: &Job,
         ordinal: i64,
         outcome: ImportOutcome,
         reason: Option<&str>,
     ) -> Result<()> {
-        let mut tx = self.db().begin().await?;
+        let id = job.id;
+        let mut tx = self.begin_for(job).await?;
         let reason = reason.map(storable);
         let sql = "UPDATE import_items
                    SET outcome = $3, reason = $4
@@ -206,13 +209,14 @@ impl Store {
     }
 
     /// Marks the import as finished, or as failed if there is an `error`.
-    pub async fn end_import(&self, id: Uuid, error: Option<&str>) -> Result<()> {
+    pub async fn end_import(&self, job: &Job, error: Option<&str>) -> Result<()> {
+        let id = job.id;
         let state = variant_name(if error.is_some() {
             ImportState::Failed
         } else {
             ImportState::Finished
         })?;
-        let mut tx = self.db().begin().await?;
+        let mut tx = self.begin_for(job).await?;
         let error = error.map(storable);
         tx.execute(
             "UPDATE imports SET state = $2, error = $3 WHERE id = $1",

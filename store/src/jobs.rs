@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use nunatak_catalog::Result;
+use nunatak_catalog::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -65,6 +65,11 @@ pub struct Setback {
     pub failures: i64,
     /// The job's new count of crashes.
     pub crashes: i64,
+}
+
+/// The error for a worker that has lost its job.
+pub fn taken_over() -> Error {
+    ErrorKind::CommitFailed.with("Another worker has taken over the job")
 }
 
 /// Adds a job that is due at once.
@@ -161,6 +166,25 @@ impl Store {
             crashes: due.crashes,
             task: row.json("task")?,
         }))
+    }
+
+    /// Begins a transaction that changes a job's record. Fails if another worker has taken the job,
+    /// and keeps any from taking it until the transaction ends.
+    pub(crate) async fn begin_for(&self, job: &Job) -> Result<Transaction> {
+        let mut tx = self.db().begin().await?;
+        let sql = "UPDATE jobs SET attempt = attempt WHERE id = $1 AND attempt = $2";
+        if !tx.execute(sql, params![job.id, job.attempt]).await? {
+            return Err(taken_over());
+        }
+        Ok(tx)
+    }
+
+    /// Forgets the job's crashes, because this attempt has done a part of the work for good.
+    pub async fn note_progress(&self, job: &Job) -> Result<()> {
+        let mut tx = self.begin_for(job).await?;
+        tx.execute("UPDATE jobs SET crashes = 0 WHERE id = $1", params![job.id])
+            .await?;
+        tx.commit().await
     }
 
     /// Keeps other workers off the job for another `lease`, and notes whether the job is waiting

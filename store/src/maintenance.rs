@@ -8,6 +8,7 @@ use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, TableName, now_
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::Job;
 use crate::db::{DbResult, Row, Transaction, params, to_json};
 use crate::{
     Attachment, Lane, PolicyRun, Queue, Securable, Store, Task, jobs, policy_runs, shadows,
@@ -269,17 +270,18 @@ impl Store {
     /// if the job has been cancelled; its counts are then saved, but its state stays cancelled.
     pub async fn note_maintenance(
         &self,
-        id: Uuid,
+        taken: &Job,
         job: &MaintenanceJob,
         intent: Option<&Intent>,
     ) -> Result<bool> {
+        let id = taken.id;
         let is_running = job.state == MaintenanceState::Running;
         let intent = intent.map(to_json).transpose()?;
         let sql = "UPDATE maintenance
                    SET job = $2, is_open = $3,
                      intent = CASE WHEN $3 THEN COALESCE($4, intent) END
                    WHERE id = $1 AND is_open";
-        let mut tx = self.db().begin().await?;
+        let mut tx = self.begin_for(taken).await?;
         let was_open = tx
             .execute(
                 sql,

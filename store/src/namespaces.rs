@@ -4,12 +4,13 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::{
-    Directory, Error, ErrorKind, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo,
-    Page, PageRequest, PropertyChanges, Result, TableName, check_location_property, folder_name,
+    Directory, Error, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo, Page,
+    PageRequest, PropertyChanges, Result, TableName, check_location_property, folder_name,
 };
 use uuid::Uuid;
 
 use crate::db::{DbResult, Row, Transaction, params, to_json};
+use crate::growth::check_growth;
 use crate::{Lookup, ManagedPointers, NamespaceRow, Store, access, protection};
 
 /// Keeps the default locations in a deep namespace within the limit on a location's length.
@@ -79,17 +80,6 @@ pub(crate) async fn write_properties(
     Ok(())
 }
 
-/// Every load of a namespace reads all its properties, and updates would otherwise add up.
-const MAX_PROPERTY_BYTES: usize = 1 << 20;
-
-fn size_of_properties(properties: &StringMap) -> usize {
-    // JSON adds four quotes, a colon and a comma to each.
-    properties
-        .iter()
-        .map(|(key, value)| key.len() + value.len() + 6)
-        .sum()
-}
-
 /// Applies changes to a namespace's properties. Returns `None` if there is no such namespace.
 pub(crate) async fn change_properties(
     tx: &mut Transaction,
@@ -102,14 +92,9 @@ pub(crate) async fn change_properties(
         return Ok(None);
     };
     let mut properties = row.json("properties")?;
-    let size_before = size_of_properties(&properties);
+    let before = to_json(&properties)?;
     let outcome = changes.apply(&mut properties);
-    // A namespace that is already larger can still be changed, as long as it does not grow.
-    if size_of_properties(&properties) > MAX_PROPERTY_BYTES.max(size_before) {
-        return Err(ErrorKind::BadRequest.with(format!(
-            "A namespace's properties may take {MAX_PROPERTY_BYTES} bytes in all"
-        )));
-    }
+    check_growth("A namespace's properties", &before, &to_json(&properties)?)?;
     write_properties(tx, id, &properties).await?;
     Ok(Some(outcome))
 }

@@ -107,7 +107,7 @@ impl Store {
                 Ok(Task::Import) => (Queue::Import, recorded_catalog),
                 Ok(Task::Recover) => (Queue::Recovery, recorded_catalog),
                 Ok(Task::Maintain(table)) => {
-                    let record: Option<MaintenanceJob> = row.optional_json("job")?;
+                    let record: Option<MaintenanceJob> = row.optional_json("job").ok().flatten();
                     let queue =
                         record.map_or(Queue::Housekeeping, |job| Queue::of(job.request.operation));
                     (queue, table.catalog)

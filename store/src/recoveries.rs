@@ -7,6 +7,7 @@ use nunatak_catalog::{
 };
 use uuid::Uuid;
 
+use crate::Job;
 use crate::db::{Row, params, to_json};
 use crate::entities::collect;
 use crate::{Lane, Queue, Store, Task, jobs, lookup};
@@ -51,11 +52,12 @@ impl Store {
     /// deleted.
     pub async fn note_recovery(
         &self,
-        id: Uuid,
+        job: &Job,
         recovery: &Recovery,
         items: &[RecoveryItem],
     ) -> Result<()> {
-        let mut tx = self.db().begin().await?;
+        let id = job.id;
+        let mut tx = self.begin_for(job).await?;
         let sql = "UPDATE recoveries SET recovery = $2 WHERE id = $1";
         let exists = tx.execute(sql, params![id, &to_json(recovery)?]).await?;
         if !exists {

@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.large_bodies import SCHEMA, TABLE_UPDATES, VIEW_VERSION, compact, numbered, shapes
+from support.console import signed_in
+from support.large_bodies import SCHEMA, TABLE_UPDATES, VIEW_VERSION, column, compact, numbered, shapes
 from support.memory_cap import capped_server
 from support.paths import REPOSITORY
 from support.payloads import catalog_body, set_property
@@ -143,7 +144,8 @@ class Caller:
 
 @pytest.fixture
 def capped(tmp_path, request):
-    with capped_server(tmp_path, getattr(request, "param", 512)) as server:
+    # The recoveries that these tests start would hold memory at times that vary from run to run.
+    with capped_server(tmp_path, getattr(request, "param", 512), jobs="none") as server:
         ok(server.api("default")("POST", "namespaces", {"namespace": ["ns"]}))
         yield server
 
@@ -234,6 +236,27 @@ def test_slow_readers_of_many_large_replies_are_turned_away_until_some_have_fini
         with reply:
             assert len(reply.read()) > 15 << 20 or reply.status == 503
     assert caller.send("load_table", refused[0])[0] == 200
+
+
+def test_long_names_that_the_columns_of_many_schemas_repeat(capped):
+    def schema(number, name, width):
+        members = [column(f"c{nth}", "int", 3 + number * width + nth) for nth in range(width)]
+        fields = [column(name, {"type": "struct", "fields": members}, 2)]
+        return {"action": "add-schema", "schema": {"fields": fields}}
+
+    capped.create_tables("default", current=None, shown=None)
+    make_current = {"action": "set-current-schema", "schema-id": -1}
+    updates = [each for number in range(600) for each in (schema(number, "x" * 20_000, 25), make_current)]
+    caller = Caller(capped)
+    assert caller.send("update_table", "current", compact({"updates": updates}).encode())[0] == 200
+    for first in (0, 30):
+        updates = [schema(number, "&" * 500, 1000) for number in range(first, first + 30)]
+        assert caller.send("update_table", "shown", compact({"updates": updates}).encode())[0] == 200
+    console = f"{capped.origin}/console"
+    page = signed_in(console, capped.credential).get(
+        f"{console}/catalogs/default/namespaces/ns/tables/shown/schema"
+    )
+    assert page.ok and "2000 change(s)" in page.text
 
 
 def test_hundreds_of_unfinished_heads_need_no_token_and_take_little_memory(capped):

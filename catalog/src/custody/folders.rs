@@ -147,7 +147,7 @@ impl Custodian {
                 if let Some(log) = signs::log_with(&found.file).filter(|log| !is_own(log)) {
                     return keep_for(subject, &log);
                 }
-                archive.add(&found.file)?;
+                archive.add(&found.file).await?;
                 if custody.covers(&found.file) {
                     visit(found);
                 }

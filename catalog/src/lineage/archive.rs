@@ -7,7 +7,7 @@ use nunatak_storage::{Location, Storage};
 
 use super::note::Note;
 use crate::memory::working;
-use crate::memory::{Allowance, Charge, Share};
+use crate::memory::{Allowance, Reservation, Share};
 use crate::pointers::version_of;
 use crate::{ErrorKind, Result, is_metadata_file};
 
@@ -72,14 +72,20 @@ pub struct Archive {
 #[derive(Debug)]
 struct Memory {
     share: Share,
-    listing: Option<Charge>,
+    listing: Reservation,
+    listed_bytes: usize,
 }
 
 impl Memory {
-    fn grow(&mut self, bytes: usize) -> Result<()> {
-        match &mut self.listing {
-            Some(charge) => charge.grow(bytes)?,
-            None => self.listing = Some(self.share.allowance().charge(bytes)?),
+    /// Waits for more memory if the listing has outgrown what it has.
+    async fn grow(&mut self, bytes: usize) -> Result<()> {
+        const WHAT: &str = "The listing of the table's metadata files";
+        const STEP_BYTES: usize = 64 << 10;
+        self.listed_bytes += bytes;
+        let held = self.listing.bytes();
+        if self.listed_bytes > held {
+            let step = working().extend(STEP_BYTES, held, WHAT).await?;
+            self.listing.resize(held + step.bytes());
         }
         Ok(())
     }
@@ -88,8 +94,9 @@ impl Memory {
 impl Default for Memory {
     fn default() -> Self {
         Self {
-            share: Share::for_request(working().budget(), "Listing the table's metadata files"),
-            listing: None,
+            share: Share::for_request(working().budget(), "Reading the table's metadata files"),
+            listing: working().count(0),
+            listed_bytes: 0,
         }
     }
 }
@@ -116,7 +123,7 @@ impl Archive {
 
     /// Adds a file from a listing, and ignores it unless it is a metadata file, a note or the mark
     /// of a refused commit. Call [`Self::follow_notes`] after the last file.
-    pub(crate) fn add(&mut self, file: &Location) -> Result<()> {
+    pub(crate) async fn add(&mut self, file: &Location) -> Result<()> {
         let name = file.name();
         let is_new = if let Some(refused) = file.as_str().strip_suffix(REFUSED_ENDING) {
             self.refused.insert(FileKey::of(refused))
@@ -135,7 +142,8 @@ impl Archive {
         };
         if is_new {
             self.memory
-                .grow(BYTES_FOR_EACH_FILE + file.as_str().len())?;
+                .grow(BYTES_FOR_EACH_FILE + file.as_str().len())
+                .await?;
         }
         Ok(())
     }
@@ -158,7 +166,7 @@ impl Archive {
             let mut files = storage.dated_files(&folder)?;
             while let Some(found) = files.try_next().await? {
                 if found.file.parent().as_ref() == Some(&folder) {
-                    self.add(&found.file)?;
+                    self.add(&found.file).await?;
                 }
             }
             return Ok(());
@@ -166,7 +174,7 @@ impl Archive {
         let children = storage.children(&folder).await?.unwrap_or_default();
         for name in &children.files {
             if let Ok(file) = folder.join(name) {
-                self.add(&file)?;
+                self.add(&file).await?;
             }
         }
         Ok(())
@@ -193,7 +201,7 @@ impl Archive {
             let bytes: usize = abandoned
                 .map(|key| 2 * (size_of::<String>() + key.len()))
                 .sum();
-            self.memory.grow(bytes + note.head.len())?;
+            self.memory.grow(bytes + note.head.len()).await?;
             self.notes.push(note);
         }
         Ok(())

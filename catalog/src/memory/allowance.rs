@@ -178,16 +178,13 @@ impl Terms {
         Some(reservation)
     }
 
+    /// Waiters form no queue, since one that wants much would hold up all that want little.
     async fn wait_for(&self, bytes: usize) -> Result<Reservation> {
-        let Some(longest_wait) = self.longest_wait else {
-            let mut reservation = self.budget.reserve(bytes + self.spare, self.what).await?;
-            reservation.shrink_to(bytes);
-            return Ok(reservation);
-        };
-        // A request stays out of the budget's queue, where it would hold up every load and commit
-        // behind it.
-        let deadline = Instant::now() + longest_wait;
-        while Instant::now() < deadline {
+        let started = Instant::now();
+        while self
+            .longest_wait
+            .is_none_or(|longest| started.elapsed() < longest)
+        {
             if let Some(reservation) = self.try_reserve(bytes) {
                 return Ok(reservation);
             }
@@ -424,6 +421,21 @@ mod tests {
         assert_eq!(refusal.kind, ErrorKind::Unavailable);
         let purge = Share::for_urgent_job(&budget, "It");
         assert!(purge.allowance().charge(13 * MB).is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_long_job_that_waits_for_much_does_not_hold_up_an_urgent_one() {
+        let budget = Budget::new(64 * MB);
+        let _compaction = budget.try_reserve(50 * MB).unwrap();
+        let other_purge = budget.try_reserve(12 * MB).unwrap();
+        let needing = |bytes| move |allowance: Allowance| async move { allowance.charge(bytes) };
+        let mut expiry = Box::pin(Share::for_long_job(&budget, "It").run(needing(30 * MB)));
+        let mut purge = Box::pin(Share::for_urgent_job(&budget, "It").run(needing(4 * MB)));
+        assert!((&mut expiry).now_or_never().is_none());
+        assert!((&mut purge).now_or_never().is_none());
+        drop(other_purge);
+        let outcome = tokio::time::timeout(Duration::from_secs(60), purge).await;
+        assert_eq!(outcome.unwrap().unwrap().bytes(), 4 * MB);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! alike, and accounts for their memory.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use nunatak_metadata::properties::LOCATION_KEYS;
@@ -18,6 +19,12 @@ use crate::{ErrorKind, Kind, Result, cpu};
 /// What a table keeps for each snapshot besides its text: a header, in a list that grows by
 /// doubling, and the overhead of an allocation.
 const BYTES_FOR_A_SNAPSHOT: usize = 100;
+
+/// What is known of the size of the latest of the versions that share their memory.
+struct Account {
+    reservation: Reservation,
+    json_length: AtomicUsize,
+}
 
 /// The parsed content of a metadata file.
 #[derive(Debug)]
@@ -70,7 +77,7 @@ impl Document {
         let _while_parsing = working().extend(needed, json.len(), METADATA).await?;
         Ok(cpu::run(json.len(), || {
             let document = Self::parse(kind, json)?;
-            document.count_memory();
+            document.count_memory(json.len());
             Ok(document)
         }))
     }
@@ -132,29 +139,32 @@ impl Document {
     }
 
     /// Counts this version against the working memory, in place of the one that it was made from.
-    /// Returns the bytes that it takes.
-    pub(super) fn count_memory(&self) -> usize {
+    pub(super) fn count_memory(&self, json_length: usize) {
         let size = match self {
             Self::Table(table) => table.size_in_memory(),
             Self::View(view) => view.size_in_memory(),
         };
-        if let Some(reservation) = self.reservation() {
-            reservation.resize(size);
+        if let Some(account) = self.account() {
+            account.reservation.resize(size);
+            account.json_length.store(json_length, Ordering::Relaxed);
         }
-        size
     }
 
     /// The bytes that were last counted for this version, or for one that shares its memory.
     pub(super) fn counted_bytes(&self) -> usize {
-        self.reservation().map_or(0, Reservation::bytes)
+        self.account()
+            .map_or(0, |account| account.reservation.bytes())
     }
 
-    fn reservation(&self) -> Option<&Reservation> {
+    fn account(&self) -> Option<&Account> {
         let companion: &Companion = match self {
             Self::Table(table) => table.companion(),
             Self::View(view) => view.companion(),
         };
-        companion.get_or_init(|| working().count(0))
+        companion.get_or_init(|| Account {
+            reservation: working().count(0),
+            json_length: AtomicUsize::new(0),
+        })
     }
 
     /// Waits for the memory that a changed copy of this version needs.
@@ -177,8 +187,9 @@ impl Document {
             Self::View(_) => 0,
         };
         let held = base.map_or(0, Self::counted_bytes);
-        // The rest of a document is smaller as JSON than in memory.
-        let rest = held.saturating_sub(base.map_or(0, history_of));
+        let account = base.and_then(Self::account);
+        let base_length = account.map_or(0, |account| account.json_length.load(Ordering::Relaxed));
+        let rest = base_length.saturating_sub(base.map_or(0, history_of));
         let expected = history_of(self) + rest;
         let reservation = working().extend(expected, held, METADATA).await?;
         let json = cpu::run(expected + added_bytes, || match self {
@@ -189,6 +200,10 @@ impl Document {
             let message =
                 format!("The metadata would exceed {MAX_FILE_BYTES} bytes; expire old snapshots");
             return Err(ErrorKind::BadRequest.with(message));
+        }
+        if json.len() > base_length {
+            // A table must not grow until this server could no longer read and parse it.
+            working().check_fits(2 * json.len(), METADATA)?;
         }
         Ok(trimmed(json, reservation))
     }

@@ -5,11 +5,18 @@ use std::sync::Arc;
 
 use nunatak_api_spec::iceberg::RegisterRequest;
 use nunatak_storage::Location;
+use serde::Deserialize;
 
 use super::Document;
 use crate::custody::Custodian;
 use crate::lineage::{Archive, Depth, Lineage, MetadataFile, Standing, note_choice};
-use crate::{Kind, Loaded, Result};
+use crate::{ErrorKind, Kind, Loaded, Result, cpu};
+
+/// The one part of a table's or a view's metadata that says where it is.
+#[derive(Deserialize)]
+struct Placed {
+    location: String,
+}
 
 /// Runs `registration`, and then records its consequences in storage.
 ///
@@ -23,9 +30,11 @@ pub async fn registering(
 ) -> Result<Loaded> {
     // The listing comes first, so that it cannot hold commits made on top of the registered file.
     let archive = if request.overwrite == Some(true) {
-        Archive::around(custodian.storage(), &request.metadata_location)
-            .await
-            .ok()
+        match Archive::around(custodian.storage(), &request.metadata_location).await {
+            // Nothing has been registered yet, so the client can simply try again.
+            Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
+            listing => listing.ok(),
+        }
     } else {
         None
     };
@@ -49,12 +58,15 @@ async fn record_in_storage(
     archive: Option<Archive>,
 ) -> Result<()> {
     let storage = custodian.storage();
-    let document = Arc::new(Document::parse_within_budget(kind, &loaded.json).await??);
-    let location = Location::parse(document.location())?;
+    // A purge has to be called off even if there is no memory to parse the whole file again.
+    let placed: Placed = cpu::run(loaded.json.len(), || serde_json::from_slice(&loaded.json))
+        .map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
+    let location = Location::parse(&placed.location)?;
     let Ok(location) = storage.resolve(&location) else {
         return Ok(());
     };
     custodian.call_off_all(&location).await?;
+    let document = Arc::new(Document::parse_within_budget(kind, &loaded.json).await??);
     let head = MetadataFile {
         path: loaded.file.clone().unwrap_or_default(),
         document,

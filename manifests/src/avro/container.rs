@@ -14,8 +14,9 @@ use super::{Decoded, Failure, MAX_FILE_BYTES, Record, not_avro};
 const SCHEMA_EXPANSION: usize = 40;
 /// A schema lists the table's partition fields and not its columns, so real ones have a few KB.
 const MAX_SCHEMA_BYTES: usize = 4 << 20;
-/// Avro's libraries end a block when it reaches 16,000 bytes or more, or else after every record.
-const SMALLEST_FULL_BLOCK: usize = 12_000;
+/// Avro's libraries end a block with the record that takes it to one of these sizes, or else after
+/// every record. DuckDB, whose totals can be wrong, writes one block of any size.
+const FULL_BLOCK_SIZES: [usize; 2] = [16_000, 64_000];
 
 /// What a file's last block says of whether the file is whole. One that was cut off between two
 /// blocks is still valid Avro.
@@ -117,7 +118,9 @@ impl<'a> Container<'a> {
                 return Err(not_avro("a block is too short for its records"));
             }
             let mut input = Input(block);
+            let mut before_last = 0;
             for _ in 0..count {
+                before_last = block.len() - input.0.len();
                 record_memory.resize(0)?;
                 let value = shape.decode(&mut input, &mut record_memory)?;
                 let record = Record::new(shape, &value);
@@ -126,7 +129,10 @@ impl<'a> Container<'a> {
             if !input.0.is_empty() {
                 return Err(not_avro("a block is longer than its records"));
             }
-            ending = if count > 1 && block.len() < SMALLEST_FULL_BLOCK {
+            let is_full = FULL_BLOCK_SIZES
+                .iter()
+                .any(|size| before_last < *size && *size <= block.len());
+            ending = if count > 1 && !is_full {
                 Ending::Final
             } else {
                 Ending::Open

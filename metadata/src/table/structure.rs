@@ -1,7 +1,6 @@
 //! Applies the updates to schemas, partition specs and sort orders.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -20,6 +19,9 @@ use crate::{next_id, resolve_id};
 /// Java checks every spec against each schema that becomes current. We do so for this many in one
 /// commit, and then only for the last, so that the time stays linear.
 const SCHEMAS_CHECKED_AT_ONCE: usize = 8;
+/// How often a commit may return to an earlier schema and add a spec or a sort order on it. Each
+/// return takes as long as the schema is large.
+const MAX_REPEATED_INDEXINGS: usize = 100;
 
 /// The objects of one kind that this commit has added.
 #[derive(Default)]
@@ -48,8 +50,12 @@ pub(super) struct StructureEdit<'a> {
     /// For each schema in the table's list, the one that it was copied from: the base version's,
     /// or an update's. Those do not move, and so `columns` can borrow from them.
     originals: Vec<&'a Schema>,
-    /// The columns of the schemas that have been needed, by their positions.
-    columns: HashMap<usize, Rc<Columns<'a>>>,
+    /// The columns of the schema that was last needed, with its position. Those of all schemas
+    /// together could be far larger than their JSON.
+    columns: Option<(usize, Rc<Columns<'a>>)>,
+    /// The positions of the schemas whose columns have been indexed, and how often one was again.
+    indexed: HashSet<usize>,
+    repeated_indexings: usize,
     transforms: TransformIndex,
     schema_changes: usize,
     /// Whether [`Self::finish`] has to check that the schema, specs and sort order fit together.
@@ -71,15 +77,30 @@ impl<'a> StructureEdit<'a> {
         self.needs_check = true;
     }
 
-    fn current_columns(&mut self, table: &TableMetadata) -> Result<Rc<Columns<'a>>> {
+    fn current_position(&mut self, table: &TableMetadata) -> Result<usize> {
         let id = table.current_schema_id;
         let position = self.schemas.position(&table.schemas, id);
-        let position = position.ok_or_else(|| missing("current schema", id))?;
-        let columns = match self.columns.entry(position) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(Rc::new(self.originals[position].columns())),
+        position.ok_or_else(|| missing("current schema", id))
+    }
+
+    fn current_columns(&mut self, table: &TableMetadata) -> Result<Rc<Columns<'a>>> {
+        let position = self.current_position(table)?;
+        let columns = match self.columns.take() {
+            Some((last, columns)) if last == position => columns,
+            _ => {
+                if !self.indexed.insert(position) {
+                    self.repeated_indexings += 1;
+                }
+                ensure!(
+                    self.repeated_indexings <= MAX_REPEATED_INDEXINGS,
+                    "A commit may go back to an earlier schema {MAX_REPEATED_INDEXINGS} times to add \
+                     a partition spec or a sort order; split it"
+                );
+                Rc::new(self.originals[position].columns())
+            }
         };
-        Ok(Rc::clone(columns))
+        self.columns = Some((position, Rc::clone(&columns)));
+        Ok(columns)
     }
 
     /// Adds a schema under the next free id, unless the table already has an equal one.
@@ -123,9 +144,10 @@ impl<'a> StructureEdit<'a> {
         if !self.set_current_id(&mut table.current_schema_id, id) {
             return Ok(false);
         }
-        let columns = self.current_columns(table)?;
+        self.current_position(table)?;
         self.schema_changes += 1;
         if self.schema_changes <= SCHEMAS_CHECKED_AT_ONCE {
+            let columns = self.current_columns(table)?;
             for spec in self.specs.remaining(&table.partition_specs) {
                 spec.check_names(&columns)?;
             }

@@ -75,6 +75,24 @@ fn one_long_commit_gives_what_its_updates_give_one_at_a_time() {
 }
 
 #[test]
+fn a_commit_cannot_go_back_and_forth_between_schemas_without_end() {
+    let other = json!({"action": "add-schema", "schema": {"fields": [column(1, "id", "long")]}});
+    let table = apply(&table(2), json!([other])).unwrap();
+    let toggles = |count: i64| -> Value {
+        let toggle = |number: i64| {
+            [
+                json!({"action": "set-current-schema", "schema-id": number % 2}),
+                update(3, number % 4, 0),
+            ]
+        };
+        (1..=count).flat_map(toggle).collect()
+    };
+    apply(&table, toggles(100)).unwrap();
+    let error = apply(&table, toggles(110)).unwrap_err();
+    assert!(error.to_string().contains("split it"), "{error}");
+}
+
+#[test]
 fn the_last_of_many_schemas_in_a_commit_is_still_checked_against_the_specs() {
     let partition = json!([{"name": "p", "source-id": 1, "transform": "bucket[2]"}]);
     let table = create(2, json!([column(1, "id", "long")]), partition).unwrap();

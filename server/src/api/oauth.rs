@@ -15,7 +15,7 @@ use crate::http::error::ApiError;
 use crate::http::extract::authorization;
 use crate::http::json::{Json, SecretJson};
 use crate::http::request_id::RequestId;
-use crate::http::{AppState, body};
+use crate::http::{AppState, intake};
 
 /// The limit is small, because anyone may post here without a token.
 const MAX_FORM_BYTES: usize = 64 << 10;
@@ -43,7 +43,7 @@ pub async fn get_token(
         .map(decode_basic)
         .transpose()?;
     let (parts, body) = request.into_parts();
-    let mut form = parse_form(&body::read(&parts, body, MAX_FORM_BYTES).await?);
+    let mut form = parse_form(&intake::take_form(&parts, body, MAX_FORM_BYTES).await?);
     // A secret in the form goes before one in the header.
     if form.client_secret.is_none()
         && let Some((client_id, secret)) = basic

@@ -22,7 +22,7 @@ use super::templates;
 use crate::http::error::ApiError;
 use crate::http::extract::Query;
 use crate::http::request_id::RequestId;
-use crate::http::{AppState, CONSOLE_PATH, body};
+use crate::http::{AppState, CONSOLE_PATH, intake};
 use nunatak_service::authn::{BrowserKey, Identity};
 use nunatak_service::operations::Session;
 
@@ -114,7 +114,8 @@ impl Visit {
             .strip_prefix(CONSOLE_PATH)
             .unwrap_or_default()
             .to_owned();
-        let query = Query::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let query =
+            Query::parse(parts.uri.query().unwrap_or_default().as_bytes()).unwrap_or_default();
         // A malformed name gets no heading here. The handler's own extractor reports the error.
         let place = Place::of(parts).ok().flatten();
         let frame = json!({
@@ -160,8 +161,8 @@ impl Visit {
             });
         }
         if !parts.method.is_safe() {
-            let encoded = body::read(&parts, incoming, MAX_FORM_BYTES).await?;
-            let form = Form(Query::parse(&encoded));
+            let encoded = intake::take_form(&parts, incoming, MAX_FORM_BYTES).await?;
+            let form = Form(Query::parse(&encoded)?);
             let is_from_here = parts
                 .headers
                 .get("sec-fetch-site")

@@ -59,11 +59,14 @@ fn memory_for_page(json: &[u8]) -> usize {
     // Escaping for HTML can make text six times as long, in a buffer that grows by doubling.
     const HTML_FOR_A_BYTE: usize = 12;
     const SUMMARY_BYTES: usize = 250;
+    // A nested column is shown with the names around it, which its JSON does not repeat.
+    const FOR_FULL_NAMES: usize = 8;
     let shape = JsonShape::with_lists(json, &LONG_LISTS);
     let schemas_length = JsonShape::with_lists(json, &["schemas"]).entries_length;
     let other_length = json.len() - shape.entries_length;
     COPIES * (shape.tree_bytes + other_length + shape.largest_entry_bytes + schemas_length)
         + HTML_FOR_A_BYTE * (other_length + shape.longest_entry)
+        + FOR_FULL_NAMES * (shape.largest_entry_bytes - shape.longest_entry)
         + SUMMARY_BYTES * shape.entries
 }
 

@@ -10,7 +10,7 @@ use axum::response::Response;
 use http_body_util::BodyExt;
 use nunatak_catalog::memory::{Reservation, reserved_bytes, working};
 use nunatak_catalog::{Error, ErrorKind, Result};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::framed::Framed;
 
@@ -27,6 +27,7 @@ pub struct Capacity {
     /// reads.
     changes: Arc<Semaphore>,
     body_bytes: Arc<Semaphore>,
+    without_right: Semaphore,
 }
 
 /// The slot and the body memory that one request holds. They are released when the last clone is
@@ -59,7 +60,15 @@ impl Capacity {
             reads: Arc::new(Semaphore::new(max_requests)),
             changes: Arc::new(Semaphore::new(max_requests)),
             body_bytes: Arc::new(Semaphore::new(body_bytes)),
+            without_right: Semaphore::new(1),
         }
+    }
+
+    /// Lets one caller at a time send a large body for an operation to which it has no right.
+    pub fn turn_without_right(&self) -> Result<SemaphorePermit<'_>> {
+        self.without_right
+            .try_acquire()
+            .map_err(|_| overloaded("large request bodies in memory"))
     }
 
     /// Gives a request its share, or fails if there is no free slot. Health probes and metrics need

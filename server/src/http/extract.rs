@@ -144,21 +144,30 @@ impl<S: Sync> FromRequestParts<S> for LastPlaceholder {
 }
 
 /// The query string. Parameters that a route does not know are ignored.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Query(Vec<(String, String)>);
 
 impl<S: Sync> FromRequestParts<S> for Query {
-    type Rejection = std::convert::Infallible;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
         let encoded = parts.uri.query().unwrap_or_default();
-        Ok(Self::parse(encoded.as_bytes()))
+        Ok(Self::parse(encoded.as_bytes())?)
     }
 }
 
 impl Query {
-    pub fn parse(encoded: &[u8]) -> Self {
-        Self(form_urlencoded::parse(encoded).into_owned().collect())
+    pub fn parse(encoded: &[u8]) -> Result<Self> {
+        // The two bytes `a&` take fifty in memory.
+        const MAX_PARAMETERS: usize = 1000;
+        let mut pairs = form_urlencoded::parse(encoded).into_owned();
+        let kept = pairs.by_ref().take(MAX_PARAMETERS).collect();
+        if pairs.next().is_some() {
+            return Err(ErrorKind::BadRequest.with(format!(
+                "A query or a form may have {MAX_PARAMETERS} parameters"
+            )));
+        }
+        Ok(Self(kept))
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {

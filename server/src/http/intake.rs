@@ -18,7 +18,9 @@ use super::extract::{decode, raw_segment};
 use super::{AppState, body};
 
 /// For names, properties and settings, of which clients send a few kilobytes.
-pub const ORDINARY_BYTES: usize = 1 << 20;
+const ORDINARY_BYTES: usize = 1 << 20;
+/// For a body that is sent to a route which takes none.
+const UNWANTED_BYTES: usize = 64 << 10;
 /// For what can name every column of a table, or a thousand files.
 const QUERY_BYTES: usize = 2 << 20;
 /// For schemas and commits.
@@ -32,6 +34,8 @@ const UNSCREENED_BYTES: u64 = 16 << 10;
 /// a schema is checked, in the new metadata, and in that metadata's file.
 const COPIES_OF_VALUES: usize = 4;
 const COPIES_OF_TEXT: usize = 5;
+
+const BODY: &str = "The request body";
 
 /// What a route asks of a request before it parses the body.
 #[derive(Clone, Copy)]
@@ -80,9 +84,7 @@ pub async fn take<T>(
     parse: impl FnOnce(&Bytes) -> Result<T>,
 ) -> Result<T> {
     let (mut parts, body) = request.into_parts();
-    let length = body.size_hint().exact();
-    let screens_first = length.is_none_or(|length| length > UNSCREENED_BYTES)
-        || parts.headers.contains_key(CONTENT_ENCODING);
+    let screens_first = may_be_large(&parts, &body);
     let json = receive(&mut parts, body, state, screens_first).await;
     let error = match json.and_then(|json| cpu::run(json.len(), || parse(&json))) {
         Ok(parsed) => return Ok(parsed),
@@ -92,6 +94,38 @@ pub async fn take<T>(
         Box::pin(screen(&mut parts, state)).await?;
     }
     Err(error)
+}
+
+fn may_be_large(parts: &Parts, body: &Body) -> bool {
+    let length = body.size_hint().exact();
+    length.is_none_or(|length| length > UNSCREENED_BYTES)
+        || parts.headers.contains_key(CONTENT_ENCODING)
+}
+
+/// Reads the body of a request that has an idempotency key, without parsing it.
+///
+/// The body is needed even if its caller has no right. That right may have been lost since a first
+/// attempt succeeded, and only the body tells a repeat from another request. But such callers take
+/// turns, so that they cannot fill the memory for bodies.
+pub async fn take_keyed(parts: &mut Parts, body: Body, state: &AppState) -> Result<Bytes> {
+    let Some(intake) = parts.extensions.get::<Intake>().copied() else {
+        return body::read(parts, body, UNWANTED_BYTES).await;
+    };
+    let mut _turn = None;
+    if may_be_large(parts, &body) && Box::pin(screen(parts, state)).await.is_err() {
+        match state.capacity.turn_without_right() {
+            Ok(turn) => _turn = Some(turn),
+            Err(refusal) => return Err(body::refuse(parts, body, refusal).await),
+        }
+    }
+    body::read(parts, body, intake.max_bytes).await
+}
+
+/// Reads a form, and keeps memory for its fields until the request ends.
+pub async fn take_form(parts: &Parts, body: Body, limit: usize) -> Result<Bytes> {
+    let form = body::read(parts, body, limit).await?;
+    keep_memory(parts, COPIES_OF_TEXT * form.len()).await?;
+    Ok(form)
 }
 
 /// Does all that comes before the parsing. It is not generic, so it is compiled only once.
@@ -111,7 +145,6 @@ async fn receive(
 
 /// Waits for the memory that `json` will take. The request keeps that memory until it ends.
 pub async fn make_room_to_parse(parts: &Parts, json: &[u8]) -> Result<()> {
-    const BODY: &str = "The request body";
     let max_values = Intake::of(parts)?.max_values();
     let shape = cpu::run(json.len(), || JsonShape::of(json));
     if shape.values > max_values {
@@ -123,6 +156,10 @@ pub async fn make_room_to_parse(parts: &Parts, json: &[u8]) -> Result<()> {
     let needed = COPIES_OF_VALUES * shape.tree_bytes + COPIES_OF_TEXT * json.len();
     let fits = working().check_fits(needed, BODY);
     fits.map_err(|error| ErrorKind::TooLarge.with(error.message))?;
+    keep_memory(parts, needed).await
+}
+
+async fn keep_memory(parts: &Parts, needed: usize) -> Result<()> {
     if let Some(share) = parts.extensions.get::<Share>() {
         // A repeated request is parsed a second time, after the first result has been dropped.
         share.keep_parsed(None);
@@ -131,7 +168,19 @@ pub async fn make_room_to_parse(parts: &Parts, json: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// Asks the gate only once for each request, so that a refusal has one audit record.
 async fn screen(parts: &mut Parts, state: &AppState) -> Result<()> {
+    #[derive(Clone)]
+    struct Verdict(Result<()>);
+    if let Some(Verdict(verdict)) = parts.extensions.get() {
+        return verdict.clone();
+    }
+    let verdict = ask_gate(parts, state).await;
+    parts.extensions.insert(Verdict(verdict.clone()));
+    verdict
+}
+
+async fn ask_gate(parts: &mut Parts, state: &AppState) -> Result<()> {
     let right = Intake::of(parts)?.right;
     // The handler's first argument has taken the session, so the token is verified again.
     let session = Session::from_request_parts(parts, state).await;

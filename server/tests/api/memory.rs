@@ -151,13 +151,86 @@ fn long_names_around_many_columns_are_refused() {
 }
 
 #[test]
-fn a_namespace_cannot_grow_without_bound() {
+fn a_namespace_or_a_generic_table_cannot_grow_without_bound() {
     let server = Server::start();
-    let update = |body| server.post("namespaces/ns/properties", body);
-    let value = "x".repeat(600_000);
-    update(json!({"updates": {"a": value}})).ok();
-    update(json!({"updates": {"b": value}})).refused(400, "1048576 bytes");
-    update(json!({"updates": {"b": value}, "removals": ["a"]})).ok();
+    server
+        .post(
+            "namespaces/ns/generic-tables",
+            json!({"name": "g", "format": "csv"}),
+        )
+        .ok();
+    for path in ["namespaces/ns/properties", "namespaces/ns/generic-tables/g"] {
+        let update = |body| server.post(path, body);
+        let value = "x".repeat(600_000);
+        update(json!({"updates": {"a": value}})).ok();
+        update(json!({"updates": {"b": value}})).refused(400, "1048576 bytes");
+        update(json!({"updates": {"b": value}, "removals": ["a"]})).ok();
+    }
+}
+
+#[test]
+fn a_job_names_few_folders_and_its_audit_record_is_short() {
+    let server = Server::start();
+    let table = server.create_table("t", json!({}));
+    let folder = format!(
+        "{}/{}",
+        text(&table["metadata"]["location"]),
+        "x".repeat(200)
+    );
+    let start = |count| {
+        let body = json!({"operation": "remove-orphans", "dryRun": true, "locations": vec![&folder; count]});
+        server.post(&format!("m/catalogs/default/{TABLE}/maintenance"), body)
+    };
+    start(101).refused(400, "may name 100 folders");
+    start(100).expect(202);
+    let trail = server.get("m/audit?action=start-maintenance").ok();
+    assert_eq!(text(&trail["records"][0]["detail"]).len(), 2048);
+}
+
+#[test]
+fn a_query_or_a_form_has_a_limit_on_its_parameters() {
+    let server = Server::start();
+    server
+        .get(&format!("namespaces?{}", "a&".repeat(1000)))
+        .ok();
+    server
+        .get(&format!("namespaces?{}", "a&".repeat(1001)))
+        .refused(400, "1000 parameters");
+    let form = server
+        .request("POST", "/console/sign-in")
+        .body("a&".repeat(1001));
+    assert!(
+        form.send()
+            .unwrap()
+            .text()
+            .unwrap()
+            .contains("1000 parameters")
+    );
+}
+
+#[test]
+fn keyed_bodies_of_a_caller_with_no_right_leave_room_for_others() {
+    let server = Site::new().serve(&[("NUNATAK_MEMORY_LIMIT", "512MB")]);
+    server.create_table("t", json!({}));
+    let token = server.user("nobody", &[]).token.unwrap();
+    let hog = |length: usize| {
+        let mut stream =
+            TcpStream::connect(server.process.origin.trim_start_matches("http://")).unwrap();
+        let key = uuid::Uuid::new_v4();
+        let head =
+            format!("POST /v1/default/{TABLE} HTTP/1.1\r\nAuthorization: Bearer {token}\r\n");
+        write!(
+            stream,
+            "{head}Idempotency-Key: {key}\r\nContent-Length: {length}\r\n\r\n"
+        )
+        .unwrap();
+        stream.write_all(&vec![b' '; length - 1]).unwrap();
+        stream
+    };
+    let _hogs = [hog(32 << 20), hog(32 << 20)];
+    server
+        .commit("t", set_property("k", &"x".repeat(20 << 20)))
+        .ok();
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::Result;
 use nunatak_storage::Storage;
-use nunatak_store::{Job, Store, outlast_outage};
+use nunatak_store::{Job, Store, outlast_outage, taken_over};
 use tokio::time::Instant;
 
 /// How long a job stays with its worker after the last renewal of the lease.
@@ -61,7 +61,7 @@ impl<'a> Lease<'a> {
         if self.persist(extend).await? {
             Ok(())
         } else {
-            Err(ErrorKind::CommitFailed.with("Another worker has taken over the job"))
+            Err(taken_over())
         }
     }
 

@@ -5,7 +5,6 @@ use nunatak_api_spec::management::{
     MaintenanceJob, MaintenanceOperation, MaintenanceRequest, TableHealth, TableJob,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Name, Result, Snapshots, TableName};
-use nunatak_storage::Location;
 use nunatak_store::{Maintained, Requester};
 
 use super::{CatalogSession, Session};
@@ -87,10 +86,7 @@ fn check_options(request: &MaintenanceRequest) -> Result<()> {
     let min_input_files = request.min_input_files.map(u64::from);
     check("minInputFiles", min_input_files, 2, &[Compact])?;
 
-    for folder in request.locations.iter().flatten() {
-        Location::parse(folder)?;
-    }
-    Ok(())
+    super::check_folders("locations", request.locations.as_deref())
 }
 
 /// Counts a table's files, snapshots and manifests, and says which maintenance it needs.

@@ -60,6 +60,7 @@ pub mod undo;
 use std::sync::Arc;
 
 use nunatak_catalog::{ErrorKind, Name, Result};
+use nunatak_storage::Location;
 
 use crate::authn::Caller;
 use crate::gate::{Action, AdminAction, AdminPermit, Admission, DataCheck, Gate, Permit};
@@ -136,6 +137,20 @@ impl CatalogSession {
         gate.admit_and_run(caller, &self.catalog, action, data_check, operation)
             .await
     }
+}
+
+/// Validates the folders in a job's request. They are stored with the job, and every list of jobs
+/// repeats them.
+fn check_folders(field: &str, folders: Option<&[String]>) -> Result<()> {
+    const MAX_FOLDERS: usize = 100;
+    let folders = folders.unwrap_or_default();
+    if folders.len() > MAX_FOLDERS {
+        return Err(ErrorKind::BadRequest.with(format!("{field} may name {MAX_FOLDERS} folders")));
+    }
+    for folder in folders {
+        Location::parse(folder)?;
+    }
+    Ok(())
 }
 
 /// Validates the name of a new catalog, principal, role or webhook. Polaris reserves the names that

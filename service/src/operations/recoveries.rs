@@ -3,7 +3,6 @@
 
 use nunatak_api_spec::management::{Recovery, RecoveryItem, RecoveryRequest};
 use nunatak_catalog::{ErrorKind, Name, Page, PageRequest, Result};
-use nunatak_storage::Location;
 
 use super::Session;
 use crate::gate::RecoveryAction;
@@ -23,9 +22,7 @@ pub async fn start(session: &Session, name: &Name, request: &RecoveryRequest) ->
         );
         return Err(ErrorKind::BadRequest.with(message));
     }
-    for folder in request.search.iter().flatten() {
-        Location::parse(folder)?;
-    }
+    super::check_folders("search", request.search.as_deref())?;
     permit
         .recoveries()?
         .start(request, permit.caller_name())

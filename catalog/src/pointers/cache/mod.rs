@@ -11,11 +11,13 @@ mod in_use;
 
 use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
 use nunatak_storage::{Location, Storage};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+use tokio::time::timeout;
 
 use self::in_use::InUse;
 use super::document::Document;
@@ -30,6 +32,10 @@ use crate::{
 const TYPICAL_ENTRY_BYTES: u64 = 64 << 10;
 /// What each entry is charged on top of its value and its path.
 const BOOKKEEPING_BYTES: usize = 512;
+
+/// A caller waits this long for another's fill, and then makes its own. The other may be a job,
+/// which waits out a store's throttling for minutes.
+const LONGEST_SHARED_FILL: Duration = Duration::from_secs(15);
 
 type Key = (Pointer, Form);
 
@@ -304,11 +310,16 @@ impl MetadataCache {
 
     /// Keeps what a commit has just made, so that the next load or commit reads no file.
     pub(super) fn remember(&self, pointer: &Pointer, json: Bytes, document: Arc<Document>) {
-        cpu::run(json.len() / 10, || document.count_memory());
-        self.entries
-            .insert((pointer.clone(), Form::Parsed), Value::parsed(document));
-        self.entries
-            .insert((pointer.clone(), Form::Json), Value::Json(json));
+        cpu::run(json.len() / 10, || document.count_memory(json.len()));
+        let forms = [
+            (Form::Parsed, Value::parsed(document)),
+            (Form::Json, Value::Json(json)),
+        ];
+        for (form, value) in forms {
+            let key = (pointer.clone(), form);
+            let value = self.in_use.add(&key, value);
+            self.entries.insert(key, value);
+        }
     }
 
     /// Frees the memory of a version that has been replaced or dropped.
@@ -322,7 +333,9 @@ impl MetadataCache {
             Form::Gzip(pointer.tag(Snapshots::Referenced)),
         ];
         for form in forms {
-            self.entries.remove(&(pointer.clone(), form));
+            let key = (pointer.clone(), form);
+            self.entries.remove(&key);
+            self.in_use.forget(&key);
         }
     }
 
@@ -374,13 +387,24 @@ impl MetadataCache {
         if let Some(value) = cached {
             return Ok(value);
         }
-        let find_or_fill = async {
-            match self.in_use.find(&key) {
-                Some(value) => Ok(value),
-                None => Ok(self.in_use.add(&key, Box::pin(fill()).await?)),
-            }
+        let turn = timeout(
+            LONGEST_SHARED_FILL,
+            self.entries.get_value_or_guard_async(&key),
+        );
+        let guard = match Box::pin(turn).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(guard)) => Some(guard),
+            Err(_) => None,
         };
-        self.entries.get_or_insert_async(&key, find_or_fill).await
+        let value = match self.in_use.find(&key) {
+            Some(value) => value,
+            None => self.in_use.add(&key, Box::pin(fill()).await?),
+        };
+        if let Some(guard) = guard {
+            // This fails only if the entry has been removed meanwhile, and so is not wanted.
+            let _ = guard.insert(value.clone());
+        }
+        Ok(value)
     }
 }
 

@@ -299,7 +299,9 @@ impl PointerCatalog {
         apply: impl FnOnce() -> nunatak_metadata::Result<Applied<M>>,
     ) -> Result<Plan<'a>> {
         let copy = current.document.reserve_copy().await?;
-        if let Applied::Changed(next) = cpu::run(size + copy.bytes(), apply)? {
+        // Some updates also go through the schemas, which the copy shares.
+        let work = size + current.document.counted_bytes();
+        if let Applied::Changed(next) = cpu::run(work, apply)? {
             let plan = self
                 .plan_version(name, Some(current), next.into(), size)
                 .await?;

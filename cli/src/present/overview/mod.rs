@@ -8,7 +8,7 @@ mod parts;
 mod schema;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -124,9 +124,18 @@ impl Table {
             .entries("schemas")
             .rev()
             .flat_map(|schema| schema::columns(&schema));
+        let sort_fields = sort_order.iter().flat_map(|order| items(&order["fields"]));
+        let sources: HashSet<_> = items(&specs)
+            .flat_map(|spec| items(&spec["fields"]))
+            .chain(items(&partition_fields))
+            .chain(sort_fields)
+            .map(|field| field["source-id"].as_i64())
+            .collect();
         let mut names = HashMap::new();
         for column in columns.iter().cloned().chain(older) {
-            if let Some(id) = column.id {
+            if let Some(id) = column.id
+                && sources.contains(&column.id)
+            {
                 names.entry(id).or_insert(column.name);
             }
         }

@@ -7,6 +7,10 @@ use serde_json::Value;
 
 use super::{Parts, items, shortened, text};
 
+/// Beyond this much text, the changes between schemas are only counted. Each repeats its column's
+/// full name, so together they can be far longer than the metadata.
+const MAX_BYTES_OF_CHANGES: usize = 256 << 10;
+
 /// A column, or a field nested inside one.
 #[derive(Clone, Serialize)]
 pub struct Column {
@@ -96,24 +100,31 @@ pub(super) fn history(
     first_used: &HashMap<Option<i64>, Option<i64>>,
 ) -> Vec<SchemaVersion> {
     let current_id = metadata.get("current-schema-id");
+    let mut schemas = metadata
+        .entries("schemas")
+        .rev()
+        .map(|schema| (schema["schema-id"].clone(), columns(&schema)))
+        .peekable();
     let mut versions = Vec::new();
-    let mut previous_columns: Option<Vec<Column>> = None;
-    for schema in metadata.entries("schemas") {
-        let id = schema["schema-id"].as_i64();
-        let columns = columns(&schema);
-        let changes = match &previous_columns {
-            Some(previous) => changes(previous, &columns),
+    let mut room = MAX_BYTES_OF_CHANGES;
+    while let Some((id, columns)) = schemas.next() {
+        let mut changes = match schemas.peek() {
+            Some((_, previous)) => changes(previous, &columns),
             None => vec![format!("Started with {} column(s)", columns.len())],
         };
+        let length: usize = changes.iter().map(String::len).sum();
+        if length <= room {
+            room -= length;
+        } else {
+            changes = vec![format!("{} change(s)", changes.len())];
+        }
         versions.push(SchemaVersion {
-            id,
-            is_current: schema["schema-id"] == current_id,
-            first_used_ms: first_used.get(&id).copied().flatten(),
+            id: id.as_i64(),
+            is_current: id == current_id,
+            first_used_ms: first_used.get(&id.as_i64()).copied().flatten(),
             changes,
         });
-        previous_columns = Some(columns);
     }
-    versions.reverse();
     versions
 }
 

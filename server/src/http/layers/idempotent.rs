@@ -25,7 +25,7 @@ use crate::http::AppState;
 use crate::http::body::{self, IDEMPOTENCY_KEY};
 use crate::http::error::ApiResult;
 use crate::http::framed::Framed;
-use crate::http::intake::{Intake, ORDINARY_BYTES};
+use crate::http::intake;
 use crate::http::json::JSON_TYPE;
 use crate::http::replay::Replay;
 
@@ -62,9 +62,7 @@ async fn run_with_key(replay: Replay, request: Request, inner: impl Inner) -> Ap
     };
     let mut session = Session::from_request_parts(&mut parts, &state).await?;
     let key = key_of(&parts)?;
-    let intake = parts.extensions.get::<Intake>();
-    let limit = intake.map_or(ORDINARY_BYTES, |intake| intake.max_bytes);
-    let body = body::read(&parts, incoming, limit).await?;
+    let body = intake::take_keyed(&mut parts, incoming, &state).await?;
     let uri = full_uri(&parts);
     let fingerprinted = [
         parts.method.as_str().as_bytes(),

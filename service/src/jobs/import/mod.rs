@@ -82,7 +82,7 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
         outcome => {
             let error = outcome.err().map(|error| error.message);
             lease
-                .persist(|| worker.store.end_import(job.id, error.as_deref()))
+                .persist(|| worker.store.end_import(job, error.as_deref()))
                 .await
         }
     }
@@ -162,7 +162,7 @@ impl<'a> Run<'a> {
             let mut list_memory = ListMemory::new(self.memory, "The import");
             let items = self.list_items(&mut list_memory).await?;
             self.lease
-                .persist(|| self.store.plan_import(self.id, &items))
+                .persist(|| self.store.plan_import(self.lease.job, &items))
                 .await?;
         }
         let mut last = 0;
@@ -211,7 +211,7 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         let save = || {
             self.store
-                .set_import_outcome(self.id, ordinal, outcome, reason)
+                .set_import_outcome(self.lease.job, ordinal, outcome, reason)
         };
         self.lease.persist(save).await
     }

@@ -76,11 +76,7 @@ impl<'a> Journal<'a> {
         self.lease.renew().await?;
         self.next_save = Instant::now() + SAVE_EVERY;
         let lease = self.lease;
-        let note = || {
-            lease
-                .store
-                .note_maintenance(lease.job.id, &self.job, intent)
-        };
+        let note = || lease.store.note_maintenance(lease.job, &self.job, intent);
         check_open(lease.persist(note).await?)
     }
 
@@ -94,7 +90,7 @@ impl<'a> Journal<'a> {
         }
         let store = self.lease.store;
         let is_open = store
-            .note_maintenance(self.lease.job.id, &self.job, None)
+            .note_maintenance(self.lease.job, &self.job, None)
             .await;
         is_open.map_or(Ok(()), check_open)
     }
@@ -190,7 +186,7 @@ impl<'a> Journal<'a> {
         }
         self.lease.renew().await?;
         let lease = self.lease;
-        let note = || lease.store.note_maintenance(lease.job.id, &self.job, None);
+        let note = || lease.store.note_maintenance(lease.job, &self.job, None);
         lease.persist(note).await?;
         Ok(())
     }

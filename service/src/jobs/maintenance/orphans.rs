@@ -167,6 +167,11 @@ async fn keep_strays(
         let current = Arc::clone(version.document());
         cpu::spawn(move || {
             let stray = document.table()?;
+            if stray.snapshots().count() < stray.snapshot_count() {
+                return Err(
+                    ErrorKind::InvalidMetadata.with("A snapshot of a stray commit is malformed")
+                );
+            }
             let newest = stray
                 .snapshots()
                 .max_by_key(|snapshot| snapshot.timestamp_ms);

@@ -48,6 +48,13 @@ pub(super) async fn empty(
                 return Ok(deleted);
             }
             custody.delete(&files).await?;
+            // A crash counts against every job in the process. A purge that is getting on will end
+            // whatever the cause was, so it need not be given up.
+            if deleted == 0 && lease.job.crashes > 0 {
+                lease
+                    .persist(|| lease.store.note_progress(lease.job))
+                    .await?;
+            }
             let files: HashSet<Location> = files.into_iter().collect();
             deleted += files.difference(&previous).count();
             undeletable.extend(files.intersection(&previous).cloned());

@@ -56,7 +56,6 @@ const TABLES_PER_PROGRESS: usize = 500;
 
 /// One attempt at a recovery.
 struct Run<'a> {
-    id: Uuid,
     store: &'a Store,
     lease: &'a Lease<'a>,
     catalog: JobCatalog,
@@ -83,7 +82,6 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
         check_not_crashing(job)?;
         let open = worker.backends.open(catalog);
         let run = Run {
-            id: job.id,
             store,
             lease,
             custodian: open.custodian()?,
@@ -97,7 +95,7 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
             recovery.state = RecoveryState::Finished;
             recovery.error = None;
             lease
-                .persist(|| store.note_recovery(job.id, &recovery, &items))
+                .persist(|| store.note_recovery(job, &recovery, &items))
                 .await
         }
         Err(error) => {
@@ -109,7 +107,7 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
             };
             recovery.error = Some(error.message.clone());
             lease
-                .persist(|| store.note_recovery(job.id, &recovery, &[]))
+                .persist(|| store.note_recovery(job, &recovery, &[]))
                 .await?;
             if will_retry { Err(error) } else { Ok(()) }
         }
@@ -195,7 +193,7 @@ impl Run<'_> {
             }
             recovery.checked += batch.len() as u64;
             self.lease
-                .persist(|| self.store.note_recovery(self.id, recovery, &[]))
+                .persist(|| self.store.note_recovery(self.lease.job, recovery, &[]))
                 .await?;
         }
         // What looked like a later commit may have been a commit in progress, so it gets time to

@@ -176,7 +176,12 @@ impl<'s> Pass<'s> {
             if pending.is_empty() || self.has_given_up() {
                 return None;
             }
-            let batch = pending.split_off(pending.len().saturating_sub(NAMESPACES_AT_ONCE));
+            // The order is random. A pass that gives up would otherwise stop at the same place each
+            // time, and never reach the tables after those on a dead store.
+            let mut batch = Vec::new();
+            while batch.len() < NAMESPACES_AT_ONCE && !pending.is_empty() {
+                batch.push(pending.swap_remove(fastrand::usize(..pending.len())));
+            }
             let visits: Vec<_> = batch
                 .iter()
                 .map(|namespace| self.visit(namespace))
@@ -191,6 +196,7 @@ impl<'s> Pass<'s> {
                     Err(error) => self.report(namespace, &error),
                 }
             }
+            fastrand::shuffle(&mut tables);
             Some((stream::iter(tables), pending))
         };
         stream::unfold(roots, step).flatten()
