@@ -40,7 +40,6 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{Advance, Kind, Operation, Page, PageRequest, Result, TIME_FOR_A_COMMIT};
 use nunatak_store::{Arrival, HeldTable, KnownTable, Pins, Store};
-use uuid::Uuid;
 
 use super::job_catalog::{JobCatalog, JobChange};
 use super::list_memory::ListMemory;
