@@ -11,15 +11,19 @@ const NOT_A_TIME: &str = "expected a time such as 90s, 15m, 1h or 30d";
 /// Each unit of time, with its length in seconds. A number without a unit is in seconds.
 const TIME_UNITS: &[(&str, u64)] = &[("", 1), ("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)];
 
-/// Each unit of size, with its number of bytes. `MB`, `MiB` and Kubernetes's `Mi` mean the same.
+/// Each unit of size, with its number of bytes. `MB`, `MiB`, Docker's `m` and Kubernetes's `Mi`
+/// mean the same.
 const SIZE_UNITS: &[(&str, u64)] = &[
     ("", 1),
+    ("k", 1 << 10),
     ("kb", 1 << 10),
     ("ki", 1 << 10),
     ("kib", 1 << 10),
+    ("m", 1 << 20),
     ("mb", 1 << 20),
     ("mi", 1 << 20),
     ("mib", 1 << 20),
+    ("g", 1 << 30),
     ("gb", 1 << 30),
     ("gi", 1 << 30),
     ("gib", 1 << 30),

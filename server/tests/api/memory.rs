@@ -119,6 +119,18 @@ fn a_repeat_of_a_large_commit_is_no_definite_failure_after_the_right_is_lost() {
 }
 
 #[test]
+fn the_limit_can_be_spelled_as_for_docker_and_kubernetes() {
+    for limit in ["1GB", "1g", "1Gi", "1024 MiB", "1073741824"] {
+        let server = Site::new().serve(&[("NUNATAK_MEMORY_LIMIT", limit)]);
+        assert_eq!(
+            server.metric("nunatak_memory_limit_bytes"),
+            1 << 30,
+            "{limit}"
+        );
+    }
+}
+
+#[test]
 fn a_body_is_limited_by_its_values_and_by_what_they_take() {
     let server = Site::new().serve(&[("NUNATAK_MEMORY_LIMIT", "256MB")]);
     let create = |values: usize| {

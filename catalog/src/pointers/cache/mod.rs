@@ -7,6 +7,7 @@
 //! Each value counts against the working memory for as long as it lives, in the cache or outside
 //! it. When that memory runs short, the cache gives way.
 
+mod entry;
 mod in_use;
 
 use std::any::Any;
@@ -16,45 +17,25 @@ use std::time::Duration;
 use bytes::Bytes;
 use nunatak_storage::{Location, Storage};
 use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+use quick_cache::{DefaultHashBuilder, OptionsBuilder};
 use tokio::time::timeout;
 
+use self::entry::{ByMemory, Form, Key, Value, wrong_form};
 use self::in_use::InUse;
 use super::document::Document;
 use super::file::{read_json, unreadable};
 use super::{ContentHash, Fingerprint, Pointer};
-use crate::memory::{Budget, Reclaimable, Reservation, working};
+use crate::memory::{Budget, Reclaimable, working};
 use crate::{
     Error, ErrorKind, GzipStart, Kind, Loaded, PlanningMode, Result, Snapshots, Version, cpu,
 };
 
 /// Used only to estimate how many entries there will be. An entry may be larger.
 const TYPICAL_ENTRY_BYTES: u64 = 64 << 10;
-/// What each entry is charged on top of its value and its path.
-const BOOKKEEPING_BYTES: usize = 512;
 
 /// A caller waits this long for another's fill, and then makes its own. The other may be a job,
 /// which waits out a store's throttling for minutes.
 const LONGEST_SHARED_FILL: Duration = Duration::from_secs(15);
-
-type Key = (Pointer, Form);
-
-/// Which form of a file an entry holds. It is the second half of the key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Form {
-    /// The file's whole JSON, uncompressed.
-    Json,
-    /// The JSON with only the snapshots that a branch or tag names.
-    ReferencedJson,
-    Parsed,
-    /// The compressed start of a reply. The number is the [`Version::tag`] of what was compressed.
-    Gzip(u128),
-    /// An upstream catalog's last [`Answer`].
-    Answer,
-    /// A parsed file that is not a metadata file, such as a manifest.
-    Other,
-    PlanningMode,
-}
 
 /// The parsed form of a file that never changes, which [`MetadataCache::parsed_file`] can keep.
 pub trait Cacheable: Any + Send + Sync {
@@ -69,29 +50,6 @@ pub struct Answer {
     pub loaded: Loaded,
     /// The size of the reply that `loaded` keeps in memory.
     pub reply_length: usize,
-}
-
-#[derive(Clone)]
-enum Value {
-    Json(Bytes),
-    Parsed {
-        document: Arc<Document>,
-        size: usize,
-    },
-    Gzip(GzipStart),
-    Answer(Arc<Answer>),
-    Other(Arc<dyn Any + Send + Sync>, Arc<Reservation>),
-    PlanningMode(Option<PlanningMode>),
-}
-
-/// Weighs an entry by the bytes that it takes.
-#[derive(Clone)]
-struct ByMemory;
-
-impl Weighter<Key, Value> for ByMemory {
-    fn weight(&self, (pointer, _): &Key, value: &Value) -> u64 {
-        (value.size() + pointer.file.len() + BOOKKEEPING_BYTES) as u64
-    }
 }
 
 /// The cache of metadata and manifests. All catalogs of a server can share one.
@@ -408,33 +366,6 @@ impl MetadataCache {
     }
 }
 
-impl Value {
-    fn parsed(document: Arc<Document>) -> Self {
-        Self::Parsed {
-            size: document.counted_bytes(),
-            document,
-        }
-    }
-
-    fn size(&self) -> usize {
-        match self {
-            Self::Json(json) => json.len(),
-            Self::Parsed { size, .. } => *size,
-            Self::Other(_, reservation) => reservation.bytes(),
-            Self::Gzip(start) => start.bytes().len(),
-            Self::Answer(answer) => answer.reply_length,
-            Self::PlanningMode(_) => 0,
-        }
-    }
-
-    fn into_json(self) -> Result<Bytes> {
-        match self {
-            Self::Json(json) => Ok(json),
-            _ => Err(wrong_form()),
-        }
-    }
-}
-
 /// Returns the pointer that `loaded` came from and its [`Version::tag`], if it has both a file and
 /// a version.
 fn pointer_and_tag(loaded: &Loaded) -> Option<(Pointer, u128)> {
@@ -473,8 +404,4 @@ fn damaged(pointer: &Pointer, cause: impl std::fmt::Display) -> Error {
          overwrite",
         pointer.file
     ))
-}
-
-fn wrong_form() -> Error {
-    ErrorKind::Internal.with("The metadata cache holds an entry in the wrong form")
 }
