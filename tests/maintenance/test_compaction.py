@@ -1,6 +1,7 @@
 """Compaction and the health call: which files they leave alone, and what may happen while a job runs."""
 
 import os
+import struct
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -198,3 +199,17 @@ def test_large_files_are_read_in_ranges_and_written_in_parts(tmp_path):
         with proxy.inject(lambda: None, b"partNumber=2"):
             job = run_job(server, COMPACT, "lake")
         assert len(data_files(table)) == 1 and table.scan().to_arrow()["noise"].to_pylist() == noise, job
+
+
+def test_the_metrics_of_a_required_field_leave_out_the_rows_whose_struct_is_null(sqlite_server):
+    inner = pa.struct([pa.field("x", pa.float64(), nullable=False)])
+    schema = pa.schema({"outer": pa.struct([pa.field("inner", inner, nullable=False)])})
+    table = new_table(sqlite_server, schema=schema)
+    values = [None] * 3 + [{"inner": {"x": x}} for x in [float("nan")] * 3 + [5.0, 7.0]]
+    for _ in range(2):
+        table.append(pa.table({"outer": values}, schema))
+    assert run_job(sqlite_server, COMPACT)["state"] == "finished"
+    [file] = [task.file for task in table.refresh().scan().plan_files()]
+    x = table.schema().find_field("outer.inner.x").field_id
+    assert (file.value_counts[x], file.null_value_counts[x], file.nan_value_counts[x]) == (16, 6, 6)
+    assert (file.lower_bounds[x], file.upper_bounds[x]) == (struct.pack("<d", 5), struct.pack("<d", 7))

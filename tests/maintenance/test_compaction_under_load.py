@@ -95,6 +95,20 @@ def test_others_go_on_while_one_group_waits_and_a_crash_keeps_what_is_committed(
 
 
 @pytest.mark.s3
+@pytest.mark.parametrize(("memory_limit", "groups"), [("8GB", 32), ("256MB", 10)])
+def test_a_dead_store_does_not_hold_up_another_catalog(tmp_path, memory_limit, groups):
+    with server_with_proxied_storage(tmp_path, memory_limit=memory_limit) as (server, proxy):
+        partitioned_table(server, "lake", 33)
+        healthy = partitioned_table(server, "default", 2)
+        with proxy.inject("hang", b".parquet HTTP"):
+            start(server, "lake")
+            wait_until("the dead store has all that it can get", lambda: proxy.hits >= 2 * groups)
+            assert run_job(server, COMPACT)["state"] == "finished"
+            # No call to the dead store has had to time out for that.
+            assert proxy.hits == 2 * groups and len(data_files(healthy)) == 2
+
+
+@pytest.mark.s3
 @pytest.mark.parametrize("written", [b"compacted-", b"-m0.avro HTTP", b"/snap-"])
 def test_a_cancelled_job_waits_for_its_writes_and_then_deletes_them(tmp_path, written):
     with server_with_proxied_storage(tmp_path) as (server, proxy):

@@ -5,15 +5,20 @@
 //! Lists and steps have separate shares, so a job that holds a list and waits for a step never
 //! waits for another job that does the same.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
-use nunatak_catalog::memory::{Budget, Reservation};
+use nunatak_catalog::memory::Budget;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
-/// How many groups all the jobs together rewrite at a time. Each takes two threads.
+use super::progress::lock;
+use super::share::{Grant, Holder, Request, Share};
+
+/// How many groups the jobs of one catalog rewrite at a time. Each takes two threads.
 pub(super) const GROUPS_AT_ONCE: usize = 32;
+/// How many groups all catalogs rewrite at a time, beside one each in spare memory.
+const GROUPS_OF_ALL_CATALOGS: usize = 2 * GROUPS_AT_ONCE;
 /// The most that one list takes, however much there is.
 pub(super) const MAX_LIST_BYTES: usize = 128 << 20;
 /// The most that a step takes for manifests.
@@ -28,7 +33,8 @@ const AMPLE_GROUP_BYTES: usize = 1 << 30;
 /// A group gets this many times the size of its files, and this much for each equality delete.
 const BYTES_PER_STORED_BYTE: usize = 24;
 const BYTES_PER_EQUALITY_DELETE: usize = 320;
-const POLL: Duration = Duration::from_millis(20);
+/// A group is worth a try in spare memory if that is this many times the size of its files.
+const LEAST_BYTES_PER_STORED_BYTE: usize = 3;
 
 /// The error of a rewrite that would exceed its allowance. Like every such error's message, this
 /// one completes the sentence "Skipped N file(s), since …".
@@ -40,26 +46,28 @@ pub(super) fn out_of_memory() -> Error {
 /// The memory and the threads that all the rewrites of a process share. Clones share the same.
 #[derive(Clone)]
 pub struct Workspace {
-    jobs: Budget,
-    lists: Budget,
-    steps: Budget,
+    lists: Share,
+    steps: Share,
+    groups: Arc<Semaphore>,
+    /// The catalog whose jobs use this clone.
+    catalog: Arc<CatalogUse>,
+    catalogs: Arc<std::sync::Mutex<HashMap<String, Weak<CatalogUse>>>>,
+}
+
+/// What the jobs of one catalog hold.
+struct CatalogUse {
+    lists: Holder,
+    steps: Holder,
     groups: Arc<Semaphore>,
 }
 
-/// Bytes of a [`Workspace`], which go back to it when this is dropped.
-pub(crate) struct Grant {
-    of_share: Reservation,
-    of_jobs: Reservation,
-}
-
-impl Grant {
-    pub fn bytes(&self) -> usize {
-        self.of_share.bytes()
-    }
-
-    pub fn shrink_to(&mut self, bytes: usize) {
-        self.of_jobs.shrink_to(bytes);
-        self.of_share.shrink_to(bytes);
+impl CatalogUse {
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            lists: Holder::default(),
+            steps: Holder::default(),
+            groups: Arc::new(Semaphore::new(GROUPS_AT_ONCE)),
+        })
     }
 }
 
@@ -74,20 +82,38 @@ pub(super) struct Demand {
 /// The memory for one try at rewriting a group.
 pub(super) struct Allowance {
     grant: Grant,
-    /// Whether no try can have more. Any other try fails where it would have to spill a page or end
-    /// a row group early, and is repeated with more.
+    /// Whether the try has to make do with this. Any other try fails where it would have to spill a
+    /// page or end a row group early, and is repeated with more.
     pub is_largest: bool,
+    /// Whether no try can have more, even by taking the memory that is kept for other catalogs.
+    pub is_last: bool,
     _threads: Option<OwnedSemaphorePermit>,
 }
 
 impl Workspace {
     /// Takes up to seven eighths of `jobs`, and never its last eighth, which stays for short jobs.
     pub fn new(jobs: Budget) -> Self {
+        let eighth = jobs.capacity() / 8;
         Self {
-            lists: Budget::new(jobs.capacity() / 8),
-            steps: Budget::new(jobs.capacity() / 4 * 3),
-            groups: Arc::new(Semaphore::new(GROUPS_AT_ONCE)),
-            jobs,
+            lists: Share::new(&jobs, eighth / 3 * 2, eighth / 3),
+            steps: Share::new(&jobs, eighth * 5, eighth),
+            groups: Arc::new(Semaphore::new(GROUPS_OF_ALL_CATALOGS)),
+            catalog: CatalogUse::new(),
+            catalogs: Arc::default(),
+        }
+    }
+
+    /// Returns the workspace for the jobs of the catalog with this id. Whatever they hold, they
+    /// leave enough for a small job of another catalog.
+    pub fn for_catalog(&self, id: &str) -> Self {
+        let mut catalogs = lock(&self.catalogs);
+        catalogs.retain(|_, catalog| catalog.strong_count() > 0);
+        let known = catalogs.get(id).and_then(Weak::upgrade);
+        let catalog = known.unwrap_or_else(CatalogUse::new);
+        catalogs.insert(id.into(), Arc::downgrade(&catalog));
+        Self {
+            catalog,
+            ..self.clone()
         }
     }
 
@@ -96,35 +122,24 @@ impl Workspace {
         Self::new(Budget::new(usize::MAX / 2))
     }
 
-    /// Rewrites queue among themselves, for their share. They stay out of the queue of all jobs,
-    /// where a large request would hold up the small ones behind it.
-    async fn grant(&self, share: &Budget, bytes: usize) -> Result<Grant> {
-        let of_share = share.reserve(bytes, "The rewrite").await?;
-        loop {
-            if let Some(mut of_jobs) = self.jobs.try_reserve(bytes + self.jobs.capacity() / 8) {
-                of_jobs.shrink_to(bytes);
-                return Ok(Grant { of_share, of_jobs });
-            }
-            tokio::time::sleep(POLL).await;
-        }
-    }
-
     pub(super) async fn for_a_list(&self) -> Result<Grant> {
-        let bytes = (self.lists.capacity() / 2).min(MAX_LIST_BYTES);
-        self.grant(&self.lists, bytes).await
+        let bytes = self.lists.spare_bytes().min(MAX_LIST_BYTES);
+        let request = Request::exactly(&self.catalog.lists, bytes);
+        self.lists.grant(request).await
     }
 
     /// Returns the most that [`Self::for_manifests`] grants.
     pub(crate) fn most_for_manifests(&self) -> usize {
-        self.steps.capacity().min(MAX_MANIFEST_BYTES)
+        self.steps.common_bytes().min(MAX_MANIFEST_BYTES)
     }
 
     pub(crate) async fn for_manifests(&self, wanted: usize) -> Result<Grant> {
-        self.grant(&self.steps, wanted.min(self.most_for_manifests()))
-            .await
+        let request = Request::exactly(&self.catalog.steps, wanted.min(self.most_for_manifests()));
+        self.steps.grant(request).await
     }
 
-    /// Grants a first guess at what a group needs, or several times what `failed` has had.
+    /// Grants a first guess at what a group needs, or several times what `failed` has had. Only
+    /// a group that has failed with all of the common memory gets the spare memory too.
     ///
     /// The groups of one job take turns at `turnstile`, so that only one of them is in the queue,
     /// ahead of other jobs and of its own job's commit.
@@ -137,7 +152,8 @@ impl Workspace {
         let for_columns = demand.columns.saturating_mul(AMPLE_COLUMN_BYTES);
         let ample = for_columns.saturating_add(AMPLE_GROUP_BYTES);
         let most = ample.saturating_add(AMPLE_GROUP_BYTES);
-        let most = most.min(self.steps.capacity());
+        let largest = most.min(self.steps.common_bytes());
+        let last = most.min(self.steps.common_bytes() + self.steps.spare_bytes());
         let needs = [
             (demand.columns, LEAST_COLUMN_BYTES),
             (demand.stored_bytes, BYTES_PER_STORED_BYTE),
@@ -145,12 +161,33 @@ impl Workspace {
         ];
         let needs = needs.map(|(count, bytes)| count.saturating_mul(bytes));
         let guess = needs.into_iter().fold(GROUP_BYTES, usize::saturating_add);
-        let bytes = failed.map_or(guess.min(ample), |bytes| bytes.saturating_mul(8));
+        let bytes = match failed {
+            None => guess.min(ample).min(largest),
+            Some(bytes) if bytes < largest => bytes.saturating_mul(8).min(largest),
+            Some(_) => last,
+        };
+        let least_bytes = if failed.is_none() {
+            let for_files = demand
+                .stored_bytes
+                .saturating_mul(LEAST_BYTES_PER_STORED_BYTE);
+            for_files.saturating_add(GROUP_BYTES).min(bytes)
+        } else {
+            bytes
+        };
         let _turn = turnstile.lock().await;
+        let threads = Arc::clone(&self.catalog.groups).acquire_owned().await.ok();
+        let request = Request {
+            holder: &self.catalog.steps,
+            bytes,
+            least_bytes,
+            permits: Some(&self.groups),
+        };
+        let grant = self.steps.grant(request).await?;
         Ok(Allowance {
-            _threads: Arc::clone(&self.groups).acquire_owned().await.ok(),
-            grant: self.grant(&self.steps, bytes.min(most)).await?,
-            is_largest: bytes >= most,
+            is_largest: grant.bytes() >= largest,
+            is_last: grant.bytes() >= last,
+            grant,
+            _threads: threads,
         })
     }
 }

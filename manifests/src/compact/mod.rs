@@ -24,6 +24,7 @@ mod progress;
 mod rewrite;
 mod run;
 mod select;
+mod share;
 
 /// Stands in for the module that needs Arrow, Parquet and the `iceberg` crate.
 #[cfg(not(feature = "compaction"))]
@@ -52,7 +53,6 @@ mod rewrite {
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-pub(crate) use memory::Grant;
 pub use memory::Workspace;
 use nunatak_api_spec::scan::Content;
 use nunatak_catalog::{Document, ErrorKind, Result};
@@ -63,6 +63,7 @@ pub use run::Compaction;
 use select::Input;
 pub(crate) use select::Selector;
 pub use select::{Group, Limits, Obstacles, Selection};
+pub(crate) use share::Grant;
 
 use crate::manifest::{Entry, FileKey};
 use crate::plan::{LiveFile, for_each_file};

@@ -7,8 +7,8 @@ use nunatak_catalog::{Document, Result};
 use nunatak_metadata::table::TableMetadata;
 
 use super::candidates::{Candidates, Rank};
-use super::memory::Grant;
 use super::select::{MAX_FILES, Selector};
+use super::share::Grant;
 use super::{Group, Limits, Selection, Workspace};
 use crate::manifest_list::ListedManifest;
 use crate::plan::{Manifests, for_each_file};

@@ -50,6 +50,11 @@ impl Tally {
         lock(&self.of_job).add(beyond);
     }
 
+    /// Returns where the current try is.
+    pub fn position(&self) -> Progress {
+        lock(&self.own).0
+    }
+
     pub fn move_to(&self, position: Progress) {
         self.update(|current| *current = position);
     }

@@ -1,8 +1,9 @@
 //! Rewrites many groups at a time, as far as the memory allows.
 //!
 //! How much memory a group needs shows only while it is read. So it starts with a guess, and starts
-//! again with more if that runs out. If the most that there is runs out too, its halves are
-//! rewritten apart, and only what fits in no way is left alone.
+//! again with more if that runs out. If the most that there is runs out too, the file at which it
+//! did is tried alone. If that fails, the file is left and the others go on without it. Otherwise
+//! the group's halves are rewritten apart.
 
 use std::sync::{Arc, Mutex};
 use std::vec;
@@ -42,6 +43,10 @@ fn size_of(inputs: &[Input]) -> Progress {
         files: inputs.len() as u64,
         rows: rows.map(i64::unsigned_abs).fold(0, u64::saturating_add),
     }
+}
+
+fn has_deletes(input: &Input) -> bool {
+    !input.deletes.is_empty()
 }
 
 impl Compaction {
@@ -128,11 +133,32 @@ impl Shared {
             let allowance = Arc::new(allowance.await?);
             tally.move_to(start);
             match rewrite::compact(&self.rewriter, &self.table, &inputs, &allowance, tally).await {
-                Err(error) if error.kind == ErrorKind::TooLarge && !allowance.is_largest => {
+                Err(error) if error.kind == ErrorKind::TooLarge && !allowance.is_last => {
                     failed = Some(allowance.bytes());
                 }
                 outcome => return outcome,
             }
+        }
+    }
+
+    /// Whether one of a group's files is too large by itself. The file that this may write goes
+    /// into no snapshot, so the rewriter's clean-up deletes it.
+    async fn fails_alone(&self, group: &Group, index: usize) -> Result<bool> {
+        let Some(input) = group.inputs.get(index) else {
+            return Ok(false);
+        };
+        if group.inputs.len() == 1 {
+            return Ok(true);
+        }
+        let alone = Group {
+            inputs: vec![input.clone()],
+            columns: group.columns,
+        };
+        let uncounted = Tally::new(Arc::default());
+        match self.compact(&alone, &uncounted, Progress::default()).await {
+            Ok(_) => Ok(false),
+            Err(error) if error.kind == ErrorKind::TooLarge => Ok(true),
+            Err(error) => Err(error),
         }
     }
 
@@ -145,15 +171,29 @@ impl Shared {
             match self.compact(&group, &tally, done).await {
                 Ok(part) => parts.push(part),
                 Err(error) if error.kind != ErrorKind::TooLarge => return Err(error),
-                Err(_) if group.inputs.len() >= FEWEST_FILES_TO_HALVE => {
-                    pending.push(Group {
-                        inputs: group.inputs.split_off(group.inputs.len() / 2),
-                        columns: group.columns,
-                    });
-                    pending.push(group);
-                    continue;
-                }
                 Err(error) => {
+                    let reached = tally.position().files.saturating_sub(done.files) as usize;
+                    if self.fails_alone(&group, reached).await? {
+                        // The unread files come first, so that the others are not read again for
+                        // each further file that is too large.
+                        group.inputs.rotate_left(reached);
+                        let rest = Group {
+                            inputs: group.inputs.split_off(1),
+                            columns: group.columns,
+                        };
+                        if rest.inputs.len() > 1 || rest.inputs.iter().any(has_deletes) {
+                            pending.push(rest);
+                        } else {
+                            done.add(size_of(&rest.inputs));
+                        }
+                    } else if group.inputs.len() >= FEWEST_FILES_TO_HALVE {
+                        pending.push(Group {
+                            inputs: group.inputs.split_off(group.inputs.len() / 2),
+                            columns: group.columns,
+                        });
+                        pending.push(group);
+                        continue;
+                    }
                     let mut obstacles = Obstacles::default();
                     obstacles.add(&error.message, group.files());
                     let table = self.table.table()?;

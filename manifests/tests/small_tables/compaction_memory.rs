@@ -5,7 +5,10 @@ use std::fs;
 use std::sync::Arc;
 
 use arrow_array::builder::{ListBuilder, StringBuilder};
-use arrow_array::{ArrayRef, Int32Array, RecordBatch, StringArray};
+use arrow_array::{
+    ArrayRef, BooleanArray, FixedSizeBinaryArray, FixedSizeListArray, Float32Array, Int32Array,
+    Int64Array, RecordBatch, StringArray,
+};
 use arrow_schema::{DataType, Field, Schema};
 use arrow_select::concat::concat_batches;
 use futures_util::FutureExt;
@@ -239,23 +242,75 @@ async fn many_dictionaries_that_do_not_fit_together_are_read() {
 }
 
 #[tokio::test]
-async fn only_the_files_beside_a_row_that_cannot_fit_are_left() {
-    let mut table = table_with_lists();
-    for (name, bytes) in [("a", 10), ("b", 10), ("c", 9 * MB), ("d", 10)] {
-        commit_file(
-            &mut table,
-            name,
-            &batch(1, |_| wide(0, bytes), |_| None),
-            one_page(),
-        );
+async fn long_lists_are_read_in_every_encoding_of_values_with_a_fixed_size() {
+    const ROWS: usize = 450;
+    const ITEMS: usize = 1001;
+    let numbers = || {
+        let number = |at: i64| (at % 1000).wrapping_mul(if at % 5000 < 9 { i64::MAX } else { -3 });
+        (0..(ROWS * ITEMS) as i64).map(move |at| Some(number(at)).filter(|_| at % 11 != 0))
+    };
+    let booleans = numbers().map(|number| Some(number? % 7 < -2));
+    let booleans: ArrayRef = Arc::new(BooleanArray::from_iter(booleans));
+    let floats = Float32Array::from_iter(numbers().map(|number| Some(number? as f32)));
+    let ints = Int32Array::from_iter(numbers().map(|number| Some(number? as i32)));
+    let longs = Int64Array::from_iter(numbers());
+    let fixed = numbers().map(|number| Some(number?.to_be_bytes()));
+    let fixed = FixedSizeBinaryArray::try_from_sparse_iter_with_size(fixed, 8).unwrap();
+    let cases = [
+        ("boolean", Arc::clone(&booleans), Encoding::PLAIN),
+        ("boolean", booleans, Encoding::RLE),
+        ("float", Arc::new(floats), Encoding::BYTE_STREAM_SPLIT),
+        ("int", Arc::new(ints), Encoding::DELTA_BINARY_PACKED),
+        ("long", Arc::new(longs), Encoding::DELTA_BINARY_PACKED),
+        ("fixed[8]", Arc::new(fixed), Encoding::DELTA_BYTE_ARRAY),
+    ];
+    for (ty, items, encoding) in cases {
+        let mut table = Table::new(2, &[("id", "int")]);
+        let list =
+            json!({"type": "list", "element-id": 3, "element": ty, "element-required": false});
+        table.evolve(|fields| {
+            fields.push(json!({"id": 2, "name": "items", "type": list, "required": false}))
+        });
+        let element = Arc::new(field(3, "element", items.data_type().clone()));
+        let lists = FixedSizeListArray::new(Arc::clone(&element), ITEMS as i32, items, None);
+        let lists = arrow_cast::cast(&lists, &DataType::List(element)).unwrap();
+        let schema = Schema::new(vec![field(2, "items", lists.data_type().clone())]);
+        let rows = RecordBatch::try_new(schema.into(), vec![lists]).unwrap();
+        let version = if encoding == Encoding::PLAIN {
+            WriterVersion::PARQUET_1_0
+        } else {
+            WriterVersion::PARQUET_2_0
+        };
+        let settings = one_page()
+            .set_writer_version(version)
+            .set_dictionary_enabled(false)
+            .set_encoding(encoding);
+        commit_file(&mut table, "a", &rows, settings.clone());
+        commit_file(&mut table, "b", &rows.slice(0, 1), settings);
+        assert_eq!(compact(&mut table, TIGHT / 2).await, [], "{ty} {encoding}");
+        let expected = concat_batches(&rows.schema(), [&rows, &rows.slice(0, 1)]).unwrap();
+        let is_same = stored(&table).await.0.column(1) == expected.column(0);
+        assert!(is_same, "{ty} {encoding}");
     }
-    assert_eq!(
-        compact(&mut table, TIGHT).await,
-        [(OUT_OF_MEMORY.into(), 2)]
-    );
-    assert_eq!(table.deletes().await.len(), 3);
+}
+
+#[tokio::test]
+async fn only_the_files_with_a_row_that_cannot_fit_are_left() {
+    let mut table = table_with_lists();
+    // The reader cannot hold the first large row, and the writer cannot hold the second.
+    for (name, bytes) in [10, 9 * MB, 10, 10, 2 * MB + MB / 8, 10].iter().enumerate() {
+        let rows = batch(1, |_| wide(0, *bytes), |_| None);
+        commit_file(&mut table, &name.to_string(), &rows, one_page());
+    }
+    let left = vec![(OUT_OF_MEMORY.to_owned(), 1); 2];
+    assert_eq!(compact(&mut table, TIGHT).await, left);
+    let files = table.deletes().await;
+    assert_eq!(files.len(), 3);
+    // The merged file has nothing left to be merged with, so it is not written again.
+    assert_eq!(compact(&mut table, TIGHT).await, left);
+    assert_eq!(table.deletes().await, files);
     assert_eq!(compact(&mut table, AMPLE).await, []);
-    assert_eq!(stored(&table).await.0.num_rows(), 4);
+    assert_eq!(stored(&table).await.0.num_rows(), 6);
 }
 
 #[tokio::test]

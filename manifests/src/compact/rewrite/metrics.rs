@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 
-use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type};
+use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, Fields};
 use nunatak_catalog::Result;
 use nunatak_metadata::properties::size;
@@ -91,18 +91,32 @@ pub(super) struct NanCounts(HashMap<i32, i64>);
 
 impl NanCounts {
     pub fn count(&mut self, fields: &Fields, columns: &[ArrayRef]) {
+        self.count_within(&[], fields, columns);
+    }
+
+    /// Where one of the `structs` around a column is null, a required column holds any value.
+    fn count_within(&mut self, structs: &[&ArrayRef], fields: &Fields, columns: &[ArrayRef]) {
         for (field, column) in fields.iter().zip(columns) {
+            let is_present = |row: &usize| {
+                column.is_valid(*row) && structs.iter().all(|outer| outer.is_valid(*row))
+            };
+            let rows = 0..column.len();
             let nans = match field.data_type() {
                 DataType::Float32 => {
-                    let values = column.as_primitive::<Float32Type>().iter().flatten();
-                    values.filter(|value| value.is_nan()).count()
+                    let values = column.as_primitive::<Float32Type>().values();
+                    rows.filter(|row| values[*row].is_nan())
+                        .filter(is_present)
+                        .count()
                 }
                 DataType::Float64 => {
-                    let values = column.as_primitive::<Float64Type>().iter().flatten();
-                    values.filter(|value| value.is_nan()).count()
+                    let values = column.as_primitive::<Float64Type>().values();
+                    rows.filter(|row| values[*row].is_nan())
+                        .filter(is_present)
+                        .count()
                 }
                 DataType::Struct(inner) => {
-                    self.count(inner, column.as_struct().columns());
+                    let structs = [structs, &[column]].concat();
+                    self.count_within(&structs, inner, column.as_struct().columns());
                     continue;
                 }
                 _ => continue,

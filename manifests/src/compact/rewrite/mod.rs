@@ -295,6 +295,8 @@ impl<'a> GroupReader<'a> {
             if batch.num_rows() == 0 {
                 return Ok(());
             }
+            // The writer lags behind, so only here does a failure point to the right file.
+            write::check_fits(&batch, &self.context.allowance)?;
             rows += batch.num_rows() as i64;
             // A batch that is larger than the queue has it to itself.
             let bytes = batch.get_array_memory_size().min(self.queue.capacity());

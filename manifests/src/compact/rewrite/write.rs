@@ -124,6 +124,19 @@ fn failed(error: ParquetError) -> Error {
     failure("write a data file", &error)
 }
 
+/// Fails if a batch is one row that a [`FileWriter`] cannot hold. Larger batches are limited by the
+/// reader, but a row cannot be cut.
+pub(super) fn check_fits(batch: &RecordBatch, allowance: &Allowance) -> Result<()> {
+    if batch.num_rows() == 1 {
+        let sizes = batch.columns().iter().map(Array::to_data);
+        let sizes = sizes.filter_map(|data| data.get_slice_memory_size().ok());
+        if sizes.max().unwrap_or(0) * COPIES_OF_A_VALUE > allowance.for_writing() {
+            return Err(out_of_memory());
+        }
+    }
+    Ok(())
+}
+
 impl FileWriter {
     pub fn new(
         rewriter: &Rewriter,
@@ -224,14 +237,6 @@ impl FileWriter {
     }
 
     pub fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
-        // Larger batches are limited by the reader, but a row cannot be cut.
-        if batch.num_rows() == 1 {
-            let sizes = batch.columns().iter().map(Array::to_data);
-            let sizes = sizes.filter_map(|data| data.get_slice_memory_size().ok());
-            if sizes.max().unwrap_or(0) * COPIES_OF_A_VALUE > self.allowance.for_writing() {
-                return Err(out_of_memory());
-            }
-        }
         self.nans
             .count(batch.schema_ref().fields(), batch.columns());
         loop {

@@ -16,7 +16,7 @@ use parquet::basic::Compression;
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::chunk::{Chunk, STREAM_BYTES};
-use super::header::{Header, Kind};
+use super::header::Header;
 use super::{Context, damaged, snappy};
 use crate::compact::rewrite::failure;
 
@@ -175,10 +175,7 @@ pub(super) fn spill(
         },
         promised: header.uncompressed_bytes,
     };
-    let levels = match header.kind {
-        Kind::DataV2([repetition, definition]) => repetition + definition,
-        _ => 0,
-    };
+    let levels = header.uncompressed_levels();
     let Some(compressed) = header.compressed_bytes.checked_sub(levels) else {
         return Err(damaged("a page header"));
     };
@@ -262,6 +259,14 @@ impl Cursor {
             position: 0,
             block,
             block_from: 0,
+        }
+    }
+
+    /// Returns the most memory that a clone of this takes.
+    pub fn size_in_memory(&self) -> usize {
+        match &self.body {
+            Body::InMemory(_) => size_of::<Self>(),
+            Body::Spilled(spilled) => size_of::<Self>() + spilled.block_bytes,
         }
     }
 

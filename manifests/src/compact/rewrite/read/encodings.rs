@@ -1,4 +1,4 @@
-//! Parquet's encodings of small integers: levels, dictionary indexes and the lengths of values.
+//! Parquet's encodings of integers: levels, dictionary indexes, booleans and deltas.
 
 use nunatak_catalog::Result;
 
@@ -28,14 +28,14 @@ pub(super) fn bits_for(highest: i16) -> u32 {
 
 /// The bits that are left of the bytes that have been read.
 #[derive(Default)]
-struct Bits {
+pub(super) struct Bits {
     buffer: u128,
     count: u32,
 }
 
 impl Bits {
     /// Reads a number of at most 64 bits, with the lowest bit first.
-    fn read(&mut self, cursor: &mut Cursor, width: u32) -> Result<u64> {
+    pub fn read(&mut self, cursor: &mut Cursor, width: u32) -> Result<u64> {
         while self.count < width {
             self.buffer |= u128::from(cursor.byte()?) << self.count;
             self.count += 8;
@@ -108,45 +108,105 @@ pub(super) fn write_levels(levels: &[u32], width: u32, page: &mut Vec<u8>) {
     page[start..start + 4].copy_from_slice(&size.to_le_bytes());
 }
 
-/// Decodes up to `most` lengths in the encoding `DELTA_BINARY_PACKED`, and leaves the cursor behind
-/// them.
-pub(super) fn delta_lengths(cursor: &mut Cursor, most: usize) -> Result<Vec<u32>> {
-    let block_size = varint(cursor)?;
-    let miniblocks = varint(cursor)?;
-    let count = varint(cursor)?;
-    let mut last = zigzag(varint(cursor)?);
-    let miniblock_size = block_size.checked_div(miniblocks).unwrap_or(0);
-    if count > most as u64 || block_size > 1 << 20 || miniblock_size == 0 || miniblock_size % 8 != 0
-    {
-        return Err(damaged("a page"));
-    }
-    let count = count as usize;
-    let mut lengths = Vec::with_capacity(count);
-    if count > 0 {
-        lengths.push(last as u32);
-    }
-    while lengths.len() < count {
-        let least_delta = zigzag(varint(cursor)?);
-        let mut widths = Vec::new();
-        cursor.copy_to(miniblocks as usize, &mut widths)?;
-        for width in widths.into_iter().map(u32::from) {
-            let wanted = (count - lengths.len()).min(miniblock_size as usize);
-            if wanted == 0 {
-                break;
-            }
-            if width > u64::BITS {
-                return Err(damaged("a page"));
-            }
-            // The last miniblock is padded to its full size.
-            let end = cursor.position + miniblock_size as usize / 8 * width as usize;
-            let mut bits = Bits::default();
-            for _ in 0..wanted {
-                let delta = least_delta.wrapping_add(bits.read(cursor, width)?.cast_signed());
-                last = last.wrapping_add(delta);
-                lengths.push(last as u32);
-            }
-            cursor.position = end;
+/// Decodes the encoding `DELTA_BINARY_PACKED`.
+pub(super) struct Deltas {
+    /// How many numbers are left.
+    left: u64,
+    miniblocks: usize,
+    miniblock_size: usize,
+    /// The number that was decoded last. The first is in the header.
+    last: i64,
+    has_started: bool,
+    least_delta: i64,
+    /// The widths of the block's miniblocks that have not been started.
+    widths: std::vec::IntoIter<u8>,
+    width: u32,
+    left_in_miniblock: usize,
+    /// Where the miniblock ends. The last one is padded to its full size.
+    end: usize,
+    bits: Bits,
+}
+
+impl Deltas {
+    pub fn new(cursor: &mut Cursor) -> Result<Self> {
+        let block_size = varint(cursor)?;
+        let miniblocks = varint(cursor)?;
+        let left = varint(cursor)?;
+        let last = zigzag(varint(cursor)?);
+        let miniblock_size = block_size.checked_div(miniblocks).unwrap_or(0);
+        if block_size > 1 << 20 || miniblock_size == 0 || miniblock_size % 8 != 0 {
+            return Err(damaged("a page"));
         }
+        Ok(Self {
+            left,
+            miniblocks: miniblocks as usize,
+            miniblock_size: miniblock_size as usize,
+            last,
+            has_started: false,
+            least_delta: 0,
+            widths: Default::default(),
+            width: 0,
+            left_in_miniblock: 0,
+            end: cursor.position,
+            bits: Bits::default(),
+        })
     }
-    Ok(lengths)
+
+    fn start_miniblock(&mut self, cursor: &mut Cursor) -> Result<()> {
+        if self.widths.len() == 0 {
+            self.least_delta = zigzag(varint(cursor)?);
+            let mut widths = Vec::new();
+            cursor.copy_to(self.miniblocks, &mut widths)?;
+            self.widths = widths.into_iter();
+        }
+        let width = self
+            .widths
+            .next()
+            .map(u32::from)
+            .filter(|width| *width <= u64::BITS);
+        self.width = width.ok_or_else(|| damaged("a page"))?;
+        self.left_in_miniblock = self.miniblock_size;
+        self.end = cursor.position + self.miniblock_size / 8 * self.width as usize;
+        Ok(())
+    }
+
+    /// Returns the next number. After the last one, the cursor is behind them all.
+    pub fn next(&mut self, cursor: &mut Cursor) -> Result<i64> {
+        self.left = self.left.checked_sub(1).ok_or_else(|| damaged("a page"))?;
+        if self.has_started {
+            if self.left_in_miniblock == 0 {
+                self.start_miniblock(cursor)?;
+            }
+            self.left_in_miniblock -= 1;
+            let delta = self.bits.read(cursor, self.width)?.cast_signed();
+            self.last = self.last.wrapping_add(self.least_delta).wrapping_add(delta);
+        }
+        self.has_started = true;
+        if self.left == 0 {
+            cursor.position = self.end;
+        }
+        Ok(self.last)
+    }
+}
+
+/// The lengths of a page's values, which come before the values themselves.
+pub(super) struct Lengths(Deltas, Cursor);
+
+impl Lengths {
+    /// Leaves `cursor` behind the lengths, of which there may be up to `most`.
+    pub fn new(cursor: &mut Cursor, most: usize) -> Result<Self> {
+        let mut start = cursor.clone();
+        let mut skipped = Deltas::new(cursor)?;
+        if skipped.left > most as u64 {
+            return Err(damaged("a page"));
+        }
+        while skipped.left > 0 {
+            skipped.next(cursor)?;
+        }
+        Ok(Self(Deltas::new(&mut start)?, start))
+    }
+
+    pub fn next(&mut self) -> Result<usize> {
+        Ok(self.0.next(&mut self.1)? as u32 as usize)
+    }
 }

@@ -11,9 +11,11 @@ use super::damaged;
 pub(super) const PLAIN: i64 = 0;
 pub(super) const PLAIN_DICTIONARY: i64 = 2;
 pub(super) const RLE: i64 = 3;
+pub(super) const DELTA_BINARY_PACKED: i64 = 5;
 pub(super) const DELTA_LENGTH_BYTE_ARRAY: i64 = 6;
 pub(super) const DELTA_BYTE_ARRAY: i64 = 7;
 pub(super) const RLE_DICTIONARY: i64 = 8;
+pub(super) const BYTE_STREAM_SPLIT: i64 = 9;
 
 /// No header nests deeper than its statistics do, and a limit keeps the stack small.
 const MAX_DEPTH: usize = 8;
@@ -141,6 +143,14 @@ impl Header {
         };
         header.values = size(inner[1])?;
         Some(header)
+    }
+
+    /// Returns how many bytes at the start of the page are never compressed.
+    pub fn uncompressed_levels(&self) -> usize {
+        match self.kind {
+            Kind::DataV2([repetition, definition]) => repetition + definition,
+            _ => 0,
+        }
     }
 
     pub fn uses_dictionary(&self) -> bool {

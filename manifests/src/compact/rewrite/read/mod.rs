@@ -7,11 +7,13 @@
 
 mod body;
 mod chunk;
+mod codecs;
 mod encodings;
 mod header;
 mod pages;
 mod snappy;
 mod split;
+mod values;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -59,7 +61,7 @@ fn damaged(part: &str) -> Error {
 /// What the reading of all the files of one group shares.
 pub(super) struct Context {
     pub stage: Arc<Stage>,
-    allowance: Arc<Allowance>,
+    pub allowance: Arc<Allowance>,
     /// The memory for all that the reading holds, deletes included.
     memory: Budget,
     /// The size that a batch should have.

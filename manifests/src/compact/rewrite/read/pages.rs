@@ -19,7 +19,7 @@ use super::body::{Body, SMALLEST_SPILL_BYTES, SharedScratch, can_spill, spill};
 use super::chunk::Chunk;
 use super::header::{self, Header, Kind};
 use super::split::{Dictionary, Splitter, can_split, width_of};
-use super::{Context, LEVEL_BYTES, damaged};
+use super::{Context, LEVEL_BYTES, codecs, damaged};
 use crate::compact::memory::out_of_memory;
 use crate::compact::rewrite::failure;
 
@@ -131,20 +131,38 @@ impl Pages {
         }
     }
 
-    /// Has the `parquet` crate decompress one page. Its reader holds about 100 KB for the codec, so
-    /// no column keeps one.
+    /// Decompresses one page. The `parquet` crate's reader holds about 100 KB for the codec, so no
+    /// column keeps one.
     fn decompress(&mut self, header: &Header) -> Result<Page> {
         let length = header.length + header.compressed_bytes;
         let stored = self.chunk.peek(length)?.slice(..length);
         self.chunk.advance(length);
+        let mut content = None;
+        if header.is_compressed {
+            let levels = header.uncompressed_levels();
+            let body = &stored[header.length..];
+            content = codecs::decompress(self.codec, body, levels, header.uncompressed_bytes)?;
+        }
+        let codec = if content.is_some() {
+            Compression::UNCOMPRESSED
+        } else {
+            self.codec
+        };
         let page = ColumnChunkMetaData::builder(Arc::clone(&self.column))
-            .set_compression(self.codec)
+            .set_compression(codec)
             .set_total_compressed_size(length as i64)
             .build()
             .and_then(|alone| SerializedPageReader::new(Arc::new(stored), &alone, 0, None))
             .and_then(|mut reader| reader.get_next_page());
-        page.map_err(|error| failure("decompress a page", &error))?
-            .ok_or_else(|| damaged("a page"))
+        let page = page.map_err(|error| failure("decompress a page", &error))?;
+        let mut page = page.ok_or_else(|| damaged("a page"))?;
+        if let Some(content) = content {
+            let (Page::DataPage { buf, .. }
+            | Page::DataPageV2 { buf, .. }
+            | Page::DictionaryPage { buf, .. }) = &mut page;
+            *buf = content.into();
+        }
+        Ok(page)
     }
 
     fn load(&mut self, header: &Header) -> Result<Loaded> {

@@ -3,8 +3,6 @@
 //! A page's size says little about its values' if they come from a dictionary or share prefixes. A
 //! piece takes as much memory decoded as it takes encoded, so it can be counted before it is read.
 
-use std::vec;
-
 use nunatak_catalog::Result;
 use nunatak_catalog::memory::Reservation;
 use parquet::basic::{Encoding, Type};
@@ -12,8 +10,9 @@ use parquet::column::page::Page;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::body::{Body, Cursor};
-use super::encodings::{Runs, bits_for, delta_lengths, write_levels};
+use super::encodings::{Runs, bits_for, write_levels};
 use super::header::{self, Header, Kind};
+use super::values::{Values, can_decode};
 use super::{Context, LEVEL_BYTES, damaged};
 
 /// A spilled dictionary keeps the offset of one value in about this many bytes.
@@ -93,6 +92,18 @@ impl Dictionary {
         })
     }
 
+    /// Appends a value. `admit` gets its size first, and may refuse.
+    pub fn copy_to(
+        &mut self,
+        index: usize,
+        output: &mut Vec<u8>,
+        admit: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<()> {
+        let size = self.seek(index)?;
+        admit(size)?;
+        self.cursor.copy_to(size, output)
+    }
+
     /// Moves the cursor to a value, and returns the value's size.
     fn seek(&mut self, index: usize) -> Result<usize> {
         if index >= self.values {
@@ -121,32 +132,16 @@ impl Dictionary {
     }
 }
 
-/// Where the values of a page come from.
-enum Values {
-    /// They follow one another, and have this width.
-    Plain(Option<usize>),
-    /// The indexes into the dictionary. A page of nulls may lack them, so they are opened late.
-    Indexed(Option<Runs>),
-    /// Each value shares a prefix with the one before it. Without `prefixes`, none does.
-    Delta {
-        prefixes: Option<vec::IntoIter<u32>>,
-        suffixes: vec::IntoIter<u32>,
-        previous: Vec<u8>,
-    },
-}
-
 pub(super) struct Splitter {
     /// How many values are left, with the nulls.
     pub left: usize,
     /// The repetition and the definition levels, where the column has them, and their highest.
     levels: [Option<(Runs, i16)>; 2],
     values: Values,
-    cursor: Cursor,
-    _lengths_memory: Option<Reservation>,
+    is_boolean: bool,
 }
 
-/// Whether [`Splitter`] knows the page's encodings. In those that it does not know, a value has a
-/// fixed size, or else only writers from before 2014 have used them.
+/// Whether [`Splitter`] knows the page's encodings. Only writers from before 2014 have used others.
 pub(super) fn can_split(column: &ColumnDescriptor, page: &Header) -> bool {
     let highest = [column.max_rep_level(), column.max_def_level()];
     let has_known_levels = match page.kind {
@@ -156,14 +151,7 @@ pub(super) fn can_split(column: &ColumnDescriptor, page: &Header) -> bool {
         }
         _ => true,
     };
-    let has_known_values = match page.encoding {
-        header::PLAIN | header::PLAIN_DICTIONARY | header::RLE_DICTIONARY => {
-            column.physical_type() != Type::BOOLEAN
-        }
-        header::DELTA_LENGTH_BYTE_ARRAY | header::DELTA_BYTE_ARRAY => width_of(column).is_none(),
-        _ => false,
-    };
-    has_known_levels && has_known_values
+    has_known_levels && can_decode(column, page.encoding)
 }
 
 impl Splitter {
@@ -187,87 +175,12 @@ impl Splitter {
             }
             cursor.position += size;
         }
-        let mut lengths_memory = None;
-        let values = if page.uses_dictionary() {
-            Values::Indexed(None)
-        } else if page.encoding == header::PLAIN || cursor.remaining() == 0 {
-            Values::Plain(width_of(column))
-        } else {
-            lengths_memory = Some(context.take(2 * page.values * size_of::<u32>())?);
-            let mut lengths = || delta_lengths(&mut cursor, page.values).map(Vec::into_iter);
-            Values::Delta {
-                prefixes: if page.encoding == header::DELTA_BYTE_ARRAY {
-                    Some(lengths()?)
-                } else {
-                    None
-                },
-                suffixes: lengths()?,
-                previous: Vec::new(),
-            }
-        };
         Ok(Self {
             left: page.values,
             levels,
-            values,
-            cursor,
-            _lengths_memory: lengths_memory,
+            values: Values::new(context, column, page, cursor)?,
+            is_boolean: column.physical_type() == Type::BOOLEAN,
         })
-    }
-
-    /// Appends the next value in the plain encoding. `admit` gets its size first, and may refuse.
-    fn copy_value(
-        &mut self,
-        dictionary: Option<&mut Dictionary>,
-        output: &mut Vec<u8>,
-        admit: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<()> {
-        let cursor = &mut self.cursor;
-        match &mut self.values {
-            Values::Plain(Some(width)) => {
-                admit(*width)?;
-                cursor.copy_to(*width, output)
-            }
-            Values::Plain(None) => {
-                let length = cursor.length()?;
-                admit(length)?;
-                output.extend((length as u32).to_le_bytes());
-                cursor.copy_to(length, output)
-            }
-            Values::Indexed(indexes) => {
-                let dictionary = dictionary.ok_or_else(|| damaged("a dictionary"))?;
-                let indexes = match indexes {
-                    Some(indexes) => indexes,
-                    unopened => {
-                        let width = cursor.byte()?.into();
-                        unopened.insert(Runs::new(cursor.clone(), width)?)
-                    }
-                };
-                let size = dictionary.seek(indexes.next()? as usize)?;
-                admit(size)?;
-                dictionary.cursor.copy_to(size, output)
-            }
-            Values::Delta {
-                prefixes,
-                suffixes,
-                previous,
-            } => {
-                let prefix = prefixes.as_mut().map_or(Some(0), Iterator::next);
-                let prefix = prefix.map(|prefix| prefix as usize);
-                let suffix = suffixes.next().map(|suffix| suffix as usize);
-                let (Some(prefix), Some(suffix)) = (prefix, suffix) else {
-                    return Err(damaged("a page"));
-                };
-                if prefix > previous.len() || suffix > cursor.remaining() {
-                    return Err(damaged("a page"));
-                }
-                admit(prefix + suffix)?;
-                previous.truncate(prefix);
-                cursor.copy_to(suffix, previous)?;
-                output.extend((previous.len() as u32).to_le_bytes());
-                output.extend_from_slice(previous);
-                Ok(())
-            }
-        }
     }
 
     /// Returns the next piece, which ends with the value that brings it to `piece_bytes`.
@@ -293,12 +206,13 @@ impl Splitter {
                 .as_ref()
                 .is_some_and(|(_, highest)| levels[1].last() != Some(&(*highest as u32)));
             if !is_null {
-                self.copy_value(dictionary.as_deref_mut(), &mut values, |size| {
-                    if size > piece_bytes {
-                        _large_value = Some(context.take(size.saturating_mul(2))?);
-                    }
-                    Ok(())
-                })?;
+                self.values
+                    .copy_next(dictionary.as_deref_mut(), &mut values, |size| {
+                        if size > piece_bytes {
+                            _large_value = Some(context.take(size.saturating_mul(2))?);
+                        }
+                        Ok(())
+                    })?;
             }
         }
         let mut page = Vec::new();
@@ -306,6 +220,10 @@ impl Splitter {
             if let Some((_, highest)) = source {
                 write_levels(levels, bits_for(*highest), &mut page);
             }
+        }
+        if self.is_boolean {
+            let pack = |eight: &[u8]| eight.iter().rfold(0, |byte, bit| byte << 1 | bit & 1);
+            values = values.chunks(8).map(pack).collect();
         }
         page.reserve_exact(values.len());
         page.extend_from_slice(&values);

@@ -40,6 +40,11 @@ async fn begin(table: &Table<'_>, journal: &mut Journal<'_>) -> Result<(Custody,
     Ok((custody, version))
 }
 
+fn workspace_for(worker: &Worker, table: &Table<'_>) -> Workspace {
+    let id = table.catalog_record().id.to_string();
+    worker.workspace.for_catalog(&id)
+}
+
 /// Merges the table's small manifests into larger ones.
 pub(super) async fn merge_manifests(
     worker: &Worker,
@@ -48,12 +53,12 @@ pub(super) async fn merge_manifests(
 ) -> Result<()> {
     let (mut custody, version) = begin(table, journal).await?;
     let document = Arc::clone(version.document());
-    let merges =
-        Merges::select_within(&worker.workspace, document, version.manifests.clone()).await?;
+    let workspace = workspace_for(worker, table);
+    let merges = Merges::select_within(&workspace, document, version.manifests.clone()).await?;
     if journal.job.request.dry_run {
         journal.job.changes.rewritten.manifests = merges.count();
     } else if merges.count() > 0 {
-        let rewriter = Rewriter::in_workspace(version.manifests, &custody, &worker.workspace);
+        let rewriter = Rewriter::in_workspace(version.manifests, &custody, &workspace);
         commit(
             table,
             &mut custody,
@@ -81,9 +86,10 @@ pub(super) async fn compact(
         min_input_files: request.min_input_files.map_or(2, |count| count as usize),
         max_bytes: worker.compaction_limit_bytes.saturating_sub(done_before),
     };
+    let workspace = workspace_for(worker, table);
     let mut job = CompactionJob {
         table,
-        workspace: &worker.workspace,
+        workspace: &workspace,
         custody,
         started: Instant::now(),
         obstacles: Obstacles::default(),
