@@ -91,6 +91,9 @@ impl Share {
     pub fn for_request(budget: &Budget, what: &'static str) -> Self {
         Self::first(Terms {
             ceiling: budget.capacity() / 4 * 3,
+            // As much as the working memory keeps for small needs. More would shut out a request
+            // whose own body has taken all the rest.
+            spare: budget.capacity() / 16,
             longest_wait: Some(LONGEST_WAIT),
             ..Terms::leaving_spare(budget, what)
         })
