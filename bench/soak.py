@@ -89,7 +89,9 @@ def churning(nunatak: Nunatak) -> Iterator[Churn]:
 
 
 def soak(lab: Lab, effort: Effort) -> None:
-    with lab.nunatak(memory_limit="512MB") as nunatak, churning(nunatak) as churn:
+    # A cache keeps old versions until it is full. A small one fills early, so that any later growth
+    # is a leak.
+    with lab.nunatak(memory_limit="512MB", cache_size="16MB") as nunatak, churning(nunatak) as churn:
         nunatak.server.grant(CATALOG, "user", "NAMESPACE_READ_PROPERTIES")
         requests = mixed_requests(nunatak.client(), effort.shrink)
         process = Path(f"/proc/{nunatak.server.process.pid}")
