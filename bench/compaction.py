@@ -111,7 +111,8 @@ def compaction(lab: Lab, effort: Effort) -> None:
             gateway: Any = SparkContext._gateway
             yield row("Spark", table, lambda: spark.sql(call).collect(), gateway.proc.pid)
 
-    with lab.nunatak() as nunatak:
+    # With more memory, the server works on more groups at once, and takes more.
+    with lab.nunatak(memory_limit="512MB") as nunatak:
         print_table(
             f"Compacting {files:,} files",
             ["Engine", "First run, s", "Later runs, s", "Peak MB"],
