@@ -154,8 +154,8 @@ def send_largest(caller, route, shape):
     """Sends the largest body that the route takes, and then the largest that is not refused as too
     large. Returns the last status.
     """
-    limits = ROUTES[route][2]
-    count = shape.largest_count(limits["x-max-body-bytes"], limits["x-max-body-values"])
+    limits = ROUTES[route][2]["x-max-body"]
+    count = shape.largest_count(limits["bytes"], limits["values"])
     name = caller.prepare(route)
     for _ in range(4):
         status, text = caller.send(route, name, shape.body(count))
@@ -182,7 +182,7 @@ def test_the_largest_body_of_each_shape_on_every_route(capped):
         distinct = {(shape.name, shape.part): shape for each in templates for shape in shapes(each)}
         statuses[route] = [send_largest(caller, route, shape) for shape in distinct.values()]
     for route, (_, _, operation) in ROUTES.items():
-        if operation.get("x-max-body-bytes") == LARGEST_BODY:
+        if operation.get("x-max-body", {}).get("bytes") == LARGEST_BODY:
             assert sum(status < 300 for status in statuses[route]) > len(statuses[route]) / 2, route
 
     for route, limit in FORMS.items():

@@ -136,10 +136,9 @@ fn describe_common_parts(path: &str, effect: Effect, operation: &mut Operation) 
 }
 
 fn describe_limits(intake: Intake, operation: &mut Operation) {
-    let limits = ExtensionsBuilder::new()
-        .add("x-max-body-bytes", intake.max_bytes)
-        .add("x-max-body-values", intake.max_values());
-    operation.extensions = Some(limits.build());
+    // Several extensions would be written in an order that varies from run to run.
+    let limits = serde_json::json!({"bytes": intake.max_bytes, "values": intake.max_values()});
+    operation.extensions = Some(ExtensionsBuilder::new().add("x-max-body", limits).build());
 }
 
 fn path_parameter(name: &str) -> Parameter {

@@ -52,7 +52,7 @@ fn a_caller_with_no_right_learns_nothing_of_its_body_on_any_route() {
                 continue;
             }
             routes += 1;
-            let limit = operation["x-max-body-bytes"].as_u64().expect(path);
+            let limit = operation["x-max-body"]["bytes"].as_u64().expect(path);
             let name = |segment| match segment {
                 "{prefix}" | "{catalogName}" => "default",
                 _ if segment.starts_with('{') => "ns",

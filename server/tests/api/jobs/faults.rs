@@ -172,19 +172,18 @@ fn jobs_outlast_an_outage_of_the_database_and_delete_nothing_during_it() {
 fn a_worker_that_has_lost_its_job_stores_nothing_more() {
     let s3 = FakeS3::start();
     let site = Site::new();
-    let server = serve(&site, &[("NUNATAK_JOBS", "none")]);
+    let server = serve(&site, &[]);
     create_used_table(&s3.create_catalog(&server, "cloud"), "slow");
     s3.inject(Fault::Hold, "slow");
     let recoveries = "m/catalogs/cloud/recoveries";
     let recovery = server.post(recoveries, json!({"dryRun": true})).expect(202);
-    let worker = serve(&site, &[]);
-    eventually("it is running", || running(&worker, "recovery") == 1);
+    eventually("it is running", || running(&server, "recovery") == 1);
 
     // This is what another worker leaves when it has taken the job and ended it.
     site.execute(r#"UPDATE recoveries SET recovery = REPLACE(recovery, '"running"', '"failed"'); DELETE FROM jobs"#);
     s3.heal();
     eventually("the attempt has ended", || {
-        worker.metric("nunatak_jobs_total") == 1
+        server.metric("nunatak_jobs_total") == 1
     });
     let stored = server
         .get(&format!("{recoveries}/{}", text(&recovery["id"])))
