@@ -145,7 +145,8 @@ async fn receive(
 
 /// Waits for the memory that `json` will take. The request keeps that memory until it ends.
 pub async fn make_room_to_parse(parts: &Parts, json: &[u8]) -> Result<()> {
-    let max_values = Intake::of(parts)?.max_values();
+    let intake = Intake::of(parts)?;
+    let max_values = intake.max_values();
     let shape = cpu::run(json.len(), || JsonShape::of(json));
     if shape.values > max_values {
         return Err(ErrorKind::TooLarge.with(format!(
@@ -154,7 +155,13 @@ pub async fn make_room_to_parse(parts: &Parts, json: &[u8]) -> Result<()> {
         )));
     }
     let needed = COPIES_OF_VALUES * shape.tree_bytes + COPIES_OF_TEXT * json.len();
-    let fits = working().check_fits(needed, BODY);
+    // Planning a scan takes memory of its own for the filter, so a query has to leave room for that.
+    let for_operation = if intake.max_bytes == QUERY_BYTES {
+        needed / 3
+    } else {
+        0
+    };
+    let fits = working().check_fits(needed + for_operation, BODY);
     fits.map_err(|error| ErrorKind::TooLarge.with(error.message))?;
     keep_memory(parts, needed).await
 }
