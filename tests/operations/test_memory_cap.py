@@ -185,16 +185,23 @@ def test_the_largest_body_of_each_shape_on_every_route(capped):
         if operation.get("x-max-body", {}).get("bytes") == LARGEST_BODY:
             assert sum(status < 300 for status in statuses[route]) > len(statuses[route]) / 2, route
 
+
+def test_the_largest_forms_and_a_body_on_every_route_that_takes_none(capped):
+    caller = Caller(capped)
     for route, limit in FORMS.items():
         for form in (b"scope=" + b"x" * (limit - 6), b"a&" * (limit // 2)):
             assert caller.send(route, "", form)[0] == 400
-    # A route that takes no body reads one only to tell a repeat of the request from another.
     zeros = gzip.compress(b"[" + b"0," * (LARGEST_BODY // 2 - 1) + b"]")
-    for route in ROUTES.keys() - takes_a_body:
+    for route in ROUTES.keys() - {*TEMPLATES, *FORMS}:
         headers = {"Content-Encoding": "gzip", "Idempotency-Key": str(uuid.uuid4())}
-        status, text = caller.send(route, "missing", zeros, **headers)
-        takes_a_key = "Idempotency-Key" in str(ROUTES[route][2].get("parameters"))
-        assert (status == 413) == takes_a_key, (route, status, text)
+        if "Idempotency-Key" in str(ROUTES[route][2].get("parameters")):
+            # Such a route reads a body to tell a repeat of the request from another.
+            assert caller.send(route, "missing", zeros, **headers)[0] == 413, route
+        else:
+            # The server closes a connection whose body it has not read, which can cut off the reply.
+            with contextlib.suppress(ConnectionError):
+                assert caller.send(route, "missing", zeros, **headers)[0] != 413, route
+    assert caller.send("live", "")[0] == 200
 
 
 def test_many_large_commits_at_once_leave_room_for_a_small_one(capped):
