@@ -9,6 +9,8 @@ use crate::{ErrorKind, Result};
 
 /// Parsing this much takes about a millisecond, and handing a thread over takes far less.
 const MAX_BYTES_IN_PLACE: usize = 256 << 10;
+/// The most that deflate can shrink its input by.
+const BEST_COMPRESSION: usize = 1032;
 
 /// Runs `work`, whose time grows with `input_bytes`. If that is large, the tasks that wait for this
 /// thread first move to another. The caller's own task makes no other progress meanwhile.
@@ -21,6 +23,11 @@ pub fn run<T>(input_bytes: usize, work: impl FnOnce() -> T) -> T {
         return work();
     }
     tokio::task::block_in_place(work)
+}
+
+/// Like [`run`], for work that decompresses gzip of a length that is not known yet.
+pub fn run_on_gzip<T>(compressed_bytes: usize, work: impl FnOnce() -> T) -> T {
+    run(compressed_bytes.saturating_mul(BEST_COMPRESSION), work)
 }
 
 /// Runs `work` on a thread of its own, while the caller's task goes on with whatever else it is

@@ -15,8 +15,6 @@ use crate::{ErrorKind, Result, cpu};
 /// The largest metadata file, counted after decompression. Some 400,000 snapshots fit.
 pub(crate) const MAX_FILE_BYTES: usize = 256 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-/// The most that deflate can shrink its input by.
-const BEST_COMPRESSION: usize = 1032;
 /// A download up to this size may arrive as a slice of the connection's buffer.
 const NETWORK_BUFFER_BYTES: usize = 1 << 20;
 pub(super) const METADATA: &str = "The metadata";
@@ -72,7 +70,7 @@ async fn decompress(file: &str, stored: &[u8]) -> Result<Bytes> {
         |error| ErrorKind::BadRequest.with(format!("File {file} is not valid gzip: {error}"));
     // One byte more than the limit is read, to learn whether the file exceeds it.
     let mut counted = MultiGzDecoder::new(stored).take(MAX_FILE_BYTES as u64 + 1);
-    let length = cpu::run(stored.len().saturating_mul(BEST_COMPRESSION), || {
+    let length = cpu::run_on_gzip(stored.len(), || {
         std::io::copy(&mut counted, &mut std::io::sink())
     });
     let length = usize::try_from(length.map_err(not_gzip)?).unwrap_or(usize::MAX);

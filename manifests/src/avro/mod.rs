@@ -8,7 +8,7 @@ mod shape;
 
 use apache_avro::types::Value;
 use nunatak_catalog::memory::{Allowance, Held};
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result, cpu};
 
 pub(crate) use container::{Ending, for_each_record};
 use shape::Shape;
@@ -58,14 +58,13 @@ pub(crate) async fn off_thread<T: Send + 'static>(
     file: &str,
     decode: impl FnOnce() -> Decoded<T> + Send + 'static,
 ) -> Result<T> {
-    match tokio::task::spawn_blocking(decode).await {
-        Ok(Ok(decoded)) => Ok(decoded),
-        Ok(Err(Failure::Stopped(error))) => Err(error),
-        Ok(Err(Failure::Damaged(cause))) => {
-            Err(ErrorKind::BadRequest.with(format!("Cannot read {file}: {cause}")))
+    let decoded = cpu::spawn(move || Ok(decode())).await?;
+    decoded.map_err(|failure| match failure {
+        Failure::Stopped(error) => error,
+        Failure::Damaged(cause) => {
+            ErrorKind::BadRequest.with(format!("Cannot read {file}: {cause}"))
         }
-        Err(_) => Err(ErrorKind::Internal.with(format!("Cannot read {file}: the reader failed"))),
-    }
+    })
 }
 
 /// Parses each record of an Avro file, and keeps those for which `parse` returns something. `size`

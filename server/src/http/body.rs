@@ -23,8 +23,6 @@ const MAX_DRAINED_BYTES: usize = 128 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// The limits are checked after each step, so that a small body cannot expand without bound.
 const DECOMPRESSION_STEP_BYTES: u64 = 256 << 10;
-/// The most that deflate can shrink its input by.
-const BEST_COMPRESSION: usize = 1032;
 
 /// A request's body, which has been through [`read`] and is passed on without being copied.
 #[derive(Clone)]
@@ -75,8 +73,7 @@ pub async fn read(parts: &Parts, body: Body, limit: usize) -> Result<Bytes> {
     if !gzipped {
         return Ok(received.into());
     }
-    let longest = received.len().saturating_mul(BEST_COMPRESSION);
-    Ok(cpu::run(longest, || decompress(&received, make_room))?.into())
+    Ok(cpu::run_on_gzip(received.len(), || decompress(&received, make_room))?.into())
 }
 
 /// Discards the body and returns `refusal`. The client can then finish sending, and so gets to see

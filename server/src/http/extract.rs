@@ -71,13 +71,20 @@ impl FromRequestParts<AppState> for CatalogSession {
 
     async fn from_request_parts(parts: &mut Parts, state: &AppState) -> Result<Self, ApiError> {
         let session = Session::from_request_parts(parts, state).await?;
+        let catalog = catalog_in(parts)?;
         let catalog =
-            raw_segment(parts, "{prefix}").or_else(|_| raw_segment(parts, "{catalogName}"))?;
-        Ok(Self {
-            session,
-            catalog: Name::new(decode(catalog)?)?,
-        })
+            catalog.ok_or_else(|| ErrorKind::Internal.with("The route has no catalog"))?;
+        Ok(Self { session, catalog })
     }
+}
+
+/// The catalog that the path names, if its route has a place for one.
+pub fn catalog_in(parts: &Parts) -> Result<Option<Name>> {
+    let segment = raw_segment(parts, "{prefix}").or_else(|_| raw_segment(parts, "{catalogName}"));
+    segment
+        .ok()
+        .map(|segment| Name::new(decode(segment)?))
+        .transpose()
 }
 
 /// Pairs each of the route's placeholders with its segment of the path, from last to first. The

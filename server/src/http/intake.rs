@@ -14,7 +14,7 @@ use nunatak_service::gate::{Envelope, Object, Right};
 use nunatak_service::operations::Session;
 
 use super::capacity::Share;
-use super::extract::{decode, raw_segment};
+use super::extract::{catalog_in, decode, raw_segment};
 use super::{AppState, body};
 
 /// For names, properties and settings, of which clients send a few kilobytes.
@@ -42,6 +42,9 @@ const BODY: &str = "The request body";
 pub struct Intake {
     pub max_bytes: usize,
     right: Right,
+    /// What the operation reserves by itself, as a percentage of the parsed body. Planning a scan
+    /// does that for its filter, so a body that left no room for it could never be served.
+    headroom_percent: usize,
 }
 
 impl Intake {
@@ -49,6 +52,7 @@ impl Intake {
         Self {
             max_bytes: ORDINARY_BYTES,
             right,
+            headroom_percent: 0,
         }
     }
 
@@ -56,6 +60,7 @@ impl Intake {
         Self {
             max_bytes: QUERY_BYTES,
             right,
+            headroom_percent: 34,
         }
     }
 
@@ -63,6 +68,7 @@ impl Intake {
         Self {
             max_bytes: METADATA_BYTES,
             right,
+            headroom_percent: 0,
         }
     }
 
@@ -155,13 +161,8 @@ pub async fn make_room_to_parse(parts: &Parts, json: &[u8]) -> Result<()> {
         )));
     }
     let needed = COPIES_OF_VALUES * shape.tree_bytes + COPIES_OF_TEXT * json.len();
-    // Planning a scan takes memory of its own for the filter, so a query has to leave room for that.
-    let for_operation = if intake.max_bytes == QUERY_BYTES {
-        needed / 3
-    } else {
-        0
-    };
-    let fits = working().check_fits(needed + for_operation, BODY);
+    let headroom = needed / 100 * intake.headroom_percent;
+    let fits = working().check_fits(needed + headroom, BODY);
     fits.map_err(|error| ErrorKind::TooLarge.with(error.message))?;
     keep_memory(parts, needed).await
 }
@@ -192,11 +193,7 @@ async fn ask_gate(parts: &mut Parts, state: &AppState) -> Result<()> {
     // The handler's first argument has taken the session, so the token is verified again.
     let session = Session::from_request_parts(parts, state).await;
     let session = session.map_err(|refusal| refusal.0)?;
-    let catalog = raw_segment(parts, "{prefix}").or_else(|_| raw_segment(parts, "{catalogName}"));
-    let catalog = match catalog {
-        Ok(segment) => Some(Name::new(decode(segment)?)?),
-        Err(_) => None,
-    };
+    let catalog = catalog_in(parts)?;
     let route = parts.extensions.get().map_or("", MatchedPath::as_str);
     let envelope = Envelope {
         route: &format!("{} {route}", parts.method),

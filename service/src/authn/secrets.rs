@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use aws_lc_rs::pbkdf2::{self, PBKDF2_HMAC_SHA256};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use nunatak_catalog::{ErrorKind, Name, Result};
+use nunatak_catalog::{ErrorKind, Name, Result, cpu};
 use secrecy::{ExposeSecret, SecretString};
 
 use nunatak_store::StoredCredential;
@@ -56,7 +56,7 @@ impl Credential {
     async fn hash(&self) -> Result<String> {
         let Self { secret, rounds, .. } = self.clone();
         let salt = random_bytes::<16>()?;
-        off_thread(move || {
+        cpu::spawn(move || {
             let mut digest = [0; 32];
             pbkdf2::derive(
                 PBKDF2_HMAC_SHA256,
@@ -65,11 +65,11 @@ impl Credential {
                 secret.expose_secret().as_bytes(),
                 &mut digest,
             );
-            format!(
+            Ok(format!(
                 "{SCHEME}${rounds}${}${}",
                 STANDARD_NO_PAD.encode(salt),
                 STANDARD_NO_PAD.encode(digest)
-            )
+            ))
         })
         .await
     }
@@ -108,15 +108,15 @@ async fn verify(secret: &SecretString, hash: &str) -> Result<bool> {
         return Ok(false);
     };
     let secret = secret.clone();
-    off_thread(move || {
-        pbkdf2::verify(
+    cpu::spawn(move || {
+        let verdict = pbkdf2::verify(
             PBKDF2_HMAC_SHA256,
             rounds,
             &salt,
             secret.expose_secret().as_bytes(),
             &digest,
-        )
-        .is_ok()
+        );
+        Ok(verdict.is_ok())
     })
     .await
 }
@@ -140,11 +140,4 @@ impl Hash {
             digest: STANDARD_NO_PAD.decode(digest).ok()?,
         })
     }
-}
-
-/// Runs `work` on a blocking thread, so that a slow hash does not hold up other requests.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| ErrorKind::Internal.because("Hashing a secret failed", &error))
 }

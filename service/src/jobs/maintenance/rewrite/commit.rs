@@ -9,7 +9,7 @@ use std::time::Duration;
 use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_api_spec::management::Rewritten;
 use nunatak_catalog::custody::{Custody, Denial};
-use nunatak_catalog::{Document, ErrorKind, Result};
+use nunatak_catalog::{Document, ErrorKind, Result, cpu};
 use nunatak_manifests::{Compacted, Merges, Proposal, Rewriter};
 use nunatak_metadata::snapshot::{MAIN_BRANCH, Snapshot};
 use nunatak_metadata::table::TableMetadata;
@@ -86,9 +86,7 @@ async fn search<T: Send + 'static>(
     find: impl FnOnce(&TableMetadata) -> Option<T> + Send + 'static,
 ) -> Result<Option<T>> {
     let document = Arc::clone(document);
-    tokio::task::spawn_blocking(move || Ok(find(document.table()?)))
-        .await
-        .map_err(|_| ErrorKind::Internal.with("Searching the table's snapshots failed"))?
+    cpu::spawn(move || Ok(find(document.table()?))).await
 }
 
 /// Brings the job's totals up to the last snapshot that an earlier attempt has committed.
