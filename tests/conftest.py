@@ -58,6 +58,7 @@ def pytest_collection_modifyitems(items):
         "custody",
         "recovery",
         "trino",
+        "many_large_tables",
     ]
     places = {f"test_{name}.py": place for place, name in enumerate(slowest)}
     items.sort(key=lambda item: (places.get(item.path.name, len(places)), item.path.name))

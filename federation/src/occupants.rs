@@ -3,6 +3,7 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_catalog::custody::Inquiry;
+use nunatak_catalog::memory::Crowd;
 use nunatak_catalog::{Document, ErrorKind, Result, is_metadata_file};
 use nunatak_storage::Location;
 
@@ -109,8 +110,9 @@ impl Occupants {
             .iter()
             .chain(&self.metadata_files)
             .filter(|path| is_metadata_file(path));
+        let crowd = Crowd::default();
         let reads: Vec<_> = files
-            .map(|file| locations_named_in(context, file.clone()))
+            .map(|file| crowd.run(|| locations_named_in(context, file.clone())))
             .collect();
         let named: Vec<String> = stream::iter(reads)
             .buffer_unordered(READS_AT_ONCE)

@@ -6,8 +6,7 @@ use futures_util::TryStreamExt;
 use nunatak_storage::{Location, Storage};
 
 use super::note::Note;
-use crate::memory::working;
-use crate::memory::{Allowance, Reservation, Share};
+use crate::memory::{Reservation, working};
 use crate::pointers::version_of;
 use crate::{ErrorKind, Result, is_metadata_file};
 
@@ -68,10 +67,9 @@ pub struct Archive {
     memory: Memory,
 }
 
-/// What an archive and the files that are fetched ahead for it are charged to.
+/// What an archive is charged to.
 #[derive(Debug)]
 struct Memory {
-    share: Share,
     listing: Reservation,
     listed_bytes: usize,
 }
@@ -80,11 +78,13 @@ impl Memory {
     /// Waits for more memory if the listing has outgrown what it has.
     async fn grow(&mut self, bytes: usize) -> Result<()> {
         const WHAT: &str = "The listing of the table's metadata files";
-        const STEP_BYTES: usize = 64 << 10;
+        const LONGEST_STEP_BYTES: usize = 64 << 10;
         self.listed_bytes += bytes;
         let held = self.listing.bytes();
         if self.listed_bytes > held {
-            let step = working().extend(STEP_BYTES, held, WHAT).await?;
+            // The steps start small, because a recovery keeps the listings of many small tables.
+            let step_bytes = held.min(LONGEST_STEP_BYTES).max(self.listed_bytes - held);
+            let step = working().extend(step_bytes, held, WHAT).await?;
             self.listing.resize(held + step.bytes());
         }
         Ok(())
@@ -94,7 +94,6 @@ impl Memory {
 impl Default for Memory {
     fn default() -> Self {
         Self {
-            share: Share::for_request(working().budget(), "Reading the table's metadata files"),
             listing: working().count(0),
             listed_bytes: 0,
         }
@@ -207,8 +206,9 @@ impl Archive {
         Ok(())
     }
 
-    pub(super) fn allowance(&self) -> &Allowance {
-        self.memory.share.allowance()
+    /// How much of the working memory this listing holds.
+    pub fn size_in_memory(&self) -> usize {
+        self.memory.listing.bytes()
     }
 
     pub(super) fn get(&self, key: &FileKey) -> Option<&Location> {

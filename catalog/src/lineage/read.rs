@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use nunatak_storage::{Location, Storage};
 
 use super::archive::{Archive, FileKey};
-use crate::memory::{Budget, Held};
+use crate::memory::{Budget, Held, Share, working};
 use crate::pointers::file::{MAX_FILE_BYTES, decode};
 use crate::{Document, Error, ErrorKind, Result};
 
@@ -30,6 +30,8 @@ pub(super) struct Reader<'a> {
     storage: &'a Storage,
     archive: &'a Archive,
     ahead: HashMap<Location, Held<Bytes>>,
+    /// What the files in `ahead` are charged to.
+    share: Share,
     /// How many files to fetch ahead next time. It grows for as long as the caller guesses right.
     reach: usize,
     /// The size of the last file that was fetched, as a guess at that of the next.
@@ -43,6 +45,7 @@ impl<'a> Reader<'a> {
             storage,
             archive,
             ahead: HashMap::new(),
+            share: Share::for_request(working().budget(), "Reading the table's metadata files"),
             reach,
             typical_bytes: 1,
         }
@@ -77,7 +80,7 @@ impl<'a> Reader<'a> {
             self.reach = 0;
             self.ahead.clear();
         }
-        let allowance = self.archive.allowance();
+        let allowance = self.share.allowance();
         let window = Budget::new((allowance.ceiling() / 8).min(MAX_BYTES_AHEAD));
         let fitting = (window.capacity() / self.typical_bytes).saturating_sub(1);
         let mut files = Vec::new();

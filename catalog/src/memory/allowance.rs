@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::working::LONGEST_WAIT;
+use super::working::{LONGEST_WAIT, count_refusal};
 use super::{Budget, Reservation};
 use crate::{Error, ErrorKind, Result};
 
@@ -193,7 +193,7 @@ impl Terms {
             }
             sleep(LOOK_AGAIN_AFTER).await;
         }
-        metrics::counter!("nunatak_memory_refusals_total").increment(1);
+        count_refusal();
         Err(self.busy())
     }
 

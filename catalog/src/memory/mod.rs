@@ -10,11 +10,13 @@
 //! | `working.rs` | The one budget that requests and cached metadata share, and who waits for it |
 //! | `allowance.rs` | Taking memory bit by bit, for work that cannot know its need beforehand |
 //! | `buffer.rs` | Bytes that carry their own reservation |
+//! | `crowd.rs` | Reading many tables at once, although only a few large ones fit |
 //! | `shape.rs` | What JSON will take once it is parsed |
 
 mod allowance;
 mod budget;
 mod buffer;
+mod crowd;
 mod shape;
 mod working;
 
@@ -22,5 +24,6 @@ pub use allowance::{Allowance, Charge, Held, Share};
 pub use budget::{Budget, Reclaimable, Reservation};
 pub(crate) use buffer::trimmed;
 pub use buffer::{Buffer, reserved_bytes};
+pub use crowd::Crowd;
 pub use shape::JsonShape;
 pub use working::{WorkingMemory, working};

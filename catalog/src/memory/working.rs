@@ -12,6 +12,7 @@
 //! Every wait has a time limit, and ends in an error of the kind `Unavailable`. That kind matters:
 //! callers take other kinds to mean that a file is damaged, and go on without it.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
@@ -35,16 +36,26 @@ const SMALL_BYTES: usize = 1 << 20;
 static INSTALLED: OnceLock<WorkingMemory> = OnceLock::new();
 static UNLIMITED: LazyLock<WorkingMemory> =
     LazyLock::new(|| WorkingMemory::new(Budget::new(usize::MAX / 8)));
+static REFUSALS: AtomicU64 = AtomicU64::new(0);
 
 /// The working memory of this process. It has no limit until one is [installed](WorkingMemory::install).
 pub fn working() -> &'static WorkingMemory {
     INSTALLED.get().unwrap_or_else(|| &UNLIMITED)
 }
 
+/// How often work in this process has waited for memory in vain.
+pub(super) fn refusal_count() -> u64 {
+    REFUSALS.load(Ordering::Relaxed)
+}
+
+pub(super) fn count_refusal() {
+    REFUSALS.fetch_add(1, Ordering::Relaxed);
+    metrics::counter!("nunatak_memory_refusals_total").increment(1);
+}
+
 /// A [`Budget`], with the rules by which requests share it.
 pub struct WorkingMemory {
     budget: Budget,
-
     first_steps: Mutex<()>,
     later_steps: Mutex<()>,
 }
@@ -166,7 +177,7 @@ impl WorkingMemory {
 }
 
 fn busy(bytes: usize, what: &str) -> Error {
-    metrics::counter!("nunatak_memory_refusals_total").increment(1);
+    count_refusal();
     ErrorKind::Unavailable.with(format!(
         "{what} needs about {} MB of memory, which the server does not have free; try again, or \
          raise NUNATAK_MEMORY_LIMIT",

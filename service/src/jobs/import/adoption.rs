@@ -5,6 +5,9 @@
 //! the source first, and the release is tried again. Whichever catalog a commit went to, it either
 //! ends up in the target or is reported as a conflict.
 
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use nunatak_api_spec::iceberg::RegisterRequest;
 use nunatak_api_spec::management::{ImportOutcome as Outcome, SourceEntries};
 use nunatak_catalog::{Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
@@ -27,6 +30,35 @@ pub(super) struct Adoption<'a> {
     /// Whether an earlier attempt has asked the source to remove its entry, and did not store the
     /// result.
     pub was_releasing: bool,
+    pub progress: &'a Progress,
+}
+
+/// What one try at an item leaves for the next, which follows at once if memory was short.
+pub(super) struct Progress {
+    is_releasing: AtomicBool,
+    /// How the target was first changed. A later round finds it unchanged.
+    first_change: OnceLock<Outcome>,
+}
+
+impl Progress {
+    /// Starts from the outcome that is stored for the item.
+    pub fn after(stored: Outcome) -> Self {
+        Self {
+            is_releasing: AtomicBool::new(stored == Outcome::Releasing),
+            first_change: OnceLock::new(),
+        }
+    }
+
+    pub fn is_releasing(&self) -> bool {
+        self.is_releasing.load(Ordering::Relaxed)
+    }
+
+    fn outcome(&self) -> Outcome {
+        self.first_change
+            .get()
+            .copied()
+            .unwrap_or(Outcome::Unchanged)
+    }
 }
 
 fn refusal(reason: impl Into<String>) -> Error {
@@ -75,7 +107,6 @@ impl Adoption<'_> {
     /// request says. It starts another round whenever the source may have changed meanwhile.
     async fn adopt(&self) -> Result<Outcome> {
         let request = &self.run.request;
-        let mut outcome = Outcome::Unchanged;
         if self.was_releasing {
             let source = self.run.source.backend_to_read(None).await?;
             source
@@ -87,14 +118,14 @@ impl Adoption<'_> {
                 return self.without_source().await;
             };
             let step = self.follow(&file).await?;
-            if outcome == Outcome::Unchanged {
-                outcome = step;
+            if step != Outcome::Unchanged {
+                self.progress.first_change.get_or_init(|| step);
             }
             match request.source_entries {
                 SourceEntries::Keep => {
                     // After a change, the next round sees whether the source has moved on again.
                     if request.dry_run || step == Outcome::Unchanged {
-                        return Ok(outcome);
+                        return Ok(self.progress.outcome());
                     }
                 }
                 SourceEntries::Remove => {
@@ -112,7 +143,7 @@ impl Adoption<'_> {
             }
         }
         match request.source_entries {
-            SourceEntries::Keep => Ok(outcome),
+            SourceEntries::Keep => Ok(self.progress.outcome()),
             _ => Err(refusal(
                 "It is imported, but keeps changing in the source; stop or reroute its writers, \
                  and import again",
@@ -290,7 +321,12 @@ impl Adoption<'_> {
 
     /// Stores how far the item has got, for the attempt that follows a crash.
     pub(super) async fn save_outcome(&self, outcome: Outcome) -> Result<()> {
-        self.run.save_outcome(self.ordinal, outcome, None).await
+        self.run.save_outcome(self.ordinal, outcome, None).await?;
+        let is_releasing = outcome == Outcome::Releasing;
+        self.progress
+            .is_releasing
+            .store(is_releasing, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Asks the source to remove its entry. Returns false, and leaves the entry, if it no longer

@@ -28,7 +28,7 @@ use std::sync::OnceLock;
 
 use futures_util::{StreamExt, stream};
 use nunatak_api_spec::management::{ImportOutcome, ImportRequest, ImportState};
-use nunatak_catalog::memory::Budget;
+use nunatak_catalog::memory::{Budget, Crowd};
 use nunatak_catalog::{Error, ErrorKind, LOCATION, Name, Namespace, Result, fold};
 use nunatak_store::{ImportEntry, Lookup, PlannedItem, Store};
 use uuid::Uuid;
@@ -37,7 +37,7 @@ use super::job_catalog::JobCatalog;
 use super::list_memory::ListMemory;
 use super::{Lease, Worker, check_not_crashing, is_outage};
 use crate::audit::event;
-use adoption::Adoption;
+use adoption::{Adoption, Progress};
 
 /// How many attempts the job makes while an outage lasts. In the last of them, the items that it
 /// cannot reach count as failed.
@@ -51,6 +51,7 @@ struct Run<'a> {
     store: &'a Store,
     lease: &'a Lease<'a>,
     memory: &'a Budget,
+    crowd: Crowd,
     request: ImportRequest,
     source: JobCatalog,
     target: JobCatalog,
@@ -149,6 +150,7 @@ impl<'a> Run<'a> {
             store,
             lease,
             memory,
+            crowd: Crowd::default(),
             request: import.request,
             source,
             target,
@@ -195,7 +197,7 @@ impl<'a> Run<'a> {
     }
 
     async fn import_and_save(&self, ordinal: i64, item: PlannedItem) -> Result<()> {
-        let (outcome, reason) = match self.import_item(ordinal, item).await {
+        let (outcome, reason) = match self.import_item(ordinal, &item).await {
             Ok(outcome) => (outcome, None),
             Err(error) if is_outage(&error) && self.retries_outages => return Err(error),
             Err(error) => (ImportOutcome::Failed, Some(error.message)),
@@ -216,18 +218,28 @@ impl<'a> Run<'a> {
         self.lease.persist(save).await
     }
 
-    async fn import_item(&self, ordinal: i64, item: PlannedItem) -> Result<ImportOutcome> {
-        let Some((kind, name)) = item.tabular else {
+    async fn import_item(&self, ordinal: i64, item: &PlannedItem) -> Result<ImportOutcome> {
+        let Some((kind, name)) = &item.tabular else {
             return self.import_namespace(&item.namespace).await;
         };
-        let adoption = Adoption {
-            run: self,
-            ordinal,
-            kind,
-            name: item.namespace.table(name),
-            was_releasing: item.outcome == ImportOutcome::Releasing,
+        let progress = Progress::after(item.outcome);
+        let adopt = || async {
+            let adoption = Adoption {
+                run: self,
+                ordinal,
+                kind: *kind,
+                name: item.namespace.table(name.clone()),
+                was_releasing: progress.is_releasing(),
+                progress: &progress,
+            };
+            // A lack of memory in the middle of a release leaves its outcome unknown. The next try
+            // settles that as the next attempt would, so the crowd may repeat it too.
+            adoption.run().await.map_err(|error| match error.kind {
+                ErrorKind::CommitStateUnknown => ErrorKind::Unavailable.with(error.message),
+                _ => error,
+            })
         };
-        adoption.run().await
+        self.crowd.run(adopt).await
     }
 
     /// Creates the namespace in the target with the source's properties, unless it exists.

@@ -3,14 +3,13 @@
 //! A new file that nothing refers to may belong to a commit in progress. So a file counts as an
 //! orphan only if it is older than a *window* of time.
 
-use nunatak_catalog::Document;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_catalog::custody::{Custody, Deed, Denial};
-use nunatak_catalog::memory::{Allowance, Charge, Share};
-use nunatak_catalog::{ErrorKind, Result, is_metadata_file};
+use nunatak_catalog::memory::{Allowance, Charge, Crowd, Share};
+use nunatak_catalog::{Document, ErrorKind, Result, cpu, is_metadata_file};
 use nunatak_manifests::Reachable;
 use nunatak_storage::{DatedFile, Location};
 use xxhash_rust::xxh3::xxh3_64;
@@ -19,7 +18,6 @@ use super::Journal;
 use super::needed;
 use super::table::{Table, Version};
 use crate::jobs::Worker;
-use nunatak_catalog::cpu;
 
 /// The window if the request names none. A writer may take this long from writing a file to
 /// committing it.
@@ -183,8 +181,10 @@ async fn keep_strays(
         })
         .await
     };
+    let crowd = Crowd::default();
     let work = async {
-        let strays = stream::iter(custody.stray_commits().to_vec()).map(snapshots_of);
+        let strays = stream::iter(custody.stray_commits().to_vec())
+            .map(|stray| crowd.run(move || snapshots_of(stray.clone())));
         let heads = strays
             .buffer_unordered(OVERLAPPED_STRAYS)
             .try_concat()

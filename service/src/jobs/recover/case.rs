@@ -6,6 +6,7 @@ use nunatak_catalog::lineage::{CommitId, MetadataFile};
 use nunatak_catalog::{Kind, TableName};
 
 /// One table or view in a recovery.
+#[derive(Clone)]
 pub(super) struct Case {
     pub kind: Kind,
     pub name: TableName,
@@ -20,6 +21,7 @@ pub(super) struct Case {
 }
 
 /// How the catalog's pointer compares with storage.
+#[derive(Clone)]
 pub(super) enum Finding {
     /// The pointer names the head.
     Current,
@@ -67,7 +69,7 @@ impl Finding {
 }
 
 /// The multi-table transactions in which one table has a part.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Transactions {
     /// The transactions that were committed for certain, because a pointer or a later file has them
     /// in its history.

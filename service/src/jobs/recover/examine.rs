@@ -67,7 +67,11 @@ impl Run<'_> {
     /// Compares the pointer as it is now with the files that the first look listed. A commit that
     /// was in progress then has ended by now, so a pointer that is still behind those files has
     /// really lost commits. Returns `None` if the table has been dropped meanwhile.
-    pub(super) async fn second_look(&self, first: Case, archive: Archive) -> Result<Option<Case>> {
+    pub(super) async fn second_look(
+        &self,
+        first: &Case,
+        archive: &Archive,
+    ) -> Result<Option<Case>> {
         let table = KnownTable {
             kind: first.kind,
             name: first.name.clone(),
@@ -75,12 +79,12 @@ impl Run<'_> {
         let entry = match propagate_outage(self.entry(&table).await)? {
             Ok(Some(entry)) => entry,
             Ok(None) => return Ok(None),
-            Err(_) => return Ok(Some(first)),
+            Err(_) => return Ok(Some(first.clone())),
         };
         if matches!(first.finding, Finding::Unreadable { file: None, .. }) {
-            return Ok(Some(first));
+            return Ok(Some(first.clone()));
         }
-        let mut case = self.examine(&table, &entry, &archive).await?;
+        let mut case = self.examine(&table, &entry, archive).await?;
         if let Finding::Behind { head, .. } = &case.finding {
             // If a new listing leads to another head, a writer is still at work.
             let present = Archive::around(self.custodian.storage(), &entry.file).await?;

@@ -9,9 +9,8 @@
 //! A recovery makes a [`Case`] for each table and view, and changes no live table's pointer until
 //! it has them all:
 //!
-//! 1. [`examine`] compares each pointer with the files around it. A table that does not look
-//!    current is examined again after a pause, because a commit in progress looks just like a lost
-//!    one.
+//! 1. [`survey`] goes through the known tables, and [`examine`] compares each pointer with the files
+//!    around it.
 //! 2. Purges that the restored database still has, but whose markers are gone, are cancelled.
 //! 3. [`search`] finds the folders that no table claims, and [`unknown`] makes cases of the tables
 //!    in them.
@@ -27,18 +26,19 @@
 mod case;
 mod examine;
 mod search;
+mod survey;
 mod transactions;
 mod unknown;
 
 use std::collections::HashSet;
 
 use futures_util::future::{join_all, try_join_all};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::management::{
     Recovery, RecoveryItem, RecoveryOutcome as Outcome, RecoveryRequest, RecoveryState,
 };
 use nunatak_catalog::custody::Custodian;
-use nunatak_catalog::{Advance, Kind, Operation, Page, PageRequest, Result, TIME_FOR_A_COMMIT};
+use nunatak_catalog::memory::Crowd;
+use nunatak_catalog::{Advance, Kind, Operation, Page, PageRequest, Result};
 use nunatak_store::{Arrival, HeldTable, KnownTable, Pins, Store};
 
 use super::job_catalog::{JobCatalog, JobChange};
@@ -50,8 +50,6 @@ use case::{Case, Finding};
 /// because someone is waiting for the answer.
 const ATTEMPTS: i64 = 5;
 const TABLES_AT_ONCE: usize = 16;
-/// The count of checked tables is saved after each batch of this many.
-const TABLES_PER_PROGRESS: usize = 500;
 
 /// One attempt at a recovery.
 struct Run<'a> {
@@ -60,6 +58,7 @@ struct Run<'a> {
     catalog: JobCatalog,
     custodian: Custodian,
     request: RecoveryRequest,
+    crowd: Crowd,
 }
 
 /// Makes one attempt at a recovery, and stores its outcome. Returns an error if the job is to be
@@ -86,6 +85,7 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
             custodian: open.custodian()?,
             catalog: JobCatalog::new(store.clone(), open, job.id, recovery.principal.clone()),
             request: recovery.request.clone(),
+            crowd: Crowd::default(),
         };
         run.work(&mut recovery, &mut list_memory).await
     };
@@ -135,7 +135,7 @@ impl Run<'_> {
     ) -> Result<Vec<RecoveryItem>> {
         let tables = self.known_tables().await?;
         list_memory.grow_to(tables.len()).await?;
-        let mut cases = self.examine_all(tables, recovery).await?;
+        let mut cases = self.survey(&tables, recovery).await?;
         let mut items = Vec::new();
         if self.is_managed() {
             let held = self.store.held_in(self.catalog.open.record.id).await?;
@@ -166,50 +166,6 @@ impl Run<'_> {
             .flat_map(Case::into_items)
             .chain(items)
             .collect())
-    }
-
-    /// Makes a case for each table and view that the catalog knows.
-    async fn examine_all(
-        &self,
-        tables: Vec<KnownTable>,
-        recovery: &mut Recovery,
-    ) -> Result<Vec<Case>> {
-        let mut cases = Vec::new();
-        let mut suspects = Vec::new();
-        recovery.checked = 0;
-        for batch in tables.chunks(TABLES_PER_PROGRESS) {
-            let looks: Vec<_> = batch.iter().map(|table| self.first_look(table)).collect();
-            let looks: Vec<_> = stream::iter(looks)
-                .buffered(TABLES_AT_ONCE)
-                .try_collect()
-                .await?;
-            for (case, archive) in looks.into_iter().flatten() {
-                if case.is_current() {
-                    cases.push(case)
-                } else {
-                    suspects.push((case, archive))
-                }
-            }
-            recovery.checked += batch.len() as u64;
-            self.lease
-                .persist(|| self.store.note_recovery(self.lease.job, recovery, &[]))
-                .await?;
-        }
-        // What looked like a later commit may have been a commit in progress, so it gets time to
-        // end.
-        if !suspects.is_empty() {
-            tokio::time::sleep(TIME_FOR_A_COMMIT).await;
-        }
-        let looks: Vec<_> = suspects
-            .into_iter()
-            .map(|(case, archive)| self.second_look(case, archive))
-            .collect();
-        let looks: Vec<_> = stream::iter(looks)
-            .buffered(TABLES_AT_ONCE)
-            .try_collect()
-            .await?;
-        cases.extend(looks.into_iter().flatten());
-        Ok(cases)
     }
 
     /// Lists every table and view that the catalog has.
@@ -294,7 +250,7 @@ impl Run<'_> {
         for groups in transactions::groups(cases).chunks(TABLES_AT_ONCE) {
             let moves: Vec<_> = groups
                 .iter()
-                .map(|group| self.catch_up(cases, group))
+                .map(|group| self.crowd.run(|| self.catch_up(cases, group)))
                 .collect();
             for (outcome, group) in join_all(moves).await.into_iter().zip(groups) {
                 for index in group {

@@ -2,13 +2,15 @@
 //! not contain a table's name, so each is named after its folder.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use nunatak_api_spec::iceberg::RegisterRequest;
 use nunatak_api_spec::management::{RecoveryItem, RecoveryOutcome as Outcome};
-use nunatak_catalog::lineage::{Archive, Lineage};
+use nunatak_catalog::lineage::{Archive, Lineage, MetadataFile};
 use nunatak_catalog::{
-    ErrorKind, LOCATION, Name, Namespace, Result, TableName, folder_name, name_in_fresh_folder,
+    Document, ErrorKind, LOCATION, Name, Namespace, Result, TableName, folder_name,
+    name_in_fresh_folder,
 };
 use nunatak_storage::Location;
 use nunatak_store::{Arrival, HeldTable};
@@ -25,6 +27,16 @@ use crate::jobs::list_memory::ListMemory;
 const FOLDERS_AT_ONCE: usize = 8;
 /// The namespace for a table whose folder is not inside any namespace's folder.
 const FALLBACK_NAMESPACE: &str = "recovered";
+
+/// What a table in an unclaimed folder has turned out to be.
+enum Find<'h> {
+    /// It is a dropped table that has not changed, or its folder gives it no usable name.
+    NothingToReport,
+    Unknown(Box<Case>),
+    /// It is a dropped table that has been committed to since the backup. The item has a metadata
+    /// location if the head is certain.
+    Restored(&'h HeldTable, Box<RecoveryItem>),
+}
 
 /// The folder in which each namespace's tables go, with the levels of that namespace. The catalog's
 /// base location is listed with no levels.
@@ -74,9 +86,8 @@ impl Run<'_> {
         held: &[HeldTable],
         list_memory: &mut ListMemory<'_>,
     ) -> Result<(Vec<Case>, Vec<RecoveryItem>)> {
-        let storage = self.custodian.storage();
-        let layout = self.layout().await?;
-        let mut seen = known.clone();
+        let layout = &self.layout().await?;
+        let mut seen = HashSet::new();
         let mut cases = Vec::new();
         let mut restored = Vec::new();
         let folders = self.unclaimed_metadata_folders().await?;
@@ -84,56 +95,94 @@ impl Run<'_> {
         for batch in folders.chunks(FOLDERS_AT_ONCE) {
             let searches: Vec<_> = batch
                 .iter()
-                .map(|folder| self.lineages_in(folder))
+                .map(|folder| {
+                    self.crowd
+                        .run(move || self.finds_in(folder, known, held, layout))
+                })
                 .collect();
-            let mut examinations = Vec::new();
-            for (folder, lineage) in try_join_all(searches).await?.into_iter().flatten() {
-                let head = lineage.pointer();
-                let location =
-                    Location::parse(head.document.location()).and_then(|own| storage.resolve(&own));
+            for (uuid, find) in try_join_all(searches).await?.into_iter().flatten() {
                 // A table that has moved is found in both its folders, because a note leads from
                 // the old one to the new. It must count only once.
-                if let Some(uuid) = head.document.uuid()
-                    && !seen.insert(uuid.to_owned())
-                {
+                if uuid.is_some_and(|uuid| !seen.insert(uuid)) {
                     continue;
                 }
-                let dropped = held
-                    .iter()
-                    .rfind(|table| lineage.has_in_history(&table.metadata_file));
-                match dropped {
-                    Some(table) if lineage.is_at(&table.metadata_file) => {}
-                    Some(table) => restored.push(self.catch_up_held(table, &lineage).await?),
-                    None => {
-                        let location = location.unwrap_or_else(|_| folder.clone());
-                        let Ok(name) = layout.name_for(&location) else {
-                            continue;
-                        };
-                        examinations
-                            .push(async move { self.case_for(&lineage, &name, &location).await });
+                match find {
+                    Find::NothingToReport => {}
+                    Find::Unknown(case) => cases.push(*case),
+                    Find::Restored(table, item) => {
+                        if let Some(head) = &item.metadata_location {
+                            self.catch_up_held(table, head).await?;
+                        }
+                        restored.push(*item);
                     }
                 }
             }
-            cases.extend(try_join_all(examinations).await?);
         }
         Ok((cases, restored))
     }
 
-    /// Reads the history of each table that has metadata files in a folder.
-    async fn lineages_in<'f>(&self, folder: &'f Location) -> Result<Vec<(&'f Location, Lineage)>> {
+    /// Examines each table that has metadata files in a folder and is not among the `known` ones.
+    /// Returns each one's UUID too.
+    async fn finds_in<'h>(
+        &self,
+        folder: &Location,
+        known: &HashSet<String>,
+        held: &'h [HeldTable],
+        layout: &Layout,
+    ) -> Result<Vec<(Option<String>, Find<'h>)>> {
         let storage = self.custodian.storage();
         let archive = Archive::of_folder(storage, folder.clone()).await?;
-        let lineages = Lineage::of_each(storage, &archive).await?;
-        Ok(lineages
-            .into_iter()
-            .map(|lineage| (folder, lineage))
-            .collect())
+        let mut finds = Vec::new();
+        for lineage in Lineage::of_each(storage, &archive).await? {
+            let head = &lineage.pointer().document;
+            let uuid = head.uuid().map(str::to_owned);
+            if uuid.as_ref().is_some_and(|uuid| known.contains(uuid)) {
+                continue;
+            }
+            let dropped = held
+                .iter()
+                .rfind(|table| lineage.has_in_history(&table.metadata_file));
+            let find = match dropped {
+                Some(table) if lineage.is_at(&table.metadata_file) => Find::NothingToReport,
+                Some(table) => {
+                    Find::Restored(table, Box::new(self.item_for_held(table, &lineage).await?))
+                }
+                None => {
+                    let location = Location::parse(head.location())
+                        .and_then(|own| storage.resolve(&own))
+                        .unwrap_or_else(|_| folder.clone());
+                    match layout.name_for(&location) {
+                        Ok(name) => {
+                            let case = self.case_for(&lineage, &name, &location).await?;
+                            Find::Unknown(Box::new(case))
+                        }
+                        Err(_) => Find::NothingToReport,
+                    }
+                }
+            };
+            finds.push((uuid, find));
+        }
+        Ok(finds)
     }
 
     /// Moves a dropped table's pointer to its head, so that an undrop brings back the latest
     /// version. The version that the backup holds may have lost its files to an expiry since, and
     /// could then not be restored.
-    async fn catch_up_held(&self, table: &HeldTable, lineage: &Lineage) -> Result<RecoveryItem> {
+    async fn catch_up_held(&self, table: &HeldTable, head: &str) -> Result<()> {
+        if self.request.dry_run {
+            return Ok(());
+        }
+        // The head is read again, because those of a whole batch might not have fitted in memory.
+        let storage = self.custodian.storage();
+        let head = MetadataFile {
+            path: head.to_owned(),
+            document: Arc::new(Document::read(storage, table.kind, head).await?),
+        };
+        self.store.advance_held(table.id, storage, &head).await
+    }
+
+    /// Makes the item for a dropped table that has been committed to since the backup.
+    async fn item_for_held(&self, table: &HeldTable, lineage: &Lineage) -> Result<RecoveryItem> {
         let head = lineage.pointer();
         let item = case::item(table.kind, &table.name, Outcome::Dropped);
         let rivals = lineage.rival_heads();
@@ -154,11 +203,6 @@ impl Run<'_> {
                 reason: Some(reason),
                 ..item
             });
-        }
-        if !self.request.dry_run {
-            self.store
-                .advance_held(table.id, self.custodian.storage(), head)
-                .await?;
         }
         let reason =
             "It has been restored and committed to since the backup. Undrop it if it is wanted";
