@@ -38,6 +38,9 @@ UUID_MATCHES = {"type": "assert-table-uuid", "uuid": "u#"}
 
 # The templates of every route that takes JSON. `NAME` stands for a name that is new in each request.
 TEMPLATES = {
+    # This comes before there are tables. No setting keeps a recovery from running, and one that read
+    # the huge tables below would compete with the later bodies for memory.
+    "start_recovery": [{"dryRun": True, "search": ["file:///s#"]}],
     "create_namespace": [{"namespace": ["NAME#"], "properties": PROPERTIES}],
     "update_namespace_properties": [{"removals": ["r#"], "updates": PROPERTIES}],
     "create_table": [{"name": "NAME#", "schema": SCHEMA, "properties": PROPERTIES}],
@@ -80,7 +83,6 @@ TEMPLATES = {
     "add_grant": [GRANT],
     "revoke_grant": [GRANT],
     "start_import": [{"from": "c#", "namespaces": [["n#"]]}],
-    "start_recovery": [{"dryRun": True, "search": ["file:///s#"]}],
     "start_maintenance": [{"operation": "remove-orphans", "dryRun": True, "locations": ["file:///l#"]}],
     "restore_table": [{"to": RENAME["destination"]}],
     "restore_view": [{"to": RENAME["destination"]}],
@@ -144,7 +146,7 @@ class Caller:
 
 @pytest.fixture
 def capped(tmp_path, request):
-    # The recoveries that these tests start would hold memory at times that vary from run to run.
+    # The jobs that these tests start would hold memory at times that vary from run to run.
     with capped_server(tmp_path, getattr(request, "param", 512), jobs="none") as server:
         ok(server.api("default")("POST", "namespaces", {"namespace": ["ns"]}))
         yield server
