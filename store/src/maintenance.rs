@@ -2,7 +2,8 @@
 
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
-    MaintenanceJob, MaintenanceRequest, MaintenanceState, TableJob,
+    CompactionOptions, MaintenanceJob, MaintenanceRecord, MaintenanceRequest, MaintenanceState,
+    TableJob,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, TableName, now_ms};
 use serde::{Deserialize, Serialize};
@@ -80,19 +81,15 @@ pub struct Maintenance<'a> {
     table: &'a Securable,
 }
 
-fn job_of(row: &Row) -> DbResult<MaintenanceJob> {
-    let job: MaintenanceJob = row.json("job")?;
+fn job_of(row: &Row) -> DbResult<MaintenanceRecord> {
+    let mut job: MaintenanceRecord = row.json("job")?;
     // A cancellation only closes the row and leaves the JSON alone, so that it cannot undo what the
     // worker has just written.
     let is_cancelled = job.state == MaintenanceState::Running && !row.get::<bool>("is_open")?;
-    Ok(if is_cancelled {
-        MaintenanceJob {
-            state: MaintenanceState::Cancelled,
-            ..job
-        }
-    } else {
-        job
-    })
+    if is_cancelled {
+        job.state = MaintenanceState::Cancelled;
+    }
+    Ok(job)
 }
 
 fn new_job(id: Uuid, request: &MaintenanceRequest, principal: &str) -> MaintenanceJob {
@@ -129,7 +126,7 @@ async fn insert(
     tx: &mut Transaction,
     id: Uuid,
     table: Uuid,
-    job: &MaintenanceJob,
+    job: &MaintenanceRecord,
 ) -> DbResult<bool> {
     let is_open = job.state == MaintenanceState::Running;
     let sql = "INSERT INTO maintenance VALUES ($1, $2, $3, $4, NULL) ON CONFLICT DO NOTHING";
@@ -155,8 +152,9 @@ impl<'a> Maintenance<'a> {
         &self,
         task: Maintained,
         request: &MaintenanceRequest,
+        compaction: CompactionOptions,
         requester: Requester<'_>,
-    ) -> Result<MaintenanceJob> {
+    ) -> Result<MaintenanceRecord> {
         let id = Uuid::now_v7();
         let table = self.table.id();
         let name = &TableName::try_from(&task.table)?;
@@ -168,6 +166,8 @@ impl<'a> Maintenance<'a> {
             Requester::Principal(principal) => new_job(id, request, principal),
             Requester::Policy { attachment, .. } => new_policy_job(id, request, attachment),
         };
+        let mut job = MaintenanceRecord::from(job);
+        job.compaction = compaction;
         let mut tx = self.store.begin().await?;
         if let Requester::Policy { limit, .. } = requester {
             policy_runs::lock(&mut tx).await?;
@@ -204,10 +204,11 @@ impl<'a> Maintenance<'a> {
     pub async fn list(&self) -> Result<Vec<MaintenanceJob>> {
         let sql = "SELECT job, is_open FROM maintenance WHERE tabular_id = $1 ORDER BY id DESC";
         let rows = self.store.db().fetch(sql, params![self.table.id()]).await?;
-        Ok(rows.iter().map(job_of).collect::<DbResult<_>>()?)
+        let jobs = rows.iter().map(|row| Ok(job_of(row)?.job));
+        Ok(jobs.collect::<DbResult<_>>()?)
     }
 
-    pub async fn find(&self, id: Uuid) -> Result<Option<MaintenanceJob>> {
+    pub async fn find(&self, id: Uuid) -> Result<Option<MaintenanceRecord>> {
         let sql = "SELECT job, is_open FROM maintenance WHERE id = $1 AND tabular_id = $2";
         let values = params![id, self.table.id()];
         let row = self.store.db().fetch_optional(sql, values).await?;
@@ -247,7 +248,7 @@ impl Store {
                     progress: "Done".into(),
                     ..new_policy_job(id, &idle.request, idle.attachment)
                 };
-                insert(&mut tx, id, table, &job).await?;
+                insert(&mut tx, id, table, &job.into()).await?;
             }
         }
         tx.commit().await
@@ -255,7 +256,7 @@ impl Store {
 
     /// Returns a job with its stored intent. Returns `None` if the job has ended, was cancelled, or
     /// was deleted with its table.
-    pub async fn open_maintenance(&self, id: Uuid) -> Result<Option<(MaintenanceJob, Intent)>> {
+    pub async fn open_maintenance(&self, id: Uuid) -> Result<Option<(MaintenanceRecord, Intent)>> {
         let sql = "SELECT job, intent FROM maintenance WHERE id = $1 AND is_open";
         let Some(row) = self.db().fetch_optional(sql, params![id]).await? else {
             return Ok(None);
@@ -271,7 +272,7 @@ impl Store {
     pub async fn note_maintenance(
         &self,
         taken: &Job,
-        job: &MaintenanceJob,
+        job: &MaintenanceRecord,
         intent: Option<&Intent>,
     ) -> Result<bool> {
         let id = taken.id;
@@ -298,11 +299,9 @@ impl Store {
                 .await?
                 .is_some();
         if !was_open && !is_repeat {
-            let cancelled = MaintenanceJob {
-                state: MaintenanceState::Cancelled,
-                error: None,
-                ..job.clone()
-            };
+            let mut cancelled = job.clone();
+            cancelled.state = MaintenanceState::Cancelled;
+            cancelled.error = None;
             tx.execute(
                 "UPDATE maintenance SET job = $2 WHERE id = $1",
                 params![id, &to_json(&cancelled)?],
@@ -342,7 +341,7 @@ impl<'a> CatalogJobs<'a> {
             };
             jobs.push(TableJob {
                 table,
-                job: job_of(&row)?,
+                job: job_of(&row)?.job,
             });
         }
         Ok(jobs)

@@ -1,6 +1,6 @@
 //! The pages of a table's health, of one maintenance job, and of a catalog's jobs and imports.
 
-use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceRequest};
+use nunatak_api_spec::management::{MaintenanceOperation, StartMaintenanceRequest};
 use nunatak_catalog::{ErrorKind, Kind};
 use serde_json::json;
 
@@ -32,10 +32,8 @@ pub async fn start(session: Session, place: Place, form: Form) -> Answer {
         .find(|operation| operation.as_str() == form.text("operation"));
     let operation =
         operation.ok_or_else(|| ErrorKind::BadRequest.with("There is no such operation"))?;
-    let request = MaintenanceRequest {
-        dry_run: form.intent() != "run",
-        ..operation.into()
-    };
+    let mut request = StartMaintenanceRequest::from(operation);
+    request.dry_run = form.intent() != "run";
     let (_, table) = place.table()?;
     let job = maintenance::start(&session.at(&place.catalog), &table, &request).await?;
     Ok(Reply::GoTo(format!("{}/jobs/{}", place.path(), job.id)))

@@ -4,7 +4,7 @@
 //! in the audit trail and in events, what it is about, and the privileges that it needs.
 
 use nunatak_api_spec::iceberg::CommitTableRequest;
-use nunatak_api_spec::management::{MaintenanceRequest, Privilege};
+use nunatak_api_spec::management::{Privilege, StartMaintenanceRequest};
 use nunatak_catalog::{Kind, Namespace, Purge, TableName};
 use nunatak_metadata::table::TableUpdate;
 
@@ -51,7 +51,7 @@ pub enum Action<'a> {
     ReportScan(&'a TableName),
     ReportCommit(&'a TableName),
     ReadReports(&'a TableName),
-    StartMaintenance(&'a TableName, &'a MaintenanceRequest),
+    StartMaintenance(&'a TableName, &'a StartMaintenanceRequest),
     CancelMaintenance(&'a TableName),
     ReadMaintenance(&'a TableName),
     ListFunctions(&'a Namespace),

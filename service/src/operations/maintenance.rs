@@ -2,12 +2,13 @@
 //! needs. `jobs::maintenance` does the work.
 
 use nunatak_api_spec::management::{
-    MaintenanceJob, MaintenanceOperation, MaintenanceRequest, TableHealth, TableJob,
+    MaintenanceJob, MaintenanceOperation, MaintenanceRecord, MaintenanceRequest,
+    StartMaintenanceRequest, TableHealth, TableJob,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Name, Result, Snapshots, TableName};
 use nunatak_store::{Maintained, Requester};
 
-use super::{CatalogSession, Session};
+use super::{CatalogSession, Session, compaction};
 use crate::features;
 use crate::gate::{Action, DataCheck, ListJobs, Object, Permit};
 
@@ -19,12 +20,13 @@ fn no_such_job(id: &str) -> Error {
 pub async fn start(
     session: &CatalogSession,
     name: &TableName,
-    request: &MaintenanceRequest,
-) -> Result<MaintenanceJob> {
+    request: &StartMaintenanceRequest,
+) -> Result<MaintenanceRecord> {
     let permit = session
         .admit(Action::StartMaintenance(name, request))
         .await?;
-    check_options(request)?;
+    let (request, compaction) = request.parts();
+    check_options(&request)?;
     permit.catalog().check_allows_maintenance()?;
     let backend = permit.backend()?;
     let mut task = Maintained::new(permit.catalog().id, name);
@@ -32,6 +34,7 @@ pub async fn start(
         Ok(loaded) => {
             let document = permit.parse_table(&loaded).await?;
             task.table_uuid = document.uuid().map(str::to_owned);
+            compaction::check_options(request.operation, &compaction, Some(&document))?;
         }
         // There is no Iceberg table of this name, but there may be a Delta table.
         Err(error) if error.kind == ErrorKind::NoSuchTable => {
@@ -45,6 +48,7 @@ pub async fn start(
                 )));
             }
             task.delta_location = record.base_location;
+            compaction::check_options(request.operation, &compaction, None)?;
         }
         Err(error) => return Err(error),
     }
@@ -54,7 +58,12 @@ pub async fn start(
     }
     permit
         .maintenance()
-        .start(task, request, Requester::Principal(permit.principal()))
+        .start(
+            task,
+            &request,
+            compaction,
+            Requester::Principal(permit.principal()),
+        )
         .await
 }
 
@@ -120,7 +129,11 @@ pub async fn list_in_catalog(session: &Session, catalog: &Name) -> Result<Vec<Ta
     permit.jobs()?.list().await
 }
 
-pub async fn get(session: &CatalogSession, name: &TableName, id: &str) -> Result<MaintenanceJob> {
+pub async fn get(
+    session: &CatalogSession,
+    name: &TableName,
+    id: &str,
+) -> Result<MaintenanceRecord> {
     let permit = session.admit(Action::ReadMaintenance(name)).await?;
     let job_id = id.parse().map_err(|_| no_such_job(id))?;
     let job = permit.maintenance().find(job_id).await?;

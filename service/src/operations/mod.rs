@@ -38,6 +38,7 @@ pub mod audit;
 mod catalog_properties;
 pub mod catalog_roles;
 pub mod catalogs;
+mod compaction;
 pub mod delegation;
 pub mod events;
 pub mod functions;

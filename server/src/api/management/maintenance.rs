@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    MaintenanceJob, MaintenanceJobs, MaintenanceRequest, Privilege, TableHealth, TableJobs,
+    MaintenanceJobs, MaintenanceRecord, Privilege, StartMaintenanceRequest, TableHealth, TableJobs,
 };
 use nunatak_catalog::TableName;
 use nunatak_service::gate::Right;
@@ -68,14 +68,14 @@ async fn get_table_health(
     post,
     path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance",
     tag = "maintenance",
-    request_body = MaintenanceRequest,
-    responses((status = ACCEPTED, body = MaintenanceJob)),
+    request_body = StartMaintenanceRequest,
+    responses((status = ACCEPTED, body = MaintenanceRecord)),
 )]
 async fn start_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
-    Json(request): Json<MaintenanceRequest>,
-) -> ApiResult<(StatusCode, Json<MaintenanceJob>)> {
+    Json(request): Json<StartMaintenanceRequest>,
+) -> ApiResult<(StatusCode, Json<MaintenanceRecord>)> {
     let job = address
         .run(|name| maintenance::start(&session, name, &request))
         .await?;
@@ -104,13 +104,13 @@ async fn list_maintenance(
     get,
     path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance/{jobId}",
     tag = "maintenance",
-    responses((status = OK, body = MaintenanceJob)),
+    responses((status = OK, body = MaintenanceRecord)),
 )]
 async fn get_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
     LastPlaceholder(id): LastPlaceholder,
-) -> ApiResult<Json<MaintenanceJob>> {
+) -> ApiResult<Json<MaintenanceRecord>> {
     let job = address
         .run(|name| maintenance::get(&session, name, &id))
         .await?;

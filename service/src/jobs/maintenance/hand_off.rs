@@ -71,10 +71,13 @@ pub(super) async fn compaction(
         Err("Spark is not given a table with files outside its folders")
     };
     for (reason, files) in &obstacles {
-        journal.note(match spark {
-            Ok(_) => format!("{files} file(s) are for Spark, since {reason}"),
-            Err(why) => format!("Skipped {files} file(s), since {reason}. {why}"),
-        });
+        match spark {
+            Ok(_) => journal.note(format!("{files} file(s) are for Spark, since {reason}")),
+            Err(why) => {
+                let note = format!("Skipped {files} file(s), since {reason}. {why}");
+                journal.skip(note, Some(*files));
+            }
+        }
     }
     let Ok(spark) = spark else {
         return Ok(());
@@ -173,9 +176,11 @@ pub(super) async fn delta(
         .run_cancellable("Checking that its files are its own".into(), check)
         .await?;
     let Some(spark) = &worker.spark else {
-        journal.note(format!(
-            "Skipped the table, since the server never writes to a Delta log. {NO_SPARK}"
-        ));
+        let reason = "the server never writes to a Delta log";
+        journal.skip(
+            format!("Skipped the table, since {reason}. {NO_SPARK}"),
+            None,
+        );
         return Ok(());
     };
     if deed == Deed::OptimizeDelta {

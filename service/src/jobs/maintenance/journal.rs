@@ -10,7 +10,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use nunatak_api_spec::management::{MaintenanceJob, MaintenanceState};
+use nunatak_api_spec::management::{MaintenanceRecord, MaintenanceState, Skipped};
 use nunatak_catalog::custody::Custody;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Location;
@@ -34,7 +34,7 @@ const PAUSE_AFTER_STALL: Duration = Duration::from_secs(10);
 /// The record of a job, as one attempt updates it.
 pub(super) struct Journal<'a> {
     lease: &'a Lease<'a>,
-    pub job: MaintenanceJob,
+    pub job: MaintenanceRecord,
     /// When progress is to be saved next.
     next_save: Instant,
 }
@@ -56,13 +56,14 @@ fn check_open(is_open: bool) -> Result<()> {
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(lease: &'a Lease<'a>, mut job: MaintenanceJob) -> Self {
+    pub fn new(lease: &'a Lease<'a>, mut job: MaintenanceRecord) -> Self {
         // The counts of an earlier attempt are kept, because what it deleted stays deleted. But a
         // dry run finds the same files again, and must not count them twice.
         if job.request.dry_run {
             job.changes = Default::default();
         }
         job.changes.notes.clear();
+        job.skipped.clear();
         Self {
             lease,
             job,
@@ -157,6 +158,15 @@ impl<'a> Journal<'a> {
             MAX_NOTES => notes.push("More was left alone than is listed here".into()),
             _ => {}
         }
+    }
+
+    /// Adds a note about work that the job should have done and could not. Every list of jobs then
+    /// shows that the job has skipped something.
+    pub fn skip(&mut self, note: String, files: Option<u64>) {
+        if self.job.skipped.len() < MAX_NOTES {
+            self.job.skipped.push(Skipped::new(note.clone(), files));
+        }
+        self.note(note);
     }
 
     /// Deletes files and counts them. A dry run only counts them.

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 
 use futures_util::{TryStreamExt, future};
-use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceRequest};
+use nunatak_api_spec::management::{CompactionOptions, MaintenanceOperation, MaintenanceRequest};
 use nunatak_catalog::{Document, ErrorKind, Kind, Result, Snapshots};
 use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::Location;
@@ -285,7 +285,9 @@ impl Pass<'_> {
                 ..Maintained::new(table.catalog, &candidate.name)
             };
             let maintenance = Maintenance::new(store, table);
-            match maintenance.start(task, &job.due.request, requester).await {
+            let options = CompactionOptions::default();
+            let started = maintenance.start(task, &job.due.request, options, requester);
+            match started.await {
                 Ok(_) => return Ok(()),
                 // Another replica, or the other queue, has taken the slot.
                 Err(error) if error.kind == ErrorKind::TooManyRequests => {}

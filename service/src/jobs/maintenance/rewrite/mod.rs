@@ -99,10 +99,11 @@ pub(super) async fn compact(
         .run(version, limits, worker.spark.is_some(), journal)
         .await;
     if job.given_up > 0 {
-        journal.note(format!(
+        let note = format!(
             "Gave up {} file(s), since some of them gained deletes or were removed meanwhile",
             job.given_up
-        ));
+        );
+        journal.skip(note, Some(job.given_up));
     }
     outcome?;
     hand_off::compaction(
