@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry as Slot;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::select::Input;
+use super::input::Input;
 use crate::manifest::{FileKey, Partition};
 use crate::plan::LiveFile;
 
@@ -60,7 +60,7 @@ impl LiveFile {
         }
     }
 
-    fn slim_bytes(&self) -> usize {
+    pub(super) fn slim_bytes(&self) -> usize {
         let entry = &self.entry;
         let left_out = entry.statistics.size_in_memory() + size_of_val(&*entry.split_offsets);
         FILE_BYTES + entry.size_in_memory() - left_out

@@ -54,6 +54,18 @@ pub struct Passes {
     /// The memory for the list of the current pass.
     list: Option<Grant>,
     output_bytes: usize,
+    dangling_deletes: u64,
+}
+
+/// What one pass has found.
+struct Pass {
+    selection: Selection,
+    /// The last file, if another pass has to follow.
+    last: Option<Rank>,
+    /// The number of candidates, and their memory.
+    files: usize,
+    bytes: usize,
+    dangling_deletes: u64,
 }
 
 impl Passes {
@@ -66,6 +78,7 @@ impl Passes {
             is_done: false,
             list: None,
             output_bytes: 0,
+            dangling_deletes: 0,
         }
     }
 
@@ -80,6 +93,12 @@ impl Passes {
         self.output_bytes
     }
 
+    /// Returns how many delete files applied to no data file in the last pass. Any proposal of a
+    /// compaction drops them, even one without groups.
+    pub fn dangling_deletes(&self) -> u64 {
+        self.dangling_deletes
+    }
+
     /// Makes the next pass, over the current snapshot. The groups of the previous pass must be gone
     /// by now, because their memory is used again.
     pub async fn next(&mut self, table: Arc<Document>, manifests: Manifests) -> Result<Selection> {
@@ -91,7 +110,7 @@ impl Passes {
         let workspace = self.workspace.clone();
         let limits = self.limits;
         let files_left = self.files_left;
-        let (selection, after, files, bytes) = thread::run(async move || {
+        let pass = thread::run(async move || {
             let table = table.table()?;
             let wanted = reading_bytes(table, &manifests).await?;
             let reading = workspace.for_manifests(wanted).await?;
@@ -103,23 +122,32 @@ impl Passes {
                 selector.consider(file, deletes);
             })
             .await?;
+            let dangling_deletes = match table.current_snapshot() {
+                Some(snapshot) => selector.dangling_deletes(&*manifests.list(&snapshot).await?),
+                None => 0,
+            };
             let candidates = &mut selector.candidates;
-            let mut after = None;
+            let mut last = None;
             if candidates.len() < files_left {
-                after = candidates.cut();
+                last = candidates.cut();
                 candidates.postponed = 0;
             }
-            let files = candidates.len();
-            let bytes = candidates.bytes;
-            Ok((selector.finish()?, after, files, bytes))
+            Ok(Pass {
+                last,
+                files: candidates.len(),
+                bytes: candidates.bytes,
+                dangling_deletes,
+                selection: selector.finish()?,
+            })
         })
         .await?;
-        list.shrink_to(bytes + self.output_bytes);
+        list.shrink_to(pass.bytes + self.output_bytes);
         self.list = Some(list);
-        self.files_left -= files;
-        self.limits.max_bytes -= selection.groups.iter().map(Group::bytes).sum::<u64>();
-        self.is_done = after.is_none();
-        self.after = after;
-        Ok(selection)
+        self.files_left -= pass.files;
+        self.limits.max_bytes -= pass.selection.groups.iter().map(Group::bytes).sum::<u64>();
+        self.dangling_deletes = pass.dangling_deletes;
+        self.is_done = pass.last.is_none();
+        self.after = pass.last;
+        Ok(pass.selection)
     }
 }

@@ -11,9 +11,9 @@ use std::vec;
 use nunatak_catalog::{Document, ErrorKind, Result};
 use tokio::task::JoinSet;
 
+use super::input::Input;
 use super::memory::GROUPS_AT_ONCE;
 use super::progress::{Progress, Tally, lock};
-use super::select::Input;
 use super::{Compacted, Group, Obstacles, rewrite};
 use crate::Rewriter;
 

@@ -1,28 +1,26 @@
 //! Chooses the files that are worth rewriting, and packs them into groups that each become one
 //! file.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use nunatak_api_spec::scan::{Content, FileFormat};
+use nunatak_api_spec::scan::Content;
 use nunatak_catalog::{Document, Result};
 use nunatak_metadata::properties::size;
 use nunatak_metadata::schema::{Column, Primitive};
 use nunatak_metadata::table::TableMetadata;
 
 use super::candidates::Candidates;
+use super::input::Input;
 use super::memory::{Demand, MAX_LIST_BYTES, out_of_memory};
-use crate::manifest::Entry;
+use crate::manifest::{Entry, FileKey};
+use crate::manifest_list::ManifestList;
 use crate::plan::{LiveFile, Manifests, for_each_file};
 use crate::thread;
 
 // These limits hold however much memory there is.
 pub(super) const MAX_FILES: usize = 100_000;
 const MAX_EQUALITY_DELETES_IN_GROUP: usize = 2_000_000;
-// A file that is not small is still rewritten if it has this many delete files, or if this share of
-// its rows is deleted.
-const MANY_DELETE_FILES: usize = 10;
-const MANY_DELETED_PERCENT: i64 = 30;
 
 /// What a caller can set about the choice of files.
 #[derive(Clone, Copy)]
@@ -33,13 +31,6 @@ pub struct Limits {
     pub min_input_files: usize,
     /// The limit on the total size of the data files that one job reads.
     pub max_bytes: u64,
-}
-
-/// A data file, with the delete files that apply to it.
-#[derive(Clone)]
-pub(super) struct Input {
-    pub file: LiveFile,
-    pub deletes: Vec<LiveFile>,
 }
 
 /// Data files of one partition that are to become one file.
@@ -67,60 +58,6 @@ impl Obstacles {
     }
 }
 
-impl Input {
-    fn bytes(&self) -> u64 {
-        self.file.entry.size.unsigned_abs()
-    }
-
-    fn has_many_deletes(&self) -> bool {
-        // A delete file that does not name this data file may have its rows in others.
-        let is_own = |delete: &&LiveFile| {
-            let deletes = delete.entry.deletes.as_ref();
-            deletes.is_some_and(|deletes| deletes.target.is_some())
-        };
-        let deleted = self
-            .deletes
-            .iter()
-            .filter(is_own)
-            .map(|delete| delete.entry.records)
-            .fold(0, i64::saturating_add);
-        let threshold = self.file.entry.records.saturating_mul(MANY_DELETED_PERCENT);
-        let has_many_deleted_rows = deleted > 0 && deleted.saturating_mul(100) >= threshold;
-        self.deletes.len() >= MANY_DELETE_FILES || has_many_deleted_rows
-    }
-
-    /// Returns why this file cannot be rewritten, as far as the manifests tell. `key_columns` are
-    /// the columns on which we can apply equality deletes.
-    fn obstacle(&self, key_columns: &HashSet<i32>) -> Option<&'static str> {
-        let mut files = self
-            .deletes
-            .iter()
-            .chain([&self.file])
-            .map(|file| &file.entry);
-        files.find_map(|file| {
-            let mut keys = file
-                .deletes
-                .iter()
-                .flat_map(|deletes| &deletes.equality_ids);
-            if file
-                .key_metadata
-                .as_ref()
-                .is_some_and(|key| !key.is_empty())
-            {
-                Some("they are encrypted")
-            } else if matches!(file.format, FileFormat::Avro | FileFormat::Orc) {
-                Some("they, or their delete files, are not Parquet")
-            } else if file.content == Content::EqualityDeletes
-                && !keys.all(|id| key_columns.contains(id))
-            {
-                Some("they have equality deletes on a nested or dropped column")
-            } else {
-                None
-            }
-        })
-    }
-}
-
 impl Group {
     /// Returns the number of data files.
     pub fn files(&self) -> u64 {
@@ -139,13 +76,13 @@ impl Group {
     fn if_worthwhile(mut self, limits: Limits, target: u64) -> Option<Self> {
         // A file that dwarfs the rest is left out. Otherwise a steady trickle of tiny files would
         // have one large file rewritten again and again.
-        let inputs = self.inputs.iter().enumerate();
-        let (index, largest) = inputs.max_by_key(|(_, input)| input.bytes())?;
+        let largest = self.inputs.iter().max_by_key(|input| input.bytes())?;
         let others = self.bytes() - largest.bytes();
         let dwarfs_others =
             largest.bytes() > target / 8 && largest.bytes() > others.saturating_mul(4);
-        if dwarfs_others && !largest.has_many_deletes() {
-            self.inputs.remove(index);
+        if dwarfs_others && !largest.has_costly_deletes() {
+            let key = largest.file.entry.key();
+            self.inputs.retain(|input| input.file.entry.key() != key);
         }
         let has_deletes = || self.inputs.iter().any(|input| !input.deletes.is_empty());
         if self.inputs.len() >= limits.min_input_files || has_deletes() {
@@ -241,6 +178,8 @@ pub(crate) struct Selector<'a> {
     limits: Limits,
     target: u64,
     pub(super) candidates: Candidates,
+    /// The delete files that apply to any data file so far.
+    deletes_in_use: HashSet<FileKey>,
 }
 
 impl<'a> Selector<'a> {
@@ -263,17 +202,29 @@ impl<'a> Selector<'a> {
             limits,
             target,
             candidates,
+            deletes_in_use: HashSet::new(),
         }
+    }
+
+    /// Returns how many of the table's delete files apply to no data file. It is right once all
+    /// data files have been considered.
+    pub fn dangling_deletes(&self, list: &ManifestList) -> u64 {
+        let of_deletes = list.0.iter().filter(|listed| listed.holds_deletes);
+        let counts = of_deletes.filter_map(|listed| listed.live_files);
+        let all = counts.map(i64::unsigned_abs).fold(0, u64::saturating_add);
+        all.saturating_sub(self.deletes_in_use.len() as u64)
     }
 
     pub fn is_small(&self, file: &Entry) -> bool {
         file.size.unsigned_abs() < self.target / 4 * 3
     }
 
-    /// Keeps a file as a candidate if it is small or has many deletes.
+    /// Keeps a file as a candidate if it is small or has costly deletes.
     pub fn consider(&mut self, file: LiveFile, deletes: Vec<LiveFile>) {
-        let input = Input { file, deletes };
-        if self.is_small(&input.file.entry) || input.has_many_deletes() {
+        let input = Input::new(file, deletes);
+        let deletes = input.deletes.iter().map(|delete| delete.entry.key());
+        self.deletes_in_use.extend(deletes);
+        if self.is_small(&input.file.entry) || input.has_costly_deletes() {
             self.candidates.offer(input);
         }
     }
@@ -283,7 +234,14 @@ impl<'a> Selector<'a> {
     fn pack(&self, inputs: Vec<Input>, columns: usize) -> Vec<Group> {
         let mut groups = Vec::<Group>::new();
         let mut room = 0;
+        // A file that was appended twice has two entries, and they can only be removed together.
+        let mut group_of_file = HashMap::<FileKey, usize>::new();
         for input in inputs {
+            let key = input.file.entry.key();
+            if let Some(index) = group_of_file.get(&key) {
+                groups[*index].inputs.push(input);
+                continue;
+            }
             let bytes = input.bytes();
             match groups.last_mut() {
                 Some(group) if bytes <= room => group.inputs.push(input),
@@ -296,6 +254,7 @@ impl<'a> Selector<'a> {
                 }
             }
             room = room.saturating_sub(bytes);
+            group_of_file.insert(key, groups.len() - 1);
         }
         groups
             .into_iter()

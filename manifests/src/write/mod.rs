@@ -42,7 +42,7 @@ use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use crate::compact::{Grant, Workspace};
-use crate::manifest::{Entry, FileKey};
+use crate::manifest::Entry;
 use crate::manifest_list::ListedManifest;
 use crate::plan::{LiveFile, Manifests};
 use crate::reachable::check_complete;
@@ -75,7 +75,8 @@ struct State {
 pub(crate) struct Revision {
     /// The paths of the manifests to rewrite. They must include those that hold the removed files.
     pub manifests: HashSet<String>,
-    pub removed: HashMap<FileKey, LiveFile>,
+    /// Every entry of the files to remove. A file that was appended twice has two.
+    pub removed: Vec<LiveFile>,
     /// The new data files, by the id of their partition spec.
     pub added: BTreeMap<i32, Vec<OutputEntry>>,
 }
@@ -253,7 +254,7 @@ impl Rewriter {
             .flatten()
             .map(|output| &*output.entry)
             .collect();
-        let removed: Vec<&Entry> = revision.removed.values().map(|file| &*file.entry).collect();
+        let removed: Vec<&Entry> = revision.removed.iter().map(|file| &*file.entry).collect();
         let list = self.new_path(
             table,
             Folder::Metadata,

@@ -1,6 +1,6 @@
 //! Writes the manifests of a new snapshot. Reads and writes overlap, as far as the memory allows.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -64,7 +64,7 @@ impl Rewriter {
         &self,
         table: &TableMetadata,
         batch: &[Arc<ListedManifest>],
-        removed: &HashMap<FileKey, LiveFile>,
+        removed: &[LiveFile],
         sizes: Sizes,
         room: usize,
     ) -> Result<Vec<Arc<ListedManifest>>> {
@@ -74,8 +74,8 @@ impl Rewriter {
         let paths: HashSet<_> = batch.iter().map(|listed| &listed.path).collect();
         let mut leaving: Vec<_> = removed
             .iter()
-            .filter(|(_, file)| paths.contains(&file.listed.path))
-            .map(|(key, _)| *key)
+            .filter(|file| paths.contains(&file.listed.path))
+            .map(|file| file.entry.key())
             .collect();
         leaving.sort_unstable();
         let sources = batch
@@ -119,7 +119,7 @@ impl Rewriter {
                     entry: Arc::clone(entry),
                     listed: Arc::clone(listed),
                 })?;
-                outputs.push(if removed.contains_key(&entry.key()) {
+                outputs.push(if key.removed.binary_search(&entry.key()).is_ok() {
                     output.removed_by(self.snapshot_id)
                 } else {
                     output

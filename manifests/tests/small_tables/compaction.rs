@@ -10,7 +10,7 @@ use arrow_array::{
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::{Field, Schema};
 use nunatak_catalog::{ErrorKind, Result};
-use nunatak_manifests::{Compacted, Limits, Proposal, Rewriter, Selection};
+use nunatak_manifests::{Compacted, Limits, Proposal, Rewriter, Selection, health};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::Compression;
@@ -170,13 +170,56 @@ async fn deletes_are_applied_to_older_rows_only_and_then_dropped() {
 #[tokio::test]
 async fn a_delete_file_stays_while_a_file_outside_the_group_needs_it() {
     let mut table = two_files(2);
-    table.commit(&[data("large").sized(1 << 30)]);
+    table.commit(&[File {
+        format: "ORC",
+        ..data("large").sized(1 << 30)
+    }]);
     delete_ids(&mut table, "eq", &[3]);
     let proposal = compact(&mut table).await;
     assert_eq!(proposal.rewritten.delete_files, 0);
     let deletes = table.deletes().await;
     assert!(deletes[0].ends_with(".parquet:"), "{deletes:?}");
     assert_eq!(deletes[1..], ["large: eq"]);
+}
+
+#[tokio::test]
+async fn a_delete_file_that_applies_to_nothing_is_dropped_with_or_without_a_group() {
+    for has_group in [true, false] {
+        let mut table = Table::simple(2);
+        delete_ids(&mut table, "older-than-all-rows", &[1]);
+        append(&mut table, "a", &[1, 2]);
+        delete_position(&mut table, "gone", 0);
+        let proposal = if has_group {
+            append(&mut table, "b", &[3]);
+            compact(&mut table).await
+        } else {
+            let rewriter = table.rewriter();
+            let proposed = rewriter.propose_compaction(table.document(), Arc::new([]));
+            let proposal = proposed.await.unwrap().0.unwrap();
+            table.accept(&proposal);
+            proposal
+        };
+        assert_eq!(proposal.rewritten.delete_files, 2);
+        assert_eq!(rows(&table).await[..2], ["1,a", "2,a"]);
+        let health = health(table.document(), table.manifests()).await.unwrap();
+        assert_eq!(health.delete_files, 0);
+        let rewriter = table.rewriter();
+        let again = rewriter.propose_compaction(table.document(), Arc::new([]));
+        assert!(again.await.unwrap().0.is_none());
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_was_appended_twice_keeps_its_rows_twice() {
+    let mut table = two_files(2);
+    delete_position(&mut table, "a", 0);
+    delete_ids(&mut table, "eq", &[2, 3]);
+    append(&mut table, "a", &[1, 2]);
+    append(&mut table, "b", &[3, 4]);
+    let proposal = compact(&mut table).await;
+    assert_eq!(rows(&table).await, ["4,b", "1,a", "2,a", "3,b", "4,b"]);
+    assert_eq!(proposal.rewritten.data_files, 4);
+    assert_eq!(proposal.snapshot.summary.unwrap()["total-data-files"], "1");
 }
 
 #[tokio::test]
@@ -202,7 +245,8 @@ async fn an_equality_delete_that_is_committed_meanwhile_applies_to_the_new_file(
 
 #[tokio::test]
 async fn any_other_change_to_its_files_gives_the_group_up() {
-    let changes: [fn(&mut Table); 2] = [
+    let changes: [fn(&mut Table); 3] = [
+        |table| append(table, "a", &[1, 2]),
         |table| delete_position(table, "a", 0),
         |table| {
             table.listed.pop();

@@ -78,10 +78,13 @@ async fn a_full_file_is_rewritten_once_it_has_many_deletes() {
     }
     for (files, expected) in [(9, vec![]), (10, vec![(1, 1000)])] {
         let mut table = with_sizes(&[1000]);
-        let deletes = (0..files).map(|index| equality_deletes(format!("eq{index}"), 1));
+        let deletes = (0..files).map(|index| position_deletes(&format!("pos{index}"), None));
         table.commit(&Vec::from_iter(deletes));
         assert_eq!(groups(&table, TARGET_1000).await, expected);
     }
+    let mut table = with_sizes(&[1000]);
+    table.commit(&[equality_deletes("eq", 1)]);
+    assert_eq!(groups(&table, TARGET_1000).await, [(1, 1000)]);
 }
 
 #[tokio::test]

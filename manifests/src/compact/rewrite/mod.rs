@@ -38,9 +38,9 @@ use self::positions::PositionDeletes;
 use self::projection::{Lineage, Projection};
 use self::read::{Context, ParquetFile};
 use self::write::FileWriter;
+use super::input::Input;
 use super::memory::Allowance;
 use super::progress::Tally;
-use super::select::Input;
 use super::{Compacted, Obstacles};
 use crate::Rewriter;
 use crate::manifest::{Entry, FileKey};
@@ -278,7 +278,7 @@ impl<'a> GroupReader<'a> {
                 self.load_deletes(delete).map_err(in_file(&delete.entry))?;
             }
         }
-        let positions = self.positions.take(&entry.path);
+        let positions = self.positions.take(input);
         let lineage = Lineage {
             first_row_id: entry.first_row_id(listed),
             sequence_number: input.file.sequence_number()?,

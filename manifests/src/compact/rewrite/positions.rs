@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 use super::failure;
 use super::fetch::StoredFile;
 use super::read::{Context, ParquetFile};
-use crate::compact::select::Input;
+use crate::compact::input::Input;
 use crate::manifest::FileKey;
 
 const VECTOR_MAGIC: [u8; 4] = [0xd1, 0xd3, 0x39, 0x64];
@@ -38,7 +38,8 @@ struct Target {
 /// The position deletes of one group. A delete file is read once, and only the positions in the
 /// group's own files are kept.
 pub(super) struct PositionDeletes<'a> {
-    by_path: HashMap<&'a str, Target>,
+    /// A file that was appended twice has two targets, to which different deletes may apply.
+    by_path: HashMap<&'a str, Vec<Target>>,
 }
 
 /// Returns the bitmap in a `deletion-vector-v1` blob, which has its length in front and a checksum
@@ -54,28 +55,31 @@ fn parse_vector(blob: &[u8]) -> Option<RoaringTreemap> {
     RoaringTreemap::deserialize_from(body.strip_prefix(&VECTOR_MAGIC)?).ok()
 }
 
+fn sorted_deletes(input: &Input) -> Vec<FileKey> {
+    let keys = input.deletes.iter().map(|delete| delete.entry.key());
+    let mut keys: Vec<_> = keys.collect();
+    keys.sort_unstable();
+    keys
+}
+
 impl<'a> PositionDeletes<'a> {
     pub fn new(inputs: &'a [Input]) -> Self {
-        let targets = inputs.iter().map(|Input { file, deletes }| {
-            let mut deletes: Vec<_> = deletes.iter().map(|delete| delete.entry.key()).collect();
-            deletes.sort_unstable();
-            let target = Target {
-                rows: file.entry.records,
-                deletes,
+        let mut by_path = HashMap::<_, Vec<_>>::new();
+        for input in inputs {
+            let entry = &input.file.entry;
+            by_path.entry(&*entry.path).or_default().push(Target {
+                rows: entry.records,
+                deletes: sorted_deletes(input),
                 positions: Positions::default(),
-            };
-            (&*file.entry.path, target)
-        });
-        Self {
-            by_path: targets.collect(),
+            });
         }
+        Self { by_path }
     }
 
-    /// Returns the data file at `path` if it is in the group and the delete file applies to it.
-    fn target(&mut self, path: &str, delete: FileKey) -> Option<&mut Target> {
-        let target = self.by_path.get_mut(path)?;
-        target.deletes.binary_search(&delete).ok()?;
-        Some(target)
+    /// Returns the group's data files at `path` that the delete file applies to.
+    fn targets(&mut self, path: &str, delete: FileKey) -> impl Iterator<Item = &mut Target> {
+        let targets = self.by_path.get_mut(path).into_iter().flatten();
+        targets.filter(move |target| target.deletes.binary_search(&delete).is_ok())
     }
 
     pub fn load_vector(&mut self, context: &Context, file: &StoredFile) -> Result<()> {
@@ -87,8 +91,8 @@ impl<'a> PositionDeletes<'a> {
         drop(parsing);
         let deletes = file.entry.deletes.as_ref();
         let path = deletes.and_then(|deletes| deletes.target.as_deref());
-        if let Some(target) = self.target(path.unwrap_or_default(), file.entry.key()) {
-            target.positions.deleted |= deleted;
+        for target in self.targets(path.unwrap_or_default(), file.entry.key()) {
+            target.positions.deleted |= &deleted;
             target.positions.account(context)?;
         }
         Ok(())
@@ -111,7 +115,7 @@ impl<'a> PositionDeletes<'a> {
             let rows = rows.map(|(path, position)| Some((path?, position.filter(|at| *at >= 0)?)));
             let rows = rows.collect::<Option<Vec<_>>>().ok_or_else(malformed)?;
             for run in rows.chunk_by(|a, b| a.0 == b.0) {
-                if let Some(target) = self.target(run[0].0, key) {
+                for target in self.targets(run[0].0, key) {
                     let within = run.iter().filter(|(_, position)| *position < target.rows);
                     let positions = within.map(|(_, position)| position.unsigned_abs());
                     target.positions.deleted.extend(positions);
@@ -123,8 +127,13 @@ impl<'a> PositionDeletes<'a> {
     }
 
     /// Takes the positions of a data file, all of whose delete files have been loaded.
-    pub fn take(&mut self, path: &str) -> Positions {
-        let target = self.by_path.remove(path);
+    pub fn take(&mut self, input: &Input) -> Positions {
+        let deletes = sorted_deletes(input);
+        let targets = self.by_path.get_mut(&*input.file.entry.path);
+        let target = targets.and_then(|targets| {
+            let index = targets.iter().position(|each| each.deletes == deletes)?;
+            Some(targets.swap_remove(index))
+        });
         target.map(|target| target.positions).unwrap_or_default()
     }
 }

@@ -100,7 +100,8 @@ pub(super) async fn compact(
         .await;
     if job.given_up > 0 {
         let note = format!(
-            "Gave up {} file(s), since some of them gained deletes or were removed meanwhile",
+            "Gave up {} file(s), since some of them gained deletes, or were removed or appended \
+             again",
             job.given_up
         );
         journal.skip(note, Some(job.given_up));
@@ -202,9 +203,15 @@ impl CompactionJob<'_> {
                 .run_cancellable("Choosing files".into(), select)
                 .await?;
             self.add_obstacles(&selection.obstacles);
+            let is_for_spark = has_spark && !self.obstacles.0.is_empty();
+            // The commit of any group drops the dangling delete files too.
+            if is_for_spark || (passes.is_done() && selection.groups.is_empty()) {
+                self.drop_dangling(&version, passes.dangling_deletes(), journal)
+                    .await?;
+            }
             // If Spark is needed for any file, it gets them all, because it goes through the whole
             // table anyway.
-            if has_spark && !self.obstacles.0.is_empty() {
+            if is_for_spark {
                 return Ok(());
             }
             let groups = selection.groups;
@@ -230,6 +237,24 @@ impl CompactionJob<'_> {
             }
             version = self.table.reload(&mut self.custody).await?;
         }
+    }
+
+    /// Commits a snapshot without the `count` delete files that apply to nothing.
+    async fn drop_dangling(
+        &mut self,
+        version: &Version,
+        count: u64,
+        journal: &mut Journal<'_>,
+    ) -> Result<()> {
+        if journal.job.request.dry_run {
+            journal.job.changes.rewritten.delete_files += count;
+        } else if count > 0 {
+            let manifests = version.manifests.clone();
+            let rewriter = Rewriter::in_workspace(manifests, &self.custody, self.workspace);
+            let change = Change::Compaction(Arc::new([]));
+            commit(self.table, &mut self.custody, journal, &rewriter, change).await?;
+        }
+        Ok(())
     }
 
     /// Rewrites and commits the groups of one pass. If a group fails, those that have finished are

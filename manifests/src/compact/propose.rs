@@ -1,0 +1,214 @@
+//! Checks compacted groups against the table's latest snapshot, and proposes the snapshot that
+//! swaps their files.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use nunatak_api_spec::scan::Content;
+use nunatak_catalog::{Document, Result};
+use nunatak_metadata::table::TableMetadata;
+
+use super::Compacted;
+use super::input::Input;
+use crate::manifest::FileKey;
+use crate::plan::{LiveFile, for_each_file};
+use crate::write::{OutputEntry, Revision, TypedSpec};
+use crate::{Proposal, Rewriter, thread};
+
+/// The memory that a proposal may always spend on delete files that dangled before it.
+const LEAST_DANGLING_BYTES: usize = 1 << 20;
+
+/// All that decides which rows are read from one entry of a data file.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct InputState {
+    file: FileKey,
+    sequence_number: Option<i64>,
+    first_row_id: Option<i64>,
+    /// The delete files whose effect has to be in the new file, because they will not apply to it.
+    applied_deletes: BTreeSet<FileKey>,
+}
+
+/// The entries that the latest snapshot has for each file of the groups. Most files have one.
+type Present = HashMap<FileKey, Vec<Input>>;
+
+fn delete_keys<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> impl Iterator<Item = FileKey> {
+    let deletes = inputs.into_iter().flat_map(|input| &input.deletes);
+    deletes.map(|delete| delete.entry.key())
+}
+
+impl Compacted {
+    /// Whether a delete file will apply to the new file, as an equality delete does if it was
+    /// committed after the inputs were read.
+    fn still_applies(&self, delete: &LiveFile) -> bool {
+        delete.entry.content == Content::EqualityDeletes
+            && delete
+                .sequence_number()
+                .is_ok_and(|number| number > self.sequence_number)
+    }
+
+    fn states_of<'a>(&self, inputs: impl IntoIterator<Item = &'a Input>) -> Vec<InputState> {
+        let state_of = |Input { file, deletes }: &Input| {
+            let applied = deletes.iter().filter(|delete| !self.still_applies(delete));
+            InputState {
+                file: file.entry.key(),
+                sequence_number: file.sequence_number().ok(),
+                first_row_id: file.entry.first_row_id(&file.listed),
+                applied_deletes: applied.map(|delete| delete.entry.key()).collect(),
+            }
+        };
+        let mut states: Vec<_> = inputs.into_iter().map(state_of).collect();
+        states.sort_unstable();
+        states
+    }
+
+    /// Returns every entry that the table now has for the group's files.
+    fn inputs_now<'a>(&self, present: &'a Present) -> Vec<&'a Input> {
+        let keys = self.inputs.iter().map(|input| input.file.entry.key());
+        let keys = BTreeSet::from_iter(keys).into_iter();
+        keys.filter_map(|key| present.get(&key)).flatten().collect()
+    }
+
+    /// Whether the entries `now` have just the rows that were read.
+    fn is_valid(&self, table: &TableMetadata, now: &[&Input]) -> bool {
+        table.format_version() == self.format_version
+            && self.states_of(now.iter().copied()) == self.states_of(&self.inputs)
+    }
+}
+
+impl Rewriter {
+    /// Writes a snapshot on top of `latest` that replaces the files of each group that is still
+    /// valid, and drops the delete files that then apply to nothing. Also returns the number of
+    /// files in the groups that were given up. There is no proposal if nothing would change.
+    pub async fn propose_compaction(
+        self: &Arc<Self>,
+        latest: Arc<Document>,
+        groups: Arc<[Compacted]>,
+    ) -> Result<(Option<Proposal>, u64)> {
+        let rewriter = Arc::clone(self);
+        let in_progress = self.writes.token();
+        thread::run(async move || {
+            let _in_progress = in_progress;
+            let table = latest.table()?;
+            let memory = rewriter.memory_to_propose(table).await?;
+            let (revision, given_up) = rewriter.revision(table, &groups, memory.bytes()).await?;
+            let proposal = rewriter.propose(table, revision, memory.bytes()).await?;
+            Ok((proposal, given_up))
+        })
+        .await
+    }
+
+    /// Finds the groups' files in the current snapshot. Also returns the delete files that apply to
+    /// any other data file.
+    async fn find_inputs(
+        &self,
+        table: &TableMetadata,
+        groups: &[Compacted],
+    ) -> Result<(Present, HashSet<FileKey>)> {
+        let inputs = groups.iter().flat_map(|group| &group.inputs);
+        let mut present: Present = inputs
+            .map(|input| (input.file.entry.key(), Vec::new()))
+            .collect();
+        let mut slim_deletes = HashMap::new();
+        let mut needed = HashSet::new();
+        for_each_file(table, &self.manifests, |file, deletes| {
+            let input = Input::new(file, deletes);
+            let Some(entries) = present.get_mut(&input.file.entry.key()) else {
+                needed.extend(delete_keys([&input]));
+                return;
+            };
+            let slim = |delete: &LiveFile| {
+                let shared = slim_deletes.entry(delete.entry.key());
+                shared.or_insert_with(|| delete.slim()).clone()
+            };
+            entries.push(Input {
+                file: input.file.slim(),
+                deletes: input.deletes.iter().map(slim).collect(),
+            });
+        })
+        .await?;
+        Ok((present, needed))
+    }
+
+    /// Works out which files to add and to remove, and counts the files that are given up.
+    async fn revision(
+        &self,
+        table: &TableMetadata,
+        groups: &[Compacted],
+        room: usize,
+    ) -> Result<(Revision, u64)> {
+        let (present, mut needed) = self.find_inputs(table, groups).await?;
+        let mut revision = Revision::default();
+        let mut given_up = 0;
+        for group in groups {
+            let inputs = group.inputs_now(&present);
+            if !group.is_valid(table, &inputs) {
+                needed.extend(delete_keys(inputs));
+                given_up += group.inputs.len() as u64;
+                continue;
+            }
+            let files = inputs.iter().map(|input| input.file.clone());
+            revision.removed.extend(files);
+            if let Some(output) = &group.output
+                && let Some(first) = inputs.first()
+            {
+                let deletes = inputs.iter().flat_map(|input| &input.deletes);
+                let later = deletes.filter(|delete| group.still_applies(delete));
+                needed.extend(later.map(|delete| delete.entry.key()));
+                let entry =
+                    OutputEntry::added(Arc::clone(output), self.snapshot_id, group.sequence_number);
+                let spec_id = first.file.listed.spec_id;
+                revision.added.entry(spec_id).or_default().push(entry);
+            }
+        }
+        let applied = delete_keys(present.values().flatten()).collect();
+        let room = (room / 4).max(LEAST_DANGLING_BYTES);
+        let unneeded = self.unneeded_deletes(table, &needed, applied, room);
+        revision.removed.extend(unneeded.await?);
+        revision.manifests = revision
+            .removed
+            .iter()
+            .map(|file| file.listed.path.clone())
+            .collect();
+        Ok((revision, given_up))
+    }
+
+    /// Returns the entries of the delete files that are not `needed`: all of those that the groups
+    /// have `applied`, and as many others as fit in `room` bytes.
+    async fn unneeded_deletes(
+        &self,
+        table: &TableMetadata,
+        needed: &HashSet<FileKey>,
+        applied: HashSet<FileKey>,
+        mut room: usize,
+    ) -> Result<Vec<LiveFile>> {
+        let Some(snapshot) = table.current_snapshot() else {
+            return Ok(Vec::new());
+        };
+        let mut chosen = applied;
+        let mut unneeded = Vec::new();
+        for listed in &self.manifests.list(&snapshot).await?.0 {
+            if !listed.holds_deletes || listed.live_files == Some(0) {
+                continue;
+            }
+            // A manifest whose partition values cannot be typed cannot be written again.
+            let Ok(spec) = TypedSpec::new(table, listed.spec_id) else {
+                continue;
+            };
+            for entry in &self.manifests.manifest(listed, &spec.field_ids()).await?.0 {
+                let key = entry.key();
+                if needed.contains(&key) || (room == 0 && !chosen.contains(&key)) {
+                    continue;
+                }
+                let delete = LiveFile {
+                    entry: Arc::clone(entry),
+                    listed: Arc::clone(listed),
+                };
+                if chosen.insert(key) {
+                    room = room.saturating_sub(delete.slim_bytes());
+                }
+                unneeded.push(delete.slim());
+            }
+        }
+        Ok(unneeded)
+    }
+}
