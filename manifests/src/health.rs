@@ -41,7 +41,7 @@ struct Candidates {
 impl Candidates {
     fn offer(
         &mut self,
-        selector: &mut Selector<'_>,
+        selector: &mut Selector,
         file: &LiveFile,
         deletes: &[LiveFile],
     ) -> Result<()> {
@@ -93,7 +93,7 @@ async fn report(
             min_input_files: ADVICE_THRESHOLD,
             max_bytes: u64::MAX,
         },
-    );
+    )?;
     let mut candidates = Candidates {
         deletes: HashMap::new(),
         memory: allowance.charge(0)?,
@@ -120,7 +120,7 @@ async fn report(
         }
     }
 
-    let selection = selector.finish()?;
+    let selection = selector.finish();
     let selected_files: u64 = selection.groups.iter().map(Group::files).sum();
     let skipped_files: u64 = selection.obstacles.0.values().sum();
     let small_manifests = Merges::select(table, manifests).await?.count();

@@ -52,7 +52,8 @@ mod transform;
 mod write;
 
 pub use compact::{
-    Compacted, Compaction, Group, Limits, Obstacles, Passes, Progress, Selection, Workspace,
+    Compacted, Compaction, Group, Limits, Obstacles, Options, Passes, Progress, Selection,
+    Unreadable, Workspace,
 };
 pub use health::health;
 pub use paths::{files_in, manifests_in, missing_manifest};

@@ -257,6 +257,11 @@ impl Entry {
         })
     }
 
+    /// Returns the last part of the file's path.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
     /// Returns the id of the snapshot that added the file.
     pub fn added_by(&self, listed: &ListedManifest) -> Option<i64> {
         self.snapshot_id.or(listed.added_by)

@@ -23,6 +23,7 @@ pub mod authn;
 mod background;
 mod bootstrap;
 mod catalogs;
+mod compaction;
 mod config;
 mod delta;
 mod events;

@@ -2,11 +2,11 @@
 
 import os
 import struct
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from pyiceberg.transforms import IdentityTransform
 
 from support.backends import on_backends
 from support.cli import run_command
@@ -18,6 +18,7 @@ from support.servers import s3
 from support.tables import files_of, ids_in, local_path, new_table, rows
 
 COMPACT = {"operation": "compact"}
+IN_ORC = {"write.format.default": "orc"}
 HEALTH = "catalogs/default/namespaces/ns/tables/t/health"
 
 
@@ -113,24 +114,18 @@ def test_it_says_what_it_skips_without_spark(tmp_path):
         assert "beyond what one job" in run_job(server, COMPACT)["changes"]["notes"][0]
     with Server(tmp_path, root_credential=server.credential, listen=listen) as server:
         changes = run_job(server, COMPACT)["changes"]
-        no_ids, outside = changes["notes"]
-        assert (
-            "Skipped 1 file(s), since they have no field ids" in no_ids
-            and "outside the table's folders" in outside
-        )
-        assert changes["rewritten"]["dataFiles"] == 2 and ids_in(table) == [0, 1, 7, 7]
-        with table.update_sort_order() as order:
-            order.asc("id", IdentityTransform())
-        assert "sort order. Spark is not given a table" in run_job(server, COMPACT)["changes"]["notes"][0]
+        (outside,) = changes["notes"]
+        assert "outside the table's folders. Spark is not given a table" in outside
+        assert changes["rewritten"]["dataFiles"] == 3 and ids_in(table) == [0, 1, 7, 7]
         table.refresh().delete("id = 7")
         table.append(rows(8))
-        assert "sort order. Set NUNATAK_SPARK_CONNECT" in run_job(server, COMPACT)["changes"]["notes"][0]
+        table.transaction().set_properties(IN_ORC).commit_transaction()
+        assert "not Parquet. Set NUNATAK_SPARK_CONNECT" in run_job(server, COMPACT)["changes"]["notes"][0]
 
 
 def test_a_spark_that_is_down_is_named_and_tried_again(tmp_path):
     with Server(tmp_path, spark_connect=f"sc://127.0.0.1:{free_port()}/;token=hush;use_ssl=false") as server:
-        with fragmented_table(server).update_sort_order() as order:
-            order.asc("id", IdentityTransform())
+        fragmented_table(server).transaction().set_properties(IN_ORC).commit_transaction()
         path = f"{jobs_path()}/{server.manage('POST', jobs_path(), COMPACT)['id']}"
         job = wait_until("it has tried", lambda: "error" in (job := server.manage("GET", path)) and job)
         assert job["state"] == "running" and "Cannot reach Spark" in job["error"]
@@ -138,16 +133,84 @@ def test_a_spark_that_is_down_is_named_and_tried_again(tmp_path):
 
 
 @pytest.mark.parametrize("trouble", ["missing", "cut off"])
-def test_a_damaged_file_fails_the_job_and_leaves_no_trace(sqlite_server, trouble):
+def test_a_damaged_file_is_named_and_the_others_are_compacted(sqlite_server, trouble):
     table = fragmented_table(sqlite_server)
-    path = local_path(data_files(table)[0].file_path)
+    damaged = data_files(table)[0]
+    path = local_path(damaged.file_path)
+    whole = path.read_bytes()
     if trouble == "missing":
         path.unlink()
+        cause = "it is not in storage"
     else:
-        path.write_bytes(path.read_bytes()[:-20])
-    before = files_of(table)
+        path.write_bytes(whole[:-20])
+        cause = f"it has {len(whole) - 20} bytes, and its manifest says {len(whole)}"
     job = run_job(sqlite_server, COMPACT)
-    assert job["state"] == "failed" and path.name in job["error"] and files_of(table) == before
+    reason = f"Skipped 1 file(s), since {damaged.file_path} cannot be read: {cause}"
+    assert (job["state"], job["skipped"]) == ("finished", [{"reason": reason, "files": 1}])
+    before = files_of(table)
+    assert run_job(sqlite_server, COMPACT)["skipped"] == job["skipped"] and files_of(table) == before
+    path.write_bytes(whole)
+    assert (len(data_files(table)), ids_in(table)) == (2, [0, 1, 2])
+
+
+@pytest.mark.s3
+def test_an_object_that_is_far_shorter_than_its_manifest_says_is_no_outage(tmp_path):
+    with server_with_proxied_storage(tmp_path) as (server, proxy):
+        table = fragmented_table(server, "lake")
+        path = data_files(table)[0].file_path
+        key = path.removeprefix(f"s3://{proxy.bucket}/")
+        s3.client(proxy.store).put_object(Bucket=proxy.bucket, Key=key, Body=b"")
+        job = run_job(server, COMPACT, "lake")
+        assert f"{path} cannot be read: it has 0 bytes" in job["skipped"][0]["reason"], job
+        assert (job["state"], job["changes"]["rewritten"]["dataFiles"]) == ("finished", 2)
+
+
+def test_a_dictionary_column_and_a_file_that_was_appended_twice_become_one_file(sqlite_server):
+    table = new_table(sqlite_server, schema=pa.schema({"kind": pa.string()}))
+    for kind in "abc":
+        table.append(pa.table({"kind": pa.array([kind]).dictionary_encode()}))
+    assert pa.types.is_dictionary(
+        pyarrow.parquet.read_schema(local_path(data_files(table)[0].file_path))[0].type
+    )
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(data_files(table)[0])
+    job = run_job(sqlite_server, COMPACT)
+    assert (job["changes"]["notes"], len(data_files(table))) == ([], 1)
+    assert table.scan().to_arrow()["kind"].to_pylist() == ["a", "b", "c", "c"]
+
+
+def test_the_command_takes_a_z_order_a_condition_and_all(server):
+    schema = pa.schema({"day": pa.date32(), "id": pa.int64(), "secret": pa.string()})
+    table = new_table(server, schema=schema)
+    with table.update_spec() as spec:
+        spec.add_identity("day")
+    for ids in ([3, 1], [2, 0]):
+        for day in (1, 2):
+            table.append(
+                pa.table({"day": [date(2026, 1, day)] * 2, "id": ids, "secret": ["hush"] * 2}, schema)
+            )
+
+    def compact(*arguments, **options):
+        return run_command(server, "maintain", "default.ns.t", "compact", *arguments, **options)
+
+    for arguments, cause in [
+        (("--where", "day = 2026-01-02"), "go in single quotes"),
+        (("--where", "dya = '2026-01-02'"), "Cannot find field 'dya'"),
+        (("--where", "day = 'tuesday'"), '"tuesday" does not fit day, of type date'),
+        (("--z-order", "id,nope"), "Cannot find field 'nope'"),
+    ]:
+        assert cause in compact(*arguments, status=2)
+    assert "Rewrote 2 data file(s)" in compact("--where", "DAY >= '2026-01-02'", "--z-order", "id, secret")
+    table.refresh()
+    assert table.scan("day = '2026-01-02'").to_arrow()["id"].to_pylist() == [0, 1, 2, 3]
+    assert len(data_files(table)) == 3
+
+    with table.update_schema() as update:
+        update.delete_column("secret")
+    assert "Rewrote 3 data file(s), 0.0 MB, as 2" in compact("--all")
+    run_job(server, {"operation": "expire-snapshots", "olderThanMs": 0})
+    stored = list(local_path(table.location()).rglob("*.parquet"))
+    assert [pyarrow.parquet.read_schema(path).names for path in stored] == [["day", "id"]] * 2
 
 
 @on_backends("hadoop-files", "glue", "hive2", "jdbc-sqlite", "nessie", "nunatak")

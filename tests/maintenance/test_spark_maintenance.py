@@ -86,24 +86,16 @@ def metadata(lake, ns):
 
 @pytest.fixture
 def delete_by_key(spark, lake, ns, metadata):
-    """Spark's SQL never writes an equality delete, so this commits one through the library in its JVM."""
-
     def delete(key):
         content = io.BytesIO()
         path = f"{metadata()['location']}/data/{uuid.uuid4()}.parquet"
         schema = pa.schema([pa.field("id", pa.int64(), metadata={"PARQUET:field_id": "1"})])
         pyarrow.parquet.write_table(pa.table({"id": [key]}, schema), content)
         s3.client(lake.store).put_object(Bucket=lake.bucket, Key=lake.key(path), Body=content.getvalue())
-        iceberg = spark._jvm.org.apache.iceberg
-        columns = spark._sc._gateway.new_array(spark._jvm.int, 1)
-        table = iceberg.spark.Spark3Util.loadIcebergTable(spark._jsparkSession, f"lake.{ns}.t")
-        columns[0] = 1
-        file = (
-            iceberg.FileMetadata.deleteFileBuilder(table.specs()[0]).ofEqualityDeletes(columns).withPath(path)
+        table = spark._jvm.org.apache.iceberg.spark.Spark3Util.loadIcebergTable(
+            spark._jsparkSession, f"lake.{ns}.t"
         )
-        table.newRowDelta().addDeletes(
-            file.withFileSizeInBytes(content.tell()).withRecordCount(1).build()
-        ).commit()
+        engines.commit_equality_deletes(spark, table, path, content.tell(), rows=1, column_id=1)
 
     return delete
 
@@ -208,15 +200,17 @@ def test_a_row_that_is_deleted_during_a_compaction_stays_deleted(sql, lake, ns, 
 
 
 def sorted_table(lake, catalog, name):
+    """Makes a table that the server leaves to Spark, because its new files are to be ORC."""
     table = new_table(lake.server, catalog, name)
     for first in (5, 3):
         table.append(rows(first, -first))
     with table.update_sort_order() as order:
         order.asc("id", IdentityTransform())
+    table.transaction().set_properties({"write.format.default": "orc"}).commit_transaction()
     return table
 
 
-def test_a_sorted_table_goes_to_spark_whatever_its_name(lake, ns):
+def test_an_orc_table_goes_to_spark_whatever_its_name(lake, ns):
     name = "o'b`r\\é $HOME {x}; --😀"
     table = sorted_table(lake, "lake", f"{ns}.{name}")
     address = ("lake", f"{ns}.{quote(name)}")
@@ -230,6 +224,19 @@ def test_a_sorted_table_goes_to_spark_whatever_its_name(lake, ns):
         "a variable in the name"
         in run_job(lake.server, COMPACT, "lake", f"{ns}.{quote('${env:HOME}')}")["error"]
     )
+
+
+def test_spark_is_given_the_z_order_the_condition_and_all(sql, lake, ns):
+    orc = "TBLPROPERTIES ('write.format.default' = 'orc')"
+    sql(f"CREATE TABLE t (`the id` INT, n INT, kind STRING) USING iceberg PARTITIONED BY (kind) {orc}")
+    sql("INSERT INTO t VALUES (2, 2, 'it\\'s'), (1, 1, 'it\\'s'), (3, 3, 'other')")
+    files = "SELECT _file FROM t ORDER BY n"
+    before = sql(files)
+    request = COMPACT | {"zOrder": ["the id", "n"], "where": "kind = 'it''s'", "all": True}
+    job = run_job(lake.server, request, "lake", f"{ns}.t")
+    assert job["state"] == "finished", job
+    assert [old == new for old, new in zip(before, sql(files), strict=True)] == [False, False, True]
+    assert sql("SELECT n FROM t WHERE n < 3") == [(1,), (2,)]
 
 
 def test_spark_is_not_let_loose_on_another_table_of_the_same_name(lake, ns):

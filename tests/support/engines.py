@@ -151,6 +151,15 @@ def spark_rows(session, statement):
     return [tuple(row) for row in session.sql(statement).collect()]
 
 
+def commit_equality_deletes(session, java_table, location, size, rows, column_id):
+    """Spark's SQL never writes an equality delete, so this commits a file through the library in its JVM."""
+    columns = session._sc._gateway.new_array(session._jvm.int, 1)
+    columns[0] = column_id
+    file = session._jvm.org.apache.iceberg.FileMetadata.deleteFileBuilder(java_table.specs()[0])
+    file = file.ofEqualityDeletes(columns).withPath(location).withFileSizeInBytes(size).withRecordCount(rows)
+    java_table.newRowDelta().addDeletes(file.build()).commit()
+
+
 @contextlib.contextmanager
 def running_trino(folder, lake):
     """Starts Trino, and yields a function that runs a statement and returns its rows."""

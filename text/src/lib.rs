@@ -5,6 +5,7 @@
 //! spelling once. It also holds the escaping that keeps users' text from acting on a terminal or on
 //! an engine's SQL.
 
+pub mod condition;
 pub mod display;
 pub mod dotted;
 pub mod quantity;

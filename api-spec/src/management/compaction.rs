@@ -16,7 +16,7 @@ pub struct CompactionOptions {
     /// The columns of the z-order.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub z_order: Option<Vec<String>>,
-    /// Only the partitions that may have such rows are compacted.
+    /// Only the files that may have such rows are compacted.
     #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
     /// Every file is rewritten, whatever its size.
@@ -64,8 +64,8 @@ pub struct StartMaintenanceRequest {
     /// property `nunatak.compaction.z-order`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub z_order: Option<Vec<String>>,
-    /// For `compact`: a condition as in SQL, such as `day >= '2026-01-01'`. Only the partitions
-    /// that may have such rows are compacted.
+    /// For `compact`: a condition as in SQL, such as `day >= '2026-01-01'`. Only the files that
+    /// may have such rows, by their partitions and their bounds, are compacted.
     #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
     /// For `compact`: rewrite every file, whatever its size.

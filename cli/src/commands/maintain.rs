@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use nunatak_api_spec::management::{
     MaintenanceChanges, MaintenanceJob, MaintenanceOperation, MaintenanceRequest, MaintenanceState,
-    Rewritten,
+    Rewritten, StartMaintenanceRequest,
 };
 use nunatak_text::display::one_line;
 use nunatak_text::quantity::{byte_count, duration_with_unit};
@@ -23,6 +23,7 @@ use crate::session::{Session, SessionArgs};
 #[derive(Args)]
 #[command(after_help = examples(&[
     "maintain lake.shop.orders compact",
+    "maintain lake.shop.orders compact --z-order customer,day --where \"day >= '2026-01-01'\"",
     "maintain lake.shop.orders expire-snapshots --older-than 3d --retain-last 5 --dry-run",
 ]))]
 pub struct MaintainArgs {
@@ -42,6 +43,15 @@ pub struct MaintainArgs {
     /// Of a compacted file, such as 256MB [default: the table's setting]
     #[arg(long, value_name = "SIZE", value_parser = byte_count)]
     target_size: Option<u64>,
+    /// Cluster compacted rows by these columns, such as a,b [default: the table's order]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    z_order: Option<Vec<String>>,
+    /// Compact only the files that may have such rows, as in "day >= '2026-01-01'"
+    #[arg(long = "where", value_name = "CONDITION")]
+    condition: Option<String>,
+    /// Compact every file, whatever its size
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     session: SessionArgs,
 }
@@ -64,13 +74,14 @@ fn milliseconds(text: &str) -> std::result::Result<u64, String> {
 pub async fn run(args: MaintainArgs) -> Result<()> {
     let Session { mut client, output } = args.session.log_in().await?;
     let jobs_path = FullName::parse(&args.table)?.maintenance_path();
-    let request = MaintenanceRequest {
-        dry_run: args.dry_run,
-        older_than_ms: args.older_than_ms,
-        retain_last: args.retain_last,
-        target_file_size_bytes: args.target_size,
-        ..args.operation.into()
-    };
+    let mut request = StartMaintenanceRequest::from(args.operation);
+    request.dry_run = args.dry_run;
+    request.older_than_ms = args.older_than_ms;
+    request.retain_last = args.retain_last;
+    request.target_file_size_bytes = args.target_size;
+    request.z_order = args.z_order;
+    request.condition = args.condition;
+    request.all = args.all;
     let mut job: Reply<MaintenanceJob> = client.send(Method::POST, &jobs_path, &request).await?;
     let dry_run_note = text_if(args.dry_run, ", a dry run: nothing is changed");
     output.text(format!("Job {}{dry_run_note}", job.id));
@@ -139,7 +150,9 @@ fn describe_rewritten(rewritten: &Rewritten, request: &MaintenanceRequest) -> St
     if request.operation == MaintenanceOperation::Compact {
         let megabytes = *bytes as f64 / f64::from(1 << 20);
         let files = format!("{data_files} data file(s), {megabytes:.1} MB, as {new_data_files}");
-        if request.dry_run {
+        if request.dry_run && *delete_files > 0 {
+            format!("Would rewrite {files}, and remove {delete_files} delete file(s)")
+        } else if request.dry_run {
             format!("Would rewrite {files}")
         } else {
             format!("Rewrote {files}, and removed {delete_files} delete file(s)")

@@ -42,7 +42,7 @@ pub(super) struct Candidates {
     deletes: HashMap<FileKey, (LiveFile, usize)>,
     arrivals: u64,
     pub bytes: usize,
-    /// How many files are left to a later pass.
+    /// How many files are left to a later pass, of those that Spark could take instead.
     pub postponed: u64,
     /// How many files have so many delete files that they fit in no pass.
     pub too_large: u64,
@@ -113,7 +113,7 @@ impl Candidates {
             return;
         }
         if self.before.as_ref().is_some_and(|before| rank >= *before) {
-            self.postponed += 1;
+            self.postponed += u64::from(!input.only_needs_sorting);
             return;
         }
         input.file = input.file.slim();
@@ -137,7 +137,7 @@ impl Candidates {
             return;
         };
         self.before = Some(rank);
-        self.postponed += 1;
+        self.postponed += u64::from(!input.only_needs_sorting);
         self.bytes -= input.own_bytes();
         for delete in &input.deletes {
             if let Slot::Occupied(mut slot) = self.deletes.entry(delete.entry.key()) {

@@ -1,8 +1,6 @@
 //! A data file that may be rewritten, with its deletes.
 
-use std::collections::HashSet;
-
-use nunatak_api_spec::scan::{Content, FileFormat};
+use nunatak_api_spec::scan::Content;
 
 use super::PREFIX;
 use crate::plan::LiveFile;
@@ -17,6 +15,10 @@ const MANY_DELETED_PERCENT: i64 = 30;
 pub(super) struct Input {
     pub file: LiveFile,
     pub deletes: Vec<LiveFile>,
+    /// Whether the file is rewritten even with no other file and no deletes.
+    pub is_due: bool,
+    /// Whether the file would be left alone if its rows were in order.
+    pub only_needs_sorting: bool,
 }
 
 /// Whether a position delete file that applies to a data file by its partition cannot name that
@@ -25,10 +27,9 @@ pub(super) struct Input {
 /// used up.
 fn is_older_than_output(delete: &LiveFile, data: &LiveFile) -> bool {
     let committed = |file: &LiveFile| file.entry.file_sequence_number(&file.listed);
-    let name = data.entry.path.rsplit('/').next().unwrap_or_default();
     delete.entry.content == Content::PositionDeletes
         && !names_one_file(delete)
-        && name.starts_with(PREFIX)
+        && data.entry.name().starts_with(PREFIX)
         && committed(delete)
             .zip(committed(data))
             .is_some_and(|(delete, data)| delete < data)
@@ -43,7 +44,12 @@ impl Input {
     /// `deletes` are those that a scan would apply to the file.
     pub fn new(file: LiveFile, mut deletes: Vec<LiveFile>) -> Self {
         deletes.retain(|delete| !is_older_than_output(delete, &file));
-        Self { file, deletes }
+        Self {
+            file,
+            deletes,
+            is_due: false,
+            only_needs_sorting: false,
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -66,34 +72,8 @@ impl Input {
             || self.deletes.iter().any(is_equality)
     }
 
-    /// Returns why this file cannot be rewritten, as far as the manifests tell. `key_columns` are
-    /// the columns on which we can apply equality deletes.
-    pub fn obstacle(&self, key_columns: &HashSet<i32>) -> Option<&'static str> {
-        let mut files = self
-            .deletes
-            .iter()
-            .chain([&self.file])
-            .map(|file| &file.entry);
-        files.find_map(|file| {
-            let mut keys = file
-                .deletes
-                .iter()
-                .flat_map(|deletes| &deletes.equality_ids);
-            if file
-                .key_metadata
-                .as_ref()
-                .is_some_and(|key| !key.is_empty())
-            {
-                Some("they are encrypted")
-            } else if matches!(file.format, FileFormat::Avro | FileFormat::Orc) {
-                Some("they, or their delete files, are not Parquet")
-            } else if file.content == Content::EqualityDeletes
-                && !keys.all(|id| key_columns.contains(id))
-            {
-                Some("they have equality deletes on a nested or dropped column")
-            } else {
-                None
-            }
-        })
+    /// Returns the data file and then its delete files, which is the order that they are opened in.
+    pub fn files(&self) -> impl Iterator<Item = &LiveFile> {
+        [&self.file].into_iter().chain(&self.deletes)
     }
 }

@@ -197,12 +197,14 @@ impl Allowance {
         self.grant.bytes()
     }
 
-    /// For footers, pages, deletes and the batch that is being decoded.
+    /// For footers, pages, deletes and the batch that is being decoded. After a sort, it is for the
+    /// runs that are merged.
     pub fn for_reading(&self) -> usize {
         self.bytes() / 16 * 7
     }
 
-    /// For the row group, the footer and the upload.
+    /// For the row group, the footer and the upload. Until a sort has seen all rows, it is for the
+    /// run that is being collected.
     pub fn for_writing(&self) -> usize {
         self.bytes() / 16 * 7
     }

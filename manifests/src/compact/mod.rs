@@ -3,7 +3,7 @@
 //! It has three steps, and other writers may commit at any time between them.
 //!
 //! 1. [`Passes`] choose files from the current snapshot, and pack them into [`Group`]s.
-//! 2. A [`Compaction`] writes the live rows of each group into one new file.
+//! 2. A [`Compaction`] writes the live rows of each group into new files, in the table's [`order`].
 //! 3. [`Rewriter::propose_compaction`] makes a snapshot that swaps the old files for the new ones.
 //!    It is repeated for each attempt to commit, and checks each group against the latest snapshot.
 //!    The groups of one selection may be committed in several snapshots. Each of them also drops
@@ -17,9 +17,14 @@
 //! After any other change to a group's files or to their deletes, the group is given up, and its
 //! old files stay.
 
+mod attempt;
 mod candidates;
+mod group;
 mod input;
 mod memory;
+mod obstacles;
+mod options;
+mod order;
 mod passes;
 mod progress;
 mod propose;
@@ -34,20 +39,12 @@ mod share;
 mod rewrite {
     use std::sync::Arc;
 
-    use nunatak_catalog::{Document, ErrorKind, Result};
+    use nunatak_catalog::{ErrorKind, Result};
 
-    use super::input::Input;
-    use super::memory::Allowance;
-    use super::progress::Tally;
-    use crate::{Compacted, Rewriter};
+    use super::attempt::Attempt;
+    use crate::Compacted;
 
-    pub(super) async fn compact(
-        _: &Arc<Rewriter>,
-        _: &Arc<Document>,
-        _: &Arc<[Input]>,
-        _: &Arc<Allowance>,
-        _: &Arc<Tally>,
-    ) -> Result<Compacted> {
+    pub(super) async fn compact(_: &Arc<Attempt>) -> Result<Compacted> {
         Err(ErrorKind::Unsupported
             .with("Cannot rewrite data files: this build lacks the Cargo feature `compaction`"))
     }
@@ -55,15 +52,19 @@ mod rewrite {
 
 use std::sync::Arc;
 
+pub use attempt::Unreadable;
+pub use group::Group;
 use input::Input;
 pub use memory::Workspace;
 use nunatak_catalog::{Document, ErrorKind, Result};
 use nunatak_metadata::table::TableMetadata;
+pub use obstacles::Obstacles;
+pub use options::Options;
 pub use passes::Passes;
 pub use progress::Progress;
 pub use run::Compaction;
 pub(crate) use select::Selector;
-pub use select::{Group, Limits, Obstacles, Selection};
+pub use select::{Limits, Selection};
 pub(crate) use share::Grant;
 
 use crate::Rewriter;
@@ -72,35 +73,34 @@ use crate::manifest::Entry;
 /// How the name of every data file that a compaction writes begins.
 const PREFIX: &str = "compacted-";
 
-/// A group whose rows are in a new file, which no snapshot names yet.
+/// A group whose rows are in new files, which no snapshot names yet.
 pub struct Compacted {
     inputs: Vec<Input>,
-    /// The new file, or `None` if every row had been deleted.
-    output: Option<Arc<Entry>>,
+    /// The new files. There is none if every row had been deleted.
+    outputs: Vec<Arc<Entry>>,
     /// The table's format version when the inputs were read.
     format_version: u8,
     /// The sequence number of the snapshot from which the inputs were read.
     sequence_number: i64,
     /// The files of the group that turned out to be unsuitable, and were left as they are.
     pub obstacles: Obstacles,
+    /// One item for each file of the group that was left because of damage.
+    pub unreadable: Vec<Unreadable>,
 }
 
 impl Compacted {
-    fn new(
-        table: &TableMetadata,
-        inputs: Vec<Input>,
-        output: Option<Entry>,
-        obstacles: Obstacles,
-    ) -> Self {
+    /// Starts with no file read and none written.
+    fn new(table: &TableMetadata) -> Self {
         Self {
-            inputs,
-            output: output.map(Arc::new),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
             format_version: table.format_version(),
             sequence_number: table
                 .current_snapshot()
                 .and_then(|snapshot| snapshot.sequence_number)
                 .unwrap_or(0),
-            obstacles,
+            obstacles: Obstacles::default(),
+            unreadable: Vec::new(),
         }
     }
 
@@ -112,12 +112,13 @@ impl Compacted {
 
     /// Returns the memory that this takes beyond what its group took.
     pub fn size_in_memory(&self) -> usize {
-        self.output.as_deref().map_or(0, Entry::size_in_memory)
+        let sizes = self.outputs.iter().map(|output| output.size_in_memory());
+        sizes.sum()
     }
 }
 
 impl Rewriter {
-    /// Writes the live rows of a group's files into one new file, and commits nothing. `table` is
+    /// Writes the live rows of a group's files into new files, and commits nothing. `table` is
     /// the version of the table in which the group was selected.
     ///
     /// It fails with `ErrorKind::TooLarge` if the group does not fit in the rewriter's memory.
@@ -145,7 +146,7 @@ impl Rewriter {
     /// Takes over the new files of `groups` from the rewriter that wrote them. This rewriter's
     /// [`Self::clean_up`] is then the one that keeps or deletes them.
     pub fn adopt(&self, writer: &Self, groups: &[Compacted]) {
-        let outputs = groups.iter().filter_map(|group| group.output.as_deref());
+        let outputs = groups.iter().flat_map(|group| &group.outputs);
         self.take_files(writer, &outputs.map(|output| &*output.path).collect());
     }
 }

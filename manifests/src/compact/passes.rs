@@ -7,9 +7,10 @@ use nunatak_catalog::{Document, Result};
 use nunatak_metadata::table::TableMetadata;
 
 use super::candidates::{Candidates, Rank};
+use super::options::Scope;
 use super::select::{MAX_FILES, Selector};
 use super::share::Grant;
-use super::{Group, Limits, Selection, Workspace};
+use super::{Group, Limits, Options, Selection, Workspace};
 use crate::manifest_list::ListedManifest;
 use crate::plan::{Manifests, for_each_file};
 use crate::thread;
@@ -47,6 +48,8 @@ pub struct Passes {
     workspace: Workspace,
     /// The job's limits, less what the passes so far have used.
     limits: Limits,
+    /// What the next pass is asked for.
+    pub options: Options,
     files_left: usize,
     /// The last file of the previous pass.
     after: Option<Rank>,
@@ -55,6 +58,7 @@ pub struct Passes {
     list: Option<Grant>,
     output_bytes: usize,
     dangling_deletes: u64,
+    unsorted_left: u64,
 }
 
 /// What one pass has found.
@@ -66,6 +70,7 @@ struct Pass {
     files: usize,
     bytes: usize,
     dangling_deletes: u64,
+    unsorted_left: u64,
 }
 
 impl Passes {
@@ -73,12 +78,14 @@ impl Passes {
         Self {
             workspace: workspace.clone(),
             limits,
+            options: Options::default(),
             files_left: MAX_FILES,
             after: None,
             is_done: false,
             list: None,
             output_bytes: 0,
             dangling_deletes: 0,
+            unsorted_left: 0,
         }
     }
 
@@ -99,6 +106,11 @@ impl Passes {
         self.dangling_deletes
     }
 
+    /// Returns how many files that are out of order the passes so far have left to a later job.
+    pub fn unsorted_left(&self) -> u64 {
+        self.unsorted_left
+    }
+
     /// Makes the next pass, over the current snapshot. The groups of the previous pass must be gone
     /// by now, because their memory is used again.
     pub async fn next(&mut self, table: Arc<Document>, manifests: Manifests) -> Result<Selection> {
@@ -109,6 +121,7 @@ impl Passes {
         let candidates = Candidates::new(self.files_left, room, self.after.clone());
         let workspace = self.workspace.clone();
         let limits = self.limits;
+        let options = self.options.clone();
         let files_left = self.files_left;
         let pass = thread::run(async move || {
             let table = table.table()?;
@@ -117,9 +130,16 @@ impl Passes {
             if wanted <= FEW_MANIFEST_BYTES.min(reading.bytes()) {
                 warm_cache(table, &manifests).await?;
             }
-            let mut selector = Selector::with_candidates(table, limits, candidates);
+            options.check(table)?;
+            let filter = options.bound_filter(table)?;
+            let scope = Scope::new(table, &filter)?;
+            let mut selector = Selector::with_options(table, limits, options, candidates)?;
             for_each_file(table, &manifests, |file, deletes| {
-                selector.consider(file, deletes);
+                if scope.includes(&file) {
+                    selector.consider(file, deletes);
+                } else {
+                    selector.pass_over(file, deletes);
+                }
             })
             .await?;
             let dangling_deletes = match table.current_snapshot() {
@@ -137,7 +157,8 @@ impl Passes {
                 files: candidates.len(),
                 bytes: candidates.bytes,
                 dangling_deletes,
-                selection: selector.finish()?,
+                selection: selector.finish(),
+                unsorted_left: selector.unsorted_left,
             })
         })
         .await?;
@@ -146,6 +167,7 @@ impl Passes {
         self.files_left -= pass.files;
         self.limits.max_bytes -= pass.selection.groups.iter().map(Group::bytes).sum::<u64>();
         self.dangling_deletes = pass.dangling_deletes;
+        self.unsorted_left += pass.unsorted_left;
         self.is_done = pass.last.is_none();
         self.after = pass.last;
         Ok(pass.selection)

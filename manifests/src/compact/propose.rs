@@ -47,7 +47,7 @@ impl Compacted {
     }
 
     fn states_of<'a>(&self, inputs: impl IntoIterator<Item = &'a Input>) -> Vec<InputState> {
-        let state_of = |Input { file, deletes }: &Input| {
+        let state_of = |Input { file, deletes, .. }: &Input| {
             let applied = deletes.iter().filter(|delete| !self.still_applies(delete));
             InputState {
                 file: file.entry.key(),
@@ -120,10 +120,8 @@ impl Rewriter {
                 let shared = slim_deletes.entry(delete.entry.key());
                 shared.or_insert_with(|| delete.slim()).clone()
             };
-            entries.push(Input {
-                file: input.file.slim(),
-                deletes: input.deletes.iter().map(slim).collect(),
-            });
+            let deletes = input.deletes.iter().map(slim).collect();
+            entries.push(Input::new(input.file.slim(), deletes));
         })
         .await?;
         Ok((present, needed))
@@ -148,17 +146,17 @@ impl Rewriter {
             }
             let files = inputs.iter().map(|input| input.file.clone());
             revision.removed.extend(files);
-            if let Some(output) = &group.output
-                && let Some(first) = inputs.first()
-            {
-                let deletes = inputs.iter().flat_map(|input| &input.deletes);
-                let later = deletes.filter(|delete| group.still_applies(delete));
-                needed.extend(later.map(|delete| delete.entry.key()));
-                let entry =
-                    OutputEntry::added(Arc::clone(output), self.snapshot_id, group.sequence_number);
-                let spec_id = first.file.listed.spec_id;
-                revision.added.entry(spec_id).or_default().push(entry);
-            }
+            let Some(first) = inputs.first().filter(|_| !group.outputs.is_empty()) else {
+                continue;
+            };
+            let deletes = inputs.iter().flat_map(|input| &input.deletes);
+            let later = deletes.filter(|delete| group.still_applies(delete));
+            needed.extend(later.map(|delete| delete.entry.key()));
+            let entries = group.outputs.iter().map(|output| {
+                OutputEntry::added(Arc::clone(output), self.snapshot_id, group.sequence_number)
+            });
+            let spec_id = first.file.listed.spec_id;
+            revision.added.entry(spec_id).or_default().extend(entries);
         }
         let applied = delete_keys(present.values().flatten()).collect();
         let room = (room / 4).max(LEAST_DANGLING_BYTES);

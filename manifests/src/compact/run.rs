@@ -11,14 +11,16 @@ use std::vec;
 use nunatak_catalog::{Document, ErrorKind, Result};
 use tokio::task::JoinSet;
 
+use super::attempt::{Attempt, Damage};
+use super::group::is_worthwhile;
 use super::input::Input;
 use super::memory::GROUPS_AT_ONCE;
 use super::progress::{Progress, Tally, lock};
-use super::{Compacted, Group, Obstacles, rewrite};
+use super::{Compacted, Group, rewrite};
 use crate::Rewriter;
 
-/// Halves of a smaller group would not merge anything.
-const FEWEST_FILES_TO_HALVE: usize = 4;
+const FEWEST_FILES_TO_MERGE: usize = 2;
+const FEWEST_FILES_TO_HALVE: usize = 2 * FEWEST_FILES_TO_MERGE;
 
 /// What the groups of one job share.
 pub(super) struct Shared {
@@ -45,8 +47,27 @@ fn size_of(inputs: &[Input]) -> Progress {
     }
 }
 
-fn has_deletes(input: &Input) -> bool {
-    !input.deletes.is_empty()
+/// Makes a try, and repeats it for each file that turns out to be damaged when some of its rows or
+/// deletes are already in use.
+async fn compact_what_is_readable(attempt: &Arc<Attempt>, start: Progress) -> Result<Compacted> {
+    loop {
+        attempt.tally.move_to(start);
+        let damaged = attempt.damage.files();
+        match rewrite::compact(attempt).await {
+            Err(error)
+                if error.kind == ErrorKind::BadRequest && attempt.damage.files() > damaged => {}
+            Err(error) => return Err(error),
+            Ok(mut part) => {
+                // A copy of the one file that is left would be made again by every job.
+                let has_left_some = part.inputs.len() < attempt.group.inputs.len();
+                if has_left_some && !is_worthwhile(&part.inputs, FEWEST_FILES_TO_MERGE) {
+                    part.inputs.clear();
+                    part.outputs.clear();
+                }
+                return Ok(part);
+            }
+        }
+    }
 }
 
 impl Compaction {
@@ -116,7 +137,7 @@ impl Shared {
         Tally::new(Arc::clone(&self.progress))
     }
 
-    /// Rewrites a group into one file, with as much memory as that takes. Fails with
+    /// Rewrites a group, with as much memory as that takes. Fails with
     /// `ErrorKind::TooLarge` if there is not that much. `start` is where `tally` stands before it.
     pub async fn compact(
         &self,
@@ -125,16 +146,23 @@ impl Shared {
         start: Progress,
     ) -> Result<Compacted> {
         let demand = group.demand();
-        let inputs = Arc::from(&group.inputs[..]);
+        let group = Arc::new(group.with_inputs(group.inputs.clone()));
+        let damage = Arc::<Damage>::default();
         let workspace = &self.rewriter.workspace;
         let mut failed = None;
         loop {
             let allowance = workspace.for_a_group(&self.turnstile, &demand, failed);
-            let allowance = Arc::new(allowance.await?);
-            tally.move_to(start);
-            match rewrite::compact(&self.rewriter, &self.table, &inputs, &allowance, tally).await {
-                Err(error) if error.kind == ErrorKind::TooLarge && !allowance.is_last => {
-                    failed = Some(allowance.bytes());
+            let attempt = Arc::new(Attempt {
+                rewriter: Arc::clone(&self.rewriter),
+                table: Arc::clone(&self.table),
+                group: Arc::clone(&group),
+                allowance: Arc::new(allowance.await?),
+                tally: Arc::clone(tally),
+                damage: Arc::clone(&damage),
+            });
+            match compact_what_is_readable(&attempt, start).await {
+                Err(error) if error.kind == ErrorKind::TooLarge && !attempt.allowance.is_last => {
+                    failed = Some(attempt.allowance.bytes());
                 }
                 outcome => return outcome,
             }
@@ -150,10 +178,7 @@ impl Shared {
         if group.inputs.len() == 1 {
             return Ok(true);
         }
-        let alone = Group {
-            inputs: vec![input.clone()],
-            columns: group.columns,
-        };
+        let alone = group.with_inputs(vec![input.clone()]);
         let uncounted = Tally::new(Arc::default());
         match self.compact(&alone, &uncounted, Progress::default()).await {
             Ok(_) => Ok(false),
@@ -177,27 +202,21 @@ impl Shared {
                         // The unread files come first, so that the others are not read again for
                         // each further file that is too large.
                         group.inputs.rotate_left(reached);
-                        let rest = Group {
-                            inputs: group.inputs.split_off(1),
-                            columns: group.columns,
-                        };
-                        if rest.inputs.len() > 1 || rest.inputs.iter().any(has_deletes) {
-                            pending.push(rest);
+                        let rest = group.inputs.split_off(1);
+                        if is_worthwhile(&rest, FEWEST_FILES_TO_MERGE) {
+                            pending.push(group.with_inputs(rest));
                         } else {
-                            done.add(size_of(&rest.inputs));
+                            done.add(size_of(&rest));
                         }
                     } else if group.inputs.len() >= FEWEST_FILES_TO_HALVE {
-                        pending.push(Group {
-                            inputs: group.inputs.split_off(group.inputs.len() / 2),
-                            columns: group.columns,
-                        });
+                        let half = group.inputs.split_off(group.inputs.len() / 2);
+                        pending.push(group.with_inputs(half));
                         pending.push(group);
                         continue;
                     }
-                    let mut obstacles = Obstacles::default();
-                    obstacles.add(&error.message, group.files());
-                    let table = self.table.table()?;
-                    parts.push(Compacted::new(table, Vec::new(), None, obstacles));
+                    let mut part = Compacted::new(self.table.table()?);
+                    part.obstacles.add(&error.message, group.files());
+                    parts.push(part);
                 }
             }
             done.add(size_of(&group.inputs));

@@ -1,18 +1,18 @@
-//! Chooses the files that are worth rewriting, and packs them into groups that each become one
-//! file.
+//! Chooses the files that are worth rewriting, and packs them into groups.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use nunatak_api_spec::scan::Content;
 use nunatak_catalog::{Document, Result};
 use nunatak_metadata::properties::size;
-use nunatak_metadata::schema::{Column, Primitive};
 use nunatak_metadata::table::TableMetadata;
 
 use super::candidates::Candidates;
+use super::group::{Group, Recipe};
 use super::input::Input;
-use super::memory::{Demand, MAX_LIST_BYTES, out_of_memory};
+use super::memory::{MAX_LIST_BYTES, out_of_memory};
+use super::obstacles::{Abilities, Obstacles};
+use super::options::Options;
 use crate::manifest::{Entry, FileKey};
 use crate::manifest_list::ManifestList;
 use crate::plan::{LiveFile, Manifests, for_each_file};
@@ -21,6 +21,8 @@ use crate::thread;
 // These limits hold however much memory there is.
 pub(super) const MAX_FILES: usize = 100_000;
 const MAX_EQUALITY_DELETES_IN_GROUP: usize = 2_000_000;
+const TOO_MUCH: &str = "they are beyond what one job of the server's takes on";
+const TOO_MANY_DELETES: &str = "they have more equality deletes than the server holds in memory";
 
 /// What a caller can set about the choice of files.
 #[derive(Clone, Copy)]
@@ -33,135 +35,11 @@ pub struct Limits {
     pub max_bytes: u64,
 }
 
-/// Data files of one partition that are to become one file.
-pub struct Group {
-    pub(super) inputs: Vec<Input>,
-    /// The number of columns in the table, with the nested ones.
-    pub(super) columns: usize,
-}
-
-/// How many files the built-in compaction leaves alone, for each reason.
-#[derive(Default)]
-pub struct Obstacles(pub BTreeMap<String, u64>);
-
 /// The groups to compact, and the files that deserve compaction but cannot have it here.
 #[derive(Default)]
 pub struct Selection {
     pub groups: Vec<Group>,
     pub obstacles: Obstacles,
-}
-
-impl Obstacles {
-    /// Counts more files under a reason, which completes the sentence "Skipped N file(s), since …".
-    pub fn add(&mut self, reason: &str, files: u64) {
-        *self.0.entry(reason.into()).or_default() += files;
-    }
-}
-
-impl Group {
-    /// Returns the number of data files.
-    pub fn files(&self) -> u64 {
-        self.inputs.len() as u64
-    }
-
-    /// Returns the total size of the data files.
-    pub fn bytes(&self) -> u64 {
-        self.inputs
-            .iter()
-            .map(Input::bytes)
-            .fold(0, u64::saturating_add)
-    }
-
-    /// Returns the part of the group that is worth rewriting, if any.
-    fn if_worthwhile(mut self, limits: Limits, target: u64) -> Option<Self> {
-        // A file that dwarfs the rest is left out. Otherwise a steady trickle of tiny files would
-        // have one large file rewritten again and again.
-        let largest = self.inputs.iter().max_by_key(|input| input.bytes())?;
-        let others = self.bytes() - largest.bytes();
-        let dwarfs_others =
-            largest.bytes() > target / 8 && largest.bytes() > others.saturating_mul(4);
-        if dwarfs_others && !largest.has_costly_deletes() {
-            let key = largest.file.entry.key();
-            self.inputs.retain(|input| input.file.entry.key() != key);
-        }
-        let has_deletes = || self.inputs.iter().any(|input| !input.deletes.is_empty());
-        if self.inputs.len() >= limits.min_input_files || has_deletes() {
-            Some(self)
-        } else {
-            None
-        }
-    }
-
-    pub(super) fn demand(&self) -> Demand {
-        let count = |number: i64| usize::try_from(number.unsigned_abs()).unwrap_or(usize::MAX);
-        let mut demand = Demand {
-            columns: self.columns,
-            stored_bytes: usize::try_from(self.bytes()).unwrap_or(usize::MAX),
-            equality_deletes: 0,
-        };
-        let mut seen = HashSet::new();
-        for LiveFile { entry, .. } in self.inputs.iter().flat_map(|input| &input.deletes) {
-            if !seen.insert(entry.key()) {
-                continue;
-            }
-            let vector_bytes = entry.deletes.as_ref().and_then(|deletes| deletes.length);
-            let bytes = count(vector_bytes.unwrap_or(entry.size));
-            demand.stored_bytes = demand.stored_bytes.saturating_add(bytes);
-            if entry.content == Content::EqualityDeletes {
-                demand.equality_deletes =
-                    demand.equality_deletes.saturating_add(count(entry.records));
-            }
-        }
-        demand
-    }
-}
-
-/// Returns why none of a table's files can be rewritten, if that is so.
-fn table_obstacle(table: &TableMetadata) -> Result<Option<String>> {
-    let schema = table.current_schema()?;
-    let is_parquet = table
-        .properties()
-        .get("write.format.default")
-        .is_none_or(|format| format.eq_ignore_ascii_case("parquet"));
-    Ok(if !table.default_sort_order()?.fields.is_empty() {
-        Some("the table has a sort order".into())
-    } else if table.is_encrypted() {
-        Some("the table is encrypted".into())
-    } else if !is_parquet {
-        Some("the table's write.format.default is not Parquet".into())
-    } else {
-        let top_level = schema.fields.iter().map(|field| field.id).collect();
-        let columns = schema.columns().all;
-        columns
-            .iter()
-            .find_map(|column| column_obstacle(&top_level, column))
-    })
-}
-
-fn column_obstacle(top_level: &HashSet<i32>, column: &Column<'_>) -> Option<String> {
-    use Primitive as P;
-    let primitive = column.column_type.as_primitive();
-    // UUIDs are among these because the writer leaves out Parquet's annotation for them, which some
-    // readers need.
-    if let Some(
-        ty @ (P::Uuid
-        | P::Unknown
-        | P::Variant
-        | P::Geometry { .. }
-        | P::Geography { .. }
-        | P::Unrecognized(_)),
-    ) = primitive
-    {
-        return Some(format!("column {} has the type {ty}", column.name));
-    }
-
-    if column.has_initial_default && (primitive.is_none() || !top_level.contains(&column.id)) {
-        return Some(format!(
-            "the nested column {} has an initial default",
-            column.name
-        ));
-    }
-    None
 }
 
 impl Limits {
@@ -173,41 +51,55 @@ impl Limits {
 }
 
 /// Builds a [`Selection`] from a table's files, which it is given one by one.
-pub(crate) struct Selector<'a> {
-    table: &'a TableMetadata,
+pub(crate) struct Selector {
     limits: Limits,
-    target: u64,
+    options: Options,
+    recipe: Arc<Recipe>,
+    abilities: Abilities,
     pub(super) candidates: Candidates,
     /// The delete files that apply to any data file so far.
     deletes_in_use: HashSet<FileKey>,
+    /// How many files are out of order, and beyond the limits of this job. They are no obstacle,
+    /// because Spark would not record their order, and a later job would find them again.
+    pub(super) unsorted_left: u64,
 }
 
-impl<'a> Selector<'a> {
-    pub fn new(table: &'a TableMetadata, limits: Limits) -> Self {
-        Self::with_candidates(
-            table,
-            limits,
-            Candidates::new(MAX_FILES, MAX_LIST_BYTES, None),
-        )
+impl Selector {
+    pub fn new(table: &TableMetadata, limits: Limits) -> Result<Self> {
+        let candidates = Candidates::new(MAX_FILES, MAX_LIST_BYTES, None);
+        Self::with_options(table, limits, Options::default(), candidates)
     }
 
-    pub(super) fn with_candidates(
-        table: &'a TableMetadata,
+    pub(super) fn with_options(
+        table: &TableMetadata,
         limits: Limits,
+        options: Options,
         candidates: Candidates,
-    ) -> Self {
-        let target = limits.target(table);
-        Self {
-            table,
+    ) -> Result<Self> {
+        let mut abilities = Abilities::of(table)?;
+        let order = options.order(table).unwrap_or_else(|error| {
+            let reason = format!("the table's order cannot be kept ({error})");
+            abilities.of_table.get_or_insert(reason);
+            None
+        });
+        let recipe = Recipe {
+            columns: table.current_schema()?.columns().all.len(),
+            order,
+            target_bytes: limits.target(table),
+        };
+        Ok(Self {
             limits,
-            target,
+            options,
+            recipe: Arc::new(recipe),
+            abilities,
             candidates,
             deletes_in_use: HashSet::new(),
-        }
+            unsorted_left: 0,
+        })
     }
 
     /// Returns how many of the table's delete files apply to no data file. It is right once all
-    /// data files have been considered.
+    /// data files have been considered or passed over.
     pub fn dangling_deletes(&self, list: &ManifestList) -> u64 {
         let of_deletes = list.0.iter().filter(|listed| listed.holds_deletes);
         let counts = of_deletes.filter_map(|listed| listed.live_files);
@@ -215,23 +107,52 @@ impl<'a> Selector<'a> {
         all.saturating_sub(self.deletes_in_use.len() as u64)
     }
 
-    pub fn is_small(&self, file: &Entry) -> bool {
-        file.size.unsigned_abs() < self.target / 4 * 3
+    /// Returns how many delete files apply to the data files so far.
+    pub fn deletes_in_use(&self) -> usize {
+        self.deletes_in_use.len()
     }
 
-    /// Keeps a file as a candidate if it is small or has costly deletes.
-    pub fn consider(&mut self, file: LiveFile, deletes: Vec<LiveFile>) {
+    pub fn is_small(&self, file: &Entry) -> bool {
+        file.size.unsigned_abs() < self.recipe.target_bytes / 4 * 3
+    }
+
+    /// Takes note of a file that the job does not concern.
+    pub(super) fn pass_over(&mut self, file: LiveFile, deletes: Vec<LiveFile>) -> Input {
         let input = Input::new(file, deletes);
         let deletes = input.deletes.iter().map(|delete| delete.entry.key());
         self.deletes_in_use.extend(deletes);
-        if self.is_small(&input.file.entry) || input.has_costly_deletes() {
+        input
+    }
+
+    /// Keeps a file as a candidate if it is small, has costly deletes or is out of order.
+    pub fn consider(&mut self, file: LiveFile, deletes: Vec<LiveFile>) {
+        let mut input = self.pass_over(file, deletes);
+        let LiveFile { entry, listed } = &input.file;
+        let is_own = |id| self.options.own_snapshots.contains(&id);
+        let is_asked_for = self.options.all && !entry.added_by(listed).is_some_and(is_own);
+        let is_small = self.is_small(entry);
+        let order = self.recipe.order.as_ref();
+        // Whoever asks for larger groups does not want a small file rewritten by itself.
+        let needs_sorting = order.is_some_and(|order| !order.is_kept_by(entry))
+            && (!is_small || self.limits.min_input_files <= 2)
+            && self.abilities.obstacle(&input).is_none();
+        let has_other_cause = is_asked_for || is_small || input.has_costly_deletes();
+        input.is_due = is_asked_for || needs_sorting;
+        input.only_needs_sorting = !has_other_cause;
+        if has_other_cause || needs_sorting {
             self.candidates.offer(input);
         }
     }
 
-    /// Packs the files of one partition into groups of at most the target size. They are taken in
-    /// the order of writing, which tends to keep the column ranges of each new file narrow.
-    fn pack(&self, inputs: Vec<Input>, columns: usize) -> Vec<Group> {
+    /// Packs the files of one partition into groups, in the order of writing. That tends to keep
+    /// the column ranges of each new file narrow. Rows that are sorted all go into one group, or
+    /// else the ranges of the new files would overlap.
+    fn pack(&self, inputs: Vec<Input>) -> Vec<Group> {
+        let group_bytes = if self.recipe.order.is_some() {
+            self.limits.max_bytes.max(self.recipe.target_bytes)
+        } else {
+            self.recipe.target_bytes
+        };
         let mut groups = Vec::<Group>::new();
         let mut room = 0;
         // A file that was appended twice has two entries, and they can only be removed together.
@@ -248,9 +169,9 @@ impl<'a> Selector<'a> {
                 _ => {
                     groups.push(Group {
                         inputs: vec![input],
-                        columns,
+                        recipe: Arc::clone(&self.recipe),
                     });
-                    room = self.target;
+                    room = group_bytes;
                 }
             }
             room = room.saturating_sub(bytes);
@@ -258,58 +179,59 @@ impl<'a> Selector<'a> {
         }
         groups
             .into_iter()
-            .filter_map(|group| group.if_worthwhile(self.limits, self.target))
+            .filter_map(|group| group.if_worthwhile(self.limits.min_input_files))
             .collect()
+    }
+
+    /// Counts the files of a group that this job cannot take on.
+    fn leave(&mut self, mut group: Group, reason: &str, obstacles: &mut Obstacles) {
+        let files = group.files();
+        group.inputs.retain(|input| !input.only_needs_sorting);
+        for input in &mut group.inputs {
+            input.is_due &= self.options.all;
+        }
+        let for_spark = group.if_worthwhile(self.limits.min_input_files);
+        let for_spark = for_spark.as_ref().map_or(0, Group::files);
+        if for_spark > 0 {
+            obstacles.add(reason, for_spark);
+        }
+        self.unsorted_left += files - for_spark;
     }
 
     /// Packs the candidates into groups. Obstacles are looked for only after packing, so that they
     /// count only files that would otherwise have been rewritten.
-    pub fn finish(mut self) -> Result<Selection> {
-        const TOO_MUCH: &str = "they are beyond what one job of the server's takes on";
-        let of_table = table_obstacle(self.table)?;
-        let schema = self.table.current_schema()?;
-        let key_columns = schema
-            .fields
-            .iter()
-            .filter(|field| field.field_type.as_primitive().is_some())
-            .map(|field| field.id)
-            .collect();
+    pub fn finish(&mut self) -> Selection {
         let mut selection = Selection::default();
-        let mut room = self.limits.max_bytes;
+        let obstacles = &mut selection.obstacles;
         if self.candidates.postponed > 0 {
-            selection.obstacles.add(TOO_MUCH, self.candidates.postponed);
+            obstacles.add(TOO_MUCH, self.candidates.postponed);
         }
         if self.candidates.too_large > 0 {
-            selection
-                .obstacles
-                .add(&out_of_memory().message, self.candidates.too_large);
+            obstacles.add(&out_of_memory().message, self.candidates.too_large);
         }
-        let columns = schema.columns().all.len();
-        let partitions = self.candidates.take_partitions();
-        for mut group in partitions.flat_map(|inputs| self.pack(inputs, columns)) {
-            group.inputs.retain(|input| {
-                let obstacle = of_table.as_deref().or_else(|| input.obstacle(&key_columns));
-                if let Some(reason) = obstacle {
-                    selection.obstacles.add(reason, 1);
+        let mut room = self.limits.max_bytes;
+        for partition in self.candidates.take_partitions() {
+            for mut group in self.pack(partition) {
+                group.inputs.retain(|input| {
+                    let obstacle = self.abilities.obstacle(input);
+                    obstacle
+                        .inspect(|reason| obstacles.add(reason, 1))
+                        .is_none()
+                });
+                let Some(group) = group.if_worthwhile(self.limits.min_input_files) else {
+                    continue;
+                };
+                if group.demand().equality_deletes > MAX_EQUALITY_DELETES_IN_GROUP {
+                    self.leave(group, TOO_MANY_DELETES, obstacles);
+                } else if let Some(left) = room.checked_sub(group.bytes()) {
+                    room = left;
+                    selection.groups.push(group);
+                } else {
+                    self.leave(group, TOO_MUCH, obstacles);
                 }
-                obstacle.is_none()
-            });
-            let Some(group) = group.if_worthwhile(self.limits, self.target) else {
-                continue;
-            };
-            if group.demand().equality_deletes > MAX_EQUALITY_DELETES_IN_GROUP {
-                selection.obstacles.add(
-                    "they have more equality deletes than the server holds in memory",
-                    group.files(),
-                );
-            } else if let Some(left) = room.checked_sub(group.bytes()) {
-                room = left;
-                selection.groups.push(group);
-            } else {
-                selection.obstacles.add(TOO_MUCH, group.files());
             }
         }
-        Ok(selection)
+        selection
     }
 }
 
@@ -317,12 +239,12 @@ impl Selection {
     /// Chooses from the table's current snapshot. It reads manifests, and no data files.
     pub async fn of(table: Arc<Document>, manifests: Manifests, limits: Limits) -> Result<Self> {
         thread::run(async move || {
-            let mut selector = Selector::new(table.table()?, limits);
+            let mut selector = Selector::new(table.table()?, limits)?;
             for_each_file(table.table()?, &manifests, |file, deletes| {
                 selector.consider(file, deletes)
             })
             .await?;
-            selector.finish()
+            Ok(selector.finish())
         })
         .await
     }

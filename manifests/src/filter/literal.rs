@@ -106,6 +106,14 @@ pub(super) fn convert(
     })
 }
 
+/// Reads a value in the JSON form of its type, such as a column's default.
+pub(crate) fn exact_value(value: &Value, ty: &Primitive) -> Option<Datum<'static>> {
+    match convert(value, None, ty)? {
+        Literal::Exact(value) => Some(value),
+        Literal::OutOfRange(_) | Literal::Unclear => None,
+    }
+}
+
 /// Marks an integer that `T` cannot hold as out of range.
 fn within<T: TryFrom<i128>>(literal: Literal) -> Literal {
     match literal {
@@ -144,8 +152,9 @@ fn unscaled(text: &str, scale: u32) -> Option<Literal> {
 }
 
 /// Parses an ISO 8601 timestamp or date, and returns it in UTC. Text without an offset is taken to
-/// be in UTC.
+/// be in UTC. As in SQL, a space may stand for the `T`.
 fn parse_timestamp(text: &str) -> Option<NaiveDateTime> {
+    let text = &text.replacen(' ', "T", 1);
     let with_offset = |format| {
         DateTime::parse_from_str(text, format)
             .ok()

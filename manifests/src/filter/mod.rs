@@ -22,6 +22,7 @@ mod projection;
 mod range;
 
 use condition::Condition;
+pub(crate) use literal::exact_value;
 use nunatak_api_spec::scan::Content;
 use nunatak_metadata::schema::Primitive;
 use nunatak_metadata::transform::Transform;

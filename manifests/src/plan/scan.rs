@@ -35,7 +35,7 @@ pub(super) struct Scan<'a> {
 }
 
 /// A partition spec, with the scan's filter projected onto it.
-pub(super) struct Spec<'a> {
+pub(crate) struct Spec<'a> {
     pub projection: Projection<'a>,
     field_ids: Vec<i32>,
     /// For each field, whether its values go to the client, which needs a type to read them by.
@@ -67,7 +67,7 @@ impl LiveFile {
 
 impl<'a> Spec<'a> {
     /// `columns` are those of the scan's schema, and `current` those of the table's current one.
-    fn new(
+    pub fn new(
         spec: &PartitionSpec,
         columns: &Columns<'_>,
         current: &Columns<'_>,

@@ -1,57 +1,16 @@
 //! Compaction of real Parquet files, from the selection to the new snapshot.
 
-use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
 
-use arrow_array::{
-    ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, RecordBatch, StringArray,
-};
-use arrow_cast::display::array_value_to_string;
-use arrow_schema::{Field, Schema};
-use nunatak_catalog::{ErrorKind, Result};
+use arrow_array::{ArrayRef, Decimal128Array, Float64Array, Int64Array};
+use nunatak_catalog::Result;
 use nunatak_manifests::{Compacted, Limits, Proposal, Rewriter, Selection, health};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::Compression;
 use serde_json::json;
 
-use crate::support::{
-    ANY_TWO, File, Table, assert_fails, data, equality_deletes, local, position_deletes,
-};
-
-fn ints(values: &[i32]) -> ArrayRef {
-    Arc::new(Int32Array::from(values.to_vec()))
-}
-
-fn strings(values: &[&str]) -> ArrayRef {
-    Arc::new(StringArray::from(values.to_vec()))
-}
-
-/// Writes a Parquet file, and returns its entry with the true size and number of rows. A column
-/// with the id 0 is written without an id.
-fn write(table: &Table, file: File, columns: &[(i32, ArrayRef)]) -> File {
-    let fields = columns.iter().map(|(id, values)| {
-        let field = Field::new(format!("c{id}"), values.data_type().clone(), false);
-        let mut metadata = HashMap::new();
-        if *id != 0 {
-            metadata.insert(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string());
-        }
-        field.with_metadata(metadata)
-    });
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let values = columns.iter().map(|(_, values)| Arc::clone(values));
-    let batch = RecordBatch::try_new(Arc::clone(&schema), values.collect()).unwrap();
-    let mut writer = ArrowWriter::try_new(Vec::new(), schema, None).unwrap();
-    writer.write(&batch).unwrap();
-    let bytes = writer.into_inner().unwrap();
-    fs::write(local(&table.path(&file.name)), &bytes).unwrap();
-    File {
-        records: batch.num_rows() as i64,
-        size: bytes.len() as i64,
-        ..file
-    }
-}
+use crate::support::parquet::{Job, ints, strings, write};
+use crate::support::{ANY_TWO, File, Table, data, equality_deletes, local, position_deletes};
 
 /// Commits a data file whose rows all have the file's name as their `kind`.
 pub fn append(table: &mut Table, name: &str, ids: &[i32]) {
@@ -103,31 +62,8 @@ async fn compact(table: &mut Table) -> Proposal {
     commit(table, &rewriter, group).await
 }
 
-async fn open_only_file(table: &Table) -> ParquetRecordBatchReaderBuilder<fs::File> {
-    let plan = table.plan(json!({})).await;
-    assert_eq!(plan.file_scan_tasks.len(), 1);
-    let described = &plan.file_scan_tasks[0].data_file;
-    let file = fs::File::open(local(&described.file_path)).unwrap();
-    let size = file.metadata().unwrap().len() as i64;
-    assert_eq!(described.file_size_in_bytes, size);
-    let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
-    let rows = reader.metadata().file_metadata().num_rows();
-    assert_eq!(described.record_count, rows);
-    reader
-}
-
-/// Returns the rows of the table's only data file, each as its values joined by commas.
 async fn rows(table: &Table) -> Vec<String> {
-    let mut rows = Vec::new();
-    for batch in open_only_file(table).await.build().unwrap() {
-        let batch = batch.unwrap();
-        for row in 0..batch.num_rows() {
-            let columns = batch.columns().iter();
-            let values = columns.map(|column| array_value_to_string(column, row).unwrap());
-            rows.push(values.collect::<Vec<_>>().join(","));
-        }
-    }
-    rows
+    table.only_file().await.rows()
 }
 
 #[tokio::test]
@@ -281,8 +217,8 @@ async fn columns_are_matched_by_id_and_widened() {
     });
     compact(&mut table).await;
     assert_eq!(rows(&table).await, ["a,1,", "a,2,", "b,3,", "b,4,"]);
-    let reader = open_only_file(&table).await;
-    let widened = reader.schema().field_with_name("kind").unwrap();
+    let schema = table.only_file().await.batch.schema();
+    let widened = schema.field_with_name("kind").unwrap();
     assert_eq!(*widened.data_type(), arrow_schema::DataType::Int64);
 }
 
@@ -301,8 +237,13 @@ async fn statistics_and_compression_follow_the_tables_properties() {
     assert_eq!(file["lower-bounds"], bound("a".repeat(16)));
     assert_eq!(file["upper-bounds"], bound("z".repeat(15) + "{"));
     assert_eq!(file["value-counts"], json!({"keys": [2], "values": [2]}));
-    let reader = open_only_file(&table).await;
-    let codec = reader.metadata().row_group(0).column(0).compression();
+    let codec = table
+        .only_file()
+        .await
+        .footer
+        .row_group(0)
+        .column(0)
+        .compression();
     assert!(matches!(codec, Compression::GZIP(_)));
 }
 
@@ -323,7 +264,7 @@ async fn files_that_turn_out_to_be_unsuitable_stay_and_are_counted() {
     let rewriter = table.rewriter();
     let group = rewrite(&table, &rewriter).await.unwrap();
     let expected = json!({
-        "they have no field ids": 1,
+        "they have no field ids, and the table has no name mapping": 1,
         "they store a column in a way that the server cannot convert": 1,
         "they, or their delete files, are outside the table's folders": 1,
         "their manifests give another number of rows": 1,
@@ -335,17 +276,81 @@ async fn files_that_turn_out_to_be_unsuitable_stay_and_are_counted() {
 }
 
 #[tokio::test]
-async fn a_damaged_file_fails_the_group() {
-    let table = two_files(2);
-    let path = local(&table.path("b"));
-    let whole = fs::read(&path).unwrap();
-    fs::write(&path, &whole[..whole.len() - 20]).unwrap();
-    let result = rewrite(&table, &table.rewriter()).await;
-    assert_fails(result, ErrorKind::BadRequest, &table.path("b"));
+async fn a_damaged_file_is_named_and_the_others_are_compacted() {
+    type Damage = fn(Vec<u8>) -> Option<Vec<u8>>;
+    let cases: [(Damage, &str); 5] = [
+        (|_| None, "it is not in storage"),
+        (
+            |_| Some(Vec::new()),
+            "it has 0 bytes, and its manifest says",
+        ),
+        (
+            |whole| Some(whole[..100].into()),
+            "it has 100 bytes, and its manifest says",
+        ),
+        (
+            |whole| Some([&[0; 9], &whole[..]].concat()),
+            " bytes, and its manifest says",
+        ),
+        (
+            |whole| Some([&whole[..4], &[0xff; 8], &whole[12..]].concat()),
+            "is damaged",
+        ),
+    ];
+    for (damage, cause) in cases {
+        for name in ["c", "pos"] {
+            let mut table = two_files(2);
+            append(&mut table, "c", &[5, 6]);
+            delete_position(&mut table, "c", 0);
+            append(&mut table, "d", &[7]);
+            let path = local(&table.path(name));
+            match damage(fs::read(&path).unwrap()) {
+                Some(bytes) => fs::write(path, bytes).unwrap(),
+                None => fs::remove_file(path).unwrap(),
+            }
+            // The second run has one sound file, and does not copy that.
+            for rewritten in [3, 0] {
+                let outcome = table.run(&Job::default()).await;
+                assert_eq!(outcome.rewritten_files, rewritten, "{name}: {cause}");
+                let [file] = &outcome.unreadable[..] else {
+                    panic!("{outcome:?}");
+                };
+                assert!(
+                    file.path == table.path(name) && file.cause.contains(cause),
+                    "{file:?}"
+                );
+            }
+            assert_eq!(table.deletes().await[0], "c: pos");
+            assert_eq!(table.snapshot().summary.unwrap()["added-records"], "5");
+        }
+    }
+}
 
-    fs::remove_file(&path).unwrap();
-    let result = rewrite(&table, &table.rewriter()).await;
-    assert_fails(result, ErrorKind::NotFound, "data/b");
+#[tokio::test]
+async fn new_files_are_laid_out_and_compressed_as_java_would() {
+    let mut table = two_files(2);
+    table.json["properties"] = json!({
+        "write.object-storage.enabled": "TRUE",
+        "write.parquet.bloom-filter-enabled.column.id": "true",
+        "write.parquet.bloom-filter-enabled.column.kind": "true",
+        "write.parquet.bloom-filter-ndv.column.kind": "10",
+        "write.parquet.bloom-filter-max-bytes": "1500",
+    });
+    append(&mut table, "many", &Vec::from_iter(0..5000));
+    let file = table.compacted().await;
+    let below_data = file.entry.file_path.strip_prefix(&table.path("")).unwrap();
+    let shape = below_data.replace('1', "0");
+    assert!(
+        shape.starts_with("0000/0000/0000/00000000/compacted-"),
+        "{shape}"
+    );
+    let chunks = file.footer.row_group(0).columns();
+    assert!(matches!(chunks[0].compression(), Compression::GZIP(_)));
+    // A filter is a power of two of bytes, and a header.
+    let sizes = chunks
+        .iter()
+        .map(|chunk| chunk.bloom_filter_length().unwrap() / 32 * 32);
+    assert_eq!(Vec::from_iter(sizes), [1024, 32]);
 }
 
 #[tokio::test]
@@ -395,7 +400,7 @@ async fn bounds_and_nans_cover_every_row_group() {
         )]);
     }
     compact(&mut table).await;
-    assert_eq!(open_only_file(&table).await.metadata().num_row_groups(), 3);
+    assert_eq!(table.only_file().await.footer.num_row_groups(), 3);
     let plan = table
         .plan(json!({"stats-fields": ["small", "large", "real"]}))
         .await;

@@ -1,7 +1,5 @@
 //! Compaction and the merging of manifests, with far less memory than their input takes.
 
-use std::collections::HashMap;
-use std::fs;
 use std::sync::Arc;
 
 use arrow_array::builder::{ListBuilder, StringBuilder};
@@ -9,13 +7,12 @@ use arrow_array::{
     ArrayRef, BooleanArray, FixedSizeBinaryArray, FixedSizeListArray, Float32Array, Int32Array,
     Int64Array, RecordBatch, StringArray,
 };
-use arrow_schema::{DataType, Field, Schema};
+use arrow_schema::{DataType, Schema};
 use arrow_select::concat::concat_batches;
 use futures_util::FutureExt;
 use nunatak_catalog::memory::Budget;
-use nunatak_manifests::{Compacted, Compaction, Group, Merges, Passes, Workspace};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
+use nunatak_manifests::{Compaction, Group, Merges, Passes, Workspace};
+use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding};
 use parquet::file::properties::{
     EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion,
@@ -23,19 +20,14 @@ use parquet::file::properties::{
 use serde_json::json;
 
 use crate::compaction::{append, delete_ids};
-use crate::support::{ANY_TWO, File, Table, data, local};
+use crate::support::parquet::{AMPLE, Job, arrow_field as field, write_batch};
+use crate::support::{ANY_TWO, Table, data};
 
 const MB: usize = 1 << 20;
 /// This leaves 8 MB for reading, so a page of 3 MB does not fit beside its decompressor's copy.
 const TIGHT: usize = 24 * MB;
-const AMPLE: usize = 64 << 30;
 const OUT_OF_MEMORY: &str =
     "they need more memory than NUNATAK_MEMORY_LIMIT leaves for a compaction";
-
-fn field(id: i32, name: &str, ty: DataType) -> Field {
-    let metadata = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]);
-    Field::new(name, ty, true).with_metadata(metadata)
-}
 
 fn table_with_lists() -> Table {
     let mut table = Table::simple(2);
@@ -90,16 +82,7 @@ fn commit_file(
     rows: &RecordBatch,
     settings: WriterPropertiesBuilder,
 ) {
-    let mut writer =
-        ArrowWriter::try_new(Vec::new(), rows.schema(), Some(settings.build())).unwrap();
-    writer.write(rows).unwrap();
-    let bytes = writer.into_inner().unwrap();
-    fs::write(local(&table.path(name)), &bytes).unwrap();
-    table.commit(&[File {
-        records: rows.num_rows() as i64,
-        size: bytes.len() as i64,
-        ..data(name)
-    }]);
+    table.commit(&[write_batch(table, data(name), rows, Some(settings.build()))]);
 }
 
 async fn start(table: &Table, workspace: &Workspace) -> (Passes, Vec<Group>) {
@@ -109,40 +92,23 @@ async fn start(table: &Table, workspace: &Workspace) -> (Passes, Vec<Group>) {
 }
 
 /// Compacts a table within `bytes` of memory, and returns how many files were left for each reason.
-async fn compact(table: &mut Table, bytes: usize) -> Vec<(String, u64)> {
-    let budget = Budget::new(bytes);
-    let workspace = Workspace::new(budget.clone());
-    let (passes, groups) = start(table, &workspace).await;
-    let rewriter = table.rewriter().successor(&workspace);
-    let mut compaction = Compaction::new(&rewriter, &table.document(), groups);
-    let mut parts = Vec::<Compacted>::new();
-    while let Some(finished) = compaction.next().await {
-        parts.extend(finished.unwrap());
-    }
-    assert_eq!(compaction.watch()(), compaction.total());
-    let obstacles = parts
-        .iter()
-        .flat_map(|part| part.obstacles.0.clone())
-        .collect();
-    let proposed = rewriter.propose_compaction(table.document(), parts.into());
-    if let (Some(proposal), _) = proposed.await.unwrap() {
-        table.accept(&proposal);
-    }
-    drop(passes);
-    obstacles
+async fn compact(table: &mut Table, memory: usize) -> Vec<(String, u64)> {
+    let job = Job {
+        memory,
+        ..Job::default()
+    };
+    table.run(&job).await.obstacles
 }
 
 /// Returns the rows of the table's only data file, and the number of rows in each row group.
 async fn stored(table: &Table) -> (RecordBatch, Vec<i64>) {
-    let plan = table.plan(json!({})).await;
-    assert_eq!(plan.file_scan_tasks.len(), 1);
-    let file = fs::File::open(local(&plan.file_scan_tasks[0].data_file.file_path)).unwrap();
-    let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
-    let row_groups = reader.metadata().row_groups().iter();
-    let sizes = row_groups.map(|group| group.num_rows()).collect();
-    let schema = Arc::clone(reader.schema());
-    let batches: Vec<_> = reader.build().unwrap().map(Result::unwrap).collect();
-    (concat_batches(&schema, &batches).unwrap(), sizes)
+    let file = table.only_file().await;
+    let sizes = file
+        .footer
+        .row_groups()
+        .iter()
+        .map(|group| group.num_rows());
+    (file.batch, sizes.collect())
 }
 
 /// Compacts one file with the given rows and settings, and a small one after it.

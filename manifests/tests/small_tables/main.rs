@@ -6,6 +6,8 @@
 #![cfg(test)]
 
 #[cfg(feature = "compaction")]
+mod column_types;
+#[cfg(feature = "compaction")]
 mod compaction;
 #[cfg(feature = "compaction")]
 mod compaction_memory;
@@ -16,4 +18,6 @@ mod merging;
 mod planning;
 mod reachable;
 mod selection;
+#[cfg(feature = "compaction")]
+mod sorting;
 mod support;

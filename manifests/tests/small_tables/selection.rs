@@ -120,7 +120,7 @@ async fn files_that_cannot_be_rewritten_are_counted_by_reason() {
         (
             dropped,
             2,
-            "they have equality deletes on a nested or dropped column",
+            "they have equality deletes on a column that is unknown, or is not a plain value",
         ),
         (
             huge,
@@ -140,20 +140,29 @@ async fn files_that_cannot_be_rewritten_are_counted_by_reason() {
 async fn some_tables_are_not_compacted_at_all() {
     let mut table = with_sizes(&[100, 100]);
     table.evolve(|fields| {
-        fields.push(json!({"id": 3, "name": "key", "type": "uuid", "required": false}));
+        fields.push(json!({"id": 3, "name": "key", "type": "int128", "required": false}));
     });
-    assert_obstacle(&table, ANY_TWO, 2, "column key has the type uuid").await;
+    assert_obstacle(&table, ANY_TWO, 2, "column key has the type int128").await;
+
+    table.json["schemas"][1]["fields"][2]["type"] =
+        json!({"type": "list", "element-id": 4, "element": "unknown", "element-required": false});
+    let reason = "Parquet cannot store column key, whose contents have no type";
+    assert_obstacle(&table, ANY_TWO, 2, reason).await;
+
+    table.set("write.location-provider.impl", "com.example.Locations");
+    let reason = "the table's write.location-provider.impl names Java code that places its files";
+    assert_obstacle(&table, ANY_TWO, 2, reason).await;
 
     table.set("write.format.default", "orc");
     let reason = "the table's write.format.default is not Parquet";
     assert_obstacle(&table, ANY_TWO, 2, reason).await;
 
-    let by_id = json!({
+    // Spark would not sort a full file, so it is no reason to call Spark.
+    table.commit(&[data("full").sized(1 << 30)]);
+    table.sort_by(&[json!({
         "source-id": 1, "transform": "identity", "direction": "asc", "null-order": "nulls-first",
-    });
-    table.json["sort-orders"] = json!([{"order-id": 1, "fields": [by_id]}]);
-    table.json["default-sort-order-id"] = 1.into();
-    assert_obstacle(&table, ANY_TWO, 2, "the table has a sort order").await;
+    })]);
+    assert_obstacle(&table, ANY_TWO, 2, reason).await;
     assert!(groups(&table, ANY_TWO).await.is_empty());
 }
 

@@ -34,7 +34,7 @@ pub async fn start(
         Ok(loaded) => {
             let document = permit.parse_table(&loaded).await?;
             task.table_uuid = document.uuid().map(str::to_owned);
-            compaction::check_options(request.operation, &compaction, Some(&document))?;
+            compaction::check_options(request.operation, &compaction, Some(&document)).await?;
         }
         // There is no Iceberg table of this name, but there may be a Delta table.
         Err(error) if error.kind == ErrorKind::NoSuchTable => {
@@ -48,7 +48,7 @@ pub async fn start(
                 )));
             }
             task.delta_location = record.base_location;
-            compaction::check_options(request.operation, &compaction, None)?;
+            compaction::check_options(request.operation, &compaction, None).await?;
         }
         Err(error) => return Err(error),
     }

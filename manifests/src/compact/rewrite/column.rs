@@ -11,12 +11,17 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use arrow_select::concat::concat;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::basic::Type as Physical;
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
+};
+use parquet::basic::{LogicalType, Type as Physical};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::properties::WriterPropertiesPtr;
+use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::{Type, TypePtr};
+
+use super::metrics::uuid_bounds_mislead;
 
 /// Arrays below this size are joined, since most of their memory is overhead.
 const SMALL_ARRAY_BYTES: usize = 16 << 10;
@@ -64,6 +69,25 @@ fn encoder(leaf: &TypePtr, settings: &WriterPropertiesPtr) -> Result<ArrowColumn
         .create_column_writers(0)?
         .pop()
         .ok_or_else(|| ParquetError::General("a column has no encoder".into()))
+}
+
+/// Ends a chunk, without bounds by which a reader would skip rows that it wants.
+fn close(encoder: ArrowColumnWriter) -> Result<ArrowColumnChunk> {
+    let mut chunk = encoder.close()?;
+    let metadata = &mut chunk.close_mut().metadata;
+    if metadata.column_descr().logical_type_ref() == Some(&LogicalType::Uuid)
+        && let Some(statistics) = metadata.statistics()
+        && uuid_bounds_mislead(statistics.min_bytes_opt(), statistics.max_bytes_opt())
+    {
+        let nulls = statistics.null_count_opt();
+        let counts = Statistics::fixed_len_byte_array(None, None, None, nulls, false);
+        *metadata = metadata
+            .clone()
+            .into_builder()
+            .set_statistics(counts)
+            .build()?;
+    }
+    Ok(chunk)
 }
 
 impl Column {
@@ -130,8 +154,7 @@ impl Column {
     ) -> Result<()> {
         if !self.encoders.is_empty() {
             let mut encoders = std::mem::take(&mut self.encoders).into_iter();
-            return encoders
-                .try_for_each(|encoder| encoder.close()?.append_to_row_group(row_group));
+            return encoders.try_for_each(|encoder| close(encoder)?.append_to_row_group(row_group));
         }
         self.array_bytes = 0;
         let arrays = std::mem::take(&mut self.arrays).into_iter();
@@ -142,7 +165,7 @@ impl Column {
             for leaves in &parts {
                 encoder.write(&leaves[index])?;
             }
-            encoder.close()?.append_to_row_group(row_group)?;
+            close(encoder)?.append_to_row_group(row_group)?;
         }
         Ok(())
     }

@@ -1,20 +1,22 @@
 //! Applies equality deletes through a hash table. The `iceberg` crate would compare each row with
 //! each deleted key, which is too slow for many deletes.
 
+use std::collections::btree_map::Entry as Slot;
 use std::collections::{BTreeMap, HashMap};
 
-use arrow_array::{BooleanArray, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_row::{RowConverter, Rows, SortField};
 use arrow_schema::ArrowError;
-use arrow_select::filter::filter_record_batch;
 use nunatak_catalog::memory::Reservation;
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, Result};
+use nunatak_metadata::table::TableMetadata;
 
-use super::conform::{id_of, indexes_by_id};
 use super::failure;
-use super::projection::Projection;
+use super::leaf::{Leaf, lone_column};
+use super::live::LiveRows;
+use super::projection::{PartitionValues, Projection};
 use super::read::{Context, ParquetFile};
-use crate::plan::LiveFile;
+use crate::manifest::Entry;
 
 /// What the hash table takes for a key beside the key's bytes, at the moment when it doubles.
 const KEY_BYTES: usize = 96;
@@ -25,16 +27,19 @@ const KEY_BYTES: usize = 96;
 pub(super) struct EqualityDeletes {
     /// The deleted keys, by the ids of the columns that make up the key.
     by_columns: BTreeMap<Box<[i32]>, Keys>,
-    memory: Vec<Reservation>,
 }
 
 /// The deleted keys for one set of key columns.
-struct Keys {
-    columns: Projection,
+pub(super) struct Keys {
+    ids: Box<[i32]>,
+    /// A nested column keeps its structs. As in Java, a null struct is another key than a struct
+    /// that holds a null.
+    columns: Vec<Projection>,
     /// Encodes the key of a row as bytes that can be hashed.
     converter: RowConverter,
     /// For each encoded key, the highest sequence number at which it was deleted.
     deleted: HashMap<Box<[u8]>, i64>,
+    memory: Vec<Reservation>,
 }
 
 fn failed(error: ArrowError) -> Error {
@@ -42,63 +47,53 @@ fn failed(error: ArrowError) -> Error {
 }
 
 impl Keys {
-    fn new(ids: &[i32], table: &Projection) -> Result<Self> {
-        let columns = table.only(ids);
-        let fields = columns
-            .fields
-            .iter()
-            .map(|field| SortField::new(field.data_type().clone()));
+    fn new(ids: &[i32], table: &TableMetadata, partition: &PartitionValues) -> Result<Self> {
+        let columns = ids.iter().map(|id| lone_column(table, *id, partition));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let types = columns.iter().flat_map(|column| &column.fields);
+        let types = types.map(|field| field.data_type().clone());
         Ok(Self {
-            converter: RowConverter::new(fields.collect()).map_err(failed)?,
+            ids: ids.into(),
+            converter: RowConverter::new(types.map(SortField::new).collect()).map_err(failed)?,
             columns,
             deleted: HashMap::new(),
+            memory: Vec::new(),
         })
     }
 
-    /// Encodes the key of each row.
-    fn encode(&self, batch: &RecordBatch) -> Result<Rows> {
-        let stored = indexes_by_id(batch.schema_ref().fields());
-        let indexes = self
-            .columns
-            .fields
-            .iter()
-            .filter_map(|field| stored.get(&id_of(field)?).copied());
-        let columns: Vec<_> = indexes.map(|index| batch.column(index).clone()).collect();
+    /// Encodes the key of each row in a batch of a file's own columns.
+    fn encode(&self, stored: &RecordBatch) -> Result<Rows> {
+        let mut columns = Vec::new();
+        for column in &self.columns {
+            columns.extend_from_slice(column.conform(stored.clone())?.columns());
+        }
         self.converter.convert_columns(&columns).map_err(failed)
     }
-}
 
-impl EqualityDeletes {
+    /// Returns the columns to read from a delete file, or the reason why it cannot be applied.
+    pub fn columns_in(&self, file: &ParquetFile) -> Result<Vec<usize>, &'static str> {
+        let is_stored = |id: &i32| Leaf::search(&file.fields, *id).is_some();
+        if !self.ids.iter().all(is_stored) {
+            return Err("one of their equality delete files lacks a column that it deletes by");
+        }
+        file.columns_for(self.columns.iter())
+    }
+
     /// Reads an equality delete file.
     pub fn load(
         &mut self,
         context: &Context,
-        delete: &LiveFile,
         file: &ParquetFile,
-        table: &Projection,
+        columns: Vec<usize>,
+        sequence_number: i64,
     ) -> Result<()> {
-        let Some(deletes) = &delete.entry.deletes else {
-            return Ok(());
-        };
-        let ids = &deletes.equality_ids;
-        let mut keys = match self.by_columns.remove(ids) {
-            Some(keys) => keys,
-            None => Keys::new(ids, table)?,
-        };
-        let columns = file.columns_for(&keys.columns, ids).map_err(|reason| {
-            ErrorKind::Unsupported.with(format!(
-                "Cannot apply equality deletes such as {}: {reason}",
-                delete.entry.path
-            ))
-        })?;
-        let sequence_number = delete.sequence_number()?;
         file.read(columns, 0, |batch, _| {
-            let encoded = keys.encode(&keys.columns.conform(batch)?)?;
+            let encoded = self.encode(&batch)?;
             let size_of_key = |key: arrow_row::Row<'_>| key.data().len() + KEY_BYTES;
             let mut memory = context.take(encoded.iter().map(size_of_key).sum())?;
             let mut used = 0;
             for key in &encoded {
-                let latest = keys.deleted.entry(key.data().into()).or_insert_with(|| {
+                let latest = self.deleted.entry(key.data().into()).or_insert_with(|| {
                     used += size_of_key(key);
                     sequence_number
                 });
@@ -107,24 +102,41 @@ impl EqualityDeletes {
             memory.shrink_to(used);
             self.memory.push(memory);
             Ok(())
-        })?;
-        self.by_columns.insert(ids.clone(), keys);
-        Ok(())
+        })
+    }
+}
+
+impl EqualityDeletes {
+    /// Returns the keys that a delete file adds to.
+    pub fn keys_of(
+        &mut self,
+        file: &Entry,
+        table: &TableMetadata,
+        partition: &PartitionValues,
+    ) -> Result<&mut Keys> {
+        let deletes = file.deletes.as_ref();
+        let ids = deletes.map_or(&[][..], |deletes| &deletes.equality_ids);
+        Ok(match self.by_columns.entry(ids.into()) {
+            Slot::Occupied(slot) => slot.into_mut(),
+            Slot::Vacant(slot) => slot.insert(Keys::new(ids, table, partition)?),
+        })
     }
 
-    /// Removes the deleted rows from a batch. `written` is the sequence number of the data file
-    /// that the batch is from.
-    pub fn apply(&self, mut batch: RecordBatch, written: i64) -> Result<RecordBatch> {
+    /// Returns the columns that have to be read from a data file.
+    pub fn projections(&self) -> impl Iterator<Item = &Projection> {
+        self.by_columns.values().flat_map(|keys| &keys.columns)
+    }
+
+    /// Marks the deleted rows in a batch of a data file's own columns. `written` is the file's
+    /// sequence number.
+    pub fn mark(&self, live: &mut LiveRows, stored: &RecordBatch, written: i64) -> Result<()> {
         for keys in self.by_columns.values() {
-            let stays = |key: arrow_row::Row<'_>| {
-                keys.deleted
-                    .get(key.data())
-                    .is_none_or(|deleted| *deleted <= written)
-            };
-            let staying =
-                BooleanArray::from(keys.encode(&batch)?.iter().map(stays).collect::<Vec<_>>());
-            batch = filter_record_batch(&batch, &staying).map_err(failed)?;
+            let encoded = keys.encode(stored)?;
+            live.retain(stored.num_rows(), |row| {
+                let deleted = keys.deleted.get(encoded.row(row).data());
+                deleted.is_none_or(|deleted| *deleted <= written)
+            });
         }
-        Ok(batch)
+        Ok(())
     }
 }

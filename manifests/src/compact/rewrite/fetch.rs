@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::{Location, Storage};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -145,6 +145,28 @@ impl<'a> Fetcher<'a> {
             self.upcoming.pop_front();
         }
         Ok(())
+    }
+
+    /// Returns a better error than one from opening a file, if the file's size is not the one in its
+    /// manifest. A footer is then looked for in the wrong place, or beyond the file's end.
+    pub fn explain(&self, stage: &Stage, entry: &Arc<Entry>, error: Error) -> Error {
+        let may_be_misplaced = matches!(
+            error.kind,
+            ErrorKind::BadRequest | ErrorKind::BadGateway | ErrorKind::Unavailable
+        );
+        let Some(file) = self.locate(entry).ok().filter(|_| may_be_misplaced) else {
+            return error;
+        };
+        match stage.wait(file.storage.download(&file.location, usize::MAX)) {
+            Ok(Ok(found)) if found.size() as u64 != entry.size.unsigned_abs() => {
+                ErrorKind::BadRequest.with(format!(
+                    "it has {} bytes, and its manifest says {}",
+                    found.size(),
+                    entry.size
+                ))
+            }
+            _ => error,
+        }
     }
 
     /// Opens a file, and forgets those that were to come before it.

@@ -16,6 +16,8 @@ use parquet::file::statistics::Statistics as ChunkStatistics;
 
 use super::conform::id_of;
 use super::write::Written;
+use crate::compact::order::Order;
+use crate::datum::is_float;
 use crate::statistics::{ColumnStatistics, Statistics};
 
 /// Which statistics are kept for a column.
@@ -26,6 +28,8 @@ enum Mode {
     /// The counts, and bounds of at most this many characters or bytes.
     Bounds(usize),
 }
+
+const DEFAULT_MODE: Mode = Mode::Bounds(16);
 
 impl Mode {
     fn parse(text: &str) -> Option<Self> {
@@ -176,8 +180,18 @@ impl<'a> Bound<'a> {
     }
 }
 
-/// Returns the outermost of the chunks' bounds on one side. A chunk has none if all its values are
-/// null or NaN.
+/// Whether the bounds of some UUIDs, in the order of their bytes, would mislead Java. It compares
+/// them as signed numbers, finds the lower one above the upper one, and skips all the rows.
+pub(super) fn uuid_bounds_mislead(lower: Option<&[u8]>, upper: Option<&[u8]>) -> bool {
+    // Java compares the two halves of a UUID one after the other, each with its sign.
+    let sign = |bound: Option<&[u8]>, half: usize| Some(bound?.get(8 * half)? >> 7);
+    let first_half = |bound: Option<&[u8]>| bound.and_then(<[u8]>::first_chunk::<8>).copied();
+    let deciding_half = usize::from(first_half(lower) == first_half(upper));
+    sign(lower, deciding_half) != sign(upper, deciding_half)
+}
+
+/// Returns the outermost of the chunks' bounds on one side, or `None` if a chunk lacks a bound for
+/// its values. It needs none for nulls and NaNs.
 fn outermost<'a>(
     chunks: impl Iterator<Item = &'a ColumnChunkMetaData>,
     ty: &Primitive,
@@ -188,7 +202,11 @@ fn outermost<'a>(
     for chunk in chunks {
         let statistics = chunk.statistics()?;
         let Some(bytes) = side(statistics) else {
-            continue;
+            let is_all_null = statistics.null_count_opt() == chunk.num_values().try_into().ok();
+            if is_all_null || is_float(ty) {
+                continue;
+            }
+            return None;
         };
         let bound = Bound::parse(statistics, bytes, ty)?;
         let is_nan = matches!(bound, Bound::Float(number) if number.is_nan());
@@ -203,7 +221,11 @@ fn outermost<'a>(
     outermost?.encode(ty)
 }
 
-pub(super) fn statistics(table: &TableMetadata, file: &Written) -> Result<Statistics> {
+pub(super) fn statistics(
+    table: &TableMetadata,
+    order: Option<&Order>,
+    file: &Written,
+) -> Result<Statistics> {
     let stored = file.footer.file_metadata().schema_descr().columns().iter();
     let stored = stored
         .map(|leaf| leaf.self_type().get_basic_info())
@@ -231,13 +253,19 @@ pub(super) fn statistics(table: &TableMetadata, file: &Written) -> Result<Statis
     for ((column, ty), index) in leaves.zip(0..) {
         // Unless a property sets their mode, only the first columns get statistics.
         let default = if index < inferred {
-            Mode::Bounds(16)
+            DEFAULT_MODE
         } else {
             Mode::None
         };
-        let mode = mode(&format!("column.{}", column.name))
-            .or_else(|| mode("default"))
-            .unwrap_or(default);
+        // An order is of no use to a scan without the bounds of its columns.
+        let mut keys = order.iter().flat_map(|order| &order.keys);
+        let default = match mode("default").unwrap_or(default) {
+            Mode::None | Mode::Counts if keys.any(|key| key.column == column.id) => DEFAULT_MODE,
+            other => other,
+        };
+        let mode = mode(&format!("column.{}", column.name)).unwrap_or(default);
+        // The bounds of spatial values are the corners of a box, and not their first and last bytes.
+        let is_spatial = matches!(ty, Primitive::Geometry { .. } | Primitive::Geography { .. });
         let Some(leaf) = indexes_by_id.get(&column.id) else {
             continue;
         };
@@ -251,6 +279,7 @@ pub(super) fn statistics(table: &TableMetadata, file: &Written) -> Result<Statis
         let (lower, upper) = match mode {
             Mode::None => continue,
             Mode::Counts => (None, None),
+            Mode::Bounds(_) if is_spatial => (None, None),
             Mode::Bounds(length) => (
                 outermost(chunks(), ty, ChunkStatistics::min_bytes_opt, Bound::lt)
                     .and_then(|lower| shortened_lower(lower, ty, length)),
@@ -258,6 +287,8 @@ pub(super) fn statistics(table: &TableMetadata, file: &Written) -> Result<Statis
                     .and_then(|upper| shortened_upper(upper, ty, length)),
             ),
         };
+        let misleads =
+            *ty == Primitive::Uuid && uuid_bounds_mislead(lower.as_deref(), upper.as_deref());
         statistics.set(
             column.id,
             ColumnStatistics {
@@ -265,8 +296,8 @@ pub(super) fn statistics(table: &TableMetadata, file: &Written) -> Result<Statis
                 values: Some(chunks().map(ColumnChunkMetaData::num_values).sum()),
                 nulls: nulls.sum(),
                 nans: file.nans.0.get(&column.id).copied(),
-                lower: lower.as_deref(),
-                upper: upper.as_deref(),
+                lower: lower.as_deref().filter(|_| !misleads),
+                upper: upper.as_deref().filter(|_| !misleads),
             },
         );
     }

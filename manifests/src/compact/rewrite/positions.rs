@@ -4,14 +4,12 @@ use std::collections::HashMap;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{BooleanArray, RecordBatch};
-use arrow_select::filter::filter_record_batch;
 use nunatak_catalog::memory::Reservation;
 use nunatak_catalog::{ErrorKind, Result};
 use roaring::RoaringTreemap;
 
-use super::failure;
 use super::fetch::StoredFile;
+use super::live::LiveRows;
 use super::read::{Context, ParquetFile};
 use crate::compact::input::Input;
 use crate::manifest::FileKey;
@@ -146,14 +144,10 @@ impl Positions {
         Ok(())
     }
 
-    /// Removes the deleted rows from a batch whose first row is at `position`.
-    pub fn apply(&self, batch: RecordBatch, position: u64) -> Result<RecordBatch> {
-        if self.deleted.is_empty() {
-            return Ok(batch);
+    /// Marks the deleted ones of the `rows` rows that start at `position`.
+    pub fn mark(&self, live: &mut LiveRows, position: u64, rows: usize) {
+        if !self.deleted.is_empty() {
+            live.retain(rows, |row| !self.deleted.contains(position + row as u64));
         }
-        let rows = position..position + batch.num_rows() as u64;
-        let staying: Vec<_> = rows.map(|row| !self.deleted.contains(row)).collect();
-        filter_record_batch(&batch, &BooleanArray::from(staying))
-            .map_err(|error| failure("apply position deletes", &error))
     }
 }

@@ -5,33 +5,28 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{
-    Array, ArrayRef, BinaryArray, BooleanArray, Decimal128Array, Float32Array, Float64Array,
-    Int32Array, Int64Array, RecordBatch, StringArray, StructArray, UInt32Array, new_null_array,
-};
-use arrow_cast::cast_with_options;
-use arrow_schema::{ArrowError, DataType, Fields};
-use arrow_select::take::take;
-use iceberg::arrow::schema_to_arrow_schema;
-use iceberg::metadata_columns::{last_updated_sequence_number_field, row_id_field};
-use iceberg::spec::{Literal, NestedField, PrimitiveLiteral, Schema};
-use nunatak_catalog::{ErrorKind, Result};
+use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch, StructArray, new_null_array};
+use arrow_schema::{DataType, Fields};
+use nunatak_catalog::Result;
+use nunatak_metadata::schema::{Field, NestedType, Type};
 use nunatak_metadata::table::TableMetadata;
+use nunatak_metadata::transform::Transform;
+use parquet::arrow::parquet_to_arrow_schema;
 
-use super::conform::{EXACT, conform_all, id_of};
-use super::failure;
+use super::conform::Defaults;
+use super::{failure, schema, values};
+use crate::datum::Datum;
+use crate::plan::LiveFile;
 
-/// The `iceberg` crate indexes a schema in several ways, so a wide one is converted in parts.
-const COLUMNS_AT_ONCE: usize = 256;
+/// The value of each column by which a file is identity-partitioned, by the column's id. A file
+/// from a Hive table does not store such a column.
+pub(super) type PartitionValues = HashMap<i32, Option<Datum<'static>>>;
 
-/// The columns to read, as Arrow fields. They are some of the table's columns, which may be
-/// followed by the two of row lineage.
+/// Columns to read, as Arrow fields.
 pub(super) struct Projection {
     pub fields: Fields,
-    /// The value of a column in the files that were written before it was added, as an array of one
-    /// value, by the column's id.
-    defaults: HashMap<i32, ArrayRef>,
-    /// The most memory that a row takes for the columns that its file lacks.
+    pub defaults: Defaults,
+    /// About the memory that a row takes for the columns that its file lacks.
     pub filled_row_bytes: usize,
 }
 
@@ -42,26 +37,17 @@ pub(super) struct Lineage {
     pub sequence_number: i64,
 }
 
-fn array_of(literal: &Literal, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    use PrimitiveLiteral as L;
-    let unusable = || ArrowError::SchemaError(format!("a default does not fit the type {to}"));
-    let Literal::Primitive(literal) = literal else {
-        return Err(unusable());
-    };
-    let array: ArrayRef = match (literal, to) {
-        (L::Boolean(value), _) => Arc::new(BooleanArray::from(vec![*value])),
-        (L::Int(value), _) => Arc::new(Int32Array::from(vec![*value])),
-        (L::Long(value), _) => Arc::new(Int64Array::from(vec![*value])),
-        (L::Float(value), _) => Arc::new(Float32Array::from(vec![value.0])),
-        (L::Double(value), _) => Arc::new(Float64Array::from(vec![value.0])),
-        (L::String(value), _) => Arc::new(StringArray::from(vec![value.as_str()])),
-        (L::Binary(value), _) => Arc::new(BinaryArray::from(vec![&value[..]])),
-        (L::Int128(value), DataType::Decimal128(precision, scale)) => Arc::new(
-            Decimal128Array::from(vec![*value]).with_precision_and_scale(*precision, *scale)?,
-        ),
-        _ => return Err(unusable()),
-    };
-    cast_with_options(&array, to, &EXACT)
+pub(super) fn partition_values(table: &TableMetadata, file: &LiveFile) -> PartitionValues {
+    let specs = table.specs().iter();
+    let own = specs.filter(|spec| spec.spec_id == file.listed.spec_id);
+    let fields = own.flat_map(|spec| &spec.fields);
+    let values = fields
+        .filter(|field| field.field_id.is_some())
+        .zip(&file.entry.partition)
+        .filter(|(field, _)| field.source.kind() == Transform::Identity);
+    values
+        .filter_map(|(field, value)| Some((*field.source.sources().first()?, value.clone())))
+        .collect()
 }
 
 /// Returns the memory that one null of a type takes.
@@ -77,75 +63,63 @@ fn null_bytes(ty: &DataType) -> usize {
 }
 
 impl Projection {
-    /// Returns the columns of the new file: the table's, and from version 3 those of row lineage.
-    pub fn of_table(table: &TableMetadata) -> Result<Self> {
+    pub fn new(columns: &[Field], partition: &PartitionValues) -> Result<Self> {
+        let fields = parquet_to_arrow_schema(&schema::to_parquet(columns)?, None)
+            .map_err(|error| failure("use the table's schema", &error))?
+            .fields;
+        let null_sizes = fields.iter().map(|field| null_bytes(field.data_type()));
         let mut projection = Self {
-            fields: Fields::empty(),
-            defaults: HashMap::new(),
-            filled_row_bytes: 0,
+            filled_row_bytes: null_sizes.sum(),
+            fields: fields.clone(),
+            defaults: Defaults::default(),
         };
-        let mut fields = Vec::new();
-        for columns in table.current_schema()?.fields.chunks(COLUMNS_AT_ONCE) {
-            let columns = serde_json::to_string(columns)
-                .and_then(|json| serde_json::from_str(&json))
-                .map_err(|error| {
-                    ErrorKind::Unsupported.with(format!("Cannot use the table's schema: {error}"))
-                })?;
-            fields.extend(projection.convert(columns)?.iter().cloned());
-        }
-        if table.format_version() > 2 {
-            let lineage = [row_id_field(), last_updated_sequence_number_field()].map(|field| {
-                Arc::new(NestedField {
-                    required: false,
-                    ..NestedField::clone(field)
-                })
-            });
-            fields.extend(projection.convert(lineage.into())?.iter().cloned());
-        }
-        projection.fields = fields.into();
+        projection.add_defaults(columns, &fields, partition);
         Ok(projection)
     }
 
-    /// Converts columns to Arrow fields, and keeps their defaults.
-    fn convert(&mut self, columns: Vec<Arc<NestedField>>) -> Result<Fields> {
-        let unusable =
-            |error: &(dyn std::error::Error + 'static)| failure("use the table's schema", error);
-        let schema = Schema::builder().with_fields(columns.clone()).build();
-        let fields = schema
-            .and_then(|schema| schema_to_arrow_schema(&schema))
-            .map_err(|error| unusable(&error))?
-            .fields;
-        for (column, field) in columns.iter().zip(&fields) {
-            self.filled_row_bytes += null_bytes(field.data_type());
-            if let Some(literal) = &column.initial_default {
-                let value =
-                    array_of(literal, field.data_type()).map_err(|error| unusable(&error))?;
-                self.filled_row_bytes += value.to_data().get_slice_memory_size().unwrap_or(0);
-                self.defaults.insert(column.id, value);
-            }
+    /// A column's value in the partition counts before its initial default.
+    fn add_defaults(&mut self, columns: &[Field], fields: &Fields, partition: &PartitionValues) {
+        for (column, field) in schema::stored(columns).zip(fields) {
+            let to = field.data_type();
+            self.add_defaults_within(&column.field_type, to, partition);
+            let value = match (partition.get(&column.id), &column.initial_default) {
+                (Some(value), _) => values::array_of([value.clone()].into_iter(), to).ok(),
+                (None, Some(json)) => values::from_json(json, &column.field_type, to),
+                (None, None) => continue,
+            };
+            let size = |value: &ArrayRef| value.to_data().get_slice_memory_size().ok();
+            self.filled_row_bytes += value.as_ref().and_then(size).unwrap_or(0);
+            self.defaults.0.insert(column.id, value);
         }
-        Ok(fields)
     }
 
-    /// Returns only the columns with the given ids, which the files must store.
-    pub fn only(&self, ids: &[i32]) -> Self {
-        let fields = self.fields.iter();
-        let fields = fields.filter(|field| id_of(field).is_some_and(|id| ids.contains(&id)));
-        Self {
-            fields: fields.cloned().collect(),
-            defaults: HashMap::new(),
-            filled_row_bytes: 0,
+    fn add_defaults_within(&mut self, ty: &Type, to: &DataType, partition: &PartitionValues) {
+        let Type::Nested(nested) = ty else {
+            return;
+        };
+        match (&**nested, to) {
+            (NestedType::Struct(members), DataType::Struct(fields)) => {
+                self.add_defaults(&members.fields, fields, partition);
+            }
+            (NestedType::List(list), DataType::List(element)) => {
+                self.add_defaults_within(&list.element, element.data_type(), partition);
+            }
+            (NestedType::Map(_), DataType::Map(entry, _)) => {
+                self.add_defaults_within(ty, entry.data_type(), partition);
+            }
+            (NestedType::Map(map), DataType::Struct(parts)) => {
+                for (ty, part) in [&map.key, &map.value].into_iter().zip(parts) {
+                    self.add_defaults_within(ty, part.data_type(), partition);
+                }
+            }
+            _ => {}
         }
     }
 
     /// Converts a batch of a file's own columns to these.
     pub fn conform(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        let rows = batch.num_rows();
-        let default_of = |id| {
-            let value = self.defaults.get(&id)?;
-            Some(take(value, &UInt32Array::from(vec![0; rows]), None))
-        };
-        conform_all(&StructArray::from(batch), &self.fields, &default_of)
+        self.defaults
+            .conform_members(&StructArray::from(batch), &self.fields)
             .map(RecordBatch::from)
             .map_err(|error| failure("convert the rows", &error))
     }

@@ -7,11 +7,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
-use arrow_schema::{Fields, Schema};
+use arrow_schema::Fields;
 use nunatak_catalog::{Error, Result};
-use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::Upload;
-use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterPropertiesPtr;
@@ -20,10 +18,11 @@ use parquet::file::writer::SerializedFileWriter;
 use super::blocking::Stage;
 use super::column::Column;
 use super::metrics::NanCounts;
-use super::{failure, settings};
-use crate::Rewriter;
+use super::{failure, schema, settings};
 use crate::compact::PREFIX;
+use crate::compact::attempt::Attempt;
 use crate::compact::memory::{Allowance, out_of_memory};
+use crate::compact::order::Order;
 use crate::write::Folder;
 
 /// What the schemas and the footer's entry of one column take.
@@ -104,6 +103,7 @@ pub(super) struct FileWriter {
     file: SerializedFileWriter<Sink>,
     settings: WriterPropertiesPtr,
     allowance: Arc<Allowance>,
+    file_bytes: Option<usize>,
     columns: Vec<Column>,
     leaves: usize,
     nans: NanCounts,
@@ -138,20 +138,21 @@ pub(super) fn check_fits(batch: &RecordBatch, allowance: &Allowance) -> Result<(
 }
 
 impl FileWriter {
+    /// `fields` are those of the rows. `file_bytes` is the size that the file should not exceed.
     pub fn new(
-        rewriter: &Rewriter,
-        table: &TableMetadata,
-        fields: &Fields,
+        attempt: &Attempt,
         stage: &Arc<Stage>,
-        allowance: &Arc<Allowance>,
+        fields: &Fields,
+        file_bytes: Option<usize>,
     ) -> Result<Self> {
-        let schema = Schema::new(fields.clone());
-        let mut settings = settings::for_parquet(table.properties())?;
-        add_encoded_arrow_schema_to_metadata(&schema, &mut settings);
-        let settings = Arc::new(settings);
-        let parquet = ArrowSchemaConverter::new()
-            .convert(&schema)
-            .map_err(failed)?;
+        let Attempt {
+            rewriter,
+            allowance,
+            ..
+        } = attempt;
+        let table = attempt.table.table()?;
+        let parquet = schema::to_parquet(&schema::columns_of(table)?)?;
+        let settings = Arc::new(settings::for_parquet(table, &parquet)?);
         let columns = fields.iter().zip(parquet.root_schema().get_fields());
         let columns = columns.map(|(field, ty)| Column::new(field, ty).map_err(failed));
         let part_bytes = if allowance.for_writing() > 8 * PARTS_IN_MEMORY * PART_BYTES {
@@ -159,7 +160,9 @@ impl FileWriter {
         } else {
             SMALLEST_PART_BYTES
         };
-        let path = rewriter.new_path(table, Folder::Data, PREFIX, ".parquet")?;
+        let order = attempt.group.recipe.order.as_ref();
+        let prefix = order.map_or(PREFIX.into(), Order::file_prefix);
+        let path = rewriter.new_path(table, Folder::Data, &prefix, ".parquet")?;
         let location = rewriter.manifests.locate(&path)?;
         let sink = Sink {
             stage: Arc::clone(stage),
@@ -171,6 +174,7 @@ impl FileWriter {
             file: SerializedFileWriter::new(sink, parquet.root_schema_ptr(), Arc::clone(&settings))
                 .map_err(failed)?,
             allowance: Arc::clone(allowance),
+            file_bytes,
             columns: columns.collect::<Result<_>>()?,
             leaves: parquet.num_columns(),
             nans: NanCounts::default(),
@@ -223,8 +227,18 @@ impl FileWriter {
         Ok(())
     }
 
+    /// Returns the size at which the open row group ends: the table's, or what the file has left.
     fn target_bytes(&self) -> usize {
-        self.settings.max_row_group_bytes().unwrap_or(usize::MAX)
+        let left = |file: usize| {
+            file.saturating_sub(self.stored_bytes())
+                .max(file / 4)
+                .max(1)
+        };
+        let limits = [
+            self.settings.max_row_group_bytes(),
+            self.file_bytes.map(left),
+        ];
+        limits.into_iter().flatten().min().unwrap_or(usize::MAX)
     }
 
     /// Returns how many more rows the open row group takes, going by the size of those that it has.
@@ -236,21 +250,23 @@ impl FileWriter {
         by_count.min(free.checked_div(row_bytes).unwrap_or(usize::MAX))
     }
 
-    pub fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
-        self.nans
-            .count(batch.schema_ref().fields(), batch.columns());
-        loop {
-            let rows = self.rows_that_fit();
-            if rows >= batch.num_rows() {
-                return self.append(&batch);
-            }
-            if rows == 0 {
-                self.flush()?;
-            } else {
-                self.append(&batch.slice(0, rows))?;
-                batch = batch.slice(rows, batch.num_rows() - rows);
-            }
+    /// Returns the size of the row groups that are complete.
+    pub fn stored_bytes(&self) -> usize {
+        self.file.bytes_written()
+    }
+
+    /// Takes up to `most` of a batch's rows, and returns how many. It stops where a row group ends,
+    /// so that the file can end there too.
+    pub fn write_some(&mut self, batch: RecordBatch, most: usize) -> Result<usize> {
+        let rows = self.rows_that_fit().min(most);
+        if rows == 0 {
+            self.flush()?;
+        } else if rows == batch.num_rows() {
+            self.append(&batch)?;
+        } else {
+            self.append(&batch.slice(0, rows))?;
         }
+        Ok(rows)
     }
 
     fn append(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -261,6 +277,8 @@ impl FileWriter {
                 return Err(out_of_memory());
             }
         }
+        self.nans
+            .count(batch.schema_ref().fields(), batch.columns());
         for (column, array) in self.columns.iter_mut().zip(batch.columns()) {
             column.append(array).map_err(failed)?;
         }

@@ -3,6 +3,8 @@
 mod avro;
 mod commit;
 mod files;
+#[cfg(feature = "compaction")]
+pub mod parquet;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -73,7 +75,7 @@ impl Table {
             "last-partition-id": 1100,
             "default-sort-order-id": 0,
             "sort-orders": [{"order-id": 0, "fields": []}],
-            "properties": {},
+            "properties": {"write.parquet.compression-codec": "zstd"},
             "snapshots": [],
         });
         if version > 2 {
@@ -122,6 +124,13 @@ impl Table {
 
     pub fn set(&mut self, property: &str, value: &str) {
         self.json["properties"][property] = value.into();
+    }
+
+    /// Adds a sort order, and makes it the default.
+    pub fn sort_by(&mut self, fields: &[Value]) {
+        let id = self.json["sort-orders"].as_array().unwrap().len();
+        self.push("sort-orders", json!({"order-id": id, "fields": fields}));
+        self.json["default-sort-order-id"] = id.into();
     }
 
     /// Makes an edited copy of the first schema's fields the current schema.

@@ -6,15 +6,19 @@
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{MaintenanceOperation, SHARED_DELTA_LOG_STORE};
+use nunatak_api_spec::management::{
+    CompactionOptions, MaintenanceOperation, SHARED_DELTA_LOG_STORE,
+};
 use nunatak_catalog::custody::{Content, Custody, Deed, Denial, Subject};
 use nunatak_catalog::{Error, ErrorKind, GenericTables, Kind, Result};
 use nunatak_manifests::{Limits, Obstacles, keeps_to_its_folders};
+use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::Location;
 use nunatak_text::spark_sql::{dotted, literal};
 
 use super::Journal;
 use super::table::Table;
+use crate::compaction::{condition_of, options_of};
 use crate::jobs::Worker;
 use crate::jobs::spark::Spark;
 
@@ -89,13 +93,6 @@ pub(super) async fn compaction(
         .chain([table.name.name.as_str()]);
     let name = dotted(parts);
     let metadata = document.table()?;
-    // Spark's procedure parses the name a second time, and substitutes variables in it however they
-    // were escaped.
-    if name.contains("${") {
-        return Err(
-            ErrorKind::Unsupported.with(format!("Spark would read a variable in the name {name}"))
-        );
-    }
     // Spark's catalog of the same name could lead anywhere, so the guard checks that its table has
     // our table's current snapshot.
     let guard = format!(
@@ -104,23 +101,53 @@ pub(super) async fn compaction(
         literal(&format!("{name}.snapshots")),
         metadata.current_snapshot_id().unwrap_or(-1),
     );
-    let strategy = if metadata.default_sort_order()?.fields.is_empty() {
-        "binpack"
-    } else {
-        "sort"
-    };
-    let target = limits
-        .target_bytes
-        .map(|bytes| format!(", 'target-file-size-bytes', '{bytes}'"))
-        .unwrap_or_default();
     let statement = format!(
-        "CALL {}.system.rewrite_data_files(table => {}, strategy => '{strategy}', \
-         options => map('min-input-files', '{}'{target}))",
+        "CALL {}.system.rewrite_data_files(table => {}, {})",
         dotted([catalog]),
-        literal(&name),
-        limits.min_input_files,
+        twice_parsed(&name)?,
+        rewrite_arguments(metadata, &journal.job.compaction, limits)?,
     );
     run(spark, custody, journal, Some(guard), statement).await
+}
+
+/// Writes text that a procedure of Spark's parses a second time. It substitutes variables then,
+/// however they were escaped.
+fn twice_parsed(text: &str) -> Result<String> {
+    if text.contains("${") {
+        return Err(
+            ErrorKind::Unsupported.with(format!("Spark would read a variable in the name {text}"))
+        );
+    }
+    Ok(literal(text))
+}
+
+/// Returns the arguments that make `rewrite_data_files` do what the job was asked for.
+fn rewrite_arguments(
+    table: &TableMetadata,
+    asked: &CompactionOptions,
+    limits: Limits,
+) -> Result<String> {
+    let mut arguments = if let Some(columns) = options_of(asked)?.z_order_columns(table)? {
+        let columns: Vec<_> = columns.iter().map(|name| dotted(name.split('.'))).collect();
+        let order = twice_parsed(&format!("zorder({})", columns.join(",")))?;
+        format!("strategy => 'sort', sort_order => {order}")
+    } else if table.default_sort_order()?.fields.is_empty() {
+        "strategy => 'binpack'".into()
+    } else {
+        "strategy => 'sort'".into()
+    };
+    let mut options = format!("'min-input-files', '{}'", limits.min_input_files);
+    if let Some(bytes) = limits.target_bytes {
+        options += &format!(", 'target-file-size-bytes', '{bytes}'");
+    }
+    if asked.all {
+        options += ", 'rewrite-all', 'true'";
+    }
+    arguments += &format!(", options => map({options})");
+    if let Some(condition) = condition_of(asked)? {
+        arguments += &format!(", where => {}", twice_parsed(&condition.spark_sql)?);
+    }
+    Ok(arguments)
 }
 
 /// Has Spark run `OPTIMIZE` or `VACUUM` on a Delta table. `location` is where the table was when

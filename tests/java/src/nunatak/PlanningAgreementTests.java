@@ -41,6 +41,7 @@ import org.apache.iceberg.util.ByteBuffers;
 import org.apache.iceberg.util.ContentFileUtil;
 import org.apache.iceberg.util.JsonUtil;
 import org.apache.iceberg.util.SnapshotUtil;
+import org.apache.iceberg.variants.Variant;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -214,6 +215,8 @@ public class PlanningAgreementTests {
       return text(row.struct().fields().stream().map(field -> text(row.getField(field.name()))).toList());
     } else if (value instanceof List<?> items) {
       return items.stream().map(PlanningAgreementTests::text).toList().toString();
+    } else if (value instanceof Variant variant) {
+      return "Variant(" + variant.value() + ")";
     } else if (value instanceof ByteBuffer buffer) {
       return text(ByteBuffers.toByteArray(buffer));
     }

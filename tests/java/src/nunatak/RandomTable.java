@@ -10,13 +10,16 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.stream.Stream;
 import org.apache.iceberg.AppendFiles;
 import org.apache.iceberg.DataFile;
 import org.apache.iceberg.FileFormat;
 import org.apache.iceberg.FileScanTask;
+import org.apache.iceberg.NullOrder;
 import org.apache.iceberg.PartitionField;
 import org.apache.iceberg.PartitionKey;
 import org.apache.iceberg.PartitionSpec;
+import org.apache.iceberg.ReplaceSortOrder;
 import org.apache.iceberg.RowDelta;
 import org.apache.iceberg.Schema;
 import org.apache.iceberg.Table;
@@ -33,7 +36,10 @@ import org.apache.iceberg.deletes.PositionDelete;
 import org.apache.iceberg.encryption.EncryptedFiles;
 import org.apache.iceberg.encryption.EncryptedOutputFile;
 import org.apache.iceberg.expressions.Expressions;
+import org.apache.iceberg.expressions.Literal;
+import org.apache.iceberg.expressions.Term;
 import org.apache.iceberg.io.OutputFileFactory;
+import org.apache.iceberg.transforms.Transform;
 import org.apache.iceberg.transforms.Transforms;
 import org.apache.iceberg.types.Type;
 import org.apache.iceberg.types.TypeUtil;
@@ -65,25 +71,31 @@ class RandomTable {
   final Table table;
   private final RandomValues values;
   private final boolean hasEqualityDeletes;
+  private final boolean isRich;
   /** Columns that files depend on, which Java cannot do without. */
   private final Set<Integer> kept = new HashSet<>(Set.of(1, 5, 12));
   private int names;
 
   RandomTable(Catalog catalog, TableIdentifier name, RandomValues values, int formatVersion, boolean hasEqualityDeletes) throws IOException {
-    this(catalog, name, values, formatVersion, hasEqualityDeletes, true);
+    this(catalog, name, values, formatVersion, hasEqualityDeletes, false);
   }
 
-  RandomTable(Catalog catalog, TableIdentifier name, RandomValues values, int formatVersion, boolean hasEqualityDeletes, boolean hasUuid) throws IOException {
+  /** A rich table also has lists, maps, nested keys and the types and defaults of version 3, which only a rewrite has to handle. */
+  RandomTable(Catalog catalog, TableIdentifier name, RandomValues values, int formatVersion, boolean hasEqualityDeletes, boolean isRich) throws IOException {
     this.values = values;
     this.hasEqualityDeletes = hasEqualityDeletes;
+    this.isRich = isRich;
     Map<String, String> properties =
         Map.of("format-version", "" + formatVersion, "commit.manifest.min-count-to-merge", "4",
             // Bounds of UUIDs are a deliberate difference.
             "write.metadata.metrics.column.key", "counts",
             "write.avro.compression-codec", values.pick(List.of("gzip", "zstd", "snappy", "uncompressed")));
     table = catalog.createTable(name, SCHEMA, PartitionSpec.unpartitioned(), properties);
-    if (!hasUuid) {
-      table.updateSchema().deleteColumn("key").commit();
+    if (isRich) {
+      table.updateSchema()
+          .addColumn("stops", Types.ListType.ofOptional(1, Types.StructType.of(optional(2, "key", Types.UUIDType.get()))))
+          .addColumn("tags", Types.MapType.ofOptional(1, 2, Types.StringType.get(), Types.DecimalType.of(1, 0)))
+          .commit();
     }
     if (!values.oneIn(4)) {
       evolveSpec();
@@ -119,10 +131,36 @@ class RandomTable {
   }
 
   private List<Types.NestedField> primitiveColumns() {
-    return TypeUtil.indexById(table.schema().asStruct()).values().stream()
-        .filter(field -> field.type().isPrimitiveType())
-        .sorted((a, b) -> a.fieldId() - b.fieldId())
-        .toList();
+    return RandomValues.plainColumns(table.schema());
+  }
+
+  /** Returns the names of up to three columns that Java orders as the specification does. They are never dropped. */
+  List<String> columnsToOrderBy() {
+    var columns = primitiveColumns().stream().filter(column -> column.type().typeId() != Type.TypeID.UUID).toList();
+    return Stream.generate(() -> values.pick(columns).fieldId()).limit(3).distinct().peek(kept::add).map(table.schema()::findColumnName).toList();
+  }
+
+  void replaceSortOrder() {
+    ReplaceSortOrder order = table.replaceSortOrder();
+    for (String name : columnsToOrderBy()) {
+      var transforms = TRANSFORMS.stream().map(Transforms::fromString).filter(transform -> transform.canTransform(table.schema().findType(name)));
+      var transform = values.pick(transforms.toList());
+      Term term = Expressions.transform(name, (Transform<?, ?>) transform);
+      NullOrder nulls = values.pick(List.of(NullOrder.values()));
+      order = values.oneIn(2) ? order.asc(term, nulls) : order.desc(term, nulls);
+    }
+    order.commit();
+  }
+
+  /** Adds what only version 3 has, to a table whose files lack it. */
+  void addColumnsOfVersion3() throws IOException {
+    table.updateSchema()
+        .addColumn("place", "room" + ++names, Types.StringType.get(), null, Literal.of("hall"))
+        .addColumn("stops.element", "wait" + ++names, Types.IntegerType.get(), null, Literal.of(5))
+        .addColumn("variant" + ++names, Types.VariantType.get())
+        .addColumn("unknown" + ++names, Types.UnknownType.get())
+        .commit();
+    append();
   }
 
   private void evolveSpec() {
@@ -239,14 +277,19 @@ class RandomTable {
     Types.NestedField column = values.pick(table.schema().columns());
     boolean canBeKey = Set.of("integer", "long", "string", "date", "boolean", "decimal").contains(column.type().typeId().name().toLowerCase());
     Schema keys = table.schema().select(canBeKey && values.oneIn(2) ? List.of(column.name()) : canBeKey ? List.of("id", column.name()) : List.of("id"));
-    int[] ids = keys.columns().stream().mapToInt(Types.NestedField::fieldId).peek(kept::add).toArray();
+    if (isRich && values.oneIn(3)) {
+      keys = TypeUtil.select(table.schema(), Set.of(table.schema().findType("place").asStructType().fields().get(0).fieldId()));
+    }
+    int[] ids = TypeUtil.getProjectedIds(keys).stream().filter(id -> table.schema().findType(id).isPrimitiveType()).sorted().mapToInt(id -> id).peek(kept::add).toArray();
     PartitionSpec spec = values.oneIn(3) ? table.specs().get(0) : table.spec();
     Record row = values.row(table.schema().asStruct(), null);
     var factory = new GenericFileWriterFactory.Builder(table).equalityFieldIds(ids).equalityDeleteRowSchema(keys).build();
     var writer = factory.newEqualityDeleteWriter(newFile(), spec, partitionOf(row, spec));
     try (writer) {
       Record key = GenericRecord.create(keys);
-      keys.columns().forEach(field -> key.setField(field.name(), row.getField(field.name())));
+      for (Types.NestedField field : keys.columns()) {
+        key.setField(field.name(), field.type().isStructType() ? values.row(field.type().asStructType(), null) : row.getField(field.name()));
+      }
       writer.write(List.of(key, values.row(keys.asStruct(), key)));
     }
     RowDelta delta = table.newRowDelta().addDeletes(writer.toDeleteFile());

@@ -9,8 +9,10 @@ import java.time.OffsetDateTime;
 import java.time.ZoneOffset;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Random;
 import java.util.UUID;
+import java.util.stream.Stream;
 import org.apache.iceberg.PartitionField;
 import org.apache.iceberg.Schema;
 import org.apache.iceberg.Table;
@@ -26,6 +28,9 @@ import org.apache.iceberg.types.Type.TypeID;
 import org.apache.iceberg.types.TypeUtil;
 import org.apache.iceberg.types.Types;
 import org.apache.iceberg.util.DateTimeUtil;
+import org.apache.iceberg.variants.Variant;
+import org.apache.iceberg.variants.VariantValue;
+import org.apache.iceberg.variants.Variants;
 
 /** Rows and filters from the same few values, many of them at the edge of a partition, so that they often meet. */
 class RandomValues {
@@ -51,6 +56,14 @@ class RandomValues {
     return random.nextInt(chances) == 0;
   }
 
+  /** Returns the columns that have one comparable value in each row, in the order of their ids. */
+  static List<Types.NestedField> plainColumns(Schema schema) {
+    return TypeUtil.indexById(schema.asStruct()).values().stream()
+        .filter(field -> field.type().isPrimitiveType() && field.type().typeId() != TypeID.UNKNOWN && schema.accessorForField(field.fieldId()) != null)
+        .sorted((a, b) -> a.fieldId() - b.fieldId())
+        .toList();
+  }
+
   /** Keeps most of `similar`, so that a file's bounds are narrow. */
   Record row(Types.StructType type, Record similar) {
     Record row = GenericRecord.create(type);
@@ -71,6 +84,10 @@ class RandomValues {
     LocalDateTime moment = pick(MOMENTS);
     return switch (type.typeId()) {
       case STRUCT -> row(type.asStructType(), null);
+      case LIST -> Stream.generate(() -> value(type.asListType().elementType())).limit(random.nextInt(3)).toList();
+      case MAP -> Map.of(pick(TEXTS), BigDecimal.valueOf(number % 10));
+      case VARIANT -> Variant.of(Variants.emptyMetadata(), pick(List.<VariantValue>of(Variants.of(number), Variants.of(pick(TEXTS)), Variants.ofNull())));
+      case UNKNOWN -> null;
       case BOOLEAN -> random.nextBoolean();
       case INTEGER -> number;
       case LONG -> oneIn(8) ? (long) number << 33 : (long) number;
@@ -119,7 +136,7 @@ class RandomValues {
     List<PartitionField> partitioning = new ArrayList<>();
     table.specs().values().forEach(spec -> partitioning.addAll(spec.fields()));
     partitioning.removeIf(field -> field.transform().isVoid() || schema.findField(field.sourceId()) == null);
-    List<Integer> ids = TypeUtil.indexById(schema.asStruct()).keySet().stream().filter(id -> schema.findType(id).isPrimitiveType()).sorted().toList();
+    List<Integer> ids = plainColumns(schema).stream().map(Types.NestedField::fieldId).toList();
     PartitionField field = partitioning.isEmpty() || oneIn(3) ? null : pick(partitioning);
     int id = field == null ? pick(ids) : field.sourceId();
     String name = schema.findColumnName(id);

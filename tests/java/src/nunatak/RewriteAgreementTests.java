@@ -9,13 +9,17 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.fasterxml.jackson.databind.JsonNode;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.stream.LongStream;
 import org.apache.iceberg.FileScanTask;
 import org.apache.iceberg.MetadataColumns;
 import org.apache.iceberg.Schema;
+import org.apache.iceberg.SortOrderComparators;
+import org.apache.iceberg.StructLike;
 import org.apache.iceberg.Table;
 import org.apache.iceberg.catalog.Namespace;
 import org.apache.iceberg.catalog.TableIdentifier;
@@ -26,6 +30,7 @@ import org.apache.iceberg.expressions.Binder;
 import org.apache.iceberg.expressions.Evaluator;
 import org.apache.iceberg.expressions.Expression;
 import org.apache.iceberg.rest.RESTCatalog;
+import org.apache.iceberg.types.TypeUtil;
 import org.apache.iceberg.util.ContentFileUtil;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -37,6 +42,7 @@ public class RewriteAgreementTests {
   private static final RESTCatalog CATALOG = PlanningAgreementTests.catalog("client");
   private static final Set<String> SEEN = new TreeSet<>();
   private static final int FILTERS = 8;
+  private static final String Z_ORDER = "nunatak.compaction.z-order";
 
   static LongStream seeds() {
     return LongStream.range(0, Long.getLong("seeds"));
@@ -50,7 +56,7 @@ public class RewriteAgreementTests {
   @AfterAll
   static void checkCoverage() {
     assertThat(SEEN).contains("merged manifests", "applied a deletion vector", "applied POSITION_DELETES", "applied EQUALITY_DELETES",
-        "kept row lineage", "skipped UUIDs", "filtered");
+        "kept row lineage", "sorted", "z-ordered", "kept a variant", "applied a nested key", "filtered");
   }
 
   @ParameterizedTest
@@ -58,20 +64,27 @@ public class RewriteAgreementTests {
   void manifestsAndData(long seed) throws Exception {
     RandomValues values = new RandomValues(seed);
     TableIdentifier name = TableIdentifier.of("rewriting", "t" + seed);
-    boolean hasUuid = seed % 8 == 7;
-    RandomTable random = new RandomTable(CATALOG, name, values, 1 + (int) seed % 3, true, hasUuid);
+    RandomTable random = new RandomTable(CATALOG, name, values, 1 + (int) seed % 3, true, true);
     Table table = random.table;
     // The second round meets the server's own files.
     for (int round = 0; round < 2; round++) {
       // This also numbers the rows of a table that has just been upgraded.
       table.newFastAppend().commit();
+      if (random.version() == 3) {
+        random.addColumnsOfVersion3();
+      }
+      if (seed % 4 == 1 || seed % 4 == 2) {
+        random.replaceSortOrder();
+      } else if (seed % 4 == 3) {
+        table.updateProperties().set(Z_ORDER, String.join(",", random.columnsToOrderBy())).commit();
+      }
       Set<String> strays = stored(table);
       strays.removeAll(reachable(table));
       if (values.oneIn(2)) {
         rewriteManifests(table, name);
-        compact(random, name, values, hasUuid);
+        compact(random, name, values);
       } else {
-        compact(random, name, values, hasUuid);
+        compact(random, name, values);
         rewriteManifests(table, name);
       }
       strays.addAll(reachable(table));
@@ -103,7 +116,7 @@ public class RewriteAgreementTests {
         row -> PlanningAgreementTests.text(schema.columns().stream().map(column -> row.getField(column.name())).toList()));
   }
 
-  private static void compact(RandomTable random, TableIdentifier name, RandomValues values, boolean hasUuid) throws Exception {
+  private static void compact(RandomTable random, TableIdentifier name, RandomValues values) throws Exception {
     Table table = random.table;
     Schema schema = random.version() == 3 ? MetadataColumns.schemaWithRowLineage(table.schema()) : table.schema();
     List<String> before = rows(table, schema);
@@ -115,17 +128,37 @@ public class RewriteAgreementTests {
     table.refresh();
     assertThat(rows(table, schema)).containsExactlyInAnyOrderElementsOf(before);
     assertThat(changes.at("/rewritten/dataFiles")).isEqualTo(foreseen.get("dataFiles"));
-    if (hasUuid) {
-      SEEN.add(changes.get("notes").toString().contains("has the type uuid") ? "skipped UUIDs" : "had nothing to skip");
-      return;
-    }
     assertThat(changes.get("notes")).isEmpty();
     assertThat(list(table.newScan().planFiles(), task -> task.spec().specId() + task.spec().partitionToPath(task.file().partition()))).doesNotHaveDuplicates();
     assertThat(list(table.newScan().planFiles(), task -> "" + task.deletes().size())).allMatch("0"::equals);
     assertThat(table.currentSnapshot().summary().get("total-records")).isEqualTo("" + before.size());
     tasks.forEach(task -> task.deletes().forEach(delete -> SEEN.add("applied " + (ContentFileUtil.isDV(delete) ? "a deletion vector" : delete.content()))));
     SEEN.add(random.version() == 3 && foreseen.get("dataFiles").asInt() > 0 ? "kept row lineage" : "had no lineage");
+    SEEN.add(before.toString().contains("Variant(") ? "kept a variant" : "had no variant");
+    tasks.stream().flatMap(task -> task.deletes().stream()).filter(delete -> delete.equalityFieldIds() != null)
+        .forEach(delete -> SEEN.add(table.schema().findColumnName(delete.equalityFieldIds().get(0)).contains(".") ? "applied a nested key" : "applied a key"));
+    SEEN.add(table.properties().containsKey(Z_ORDER) && foreseen.get("dataFiles").asInt() > 0 ? "z-ordered" : "had no z-order");
+    assertThat(table.currentSnapshot().summary().getOrDefault("total-delete-files", "0")).isEqualTo("0");
+    if (table.sortOrder().isSorted()) {
+      checkOrder(table);
+    }
     checkStatistics(table, values);
+    assertThat(run(name, "{\"operation\": \"compact\"}").at("/rewritten/dataFiles").asInt()).isZero();
+  }
+
+  /** Each file names the table's sort order, and Java's own comparator finds its rows in that order. */
+  private static void checkOrder(Table table) throws IOException {
+    assertThat(list(table.newScan().planFiles(), task -> "" + task.file().sortOrderId())).containsOnly("" + table.sortOrder().orderId());
+    Schema schema = TypeUtil.join(table.schema(), new Schema(MetadataColumns.FILE_PATH));
+    Map<Object, List<StructLike>> files = new HashMap<>();
+    list(IcebergGenerics.read(table).project(schema).build(), row -> {
+      StructLike wrapped = new InternalRecordWrapper(schema.asStruct()).wrap(row);
+      return "" + files.computeIfAbsent(row.getField(MetadataColumns.FILE_PATH.name()), path -> new ArrayList<>()).add(wrapped);
+    });
+    for (List<StructLike> rows : files.values()) {
+      assertThat(rows).as("%s", table.sortOrder()).isSortedAccordingTo(SortOrderComparators.forSchema(schema, table.sortOrder()));
+      SEEN.add(rows.size() > 5 ? "sorted" : "sorted a few");
+    }
   }
 
   /** No filter misses a row because of the bounds or the partition summaries that the server has written. */

@@ -16,7 +16,7 @@ mod split;
 mod values;
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -28,7 +28,6 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
 use parquet::arrow::{
     FieldLevels, ProjectionMask, parquet_to_arrow_field_levels, parquet_to_arrow_schema,
 };
-use parquet::basic::Type;
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::{
@@ -37,9 +36,10 @@ use parquet::file::metadata::{
 
 use self::pages::{Pages, Shared};
 use super::blocking::Stage;
-use super::conform::{fits, id_of, indexes_by_id};
+use super::conform::{id_of, indexes_by_id};
 use super::failure;
 use super::fetch::StoredFile;
+use super::naming::Naming;
 use super::projection::Projection;
 use crate::compact::memory::{Allowance, out_of_memory};
 
@@ -103,6 +103,8 @@ pub(super) struct ParquetFile {
     metadata: ParquetMetaData,
     /// The file's columns, with the Arrow types that their Parquet types stand for.
     pub fields: Fields,
+    /// Whether `fields` say more than the file's own schema.
+    is_completed: bool,
     _memory: Reservation,
 }
 
@@ -138,50 +140,45 @@ impl ParquetFile {
             fields: parquet_to_arrow_schema(schema, None)
                 .map_err(failed)?
                 .fields,
+            is_completed: false,
             metadata,
             _memory: memory,
         })
     }
 
-    /// Returns the indexes of the file's columns that are among those `wanted`, or the reason why
-    /// the file cannot be rewritten. The file has to store every column whose id is in `needed`.
-    pub fn columns_for(
-        &self,
-        wanted: &Projection,
-        needed: &[i32],
-    ) -> Result<Vec<usize>, &'static str> {
+    /// Gives the columns the ids and the units that the file leaves out, or returns the reason why
+    /// it cannot be rewritten.
+    pub fn name_columns(&mut self, naming: &Naming) -> Result<(), &'static str> {
         let file = self.metadata.file_metadata();
-        let leaves = file.schema_descr().columns();
-        let infos = leaves.iter().map(|leaf| leaf.self_type().get_basic_info());
-        let ids: HashSet<_> = infos
-            .filter(|leaf| leaf.has_id())
-            .map(|leaf| leaf.id())
-            .collect();
-        if self.fields.iter().any(|field| id_of(field).is_none()) {
-            return Err("they have no field ids");
+        if let Some(fields) = naming.complete(file.schema_descr(), &self.fields)? {
+            self.fields = fields;
+            self.is_completed = true;
         }
-        if leaves
-            .iter()
-            .any(|leaf| leaf.physical_type() == Type::INT96)
-        {
-            return Err("they have INT96 timestamps");
-        }
-        if !needed.iter().all(|id| ids.contains(id)) {
-            return Err("they lack a column that they are partitioned or deleted by");
-        }
-        if file.num_rows() != self.file.entry.records {
+        Ok(())
+    }
+
+    /// Returns the indexes of the file's columns that are in any of those `wanted`, or the reason
+    /// why the file cannot be rewritten.
+    pub fn columns_for<'a>(
+        &self,
+        wanted: impl Iterator<Item = &'a Projection>,
+    ) -> Result<Vec<usize>, &'static str> {
+        let is_data = self.file.entry.deletes.is_none();
+        if is_data && self.metadata.file_metadata().num_rows() != self.file.entry.records {
             return Err("their manifests give another number of rows");
         }
         let stored = indexes_by_id(&self.fields);
-        let present = wanted.fields.iter().filter_map(|field| {
-            let index = *stored.get(&id_of(field)?)?;
-            Some(if fits(self.fields[index].data_type(), field.data_type()) {
-                Ok(index)
-            } else {
-                Err("they store a column in a way that the server cannot convert")
-            })
-        });
-        present.collect()
+        let mut indexes = Vec::new();
+        for Projection {
+            fields, defaults, ..
+        } in wanted
+        {
+            if !defaults.members_fit(&self.fields, fields) {
+                return Err("they store a column in a way that the server cannot convert");
+            }
+            indexes.extend(fields.iter().filter_map(|field| stored.get(&id_of(field)?)));
+        }
+        Ok(indexes)
     }
 
     /// Gives `visit` each batch of the columns at `indexes`, with the position of its first row.
@@ -195,9 +192,10 @@ impl ParquetFile {
         let schema = self.metadata.file_metadata().schema_descr();
         let mask = ProjectionMask::roots(schema, indexes);
         let leaves = (0..schema.num_columns()).filter(|leaf| mask.leaf_included(*leaf));
+        let hint = Some(&self.fields).filter(|_| self.is_completed);
         let columns = Columns {
             leaves: leaves.collect(),
-            levels: parquet_to_arrow_field_levels(schema, mask, None)
+            levels: parquet_to_arrow_field_levels(schema, mask, hint)
                 .map_err(|error| failure("use the file's schema", &error))?,
             added_row_bytes,
         };

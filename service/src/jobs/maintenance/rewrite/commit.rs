@@ -3,6 +3,7 @@
 //! Each snapshot's summary holds the job's id and its totals with that snapshot. A job that stops
 //! between a commit and the next save of its record finds its totals there.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -87,6 +88,23 @@ async fn search<T: Send + 'static>(
 ) -> Result<Option<T>> {
     let document = Arc::clone(document);
     cpu::spawn(move || Ok(find(document.table()?))).await
+}
+
+/// Returns the ids of the snapshots that the job has committed, in any attempt.
+pub(super) async fn own_snapshots(
+    version: &Version,
+    journal: &Journal<'_>,
+) -> Result<HashSet<i64>> {
+    let id = journal.job.id.clone();
+    let is_own = move |snapshot: &Snapshot| {
+        let summary = snapshot.summary.as_ref();
+        summary.is_some_and(|summary| summary.get(JOB_ID) == Some(&id))
+    };
+    let found = search(version.document(), |table| {
+        let own = table.snapshots().filter(is_own);
+        Some(own.map(|snapshot| snapshot.snapshot_id).collect())
+    });
+    Ok(found.await?.unwrap_or_default())
 }
 
 /// Brings the job's totals up to the last snapshot that an earlier attempt has committed.

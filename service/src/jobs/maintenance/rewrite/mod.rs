@@ -8,6 +8,7 @@
 //! becomes of the others. A repeat selects files anew, and so finds only what is left.
 
 mod commit;
+mod left;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +22,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::table::{Table, Version};
 use super::{Journal, hand_off};
+use crate::compaction::options_of;
 use crate::jobs::Worker;
-use commit::{Change, clean_up, commit, recover_totals};
+use commit::{Change, clean_up, commit, own_snapshots, recover_totals};
+use left::Left;
 
 /// Finished groups are committed after a quarter of the time that the job has taken so far, within
 /// these limits. So a quick job makes one snapshot, and a long one few.
@@ -93,19 +96,12 @@ pub(super) async fn compact(
         custody,
         started: Instant::now(),
         obstacles: Obstacles::default(),
-        given_up: 0,
+        left: Left::default(),
     };
     let outcome = job
         .run(version, limits, worker.spark.is_some(), journal)
         .await;
-    if job.given_up > 0 {
-        let note = format!(
-            "Gave up {} file(s), since some of them gained deletes, or were removed or appended \
-             again",
-            job.given_up
-        );
-        journal.skip(note, Some(job.given_up));
-    }
+    job.left.report(journal);
     outcome?;
     hand_off::compaction(
         worker,
@@ -125,8 +121,7 @@ struct CompactionJob<'a> {
     custody: Custody,
     started: Instant,
     obstacles: Obstacles,
-    /// How many files stay as they are because writers changed them.
-    given_up: u64,
+    left: Left,
 }
 
 /// The groups that are finished, and wait for a commit.
@@ -197,7 +192,11 @@ impl CompactionJob<'_> {
         journal: &mut Journal<'_>,
     ) -> Result<()> {
         let mut passes = Passes::new(self.workspace, limits);
+        passes.options = options_of(&journal.job.compaction)?;
         loop {
+            if passes.options.all {
+                passes.options.own_snapshots = own_snapshots(&version, journal).await?;
+            }
             let select = passes.next(Arc::clone(version.document()), version.manifests.clone());
             let selection = journal
                 .run_cancellable("Choosing files".into(), select)
@@ -214,12 +213,13 @@ impl CompactionJob<'_> {
             if is_for_spark {
                 return Ok(());
             }
+            self.left.unsorted = passes.unsorted_left();
             let groups = selection.groups;
             if journal.job.request.dry_run {
                 let totals = &mut journal.job.changes.rewritten;
                 totals.data_files += groups.iter().map(Group::files).sum::<u64>();
                 totals.bytes += groups.iter().map(Group::bytes).sum::<u64>();
-                totals.new_data_files += groups.len() as u64;
+                totals.new_data_files += groups.iter().map(Group::new_files).sum::<u64>();
             } else {
                 let writer = Rewriter::in_workspace(
                     version.manifests.clone(),
@@ -316,6 +316,9 @@ impl CompactionJob<'_> {
     ) -> Result<()> {
         for group in &groups {
             self.add_obstacles(&group.obstacles);
+            for file in &group.unreadable {
+                self.left.add_unreadable(file);
+            }
         }
         if groups.iter().all(|group| group.input_bytes() == 0) {
             return Ok(());
@@ -323,7 +326,8 @@ impl CompactionJob<'_> {
         let rewriter = writer.successor(self.workspace);
         rewriter.adopt(writer, &groups);
         let change = Change::Compaction(groups.into());
-        self.given_up += commit(self.table, &mut self.custody, journal, &rewriter, change).await?;
+        self.left.given_up +=
+            commit(self.table, &mut self.custody, journal, &rewriter, change).await?;
         Ok(())
     }
 }
