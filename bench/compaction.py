@@ -1,4 +1,4 @@
-"""How long small files take to compact and to sort, and in how much memory, for Nunatak and for a local Spark."""
+"""How long small files take to compact and to sort, and in how much memory, beside a local Spark."""
 
 import datetime
 import itertools

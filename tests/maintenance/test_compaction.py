@@ -7,6 +7,7 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from pyiceberg.transforms import IdentityTransform
 
 from support.backends import on_backends
 from support.cli import run_command
@@ -177,6 +178,18 @@ def test_a_dictionary_column_and_a_file_that_was_appended_twice_become_one_file(
     job = run_job(sqlite_server, COMPACT)
     assert (job["changes"]["notes"], len(data_files(table))) == ([], 1)
     assert table.scan().to_arrow()["kind"].to_pylist() == ["a", "b", "c", "c"]
+
+
+def test_a_sort_without_a_temporary_folder_is_skipped_and_not_done_in_overlapping_parts(tmp_path):
+    with Server(tmp_path, memory_limit="256MB", variables={"TMPDIR": str(tmp_path / "missing")}) as server:
+        table = new_table(server, schema=pa.schema({"id": pa.int64(), "text": pa.string()}))
+        for file in range(8):
+            table.append(pa.table({"id": range(file, 4000, 8), "text": ["x" * 10_000] * 500}))
+        with table.update_sort_order() as order:
+            order.asc("id", IdentityTransform())
+        job = run_job(server, COMPACT)
+        assert "the temporary folder cannot take them" in job["skipped"][0]["reason"], job
+        assert len(data_files(table)) == 8
 
 
 def test_the_command_takes_a_z_order_a_condition_and_all(server):

@@ -151,7 +151,7 @@ fn describe_rewritten(rewritten: &Rewritten, request: &MaintenanceRequest) -> St
         let megabytes = *bytes as f64 / f64::from(1 << 20);
         let files = format!("{data_files} data file(s), {megabytes:.1} MB, as {new_data_files}");
         if request.dry_run && *delete_files > 0 {
-            format!("Would rewrite {files}, and remove {delete_files} delete file(s)")
+            format!("Would rewrite {files}, and remove {delete_files} unused delete file(s)")
         } else if request.dry_run {
             format!("Would rewrite {files}")
         } else {

@@ -11,13 +11,17 @@ use super::progress::{Tally, lock};
 use crate::Rewriter;
 use crate::manifest::{Entry, FileKey};
 
+/// The kind of an error that leaves files to Spark, and that more memory or a smaller group would
+/// not mend. Its message completes the sentence "Skipped N file(s), since …".
+pub(super) const OBSTACLE: ErrorKind = ErrorKind::Unprocessable;
+
 pub(super) struct Attempt {
     pub rewriter: Arc<Rewriter>,
     pub table: Arc<Document>,
     pub group: Arc<Group>,
     pub allowance: Arc<Allowance>,
     pub tally: Arc<Tally>,
-    pub damage: Arc<Damage>,
+    pub faults: Arc<Faults>,
 }
 
 /// A data file that stays as it is, because it or one of its delete files cannot be read.
@@ -29,29 +33,38 @@ pub struct Unreadable {
     pub cause: String,
 }
 
-/// The files of a group that have turned out to be damaged or missing. It outlasts the tries, so
-/// that a try which fails in the middle of such a file is repeated without it.
-#[derive(Default)]
-pub(super) struct Damage(Mutex<HashMap<FileKey, Unreadable>>);
+/// Why a file has been given up.
+#[derive(Clone)]
+pub(super) enum Fault {
+    /// The server cannot rewrite it, for this reason, but Spark may.
+    Obstacle(String),
+    Unreadable(Unreadable),
+}
 
-impl Damage {
+/// The faults that have turned up in a group's files. They outlast the tries, so that a try which
+/// fails in the middle of a file is repeated without it.
+#[derive(Default)]
+pub(super) struct Faults(Mutex<HashMap<FileKey, Fault>>);
+
+impl Faults {
     /// Records an error from reading a file, if the file is to blame for it. Any other error is
     /// returned.
-    pub fn blame(&self, file: &Entry, error: Error) -> Result<Unreadable, Error> {
-        let cause = match error.kind {
-            ErrorKind::BadRequest => error.message,
-            ErrorKind::NotFound => "it is not in storage".into(),
+    pub fn blame(&self, file: &Entry, error: Error) -> Result<Fault, Error> {
+        let unreadable = |cause| {
+            let path = file.path.to_string();
+            Fault::Unreadable(Unreadable { path, cause })
+        };
+        let fault = match error.kind {
+            ErrorKind::BadRequest => unreadable(error.message),
+            ErrorKind::NotFound => unreadable("it is not in storage".into()),
+            OBSTACLE => Fault::Obstacle(error.message),
             _ => return Err(error),
         };
-        let unreadable = Unreadable {
-            path: file.path.to_string(),
-            cause,
-        };
-        lock(&self.0).insert(file.key(), unreadable.clone());
-        Ok(unreadable)
+        lock(&self.0).insert(file.key(), fault.clone());
+        Ok(fault)
     }
 
-    pub fn of(&self, file: &Entry) -> Option<Unreadable> {
+    pub fn of(&self, file: &Entry) -> Option<Fault> {
         lock(&self.0).get(&file.key()).cloned()
     }
 

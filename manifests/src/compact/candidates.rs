@@ -113,7 +113,7 @@ impl Candidates {
             return;
         }
         if self.before.as_ref().is_some_and(|before| rank >= *before) {
-            self.postponed += u64::from(!input.only_needs_sorting);
+            self.postponed += u64::from(!input.is_only_ours);
             return;
         }
         input.file = input.file.slim();
@@ -137,7 +137,7 @@ impl Candidates {
             return;
         };
         self.before = Some(rank);
-        self.postponed += u64::from(!input.only_needs_sorting);
+        self.postponed += u64::from(!input.is_only_ours);
         self.bytes -= input.own_bytes();
         for delete in &input.deletes {
             if let Slot::Occupied(mut slot) = self.deletes.entry(delete.entry.key()) {

@@ -5,7 +5,7 @@ use nunatak_api_spec::scan::Content;
 use super::PREFIX;
 use crate::plan::LiveFile;
 
-// A file that is not small is still rewritten if it has this many position delete files, or if this
+// A file that is not small is still rewritten if it has this many delete files, or if this
 // share of its rows is deleted.
 const MANY_DELETE_FILES: usize = 10;
 const MANY_DELETED_PERCENT: i64 = 30;
@@ -17,8 +17,8 @@ pub(super) struct Input {
     pub deletes: Vec<LiveFile>,
     /// Whether the file is rewritten even with no other file and no deletes.
     pub is_due: bool,
-    /// Whether the file would be left alone if its rows were in order.
-    pub only_needs_sorting: bool,
+    /// Whether Spark would leave the file alone, so that there is no point in handing it over.
+    pub is_only_ours: bool,
 }
 
 /// Whether a position delete file that applies to a data file by its partition cannot name that
@@ -48,7 +48,7 @@ impl Input {
             file,
             deletes,
             is_due: false,
-            only_needs_sorting: false,
+            is_only_ours: false,
         }
     }
 
@@ -60,6 +60,10 @@ impl Input {
     /// many readers refuse a table that has any.
     pub fn has_costly_deletes(&self) -> bool {
         let is_equality = |delete: &LiveFile| delete.entry.content == Content::EqualityDeletes;
+        self.has_many_deletes() || self.deletes.iter().any(is_equality)
+    }
+
+    pub fn has_many_deletes(&self) -> bool {
         // A delete file that does not name this data file may have its rows in others.
         let own = self.deletes.iter().filter(|delete| names_one_file(delete));
         let deleted = own
@@ -67,9 +71,7 @@ impl Input {
             .fold(0, i64::saturating_add);
         let threshold = self.file.entry.records.saturating_mul(MANY_DELETED_PERCENT);
         let has_many_deleted_rows = deleted > 0 && deleted.saturating_mul(100) >= threshold;
-        has_many_deleted_rows
-            || self.deletes.len() >= MANY_DELETE_FILES
-            || self.deletes.iter().any(is_equality)
+        has_many_deleted_rows || self.deletes.len() >= MANY_DELETE_FILES
     }
 
     /// Returns the data file and then its delete files, which is the order that they are opened in.

@@ -80,6 +80,8 @@ pub struct Compacted {
     outputs: Vec<Arc<Entry>>,
     /// The table's format version when the inputs were read.
     format_version: u8,
+    /// The schema whose columns the new files have.
+    schema_id: Option<i32>,
     /// The sequence number of the snapshot from which the inputs were read.
     sequence_number: i64,
     /// The files of the group that turned out to be unsuitable, and were left as they are.
@@ -95,6 +97,7 @@ impl Compacted {
             inputs: Vec::new(),
             outputs: Vec::new(),
             format_version: table.format_version(),
+            schema_id: table.current_schema().ok().map(|schema| schema.schema_id),
             sequence_number: table
                 .current_snapshot()
                 .and_then(|snapshot| snapshot.sequence_number)

@@ -77,7 +77,7 @@ impl Order {
                 let order = Self::z(table, names.split(','));
                 order
                     .map(Some)
-                    .map_err(|error| error.kind.with(format!("{Z_ORDER}: {error}")))
+                    .map_err(|error| ErrorKind::InvalidMetadata.with(format!("{Z_ORDER}: {error}")))
             }
             _ => Self::sorted(table),
         }

@@ -58,7 +58,7 @@ pub struct Passes {
     list: Option<Grant>,
     output_bytes: usize,
     dangling_deletes: u64,
-    unsorted_left: u64,
+    left_for_later: u64,
 }
 
 /// What one pass has found.
@@ -70,7 +70,7 @@ struct Pass {
     files: usize,
     bytes: usize,
     dangling_deletes: u64,
-    unsorted_left: u64,
+    left_for_later: u64,
 }
 
 impl Passes {
@@ -85,7 +85,7 @@ impl Passes {
             list: None,
             output_bytes: 0,
             dangling_deletes: 0,
-            unsorted_left: 0,
+            left_for_later: 0,
         }
     }
 
@@ -106,9 +106,9 @@ impl Passes {
         self.dangling_deletes
     }
 
-    /// Returns how many files that are out of order the passes so far have left to a later job.
-    pub fn unsorted_left(&self) -> u64 {
-        self.unsorted_left
+    /// Returns how many files the passes so far have left to a later job, beside their obstacles.
+    pub fn left_for_later(&self) -> u64 {
+        self.left_for_later
     }
 
     /// Makes the next pass, over the current snapshot. The groups of the previous pass must be gone
@@ -130,7 +130,8 @@ impl Passes {
             if wanted <= FEW_MANIFEST_BYTES.min(reading.bytes()) {
                 warm_cache(table, &manifests).await?;
             }
-            options.check(table)?;
+            // A health report counts an unusable order as an obstacle, but Spark cannot help a job.
+            options.order(table)?;
             let filter = options.bound_filter(table)?;
             let scope = Scope::new(table, &filter)?;
             let mut selector = Selector::with_options(table, limits, options, candidates)?;
@@ -142,6 +143,10 @@ impl Passes {
                 }
             })
             .await?;
+            if selector.needs_second_look() {
+                let again = |file, deletes| selector.consider_again(file, deletes);
+                for_each_file(table, &manifests, again).await?;
+            }
             let dangling_deletes = match table.current_snapshot() {
                 Some(snapshot) => selector.dangling_deletes(&*manifests.list(&snapshot).await?),
                 None => 0,
@@ -158,7 +163,7 @@ impl Passes {
                 bytes: candidates.bytes,
                 dangling_deletes,
                 selection: selector.finish(),
-                unsorted_left: selector.unsorted_left,
+                left_for_later: selector.left_for_later,
             })
         })
         .await?;
@@ -167,7 +172,7 @@ impl Passes {
         self.files_left -= pass.files;
         self.limits.max_bytes -= pass.selection.groups.iter().map(Group::bytes).sum::<u64>();
         self.dangling_deletes = pass.dangling_deletes;
-        self.unsorted_left += pass.unsorted_left;
+        self.left_for_later += pass.left_for_later;
         self.is_done = pass.last.is_none();
         self.after = pass.last;
         Ok(pass.selection)

@@ -37,18 +37,35 @@ fn delete_keys<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> impl Iterator
 }
 
 impl Compacted {
-    /// Whether a delete file will apply to the new file, as an equality delete does if it was
-    /// committed after the inputs were read.
-    fn still_applies(&self, delete: &LiveFile) -> bool {
+    /// Whether a delete file will apply to the new files, as an equality delete does if it was
+    /// committed after the inputs were read. It cannot if it is by a column that had been dropped,
+    /// and so is not among those `written`.
+    fn still_applies(&self, delete: &LiveFile, written: &HashSet<i32>) -> bool {
+        let deletes = delete.entry.deletes.iter();
+        let mut keys = deletes.flat_map(|deletes| &deletes.equality_ids);
+        let number = delete.sequence_number();
         delete.entry.content == Content::EqualityDeletes
-            && delete
-                .sequence_number()
-                .is_ok_and(|number| number > self.sequence_number)
+            && number.is_ok_and(|number| number > self.sequence_number)
+            && keys.all(|id| written.contains(id))
     }
 
-    fn states_of<'a>(&self, inputs: impl IntoIterator<Item = &'a Input>) -> Vec<InputState> {
+    /// Returns the ids of the columns in the new files, or none if the table has lost their schema.
+    fn written_columns(&self, table: &TableMetadata) -> HashSet<i32> {
+        let schemas = table.schemas();
+        let own = schemas.filter(|schema| Some(schema.schema_id) == self.schema_id);
+        let columns = own.flat_map(|schema| schema.columns().all);
+        columns.map(|column| column.id).collect()
+    }
+
+    fn states_of<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = &'a Input>,
+        written: &HashSet<i32>,
+    ) -> Vec<InputState> {
         let state_of = |Input { file, deletes, .. }: &Input| {
-            let applied = deletes.iter().filter(|delete| !self.still_applies(delete));
+            let applied = deletes
+                .iter()
+                .filter(|delete| !self.still_applies(delete, written));
             InputState {
                 file: file.entry.key(),
                 sequence_number: file.sequence_number().ok(),
@@ -69,9 +86,9 @@ impl Compacted {
     }
 
     /// Whether the entries `now` have just the rows that were read.
-    fn is_valid(&self, table: &TableMetadata, now: &[&Input]) -> bool {
+    fn is_valid(&self, table: &TableMetadata, now: &[&Input], written: &HashSet<i32>) -> bool {
         table.format_version() == self.format_version
-            && self.states_of(now.iter().copied()) == self.states_of(&self.inputs)
+            && self.states_of(now.iter().copied(), written) == self.states_of(&self.inputs, written)
     }
 }
 
@@ -137,9 +154,12 @@ impl Rewriter {
         let (present, mut needed) = self.find_inputs(table, groups).await?;
         let mut revision = Revision::default();
         let mut given_up = 0;
+        let mut columns_by_schema = HashMap::new();
         for group in groups {
+            let written = columns_by_schema.entry(group.schema_id);
+            let written = written.or_insert_with(|| group.written_columns(table));
             let inputs = group.inputs_now(&present);
-            if !group.is_valid(table, &inputs) {
+            if !group.is_valid(table, &inputs, written) {
                 needed.extend(delete_keys(inputs));
                 given_up += group.inputs.len() as u64;
                 continue;
@@ -150,7 +170,7 @@ impl Rewriter {
                 continue;
             };
             let deletes = inputs.iter().flat_map(|input| &input.deletes);
-            let later = deletes.filter(|delete| group.still_applies(delete));
+            let later = deletes.filter(|delete| group.still_applies(delete, written));
             needed.extend(later.map(|delete| delete.entry.key()));
             let entries = group.outputs.iter().map(|output| {
                 OutputEntry::added(Arc::clone(output), self.snapshot_id, group.sequence_number)

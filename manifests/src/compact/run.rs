@@ -8,10 +8,10 @@
 use std::sync::{Arc, Mutex};
 use std::vec;
 
-use nunatak_catalog::{Document, ErrorKind, Result};
+use nunatak_catalog::{Document, Error, ErrorKind, Result};
 use tokio::task::JoinSet;
 
-use super::attempt::{Attempt, Damage};
+use super::attempt::{Attempt, Faults, OBSTACLE};
 use super::group::is_worthwhile;
 use super::input::Input;
 use super::memory::GROUPS_AT_ONCE;
@@ -47,15 +47,25 @@ fn size_of(inputs: &[Input]) -> Progress {
     }
 }
 
-/// Makes a try, and repeats it for each file that turns out to be damaged when some of its rows or
+/// Returns the result for a group that stays as it is, for the reason in `error`.
+fn given_up(table: &Document, group: &Group, error: &Error) -> Result<Compacted> {
+    let mut part = Compacted::new(table.table()?);
+    part.obstacles.add(&error.message, group.files());
+    Ok(part)
+}
+
+/// Makes a try, and repeats it for each file that turns out to be at fault when some of its rows or
 /// deletes are already in use.
 async fn compact_what_is_readable(attempt: &Arc<Attempt>, start: Progress) -> Result<Compacted> {
     loop {
         attempt.tally.move_to(start);
-        let damaged = attempt.damage.files();
+        let faulty = attempt.faults.files();
         match rewrite::compact(attempt).await {
             Err(error)
-                if error.kind == ErrorKind::BadRequest && attempt.damage.files() > damaged => {}
+                if error.kind == ErrorKind::BadRequest && attempt.faults.files() > faulty => {}
+            Err(error) if error.kind == OBSTACLE => {
+                return given_up(&attempt.table, &attempt.group, &error);
+            }
             Err(error) => return Err(error),
             Ok(mut part) => {
                 // A copy of the one file that is left would be made again by every job.
@@ -147,7 +157,7 @@ impl Shared {
     ) -> Result<Compacted> {
         let demand = group.demand();
         let group = Arc::new(group.with_inputs(group.inputs.clone()));
-        let damage = Arc::<Damage>::default();
+        let faults = Arc::<Faults>::default();
         let workspace = &self.rewriter.workspace;
         let mut failed = None;
         loop {
@@ -158,7 +168,7 @@ impl Shared {
                 group: Arc::clone(&group),
                 allowance: Arc::new(allowance.await?),
                 tally: Arc::clone(tally),
-                damage: Arc::clone(&damage),
+                faults: Arc::clone(&faults),
             });
             match compact_what_is_readable(&attempt, start).await {
                 Err(error) if error.kind == ErrorKind::TooLarge && !attempt.allowance.is_last => {
@@ -214,9 +224,7 @@ impl Shared {
                         pending.push(group);
                         continue;
                     }
-                    let mut part = Compacted::new(self.table.table()?);
-                    part.obstacles.add(&error.message, group.files());
-                    parts.push(part);
+                    parts.push(given_up(&self.table, &group, &error)?);
                 }
             }
             done.add(size_of(&group.inputs));

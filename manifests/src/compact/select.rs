@@ -59,9 +59,11 @@ pub(crate) struct Selector {
     pub(super) candidates: Candidates,
     /// The delete files that apply to any data file so far.
     deletes_in_use: HashSet<FileKey>,
-    /// How many files are out of order, and beyond the limits of this job. They are no obstacle,
-    /// because Spark would not record their order, and a later job would find them again.
-    pub(super) unsorted_left: u64,
+    /// The full files that are candidates only because of their deletes.
+    chosen_for_deletes: HashSet<FileKey>,
+    /// How many files are beyond the limits of this job, and are no obstacle because Spark would
+    /// leave them as they are.
+    pub(super) left_for_later: u64,
 }
 
 impl Selector {
@@ -94,7 +96,8 @@ impl Selector {
             abilities,
             candidates,
             deletes_in_use: HashSet::new(),
-            unsorted_left: 0,
+            chosen_for_deletes: HashSet::new(),
+            left_for_later: 0,
         })
     }
 
@@ -124,23 +127,50 @@ impl Selector {
         input
     }
 
-    /// Keeps a file as a candidate if it is small, has costly deletes or is out of order.
-    pub fn consider(&mut self, file: LiveFile, deletes: Vec<LiveFile>) {
-        let mut input = self.pass_over(file, deletes);
+    /// Sets why a file is to be rewritten, and returns whether it is.
+    fn judge(&self, input: &mut Input) -> bool {
         let LiveFile { entry, listed } = &input.file;
         let is_own = |id| self.options.own_snapshots.contains(&id);
         let is_asked_for = self.options.all && !entry.added_by(listed).is_some_and(is_own);
         let is_small = self.is_small(entry);
         let order = self.recipe.order.as_ref();
+        let is_possible = || self.abilities.obstacle(input).is_none();
         // Whoever asks for larger groups does not want a small file rewritten by itself.
         let needs_sorting = order.is_some_and(|order| !order.is_kept_by(entry))
             && (!is_small || self.limits.min_input_files <= 2)
-            && self.abilities.obstacle(&input).is_none();
-        let has_other_cause = is_asked_for || is_small || input.has_costly_deletes();
+            && is_possible();
+        let is_also_sparks = is_asked_for || is_small || input.has_many_deletes();
+        let is_wanted =
+            is_also_sparks || needs_sorting || (input.has_costly_deletes() && is_possible());
         input.is_due = is_asked_for || needs_sorting;
-        input.only_needs_sorting = !has_other_cause;
-        if has_other_cause || needs_sorting {
+        input.is_only_ours = !is_also_sparks;
+        is_wanted
+    }
+
+    /// Keeps a file as a candidate if it is small, has costly deletes or is out of order.
+    pub fn consider(&mut self, file: LiveFile, deletes: Vec<LiveFile>) {
+        let mut input = self.pass_over(file, deletes);
+        if self.judge(&mut input) {
+            if !input.is_due && !self.is_small(&input.file.entry) {
+                self.chosen_for_deletes.insert(input.file.entry.key());
+            }
             self.candidates.offer(input);
+        }
+    }
+
+    /// Whether the files have to be gone through once more, with [`Self::consider_again`].
+    pub(super) fn needs_second_look(&self) -> bool {
+        !self.chosen_for_deletes.is_empty()
+    }
+
+    /// Keeps a file that was not wanted, if it was appended twice and its other entry is. The two
+    /// differ in their deletes, and can only be removed together.
+    pub(super) fn consider_again(&mut self, file: LiveFile, deletes: Vec<LiveFile>) {
+        if self.chosen_for_deletes.contains(&file.entry.key()) {
+            let mut input = Input::new(file, deletes);
+            if !self.judge(&mut input) {
+                self.candidates.offer(input);
+            }
         }
     }
 
@@ -149,7 +179,7 @@ impl Selector {
     /// else the ranges of the new files would overlap.
     fn pack(&self, inputs: Vec<Input>) -> Vec<Group> {
         let group_bytes = if self.recipe.order.is_some() {
-            self.limits.max_bytes.max(self.recipe.target_bytes)
+            self.limits.max_bytes
         } else {
             self.recipe.target_bytes
         };
@@ -186,7 +216,7 @@ impl Selector {
     /// Counts the files of a group that this job cannot take on.
     fn leave(&mut self, mut group: Group, reason: &str, obstacles: &mut Obstacles) {
         let files = group.files();
-        group.inputs.retain(|input| !input.only_needs_sorting);
+        group.inputs.retain(|input| !input.is_only_ours);
         for input in &mut group.inputs {
             input.is_due &= self.options.all;
         }
@@ -195,7 +225,7 @@ impl Selector {
         if for_spark > 0 {
             obstacles.add(reason, for_spark);
         }
-        self.unsorted_left += files - for_spark;
+        self.left_for_later += files - for_spark;
     }
 
     /// Packs the candidates into groups. Obstacles are looked for only after packing, so that they
@@ -210,7 +240,10 @@ impl Selector {
             obstacles.add(&out_of_memory().message, self.candidates.too_large);
         }
         let mut room = self.limits.max_bytes;
-        for partition in self.candidates.take_partitions() {
+        // What has waited longest comes first, so that a series of jobs gets round to everything.
+        let mut partitions: Vec<_> = self.candidates.take_partitions().collect();
+        partitions.sort_by_key(|inputs| inputs.first()?.file.sequence_number().ok());
+        for partition in partitions {
             for mut group in self.pack(partition) {
                 group.inputs.retain(|input| {
                     let obstacle = self.abilities.obstacle(input);

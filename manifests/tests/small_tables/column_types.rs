@@ -14,13 +14,14 @@ use arrow_buffer::OffsetBuffer;
 use arrow_schema::DataType;
 use parquet::basic::{LogicalType, Type as Physical};
 use parquet::data_type::{Int96, Int96Type};
+use parquet::file::properties::{WriterProperties, WriterVersion};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use serde_json::{Value, json};
 
 use crate::compaction::append;
 use crate::support::parquet::{Job, arrow_field, ints, store, strings, write, write_batch};
-use crate::support::{File, Table, data, equality_deletes};
+use crate::support::{File, Table, data, equality_deletes, local};
 
 const NAME_MAPPING: &str = "schema.name-mapping.default";
 
@@ -322,6 +323,57 @@ async fn a_shredded_variant_joins_a_plain_one() {
     let root = file.footer.file_metadata().schema();
     let annotation = root.get_fields()[0].get_basic_info().logical_type_ref();
     assert!(matches!(annotation, Some(LogicalType::Variant { .. })));
+}
+
+#[tokio::test]
+async fn a_shredded_variant_may_be_required_in_a_null_struct_and_one_that_is_refused_is_sparks() {
+    let variant = json!({"id": 2, "name": "v", "type": "variant", "required": true});
+    let mut table = table_of(3, &[optional(1, "outer", struct_of(&[variant]))]);
+    let file = |table: &Table, file, metadata: &[u8]| {
+        let metadata: ArrayRef = Arc::new(BinaryArray::from(vec![metadata, &[]]));
+        let parts = [("metadata", metadata), ("typed_value", ints(&[5, 0]))];
+        let variants = StructArray::try_from(parts.to_vec()).unwrap();
+        let member = arrow_field(2, "v", variants.data_type().clone()).with_nullable(false);
+        let nulls = Some(vec![true, false].into());
+        let outer = StructArray::new(vec![member].into(), vec![Arc::new(variants)], nulls);
+        write(table, file, &[(1, Arc::new(outer))])
+    };
+    commit_twice(&mut table, |table, entry| file(table, entry, &[1, 0, 0]));
+    let rows = table.compacted().await.rows();
+    assert_eq!(
+        rows[..2],
+        ["{v: {metadata: 010000, value: 1405000000}},0,1", ",1,1"]
+    );
+
+    let empty_key_last = [1, 2, 0, 1, 1, b'b'];
+    table.commit(&[file(&table, data("odd"), &empty_key_last)]);
+    let reason = "they have shredded variants that the server cannot join";
+    assert_eq!(
+        table.run(&Job::default()).await.obstacles,
+        [(reason.into(), 1)]
+    );
+}
+
+#[tokio::test]
+async fn an_index_beyond_a_dictionary_of_fixed_values_is_damage() {
+    let mut table = Table::new(2, &[("key", "uuid")]);
+    let keys = FixedSizeBinaryArray::try_from_iter([[1; 16], [2; 16], [3; 16]].into_iter());
+    let rows = record(&[(1, "key", Arc::new(keys.unwrap()))], &[true; 3]);
+    let rows = RecordBatch::from(rows.as_struct());
+    // Only this version of the writer gives such values a dictionary.
+    let settings = WriterProperties::builder().set_writer_version(WriterVersion::PARQUET_2_0);
+    let settings = Some(settings.build());
+    commit_twice(&mut table, |table, file| {
+        write_batch(table, file, &rows, settings.clone())
+    });
+    let path = local(&table.path("a"));
+    let mut bytes = std::fs::read(&path).unwrap();
+    // These are the width of an index, the start of a packed run, and the indexes 0, 1 and 2.
+    let indexes = bytes.windows(3).position(|part| part == [2, 3, 0b10_01_00]);
+    bytes[indexes.unwrap() + 2] = 0xff;
+    std::fs::write(path, bytes).unwrap();
+    let unreadable = table.run(&Job::default()).await.unreadable;
+    assert_eq!(unreadable[0].path, table.path("a"));
 }
 
 #[tokio::test]

@@ -180,6 +180,30 @@ async fn an_equality_delete_that_is_committed_meanwhile_applies_to_the_new_file(
 }
 
 #[tokio::test]
+async fn a_delete_by_a_dropped_column_that_is_committed_meanwhile_gives_the_group_up() {
+    let mut table = two_files(2);
+    table.evolve(|fields| drop(fields.remove(0)));
+    let rewriter = table.rewriter();
+    let group = rewrite(&table, &rewriter).await.unwrap();
+    delete_ids(&mut table, "late", &[1]);
+    let proposed = rewriter.propose_compaction(table.document(), [group].into());
+    assert!(matches!(proposed.await.unwrap(), (None, 2)));
+}
+
+#[tokio::test]
+async fn a_full_file_that_was_appended_again_after_a_delete_is_rewritten_with_both_entries() {
+    let mut table = Table::simple(2);
+    append(&mut table, "a", &[1, 2]);
+    delete_ids(&mut table, "eq", &[1]);
+    append(&mut table, "a", &[1, 2]);
+    table.set("write.target-file-size-bytes", "4");
+    assert_eq!(table.run(&Job::default()).await.rewritten_files, 2);
+    let files = table.read_files().await;
+    let rows = files.iter().flat_map(|file| file.rows());
+    assert_eq!(Vec::from_iter(rows), ["2,a", "1,a", "2,a"]);
+}
+
+#[tokio::test]
 async fn any_other_change_to_its_files_gives_the_group_up() {
     let changes: [fn(&mut Table); 3] = [
         |table| append(table, "a", &[1, 2]),

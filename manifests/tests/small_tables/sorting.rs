@@ -267,16 +267,42 @@ async fn an_order_that_cannot_be_kept_is_named() {
             cause,
         );
     }
+    let select = async |table: &Table| {
+        let mut passes = Passes::new(&Workspace::new(Budget::new(AMPLE)), ANY_TWO);
+        passes.next(table.document(), table.manifests()).await
+    };
     table.sort_by(&[by(1, "hilbert", "asc", "first")]);
-    let obstacles = table.run(&Job::default()).await.obstacles;
-    assert!(
-        obstacles[0].0.contains("transform hilbert"),
-        "{obstacles:?}"
+    assert_fails(
+        select(&table).await,
+        ErrorKind::Unsupported,
+        "transform hilbert",
     );
     table.set("nunatak.compaction.z-order", "id;kind");
-    let obstacles = table.run(&Job::default()).await.obstacles;
     let cause = "nunatak.compaction.z-order: Cannot find field 'id;kind'";
-    assert!(obstacles[0].0.contains(cause), "{obstacles:?}");
+    assert_fails(select(&table).await, ErrorKind::InvalidMetadata, cause);
+}
+
+#[tokio::test]
+async fn jobs_that_each_take_a_part_of_a_table_get_round_to_all_of_it() {
+    let mut table = Table::simple(2).partitioned(1, "identity", "int");
+    let file = |id| write(&table, data(id).at(id), &[(1, ints(&[id]))]);
+    let files = [1, 2, 3].map(file);
+    table.commit(&files);
+    table.commit(&[write(&table, data(4).at(4), &[(1, ints(&[4]))])]);
+    let mut job = Job::default();
+    job.options.all = true;
+    job.limits.max_bytes = 2 * files[0].size as u64;
+    for _ in 0..2 {
+        table.run(&job).await;
+    }
+    let files = table.read_files().await;
+    let is_old = |file: &&Stored| !name(&file.entry).starts_with("compacted-");
+    let old = files.iter().filter(is_old).map(|file| name(&file.entry));
+    assert!(
+        old.clone().all(|name| name == "4"),
+        "{:?}",
+        Vec::from_iter(old)
+    );
 }
 
 #[tokio::test]
@@ -297,7 +323,7 @@ async fn full_files_that_one_job_cannot_sort_are_left_to_the_next_and_not_to_spa
         panic!("{} groups", selection.groups.len());
     };
     assert_eq!(
-        (group.files(), group.new_files(), passes.unsorted_left()),
+        (group.files(), group.new_files(), passes.left_for_later()),
         (3, 3, 2)
     );
     assert!(selection.obstacles.0.is_empty());

@@ -18,20 +18,24 @@ use super::positions::PositionDeletes;
 use super::projection::{Lineage, PartitionValues, Projection, partition_values};
 use super::read::{Context, ParquetFile};
 use super::{schema, write};
-use crate::compact::attempt::Attempt;
+use crate::compact::Compacted;
+use crate::compact::attempt::{Attempt, Fault};
 use crate::compact::input::Input;
-use crate::compact::{Compacted, Unreadable};
 use crate::manifest::{Entry, FileKey};
 use crate::plan::LiveFile;
 
 /// Why a data file has not been read.
 pub(super) enum Miss {
-    /// The server cannot rewrite it, for this reason.
-    Obstacle(&'static str),
-    /// It is damaged, or one of its delete files is, and nothing of either has been used.
-    Unreadable(Unreadable),
+    /// It or one of its delete files is at fault, and nothing of either has been used.
+    Fault(Fault),
     /// The whole try fails.
     Failure(Error),
+}
+
+impl Miss {
+    fn obstacle(reason: &str) -> Self {
+        Self::Fault(Fault::Obstacle(reason.into()))
+    }
 }
 
 impl From<Error> for Miss {
@@ -63,7 +67,7 @@ impl<'a> Opener<'a> {
         let partition = partition.unwrap_or_default();
         let files = files.map(|file| &file.entry);
         let usable =
-            files.filter(|file| is_inside(attempt, file) && attempt.damage.of(file).is_none());
+            files.filter(|file| is_inside(attempt, file) && attempt.faults.of(file).is_none());
         let room = attempt.allowance.for_fetching_ahead();
         Ok(Self {
             attempt,
@@ -78,29 +82,26 @@ impl<'a> Opener<'a> {
     /// Fails unless a file may be opened.
     fn check(&self, file: &Entry) -> Result<(), Miss> {
         if !is_inside(self.attempt, file) {
-            return Err(Miss::Obstacle(
+            return Err(Miss::obstacle(
                 "they, or their delete files, are outside the table's folders",
             ));
         }
-        let damage = self.attempt.damage.of(file);
-        damage.map_or(Ok(()), |damage| Err(Miss::Unreadable(damage)))
+        let fault = self.attempt.faults.of(file);
+        fault.map_or(Ok(()), |fault| Err(Miss::Fault(fault)))
     }
 
     /// Converts an error that has come up before anything of the file was used.
     fn miss_of(&self, file: &Arc<Entry>, error: Error) -> Miss {
         let error = self.fetcher.explain(&self.context.stage, file, error);
-        let blamed = self.attempt.damage.blame(file, error);
-        blamed.map_or_else(Miss::Failure, Miss::Unreadable)
+        let blamed = self.attempt.faults.blame(file, error);
+        blamed.map_or_else(Miss::Failure, Miss::Fault)
     }
 
     /// Converts an error in the middle of a file. The try has to be repeated without that file.
     fn failure_in(&self, file: &Entry, error: Error) -> Miss {
-        Miss::Failure(match self.attempt.damage.blame(file, error) {
-            Ok(Unreadable { path, cause }) => {
-                ErrorKind::BadRequest.with(format!("Cannot read {path}: {cause}"))
-            }
-            Err(error) => error,
-        })
+        let blamed = self.attempt.faults.blame(file, error);
+        let to_repeat = |_| ErrorKind::BadRequest.with(format!("Cannot read {}", file.path));
+        Miss::Failure(blamed.map_or_else(|error| error, to_repeat))
     }
 
     fn open_parquet(&mut self, file: &Arc<Entry>) -> Result<ParquetFile, Miss> {
@@ -113,7 +114,7 @@ impl<'a> Opener<'a> {
     /// Opens a file whose columns are the table's.
     pub fn open(&mut self, file: &Arc<Entry>) -> Result<ParquetFile, Miss> {
         let mut file = self.open_parquet(file)?;
-        file.name_columns(&self.naming).map_err(Miss::Obstacle)?;
+        file.name_columns(&self.naming).map_err(Miss::obstacle)?;
         Ok(file)
     }
 }
@@ -164,8 +165,8 @@ pub(super) fn read(attempt: &Attempt, sink: &Sender) -> Result<Compacted> {
         let unread_rows = outcome.as_ref().map_or(input.file.entry.records, |()| 0);
         match outcome {
             Ok(()) => result.inputs.push(input.clone()),
-            Err(Miss::Obstacle(reason)) => result.obstacles.add(reason, 1),
-            Err(Miss::Unreadable(file)) => result.unreadable.push(file),
+            Err(Miss::Fault(Fault::Obstacle(reason))) => result.obstacles.add(&reason, 1),
+            Err(Miss::Fault(Fault::Unreadable(file))) => result.unreadable.push(file),
             Err(Miss::Failure(error)) => return Err(error),
         }
         attempt.tally.add_rows(unread_rows.unsigned_abs());
@@ -188,7 +189,7 @@ impl GroupReader<'_> {
             let keys = self
                 .equality
                 .keys_of(entry, opener.table, &opener.partition)?;
-            let columns = keys.columns_in(&file).map_err(Miss::Obstacle)?;
+            let columns = keys.columns_in(&file).map_err(Miss::obstacle)?;
             keys.load(&opener.context, &file, columns, delete.sequence_number()?)
         } else {
             let file = opener.open_parquet(entry)?;
@@ -213,7 +214,7 @@ impl GroupReader<'_> {
         }
         let positions = self.positions.take(input);
         let projections = self.equality.projections().chain([&self.wanted]);
-        let columns = file.columns_for(projections).map_err(Miss::Obstacle)?;
+        let columns = file.columns_for(projections).map_err(Miss::obstacle)?;
         let lineage = Lineage {
             first_row_id: entry.first_row_id(listed),
             sequence_number: input.file.sequence_number()?,

@@ -17,6 +17,7 @@ mod values;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -314,14 +315,16 @@ impl ParquetFile {
             pages: RefCell::new(columns.leaves.iter().copied().zip(pages).collect()),
         };
         let levels = &columns.levels;
-        let batches = ParquetRecordBatchReader::try_new_with_row_groups(
+        let mut batches = ParquetRecordBatchReader::try_new_with_row_groups(
             levels,
             &source,
             shared.batch_rows,
             None,
         )
         .map_err(|error| failure("decode a row group", &error))?;
-        for batch in batches {
+        // Parquet's decoders panic on some damage, such as an index beyond their dictionary.
+        let mut next_batch = || catch_unwind(AssertUnwindSafe(|| batches.next()));
+        while let Some(batch) = next_batch().map_err(|_| damaged("a page"))? {
             match batch {
                 Ok(batch) => visit(batch)?,
                 Err(error) => {

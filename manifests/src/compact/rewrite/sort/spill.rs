@@ -12,18 +12,19 @@ use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::ArrowError;
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, Result};
 
 use super::block::{Block, Sink, failed};
+use crate::compact::attempt::OBSTACLE;
 
 /// What the compressor or the decompressor of one run holds.
 const CODEC_BYTES: usize = 160 << 10;
 /// What the stream's schema and a block's arrays take for each column.
 const COLUMN_BYTES: usize = 512;
 
-/// Like the error for a lack of memory, this one leaves the files to Spark.
+/// Smaller groups are no way out, because their files would overlap for good.
 fn no_room(error: io::Error) -> Error {
-    ErrorKind::TooLarge.with(format!(
+    OBSTACLE.with(format!(
         "they are too large to sort in memory, and the temporary folder cannot take them ({})",
         error.kind()
     ))

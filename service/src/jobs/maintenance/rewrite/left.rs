@@ -14,8 +14,8 @@ const MAX_NAMED_FILES: usize = 10;
 pub(super) struct Left {
     /// Writers have changed these.
     pub given_up: u64,
-    /// These are out of order, and beyond the job's limits.
-    pub unsorted: u64,
+    /// These are beyond the job's limits.
+    pub for_later: u64,
     /// For some files that cannot be read, the cause and the number of data files that it affects.
     named: BTreeMap<String, (String, u64)>,
     /// The data files that other such files affect.
@@ -47,7 +47,7 @@ impl Left {
             skip("Skipped", files, &format!("{path} cannot be read: {cause}"));
         }
         skip("Skipped", self.unnamed, "yet more files cannot be read");
-        let too_much = "one job of the server's does not sort that much. The next job goes on";
-        skip("Left", self.unsorted, too_much);
+        let too_much = "they are beyond what one job takes on. The next job starts with the oldest";
+        skip("Left", self.for_later, too_much);
     }
 }

@@ -202,18 +202,12 @@ impl CompactionJob<'_> {
                 .run_cancellable("Choosing files".into(), select)
                 .await?;
             self.add_obstacles(&selection.obstacles);
-            let is_for_spark = has_spark && !self.obstacles.0.is_empty();
-            // The commit of any group drops the dangling delete files too.
-            if is_for_spark || (passes.is_done() && selection.groups.is_empty()) {
-                self.drop_dangling(&version, passes.dangling_deletes(), journal)
-                    .await?;
-            }
             // If Spark is needed for any file, it gets them all, because it goes through the whole
             // table anyway.
-            if is_for_spark {
-                return Ok(());
+            if has_spark && !self.obstacles.0.is_empty() {
+                break;
             }
-            self.left.unsorted = passes.unsorted_left();
+            self.left.for_later = passes.left_for_later();
             let groups = selection.groups;
             if journal.job.request.dry_run {
                 let totals = &mut journal.job.changes.rewritten;
@@ -233,26 +227,36 @@ impl CompactionJob<'_> {
                 outcome?;
             }
             if passes.is_done() {
-                return Ok(());
+                break;
             }
             version = self.table.reload(&mut self.custody).await?;
         }
+        self.drop_dangling(&version, passes.dangling_deletes(), journal)
+            .await
     }
 
-    /// Commits a snapshot without the `count` delete files that apply to nothing.
+    /// Drops the `count` delete files that apply to nothing, as far as the commits of the groups have
+    /// not. One commit takes only as many as fit in its memory.
     async fn drop_dangling(
         &mut self,
         version: &Version,
-        count: u64,
+        mut count: u64,
         journal: &mut Journal<'_>,
     ) -> Result<()> {
         if journal.job.request.dry_run {
             journal.job.changes.rewritten.delete_files += count;
-        } else if count > 0 {
+            return Ok(());
+        }
+        while count > 0 {
+            let before = journal.job.changes.rewritten.delete_files;
             let manifests = version.manifests.clone();
             let rewriter = Rewriter::in_workspace(manifests, &self.custody, self.workspace);
             let change = Change::Compaction(Arc::new([]));
             commit(self.table, &mut self.custody, journal, &rewriter, change).await?;
+            count = match journal.job.changes.rewritten.delete_files - before {
+                0 => 0,
+                dropped => count.saturating_sub(dropped),
+            };
         }
         Ok(())
     }
