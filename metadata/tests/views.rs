@@ -76,3 +76,44 @@ fn a_replacement_must_be_complete_and_keep_its_dialects() {
         );
     }
 }
+
+#[test]
+fn the_last_added_id_also_means_what_the_view_already_had() {
+    let schema = |name: &str| {
+        let fields = json!([{"id": 1, "name": name, "required": false, "type": "int"}]);
+        json!({"type": "struct", "schema-id": 0, "fields": fields})
+    };
+    let select = |sql: &str| version(json!([{"type": "sql", "dialect": "spark", "sql": sql}]));
+    let stored = json!({
+        "view-uuid": "u",
+        "format-version": 1,
+        "location": "/v",
+        "current-version-id": 1,
+        "schemas": [schema("a")],
+        "versions": [select("select 1 a")],
+        "version-log": [{"timestamp-ms": 0, "version-id": 1}],
+    });
+    let mut view = ViewMetadata::from_json(stored.to_string().as_bytes()).unwrap();
+    for (sql, column, expected_id) in [
+        ("select 2 a", None, 2),
+        ("select 1 a", None, 1),
+        ("select 1 b", Some("b"), 3),
+        ("select 2 a", Some("a"), 2),
+    ] {
+        let mut version = select(sql);
+        let mut updates = Vec::new();
+        if let Some(column) = column {
+            version["schema-id"] = (-1).into();
+            updates.push(json!({"action": "add-schema", "schema": schema(column)}));
+        }
+        updates.push(json!({"action": "add-view-version", "view-version": version}));
+        updates.push(json!({"action": "set-current-view-version", "view-version-id": -1}));
+        let updates: Vec<ViewUpdate> = from_value(updates.into()).unwrap();
+        let Applied::Changed(next) = view.apply(&updates, 0).unwrap() else {
+            panic!("{sql} has changed nothing");
+        };
+        view = next;
+        assert_eq!(json!(view)["current-version-id"], expected_id, "{sql}");
+        assert!(matches!(view.apply(&updates, 0), Ok(Applied::Unchanged)));
+    }
+}

@@ -91,6 +91,8 @@ struct Builder<'a> {
     versions: ListEdit<ViewVersion>,
     properties: PropertyEdit<'a>,
     now_ms: i64,
+    /// What the id -1 stands for. If the view already had what was last added, this is the id that
+    /// it has there, since a client that sends -1 need not know the view's history.
     last_added_schema: Option<i32>,
     last_added_version: Option<i32>,
     added_versions: HashSet<i32>,
@@ -156,11 +158,8 @@ impl<'a> Builder<'a> {
 
     fn add_schema(&mut self, schema: &Schema) -> Result<bool> {
         let mut schema = schema.accepted()?;
-        if self
-            .schemas
-            .id_of_equal(&self.view.schemas, &schema)
-            .is_some()
-        {
+        if let Some(id) = self.schemas.id_of_equal(&self.view.schemas, &schema) {
+            self.last_added_schema = Some(id);
             return Ok(false);
         }
         schema.schema_id = self.schemas.next_id(&self.view.schemas, 0)?;
@@ -171,11 +170,15 @@ impl<'a> Builder<'a> {
 
     fn add_version(&mut self, version: &ViewVersion) -> Result<bool> {
         version.check()?;
-        if let Some(id) = self.versions.id_of_equal(&self.view.versions, version) {
-            self.last_added_version = self.added_versions.get(&id).copied();
+        let schema_id = resolve_id(version.schema_id, self.last_added_schema, "schema")?;
+        let mut version = ViewVersion {
+            schema_id,
+            ..version.clone()
+        };
+        if let Some(id) = self.versions.id_of_equal(&self.view.versions, &version) {
+            self.last_added_version = Some(id);
             return Ok(false);
         }
-        let schema_id = resolve_id(version.schema_id, self.last_added_schema, "schema")?;
         let schema_exists = self
             .schemas
             .position(&self.view.schemas, schema_id)
@@ -187,11 +190,7 @@ impl<'a> Builder<'a> {
         let version_id = self
             .versions
             .next_id(&self.view.versions, version.version_id)?;
-        let version = ViewVersion {
-            version_id,
-            schema_id,
-            ..version.clone()
-        };
+        version.version_id = version_id;
         self.versions.push(&mut self.view.versions, version);
         self.added_versions.insert(version_id);
         self.last_added_version = Some(version_id);

@@ -270,6 +270,7 @@ final class RandomUpdates {
         "default-catalog", oneIn(4) ? "c" : null, "default-namespace", List.of("ns"), "representations", representations);
   }
 
+  /** The id -1 only follows something new. Java refuses it after what the view already has, and the server does not. */
   List<ObjectNode> viewCommit(JsonNode view, String location) {
     List<ObjectNode> updates = new ArrayList<>();
     for (int count = 1 + random.nextInt(2); count > 0; count--) {
@@ -280,11 +281,18 @@ final class RandomUpdates {
         case 2 -> updates.add(update("set-location", "location", location + "/" + random.nextInt(2)));
         default -> {
           if (oneIn(3)) {
-            updates.add(update("add-schema", "schema", evolve(view.get("schemas").get(0), 3)));
-            schemaId = -1;
+            ObjectNode schema = evolve(view.get("schemas").get(0), 3);
+            if (!oneIn(4)) {
+              schema.withArray("fields").add(field(3, 0));
+              schemaId = -1;
+            }
+            updates.add(update("add-schema", "schema", schema));
           }
-          addAndSelect(updates, update("add-view-version", "view-version", viewVersion(schemaId)),
-              "set-current-view-version", "view-version-id", pickId(view.get("versions"), "version-id"));
+          ObjectNode add = update("add-view-version", "view-version", viewVersion(schemaId));
+          addAndSelect(updates, add, "set-current-view-version", "view-version-id", pickId(view.get("versions"), "version-id"));
+          if (updates.get(updates.size() - 1).path("view-version-id").asInt() == -1) {
+            add.withObjectProperty("view-version").withObjectProperty("summary").put("new", "" + ++lastColumnId);
+          }
         }
       }
     }
