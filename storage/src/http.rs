@@ -19,7 +19,7 @@ use tokio::net::TcpStream;
 
 use crate::error::causes;
 use crate::throttling::{Backoff, Reply, Silence};
-use crate::{AllowedHosts, Error, Result};
+use crate::{AllowedHosts, Error, Result, odd_keys};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The limit on a whole request to a store, including the body of the reply.
@@ -314,7 +314,7 @@ impl HttpService for GuardedHttp {
                 if let Some(request) = unanswered {
                     request.answered();
                 }
-                return Ok(reply.response);
+                return odd_keys::respell_in_reply(&request, reply.response).await;
             }
             unanswered.get_or_insert_with(|| self.silence.begin_request());
             if !backoff.pause().await {

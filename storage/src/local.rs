@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
-use crate::{Children, DatedFile, Error, Location, Result};
+use crate::{Children, DatedFile, Error, Listed, Location, Result};
 
 /// The only local folders that the server lets any catalog use.
 #[derive(Debug, Clone)]
@@ -189,7 +189,7 @@ fn remove_below(folder: &Path, is_chosen: fn(&Path, std::fs::FileType) -> bool) 
 
 /// Lists the plain files anywhere below a folder. The listing of `object_store` is not used, since
 /// it follows symbolic links, and fails on a loop of links or on a name that it cannot spell.
-pub(crate) fn walk(top: PathBuf) -> impl Stream<Item = Result<DatedFile>> {
+pub(crate) fn walk(top: PathBuf) -> impl Stream<Item = Result<Listed>> {
     let step = |mut pending: Vec<PathBuf>| async move {
         let Some(folder) = pending.pop() else {
             return Ok(None);
@@ -202,7 +202,7 @@ pub(crate) fn walk(top: PathBuf) -> impl Stream<Item = Result<DatedFile>> {
 }
 
 /// Returns the plain files and the folders directly in a folder, without any symbolic links.
-fn read_dated(folder: &Path) -> io::Result<(Vec<DatedFile>, Vec<PathBuf>)> {
+fn read_dated(folder: &Path) -> io::Result<(Vec<Listed>, Vec<PathBuf>)> {
     let mut files = Vec::new();
     let mut folders = Vec::new();
     let Some(entries) = entries_of(folder)? else {
@@ -218,14 +218,12 @@ fn read_dated(folder: &Path) -> io::Result<(Vec<DatedFile>, Vec<PathBuf>)> {
         };
         if metadata.is_dir() {
             folders.push(path);
-        } else if metadata.is_file()
-            && !is_reserved_name(&path)
-            && let Ok(file) = Location::from_local_path(&path)
-        {
+        } else if metadata.is_file() && !is_reserved_name(&path) {
             let modified = chrono::DateTime::<chrono::Utc>::from(metadata.modified()?);
-            files.push(DatedFile {
-                file,
-                modified_us: modified.timestamp_micros(),
+            let modified_us = modified.timestamp_micros();
+            files.push(match Location::from_local_path(&path) {
+                Ok(file) => Listed::File(DatedFile { file, modified_us }),
+                Err(_) => Listed::unreachable(&path.to_string_lossy()),
             });
         }
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
@@ -17,7 +18,7 @@ use nunatak_api_spec::management::{StorageKeys, StorageKind};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use quick_cache::sync::Cache;
 
 use crate::azure::Azure;
@@ -332,33 +333,37 @@ impl Storage {
         Ok(files)
     }
 
-    /// Lists up to `limit` of the files anywhere below a folder, apart from those in `except`.
+    /// Lists up to `limit` of the files anywhere below a folder, apart from those in `except`. A
+    /// file whose name is not a valid location is left out.
     pub async fn files_below(
         &self,
         folder: &Location,
         limit: usize,
         except: &HashSet<Location>,
     ) -> Result<Vec<Location>> {
-        let folder = &self.resolve(folder)?;
-        let listing = self
-            .store(folder, "list")?
-            .list(Some(&key_of(folder)?))
-            .map_err(|error| Error::from_store(folder, &error));
-        let files = listing.and_then(|object| {
-            let path = format!("{}/{}", folder.root(), object.location);
-            future::ready(Location::parse(&path))
-        });
-        files
-            .try_filter(|file| future::ready(file != folder && !except.contains(file)))
+        self.names_below(folder)?
+            .try_filter_map(|file| future::ok(file.filter(|file| !except.contains(file))))
             .take(limit)
             .try_collect()
             .await
     }
 
-    /// Whether there is any file below a folder.
+    /// Whether there is any file below a folder, whatever its name.
     pub async fn has_files(&self, folder: &Location) -> Result<bool> {
-        let files = self.files_below(folder, 1, &HashSet::new()).await?;
-        Ok(!files.is_empty())
+        Ok(self.names_below(folder)?.try_next().await?.is_some())
+    }
+
+    /// Lists the files below a folder. One whose name is not a valid location is given as `None`.
+    fn names_below(&self, folder: &Location) -> Result<BoxStream<'_, Result<Option<Location>>>> {
+        let folder = self.resolve(folder)?;
+        let listing = self.store(&folder, "list")?.list(Some(&key_of(&folder)?));
+        let name_of = move |found: object_store::Result<ObjectMeta>| {
+            let object = found.map_err(|error| Error::from_store(&folder, &error))?;
+            let file = Location::parse(&format!("{}/{}", folder.root(), object.location)).ok();
+            // The placeholder of the folder itself is not one of its files.
+            Ok((file.as_ref() != Some(&folder)).then_some(file))
+        };
+        Ok(listing.map(name_of).try_filter_map(future::ok).boxed())
     }
 
     /// Returns a store whose root is `folder`, for a library that finds the files there by itself.

@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, future};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 
 use crate::storage::key_of;
-use crate::{Error, Location, Result, Storage, local};
+use crate::{Error, Location, Result, Storage, local, odd_keys};
 
 /// An object store has no empty folders, so a file of this name is written to make one exist.
 const FOLDER_MARKER: &str = ".nunatak-folder";
@@ -37,6 +37,21 @@ pub struct DatedFile {
     pub file: Location,
     /// The time by the store's clock, in microseconds since 1970.
     pub modified_us: i64,
+}
+
+/// One entry in a listing of all that lies below a folder.
+#[derive(Debug, Clone)]
+pub enum Listed {
+    File(DatedFile),
+    /// A file that can be neither read nor deleted, because its path is not a valid [`Location`].
+    /// The text is that path, for messages.
+    Unreachable(String),
+}
+
+impl Listed {
+    pub(crate) fn unreachable(path: &str) -> Self {
+        Self::Unreachable(odd_keys::readable(path))
+    }
 }
 
 /// The outcome of [`Storage::create_exclusively`].
@@ -75,7 +90,8 @@ impl Storage {
             if *child == key {
                 return None;
             }
-            child.filename().map(str::to_owned)
+            let name = child.filename()?;
+            (!odd_keys::is_respelled(name)).then(|| name.to_owned())
         };
         let folders = listing.common_prefixes.iter().filter_map(name_of).collect();
         let files = listing
@@ -128,6 +144,17 @@ impl Storage {
     /// Lists the files anywhere below a folder, with their times. No symbolic link is followed, and
     /// a file whose name is not a valid location is left out.
     pub fn dated_files(&self, folder: &Location) -> Result<BoxStream<'_, Result<DatedFile>>> {
+        let files = self.listing(folder)?.try_filter_map(|listed| {
+            future::ok(match listed {
+                Listed::File(file) => Some(file),
+                Listed::Unreachable(_) => None,
+            })
+        });
+        Ok(files.boxed())
+    }
+
+    /// Works like [`Self::dated_files`], and also names the files that it leaves out.
+    pub fn listing(&self, folder: &Location) -> Result<BoxStream<'_, Result<Listed>>> {
         let folder = self.resolve(folder)?;
         let store = self.store(&folder, "list")?;
         if let Some(path) = folder.local_path() {
@@ -138,12 +165,13 @@ impl Storage {
             .list(Some(&key_of(&folder)?))
             .map_err(move |error| Error::from_store(&folder, &error));
         let dated = move |found: ObjectMeta| {
-            let file = Location::parse(&format!("{root}/{}", found.location)).ok();
-            let usable = file.filter(|file| self.resolve(file).is_ok());
-            future::ok(usable.map(|file| DatedFile {
-                file,
-                modified_us: found.last_modified.timestamp_micros(),
-            }))
+            let path = format!("{root}/{}", found.location);
+            let Ok(file) = Location::parse(&path) else {
+                return future::ok(Some(Listed::unreachable(&path)));
+            };
+            let is_allowed = self.resolve(&file).is_ok();
+            let modified_us = found.last_modified.timestamp_micros();
+            future::ok(is_allowed.then_some(Listed::File(DatedFile { file, modified_us })))
         };
         Ok(listing.try_filter_map(dated).boxed())
     }

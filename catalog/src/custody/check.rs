@@ -73,6 +73,8 @@ impl Custodian {
             checked_file: subject.metadata().map(|file| file.path.clone()),
             sharer: None,
             stray_commits: Vec::new(),
+            partition_names: subject.partition_names(),
+            unreachable: None,
         };
         let search_around = async {
             if rules.search >= Search::Around {
@@ -83,7 +85,7 @@ impl Custodian {
         };
         let ((), mut archive) = try_join(search_around, self.list_metadata(deed, subject)).await?;
         if rules.search == Search::Throughout {
-            self.search_throughout(subject, &table_folders, &custody, &mut archive, visit)
+            self.search_throughout(subject, &table_folders, &mut custody, &mut archive, visit)
                 .await?;
         }
 

@@ -2,10 +2,10 @@
 
 use futures_util::TryStreamExt;
 use nunatak_metadata::properties::write_paths;
-use nunatak_storage::{DatedFile, Location};
+use nunatak_storage::{DatedFile, Listed, Location};
 
 use super::signs::{self, Format, Log};
-use super::{Content, Custodian, Custody, Deed, Subject, Verdict, keep};
+use super::{Content, Custodian, Custody, Deed, Subject, Unreachable, Verdict, keep};
 use crate::ErrorKind;
 use crate::lineage::{Archive, MetadataFile};
 
@@ -133,7 +133,7 @@ impl Custodian {
         &self,
         subject: &Subject<'_>,
         table_folders: &[Location],
-        custody: &Custody,
+        custody: &mut Custody,
         archive: &mut Archive,
         visit: &mut (dyn FnMut(DatedFile) + Send),
     ) -> Verdict<()> {
@@ -142,8 +142,16 @@ impl Custodian {
             format => log.sign.format == format && table_folders.contains(&log.table),
         };
         for folder in table_folders {
-            let mut files = self.storage().dated_files(folder)?;
-            while let Some(found) = files.try_next().await? {
+            let mut files = self.storage().listing(folder)?;
+            while let Some(listed) = files.try_next().await? {
+                let found = match listed {
+                    Listed::File(found) => found,
+                    Listed::Unreachable(example) => {
+                        let none = Unreachable { count: 0, example };
+                        custody.unreachable.get_or_insert(none).count += 1;
+                        continue;
+                    }
+                };
                 if let Some(log) = signs::log_with(&found.file).filter(|log| !is_own(log)) {
                     return keep_for(subject, &log);
                 }

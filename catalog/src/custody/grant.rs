@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use nunatak_storage::{Eraser, Location, Storage};
+use percent_encoding::percent_decode_str;
 
 use super::Deed;
 use crate::pointers::is_unique_file;
@@ -26,6 +27,19 @@ pub struct Custody {
     /// The reason to think that some files in the folders are another table's, if there is one.
     pub(super) sharer: Option<String>,
     pub(super) stray_commits: Vec<String>,
+    /// The names of the fields in all the table's partition specs.
+    pub(super) partition_names: HashSet<String>,
+    pub(super) unreachable: Option<Unreachable>,
+}
+
+/// The files in a table's folders that can be neither read nor deleted, because their paths are not
+/// valid locations.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Unreachable {
+    pub count: u64,
+    /// The path of one of them.
+    pub example: String,
 }
 
 impl Custody {
@@ -51,6 +65,11 @@ impl Custody {
     /// the files that it refers to must not be treated as orphans.
     pub fn stray_commits(&self) -> &[String] {
         &self.stray_commits
+    }
+
+    /// The unreachable files that the check has come across, if it has listed the table's folders.
+    pub fn unreachable(&self) -> Option<&Unreachable> {
+        self.unreachable.as_ref()
     }
 
     /// Returns the real path of a file, provided that this custody covers it. A path from metadata
@@ -84,9 +103,32 @@ impl Custody {
             // A Hadoop catalog numbers its metadata files, so one with a UUID in its name
             // belongs to a table of some other catalog.
             Deed::HadoopDrop => !is_unique_file(path),
-            Deed::RemoveOrphans => looks_like_iceberg_file(path),
+            Deed::RemoveOrphans => looks_like_iceberg_file(path) && !self.is_hidden(path),
             Deed::TrimLog => is_metadata_file(path),
         }
+    }
+
+    /// Engines keep their markers and temporary files under names that start with `.` or `_`, and
+    /// Spark's orphan removal spares them too. But the folder of a partition is never hidden, even
+    /// if its field has such a name.
+    fn is_hidden(&self, path: &str) -> bool {
+        let looks_hidden = |name: &str| name.starts_with(['.', '_']);
+        let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
+        looks_hidden(name)
+            || folders
+                .split('/')
+                .any(|folder| looks_hidden(folder) && !self.is_partition_folder(folder))
+    }
+
+    /// Such a folder is named `field=value`. Most writers encode the field's name as in a URL's
+    /// query, and some leave it as it is.
+    fn is_partition_folder(&self, folder: &str) -> bool {
+        let Some((field, _)) = folder.split_once('=') else {
+            return false;
+        };
+        let with_spaces = field.replace('+', " ");
+        let decoded = percent_decode_str(&with_spaces).decode_utf8_lossy();
+        self.partition_names.contains(field) || self.partition_names.contains(&*decoded)
     }
 
     /// Returns the real path of a file, and fails if this custody does not cover it.
@@ -160,10 +202,7 @@ impl Custody {
     }
 }
 
-/// Whether an Iceberg writer could have made this file. Hidden paths do not count: engines keep
-/// their markers and temporary files there, and Spark's orphan removal spares them too.
+/// Whether an Iceberg writer could have given a file this name.
 fn looks_like_iceberg_file(path: &str) -> bool {
-    let is_hidden = path.split('/').any(|part| part.starts_with(['.', '_']));
-    !is_hidden
-        && (is_metadata_file(path) || ICEBERG_ENDINGS.iter().any(|ending| path.ends_with(ending)))
+    is_metadata_file(path) || ICEBERG_ENDINGS.iter().any(|ending| path.ends_with(ending))
 }

@@ -45,7 +45,7 @@ mod subject;
 use std::sync::Arc;
 
 pub use deed::Deed;
-pub use grant::Custody;
+pub use grant::{Custody, Unreachable};
 use nunatak_storage::{DatedFile, Eraser, Location, Storage};
 pub use order::{PurgeOrder, Warrant};
 pub use signs::lies_in_a_table;

@@ -1,6 +1,7 @@
 //! The inputs of the custody check: a description of the table, and the traits through which the
 //! check asks about the table's latest state and about other catalogs.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use async_trait::async_trait;
@@ -77,6 +78,14 @@ impl<'a> Subject<'a> {
             Content::Iceberg(file) => Some(file),
             Content::Delta(_) | Content::Unread => None,
         }
+    }
+
+    /// The names of the fields in all the table's partition specs, past and present.
+    pub(super) fn partition_names(&self) -> HashSet<String> {
+        let table = self.metadata().and_then(|file| file.document.table().ok());
+        let specs = table.into_iter().flat_map(|table| table.specs());
+        let fields = specs.flat_map(|spec| &spec.fields);
+        fields.map(|field| field.name.clone()).collect()
     }
 
     pub(super) fn properties(&self) -> Option<&'a Properties> {
