@@ -111,7 +111,7 @@ async fn report(
     .await?;
     offered?;
     if let Some(snapshot) = table.current_snapshot() {
-        for listed in &manifests.held_list(&snapshot, &allowance).await?.0 {
+        for listed in &manifests.held_list(table, &snapshot, &allowance).await?.0 {
             health.manifests += 1;
             add(&mut health.manifest_bytes, listed.length);
             if listed.holds_deletes {

@@ -37,6 +37,7 @@
 
 mod avro;
 mod compact;
+mod completeness;
 mod datum;
 mod filter;
 mod health;
@@ -56,6 +57,6 @@ pub use compact::{
 };
 pub use health::health;
 pub use paths::{files_in, manifests_in, missing_manifest};
-pub use plan::{Cursor, Manifests, Page, PinnedScan, keeps_to_its_folders};
+pub use plan::{Cursor, Dialect, Manifests, Page, PinnedScan, keeps_to_its_folders};
 pub use reachable::{Reachable, Released, Unneeded};
 pub use write::{Merges, Proposal, Rewriter};

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
+use nunatak_catalog::Cacheable;
 use nunatak_catalog::memory::{Allowance, Held};
-use nunatak_catalog::{Cacheable, ErrorKind, Result};
-use nunatak_metadata::snapshot::Snapshot;
 
 use crate::avro::{self, Decoded, Ending, Field, Parsed, Record};
 
@@ -76,39 +75,6 @@ impl ManifestList {
     }
 }
 
-/// A snapshot's manifest list, and the number of files that the snapshot's summary says it has.
-pub(crate) struct Promise {
-    pub path: String,
-    files: i64,
-}
-
-impl Promise {
-    /// The keys of a summary that the number is made from.
-    pub const TOTALS: [&str; 2] = ["total-data-files", "total-delete-files"];
-
-    /// Returns `None` if the snapshot has no manifest list.
-    pub fn of(snapshot: &Snapshot) -> Option<Self> {
-        let total = |key: &str| snapshot.summary.as_ref()?.get(key)?.parse::<i64>().ok();
-        let totals = Self::TOTALS.into_iter().filter_map(total);
-        Some(Self {
-            path: snapshot.manifest_list.clone()?,
-            files: totals.fold(0, i64::saturating_add),
-        })
-    }
-
-    /// Checks the number of files that were `found` in the list. Parsing cannot tell that a list is
-    /// incomplete, because an Avro file that was cut off between two blocks is still valid.
-    pub fn check(&self, found: Option<i64>) -> Result<()> {
-        match found {
-            Some(found) if found < self.files => Err(ErrorKind::BadRequest.with(format!(
-                "{} lists {found} files, and its snapshot's summary says {}",
-                self.path, self.files
-            ))),
-            _ => Ok(()),
-        }
-    }
-}
-
 /// Returns the number of added and existing files in a row of a list, if it has both.
 pub(crate) fn live_files(record: Record<'_>) -> Parsed<Option<i64>> {
     let [added, existing, _] = FILE_COUNTS;
@@ -139,7 +105,7 @@ impl ListedManifest {
             + bounds
     }
 
-    fn parse(record: Record<'_>) -> Parsed<Self> {
+    pub fn parse(record: Record<'_>) -> Parsed<Self> {
         let [added, existing, deleted] = FILE_COUNTS.map(|field| record.optional::<i32>(field));
         let file_counts = [added?, existing?, deleted?];
         let count = |(files, rows): (Option<i32>, Field)| {

@@ -14,9 +14,11 @@ use super::{Decoded, Failure, MAX_FILE_BYTES, Record, not_avro};
 const SCHEMA_EXPANSION: usize = 40;
 /// A schema lists the table's partition fields and not its columns, so real ones have a few KB.
 const MAX_SCHEMA_BYTES: usize = 4 << 20;
-/// Avro's libraries end a block with the record that takes it to one of these sizes, or else after
-/// every record. DuckDB, whose totals can be wrong, writes one block of any size.
-const FULL_BLOCK_SIZES: [usize; 2] = [16_000, 64_000];
+/// Avro's libraries end a block with the record that takes it to one of these sizes, or after
+/// [`FULL_BLOCK_RECORDS`], or else after every record. DuckDB and PyIceberg write a manifest list as
+/// one block of any size.
+const FULL_BLOCK_SIZES: [usize; 3] = [16_000, 16_384, 64_000];
+const FULL_BLOCK_RECORDS: usize = 100;
 
 /// What a file's last block says of whether the file is whole. One that was cut off between two
 /// blocks is still valid Avro.
@@ -31,6 +33,8 @@ pub(crate) enum Ending {
 /// A file whose header has been read.
 struct Container<'a> {
     codec: Vec<u8>,
+    /// Whether the header is that of Iceberg's Java library, which fills every block but the last.
+    is_from_java: bool,
     /// The bytes that follow each block.
     marker: [u8; 16],
     blocks: Input<'a>,
@@ -73,6 +77,7 @@ impl<'a> Container<'a> {
         let mut input = Input(header.ok_or_else(|| not_avro("it has no header"))?);
         let mut codec = b"null".to_vec();
         let mut schema = Vec::new();
+        let mut is_from_java = false;
         let header = Shape::map_of(Arc::new(Shape::Bytes)).decode(&mut input, memory)?;
         if let Value::Array(pairs) = header {
             for pair in pairs {
@@ -82,6 +87,7 @@ impl<'a> Container<'a> {
                     match key.as_str() {
                         "avro.codec" => codec = std::mem::take(value),
                         "avro.schema" => schema = std::mem::take(value),
+                        "iceberg.schema" => is_from_java = true,
                         _ => {}
                     }
                 }
@@ -89,6 +95,7 @@ impl<'a> Container<'a> {
         }
         let container = Self {
             codec,
+            is_from_java,
             marker: input.array()?,
             blocks: input,
         };
@@ -103,6 +110,7 @@ impl<'a> Container<'a> {
     ) -> Decoded<Ending> {
         let mut blocks = self.blocks;
         let mut ending = Ending::Open;
+        let mut fills_blocks = self.is_from_java;
         let mut record_memory = allowance.charge(0)?;
         while !blocks.0.is_empty() {
             let count = blocks.length()?;
@@ -129,10 +137,12 @@ impl<'a> Container<'a> {
             if !input.0.is_empty() {
                 return Err(not_avro("a block is longer than its records"));
             }
-            let is_full = FULL_BLOCK_SIZES
-                .iter()
-                .any(|size| before_last < *size && *size <= block.len());
-            ending = if count > 1 && !is_full {
+            fills_blocks |= count > 1;
+            let is_full = count == FULL_BLOCK_RECORDS
+                || FULL_BLOCK_SIZES
+                    .iter()
+                    .any(|size| before_last < *size && *size <= block.len());
+            ending = if fills_blocks && !is_full {
                 Ending::Final
             } else {
                 Ending::Open

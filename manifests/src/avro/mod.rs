@@ -9,6 +9,7 @@ mod shape;
 use apache_avro::types::Value;
 use nunatak_catalog::memory::{Allowance, Held};
 use nunatak_catalog::{Error, ErrorKind, Result, cpu};
+use nunatak_storage::TableReader;
 
 pub(crate) use container::{Ending, for_each_record};
 use shape::Shape;
@@ -65,6 +66,32 @@ pub(crate) async fn off_thread<T: Send + 'static>(
             ErrorKind::BadRequest.with(format!("Cannot read {file}: {cause}"))
         }
     })
+}
+
+/// Downloads a file and decodes it. Its bytes are charged for until that is done.
+pub(crate) async fn read<T: Send + 'static>(
+    reader: &TableReader,
+    path: &str,
+    allowance: &Allowance,
+    decode: impl FnOnce(&[u8], &Allowance) -> Decoded<T> + Send + 'static,
+) -> Result<T> {
+    let download = match reader.download(path, MAX_FILE_BYTES).await {
+        Ok(download) => download,
+        // Clients would take a 404 to mean that the table or the plan is gone.
+        Err(nunatak_storage::Error::NotFound(_)) => {
+            let problem = format!("Cannot read {path}: it does not exist");
+            return Err(ErrorKind::BadRequest.with(problem));
+        }
+        Err(other) => return Err(other.into()),
+    };
+    let charge = allowance.charge(download.size())?;
+    let bytes = download.bytes().await?;
+    let allowance = allowance.clone();
+    off_thread(path, move || {
+        let _stored = charge;
+        decode(&bytes, &allowance)
+    })
+    .await
 }
 
 /// Parses each record of an Avro file, and keeps those for which `parse` returns something. `size`

@@ -25,7 +25,7 @@ async fn warm_cache(table: &TableMetadata, manifests: &Manifests) -> Result<()> 
     let Some(snapshot) = table.current_snapshot() else {
         return Ok(());
     };
-    let list = manifests.list(&snapshot).await?;
+    let list = manifests.list(table, &snapshot).await?;
     let live = list.0.iter().filter(|listed| listed.live_files != Some(0));
     let load = |listed| async move {
         let listed: &Arc<ListedManifest> = listed;

@@ -10,7 +10,7 @@
 //!    page is full.
 //! 2. `deletes` goes through the delete manifests, and keeps only the delete files that apply to
 //!    the picked files. Memory therefore grows with the page, and not with the table.
-//! 3. `wire` puts the result in the REST protocol's form.
+//! 3. `wire` puts the result in the REST protocol's form, or in the client's [`Dialect`] of it.
 //!
 //! The page and the manifests that it has in use are charged to the requests' budget. A page that
 //! runs out of memory waits for more and starts again, reading one manifest at a time.
@@ -21,6 +21,7 @@
 mod cursor;
 mod data;
 mod deletes;
+mod dialect;
 mod pinned;
 mod scan;
 mod source;
@@ -30,9 +31,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cursor::Cursor;
+pub use dialect::Dialect;
 use nunatak_api_spec::scan::{PlanTableScanRequest, ScanTasks};
 use nunatak_catalog::memory::Allowance;
-use nunatak_catalog::{Document, ErrorKind, Result};
+use nunatak_catalog::{Document, Error, ErrorKind, Result};
 use nunatak_metadata::table::TableMetadata;
 pub use pinned::PinnedScan;
 pub(crate) use scan::LiveFile;
@@ -92,18 +94,41 @@ impl PinnedScan {
         manifests: Manifests,
         from: Cursor,
     ) -> Result<Page> {
+        self.page_in(Dialect::Standard, table, manifests, from)
+            .await
+    }
+
+    /// Works like [`Self::page`], for a client that speaks `dialect`.
+    pub async fn page_in(
+        self,
+        dialect: Dialect,
+        table: Arc<Document>,
+        manifests: Manifests,
+        from: Cursor,
+    ) -> Result<Page> {
         run_queued(async move || {
             let plan = async |allowance: Allowance| {
                 let table = table.table()?;
                 let _filter = allowance.charge(self.filter_size_in_memory())?;
                 let filter = self.filter(table)?;
                 let scan = Scan::new(&self, table, &filter, &manifests, &allowance)?;
-                wire::page(&scan, pick(&scan, from, data::MAX_FILES).await?)
+                wire::page(&scan, pick(&scan, from, data::MAX_FILES).await?, dialect)
             };
-            manifests.share().run(plan).await
+            manifests.share().run(plan).await.map_err(with_advice)
         })
         .await
     }
+}
+
+/// Tells the client what to do about manifests that only the server cannot read. Maintenance meets
+/// the same errors, and this advice would be of no use there.
+fn with_advice(error: Error) -> Error {
+    if error.kind != ErrorKind::Unsupported {
+        return error;
+    }
+    error.kind.with(format!(
+        "The server cannot plan this scan, so set scan-planning-mode to client. {error}"
+    ))
 }
 
 async fn pick(scan: &Scan<'_>, from: Cursor, max_files: usize) -> Result<data::Picked> {

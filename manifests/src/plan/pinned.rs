@@ -9,12 +9,12 @@ use nunatak_metadata::table::TableMetadata;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::completeness::Promise;
 use crate::filter::{Filter, MAX_FILTER_BYTES};
-use crate::manifest_list::Promise;
 use crate::names::Names;
 
 /// About what a parsed snapshot takes once its summary has been trimmed.
-const SNAPSHOT_BYTES: usize = 1200;
+const SNAPSHOT_BYTES: usize = 1400;
 
 /// About how many times larger a filter's JSON can get while it is parsed.
 const FILTER_EXPANSION: usize = 40;
@@ -184,8 +184,7 @@ impl PinnedScan {
             .take_while(|snapshot| snapshot.snapshot_id != start)
         {
             if let Some(summary) = &mut snapshot.summary {
-                summary
-                    .retain(|key, _| key == "operation" || Promise::TOTALS.contains(&key.as_str()));
+                summary.retain(|key, _| key == "operation" || Promise::needs(key));
                 summary.shrink_to_fit();
             }
             charge.grow(SNAPSHOT_BYTES)?;

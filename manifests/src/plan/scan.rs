@@ -167,7 +167,9 @@ impl<'a> Scan<'a> {
     }
 
     pub async fn list(&self, snapshot: &Snapshot) -> Result<Held<Arc<ManifestList>>> {
-        self.manifests.held_list(snapshot, self.allowance).await
+        self.manifests
+            .held_list(self.table, snapshot, self.allowance)
+            .await
     }
 
     pub async fn read(&self, listed: &Arc<ListedManifest>) -> Result<Held<Arc<Manifest>>> {

@@ -7,11 +7,13 @@ use nunatak_catalog::{
     Cacheable, ContentHash, Error, ErrorKind, Fingerprint, MetadataCache, Pointer, Result,
 };
 use nunatak_metadata::snapshot::Snapshot;
+use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::{Location, TableReader};
 
-use crate::avro::{self, Decoded, Ending, MAX_FILE_BYTES};
+use crate::avro;
+use crate::completeness::Promise;
 use crate::manifest::Manifest;
-use crate::manifest_list::{ListedManifest, ManifestList, Promise};
+use crate::manifest_list::{ListedManifest, ManifestList};
 
 /// Access to the manifests of one table.
 #[derive(Clone)]
@@ -24,9 +26,9 @@ pub struct Manifests {
     pub table: ContentHash,
 }
 
-fn unsupported(reason: &str) -> Error {
+fn encrypted(path: &str) -> Error {
     ErrorKind::Unsupported.with(format!(
-        "The server cannot plan this scan: {reason}. Set scan-planning-mode to client"
+        "{path} is encrypted, and only an engine that has the table's keys can read it"
     ))
 }
 
@@ -43,8 +45,12 @@ impl Manifests {
     }
 
     /// Returns a list that is charged for only while it is being read.
-    pub(crate) async fn list(&self, snapshot: &Snapshot) -> Result<Arc<ManifestList>> {
-        let read = |allowance| async move { self.held_list(snapshot, &allowance).await };
+    pub(crate) async fn list(
+        &self,
+        table: &TableMetadata,
+        snapshot: &Snapshot,
+    ) -> Result<Arc<ManifestList>> {
+        let read = |allowance| async move { self.held_list(table, snapshot, &allowance).await };
         Ok(self.share().run(read).await?.value)
     }
 
@@ -61,26 +67,24 @@ impl Manifests {
 
     pub(crate) async fn held_list(
         &self,
+        table: &TableMetadata,
         snapshot: &Snapshot,
         allowance: &Allowance,
     ) -> Result<Held<Arc<ManifestList>>> {
+        let promise = Promise::of(snapshot)?;
+        let path = &promise.path;
         if snapshot.key_id.is_some() {
-            return Err(unsupported("its manifest list is encrypted"));
+            return Err(encrypted(path));
         }
-        let Some(promise) = Promise::of(snapshot) else {
-            return Err(unsupported("its snapshot has no manifest list"));
-        };
-        let path = promise.path.clone();
-        let parse = move |bytes: &[u8], allowance: &Allowance| {
-            let (list, ending) = ManifestList::parse(bytes, allowance)?;
-            // Some writers get their totals wrong, and their tables have to stay readable. So the
-            // totals count only against a list that could have been cut off.
-            if ending == Ending::Open {
-                promise.check(list.live_files())?;
-            }
+        let reader = &*self.reader;
+        let load = async {
+            let (list, ending) = avro::read(reader, path, allowance, ManifestList::parse).await?;
+            promise
+                .check_for_reading(&list, ending, table, reader, allowance)
+                .await?;
             Ok(list)
         };
-        self.parsed(&path, snapshot.snapshot_id, allowance, parse)
+        self.cached(path, snapshot.snapshot_id, allowance, load)
             .await
     }
 
@@ -91,46 +95,31 @@ impl Manifests {
         allowance: &Allowance,
     ) -> Result<Held<Arc<Manifest>>> {
         if listed.is_encrypted {
-            return Err(unsupported("its manifests are encrypted"));
+            return Err(encrypted(&listed.path));
         }
         let expected = Arc::clone(listed);
         let partition_ids = partition_ids.to_vec();
         let parse = move |bytes: &[u8], allowance: &Allowance| {
             Manifest::parse(bytes, &expected, &partition_ids, allowance)
         };
-        self.parsed(&listed.path, listed.length, allowance, parse)
+        let load = avro::read(&self.reader, &listed.path, allowance, parse);
+        self.cached(&listed.path, listed.length, allowance, load)
             .await
     }
 
     /// `version` is part of the cache key, and tells the file from any earlier one with the same
     /// path. It is a list's snapshot id, or a manifest's length.
-    async fn parsed<T: Cacheable>(
+    async fn cached<T: Cacheable>(
         &self,
         path: &str,
         version: i64,
         allowance: &Allowance,
-        parse: impl FnOnce(&[u8], &Allowance) -> Decoded<Held<T>> + Send + 'static,
+        load: impl Future<Output = Result<Held<T>>> + Send,
     ) -> Result<Held<Arc<T>>> {
         let stamp = ContentHash::of(&[&self.table.0[..], &version.to_be_bytes()].concat());
         let mut paid = None;
         let read = async {
-            let download = match self.reader.download(path, MAX_FILE_BYTES).await {
-                Ok(download) => download,
-                // Clients would take a 404 to mean that the table or the plan is gone.
-                Err(nunatak_storage::Error::NotFound(_)) => {
-                    let problem = format!("Cannot read {path}: it does not exist");
-                    return Err(ErrorKind::BadRequest.with(problem));
-                }
-                Err(other) => return Err(other.into()),
-            };
-            let charge = allowance.charge(download.size())?;
-            let bytes = download.bytes().await?;
-            let allowance = allowance.clone();
-            let parsed = avro::off_thread(path, move || {
-                let _stored = charge;
-                parse(&bytes, &allowance)
-            });
-            let Held { value, charge } = parsed.await?;
+            let Held { value, charge } = load.await?;
             paid = Some(charge);
             Ok(value)
         };

@@ -2,21 +2,23 @@
 
 use nunatak_api_spec::scan::{Content, ContentFile, FileScanTask, ScanTasks};
 use nunatak_catalog::{ErrorKind, Result};
-use serde_json::Value;
 
-use super::Page;
 use super::data::{Picked, Task};
 use super::scan::{LiveFile, Scan};
+use super::{Dialect, Page};
 
-pub(super) fn page(scan: &Scan<'_>, picked: Picked) -> Result<Page> {
+pub(super) fn page(scan: &Scan<'_>, picked: Picked, dialect: Dialect) -> Result<Page> {
     let describe_task = |task: Task| {
         Ok(FileScanTask {
-            data_file: describe(scan, &task.file)?,
+            data_file: describe(scan, &task.file, dialect)?,
             delete_file_references: task.deletes,
             residual_filter: task.residual,
         })
     };
-    let delete_files = picked.deletes.iter().map(|file| describe(scan, file));
+    let delete_files = picked
+        .deletes
+        .iter()
+        .map(|file| describe(scan, file, dialect));
     let file_scan_tasks = picked.tasks.into_iter().map(describe_task);
     let tasks = ScanTasks {
         delete_files: delete_files.collect::<Result<_>>()?,
@@ -29,17 +31,12 @@ pub(super) fn page(scan: &Scan<'_>, picked: Picked) -> Result<Page> {
     })
 }
 
-fn describe(scan: &Scan<'_>, LiveFile { entry, listed }: &LiveFile) -> Result<ContentFile> {
+fn describe(
+    scan: &Scan<'_>,
+    LiveFile { entry, listed }: &LiveFile,
+    dialect: Dialect,
+) -> Result<ContentFile> {
     let spec = scan.spec(listed)?;
-    let partition = entry
-        .partition
-        .iter()
-        .zip(&spec.projection.fields)
-        .zip(&spec.is_sent)
-        .map(|((value, field), is_sent)| match value {
-            Some(value) if *is_sent => value.to_json(&field.result),
-            _ => Some(Value::Null),
-        });
     let mismatch = || {
         format!(
             "Cannot read {}: the partition of {} does not fit its spec",
@@ -52,8 +49,8 @@ fn describe(scan: &Scan<'_>, LiveFile { entry, listed }: &LiveFile) -> Result<Co
         content: entry.content,
         file_path: entry.path.to_string(),
         file_format: entry.format,
-        partition: partition
-            .collect::<Option<_>>()
+        partition: dialect
+            .partition(spec, entry)
             .ok_or_else(|| ErrorKind::BadRequest.with(mismatch()))?,
         file_size_in_bytes: entry.size,
         record_count: entry.records,

@@ -22,20 +22,29 @@ use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::TableReader;
 
-use crate::manifest_list::{ManifestList, Promise};
+use crate::completeness::{Promise, ShortLists};
 use crate::thread;
 use marks::Marks;
 pub use release::{Released, Unneeded};
-pub(crate) use walk::OVERLAPPED_READS;
-use walk::{LISTS_IN_ROUND, Named, Walk, is_about_the_file};
+use walk::{LISTS_IN_ROUND, Named, Walk};
+pub(crate) use walk::{OVERLAPPED_READS, is_about_the_file};
 
 /// The set of files that must not be deleted. It holds hashes, so that it stays small for a large
 /// table.
 pub struct Reachable<'a> {
     marks: Arc<Marks>,
     files_read: AtomicUsize,
+    short_lists: ShortLists,
     /// `marks` has a copy of the reader, which threads can share.
     reader: PhantomData<&'a TableReader>,
+}
+
+/// What reading a needed list has shown.
+struct AddedList {
+    /// Those of its manifests that are still to be read.
+    unseen: Held<Vec<Named>>,
+    /// The id of its snapshot, if the list has fewer files than the snapshot's summary says.
+    short_snapshot: Option<i64>,
 }
 
 /// How to treat a list or a manifest that cannot be read.
@@ -45,13 +54,6 @@ enum Damage {
     /// What has been read counts as needed. The file does not count as visited, so a snapshot that
     /// has to be whole still finds the damage.
     IsPassedOver,
-}
-
-fn promise_of(snapshot: &Snapshot) -> Result<Promise> {
-    Promise::of(snapshot).ok_or_else(|| {
-        let id = snapshot.snapshot_id;
-        ErrorKind::Unsupported.with(format!("Snapshot {id} has no manifest list"))
-    })
 }
 
 impl<'a> Reachable<'a> {
@@ -64,6 +66,7 @@ impl<'a> Reachable<'a> {
         Self {
             marks: Arc::new(Marks::new(reader.clone(), allowance)),
             files_read: AtomicUsize::new(0),
+            short_lists: ShortLists::default(),
             reader: PhantomData,
         }
     }
@@ -84,17 +87,17 @@ impl<'a> Reachable<'a> {
     ///
     /// After an error the set is incomplete, and nothing may be deleted by it.
     pub async fn add_snapshot(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let lists = vec![promise_of(snapshot)?];
-        self.add_lists(lists, Damage::Fails).await
+        self.add_lists(&[Promise::of(snapshot)?], Damage::Fails, None)
+            .await
     }
 
     /// Adds all of a table's snapshots except those that are `leaving`, as [`Self::add_snapshot`]
     /// would, but reads many files at a time.
     pub async fn add_snapshots(&self, table: &Arc<Document>, leaving: HashSet<i64>) -> Result<()> {
-        let table = Arc::clone(table);
+        let document = Arc::clone(table);
         let marks = Arc::clone(&self.marks);
         let unseen = thread::run(async move || {
-            let table = table.table()?;
+            let table = document.table()?;
             let mut charge = marks.allowance.charge(0)?;
             let mut value = Vec::new();
             let mut parsed = 0;
@@ -103,9 +106,9 @@ impl<'a> Reachable<'a> {
                 if leaving.contains(&snapshot.snapshot_id) {
                     continue;
                 }
-                let list = promise_of(&snapshot)?;
+                let list = Promise::of(&snapshot)?;
                 if !marks.was_visited(&list.path) {
-                    charge.grow(walk::cost_of(&list.path))?;
+                    charge.grow(size_of::<Promise>() + walk::cost_of(&list.path))?;
                     value.push(list);
                 }
             }
@@ -115,7 +118,8 @@ impl<'a> Reachable<'a> {
             Ok(Held { value, charge })
         });
         let unseen = unseen.await?;
-        self.add_lists(unseen.value, Damage::Fails).await
+        self.add_lists(&unseen, Damage::Fails, Some(table.table()?))
+            .await
     }
 
     /// Adds all that a version of the table needs: its metadata, which is stored at `file`, and
@@ -140,23 +144,41 @@ impl<'a> Reachable<'a> {
     /// Marks as needed as much as can still be found of snapshots that were perhaps never
     /// committed. Their writers may have deleted some of their files.
     pub async fn add_remains(&self, snapshots: &[Snapshot]) -> Result<()> {
-        let lists = snapshots.iter().filter_map(Promise::of).collect();
-        self.add_lists(lists, Damage::IsPassedOver).await
+        let lists: Vec<_> = snapshots.iter().flat_map(Promise::of).collect();
+        self.add_lists(&lists, Damage::IsPassedOver, None).await
     }
 
-    async fn add_lists(&self, lists: Vec<Promise>, damage: Damage) -> Result<()> {
+    /// Adds lists, which are in the order of their commits. The `table` has the evidence on those
+    /// that may have been cut off.
+    async fn add_lists(
+        &self,
+        lists: &[Promise],
+        damage: Damage,
+        table: Option<&TableMetadata>,
+    ) -> Result<()> {
         let walk = &Walk::new(self);
-        let mut lists = lists.into_iter().peekable();
-        while lists.peek().is_some() {
-            let round = lists.by_ref().take(LISTS_IN_ROUND).collect();
+        let Marks {
+            reader, allowance, ..
+        } = &*self.marks;
+        for round in lists.chunks(LISTS_IN_ROUND) {
             let found = walk
-                .overlapped(round, |list| self.add_list(walk, list, damage))
+                .overlapped(round.to_vec(), |list| self.add_list(walk, list, damage))
                 .await?;
             let mut manifests = Vec::new();
             let mut charges = Vec::new();
-            for Held { value, charge } in found.into_iter().flatten() {
-                manifests.extend(value);
-                charges.push(charge);
+            let mut short = HashSet::new();
+            for added in found.into_iter().flatten() {
+                manifests.extend(added.unseen.value);
+                charges.push(added.unseen.charge);
+                short.extend(added.short_snapshot);
+            }
+            // The newest comes first, because its check settles its ancestors too.
+            for list in round.iter().rev() {
+                if damage == Damage::Fails && short.contains(&list.snapshot_id) {
+                    self.short_lists
+                        .check(list, table, reader, allowance)
+                        .await?;
+                }
             }
             walk.overlapped(manifests, |named| add_manifest(walk, named, damage))
                 .await?;
@@ -164,13 +186,13 @@ impl<'a> Reachable<'a> {
         Ok(())
     }
 
-    /// Marks a list, and returns those of its manifests that are still to be read.
+    /// Marks a list and its manifests as needed. Returns `None` if the list is passed over.
     async fn add_list(
         &self,
         walk: &Walk<'_>,
         list: Promise,
         damage: Damage,
-    ) -> Result<Option<Held<Vec<Named>>>> {
+    ) -> Result<Option<AddedList>> {
         if !damage.should_read(&self.marks, &list.path) {
             return Ok(None);
         }
@@ -189,8 +211,10 @@ impl<'a> Reachable<'a> {
         let Some((unseen, files)) = damage.tolerate(read.await)? else {
             return Ok(None);
         };
-        damage.tolerate(list.check(files))?;
-        Ok(Some(unseen))
+        Ok(Some(AddedList {
+            unseen,
+            short_snapshot: list.is_more_than(files).then_some(list.snapshot_id),
+        }))
     }
 
     /// Claims a file for deletion. Returns its path, unless it is needed or was claimed before.
@@ -253,9 +277,4 @@ async fn add_manifest(walk: &Walk<'_>, manifest: Named, damage: Damage) -> Resul
     });
     damage.tolerate(read.await)?;
     Ok(())
-}
-
-/// Checks that a list has as many files as its snapshot's summary says.
-pub(crate) fn check_complete(list: &ManifestList, snapshot: &Snapshot) -> Result<()> {
-    promise_of(snapshot)?.check(list.live_files())
 }

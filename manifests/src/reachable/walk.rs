@@ -104,7 +104,7 @@ impl<'a> Walk<'a> {
 
 /// Whether an error says something about the file, and not about storage or the server. Trying
 /// again would then be of no use.
-pub(super) fn is_about_the_file(kind: ErrorKind) -> bool {
+pub(crate) fn is_about_the_file(kind: ErrorKind) -> bool {
     !kind.is_server_failure() && kind != ErrorKind::TooLarge
 }
 

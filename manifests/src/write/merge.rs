@@ -66,7 +66,7 @@ pub(crate) async fn reading_bytes(table: &TableMetadata, manifests: &Manifests) 
         return Ok(0);
     };
     let sizes = Sizes::of(table)?;
-    let list = manifests.list(&snapshot).await?;
+    let list = manifests.list(table, &snapshot).await?;
     let each = list.0.iter().map(|listed| sizes.while_read(listed));
     Ok(each.fold(BUFFER_BYTES, usize::saturating_add))
 }
@@ -141,7 +141,7 @@ impl Merges {
         let Some(snapshot) = table.current_snapshot() else {
             return Ok(Self(HashSet::new()));
         };
-        let list = manifests.list(&snapshot).await?;
+        let list = manifests.list(table, &snapshot).await?;
         let target = target_bytes(table);
         let sizes = Sizes::of(table)?;
         let room = workspace.most_for_manifests();

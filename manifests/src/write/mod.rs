@@ -42,10 +42,10 @@ use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use crate::compact::{Grant, Workspace};
+use crate::completeness::ShortLists;
 use crate::manifest::{Entry, FileKey};
 use crate::manifest_list::ListedManifest;
 use crate::plan::{LiveFile, Manifests};
-use crate::reachable::check_complete;
 
 /// Writes the files of one new snapshot, over as many attempts as its commit takes.
 pub struct Rewriter {
@@ -58,6 +58,7 @@ pub struct Rewriter {
     /// Every thread and task that may still write a file. They outlive a caller that has gone, and
     /// the clean-up waits for them.
     pub(crate) writes: TaskTracker,
+    short_lists: ShortLists,
     state: Mutex<State>,
 }
 
@@ -138,6 +139,7 @@ impl Rewriter {
             snapshot_id: (high ^ low).cast_signed() & i64::MAX,
             workspace,
             writes: TaskTracker::new(),
+            short_lists: ShortLists::default(),
             state: Mutex::default(),
         })
     }
@@ -233,8 +235,10 @@ impl Rewriter {
         let Some(parent) = table.current_snapshot() else {
             return Ok(None);
         };
-        let current = self.manifests.list(&parent).await?;
-        check_complete(&current, &parent)?;
+        let current = self.manifests.list(table, &parent).await?;
+        self.short_lists
+            .check_current(table, &current, &self.manifests)
+            .await?;
         let live = current
             .0
             .iter()
@@ -273,6 +277,7 @@ impl Rewriter {
                 parent.summary.as_ref(),
                 &added,
                 &removed,
+                &[&new[..], &kept].concat(),
             )),
             manifest_list: Some(list.clone()),
             manifests: None,

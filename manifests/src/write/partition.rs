@@ -129,8 +129,9 @@ pub(super) fn avro_type(ty: &Primitive, field_id: i32) -> Option<Json> {
     };
     Some(match ty {
         P::Boolean | P::Int | P::Long | P::Float | P::Double | P::String => ty.to_string().into(),
-        // Java expects a length in front of a `fixed` value, so `bytes` is the only form that every
-        // reader gets right.
+        // The specification asks for Avro's `fixed` here. But Java's reader of manifests expects a
+        // length in front of such a value, and other readers expect none. All of them go by the
+        // file's own schema, so `bytes` is the only form that they all get right.
         P::Binary | P::Fixed(_) => "bytes".into(),
         P::Date => json!({"type": "int", "logicalType": "date"}),
         P::Time => json!({"type": "long", "logicalType": "time-micros"}),

@@ -1,9 +1,12 @@
 //! Computes the summary of a snapshot that replaces files.
 
+use std::sync::Arc;
+
 use nunatak_api_spec::scan::{Content, FileFormat};
 use nunatak_metadata::Properties;
 
 use crate::manifest::Entry;
+use crate::manifest_list::ListedManifest;
 
 /// One quantity that a summary reports, under three keys.
 struct Counter {
@@ -73,12 +76,15 @@ const COUNTERS: [Counter; 7] = [
     },
 ];
 
-/// A total is carried forward from the `parent` summary. It is left out if the parent lacks it, or
-/// if it would be negative.
+/// Makes the summary of a snapshot whose manifest list has the rows `listed`.
+///
+/// The totals of files and records are counted in that list. Any other total is carried forward
+/// from the `parent` summary. It is left out if the parent lacks it, or if it is evidently wrong.
 pub(super) fn of_replacement(
     parent: Option<&Properties>,
     added: &[&Entry],
     removed: &[&Entry],
+    listed: &[Arc<ListedManifest>],
 ) -> Properties {
     let own = [
         ("operation", "replace"),
@@ -110,5 +116,64 @@ pub(super) fn of_replacement(
             summary.insert(counter.total.into(), after.to_string());
         }
     }
+    if let Some(data) = Live::count(listed, false)
+        && let Some(deletes) = Live::count(listed, true)
+    {
+        correct_totals(&mut summary, data, deletes);
+    }
     summary
+}
+
+/// The live files of one kind in a manifest list, and their rows.
+#[derive(Clone, Copy, Default)]
+struct Live {
+    files: i64,
+    rows: i64,
+}
+
+impl Live {
+    /// Returns `None` if a manifest is listed without its counts.
+    fn count(listed: &[Arc<ListedManifest>], of_deletes: bool) -> Option<Self> {
+        let mut live = Self::default();
+        for manifest in listed
+            .iter()
+            .filter(|each| each.holds_deletes == of_deletes)
+        {
+            let [added, existing, _] = manifest.counts?;
+            for count in [added, existing] {
+                live.files += i64::from(count.files);
+                live.rows = live.rows.saturating_add(count.rows);
+            }
+        }
+        Some(live)
+    }
+}
+
+/// Puts the list's own counts in place of the totals that were carried forward, so that an earlier
+/// writer's miscount ends with this snapshot.
+fn correct_totals(summary: &mut Properties, data: Live, deletes: Live) {
+    let mut was_miscounted = false;
+    for (key, total) in [
+        ("total-data-files", data.files),
+        ("total-records", data.rows),
+        ("total-delete-files", deletes.files),
+    ] {
+        let total = total.to_string();
+        let carried = summary.insert(key.into(), total.clone());
+        was_miscounted |= carried.is_some_and(|carried| carried != total);
+    }
+    // A list does not give the other totals. They are sums over the same files, so they are wrong
+    // too.
+    let delete_rows = ["total-position-deletes", "total-equality-deletes"];
+    if was_miscounted {
+        for key in delete_rows
+            .into_iter()
+            .chain(["total-files-size", "total-dvs"])
+        {
+            summary.shift_remove(key);
+        }
+    }
+    if deletes.files == 0 {
+        summary.extend(delete_rows.map(|key| (key.into(), "0".into())));
+    }
 }

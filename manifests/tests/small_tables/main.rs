@@ -13,6 +13,7 @@ mod damage;
 mod filters;
 mod memory;
 mod merging;
+mod miscounts;
 mod planning;
 mod reachable;
 mod selection;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::scan::{CompletedPlan, PlanTableScanRequest, PlanningResult, ScanTasks};
 use nunatak_catalog::{Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName};
+pub use nunatak_manifests::Dialect;
 use nunatak_manifests::{Cursor, Page, PinnedScan};
 use nunatak_store::{PlanLength, StoredPlan};
 use uuid::Uuid;
@@ -52,9 +53,9 @@ impl<'a> Planner<'a> {
         Ok(plan.map(|plan| (id, plan)))
     }
 
-    async fn page(&self, scan: PinnedScan, from: Cursor) -> Result<Page> {
+    async fn page(&self, scan: PinnedScan, from: Cursor, dialect: Dialect) -> Result<Page> {
         let (document, manifests) = self.permit.open_manifests(&self.table).await?;
-        scan.page(document, manifests, from).await
+        scan.page_in(dialect, document, manifests, from).await
     }
 
     /// The credentials that go with a plan, if the client wants any.
@@ -112,6 +113,7 @@ pub async fn submit(
     name: &TableName,
     request: &PlanTableScanRequest,
     wanted: Wanted,
+    dialect: Dialect,
     lifetime: Duration,
 ) -> Result<PlanningResult> {
     let planner = Planner::admit(session, name).await?;
@@ -119,7 +121,7 @@ pub async fn submit(
     let scan = PinnedScan::off_thread(&document, request).await?;
     let page = scan
         .clone()
-        .page(document, manifests, Cursor::default())
+        .page_in(dialect, document, manifests, Cursor::default())
         .await?;
     let credentials = planner.credentials(wanted).await?;
     let plans = planner.permit.plans(&session.session.caller);
@@ -137,12 +139,13 @@ pub async fn poll(
     name: &TableName,
     id: &str,
     wanted: Wanted,
+    dialect: Dialect,
 ) -> Result<PlanningResult> {
     let planner = Planner::admit(session, name).await?;
     match planner.find(id).await?.ok_or_else(|| no_such_plan(id))? {
         (_, StoredPlan::Cancelled) => Ok(PlanningResult::Cancelled),
         (id, StoredPlan::Open(scan)) => {
-            let page = planner.page(scan, Cursor::default()).await?;
+            let page = planner.page(scan, Cursor::default(), dialect).await?;
             let credentials = planner.credentials(wanted).await?;
             Ok(completed(id, page, credentials))
         }
@@ -154,13 +157,14 @@ pub async fn fetch_tasks(
     session: &CatalogSession,
     name: &TableName,
     task: &str,
+    dialect: Dialect,
 ) -> Result<ScanTasks> {
     let planner = Planner::admit(session, name).await?;
     let (id, cursor) = task.split_once(':').unwrap_or_default();
     if let Some((id, StoredPlan::Open(scan))) = planner.find(id).await?
         && let Some(cursor) = Cursor::parse(cursor)
     {
-        let page = planner.page(scan, cursor).await?;
+        let page = planner.page(scan, cursor, dialect).await?;
         return Ok(tasks_of(id, page));
     }
     Err(ErrorKind::NoSuchPlanTask.with(format!(

@@ -11,8 +11,8 @@ use nunatak_api_spec::scan::{
 use nunatak_catalog::TableName;
 use nunatak_service::gate::Right;
 use nunatak_service::operations::delegation::Wanted;
+use nunatak_service::operations::scans::Dialect;
 use nunatak_service::operations::{CatalogSession, scans};
-use serde_json::Value;
 use utoipa_axum::routes;
 
 use super::delegation::DelegationHeader;
@@ -41,9 +41,8 @@ pub fn routes() -> Routes {
         )
 }
 
-/// Cuts each partition off at its first null for PyIceberg up to 0.12, which fails on a null there
-/// but accepts a partition that is too short.
-fn fit_to_client(tasks: &mut ScanTasks, headers: &HeaderMap) {
+/// Tells from the `User-Agent` which form of a plan the client understands.
+fn dialect_of(headers: &HeaderMap) -> Dialect {
     let agent = headers
         .get(USER_AGENT)
         .and_then(|agent| agent.to_str().ok());
@@ -56,25 +55,18 @@ fn fit_to_client(tasks: &mut ScanTasks, headers: &HeaderMap) {
             .ok()
     });
     if minor.is_some_and(|minor| minor <= 12) {
-        let data_files = tasks
-            .file_scan_tasks
-            .iter_mut()
-            .map(|task| &mut task.data_file);
-        for file in data_files.chain(&mut tasks.delete_files) {
-            if let Some(first_null) = file.partition.iter().position(Value::is_null) {
-                file.partition.truncate(first_null);
-            }
-        }
+        Dialect::PyIceberg
+    } else {
+        Dialect::Standard
     }
 }
 
 /// Makes the reply for a plan, which is marked as secret if it holds credentials.
-fn reply(mut result: PlanningResult, headers: &HeaderMap) -> Response {
-    if let PlanningResult::Completed(plan) = &mut result {
-        fit_to_client(&mut plan.tasks, headers);
-        if !plan.storage_credentials.is_empty() {
-            return SecretJson(result).into_response();
-        }
+fn reply(result: PlanningResult) -> Response {
+    if let PlanningResult::Completed(plan) = &result
+        && !plan.storage_credentials.is_empty()
+    {
+        return SecretJson(result).into_response();
     }
     Json(result).into_response()
 }
@@ -96,10 +88,12 @@ async fn plan_table_scan(
     headers: HeaderMap,
     OptionalJson(request): OptionalJson<PlanTableScanRequest>,
 ) -> ApiResult<Response> {
+    let dialect = dialect_of(&headers);
+    let lifetime = state.plan_lifetime;
     let result = address
-        .run(|name| scans::submit(&session, name, &request, wanted, state.plan_lifetime))
+        .run(|name| scans::submit(&session, name, &request, wanted, dialect, lifetime))
         .await?;
-    Ok(reply(result, &headers))
+    Ok(reply(result))
 }
 
 /// Get the start of a plan again
@@ -118,9 +112,9 @@ async fn fetch_planning_result(
     headers: HeaderMap,
 ) -> ApiResult<Response> {
     let result = address
-        .run(|name| scans::poll(&session, name, &id, wanted))
+        .run(|name| scans::poll(&session, name, &id, wanted, dialect_of(&headers)))
         .await?;
-    Ok(reply(result, &headers))
+    Ok(reply(result))
 }
 
 /// Cancel a plan
@@ -155,9 +149,9 @@ async fn fetch_scan_tasks(
     headers: HeaderMap,
     Json(request): Json<FetchScanTasksRequest>,
 ) -> ApiResult<Json<ScanTasks>> {
-    let mut tasks = address
-        .run(|name| scans::fetch_tasks(&session, name, &request.plan_task))
+    let dialect = dialect_of(&headers);
+    let tasks = address
+        .run(|name| scans::fetch_tasks(&session, name, &request.plan_task, dialect))
         .await?;
-    fit_to_client(&mut tasks, &headers);
     Ok(Json(tasks))
 }
