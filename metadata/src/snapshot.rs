@@ -115,6 +115,11 @@ impl StoredSnapshot {
         serde_json::from_str(self.json.get()).ok()
     }
 
+    /// Whether the snapshot's JSON has this text anywhere.
+    pub(crate) fn mentions(&self, text: &str) -> bool {
+        self.json.get().contains(text)
+    }
+
     pub(crate) fn json_len(&self) -> usize {
         self.json.get().len()
     }

@@ -18,6 +18,7 @@ mod history;
 mod read;
 mod requirement;
 mod retention;
+mod streaming;
 mod structure;
 mod transforms;
 mod update;
@@ -27,6 +28,9 @@ pub use create::TableDefinition;
 pub use document::{EncryptionKey, MetadataLogEntry, SnapshotLogEntry, TableMetadata};
 pub use requirement::TableRequirement;
 pub use retention::{DEFAULT_MAX_SNAPSHOT_AGE_MS, Expiry, Retention};
+pub use streaming::{
+    DEFAULT_MAX_STREAMING_AGE_MS, KeptForWriter, MAX_STREAMING_AGE_PROPERTY, StreamingWriter,
+};
 pub use update::TableUpdate;
 
 const DEFAULT_FORMAT_VERSION: u8 = 2;

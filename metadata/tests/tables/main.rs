@@ -6,6 +6,7 @@
 
 mod history;
 mod long_commits;
+mod streaming;
 mod structure;
 
 use nunatak_metadata::table::{

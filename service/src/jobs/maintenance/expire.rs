@@ -14,8 +14,12 @@ use nunatak_catalog::Result;
 use nunatak_catalog::custody::{Custody, Deed};
 use nunatak_catalog::memory::{Allowance, Share};
 use nunatak_manifests::{Reachable, Unneeded};
-use nunatak_metadata::table::{Expiry, Retention, TableMetadata};
+use nunatak_metadata::snapshot::Snapshot;
+use nunatak_metadata::table::{
+    Expiry, KeptForWriter, MAX_STREAMING_AGE_PROPERTY, Retention, TableMetadata,
+};
 use nunatak_store::Intent;
+use nunatak_text::display;
 use serde_json::json;
 use tokio::sync::mpsc;
 
@@ -35,6 +39,8 @@ const SNAPSHOTS_IN_COMMIT: usize = 5000;
 const SNAPSHOT_BYTES: usize = 1000;
 /// About what the update that removes a snapshot takes while its commit is being built.
 const UPDATE_BYTES: usize = 1000;
+/// How many streaming writers the job's notes name.
+const WRITERS_IN_NOTES: usize = 5;
 
 /// Expires the table's snapshots. `intent` is what earlier attempts have set out to delete.
 pub(super) async fn run(
@@ -63,7 +69,8 @@ async fn expire(
     let earlier_lists = intent.manifest_lists.len();
     let snapshots = before.document().table()?.snapshot_count();
     let mut memory = allowance.charge((earlier_lists + snapshots) * SNAPSHOT_BYTES)?;
-    let expiry = choose(table, journal, &before).await?;
+    let (expiry, for_writers) = choose(table, journal, &before).await?;
+    note_writers(for_writers, journal);
     memory.shrink_to((earlier_lists + expiry.snapshots.len()) * SNAPSHOT_BYTES);
     let leaving: HashSet<i64> = expiry.snapshot_ids().into_iter().collect();
     if leaving.is_empty() && expiry.refs.is_empty() && intent.manifest_lists.is_empty() {
@@ -76,6 +83,8 @@ async fn expire(
     let staying = reachable.add_snapshots(before.document(), leaving.clone());
     needed::read_snapshots(&reachable, journal, staying).await?;
     extend_intent(intent, before.document().table()?, &expiry, &leaving);
+    let is_listless = |snapshot: &&Snapshot| snapshot.manifest_list.is_none();
+    let listless = expiry.snapshots.iter().filter(is_listless).count();
     // The deletions can take long, and this copy of the metadata is not needed for them.
     drop(before);
 
@@ -93,8 +102,15 @@ async fn expire(
     intent.manifest_lists = reachable
         .without_needed(intent.manifest_lists.clone())
         .await?;
-    journal.job.changes.expired_snapshots = intent.manifest_lists.len() as u64;
+    journal.job.changes.expired_snapshots = (intent.manifest_lists.len() + listless) as u64;
     journal.job.changes.removed_refs = intent.refs.clone();
+    if listless > 0 {
+        let note = format!(
+            "Kept the files of {listless} expired snapshot(s) with no manifest list. Run \
+             remove-orphans to delete them"
+        );
+        journal.skip(note, None);
+    }
 
     let mut clean_up = CleanUp {
         table,
@@ -102,12 +118,17 @@ async fn expire(
         reachable: &reachable,
         journal,
         last_reload: Instant::now(),
+        outside: None,
     };
     clean_up.run(intent).await
 }
 
-/// Works out which snapshots and refs are to go.
-async fn choose(table: &Table<'_>, journal: &Journal<'_>, version: &Version) -> Result<Expiry> {
+/// Works out which snapshots and refs are to go, and which stay for streaming writers.
+async fn choose(
+    table: &Table<'_>,
+    journal: &Journal<'_>,
+    version: &Version,
+) -> Result<(Expiry, Vec<KeptForWriter>)> {
     let request = &journal.job.request;
     let retention = Retention {
         max_snapshot_age_ms: request
@@ -124,12 +145,31 @@ async fn choose(table: &Table<'_>, journal: &Journal<'_>, version: &Version) -> 
         retention
     };
     let now_ms = table.store.now_ms().await?;
-    cpu::spawn(move || {
-        Ok(document
-            .table()?
-            .expiry_without_summaries(retention, now_ms)?)
-    })
-    .await
+    cpu::spawn(move || Ok(document.table()?.explained_expiry(retention, now_ms)?)).await
+}
+
+/// Says why the job keeps more snapshots than it was asked to. That is the table's own rule, and so
+/// does not count as skipped work.
+fn note_writers(mut for_writers: Vec<KeptForWriter>, journal: &mut Journal<'_>) {
+    // The oldest come first, because they hold back the most.
+    for_writers.sort_by_key(|kept| kept.until_ms);
+    for kept in for_writers.iter().take(WRITERS_IN_NOTES) {
+        journal.note(format!(
+            "Kept snapshot {} and all later ones on {}: it is the last commit of {}, which reads it \
+             when it restarts. It can expire from {} UTC. The table property \
+             {MAX_STREAMING_AGE_PROPERTY} sets that age",
+            kept.snapshot_id,
+            kept.branch,
+            kept.writer,
+            display::time(kept.until_ms),
+        ));
+    }
+    if for_writers.len() > WRITERS_IN_NOTES {
+        let more = for_writers.len() - WRITERS_IN_NOTES;
+        journal.note(format!(
+            "Also kept the last snapshots of {more} more streaming writer(s)"
+        ));
+    }
 }
 
 /// Commits the removal of the expired refs and snapshots.
@@ -231,6 +271,8 @@ struct CleanUp<'a, 'j> {
     reachable: &'a Reachable<'a>,
     journal: &'a mut Journal<'j>,
     last_reload: Instant,
+    /// The first file that has been kept for lying outside the table's folders, and their number.
+    outside: Option<(String, u64)>,
 }
 
 impl CleanUp<'_, '_> {
@@ -240,7 +282,15 @@ impl CleanUp<'_, '_> {
         let release = self.reachable.release_expired(lists, batches);
         let (released, deleted) = join(release, self.delete_in_order(received, lists.len())).await;
         deleted.and(released)?;
-        self.delete(intent.statistics_files.clone()).await
+        self.delete(intent.statistics_files.clone()).await?;
+        if let Some((file, count)) = &self.outside {
+            let mut note = format!("Kept {file}, which is outside the table's folders");
+            if *count > 1 {
+                note += &format!(", and {} more such file(s)", count - 1);
+            }
+            self.journal.skip(note, Some(*count));
+        }
+        Ok(())
     }
 
     /// Deletes one batch after another, while later ones are being found. A file thus goes only
@@ -267,8 +317,8 @@ impl CleanUp<'_, '_> {
                     self.delete(files).await?;
                 }
                 Ok(Some(Unneeded::Unreadable(error))) => {
-                    self.journal
-                        .note(format!("Kept the files of an expired snapshot. {error}"));
+                    let note = format!("Kept the files of an expired snapshot. {error}");
+                    self.journal.skip(note, None);
                 }
                 Ok(None) => return Ok(()),
                 Err(_) => {}
@@ -290,9 +340,7 @@ impl CleanUp<'_, '_> {
         for file in self.reachable.without_needed(files).await? {
             match self.custody.locate(&file) {
                 Some(real) => own.push(real),
-                None => self
-                    .journal
-                    .note(format!("Kept {file}, which is outside the table's folders")),
+                None => self.outside.get_or_insert((file, 0)).1 += 1,
             }
         }
         self.journal.delete(&self.custody, &own).await

@@ -80,6 +80,7 @@ pub(super) async fn start_over(share: &mut Share, journal: &mut Journal<'_>) -> 
         journal.job.changes = Default::default();
     }
     journal.job.changes.notes.clear();
+    journal.job.skipped.clear();
     journal
         .run_cancellable("Waiting for memory".into(), share.wait_for_more())
         .await

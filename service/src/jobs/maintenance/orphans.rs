@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use nunatak_catalog::custody::{Custody, Deed, Denial};
+use nunatak_catalog::custody::{Custody, Deed, Denial, Unreachable};
 use nunatak_catalog::memory::{Allowance, Charge, Crowd, Share};
 use nunatak_catalog::{Document, ErrorKind, Result, cpu, is_metadata_file};
 use nunatak_manifests::Reachable;
@@ -84,11 +84,7 @@ async fn remove(
     let reader = Arc::clone(&version.reader);
     let reachable = Reachable::within(&reader, allowance.clone());
     needed::add_version(&version, &reachable, journal).await?;
-    for path in version.document().locations().skip(1) {
-        journal.note(format!(
-            "Looked only in the table's location: other tables may share the write path {path}"
-        ));
-    }
+    skip_outer_write_paths(version.document(), journal);
 
     let mut found = Found {
         first_batch: Vec::new(),
@@ -104,9 +100,16 @@ async fn remove(
     let custody = check_and_list(table, &version, journal, &mut consider).await?;
     added?;
     if found.count() == MAX_ORPHANS {
-        journal.note(format!(
-            "One job deletes at most {MAX_ORPHANS} orphans; start another for any more"
-        ));
+        let note = format!("One job deletes at most {MAX_ORPHANS} orphans; start another for more");
+        journal.skip(note, None);
+    }
+    if let Some(Unreachable { count, example, .. }) = custody.unreachable() {
+        let note = format!(
+            "Kept {count} file(s) that the server cannot reach, such as {example}. Their paths have \
+             '//', a '.' or '..' segment or a control character, or are too long. If the table does \
+             not use them, delete them with the store's own tools"
+        );
+        journal.skip(note, Some(*count));
     }
     keep_strays(table, &custody, &version, &reachable, journal).await?;
     drop(version);
@@ -121,6 +124,21 @@ async fn remove(
     };
     remover.delete(found.first_batch).await?;
     remover.delete_by_hash(found.others, criteria).await
+}
+
+/// Says which of the table's write paths the job does not search.
+fn skip_outer_write_paths(document: &Document, journal: &mut Journal<'_>) {
+    let is_inside = |path: &str| match (Location::parse(document.location()), Location::parse(path))
+    {
+        (Ok(location), Ok(path)) => location.contains(&path),
+        _ => false,
+    };
+    for path in document.locations().skip(1).filter(|path| !is_inside(path)) {
+        let note = format!(
+            "Looked only in the table's location: other tables may share the write path {path}"
+        );
+        journal.skip(note, None);
+    }
 }
 
 /// Makes the custody check, which passes each file that it lists to `visit`.
@@ -193,9 +211,9 @@ async fn keep_strays(
     };
     needed::read_snapshots(reachable, journal, work).await?;
     for stray in custody.stray_commits() {
-        journal.note(format!(
-            "Kept the files of {stray}, a commit that is not in the table's history"
-        ));
+        let note =
+            format!("Kept the files of {stray}, a commit that is not in the table's history");
+        journal.skip(note, None);
     }
     Ok(())
 }

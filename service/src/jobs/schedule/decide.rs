@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use futures_util::{TryStreamExt, future};
 use nunatak_api_spec::management::{CompactionOptions, MaintenanceOperation, MaintenanceRequest};
-use nunatak_catalog::{Document, ErrorKind, Kind, Result, Snapshots};
+use nunatak_catalog::{Document, ErrorKind, Kind, Result, Snapshots, cpu};
 use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::Location;
 use nunatak_store::{
@@ -24,6 +24,8 @@ use crate::policy::request_of;
 
 /// Removing orphans lists every file, so it waits this many intervals.
 const INTERVALS_FOR_ORPHANS: u32 = 24;
+/// About the length of a snapshot in a metadata file.
+const SNAPSHOT_JSON_BYTES: usize = 1000;
 
 /// The last job that a policy started, by table id and name of the operation.
 type PolicyRuns = HashMap<(Uuid, String), PolicyRun>;
@@ -43,6 +45,8 @@ struct WantedJob<'t, 'a> {
     table_uuid: Option<String>,
     /// How long after this job a follow-up is due, if one is.
     follow_up_after_ms: Option<i64>,
+    /// When an expiry stops keeping snapshots for streaming writers. It runs once more then.
+    streaming_until_ms: Option<i64>,
     is_idle: bool,
 }
 
@@ -81,7 +85,8 @@ impl WantedJob<'_, '_> {
     fn run_at(&self, started_ms: i64) -> PolicyRun {
         let again_ms = self
             .follow_up_after_ms
-            .map(|age| started_ms.saturating_add(age));
+            .map(|age| started_ms.saturating_add(age))
+            .or(self.streaming_until_ms.filter(|until| *until > started_ms));
         PolicyRun {
             stamp: self.stamp.clone(),
             started_ms,
@@ -102,6 +107,16 @@ fn min_age_ms(request: &MaintenanceRequest, table: &TableMetadata) -> Option<i64
         MaintenanceOperation::Compact | MaintenanceOperation::RewriteManifests => None,
     };
     age.filter(|age| *age > 0)
+}
+
+/// Returns `None` for a job that keeps nothing for streaming writers. If the table's age for them is
+/// malformed, the job will say so.
+fn streaming_until_ms(request: &MaintenanceRequest, table: &TableMetadata) -> Option<i64> {
+    if request.operation != MaintenanceOperation::ExpireSnapshots {
+        return None;
+    }
+    let bytes = table.snapshot_count() * SNAPSHOT_JSON_BYTES;
+    cpu::run(bytes, || table.streaming_kept_until_ms().ok()?)
 }
 
 impl Pass<'_> {
@@ -228,6 +243,7 @@ impl Pass<'_> {
                 stamp: job.stamp(&file),
                 table_uuid: document.uuid().map(str::to_owned),
                 follow_up_after_ms,
+                streaming_until_ms: streaming_until_ms(&job.request, document.table()?),
                 is_idle,
             });
         }
