@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from support import engines
+from support.jobs import run_all_jobs
 from support.processes import wait_until
 from support.replies import ok
 from support.servers import s3
@@ -59,6 +60,17 @@ def test_create_insert_merge_and_drop(sql, lake, ns):
     wait_until("the purge ends", lambda: not lake.files(location))
     sql(f"DROP SCHEMA {ns}")
     assert lake.request("GET", f"namespaces/{ns}").status_code == 404
+
+
+def test_trino_reads_our_manifests_of_unusual_partition_fields(sql, lake, ns):
+    schema = pa.schema({"id": pa.int64(), "année": pa.int64(), "pair": pa.binary(2)})
+    table = engines.pyiceberg_catalog(lake).create_table(f"{ns}.t", schema)
+    table.update_spec().add_identity("année").add_identity("pair").commit()
+    for row in range(4):
+        table.append(pa.table({"id": [row], "année": [2024], "pair": [bytes([1, row % 2])]}, schema))
+    run_all_jobs(lake.server, lake.name, f"{ns}.t")
+    found = sql("""SELECT * FROM t WHERE "année" = 2024 AND pair = X'0101' ORDER BY id""")
+    assert found == [(row, 2024, b"\x01\x01") for row in (1, 3)]
 
 
 def test_create_and_replace_as_select(sql, ns):

@@ -26,3 +26,12 @@ def run_job(server, request, *table):
     path = jobs_path(*table)
     started = server.manage("POST", path, request)
     return await_job(server, f"{path}/{started['id']}")
+
+
+def run_all_jobs(server, *table):
+    """Runs the four jobs so that each does all it can, and requires that they finish."""
+    orphans = {"operation": "remove-orphans", "olderThanMs": 0}
+    requests = [{"operation": "rewrite-manifests"}, {"operation": "compact"}, EXPIRE, orphans]
+    jobs = [run_job(server, request, *table) for request in requests]
+    assert all(job["state"] == "finished" for job in jobs), jobs
+    return jobs
