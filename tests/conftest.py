@@ -58,6 +58,7 @@ def pytest_collection_modifyitems(items):
         "custody",
         "recovery",
         "trino",
+        "flink",
         "many_large_tables",
     ]
     places = {f"test_{name}.py": place for place, name in enumerate(slowest)}

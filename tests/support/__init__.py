@@ -10,7 +10,7 @@ test.
 - `backends` puts those together as every kind of external catalog, behind one interface.
 - `proxy` loses, delays or holds chosen requests on their way to any of them.
 - `faults` is the fault run, which checks the server's guarantees while things crash.
-- `engines`, `browser` and `cli` drive the clients: query engines, Chromium and command lines.
+- `engines`, `flink`, `browser` and `cli` drive the clients: engines, Chromium and command lines.
 - `tables`, `large_table`, `wide_tables`, `sample_data` and `payloads` make test data.
 - `jobs` runs maintenance jobs, and `proxied_storage` lets a test interrupt them.
 - `replies` and `specification` check what the server answers.
