@@ -60,6 +60,32 @@ def test_duckdb_writes_on_after_its_totals_were_corrected(sqlite_server, sql, mi
     assert sql("SELECT id FROM lake.ns.t ORDER BY id") == [(3,), (5,)]
 
 
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("expires", [False, True], ids=["with its history", "expired at each step"])
+def test_no_kind_of_duckdb_commit_stops_a_job(sqlite_server, sql, version, expires):
+    sql(f"CREATE SCHEMA lake.ns; CREATE TABLE lake.ns.t (id BIGINT) WITH ('format-version' = {version})")
+    sql("CREATE TABLE twin (id BIGINT)")
+    for statement in [
+        "INSERT INTO {t} FROM range(10)",
+        "INSERT INTO {t} FROM range(10, 20)",
+        "DELETE FROM {t} WHERE id IN (1, 11)",
+        "DELETE FROM {t} WHERE id IN (2, 12)",
+        "UPDATE {t} SET id = id + 100 WHERE id IN (3, 13)",
+        "BEGIN; DELETE FROM {t} WHERE id = 4; INSERT INTO {t} VALUES (50); DELETE FROM {t} WHERE id = 5; END",
+        "DELETE FROM {t} WHERE id < 10",
+        "DELETE FROM {t}",
+        "INSERT INTO {t} VALUES (7), (8)",
+    ]:
+        for name in ("lake.ns.t", "twin"):
+            sql(statement.format(t=name))
+        job = run_job(sqlite_server, EXPIRE if expires else ORPHANS)
+        assert job["state"] == "finished", (statement, job)
+        ok(sqlite_server.api("default")("POST", f"{TABLE}/plan", {}))
+        assert sorted(sql("FROM lake.ns.t")) == sorted(sql("FROM twin")), statement
+    run_all_jobs(sqlite_server)
+    assert sorted(sql("FROM lake.ns.t")) == [(7,), (8,)]
+
+
 @pytest.mark.parametrize("lost", [0, 1], ids=["its data", "its deletion vector"])
 def test_a_miscounted_list_that_has_lost_a_manifest_still_stops_the_jobs(sqlite_server, miscounted, lost):
     head = miscounted.current_snapshot()
