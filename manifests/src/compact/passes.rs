@@ -26,7 +26,7 @@ async fn warm_cache(table: &TableMetadata, manifests: &Manifests) -> Result<()> 
     let Some(snapshot) = table.current_snapshot() else {
         return Ok(());
     };
-    let list = manifests.list(&snapshot).await?;
+    let list = manifests.list(table, &snapshot).await?;
     let live = list.0.iter().filter(|listed| listed.live_files != Some(0));
     let load = |listed| async move {
         let listed: &Arc<ListedManifest> = listed;
@@ -148,7 +148,9 @@ impl Passes {
                 for_each_file(table, &manifests, again).await?;
             }
             let dangling_deletes = match table.current_snapshot() {
-                Some(snapshot) => selector.dangling_deletes(&*manifests.list(&snapshot).await?),
+                Some(snapshot) => {
+                    selector.dangling_deletes(&*manifests.list(table, &snapshot).await?)
+                }
                 None => 0,
             };
             let candidates = &mut selector.candidates;

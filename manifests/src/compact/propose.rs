@@ -204,7 +204,7 @@ impl Rewriter {
         };
         let mut chosen = applied;
         let mut unneeded = Vec::new();
-        for listed in &self.manifests.list(&snapshot).await?.0 {
+        for listed in &self.manifests.list(table, &snapshot).await?.0 {
             if !listed.holds_deletes || listed.live_files == Some(0) {
                 continue;
             }

@@ -15,6 +15,7 @@ mod damage;
 mod filters;
 mod memory;
 mod merging;
+mod miscounts;
 mod planning;
 mod reachable;
 mod selection;
