@@ -65,7 +65,6 @@ pub use progress::Progress;
 pub use run::Compaction;
 pub(crate) use select::Selector;
 pub use select::{Limits, Selection};
-pub(crate) use share::Grant;
 
 use crate::Rewriter;
 use crate::manifest::Entry;

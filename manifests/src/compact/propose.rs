@@ -13,7 +13,7 @@ use super::input::Input;
 use crate::manifest::FileKey;
 use crate::plan::{LiveFile, for_each_file};
 use crate::write::{OutputEntry, Revision, TypedSpec};
-use crate::{Proposal, Rewriter, thread};
+use crate::{Proposal, Rewriter};
 
 /// The memory that a proposal may always spend on delete files that dangled before it.
 const LEAST_DANGLING_BYTES: usize = 1 << 20;
@@ -101,15 +101,9 @@ impl Rewriter {
         latest: Arc<Document>,
         groups: Arc<[Compacted]>,
     ) -> Result<(Option<Proposal>, u64)> {
-        let rewriter = Arc::clone(self);
-        let in_progress = self.writes.token();
-        thread::run(async move || {
-            let _in_progress = in_progress;
-            let table = latest.table()?;
-            let memory = rewriter.memory_to_propose(table).await?;
-            let (revision, given_up) = rewriter.revision(table, &groups, memory.bytes()).await?;
-            let proposal = rewriter.propose(table, revision, memory.bytes()).await?;
-            Ok((proposal, given_up))
+        self.proposing(latest, async move |rewriter, table, room| {
+            let (revision, given_up) = rewriter.revision(table, &groups, room).await?;
+            Ok((rewriter.propose(table, revision, room).await?, given_up))
         })
         .await
     }

@@ -175,17 +175,12 @@ impl Rewriter {
         latest: Arc<Document>,
         merges: Merges,
     ) -> Result<Option<Proposal>> {
-        let rewriter = Arc::clone(self);
-        let in_progress = self.writes.token();
-        thread::run(async move || {
-            let _in_progress = in_progress;
-            let table = latest.table()?;
-            let memory = rewriter.memory_to_propose(table).await?;
+        self.proposing(latest, async move |rewriter, table, room| {
             let revision = Revision {
                 manifests: merges.0,
                 ..Revision::default()
             };
-            rewriter.propose(table, revision, memory.bytes()).await
+            rewriter.propose(table, revision, room).await
         })
         .await
     }

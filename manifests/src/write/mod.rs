@@ -31,7 +31,7 @@ pub use merge::Merges;
 pub(crate) use merge::reading_bytes;
 use nunatak_api_spec::management::Rewritten;
 use nunatak_catalog::custody::Custody;
-use nunatak_catalog::{ErrorKind, Result, now_ms};
+use nunatak_catalog::{Document, ErrorKind, Result, now_ms};
 use nunatak_metadata::properties::write_paths;
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
@@ -41,11 +41,12 @@ use revise::BatchKey;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use crate::compact::{Grant, Workspace};
+use crate::compact::Workspace;
 use crate::completeness::ShortLists;
 use crate::manifest::Entry;
 use crate::manifest_list::ListedManifest;
 use crate::plan::{LiveFile, Manifests};
+use crate::thread;
 
 /// Writes the files of one new snapshot, over as many attempts as its commit takes.
 pub struct Rewriter {
@@ -245,11 +246,24 @@ impl Rewriter {
         Ok(self.storage.discard(&unused).await?)
     }
 
-    /// Reserves the memory for one proposal: for the manifests that it reads, and for those that it
-    /// writes.
-    pub(crate) async fn memory_to_propose(&self, table: &TableMetadata) -> Result<Grant> {
-        let wanted = reading_bytes(table, &self.manifests).await?;
-        self.workspace.for_manifests(wanted.saturating_mul(2)).await
+    /// Runs the work of one proposal on a thread that may block. It is given the table, and the
+    /// memory for the manifests that it reads and for those that it writes.
+    pub(crate) async fn proposing<T: Send + 'static>(
+        self: &Arc<Self>,
+        latest: Arc<Document>,
+        work: impl AsyncFnOnce(&Self, &TableMetadata, usize) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let rewriter = Arc::clone(self);
+        let in_progress = self.writes.token();
+        thread::run(async move || {
+            let _in_progress = in_progress;
+            let table = latest.table()?;
+            let wanted = reading_bytes(table, &rewriter.manifests).await?;
+            let memory = rewriter.workspace.for_manifests(wanted.saturating_mul(2));
+            let memory = memory.await?;
+            work(&rewriter, table, memory.bytes()).await
+        })
+        .await
     }
 
     /// Applies a revision to the table's current snapshot. Returns `None` if that snapshot has none
