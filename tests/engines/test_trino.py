@@ -11,18 +11,14 @@ from support import engines
 from support.jobs import run_all_jobs
 from support.processes import wait_until
 from support.replies import ok
-from support.servers import s3
 
 pytestmark = [pytest.mark.java, pytest.mark.postgres, pytest.mark.s3, pytest.mark.trino]
 
 
 @pytest.fixture(scope="module")
 def lake(tmp_path_factory):
-    with (
-        s3.minio(tmp_path_factory.mktemp("minio")) as store,
-        engines.server_on_postgres(tmp_path_factory.mktemp("server")) as server,
-    ):
-        yield engines.new_lake(server, "lake", store)
+    with engines.lake_of_its_own(tmp_path_factory.mktemp) as lake:
+        yield lake
 
 
 @pytest.fixture(scope="module")

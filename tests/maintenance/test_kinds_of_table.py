@@ -185,18 +185,13 @@ KINDS = [
 
 @pytest.fixture(scope="module")
 def lake(tmp_path_factory):
-    with (
-        s3.minio(tmp_path_factory.mktemp("minio")) as store,
-        engines.server_on_postgres(tmp_path_factory.mktemp("server")) as server,
-    ):
-        yield engines.new_lake(server, "lake", store)
+    with engines.lake_of_its_own(tmp_path_factory.mktemp) as lake:
+        yield lake
 
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory, lake):
-    settings = engines.spark_settings(lake) | {"spark.sql.catalog.lake.cache-enabled": "false"}
-    with engines.running_spark(tmp_path_factory.mktemp("spark"), settings) as session:
-        session.sql("CREATE NAMESPACE lake.ns")
+    with engines.spark_beside_jobs(tmp_path_factory.mktemp("spark"), lake) as session:
         yield session
 
 

@@ -21,9 +21,7 @@ def lake(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory, lake):
-    settings = engines.spark_settings(lake) | {"spark.sql.catalog.lake.cache-enabled": "false"}
-    with engines.running_spark(tmp_path_factory.mktemp("spark"), settings) as session:
-        session.sql("CREATE NAMESPACE lake.ns")
+    with engines.spark_beside_jobs(tmp_path_factory.mktemp("spark"), lake) as session:
         yield session
 
 

@@ -97,6 +97,13 @@ def new_lake(server, name, store, connection=None, **storage):
     return Lake(server, name, store, bucket, server.watched_uri)
 
 
+@contextlib.contextmanager
+def lake_of_its_own(new_folder):
+    """Yields the catalog `lake`, on a new server and a new MinIO."""
+    with s3.minio(new_folder("minio")) as store, server_on_postgres(new_folder("server")) as server:
+        yield new_lake(server, "lake", store)
+
+
 def keyless_environment(folder):
     """Leaves an engine no way to find storage keys of its own."""
     kept = {name: os.environ[name] for name in ("PATH", "JAVA_HOME") if name in os.environ}
@@ -145,6 +152,15 @@ def running_spark(folder, settings, more_jars=(), jvm_options=(*SMALL_JVM, "-XX:
             gateway.proc.kill()
             gateway.proc.wait()
             SparkContext._gateway = SparkContext._jvm = None
+
+
+@contextlib.contextmanager
+def spark_beside_jobs(folder, lake):
+    """Yields a Spark that sees the server's own commits at once, and has made the namespace `ns`."""
+    settings = spark_settings(lake) | {f"spark.sql.catalog.{lake.name}.cache-enabled": "false"}
+    with running_spark(folder, settings) as session:
+        session.sql(f"CREATE NAMESPACE {lake.name}.ns")
+        yield session
 
 
 def spark_rows(session, statement):
