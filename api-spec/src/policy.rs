@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::StringMap;
 use crate::iceberg::TableIdentifier;
 
-#[derive(Debug, Clone, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct Policy {
     pub name: String,
@@ -21,7 +21,7 @@ pub struct Policy {
     pub version: i64,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct CreatePolicyRequest {
     /// Letters, digits, `-` and `_`.
     pub name: String,
@@ -34,7 +34,7 @@ pub struct CreatePolicyRequest {
 }
 
 /// What is left out stays as it is.
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct UpdatePolicyRequest {
     pub description: Option<String>,
@@ -55,14 +55,14 @@ pub struct ListPoliciesResponse {
 }
 
 /// Also the request to detach, which takes no notice of `parameters`.
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct AttachPolicyRequest {
     pub target: PolicyTarget,
     #[schema(value_type = Option<HashMap<String, String>>)]
     pub parameters: Option<StringMap>,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PolicyTarget {
     #[serde(rename = "type")]
     pub level: PolicyLevel,
@@ -70,7 +70,16 @@ pub struct PolicyTarget {
     pub path: Option<Vec<String>>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize, ToSchema)]
+impl PolicyTarget {
+    pub fn new(level: PolicyLevel, path: Vec<String>) -> Self {
+        Self {
+            level,
+            path: Some(path),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PolicyLevel {
     Catalog,
@@ -78,7 +87,7 @@ pub enum PolicyLevel {
     TableLike,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ApplicablePolicy {
     #[serde(flatten)]
     pub policy: Policy,
@@ -92,4 +101,74 @@ pub struct ApplicablePolicy {
 #[serde(rename_all = "kebab-case")]
 pub struct ApplicablePoliciesResponse {
     pub applicable_policies: Vec<ApplicablePolicy>,
+}
+
+/// What the server makes of a policy. Polaris's replies do not have these fields.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct PolicyNotes {
+    /// Whether the policy starts jobs.
+    pub enabled: bool,
+    /// What the policy does, in words.
+    pub explanation: String,
+    /// What has no effect, and why.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = LoadPolicyResponse)]
+#[non_exhaustive]
+pub struct ExplainedPolicy {
+    pub policy: Policy,
+    #[serde(flatten)]
+    pub notes: PolicyNotes,
+}
+
+impl ExplainedPolicy {
+    pub fn new(policy: Policy, notes: PolicyNotes) -> Self {
+        Self { policy, notes }
+    }
+}
+
+/// A policy that applies to a target, and where it is attached.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct PolicyInForce {
+    #[serde(flatten)]
+    pub applicable: ApplicablePolicy,
+    #[serde(flatten)]
+    pub notes: PolicyNotes,
+    /// The target itself, or what it inherits the policy from.
+    pub attached_to: PolicyTarget,
+}
+
+impl PolicyInForce {
+    pub fn new(
+        applicable: ApplicablePolicy,
+        notes: PolicyNotes,
+        attached_to: PolicyTarget,
+    ) -> Self {
+        Self {
+            applicable,
+            notes,
+            attached_to,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schema(as = ApplicablePoliciesResponse)]
+#[non_exhaustive]
+pub struct PoliciesInForce {
+    pub applicable_policies: Vec<PolicyInForce>,
+}
+
+impl PoliciesInForce {
+    pub fn new(applicable_policies: Vec<PolicyInForce>) -> Self {
+        Self {
+            applicable_policies,
+        }
+    }
 }

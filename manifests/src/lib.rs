@@ -54,7 +54,7 @@ mod write;
 pub use compact::{
     Compacted, Compaction, Group, Limits, Obstacles, Passes, Progress, Selection, Workspace,
 };
-pub use health::health;
+pub use health::{Need, Survey, health};
 pub use paths::{files_in, manifests_in, missing_manifest};
 pub use plan::{Cursor, Manifests, Page, PinnedScan, keeps_to_its_folders};
 pub use reachable::{Reachable, Released, Unneeded};

@@ -38,4 +38,5 @@ pub const MIGRATIONS: &[Migration] = &[
     migration!("0009_sessions"),
     migration!("0010_recovery"),
     migration!("0011_queues_and_quotas"),
+    migration!("0012_health"),
 ];

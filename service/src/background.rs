@@ -1,5 +1,6 @@
 //! Starts the tasks that run beside requests for as long as the process does: the job worker, the
-//! policy scheduler, the webhook sender, the sweep of expired rows and a check of the clock.
+//! policy scheduler, the inspector, the webhook sender, the sweep of expired rows and a check of the
+//! clock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use tokio::task::JoinSet;
 use crate::Config;
 use crate::catalogs::Backends;
 use crate::jobs::spark::Spark;
-use crate::jobs::{self, Scheduler, WebhookSender, Worker};
+use crate::jobs::{self, Inspector, Scheduler, WebhookSender, Worker};
 
 const COMPARE_CLOCKS_EVERY: Duration = Duration::from_mins(10);
 const TOLERATED_SKEW_MS: i64 = 5000;
@@ -23,6 +24,7 @@ pub(crate) fn start(
     config: &Config,
     store: &Store,
     backends: &Arc<Backends>,
+    inspector: &Arc<Inspector>,
     spark: Option<Spark>,
 ) -> JoinSet<()> {
     let store = store.for_background();
@@ -34,10 +36,17 @@ pub(crate) fn start(
         kinds: config.jobs.clone(),
         spark,
         compaction_limit_bytes: config.compaction_limit_bytes,
+        setup: inspector.setup.clone(),
         workspace: nunatak_manifests::Workspace::new(memory.clone()),
         memory,
     };
     tasks.spawn(worker.run());
+    if config.jobs.contains(&JobKind::Maintenance) {
+        tasks.spawn(jobs::retry_hindered(store.clone(), inspector.setup.clone()));
+    }
+    if config.jobs.contains(&JobKind::Inspection) {
+        tasks.spawn(Arc::clone(inspector).run());
+    }
     if config.jobs.contains(&JobKind::Policy) {
         let scheduler = Scheduler {
             store: store.clone(),

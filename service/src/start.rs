@@ -25,6 +25,7 @@ use crate::catalogs::Backends;
 use crate::gate::Gate;
 use crate::idempotency::Idempotency;
 use crate::jobs::spark::Spark;
+use crate::jobs::{Inspector, Setup};
 use crate::{Config, background};
 
 const RETRY_DATABASE_EVERY: Duration = Duration::from_millis(500);
@@ -75,6 +76,7 @@ pub struct Started {
 /// Owns the background work and the database, which outlive the last request.
 pub struct Shutdown {
     background: JoinSet<()>,
+    inspector: Arc<Inspector>,
     audit: AuditLog,
     store: Store,
     /// While this file is open, `copy-database` knows that a server has the SQLite database.
@@ -143,12 +145,18 @@ impl Connected {
         ));
         backends.reseal(&store).await?;
         let audit = AuditLog::new(store.for_background());
+        let inspector = Arc::new(Inspector::new(
+            store.for_background(),
+            Arc::clone(&backends),
+            Setup::of(config),
+        ));
         let service = Service {
             authenticator: Authenticator::new(store.clone(), audit.clone(), &keys, config)?,
             gate: Arc::new(Gate::new(
                 store.clone(),
                 Arc::clone(&backends),
                 audit.clone(),
+                Arc::clone(&inspector),
             )),
             idempotency: Idempotency::new(store.clone(), &keys)?,
             cache,
@@ -160,12 +168,13 @@ impl Connected {
             .look_up(Lookup::catalog(&config.default_catalog))
             .await?;
 
-        let background = background::start(config, &store, &backends, self.spark);
+        let background = background::start(config, &store, &backends, &inspector, self.spark);
         tokio::spawn(audit.clone().run());
         Ok(Started {
             service,
             shutdown: Shutdown {
                 background,
+                inspector,
                 audit,
                 store,
                 _in_use_marker: in_use_marker,
@@ -189,6 +198,7 @@ impl Shutdown {
     /// there is time for it even if requests have used up the grace period.
     pub async fn stop_jobs(&mut self) {
         self.background.abort_all();
+        self.inspector.stop();
         // If the database does not answer, the stop counts as one crash, which a job survives.
         let _ = tokio::time::timeout(TIME_TO_STOP_JOBS, self.store.interrupt_jobs()).await;
     }

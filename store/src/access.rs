@@ -60,6 +60,17 @@ const GRANTED_ANYWHERE: Sql = Sql {
              WHERE catalog_role_id IN (SELECT unhex(value) FROM json_each($1))",
 };
 
+/// Works like [`GRANTED_ANYWHERE`], and also finds each grant's object.
+const GRANTS: Sql = Sql {
+    postgres: "SELECT object_id, privilege
+               FROM grants
+               WHERE catalog_role_id =
+                 ANY (ARRAY(SELECT json_array_elements_text($1::json)::uuid))",
+    sqlite: "SELECT object_id, privilege
+             FROM grants
+             WHERE catalog_role_id IN (SELECT unhex(value) FROM json_each($1))",
+};
+
 /// What the server needs to know of a principal to accept its token.
 #[derive(Debug)]
 pub struct PrincipalAccess {
@@ -141,6 +152,13 @@ impl Store {
             .fetch(GRANTED, params![&catalog_roles, object])
             .await?;
         collect(rows, privilege)
+    }
+
+    /// Returns each of a set's grants, as the object's id and the privilege.
+    pub async fn grants_in(&self, set: &GrantSet) -> Result<Vec<(Uuid, Privilege)>> {
+        let catalog_roles = to_json(&set.catalog_roles)?;
+        let rows = self.db().fetch(GRANTS, params![&catalog_roles]).await?;
+        collect(rows, |row| Ok((row.get("object_id")?, privilege(row)?)))
     }
 
     /// Returns the privileges that a set has on any object.

@@ -1,12 +1,14 @@
 //! Writes, reads and expires the rows of the audit trail. A row's id starts with its time, so a
 //! range of time is a range of ids.
 
-use nunatak_api_spec::management::{AuditRecord, Outcome};
-use nunatak_catalog::{ErrorKind, Page, PageRequest, Result};
+use nunatak_api_spec::management::{AuditRecord, ChangeTarget, Outcome};
+use nunatak_catalog::{Page, PageRequest, Result};
+use serde::Serialize;
 use uuid::Uuid;
 
 use crate::db::{DbResult, Row, Sql, Transaction, params, to_json};
 use crate::records::storable;
+use crate::scope::id_before;
 use crate::{DELETE_BATCH, Store, events};
 
 /// Selects audit records. A field that is `None` matches everything.
@@ -59,9 +61,24 @@ pub(crate) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]
     insert(tx, sql, records).await
 }
 
+/// A record's target as it is stored. The module `authors` reads the snapshots' ids.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredTarget<'a> {
+    #[serde(flatten)]
+    target: &'a ChangeTarget,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot_ids: Option<&'a Vec<i64>>,
+}
+
 async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbResult<()> {
-    for record in records {
-        let target = record.target.as_ref().map(to_json).transpose()?;
+    let added_snapshots = tx.added_snapshots.take().unwrap_or_default();
+    for (index, record) in records.iter().enumerate() {
+        let target = record.target.as_deref().map(|target| StoredTarget {
+            target,
+            snapshot_ids: added_snapshots.get(index).filter(|ids| !ids.is_empty()),
+        });
+        let target = target.as_ref().map(to_json).transpose()?;
         let detail = record.detail.as_deref().map(storable);
         let values = params![
             id_at(record.timestamp),
@@ -175,14 +192,8 @@ impl<'a> AuditTrail<'a> {
         filter: &AuditFilter<'_>,
         page: &PageRequest,
     ) -> Result<Page<AuditRecord>> {
-        let mut end = filter.until.map_or(Uuid::max(), first_id_at);
-        if !page.after.is_empty() {
-            let last = page
-                .after
-                .parse()
-                .map_err(|_| ErrorKind::BadRequest.with("The pageToken is for another listing"))?;
-            end = Ord::min(end, last);
-        }
+        let end = filter.until.map_or(Uuid::max(), first_id_at);
+        let end = end.min(id_before(page)?);
         // Each case has its own statement, so that the database can use the matching index.
         let sql = match (filter.principal, filter.object) {
             (_, Some(_)) => audit_query!("($3 IS NULL OR principal = $3) AND object = $6"),

@@ -40,7 +40,8 @@ const TABLES: &[Table] = &tables![
     "principal_role_members", "catalog_roles", "catalog_role_holders", "grants", "audit",
     "request_keys", "scan_plans", "metrics_reports", "maintenance", "policy_attachments",
     "policy_runs", "dropped", "dropped_grants", "dropped_attachments", "event_state", "webhooks",
-    "announced_changes", "console_sessions", "recoveries", "recovery_items"
+    "announced_changes", "console_sessions", "recoveries", "recovery_items", "table_health",
+    "inspected_catalogs", "hindrances"
 ];
 
 /// Why a database was not copied.

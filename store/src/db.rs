@@ -53,6 +53,8 @@ pub(crate) struct Transaction {
     /// Audit records to write just before the commit, while the change holds its locks. Two changes
     /// to one row therefore get their events in the right order.
     pub records: Vec<AuditRecord>,
+    /// For the first of those records, the ids of the snapshots that each change adds.
+    pub added_snapshots: Option<Arc<[Vec<i64>]>>,
 }
 
 pub(crate) enum OpenTransaction {
@@ -282,6 +284,7 @@ impl Database {
             statements: self.statements.clone(),
             confirmation: None,
             records: Vec::new(),
+            added_snapshots: None,
         })
     }
 

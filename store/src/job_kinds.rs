@@ -11,6 +11,8 @@ pub enum JobKind {
     Maintenance,
     /// Starts the maintenance that policies ask for.
     Policy,
+    /// Keeps the health of every table up to date.
+    Inspection,
     /// Delivers events to webhooks.
     Webhook,
     /// Deletes expired rows, such as old audit records.
@@ -18,11 +20,12 @@ pub enum JobKind {
 }
 
 /// Each kind with its name in `NUNATAK_JOBS`.
-pub const JOB_KIND_NAMES: [(&str, JobKind); 6] = [
+pub const JOB_KIND_NAMES: [(&str, JobKind); 7] = [
     ("purge", JobKind::Purge),
     ("import", JobKind::Import),
     ("maintenance", JobKind::Maintenance),
     ("policy", JobKind::Policy),
+    ("inspection", JobKind::Inspection),
     ("webhook", JobKind::Webhook),
     ("cleanup", JobKind::Cleanup),
 ];

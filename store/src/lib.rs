@@ -63,6 +63,7 @@
 mod access;
 mod announced;
 mod audit;
+mod authors;
 mod bootstrap;
 mod catalogs;
 mod claims;
@@ -77,8 +78,11 @@ mod events;
 mod generic;
 mod grants;
 mod growth;
+mod health;
+mod hindrances;
 mod imports;
 mod job_kinds;
+mod job_lists;
 mod jobs;
 pub mod keys;
 mod ledger;
@@ -92,6 +96,7 @@ mod outage;
 mod placement;
 mod plans;
 mod policies;
+mod policy_lists;
 mod policy_runs;
 mod pool;
 mod primary;
@@ -108,6 +113,7 @@ mod reservation;
 mod restore;
 mod roles;
 pub mod routing;
+mod scope;
 mod sealed;
 pub mod sealing;
 mod search;
@@ -129,6 +135,7 @@ use crate::db::{Database, DbResult, Param, Row, Transaction};
 
 pub use access::{GrantSet, PrincipalAccess, Role};
 pub use audit::{AuditFilter, AuditTrail};
+pub use authors::Authors;
 pub use bootstrap::SERVICE_ADMIN;
 pub use catalogs::{CATALOG_ADMIN, CatalogRecord, Catalogs};
 pub use clock::millis;
@@ -136,18 +143,22 @@ pub use copy::CopyError;
 pub use definition::{CatalogDefinition, StoredConnection, StoredStorage};
 pub use events::{EventFilter, EventPage, EventStream, StoredEvent};
 pub use grants::{Grants, Securable};
+pub use health::{Findings, HealthPage, Inspected, Inspectee, LakeHealth};
+pub use hindrances::{Hindrance, Lesson};
 pub use imports::{ImportEntry, Imports, PlannedItem};
 pub use job_kinds::{JOB_KIND_NAMES, JobKind};
+pub use job_lists::{CatalogJobs, JobFilter};
 pub use jobs::{DueJob, Job, Setback, Task, taken_over};
 pub use ledger::StoreLedger;
 pub use lookup::{Found, Lookup, NamespaceRow, TabularRow};
-pub use maintenance::{CatalogJobs, IdleJob, Intent, Maintained, Maintenance, Requester};
+pub use maintenance::{Ending, IdleJob, Intent, Maintained, Maintenance, Requester};
 pub use managed::{Arrival, ManagedPointers, Pins};
 pub use open::OpenError;
 pub use origin::Origin;
 pub use outage::{Outage, outlast_outage};
 pub use plans::{PlanLength, Plans, StoredPlan};
 pub use policies::{Attachment, Policies};
+pub use policy_lists::StoredPolicy;
 pub use policy_runs::{PolicyRun, Vacancy};
 pub use principals::{Login, Principals, StoredCredential};
 pub use protection::Protections;
@@ -158,6 +169,7 @@ pub use reports::Reports;
 pub use request_keys::{Attempt, Progress, UsedKey};
 pub use restore::DropHold;
 pub use roles::{CatalogRoles, PrincipalRoles};
+pub use scope::Scope;
 pub use search::Listing;
 pub use url::DatabaseUrl;
 pub use webhooks::{WebhookDefinition, WebhookLease, Webhooks};
@@ -172,6 +184,8 @@ pub struct Store {
     shared: Arc<Shared>,
     /// The audit records that are written in every change made through this handle.
     records: Option<Arc<[AuditRecord]>>,
+    /// For each of those records, the ids of the snapshots that its change adds.
+    added_snapshots: Option<Arc<[Vec<i64>]>>,
     /// The request's idempotency key, which is written in the same transaction as the change.
     attempt: Option<Arc<Attempt>>,
     /// Whether this is the handle of a request that was authorized only to read.
@@ -205,6 +219,7 @@ impl Store {
             db: Arc::new(db),
             shared: Arc::new(shared),
             records: None,
+            added_snapshots: None,
             attempt: None,
             is_read_only: false,
         })
@@ -215,7 +230,17 @@ impl Store {
     pub fn recording(&self, records: Vec<AuditRecord>) -> Self {
         Self {
             records: Some(records.into()),
+            added_snapshots: None,
             ..self.clone()
+        }
+    }
+
+    /// Returns a handle whose audit records also say which snapshots their commits add. `ids` has
+    /// one entry for each record.
+    pub fn adding_snapshots(self, ids: Vec<Vec<i64>>) -> Self {
+        Self {
+            added_snapshots: Some(ids.into()),
+            ..self
         }
     }
 
@@ -306,6 +331,7 @@ impl Store {
             attempt.join(&mut tx).await?;
         }
         tx.records = self.records.as_deref().unwrap_or_default().to_vec();
+        tx.added_snapshots.clone_from(&self.added_snapshots);
         Ok(tx)
     }
 

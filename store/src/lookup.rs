@@ -20,7 +20,7 @@ use uuid::Uuid;
 use crate::db::{Database, DbError, DbResult, Row, Sql, params, to_json};
 use crate::outage::outlast_outage;
 use crate::primary::not_the_primary;
-use crate::{Origin, Store};
+use crate::{Origin, Securable, Store};
 
 /// The most lookups that share one statement.
 const MAX_BATCH: usize = 256;
@@ -332,6 +332,21 @@ fn found(row: &Row) -> DbResult<Found> {
 pub(crate) fn ancestors(row: &Row) -> DbResult<Vec<Uuid>> {
     let (ids, _) = row.get::<&[u8]>("ancestors")?.as_chunks();
     Ok(ids.iter().copied().map(Uuid::from_bytes).collect())
+}
+
+/// Reads a table's name from the columns `path` and `name`.
+pub(crate) fn table_name(row: &Row) -> Result<TableName> {
+    let namespace = Namespace::from_path(row.get("path")?)?;
+    Ok(namespace.table(Name::new(row.get::<&str>("name")?)?))
+}
+
+/// Reads a namespace's securable from the columns `namespace_id` and `ancestors`.
+pub(crate) fn namespace_object(row: &Row, catalog: Uuid) -> DbResult<Securable> {
+    let enclosing = ancestors(row)?.into_iter().skip(1);
+    Ok(Securable {
+        namespaces: enclosing.chain([row.get("namespace_id")?]).collect(),
+        ..Securable::catalog(catalog)
+    })
 }
 
 pub(crate) fn kind(row: &Row) -> DbResult<Kind> {

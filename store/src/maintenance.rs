@@ -2,21 +2,29 @@
 
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
-    CompactionOptions, MaintenanceJob, MaintenanceRecord, MaintenanceRequest, MaintenanceState,
-    TableJob,
+    AuditRecord, CompactionOptions, MaintenanceJob, MaintenanceRecord, MaintenanceRequest,
+    MaintenanceState,
 };
-use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, Result, TableName, now_ms};
+use nunatak_catalog::{Error, ErrorKind, Kind, Page, PageRequest, Result, TableName, now_ms};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Job;
-use crate::db::{DbResult, Row, Transaction, params, to_json};
+use crate::db::{DbResult, Row, Sql, Transaction, params, to_json};
 use crate::{
-    Attachment, Lane, PolicyRun, Queue, Securable, Store, Task, jobs, policy_runs, shadows,
+    Attachment, JobFilter, Lane, Lesson, PolicyRun, Queue, Securable, Store, Task, hindrances,
+    jobs, policy_runs, shadows,
 };
 
-/// How many jobs are kept for each table, and how many are listed for a catalog.
+/// How many jobs are kept for each table.
 const KEPT: i64 = 100;
+
+/// Keeps the table of the job `$1` from being dropped, and does not hold up its commits.
+const LOCK_TABLE_OF_JOB: Sql = Sql {
+    postgres: "SELECT 1 FROM tabulars
+               WHERE id = (SELECT tabular_id FROM maintenance WHERE id = $1) FOR KEY SHARE",
+    sqlite: "SELECT $1",
+};
 
 /// The table that a job is for. It is stored as JSON, so its fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,13 +83,21 @@ pub struct Intent {
     pub refs: Vec<String>,
 }
 
+/// What is stored together with the end of a job, unless the job has been cancelled.
+#[derive(Default)]
+pub struct Ending {
+    pub lesson: Option<Lesson>,
+    /// The audit record of the job's failure, which is also its event.
+    pub record: Option<AuditRecord>,
+}
+
 /// The part of the store that starts, lists and cancels one table's maintenance jobs.
 pub struct Maintenance<'a> {
     store: &'a Store,
     table: &'a Securable,
 }
 
-fn job_of(row: &Row) -> DbResult<MaintenanceRecord> {
+pub(crate) fn job_of(row: &Row) -> DbResult<MaintenanceRecord> {
     let mut job: MaintenanceRecord = row.json("job")?;
     // A cancellation only closes the row and leaves the JSON alone, so that it cannot undo what the
     // worker has just written.
@@ -200,12 +216,15 @@ impl<'a> Maintenance<'a> {
         Ok(job)
     }
 
-    /// Returns the table's jobs, newest first.
-    pub async fn list(&self) -> Result<Vec<MaintenanceJob>> {
-        let sql = "SELECT job, is_open FROM maintenance WHERE tabular_id = $1 ORDER BY id DESC";
-        let rows = self.store.db().fetch(sql, params![self.table.id()]).await?;
-        let jobs = rows.iter().map(|row| Ok(job_of(row)?.job));
-        Ok(jobs.collect::<DbResult<_>>()?)
+    /// Returns a page of the table's jobs that match, newest first.
+    pub async fn list(
+        &self,
+        filter: JobFilter,
+        page: &PageRequest,
+    ) -> Result<Page<MaintenanceRecord>> {
+        self.store
+            .jobs_of_table(self.table.id(), filter, page)
+            .await
     }
 
     pub async fn find(&self, id: Uuid) -> Result<Option<MaintenanceRecord>> {
@@ -267,13 +286,34 @@ impl Store {
         )))
     }
 
-    /// Saves a job's progress or its end. Without an `intent`, the stored one stays. Returns false
-    /// if the job has been cancelled; its counts are then saved, but its state stays cancelled.
+    /// Saves a job's progress. Without an `intent`, the stored one stays. Returns false if the job
+    /// has been cancelled; its counts are then saved, but its state stays cancelled.
     pub async fn note_maintenance(
         &self,
         taken: &Job,
         job: &MaintenanceRecord,
         intent: Option<&Intent>,
+    ) -> Result<bool> {
+        self.save_maintenance(taken, job, intent, &Ending::default())
+            .await
+    }
+
+    /// Works like [`Self::note_maintenance`], for the end of an attempt.
+    pub async fn conclude_maintenance(
+        &self,
+        taken: &Job,
+        job: &MaintenanceRecord,
+        ending: &Ending,
+    ) -> Result<bool> {
+        self.save_maintenance(taken, job, None, ending).await
+    }
+
+    async fn save_maintenance(
+        &self,
+        taken: &Job,
+        job: &MaintenanceRecord,
+        intent: Option<&Intent>,
+        ending: &Ending,
     ) -> Result<bool> {
         let id = taken.id;
         let is_running = job.state == MaintenanceState::Running;
@@ -281,14 +321,27 @@ impl Store {
         let sql = "UPDATE maintenance
                    SET job = $2, is_open = $3,
                      intent = CASE WHEN $3 THEN COALESCE($4, intent) END
-                   WHERE id = $1 AND is_open";
+                   WHERE id = $1 AND is_open
+                   RETURNING tabular_id";
         let mut tx = self.begin_for(taken).await?;
-        let was_open = tx
-            .execute(
+        if ending.lesson.is_some() {
+            // A drop locks the table's row before the job's. Doing the same prevents a deadlock.
+            tx.execute(LOCK_TABLE_OF_JOB, params![id]).await?;
+        }
+        let saved = tx
+            .fetch_optional(
                 sql,
                 params![id, &to_json(job)?, is_running, intent.as_deref()],
             )
             .await?;
+        let was_open = saved.is_some();
+        if let Some(row) = saved {
+            if let Some(lesson) = &ending.lesson {
+                let table = row.get("tabular_id")?;
+                hindrances::learn(&mut tx, table, job.request.operation, lesson).await?;
+            }
+            tx.records.extend(ending.record.clone());
+        }
         // A worker repeats a save whose reply was lost, and must not then take the end that it has
         // stored itself for a cancellation.
         let is_stored = "SELECT 1 FROM maintenance WHERE id = $1 AND job = $2";
@@ -302,6 +355,7 @@ impl Store {
             let mut cancelled = job.clone();
             cancelled.state = MaintenanceState::Cancelled;
             cancelled.error = None;
+            cancelled.next_step = None;
             tx.execute(
                 "UPDATE maintenance SET job = $2 WHERE id = $1",
                 params![id, &to_json(&cancelled)?],
@@ -310,40 +364,5 @@ impl Store {
         }
         tx.commit().await?;
         Ok(was_open)
-    }
-}
-
-/// The part of the store that lists the maintenance jobs of a whole catalog.
-pub struct CatalogJobs<'a> {
-    store: &'a Store,
-    catalog: Uuid,
-}
-
-impl<'a> CatalogJobs<'a> {
-    pub fn new(store: &'a Store, catalog: Uuid) -> Self {
-        Self { store, catalog }
-    }
-
-    /// Returns the latest jobs of all the catalog's tables, newest first.
-    pub async fn list(&self) -> Result<Vec<TableJob>> {
-        let sql = "SELECT m.job, m.is_open, n.path, t.name
-                   FROM maintenance AS m
-                   JOIN tabulars AS t ON t.id = m.tabular_id
-                   JOIN namespaces AS n ON n.id = t.namespace_id
-                   WHERE n.catalog_id = $1
-                   ORDER BY m.id DESC LIMIT $2";
-        let mut jobs = Vec::new();
-        let values = params![self.catalog, KEPT];
-        for row in self.store.db().fetch(sql, values).await? {
-            let table = TableIdentifier {
-                namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
-                name: row.get("name")?,
-            };
-            jobs.push(TableJob {
-                table,
-                job: job_of(&row)?.job,
-            });
-        }
-        Ok(jobs)
     }
 }

@@ -55,7 +55,7 @@ macro_rules! attachments_where {
     };
 }
 
-fn policy(row: &Row) -> DbResult<Policy> {
+pub(crate) fn policy(row: &Row) -> DbResult<Policy> {
     Ok(Policy {
         name: row.get("name")?,
         policy_type: row.get("policy_type")?,

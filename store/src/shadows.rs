@@ -12,6 +12,9 @@ use uuid::Uuid;
 use crate::db::{DbResult, Transaction, params};
 use crate::{CatalogRecord, Securable, access};
 
+/// What a shadow row has in place of the hash of a metadata file.
+pub(crate) const NO_HASH: [u8; 16] = [0; 16];
+
 /// The names that a [`Securable`]'s ids stand for, from which its shadow rows can be made.
 #[derive(Debug, Clone)]
 pub struct Shadow {
@@ -118,7 +121,7 @@ pub(crate) async fn ensure(tx: &mut Transaction, object: &Securable) -> DbResult
                 key,
                 name,
                 kind.as_str(),
-                &[0; 16][..]
+                &NO_HASH[..]
             ],
         )
         .await?;

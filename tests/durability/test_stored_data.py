@@ -12,12 +12,14 @@ import shutil
 import sqlite3
 import subprocess
 import tarfile
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 import requests
 
+from support.jobs import jobs_path, run_job
 from support.paths import TESTS
 from support.payloads import SCHEMA, set_property
 from support.processes import wait_until
@@ -149,6 +151,18 @@ def fill(server):
     recovery = f"{recoveries}/{server.manage('POST', recoveries, {'dryRun': True})['id']}"
     wait_until("the recovery ends", lambda: server.manage("GET", recovery)["state"] == "finished")
 
+    # A failed job leaves a hindrance, and the list of tables' health leaves findings.
+    location = ok(api("POST", "namespaces/ns/tables", {"name": "lost", "schema": SCHEMA}))["metadata"][
+        "location"
+    ]
+    snapshot = {"snapshot-id": 1, "sequence-number": 1, "timestamp-ms": time.time_ns() // 1_000_000}
+    snapshot |= {"manifest-list": f"{location}/metadata/gone.avro", "summary": {"operation": "append"}}
+    main = {"action": "set-snapshot-ref", "ref-name": "main", "type": "branch", "snapshot-id": 1}
+    updates = [{"action": "add-snapshot", "snapshot": snapshot}, main]
+    ok(api("POST", "namespaces/ns/tables/lost", {"requirements": [], "updates": updates}))
+    assert run_job(server, {"operation": "rewrite-manifests"}, "lake", "ns.lost")["state"] == "failed"
+    wait_until("all are inspected", lambda: server.manage("GET", "catalogs/lake/health")["pending"] == 0)
+
     server.manage("POST", "webhooks", {"name": "hook", "url": "http://127.0.0.1:1", "actions": ["protect"]})
 
     # A purge does not go on while its folder is a link, which leaves a job in the database.
@@ -173,6 +187,7 @@ def fill(server):
     managed += [f"catalogs/lake/{TABLES}/v1/metrics", maintenance, protection, "catalogs/lake/dropped-tables"]
     managed += ["catalogs/lake/imports", f"catalogs/lake/imports/{started['id']}/items", "audit?catalog=lake"]
     managed += ["catalogs/old/events?pageSize=3", recovery, f"{recovery}/items"]
+    managed += [jobs_path("lake", "ns.lost"), "catalogs/lake/namespaces/ns/tables/lost/commits"]
     content = [
         "namespaces/ns",
         "namespaces?parent=ns",
@@ -250,6 +265,14 @@ def check_opens(archive, postgres_url):
         assert server.config("cloud").ok and "cannot unseal" not in server.output()
         assert server.manage("GET", "webhooks/hook")["actions"] == ["protect"]
         wait_until("the purge is taken up again", lambda: not (WAREHOUSE / "lake" / "doomed").exists())
+
+        tables = wait_until(
+            "all are inspected",
+            lambda: (
+                (health := server.manage("GET", "catalogs/lake/health"))["pending"] == 0 and health["tables"]
+            ),
+        )
+        assert {each["table"]["name"] for each in tables if "health" in each} >= {"v1", "v2", "v3", "shared"}
 
         server.manage("POST", "catalogs/lake/namespaces/ns/dropped-tables/held/restore", {})
         ok(ana("GET", "namespaces/ns/tables/held"))

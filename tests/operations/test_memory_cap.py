@@ -84,6 +84,8 @@ TEMPLATES = {
     "revoke_grant": [GRANT],
     "start_import": [{"from": "c#", "namespaces": [["n#"]]}],
     "start_maintenance": [{"operation": "remove-orphans", "dryRun": True, "locations": ["file:///l#"]}],
+    "roll_back_table": [{"ref": "r#"}, {"snapshotId": "s#"}],
+    "roll_back_namespace": [{"ref": "r#"}],
     "restore_table": [{"to": RENAME["destination"]}],
     "restore_view": [{"to": RENAME["destination"]}],
     "set_table_protection": [{"protected": False}],

@@ -41,6 +41,15 @@ fn escape(text: &str, is_escaped: impl Fn(char) -> bool) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// Quotes a name for a command that the reader may paste into a shell, unless it needs no quotes.
+pub fn shell_word(text: &str) -> Cow<'_, str> {
+    let is_plain = |character: char| character.is_alphanumeric() || "._-".contains(character);
+    if text.chars().all(is_plain) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''")).into()
+}
+
 /// Formats a number with commas between the thousands, as in `1,234,567`.
 pub fn count(number: u64) -> String {
     let mut text = number.to_string();
@@ -72,6 +81,24 @@ pub fn time(millis: i64) -> String {
     }
 }
 
+/// Formats a length of time in the largest unit that holds it exactly, as in `3 days` or
+/// `36 hours`.
+pub fn span(millis: u64) -> String {
+    const UNITS: [(&str, u64); 4] = [
+        ("day", 86_400_000),
+        ("hour", 3_600_000),
+        ("minute", 60_000),
+        ("second", 1000),
+    ];
+    let mut units = UNITS.into_iter();
+    let exact = units.find(|(_, length)| millis.is_multiple_of(*length));
+    let (unit, length) = exact.unwrap_or(("millisecond", 1));
+    match millis / length {
+        1 => format!("1 {unit}"),
+        amount => format!("{} {unit}s", count(amount)),
+    }
+}
+
 /// Returns the message of the innermost cause of an error. An HTTP client's own message says only
 /// that a request failed, and not why.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
@@ -94,6 +121,20 @@ mod tests {
         assert_eq!(
             [0, 1023, 1536, u64::MAX].map(size),
             ["0 B", "1023 B", "1.5 KB", "16384.0 PB"]
+        );
+    }
+
+    #[test]
+    fn a_shell_reads_a_name_as_one_word() {
+        assert_eq!(shell_word("lake.année_1"), "lake.année_1");
+        assert_eq!(shell_word("a.\"b's $(c)\""), r#"'a."b'\''s $(c)"'"#);
+    }
+
+    #[test]
+    fn a_length_of_time_has_its_largest_exact_unit() {
+        assert_eq!(
+            [86_400_000, 129_600_000, 1500].map(span),
+            ["1 day", "36 hours", "1,500 milliseconds"]
         );
     }
 

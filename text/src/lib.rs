@@ -7,6 +7,7 @@
 
 pub mod display;
 pub mod dotted;
+pub mod moment;
 pub mod quantity;
 pub mod spark_sql;
 pub mod toml_file;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{CompactionOptions, MaintenanceJob};
+use crate::iceberg::TableIdentifier;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +24,9 @@ pub struct MaintenanceRecord {
     /// The work that the job should have done and could not. It is empty if the job did all.
     #[serde(default)]
     pub skipped: Vec<Skipped>,
+    /// What to do about the job's failure. It is set only in the state `failed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<String>,
 }
 
 /// Work that a job has left undone.
@@ -49,6 +53,7 @@ impl From<MaintenanceJob> for MaintenanceRecord {
             job,
             compaction: CompactionOptions::default(),
             skipped: Vec::new(),
+            next_step: None,
         }
     }
 }
@@ -66,3 +71,47 @@ impl DerefMut for MaintenanceRecord {
         &mut self.job
     }
 }
+
+/// A job in the list of a catalog or a namespace.
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = TableJob)]
+#[non_exhaustive]
+pub struct TableJobRecord {
+    pub table: TableIdentifier,
+    #[serde(flatten)]
+    pub job: MaintenanceRecord,
+}
+
+impl TableJobRecord {
+    pub fn new(table: TableIdentifier, job: MaintenanceRecord) -> Self {
+        Self { table, job }
+    }
+}
+
+/// Declares a page of jobs, under the name that its schema was released with.
+macro_rules! page_of_jobs {
+    ($name:ident as $schema:ident: $job:ident) => {
+        #[derive(Debug, Serialize, ToSchema)]
+        #[serde(rename_all = "camelCase")]
+        #[schema(as = $schema)]
+        #[non_exhaustive]
+        pub struct $name {
+            /// Newest first.
+            pub jobs: Vec<$job>,
+            /// Null on the last page.
+            pub next_page_token: Option<String>,
+        }
+
+        impl $name {
+            pub fn new(jobs: Vec<$job>, next_page_token: Option<String>) -> Self {
+                Self {
+                    jobs,
+                    next_page_token,
+                }
+            }
+        }
+    };
+}
+
+page_of_jobs!(MaintenanceRecords as MaintenanceJobs: MaintenanceRecord);
+page_of_jobs!(TableJobRecords as TableJobs: TableJobRecord);

@@ -43,6 +43,22 @@ impl MaintenanceOperation {
         }
     }
 
+    /// The type of the policies that start this operation.
+    pub fn policy_type(self) -> &'static str {
+        match self {
+            Self::Compact => "system.data-compaction",
+            Self::RewriteManifests => "system.metadata-compaction",
+            Self::ExpireSnapshots => "system.snapshot-expiry",
+            Self::RemoveOrphans => "system.orphan-file-removal",
+        }
+    }
+
+    /// Returns the operation that policies of this type start.
+    pub fn of_policy_type(policy_type: &str) -> Option<Self> {
+        let mut operations = Self::ALL.into_iter();
+        operations.find(|operation| operation.policy_type() == policy_type)
+    }
+
     /// Whether the operation deletes files. The others only write new files and commit them.
     pub fn deletes_files(self) -> bool {
         matches!(self, Self::ExpireSnapshots | Self::RemoveOrphans)
@@ -100,6 +116,20 @@ pub enum MaintenanceState {
     Cancelled,
 }
 
+impl MaintenanceState {
+    pub const ALL: [Self; 4] = [Self::Running, Self::Finished, Self::Failed, Self::Cancelled];
+
+    /// The name that the state has in JSON and on the command line.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MaintenanceJob {
@@ -152,7 +182,7 @@ pub struct Rewritten {
 }
 
 /// Files and manifests are those of the current snapshot.
-#[derive(Debug, Default, Serialize, ToSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TableHealth {
     pub data_files: u64,
@@ -171,7 +201,7 @@ pub struct TableHealth {
     pub advice: Vec<Advice>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Advice {
     pub operation: MaintenanceOperation,
     pub reason: String,

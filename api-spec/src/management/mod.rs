@@ -5,8 +5,8 @@
 //! catalog role holds grants, each of which is one [`Privilege`] on one object.
 //!
 //! The rest is Nunatak's own: the audit trail, events and webhooks, search, checks of a catalog's
-//! settings, engines' reports, the undoing of drops, and the jobs for maintenance, imports and
-//! recovery.
+//! settings, engines' reports, the undoing of drops, rollbacks, the health of tables, and the
+//! jobs for maintenance, imports and recovery.
 
 mod audit;
 mod catalogs;
@@ -15,14 +15,17 @@ mod compaction;
 mod connection;
 mod events;
 mod grants;
+mod health;
 mod imports;
 mod job_records;
 mod maintenance;
+mod policies;
 mod principals;
 mod privilege;
 mod recovery;
 mod reports;
 mod roles;
+mod rollback;
 mod search;
 mod storage;
 mod undo;
@@ -37,14 +40,17 @@ pub use compaction::*;
 pub use connection::*;
 pub use events::*;
 pub use grants::*;
+pub use health::*;
 pub use imports::*;
 pub use job_records::*;
 pub use maintenance::*;
+pub use policies::*;
 pub use principals::*;
 pub use privilege::Privilege;
 pub use recovery::*;
 pub use reports::*;
 pub use roles::*;
+pub use rollback::*;
 pub use search::*;
 pub use storage::*;
 pub use undo::*;

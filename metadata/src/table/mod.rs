@@ -15,6 +15,7 @@ mod create;
 mod document;
 mod footprint;
 mod history;
+mod past;
 mod read;
 mod requirement;
 mod retention;

@@ -18,7 +18,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::http::{AppState, CATALOG_PATH};
 
 pub use health::live;
-pub use management::audit_filter;
+pub use management::{audit_filter, job_filter};
 
 /// Serves each API at its full path, and at a shorter alias.
 pub fn router() -> Router<AppState> {

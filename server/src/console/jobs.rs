@@ -8,16 +8,22 @@ use super::parameters::JobId;
 use super::place::Place;
 use super::reply::{Answer, Form, Reply};
 use super::{catalogs, optional};
-use nunatak_service::operations::{Session, imports, maintenance};
+use crate::api::job_filter;
+use crate::http::extract::Query;
+use nunatak_service::operations::maintenance::JobFilter;
+use nunatak_service::operations::{Session, health, imports, maintenance};
 
 pub async fn health(session: Session, place: Place) -> Answer {
     let session = session.at(&place.catalog);
     let (kind, name) = place.table()?;
-    let mut content = json!({"jobs": maintenance::list(&session, &name).await?});
+    // One page holds all the jobs that are kept of a table.
+    let page = Query::default().short_page()?;
+    let jobs = maintenance::list(&session, &name, JobFilter::default(), &page).await?;
+    let mut content = json!({"jobs": jobs.items});
     if kind == Kind::Table {
         // A failure is shown on the page and does not replace it, because the history of jobs
         // matters most when the table cannot be read.
-        match maintenance::health(&session, &name).await {
+        match health::of_table(&session, &name).await {
             Ok(health) => content["health"] = json!(health),
             Err(error) => content["problem"] = error.message.into(),
         }
@@ -51,11 +57,13 @@ pub async fn cancel(session: Session, place: Place, JobId(id): JobId) -> Answer 
     Ok(Reply::GoTo(format!("{}/health", place.path())))
 }
 
-pub async fn list(session: Session, place: Option<Place>) -> Answer {
+pub async fn list(session: Session, place: Option<Place>, query: Query) -> Answer {
+    let filter = job_filter(&query)?;
+    let page = query.short_page()?;
     let is_for_one_catalog = place.is_some();
     let mut catalogs = Vec::new();
     for Place { catalog, .. } in catalogs::covered(&session, place).await? {
-        let jobs = maintenance::list_in_catalog(&session, &catalog).await;
+        let jobs = maintenance::list_in_catalog(&session.at(&catalog), None, filter, &page).await;
         let imports = optional(imports::list(&session, &catalog).await)?;
         // The page of one catalog shows the refusal if the visitor may see neither list.
         let jobs = if is_for_one_catalog && imports.is_none() {
@@ -63,7 +71,12 @@ pub async fn list(session: Session, place: Option<Place>) -> Answer {
         } else {
             optional(jobs)?
         };
-        catalogs.push(json!({"name": catalog.as_str(), "jobs": jobs, "imports": imports}));
+        catalogs.push(json!({
+            "name": catalog.as_str(),
+            "next": jobs.as_ref().and_then(|jobs| jobs.next_token()),
+            "jobs": jobs.map(|jobs| jobs.items),
+            "imports": imports,
+        }));
     }
     Ok(Reply::Page("jobs.html", json!({"catalogs": catalogs})))
 }

@@ -8,7 +8,7 @@ use axum::extract::{FromRequestParts, MatchedPath};
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use nunatak_catalog::{ErrorKind, Name, PageRequest, Result};
+use nunatak_catalog::{ErrorKind, Name, Namespace, PageRequest, Result};
 use nunatak_service::operations::{CatalogSession, Session};
 
 use super::AppState;
@@ -211,6 +211,21 @@ impl Query {
     /// The page to return from one of our own listings, which are paged even without a `pageToken`.
     pub fn bounded_page(&self) -> Result<PageRequest> {
         PageRequest::parse(self.get("pageToken").or(Some("")), self.get("pageSize"))
+    }
+
+    /// Works like [`Self::bounded_page`], for a listing whose entries are large.
+    pub fn short_page(&self) -> Result<PageRequest> {
+        const MAX_SIZE: usize = 1000;
+        let size = self.non_empty("pageSize").or(Some("100"));
+        let mut page = PageRequest::parse(self.get("pageToken").or(Some("")), size)?;
+        page.size = page.size.min(Some(MAX_SIZE));
+        Ok(page)
+    }
+
+    /// The namespace to which the parameter `namespace` limits a request.
+    pub fn namespace(&self) -> Result<Option<Namespace>> {
+        let path = self.non_empty("namespace");
+        path.map(Namespace::from_path).transpose()
     }
 
     /// The page to return from an Iceberg listing, which is complete if there is no `pageToken`.

@@ -63,7 +63,7 @@ settings! {
         "How long a scan plan can be continued [default: 1h]";
     JOBS = "jobs", Some("KINDS"),
         "The background work to take: all, none, or some of purge, import, maintenance, policy, \
-         webhook, cleanup [default: all]";
+         inspection, webhook, cleanup [default: all]";
     MAINTENANCE_INTERVAL = "maintenance-interval", Some("TIME"),
         "The least time between a policy's jobs on one table [default: 1h]";
     MAINTENANCE_JOBS = "maintenance-jobs", Some("COUNT"),

@@ -9,7 +9,9 @@ use crate::support::*;
 const PUBLIC: [&str; 5] = ["get_token", "live", "ready", "get_metrics", "get_openapi"];
 /// These operations answer any caller who has some grant in the catalog, and show only what that
 /// caller may see.
-const FILTERED: [&str; 8] = [
+const FILTERED: [&str; 10] = [
+    "inspect_catalog",
+    "list_catalog_policies",
     "search_catalog",
     "list_generic_tables",
     "get_config",
@@ -49,6 +51,7 @@ fn body_for(operation: &str) -> Value {
         "report_metrics" => json!({"report-type": "scan-report"}),
         "fetch_scan_tasks" => json!({"plan-task": "other"}),
         "start_maintenance" => json!({"operation": "remove-orphans"}),
+        "roll_back_table" | "roll_back_namespace" => json!({"timestampMs": 0}),
         "create_policy" => policy("new", "data-compaction", json!({"enable": true})),
         "attach_policy" | "detach_policy" => target("ns/t"),
         "set_table_protection" | "set_namespace_protection" => json!({"protected": true}),

@@ -292,3 +292,84 @@ fn replicas_start_one_job_for_each_change_and_none_without_a_policy() {
         counts.map(finished) == [2, 0, 0, 1]
     });
 }
+
+#[test]
+fn a_policy_is_explained_and_a_key_without_effect_gets_a_warning() {
+    let server = Server::start();
+    let config = json!({"min_snapshots_to_keep": 4, "max_snapshot_age_days": 1.5, "max_age": 9});
+    let body = policy(
+        "p",
+        "snapshot-expiry",
+        json!({"enable": true, "config": config}),
+    );
+    let created = server.post(POLICIES, body).ok();
+    let explanation = text(&created["explanation"]);
+    assert!(explanation.contains("36 hours") && explanation.contains("latest 4"));
+    assert_eq!(
+        created["warnings"],
+        json!([
+            "config.max_age has no effect: system.snapshot-expiry takes max_snapshot_age_days and \
+             min_snapshots_to_keep"
+        ])
+    );
+    assert_eq!(server.get(&format!("{POLICIES}/p")).ok(), created);
+
+    server.create_table("t", json!({}));
+    attach(&server, "p", "ns").expect(204);
+    let found = server.get("applicable-policies?namespace=ns&target-name=t");
+    let found = &found.ok()["applicable-policies"][0];
+    assert_eq!(found["attached-to"], target("ns")["target"]);
+    assert_eq!(found["warnings"], created["warnings"]);
+
+    server.create_jdbc_catalog();
+    let old = server.at("old");
+    old.create_namespace(&["ns"]);
+    let body = policy("p", "metadata-compaction", json!({"enable": true}));
+    let warnings = old.post(POLICIES, body).ok()["warnings"].take();
+    assert!(text(&warnings[0]).contains("nunatak.allow-maintenance"));
+}
+
+#[test]
+fn both_spellings_of_the_snapshots_to_keep_reach_the_job() {
+    let server = Site::new().serve(&[("NUNATAK_MAINTENANCE_INTERVAL", "1s")]);
+    for key in ["min_snapshots_to_keep", "min_snapshot_to_keep"] {
+        server.create_table(key, json!({}));
+        let content = json!({"enable": true, "config": {key: 3}});
+        create(&server, key, "snapshot-expiry", content);
+        attach(&server, key, &format!("ns/{key}")).expect(204);
+        let jobs = format!("m/catalogs/default/namespaces/ns/tables/{key}/maintenance");
+        let job = || server.get(&jobs).ok()["jobs"][0].clone();
+        eventually("it has had a job", || !job().is_null());
+        assert_eq!(job()["request"]["retainLast"], 3);
+    }
+}
+
+#[test]
+fn the_list_of_a_catalogs_policies_has_what_the_caller_may_read() {
+    let server = Server::start();
+    server.create_namespace(&["other"]);
+    server.create_table("t", json!({}));
+    let off = json!({"enable": false});
+    create(&server, "p", "snapshot-expiry", off.clone());
+    let body = policy("q", "snapshot-expiry", off);
+    server.post("namespaces/other/policies", body).ok();
+    for object in ["ns/t", "other", ""] {
+        attach(&server, "p", object).expect(204);
+    }
+    let list =
+        |client: &Client, query: &str| client.get(&format!("m/catalogs/default/policies?{query}"));
+    let names = |page: &Value| each(&each(&page["policies"], "policy"), "name");
+
+    let first = list(&server, "pageSize=1").ok();
+    let targets = ["", "ns/t", "other"].map(|object| target(object)["target"].take());
+    assert_eq!(first["policies"][0]["attachedTo"], json!(targets));
+    let token = format!("pageToken={}", text(&first["nextPageToken"]));
+    assert_eq!(names(&list(&server, &token).ok()), json!(["q"]));
+    assert_eq!(names(&list(&server, "namespace=other").ok()), json!(["q"]));
+
+    let seen = list(&server.user("user", &[("ns", "POLICY_READ")]), "").ok();
+    assert_eq!(names(&seen), json!(["p"]));
+    assert_eq!(seen["policies"][0]["attachedTo"], json!(targets[..1]));
+    assert_eq!(seen["policies"][0]["attachments"], 3);
+    list(&server.user("lister", &[("", "POLICY_LIST")]), "").refused(403, "POLICY_READ");
+}

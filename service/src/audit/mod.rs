@@ -24,8 +24,10 @@ mod name;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::now_ms;
+use nunatak_metadata::table::TableUpdate;
 use nunatak_store::Store;
 use tokio::sync::Notify;
 
@@ -41,6 +43,16 @@ const MAX_UNWRITTEN: usize = 10_000;
 /// The writer waits this long after a record arrives, so that a burst shares one transaction.
 const BATCH_DELAY: Duration = Duration::from_millis(50);
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Returns the ids of the snapshots that a commit adds. Its record keeps them, so that the trail can
+/// say who has made a snapshot.
+pub fn added_snapshots(request: &CommitTableRequest) -> Vec<i64> {
+    let added = |update: &TableUpdate| match update {
+        TableUpdate::AddSnapshot { snapshot } => Some(snapshot.snapshot_id),
+        _ => None,
+    };
+    request.updates.iter().filter_map(added).collect()
+}
 
 /// The queue of records that belong to no transaction. Clones share one queue.
 #[derive(Clone)]

@@ -229,6 +229,19 @@ impl Subject<'_> {
         Ok(wanted.without(held) != wanted)
     }
 
+    /// Returns the ids of the objects in a catalog on which a grant gives the caller `wanted`.
+    pub async fn objects_with(&self, wanted: Privilege, catalog: Uuid) -> Result<Vec<Uuid>> {
+        let mut objects = Vec::new();
+        for set in self.grant_sets(catalog).await? {
+            for (object, granted) in self.cache.store.grants_in(&set).await? {
+                if Privileges::conferred_by(granted).contains(wanted) {
+                    objects.push(object);
+                }
+            }
+        }
+        Ok(objects)
+    }
+
     /// Returns what the caller may do with a table's files, or `None` if it may not even read them.
     pub async fn data_access(&self, table: &Securable) -> Result<Option<Access>> {
         let both = Privileges::from(Privilege::TableWriteData) | Privilege::TableReadData;

@@ -10,7 +10,7 @@ use nunatak_metadata::table::TableUpdate;
 
 use super::spec::{Named, Spec, Topic, table_or_view};
 use super::{Object, PolicyAction, UndoAction};
-use crate::audit::{AuditName, event};
+use crate::audit::{AuditName, added_snapshots, event};
 
 /// Something that a caller wants to do with a catalog's content.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +33,13 @@ pub enum Action<'a> {
     Load(Kind, &'a TableName),
     CommitTable(&'a TableName, &'a CommitTableRequest),
     CommitTransaction(&'a [(TableName, CommitTableRequest)]),
+    /// Works out the rollback of a table, which is all that a dry run does.
+    PlanRollback(&'a TableName),
+    /// Finds the tables that the rollback of a namespace is about.
+    PlanNamespaceRollback(&'a Namespace),
+    RollBack(&'a [(TableName, CommitTableRequest)]),
+    /// Reads who has committed a table's snapshots.
+    ReadCommits(&'a TableName),
     CommitView(&'a TableName),
     UpdateGeneric(&'a TableName),
     Rename {
@@ -166,6 +173,25 @@ impl<'a> Action<'a> {
                 }
                 spec.called("A transaction")
             }
+            Self::PlanRollback(name) => Spec::read("plan-rollback", Named::table(name))
+                .needs([TableSetSnapshotRef, TableReadProperties], table(name)),
+            // With a grant on only some of the tables, the others would be missed in silence.
+            Self::PlanNamespaceRollback(name) => {
+                Spec::read("plan-rollback", Named::Namespace(name)).needs(
+                    [TableSetSnapshotRef, TableReadProperties, TableList],
+                    namespace(name),
+                )
+            }
+            Self::RollBack(changes) => {
+                let mut spec = Spec::new(AuditName::Change(event!("commit-table")), Vec::new());
+                for (name, request) in changes {
+                    spec = with_commit(spec, name, request).detail("rollback");
+                }
+                spec.called("A rollback")
+            }
+            Self::ReadCommits(name) => {
+                Spec::read("read-commits", Named::table(name)).needs([TableReadData], table(name))
+            }
             Self::CommitView(name) => {
                 Spec::change(event!("commit-view"), Named::Tabular(Kind::View, name))
                     .needs([ViewWriteProperties], existing(Kind::View, name))
@@ -272,7 +298,10 @@ fn with_commit<'a>(
     let mut updates: Vec<&str> = request.updates.iter().map(TableUpdate::action).collect();
     updates.sort_unstable();
     updates.dedup();
-    spec.topics.push(Topic::new(Named::table(name)));
+    spec.topics.push(Topic {
+        added_snapshots: added_snapshots(request),
+        ..Topic::new(Named::table(name))
+    });
     let spec = spec.detail(updates.join(", "));
 
     if request.creates() {

@@ -377,9 +377,15 @@ impl Gate {
             target: topic.change_target(),
             ..request.record(Some(principal), topic)
         };
-        self.store_for(request.caller, request.spec.name, || {
-            request.spec.topics.iter().map(record).collect()
-        })
+        let topics = &request.spec.topics;
+        let store = self.store_for(request.caller, request.spec.name, || {
+            topics.iter().map(record).collect()
+        });
+        let added = || topics.iter().map(|topic| &topic.added_snapshots);
+        if added().all(Vec::is_empty) {
+            return store;
+        }
+        store.adding_snapshots(added().cloned().collect())
     }
 }
 

@@ -46,20 +46,21 @@ mod undo_action;
 use std::sync::Arc;
 
 use nunatak_api_spec::management::AuditRecord;
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result, TableName};
 use nunatak_store::{Lookup, Store};
 
 use self::access::AccessCache;
 use crate::audit::{self, AuditLog, AuditName};
 use crate::authn::Caller;
 use crate::catalogs::Backends;
+use crate::jobs::{Adviser, Inspector};
 
 pub(crate) use action::Action;
 pub use action::TO_COMMIT;
 pub(crate) use admin::{
-    AdminAction, AdminPermit, CatalogAction, CatalogRoleAction, GrantAction, Granting,
-    ImportAction, ListJobs, PrincipalAction, PrincipalRoleAction, ReadAudit, ReadEvents,
-    RecoveryAction, WebhookAction,
+    AdminAction, AdminPermit, CatalogAction, CatalogRoleAction, Container, GrantAction, Granting,
+    ImportAction, Inspect, ListJobs, ListPolicies, PrincipalAction, PrincipalRoleAction, ReadAudit,
+    ReadEvents, RecoveryAction, WebhookAction,
 };
 pub(crate) use content::Admission;
 pub use content::DataCheck;
@@ -78,6 +79,7 @@ pub struct Gate {
     backends: Arc<Backends>,
     audit: AuditLog,
     access: AccessCache,
+    inspector: Arc<Inspector>,
 }
 
 /// What the console shows about a caller. Unlike a permit, it allows nothing.
@@ -88,13 +90,26 @@ pub struct CallerInfo {
 }
 
 impl Gate {
-    pub(crate) fn new(store: Store, backends: Arc<Backends>, audit: AuditLog) -> Self {
+    pub(crate) fn new(
+        store: Store,
+        backends: Arc<Backends>,
+        audit: AuditLog,
+        inspector: Arc<Inspector>,
+    ) -> Self {
         Self {
             access: AccessCache::new(store.clone()),
             store,
             backends,
             audit,
+            inspector,
         }
+    }
+
+    /// Returns the adviser for the table whose files a permit may read. `name` is that table's.
+    pub(crate) fn adviser(&self, permit: &Permit, name: &TableName) -> Result<Adviser<'_>> {
+        permit.require_data()?;
+        self.inspector
+            .adviser(permit.catalog(), name, permit.object().id())
     }
 
     /// Succeeds if the database answers, without which no request can be decided.

@@ -14,8 +14,8 @@ use nunatak_catalog::{
 use nunatak_manifests::Manifests;
 use nunatak_storage::{Location, TableReader};
 use nunatak_store::{
-    CatalogRecord, DropHold, Listing, Maintenance, Plans, Policies, Protections, Reports, Role,
-    Securable, Store,
+    Authors, CatalogRecord, DropHold, Listing, Maintenance, Plans, Policies, Protections, Reports,
+    Role, Securable, Store,
 };
 
 use super::{DataPermit, Object};
@@ -125,6 +125,11 @@ impl Permit {
     /// The table's maintenance jobs.
     pub fn maintenance(&self) -> Maintenance<'_> {
         Maintenance::new(&self.store, &self.object)
+    }
+
+    /// The commits that the audit trail has of the catalog's tables.
+    pub fn authors(&self) -> Authors<'_> {
+        Authors::new(&self.store, &self.catalog.name)
     }
 
     /// The policies of the action's object.

@@ -40,6 +40,8 @@ pub(super) struct Topic<'a> {
     pub second: Option<Named<'a>>,
     /// Free text for the audit record.
     pub detail: Option<String>,
+    /// The ids of the snapshots that a commit adds, which its audit record keeps.
+    pub added_snapshots: Vec<i64>,
 }
 
 /// Something in a catalog, by name. Unlike an [`Object`], it says nothing of what must exist.
@@ -132,6 +134,7 @@ impl<'a> Topic<'a> {
             name,
             second: None,
             detail: None,
+            added_snapshots: Vec::new(),
         }
     }
 

@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use nunatak_api_spec::management::{AuditRecord, ChangeTarget};
-use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
-use nunatak_store::{Found, Lookup, NamespaceRow, Pins, Store, TabularRow};
+use nunatak_catalog::{Catalog, Error, Kind, Namespace, PageRequest, Result, TableName};
+use nunatak_store::{Found, Lookup, NamespaceRow, Pins, Securable, Store, TabularRow};
 use uuid::Uuid;
 
 use crate::audit::{self, EventName, event};
@@ -65,6 +65,12 @@ impl JobCatalog {
             job,
             principal,
         }
+    }
+
+    /// Opens a catalog for work that only reads it, and so has no job id or principal for the audit
+    /// trail.
+    pub fn to_read(store: Store, open: Arc<OpenCatalog>) -> Self {
+        Self::new(store, open, Uuid::nil(), String::new())
     }
 
     pub fn name(&self) -> &str {
@@ -127,6 +133,36 @@ impl JobCatalog {
     pub async fn backend_to_read(&self, namespace: Option<&Namespace>) -> Result<Box<dyn Catalog>> {
         let pins = self.pinned(namespace).await?;
         self.open.backend(self.store.clone(), pins, None)
+    }
+
+    /// Lists the namespaces directly in `parent`, or the top level if that is `None`.
+    pub async fn namespaces_in(&self, parent: Option<&Namespace>) -> Result<Vec<Namespace>> {
+        let backend = self.backend_to_read(parent).await?;
+        let everything = PageRequest::default();
+        let listing = backend.directory().list_namespaces(parent, &everything);
+        let mut namespaces = listing.await?.items;
+        // Some upstreams answer with their top level, whatever the parent.
+        let parent_depth = parent.map_or(0, |parent| parent.levels().count());
+        namespaces.retain(|namespace| namespace.levels().count() > parent_depth);
+        Ok(namespaces)
+    }
+
+    /// Lists the Iceberg tables in a namespace of an external catalog.
+    pub async fn external_tables_in(
+        &self,
+        namespace: &Namespace,
+    ) -> Result<Vec<(TableName, Securable)>> {
+        let backend = self.backend_to_read(None).await?;
+        let everything = PageRequest::default();
+        let listing = backend
+            .directory()
+            .list(Kind::Table, namespace, &everything);
+        let tables = listing.await?.items.into_iter().map(|name| {
+            let tabular = Some((Kind::Table, &name));
+            let object = Securable::external(&self.open.record, namespace, tabular);
+            (namespace.table(name), object)
+        });
+        Ok(tables.collect())
     }
 
     /// Returns a backend that can create `namespace`, and records that in the audit trail as

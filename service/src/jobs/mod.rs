@@ -39,14 +39,16 @@
 //!
 //! # Loops
 //!
-//! Three more kinds of work are endless loops, and have no row. The [`Scheduler`] starts the
-//! maintenance jobs that policies ask for, the [`WebhookSender`] delivers events, and [`sweep()`]
-//! deletes expired rows.
+//! More kinds of work are endless loops, and have no row. The [`Scheduler`] starts the maintenance
+//! jobs that policies ask for, and [`retry_hindered`] lets it repeat those that have not worked. The
+//! [`Inspector`] keeps the health of tables up to date, the [`WebhookSender`] delivers events, and
+//! [`sweep()`] deletes expired rows.
 
 mod attempt;
 mod deliver;
 mod dispatch;
 mod import;
+mod inspect;
 mod job_catalog;
 mod lease;
 mod list_memory;
@@ -54,6 +56,7 @@ mod maintenance;
 mod purge;
 mod recover;
 mod schedule;
+mod setup;
 pub(crate) mod spark;
 mod sweep;
 
@@ -71,8 +74,14 @@ use dispatch::Dispatcher;
 use lease::Lease;
 
 pub use deliver::WebhookSender;
+pub use inspect::{Inspector, PassEnd};
+pub use maintenance::{Adviser, Surveyed, commit_request, retry_hindered};
 pub use schedule::Scheduler;
+pub use setup::Setup;
 pub use sweep::sweep;
+
+/// How old an orphan file must be for a job without options to delete it.
+pub const ORPHAN_WINDOW_MS: u64 = maintenance::ORPHAN_WINDOW_MS;
 
 /// Takes jobs from the database and runs them.
 #[derive(Clone)]
@@ -85,6 +94,7 @@ pub struct Worker {
     pub spark: Option<Spark>,
     /// The most data that one job compacts in this process.
     pub compaction_limit_bytes: u64,
+    pub setup: Setup,
     /// The memory that all the jobs of this process share.
     pub memory: Budget,
     /// The part of that memory which compactions and merges of manifests share.

@@ -1,16 +1,19 @@
-//! Starts, shows and cancels a table's maintenance jobs, and reports which maintenance a table
-//! needs. `jobs::maintenance` does the work.
+//! Starts, lists and cancels maintenance jobs. `jobs::maintenance` does the work.
 
 use nunatak_api_spec::management::{
-    MaintenanceJob, MaintenanceOperation, MaintenanceRecord, MaintenanceRequest,
-    StartMaintenanceRequest, TableHealth, TableJob,
+    MaintenanceOperation, MaintenanceRecord, MaintenanceRequest, StartMaintenanceRequest,
+    TableJobRecord,
 };
-use nunatak_catalog::{Error, ErrorKind, Kind, Name, Result, Snapshots, TableName};
+use nunatak_catalog::{
+    Error, ErrorKind, Kind, Namespace, Page, PageRequest, Result, Snapshots, TableName,
+};
 use nunatak_store::{Maintained, Requester};
 
-use super::{CatalogSession, Session, compaction};
+use super::{CatalogSession, compaction};
 use crate::features;
-use crate::gate::{Action, DataCheck, ListJobs, Object, Permit};
+use crate::gate::{Action, Container, ListJobs, Object};
+
+pub use nunatak_store::JobFilter;
 
 fn no_such_job(id: &str) -> Error {
     ErrorKind::NotFound.with(format!("The table has no maintenance job {id}"))
@@ -98,35 +101,28 @@ fn check_options(request: &MaintenanceRequest) -> Result<()> {
     super::check_folders("locations", request.locations.as_deref())
 }
 
-/// Counts a table's files, snapshots and manifests, and says which maintenance it needs.
-pub async fn health(session: &CatalogSession, name: &TableName) -> Result<TableHealth> {
-    let measure = |permit: Permit| async move {
-        let loaded = permit
-            .backend()?
-            .load(Kind::Table, name, Snapshots::All)
-            .await?;
-        let (table, manifests) = permit.open_manifests(&loaded).await?;
-        Ok(TableHealth {
-            metadata_bytes: loaded.json.len() as u64,
-            ..nunatak_manifests::health(table, manifests).await?
-        })
-    };
-    session
-        .admit_and_run(Action::ReadHealth(name), DataCheck::Make, measure)
-        .await
-}
-
-/// Lists the latest jobs of one table.
-pub async fn list(session: &CatalogSession, name: &TableName) -> Result<Vec<MaintenanceJob>> {
+/// Lists the jobs of one table, newest first.
+pub async fn list(
+    session: &CatalogSession,
+    name: &TableName,
+    filter: JobFilter,
+    page: &PageRequest,
+) -> Result<Page<MaintenanceRecord>> {
     let permit = session.admit(Action::ReadMaintenance(name)).await?;
     permit.check_exists(&Object::AnyTable(name.clone())).await?;
-    permit.maintenance().list().await
+    permit.maintenance().list(filter, page).await
 }
 
-/// Lists the latest jobs of all the tables in a catalog.
-pub async fn list_in_catalog(session: &Session, catalog: &Name) -> Result<Vec<TableJob>> {
-    let permit = session.admit(ListJobs(catalog)).await?;
-    permit.jobs()?.list().await
+/// Lists the jobs of all the tables in the catalog, or in a namespace and those inside it.
+pub async fn list_in_catalog(
+    session: &CatalogSession,
+    namespace: Option<&Namespace>,
+    filter: JobFilter,
+    page: &PageRequest,
+) -> Result<Page<TableJobRecord>> {
+    let container = Container::new(&session.catalog, namespace);
+    let permit = session.session.admit(ListJobs(&container)).await?;
+    permit.jobs()?.list(filter, page).await
 }
 
 pub async fn get(

@@ -3,24 +3,30 @@
 //! A policy lives in a namespace and is named like a table. It takes effect when it is attached to
 //! a *target*: the catalog, a namespace or a table.
 
-use nunatak_api_spec::management::MaintenanceOperation;
+use nunatak_api_spec::management::{ListedPolicy, MaintenanceOperation};
 use nunatak_api_spec::policy::{
-    ApplicablePolicy, AttachPolicyRequest, CreatePolicyRequest, Policy, PolicyLevel, PolicyTarget,
-    UpdatePolicyRequest,
+    ApplicablePolicy, AttachPolicyRequest, CreatePolicyRequest, ExplainedPolicy, Policy,
+    PolicyInForce, PolicyLevel, PolicyTarget, UpdatePolicyRequest,
 };
 use nunatak_catalog::{
     Error, ErrorKind, Kind, Name, Namespace, Page, PageRequest, Result, TableName,
 };
+use nunatak_store::{Attachment, Securable};
 
 use super::CatalogSession;
 use crate::features;
-use crate::gate::{Action, Object, Permit, PolicyAction};
-use crate::policy::{operation_of, request_of};
+use crate::gate::{Action, Container, ListPolicies, Object, Permit, PolicyAction};
+use crate::policy::{notes_on, operation_of, request_of};
 
 const MAX_DESCRIPTION_BYTES: usize = 64 << 10;
 
 async fn admit(session: &CatalogSession, action: PolicyAction<'_>) -> Result<Permit> {
     session.admit(Action::Policy(action)).await
+}
+
+fn explained(permit: &Permit, policy: Policy) -> ExplainedPolicy {
+    let notes = notes_on(&policy, permit.catalog());
+    ExplainedPolicy::new(policy, notes)
 }
 
 fn check_description(description: Option<&str>) -> Result<()> {
@@ -44,7 +50,7 @@ pub async fn create(
     session: &CatalogSession,
     namespace: &Namespace,
     request: &CreatePolicyRequest,
-) -> Result<Policy> {
+) -> Result<ExplainedPolicy> {
     let name = &namespace.table(Name::new(&request.name)?);
     let permit = admit(session, PolicyAction::Create(name)).await?;
     let is_allowed = |letter: u8| letter.is_ascii_alphanumeric() || b"-_".contains(&letter);
@@ -73,7 +79,7 @@ pub async fn create(
         .check_exists(&Object::Namespace(namespace.clone()))
         .await?;
     permit.policies().create(name, &policy).await?;
-    Ok(policy)
+    Ok(explained(&permit, policy))
 }
 
 pub async fn list(
@@ -90,23 +96,49 @@ pub async fn list(
     permit.policies().list(policy_type, page).await
 }
 
-pub async fn load(session: &CatalogSession, name: &TableName) -> Result<Policy> {
+/// Lists the policies in the catalog, or in a namespace and those inside it, with their targets.
+pub async fn list_all(
+    session: &CatalogSession,
+    namespace: Option<&Namespace>,
+    page: &PageRequest,
+) -> Result<Page<ListedPolicy>> {
+    let container = Container::new(&session.catalog, namespace);
+    let permit = session.session.admit(ListPolicies(&container)).await?;
+    let Page { items, last_key } = permit.policies(page).await?;
+    let mut policies = Vec::new();
+    for stored in items {
+        let attached_to = permit.targets_of(&stored).await?;
+        let notes = notes_on(&stored.policy, permit.catalog()?);
+        let mut listed = ListedPolicy::new(stored.namespace.to_vec(), stored.policy, notes);
+        listed.attachments = stored.attachments;
+        listed.attached_to = attached_to;
+        policies.push(listed);
+    }
+    Ok(Page {
+        items: policies,
+        last_key,
+    })
+}
+
+pub async fn load(session: &CatalogSession, name: &TableName) -> Result<ExplainedPolicy> {
     let permit = admit(session, PolicyAction::Load(name)).await?;
-    permit.policies().load(name).await
+    let policy = permit.policies().load(name).await?;
+    Ok(explained(&permit, policy))
 }
 
 pub async fn update(
     session: &CatalogSession,
     name: &TableName,
     request: &UpdatePolicyRequest,
-) -> Result<Policy> {
+) -> Result<ExplainedPolicy> {
     let permit = admit(session, PolicyAction::Update(name)).await?;
     let current = permit.policies().load(name).await?;
     if let Some(content) = &request.content {
         request_of(&current.policy_type, content)?;
     }
     check_description(request.description.as_deref())?;
-    permit.policies().update(name, &current, request).await
+    let policy = permit.policies().update(name, &current, request).await?;
+    Ok(explained(&permit, policy))
 }
 
 /// Drops a policy. One that is still attached is dropped only with `detach_all`.
@@ -179,7 +211,7 @@ pub async fn applicable(
     session: &CatalogSession,
     target: &Object,
     policy_type: Option<&str>,
-) -> Result<Vec<ApplicablePolicy>> {
+) -> Result<Vec<PolicyInForce>> {
     let permit = admit(session, PolicyAction::ReadApplicable(target)).await?;
     check_type_filter(policy_type)?;
     permit.check_exists(target).await?;
@@ -187,10 +219,30 @@ pub async fn applicable(
     let applicable = attachments
         .into_iter()
         .filter(|found| policy_type.is_none_or(|wanted| found.policy.policy_type == wanted))
-        .map(|attachment| ApplicablePolicy {
-            policy: attachment.policy,
-            inherited: attachment.object != permit.object().id(),
-            namespace: attachment.namespace.to_vec(),
+        .map(|attachment| {
+            let notes = notes_on(&attachment.policy, permit.catalog());
+            let attached_to = place_of(&attachment, target, permit.object());
+            let applicable = ApplicablePolicy {
+                policy: attachment.policy,
+                inherited: attachment.object != permit.object().id(),
+                namespace: attachment.namespace.to_vec(),
+            };
+            PolicyInForce::new(applicable, notes, attached_to)
         });
     Ok(applicable.collect())
+}
+
+/// Names where a policy that applies to `target` is attached.
+fn place_of(attachment: &Attachment, target: &Object, ids: &Securable) -> PolicyTarget {
+    let Some(namespace) = &attachment.place else {
+        return PolicyTarget::new(PolicyLevel::Catalog, Vec::new());
+    };
+    let mut path = namespace.to_vec();
+    match target {
+        Object::AnyTabular(table) if ids.tabular == Some(attachment.object) => {
+            path.push(table.name.to_string());
+            PolicyTarget::new(PolicyLevel::TableLike, path)
+        }
+        _ => PolicyTarget::new(PolicyLevel::Namespace, path),
+    }
 }

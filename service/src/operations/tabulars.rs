@@ -19,7 +19,7 @@ use crate::gate::{Action, Admission, DataCheck, Permit};
 /// Catalog properties with this prefix are the default properties of new tables. The Java client
 /// applies them itself, but other clients leave that to the server.
 const TABLE_DEFAULT_PREFIX: &str = "table-default.";
-const MAX_TABLES_IN_TRANSACTION: usize = 1000;
+pub(super) const MAX_TABLES_IN_TRANSACTION: usize = 1000;
 /// No engine sends nearly this many, and a commit holds its table's lock while they are applied.
 const MAX_UPDATES: usize = 10_000;
 

@@ -4,8 +4,8 @@ use axum::http::StatusCode;
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::Privilege;
 use nunatak_api_spec::policy::{
-    ApplicablePoliciesResponse, AttachPolicyRequest, CreatePolicyRequest, ListPoliciesResponse,
-    LoadPolicyResponse, UpdatePolicyRequest,
+    AttachPolicyRequest, CreatePolicyRequest, ExplainedPolicy, ListPoliciesResponse,
+    PoliciesInForce, UpdatePolicyRequest,
 };
 use nunatak_catalog::{ErrorKind, Name, Namespace, TableName};
 use nunatak_service::gate::{Object, Right};
@@ -88,17 +88,17 @@ async fn list_policies(
     path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies",
     tag = "policies",
     request_body = CreatePolicyRequest,
-    responses((status = OK, body = LoadPolicyResponse)),
+    responses((status = OK, body = ExplainedPolicy)),
 )]
 async fn create_policy(
     session: CatalogSession,
     address: Address<Namespace>,
     Json(request): Json<CreatePolicyRequest>,
-) -> ApiResult<Json<LoadPolicyResponse>> {
+) -> ApiResult<Json<ExplainedPolicy>> {
     let policy = address
         .run(|namespace| policies::create(&session, namespace, &request))
         .await?;
-    Ok(Json(LoadPolicyResponse { policy }))
+    Ok(Json(policy))
 }
 
 /// Load a policy
@@ -106,14 +106,14 @@ async fn create_policy(
     get,
     path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}",
     tag = "policies",
-    responses((status = OK, body = LoadPolicyResponse)),
+    responses((status = OK, body = ExplainedPolicy)),
 )]
 async fn load_policy(
     session: CatalogSession,
     address: Address<TableName>,
-) -> ApiResult<Json<LoadPolicyResponse>> {
+) -> ApiResult<Json<ExplainedPolicy>> {
     let policy = address.run(|name| policies::load(&session, name)).await?;
-    Ok(Json(LoadPolicyResponse { policy }))
+    Ok(Json(policy))
 }
 
 /// Change a policy's description or content
@@ -122,17 +122,17 @@ async fn load_policy(
     path = "/polaris/v1/{prefix}/namespaces/{namespace}/policies/{policy-name}",
     tag = "policies",
     request_body = UpdatePolicyRequest,
-    responses((status = OK, body = LoadPolicyResponse)),
+    responses((status = OK, body = ExplainedPolicy)),
 )]
 async fn update_policy(
     session: CatalogSession,
     address: Address<TableName>,
     Json(request): Json<UpdatePolicyRequest>,
-) -> ApiResult<Json<LoadPolicyResponse>> {
+) -> ApiResult<Json<ExplainedPolicy>> {
     let policy = address
         .run(|name| policies::update(&session, name, &request))
         .await?;
-    Ok(Json(LoadPolicyResponse { policy }))
+    Ok(Json(policy))
 }
 
 /// Drop a policy
@@ -203,16 +203,13 @@ async fn detach_policy(
         ("target-name" = Option<String>, Query, description = "A table or view in that namespace."),
         ("policyType" = Option<String>, Query),
     ),
-    responses((status = OK, body = ApplicablePoliciesResponse)),
+    responses((status = OK, body = PoliciesInForce)),
 )]
 async fn get_applicable_policies(
     session: CatalogSession,
     query: Query,
-) -> ApiResult<Json<ApplicablePoliciesResponse>> {
-    let namespace = query
-        .non_empty("namespace")
-        .map(Namespace::from_path)
-        .transpose()?;
+) -> ApiResult<Json<PoliciesInForce>> {
+    let namespace = query.namespace()?;
     let target = match (namespace, query.non_empty("target-name")) {
         (None, None) => Object::Catalog,
         (Some(namespace), None) => Object::Namespace(namespace),
@@ -224,7 +221,5 @@ async fn get_applicable_policies(
     };
     let applicable_policies =
         policies::applicable(&session, &target, query.non_empty(POLICY_TYPE)).await?;
-    Ok(Json(ApplicablePoliciesResponse {
-        applicable_policies,
-    }))
+    Ok(Json(PoliciesInForce::new(applicable_policies)))
 }

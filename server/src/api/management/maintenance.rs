@@ -1,18 +1,21 @@
-//! The routes for maintenance jobs, and for the health report that says which jobs a table needs.
+//! The routes for maintenance jobs.
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    MaintenanceJobs, MaintenanceRecord, Privilege, StartMaintenanceRequest, TableHealth, TableJobs,
+    MaintenanceOperation, MaintenanceRecord, MaintenanceRecords, MaintenanceState, Privilege,
+    StartMaintenanceRequest, TableJobRecords,
 };
-use nunatak_catalog::TableName;
+use nunatak_catalog::{ErrorKind, Result, TableName};
 use nunatak_service::gate::Right;
+use nunatak_service::operations::maintenance::JobFilter;
 use nunatak_service::operations::{CatalogSession, maintenance};
 use utoipa_axum::routes;
 
+use super::{ShortPageParameters, WithinParameter};
 use crate::api::routes::{Effect, Routes};
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
-use crate::http::extract::LastPlaceholder;
+use crate::http::extract::{LastPlaceholder, Query};
 use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
@@ -30,37 +33,76 @@ pub fn routes() -> Routes {
             routes!(cancel_maintenance),
             Effect::Change(Replay::NO_CONTENT),
         )
-        .add(routes!(get_table_health), Effect::Read)
         .add(routes!(list_catalog_maintenance), Effect::Read)
 }
 
-/// List the latest 100 maintenance jobs in a catalog
+/// Describes [`filter`] in the OpenAPI document.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "camelCase")]
+#[expect(dead_code, reason = "only its description is used")]
+struct FilterParameters {
+    #[param(inline)]
+    operation: Option<MaintenanceOperation>,
+    #[param(inline)]
+    state: Option<MaintenanceState>,
+    /// Only the jobs that have skipped work.
+    skipped: Option<bool>,
+    /// Leave out the dry runs.
+    no_dry_runs: Option<bool>,
+}
+
+/// Reads the filter from the query. The console's list of jobs takes the same parameters.
+pub fn filter(query: &Query) -> Result<JobFilter> {
+    let operations = MaintenanceOperation::ALL;
+    Ok(JobFilter {
+        operation: choice(query, "operation", operations, MaintenanceOperation::as_str)?,
+        state: choice(
+            query,
+            "state",
+            MaintenanceState::ALL,
+            MaintenanceState::as_str,
+        )?,
+        only_skipped: query.flag("skipped")?,
+        only_real: query.flag("noDryRuns")?,
+    })
+}
+
+/// Reads a parameter that names one of `choices`.
+fn choice<T: Copy, const N: usize>(
+    query: &Query,
+    parameter: &str,
+    choices: [T; N],
+    name_of: fn(T) -> &'static str,
+) -> Result<Option<T>> {
+    let Some(name) = query.non_empty(parameter) else {
+        return Ok(None);
+    };
+    let unknown = || {
+        let names = choices.map(name_of).join(", ");
+        ErrorKind::BadRequest.with(format!("{parameter} must be one of {names}"))
+    };
+    let chosen = choices.into_iter().find(|choice| name_of(*choice) == name);
+    chosen.map(Some).ok_or_else(unknown)
+}
+
+/// List the maintenance jobs in a catalog, newest first
 #[utoipa::path(
     get,
     path = "/v1/catalogs/{catalogName}/maintenance",
     tag = "maintenance",
-    responses((status = OK, body = TableJobs)),
+    params(WithinParameter, FilterParameters, ShortPageParameters),
+    responses((status = OK, body = TableJobRecords)),
 )]
-async fn list_catalog_maintenance(session: CatalogSession) -> ApiResult<Json<TableJobs>> {
-    let jobs = maintenance::list_in_catalog(&session.session, &session.catalog).await?;
-    Ok(Json(TableJobs { jobs }))
-}
-
-/// Count a table's files, snapshots and manifests, and say which maintenance it needs
-#[utoipa::path(
-    get,
-    path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/health",
-    tag = "maintenance",
-    responses((status = OK, body = TableHealth)),
-)]
-async fn get_table_health(
+async fn list_catalog_maintenance(
     session: CatalogSession,
-    address: Address<TableName>,
-) -> ApiResult<Json<TableHealth>> {
-    let health = address
-        .run(|name| maintenance::health(&session, name))
-        .await?;
-    Ok(Json(health))
+    query: Query,
+) -> ApiResult<Json<TableJobRecords>> {
+    let namespace = query.namespace()?;
+    let page = query.short_page()?;
+    let jobs = maintenance::list_in_catalog(&session, namespace.as_ref(), filter(&query)?, &page);
+    let jobs = jobs.await?;
+    let token = jobs.next_token();
+    Ok(Json(TableJobRecords::new(jobs.items, token)))
 }
 
 /// Start a maintenance job on a table
@@ -82,21 +124,26 @@ async fn start_maintenance(
     Ok((StatusCode::ACCEPTED, Json(job)))
 }
 
-/// List a table's latest 100 maintenance jobs
+/// List a table's maintenance jobs, newest first
 #[utoipa::path(
     get,
     path = "/v1/catalogs/{catalogName}/namespaces/{namespace}/tables/{table}/maintenance",
     tag = "maintenance",
-    responses((status = OK, body = MaintenanceJobs)),
+    params(FilterParameters, ShortPageParameters),
+    responses((status = OK, body = MaintenanceRecords)),
 )]
 async fn list_maintenance(
     session: CatalogSession,
     address: Address<TableName>,
-) -> ApiResult<Json<MaintenanceJobs>> {
+    query: Query,
+) -> ApiResult<Json<MaintenanceRecords>> {
+    let filter = filter(&query)?;
+    let page = query.short_page()?;
     let jobs = address
-        .run(|name| maintenance::list(&session, name))
+        .run(|name| maintenance::list(&session, name, filter, &page))
         .await?;
-    Ok(Json(MaintenanceJobs { jobs }))
+    let token = jobs.next_token();
+    Ok(Json(MaintenanceRecords::new(jobs.items, token)))
 }
 
 /// Get a maintenance job's progress

@@ -1,7 +1,6 @@
 //! The route that searches a catalog by name.
 
 use nunatak_api_spec::management::Matches;
-use nunatak_catalog::Namespace;
 use nunatak_service::operations::{CatalogSession, search};
 use utoipa_axum::routes;
 
@@ -34,10 +33,7 @@ pub fn routes() -> Routes {
     responses((status = OK, body = Matches)),
 )]
 async fn search_catalog(session: CatalogSession, query: Query) -> ApiResult<Json<Matches>> {
-    let within = query
-        .non_empty("namespace")
-        .map(Namespace::from_path)
-        .transpose()?;
+    let within = query.namespace()?;
     let text = query.get("text").unwrap_or_default();
     let matches = search::search(&session, within.as_ref(), text).await?;
     Ok(Json(matches))

@@ -57,6 +57,7 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
             "maintenance",
             "plan",
             "recoveries",
+            "rollback",
             "unregister",
             "webhooks",
         ];
@@ -156,6 +157,13 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
         Value::Null,
     );
     let committed = thrice("POST", TABLE, first_append());
+    let between = nunatak_catalog::now_ms();
+    eventually("time has passed", || nunatak_catalog::now_ms() > between);
+    for (id, object) in [(2, TABLE), (3, "namespaces/ns")] {
+        server.commit("t", append("main", id, id, json!({}))).ok();
+        let path = format!("m/catalogs/default/{object}/rollback");
+        thrice("POST", &path, json!({"timestampMs": between}));
+    }
     thrice(
         "POST",
         "transactions/commit",

@@ -1,6 +1,7 @@
 //! Tests how jobs share the workers, and how they get through faults.
 
 mod faults;
+mod outcomes;
 mod queues;
 
 use std::sync::Arc;

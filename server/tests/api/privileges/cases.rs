@@ -102,7 +102,9 @@ fn policies(cases: &mut Cases) {
         policy("p", "none", json!({})),
         &or_metadata("POLICY_FULL_METADATA POLICY_CREATE"),
     );
-    cases.add("GET", missing, Value::Null, &policy_readers);
+    for path in [missing, "m/catalogs/default/policies"] {
+        cases.add("GET", path, Value::Null, &policy_readers);
+    }
     cases.add(
         "PUT",
         missing,

@@ -107,12 +107,23 @@ pub fn maintenance(cases: &mut Cases) {
     cases.add("DELETE", &format!("{jobs}/none"), Value::Null, data_writers);
     cases.add("GET", &jobs, Value::Null, DATA_READERS);
     cases.add("GET", &format!("{jobs}/none"), Value::Null, DATA_READERS);
-    cases.add(
-        "GET",
-        &format!("m/catalogs/default/{TABLE}/health"),
-        Value::Null,
-        DATA_READERS,
-    );
+    for path in [
+        &format!("{TABLE}/health"),
+        &format!("{TABLE}/commits"),
+        "health",
+        "maintenance?namespace=ns",
+    ] {
+        let path = format!("m/catalogs/default/{path}");
+        cases.add("GET", &path, Value::Null, DATA_READERS);
+    }
+    for object in [TABLE, "namespaces/ns"] {
+        cases.add(
+            "POST",
+            &format!("m/catalogs/default/{object}/rollback"),
+            json!({"timestampMs": 0}),
+            &or_metadata(TABLE_WRITERS),
+        );
+    }
 }
 
 pub fn restoring(cases: &mut Cases) {

@@ -254,6 +254,14 @@ impl Client {
         )
     }
 
+    /// Gives a table its first snapshot, whose manifest list `gone.avro` does not exist.
+    #[track_caller]
+    pub fn damage(&self, name: &str) {
+        let location = self.load(name)["metadata"]["location"].take();
+        let list = json!({"manifest-list": format!("{}/metadata/gone.avro", text(&location))});
+        self.commit(name, super::append("main", 1, 1, list)).ok();
+    }
+
     pub fn register(&self, name: &str, file: &Value, overwrite: bool) -> Reply {
         self.post(
             "namespaces/ns/register",

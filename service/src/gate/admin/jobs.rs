@@ -4,9 +4,10 @@ use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Name, Result};
 use nunatak_store::{CatalogJobs, Imports, Recoveries};
 
-use super::AdminPermit;
 use super::spec::{AdminAction, AdminSpec, Need, THE_CATALOG};
+use super::{AdminPermit, Container};
 use crate::audit::event;
+use crate::gate::Object;
 
 const MANAGES_METADATA: Need<'static> = Need::OnCatalog(Privilege::CatalogManageMetadata);
 
@@ -83,19 +84,22 @@ impl AdminPermit<'_, RecoveryAction<'_>> {
     }
 }
 
-/// Lists the maintenance jobs of all the tables in a catalog.
+/// Lists the maintenance jobs of all the tables in a catalog or a namespace.
 #[derive(Debug, Clone, Copy)]
-pub struct ListJobs<'a>(pub &'a Name);
+pub struct ListJobs<'a>(pub &'a Container<'a>);
 
 impl<'a> AdminAction<'a> for ListJobs<'a> {
     fn spec(self) -> AdminSpec<'a> {
-        let need = Need::OnCatalog(Privilege::TableReadData);
-        AdminSpec::read("read-maintenance", THE_CATALOG, need).in_catalog(self.0)
+        let need = match self.0.object {
+            Object::Catalog => Need::OnCatalog(Privilege::TableReadData),
+            _ => Need::OnObject(Privilege::TableReadData),
+        };
+        self.0.read("read-maintenance", need)
     }
 }
 
 impl AdminPermit<'_, ListJobs<'_>> {
     pub fn jobs(&self) -> Result<CatalogJobs<'_>> {
-        Ok(CatalogJobs::new(&self.store, self.catalog()?.id))
+        Ok(CatalogJobs::new(&self.store, self.scope()?))
     }
 }

@@ -8,6 +8,7 @@
 mod catalogs;
 mod grants;
 mod jobs;
+mod lake;
 mod principals;
 mod roles;
 mod spec;
@@ -17,12 +18,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use nunatak_api_spec::management::{AuditRecord, Privilege};
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{ErrorKind, Namespace, Result};
 use nunatak_store::{CatalogRecord, Found, Lookup, Pins, Securable, Store};
 
 use self::spec::{AdminSpec, Need};
 use super::access::Subject;
-use super::{Gate, Privileges};
+use super::{Gate, Object, Privileges};
 use crate::audit;
 use crate::authn::{Caller, Scope};
 use crate::catalogs::OpenCatalog;
@@ -30,6 +31,7 @@ use crate::catalogs::OpenCatalog;
 pub use catalogs::CatalogAction;
 pub use grants::{GrantAction, Granting};
 pub use jobs::{ImportAction, ListJobs, RecoveryAction};
+pub use lake::{Container, Inspect, ListPolicies};
 pub use principals::PrincipalAction;
 pub use roles::{CatalogRoleAction, PrincipalRoleAction};
 pub use spec::AdminAction;
@@ -48,6 +50,8 @@ pub struct AdminPermit<'a, A> {
 struct Place {
     catalog: Arc<OpenCatalog>,
     object: Securable,
+    /// The name of the object, if that is a namespace.
+    namespace: Option<Namespace>,
 }
 
 /// The parts of a permit that do not depend on the type of its action.
@@ -177,23 +181,36 @@ impl Gate {
             _ => return Err(subject.outsider_refusal(needed, name)),
         };
         let securable = object.pin(&open.record, found, &mut Pins::default())?;
-        if let Need::OnObject(_) = spec.need {
-            subject.require(needed, &securable, object).await?;
-            // A managed catalog's lookup has shown that the object exists. An external one must be
-            // asked.
-            if open.record.is_external() && !matches!(object, super::Object::Catalog) {
-                let backend = open.backend(self.store.read_only(), Pins::default(), None)?;
-                object.check_exists(backend.as_ref()).await?;
+        match spec.need {
+            Need::OnObject(_) => subject.require(needed, &securable, object).await?,
+            Need::OnAnything(_) => {
+                open.check_not_routed()?;
+                if !subject.has_anywhere(needed, open.record.id).await? {
+                    return Err(subject.refusal(needed, format!("anything in catalog {name}")));
+                }
             }
-        } else {
-            let catalog = Securable::catalog(open.record.id);
-            subject
-                .require(needed, &catalog, &format!("catalog {name}"))
-                .await?;
+            _ => {
+                let catalog = Securable::catalog(open.record.id);
+                subject
+                    .require(needed, &catalog, &format!("catalog {name}"))
+                    .await?;
+            }
         }
+        // A managed catalog's lookup has shown that the object exists. An external one must be
+        // asked.
+        let must_exist = matches!(spec.need, Need::OnObject(_) | Need::OnAnything(_));
+        if must_exist && open.record.is_external() && !matches!(object, Object::Catalog) {
+            let backend = open.backend(self.store.read_only(), Pins::default(), None)?;
+            object.check_exists(backend.as_ref()).await?;
+        }
+        let namespace = match object {
+            Object::Namespace(namespace) => Some(namespace.clone()),
+            _ => None,
+        };
         Ok(Some(Place {
             catalog: open,
             object: securable,
+            namespace,
         }))
     }
 
@@ -202,7 +219,9 @@ impl Gate {
     async fn check_server_need(&self, subject: &Subject<'_>, need: Need<'_>) -> Result<Privileges> {
         let nothing = Privileges::default();
         match need {
-            Need::OnCatalog(privilege) | Need::OnObject(privilege) => Ok(privilege.into()),
+            Need::OnCatalog(privilege)
+            | Need::OnObject(privilege)
+            | Need::OnAnything(privilege) => Ok(privilege.into()),
             Need::GrantInCatalog => Ok(nothing),
             _ if subject.is_service_admin() => Ok(nothing),
             Need::AccessAdmin => Ok(Privilege::CatalogManageAccess.into()),

@@ -46,6 +46,9 @@ pub enum Need<'a> {
     OnCatalog(Privilege),
     /// The caller has the privilege on the action's object, and that object exists.
     OnObject(Privilege),
+    /// The caller has the privilege on anything in the action's catalog, which is not routed, and
+    /// the action's object exists. The permit has to leave out what the privilege does not reach.
+    OnAnything(Privilege),
 }
 
 impl<'a> AdminSpec<'a> {

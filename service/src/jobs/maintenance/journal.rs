@@ -14,7 +14,7 @@ use nunatak_api_spec::management::{MaintenanceRecord, MaintenanceState, Skipped}
 use nunatak_catalog::custody::Custody;
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Location;
-use nunatak_store::Intent;
+use nunatak_store::{Ending, Intent};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::jobs::Lease;
@@ -186,18 +186,26 @@ impl<'a> Journal<'a> {
         Ok(())
     }
 
-    /// Stores the outcome of this attempt. A job that has been cancelled stays cancelled, and only
-    /// its counts are updated.
-    pub async fn conclude(mut self, state: MaintenanceState, error: Option<Error>) -> Result<()> {
+    /// Stores the outcome of this attempt. Returns false if the job has been cancelled. It then
+    /// stays cancelled, and only its counts are updated.
+    pub async fn conclude(
+        mut self,
+        state: MaintenanceState,
+        error: Option<&Error>,
+        ending: &Ending,
+    ) -> Result<bool> {
         self.job.state = state;
-        self.job.error = error.map(|error| error.message);
+        self.job.error = error.map(|error| error.message.clone());
         if state == MaintenanceState::Finished {
             self.job.progress = "Done".into();
         }
         self.lease.renew().await?;
         let lease = self.lease;
-        let note = || lease.store.note_maintenance(lease.job, &self.job, None);
-        lease.persist(note).await?;
-        Ok(())
+        let conclude = || {
+            lease
+                .store
+                .conclude_maintenance(lease.job, &self.job, ending)
+        };
+        lease.persist(conclude).await
     }
 }

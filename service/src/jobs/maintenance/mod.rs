@@ -21,8 +21,11 @@
 //! the operation then stops with an error.
 //!
 //! A job that fails because of an outage, or because other writers keep committing first, gets up
-//! to [`ATTEMPTS`] attempts. Any other error ends it as failed.
+//! to [`ATTEMPTS`] attempts. Any other error ends it as failed. [`ending`] makes a failure known,
+//! and [`advice`] tells beforehand which jobs will work.
 
+mod advice;
+mod ending;
 mod expire;
 mod hand_off;
 mod journal;
@@ -34,14 +37,18 @@ mod table;
 use std::time::Duration;
 
 use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceState};
-use nunatak_catalog::{ErrorKind, Result};
-use nunatak_store::Maintained;
+use nunatak_catalog::Result;
+use nunatak_store::{Ending, Maintained};
 
-use super::{Lease, Worker, check_not_crashing, is_outage};
+use super::{Lease, Worker, check_not_crashing};
+use ending::Failure;
 use journal::Journal;
 use table::Table;
 
+pub use advice::{Adviser, Surveyed};
+pub use ending::retry_hindered;
 pub(super) use orphans::DEFAULT_WINDOW_MS as ORPHAN_WINDOW_MS;
+pub use table::commit_request;
 
 /// With the growing delays between them, this many attempts take about eight minutes.
 const ATTEMPTS: i64 = 9;
@@ -66,9 +73,7 @@ pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<
             };
             lease.persist(postpone).await?;
         }
-        return journal
-            .conclude(MaintenanceState::Failed, Some(error))
-            .await;
+        return ending::fail(worker, maintained, journal, Failure::Crashes(error)).await;
     }
     let work = async {
         let table = Table::open(worker, maintained, lease.job, &journal.job).await?;
@@ -88,9 +93,7 @@ pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<
         }
     };
     let outcome = work.await;
-    let is_transient = outcome
-        .as_ref()
-        .is_err_and(|error| is_outage(error) || error.kind == ErrorKind::CommitFailed);
+    let is_transient = outcome.as_ref().is_err_and(ending::is_transient);
     let is_last_attempt = lease.job.failures + 1 >= ATTEMPTS;
     if is_transient && is_last_attempt && journal.job.policy.is_some() {
         // Without this, the policy would start no other job until the table changed.
@@ -99,17 +102,13 @@ pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<
             .await?;
     }
     match outcome {
-        Ok(()) => journal.conclude(MaintenanceState::Finished, None).await,
+        Ok(()) => ending::finish(worker, journal).await,
         Err(error) if is_transient && !is_last_attempt => {
             journal
-                .conclude(MaintenanceState::Running, Some(error.clone()))
+                .conclude(MaintenanceState::Running, Some(&error), &Ending::default())
                 .await?;
             Err(error)
         }
-        Err(error) => {
-            journal
-                .conclude(MaintenanceState::Failed, Some(error))
-                .await
-        }
+        Err(error) => ending::fail(worker, maintained, journal, Failure::Error(error)).await,
     }
 }

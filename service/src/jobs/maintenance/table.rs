@@ -15,11 +15,12 @@ use nunatak_manifests::Manifests;
 
 use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::{Location, TableReader};
-use nunatak_store::{CatalogRecord, Job, Maintained, Store};
+use nunatak_store::{CatalogRecord, Job, Maintained, Store, TabularRow};
 use serde_json::{Value, json};
 
 use super::Journal;
-use crate::catalogs::table_key;
+use crate::audit::added_snapshots;
+use crate::catalogs::{OpenCatalog, table_key};
 use crate::jobs::Worker;
 use crate::jobs::job_catalog::{JobCatalog, JobChange};
 
@@ -29,9 +30,9 @@ pub(super) struct Table<'a> {
     catalog: JobCatalog,
     pub store: &'a Store,
     pub name: TableName,
-    /// The table's UUID when the job was started, which tells it from a later table of the same
-    /// name.
-    uuid: Option<&'a str>,
+    /// The table when the job was started, whose UUID tells it from a later table of the same name.
+    /// An inspection has none, and takes whichever table has the name.
+    started_on: Option<&'a Maintained>,
     pub custodian: Custodian,
     pub is_retry: bool,
     is_dry_run: bool,
@@ -40,6 +41,8 @@ pub(super) struct Table<'a> {
 /// The table as it was at one load.
 pub(super) struct Version {
     pub metadata: MetadataFile,
+    /// The length of the metadata, uncompressed.
+    pub metadata_bytes: u64,
     /// Reads files in the table's folders, and no others.
     pub reader: Arc<TableReader>,
     pub manifests: Manifests,
@@ -67,10 +70,28 @@ impl<'a> Table<'a> {
             catalog: JobCatalog::new(worker.store.clone(), open, job.id, record.principal.clone()),
             store: &worker.store,
             name: TableName::try_from(&maintained.table)?,
-            uuid: maintained.table_uuid.as_deref(),
+            started_on: Some(maintained),
             is_retry: job.attempt > 1,
             is_dry_run: record.request.dry_run,
         })
+    }
+
+    /// Opens a table for an inspection, which changes nothing.
+    pub fn to_inspect(store: &'a Store, open: Arc<OpenCatalog>, name: &TableName) -> Result<Self> {
+        Ok(Self {
+            custodian: open.custodian()?,
+            catalog: JobCatalog::to_read(store.read_only(), open),
+            store,
+            name: name.clone(),
+            started_on: None,
+            is_retry: false,
+            is_dry_run: true,
+        })
+    }
+
+    /// Returns the row that has the table's name now. An external catalog has none.
+    pub async fn row(&self) -> Result<Option<TabularRow>> {
+        Ok(self.catalog.look_up_table(&self.name).await?.row)
     }
 
     pub fn catalog_record(&self) -> &CatalogRecord {
@@ -92,7 +113,8 @@ impl<'a> Table<'a> {
             .await?;
         let cache = &self.catalog.open.cache;
         let document = cache.parsed_table(&loaded).await?;
-        if document.uuid() != self.uuid {
+        let is_another = |task: &Maintained| task.table_uuid.as_deref() != document.uuid();
+        if self.started_on.is_some_and(is_another) {
             return Err(Error::no_such(Kind::Table, &self.name));
         }
         let storage = Arc::clone(self.custodian.storage());
@@ -106,10 +128,11 @@ impl<'a> Table<'a> {
             &[
                 self.name.namespace.path(),
                 self.name.name.as_str(),
-                self.uuid.unwrap_or_default(),
+                document.uuid().unwrap_or_default(),
             ],
         );
         Ok(Version {
+            metadata_bytes: loaded.json.len() as u64,
             metadata: MetadataFile {
                 path: loaded.file.unwrap_or_default(),
                 document,
@@ -185,6 +208,7 @@ impl<'a> Table<'a> {
         let resolved = self.catalog.look_up_table(&self.name).await?;
         let pins = resolved.pins(&self.name);
         let store = self.store.recording(vec![record]);
+        let store = store.adding_snapshots(vec![added_snapshots(request)]);
         let backend = self.catalog.open.backend(store, pins, None)?;
         backend.commit_table(&self.name, request).await?;
         Ok(())
@@ -212,7 +236,7 @@ impl LiveTable for Table<'_> {
 
 /// Builds a commit from the JSON of its requirements and updates. It adds the requirement that the
 /// table still has the same UUID.
-pub(super) fn commit_request(
+pub fn commit_request(
     table: &TableMetadata,
     requirements: impl IntoIterator<Item = Value>,
     updates: impl IntoIterator<Item = Value>,

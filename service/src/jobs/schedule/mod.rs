@@ -35,7 +35,7 @@ use slots::Slots;
 
 /// How many rounds the scheduler makes in one interval. An external catalog has to be asked about
 /// each table, so it is visited in only one of them.
-const ROUNDS: u32 = 12;
+pub(super) const ROUNDS: u32 = 12;
 /// How many tables all passes together read at once, beyond the few that each may read regardless.
 const SHARED_READS: usize = 128;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::future::{join, join_all};
 use futures_util::{Stream, StreamExt, stream};
-use nunatak_catalog::{Error, ErrorKind, Kind, Namespace, PageRequest, Result, TableName};
+use nunatak_catalog::{Error, ErrorKind, Namespace, Result, TableName};
 use nunatak_store::{Attachment, CatalogRecord, IdleJob, Lane, Securable, Store};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit, mpsc};
 use uuid::Uuid;
@@ -65,13 +65,9 @@ impl<'s> Pass<'s> {
         for (index, attachment) in attachments.iter().enumerate() {
             by_object.entry(attachment.object).or_default().push(index);
         }
-        // The scheduler only reads the catalog, so it needs no job id or principal for the audit
-        // trail.
-        let catalog = JobCatalog::new(
+        let catalog = JobCatalog::to_read(
             shared.scheduler.store.clone(),
             shared.scheduler.backends.open(catalog),
-            Uuid::nil(),
-            String::new(),
         );
         Self {
             shared,
@@ -234,13 +230,7 @@ impl<'s> Pass<'s> {
     /// Lists the namespaces in `parent` that have a policy attached above them, to them, or to
     /// something inside them.
     async fn namespaces_in(&self, parent: Option<&Namespace>) -> Result<Vec<Namespace>> {
-        let listing = self
-            .catalog
-            .backend_to_read(parent)
-            .await?
-            .directory()
-            .list_namespaces(parent, &PageRequest::default())
-            .await?;
+        let mut namespaces = self.catalog.namespaces_in(parent).await?;
         // With the separator at its end, a namespace's key is a prefix of its descendants' keys
         // only. The catalog's key is empty, and so is a prefix of them all.
         let key = |namespace: &Namespace| {
@@ -256,14 +246,8 @@ impl<'s> Pass<'s> {
                 .iter()
                 .any(|place| place.starts_with(&own) || own.starts_with(place))
         };
-        // Some upstreams answer with their top level, whatever the parent.
-        let parent_depth = parent.map_or(0, |parent| parent.levels().count());
-        let is_below = |namespace: &Namespace| namespace.levels().count() > parent_depth;
-        Ok(listing
-            .items
-            .into_iter()
-            .filter(|namespace| is_below(namespace) && is_reached(key(namespace)))
-            .collect())
+        namespaces.retain(|namespace| is_reached(key(namespace)));
+        Ok(namespaces)
     }
 
     /// Returns the namespace's id and its Iceberg tables, or `None` if a managed catalog no longer
@@ -272,17 +256,9 @@ impl<'s> Pass<'s> {
         let catalog = &self.catalog.open.record;
         let mut tables = Vec::new();
         if catalog.is_external() {
-            let names = self
-                .catalog
-                .backend_to_read(None)
-                .await?
-                .directory()
-                .list(Kind::Table, namespace, &PageRequest::default())
-                .await?;
-            for name in names.items {
-                let object = Securable::external(catalog, namespace, Some((Kind::Table, &name)));
+            for (name, object) in self.catalog.external_tables_in(namespace).await? {
                 tables.push(Candidate {
-                    name: namespace.table(name),
+                    name,
                     object,
                     metadata_file: None,
                     due: Vec::new(),
