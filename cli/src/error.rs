@@ -104,6 +104,21 @@ impl CommandError {
         Self::Failed(message.into())
     }
 
+    /// `kinds` lists what the name could have stood for.
+    pub(crate) fn no_such(kinds: &str, name: &str) -> Self {
+        Self::Refused {
+            status: StatusCode::NOT_FOUND,
+            message: format!("there is no {kinds} {name}"),
+        }
+    }
+
+    pub(crate) fn no_iceberg_table(name: &str, kind: nunatak_catalog::Kind) -> Self {
+        Self::usage(format!(
+            "{name} is a {}, and no Iceberg table",
+            kind.as_str()
+        ))
+    }
+
     /// Puts the name of the step that failed before the message.
     pub(crate) fn in_step(self, step: String) -> Self {
         Self::InStep {

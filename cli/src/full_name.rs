@@ -3,6 +3,8 @@
 //! A name is `CATALOG`, `CATALOG.NAMESPACE` or `CATALOG.NAMESPACE.TABLE`. A namespace can have
 //! several levels, so only the server can tell whether `a.b.c` is a table or a namespace.
 
+use std::fmt;
+
 use nunatak_catalog::{Kind, Name, Namespace, TableName, url_segment};
 use nunatak_text::dotted;
 use reqwest::StatusCode;
@@ -10,11 +12,14 @@ use serde::de::IgnoredAny;
 
 use crate::client::{Client, management_path};
 use crate::error::{CommandError, Result};
+use crate::output::full_name;
 
 /// How help texts and messages write an argument that is a [`FullName`].
 pub const TABLE_NAME: &str = "CATALOG.NAMESPACE.TABLE";
 /// How help texts write an argument that is a [`Container`].
 pub const CONTAINER_NAME: &str = "CATALOG[.NAMESPACE]";
+/// How help texts write an argument that is [`Named`].
+pub const ANY_NAME: &str = "CATALOG[.NAMESPACE[.TABLE]]";
 
 /// A catalog, or a namespace in one.
 pub struct Container {
@@ -67,7 +72,12 @@ pub struct FullName {
 
 impl FullName {
     pub fn parse(text: &str) -> Result<Self> {
-        let too_short = || CommandError::usage(format!("name the table as {TABLE_NAME}"));
+        Self::parse_as(text, &format!("the table as {TABLE_NAME}"))
+    }
+
+    /// Parses the name of anything in a namespace. `form` completes the advice "name …".
+    pub fn parse_as(text: &str, form: &str) -> Result<Self> {
+        let too_short = || CommandError::usage(format!("name {form}"));
         let container = Container::parse(text)?;
         let levels = container.namespace.ok_or_else(too_short)?;
         let namespace = levels.parent().ok_or_else(too_short)?;
@@ -125,6 +135,23 @@ impl FullName {
             }
         }
         Ok(None)
+    }
+}
+
+impl fmt::Display for FullName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&full_name(self.catalog.as_str(), &(&self.name).into()))
+    }
+}
+
+/// Rewords a 404 about a name that was taken for a namespace because no table has it. The server's
+/// own message would mention only a namespace.
+pub fn or_no_such_name<T>(outcome: Result<T>, container: &Container, name: &str) -> Result<T> {
+    match outcome {
+        Err(error) if error.has_status(StatusCode::NOT_FOUND) && container.namespace.is_some() => {
+            Err(CommandError::no_such("table, view or namespace", name))
+        }
+        outcome => outcome,
     }
 }
 

@@ -25,6 +25,7 @@ mod client;
 mod commands;
 mod error;
 mod full_name;
+mod gathered;
 pub mod output;
 pub mod present;
 mod replies;

@@ -6,6 +6,7 @@
 use std::io::Write;
 
 use clap::Args;
+use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_text::display::{one_line, printable};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -167,6 +168,12 @@ pub(crate) fn text_if(condition: bool, text: &str) -> String {
 /// Joins a namespace's levels, and optionally a name in it, in the form that commands take.
 pub(crate) fn dotted(namespace: &[String], name: Option<&str>) -> String {
     nunatak_text::dotted::join(namespace.iter().map(String::as_str).chain(name))
+}
+
+/// Names a table with its catalog, in the form that commands take.
+pub(crate) fn full_name(catalog: &str, table: &TableIdentifier) -> String {
+    let catalog = dotted(&[], Some(catalog));
+    format!("{catalog}.{}", dotted(&table.namespace, Some(&table.name)))
 }
 
 #[cfg(test)]

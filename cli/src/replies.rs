@@ -12,10 +12,11 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
-    AuditRecord, CatalogRole, CatalogType, Dropped, Grant, GrantObject, ImportItem, ImportState,
-    MaintenanceOperation, Principal, PrincipalRole, Privilege, ROUTED, RecoveryItem, StepStatus,
-    Webhook,
+    AuditRecord, AuditedCommit, CatalogRole, CatalogType, Dropped, Grant, GrantObject, ImportItem,
+    ImportState, ListedPolicy, MaintenanceOperation, Principal, PrincipalRole, Privilege, ROUTED,
+    RecoveryItem, Skipped, StepStatus, Webhook,
 };
+use nunatak_api_spec::policy::PolicyInForce;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -35,6 +36,7 @@ macro_rules! listed {
 
 listed! {
     AuditRecord => "records",
+    AuditedCommit => "commits",
     CatalogRole => "roles",
     CatalogSummary => "catalogs",
     Dropped => "dropped",
@@ -44,7 +46,9 @@ listed! {
     ImportItem => "items",
     JobSummary<ImportSummary> => "imports",
     JobSummary<MaintenanceSummary> => "jobs",
+    ListedPolicy => "policies",
     NamespaceLevels => "namespaces",
+    PolicyInForce => "applicable-policies",
     PrincipalRole => "roles",
     RecoveryItem => "items",
     StoredPrincipal => "principals",
@@ -201,6 +205,20 @@ pub struct JobSummary<Request> {
     pub state: String,
     /// Set only in the listing of a whole catalog's maintenance jobs.
     pub table: Option<TableIdentifier>,
+    #[serde(default)]
+    skipped: Vec<Skipped>,
+}
+
+impl<Request> JobSummary<Request> {
+    /// The job's state, and whether it has skipped work.
+    pub fn outcome(&self) -> String {
+        outcome(&self.state, &self.skipped)
+    }
+}
+
+/// Names a job's state, and says whether the job has skipped work.
+pub fn outcome(state: &str, skipped: &[Skipped]) -> String {
+    state.to_owned() + &crate::output::text_if(!skipped.is_empty(), ", skipped work")
 }
 
 /// Reads a `MaintenanceRequest`, which refuses fields that it does not know.

@@ -1,31 +1,17 @@
 """The commands that are clients of the server."""
 
 import json
-import os
 import shlex
 import subprocess
 
 import pytest
 
 from support import sample_data
+from support.cli import nunatak, words
 from support.processes import free_port
 from support.sample_data import AS_SHOWN, HOSTILE_NAME, HOSTILE_TEXT, SNAPSHOT_ID
 from support.server import Server
 from support.tables import table_with_history
-
-
-def nunatak(server, line, status=0, **variables):
-    """Runs a command line, and returns its output. If `status` is not 0, its errors are included."""
-    environment = {"NUNATAK_URL": server.origin, "NUNATAK_CREDENTIAL": server.credential} | variables
-    done = subprocess.run(
-        [os.environ["NUNATAK_TEST_BINARY"], *shlex.split(line)], env=environment, capture_output=True
-    )
-    assert done.returncode == status, done
-    return (done.stdout + (done.stderr if status else b"")).decode()
-
-
-def rows(output):
-    return [line.split() for line in output.splitlines()]
 
 
 def test_an_administrator_sets_up_a_reader_who_sees_only_its_table(server):
@@ -47,16 +33,16 @@ def test_an_administrator_sets_up_a_reader_who_sees_only_its_table(server):
         """grants add table_read_data 'sales.ns."a.b"' --role readers""",
     ]:
         run(line)
-    assert rows(run("ls", **ana))[1][:2] == ["sales", "INTERNAL"]
-    assert rows(run("ls sales.ns", **ana)) == [["NAME", "KIND"], ['"a.b"', "table"]]
-    assert rows(run("search ns.", **ana))[1:] == [['sales.ns."a.b"', "table"]]
+    assert words(run("ls", **ana))[1][:2] == ["sales", "INTERNAL"]
+    assert words(run("ls sales.ns", **ana)) == [["NAME", "KIND"], ['"a.b"', "table"]]
+    assert words(run("search ns.", **ana))[1:] == [['sales.ns."a.b"', "table"]]
     assert "lacks TABLE_READ_PROPERTIES" in run("describe sales.ns.hidden", status=3, **ana)
     granted = ["TABLE_READ_DATA", "table", 'ns."a.b"', "readers", "analysts", "ana"]
-    assert rows(run("""grants list 'sales.ns."a.b"'"""))[-1] == granted
+    assert words(run("""grants list 'sales.ns."a.b"'"""))[-1] == granted
     assert "analysts: TABLE_READ_DATA" in run("""grants list 'sales.ns."a.b"' --principal ana""")
     assert json.loads(run("principals show ana --json"))["roles"] == ["analysts"]
-    assert rows(run("roles show analysts"))[-1] == ["sales", "readers"]
-    assert rows(run("roles show readers --catalog sales"))[-1] == granted[:3]
+    assert words(run("roles show analysts"))[-1] == ["sales", "readers"]
+    assert words(run("roles show readers --catalog sales"))[-1] == granted[:3]
     refusals = json.loads(run("audit --principal ana --outcome refused --since 1h --json"))
     assert {refusal["object"] for refusal in refusals} == {"table ns.hidden"}
 
@@ -72,7 +58,7 @@ def test_an_administrator_sets_up_a_reader_who_sees_only_its_table(server):
 def test_tables_are_described_and_every_command_gives_json(sqlite_server):
     table = table_with_history(sqlite_server)
     current = str(table.current_snapshot().snapshot_id)
-    described = rows(nunatak(sqlite_server, "describe default.ns.t"))
+    described = words(nunatak(sqlite_server, "describe default.ns.t"))
     assert ["Current", "snapshot", current] in described and ["id", "long"] in described
     history = json.loads(nunatak(sqlite_server, "history default.ns.t --json"))
     assert [one["id"] for one in history] == [str(one.snapshot_id) for one in reversed(table.snapshots())]
@@ -80,7 +66,7 @@ def test_tables_are_described_and_every_command_gives_json(sqlite_server):
         nunatak(sqlite_server, "maintain default.ns.t expire-snapshots --older-than 1s --dry-run --json")
     )
     for place in ("", "list default", "list default.ns.t"):
-        assert rows(nunatak(sqlite_server, f"jobs {place}"))[1][:3] == [
+        assert words(nunatak(sqlite_server, f"jobs {place}"))[1][:3] == [
             job["id"],
             "default.ns.t",
             "expire-snapshots",
@@ -92,6 +78,7 @@ def test_tables_are_described_and_every_command_gives_json(sqlite_server):
     (sqlite_server.folder / "one.toml").write_text("[principals.p]")
     lines = f"""ls; ls default; search n; describe default; describe default.ns; catalogs; principals; roles;
         audit; grants list default; undrop default --list; undrop default.ns.t; describe default.ns.t; doctor;
+        inspect default; policies enable default.ns; policies; policies explain default.ns.t;
         health; apply {sqlite_server.folder}/one.toml; principals delete p"""
     for line in lines.split(";"):
         assert json.loads(nunatak(sqlite_server, f"{line} --json")), line
@@ -122,6 +109,7 @@ def test_what_others_wrote_cannot_act_on_the_terminal(sqlite_server):
         ("describe default.odd.v", f"  SELECT 1\n  -- {AS_SHOWN}\n"),
         (f"describe {table}", AS_SHOWN),
         (f"history {table}", f"{SNAPSHOT_ID}  "),
+        ("inspect default.odd", HOSTILE_NAME),
         ("audit", HOSTILE_NAME),
         ("events", HOSTILE_NAME),
     ]:

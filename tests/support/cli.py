@@ -24,3 +24,18 @@ def run_command(server, *arguments, status=0):
     output = process.communicate()[0]
     assert process.returncode == status, output
     return output
+
+
+def nunatak(server, line, status=0, **variables):
+    """Runs a command line, and returns its output. If `status` is not 0, its errors are included."""
+    environment = {"NUNATAK_URL": server.origin, "NUNATAK_CREDENTIAL": server.credential} | variables
+    done = subprocess.run(
+        [os.environ["NUNATAK_TEST_BINARY"], *shlex.split(line)], env=environment, capture_output=True
+    )
+    assert done.returncode == status, done
+    return (done.stdout + (done.stderr if status else b"")).decode()
+
+
+def words(output):
+    """The words of each line."""
+    return [line.split() for line in output.splitlines()]

@@ -1,4 +1,4 @@
-//! `nunatak describe` and `nunatak history`, which show one object in detail.
+//! `nunatak describe`, which shows one object in detail.
 
 use clap::Args;
 use nunatak_api_spec::StringMap;
@@ -6,15 +6,14 @@ use nunatak_api_spec::generic::GenericTable;
 use nunatak_api_spec::iceberg::NamespaceResponse;
 use nunatak_catalog::Kind;
 use nunatak_text::display;
-use reqwest::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::client::management_path;
+use crate::client::{Client, management_path};
 use crate::error::{CommandError, Result};
 use crate::examples;
-use crate::full_name::{Container, FullName, Named, TABLE_NAME, namespaces_path};
+use crate::full_name::{ANY_NAME, Container, FullName, Named, namespaces_path, or_no_such_name};
 use crate::output::{dotted, facts, json_cell, optional, table, text_if};
 use crate::present::overview::{self, Column, Parts, Table, View};
 use crate::replies::CatalogSummary;
@@ -24,20 +23,8 @@ use crate::session::{Session, SessionArgs};
 #[derive(Args)]
 #[command(after_help = examples(&["describe lake.shop.orders", "describe lake --json"]))]
 pub struct DescribeArgs {
-    #[arg(id = "NAME", value_name = "CATALOG[.NAMESPACE[.TABLE]]")]
+    #[arg(id = "NAME", value_name = ANY_NAME)]
     name: String,
-    #[command(flatten)]
-    session: SessionArgs,
-}
-
-#[derive(Args)]
-#[command(after_help = examples(&["history lake.shop.orders --limit 5"]))]
-pub struct HistoryArgs {
-    #[arg(id = TABLE_NAME)]
-    table: String,
-    /// How many to show
-    #[arg(long, value_name = "COUNT", default_value_t = 50)]
-    limit: usize,
     #[command(flatten)]
     session: SessionArgs,
 }
@@ -65,8 +52,7 @@ pub async fn describe(args: DescribeArgs) -> Result<()> {
     let Session { client, output } = args.session.log_in().await?;
     match Named::resolve(&client, &args.name).await? {
         Named::Tabular(Kind::Table, name) => {
-            let loaded: Loaded = client.get(&name.load_path(Kind::Table)).await?;
-            let table = Table::of(&loaded.parts()?);
+            let table = load_table(&client, &name).await?;
             output.show(&table, describe_table(&table));
         }
         Named::Tabular(Kind::View, name) => {
@@ -89,47 +75,18 @@ pub async fn describe(args: DescribeArgs) -> Result<()> {
         Named::Container(container) => {
             let namespaces = namespaces_path(container.catalog.as_str());
             let path = format!("{namespaces}/{}", container.encoded_namespace());
-            let namespace: Option<Reply<NamespaceResponse>> = client.get_optional(&path).await?;
-            // The server's own message would mention only a namespace.
-            let namespace = namespace.ok_or_else(|| CommandError::Refused {
-                status: StatusCode::NOT_FOUND,
-                message: format!("there is no table, view or namespace {}", args.name),
-            })?;
+            let namespace = client.get(&path).await;
+            let namespace: Reply<NamespaceResponse> =
+                or_no_such_name(namespace, &container, &args.name)?;
             output.show(&namespace, describe_namespace(&namespace));
         }
     }
     Ok(())
 }
 
-pub async fn history(args: HistoryArgs) -> Result<()> {
-    let Session { client, output } = args.session.log_in().await?;
-    let path = FullName::parse(&args.table)?.load_path(Kind::Table);
-    let loaded: Loaded = client.get(&path).await?;
-    let mut snapshots = Table::of(&loaded.parts()?).snapshots;
-    snapshots.truncate(args.limit);
-    let headings = [
-        "snapshot",
-        "time (UTC)",
-        "operation",
-        "added",
-        "removed",
-        "rows",
-        "size",
-        "refs",
-    ];
-    output.list(&snapshots, headings, |snapshot| {
-        [
-            snapshot.id.clone(),
-            display::time(snapshot.timestamp_ms),
-            optional(&snapshot.operation),
-            count(snapshot.added_records),
-            count(snapshot.deleted_records),
-            count(snapshot.total_records),
-            size(snapshot.total_bytes),
-            snapshot.refs.join(", "),
-        ]
-    });
-    Ok(())
+pub async fn load_table(client: &Client, name: &FullName) -> Result<Table> {
+    let loaded: Loaded = client.get(&name.load_path(Kind::Table)).await?;
+    Ok(Table::of(&loaded.parts()?))
 }
 
 fn describe_table(table: &Table) -> String {
@@ -220,11 +177,11 @@ fn describe_namespace(namespace: &NamespaceResponse) -> String {
     facts([("Namespace", name)]) + &properties_section(&namespace.properties)
 }
 
-fn count(number: Option<u64>) -> String {
+pub fn count(number: Option<u64>) -> String {
     number.map(display::count).unwrap_or_default()
 }
 
-fn size(bytes: Option<u64>) -> String {
+pub fn size(bytes: Option<u64>) -> String {
     bytes.map(display::size).unwrap_or_default()
 }
 

@@ -1,35 +1,44 @@
 //! `nunatak jobs`, which lists maintenance jobs and imports, and shows or cancels maintenance.
 
 use std::cmp::Reverse;
+use std::num::NonZeroUsize;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Args, Subcommand};
 use nunatak_api_spec::iceberg::TableIdentifier;
-use nunatak_api_spec::management::MaintenanceJob;
+use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceRecord, MaintenanceState};
 use nunatak_catalog::url_segment;
-use nunatak_text::display;
+use nunatak_text::display::{self, one_line};
 use reqwest::StatusCode;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{catalogs, maintain};
 use crate::client::{Client, management_path};
-use crate::error::Result;
+use crate::error::{CommandError, Result};
 use crate::examples;
-use crate::full_name::{FullName, TABLE_NAME};
-use crate::output::{dotted, text_if, wire_name};
-use crate::replies::{ImportSummary, JobSummary, MaintenanceSummary};
+use crate::full_name::{ANY_NAME, Container, FullName, TABLE_NAME, or_no_such_name};
+use crate::gathered::Gathered;
+use crate::output::{dotted, full_name, remark, text_if};
+use crate::replies::{ImportSummary, JobSummary, MaintenanceSummary, outcome};
 use crate::reply::Reply;
 use crate::session::{Session, SessionArgs};
+
+const DEFAULT_LIMIT: usize = 100;
 
 #[derive(Args)]
 #[command(after_help = examples(&[
     "jobs",
     "jobs list lake.shop.orders",
+    "jobs --state failed",
+    "jobs list lake.shop --operation compact --skipped",
     "jobs cancel lake.shop.orders 019b5a6e-7c1d-7a30-9f10-3d4c2b1a0f9e",
 ]))]
 pub struct JobsArgs {
     #[command(subcommand)]
     action: Option<Action>,
+    #[command(flatten)]
+    filter: Filter,
     #[command(flatten)]
     session: SessionArgs,
 }
@@ -38,14 +47,56 @@ pub struct JobsArgs {
 enum Action {
     /// List the latest, newest first (the default)
     List {
-        /// Only those of a CATALOG or a CATALOG.NAMESPACE.TABLE
-        #[arg(id = "PLACE")]
+        /// Only those in here
+        #[arg(id = "PLACE", value_name = ANY_NAME)]
         place: Option<String>,
+        #[command(flatten)]
+        filter: Filter,
     },
     /// Show what a maintenance job has changed
     Show(JobArgs),
     /// Cancel a maintenance job
     Cancel(JobArgs),
+}
+
+#[derive(Default, PartialEq, Args)]
+struct Filter {
+    /// Only the maintenance of this kind
+    #[arg(long, value_parser = maintain::operation_parser())]
+    operation: Option<MaintenanceOperation>,
+    /// Only those in this state
+    #[arg(long, value_parser = PossibleValuesParser::new(MaintenanceState::ALL.map(MaintenanceState::as_str)))]
+    state: Option<String>,
+    /// Only the maintenance that has skipped work
+    #[arg(long)]
+    skipped: bool,
+    /// How many to show [default: 100]
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<NonZeroUsize>,
+}
+
+impl Filter {
+    fn limit(&self) -> usize {
+        self.limit.map_or(DEFAULT_LIMIT, NonZeroUsize::get)
+    }
+
+    /// Reads the maintenance jobs that match from a listing whose path ends in `?` or `&`. It reads
+    /// one more than the limit, to learn whether there are more.
+    async fn read(&self, client: &Client, catalog: &str, path: &str) -> Result<Vec<Row>> {
+        let operation = self.operation.map_or("", MaintenanceOperation::as_str);
+        let state = self.state.as_deref().unwrap_or_default();
+        let path = format!(
+            "{path}operation={operation}&state={state}&skipped={}&",
+            self.skipped
+        );
+        let jobs = client
+            .list_up_to(&path, self.limit().saturating_add(1))
+            .await?;
+        Ok(jobs
+            .iter()
+            .map(|job| Row::maintenance(catalog, job))
+            .collect())
+    }
 }
 
 #[derive(Args)]
@@ -64,9 +115,18 @@ impl JobArgs {
 }
 
 pub async fn run(args: JobsArgs) -> Result<()> {
+    if args.action.is_some() && args.filter != Filter::default() {
+        return Err(CommandError::usage(
+            "the options that choose jobs go after `list`",
+        ));
+    }
     let session = args.session.log_in().await?;
-    match args.action.unwrap_or(Action::List { place: None }) {
-        Action::List { place } => list(&session, place.as_deref()).await,
+    let by_default = Action::List {
+        place: None,
+        filter: args.filter,
+    };
+    match args.action.unwrap_or(by_default) {
+        Action::List { place, filter } => list(&session, place.as_deref(), &filter).await,
         Action::Show(job) => show(&session, &job.path()?).await,
         Action::Cancel(job) => {
             let confirmation = format!("Job {} is cancelled, unless it had ended", job.id);
@@ -76,10 +136,15 @@ pub async fn run(args: JobsArgs) -> Result<()> {
 }
 
 async fn show(session: &Session, path: &str) -> Result<()> {
-    let job: Reply<MaintenanceJob> = session.client.get(path).await?;
+    let job: Reply<MaintenanceRecord> = session.client.get(path).await?;
     let status = job.error.as_ref().unwrap_or(&job.progress);
-    let text = format!("{}: {status}", wire_name(&job.state));
-    session.output.show(&job, text);
+    let text = format!("{}: {status}", outcome(job.state.as_str(), &job.skipped));
+    session.output.show(&job, one_line(&text));
+    if let Some(step) = &job.next_step {
+        session
+            .output
+            .text(format!("Next step: {}", one_line(step)));
+    }
     maintain::show_changes(session.output, &job);
     Ok(())
 }
@@ -129,7 +194,7 @@ impl Row {
                 id: job.id.clone(),
                 table: job.table.clone(),
                 work: work + &text_if(dry_run, " (dry run)"),
-                state: job.state.clone(),
+                state: job.outcome(),
                 create_timestamp: job.create_timestamp,
                 principal: job.principal.clone(),
             },
@@ -138,26 +203,36 @@ impl Row {
 
     /// The full name of the job's table, or for an import the name of its catalog.
     fn place(&self) -> String {
-        let catalog = dotted(&[], Some(&self.catalog));
         match self.added_table.as_ref().or(self.cells.table.as_ref()) {
-            Some(table) => format!("{catalog}.{}", dotted(&table.namespace, Some(&table.name))),
-            None => catalog,
+            Some(table) => full_name(&self.catalog, table),
+            None => dotted(&[], Some(&self.catalog)),
         }
     }
 }
 
-async fn list(session: &Session, place: Option<&str>) -> Result<()> {
+async fn list(session: &Session, place: Option<&str>, filter: &Filter) -> Result<()> {
     let client = &session.client;
-    let mut rows = match place {
-        None => in_all_catalogs(client).await?,
-        Some(place) => match nunatak_text::dotted::split(place)?.as_slice() {
-            [catalog] => in_catalog(client, catalog.as_str()).await?,
-            _ => on_table(client, &FullName::parse(place)?).await?,
-        },
+    let containers = match place {
+        Some(place) => vec![Container::parse(place)?],
+        None => catalogs::unrouted(client).await?,
     };
+    let mut gathered = Gathered::default();
+    for container in &containers {
+        gathered.add(maintenance_in(client, container, place.unwrap_or_default(), filter).await)?;
+        if container.namespace.is_none() && filter.operation.is_none() && !filter.skipped {
+            match imports_into(client, container.catalog.as_str(), filter).await {
+                // The right to see imports must not hide that the maintenance was refused.
+                Ok(imports) => gathered.rows.extend(imports),
+                refused => gathered.add(refused)?,
+            }
+        }
+    }
+    let rows = &mut gathered.rows;
     rows.sort_by_key(|row| Reverse(row.cells.create_timestamp));
+    let has_more = rows.len() > filter.limit();
+    rows.truncate(filter.limit());
     let headings = ["id", "on", "job", "state", "started (UTC)", "by"];
-    session.output.list(&rows, headings, |row| {
+    gathered.show(session.output, headings, |row| {
         [
             row.cells.id.clone(),
             row.place(),
@@ -166,47 +241,51 @@ async fn list(session: &Session, place: Option<&str>) -> Result<()> {
             display::time(row.cells.create_timestamp),
             row.cells.principal.clone(),
         ]
-    });
+    })?;
+    if has_more {
+        remark("There are older jobs; raise --limit.");
+    }
     Ok(())
 }
 
-/// Lists the jobs of every catalog whose jobs the caller may see.
-async fn in_all_catalogs(client: &Client) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    for container in catalogs::unrouted(client).await? {
-        match in_catalog(client, container.catalog.as_str()).await {
-            Ok(found) => rows.extend(found),
-            Err(error) if error.has_status(StatusCode::FORBIDDEN) => {}
+/// Lists the maintenance jobs of a table, or else of a catalog or a namespace. The table is not
+/// loaded to tell which it is, because its jobs matter most when it cannot be read.
+async fn maintenance_in(
+    client: &Client,
+    container: &Container,
+    place: &str,
+    filter: &Filter,
+) -> Result<Vec<Row>> {
+    let catalog = container.catalog.as_str();
+    if let Ok(table) = FullName::parse(place) {
+        let path = table.maintenance_path() + "?";
+        match filter.read(client, catalog, &path).await {
+            Ok(mut rows) => {
+                for row in &mut rows {
+                    row.added_table = Some((&table.name).into());
+                }
+                return Ok(rows);
+            }
+            Err(error) if error.has_status(StatusCode::NOT_FOUND) => {}
             Err(error) => return Err(error),
         }
     }
-    Ok(rows)
+    let path = management_path(["catalogs", catalog, "maintenance"]);
+    let path = format!("{path}?namespace={}&", container.encoded_namespace());
+    or_no_such_name(filter.read(client, catalog, &path).await, container, place)
 }
 
-/// Lists a catalog's maintenance jobs and imports. A caller may have the right to see only one of
-/// the two, so this fails only if both listings fail.
-async fn in_catalog(client: &Client, catalog: &str) -> Result<Vec<Row>> {
-    let maintenance_path = management_path(["catalogs", catalog, "maintenance"]);
-    let imports_path = management_path(["catalogs", catalog, "imports"]);
-    let maintenance = client.list(&maintenance_path).await;
-    let imports = client.list(&imports_path).await;
-    let maintenance = match maintenance {
-        Err(error) if imports.is_err() => return Err(error),
-        outcome => outcome.unwrap_or_default(),
-    };
-    let imports = imports.unwrap_or_default();
-
-    let mut rows = Vec::new();
-    rows.extend(maintenance.iter().map(|job| Row::maintenance(catalog, job)));
-    rows.extend(imports.iter().map(|job| Row::import(catalog, job)));
-    Ok(rows)
-}
-
-async fn on_table(client: &Client, table: &FullName) -> Result<Vec<Row>> {
-    let jobs = client.list(&table.maintenance_path()).await?;
-    let rows = jobs.iter().map(|job| Row {
-        added_table: Some((&table.name).into()),
-        ..Row::maintenance(table.catalog.as_str(), job)
+async fn imports_into(client: &Client, catalog: &str, filter: &Filter) -> Result<Vec<Row>> {
+    let path = management_path(["catalogs", catalog, "imports"]);
+    let mut imports = client.list::<JobSummary<ImportSummary>>(&path).await?;
+    imports.retain(|import| {
+        filter
+            .state
+            .as_ref()
+            .is_none_or(|state| import.state == *state)
     });
-    Ok(rows.collect())
+    Ok(imports
+        .iter()
+        .map(|job| Row::import(catalog, job))
+        .collect())
 }

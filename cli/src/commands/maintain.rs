@@ -5,8 +5,8 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use nunatak_api_spec::management::{
-    MaintenanceChanges, MaintenanceJob, MaintenanceOperation, MaintenanceRequest, MaintenanceState,
-    Rewritten,
+    MaintenanceChanges, MaintenanceJob, MaintenanceOperation, MaintenanceRecord,
+    MaintenanceRequest, MaintenanceState, Rewritten,
 };
 use nunatak_text::display::one_line;
 use nunatak_text::quantity::{byte_count, duration_with_unit};
@@ -46,7 +46,7 @@ pub struct MaintainArgs {
     session: SessionArgs,
 }
 
-fn operation_parser() -> impl TypedValueParser<Value = MaintenanceOperation> {
+pub fn operation_parser() -> impl TypedValueParser<Value = MaintenanceOperation> {
     let operations = MaintenanceOperation::ALL;
     PossibleValuesParser::new(operations.map(MaintenanceOperation::as_str)).try_map(move |name| {
         operations
@@ -71,7 +71,7 @@ pub async fn run(args: MaintainArgs) -> Result<()> {
         target_file_size_bytes: args.target_size,
         ..args.operation.into()
     };
-    let mut job: Reply<MaintenanceJob> = client.send(Method::POST, &jobs_path, &request).await?;
+    let mut job: Reply<MaintenanceRecord> = client.send(Method::POST, &jobs_path, &request).await?;
     let dry_run_note = text_if(args.dry_run, ", a dry run: nothing is changed");
     output.text(format!("Job {}{dry_run_note}", job.id));
 
@@ -100,7 +100,13 @@ pub async fn run(args: MaintainArgs) -> Result<()> {
         MaintenanceState::Finished => Ok(()),
         MaintenanceState::Cancelled => Err(CommandError::failed("the job has been cancelled")),
         MaintenanceState::Failed | MaintenanceState::Running => {
-            Err(CommandError::failed(optional(&job.error)))
+            let next_step = job
+                .next_step
+                .as_ref()
+                .map(|step| format!(". Next step: {step}"));
+            Err(CommandError::failed(
+                optional(&job.error) + &optional(&next_step),
+            ))
         }
     }
 }

@@ -8,12 +8,16 @@ mod describe;
 mod doctor;
 mod events;
 mod grants;
+mod history;
 mod import;
+mod inspect;
 mod jobs;
 mod maintain;
+mod policies;
 mod principals;
 mod recover;
 mod roles;
+mod rollback;
 mod undrop;
 mod webhooks;
 
@@ -30,8 +34,10 @@ pub enum Command {
     Search(browse::SearchArgs),
     /// Show a table, a view, a namespace or a catalog
     Describe(describe::DescribeArgs),
-    /// List a table's snapshots, newest first
-    History(describe::HistoryArgs),
+    /// List a table's snapshots and who made them, newest first
+    History(history::HistoryArgs),
+    /// Show the health of tables and what to run on them, worst first
+    Inspect(inspect::InspectArgs),
     /// List, create, change and delete catalogs
     Catalogs(catalogs::CatalogsArgs),
     /// Manage those who can log in
@@ -42,8 +48,12 @@ pub enum Command {
     Grants(grants::GrantsArgs),
     /// Compact a table's files or manifests, expire its snapshots, or remove its orphan files
     Maintain(maintain::MaintainArgs),
+    /// Manage the policies that keep tables maintained
+    Policies(policies::PoliciesArgs),
     /// List maintenance jobs and imports, and cancel maintenance
     Jobs(jobs::JobsArgs),
+    /// Take a table, or all the tables in a namespace, back to earlier snapshots
+    Rollback(rollback::RollbackArgs),
     /// Restore a dropped table or view, with its grants
     Undrop(undrop::UndropArgs),
     /// Adopt another catalog's tables into a managed one, without copying a file
@@ -71,13 +81,16 @@ impl Command {
             Self::Ls(args) => browse::ls(args).await,
             Self::Search(args) => browse::search(args).await,
             Self::Describe(args) => describe::describe(args).await,
-            Self::History(args) => describe::history(args).await,
+            Self::History(args) => history::run(args).await,
+            Self::Inspect(args) => inspect::run(args).await,
             Self::Catalogs(args) => catalogs::run(args).await,
             Self::Principals(args) => principals::run(args).await,
             Self::Roles(args) => roles::run(args).await,
             Self::Grants(args) => grants::run(args).await,
             Self::Maintain(args) => maintain::run(args).await,
+            Self::Policies(args) => policies::run(args).await,
             Self::Jobs(args) => jobs::run(args).await,
+            Self::Rollback(args) => rollback::run(args).await,
             Self::Undrop(args) => undrop::run(args).await,
             Self::Import(args) => import::run(args).await,
             Self::Recover(args) => recover::run(args).await,
