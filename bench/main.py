@@ -13,7 +13,7 @@ from report import Effort, print_table
 from workloads import BY_NAME, Workloads
 
 STUDIES = ["tables", "snapshots", "replicas", "federation", "cache", "start", "planning", "compaction"]
-STUDIES += ["browsing", "slow_store", "linearity", "soak"]
+STUDIES += ["browsing", "inspection", "slow_store", "linearity", "soak"]
 
 
 def throughput(catalogs: dict[str, Client], names: list[str], effort: Effort) -> None:
@@ -58,6 +58,7 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
     import growth
     from browsing import browsing
     from compaction import compaction
+    from inspection import inspection
     from lab import Lab
     from linearity import linearity
     from planning import planning
@@ -72,7 +73,8 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
                     catalogs["Lakekeeper"] = stack.enter_context(lab.lakekeeper(lakekeeper.resolve()))
                 catalogs["Reference"] = Client(stack.enter_context(lab.reference()).uri)
                 throughput(catalogs, workloads, effort)
-        studies = [growth.tables, growth.snapshots, growth.replicas, browsing, slow_store, linearity, soak]
+        studies = [growth.tables, growth.snapshots, growth.replicas, browsing, inspection]
+        studies += [slow_store, linearity, soak]
         for study in [*studies, footprint.federation, footprint.cache, footprint.start, planning, compaction]:
             if study.__name__ in names:
                 study(lab, effort)

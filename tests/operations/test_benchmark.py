@@ -42,8 +42,13 @@ def test_the_workloads_run_on_a_catalog_that_is_given_by_its_address(tmp_path):
 @pytest.mark.postgres
 @pytest.mark.s3
 @pytest.mark.wrk
-def test_the_studies_of_a_slow_store_of_growth_and_of_a_soak_run(tmp_path):
-    command = [sys.executable, BENCH / "main.py", "--only=slow_store,linearity,soak", "--shrink=50"]
+def test_the_studies_of_a_slow_store_of_growth_of_health_and_of_a_soak_run(tmp_path):
+    command = [
+        sys.executable,
+        BENCH / "main.py",
+        "--only=inspection,slow_store,linearity,soak",
+        "--shrink=50",
+    ]
     command += ["--seconds=1", "--rounds=1"]
     variables = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests"), "TMPDIR": str(tmp_path)}
     report = subprocess.check_output(command, env=variables, text=True)
@@ -51,6 +56,7 @@ def test_the_studies_of_a_slow_store_of_growth_and_of_a_soak_run(tmp_path):
         assert row in report, report
     for row in ("pass over 40 empty tables", "| A transaction's tables | 2 |", "| Open files |"):
         assert row in report, report
+    assert "health of 2,000 tables" in report and "| `nunatak inspect`" in report, report
 
 
 @pytest.mark.postgres
