@@ -56,7 +56,7 @@ pub use compact::{
     Compacted, Compaction, Group, Limits, Obstacles, Options, Passes, Progress, Selection,
     Unreadable, Workspace,
 };
-pub use health::health;
+pub use health::{Need, Survey, health};
 pub use paths::{files_in, manifests_in, missing_manifest};
 pub use plan::{Cursor, Dialect, Manifests, Page, PinnedScan, keeps_to_its_folders};
 pub use reachable::{Reachable, Released, Unneeded};

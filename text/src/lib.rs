@@ -8,6 +8,7 @@
 pub mod condition;
 pub mod display;
 pub mod dotted;
+pub mod moment;
 pub mod quantity;
 pub mod spark_sql;
 pub mod toml_file;
