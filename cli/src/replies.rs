@@ -206,20 +206,11 @@ pub struct JobSummary<Request> {
     /// Set only in the listing of a whole catalog's maintenance jobs.
     pub table: Option<TableIdentifier>,
     #[serde(default)]
-    skipped: Vec<Skipped>,
+    pub skipped: Vec<Skipped>,
 }
 
-impl<Request> JobSummary<Request> {
-    /// The job's state, and whether it has skipped work.
-    pub fn outcome(&self) -> String {
-        outcome(&self.state, &self.skipped)
-    }
-}
-
-/// Names a job's state, and says whether the job has skipped work.
-pub fn outcome(state: &str, skipped: &[Skipped]) -> String {
-    state.to_owned() + &crate::output::text_if(!skipped.is_empty(), ", skipped work")
-}
+/// What every list says beside a job that has left work undone.
+pub const SKIPPED_WORK: &str = "skipped work";
 
 /// Reads a `MaintenanceRequest`, which refuses fields that it does not know.
 #[derive(Deserialize)]

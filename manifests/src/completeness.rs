@@ -163,7 +163,10 @@ impl Promise {
             files: 0,
             promised: Some(0),
         };
-        let Some(parent) = parent.or((!self.has_parent).then_some(nothing)) else {
+        // PyIceberg's expiry clears the parent id of the oldest snapshot that stays, so the summary
+        // has to agree that there was nothing to inherit.
+        let is_first = !self.has_parent && self.files <= self.added;
+        let Some(parent) = parent.or(is_first.then_some(nothing)) else {
             return match tally.ending {
                 Ending::Final => Verdict::Whole,
                 Ending::Open => Verdict::Unknown,
@@ -287,13 +290,10 @@ impl ShortLists {
             && !is_settled(promise.snapshot_id)
         {
             next = ancestors.next().await?;
-            let id = promise.snapshot_id;
-            match promise.judge(&tally, next.as_ref()) {
-                Verdict::Whole => passed.push(id),
-                // Doubt about the oldest ancestor must not keep that snapshot from ever expiring.
-                Verdict::Unknown if id != short.snapshot_id => {}
-                Verdict::Unknown | Verdict::Incomplete => return Err(promise.broken(&tally)),
+            if promise.judge(&tally, next.as_ref()) != Verdict::Whole {
+                return Err(promise.broken(&tally));
             }
+            passed.push(promise.snapshot_id);
         }
         self.passed().extend(passed);
         Ok(())

@@ -189,8 +189,9 @@ impl Store {
         Ok(is_claimed)
     }
 
-    /// Returns up to `limit` of a managed catalog's pending tables. Those that have been inspected
-    /// since `since_ms` are left out, so that a pass ends however often they change.
+    /// Returns up to `limit` of a managed catalog's pending tables, those that have waited longest
+    /// first. Those that have been inspected since `since_ms` are left out, so that a pass ends
+    /// however often they change.
     pub async fn pending_tables(
         &self,
         scope: &Scope,
@@ -203,7 +204,8 @@ impl Store {
             tables_in_scope!(),
             "AND",
             is_pending!(),
-            "AND COALESCE(h.inspected_ms, 0) < $4 LIMIT $5"
+            "AND COALESCE(h.inspected_ms, 0) < $4
+             ORDER BY COALESCE(h.inspected_ms, 0) LIMIT $5"
         );
         let values = params![scope.catalog, &scope.prefix, setup, since_ms, limit];
         let mut tables = Vec::new();

@@ -12,6 +12,8 @@ use crate::{Scope, Securable, Store, lookup, policies};
 const MAX_TARGETS: i64 = 100;
 
 pub struct StoredPolicy {
+    /// Its place in the listing.
+    pub key: String,
     pub object: Securable,
     pub namespace: Namespace,
     pub policy: Policy,
@@ -47,7 +49,8 @@ impl Store {
         let mut entries = Vec::new();
         for row in self.db().fetch(sql, values).await? {
             let key: (&str, &str) = (row.get("path_key")?, row.get("name_key")?);
-            let policy = StoredPolicy {
+            entries.push(StoredPolicy {
+                key: to_json(&key)?,
                 object: Securable {
                     policy: Some(row.get("id")?),
                     ..lookup::namespace_object(&row, scope.catalog)?
@@ -55,10 +58,9 @@ impl Store {
                 namespace: Namespace::from_path(row.get("path")?)?,
                 policy: policies::policy(&row)?,
                 attachments: row.get::<i64>("attachments")?.unsigned_abs(),
-            };
-            entries.push((to_json(&key)?, policy));
+            });
         }
-        Ok(page.page_of(entries))
+        Ok(page.page_by(entries, |policy| policy.key.clone()))
     }
 
     /// Returns the first of the objects that a policy is attached to, the catalog before any other.

@@ -399,11 +399,7 @@ def test_every_deed_is_among_the_operations():
 def test_no_other_code_can_delete():
     """If this fails, a new path deletes files. Add it to OPERATIONS, and only then here."""
     outside_custody = {path for path in sources_with(r"\bDeed::\w") if "/custody/" not in path}
-    # This file asks whether a job would be allowed. It drops the custody at once, and a test in
-    # test_inspect.py shows that it changes no file.
-    adviser = "service/src/jobs/maintenance/advice.rs"
-    assert adviser not in sources_with(r"\bCustody\b|take_custody|\.(delete|commit)\w*\(")
-    assert outside_custody - {adviser} == {
+    assert outside_custody == {
         "catalog/src/pointers/commit.rs",
         "catalog/src/pointers/mod.rs",
         "federation/src/hadoop/tables.rs",

@@ -93,6 +93,19 @@ def test_a_table_that_cannot_be_read_comes_first_and_a_rollback_mends_it(sqlite_
     ]
 
 
+def test_no_expiry_is_advised_that_would_delete_what_a_policy_keeps(sqlite_server):
+    table_of(sqlite_server, "ns.t", 2, properties={"history.expire.max-snapshot-age-ms": "1"})
+
+    def advice():
+        return operations(inspect(sqlite_server, "default.ns.t")["tables"][0]["health"]["advice"])
+
+    assert advice() == ["expire-snapshots"]
+    nunatak(
+        sqlite_server, "policies create default.ns.p expire-snapshots --older-than 30d --attach default.ns"
+    )
+    assert advice() == []
+
+
 def test_skipped_work_is_shown_everywhere_and_done_once_the_cause_has_gone(tmp_path):
     # A policy tries again after 24 intervals in any case, which is longer than a test waits.
     interval = "6s"
@@ -112,7 +125,7 @@ def test_skipped_work_is_shown_everywhere_and_done_once_the_cause_has_gone(tmp_p
             f"jobs show default.ns.t {job['id']}",
             "inspect default",
         ):
-            assert "finished, skipped work" in nunatak(server, line)
+            assert re.search("finished.*skipped work", nunatak(server, line))
         console = f"{server.origin}/console"
         browser = signed_in(console, server.credential)
         tab = "catalogs/default/namespaces/ns/tables/t"
@@ -228,7 +241,7 @@ def test_a_table_and_a_namespace_are_rolled_back_and_history_names_the_writers(s
     load_catalog("c", uri=server.uri, token=server.token(ana)).load_table("ns.t").append(rows(1))
     history = json.loads(nunatak(server, "history default.ns.t --json"))
     assert [each["principal"] for each in history] == ["ana", "root"]
-    assert words(nunatak(server, "history default.ns.t"))[1][-2:] == ["ana", "main"]
+    assert words(nunatak(server, "history default.ns.t"))[1][-2:] == ["main", "ana"]
 
     assert "Would roll" in nunatak(server, "rollback default.ns.t --to 2020-01-01 --dry-run")
     assert ids_in(first) == [0, 1]

@@ -46,6 +46,7 @@ use std::sync::Arc;
 
 pub use deed::Deed;
 pub use grant::{Custody, Unreachable};
+use nunatak_api_spec::management::MaintenanceOperation;
 use nunatak_storage::{DatedFile, Eraser, Location, Storage};
 pub use order::{PurgeOrder, Warrant};
 pub use signs::lies_in_a_table;
@@ -168,6 +169,26 @@ impl Custodian {
             count_verdict(deed, &verdict);
         }
         verdict
+    }
+
+    /// Tells whether a maintenance job would pass the check. It gives no means to carry the job
+    /// out, and is not counted as a verdict. With `records_only` it reads no files, as
+    /// [`Self::screen`] does not.
+    pub async fn foresee(
+        &self,
+        operation: MaintenanceOperation,
+        subject: &Subject<'_>,
+        records_only: bool,
+    ) -> Verdict<()> {
+        let deed = match operation {
+            MaintenanceOperation::Compact | MaintenanceOperation::RewriteManifests => Deed::Rewrite,
+            MaintenanceOperation::ExpireSnapshots => Deed::ExpireSnapshots,
+            MaintenanceOperation::RemoveOrphans => Deed::RemoveOrphans,
+        };
+        if records_only {
+            return self.check_records(deed, subject).await;
+        }
+        self.run_check(deed, subject, &mut |_| {}).await.map(drop)
     }
 
     /// Repeats the check during a long job.

@@ -62,8 +62,8 @@ pub async fn run(args: HistoryArgs) -> Result<()> {
         "removed",
         "rows",
         "size",
-        "by",
         "refs",
+        "by",
     ];
     output.list(&rows, headings, |row| {
         let snapshot = &row.snapshot;
@@ -75,8 +75,8 @@ pub async fn run(args: HistoryArgs) -> Result<()> {
             count(snapshot.deleted_records),
             count(snapshot.total_records),
             size(snapshot.total_bytes),
-            optional(&row.principal),
             snapshot.refs.join(", "),
+            optional(&row.principal),
         ]
     });
     Ok(())

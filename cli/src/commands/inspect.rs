@@ -15,8 +15,8 @@ use crate::client::{Client, management_path};
 use crate::error::{CommandError, Result};
 use crate::examples;
 use crate::full_name::{ANY_NAME, Container, FullName, Named, or_no_such_name};
-use crate::output::{Output, facts, full_name, remark, table};
-use crate::replies::{JobSummary, MaintenanceSummary};
+use crate::output::{Output, facts, full_name, remark, table, text_if};
+use crate::replies::{JobSummary, MaintenanceSummary, SKIPPED_WORK};
 use crate::reply::Reply;
 use crate::session::{Session, SessionArgs};
 
@@ -71,7 +71,8 @@ impl Inspected {
 
     fn last_job(&self) -> String {
         let describe = |job: &JobSummary<MaintenanceSummary>| {
-            format!("{}: {}", job.request.operation, job.outcome())
+            let note = text_if(!job.skipped.is_empty(), &format!(", {SKIPPED_WORK}"));
+            format!("{}: {}{note}", job.request.operation, job.state)
         };
         self.last_job.as_ref().map(describe).unwrap_or_default()
     }

@@ -20,7 +20,7 @@ use crate::examples;
 use crate::full_name::{ANY_NAME, Container, FullName, TABLE_NAME, or_no_such_name};
 use crate::gathered::Gathered;
 use crate::output::{dotted, full_name, remark, text_if};
-use crate::replies::{ImportSummary, JobSummary, MaintenanceSummary, outcome};
+use crate::replies::{ImportSummary, JobSummary, MaintenanceSummary, SKIPPED_WORK};
 use crate::reply::Reply;
 use crate::session::{Session, SessionArgs};
 
@@ -70,7 +70,7 @@ struct Filter {
     /// Only the maintenance that has skipped work
     #[arg(long)]
     skipped: bool,
-    /// How many to show [default: 100]
+    /// How many to show [default: 100 of each catalog]
     #[arg(long, value_name = "COUNT")]
     limit: Option<NonZeroUsize>,
 }
@@ -138,7 +138,8 @@ pub async fn run(args: JobsArgs) -> Result<()> {
 async fn show(session: &Session, path: &str) -> Result<()> {
     let job: Reply<MaintenanceRecord> = session.client.get(path).await?;
     let status = job.error.as_ref().unwrap_or(&job.progress);
-    let text = format!("{}: {status}", outcome(job.state.as_str(), &job.skipped));
+    let note = text_if(!job.skipped.is_empty(), &format!(", with {SKIPPED_WORK}"));
+    let text = format!("{}: {status}{note}", job.state.as_str());
     session.output.show(&job, one_line(&text));
     if let Some(step) = &job.next_step {
         session
@@ -170,6 +171,7 @@ struct Cells {
     /// What the job does, such as `compact (dry run)`.
     work: String,
     state: String,
+    has_skipped: bool,
     create_timestamp: i64,
     principal: String,
 }
@@ -194,7 +196,8 @@ impl Row {
                 id: job.id.clone(),
                 table: job.table.clone(),
                 work: work + &text_if(dry_run, " (dry run)"),
-                state: job.outcome(),
+                state: job.state.clone(),
+                has_skipped: !job.skipped.is_empty(),
                 create_timestamp: job.create_timestamp,
                 principal: job.principal.clone(),
             },
@@ -217,8 +220,14 @@ async fn list(session: &Session, place: Option<&str>, filter: &Filter) -> Result
         None => catalogs::unrouted(client).await?,
     };
     let mut gathered = Gathered::default();
+    let mut has_more = false;
     for container in &containers {
-        gathered.add(maintenance_in(client, container, place.unwrap_or_default(), filter).await)?;
+        let mut jobs = maintenance_in(client, container, place.unwrap_or_default(), filter).await;
+        if let Ok(jobs) = &mut jobs {
+            has_more |= jobs.len() > filter.limit();
+            jobs.truncate(filter.limit());
+        }
+        gathered.add(jobs)?;
         if container.namespace.is_none() && filter.operation.is_none() && !filter.skipped {
             match imports_into(client, container.catalog.as_str(), filter).await {
                 // The right to see imports must not hide that the maintenance was refused.
@@ -229,9 +238,11 @@ async fn list(session: &Session, place: Option<&str>, filter: &Filter) -> Result
     }
     let rows = &mut gathered.rows;
     rows.sort_by_key(|row| Reverse(row.cells.create_timestamp));
-    let has_more = rows.len() > filter.limit();
-    rows.truncate(filter.limit());
-    let headings = ["id", "on", "job", "state", "started (UTC)", "by"];
+    if let Some(limit) = filter.limit {
+        has_more |= rows.len() > limit.get();
+        rows.truncate(limit.get());
+    }
+    let headings = ["id", "on", "job", "state", "started (UTC)", "by", "note"];
     gathered.show(session.output, headings, |row| {
         [
             row.cells.id.clone(),
@@ -240,6 +251,7 @@ async fn list(session: &Session, place: Option<&str>, filter: &Filter) -> Result
             row.cells.state.clone(),
             display::time(row.cells.create_timestamp),
             row.cells.principal.clone(),
+            text_if(row.cells.has_skipped, SKIPPED_WORK),
         ]
     })?;
     if has_more {

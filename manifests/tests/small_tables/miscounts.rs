@@ -88,12 +88,17 @@ async fn without_the_parents_list_only_the_last_block_or_the_owner_can_clear_a_m
 }
 
 #[tokio::test]
-async fn doubt_about_the_oldest_snapshot_does_not_keep_it_from_expiring() {
-    let mut table = miscounted(3);
-    table.json["snapshots"].as_array_mut().unwrap().remove(0);
-    keep_last(&table).await.unwrap();
-    let reader = table.reader();
-    let reachable = Reachable::new(&reader);
-    let all = reachable.add_table(&table.document(), "v1").await;
-    assert_fails(all, ErrorKind::BadRequest, "list-2.avro lists 2 files");
+async fn doubt_about_the_oldest_snapshot_holds_for_those_on_top_of_it() {
+    for has_parent_id in [true, false] {
+        let mut table = miscounted(3);
+        table.json["snapshots"].as_array_mut().unwrap().remove(0);
+        if !has_parent_id {
+            table.json["snapshots"][0]["parent-snapshot-id"].take();
+        }
+        let cause = "list-2.avro lists 2 files";
+        assert_fails(keep_last(&table).await, ErrorKind::BadRequest, cause);
+        assert_fails(merge(&table).await, ErrorKind::BadRequest, cause);
+        join_blocks(&table.list_path(2));
+        keep_last(&table).await.unwrap();
+    }
 }

@@ -367,6 +367,14 @@ fn the_list_of_a_catalogs_policies_has_what_the_caller_may_read() {
     assert_eq!(names(&list(&server, &token).ok()), json!(["q"]));
     assert_eq!(names(&list(&server, "namespace=other").ok()), json!(["q"]));
 
+    // A token would name the last policy of its page, so none is given for one that is hidden.
+    let other = server.user("other", &[("other", "POLICY_READ")]);
+    let page = list(&other, "pageSize=1").ok();
+    assert_eq!(
+        (names(&page), &page["nextPageToken"]),
+        (json!(["q"]), &Value::Null)
+    );
+
     let seen = list(&server.user("user", &[("ns", "POLICY_READ")]), "").ok();
     assert_eq!(names(&seen), json!(["p"]));
     assert_eq!(seen["policies"][0]["attachedTo"], json!(targets[..1]));

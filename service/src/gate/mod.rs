@@ -109,7 +109,7 @@ impl Gate {
     pub(crate) fn adviser(&self, permit: &Permit, name: &TableName) -> Result<Adviser<'_>> {
         permit.require_data()?;
         self.inspector
-            .adviser(permit.catalog(), name, permit.object().id())
+            .adviser(permit.catalog(), name, permit.object())
     }
 
     /// Succeeds if the database answers, without which no request can be decided.

@@ -231,8 +231,15 @@ fn find_snapshot(
 }
 
 /// A snapshot that has replaced a whole table has no parent either, but a later sequence number.
+/// In format version 1 only its totals tell that a snapshot has lost its parent to an expiry.
 fn is_very_first(snapshot: Snapshot) -> bool {
-    snapshot.parent_snapshot_id.is_none() && snapshot.sequence_number.unwrap_or(0) <= 1
+    let number = |key: &str| snapshot.summary.as_ref()?.get(key)?.parse::<u64>().ok();
+    let has_inherited =
+        number("total-data-files").unwrap_or(0) > number("added-data-files").unwrap_or(0);
+    snapshot.parent_snapshot_id.is_none()
+        && snapshot
+            .sequence_number
+            .map_or(!has_inherited, |number| number <= 1)
 }
 
 async fn carry_out(session: &CatalogSession, plans: Vec<Plan>, dry_run: bool) -> Result<Rollback> {

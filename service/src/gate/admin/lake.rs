@@ -68,6 +68,8 @@ impl AdminPermit<'_, Inspect<'_>> {
     }
 }
 
+const POLICIES_PER_QUERY: usize = 200;
+
 #[derive(Debug, Clone, Copy)]
 pub struct ListPolicies<'a>(pub &'a Container<'a>);
 
@@ -79,19 +81,27 @@ impl<'a> AdminAction<'a> for ListPolicies<'a> {
 }
 
 impl AdminPermit<'_, ListPolicies<'_>> {
-    /// Returns those of one page of policies that the caller may read.
+    /// Returns a page of the policies that the caller may read. It reads on until the page is full,
+    /// because the token for the next one holds the name of a policy.
     pub async fn policies(&self, page: &PageRequest) -> Result<Page<StoredPolicy>> {
-        let Page { items, last_key } = self.store.policies_in(&self.scope()?, page).await?;
         let mut readable = Vec::new();
-        for policy in items {
-            if self.has(Privilege::PolicyRead, &policy.object).await? {
-                readable.push(policy);
+        let mut next = Some(page.after.clone());
+        while let Some(after) = next
+            && page.size.is_none_or(|size| readable.len() <= size)
+        {
+            let size = Some(POLICIES_PER_QUERY);
+            let found = self
+                .store
+                .policies_in(&self.scope()?, &PageRequest { after, size })
+                .await?;
+            for policy in found.items {
+                if self.has(Privilege::PolicyRead, &policy.object).await? {
+                    readable.push(policy);
+                }
             }
+            next = found.last_key;
         }
-        Ok(Page {
-            items: readable,
-            last_key,
-        })
+        Ok(page.page_by(readable, |policy| policy.key.clone()))
     }
 
     /// Returns those of a policy's targets whose names the caller may list.

@@ -17,10 +17,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use nunatak_catalog::{Namespace, Result, TableName};
-use nunatak_store::{CatalogRecord, Scope, Store};
+use nunatak_store::{CatalogRecord, Scope, Securable, Store};
 use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
-use uuid::Uuid;
 
 use super::Setup;
 use super::maintenance::Adviser;
@@ -139,14 +138,14 @@ impl Inspector {
         format!("{} catalog={version}", self.setup.advice_stamp)
     }
 
-    /// Returns the adviser for the table that has this name and id.
+    /// Returns the adviser for the table that has this name.
     pub fn adviser(
         &self,
         catalog: &CatalogRecord,
         name: &TableName,
-        id: Uuid,
+        object: &Securable,
     ) -> Result<Adviser<'_>> {
         let catalog = self.backends.open(catalog.clone());
-        Adviser::new(&self.store, catalog, &self.setup, name, id)
+        Adviser::new(&self.store, catalog, &self.setup, name, object.clone())
     }
 }

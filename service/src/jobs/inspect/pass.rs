@@ -208,7 +208,11 @@ impl Pass {
         let outcome = timeout(TIME_FOR_ONE_TABLE, examine).await;
         let outcome = outcome.map_err(too_slow).flatten();
         if outcome.as_ref().is_err_and(is_outage) {
-            self.outages_in_a_row.fetch_add(1, Ordering::Relaxed);
+            // An upstream lists its tables in the same order each time, so those that never answer
+            // must not end every walk.
+            let is_news = !self.record().is_external() || table.findings.problem.is_none();
+            self.outages_in_a_row
+                .fetch_add(is_news.into(), Ordering::Relaxed);
             self.was_last_table_small.store(false, Ordering::Relaxed);
         } else {
             self.outages_in_a_row.store(0, Ordering::Relaxed);
@@ -251,8 +255,9 @@ impl Pass {
         let last_advice = last_report.flat_map(|report| &report.health.advice);
         let cleared: Vec<_> = last_advice.map(|advice| advice.operation).collect();
 
-        let id = table.object.id();
-        let adviser = self.inspector.adviser(self.record(), &table.name, id)?;
+        let adviser = self
+            .inspector
+            .adviser(self.record(), &table.name, &table.object)?;
         let surveyed = adviser.survey().await?;
         let holds_for = self.time_until_older(&surveyed.document)?;
         let assessment = adviser.assess(surveyed, &cleared).await?;

@@ -10,17 +10,17 @@ use std::sync::Arc;
 use nunatak_api_spec::management::{
     ALLOW_MAINTENANCE, HealthReport, MaintenanceOperation, Obstacle,
 };
-use nunatak_catalog::custody::{Deed, Denial};
+use nunatak_catalog::custody::Denial;
 use nunatak_catalog::{Document, Error, Kind, Result, TableName};
 use nunatak_manifests::{Manifests, Need, Survey, keeps_to_its_folders};
-use nunatak_store::{Hindrance, Store};
-use uuid::Uuid;
+use nunatak_store::{Hindrance, Securable, Store};
 
 use super::ending::next_step;
 use super::table::Table;
 use crate::catalogs::OpenCatalog;
 use crate::features;
 use crate::jobs::{Setup, is_outage};
+use crate::policy::operation_of;
 
 /// A table whose last job has failed comes before any that only has too many files.
 const SEVERITY_OF_FAILURE: i64 = 1 << 40;
@@ -28,7 +28,7 @@ const SEVERITY_OF_FAILURE: i64 = 1 << 40;
 /// Advises on one table.
 pub struct Adviser<'a> {
     table: Table<'a>,
-    id: Uuid,
+    object: Securable,
     setup: &'a Setup,
 }
 
@@ -51,11 +51,11 @@ impl<'a> Adviser<'a> {
         catalog: Arc<OpenCatalog>,
         setup: &'a Setup,
         name: &TableName,
-        id: Uuid,
+        object: Securable,
     ) -> Result<Self> {
         Ok(Self {
             table: Table::to_inspect(store, catalog, name)?,
-            id,
+            object,
             setup,
         })
     }
@@ -70,7 +70,7 @@ impl<'a> Adviser<'a> {
         let version = self.table.load().await?;
         let row = self.table.row().await?;
         let is_external = self.table.catalog_record().is_external();
-        if !is_external && row.is_none_or(|row| row.id != self.id) {
+        if !is_external && row.is_none_or(|row| row.id != self.object.id()) {
             return Err(Error::no_such(Kind::Table, &self.table.name));
         }
         let document = Arc::clone(version.document());
@@ -99,6 +99,11 @@ impl<'a> Adviser<'a> {
         let mut gain = 0;
         for need in &surveyed.survey.needs {
             let operation = need.advice.operation;
+            if operation == MaintenanceOperation::ExpireSnapshots
+                && self.has_expiry_policy().await?
+            {
+                continue;
+            }
             gain += need.gain.max(1);
             let hindrance = hindrances
                 .iter()
@@ -125,11 +130,25 @@ impl<'a> Adviser<'a> {
         Ok(Assessment { report, severity })
     }
 
+    /// Whether a policy decides which snapshots stay, even by being switched off. An expiry on request
+    /// goes by the table's own retention, and would delete what the policy keeps.
+    async fn has_expiry_policy(&self) -> Result<bool> {
+        let applicable = self.table.store.applicable_policies(&self.object).await?;
+        let mut operations = applicable
+            .iter()
+            .map(|each| operation_of(&each.policy.policy_type).ok());
+        Ok(operations.any(|operation| operation == Some(MaintenanceOperation::ExpireSnapshots)))
+    }
+
     /// Returns what would hinder the next job as it has hindered the last.
     async fn hindrances(&self, document: &Document) -> Result<Vec<Hindrance>> {
         let changed_ms = document.table()?.last_updated_ms();
         let version = self.table.catalog_record().revision.entity_version;
-        let mut hindrances = self.table.store.hindrances_of(self.id, version).await?;
+        let mut hindrances = self
+            .table
+            .store
+            .hindrances_of(self.object.id(), version)
+            .await?;
         hindrances.retain(|hindrance| {
             // Only a compaction is bound to skip the same work again. The other jobs find new work
             // as snapshots and files grow old.
@@ -193,20 +212,10 @@ impl<'a> Adviser<'a> {
         operation: MaintenanceOperation,
         cleared: &[MaintenanceOperation],
     ) -> Result<()> {
-        let deed = match operation {
-            MaintenanceOperation::Compact | MaintenanceOperation::RewriteManifests => Deed::Rewrite,
-            MaintenanceOperation::ExpireSnapshots => Deed::ExpireSnapshots,
-            MaintenanceOperation::RemoveOrphans => Deed::RemoveOrphans,
-        };
         let version = self.table.load().await?;
         let subject = self.table.subject(&version);
         let custodian = &self.table.custodian;
-        if cleared.contains(&operation) {
-            let verdict = custodian.screen(deed, &subject).await;
-            return verdict.map_err(Denial::into_error);
-        }
-        // Only the verdict is wanted, and the means to delete go unused.
-        let verdict = custodian.check(deed, &subject).await;
-        verdict.map(|_| ()).map_err(Denial::into_error)
+        let verdict = custodian.foresee(operation, &subject, cleared.contains(&operation));
+        verdict.await.map_err(Denial::into_error)
     }
 }

@@ -72,11 +72,11 @@ pub(super) fn next_step(error: &Error, catalog: &str) -> String {
 /// Stores that the job has finished.
 pub(super) async fn finish(worker: &Worker, journal: Journal<'_>) -> Result<()> {
     let job = &journal.job;
-    let lesson = match job.skipped.first() {
-        Some(skipped) => {
+    let lesson = match &journal.lasting_skip {
+        Some(reason) => {
             let next_step = "Remove this cause, and start the job again".to_owned();
             let hindrance = Hindrance {
-                obstacle: Obstacle::new(job.request.operation, skipped.reason.clone(), next_step),
+                obstacle: Obstacle::new(job.request.operation, reason.clone(), next_step),
                 is_failure: false,
                 holds_until_commit_after_ms: Some(now_ms()),
             };

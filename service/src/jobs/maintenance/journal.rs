@@ -35,6 +35,8 @@ const PAUSE_AFTER_STALL: Duration = Duration::from_secs(10);
 pub(super) struct Journal<'a> {
     lease: &'a Lease<'a>,
     pub job: MaintenanceRecord,
+    /// The first note about work that the next job would have to skip too.
+    pub lasting_skip: Option<String>,
     /// When progress is to be saved next.
     next_save: Instant,
 }
@@ -67,6 +69,7 @@ impl<'a> Journal<'a> {
         Self {
             lease,
             job,
+            lasting_skip: None,
             next_save: Instant::now() + SAVE_EVERY,
         }
     }
@@ -163,6 +166,12 @@ impl<'a> Journal<'a> {
     /// Adds a note about work that the job should have done and could not. Every list of jobs then
     /// shows that the job has skipped something.
     pub fn skip(&mut self, note: String, files: Option<u64>) {
+        self.lasting_skip.get_or_insert_with(|| note.clone());
+        self.postpone(note, files);
+    }
+
+    /// Works like [`Self::skip`], for work that the next job may well do.
+    pub fn postpone(&mut self, note: String, files: Option<u64>) {
         if self.job.skipped.len() < MAX_NOTES {
             self.job.skipped.push(Skipped::new(note.clone(), files));
         }

@@ -33,21 +33,26 @@ impl Left {
     }
 
     pub fn report(self, journal: &mut Journal<'_>) {
-        let mut skip = |verb: &str, files: u64, reason: &str| {
-            if files > 0 {
-                journal.skip(
-                    format!("{verb} {files} file(s), since {reason}"),
-                    Some(files),
-                );
-            }
+        let note = |verb: &str, files: u64, reason: &str| {
+            format!("{verb} {files} file(s), since {reason}")
         };
         let changed = "some of them gained deletes, or were removed or appended again";
-        skip("Gave up", self.given_up, changed);
-        for (path, (cause, files)) in self.named {
-            skip("Skipped", files, &format!("{path} cannot be read: {cause}"));
-        }
-        skip("Skipped", self.unnamed, "yet more files cannot be read");
         let too_much = "they are beyond what one job takes on. The next job starts with the oldest";
-        skip("Left", self.for_later, too_much);
+        for (verb, files, reason) in [
+            ("Gave up", self.given_up, changed),
+            ("Left", self.for_later, too_much),
+        ] {
+            if files > 0 {
+                journal.postpone(note(verb, files, reason), Some(files));
+            }
+        }
+        for (path, (cause, files)) in self.named {
+            let reason = format!("{path} cannot be read: {cause}");
+            journal.skip(note("Skipped", files, &reason), Some(files));
+        }
+        if self.unnamed > 0 {
+            let reason = "yet more files cannot be read";
+            journal.skip(note("Skipped", self.unnamed, reason), Some(self.unnamed));
+        }
     }
 }
