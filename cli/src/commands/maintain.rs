@@ -23,7 +23,7 @@ use crate::session::{Session, SessionArgs};
 #[derive(Args)]
 #[command(after_help = examples(&[
     "maintain lake.shop.orders compact",
-    "maintain lake.shop.orders compact --z-order customer,day --where \"day >= '2026-01-01'\"",
+    "maintain lake.shop.orders compact --z-order customer,day --where \"day>='2026-01-01'\"",
     "maintain lake.shop.orders expire-snapshots --older-than 3d --retain-last 5 --dry-run",
 ]))]
 pub struct MaintainArgs {
