@@ -74,8 +74,8 @@ def in_the_lab(names: list[str], effort: Effort, lakekeeper: Path | None) -> Non
                 catalogs["Reference"] = Client(stack.enter_context(lab.reference()).uri)
                 throughput(catalogs, workloads, effort)
         studies = [growth.tables, growth.snapshots, growth.replicas, browsing, inspection]
-        studies += [slow_store, linearity, soak, footprint.federation, footprint.cache, footprint.start]
-        for study in [*studies, planning, compaction, sorting]:
+        studies += [slow_store, linearity, soak, planning, compaction, sorting]
+        for study in [*studies, footprint.federation, footprint.cache, footprint.start]:
             if study.__name__ in names:
                 study(lab, effort)
 
