@@ -59,19 +59,35 @@ def test_wide_rows_and_many_columns_are_compacted_together_in_512_mb(tmp_path):
             assert len(data_files(table)) == 1 and wide_tables.digests_of_rows(table) == before[name]
 
 
-def test_a_damaged_group_fails_the_job_and_the_finished_ones_are_kept(sqlite_server):
+def a_file_of_the_last_group(table):
+    return max(data_files(table), key=lambda file: file.partition[0]).file_path
+
+
+def test_a_damaged_file_is_named_and_all_other_groups_are_compacted(sqlite_server):
     table = partitioned_table(sqlite_server, "default", 40)
-    damaged = local_path(next(file for file in data_files(table) if file.partition[0] == 39).file_path)
-    whole = damaged.read_bytes()
-    damaged.write_bytes(whole[:-20])
-    first = run_job(sqlite_server, COMPACT)
-    kept = first["changes"]["rewritten"]["newDataFiles"]
-    # The last group starts only when eight others have finished.
-    assert first["state"] == "failed" and kept >= 8
-    assert len(files_of(table, "compacted-*")) == kept == 80 - len(data_files(table))
-    damaged.write_bytes(whole)
-    assert run_job(sqlite_server, COMPACT)["changes"]["rewritten"]["newDataFiles"] == 40 - kept
-    assert ids_in(table) == list(range(80)) and len(data_files(table)) == 40
+    damaged = local_path(a_file_of_the_last_group(table))
+    damaged.write_bytes(damaged.read_bytes()[:-20])
+    job = run_job(sqlite_server, COMPACT)
+    assert job["state"] == "finished" and damaged.name in job["skipped"][0]["reason"]
+    assert (len(files_of(table, "compacted-*")), len(data_files(table))) == (39, 41)
+
+
+@pytest.mark.s3
+def test_a_group_that_storage_refuses_fails_the_job_and_the_finished_ones_are_kept(tmp_path):
+    with server_with_proxied_storage(tmp_path) as (server, proxy):
+        table = partitioned_table(server, "lake", 40)
+        name = a_file_of_the_last_group(table).rsplit("/", 1)[1].encode()
+        # A request whose path has changed no longer fits its signature.
+        proxy.rewrite = (name, name.upper())
+        first = run_job(server, COMPACT, "lake")
+        proxy.rewrite = (b"", b"")
+        kept = first["changes"]["rewritten"]["newDataFiles"]
+        # The last group starts only when eight others have finished.
+        assert first["state"] == "failed" and kept >= 8
+        written = [key for key in s3.keys_below(proxy.store, proxy.bucket, "") if "compacted-" in key]
+        assert len(written) == kept == 80 - len(data_files(table))
+        assert run_job(server, COMPACT, "lake")["changes"]["rewritten"]["newDataFiles"] == 40 - kept
+        assert ids_in(table) == list(range(80)) and len(data_files(table)) == 40
 
 
 @pytest.mark.s3
