@@ -13,7 +13,6 @@ use tokio::task::JoinSet;
 
 use super::attempt::{Attempt, Faults, OBSTACLE};
 use super::group::is_worthwhile;
-use super::input::Input;
 use super::memory::GROUPS_AT_ONCE;
 use super::progress::{Progress, Tally, lock};
 use super::{Compacted, Group, rewrite};
@@ -39,11 +38,10 @@ pub struct Compaction {
     total: Progress,
 }
 
-fn size_of(inputs: &[Input]) -> Progress {
-    let rows = inputs.iter().map(|input| input.file.entry.records);
+fn size_of(group: &Group) -> Progress {
     Progress {
-        files: inputs.len() as u64,
-        rows: rows.map(i64::unsigned_abs).fold(0, u64::saturating_add),
+        files: group.files(),
+        rows: group.rows(),
     }
 }
 
@@ -85,7 +83,7 @@ impl Compaction {
     pub fn new(rewriter: &Arc<Rewriter>, table: &Arc<Document>, groups: Vec<Group>) -> Self {
         let mut total = Progress::default();
         for group in &groups {
-            total.add(size_of(&group.inputs));
+            total.add(size_of(group));
         }
         Self {
             shared: Arc::new(Shared::new(rewriter, table)),
@@ -213,8 +211,9 @@ impl Shared {
                         // each further file that is too large.
                         group.inputs.rotate_left(reached);
                         let rest = group.inputs.split_off(1);
-                        if is_worthwhile(&rest, FEWEST_FILES_TO_MERGE) {
-                            pending.push(group.with_inputs(rest));
+                        let rest = group.with_inputs(rest);
+                        if is_worthwhile(&rest.inputs, FEWEST_FILES_TO_MERGE) {
+                            pending.push(rest);
                         } else {
                             done.add(size_of(&rest));
                         }
@@ -227,7 +226,7 @@ impl Shared {
                     parts.push(given_up(&self.table, &group, &error)?);
                 }
             }
-            done.add(size_of(&group.inputs));
+            done.add(size_of(&group));
             tally.move_to(done);
         }
         Ok(parts)

@@ -306,6 +306,7 @@ impl Rewriter {
             &format!("snap-{}-", self.snapshot_id),
             ".avro",
         )?;
+        let listed = [&new[..], &kept].concat();
         let mut snapshot = Snapshot {
             sequence_number: if table.format_version() > 1 {
                 Some(table.last_sequence_number().saturating_add(1))
@@ -319,7 +320,7 @@ impl Rewriter {
                 parent.summary.as_ref(),
                 &added,
                 &removed,
-                &[&new[..], &kept].concat(),
+                &listed,
             )),
             manifest_list: Some(list.clone()),
             manifests: None,
@@ -333,7 +334,7 @@ impl Rewriter {
             key_id: None,
             unknown: Default::default(),
         };
-        let bytes = list::encode(table, &[&new[..], &kept].concat(), &mut snapshot)?;
+        let bytes = list::encode(table, &listed, &mut snapshot)?;
         self.create(&list, bytes)?.await?;
 
         let removed_data = removed.iter().filter(|file| file.deletes.is_none());
