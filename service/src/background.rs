@@ -35,7 +35,6 @@ pub(crate) fn start(
         backends: Arc::new(backends.for_jobs()),
         kinds: config.jobs.clone(),
         spark,
-        compaction_limit_bytes: config.compaction_limit_bytes,
         setup: inspector.setup.clone(),
         workspace: nunatak_manifests::Workspace::new(memory.clone()),
         memory,

@@ -4,7 +4,10 @@ A job runs in the background. Posting a request to a table's `jobs_path` returns
 the job is then polled below that path until its state is no longer `running`.
 """
 
+import requests
+
 from support.processes import wait_until
+from support.replies import ok
 
 EXPIRE = {"operation": "expire-snapshots", "olderThanMs": 0}
 
@@ -16,9 +19,14 @@ def jobs_path(catalog="default", name="ns.t"):
 
 def await_job(server, path):
     """Waits until the job at `path` has ended, in success or not, and returns the job."""
-    return wait_until(
-        "the job ends", lambda: (job := server.manage("GET", path))["state"] != "running" and job
-    )
+    # A login for each look would take the server more time than many a job.
+    headers = {"Authorization": f"Bearer {server.token()}"}
+
+    def job_if_ended():
+        job = ok(requests.get(f"{server.origin}/api/management/v1/{path}", headers=headers))
+        return job["state"] != "running" and job
+
+    return wait_until("the job ends", job_if_ended)
 
 
 def run_job(server, request, *table):

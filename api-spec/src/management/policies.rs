@@ -37,7 +37,6 @@ impl ListedPolicy {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ListedPolicies {
-    /// Those that the caller may read. So a page can be short, or empty, without being the last.
     pub policies: Vec<ListedPolicy>,
     /// Null on the last page.
     pub next_page_token: Option<String>,

@@ -378,6 +378,16 @@ async fn new_files_are_laid_out_and_compressed_as_java_would() {
 }
 
 #[tokio::test]
+async fn only_a_column_whose_values_repeat_gets_a_dictionary() {
+    let mut table = two_files(2);
+    append(&mut table, "many", &Vec::from_iter(0..100_000));
+    let file = table.compacted().await;
+    let chunks = file.footer.row_group(0).columns().iter();
+    let has_dictionary = chunks.map(|chunk| chunk.dictionary_page_offset().is_some());
+    assert_eq!(Vec::from_iter(has_dictionary), [false, true]);
+}
+
+#[tokio::test]
 async fn a_column_that_was_added_later_gets_its_initial_default() {
     let mut table = two_files(3);
     table.evolve(|fields| {

@@ -298,7 +298,10 @@ async fn with_enough_memory_row_groups_are_those_of_parquets_own_writer() {
     let rows = batch(4000, noise, |_| None);
     let mut table = table_with_lists();
     table.set("write.parquet.row-group-size-bytes", "150000");
-    let settings = WriterProperties::builder().set_max_row_group_bytes(Some(150_000));
+    // No value repeats within a file, so no column gets a dictionary.
+    let settings = WriterProperties::builder()
+        .set_max_row_group_bytes(Some(150_000))
+        .set_dictionary_enabled(false);
     let mut own = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(settings.build())).unwrap();
     for file in 0..3 {
         let rows = batch(4000, |row| noise(row + file * 4000), |_| None);

@@ -75,7 +75,7 @@ use lease::Lease;
 
 pub use deliver::WebhookSender;
 pub use inspect::{Inspector, PassEnd};
-pub use maintenance::{Adviser, Surveyed, commit_request, retry_hindered};
+pub use maintenance::{Adviser, Surveyed, move_main, retry_hindered};
 pub use schedule::Scheduler;
 pub use setup::Setup;
 pub use sweep::sweep;
@@ -92,8 +92,6 @@ pub struct Worker {
     pub kinds: Vec<JobKind>,
     /// The Spark that gets the maintenance which the server cannot do, if one is configured.
     pub spark: Option<Spark>,
-    /// The most data that one job compacts in this process.
-    pub compaction_limit_bytes: u64,
     pub setup: Setup,
     /// The memory that all the jobs of this process share.
     pub memory: Budget,

@@ -13,15 +13,14 @@ use nunatak_catalog::{
     Error, ErrorKind, Kind, Namespace, Operation, Page, PageRequest, Result, Snapshots, TableName,
     cpu,
 };
-use nunatak_metadata::snapshot::{MAIN_BRANCH, Snapshot};
+use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
 use nunatak_text::display;
-use serde_json::json;
 
 use super::tabulars::MAX_TABLES_IN_TRANSACTION;
 use super::{CatalogSession, namespaces, tabulars};
 use crate::gate::{Action, DataCheck, Permit};
-use crate::jobs::commit_request;
+use crate::jobs::move_main;
 
 const TABLES_AT_ONCE: usize = 8;
 /// Each table has to be loaded to see whether it has changed, and the reply names them all.
@@ -177,15 +176,7 @@ fn plan_for(name: &TableName, table: &TableMetadata, target: Target<'_>) -> Resu
         return Ok(plan);
     }
 
-    // The update replaces the whole branch, so it repeats the branch's retention.
-    let mut update = table.main_branch().map_or(json!({}), |main| json!(main));
-    update["action"] = "set-snapshot-ref".into();
-    update["ref-name"] = MAIN_BRANCH.into();
-    update["type"] = "branch".into();
-    update["snapshot-id"] = id.into();
-    let is_unmoved =
-        json!({"type": "assert-ref-snapshot-id", "ref": MAIN_BRANCH, "snapshot-id": current});
-    plan.commit = Some(commit_request(table, [is_unmoved], [update])?);
+    plan.commit = Some(move_main(table, [], id)?);
     plan.outcome.changed = true;
     Ok(plan)
 }

@@ -12,11 +12,12 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use arrow_select::concat::concat;
 use parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves,
+    ArrowColumnChunk, ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory,
+    compute_leaves,
 };
 use parquet::basic::{LogicalType, Type as Physical};
 use parquet::errors::{ParquetError, Result};
-use parquet::file::properties::WriterPropertiesPtr;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::{Type, TypePtr};
@@ -69,6 +70,31 @@ fn encoder(leaf: &TypePtr, settings: &WriterPropertiesPtr) -> Result<ArrowColumn
         .create_column_writers(0)?
         .pop()
         .ok_or_else(|| ParquetError::General("a column has no encoder".into()))
+}
+
+/// Makes the encoder of one leaf, with a dictionary only if that makes `first_page` smaller. Java
+/// decides in the same way. A dictionary of values that never repeat takes more time than all the
+/// rest of the encoding, and makes the file larger.
+fn fitting_encoder(
+    leaf: &TypePtr,
+    first_page: &[&ArrowLeafColumn],
+    settings: &WriterPropertiesPtr,
+) -> Result<ArrowColumnWriter> {
+    let bytes = |has_dictionary: bool| -> Result<usize> {
+        let trial = WriterProperties::builder()
+            .set_dictionary_enabled(has_dictionary)
+            .set_statistics_enabled(EnabledStatistics::None);
+        let mut encoder = encoder(leaf, &trial.build().into())?;
+        for values in first_page {
+            encoder.write(values)?;
+        }
+        Ok(encoder.get_estimated_total_bytes())
+    };
+    if bytes(true)? <= bytes(false)? {
+        return encoder(leaf, settings);
+    }
+    let plain = WriterProperties::clone(settings).into_builder();
+    encoder(leaf, &plain.set_dictionary_enabled(false).build().into())
 }
 
 /// Ends a chunk, without bounds by which a reader would skip rows that it wants.
@@ -137,10 +163,30 @@ impl Column {
         Ok(())
     }
 
+    /// Makes one encoder after the other, each to fit the values that have been kept.
+    fn new_encoders<'a>(
+        &self,
+        settings: &'a WriterPropertiesPtr,
+    ) -> Result<impl Iterator<Item = Result<ArrowColumnWriter>> + use<'a>> {
+        let mut first_page = Vec::new();
+        let mut lacking = settings.data_page_row_count_limit();
+        for array in &self.arrays {
+            let rows = array.len().min(lacking);
+            if rows > 0 {
+                first_page.push(compute_leaves(&self.field, &array.slice(0, rows))?);
+            }
+            lacking -= rows;
+        }
+        let leaves = self.leaves.clone().into_iter().enumerate();
+        Ok(leaves.map(move |(index, leaf)| {
+            let values: Vec<_> = first_page.iter().map(|leaves| &leaves[index]).collect();
+            fitting_encoder(&leaf, &values, settings)
+        }))
+    }
+
     /// Gives the column its encoders, and encodes the arrays that it has kept.
     pub fn start_encoding(&mut self, settings: &WriterPropertiesPtr) -> Result<()> {
-        let encoders = self.leaves.iter().map(|leaf| encoder(leaf, settings));
-        self.encoders = encoders.collect::<Result<_>>()?;
+        self.encoders = self.new_encoders(settings)?.collect::<Result<_>>()?;
         self.array_bytes = 0;
         let mut arrays = std::mem::take(&mut self.arrays).into_iter();
         arrays.try_for_each(|array| self.append(&array))
@@ -156,12 +202,13 @@ impl Column {
             let mut encoders = std::mem::take(&mut self.encoders).into_iter();
             return encoders.try_for_each(|encoder| close(encoder)?.append_to_row_group(row_group));
         }
+        let encoders = self.new_encoders(settings)?;
         self.array_bytes = 0;
         let arrays = std::mem::take(&mut self.arrays).into_iter();
         let parts = arrays.map(|array| compute_leaves(&self.field, &array));
         let parts = parts.collect::<Result<Vec<_>>>()?;
-        for (index, leaf) in self.leaves.iter().enumerate() {
-            let mut encoder = encoder(leaf, settings)?;
+        for (index, encoder) in encoders.enumerate() {
+            let mut encoder = encoder?;
             for leaves in &parts {
                 encoder.write(&leaves[index])?;
             }

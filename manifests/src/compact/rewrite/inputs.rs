@@ -13,7 +13,7 @@ use super::equality::EqualityDeletes;
 use super::fetch::Fetcher;
 use super::live::LiveRows;
 use super::naming::Naming;
-use super::pipe::Sender;
+use super::pipe::Sink;
 use super::positions::PositionDeletes;
 use super::projection::{Lineage, PartitionValues, Projection, partition_values};
 use super::read::{Context, ParquetFile};
@@ -143,14 +143,18 @@ struct GroupReader<'a> {
     loaded: HashSet<FileKey>,
     positions: PositionDeletes<'a>,
     equality: EqualityDeletes,
-    sink: &'a Sender,
+    sink: Sink<'a>,
 }
 
 /// Sends the live rows of the group's files. The result has the files that were read and the
 /// reasons for which the others were left, and no new file yet.
-pub(super) fn read(attempt: &Attempt, sink: &Sender) -> Result<Compacted> {
+pub(super) fn read<'a>(
+    attempt: &'a Attempt,
+    stage: &Arc<Stage>,
+    sink: Sink<'a>,
+) -> Result<Compacted> {
     let inputs = &attempt.group.inputs;
-    let opener = Opener::new(attempt, &sink.stage, inputs.iter().flat_map(Input::files))?;
+    let opener = Opener::new(attempt, stage, inputs.iter().flat_map(Input::files))?;
     let mut result = Compacted::new(opener.table);
     let mut reader = GroupReader {
         wanted: Projection::new(&schema::columns_of(opener.table)?, &opener.partition)?,
@@ -238,7 +242,7 @@ impl GroupReader<'_> {
             // The writer lags behind, so only here does a failure point to the right file.
             write::check_fits(&batch, &attempt.allowance)?;
             rows += batch.num_rows() as i64;
-            self.sink.send(batch)
+            (self.sink)(batch)
         };
         let outcome = file.read(columns, self.wanted.filled_row_bytes, visit);
         let outcome = outcome.and_then(|()| match input.live_rows() {

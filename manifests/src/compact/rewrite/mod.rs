@@ -34,6 +34,7 @@ use std::sync::Arc;
 
 use nunatak_catalog::{Error, ErrorKind, Result};
 
+use self::pipe::Sender;
 use super::Compacted;
 use super::attempt::Attempt;
 
@@ -52,14 +53,15 @@ fn failure(what: &str, error: &(dyn std::error::Error + 'static)) -> Error {
 /// Makes one try at writing the live rows of a group into new files.
 pub(super) async fn compact(attempt: &Arc<Attempt>) -> Result<Compacted> {
     let (read, outputs) = if attempt.group.recipe.order.is_some() {
-        let sample = sort::sample(attempt).await?;
-        let collect = |attempt: &_, rows: &mut _| sort::into_runs(attempt, sample, rows);
-        let (read, runs) = pipe::run(attempt, inputs::read, collect).await?;
+        let (read, runs) = sort::read(attempt).await?;
         let merge = |attempt: &_, sink: &_| runs.merge(attempt, sink);
         let ((), outputs) = pipe::run(attempt, merge, outputs::write).await?;
         (read, outputs)
     } else {
-        pipe::run(attempt, inputs::read, outputs::write).await?
+        let read = |attempt: &_, sink: &Sender| {
+            inputs::read(attempt, &sink.stage, &mut |batch| sink.send(batch))
+        };
+        pipe::run(attempt, read, outputs::write).await?
     };
     Ok(Compacted { outputs, ..read })
 }

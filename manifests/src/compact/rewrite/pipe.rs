@@ -11,7 +11,11 @@ use tokio::sync::mpsc;
 use super::blocking::{self, DECODING, ENCODING, Stage};
 use crate::compact::attempt::Attempt;
 
-const BATCHES_IN_FLIGHT: usize = 16;
+/// Only very small batches reach this number before they fill the queue's memory.
+const BATCHES_IN_FLIGHT: usize = 1024;
+
+/// Takes batches of rows, on the thread that makes them.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
 enum Message {
     /// A batch that is not empty, and its share of the memory between the two threads.
@@ -26,12 +30,17 @@ pub(super) struct Sender {
     channel: mpsc::Sender<Message>,
     /// The memory for the batches that the consumer has yet to take.
     queue: Budget,
+    /// How much of that the queue has without the consumer's [`Receiver::spare`].
+    own_bytes: usize,
 }
 
 pub(super) struct Receiver {
     pub stage: Arc<Stage>,
     channel: mpsc::Receiver<Message>,
     has_lost_sender: bool,
+    /// Half of the consumer's own memory. If it drops this, the queue has that memory instead, and
+    /// the producer can get further ahead.
+    pub spare: Option<Reservation>,
 }
 
 fn broken() -> Error {
@@ -41,7 +50,7 @@ fn broken() -> Error {
 impl Sender {
     pub fn send(&self, batch: RecordBatch) -> Result<()> {
         // A batch that is larger than the queue has it to itself.
-        let bytes = batch.get_array_memory_size().min(self.queue.capacity());
+        let bytes = batch.get_array_memory_size().min(self.own_bytes);
         let place = self.queue.reserve(bytes, "A batch of rows");
         self.put(Message::Rows(batch, self.stage.wait(place)??))
     }
@@ -76,12 +85,17 @@ pub(super) async fn run<P: Send + 'static, C: Send + 'static>(
     consume: impl FnOnce(&Attempt, &mut Receiver) -> Result<C> + Send + 'static,
 ) -> Result<(P, C)> {
     let (sending, receiving) = mpsc::channel(BATCHES_IN_FLIGHT);
+    let own_bytes = attempt.allowance.for_the_queue();
+    let spare_bytes = attempt.allowance.for_writing() / 2;
+    let queue = Budget::new(own_bytes + spare_bytes);
+    let spare = queue.try_reserve(spare_bytes);
     let shared = Arc::clone(attempt);
     let producer = blocking::run(&DECODING, move |stage| {
         let sender = Sender {
             stage: Arc::clone(stage),
             channel: sending,
-            queue: Budget::new(shared.allowance.for_the_queue()),
+            queue,
+            own_bytes,
         };
         let produced = produce(&shared, &sender)?;
         sender.put(Message::End)?;
@@ -95,6 +109,7 @@ pub(super) async fn run<P: Send + 'static, C: Send + 'static>(
             stage: Arc::clone(stage),
             channel: receiving,
             has_lost_sender: false,
+            spare,
         };
         match consume(&shared, &mut receiver) {
             Err(_) if receiver.has_lost_sender => Ok(None),

@@ -58,20 +58,26 @@ fn check_open(is_open: bool) -> Result<()> {
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(lease: &'a Lease<'a>, mut job: MaintenanceRecord) -> Self {
-        // The counts of an earlier attempt are kept, because what it deleted stays deleted. But a
-        // dry run finds the same files again, and must not count them twice.
-        if job.request.dry_run {
-            job.changes = Default::default();
-        }
-        job.changes.notes.clear();
-        job.skipped.clear();
-        Self {
+    pub fn new(lease: &'a Lease<'a>, job: MaintenanceRecord) -> Self {
+        let mut journal = Self {
             lease,
             job,
             lasting_skip: None,
             next_save: Instant::now() + SAVE_EVERY,
+        };
+        journal.forget_findings();
+        journal
+    }
+
+    /// Readies the record for a new start of the work, which finds the same things again. The counts
+    /// are kept, because what was deleted stays deleted. But a dry run must not count files twice.
+    pub fn forget_findings(&mut self) {
+        if self.job.request.dry_run {
+            self.job.changes = Default::default();
         }
+        self.job.changes.notes.clear();
+        self.job.skipped.clear();
+        self.lasting_skip = None;
     }
 
     /// Renews the lease and stores the record, with `intent` if one is given. Fails if the job has

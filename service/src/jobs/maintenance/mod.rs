@@ -48,7 +48,7 @@ use table::Table;
 pub use advice::{Adviser, Surveyed};
 pub use ending::retry_hindered;
 pub(super) use orphans::DEFAULT_WINDOW_MS as ORPHAN_WINDOW_MS;
-pub use table::commit_request;
+pub use table::move_main;
 
 /// With the growing delays between them, this many attempts take about eight minutes.
 const ATTEMPTS: i64 = 9;

@@ -75,12 +75,7 @@ pub(super) async fn add_latest(
 
 /// Waits for more memory after the job has run out, and readies its record for a new start.
 pub(super) async fn start_over(share: &mut Share, journal: &mut Journal<'_>) -> Result<()> {
-    // The job will find the same things again, apart from the files that it has really deleted.
-    if journal.job.request.dry_run {
-        journal.job.changes = Default::default();
-    }
-    journal.job.changes.notes.clear();
-    journal.job.skipped.clear();
+    journal.forget_findings();
     journal
         .run_cancellable("Waiting for memory".into(), share.wait_for_more())
         .await

@@ -12,7 +12,7 @@ use nunatak_catalog::custody::{
 use nunatak_catalog::lineage::MetadataFile;
 use nunatak_catalog::{Catalog, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
 use nunatak_manifests::Manifests;
-
+use nunatak_metadata::snapshot::MAIN_BRANCH;
 use nunatak_metadata::table::TableMetadata;
 use nunatak_storage::{Location, TableReader};
 use nunatak_store::{CatalogRecord, Job, Maintained, Store, TabularRow};
@@ -236,7 +236,7 @@ impl LiveTable for Table<'_> {
 
 /// Builds a commit from the JSON of its requirements and updates. It adds the requirement that the
 /// table still has the same UUID.
-pub fn commit_request(
+pub(super) fn commit_request(
     table: &TableMetadata,
     requirements: impl IntoIterator<Item = Value>,
     updates: impl IntoIterator<Item = Value>,
@@ -253,6 +253,27 @@ pub fn commit_request(
         Ok(request)
     });
     parsed.map_err(|error| ErrorKind::Internal.with(format!("Cannot make the commit: {error}")))
+}
+
+/// Builds a commit that makes `updates` and then moves the main branch to a snapshot, provided that
+/// the branch is still where `table` has it.
+pub fn move_main(
+    table: &TableMetadata,
+    updates: impl IntoIterator<Item = Value>,
+    snapshot_id: i64,
+) -> Result<CommitTableRequest> {
+    let unmoved = json!({
+        "type": "assert-ref-snapshot-id",
+        "ref": MAIN_BRANCH,
+        "snapshot-id": table.current_snapshot_id(),
+    });
+    // The update replaces the whole branch, so it repeats the branch's retention.
+    let mut set_main = table.main_branch().map_or(json!({}), |main| json!(main));
+    set_main["action"] = "set-snapshot-ref".into();
+    set_main["ref-name"] = MAIN_BRANCH.into();
+    set_main["type"] = "branch".into();
+    set_main["snapshot-id"] = snapshot_id.into();
+    commit_request(table, [unmoved], updates.into_iter().chain([set_main]))
 }
 
 impl Version {

@@ -1,19 +1,16 @@
-//! Batches whose rows carry their keys, and the picking of rows from many of them.
+//! Batches whose rows carry their keys, and are in the order of those.
 
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt32Type;
-use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch, UInt32Array};
-use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
-use arrow_select::interleave::interleave;
+use arrow_array::{Array, BinaryArray, RecordBatch, UInt32Array};
+use arrow_schema::{ArrowError, DataType, Field, Schema};
+use arrow_select::take::take_record_batch;
 use nunatak_catalog::{Error, ErrorKind, Result};
 
-use crate::compact::rewrite::blocking::Stage;
-
-const MAX_ROWS: usize = 8192;
 /// The key and the size.
-const OWN_COLUMNS: usize = 2;
+pub(super) const OWN_COLUMNS: usize = 2;
 
 /// No file is to blame for such an error.
 pub(super) fn failed(error: ArrowError) -> Error {
@@ -26,9 +23,11 @@ pub(super) struct Prefix(u64, u64);
 
 impl Prefix {
     pub fn of(key: &[u8]) -> Self {
-        let mut bytes = [0; 16];
-        let length = key.len().min(bytes.len());
-        bytes[..length].copy_from_slice(&key[..length]);
+        let bytes = key.first_chunk().copied().unwrap_or_else(|| {
+            let mut padded = [0; 16];
+            padded[..key.len()].copy_from_slice(key);
+            padded
+        });
         let number = u128::from_be_bytes(bytes);
         Self((number >> 64) as u64, number as u64)
     }
@@ -80,7 +79,25 @@ fn add_sizes(array: &dyn Array, sizes: &mut [usize]) {
 }
 
 impl Block {
-    pub fn new(keys: BinaryArray, rows: RecordBatch) -> Result<Self> {
+    /// Sorts rows by their keys. Those with equal keys stay in the order in which they came.
+    pub fn sorted(keys: BinaryArray, rows: RecordBatch) -> Result<Self> {
+        let key = |row: u32| keys.value(row as usize);
+        let all = 0..rows.num_rows() as u32;
+        let mut order: Vec<_> = all.map(|row| (Prefix::of(key(row)), row)).collect();
+        order.sort_unstable_by(|(a_prefix, a), (b_prefix, b)| {
+            let by_rest = || (key(*a), a).cmp(&(key(*b), b));
+            a_prefix.cmp(b_prefix).then_with(by_rest)
+        });
+        let order = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row));
+        let mut batch = Self::with_own_columns(keys, rows)?;
+        // A row that is too large to be copied comes alone, and so is in order.
+        if !order.values().is_sorted() {
+            batch = take_record_batch(&batch, &order).map_err(failed)?;
+        }
+        Ok(Self::of(batch))
+    }
+
+    fn with_own_columns(keys: BinaryArray, rows: RecordBatch) -> Result<RecordBatch> {
         let (schema, mut columns, count) = rows.into_parts();
         columns.push(Arc::new(keys));
         let mut sizes = vec![size_of::<u32>(); count];
@@ -94,8 +111,7 @@ impl Block {
         let own = [("key", DataType::Binary), ("size", DataType::UInt32)];
         let own = own.map(|(name, ty)| Arc::new(Field::new(name, ty, false)));
         let fields: Vec<_> = schema.fields().iter().cloned().chain(own).collect();
-        let batch = RecordBatch::try_new(Arc::new(Schema::new(fields)), columns);
-        Ok(Self::of(batch.map_err(failed)?))
+        RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(failed)
     }
 
     /// Wraps a batch that has the columns of a block.
@@ -112,83 +128,17 @@ impl Block {
         self.keys.len()
     }
 
-    pub fn keys(&self) -> &BinaryArray {
-        &self.keys
-    }
-
     pub fn key(&self, row: usize) -> &[u8] {
         self.keys.value(row)
     }
-}
 
-pub(super) type Sink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
-
-/// Copies rows of several blocks into new batches of a limited size.
-pub(super) struct Gatherer<'a> {
-    stage: &'a Stage,
-    sink: Sink<'a>,
-    max_bytes: usize,
-    /// How many of the blocks' last columns the new batches go without.
-    dropped_columns: usize,
-    schema: Option<SchemaRef>,
-    /// The block and the row of each row that has yet to be copied, and the size of them all.
-    picked: Vec<(usize, usize)>,
-    bytes: usize,
-}
-
-impl<'a> Gatherer<'a> {
-    /// The new batches are blocks again.
-    pub fn of_blocks(stage: &'a Stage, max_bytes: usize, sink: Sink<'a>) -> Self {
-        Self {
-            stage,
-            sink,
-            max_bytes,
-            dropped_columns: 0,
-            schema: None,
-            picked: Vec::new(),
-            bytes: 0,
-        }
+    /// Returns the memory of all the rows. The arrays cannot tell, because those of a block that was
+    /// spilled share one buffer, and each would count all of it.
+    pub fn rows_bytes(&self) -> usize {
+        self.sizes.values().iter().map(|size| *size as usize).sum()
     }
 
-    /// The new batches have only the table's columns.
-    pub fn of_rows(stage: &'a Stage, max_bytes: usize, sink: Sink<'a>) -> Self {
-        Self {
-            dropped_columns: OWN_COLUMNS,
-            ..Self::of_blocks(stage, max_bytes, sink)
-        }
-    }
-
-    /// Adds a row. Its block has to stay at its index until the next [`Self::flush`].
-    pub fn push(&mut self, blocks: &[Block], block: usize, row: usize) -> Result<()> {
-        let bytes = blocks[block].sizes.value(row) as usize;
-        if self.bytes + bytes > self.max_bytes || self.picked.len() == MAX_ROWS {
-            self.flush(blocks)?;
-        }
-        self.picked.push((block, row));
-        self.bytes += bytes;
-        Ok(())
-    }
-
-    pub fn flush(&mut self, blocks: &[Block]) -> Result<()> {
-        let Some(first) = blocks.first().filter(|_| !self.picked.is_empty()) else {
-            return Ok(());
-        };
-        let width = first.batch.num_columns() - self.dropped_columns;
-        let schema = self.schema.get_or_insert_with(|| {
-            Arc::new(Schema::new(&first.batch.schema_ref().fields()[..width]))
-        });
-        let columns = (0..width).map(|index| {
-            let arrays = blocks
-                .iter()
-                .map(|block| block.batch.column(index).as_ref());
-            interleave(&Vec::from_iter(arrays), &self.picked)
-        });
-        let columns: Vec<ArrayRef> = columns.collect::<Result<_, _>>().map_err(failed)?;
-        let batch = RecordBatch::try_new(Arc::clone(schema), columns).map_err(failed)?;
-        self.picked.clear();
-        self.bytes = 0;
-        // Other compactions get their turn at the core, and one that was cancelled ends here.
-        self.stage.wait(async {})?;
-        (self.sink)(batch)
+    pub fn bytes_of(&self, row: usize) -> usize {
+        self.sizes.value(row) as usize
     }
 }

@@ -4,39 +4,55 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BinaryHeap, VecDeque};
 
-use arrow_array::{Array, BinaryArray};
 use nunatak_catalog::Result;
 
-use super::block::{Block, Gatherer, Prefix, Sink};
+use super::block::{Block, Prefix};
+use super::gather::{Gatherer, Place};
 use super::spill::{Run, RunReader, Spill};
 use crate::compact::memory::out_of_memory;
 use crate::compact::rewrite::blocking::Stage;
+use crate::compact::rewrite::pipe::Sink;
+
+/// The memory that a merge takes for each run, beside the run's arrays.
+pub(super) const BYTES_FOR_A_RUN: usize = 2 * (size_of::<Head>() + size_of::<Cursor>());
 
 /// The first row of a run that has not been merged yet.
 struct Head {
     prefix: Prefix,
     run: usize,
+    /// This is boxed so that a head is quick to move.
+    cursor: Box<Cursor>,
+}
+
+struct Cursor {
+    block: Block,
+    place: Place,
     row: usize,
-    /// The keys of the row's block. They are boxed so that a head is quick to move.
-    keys: Box<BinaryArray>,
 }
 
 impl Head {
-    fn first_of(block: &Block, run: usize) -> Self {
+    fn first_of(block: Block, run: usize) -> Self {
         Self {
             prefix: Prefix::of(block.key(0)),
             run,
-            row: 0,
-            keys: Box::new(block.keys().clone()),
+            cursor: Box::new(Cursor {
+                block,
+                place: Place::default(),
+                row: 0,
+            }),
         }
+    }
+
+    fn key(&self) -> &[u8] {
+        self.cursor.block.key(self.cursor.row)
     }
 
     /// Moves on to the next row, and returns whether the block has one.
     fn advance(&mut self) -> bool {
-        let has_more = self.row + 1 < self.keys.len();
+        let has_more = self.cursor.row + 1 < self.cursor.block.rows();
         if has_more {
-            self.row += 1;
-            self.prefix = Prefix::of(self.keys.value(self.row));
+            self.cursor.row += 1;
+            self.prefix = Prefix::of(self.key());
         }
         has_more
     }
@@ -44,9 +60,8 @@ impl Head {
 
 impl Ord for Head {
     fn cmp(&self, other: &Self) -> Ordering {
-        let by_key = || self.keys.value(self.row).cmp(other.keys.value(other.row));
-        let order = self.prefix.cmp(&other.prefix).then_with(by_key);
-        order.then(self.run.cmp(&other.run))
+        let by_rest = || (self.key(), self.run).cmp(&(other.key(), other.run));
+        self.prefix.cmp(&other.prefix).then_with(by_rest)
     }
 }
 
@@ -64,36 +79,41 @@ impl PartialEq for Head {
 
 impl Eq for Head {}
 
-/// Gives the rows of all the runs to `gatherer`, in the order of their keys.
-pub(super) fn merge(runs: Vec<Run>, mut gatherer: Gatherer<'_>) -> Result<()> {
-    let mut readers = Vec::new();
-    let mut blocks = Vec::new();
+/// Gives the rows of all the runs to `gatherer`, in the order of their keys. Of rows with equal
+/// keys, those of an earlier run come first.
+pub(super) fn merge(
+    unopened: impl Iterator<Item = Result<impl Iterator<Item = Result<Block>>>>,
+    mut gatherer: Gatherer<'_>,
+) -> Result<()> {
     let mut heads = BinaryHeap::new();
-    for run in runs {
-        let mut reader = RunReader::new(run)?;
-        if let Some(block) = reader.next_block()? {
-            heads.push(Reverse(Head::first_of(&block, blocks.len())));
-            blocks.push(block);
-            readers.push(reader);
+    let mut runs = Vec::new();
+    for (run, blocks) in unopened.enumerate() {
+        let mut blocks = blocks?;
+        if let Some(block) = blocks.next() {
+            heads.push(Reverse(Head::first_of(block?, run)));
         }
+        runs.push(blocks);
     }
-    while let Some(mut lowest) = heads.peek_mut() {
+    loop {
+        let Some(mut lowest) = heads.peek_mut() else {
+            return gatherer.flush();
+        };
         let Reverse(head) = &mut *lowest;
-        let run = head.run;
-        gatherer.push(&blocks, run, head.row)?;
+        let Cursor { block, place, row } = &mut *head.cursor;
+        gatherer.push(block, place, *row)?;
         if head.advance() {
             continue;
         }
-        gatherer.flush(&blocks)?;
-        match readers[run].next_block()? {
-            Some(block) => {
-                *head = Head::first_of(&block, run);
-                blocks[run] = block;
-            }
-            None => drop(PeekMut::pop(lowest)),
+        let Reverse(Head { run, cursor, .. }) = PeekMut::pop(lowest);
+        gatherer.spend(cursor.block)?;
+        if let Some(block) = runs[run].next() {
+            heads.push(Reverse(Head::first_of(block?, run)));
         }
     }
-    Ok(())
+}
+
+pub(super) fn merge_spilled(runs: Vec<Run>, gatherer: Gatherer<'_>) -> Result<()> {
+    merge(runs.into_iter().map(RunReader::new), gatherer)
 }
 
 /// Merges runs into longer ones until all can be read at once in `room` bytes.
@@ -124,7 +144,8 @@ pub(super) fn until_few(
         if step.len() < 2 {
             return Err(out_of_memory());
         }
-        let write = |sink: Sink<'_>| merge(step, Gatherer::of_blocks(stage, block_bytes, sink));
+        let write =
+            |sink: Sink<'_>| merge_spilled(step, Gatherer::of_blocks(stage, block_bytes, sink));
         runs.push_back(Spill::default().write_run(write)?);
     }
 }

@@ -1,4 +1,5 @@
-//! Keeps sorted runs in a temporary file, as compressed Arrow streams.
+//! Keeps sorted runs in a temporary file, as compressed Arrow streams. Each block is a frame of its
+//! own, so that a run needs no decompressor between two blocks.
 //!
 //! The file has no name, so it is gone with its last run, even if the server is killed.
 
@@ -14,11 +15,13 @@ use arrow_schema::ArrowError;
 use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
 use nunatak_catalog::{Error, Result};
 
-use super::block::{Block, Sink, failed};
+use super::block::{Block, failed};
+use super::gather::Gatherer;
 use crate::compact::attempt::OBSTACLE;
+use crate::compact::rewrite::pipe::Sink;
 
-/// What the compressor or the decompressor of one run holds.
-const CODEC_BYTES: usize = 160 << 10;
+/// What a compressor or a decompressor holds.
+pub(super) const CODEC_BYTES: usize = 160 << 10;
 /// What the stream's schema and a block's arrays take for each column.
 const COLUMN_BYTES: usize = 512;
 
@@ -42,18 +45,19 @@ fn stream_failed(error: ArrowError) -> Error {
 pub(super) struct Spill(Option<Arc<File>>);
 
 /// Rows in the order of their keys.
+#[derive(Clone)]
 pub(crate) struct Run {
     file: Arc<File>,
     /// The part of the file that has yet to be read.
     unread: Range<u64>,
-    /// The most memory that reading the run takes.
+    /// The most memory that the run takes while it waits in a merge.
     pub bytes_to_read: usize,
 }
 
 impl Spill {
-    /// Returns the memory that writing a run takes. A block is held as arrays and as a message.
+    /// Returns the memory that writing a run takes. A block is gathered, and then held as a message.
     pub fn bytes_to_write(block_bytes: usize) -> usize {
-        CODEC_BYTES + 3 * block_bytes
+        CODEC_BYTES + Gatherer::bytes_for(block_bytes) + 2 * block_bytes
     }
 
     /// Appends the blocks that `produce` gives to its sink.
@@ -78,16 +82,14 @@ impl Spill {
             };
             let bytes = block.get_array_memory_size() + block.num_columns() * COLUMN_BYTES;
             largest = largest.max(bytes);
-            stream.write(&block).map_err(stream_failed)
+            stream.write(&block).map_err(stream_failed)?;
+            let ended = stream.get_mut().try_finish();
+            ended.map_err(|error| no_room(error.into()))
         })?;
-        if let Some(stream) = stream {
-            let encoder = stream.into_inner().map_err(stream_failed)?;
-            encoder.finish().map_err(|error| no_room(error.into()))?;
-        }
         Ok(Run {
             unread: start..file.stream_position().map_err(no_room)?,
             file: Arc::clone(shared),
-            bytes_to_read: CODEC_BYTES + largest,
+            bytes_to_read: largest,
         })
     }
 }
@@ -112,8 +114,20 @@ impl RunReader {
         stream.map(Self).map_err(failed)
     }
 
-    pub fn next_block(&mut self) -> Result<Option<Block>> {
-        let batch = self.0.next().transpose().map_err(failed)?;
+    fn next_block(&mut self) -> Result<Option<Block>, ArrowError> {
+        let batch = self.0.next().transpose()?;
+        let decoder = self.0.get_mut();
+        // Only the mark at the end of the frame is left. A new decoder has no buffers yet.
+        io::copy(decoder, &mut io::sink())?;
+        *decoder = FrameDecoder::new(decoder.get_ref().clone());
         Ok(batch.map(Block::of))
+    }
+}
+
+impl Iterator for RunReader {
+    type Item = Result<Block>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_block().map_err(failed).transpose()
     }
 }

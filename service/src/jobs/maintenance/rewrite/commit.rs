@@ -7,18 +7,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_api_spec::management::Rewritten;
 use nunatak_catalog::custody::{Custody, Denial};
 use nunatak_catalog::{Document, ErrorKind, Result, cpu};
 use nunatak_manifests::{Compacted, Merges, Proposal, Rewriter};
-use nunatak_metadata::snapshot::{MAIN_BRANCH, Snapshot};
+use nunatak_metadata::Properties;
+use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
 use serde_json::json;
 
 use crate::jobs::is_outage;
 use crate::jobs::maintenance::Journal;
-use crate::jobs::maintenance::table::{Table, Version, commit_request};
+use crate::jobs::maintenance::table::{Table, Version, move_main};
 
 /// How often one snapshot is proposed, if other writers keep committing first.
 const COMMIT_ATTEMPTS: usize = 50;
@@ -90,16 +90,19 @@ async fn search<T: Send + 'static>(
     cpu::spawn(move || Ok(find(document.table()?))).await
 }
 
+/// Returns a snapshot's summary if the job with this id has committed the snapshot.
+fn summary_by<'a>(job: &str, snapshot: &'a Snapshot) -> Option<&'a Properties> {
+    let summary = snapshot.summary.as_ref()?;
+    (summary.get(JOB_ID)? == job).then_some(summary)
+}
+
 /// Returns the ids of the snapshots that the job has committed, in any attempt.
 pub(super) async fn own_snapshots(
     version: &Version,
     journal: &Journal<'_>,
 ) -> Result<HashSet<i64>> {
     let id = journal.job.id.clone();
-    let is_own = move |snapshot: &Snapshot| {
-        let summary = snapshot.summary.as_ref();
-        summary.is_some_and(|summary| summary.get(JOB_ID) == Some(&id))
-    };
+    let is_own = move |snapshot: &Snapshot| summary_by(&id, snapshot).is_some();
     let found = search(version.document(), |table| {
         let own = table.snapshots().filter(is_own);
         Some(own.map(|snapshot| snapshot.snapshot_id).collect())
@@ -111,10 +114,7 @@ pub(super) async fn own_snapshots(
 pub(super) async fn recover_totals(version: &Version, journal: &mut Journal<'_>) -> Result<()> {
     let id = journal.job.id.clone();
     let totals_in = move |snapshot: Snapshot| {
-        let summary = snapshot
-            .summary
-            .filter(|summary| summary.get(JOB_ID) == Some(&id))?;
-        serde_json::from_str::<Rewritten>(summary.get(JOB_TOTALS)?).ok()
+        serde_json::from_str::<Rewritten>(summary_by(&id, &snapshot)?.get(JOB_TOTALS)?).ok()
     };
     // Every snapshot replaces a manifest, so that count tells which totals are the later ones.
     let committed = search(version.document(), |table| {
@@ -209,7 +209,11 @@ impl Commit<'_> {
             (JOB_ID.into(), journal.job.id.clone()),
             (JOB_TOTALS.into(), json!(totals).to_string()),
         ]);
-        let request = request_for(latest, &proposal)?;
+        let request = {
+            let snapshot = &proposal.snapshot;
+            let add = json!({"action": "add-snapshot", "snapshot": snapshot});
+            move_main(latest.table()?, [add], snapshot.snapshot_id)?
+        };
         journal.save(None).await?;
         let operation = journal.job.request.operation.as_str();
         let Err(error) = table.commit(custody, operation, &request).await else {
@@ -283,24 +287,4 @@ pub(super) async fn commit(
         clean_up(rewriter, None).await;
     }
     outcome.map(|_| commit.given_up)
-}
-
-/// Builds the commit that adds the proposed snapshot to the main branch, provided that the branch
-/// has not moved.
-fn request_for(latest: &Document, proposal: &Proposal) -> Result<CommitTableRequest> {
-    let table = latest.table()?;
-    let snapshot = &proposal.snapshot;
-    let unmoved = json!({
-        "type": "assert-ref-snapshot-id",
-        "ref": MAIN_BRANCH,
-        "snapshot-id": snapshot.parent_snapshot_id,
-    });
-    let add_snapshot = json!({"action": "add-snapshot", "snapshot": snapshot});
-    // Setting a branch replaces its retention settings too, so the update starts as a copy of the
-    // branch.
-    let mut advance = json!(table.main_branch());
-    advance["action"] = json!("set-snapshot-ref");
-    advance["ref-name"] = json!(MAIN_BRANCH);
-    advance["snapshot-id"] = json!(snapshot.snapshot_id);
-    commit_request(table, [unmoved], [add_snapshot, advance])
 }

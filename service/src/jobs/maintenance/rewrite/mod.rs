@@ -87,7 +87,10 @@ pub(super) async fn compact(
     let limits = Limits {
         target_bytes: request.target_file_size_bytes,
         min_input_files: request.min_input_files.map_or(2, |count| count as usize),
-        max_bytes: worker.compaction_limit_bytes.saturating_sub(done_before),
+        max_bytes: worker
+            .setup
+            .compaction_limit_bytes
+            .saturating_sub(done_before),
     };
     let workspace = workspace_for(worker, table);
     let mut job = CompactionJob {
