@@ -55,6 +55,7 @@ def pytest_collection_modifyitems(items):
         "spark",
         "maintenance",
         "faults",
+        "many_writers",
         "custody",
         "recovery",
         "trino",

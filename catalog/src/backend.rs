@@ -17,7 +17,7 @@ use nunatak_storage::Location;
 use crate::custody::Inquiry;
 use crate::{
     Error, ErrorKind, Fingerprint, GenericTables, Kind, Name, Namespace, Operation, Page,
-    PageRequest, Result, TableName,
+    PageRequest, Result, TableName, Turn,
 };
 
 /// The part of a catalog that deals in names alone.
@@ -131,6 +131,31 @@ pub trait Catalog: Send + Sync {
     async fn create_table(&self, name: &TableName, request: &CreateTableRequest) -> Result<Loaded>;
 
     async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded>;
+
+    /// Whether the commits to one table wait for each other here, so that only one at a time reaches
+    /// the catalog behind.
+    fn queues_commits(&self) -> bool {
+        false
+    }
+
+    /// Waits behind the table's other changes, and then holds back later ones for as long as the turn
+    /// is kept. A commit that is built meanwhile, on the table as it is then, loses to none of them.
+    /// The wait has no limit, so this is for the server's own work.
+    ///
+    /// The turn of a backend without queues holds nothing back.
+    async fn take_turn(&self, _name: &TableName) -> Result<Turn> {
+        Ok(Turn::default())
+    }
+
+    /// Like [`Self::commit_table`], in a turn that this backend has taken for this table.
+    async fn commit_in_turn(
+        &self,
+        _turn: Turn,
+        name: &TableName,
+        request: &CommitTableRequest,
+    ) -> Result<Loaded> {
+        self.commit_table(name, request).await
+    }
 
     /// Commits to all the tables or to none.
     async fn commit_transaction(&self, changes: &[(TableName, CommitTableRequest)]) -> Result<()>;

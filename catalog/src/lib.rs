@@ -15,7 +15,8 @@
 //! Most backends only keep a [`Pointer`] to each table's current metadata file. They implement the
 //! smaller [`PointerStore`], and [`PointerCatalog`] makes a whole [`Catalog`] of it. Its commit
 //! loop reads the pointers, applies the updates, writes new metadata files and swaps the pointers,
-//! and starts again if another writer got in first.
+//! and starts again if another writer got in first. Commits that wait for one table go through it
+//! together, as a group.
 //!
 //! # What must hold
 //!
@@ -31,6 +32,7 @@
 //! a backend.
 
 mod backend;
+pub mod client;
 pub mod cpu;
 pub mod custody;
 mod error;
@@ -44,6 +46,7 @@ mod operation;
 mod page;
 mod planning_mode;
 mod pointers;
+mod shared;
 
 pub use backend::{
     Advance, Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots,
@@ -59,11 +62,12 @@ pub use page::{Page, PageRequest};
 pub use planning_mode::PlanningMode;
 pub use pointers::{
     Answer, Cacheable, Claims, Condemned, ContentHash, Document, Entry, FileNaming, Fingerprint,
-    Freshness, MetadataCache, Pointer, PointerCatalog, PointerStore, Swap, SwapOutcome,
-    TIME_FOR_A_COMMIT, TableLocks, folder_name, fresh_folder_name, is_fresh_folder_name,
-    is_managed_folder_name, is_metadata_file, managed_folder_name, name_in_fresh_folder,
-    registering,
+    Freshness, Merge, Merger, Merging, MetadataCache, Pointer, PointerCatalog, PointerStore,
+    Rebased, Swap, SwapOutcome, TIME_FOR_A_COMMIT, TableLocks, Ticket, Turn, WaitingRoom,
+    folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name, is_metadata_file,
+    managed_folder_name, name_in_fresh_folder, registering,
 };
+pub use shared::SharedByKey;
 
 /// The wall clock, in milliseconds since 1970.
 pub fn now_ms() -> i64 {

@@ -20,6 +20,8 @@
 //! - **Rewriting.** [`Merges`] chooses small manifests and [`Selection`] chooses small data files.
 //!   A [`Rewriter`] writes their replacements and returns a [`Proposal`], a snapshot that has the
 //!   same rows as its parent.
+//! - **Merging appends.** [`AppendMerger`] proves that a client's snapshot only adds files, and makes
+//!   it anew on a later parent.
 //! - **Reporting.** [`health()`] counts a table's files and says which maintenance is due.
 //!
 //! # The feature `compaction`
@@ -60,4 +62,4 @@ pub use health::{Need, Survey, health};
 pub use paths::{files_in, manifests_in, missing_manifest};
 pub use plan::{Cursor, Dialect, Manifests, Page, PinnedScan, keeps_to_its_folders};
 pub use reachable::{Reachable, Released, Unneeded};
-pub use write::{Merges, Proposal, Rewriter};
+pub use write::{AppendMerger, KeptMemory, Merges, Proposal, Rewriter};

@@ -54,6 +54,12 @@ pub(crate) struct Entry {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FileKey(u128);
 
+impl FileKey {
+    pub fn bytes(self) -> [u8; 16] {
+        self.0.to_le_bytes()
+    }
+}
+
 /// The fields that only a delete file has.
 #[derive(Clone)]
 pub(crate) struct Deletes {
@@ -297,6 +303,21 @@ impl Entry {
             RowId::Own(id) => Some(id),
             RowId::Inherited(rows) => of_manifest.checked_add(rows),
         }
+    }
+
+    /// Returns the id of the file's first row, if the entry spells it out.
+    pub fn own_first_row_id(&self) -> Option<i64> {
+        match self.first_row_id {
+            RowId::Own(id) => Some(id),
+            RowId::Inherited(_) => None,
+        }
+    }
+
+    /// Whether the entry leaves its sequence numbers and its first row id to the list.
+    pub fn inherits_its_numbers(&self) -> bool {
+        self.sequence_number.is_none()
+            && self.file_sequence_number.is_none()
+            && self.own_first_row_id().is_none()
     }
 
     pub fn size_in_memory(&self) -> usize {

@@ -24,6 +24,7 @@ pub(crate) const ALLOCATION_BYTES: usize = 16;
 pub(crate) struct ManifestList(pub Vec<Arc<ListedManifest>>);
 
 /// One row of a manifest list, which the specification calls a `manifest_file`.
+#[derive(Clone)]
 pub(crate) struct ListedManifest {
     pub path: String,
     pub length: i64,
@@ -50,6 +51,7 @@ pub(crate) struct Count {
 }
 
 /// The range of the values that one partition field has in a manifest.
+#[derive(Clone)]
 pub(crate) struct Summary {
     pub has_null: bool,
     pub has_nan: Option<bool>,

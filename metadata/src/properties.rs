@@ -43,6 +43,8 @@ const PREVIOUS_VERSIONS_MAX: &str = "write.metadata.previous-versions-max";
 pub const DELETE_AFTER_COMMIT: &str = "write.metadata.delete-after-commit.enabled";
 /// The property that, when false, forbids deleting the table's files.
 pub const GC_ENABLED: &str = "gc.enabled";
+/// The table or catalog property that lets the server put an append on a branch that has moved on.
+pub const MERGE_APPENDS: &str = "nunatak.merge-appends";
 const VERSION_HISTORY_SIZE: &str = "version.history.num-entries";
 const DROP_DIALECT_ALLOWED: &str = "replace.drop-dialect.allowed";
 
@@ -84,6 +86,11 @@ pub fn gc_enabled(properties: &Properties) -> bool {
     flag(properties, GC_ENABLED, true)
 }
 
+/// Whether appends may be merged. `default` is the catalog's setting.
+pub fn merge_appends(properties: &Properties, default: bool) -> bool {
+    flag(properties, MERGE_APPENDS, default)
+}
+
 /// Whether a view's new version may lack a SQL dialect that the current one has.
 pub(crate) fn drop_dialect_allowed(properties: &Properties) -> bool {
     flag(properties, DROP_DIALECT_ALLOWED, false)
@@ -120,7 +127,7 @@ pub(crate) fn check_values(updates: &Properties) -> Result<()> {
     for (key, value) in updates {
         match key.as_str() {
             COMPRESSION => check_either(key, value, "none", "gzip")?,
-            GC_ENABLED | DELETE_AFTER_COMMIT | DROP_DIALECT_ALLOWED => {
+            GC_ENABLED | DELETE_AFTER_COMMIT | DROP_DIALECT_ALLOWED | MERGE_APPENDS => {
                 check_either(key, value, "true", "false")?
             }
             PREVIOUS_VERSIONS_MAX => check_integer(key, value, i32::MIN)?,

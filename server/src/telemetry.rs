@@ -74,6 +74,26 @@ fn describe_metrics() {
         "Commits that failed a requirement, or lost a race and were retried"
     );
     describe_counter!(
+        "nunatak_commit_groups_total",
+        "Groups of two or more commits that shared a turn"
+    );
+    describe_counter!(
+        "nunatak_commits_in_groups_total",
+        "The commits in those groups"
+    );
+    describe_gauge!(
+        "nunatak_commits_waiting",
+        "Changes that wait for their table, or are in a group"
+    );
+    describe_counter!(
+        "nunatak_commits_turned_away_total",
+        "Changes that never got their turn, by cause"
+    );
+    describe_counter!(
+        "nunatak_append_merges_total",
+        "Appends that came too late to a table that merges them, by outcome"
+    );
+    describe_counter!(
         "nunatak_metadata_cache_requests_total",
         "Look-ups of table metadata in memory"
     );
@@ -118,6 +138,12 @@ fn describe_metrics() {
 fn start_counters_at_zero() {
     for cause in ["requirement", "race"] {
         counter!("nunatak_commit_conflicts_total", "cause" => cause).increment(0);
+    }
+    for cause in ["full", "late", "gone"] {
+        counter!("nunatak_commits_turned_away_total", "cause" => cause).increment(0);
+    }
+    for outcome in ["merged", "refused", "repeated"] {
+        counter!("nunatak_append_merges_total", "outcome" => outcome).increment(0);
     }
     counter!("nunatak_memory_refusals_total").increment(0);
     for result in ["hit", "miss"] {

@@ -36,6 +36,8 @@ pub struct Config {
     pub compaction_limit_bytes: u64,
     pub spark: Option<SparkAddress>,
     pub memory_limit: MemoryLimit,
+    /// How many reads can be in progress, and how many changes.
+    pub max_requests: usize,
     pub cache_bytes: u64,
     pub no_auth: bool,
 }

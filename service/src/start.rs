@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nunatak_catalog::MetadataCache;
+use nunatak_catalog::WaitingRoom;
 use nunatak_catalog::memory::{Budget, WorkingMemory};
 use nunatak_storage::{Environment, GuardedHttp, LocalFolders};
 use nunatak_store::keys::{Keys, random_hex};
@@ -142,6 +143,7 @@ impl Connected {
             Sealer::new(&keys)?,
             Arc::clone(&cache),
             store.clone(),
+            WaitingRoom::new(config.max_requests),
         ));
         backends.reseal(&store).await?;
         let audit = AuditLog::new(store.for_background());

@@ -72,7 +72,7 @@ struct StoredTarget<'a> {
 }
 
 async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbResult<()> {
-    let added_snapshots = tx.added_snapshots.take().unwrap_or_default();
+    let added_snapshots = std::mem::take(&mut tx.added_snapshots);
     for (index, record) in records.iter().enumerate() {
         let target = record.target.as_deref().map(|target| StoredTarget {
             target,

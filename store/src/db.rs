@@ -48,13 +48,13 @@ pub(crate) struct Database {
 pub(crate) struct Transaction {
     pub open: OpenTransaction,
     statements: Counter,
-    /// A flag that is set once the database has confirmed the commit.
-    pub confirmation: Option<Arc<AtomicBool>>,
+    /// Flags that are set once the database has confirmed the commit.
+    pub confirmations: Vec<Arc<AtomicBool>>,
     /// Audit records to write just before the commit, while the change holds its locks. Two changes
     /// to one row therefore get their events in the right order.
     pub records: Vec<AuditRecord>,
     /// For the first of those records, the ids of the snapshots that each change adds.
-    pub added_snapshots: Option<Arc<[Vec<i64>]>>,
+    pub added_snapshots: Vec<Vec<i64>>,
 }
 
 pub(crate) enum OpenTransaction {
@@ -282,9 +282,9 @@ impl Database {
         Ok(Transaction {
             open,
             statements: self.statements.clone(),
-            confirmation: None,
+            confirmations: Vec::new(),
             records: Vec::new(),
-            added_snapshots: None,
+            added_snapshots: Vec::new(),
         })
     }
 
@@ -365,7 +365,7 @@ impl Transaction {
         outcome.map_err(|error| {
             ErrorKind::CommitStateUnknown.because("The database did not confirm the change", &error)
         })?;
-        if let Some(confirmed) = self.confirmation {
+        for confirmed in self.confirmations {
             confirmed.store(true, Ordering::Relaxed);
         }
         Ok(())

@@ -86,6 +86,7 @@ mod job_lists;
 mod jobs;
 pub mod keys;
 mod ledger;
+mod listings;
 mod lookup;
 mod maintenance;
 mod managed;
@@ -195,6 +196,7 @@ pub struct Store {
 /// The state that all handles on one database share.
 struct Shared {
     lookups: lookup::Batcher,
+    page_reads: listings::PageReads,
     /// Wakes a worker of this process when a job has been added.
     job_added: Notify,
     /// Wakes the scheduler of this process when a job may have given up its slot.
@@ -210,6 +212,7 @@ impl Store {
         let db = Database::new(open::open(url).await?);
         let shared = Shared {
             lookups: lookup::Batcher::start(db.for_lookups()),
+            page_reads: listings::PageReads::default(),
             job_added: Notify::new(),
             slot_freed: Notify::new(),
             worker: Uuid::new_v4(),
@@ -325,14 +328,29 @@ impl Store {
 
     /// Starts the transaction of a change, with the handle's idempotency key and audit records.
     async fn begin(&self) -> Result<Transaction> {
-        self.check_may_change()?;
+        let tx = self.begin_shared(&[self]).await?;
+        tx.ok_or_else(request_keys::key_taken)
+    }
+
+    /// Starts one transaction for the changes of several requests, with the keys and records of all
+    /// their handles. Returns `None` if one of the keys is taken.
+    async fn begin_shared(&self, requests: &[&Self]) -> Result<Option<Transaction>> {
+        requests
+            .iter()
+            .try_for_each(|each| each.check_may_change())?;
         let mut tx = self.db().begin().await?;
-        if let Some(attempt) = &self.attempt {
-            attempt.join(&mut tx).await?;
+        let attempts = requests.iter().filter_map(|each| each.attempt.as_deref());
+        if !Attempt::join_all(attempts.collect(), &mut tx).await? {
+            return Ok(None);
         }
-        tx.records = self.records.as_deref().unwrap_or_default().to_vec();
-        tx.added_snapshots.clone_from(&self.added_snapshots);
-        Ok(tx)
+        for request in requests {
+            let records = request.records.as_deref().unwrap_or_default();
+            let added = request.added_snapshots.as_deref().unwrap_or_default();
+            tx.added_snapshots.resize(tx.records.len(), Vec::new());
+            tx.added_snapshots.extend_from_slice(added);
+            tx.records.extend_from_slice(records);
+        }
+        Ok(Some(tx))
     }
 
     /// Starts a change to who may do what. It raises the access epoch first, and the lock on that

@@ -9,8 +9,9 @@ use nunatak_catalog::{
 };
 use uuid::Uuid;
 
-use crate::db::{DbResult, Row, Transaction, params, to_json};
+use crate::db::{DbResult, Transaction, params, to_json};
 use crate::growth::check_growth;
+use crate::listings::Names;
 use crate::{Lookup, ManagedPointers, NamespaceRow, Store, access, protection};
 
 /// Keeps the default locations in a deep namespace within the limit on a location's length.
@@ -99,39 +100,6 @@ pub(crate) async fn change_properties(
     Ok(Some(outcome))
 }
 
-/// Builds a query that returns a page of names as one row, which costs far less to send and decode
-/// than a row for each name. Newlines separate the names, since no name holds one.
-macro_rules! joined_names {
-    ($page:literal) => {
-        concat!(
-            "SELECT string_agg(name, '\n' ORDER BY key) AS names FROM (",
-            $page,
-            ") AS page"
-        )
-    };
-}
-
-impl ManagedPointers {
-    /// Splits the row of a `joined_names!` query into a page, and parses each name with `read`.
-    fn page_from<T>(
-        &self,
-        row: Option<Row>,
-        page: &PageRequest,
-        read: impl Fn(&str) -> Result<T>,
-    ) -> Result<Page<T>> {
-        let joined: Option<&str> = match &row {
-            Some(row) => row.get("names")?,
-            None => None,
-        };
-        let names = joined.unwrap_or_default().lines().collect();
-        let Page { items, last_key } = page.page_by(names, |name| self.catalog.key(name));
-        Ok(Page {
-            items: items.into_iter().map(read).collect::<Result<_>>()?,
-            last_key,
-        })
-    }
-}
-
 #[async_trait]
 impl Directory for ManagedPointers {
     async fn list_namespaces(
@@ -139,32 +107,11 @@ impl Directory for ManagedPointers {
         parent: Option<&Namespace>,
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
-        let (sql, container) = match parent {
-            Some(parent) => (
-                joined_names!(
-                    "SELECT path_key AS key, path AS name
-                     FROM namespaces
-                     WHERE parent_id = $1 AND path_key > $2
-                     ORDER BY path_key LIMIT $3"
-                ),
-                self.pins.namespace(parent)?.id,
-            ),
-            None => (
-                joined_names!(
-                    "SELECT path_key AS key, path AS name
-                     FROM namespaces
-                     WHERE catalog_id = $1 AND parent_id IS NULL AND path_key > $2
-                     ORDER BY path_key LIMIT $3"
-                ),
-                self.catalog.id,
-            ),
+        let names = match parent {
+            Some(parent) => Names::NamespacesIn(self.pins.namespace(parent)?.id),
+            None => Names::NamespacesOf(self.catalog.id),
         };
-        let row = self
-            .store
-            .db()
-            .fetch_optional(sql, params![container, &page.after, page.fetch_limit()])
-            .await?;
-        self.page_from(row, page, Namespace::from_path)
+        self.page_of(names, page, Namespace::from_path).await
     }
 
     async fn create_namespace(
@@ -283,22 +230,8 @@ impl Directory for ManagedPointers {
         namespace: &Namespace,
         page: &PageRequest,
     ) -> Result<Page<Name>> {
-        let sql = joined_names!(
-            "SELECT name_key AS key, name
-             FROM tabulars
-             WHERE namespace_id = $1 AND kind = $2 AND name_key > $3
-             ORDER BY name_key LIMIT $4"
-        );
-        let id = self.pins.namespace(namespace)?.id;
-        let row = self
-            .store
-            .db()
-            .fetch_optional(
-                sql,
-                params![id, kind.as_str(), &page.after, page.fetch_limit()],
-            )
-            .await?;
-        self.page_from(row, page, |name| Name::new(name))
+        let names = Names::TabularsIn(self.pins.namespace(namespace)?.id, kind);
+        self.page_of(names, page, |name| Name::new(name)).await
     }
 
     fn generic_tables(&self) -> Option<&dyn GenericTables> {

@@ -1,6 +1,7 @@
 //! Stores the idempotency keys that have been used. Of all the requests with one key, only the
 //! first to write the key's row takes effect.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -102,28 +103,33 @@ impl Attempt {
         Ok(tx.execute(sql, values).await?)
     }
 
-    /// Writes the key's row, or fails if the key is taken. `on_commit` is set once `tx` commits.
+    /// Writes the key's row, and returns false if the key is taken. `on_commit` is set once `tx`
+    /// commits.
     async fn take_key(
         &self,
         tx: &mut Transaction,
         progress: &Progress,
         on_commit: &Arc<AtomicBool>,
-    ) -> Result<()> {
-        if !self.write(tx, progress).await? {
-            return Err(key_taken());
-        }
-        tx.confirmation = Some(Arc::clone(on_commit));
-        Ok(())
+    ) -> Result<bool> {
+        tx.confirmations.push(Arc::clone(on_commit));
+        self.write(tx, progress).await
     }
 
-    /// Writes the key in a change's transaction, or fails if the key is taken.
-    pub(crate) async fn join(&self, change: &mut Transaction) -> Result<()> {
-        self.take_key(change, &Progress::Succeeded, &self.has_changed)
-            .await
+    /// Writes the keys in a change's transaction. Returns false if one is taken.
+    pub(crate) async fn join_all(mut all: Vec<&Self>, change: &mut Transaction) -> Result<bool> {
+        // Keys are taken in the same order on every replica, so that two groups cannot deadlock.
+        all.sort_by_key(|attempt| attempt.key);
+        for attempt in all {
+            let taking = attempt.take_key(change, &Progress::Succeeded, &attempt.has_changed);
+            if !taking.await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
-fn key_taken() -> Error {
+pub(crate) fn key_taken() -> Error {
     ErrorKind::Unavailable.with("Another request has the same Idempotency-Key; try again")
 }
 
@@ -131,15 +137,31 @@ impl Store {
     /// Fails if another attempt has the request's key. Call it before each step that a rollback
     /// would not undo.
     pub(crate) async fn check_not_repeated(&self) -> Result<()> {
-        let Some(attempt) = &self.attempt else {
-            return Ok(());
-        };
+        match &self.attempt {
+            Some(attempt) if self.is_taken_from(attempt).await? => Err(key_taken()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes that check for each of the requests that are to share a transaction. Of those with one
+    /// key, only the first can pass.
+    pub(crate) async fn check_none_repeated(&self, requests: &[&Self]) -> Result<Vec<Result<()>>> {
+        let mut seen = HashSet::new();
+        let mut checks = Vec::new();
+        for request in requests {
+            checks.push(match &request.attempt {
+                Some(attempt) if !seen.insert(attempt.key) => Err(key_taken()),
+                Some(attempt) if self.is_taken_from(attempt).await? => Err(key_taken()),
+                _ => Ok(()),
+            });
+        }
+        Ok(checks)
+    }
+
+    async fn is_taken_from(&self, attempt: &Attempt) -> Result<bool> {
         let sql = "SELECT 1 FROM request_keys WHERE id = $1 AND attempt <> $2";
         let values = params![attempt.key, attempt.id];
-        if self.db().fetch_optional(sql, values).await?.is_some() {
-            return Err(key_taken());
-        }
-        Ok(())
+        Ok(self.db().fetch_optional(sql, values).await?.is_some())
     }
 
     /// Takes the request's key and stores its audit records before an external catalog is asked for
@@ -148,9 +170,10 @@ impl Store {
         self.check_may_change()?;
         let mut tx = self.db().begin().await?;
         if let Some(attempt) = &self.attempt {
-            attempt
-                .take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream)
-                .await?;
+            let taking = attempt.take_key(&mut tx, &Progress::Sent, &attempt.has_gone_upstream);
+            if !taking.await? {
+                return Err(key_taken());
+            }
         }
         let records = self.records.as_deref().unwrap_or_default();
         announced::insert(&mut tx, id, records).await?;

@@ -8,7 +8,7 @@ use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::custody::{Custodian, Inquiry, PurgeOrder};
 use nunatak_catalog::{
     Condemned, Document, Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Result, Swap,
-    SwapOutcome, TableName,
+    SwapOutcome, TableName, Ticket,
 };
 use nunatak_storage::{Location, Storage};
 use uuid::Uuid;
@@ -17,8 +17,8 @@ use crate::db::{Sql, Transaction, params};
 use crate::dropped::Hold;
 use crate::reservation::{Reservation, lock_key};
 use crate::{
-    Arrival, Lookup, ManagedPointers, Origin, Purge, Purged, access, claims, dropped, jobs, millis,
-    origin, protection,
+    Arrival, Lookup, ManagedPointers, Origin, Purge, Purged, Store, access, claims, dropped, jobs,
+    millis, origin, protection,
 };
 
 /// Builds [`MOVE_POINTER`]. `$unreserved` tests that no other commit has reserved the table.
@@ -119,6 +119,69 @@ impl PointerStore for ManagedPointers {
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
         let reservation = self.reservation.lock().await.take();
+        let tx = self.store.begin().await?;
+        self.swap_in(tx, swaps, reservation).await
+    }
+
+    /// A table that is still in an import's source has rules that depend on the request's own view of
+    /// it.
+    fn ticket(&self, name: &TableName) -> Option<Ticket> {
+        let row = self.pins.tabular(name).ok()??;
+        let is_plain = row.origin.is_none() && matches!(self.arrival, Arrival::ByRequest);
+        is_plain.then(|| Ticket::new(row.id, self.store.clone()))
+    }
+
+    async fn check_tickets(&self, tickets: &[&Ticket]) -> Result<Vec<Result<()>>> {
+        self.store.check_none_repeated(&handles_in(tickets)?).await
+    }
+
+    async fn swap_for(&self, tickets: &[&Ticket], swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
+        let reservation = self.reservation.lock().await.take();
+        match self.store.begin_shared(&handles_in(tickets)?).await? {
+            Some(tx) => self.swap_in(tx, swaps, reservation).await,
+            // The next attempt finds out whose key has been taken, and goes without that member.
+            None => Ok(SwapOutcome::Conflict),
+        }
+    }
+
+    fn custodian(&self, _: &Arc<Storage>) -> Custodian {
+        self.custodian.clone()
+    }
+
+    async fn remove_entry(
+        &self,
+        name: &TableName,
+        expected: &Pointer,
+        purge: Option<Condemned<'_>>,
+    ) -> Result<SwapOutcome> {
+        self.remove_row(
+            name,
+            expected,
+            purge.map(|condemned| condemned.order),
+            self.catalog.drop_hold(),
+        )
+        .await
+    }
+
+    /// Another catalog takes over the table, so there is no hold during which this one could
+    /// restore it.
+    async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
+        self.remove_row(name, expected, None, Duration::ZERO).await
+    }
+}
+
+/// Returns each request's handle on the store.
+fn handles_in<'a>(tickets: &[&'a Ticket]) -> Result<Vec<&'a Store>> {
+    tickets.iter().map(|ticket| ticket.request()).collect()
+}
+
+impl ManagedPointers {
+    async fn swap_in(
+        &self,
+        mut tx: Transaction,
+        swaps: &[Swap<'_>],
+        reservation: Option<Reservation>,
+    ) -> Result<SwapOutcome> {
         // Rows are locked in the same order on every replica, so two transactions cannot deadlock.
         let mut ordered = Vec::with_capacity(swaps.len());
         for swap in swaps {
@@ -126,7 +189,6 @@ impl PointerStore for ManagedPointers {
         }
         ordered.sort_by(|(a, _), (b, _)| a.cmp(b));
 
-        let mut tx = self.store.begin().await?;
         if swaps.iter().any(|swap| !swap.claims.owned.is_empty()) {
             claims::lock(&mut tx).await?;
         }
@@ -161,33 +223,6 @@ impl PointerStore for ManagedPointers {
         commit(tx).await
     }
 
-    fn custodian(&self, _: &Arc<Storage>) -> Custodian {
-        self.custodian.clone()
-    }
-
-    async fn remove_entry(
-        &self,
-        name: &TableName,
-        expected: &Pointer,
-        purge: Option<Condemned<'_>>,
-    ) -> Result<SwapOutcome> {
-        self.remove_row(
-            name,
-            expected,
-            purge.map(|condemned| condemned.order),
-            self.catalog.drop_hold(),
-        )
-        .await
-    }
-
-    /// Another catalog takes over the table, so there is no hold during which this one could
-    /// restore it.
-    async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
-        self.remove_row(name, expected, None, Duration::ZERO).await
-    }
-}
-
-impl ManagedPointers {
     /// Deletes a table's row if its pointer is still `expected`. The table can be restored for the
     /// time of `hold`, and any purge is due after that.
     async fn remove_row(

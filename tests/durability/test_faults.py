@@ -18,7 +18,7 @@ SEED = int(os.environ.get("NUNATAK_TEST_FAULT_SEED", 1))
 @pytest.mark.s3
 def test_three_replicas_keep_every_promise_under_faults(stack, tmp_path):
     commits = int(os.environ.get("NUNATAK_TEST_FAULT_COMMITS", 1000))
-    run = FaultRun(PostgresDeployment(stack, tmp_path), SEED, lifecycle_clients=3)
+    run = FaultRun(PostgresDeployment(stack, tmp_path), SEED, lifecycle_clients=3, appenders=2)
     found = run.run(commits, int(os.environ.get("NUNATAK_TEST_FAULTS", 18)))
     print(dict(run.counts), len(run.reads), "reads", dict(run.deployment.outcomes))
     assert found == [], "\n".join(map(repr, found))
@@ -30,6 +30,8 @@ def test_three_replicas_keep_every_promise_under_faults(stack, tmp_path):
         "maintenance jobs",
         "checks of a table's files",
         "repeats of an answered request",
+        "commits that shared a file",
+        "merged appends",
     ]
     expected += [f"acknowledged at {level}" for level in ISOLATION_LEVELS]
     assert [name for name in expected if not run.counts[name]] == [] and run.deployment.outcomes["caught-up"]
@@ -128,3 +130,17 @@ def test_the_checker_names_each_kind_of_violation(kind, writes, reads, in_a, in_
         found for found, _ in violations(writes, reads, {"a": chain("a", *in_a), "b": chain("b", *in_b)})
     ]
     assert found[:1] == ([kind] if kind else [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "writes"),
+    [
+        (None, [acknowledged(1, "a", 1, 4), acknowledged(2, "a", 2, 3)]),
+        ("applied though refused", [Write(1, ("a",), 1, 4, "refused"), acknowledged(2, "a", 2, 3)]),
+        ("stale or reordered", [acknowledged(1, "a", 4, 5), acknowledged(2, "a", 2, 3)]),
+        ("requirement ignored", [acknowledged(id, "a", 1, 2, required=-1) for id in (1, 2)]),
+    ],
+)
+def test_the_checker_sees_every_write_of_a_group(kind, writes):
+    versions = {"a": [*chain("a"), Version("a1", 2, -1, earlier=frozenset([1]))]}
+    assert [found for found, _ in violations(writes, [], versions)][:1] == ([kind] if kind else [])

@@ -138,3 +138,11 @@ def test_maintenance_of_random_tables_leaves_what_java_would(tmp_path):
             tmp_path, ["nunatak.MaintenanceAgreementTests", "nunatak.RewriteAgreementTests"], properties
         )
     assert (len(passed), skipped) == (2 * seeds, set())
+
+
+def test_merged_appends_give_the_table_that_javas_retries_would(tmp_path):
+    seeds = int(os.environ.get("NUNATAK_TEST_SEEDS", 12))
+    with Server(tmp_path, database_url="memory", log_level="warn") as server:
+        properties = {"uri": server.uri, "token": server.token(), "seeds": seeds}
+        passed, skipped = run_junit(tmp_path, ["nunatak.MergeAgreementTests"], properties)
+    assert (len(passed), skipped) == (seeds, set())

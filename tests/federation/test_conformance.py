@@ -3,6 +3,7 @@
 A backend's `features` say which optional operations it must support, and which it must refuse.
 """
 
+import contextlib
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 from pyiceberg.catalog import load_catalog
+from pyiceberg.exceptions import CommitFailedException
 
 from support.backends import JDBC, another_nunatak, on_backends
 from support.cli import run_command
@@ -58,6 +60,23 @@ def rows_by_our_plan(federating_server, name):
     return len(
         client(federating_server, **{"scan-planning-mode": "server"}).load_table(name).scan().to_arrow()
     )
+
+
+@on_backends()
+def test_late_appends_are_merged_unless_the_upstream_writes_the_metadata(federating_server, backend, ns):
+    catalog = client(federating_server)
+    properties = {"nunatak.merge-appends": "true", "commit.retry.num-retries": "0"}
+    catalog.create_table(f"{ns}.t", ROWS.schema, properties=properties).append(ROWS)
+    first, *late = [catalog.load_table(f"{ns}.t") for _ in range(3)]
+    first.append(ROWS)
+    is_rest = federating_server.manage("GET", "catalogs/ext")["connectionConfigInfo"]["connectionType"] in (
+        "ICEBERG_REST",
+        "UNITY",
+    )
+    for table in late:
+        with pytest.raises(CommitFailedException) if is_rest else contextlib.nullcontext():
+            table.append(ROWS)
+    assert len(catalog.load_table(f"{ns}.t").scan().to_arrow()) == len(ROWS) * (2 if is_rest else 4)
 
 
 @on_backends()

@@ -25,12 +25,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
+use nunatak_metadata::snapshot::Snapshot;
 use nunatak_storage::{Draft, Location};
 
 use super::naming::CommitId;
 use super::plan::{Change, Plan};
 use super::withdraw::{mark_refused, withdraw, withdraw_later};
-use super::{Entry, Fingerprint, Freshness, PointerCatalog, SwapOutcome};
+use super::{Entry, Fingerprint, Freshness, PointerCatalog, SwapOutcome, Turn};
 use crate::custody::{Content, Deed, Denial, Subject};
 use crate::lineage::{MetadataFile, note_move};
 use crate::{Error, ErrorKind, Loaded, Result, TableName};
@@ -62,8 +63,36 @@ impl PointerCatalog {
     pub(super) async fn commit(&self, changes: &Changes<'_>) -> Result<Vec<Loaded>> {
         let names: Vec<&TableName> = changes.iter().map(|(name, _)| *name).collect();
         check_distinct(&names)?;
-        let guard = self.locks.lock(names.iter().copied()).await;
-        let mut entries = self.entries(&names, guard.freshness()).await?;
+        let turn = self.locks.take_turn(names).await?;
+        self.commit_in(&turn, changes).await
+    }
+
+    /// Runs the commit loop for a single change.
+    pub(super) async fn commit_one(&self, name: &TableName, change: Change<'_>) -> Result<Loaded> {
+        let turn = self.locks.take_turn([name]).await?;
+        self.commit_one_in(&turn, name, change).await
+    }
+
+    pub(super) async fn commit_one_in(
+        &self,
+        turn: &Turn,
+        name: &TableName,
+        change: Change<'_>,
+    ) -> Result<Loaded> {
+        let loaded = self.commit_in(turn, &[(name, change)]).await?.pop();
+        loaded.ok_or_else(|| ErrorKind::Internal.with("The commit returned no metadata"))
+    }
+
+    /// The loop itself. `turn` has to be that of all the tables.
+    async fn commit_in(&self, turn: &Turn, changes: &Changes<'_>) -> Result<Vec<Loaded>> {
+        let names: Vec<&TableName> = changes.iter().map(|(name, _)| *name).collect();
+        let mut freshness = turn.freshness();
+        // Replicas that are all busy with one table would otherwise each waste a first attempt.
+        if turn.is_contested() && !turn.is_reserved {
+            self.pointers.reserve(&names).await;
+            freshness = Freshness::Latest;
+        }
+        let mut entries = self.entries(&names, freshness).await?;
 
         for attempt in 0..MAX_ATTEMPTS {
             match self.plan_all(changes, &entries).await {
@@ -74,6 +103,7 @@ impl PointerCatalog {
                     // The plans hold whole metadata files, so they are freed before the wait.
                     drop(plans);
                     count_conflict("race");
+                    turn.note_lost_race();
                     back_off(attempt).await;
                     self.pointers.reserve(&names).await;
                     entries = self.entries(&names, Freshness::Latest).await?;
@@ -141,25 +171,39 @@ impl PointerCatalog {
 
     /// Writes the new metadata files and swaps the pointers.
     async fn write_and_swap(&self, plans: &[Plan<'_>]) -> Result<Attempt> {
-        self.pointers.check_not_repeated().await?;
+        let tickets = plans.first().and_then(|plan| plan.tickets.as_deref());
+        // The members of a group have been checked one by one, as it was planned.
+        if tickets.is_none() {
+            self.pointers.check_not_repeated().await?;
+        }
         // A single change that has no effect needs no swap. Several still do: their pointers were
         // not read at one instant, so only the swap shows that all requirements held together.
         if plans.len() <= 1 && plans.iter().all(Plan::changes_nothing) {
             return Ok(Attempt::Committed);
         }
         let drafts: Vec<_> = plans.iter().filter_map(|plan| plan.draft.clone()).collect();
+        // A recovery may adopt a metadata file as soon as it exists, so all that it names comes first.
+        if let Err(error) = self.write_merged_files(plans).await {
+            self.discard_merged_files(plans).await;
+            return Err(error);
+        }
         let started = Instant::now();
         if let Err(error) = self.write_files(plans).await {
             // A write that timed out may have happened all the same, so its file is deleted too.
             // If storage is still down, a background task marks the files once it is back.
-            if self.storage.discard(&drafts).await.is_err() {
-                withdraw_later(Arc::clone(&self.storage), drafts);
+            match self.storage.discard(&drafts).await {
+                Ok(()) => self.discard_merged_files(plans).await,
+                Err(_) => withdraw_later(Arc::clone(&self.storage), drafts),
             }
             return Err(error);
         }
 
         let swaps: Vec<_> = plans.iter().map(Plan::swap).collect();
-        let refusal = match self.pointers.swap(&swaps).await {
+        let outcome = match tickets {
+            Some(tickets) => self.pointers.swap_for(tickets, &swaps).await,
+            None => self.pointers.swap(&swaps).await,
+        };
+        let refusal = match outcome {
             Ok(SwapOutcome::Committed) => return Ok(Attempt::Committed),
             Ok(SwapOutcome::Unknown(cause)) => {
                 return match self.has_landed(plans).await {
@@ -188,11 +232,12 @@ impl PointerCatalog {
         let is_external = plans
             .iter()
             .any(|plan| matches!(plan.new.fingerprint, Fingerprint::Stamp(_)));
+        let has_merges = plans.iter().any(|plan| !plan.merged.files.is_empty());
 
         // An external catalog may retry a swap by itself, and then report a conflict with its own
         // first try, which succeeded.
         let is_conflict = refusal.is_ok();
-        if is_external && is_conflict {
+        if is_conflict && (is_external || (has_merges && drafts.is_empty())) {
             let has_landed = self
                 .has_landed(plans)
                 .await
@@ -212,7 +257,13 @@ impl PointerCatalog {
         };
         let withdrawn = match is_adopted {
             Ok(true) => return Ok(Attempt::Committed),
-            Ok(false) => withdraw(&self.storage, &drafts).await,
+            Ok(false) => {
+                let withdrawn = withdraw(&self.storage, &drafts).await;
+                if withdrawn.is_ok() {
+                    self.discard_merged_files(plans).await;
+                }
+                withdrawn
+            }
             // A pointer may name the files, so they can be marked but not deleted.
             Err(_) => mark_refused(&self.storage, &drafts).await,
         };
@@ -229,6 +280,27 @@ impl PointerCatalog {
         refusal
     }
 
+    async fn write_merged_files(&self, plans: &[Plan<'_>]) -> Result<()> {
+        let files = plans.iter().flat_map(|plan| &plan.merged.files);
+        let writes: Vec<_> = files
+            .map(|(draft, bytes)| self.storage.create(draft.file(), bytes.clone()))
+            .collect();
+        let outcomes = join_all(writes).await;
+        Ok(outcomes.into_iter().try_for_each(|outcome| outcome)?)
+    }
+
+    /// Deletes the manifests and lists of merges that no metadata file names. One that stays is only
+    /// an orphan.
+    async fn discard_merged_files(&self, plans: &[Plan<'_>]) {
+        let files = plans.iter().flat_map(|plan| &plan.merged.files);
+        let drafts: Vec<_> = files.map(|(draft, _)| draft.clone()).collect();
+        if !drafts.is_empty()
+            && let Err(error) = self.storage.discard(&drafts).await
+        {
+            tracing::warn!(%error, "cannot delete the manifest lists of a refused commit");
+        }
+    }
+
     async fn write_files(&self, plans: &[Plan<'_>]) -> Result<()> {
         let writes = plans.iter().map(|plan| async move {
             let Some(draft) = &plan.draft else {
@@ -243,7 +315,7 @@ impl PointerCatalog {
     }
 
     /// Looks for proof that a swap took effect: the table's pointer names the new file, or a later
-    /// version lists it in its metadata log. Finding no proof does not show that the swap failed,
+    /// version lists it in its metadata log or has one of its merged snapshots. Finding no proof does not show that the swap failed,
     /// because it may still be on its way.
     async fn has_landed(&self, plans: &[Plan<'_>]) -> Result<bool> {
         // A swap is atomic, so it is enough to look at one of the tables that it changes.
@@ -255,16 +327,22 @@ impl PointerCatalog {
         else {
             return Ok(false);
         };
-        // The log is proof only for a file that this commit wrote under a new name. A file that is
-        // being registered may have been in the log all along.
-        if plan.draft.is_none() {
-            return Ok(pointer == plan.new);
-        }
         if pointer == plan.new {
             return Ok(true);
         }
+        // The log is proof only for a file that this commit wrote under a new name. A file that is
+        // being registered may have been in the log all along.
+        if plan.draft.is_none() && plan.merged.snapshots.is_empty() {
+            return Ok(false);
+        }
         let latest = self.cache.document(&self.storage, kind, &pointer).await?;
-        Ok(latest.previous_files().any(|file| file == plan.new.file))
+        let is_logged = || latest.previous_files().any(|file| file == plan.new.file);
+        let is_present = |merged: &Snapshot| {
+            let table = latest.table().ok();
+            let stored = table.and_then(|table| table.lineage(merged.snapshot_id).next());
+            stored.is_some_and(|stored| stored.manifest_list == merged.manifest_list)
+        };
+        Ok((plan.draft.is_some() && is_logged()) || plan.merged.snapshots.iter().any(is_present))
     }
 
     /// Updates the cache and tidies up after a successful swap, and returns the new metadata.
@@ -279,6 +357,10 @@ impl PointerCatalog {
             }
             self.cache
                 .remember(&plan.new, plan.json.clone(), plan.document.clone());
+            if !plan.folders_for_merges.is_empty() {
+                let queue = self.locks.queue(plan.name);
+                queue.note_head(&plan.document, &plan.folders_for_merges);
+            }
             tidying.push(Box::pin(async move {
                 // The commit has taken effect, so a failure here must not change the reply.
                 if let Err(error) = self.tidy_up(plan).await {
@@ -337,7 +419,7 @@ impl PointerCatalog {
     }
 }
 
-fn count_conflict(cause: &'static str) {
+pub(super) fn count_conflict(cause: &'static str) {
     metrics::counter!("nunatak_commit_conflicts_total", "cause" => cause).increment(1);
 }
 

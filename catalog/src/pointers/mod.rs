@@ -17,7 +17,9 @@
 //! | `claims.rs` | Which locations a change takes for its table |
 //! | `withdraw.rs` | Taking back the files of a refused commit |
 //! | `register.rs` | What a registration records in storage |
-//! | `locks.rs` | Making the commits within one process take turns |
+//! | `queue/` | Making the changes within one process take turns |
+//! | `group.rs`, `member.rs` | Letting the commits that wait for one table share a turn |
+//! | `merge.rs` | What it takes to put an append on a branch that has moved on |
 //! | `cache/` | Metadata in memory |
 //! | `document.rs`, `file.rs`, `naming.rs` | The content, the bytes and the names of metadata files |
 //!
@@ -28,10 +30,13 @@ mod claims;
 mod commit;
 mod document;
 pub(crate) mod file;
-mod locks;
+mod group;
+mod member;
+mod merge;
 mod naming;
 mod operations;
 mod plan;
+mod queue;
 mod register;
 mod store;
 mod withdraw;
@@ -41,18 +46,18 @@ use std::sync::Arc;
 pub use cache::{Answer, Cacheable, MetadataCache};
 pub use commit::TIME_FOR_A_COMMIT;
 pub use document::Document;
-pub use locks::TableLocks;
+pub use merge::{Merge, Merger, Merging, Rebased};
 pub use naming::{
     CommitId, folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name,
     is_metadata_file, managed_folder_name, name_in_fresh_folder,
 };
 pub(crate) use naming::{is_unique_file, version_of};
 use nunatak_storage::{Draft, Location, Storage};
-use plan::Change;
+pub use queue::{TableLocks, Turn, WaitingRoom};
 pub use register::registering;
 pub use store::{
     Claims, Condemned, ContentHash, Entry, FileNaming, Fingerprint, Freshness, Pointer,
-    PointerStore, Swap, SwapOutcome,
+    PointerStore, Swap, SwapOutcome, Ticket,
 };
 
 use crate::custody::{Content, Custodian, Deed, Denial, PurgeOrder, Subject};
@@ -122,8 +127,8 @@ impl PointerCatalog {
     where
         F: Future<Output = Result<Option<T>>>,
     {
-        let guard = self.locks.lock([name]).await;
-        let mut freshness = guard.freshness();
+        let turn = self.locks.take_turn([name]).await?;
+        let mut freshness = turn.freshness();
         for attempt in 0..commit::MAX_ATTEMPTS {
             commit::back_off(attempt).await;
             let entry = self.existing(kind, name, freshness).await?;
@@ -135,12 +140,6 @@ impl PointerCatalog {
             freshness = Freshness::Latest;
         }
         Err(commit::too_contended())
-    }
-
-    /// Runs the commit loop for a single change.
-    async fn commit_one(&self, name: &TableName, change: Change<'_>) -> Result<Loaded> {
-        let loaded = self.commit(&[(name, change)]).await?.pop();
-        loaded.ok_or_else(|| ErrorKind::Internal.with("The commit returned no metadata"))
     }
 
     /// Writes the marker for a purge, unless it is already clear that the table's files have to

@@ -8,7 +8,7 @@ use nunatak_api_spec::iceberg::{
 use nunatak_storage::Location;
 
 use super::plan::{Change, require_free};
-use super::{FileNaming, Freshness, PointerCatalog, registering};
+use super::{FileNaming, Freshness, PointerCatalog, Turn, registering};
 use crate::custody::Inquiry;
 use crate::{
     Advance, Catalog, Directory, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots,
@@ -111,10 +111,36 @@ impl Catalog for PointerCatalog {
     }
 
     async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded> {
-        self.commit_one(name, Change::CommitTable(request)).await
+        self.commit_with_others(name, request).await
+    }
+
+    fn queues_commits(&self) -> bool {
+        true
+    }
+
+    async fn take_turn(&self, name: &TableName) -> Result<Turn> {
+        let mut turn = self.locks.queue(name).next_turn().await;
+        self.pointers.reserve(&[name]).await;
+        turn.is_reserved = true;
+        Ok(turn)
+    }
+
+    async fn commit_in_turn(
+        &self,
+        turn: Turn,
+        name: &TableName,
+        request: &CommitTableRequest,
+    ) -> Result<Loaded> {
+        self.commit_one_in(&turn, name, Change::CommitTable(request))
+            .await
     }
 
     async fn commit_transaction(&self, changes: &[(TableName, CommitTableRequest)]) -> Result<()> {
+        // Some clients send every commit as a transaction.
+        if let [(name, request)] = changes {
+            self.commit_table(name, request).await?;
+            return Ok(());
+        }
         let changes: Vec<_> = changes
             .iter()
             .map(|(name, request)| (name, Change::CommitTable(request)))

@@ -1,18 +1,22 @@
 //! The [`PointerStore`] trait, which is all that the commit loop needs from whatever holds the
 //! pointers, and the types that pass through it.
 
+use std::any::Any;
 use std::borrow::Borrow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use nunatak_storage::{Location, Storage};
+use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Document;
 use crate::backend::cannot_tell_folders;
 use crate::custody::{Custodian, Inquiry, PurgeOrder};
-use crate::{Directory, Error, Kind, Loaded, Operation, Result, Snapshots, TableName, Version};
+use crate::{
+    Directory, Error, ErrorKind, Kind, Loaded, Operation, Result, Snapshots, TableName, Version,
+};
 
 /// Holds the pointer of each table and view in one catalog, and swaps pointers atomically.
 ///
@@ -108,6 +112,24 @@ pub trait PointerStore: Directory {
     /// In any doubt, return [`SwapOutcome::Unknown`].
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome>;
 
+    /// Returns what another request needs in order to make this one's commit to an existing table.
+    /// Without a ticket, each commit has a swap of its own.
+    fn ticket(&self, _name: &TableName) -> Option<Ticket> {
+        None
+    }
+
+    /// Does what [`Self::check_not_repeated`] does, for each member of a group. A member is also a
+    /// repeat if an earlier one has its key.
+    async fn check_tickets(&self, tickets: &[&Ticket]) -> Result<Vec<Result<()>>> {
+        Ok(vec![Ok(()); tickets.len()])
+    }
+
+    /// Makes a swap for the requests that have these tickets. This store's own request counts only if
+    /// its ticket is among them. The rules are those of [`Self::swap`].
+    async fn swap_for(&self, _tickets: &[&Ticket], swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
+        self.swap(swaps).await
+    }
+
     /// Removes the entry if it still has the pointer `expected`. With `purge`, it also records that
     /// the table's files are to be deleted, which a job does later.
     #[expect(deprecated, reason = "a store may implement `remove` instead")]
@@ -138,6 +160,35 @@ pub trait PointerStore: Directory {
     /// races with the removal must not be lost: one of the two has to fail.
     async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
         self.remove_entry(name, expected, None).await
+    }
+}
+
+/// Lets one request's commit share the swap of another. The default one is for a store that knows
+/// tables only by name, and records nothing about a request.
+#[derive(Default)]
+pub struct Ticket {
+    table: Uuid,
+    request: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl Ticket {
+    /// `table` is the id that the request was authorized for. `request` is whatever the store's swap
+    /// has to record for it.
+    pub fn new(table: Uuid, request: impl Any + Send + Sync) -> Self {
+        Self {
+            table,
+            request: Some(Box::new(request)),
+        }
+    }
+
+    pub(super) fn table(&self) -> Uuid {
+        self.table
+    }
+
+    /// Returns what [`Self::new`] was given.
+    pub fn request<T: Any>(&self) -> Result<&T> {
+        let request = self.request.as_ref().and_then(|any| any.downcast_ref());
+        request.ok_or_else(|| ErrorKind::Internal.with("A commit has another store's ticket"))
     }
 }
 

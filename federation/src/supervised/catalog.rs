@@ -10,7 +10,7 @@ use nunatak_api_spec::iceberg::{
 use nunatak_catalog::custody::Inquiry;
 use nunatak_catalog::{
     Catalog, Directory, Error, ErrorKind, Kind, Loaded, Name, Namespace, Operation, Page,
-    PageRequest, Purge, Result, Snapshots, TableName, UpstreamAccess,
+    PageRequest, Purge, Result, Snapshots, TableName, Turn, UpstreamAccess,
 };
 use nunatak_storage::Location;
 
@@ -101,10 +101,34 @@ impl Catalog for Supervised {
         } else {
             Change::Content
         };
-        self.change(
+        self.change_in(
+            self.slot_for_commit(name),
             Operation::Commit(Kind::Table),
             change,
             self.backend.commit_table(name, request),
+        )
+        .await
+    }
+
+    fn queues_commits(&self) -> bool {
+        self.backend.queues_commits()
+    }
+
+    async fn take_turn(&self, name: &TableName) -> Result<Turn> {
+        self.backend.take_turn(name).await
+    }
+
+    async fn commit_in_turn(
+        &self,
+        turn: Turn,
+        name: &TableName,
+        request: &CommitTableRequest,
+    ) -> Result<Loaded> {
+        self.change_in(
+            self.slot_for_commit(name),
+            Operation::Commit(Kind::Table),
+            Change::Content,
+            self.backend.commit_in_turn(turn, name, request),
         )
         .await
     }

@@ -65,6 +65,7 @@ pub use progress::Progress;
 pub use run::Compaction;
 pub(crate) use select::Selector;
 pub use select::{Limits, Selection};
+pub(crate) use share::Grant;
 
 use crate::Rewriter;
 use crate::manifest::Entry;

@@ -54,6 +54,23 @@ impl Manifests {
         Ok(self.share().run(read).await?.value)
     }
 
+    /// Caches a list that has been made here. A lack of memory only means that it will be read.
+    pub(crate) async fn remember_list(&self, snapshot: &Snapshot, list: &ManifestList) {
+        let Some(path) = &snapshot.manifest_list else {
+            return;
+        };
+        let share = self.share();
+        let allowance = share.allowance();
+        let copy = async {
+            Ok(Held {
+                charge: allowance.charge(list.size_in_memory())?,
+                value: ManifestList(list.0.clone()),
+            })
+        };
+        let id = snapshot.snapshot_id;
+        let _ = self.cached(path, id, allowance, copy).await;
+    }
+
     /// Returns a manifest that is charged for only while it is being read.
     pub(crate) async fn manifest(
         &self,

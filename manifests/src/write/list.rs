@@ -11,7 +11,7 @@ use super::container::{RecordEncoder, list_of};
 use super::manifest::UNASSIGNED;
 use crate::avro::Field;
 use crate::manifest_list::{
-    Count, FILE_COUNTS, ListedManifest, MANIFEST_PATH, ROW_COUNTS, Summary,
+    Count, FILE_COUNTS, ListedManifest, MANIFEST_PATH, ManifestList, ROW_COUNTS, Summary,
 };
 
 /// A manifest, with the values that a new list must give although an old one might not.
@@ -19,7 +19,6 @@ struct Row<'a> {
     listed: &'a ListedManifest,
     added_by: i64,
     counts: [Count; 3],
-    first_row_id: Option<i64>,
     is_partitioned: bool,
 }
 
@@ -40,7 +39,7 @@ fn summary_encoder() -> RecordEncoder<'static, Summary> {
     encoder
 }
 
-fn encoder<'a>(version: u8, sequence_number: i64) -> RecordEncoder<'a, Row<'a>> {
+fn encoder<'a>(version: u8) -> RecordEncoder<'a, Row<'a>> {
     let mut encoder = RecordEncoder::<Row<'a>>::new("manifest_file");
     encoder.required(MANIFEST_PATH, "string", |row| row.listed.path.clone());
     encoder.required(Field(501, "manifest_length"), "long", |row| {
@@ -50,21 +49,14 @@ fn encoder<'a>(version: u8, sequence_number: i64) -> RecordEncoder<'a, Row<'a>> 
         row.listed.spec_id
     });
     if version > 1 {
-        let assigned = move |number: i64| {
-            if number == UNASSIGNED {
-                sequence_number
-            } else {
-                number
-            }
-        };
         encoder.required(Field(517, "content"), "int", |row| {
             i32::from(row.listed.holds_deletes)
         });
-        encoder.required(Field(515, "sequence_number"), "long", move |row| {
-            assigned(row.listed.sequence_number)
+        encoder.required(Field(515, "sequence_number"), "long", |row| {
+            row.listed.sequence_number
         });
-        encoder.required(Field(516, "min_sequence_number"), "long", move |row| {
-            assigned(row.listed.min_sequence_number)
+        encoder.required(Field(516, "min_sequence_number"), "long", |row| {
+            row.listed.min_sequence_number
         });
     }
     encoder.required(Field(503, "added_snapshot_id"), "long", |row| row.added_by);
@@ -89,22 +81,51 @@ fn encoder<'a>(version: u8, sequence_number: i64) -> RecordEncoder<'a, Row<'a>> 
     );
     encoder.optional(Field(519, "key_metadata"), "bytes", |_| None::<Value>);
     if version > 2 {
-        encoder.optional(Field(520, "first_row_id"), "long", |row| row.first_row_id);
+        encoder.optional(Field(520, "first_row_id"), "long", |row| {
+            row.listed.first_row_id
+        });
     }
     encoder
 }
 
-/// Encodes the manifest list of `snapshot`. In format version 3 it also gives a first row id to
-/// each data manifest that has none, and sets the snapshot's `added_rows` to the number of ids that
-/// this takes.
+/// Gives the manifests the numbers that they get from `snapshot`: its sequence number and, in format
+/// version 3, a first row id for each data manifest that has none. It sets the snapshot's
+/// `added_rows` to the number of ids that this takes.
+fn number(manifests: &[Arc<ListedManifest>], snapshot: &mut Snapshot) -> ManifestList {
+    let sequence_number = snapshot.sequence_number.unwrap_or(0);
+    let mut added_rows = 0i64;
+    let mut numbered = manifests.to_vec();
+    for listed in &mut numbered {
+        if listed.sequence_number == UNASSIGNED {
+            Arc::make_mut(listed).sequence_number = sequence_number;
+        }
+        if listed.min_sequence_number == UNASSIGNED {
+            Arc::make_mut(listed).min_sequence_number = sequence_number;
+        }
+        if let Some(start) = snapshot.first_row_id
+            && listed.first_row_id.is_none()
+            && !listed.holds_deletes
+        {
+            Arc::make_mut(listed).first_row_id = Some(start.saturating_add(added_rows));
+            let [added, existing, _] = listed.counts.unwrap_or_default();
+            added_rows = added_rows
+                .saturating_add(added.rows)
+                .saturating_add(existing.rows);
+        }
+    }
+    snapshot.added_rows = snapshot.first_row_id.map(|_| added_rows);
+    ManifestList(numbered)
+}
+
+/// Makes the manifest list of `snapshot`, as [`number`] describes, and encodes it.
 pub(super) fn encode(
     table: &TableMetadata,
     manifests: &[Arc<ListedManifest>],
     snapshot: &mut Snapshot,
-) -> Result<Vec<u8>> {
+) -> Result<(ManifestList, Vec<u8>)> {
+    let list = number(manifests, snapshot);
     let mut rows = Vec::new();
-    let mut numbered = 0i64;
-    for listed in manifests {
+    for listed in &list.0 {
         let unsupported = || {
             ErrorKind::Unsupported.with(format!(
                 "Manifest {} is encrypted, or listed without its counts",
@@ -116,17 +137,6 @@ pub(super) fn encode(
         }
         let counts = listed.counts.ok_or_else(unsupported)?;
         let added_by = listed.added_by.ok_or_else(unsupported)?;
-        let mut first_row_id = listed.first_row_id;
-        if let Some(start) = snapshot.first_row_id
-            && first_row_id.is_none()
-            && !listed.holds_deletes
-        {
-            first_row_id = Some(start.saturating_add(numbered));
-            let [added, existing, _] = counts;
-            numbered = numbered
-                .saturating_add(added.rows)
-                .saturating_add(existing.rows);
-        }
         let is_partitioned = table
             .specs()
             .iter()
@@ -135,15 +145,9 @@ pub(super) fn encode(
             listed,
             added_by,
             counts,
-            first_row_id,
             is_partitioned,
         });
     }
-    snapshot.added_rows = if snapshot.first_row_id.is_some() {
-        Some(numbered)
-    } else {
-        None
-    };
     let numbers = [
         ("format-version", Some(table.format_version().into())),
         ("snapshot-id", Some(snapshot.snapshot_id)),
@@ -155,11 +159,7 @@ pub(super) fn encode(
         .into_iter()
         .filter_map(|(key, number)| Some((key, number?.to_string())))
         .collect();
-    let encoder = encoder(
-        table.format_version(),
-        snapshot.sequence_number.unwrap_or(0),
-    );
     // A list is never split, so its size has no limit.
-    let (bytes, _) = encoder.file(&header, &rows, u64::MAX / 2)?;
-    Ok(bytes)
+    let (bytes, _) = encoder(table.format_version()).file(&header, &rows, u64::MAX / 2)?;
+    Ok((list, bytes))
 }

@@ -13,35 +13,39 @@
 //! The rewriter records every file that it creates, and [`Rewriter::clean_up`] deletes those that
 //! the committed snapshot does not name. It never deletes any other file.
 
+mod append;
 mod container;
 mod list;
 mod manifest;
 mod merge;
+mod naming;
 mod partition;
 mod revise;
 mod summary;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 pub(crate) use manifest::OutputEntry;
 
+pub use append::AppendMerger;
 pub use merge::Merges;
 pub(crate) use merge::reading_bytes;
+pub(crate) use naming::Folder;
+use naming::new_draft;
 use nunatak_api_spec::management::Rewritten;
 use nunatak_catalog::custody::Custody;
 use nunatak_catalog::{Document, ErrorKind, Result, now_ms};
-use nunatak_metadata::properties::write_paths;
 use nunatak_metadata::snapshot::Snapshot;
 use nunatak_metadata::table::TableMetadata;
-use nunatak_storage::{Draft, DraftId, Storage};
+use nunatak_storage::{Draft, Storage};
 pub(crate) use partition::TypedSpec;
 use revise::BatchKey;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-use crate::compact::Workspace;
+use crate::compact::{Grant, Workspace};
 use crate::completeness::ShortLists;
 use crate::manifest::Entry;
 use crate::manifest_list::ListedManifest;
@@ -70,6 +74,13 @@ struct State {
     /// The manifests that earlier attempts wrote. Reusing them makes a further attempt quick enough
     /// to get in between a busy writer's commits.
     revised: HashMap<BatchKey, Vec<Arc<ListedManifest>>>,
+    /// The memory for proposals, while the caller keeps it.
+    kept_memory: Weak<Grant>,
+}
+
+/// The memory for a rewriter's proposals, which goes back when this is dropped.
+pub struct KeptMemory {
+    _grant: Arc<Grant>,
 }
 
 /// How a new snapshot is to differ from the current one.
@@ -92,33 +103,23 @@ pub struct Proposal {
     needed: HashSet<String>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Folder {
-    Data,
-    Metadata,
-}
-
-/// Returns the folders below `base` that spread a table's data files over an object store's
-/// partitions, as Java lays them out, or nothing if the table does not ask for that.
-fn spreading_folders(table: &TableMetadata, base: &str) -> String {
-    let setting = table.properties().get("write.object-storage.enabled");
-    if !setting.is_some_and(|setting| setting.eq_ignore_ascii_case("true")) {
-        return String::new();
-    }
-    let [first, second, third, fourth, ..] = Uuid::new_v4().into_bytes();
-    let [first, second, third] = [first, second, third].map(|byte| byte % 16);
-    let folders = format!("{first:04b}/{second:04b}/{third:04b}/{fourth:08b}/");
-    let location = table.location().trim_end_matches('/');
-    if base.starts_with(location) {
-        return folders;
-    }
-    // Other tables may share such a folder, so the end of the location says whose file this is.
-    let path = location
-        .split_once("://")
-        .map_or(location, |(_, path)| path);
-    let parts: Vec<_> = path.split('/').skip(1).collect();
-    let owner = parts[parts.len().saturating_sub(2)..].iter();
-    owner.fold(folders, |folders, part| format!("{folders}{part}/"))
+/// Starts a snapshot that is to follow `parent` in the table's next commit. It has no summary yet.
+fn snapshot_on(table: &TableMetadata, parent: &Snapshot, id: i64, list: &str) -> Result<Snapshot> {
+    let version = table.format_version();
+    Ok(Snapshot {
+        sequence_number: (version > 1).then(|| table.last_sequence_number().saturating_add(1)),
+        snapshot_id: id,
+        parent_snapshot_id: Some(parent.snapshot_id),
+        timestamp_ms: now_ms().max(parent.timestamp_ms),
+        summary: None,
+        manifest_list: Some(list.to_owned()),
+        manifests: None,
+        schema_id: Some(table.current_schema()?.schema_id),
+        first_row_id: (version > 2).then(|| table.next_row_id()),
+        added_rows: None,
+        key_id: None,
+        unknown: Default::default(),
+    })
 }
 
 impl Rewriter {
@@ -182,26 +183,8 @@ impl Rewriter {
         prefix: &str,
         suffix: &str,
     ) -> Result<String> {
-        let [data_path, metadata_path] = write_paths(table.properties());
-        let (configured, default) = match folder {
-            Folder::Data => (data_path, "/data"),
-            Folder::Metadata => (metadata_path, "/metadata"),
-        };
-        let (base, below) = match configured {
-            Some(path) => (path, ""),
-            None => (table.location(), default),
-        };
-        let spread = match folder {
-            Folder::Data => spreading_folders(table, base),
-            Folder::Metadata => String::new(),
-        };
-        let draft = Draft::new(
-            &format!("{}{below}/{spread}{prefix}", base.trim_end_matches('/')),
-            DraftId::random(),
-            suffix,
-        )?;
+        let draft = new_draft(&self.manifests, table, folder, prefix, suffix)?;
         let path = draft.path().to_owned();
-        self.manifests.locate(&path)?;
         self.state().created.push(draft);
         Ok(path)
     }
@@ -246,6 +229,24 @@ impl Rewriter {
         Ok(self.storage.discard(&unused).await?)
     }
 
+    async fn memory_for(&self, table: &TableMetadata) -> Result<Arc<Grant>> {
+        if let Some(kept) = self.state().kept_memory.upgrade() {
+            return Ok(kept);
+        }
+        let wanted = reading_bytes(table, &self.manifests).await?;
+        let memory = self.workspace.for_manifests(wanted.saturating_mul(2));
+        Ok(Arc::new(memory.await?))
+    }
+
+    /// Waits for the memory that a proposal on top of `latest` needs. While the result is kept, no
+    /// proposal waits for memory, so the caller can make one while it holds other writers back.
+    pub async fn keep_memory(self: &Arc<Self>, latest: Arc<Document>) -> Result<KeptMemory> {
+        let rewriter = Arc::clone(self);
+        let grant = thread::run(async move || rewriter.memory_for(latest.table()?).await).await?;
+        self.state().kept_memory = Arc::downgrade(&grant);
+        Ok(KeptMemory { _grant: grant })
+    }
+
     /// Runs the work of one proposal on a thread that may block. It is given the table, and the
     /// memory for the manifests that it reads and for those that it writes.
     pub(crate) async fn proposing<T: Send + 'static>(
@@ -258,9 +259,7 @@ impl Rewriter {
         thread::run(async move || {
             let _in_progress = in_progress;
             let table = latest.table()?;
-            let wanted = reading_bytes(table, &rewriter.manifests).await?;
-            let memory = rewriter.workspace.for_manifests(wanted.saturating_mul(2));
-            let memory = memory.await?;
+            let memory = rewriter.memory_for(table).await?;
             work(&rewriter, table, memory.bytes()).await
         })
         .await
@@ -307,34 +306,10 @@ impl Rewriter {
             ".avro",
         )?;
         let listed = [&new[..], &kept].concat();
-        let mut snapshot = Snapshot {
-            sequence_number: if table.format_version() > 1 {
-                Some(table.last_sequence_number().saturating_add(1))
-            } else {
-                None
-            },
-            snapshot_id: self.snapshot_id,
-            parent_snapshot_id: Some(parent.snapshot_id),
-            timestamp_ms: now_ms().max(parent.timestamp_ms),
-            summary: Some(summary::of_replacement(
-                parent.summary.as_ref(),
-                &added,
-                &removed,
-                &listed,
-            )),
-            manifest_list: Some(list.clone()),
-            manifests: None,
-            schema_id: Some(table.current_schema()?.schema_id),
-            first_row_id: if table.format_version() > 2 {
-                Some(table.next_row_id())
-            } else {
-                None
-            },
-            added_rows: None,
-            key_id: None,
-            unknown: Default::default(),
-        };
-        let bytes = list::encode(table, &listed, &mut snapshot)?;
+        let mut snapshot = snapshot_on(table, &parent, self.snapshot_id, &list)?;
+        let before = parent.summary.as_ref();
+        snapshot.summary = Some(summary::of_replacement(before, &added, &removed, &listed));
+        let (_, bytes) = list::encode(table, &listed, &mut snapshot)?;
         self.create(&list, bytes)?.await?;
 
         let removed_data = removed.iter().filter(|file| file.deletes.is_none());

@@ -1,9 +1,10 @@
-//! Computes the summary of a snapshot that replaces files.
+//! Computes the summary of a snapshot that replaces files, or of an append on a new parent.
 
 use std::sync::Arc;
 
 use nunatak_api_spec::scan::{Content, FileFormat};
 use nunatak_metadata::Properties;
+use nunatak_metadata::snapshot::Snapshot;
 
 use crate::manifest::Entry;
 use crate::manifest_list::ListedManifest;
@@ -120,6 +121,67 @@ pub(super) fn of_replacement(
         && let Some(deletes) = Live::count(listed, true)
     {
         correct_totals(&mut summary, data, deletes);
+    }
+    summary
+}
+
+/// The data files that an append adds.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Additions {
+    pub files: i64,
+    pub records: i64,
+    bytes: i64,
+}
+
+impl Additions {
+    pub fn of(file: &Entry) -> Self {
+        Self {
+            files: 1,
+            records: file.records,
+            bytes: file.size,
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            files: self.files + other.files,
+            records: self.records.saturating_add(other.records),
+            bytes: self.bytes.saturating_add(other.bytes),
+        }
+    }
+
+    fn to_total(self, key: &str) -> i64 {
+        match key {
+            "total-data-files" => self.files,
+            "total-records" => self.records,
+            "total-files-size" => self.bytes,
+            _ => 0,
+        }
+    }
+}
+
+/// Makes the summary of the append `sent` on a new parent. As in Java, a total that the parent lacks
+/// is left out. `manifests` are the numbers of those that were created, kept and replaced.
+pub(super) fn of_append(
+    sent: &Snapshot,
+    parent: &Snapshot,
+    additions: Additions,
+    manifests: [usize; 3],
+) -> Properties {
+    let mut summary = sent.summary.clone().unwrap_or_default();
+    for Counter { total, .. } in COUNTERS {
+        let before = parent.summary.as_ref().and_then(|parent| parent.get(total));
+        let before = before.and_then(|before| before.parse::<i64>().ok());
+        match before.and_then(|before| before.checked_add(additions.to_total(total))) {
+            Some(after) => summary.insert(total.into(), after.to_string()),
+            None => summary.shift_remove(total),
+        };
+    }
+    let keys = ["manifests-created", "manifests-kept", "manifests-replaced"];
+    for (key, count) in keys.into_iter().zip(manifests) {
+        if let Some(value) = summary.get_mut(key) {
+            *value = count.to_string();
+        }
     }
     summary
 }

@@ -35,24 +35,41 @@ impl Base<'_> {
     /// Applies the updates in order, and returns the next version. The commit's requirements must
     /// have been checked before.
     pub fn apply(self, updates: &[TableUpdate], now_ms: i64) -> Result<Applied<TableMetadata>> {
-        let mut builder = Builder::new(self.metadata, now_ms);
+        let earlier = MetadataLogEntry {
+            timestamp_ms: self.metadata.last_updated_ms,
+            metadata_file: self.file.to_owned(),
+            unknown: UnknownKeys::new(),
+        };
+        self.metadata.changed_by(updates, Some(earlier), now_ms)
+    }
+}
+
+impl TableMetadata {
+    /// Applies a further commit to a version that has no file yet. It works like [`Base::apply`], but
+    /// the result takes the place of this version, which so does not go into the metadata log.
+    pub fn amend(&self, updates: &[TableUpdate], now_ms: i64) -> Result<Applied<Self>> {
+        self.changed_by(updates, None, now_ms)
+    }
+
+    fn changed_by(
+        &self,
+        updates: &[TableUpdate],
+        to_log: Option<MetadataLogEntry>,
+        now_ms: i64,
+    ) -> Result<Applied<Self>> {
+        let mut builder = Builder::new(self, now_ms);
         // The time never goes backwards, even if this replica's clock is behind another's, because
         // readers refuse a file whose logs are out of order.
-        builder.table.last_updated_ms = now_ms.max(self.metadata.last_updated_ms);
+        builder.table.last_updated_ms = now_ms.max(self.last_updated_ms);
         if !builder.apply_all(updates)? {
             return Ok(Applied::Unchanged);
         }
         let mut table = builder.finish()?;
         ensure!(
-            table.properties.get(ENCRYPTION_KEY_ID)
-                == self.metadata.properties.get(ENCRYPTION_KEY_ID),
+            table.properties.get(ENCRYPTION_KEY_ID) == self.properties.get(ENCRYPTION_KEY_ID),
             "Property {ENCRYPTION_KEY_ID} cannot be changed once the table exists"
         );
-        table.metadata_log.push(Arc::new(MetadataLogEntry {
-            timestamp_ms: self.metadata.last_updated_ms,
-            metadata_file: self.file.to_owned(),
-            unknown: UnknownKeys::new(),
-        }));
+        table.metadata_log.extend(to_log.map(Arc::new));
         let max_entries = properties::previous_versions_max(&table.properties);
         let excess = table.metadata_log.len().saturating_sub(max_entries);
         table.metadata_log.drain(..excess);

@@ -8,8 +8,10 @@
 //! because a commit may pass through a state that is not valid by itself. A new table is built in
 //! the same way, by [`NewTable`], from empty metadata.
 //!
-//! [`TableMetadata::expiry`] works out which snapshots a table no longer has to keep.
+//! [`TableMetadata::expiry`] works out which snapshots a table no longer has to keep. [`Append`]
+//! says whether a commit that comes too late can be put on its branch's new head.
 
+mod append;
 mod builder;
 mod create;
 mod document;
@@ -24,6 +26,7 @@ mod structure;
 mod transforms;
 mod update;
 
+pub use append::Append;
 pub use builder::{Base, NewTable};
 pub use create::TableDefinition;
 pub use document::{EncryptionKey, MetadataLogEntry, SnapshotLogEntry, TableMetadata};

@@ -72,6 +72,17 @@ impl StreamingWriter {
         writers.shrink_to_fit();
         writers
     }
+
+    /// Whether a writer would take the other's snapshots for its own. A Flink sink does so for those
+    /// of its job that name no operator.
+    pub(super) fn may_be(&self, other: &Self) -> bool {
+        let Self::Flink { job, operator } = self else {
+            return self == other;
+        };
+        matches!(other, Self::Flink { job: other_job, operator: other_operator }
+            if job == other_job
+                && (operator == other_operator || operator.is_none() || other_operator.is_none()))
+    }
 }
 
 /// Parses a snapshot if it records any writer's progress. Most others need not be parsed to tell.

@@ -21,3 +21,9 @@ pub fn fit_to(limit: MemoryLimit) {
         mimalloc::option_set(option, default.min(wanted));
     }
 }
+
+/// Gives back what the start has used and freed, such as the descriptions of the routes. The thread
+/// that starts the server does little afterwards, and so would keep it.
+pub fn release_unused() {
+    mimalloc::collect(true);
+}

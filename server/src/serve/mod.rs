@@ -71,10 +71,11 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
             plan_lifetime: settings.plan_lifetime,
             metrics,
             changes: changes.clone(),
-            capacity: Capacity::new(settings.max_requests, memory_limit.for_bodies()),
+            capacity: Capacity::new(settings.service.max_requests, memory_limit.for_bodies()),
             router: Default::default(),
         },
     );
+    allocator::release_unused();
     let mut shutdown = started.shutdown;
     let serve_and_drain = async {
         socket.serve(router, stop.clone()).await?;

@@ -45,7 +45,6 @@ pub struct Settings {
     pub tls: Option<TlsFiles>,
     pub public_url: Option<String>,
     pub plan_lifetime: Duration,
-    pub max_requests: usize,
     pub max_connections: usize,
     pub log_level: LevelFilter,
     pub log_format: LogFormat,
@@ -72,9 +71,6 @@ impl Settings {
             plan_lifetime: given
                 .get(table::PLAN_LIFETIME, quantity::duration)?
                 .unwrap_or(Duration::from_hours(1)),
-            max_requests: given
-                .get(table::MAX_REQUESTS, values::count)?
-                .unwrap_or(service.memory_limit.requests()),
             max_connections: given
                 .get(table::MAX_CONNECTIONS, values::count)?
                 .unwrap_or(service.memory_limit.connections()),
@@ -175,6 +171,9 @@ fn service_config(
             .get(table::COMPACTION_LIMIT, quantity::byte_count)?
             .unwrap_or(20 << 30),
         spark: given.get(table::SPARK_CONNECT, SparkAddress::parse)?,
+        max_requests: given
+            .get(table::MAX_REQUESTS, values::count)?
+            .unwrap_or(memory_limit.requests()),
         cache_bytes: given
             .get(table::CACHE_SIZE, quantity::byte_count)?
             .unwrap_or(memory_limit.for_cache()),

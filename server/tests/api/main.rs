@@ -18,6 +18,7 @@ mod errors;
 mod events;
 mod features;
 mod generic;
+mod groups;
 mod headers;
 mod idempotency;
 mod imports;

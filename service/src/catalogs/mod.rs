@@ -42,9 +42,12 @@ use nunatak_api_spec::management::{CheckReport, StorageConfigInfo, StorageKeys};
 use nunatak_catalog::ContentHash;
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
-    Catalog, ErrorKind, MetadataCache, Name, PointerCatalog, Result, TableLocks,
+    Catalog, ErrorKind, Merging, MetadataCache, Name, PointerCatalog, Result, TableLocks,
+    WaitingRoom,
 };
 use nunatak_federation::{Context, Settings, Upstream};
+use nunatak_manifests::AppendMerger;
+use nunatak_metadata::properties::MERGE_APPENDS;
 use nunatak_storage::{Access, Environment, GuardedHttp, Location, Storage};
 use nunatak_store::routing::RouteTable;
 use nunatak_store::sealing::{Sealed, Sealer};
@@ -71,6 +74,7 @@ pub struct Backends {
     sealer: Arc<Sealer>,
     cache: Arc<MetadataCache>,
     store: Store,
+    waiting_room: Arc<WaitingRoom>,
     /// The open catalogs, by id, version and time of the last change.
     open: Cache<(Uuid, i64, i64), Arc<OpenCatalog>>,
     /// An index into `open`, by the id and version that a request's lookup returns. It spares each
@@ -103,12 +107,14 @@ impl Backends {
         sealer: Sealer,
         cache: Arc<MetadataCache>,
         store: Store,
+        waiting_room: WaitingRoom,
     ) -> Self {
         Self {
             environment,
             sealer: Arc::new(sealer),
             cache,
             store,
+            waiting_room: Arc::new(waiting_room),
             open: Cache::new(CACHED_CATALOGS),
             by_lookup: Cache::new(CACHED_CATALOGS),
             of_requests: None,
@@ -127,6 +133,7 @@ impl Backends {
             sealer: Arc::clone(&self.sealer),
             cache: Arc::clone(&self.cache),
             store: self.store.for_background().patient(),
+            waiting_room: Arc::clone(&self.waiting_room),
             open: Cache::new(CACHED_CATALOGS),
             by_lookup: Cache::new(CACHED_CATALOGS),
             of_requests: Some(Arc::clone(self)),
@@ -243,10 +250,18 @@ impl Backends {
                 .definition
                 .routes()
                 .map(|routes| routes.map(Arc::new)),
+            locks: Arc::new(self.locks_for(&record)),
             record: Arc::new(record),
-            locks: Arc::default(),
             cache: Arc::clone(&self.cache),
         }
+    }
+
+    fn locks_for(&self, record: &CatalogRecord) -> TableLocks {
+        let version = record.revision.entity_version.to_string();
+        let merger = AppendMerger::new(Arc::clone(&self.cache), table_key(record.id, &[&version]));
+        let setting = record.definition.properties.get(MERGE_APPENDS);
+        let merging = Merging::new(merger, setting.is_some_and(|setting| setting == "true"));
+        TableLocks::new(Arc::clone(&self.waiting_room), Some(merging))
     }
 
     /// Seals every stored secret under the current key, so that the previous key can be retired.

@@ -6,6 +6,7 @@ use nunatak_api_spec::management::{
 };
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::{ErrorKind, PlanningMode, Result};
+use nunatak_metadata::properties::MERGE_APPENDS;
 use nunatak_text::quantity::duration_with_unit;
 
 use crate::catalogs::credential_names::looks_like_credential;
@@ -34,7 +35,12 @@ pub fn check(properties: &StringMap) -> Result<()> {
     {
         return Err(ErrorKind::BadRequest.with(format!("{DROP_HOLD}: {problem}")));
     }
-    for key in [CASE_SENSITIVE, ALLOW_MAINTENANCE, SHARED_DELTA_LOG_STORE] {
+    for key in [
+        CASE_SENSITIVE,
+        ALLOW_MAINTENANCE,
+        SHARED_DELTA_LOG_STORE,
+        MERGE_APPENDS,
+    ] {
         if let Some(other) = properties.get(key)
             && other.parse::<bool>().is_err()
         {

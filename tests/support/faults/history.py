@@ -1,8 +1,9 @@
 """Checks what clients were told during a fault run against what the tables' files say happened.
 
-Each write has a unique id, and stores it in the table property `write`. A table's chain of metadata
-files therefore shows which writes took effect, and in what order. `violations` compares those
-chains with the outcome and the timing of every write and read.
+Each write has a unique id. It stores that in the table property `write`, and in one of many other
+properties, where a later write of the same group does not hide it. A table's chain of metadata files
+therefore shows which writes took effect, and in what order. `violations` compares those chains with
+the outcome and the timing of every write and read.
 """
 
 import collections
@@ -33,11 +34,17 @@ class Read:
 
 @dataclasses.dataclass
 class Version:
-    """One metadata file, with the write that made it."""
+    """One metadata file, with the last write that is in it."""
 
     file: str
     write: int
     snapshot: int
+    # These are the other writes of its group. All take effect at one instant.
+    earlier: frozenset = frozenset()
+
+    @property
+    def writes(self):
+        return [*self.earlier, self.write]
 
 
 def violations(writes, reads, versions):
@@ -46,11 +53,17 @@ def violations(writes, reads, versions):
     places = collections.defaultdict(lambda: collections.defaultdict(list))
     for table, chain in versions.items():
         for place, version in enumerate(chain[1:], 1):
-            places[version.write][table].append(place)
+            for id in version.writes:
+                places[id][table].append(place)
     for write in writes:
         yield from _of_write(write, places[write.id], versions)
     applied = [write for write in writes if places[write.id]]
     yield from (("invented", id) for id in set(places) - {write.id for write in writes})
+    # Each of these writes moves the branch that it has a requirement on, so no two can be in one group.
+    requiring = {write.id for write in writes if write.required is not None}
+    for chain in versions.values():
+        rivals = (requiring.intersection(version.writes) for version in chain)
+        yield from (("requirement ignored", ids) for ids in rivals if len(ids) > 1)
     yield from _out_of_order(applied, reads, versions)
 
 
@@ -77,8 +90,11 @@ def _out_of_order(applied, reads, versions):
     """
     after = collections.defaultdict(list)
     for chain in versions.values():
+        for version in chain[1:]:
+            for id in version.earlier:
+                after[id].append(version.write)
         for earlier, later in zip(chain[1:], chain[2:], strict=False):
-            after[earlier.write].append(later.write)
+            after[earlier.write] += later.writes
     # An unknown outcome may take effect at any later time.
     spans = [(w.id, w.began, w.ended if w.outcome == "acknowledged" else None) for w in applied]
     by_file = {version.file: place for chain in versions.values() for place, version in enumerate(chain)}
@@ -91,7 +107,7 @@ def _out_of_order(applied, reads, versions):
             continue
         if place:
             after[chain[place].write].append(node)
-        after[node] += [version.write for version in chain[place + 1 : place + 2]]
+        after[node] += [id for version in chain[place + 1 : place + 2] for id in version.writes]
         spans.append((node, read.began, read.ended))
 
     # Time is modelled as a chain of instants, so that each operation needs only two edges.

@@ -40,6 +40,17 @@ EXPECTED_ERRORS = (
 )
 
 
+def io_settings(deployment):
+    """With these, PyIceberg reaches MinIO directly and with the owner's keys."""
+    return {
+        "s3.endpoint": deployment.endpoint,
+        "s3.region": "us-east-1",
+        "s3.access-key-id": s3.KEYS["accessKeyId"],
+        "s3.secret-access-key": s3.KEYS["secretAccessKey"],
+        "header.X-Iceberg-Access-Delegation": "",
+    }
+
+
 class LifecycleClient:
     """Takes the table `t` of one namespace through random steps, and checks every table of that name."""
 
@@ -49,13 +60,7 @@ class LifecycleClient:
         self.namespace = namespace
         self.table = f"/v1/lake/namespaces/{namespace}/tables/t"
         self.managed = f"/api/management/v1/catalogs/lake/namespaces/{namespace}"
-        self.io_settings = {
-            "s3.endpoint": self.deployment.endpoint,
-            "s3.region": "us-east-1",
-            "s3.access-key-id": s3.KEYS["accessKeyId"],
-            "s3.secret-access-key": s3.KEYS["secretAccessKey"],
-            "header.X-Iceberg-Access-Delegation": "",
-        }
+        self.io_settings = io_settings(self.deployment)
         self.io = load_file_io(self.io_settings, "s3://")
         self.location = None
         # This maps each table's UUID to the last metadata file that was seen of it.

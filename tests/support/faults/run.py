@@ -17,12 +17,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support.faults.history import Read, Version, Write, violations
 from support.faults.lifecycle import LifecycleClient
+from support.faults.merged_table import MergedTable
 from support.processes import wait_until
 from support.replies import ok
 
 TABLES = [f"t{number}" for number in range(8)]
 WRITERS = 10
 READERS = 2
+# Two writes of one group must not have the same mark, and their ids are close together.
+MARKS = 499
 GRANTS = "/api/management/v1/catalogs/lake/catalog-roles/guest/grants"
 # With these statuses, the server promises that nothing has changed.
 DEFINITE = {*range(400, 500), 502, 503}
@@ -37,7 +40,7 @@ def path_of(table):
 
 
 class FaultRun:
-    def __init__(self, deployment, seed, lifecycle_clients=0):
+    def __init__(self, deployment, seed, lifecycle_clients=0, appenders=0):
         self.deployment = deployment
         self.seed = seed
         self.ids = itertools.count(1)
@@ -62,11 +65,14 @@ class FaultRun:
         self.token = server.token()
         self.guest = server.token(server.create_user("lake", "guest"))
         self.lifecycle_clients = [LifecycleClient(self, f"k{number}") for number in range(lifecycle_clients)]
+        self.appenders = appenders
+        self.merged_table = MergedTable(self) if appenders else None
 
     def run(self, commits, faults, pause=1.0):
         """Runs until there have been this many acknowledged commits and faults. Returns the violations."""
         roles = [*[self.write] * WRITERS, *[self.read] * READERS, self.grant_and_revoke]
         roles += [lifecycle_client.step for lifecycle_client in self.lifecycle_clients]
+        roles += [self.merged_table.append for _ in range(self.appenders)]
         with ThreadPoolExecutor(len(roles)) as pool:
             clients = [pool.submit(self.repeat, role, f"{self.seed}-{n}") for n, role in enumerate(roles)]
             try:
@@ -82,7 +88,8 @@ class FaultRun:
         assert "panicked" not in self.deployment.logs()
         with ThreadPoolExecutor(4) as pool:
             versions = dict(zip(TABLES, pool.map(self.versions_of, TABLES), strict=True))
-        return [*violations(self.writes, self.reads, versions), *self.wrong_answers, *self.missing_files]
+        found = [*violations(self.writes, self.reads, versions), *self.wrong_answers, *self.missing_files]
+        return found + (list(self.merged_table.violations()) if self.merged_table else [])
 
     def inject_faults(self, clients, commits, faults, pause):
         random = random_module.Random(self.seed)
@@ -165,11 +172,10 @@ class FaultRun:
 
     def write(self, random):
         kind = random.choices(["property", "append", "transaction"], [7, 1, 2])[0]
-        write = Write(next(self.ids), tuple(random.sample(TABLES, 2 if kind == "transaction" else 1)), None)
-        change = {
-            "requirements": [],
-            "updates": [{"action": "set-properties", "updates": {"write": str(write.id)}}],
-        }
+        # Half of the writes go to two hot tables, where they meet in groups.
+        tables = random.sample(random.choice([TABLES, TABLES[:2]]), 2 if kind == "transaction" else 1)
+        write = Write(next(self.ids), tuple(tables), None)
+        change = marking(write)
         path = path_of(write.tables[0])
         body = change
         if kind == "transaction":
@@ -231,8 +237,7 @@ class FaultRun:
             def commits(port=port, table=table):
                 write = Write(next(self.ids), (table,), time.monotonic())
                 self.writes.append(write)
-                update = {"action": "set-properties", "updates": {"write": str(write.id)}}
-                status, _ = self.call(port, "POST", path_of(table), {"requirements": [], "updates": [update]})
+                status, _ = self.call(port, "POST", path_of(table), marking(write))
                 if status == 200:
                     write.ended = time.monotonic()
                     write.outcome = "acknowledged"
@@ -248,15 +253,28 @@ class FaultRun:
                 "metadata-location"
             ),
         )
-        versions = []
+        files = []
         file = loaded
         while file:
             metadata = json.loads(self.deployment.read(file))
-            versions.append(
-                Version(file, int(metadata["properties"]["write"]), metadata["current-snapshot-id"])
-            )
+            files.append((file, metadata["properties"], metadata["current-snapshot-id"]))
             file = metadata["metadata-log"] and metadata["metadata-log"][-1]["metadata-file"]
-        return versions[::-1]
+        versions = []
+        before = {}
+        for file, properties, snapshot in reversed(files):
+            marks = {key: int(id) for key, id in properties.items() if key.startswith("mark-")}
+            last = int(properties["write"])
+            earlier = frozenset(id for key, id in marks.items() if before.get(key) != id) - {last}
+            self.counts["commits that shared a file"] += len(earlier) + bool(earlier)
+            versions.append(Version(file, last, snapshot, earlier))
+            before = marks
+        return versions
+
+
+def marking(write):
+    """The commit that records a write in a table's properties."""
+    marks = {"write": str(write.id), f"mark-{write.id % MARKS}": str(write.id)}
+    return {"requirements": [], "updates": [{"action": "set-properties", "updates": marks}]}
 
 
 def replace_snapshot(change, base, snapshot_id):

@@ -112,24 +112,18 @@ impl PointerCatalog {
         let locations: Vec<_> = document.locations().collect();
         owned.extend(self.claim(name, &locations).await?);
         let guarded = self.folders_to_guard(name, &document, &owned).await?;
+        let expected = current.map(|entry| entry.pointer.clone());
+        let new = Pointer {
+            file,
+            fingerprint: self.pointers.fingerprint(&json),
+        };
         Ok(Plan {
-            name,
-            expected: current.map(|entry| entry.pointer.clone()),
-            new: Pointer {
-                file,
-                fingerprint: self.pointers.fingerprint(&json),
-            },
-            document: Arc::new(document),
-            json,
-            previous: None,
-            draft: None,
             claims: Claims {
                 release_earlier: false,
                 owned,
                 guarded,
             },
-            expired_files: Vec::new(),
-            _copy: None,
+            ..Plan::of_swap(name, expected, new, Arc::new(document), json)
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Works out what one change would do to one table or view. Planning writes no file and moves no
 //! pointer, so the commit loop can throw a plan away and make another.
 
+mod commits;
 mod existing;
 
 use std::collections::HashSet;
@@ -12,14 +13,15 @@ use nunatak_api_spec::iceberg::{
 };
 use nunatak_metadata::Applied;
 use nunatak_metadata::properties::{GC_ENABLED, delete_after_commit};
-use nunatak_metadata::table::{Base, NewTable, TableDefinition, TableRequirement, TableUpdate};
+use nunatak_metadata::table::{NewTable, TableDefinition, TableRequirement, TableUpdate};
 use nunatak_metadata::view::{ViewDefinition, ViewMetadata};
 use nunatak_storage::{Draft, DraftId, Location};
 use uuid::Uuid;
 
 use super::document::Document;
+use super::member::Group;
 use super::naming::{CommitId, is_earlier_version, numbered_file, unique_file};
-use super::{Claims, Entry, FileNaming, Freshness, Pointer, PointerCatalog, Swap};
+use super::{Claims, Entry, FileNaming, Freshness, Pointer, PointerCatalog, Rebased, Swap, Ticket};
 use crate::memory::Reservation;
 use crate::{Advance, Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableName, cpu, now_ms};
 
@@ -28,6 +30,7 @@ use crate::{Advance, Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableNam
 pub(super) enum Change<'a> {
     CreateTable(&'a CreateTableRequest),
     CommitTable(&'a CommitTableRequest),
+    CommitGroup(&'a Group),
     CreateView(&'a CreateViewRequest),
     CommitView(&'a CommitViewRequest),
     /// Points a name to a metadata file that already exists.
@@ -48,7 +51,7 @@ impl Change<'_> {
             }
             Self::CreateView(request) => request.verbatim.0.len(),
             Self::CommitView(request) => request.verbatim.0.len(),
-            Self::Register(..) | Self::CatchUp(_) => 0,
+            Self::CommitGroup(_) | Self::Register(..) | Self::CatchUp(_) => 0,
         }
     }
 }
@@ -72,12 +75,43 @@ pub(super) struct Plan<'a> {
     pub claims: Claims,
     /// Old metadata files that the table asks to have deleted once this change is committed.
     pub expired_files: Vec<String>,
+    /// For a group, the tickets of the members that have changed something.
+    pub tickets: Option<Vec<&'a Ticket>>,
+    /// The appends that were merged. Their files have to be in storage before the metadata file.
+    pub merged: Rebased,
+    /// The table's folders, if it merges appends.
+    pub folders_for_merges: Vec<Location>,
     /// The memory that `document` takes beside `previous`, until the commit replaces the one by the
     /// other.
     _copy: Option<Reservation>,
 }
 
-impl Plan<'_> {
+impl<'a> Plan<'a> {
+    /// Plans to move a pointer, and nothing else.
+    fn of_swap(
+        name: &'a TableName,
+        expected: Option<Pointer>,
+        new: Pointer,
+        document: Arc<Document>,
+        json: Bytes,
+    ) -> Self {
+        Self {
+            name,
+            expected,
+            new,
+            document,
+            json,
+            previous: None,
+            draft: None,
+            claims: Claims::default(),
+            expired_files: Vec::new(),
+            tickets: None,
+            merged: Rebased::default(),
+            folders_for_merges: Vec::new(),
+            _copy: None,
+        }
+    }
+
     /// What the store is asked to do for this plan.
     pub fn swap(&self) -> Swap<'_> {
         Swap {
@@ -124,7 +158,7 @@ impl PointerCatalog {
     pub(super) async fn plan<'a>(
         &self,
         name: &'a TableName,
-        change: Change<'_>,
+        change: Change<'a>,
         entry: Option<&Entry>,
     ) -> Result<Plan<'a>> {
         let size = change.size();
@@ -138,33 +172,14 @@ impl PointerCatalog {
                 let table = self.staged_table(name, request, entry).await?;
                 self.plan_version(name, None, table, size).await
             }
-            Change::CommitTable(request) => {
-                let current = self.current(Kind::Table, name, entry).await?;
-                let metadata = current.document.table()?;
-                for requirement in &request.requirements {
-                    requirement.check(metadata)?;
-                }
-                let base = Base {
-                    metadata,
-                    file: &current.pointer.file,
-                };
-                let apply = || base.apply(&request.updates, now_ms());
-                self.plan_update(name, &current, size, apply).await
-            }
+            Change::CommitTable(request) => self.plan_commit(name, request, entry).await,
+            Change::CommitGroup(group) => Box::pin(self.plan_group(name, group, entry)).await,
             Change::CreateView(request) => {
                 require_free(Kind::View, name, entry)?;
                 let view = self.new_view(name, request).await?;
                 self.plan_version(name, None, view, size).await
             }
-            Change::CommitView(request) => {
-                let current = self.current(Kind::View, name, entry).await?;
-                let metadata = current.document.view()?;
-                for requirement in request.requirements.iter().flatten() {
-                    requirement.check(metadata)?;
-                }
-                let apply = || metadata.apply(&request.updates, now_ms());
-                self.plan_update(name, &current, size, apply).await
-            }
+            Change::CommitView(request) => self.plan_view_commit(name, request, entry).await,
             Change::Register(kind, request) => {
                 self.plan_registration(kind, name, request, entry).await
             }
@@ -289,42 +304,43 @@ impl PointerCatalog {
         Ok(cpu::run(size, || ViewMetadata::create(definition(), now_ms()))?.into())
     }
 
-    /// Plans a new version if the updates have changed anything. Otherwise the plan keeps the
-    /// current pointer.
-    async fn plan_update<'a, M: Into<Document>>(
+    async fn plan_view_commit<'a>(
+        &self,
+        name: &'a TableName,
+        request: &CommitViewRequest,
+        entry: Option<&Entry>,
+    ) -> Result<Plan<'a>> {
+        let current = self.current(Kind::View, name, entry).await?;
+        let metadata = current.document.view()?;
+        for requirement in request.requirements.iter().flatten() {
+            requirement.check(metadata)?;
+        }
+        let copy = current.document.reserve_copy().await?;
+        let size = Change::CommitView(request).size();
+        let work = size + current.document.counted_bytes();
+        let apply = || metadata.apply(&request.updates, now_ms());
+        let Applied::Changed(next) = cpu::run(work, apply)? else {
+            return self.plan_nothing(name, &current).await;
+        };
+        let plan = self.plan_version(name, Some(&current), next.into(), size);
+        Ok(Plan {
+            _copy: Some(copy),
+            ..plan.await?
+        })
+    }
+
+    /// Plans to keep the current pointer, for updates that have changed nothing.
+    async fn plan_nothing<'a>(
         &self,
         name: &'a TableName,
         current: &Current<'_>,
-        size: usize,
-        apply: impl FnOnce() -> nunatak_metadata::Result<Applied<M>>,
     ) -> Result<Plan<'a>> {
-        let copy = current.document.reserve_copy().await?;
-        // Some updates also go through the schemas, which the copy shares.
-        let work = size + current.document.counted_bytes();
-        if let Applied::Changed(next) = cpu::run(work, apply)? {
-            let plan = self
-                .plan_version(name, Some(current), next.into(), size)
-                .await?;
-            return Ok(Plan {
-                _copy: Some(copy),
-                ..plan
-            });
-        }
-        Ok(Plan {
-            name,
-            expected: Some(current.pointer.clone()),
-            new: current.pointer.clone(),
-            json: self
-                .cache
-                .json(&self.storage, current.pointer, Snapshots::All)
-                .await?,
-            document: Arc::clone(&current.document),
-            previous: None,
-            draft: None,
-            claims: Claims::default(),
-            expired_files: Vec::new(),
-            _copy: None,
-        })
+        let pointer = current.pointer.clone();
+        let json = self.cache.json(&self.storage, &pointer, Snapshots::All);
+        let json = json.await?;
+        let document = Arc::clone(&current.document);
+        let expected = Some(pointer.clone());
+        Ok(Plan::of_swap(name, expected, pointer, document, json))
     }
 
     /// Plans to write `next` as a new metadata file. `current` is `None` for a new table or view.
@@ -368,20 +384,17 @@ impl PointerCatalog {
             Some(current) => self.expired_files(current, &next),
             None => Vec::new(),
         };
+        let expected = current.map(|current| current.pointer.clone());
+        let new = Pointer {
+            file,
+            fingerprint: self.pointers.fingerprint(&json),
+        };
         Ok(Plan {
-            name,
             expired_files,
-            expected: current.map(|current| current.pointer.clone()),
             previous: current.map(|current| Arc::clone(&current.document)),
             draft,
-            new: Pointer {
-                file,
-                fingerprint: self.pointers.fingerprint(&json),
-            },
-            document: Arc::new(next),
-            json,
             claims,
-            _copy: None,
+            ..Plan::of_swap(name, expected, new, Arc::new(next), json)
         })
     }
 

@@ -99,7 +99,7 @@ async fn list_generic_tables(
     session: CatalogSession,
     address: Address<Namespace>,
     query: Query,
-) -> ApiResult<Json<ListTablesResponse>> {
+) -> ApiResult<Json<super::tabulars::Listing>> {
     super::tabulars::list(&session, Kind::Generic, &address, &query).await
 }
 

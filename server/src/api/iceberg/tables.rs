@@ -83,7 +83,7 @@ async fn list_tables(
     session: CatalogSession,
     address: Address<Namespace>,
     query: Query,
-) -> ApiResult<Json<ListTablesResponse>> {
+) -> ApiResult<Json<super::tabulars::Listing>> {
     super::tabulars::list(&session, Kind::Table, &address, &query).await
 }
 

@@ -65,7 +65,7 @@ async fn list_views(
     session: CatalogSession,
     address: Address<Namespace>,
     query: Query,
-) -> ApiResult<Json<ListTablesResponse>> {
+) -> ApiResult<Json<super::tabulars::Listing>> {
     super::tabulars::list(&session, Kind::View, &address, &query).await
 }
 

@@ -1,12 +1,15 @@
 //! Runs each change in a task of its own, and turns any handler's panic into a 500.
 //!
 //! hyper drops a handler when its client disconnects. That must not stop a commit between writing
-//! its metadata file and swapping its pointer.
+//! its metadata file and swapping its pointer. But a commit that is still waiting for its turn is
+//! told of the disconnect, and then gives up its place.
 
 use std::panic::AssertUnwindSafe;
 
 use axum::extract::Request;
 use futures_util::FutureExt;
+use nunatak_catalog::client;
+use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{Inner, Middleware, Reply};
@@ -33,7 +36,13 @@ impl Middleware for RunToEnd {
             let _held_until_done = share;
             reply.await
         };
+        let departure = CancellationToken::new();
+        let client_is_there = departure.clone().drop_guard();
+        let change = client::serve(departure, change);
         let task = self.0.changes.spawn(change.in_current_span());
-        Box::pin(task.map(|outcome| outcome.unwrap_or_else(|_| Ok(crashed()))))
+        Box::pin(async move {
+            let _until_dropped = client_is_there;
+            task.await.unwrap_or_else(|_| Ok(crashed()))
+        })
     }
 }

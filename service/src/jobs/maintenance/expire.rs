@@ -201,9 +201,9 @@ async fn remove(
             part.guard().check(latest)?;
             removal_request(latest, &part)
         });
-        table
-            .commit(custody, "expire-snapshots", &removal.await?)
-            .await?;
+        let removal = removal.await?;
+        let turn = table.take_turn("expire-snapshots", Vec::new()).await?;
+        turn.commit(custody, &removal).await?;
         journal.job.changes.expired_snapshots = removed;
     }
     Ok(())

@@ -10,7 +10,9 @@ use nunatak_catalog::custody::{
     Content, Custodian, Custody, Deed, Denial, LiveTable, State, Subject,
 };
 use nunatak_catalog::lineage::MetadataFile;
-use nunatak_catalog::{Catalog, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName};
+use nunatak_catalog::{
+    Catalog, Document, Error, ErrorKind, Kind, Result, Snapshots, TableName, Turn,
+};
 use nunatak_manifests::Manifests;
 use nunatak_metadata::snapshot::MAIN_BRANCH;
 use nunatak_metadata::table::TableMetadata;
@@ -19,7 +21,6 @@ use nunatak_store::{CatalogRecord, Job, Maintained, Store, TabularRow};
 use serde_json::{Value, json};
 
 use super::Journal;
-use crate::audit::added_snapshots;
 use crate::catalogs::{OpenCatalog, table_key};
 use crate::jobs::Worker;
 use crate::jobs::job_catalog::{JobCatalog, JobChange};
@@ -50,6 +51,13 @@ pub(super) struct Version {
     /// Whether something else, such as another catalog, may need files that this table no longer
     /// refers to.
     is_shared: bool,
+}
+
+/// A job's turn to commit to its table. Other writers wait while it is kept.
+pub(super) struct TableTurn<'a> {
+    name: &'a TableName,
+    backend: Box<dyn Catalog>,
+    turn: Turn,
 }
 
 impl<'a> Table<'a> {
@@ -184,23 +192,22 @@ impl<'a> Table<'a> {
     /// holds.
     pub async fn reload(&self, custody: &mut Custody) -> Result<Version> {
         let version = self.load().await?;
-        self.custodian
-            .renew(custody, &self.subject(&version))
-            .await
-            .map_err(Denial::into_error)?;
+        self.renew(custody, &version).await?;
         Ok(version)
     }
 
-    /// Commits to the table. The audit trail shows an ordinary commit, with `operation` as its
-    /// detail.
+    pub async fn renew(&self, custody: &mut Custody, version: &Version) -> Result<()> {
+        self.custodian
+            .renew(custody, &self.subject(version))
+            .await
+            .map_err(Denial::into_error)
+    }
+
+    /// Waits for the table's turn to commit, behind the writers that are waiting already.
     ///
-    /// The custody is required as proof that the table's pointer is not behind storage.
-    pub async fn commit(
-        &self,
-        _: &Custody,
-        operation: &str,
-        request: &CommitTableRequest,
-    ) -> Result<()> {
+    /// The audit trail will show an ordinary commit, with `operation` as its detail, that has added
+    /// `snapshots`.
+    pub async fn take_turn(&self, operation: &str, snapshots: Vec<i64>) -> Result<TableTurn<'_>> {
         let mut record = self
             .catalog
             .record_of(JobChange::Commit, Kind::Table, &self.name);
@@ -208,9 +215,21 @@ impl<'a> Table<'a> {
         let resolved = self.catalog.look_up_table(&self.name).await?;
         let pins = resolved.pins(&self.name);
         let store = self.store.recording(vec![record]);
-        let store = store.adding_snapshots(vec![added_snapshots(request)]);
+        let store = store.adding_snapshots(vec![snapshots]);
         let backend = self.catalog.open.backend(store, pins, None)?;
-        backend.commit_table(&self.name, request).await?;
+        Ok(TableTurn {
+            name: &self.name,
+            turn: backend.take_turn(&self.name).await?,
+            backend,
+        })
+    }
+}
+
+impl TableTurn<'_> {
+    /// The custody is required as proof that the table's pointer is not behind storage.
+    pub async fn commit(self, _: &Custody, request: &CommitTableRequest) -> Result<()> {
+        let commit = self.backend.commit_in_turn(self.turn, self.name, request);
+        commit.await?;
         Ok(())
     }
 }

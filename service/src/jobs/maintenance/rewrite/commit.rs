@@ -1,14 +1,19 @@
 //! Commits one snapshot of a rewrite, and keeps the job's totals.
 //!
+//! The snapshot is first made while other writers go on. If the branch has moved by the time that the
+//! job has its turn, the snapshot is made again, and writers wait for that. It is quick, because all
+//! but their latest manifests are cached, and most of the new ones can be used again.
+//!
 //! Each snapshot's summary holds the job's id and its totals with that snapshot. A job that stops
 //! between a commit and the next save of its record finds its totals there.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nunatak_api_spec::management::Rewritten;
-use nunatak_catalog::custody::{Custody, Denial};
+use nunatak_catalog::custody::Custody;
 use nunatak_catalog::{Document, ErrorKind, Result, cpu};
 use nunatak_manifests::{Compacted, Merges, Proposal, Rewriter};
 use nunatak_metadata::Properties;
@@ -20,7 +25,9 @@ use crate::jobs::is_outage;
 use crate::jobs::maintenance::Journal;
 use crate::jobs::maintenance::table::{Table, Version, move_main};
 
-/// How often one snapshot is proposed, if other writers keep committing first.
+/// The longest that writers are held back for a new proposal. They wait 30 seconds at most.
+const LONGEST_TURN: Duration = Duration::from_secs(20);
+/// How often one snapshot is tried, if writers that pass no queue of ours keep committing first.
 const COMMIT_ATTEMPTS: usize = 50;
 /// The limit of the random pause after a commit has lost to another writer's.
 const LONGEST_PAUSE_MS: u64 = 100;
@@ -28,6 +35,7 @@ const LONGEST_PAUSE_MS: u64 = 100;
 /// database. They are few because a job whose storage is down should give up its worker.
 const OUTAGES: u32 = 4;
 const PAUSE_AFTER_OUTAGE: Duration = Duration::from_millis(250);
+const COMMITTING: &str = "Committing";
 /// The keys in a snapshot's summary.
 const JOB_ID: &str = "nunatak.job-id";
 const JOB_TOTALS: &str = "nunatak.job-totals";
@@ -173,22 +181,53 @@ impl Commit<'_> {
         Ok(Some(self.sent.swap_remove(index).proposal))
     }
 
+    async fn propose(
+        &mut self,
+        version: &Version,
+        journal: &mut Journal<'_>,
+    ) -> Result<Option<Proposal>> {
+        let latest = Arc::clone(version.document());
+        let propose = self.change.propose(self.rewriter, latest);
+        let (proposal, given_up) = journal.run_cancellable(COMMITTING.into(), propose).await?;
+        self.given_up = given_up;
+        Ok(proposal)
+    }
+
+    /// Returns the table as it is in the job's turn, and a proposal on top of that. `draft` serves if
+    /// nothing has been committed since `seen`, which it was made on.
+    async fn catch_up(
+        &mut self,
+        seen: Version,
+        draft: Proposal,
+        custody: &mut Custody,
+        journal: &mut Journal<'_>,
+    ) -> Result<ControlFlow<Outcome, (Version, Proposal)>> {
+        let version = self.table.load().await?;
+        if version.metadata.path == seen.metadata.path {
+            return Ok(ControlFlow::Continue((version, draft)));
+        }
+        drop(seen);
+        if let Some(proposal) = self.find_committed(version.document()).await? {
+            return Ok(ControlFlow::Break(Outcome::Committed(proposal.into())));
+        }
+        self.table.renew(custody, &version).await?;
+        Ok(match self.propose(&version, journal).await? {
+            Some(proposal) => ControlFlow::Continue((version, proposal)),
+            None => ControlFlow::Break(Outcome::NothingToChange),
+        })
+    }
+
     async fn attempt(
         &mut self,
         custody: &mut Custody,
         journal: &mut Journal<'_>,
     ) -> Result<Outcome> {
         let table = self.table;
-        let version = table.load().await?;
-        let latest = version.document();
-        if let Some(proposal) = self.find_committed(latest).await? {
+        let seen = table.load().await?;
+        if let Some(proposal) = self.find_committed(seen.document()).await? {
             return Ok(Outcome::Committed(proposal.into()));
         }
-        table
-            .custodian
-            .renew(custody, &table.subject(&version))
-            .await
-            .map_err(Denial::into_error)?;
+        table.renew(custody, &seen).await?;
         if self.attempts == COMMIT_ATTEMPTS {
             return Err(ErrorKind::CommitFailed.with(format!(
                 "{} is read-only, or other writers keep getting in first",
@@ -196,27 +235,37 @@ impl Commit<'_> {
             )));
         }
         self.attempts += 1;
-        let propose = self.change.propose(self.rewriter, Arc::clone(latest));
-        let (proposal, given_up) = journal
-            .run_cancellable("Committing".into(), propose)
-            .await?;
-        self.given_up = given_up;
-        let Some(mut proposal) = proposal else {
+        let memory = self.rewriter.keep_memory(Arc::clone(seen.document()));
+        let memory = journal.run_cancellable(COMMITTING.into(), memory).await?;
+        let Some(draft) = self.propose(&seen, journal).await? else {
             return Ok(Outcome::NothingToChange);
+        };
+
+        let operation = journal.job.request.operation.as_str();
+        let turn = table.take_turn(operation, vec![self.rewriter.snapshot_id]);
+        let turn = journal.run_cancellable(COMMITTING.into(), turn).await?;
+        let catch_up = self.catch_up(seen, draft, custody, journal);
+        let Ok(caught_up) = tokio::time::timeout(LONGEST_TURN, catch_up).await else {
+            return Ok(Outcome::Overtaken);
+        };
+        drop(memory);
+        let (version, mut proposal) = match caught_up? {
+            ControlFlow::Continue(to_commit) => to_commit,
+            ControlFlow::Break(outcome) => return Ok(outcome),
         };
         let totals = sum(&journal.job.changes.rewritten, &proposal.rewritten);
         proposal.snapshot.summary.get_or_insert_default().extend([
             (JOB_ID.into(), journal.job.id.clone()),
             (JOB_TOTALS.into(), json!(totals).to_string()),
         ]);
-        let request = {
-            let snapshot = &proposal.snapshot;
-            let add = json!({"action": "add-snapshot", "snapshot": snapshot});
-            move_main(latest.table()?, [add], snapshot.snapshot_id)?
-        };
+        let add = json!({"action": "add-snapshot", "snapshot": proposal.snapshot});
+        let request = move_main(
+            version.document().table()?,
+            [add],
+            self.rewriter.snapshot_id,
+        )?;
         journal.save(None).await?;
-        let operation = journal.job.request.operation.as_str();
-        let Err(error) = table.commit(custody, operation, &request).await else {
+        let Err(error) = turn.commit(custody, &request).await else {
             return Ok(Outcome::Committed(proposal.into()));
         };
         let is_refused = error.kind == ErrorKind::CommitFailed;
