@@ -4,7 +4,7 @@ A workload is one kind of request, sent as fast as the catalog answers. `BY_NAME
 the names that `--only` takes. A workload of commits checks afterwards that the tables hold them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from client import DELEGATION, Client, Failed, Measurement, Request
@@ -49,9 +49,10 @@ class Workloads:
         reply = self.client.send(self.small_tables[0].load(VENDED))
         return self.load(self.small_tables, 32, VENDED) if reply.get("storage-credentials") else None
 
-    def list_page(self, headers: dict[str, str] | None = None) -> Measurement:
-        path = f"{self.small_tables[0].path.rpartition('/')[0]}?pageToken=&pageSize=100"
-        return self.client.loop([Request("GET", path, headers=headers or {})], 32, self.seconds)
+    def list_pages(self, sizes: Sequence[int], headers: dict[str, str] | None = None) -> Measurement:
+        path = f"{self.small_tables[0].path.rpartition('/')[0]}?pageToken=&pageSize="
+        pages = [Request("GET", f"{path}{size}", headers=headers or {}) for size in sizes]
+        return self.client.loop(pages, 32, self.seconds)
 
     def commit(self, writers: int, history: int, headers: dict[str, str] | None = None) -> Measurement:
         namespace = new_namespace(self.client)
@@ -101,8 +102,10 @@ BY_NAME: dict[str, Callable[[Workloads], Measurement | None]] = {
     "load-gzip": lambda on: on.load(on.small_tables, 32, GZIP),
     "load-long-history": lambda on: on.load([on.long_table], 8),
     "load-long-history-gzip": lambda on: on.load([on.long_table], 8, GZIP),
-    "list": Workloads.list_page,
-    "list-gzip": lambda on: on.list_page(GZIP),
+    "list": lambda on: on.list_pages([100]),
+    "list-gzip": lambda on: on.list_pages([100], GZIP),
+    # No two clients ask for the same page at the same time.
+    "list-different": lambda on: on.list_pages(range(68, 133)),
     "commit": lambda on: on.commit(8, SHORT_HISTORY),
     "commit-long-history": lambda on: on.commit(2, on.long_history),
     "commit-long-history-gzip": lambda on: on.commit(2, on.long_history, GZIP),

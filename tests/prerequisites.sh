@@ -105,7 +105,7 @@ install_java_servers() {
 }
 
 build_java_suites() {
-  install_java_servers tests/java/servers/*.xml
+  install_java_servers tests/java/servers/*.xml bench/rest-backends.xml
   once_per_change tests/java/pom.xml copy_jars tests/java/pom.xml "$cache/jars"
   javac --release 17 -encoding UTF-8 -proc:none -classpath "$cache/jars/*" -d "$scratch/classes" tests/java/src/nunatak/*.java
   export NUNATAK_TEST_CLASSPATH="$scratch/classes:$cache/jars/*"

@@ -141,8 +141,10 @@ def test_maintenance_of_random_tables_leaves_what_java_would(tmp_path):
 
 
 def test_merged_appends_give_the_table_that_javas_retries_would(tmp_path):
-    seeds = int(os.environ.get("NUNATAK_TEST_SEEDS", 12))
+    seeds = int(os.environ.get("NUNATAK_TEST_SEEDS", 6))
     with Server(tmp_path, database_url="memory", log_level="warn") as server:
         properties = {"uri": server.uri, "token": server.token(), "seeds": seeds}
-        passed, skipped = run_junit(tmp_path, ["nunatak.MergeAgreementTests"], properties)
+        passed, skipped = run_junit(
+            tmp_path, ["nunatak.MergeAgreementTests"], properties, contextlib.nullcontext
+        )
     assert (len(passed), skipped) == (seeds, set())

@@ -35,7 +35,7 @@ def test_the_workloads_run_on_a_catalog_that_is_given_by_its_address(tmp_path):
         refused = subprocess.run([*command, "--credential", "root:wrong"], capture_output=True, text=True)
     # Local files have no credentials, so load-vended must not pass a plain load off as one.
     measured = re.findall(r"^\| `(\S+)` \|", report, re.MULTILINE)
-    assert len(measured) == 11 and "load-vended" not in measured, report
+    assert len(measured) == 12 and "load-vended" not in measured, report
     assert refused.returncode == 1 and "gave 401" in refused.stderr
 
 
@@ -57,6 +57,18 @@ def test_the_studies_of_a_slow_store_of_growth_of_health_and_of_a_soak_run(tmp_p
     for row in ("pass over 40 empty tables", "| A transaction's tables | 2 |", "| Open files |"):
         assert row in report, report
     assert "health of 2,000 tables" in report and "| `nunatak inspect`" in report, report
+
+
+@pytest.mark.java
+@pytest.mark.postgres
+@pytest.mark.s3
+@pytest.mark.wrk
+def test_no_append_of_32_writers_is_refused_on_a_slow_store(tmp_path):
+    command = [sys.executable, BENCH / "main.py", "--only=many_writers", "--seconds=1", "--rounds=1"]
+    variables = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests"), "TMPDIR": str(tmp_path)}
+    report = subprocess.check_output(command, env=variables, text=True)
+    refused = re.findall(r"^\| Nunatak, merging \| (\w+) \| 0 \| [\d,]+ \| (\d+) \|", report, re.MULTILINE)
+    assert refused == [("PyIceberg", "0"), ("Java", "0")], report
 
 
 @pytest.mark.postgres

@@ -108,7 +108,8 @@ class SlowProxy:
             with contextlib.suppress(OSError), contextlib.closing(sink):
                 while data := await source.read(1 << 20):
                     starts_a_call = are_requests and is_between_calls
-                    is_between_calls = not are_requests
+                    # The body that a client sends after "100 Continue" belongs to the same call.
+                    is_between_calls = not are_requests and not data.startswith(b"HTTP/1.1 100")
                     if starts_a_call:
                         await self._hold(data)
                     sink.write(data)

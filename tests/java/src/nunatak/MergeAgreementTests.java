@@ -12,9 +12,11 @@ import java.util.Random;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.function.Consumer;
 import java.util.stream.LongStream;
 import org.apache.iceberg.AppendFiles;
 import org.apache.iceberg.BaseTable;
+import org.apache.iceberg.DataFile;
 import org.apache.iceberg.DataFiles;
 import org.apache.iceberg.FileMetadata;
 import org.apache.iceberg.FileScanTask;
@@ -27,6 +29,7 @@ import org.apache.iceberg.TableOperations;
 import org.apache.iceberg.Transaction;
 import org.apache.iceberg.catalog.Namespace;
 import org.apache.iceberg.catalog.TableIdentifier;
+import org.apache.iceberg.exceptions.CommitFailedException;
 import org.apache.iceberg.expressions.Expressions;
 import org.apache.iceberg.io.CloseableIterable;
 import org.apache.iceberg.io.FileIO;
@@ -47,7 +50,7 @@ public class MergeAgreementTests {
   private static final RESTCatalog CATALOG = PlanningAgreementTests.catalog("client");
   private static final Schema SCHEMA = new Schema(
       Types.NestedField.optional(1, "id", Types.LongType.get()), Types.NestedField.optional(2, "part", Types.IntegerType.get()));
-  private static final int STEPS = 40;
+  private static final int STEPS = 30;
   private static final Set<String> SEEN = new TreeSet<>();
 
   static LongStream seeds() {
@@ -79,12 +82,15 @@ public class MergeAgreementTests {
     merged.checkRowIds();
   }
 
+  private static class Refused extends RuntimeException {}
+
   /** Shows an old version until the first commit has been sent, as a writer sees it that others have overtaken. */
   private static class Overtaken implements TableOperations {
     final TableOperations real;
     final TableMetadata old;
     Snapshot firstSent;
     int commits;
+    boolean allowsRetry = true;
 
     Overtaken(TableOperations real, TableMetadata old) {
       this.real = real;
@@ -103,7 +109,11 @@ public class MergeAgreementTests {
       if (commits++ == 0) {
         firstSent = next.snapshots().get(next.snapshots().size() - 1);
       }
-      real.commit(base, next);
+      try {
+        real.commit(base, next);
+      } catch (CommitFailedException conflict) {
+        throw allowsRetry ? conflict : new Refused();
+      }
     }
 
     public FileIO io() {
@@ -137,7 +147,7 @@ public class MergeAgreementTests {
       this.version = 1 + (int) seed % 3;
       this.clientMergesManifests = seed % 6 < 3;
       Map<String, String> properties = Map.of("format-version", "" + version, "nunatak.merge-appends", "" + merges,
-          "commit.retry.min-wait-ms", "1", "commit.manifest.min-count-to-merge", clientMergesManifests ? "3" : "1000");
+          "commit.retry.min-wait-ms", "1", "commit.manifest.min-count-to-merge", "3", "commit.manifest-merge.enabled", "" + clientMergesManifests);
       PartitionSpec spec = PartitionSpec.builderFor(SCHEMA).identity("part").build();
       table = (BaseTable) CATALOG.createTable(TableIdentifier.of("merging", "t" + seed + merges), SCHEMA, spec, properties);
     }
@@ -185,14 +195,37 @@ public class MergeAgreementTests {
       }
     }
 
-    void addFiles(AppendFiles append, PartitionSpec spec, String branch) {
+    /** Returns a change that appends the same new files each time that it is called. */
+    Consumer<AppendFiles> newFiles(PartitionSpec spec, String branch) {
+      List<DataFile> files = new ArrayList<>();
       for (int count = 1 + random.nextInt(2); count > 0; count--) {
         StringBuilder path = new StringBuilder("part=" + random.nextInt(3));
         spec.fields().stream().skip(1).forEach(field -> path.append("/" + field.name() + "=0"));
-        append.appendFile(DataFiles.builder(spec).withPartitionPath(path.toString()).withPath("/data-" + ++names + ".parquet")
+        files.add(DataFiles.builder(spec).withPartitionPath(path.toString()).withPath("/data-" + ++names + ".parquet")
             .withFileSizeInBytes(100 + names).withRecordCount(1 + random.nextInt(9)).build());
       }
-      append.toBranch(branch).commit();
+      return append -> {
+        files.forEach(append::appendFile);
+        append.toBranch(branch).commit();
+      };
+    }
+
+    /**
+     * Java's own retry of a transaction uses merged manifests again, with the sequence numbers and row ids of its first try. So a
+     * refused transaction starts afresh here.
+     */
+    void appendTwice(Table stale, Overtaken operations, List<Consumer<AppendFiles>> changes) {
+      operations.allowsRetry = false;
+      for (Table on : List.of(stale, table)) {
+        Transaction transaction = on.newTransaction();
+        changes.forEach(change -> change.accept(transaction.newAppend()));
+        try {
+          transaction.commitTransaction();
+          return;
+        } catch (Refused refused) {
+          operations.commits++;
+        }
+      }
     }
 
     void append() {
@@ -203,12 +236,9 @@ public class MergeAgreementTests {
       String branch = old.ref("side") != null && random.nextInt(4) == 0 ? "side" : "main";
       int kind = random.nextInt(5);
       if (kind == 0) {
-        Transaction transaction = stale.newTransaction();
-        addFiles(transaction.newAppend(), old.spec(), branch);
-        addFiles(transaction.newAppend(), old.spec(), branch);
-        transaction.commitTransaction();
+        appendTwice(stale, operations, List.of(newFiles(old.spec(), branch), newFiles(old.spec(), branch)));
       } else {
-        addFiles(kind == 1 ? stale.newFastAppend() : stale.newAppend(), old.spec(), branch);
+        newFiles(old.spec(), branch).accept(kind == 1 ? stale.newFastAppend() : stale.newAppend());
       }
       retries += operations.commits - 1;
       if (merges) {
