@@ -1,5 +1,6 @@
 """What Nunatak costs: time in front of another catalog, memory, and time to start."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -96,20 +97,11 @@ def start(_: Lab, effort: Effort) -> None:
     """Times the first and a later start of a server that has no settings but its port, and so uses SQLite."""
 
     def run_in(folder: Path) -> tuple[float, float]:
-        port = free_port()
         began = time.perf_counter()
-        command = [os.environ["NUNATAK_TEST_BINARY"], "serve", f"--listen=127.0.0.1:{port}"]
-        with subprocess.Popen(command, cwd=folder, env={}, stdout=subprocess.DEVNULL) as process:
-            try:
-                while not is_ready(port):
-                    if process.poll() is not None:
-                        raise Failed("the server did not start")
-                    time.sleep(0.001)
-                elapsed = time.perf_counter() - began
-                time.sleep(effort.seconds)
-                return elapsed * 1000, memory_mb(process.pid, "VmRSS")
-            finally:
-                process.terminate()
+        with ready_server([os.environ["NUNATAK_TEST_BINARY"]], folder) as pid:
+            elapsed = time.perf_counter() - began
+            time.sleep(effort.seconds)
+            return elapsed * 1000, memory_mb(pid, "VmRSS")
 
     folders = [new_folder() for _ in range(effort.rounds)]
     starts = {name: [run_in(folder) for folder in folders] for name in ("First", "Later")}
@@ -118,6 +110,22 @@ def start(_: Lab, effort: Effort) -> None:
         ["Start", "Ready after, ms", "Resident when idle, MB"],
         ([name, *map(statistics.median, zip(*runs, strict=True))] for name, runs in starts.items()),
     )
+
+
+@contextlib.contextmanager
+def ready_server(program: list[str], folder: Path) -> Iterator[int]:
+    """Serves from the folder with no settings but a port, and gives the id of the process once it is ready."""
+    port = free_port()
+    command = [*program, "serve", f"--listen=127.0.0.1:{port}"]
+    with subprocess.Popen(command, cwd=folder, env={}, stdout=subprocess.DEVNULL) as process:
+        try:
+            while not is_ready(port):
+                if process.poll() is not None:
+                    raise Failed("the server did not start")
+                time.sleep(0.001)
+            yield process.pid
+        finally:
+            process.terminate()
 
 
 def is_ready(port: int) -> bool:

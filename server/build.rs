@@ -1,8 +1,13 @@
-//! Packs the binary's relocations where the C library can read that form. Unpacked they take 3 MB, which every
-//! start would read and then keep resident.
+//! Lays the binary out so that a start reads little of it. What a start reads stays resident, and is
+//! most of the memory of an idle server.
 
-use std::env;
+use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs, io};
+
+/// The functions that a start runs, as `bench/start_functions.py` lists them. A name that is out of
+/// date matches nothing, so an old list costs only memory.
+const START_FUNCTIONS: &str = include_str!("start-functions.txt");
 
 const FIRST_GLIBC_THAT_CAN: (u32, u32) = (2, 36);
 
@@ -23,11 +28,51 @@ fn glibc_version() -> Option<(u32, u32)> {
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
-fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
+/// Unpacked, the relocations take 3 MB.
+fn pack_relocations() {
     let is_for_this_machine = env::var("TARGET") == env::var("HOST");
     if is_for_this_machine && glibc_version().is_some_and(|version| version >= FIRST_GLIBC_THAT_CAN)
     {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
+}
+
+/// Other linkers than the default one, such as mold and gold, cannot read the script below.
+fn is_release_with_default_linker() -> bool {
+    let variable = |name| env::var(name).unwrap_or_default();
+    variable("PROFILE") == "release"
+        && variable("TARGET").ends_with("-linux-gnu")
+        && variable("RUSTC_LINKER").is_empty()
+        && !variable("CARGO_ENCODED_RUSTFLAGS").contains("link")
+}
+
+/// Linux maps 64 KB or more around each page that is read. Spread over the whole binary, the 4 MB of
+/// code that a start runs would keep 20 MB resident.
+fn gather_start_functions() -> io::Result<()> {
+    let listed: String = START_FUNCTIONS
+        .lines()
+        .map(|name| format!(".text.{name}*\n"))
+        .collect();
+    // A start runs many small parts of the standard library, whose names begin with `_R`, of the code
+    // that the compiler has marked as cold, of SQLite and of the allocator. So those go in whole.
+    let script = format!(
+        "SECTIONS {{ .text.start : {{
+            *({listed} .text.main .text.startup* .text._R* .text.unlikely.*)
+            *libsqlite3_sys*:*(.text .text.*)
+            *mimalloc*:*(.text .text.*)
+        }} }} INSERT BEFORE .text;"
+    );
+    let path = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default()).join("start.ld");
+    fs::write(&path, script)?;
+    println!("cargo::rustc-link-arg-bins=-T{}", path.display());
+    Ok(())
+}
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    pack_relocations();
+    if is_release_with_default_linker() {
+        gather_start_functions()?;
+    }
+    Ok(())
 }

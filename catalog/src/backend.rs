@@ -132,12 +132,6 @@ pub trait Catalog: Send + Sync {
 
     async fn commit_table(&self, name: &TableName, request: &CommitTableRequest) -> Result<Loaded>;
 
-    /// Whether the commits to one table wait for each other here, so that only one at a time reaches
-    /// the catalog behind.
-    fn queues_commits(&self) -> bool {
-        false
-    }
-
     /// Waits behind the table's other changes, and then holds back later ones for as long as the turn
     /// is kept. A commit that is built meanwhile, on the table as it is then, loses to none of them.
     /// The wait has no limit, so this is for the server's own work.

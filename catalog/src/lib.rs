@@ -47,6 +47,7 @@ mod page;
 mod planning_mode;
 mod pointers;
 mod shared;
+mod slot;
 
 pub use backend::{
     Advance, Catalog, Directory, Loaded, NamespaceInfo, PropertyChanges, Purge, Snapshots,
@@ -63,11 +64,12 @@ pub use planning_mode::PlanningMode;
 pub use pointers::{
     Answer, Cacheable, Claims, Condemned, ContentHash, Document, Entry, FileNaming, Fingerprint,
     Freshness, Merge, Merger, Merging, MetadataCache, Pointer, PointerCatalog, PointerStore,
-    Rebased, Swap, SwapOutcome, TIME_FOR_A_COMMIT, TableLocks, Ticket, Turn, WaitingRoom,
-    folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name, is_metadata_file,
-    managed_folder_name, name_in_fresh_folder, registering,
+    Queues, Rebased, Referee, Swap, SwapOutcome, TIME_FOR_A_COMMIT, TableLocks, Ticket, Turn,
+    WaitingRoom, folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name,
+    is_metadata_file, managed_folder_name, name_in_fresh_folder, registering,
 };
 pub use shared::SharedByKey;
+pub use slot::Slot;
 
 /// The wall clock, in milliseconds since 1970.
 pub fn now_ms() -> i64 {

@@ -10,7 +10,9 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::custody::{Custodian, PurgeOrder};
-use nunatak_catalog::{Document, ErrorKind, Kind, Namespace, PropertyChanges, Result, TableName};
+use nunatak_catalog::{
+    Document, ErrorKind, Kind, Namespace, PropertyChanges, Referee, Result, TableName,
+};
 use nunatak_storage::{Location, Storage};
 use serde::{Deserialize, Serialize};
 
@@ -50,6 +52,12 @@ pub trait Ledger: Send + Sync {
 
     /// Whether a table of one of the server's managed catalogs has files at the location.
     async fn is_managed(&self, location: &Location) -> Result<bool>;
+
+    /// Returns what decides between the commits of this server's replicas. See
+    /// [`nunatak_catalog::PointerStore::referee`].
+    fn referee(&self) -> Option<&dyn Referee> {
+        None
+    }
 
     /// Returns the custodian that checks this catalog's deletions. See
     /// [`nunatak_catalog::PointerStore::custodian`].

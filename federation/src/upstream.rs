@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nunatak_catalog::{Catalog, Error, ErrorKind, Name, Result, SharedByKey, TableName};
-use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+use nunatak_catalog::{Catalog, Error, ErrorKind, Name, Result, Slot};
+use tokio::sync::Semaphore;
 
 use crate::supervised::Supervised;
 use crate::{Connection, Context, Settings};
@@ -19,18 +19,12 @@ pub struct Upstream {
     pub(crate) limits: Arc<Limits>,
 }
 
-/// Holds a permit from the time that one of its operations has got it.
-pub(crate) type Slot = OnceCell<OwnedSemaphorePermit>;
-
 /// How many operations may run at once on an upstream, and for how long.
 pub(crate) struct Limits {
     catalog: Name,
     connection_type: &'static str,
     /// Each running operation holds one permit.
     slots: Arc<Semaphore>,
-    /// The commits that queue for one table hold one permit between them, since only one of them runs
-    /// at a time. A hot table would otherwise take every permit.
-    of_queues: SharedByKey<TableName, Slot>,
     /// The time limit of one call, which is also the longest wait for a permit.
     timeout: Duration,
 }
@@ -47,7 +41,6 @@ impl Upstream {
                 catalog: catalog.clone(),
                 connection_type: factory.connection_type(),
                 slots,
-                of_queues: SharedByKey::default(),
                 timeout,
             }),
         })
@@ -73,30 +66,10 @@ impl Limits {
         work: impl Future<Output = Result<T>>,
         timeout_error: fn(String) -> Error,
     ) -> Result<T> {
-        self.run_in(&Slot::new(), work, timeout_error).await
-    }
-
-    /// Returns the slot that the commits to a table share.
-    pub fn slot_of_queue(&self, name: &TableName) -> Arc<Slot> {
-        self.of_queues.get(name.clone())
-    }
-
-    /// Like [`Self::run`], with the permit of `slot`.
-    pub async fn run_in<T>(
-        &self,
-        slot: &Slot,
-        work: impl Future<Output = Result<T>>,
-        timeout_error: fn(String) -> Error,
-    ) -> Result<T> {
         let limited = async {
-            let permit = slot.get_or_try_init(|| Arc::clone(&self.slots).acquire_owned());
-            let Ok(Ok(_)) = tokio::time::timeout(self.timeout, permit).await else {
-                return Err(
-                    ErrorKind::Unavailable.with("Too many requests are waiting for the upstream")
-                );
-            };
+            let slot = Slot::take(Arc::clone(&self.slots), self.timeout).await?;
             let time_limit = self.timeout * TIMEOUTS_PER_OPERATION;
-            let outcome = tokio::time::timeout(time_limit, work).await;
+            let outcome = tokio::time::timeout(time_limit, slot.run(work)).await;
             outcome.map_err(|_| {
                 timeout_error(format!(
                     "The upstream took longer than {} s",
@@ -144,7 +117,6 @@ mod tests {
             catalog: Name::new("ext").unwrap(),
             connection_type: "TEST",
             slots: Arc::new(Semaphore::new(1)),
-            of_queues: SharedByKey::default(),
             timeout: Duration::from_secs(10),
         }
     }

@@ -7,22 +7,38 @@ use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
 use nunatak_catalog::custody::{Custodian, PurgeOrder};
-use nunatak_catalog::{Error, Kind, Namespace, PropertyChanges, Result, TableName};
+use nunatak_catalog::{Error, Kind, Namespace, PropertyChanges, Referee, Result, TableName};
 use nunatak_federation::{Announcement, Change, Ledger, Remains};
 use nunatak_storage::{Location, Storage};
 use uuid::Uuid;
 
 use crate::db::Transaction;
+use crate::reservation::Reserved;
 use crate::{CatalogRecord, Purge, Purged, Securable, Store, announced, namespaces, shadows};
 
 /// The [`Ledger`] of one external catalog, for the length of one request.
 pub struct StoreLedger {
-    pub store: Store,
-    pub catalog: Arc<CatalogRecord>,
-    pub custodian: Custodian,
+    store: Store,
+    catalog: Arc<CatalogRecord>,
+    custodian: Custodian,
+    reservation: Reserved,
 }
 
 impl StoreLedger {
+    pub fn new(store: Store, catalog: Arc<CatalogRecord>, custodian: Custodian) -> Self {
+        Self {
+            store,
+            catalog,
+            custodian,
+            reservation: Reserved::default(),
+        }
+    }
+
+    fn ids_of(&self, names: &[&TableName]) -> Vec<Uuid> {
+        let id_of = |name: &&TableName| self.tabular(Kind::Table, name).id();
+        names.iter().map(id_of).collect()
+    }
+
     fn namespace(&self, name: &Namespace) -> Securable {
         Securable::external(&self.catalog, name, None)
     }
@@ -38,6 +54,23 @@ impl StoreLedger {
         let object = self.namespace(namespace);
         shadows::ensure(&mut tx, &object).await?;
         Ok((tx, object.id()))
+    }
+}
+
+#[async_trait]
+impl Referee for StoreLedger {
+    async fn reserve(&self, names: &[&TableName]) {
+        let ids = self.ids_of(names);
+        self.reservation.reserve(&self.store, &ids).await;
+    }
+
+    async fn is_reserved_for_another(&self, names: &[&TableName]) -> bool {
+        let ids = self.ids_of(names);
+        self.reservation.is_for_another(&self.store, &ids).await
+    }
+
+    fn release(&self) {
+        self.reservation.take();
     }
 }
 
@@ -120,6 +153,10 @@ impl Ledger for StoreLedger {
 
     async fn is_managed(&self, location: &Location) -> Result<bool> {
         self.store.is_claimed(location).await
+    }
+
+    fn referee(&self) -> Option<&dyn Referee> {
+        Some(self)
     }
 
     fn custodian(&self, _: &Arc<Storage>) -> Custodian {

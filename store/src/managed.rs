@@ -8,7 +8,7 @@ use nunatak_catalog::{Error, ErrorKind, Namespace, Result, TableName};
 use nunatak_storage::{Location, Storage};
 use tokio::sync::Mutex;
 
-use crate::reservation::Reservation;
+use crate::reservation::Reserved;
 use crate::{CatalogRecord, NamespaceRow, Origin, Store, TabularRow};
 
 /// The backend of a managed catalog, for the length of one request. The modules `namespaces`,
@@ -22,8 +22,8 @@ pub struct ManagedPointers {
     /// A folder below the catalog's base location whose name was generated for this request, so
     /// that no other table can be in it.
     pub(crate) generated_folder: Mutex<Option<Location>>,
-    /// The reservation is held from a lost race until the end of the next swap.
-    pub(crate) reservation: Mutex<Option<Reservation>>,
+    /// The reservation is held until the end of the next swap, or of the commit.
+    pub(crate) reservation: Reserved,
 }
 
 /// How the tables that this backend adds come to the catalog.
@@ -50,7 +50,7 @@ impl ManagedPointers {
             pins,
             arrival,
             generated_folder: Mutex::default(),
-            reservation: Mutex::default(),
+            reservation: Reserved::default(),
         }
     }
 

@@ -3,13 +3,16 @@
 //! A replica with a queue of commits to one table starts each as the last one ends, so it would
 //! beat another replica's retries every time. The loser therefore takes an advisory lock on the
 //! table. While it holds the lock, other swaps report a conflict and queue for the lock too.
+//! An external catalog's swap knows nothing of the lock, so its commits look for it beforehand.
+//!
 //! Correctness does not depend on this, because the swap still compares pointers.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 use crate::Store;
@@ -19,6 +22,9 @@ use crate::db::{Transaction, params};
 /// its swap, so they must not take the whole pool.
 const MAX_RESERVATIONS: usize = 4;
 const WAIT_FOR_PERMIT: Duration = Duration::from_secs(1);
+/// This covers the turn of a job that has to make its snapshot again.
+const LONGEST_HOLD: Duration = Duration::from_secs(22);
+const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
 
 /// Limits a reservation's time. A replica that stalls loses its reservation, and a replica that
 /// waits too long for one goes on without it.
@@ -36,8 +42,57 @@ impl Default for Limit {
 
 /// The advisory locks on the tables of one commit. Dropping the reservation releases them.
 pub(crate) struct Reservation {
-    _locks: Transaction,
-    _permit: OwnedSemaphorePermit,
+    _holder: AbortOnDropHandle<()>,
+}
+
+/// The reservation of one request, if it has one.
+#[derive(Default)]
+pub(crate) struct Reserved(Mutex<Option<Reservation>>);
+
+impl Reserved {
+    fn held(&self) -> MutexGuard<'_, Option<Reservation>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn reserve(&self, store: &Store, tabulars: &[Uuid]) {
+        if self.held().is_none() {
+            let reservation = store.reserve(tabulars).await;
+            *self.held() = reservation;
+        }
+    }
+
+    pub fn take(&self) -> Option<Reservation> {
+        self.held().take()
+    }
+
+    pub async fn is_for_another(&self, store: &Store, tabulars: &[Uuid]) -> bool {
+        if self.held().is_some() || !store.db().has_replicas() {
+            return false;
+        }
+        for tabular in tabulars {
+            // The lock ends with the statement.
+            let sql = "SELECT 1 WHERE NOT pg_try_advisory_xact_lock_shared($1)";
+            let taken = store
+                .db()
+                .fetch_optional(sql, params![lock_key(*tabular)])
+                .await;
+            if matches!(taken, Ok(Some(_))) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// Keeps the locks' transaction from counting as idle, until the reservation has lasted too long.
+async fn hold(mut locks: Transaction, _permit: OwnedSemaphorePermit) {
+    let end = Instant::now() + LONGEST_HOLD;
+    while Instant::now() < end {
+        tokio::time::sleep(SIGN_OF_LIFE_EVERY).await;
+        if locks.execute("SELECT 1", params![]).await.is_err() {
+            return;
+        }
+    }
 }
 
 /// Returns the key of a table's or view's advisory lock, which is the random half of its id.
@@ -48,7 +103,7 @@ pub(crate) fn lock_key(tabular: Uuid) -> i64 {
 impl Store {
     /// Reserves the next swap of these tables. Returns `None` if that is not possible, in which
     /// case the commit just races again on equal terms.
-    pub(crate) async fn reserve(&self, tabulars: &[Uuid]) -> Option<Reservation> {
+    async fn reserve(&self, tabulars: &[Uuid]) -> Option<Reservation> {
         if tabulars.is_empty() || !self.db().has_replicas() {
             return None;
         }
@@ -69,8 +124,7 @@ impl Store {
                 .ok()?;
         }
         Some(Reservation {
-            _locks: locks,
-            _permit: permit,
+            _holder: AbortOnDropHandle::new(tokio::spawn(hold(locks, permit))),
         })
     }
 }

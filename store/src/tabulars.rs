@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::custody::{Custodian, Inquiry, PurgeOrder};
 use nunatak_catalog::{
-    Condemned, Document, Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Result, Swap,
-    SwapOutcome, TableName, Ticket,
+    Condemned, Document, Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Referee,
+    Result, Swap, SwapOutcome, TableName, Ticket,
 };
 use nunatak_storage::{Location, Storage};
 use uuid::Uuid;
@@ -105,12 +105,8 @@ impl PointerStore for ManagedPointers {
         Ok(false)
     }
 
-    async fn reserve(&self, names: &[&TableName]) {
-        let ids: Vec<Uuid> = names
-            .iter()
-            .filter_map(|name| Some(self.pins.tabular(name).ok()??.id))
-            .collect();
-        *self.reservation.lock().await = self.store.reserve(&ids).await;
+    fn referee(&self) -> Option<&dyn Referee> {
+        Some(self)
     }
 
     async fn check_not_repeated(&self) -> Result<()> {
@@ -118,7 +114,7 @@ impl PointerStore for ManagedPointers {
     }
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
-        let reservation = self.reservation.lock().await.take();
+        let reservation = self.reservation.take();
         let tx = self.store.begin().await?;
         self.swap_in(tx, swaps, reservation).await
     }
@@ -136,7 +132,7 @@ impl PointerStore for ManagedPointers {
     }
 
     async fn swap_for(&self, tickets: &[&Ticket], swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
-        let reservation = self.reservation.lock().await.take();
+        let reservation = self.reservation.take();
         match self.store.begin_shared(&handles_in(tickets)?).await? {
             Some(tx) => self.swap_in(tx, swaps, reservation).await,
             // The next attempt finds out whose key has been taken, and goes without that member.
@@ -167,6 +163,21 @@ impl PointerStore for ManagedPointers {
     /// restore it.
     async fn release(&self, name: &TableName, expected: &Pointer) -> Result<SwapOutcome> {
         self.remove_row(name, expected, None, Duration::ZERO).await
+    }
+}
+
+#[async_trait]
+impl Referee for ManagedPointers {
+    async fn reserve(&self, names: &[&TableName]) {
+        let ids: Vec<Uuid> = names
+            .iter()
+            .filter_map(|name| Some(self.pins.tabular(name).ok()??.id))
+            .collect();
+        self.reservation.reserve(&self.store, &ids).await;
+    }
+
+    fn release(&self) {
+        self.reservation.take();
     }
 }
 

@@ -201,6 +201,31 @@ def test_in_doubt_the_answer_is_a_conflict_that_says_why(sqlite_server, table, d
     assert files_of(table) == before
 
 
+def test_a_rollback_to_the_parent_is_seen_without_sequence_numbers(sqlite_server):
+    table = new_table(sqlite_server, properties=NO_RETRIES | {MERGE: "true", "format-version": "1"})
+    table.append(rows(0))
+    before = prepared(table, lambda transaction: transaction.append(rows(8)))
+    table.append(rows(1))
+    roll_back(table, 1)
+    after = prepared(table, lambda transaction: transaction.append(rows(9)))
+    table.append(rows(2))
+    assert "rolled back meanwhile" in refusal_of(sqlite_server, before)
+    ok(sqlite_server.api("default")("POST", PATH, after))
+    assert ids_in(table) == [0, 2, 9]
+
+
+@pytest.mark.parametrize("is_its_own", [True, False])
+def test_an_append_may_bring_the_statistics_of_its_own_snapshot(sqlite_server, table, is_its_own):
+    body = prepared(table, lambda transaction: transaction.append(rows(2)))
+    id = body["updates"][0]["snapshot"]["snapshot-id" if is_its_own else "parent-snapshot-id"]
+    file = {"snapshot-id": id, "statistics-path": "ndv.stats", "blob-metadata": []}
+    file |= {"file-size-in-bytes": 9, "file-footer-size-in-bytes": 8}
+    body["updates"].append({"action": "set-statistics", "statistics": file})
+    table.append(rows(1))
+    assert sqlite_server.api("default")("POST", PATH, body).status_code == (200 if is_its_own else 409)
+    assert [each.snapshot_id for each in table.refresh().metadata.statistics] == ([id] if is_its_own else [])
+
+
 def test_an_append_to_an_empty_table_is_not_put_on_what_an_expiry_has_left(sqlite_server):
     table = new_table(sqlite_server, properties=NO_RETRIES | {MERGE: "true"})
     first, second = (prepared(table, lambda change, id=id: change.append(rows(id))) for id in (1, 2))

@@ -112,7 +112,8 @@ def test_no_request_reads_through_the_rows_of_other_tables(tmp_path):
 
 
 @pytest.mark.postgres
-def test_a_busy_replica_does_not_starve_the_commits_of_another(tmp_path):
+@pytest.mark.parametrize("connection", [None, {"connectionType": "HADOOP"}], ids=["managed", "external"])
+def test_a_busy_replica_does_not_starve_the_commits_of_another(tmp_path, connection):
     database = new_postgres_database()
     writers = 32
     commits = 15
@@ -122,7 +123,9 @@ def test_a_busy_replica_does_not_starve_the_commits_of_another(tmp_path):
         Server(tmp_path / "second", allow_paths=first.warehouse, database_url=database, **SHARED) as second,
         ThreadPoolExecutor(writers) as pool,
     ):
-        first.create_catalog("lake", first.warehouse.as_uri())
+        first.warehouse.mkdir(parents=True, exist_ok=True)
+        base = first.warehouse.as_uri()
+        first.create_catalog("lake", base, connection and connection | {"warehouse": base})
         first.create_tables("lake", t=None)
         apis = [first.api("lake"), second.api("lake")]
 

@@ -83,8 +83,21 @@ impl PointerCatalog {
         loaded.ok_or_else(|| ErrorKind::Internal.with("The commit returned no metadata"))
     }
 
-    /// The loop itself. `turn` has to be that of all the tables.
+    /// `turn` has to be that of all the tables.
     async fn commit_in(&self, turn: &Turn, changes: &Changes<'_>) -> Result<Vec<Loaded>> {
+        let plans = self.attempt_until_decided(turn, changes).await;
+        if let Some(referee) = self.pointers.referee() {
+            referee.release();
+        }
+        Ok(self.finish(plans?).await)
+    }
+
+    /// The loop itself. It returns the plans that have been carried out.
+    async fn attempt_until_decided<'a>(
+        &self,
+        turn: &Turn,
+        changes: &Changes<'a>,
+    ) -> Result<Vec<Plan<'a>>> {
         let names: Vec<&TableName> = changes.iter().map(|(name, _)| *name).collect();
         let mut freshness = turn.freshness();
         // Replicas that are all busy with one table would otherwise each waste a first attempt.
@@ -98,7 +111,7 @@ impl PointerCatalog {
             match self.plan_all(changes, &entries).await {
                 Ok(plans) => {
                     if self.write_and_swap(&plans).await? == Attempt::Committed {
-                        return Ok(self.finish(plans).await);
+                        return Ok(plans);
                     }
                     // The plans hold whole metadata files, so they are freed before the wait.
                     drop(plans);
@@ -181,6 +194,12 @@ impl PointerCatalog {
         if plans.len() <= 1 && plans.iter().all(Plan::changes_nothing) {
             return Ok(Attempt::Committed);
         }
+        if let Some(referee) = self.pointers.referee() {
+            let names: Vec<_> = plans.iter().map(|plan| plan.name).collect();
+            if referee.is_reserved_for_another(&names).await {
+                return Ok(Attempt::LostRace);
+            }
+        }
         let drafts: Vec<_> = plans.iter().filter_map(|plan| plan.draft.clone()).collect();
         // A recovery may adopt a metadata file as soon as it exists, so all that it names comes first.
         if let Err(error) = self.write_merged_files(plans).await {
@@ -191,9 +210,9 @@ impl PointerCatalog {
         if let Err(error) = self.write_files(plans).await {
             // A write that timed out may have happened all the same, so its file is deleted too.
             // If storage is still down, a background task marks the files once it is back.
-            match self.storage.discard(&drafts).await {
-                Ok(()) => self.discard_merged_files(plans).await,
-                Err(_) => withdraw_later(Arc::clone(&self.storage), drafts),
+            // It may even land after that, so the files that it names have to stay.
+            if self.storage.discard(&drafts).await.is_err() {
+                withdraw_later(Arc::clone(&self.storage), drafts);
             }
             return Err(error);
         }
@@ -315,8 +334,8 @@ impl PointerCatalog {
     }
 
     /// Looks for proof that a swap took effect: the table's pointer names the new file, or a later
-    /// version lists it in its metadata log or has one of its merged snapshots. Finding no proof does not show that the swap failed,
-    /// because it may still be on its way.
+    /// version lists it in its metadata log or has one of its merged snapshots. Finding no proof does
+    /// not show that the swap failed, because it may still be on its way.
     async fn has_landed(&self, plans: &[Plan<'_>]) -> Result<bool> {
         // A swap is atomic, so it is enough to look at one of the tables that it changes.
         let Some(plan) = plans.iter().find(|plan| !plan.changes_nothing()) else {

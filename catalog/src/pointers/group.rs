@@ -17,7 +17,7 @@ use super::member::{Effect, Group, Member, Outcome};
 use super::plan::Change;
 use super::queue::{Queue, Seat};
 use super::{PointerCatalog, Turn};
-use crate::{Error, ErrorKind, Loaded, Result, TableName};
+use crate::{Error, ErrorKind, Loaded, Result, TableName, slot};
 
 impl PointerCatalog {
     /// Commits to one table, in a group if others are doing so too.
@@ -51,7 +51,8 @@ impl PointerCatalog {
         request: &CommitTableRequest,
     ) -> Result<Option<Loaded>> {
         let ticket = self.pointers.ticket(name);
-        let Some(member) = ticket.and_then(|ticket| Member::new(request, ticket)) else {
+        let Some(member) = ticket.and_then(|ticket| Member::new(request, ticket, &self.locks))
+        else {
             return Ok(None);
         };
         let member = Arc::new(member);
@@ -59,7 +60,10 @@ impl PointerCatalog {
         place.wait_for(self.read_ahead(queue, request)).await?;
         loop {
             let outcome = match queue.board(&member, &place).await? {
-                Seat::Leader(turn) => self.lead(&turn, queue, name, Arc::clone(&member)).await,
+                Seat::Leader(turn) => {
+                    slot::reoccupy().await?;
+                    self.lead(&turn, queue, name, Arc::clone(&member)).await
+                }
                 Seat::Taken(outcome) => outcome.await.map_err(|_| {
                     Error::unknown_outcome("the request that was making it has been stopped")
                 })?,
@@ -138,5 +142,7 @@ fn outcomes_of(group: &Group, result: &Result<Loaded>) -> Vec<Outcome> {
             (Ok(_), result) => Outcome::Decided(result.clone()),
         }
     };
-    verdicts.into_iter().map(outcome_of).collect()
+    let mut outcomes: Vec<_> = verdicts.into_iter().map(outcome_of).collect();
+    outcomes.resize_with(group.members.len(), || Outcome::Again);
+    outcomes
 }

@@ -7,7 +7,7 @@ use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_metadata::properties::LOCATION_KEYS;
 use nunatak_metadata::table::TableUpdate;
 
-use super::Ticket;
+use super::{TableLocks, Ticket};
 use crate::memory::{JsonShape, Reservation, working};
 use crate::{Loaded, Result};
 
@@ -18,6 +18,8 @@ const MAX_REQUEST_BYTES: usize = 256 << 10;
 pub(super) struct Member {
     pub request: CommitTableRequest,
     pub ticket: Ticket,
+    /// Stands for the version of the catalog's settings that the commit was admitted under.
+    catalog: Arc<TableLocks>,
     _memory: Reservation,
 }
 
@@ -31,15 +33,15 @@ pub(super) enum Effect {
 /// Commits to one table that are applied in turn, and share one file and one swap.
 pub(super) struct Group {
     pub members: Vec<Arc<Member>>,
-    /// What the latest attempt has made of each member. It is empty if that has not got so far.
+    /// What the latest attempt has made of the members, as far as it has got.
     verdicts: Mutex<Vec<Result<Effect>>>,
 }
 
 /// What a group tells each member at its end.
 pub(super) enum Outcome {
     Decided(Result<Loaded>),
-    /// It was judged by changes that may not have been made. It has changed nothing itself, and
-    /// should join another group.
+    /// The group has not got to it, or has judged it by changes that may not have been made. It has
+    /// changed nothing, and should join another group.
     Again,
     /// The group has failed, perhaps through one of its members. Each should try by itself.
     Alone,
@@ -58,7 +60,11 @@ fn moves_files(update: &TableUpdate) -> bool {
 
 impl Member {
     /// Copies a commit. Returns `None` if it has to have a turn of its own.
-    pub fn new(request: &CommitTableRequest, ticket: Ticket) -> Option<Self> {
+    pub fn new(
+        request: &CommitTableRequest,
+        ticket: Ticket,
+        catalog: &Arc<TableLocks>,
+    ) -> Option<Self> {
         let json = &request.verbatim.0;
         if request.creates()
             || json.len() > MAX_REQUEST_BYTES
@@ -70,13 +76,15 @@ impl Member {
         Some(Self {
             request: request.clone(),
             ticket,
+            catalog: Arc::clone(catalog),
             _memory: memory,
         })
     }
 
-    /// Whether both were authorized for the same table. Their names alone do not tell.
+    /// Whether both were authorized for the same table, under the same settings. Their names alone
+    /// do not tell.
     pub fn goes_with(&self, other: &Self) -> bool {
-        self.ticket.table() == other.ticket.table()
+        self.ticket.table() == other.ticket.table() && Arc::ptr_eq(&self.catalog, &other.catalog)
     }
 }
 

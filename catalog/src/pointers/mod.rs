@@ -18,6 +18,7 @@
 //! | `withdraw.rs` | Taking back the files of a refused commit |
 //! | `register.rs` | What a registration records in storage |
 //! | `queue/` | Making the changes within one process take turns |
+//! | `referee.rs` | Keeping one replica from starving another |
 //! | `group.rs`, `member.rs` | Letting the commits that wait for one table share a turn |
 //! | `merge.rs` | What it takes to put an append on a branch that has moved on |
 //! | `cache/` | Metadata in memory |
@@ -37,6 +38,7 @@ mod naming;
 mod operations;
 mod plan;
 mod queue;
+mod referee;
 mod register;
 mod store;
 mod withdraw;
@@ -53,7 +55,8 @@ pub use naming::{
 };
 pub(crate) use naming::{is_unique_file, version_of};
 use nunatak_storage::{Draft, Location, Storage};
-pub use queue::{TableLocks, Turn, WaitingRoom};
+pub use queue::{Queues, TableLocks, Turn, WaitingRoom};
+pub use referee::Referee;
 pub use register::registering;
 pub use store::{
     Claims, Condemned, ContentHash, Entry, FileNaming, Fingerprint, Freshness, Pointer,

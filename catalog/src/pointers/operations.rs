@@ -114,10 +114,6 @@ impl Catalog for PointerCatalog {
         self.commit_with_others(name, request).await
     }
 
-    fn queues_commits(&self) -> bool {
-        true
-    }
-
     async fn take_turn(&self, name: &TableName) -> Result<Turn> {
         let mut turn = self.locks.queue(name).next_turn().await;
         self.pointers.reserve(&[name]).await;

@@ -11,7 +11,7 @@ use nunatak_storage::{Location, Storage};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Document;
+use super::{Document, Referee};
 use crate::backend::cannot_tell_folders;
 use crate::custody::{Custodian, Inquiry, PurgeOrder};
 use crate::{
@@ -91,9 +91,19 @@ pub trait PointerStore: Directory {
         Custodian::without_neighbours(storage)
     }
 
-    /// Called after a lost race, before the next attempt. A store that is able to may make other
-    /// writers wait for that attempt, so that they cannot starve it.
-    async fn reserve(&self, _names: &[&TableName]) {}
+    /// Returns what decides between this request and those of other replicas, if anything does.
+    fn referee(&self) -> Option<&dyn Referee> {
+        None
+    }
+
+    /// Called before an attempt that is likely to meet a rival, as after a lost race. A store that is
+    /// able to may make other writers wait for that attempt, so that they cannot starve it. The
+    /// attempt may end without a swap.
+    async fn reserve(&self, names: &[&TableName]) {
+        if let Some(referee) = self.referee() {
+            referee.reserve(names).await;
+        }
+    }
 
     /// Fails if another attempt at the same request, under the same idempotency key, has already
     /// been decided. It is called after the pointers have been read and before anything is written.

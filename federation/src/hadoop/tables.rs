@@ -11,7 +11,7 @@ use nunatak_catalog::custody::{
 };
 use nunatak_catalog::{
     Condemned, Document, Entry, Error, ErrorKind, FileNaming, Freshness, Kind, Operation, Pointer,
-    PointerStore, Result, Swap, SwapOutcome, TableName, Ticket, is_metadata_file,
+    PointerStore, Referee, Result, Swap, SwapOutcome, TableName, Ticket, is_metadata_file,
 };
 use nunatak_metadata::properties::METADATA_PATH;
 use nunatak_storage::{Location, Storage};
@@ -272,6 +272,10 @@ impl PointerStore for Hadoop {
             }
         }
         Ok(false)
+    }
+
+    fn referee(&self) -> Option<&dyn Referee> {
+        self.context.ledger.referee()
     }
 
     fn ticket(&self, _: &TableName) -> Option<Ticket> {

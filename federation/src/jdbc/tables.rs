@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use nunatak_catalog::custody::{Custodian, Inquiry};
 use nunatak_catalog::{
     Condemned, Entry, Error, Fingerprint, Freshness, Kind, Namespace, Operation, Pointer,
-    PointerStore, Result, Swap, SwapOutcome, TableName, Ticket,
+    PointerStore, Referee, Result, Swap, SwapOutcome, TableName, Ticket,
 };
 use nunatak_storage::{Location, Storage};
 
@@ -186,6 +186,10 @@ impl PointerStore for Jdbc {
             .await?
             .overlap(&self.context, folders, inquiry)
             .await
+    }
+
+    fn referee(&self) -> Option<&dyn Referee> {
+        self.context.ledger.referee()
     }
 
     fn ticket(&self, _: &TableName) -> Option<Ticket> {

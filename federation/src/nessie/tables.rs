@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use nunatak_catalog::custody::{Custodian, Inquiry};
 use nunatak_catalog::{
     Condemned, Document, Entry, ErrorKind, Fingerprint, Freshness, LOCATION, Namespace, Operation,
-    Pointer, PointerStore, Result, Swap, SwapOutcome, TableName, Ticket,
+    Pointer, PointerStore, Referee, Result, Swap, SwapOutcome, TableName, Ticket,
 };
 use nunatak_storage::{Location, Storage};
 use serde_json::json;
@@ -126,6 +126,10 @@ impl PointerStore for Nessie {
             .await?
             .overlap(&self.context, folders, inquiry)
             .await
+    }
+
+    fn referee(&self) -> Option<&dyn Referee> {
+        self.context.ledger.referee()
     }
 
     fn ticket(&self, _: &TableName) -> Option<Ticket> {

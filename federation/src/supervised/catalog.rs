@@ -101,17 +101,12 @@ impl Catalog for Supervised {
         } else {
             Change::Content
         };
-        self.change_in(
-            self.slot_for_commit(name),
+        self.change(
             Operation::Commit(Kind::Table),
             change,
             self.backend.commit_table(name, request),
         )
         .await
-    }
-
-    fn queues_commits(&self) -> bool {
-        self.backend.queues_commits()
     }
 
     async fn take_turn(&self, name: &TableName) -> Result<Turn> {
@@ -124,8 +119,7 @@ impl Catalog for Supervised {
         name: &TableName,
         request: &CommitTableRequest,
     ) -> Result<Loaded> {
-        self.change_in(
-            self.slot_for_commit(name),
+        self.change(
             Operation::Commit(Kind::Table),
             Change::Content,
             self.backend.commit_in_turn(turn, name, request),

@@ -11,10 +11,10 @@ mod directory;
 use std::sync::Arc;
 
 use nunatak_catalog::{
-    Catalog, Error, ErrorKind, GenericTables, Kind, Operation, Result, TableName, generic_lacks,
+    Catalog, Error, ErrorKind, GenericTables, Kind, Operation, Result, generic_lacks,
 };
 
-use crate::upstream::{Limits, Slot};
+use crate::upstream::Limits;
 use crate::{Change, Ledger};
 
 /// A backend for one request, with the limits, refusals and records around it.
@@ -76,31 +76,11 @@ impl Supervised {
         change: Change<'_>,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.change_in(Arc::default(), operation, change, work)
-            .await
-    }
-
-    /// Returns the slot for a commit to a table.
-    fn slot_for_commit(&self, name: &TableName) -> Arc<Slot> {
-        if self.backend.queues_commits() {
-            self.limits.slot_of_queue(name)
-        } else {
-            Arc::default()
-        }
-    }
-
-    async fn change_in<T>(
-        &self,
-        slot: Arc<Slot>,
-        operation: Operation,
-        change: Change<'_>,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
         let announcement = self.ledger.announce().await?;
-        let work = self.if_supported(operation, work);
-        let outcome = self.limits.run_in(&slot, work, Error::unknown_outcome);
-        let outcome = outcome.await;
-        drop(slot);
+        let outcome = self
+            .limits
+            .run(self.if_supported(operation, work), Error::unknown_outcome)
+            .await;
         let change = match &outcome {
             Ok(_) => change,
             Err(error) if error.kind == ErrorKind::CommitStateUnknown => match operation {

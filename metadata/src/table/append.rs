@@ -29,6 +29,8 @@ pub struct Append<'a> {
     /// Each is the parent of the next. There is at least one.
     snapshots: Vec<&'a Snapshot>,
     first: &'a Snapshot,
+    /// The updates that give those snapshots their statistics, as Trino's inserts have.
+    statistics: Vec<&'a TableUpdate>,
     requirements: &'a [TableRequirement],
 }
 
@@ -52,13 +54,14 @@ impl<'a> Append<'a> {
     /// Returns `None` for any other commit. That includes one with no requirement on the branch,
     /// which is how a table is replaced.
     pub fn of(requirements: &'a [TableRequirement], updates: &'a [TableUpdate]) -> Option<Self> {
-        let TableUpdate::SetSnapshotRef {
-            ref_name: branch,
-            reference,
-        } = updates.last()?
-        else {
-            return None;
-        };
+        let (branch, reference) = updates.iter().rev().find_map(|update| match update {
+            TableUpdate::SetSnapshotRef {
+                ref_name,
+                reference,
+            } => Some((ref_name, reference)),
+            _ => None,
+        })?;
+        let mut statistics = Vec::new();
         let mut snapshots: Vec<&Snapshot> = Vec::new();
         for update in updates {
             let last_id = snapshots.last().map(|last| last.snapshot_id);
@@ -75,14 +78,23 @@ impl<'a> Append<'a> {
                 } if ref_name == branch
                     && reference.ref_type == RefType::Branch
                     && Some(reference.snapshot_id) == last_id => {}
+                TableUpdate::SetStatistics { statistics: file }
+                    if Some(file.snapshot_id) == last_id =>
+                {
+                    statistics.push(update);
+                }
                 _ => return None,
             }
+        }
+        if snapshots.last()?.snapshot_id != reference.snapshot_id {
+            return None;
         }
         let append = Self {
             branch,
             reference,
             first: snapshots.first()?,
             snapshots,
+            statistics,
             requirements,
         };
         let is_guarded = requirements.iter().any(|each| append.is_its_guard(each));
@@ -193,25 +205,23 @@ impl<'a> Append<'a> {
             && count("total-data-files") == count("added-data-files")
     }
 
-    /// Fails if `main` has had a snapshot since the client loaded it, and has lost it again. Format
-    /// version 1 has no sequence numbers to tell that by.
+    /// Fails if `main` has had a snapshot since the client loaded it, and has lost it again. No other
+    /// branch has a log to tell that by.
     fn check_not_rolled_back(&self, table: &TableMetadata, missed: &HashSet<i64>) -> Result<()> {
-        let Some(since @ 1..) = self.first.sequence_number else {
-            return Ok(());
+        let was_rolled_back = match self.first.sequence_number {
+            _ if self.branch != MAIN_BRANCH => false,
+            Some(number @ 1..) => has_lost_a_snapshot(table, number, missed),
+            _ => self.has_returned_to_parent(table),
         };
-        let elsewhere: HashSet<i64> = table
-            .snapshots
-            .iter()
-            .filter(|stored| stored.sequence_number >= since && !missed.contains(&stored.id))
-            .map(|stored| stored.id)
-            .collect();
-        let mut log = table.snapshot_log.iter();
-        doubt_if(
-            self.branch == MAIN_BRANCH
-                && !elsewhere.is_empty()
-                && log.any(|entry| elsewhere.contains(&entry.snapshot_id)),
-            "the branch has been rolled back meanwhile",
-        )
+        doubt_if(was_rolled_back, "the branch has been rolled back meanwhile")
+    }
+
+    /// Without sequence numbers, only the times show what has happened since the client's load.
+    fn has_returned_to_parent(&self, table: &TableMetadata) -> bool {
+        let log = table.snapshot_log.iter();
+        let visits = log.filter(|entry| Some(entry.snapshot_id) == self.first.parent_snapshot_id);
+        let mut returns = visits.skip(1);
+        returns.any(|entry| entry.timestamp_ms >= self.first.timestamp_ms)
     }
 
     /// Returns the updates that add `snapshots`, which are this append's on a new parent. The branch
@@ -229,8 +239,23 @@ impl<'a> Append<'a> {
             ref_name: self.branch.to_owned(),
             reference: moved.unwrap_or_else(|| self.reference.clone()),
         };
-        snapshots.into_iter().map(add).chain([set_branch]).collect()
+        let updates = snapshots.into_iter().map(add).chain([set_branch]);
+        updates
+            .chain(self.statistics.iter().copied().cloned())
+            .collect()
     }
+}
+
+/// Whether `main` has had a snapshot from the sequence number `since` on, apart from those it `has`.
+fn has_lost_a_snapshot(table: &TableMetadata, since: i64, has: &HashSet<i64>) -> bool {
+    let elsewhere: HashSet<i64> = table
+        .snapshots
+        .iter()
+        .filter(|stored| stored.sequence_number >= since && !has.contains(&stored.id))
+        .map(|stored| stored.id)
+        .collect();
+    let mut log = table.snapshot_log.iter();
+    !elsewhere.is_empty() && log.any(|entry| elsewhere.contains(&entry.snapshot_id))
 }
 
 fn check_snapshot(snapshot: &Snapshot, table: &TableMetadata) -> Result<()> {

@@ -221,6 +221,22 @@ fn a_commit_that_was_authorized_for_a_dropped_table_does_not_reach_its_successor
 }
 
 #[test]
+fn commits_under_different_settings_take_turns_and_share_no_file() {
+    let lake = Lake::with(&[]);
+    let first = lake.hold_the_turn();
+    let old = lake.line_up(setting("old"), None);
+    lake.client.hold_drops_for("1h");
+    let new = ["a", "b"].map(|key| lake.line_up(setting(key), None));
+    lake.s3.heal();
+    for reply in new.into_iter().chain([first, old]) {
+        reply.join().unwrap().ok();
+    }
+    assert_eq!(lake.keys(), ["first", "old", "a", "b"]);
+    assert_eq!(lake.metadata_files(), 4);
+    assert_eq!(lake.server.metric("nunatak_commit_conflicts_total"), 0);
+}
+
+#[test]
 fn a_full_queue_turns_commits_away_and_leaves_room_for_other_tables() {
     let lake = Lake::with(&[("NUNATAK_MAX_REQUESTS", "16")]);
     lake.client.create_table("calm", json!({}));

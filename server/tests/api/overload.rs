@@ -64,13 +64,18 @@ fn slow_and_idle_clients_make_way_for_others() {
 fn changes_beyond_the_limit_are_turned_away_while_reads_go_on() {
     let server = Site::new().serve(&[("NUNATAK_MAX_REQUESTS", "3")]);
     server.create_table("t", json!({}));
+    // Each writer has a table of its own, because one table's queue is full before the server is.
+    let tables: Vec<_> = (0..10).map(|index| format!("t{index}")).collect();
+    for table in &tables {
+        server.create_table(table, json!({}));
+    }
     std::thread::scope(|scope| {
         let server = &server;
         let blockage = server.site.block_changes();
-        let write = |key: usize| {
-            scope.spawn(move || server.commit("t", set_property(&key.to_string(), "v")))
-        };
-        let writers: Vec<_> = (0..10).map(write).collect();
+        let writers: Vec<_> = tables
+            .iter()
+            .map(|table| scope.spawn(move || server.commit(table, set_property("key", "v"))))
+            .collect();
         eventually("all but three are answered", || {
             writers.iter().filter(|writer| writer.is_finished()).count() == 7
         });
@@ -82,16 +87,13 @@ fn changes_beyond_the_limit_are_turned_away_while_reads_go_on() {
             .into_iter()
             .map(|writer| writer.join().unwrap())
             .collect();
-        let properties = &server.load("t")["metadata"]["properties"];
         assert_eq!(
             replies.iter().filter(|reply| reply.status == 200).count(),
             3
         );
-        for (key, reply) in replies.into_iter().enumerate() {
-            assert_eq!(
-                properties.get(key.to_string()).is_some(),
-                reply.status == 200
-            );
+        for (table, reply) in tables.iter().zip(replies) {
+            let properties = &server.load(table)["metadata"]["properties"];
+            assert_eq!(properties.get("key").is_some(), reply.status == 200);
             if reply.status != 200 {
                 assert_eq!(reply.header("retry-after"), "1");
                 reply.refused(503, "NUNATAK_MAX_REQUESTS");

@@ -42,8 +42,8 @@ use nunatak_api_spec::management::{CheckReport, StorageConfigInfo, StorageKeys};
 use nunatak_catalog::ContentHash;
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
-    Catalog, ErrorKind, Merging, MetadataCache, Name, PointerCatalog, Result, TableLocks,
-    WaitingRoom,
+    Catalog, ErrorKind, Merging, MetadataCache, Name, PointerCatalog, Queues, Result, SharedByKey,
+    TableLocks, WaitingRoom,
 };
 use nunatak_federation::{Context, Settings, Upstream};
 use nunatak_manifests::AppendMerger;
@@ -75,6 +75,8 @@ pub struct Backends {
     cache: Arc<MetadataCache>,
     store: Store,
     waiting_room: Arc<WaitingRoom>,
+    /// The queues of each catalog's commits, by its id.
+    queues: SharedByKey<Uuid, Queues>,
     /// The open catalogs, by id, version and time of the last change.
     open: Cache<(Uuid, i64, i64), Arc<OpenCatalog>>,
     /// An index into `open`, by the id and version that a request's lookup returns. It spares each
@@ -115,6 +117,7 @@ impl Backends {
             cache,
             store,
             waiting_room: Arc::new(waiting_room),
+            queues: SharedByKey::default(),
             open: Cache::new(CACHED_CATALOGS),
             by_lookup: Cache::new(CACHED_CATALOGS),
             of_requests: None,
@@ -134,6 +137,7 @@ impl Backends {
             cache: Arc::clone(&self.cache),
             store: self.store.for_background().patient(),
             waiting_room: Arc::clone(&self.waiting_room),
+            queues: SharedByKey::default(),
             open: Cache::new(CACHED_CATALOGS),
             by_lookup: Cache::new(CACHED_CATALOGS),
             of_requests: Some(Arc::clone(self)),
@@ -261,7 +265,11 @@ impl Backends {
         let merger = AppendMerger::new(Arc::clone(&self.cache), table_key(record.id, &[&version]));
         let setting = record.definition.properties.get(MERGE_APPENDS);
         let merging = Merging::new(merger, setting.is_some_and(|setting| setting == "true"));
-        TableLocks::new(Arc::clone(&self.waiting_room), Some(merging))
+        TableLocks::new(
+            self.queues.get(record.id),
+            Arc::clone(&self.waiting_room),
+            Some(merging),
+        )
     }
 
     /// Seals every stored secret under the current key, so that the previous key can be retired.
@@ -316,11 +324,11 @@ impl OpenCatalog {
             storage: self.storage()?,
             cache: Arc::clone(&self.cache),
             locks: Arc::clone(&self.locks),
-            ledger: Arc::new(StoreLedger {
+            ledger: Arc::new(StoreLedger::new(
                 store,
-                catalog: Arc::clone(&self.record),
-                custodian: self.custodian()?,
-            }),
+                Arc::clone(&self.record),
+                self.custodian()?,
+            )),
             identity: (self.record.id, self.record.revision.entity_version),
             data_access,
         })

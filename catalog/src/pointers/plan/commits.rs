@@ -1,6 +1,8 @@
 //! Plans the commits to an existing table: one by itself, or those of a group in turn. An append that
 //! comes too late is merged here, if the table allows that.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::join_all;
 use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_metadata::Applied;
@@ -12,6 +14,11 @@ use crate::memory::Reservation;
 use crate::pointers::member::{Effect, Group};
 use crate::pointers::{Document, Entry, Merge, PointerCatalog, Rebased};
 use crate::{Error, ErrorKind, Kind, Result, TableName, cpu, now_ms};
+
+/// Beyond either of these, a group leaves its other members to the next. Each might otherwise wait
+/// for the same lacking memory or failing store, or add a long manifest list.
+const LONGEST_PLANNING: Duration = Duration::from_secs(3);
+const MAX_MERGED_BYTES: usize = 8 << 20;
 
 /// A table's next version, while commits are being applied to it.
 struct NextVersion<'a> {
@@ -30,6 +37,7 @@ struct NextVersion<'a> {
     size: usize,
     merge: Option<Box<dyn Merge>>,
     merged: Rebased,
+    merged_bytes: usize,
 }
 
 impl PointerCatalog {
@@ -45,7 +53,8 @@ impl PointerCatalog {
         version.into_plan(name).await
     }
 
-    /// Plans the members that can be applied, and notes in the group what has become of each.
+    /// Plans the members that can be applied, and notes in the group what has become of each. It
+    /// may stop before the last.
     pub(super) async fn plan_group<'a>(
         &self,
         name: &'a TableName,
@@ -59,6 +68,7 @@ impl PointerCatalog {
             .unzip();
         let mut version = NextVersion::new(self, name, &requests, entry).await?;
         let checks = self.pointers.check_tickets(&tickets).await?;
+        let started = Instant::now();
         let mut verdicts = Vec::new();
         let mut of_changes = Vec::new();
         for ((request, ticket), check) in requests.iter().zip(tickets).zip(checks) {
@@ -70,6 +80,9 @@ impl PointerCatalog {
                 of_changes.push(ticket);
             }
             verdicts.push(verdict);
+            if started.elapsed() > LONGEST_PLANNING || version.merged_bytes > MAX_MERGED_BYTES {
+                break;
+            }
         }
         *group.verdicts() = verdicts;
         Ok(Plan {
@@ -110,6 +123,7 @@ impl<'a> NextVersion<'a> {
             size: 0,
             merge: None,
             merged: Rebased::default(),
+            merged_bytes: 0,
         })
     }
 
@@ -191,6 +205,7 @@ impl<'a> NextVersion<'a> {
         let updates = append.updates_with(table, snapshots.clone());
         let effect = self.apply_updates(&updates, size).await?;
         self.merged.snapshots.extend(snapshots);
+        self.merged_bytes += files.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
         self.merged.files.extend(files);
         Ok(effect)
     }

@@ -10,6 +10,7 @@ mod room;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -21,27 +22,35 @@ pub(super) use self::room::Place;
 pub use self::room::WaitingRoom;
 use super::member::{Member, Outcome};
 use super::{Document, Freshness, Merging};
-use crate::{Result, TableName};
+use crate::{Result, TableName, slot};
 
 /// The most commits in one group. Each adds statements to the swap's transaction.
 const MAX_GROUP: usize = 128;
 /// A group waits for more members for as long as they keep coming at this rate.
 const GATHERING_STEP: Duration = Duration::from_millis(2);
-/// For this long after a lost race, each turn reserves its swap before its first attempt.
+/// For this long after a lost race, each turn that had to wait reserves its swap before its first attempt.
 const CONTESTED_FOR: Duration = Duration::from_secs(2);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What all the commits to one catalog share: a queue for each table that is being changed, the
-/// limits on waiting, and the way to merge appends.
+/// What all the commits to one version of a catalog share: their queues, the limits on waiting, and
+/// the way to merge appends.
 #[derive(Default)]
 pub struct TableLocks {
-    queues: Mutex<HashMap<TableName, Arc<Queue>>>,
+    queues: Arc<Queues>,
     room: Arc<WaitingRoom>,
     pub(super) merging: Option<Merging>,
 }
+
+// A panic leaves the queues in order, and a merger keeps nothing of one commit for the next.
+impl UnwindSafe for TableLocks {}
+impl RefUnwindSafe for TableLocks {}
+
+/// A queue for each table of one catalog that is being changed.
+#[derive(Default)]
+pub struct Queues(Mutex<HashMap<TableName, Arc<Queue>>>);
 
 impl fmt::Debug for TableLocks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -103,10 +112,10 @@ impl Turn {
         }
     }
 
-    /// Whether another replica has been committing to one of the tables just now.
+    /// Whether one of the tables is busy both here and on another replica.
     pub(super) fn is_contested(&self) -> bool {
         let mut queues = self.held.iter();
-        queues.any(|(queue, _)| lock(&queue.state).is_contested())
+        self.has_waited && queues.any(|(queue, _)| lock(&queue.state).is_contested())
     }
 
     pub(super) fn note_lost_race(&self) {
@@ -117,10 +126,11 @@ impl Turn {
 }
 
 impl TableLocks {
-    /// All the catalogs of a server should share one `room`.
-    pub fn new(room: Arc<WaitingRoom>, merging: Option<Merging>) -> Self {
+    /// All versions of a catalog should share their `queues`, since a job goes on with the version that
+    /// it began with. All the catalogs of a server should share one `room`.
+    pub fn new(queues: Arc<Queues>, room: Arc<WaitingRoom>, merging: Option<Merging>) -> Self {
         Self {
-            queues: Mutex::default(),
+            queues,
             room,
             merging,
         }
@@ -148,6 +158,7 @@ impl TableLocks {
             all.has_waited |= turn.has_waited;
             all.held.extend(turn.held);
         }
+        slot::reoccupy().await?;
         Ok(all)
     }
 
@@ -161,7 +172,7 @@ impl TableLocks {
     }
 
     pub(super) fn queue(&self, name: &TableName) -> Arc<Queue> {
-        let mut queues = lock(&self.queues);
+        let mut queues = lock(&self.queues.0);
         if let Some(queue) = queues.get(name) {
             return Arc::clone(queue);
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Queue, lock};
-use crate::{Error, ErrorKind, Result, TableName, client};
+use crate::{Error, ErrorKind, Result, TableName, client, slot};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const DEFAULT_REQUESTS: usize = 1024;
@@ -49,11 +49,11 @@ impl WaitingRoom {
         }
     }
 
-    /// Returns how many changes may wait for one table. That is a quarter of all requests, but only
-    /// a few once half of them are waiting.
+    /// Returns how many changes may wait for one table: a third as many as the server has room for
+    /// beside those that wait. So one table gets a quarter of all, and no number of them gets all.
     fn places_for_a_table(&self) -> usize {
-        let is_crowded = self.taken.load(Ordering::Relaxed) >= self.requests / 2;
-        (self.requests / if is_crowded { 64 } else { 4 }).max(1)
+        let taken = self.taken.load(Ordering::Relaxed);
+        (self.requests.saturating_sub(taken).div_ceil(3)).max(1)
     }
 
     pub(super) fn admit<'a>(
@@ -80,8 +80,10 @@ impl WaitingRoom {
 }
 
 impl Place<'_> {
-    /// Fails if the deadline passes first, or the client goes away.
+    /// Fails if the deadline passes first, or the client goes away. The caller is left without its
+    /// upstream's slot.
     pub async fn wait_for<T>(&self, event: impl Future<Output = T>) -> Result<T> {
+        slot::vacate();
         tokio::select! {
             biased;
             () = client::gone() => {
