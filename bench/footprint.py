@@ -114,7 +114,7 @@ def start(_: Lab, effort: Effort) -> None:
 
 @contextlib.contextmanager
 def ready_server(program: list[str], folder: Path) -> Iterator[int]:
-    """Serves from the folder with no settings but a port, and gives the id of the process once it is ready."""
+    """Serves from the folder with no settings but a port, and gives the process id once it is ready."""
     port = free_port()
     command = [*program, "serve", f"--listen=127.0.0.1:{port}"]
     with subprocess.Popen(command, cwd=folder, env={}, stdout=subprocess.DEVNULL) as process:

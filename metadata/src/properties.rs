@@ -91,6 +91,12 @@ pub fn merge_appends(properties: &Properties, default: bool) -> bool {
     flag(properties, MERGE_APPENDS, default)
 }
 
+/// How many manifests make an append merge them. It is `None` if the table forbids that.
+pub fn manifests_to_merge(properties: &Properties) -> Option<usize> {
+    let is_enabled = flag(properties, "commit.manifest-merge.enabled", true);
+    is_enabled.then(|| count(properties, "commit.manifest.min-count-to-merge", 100))
+}
+
 /// Whether a view's new version may lack a SQL dialect that the current one has.
 pub(crate) fn drop_dialect_allowed(properties: &Properties) -> bool {
     flag(properties, DROP_DIALECT_ALLOWED, false)

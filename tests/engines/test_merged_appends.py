@@ -316,3 +316,41 @@ def test_a_clients_merging_of_manifests_is_kept_while_it_holds(table):
         manifests = late.current_snapshot().manifests(table.io)
         sizes.append([each.added_files_count + each.existing_files_count for each in manifests])
     assert sizes == [[4, 1], [1, 4, 1]] and ids_in(table) == list(range(6))
+
+
+def files_in_manifests(table):
+    manifests = table.refresh().current_snapshot().manifests(table.io)
+    return [(each.added_files_count, each.existing_files_count) for each in manifests]
+
+
+@pytest.mark.parametrize(
+    ("properties", "earlier", "expected"),
+    [
+        ({}, 5, [(1, 0), (0, 5)]),
+        ({}, 4, [(1, 0)] * 5),
+        ({"commit.manifest-merge.enabled": "false"}, 5, [(1, 0)] * 6),
+    ],
+)
+def test_the_server_merges_small_manifests_at_half_of_the_clients_count(table, properties, earlier, expected):
+    table.transaction().set_properties(
+        properties | {"commit.manifest.min-count-to-merge": "10"}
+    ).commit_transaction()
+    late = copy_of(table)
+    for id in range(1, earlier):
+        table.append(rows(id))
+    late.append(rows(earlier))
+    assert files_in_manifests(table) == expected and ids_in(table) == list(range(earlier + 1))
+    entries = table.inspect.entries().to_pylist()
+    assert sorted((entry["sequence_number"], entry["snapshot_id"]) for entry in entries) == [
+        (snapshot.sequence_number, snapshot.snapshot_id) for snapshot in table.snapshots()
+    ]
+
+
+def test_an_append_is_merged_although_another_manifest_cannot_be_read(table):
+    table.transaction().set_properties({"commit.manifest.min-count-to-merge": "8"}).commit_transaction()
+    late = copy_of(table)
+    for id in (1, 2, 3):
+        table.append(rows(id))
+    local_path(table.current_snapshot().manifests(table.io)[0].manifest_path).write_bytes(b"damaged")
+    late.append(rows(4))
+    assert files_in_manifests(table) == [(1, 0)] * 5

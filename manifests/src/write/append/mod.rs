@@ -2,13 +2,15 @@
 //!
 //! The new manifest list names the new parent's manifests, and those that the client has written.
 //! A client's manifest is written again only if it cannot serve: if it spells out numbers that have
-//! changed, or has merged manifests that the new parent no longer has.
+//! changed, or has merged manifests that the new parent no longer has. When the parent has many small
+//! manifests, they are merged too.
 //!
 //! After a commit, clients delete the manifests that they wrote and that the committed list does not
 //! name, and any list of theirs but the committed one. So nothing of the client's may be used that
 //! its own last list does not name, and nothing may depend on that list itself.
 
 mod proof;
+mod shorten;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -22,6 +24,7 @@ use nunatak_metadata::table::{Append, TableMetadata};
 use nunatak_storage::{Draft, TableReader};
 
 use self::proof::{NewManifest, Proof, prove, read_manifest};
+use self::shorten::Shortening;
 use super::manifest::{ManifestWriter, OutputEntry, UNASSIGNED};
 use super::{Folder, TypedSpec, list, merge, new_draft, snapshot_on, summary};
 use crate::manifest_list::{ListedManifest, ManifestList};
@@ -55,6 +58,8 @@ impl Merger for AppendMerger {
             },
             proofs: Mutex::default(),
             made: Vec::new(),
+            unwritten: HashSet::new(),
+            has_failed_to_shorten: false,
         })
     }
 }
@@ -71,6 +76,9 @@ struct Merges {
     proofs: Mutex<HashMap<ProofKey, Result<Proofs>>>,
     /// The snapshots that have been made here, with their lists, which are not in storage yet.
     made: Vec<(Snapshot, Arc<ManifestList>)>,
+    /// The paths of the manifests that have been made here, and so cannot be read.
+    unwritten: HashSet<String>,
+    has_failed_to_shorten: bool,
 }
 
 impl ProofKey {
@@ -240,13 +248,17 @@ impl Merges {
         }
         let replaced = proof.replaced.iter().filter(|_| keeps_merging);
         let replaced: HashSet<_> = replaced.map(|listed| &listed.path).collect();
-        let created = listed.len();
         let stays = |listed: &&Arc<ListedManifest>| {
             listed.live_files != Some(0) && !replaced.contains(&listed.path)
         };
-        listed.extend(current.0.iter().filter(stays).cloned());
+        let mut kept: Vec<_> = current.0.iter().filter(stays).cloned().collect();
+        let shortening = self.shortening_of(table, &kept).await;
+        let shortened: HashSet<_> = shortening.replaced.iter().map(|old| &old.path).collect();
+        kept.retain(|listed| !shortened.contains(&listed.path));
+        listed.extend(self.encode(table, sent.snapshot_id, &shortening.outputs, rebased)?);
 
-        let manifests = [created, listed.len() - created, replaced.len()];
+        let manifests = [listed.len(), kept.len(), replaced.len() + shortened.len()];
+        listed.extend(kept);
         snapshot.summary = Some(summary::of_append(sent, parent, proof.additions, manifests));
         let encode = || list::encode(table, &listed, &mut snapshot);
         let (list, bytes) = cpu::run(listed.len() * WORK_FOR_A_ROW, encode)?;
@@ -255,9 +267,26 @@ impl Merges {
         Ok(snapshot)
     }
 
+    /// An append does not depend on the table's other manifests. So if one of them cannot be read, the
+    /// list stays as long as it is, and the group's other appends do not try again.
+    async fn shortening_of(
+        &mut self,
+        table: &TableMetadata,
+        kept: &[Arc<ListedManifest>],
+    ) -> Shortening {
+        if self.has_failed_to_shorten {
+            return Shortening::default();
+        }
+        let is_stored = |listed: &&Arc<ListedManifest>| !self.unwritten.contains(&listed.path);
+        let stored: Vec<_> = kept.iter().filter(is_stored).cloned().collect();
+        let shortening = Shortening::of(&self.manifests, table, &stored).await;
+        self.has_failed_to_shorten = shortening.is_err();
+        shortening.unwrap_or_default()
+    }
+
     /// Makes manifests that have only the files which `new` adds.
     async fn rewrite(
-        &self,
+        &mut self,
         table: &TableMetadata,
         new: &NewManifest,
         snapshot: &Snapshot,
@@ -270,20 +299,35 @@ impl Merges {
         let outputs: Vec<_> = added
             .map(|entry| OutputEntry::added(Arc::clone(entry), id, number))
             .collect();
+        self.encode(table, id, &outputs, rebased)
+    }
+
+    /// Makes manifests of data files in the table's default partition spec.
+    fn encode(
+        &mut self,
+        table: &TableMetadata,
+        snapshot_id: i64,
+        outputs: &[OutputEntry],
+        rebased: &mut Rebased,
+    ) -> Result<Vec<Arc<ListedManifest>>> {
+        if outputs.is_empty() {
+            return Ok(Vec::new());
+        }
         let writer = ManifestWriter {
-            spec: TypedSpec::new(table, new.listed.spec_id)?,
+            spec: TypedSpec::new(table, table.default_spec()?.spec_id)?,
             version: table.format_version(),
-            snapshot_id: id,
+            snapshot_id,
             holds_deletes: false,
             target_bytes: merge::target_bytes(table),
         };
         let mut listed = Vec::new();
-        let mut remaining = &outputs[..];
+        let mut remaining = outputs;
         while !remaining.is_empty() {
             let draft = self.new_draft(table, "", "-m0.avro")?;
             let encode = || writer.encode(draft.path().to_owned(), remaining);
             let encoded = cpu::run(remaining.len() * WORK_FOR_A_ROW, encode)?;
             add_file(rebased, draft, encoded.bytes);
+            self.unwritten.insert(encoded.listed.path.clone());
             listed.push(Arc::new(encoded.listed));
             remaining = encoded.rest;
         }

@@ -87,7 +87,7 @@ pub(super) async fn read_manifest(
 }
 
 /// Reads manifests a few at a time, and keeps only what `examine` makes of each.
-async fn examine_each<T>(
+pub(super) async fn examine_each<T>(
     manifests: &Manifests,
     table: &TableMetadata,
     listed: Vec<Arc<ListedManifest>>,

@@ -13,6 +13,7 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.function.Consumer;
+import java.util.function.Predicate;
 import java.util.stream.LongStream;
 import org.apache.iceberg.AppendFiles;
 import org.apache.iceberg.BaseTable;
@@ -20,6 +21,7 @@ import org.apache.iceberg.DataFile;
 import org.apache.iceberg.DataFiles;
 import org.apache.iceberg.FileMetadata;
 import org.apache.iceberg.FileScanTask;
+import org.apache.iceberg.ManifestFile;
 import org.apache.iceberg.PartitionSpec;
 import org.apache.iceberg.Schema;
 import org.apache.iceberg.Snapshot;
@@ -65,7 +67,7 @@ public class MergeAgreementTests {
   @AfterAll
   static void checkCoverage() {
     assertThat(SEEN).contains("merged in v1", "merged in v2", "merged in v3", "merged a transaction", "merged on a branch",
-        "kept the client's merging", "dropped the client's merging", "left to a retry");
+        "kept the client's merging", "dropped the client's merging", "merged manifests itself", "left to a retry");
   }
 
   @ParameterizedTest
@@ -89,6 +91,7 @@ public class MergeAgreementTests {
     final TableOperations real;
     final TableMetadata old;
     Snapshot firstSent;
+    List<ManifestFile> manifestsSent;
     int commits;
     boolean allowsRetry = true;
 
@@ -108,6 +111,7 @@ public class MergeAgreementTests {
     public void commit(TableMetadata base, TableMetadata next) {
       if (commits++ == 0) {
         firstSent = next.snapshots().get(next.snapshots().size() - 1);
+        manifestsSent = firstSent.allManifests(io());
       }
       try {
         real.commit(base, next);
@@ -256,8 +260,12 @@ public class MergeAgreementTests {
         SEEN.add("merged in v" + version);
         SEEN.add(isTransaction ? "merged a transaction" : "merged one snapshot");
         SEEN.add(branch.equals("main") ? "merged on main" : "merged on a branch");
-        if (!sent.summary().get("manifests-replaced").equals("0")) {
-          SEEN.add(stored.summary().get("manifests-replaced").equals("0") ? "dropped the client's merging" : "kept the client's merging");
+        Predicate<ManifestFile> isMerged = manifest -> manifest.snapshotId() == sent.snapshotId() && manifest.hasExistingFiles();
+        List<ManifestFile> listed = stored.allManifests(table.io());
+        operations.manifestsSent.stream().filter(isMerged)
+            .forEach(manifest -> SEEN.add(listed.contains(manifest) ? "kept the client's merging" : "dropped the client's merging"));
+        if (listed.stream().filter(isMerged).anyMatch(manifest -> !operations.manifestsSent.contains(manifest))) {
+          SEEN.add("merged manifests itself");
         }
       }
     }
