@@ -1,7 +1,7 @@
 //! Lays the binary out so that a start reads little of it. What a start reads stays resident, and is
 //! most of the memory of an idle server.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
@@ -10,6 +10,10 @@ use std::{env, fs, io};
 const START_FUNCTIONS: &str = include_str!("start-functions.txt");
 
 const FIRST_GLIBC_THAT_CAN: (u32, u32) = (2, 36);
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
 
 fn glibc_version() -> Option<(u32, u32)> {
     let answer = String::from_utf8(
@@ -37,13 +41,20 @@ fn pack_relocations() {
     }
 }
 
-/// Other linkers than the default one, such as mold and gold, cannot read the script below.
-fn is_release_with_default_linker() -> bool {
-    let variable = |name| env::var(name).unwrap_or_default();
-    variable("PROFILE") == "release"
-        && variable("TARGET").ends_with("-linux-gnu")
-        && variable("RUSTC_LINKER").is_empty()
-        && !variable("CARGO_ENCODED_RUSTFLAGS").contains("link")
+/// lld and GNU ld can read the script, but mold and gold cannot. There are many ways to choose a
+/// linker, so this links an empty program as Cargo would.
+fn can_link_with(argument: &str, folder: &Path) -> io::Result<bool> {
+    let source = folder.join("empty.rs");
+    fs::write(&source, "fn main() {}")?;
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.arg(source).arg("--out-dir").arg(folder);
+    rustc.arg(format!("--target={}", variable("TARGET")));
+    rustc.arg(format!("-Clink-arg={argument}"));
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split_terminator('\x1f'));
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    Ok(rustc.output()?.status.success())
 }
 
 /// Linux maps 64 KB or more around each page that is read. Spread over the whole binary, the 4 MB of
@@ -62,16 +73,20 @@ fn gather_start_functions() -> io::Result<()> {
             *mimalloc*:*(.text .text.*)
         }} }} INSERT BEFORE .text;"
     );
-    let path = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default()).join("start.ld");
+    let folder = PathBuf::from(variable("OUT_DIR"));
+    let path = folder.join("start.ld");
     fs::write(&path, script)?;
-    println!("cargo::rustc-link-arg-bins=-T{}", path.display());
+    let argument = format!("-T{}", path.display());
+    if can_link_with(&argument, &folder)? {
+        println!("cargo::rustc-link-arg-bins={argument}");
+    }
     Ok(())
 }
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     pack_relocations();
-    if is_release_with_default_linker() {
+    if variable("PROFILE") == "release" && variable("TARGET").ends_with("-linux-gnu") {
         gather_start_functions()?;
     }
     Ok(())

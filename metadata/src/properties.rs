@@ -91,7 +91,7 @@ pub fn merge_appends(properties: &Properties, default: bool) -> bool {
     flag(properties, MERGE_APPENDS, default)
 }
 
-/// How many manifests make an append merge them. It is `None` if the table forbids that.
+/// The number of manifests at which a client's append merges them, unless the table forbids that.
 pub fn manifests_to_merge(properties: &Properties) -> Option<usize> {
     let is_enabled = flag(properties, "commit.manifest-merge.enabled", true);
     is_enabled.then(|| count(properties, "commit.manifest.min-count-to-merge", 100))

@@ -329,6 +329,7 @@ def files_in_manifests(table):
         ({}, 5, [(1, 0), (0, 5)]),
         ({}, 4, [(1, 0)] * 5),
         ({"commit.manifest-merge.enabled": "false"}, 5, [(1, 0)] * 6),
+        ({"commit.manifest.target-size-bytes": "2000"}, 5, [(1, 0)] * 6),
     ],
 )
 def test_the_server_merges_small_manifests_at_half_of_the_clients_count(table, properties, earlier, expected):

@@ -16,6 +16,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::future::join;
 use nunatak_catalog::memory::{reserved_bytes, working};
 use nunatak_catalog::{ContentHash, ErrorKind, Merge, Merger, MetadataCache, Rebased, Result, cpu};
@@ -24,7 +25,6 @@ use nunatak_metadata::table::{Append, TableMetadata};
 use nunatak_storage::{Draft, TableReader};
 
 use self::proof::{NewManifest, Proof, prove, read_manifest};
-use self::shorten::Shortening;
 use super::manifest::{ManifestWriter, OutputEntry, UNASSIGNED};
 use super::{Folder, TypedSpec, list, merge, new_draft, snapshot_on, summary};
 use crate::manifest_list::{ListedManifest, ManifestList};
@@ -76,9 +76,17 @@ struct Merges {
     proofs: Mutex<HashMap<ProofKey, Result<Proofs>>>,
     /// The snapshots that have been made here, with their lists, which are not in storage yet.
     made: Vec<(Snapshot, Arc<ManifestList>)>,
-    /// The paths of the manifests that have been made here, and so cannot be read.
+    /// The paths of the manifests that have been made here, and are not in storage yet.
     unwritten: HashSet<String>,
     has_failed_to_shorten: bool,
+}
+
+/// The manifests that take the place of some small ones.
+#[derive(Default)]
+struct Shortened {
+    new: Vec<Arc<ListedManifest>>,
+    files: Vec<(Draft, Bytes)>,
+    replaced: usize,
 }
 
 impl ProofKey {
@@ -132,10 +140,10 @@ impl Merge for Merges {
     }
 }
 
-fn add_file(rebased: &mut Rebased, draft: Draft, bytes: Vec<u8>) {
+fn add_file(files: &mut Vec<(Draft, Bytes)>, draft: Draft, bytes: Vec<u8>) {
     let memory = working().count(bytes.capacity());
     let bytes = reserved_bytes(bytes.into(), memory);
-    rebased.files.push((draft, bytes));
+    files.push((draft, bytes));
 }
 
 /// Whether the client's merging of manifests still holds: `current` has each one that it replaced,
@@ -252,36 +260,65 @@ impl Merges {
             listed.live_files != Some(0) && !replaced.contains(&listed.path)
         };
         let mut kept: Vec<_> = current.0.iter().filter(stays).cloned().collect();
-        let shortening = self.shortening_of(table, &kept).await;
-        let shortened: HashSet<_> = shortening.replaced.iter().map(|old| &old.path).collect();
-        kept.retain(|listed| !shortened.contains(&listed.path));
-        listed.extend(self.encode(table, sent.snapshot_id, &shortening.outputs, rebased)?);
+        // Spark's streaming read stops after as many files as the snapshot adds, so those come first.
+        let shortened = self
+            .try_to_shorten(table, sent.snapshot_id, &mut kept)
+            .await;
+        listed.extend(shortened.new);
+        rebased.files.extend(shortened.files);
 
-        let manifests = [listed.len(), kept.len(), replaced.len() + shortened.len()];
+        let manifests = [
+            listed.len(),
+            kept.len(),
+            replaced.len() + shortened.replaced,
+        ];
         listed.extend(kept);
         snapshot.summary = Some(summary::of_append(sent, parent, proof.additions, manifests));
         let encode = || list::encode(table, &listed, &mut snapshot);
         let (list, bytes) = cpu::run(listed.len() * WORK_FOR_A_ROW, encode)?;
-        add_file(rebased, draft, bytes);
+        add_file(&mut rebased.files, draft, bytes);
         self.made.push((snapshot.clone(), Arc::new(list)));
         Ok(snapshot)
     }
 
-    /// An append does not depend on the table's other manifests. So if one of them cannot be read, the
-    /// list stays as long as it is, and the group's other appends do not try again.
-    async fn shortening_of(
+    /// An append does not depend on the table's other manifests. So if they cannot be merged, the list
+    /// stays as long as it is, and the group's other appends do not try again.
+    async fn try_to_shorten(
         &mut self,
         table: &TableMetadata,
-        kept: &[Arc<ListedManifest>],
-    ) -> Shortening {
+        snapshot_id: i64,
+        kept: &mut Vec<Arc<ListedManifest>>,
+    ) -> Shortened {
         if self.has_failed_to_shorten {
-            return Shortening::default();
+            return Shortened::default();
         }
+        let shortened = self.shorten(table, snapshot_id, kept).await;
+        shortened.unwrap_or_else(|error| {
+            tracing::warn!(table = table.location(), %error, "cannot merge small manifests");
+            self.has_failed_to_shorten = true;
+            Shortened::default()
+        })
+    }
+
+    /// Merges small manifests, and takes them out of `kept`.
+    async fn shorten(
+        &mut self,
+        table: &TableMetadata,
+        snapshot_id: i64,
+        kept: &mut Vec<Arc<ListedManifest>>,
+    ) -> Result<Shortened> {
         let is_stored = |listed: &&Arc<ListedManifest>| !self.unwritten.contains(&listed.path);
-        let stored: Vec<_> = kept.iter().filter(is_stored).cloned().collect();
-        let shortening = Shortening::of(&self.manifests, table, &stored).await;
-        self.has_failed_to_shorten = shortening.is_err();
-        shortening.unwrap_or_default()
+        let small = shorten::choose(table, kept.iter().filter(is_stored))?;
+        let outputs = shorten::carry_over(&self.manifests, table, small.clone()).await?;
+        let mut files = Vec::new();
+        let new = self.encode(table, snapshot_id, &outputs, &mut files)?;
+        let paths: HashSet<_> = small.iter().map(|listed| &listed.path).collect();
+        kept.retain(|listed| !paths.contains(&listed.path));
+        Ok(Shortened {
+            new,
+            files,
+            replaced: small.len(),
+        })
     }
 
     /// Makes manifests that have only the files which `new` adds.
@@ -299,7 +336,7 @@ impl Merges {
         let outputs: Vec<_> = added
             .map(|entry| OutputEntry::added(Arc::clone(entry), id, number))
             .collect();
-        self.encode(table, id, &outputs, rebased)
+        self.encode(table, id, &outputs, &mut rebased.files)
     }
 
     /// Makes manifests of data files in the table's default partition spec.
@@ -308,7 +345,7 @@ impl Merges {
         table: &TableMetadata,
         snapshot_id: i64,
         outputs: &[OutputEntry],
-        rebased: &mut Rebased,
+        files: &mut Vec<(Draft, Bytes)>,
     ) -> Result<Vec<Arc<ListedManifest>>> {
         if outputs.is_empty() {
             return Ok(Vec::new());
@@ -326,7 +363,7 @@ impl Merges {
             let draft = self.new_draft(table, "", "-m0.avro")?;
             let encode = || writer.encode(draft.path().to_owned(), remaining);
             let encoded = cpu::run(remaining.len() * WORK_FOR_A_ROW, encode)?;
-            add_file(rebased, draft, encoded.bytes);
+            add_file(files, draft, encoded.bytes);
             self.unwritten.insert(encoded.listed.path.clone());
             listed.push(Arc::new(encoded.listed));
             remaining = encoded.rest;

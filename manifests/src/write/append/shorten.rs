@@ -16,7 +16,7 @@ use crate::manifest::Manifest;
 use crate::manifest_list::ListedManifest;
 use crate::plan::{LiveFile, Manifests};
 use crate::write::OutputEntry;
-use crate::write::merge::Sizes;
+use crate::write::merge::{Sizes, target_bytes};
 
 /// Fewer manifests than this are not worth a merge.
 const FEWEST: usize = 4;
@@ -24,30 +24,26 @@ const FEWEST: usize = 4;
 const MOST: usize = 128;
 const MOST_PARSED_BYTES: usize = 4 << 20;
 
-/// Small manifests of a snapshot's parent, and their files as a new manifest has to list them.
-#[derive(Default)]
-pub(super) struct Shortening {
-    pub replaced: Vec<Arc<ListedManifest>>,
-    pub outputs: Vec<OutputEntry>,
-}
-
 /// Chooses none until there are half as many as would make a client merge. The other half is room
-/// for the appends that come in time, whose lists the server does not make.
-fn choose(
+/// for the appends that are not late, whose lists the server does not make.
+pub(super) fn choose<'a>(
     table: &TableMetadata,
-    candidates: &[Arc<ListedManifest>],
+    candidates: impl Iterator<Item = &'a Arc<ListedManifest>>,
 ) -> Result<Vec<Arc<ListedManifest>>> {
-    let Some(clients_count) = manifests_to_merge(table.properties()) else {
+    let Some(clients_threshold) = manifests_to_merge(table.properties()) else {
         return Ok(Vec::new());
     };
     let spec_id = table.default_spec()?.spec_id;
     let sizes = Sizes::of(table)?;
+    let target = target_bytes(table);
+    // Without its counts, a manifest that has been cut short would pass for a whole one.
     let small: Vec<_> = candidates
-        .iter()
         .filter(|listed| !listed.holds_deletes && listed.spec_id == spec_id)
+        .filter(|listed| listed.counts.is_some())
+        .filter(|listed| listed.length.unsigned_abs() < target / 2)
         .filter(|listed| sizes.parsed(listed) <= MOST_PARSED_BYTES / FEWEST)
         .collect();
-    if small.len() < (clients_count / 2).max(FEWEST) {
+    if small.len() < (clients_threshold / 2).max(FEWEST) {
         return Ok(Vec::new());
     }
     let mut bytes = 0;
@@ -58,26 +54,19 @@ fn choose(
     Ok(fitting.cloned().collect())
 }
 
-impl Shortening {
-    /// `candidates` are the parent's manifests that the new list would keep, and that are in storage.
-    pub async fn of(
-        manifests: &Manifests,
-        table: &TableMetadata,
-        candidates: &[Arc<ListedManifest>],
-    ) -> Result<Self> {
-        let replaced = choose(table, candidates)?;
-        let carry_over = |listed: Arc<ListedManifest>, manifest: &Manifest| {
-            let files = manifest.0.iter().map(|entry| LiveFile {
-                entry: Arc::clone(entry),
-                listed: Arc::clone(&listed),
-            });
-            files.map(|file| OutputEntry::kept(&file)).collect()
-        };
-        let outputs: Vec<Vec<_>> =
-            examine_each(manifests, table, replaced.clone(), carry_over).await?;
-        Ok(Self {
-            replaced,
-            outputs: outputs.concat(),
-        })
-    }
+/// Returns the files of the manifests, as a new manifest has to list them.
+pub(super) async fn carry_over(
+    manifests: &Manifests,
+    table: &TableMetadata,
+    small: Vec<Arc<ListedManifest>>,
+) -> Result<Vec<OutputEntry>> {
+    let outputs_of = |listed: Arc<ListedManifest>, manifest: &Manifest| {
+        let files = manifest.0.iter().map(|entry| LiveFile {
+            entry: Arc::clone(entry),
+            listed: Arc::clone(&listed),
+        });
+        files.map(|file| OutputEntry::kept(&file)).collect()
+    };
+    let outputs: Vec<Vec<_>> = examine_each(manifests, table, small, outputs_of).await?;
+    Ok(outputs.concat())
 }
