@@ -34,6 +34,9 @@ FIRST_IDS = {"java": 10**6, "spark": 2 * 10**6, "pyiceberg": 3 * 10**6, "duckdb"
 # The table starts with these rows, which are then deleted one by one.
 DOOMED = range(-50, 0)
 ROUNDS = 3
+# Without a limit, a job that is slow on a busy machine would leave the next one still more files, and the
+# appends could keep Spark's deletes out for good.
+TRIES_IN_A_STEP = 6
 ERRORS = (*EXPECTED_ERRORS, PySparkException, Py4JJavaError, duckdb_module.Error)
 MERGED = 'nunatak_append_merges_total{outcome="merged"}'
 
@@ -75,12 +78,24 @@ class Crowd:
         self.stopping = threading.Event()
         self.acknowledged = collections.defaultdict(list)
         self.clients = []
+        self.allowed = collections.Counter()
+        self.java = None
+
+    def allow(self, names):
+        """Lets each of these clients try a few more changes."""
+        for name in names:
+            self.allowed[name] = TRIES_IN_A_STEP
+        if "java" in names:
+            self.java.stdin.write(f"{TRIES_IN_A_STEP}\n".encode())
+            self.java.stdin.flush()
 
     def keep_calling(self, name, change, ids):
         def repeat():
-            for id in ids:
-                if self.stopping.wait(0.3):
-                    return
+            while not self.stopping.wait(0.3):
+                if self.allowed[name] <= 0:
+                    continue
+                self.allowed[name] -= 1
+                id = next(ids)
                 try:
                     change(id)
                     self.acknowledged[name].append(id)
@@ -93,7 +108,7 @@ class Crowd:
     def with_java(self, token, name, uris):
         command = ["java", *engines.SMALL_JVM, "-classpath", os.environ["NUNATAK_TEST_CLASSPATH"]]
         command += ["nunatak.Appenders", token, name, str(FIRST_IDS["java"]), *uris]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.java = process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.clients.append(self.pool.submit(self.acknowledged["java"].extend, map(int, process.stdout)))
         try:
             yield
@@ -106,10 +121,13 @@ class Crowd:
 
     def wait_for_progress(self, names):
         before = {name: len(self.acknowledged[name]) for name in names}
-        wait_until(
-            f"each of {names} has committed",
-            lambda: all(len(self.acknowledged[name]) > count for name, count in before.items()),
-        )
+
+        def have_all_committed():
+            late = [name for name, count in before.items() if len(self.acknowledged[name]) == count]
+            self.allow(late)
+            return not late
+
+        wait_until(f"each of {names} has committed", have_all_committed)
 
 
 @pytest.mark.java
@@ -145,18 +163,25 @@ def test_every_acknowledged_row_is_there_once(replicas, spark, duckdb, version):
     with ThreadPoolExecutor(8) as pool, (crowd := Crowd(pool)).with_java(token, name, uris):
         for writer in appends.keys() & WRITERS[version]:
             crowd.keep_calling(writer, appends[writer], itertools.count(FIRST_IDS[writer]))
-        crowd.keep_calling("delete", lambda id: spark.sql(f"DELETE FROM lake.{name} WHERE id = {id}"), DOOMED)
+        crowd.keep_calling(
+            "delete",
+            lambda id: spark.sql(f"DELETE FROM lake.{name} WHERE id = {id}"),
+            itertools.cycle(DOOMED[:-1]),
+        )
         for round in itertools.count():
             started = time.time()
             crowd.wait_for_progress(everybody)
+            crowd.allow(everybody)
             replicas.stop(replicas.ports[1])
             replicas.start(replicas.ports[1])
+            crowd.allow(everybody)
             compaction = run_job(server, {"operation": "compact"}, "default", name)
             # Only what is older than this round expires, as no writer can still be reading it.
             expiry = {
                 "operation": "expire-snapshots",
                 "olderThanMs": int(1000 * (time.time() - started)) + 3000,
             }
+            crowd.allow(everybody)
             expiry = run_job(server, expiry, "default", name)
             assert (compaction["state"], expiry["state"]) == ("finished", "finished"), (compaction, expiry)
             jobs.update(compacted=compaction["changes"]["rewritten"]["dataFiles"])

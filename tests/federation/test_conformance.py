@@ -27,6 +27,8 @@ NO_PROXY = ["hadoop-files", "hadoop-azure", "jdbc-sqlite", "jdbc-sqlite-v0"]
 WITH_PROXY = on_backends(without=NO_PROXY)
 # Nessie never purges, which test_nessie.py checks. A purge on HDFS is checked in test_hdfs.py.
 PURGES_LOCAL_FILES = on_backends(without=["hadoop-s3", "hadoop-azure", "hadoop-gcs", "hadoop-hdfs", "nessie"])
+# The tests' PyIceberg has no library for Azure or HDFS, and the stand-in for GCS refuses its uploads.
+WRITABLE_BY_PYICEBERG = on_backends(without=["hadoop-azure", "hadoop-gcs", "hadoop-hdfs"])
 ROWS = pa.table({"id": [1, 2]})
 UNSUPPORTED = (406, "UnsupportedOperationException")
 
@@ -62,21 +64,19 @@ def rows_by_our_plan(federating_server, name):
     )
 
 
-@on_backends()
-def test_late_appends_are_merged_unless_the_upstream_writes_the_metadata(federating_server, backend, ns):
+@WRITABLE_BY_PYICEBERG
+def test_late_appends_are_merged_unless_the_upstream_refuses_them(federating_server, backend, ns, request):
     catalog = client(federating_server)
     properties = {"nunatak.merge-appends": "true", "commit.retry.num-retries": "0"}
     catalog.create_table(f"{ns}.t", ROWS.schema, properties=properties).append(ROWS)
     first, *late = [catalog.load_table(f"{ns}.t") for _ in range(3)]
     first.append(ROWS)
-    is_rest = federating_server.manage("GET", "catalogs/ext")["connectionConfigInfo"]["connectionType"] in (
-        "ICEBERG_REST",
-        "UNITY",
-    )
+    # A REST upstream writes its own metadata. If it is another Nunatak, it does the merging.
+    is_refused = request.node.callspec.params["backend"] == "reference-rest"
     for table in late:
-        with pytest.raises(CommitFailedException) if is_rest else contextlib.nullcontext():
+        with pytest.raises(CommitFailedException) if is_refused else contextlib.nullcontext():
             table.append(ROWS)
-    assert len(catalog.load_table(f"{ns}.t").scan().to_arrow()) == len(ROWS) * (2 if is_rest else 4)
+    assert len(catalog.load_table(f"{ns}.t").scan().to_arrow()) == len(ROWS) * (2 if is_refused else 4)
 
 
 @on_backends()

@@ -12,6 +12,8 @@ from support.faults.lifecycle import EXPECTED_ERRORS, io_settings
 from support.tables import ARROW_SCHEMA, ids_in, rows
 
 NAME = "ns.merged"
+# The appends keep pace with the run's other commits. On a busy machine they would else crowd those out.
+COMMITS_FOR_AN_APPEND = 12
 PROPERTIES = {
     "nunatak.merge-appends": "true",
     "commit.retry.num-retries": "0",
@@ -35,6 +37,9 @@ class MergedTable:
 
     def append(self, random):
         """Loads the table twice and then appends to each copy, so that the second is always late."""
+        time.sleep(0.3)
+        if len(self.acknowledged) * COMMITS_FOR_AN_APPEND > self.run.counts["acknowledged"]:
+            return
         with contextlib.suppress(*EXPECTED_ERRORS):
             ports = random.choices(self.run.deployment.ports, k=2)
             for table in [self.catalog(port).load_table(NAME) for port in ports]:
@@ -48,7 +53,6 @@ class MergedTable:
                 self.acknowledged.add(id)
                 (own,) = [each for each in table.snapshots() if each.summary["row"] == str(id)]
                 self.run.counts["merged appends"] += own.parent_snapshot_id != seen
-        time.sleep(0.3)
 
     def violations(self):
         """Reads every row, and so fails if a file is missing."""
