@@ -30,14 +30,8 @@ Row = list[str | float]
 
 def keys_for(lab: Lab) -> dict[str, str]:
     """Clients get the store's own keys, as they have to with the reference server."""
-    return {
-        "s3.endpoint": lab.s3_endpoint,
-        "s3.path-style-access": "true",
-        "s3.access-key-id": s3.KEYS["accessKeyId"],
-        "s3.secret-access-key": s3.KEYS["secretAccessKey"],
-        "client.region": "us-east-1",
-        "header.X-Iceberg-Access-Delegation": "",
-    }
+    for_java = {"s3.path-style-access": "true", "client.region": "us-east-1"}
+    return {**s3.owners_io_settings(lab.s3_endpoint), **for_java}
 
 
 def commits(client: Client, writers: int, seconds: int) -> Measurement:

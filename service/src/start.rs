@@ -9,9 +9,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nunatak_catalog::MetadataCache;
-use nunatak_catalog::WaitingRoom;
 use nunatak_catalog::memory::{Budget, WorkingMemory};
+use nunatak_catalog::{MetadataCache, WaitingRoom};
 use nunatak_storage::{Environment, GuardedHttp, LocalFolders};
 use nunatak_store::keys::{Keys, random_hex};
 use nunatak_store::sealing::Sealer;

@@ -65,7 +65,9 @@ impl PageRead {
 
 impl Store {
     async fn fetch_names(&self, names: Names, page: &PageRequest) -> Result<Arc<str>> {
-        let (db, after, limit) = (self.db(), &page.after, page.fetch_limit());
+        let db = self.db();
+        let after = &page.after;
+        let limit = page.fetch_limit();
         let row = match names {
             Names::NamespacesOf(catalog) => {
                 let sql = joined_names!(

@@ -291,7 +291,8 @@ fn takes_rows_of(current: &Schema, written: &Schema) -> bool {
     if current.schema_id == written.schema_id {
         return true;
     }
-    let (now, then) = (current.columns(), written.columns());
+    let now = current.columns();
+    let then = written.columns();
     let all_are_kept = then.all.iter().all(|old| {
         now.by_id(old.id).is_some_and(|new| {
             new.column_type.as_primitive() == old.column_type.as_primitive()

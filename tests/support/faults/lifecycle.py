@@ -40,17 +40,6 @@ EXPECTED_ERRORS = (
 )
 
 
-def io_settings(deployment):
-    """With these, PyIceberg reaches MinIO directly and with the owner's keys."""
-    return {
-        "s3.endpoint": deployment.endpoint,
-        "s3.region": "us-east-1",
-        "s3.access-key-id": s3.KEYS["accessKeyId"],
-        "s3.secret-access-key": s3.KEYS["secretAccessKey"],
-        "header.X-Iceberg-Access-Delegation": "",
-    }
-
-
 class LifecycleClient:
     """Takes the table `t` of one namespace through random steps, and checks every table of that name."""
 
@@ -60,7 +49,7 @@ class LifecycleClient:
         self.namespace = namespace
         self.table = f"/v1/lake/namespaces/{namespace}/tables/t"
         self.managed = f"/api/management/v1/catalogs/lake/namespaces/{namespace}"
-        self.io_settings = io_settings(self.deployment)
+        self.io_settings = s3.owners_io_settings(self.deployment.endpoint)
         self.io = load_file_io(self.io_settings, "s3://")
         self.location = None
         # This maps each table's UUID to the last metadata file that was seen of it.

@@ -8,7 +8,8 @@ import time
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import CommitFailedException
 
-from support.faults.lifecycle import EXPECTED_ERRORS, io_settings
+from support.faults.lifecycle import EXPECTED_ERRORS
+from support.servers import s3
 from support.tables import ARROW_SCHEMA, ids_in, rows
 
 NAME = "ns.merged"
@@ -31,7 +32,7 @@ class MergedTable:
         self.catalog(run.deployment.ports[0]).create_table(NAME, ARROW_SCHEMA, properties=PROPERTIES)
 
     def catalog(self, port):
-        settings = io_settings(self.run.deployment)
+        settings = s3.owners_io_settings(self.run.deployment.endpoint)
         uri = f"http://127.0.0.1:{port}"
         return load_catalog("c", uri=uri, token=self.run.token, warehouse="lake", **settings)
 

@@ -113,3 +113,14 @@ def seaweedfs(folder):
         running(command, ports["s3.port"], cwd=folder, stdout=log, stderr=log),
     ):
         yield f"http://127.0.0.1:{ports['s3.port']}"
+
+
+def owners_io_settings(endpoint):
+    """With these, PyIceberg reaches the store directly and with the owner's keys."""
+    return {
+        "s3.endpoint": endpoint,
+        "s3.region": "us-east-1",
+        "s3.access-key-id": KEYS["accessKeyId"],
+        "s3.secret-access-key": KEYS["secretAccessKey"],
+        "header.X-Iceberg-Access-Delegation": "",
+    }

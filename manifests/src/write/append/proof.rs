@@ -188,7 +188,8 @@ pub(super) async fn prove(
     let (before, after) = future::join(parents_list, own_manifests).await;
     let (before, (after, new)) = (before?, after?);
 
-    let (paths_before, paths_after) = (paths_in(&before), paths_in(&after));
+    let paths_before = paths_in(&before);
+    let paths_after = paths_in(&after);
     let is_misplaced = |listed| is_own(&listed) == paths_before.contains(listed.path.as_str());
     if paths_after.len() != after.0.len() || after.0.iter().any(is_misplaced) {
         return Err(not_an_append());
