@@ -129,3 +129,33 @@ impl Connections {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn room_is_made_by_closing_the_connection_that_has_waited_longest() {
+        let start = Instant::now();
+        let after = |seconds| Some(start + Duration::from_secs(seconds));
+        let mut connections = Connections::new(3);
+        let mut open = |waiting_since| {
+            if !connections.make_room() {
+                return None;
+            }
+            let activity = Activity::new();
+            activity.state().waiting_since = waiting_since;
+            let task = tokio::spawn(tokio::task::yield_now());
+            connections.add(activity, task.abort_handle());
+            Some(task)
+        };
+        let busy = open(None).unwrap();
+        let shorter = open(after(2)).unwrap();
+        let longer = open(after(1)).unwrap();
+        let new = open(None).unwrap();
+        assert!(longer.await.unwrap_err().is_cancelled());
+        for kept in [busy, shorter, new] {
+            kept.await.unwrap();
+        }
+    }
+}

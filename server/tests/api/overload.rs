@@ -1,6 +1,6 @@
 //! Tests the limits on connections, concurrent changes and large requests.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use crate::support::*;
@@ -13,6 +13,13 @@ fn connect(server: &Server, sent: &[u8]) -> TcpStream {
         TcpStream::connect(server.process.origin.trim_start_matches("http://")).unwrap();
     stream.write_all(sent).unwrap();
     stream
+}
+
+/// Discards what has arrived, and tells whether the server has closed the connection.
+fn is_closed(mut stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    let end = stream.read_to_end(&mut Vec::new());
+    !end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 /// The start of a commit request, with `sent` bytes of a body that is one byte longer.
@@ -42,21 +49,15 @@ fn slow_and_idle_clients_make_way_for_others() {
         idle_after_a_request,
         &unfinished_commit(&server, 10),
     ] {
-        let mut hogs: Vec<_> = (0..60).map(|_| connect(&server, sent)).collect();
+        let hogs: Vec<_> = (0..60).map(|_| connect(&server, sent)).collect();
         server.load("t");
         eventually("a commit gets through", || {
             server.commit("t", set_property("k", "v")).status == 200
         });
-        hogs[0]
-            .set_read_timeout(Some(std::time::Duration::from_secs(20)))
-            .unwrap();
-        let end = hogs[0]
-            .read_to_end(&mut Vec::new())
-            .map_err(|error| error.kind());
-        assert!(
-            matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)),
-            "{end:?}"
-        );
+        // Which ones are closed depends on the order in which the server gets to their requests.
+        eventually("the connections beyond the limit are closed", || {
+            hogs.iter().filter(|hog| is_closed(hog)).count() >= 40
+        });
     }
 }
 
