@@ -2,7 +2,9 @@
 //! be addressed in a URL.
 
 use std::fmt;
+use std::str::FromStr;
 
+use compact_str::CompactString;
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::GrantObject;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -16,25 +18,12 @@ const MAX_NAMESPACE_BYTES: usize = 1500;
 
 /// The name of a catalog, table, view, principal or role, or one level of a namespace.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(String);
+pub struct Name(CompactString);
 
 impl Name {
     /// Fails if the text is blank or too long, has a control character, or is `.` or `..`.
     pub fn new(text: impl Into<String>) -> Result<Self> {
-        let text = text.into();
-        let problem = if text.trim().is_empty() {
-            "it is empty".to_owned()
-        } else if text.chars().count() > MAX_NAME_CHARACTERS {
-            format!("it is longer than {MAX_NAME_CHARACTERS} characters")
-        } else if text.chars().any(char::is_control) {
-            "it contains a control character".to_owned()
-        } else if text == "." || text == ".." {
-            "HTTP clients remove it from a path".to_owned()
-        } else {
-            return Ok(Self(text));
-        };
-        let start: String = text.chars().take(64).collect();
-        Err(ErrorKind::BadRequest.with(format!("Invalid name {start:?}: {problem}")))
+        text.into().parse()
     }
 
     pub fn as_str(&self) -> &str {
@@ -42,9 +31,30 @@ impl Name {
     }
 }
 
+/// A short name is parsed without an allocation, so a listing does not need one for each entry.
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let problem = if text.trim().is_empty() {
+            "it is empty".to_owned()
+        } else if text.chars().nth(MAX_NAME_CHARACTERS).is_some() {
+            format!("it is longer than {MAX_NAME_CHARACTERS} characters")
+        } else if text.chars().any(char::is_control) {
+            "it contains a control character".to_owned()
+        } else if text == "." || text == ".." {
+            "HTTP clients remove it from a path".to_owned()
+        } else {
+            return Ok(Self(text.into()));
+        };
+        let start: String = text.chars().take(64).collect();
+        Err(ErrorKind::BadRequest.with(format!("Invalid name {start:?}: {problem}")))
+    }
+}
+
 impl From<Name> for String {
     fn from(name: Name) -> Self {
-        name.0
+        name.0.into()
     }
 }
 

@@ -231,7 +231,7 @@ impl Directory for ManagedPointers {
         page: &PageRequest,
     ) -> Result<Page<Name>> {
         let names = Names::TabularsIn(self.pins.namespace(namespace)?.id, kind);
-        self.page_of(names, page, |name| Name::new(name)).await
+        self.page_of(names, page, str::parse).await
     }
 
     fn generic_tables(&self) -> Option<&dyn GenericTables> {
