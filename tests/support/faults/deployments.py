@@ -42,6 +42,8 @@ class Deployment:
             "secret_key": "k" * 32,
             "root_credential": "root:secret",
             "log_level": "warn",
+            # The clients log in once, and a long run can outlast the default of an hour.
+            "token_lifetime": "7d",
         } | settings
         self.replicas = {}
         stack.callback(lambda: [self.stop(port) for port in list(self.replicas)])

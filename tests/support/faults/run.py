@@ -106,8 +106,15 @@ class FaultRun:
                 # A fault in a proxy returns False if no request ran into it.
                 if fault(random) is not False:
                     self.counts.update(["faults", fault.__name__])
-                before = self.counts["acknowledged"]
-                wait_until("commits flow again", lambda before=before: self.counts["acknowledged"] > before)
+                self.wait_for_a_commit(clients)
+
+    def wait_for_a_commit(self, clients):
+        """Also returns if a client has failed, so that its error is reported and not a time-out."""
+        before = self.counts["acknowledged"]
+        wait_until(
+            "commits flow again",
+            lambda: self.counts["acknowledged"] > before or any(client.done() for client in clients),
+        )
 
     def repeat(self, role, seed):
         random = random_module.Random(seed)
