@@ -56,6 +56,9 @@ impl PageRead {
         {
             return names.clone();
         }
+        // Requests that shared a lookup get here one just after another. Without this, the first
+        // would start a statement that is too early for all the others.
+        tokio::task::yield_now().await;
         let number = self.started.fetch_add(1, Ordering::SeqCst) + 1;
         let names = statement.await;
         *latest = Some((number, names.clone()));
@@ -138,19 +141,33 @@ mod tests {
     use std::pin::pin;
 
     use futures_util::FutureExt;
+    use futures_util::future::try_join_all;
     use tokio::sync::oneshot;
 
     use super::*;
 
+    async fn answering(names: &str) -> Result<Arc<str>> {
+        Ok(names.into())
+    }
+
+    #[tokio::test]
+    async fn requests_that_arrive_together_need_one_statement() {
+        let read = PageRead::default();
+        let requests = ["first", "second", "third"].map(|names| read.share(answering(names)));
+        let seen = try_join_all(requests).await.unwrap();
+        assert_eq!(seen, ["first"; 3].map(Arc::from));
+    }
+
     #[tokio::test]
     async fn a_request_shares_only_a_statement_that_starts_after_it_has_arrived() {
         let read = PageRead::default();
-        let answering = |names: &'static str| async move { Ok(names.into()) };
         let (finish, finished) = oneshot::channel();
         let mut first = pin!(read.share(async { Ok(finished.await.unwrap()) }));
         let mut second = pin!(read.share(answering("second")));
         let mut third = pin!(read.share(answering("third")));
-        assert!(first.as_mut().now_or_never().is_none());
+        while read.started.load(Ordering::SeqCst) == 0 {
+            assert!(first.as_mut().now_or_never().is_none());
+        }
         assert!(second.as_mut().now_or_never().is_none());
         assert!(third.as_mut().now_or_never().is_none());
         finish.send("first".into()).unwrap();
