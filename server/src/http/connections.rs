@@ -140,19 +140,17 @@ mod tests {
         let after = |seconds| Some(start + Duration::from_secs(seconds));
         let mut connections = Connections::new(3);
         let mut open = |waiting_since| {
-            if !connections.make_room() {
-                return None;
-            }
+            assert!(connections.make_room());
             let activity = Activity::new();
             activity.state().waiting_since = waiting_since;
             let task = tokio::spawn(tokio::task::yield_now());
             connections.add(activity, task.abort_handle());
-            Some(task)
+            task
         };
-        let busy = open(None).unwrap();
-        let shorter = open(after(2)).unwrap();
-        let longer = open(after(1)).unwrap();
-        let new = open(None).unwrap();
+        let busy = open(None);
+        let shorter = open(after(2));
+        let longer = open(after(1));
+        let new = open(None);
         assert!(longer.await.unwrap_err().is_cancelled());
         for kept in [busy, shorter, new] {
             kept.await.unwrap();

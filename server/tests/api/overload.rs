@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use crate::support::*;
 
@@ -19,7 +20,11 @@ fn connect(server: &Server, sent: &[u8]) -> TcpStream {
 fn is_closed(mut stream: &TcpStream) -> bool {
     stream.set_nonblocking(true).unwrap();
     let end = stream.read_to_end(&mut Vec::new());
-    !end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    match end.map_err(|error| error.kind()) {
+        Ok(_) | Err(ErrorKind::ConnectionReset) => true,
+        Err(ErrorKind::WouldBlock) => false,
+        Err(other) => panic!("the connection failed: {other}"),
+    }
 }
 
 /// The start of a commit request, with `sent` bytes of a body that is one byte longer.
@@ -54,8 +59,11 @@ fn slow_and_idle_clients_make_way_for_others() {
         eventually("a commit gets through", || {
             server.commit("t", set_property("k", "v")).status == 200
         });
+        // After 30 seconds the server closes a connection with an unfinished body anyway.
+        let deadline = Instant::now() + Duration::from_secs(20);
         // Which ones are closed depends on the order in which the server gets to their requests.
         eventually("the connections beyond the limit are closed", || {
+            assert!(Instant::now() < deadline, "too many connections stay open");
             hogs.iter().filter(|hog| is_closed(hog)).count() >= 40
         });
     }
