@@ -77,6 +77,7 @@ impl Limits {
                 ))
             })?
         };
+        let _span = tracing::trace_span!("upstream", backend = self.connection_type);
         let started = Instant::now();
         let outcome = limited.await;
         let has_failed = outcome

@@ -6,6 +6,11 @@
 //!
 //! Never edit a released migration. Every database stores its checksum, and refuses to open if the
 //! checksum changes. To change the schema, add a pair of files and a line to [`MIGRATIONS`].
+//!
+//! During a rollout on PostgreSQL, replicas of the release before keep running and starting on the
+//! new schema. So a migration should only add what that release can ignore: tables, indexes, and
+//! columns that have a default. Mark any other as `breaking`, and no earlier release will start on
+//! it. The same goes for a release that stores JSON which the one before would misread.
 
 /// One step of the schema, in both dialects.
 #[derive(Debug, Clone, Copy)]
@@ -13,12 +18,18 @@ pub struct Migration {
     pub name: &'static str,
     pub postgres: &'static str,
     pub sqlite: &'static str,
+    /// Whether a release that lacks this migration must not run on a database that has it.
+    pub is_breaking: bool,
 }
 
 macro_rules! migration {
     ($name:literal) => {
+        migration!($name, breaking = false)
+    };
+    ($name:literal, breaking = $is_breaking:literal) => {
         Migration {
             name: $name,
+            is_breaking: $is_breaking,
             postgres: include_str!(concat!("../postgres/", $name, ".sql")),
             sqlite: include_str!(concat!("../sqlite/", $name, ".sql")),
         }
@@ -39,4 +50,5 @@ pub const MIGRATIONS: &[Migration] = &[
     migration!("0010_recovery"),
     migration!("0011_queues_and_quotas"),
     migration!("0012_health"),
+    migration!("0013_monitoring"),
 ];

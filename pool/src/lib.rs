@@ -19,12 +19,17 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::Instant;
+
+/// A caller whose new connection takes longer than this also takes one that is released. A pooler
+/// that has no session left keeps a new connection waiting for as long as the others stay open.
+const SLOW_CONNECT: Duration = Duration::from_secs(1);
 
 /// Makes a pool's connections, and judges whether an idle one may be used again.
 pub trait Manager {
@@ -69,6 +74,15 @@ pub enum AcquireError<E> {
     Connect(E),
 }
 
+/// How many connections a pool has at one moment.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// The leases that are out, and those whose connection is being opened.
+    pub leased: usize,
+    pub idle: usize,
+    pub max_leases: usize,
+}
+
 /// A handle on a pool. Its clones share the same connections.
 pub struct Pool<M: Manager>(Arc<Shared<M>>);
 
@@ -79,7 +93,11 @@ struct Shared<M: Manager> {
     permits: Arc<Semaphore>,
     /// The last entry is the one that was released most recently.
     idle: Mutex<Vec<Idle<M::Connection>>>,
+    /// The callers whose new connection is slow to open, oldest first.
+    stalled: Mutex<Stalled<M::Connection>>,
 }
+
+type Stalled<C> = VecDeque<oneshot::Sender<Pooled<C>>>;
 
 struct Pooled<C> {
     connection: C,
@@ -116,11 +134,21 @@ impl<M: Manager> Pool<M> {
             limits,
             permits: Arc::new(Semaphore::new(permits)),
             idle: Mutex::default(),
+            stalled: Mutex::default(),
         }))
     }
 
     pub fn manager(&self) -> &M {
         &self.0.manager
+    }
+
+    pub fn usage(&self) -> Usage {
+        let max_leases = self.0.limits.max_leases.unwrap_or(Semaphore::MAX_PERMITS);
+        Usage {
+            leased: max_leases - self.0.permits.available_permits(),
+            idle: self.idle().len(),
+            max_leases,
+        }
     }
 
     /// Waits until another lease is allowed, and lends an idle connection or a new one.
@@ -132,7 +160,9 @@ impl<M: Manager> Pool<M> {
         let pooled = match self.reuse().await {
             Some(pooled) => pooled,
             // Connecting is rare and its future is large. The box keeps it out of every caller's.
-            None => Box::pin(self.open()).await.map_err(AcquireError::Connect)?,
+            None => Box::pin(self.open_or_take_over())
+                .await
+                .map_err(AcquireError::Connect)?,
         };
         Ok(Lease {
             pooled,
@@ -181,6 +211,33 @@ impl<M: Manager> Pool<M> {
             && max_lifetime.is_none_or(|limit| pooled.opened_at.elapsed() < limit)
     }
 
+    async fn open_or_take_over(&self) -> Result<Pooled<M::Connection>, M::Error> {
+        let take_over = async {
+            tokio::time::sleep(SLOW_CONNECT).await;
+            let (sender, released) = oneshot::channel();
+            self.stalled().retain(|caller| !caller.is_closed());
+            self.stalled().push_back(sender);
+            match self.reuse().await {
+                Some(pooled) => Some(pooled),
+                None => released.await.ok(),
+            }
+        };
+        tokio::select! {
+            biased;
+            opened = self.open() => opened,
+            Some(pooled) = take_over => Ok(pooled),
+        }
+    }
+
+    /// Gives a connection to the oldest stalled caller. Returns it if there is none.
+    fn hand_over(&self, mut pooled: Pooled<M::Connection>) -> Option<Pooled<M::Connection>> {
+        let mut stalled = self.stalled();
+        while !stalled.is_empty() && self.is_current(&pooled) {
+            pooled = stalled.pop_front()?.send(pooled).err()?;
+        }
+        Some(pooled)
+    }
+
     async fn open(&self) -> Result<Pooled<M::Connection>, M::Error> {
         // The era is read first, so that a failover during the handshake outdates the connection.
         let era = self.manager().era();
@@ -195,6 +252,13 @@ impl<M: Manager> Pool<M> {
     fn idle(&self) -> MutexGuard<'_, Vec<Idle<M::Connection>>> {
         self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    fn stalled(&self) -> MutexGuard<'_, Stalled<M::Connection>> {
+        self.0
+            .stalled
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl<M: Manager> Lease<M> {
@@ -206,10 +270,13 @@ impl<M: Manager> Lease<M> {
     pub fn release(self) {
         // The permit is dropped last, so the caller who gets it finds this connection idle.
         let mut idle = self.pool.idle();
+        let Some(pooled) = self.pool.hand_over(self.pooled) else {
+            return;
+        };
         let max_idle = self.pool.0.limits.max_idle;
         if max_idle.is_none_or(|limit| idle.len() < limit) {
             idle.push(Idle {
-                pooled: self.pooled,
+                pooled,
                 released_at: Instant::now(),
             });
         }

@@ -16,6 +16,8 @@ struct FakeDatabase {
     pings: AtomicUsize,
     era: AtomicU64,
     is_down: AtomicBool,
+    /// Whether new connections wait for ever, as at a pooler that has no session left.
+    is_full: AtomicBool,
     /// Each open connection holds a clone, so the count of references tells how many there are.
     sockets: Arc<()>,
 }
@@ -33,6 +35,9 @@ impl Manager for FakeDatabase {
 
     async fn connect(&self) -> Result<FakeConnection, &'static str> {
         sleep(HANDSHAKE).await;
+        if self.is_full.load(Relaxed) {
+            std::future::pending::<()>().await;
+        }
         if self.is_down.load(Relaxed) {
             return Err("refused");
         }
@@ -223,4 +228,19 @@ async fn closing_refuses_a_caller_who_is_waiting() {
     });
     assert_eq!(outcome.err(), Some(AcquireError::Closed));
     assert!(idle.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_whose_connections_do_not_open_take_a_released_one() {
+    for holding_time in [Duration::from_millis(1), MINUTE] {
+        let pool = pool(Limits::default());
+        let only = pool.acquire().await.unwrap();
+        pool.manager().is_full.store(true, Relaxed);
+        let release = async {
+            sleep(holding_time).await;
+            only.release();
+        };
+        let all = async { tokio::join!(use_once(&pool), use_once(&pool), release) };
+        assert_eq!(timeout(2 * MINUTE, all).await, Ok((1, 1, ())));
+    }
 }

@@ -8,6 +8,7 @@ use nunatak_cli::{CommandError, EXIT_CODES_HELP, Failure, examples, output};
 use crate::serve::copy_database::{self, CopyDatabaseArgs};
 use crate::serve::reset_root::{self, ResetRootArgs};
 use crate::settings::{Settings, SettingsArgs};
+use crate::telemetry::traces::Exporter;
 use crate::{serve, telemetry};
 
 const PROGRAM: &str = "nunatak";
@@ -51,16 +52,16 @@ pub fn run() -> Result<(), CommandError> {
     let runtime = tokio::runtime::Runtime::new().map_err(Failure::from)?;
     match command {
         Command::Serve(args) => {
-            let settings = load_and_start_logging(&args.settings)?;
+            let (settings, _exporter) = load_and_start_logging(&args.settings)?;
             runtime.block_on(serve::serve(settings))?;
         }
         Command::Client(command) => runtime.block_on(command.run())?,
         Command::CopyDatabase(args) => {
-            let settings = load_and_start_logging(&args.settings)?;
+            let (settings, _exporter) = load_and_start_logging(&args.settings)?;
             runtime.block_on(copy_database::run(&args, &settings))?;
         }
         Command::ResetRoot(args) => {
-            let settings = load_and_start_logging(&args.settings)?;
+            let (settings, _exporter) = load_and_start_logging(&args.settings)?;
             runtime.block_on(reset_root::run(&args, &settings))?;
         }
         Command::Completions(args) => print_completions(args.shell)?,
@@ -69,10 +70,12 @@ pub fn run() -> Result<(), CommandError> {
 }
 
 /// Loads the settings, and starts to log as they say.
-fn load_and_start_logging(args: &SettingsArgs) -> Result<Settings, CommandError> {
+fn load_and_start_logging(
+    args: &SettingsArgs,
+) -> Result<(Settings, Option<Exporter>), CommandError> {
     let settings = Settings::load(args).map_err(CommandError::Failed)?;
-    telemetry::start_logging(settings.log_level, settings.log_format);
-    Ok(settings)
+    let exporter = telemetry::start(&settings).map_err(CommandError::Failed)?;
+    Ok((settings, exporter))
 }
 
 fn print_completions(shell: Shell) -> Result<(), Failure> {

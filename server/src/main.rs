@@ -14,6 +14,7 @@ mod api;
 mod commands;
 mod console;
 mod http;
+mod process;
 mod router;
 mod serve;
 mod settings;

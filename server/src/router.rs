@@ -10,6 +10,7 @@ use tower::ServiceBuilder;
 use crate::http::error::{self, ApiError};
 use crate::http::layers::{Compress, LoadShed, Observe, RunToEnd, layer};
 use crate::http::{AppState, Services};
+use crate::telemetry::Metrics;
 use crate::{api, console};
 
 pub fn router(cache: Arc<MetadataCache>, services: Services) -> Router {
@@ -35,4 +36,11 @@ pub fn waiting_router() -> Router {
     Router::new()
         .route("/health/live", get(api::live))
         .fallback(not_ready)
+}
+
+/// What is served at `NUNATAK_METRICS_LISTEN`.
+pub fn metrics_router(metrics: Metrics) -> Router {
+    Router::new()
+        .route("/metrics", get(api::scrape))
+        .with_state(metrics)
 }

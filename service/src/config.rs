@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nunatak_catalog::Name;
 use nunatak_storage::AllowedHosts;
-use nunatak_store::{DatabaseUrl, JobKind, data_dir};
+use nunatak_store::{DatabaseUrl, JobKind, PostgresOptions, data_dir};
 use secrecy::SecretString;
 
 use crate::MemoryLimit;
@@ -17,12 +17,15 @@ use crate::jobs::spark::SparkAddress;
 pub struct Config {
     pub data_dir: PathBuf,
     pub database: DatabaseUrl,
+    pub postgres: PostgresOptions,
     /// The client id and secret of the first administrator.
     pub root_credential: Option<(String, SecretString)>,
     pub secret_key: Option<SecretString>,
     pub previous_secret_key: Option<SecretString>,
     pub oidc_providers: Vec<OidcProvider>,
     pub audit_retention: Duration,
+    /// For how long reads are summed into one audit record, or `None` if they are not recorded.
+    pub audit_reads: Option<Duration>,
     pub default_catalog: Name,
     pub allow_paths: Vec<PathBuf>,
     /// The caller's own secret files, such as a TLS key, which no table may reach.
@@ -47,6 +50,10 @@ impl Config {
     pub(crate) fn private_files(&self) -> Vec<PathBuf> {
         let mut files = vec![self.data_dir.join(data_dir::SECRET_KEY_FILE)];
         files.extend(self.secret_files.iter().cloned());
+        for provider in &self.oidc_providers {
+            let token_file = provider.token_file.as_ref();
+            files.extend(token_file.and_then(|file| std::path::absolute(file).ok()));
+        }
         if let DatabaseUrl::Sqlite(file) = &self.database {
             files.push(file.clone());
         }

@@ -11,8 +11,8 @@ use nunatak_catalog::{ErrorKind, Result, url_segment};
 use nunatak_store::StoredEvent;
 use nunatak_store::keys::random_bytes;
 use nunatak_store::sealing::{Sealed, Sealer};
+use nunatak_text::signing_secret;
 
-const SECRET_PREFIX: &str = "whsec_";
 /// The sealer takes a map of named secrets. A signing secret is stored under this name.
 const SECRET_NAME: &str = "signingSecret";
 
@@ -37,12 +37,20 @@ pub fn cloud_event(StoredEvent { id, number, record }: StoredEvent) -> Event {
 /// Generates a webhook's signing secret. Returns it in plain text for the receiver, and sealed for
 /// the database.
 pub fn new_signing_secret(sealer: &Sealer) -> Result<(String, Sealed)> {
-    let secret = format!("{SECRET_PREFIX}{}", STANDARD.encode(random_bytes::<32>()?));
-    let sealed = sealer.seal(&StorageKeys::from([(
-        SECRET_NAME.into(),
-        Secret(secret.clone().into()),
-    )]))?;
+    let secret = signing_secret::spell(&random_bytes::<32>()?);
+    let sealed = sealer.seal(&named(Secret(secret.clone().into())))?;
     Ok((secret, sealed))
+}
+
+/// Seals a signing secret that an administrator has chosen in place of `earlier`.
+pub fn seal_signing_secret(sealer: &Sealer, secret: Secret, earlier: &Sealed) -> Result<Sealed> {
+    signing_secret::parse(secret.expose())
+        .map_err(|problem| ErrorKind::BadRequest.with(problem))?;
+    sealer.seal_anew(&named(secret), Some(earlier))
+}
+
+fn named(secret: Secret) -> StorageKeys {
+    StorageKeys::from([(SECRET_NAME.into(), secret)])
 }
 
 /// Signs the deliveries to one webhook.
@@ -52,12 +60,8 @@ impl Signer {
     /// Fails if the secret was sealed under a key that the server no longer has.
     pub fn new(sealer: &Sealer, secret: &Sealed) -> Result<Self> {
         let secrets = sealer.unseal(secret).unwrap_or_default();
-        let key = secrets.get(SECRET_NAME).and_then(|secret| {
-            STANDARD
-                .decode(secret.expose().strip_prefix(SECRET_PREFIX)?)
-                .ok()
-        });
-        let Some(key) = key else {
+        let secret = secrets.get(SECRET_NAME).map_or("", Secret::expose);
+        let Ok(key) = signing_secret::parse(secret) else {
             return Err(ErrorKind::Unavailable.with(
                 "Its secret was sealed under another NUNATAK_SECRET_KEY; create the webhook again, \
                  from its cursor",

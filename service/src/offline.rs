@@ -46,8 +46,8 @@ pub async fn copy_database(config: &Config, target: &DatabaseUrl) -> Result<Copi
     let file = sqlite_file(config).filter(|file| file.exists());
     let file = file.ok_or(OfflineError::NoSqliteDatabase)?;
     let _exclusive_lock = data_dir::exclude_servers(file)?.ok_or(OfflineError::InUse)?;
-    let from = Store::open(&config.database).await?;
-    let to = Store::open(target).await?;
+    let from = Store::open(&config.database, &config.postgres).await?;
+    let to = Store::open(target, &config.postgres).await?;
     let rows = from.copy_to(&to).await?;
     tokio::join!(from.close(), to.close());
     Ok(Copied {
@@ -62,7 +62,7 @@ pub async fn reset_root(config: &Config) -> Result<Credential, OfflineError> {
     if sqlite_file(config).is_some_and(|file| !file.exists()) {
         return Err(OfflineError::NeverStarted);
     }
-    let store = Store::open(&config.database).await?;
+    let store = Store::open(&config.database, &config.postgres).await?;
     if !store.is_bootstrapped().await? {
         return Err(OfflineError::NeverStarted);
     }

@@ -26,7 +26,7 @@ use crate::gate::Gate;
 use crate::idempotency::Idempotency;
 use crate::jobs::spark::Spark;
 use crate::jobs::{Inspector, Setup};
-use crate::{Config, background};
+use crate::{Config, Monitor, background};
 
 const RETRY_DATABASE_EVERY: Duration = Duration::from_millis(500);
 const TIME_TO_STOP_JOBS: Duration = Duration::from_secs(2);
@@ -62,6 +62,7 @@ pub struct Service {
     pub gate: Arc<Gate>,
     pub idempotency: Idempotency,
     pub cache: Arc<MetadataCache>,
+    pub monitor: Monitor,
 }
 
 /// The result of a start.
@@ -96,17 +97,21 @@ pub async fn connect(config: &Config) -> Result<Connected, StartError> {
         source: error.into(),
     })?;
     Ok(Connected {
-        store: open_store(&config.database).await?,
+        store: open_store(config).await?,
         local_folders,
         spark,
     })
 }
 
-async fn open_store(database: &DatabaseUrl) -> Result<Store, OpenError> {
+async fn open_store(config: &Config) -> Result<Store, OpenError> {
+    let database = &config.database;
+    for difference in database.differences_from_libpq() {
+        tracing::warn!("NUNATAK_DATABASE_URL, unlike with libpq: {difference}");
+    }
     let is_remote = matches!(database, DatabaseUrl::Postgres(_));
     let mut last_logged = String::new();
     loop {
-        let error = match Store::open(database).await {
+        let error = match Store::open(database, &config.postgres).await {
             Err(error) if is_remote && error.is_outage() => error,
             outcome => return outcome,
         };
@@ -145,7 +150,7 @@ impl Connected {
             WaitingRoom::new(config.max_requests),
         ));
         backends.reseal(&store).await?;
-        let audit = AuditLog::new(store.for_background());
+        let audit = AuditLog::new(store.for_background(), config.audit_reads);
         let inspector = Arc::new(Inspector::new(
             store.for_background(),
             Arc::clone(&backends),
@@ -161,6 +166,7 @@ impl Connected {
             )),
             idempotency: Idempotency::new(store.clone(), &keys)?,
             cache,
+            monitor: Monitor::new(store.for_background()),
         };
 
         // This comes late, because a start that failed after it would lose the root credential.
@@ -191,6 +197,7 @@ impl Shutdown {
     /// last request has been answered. Another replica, or the next start, takes up the jobs.
     pub async fn run(&mut self) {
         self.stop_jobs().await;
+        self.audit.flush_reads().await;
         self.audit.settle().await;
         self.store.close().await;
     }

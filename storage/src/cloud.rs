@@ -72,6 +72,12 @@ pub(crate) trait Cloud: Send + Sync {
         true
     }
 
+    /// Whether the store takes a request to delete several files from a credential that is confined
+    /// to the scope.
+    async fn lets_credentials_delete_in_bulk(&self, _scope: &Scope) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Issues new credentials for the scope. The caller caches them.
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>>;
 

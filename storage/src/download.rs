@@ -22,6 +22,7 @@ impl Download {
         file: &Location,
         limit: usize,
     ) -> Result<Self> {
+        let _span = tracing::trace_span!("storage read");
         let found = store.get(key).await;
         let found = found.map_err(|error| Error::from_store(file, &error))?;
         match usize::try_from(found.meta.size) {

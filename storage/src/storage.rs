@@ -229,6 +229,7 @@ impl Storage {
         } else {
             PutMode::Create
         };
+        let _span = tracing::trace_span!("storage write");
         let store = self.store(file, "write")?;
         let written = store.put_opts(&key, content.into(), mode.into()).await;
         written.map_err(|error| Error::from_store(file, &error))?;

@@ -101,6 +101,18 @@ impl Storage {
         self.can_sign() || self.obstacle_to_vending().is_none()
     }
 
+    /// Whether a client that can use either should get signing for this scope, because the store
+    /// would refuse some of its requests with a vended credential. Spark ignores such a refusal of
+    /// its deletions, and leaves the files.
+    pub async fn prefers_signing(&self, scope: &Scope) -> Result<bool> {
+        match self.cloud() {
+            Some(cloud) if self.can_sign() && scope.access == Access::ReadWrite => {
+                Ok(!cloud.lets_credentials_delete_in_bulk(scope).await?)
+            }
+            _ => Ok(false),
+        }
+    }
+
     /// Makes the scope of a principal's access to a table's folders. It leaves out any folder that
     /// the catalog may no longer use, and fails if none is left.
     pub fn scope<'a>(
@@ -131,6 +143,7 @@ impl Storage {
         })?;
         let issue = async {
             count_operation("vend");
+            let _span = tracing::trace_span!("storage vend");
             let issued = cloud.vend(scope).await?;
             on_issue();
             Ok(issued)

@@ -1,12 +1,15 @@
 //! Writes, reads and expires the rows of the audit trail. A row's id starts with its time, so a
 //! range of time is a range of ids.
 
+use std::ops::Range;
+
 use nunatak_api_spec::management::{AuditRecord, ChangeTarget, Outcome};
 use nunatak_catalog::{Page, PageRequest, Result};
 use serde::Serialize;
 use uuid::Uuid;
 
 use crate::db::{DbResult, Row, Sql, Transaction, params, to_json};
+use crate::name_history::{self, Period};
 use crate::records::storable;
 use crate::scope::id_before;
 use crate::{DELETE_BATCH, Store, events};
@@ -18,6 +21,9 @@ pub struct AuditFilter<'a> {
     pub catalog: Option<&'a str>,
     pub action: Option<&'a str>,
     pub object: Option<&'a str>,
+    /// Whether `object` stands for the table or view that last had this name in `catalog`, under
+    /// all the names that it has had, and for no other.
+    pub follows: bool,
     pub outcome: Option<Outcome>,
     pub request_id: Option<&'a str>,
     /// The start of the period, inclusive, in milliseconds since 1970.
@@ -27,7 +33,7 @@ pub struct AuditFilter<'a> {
 }
 
 /// Returns the lowest id that a record of this time can have. The time is an id's top 48 bits.
-fn first_id_at(millis: i64) -> Uuid {
+pub(crate) fn first_id_at(millis: i64) -> Uuid {
     Uuid::from_u128(u128::from(millis.clamp(0, (1 << 48) - 1).unsigned_abs()) << 80)
 }
 
@@ -61,7 +67,8 @@ pub(crate) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]
     insert(tx, sql, records).await
 }
 
-/// A record's target as it is stored. The module `authors` reads the snapshots' ids.
+/// A record's target as it is stored. The module `authors` reads the snapshots' ids, and
+/// `name_history` the id of the drop.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct StoredTarget<'a> {
@@ -69,6 +76,8 @@ struct StoredTarget<'a> {
     target: &'a ChangeTarget,
     #[serde(skip_serializing_if = "Option::is_none")]
     snapshot_ids: Option<&'a Vec<i64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undone_drop: Option<Uuid>,
 }
 
 async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbResult<()> {
@@ -77,6 +86,7 @@ async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbRe
         let target = record.target.as_deref().map(|target| StoredTarget {
             target,
             snapshot_ids: added_snapshots.get(index).filter(|ids| !ids.is_empty()),
+            undone_drop: tx.undone_drop,
         });
         let target = target.as_ref().map(to_json).transpose()?;
         let detail = record.detail.as_deref().map(storable);
@@ -194,26 +204,52 @@ impl<'a> AuditTrail<'a> {
     ) -> Result<Page<AuditRecord>> {
         let end = filter.until.map_or(Uuid::max(), first_id_at);
         let end = end.min(id_before(page)?);
+        let start = first_id_at(filter.since.unwrap_or(0));
+        let (true, Some(catalog), Some(object)) = (filter.follows, filter.catalog, filter.object)
+        else {
+            let records = self.between(filter, start..end, page.fetch_limit()).await?;
+            return Ok(page.page_of(records));
+        };
+        let mut records = Vec::new();
+        for Period { object, ids } in name_history::periods(self.store, catalog, object).await? {
+            let wanted = page.fetch_limit() - records.len() as i64;
+            let ids = ids.start.max(start)..ids.end.min(end);
+            if wanted > 0 && !ids.is_empty() {
+                let filter = AuditFilter {
+                    object: Some(&object),
+                    ..*filter
+                };
+                records.extend(self.between(&filter, ids, wanted).await?);
+            }
+        }
+        Ok(page.page_of(records))
+    }
+
+    /// Returns the newest records within a range of ids that match, each with its id.
+    async fn between(
+        &self,
+        filter: &AuditFilter<'_>,
+        ids: Range<Uuid>,
+        limit: i64,
+    ) -> Result<Vec<(String, AuditRecord)>> {
         // Each case has its own statement, so that the database can use the matching index.
         let sql = match (filter.principal, filter.object) {
             (_, Some(_)) => audit_query!("($3 IS NULL OR principal = $3) AND object = $6"),
             (Some(_), None) => audit_query!("principal = $3 AND $6 IS NULL"),
             (None, None) => audit_query!("$3 IS NULL AND $6 IS NULL"),
         };
-        let start = first_id_at(filter.since.unwrap_or(0));
         let values = params![
-            start,
-            end,
+            ids.start,
+            ids.end,
             filter.principal,
             filter.catalog,
             filter.action,
             filter.object,
             filter.outcome.map(Outcome::as_str),
             filter.request_id,
-            page.fetch_limit()
+            limit
         ];
         let rows = self.store.db().fetch(sql, values).await?;
-        let records = rows.iter().map(record).collect::<DbResult<_>>()?;
-        Ok(page.page_of(records))
+        Ok(rows.iter().map(record).collect::<DbResult<_>>()?)
     }
 }

@@ -1,7 +1,6 @@
 //! Finds out from the audit trail who has committed a table's snapshots.
 //!
-//! The record of a commit has the ids of the snapshots that it added. The trail knows a table only
-//! by its name, so the search follows the records of renames back to the table's earlier names.
+//! The record of a commit has the ids of the snapshots that it added.
 
 use nunatak_api_spec::management::AuditedCommit;
 use nunatak_catalog::{Name, Page, PageRequest, Result, TableName};
@@ -10,11 +9,9 @@ use uuid::Uuid;
 
 use crate::Store;
 use crate::db::{Row, params};
+use crate::name_history::{self, Period};
 use crate::records::storable;
 use crate::scope::id_before;
-
-/// The search goes back through this many names at most.
-const MAX_NAMES: usize = 20;
 
 /// The part of a record's stored target that is not in the API's.
 #[derive(Deserialize)]
@@ -42,38 +39,30 @@ impl<'a> Authors<'a> {
         table: &TableName,
         page: &PageRequest,
     ) -> Result<Page<AuditedCommit>> {
-        let last_rename = "SELECT id, object FROM audit
-                           WHERE action = 'rename-table' AND catalog = $1 AND detail = $2
-                             AND id < $3 AND outcome = 'allowed'
-                           ORDER BY id DESC LIMIT 1";
-        let in_period = r#"SELECT id, principal, time_ms, request_id, target FROM audit
-                           WHERE object = $1 AND id > $2 AND id < $3 AND catalog = $4
-                             AND target LIKE '%"snapshotIds":[%'
-                           ORDER BY id DESC LIMIT $5"#;
-        let db = self.store.db();
+        let sql = r#"SELECT id, principal, time_ms, request_id, target FROM audit
+                     WHERE object = $1 AND id >= $2 AND id < $3 AND catalog = $4
+                       AND target LIKE '%"snapshotIds":[%'
+                     ORDER BY id DESC LIMIT $5"#;
         let page_end = id_before(page)?;
-        let mut object = storable(&format!("table {table}"));
-        let mut end = Uuid::max();
+        let object = storable(&format!("table {table}"));
+        let mut periods = name_history::periods(self.store, self.catalog.as_str(), &object).await?;
+        // The table may have been unregistered and registered again, with the same snapshots.
+        if let Some(oldest) = periods.last_mut() {
+            oldest.ids.start = Uuid::nil();
+        }
         let mut commits = Vec::new();
-        for _ in 0..MAX_NAMES {
-            let arrival = format!("to {}", object.strip_prefix("table ").unwrap_or(&object));
-            let values = params![self.catalog, &arrival, end];
-            let rename = db.fetch_optional(last_rename, values).await?;
-            let start = match &rename {
-                Some(row) => row.get("id")?,
-                None => Uuid::nil(),
-            };
+        for Period { object, ids } in periods {
             let wanted = page.fetch_limit() - commits.len() as i64;
-            let values = params![&object, start, end.min(page_end), self.catalog, wanted];
-            for row in db.fetch(in_period, values).await? {
+            let values = params![
+                &object,
+                ids.start,
+                ids.end.min(page_end),
+                self.catalog,
+                wanted
+            ];
+            for row in self.store.db().fetch(sql, values).await? {
                 commits.push((row.get::<Uuid>("id")?.to_string(), commit_of(&row)?));
             }
-            let is_full = commits.len() as i64 >= page.fetch_limit();
-            let Some(rename) = rename.filter(|_| !is_full) else {
-                break;
-            };
-            object = rename.get("object")?;
-            end = start;
         }
         Ok(page.page_of(commits))
     }

@@ -191,6 +191,7 @@ impl<'a> Catalogs<'a> {
         definition: &CatalogDefinition,
     ) -> Result<CatalogRecord> {
         let mut tx = self.store.begin().await?;
+        tx.describe(&definition.changes_since(&current.definition));
         let sql = "UPDATE catalogs
                    SET definition = $3, updated_ms = $4, version = version + 1
                    WHERE id = $1 AND version = $2

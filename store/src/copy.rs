@@ -41,7 +41,7 @@ const TABLES: &[Table] = &tables![
     "request_keys", "scan_plans", "metrics_reports", "maintenance", "policy_attachments",
     "policy_runs", "dropped", "dropped_grants", "dropped_attachments", "event_state", "webhooks",
     "announced_changes", "console_sessions", "recoveries", "recovery_items", "table_health",
-    "inspected_catalogs", "hindrances"
+    "inspected_catalogs", "hindrances", "job_outcomes"
 ];
 
 /// Why a database was not copied.

@@ -7,14 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use metrics::Counter;
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Error, ErrorKind, Name};
+use nunatak_pool::Usage;
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Decode, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Type};
 use tokio::sync::Mutex;
+use tracing::{Instrument, trace_span};
 use uuid::Uuid;
 
 use crate::audit;
+use crate::changes::Changes;
 use crate::outage::{Outage, outlast_outage_if};
 use crate::pool::{Lease, Pool};
 
@@ -48,6 +51,8 @@ pub(crate) struct Database {
 pub(crate) struct Transaction {
     pub open: OpenTransaction,
     statements: Counter,
+    /// Lasts as long as the transaction, which is what a trace shows.
+    _span: tracing::Span,
     /// Flags that are set once the database has confirmed the commit.
     pub confirmations: Vec<Arc<AtomicBool>>,
     /// Audit records to write just before the commit, while the change holds its locks. Two changes
@@ -55,6 +60,8 @@ pub(crate) struct Transaction {
     pub records: Vec<AuditRecord>,
     /// For the first of those records, the ids of the snapshots that each change adds.
     pub added_snapshots: Vec<Vec<i64>>,
+    /// The id of the drop that this change undoes, if it is a restore.
+    pub undone_drop: Option<Uuid>,
 }
 
 pub(crate) enum OpenTransaction {
@@ -219,12 +226,33 @@ impl Database {
         matches!(self.pools, Pools::Postgres { .. })
     }
 
+    /// Counts the connections of all the pools together.
+    pub fn usage(&self) -> Usage {
+        let of_sqlite = |pool: &SqlitePool| Usage {
+            leased: (pool.size() as usize).saturating_sub(pool.num_idle()),
+            idle: pool.num_idle(),
+            max_leases: pool.options().get_max_connections() as usize,
+        };
+        let [first, second] = match &self.pools {
+            Pools::Postgres { general, lookups } => [general.usage(), lookups.usage()],
+            Pools::Sqlite {
+                readers, writer, ..
+            } => [of_sqlite(readers), of_sqlite(writer)],
+        };
+        Usage {
+            leased: first.leased + second.leased,
+            idle: first.idle + second.idle,
+            max_leases: first.max_leases + second.max_leases,
+        }
+    }
+
     /// Runs a statement that changes nothing. The future is boxed, because otherwise every request
     /// that might miss a cache would carry the driver's state, which is several kilobytes.
     pub async fn fetch(&self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
         let sql = sql.into();
         let fetch = || self.fetch_unboxed(sql, params);
-        Box::pin(outlast_outage_if(self.is_patient, fetch)).await
+        let read = outlast_outage_if(self.is_patient, fetch);
+        Box::pin(read.instrument(trace_span!("database read"))).await
     }
 
     async fn fetch_unboxed(&self, sql: Sql, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
@@ -268,6 +296,7 @@ impl Database {
 
     async fn begin_once(&self) -> DbResult<Transaction> {
         self.statements.increment(1);
+        let span = trace_span!("database transaction");
         let open = match &self.pools {
             Pools::Postgres { general, .. } => {
                 let begin = |mut lease: Lease| async move {
@@ -282,9 +311,11 @@ impl Database {
         Ok(Transaction {
             open,
             statements: self.statements.clone(),
+            _span: span,
             confirmations: Vec::new(),
             records: Vec::new(),
             added_snapshots: Vec::new(),
+            undone_drop: None,
         })
     }
 
@@ -348,6 +379,13 @@ impl Transaction {
                     > 0
             }
         })
+    }
+
+    /// Has the audit records say what this change alters.
+    pub fn describe(&mut self, changes: &Changes) {
+        for record in &mut self.records {
+            record.detail = Some(changes.to_string());
+        }
     }
 
     /// Writes the audit records and commits. This is the one step whose failure can leave the

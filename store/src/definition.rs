@@ -9,6 +9,7 @@ use nunatak_catalog::{ErrorKind, Result};
 use nunatak_federation::{CatalogFactory, PASSING_PROPERTY};
 use serde::{Deserialize, Serialize};
 
+use crate::Changes;
 use crate::routing::RouteTable;
 use crate::sealing::Sealed;
 
@@ -149,6 +150,37 @@ impl CatalogDefinition {
             _ => true,
         };
         self.storage.is_same_identity(&other.storage) && has_same_connection
+    }
+
+    /// Describes how this definition differs from an earlier one.
+    pub fn changes_since(&self, earlier: &Self) -> Changes {
+        let mut changes = Changes::default();
+        // A catalog's properties hold no secret, since every client receives them.
+        changes.settings("properties", &earlier.properties, &self.properties);
+        self.note_access_changes(earlier, &mut changes);
+        changes
+    }
+
+    /// Whether both reach the storage and any upstream with the same settings and keys.
+    pub fn has_same_access(&self, other: &Self) -> bool {
+        let mut changes = Changes::default();
+        self.note_access_changes(other, &mut changes);
+        changes.is_empty()
+    }
+
+    /// Secrets are compared in their sealed form, which stays the same unless they change.
+    fn note_access_changes(&self, earlier: &Self, changes: &mut Changes) {
+        let old = &earlier.storage;
+        let new = &self.storage;
+        changes.settings("storageConfigInfo", &old.config, &new.config);
+        changes.replaced_if(old.keys != new.keys, "storageConfigInfo.credentials");
+        let config = |definition: &Self| definition.connection.clone().map(|own| own.config);
+        let secrets = |definition: &Self| definition.connection.clone().and_then(|own| own.secrets);
+        changes.settings("connectionConfigInfo", &config(earlier), &config(self));
+        changes.replaced_if(
+            secrets(earlier) != secrets(self),
+            "the connection's secrets",
+        );
     }
 
     /// Returns the folder under which new tables go by default.

@@ -8,7 +8,7 @@ use nunatak_catalog::{Error, ErrorKind, Name, Result, now_ms};
 use uuid::Uuid;
 
 use crate::db::{DbResult, Param, Row, Transaction, params, to_json};
-use crate::{CATALOG_ADMIN, SERVICE_ADMIN, Store};
+use crate::{CATALOG_ADMIN, Changes, SERVICE_ADMIN, Store, policies};
 
 /// A principal or a role, by name.
 #[derive(Debug, Clone, Copy)]
@@ -116,7 +116,11 @@ impl Store {
         request: &UpdatePropertiesRequest,
     ) -> Result<Row> {
         let mut tx = self.begin().await?;
-        let id = entity.id(&mut tx).await?;
+        let before = entity.row(&mut tx).await?;
+        let id: Uuid = before.get("id")?;
+        let mut changes = Changes::default();
+        changes.properties(&before.json("properties")?, &request.properties);
+        tx.describe(&changes);
         let version = request.current_entity_version;
         let sql = on_table_of!(
             entity,
@@ -152,6 +156,9 @@ impl Store {
             params![id],
         )
         .await?;
+        if let Entity::Principal(name) = entity {
+            policies::disown_attachments(&mut tx, name).await?;
+        }
         commit_unless_locked_out(tx).await
     }
 }

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::db::{DbResult, Transaction, params, to_json};
 use crate::records::storable;
-use crate::{Lane, Maintained, Purge, Store, claims, millis};
+use crate::{Lane, Maintained, Purge, Store, Verdict, claims, millis, monitoring};
 
 /// What a job is to do. It is stored as JSON, so its fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -233,11 +233,12 @@ impl Store {
     }
 
     /// Deletes the job and frees its claims, unless another worker has taken it meanwhile.
-    pub async fn finish_job(&self, job: &Job) -> Result<()> {
+    pub async fn finish_job(&self, job: &Job, verdict: Verdict) -> Result<()> {
         let mut tx = self.db().begin().await?;
-        let sql = "DELETE FROM jobs WHERE id = $1 AND attempt = $2";
-        if tx.execute(sql, params![job.id, job.attempt]).await? {
+        let sql = "DELETE FROM jobs WHERE id = $1 AND attempt = $2 RETURNING queue";
+        if let Some(row) = tx.fetch_optional(sql, params![job.id, job.attempt]).await? {
             claims::release(&mut tx, job.id).await?;
+            monitoring::note_verdict(&mut tx, row.get("queue")?, verdict).await?;
         }
         tx.commit().await?;
         self.shared.slot_freed.notify_waiters();

@@ -66,6 +66,7 @@ mod audit;
 mod authors;
 mod bootstrap;
 mod catalogs;
+mod changes;
 mod claims;
 mod clock;
 mod copy;
@@ -90,6 +91,9 @@ mod listings;
 mod lookup;
 mod maintenance;
 mod managed;
+mod migrate;
+mod monitoring;
+mod name_history;
 mod namespaces;
 mod open;
 mod origin;
@@ -100,6 +104,7 @@ mod policies;
 mod policy_lists;
 mod policy_runs;
 mod pool;
+mod pooler;
 mod primary;
 mod principals;
 mod protection;
@@ -121,6 +126,7 @@ mod search;
 mod sessions;
 mod shadows;
 mod tabulars;
+mod tls_modes;
 mod url;
 mod visible;
 mod webhooks;
@@ -139,6 +145,7 @@ pub use audit::{AuditFilter, AuditTrail};
 pub use authors::Authors;
 pub use bootstrap::SERVICE_ADMIN;
 pub use catalogs::{CATALOG_ADMIN, CatalogRecord, Catalogs};
+pub use changes::Changes;
 pub use clock::millis;
 pub use copy::CopyError;
 pub use definition::{CatalogDefinition, StoredConnection, StoredStorage};
@@ -154,6 +161,7 @@ pub use ledger::StoreLedger;
 pub use lookup::{Found, Lookup, NamespaceRow, TabularRow};
 pub use maintenance::{Ending, IdleJob, Intent, Maintained, Maintenance, Requester};
 pub use managed::{Arrival, ManagedPointers, Pins};
+pub use monitoring::{QueueStatus, Status, Verdict};
 pub use open::OpenError;
 pub use origin::Origin;
 pub use outage::{Outage, outlast_outage};
@@ -172,7 +180,7 @@ pub use restore::DropHold;
 pub use roles::{CatalogRoles, PrincipalRoles};
 pub use scope::Scope;
 pub use search::Listing;
-pub use url::DatabaseUrl;
+pub use url::{DatabaseUrl, PostgresOptions};
 pub use webhooks::{WebhookDefinition, WebhookLease, Webhooks};
 
 /// The most rows that one transaction of a cleanup deletes.
@@ -208,15 +216,15 @@ struct Shared {
 
 impl Store {
     /// Connects to the database and brings its schema up to date.
-    pub async fn open(url: &DatabaseUrl) -> Result<Self, OpenError> {
-        let db = Database::new(open::open(url).await?);
+    pub async fn open(url: &DatabaseUrl, options: &PostgresOptions) -> Result<Self, OpenError> {
+        let db = Database::new(open::open(url, options).await?);
         let shared = Shared {
             lookups: lookup::Batcher::start(db.for_lookups()),
             page_reads: listings::PageReads::default(),
             job_added: Notify::new(),
             slot_freed: Notify::new(),
             worker: Uuid::new_v4(),
-            reservations: reservation::Limit::default(),
+            reservations: reservation::Limit::new(options.connections),
         };
         Ok(Self {
             db: Arc::new(db),

@@ -207,6 +207,7 @@ impl Store {
 
     async fn look_up_once(&self, lookup: Lookup) -> Result<Found> {
         let stopped = || ErrorKind::Unavailable.with("The server is shutting down");
+        let _span = tracing::trace_span!("database lookup");
         let (reply, answer) = oneshot::channel();
         let queue = &self.shared.lookups.queue;
         queue.send((lookup, reply)).await.map_err(|_| stopped())?;

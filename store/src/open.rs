@@ -1,22 +1,20 @@
-//! Connects to the database and brings its schema up to date.
+//! Connects to the database, has it migrated, and makes the pools.
 
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nunatak_migrations::MIGRATIONS;
 use secrecy::ExposeSecret;
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::migrate::MigrateError;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, SqlSafeStr, SqlitePool};
+use sqlx::{ConnectOptions, Connection, SqlitePool};
 
 use crate::db::Pools;
 use crate::pool::Pool;
 use crate::primary::Primary;
-use crate::{DatabaseUrl, data_dir};
+use crate::{DatabaseUrl, PostgresOptions, data_dir, migrate};
 
-const POSTGRES_CONNECTIONS: usize = 16;
 const SQLITE_READERS: u32 = 4;
 const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
 const WAIT_FOR_STATEMENT: Duration = Duration::from_secs(30);
@@ -33,6 +31,11 @@ pub enum OpenError {
          left untouched; run that version or a later one"
     )]
     Newer(i64),
+    #[error(
+        "cannot create or change the tables: {0}. Make the user of NUNATAK_DATABASE_URL the owner \
+         of the database, or set NUNATAK_DATABASE_SCHEMA to a schema that it owns"
+    )]
+    NotOwner(String),
     #[error("cannot migrate the database: {0}")]
     Migrate(MigrateError),
     #[error(
@@ -42,10 +45,21 @@ pub enum OpenError {
 }
 
 impl OpenError {
+    /// The driver's error, if the failure has one.
+    pub(crate) fn cause(&self) -> Option<&sqlx::Error> {
+        match self {
+            Self::Connect(error)
+            | Self::Migrate(
+                MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _),
+            ) => Some(error),
+            _ => None,
+        }
+    }
+
     /// Whether PostgreSQL is unreachable or not ready, so that trying again may help. A wrong
     /// password is not an outage.
     pub fn is_outage(&self) -> bool {
-        let (Self::Connect(error) | Self::Migrate(MigrateError::Execute(error))) = self else {
+        let Some(error) = self.cause() else {
             return false;
         };
         match error {
@@ -68,42 +82,25 @@ impl From<MigrateError> for OpenError {
     }
 }
 
-pub(crate) async fn open(url: &DatabaseUrl) -> Result<Pools, OpenError> {
+pub(crate) async fn open(url: &DatabaseUrl, options: &PostgresOptions) -> Result<Pools, OpenError> {
     match url {
-        DatabaseUrl::Postgres(url) => open_postgres(url.expose_secret()).await,
+        DatabaseUrl::Postgres(url) => open_postgres(url.expose_secret(), options).await,
         DatabaseUrl::Sqlite(path) => open_sqlite(path).await,
         DatabaseUrl::Memory => open_memory().await,
     }
 }
 
-/// Builds the migrator for one database. `dialect` picks that database's SQL from each migration.
-fn migrator(dialect: fn(&nunatak_migrations::Migration) -> &'static str) -> Migrator {
-    let migrations = MIGRATIONS.iter().zip(1..).map(|(migration, version)| {
-        Migration::new(
-            version,
-            migration.name.into(),
-            MigrationType::Simple,
-            dialect(migration).into_sql_str(),
-            false,
-        )
-    });
-    Migrator::with_migrations(migrations.collect())
-}
-
-async fn open_postgres(url: &str) -> Result<Pools, OpenError> {
-    let primary = Arc::new(Primary::of(url)?);
+async fn open_postgres(url: &str, options: &PostgresOptions) -> Result<Pools, OpenError> {
+    let primary = Arc::new(Primary::of(url, options.schema.clone())?);
     // Migrations use a connection of their own, which reports why it cannot connect where a pool
-    // would only time out. sqlx holds an advisory lock while it migrates, so replicas that start
-    // together take turns.
+    // would only time out.
     let mut connection = primary.connect().await?;
-    migrator(|migration| migration.postgres)
-        .run(&mut connection)
-        .await?;
+    migrate::postgres(&mut connection, options.schema.as_deref()).await?;
     connection.close().await?;
     Ok(Pools::Postgres {
         general: Pool::new(
             Arc::clone(&primary),
-            POSTGRES_CONNECTIONS - 1,
+            options.connections - 1,
             WAIT_FOR_STATEMENT,
         ),
         lookups: Pool::new(primary, 1, WAIT_FOR_LOOKUP),
@@ -128,7 +125,7 @@ async fn open_sqlite(path: &Path) -> Result<Pools, OpenError> {
         data_dir::open_private(path).map_err(unusable)?;
     }
     let writer = sqlite_pool(options.clone().journal_mode(SqliteJournalMode::Wal), 1);
-    migrator(|migration| migration.sqlite).run(&writer).await?;
+    migrate::sqlite(&writer).await?;
     Ok(Pools::Sqlite {
         readers: sqlite_pool(options.read_only(true), SQLITE_READERS),
         writer,
@@ -140,7 +137,7 @@ async fn open_memory() -> Result<Pools, OpenError> {
     let options = SqliteConnectOptions::from_str("sqlite::memory:")?.disable_statement_logging();
     let keeper = Arc::new(options.connect().await?.into());
     let pool = sqlite_pool(options, 1);
-    migrator(|migration| migration.sqlite).run(&pool).await?;
+    migrate::sqlite(&pool).await?;
     Ok(Pools::Sqlite {
         readers: pool.clone(),
         writer: pool,

@@ -7,9 +7,24 @@ use nunatak_api_spec::policy::{Policy, UpdatePolicyRequest};
 use nunatak_catalog::{Error, ErrorKind, Name, Namespace, Page, PageRequest, Result, TableName};
 use uuid::Uuid;
 
-use crate::db::{DbResult, Row, params, to_json};
+use crate::db::{DbResult, Row, Transaction, params, to_json};
 use crate::entities::collect;
-use crate::{CatalogRecord, Securable, Store, access, shadows};
+use crate::{CatalogRecord, Changes, Securable, Store, access, shadows};
+
+/// Who a policy's jobs are credited to once the principal who attached it has been deleted. No
+/// principal can have this name.
+const NOBODY: &str = "system$policy";
+
+/// Takes the name of a deleted principal off the attachments that it has made.
+pub(crate) async fn disown_attachments(tx: &mut Transaction, principal: &Name) -> DbResult<()> {
+    for sql in [
+        "UPDATE policy_attachments SET principal = $2 WHERE principal = $1",
+        "UPDATE dropped_attachments SET principal = $2 WHERE principal = $1",
+    ] {
+        tx.execute(sql, params![principal, NOBODY]).await?;
+    }
+    Ok(())
+}
 
 impl Securable {
     /// Returns the securable for the policy of this name in a namespace. A policy cannot be
@@ -35,7 +50,7 @@ pub struct Attachment {
     /// The namespace that holds the policy.
     pub namespace: Namespace,
     pub policy: Policy,
-    /// The principal who attached the policy.
+    /// The principal who attached the policy, or [`NOBODY`].
     pub principal: String,
 }
 
@@ -64,6 +79,14 @@ pub(crate) fn policy(row: &Row) -> DbResult<Policy> {
         content: row.get("content")?,
         version: row.get("version")?,
     })
+}
+
+fn changes_between(before: &Policy, after: &Policy) -> Changes {
+    let content = |policy: &Policy| serde_json::from_str::<serde_json::Value>(&policy.content).ok();
+    let mut changes = Changes::default();
+    changes.settings("content", &content(before), &content(after));
+    changes.replaced_if(before.description != after.description, "description");
+    changes
 }
 
 fn attachment(row: &Row) -> Result<Attachment> {
@@ -211,6 +234,7 @@ impl<'a> Policies<'a> {
         };
         let row = tx.fetch_optional(sql, values).await?.ok_or_else(stale)?;
         let updated = policy(&row)?;
+        tx.describe(&changes_between(current, &updated));
         tx.commit().await?;
         Ok(updated)
     }

@@ -8,9 +8,6 @@ use crate::db::{params, to_json};
 use crate::scope::{in_scope, key_before};
 use crate::{Scope, Securable, Store, lookup, policies};
 
-/// How many of a policy's targets are listed.
-const MAX_TARGETS: i64 = 100;
-
 pub struct StoredPolicy {
     /// Its place in the listing.
     pub key: String,
@@ -64,7 +61,11 @@ impl Store {
     }
 
     /// Returns the first of the objects that a policy is attached to, the catalog before any other.
-    pub async fn targets_of(&self, policy: &Securable) -> Result<Vec<(Securable, PolicyTarget)>> {
+    pub async fn targets_of(
+        &self,
+        policy: &Securable,
+        limit: u32,
+    ) -> Result<Vec<(Securable, PolicyTarget)>> {
         let sql = "SELECT a.tabular_id, t.name, n.id AS namespace_id, n.path, n.ancestors
                    FROM policy_attachments AS a
                    LEFT JOIN tabulars AS t ON t.id = a.tabular_id
@@ -72,7 +73,7 @@ impl Store {
                    WHERE a.policy_id = $1
                    ORDER BY n.path_key NULLS FIRST, t.name_key NULLS FIRST LIMIT $2";
         let mut targets = Vec::new();
-        let values = params![policy.id(), MAX_TARGETS];
+        let values = params![policy.id(), i64::from(limit)];
         for row in self.db().fetch(sql, values).await? {
             let Some(namespace) = row.get::<Option<&str>>("path")? else {
                 let target = PolicyTarget::new(PolicyLevel::Catalog, Vec::new());

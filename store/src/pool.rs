@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nunatak_pool::{AcquireError, Limits, Manager};
+use nunatak_pool::{AcquireError, Limits, Manager, Usage};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::{Connection, Execute, Executor, PgConnection, Postgres};
 
@@ -15,6 +15,8 @@ use super::primary::{Primary, within};
 
 /// An older connection is not reused: it may lead nowhere, or to a server that has been replaced.
 const LIFETIME: Duration = Duration::from_secs(600);
+/// A gateway may forget an idle connection without telling either end. Azure's do after 4 minutes.
+const LONGEST_IDLE_TIME: Duration = Duration::from_mins(3);
 const WAIT_FOR_CONNECTION: Duration = Duration::from_secs(10);
 const WAIT_FOR_ROLLBACK: Duration = Duration::from_secs(5);
 /// Time limits that PostgreSQL enforces, so that it frees the locks of a replica of ours that has
@@ -79,6 +81,7 @@ impl Pool {
         let limits = Limits {
             max_leases: Some(size),
             max_lifetime: Some(LIFETIME),
+            max_idle_time: Some(LONGEST_IDLE_TIME),
             ..Limits::default()
         };
         Self(nunatak_pool::Pool::new(connector, limits))
@@ -108,6 +111,10 @@ impl Pool {
             held: Some(within(WAIT_FOR_CONNECTION, acquire).await?),
             statement_timeout: self.0.manager().statement_timeout,
         })
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.0.usage()
     }
 
     /// Retires the open connections of every pool of this database, so that the next statement

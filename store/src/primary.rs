@@ -10,6 +10,9 @@ use std::time::Duration;
 
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Executor, PgConnection};
+use tokio::sync::OnceCell;
+
+use crate::pooler;
 
 /// How long each of several hosts has to answer, unless the URL sets `connect_timeout`.
 const WAIT_FOR_HOST: Duration = Duration::from_secs(3);
@@ -24,11 +27,20 @@ const ISOLATION: &str = "SET default_transaction_isolation = 'read committed'";
 /// disk.
 const DURABILITY: &str = "SELECT set_config('synchronous_commit', 'on', FALSE) \
     WHERE current_setting('synchronous_commit') = 'off'";
+const VERIFY_FULL: &str = "sslmode=verify-full";
+const SCHEMA: &str = "SELECT set_config('search_path', quote_ident($1), FALSE)";
+
+struct Host {
+    options: PgConnectOptions,
+    /// Set once the host has been seen to give each connection a session of its own.
+    keeps_sessions: OnceCell<()>,
+}
 
 /// The hosts that may be the primary, and what is known about which one is. All the pools of a
 /// database share one of these.
 pub(super) struct Primary {
-    hosts: Vec<PgConnectOptions>,
+    hosts: Vec<Host>,
+    schema: Option<String>,
     wait_for_host: Duration,
     /// The index of the host to try first.
     preferred: AtomicUsize,
@@ -40,16 +52,15 @@ pub(super) struct Primary {
 impl Primary {
     /// Reads a URL, which may name several hosts as in libpq: `postgres://a:5432,b:5433/db`, or
     /// `?host=a,b&port=5432,5433`.
-    pub fn of(url: &str) -> sqlx::Result<Self> {
+    pub fn of(url: &str, schema: Option<String>) -> sqlx::Result<Self> {
         let list =
             HostList::parse(url).map_err(|problem| sqlx::Error::Configuration(problem.into()))?;
         let mut hosts = Vec::new();
         for url in &list.urls {
-            hosts.push(
-                PgConnectOptions::from_str(url)?
-                    .application_name("nunatak")
-                    .disable_statement_logging(),
-            );
+            hosts.push(Host {
+                options: options_of(url)?,
+                keeps_sessions: OnceCell::new(),
+            });
         }
         let usual_wait = if hosts.len() == 1 {
             LONGEST_WAIT_FOR_HOST
@@ -58,6 +69,7 @@ impl Primary {
         };
         Ok(Self {
             hosts,
+            schema,
             wait_for_host: list
                 .connect_timeout
                 .unwrap_or(usual_wait)
@@ -91,7 +103,16 @@ impl Primary {
                     return Ok(connection);
                 }
                 Err(sqlx::Error::Io(error)) if error.kind() != io::ErrorKind::InvalidData => {
-                    unreachable.push(format!("{}:{}: {error}", host.get_host(), host.get_port()));
+                    let host = &host.options;
+                    let hint = match error.kind() {
+                        io::ErrorKind::TimedOut => " (if it is a pooler, its pool may be full)",
+                        _ => "",
+                    };
+                    unreachable.push(format!(
+                        "{}:{}: {error}{hint}",
+                        host.get_host(),
+                        host.get_port()
+                    ));
                 }
                 Err(error) => refusal = Some(error),
             }
@@ -102,9 +123,15 @@ impl Primary {
         Err(refusal.unwrap_or_else(|| io::Error::other(unreachable.join("; ")).into()))
     }
 
-    async fn connect_to(&self, host: &PgConnectOptions) -> sqlx::Result<PgConnection> {
+    async fn connect_to(&self, host: &Host) -> sqlx::Result<PgConnection> {
+        let check = || pooler::check_sessions_are_kept(&host.options);
+        within(
+            self.wait_for_host,
+            host.keeps_sessions.get_or_try_init(check),
+        )
+        .await?;
         let connect = async {
-            let mut connection = host.connect().await?;
+            let mut connection = host.options.connect().await?;
             connection.execute(ISOLATION).await?;
             let is_read_only =
                 sqlx::query_scalar("SELECT current_setting('transaction_read_only')::BOOLEAN");
@@ -112,10 +139,22 @@ impl Primary {
                 return Err(not_the_primary());
             }
             connection.execute(DURABILITY).await?;
+            if let Some(schema) = &self.schema {
+                connection.execute(sqlx::query(SCHEMA).bind(schema)).await?;
+            }
             Ok(connection)
         };
         within(self.wait_for_host, connect).await
     }
+}
+
+/// Reads a URL that has one host.
+pub(super) fn options_of(url: &str) -> sqlx::Result<PgConnectOptions> {
+    Ok(PgConnectOptions::from_str(url)?
+        .application_name("nunatak")
+        // PgBouncer refuses a connection that sets this, and we store no floating-point numbers.
+        .extra_float_digits(None)
+        .disable_statement_logging())
 }
 
 /// The error for a host that is not the primary. It is an I/O error, and so counts as an outage,
@@ -140,20 +179,23 @@ pub(super) async fn within<T>(
 
 /// A URL in libpq's form, taken apart into URLs of one host each, which is all that sqlx can read.
 #[derive(Debug, PartialEq)]
-struct HostList {
-    urls: Vec<String>,
+pub(super) struct HostList {
+    pub urls: Vec<String>,
     connect_timeout: Option<Duration>,
+    /// Whether the URL has `sslrootcert=system`, which the driver would take for a file's name.
+    pub wants_system_roots: bool,
 }
 
 impl HostList {
     /// Takes a URL apart. No error quotes the URL, which may hold a password.
-    fn parse(url: &str) -> Result<Self, &'static str> {
+    pub fn parse(url: &str) -> Result<Self, &'static str> {
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
         let (scheme, rest) = address.split_once("://").ok_or("expected postgres://…")?;
         let (authority, database) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (user, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
 
         let mut connect_timeout = None;
+        let mut wants_system_roots = false;
         let mut lists = Vec::new();
         let mut others = Vec::new();
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
@@ -179,8 +221,16 @@ impl HostList {
                         None
                     };
                 }
+                ("sslrootcert", "system") => wants_system_roots = true,
                 _ => others.push(parameter.to_owned()),
             }
+        }
+        if wants_system_roots {
+            let is_weaker = |other: &String| other.starts_with("sslmode=") && other != VERIFY_FULL;
+            if others.iter().any(is_weaker) {
+                return Err("sslrootcert=system needs sslmode=verify-full");
+            }
+            others.push(VERIFY_FULL.into());
         }
 
         let hosts: Vec<&str> = hosts.split(',').map(str::trim).collect();
@@ -224,6 +274,7 @@ impl HostList {
         Ok(Self {
             urls: (0..count).map(url_at).collect(),
             connect_timeout,
+            wants_system_roots,
         })
     }
 }
@@ -233,10 +284,11 @@ mod tests {
     use super::*;
 
     fn hosts(url: &str) -> Vec<String> {
-        let primary = Primary::of(url).unwrap();
+        let primary = Primary::of(url, None).unwrap();
         primary
             .hosts
             .iter()
+            .map(|host| &host.options)
             .map(|host| format!("{}:{}", host.get_host(), host.get_port()))
             .collect()
     }
@@ -280,6 +332,7 @@ mod tests {
         for (query, cause) in [
             ("target_session_attrs=standby", "no standby"),
             ("port=1,2,3", "one for each"),
+            ("sslrootcert=system&sslmode=require", "verify-full"),
         ] {
             let problem = HostList::parse(&format!("postgres://a,b/db?{query}")).unwrap_err();
             assert!(problem.contains(cause), "{problem}");

@@ -196,6 +196,38 @@ impl<'a> Principals<'a> {
         Ok(principal(&row)?)
     }
 
+    /// Whether the secret from before the last rotation still works.
+    pub async fn has_previous_secret(&self, name: &Name) -> Result<bool> {
+        let row = self.store.entity(Entity::Principal(name)).await?;
+        Ok(row.get::<Option<&str>>("previous_secret_hash")?.is_some())
+    }
+
+    /// Sets both of a principal's secrets. Its tokens stay valid, unless they come from a first
+    /// secret that had to be rotated.
+    pub async fn set_secrets(&self, name: &Name, hash: &str, previous: Option<&str>) -> Result<()> {
+        let mut tx = self.store.begin_access_change().await?;
+        let sql = "UPDATE principals SET
+                     token_generation = token_generation + CASE WHEN must_rotate THEN 1 ELSE 0 END,
+                     secret_hash = $2, previous_secret_hash = $3, must_rotate = FALSE
+                   WHERE name = $1";
+        if !tx.execute(sql, params![name, hash, previous]).await? {
+            return Err(Entity::Principal(name).missing());
+        }
+        tx.commit().await
+    }
+
+    /// Ends the secret from before the last rotation.
+    pub async fn end_previous_secret(&self, name: &Name) -> Result<()> {
+        let mut tx = self.store.begin().await?;
+        let id = Entity::Principal(name).id(&mut tx).await?;
+        let sql = "UPDATE principals SET previous_secret_hash = NULL
+                   WHERE id = $1 AND previous_secret_hash IS NOT NULL";
+        if !tx.execute(sql, params![id]).await? {
+            return Err(ErrorKind::NotFound.with(format!("Principal {name} has only one secret")));
+        }
+        tx.commit().await
+    }
+
     /// Replaces a principal's credential, which ends every earlier secret and token.
     pub async fn reset_credential(
         &self,

@@ -53,6 +53,11 @@ impl Queue {
         }
     }
 
+    /// Returns `None` for a queue that a later version has added, which is left to that version.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|queue| queue.as_str() == name)
+    }
+
     /// Whether a process that does these kinds of work takes this queue's jobs. Every process takes
     /// recoveries, because they are run while all other work is switched off.
     pub fn is_among(self, kinds: &[JobKind]) -> bool {
@@ -78,8 +83,7 @@ impl Store {
                 self.assign_lanes().await?;
                 continue;
             };
-            // A queue that a later version has added is left to that version.
-            if let Some(queue) = Queue::ALL.into_iter().find(|queue| queue.as_str() == name) {
+            if let Some(queue) = Queue::named(name) {
                 let catalog = row.get("catalog_id")?;
                 lanes.push((
                     Lane { queue, catalog },

@@ -18,9 +18,9 @@ use uuid::Uuid;
 use crate::Store;
 use crate::db::{Transaction, params};
 
-/// How many reservations a process may hold at once. Each holds a connection and needs another for
-/// its swap, so they must not take the whole pool.
-const MAX_RESERVATIONS: usize = 4;
+/// A process may hold one reservation for this many connections of its pool. Each holds one and
+/// needs another for its swap, so they must not take the whole pool.
+const CONNECTIONS_PER_RESERVATION: usize = 4;
 const WAIT_FOR_PERMIT: Duration = Duration::from_secs(1);
 /// This covers the turn of a job that has to make its snapshot again.
 const LONGEST_HOLD: Duration = Duration::from_secs(22);
@@ -34,9 +34,10 @@ const SET_TIMEOUTS: &str = "SELECT set_config('lock_timeout', '5s', TRUE),
 /// Limits the number of reservations in this process.
 pub(crate) struct Limit(Arc<Semaphore>);
 
-impl Default for Limit {
-    fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_RESERVATIONS)))
+impl Limit {
+    pub fn new(connections: usize) -> Self {
+        let reservations = connections / CONNECTIONS_PER_RESERVATION;
+        Self(Arc::new(Semaphore::new(reservations)))
     }
 }
 

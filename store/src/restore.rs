@@ -195,6 +195,7 @@ impl<'a> DropHold<'a> {
             Kind::Table
         };
         let mut tx = self.store.begin().await?;
+        tx.undone_drop = Some(id);
         claims::lock(&mut tx).await?;
         access::raise_epoch(&mut tx).await?;
         let lock = "UPDATE dropped SET purge = purge WHERE id = $1 RETURNING purge";

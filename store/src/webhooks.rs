@@ -1,6 +1,7 @@
 //! Stores webhooks, and how far the delivery of events to each has got. One replica at a time
 //! delivers to a webhook, under a lease.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use nunatak_api_spec::management::{Webhook, WebhookSettings};
@@ -11,7 +12,7 @@ use uuid::Uuid;
 use crate::db::{DbResult, Row, params, to_json};
 use crate::entities::collect;
 use crate::sealing::Sealed;
-use crate::{Store, millis};
+use crate::{Changes, Store, millis};
 
 /// A webhook's settings and signing secret. They are stored as JSON, so the fields are a file
 /// format.
@@ -19,6 +20,25 @@ use crate::{Store, millis};
 pub struct WebhookDefinition {
     pub settings: WebhookSettings,
     pub secret: Sealed,
+}
+
+impl WebhookDefinition {
+    /// Describes how this definition differs from an earlier one. An address can hold a token, so
+    /// it is not shown.
+    pub fn changes_since(&self, earlier: &Self) -> Changes {
+        let old = &earlier.settings;
+        let new = &self.settings;
+        let mut changes = Changes::default();
+        changes.replaced_if(old.url != new.url, "url");
+        changes.settings("catalog", &old.catalog, &new.catalog);
+        changes.settings(
+            "actions",
+            &BTreeSet::from_iter(&old.actions),
+            &BTreeSet::from_iter(&new.actions),
+        );
+        changes.replaced_if(earlier.secret != self.secret, "secret");
+        changes
+    }
 }
 
 /// A webhook that this process has taken, to deliver events to it.
@@ -175,6 +195,35 @@ impl<'a> Webhooks<'a> {
             .into_iter()
             .find(|webhook| webhook.name == name.as_str())
             .ok_or_else(|| missing(name))
+    }
+
+    pub async fn definition(&self, name: &Name) -> Result<WebhookDefinition> {
+        let sql = "SELECT definition FROM webhooks WHERE name = $1";
+        let row = self.store.db().fetch_optional(sql, params![name]).await?;
+        Ok(row.ok_or_else(|| missing(name))?.json("definition")?)
+    }
+
+    /// Replaces a webhook's definition, and keeps its cursor. A delivery that is under way loses
+    /// its lease, and one that has failed is tried again at once.
+    pub async fn update(
+        &self,
+        name: &Name,
+        definition: &WebhookDefinition,
+        changes: &Changes,
+    ) -> Result<()> {
+        let mut tx = self.store.begin().await?;
+        tx.describe(changes);
+        let sql = "UPDATE webhooks
+                   SET definition = $2, attempt = attempt + 1,
+                     due_ms = CASE WHEN failures > 0 THEN 0 ELSE due_ms END
+                   WHERE name = $1";
+        if !tx
+            .execute(sql, params![name, &to_json(definition)?])
+            .await?
+        {
+            return Err(missing(name));
+        }
+        tx.commit().await
     }
 
     pub async fn delete(&self, name: &Name) -> Result<()> {

@@ -7,7 +7,9 @@ use nunatak_store::{DatabaseUrl, Store};
 
 #[tokio::test]
 async fn an_owners_oldest_sessions_make_way() {
-    let store = Store::open(&DatabaseUrl::Memory).await.unwrap();
+    let store = Store::open(&DatabaseUrl::Memory, &Default::default())
+        .await
+        .unwrap();
     let identity = "x".repeat(6 << 20);
     for (hash, owner) in [(0, "other"), (1, "ana"), (2, "ana"), (3, "ana"), (4, "ana")] {
         let lifetime = Duration::from_hours(1);

@@ -7,7 +7,9 @@ use nunatak_store::{DatabaseUrl, PrincipalRoles, Store};
 
 #[tokio::test]
 async fn a_read_only_handle_reads_and_refuses_to_change() {
-    let store = Store::open(&DatabaseUrl::Memory).await.unwrap();
+    let store = Store::open(&DatabaseUrl::Memory, &Default::default())
+        .await
+        .unwrap();
     let create = async |store: &Store, name: &str| {
         let name = Name::new(name).unwrap();
         PrincipalRoles::new(store)

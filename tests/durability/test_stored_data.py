@@ -25,7 +25,7 @@ from support.payloads import SCHEMA, set_property
 from support.processes import wait_until
 from support.replies import ok
 from support.server import Server
-from support.servers.postgres import new_postgres_database, psql
+from support.servers.postgres import new_postgres_database, psql, query
 
 ARCHIVES = TESTS / "stored"
 # Metadata holds absolute locations, so the files have to be where they were.
@@ -233,25 +233,22 @@ def includes(actual, expected):
     return actual == expected
 
 
-def check_opens(archive, postgres_url):
+def unpack(archive, postgres_url, statement):
+    """Puts an archive's files and database in place, and runs a statement on the database."""
     subprocess.run(
         ["tar", "--extract", "--no-same-owner", "--file", archive, "--directory", HOME], check=True
     )
-    # Idempotency keys are deleted after an hour, so the stored ones are made to look new.
-    as_if_just_used = "UPDATE request_keys SET created_ms = 99999999999999"
     if postgres_url:
-        psql(
-            postgres_url,
-            "--output",
-            os.devnull,
-            "--file",
-            HOME / "dump.sql",
-            "--command",
-            f"SET search_path = public; {as_if_just_used}",
-        )
+        restoring = ["--output", os.devnull, "--file", HOME / "dump.sql"]
+        psql(postgres_url, *restoring, "--command", f"SET search_path = public; {statement}")
     else:
         with closing(sqlite3.connect(HOME / "nunatak-data" / "nunatak.db", isolation_level=None)) as database:
-            database.execute(as_if_just_used)
+            database.execute(statement)
+
+
+def check_opens(archive, postgres_url):
+    # Idempotency keys are deleted after an hour, so the stored ones are made to look new.
+    unpack(archive, postgres_url, "UPDATE request_keys SET created_ms = 99999999999999")
     expected = json.loads((HOME / "expected.json").read_text())
     with serve(postgres_url) as server:
         for path, reply in expected["replies"].items():
@@ -303,3 +300,22 @@ def test_every_stored_version_opens_whole(home, database):
         shutil.rmtree(home)
         home.mkdir()
         check_opens(archive, new_database())
+
+
+@pytest.mark.parametrize(
+    ("stored", "credited"),
+    [("gone", "system$policy"), ("root", "root"), ("ana (https://login)", "ana (https://login)")],
+)
+def test_an_attachment_of_a_principal_that_was_deleted_earlier_loses_its_name(
+    home, database, stored, credited
+):
+    url = new_postgres_database() if database == "postgres" else None
+    statement = f"UPDATE policy_attachments SET principal = '{stored}'"
+    unpack(ARCHIVES / f"schema-12-{database}.tar.gz", url, statement)
+    with serve(url):
+        names = "SELECT DISTINCT principal FROM policy_attachments"
+        if url:
+            assert query(url, names) == credited
+        else:
+            with closing(sqlite3.connect(HOME / "nunatak-data" / "nunatak.db")) as connection:
+                assert connection.execute(names).fetchall() == [(credited,)]

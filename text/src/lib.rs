@@ -8,7 +8,9 @@
 pub mod condition;
 pub mod display;
 pub mod dotted;
+pub mod file;
 pub mod moment;
 pub mod quantity;
+pub mod signing_secret;
 pub mod spark_sql;
 pub mod toml_file;

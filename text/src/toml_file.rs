@@ -5,10 +5,7 @@ use std::path::Path;
 /// Reads and parses a file. An error names the file and the line, but does not show the line.
 pub fn read(path: &Path) -> Result<toml::Table, String> {
     let file = path.display();
-    let text =
-        std::fs::read_to_string(path).map_err(|error| format!("cannot read {file}: {error}"))?;
-    // Editors on Windows may start a file with a byte order mark.
-    let text = text.trim_start_matches('\u{feff}');
+    let text = crate::file::read(path)?;
     text.parse().map_err(|error: toml::de::Error| {
         // The error's `Display` would show the line, which may hold a secret. `message` does not.
         let before_error = error

@@ -76,6 +76,15 @@ pub struct Catalogs {
     pub catalogs: Vec<Catalog>,
 }
 
+/// How a catalog compares the names of its namespaces, tables, views and policies.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Naming {
+    /// In an external catalog, its backend decides this.
+    pub is_case_sensitive: bool,
+}
+
 /// The catalog may also be sent bare, without this wrapper.
 #[derive(Debug, ToSchema)]
 pub struct CreateCatalogRequest {

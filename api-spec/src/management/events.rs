@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::AuditRecord;
+use crate::Secret;
 
 /// The cursor that skips all past events, so that only later ones are returned.
 pub const LATEST_CURSOR: &str = "latest";
@@ -60,6 +61,21 @@ pub struct CreateWebhookRequest {
     pub actions: Vec<String>,
     /// It gets the events after this. `latest` by default.
     pub cursor: Option<String>,
+}
+
+/// Replaces a webhook's settings. Its cursor stays where it is.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct UpdateWebhookRequest {
+    pub url: String,
+    /// Only this catalog's events.
+    pub catalog: Option<String>,
+    /// Only these, such as `commit-table`.
+    #[serde(default)]
+    pub actions: Vec<String>,
+    /// `whsec_` and the base64 of 24 to 64 bytes. Left out, the signing secret stays.
+    pub secret: Option<Secret>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

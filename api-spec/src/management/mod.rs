@@ -29,6 +29,7 @@ mod rollback;
 mod search;
 mod storage;
 mod undo;
+mod updates;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -54,6 +55,7 @@ pub use rollback::*;
 pub use search::*;
 pub use storage::*;
 pub use undo::*;
+pub use updates::*;
 
 /// What the server records about each managed object. Ignored in requests.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]

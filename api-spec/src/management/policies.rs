@@ -16,7 +16,7 @@ pub struct ListedPolicy {
     pub notes: PolicyNotes,
     /// How many objects the policy is attached to.
     pub attachments: u64,
-    /// Of the first 100 of those objects, the ones whose names the caller may list.
+    /// Of the first `maxTargets` of those objects, the ones whose names the caller may list.
     pub attached_to: Vec<PolicyTarget>,
 }
 

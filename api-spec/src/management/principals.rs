@@ -55,6 +55,36 @@ pub struct ClientCredentials {
     pub client_secret: String,
 }
 
+/// The secrets that are to work from now on. The principal's tokens stay valid.
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SetSecretsRequest {
+    pub client_secret: Secret,
+    /// A second secret, for the clients that have yet to move over.
+    pub previous_client_secret: Option<Secret>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PrincipalSecrets {
+    /// Whether the secret from before the last rotation still works.
+    pub has_previous: bool,
+}
+
+/// Who has sent the request.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct WhoAmI {
+    /// A principal's name, or an OIDC user's with the issuer.
+    pub name: String,
+    /// Those that this token can use.
+    pub principal_roles: Vec<String>,
+    pub is_service_admin: bool,
+}
+
 /// Replaces the properties of a principal or a role.
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

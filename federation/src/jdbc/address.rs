@@ -117,6 +117,8 @@ fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
         .host(host)
         .port(url.port().unwrap_or(DEFAULT_PORT))
         .password(settings.secrets.get("password").map_or("", Secret::expose))
+        // PgBouncer refuses a connection that sets this.
+        .extra_float_digits(None)
         .application_name("nunatak");
     for (key, value) in url.query_pairs() {
         match (key.as_ref(), value.as_ref()) {

@@ -43,6 +43,22 @@ pub enum ViewUpdate {
     },
 }
 
+impl ViewUpdate {
+    /// The update's name in the protocol.
+    pub fn action(&self) -> &'static str {
+        match self {
+            Self::AssignUuid { .. } => "assign-uuid",
+            Self::UpgradeFormatVersion { .. } => "upgrade-format-version",
+            Self::AddSchema { .. } => "add-schema",
+            Self::AddViewVersion { .. } => "add-view-version",
+            Self::SetCurrentViewVersion { .. } => "set-current-view-version",
+            Self::SetLocation { .. } => "set-location",
+            Self::RemoveProperties { .. } => "remove-properties",
+            Self::SetProperties { .. } => "set-properties",
+        }
+    }
+}
+
 /// Something that must hold for a view commit to go ahead.
 #[derive(Debug, Clone, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "kebab-case")]

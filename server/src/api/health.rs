@@ -2,9 +2,8 @@
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
-use metrics::gauge;
-use nunatak_catalog::memory::working;
+use axum::response::{IntoResponse, Response};
+use nunatak_catalog::ErrorKind;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -13,6 +12,7 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::json::Json;
+use crate::telemetry::Metrics;
 
 #[derive(Serialize, ToSchema)]
 pub struct Health {
@@ -59,10 +59,13 @@ async fn ready(State(state): State<AppState>) -> ApiResult<Json<Health>> {
     security(()),
     responses((status = OK, body = String, content_type = "text/plain")),
 )]
-async fn get_metrics(State(state): State<AppState>) -> impl IntoResponse {
-    gauge!("nunatak_memory_reserved_bytes").set(working().reserved() as f64);
-    (
-        [(CONTENT_TYPE, "text/plain; version=0.0.4")],
-        state.metrics.render(),
-    )
+async fn get_metrics(State(state): State<AppState>) -> ApiResult<Response> {
+    let elsewhere = || ErrorKind::NotFound.with("The metrics are served at NUNATAK_METRICS_LISTEN");
+    let metrics = state.metrics.clone().ok_or_else(elsewhere)?;
+    Ok(scrape(State(metrics)).await)
+}
+
+pub async fn scrape(State(metrics): State<Metrics>) -> Response {
+    let headers = [(CONTENT_TYPE, "text/plain; version=0.0.4")];
+    (headers, metrics.render().await).into_response()
 }

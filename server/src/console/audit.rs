@@ -28,6 +28,7 @@ pub async fn list(session: Session, place: Option<Place>, query: Query) -> Answe
         Some(place) => {
             let object = audited_object(place);
             filter.object = object.as_deref().or(filter.object);
+            filter.follows |= place.tabular.is_some();
             audit::query_catalog(&session, &place.catalog, &filter, page).await?
         }
     };

@@ -3,7 +3,6 @@
 use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -13,9 +12,6 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use nunatak_catalog::memory::Budget;
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_rustls::TlsAcceptor;
@@ -25,6 +21,7 @@ use tower::Service;
 
 use super::connections::{Activity, Connections};
 use super::metered::{MAX_HEAD_BYTES, Metered};
+use super::tls;
 use crate::settings::TlsFiles;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,15 +65,17 @@ fn connection_limit(wanted: usize) -> usize {
 }
 
 impl Socket {
+    /// `variable` is the setting that gave the address.
     pub fn bind(
         address: SocketAddr,
+        variable: &str,
         tls: Option<&TlsFiles>,
         max_connections: usize,
         long_head_bytes: usize,
     ) -> Result<Self, String> {
-        let tls = tls.map(acceptor).transpose()?;
+        let tls = tls.map(tls::acceptor).transpose()?;
         let listener = listen(address)
-            .map_err(|error| format!("cannot listen on {address} (NUNATAK_LISTEN): {error}"))?;
+            .map_err(|error| format!("cannot listen on {address} ({variable}): {error}"))?;
         Ok(Self {
             listener,
             tls,
@@ -182,31 +181,4 @@ impl Connection {
             let _ = connection.await;
         }
     }
-}
-
-fn acceptor(TlsFiles { certificate, key }: &TlsFiles) -> Result<TlsAcceptor, String> {
-    let chain =
-        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let chain = chain.map_err(|error| {
-        format!(
-            "cannot read {} (NUNATAK_TLS_CERT): {error}",
-            certificate.display()
-        )
-    })?;
-    // The parser's own message could quote a line of the key.
-    let key = PrivateKeyDer::from_pem_file(key).map_err(|_| {
-        format!(
-            "cannot read a PEM private key from {} (NUNATAK_TLS_KEY)",
-            key.display()
-        )
-    })?;
-    let builder =
-        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let config = builder
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|error| {
-            format!("NUNATAK_TLS_CERT and NUNATAK_TLS_KEY cannot be used together: {error}")
-        })?;
-    Ok(Arc::new(config).into())
 }

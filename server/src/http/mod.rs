@@ -19,17 +19,19 @@ mod listener;
 mod metered;
 pub mod replay;
 pub mod request_id;
+mod tls;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
-use metrics_exporter_prometheus::PrometheusHandle;
 use nunatak_catalog::Name;
 use nunatak_service::authn::Authenticator;
 use nunatak_service::gate::Gate;
 use nunatak_service::idempotency::Idempotency;
 use tokio_util::task::TaskTracker;
+
+use crate::telemetry::Metrics;
 
 pub use capacity::Capacity;
 pub use listener::Socket;
@@ -48,7 +50,8 @@ pub struct Services {
     pub has_tls: bool,
     /// How long the plan of a scan is kept.
     pub plan_lifetime: Duration,
-    pub metrics: PrometheusHandle,
+    /// `None` if the metrics have a port of their own.
+    pub metrics: Option<Metrics>,
     /// The changes in progress, which a shutdown waits for.
     pub changes: TaskTracker,
     pub capacity: Capacity,

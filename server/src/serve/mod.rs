@@ -10,6 +10,7 @@ pub mod copy_database;
 pub mod reset_root;
 
 use std::io::Write;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use nunatak_cli::Failure;
@@ -18,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::http::{Capacity, Services, Socket};
+use crate::router;
 use crate::settings::Settings;
-use crate::{router, telemetry};
+use crate::telemetry::Metrics;
 use banner::banner;
 
 /// How long a shutdown waits for requests in progress. Orchestrators usually allow 30 seconds.
@@ -30,20 +32,24 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     // the root credential that it had generated.
     let socket = Socket::bind(
         settings.listen,
+        "NUNATAK_LISTEN",
         settings.tls.as_ref(),
         settings.max_connections,
         settings.service.memory_limit.for_long_heads(),
     )?;
     let address = socket.address()?;
     let stop = stop_signal()?;
-    let metrics = telemetry::start_metrics()?;
     let memory_limit = settings.service.memory_limit;
+    let metrics = Metrics::start(memory_limit)?;
+    if let Some(address) = settings.metrics_listen {
+        serve_metrics(address, &metrics)?;
+    }
     allocator::fit_to(memory_limit);
-    metrics::gauge!("nunatak_memory_limit_bytes").set(memory_limit.bytes() as f64);
     let Some(connected) = connect(&settings.service, &socket, &stop).await? else {
         return Ok(());
     };
     let started = connected.start(&settings.service).await?;
+    metrics.attach(started.service.monitor);
 
     // Nobody may be reading our output, and that is no reason to stop.
     let _ = writeln!(
@@ -69,7 +75,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
             public_url: settings.public_url,
             has_tls: settings.tls.is_some(),
             plan_lifetime: settings.plan_lifetime,
-            metrics,
+            metrics: settings.metrics_listen.is_none().then_some(metrics),
             changes: changes.clone(),
             capacity: Capacity::new(settings.service.max_requests, memory_limit.for_bodies()),
             router: Default::default(),
@@ -96,6 +102,18 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
             Ok(())
         }
     }
+}
+
+/// Serves the metrics on a port of their own, until the process ends.
+fn serve_metrics(address: SocketAddr, metrics: &Metrics) -> Result<(), Failure> {
+    const CONNECTIONS: usize = 64;
+    const LONG_HEAD_BYTES: usize = 1 << 20;
+    let variable = "NUNATAK_METRICS_LISTEN";
+    let socket = Socket::bind(address, variable, None, CONNECTIONS, LONG_HEAD_BYTES)?;
+    tracing::info!("serving metrics at http://{}/metrics", socket.address()?);
+    let router = router::metrics_router(metrics.clone());
+    tokio::spawn(socket.serve(router, CancellationToken::new()));
+    Ok(())
 }
 
 /// Opens the database. While PostgreSQL is down, the server answers that it is alive but not ready.

@@ -4,6 +4,8 @@
 //! `NUNATAK_CACHE_SIZE`, which wins over the key `cache_size` in the TOML file that `--config`
 //! names. Empty text counts as not given.
 //!
+//! A setting that can hold a secret can also be read from a file, which `NUNATAK_…_FILE` names.
+//!
 //! All three sources are first reduced to text, so that each setting has one parser. Some settings
 //! are secrets, and a secret can also be pasted into the wrong setting. An error therefore names
 //! the flag, variable or key, and says what was expected, without quoting the value.
@@ -11,7 +13,6 @@
 //! To add a setting, add a row to `table.rs`, and parse it and give it its default in this file.
 //! `sources.rs` collects the text, and `values.rs` holds the parsers.
 
-mod container;
 mod sources;
 mod table;
 mod values;
@@ -22,7 +23,8 @@ use std::time::Duration;
 
 use nunatak_service::authn::parse_providers;
 use nunatak_service::{
-    Config, DatabaseUrl, JobKind, MemoryLimit, SQLITE_FILE, SparkAddress, WAREHOUSE,
+    Config, DatabaseUrl, JobKind, MemoryLimit, PostgresOptions, SQLITE_FILE, SparkAddress,
+    WAREHOUSE,
 };
 use nunatak_text::quantity;
 use tracing::level_filters::LevelFilter;
@@ -32,7 +34,7 @@ use sources::Sources;
 pub use values::{LogFormat, database_url};
 
 /// The PEM files with which the server serves HTTPS.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct TlsFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
@@ -42,12 +44,14 @@ pub struct TlsFiles {
 #[derive(Debug)]
 pub struct Settings {
     pub listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
     pub tls: Option<TlsFiles>,
     pub public_url: Option<String>,
     pub plan_lifetime: Duration,
     pub max_connections: usize,
     pub log_level: LevelFilter,
     pub log_format: LogFormat,
+    pub otlp_endpoint: Option<String>,
     /// The settings that do not concern HTTP.
     pub service: Config,
 }
@@ -68,6 +72,8 @@ impl Settings {
             listen: given
                 .get(table::LISTEN, values::socket_address)?
                 .unwrap_or((Ipv4Addr::LOCALHOST, 8181).into()),
+            metrics_listen: given.get(table::METRICS_LISTEN, values::socket_address)?,
+            otlp_endpoint: given.get(table::OTLP_ENDPOINT, values::otlp_endpoint)?,
             plan_lifetime: given
                 .get(table::PLAN_LIFETIME, quantity::duration)?
                 .unwrap_or(Duration::from_hours(1)),
@@ -120,19 +126,30 @@ fn service_config(
     data_dir: PathBuf,
     tls: Option<&TlsFiles>,
 ) -> Result<Config, String> {
-    let secret_files = match tls {
-        Some(tls) => vec![tls.key.clone()],
-        None => Vec::new(),
-    };
+    let mut secret_files = Vec::from_iter(tls.map(|tls| tls.key.clone()));
+    for (_, from_file) in table::FROM_FILES {
+        secret_files.extend(given.get(from_file, values::path)?);
+    }
     let memory_limit = given
         .get(table::MEMORY_LIMIT, values::memory_limit)?
-        .unwrap_or_else(|| MemoryLimit::new(container::memory_bytes().unwrap_or(2 << 30)));
+        .unwrap_or_else(|| {
+            MemoryLimit::new(crate::process::memory_limit_bytes().unwrap_or(2 << 30))
+        });
     Ok(Config {
         secret_files,
         memory_limit,
         database: given
             .get(table::DATABASE_URL, values::database_url)?
             .unwrap_or_else(|| DatabaseUrl::Sqlite(data_dir.join(SQLITE_FILE))),
+        postgres: PostgresOptions {
+            connections: given
+                .get(table::DATABASE_CONNECTIONS, values::database_connections)?
+                .unwrap_or(PostgresOptions::default().connections),
+            schema: given.get(table::DATABASE_SCHEMA, values::schema_name)?,
+        },
+        audit_reads: given
+            .get(table::AUDIT_READS, values::read_period)?
+            .flatten(),
         root_credential: given.get(table::ROOT_CREDENTIAL, values::credential)?,
         secret_key: given.get(table::SECRET_KEY, values::secret_key)?,
         previous_secret_key: given.get(table::PREVIOUS_SECRET_KEY, values::secret_key)?,

@@ -114,6 +114,19 @@ impl Sources {
             None => HashMap::new(),
         };
         values.extend(args.values.clone());
+        for (setting, from_file) in table::FROM_FILES {
+            let Some(file) = values.get(from_file.key) else {
+                continue;
+            };
+            // Which of the two is meant cannot be told, and a wrong guess would use a wrong key.
+            if let Some(direct) = values.get(setting.key) {
+                return Err(format!(
+                    "give {} or {}, not both",
+                    direct.origin, file.origin
+                ));
+            }
+            values.insert(setting.key, content_of(file)?);
+        }
         Ok(Self(values))
     }
 
@@ -132,6 +145,15 @@ impl Sources {
             Err(problem) => Err(format!("bad value for {origin}: {problem}")),
         }
     }
+}
+
+/// Reads a setting from the file that another one names.
+fn content_of(Given { text, origin }: &Given) -> Result<Given, String> {
+    let content = nunatak_text::file::read_secret(Path::new(text));
+    Ok(Given {
+        text: content.map_err(|problem| format!("{origin}: {problem}"))?,
+        origin: format!("the file in {origin}"),
+    })
 }
 
 /// Reads the settings in a TOML file. A key may be written with hyphens or with underscores.

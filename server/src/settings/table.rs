@@ -27,6 +27,8 @@ macro_rules! settings {
 
 settings! {
     LISTEN = "listen", Some("ADDRESS"), "Address and port to serve on [default: 127.0.0.1:8181]";
+    METRICS_LISTEN = "metrics-listen", Some("ADDRESS"),
+        "Serve /metrics only on this address and port, without TLS [default: with the rest]";
     TLS_CERT = "tls-cert", Some("FILE"), "Serve HTTPS with this PEM certificate chain";
     TLS_KEY = "tls-key", Some("FILE"), "The PEM private key of that certificate";
     PUBLIC_URL = "public-url", Some("URL"),
@@ -37,15 +39,26 @@ settings! {
     DATABASE_URL = "database-url", Some("URL"),
         "postgres://…, sqlite://…, or memory for throwaway use \
          [default: SQLite in the data folder]";
+    DATABASE_URL_FILE = "database-url-file", Some("FILE"), "A file that holds that URL";
+    DATABASE_CONNECTIONS = "database-connections", Some("COUNT"),
+        "The most connections to PostgreSQL, 4 or more [default: 16]";
+    DATABASE_SCHEMA = "database-schema", Some("NAME"),
+        "The PostgreSQL schema for the server's tables [default: by the user's search_path]";
     ROOT_CREDENTIAL = "root-credential", Some("ID:SECRET"),
         "The first administrator, read on the first start only [default: generated and shown once]";
+    ROOT_CREDENTIAL_FILE = "root-credential-file", Some("FILE"), "A file that holds that credential";
     SECRET_KEY = "secret-key", Some("TEXT"),
         "32 characters or more, the same on every replica; required on PostgreSQL \
          [default: generated]";
+    SECRET_KEY_FILE = "secret-key-file", Some("FILE"), "A file that holds that key";
     PREVIOUS_SECRET_KEY = "previous-secret-key", Some("TEXT"),
         "Another key that is still accepted, while rotating keys";
+    PREVIOUS_SECRET_KEY_FILE = "previous-secret-key-file", Some("FILE"), "A file that holds that key";
     OIDC_PROVIDERS = "oidc-providers", Some("JSON"),
         "The external issuers whose tokens are accepted";
+    OIDC_PROVIDERS_FILE = "oidc-providers-file", Some("FILE"), "A file that holds that JSON";
+    AUDIT_READS = "audit-reads", Some("BOOL|TIME"),
+        "Record loads and plans, summed over this time; true means 1m [default: false]";
     AUDIT_RETENTION = "audit-retention", Some("TIME"),
         "How long audit records are kept [default: 90d]";
     DEFAULT_CATALOG = "default-catalog", Some("NAME"),
@@ -72,6 +85,7 @@ settings! {
         "The most data that the server itself rewrites in one job [default: 20GB]";
     SPARK_CONNECT = "spark-connect", Some("URL"),
         "The Spark that does what the server cannot, such as sc://spark:15002 [default: none]";
+    SPARK_CONNECT_FILE = "spark-connect-file", Some("FILE"), "A file that holds that address";
     MEMORY_LIMIT = "memory-limit", Some("SIZE"),
         "The memory that the server may take, 256MB or more [default: the container's limit]";
     CACHE_SIZE = "cache-size", Some("SIZE"),
@@ -85,6 +99,18 @@ settings! {
          [default: 4096, or fewer below 2GB of memory]";
     LOG_LEVEL = "log-level", Some("LEVEL"), "off, error, warn, info or debug [default: info]";
     LOG_FORMAT = "log-format", Some("FORMAT"), "text or json [default: text]";
+    OTLP_ENDPOINT = "otlp-endpoint", Some("URL"),
+        "Send traces to this OTLP/HTTP collector, such as http://collector:4318 [default: none]";
     NO_AUTH = "no-auth", None,
         "Let anyone do anything, without a token; only on a loopback address";
 }
+
+/// Each setting that can hold a secret, with the setting that names a file to read it from.
+pub const FROM_FILES: [(Setting, Setting); 6] = [
+    (DATABASE_URL, DATABASE_URL_FILE),
+    (ROOT_CREDENTIAL, ROOT_CREDENTIAL_FILE),
+    (SECRET_KEY, SECRET_KEY_FILE),
+    (PREVIOUS_SECRET_KEY, PREVIOUS_SECRET_KEY_FILE),
+    (OIDC_PROVIDERS, OIDC_PROVIDERS_FILE),
+    (SPARK_CONNECT, SPARK_CONNECT_FILE),
+];

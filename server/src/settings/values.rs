@@ -6,7 +6,7 @@ use std::path::{Component, PathBuf};
 use std::time::Duration;
 
 use nunatak_catalog::Name;
-use nunatak_service::{DatabaseUrl, JOB_KIND_NAMES, JobKind, MemoryLimit};
+use nunatak_service::{DatabaseUrl, JOB_KIND_NAMES, JobKind, MemoryLimit, PostgresOptions};
 use nunatak_storage::AllowedHosts;
 use nunatak_text::quantity::{byte_count, duration};
 use secrecy::SecretString;
@@ -147,6 +147,40 @@ pub fn count(text: &str) -> Result<usize> {
         Ok(count @ 1..=1_000_000) => Ok(count),
         _ => Err("expected a number from 1 to 1000000".into()),
     }
+}
+
+pub fn database_connections(text: &str) -> Result<usize> {
+    let fewest = PostgresOptions::FEWEST_CONNECTIONS;
+    match count(text) {
+        Ok(count) if count >= fewest => Ok(count),
+        _ => Err(format!("expected a number, {fewest} or more")),
+    }
+}
+
+/// PostgreSQL would silently cut a longer name short.
+pub fn schema_name(text: &str) -> Result<String> {
+    if text.len() > 63 || text.contains(char::is_control) {
+        return Err("expected a name of at most 63 bytes".into());
+    }
+    Ok(text.to_owned())
+}
+
+/// Parses a switch, or for how long reads are summed.
+pub fn read_period(text: &str) -> Result<Option<Duration>> {
+    match switch(text) {
+        Ok(is_on) => Ok(is_on.then_some(Duration::from_mins(1))),
+        Err(_) => match duration(text) {
+            Ok(period) => Ok(Some(period)),
+            Err(_) => Err("expected true, false, or a time such as 10m".into()),
+        },
+    }
+}
+
+/// Parses a collector's address, and returns the one to which traces are posted.
+pub fn otlp_endpoint(text: &str) -> Result<String> {
+    const PATH: &str = "/v1/traces";
+    let url = public_url(text).map_err(|_| "expected an address such as http://collector:4318")?;
+    Ok(format!("{}{PATH}", url.trim_end_matches(PATH)))
 }
 
 pub fn database_url(text: &str) -> Result<DatabaseUrl> {

@@ -30,6 +30,7 @@ fn body_for(operation: &str) -> Value {
         "create_namespace" => json!({"namespace": ["new"]}),
         "update_namespace_properties"
         | "update_catalog"
+        | "check_catalog_update"
         | "update_generic_table"
         | "reset_credentials"
         | "update_policy"
@@ -58,6 +59,8 @@ fn body_for(operation: &str) -> Value {
         "sign_request" => json!({"region": "r", "uri": "u", "method": "GET", "headers": {}}),
         "create_catalog" => catalog("new", "/nowhere", json!({})),
         "create_webhook" => json!({"name": "new", "url": "http://127.0.0.1:1"}),
+        "update_webhook" | "check_webhook_update" => json!({"url": "http://127.0.0.1:1"}),
+        "set_secrets" => json!({"clientSecret": "s"}),
         "create_principal" => json!({"principal": {"name": "new"}}),
         "create_principal_role" | "assign_principal_role" => {
             json!({"principalRole": {"name": "service_admin"}})
@@ -130,7 +133,11 @@ fn every_operation_refuses_the_anonymous_and_the_unprivileged() {
             }
             Reply::of(request).status
         };
-        let expected = [401, 403, if FILTERED.contains(&id) { 200 } else { 403 }];
+        let expected = match id {
+            "who_am_i" => [401, 200, 200],
+            _ if FILTERED.contains(&id) => [401, 403, 200],
+            _ => [401, 403, 403],
+        };
         assert_eq!(
             [
                 status(&server.anonymous()),
@@ -327,4 +334,14 @@ fn one_call_lists_who_can_reach_an_object() {
         last(&server),
         merged(held, json!({"principals": ["alice"]}))
     );
+}
+
+#[test]
+fn a_caller_is_told_its_own_name_and_roles() {
+    let server = Server::start();
+    assert_eq!(
+        server.user("ana", &[]).get("m/whoami").ok(),
+        json!({"name": "ana", "principalRoles": ["ana"], "isServiceAdmin": false})
+    );
+    assert_eq!(server.get("m/whoami").ok()["isServiceAdmin"], true);
 }

@@ -7,6 +7,7 @@
 
 mod access;
 mod audit;
+mod audit_history;
 mod catalogs;
 mod commits;
 mod compression;

@@ -171,3 +171,54 @@ fn a_database_from_a_newer_version_is_refused_untouched() {
 fn sigterm_ends_it_cleanly() {
     assert!(Server::start().process.terminate().success());
 }
+
+#[test]
+fn secrets_come_from_files_as_people_save_them() {
+    let site = Site::embedded();
+    let key = "k".repeat(32);
+    fs::write(site.path("key"), format!("\u{feff}{key}\r\n")).unwrap();
+    fs::write(site.path("root"), "admin:hunter2\n").unwrap();
+    fs::write(site.path("empty"), "\n").unwrap();
+    let files = [
+        ("NUNATAK_SECRET_KEY_FILE", "key"),
+        ("NUNATAK_ROOT_CREDENTIAL_FILE", "root"),
+    ];
+    let first = site.launch(&[], &files).unwrap();
+    let token = Client::anonymous(&first.origin)
+        .log_in("admin", "hunter2", "")
+        .token
+        .unwrap();
+    let second = site.launch(&[], &[("NUNATAK_SECRET_KEY", &key)]).unwrap();
+    Client::anonymous(&second.origin)
+        .with_token(&token)
+        .get("m/whoami")
+        .ok();
+
+    for (variables, cause) in [
+        (&[files[0], ("NUNATAK_SECRET_KEY", &key)][..], "not both"),
+        (
+            &[("NUNATAK_SECRET_KEY_FILE", "hunter2")],
+            "NUNATAK_SECRET_KEY_FILE: cannot read",
+        ),
+        (&[("NUNATAK_DATABASE_URL_FILE", "empty")], "is empty"),
+        (
+            &[("NUNATAK_SECRET_KEY_FILE", "root")],
+            "the file in NUNATAK_SECRET_KEY_FILE",
+        ),
+        (&[("NUNATAK_DATABASE_CONNECTIONS", "3")], "4 or more"),
+        (
+            &[("NUNATAK_AUDIT_READS", "often")],
+            "true, false, or a time",
+        ),
+        (
+            &[("NUNATAK_OTLP_ENDPOINT", "collector:4318")],
+            "http://collector",
+        ),
+    ] {
+        let output = site.launch(&[], variables).unwrap_err();
+        assert!(
+            output.contains(cause) && !output.contains("hunter2"),
+            "{output}"
+        );
+    }
+}

@@ -16,10 +16,14 @@
 //! an hourly *budget* of records. Records beyond the budget are only counted, and one summary
 //! record gives the count.
 //!
+//! If the settings ask for it, the log also counts loads and plans in memory, and writes their sums
+//! from time to time (`reads`).
+//!
 //! Every action has an [`AuditName`], which also says whether the action is a change.
 
 mod budget;
 mod name;
+mod reads;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -32,14 +36,18 @@ use nunatak_store::Store;
 use tokio::sync::Notify;
 
 use self::budget::Budget;
+use self::reads::Sums;
 
 pub use budget::LOG_IN;
 pub(crate) use name::event;
 pub use name::{AuditName, EventName};
 pub use nunatak_store::records::{namespace_target, record, refused, storable, tabular_target};
+pub use reads::Read;
 
 /// Bounds the queue's memory while the database is slow or down.
 const MAX_UNWRITTEN: usize = 10_000;
+/// On SQLite, commits wait for each of these transactions.
+const RECORDS_PER_WRITE: usize = 200;
 /// The writer waits this long after a record arrives, so that a burst shares one transaction.
 const BATCH_DELAY: Duration = Duration::from_millis(50);
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(60);
@@ -61,6 +69,10 @@ pub struct AuditLog(Arc<Shared>);
 struct Shared {
     store: Store,
     queue: Mutex<Queue>,
+    /// For how long reads are summed, or `None` if they are not recorded.
+    read_period: Option<Duration>,
+    /// Wakes the background writer when there are many sums of reads.
+    many_reads: Notify,
     /// Wakes the background writer when a record is queued.
     noted: Notify,
     /// Held during a write, so that a flush also waits for any earlier flush that is under way.
@@ -71,13 +83,16 @@ struct Shared {
 struct Queue {
     unwritten: Vec<AuditRecord>,
     budget: Budget,
+    reads: Sums,
 }
 
 impl AuditLog {
-    pub fn new(store: Store) -> Self {
+    pub fn new(store: Store, read_period: Option<Duration>) -> Self {
         Self(Arc::new(Shared {
             store,
             queue: Mutex::default(),
+            read_period,
+            many_reads: Notify::new(),
             noted: Notify::new(),
             writing: Default::default(),
         }))
@@ -94,12 +109,50 @@ impl AuditLog {
         }
     }
 
+    pub fn records_reads(&self) -> bool {
+        self.0.read_period.is_some()
+    }
+
+    /// Adds a read to its sum, without waiting. One for which there is no room is counted like a
+    /// record beyond the budget.
+    pub fn count_read(&self, read: Read, record: impl Fn() -> AuditRecord) {
+        let mut queue = self.queue();
+        if !queue.reads.add(read, &record) {
+            queue.budget.admit(&record(), false);
+        }
+        if queue.reads.are_many() {
+            self.0.many_reads.notify_one();
+        }
+    }
+
+    /// Like [`Self::flush`], but first ends the present sums of reads and queues their records.
+    pub async fn flush_reads(&self) {
+        {
+            let mut queue = self.queue();
+            if queue.unwritten.len() < MAX_UNWRITTEN {
+                let sums = std::mem::take(&mut queue.reads);
+                queue.unwritten.extend(sums.into_records());
+            }
+        }
+        self.flush().await;
+    }
+
     /// Writes the queued records. If the write fails, they stay queued for the next flush.
     pub async fn flush(&self) {
+        // A task of its own finishes the write even if the caller is cancelled, as a request is
+        // when its client hangs up. A panic in the task has been logged.
+        let _ = tokio::spawn(self.clone().write_queue()).await;
+    }
+
+    async fn write_queue(self) {
         let _writing = self.0.writing.lock().await;
         let records = std::mem::take(&mut self.queue().unwritten);
-        if !records.is_empty() && self.0.store.append_audit(&records).await.is_err() {
-            self.queue().unwritten.splice(..0, records);
+        for (index, batch) in records.chunks(RECORDS_PER_WRITE).enumerate() {
+            if self.0.store.append_audit(batch).await.is_err() {
+                let rest = records.iter().skip(index * RECORDS_PER_WRITE).cloned();
+                self.queue().unwritten.splice(..0, rest);
+                return;
+            }
         }
     }
 
@@ -112,6 +165,22 @@ impl AuditLog {
 
     /// The background writer. It runs until its task is dropped.
     pub async fn run(self) {
+        tokio::join!(self.write_records(), self.write_reads());
+    }
+
+    async fn write_reads(&self) {
+        let Some(period) = self.0.read_period else {
+            return;
+        };
+        loop {
+            // Either way, it is time to write.
+            let _ = tokio::time::timeout(period, self.0.many_reads.notified()).await;
+            self.flush_reads().await;
+            tokio::time::sleep(BATCH_DELAY).await;
+        }
+    }
+
+    async fn write_records(&self) {
         let mut summaries = tokio::time::interval(SUMMARY_INTERVAL);
         summaries.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -127,5 +196,28 @@ impl AuditLog {
 
     fn queue(&self) -> std::sync::MutexGuard<'_, Queue> {
         self.0.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use nunatak_catalog::PageRequest;
+    use nunatak_store::{AuditFilter, AuditTrail, DatabaseUrl, PostgresOptions};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_cancelled_flush_loses_no_record() {
+        let opened = Store::open(&DatabaseUrl::Memory, &PostgresOptions::default()).await;
+        let store = opened.unwrap();
+        let log = AuditLog::new(store.clone(), None);
+        log.note(record("", Some("ana"), "load-table", "table ns.t"));
+        assert_eq!(log.flush().now_or_never(), None);
+        log.flush().await;
+        let stored = AuditTrail::new(&store)
+            .records(&AuditFilter::default(), &PageRequest::default())
+            .await;
+        assert_eq!(stored.unwrap().items.len(), 1);
     }
 }

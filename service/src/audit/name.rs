@@ -1,6 +1,7 @@
 //! The names under which actions appear in the audit trail and in events.
 //!
-//! A read appears in the trail only when it is refused. A change always appears, and its record is
+//! Most reads appear in the trail only when they are refused.
+//! A change always appears, and its record is
 //! also an event that webhooks can subscribe to by name. So the server needs the list of all names
 //! of changes. Nobody keeps that list by hand: [`event!`] both makes a name and registers it.
 

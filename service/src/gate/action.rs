@@ -3,10 +3,14 @@
 //! To add an action, add a variant and its arm in [`Action::spec`]. The arm gives the action's name
 //! in the audit trail and in events, what it is about, and the privileges that it needs.
 
-use nunatak_api_spec::iceberg::CommitTableRequest;
+use std::collections::BTreeSet;
+
+use nunatak_api_spec::iceberg::{CommitTableRequest, CommitViewRequest};
 use nunatak_api_spec::management::{Privilege, StartMaintenanceRequest};
-use nunatak_catalog::{Kind, Namespace, Purge, TableName};
+use nunatak_catalog::{GenericChanges, Kind, Namespace, PropertyChanges, Purge, TableName};
 use nunatak_metadata::table::TableUpdate;
+use nunatak_metadata::view::ViewUpdate;
+use nunatak_store::Changes;
 
 use super::spec::{Named, Spec, Topic, table_or_view};
 use super::{Object, PolicyAction, UndoAction};
@@ -20,7 +24,7 @@ pub enum Action<'a> {
     CreateNamespace(&'a Namespace),
     NamespaceExists(&'a Namespace),
     LoadNamespace(&'a Namespace),
-    UpdateNamespace(&'a Namespace),
+    UpdateNamespace(&'a Namespace, &'a PropertyChanges),
     DropNamespace(&'a Namespace),
     List(Kind, &'a Namespace),
     Create(Kind, &'a TableName),
@@ -40,8 +44,8 @@ pub enum Action<'a> {
     RollBack(&'a [(TableName, CommitTableRequest)]),
     /// Reads who has committed a table's snapshots.
     ReadCommits(&'a TableName),
-    CommitView(&'a TableName),
-    UpdateGeneric(&'a TableName),
+    CommitView(&'a TableName, &'a CommitViewRequest),
+    UpdateGeneric(&'a TableName, &'a GenericChanges),
     Rename {
         kind: Kind,
         from: &'a TableName,
@@ -95,8 +99,9 @@ impl<'a> Action<'a> {
                 .needs([NamespaceList], namespace(name)),
             Self::LoadNamespace(name) => Spec::read("load-namespace", Named::Namespace(name))
                 .needs([NamespaceReadProperties], namespace(name)),
-            Self::UpdateNamespace(name) => {
+            Self::UpdateNamespace(name, changes) => {
                 Spec::change(event!("update-namespace"), Named::Namespace(name))
+                    .detail(described(changes).to_string())
                     .needs([NamespaceWriteProperties], namespace(name))
             }
             Self::DropNamespace(name) => {
@@ -152,7 +157,9 @@ impl<'a> Action<'a> {
             ),
             Self::Load(kind, name) => {
                 let privilege = table_or_view(kind, TableReadProperties, ViewReadProperties);
-                load(kind, name).needs([privilege], existing(kind, name))
+                load(kind, name)
+                    .counted()
+                    .needs([privilege], existing(kind, name))
             }
             Self::CommitTable(name, request) => {
                 let event = if request.creates() {
@@ -192,15 +199,19 @@ impl<'a> Action<'a> {
             Self::ReadCommits(name) => {
                 Spec::read("read-commits", Named::table(name)).needs([TableReadData], table(name))
             }
-            Self::CommitView(name) => {
+            Self::CommitView(name, request) => {
                 Spec::change(event!("commit-view"), Named::Tabular(Kind::View, name))
+                    .detail(kinds(request.updates.iter().map(ViewUpdate::action)))
                     .needs([ViewWriteProperties], existing(Kind::View, name))
             }
-            Self::UpdateGeneric(name) => Spec::change(
-                event!("update-generic-table"),
-                Named::Tabular(Kind::Generic, name),
-            )
-            .needs([TableWriteProperties], existing(Kind::Generic, name)),
+            Self::UpdateGeneric(name, request) => {
+                let mut changes = described(&request.properties);
+                changes.replaced_if(request.doc.is_some(), "doc");
+                let about = Named::Tabular(Kind::Generic, name);
+                Spec::change(event!("update-generic-table"), about)
+                    .detail(changes.to_string())
+                    .needs([TableWriteProperties], existing(Kind::Generic, name))
+            }
             Self::Rename { kind, from, to } => {
                 let event = table_or_view(kind, event!("rename-table"), event!("rename-view"));
                 Spec::change(event, Named::Tabular(kind, from))
@@ -235,9 +246,9 @@ impl<'a> Action<'a> {
                 .needs([TableDrop, TableReadProperties], table(name)),
 
             // A table's files, and engines' reports about them.
-            Self::PlanScan(name) => {
-                Spec::read("plan-scan", Named::table(name)).needs([TableReadData], table(name))
-            }
+            Self::PlanScan(name) => Spec::read("plan-scan", Named::table(name))
+                .counted()
+                .needs([TableReadData], table(name)),
             Self::UseData(name) => {
                 Spec::read("access-data", Named::table(name)).needs([TableReadData], table(name))
             }
@@ -289,20 +300,28 @@ fn load(kind: Kind, name: &TableName) -> Spec<'_> {
     Spec::read(audit_name, Named::Tabular(kind, name))
 }
 
+fn described(properties: &PropertyChanges) -> Changes {
+    let mut changes = Changes::default();
+    changes.property_keys(properties.updates().keys(), properties.removals());
+    changes
+}
+
+/// Lists the kinds of a commit's updates, each once.
+fn kinds(actions: impl Iterator<Item = &'static str>) -> String {
+    Vec::from_iter(actions.collect::<BTreeSet<_>>()).join(", ")
+}
+
 /// Adds one table's commit to a spec. A commit needs the privilege of each of its updates.
 fn with_commit<'a>(
     mut spec: Spec<'a>,
     name: &'a TableName,
     request: &CommitTableRequest,
 ) -> Spec<'a> {
-    let mut updates: Vec<&str> = request.updates.iter().map(TableUpdate::action).collect();
-    updates.sort_unstable();
-    updates.dedup();
     spec.topics.push(Topic {
         added_snapshots: added_snapshots(request),
         ..Topic::new(Named::table(name))
     });
-    let spec = spec.detail(updates.join(", "));
+    let spec = spec.detail(kinds(request.updates.iter().map(TableUpdate::action)));
 
     if request.creates() {
         return spec.needs([Privilege::TableCreate], Object::Vacancy(name.clone()));

@@ -245,7 +245,24 @@ impl Gate {
             .await
             .map_err(deny)?;
         let permit = self.issue_permit(request, &subject, &open, allowed).await?;
+        if request.spec.is_counted && self.audit.records_reads() {
+            self.count_read(request, &permit);
+        }
         Ok(Admission::Permit(permit))
+    }
+
+    fn count_read(&self, request: Request<'_>, permit: &Permit) {
+        let Some(topic) = request.spec.topics.first() else {
+            return;
+        };
+        let read = audit::Read {
+            action: request.spec.name.as_str(),
+            principal: permit.principal.clone(),
+            object: permit.object.id(),
+            name: topic.name.to_string(),
+        };
+        let record = || request.record(Some(&permit.principal), topic);
+        self.audit.count_read(read, record);
     }
 
     /// Notes a refusal in the audit trail, and returns its error. One record stands for the whole

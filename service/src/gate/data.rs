@@ -101,6 +101,15 @@ impl DataPermit {
         self.storage.can_sign()
     }
 
+    /// Whether signing would serve the caller better than a vended credential. If the store cannot
+    /// be asked, the attempt to vend reports that.
+    pub async fn prefers_signing(&self, folders: &[Location]) -> bool {
+        let Ok(scope) = self.scope(folders) else {
+            return false;
+        };
+        self.storage.prefers_signing(&scope).await.unwrap_or(false)
+    }
+
     fn scope(&self, folders: &[Location]) -> Result<Scope> {
         let principal = self.record.principal.as_deref().unwrap_or_default();
         Ok(self.storage.scope(folders, self.access, principal)?)

@@ -82,10 +82,11 @@ pub struct Gate {
     inspector: Arc<Inspector>,
 }
 
-/// What the console shows about a caller. Unlike a permit, it allows nothing.
+/// What a caller is told about itself. Unlike a permit, it allows nothing.
 #[derive(serde::Serialize)]
 pub struct CallerInfo {
     pub name: String,
+    pub principal_roles: Vec<String>,
     pub is_service_admin: bool,
 }
 
@@ -122,7 +123,11 @@ impl Gate {
     pub async fn check_caller(&self, caller: &Caller) -> Result<CallerInfo> {
         let epoch = self.store.look_up(Lookup::epoch_only()).await?.epoch;
         let subject = self.access.subject(&caller.identity, epoch).await?;
+        let roles = subject.roles.iter().map(|role| role.name.clone());
+        let mut principal_roles: Vec<_> = roles.collect();
+        principal_roles.sort();
         Ok(CallerInfo {
+            principal_roles,
             is_service_admin: subject.is_service_admin(),
             name: subject.name,
         })

@@ -21,6 +21,8 @@ pub(super) struct Spec<'a> {
     pub noun: &'static str,
     /// The name that the action removes from the catalog, if it is a drop or an unregistration.
     pub removes: Option<&'a TableName>,
+    /// Whether this is one of the reads that `NUNATAK_AUDIT_READS` records.
+    pub is_counted: bool,
 }
 
 /// Privileges that are needed on one object.
@@ -70,6 +72,7 @@ impl<'a> Spec<'a> {
             demands: Vec::new(),
             noun: "A request",
             removes: None,
+            is_counted: false,
         }
     }
 
@@ -117,6 +120,14 @@ impl<'a> Spec<'a> {
     /// Sets [`Self::noun`].
     pub fn called(self, noun: &'static str) -> Self {
         Self { noun, ..self }
+    }
+
+    /// Sets [`Self::is_counted`].
+    pub fn counted(self) -> Self {
+        Self {
+            is_counted: true,
+            ..self
+        }
     }
 
     /// Sets [`Self::removes`].

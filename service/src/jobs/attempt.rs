@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use nunatak_catalog::{ErrorKind, Result};
-use nunatak_store::{Job, Setback, Task};
+use nunatak_store::{Job, Setback, Task, Verdict};
 
 use super::{Lease, Worker, import, maintenance, purge, recover};
 
@@ -15,7 +15,7 @@ const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
 
 /// How an attempt ended.
 enum Outcome {
-    Returned(Result<()>),
+    Returned(Result<Verdict>),
     Panicked,
 }
 
@@ -39,16 +39,19 @@ impl Worker {
         let work = async {
             tokio::select! {
                 outcome = Box::pin(self.perform(&lease)) => outcome,
-                lost = lease.keep() => lost,
+                lost = lease.keep() => lost.map(|()| Verdict::CalledOff),
             }
         };
-        match setback_of(job, outcome_of(work).await) {
-            None => {
-                let finished = lease.persist(|| self.store.finish_job(job)).await;
-                count_attempt("finished");
+        match verdict_of(job, outcome_of(work).await) {
+            Ok(verdict) => {
+                let finished = lease.persist(|| self.store.finish_job(job, verdict)).await;
+                count_attempt(match verdict {
+                    Verdict::Succeeded | Verdict::CalledOff => "finished",
+                    Verdict::Failed => "failed",
+                });
                 finished
             }
-            Some(setback) => {
+            Err(setback) => {
                 tracing::warn!(
                     job = %job.id,
                     attempt = job.attempt,
@@ -62,7 +65,7 @@ impl Worker {
         }
     }
 
-    async fn perform(&self, lease: &Lease<'_>) -> Result<()> {
+    async fn perform(&self, lease: &Lease<'_>) -> Result<Verdict> {
         if let Err(error) = check_not_crashing(lease.job) {
             tracing::error!(job = %lease.job.id, %error, "a job is given up");
         }
@@ -79,16 +82,16 @@ fn count_attempt(outcome: &'static str) {
     metrics::counter!("nunatak_jobs_total", "outcome" => outcome).increment(1);
 }
 
-async fn outcome_of(work: impl Future<Output = Result<()>>) -> Outcome {
+async fn outcome_of(work: impl Future<Output = Result<Verdict>>) -> Outcome {
     // Nothing that the work has touched is used again, so a panic cannot expose a broken value.
     let caught = AssertUnwindSafe(work).catch_unwind().await;
     caught.map_or(Outcome::Panicked, Outcome::Returned)
 }
 
-/// Returns what to store about an attempt, or `None` if the attempt has ended the job.
-fn setback_of(job: &Job, outcome: Outcome) -> Option<Setback> {
+/// Returns how the attempt has ended the job or, if it has not, what to store about the attempt.
+fn verdict_of(job: &Job, outcome: Outcome) -> Result<Verdict, Setback> {
     let (error, failures, crashes) = match outcome {
-        Outcome::Returned(Ok(())) => return None,
+        Outcome::Returned(Ok(verdict)) => return Ok(verdict),
         // An ordinary error ends a run of crashes, unless the job is only being given up.
         Outcome::Returned(Err(error)) if job.crashes < MAX_CRASHES => {
             (error.message, job.failures + 1, 0)
@@ -100,7 +103,7 @@ fn setback_of(job: &Job, outcome: Outcome) -> Option<Setback> {
         }
     };
     let doublings = u32::try_from(failures + crashes).unwrap_or(u32::MAX);
-    Some(Setback {
+    Err(Setback {
         error,
         delay: Duration::from_secs(2u64.saturating_pow(doublings)).min(LONGEST_RETRY_DELAY),
         failures,
@@ -125,14 +128,14 @@ mod tests {
     #[tokio::test]
     async fn a_panic_counts_as_a_crash_and_an_error_does_not() {
         let panicked = outcome_of(async { panic!("on purpose") }).await;
-        let setback = setback_of(&job(4, 2), panicked).unwrap();
+        let setback = verdict_of(&job(4, 2), panicked).unwrap_err();
         assert_eq!((setback.failures, setback.crashes), (4, 3));
         assert!(check_not_crashing(&job(4, 2)).is_ok());
         assert!(check_not_crashing(&job(4, 3)).is_err());
 
         for (crashes, after) in [(2, 0), (3, 3)] {
             let failed = outcome_of(async { Err(ErrorKind::Unavailable.with("down")) }).await;
-            let setback = setback_of(&job(4, crashes), failed).unwrap();
+            let setback = verdict_of(&job(4, crashes), failed).unwrap_err();
             assert_eq!((setback.failures, setback.crashes), (5, after));
         }
     }

@@ -12,6 +12,7 @@ use nunatak_catalog::Result;
 use nunatak_store::{DueJob, Job, Lane, Queue, Store};
 use tokio::task::{self, JoinSet};
 use tokio::time::Instant;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use super::Worker;
@@ -189,9 +190,10 @@ impl Dispatcher {
             crashes: job.crashes,
         };
         let worker = self.worker.clone();
+        let span = tracing::trace_span!("job", id = %job.id, queue = lane.queue.as_str());
         let task = self.tasks.spawn(async move {
             // If the outcome cannot be stored, the lease runs out and the job is taken again.
-            let _ = worker.attempt(&job).await;
+            let _ = worker.attempt(&job).instrument(span).await;
         });
         self.running.insert(task.id(), running);
         self.last_turns.insert(lane, Instant::now());
@@ -203,10 +205,7 @@ impl Dispatcher {
     fn publish_metrics(&self) {
         for queue in Queue::ALL {
             let running = self.running_in(|lane| lane.queue == queue);
-            let in_queue = self.waiting.iter().filter(|(lane, _)| lane.queue == queue);
-            let waiting: u64 = in_queue.map(|(_, due)| due).sum();
             metrics::gauge!("nunatak_jobs_running", "queue" => queue.as_str()).set(running as f64);
-            metrics::gauge!("nunatak_jobs_waiting", "queue" => queue.as_str()).set(waiting as f64);
         }
     }
 }

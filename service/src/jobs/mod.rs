@@ -21,7 +21,7 @@
 //! it works. If the server dies, the job falls due and any worker takes it. An attempt that
 //! succeeds deletes the row. One that fails leaves the job to be retried after a delay that doubles
 //! each time. The worker never gives up on a job: a task that wants to end in failure stores the
-//! error in its own record, and returns `Ok`.
+//! error in its own record, and returns `Verdict::Failed`.
 //!
 //! [`dispatch`] chooses the next job from queues by kind, fairly between catalogs. [`attempt`]
 //! counts the attempts that end in a crash apart from those that end in an error.

@@ -1,7 +1,7 @@
 //! Queries the audit trail.
 
 use nunatak_api_spec::management::AuditRecord;
-use nunatak_catalog::{Name, Page, PageRequest, Result};
+use nunatak_catalog::{ErrorKind, Name, Page, PageRequest, Result};
 
 use super::Session;
 use crate::gate::ReadAudit;
@@ -16,6 +16,7 @@ pub async fn query(
     page: &PageRequest,
 ) -> Result<Page<AuditRecord>> {
     let permit = session.admit(ReadAudit(None)).await?;
+    check_following(filter)?;
     permit.audit_trail().await.records(filter, page).await
 }
 
@@ -34,5 +35,13 @@ pub async fn query_catalog(
         since: filter.since.max(Some(created)),
         ..*filter
     };
+    check_following(&filter)?;
     permit.audit_trail().await.records(&filter, page).await
+}
+
+fn check_following(filter: &AuditFilter<'_>) -> Result<()> {
+    if filter.follows && (filter.catalog.is_none() || filter.object.is_none()) {
+        return Err(ErrorKind::BadRequest.with("follow needs a catalog and an object"));
+    }
+    Ok(())
 }

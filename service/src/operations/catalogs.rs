@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
-    CASE_SENSITIVE, Catalog, CheckReport, StorageKind, UpdateCatalogRequest,
+    CASE_SENSITIVE, Catalog, CheckReport, CheckStep, Naming, StepStatus, StorageKind,
+    UpdateCatalogRequest, UpdateCheck,
 };
 use nunatak_catalog::{ErrorKind, Name, Operation, Result, generic_lacks};
 use nunatak_store::CatalogDefinition;
@@ -113,6 +114,13 @@ pub async fn get(session: &Session, name: &Name) -> Result<Catalog> {
     Ok(permit.catalog()?.clone().into())
 }
 
+pub async fn naming(session: &Session, name: &Name) -> Result<Naming> {
+    let permit = session.admit(CatalogAction::Read(name)).await?;
+    let mut naming = Naming::default();
+    naming.is_case_sensitive = permit.catalog()?.case_sensitive;
+    Ok(naming)
+}
+
 /// Replaces those of a catalog's properties, storage and connection that the request gives.
 pub async fn update(
     session: &Session,
@@ -121,6 +129,70 @@ pub async fn update(
 ) -> Result<Catalog> {
     let permit = session.admit(CatalogAction::Update(name)).await?;
     let current = permit.catalog()?;
+    let names_version = request.current_entity_version.is_some();
+    let definition = updated_definition(&permit, request).await?;
+    // An update that changes nothing keeps the catalog's version. The exception is a request that
+    // names a version, because Polaris's clients do that and then expect the next one.
+    if !names_version && definition.changes_since(&current.definition).is_empty() {
+        return Ok(current.clone().into());
+    }
+    Ok(permit.catalogs().update(current, &definition).await?.into())
+}
+
+/// Says what an update would change. If that is how the catalog reaches its storage or its upstream,
+/// it also tries out the new settings, and says what they would break.
+pub async fn check_update(
+    session: &Session,
+    name: &Name,
+    request: UpdateCatalogRequest,
+) -> Result<UpdateCheck> {
+    let permit = session.admit(CatalogAction::CheckUpdate(name)).await?;
+    let earlier = &permit.catalog()?.definition;
+    let definition = updated_definition(&permit, request).await?;
+    let mut check = UpdateCheck::default();
+    check.changes = definition.changes_since(earlier).into_phrases();
+    if definition.has_same_access(earlier) {
+        return Ok(check);
+    }
+    let reports = permit.try_out(name.clone(), definition).await?;
+    let failures: Vec<_> = steps_with(StepStatus::Failed, reports).collect();
+    if failures.is_empty() {
+        return Ok(check);
+    }
+    // Present settings that cannot even be opened, as after the loss of the secret key, pass nothing.
+    let reports = permit.try_out(name.clone(), earlier.clone()).await;
+    let passing: Vec<_> = steps_with(StepStatus::Passed, reports.unwrap_or_default())
+        .map(|(title, step)| (title, step.step))
+        .collect();
+    for (title, step) in failures {
+        if passing.contains(&(title, step.step)) {
+            check.regressions.push(step);
+        } else {
+            check.failures.push(step);
+        }
+    }
+    Ok(check)
+}
+
+/// Returns the steps that have a status, each with the title of its report.
+fn steps_with(
+    status: StepStatus,
+    reports: Vec<(&'static str, CheckReport)>,
+) -> impl Iterator<Item = (&'static str, CheckStep)> {
+    reports
+        .into_iter()
+        .flat_map(|(title, report)| report.steps.into_iter().map(move |step| (title, step)))
+        .filter(move |(_, step)| step.status == status)
+}
+
+/// Validates an update of the permit's catalog, and returns the definition that it leads to. It
+/// stores nothing.
+async fn updated_definition(
+    permit: &AdminPermit<'_, CatalogAction<'_>>,
+    request: UpdateCatalogRequest,
+) -> Result<CatalogDefinition> {
+    let current = permit.catalog()?;
+    let name = &current.name;
     let version = current.revision.entity_version;
     if let Some(expected) = request.current_entity_version
         && expected != version
@@ -164,15 +236,8 @@ pub async fn update(
              it"
         )));
     }
-    // An update that changes nothing keeps the catalog's version. The exception is a request that
-    // names a version, because Polaris's clients do that and then expect the next one.
-    if request.current_entity_version.is_none()
-        && serde_json::to_value(&definition).ok() == serde_json::to_value(earlier).ok()
-    {
-        return Ok(current.clone().into());
-    }
-    check_routes(&permit, name, &definition).await?;
-    Ok(permit.catalogs().update(current, &definition).await?.into())
+    check_routes(permit, name, &definition).await?;
+    Ok(definition)
 }
 
 /// Deletes a catalog, unless another catalog routes to it or has a read-only import from it.

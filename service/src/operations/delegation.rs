@@ -27,7 +27,8 @@ const FOLDER_SEPARATOR: &str = "\n";
 const MAX_STAGED_FOLDERS: usize = 8;
 
 /// The kinds of access that the client has asked for. It gets credentials if they can be given,
-/// otherwise signing, and otherwise neither.
+/// otherwise signing, and otherwise neither. If it asks for both, it also gets signing where the
+/// store would not let a credential do all that the client may.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Wanted {
     pub credentials: bool,
@@ -131,7 +132,8 @@ pub(super) async fn table_access(
     if loaded.folders.is_empty() {
         return Ok(access);
     }
-    if wanted.credentials && data.can_vend() {
+    let can_vend = wanted.credentials && data.can_vend();
+    if can_vend && !(wanted.signing && data.prefers_signing(&loaded.folders).await) {
         let spelled = spelling_sample(permit, loaded.file.as_deref())?;
         match vend(data, &loaded.folders, &paths, spelled).await {
             Ok(credentials) => return Ok(with_credentials(access, credentials, spelled)),

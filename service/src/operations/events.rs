@@ -3,15 +3,16 @@
 //! Events are numbered in order. A cursor is the number of the last event that its holder has seen.
 
 use nunatak_api_spec::management::{
-    CreateWebhookRequest, Events, LATEST_CURSOR, Webhook, WebhookSettings, WebhookWithSecret,
+    CreateWebhookRequest, Events, LATEST_CURSOR, UpdateCheck, UpdateWebhookRequest, Webhook,
+    WebhookSettings, WebhookWithSecret,
 };
 use nunatak_catalog::{ErrorKind, Name, Result};
-use nunatak_store::{EventFilter, EventPage, EventStream, WebhookDefinition};
+use nunatak_store::{Changes, EventFilter, EventPage, EventStream, WebhookDefinition};
 
 use super::{Session, managed_name};
 use crate::audit::EventName;
-use crate::events::{self, new_signing_secret};
-use crate::gate::{CatalogAction, ReadEvents, WebhookAction};
+use crate::events::{self, new_signing_secret, seal_signing_secret};
+use crate::gate::{AdminPermit, CatalogAction, ReadEvents, WebhookAction};
 
 /// Returns the number that the cursor stands for, and the number of the latest event.
 async fn range(stream: &EventStream<'_>, cursor: &str) -> Result<(i64, i64)> {
@@ -91,12 +92,43 @@ pub async fn create_webhook(
     let name = managed_name(name)?;
     let permit = session.admit(WebhookAction::Create(&name)).await?;
     let stream = permit.events();
+    let settings = WebhookSettings {
+        url,
+        catalog,
+        actions,
+    };
+    let settings = checked(session, &permit, settings).await?;
+    let (after, last) = range(&stream, cursor.as_deref().unwrap_or(LATEST_CURSOR)).await?;
+    // This page holds no events. It is read only to learn which have expired.
+    let empty_page = stream
+        .page((after, after), EventFilter::default(), 1)
+        .await?;
+    check_none_expired(after, &empty_page)?;
+    let (secret, sealed) = new_signing_secret(permit.sealer())?;
+    let definition = WebhookDefinition {
+        settings,
+        secret: sealed,
+    };
+    let webhook = permit
+        .webhooks()
+        .create(&name, &definition, (after, last))
+        .await?;
+    Ok(WebhookWithSecret { webhook, secret })
+}
+
+/// Validates a webhook's settings, and returns them as they are stored.
+async fn checked(
+    session: &Session,
+    permit: &AdminPermit<'_, WebhookAction<'_>>,
+    settings: WebhookSettings,
+) -> Result<WebhookSettings> {
     let url = permit
         .http()
-        .endpoint("url", &url)
+        .endpoint("url", &settings.url)
         .map_err(|error| ErrorKind::BadRequest.with(error.to_string()))?;
     let known = EventName::all();
-    if let Some(unknown) = actions
+    if let Some(unknown) = settings
+        .actions
         .iter()
         .find(|action| !known.contains(action.as_str()))
     {
@@ -106,31 +138,64 @@ pub async fn create_webhook(
         )));
     }
     // The catalog must exist, and must not be routed.
-    if let Some(catalog) = &catalog {
+    if let Some(catalog) = &settings.catalog {
         let catalog = Name::new(catalog)?;
         let catalog_permit = session.admit(CatalogAction::Read(&catalog)).await?;
         catalog_permit.unrouted_catalog()?;
     }
-    let (after, last) = range(&stream, cursor.as_deref().unwrap_or(LATEST_CURSOR)).await?;
-    // This page holds no events. It is read only to learn which have expired.
-    let empty_page = stream
-        .page((after, after), EventFilter::default(), 1)
-        .await?;
-    check_none_expired(after, &empty_page)?;
-    let (secret, sealed) = new_signing_secret(permit.sealer())?;
-    let definition = WebhookDefinition {
-        settings: WebhookSettings {
-            url: url.into(),
-            catalog,
-            actions,
-        },
-        secret: sealed,
+    Ok(WebhookSettings {
+        url: url.into(),
+        ..settings
+    })
+}
+
+/// Validates an update, and returns the definition that it leads to with what it changes.
+async fn updated_definition(
+    session: &Session,
+    permit: &AdminPermit<'_, WebhookAction<'_>>,
+    name: &Name,
+    request: UpdateWebhookRequest,
+) -> Result<(WebhookDefinition, Changes)> {
+    let earlier = permit.webhooks().definition(name).await?;
+    let settings = WebhookSettings {
+        url: request.url,
+        catalog: request.catalog,
+        actions: request.actions,
     };
-    let webhook = permit
-        .webhooks()
-        .create(&name, &definition, (after, last))
-        .await?;
-    Ok(WebhookWithSecret { webhook, secret })
+    let definition = WebhookDefinition {
+        settings: checked(session, permit, settings).await?,
+        secret: match request.secret {
+            Some(secret) => seal_signing_secret(permit.sealer(), secret, &earlier.secret)?,
+            None => earlier.secret.clone(),
+        },
+    };
+    let changes = definition.changes_since(&earlier);
+    Ok((definition, changes))
+}
+
+pub async fn update_webhook(
+    session: &Session,
+    name: &Name,
+    request: UpdateWebhookRequest,
+) -> Result<Webhook> {
+    let permit = session.admit(WebhookAction::Update(name)).await?;
+    let (definition, changes) = updated_definition(session, &permit, name, request).await?;
+    let webhooks = permit.webhooks();
+    webhooks.update(name, &definition, &changes).await?;
+    webhooks.get(name).await
+}
+
+/// Says what an update would change.
+pub async fn check_webhook_update(
+    session: &Session,
+    name: &Name,
+    request: UpdateWebhookRequest,
+) -> Result<UpdateCheck> {
+    let permit = session.admit(WebhookAction::Read(name)).await?;
+    let (_, changes) = updated_definition(session, &permit, name, request).await?;
+    let mut check = UpdateCheck::default();
+    check.changes = changes.into_phrases();
+    Ok(check)
 }
 
 pub async fn webhooks(session: &Session) -> Result<Vec<Webhook>> {

@@ -115,7 +115,7 @@ pub async fn update(
     name: &TableName,
     changes: &GenericChanges,
 ) -> Result<LoadGenericTableResponse> {
-    let permit = session.admit(Action::UpdateGeneric(name)).await?;
+    let permit = session.admit(Action::UpdateGeneric(name, changes)).await?;
     let tables = generic_tables(&permit, name)?;
     let mut table = tables.load_generic(name).await?;
     check_format_is_served(&table.record.format)?;

@@ -85,7 +85,9 @@ pub async fn update(
     name: &Namespace,
     changes: &PropertyChanges,
 ) -> Result<UpdateNamespacePropertiesResponse> {
-    let permit = session.admit(Action::UpdateNamespace(name)).await?;
+    let permit = session
+        .admit(Action::UpdateNamespace(name, changes))
+        .await?;
     permit
         .backend()?
         .directory()

@@ -101,13 +101,14 @@ pub async fn list_all(
     session: &CatalogSession,
     namespace: Option<&Namespace>,
     page: &PageRequest,
+    max_targets: u32,
 ) -> Result<Page<ListedPolicy>> {
     let container = Container::new(&session.catalog, namespace);
     let permit = session.session.admit(ListPolicies(&container)).await?;
     let Page { items, last_key } = permit.policies(page).await?;
     let mut policies = Vec::new();
     for stored in items {
-        let attached_to = permit.targets_of(&stored).await?;
+        let attached_to = permit.targets_of(&stored, max_targets).await?;
         let notes = notes_on(&stored.policy, permit.catalog()?);
         let mut listed = ListedPolicy::new(stored.namespace.to_vec(), stored.policy, notes);
         listed.attachments = stored.attachments;

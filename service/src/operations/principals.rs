@@ -1,8 +1,10 @@
 //! Manages principals, their secrets, and the principal roles that they hold.
 
+use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::{
-    ClientCredentials, CreatePrincipalRequest, Principal, PrincipalRole, PrincipalWithCredentials,
-    ResetPrincipalRequest, UpdatePropertiesRequest,
+    ClientCredentials, CreatePrincipalRequest, Principal, PrincipalRole, PrincipalSecrets,
+    PrincipalWithCredentials, ResetPrincipalRequest, SetSecretsRequest, UpdatePropertiesRequest,
+    WhoAmI,
 };
 use nunatak_catalog::{Name, Result};
 use nunatak_store::keys::random_hex;
@@ -85,6 +87,51 @@ pub async fn rotate(session: &Session, name: &Name) -> Result<PrincipalWithCrede
         .rotate_secret(id, generation, name, &stored.secret_hash)
         .await?;
     Ok(with_secret(principal, &credential))
+}
+
+pub async fn secrets(session: &Session, name: &Name) -> Result<PrincipalSecrets> {
+    let permit = session.admit(PrincipalAction::Read(name)).await?;
+    let mut secrets = PrincipalSecrets::default();
+    secrets.has_previous = permit.principals().has_previous_secret(name).await?;
+    Ok(secrets)
+}
+
+/// Makes one or two chosen secrets the only ones that work, and leaves the tokens valid.
+pub async fn set_secrets(session: &Session, name: &Name, request: SetSecretsRequest) -> Result<()> {
+    let permit = session.admit(PrincipalAction::SetSecrets(name)).await?;
+    let (_, principal) = permit.principals().get(name).await?;
+    let hash = hash_of(&principal, request.client_secret).await?;
+    let previous = match request.previous_client_secret {
+        Some(secret) => Some(hash_of(&principal, secret).await?),
+        None => None,
+    };
+    let principals = permit.principals();
+    principals
+        .set_secrets(name, &hash, previous.as_deref())
+        .await
+}
+
+async fn hash_of(principal: &Principal, secret: Secret) -> Result<String> {
+    let credential = Credential::chosen(principal.client_id.clone(), secret.0)?;
+    Ok(credential.to_stored().await?.secret_hash)
+}
+
+/// Ends the overlap that a rotation has begun.
+pub async fn end_previous_secret(session: &Session, name: &Name) -> Result<()> {
+    let permit = session
+        .admit(PrincipalAction::EndPreviousSecret(name))
+        .await?;
+    permit.principals().end_previous_secret(name).await
+}
+
+/// Describes the caller, which needs no privilege.
+pub async fn who_am_i(session: &Session) -> Result<WhoAmI> {
+    let info = session.gate.check_caller(&session.caller).await?;
+    let mut caller = WhoAmI::default();
+    caller.name = info.name;
+    caller.principal_roles = info.principal_roles;
+    caller.is_service_admin = info.is_service_admin;
+    Ok(caller)
 }
 
 /// Replaces a principal's credential, which ends all its earlier secrets and tokens.

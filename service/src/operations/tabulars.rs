@@ -174,7 +174,7 @@ pub async fn commit_view(
     check_count(request.updates.len().max(requirement_count))?;
     let commit = |permit: Permit| async move { permit.backend()?.commit_view(name, request).await };
     session
-        .admit_and_run(Action::CommitView(name), DataCheck::Skip, commit)
+        .admit_and_run(Action::CommitView(name, request), DataCheck::Skip, commit)
         .await
 }
 

@@ -238,6 +238,11 @@ impl Cloud for S3 {
         None
     }
 
+    /// SeaweedFS 4.18 checks such a request against the whole bucket, and not against its keys.
+    async fn lets_credentials_delete_in_bulk(&self, scope: &Scope) -> Result<bool> {
+        Ok(!self.is_seaweedfs(scope).await?)
+    }
+
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
         let Expires {
             value: keys,

@@ -1,9 +1,10 @@
 //! The routes that query the audit trail.
 
 use nunatak_api_spec::management::{AuditRecord, AuditRecords, Outcome};
-use nunatak_catalog::{ErrorKind, Page, Result};
+use nunatak_catalog::{ErrorKind, Page, Result, now_ms};
 use nunatak_service::operations::audit::AuditFilter;
 use nunatak_service::operations::{Session, audit};
+use nunatak_text::moment;
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -25,6 +26,9 @@ struct Parameters {
     principal: Option<String>,
     action: Option<String>,
     object: Option<String>,
+    /// Take `object` as the table or view that last had this name in the catalog, and follow it back
+    /// through renames and restores.
+    follow: Option<bool>,
     #[param(inline)]
     outcome: Option<Outcome>,
     request_id: Option<String>,
@@ -86,11 +90,13 @@ pub fn filter(query: &Query) -> Result<AuditFilter<'_>> {
         value => Ok(value),
     };
     let time = |name| {
+        let parse = |text: &str| text.parse().ok().or_else(|| moment::parse(text, now_ms()));
+        let expected =
+            "milliseconds since 1970, a time such as 2026-01-31T12:00, or an age such as 2h";
         query
             .non_empty(name)
-            .map(str::parse)
+            .map(|text| parse(text).ok_or_else(|| invalid(name, expected)))
             .transpose()
-            .map_err(|_| invalid(name, "milliseconds since 1970"))
     };
     let outcome = query.non_empty("outcome").map(|name| {
         let known = [Outcome::Allowed, Outcome::Refused]
@@ -103,6 +109,7 @@ pub fn filter(query: &Query) -> Result<AuditFilter<'_>> {
         catalog: text("catalog")?,
         action: text("action")?,
         object: text("object")?,
+        follows: query.flag("follow")?,
         outcome: outcome.transpose()?,
         request_id: text("requestId")?,
         since: time("since")?,

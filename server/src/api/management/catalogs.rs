@@ -3,7 +3,8 @@
 use axum::http::header::USER_AGENT;
 use axum::http::{HeaderMap, StatusCode};
 use nunatak_api_spec::management::{
-    Catalog, Catalogs, CheckReport, CreateCatalogRequest, Privilege, UpdateCatalogRequest,
+    Catalog, Catalogs, CheckReport, CreateCatalogRequest, Naming, Privilege, UpdateCatalogRequest,
+    UpdateCheck,
 };
 use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, catalogs};
@@ -28,10 +29,16 @@ pub fn routes() -> Routes {
             })),
         )
         .add(routes!(get_catalog), Effect::Read)
+        .add(routes!(get_naming), Effect::Read)
         .add_with_body(
             routes!(update_catalog),
             Intake::ordinary(Right::InCatalog(&[Privilege::CatalogWriteProperties])),
             Effect::Change(Replay::ReadUpdated),
+        )
+        .add_with_body(
+            routes!(check_catalog_update),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogWriteProperties])),
+            Effect::Query,
         )
         .add(routes!(delete_catalog), Effect::Change(Replay::NO_CONTENT))
         .add(routes!(check_storage), Effect::Query)
@@ -102,6 +109,17 @@ async fn get_catalog(
     Ok(Json(fit_to_client(catalog, &headers)))
 }
 
+/// Say whether a catalog tells names apart by their case
+#[utoipa::path(
+    get,
+    path = "/v1/catalogs/{catalogName}/naming",
+    tag = "catalogs",
+    responses((status = OK, body = Naming)),
+)]
+async fn get_naming(session: Session, Names([name]): Names<1>) -> ApiResult<Json<Naming>> {
+    Ok(Json(catalogs::naming(&session, &name).await?))
+}
+
 /// Change a catalog's properties, storage or connection
 #[utoipa::path(
     put,
@@ -118,6 +136,24 @@ async fn update_catalog(
 ) -> ApiResult<Json<Catalog>> {
     let catalog = catalogs::update(&session, &name, request).await?;
     Ok(Json(fit_to_client(catalog, &headers)))
+}
+
+/// Say what an update of a catalog would change, and try out any new keys
+#[utoipa::path(
+    post,
+    path = "/v1/catalogs/{catalogName}/update-check",
+    tag = "catalogs",
+    request_body = UpdateCatalogRequest,
+    responses((status = OK, body = UpdateCheck)),
+)]
+async fn check_catalog_update(
+    session: Session,
+    Names([name]): Names<1>,
+    Json(request): Json<UpdateCatalogRequest>,
+) -> ApiResult<Json<UpdateCheck>> {
+    Ok(Json(
+        catalogs::check_update(&session, &name, request).await?,
+    ))
 }
 
 /// Delete a catalog that is empty or external

@@ -2,7 +2,8 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    CreateWebhookRequest, Events, Webhook, WebhookWithSecret, Webhooks,
+    CreateWebhookRequest, Events, UpdateCheck, UpdateWebhookRequest, Webhook, WebhookWithSecret,
+    Webhooks,
 };
 use nunatak_catalog::{Name, PageRequest};
 use nunatak_service::gate::Right;
@@ -27,6 +28,16 @@ pub fn routes() -> Routes {
         )
         .add(routes!(list_webhooks), Effect::Read)
         .add(routes!(get_webhook), Effect::Read)
+        .add_with_body(
+            routes!(update_webhook),
+            Intake::ordinary(Right::ServiceAdmin),
+            Effect::Change(Replay::ReadUpdated),
+        )
+        .add_with_body(
+            routes!(check_webhook_update),
+            Intake::ordinary(Right::ServiceAdmin),
+            Effect::Query,
+        )
         .add(routes!(delete_webhook), Effect::Change(Replay::NO_CONTENT))
 }
 
@@ -118,6 +129,42 @@ async fn list_webhooks(session: Session) -> ApiResult<Json<Webhooks>> {
 )]
 async fn get_webhook(session: Session, Names([name]): Names<1>) -> ApiResult<Json<Webhook>> {
     Ok(Json(events::webhook(&session, &name).await?))
+}
+
+/// Change a webhook's address, filter or signing secret
+#[utoipa::path(
+    put,
+    path = "/v1/webhooks/{webhookName}",
+    tag = "events",
+    request_body = UpdateWebhookRequest,
+    responses((status = OK, body = Webhook)),
+)]
+async fn update_webhook(
+    session: Session,
+    Names([name]): Names<1>,
+    Json(request): Json<UpdateWebhookRequest>,
+) -> ApiResult<Json<Webhook>> {
+    Ok(Json(
+        events::update_webhook(&session, &name, request).await?,
+    ))
+}
+
+/// Say what an update of a webhook would change
+#[utoipa::path(
+    post,
+    path = "/v1/webhooks/{webhookName}/update-check",
+    tag = "events",
+    request_body = UpdateWebhookRequest,
+    responses((status = OK, body = UpdateCheck)),
+)]
+async fn check_webhook_update(
+    session: Session,
+    Names([name]): Names<1>,
+    Json(request): Json<UpdateWebhookRequest>,
+) -> ApiResult<Json<UpdateCheck>> {
+    Ok(Json(
+        events::check_webhook_update(&session, &name, request).await?,
+    ))
 }
 
 /// Delete a webhook

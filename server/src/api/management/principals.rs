@@ -2,8 +2,9 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    CreatePrincipalRequest, Principal, PrincipalRoleRequest, PrincipalRoles,
-    PrincipalWithCredentials, Principals, ResetPrincipalRequest, UpdatePropertiesRequest,
+    CreatePrincipalRequest, Principal, PrincipalRoleRequest, PrincipalRoles, PrincipalSecrets,
+    PrincipalWithCredentials, Principals, ResetPrincipalRequest, SetSecretsRequest,
+    UpdatePropertiesRequest, WhoAmI,
 };
 use nunatak_catalog::Name;
 use nunatak_service::gate::Right;
@@ -44,6 +45,17 @@ pub fn routes() -> Routes {
             Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::Impossible),
         )
+        .add(routes!(get_secrets), Effect::Read)
+        .add_with_body(
+            routes!(set_secrets),
+            Intake::ordinary(Right::ServiceAdmin),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add(
+            routes!(end_previous_secret),
+            Effect::Change(Replay::NO_CONTENT),
+        )
+        .add(routes!(who_am_i), Effect::Read)
         .add(routes!(list_roles_of_principal), Effect::Read)
         .add_with_body(
             routes!(assign_principal_role),
@@ -152,6 +164,60 @@ async fn reset_credentials(
 ) -> ApiResult<SecretJson<PrincipalWithCredentials>> {
     let principal = principals::reset(&session, &name, request).await?;
     Ok(SecretJson(principal))
+}
+
+/// Say whether a principal has a second secret
+#[utoipa::path(
+    get,
+    path = "/v1/principals/{principalName}/secrets",
+    tag = "principals",
+    responses((status = OK, body = PrincipalSecrets)),
+)]
+async fn get_secrets(
+    session: Session,
+    Names([name]): Names<1>,
+) -> ApiResult<Json<PrincipalSecrets>> {
+    Ok(Json(principals::secrets(&session, &name).await?))
+}
+
+/// Set one or two chosen secrets; tokens stay valid
+#[utoipa::path(
+    put,
+    path = "/v1/principals/{principalName}/secrets",
+    tag = "principals",
+    request_body = SetSecretsRequest,
+    responses((status = NO_CONTENT)),
+)]
+async fn set_secrets(
+    session: Session,
+    Names([name]): Names<1>,
+    Json(request): Json<SetSecretsRequest>,
+) -> ApiResult<StatusCode> {
+    principals::set_secrets(&session, &name, request).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// End the secret from before the last rotation
+#[utoipa::path(
+    delete,
+    path = "/v1/principals/{principalName}/secrets/previous",
+    tag = "principals",
+    responses((status = NO_CONTENT)),
+)]
+async fn end_previous_secret(session: Session, Names([name]): Names<1>) -> ApiResult<StatusCode> {
+    principals::end_previous_secret(&session, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Say who the caller is, and which roles it holds
+#[utoipa::path(
+    get,
+    path = "/v1/whoami",
+    tag = "principals",
+    responses((status = OK, body = WhoAmI)),
+)]
+async fn who_am_i(session: Session) -> ApiResult<Json<WhoAmI>> {
+    Ok(Json(principals::who_am_i(&session).await?))
 }
 
 /// List a principal's roles

@@ -1,4 +1,4 @@
-//! Gives each request its id, its line in the log and its share of the metrics.
+//! Gives each request its id, its line in the log, its span and its share of the metrics.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,6 +11,7 @@ use tracing::Instrument;
 
 use super::{Inner, Middleware, Reply};
 use crate::http::request_id::{self, RequestId};
+use crate::telemetry::traces;
 
 #[derive(Clone)]
 pub struct Observe;
@@ -43,6 +44,12 @@ impl Middleware for Observe {
         let id_header = HeaderValue::from_str(&id.0);
         // The span has the level of errors, so that the id is on every line that is written at all.
         let span = tracing::error_span!("request", request_id = &*id.0);
+        traces::describe_request(
+            &span,
+            request.headers(),
+            observation.method,
+            &observation.route,
+        );
         request.extensions_mut().insert(id);
 
         let reply = span.in_scope(|| inner.call(request));
@@ -68,6 +75,7 @@ impl Observation {
         } = self;
         let seconds = started.elapsed().as_secs_f64();
         let status = response.status().as_u16();
+        traces::describe_reply(response.status());
 
         // Engines probe for names all the time, so a read that finds nothing is routine too.
         let is_routine_read = is_read && (status < 400 || status == StatusCode::NOT_FOUND);

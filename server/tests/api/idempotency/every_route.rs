@@ -216,10 +216,22 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
         "m/webhooks",
         json!({"name": "w", "url": format!("http://{}", receiver.local_addr().unwrap())}),
     );
+    let url = format!("http://{}/other", receiver.local_addr().unwrap());
+    thrice(
+        "PUT",
+        "m/webhooks/w",
+        json!({"url": url, "catalog": "default", "actions": ["protect"]}),
+    );
     thrice("DELETE", "m/webhooks/w", Value::Null);
     thrice("POST", "m/principals", json!({"principal": {"name": "p"}}));
     thrice("PUT", "m/principals/p", update.clone());
     thrice("POST", "m/principals/p/rotate", Value::Null);
+    thrice("DELETE", "m/principals/p/secrets/previous", Value::Null);
+    thrice(
+        "PUT",
+        "m/principals/p/secrets",
+        json!({"clientSecret": "s"}),
+    );
     thrice("POST", "m/principals/p/reset", Value::Null);
     thrice("POST", "m/principal-roles", principal_role.clone());
     thrice("PUT", "m/principal-roles/r", update.clone());

@@ -144,3 +144,55 @@ fn lists_of_jobs_are_filtered_and_paged() {
     let own = user.get(&format!("{all}?namespace=ns2")).ok();
     assert_eq!(each(&own["jobs"], "id"), json!([other]));
 }
+
+#[test]
+fn a_failed_job_is_counted_as_failed_and_every_replica_reports_the_queues() {
+    let site = Site::new();
+    let idle = serve(&site, &[("NUNATAK_JOBS", "none")]);
+    let gauge = |name: &str| idle.metric(&format!("nunatak_jobs_{name}{{queue=\"housekeeping\"}}"));
+    create_damaged_table(&idle, "damaged");
+    create_used_table(&idle, "sound");
+    let job = start(&idle, "default", "damaged", "rewrite-manifests");
+    eventually("the job waits", || {
+        gauge("waiting") == 1 && gauge("longest_wait_seconds") > 0
+    });
+
+    let worker = serve(&site, &[]);
+    assert_eq!(await_end(&idle, &job)["state"], "failed");
+    eventually("the attempt is counted", || {
+        worker.metric("nunatak_jobs_total") == 1
+    });
+    assert_eq!(failed_attempts(&worker), 1);
+    eventually("the failure shows", || {
+        gauge("last_failure_timestamp_seconds") > 0
+    });
+    assert_eq!(
+        [gauge("last_success_timestamp_seconds"), gauge("waiting")],
+        [0, 0]
+    );
+
+    start(&idle, "default", "sound", "expire-snapshots");
+    eventually("the success shows", || {
+        gauge("last_success_timestamp_seconds") > 0
+    });
+    assert_eq!(failed_attempts(&worker), 1);
+}
+
+#[test]
+fn a_policys_jobs_are_not_credited_to_a_deleted_principal_or_to_its_namesake() {
+    let server = serve(&Site::new(), &[]);
+    enable(
+        &server.user("ana", &[("", "CATALOG_MANAGE_CONTENT")]),
+        "snapshot-expiry",
+    );
+    let principal_of_job_on = |table: &str| {
+        create_used_table(&server, table);
+        let jobs = || server.get(&jobs_path("default", table)).ok()["jobs"].take();
+        eventually("the policy has started a job", || jobs() != json!([]));
+        jobs()[0]["principal"].take()
+    };
+    assert_eq!(principal_of_job_on("before"), "ana");
+    server.delete("m/principals/ana").expect(204);
+    server.create_principal("ana");
+    assert_eq!(principal_of_job_on("after"), "system$policy");
+}

@@ -211,6 +211,12 @@ fn catalog(cases: &mut Cases) {
     );
     cases.add(
         "POST",
+        "m/catalogs/default/update-check",
+        json!({}),
+        &or_metadata("CATALOG_WRITE_PROPERTIES"),
+    );
+    cases.add(
+        "POST",
         "m/catalogs/default/storage-check",
         Value::Null,
         &or_metadata("CATALOG_WRITE_PROPERTIES"),
@@ -222,6 +228,22 @@ fn administration(cases: &mut Cases) {
     let access = "CATALOG_MANAGE_ACCESS";
     cases.add("DELETE", "m/catalogs/default", Value::Null, "");
     cases.add("GET", "m/principals", Value::Null, "");
+    cases.add("GET", "m/principals/user/secrets", Value::Null, "");
+    cases.add(
+        "PUT",
+        "m/principals/user/secrets",
+        json!({"clientSecret": "s"}),
+        "",
+    );
+    cases.add(
+        "DELETE",
+        "m/principals/root/secrets/previous",
+        Value::Null,
+        "",
+    );
+    let webhook = json!({"url": "http://127.0.0.1:1"});
+    cases.add("PUT", "m/webhooks/w", webhook.clone(), "");
+    cases.add("POST", "m/webhooks/w/update-check", webhook, "");
     for path in ["m/audit", "m/events", "m/webhooks"] {
         cases.add("GET", path, Value::Null, "");
     }

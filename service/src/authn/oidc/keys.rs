@@ -1,6 +1,7 @@
 //! Caches a provider's discovery document and signing keys, and fetches them again when the
 //! provider rotates its keys.
 
+use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
+
+use super::OidcProvider;
 
 /// Keys of this age are fetched again, so that a key that the provider has withdrawn stops working.
 const REFRESH_AFTER: Duration = Duration::from_secs(300);
@@ -49,7 +52,8 @@ impl Discovery {
 /// The result of the latest fetch that succeeded.
 struct Fetched {
     keys: Arc<[Key]>,
-    discovery: Arc<Discovery>,
+    /// `None` if the settings give the address of the keys, and nothing else has been discovered.
+    discovery: Option<Arc<Discovery>>,
     at: Instant,
 }
 
@@ -62,6 +66,10 @@ struct FetchAttempt {
 /// The cache of one provider's keys and discovery document.
 pub(super) struct KeySource {
     issuer: String,
+    jwks_uri: Option<String>,
+    token_file: Option<PathBuf>,
+    /// Whether people sign in to the console here, which takes the discovery document.
+    has_sign_in: bool,
     pub http: reqwest::Client,
     fetched: RwLock<Option<Fetched>>,
     /// The lock is held during a fetch, so that only one runs at a time.
@@ -69,9 +77,12 @@ pub(super) struct KeySource {
 }
 
 impl KeySource {
-    pub fn new(issuer: String, http: reqwest::Client) -> Self {
+    pub fn new(settings: &OidcProvider, http: reqwest::Client) -> Self {
         Self {
-            issuer,
+            issuer: settings.issuer.clone(),
+            jwks_uri: settings.jwks_uri.clone(),
+            token_file: settings.token_file.clone(),
+            has_sign_in: settings.client_id.is_some(),
             http,
             fetched: RwLock::default(),
             last_fetch: Default::default(),
@@ -100,13 +111,19 @@ impl KeySource {
     /// Returns the discovery document. It is cached with the keys, and so is fetched no more often
     /// than they are.
     pub async fn discovery(self: &Arc<Self>) -> Result<Arc<Discovery>> {
+        let cached = || {
+            let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
+            fetched.as_ref()?.discovery.clone()
+        };
         self.keys(None).await?;
-        let fetched = self.fetched.read().unwrap_or_else(PoisonError::into_inner);
-        let discovery = fetched
-            .as_ref()
-            .map(|fetched| Arc::clone(&fetched.discovery));
-        discovery.ok_or_else(|| {
-            ErrorKind::Internal.with("The provider's keys came without its discovery document")
+        if cached().is_none() {
+            self.fetch().await?;
+        }
+        cached().ok_or_else(|| {
+            ErrorKind::Unavailable.with(format!(
+                "The discovery document of {} cannot be fetched; see the server's log",
+                self.issuer
+            ))
         })
     }
 
@@ -166,7 +183,7 @@ impl KeySource {
     async fn discover(&self) -> Result<Discovery, String> {
         let base = self.issuer.trim_end_matches('/');
         let url = format!("{base}/.well-known/openid-configuration");
-        let discovery: Discovery = read(self.http.get(url)).await?;
+        let discovery: Discovery = read(self.get(&url)?).await?;
         if discovery.issuer.trim_end_matches('/') != base {
             return Err(format!(
                 "its discovery document names another issuer, {}",
@@ -188,16 +205,51 @@ impl KeySource {
         Ok(discovery)
     }
 
-    async fn download(&self) -> Result<(Arc<[Key]>, Arc<Discovery>), String> {
+    async fn download(&self) -> Result<(Arc<[Key]>, Option<Arc<Discovery>>), String> {
         #[derive(Deserialize)]
         struct KeySet {
             keys: Vec<serde_json::Value>,
         }
 
-        let discovery = self.discover().await?;
-        let published: KeySet = read(self.http.get(&discovery.jwks_uri)).await?;
+        let (jwks_uri, discovery) = match &self.jwks_uri {
+            Some(jwks_uri) => (jwks_uri.clone(), self.discover_for_sign_in().await),
+            None => {
+                let discovery = self.discover().await?;
+                (discovery.jwks_uri.clone(), Some(discovery))
+            }
+        };
+        let published: KeySet = read(self.get(&jwks_uri)?).await?;
         let keys = published.keys.into_iter().filter_map(signing_key).collect();
-        Ok((keys, Arc::new(discovery)))
+        Ok((keys, discovery.map(Arc::new)))
+    }
+
+    /// The issuer's own address may be out of the server's reach, and that must not stop the API's
+    /// tokens from working.
+    async fn discover_for_sign_in(&self) -> Option<Discovery> {
+        if !self.has_sign_in {
+            return None;
+        }
+        let issuer = &self.issuer;
+        let warn = |cause: &String| {
+            tracing::warn!(
+                issuer,
+                cause,
+                "cannot fetch an OIDC provider's discovery document"
+            );
+        };
+        self.discover().await.inspect_err(warn).ok()
+    }
+
+    /// The token is read anew for each request, because Kubernetes replaces it every hour.
+    fn get(&self, url: &str) -> Result<reqwest::RequestBuilder, String> {
+        let request = self.http.get(url);
+        Ok(match &self.token_file {
+            Some(path) => {
+                let token = nunatak_text::file::read_secret(path);
+                request.bearer_auth(token.map_err(|problem| format!("token_file: {problem}"))?)
+            }
+            None => request,
+        })
     }
 }
 

@@ -16,6 +16,8 @@ use jsonwebtoken::errors::ErrorKind as JwtError;
 use jsonwebtoken::{AlgorithmFamily, Validation};
 use keys::{Key, KeySource};
 use nunatak_catalog::{Error, ErrorKind, Name, Result};
+use nunatak_text::file;
+use reqwest::Certificate;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(super) use sign_in::Proofs;
@@ -23,6 +25,7 @@ pub(super) use sign_in::Proofs;
 use super::scope::ROLE_PREFIX;
 pub use settings::{OidcProvider, parse_providers};
 
+const AUDIENCE_CLAIM: &str = "aud";
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How far the provider's clock may differ from ours when a token's times are checked.
 const LEEWAY_SECONDS: u64 = 5;
@@ -48,7 +51,12 @@ impl Provider {
     /// This sends no request, because a provider that is down must not keep the server from
     /// starting.
     pub fn new(settings: OidcProvider) -> Result<Self> {
+        let authorities = read_files(&settings).map_err(|problem| {
+            let issuer = &settings.issuer;
+            ErrorKind::BadRequest.with(format!("NUNATAK_OIDC_PROVIDERS, {issuer}: {problem}"))
+        })?;
         let http = reqwest::Client::builder()
+            .tls_certs_merge(authorities)
             .timeout(TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
             .build();
@@ -56,7 +64,7 @@ impl Provider {
             ErrorKind::Internal.because(format!("Cannot make an HTTP client: {error}"), &error)
         })?;
         Ok(Self {
-            keys: Arc::new(KeySource::new(settings.issuer.clone(), http)),
+            keys: Arc::new(KeySource::new(&settings, http)),
             settings,
         })
     }
@@ -68,12 +76,20 @@ impl Provider {
     /// Verifies an access token for the API, and returns its user.
     pub async fn verify(&self, token: &str) -> Result<ExternalUser> {
         let audience = self.settings.audience.as_slice();
-        let claims = self.verified_claims(token, audience).await?;
+        let audience_claim = &self.settings.audience_claim;
+        let claims = self
+            .verified_claims(token, audience_claim, audience)
+            .await?;
         self.user(&claims)
     }
 
     /// Returns a token's claims, once its signature, times, audience and issuer have been checked.
-    async fn verified_claims(&self, token: &str, audience: &[String]) -> Result<Value> {
+    async fn verified_claims(
+        &self,
+        token: &str,
+        audience_claim: &str,
+        audience: &[String],
+    ) -> Result<Value> {
         let header =
             jsonwebtoken::decode_header(token).map_err(|_| refusal("its header is malformed"))?;
         // With a shared-secret algorithm, anyone could sign a token with a published key.
@@ -81,8 +97,9 @@ impl Provider {
             return Err(refusal("it is not signed with a public-key algorithm"));
         }
         let mut validation = Validation::new(header.alg);
-        validation.set_audience(audience);
-        validation.set_required_spec_claims(&["exp", "aud", "iss"]);
+        // The library knows only the standard claim, so `check_audience` does this.
+        validation.validate_aud = false;
+        validation.set_required_spec_claims(&["exp", "iss"]);
         validation.leeway = LEEWAY_SECONDS;
         validation.validate_nbf = true;
 
@@ -96,6 +113,7 @@ impl Provider {
             claims = decode(token, &keys, None, &validation)?;
         }
         let claims = claims.ok_or_else(|| refusal("none of its issuer's keys signed it"))?;
+        check_audience(&claims, audience_claim, audience)?;
         let is_issuer = claims["iss"]
             .as_str()
             .is_some_and(|issuer| self.has_issuer(issuer));
@@ -124,7 +142,7 @@ impl Provider {
         let groups: Vec<&str> = roles_claim
             .as_slice()
             .iter()
-            .flat_map(|path| groups_in_claim(claims, path))
+            .flat_map(|path| values_of_claim(claims, path))
             .collect();
         let mapped = groups
             .iter()
@@ -141,8 +159,37 @@ impl Provider {
     }
 }
 
-/// The groups that one claim lists.
-fn groups_in_claim<'a>(claims: &'a Value, path: &str) -> Vec<&'a str> {
+/// Checks that a provider's files can be read, and returns the authorities in its `ca_file`.
+fn read_files(settings: &OidcProvider) -> Result<Vec<Certificate>, String> {
+    if let Some(path) = &settings.token_file {
+        file::read_secret(path).map_err(|problem| format!("token_file: {problem}"))?;
+    }
+    let Some(path) = &settings.ca_file else {
+        return Ok(Vec::new());
+    };
+    let pem = file::read(path).map_err(|problem| format!("ca_file: {problem}"))?;
+    match Certificate::from_pem_bundle(pem.as_bytes()) {
+        Ok(authorities) if !authorities.is_empty() => Ok(authorities),
+        _ => Err(format!(
+            "ca_file: {} holds no PEM certificate",
+            path.display()
+        )),
+    }
+}
+
+fn check_audience(claims: &Value, path: &str, accepted: &[String]) -> Result<()> {
+    if claim(claims, path).is_none() {
+        return Err(refusal(&format!("it has no {path} claim")));
+    }
+    let is_accepted = |audience: &&str| accepted.iter().any(|own| own == audience);
+    if !values_of_claim(claims, path).iter().any(is_accepted) {
+        return Err(refusal("it is for another audience"));
+    }
+    Ok(())
+}
+
+/// The values that one claim lists, such as groups or audiences.
+fn values_of_claim<'a>(claims: &'a Value, path: &str) -> Vec<&'a str> {
     match claim(claims, path) {
         // Only a scope is a list of words. In any other claim, the group `former admins` must not
         // count as the group `admins`.
@@ -173,7 +220,6 @@ fn decode(
         match error.kind() {
             JwtError::ExpiredSignature => return Err(refusal("it has expired")),
             JwtError::ImmatureSignature => return Err(refusal("it is not valid yet")),
-            JwtError::InvalidAudience => return Err(refusal("it is for another audience")),
             JwtError::MissingRequiredClaim(claim) => {
                 return Err(refusal(&format!("it has no {claim} claim")));
             }
@@ -184,11 +230,12 @@ fn decode(
 }
 
 /// Finds a claim by its whole name, as in `https://example.com/groups`, or else by a dotted path,
-/// as in `realm_access.roles`.
+/// as in `realm_access.roles`. A step of the path may have dots too, as in
+/// `kubernetes.io.namespace`.
 fn claim<'a>(claims: &'a Value, path: &str) -> Option<&'a Value> {
     claims.get(path).or_else(|| {
-        path.split('.')
-            .try_fold(claims, |object, key| object.get(key))
+        path.match_indices('.')
+            .find_map(|(dot, _)| claim(claims.get(&path[..dot])?, &path[dot + 1..]))
     })
 }
 

@@ -1,6 +1,7 @@
 //! The settings of the OIDC providers that the server trusts, and their validation at start.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use nunatak_api_spec::Secret;
 use serde::Deserialize;
@@ -10,8 +11,17 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 pub struct OidcProvider {
     pub issuer: String,
-    /// A token's `aud` claim must name one of these audiences.
+    /// An access token's audience claim must name one of these audiences.
     pub audience: OneOrMany,
+    /// The claim that holds an access token's audience. Cognito's is `client_id`.
+    #[serde(default = "default_audience_claim")]
+    pub audience_claim: String,
+    /// Where the signing keys are. Without it, the issuer's discovery document says.
+    pub jwks_uri: Option<String>,
+    /// PEM certificates of authorities that are trusted for this provider, beside the system's.
+    pub ca_file: Option<PathBuf>,
+    /// Holds a bearer token for fetching the discovery document and the keys.
+    pub token_file: Option<PathBuf>,
     /// The claim that holds the user's name. `sub` is used for a token that lacks this claim.
     #[serde(default = "default_name_claim")]
     pub name_claim: String,
@@ -52,6 +62,10 @@ fn default_scope() -> String {
     "openid profile email".into()
 }
 
+fn default_audience_claim() -> String {
+    super::AUDIENCE_CLAIM.into()
+}
+
 fn default_name_claim() -> String {
     "sub".into()
 }
@@ -68,13 +82,19 @@ pub fn parse_providers(json: &str) -> Result<Vec<OidcProvider>, String> {
             .map_err(|error| format!("expected a list of providers: {error}"))?;
     let mut issuers = HashSet::new();
     for OidcProvider {
-        issuer, audience, ..
+        issuer,
+        audience,
+        jwks_uri,
+        ..
     } in &providers
     {
-        let is_web_url =
-            reqwest::Url::parse(issuer).is_ok_and(|url| matches!(url.scheme(), "https" | "http"));
-        if !is_web_url {
+        if !is_web_url(issuer) {
             return Err("each issuer must be an https or http URL".into());
+        }
+        if jwks_uri.as_deref().is_some_and(|uri| !is_web_url(uri)) {
+            return Err(format!(
+                "the jwks_uri of {issuer} must be an https or http URL"
+            ));
         }
         if audience.as_slice().iter().all(String::is_empty) {
             return Err(format!("the audience of {issuer} is empty"));
@@ -84,4 +104,8 @@ pub fn parse_providers(json: &str) -> Result<Vec<OidcProvider>, String> {
         }
     }
     Ok(providers)
+}
+
+fn is_web_url(text: &str) -> bool {
+    reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "https" | "http"))
 }

@@ -110,7 +110,11 @@ impl Provider {
             .await
             .map_err(|cause| self.failure(cause))?;
         let claims = self
-            .verified_claims(&tokens.id_token, std::slice::from_ref(client_id))
+            .verified_claims(
+                &tokens.id_token,
+                super::AUDIENCE_CLAIM,
+                std::slice::from_ref(client_id),
+            )
             .await?;
         let is_for_another_client = claims
             .get("azp")

@@ -19,6 +19,7 @@ pub enum CatalogAction<'a> {
     Create(&'a Name),
     Read(&'a Name),
     Update(&'a Name),
+    CheckUpdate(&'a Name),
     Delete(&'a Name),
     CheckStorage(&'a Name),
     CheckConnection(&'a Name),
@@ -40,6 +41,9 @@ impl<'a> AdminAction<'a> for CatalogAction<'a> {
             }
             Self::Update(name) => {
                 AdminSpec::change(event!("update-catalog"), about(name), writer).in_catalog(name)
+            }
+            Self::CheckUpdate(name) => {
+                AdminSpec::read("check-update", about(name), writer).in_catalog(name)
             }
             Self::Delete(name) => {
                 AdminSpec::change(event!("delete-catalog"), about(name), Need::ServiceAdmin)

@@ -104,10 +104,10 @@ impl AdminPermit<'_, ListPolicies<'_>> {
         Ok(page.page_by(readable, |policy| policy.key.clone()))
     }
 
-    /// Returns those of a policy's targets whose names the caller may list.
-    pub async fn targets_of(&self, policy: &StoredPolicy) -> Result<Vec<PolicyTarget>> {
+    /// Returns those of a policy's first `limit` targets whose names the caller may list.
+    pub async fn targets_of(&self, policy: &StoredPolicy, limit: u32) -> Result<Vec<PolicyTarget>> {
         let mut visible = Vec::new();
-        for (object, target) in self.store.targets_of(&policy.object).await? {
+        for (object, target) in self.store.targets_of(&policy.object, limit).await? {
             let is_visible = match target.level {
                 PolicyLevel::Catalog => true,
                 PolicyLevel::Namespace => self.has(Privilege::NamespaceList, &object).await?,

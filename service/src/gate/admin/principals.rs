@@ -18,6 +18,8 @@ pub enum PrincipalAction<'a> {
     Delete(&'a Name),
     RotateCredentials(&'a Name),
     ResetCredentials(&'a Name),
+    SetSecrets(&'a Name),
+    EndPreviousSecret(&'a Name),
     AssignRole {
         principal: &'a Name,
         role: &'a Name,
@@ -44,6 +46,14 @@ impl<'a> AdminAction<'a> for PrincipalAction<'a> {
                 Need::Itself(name),
             ),
             Self::ResetCredentials(name) => by_admin(event!("reset-credentials"), name),
+            Self::SetSecrets(name) => {
+                by_admin(event!("rotate-credentials"), name).detail("to chosen secrets")
+            }
+            Self::EndPreviousSecret(name) => AdminSpec::change(
+                event!("end-previous-secret"),
+                about(name),
+                Need::Itself(name),
+            ),
             Self::AssignRole { principal, role } => {
                 by_admin(event!("assign-principal-role"), principal).detail(role.as_str())
             }

@@ -22,7 +22,7 @@ impl<'a> AdminAction<'a> for ReadAudit<'a> {
 impl AdminPermit<'_, ReadAudit<'_>> {
     /// First writes out the records that this replica has queued, so that a query sees them.
     pub async fn audit_trail(&self) -> AuditTrail<'_> {
-        self.gate.audit.flush().await;
+        self.gate.audit.flush_reads().await;
         AuditTrail::new(&self.store)
     }
 }
@@ -55,6 +55,7 @@ pub enum WebhookAction<'a> {
     List,
     Create(&'a Name),
     Read(&'a Name),
+    Update(&'a Name),
     Delete(&'a Name),
 }
 
@@ -66,6 +67,7 @@ impl<'a> AdminAction<'a> for WebhookAction<'a> {
             Self::List => AdminSpec::read("list-webhooks", THE_SERVER, need),
             Self::Create(name) => AdminSpec::change(event!("create-webhook"), about(name), need),
             Self::Read(name) => AdminSpec::read("read-webhook", about(name), need),
+            Self::Update(name) => AdminSpec::change(event!("update-webhook"), about(name), need),
             Self::Delete(name) => AdminSpec::change(event!("delete-webhook"), about(name), need),
         }
     }

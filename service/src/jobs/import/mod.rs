@@ -30,7 +30,7 @@ use futures_util::{StreamExt, stream};
 use nunatak_api_spec::management::{ImportOutcome, ImportRequest, ImportState};
 use nunatak_catalog::memory::{Budget, Crowd};
 use nunatak_catalog::{Error, ErrorKind, LOCATION, Name, Namespace, Result, fold};
-use nunatak_store::{ImportEntry, Lookup, PlannedItem, Store};
+use nunatak_store::{ImportEntry, Lookup, PlannedItem, Store, Verdict};
 use uuid::Uuid;
 
 use super::job_catalog::JobCatalog;
@@ -60,16 +60,16 @@ struct Run<'a> {
 }
 
 /// Makes one attempt at an import. Returns an error if the job is to be retried.
-pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
+pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<Verdict> {
     let job = lease.job;
     // The import's record is gone if the target catalog has been deleted.
     let Some(entry) = worker.store.import(job.id).await? else {
-        return Ok(());
+        return Ok(Verdict::CalledOff);
     };
     let state = entry.import.state;
     let retries_outages = job.failures + 1 < OUTAGE_ATTEMPTS;
     if matches!(state, ImportState::Finished | ImportState::Failed) {
-        return Ok(());
+        return Ok(Verdict::CalledOff);
     }
     let work = async {
         check_not_crashing(job)?;
@@ -84,7 +84,8 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
             let error = outcome.err().map(|error| error.message);
             lease
                 .persist(|| worker.store.end_import(job, error.as_deref()))
-                .await
+                .await?;
+            Ok(error.map_or(Verdict::Succeeded, |_| Verdict::Failed))
         }
     }
 }

@@ -10,7 +10,7 @@ use nunatak_api_spec::management::{
     AuditRecord, MaintenanceOperation, MaintenanceRecord, MaintenanceState, Obstacle,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Result, TableName, now_ms};
-use nunatak_store::{Ending, Hindrance, Lesson, Maintained, Store};
+use nunatak_store::{Ending, Hindrance, Lesson, Maintained, Store, Verdict};
 
 use super::Journal;
 use crate::audit::{self, event};
@@ -70,7 +70,7 @@ pub(super) fn next_step(error: &Error, catalog: &str) -> String {
 }
 
 /// Stores that the job has finished.
-pub(super) async fn finish(worker: &Worker, journal: Journal<'_>) -> Result<()> {
+pub(super) async fn finish(worker: &Worker, journal: Journal<'_>) -> Result<Verdict> {
     let job = &journal.job;
     let lesson = match &journal.lasting_skip {
         Some(reason) => {
@@ -88,10 +88,11 @@ pub(super) async fn finish(worker: &Worker, journal: Journal<'_>) -> Result<()> 
         lesson: is_typical(job).then_some(lesson),
         record: None,
     };
-    journal
-        .conclude(MaintenanceState::Finished, None, &ending)
-        .await?;
-    Ok(())
+    let state = MaintenanceState::Finished;
+    if !journal.conclude(state, None, &ending).await? {
+        return Ok(Verdict::CalledOff);
+    }
+    Ok(Verdict::Succeeded)
 }
 
 /// Stores that the job has failed, and logs it.
@@ -100,7 +101,7 @@ pub(super) async fn fail(
     maintained: &Maintained,
     mut journal: Journal<'_>,
     failure: Failure,
-) -> Result<()> {
+) -> Result<Verdict> {
     let name = TableName::try_from(&maintained.table)?;
     let catalog = worker.store.patient().catalog(maintained.catalog).await?;
     let catalog = catalog.map(|record| record.name.to_string());
@@ -132,18 +133,19 @@ pub(super) async fn fail(
     };
     let state = MaintenanceState::Failed;
     // A cancellation also stops the work with an error, and is no failure.
-    if journal.conclude(state, Some(&error), &ending).await? {
-        tracing::warn!(
-            job = %id,
-            catalog,
-            table = %name,
-            operation = operation.as_str(),
-            error = audit::storable(&error.message),
-            next_step,
-            "a maintenance job failed"
-        );
+    if !journal.conclude(state, Some(&error), &ending).await? {
+        return Ok(Verdict::CalledOff);
     }
-    Ok(())
+    tracing::warn!(
+        job = %id,
+        catalog,
+        table = %name,
+        operation = operation.as_str(),
+        error = audit::storable(&error.message),
+        next_step,
+        "a maintenance job failed"
+    );
+    Ok(Verdict::Failed)
 }
 
 /// Whether the job's outcome says anything about a job that is started without options.

@@ -38,7 +38,7 @@ use std::time::Duration;
 
 use nunatak_api_spec::management::{MaintenanceOperation, MaintenanceState};
 use nunatak_catalog::Result;
-use nunatak_store::{Ending, Maintained};
+use nunatak_store::{Ending, Maintained, Verdict};
 
 use super::{Lease, Worker, check_not_crashing};
 use ending::Failure;
@@ -57,10 +57,14 @@ const PAUSE_AFTER_CRASHES: Duration = Duration::from_hours(24);
 
 /// Makes one attempt at a maintenance job, and stores its outcome. Returns an error if the job is
 /// to be retried.
-pub(super) async fn run(worker: &Worker, maintained: &Maintained, lease: &Lease<'_>) -> Result<()> {
+pub(super) async fn run(
+    worker: &Worker,
+    maintained: &Maintained,
+    lease: &Lease<'_>,
+) -> Result<Verdict> {
     // There is no open record if the job has ended, was cancelled, or has gone with its table.
     let Some((job, intent)) = worker.store.open_maintenance(lease.job.id).await? else {
-        return Ok(());
+        return Ok(Verdict::CalledOff);
     };
     let operation = job.request.operation;
     let mut journal = Journal::new(lease, job);

@@ -29,20 +29,21 @@ use nunatak_catalog::lineage::MetadataFile;
 use nunatak_catalog::memory::Share;
 use nunatak_catalog::{Document, ErrorKind, Kind, Result};
 use nunatak_federation::Remains;
-use nunatak_store::{Purge, Purged};
+use nunatak_store::{Purge, Purged, Verdict};
 
 use super::{Lease, Worker, check_not_crashing};
 use crate::audit;
 use crate::jobs::job_catalog::JobChange;
 
 /// Makes one attempt at a purge.
-pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Result<()> {
+pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Result<Verdict> {
     let custodian = custodian_for(worker, purge).await?;
     if let Err(error) = check_not_crashing(lease.job) {
         let folders: Vec<_> = purge.folders().iter().map(ToString::to_string).collect();
         let reason = format!("{error}. Files may be left in {}", folders.join(", "));
         record_call_off(worker, purge, lease, &reason).await?;
-        return remove_marker(&custodian, purge, lease).await;
+        remove_marker(&custodian, purge, lease).await?;
+        return Ok(Verdict::Failed);
     }
     let warrant = purge.warrant(lease.job.id);
     let folders = purge.folders();
@@ -59,7 +60,8 @@ pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Re
         Err(Denial::Failed(error)) => return Err(error),
         Err(Denial::Kept(reason)) => {
             record_call_off(worker, purge, lease, &reason).await?;
-            return remove_marker(&custodian, purge, lease).await;
+            remove_marker(&custodian, purge, lease).await?;
+            return Ok(Verdict::CalledOff);
         }
     };
 
@@ -96,7 +98,7 @@ pub(super) async fn run(worker: &Worker, purge: &Purge, lease: &Lease<'_>) -> Re
         only_its_own_since = custody.sharer(),
         "purged a dropped table"
     );
-    Ok(())
+    Ok(Verdict::Succeeded)
 }
 
 /// Opens the storage that holds the table's files. This works even if the catalog has been deleted,

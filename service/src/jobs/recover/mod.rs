@@ -39,7 +39,7 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::memory::Crowd;
 use nunatak_catalog::{Advance, Kind, Operation, Page, PageRequest, Result};
-use nunatak_store::{Arrival, HeldTable, KnownTable, Pins, Store};
+use nunatak_store::{Arrival, HeldTable, KnownTable, Pins, Store, Verdict};
 
 use super::job_catalog::{JobCatalog, JobChange};
 use super::list_memory::ListMemory;
@@ -63,17 +63,17 @@ struct Run<'a> {
 
 /// Makes one attempt at a recovery, and stores its outcome. Returns an error if the job is to be
 /// retried.
-pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
+pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<Verdict> {
     let job = lease.job;
     let store = &worker.store;
     let Some((catalog, mut recovery)) = store.recovery(job.id).await? else {
-        return Ok(());
+        return Ok(Verdict::CalledOff);
     };
     let Some(catalog) = store.catalog(catalog).await? else {
-        return Ok(());
+        return Ok(Verdict::CalledOff);
     };
     if recovery.state != RecoveryState::Running {
-        return Ok(());
+        return Ok(Verdict::CalledOff);
     }
     let mut list_memory = ListMemory::new(&worker.memory, "The recovery");
     let work = async {
@@ -95,7 +95,8 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
             recovery.error = None;
             lease
                 .persist(|| store.note_recovery(job, &recovery, &items))
-                .await
+                .await?;
+            Ok(Verdict::Succeeded)
         }
         Err(error) => {
             let will_retry = is_outage(&error) && job.failures + 1 < ATTEMPTS;
@@ -108,7 +109,11 @@ pub(super) async fn run(worker: &Worker, lease: &Lease<'_>) -> Result<()> {
             lease
                 .persist(|| store.note_recovery(job, &recovery, &[]))
                 .await?;
-            if will_retry { Err(error) } else { Ok(()) }
+            if will_retry {
+                Err(error)
+            } else {
+                Ok(Verdict::Failed)
+            }
         }
     }
 }
