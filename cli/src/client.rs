@@ -1,5 +1,6 @@
 //! Sends requests to the server's HTTP API, and turns the answers into typed replies or errors.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nunatak_api_spec::CATALOG_PATH;
@@ -32,20 +33,29 @@ pub fn management_path<const N: usize>(segments: [&str; N]) -> String {
     format!("management/v1/{}", segments.map(url_segment).join("/"))
 }
 
+/// How a client gets its token.
+pub enum Login {
+    /// It gets none, because the server may be running with `--no-auth`.
+    Anonymous,
+    /// `client-id:secret`, as the user gave it.
+    Credential(String),
+    /// The file holds a token, and is read at each login, because Kubernetes replaces it.
+    TokenFile(PathBuf),
+}
+
 /// A client of one server. Every `path` that its methods take is relative to `/api/`.
 pub struct Client {
     http: reqwest::Client,
     /// The server's address, without the path of any API.
     origin: String,
-    /// `client-id:secret`, as the user gave it.
-    credential: Option<String>,
+    login: Login,
     token: Option<String>,
 }
 
 impl Client {
     /// `url` is the server's address. It may also be the longer address that engines are given,
     /// which ends in the path of the Iceberg API.
-    pub fn new(url: &str, credential: Option<&str>) -> Result<Self> {
+    pub fn new(url: &str, login: Login) -> Result<Self> {
         let url = url.trim().trim_end_matches('/');
         let url = url.strip_suffix("/v1").unwrap_or(url);
         let origin = url.strip_suffix(CATALOG_PATH).unwrap_or(url);
@@ -68,11 +78,10 @@ impl Client {
         let http = builder
             .build()
             .map_err(|error| CommandError::Other(error.into()))?;
-        let credential = credential.map(str::trim).filter(|text| !text.is_empty());
         Ok(Self {
             http,
             origin: origin.to_owned(),
-            credential: credential.map(str::to_owned),
+            login,
             token: None,
         })
     }
@@ -105,11 +114,15 @@ impl Client {
         }
     }
 
-    /// Gets the token that later requests carry. Without a credential it does nothing, because the
-    /// server may be running with `--no-auth`.
+    /// Gets the token that later requests carry.
     pub async fn log_in(&mut self) -> Result<()> {
-        let Some(credential) = &self.credential else {
-            return Ok(());
+        let credential = match &self.login {
+            Login::Anonymous => return Ok(()),
+            Login::Credential(credential) => credential,
+            Login::TokenFile(path) => {
+                self.token = Some(read_option_file("NUNATAK_TOKEN_FILE", path)?);
+                return Ok(());
+            }
         };
         let (client_id, secret) = credential
             .split_once(':')
@@ -124,12 +137,13 @@ impl Client {
         Ok(())
     }
 
-    /// Whether the client's own credential has this client id.
-    pub fn is_logged_in_as(&self, client_id: &str) -> bool {
-        self.credential
-            .as_ref()
-            .and_then(|credential| credential.split_once(':'))
-            .is_some_and(|(own_id, _)| own_id == client_id)
+    /// Whether the client logs in with this client id, and with another secret than this one.
+    pub fn has_secret_other_than(&self, client_id: &str, secret: &str) -> bool {
+        let Login::Credential(credential) = &self.login else {
+            return false;
+        };
+        let own = credential.split_once(':');
+        own.is_some_and(|(own_id, own_secret)| own_id == client_id && own_secret != secret)
     }
 
     /// Exchanges a credential for a token. Returns `None` if the server does not accept it.
@@ -238,14 +252,32 @@ impl Client {
         let status = response.status();
         let body = response.bytes().await.map_err(unreachable)?;
         if !status.is_success() {
-            return Err(refusal(status, serde_json::from_slice(&body).ok()));
+            return Err(self.refusal(status, serde_json::from_slice(&body).ok()));
         }
         if body.is_empty() {
             return Ok(Value::Null);
         }
         // A body that is not JSON comes from some other kind of server.
-        serde_json::from_slice(&body).map_err(|_| refusal(status, None))
+        serde_json::from_slice(&body).map_err(|_| self.refusal(status, None))
     }
+
+    fn refusal(&self, status: StatusCode, body: Option<ErrorResponse>) -> CommandError {
+        let has_token_file = matches!(self.login, Login::TokenFile(_));
+        let message = if status == StatusCode::UNAUTHORIZED && !has_token_file {
+            "not logged in; set NUNATAK_CREDENTIAL to client-id:secret".into()
+        } else if let Some(body) = body {
+            body.error.message
+        } else {
+            format!("the server answered {status}, and not as a Nunatak does")
+        };
+        CommandError::Refused { status, message }
+    }
+}
+
+/// Reads the secret in a file that `variable`, or its flag, has named.
+pub fn read_option_file(variable: &str, path: &Path) -> Result<String> {
+    nunatak_text::file::read_secret(path)
+        .map_err(|problem| CommandError::usage(format!("{variable}: {problem}")))
 }
 
 fn parse<T: DeserializeOwned>(body: Value) -> Result<T> {
@@ -259,15 +291,4 @@ fn is_worth_retrying(error: &CommandError) -> bool {
         CommandError::Refused { status, .. } => matches!(status.as_u16(), 401 | 429 | 500..),
         _ => false,
     }
-}
-
-fn refusal(status: StatusCode, body: Option<ErrorResponse>) -> CommandError {
-    let message = if status == StatusCode::UNAUTHORIZED {
-        "not logged in; set NUNATAK_CREDENTIAL to client-id:secret".into()
-    } else if let Some(body) = body {
-        body.error.message
-    } else {
-        format!("the server answered {status}, and not as a Nunatak does")
-    };
-    CommandError::Refused { status, message }
 }

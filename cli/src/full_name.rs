@@ -121,7 +121,7 @@ impl FullName {
 
     /// Asks the server what has this name, by loading it as each kind in turn. Returns `None` if
     /// nothing has the name.
-    async fn kind(&self, client: &Client) -> Result<Option<Kind>> {
+    pub async fn kind(&self, client: &Client) -> Result<Option<Kind>> {
         for kind in Kind::ALL {
             let path = format!("{}?snapshots=refs", self.load_path(kind));
             match client.get::<IgnoredAny>(&path).await {

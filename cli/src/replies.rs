@@ -286,6 +286,14 @@ pub struct CheckStep {
     pub fix: Option<String>,
 }
 
+/// Reads the API's `UpdateCheck`: what an update would change, and what it would break.
+#[derive(Deserialize)]
+pub struct UpdateCheck {
+    pub changes: Vec<String>,
+    pub regressions: Vec<CheckStep>,
+    pub failures: Vec<CheckStep>,
+}
+
 #[cfg(test)]
 mod tests {
     use serde::Serialize;

@@ -1,6 +1,6 @@
 //! Builds the request bodies that several commands send.
 //!
-//! The types of `nunatak_api_spec` never serialize a secret, so the two bodies that carry secrets
+//! The types of `nunatak_api_spec` never serialize a secret, so the bodies that carry secrets
 //! have types of their own here. Those have no `Debug`, so that they cannot be logged.
 
 use nunatak_api_spec::StringMap;
@@ -58,6 +58,23 @@ pub struct NewCredential<'a> {
     pub client_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_secret: Option<&'a str>,
+}
+
+/// Writes a `SetSecretsRequest`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Secrets<'a> {
+    pub client_secret: &'a str,
+    pub previous_client_secret: Option<&'a str>,
+}
+
+/// Writes an `UpdateWebhookRequest`.
+#[derive(Serialize)]
+pub struct WebhookUpdate<'a> {
+    pub url: &'a str,
+    pub catalog: Option<&'a str>,
+    pub actions: &'a [String],
+    pub secret: Option<&'a str>,
 }
 
 /// The body that creates a principal.

@@ -1,12 +1,14 @@
 //! The options that every client command takes, and the session that they open.
 
+use std::path::Path;
+
 use clap::Args;
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::client::Client;
-use crate::error::Result;
+use crate::client::{Client, Login, read_option_file};
+use crate::error::{CommandError, Result};
 use crate::output::{Output, SHARED_OPTIONS_ORDER};
 
 /// Which server to call, who to log in as, and how to print.
@@ -31,6 +33,26 @@ pub struct SessionArgs {
         display_order = SHARED_OPTIONS_ORDER
     )]
     credential: Option<String>,
+    /// A file that holds that credential
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "NUNATAK_CREDENTIAL_FILE",
+        hide_env_values = true,
+        global = true,
+        display_order = SHARED_OPTIONS_ORDER
+    )]
+    credential_file: Option<String>,
+    /// A file that holds a token to send instead, such as a service account's
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "NUNATAK_TOKEN_FILE",
+        hide_env_values = true,
+        global = true,
+        display_order = SHARED_OPTIONS_ORDER
+    )]
+    token_file: Option<String>,
     #[command(flatten)]
     output: Output,
 }
@@ -46,9 +68,26 @@ impl SessionArgs {
     /// Opens a session without contacting the server, for commands that expect it may be down.
     pub fn without_login(&self) -> Result<Session> {
         Ok(Session {
-            client: Client::new(&self.url, self.credential.as_deref())?,
+            client: Client::new(&self.url, self.login()?)?,
             output: self.output,
         })
+    }
+
+    fn login(&self) -> Result<Login> {
+        let options = [&self.credential, &self.credential_file, &self.token_file];
+        let given = options.map(|text| text.as_deref().map(str::trim).filter(|it| !it.is_empty()));
+        match given {
+            [None, None, None] => Ok(Login::Anonymous),
+            [Some(credential), None, None] => Ok(Login::Credential(credential.into())),
+            [None, Some(file), None] => {
+                read_option_file("NUNATAK_CREDENTIAL_FILE", Path::new(file)).map(Login::Credential)
+            }
+            [None, None, Some(file)] => Ok(Login::TokenFile(file.into())),
+            _ => Err(CommandError::usage(
+                "give only one of NUNATAK_CREDENTIAL, NUNATAK_CREDENTIAL_FILE and \
+                 NUNATAK_TOKEN_FILE",
+            )),
+        }
     }
 }
 

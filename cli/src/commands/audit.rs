@@ -1,16 +1,14 @@
 //! `nunatak audit`, which reads the record of changes and refused requests.
 
-use std::time::Duration;
-
 use clap::Args;
 use nunatak_api_spec::management::AuditRecord;
-use nunatak_catalog::{now_ms, url_segment};
-use nunatak_text::display;
-use nunatak_text::quantity::duration_with_unit;
+use nunatak_catalog::{Kind, now_ms, url_segment};
+use nunatak_text::{display, moment};
 
-use crate::client::management_path;
+use crate::client::{Client, management_path};
 use crate::error::Result;
 use crate::examples;
+use crate::full_name::{FullName, Named, TABLE_NAME};
 use crate::output::optional;
 use crate::session::{Session, SessionArgs};
 
@@ -18,6 +16,7 @@ use crate::session::{Session, SessionArgs};
 #[command(after_help = examples(&[
     "audit --principal ana --since 2h",
     "audit --catalog lake --outcome refused",
+    "audit --table lake.shop.orders --since 2026-01-01 --until 2026-02-01",
 ]))]
 pub struct AuditArgs {
     /// Only this catalog's part, which its own administrators may read
@@ -32,12 +31,18 @@ pub struct AuditArgs {
     /// Such as 'table shop.orders'
     #[arg(long)]
     object: Option<String>,
+    /// Only this table or view, under each name that it has had
+    #[arg(long, value_name = TABLE_NAME, conflicts_with_all = ["catalog", "object"])]
+    table: Option<String>,
     /// Only with this outcome
     #[arg(long, value_parser = ["allowed", "refused"])]
     outcome: Option<String>,
-    /// No older than this, such as 30m or 7d
-    #[arg(long, value_name = "TIME", value_parser = duration_with_unit)]
-    since: Option<Duration>,
+    /// From this time on: an age such as 30m or 7d, or a time in UTC such as 2026-01-31T12:00
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    since: Option<i64>,
+    /// Before this time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    until: Option<i64>,
     /// How many to show
     #[arg(long, value_name = "COUNT", default_value_t = 50)]
     limit: usize,
@@ -45,7 +50,28 @@ pub struct AuditArgs {
     session: SessionArgs,
 }
 
+fn time(text: &str) -> std::result::Result<i64, &'static str> {
+    moment::parse(text, now_ms())
+        .ok_or("expected an age such as 30m or 7d, or a time such as 2026-01-31T12:00")
+}
+
 impl AuditArgs {
+    /// Turns `--table` into the catalog and the object that the trail has for it. A name that
+    /// nothing has now is taken for that of a dropped Iceberg table.
+    async fn resolve_table(&mut self, client: &Client) -> Result<()> {
+        let Some(text) = &self.table else {
+            return Ok(());
+        };
+        let table = FullName::parse(text)?;
+        let kind = match Named::resolve(client, text).await? {
+            Named::Tabular(kind, _) => kind,
+            Named::Container(_) => Kind::Table,
+        };
+        self.catalog = Some(table.catalog.to_string());
+        self.object = Some(format!("{} {}", kind.as_str(), table.name));
+        Ok(())
+    }
+
     /// The path and query of the listing. It ends in `?` or `&`.
     fn path(&self) -> String {
         let mut path = match &self.catalog {
@@ -64,16 +90,21 @@ impl AuditArgs {
                 path += &format!("{name}={}&", url_segment(value));
             }
         }
-        if let Some(age) = self.since {
-            let age_ms = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
-            path += &format!("since={}&", now_ms().saturating_sub(age_ms));
+        for (name, time) in [("since", self.since), ("until", self.until)] {
+            if let Some(time) = time {
+                path += &format!("{name}={time}&");
+            }
+        }
+        if self.table.is_some() {
+            path += "follow=true&";
         }
         path
     }
 }
 
-pub async fn run(args: AuditArgs) -> Result<()> {
+pub async fn run(mut args: AuditArgs) -> Result<()> {
     let Session { client, output } = args.session.log_in().await?;
+    args.resolve_table(&client).await?;
     let records = client
         .list_up_to::<AuditRecord>(&args.path(), args.limit)
         .await?;

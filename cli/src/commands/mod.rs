@@ -1,9 +1,9 @@
 //! The list of client commands, in the order in which `--help` shows them.
 
-mod apply;
 mod audit;
 mod browse;
 mod catalogs;
+mod declarations;
 mod describe;
 mod doctor;
 mod events;
@@ -60,8 +60,10 @@ pub enum Command {
     Import(import::ImportArgs),
     /// Catch a catalog's tables and views up with storage, after a restore or a failover
     Recover(recover::RecoverArgs),
-    /// Make the catalogs, roles and grants that a file declares
-    Apply(apply::ApplyArgs),
+    /// Make the catalogs, roles, grants, policies and webhooks that a file declares
+    Apply(declarations::ApplyArgs),
+    /// Print the present catalogs, roles, grants, policies and webhooks as a file for `apply`
+    Export(declarations::ExportArgs),
     /// Read the audit trail, newest first
     Audit(audit::AuditArgs),
     /// Print changes, oldest first; with --json, one CloudEvent on each line
@@ -94,7 +96,8 @@ impl Command {
             Self::Undrop(args) => undrop::run(args).await,
             Self::Import(args) => import::run(args).await,
             Self::Recover(args) => recover::run(args).await,
-            Self::Apply(args) => apply::run(args).await,
+            Self::Apply(args) => declarations::apply(args).await,
+            Self::Export(args) => declarations::export(args).await,
             Self::Audit(args) => audit::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Webhooks(args) => webhooks::run(args).await,

@@ -19,6 +19,8 @@ use crate::session::{Session, SessionArgs};
 #[command(after_help = examples(&[
     "principals",
     "principals create ana",
+    "principals rotate ana",
+    "principals end-overlap ana",
     "principals reset ana --json",
 ]))]
 pub struct PrincipalsArgs {
@@ -36,6 +38,10 @@ enum Action {
     Show(NameArgs),
     /// Create one, and print its credential
     Create(NameArgs),
+    /// Give one a new secret; the present one and its tokens keep working
+    Rotate(NameArgs),
+    /// End the secret from before the last rotation
+    EndOverlap(NameArgs),
     /// Give one a new secret, and end its tokens
     Reset(NameArgs),
     /// Delete one
@@ -56,6 +62,20 @@ pub async fn run(args: PrincipalsArgs) -> Result<()> {
         Action::Create(NameArgs { name }) => {
             let path = management_path(["principals"]);
             issue_credential(&session, &name, &path, &requests::principal(&name)).await
+        }
+        Action::Rotate(NameArgs { name }) => {
+            let path = management_path(["principals", &name, "rotate"]);
+            issue_credential(&session, &name, &path, &()).await?;
+            session.output.text(format!(
+                "The secret before it works until you run `nunatak principals end-overlap {}`.",
+                display::shell_word(&name)
+            ));
+            Ok(())
+        }
+        Action::EndOverlap(NameArgs { name }) => {
+            let path = management_path(["principals", &name, "secrets", "previous"]);
+            let confirmation = format!("Ended the previous secret of {name}");
+            session.delete(&path, &confirmation).await
         }
         Action::Reset(NameArgs { name }) => {
             let path = management_path(["principals", &name, "reset"]);

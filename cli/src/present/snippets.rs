@@ -82,7 +82,10 @@ impl Snippets<'_> {
         set(".type", "rest");
         set(".uri", self.uri);
         set(".warehouse", self.catalog);
-        set(".header.X-Iceberg-Access-Delegation", "vended-credentials");
+        set(
+            ".header.X-Iceberg-Access-Delegation",
+            "vended-credentials,remote-signing",
+        );
         if let Some(credential) = self.credential() {
             set(".credential", &credential);
             set(".oauth2-server-uri", &self.token_uri());

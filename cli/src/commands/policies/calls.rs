@@ -36,7 +36,7 @@ pub fn target_of(named: &Named) -> (&Name, PolicyTarget) {
     }
 }
 
-fn collection_path(policy: &FullName) -> String {
+pub fn collection_path(policy: &FullName) -> String {
     let catalog = url_segment(policy.catalog.as_str());
     let namespace = policy.container().encoded_namespace();
     format!("catalog/polaris/v1/{catalog}/namespaces/{namespace}/policies")

@@ -1,6 +1,6 @@
 //! `nunatak policies`, which manages the policies that start maintenance jobs.
 
-mod calls;
+pub mod calls;
 mod enable;
 mod settings;
 

@@ -2,12 +2,15 @@
 //!
 //! The file may hold secrets, so an error says where the problem is and avoids quoting the value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use nunatak_api_spec::Secret;
-use nunatak_api_spec::management::{ConnectionConfigInfo, Grant, StorageConfigInfo};
-use nunatak_text::toml_file;
+use nunatak_api_spec::management::{
+    ConnectionConfigInfo, Grant, MaintenanceOperation, StorageConfigInfo,
+};
+use nunatak_api_spec::policy::{PolicyLevel, PolicyTarget};
+use nunatak_text::{dotted, file, signing_secret, toml_file};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -16,15 +19,31 @@ use serde_json::Value;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Declarations {
-    #[serde(default)]
-    pub principal_roles: BTreeMap<String, PrincipalRole>,
-    #[serde(default)]
-    pub principals: BTreeMap<String, Principal>,
+    pub principal_roles: Option<BTreeMap<String, PrincipalRole>>,
+    pub principals: Option<BTreeMap<String, Principal>>,
+    /// `None` leaves the webhooks to someone else, where an empty table says that there are none.
+    pub webhooks: Option<BTreeMap<String, Webhook>>,
     #[serde(default)]
     pub catalogs: BTreeMap<String, Catalog>,
 }
 
 impl Declarations {
+    /// Whether the file says who can log in. If not, it concerns only its catalogs and webhooks.
+    pub fn has_people(&self) -> bool {
+        self.principal_roles.is_some() || self.principals.is_some()
+    }
+
+    /// Every principal role that the file declares, or gives to someone, or gives something to.
+    pub fn mentioned_roles(&self) -> BTreeSet<&String> {
+        let declared = self.principal_roles.iter().flat_map(BTreeMap::keys);
+        let principals = self.principals.iter().flat_map(BTreeMap::values);
+        let catalog_roles = self.catalogs.values().flat_map(|it| it.roles.values());
+        declared
+            .chain(principals.flat_map(|principal| &principal.roles))
+            .chain(catalog_roles.flat_map(|role| &role.held_by))
+            .collect()
+    }
+
     /// Orders the catalogs so that each comes after those that it routes to.
     pub fn catalogs_in_order(&self) -> Vec<(&String, &Catalog)> {
         let mut ordered = Vec::new();
@@ -55,9 +74,22 @@ pub struct Principal {
     pub client_id: Option<String>,
     /// If there is none, the server generates a credential when it creates the principal.
     pub client_secret: Option<Secret>,
+    /// A second secret that works too, while clients move over to `client_secret`.
+    pub previous_client_secret: Option<Secret>,
     /// The principal roles that the principal holds.
     #[serde(default)]
-    pub roles: Vec<String>,
+    pub roles: BTreeSet<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Webhook {
+    pub url: String,
+    pub catalog: Option<String>,
+    #[serde(default)]
+    pub actions: Vec<String>,
+    /// If there is none, the server generates a signing secret when it creates the webhook.
+    pub secret: Option<Secret>,
 }
 
 /// A catalog. Its settings have the same form as in the management API, and the server checks them.
@@ -73,10 +105,19 @@ pub struct Catalog {
     pub namespaces: Vec<Vec<String>>,
     #[serde(default)]
     pub roles: BTreeMap<String, CatalogRole>,
+    /// Each is keyed by its namespace and its name, with dots between them.
+    #[serde(default)]
+    pub policies: BTreeMap<String, Policy>,
 }
 
 impl Catalog {
-    fn routes_to(&self, other: &str) -> bool {
+    pub fn has_settings(&self) -> bool {
+        !self.properties.is_empty()
+            || self.storage_config_info.is_some()
+            || self.connection_config_info.is_some()
+    }
+
+    pub fn routes_to(&self, other: &str) -> bool {
         let Some(connection) = &self.connection_config_info else {
             return false;
         };
@@ -92,9 +133,31 @@ impl Catalog {
 pub struct CatalogRole {
     /// The principal roles that hold this role.
     #[serde(default)]
-    pub held_by: Vec<String>,
+    pub held_by: BTreeSet<String>,
     #[serde(default)]
     pub grants: Vec<Strict<Grant>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Policy {
+    #[serde(rename = "type")]
+    pub policy_type: String,
+    pub description: Option<String>,
+    /// A table, or JSON in a string.
+    content: Value,
+    #[serde(default)]
+    pub attached_to: Vec<Strict<PolicyTarget>>,
+}
+
+impl Policy {
+    /// The content as the API takes it.
+    pub fn content(&self) -> String {
+        match &self.content {
+            Value::String(json) => json.clone(),
+            table => table.to_string(),
+        }
+    }
 }
 
 /// The value of a catalog property. Properties are strings, so a TOML number or boolean is
@@ -153,24 +216,88 @@ fn unknown_key<'a>(written: &'a Value, round_trip: &Value) -> Option<&'a str> {
     None
 }
 
-/// Reads the file, and replaces each `${NAME}` in its strings with that environment variable.
+/// Reads the file, and replaces each `${NAME}` and `${file:PATH}` in its strings.
 pub fn read(path: &Path) -> Result<Declarations, String> {
     let in_file = |problem: String| format!("{}: {problem}", path.display());
     let table = toml_file::read(path)?;
     let mut document = serde_json::to_value(table).map_err(|error| in_file(error.to_string()))?;
-    expand_all(&mut document, &|name| std::env::var(name).ok()).map_err(in_file)?;
+    expand_all(&mut document, &value_of).map_err(in_file)?;
     let declared: Declarations = serde_path_to_error::deserialize(document).map_err(|error| {
         let problem = without_value(error.inner());
         in_file(format!("{}: {problem}", error.path()))
     })?;
-    for (name, principal) in &declared.principals {
-        if principal.client_id.is_some() && principal.client_secret.is_none() {
-            return Err(in_file(format!(
-                "principals.{name}: clientId needs a clientSecret"
-            )));
+    check(&declared).map_err(in_file)?;
+    Ok(declared)
+}
+
+/// Makes the checks that concern more than one value.
+fn check(declared: &Declarations) -> Result<(), String> {
+    for (name, principal) in declared.principals.iter().flatten() {
+        for (key, is_given) in [
+            ("clientId", principal.client_id.is_some()),
+            (
+                "previousClientSecret",
+                principal.previous_client_secret.is_some(),
+            ),
+        ] {
+            if is_given && principal.client_secret.is_none() {
+                return Err(format!("principals.{name}: {key} needs a clientSecret"));
+            }
         }
     }
-    Ok(declared)
+    for (name, webhook) in declared.webhooks.iter().flatten() {
+        if let Some(secret) = &webhook.secret {
+            let key = signing_secret::parse(secret.expose());
+            key.map_err(|problem| format!("webhooks.{name}: {problem}"))?;
+        }
+    }
+    for (catalog, declared) in &declared.catalogs {
+        for (name, policy) in &declared.policies {
+            let place = format!("catalogs.{catalog}.policies.{name}");
+            if !dotted::split(name).is_ok_and(|parts| parts.len() > 1) {
+                return Err(format!("{place}: name a policy as \"NAMESPACE.POLICY\""));
+            }
+            if MaintenanceOperation::of_policy_type(&policy.policy_type).is_none() {
+                let types = MaintenanceOperation::ALL.map(MaintenanceOperation::policy_type);
+                return Err(format!(
+                    "{place}.type: expected one of {}",
+                    types.join(", ")
+                ));
+            }
+            if !policy
+                .attached_to
+                .iter()
+                .all(|it| has_fitting_path(&it.parsed))
+            {
+                return Err(format!(
+                    "{place}.attachedTo: path is left out for a catalog, and is otherwise a \
+                     namespace's levels, or those and a table's name"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn has_fitting_path(target: &PolicyTarget) -> bool {
+    let length = target.path.as_ref().map_or(0, Vec::len);
+    match target.level {
+        PolicyLevel::Catalog => length == 0,
+        PolicyLevel::Namespace => length > 0,
+        PolicyLevel::TableLike => length > 1,
+    }
+}
+
+/// Returns what `${reference}` stands for, which must not be empty.
+fn value_of(reference: &str) -> Result<String, String> {
+    if let Some(path) = reference.strip_prefix("file:") {
+        let content = file::read_secret(Path::new(path));
+        return content.map_err(|problem| format!("${{{reference}}}: {problem}"));
+    }
+    let value = std::env::var(reference).ok();
+    value
+        .filter(|value| !value.is_empty())
+        .ok_or_else(|| format!("the environment variable {reference} is not set"))
 }
 
 /// Returns serde's message for an error. For a value of the wrong type, that message quotes the
@@ -186,17 +313,20 @@ fn without_value(error: &serde_json::Error) -> String {
 }
 
 /// Applies [`expand`] to every string in a document. Keys are left as they are.
-fn expand_all(value: &mut Value, variable: &impl Fn(&str) -> Option<String>) -> Result<(), String> {
+fn expand_all(
+    value: &mut Value,
+    value_of: &impl Fn(&str) -> Result<String, String>,
+) -> Result<(), String> {
     match value {
-        Value::String(text) => *text = expand(text, variable)?,
+        Value::String(text) => *text = expand(text, value_of)?,
         Value::Array(items) => {
             for item in items {
-                expand_all(item, variable)?;
+                expand_all(item, value_of)?;
             }
         }
         Value::Object(fields) => {
             for field in fields.values_mut() {
-                expand_all(field, variable)?;
+                expand_all(field, value_of)?;
             }
         }
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
@@ -204,9 +334,11 @@ fn expand_all(value: &mut Value, variable: &impl Fn(&str) -> Option<String>) -> 
     Ok(())
 }
 
-/// Replaces each `${NAME}` with the variable's value, which must not be empty. `$${` stands for a
-/// literal `${`.
-fn expand(text: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<String, String> {
+/// Replaces each `${…}` with what it refers to. `$${` stands for a literal `${`.
+fn expand(
+    text: &str,
+    value_of: &impl Fn(&str) -> Result<String, String>,
+) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -217,9 +349,7 @@ fn expand(text: &str, variable: &impl Fn(&str) -> Option<String>) -> Result<Stri
             continue;
         }
         let (name, after) = after.split_once('}').ok_or("a ${ is not closed")?;
-        let value = variable(name)
-            .filter(|value| !value.is_empty())
-            .ok_or_else(|| format!("the environment variable {name} is not set"))?;
+        let value = value_of(name)?;
         expanded += before;
         expanded += &value;
         rest = after;
@@ -232,8 +362,8 @@ mod tests {
     #[test]
     fn variables_are_replaced_once_and_must_be_set() {
         let variable = |name: &str| match name {
-            "A" => Some("${B}".to_owned()),
-            _ => None,
+            "A" => Ok("${B}".to_owned()),
+            _ => super::value_of(name),
         };
         let expand = |text| super::expand(text, &variable);
         assert_eq!(expand("x${A}y$${C}$").unwrap(), "x${B}y${C}$");

@@ -1,0 +1,229 @@
+//! Applies the declarations of one catalog's roles, with their grants and their holders.
+
+use std::collections::BTreeMap;
+
+use nunatak_api_spec::management::{Grant, GrantObject};
+use nunatak_catalog::Kind;
+use reqwest::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::file::CatalogRole;
+use super::place::Place;
+use super::run::{CREATE, Change, DELETE, GIVE, GRANT, REVOKE, Run, TAKE};
+use super::state;
+use crate::client::management_path;
+use crate::commands::policies;
+use crate::error::{CommandError, Result};
+use crate::replies::GrantSummary;
+use crate::requests;
+
+/// One role of one catalog.
+struct Role<'a> {
+    place: &'a Place<'a>,
+    name: &'a str,
+}
+
+/// Everything is added before anything is removed, so that access which only moves from one role to
+/// another is never interrupted.
+pub async fn apply(
+    run: &mut Run,
+    place: &Place<'_>,
+    declared: &BTreeMap<String, CatalogRole>,
+) -> Result<()> {
+    let built_in = state::built_in_roles();
+    let existing = if place.is_new {
+        state::built_in_roles()
+    } else {
+        match state::catalog_roles(&run.client, place.catalog).await {
+            // A caller who may manage only content can still apply a file that declares no role.
+            Err(error) if declared.is_empty() && error.has_status(StatusCode::FORBIDDEN) => {
+                run.remark(format!(
+                    "The roles of catalog {} are left alone: {error}",
+                    place.catalog
+                ));
+                return Ok(());
+            }
+            outcome => outcome?,
+        }
+    };
+    let in_role = |name: &str, error: CommandError| error.in_step(format!("role {name}"));
+    for (name, declaration) in declared {
+        let outcome = Role { place, name }
+            .add(run, declaration, existing.get(name))
+            .await;
+        outcome.map_err(|error| in_role(name, error))?;
+    }
+    for (name, role) in &existing {
+        let mut wanted = built_in.get(name).cloned();
+        if let Some(declaration) = declared.get(name) {
+            let wanted = wanted.get_or_insert_default();
+            wanted.held_by.extend(declaration.held_by.iter().cloned());
+            wanted.grants.extend(grants_of(declaration));
+        }
+        let outcome = Role { place, name }.prune(run, wanted.as_ref(), role).await;
+        outcome.map_err(|error| in_role(name, error))?;
+    }
+    Ok(())
+}
+
+fn grants_of(declaration: &CatalogRole) -> Vec<Value> {
+    let grants = declaration.grants.iter();
+    grants.map(|grant| json!(grant.parsed)).collect()
+}
+
+fn keyed(grants: &[Value]) -> impl Iterator<Item = (String, &Value)> {
+    grants.iter().map(|grant| (grant.to_string(), grant))
+}
+
+impl Role<'_> {
+    fn path(&self) -> String {
+        management_path(["catalogs", self.place.catalog, "catalog-roles", self.name])
+    }
+
+    fn in_catalog(&self) -> String {
+        format!("{} in {}", self.name, self.place.catalog)
+    }
+
+    /// Words such as `TABLE_READ_DATA to reader in sales, on table shop.orders`.
+    fn describe(&self, grant: &Value, preposition: &str) -> Result<String> {
+        let summary = GrantSummary::deserialize(grant).map_err(CommandError::UnexpectedReply)?;
+        let words = format!("{} {preposition} {}", summary.privilege, self.in_catalog());
+        Ok(match summary.object() {
+            object if object == "catalog" => words,
+            object => format!("{words}, on {object}"),
+        })
+    }
+
+    async fn add(
+        &self,
+        run: &mut Run,
+        declaration: &CatalogRole,
+        existing: Option<&state::CatalogRole>,
+    ) -> Result<()> {
+        let catalog = self.place.catalog;
+        let body = requests::catalog_role(self.name);
+        if existing.is_none() {
+            let path = management_path(["catalogs", catalog, "catalog-roles"]);
+            let what = format!("catalog role {}", self.in_catalog());
+            run.make(Change::new(CREATE, what, Method::POST, path).sending(&body))
+                .await?;
+        }
+        let existing = existing.cloned().unwrap_or_default();
+
+        let declared = grants_of(declaration);
+        for grant in self
+            .place
+            .matching(keyed(&declared), keyed(&existing.grants))
+            .missing
+        {
+            let path = format!("{}/grants", self.path());
+            let change = Change::new(GRANT, self.describe(grant, "to")?, Method::PUT, path);
+            let change = change.sending(&json!({"grant": grant}));
+            if self.has_object_of(run, grant).await? {
+                run.make(change).await?;
+            } else {
+                run.postpone(&change);
+            }
+        }
+        for holder in &declaration.held_by {
+            if !existing.held_by.contains(holder) {
+                let path = management_path(["principal-roles", holder, "catalog-roles", catalog]);
+                let what = format!("{holder} the role {}", self.in_catalog());
+                run.make(Change::new(GIVE, what, Method::PUT, path).sending(&body))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn has_object_of(&self, run: &Run, grant: &Value) -> Result<bool> {
+        let place = self.place;
+        let client = &run.client;
+        let grant = Grant::deserialize(grant).map_err(CommandError::UnexpectedReply)?;
+        match &grant.object {
+            GrantObject::Catalog => Ok(true),
+            GrantObject::Namespace { namespace } => place.has_namespace(client, namespace).await,
+            GrantObject::Table {
+                namespace,
+                table_name,
+            } => {
+                let kinds = [Kind::Table, Kind::Generic];
+                place
+                    .has_tabular(client, &kinds, namespace, table_name)
+                    .await
+            }
+            GrantObject::View {
+                namespace,
+                view_name,
+            } => {
+                place
+                    .has_tabular(client, &[Kind::View], namespace, view_name)
+                    .await
+            }
+            GrantObject::Policy {
+                namespace,
+                policy_name,
+            } => {
+                let policy = place.full_name(namespace, policy_name)?;
+                place.has(client, &policies::calls::path(&policy)).await
+            }
+        }
+    }
+
+    /// Removes what the role has beyond `wanted`, or the whole role if that is `None`.
+    async fn prune(
+        &self,
+        run: &mut Run,
+        wanted: Option<&state::CatalogRole>,
+        existing: &state::CatalogRole,
+    ) -> Result<()> {
+        let is_callers = existing
+            .held_by
+            .iter()
+            .any(|holder| run.caller_holds(holder));
+        let mut wanted = wanted.cloned();
+        if wanted.is_none() {
+            let what = format!("catalog role {}", self.in_catalog());
+            run.remove(
+                Change::new(DELETE, what, Method::DELETE, self.path()),
+                is_callers,
+            )
+            .await?;
+            // The role stays for the caller's sake, but not for anybody else's.
+            wanted = is_callers.then(|| state::CatalogRole {
+                held_by: run.caller.principal_roles.clone(),
+                grants: existing.grants.clone(),
+            });
+        }
+        let Some(wanted) = wanted else {
+            return Ok(());
+        };
+        for grant in self
+            .place
+            .matching(keyed(&wanted.grants), keyed(&existing.grants))
+            .undeclared
+        {
+            let path = format!("{}/grants", self.path());
+            let change = Change::new(REVOKE, self.describe(grant, "from")?, Method::POST, path);
+            run.remove(change.sending(&json!({"grant": grant})), is_callers)
+                .await?;
+        }
+        for holder in &existing.held_by {
+            if !wanted.held_by.contains(holder) {
+                let catalog = self.place.catalog;
+                let path = [
+                    "principal-roles",
+                    holder,
+                    "catalog-roles",
+                    catalog,
+                    self.name,
+                ];
+                let what = format!("the role {} from {holder}", self.in_catalog());
+                let change = Change::new(TAKE, what, Method::DELETE, management_path(path));
+                run.remove(change, run.caller_holds(holder)).await?;
+            }
+        }
+        Ok(())
+    }
+}

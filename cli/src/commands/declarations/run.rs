@@ -1,0 +1,249 @@
+//! Makes the changes of one `apply`, or only lists them, and reports them.
+
+use std::collections::BTreeMap;
+
+use nunatak_api_spec::management::{ClientCredentials, WhoAmI};
+use reqwest::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::state;
+use crate::client::Client;
+use crate::error::Result;
+use crate::output::{self, Output};
+use crate::reply::Reply;
+use crate::session::Session;
+
+#[derive(Clone, Copy)]
+pub struct Mode {
+    pub is_dry: bool,
+    pub prunes: bool,
+}
+
+/// A verb in the two forms that reports need.
+#[derive(Clone, Copy)]
+pub struct Verb {
+    plain: &'static str,
+    past: &'static str,
+}
+
+const fn verb(plain: &'static str, past: &'static str) -> Verb {
+    Verb { plain, past }
+}
+
+pub const ATTACH: Verb = verb("attach", "Attached");
+pub const CREATE: Verb = verb("create", "Created");
+pub const DELETE: Verb = verb("delete", "Deleted");
+pub const DETACH: Verb = verb("detach", "Detached");
+pub const END: Verb = verb("end", "Ended");
+pub const GIVE: Verb = verb("give", "Gave");
+pub const GRANT: Verb = verb("grant", "Granted");
+pub const REVOKE: Verb = verb("revoke", "Revoked");
+pub const SET: Verb = verb("set", "Set");
+pub const TAKE: Verb = verb("take", "Took");
+pub const UPDATE: Verb = verb("update", "Updated");
+
+/// One request that changes something, with the words for it. It has no `Debug`, because its body
+/// can hold a secret.
+pub struct Change {
+    verb: Verb,
+    /// The rest of the sentence, after the verb.
+    what: String,
+    /// What a dry run prints below the sentence.
+    details: Vec<String>,
+    method: Method,
+    path: String,
+    body: Value,
+}
+
+impl Change {
+    pub fn new(verb: Verb, what: String, method: Method, path: String) -> Self {
+        Self {
+            verb,
+            what,
+            details: Vec::new(),
+            method,
+            path,
+            body: Value::Null,
+        }
+    }
+
+    pub fn sending(self, body: &impl Serialize) -> Self {
+        let body = serde_json::json!(body);
+        Self { body, ..self }
+    }
+
+    pub fn with_details(self, details: Vec<String>) -> Self {
+        Self { details, ..self }
+    }
+
+    /// The sentence without a subject or a tense, such as `create catalog sales`.
+    fn phrase(&self) -> String {
+        format!("{} {}", self.verb.plain, self.what)
+    }
+}
+
+/// What `apply --json` prints. Each list holds the sentences that it otherwise prints.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    /// The changes that were made, or in a dry run would be.
+    changes: Vec<String>,
+    /// For some of those, what exactly differs.
+    details: BTreeMap<String, Vec<String>>,
+    /// The removals that were left out because `--prune` was not given.
+    undeclared: Vec<String>,
+    /// The removals that were left out because they would take from the caller's own access.
+    kept: Vec<String>,
+    /// The changes that wait for a table, a view, a namespace or a policy.
+    pending: Vec<String>,
+    remarks: Vec<String>,
+    /// Why the run has stopped early, if it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    /// The credentials that the server has generated, by the name of the principal.
+    credentials: BTreeMap<String, Reply<ClientCredentials>>,
+    /// The signing secrets that the server has generated, by the name of the webhook.
+    signing_secrets: BTreeMap<String, String>,
+}
+
+pub struct Run {
+    pub client: Client,
+    pub caller: WhoAmI,
+    mode: Mode,
+    output: Output,
+    report: Report,
+    /// The catalogs that a dry run would have created.
+    foreseen_catalogs: Vec<String>,
+}
+
+impl Run {
+    pub async fn start(Session { client, output }: Session, mode: Mode) -> Result<Self> {
+        Ok(Self {
+            caller: state::caller(&client).await?,
+            client,
+            mode,
+            output,
+            report: Report::default(),
+            foreseen_catalogs: Vec::new(),
+        })
+    }
+
+    pub fn prunes(&self) -> bool {
+        self.mode.prunes
+    }
+
+    pub fn note_new_catalog(&mut self, name: &str) {
+        if self.mode.is_dry {
+            self.foreseen_catalogs.push(name.into());
+        }
+    }
+
+    /// Whether a dry run would have created a catalog that something refers to. The server cannot
+    /// be asked about an update of that thing, but it would certainly be a change.
+    pub fn only_foresees(&self, refers_to: impl Fn(&str) -> bool) -> bool {
+        self.foreseen_catalogs.iter().any(|name| refers_to(name))
+    }
+
+    /// Whether the caller holds this principal role.
+    pub fn caller_holds(&self, role: &String) -> bool {
+        self.caller.principal_roles.contains(role)
+    }
+
+    pub async fn make(&mut self, change: Change) -> Result<()> {
+        self.make_and_read::<Value>(change).await?;
+        Ok(())
+    }
+
+    /// Makes a change and returns the server's reply. A dry run returns `None`.
+    pub async fn make_and_read<T: DeserializeOwned>(
+        &mut self,
+        change: Change,
+    ) -> Result<Option<T>> {
+        let mut reply = None;
+        let sentence = if self.mode.is_dry {
+            format!("Would {}", change.phrase())
+        } else {
+            let method = change.method.clone();
+            reply = Some(self.client.send(method, &change.path, &change.body).await?);
+            format!("{} {}", change.verb.past, change.what)
+        };
+        self.output.text(&sentence);
+        if self.mode.is_dry {
+            for detail in &change.details {
+                self.output.text(format!("  {detail}"));
+            }
+        }
+        if !change.details.is_empty() {
+            self.report.details.insert(sentence.clone(), change.details);
+        }
+        self.report.changes.push(sentence);
+        Ok(reply)
+    }
+
+    /// Removes something that the file lacks if the run prunes, and otherwise only reports it. What
+    /// the caller's own access rests on is never removed.
+    pub async fn remove(&mut self, change: Change, is_callers_own: bool) -> Result<()> {
+        if is_callers_own {
+            let phrase = change.phrase();
+            let sentence =
+                format!("Not in the file, but the caller's own access: --prune does not {phrase}");
+            self.output.text(&sentence);
+            self.report.kept.push(sentence);
+        } else if self.mode.prunes {
+            self.make(change).await?;
+        } else {
+            let sentence = format!("Not in the file: --prune would {}", change.phrase());
+            self.output.text(&sentence);
+            self.report.undeclared.push(sentence);
+        }
+        Ok(())
+    }
+
+    /// Reports a change whose object does not exist. A later run makes it.
+    pub fn postpone(&mut self, change: &Change) {
+        let sentence = format!("Cannot {}, which does not exist yet", change.phrase());
+        self.output.text(&sentence);
+        self.report.pending.push(sentence);
+    }
+
+    /// Tells the user something that is no difference between the file and the server.
+    pub fn remark(&mut self, sentence: String) {
+        output::remark(&sentence);
+        self.report.remarks.push(sentence);
+    }
+
+    pub fn show_credential(&mut self, principal: &str, credential: Reply<ClientCredentials>) {
+        self.output.text(format!(
+            "  Its credential, shown only this once: {}:{}",
+            credential.client_id, credential.client_secret
+        ));
+        self.report.credentials.insert(principal.into(), credential);
+    }
+
+    pub fn show_signing_secret(&mut self, webhook: &str, secret: String) {
+        let line = format!("  Its signing secret, shown only this once: {secret}");
+        self.output.text(line);
+        self.report.signing_secrets.insert(webhook.into(), secret);
+    }
+
+    /// Prints the end of the report, and returns the number of changes.
+    pub fn finish(mut self, outcome: Result<()>) -> Result<usize> {
+        // The report is printed after a failure too, because it may hold a generated credential that
+        // the server will not show again.
+        self.report.error = outcome.as_ref().err().map(ToString::to_string);
+        self.output.json(&self.report);
+        outcome?;
+        if self.report.changes.is_empty() {
+            self.output.text(if !self.report.undeclared.is_empty() {
+                "The server has more than the file declares."
+            } else if !self.report.kept.is_empty() {
+                "Nothing to change, but the caller's roles have access that the file lacks."
+            } else {
+                "Nothing to change."
+            });
+        }
+        Ok(self.report.changes.len())
+    }
+}
