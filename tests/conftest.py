@@ -59,6 +59,8 @@ def pytest_collection_modifyitems(items):
         "custody",
         "recovery",
         "trino",
+        "compose",
+        "kubernetes",
         "flink",
         "many_large_tables",
     ]

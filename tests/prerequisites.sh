@@ -143,9 +143,32 @@ target_folder() {
   cargo metadata --no-deps --format-version 1 | python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])'
 }
 
-install_compose() {
-  from_conda_forge docker-compose docker-compose || return
-  export NUNATAK_TEST_COMPOSE=$cache/docker-compose/bin/docker-compose
+install_container_tools() {
+  local program
+  for program in podman runc iptables ip busybox strip; do has "$program" || return; done
+  from_conda_forge docker-compose docker-compose && from_conda_forge postgresql=17 initdb || return
+  export NUNATAK_TEST_COMPOSE=$cache/docker-compose/bin/docker-compose NUNATAK_TEST_POSTGRES_17=$cache/postgresql-17
+}
+
+install_kubernetes() {
+  from_conda_forge kubernetes-server kube-apiserver && from_conda_forge kubernetes-client kubectl &&
+    from_conda_forge kubernetes-helm helm && from_conda_forge etcd etcd || return
+  export NUNATAK_TEST_KUBERNETES=$cache/kubernetes-server/bin:$cache/kubernetes-client/bin:$cache/kubernetes-helm/bin:$cache/etcd/bin
+}
+
+install_actionlint() {
+  from_conda_forge actionlint actionlint && from_conda_forge shellcheck shellcheck || return
+  export NUNATAK_TEST_ACTIONLINT=$cache/actionlint/bin/actionlint NUNATAK_TEST_SHELLCHECK=$cache/shellcheck/bin/shellcheck
+}
+
+# Debian puts it where only root's PATH leads.
+find_pgbouncer() {
+  NUNATAK_TEST_PGBOUNCER=$(PATH=$PATH:/usr/sbin command -v pgbouncer) && export NUNATAK_TEST_PGBOUNCER
+}
+
+# conda-forge's package lacks promtool, so it is no substitute for Debian's.
+find_prometheus() {
+  has promtool && has prometheus
 }
 
 # Trino and Nessie need a newer JDK than Spark and Hive can run on.

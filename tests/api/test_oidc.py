@@ -12,6 +12,7 @@ from pyiceberg.catalog import load_catalog
 from support.processes import free_port, wait_until
 from support.server import Server
 from support.servers.oidc import token_provider
+from support.stand_ins.http import stand_in
 
 pytestmark = pytest.mark.node
 AUDIENCE = "urn:nunatak"
@@ -131,3 +132,36 @@ def test_a_real_token_from_an_issuer_that_is_not_configured_is_refused(server):
     port = free_port()
     with token_provider(port):
         assert ask(server, token(port, "analysts")).status_code == 401
+
+
+def test_keys_come_from_another_address_and_the_audience_from_another_claim(tmp_path, stack):
+    port = free_port()
+    stack.enter_context(token_provider(port))
+    issuer = f"http://127.0.0.1:{port}"
+    tokens = {client: token(port, client) for client in ("analysts", "data-team")}
+    keys = requests.get(f"{issuer}/jwks").content
+    stack.close()
+    asked_with = []
+
+    def guarded_keys(request, _):
+        asked_with.append(request.headers["Authorization"])
+        return (200, {}, keys) if asked_with[-1] == "Bearer renewed" else (401, {}, b"")
+
+    (tmp_path / "token").write_text("expired\n")
+    with stand_in(guarded_keys) as address:
+        provider = {"issuer": issuer, "jwks_uri": address, "token_file": "token"}
+        provider |= {"audience": "analysts", "audience_claim": "client_id"}
+        with Server(tmp_path, oidc_providers=json.dumps([provider])) as server:
+            whoami = "/api/management/v1/whoami"
+            assert ask(server, tokens["analysts"], whoami).status_code == 503
+            (tmp_path / "token").write_text("renewed\n")
+            assert ask(server, tokens["analysts"], whoami).json()["name"] == f"analysts ({issuer})"
+            assert "another audience" in ask(server, tokens["data-team"], whoami).text
+            assert asked_with == ["Bearer expired", "Bearer renewed"] and "renewed" not in server.output()
+
+    for key, file, cause in (
+        ("token_file", "none", "cannot read"),
+        ("ca_file", "token", "no PEM certificate"),
+    ):
+        with pytest.raises(AssertionError, match=f"{key}: .*{cause}"):
+            Server(tmp_path, oidc_providers=json.dumps([provider | {key: file}]))

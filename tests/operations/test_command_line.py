@@ -150,3 +150,20 @@ def test_bash_completes_commands(sqlite_server):
     ask = 'COMP_WORDS=(nunatak grants re); COMP_CWORD=2; _nunatak nunatak re grants; echo "${COMPREPLY[@]}"'
     done = subprocess.run(["bash"], input=f"{script}\n{ask}", capture_output=True, text=True)
     assert done.stdout == "revoke\n", done.stderr
+
+
+def test_the_audit_trail_of_a_table_has_its_earlier_names_within_a_time_range(sqlite_server):
+    sqlite_server.create_tables("default", old=None, other=None)
+    names = {
+        "source": {"namespace": ["ns"], "name": "old"},
+        "destination": {"namespace": ["ns"], "name": "new"},
+    }
+    assert sqlite_server.api("default")("POST", "tables/rename", names).ok
+
+    def actions(times):
+        records = json.loads(nunatak(sqlite_server, f"audit --table default.ns.new --json {times}"))
+        return [record["action"] for record in records]
+
+    assert actions("--since 2020-01-01 --until '2999-01-01 12:00'") == ["rename-table", "create-table"]
+    assert actions("--until 1h") == []
+    assert "expected an age" in nunatak(sqlite_server, "audit --since yesterday", status=2)

@@ -36,6 +36,7 @@ GRANT = {"grant": {"type": "table", "namespace": ["n#"], "tableName": "t#", "pri
 CONDITION = {"type": "in", "term": "id", "values": [1]}
 UUID_MATCHES = {"type": "assert-table-uuid", "uuid": "u#"}
 
+WEBHOOK_UPDATE = {"url": "u#", "actions": ["commit-table"], "secret": "s#"}
 # The templates of every route that takes JSON. `NAME` stands for a name that is new in each request.
 TEMPLATES = {
     # This comes before there are tables. No setting keeps a recovery from running, and one that read
@@ -71,9 +72,11 @@ TEMPLATES = {
     "detach_policy": [ATTACHMENT],
     "create_catalog": [{"catalog": catalog_body("NAME", "file:///b#", allowedLocations=["file:///b#"])}],
     "update_catalog": [UPDATE],
+    "check_catalog_update": [UPDATE],
     "create_principal": [{"principal": {"name": "NAME", "properties": PROPERTIES}}],
     "update_principal": [UPDATE],
     "reset_credentials": [{"clientId": "i#", "clientSecret": "s#"}],
+    "set_secrets": [{"clientSecret": "s#", "previousClientSecret": "p#"}],
     "assign_principal_role": [{"principalRole": {"name": "r#"}}],
     "create_principal_role": [{"principalRole": {"name": "NAME", "properties": PROPERTIES}}],
     "update_principal_role": [UPDATE],
@@ -91,6 +94,8 @@ TEMPLATES = {
     "set_table_protection": [{"protected": False}],
     "set_namespace_protection": [{"protected": False}],
     "create_webhook": [{"name": "NAME", "url": "u#", "actions": ["commit-table"]}],
+    "update_webhook": [WEBHOOK_UPDATE],
+    "check_webhook_update": [WEBHOOK_UPDATE],
 }
 FORMS = {"get_token": 64 << 10}
 SMALL_SCHEMA = {"fields": SCHEMA["fields"][:1]}

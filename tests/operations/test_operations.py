@@ -45,11 +45,14 @@ def apply(server, text, **variables):
     )
 
 
-def test_declarations_are_applied_once_and_then_only_where_they_differ(server):
+def test_declarations_are_applied_once_and_then_only_where_they_differ(tmp_path, database, stack):
+    server = stack.enter_context(Server(tmp_path, database, allow_hosts="127.0.0.1"))
+    # `apply` tries out new keys, at a store that is never up.
     keyed = """
         [catalogs.cloud]
         properties = { default-base-location = "s3://b/wh", "table-default.format-version" = 3 }
         storageConfigInfo.storageType = "S3"
+        storageConfigInfo.endpoint = "http://127.0.0.1:1"
         storageConfigInfo.credentials = { accessKeyId = "a", secretAccessKey = "${KEY}" }
     """
     assert "Created catalog sales" in apply(server, DECLARED + keyed, KEY="one").stdout
@@ -255,6 +258,33 @@ def test_it_serves_tls_and_a_silent_client_holds_up_nobody(tmp_path, monkeypatch
                 tmp_path, "serve", NUNATAK_LISTEN="127.0.0.1:0", NUNATAK_TLS_CERT="cert", NUNATAK_TLS_KEY=key
             ).stderr
         )
+
+
+def test_a_renewed_certificate_is_served_without_a_restart_and_a_broken_one_is_not(tmp_path):
+    old, new = trustme.CA(), trustme.CA()
+    for name, authority in (("old", old), ("new", new)):
+        (tmp_path / name).mkdir()
+        issued = authority.issue_cert("127.0.0.1")
+        authority.cert_pem.write_to_path(tmp_path / name / "ca")
+        issued.cert_chain_pems[0].write_to_path(tmp_path / name / "cert")
+        issued.private_key_pem.write_to_path(tmp_path / name / "key")
+    (tmp_path / "current").symlink_to("old")
+
+    def is_from(name):
+        with contextlib.suppress(requests.exceptions.SSLError):
+            return requests.get(f"{server.origin}/health/ready", verify=tmp_path / name / "ca").ok
+        return False
+
+    with Server(tmp_path, tls_cert="current/cert", tls_key="current/key") as server:
+        (tmp_path / "old" / "cert").write_bytes((tmp_path / "new" / "cert").read_bytes())
+        wait_until("the mismatch is logged", lambda: "cannot be used together" in server.output())
+        assert is_from("old") and not is_from("new")
+
+        # This is how Kubernetes renews a Secret.
+        (tmp_path / "next").symlink_to("new")
+        (tmp_path / "next").rename(tmp_path / "current")
+        wait_until("the new certificate is served", lambda: is_from("new"))
+        assert not is_from("old")
 
 
 def test_behind_a_proxy_clients_are_given_the_public_address(tmp_path):

@@ -11,6 +11,8 @@ test.
 - `proxy` loses, delays or holds chosen requests on their way to any of them.
 - `faults` is the fault run, which checks the server's guarantees while things crash.
 - `engines`, `flink`, `browser` and `cli` drive the clients: engines, Chromium and command lines.
+- `containers` runs Podman, and `images` makes stand-ins for base images.
+- `manual` reads the code blocks of the documentation.
 - `tables`, `large_table`, `wide_tables`, `sample_data` and `payloads` make test data.
 - `jobs` runs maintenance jobs, and `proxied_storage` lets a test interrupt them.
 - `replies` and `specification` check what the server answers.

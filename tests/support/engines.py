@@ -18,14 +18,12 @@ import trino.dbapi
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
-from support import specification
-from support.paths import DOCS
+from support import manual, specification
 from support.processes import free_port, running, wait_until
 from support.server import Server
 from support.servers import s3
 from support.servers.upstreams import jars
 
-MANUAL = DOCS / "engines.md"
 # These are the privileges of the login that docker-compose.yml sets up.
 PRIVILEGES = ["NAMESPACE_FULL_METADATA", "TABLE_FULL_METADATA", "VIEW_FULL_METADATA", "TABLE_WRITE_DATA"]
 SMALL_JVM = ["-XX:TieredStopAtLevel=1", "-Djava.net.preferIPv4Stack=true"]
@@ -56,8 +54,7 @@ class Lake:
             "lake": self.name,
         }
         demo = re.compile(rf"\b({'|'.join(map(re.escape, own))})\b")
-        section = MANUAL.read_text().split(f"\n## {engine}\n")[1].split("\n## ")[0]
-        blocks = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
+        blocks = manual.blocks("engines.md", engine)
         return [demo.sub(lambda found: own[found[0]], block) for block in blocks]
 
     def key(self, location):

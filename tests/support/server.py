@@ -24,14 +24,15 @@ class Server:
     """A server in `folder`, with a catalog `default` whose tables are below `folder` too.
 
     Each of `settings` becomes a `NUNATAK_*` variable, and `variables` are passed as they are.
+    `credential` is root's, if neither the settings nor the banner tell it.
     `launcher` is the start of a command that ends by replacing itself with the server.
     Leaving the `with` block kills the process and prints its log, which pytest shows if the test
     failed.
     """
 
-    def __init__(self, folder, database="sqlite", variables=None, launcher=(), **settings):
+    def __init__(self, folder, database="sqlite", variables=None, launcher=(), credential=None, **settings):
         self.folder = folder
-        self.credential = settings.get("root_credential")
+        self.credential = credential or settings.get("root_credential")
         self.warehouse = folder / "nunatak-data" / "warehouse"
         self.log = folder / "server.log"
         settings = {"listen": "127.0.0.1:0"} | settings
