@@ -25,8 +25,18 @@ log_driver = "k8s-file"
 runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
+helper_binaries_dir = ["{folder}", "/usr/lib/podman"]
 [network]
 network_backend = "netavark"
+"""
+# Debian 12's netavark lets a bridge take the lowest hardware address among its containers. When that
+# changes, running containers cannot reach the host until their ARP entries expire. This pins it.
+NETAVARK = """#!/bin/sh
+/usr/lib/podman/netavark "$@" || exit
+for bridge in $(ip -brief link show type bridge | cut -d ' ' -f 1); do
+    # The bridge may have gone with its last container meanwhile.
+    ip link set dev "$bridge" address 02:00:00:00:00:01 || true
+done
 """
 # Podman keeps state in these folders whatever it is told, and must not meet the machine's own.
 PRIVATE_FOLDERS = ["/run", "/dev/shm", "/etc/containers", "/var/lib/containers"]
@@ -73,7 +83,9 @@ def container_host():
     # The path of a socket must be short, which pytest's folders are not.
     with tempfile.TemporaryDirectory(dir="/tmp") as name, own_network():
         podman = Podman(Path(name))
-        (podman.folder / "containers.conf").write_text(CONTAINERS_CONF)
+        (podman.folder / "containers.conf").write_text(CONTAINERS_CONF.format(folder=name))
+        (podman.folder / "netavark").write_text(NETAVARK)
+        (podman.folder / "netavark").chmod(0o755)
         script = [f"mkdir -p {each} && mount -t tmpfs tmpfs {each}" for each in PRIVATE_FOLDERS]
         script += [
             """echo '{"default": [{"type": "insecureAcceptAnything"}]}' > /etc/containers/policy.json""",
