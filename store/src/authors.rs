@@ -53,6 +53,9 @@ impl<'a> Authors<'a> {
         let mut commits = Vec::new();
         for Period { object, ids } in periods {
             let wanted = page.fetch_limit() - commits.len() as i64;
+            if wanted == 0 {
+                break;
+            }
             let values = params![
                 &object,
                 ids.start,

@@ -2,15 +2,11 @@
 //! credential is lost.
 
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::Privilege;
+use nunatak_api_spec::management::{Privilege, ROOT, SERVICE_ADMIN};
 use nunatak_catalog::{ErrorKind, Name, Result};
 
 use crate::db::{Transaction, params};
 use crate::{CatalogDefinition, Store, StoredCredential, catalogs, principals, roles};
-
-/// The principal role that administers the server.
-pub const SERVICE_ADMIN: &str = "service_admin";
-const ROOT: &str = "root";
 
 impl Store {
     /// Whether the first administrator has been created.

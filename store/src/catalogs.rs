@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{ALLOW_MAINTENANCE, Catalog, DROP_HOLD, Privilege, Revision};
+use nunatak_api_spec::management::{
+    ALLOW_MAINTENANCE, CATALOG_ADMIN, Catalog, DROP_HOLD, Privilege, Revision,
+};
 use nunatak_catalog::{ErrorKind, Name, Result, TableName, fold, now_ms};
 use nunatak_text::quantity::duration_with_unit;
 use uuid::Uuid;
@@ -12,9 +14,6 @@ use crate::db::{Row, Transaction, params, to_json};
 use crate::{
     CatalogDefinition, SERVICE_ADMIN, Securable, Store, dropped, grants, revision, roles, shadows,
 };
-
-/// The catalog role that every catalog is created with.
-pub const CATALOG_ADMIN: &str = "catalog_admin";
 
 /// A catalog as it is stored.
 #[derive(Debug, Clone)]

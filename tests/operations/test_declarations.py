@@ -11,7 +11,6 @@ from standardwebhooks import Webhook
 
 from support import manual
 from support.cli import nunatak
-from support.paths import DOCS
 from support.payloads import SCHEMA, set_property
 from support.processes import wait_until
 from support.replies import ok
@@ -19,7 +18,7 @@ from support.server import Server
 from support.servers import s3
 from support.stand_ins.http import stand_in
 
-LAKE = (DOCS / "declarations.md").read_text().split("```toml\n")[1].split("```")[0]
+_, LAKE = manual.blocks("declarations.md", "Declarations")
 (POLICY_AND_WEBHOOK,) = manual.blocks("declarations.md", "Policies and webhooks")
 (ROTATION,) = manual.blocks("declarations.md", "Rotating a secret")
 HOOK_SECRET = "whsec_" + base64.b64encode(b"s" * 32).decode()

@@ -14,8 +14,8 @@ import pytest
 import requests
 import trustme
 
+from support import manual
 from support.backends import on_backends
-from support.paths import DOCS
 from support.payloads import SCHEMA, set_property
 from support.processes import free_port, is_listening, running, wait_until
 from support.proxy import FaultProxy
@@ -24,7 +24,7 @@ from support.server import Server
 from support.servers.postgres import new_postgres_database, psql
 
 TABLE = "namespaces/ns/tables/t"
-DECLARED = re.search(r"```toml\n(.*?)```", (DOCS / "declarations.md").read_text(), re.DOTALL)[1]
+_, DECLARED = manual.blocks("declarations.md", "Declarations")
 
 
 def nunatak(folder, *arguments, **variables):

@@ -6,6 +6,13 @@ use utoipa::ToSchema;
 use super::Revision;
 use crate::{Secret, StringMap};
 
+/// The principal that a new database starts with.
+pub const ROOT: &str = "root";
+/// The principal role that administers the server.
+pub const SERVICE_ADMIN: &str = "service_admin";
+/// The catalog role that every catalog is created with.
+pub const CATALOG_ADMIN: &str = "catalog_admin";
+
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Principal {

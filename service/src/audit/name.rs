@@ -1,9 +1,9 @@
 //! The names under which actions appear in the audit trail and in events.
 //!
-//! Most reads appear in the trail only when they are refused.
-//! A change always appears, and its record is
-//! also an event that webhooks can subscribe to by name. So the server needs the list of all names
-//! of changes. Nobody keeps that list by hand: [`event!`] both makes a name and registers it.
+//! Most reads appear in the trail only when they are refused. A change always appears, and its
+//! record is also an event that webhooks can subscribe to by name. So the server needs the list of
+//! all names of changes. Nobody keeps that list by hand: [`event!`] both makes a name and registers
+//! it.
 
 use std::collections::BTreeSet;
 

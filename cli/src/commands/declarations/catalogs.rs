@@ -73,24 +73,26 @@ async fn apply_settings<'a>(run: &mut Run, name: &'a str, catalog: &Catalog) -> 
         }
         run.make(change.sending(&definition)).await?;
         run.note_new_catalog(name);
-    } else if run.only_foresees(|other| catalog.routes_to(other)) {
-        run.make(Change::new(
-            UPDATE,
-            format!("catalog {name}"),
-            Method::PUT,
-            path,
-        ))
-        .await?;
     } else if catalog.has_settings() {
-        update(run, name, &definition).await?;
+        update(run, name, catalog, &definition).await?;
     }
     Ok(place)
 }
 
 /// Only the server can compare the secrets and try out new ones, so it is asked first.
-async fn update(run: &mut Run, name: &str, definition: &CatalogDefinition) -> Result<()> {
+async fn update(
+    run: &mut Run,
+    name: &str,
+    catalog: &Catalog,
+    definition: &CatalogDefinition,
+) -> Result<()> {
     let path = management_path(["catalogs", name]);
     let check_path = format!("{path}/update-check");
+    let change =
+        Change::new(UPDATE, format!("catalog {name}"), Method::PUT, path).sending(definition);
+    if run.only_foresees(|other| catalog.routes_to(other)) {
+        return run.make(change).await;
+    }
     let check: UpdateCheck = run
         .client
         .send(Method::POST, &check_path, definition)
@@ -111,9 +113,7 @@ async fn update(run: &mut Run, name: &str, definition: &CatalogDefinition) -> Re
     if check.changes.is_empty() {
         return Ok(());
     }
-    let change = Change::new(UPDATE, format!("catalog {name}"), Method::PUT, path);
-    run.make(change.sending(definition).with_details(check.changes))
-        .await
+    run.make(change.with_details(check.changes)).await
 }
 
 fn failure(step: &CheckStep) -> String {

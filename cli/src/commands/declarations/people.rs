@@ -1,13 +1,13 @@
 //! Applies the declarations of principal roles and principals.
 
 use nunatak_api_spec::Secret;
-use nunatak_api_spec::management::{ClientCredentials, PrincipalSecrets};
+use nunatak_api_spec::management::{ClientCredentials, PrincipalSecrets, ROOT, SERVICE_ADMIN};
 use reqwest::Method;
 use serde::Deserialize;
 
 use super::file::{Declarations, Principal, PrincipalRole};
 use super::run::{CREATE, Change, DELETE, END, GIVE, Run, SET, TAKE};
-use super::state::{self, People, ROOT, SERVICE_ADMIN};
+use super::state::{self, People};
 use crate::client::management_path;
 use crate::error::{CommandError, Result};
 use crate::reply::Reply;

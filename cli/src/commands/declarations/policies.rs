@@ -43,16 +43,16 @@ pub async fn apply(
         declared.iter().map(|it| (key_of(&it.name), it)),
         existing.iter().map(|(key, listed)| (key.clone(), listed)),
     );
-    let mut to_attach: Vec<(&Declared<'_>, &[PolicyTarget])> = Vec::new();
+    let mut accepted: Vec<(&Declared<'_>, &[PolicyTarget])> = Vec::new();
     for (declared, listed) in &matching.pairs {
         let outcome = declared.update(run, listed).await;
         outcome.map_err(|error| declared.in_step(error))?;
-        to_attach.push((declared, &listed.attached_to));
+        accepted.push((declared, &listed.attached_to));
     }
     for declared in matching.missing {
         let outcome = declared.create(run, place).await;
         if outcome.map_err(|error| declared.in_step(error))? {
-            to_attach.push((declared, &[]));
+            accepted.push((declared, &[]));
         }
     }
     for listed in matching.undeclared {
@@ -64,12 +64,15 @@ pub async fn apply(
         )
         .await?;
     }
-    for (declared, attached) in &to_attach {
-        let outcome = declared.detach(run, place, attached).await;
+    let mut to_attach = Vec::new();
+    for (declared, attached) in accepted {
+        let targets = place.matching(declared.targets(), attached.iter().map(keyed));
+        let outcome = declared.detach(run, targets.undeclared).await;
         outcome.map_err(|error| declared.in_step(error))?;
+        to_attach.push((declared, targets.missing));
     }
-    for (declared, attached) in to_attach {
-        let outcome = declared.attach(run, place, attached).await;
+    for (declared, targets) in to_attach {
+        let outcome = declared.attach(run, place, targets).await;
         outcome.map_err(|error| declared.in_step(error))?;
     }
     Ok(())
@@ -190,15 +193,9 @@ impl Declared<'_> {
         Ok(())
     }
 
-    async fn detach(
-        &self,
-        run: &mut Run,
-        place: &Place<'_>,
-        attached: &[PolicyTarget],
-    ) -> Result<()> {
+    async fn detach(&self, run: &mut Run, targets: Vec<&PolicyTarget>) -> Result<()> {
         let name = &self.name;
-        let attached = attached.iter().map(keyed);
-        for target in place.matching(self.targets(), attached).undeclared {
+        for target in targets {
             let what = format!("policy {name} from {}", describe(target));
             let change = Change::new(DETACH, what, Method::POST, self.mappings_path());
             run.remove(change.sending(&json!({"target": target})), false)
@@ -211,12 +208,9 @@ impl Declared<'_> {
         &self,
         run: &mut Run,
         place: &Place<'_>,
-        attached: &[PolicyTarget],
+        targets: Vec<&PolicyTarget>,
     ) -> Result<()> {
-        for target in place
-            .matching(self.targets(), attached.iter().map(keyed))
-            .missing
-        {
+        for target in targets {
             let what = format!("policy {} to {}", self.name, describe(target));
             let change = Change::new(ATTACH, what, Method::PUT, self.mappings_path());
             if has_target(run, place, target).await? {

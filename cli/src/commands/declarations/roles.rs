@@ -61,7 +61,7 @@ pub async fn apply(
             wanted.held_by.extend(declaration.held_by.iter().cloned());
             wanted.grants.extend(grants_of(declaration));
         }
-        let outcome = Role { place, name }.prune(run, wanted.as_ref(), role).await;
+        let outcome = Role { place, name }.prune(run, wanted, role).await;
         outcome.map_err(|error| in_role(name, error))?;
     }
     Ok(())
@@ -175,29 +175,28 @@ impl Role<'_> {
     async fn prune(
         &self,
         run: &mut Run,
-        wanted: Option<&state::CatalogRole>,
+        wanted: Option<state::CatalogRole>,
         existing: &state::CatalogRole,
     ) -> Result<()> {
         let is_callers = existing
             .held_by
             .iter()
             .any(|holder| run.caller_holds(holder));
-        let mut wanted = wanted.cloned();
-        if wanted.is_none() {
-            let what = format!("catalog role {}", self.in_catalog());
-            run.remove(
-                Change::new(DELETE, what, Method::DELETE, self.path()),
-                is_callers,
-            )
-            .await?;
-            // The role stays for the caller's sake, but not for anybody else's.
-            wanted = is_callers.then(|| state::CatalogRole {
-                held_by: run.caller.principal_roles.clone(),
-                grants: existing.grants.clone(),
-            });
-        }
-        let Some(wanted) = wanted else {
-            return Ok(());
+        let wanted = match wanted {
+            Some(wanted) => wanted,
+            None => {
+                let what = format!("catalog role {}", self.in_catalog());
+                let change = Change::new(DELETE, what, Method::DELETE, self.path());
+                run.remove(change, is_callers).await?;
+                if !is_callers {
+                    return Ok(());
+                }
+                // The role stays for the caller's sake, but not for anybody else's.
+                state::CatalogRole {
+                    held_by: run.caller.principal_roles.clone(),
+                    grants: existing.grants.clone(),
+                }
+            }
         };
         for grant in self
             .place

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use nunatak_api_spec::management::{
-    Grant, GrantObject, ListedPolicy, PrincipalRole, Privilege, WhoAmI,
+    CATALOG_ADMIN, Grant, GrantObject, ListedPolicy, PrincipalRole, Privilege, SERVICE_ADMIN,
+    WhoAmI,
 };
 use serde_json::{Value, json};
 
@@ -13,9 +14,6 @@ use crate::output::dotted;
 use crate::replies::{GrantSummary, StoredPrincipal};
 use crate::reply::Reply;
 
-pub const ROOT: &str = "root";
-pub const SERVICE_ADMIN: &str = "service_admin";
-pub const CATALOG_ADMIN: &str = "catalog_admin";
 /// The most targets of one policy that the server lists.
 const MAX_TARGETS: u64 = 10_000;
 

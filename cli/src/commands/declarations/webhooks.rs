@@ -78,22 +78,14 @@ async fn create(run: &mut Run, name: &str, webhook: &Webhook) -> Result<()> {
 async fn update(run: &mut Run, name: &str, webhook: &Webhook) -> Result<()> {
     let body = update_of(webhook);
     let path = management_path(["webhooks", name]);
-    if run.only_foresees(|name| body.catalog == Some(name)) {
-        return run
-            .make(Change::new(
-                UPDATE,
-                format!("webhook {name}"),
-                Method::PUT,
-                path,
-            ))
-            .await;
-    }
     let check_path = format!("{path}/update-check");
+    let change = Change::new(UPDATE, format!("webhook {name}"), Method::PUT, path).sending(&body);
+    if run.only_foresees(|name| body.catalog == Some(name)) {
+        return run.make(change).await;
+    }
     let check: UpdateCheck = run.client.send(Method::POST, &check_path, &body).await?;
     if check.changes.is_empty() {
         return Ok(());
     }
-    let change = Change::new(UPDATE, format!("webhook {name}"), Method::PUT, path);
-    run.make(change.sending(&body).with_details(check.changes))
-        .await
+    run.make(change.with_details(check.changes)).await
 }
