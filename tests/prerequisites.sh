@@ -86,6 +86,46 @@ install_python_packages() {
   PATH=$cache/venv/bin:$PATH
 }
 
+create_venv_for_dbt_and_clickhouse() {
+  local folder=$cache/dbt-and-clickhouse
+  step "Installing dbt and ClickHouse"
+  python3 -m venv --clear --without-pip "$folder"
+  uv pip install --quiet --python "$folder/bin/python" --only-binary :all: --requirement tests/clients/dbt-and-clickhouse.txt
+}
+
+# This needs the uv that install_python_packages puts on the PATH.
+install_dbt_and_clickhouse() {
+  once_per_change tests/clients/dbt-and-clickhouse.txt create_venv_for_dbt_and_clickhouse
+  export NUNATAK_TEST_DBT_AND_CLICKHOUSE=$cache/dbt-and-clickhouse/bin
+}
+
+# The settings keep Go's downloads, its build cache and its telemetry switch in the cache.
+go_in_cache() {
+  XDG_CONFIG_HOME=$cache/go/config GOCACHE=$cache/go/build GOPATH=$cache/go/path GOFLAGS='-modcacherw -buildvcs=false' \
+    CGO_ENABLED=0 go -C tests/clients/go "$@"
+}
+
+# This fails with a Go that is older than go.mod asks for.
+has_go() { has go && GOTOOLCHAIN=local go_in_cache list -m >/dev/null 2>&1; }
+
+build_go_client() {
+  step "Building the iceberg-go client"
+  go_in_cache telemetry off
+  export NUNATAK_TEST_GO_CLIENT=$cache/go/client
+  go_in_cache build -o "$NUNATAK_TEST_GO_CLIENT" .
+}
+
+# The client has a workspace and a target folder of its own, so that the product's build knows nothing of it.
+cargo_on_rust_client() {
+  CARGO_TARGET_DIR=$cache/rust-client cargo "$1" --locked --manifest-path tests/clients/rust/Cargo.toml "${@:2}"
+}
+
+build_rust_client() {
+  step "Building the iceberg-rust client"
+  cargo_on_rust_client build
+  export NUNATAK_TEST_RUST_CLIENT=$cache/rust-client/debug/iceberg-rust-client
+}
+
 has_java() { has mvn && has javac && javac --release 17 --version >/dev/null 2>&1; }
 
 copy_jars() {
