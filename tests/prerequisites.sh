@@ -99,18 +99,17 @@ install_dbt_and_clickhouse() {
   export NUNATAK_TEST_DBT_AND_CLICKHOUSE=$cache/dbt-and-clickhouse/bin
 }
 
-# The settings keep Go's downloads, its build cache and its telemetry switch in the cache.
+# Go's downloads, its build cache and its telemetry switch stay in the cache. GOENV keeps the user's choice of proxy.
 go_in_cache() {
-  XDG_CONFIG_HOME=$cache/go/config GOCACHE=$cache/go/build GOPATH=$cache/go/path GOFLAGS='-modcacherw -buildvcs=false' \
-    CGO_ENABLED=0 go -C tests/clients/go "$@"
+  GOENV=$(go env GOENV) XDG_CONFIG_HOME=$cache/go/config GOCACHE=$cache/go/build GOPATH=$cache/go/path \
+    GOFLAGS='-modcacherw -buildvcs=false' GOTOOLCHAIN=local CGO_ENABLED=0 go -C tests/clients/go "$@"
 }
 
-# This fails with a Go that is older than go.mod asks for.
-has_go() { has go && GOTOOLCHAIN=local go_in_cache list -m >/dev/null 2>&1; }
+# The last command fails with a Go that is older than go.mod asks for.
+find_go() { has go && go_in_cache telemetry off && go_in_cache list -m >/dev/null; }
 
 build_go_client() {
   step "Building the iceberg-go client"
-  go_in_cache telemetry off
   export NUNATAK_TEST_GO_CLIENT=$cache/go/client
   go_in_cache build -o "$NUNATAK_TEST_GO_CLIENT" .
 }
