@@ -1,16 +1,19 @@
 """Spark on PostgreSQL and MinIO with only a login. One JVM runs each test in four catalogs."""
 
 import contextlib
+import json
 import time
 import uuid
 from datetime import datetime, timedelta
 
 import pytest
+import requests
 
 from support import engines
 from support.processes import wait_until
 from support.replies import ok
 from support.servers import s3
+from support.stand_ins.http import stand_in
 
 pytestmark = [pytest.mark.java, pytest.mark.postgres, pytest.mark.s3]
 TOKEN_SECONDS = 5
@@ -21,8 +24,37 @@ def only_in(*names):
     return pytest.mark.parametrize("lake", names, indirect=True)
 
 
+class SigningRelay:
+    """Passes on the server's replies without the signer's endpoint, which Iceberg 1.12 deprecates."""
+
+    def __init__(self):
+        self.origin = None
+        self.hides_signing_config = False
+        # The path and the body of each request to sign.
+        self.to_sign = []
+
+    def answer(self, request, body):
+        if "/sign" in request.path.rpartition("/tables/")[2]:
+            self.to_sign.append((request.path, json.loads(body)))
+        reply = requests.request(
+            request.command, self.origin + request.path, data=body, headers=request.headers
+        )
+        if b"remote-signing-config" not in reply.content:
+            return reply.status_code, {"Content-Type": "application/json"}, reply.content
+        table = reply.json()
+        del table["config"]["signer.endpoint"], table["config"]["s3.signer.endpoint"]
+        if self.hides_signing_config:
+            del table["remote-signing-config"]
+        return reply.status_code, {"Content-Type": "application/json"}, json.dumps(table).encode()
+
+
 @pytest.fixture(scope="module")
-def lakes(tmp_path_factory, backends):
+def relay():
+    return SigningRelay()
+
+
+@pytest.fixture(scope="module")
+def lakes(tmp_path_factory, backends, relay):
     folder = tmp_path_factory.mktemp
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(s3.minio(folder("minio")))
@@ -30,7 +62,11 @@ def lakes(tmp_path_factory, backends):
         short_token_server = stack.enter_context(
             engines.server_on_postgres(folder("hasty"), token_lifetime=f"{TOKEN_SECONDS}s")
         )
+        relay.origin = server.origin
+        relayed = engines.new_lake(server, "relayed", store)
+        relayed.uri = stack.enter_context(stand_in(relay.answer)) + "/api/catalog"
         yield {
+            "relayed": relayed,
             "vended": engines.new_lake(server, "vended", store),
             "signed": engines.new_lake(server, "signed", store),
             "federated": engines.new_lake(server, "federated", store, backends.get("glue").connection),
@@ -43,7 +79,7 @@ def spark(tmp_path_factory, lakes):
     # Without this, remove_orphan_files refuses to consider files that are less than a day old.
     settings = {"spark.testing": "true"}
     for name, lake in lakes.items():
-        settings |= engines.spark_settings(lake, signing=name == "signed")
+        settings |= engines.spark_settings(lake, signing=name in ("signed", "relayed"))
     with engines.running_spark(tmp_path_factory.mktemp("spark"), settings) as session:
         yield session
 
@@ -252,6 +288,28 @@ def test_drop_purge_deletes_the_files(sql, lake, ns, load):
     assert lake.files(location) == set()
     sql(f"DROP NAMESPACE {ns}")
     assert lake.request("GET", f"namespaces/{ns}").status_code == 404
+
+
+@only_in("relayed")
+def test_remote_signing_config_is_enough_for_a_staged_create_and_a_purge(sql, lake, ns, load, relay):
+    relay.to_sign.clear()
+    sql("CREATE TABLE t USING iceberg AS SELECT 1 AS id")
+    assert sql("SELECT * FROM t") == [(1,)]
+    location = load("t")["metadata"]["location"]
+    assert lake.files(f"{location}/data")
+    sql("DROP TABLE t PURGE")
+    assert lake.files(location) == set()
+    # Java has made up the path itself, so only the properties can have named the table's folder.
+    routes = {(path, body["properties"]["staged"]) for path, body in relay.to_sign}
+    assert routes == {(f"/api/catalog/v1/relayed/namespaces/{ns}/tables/t/sign", location)}
+
+
+@only_in("relayed")
+def test_a_staged_create_is_not_signed_without_remote_signing_config(sql, relay, monkeypatch):
+    monkeypatch.setattr(relay, "hides_signing_config", True)
+    with pytest.raises(Exception, match="Table does not exist"):
+        sql("CREATE TABLE t USING iceberg AS SELECT 1 AS id")
+    assert sql("SHOW TABLES") == []
 
 
 @only_in("expiring")
