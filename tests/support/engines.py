@@ -6,10 +6,12 @@ the server vends or the requests that it signs.
 """
 
 import contextlib
+import copy
 import dataclasses
 import os
 import re
 import sys
+import uuid
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +21,7 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from support import manual, specification
+from support.cli import run_command
 from support.processes import free_port, running, wait_until
 from support.server import Server
 from support.servers import s3
@@ -43,7 +46,16 @@ class Lake:
     def __post_init__(self):
         self.credential = self.server.create_user(self.name, f"{self.name}-user", *PRIVILEGES)
 
-    def blocks(self, engine):
+    def as_person_with(self, preset, namespace):
+        """This catalog for a new principal, whom one command has given a preset on a namespace."""
+        name = f"{preset}-{uuid.uuid4().hex[:8]}"
+        login = self.server.manage("POST", "principals", {"principal": {"name": name}})["credentials"]
+        run_command(self.server, "grants", "add", preset, f"{self.name}.{namespace}", "--principal", name)
+        lake = copy.copy(self)
+        lake.credential = f"{login['clientId']}:{login['clientSecret']}"
+        return lake
+
+    def blocks(self, engine, page="engines.md"):
         """The manual's blocks for an engine, with this catalog's addresses, name and login."""
         client_id, secret = self.credential.split(":")
         own = {
@@ -54,7 +66,7 @@ class Lake:
             "lake": self.name,
         }
         demo = re.compile(rf"\b({'|'.join(map(re.escape, own))})\b")
-        blocks = manual.blocks("engines.md", engine)
+        blocks = manual.blocks(page, engine)
         return [demo.sub(lambda found: own[found[0]], block) for block in blocks]
 
     def key(self, location):
@@ -107,9 +119,11 @@ def keyless_environment(folder):
     return kept | {"HOME": str(folder), "LANG": "C.UTF-8", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
-def spark_settings(lake, signing=False):
+def spark_settings(lake, signing=False, alias=None):
+    """With `alias`, Spark knows the catalog by that name, so that it can have several logins to it."""
     usual, for_signing = lake.blocks("Spark")
     block = usual + for_signing if signing else usual
+    block = block.replace(f"spark.sql.catalog.{lake.name}", f"spark.sql.catalog.{alias or lake.name}")
     return dict(line.split("=", 1) for line in block.splitlines())
 
 
@@ -174,8 +188,11 @@ def commit_equality_deletes(session, java_table, location, size, rows, column_id
 
 
 @contextlib.contextmanager
-def running_trino(folder, lake):
-    """Starts Trino, and yields a function that runs a statement and returns its rows."""
+def running_trino(folder, lake, **other_logins):
+    """Starts Trino, and yields a function that runs a statement and returns its rows.
+
+    Each of `other_logins` is a `Lake`, and becomes one more catalog of Trino's under its keyword.
+    """
     home = Path(os.environ["NUNATAK_TEST_TRINO"])
     port = free_port()
     settings = {
@@ -193,8 +210,9 @@ def running_trino(folder, lake):
     }
     (folder / "etc" / "catalog").mkdir(parents=True)
     (folder / "etc" / "config.properties").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-    (block,) = lake.blocks("Trino")
-    (folder / "etc" / "catalog" / f"{lake.name}.properties").write_text(block)
+    for name, login in ({lake.name: lake} | other_logins).items():
+        (block,) = login.blocks("Trino")
+        (folder / "etc" / "catalog" / f"{name}.properties").write_text(block)
     command = [os.environ["NUNATAK_TEST_TRINO_JAVA"], *SMALL_JVM, "-Xmx2g", "-XX:+UseG1GC"]
     command += ["-XX:ReservedCodeCacheSize=256m", "-Djdk.attach.allowAttachSelf=true"]
     command += [f"-Duser.home={folder}", f"-Djava.io.tmpdir={folder}", "-Dconfig=etc/config.properties"]
