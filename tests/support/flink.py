@@ -1,13 +1,15 @@
-"""Runs real Flink, with the job in tests/java/servers/flink.java.
+"""Runs real Flink: a session of SQL, or a cluster with the job in tests/java/servers/flink.java.
 
-The job takes a checkpoint only when it is told to, so a test knows which rows each commit has.
+That job takes a checkpoint only when it is told to, so a test knows which rows each commit has.
 """
 
 import contextlib
+import json
 import subprocess
 
 import pyarrow as pa
 
+from support.engines import keyless_environment
 from support.processes import wait_until
 from support.servers.upstreams import SOURCES, jars, java, process_options
 from support.tables import new_table
@@ -15,18 +17,19 @@ from support.tables import new_table
 SCHEMA = pa.schema([pa.field("id", pa.int64(), nullable=False), pa.field("version", pa.int64())])
 
 
+class StatementError(Exception):
+    """Flink has refused a statement, or its job has failed. The message is Java's stack trace."""
+
+
 @contextlib.contextmanager
-def cluster(folder):
-    """Yields a function that gives the cluster a command, and returns its answer."""
-    # Flink loads the job's classes by name, which it could not if they were compiled in memory.
-    libraries = jars("flink") / "*"
-    compiler = ["javac", "-proc:none", "-classpath", libraries, "-d", folder / "classes"]
-    subprocess.run([*compiler, SOURCES / "flink.java"], check=True)
+def answering(folder, classpath, program):
+    """Runs a program on Flink. Yields a function that sends it a line, and returns its answer."""
     # Flink copies records by reflection, and its own start scripts open these packages too.
     opens = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "nio", "util")]
-    command = [*java(folder, [folder / "classes", libraries], {}), *opens, "Flink"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with process_options(folder, {}) as options, subprocess.Popen(command, **options | pipes) as process:
+    command = [*java(folder, classpath, {"user.home": folder}), *opens, program]
+    own = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    own["env"] = keyless_environment(folder)
+    with process_options(folder, {}) as options, subprocess.Popen(command, **options | own) as process:
 
         def ask(*words):
             print(*words, sep="\t", file=process.stdin, flush=True)
@@ -38,6 +41,33 @@ def cluster(folder):
             yield ask
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def cluster(folder):
+    """Yields a function that gives the cluster a command, and returns its answer."""
+    # Flink loads the job's classes by name, which it could not if they were compiled in memory.
+    libraries = jars("flink") / "*"
+    compiler = ["javac", "-proc:none", "-classpath", libraries, "-d", folder / "classes"]
+    subprocess.run([*compiler, SOURCES / "flink.java"], check=True)
+    with answering(folder, [folder / "classes", libraries], "Flink") as ask:
+        yield ask
+
+
+@contextlib.contextmanager
+def sql_session(folder):
+    """Yields a function that runs statements, waits for their jobs, and returns the last one's rows."""
+    classpath = [jars("flink") / "*", jars("flink-sql") / "*"]
+    with answering(folder, classpath, SOURCES / "extended" / "flink-sql.java") as ask:
+
+        def sql(statements):
+            for statement in statements.strip().removesuffix(";").split(";\n"):
+                answer = json.loads(ask(statement.replace("\n", " ")))
+                if "error" in answer:
+                    raise StatementError(answer["error"])
+            return [tuple(row) for row in answer["rows"]]
+
+        yield sql
 
 
 class Pipeline:
