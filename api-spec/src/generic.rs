@@ -25,7 +25,7 @@ pub struct GenericRecord {
 
 /// Reads `null` as an empty map.
 fn empty_if_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<StringMap, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+    crate::coerce::value(deserializer).map(Option::unwrap_or_default)
 }
 
 #[derive(Debug, Deserialize, ToSchema)]
@@ -41,6 +41,7 @@ pub struct UpdateGenericTableRequest {
     /// The new comment. An empty one removes it.
     pub doc: Option<String>,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub updates: Option<StringMap>,
     pub removals: Option<Vec<String>>,
 }

@@ -40,6 +40,7 @@ pub struct TableIdentifier {
 pub struct CreateNamespaceRequest {
     pub namespace: Vec<String>,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub properties: Option<StringMap>,
 }
 
@@ -54,6 +55,7 @@ pub struct NamespaceResponse {
 pub struct UpdateNamespacePropertiesRequest {
     pub removals: Option<Vec<String>>,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub updates: Option<StringMap>,
 }
 
@@ -91,8 +93,10 @@ pub struct CreateTableRequest {
     pub partition_spec: Option<PartitionSpec>,
     pub write_order: Option<SortOrder>,
     /// Return the metadata and store nothing. A commit with `assert-create` then creates the table.
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub stage_create: Option<bool>,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub properties: Option<Properties>,
     #[serde(skip)]
     pub verbatim: Verbatim,
@@ -145,6 +149,7 @@ pub struct CreateViewRequest {
     pub schema: Schema,
     pub view_version: ViewVersion,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub properties: Option<Properties>,
     #[serde(skip)]
     pub verbatim: Verbatim,

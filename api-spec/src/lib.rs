@@ -14,11 +14,13 @@
 //! `openapi.json`, beside this crate's sources, is generated from the server's handlers and these
 //! types. The doc comments on the types become its descriptions.
 
+pub mod coerce;
 pub mod delegation;
 pub mod error;
 pub mod generic;
 pub mod iceberg;
 pub mod management;
+pub mod notification;
 pub mod oauth;
 pub mod policy;
 pub mod scan;

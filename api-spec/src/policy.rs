@@ -39,6 +39,7 @@ pub struct CreatePolicyRequest {
 pub struct UpdatePolicyRequest {
     pub description: Option<String>,
     pub content: Option<String>,
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub current_policy_version: Option<i64>,
 }
 
@@ -59,6 +60,7 @@ pub struct ListPoliciesResponse {
 pub struct AttachPolicyRequest {
     pub target: PolicyTarget,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub parameters: Option<StringMap>,
 }
 

@@ -43,9 +43,43 @@ pub enum Login {
     TokenFile(PathBuf),
 }
 
+/// The kind of server that a client calls, and the options by which the user has named it.
+pub struct Peer {
+    product: &'static str,
+    url_option: &'static str,
+    credential_option: &'static str,
+    token_option: &'static str,
+    /// The scope to ask a token for.
+    scope: Option<&'static str>,
+    realm: Option<String>,
+}
+
+impl Peer {
+    const NUNATAK: Self = Self {
+        product: "Nunatak",
+        url_option: "NUNATAK_URL",
+        credential_option: "NUNATAK_CREDENTIAL",
+        token_option: "NUNATAK_TOKEN_FILE",
+        scope: None,
+        realm: None,
+    };
+
+    pub fn polaris(realm: Option<String>) -> Self {
+        Self {
+            product: "Polaris",
+            url_option: "--from-polaris",
+            credential_option: "POLARIS_CREDENTIAL",
+            token_option: "--polaris-token-file",
+            scope: Some("PRINCIPAL_ROLE:ALL"),
+            realm,
+        }
+    }
+}
+
 /// A client of one server. Every `path` that its methods take is relative to `/api/`.
 pub struct Client {
     http: reqwest::Client,
+    peer: Peer,
     /// The server's address, without the path of any API.
     origin: String,
     login: Login,
@@ -56,15 +90,21 @@ impl Client {
     /// `url` is the server's address. It may also be the longer address that engines are given,
     /// which ends in the path of the Iceberg API.
     pub fn new(url: &str, login: Login) -> Result<Self> {
+        Self::of(Peer::NUNATAK, url, login)
+    }
+
+    /// Like [`Self::new`], for any server that has Polaris's APIs.
+    pub fn of(peer: Peer, url: &str, login: Login) -> Result<Self> {
         let url = url.trim().trim_end_matches('/');
         let url = url.strip_suffix("/v1").unwrap_or(url);
         let origin = url.strip_suffix(CATALOG_PATH).unwrap_or(url);
         let parsed = match Url::parse(origin) {
             Ok(url) if url.scheme().starts_with("http") && url.password().is_none() => url,
             _ => {
-                return Err(CommandError::usage(
-                    "NUNATAK_URL must look like http://127.0.0.1:8181",
-                ));
+                return Err(CommandError::usage(format!(
+                    "{} must look like http://127.0.0.1:8181",
+                    peer.url_option
+                )));
             }
         };
         let mut builder = reqwest::Client::builder()
@@ -80,10 +120,16 @@ impl Client {
             .map_err(|error| CommandError::Other(error.into()))?;
         Ok(Self {
             http,
+            peer,
             origin: origin.to_owned(),
             login,
             token: None,
         })
+    }
+
+    /// The address that engines are given.
+    pub fn catalog_url(&self) -> String {
+        format!("{}{CATALOG_PATH}", self.origin)
     }
 
     /// Succeeds if the server's process answers, even if its database does not.
@@ -120,17 +166,18 @@ impl Client {
             Login::Anonymous => return Ok(()),
             Login::Credential(credential) => credential,
             Login::TokenFile(path) => {
-                self.token = Some(read_option_file("NUNATAK_TOKEN_FILE", path)?);
+                self.token = Some(read_option_file(self.peer.token_option, path)?);
                 return Ok(());
             }
         };
+        let option = self.peer.credential_option;
         let (client_id, secret) = credential
             .split_once(':')
-            .ok_or_else(|| CommandError::usage("NUNATAK_CREDENTIAL must be client-id:secret"))?;
+            .ok_or_else(|| CommandError::usage(format!("{option} must be client-id:secret")))?;
         let Some(token) = self.token_for(client_id, secret).await? else {
             return Err(CommandError::Refused {
                 status: StatusCode::UNAUTHORIZED,
-                message: "the server does not accept NUNATAK_CREDENTIAL".into(),
+                message: format!("the server does not accept {option}"),
             });
         };
         self.token = Some(token);
@@ -148,12 +195,13 @@ impl Client {
 
     /// Exchanges a credential for a token. Returns `None` if the server does not accept it.
     pub async fn token_for(&self, client_id: &str, secret: &str) -> Result<Option<String>> {
-        let url = format!("{}{CATALOG_PATH}/v1/oauth/tokens", self.origin);
-        let form = [
+        let url = format!("{}/v1/oauth/tokens", self.catalog_url());
+        let mut form = vec![
             ("grant_type", CLIENT_CREDENTIALS),
             ("client_id", client_id),
             ("client_secret", secret),
         ];
+        form.extend(self.peer.scope.map(|scope| ("scope", scope)));
         match self.exchange(self.http.post(url).form(&form)).await {
             // A reply that holds no token counts as a refusal.
             Ok(body) => Ok(parse(body).ok().map(|token: Token| token.access_token)),
@@ -243,9 +291,13 @@ impl Client {
     }
 
     /// Returns the body of a successful reply, which is `null` if it was empty.
-    async fn exchange(&self, request: RequestBuilder) -> Result<Value> {
+    async fn exchange(&self, mut request: RequestBuilder) -> Result<Value> {
+        if let Some(realm) = &self.peer.realm {
+            request = request.header("Polaris-Realm", realm);
+        }
         let unreachable = |source| CommandError::Unreachable {
             origin: self.origin.clone(),
+            option: self.peer.url_option,
             source,
         };
         let response = request.send().await.map_err(unreachable)?;
@@ -264,11 +316,17 @@ impl Client {
     fn refusal(&self, status: StatusCode, body: Option<ErrorResponse>) -> CommandError {
         let has_token_file = matches!(self.login, Login::TokenFile(_));
         let message = if status == StatusCode::UNAUTHORIZED && !has_token_file {
-            "not logged in; set NUNATAK_CREDENTIAL to client-id:secret".into()
+            format!(
+                "not logged in; set {} to client-id:secret",
+                self.peer.credential_option
+            )
         } else if let Some(body) = body {
             body.error.message
         } else {
-            format!("the server answered {status}, and not as a Nunatak does")
+            format!(
+                "the server answered {status}, and not as a {} does",
+                self.peer.product
+            )
         };
         CommandError::Refused { status, message }
     }

@@ -52,9 +52,11 @@ pub enum CommandError {
     #[error(transparent)]
     InvalidName(#[from] nunatak_catalog::Error),
     /// The request got no complete answer.
-    #[error("cannot reach {origin} (NUNATAK_URL): {}", root_cause(.source))]
+    #[error("cannot reach {origin} ({option}): {}", root_cause(.source))]
     Unreachable {
         origin: String,
+        /// The option or the variable that gave the address.
+        option: &'static str,
         source: reqwest::Error,
     },
     /// The server answered with an error, or with a body that is not JSON.
@@ -124,6 +126,15 @@ impl CommandError {
         Self::InStep {
             step,
             source: Box::new(self),
+        }
+    }
+
+    /// Whether every further request would fail too.
+    pub(crate) fn is_fatal(&self) -> bool {
+        match self {
+            Self::InStep { source, .. } => source.is_fatal(),
+            Self::Unreachable { .. } => true,
+            _ => self.has_status(StatusCode::UNAUTHORIZED),
         }
     }
 

@@ -22,6 +22,7 @@ pub const CONTAINER_NAME: &str = "CATALOG[.NAMESPACE]";
 pub const ANY_NAME: &str = "CATALOG[.NAMESPACE[.TABLE]]";
 
 /// A catalog, or a namespace in one.
+#[derive(Clone)]
 pub struct Container {
     pub catalog: Name,
     pub namespace: Option<Namespace>,
@@ -46,6 +47,24 @@ impl Container {
         url_segment(self.namespace.as_ref().map_or("", Namespace::path))
     }
 
+    /// The path from which an engine would load the namespace.
+    pub fn namespace_path(&self) -> String {
+        format!(
+            "{}/{}",
+            namespaces_path(self.catalog.as_str()),
+            self.encoded_namespace()
+        )
+    }
+
+    /// The path of the namespace's policies.
+    pub fn policies_path(&self) -> String {
+        let catalog = url_segment(self.catalog.as_str());
+        format!(
+            "catalog/polaris/v1/{catalog}/namespaces/{}/policies",
+            self.encoded_namespace()
+        )
+    }
+
     /// The path that lists the namespace's tables, views or generic tables.
     pub fn listing_path(&self, kind: Kind) -> String {
         let api = match kind {
@@ -65,6 +84,7 @@ pub fn namespaces_path(catalog: &str) -> String {
 }
 
 /// The name of a table or a view, with its catalog.
+#[derive(Clone)]
 pub struct FullName {
     pub catalog: Name,
     pub name: TableName,
@@ -156,6 +176,7 @@ pub fn or_no_such_name<T>(outcome: Result<T>, container: &Container, name: &str)
 }
 
 /// What a name turned out to stand for.
+#[derive(Clone)]
 pub enum Named {
     Container(Container),
     /// A table, a view or a generic table.

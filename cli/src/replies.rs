@@ -12,11 +12,11 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
-    AuditRecord, AuditedCommit, CatalogRole, CatalogType, Dropped, Grant, GrantObject, ImportItem,
-    ImportState, ListedPolicy, MaintenanceOperation, Principal, PrincipalRole, Privilege, ROUTED,
-    RecoveryItem, Skipped, StepStatus, Webhook,
+    AuditRecord, AuditedCommit, CatalogRole, CatalogType, ClientCredentials, Dropped, Grant,
+    GrantObject, ImportItem, ImportState, ListedPolicy, MaintenanceOperation, Principal,
+    PrincipalRole, Privilege, ROUTED, RecoveryItem, Skipped, StepStatus, Webhook,
 };
-use nunatak_api_spec::policy::PolicyInForce;
+use nunatak_api_spec::policy::{ApplicablePolicy, PolicyInForce};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -35,6 +35,7 @@ macro_rules! listed {
 }
 
 listed! {
+    ApplicablePolicy => "applicable-policies",
     AuditRecord => "records",
     AuditedCommit => "commits",
     CatalogRole => "roles",
@@ -63,6 +64,12 @@ pub struct Token {
     pub access_token: String,
 }
 
+/// Reads the part of a `PrincipalWithCredentials` that goes into a report.
+#[derive(Deserialize)]
+pub struct IssuedCredential {
+    pub credentials: Reply<ClientCredentials>,
+}
+
 /// Reads a `Catalog`, whatever its type of storage or of authentication.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,9 +83,26 @@ pub struct CatalogSummary {
     pub connection_config_info: Option<Reply<ConnectionSummary>>,
     pub create_timestamp: i64,
     pub entity_version: i64,
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 impl CatalogSummary {
+    /// Whether the catalog is fed by notifications. A listing hides the connection from a caller who
+    /// may not read the settings, but then also the allowed locations, which are otherwise always set.
+    pub fn is_mirror(&self) -> bool {
+        let storage = self.storage_config_info.as_ref();
+        self.catalog_type == OrUnknown::Known(CatalogType::External)
+            && self.connection_config_info.is_none()
+            && storage.is_some_and(|storage| storage.get("allowedLocations").is_some())
+    }
+
+    /// The server's warnings about the catalog's properties, each as a line for the user.
+    pub fn warning_lines(&self) -> impl Iterator<Item = String> {
+        let warnings = self.warnings.iter();
+        warnings.map(|warning| format!("Warning about catalog {}: {warning}", self.name))
+    }
+
     /// The backend of an external catalog, such as `HIVE`.
     pub fn connection_type(&self) -> Option<&str> {
         let connection = self.connection_config_info.as_ref()?;

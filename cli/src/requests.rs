@@ -47,6 +47,14 @@ impl CatalogDefinition {
             connection_config_info: connection,
         }
     }
+
+    /// Makes the catalog external even without a connection, so that it is fed by notifications.
+    pub fn external_if(mut self, is_external: bool) -> Self {
+        if is_external {
+            self.catalog_type = CatalogType::External;
+        }
+        self
+    }
 }
 
 /// Writes a `ResetPrincipalRequest`. By default the principal keeps its client id, and the server

@@ -115,9 +115,14 @@ impl Session {
         let reply: Option<Value> = self.client.send(method, path, body).await?;
         match reply {
             Some(reply) => self.output.show(&reply, confirmation),
-            None => self.output.show(&Done { done: confirmation }, confirmation),
+            None => self.confirm(confirmation),
         }
         Ok(())
+    }
+
+    /// Says that a change has been made, when the server's replies had no body.
+    pub fn confirm(&self, confirmation: &str) {
+        self.output.show(&Done { done: confirmation }, confirmation);
     }
 
     /// Deletes what is at `path`, and confirms it as [`Self::change`] does.

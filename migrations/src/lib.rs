@@ -51,4 +51,5 @@ pub const MIGRATIONS: &[Migration] = &[
     migration!("0011_queues_and_quotas"),
     migration!("0012_health"),
     migration!("0013_monitoring"),
+    migration!("0014_notifications"),
 ];

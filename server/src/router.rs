@@ -1,10 +1,11 @@
 //! Joins the APIs, the console and the middleware into one router.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::routing::get;
 use nunatak_catalog::{ErrorKind, MetadataCache};
+use nunatak_service::gate::Gate;
 use tower::ServiceBuilder;
 
 use crate::http::error::{self, ApiError};
@@ -29,18 +30,29 @@ pub fn router(cache: Arc<MetadataCache>, services: Services) -> Router {
     state.router.get_or_init(|| router).clone()
 }
 
+async fn not_ready() -> ApiError {
+    ApiError(ErrorKind::Unavailable.with("The server is waiting for its database"))
+}
+
 /// What is served until the database can be reached.
 pub fn waiting_router() -> Router {
-    let not_ready =
-        async || ApiError(ErrorKind::Unavailable.with("The server is waiting for its database"));
     Router::new()
         .route("/health/live", get(api::live))
         .fallback(not_ready)
 }
 
-/// What is served at `NUNATAK_METRICS_LISTEN`.
-pub fn metrics_router(metrics: Metrics) -> Router {
+/// What is served at `NUNATAK_METRICS_LISTEN`. The probes are there too, as on Polaris's second port.
+/// `gate` is set once the server has started.
+pub fn metrics_router(metrics: Metrics, gate: Arc<OnceLock<Arc<Gate>>>) -> Router {
+    let ready = move || async move {
+        match gate.get() {
+            Some(gate) => api::readiness(gate).await,
+            None => Err(not_ready().await),
+        }
+    };
     Router::new()
         .route("/metrics", get(api::scrape))
+        .route("/health/live", get(api::live))
+        .route("/health/ready", get(ready))
         .with_state(metrics)
 }

@@ -43,11 +43,13 @@ const MIN_INPUT_FILES: u32 = 5;
     expecting = "an object such as {\"enable\": true}"
 )]
 struct Content {
+    #[serde(deserialize_with = "nunatak_api_spec::coerce::value")]
     enable: bool,
     version: Option<String>,
     /// Settings for the job. Unknown keys are accepted, because other systems may keep their own
     /// settings here.
     config: Option<BTreeMap<String, Value>>,
+    #[serde(default, deserialize_with = "nunatak_api_spec::coerce::value")]
     max_orphan_file_age_in_days: Option<f64>,
     locations: Option<Vec<String>>,
 }
@@ -128,7 +130,7 @@ pub fn request_of(policy_type: &str, text: &str) -> Result<Option<MaintenanceReq
             // be able to do that, because its author needs no right to the table's data.
             if content
                 .max_orphan_file_age_in_days
-                .is_some_and(|days| days < 1.0)
+                .is_some_and(|days| !days.is_finite() || days < 1.0)
             {
                 return Err(invalid("max_orphan_file_age_in_days must be 1 or more"));
             }

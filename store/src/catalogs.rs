@@ -12,7 +12,8 @@ use uuid::Uuid;
 
 use crate::db::{Row, Transaction, params, to_json};
 use crate::{
-    CatalogDefinition, SERVICE_ADMIN, Securable, Store, dropped, grants, revision, roles, shadows,
+    CatalogDefinition, CatalogKind, SERVICE_ADMIN, Securable, Store, dropped, grants, revision,
+    roles, shadows,
 };
 
 /// A catalog as it is stored.
@@ -29,6 +30,7 @@ impl CatalogRecord {
     /// Fails for an external catalog that has not opted in to maintenance. Another system may
     /// maintain its tables, or rely on their files.
     pub fn check_allows_maintenance(&self) -> Result<()> {
+        self.check_not_mirror()?;
         let allowed = self.definition.properties.get(ALLOW_MAINTENANCE);
         let has_opted_in = allowed.is_some_and(|allowed| allowed == "true");
         if self.is_external() && !has_opted_in {
@@ -40,6 +42,22 @@ impl CatalogRecord {
             return Err(ErrorKind::Forbidden.with(message));
         }
         Ok(())
+    }
+
+    /// Fails for a mirror, whose tables only the catalog that feeds it may change.
+    pub fn check_not_mirror(&self) -> Result<()> {
+        if self.is_mirror() {
+            return Err(ErrorKind::BadRequest.with(format!(
+                "Catalog {} is read-only: it is EXTERNAL without a connection, and is fed by \
+                 notifications",
+                self.name
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        self.definition.kind() == CatalogKind::Mirror
     }
 
     /// Returns for how long a dropped table or view can be restored.
@@ -62,7 +80,8 @@ impl CatalogRecord {
         })
     }
 
-    /// Whether the catalog is external or routed, and so is not managed.
+    /// Whether the catalog has a connection, so that its namespaces and pointers are not in our
+    /// database. Those of a mirror are, although the API calls it `EXTERNAL` too.
     pub fn is_external(&self) -> bool {
         self.definition.connection.is_some()
     }

@@ -19,8 +19,21 @@ pub struct CatalogDefinition {
     pub catalog_type: CatalogType,
     pub properties: StringMap,
     pub storage: StoredStorage,
-    /// This is set for an external or routed catalog, and never for a managed one.
+    /// This is set for a federated or routed catalog, and for no other.
     pub connection: Option<StoredConnection>,
+}
+
+/// Who keeps a catalog's pointers, and who moves them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CatalogKind {
+    /// We keep them, and clients commit here.
+    Managed,
+    /// We keep copies, which another catalog moves with notifications. The tables are read-only.
+    Mirror,
+    /// An upstream keeps them.
+    Federated,
+    /// It has none.
+    Routed,
 }
 
 /// A catalog's storage settings, with the credentials sealed.
@@ -109,6 +122,15 @@ impl StoredConnection {
 }
 
 impl CatalogDefinition {
+    pub fn kind(&self) -> CatalogKind {
+        match (self.catalog_type, &self.connection) {
+            (CatalogType::Internal, None) => CatalogKind::Managed,
+            (CatalogType::External, None) => CatalogKind::Mirror,
+            (_, Some(_)) if self.is_routed() => CatalogKind::Routed,
+            (_, Some(_)) => CatalogKind::Federated,
+        }
+    }
+
     /// Whether the catalog only routes names to other catalogs.
     pub fn is_routed(&self) -> bool {
         self.connection

@@ -33,6 +33,8 @@ pub enum Arrival {
     /// An import brings them, so they may lie where the source catalog has them. An Iceberg table
     /// gets this origin.
     ByImport(Option<Origin>),
+    /// A notification with this timestamp brings them to a mirror.
+    ByNotification(i64),
 }
 
 impl ManagedPointers {

@@ -125,6 +125,8 @@ impl Directory for ManagedPointers {
             .as_ref()
             .map(|parent| self.pins.namespace(parent))
             .transpose()?;
+        self.check_namespace_location(namespace, parent, &properties)
+            .await?;
         let (ancestors, path): (Vec<Uuid>, _) = match parent {
             Some(parent) => {
                 let path = format!(
@@ -195,6 +197,22 @@ impl Directory for ManagedPointers {
     ) -> Result<UpdateNamespacePropertiesResponse> {
         check_location_property(self.storage(), changes.updates())?;
         let id = self.pins.namespace(namespace)?.id;
+        if let Some(location) = changes.updates().get(LOCATION)
+            && self
+                .load_namespace(namespace)
+                .await?
+                .properties
+                .get(LOCATION)
+                != Some(location)
+        {
+            let mut parent = None;
+            if let Some(name) = namespace.parent() {
+                let lookup = Lookup::namespace(&self.catalog.name, &name);
+                parent = self.store.look_up(lookup).await?.namespace;
+            }
+            self.check_namespace_location(namespace, parent.as_ref(), changes.updates())
+                .await?;
+        }
         let mut tx = self.store.begin().await?;
         let outcome = change_properties(&mut tx, id, changes)
             .await?

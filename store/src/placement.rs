@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::custody::Inquiry;
-use nunatak_catalog::{Error, ErrorKind, Name, Result, TableName, managed_folder_name};
+use nunatak_catalog::{
+    Error, ErrorKind, Name, Result, TableName, managed_folder_name, whole_folder_name,
+};
 use nunatak_storage::Location;
 use uuid::Uuid;
 
@@ -33,6 +35,14 @@ impl ManagedPointers {
             .folder_of(self.pins.namespace(&name.namespace)?)
             .await?;
         let real = |folder: &str| self.storage().resolve(&Location::parse(folder)?);
+        if !self.catalog.definition.has_folder_suffixes() {
+            let plain = format!("{path}/{}", whole_folder_name(name.name.as_str()));
+            // A table that has been renamed keeps the folder of its old name. The new table then gets
+            // a suffix after all.
+            if self.store.occupancy(&real(&plain)?, None).await? != Occupancy::Taken {
+                return Ok(plain);
+            }
+        }
         let own_folder = managed_folder_name(name.name.as_str());
         let nested = format!("{path}/{own_folder}");
         // Some table may have asked for the namespace's folder as its own location.
@@ -78,6 +88,9 @@ impl ManagedPointers {
         }
         let owner = self.pins.tabular(name)?.map(|row| row.id);
         let mut occupancy = self.store.occupancy(location, owner).await?;
+        if occupancy != Occupancy::Own {
+            self.check_structured(name, location).await?;
+        }
         if !matches!(occupancy, Occupancy::Own | Occupancy::Taken)
             && self.has_external_table_in(location, inquiry).await?
         {

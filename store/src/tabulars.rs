@@ -47,7 +47,11 @@ const MOVE_POINTER: Sql = Sql {
 #[async_trait]
 impl PointerStore for ManagedPointers {
     fn shares_files(&self, name: &TableName) -> bool {
-        self.origin_of(name).is_some()
+        self.is_mirror() || self.origin_of(name).is_some()
+    }
+
+    fn is_mirror(&self) -> bool {
+        self.catalog.is_mirror()
     }
 
     fn check_version(
@@ -56,6 +60,8 @@ impl PointerStore for ManagedPointers {
         previous: Option<&Document>,
         next: &Document,
     ) -> Result<()> {
+        self.catalog.check_not_mirror()?;
+        self.check_metadata_folder(previous, next)?;
         if let Some(origin) = self.origin_of(name)
             && let Some(previous) = previous
         {
@@ -115,6 +121,12 @@ impl PointerStore for ManagedPointers {
 
     async fn swap(&self, swaps: &[Swap<'_>]) -> Result<SwapOutcome> {
         let reservation = self.reservation.take();
+        for swap in swaps {
+            // A registration writes no new version, so its file has not been checked yet.
+            if swap.expected.is_none() || swap.is_replacement() {
+                self.check_metadata_inside(swap.document, &swap.new.file)?;
+            }
+        }
         let tx = self.store.begin().await?;
         self.swap_in(tx, swaps, reservation).await
     }
@@ -210,10 +222,14 @@ impl ManagedPointers {
             else {
                 return Ok(SwapOutcome::Conflict);
             };
-            // Protection does not apply to an import, which replaces a table only with a later
-            // version of itself.
+            if let Arrival::ByNotification(timestamp) = self.arrival {
+                note_notification(&mut tx, id, swap.name, timestamp).await?;
+            }
+            // Protection does not apply to an import or a notification, which replaces a table only
+            // with a later version of itself.
             let replaces_table = swap.is_replacement() && swap.expected != Some(swap.new);
-            if replaces_table && self.import_origin().is_none() {
+            let is_notified = matches!(self.arrival, Arrival::ByNotification(_));
+            if replaces_table && !is_notified && self.import_origin().is_none() {
                 let namespace = self.pins.namespace(&swap.name.namespace)?;
                 protection::check(
                     &mut tx,
@@ -293,7 +309,7 @@ impl ManagedPointers {
     fn import_origin(&self) -> Option<&Origin> {
         match &self.arrival {
             Arrival::ByImport(origin) => origin.as_ref(),
-            Arrival::ByRequest => None,
+            Arrival::ByRequest | Arrival::ByNotification(_) => None,
         }
     }
 
@@ -373,6 +389,23 @@ impl ManagedPointers {
             ))),
         }
     }
+}
+
+/// Records a notification's timestamp, and fails unless it is later than the table's last.
+async fn note_notification(
+    tx: &mut Transaction,
+    id: Uuid,
+    name: &TableName,
+    timestamp: i64,
+) -> Result<()> {
+    let sql = "UPDATE tabulars SET notified_at = $2
+               WHERE id = $1 AND (notified_at IS NULL OR notified_at < $2)";
+    if tx.execute(sql, params![id, timestamp]).await? {
+        return Ok(());
+    }
+    Err(ErrorKind::AlreadyExists.with(format!(
+        "A notification with a newer timestamp has been processed for table {name}"
+    )))
 }
 
 /// Adds the new metadata file to the audit records that are about the swapped table.

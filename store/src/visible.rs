@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use nunatak_catalog::{Kind, Name, Namespace, Page, PageRequest, Result};
+use uuid::Uuid;
 
-use crate::db::params;
+use crate::db::{Row, params};
 use crate::{Role, Securable, Store, lookup};
 
 impl Store {
@@ -19,29 +20,43 @@ impl Store {
         container: &Securable,
         page: &PageRequest,
     ) -> Result<Page<Namespace>> {
-        let sql = "SELECT DISTINCT n.path, n.path_key, n.ancestors
+        let depth = container.namespaces.len() + 1;
+        let shortened = |path: &str| Namespace::new(path.split(Namespace::SEPARATOR).take(depth));
+        let mut entries = BTreeMap::new();
+        for row in &self.granted_namespaces(roles, container.catalog).await? {
+            if lookup::ancestors(row)?.contains(&container.id()) {
+                let key = shortened(row.get("path_key")?)?.path().to_owned();
+                entries.insert(key, shortened(row.get("path")?)?);
+            }
+        }
+        entries.retain(|key, _| *key > page.after);
+        Ok(page.page_of(entries.into_iter().collect()))
+    }
+
+    /// Whether one of the roles has a grant on a namespace, or anywhere below it.
+    pub async fn has_grant_in(&self, roles: &[Role], namespace: &Securable) -> Result<bool> {
+        let id = namespace.id();
+        for row in &self.granted_namespaces(roles, namespace.catalog).await? {
+            if row.get::<Uuid>("id")? == id || lookup::ancestors(row)?.contains(&id) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The namespaces on which, or on whose tables or views, one of the roles has a grant.
+    async fn granted_namespaces(&self, roles: &[Role], catalog: Uuid) -> Result<Vec<Row>> {
+        let sql = "SELECT DISTINCT n.id, n.path, n.path_key, n.ancestors
                    FROM catalog_role_holders AS h
                    JOIN grants AS g ON g.catalog_role_id = h.catalog_role_id
                    LEFT JOIN tabulars AS t ON t.id = g.tabular_id
                    JOIN namespaces AS n ON n.id = COALESCE(g.namespace_id, t.namespace_id)
                    WHERE h.principal_role_id = $1 AND n.catalog_id = $2";
-        let depth = container.namespaces.len() + 1;
-        let shortened = |path: &str| Namespace::new(path.split(Namespace::SEPARATOR).take(depth));
-        let mut entries = BTreeMap::new();
+        let mut rows = Vec::new();
         for role in roles {
-            let rows = self
-                .db()
-                .fetch(sql, params![role.id, container.catalog])
-                .await?;
-            for row in &rows {
-                if lookup::ancestors(row)?.contains(&container.id()) {
-                    let key = shortened(row.get("path_key")?)?.path().to_owned();
-                    entries.insert(key, shortened(row.get("path")?)?);
-                }
-            }
+            rows.extend(self.db().fetch(sql, params![role.id, catalog]).await?);
         }
-        entries.retain(|key, _| *key > page.after);
-        Ok(page.page_of(entries.into_iter().collect()))
+        Ok(rows)
     }
 
     /// Lists the tables or views in a namespace on which one of the roles has a grant.

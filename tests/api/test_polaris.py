@@ -11,8 +11,9 @@ import requests
 import yaml
 from apache_polaris.sdk.management import ApiClient, Configuration, PolarisDefaultApi, models
 
-from support.cli import run_polaris_cli
+from support.cli import nunatak, run_command, run_polaris_cli
 from support.payloads import catalog_body
+from support.processes import free_port
 from support.server import Server
 
 
@@ -202,3 +203,46 @@ def test_all_33_operations_answer_in_polariss_shapes(tmp_path):
             if specification:
                 check_against_specification(specification, operation_id, status, reply.raw_data)
     assert len({operation_id for operation_id, *_ in operations}) == 33
+
+
+def test_each_command_that_shows_a_catalog_warns_of_a_property_without_effect(sqlite_server, tmp_path):
+    server = sqlite_server
+    key = "polaris.config.cleanup.on.catalog.drop"
+    warning = f"{key} has no effect: deleting a catalog deletes no file"
+    file = tmp_path / "lake.toml"
+    file.write_text("[catalogs.c]")
+    for line in [
+        f"catalogs create c --location {server.warehouse.as_uri()}/c --property {key}=true",
+        "catalogs set c --property owner=ana",
+        "catalogs",
+        "describe c",
+        f"apply {file}",
+        "doctor",
+    ]:
+        assert warning in run_command(server, *line.split()), line
+    findings = [finding for finding in json.loads(nunatak(server, "doctor --json")) if "warning" in finding]
+    assert [(finding["status"], finding["message"]) for finding in findings] == [("passed", warning)]
+    assert run_polaris_cli(server, "catalogs get c")[0]["properties"][key] == "true"
+
+
+def test_a_mirror_is_made_checked_and_exported_as_one(sqlite_server, tmp_path):
+    server = sqlite_server
+    folder = server.warehouse.as_uri()
+    nunatak(server, f"catalogs create ours --mirror --location {folder}/ours")
+    assert "connection" not in nunatak(server, "doctor ours")
+    file = tmp_path / "lake.toml"
+    file.write_text(nunatak(server, "export"))
+    nunatak(server, "catalogs delete ours")
+    nunatak(server, f"apply {file}")
+    (catalog,) = run_polaris_cli(server, "catalogs get ours")
+    assert catalog["type"] == "EXTERNAL" and not catalog.get("connectionConfigInfo")
+
+    file.write_text("[catalogs.default]\nmirror = true")
+    assert "fixed when a catalog is created" in nunatak(server, f"apply {file}", 2)
+
+
+def test_the_second_port_answers_the_health_check_of_polariss_compose_files(tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    with Server(tmp_path, metrics_listen=address):
+        assert requests.get(f"http://{address}/q/health").json() == {"status": "UP"}
+        assert "nunatak_database_up 1" in requests.get(f"http://{address}/q/metrics").text

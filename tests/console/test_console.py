@@ -12,6 +12,7 @@ import requests
 from support import sample_data
 from support.backends import on_backends
 from support.browser import BrowserSession, chromium
+from support.payloads import set_property
 from support.processes import free_port
 from support.replies import ok
 from support.sample_data import AS_SHOWN, HOSTILE_NAME, SNAPSHOT_ID
@@ -119,6 +120,27 @@ def test_from_a_new_catalog_to_a_restored_table(server, visit):
     root.press("Revoke")
     root.sees("Revoked")
     assert ana.open("/catalogs/sales").status == 403
+
+
+def test_a_preset_is_given_with_one_form_and_an_idle_property_is_pointed_out(sqlite_server, visit):
+    server = sqlite_server
+    new_table(server)
+    login = server.manage("POST", "principals", {"principal": {"name": "ana"}})["credentials"]
+    ana = server.api("default", f"{login['clientId']}:{login['clientSecret']}")
+    root = visit(server).sign_in(server.credential, "/catalogs/default/namespaces/ns/access")
+    root.press("Give")
+    root.sees("Give either a principal or a principal role")
+    root.fill({"Preset": "writer", "For a principal": "ana"})
+    root.press("Give")
+    root.sees("Granted", "personal-ana", "TABLE_WRITE_DATA")
+    ok(ana("POST", "namespaces/ns/tables/t", set_property("k")))
+
+    root.open("/catalogs/default/settings")
+    root.fill({"Key": "polaris.config.allow.overlapping.table.location", "Value": "true"})
+    root.press("Set")
+    root.sees("has no effect: no two tables may share a folder")
+    root.follow("Catalogs")
+    root.sees("check its settings")
 
 
 def pages_of(session, left_out="pageToken"):

@@ -21,7 +21,7 @@ import requests
 
 from support.jobs import jobs_path, run_job
 from support.paths import TESTS
-from support.payloads import SCHEMA, set_property
+from support.payloads import SCHEMA, catalog_body, set_property
 from support.processes import wait_until
 from support.replies import ok
 from support.server import Server
@@ -34,6 +34,7 @@ WAREHOUSE = HOME / "nunatak-data" / "warehouse"
 SETTINGS = {"root_credential": "root:secret", "audit_retention": "36500d", "allow_hosts": "127.0.0.1"}
 KEY = "0199a1b2-c3d4-7000-8000-000000000001"
 TABLES = "namespaces/ns%1Fa%20b/tables"
+MIRRORED = "catalog/v1/copy/namespaces/ns/tables/t"
 
 
 @pytest.fixture
@@ -90,6 +91,13 @@ def fill(server):
         )
     )
     ok(api("POST", "namespaces/ns/generic-tables", {"name": "g", "format": "csv", "doc": "Raw"}))
+
+    theirs = (WAREHOUSE / "theirs").as_uri()
+    server.manage("POST", "catalogs", catalog_body("copy", theirs) | {"type": "EXTERNAL"})
+    ok(api("POST", TABLES, {"name": "theirs", "schema": SCHEMA, "location": f"{theirs}/t"}))
+    file = ok(api("POST", f"{TABLES}/theirs/unregister"))["metadata-location"]
+    notification = {"notification-type": "CREATE", "payload": {"timestamp": 7, "metadata-location": file}}
+    ok(call(server, "POST", f"{MIRRORED}/notifications", notification))
 
     keys = {"accessKeyId": "id", "secretAccessKey": "sealed"}
     server.create_catalog(
@@ -198,12 +206,13 @@ def fill(server):
     paths = [f"management/v1/{path}" for path in managed]
     paths += [f"catalog/v1/lake/{path}" for path in [*content, *(f"{TABLES}/v{n}" for n in "123")]]
     paths += ["catalog/polaris/v1/lake/namespaces/ns/generic-tables/g", f"catalog/v1/all/{TABLES}/v1"]
-    paths += ["catalog/polaris/v1/lake/applicable-policies"]
+    paths += ["catalog/polaris/v1/lake/applicable-policies", MIRRORED]
     credentials = ["{clientId}:{clientSecret}".format(**each["credentials"]) for each in (ana, rotated)]
     return {
         "replies": {path: ok(call(server, "GET", path)) for path in paths},
         "credentials": credentials,
         "ana": ana,
+        "notification": notification,
     }
 
 
@@ -259,6 +268,8 @@ def check_opens(archive, postgres_url):
                 ana("GET", path).status_code for path in ("namespaces/ns/tables/shared", f"{TABLES}/v1")
             ] == [200, 403]
         assert create_ana(server) == expected["ana"]
+        if notification := expected.get("notification"):
+            assert call(server, "POST", f"{MIRRORED}/notifications", notification).status_code == 409
         assert server.config("cloud").ok and "cannot unseal" not in server.output()
         assert server.manage("GET", "webhooks/hook")["actions"] == ["protect"]
         wait_until("the purge is taken up again", lambda: not (WAREHOUSE / "lake" / "doomed").exists())

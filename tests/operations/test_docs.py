@@ -6,6 +6,9 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
+from support import manual
 from support.paths import DOCS
 from support.server import Server
 from support.tables import new_table
@@ -32,8 +35,8 @@ def test_the_way_from_an_empty_server_to_a_read_only_analyst(tmp_path, database)
     assert [record["action"] for record in trail["records"]] == ["drop-table"]
 
 
-def test_a_reader_in_six_commands(sqlite_server):
-    block = re.findall(r"```sh\n(.*?)```", (DOCS / "command-line.md").read_text(), re.DOTALL)[1]
+@pytest.mark.parametrize("block", manual.blocks("command-line.md", "Giving access"), ids=["preset", "roles"])
+def test_a_reader_on_the_command_line(sqlite_server, block):
     new_table(sqlite_server, name="shop.orders")
     folder = Path(os.environ["NUNATAK_TEST_BINARY"]).parent
     variables = {

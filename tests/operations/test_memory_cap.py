@@ -83,6 +83,13 @@ TEMPLATES = {
     "assign_catalog_role": [{"catalogRole": {"name": "r#"}}],
     "create_catalog_role": [{"catalogRole": {"name": "NAME", "properties": PROPERTIES}}],
     "update_catalog_role": [UPDATE],
+    "ensure_own_role": [{"principal": "p#"}],
+    "send_notification": [
+        {
+            "notification-type": "UPDATE",
+            "payload": {"metadata-location": "file:///m#", "metadata": PROPERTIES},
+        }
+    ],
     "add_grant": [GRANT],
     "revoke_grant": [GRANT],
     "start_import": [{"from": "c#", "namespaces": [["n#"]]}],

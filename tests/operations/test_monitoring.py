@@ -131,6 +131,8 @@ def test_the_metrics_port_answers_while_the_server_waits_for_its_database(tmp_pa
     with running([os.environ["NUNATAK_TEST_BINARY"], "serve"], port, cwd=tmp_path, env=variables):
         assert "\nnunatak_database_up 0\n" in requests.get(f"http://127.0.0.1:{port}/metrics").text
         assert requests.get(f"http://127.0.0.1:{port}/api/catalog/v1/config").status_code == 404
+        probes = [requests.get(f"http://127.0.0.1:{port}/health/{probe}") for probe in ("live", "ready")]
+        assert [probe.status_code for probe in probes] == [200, 503]
 
 
 def attributes(owner):

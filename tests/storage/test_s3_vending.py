@@ -13,9 +13,10 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from pyiceberg.catalog import load_catalog
 
+from support.payloads import catalog_body
 from support.processes import free_port, wait_until
 from support.proxy import FaultProxy
-from support.replies import statuses
+from support.replies import ok, statuses
 from support.server import Server
 from support.servers import s3
 from support.servers.s3 import allowed, client_from
@@ -286,3 +287,81 @@ def test_vending_resumes_by_itself_after_an_outage_of_sts(server, endpoint, buck
         assert (during.status_code, during.headers["Retry-After"]) == (503, "1")
         after = wait_until("it vends again", lambda: api("GET", TABLE, delegation=VENDED) or None)
         assert after.json()["storage-credentials"]
+
+
+def test_the_delegation_header_of_old_clients_asks_for_credentials(server, endpoint, bucket):
+    server.create_tables("lake", t=f"s3://{bucket}/wh/t")
+    config = server.api("lake")("GET", TABLE, delegation="true").json()["config"]
+    assert allowed(client_from(endpoint, config).put_object, Bucket=bucket, Key="wh/t/file")
+    assert "storage-credentials" not in server.api("lake")("GET", TABLE, delegation="false").json()
+
+
+def test_the_endpoint_ends_in_a_slash_for_clickhouse_or_where_it_was_given_one(server, endpoint, bucket):
+    def endpoint_for(agent):
+        loaded = server.api("lake")("GET", TABLE, delegation=VENDED, **{"User-Agent": agent}).json()
+        return loaded["config"]["s3.endpoint"]
+
+    server.create_tables("lake", t=None)
+    assert [endpoint_for("PyIceberg/0.12"), endpoint_for("ClickHouse/26.1")] == [endpoint, f"{endpoint}/"]
+    server.manage("PUT", "catalogs/lake", {"storageConfigInfo": storage(f"{endpoint}/")})
+    assert [endpoint_for("PyIceberg/0.12"), endpoint_for("ClickHouse/26.1")] == [f"{endpoint}/"] * 2
+
+
+def mirror_of_a_table(server, endpoint, bucket):
+    """Creates the catalog `copy`, which has been notified of `ns.t`."""
+    server.create_tables("lake", t=f"s3://{bucket}/wh/t")
+    file = server.api("lake")("POST", f"{TABLE}/unregister").json()["metadata-location"]
+    body = catalog_body("copy", f"s3://{bucket}/wh", **storage(endpoint)) | {"type": "EXTERNAL"}
+    server.manage("POST", "catalogs", body)
+    server.grant("copy", "catalog_admin", "CATALOG_MANAGE_CONTENT")
+    notification = {"notification-type": "CREATE", "payload": {"timestamp": 1, "metadata-location": file}}
+    ok(server.api("copy")("POST", f"{TABLE}/notifications", notification))
+
+
+def sign(api, endpoint, bucket, method):
+    request = {
+        "region": "us-east-1",
+        "uri": f"{endpoint}/{bucket}/wh/t/file",
+        "method": method,
+        "headers": {},
+    }
+    return api("POST", f"{TABLE}/sign", request).status_code
+
+
+def test_a_mirror_gives_only_read_access_even_to_a_writer(server, endpoint, bucket):
+    mirror_of_a_table(server, endpoint, bucket)
+    s3.client(endpoint).put_object(Bucket=bucket, Key="wh/t/file", Body=b"x")
+    api = server.api("copy")
+    vended = client_from(endpoint, api("GET", TABLE, delegation=VENDED).json()["config"])
+    calls = [vended.get_object, vended.put_object, vended.delete_object]
+    assert [allowed(call, Bucket=bucket, Key="wh/t/file") for call in calls] == [True, False, False]
+    assert [sign(api, endpoint, bucket, method) for method in ("GET", "PUT")] == [200, 403]
+
+
+@pytest.mark.parametrize(
+    ("catalog", "key"),
+    [
+        ("copy", "polaris.config.enable.credential.vending"),
+        ("front", "enable.credential.vending"),
+        ("front", "polaris.config.allow-federated-catalogs-credential-vending"),
+    ],
+)
+def test_an_external_catalog_can_switch_vending_off(server, endpoint, bucket, catalog, key):
+    if catalog == "copy":
+        mirror_of_a_table(server, endpoint, bucket)
+    else:
+        server.create_tables("lake", t=f"s3://{bucket}/wh/t")
+        client_id, secret = server.credential.split(":")
+        login = {"authenticationType": "OAUTH", "clientId": client_id, "clientSecret": secret}
+        connection = {"connectionType": "ICEBERG_REST", "uri": server.uri, "remoteCatalogName": "lake"}
+        connection |= {"authenticationParameters": login}
+        server.create_catalog("front", f"s3://{bucket}/wh", connection, **storage(endpoint))
+    api = server.api(catalog)
+    assert "s3.secret-access-key" in api("GET", TABLE, delegation=VENDED).text
+
+    assert "warnings" not in server.manage("PUT", f"catalogs/{catalog}", {"properties": {key: "false"}})
+    loaded = api("GET", TABLE, delegation=f"{VENDED},remote-signing")
+    assert ok(loaded)["config"]["s3.endpoint"] == endpoint
+    assert "access-key" not in loaded.text and "sign" not in " ".join(loaded.json()["config"])
+    assert ok(api("GET", f"{TABLE}/credentials")) == {"storage-credentials": []}
+    assert sign(api, endpoint, bucket, "GET") == 403

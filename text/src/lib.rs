@@ -6,6 +6,7 @@
 //! an engine's SQL.
 
 pub mod condition;
+pub mod credential_names;
 pub mod display;
 pub mod dotted;
 pub mod file;

@@ -1,9 +1,9 @@
 //! The definition of a catalog, and the requests that create and update one.
 
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::wrapper::optional_wrapper;
 use super::{ConnectionConfigInfo, Revision, StorageConfigInfo, StorageKind};
 use crate::StringMap;
 
@@ -11,6 +11,8 @@ use crate::StringMap;
 pub const DEFAULT_BASE_LOCATION: &str = "default-base-location";
 /// The catalog property that, when `false`, makes names match whatever their case.
 pub const CASE_SENSITIVE: &str = "nunatak.case-sensitive";
+/// The catalog property that, when `false`, leaves the random suffix out of new tables' folders.
+pub const FOLDER_SUFFIX: &str = "nunatak.folder-suffix";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
@@ -29,11 +31,12 @@ pub struct Catalog {
     /// Must hold `default-base-location`, unless the catalog is routed. Every client of the catalog receives these.
     #[serde(default)]
     #[schema(value_type = HashMap<String, String>)]
+    #[serde(deserialize_with = "crate::coerce::value")]
     pub properties: StringMap,
     /// Required, unless the catalog is routed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_config_info: Option<StorageConfigInfo>,
-    /// Required for an `EXTERNAL` catalog.
+    /// Only for an `EXTERNAL` catalog. Without it, that catalog is read-only, and fed by notifications.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connection_config_info: Option<ConnectionConfigInfo>,
     /// Replaces `connectionConfigInfo` in a reply to a client that was generated from Polaris's
@@ -76,6 +79,37 @@ pub struct Catalogs {
     pub catalogs: Vec<Catalog>,
 }
 
+/// A catalog as the server describes it.
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct CatalogResponse {
+    #[serde(flatten)]
+    pub catalog: Catalog,
+    /// Which of its properties have no effect, and why. Polaris's replies do not have this field.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+impl CatalogResponse {
+    pub fn new(catalog: Catalog, warnings: Vec<String>) -> Self {
+        Self { catalog, warnings }
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[non_exhaustive]
+pub struct ListCatalogsResponse {
+    pub catalogs: Vec<CatalogResponse>,
+}
+
+impl FromIterator<CatalogResponse> for ListCatalogsResponse {
+    fn from_iter<I: IntoIterator<Item = CatalogResponse>>(catalogs: I) -> Self {
+        Self {
+            catalogs: catalogs.into_iter().collect(),
+        }
+    }
+}
+
 /// How a catalog compares the names of its namespaces, tables, views and policies.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -91,23 +125,17 @@ pub struct CreateCatalogRequest {
     pub catalog: Catalog,
 }
 
-impl<'de> Deserialize<'de> for CreateCatalogRequest {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut body = serde_json::Map::deserialize(deserializer)?;
-        let catalog = body.remove("catalog").unwrap_or(body.into());
-        serde_path_to_error::deserialize(catalog)
-            .map(|catalog| Self { catalog })
-            .map_err(D::Error::custom)
-    }
-}
+optional_wrapper!(CreateCatalogRequest, "catalog", { catalog: Catalog });
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UpdateCatalogRequest {
     /// The update is refused with 409 unless the catalog is still at this version.
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub current_entity_version: Option<i64>,
     /// Replaces all properties, but keeps `default-base-location` if it is left out.
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub properties: Option<StringMap>,
     pub storage_config_info: Option<StorageConfigInfo>,
     /// Replaces the connection. Secrets that are left out are kept, unless they would go somewhere else.

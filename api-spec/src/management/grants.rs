@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Privilege;
+use super::wrapper::optional_wrapper;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Grant {
@@ -37,10 +38,13 @@ pub enum GrantObject {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+/// The grant may also be sent bare, without this wrapper.
+#[derive(Debug, Serialize, ToSchema)]
 pub struct GrantRequest {
     pub grant: Grant,
 }
+
+optional_wrapper!(GrantRequest, "grant", { grant: Grant });
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Grants {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Revision;
+use super::wrapper::optional_wrapper;
 use crate::{Secret, StringMap};
 
 /// The principal that a new database starts with.
@@ -22,6 +23,7 @@ pub struct Principal {
     #[serde(skip_deserializing)]
     pub client_id: String,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub properties: Option<StringMap>,
     #[serde(flatten)]
     pub revision: Revision,
@@ -32,13 +34,20 @@ pub struct Principals {
     pub principals: Vec<Principal>,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+/// The principal may also be sent bare, without this wrapper.
+#[derive(Debug, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CreatePrincipalRequest {
     pub principal: Principal,
     /// The first secret is then good for nothing but rotating it.
     pub credential_rotation_required: Option<bool>,
 }
+
+optional_wrapper!(CreatePrincipalRequest, "principal", {
+    principal: Principal,
+    #[serde(default, deserialize_with = "crate::coerce::value")]
+    credential_rotation_required: Option<bool>
+});
 
 /// What is left out stays the same (the id) or is generated (the secret).
 #[derive(Debug, Default, Deserialize, ToSchema)]
@@ -97,8 +106,10 @@ pub struct WhoAmI {
 #[serde(rename_all = "camelCase")]
 pub struct UpdatePropertiesRequest {
     /// The update is refused with 409 unless the object is still at this version.
+    #[serde(deserialize_with = "crate::coerce::value")]
     pub current_entity_version: i64,
     #[schema(value_type = HashMap<String, String>)]
+    #[serde(deserialize_with = "crate::coerce::value")]
     pub properties: StringMap,
 }
 

@@ -5,14 +5,17 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Revision;
+use super::wrapper::optional_wrapper;
 use crate::StringMap;
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct PrincipalRole {
     pub name: String,
     /// Held by the users of an OIDC provider whose claims name it, and by no local principal.
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub federated: Option<bool>,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub properties: Option<StringMap>,
     #[serde(flatten)]
     pub revision: Revision,
@@ -23,16 +26,20 @@ pub struct PrincipalRoles {
     pub roles: Vec<PrincipalRole>,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+/// The role may also be sent bare, without this wrapper.
+#[derive(Debug, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PrincipalRoleRequest {
     pub principal_role: PrincipalRole,
 }
 
+optional_wrapper!(PrincipalRoleRequest, "principalRole", { principal_role: PrincipalRole });
+
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct CatalogRole {
     pub name: String,
     #[schema(value_type = Option<HashMap<String, String>>)]
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     pub properties: Option<StringMap>,
     #[serde(flatten)]
     pub revision: Revision,
@@ -43,8 +50,11 @@ pub struct CatalogRoles {
     pub roles: Vec<CatalogRole>,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+/// The role may also be sent bare, without this wrapper.
+#[derive(Debug, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CatalogRoleRequest {
     pub catalog_role: CatalogRole,
 }
+
+optional_wrapper!(CatalogRoleRequest, "catalogRole", { catalog_role: CatalogRole });

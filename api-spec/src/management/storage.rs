@@ -1,9 +1,9 @@
 //! A catalog's storage settings: the type of store, where its tables may be, and how the server
 //! logs in to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use super::optional_fields;
@@ -43,7 +43,7 @@ pub struct StorageConfigInfo {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "storageType", rename_all = "UPPERCASE")]
 pub enum StorageKind {
-    S3(Box<S3Config>),
+    S3(#[serde(deserialize_with = "with_newer_key_lists")] Box<S3Config>),
     Gcs(GcsConfig),
     Azure(AzureConfig),
     Hdfs(HdfsConfig),
@@ -53,13 +53,16 @@ pub enum StorageKind {
 optional_fields!(S3Config {
     /// The role that the server assumes, for itself and to vend credentials.
     role_arn: String,
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     external_id: String,
     /// Kept for Polaris's clients, and not used.
     user_arn: String,
     /// The KMS key that the buckets encrypt with.
     current_kms_key: String,
-    /// Earlier keys, which existing files may still need.
+    /// Earlier keys, which existing files may still need. Those that a request gives as
+    /// `encryptionKeys` or `decryptionKeys` are added here.
     allowed_kms_keys: Vec<String>,
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     kms_unavailable: bool,
     region: String,
     /// For S3-compatible stores. Clients are given this.
@@ -68,9 +71,37 @@ optional_fields!(S3Config {
     endpoint_internal: String,
     sts_endpoint: String,
     /// No credentials are vended, and clients can use remote signing.
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     sts_unavailable: bool,
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     path_style_access: bool,
 });
+
+/// Reads S3's settings with the two lists that replace `allowedKmsKeys` since Polaris 1.9. Ignoring
+/// them would let a credential use every key of the account.
+fn with_newer_key_lists<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Box<S3Config>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Given {
+        #[serde(flatten)]
+        config: Box<S3Config>,
+        encryption_keys: Option<Vec<String>>,
+        decryption_keys: Option<Vec<String>>,
+    }
+
+    let given = Given::deserialize(deserializer)?;
+    let mut config = given.config;
+    let lists = [given.encryption_keys, given.decryption_keys];
+    let newer: BTreeSet<String> = lists.into_iter().flatten().flatten().collect();
+    if !newer.is_empty() {
+        let allowed = config.allowed_kms_keys.get_or_insert_default();
+        allowed.retain(|key| !newer.contains(key));
+        allowed.extend(newer);
+    }
+    Ok(config)
+}
 
 optional_fields!(AzureConfig {
     /// Required.
@@ -80,8 +111,10 @@ optional_fields!(AzureConfig {
     /// Kept for Polaris's clients, and not used.
     consent_url: String,
     /// The account has a hierarchical namespace, so a SAS can be confined to a table's directory.
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     hierarchical: bool,
     /// On other accounts, vend a SAS for the whole container, which reaches every table in it.
+    #[serde(default, deserialize_with = "crate::coerce::value")]
     allow_container_scope: bool,
     /// The account's Blob address, where that is not the usual one.
     endpoint: String,

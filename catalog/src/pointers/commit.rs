@@ -191,7 +191,8 @@ impl PointerCatalog {
         }
         // A single change that has no effect needs no swap. Several still do: their pointers were
         // not read at one instant, so only the swap shows that all requirements held together.
-        if plans.len() <= 1 && plans.iter().all(Plan::changes_nothing) {
+        if plans.len() <= 1 && plans.iter().all(Plan::changes_nothing) && !self.pointers.is_mirror()
+        {
             return Ok(Attempt::Committed);
         }
         if let Some(referee) = self.pointers.referee() {

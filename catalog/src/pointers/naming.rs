@@ -11,10 +11,21 @@ use crate::Result;
 pub(super) const GZIP_ENDING: &str = ".gz.metadata.json";
 const PLAIN_ENDING: &str = ".metadata.json";
 const MAX_FOLDER_CHARACTERS: usize = 48;
+const MAX_FILE_NAME_BYTES: usize = 255;
 
 /// Shortens a name, and reduces it to characters that mean nothing special to any client, object
 /// store or storage policy.
 pub fn folder_name(name: &str) -> String {
+    plain_start(name, MAX_FOLDER_CHARACTERS)
+}
+
+/// Like [`folder_name`], for a folder that has no suffix to tell it from others. It is shortened only
+/// as far as a file system demands.
+pub fn whole_folder_name(name: &str) -> String {
+    plain_start(name, MAX_FILE_NAME_BYTES)
+}
+
+fn plain_start(name: &str, length: usize) -> String {
     let plain = |c: char| {
         if c.is_ascii_alphanumeric() || c == '-' {
             c
@@ -22,10 +33,7 @@ pub fn folder_name(name: &str) -> String {
             '_'
         }
     };
-    name.chars()
-        .take(MAX_FOLDER_CHARACTERS)
-        .map(plain)
-        .collect()
+    name.chars().take(length).map(plain).collect()
 }
 
 /// Names the folder of a new table: the table's name, and then a random UUID. The UUID keeps the

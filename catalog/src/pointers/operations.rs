@@ -2,6 +2,7 @@
 //! commit loop, and questions about names go to the store.
 
 use async_trait::async_trait;
+use indexmap::IndexMap;
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
 };
@@ -14,6 +15,17 @@ use crate::{
     Advance, Catalog, Directory, ErrorKind, Kind, Loaded, Operation, Purge, Result, Snapshots,
     TableName,
 };
+
+/// Gathers each table's commits in a transaction. Tables and commits keep their order.
+fn by_table(
+    changes: &[(TableName, CommitTableRequest)],
+) -> Vec<(&TableName, Vec<&CommitTableRequest>)> {
+    let mut tables: IndexMap<_, Vec<_>> = IndexMap::new();
+    for (name, request) in changes {
+        tables.entry(name).or_default().push(request);
+    }
+    tables.into_iter().collect()
+}
 
 #[async_trait]
 impl Catalog for PointerCatalog {
@@ -137,9 +149,13 @@ impl Catalog for PointerCatalog {
             self.commit_table(name, request).await?;
             return Ok(());
         }
-        let changes: Vec<_> = changes
+        let tables = by_table(changes);
+        let changes: Vec<_> = tables
             .iter()
-            .map(|(name, request)| (name, Change::CommitTable(request)))
+            .map(|(name, requests)| match requests.as_slice() {
+                [request] => (*name, Change::CommitTable(request)),
+                several => (*name, Change::CommitInOrder(several)),
+            })
             .collect();
         self.commit(&changes).await?;
         Ok(())
@@ -160,6 +176,9 @@ impl Catalog for PointerCatalog {
         request: &RegisterRequest,
     ) -> Result<Loaded> {
         let work = self.commit_one(name, Change::Register(kind, request));
+        if self.pointers.is_mirror() {
+            return work.await;
+        }
         registering(&self.custodian(), kind, request, work).await
     }
 

@@ -45,6 +45,13 @@ pub trait PointerStore: Directory {
         false
     }
 
+    /// Whether the pointers are copies of another catalog's, which are only ever registered. Nothing
+    /// is written to such tables' storage, and the store sees even a registration that moves no
+    /// pointer.
+    fn is_mirror(&self) -> bool {
+        false
+    }
+
     /// Fails if this store cannot accept `next` as the version after `previous`. It is called
     /// before anything is written.
     fn check_version(

@@ -11,6 +11,7 @@ use crate::client::{Client, management_path};
 use crate::error::{CommandError, Result};
 use crate::examples;
 use crate::full_name::Container;
+use crate::output::remark;
 use crate::replies::CatalogSummary;
 use crate::reply::Reply;
 use crate::requests::CatalogDefinition;
@@ -61,6 +62,9 @@ struct CreateArgs {
     /// Its connectionConfigInfo, which makes it external
     #[arg(long, value_name = "JSON|@FILE")]
     connection: Option<String>,
+    /// Make it a read-only copy of another catalog, which sends notifications
+    #[arg(long, conflicts_with = "connection")]
+    mirror: bool,
     /// May be repeated
     #[arg(long = "property", value_name = "KEY=VALUE")]
     properties: Vec<String>,
@@ -119,6 +123,9 @@ pub async fn list(session: &Session) -> Result<()> {
         let location = catalog.properties.get(DEFAULT_BASE_LOCATION).cloned();
         [catalog.name.clone(), kind, location.unwrap_or_default()]
     });
+    for catalog in &catalogs {
+        warn_about(catalog);
+    }
     Ok(())
 }
 
@@ -145,12 +152,16 @@ async fn create(session: &Session, args: &CreateArgs) -> Result<()> {
         properties,
         storage.map(Value::Object),
         connection.map(Value::Object),
-    );
+    )
+    .external_if(args.mirror);
     let path = management_path(["catalogs"]);
     let confirmation = format!("Created catalog {}", args.name);
-    session
-        .change(Method::POST, &path, &definition, &confirmation)
-        .await
+    let created = session
+        .client
+        .send(Method::POST, &path, &definition)
+        .await?;
+    show_changed(session, &created, confirmation);
+    Ok(())
 }
 
 async fn set(session: &Session, args: &SetArgs) -> Result<()> {
@@ -167,9 +178,20 @@ async fn set(session: &Session, args: &SetArgs) -> Result<()> {
         connection_config_info: None,
     };
     let confirmation = format!("Updated catalog {}", args.name);
-    session
-        .change(Method::PUT, &path, &update, &confirmation)
-        .await
+    let updated = session.client.send(Method::PUT, &path, &update).await?;
+    show_changed(session, &updated, confirmation);
+    Ok(())
+}
+
+fn show_changed(session: &Session, catalog: &Reply<CatalogSummary>, confirmation: String) {
+    session.output.show(catalog, confirmation);
+    warn_about(catalog);
+}
+
+pub fn warn_about(catalog: &CatalogSummary) {
+    for line in catalog.warning_lines() {
+        remark(&line);
+    }
 }
 
 /// Applies each `KEY=VALUE`. An empty value removes the key.

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use crate::client::{Client, management_path};
 use crate::error::{CommandError, Result};
 use crate::examples;
-use crate::full_name::{ANY_NAME, Container, FullName, Named, namespaces_path, or_no_such_name};
+use crate::full_name::{ANY_NAME, Container, FullName, Named, or_no_such_name};
 use crate::output::{dotted, facts, json_cell, optional, table, text_if};
 use crate::present::overview::{self, Column, Parts, Table, View};
 use crate::replies::CatalogSummary;
@@ -71,11 +71,10 @@ pub async fn describe(args: DescribeArgs) -> Result<()> {
             let path = management_path(["catalogs", catalog.as_str()]);
             let catalog: Reply<CatalogSummary> = client.get(&path).await?;
             output.show(&catalog, describe_catalog(&catalog));
+            super::catalogs::warn_about(&catalog);
         }
         Named::Container(container) => {
-            let namespaces = namespaces_path(container.catalog.as_str());
-            let path = format!("{namespaces}/{}", container.encoded_namespace());
-            let namespace = client.get(&path).await;
+            let namespace = client.get(&container.namespace_path()).await;
             let namespace: Reply<NamespaceResponse> =
                 or_no_such_name(namespace, &container, &args.name)?;
             output.show(&namespace, describe_namespace(&namespace));

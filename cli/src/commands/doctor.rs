@@ -27,6 +27,8 @@ const FIX_LOGIN: &str = "Set NUNATAK_CREDENTIAL to client-id:secret. \
 const FIX_CATALOG_NAME: &str = "`nunatak catalogs` lists those that you can see.";
 const FIX_SETTINGS: &str = "Correct the catalog's settings. \
     The server's NUNATAK_ALLOW_PATHS and NUNATAK_ALLOW_HOSTS have to cover them.";
+const FIX_PROPERTY: &str =
+    "Correct the property, or remove it with `nunatak catalogs set CATALOG --property KEY=`.";
 const FIX_FILES: &str =
     "Put the file back from the store's own versions or backups. If the table was purged, drop it.";
 const FIX_WEBHOOK: &str =
@@ -74,9 +76,17 @@ pub async fn doctor(args: DoctorArgs) -> Result<()> {
         output,
     };
     if let Some(catalogs) = find_catalogs(&mut client, &args, &mut findings).await {
-        for catalog in catalogs.iter().filter(|catalog| !catalog.is_routed()) {
+        for catalog in &catalogs {
+            for warning in &catalog.warnings {
+                findings.warn(&format!("The properties of {}", catalog.name), warning);
+            }
+            if catalog.is_routed() {
+                continue;
+            }
             check_settings(&client, &catalog.name, "storage", &mut findings).await;
-            if catalog.catalog_type == OrUnknown::Known(CatalogType::External) {
+            if catalog.catalog_type == OrUnknown::Known(CatalogType::External)
+                && !catalog.is_mirror()
+            {
                 check_settings(&client, &catalog.name, "connection", &mut findings).await;
             }
             if args.tables {
@@ -97,6 +107,9 @@ pub async fn doctor(args: DoctorArgs) -> Result<()> {
 struct Finding {
     check: String,
     status: StepStatus,
+    /// A warning has the status `passed`, so that it fails no script that reads the status.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    warning: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     message: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -112,25 +125,43 @@ struct Findings {
 
 impl Findings {
     fn add(&mut self, check: &str, status: StepStatus, message: &str, fix: &str) {
-        let label = match status {
+        self.push(Finding {
+            check: check.into(),
+            status,
+            warning: false,
+            message: message.into(),
+            fix: fix.into(),
+        });
+    }
+
+    fn warn(&mut self, check: &str, message: &str) {
+        self.push(Finding {
+            check: check.into(),
+            status: StepStatus::Passed,
+            warning: true,
+            message: message.into(),
+            fix: FIX_PROPERTY.into(),
+        });
+    }
+
+    fn push(&mut self, finding: Finding) {
+        let label = match finding.status {
+            StepStatus::Passed if finding.warning => "warning",
             StepStatus::Passed => "ok",
             StepStatus::Failed => "FAILED",
             StepStatus::Skipped => "skipped",
         };
         let indent = " ".repeat(8);
-        self.output.text(format!("{label:8} {check}"));
-        if !message.is_empty() {
-            self.output.text(format!("{indent} {}", one_line(message)));
+        self.output.text(format!("{label:8} {}", finding.check));
+        if !finding.message.is_empty() {
+            self.output
+                .text(format!("{indent} {}", one_line(&finding.message)));
         }
-        if !fix.is_empty() {
-            self.output.text(format!("{indent} Fix: {}", one_line(fix)));
+        if !finding.fix.is_empty() {
+            self.output
+                .text(format!("{indent} Fix: {}", one_line(&finding.fix)));
         }
-        self.all.push(Finding {
-            check: check.into(),
-            status,
-            message: message.into(),
-            fix: fix.into(),
-        });
+        self.all.push(finding);
     }
 
     fn pass(&mut self, check: &str) {

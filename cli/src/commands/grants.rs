@@ -1,13 +1,16 @@
-//! `nunatak grants`, which lists, adds and revokes the privileges of catalog roles.
+//! `nunatak grants`, which lists, adds and revokes privileges and presets.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
-use nunatak_api_spec::management::{Grant, GrantObject, GrantRequest, Privilege};
+use nunatak_api_spec::management::{
+    Grant, GrantObject, GrantRequest, OwnRoleRequest, Preset, Privilege,
+};
 use nunatak_catalog::{Name, url_segment};
 use reqwest::Method;
+use serde_json::Value;
 
 use crate::client::{Client, management_path};
-use crate::error::Result;
+use crate::error::{CommandError, Result};
 use crate::examples;
 use crate::full_name::{Container, FullName, Named};
 use crate::replies::{EffectivePrivilege, GrantSummary, HeldGrant};
@@ -17,6 +20,7 @@ use crate::session::{Session, SessionArgs};
 #[command(after_help = examples(&[
     "grants list lake.shop.orders",
     "grants list lake.shop --principal ana",
+    "grants add writer lake.shop --principal ana",
     "grants add TABLE_READ_DATA lake.shop --role readers",
 ]))]
 pub struct GrantsArgs {
@@ -30,7 +34,7 @@ pub struct GrantsArgs {
 enum Action {
     /// List the grants that reach an object
     List(ListArgs),
-    /// Grant a privilege to a catalog role
+    /// Grant a preset or a privilege
     Add(GrantArgs),
     /// Revoke one
     Revoke(RevokeArgs),
@@ -57,19 +61,66 @@ struct ListArgs {
 
 #[derive(Args)]
 struct GrantArgs {
-    /// Such as TABLE_READ_DATA
+    /// The preset reader, writer or owner, or a privilege such as TABLE_READ_DATA
     #[arg(
         id = "PRIVILEGE",
-        value_parser = privilege_parser(),
+        value_parser = access_parser(),
         ignore_case = true,
         hide_possible_values = true
     )]
-    privilege: Privilege,
+    access: Access,
     #[command(flatten)]
     object: ObjectArgs,
+    #[command(flatten)]
+    grantee: Grantee,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+struct Grantee {
     /// The catalog role
     #[arg(long)]
-    role: String,
+    role: Option<String>,
+    /// A principal, through roles that only it holds
+    #[arg(long, value_name = "NAME")]
+    principal: Option<String>,
+    /// A principal role, through a catalog role of the same name
+    #[arg(long, value_name = "NAME")]
+    principal_role: Option<String>,
+}
+
+impl Grantee {
+    /// Who needs a catalog role of its own, unless the command names the catalog role.
+    fn holder(&self) -> Option<OwnRoleRequest> {
+        let principal = self.principal.clone().map(OwnRoleRequest::Principal);
+        principal.or(self
+            .principal_role
+            .clone()
+            .map(OwnRoleRequest::PrincipalRole))
+    }
+
+    fn catalog_role(&self) -> String {
+        match self.holder() {
+            Some(holder) => holder.role_name(),
+            None => self.name().to_owned(),
+        }
+    }
+
+    fn name(&self) -> &str {
+        let options = [&self.role, &self.principal, &self.principal_role];
+        options
+            .into_iter()
+            .flatten()
+            .next()
+            .map_or("", String::as_str)
+    }
+}
+
+/// What is granted or revoked.
+#[derive(Clone, Copy)]
+enum Access {
+    Preset(Preset),
+    Privilege(Privilege),
 }
 
 #[derive(Args)]
@@ -81,9 +132,14 @@ struct RevokeArgs {
     cascade: bool,
 }
 
-fn privilege_parser() -> impl TypedValueParser<Value = Privilege> {
-    PossibleValuesParser::new(Privilege::ALL.iter().map(ToString::to_string))
-        .try_map(|name| Privilege::from_name(&name.to_uppercase()).ok_or("unknown privilege"))
+fn access_parser() -> impl TypedValueParser<Value = Access> {
+    let presets = Preset::ALL.iter().map(ToString::to_string);
+    let privileges = Privilege::ALL.iter().map(ToString::to_string);
+    PossibleValuesParser::new(presets.chain(privileges)).try_map(|name| {
+        let privilege = || Privilege::from_name(&name.to_uppercase()).map(Access::Privilege);
+        let preset = Preset::from_name(&name).map(Access::Preset);
+        preset.or_else(privilege).ok_or("unknown privilege")
+    })
 }
 
 pub async fn run(args: GrantsArgs) -> Result<()> {
@@ -96,22 +152,62 @@ pub async fn run(args: GrantsArgs) -> Result<()> {
                 None => list_grants(&session, &target).await,
             }
         }
-        Action::Add(args) => {
-            let change = GrantChange::prepare(&session.client, &args).await?;
-            let confirmation = format!("Granted {} to {}", change.description, args.role);
-            session
-                .change(Method::PUT, &change.path, &change.body, &confirmation)
-                .await
+        Action::Add(args) => add(&session, &args).await,
+        Action::Revoke(args) => revoke(&session, &args).await,
+    }
+}
+
+async fn add(session: &Session, args: &GrantArgs) -> Result<()> {
+    let client = &session.client;
+    let change = GrantChange::prepare(client, args).await?;
+    if let Some(holder) = args.grantee.holder() {
+        let path = management_path(["catalogs", change.catalog.as_str(), "own-role"]);
+        client.send::<Value>(Method::POST, &path, &holder).await?;
+    }
+    for grant in change.grants {
+        let body = GrantRequest { grant };
+        client.send::<()>(Method::PUT, &change.path, &body).await?;
+    }
+    let grantee = args.grantee.name();
+    session.confirm(&format!("Granted {} to {grantee}", change.description));
+    Ok(())
+}
+
+/// A preset is revoked only as a whole. Otherwise revoking `reader` from a writer would take the one
+/// privilege that they share, and seem to have worked.
+async fn revoke(session: &Session, RevokeArgs { grant, cascade }: &RevokeArgs) -> Result<()> {
+    let client = &session.client;
+    let grantee = grant.grantee.name();
+    let mut change = GrantChange::prepare(client, grant).await?;
+    if let Access::Preset(preset) = grant.access
+        && !cascade
+    {
+        let held = client.list::<GrantSummary>(&change.path).await?;
+        let held: Vec<String> = held.iter().map(|grant| describe(grant)).collect();
+        let is_held = |grant: &Grant| held.contains(&describe(&grant.clone().into()));
+        if !change.grants.iter().all(is_held) {
+            return Err(CommandError::usage(format!(
+                "{grantee} has not been granted {}; `nunatak grants list` shows what it has",
+                change.description
+            )));
         }
-        Action::Revoke(RevokeArgs { grant, cascade }) => {
-            let change = GrantChange::prepare(&session.client, &grant).await?;
-            let path = format!("{}?cascade={cascade}", change.path);
-            let confirmation = format!("Revoked {} from {}", change.description, grant.role);
-            session
-                .change(Method::POST, &path, &change.body, &confirmation)
-                .await
+        let others = Preset::ALL.iter().filter(|other| **other != preset);
+        for other in others {
+            if other.grants(&change.namespace).iter().all(is_held) {
+                let needed = other.privileges();
+                change
+                    .grants
+                    .retain(|grant| !needed.contains(&grant.privilege));
+            }
         }
     }
+    let path = format!("{}?cascade={cascade}", change.path);
+    for grant in change.grants {
+        let body = GrantRequest { grant };
+        client.send::<()>(Method::POST, &path, &body).await?;
+    }
+    session.confirm(&format!("Revoked {} from {grantee}", change.description));
+    Ok(())
 }
 
 /// The object that the command is about, in the two forms that the API takes.
@@ -169,9 +265,12 @@ impl Target {
 
 /// What adding a grant and revoking it have in common.
 struct GrantChange {
+    catalog: Name,
+    /// The levels of the namespace that a preset is on.
+    namespace: Vec<String>,
     /// The path of the catalog role's grants.
     path: String,
-    body: GrantRequest,
+    grants: Vec<Grant>,
     /// Such as `TABLE_READ_DATA on namespace shop`.
     description: String,
 }
@@ -179,16 +278,44 @@ struct GrantChange {
 impl GrantChange {
     async fn prepare(client: &Client, args: &GrantArgs) -> Result<Self> {
         let target = Target::resolve(client, &args.object).await?;
-        let catalog = target.catalog.as_str();
-        let path = management_path(["catalogs", catalog, "catalog-roles", &args.role, "grants"]);
-        let grant = Grant {
-            object: target.object,
-            privilege: args.privilege,
+        if args.grantee.holder().is_some() {
+            // This fails for a misspelt namespace, before any role has been made for it.
+            client.get::<Value>(&target.listing_path("access")).await?;
+        }
+        let Target {
+            catalog, object, ..
+        } = target;
+        let namespace = match (&object, args.access) {
+            (GrantObject::Namespace { namespace }, _) => namespace.clone(),
+            (GrantObject::Catalog, _) | (_, Access::Privilege(_)) => Vec::new(),
+            (_, Access::Preset(preset)) => {
+                return Err(CommandError::usage(format!(
+                    "{preset} applies to a namespace or a catalog; on one table or view, grant a \
+                     privilege such as TABLE_READ_DATA"
+                )));
+            }
         };
+        let (name, grants) = match args.access {
+            Access::Preset(preset) => (preset.to_string(), preset.grants(&namespace)),
+            Access::Privilege(privilege) => {
+                (privilege.to_string(), vec![Grant { object, privilege }])
+            }
+        };
+        let first = grants.first().cloned().map(GrantSummary::from);
+        let object = first.map(|grant| grant.object()).unwrap_or_default();
+        let role = args.grantee.catalog_role();
         Ok(Self {
-            path,
-            description: describe(&grant.clone().into()),
-            body: GrantRequest { grant },
+            path: management_path([
+                "catalogs",
+                catalog.as_str(),
+                "catalog-roles",
+                &role,
+                "grants",
+            ]),
+            description: format!("{name} on {object}"),
+            catalog,
+            namespace,
+            grants,
         })
     }
 }

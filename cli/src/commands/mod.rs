@@ -56,7 +56,7 @@ pub enum Command {
     Rollback(rollback::RollbackArgs),
     /// Restore a dropped table or view, with its grants
     Undrop(undrop::UndropArgs),
-    /// Adopt another catalog's tables into a managed one, without copying a file
+    /// Adopt another catalog's tables into a managed one, or a whole Polaris, without copying a file
     Import(import::ImportArgs),
     /// Catch a catalog's tables and views up with storage, after a restore or a failover
     Recover(recover::RecoverArgs),

@@ -4,6 +4,7 @@
 use std::fmt;
 
 const DEFAULT_CRS: &str = "OGC:CRS84";
+const DEFAULT_EDGE_ALGORITHM: &str = "spherical";
 const EDGE_ALGORITHMS: [&str; 5] = ["spherical", "vincenty", "thomas", "andoyer", "karney"];
 const MAX_DECIMAL_PRECISION: u32 = 38;
 
@@ -120,7 +121,7 @@ impl Primitive {
                 }
                 Some(Self::Geography {
                     crs: custom_crs(crs)?,
-                    algorithm,
+                    algorithm: algorithm.filter(|name| name != DEFAULT_EDGE_ALGORITHM),
                 })
             }
             _ => None,
@@ -154,7 +155,8 @@ fn custom_crs(text: &str) -> Option<Option<String>> {
     }
 }
 
-/// Spells the type as Java does.
+/// Spells the type as Java does, but leaves out the default parameters of a spatial type. Java writes
+/// those since 1.12, and PyIceberg then cannot load the table.
 impl fmt::Display for Primitive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

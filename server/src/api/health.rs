@@ -4,6 +4,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use nunatak_catalog::ErrorKind;
+use nunatak_service::gate::Gate;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -47,7 +48,11 @@ pub async fn live() -> Json<Health> {
     responses((status = OK, body = Health)),
 )]
 async fn ready(State(state): State<AppState>) -> ApiResult<Json<Health>> {
-    state.gate.check_ready().await?;
+    readiness(&state.gate).await
+}
+
+pub async fn readiness(gate: &Gate) -> ApiResult<Json<Health>> {
+    gate.check_ready().await?;
     Ok(Json(Health { status: "UP" }))
 }
 

@@ -17,7 +17,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use crate::http::{AppState, CATALOG_PATH};
 
-pub use health::{live, scrape};
+pub use health::{live, readiness, scrape};
 pub use management::{audit_filter, job_filter};
 
 /// Serves each API at its full path, and at a shorter alias.

@@ -1,7 +1,9 @@
 //! The pages that show and change who can reach a place, and the page of one catalog role.
 
-use nunatak_api_spec::management::{CatalogRole, Grant, Privilege};
-use nunatak_catalog::{ErrorKind, Name, url_segment};
+use nunatak_api_spec::management::{
+    CatalogRole, Grant, GrantObject, OwnRoleRequest, Preset, Privilege,
+};
+use nunatak_catalog::{ErrorKind, Name, Result, url_segment};
 use serde_json::json;
 
 use super::optional;
@@ -10,7 +12,9 @@ use super::reply::{Answer, Form, Reply};
 use crate::http::extract::Names;
 use nunatak_service::gate::{Object, Privileges};
 use nunatak_service::operations::grants::Holder;
-use nunatak_service::operations::{Session, catalog_roles, catalogs, grants, principal_roles};
+use nunatak_service::operations::{
+    Session, catalog_roles, catalogs, grants, own_roles, principal_roles, principals,
+};
 
 /// Shows the visitor's own privileges on the place and, if the visitor may see them, all grants.
 pub async fn show(session: Session, place: Place) -> Answer {
@@ -23,6 +27,7 @@ pub async fn show(session: Session, place: Place) -> Answer {
         content["catalog"] = json!(optional(catalogs::get(&session, catalog).await)?);
         content["catalog_roles"] = json!(optional(catalog_roles::list(&session, catalog).await)?);
         content["principal_roles"] = json!(optional(principal_roles::list(&session).await)?);
+        content["principals"] = json!(optional(principals::list(&session).await)?);
         let grantable = Privileges::grantable_on(&Object::try_from(object)?);
         content["grantable"] = json!(grantable.iter().collect::<Vec<_>>());
     }
@@ -39,6 +44,10 @@ pub async fn grant(session: Session, place: Place, form: Form) -> Answer {
         let grant = form.decoded("grant")?;
         grants::revoke(&session, catalog, &role, &grant, false).await?;
         return Ok(Reply::done(&back, "revoked"));
+    }
+    if form.intent() == "preset" {
+        give_preset(&session, &place, &form).await?;
+        return Ok(Reply::done(&back, "granted"));
     }
     let privilege = Privilege::from_name(form.text("privilege"))
         .ok_or_else(|| ErrorKind::BadRequest.with("Choose a privilege"))?;
@@ -64,6 +73,29 @@ pub async fn grant(session: Session, place: Place, form: Form) -> Answer {
     };
     grants::add(&session, catalog, &role, &grant).await?;
     Ok(Reply::done(&back, "granted"))
+}
+
+/// Gives a preset to a principal or a principal role, through a catalog role that only it holds.
+async fn give_preset(session: &Session, place: &Place, form: &Form) -> Result<()> {
+    let invalid = |message: &str| ErrorKind::BadRequest.with(message);
+    let preset = Preset::from_name(form.text("preset"));
+    let preset = preset.ok_or_else(|| invalid("Choose a preset"))?;
+    let namespace = match place.grant_object() {
+        GrantObject::Catalog => Vec::new(),
+        GrantObject::Namespace { namespace } => namespace,
+        _ => return Err(invalid("A preset applies to a namespace or a catalog")),
+    };
+    let holder = match (form.optional("principal"), form.optional("group")) {
+        (Some(principal), None) => OwnRoleRequest::Principal(principal),
+        (None, Some(role)) => OwnRoleRequest::PrincipalRole(role),
+        _ => return Err(invalid("Give either a principal or a principal role")),
+    };
+    let role = own_roles::ensure(session, &place.catalog, &holder).await?;
+    let role = Name::new(role.name)?;
+    for grant in preset.grants(&namespace) {
+        grants::add(session, &place.catalog, &role, &grant).await?;
+    }
+    Ok(())
 }
 
 pub async fn catalog_role(session: Session, Names([catalog, role]): Names<2>) -> Answer {

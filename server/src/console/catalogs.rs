@@ -1,6 +1,6 @@
 //! The page that lists the catalogs, and the page of one catalog's settings.
 
-use nunatak_api_spec::management::{Catalog, UpdateCatalogRequest};
+use nunatak_api_spec::management::{Catalog, CatalogResponse, UpdateCatalogRequest};
 use nunatak_catalog::{Name, Result};
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use nunatak_api_spec::management::ROUTED;
 use nunatak_service::operations::{Session, catalogs};
 
 /// The catalogs that the visitor may list.
-async fn visible(session: &Session) -> Result<Vec<Catalog>> {
+async fn visible(session: &Session) -> Result<Vec<CatalogResponse>> {
     Ok(optional(catalogs::list(session).await)?.unwrap_or_default())
 }
 
@@ -22,14 +22,15 @@ pub async fn covered(session: &Session, place: Option<Place>) -> Result<Vec<Plac
         return Ok(vec![place]);
     }
     let mut all = visible(session).await?;
-    all.retain(|catalog| {
-        catalog
+    all.retain(|described| {
+        described
+            .catalog
             .connection_config_info
             .as_ref()
             .is_none_or(|connection| connection.connection_type != ROUTED)
     });
     all.into_iter()
-        .map(|catalog| Name::new(catalog.name).map(Place::catalog))
+        .map(|described| Name::new(described.catalog.name).map(Place::catalog))
         .collect()
 }
 
@@ -59,7 +60,7 @@ pub async fn change(session: Session, place: Place, form: Form) -> Answer {
         connection_config_info,
         revision,
         ..
-    } = catalogs::get(&session, name).await?;
+    } = catalogs::get(&session, name).await?.catalog;
     match form.intent() {
         "check" => {
             let mut reports = vec![("Storage", catalogs::check_storage(&session, name).await?)];

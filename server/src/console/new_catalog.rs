@@ -27,7 +27,7 @@ pub async fn submit(session: Session, form: Form) -> Answer {
         let reports = catalogs::try_out(&session, catalog).await?;
         return Ok(Reply::Page("checks.html", json!({"reports": reports})));
     }
-    let name = Name::new(catalogs::create(&session, catalog).await?.name)?;
+    let name = Name::new(catalogs::create(&session, catalog).await?.catalog.name)?;
     if form.is_set("open-to-administrators") {
         let grant = Grant {
             object: GrantObject::Catalog,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, MatchedPath};
 use axum::http::HeaderMap;
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, USER_AGENT};
 use axum::http::request::Parts;
 use nunatak_catalog::{ErrorKind, Name, Namespace, PageRequest, Result};
 use nunatak_service::operations::{CatalogSession, Session};
@@ -35,6 +35,13 @@ pub fn is_from_java(headers: &HeaderMap) -> bool {
     headers
         .get("x-client-version")
         .is_some_and(|client| client.as_bytes().starts_with(b"Apache Iceberg"))
+}
+
+/// Whether the client's `User-Agent` starts with this text.
+pub fn has_user_agent(headers: &HeaderMap, start: &str) -> bool {
+    headers
+        .get(USER_AGENT)
+        .is_some_and(|agent| agent.as_bytes().starts_with(start.as_bytes()))
 }
 
 /// Authenticates the caller. Handlers take this as their first argument, so that nothing else of an

@@ -21,7 +21,7 @@ use tower::Service;
 
 use super::connections::{Activity, Connections};
 use super::metered::{MAX_HEAD_BYTES, Metered};
-use super::tls;
+use super::{aliases, tls};
 use crate::settings::TlsFiles;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -162,6 +162,9 @@ impl Connection {
     async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let answer = hyper::service::service_fn(|mut request: Request<Incoming>| {
             self.activity.start_request();
+            if let Some(uri) = aliases::usual_form(request.uri()) {
+                *request.uri_mut() = uri;
+            }
             request.extensions_mut().insert(ConnectInfo(self.peer));
             request.extensions_mut().insert(self.activity.clone());
             let response = self.router.clone().call(request);

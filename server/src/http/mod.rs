@@ -6,6 +6,7 @@
 //! A handler returns `Json`, stored metadata in pieces (`framed`), or an `ApiError`.
 
 pub mod address;
+mod aliases;
 pub mod body;
 mod capacity;
 mod connections;

@@ -55,6 +55,12 @@ impl Repeated<'_> {
         Some(format!("{}/{}", self.path, url_segment(name)))
     }
 
+    /// As [`Self::child`], for a body that has the resource's `name` in a wrapper, or is sent bare.
+    pub fn wrapped_child(&self, wrapper: &str) -> Option<String> {
+        self.child(&format!("/{wrapper}/name"))
+            .or_else(|| self.child("/name"))
+    }
+
     /// As [`Self::child`], for a collection that is beside the route that was posted to.
     pub fn child_of_sibling(&self, collection: &str, name: &str) -> Option<String> {
         let (parent, _) = self.path.rsplit_once('/')?;

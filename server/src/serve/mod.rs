@@ -11,8 +11,10 @@ pub mod reset_root;
 
 use std::io::Write;
 use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use axum::Router;
 use nunatak_cli::Failure;
 use nunatak_service::{Config, Connected, DatabaseUrl};
 use tokio_util::sync::CancellationToken;
@@ -41,8 +43,12 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     let stop = stop_signal()?;
     let memory_limit = settings.service.memory_limit;
     let metrics = Metrics::start(memory_limit)?;
+    let gate = Arc::new(OnceLock::new());
     if let Some(address) = settings.metrics_listen {
-        serve_metrics(address, &metrics)?;
+        serve_metrics(
+            address,
+            router::metrics_router(metrics.clone(), Arc::clone(&gate)),
+        )?;
     }
     allocator::fit_to(memory_limit);
     let Some(connected) = connect(&settings.service, &socket, &stop).await? else {
@@ -50,6 +56,7 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
     };
     let started = connected.start(&settings.service).await?;
     metrics.attach(started.service.monitor);
+    gate.get_or_init(|| Arc::clone(&started.service.gate));
 
     // Nobody may be reading our output, and that is no reason to stop.
     let _ = writeln!(
@@ -105,13 +112,12 @@ pub async fn serve(settings: Settings) -> Result<(), Failure> {
 }
 
 /// Serves the metrics on a port of their own, until the process ends.
-fn serve_metrics(address: SocketAddr, metrics: &Metrics) -> Result<(), Failure> {
+fn serve_metrics(address: SocketAddr, router: Router) -> Result<(), Failure> {
     const CONNECTIONS: usize = 64;
     const LONG_HEAD_BYTES: usize = 1 << 20;
     let variable = "NUNATAK_METRICS_LISTEN";
     let socket = Socket::bind(address, variable, None, CONNECTIONS, LONG_HEAD_BYTES)?;
     tracing::info!("serving metrics at http://{}/metrics", socket.address()?);
-    let router = router::metrics_router(metrics.clone());
     tokio::spawn(socket.serve(router, CancellationToken::new()));
     Ok(())
 }

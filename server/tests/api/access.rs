@@ -72,6 +72,8 @@ fn body_for(operation: &str) -> Value {
             json!({"currentEntityVersion": 1, "properties": {}})
         }
         "add_grant" | "revoke_grant" => grant("ns/t", "TABLE_READ_DATA"),
+        "ensure_own_role" => json!({"principal": "other"}),
+        "send_notification" => notification("CREATE", 1, &json!("/nowhere")),
         other => panic!("operation {other} has no case in this test"),
     }
 }

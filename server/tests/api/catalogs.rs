@@ -94,7 +94,7 @@ fn a_catalog_that_could_not_work_is_refused() {
         (catalog("c", "s3://bucket", json!({})), "storageType FILE"),
         (
             with(json!({
-                "storageConfigInfo": {"storageType": "FILE", "allowedLocations": ["file:///"]},
+                "storageConfigInfo": {"storageType": "FILE", "allowedLocations": ["file:///etc"]},
             })),
             "NUNATAK_ALLOW_PATHS",
         ),

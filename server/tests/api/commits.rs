@@ -126,9 +126,11 @@ fn a_malformed_transaction_is_refused() {
     let run = |body| server.post("transactions/commit", body);
     run(transaction(&[])).refused(400, "table-changes");
     run(json!({"table-changes": [change]})).refused(400, "identifier");
+    let staged = server.create_table("new", json!({"stage-create": true}));
+    let create = completion(&staged["metadata"]);
     run(transaction(&[
-        ("ns.a", change.clone()),
-        ("ns.a", change.clone()),
+        ("ns.new", create.clone()),
+        ("ns.new", create),
     ]))
     .refused(400, "twice");
     run(transaction(&[

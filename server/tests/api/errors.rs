@@ -115,7 +115,7 @@ fn the_frameworks_own_errors_use_the_envelope() {
     server
         .post(
             "namespaces",
-            json!({"namespace": ["a"], "properties": {"k": 1}}),
+            json!({"namespace": ["a"], "properties": {"k": [1]}}),
         )
         .refused(400, "properties.k");
 }

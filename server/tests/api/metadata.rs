@@ -227,3 +227,30 @@ fn tables_work_with_no_room_in_the_cache() {
     let committed = server.commit("t", append("main", 1, 1, json!({}))).ok();
     assert_eq!(server.load("t?snapshots=refs"), committed);
 }
+
+#[test]
+fn the_long_spelling_of_a_spatial_type_is_the_same_schema() {
+    let server = Server::start();
+    let schema_with = |types: [&str; 3]| {
+        let field = |(id, kind)| json!({"id": id, "name": format!("c{id}"), "required": false, "type": kind});
+        json!({"type": "struct", "fields": (1..).zip(types).map(field).collect::<Value>()})
+    };
+    let short = schema_with(["geometry", "geography", "geography(srid:4269)"]);
+    let created = server.create_table(
+        "t",
+        json!({"schema": short, "properties": {"format-version": "3"}}),
+    );
+
+    let long = schema_with([
+        "geometry(OGC:CRS84)",
+        "geography(OGC:CRS84, spherical)",
+        "geography(srid:4269, spherical)",
+    ]);
+    let committed = server
+        .commit("t", json!([{"action": "add-schema", "schema": long}]))
+        .ok();
+    assert_eq!(
+        committed["metadata"]["schemas"],
+        created["metadata"]["schemas"]
+    );
+}

@@ -57,7 +57,7 @@ fn the_advertised_endpoints_are_those_that_are_served() {
         .iter()
         .map(text)
         .collect();
-    assert_eq!(endpoints.len(), 44);
+    assert_eq!(endpoints.len(), 52);
     for endpoint in endpoints {
         let (method, template) = endpoint.split_once(' ').unwrap();
         let path = format!(

@@ -46,7 +46,7 @@ fn a_policy_is_checked_versioned_and_dropped_only_when_unused() {
             "Invalid policy",
         ),
         (
-            policy("p", "data-compaction", json!({"enable": "true"})),
+            policy("p", "data-compaction", json!({"enable": "yes"})),
             "enable",
         ),
         (

@@ -5,8 +5,7 @@ use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_store::StoredConnection;
 use nunatak_store::sealing::Sealer;
-
-use crate::catalogs::credential_names::looks_like_credential;
+use nunatak_text::credential_names::looks_like_credential;
 
 /// A header also counts as a secret if its name contains one of these words.
 const SECRET_HEADER_WORDS: [&str; 4] = ["auth", "key", "token", "signature"];

@@ -115,7 +115,11 @@ impl Definitions<'_> {
     fn check_usable(&self, name: &Name, definition: &CatalogDefinition) -> Result<()> {
         let storage = self.0.storage(&definition.storage)?;
         let mut locations = allowed_locations(&definition.storage.config)?;
-        locations.push(Location::parse(definition.base_location()?)?);
+        let base = Location::parse(definition.base_location()?)?;
+        // Polaris's guides allow `file://` or `file:///tmp`. Such a folder around the base allows no more
+        // than the server does, since each table's location is checked against the server's folders too.
+        locations.retain(|location| location.local_path().is_none() || !location.contains(&base));
+        locations.push(base);
         for location in &locations {
             storage.resolve(location)?;
         }
@@ -127,13 +131,10 @@ impl Definitions<'_> {
 /// Checks that the catalog's type agrees with its connection and its properties.
 fn check_type(definition: &CatalogDefinition) -> Result<()> {
     let problem = match (definition.catalog_type, &definition.connection) {
-        (CatalogType::External, None) => {
-            "An EXTERNAL catalog needs connectionConfigInfo".to_owned()
-        }
         (CatalogType::Internal, Some(_)) => {
             "Only an EXTERNAL catalog takes connectionConfigInfo".to_owned()
         }
-        (CatalogType::External, _) if definition.properties.contains_key(CASE_SENSITIVE) => {
+        (CatalogType::External, Some(_)) if definition.properties.contains_key(CASE_SENSITIVE) => {
             format!(
                 "An EXTERNAL catalog treats case as its backend does, and takes no {CASE_SENSITIVE}"
             )

@@ -1,8 +1,10 @@
 //! Turns a catalog's stored definition into something that can serve requests.
 //!
-//! # Three kinds of catalog
+//! # Four kinds of catalog
 //!
 //! - A *managed* catalog (`INTERNAL` in the API) keeps its tables' pointers in our own database.
+//! - A *mirror* (`EXTERNAL`, without a connection) keeps them there too, and has the same backend.
+//!   But only another catalog's notifications move them.
 //! - An *external* catalog passes each operation to an *upstream*, such as Glue or another REST
 //!   catalog.
 //! - A *routed* catalog holds nothing. It only says which other catalog serves each name. The API
@@ -30,7 +32,6 @@
 //! files. `neighbourhood` answers the custodian's questions about other catalogs' tables.
 
 mod connections;
-pub(crate) mod credential_names;
 mod definitions;
 mod neighbourhood;
 
@@ -338,7 +339,7 @@ impl OpenCatalog {
     pub async fn check_connection(&self, store: Store) -> Result<CheckReport> {
         let Some(upstream) = self.upstream()? else {
             return Err(ErrorKind::BadRequest.with(format!(
-                "Catalog {} is INTERNAL, and has no connection",
+                "Catalog {} is INTERNAL or fed by notifications, and has no connection",
                 self.record.name
             )));
         };
@@ -374,11 +375,19 @@ impl OpenCatalog {
     }
 }
 
-fn allowed_locations(config: &StorageConfigInfo) -> Result<Vec<Location>> {
+pub(crate) fn allowed_locations(config: &StorageConfigInfo) -> Result<Vec<Location>> {
     config
         .allowed_locations
         .iter()
         .flatten()
+        // This is how Polaris's guides allow every local folder.
+        .map(|location| {
+            if location == "file://" {
+                "file:///"
+            } else {
+                location
+            }
+        })
         .map(|location| Ok(Location::parse(location)?))
         .collect()
 }

@@ -12,7 +12,7 @@ use nunatak_metadata::table::TableUpdate;
 use nunatak_metadata::view::ViewUpdate;
 use nunatak_store::Changes;
 
-use super::spec::{Named, Spec, Topic, table_or_view};
+use super::spec::{Effect, Named, Spec, TO_LIST_NAMESPACES, Topic, table_or_view};
 use super::{Object, PolicyAction, UndoAction};
 use crate::audit::{AuditName, added_snapshots, event};
 
@@ -53,6 +53,10 @@ pub enum Action<'a> {
     },
     Drop(Kind, &'a TableName, Purge),
     Unregister(&'a TableName),
+    /// The checks that every notification has to pass, which are all that `VALIDATE` does.
+    CheckNotification(&'a TableName),
+    /// Moves a mirror's table on, for a notification with this timestamp.
+    Notify(&'a TableName, i64),
     /// Makes, continues or cancels the plan of a scan.
     PlanScan(&'a TableName),
     /// Gets credentials for a table's files, or has a request for them signed.
@@ -86,19 +90,16 @@ impl<'a> Action<'a> {
 
             // Namespaces.
             Self::ListNamespaces(parent) => Spec::read("list-namespaces", Named::container(parent))
-                .lists(
-                    Object::container(parent),
-                    NamespaceList,
-                    &[TableList, ViewList],
-                ),
+                .lists(Object::container(parent), &TO_LIST_NAMESPACES),
             Self::CreateNamespace(name) => {
                 Spec::change(event!("create-namespace"), Named::Namespace(name))
                     .needs([NamespaceCreate], Object::container(name.parent().as_ref()))
             }
-            Self::NamespaceExists(name) => Spec::read("load-namespace", Named::Namespace(name))
-                .needs([NamespaceList], namespace(name)),
+            Self::NamespaceExists(name) => {
+                Spec::read("load-namespace", Named::Namespace(name)).looks_at(name, NamespaceList)
+            }
             Self::LoadNamespace(name) => Spec::read("load-namespace", Named::Namespace(name))
-                .needs([NamespaceReadProperties], namespace(name)),
+                .looks_at(name, NamespaceReadProperties),
             Self::UpdateNamespace(name, changes) => {
                 Spec::change(event!("update-namespace"), Named::Namespace(name))
                     .detail(described(changes).to_string())
@@ -116,11 +117,8 @@ impl<'a> Action<'a> {
                     Kind::View => "list-views",
                     Kind::Generic => "list-generic-tables",
                 };
-                Spec::read(audit_name, Named::Namespace(name)).lists(
-                    namespace(name),
-                    table_or_view(kind, TableList, ViewList),
-                    &[],
-                )
+                Spec::read(audit_name, Named::Namespace(name))
+                    .lists(namespace(name), &[table_or_view(kind, TableList, ViewList)])
             }
             Self::Create(kind, name) => {
                 let event = match kind {
@@ -128,10 +126,12 @@ impl<'a> Action<'a> {
                     Kind::View => event!("create-view"),
                     Kind::Generic => event!("create-generic-table"),
                 };
-                Spec::change(event, Named::Tabular(kind, name)).needs(
-                    [table_or_view(kind, TableCreate, ViewCreate)],
-                    vacancy(name),
-                )
+                Spec::change(event, Named::Tabular(kind, name))
+                    .that(Effect::Alters)
+                    .needs(
+                        [table_or_view(kind, TableCreate, ViewCreate)],
+                        vacancy(name),
+                    )
             }
             Self::Register {
                 kind,
@@ -202,6 +202,7 @@ impl<'a> Action<'a> {
             Self::CommitView(name, request) => {
                 Spec::change(event!("commit-view"), Named::Tabular(Kind::View, name))
                     .detail(kinds(request.updates.iter().map(ViewUpdate::action)))
+                    .that(Effect::Alters)
                     .needs([ViewWriteProperties], existing(Kind::View, name))
             }
             Self::UpdateGeneric(name, request) => {
@@ -210,6 +211,7 @@ impl<'a> Action<'a> {
                 let about = Named::Tabular(Kind::Generic, name);
                 Spec::change(event!("update-generic-table"), about)
                     .detail(changes.to_string())
+                    .that(Effect::Alters)
                     .needs([TableWriteProperties], existing(Kind::Generic, name))
             }
             Self::Rename { kind, from, to } => {
@@ -218,6 +220,7 @@ impl<'a> Action<'a> {
                     .and(Named::Tabular(kind, to))
                     .detail(format!("to {to}"))
                     .called("A rename")
+                    .that(Effect::Alters)
                     .needs(
                         [table_or_view(kind, TableDrop, ViewDrop)],
                         existing(kind, from),
@@ -238,12 +241,22 @@ impl<'a> Action<'a> {
                     ),
                     Purge::DeleteFiles => spec
                         .detail("purge")
+                        .that(Effect::Purges)
                         .needs([TableDrop, TableWriteData], existing(kind, name)),
                 }
             }
             Self::Unregister(name) => Spec::change(event!("unregister-table"), Named::table(name))
                 .removing(name)
                 .needs([TableDrop, TableReadProperties], table(name)),
+            Self::CheckNotification(name) => Spec::read("check-notification", Named::table(name))
+                .that(Effect::Notifies(None))
+                .needs(TO_NOTIFY, Object::Catalog),
+            Self::Notify(name, timestamp) => {
+                Spec::change(event!("register-table"), Named::table(name))
+                    .detail("notification")
+                    .that(Effect::Notifies(Some(timestamp)))
+                    .needs(TO_NOTIFY, Object::Replaceable(Kind::Table, name.clone()))
+            }
 
             // A table's files, and engines' reports about them.
             Self::PlanScan(name) => Spec::read("plan-scan", Named::table(name))
@@ -253,6 +266,7 @@ impl<'a> Action<'a> {
                 Spec::read("access-data", Named::table(name)).needs([TableReadData], table(name))
             }
             Self::UseStagedData(name) => Spec::read("access-data", Named::table(name))
+                .that(Effect::Alters)
                 .needs([TableCreate, TableReadData], vacancy(name)),
             Self::ReportScan(name) => {
                 Spec::read("report-metrics", Named::table(name)).needs([TableReadData], table(name))
@@ -291,6 +305,15 @@ impl<'a> Action<'a> {
     }
 }
 
+/// Whoever feeds a mirror needs all of these on the catalog, as in Polaris.
+const TO_NOTIFY: [Privilege; 5] = [
+    Privilege::TableCreate,
+    Privilege::TableWriteProperties,
+    Privilege::TableDrop,
+    Privilege::NamespaceCreate,
+    Privilege::NamespaceDrop,
+];
+
 fn load(kind: Kind, name: &TableName) -> Spec<'_> {
     let audit_name = match kind {
         Kind::Table => "load-table",
@@ -321,7 +344,9 @@ fn with_commit<'a>(
         added_snapshots: added_snapshots(request),
         ..Topic::new(Named::table(name))
     });
-    let spec = spec.detail(kinds(request.updates.iter().map(TableUpdate::action)));
+    let spec = spec
+        .detail(kinds(request.updates.iter().map(TableUpdate::action)))
+        .that(Effect::Alters);
 
     if request.creates() {
         return spec.needs([Privilege::TableCreate], Object::Vacancy(name.clone()));

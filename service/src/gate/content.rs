@@ -5,12 +5,13 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Error, ErrorKind, Name, Result};
+use nunatak_storage::Access;
 use nunatak_store::routing::{MAX_HOPS, too_many_hops};
-use nunatak_store::{Found, Origin, Pins, Securable, Store};
+use nunatak_store::{Arrival, Found, Liberty, Origin, Pins, Securable, Store};
 
 use super::access::Subject;
 use super::permit::ListingFilter;
-use super::spec::{Demand, Spec, Topic};
+use super::spec::{Demand, Effect, IfLacking, Spec, TO_LIST_NAMESPACES, Topic};
 use super::{Action, DataPermit, Gate, Object, Permit, RoutedCatalog};
 use crate::audit;
 use crate::authn::Caller;
@@ -244,6 +245,8 @@ impl Gate {
             .check_demands(&subject, &open, &request.spec.demands, found)
             .await
             .map_err(deny)?;
+        let effect = request.spec.effect.check_allowed_in(&open.record);
+        effect.map_err(|error| deny(error.into()))?;
         let permit = self.issue_permit(request, &subject, &open, allowed).await?;
         if request.spec.is_counted && self.audit.records_reads() {
             self.count_read(request, &permit);
@@ -313,18 +316,21 @@ impl Gate {
             let object = demand.object.pin(&open.record, found, &mut allowed.pins)?;
             let lacking = subject.lacking(demand.privileges, &object).await?;
             if !lacking.is_empty() {
-                let Some(alternatives) = demand.listed_whole_by else {
-                    let refusal = subject.refusal(lacking, &demand.object);
-                    let error = self
-                        .missing_upstream(open, &demand.object)
-                        .await
-                        .unwrap_or(refusal);
-                    return Err(Denied {
-                        error,
-                        demand: index,
-                    });
+                let is_filtered = match demand.if_lacking {
+                    IfLacking::FilterListing(others) => {
+                        !subject.has_any_of(others, &object).await?
+                    }
+                    IfLacking::ShowNameIfListed if self.is_listed(subject, &object).await? => true,
+                    IfLacking::ShowNameIfListed | IfLacking::Refuse => {
+                        let refusal = subject.refusal(lacking, &demand.object);
+                        let missing = self.missing_upstream(open, &demand.object).await;
+                        return Err(Denied {
+                            error: missing.unwrap_or(refusal),
+                            demand: index,
+                        });
+                    }
                 };
-                if !subject.has_any_of(alternatives, &object).await? {
+                if is_filtered {
                     allowed.listing_filter = Some(ListingFilter {
                         roles: subject.roles.clone(),
                     });
@@ -333,6 +339,13 @@ impl Gate {
             allowed.previous_object = std::mem::replace(&mut allowed.object, object);
         }
         Ok(allowed)
+    }
+
+    /// Whether the caller would find a namespace in the listing of its parent.
+    async fn is_listed(&self, subject: &Subject<'_>, namespace: &Securable) -> Result<bool> {
+        let to_list = TO_LIST_NAMESPACES.into_iter().collect();
+        Ok(subject.has_any_of(to_list, namespace).await?
+            || self.store.has_grant_in(&subject.roles, namespace).await?)
     }
 
     /// The "does not exist" error of an external catalog, if the object is not there.
@@ -358,10 +371,13 @@ impl Gate {
         open: &OpenCatalog,
         allowed: Allowed,
     ) -> Result<Permit> {
-        let access = match request.data_check {
+        let mut access = match request.data_check {
             DataCheck::Make => subject.data_access(&allowed.object).await?,
             DataCheck::Skip => None,
         };
+        if open.record.is_mirror() {
+            access = access.and(Some(Access::Read));
+        }
         let custodian = open.custodian()?;
         let mut data = None;
         if let Some(access) = access
@@ -369,15 +385,24 @@ impl Gate {
         {
             data = Some(DataPermit {
                 access,
+                withheld_by: open.record.definition.forbidding(Liberty::Vending),
                 storage: Arc::clone(custodian.storage()),
                 audit: self.audit.clone(),
                 record: request.record(Some(&subject.name), topic),
             });
         }
         let store = self.store_for_content(request, &subject.name);
+        let backend = match request.spec.effect {
+            Effect::Notifies(Some(timestamp)) => open.managed(
+                store.clone(),
+                allowed.pins,
+                Arrival::ByNotification(timestamp),
+            )?,
+            _ => open.backend(store.clone(), allowed.pins, access)?,
+        };
         Ok(Permit {
             catalog: Arc::clone(&open.record),
-            backend: open.backend(store.clone(), allowed.pins, access)?,
+            backend,
             custodian,
             data,
             listing_filter: allowed.listing_filter,

@@ -12,6 +12,9 @@ use crate::audit::{self, AuditLog};
 /// Proof that a caller may read, or also write, one table's files.
 pub struct DataPermit {
     pub(super) access: Access,
+    /// The catalog's property that forbids credentials and signatures, if one does. The server may
+    /// still read the files for the caller, as it does to plan a scan.
+    pub(super) withheld_by: Option<&'static str>,
     pub(super) storage: Arc<Storage>,
     pub(super) audit: AuditLog,
     /// The template of this permit's audit records. It names the caller and the table.
@@ -43,6 +46,9 @@ impl DataPermit {
         upstream: &UpstreamAccess,
         refresh_path: Option<&str>,
     ) -> Vec<StorageCredential> {
+        if self.is_withheld() {
+            return Vec::new();
+        }
         let mut credentials = upstream.credentials.clone();
         if let Some(first) = credentials.first_mut() {
             if let Some(key) = upstream.refresh_property
@@ -88,8 +94,13 @@ impl DataPermit {
         signed
     }
 
+    /// Whether the catalog gives its clients no access to files, so that they need keys of their own.
+    pub fn is_withheld(&self) -> bool {
+        self.withheld_by.is_some()
+    }
+
     pub fn can_vend(&self) -> bool {
-        self.storage.obstacle_to_vending().is_none()
+        !self.is_withheld() && self.storage.obstacle_to_vending().is_none()
     }
 
     /// The reason why this storage cannot vend credentials, or `None` if it can.
@@ -111,6 +122,11 @@ impl DataPermit {
     }
 
     fn scope(&self, folders: &[Location]) -> Result<Scope> {
+        if let Some(property) = self.withheld_by {
+            return Err(ErrorKind::Forbidden.with(format!(
+                "The catalog gives no access to files, because its property {property} is false"
+            )));
+        }
         let principal = self.record.principal.as_deref().unwrap_or_default();
         Ok(self.storage.scope(folders, self.access, principal)?)
     }

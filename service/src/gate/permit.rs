@@ -9,7 +9,7 @@ use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::custody::Custodian;
 use nunatak_catalog::{
     Catalog, Document, ErrorKind, Kind, Loaded, LoadedGeneric, MetadataCache, Name, Namespace,
-    Page, PageRequest, PlanningMode, Result,
+    NamespaceInfo, Page, PageRequest, PlanningMode, Result,
 };
 use nunatak_manifests::Manifests;
 use nunatak_storage::{Location, TableReader};
@@ -30,7 +30,8 @@ pub struct Permit {
     pub(super) custodian: Custodian,
     /// Set if the operation asked for a data check and the caller may read the table's files.
     pub(super) data: Option<DataPermit>,
-    /// Set for a listing in which the caller may see only some of the entries.
+    /// Set for a listing in which the caller may see only some of the entries, and for a namespace
+    /// of which it may see no more than a listing shows.
     pub(super) listing_filter: Option<ListingFilter>,
     /// The object that the action is on. For a listing, it is the namespace or catalog being
     /// listed.
@@ -58,6 +59,13 @@ impl Permit {
     /// The settings that any client needs in order to find the catalog's storage.
     pub fn client_config(&self) -> StringMap {
         self.custodian.storage().client_config()
+    }
+
+    /// Fails unless a table of the catalog may lie at this location.
+    pub fn check_location(&self, location: &str) -> Result<()> {
+        let storage = self.custodian.storage();
+        storage.resolve_for_table(&Location::parse(location)?)?;
+        Ok(())
     }
 
     /// Reads the log of a Delta table. Returns `None` if the table has no location or no log.
@@ -203,6 +211,15 @@ impl Permit {
             Some(_) => Err(ErrorKind::Internal
                 .with("The operation went past its permit for a partial listing")),
         }
+    }
+
+    /// Loads a namespace, without its properties if the caller may only see it listed.
+    pub async fn load_namespace(&self, name: &Namespace) -> Result<NamespaceInfo> {
+        let mut namespace = self.backend.directory().load_namespace(name).await?;
+        if self.listing_filter.is_some() {
+            namespace.properties.clear();
+        }
+        Ok(namespace)
     }
 
     /// The namespaces that the caller may see.

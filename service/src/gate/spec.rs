@@ -3,7 +3,8 @@
 use std::fmt;
 
 use nunatak_api_spec::management::{ChangeTarget, Privilege};
-use nunatak_catalog::{Kind, Namespace, TableName};
+use nunatak_catalog::{ErrorKind, Kind, Namespace, Result, TableName};
+use nunatak_store::{CatalogRecord, Liberty};
 
 use super::{Object, Privileges};
 use crate::audit::{self, AuditName, EventName};
@@ -23,16 +24,69 @@ pub(super) struct Spec<'a> {
     pub removes: Option<&'a TableName>,
     /// Whether this is one of the reads that `NUNATAK_AUDIT_READS` records.
     pub is_counted: bool,
+    pub effect: Effect,
+}
+
+/// What an action does to tables, as far as a catalog's settings may forbid it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    /// Nothing that any catalog forbids.
+    Ordinary,
+    /// It makes or alters a table or a view, which a mirror leaves to the catalog that feeds it.
+    Alters,
+    Purges,
+    /// It is a step of a notification. The step that moves the pointer has the timestamp.
+    Notifies(Option<i64>),
+}
+
+impl Effect {
+    pub fn check_allowed_in(self, catalog: &CatalogRecord) -> Result<()> {
+        if matches!(self, Self::Alters | Self::Purges) {
+            catalog.check_not_mirror()?;
+        }
+        if matches!(self, Self::Notifies(_)) && !catalog.is_mirror() {
+            return Err(ErrorKind::BadRequest.with(format!(
+                "Catalog {} takes no notifications; only an EXTERNAL catalog without a connection does",
+                catalog.name
+            )));
+        }
+        if self == Self::Purges
+            && let Some(property) = catalog.definition.forbidding(Liberty::Purge)
+        {
+            return Err(ErrorKind::Forbidden.with(format!(
+                "Catalog {} allows no purge, because its property {property} is false; drop the \
+                 table without one",
+                catalog.name
+            )));
+        }
+        Ok(())
+    }
 }
 
 /// Privileges that are needed on one object.
 pub(super) struct Demand {
     pub object: Object,
     pub privileges: Privileges,
-    /// Set for a listing, which is never refused. A caller who lacks `privileges` still sees every
-    /// entry if it has one of these. Otherwise it sees the entries that its grants lead to.
-    pub listed_whole_by: Option<Privileges>,
+    pub if_lacking: IfLacking,
 }
+
+/// What becomes of a caller who lacks the privileges of a demand.
+#[derive(Clone, Copy)]
+pub(super) enum IfLacking {
+    Refuse,
+    /// A listing is never refused. The caller still sees every entry if it has one of these
+    /// privileges, and otherwise the entries that its grants lead to.
+    FilterListing(Privileges),
+    /// The caller learns that the namespace exists, provided that a listing would show it.
+    ShowNameIfListed,
+}
+
+/// A caller with any of these on a namespace or a catalog sees all the namespaces in it.
+pub(super) const TO_LIST_NAMESPACES: [Privilege; 3] = [
+    Privilege::NamespaceList,
+    Privilege::TableList,
+    Privilege::ViewList,
+];
 
 /// One thing that an action is about.
 pub(super) struct Topic<'a> {
@@ -73,6 +127,7 @@ impl<'a> Spec<'a> {
             noun: "A request",
             removes: None,
             is_counted: false,
+            effect: Effect::Ordinary,
         }
     }
 
@@ -81,18 +136,29 @@ impl<'a> Spec<'a> {
         self.demands.push(Demand {
             object: on,
             privileges: privileges.into_iter().collect(),
-            listed_whole_by: None,
+            if_lacking: IfLacking::Refuse,
         });
         self
     }
 
-    /// Declares a listing of `container`, which is whole for a caller with `privilege` or any of
-    /// `others`, and filtered for the rest.
-    pub fn lists(mut self, container: Object, privilege: Privilege, others: &[Privilege]) -> Self {
+    /// Declares a listing of `container`, which is whole for a caller with any of `privileges`, and
+    /// filtered for the rest.
+    pub fn lists(mut self, container: Object, privileges: &[Privilege]) -> Self {
         self.demands.push(Demand {
             object: container,
+            privileges: privileges.iter().take(1).copied().collect(),
+            if_lacking: IfLacking::FilterListing(privileges.iter().skip(1).copied().collect()),
+        });
+        self
+    }
+
+    /// Declares a look at a namespace. A caller without `privilege` gets only what a listing would
+    /// have told it.
+    pub fn looks_at(mut self, namespace: &Namespace, privilege: Privilege) -> Self {
+        self.demands.push(Demand {
+            object: Object::Namespace(namespace.clone()),
             privileges: privilege.into(),
-            listed_whole_by: Some(others.iter().copied().collect()),
+            if_lacking: IfLacking::ShowNameIfListed,
         });
         self
     }
@@ -128,6 +194,11 @@ impl<'a> Spec<'a> {
             is_counted: true,
             ..self
         }
+    }
+
+    /// Sets [`Self::effect`].
+    pub fn that(self, effect: Effect) -> Self {
+        Self { effect, ..self }
     }
 
     /// Sets [`Self::removes`].

@@ -2,14 +2,14 @@
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
-    ALLOW_MAINTENANCE, CASE_SENSITIVE, DEFAULT_BASE_LOCATION, DROP_HOLD, SHARED_DELTA_LOG_STORE,
+    ALLOW_MAINTENANCE, CASE_SENSITIVE, DEFAULT_BASE_LOCATION, DROP_HOLD, FOLDER_SUFFIX,
+    SHARED_DELTA_LOG_STORE,
 };
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::{ErrorKind, PlanningMode, Result};
 use nunatak_metadata::properties::MERGE_APPENDS;
+use nunatak_text::credential_names::looks_like_credential;
 use nunatak_text::quantity::duration_with_unit;
-
-use crate::catalogs::credential_names::looks_like_credential;
 
 /// Validates the properties that the server understands, and refuses any that looks like a
 /// credential, because every client receives them all. That error does not quote the value.
@@ -40,6 +40,7 @@ pub fn check(properties: &StringMap) -> Result<()> {
         ALLOW_MAINTENANCE,
         SHARED_DELTA_LOG_STORE,
         MERGE_APPENDS,
+        FOLDER_SUFFIX,
     ] {
         if let Some(other) = properties.get(key)
             && other.parse::<bool>().is_err()

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
-    CASE_SENSITIVE, Catalog, CheckReport, CheckStep, Naming, StepStatus, StorageKind,
-    UpdateCatalogRequest, UpdateCheck,
+    CASE_SENSITIVE, Catalog, CatalogResponse, CheckReport, CheckStep, Naming, StepStatus,
+    StorageKind, UpdateCatalogRequest, UpdateCheck,
 };
 use nunatak_catalog::{ErrorKind, Name, Operation, Result, generic_lacks};
-use nunatak_store::CatalogDefinition;
 use nunatak_store::routing::{self, RouteTable};
+use nunatak_store::{CatalogDefinition, CatalogRecord, Liberty};
 
 use super::routed::RoutedSession;
 use super::{CatalogSession, Session, catalog_properties, managed_name};
@@ -40,37 +40,47 @@ pub async fn client_settings(session: &CatalogSession) -> Result<ClientSettings>
     generic.retain(|operation| !matches!(operation, Operation::Load(_) | Operation::Drop(_)));
     Ok(ClientSettings {
         defaults: definition.properties.clone(),
-        can_sign: matches!(definition.storage.config.kind, StorageKind::S3(_)),
+        can_sign: matches!(definition.storage.config.kind, StorageKind::S3(_))
+            && definition.forbidding(Liberty::Vending).is_none(),
         unsupported: [backend.unsupported().await?, generic].concat(),
     })
 }
 
+fn describe(record: CatalogRecord) -> CatalogResponse {
+    let warnings = record.definition.warnings();
+    CatalogResponse::new(record.into(), warnings)
+}
+
 /// Lists the catalogs in which the caller has a grant. A caller who may not read a catalog's
 /// settings gets only what `/v1/config` would tell it anyway.
-pub async fn list(session: &Session) -> Result<Vec<Catalog>> {
+pub async fn list(session: &Session) -> Result<Vec<CatalogResponse>> {
     let visible = session
         .admit(CatalogAction::List)
         .await?
         .visible_catalogs()
         .await?;
     let shown = visible.into_iter().map(|visible| {
-        let mut catalog = Catalog::from(visible.record);
+        let mut described = describe(visible.record);
         if !visible.shows_settings {
+            let catalog = &mut described.catalog;
             catalog.storage_config_info = catalog
                 .storage_config_info
+                .take()
                 .map(|storage| storage.without_settings());
             catalog.connection_config_info = None;
         }
-        catalog
+        described
     });
     Ok(shown.collect())
 }
 
-pub async fn create(session: &Session, catalog: Catalog) -> Result<Catalog> {
+pub async fn create(session: &Session, catalog: Catalog) -> Result<CatalogResponse> {
     let name = managed_name(catalog.name.clone())?;
     let permit = session.admit(CatalogAction::Create(&name)).await?;
     let definition = new_definition(&permit, &name, catalog).await?;
-    Ok(permit.catalogs().create(&name, &definition).await?.into())
+    Ok(describe(
+        permit.catalogs().create(&name, &definition).await?,
+    ))
 }
 
 /// Checks the storage and any connection of a catalog that does not exist yet.
@@ -109,9 +119,9 @@ async fn new_definition(
     Ok(definition)
 }
 
-pub async fn get(session: &Session, name: &Name) -> Result<Catalog> {
+pub async fn get(session: &Session, name: &Name) -> Result<CatalogResponse> {
     let permit = session.admit(CatalogAction::Read(name)).await?;
-    Ok(permit.catalog()?.clone().into())
+    Ok(describe(permit.catalog()?.clone()))
 }
 
 pub async fn naming(session: &Session, name: &Name) -> Result<Naming> {
@@ -126,7 +136,7 @@ pub async fn update(
     session: &Session,
     name: &Name,
     request: UpdateCatalogRequest,
-) -> Result<Catalog> {
+) -> Result<CatalogResponse> {
     let permit = session.admit(CatalogAction::Update(name)).await?;
     let current = permit.catalog()?;
     let names_version = request.current_entity_version.is_some();
@@ -134,9 +144,11 @@ pub async fn update(
     // An update that changes nothing keeps the catalog's version. The exception is a request that
     // names a version, because Polaris's clients do that and then expect the next one.
     if !names_version && definition.changes_since(&current.definition).is_empty() {
-        return Ok(current.clone().into());
+        return Ok(describe(current.clone()));
     }
-    Ok(permit.catalogs().update(current, &definition).await?.into())
+    Ok(describe(
+        permit.catalogs().update(current, &definition).await?,
+    ))
 }
 
 /// Says what an update would change. If that is how the catalog reaches its storage or its upstream,

@@ -36,6 +36,8 @@ pub struct Wanted {
     /// Whether the client may still need signatures after it has dropped the table. Spark purges a
     /// table by dropping it first, and then has the deletion of each file signed.
     pub signs_after_drop: bool,
+    /// Whether the client puts a bucket's name straight after the S3 endpoint, as ClickHouse does.
+    pub needs_slash_after_endpoint: bool,
 }
 
 impl Wanted {
@@ -44,6 +46,7 @@ impl Wanted {
         credentials: false,
         signing: false,
         signs_after_drop: false,
+        needs_slash_after_endpoint: false,
     };
 
     pub(super) fn data_check(self) -> DataCheck {
@@ -98,8 +101,30 @@ pub(super) async fn table_access(
     loaded: &Loaded,
     wanted: Wanted,
 ) -> Result<TableAccess> {
+    let mut access = delegate(session, permit, name, loaded, wanted).await?;
+    if wanted.needs_slash_after_endpoint {
+        let credentials = access.storage_credentials.iter_mut();
+        let configs = credentials.map(|credential| &mut credential.config);
+        for config in configs.chain([&mut access.config]) {
+            if let Some(endpoint) = config.get_mut("s3.endpoint")
+                && !endpoint.ends_with('/')
+            {
+                endpoint.push('/');
+            }
+        }
+    }
+    Ok(access)
+}
+
+async fn delegate(
+    session: &CatalogSession,
+    permit: &Permit,
+    name: &TableName,
+    loaded: &Loaded,
+    wanted: Wanted,
+) -> Result<TableAccess> {
     let mut access = plain_access(permit, loaded);
-    let Some(data) = permit.data() else {
+    let Some(data) = permit.data().filter(|data| !data.is_withheld()) else {
         return Ok(access);
     };
     let folder_list = || {

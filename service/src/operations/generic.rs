@@ -191,6 +191,9 @@ async fn access_configs(
         return Ok(Vec::new());
     }
     let data = permit.require_data()?;
+    if data.is_withheld() {
+        return Ok(Vec::new());
+    }
     let catalog = url_segment(session.catalog.as_str());
     let namespace = url_segment(name.namespace.path());
     let own = url_segment(name.name.as_str());

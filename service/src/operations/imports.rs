@@ -24,6 +24,7 @@ pub async fn start(session: &Session, catalog: &Name, request: &ImportRequest) -
             format!("Catalog {catalog} is EXTERNAL, and only a managed catalog can import");
         return Err(ErrorKind::BadRequest.with(problem));
     }
+    target.check_not_mirror()?;
     if source == catalog {
         return Err(ErrorKind::BadRequest.with("A catalog cannot import from itself"));
     }

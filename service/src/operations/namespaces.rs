@@ -2,13 +2,15 @@
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
-use nunatak_catalog::{Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result};
+use nunatak_catalog::{
+    ErrorKind, Namespace, NamespaceInfo, Page, PageRequest, PropertyChanges, Result,
+};
 
 use super::CatalogSession;
 use super::routed::RoutedSession;
 use crate::gate::{Action, Admission};
 
-/// How much a caller asks to learn about a namespace. Each level needs a different privilege.
+/// How much a caller asks to learn about a namespace.
 #[derive(Debug, Clone, Copy)]
 pub enum Detail {
     Existence,
@@ -55,7 +57,27 @@ pub async fn create(
     }
 }
 
-/// Loads a namespace. With [`Detail::Existence`], its properties are left out.
+/// Creates a namespace and its ancestors where they are missing, as a step towards another change.
+pub(super) async fn create_missing(session: &CatalogSession, name: &Namespace) -> Result<()> {
+    // The idempotency key belongs to the change that was asked for.
+    let mut keyless = session.at(&session.catalog);
+    keyless.session.caller.attempt = None;
+    let innermost_first: Vec<_> = name.and_ancestors().collect();
+    for level in innermost_first.iter().rev() {
+        let loaded = load(&keyless, level, Detail::Existence).await;
+        if loaded.is_err_and(|error| error.kind.is_missing_name()) {
+            match create(&keyless, level, StringMap::new()).await {
+                Err(error) if error.kind != ErrorKind::AlreadyExists => return Err(error),
+                // Another request may have created it meanwhile.
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Loads a namespace. Its properties are left out with [`Detail::Existence`], and for a caller who
+/// may see it in a listing but not read them.
 pub async fn load(
     session: &CatalogSession,
     name: &Namespace,
@@ -66,7 +88,7 @@ pub async fn load(
         Detail::Properties => Action::LoadNamespace(name),
     };
     let mut info = match session.admit_or_stop(action).await? {
-        Admission::Permit(permit) => permit.backend()?.directory().load_namespace(name).await?,
+        Admission::Permit(permit) => permit.load_namespace(name).await?,
         Admission::RoutedCatalog(routed) => {
             RoutedSession::new(session, routed)
                 .load_namespace(name, wanted)

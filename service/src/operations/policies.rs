@@ -148,9 +148,13 @@ pub async fn remove(session: &CatalogSession, name: &TableName, detach_all: bool
     permit.policies().remove(name, detach_all).await
 }
 
-fn object_of(target: &PolicyTarget) -> Result<Object> {
+fn object_of(catalog: &Name, target: &PolicyTarget) -> Result<Object> {
     match (target.level, target.path.as_deref().unwrap_or_default()) {
         (PolicyLevel::Catalog, []) => Ok(Object::Catalog),
+        // Polaris ignores a catalog's path. Any other than these would be a namespace that was meant.
+        (PolicyLevel::Catalog, [only]) if only.is_empty() || only == catalog.as_str() => {
+            Ok(Object::Catalog)
+        }
         (PolicyLevel::Namespace, levels @ [_, ..]) => Namespace::new(levels).map(Object::Namespace),
         (PolicyLevel::TableLike, [levels @ .., name]) if !levels.is_empty() => {
             let table = Namespace::new(levels)?.table(Name::new(name)?);
@@ -176,7 +180,7 @@ pub async fn attach(
     name: &TableName,
     request: &AttachPolicyRequest,
 ) -> Result<()> {
-    let target = &object_of(&request.target)?;
+    let target = &object_of(&session.catalog, &request.target)?;
     let permit = admit(session, PolicyAction::Attach(name, target))
         .await
         .map_err(as_missing_target)?;
@@ -201,9 +205,12 @@ pub async fn detach(
     name: &TableName,
     target: &PolicyTarget,
 ) -> Result<()> {
-    let permit = admit(session, PolicyAction::Detach(name, &object_of(target)?))
-        .await
-        .map_err(as_missing_target)?;
+    let permit = admit(
+        session,
+        PolicyAction::Detach(name, &object_of(&session.catalog, target)?),
+    )
+    .await
+    .map_err(as_missing_target)?;
     permit.policies().detach(name, permit.policy_target()).await
 }
 

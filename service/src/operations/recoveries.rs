@@ -22,6 +22,9 @@ pub async fn start(session: &Session, name: &Name, request: &RecoveryRequest) ->
         );
         return Err(ErrorKind::BadRequest.with(message));
     }
+    if !request.dry_run {
+        catalog.check_not_mirror()?;
+    }
     super::check_folders("search", request.search.as_deref())?;
     permit
         .recoveries()?

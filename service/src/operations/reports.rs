@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use nunatak_api_spec::iceberg::ReportMetricsRequest;
 use nunatak_api_spec::management::{MetricsReport, ReportType};
 use nunatak_catalog::{ErrorKind, Kind, Result, TableName, now_ms};
+use nunatak_text::credential_names::looks_like_credential;
 use serde_json::{Map, Value};
 
 use super::CatalogSession;
-use crate::catalogs::credential_names::looks_like_credential;
 use crate::gate::{Action, DataCheck, Permit};
 
 const MAX_REPORT_BYTES: usize = 16 << 10;

@@ -155,17 +155,7 @@ impl<'a> RoutedSession<'a> {
                 && *self.catalog.routes.of_namespace(Some(&parent)) != target.catalog
             {
                 self.load_namespace(&parent, Detail::Existence).await?;
-                // The idempotency key belongs to the namespace that was asked for, so its ancestors
-                // are created without the key.
-                let mut keyless = self.session.at(&target.catalog);
-                keyless.session.caller.attempt = None;
-                let innermost_first: Vec<_> = parent.and_ancestors().collect();
-                for ancestor in innermost_first.iter().rev() {
-                    let loaded = namespaces::load(&keyless, ancestor, Detail::Existence).await;
-                    if loaded.is_err_and(|error| error.kind.is_missing_name()) {
-                        namespaces::create(&keyless, ancestor, StringMap::new()).await?;
-                    }
-                }
+                namespaces::create_missing(&target, &parent).await?;
             }
             namespaces::create(&target, name, properties).await
         })

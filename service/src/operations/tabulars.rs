@@ -11,9 +11,9 @@ use nunatak_catalog::{
 };
 use nunatak_metadata::table::TableUpdate;
 
-use super::CatalogSession;
 use super::delegation::{self, Delegated, Wanted};
 use super::routed::RoutedSession;
+use super::{CatalogSession, client_locations};
 use crate::gate::{Action, Admission, DataCheck, Permit};
 
 /// Catalog properties with this prefix are the default properties of new tables. The Java client
@@ -108,6 +108,11 @@ pub async fn create_table(
     let permit = session
         .admit_checking(Action::Create(Kind::Table, &name), wanted.data_check())
         .await?;
+    client_locations::check_create(
+        &permit,
+        request.location.as_ref(),
+        request.properties.as_ref(),
+    )?;
     let mut request = Cow::Borrowed(request);
     for (key, value) in &permit.catalog().definition.properties {
         if let Some(key) = key.strip_prefix(TABLE_DEFAULT_PREFIX) {
@@ -129,6 +134,11 @@ pub async fn create_view(
 ) -> Result<Loaded> {
     let name = namespace.table(Name::new(&request.name)?);
     let permit = session.admit(Action::Create(Kind::View, &name)).await?;
+    client_locations::check_create(
+        &permit,
+        request.location.as_ref(),
+        request.properties.as_ref(),
+    )?;
     permit.backend()?.create_view(&name, request).await
 }
 
@@ -158,8 +168,10 @@ pub async fn commit_table(
     request: &CommitTableRequest,
 ) -> Result<Loaded> {
     check_length(request)?;
-    let commit =
-        |permit: Permit| async move { permit.backend()?.commit_table(name, request).await };
+    let commit = |permit: Permit| async move {
+        client_locations::check_commit(&permit, name, request).await?;
+        permit.backend()?.commit_table(name, request).await
+    };
     session
         .admit_and_run(Action::CommitTable(name, request), DataCheck::Skip, commit)
         .await
@@ -172,7 +184,10 @@ pub async fn commit_view(
 ) -> Result<Loaded> {
     let requirement_count = request.requirements.as_ref().map_or(0, Vec::len);
     check_count(request.updates.len().max(requirement_count))?;
-    let commit = |permit: Permit| async move { permit.backend()?.commit_view(name, request).await };
+    let commit = |permit: Permit| async move {
+        client_locations::check_view_commit(&permit, request)?;
+        permit.backend()?.commit_view(name, request).await
+    };
     session
         .admit_and_run(Action::CommitView(name, request), DataCheck::Skip, commit)
         .await
@@ -199,8 +214,12 @@ pub async fn commit_transaction(
         .into_iter()
         .map(named)
         .collect::<Result<Vec<_>>>()?;
-    let commit =
-        |permit: Permit| async move { permit.backend()?.commit_transaction(changes).await };
+    let commit = |permit: Permit| async move {
+        for (name, request) in changes {
+            client_locations::check_commit(&permit, name, request).await?;
+        }
+        permit.backend()?.commit_transaction(changes).await
+    };
     session
         .admit_and_run(Action::CommitTransaction(changes), DataCheck::Skip, commit)
         .await

@@ -76,13 +76,18 @@ pub(crate) fn aws_domain(region: &str) -> &'static str {
     }
 }
 
+/// Dell ECS and StorageGRID name their roles in the same six parts as AWS, but as URNs.
+fn is_role_name(name: &str) -> bool {
+    (name.starts_with("arn:") || name.starts_with("urn:")) && name.split(':').count() >= 6
+}
+
 impl AwsIdentity {
     /// Checks the settings, and contacts nothing. If `keys` is empty, the identity uses AWS's
     /// standard credential chain.
     pub fn new(region: &str, keys: &StorageKeys, role: AwsRole, http: GuardedHttp) -> Result<Self> {
         check_token("region", Some(region), "-_")?;
         if let Some(arn) = &role.arn
-            && (!arn.starts_with("arn:") || arn.split(':').count() < 6)
+            && !is_role_name(arn)
         {
             return Err(Error::InvalidSetting(
                 "roleArn must look like arn:aws:iam::123456789012:role/name".into(),

@@ -41,11 +41,10 @@ pub(crate) struct Gcs {
 impl Gcs {
     pub fn new(config: &GcsConfig, keys: &StorageKeys, environment: &Environment) -> Result<Self> {
         let http = environment.http.clone();
-        check_token(
-            "gcsServiceAccount",
-            config.gcs_service_account.as_deref(),
-            "-._@",
-        )?;
+        // Polaris's manual writes the account as a member of an IAM policy.
+        let account = config.gcs_service_account.as_deref();
+        let account = account.map(|account| account.trim_start_matches("serviceAccount:"));
+        check_token("gcsServiceAccount", account, "-._@")?;
         let address = |setting: &str, given: &Option<String>, usual: &str, path: &str| {
             let url = http.endpoint(setting, given.as_deref().unwrap_or(usual))?;
             // Without the catalog's own keys, a custom address would receive a token of the
@@ -55,7 +54,7 @@ impl Gcs {
             }
             parse_endpoint(setting, &format!("{}{path}", base(&url)))
         };
-        let impersonation = config.gcs_service_account.as_ref().map(|account| {
+        let impersonation = account.map(|account| {
             let path = format!("/v1/projects/-/serviceAccounts/{account}:generateAccessToken");
             address(
                 "iamEndpoint",

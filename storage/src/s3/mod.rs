@@ -211,8 +211,11 @@ impl Cloud for S3 {
         let mut config = StringMap::new();
         config.insert("client.region".into(), self.region.clone());
         config.insert("s3.region".into(), self.region.clone());
-        if self.config.endpoint.is_some() {
-            config.insert("s3.endpoint".into(), base(&self.endpoint).to_owned());
+        if let Some(given) = &self.config.endpoint {
+            // Some clients need a slash at the end, so one that the administrator has given stays.
+            let slash = if given.ends_with('/') { "/" } else { "" };
+            let endpoint = format!("{}{slash}", base(&self.endpoint));
+            config.insert("s3.endpoint".into(), endpoint);
         }
         if self.is_path_style(&self.endpoint) {
             config.insert("s3.path-style-access".into(), "true".into());

@@ -41,15 +41,17 @@ struct NextVersion<'a> {
 }
 
 impl PointerCatalog {
-    pub(super) async fn plan_commit<'a>(
+    /// Plans one version that has all the commits. Each is applied to the result of the one before.
+    pub(super) async fn plan_commits<'a>(
         &self,
         name: &'a TableName,
-        request: &CommitTableRequest,
+        requests: &[&CommitTableRequest],
         entry: Option<&Entry>,
     ) -> Result<Plan<'a>> {
-        let requests = [request];
-        let mut version = NextVersion::new(self, name, &requests, entry).await?;
-        version.apply(request).await?;
+        let mut version = NextVersion::new(self, name, requests, entry).await?;
+        for request in requests {
+            version.apply(request).await?;
+        }
         version.into_plan(name).await
     }
 

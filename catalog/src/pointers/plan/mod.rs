@@ -30,6 +30,8 @@ use crate::{Advance, Error, ErrorKind, Kind, Loaded, Result, Snapshots, TableNam
 pub(super) enum Change<'a> {
     CreateTable(&'a CreateTableRequest),
     CommitTable(&'a CommitTableRequest),
+    /// The commits of a transaction that names one table several times.
+    CommitInOrder(&'a [&'a CommitTableRequest]),
     CommitGroup(&'a Group),
     CreateView(&'a CreateViewRequest),
     CommitView(&'a CommitViewRequest),
@@ -51,7 +53,10 @@ impl Change<'_> {
             }
             Self::CreateView(request) => request.verbatim.0.len(),
             Self::CommitView(request) => request.verbatim.0.len(),
-            Self::CommitGroup(_) | Self::Register(..) | Self::CatchUp(_) => 0,
+            Self::CommitInOrder(_)
+            | Self::CommitGroup(_)
+            | Self::Register(..)
+            | Self::CatchUp(_) => 0,
         }
     }
 }
@@ -172,7 +177,15 @@ impl PointerCatalog {
                 let table = self.staged_table(name, request, entry).await?;
                 self.plan_version(name, None, table, size).await
             }
-            Change::CommitTable(request) => self.plan_commit(name, request, entry).await,
+            Change::CommitTable(request) => self.plan_commits(name, &[request], entry).await,
+            Change::CommitInOrder(requests) => {
+                if requests.iter().any(|request| request.creates()) {
+                    return Err(ErrorKind::BadRequest.with(format!(
+                        "A transaction that creates table {name} may not name it twice"
+                    )));
+                }
+                Box::pin(self.plan_commits(name, requests, entry)).await
+            }
             Change::CommitGroup(group) => Box::pin(self.plan_group(name, group, entry)).await,
             Change::CreateView(request) => {
                 require_free(Kind::View, name, entry)?;

@@ -62,7 +62,17 @@ async fn apply_settings<'a>(run: &mut Run, name: &'a str, catalog: &Catalog) -> 
         properties,
         storage.map(|storage| storage.written.clone()),
         connection.map(|connection| connection.written.clone()),
-    );
+    )
+    .external_if(catalog.mirror);
+    if catalog.mirror
+        && existing
+            .as_ref()
+            .is_some_and(|existing| !existing.is_mirror())
+    {
+        return Err(CommandError::usage(
+            "it is no mirror, and that is fixed when a catalog is created",
+        ));
+    }
 
     if place.is_new {
         let path = management_path(["catalogs"]);
@@ -75,6 +85,11 @@ async fn apply_settings<'a>(run: &mut Run, name: &'a str, catalog: &Catalog) -> 
         run.note_new_catalog(name);
     } else if catalog.has_settings() {
         update(run, name, catalog, &definition).await?;
+    }
+    let path = management_path(["catalogs", name]);
+    let stored: Option<CatalogSummary> = run.client.get_optional(&path).await?;
+    for line in stored.iter().flat_map(CatalogSummary::warning_lines) {
+        run.remark(line);
     }
     Ok(place)
 }

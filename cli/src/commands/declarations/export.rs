@@ -97,6 +97,7 @@ async fn catalog(client: &Client, name: &str) -> Result<Value> {
         "properties": stored.properties,
         "storageConfigInfo": stored.storage_config_info,
         "connectionConfigInfo": stored.connection_config_info,
+        "mirror": stored.is_mirror().then_some(true),
         "namespaces": namespaces,
         "roles": roles,
         "policies": policies,

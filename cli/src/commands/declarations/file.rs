@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::{
-    ConnectionConfigInfo, Grant, MaintenanceOperation, StorageConfigInfo,
+    ConnectionConfigInfo, Grant, MaintenanceOperation, Preset, StorageConfigInfo,
 };
 use nunatak_api_spec::policy::{PolicyLevel, PolicyTarget};
 use nunatak_text::{dotted, file, signing_secret, toml_file};
@@ -100,6 +100,9 @@ pub struct Catalog {
     pub properties: BTreeMap<String, Property>,
     pub storage_config_info: Option<Strict<StorageConfigInfo>>,
     pub connection_config_info: Option<Strict<ConnectionConfigInfo>>,
+    /// Whether the catalog is a read-only copy of another, which sends notifications.
+    #[serde(default)]
+    pub mirror: bool,
     /// Each namespace is given as the list of its levels.
     #[serde(default)]
     pub namespaces: Vec<Vec<String>>,
@@ -135,7 +138,32 @@ pub struct CatalogRole {
     #[serde(default)]
     pub held_by: BTreeSet<String>,
     #[serde(default)]
-    pub grants: Vec<Strict<Grant>>,
+    grants: Vec<Strict<Grant>>,
+    #[serde(default)]
+    presets: Vec<PresetGrant>,
+}
+
+impl CatalogRole {
+    /// The role's grants, including those that its presets stand for.
+    pub fn grants(&self) -> impl Iterator<Item = Grant> {
+        let of_presets = self.presets.iter().flat_map(PresetGrant::grants);
+        let listed = self.grants.iter().map(|grant| grant.parsed.clone());
+        listed.chain(of_presets)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PresetGrant {
+    preset: Preset,
+    /// The whole catalog is written as an empty list, so that a forgotten key does not open it.
+    namespace: Vec<String>,
+}
+
+impl PresetGrant {
+    fn grants(&self) -> Vec<Grant> {
+        self.preset.grants(&self.namespace)
+    }
 }
 
 #[derive(Deserialize)]
@@ -252,6 +280,11 @@ fn check(declared: &Declarations) -> Result<(), String> {
         }
     }
     for (catalog, declared) in &declared.catalogs {
+        if declared.mirror && declared.connection_config_info.is_some() {
+            return Err(format!(
+                "catalogs.{catalog}: a mirror has no connectionConfigInfo"
+            ));
+        }
         for (name, policy) in &declared.policies {
             let place = format!("catalogs.{catalog}.policies.{name}");
             if !dotted::split(name).is_ok_and(|parts| parts.len() > 1) {

@@ -12,8 +12,8 @@ mod people;
 mod place;
 mod policies;
 mod roles;
-mod run;
-mod state;
+pub(super) mod run;
+pub(super) mod state;
 mod webhooks;
 mod writer;
 

@@ -1,23 +1,16 @@
 //! Applies the declarations of principal roles and principals.
 
 use nunatak_api_spec::Secret;
-use nunatak_api_spec::management::{ClientCredentials, PrincipalSecrets, ROOT, SERVICE_ADMIN};
+use nunatak_api_spec::management::{PrincipalSecrets, ROOT, SERVICE_ADMIN};
 use reqwest::Method;
-use serde::Deserialize;
 
 use super::file::{Declarations, Principal, PrincipalRole};
 use super::run::{CREATE, Change, DELETE, END, GIVE, Run, SET, TAKE};
 use super::state::{self, People};
 use crate::client::management_path;
 use crate::error::{CommandError, Result};
-use crate::reply::Reply;
+use crate::replies::IssuedCredential;
 use crate::requests::{self, NewCredential, Secrets};
-
-/// The part of a `PrincipalWithCredentials` that goes into the report.
-#[derive(Deserialize)]
-struct CreatedPrincipal {
-    credentials: Reply<ClientCredentials>,
-}
 
 /// Returns what the server had before, or `None` if the file concerns no people.
 pub async fn apply(run: &mut Run, declared: &Declarations) -> Result<Option<People>> {
@@ -81,7 +74,7 @@ async fn apply_principal(
         let path = management_path(["principals"]);
         let change = Change::new(CREATE, format!("principal {name}"), Method::POST, path);
         let change = change.sending(&requests::principal(name));
-        let created: Option<CreatedPrincipal> = run.make_and_read(change).await?;
+        let created: Option<IssuedCredential> = run.make_and_read(change).await?;
         // A declared secret is about to replace the generated one.
         if let Some(created) = created.filter(|_| principal.client_secret.is_none()) {
             run.show_credential(name, created.credentials);

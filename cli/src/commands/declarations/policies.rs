@@ -143,7 +143,8 @@ impl Declared<'_> {
             description: self.policy.description.clone(),
             content: Some(self.policy.content()),
         };
-        let change = |what| Change::new(CREATE, what, Method::POST, calls::collection_path(name));
+        let change =
+            |what| Change::new(CREATE, what, Method::POST, name.container().policies_path());
         if !place.has_namespace(&run.client, &namespace).await? {
             let what = format!("policy {name}, in namespace {}", name.name.namespace);
             run.postpone(&change(what));

@@ -68,8 +68,7 @@ pub async fn apply(
 }
 
 fn grants_of(declaration: &CatalogRole) -> Vec<Value> {
-    let grants = declaration.grants.iter();
-    grants.map(|grant| json!(grant.parsed)).collect()
+    declaration.grants().map(|grant| json!(grant)).collect()
 }
 
 fn keyed(grants: &[Value]) -> impl Iterator<Item = (String, &Value)> {

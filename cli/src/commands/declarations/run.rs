@@ -1,8 +1,10 @@
-//! Makes the changes of one `apply`, or only lists them, and reports them.
+//! Makes the changes of one `apply`, or of one import from Polaris, or only lists them, and reports
+//! them.
 
 use std::collections::BTreeMap;
 
 use nunatak_api_spec::management::{ClientCredentials, WhoAmI};
+use nunatak_text::display::one_line;
 use reqwest::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,7 +12,7 @@ use serde_json::Value;
 
 use super::state;
 use crate::client::Client;
-use crate::error::Result;
+use crate::error::{CommandError, Result};
 use crate::output::{self, Output};
 use crate::reply::Reply;
 use crate::session::Session;
@@ -39,6 +41,7 @@ pub const DETACH: Verb = verb("detach", "Detached");
 pub const END: Verb = verb("end", "Ended");
 pub const GIVE: Verb = verb("give", "Gave");
 pub const GRANT: Verb = verb("grant", "Granted");
+pub const IMPORT: Verb = verb("import", "Imported");
 pub const REVOKE: Verb = verb("revoke", "Revoked");
 pub const SET: Verb = verb("set", "Set");
 pub const TAKE: Verb = verb("take", "Took");
@@ -99,6 +102,12 @@ struct Report {
     /// The changes that wait for a table, a view, a namespace or a policy.
     pending: Vec<String>,
     remarks: Vec<String>,
+    /// What an import cannot carry over.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    not_carried: Vec<String>,
+    /// What an import has tried in vain, before it went on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    failed: Vec<String>,
     /// Why the run has stopped early, if it has.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -112,7 +121,7 @@ pub struct Run {
     pub client: Client,
     pub caller: WhoAmI,
     mode: Mode,
-    output: Output,
+    pub output: Output,
     report: Report,
     /// The catalogs that a dry run would have created.
     foreseen_catalogs: Vec<String>,
@@ -182,6 +191,41 @@ impl Run {
         Ok(reply)
     }
 
+    /// Makes a change, and goes on if the server refuses it. Returns whether it was made.
+    pub async fn attempt(&mut self, change: Change) -> Result<bool> {
+        let phrase = change.phrase();
+        match self.make(change).await {
+            Ok(()) => Ok(true),
+            Err(error) => self.fail(&phrase, error).map(|()| false),
+        }
+    }
+
+    /// Notes a failure that concerns only `what`, and fails the run at its end. An error after which
+    /// nothing else can work is returned instead.
+    pub fn fail(&mut self, what: &str, error: CommandError) -> Result<()> {
+        if error.is_fatal() {
+            return Err(error);
+        }
+        self.report.failed.push(format!("{what}: {error}"));
+        Ok(())
+    }
+
+    /// Notes something that cannot be carried over.
+    pub fn leave(&mut self, what: &str, reason: &str) {
+        self.report.not_carried.push(format!("{what}: {reason}"));
+    }
+
+    /// Reports a change that is no single request.
+    pub fn record(&mut self, sentence: String) {
+        self.output.text(&sentence);
+        self.record_shown(sentence);
+    }
+
+    /// Like [`Self::record`], for a change that has been printed already.
+    pub fn record_shown(&mut self, sentence: String) {
+        self.report.changes.push(sentence);
+    }
+
     /// Removes something that the file lacks if the run prunes, and otherwise only reports it. What
     /// the caller's own access rests on is never removed.
     pub async fn remove(&mut self, change: Change, is_callers_own: bool) -> Result<()> {
@@ -234,7 +278,24 @@ impl Run {
         // the server will not show again.
         self.report.error = outcome.as_ref().err().map(ToString::to_string);
         self.output.json(&self.report);
+        for (heading, lines) in [
+            ("Not carried", &self.report.not_carried),
+            ("Failed", &self.report.failed),
+        ] {
+            if !lines.is_empty() {
+                self.output.text(format!("{heading}:"));
+            }
+            for line in lines {
+                self.output.text(format!("  {}", one_line(line)));
+            }
+        }
         outcome?;
+        if !self.report.failed.is_empty() {
+            let count = self.report.failed.len();
+            return Err(CommandError::failed(format!(
+                "{count} failed; mend that, and run this again"
+            )));
+        }
         if self.report.changes.is_empty() {
             self.output.text(if !self.report.undeclared.is_empty() {
                 "The server has more than the file declares."

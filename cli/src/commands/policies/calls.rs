@@ -36,15 +36,9 @@ pub fn target_of(named: &Named) -> (&Name, PolicyTarget) {
     }
 }
 
-pub fn collection_path(policy: &FullName) -> String {
-    let catalog = url_segment(policy.catalog.as_str());
-    let namespace = policy.container().encoded_namespace();
-    format!("catalog/polaris/v1/{catalog}/namespaces/{namespace}/policies")
-}
-
 pub fn path(policy: &FullName) -> String {
     let name = url_segment(policy.name.name.as_str());
-    format!("{}/{name}", collection_path(policy))
+    format!("{}/{name}", policy.container().policies_path())
 }
 
 /// Returns the path and the body of the request that attaches a policy, or detaches it.
@@ -81,7 +75,7 @@ pub async fn create(
         description,
         content: Some(json!(content).to_string()),
     };
-    let path = collection_path(policy);
+    let path = policy.container().policies_path();
     client.send(Method::POST, &path, &request).await
 }
 
@@ -112,7 +106,13 @@ pub async fn update(
 
 /// Returns, of each type, the policy that is attached nearest to the target.
 pub async fn in_force(client: &Client, target: &Named) -> Result<Vec<Reply<PolicyInForce>>> {
+    client.list(&applicable_path(target)).await
+}
+
+/// The path that lists the policies which apply to a target.
+pub fn applicable_path(target: &Named) -> String {
     let query = match target {
+        Named::Container(container) if container.namespace.is_none() => String::new(),
         Named::Container(container) => format!("namespace={}", container.encoded_namespace()),
         Named::Tabular(_, table) => format!(
             "namespace={}&target-name={}",
@@ -121,6 +121,5 @@ pub async fn in_force(client: &Client, target: &Named) -> Result<Vec<Reply<Polic
         ),
     };
     let catalog = url_segment(target_of(target).0.as_str());
-    let path = format!("catalog/polaris/v1/{catalog}/applicable-policies?{query}");
-    client.list(&path).await
+    format!("catalog/polaris/v1/{catalog}/applicable-policies?{query}")
 }

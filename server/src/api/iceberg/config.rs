@@ -21,12 +21,19 @@ static ENDPOINTS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let mut endpoints = Vec::new();
     let document = super::catalog_routes().into_inner().into_openapi();
     for (path, mut item) in document.paths.paths {
-        // Polaris's clients look for its routes with no slash in front.
-        let path = path
-            .strip_prefix('/')
-            .filter(|path| path.starts_with("polaris/"))
-            .unwrap_or(&path);
-        endpoints.extend(operations(&mut item).map(|(method, _)| format!("{method} {path}")));
+        // Polaris lists the routes of generic tables with no slash in front, and those of policies with
+        // one. Its clients look for exactly that. Policies also stay in the form that we have released.
+        for (method, _) in operations(&mut item) {
+            let bare = path
+                .strip_prefix('/')
+                .filter(|path| path.starts_with("polaris/"));
+            if let Some(bare) = bare {
+                endpoints.push(format!("{method} {bare}"));
+            }
+            if bare.is_none() || path.contains("policies") {
+                endpoints.push(format!("{method} {path}"));
+            }
+        }
     }
     endpoints
 });

@@ -18,7 +18,7 @@ use crate::api::routes::{Effect, Routes};
 use crate::http::AppState;
 use crate::http::address::Address;
 use crate::http::error::ApiResult;
-use crate::http::extract::{Query, is_from_java};
+use crate::http::extract::{Query, has_user_agent, is_from_java};
 use crate::http::intake::Intake;
 use crate::http::json::{Json, SecretJson};
 use crate::http::layers::Routine;
@@ -54,10 +54,13 @@ impl FromRequestParts<AppState> for Wanted {
             .filter_map(|value| value.to_str().ok());
         let mut wanted = Self {
             signs_after_drop: is_from_java(&parts.headers),
+            needs_slash_after_endpoint: has_user_agent(&parts.headers, "ClickHouse"),
             ..Self::default()
         };
         for word in lists.flat_map(|list| list.split(',')).map(str::trim) {
             wanted.credentials |= word.eq_ignore_ascii_case("vended-credentials");
+            // Clients from before the specification named its modes ask Polaris for them so.
+            wanted.credentials |= word.eq_ignore_ascii_case("true");
             wanted.signing |= word.eq_ignore_ascii_case("remote-signing");
         }
         Ok(wanted)

@@ -5,6 +5,7 @@ mod delegation;
 mod functions;
 mod generic;
 mod namespaces;
+mod notifications;
 mod policies;
 mod reply;
 mod scans;
@@ -21,10 +22,11 @@ pub fn routes() -> Routes {
     Routes::default()
         .add(routes!(config::get_config), Effect::Read)
         .add(routes!(oauth::get_token), Effect::Query)
+        .merge(notifications::routes())
         .merge(catalog_routes())
 }
 
-/// The routes whose paths name a catalog. `/v1/config` advertises those that the catalog can serve.
+/// The routes that a catalog has for engines. `/v1/config` advertises those that the catalog can serve.
 fn catalog_routes() -> Routes {
     namespaces::routes()
         .merge(tables::routes())

@@ -24,7 +24,7 @@ pub fn routes() -> Routes {
             routes!(create_catalog_role),
             Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageAccess])),
             Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
-                request.child("/catalogRole/name")
+                request.wrapped_child("catalogRole")
             })),
         )
         .add(routes!(get_catalog_role), Effect::Read)

@@ -1,10 +1,9 @@
 //! The routes that manage catalogs and check their settings.
 
-use axum::http::header::USER_AGENT;
 use axum::http::{HeaderMap, StatusCode};
 use nunatak_api_spec::management::{
-    Catalog, Catalogs, CheckReport, CreateCatalogRequest, Naming, Privilege, UpdateCatalogRequest,
-    UpdateCheck,
+    CatalogResponse, CheckReport, CreateCatalogRequest, ListCatalogsResponse, Naming, Privilege,
+    UpdateCatalogRequest, UpdateCheck,
 };
 use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, catalogs};
@@ -13,7 +12,7 @@ use utoipa_axum::routes;
 use super::{Created, created};
 use crate::api::routes::{Effect, Routes};
 use crate::http::error::ApiResult;
-use crate::http::extract::Names;
+use crate::http::extract::{Names, has_user_agent};
 use crate::http::intake::Intake;
 use crate::http::json::Json;
 use crate::http::replay::Replay;
@@ -25,7 +24,7 @@ pub fn routes() -> Routes {
             routes!(create_catalog),
             Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
-                request.child("/catalog/name")
+                request.wrapped_child("catalog")
             })),
         )
         .add(routes!(get_catalog), Effect::Read)
@@ -48,15 +47,11 @@ pub fn routes() -> Routes {
 /// Adapts a catalog for the clients that are generated from Polaris's specification, such as its
 /// command line. They reject a whole reply if one connection is of a kind that they do not know.
 /// Only their `User-Agent` tells them from other clients.
-fn fit_to_client(catalog: Catalog, request: &HeaderMap) -> Catalog {
-    let is_generated = request
-        .get(USER_AGENT)
-        .is_some_and(|agent| agent.as_bytes().starts_with(b"OpenAPI-Generator/"));
-    if is_generated {
-        catalog.for_polaris()
-    } else {
-        catalog
+fn fit_to_client(mut reply: CatalogResponse, request: &HeaderMap) -> CatalogResponse {
+    if has_user_agent(request, "OpenAPI-Generator/") {
+        reply.catalog = reply.catalog.for_polaris();
     }
+    reply
 }
 
 /// List the catalogs that the caller has a grant in
@@ -64,16 +59,17 @@ fn fit_to_client(catalog: Catalog, request: &HeaderMap) -> Catalog {
     get,
     path = "/v1/catalogs",
     tag = "catalogs",
-    responses((status = OK, body = Catalogs)),
+    responses((status = OK, body = ListCatalogsResponse)),
 )]
-async fn list_catalogs(session: Session, headers: HeaderMap) -> ApiResult<Json<Catalogs>> {
+async fn list_catalogs(
+    session: Session,
+    headers: HeaderMap,
+) -> ApiResult<Json<ListCatalogsResponse>> {
     let catalogs = catalogs::list(&session)
         .await?
         .into_iter()
         .map(|catalog| fit_to_client(catalog, &headers));
-    Ok(Json(Catalogs {
-        catalogs: catalogs.collect(),
-    }))
+    Ok(Json(catalogs.collect()))
 }
 
 /// Create a catalog
@@ -82,13 +78,13 @@ async fn list_catalogs(session: Session, headers: HeaderMap) -> ApiResult<Json<C
     path = "/v1/catalogs",
     tag = "catalogs",
     request_body = CreateCatalogRequest,
-    responses((status = CREATED, body = Catalog)),
+    responses((status = CREATED, body = CatalogResponse)),
 )]
 async fn create_catalog(
     session: Session,
     headers: HeaderMap,
     Json(request): Json<CreateCatalogRequest>,
-) -> ApiResult<Created<Catalog>> {
+) -> ApiResult<Created<CatalogResponse>> {
     let catalog = catalogs::create(&session, request.catalog).await?;
     Ok(created(fit_to_client(catalog, &headers)))
 }
@@ -98,13 +94,13 @@ async fn create_catalog(
     get,
     path = "/v1/catalogs/{catalogName}",
     tag = "catalogs",
-    responses((status = OK, body = Catalog)),
+    responses((status = OK, body = CatalogResponse)),
 )]
 async fn get_catalog(
     session: Session,
     Names([name]): Names<1>,
     headers: HeaderMap,
-) -> ApiResult<Json<Catalog>> {
+) -> ApiResult<Json<CatalogResponse>> {
     let catalog = catalogs::get(&session, &name).await?;
     Ok(Json(fit_to_client(catalog, &headers)))
 }
@@ -126,14 +122,14 @@ async fn get_naming(session: Session, Names([name]): Names<1>) -> ApiResult<Json
     path = "/v1/catalogs/{catalogName}",
     tag = "catalogs",
     request_body = UpdateCatalogRequest,
-    responses((status = OK, body = Catalog)),
+    responses((status = OK, body = CatalogResponse)),
 )]
 async fn update_catalog(
     session: Session,
     Names([name]): Names<1>,
     headers: HeaderMap,
     Json(request): Json<UpdateCatalogRequest>,
-) -> ApiResult<Json<Catalog>> {
+) -> ApiResult<Json<CatalogResponse>> {
     let catalog = catalogs::update(&session, &name, request).await?;
     Ok(Json(fit_to_client(catalog, &headers)))
 }

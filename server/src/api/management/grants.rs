@@ -2,12 +2,13 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants, Privilege,
+    CatalogRole, EffectiveAccess, GrantObject, GrantRequest, Grants, ObjectGrants, OwnRoleRequest,
+    Privilege,
 };
 use nunatak_catalog::{ErrorKind, Name, Namespace, Result};
 use nunatak_service::gate::Right;
-use nunatak_service::operations::Session;
 use nunatak_service::operations::grants::{self, Holder};
+use nunatak_service::operations::{Session, own_roles};
 use utoipa_axum::routes;
 
 use crate::api::routes::{Effect, Routes};
@@ -29,6 +30,11 @@ pub fn routes() -> Routes {
             routes!(revoke_grant),
             Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageAccess])),
             Effect::Change(Replay::Empty(StatusCode::CREATED)),
+        )
+        .add_with_body(
+            routes!(ensure_own_role),
+            Intake::ordinary(Right::InCatalog(&[Privilege::CatalogManageAccess])),
+            Effect::Query,
         )
         .add(routes!(explain_access), Effect::Read)
         .add(routes!(list_object_grants), Effect::Read)
@@ -90,6 +96,22 @@ async fn revoke_grant(
     let cascade = query.flag("cascade")?;
     grants::revoke(&session, &catalog, &role, &request.grant, cascade).await?;
     Ok(StatusCode::CREATED)
+}
+
+/// Get the catalog role that only one principal or principal role holds, and create it if need be
+#[utoipa::path(
+    post,
+    path = "/v1/catalogs/{catalogName}/own-role",
+    tag = "grants",
+    request_body = OwnRoleRequest,
+    responses((status = OK, body = CatalogRole)),
+)]
+async fn ensure_own_role(
+    session: Session,
+    Names([catalog]): Names<1>,
+    Json(holder): Json<OwnRoleRequest>,
+) -> ApiResult<Json<CatalogRole>> {
+    Ok(Json(own_roles::ensure(&session, &catalog, &holder).await?))
 }
 
 /// What a principal may do on an object, and through which grants

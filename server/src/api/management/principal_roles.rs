@@ -25,7 +25,7 @@ pub fn routes() -> Routes {
             routes!(create_principal_role),
             Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::ReadCreated(StatusCode::CREATED, |request| {
-                request.child("/principalRole/name")
+                request.wrapped_child("principalRole")
             })),
         )
         .add(routes!(get_principal_role), Effect::Read)

@@ -257,6 +257,14 @@ fn every_changing_route_takes_effect_once_and_answers_again() {
         thrice("DELETE", &format!("m/{path}"), Value::Null);
     }
 
+    let mirror = server.create_mirror("copy", &server.site.location("theirs"));
+    mirror.create_namespace(&["ns"]);
+    let theirs = json!({"location": server.site.location("theirs/t")});
+    let file = server.create_table("theirs", theirs)["metadata-location"].take();
+    server.delete("namespaces/ns/tables/theirs").expect(204);
+    let path = format!("/api/catalog/v1/copy/{TABLE}/notifications");
+    thrice("POST", &path, notification("CREATE", 1, &file));
+
     // A webhook can be limited to any of the actions that the requests above have recorded.
     let actions = each(
         &each(&server.get("m/events").ok()["events"], "data"),

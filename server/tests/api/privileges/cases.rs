@@ -57,15 +57,16 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn namespaces(cases: &mut Cases) {
-    let readers =
-        or_metadata("NAMESPACE_FULL_METADATA NAMESPACE_WRITE_PROPERTIES NAMESPACE_READ_PROPERTIES");
-    cases.add("GET", "namespaces/ns", Value::Null, &readers);
-    cases.add(
-        "HEAD",
-        "namespaces/ns",
-        Value::Null,
-        &format!("{readers} NAMESPACE_CREATE NAMESPACE_LIST"),
+    // Unlike in Polaris, a namespace exists for whoever sees it in a listing. The test itself checks
+    // who gets its properties.
+    let listers = format!(
+        "{} NAMESPACE_FULL_METADATA NAMESPACE_WRITE_PROPERTIES NAMESPACE_READ_PROPERTIES \
+         NAMESPACE_CREATE NAMESPACE_LIST TABLE_CREATE TABLE_LIST VIEW_FULL_METADATA \
+         VIEW_WRITE_PROPERTIES VIEW_READ_PROPERTIES VIEW_CREATE VIEW_LIST",
+        table_readers()
     );
+    cases.add("GET", "namespaces/ns", Value::Null, &listers);
+    cases.add("HEAD", "namespaces/ns", Value::Null, &listers);
     cases.add(
         "POST",
         "namespaces",

@@ -62,6 +62,15 @@ fn each_privilege_allows_exactly_the_operations_that_it_does_in_polaris() {
         // empty here, since the user has no grant on any single object.
         let may = |path| user.head(&format!("namespaces/ns{path}")) == 204;
         let namespaces = may("");
+        let shows_properties = user.get("namespaces/ns").body["properties"]["location"].is_string();
+        let readers = cases::or_metadata(
+            "NAMESPACE_FULL_METADATA NAMESPACE_WRITE_PROPERTIES NAMESPACE_READ_PROPERTIES",
+        );
+        assert_eq!(
+            shows_properties,
+            readers.split(' ').any(|name| name == privilege),
+            "{privilege}"
+        );
         let tables = may("/tables/t");
         let views = may("/views/v");
         let shows = |path: &str, key: &str| user.get(path).ok()[key] != json!([]);

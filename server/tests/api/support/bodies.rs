@@ -114,6 +114,12 @@ pub fn completion(staged: &Value) -> Value {
     )
 }
 
+/// A notification with every field that Polaris's specification requires.
+pub fn notification(kind: &str, timestamp: i64, file: &Value) -> Value {
+    let payload = json!({"table-name": "t", "table-uuid": "u", "timestamp": timestamp, "metadata-location": file});
+    json!({"notification-type": kind, "payload": payload})
+}
+
 /// A transaction from pairs of a dotted name and a commit.
 pub fn transaction(changes: &[(&str, Value)]) -> Value {
     let named = |(name, commit): &(&str, Value)| {

@@ -282,6 +282,18 @@ impl Server {
         .expect(201);
     }
 
+    /// Creates a catalog that is fed by notifications and fully open to root, and returns root's client
+    /// for it.
+    pub fn create_mirror(&self, name: &str, base: &str) -> Client {
+        let mut body = catalog(name, base, json!({}));
+        body["catalog"]["type"] = json!("EXTERNAL");
+        self.post("m/catalogs", body).expect(201);
+        let grants = format!("m/catalogs/{name}/catalog-roles/catalog_admin/grants");
+        self.put(&grants, super::grant("", "CATALOG_MANAGE_CONTENT"))
+            .expect(201);
+        self.at(name)
+    }
+
     /// Kills the server, and starts another on the same site.
     pub fn restart(self) -> Self {
         let Self { process, site, .. } = self;

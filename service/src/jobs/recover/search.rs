@@ -5,6 +5,7 @@ use nunatak_catalog::{ErrorKind, Result, is_metadata_file};
 use nunatak_storage::Location;
 
 use super::Run;
+use crate::catalogs::allowed_locations;
 
 const FOLDERS_AT_ONCE: usize = 16;
 /// How many levels of folders are searched. The limit also ends a loop of symbolic links.
@@ -25,17 +26,24 @@ impl Run<'_> {
     /// it never lists a table's data folders.
     pub(super) async fn unclaimed_metadata_folders(&self) -> Result<Vec<Location>> {
         let catalog = &self.catalog.open.record;
-        let allowed = catalog
-            .definition
-            .storage
-            .config
-            .allowed_locations
-            .clone()
-            .unwrap_or_default();
         let storage = self.custodian.storage();
         let real = |text: &String| storage.resolve(&Location::parse(text)?);
-        let roots = self.request.search.as_ref().unwrap_or(&allowed);
-        let mut level = roots.iter().map(real).collect::<Result<Vec<_>, _>>()?;
+        let own_base = real(&catalog.definition.base_location()?.to_owned())?;
+        let mut level = Vec::new();
+        if let Some(search) = &self.request.search {
+            level = search.iter().map(real).collect::<Result<_, _>>()?;
+        } else {
+            for allowed in allowed_locations(&catalog.definition.storage.config)? {
+                let root = match storage.resolve(&allowed) {
+                    // A location such as `file://` takes in more than the server may look at.
+                    Err(_) if allowed.contains(&own_base) => own_base.clone(),
+                    root => root?,
+                };
+                if !level.contains(&root) {
+                    level.push(root);
+                }
+            }
+        }
 
         // The search stays out of other catalogs' base locations, except for those that contain
         // this catalog's own.
@@ -48,7 +56,6 @@ impl Run<'_> {
                 off_limits.push(base);
             }
         }
-        let own_base = real(&catalog.definition.base_location()?.to_owned())?;
         off_limits.retain(|base| !base.contains(&own_base));
 
         let mut found = Vec::new();

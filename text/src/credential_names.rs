@@ -41,12 +41,11 @@ pub fn looks_like_credential(key: &str, value: &str) -> bool {
             .iter()
             .any(|ending| letters.ends_with(ending));
     let is_switch = value.eq_ignore_ascii_case("true") || value.eq_ignore_ascii_case("false");
-    let url_with_password =
-        reqwest::Url::parse(value.trim_start_matches("jdbc:")).is_ok_and(|url| {
-            url.password().is_some()
-                || url
-                    .query_pairs()
-                    .any(|(name, _)| name == "password" || name == "sig")
-        });
+    let url_with_password = url::Url::parse(value.trim_start_matches("jdbc:")).is_ok_and(|url| {
+        url.password().is_some()
+            || url
+                .query_pairs()
+                .any(|(name, _)| name == "password" || name == "sig")
+    });
     (has_secret_name && !is_switch) || url_with_password
 }

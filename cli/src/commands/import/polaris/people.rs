@@ -1,0 +1,217 @@
+//! Moves principals, both kinds of role, and grants.
+
+use nunatak_api_spec::management::{Grant, PrincipalRole, ROOT};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Move, from_polaris};
+use crate::client::management_path;
+use crate::commands::declarations::run::{CREATE, Change, GIVE, GRANT};
+use crate::commands::declarations::state::{self, CatalogRole, People};
+use crate::error::{CommandError, Result};
+use crate::replies::{GrantSummary, IssuedCredential, StoredPrincipal};
+use crate::reply::Reply;
+use crate::requests::{self, NewCredential};
+
+/// A catalog role of Polaris: its own JSON, and what it holds.
+pub struct SourceRole {
+    definition: Reply<PrincipalRole>,
+    content: CatalogRole,
+}
+
+impl Move<'_> {
+    pub(super) async fn move_people(&mut self) -> Result<()> {
+        let theirs = state::people(&self.polaris).await.map_err(from_polaris)?;
+        let ours = state::people(&self.run.client).await?;
+
+        let path = management_path(["principal-roles"]);
+        let roles = self.polaris.list::<PrincipalRole>(&path).await;
+        for role in roles.map_err(from_polaris)? {
+            if !ours.roles.contains_key(&role.name) {
+                let what = format!("principal role {}", role.name);
+                let change = Change::new(CREATE, what, Method::POST, path.clone());
+                self.run
+                    .attempt(change.sending(&json!({"principalRole": role})))
+                    .await?;
+            }
+        }
+        let path = management_path(["principals"]);
+        let principals = self.polaris.list::<StoredPrincipal>(&path).await;
+        let mut has_new_secrets = false;
+        for principal in principals.map_err(from_polaris)? {
+            let name = &principal.principal.name;
+            match ours.principals.get(name) {
+                // Its roles would go to someone who only happens to have the name.
+                Some(other) if other.client_id != principal.client_id && name != ROOT => {
+                    let reason = "another principal has this name, with another client id";
+                    self.run
+                        .fail(&format!("principal {name}"), CommandError::failed(reason))?;
+                    continue;
+                }
+                Some(_) => {}
+                None => {
+                    if let Err(error) = self.create_principal(&principal).await {
+                        self.run.fail(&format!("principal {name}"), error)?;
+                        continue;
+                    }
+                    has_new_secrets = true;
+                }
+            }
+            self.give_roles(name, &theirs, &ours).await?;
+        }
+        if has_new_secrets {
+            self.run.leave(
+                "the principals' secrets",
+                "Polaris keeps only their hashes. Each principal keeps its client id, and gets a new \
+                 secret. `nunatak apply` can set the old ones",
+            );
+        }
+        Ok(())
+    }
+
+    /// A new principal gets a generated client id, which a reset then replaces with Polaris's.
+    async fn create_principal(&mut self, principal: &Reply<StoredPrincipal>) -> Result<()> {
+        let name = &principal.principal.name;
+        let what = format!("principal {name}");
+        let change = Change::new(CREATE, what, Method::POST, management_path(["principals"]));
+        self.run
+            .make(change.sending(&json!({"principal": principal})))
+            .await?;
+        if self.args.dry_run {
+            return Ok(());
+        }
+        let credential = NewCredential {
+            client_id: Some(&principal.client_id),
+            client_secret: None,
+        };
+        let client = &self.run.client;
+        let path = management_path(["principals", name, "reset"]);
+        match client
+            .send::<IssuedCredential>(Method::POST, &path, &credential)
+            .await
+        {
+            Ok(issued) => self.run.show_credential(name, issued.credentials),
+            Err(error) => {
+                let path = management_path(["principals", name]);
+                client.send::<()>(Method::DELETE, &path, &()).await?;
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    async fn give_roles(&mut self, name: &str, theirs: &People, ours: &People) -> Result<()> {
+        let roles_in = |people: &People| {
+            let principal = people.principals.get(name);
+            principal.map(|it| it.roles.clone()).unwrap_or_default()
+        };
+        let held = roles_in(ours);
+        for role in roles_in(theirs) {
+            if !held.contains(&role) {
+                let path = management_path(["principals", name, "principal-roles"]);
+                let change =
+                    Change::new(GIVE, format!("{name} the role {role}"), Method::PUT, path);
+                self.run
+                    .attempt(change.sending(&requests::principal_role(&role, None)))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read_catalog_roles(&self, catalog: &str) -> Result<Vec<SourceRole>> {
+        let contents = state::catalog_roles(&self.polaris, catalog).await;
+        let mut contents = contents.map_err(from_polaris)?;
+        let path = management_path(["catalogs", catalog, "catalog-roles"]);
+        let definitions = self.polaris.list::<PrincipalRole>(&path).await;
+        let with_content = |definition: Reply<PrincipalRole>| SourceRole {
+            content: contents.remove(&definition.name).unwrap_or_default(),
+            definition,
+        };
+        Ok(definitions
+            .map_err(from_polaris)?
+            .into_iter()
+            .map(with_content)
+            .collect())
+    }
+
+    pub(super) async fn move_catalog_roles(
+        &mut self,
+        catalog: &str,
+        roles: &[SourceRole],
+    ) -> Result<()> {
+        let existing = if self.run.only_foresees(|name| name == catalog) {
+            state::built_in_roles()
+        } else {
+            state::catalog_roles(&self.run.client, catalog).await?
+        };
+        for SourceRole {
+            definition,
+            content,
+        } in roles
+        {
+            let name = &definition.name;
+            if !existing.contains_key(name) {
+                let path = management_path(["catalogs", catalog, "catalog-roles"]);
+                let what = format!("catalog role {name} in {catalog}");
+                let change = Change::new(CREATE, what, Method::POST, path);
+                if !self
+                    .run
+                    .attempt(change.sending(&json!({"catalogRole": definition})))
+                    .await?
+                {
+                    continue;
+                }
+            }
+            let existing = existing.get(name).cloned().unwrap_or_default();
+            for grant in &content.grants {
+                self.move_grant(catalog, name, grant, &existing.grants)
+                    .await?;
+            }
+            for holder in &content.held_by {
+                if !existing.held_by.contains(holder) {
+                    let path =
+                        management_path(["principal-roles", holder, "catalog-roles", catalog]);
+                    let what = format!("{holder} the role {name} in {catalog}");
+                    let change = Change::new(GIVE, what, Method::PUT, path);
+                    self.run
+                        .attempt(change.sending(&requests::catalog_role(name)))
+                        .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn move_grant(
+        &mut self,
+        catalog: &str,
+        role: &str,
+        grant: &Value,
+        existing: &[Value],
+    ) -> Result<()> {
+        let summary = GrantSummary::deserialize(grant).map_err(CommandError::UnexpectedReply)?;
+        let what = format!(
+            "{} to {role} in {catalog}, on {}",
+            summary.privilege,
+            summary.object()
+        );
+        let Ok(grant) = Grant::deserialize(grant) else {
+            self.run.leave(
+                &format!("the grant of {what}"),
+                "Nunatak has no such privilege",
+            );
+            return Ok(());
+        };
+        let grant = json!(grant);
+        if !existing.contains(&grant) {
+            let path = management_path(["catalogs", catalog, "catalog-roles", role, "grants"]);
+            let change = Change::new(GRANT, what, Method::PUT, path);
+            self.run
+                .attempt(change.sending(&json!({"grant": grant})))
+                .await?;
+        }
+        Ok(())
+    }
+}
