@@ -89,7 +89,7 @@ def test_the_kit_passes_through_the_proxy_to_the_reference_server(tmp_path):
         server.create_catalog(
             "kit", server.warehouse.as_uri(), {"connectionType": "ICEBERG_REST", "uri": uri}
         )
-        skipped = run_kit(server, tmp_path, "org.apache.iceberg.rest.RESTCompatibilityKitCatalogTests")
+        skipped = run_kit(server, tmp_path, "nunatak.KitCatalogTests")
     assert skipped == NEED_THE_EMPTY_NAMESPACE | OFF_FOR_THE_REFERENCE_SERVER
 
 

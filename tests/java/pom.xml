@@ -8,7 +8,9 @@
   <packaging>pom</packaging>
 
   <properties>
-    <iceberg.version>1.11.0</iceberg.version>
+    <iceberg.version>1.12.0</iceberg.version>
+    <!-- The kit only configures a client. Its tests are those in iceberg-core, of the version above. -->
+    <kit.version>1.11.0</kit.version>
     <hadoop.version>3.4.3</hadoop.version>
   </properties>
 
@@ -33,13 +35,13 @@
     <dependency>
       <groupId>org.apache.iceberg</groupId>
       <artifactId>iceberg-open-api</artifactId>
-      <version>${iceberg.version}</version>
+      <version>${kit.version}</version>
       <classifier>tests</classifier>
     </dependency>
     <dependency>
       <groupId>org.apache.iceberg</groupId>
       <artifactId>iceberg-open-api</artifactId>
-      <version>${iceberg.version}</version>
+      <version>${kit.version}</version>
       <classifier>test-fixtures</classifier>
     </dependency>
     <dependency>

@@ -136,7 +136,7 @@ public class AgreementWithJavaTests {
     STATUSES.merge(reply.statusCode(), 1, Integer::sum);
     ObjectNode expected;
     try {
-      expected = java.get();
+      expected = withShortTypeNames(java.get());
     } catch (RuntimeException refusal) {
       assertThat(reply.statusCode())
           .as("Java refused %s with %s; the server said %s", request, refusal, reply.body())
@@ -150,6 +150,19 @@ public class AgreementWithJavaTests {
     assertThat((Object) comparable(stored, random, ignoredKeys)).as("after %s", request).isEqualTo(comparable(expected, random, ignoredKeys));
     request.findValuesAsText("action").forEach(action -> ACCEPTED_ACTIONS.merge(action, 1, Integer::sum));
     return file;
+  }
+
+  /**
+   * Java spells out the default parameters of a geospatial type. The server leaves them out, because
+   * PyIceberg can parse these types only without parameters.
+   */
+  private static ObjectNode withShortTypeNames(ObjectNode metadata) {
+    return Json.parse(
+        metadata
+            .toString()
+            .replace("\"geometry(OGC:CRS84)\"", "\"geometry\"")
+            .replace("\"geography(OGC:CRS84, spherical)\"", "\"geography\"")
+            .replace("\"geography(srid:4269, spherical)\"", "\"geography(srid:4269)\""));
   }
 
   /** Removes what comes from the builder's own clock, and the order of what Java keeps in hash maps. */

@@ -23,7 +23,8 @@ final class RandomUpdates {
   private static final List<String> V3_TYPES =
       List.of(
           "timestamp_ns", "timestamptz_ns", "variant", "unknown", "geometry", "geometry(srid:3857)",
-          "geography", "geography(OGC:CRS84, karney)");
+          "geography", "geography(OGC:CRS84, karney)", "geometry(OGC:CRS84)", "geography(OGC:CRS84, spherical)",
+          "geography(srid:4269)", "geography(srid:4269, spherical)");
   private static final Map<String, Object> DEFAULTS =
       Map.of("int", 7, "boolean", true, "string", "x", "date", "2024-02-29", "double", 1.5, "decimal(9,2)", "1.50");
   private static final List<String> TRANSFORMS =

@@ -2,12 +2,11 @@ package nunatak;
 
 import org.apache.iceberg.catalog.Namespace;
 import org.apache.iceberg.rest.RESTCatalog;
-import org.apache.iceberg.rest.RESTCompatibilityKitCatalogTests;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 
 /** The Compatibility Kit's table tests, with those switched on for which the kit has no setting. */
-public class WholeKitCatalogTests extends RESTCompatibilityKitCatalogTests {
+public class WholeKitCatalogTests extends KitCatalogTests {
   @Override
   protected boolean supportsNestedNamespaces() {
     return true;
