@@ -10,7 +10,7 @@ export AWS_EC2_METADATA_DISABLED=true PIP_DISABLE_PIP_VERSION_CHECK=1
 # Tests start many Python programs, each of which would otherwise compile its libraries anew.
 export PYTHONPYCACHEPREFIX=$cache/bytecode
 unset PYTHONDONTWRITEBYTECODE
-trap 'stop_postgres; rm -rf "$scratch"' EXIT
+trap 'stop_downloads; stop_postgres; rm -rf "$scratch"' EXIT
 
 step() { printf '\n== %s\n' "$*" >&2; }
 has() { command -v "$1" >/dev/null; }
@@ -234,3 +234,33 @@ install_trino() {
   once_per_change "$scratch/trino-archive" unpack_trino
   export NUNATAK_TEST_TRINO=$cache/trino
 }
+
+# Fetches what a run without --all needs, and stops at the first thing that it cannot get.
+fill_cache() {
+  install_python_packages
+  install_dbt_and_clickhouse
+  install_java_servers tests/java/servers/*.xml bench/rest-backends.xml
+  install_trino_jdk
+  install_trino
+  install_node_packages
+  install_s3_servers
+  install_kubernetes
+  install_actionlint
+  install_container_tools
+}
+
+# Downloads mostly wait, so they go on beside the builds. They get a process group of their own, to be stopped as one.
+start_downloads() {
+  set -m
+  bash -euo pipefail -c 'source tests/prerequisites.sh; fill_cache' </dev/null >/dev/null 2>&1 &
+  downloads=$!
+  set +m
+}
+
+# What has failed there is tried again when it is needed, and its error is shown then.
+await_downloads() {
+  wait "$downloads" || true
+  downloads=
+}
+
+stop_downloads() { [ -z "${downloads:-}" ] || kill -- "-$downloads" 2>/dev/null || true; }

@@ -30,6 +30,10 @@ pub fn value<'de, D: Deserializer<'de>, T: Coercible>(deserializer: D) -> Result
 /// A scalar that can be read from the text of any other.
 pub trait Scalar: std::str::FromStr {
     const EXPECTED: &str;
+
+    fn from_text(text: &str) -> Option<Self> {
+        text.parse().ok()
+    }
 }
 
 impl Scalar for String {
@@ -38,6 +42,10 @@ impl Scalar for String {
 
 impl Scalar for bool {
     const EXPECTED: &str = "a boolean";
+
+    fn from_text(text: &str) -> Option<Self> {
+        text.to_ascii_lowercase().parse().ok()
+    }
 }
 
 impl Scalar for i64 {
@@ -103,8 +111,8 @@ impl<T: Scalar> Visitor<'_> for AnyScalar<T> {
 
     fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
         let expected = T::EXPECTED;
-        let invalid = |_| E::custom(format_args!("invalid value, expected {expected}"));
-        text.parse().map_err(invalid)
+        let invalid = || E::custom(format_args!("invalid value, expected {expected}"));
+        T::from_text(text).ok_or_else(invalid)
     }
 
     fn visit_bool<E: Error>(self, value: bool) -> Result<T, E> {

@@ -66,7 +66,7 @@ pub use pointers::{
     Freshness, Merge, Merger, Merging, MetadataCache, Pointer, PointerCatalog, PointerStore,
     Queues, Rebased, Referee, Swap, SwapOutcome, TIME_FOR_A_COMMIT, TableLocks, Ticket, Turn,
     WaitingRoom, folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name,
-    is_metadata_file, managed_folder_name, name_in_fresh_folder, registering, whole_folder_name,
+    is_metadata_file, is_plain_folder_name, managed_folder_name, name_in_fresh_folder, registering,
 };
 pub use shared::SharedByKey;
 pub use slot::Slot;

@@ -1,6 +1,7 @@
 //! Sends requests to the server's HTTP API, and turns the answers into typed replies or errors.
 
 use std::path::{Path, PathBuf};
+use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
 use nunatak_api_spec::CATALOG_PATH;
@@ -83,7 +84,7 @@ pub struct Client {
     /// The server's address, without the path of any API.
     origin: String,
     login: Login,
-    token: Option<String>,
+    token: RwLock<Option<String>>,
 }
 
 impl Client {
@@ -123,7 +124,7 @@ impl Client {
             peer,
             origin: origin.to_owned(),
             login,
-            token: None,
+            token: RwLock::default(),
         })
     }
 
@@ -161,13 +162,18 @@ impl Client {
     }
 
     /// Gets the token that later requests carry.
-    pub async fn log_in(&mut self) -> Result<()> {
+    pub async fn log_in(&self) -> Result<()> {
+        let token = self.new_token().await?;
+        *self.token.write().unwrap_or_else(PoisonError::into_inner) = token;
+        Ok(())
+    }
+
+    async fn new_token(&self) -> Result<Option<String>> {
         let credential = match &self.login {
-            Login::Anonymous => return Ok(()),
+            Login::Anonymous => return Ok(None),
             Login::Credential(credential) => credential,
             Login::TokenFile(path) => {
-                self.token = Some(read_option_file(self.peer.token_option, path)?);
-                return Ok(());
+                return read_option_file(self.peer.token_option, path).map(Some);
             }
         };
         let option = self.peer.credential_option;
@@ -180,8 +186,7 @@ impl Client {
                 message: format!("the server does not accept {option}"),
             });
         };
-        self.token = Some(token);
-        Ok(())
+        Ok(Some(token))
     }
 
     /// Whether the client logs in with this client id, and with another secret than this one.
@@ -212,7 +217,7 @@ impl Client {
 
     /// Reads what is at `path`.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        parse(self.exchange(self.request(Method::GET, path)).await?)
+        self.call(|| self.request(Method::GET, path)).await
     }
 
     /// Reads what is at `path`, or returns `None` if the server answers 404.
@@ -226,7 +231,7 @@ impl Client {
 
     /// Reads what is at `path`, for a command that runs for a long time. It waits for a server that
     /// is restarting, and logs in again if the token has expired.
-    pub async fn get_with_retries<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
+    pub async fn get_with_retries<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         let deadline = Instant::now() + LONGEST_OUTAGE;
         loop {
             match self.get(path).await {
@@ -278,13 +283,24 @@ impl Client {
         path: &str,
         body: &impl Serialize,
     ) -> Result<T> {
-        parse(self.exchange(self.request(method, path).json(body)).await?)
+        self.call(|| self.request(method.clone(), path).json(body))
+            .await
+    }
+
+    /// Sends a request, and once more with a new token if a long command has outlasted its own.
+    async fn call<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Result<T> {
+        let mut outcome = self.exchange(request()).await;
+        let is_refused = |error: &CommandError| error.has_status(StatusCode::UNAUTHORIZED);
+        if outcome.as_ref().is_err_and(is_refused) && self.log_in().await.is_ok() {
+            outcome = self.exchange(request()).await;
+        }
+        parse(outcome?)
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let url = format!("{}/api/{path}", self.origin);
         let request = self.http.request(method, url);
-        match &self.token {
+        match &*self.token.read().unwrap_or_else(PoisonError::into_inner) {
             Some(token) => request.bearer_auth(token),
             None => request,
         }

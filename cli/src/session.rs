@@ -60,7 +60,7 @@ pub struct SessionArgs {
 impl SessionArgs {
     /// Opens a session and logs in.
     pub async fn log_in(&self) -> Result<Session> {
-        let mut session = self.without_login()?;
+        let session = self.without_login()?;
         session.client.log_in().await?;
         Ok(session)
     }

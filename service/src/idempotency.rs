@@ -27,9 +27,9 @@
 //! # How the HTTP layer uses this module
 //!
 //! It calls [`Idempotency::attempt`] and runs the handler. It then records a final reply with
-//! [`Idempotency::settle`], or an upstream's failure with [`Idempotency::abandon`]. If another
-//! attempt has the key, [`Idempotency::recall`] gives that attempt's outcome. Replies can hold
-//! secrets, so they are stored encrypted.
+//! [`Idempotency::settle`], or an upstream's failure with [`Idempotency::abandon`] or
+//! [`Idempotency::leave_in_doubt`]. If another attempt has the key, [`Idempotency::recall`] gives that
+//! attempt's outcome. Replies can hold secrets, so they are stored encrypted.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ use aws_lc_rs::hmac;
 use nunatak_api_spec::Secret;
 use nunatak_catalog::{Error, ErrorKind, Result, cpu};
 use nunatak_store::keys::Keys;
-use nunatak_store::sealing::Sealer;
+use nunatak_store::sealing::{Sealed, Sealer};
 use nunatak_store::{Attempt, Progress, Store, UsedKey};
 use uuid::Uuid;
 
@@ -51,6 +51,8 @@ pub const LIFETIME: &str = "PT30M";
 pub const KEPT_MS: i64 = 3_600_000;
 /// A request to an upstream that is still unsettled after this long has died with its replica.
 const UNDER_WAY_MS: i64 = 300_000;
+/// The reply to a change in doubt counts towards no quota, so only a short one is kept.
+const MAX_DOUBT_BYTES: usize = 4096;
 /// Names the key that fingerprints are made with. A request's body can hold secrets, which could be
 /// guessed from a plain hash.
 const KEY_PURPOSE: &str = "nunatak request fingerprints";
@@ -123,9 +125,7 @@ impl Idempotency {
             Outcome::Succeeded if attempt.has_changed() => return Ok(true),
             Outcome::Succeeded => Progress::Succeeded,
             Outcome::Answered { status, body } => {
-                let body = self
-                    .sealer
-                    .seal(&[(SEALED_AS.into(), Secret(body.into()))].into())?;
+                let body = self.seal(body)?;
                 Progress::Answered { status, body }
             }
         };
@@ -140,15 +140,41 @@ impl Idempotency {
         }
     }
 
-    /// Ends an attempt whose request to an upstream has failed. The key is freed for the next
-    /// attempt, unless the upstream may have made the change.
-    pub async fn abandon(&self, Keyed { attempt, .. }: &Keyed, is_in_doubt: bool) {
+    /// Ends an attempt whose request to an upstream has certainly changed nothing, and frees the key
+    /// for the next attempt.
+    pub async fn abandon(&self, Keyed { attempt, .. }: &Keyed) {
         // If the database fails too, the key stays taken, which is safe.
-        if is_in_doubt {
-            let _ = self.store.settle_key(attempt, &Progress::InDoubt).await;
-        } else {
-            let _ = self.store.free_key(attempt).await;
-        }
+        let _ = self.store.free_key(attempt).await;
+    }
+
+    /// Ends an attempt whose change an upstream may have made. Its reply is kept, because Java's client
+    /// repeats such a request, and shows its user only the last reply.
+    pub async fn leave_in_doubt(&self, Keyed { attempt, .. }: &Keyed, reply: Outcome) {
+        let body = match reply {
+            Outcome::Answered { body, .. } if body.len() <= MAX_DOUBT_BYTES => self.seal(body).ok(),
+            Outcome::Answered { .. } | Outcome::Succeeded => None,
+        };
+        // If the database fails too, the key stays taken, which is safe.
+        let _ = self
+            .store
+            .settle_key(attempt, &Progress::InDoubt { body })
+            .await;
+    }
+
+    fn seal(&self, body: String) -> Result<Sealed> {
+        self.sealer
+            .seal(&[(SEALED_AS.into(), Secret(body.into()))].into())
+    }
+
+    fn answered(&self, status: u16, body: &Sealed) -> Result<Outcome> {
+        let unsealed = self.sealer.unseal(body).ok();
+        let body = unsealed.and_then(|mut secrets| secrets.remove(SEALED_AS));
+        let body =
+            body.ok_or_else(|| Error::unknown_outcome("the first reply cannot be unsealed"))?;
+        Ok(Outcome::Answered {
+            status,
+            body: body.expose().to_owned(),
+        })
     }
 
     /// Returns the outcome of the attempt that has the key, or `None` if the key is free. The inner
@@ -174,23 +200,12 @@ impl Idempotency {
         match progress {
             Progress::Sent if age_ms < UNDER_WAY_MS => Err(ErrorKind::Unavailable
                 .with("A request with this Idempotency-Key is still under way; try again")),
-            Progress::Sent | Progress::InDoubt => Err(Error::unknown_outcome(
-                "the upstream never answered the first request with this Idempotency-Key",
+            Progress::InDoubt { body: Some(body) } => self.answered(500, &body),
+            Progress::Sent | Progress::InDoubt { body: None } => Err(Error::unknown_outcome(
+                "the upstream never confirmed the first request with this Idempotency-Key",
             )),
             Progress::Succeeded => Ok(Outcome::Succeeded),
-            Progress::Answered { status, body } => {
-                let body = self
-                    .sealer
-                    .unseal(&body)
-                    .ok()
-                    .and_then(|mut sealed| sealed.remove(SEALED_AS));
-                let body = body
-                    .ok_or_else(|| Error::unknown_outcome("the first reply cannot be unsealed"))?;
-                Ok(Outcome::Answered {
-                    status,
-                    body: body.expose().to_owned(),
-                })
-            }
+            Progress::Answered { status, body } => self.answered(status, &body),
         }
     }
 }

@@ -65,9 +65,7 @@ impl Storage {
     /// and is not an `Err`.
     pub async fn check(&self, base: &Location, principal: &str) -> Result<CheckReport> {
         let scratch = Scratch::below(base)?;
-        let hint = self
-            .cloud()
-            .map_or(LOCAL_HINT, |cloud| cloud.permissions_hint());
+        let hint = self.permissions_hint();
         let mut report = CheckReport::default();
 
         let could_write = report.record("write", self.check_write(&scratch).await, hint);
@@ -83,6 +81,23 @@ impl Storage {
         self.check_vending(&scratch, principal, &mut report).await;
         report.record("delete", self.check_delete(&scratch).await, hint);
         Ok(report)
+    }
+
+    /// Like [`Self::check`], for a folder that is somebody else's. It only tries to list it.
+    pub async fn check_listing(&self, base: &Location) -> CheckReport {
+        let mut report = CheckReport::default();
+        let listed = self.has_files(base).await.map(|_| ());
+        report.record("list", listed, self.permissions_hint());
+        report.skip(
+            &["write", "read", "vend", "confinement", "delete"],
+            "the catalog is read-only",
+        );
+        report
+    }
+
+    fn permissions_hint(&self) -> &str {
+        self.cloud()
+            .map_or(LOCAL_HINT, |cloud| cloud.permissions_hint())
     }
 
     async fn check_write(&self, scratch: &Scratch) -> Result<()> {

@@ -6,10 +6,14 @@ use nunatak_catalog::{Document, ErrorKind, LOCATION, Namespace, Result, TableNam
 use nunatak_metadata::properties::METADATA_PATH;
 use nunatak_storage::Location;
 
-use crate::{Liberty, ManagedPointers, NamespaceRow};
+use crate::{Arrival, Liberty, ManagedPointers, NamespaceRow};
 
 impl ManagedPointers {
+    /// An import is not limited, since its tables were placed by another catalog.
     fn forbidding(&self, liberty: Liberty) -> Option<&'static str> {
+        if matches!(self.arrival, Arrival::ByImport(_)) {
+            return None;
+        }
         self.catalog.definition.forbidding(liberty)
     }
 

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::custody::Inquiry;
 use nunatak_catalog::{
-    Error, ErrorKind, Name, Result, TableName, managed_folder_name, whole_folder_name,
+    Error, ErrorKind, Name, Namespace, Result, TableName, is_metadata_file, is_plain_folder_name,
+    managed_folder_name,
 };
 use nunatak_storage::Location;
 use uuid::Uuid;
@@ -14,7 +15,7 @@ use uuid::Uuid;
 use crate::claims::Occupancy;
 use crate::db::params;
 use crate::namespaces::Folder;
-use crate::{Arrival, ManagedPointers, records};
+use crate::{Arrival, Lookup, ManagedPointers, records};
 
 /// How long to wait for a running purge, so that `DROP TABLE … PURGE` can be followed at once by a
 /// `CREATE` at the same location.
@@ -35,11 +36,11 @@ impl ManagedPointers {
             .folder_of(self.pins.namespace(&name.namespace)?)
             .await?;
         let real = |folder: &str| self.storage().resolve(&Location::parse(folder)?);
-        if !self.catalog.definition.has_folder_suffixes() {
-            let plain = format!("{path}/{}", whole_folder_name(name.name.as_str()));
-            // A table that has been renamed keeps the folder of its old name. The new table then gets
-            // a suffix after all.
-            if self.store.occupancy(&real(&plain)?, None).await? != Occupancy::Taken {
+        if !self.catalog.definition.has_folder_suffixes()
+            && is_plain_folder_name(name.name.as_str())
+        {
+            let plain = format!("{path}/{}", name.name);
+            if self.may_have_plain_folder(name, &real(&plain)?).await? {
                 return Ok(plain);
             }
         }
@@ -58,6 +59,31 @@ impl ManagedPointers {
             *self.generated_folder.lock().await = Some(real(&folder)?);
         }
         Ok(folder)
+    }
+
+    /// Whether a new table can have the folder of its bare name. If not, it gets a suffix after all.
+    ///
+    /// The client has not asked for this folder, so the table must not come to own files that are
+    /// there already. Those of a dropped Iceberg table are safe, because the custody check knows them
+    /// by their metadata.
+    async fn may_have_plain_folder(&self, name: &TableName, folder: &Location) -> Result<bool> {
+        if let Ok(namesake) = Namespace::child_of(Some(&name.namespace), name.name.as_str()) {
+            let lookup = Lookup::namespace(&self.catalog.name, &namesake);
+            if self.store.look_up(lookup).await?.namespace.is_some() {
+                return Ok(false);
+            }
+        }
+        match self.store.occupancy(folder, None).await? {
+            // A table that has been renamed keeps the folder of its old name.
+            Occupancy::Own | Occupancy::Taken => Ok(false),
+            Occupancy::BeingPurged(_) => self.store.is_inside_claim(folder).await,
+            Occupancy::Free if !self.storage().has_files(folder).await? => Ok(true),
+            Occupancy::Free => {
+                let metadata = self.storage().children(&folder.join("metadata")?).await?;
+                let mut files = metadata.iter().flat_map(|children| &children.files);
+                Ok(files.any(|file| is_metadata_file(file)))
+            }
+        }
     }
 
     /// Fails unless the locations are clear of every other table. If a purge is clearing one of

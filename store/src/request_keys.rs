@@ -53,7 +53,11 @@ pub enum Progress {
     /// The change is being sent to an external catalog.
     Sent,
     /// The external catalog did not say whether it made the change.
-    InDoubt,
+    InDoubt {
+        /// The body of the 500 that the request got. Earlier versions kept none.
+        #[serde(default)]
+        body: Option<Sealed>,
+    },
     /// The change was made.
     Succeeded,
     /// The request got this answer, which a repeat gets too.
@@ -203,7 +207,7 @@ impl Store {
             return Ok(false);
         }
         let quota = match progress {
-            Progress::Sent | Progress::InDoubt => None,
+            Progress::Sent | Progress::InDoubt { .. } => None,
             _ if !was_stored => Some(HARMLESS_KEYS),
             Progress::Answered { status: ..400, .. } => Some(REPLIES),
             Progress::Answered { .. } if !attempt.has_changed() => Some(HARMLESS_KEYS),

@@ -225,8 +225,8 @@ impl ManagedPointers {
             if let Arrival::ByNotification(timestamp) = self.arrival {
                 note_notification(&mut tx, id, swap.name, timestamp).await?;
             }
-            // Protection does not apply to an import or a notification, which replaces a table only
-            // with a later version of itself.
+            // Protection does not apply to an import, which replaces a table only with a later
+            // version of itself. Nor does it to a notification, since a mirror follows its sender.
             let replaces_table = swap.is_replacement() && swap.expected != Some(swap.new);
             let is_notified = matches!(self.arrival, Arrival::ByNotification(_));
             if replaces_table && !is_notified && self.import_origin().is_none() {

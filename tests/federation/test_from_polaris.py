@@ -12,7 +12,7 @@ from support.payloads import SCHEMA, set_property
 from support.processes import free_port
 from support.replies import ok
 from support.server import Server
-from support.stand_ins.polaris import CREDENTIAL, REALM, TOKEN, running_polaris
+from support.stand_ins.polaris import BUILT_IN_GRANTS, CREDENTIAL, REALM, TOKEN, running_polaris
 from support.tables import files_below, ids_in, rows
 
 PROPERTIES = {
@@ -201,6 +201,9 @@ def test_external_catalogs_arrive_as_far_as_their_secrets_allow(server, polaris)
     assert ok(api("GET", table))["metadata-location"] == synced.metadata_location
     assert api("POST", table, set_property("k")).status_code == 400
     synced.append(rows(1))
+    move(server, polaris, "--catalog copy")
+    assert ok(api("GET", table))["metadata-location"] == synced.metadata_location
+    synced.append(rows(2))
     payload = {"timestamp": 1, "metadata-location": synced.metadata_location}
     ok(api("POST", f"{table}/notifications", {"notification-type": "UPDATE", "payload": payload}))
     assert ok(api("GET", table))["metadata-location"] == synced.metadata_location
@@ -244,3 +247,56 @@ def test_a_wrong_address_or_login_is_named_and_a_token_will_do(server, polaris, 
     (tmp_path / "token").write_text(f"{TOKEN}\n")
     nunatak(server, f"{start} --polaris-token-file {tmp_path / 'token'}")
     ok(server.api("lake")("GET", "namespaces/shop/tables/orders"))
+
+
+def test_what_changed_in_polaris_between_runs_is_never_passed_over_in_silence(server, polaris):
+    lake = polaris.catalogs["lake"]
+    move(server, polaris)
+    lake.writer.rename_table(("shop", "orders"), ("shop", "renamed"))
+    lake.add_table("shop", "late", location=f"{lake.base}/elsewhere/late")
+    lake.policies["shop", "tidy"]["content"] = '{"enable": false, "config": {}}'
+    lake.roles["catalog_admin"] = {"held_by": ["analysts"], "grants": BUILT_IN_GRANTS[:1]}
+
+    report = report_of(server, polaris, "--source-retired", status=1)
+    failed = dict(line.split(": ", 1) for line in report["failed"])
+    assert failed.keys() == {"table shop.orders in lake", "table shop.renamed in lake"}
+    assert "drop it here without a purge" in failed["table shop.orders in lake"]
+    assert {line.split(":")[0] for line in report["notCarried"]} > {
+        "policy shop.tidy in lake, with its attachments",
+        "the revocation of catalog_admin in lake from service_admin",
+        "the revocation of CATALOG_MANAGE_METADATA from catalog_admin in lake",
+    }
+    assert [attached(server, ""), attached(server, "namespace=shop")] == [[], ["small"]]
+
+    root = server.api("lake")
+    ok(root("DELETE", "namespaces/shop/tables/orders"))
+    lake.roles["readers"]["grants"] = []
+    move(server, polaris, "--source-retired")
+    listed = ok(root("GET", "namespaces/shop/tables"))["identifiers"]
+    assert [table["name"] for table in listed] == ["late", "renamed"]
+
+
+def test_a_run_outlasts_its_token(server, polaris):
+    polaris.token_lifetime = 5
+    assert "Would import view shop.recent in lake" in move(server, polaris, "--dry-run")
+
+
+def test_read_only_tables_keep_the_link_until_the_last_run(server, polaris):
+    orders = "namespaces/shop/tables/orders"
+    for _ in range(2):
+        move(server, polaris, "--read-only")
+        assert names(server, "catalogs", "catalogs") == ["default", "lake", "polaris-lake"]
+    assert server.api("lake")("POST", orders, set_property("k")).status_code == 409
+    move(server, polaris, "--source-retired")
+    assert names(server, "catalogs", "catalogs") == ["default", "lake"]
+    ok(server.api("lake")("POST", orders, set_property("k")))
+
+
+def test_the_link_goes_even_if_the_job_is_refused(server, polaris):
+    move(server, polaris)
+    role = "catalogs/lake/catalog-roles/catalog_admin/grants"
+    server.manage("POST", role, BUILT_IN_GRANTS[1])
+    for privilege in ("NAMESPACE_LIST", "TABLE_READ_PROPERTIES"):
+        server.manage("PUT", role, {"type": "catalog", "privilege": privilege})
+    assert "lacks CATALOG_MANAGE_METADATA" in move(server, polaris, status=1)
+    assert names(server, "catalogs", "catalogs") == ["default", "lake"]

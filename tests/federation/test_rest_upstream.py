@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -341,6 +342,17 @@ def test_a_commit_is_sent_again_only_if_throttled_or_under_an_idempotency_key(up
     ok(api("POST", TABLE, set_property("k")))
     assert len({request.headers["idempotency-key"] for request in upstream.requests_to(TABLE)}) == 1
     assert refusal(api("POST", TABLE, set_property("k"))) == (500, "CommitStateUnknownException")
+
+
+def test_a_repeat_under_one_key_still_gives_the_upstreams_reason(upstream):
+    upstream.serve()
+    upstream.routes[f"POST /v1/{TABLE}"] = error(500, message="variant needs version 3")
+    api = upstream.connect()
+    key = {"Idempotency-Key": str(uuid.uuid4())}
+    first, repeat = (api("POST", TABLE, set_property("k"), **key) for _ in range(2))
+    assert refusal(repeat) == (500, "CommitStateUnknownException")
+    assert "variant needs version 3" in first.text and repeat.text == first.text
+    assert len(upstream.requests_to(TABLE)) == 1
 
 
 def test_a_connection_is_checked_and_its_secrets_replaced_but_never_shown_or_redirected(upstream):

@@ -71,6 +71,11 @@ def test_revoking_a_preset_leaves_another_whole(server):
     assert "has not been granted reader" in nunatak(
         server, "grants revoke reader default.shop --principal ana", 2
     )
+    assert "--cascade" in nunatak(server, "grants revoke reader default.shop --principal ana --cascade", 2)
+    nunatak(server, "roles create others")
+    nunatak(server, "roles assign personal-ana others --catalog default")
+    assert "--role" in nunatak(server, "grants revoke writer default.shop --principal ana", 2)
+    server.manage("DELETE", "principal-roles/others")
     assert privileges(server, "personal-ana") == as_writer
 
     nunatak(server, "grants add reader default.shop --principal ana")

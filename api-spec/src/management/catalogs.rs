@@ -97,6 +97,7 @@ impl CatalogResponse {
 }
 
 #[derive(Debug, Serialize, ToSchema)]
+#[schema(as = Catalogs)]
 #[non_exhaustive]
 pub struct ListCatalogsResponse {
     pub catalogs: Vec<CatalogResponse>,

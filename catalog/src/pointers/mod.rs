@@ -51,7 +51,7 @@ pub use document::Document;
 pub use merge::{Merge, Merger, Merging, Rebased};
 pub use naming::{
     CommitId, folder_name, fresh_folder_name, is_fresh_folder_name, is_managed_folder_name,
-    is_metadata_file, managed_folder_name, name_in_fresh_folder, whole_folder_name,
+    is_metadata_file, is_plain_folder_name, managed_folder_name, name_in_fresh_folder,
 };
 pub(crate) use naming::{is_unique_file, version_of};
 use nunatak_storage::{Draft, Location, Storage};

@@ -16,16 +16,6 @@ const MAX_FILE_NAME_BYTES: usize = 255;
 /// Shortens a name, and reduces it to characters that mean nothing special to any client, object
 /// store or storage policy.
 pub fn folder_name(name: &str) -> String {
-    plain_start(name, MAX_FOLDER_CHARACTERS)
-}
-
-/// Like [`folder_name`], for a folder that has no suffix to tell it from others. It is shortened only
-/// as far as a file system demands.
-pub fn whole_folder_name(name: &str) -> String {
-    plain_start(name, MAX_FILE_NAME_BYTES)
-}
-
-fn plain_start(name: &str, length: usize) -> String {
     let plain = |c: char| {
         if c.is_ascii_alphanumeric() || c == '-' {
             c
@@ -33,7 +23,16 @@ fn plain_start(name: &str, length: usize) -> String {
             '_'
         }
     };
-    name.chars().take(length).map(plain).collect()
+    name.chars()
+        .take(MAX_FOLDER_CHARACTERS)
+        .map(plain)
+        .collect()
+}
+
+/// Whether a name can be a folder's as it stands, so that no other name leads to the same folder.
+pub fn is_plain_folder_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+    name.len() <= MAX_FILE_NAME_BYTES && name.chars().all(is_plain)
 }
 
 /// Names the folder of a new table: the table's name, and then a random UUID. The UUID keeps the

@@ -70,12 +70,12 @@ pub async fn health(args: HealthArgs) -> Result<()> {
 }
 
 pub async fn doctor(args: DoctorArgs) -> Result<()> {
-    let Session { mut client, output } = args.session.without_login()?;
+    let Session { client, output } = args.session.without_login()?;
     let mut findings = Findings {
         all: Vec::new(),
         output,
     };
-    if let Some(catalogs) = find_catalogs(&mut client, &args, &mut findings).await {
+    if let Some(catalogs) = find_catalogs(&client, &args, &mut findings).await {
         for catalog in &catalogs {
             for warning in &catalog.warnings {
                 findings.warn(&format!("The properties of {}", catalog.name), warning);
@@ -90,7 +90,7 @@ pub async fn doctor(args: DoctorArgs) -> Result<()> {
                 check_settings(&client, &catalog.name, "connection", &mut findings).await;
             }
             if args.tables {
-                check_tables(&mut client, &catalog.name, &mut findings).await;
+                check_tables(&client, &catalog.name, &mut findings).await;
             }
         }
         check_webhooks(&client, &args, &mut findings).await;
@@ -231,7 +231,7 @@ async fn lacks(client: &Client, catalog: &str, needed: Privilege, error: &Comman
 /// Checks the server, its database and the login, and returns the catalogs to check. Returns `None`
 /// after a failure that leaves nothing else to check.
 async fn find_catalogs(
-    client: &mut Client,
+    client: &Client,
     args: &DoctorArgs,
     findings: &mut Findings,
 ) -> Option<Vec<Reply<CatalogSummary>>> {
@@ -274,7 +274,7 @@ async fn check_settings(client: &Client, catalog: &str, part: &str, findings: &m
 }
 
 /// Compares a catalog's tables and views with storage, through a dry run of a recovery.
-async fn check_tables(client: &mut Client, catalog: &str, findings: &mut Findings) {
+async fn check_tables(client: &Client, catalog: &str, findings: &mut Findings) {
     let check = format!("The tables of {catalog}");
     let request = RecoveryRequest {
         dry_run: true,

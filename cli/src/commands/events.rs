@@ -37,7 +37,7 @@ pub struct EventsArgs {
 }
 
 pub async fn run(args: EventsArgs) -> Result<()> {
-    let Session { mut client, output } = args.session.log_in().await?;
+    let Session { client, output } = args.session.log_in().await?;
     let events_path = match &args.catalog {
         Some(catalog) => management_path(["catalogs", catalog, "events"]),
         None => management_path(["events"]),

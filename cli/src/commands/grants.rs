@@ -3,7 +3,7 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use nunatak_api_spec::management::{
-    Grant, GrantObject, GrantRequest, OwnRoleRequest, Preset, Privilege,
+    Grant, GrantObject, GrantRequest, OwnRoleRequest, Preset, PrincipalRole, Privilege,
 };
 use nunatak_catalog::{Name, url_segment};
 use reqwest::Method;
@@ -179,9 +179,15 @@ async fn revoke(session: &Session, RevokeArgs { grant, cascade }: &RevokeArgs) -
     let client = &session.client;
     let grantee = grant.grantee.name();
     let mut change = GrantChange::prepare(client, grant).await?;
-    if let Access::Preset(preset) = grant.access
-        && !cascade
-    {
+    if grant.grantee.holder().is_some() {
+        check_is_own_role(client, &change.catalog, &grant.grantee).await?;
+    }
+    if let Access::Preset(preset) = grant.access {
+        if *cascade {
+            return Err(CommandError::usage(
+                "--cascade takes one privilege, and no preset",
+            ));
+        }
         let held = client.list::<GrantSummary>(&change.path).await?;
         let held: Vec<String> = held.iter().map(|grant| describe(grant)).collect();
         let is_held = |grant: &Grant| held.contains(&describe(&grant.clone().into()));
@@ -208,6 +214,26 @@ async fn revoke(session: &Session, RevokeArgs { grant, cascade }: &RevokeArgs) -
     }
     session.confirm(&format!("Revoked {} from {grantee}", change.description));
     Ok(())
+}
+
+/// Fails if others hold the catalog role that has the grantee's name, since they would lose access.
+async fn check_is_own_role(client: &Client, catalog: &Name, grantee: &Grantee) -> Result<()> {
+    let role = grantee.catalog_role();
+    let path = management_path([
+        "catalogs",
+        catalog.as_str(),
+        "catalog-roles",
+        &role,
+        "principal-roles",
+    ]);
+    let holders = client.list::<PrincipalRole>(&path).await?;
+    if holders.iter().all(|holder| holder.name == role) {
+        return Ok(());
+    }
+    Err(CommandError::usage(format!(
+        "catalog role {role} is not held by {} alone; to revoke from all its holders, give --role",
+        grantee.name()
+    )))
 }
 
 /// The object that the command is about, in the two forms that the API takes.

@@ -72,7 +72,7 @@ fn milliseconds(text: &str) -> std::result::Result<u64, String> {
 }
 
 pub async fn run(args: MaintainArgs) -> Result<()> {
-    let Session { mut client, output } = args.session.log_in().await?;
+    let Session { client, output } = args.session.log_in().await?;
     let jobs_path = FullName::parse(&args.table)?.maintenance_path();
     let mut request = StartMaintenanceRequest::from(args.operation);
     request.dry_run = args.dry_run;

@@ -59,13 +59,13 @@ impl Report {
 }
 
 pub async fn run(args: RecoverArgs) -> Result<()> {
-    let Session { mut client, output } = args.session.log_in().await?;
+    let Session { client, output } = args.session.log_in().await?;
     let request = RecoveryRequest {
         dry_run: args.dry_run,
         register: args.register,
         search: args.search,
     };
-    let report = recover(&mut client, &args.catalog, &request).await?;
+    let report = recover(&client, &args.catalog, &request).await?;
     output.json(&report);
     show(output, &report, &request);
 
@@ -82,11 +82,7 @@ pub async fn run(args: RecoverArgs) -> Result<()> {
 }
 
 /// Starts a recovery, and waits until it has ended.
-pub async fn recover(
-    client: &mut Client,
-    catalog: &str,
-    request: &RecoveryRequest,
-) -> Result<Report> {
+pub async fn recover(client: &Client, catalog: &str, request: &RecoveryRequest) -> Result<Report> {
     let path = management_path(["catalogs", catalog, "recoveries"]);
     let mut recovery: Reply<Recovery> = client.send(Method::POST, &path, request).await?;
     let path = format!("{path}/{}", recovery.id);

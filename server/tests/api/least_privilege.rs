@@ -135,6 +135,9 @@ fn an_own_role_reaches_nobody_else() {
     let before = roles();
     own_role(json!({"principal": "nobody"})).refused(404, "nobody");
     own_role(json!({"principalRole": "nobody"})).refused(404, "nobody");
+    server
+        .post("m/catalogs/nope/own-role", json!({"principal": "reader"}))
+        .refused(404, "nope");
     let path = "m/catalogs/default/own-role";
     manager
         .post(path, json!({"principal": "reader"}))
@@ -151,4 +154,35 @@ fn an_own_role_reaches_nobody_else() {
         manager.post(path, json!({"principalRole": "team"})).ok()["name"],
         "team"
     );
+}
+
+#[test]
+fn the_same_holds_where_a_namespace_is_spread_over_routed_catalogs() {
+    let server = Server::start();
+    server.create_catalog("new", &server.site.location("new"), json!({}));
+    server.at("new").create_namespace(&["ns"]);
+    server.at("new").create_namespace(&["ns", "moved"]);
+    server.create_namespace(&["other"]);
+    let routes = json!([{"namespace": "ns.moved", "catalog": "new"}]);
+    let connection =
+        json!({"connectionType": "ROUTED", "defaultCatalog": "default", "routes": routes});
+    let routed = json!({"name": "all", "type": "EXTERNAL", "connectionConfigInfo": connection});
+    server.post("m/catalogs", routed).expect(201);
+
+    let user = server.user("user", &[("other", "TABLE_LIST")]).at("all");
+    assert_eq!(user.head("namespaces/ns"), 403);
+    server
+        .post("m/catalogs/new/own-role", json!({"principalRole": "user"}))
+        .ok();
+    server
+        .put(
+            "m/catalogs/new/catalog-roles/user/grants",
+            grant("ns.moved", "TABLE_LIST"),
+        )
+        .expect(201);
+    assert_eq!(
+        user.get("namespaces").ok()["namespaces"],
+        json!([["ns"], ["other"]])
+    );
+    assert_eq!(user.get("namespaces/ns").ok()["properties"], json!({}));
 }

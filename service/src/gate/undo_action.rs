@@ -8,7 +8,7 @@ use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Kind, Namespace, TableName};
 
 use super::Object;
-use super::spec::{Named, Spec, table_or_view};
+use super::spec::{Effect, Named, Spec, table_or_view};
 use crate::audit::event;
 
 #[derive(Debug, Clone, Copy)]
@@ -45,6 +45,11 @@ impl<'a> UndoAction<'a> {
                     .and(Named::Tabular(kind, to))
                     .detail_if(from != to, format!("to {to}"))
                     .called("A restore")
+                    .that(if from == to {
+                        Effect::Ordinary
+                    } else {
+                        Effect::Alters
+                    })
                     .needs(
                         [table_or_view(kind, TableDrop, ViewDrop)],
                         namespace_of(from),

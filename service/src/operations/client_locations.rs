@@ -6,13 +6,14 @@
 use nunatak_api_spec::iceberg::{CommitTableRequest, CommitViewRequest};
 use nunatak_catalog::{
     ErrorKind, LOCATION, Result, TableName, folder_name, is_managed_folder_name,
-    name_in_fresh_folder, whole_folder_name,
+    name_in_fresh_folder,
 };
 use nunatak_metadata::properties::{LOCATION_KEYS, Properties};
 use nunatak_metadata::table::TableUpdate;
 use nunatak_metadata::view::ViewUpdate;
 use nunatak_store::Liberty;
 
+use super::tabulars::TABLE_DEFAULT_PREFIX;
 use crate::gate::Permit;
 
 pub(super) fn check_create(
@@ -23,7 +24,7 @@ pub(super) fn check_create(
     if location.is_some_and(|location| !location.is_empty()) {
         refuse_if_forbidden(permit, LOCATION)?;
     }
-    check_properties(permit, properties.into_iter().flat_map(Properties::keys))
+    properties.map_or(Ok(()), |properties| check_properties(permit, properties))
 }
 
 pub(super) async fn check_commit(
@@ -42,7 +43,7 @@ pub(super) async fn check_commit(
             {
                 refuse_if_forbidden(permit, LOCATION)?;
             }
-            TableUpdate::SetProperties { updates } => check_properties(permit, updates.keys())?,
+            TableUpdate::SetProperties { updates } => check_properties(permit, updates)?,
             _ => {}
         }
     }
@@ -53,7 +54,7 @@ pub(super) fn check_view_commit(permit: &Permit, request: &CommitViewRequest) ->
     for update in &request.updates {
         match update {
             ViewUpdate::SetLocation { .. } => refuse_if_forbidden(permit, LOCATION)?,
-            ViewUpdate::SetProperties { updates } => check_properties(permit, updates.keys())?,
+            ViewUpdate::SetProperties { updates } => check_properties(permit, updates)?,
             _ => {}
         }
     }
@@ -67,7 +68,8 @@ async fn is_generated(permit: &Permit, name: &TableName, location: &str) -> Resu
     };
     let namespace = permit.load_namespace(&name.namespace).await?;
     let of_namespace = namespace.properties.get(LOCATION).map(String::as_str);
-    let base = permit.catalog().definition.base_location()?;
+    let definition = &permit.catalog().definition;
+    let base = definition.base_location()?;
     let is_parent = |folder: &str| folder.trim_end_matches('/') == parent;
     let name = name.name.as_str();
     let has_suffix =
@@ -75,15 +77,21 @@ async fn is_generated(permit: &Permit, name: &TableName, location: &str) -> Resu
     Ok(if has_suffix {
         of_namespace.is_some_and(is_parent) || is_parent(base)
     } else {
-        of_namespace.is_some_and(is_parent) && folder == whole_folder_name(name)
+        of_namespace.is_some_and(is_parent) && folder == name && !definition.has_folder_suffixes()
     })
 }
 
-fn check_properties<'a>(permit: &Permit, mut keys: impl Iterator<Item = &'a String>) -> Result<()> {
-    match keys.find(|key| LOCATION_KEYS.contains(&key.as_str())) {
-        Some(key) => refuse_if_forbidden(permit, key),
-        None => Ok(()),
+/// A folder that is the catalog's own default for new tables is no choice of the client's.
+fn check_properties(permit: &Permit, properties: &Properties) -> Result<()> {
+    let of_catalog = &permit.catalog().definition.properties;
+    for key in LOCATION_KEYS {
+        if let Some(folder) = properties.get(key)
+            && of_catalog.get(&format!("{TABLE_DEFAULT_PREFIX}{key}")) != Some(folder)
+        {
+            refuse_if_forbidden(permit, key)?;
+        }
     }
+    Ok(())
 }
 
 fn forbidding(permit: &Permit) -> Option<&'static str> {

@@ -15,6 +15,8 @@ pub async fn start(session: &Session, catalog: &Name, request: &ImportRequest) -
         .await?;
     let source_permit = session.admit(ImportAction::UseAsSource(source)).await?;
     let is_source_managed = !source_permit.unrouted_catalog()?.is_external();
+    // A release would hand the target files that the mirror's sender still owns.
+    source_permit.unrouted_catalog()?.check_not_mirror()?;
     let target = permit.unrouted_catalog()?;
     for levels in &request.namespaces {
         Namespace::new(levels)?;

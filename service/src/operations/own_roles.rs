@@ -15,7 +15,8 @@ pub async fn ensure(
     holder: &OwnRoleRequest,
 ) -> Result<CatalogRole> {
     let name = &Name::new(holder.role_name())?;
-    let existing = if_found(catalog_roles::get(session, catalog, name).await)?;
+    let roles = catalog_roles::list(session, catalog).await?;
+    let existing = roles.into_iter().find(|role| role.name == name.as_str());
     if existing.is_some() {
         let holders = catalog_roles::holders(session, catalog, name).await?;
         let holders = holders.into_iter().map(|role| role.name);

@@ -129,13 +129,18 @@ impl<'a> RoutedSession<'a> {
     ) -> BoxFuture<'b, Result<NamespaceInfo>> {
         Box::pin(async move {
             let holders = self.catalog.routes.within(Some(name));
+            let mut refusal = None;
             for catalog in self.catalog.worth_asking(holders) {
                 match namespaces::load(&self.session.at(catalog), name, wanted).await {
                     Err(error) if error.kind.is_missing_name() => {}
+                    // Another catalog may list the namespace for this caller.
+                    Err(error) if error.kind == ErrorKind::Forbidden => {
+                        refusal.get_or_insert(error);
+                    }
                     outcome => return outcome,
                 }
             }
-            Err(Error::no_such_namespace(name))
+            Err(refusal.unwrap_or_else(|| Error::no_such_namespace(name)))
         })
     }
 

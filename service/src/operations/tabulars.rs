@@ -1,6 +1,7 @@
 //! Operations on Iceberg tables and views, which are together called *tabulars*.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitViewRequest, CreateTableRequest, CreateViewRequest, RegisterRequest,
@@ -10,6 +11,7 @@ use nunatak_catalog::{
     TableName, cpu,
 };
 use nunatak_metadata::table::TableUpdate;
+use nunatak_store::CatalogRecord;
 
 use super::delegation::{self, Delegated, Wanted};
 use super::routed::RoutedSession;
@@ -18,7 +20,7 @@ use crate::gate::{Action, Admission, DataCheck, Permit};
 
 /// Catalog properties with this prefix are the default properties of new tables. The Java client
 /// applies them itself, but other clients leave that to the server.
-const TABLE_DEFAULT_PREFIX: &str = "table-default.";
+pub(super) const TABLE_DEFAULT_PREFIX: &str = "table-default.";
 pub(super) const MAX_TABLES_IN_TRANSACTION: usize = 1000;
 /// No engine sends nearly this many, and a commit holds its table's lock while they are applied.
 const MAX_UPDATES: usize = 10_000;
@@ -218,11 +220,33 @@ pub async fn commit_transaction(
         for (name, request) in changes {
             client_locations::check_commit(&permit, name, request).await?;
         }
-        permit.backend()?.commit_transaction(changes).await
+        let changes = with_one_spelling(permit.catalog(), changes);
+        permit.backend()?.commit_transaction(&changes).await
     };
     session
         .admit_and_run(Action::CommitTransaction(changes), DataCheck::Skip, commit)
         .await
+}
+
+/// Gives each table of a transaction its first spelling, since a backend tells tables apart by their
+/// names as they are written.
+fn with_one_spelling<'a>(
+    catalog: &CatalogRecord,
+    changes: &'a [(TableName, CommitTableRequest)],
+) -> Cow<'a, [(TableName, CommitTableRequest)]> {
+    let mut first_spellings = HashMap::new();
+    let mut respelled = Cow::Borrowed(changes);
+    for (index, (name, _)) in changes.iter().enumerate() {
+        let key = (
+            catalog.key(name.namespace.path()),
+            catalog.key(name.name.as_str()),
+        );
+        let first = *first_spellings.entry(key).or_insert(name);
+        if first != name {
+            respelled.to_mut()[index].0 = first.clone();
+        }
+    }
+    respelled
 }
 
 pub async fn rename(

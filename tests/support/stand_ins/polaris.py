@@ -8,6 +8,7 @@ in a slash. The tables and views are real files.
 
 import contextlib
 import json
+import math
 import uuid
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -161,6 +162,9 @@ class Polaris:
         self.folder = folder
         self.url = None
         self.changes = []
+        # How many requests a token lasts for, and how many of them are left.
+        self.token_lifetime = math.inf
+        self.requests_left = math.inf
         self.catalogs = {}
         # Catalogs whose roles the administrator may not read, since it has lost `catalog_admin` there.
         self.closed = set()
@@ -186,7 +190,8 @@ class Polaris:
             raise RefusalError(404, "MissingOrInvalidRealm")
         if url.path == "/api/catalog/v1/oauth/tokens":
             return self.issue_token(dict(parse_qsl(body.decode())))
-        if request.headers["Authorization"] != f"Bearer {TOKEN}":
+        self.requests_left -= 1
+        if request.headers["Authorization"] != f"Bearer {TOKEN}" or self.requests_left < 0:
             raise RefusalError(401, "NotAuthorizedException")
         if request.command not in ("GET", "HEAD"):
             self.changes.append(f"{request.command} {url.path}")
@@ -205,6 +210,7 @@ class Polaris:
             raise RefusalError(400, "invalid_scope")
         if f"{form.get('client_id')}:{form.get('client_secret')}" != CREDENTIAL:
             raise RefusalError(401, "unauthorized_client")
+        self.requests_left = self.token_lifetime
         return {"access_token": TOKEN, "token_type": "bearer", "expires_in": 3600}
 
     def config(self, catalog):
@@ -215,7 +221,7 @@ class Polaris:
         return {
             "defaults": self.catalogs[catalog].definition["properties"],
             "overrides": {"prefix": catalog},
-            "endpoints": [f"GET {path}" for path in paths],
+            "endpoints": [f"{method} {path}" for method in ("GET", "POST", "DELETE") for path in paths],
         }
 
     def read_management(self, path):

@@ -55,7 +55,7 @@ pub struct ApplyArgs {
 }
 
 pub async fn apply(args: ApplyArgs) -> Result<()> {
-    let mut session = args.session.without_login()?;
+    let session = args.session.without_login()?;
     let declared = file::read(&args.file).map_err(CommandError::Failed)?;
     let timeout = Duration::from_secs(args.wait.into());
     session.client.wait_until_ready(timeout).await?;

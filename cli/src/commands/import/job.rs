@@ -34,7 +34,7 @@ impl Report {
 
 /// Imports into the catalog `to`, and returns once the job has ended.
 pub async fn run(
-    client: &mut Client,
+    client: &Client,
     output: Output,
     to: &str,
     request: &ImportRequest,
@@ -58,7 +58,7 @@ pub async fn run(
 /// Follows a running import. The server lists the items in the order in which it works on them, so
 /// the follower only has to remember how far into that list it has printed.
 struct Follower<'a> {
-    client: &'a mut Client,
+    client: &'a Client,
     output: Output,
     import_path: String,
     /// The token of the page that holds the next item to print.

@@ -31,8 +31,6 @@ pub struct ImportArgs {
     /// Move a whole Polaris instead: its catalogs, principals, roles, grants, policies and tables
     #[arg(long, value_name = "URL", conflicts_with_all = ["from", "to", "namespaces", "release"])]
     from_polaris: Option<String>,
-    #[command(flatten)]
-    polaris: PolarisArgs,
     /// Only say what would happen
     #[arg(long)]
     dry_run: bool,
@@ -47,6 +45,8 @@ pub struct ImportArgs {
     source_retired: bool,
     #[command(flatten)]
     session: SessionArgs,
+    #[command(flatten)]
+    polaris: PolarisArgs,
 }
 
 impl ImportArgs {
@@ -88,9 +88,9 @@ pub async fn run(args: ImportArgs) -> Result<()> {
 }
 
 async fn from_catalog(from: &str, to: &str, args: &ImportArgs) -> Result<()> {
-    let mut session = args.session.log_in().await?;
+    let session = args.session.log_in().await?;
     let output = session.output;
-    let report = job::run(&mut session.client, output, to, &args.request(from)?).await?;
+    let report = job::run(&session.client, output, to, &args.request(from)?).await?;
     output.json(&report);
     report.check_finished()?;
 

@@ -166,8 +166,12 @@ async fn conclude(keys: &Idempotency, keyed: &Keyed, response: Response) -> Resu
         return Ok(Conclusion::Earlier(earlier));
     }
     if keyed.attempt.has_gone_upstream() {
-        let is_in_doubt = status == StatusCode::INTERNAL_SERVER_ERROR;
-        keys.abandon(keyed, is_in_doubt).await;
+        if status != StatusCode::INTERNAL_SERVER_ERROR {
+            keys.abandon(keyed).await;
+            return Ok(Conclusion::Own(response));
+        }
+        let (response, reply) = with_outcome(response).await?;
+        keys.leave_in_doubt(keyed, reply).await;
         return Ok(Conclusion::Own(response));
     }
     // The attempt has failed. If the database made its change and only the confirmation was lost,

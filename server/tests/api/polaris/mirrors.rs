@@ -134,6 +134,10 @@ fn nothing_else_changes_a_mirrors_tables() {
             table("u", json!({"stage-create": true})),
         ),
         ("namespaces/a/views", view("v")),
+        (
+            "m/catalogs/default/imports",
+            json!({"from": "copy", "sourceEntries": "remove"}),
+        ),
         (&maintenance, json!({"operation": "remove-orphans"})),
         ("m/catalogs/copy/recoveries", json!({})),
         (
@@ -207,4 +211,25 @@ fn a_notification_is_checked_before_anything_is_created() {
         mirror.server.put(grants, grant("", privilege)).expect(201);
     }
     user.post(&path, body).expect(204);
+}
+
+#[test]
+fn a_mirrors_table_keeps_its_name_and_its_storage_is_only_listed() {
+    let mirror = Mirror::start();
+    mirror.notify("CREATE", 1, 0).expect(204);
+    mirror.notify("DROP", 2, 0).expect(204);
+    let restore = "m/catalogs/copy/namespaces/a%1Fb/dropped-tables/t/restore";
+    mirror
+        .server
+        .post(restore, json!({"to": identifier("a.u")}))
+        .refused(400, "read-only");
+    mirror.server.post(restore, json!({})).expect(204);
+
+    let report = mirror
+        .server
+        .post("m/catalogs/copy/storage-check", Value::Null)
+        .ok();
+    let steps = report["steps"].as_array().unwrap().iter();
+    let tried: Vec<_> = steps.filter(|step| step["status"] != "skipped").collect();
+    assert_eq!(tried, [&json!({"step": "list", "status": "passed"})]);
 }

@@ -216,10 +216,16 @@ fn a_tables_folder_can_be_just_its_name() {
             location(client.post("namespaces/ns/views", view("v")).ok()),
             plain("v")
         );
-        assert_eq!(
-            location(client.create_table("../x", json!({}))),
-            plain("___x")
-        );
+
+        // These would not be alone in the folder of their name.
+        client.create_namespace(&["ns", "inner"]);
+        let theirs = local_path(&json!(plain("raw")));
+        std::fs::create_dir_all(&theirs).unwrap();
+        std::fs::write(theirs.join("orders.csv"), "1").unwrap();
+        for (table, folder) in [("../x", "___x-"), ("inner", "inner-"), ("raw", "raw-")] {
+            let created = location(client.create_table(table, json!({})));
+            assert!(created.starts_with(&plain(folder)), "{created}");
+        }
 
         client.rename("tables", "ns.t", "ns.renamed").expect(204);
         let second = location(client.create_table("t", json!({})));
@@ -261,6 +267,17 @@ fn a_purge_in_a_reused_folder_spares_the_table_that_was_dropped_there() {
     client
         .register("again", &first["metadata-location"], false)
         .ok();
+
+    let location = client.create_table("u", json!({}))["metadata"]["location"].take();
+    for _ in 0..3 {
+        client
+            .delete("namespaces/ns/tables/u?purgeRequested=true")
+            .expect(204);
+        assert_eq!(
+            client.create_table("u", json!({}))["metadata"]["location"],
+            location
+        );
+    }
 }
 
 #[test]
@@ -341,4 +358,40 @@ fn a_property_that_is_not_obeyed_gets_a_warning() {
     ] {
         assert_eq!(warnings("default", key, value), Value::Null, "{key}");
     }
+}
+
+#[test]
+fn an_import_keeps_its_tables_where_they_are() {
+    let server = Server::start();
+    server.create_jdbc_catalog();
+    server.at("old").create_namespace(&["ns"]);
+    server.at("old").create_table("t", json!({}));
+    let properties = json!({"polaris.config.allow.unstructured.table.location": "false"});
+    server
+        .put("m/catalogs/default", json!({"properties": properties}))
+        .ok();
+    server
+        .post("m/catalogs/default/imports", json!({"from": "old"}))
+        .expect(202);
+    eventually("the table is imported", || {
+        server.head("namespaces/ns/tables/t") == 204
+    });
+}
+
+#[test]
+fn the_catalogs_own_default_folder_is_no_choice_of_the_client() {
+    let server = Server::start();
+    let properties = json!({
+        "polaris.config.allow.client-specified.table.location": "false",
+        "table-default.write.data.path": server.site.location("c/data"),
+    });
+    let client = catalog_with(&server, "c", properties);
+    let mut staged = client.create_table("t", json!({"stage-create": true}))["metadata"].take();
+    client
+        .post(&format!("{TABLES}/t"), completion(&staged))
+        .ok();
+    staged["location"] = json!(server.site.location("c/ns/u"));
+    client
+        .post(&format!("{TABLES}/u"), completion(&staged))
+        .refused(400, "may not set location");
 }

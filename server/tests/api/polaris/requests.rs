@@ -116,7 +116,7 @@ fn a_scalar_may_have_another_json_type() {
         |properties: &Value| assert_eq!(merged(properties.clone(), stored.clone()), *properties);
 
     let storage = json!({
-        "storageType": "S3", "stsUnavailable": "true", "pathStyleAccess": "false", "externalId": 12345,
+        "storageType": "S3", "stsUnavailable": "true", "pathStyleAccess": "False", "externalId": 12345,
         "roleArn": "urn:ecs:iam::ns:role/x", "credentials": {"accessKeyId": "i", "secretAccessKey": "s"},
     });
     let body = catalog("ceph", "s3://b", given.clone())["catalog"].take();
@@ -298,4 +298,16 @@ fn a_privilege_that_we_lack_is_refused_by_its_name() {
     server
         .put(&grants, grant("", "TABLE_READ"))
         .refused(400, "no privilege TABLE_READ,");
+}
+
+#[test]
+fn a_transaction_may_spell_one_table_in_two_ways() {
+    let server = Server::start();
+    let client = super::catalog_with(&server, "c", json!({"nunatak.case-sensitive": "false"}));
+    client.create_table("t", json!({}));
+    let setting = |key| commit(json!([]), set_property(key, "v"));
+    let changes = transaction(&[("ns.t", setting("a")), ("NS.T", setting("b"))]);
+    client.post("transactions/commit", changes).expect(204);
+    let properties = client.load("t")["metadata"]["properties"].take();
+    assert_eq!([&properties["a"], &properties["b"]], ["v", "v"]);
 }

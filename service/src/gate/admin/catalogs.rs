@@ -122,6 +122,9 @@ impl AdminPermit<'_, CatalogAction<'_>> {
     async fn check_storage_of(&self, open: &OpenCatalog) -> Result<CheckReport> {
         open.check_not_routed()?;
         let base = Location::parse(open.record.definition.base_location()?)?;
+        if open.record.is_mirror() {
+            return Ok(open.storage()?.check_listing(&base).await);
+        }
         Ok(open.storage()?.check(&base, &self.subject.name).await?)
     }
 }

@@ -10,7 +10,7 @@ use reqwest::Method;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::source::{Attachment, Content};
+use super::source::{Attachment, Content, LoadedPolicy};
 use super::{Move, from_polaris};
 use crate::commands::declarations::run::{ATTACH, CREATE, Change};
 use crate::commands::policies::calls;
@@ -81,8 +81,19 @@ impl Move<'_> {
     }
 
     pub(super) async fn move_policies(&mut self, catalog: &str, content: &Content) -> Result<()> {
+        let mut differing = Vec::new();
         for (name, policy) in &content.policies {
-            if !self.has(&calls::path(name)).await? {
+            let path = calls::path(name);
+            if let Some(LoadedPolicy { policy: ours }) = self.run.client.get_optional(&path).await?
+            {
+                if ours.content != policy.content {
+                    differing.push(&name.name);
+                    self.run.leave(
+                        &format!("policy {} in {catalog}, with its attachments", name.name),
+                        "it has other content here than in Polaris. Choose one, and attach it yourself",
+                    );
+                }
+            } else {
                 let body = CreatePolicyRequest {
                     name: policy.name.clone(),
                     policy_type: policy.policy_type.clone(),
@@ -96,7 +107,9 @@ impl Move<'_> {
             }
         }
         for Attachment { policy, target } in &content.attachments {
-            self.attach(policy, target).await?;
+            if !differing.contains(&&policy.name) {
+                self.attach(policy, target).await?;
+            }
         }
         Ok(())
     }

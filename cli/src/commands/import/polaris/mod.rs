@@ -127,7 +127,7 @@ impl Keeper {
 
 pub async fn run(url: &str, args: &ImportArgs) -> Result<()> {
     let peer = Peer::polaris(args.polaris.polaris_realm.clone());
-    let mut polaris = Client::of(peer, url, args.polaris.login()?)?;
+    let polaris = Client::of(peer, url, args.polaris.login()?)?;
     polaris.log_in().await?;
     let mode = Mode {
         is_dry: args.dry_run,
@@ -160,9 +160,6 @@ impl Move<'_> {
 
         self.move_people().await?;
         for catalog in &catalogs {
-            // A large installation outlasts a token.
-            self.polaris.log_in().await?;
-            self.run.client.log_in().await?;
             if let Err(error) = self.move_catalog(catalog).await {
                 self.run.fail(&format!("catalog {}", catalog.name), error)?;
             }
@@ -202,7 +199,7 @@ impl Move<'_> {
         self.move_namespaces(catalog, content).await?;
         self.move_generic_tables(content).await?;
         match keeper {
-            Keeper::Polaris => self.adopt_tables(catalog, content).await?,
+            Keeper::Polaris => self.adopt_tables(name, content).await?,
             Keeper::Notifier => self.copy_pointers(name, content).await?,
             Keeper::Upstream => {}
         }

@@ -1,6 +1,6 @@
 //! Moves principals, both kinds of role, and grants.
 
-use nunatak_api_spec::management::{Grant, PrincipalRole, ROOT};
+use nunatak_api_spec::management::{CATALOG_ADMIN, Grant, PrincipalRole, ROOT};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -165,6 +165,9 @@ impl Move<'_> {
                 }
             }
             let existing = existing.get(name).cloned().unwrap_or_default();
+            if name == CATALOG_ADMIN {
+                self.note_revoked_built_ins(catalog, content, &existing)?;
+            }
             for grant in &content.grants {
                 self.move_grant(catalog, name, grant, &existing.grants)
                     .await?;
@@ -178,6 +181,39 @@ impl Move<'_> {
                     self.run
                         .attempt(change.sending(&requests::catalog_role(name)))
                         .await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Every catalog here starts with a `catalog_admin` that `service_admin` holds. What Polaris has
+    /// taken from that is only listed, because a later run needs it.
+    fn note_revoked_built_ins(
+        &mut self,
+        catalog: &str,
+        theirs: &CatalogRole,
+        ours: &CatalogRole,
+    ) -> Result<()> {
+        let when = "A later run needs it. After the last, revoke it";
+        for built_in in state::built_in_roles().into_values() {
+            for holder in built_in.held_by {
+                if ours.held_by.contains(&holder) && !theirs.held_by.contains(&holder) {
+                    let what =
+                        format!("the revocation of {CATALOG_ADMIN} in {catalog} from {holder}");
+                    self.run
+                        .leave(&what, &format!("{when} with `nunatak roles`"));
+                }
+            }
+            for grant in built_in.grants {
+                if ours.grants.contains(&grant) && !theirs.grants.contains(&grant) {
+                    let grant = Grant::deserialize(grant).map_err(CommandError::UnexpectedReply)?;
+                    let what = format!(
+                        "the revocation of {} from {CATALOG_ADMIN} in {catalog}",
+                        grant.privilege
+                    );
+                    self.run
+                        .leave(&what, &format!("{when} with `nunatak grants`"));
                 }
             }
         }

@@ -17,7 +17,7 @@ use crate::requests::CatalogDefinition;
 const LOGINS_WITH_SECRETS: [&str; 2] = ["OAUTH", "BEARER"];
 
 /// Whether a property is one of Polaris's limits on locations. They are set once the content has
-/// moved, because a table that was renamed in Polaris no longer lies where they demand.
+/// moved, because what Polaris has need not lie where they demand today.
 fn limits_locations(key: &str) -> bool {
     let key = key.trim_start_matches("polaris.config.");
     (key.starts_with("allow.") && key.ends_with(".location"))
@@ -31,7 +31,7 @@ fn without_credentials(properties: &StringMap) -> StringMap {
 }
 
 /// Returns a catalog's storage settings, without the name by which Polaris finds its keys.
-pub(super) fn storage_of(catalog: &CatalogSummary) -> Option<Value> {
+fn storage_of(catalog: &CatalogSummary) -> Option<Value> {
     let mut storage = catalog.storage_config_info.clone()?;
     storage.as_object_mut()?.remove("storageName");
     Some(storage)

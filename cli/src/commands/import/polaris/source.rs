@@ -43,8 +43,8 @@ struct LoadedNamespace {
 }
 
 #[derive(Deserialize)]
-struct LoadedPolicy {
-    policy: Policy,
+pub struct LoadedPolicy {
+    pub policy: Policy,
 }
 
 pub async fn read(polaris: &Client, catalog: &str) -> Result<Content> {
@@ -152,7 +152,12 @@ async fn read_attachments(
     let mut attachments = Vec::new();
     for target in targets {
         let path = calls::applicable_path(&target);
-        for applicable in polaris.list::<ApplicablePolicy>(&path).await? {
+        let policies = match polaris.list::<ApplicablePolicy>(&path).await {
+            // The table has been dropped since it was listed.
+            Err(error) if error.has_status(StatusCode::NOT_FOUND) => continue,
+            policies => policies?,
+        };
+        for applicable in policies {
             if !applicable.inherited {
                 let name = Name::new(&applicable.policy.name)?;
                 let policy = FullName {
