@@ -10,7 +10,7 @@ test.
 - `backends` puts those together as every kind of external catalog, behind one interface.
 - `proxy` loses, delays or holds chosen requests on their way to any of them.
 - `faults` is the fault run, which checks the server's guarantees while things crash.
-- `engines`, `flink`, `browser` and `cli` drive the clients: engines, Chromium and command lines.
+- `engines`, `flink`, `kafka`, `browser` and `cli` drive the clients: engines, Chromium and commands.
 - `containers` runs Podman, and `images` makes stand-ins for base images.
 - `manual` reads the code blocks of the documentation.
 - `tables`, `large_table`, `wide_tables`, `sample_data` and `payloads` make test data.
