@@ -16,12 +16,14 @@ use crate::db::{DbResult, Row, Sql, Transaction, params};
 /// Finds the claim at or just before the key `$1`, and one claim inside that folder which does not
 /// belong to the owner `$3`. `$2` is the end of the folder's key range.
 const NEIGHBOURS: &str = "
-    SELECT * FROM (
-        SELECT * FROM location_claims WHERE prefix <= $1 ORDER BY prefix DESC LIMIT 1
+    SELECT prefix, owner_id, purging FROM (
+        SELECT prefix, owner_id, purging FROM location_claims
+        WHERE prefix <= $1 ORDER BY prefix DESC LIMIT 1
     ) AS earlier
     UNION ALL
-    SELECT * FROM (
-        SELECT * FROM location_claims WHERE prefix > $1 AND prefix < $2 AND owner_id <> $3
+    SELECT prefix, owner_id, purging FROM (
+        SELECT prefix, owner_id, purging FROM location_claims
+        WHERE prefix > $1 AND prefix < $2 AND owner_id <> $3
         ORDER BY prefix LIMIT 1
     ) AS below";
 

@@ -339,9 +339,12 @@ impl Transaction {
     pub async fn fetch(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
         let sql = sql.into();
         self.statements.increment(1);
+        // A prepared `*` fails once a newer version has added a column. Unlike a lone read, a
+        // transaction cannot then start again, so such a statement is prepared anew each time.
+        let may_be_cached = !sql.postgres.contains('*');
         Ok(match &mut self.open {
             OpenTransaction::Postgres(lease) => lease
-                .fetch(bound!(sql.postgres, params))
+                .fetch(bound!(sql.postgres, params).persistent(may_be_cached))
                 .await?
                 .into_iter()
                 .map(Row::Postgres)

@@ -116,7 +116,8 @@ def with_variants(table):
                  '{"a": ' || id || ', "b": ["x", 1.5]}', '{"a": "text", "c": null}', 'null', '{"a": 1}')))"""
     table.insert(variant, starts=[0])
     table.sql("ALTER TABLE {t} SET TBLPROPERTIES ('write.parquet.shred-variants' = 'true')")
-    table.insert(variant, starts=[10])
+    # Iceberg shreds a file only if all its variants are of one type.
+    table.insert(variant.replace("'null'", """'{"d": true}'"""), starts=[10])
     ((newest,),) = table.sql("SELECT _file FROM {t} WHERE id = 10")
     stored = s3.client(table.lake.store).get_object(Bucket=table.lake.bucket, Key=table.lake.key(newest))
     assert b"typed_value" in stored["Body"].read()

@@ -18,6 +18,7 @@ from support.memory_cap import capped_server
 from support.paths import REPOSITORY
 from support.payloads import catalog_body, set_property
 from support.replies import ok
+from support.servers import s3
 
 DOCUMENT = json.loads((REPOSITORY / "api-spec/openapi.json").read_text())
 ROUTES = {
@@ -86,8 +87,8 @@ TEMPLATES = {
     "ensure_own_role": [{"principal": "p#"}],
     "send_notification": [
         {
-            "notification-type": "UPDATE",
-            "payload": {"metadata-location": "file:///m#", "metadata": PROPERTIES},
+            "notification-type": "VALIDATE",
+            "payload": {"metadata-location": "s3://b/t", "metadata": PROPERTIES},
         }
     ],
     "add_grant": [GRANT],
@@ -132,7 +133,8 @@ class Caller:
     def start(self, route, name, body=None, **headers):
         """Returns the reply, whose body is still to be read."""
         method, path, _ = ROUTES[route]
-        path = re.sub(r"{prefix}|{catalogName}", "default", path).replace("{namespace}", "ns")
+        catalog = "mirror" if route == "send_notification" else "default"
+        path = re.sub(r"{prefix}|{catalogName}", catalog, path).replace("{namespace}", "ns")
         connection = http.client.HTTPConnection(self.address, timeout=300)
         body = body and body.replace(b"NAME", name.encode())
         connection.request(method, re.sub(r"{.*?}", name, path), body, self.headers | headers)
@@ -188,6 +190,9 @@ def send_largest(caller, route, shape):
 def test_the_largest_body_of_each_shape_on_every_route(capped):
     takes_a_body = {route for route, (_, _, operation) in ROUTES.items() if "requestBody" in operation}
     assert takes_a_body == {*TEMPLATES, *FORMS}
+    # Nothing contacts this store, since a validation only checks the location.
+    store = {"storageType": "S3", "endpoint": "http://store.invalid", "credentials": s3.KEYS}
+    capped.manage("POST", "catalogs", catalog_body("mirror", "s3://b", **store) | {"type": "EXTERNAL"})
     caller = Caller(capped)
     statuses = {}
     for route, templates in TEMPLATES.items():

@@ -95,6 +95,7 @@ impl Definitions<'_> {
                 needed.push(warehouse.to_owned());
             }
         }
+        let mut roots = Vec::new();
         for text in needed {
             let config = &mut definition.storage.config;
             let location = Location::parse(&text)?;
@@ -104,22 +105,28 @@ impl Definitions<'_> {
             {
                 config.allowed_locations.get_or_insert_default().push(text);
             }
+            roots.push(location);
         }
-        self.check_usable(name, &definition)
+        self.check_usable(name, &definition, roots)
             .map_err(|error| ErrorKind::BadRequest.with(error.message))?;
         Ok(definition)
     }
 
     /// Checks that the clients of the storage and of any upstream can be built, and that the
-    /// storage accepts the catalog's locations.
-    fn check_usable(&self, name: &Name, definition: &CatalogDefinition) -> Result<()> {
+    /// storage accepts the catalog's locations. `roots` are its base location and any warehouse.
+    fn check_usable(
+        &self,
+        name: &Name,
+        definition: &CatalogDefinition,
+        roots: Vec<Location>,
+    ) -> Result<()> {
         let storage = self.0.storage(&definition.storage)?;
         let mut locations = allowed_locations(&definition.storage.config)?;
         let base = Location::parse(definition.base_location()?)?;
         // Polaris's guides allow `file://` or `file:///tmp`. Such a folder around the base allows no more
         // than the server does, since each table's location is checked against the server's folders too.
         locations.retain(|location| location.local_path().is_none() || !location.contains(&base));
-        locations.push(base);
+        locations.extend(roots);
         for location in &locations {
             storage.resolve(location)?;
         }
