@@ -2,11 +2,13 @@
 //! to locations that are new, so what was placed before a property was set keeps working.
 
 use nunatak_api_spec::StringMap;
-use nunatak_catalog::{Document, ErrorKind, LOCATION, Namespace, Result, TableName, folder_name};
+use nunatak_catalog::{
+    Directory, Document, ErrorKind, LOCATION, Namespace, Result, TableName, folder_name,
+};
 use nunatak_metadata::properties::METADATA_PATH;
 use nunatak_storage::Location;
 
-use crate::{Arrival, Liberty, ManagedPointers, NamespaceRow};
+use crate::{Arrival, Liberty, Lookup, ManagedPointers, NamespaceRow};
 
 impl ManagedPointers {
     /// An import is not limited, since its tables were placed by another catalog.
@@ -17,7 +19,8 @@ impl ManagedPointers {
         self.catalog.definition.forbidding(liberty)
     }
 
-    fn real(&self, location: &str) -> Result<Location> {
+    /// Parses a location, and resolves it as the storage would.
+    pub(crate) fn real(&self, location: &str) -> Result<Location> {
         Ok(self.storage().resolve(&Location::parse(location)?)?)
     }
 
@@ -74,6 +77,30 @@ impl ManagedPointers {
             "Metadata at {metadata} would be outside the location {location}, and the catalog's \
              property {property} is false"
         )))
+    }
+
+    /// As [`Self::check_namespace_location`], for an update. A namespace may repeat its present
+    /// location.
+    pub(crate) async fn check_namespace_move(
+        &self,
+        namespace: &Namespace,
+        updates: &StringMap,
+    ) -> Result<()> {
+        if self.forbidding(Liberty::NamespaceLocation).is_none() || !updates.contains_key(LOCATION)
+        {
+            return Ok(());
+        }
+        let present = self.load_namespace(namespace).await?.properties;
+        if present.get(LOCATION) == updates.get(LOCATION) {
+            return Ok(());
+        }
+        let mut parent = None;
+        if let Some(name) = namespace.parent() {
+            let lookup = Lookup::namespace(&self.catalog.name, &name);
+            parent = self.store.look_up(lookup).await?.namespace;
+        }
+        self.check_namespace_location(namespace, parent.as_ref(), updates)
+            .await
     }
 
     /// Fails if namespaces may not choose a location, and the properties set an unusual one. The

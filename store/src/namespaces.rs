@@ -197,22 +197,8 @@ impl Directory for ManagedPointers {
     ) -> Result<UpdateNamespacePropertiesResponse> {
         check_location_property(self.storage(), changes.updates())?;
         let id = self.pins.namespace(namespace)?.id;
-        if let Some(location) = changes.updates().get(LOCATION)
-            && self
-                .load_namespace(namespace)
-                .await?
-                .properties
-                .get(LOCATION)
-                != Some(location)
-        {
-            let mut parent = None;
-            if let Some(name) = namespace.parent() {
-                let lookup = Lookup::namespace(&self.catalog.name, &name);
-                parent = self.store.look_up(lookup).await?.namespace;
-            }
-            self.check_namespace_location(namespace, parent.as_ref(), changes.updates())
-                .await?;
-        }
+        self.check_namespace_move(namespace, changes.updates())
+            .await?;
         let mut tx = self.store.begin().await?;
         let outcome = change_properties(&mut tx, id, changes)
             .await?

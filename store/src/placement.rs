@@ -35,19 +35,22 @@ impl ManagedPointers {
         let Folder { base, path } = self
             .folder_of(self.pins.namespace(&name.namespace)?)
             .await?;
-        let real = |folder: &str| self.storage().resolve(&Location::parse(folder)?);
         if !self.catalog.definition.has_folder_suffixes()
             && is_plain_folder_name(name.name.as_str())
         {
             let plain = format!("{path}/{}", name.name);
-            if self.may_have_plain_folder(name, &real(&plain)?).await? {
+            if self
+                .may_have_plain_folder(name, &self.real(&plain)?)
+                .await?
+            {
                 return Ok(plain);
             }
         }
         let own_folder = managed_folder_name(name.name.as_str());
         let nested = format!("{path}/{own_folder}");
         // Some table may have asked for the namespace's folder as its own location.
-        let is_blocked = self.store.occupancy(&real(&nested)?, None).await? == Occupancy::Taken;
+        let is_blocked =
+            self.store.occupancy(&self.real(&nested)?, None).await? == Occupancy::Taken;
         let folder = if is_blocked {
             format!("{base}/{own_folder}")
         } else {
@@ -55,8 +58,8 @@ impl ManagedPointers {
         };
         // The folder is known to be unused only if it was built from the catalog's base location. A
         // namespace's own location is a user's choice, and can be any table's folder.
-        if real(&base)? == self.base()? {
-            *self.generated_folder.lock().await = Some(real(&folder)?);
+        if self.real(&base)? == self.base()? {
+            *self.generated_folder.lock().await = Some(self.real(&folder)?);
         }
         Ok(folder)
     }

@@ -13,12 +13,6 @@ pytestmark = [pytest.mark.extended, pytest.mark.java, pytest.mark.postgres, pyte
 
 
 @pytest.fixture(scope="module")
-def lake(tmp_path_factory):
-    with engines.lake_of_its_own(tmp_path_factory.mktemp) as lake:
-        yield lake
-
-
-@pytest.fixture(scope="module")
 def catalog(lake):
     """PyIceberg, with another login than the connector's."""
     catalog = engines.pyiceberg_catalog(lake)

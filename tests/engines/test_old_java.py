@@ -17,12 +17,6 @@ SIGN_ROUTE = "/api/catalog/v1/{prefix}/namespaces/{namespace}/tables/{table}/sig
 SIGNATURES = f'nunatak_http_requests_total{{method="POST",route="{SIGN_ROUTE}",status="200"'
 
 
-@pytest.fixture(scope="module")
-def lake(tmp_path_factory):
-    with engines.lake_of_its_own(tmp_path_factory.mktemp) as lake:
-        yield lake
-
-
 def copy_table(folder, login, signing, source, copy):
     """Runs tests/java/servers/old-client.java, and returns the lines that it prints."""
     prefix = f"spark.sql.catalog.{login.name}."

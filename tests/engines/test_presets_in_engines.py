@@ -17,13 +17,12 @@ PRESETS = ["reader", "writer", "owner"]
 
 
 @pytest.fixture(scope="module")
-def lake(tmp_path_factory):
-    with engines.lake_of_its_own(tmp_path_factory.mktemp) as lake:
-        catalog = engines.pyiceberg_catalog(lake)
-        for namespace, table in [("shop", "orders"), ("payroll", "salaries")]:
-            catalog.create_namespace(namespace)
-            catalog.create_table((namespace, table), ARROW_SCHEMA).append(rows(1, 2))
-        yield lake
+def lake(lake):
+    catalog = engines.pyiceberg_catalog(lake)
+    for namespace, table in [("shop", "orders"), ("payroll", "salaries")]:
+        catalog.create_namespace(namespace)
+        catalog.create_table((namespace, table), ARROW_SCHEMA).append(rows(1, 2))
+    return lake
 
 
 @pytest.fixture(scope="module")

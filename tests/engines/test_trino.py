@@ -16,12 +16,6 @@ pytestmark = [pytest.mark.java, pytest.mark.postgres, pytest.mark.s3, pytest.mar
 
 
 @pytest.fixture(scope="module")
-def lake(tmp_path_factory):
-    with engines.lake_of_its_own(tmp_path_factory.mktemp) as lake:
-        yield lake
-
-
-@pytest.fixture(scope="module")
 def sql(tmp_path_factory, lake):
     with engines.running_trino(tmp_path_factory.mktemp("trino"), lake) as sql:
         yield sql

@@ -129,7 +129,7 @@ def test_everything_arrives_and_a_reader_works_as_before(server, polaris):
     assert [line.split(":")[0] for line in report["notCarried"]] == [
         "the principals' secrets",
         "property s3.secret-access-key of catalog lake",
-        "the grant of SEMANTIC_MODEL_LIST to readers in lake, on catalog",
+        "the grant of SEMANTIC_MODEL_LIST to readers in lake",
         "the server's own settings",
     ]
     assert any("cleanup.on.catalog.drop has no effect" in remark for remark in report["remarks"])

@@ -185,12 +185,6 @@ KINDS = [
 
 
 @pytest.fixture(scope="module")
-def lake(tmp_path_factory):
-    with engines.lake_of_its_own(tmp_path_factory.mktemp) as lake:
-        yield lake
-
-
-@pytest.fixture(scope="module")
 def spark(tmp_path_factory, lake):
     with engines.spark_beside_jobs(tmp_path_factory.mktemp("spark"), lake) as session:
         yield session

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 from duckdb import connect as connect_duckdb
 
+from support import engines
 from support.backends import Backends
 from support.payloads import SCHEMA
 from support.replies import ok
@@ -49,6 +50,13 @@ def sqlite_server(tmp_path):
     """A new server on SQLite, for a test whose outcome does not depend on the database."""
     with Server(tmp_path) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    """The catalog `lake`, on a server and a MinIO that the tests of one file share."""
+    with engines.lake_of_its_own(tmp_path_factory.mktemp) as lake:
+        yield lake
 
 
 @pytest.fixture

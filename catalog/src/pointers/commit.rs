@@ -443,6 +443,8 @@ pub(super) fn count_conflict(cause: &'static str) {
     metrics::counter!("nunatak_commit_conflicts_total", "cause" => cause).increment(1);
 }
 
+/// Two plans for one table would start from the same pointer. A client's transaction never fails here,
+/// because its commits are gathered by table beforehand.
 fn check_distinct(names: &[&TableName]) -> Result<()> {
     let mut seen = HashSet::new();
     for name in names {

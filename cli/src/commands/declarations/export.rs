@@ -64,8 +64,11 @@ pub async fn export(args: ExportArgs) -> Result<()> {
 async fn server_wide(client: &Client) -> Result<Value> {
     let people = state::people(client).await?;
     let mut document = json!({"principalRoles": {}, "principals": {}, "webhooks": {}});
-    for (name, is_federated) in people.roles {
-        document["principalRoles"][name] = json!({"federated": is_federated.then_some(true)});
+    for name in people.roles.keys() {
+        let federated = people
+            .is_federated(name)
+            .filter(|&is_federated| is_federated);
+        document["principalRoles"][name] = json!({"federated": federated});
     }
     for (name, principal) in people.principals {
         document["principals"][name] = json!({"roles": principal.roles});

@@ -5,6 +5,7 @@
 //! subject. Every change goes through the `Run`, which alone knows whether this is a dry run and
 //! whether it prunes. So a dry run makes the very comparisons that a real run makes.
 
+pub(super) mod additions;
 mod catalogs;
 mod export;
 mod file;

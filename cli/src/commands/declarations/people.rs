@@ -4,8 +4,9 @@ use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::{PrincipalSecrets, ROOT, SERVICE_ADMIN};
 use reqwest::Method;
 
+use super::additions;
 use super::file::{Declarations, Principal, PrincipalRole};
-use super::run::{CREATE, Change, DELETE, END, GIVE, Run, SET, TAKE};
+use super::run::{Change, DELETE, END, Run, SET, TAKE};
 use super::state::{self, People};
 use crate::client::management_path;
 use crate::error::{CommandError, Result};
@@ -21,7 +22,7 @@ pub async fn apply(run: &mut Run, declared: &Declarations) -> Result<Option<Peop
     let people = state::people(&run.client).await;
     let people = people.map_err(|error| error.in_step(step.into()))?;
     for (name, role) in declared.principal_roles.iter().flatten() {
-        let outcome = apply_role(run, name, role, people.roles.get(name).copied()).await;
+        let outcome = apply_role(run, name, role, people.is_federated(name)).await;
         outcome.map_err(|error| error.in_step(format!("principal role {name}")))?;
     }
     for (name, principal) in declared.principals.iter().flatten() {
@@ -44,10 +45,8 @@ async fn apply_role(
             "it exists with another value of federated, which cannot change",
         )),
         None => {
-            let path = management_path(["principal-roles"]);
-            let change = Change::new(CREATE, format!("principal role {name}"), Method::POST, path);
-            let body = requests::principal_role(name, Some(role.federated));
-            run.make(change.sending(&body)).await
+            let definition = requests::principal_role(name, Some(role.federated)).principal_role;
+            run.make(additions::principal_role(name, &definition)).await
         }
     }
 }
@@ -61,7 +60,7 @@ async fn apply_principal(
     let existing = people.principals.get(name);
     let client_id = principal.client_id.as_deref().unwrap_or(name);
     let mut others = people.principals.iter().filter(|(other, _)| *other != name);
-    if let Some((other, _)) = others.find(|(_, other)| other.client_id == client_id)
+    if let Some((other, _)) = others.find(|(_, other)| other.stored.client_id == client_id)
         && principal.client_secret.is_some()
         && existing.is_none()
     {
@@ -71,9 +70,7 @@ async fn apply_principal(
         )));
     }
     if existing.is_none() {
-        let path = management_path(["principals"]);
-        let change = Change::new(CREATE, format!("principal {name}"), Method::POST, path);
-        let change = change.sending(&requests::principal(name));
+        let change = additions::principal(name, &requests::principal(name).principal);
         let created: Option<IssuedCredential> = run.make_and_read(change).await?;
         // A declared secret is about to replace the generated one.
         if let Some(created) = created.filter(|_| principal.client_secret.is_none()) {
@@ -89,15 +86,12 @@ async fn apply_principal(
             client_secret: secret.expose(),
             previous_client_secret: previous.filter(|previous| *previous != secret.expose()),
         };
-        let has_that_id = existing.is_some_and(|existing| existing.client_id == client_id);
+        let has_that_id = existing.is_some_and(|existing| existing.stored.client_id == client_id);
         apply_secrets(run, name, client_id, has_that_id, &secrets).await?;
     }
     for role in &principal.roles {
         if existing.is_none_or(|existing| !existing.roles.contains(role)) {
-            let path = management_path(["principals", name, "principal-roles"]);
-            let change = Change::new(GIVE, format!("{name} the role {role}"), Method::PUT, path);
-            run.make(change.sending(&requests::principal_role(role, None)))
-                .await?;
+            run.make(additions::membership(name, role)).await?;
         }
     }
     Ok(())

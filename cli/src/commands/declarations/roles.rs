@@ -8,14 +8,14 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::additions::CatalogRoleName;
 use super::file::CatalogRole;
 use super::place::Place;
-use super::run::{CREATE, Change, DELETE, GIVE, GRANT, REVOKE, Run, TAKE};
+use super::run::{Change, DELETE, REVOKE, Run, TAKE};
 use super::state;
 use crate::client::management_path;
 use crate::commands::policies;
 use crate::error::{CommandError, Result};
-use crate::replies::GrantSummary;
 use crate::requests;
 
 /// One role of one catalog.
@@ -76,22 +76,11 @@ fn keyed(grants: &[Value]) -> impl Iterator<Item = (String, &Value)> {
 }
 
 impl Role<'_> {
-    fn path(&self) -> String {
-        management_path(["catalogs", self.place.catalog, "catalog-roles", self.name])
-    }
-
-    fn in_catalog(&self) -> String {
-        format!("{} in {}", self.name, self.place.catalog)
-    }
-
-    /// Words such as `TABLE_READ_DATA to reader in sales, on table shop.orders`.
-    fn describe(&self, grant: &Value, preposition: &str) -> Result<String> {
-        let summary = GrantSummary::deserialize(grant).map_err(CommandError::UnexpectedReply)?;
-        let words = format!("{} {preposition} {}", summary.privilege, self.in_catalog());
-        Ok(match summary.object() {
-            object if object == "catalog" => words,
-            object => format!("{words}, on {object}"),
-        })
+    fn full_name(&self) -> CatalogRoleName<'_> {
+        CatalogRoleName {
+            catalog: self.place.catalog,
+            name: self.name,
+        }
     }
 
     async fn add(
@@ -100,13 +89,10 @@ impl Role<'_> {
         declaration: &CatalogRole,
         existing: Option<&state::CatalogRole>,
     ) -> Result<()> {
-        let catalog = self.place.catalog;
-        let body = requests::catalog_role(self.name);
+        let role = self.full_name();
         if existing.is_none() {
-            let path = management_path(["catalogs", catalog, "catalog-roles"]);
-            let what = format!("catalog role {}", self.in_catalog());
-            run.make(Change::new(CREATE, what, Method::POST, path).sending(&body))
-                .await?;
+            let definition = requests::catalog_role(self.name).catalog_role;
+            run.make(role.creation(&definition)).await?;
         }
         let existing = existing.cloned().unwrap_or_default();
 
@@ -116,9 +102,7 @@ impl Role<'_> {
             .matching(keyed(&declared), keyed(&existing.grants))
             .missing
         {
-            let path = format!("{}/grants", self.path());
-            let change = Change::new(GRANT, self.describe(grant, "to")?, Method::PUT, path);
-            let change = change.sending(&json!({"grant": grant}));
+            let change = role.granting(grant)?;
             if self.has_object_of(run, grant).await? {
                 run.make(change).await?;
             } else {
@@ -127,10 +111,7 @@ impl Role<'_> {
         }
         for holder in &declaration.held_by {
             if !existing.held_by.contains(holder) {
-                let path = management_path(["principal-roles", holder, "catalog-roles", catalog]);
-                let what = format!("{holder} the role {}", self.in_catalog());
-                run.make(Change::new(GIVE, what, Method::PUT, path).sending(&body))
-                    .await?;
+                run.make(role.giving_to(holder)).await?;
             }
         }
         Ok(())
@@ -177,6 +158,7 @@ impl Role<'_> {
         wanted: Option<state::CatalogRole>,
         existing: &state::CatalogRole,
     ) -> Result<()> {
+        let role = self.full_name();
         let is_callers = existing
             .held_by
             .iter()
@@ -184,8 +166,8 @@ impl Role<'_> {
         let wanted = match wanted {
             Some(wanted) => wanted,
             None => {
-                let what = format!("catalog role {}", self.in_catalog());
-                let change = Change::new(DELETE, what, Method::DELETE, self.path());
+                let what = format!("catalog role {}", role.in_catalog());
+                let change = Change::new(DELETE, what, Method::DELETE, role.path());
                 run.remove(change, is_callers).await?;
                 if !is_callers {
                     return Ok(());
@@ -202,8 +184,8 @@ impl Role<'_> {
             .matching(keyed(&wanted.grants), keyed(&existing.grants))
             .undeclared
         {
-            let path = format!("{}/grants", self.path());
-            let change = Change::new(REVOKE, self.describe(grant, "from")?, Method::POST, path);
+            let path = format!("{}/grants", role.path());
+            let change = Change::new(REVOKE, role.describe(grant, "from")?, Method::POST, path);
             run.remove(change.sending(&json!({"grant": grant})), is_callers)
                 .await?;
         }
@@ -217,7 +199,7 @@ impl Role<'_> {
                     catalog,
                     self.name,
                 ];
-                let what = format!("the role {} from {holder}", self.in_catalog());
+                let what = format!("the role {} from {holder}", role.in_catalog());
                 let change = Change::new(TAKE, what, Method::DELETE, management_path(path));
                 run.remove(change, run.caller_holds(holder)).await?;
             }

@@ -19,13 +19,20 @@ const MAX_TARGETS: u64 = 10_000;
 
 /// The server's principals and principal roles, which only a service administrator can read.
 pub struct People {
-    /// Whether each role is federated.
-    pub roles: BTreeMap<String, bool>,
+    pub roles: BTreeMap<String, Reply<PrincipalRole>>,
     pub principals: BTreeMap<String, Principal>,
 }
 
+impl People {
+    /// Returns `None` if there is no such role.
+    pub fn is_federated(&self, role: &str) -> Option<bool> {
+        let role = self.roles.get(role)?;
+        Some(role.federated.unwrap_or(false))
+    }
+}
+
 pub struct Principal {
-    pub client_id: String,
+    pub stored: Reply<StoredPrincipal>,
     pub roles: Vec<String>,
 }
 
@@ -54,11 +61,11 @@ pub async fn people(client: &Client) -> Result<People> {
     };
     let path = management_path(["principals"]);
     for stored in client.list::<StoredPrincipal>(&path).await? {
+        let name = stored.principal.name.clone();
         let principal = Principal {
-            client_id: stored.client_id.clone(),
+            stored,
             roles: Vec::new(),
         };
-        let name = stored.principal.name.clone();
         people.principals.insert(name, principal);
     }
     let path = management_path(["principal-roles"]);
@@ -69,8 +76,7 @@ pub async fn people(client: &Client) -> Result<People> {
                 principal.roles.push(role.name.clone());
             }
         }
-        let is_federated = role.federated.unwrap_or(false);
-        people.roles.insert(role.name.clone(), is_federated);
+        people.roles.insert(role.name.clone(), role);
     }
     Ok(people)
 }

@@ -6,7 +6,7 @@ use nunatak_api_spec::iceberg::CreateNamespaceRequest;
 use nunatak_api_spec::management::DEFAULT_BASE_LOCATION;
 use nunatak_api_spec::policy::{ApplicablePolicy, CreatePolicyRequest};
 use nunatak_catalog::{Kind, LOCATION, Name};
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -118,8 +118,12 @@ impl Move<'_> {
     /// that Polaris does not have, so nothing is attached while Polaris still takes commits.
     async fn attach(&mut self, policy: &FullName, target: &Named) -> Result<()> {
         let path = calls::applicable_path(target);
-        let in_force = self.run.client.list::<ApplicablePolicy>(&path).await;
-        let is_attached = in_force.unwrap_or_default().iter().any(|it| {
+        let in_force = match self.run.client.list::<ApplicablePolicy>(&path).await {
+            // A dry run has not made the target, and a real run may have failed to.
+            Err(error) if error.has_status(StatusCode::NOT_FOUND) => Vec::new(),
+            outcome => outcome?,
+        };
+        let is_attached = in_force.iter().any(|it| {
             !it.inherited
                 && it.policy.name == policy.name.name.as_str()
                 && it.namespace == policy.name.namespace.to_vec()

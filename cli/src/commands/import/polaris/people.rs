@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::{Move, from_polaris};
 use crate::client::management_path;
-use crate::commands::declarations::run::{CREATE, Change, GIVE, GRANT};
+use crate::commands::declarations::additions::{self, CatalogRoleName};
 use crate::commands::declarations::state::{self, CatalogRole, People};
 use crate::error::{CommandError, Result};
-use crate::replies::{GrantSummary, IssuedCredential, StoredPrincipal};
+use crate::replies::{IssuedCredential, StoredPrincipal};
 use crate::reply::Reply;
-use crate::requests::{self, NewCredential};
+use crate::requests::NewCredential;
 
 /// A catalog role of Polaris: its own JSON, and what it holds.
 pub struct SourceRole {
@@ -25,25 +25,19 @@ impl Move<'_> {
         let theirs = state::people(&self.polaris).await.map_err(from_polaris)?;
         let ours = state::people(&self.run.client).await?;
 
-        let path = management_path(["principal-roles"]);
-        let roles = self.polaris.list::<PrincipalRole>(&path).await;
-        for role in roles.map_err(from_polaris)? {
-            if !ours.roles.contains_key(&role.name) {
-                let what = format!("principal role {}", role.name);
-                let change = Change::new(CREATE, what, Method::POST, path.clone());
+        for (name, role) in &theirs.roles {
+            if !ours.roles.contains_key(name) {
                 self.run
-                    .attempt(change.sending(&json!({"principalRole": role})))
+                    .attempt(additions::principal_role(name, role))
                     .await?;
             }
         }
-        let path = management_path(["principals"]);
-        let principals = self.polaris.list::<StoredPrincipal>(&path).await;
         let mut has_new_secrets = false;
-        for principal in principals.map_err(from_polaris)? {
-            let name = &principal.principal.name;
+        for (name, principal) in &theirs.principals {
+            let stored = &principal.stored;
             match ours.principals.get(name) {
                 // Its roles would go to someone who only happens to have the name.
-                Some(other) if other.client_id != principal.client_id && name != ROOT => {
+                Some(other) if other.stored.client_id != stored.client_id && name != ROOT => {
                     let reason = "another principal has this name, with another client id";
                     self.run
                         .fail(&format!("principal {name}"), CommandError::failed(reason))?;
@@ -51,14 +45,14 @@ impl Move<'_> {
                 }
                 Some(_) => {}
                 None => {
-                    if let Err(error) = self.create_principal(&principal).await {
+                    if let Err(error) = self.create_principal(stored).await {
                         self.run.fail(&format!("principal {name}"), error)?;
                         continue;
                     }
                     has_new_secrets = true;
                 }
             }
-            self.give_roles(name, &theirs, &ours).await?;
+            self.give_roles(name, &principal.roles, &ours).await?;
         }
         if has_new_secrets {
             self.run.leave(
@@ -73,11 +67,7 @@ impl Move<'_> {
     /// A new principal gets a generated client id, which a reset then replaces with Polaris's.
     async fn create_principal(&mut self, principal: &Reply<StoredPrincipal>) -> Result<()> {
         let name = &principal.principal.name;
-        let what = format!("principal {name}");
-        let change = Change::new(CREATE, what, Method::POST, management_path(["principals"]));
-        self.run
-            .make(change.sending(&json!({"principal": principal})))
-            .await?;
+        self.run.make(additions::principal(name, principal)).await?;
         if self.args.dry_run {
             return Ok(());
         }
@@ -101,20 +91,11 @@ impl Move<'_> {
         Ok(())
     }
 
-    async fn give_roles(&mut self, name: &str, theirs: &People, ours: &People) -> Result<()> {
-        let roles_in = |people: &People| {
-            let principal = people.principals.get(name);
-            principal.map(|it| it.roles.clone()).unwrap_or_default()
-        };
-        let held = roles_in(ours);
-        for role in roles_in(theirs) {
-            if !held.contains(&role) {
-                let path = management_path(["principals", name, "principal-roles"]);
-                let change =
-                    Change::new(GIVE, format!("{name} the role {role}"), Method::PUT, path);
-                self.run
-                    .attempt(change.sending(&requests::principal_role(&role, None)))
-                    .await?;
+    async fn give_roles(&mut self, name: &str, roles: &[String], ours: &People) -> Result<()> {
+        let existing = ours.principals.get(name);
+        for role in roles {
+            if existing.is_none_or(|existing| !existing.roles.contains(role)) {
+                self.run.attempt(additions::membership(name, role)).await?;
             }
         }
         Ok(())
@@ -152,35 +133,20 @@ impl Move<'_> {
         } in roles
         {
             let name = &definition.name;
-            if !existing.contains_key(name) {
-                let path = management_path(["catalogs", catalog, "catalog-roles"]);
-                let what = format!("catalog role {name} in {catalog}");
-                let change = Change::new(CREATE, what, Method::POST, path);
-                if !self
-                    .run
-                    .attempt(change.sending(&json!({"catalogRole": definition})))
-                    .await?
-                {
-                    continue;
-                }
+            let role = CatalogRoleName { catalog, name };
+            if !existing.contains_key(name) && !self.run.attempt(role.creation(definition)).await? {
+                continue;
             }
             let existing = existing.get(name).cloned().unwrap_or_default();
             if name == CATALOG_ADMIN {
                 self.note_revoked_built_ins(catalog, content, &existing)?;
             }
             for grant in &content.grants {
-                self.move_grant(catalog, name, grant, &existing.grants)
-                    .await?;
+                self.move_grant(role, grant, &existing.grants).await?;
             }
             for holder in &content.held_by {
                 if !existing.held_by.contains(holder) {
-                    let path =
-                        management_path(["principal-roles", holder, "catalog-roles", catalog]);
-                    let what = format!("{holder} the role {name} in {catalog}");
-                    let change = Change::new(GIVE, what, Method::PUT, path);
-                    self.run
-                        .attempt(change.sending(&requests::catalog_role(name)))
-                        .await?;
+                    self.run.attempt(role.giving_to(holder)).await?;
                 }
             }
         }
@@ -222,31 +188,18 @@ impl Move<'_> {
 
     async fn move_grant(
         &mut self,
-        catalog: &str,
-        role: &str,
+        role: CatalogRoleName<'_>,
         grant: &Value,
         existing: &[Value],
     ) -> Result<()> {
-        let summary = GrantSummary::deserialize(grant).map_err(CommandError::UnexpectedReply)?;
-        let what = format!(
-            "{} to {role} in {catalog}, on {}",
-            summary.privilege,
-            summary.object()
-        );
-        let Ok(grant) = Grant::deserialize(grant) else {
-            self.run.leave(
-                &format!("the grant of {what}"),
-                "Nunatak has no such privilege",
-            );
+        let Ok(known) = Grant::deserialize(grant) else {
+            let what = format!("the grant of {}", role.describe(grant, "to")?);
+            self.run.leave(&what, "Nunatak has no such privilege");
             return Ok(());
         };
-        let grant = json!(grant);
+        let grant = json!(known);
         if !existing.contains(&grant) {
-            let path = management_path(["catalogs", catalog, "catalog-roles", role, "grants"]);
-            let change = Change::new(GRANT, what, Method::PUT, path);
-            self.run
-                .attempt(change.sending(&json!({"grant": grant})))
-                .await?;
+            self.run.attempt(role.granting(&grant)?).await?;
         }
         Ok(())
     }
