@@ -118,9 +118,12 @@ def with_variants(table):
     table.sql("ALTER TABLE {t} SET TBLPROPERTIES ('write.parquet.shred-variants' = 'true')")
     # Iceberg shreds a file only if all its variants are of one type.
     table.insert(variant.replace("'null'", """'{"d": true}'"""), starts=[10])
-    ((newest,),) = table.sql("SELECT _file FROM {t} WHERE id = 10")
-    stored = s3.client(table.lake.store).get_object(Bucket=table.lake.bucket, Key=table.lake.key(newest))
-    assert b"typed_value" in stored["Body"].read()
+    store = s3.client(table.lake.store)
+    contents = [
+        store.get_object(Bucket=table.lake.bucket, Key=table.lake.key(path))["Body"].read()
+        for (path,) in table.sql("SELECT file_path FROM {t}.files")
+    ]
+    assert sorted(b"typed_value" in content for content in contents) == [False, True]
 
 
 def with_nested_defaults(table):
