@@ -11,7 +11,7 @@ use nunatak_pool::Usage;
 use serde::de::DeserializeOwned;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Decode, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Type};
+use sqlx::{AssertSqlSafe, Decode, Postgres, Row as _, Sqlite, SqliteConnection, SqlitePool, Type};
 use tokio::sync::Mutex;
 use tracing::{Instrument, trace_span};
 use uuid::Uuid;
@@ -19,7 +19,7 @@ use uuid::Uuid;
 use crate::audit;
 use crate::changes::Changes;
 use crate::outage::{Outage, outlast_outage_if};
-use crate::pool::{Lease, Pool};
+use crate::pool::{Lease, PgQuery, Pool};
 
 /// The connections to the database.
 #[derive(Clone)]
@@ -335,16 +335,24 @@ impl Database {
     }
 }
 
+/// A prepared `*` fails once a newer version has added a column. Unlike a lone read, a transaction
+/// cannot then start again, so such a statement is prepared anew each time.
+fn read_in_transaction(sql: &'static str, params: &[Param<'_>]) -> PgQuery<'static> {
+    if !sql.contains('*') {
+        return bound!(sql, params);
+    }
+    // The driver would still take the statement that a lone read has cached under the same text.
+    let distinct = AssertSqlSafe(format!("/* not cached */ {sql}"));
+    bound!(distinct, params).persistent(false)
+}
+
 impl Transaction {
     pub async fn fetch(&mut self, sql: impl Into<Sql>, params: &[Param<'_>]) -> DbResult<Vec<Row>> {
         let sql = sql.into();
         self.statements.increment(1);
-        // A prepared `*` fails once a newer version has added a column. Unlike a lone read, a
-        // transaction cannot then start again, so such a statement is prepared anew each time.
-        let may_be_cached = !sql.postgres.contains('*');
         Ok(match &mut self.open {
             OpenTransaction::Postgres(lease) => lease
-                .fetch(bound!(sql.postgres, params).persistent(may_be_cached))
+                .fetch(read_in_transaction(sql.postgres, params))
                 .await?
                 .into_iter()
                 .map(Row::Postgres)

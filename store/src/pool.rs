@@ -24,7 +24,7 @@ const WAIT_FOR_ROLLBACK: Duration = Duration::from_secs(5);
 const SESSION_LIMITS: &str =
     "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '20s'";
 
-type PgQuery<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
+pub(crate) type PgQuery<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
 /// A bounded pool of connections to the primary. Its clones share the same connections.
 #[derive(Clone)]

@@ -173,6 +173,11 @@ def test_it_runs_and_starts_on_the_next_schema_unless_that_is_breaking(start):
     running_before = start(url)
     fill(running_before)
     race_commits(running_before)
+    # A transaction must not use the statements that these reads leave prepared.
+    roles = ["principal-roles/old", "catalogs/default/catalog-roles/old"]
+    running_before.create_user("default", "old")
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(partial(running_before.manage, "GET"), ["principals/old", *roles] * 32))
 
     def migrate(description, statements=""):
         record = f"""INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
@@ -181,6 +186,8 @@ def test_it_runs_and_starts_on_the_next_schema_unless_that_is_breaking(start):
 
     tables = query(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename !~ 'sqlx'")
     migrate("more columns", "".join(f"ALTER TABLE {name} ADD later TEXT;" for name in tables.split()))
+    for path in ["principals/old", *roles]:
+        running_before.manage("DELETE", path)
     started_after = start(url)
     assert "a newer version has migrated" in started_after.output()
     race_commits(running_before, started_after)
