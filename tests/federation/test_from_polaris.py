@@ -164,7 +164,8 @@ def test_the_manuals_steps_catch_up_with_polaris_and_delete_nothing_until_it_is_
     snapshot = polaris.orders.current_snapshot().snapshot_id
     expiry = {"requirements": [], "updates": [{"action": "remove-snapshots", "snapshot-ids": [snapshot]}]}
     assert not root("POST", orders, expiry).ok
-    assert report_of(server, polaris, first)["changes"] == []
+    again = report_of(server, polaris, first)
+    assert again["changes"] == [] and "not the same here" not in str(again["notCarried"])
 
     polaris.orders.append(rows(5))
     polaris.catalogs["lake"].add_table("shop", "late")
@@ -255,6 +256,8 @@ def test_what_changed_in_polaris_between_runs_is_never_passed_over_in_silence(se
     lake.writer.rename_table(("shop", "orders"), ("shop", "renamed"))
     lake.add_table("shop", "late", location=f"{lake.base}/elsewhere/late")
     lake.policies["shop", "tidy"]["content"] = '{"enable": false, "config": {}}'
+    lake.definition["properties"]["polaris.config.drop-with-purge.enabled"] = "true"
+    lake.namespaces["shop",] |= {"note": "changed", "since": "today"}
     lake.roles["catalog_admin"] = {"held_by": ["analysts"], "grants": BUILT_IN_GRANTS[:1]}
 
     report = report_of(server, polaris, "--source-retired", status=1)
@@ -263,6 +266,9 @@ def test_what_changed_in_polaris_between_runs_is_never_passed_over_in_silence(se
     assert "drop it here without a purge" in failed["table shop.orders in lake"]
     assert {line.split(":")[0] for line in report["notCarried"]} > {
         "policy shop.tidy in lake, with its attachments",
+        "property polaris.config.drop-with-purge.enabled of catalog lake",
+        "property note of namespace shop in lake",
+        "property since of namespace shop in lake",
         "the revocation of catalog_admin in lake from service_admin",
         "the revocation of CATALOG_MANAGE_METADATA from catalog_admin in lake",
     }
@@ -274,6 +280,41 @@ def test_what_changed_in_polaris_between_runs_is_never_passed_over_in_silence(se
     move(server, polaris, "--source-retired")
     listed = ok(root("GET", "namespaces/shop/tables"))["identifiers"]
     assert [table["name"] for table in listed] == ["late", "renamed"]
+
+
+@pytest.mark.parametrize(("obstacle", "status"), [("changed", 0), ("refused", 1)])
+def test_a_wide_policy_waits_for_the_exceptions_inside_it(server, polaris, obstacle, status):
+    lake = polaris.catalogs["lake"]
+    lake.attachments.clear()
+
+    def add_expiry(name, targets, **config):
+        content = {"enable": True, "config": config}
+        lake.add_policy("shop", name, kind="snapshot-expiry", content=content, attached_to=targets)
+
+    add_expiry("short", [(), ("shop",), ("custom",), ("shop", "eu west")], max_snapshot_age_days=5)
+    lake.attachments[()].append(("custom", "small"))
+    if obstacle == "changed":
+        add_expiry("long", [], max_snapshot_age_days=30)
+        move(server, polaris)
+    add_expiry("long", [("shop", "orders")], max_snapshot_age_days=365, min_snapshot_to_keep=0)
+
+    report = report_of(server, polaris, "--source-retired", status)
+    places = ["", "namespace=shop", "namespace=custom", "namespace=shop%1Feu%20west"]
+    assert [attached(server, place) for place in places] == [["small"], [], ["short"], ["short"]]
+    assert [line.split(": ")[0] for line in report["notCarried"] if "to table shop.orders," in line] == [
+        "the attachment of policy shop.short in lake to namespace shop",
+        "the attachment of policy shop.short in lake to the catalog",
+    ]
+
+    nunatak(server, "policies attach lake.shop.tidy lake.shop.orders")
+    move(server, polaris, "--source-retired", status)
+    assert [sorted(attached(server, place)) for place in places[:2]] == [["short", "small"], ["short"]]
+
+
+def test_an_exception_is_attached_before_the_policy_around_it(server, polaris):
+    changes = report_of(server, polaris, "--source-retired")["changes"]
+    places = [line.split(" to ")[1] for line in changes if line.startswith("Attached policy shop.tidy")]
+    assert places == ["table shop.eu west.moved", "the catalog"]
 
 
 def test_a_run_outlasts_its_token(server, polaris):

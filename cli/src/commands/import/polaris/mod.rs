@@ -9,11 +9,13 @@
 //! | `source.rs` | Reads a catalog's content from Polaris |
 //! | `people.rs` | Principals, roles and grants |
 //! | `settings.rs` | A catalog's settings |
-//! | `content.rs` | Namespaces, generic tables and policies |
+//! | `content.rs` | Namespaces and generic tables |
+//! | `policies.rs` | Policies and their attachments |
 //! | `tables.rs` | Iceberg tables and views, through the server's own import job |
 
 mod content;
 mod people;
+mod policies;
 mod settings;
 mod source;
 mod tables;
@@ -21,6 +23,7 @@ mod tables;
 use std::path::PathBuf;
 
 use clap::Args;
+use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{CatalogType, SourceEntries};
 use serde::Serialize;
 
@@ -203,9 +206,22 @@ impl Move<'_> {
             Keeper::Notifier => self.copy_pointers(name, content).await?,
             Keeper::Upstream => {}
         }
-        self.move_policies(name, content).await?;
+        self.move_policies(content).await?;
         self.complete_properties(catalog).await?;
         self.move_catalog_roles(name, &roles).await
+    }
+
+    /// Lists each property that Polaris has and that is not the same here. Ours is not overwritten,
+    /// since there is no telling on which side it was changed.
+    fn note_other_values(&mut self, owner: &str, theirs: &StringMap, ours: &StringMap) {
+        for (key, value) in theirs {
+            if ours.get(key) != Some(value) {
+                self.run.leave(
+                    &format!("property {key} of {owner}"),
+                    "it is not the same here as in Polaris. Choose a value, and set it yourself",
+                );
+            }
+        }
     }
 
     /// Whether Polaris goes on serving the tables after this run.

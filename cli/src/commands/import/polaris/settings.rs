@@ -107,8 +107,12 @@ impl Move<'_> {
         let Some(mut existing) = self.own_catalog(name).await? else {
             return Ok(());
         };
-        let mut properties = without_credentials(&catalog.properties);
+        let mut theirs = without_credentials(&catalog.properties);
+        // It has been compared already, without regard to a slash at its end.
+        theirs.remove(DEFAULT_BASE_LOCATION);
+        let mut properties = theirs.clone();
         properties.extend(existing.properties.clone());
+        self.note_other_values(&format!("catalog {name}"), &theirs, &properties);
         if properties != existing.properties {
             let update = UpdateCatalogRequest {
                 current_entity_version: Some(existing.entity_version),

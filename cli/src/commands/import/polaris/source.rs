@@ -19,6 +19,7 @@ pub struct Content {
     pub namespaces: Vec<(Namespace, StringMap)>,
     pub tabulars: Vec<(Kind, FullName)>,
     pub policies: Vec<(FullName, Policy)>,
+    /// Each comes after those of the catalog and of the namespaces around its target.
     pub attachments: Vec<Attachment>,
 }
 
@@ -34,12 +35,13 @@ impl Content {
 
 pub struct Attachment {
     pub policy: FullName,
+    pub policy_type: String,
     pub target: Named,
 }
 
 #[derive(Deserialize)]
-struct LoadedNamespace {
-    properties: Option<StringMap>,
+pub struct LoadedNamespace {
+    pub properties: Option<StringMap>,
 }
 
 #[derive(Deserialize)]
@@ -164,8 +166,11 @@ async fn read_attachments(
                     catalog: catalog.clone(),
                     name: Namespace::new(&applicable.namespace)?.table(name),
                 };
-                let target = target.clone();
-                attachments.push(Attachment { policy, target });
+                attachments.push(Attachment {
+                    policy,
+                    policy_type: applicable.policy.policy_type.clone(),
+                    target: target.clone(),
+                });
             }
         }
     }
