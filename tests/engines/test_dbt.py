@@ -70,6 +70,13 @@ def test_a_writer_builds_a_table_and_an_incremental_model_twice(shop, dbt_run):
 
 
 @pytest.mark.extended
+def test_an_owner_builds_them_too(shop, dbt_run):
+    dbt_run(shop.owner)
+    assert shop.rows("shop.totals") == [("pyiceberg", 2)]
+    assert shop.tables() == ["history", "orders", "totals"]
+
+
+@pytest.mark.extended
 def test_a_reader_builds_nothing_and_learns_which_privilege_it_lacks(shop, dbt_run):
     output = dbt_run(shop.reader, status=1)
     assert "TABLE_CREATE" in output

@@ -361,6 +361,31 @@ fn a_property_that_is_not_obeyed_gets_a_warning() {
 }
 
 #[test]
+fn the_prefix_that_polaris_reserves_is_free_on_other_objects() {
+    let server = Server::start();
+    let properties = json!({"polaris.owner": "ana"});
+    for path in [
+        "m/principals",
+        "m/principal-roles",
+        "m/catalogs/default/catalog-roles",
+    ] {
+        let body = json!({"name": "n", "properties": properties});
+        server.post(path, body).expect(201);
+        assert_eq!(
+            server.get(&format!("{path}/n")).ok()["properties"],
+            properties
+        );
+    }
+    let namespace = json!({"namespace": ["n"], "properties": properties});
+    server.post("namespaces", namespace).ok();
+    let loaded = server.get("namespaces/n").ok();
+    assert_eq!(loaded["properties"]["polaris.owner"], "ana");
+    let body = table("t", json!({"properties": properties}));
+    let created = server.post(TABLES, body).ok();
+    assert_eq!(created["metadata"]["properties"]["polaris.owner"], "ana");
+}
+
+#[test]
 fn an_import_keeps_its_tables_where_they_are() {
     let server = Server::start();
     server.create_jdbc_catalog();
