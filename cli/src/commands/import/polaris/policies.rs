@@ -4,17 +4,16 @@
 //! table or a namespace is often an exception to a wider one, so the wider one must never be in force
 //! without it.
 
-use nunatak_api_spec::policy::{ApplicablePolicy, CreatePolicyRequest, Policy};
+use nunatak_api_spec::policy::{CreatePolicyRequest, Policy};
 use nunatak_catalog::Namespace;
-use reqwest::{Method, StatusCode};
+use reqwest::Method;
 
 use super::Move;
-use super::source::{Attachment, Content, LoadedPolicy};
+use super::source::{Attachment, Content, LoadedPolicy, attached_to};
 use crate::commands::declarations::run::{ATTACH, CREATE, Change};
 use crate::commands::policies::calls;
 use crate::error::Result;
 use crate::full_name::{FullName, Named};
-use crate::reply::Reply;
 
 impl Attachment {
     /// The namespace that the target is, or is in. It is `None` for the catalog.
@@ -60,11 +59,11 @@ impl Move<'_> {
         let mut missing: Vec<&Attachment> = Vec::new();
         // The narrowest come first, since the scheduler may run, or this run may end, at any point.
         for attachment in content.attachments.iter().rev() {
-            let own = self.own_policy_at(attachment).await?;
-            if own
-                .as_ref()
-                .is_some_and(|own| is_named(own, &attachment.policy))
-            {
+            let ours = attached_to(&self.run.client, &attachment.target).await?;
+            let own = ours
+                .iter()
+                .find(|it| it.policy_type == attachment.policy_type);
+            if own.is_some_and(|own| own.policy.name == attachment.policy.name) {
                 continue;
             }
             let is_carried = !not_carried.contains(&&attachment.policy.name);
@@ -102,21 +101,6 @@ impl Move<'_> {
         }
     }
 
-    /// Returns the policy of the attachment's type that is attached here to the target itself.
-    async fn own_policy_at(
-        &self,
-        attachment: &Attachment,
-    ) -> Result<Option<Reply<ApplicablePolicy>>> {
-        let path = calls::applicable_path(&attachment.target);
-        let in_force = match self.run.client.list::<ApplicablePolicy>(&path).await {
-            // A dry run has not made the target, and a real run may have failed to.
-            Err(error) if error.has_status(StatusCode::NOT_FOUND) => return Ok(None),
-            outcome => outcome?,
-        };
-        let mut own = in_force.into_iter().filter(|it| !it.inherited);
-        Ok(own.find(|it| it.policy.policy_type == attachment.policy_type))
-    }
-
     /// Returns whether the policy was attached. `missing` holds the narrower attachments that were not.
     async fn attach(&mut self, attachment: &Attachment, missing: &[&Attachment]) -> Result<bool> {
         let what = attachment.describe();
@@ -140,8 +124,4 @@ impl Move<'_> {
             .leave(&format!("the attachment of {what}"), &reason);
         Ok(false)
     }
-}
-
-fn is_named(policy: &ApplicablePolicy, FullName { name, .. }: &FullName) -> bool {
-    policy.policy.name == name.name.as_str() && policy.namespace == name.namespace.to_vec()
 }

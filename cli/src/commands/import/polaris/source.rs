@@ -152,27 +152,33 @@ async fn read_attachments(
         .collect();
 
     let mut attachments = Vec::new();
-    for target in targets {
-        let path = calls::applicable_path(&target);
-        let policies = match polaris.list::<ApplicablePolicy>(&path).await {
-            // The table has been dropped since it was listed.
-            Err(error) if error.has_status(StatusCode::NOT_FOUND) => continue,
-            policies => policies?,
+    for target in &targets {
+        attachments.extend(attached_to(polaris, target).await?);
+    }
+    Ok(attachments)
+}
+
+/// Returns what is attached to the target itself, in Polaris or here.
+pub async fn attached_to(server: &Client, target: &Named) -> Result<Vec<Attachment>> {
+    let path = calls::applicable_path(target);
+    let policies = match server.list::<ApplicablePolicy>(&path).await {
+        // Polaris may have dropped the target since it was listed, and here it may not be made yet.
+        Err(error) if error.has_status(StatusCode::NOT_FOUND) => Vec::new(),
+        policies => policies?,
+    };
+    let (catalog, _) = calls::target_of(target);
+    let mut attachments = Vec::new();
+    for applicable in policies.iter().filter(|it| !it.inherited) {
+        let name = Name::new(&applicable.policy.name)?;
+        let policy = FullName {
+            catalog: catalog.clone(),
+            name: Namespace::new(&applicable.namespace)?.table(name),
         };
-        for applicable in policies {
-            if !applicable.inherited {
-                let name = Name::new(&applicable.policy.name)?;
-                let policy = FullName {
-                    catalog: catalog.clone(),
-                    name: Namespace::new(&applicable.namespace)?.table(name),
-                };
-                attachments.push(Attachment {
-                    policy,
-                    policy_type: applicable.policy.policy_type.clone(),
-                    target: target.clone(),
-                });
-            }
-        }
+        attachments.push(Attachment {
+            policy,
+            policy_type: applicable.policy.policy_type.clone(),
+            target: target.clone(),
+        });
     }
     Ok(attachments)
 }
