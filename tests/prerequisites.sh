@@ -10,6 +10,8 @@ export AWS_EC2_METADATA_DISABLED=true PIP_DISABLE_PIP_VERSION_CHECK=1
 # Tests start many Python programs, each of which would otherwise compile its libraries anew.
 export PYTHONPYCACHEPREFIX=$cache/bytecode
 unset PYTHONDONTWRITEBYTECODE
+# Debian puts servers where only root's PATH leads.
+PATH=$PATH:/usr/sbin
 trap 'stop_downloads; stop_postgres; rm -rf "$scratch"' EXIT
 
 step() { printf '\n== %s\n' "$*" >&2; }
@@ -200,10 +202,13 @@ install_actionlint() {
   export NUNATAK_TEST_ACTIONLINT=$cache/actionlint/bin/actionlint NUNATAK_TEST_SHELLCHECK=$cache/shellcheck/bin/shellcheck
 }
 
-# Debian puts it where only root's PATH leads.
 find_pgbouncer() {
-  NUNATAK_TEST_PGBOUNCER=$(PATH=$PATH:/usr/sbin command -v pgbouncer) && export NUNATAK_TEST_PGBOUNCER
+  NUNATAK_TEST_PGBOUNCER=$(command -v pgbouncer) && export NUNATAK_TEST_PGBOUNCER
 }
+
+has_mariadb() { has mariadbd && has mariadb-install-db; }
+
+has_kerberos() { has krb5kdc && has kdb5_util && has kadmin.local && has kinit; }
 
 # conda-forge's package lacks promtool, so it is no substitute for Debian's.
 find_prometheus() {
