@@ -9,17 +9,31 @@ import contextlib
 import os
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import requests
+import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, load_pem_private_key, pkcs12
 from hive_metastore.ThriftHiveMetastore import Client
 from hive_metastore.ttypes import GetTableRequest, GetTablesRequest
 from pyiceberg.catalog.hive import HiveCatalog
 
 from support.paths import TESTS
 from support.processes import free_port, running, wait_until
+from support.servers.kerberos import Realm
 
 SOURCES = TESTS / "java" / "servers"
+KEY_STORE_PASSWORD = "a-password-for-tests"
+
+# With these settings, Hive 4 drops a lock that has had no heartbeat for three seconds.
+HIVE_SHORT_LOCKS = {
+    "metastore.txn.timeout": "3s",
+    # Only this task drops locks, and the standalone metastore does not run it by default.
+    "metastore.task.threads.always": "org.apache.hadoop.hive.metastore.txn.service.AcidHouseKeeperService",
+    "metastore.acid.housekeeper.interval": "250ms",
+}
 
 
 def jars(name):
@@ -69,7 +83,7 @@ def serving(folder, command, port, **variables):
         yield
 
 
-def prepare_hive2(folder, port):
+def prepare_hive2(folder, port, settings):
     properties = {
         "datanucleus.schema.autoCreateAll": "true",
         "hive.metastore.schema.verification": "false",
@@ -77,10 +91,10 @@ def prepare_hive2(folder, port):
         # The default is a class of the query engine.
         "hive.metastore.expression.proxy": "org.apache.hadoop.hive.metastore.DefaultPartitionExpressionProxy",
     }
-    return [*java(folder, [jars("hive2") / "*"], properties), SOURCES / "hive2.java", str(port)]
+    return [*java(folder, [jars("hive2") / "*"], properties | settings), SOURCES / "hive2.java", str(port)]
 
 
-def prepare_hive4(folder, port):
+def prepare_hive4(folder, port, settings):
     home = folder / "hive"
     home.mkdir()
     (archive,) = jars("hive4").glob("*.tar.gz")
@@ -94,22 +108,96 @@ def prepare_hive4(folder, port):
         "metastore.hmshandler.retry.interval": "10ms",
         "metastore.root.logger": "console",
     }
-    command = java(folder, [home / "conf", home / "lib" / "*", jars("hive4") / "*"], properties)
+    command = java(folder, [home / "conf", home / "lib" / "*", jars("hive4") / "*"], properties | settings)
     schema_tool = [*command, "org.apache.hadoop.hive.metastore.tools.schematool.MetastoreSchemaTool"]
     with process_options(folder, {"METASTORE_HOME": str(home)}) as options:
         subprocess.run([*schema_tool, "-dbType", "derby", "-initSchema"], check=True, **options)
-    return [*command, SOURCES / "hive4.java", "-p", str(port)]
+    return [*command, SOURCES / "hive4.java", str(port)]
+
+
+@dataclass(frozen=True)
+class HiveListener:
+    """How one port of Hive 4 is secured.
+
+    With a `realm`, clients must log in to the service hive/localhost by SASL. `protection` lists the
+    levels that they may choose from, but over TLS Hive offers only "authentication".
+    """
+
+    realm: Realm | None = None
+    protection: str = "authentication,integrity,privacy"
+    tls: bool = False
+
+    def settings(self, folder):
+        settings = {}
+        if self.realm:
+            settings |= {
+                "metastore.sasl.enabled": "true",
+                "metastore.kerberos.principal": self.realm.full_name("hive/localhost"),
+                "metastore.kerberos.keytab.file": self.realm.keytab("hive/localhost"),
+                "hadoop.security.authentication": "kerberos",
+                "hadoop.rpc.protection": self.protection,
+            }
+        if self.tls:
+            settings |= {
+                "metastore.use.SSL": "true",
+                "metastore.keystore.path": key_store(folder),
+                "metastore.keystore.password": KEY_STORE_PASSWORD,
+            }
+        return settings
+
+
+def key_store(folder):
+    """The path of a key store for localhost, which is made on first use. Its authority is FOLDER/ca.pem."""
+    path = folder / "localhost.p12"
+    if not path.exists():
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        issued = authority.issue_cert("localhost")
+        key = load_pem_private_key(issued.private_key_pem.bytes(), password=None)
+        certificate = x509.load_pem_x509_certificate(issued.cert_chain_pems[0].bytes())
+        encryption = BestAvailableEncryption(KEY_STORE_PASSWORD.encode())
+        path.write_bytes(
+            pkcs12.serialize_key_and_certificates(b"localhost", key, certificate, None, encryption)
+        )
+    return path
 
 
 @contextlib.contextmanager
-def hive(folder, major):
-    """Hive Metastore 2 or 4, on Derby."""
+def hive_listeners(folder, major, listeners, settings=None):
+    """One Hive Metastore with a port for each `HiveListener`, which costs far less than one Hive for each.
+
+    It yields a dict of URIs with the keys of `listeners`, and with "plain" for a port that is not
+    secured. All ports serve the same tables and locks. The listeners can use only one realm.
+    """
+    assert major == 4 or not listeners, "only Hive 4 can be secured"
     port = free_port()
-    with serving(folder, {2: prepare_hive2, 4: prepare_hive4}[major](folder, port), port):
-        uri = f"thrift://127.0.0.1:{port}"
-        # Hive listens before it has finished starting, and this call waits until it has.
-        hive_catalog(uri).list_namespaces()
-        yield uri
+    uris = {"plain": f"thrift://127.0.0.1:{port}"}
+    settings = dict(settings or {})
+    files = []
+    for name, listener in listeners.items():
+        if listener.realm:
+            settings["java.security.krb5.conf"] = listener.realm.config
+        secured_port = free_port()
+        own_settings = listener.settings(folder) | {"metastore.thrift.port": secured_port}
+        file = folder / f"listener-{secured_port}.properties"
+        file.write_text("".join(f"{key}={value}\n" for key, value in own_settings.items()))
+        files.append(file)
+        uris[name] = f"thrift://localhost:{secured_port}"
+
+    command = {2: prepare_hive2, 4: prepare_hive4}[major](folder, port, settings)
+    with serving(folder, [*command, *files], port):
+        # Hive listens before it has finished starting, and this call waits until it has. The plain
+        # port is the last to open.
+        hive_catalog(uris["plain"]).list_namespaces()
+        yield uris
+
+
+@contextlib.contextmanager
+def hive(folder, major, settings=None, **security):
+    """Hive Metastore 2 or 4, on Derby. `security` takes the fields of `HiveListener`."""
+    listeners = {"secured": HiveListener(**security)} if security else {}
+    with hive_listeners(folder, major, listeners, settings) as uris:
+        yield uris["secured" if security else "plain"]
 
 
 class NewerHiveClient(Client):
@@ -185,13 +273,33 @@ def nessie(folder):
 
 
 @contextlib.contextmanager
-def hdfs(folder):
-    """HDFS, with permission checks. Its superuser is whoever runs the tests.
+def hdfs(folder, realm=None):
+    """HDFS, with permission checks. With HADOOP_CONF_DIR=FOLDER/conf it is hdfs://testcluster.
 
-    With HADOOP_CONF_DIR=FOLDER/conf it is also hdfs://testcluster. FOLDER/webhdfs-url holds WebHDFS's URL.
+    Without a realm, its superuser is whoever runs the tests, and FOLDER/webhdfs-url holds WebHDFS's URL.
+
+    With a realm, it demands Kerberos and encrypts calls and blocks. Its service and superuser is
+    hdfs/localhost, and every principal may write to the root. It then has two NameNodes, so the
+    address that is yielded is that of the nameservice.
     """
     port = free_port()
-    command = [*java(folder, [jars("hdfs") / "*"], {}), SOURCES / "hdfs.java", str(port)]
+    if realm:
+        properties = {"java.security.krb5.conf": realm.config}
+        service = "hdfs/localhost"
+        arguments = [str(port), str(free_port()), realm.full_name(service), realm.keytab(service)]
+        uri = "hdfs://testcluster"
+    else:
+        properties = {}
+        arguments = [str(port)]
+        uri = f"hdfs://127.0.0.1:{port}"
+    command = [*java(folder, [jars("hdfs") / "*"], properties), SOURCES / "hdfs.java", *arguments]
     with serving(folder, command, port):
-        wait_until("HDFS takes writes", (folder / "webhdfs-url").exists)
-        yield f"hdfs://127.0.0.1:{port}"
+        wait_until("HDFS takes writes", (folder / "ready").exists)
+        yield uri
+
+
+def fail_over(folder):
+    """Makes the standby NameNode of the secured HDFS in `folder` the active one, and waits until it is."""
+    request = folder / "fail-over"
+    request.touch()
+    wait_until("the other NameNode is active", lambda: not request.exists())
