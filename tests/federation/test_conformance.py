@@ -499,7 +499,7 @@ def test_duckdb_writes_and_reads(federating_server, ns, duckdb):
     assert duckdb.execute(f"SELECT sum(id) FROM ext.{ns}.duck").fetchall() == [(6,)]
 
 
-@on_backends("jdbc-sqlite", "jdbc-postgres", "nessie")
+@on_backends("jdbc-sqlite", "jdbc-postgres", "jdbc-mariadb", "nessie")
 def test_a_new_table_cannot_move_into_another(api, ns, table):
     location = ok(api("GET", table))["metadata"]["location"]
     ok(api("POST", "namespaces", {"namespace": [f"{ns}x"]}))
@@ -511,7 +511,7 @@ def test_a_new_table_cannot_move_into_another(api, ns, table):
     ok(api("POST", f"namespaces/{ns}/tables", {"name": "u", "schema": SCHEMA, "location": f"{location}2"}))
 
 
-@on_backends("jdbc-postgres", "nessie")
+@on_backends("jdbc-postgres", "jdbc-mariadb", "nessie")
 def test_a_transaction_that_loses_a_race_changes_no_table(backend, api, ns, table, tmp_path):
     ok(api("POST", f"namespaces/{ns}/tables", {"name": "a", "schema": SCHEMA}))
     unchanged = [{"type": "assert-current-schema-id", "current-schema-id": 0}]
@@ -530,7 +530,7 @@ def test_a_transaction_that_loses_a_race_changes_no_table(backend, api, ns, tabl
         def overtake():
             ok(rival.api("ext")("POST", table, {"requirements": [], "updates": updates}))
 
-        marker = b"BEGIN\0" if backend.connection["connectionType"] == "JDBC" else backend.swap_marker
+        marker = b"BEGIN" if backend.connection["connectionType"] == "JDBC" else backend.swap_marker
         with backend.proxy.inject(overtake, marker):
             assert api("POST", "transactions/commit", {"table-changes": named}).status_code == 409
     assert "k" not in ok(api("GET", f"namespaces/{ns}/tables/a"))["metadata"]["properties"]

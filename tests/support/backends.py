@@ -18,6 +18,7 @@ from pyiceberg.catalog import load_catalog
 from support.proxy import FaultProxy, proxy_to
 from support.server import Server
 from support.servers import azurite, s3, upstreams
+from support.servers.mariadb import MariaDb
 from support.servers.postgres import new_postgres_database
 from support.stand_ins import sigv4
 from support.stand_ins.glue import StrictGlue
@@ -180,6 +181,17 @@ def jdbc_on_postgres(stack, folder, version):
     return jdbc_at(folder, connection, direct_uri, java_uri, version, proxy=proxy, swap_marker=b"COMMIT\0")
 
 
+def jdbc_on_mariadb(stack, folder):
+    """PyIceberg creates the SQL tables, which so get a collation that ignores case and accents."""
+    database = MariaDb(stack).new_database()
+    proxy = proxy_to(stack, database.uri)
+    connection = {"uri": f"jdbc:{proxy.url}", "authenticationParameters": database.login}
+    uris = (database.sqlalchemy_uri, database.java_uri)
+    backend = jdbc_at(folder, connection, *uris, "V1", proxy=proxy, swap_marker=b"\x03COMMIT")
+    backend.direct().close()
+    return backend
+
+
 def nessie(stack, folder):
     uri = stack.enter_context(upstreams.nessie(folder))
     base = (folder / "warehouse").as_uri()
@@ -239,6 +251,7 @@ STARTERS = {
     "jdbc-sqlite-v0": (lambda stack, folder: jdbc_on_sqlite(stack, folder, "V0"), None),
     "jdbc-postgres": (lambda stack, folder: jdbc_on_postgres(stack, folder, "V1"), "postgres"),
     "jdbc-postgres-v0": (lambda stack, folder: jdbc_on_postgres(stack, folder, "V0"), "postgres"),
+    "jdbc-mariadb": (jdbc_on_mariadb, "mariadb"),
     "nessie": (nessie, "trino"),
     "reference-rest": (reference_rest, "java"),
     "nunatak": (another_nunatak, None),

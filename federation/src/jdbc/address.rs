@@ -1,5 +1,6 @@
 //! Reads a JDBC or SQLAlchemy address, and checks where it leads before each new connection.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use nunatak_api_spec::Secret;
@@ -8,26 +9,30 @@ use nunatak_storage::{GuardedHttp, LocalFolders, Location};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use sqlx::ConnectOptions;
+use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 
+use super::dialect::Dialect;
 use crate::Settings;
 use crate::settings::invalid;
 
-const DEFAULT_PORT: u16 = 5432;
-const FORMS: &str =
-    "uri must look like jdbc:postgresql://host:5432/database or jdbc:sqlite:/path/to/file";
+const POSTGRES_PORT: u16 = 5432;
+const MYSQL_PORT: u16 = 3306;
+const FORMS: &str = "uri must look like jdbc:postgresql://host:5432/database, \
+    jdbc:mysql://host:3306/database or jdbc:sqlite:/path/to/file";
 
 /// Where the database is, with the guard that has to allow it.
 pub(super) enum Address {
     Postgres(Box<PgConnectOptions>, GuardedHttp),
+    MySql(Box<MySqlConnectOptions>, GuardedHttp),
     Sqlite(Location, LocalFolders),
 }
 
 /// Options to connect with, which the guard has just allowed.
-pub(super) enum Checked {
-    /// One set of options for each of the host's IP addresses, to be tried in order.
-    Postgres(Vec<PgConnectOptions>),
+pub(super) enum Options {
+    Postgres(Box<PgConnectOptions>),
+    MySql(Box<MySqlConnectOptions>),
     Sqlite(Box<SqliteConnectOptions>),
 }
 
@@ -35,12 +40,26 @@ impl Address {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
         let uri = settings.required("uri", settings.config.target.uri.as_ref())?;
         let uri = uri.strip_prefix("jdbc:").unwrap_or(uri);
-        let Some(path) = uri.strip_prefix("sqlite:") else {
-            return Ok(Self::Postgres(
-                Box::new(postgres(settings, uri)?),
-                settings.environment.http.clone(),
-            ));
-        };
+        match uri.strip_prefix("sqlite:") {
+            Some(path) => Self::of_file(settings, path),
+            None => Self::of_server(settings, uri),
+        }
+    }
+
+    fn of_server(settings: &Settings<'_>, uri: &str) -> Result<Self> {
+        let url = Url::parse(uri).map_err(|_| invalid(FORMS))?;
+        let http = settings.environment.http.clone();
+        // SQLAlchemy adds the driver to the scheme, as in `postgresql+psycopg2`.
+        match url.scheme().split('+').next() {
+            Some("postgres" | "postgresql") => {
+                Ok(Self::Postgres(Box::new(postgres(settings, &url)?), http))
+            }
+            Some("mysql" | "mariadb") => Ok(Self::MySql(Box::new(mysql(settings, &url)?), http)),
+            _ => Err(invalid(FORMS)),
+        }
+    }
+
+    fn of_file(settings: &Settings<'_>, path: &str) -> Result<Self> {
         let path = path
             .strip_prefix("file:")
             .unwrap_or(path)
@@ -53,25 +72,30 @@ impl Address {
         Ok(Self::Sqlite(file, folders.clone()))
     }
 
-    /// Resolves the host or the path, and has the guard check the result. The options name what was
-    /// resolved, so that a second look-up cannot lead elsewhere.
-    pub async fn check(&self, timeout: Duration) -> Result<Checked> {
+    pub fn dialect(&self) -> Dialect {
+        match self {
+            Self::Postgres(..) => Dialect::Postgres,
+            Self::MySql(..) => Dialect::MySql,
+            Self::Sqlite(..) => Dialect::Sqlite,
+        }
+    }
+
+    /// Resolves the host or the path, has the guard check the result, and returns the options to
+    /// try in order. They name what was resolved, so that a second look-up cannot lead elsewhere.
+    /// The host's name stays in them only for TLS.
+    pub async fn check(&self, timeout: Duration) -> Result<Vec<Options>> {
         match self {
             Self::Postgres(options, http) => {
-                let addresses = http
-                    .addresses(options.get_host(), options.get_port())
-                    .await?;
-                // The name has to stay, since the certificate is checked against it. That check
-                // also keeps any other host from answering.
-                if matches!(options.get_ssl_mode(), PgSslMode::VerifyFull) {
-                    return Ok(Checked::Postgres(vec![options.as_ref().clone()]));
-                }
-                let at_address = |address: &std::net::SocketAddr| {
-                    options.clone().host(&address.ip().to_string())
-                };
-                Ok(Checked::Postgres(
-                    addresses.iter().map(at_address).collect(),
-                ))
+                let addresses = http.addresses(options.get_host(), options.get_port());
+                let at = |address: SocketAddr| options.clone().hostaddr(address.ip());
+                let candidates = addresses.await?.into_iter().map(at).map(Box::new);
+                Ok(candidates.map(Options::Postgres).collect())
+            }
+            Self::MySql(options, http) => {
+                let addresses = http.addresses(options.get_host(), options.get_port());
+                let at = |address: SocketAddr| options.clone().host(&address.ip().to_string());
+                let candidates = addresses.await?.into_iter().map(at).map(Box::new);
+                Ok(candidates.map(Options::MySql).collect())
             }
             Self::Sqlite(file, folders) => {
                 let real = folders.resolve_shareable(file)?;
@@ -82,49 +106,55 @@ impl Address {
                     .filename(path)
                     .create_if_missing(true)
                     .synchronous(SqliteSynchronous::Full)
-                    .busy_timeout(timeout / 2);
-                Ok(Checked::Sqlite(Box::new(
-                    options.disable_statement_logging(),
-                )))
+                    .busy_timeout(timeout / 2)
+                    .disable_statement_logging();
+                Ok(vec![Options::Sqlite(Box::new(options))])
             }
         }
     }
 }
 
-/// Reads a PostgreSQL address. Only a few parameters are taken, because others, such as `sslkey`,
-/// would have the server read its own files.
-fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
-    // SQLAlchemy adds the driver to the scheme, as in `postgresql+psycopg2`.
-    let is_postgres = |url: &Url| {
-        matches!(
-            url.scheme().split('+').next(),
-            Some("postgres" | "postgresql")
-        )
-    };
-    let url = Url::parse(uri)
-        .ok()
-        .filter(is_postgres)
-        .ok_or_else(|| invalid(FORMS))?;
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// Returns the address's one host, unless the guard can refuse it without resolving it.
+fn host<'a>(settings: &Settings<'_>, url: &'a Url) -> Result<&'a str> {
     let host = url
         .host_str()
         .filter(|host| !host.contains(['%', ',']))
         .ok_or_else(|| invalid(FORMS))?;
     settings.environment.http.check_host(host)?;
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let mut user = Some(decoded(url.username())).filter(|user| !user.is_empty());
+    Ok(host)
+}
+
+/// Returns the login's user, or else the parameter `user`, or else the name before the `@`.
+fn user(settings: &Settings<'_>, url: &Url) -> Result<String> {
+    let parameter = url.query_pairs().filter(|(key, _)| key == "user").last();
+    let in_address = parameter.map_or_else(|| decoded(url.username()), |(_, name)| name.into());
+    let user = settings.login().username.as_ref().unwrap_or(&in_address);
+    Ok(settings.required("username", Some(user))?.to_owned())
+}
+
+fn database(url: &Url) -> Option<String> {
+    Some(decoded(url.path().trim_start_matches('/'))).filter(|name| !name.is_empty())
+}
+
+/// Reads a PostgreSQL address. Only a few parameters are taken, because others, such as `sslkey`,
+/// would have the server read its own files.
+fn postgres(settings: &Settings<'_>, url: &Url) -> Result<PgConnectOptions> {
     // The password is always set, or the server's own PGPASSWORD would go to this host.
     let mut options = PgConnectOptions::new_without_pgpass()
-        .host(host)
-        .port(url.port().unwrap_or(DEFAULT_PORT))
+        .host(host(settings, url)?)
+        .port(url.port().unwrap_or(POSTGRES_PORT))
         .password(settings.secrets.get("password").map_or("", Secret::expose))
         // PgBouncer refuses a connection that sets this.
         .extra_float_digits(None)
         .application_name("nunatak");
     for (key, value) in url.query_pairs() {
         match (key.as_ref(), value.as_ref()) {
-            ("user", name) => user = Some(name.to_owned()),
             ("ssl", "true" | "") => options = options.ssl_mode(PgSslMode::VerifyFull),
-            ("ssl", "false") => {}
+            ("user", _) | ("ssl", "false") => {}
             ("sslmode", mode) => {
                 let mode = mode
                     .parse()
@@ -145,14 +175,57 @@ fn postgres(settings: &Settings<'_>, uri: &str) -> Result<PgConnectOptions> {
             }
         }
     }
-    let user = settings.login().username.as_ref().or(user.as_ref());
-    let user = settings.required("username", user)?;
-    let database = decoded(url.path().trim_start_matches('/'));
-    let database = if database.is_empty() { user } else { &database };
+    let user = user(settings, url)?;
     Ok(options
-        .username(user)
-        .database(database)
+        .username(&user)
+        .database(&database(url).unwrap_or(user))
         .disable_statement_logging())
+}
+
+/// Reads a MySQL or MariaDB address, and like [`postgres`] takes only a few parameters.
+fn mysql(settings: &Settings<'_>, url: &Url) -> Result<MySqlConnectOptions> {
+    let host = host(settings, url)?;
+    let mut options = MySqlConnectOptions::new()
+        .host(host)
+        .tls_sni_servername(host.trim_matches(['[', ']']))
+        .port(url.port().unwrap_or(MYSQL_PORT))
+        // An update that only checks and locks a row must count it, though it changes nothing.
+        .found_rows(true);
+    if let Some(password) = settings.secrets.get("password") {
+        options = options.password(password.expose());
+    }
+    for (key, value) in url.query_pairs() {
+        let name = key.to_ascii_lowercase().replace(['-', '_'], "");
+        match (name.as_str(), value.as_ref()) {
+            ("sslmode", mode) => options = options.ssl_mode(mysql_ssl_mode(mode)?),
+            ("usessl", "true") => options = options.ssl_mode(MySqlSslMode::VerifyIdentity),
+            ("usessl", "false") => options = options.ssl_mode(MySqlSslMode::Disabled),
+            // Many addresses have these. We always speak UTF-8, and store no times.
+            ("charset" | "characterencoding" | "useunicode" | "servertimezone", _) => {}
+            _ if key == "user" => {}
+            _ => {
+                return Err(invalid(format!(
+                    "uri takes user, sslMode and useSSL, and not this {key}"
+                )));
+            }
+        }
+    }
+    Ok(options
+        .username(&user(settings, url)?)
+        .database(&database(url).ok_or_else(|| invalid(FORMS))?)
+        .disable_statement_logging())
+}
+
+/// Reads a TLS mode as MySQL's driver or MariaDB's spells it.
+fn mysql_ssl_mode(mode: &str) -> Result<MySqlSslMode> {
+    match mode.to_ascii_lowercase().replace('-', "_").as_str() {
+        "disable" => Ok(MySqlSslMode::Disabled),
+        "trust" => Ok(MySqlSslMode::Required),
+        "verify_full" => Ok(MySqlSslMode::VerifyIdentity),
+        other => other
+            .parse()
+            .map_err(|_| invalid("uri has an unknown sslMode")),
+    }
 }
 
 #[cfg(test)]
@@ -162,13 +235,37 @@ mod tests {
     use super::*;
     use crate::testing::with_settings;
 
-    fn options_of(uri: &str, username: Option<&str>) -> PgConnectOptions {
+    fn address_of(uri: &str, username: Option<&str>) -> Address {
         let login = json!({"authenticationType": "BASIC", "username": username});
         let connection =
             json!({"connectionType": "JDBC", "uri": uri, "authenticationParameters": login});
-        match with_settings(connection, Address::new).unwrap() {
+        with_settings(connection, Address::new).unwrap()
+    }
+
+    fn options_of(uri: &str, username: Option<&str>) -> PgConnectOptions {
+        match address_of(uri, username) {
             Address::Postgres(options, _) => *options,
-            Address::Sqlite(..) => panic!("{uri} was taken for a SQLite file"),
+            _ => panic!("{uri} was not taken for PostgreSQL"),
+        }
+    }
+
+    #[test]
+    fn the_addresses_of_each_driver_for_mysql_are_read_alike() {
+        for uri in [
+            "jdbc:mysql://db.invalid/my%20db?user=a%40b&sslMode=VERIFY_IDENTITY&useUnicode=true",
+            "jdbc:mysql://db.invalid:3306/my%20db?user=a%40b&useSSL=true",
+            "jdbc:mariadb://db.invalid/my%20db?user=a%40b&sslMode=verify-full",
+            "mysql+mysqldb://a%40b@db.invalid/my%20db?ssl_mode=VERIFY_IDENTITY&charset=utf8mb4",
+        ] {
+            let Address::MySql(options, _) = address_of(uri, None) else {
+                panic!("{uri} was not taken for MySQL");
+            };
+            assert_eq!(options.get_host(), "db.invalid", "{uri}");
+            assert_eq!(options.get_port(), 3306, "{uri}");
+            assert_eq!(options.get_username(), "a@b", "{uri}");
+            assert_eq!(options.get_database(), Some("my db"), "{uri}");
+            let mode = options.get_ssl_mode();
+            assert!(matches!(mode, MySqlSslMode::VerifyIdentity), "{uri}");
         }
     }
 

@@ -9,20 +9,18 @@ use nunatak_catalog::{
     PointerStore, PropertyChanges, Result, TableName, check_location_property,
 };
 
-use super::database::Statement;
-use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, check_fits, dotted};
+use super::connection::Row;
+use super::dialect::Statement;
+use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, check_fits, dotted, too_alike};
 use crate::settings::invalid;
 
 /// The property whose row keeps an otherwise empty namespace in existence. Clients do not see it.
 const EXISTS: &str = "exists";
 
-/// Selects the namespaces whose names start with `$2`. It avoids `LIKE`, which has wildcards, and
-/// in SQLite ignores case.
-pub(super) const NAMESPACES_BELOW: &str = "
-    SELECT namespace FROM iceberg_namespace_properties
-    WHERE catalog_name = $1 AND substr(namespace, 1, length($2)) = $2
-    UNION SELECT table_namespace FROM iceberg_tables
-    WHERE catalog_name = $1 AND substr(table_namespace, 1, length($2)) = $2";
+const LOOKALIKES: &str = "SELECT catalog_name FROM iceberg_namespace_properties \
+    WHERE (catalog_name, namespace) = ($1, $2)
+    UNION ALL SELECT NULL FROM iceberg_tables \
+    WHERE (catalog_name, table_namespace) = ($1, $2) LIMIT 1";
 const ANY_TABLE: &str = "SELECT table_name FROM iceberg_tables \
     WHERE catalog_name = $1 AND table_namespace = $2 LIMIT 1";
 const PROPERTIES: &str = "SELECT property_key, property_value FROM iceberg_namespace_properties \
@@ -30,10 +28,11 @@ const PROPERTIES: &str = "SELECT property_key, property_value FROM iceberg_names
 const MARK: &str = "INSERT INTO iceberg_namespace_properties \
     (catalog_name, namespace, property_key, property_value)
     VALUES ($1, $2, 'exists', 'true') ON CONFLICT DO NOTHING";
-const SET_PROPERTY: &str = "INSERT INTO iceberg_namespace_properties \
+const ADD_PROPERTY: &str = "INSERT INTO iceberg_namespace_properties \
     (catalog_name, namespace, property_key, property_value)
-    VALUES ($1, $2, $3, $4) ON CONFLICT (catalog_name, namespace, property_key) \
-    DO UPDATE SET property_value = $4";
+    VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
+const SET_PROPERTY: &str = "UPDATE iceberg_namespace_properties SET property_value = $4
+    WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
 const REMOVE_PROPERTY: &str = "DELETE FROM iceberg_namespace_properties \
     WHERE catalog_name = $1 AND namespace = $2 AND property_key = $3";
 const DROP: &str =
@@ -69,24 +68,57 @@ impl Jdbc {
             .ok_or_else(|| Error::no_such_namespace(namespace))
     }
 
+    /// Selects the namespaces whose names start with `prefix`. It avoids `LIKE`, which has
+    /// wildcards, and in SQLite ignores case.
+    pub(super) async fn namespaces_below(&self, prefix: &str) -> Result<Vec<Row>> {
+        let select = |column: &str, table: &str| {
+            let name = self.dialect().exact(column);
+            format!(
+                "SELECT {name} FROM {table} \
+                 WHERE catalog_name = $1 AND substr({name}, 1, length($2)) = $2"
+            )
+        };
+        let with_properties = select("namespace", "iceberg_namespace_properties");
+        let with_tables = select("table_namespace", "iceberg_tables");
+        self.fetch(&format!("{with_properties} UNION {with_tables}"), &[prefix])
+            .await
+    }
+
     /// Whether a namespace holds a table, a view or another namespace.
     async fn has_content(&self, name: &str) -> Result<bool> {
         if !self.fetch(ANY_TABLE, &[name]).await?.is_empty() {
             return Ok(true);
         }
-        let children = self.fetch(NAMESPACES_BELOW, &[&format!("{name}.")]).await?;
+        let children = self.namespaces_below(&format!("{name}.")).await?;
         Ok(!children.is_empty())
     }
 
     /// Checks a namespace's new properties, and makes the statements that store them.
     fn statements_to_set(&self, name: &str, properties: &StringMap) -> Result<Vec<Statement>> {
         check_location_property(&self.context.storage, properties)?;
-        let set = |(key, value): (&String, &String)| {
+        let mut statements = Vec::new();
+        for (key, value) in properties {
             let key = check_fits("a property's name", key, MAX_KEY_CHARACTERS)?;
             let value = check_fits("a property's value", value, MAX_VALUE_CHARACTERS)?;
-            Ok(self.statement(SET_PROPERTY, &[name, key, value]))
-        };
-        properties.iter().map(set).collect()
+            // MySQL's upsert would overwrite the row of any key that its collation takes for this
+            // one. The update finds only the very same key, and otherwise is a conflict.
+            let row = [name, key, value];
+            statements.push(self.statement(ADD_PROPERTY, &row));
+            statements.push(self.statement(SET_PROPERTY, &row).or_conflict());
+        }
+        Ok(statements)
+    }
+
+    /// The error for a change of properties that met a conflict.
+    fn properties_contended(&self, namespace: &Namespace) -> Error {
+        let error = Error::contended(namespace);
+        if !self.dialect().may_confuse_names() {
+            return error;
+        }
+        error.kind.with(format!(
+            "{error}. If that does not help, the database's collation cannot tell a property's \
+             name from one that exists"
+        ))
     }
 
     /// Runs the statements as one transaction. `conflict` makes the error for a lost race.
@@ -114,7 +146,7 @@ impl Directory for Jdbc {
             Some(parent) => self.existing_namespace(parent).await?.0 + ".",
             None => String::new(),
         };
-        let rows = self.fetch(NAMESPACES_BELOW, &[&prefix]).await?;
+        let rows = self.namespaces_below(&prefix).await?;
         let levels = rows
             .iter()
             .filter_map(|row| row.text(0).strip_prefix(&prefix)?.split('.').next());
@@ -139,6 +171,9 @@ impl Directory for Jdbc {
         }
         if self.namespace(namespace).await?.is_some() {
             return Err(Error::namespace_taken(namespace));
+        }
+        if !self.lookalikes(LOOKALIKES, &[&name]).await?.is_empty() {
+            return Err(too_alike(namespace));
         }
         let mut statements = vec![self.statement(MARK, &[&name]).or_conflict()];
         statements.extend(self.statements_to_set(&name, &properties)?);
@@ -171,14 +206,14 @@ impl Directory for Jdbc {
         let (name, mut properties) = self.existing_namespace(namespace).await?;
         let outcome = changes.apply(&mut properties);
         let mut statements = vec![self.statement(MARK, &[&name])];
-        statements.extend(self.statements_to_set(&name, changes.updates())?);
         statements.extend(
             outcome
                 .removed
                 .iter()
                 .map(|key| self.statement(REMOVE_PROPERTY, &[&name, key])),
         );
-        self.change(&statements, || Error::contended(namespace))
+        statements.extend(self.statements_to_set(&name, changes.updates())?);
+        self.change(&statements, || self.properties_contended(namespace))
             .await?;
         Ok(outcome)
     }
@@ -217,6 +252,7 @@ impl Directory for Jdbc {
         if let Some(holder) = self.entry(to, Freshness::Latest).await? {
             return Err(Error::rename_target_taken(from, to, holder.kind));
         }
+        self.check_distinct(to, Some(from)).await?;
         let rename = self.statement(
             RENAME,
             &[&source, from.name.as_str(), &target, to.name.as_str()],

@@ -1,5 +1,5 @@
 //! The backend for the SQL tables of Java's `JdbcCatalog` and PyIceberg's `SqlCatalog`, in
-//! PostgreSQL or SQLite.
+//! PostgreSQL, MySQL, MariaDB or SQLite.
 //!
 //! `iceberg_tables` has a row for each table or view, which names its metadata file.
 //! `iceberg_namespace_properties` has a row for each property of a namespace, whose levels are
@@ -8,16 +8,21 @@
 //! old metadata file, and several of those in one SQL transaction commit to several tables.
 
 mod address;
+mod connection;
 mod database;
+mod dialect;
 mod directory;
+mod errors;
 mod schema;
 mod tables;
 
 use std::sync::Arc;
 
-use database::{Database, Row, Statement};
+use connection::Row;
+use database::Database;
+use dialect::{Dialect, Statement};
 use nunatak_api_spec::management::AuthenticationType;
-use nunatak_catalog::{Catalog, Namespace, Result};
+use nunatak_catalog::{Catalog, Error, ErrorKind, Namespace, Result};
 use schema::{Schema, Version};
 use tokio::sync::OnceCell;
 
@@ -95,18 +100,40 @@ impl Jdbc {
             .copied()
     }
 
+    fn dialect(&self) -> Dialect {
+        self.shared.database.dialect()
+    }
+
     /// Makes a statement whose `$1` is the catalog's name, and whose further parameters are
     /// `values`.
-    fn statement(&self, sql: &'static str, values: &[&str]) -> Statement {
+    fn statement(&self, sql: &str, values: &[&str]) -> Statement {
         Statement::new(sql, [self.shared.catalog.as_str()].iter().chain(values))
     }
 
-    async fn fetch(&self, sql: &'static str, values: &[&str]) -> Result<Vec<Row>> {
+    async fn fetch(&self, sql: &str, values: &[&str]) -> Result<Vec<Row>> {
         self.shared
             .database
             .fetch(&self.statement(sql, values))
             .await
     }
+
+    /// Returns the rows that the database's own collation takes for `values`. `sql` must compare a
+    /// row of columns, as in `(a, b) = ($1, $2)`, which the translation for MySQL leaves as it is.
+    async fn lookalikes(&self, sql: &str, values: &[&str]) -> Result<Vec<Row>> {
+        if self.dialect().may_confuse_names() {
+            self.fetch(sql, values).await
+        } else {
+            Ok(Vec::new())
+        }
+    }
+}
+
+/// The error for a new name that the database cannot tell from one that it has.
+fn too_alike(name: impl std::fmt::Display) -> Error {
+    ErrorKind::AlreadyExists.with(format!(
+        "A name already exists that the database cannot tell from {name}, because its collation \
+         ignores case, accents or trailing spaces"
+    ))
 }
 
 /// A namespace's name as the database holds it. It is `None` if a level has a dot, since the joined

@@ -5,20 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nunatak_catalog::{ErrorKind, Result};
 
-use super::database::{Database, Statement};
+use super::database::Database;
+use super::dialect::{Dialect, Statement};
 use crate::Settings;
 use crate::settings::{boolean_property, invalid};
 
 const VERSION_PROPERTY: &str = "jdbc.schema-version";
-const CREATE_TABLES: &str = "CREATE TABLE IF NOT EXISTS iceberg_tables (
-    catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL, \
-    table_name VARCHAR(255) NOT NULL,
-    metadata_location VARCHAR(1000), previous_metadata_location VARCHAR(1000),
-    PRIMARY KEY (catalog_name, table_namespace, table_name))";
-const CREATE_PROPERTIES: &str = "CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (
-    catalog_name VARCHAR(255) NOT NULL, namespace VARCHAR(255) NOT NULL,
-    property_key VARCHAR(255), property_value VARCHAR(1000),
-    PRIMARY KEY (catalog_name, namespace, property_key))";
 const ADD_TYPE: &str = "ALTER TABLE iceberg_tables ADD COLUMN iceberg_type VARCHAR(5)";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +18,30 @@ pub(super) enum Version {
     V0,
     /// This version adds the column `iceberg_type`, and so can hold views.
     V1,
+}
+
+/// Makes the statements that create both SQL tables. MySQL commits each of them by itself. So
+/// `iceberg_tables`, by which we tell the version, comes last and has all its columns at once.
+fn create_tables(dialect: Dialect, version: Version) -> Vec<Statement> {
+    let options = dialect.table_options();
+    let type_column = match version {
+        Version::V0 => "",
+        Version::V1 => "iceberg_type VARCHAR(5),",
+    };
+    let properties = format!(
+        "CREATE TABLE IF NOT EXISTS iceberg_namespace_properties (
+        catalog_name VARCHAR(255) NOT NULL, namespace VARCHAR(255) NOT NULL,
+        property_key VARCHAR(255), property_value VARCHAR(1000),
+        PRIMARY KEY (catalog_name, namespace, property_key)) {options}"
+    );
+    let tables = format!(
+        "CREATE TABLE IF NOT EXISTS iceberg_tables (
+        catalog_name VARCHAR(255) NOT NULL, table_namespace VARCHAR(255) NOT NULL,
+        table_name VARCHAR(255) NOT NULL,
+        metadata_location VARCHAR(1000), previous_metadata_location VARCHAR(1000), {type_column}
+        PRIMARY KEY (catalog_name, table_namespace, table_name)) {options}"
+    );
+    vec![Statement::plain(&properties), Statement::plain(&tables)]
 }
 
 pub(super) struct Schema {
@@ -68,16 +84,15 @@ impl Schema {
             return Ok(Version::V1);
         }
         let found = version_in(database).await?;
-        let steps: &[_] = match (found, self.wanted) {
-            (None, _) if !self.may_create => &[],
-            (None, Some(Version::V0)) => &[CREATE_TABLES, CREATE_PROPERTIES],
-            (None, _) => &[CREATE_TABLES, CREATE_PROPERTIES, ADD_TYPE],
-            (Some(Version::V0), Some(Version::V1)) => &[ADD_TYPE],
-            _ => &[],
+        let statements = match (found, self.wanted) {
+            (None, wanted) if self.may_create => {
+                create_tables(database.dialect(), wanted.unwrap_or(Version::V1))
+            }
+            (Some(Version::V0), Some(Version::V1)) => vec![Statement::plain(ADD_TYPE)],
+            _ => Vec::new(),
         };
         let mut version = found;
-        if !steps.is_empty() {
-            let statements: Vec<_> = steps.iter().copied().map(Statement::plain).collect();
+        if !statements.is_empty() {
             let outcome = database.change(&statements).await;
             version = version_in(database).await?;
             // The change also fails if another client has just made it, so its error counts only if
@@ -94,11 +109,7 @@ impl Schema {
 }
 
 async fn version_in(database: &Database) -> Result<Option<Version>> {
-    let sql = if database.is_sqlite() {
-        "SELECT name FROM pragma_table_info('iceberg_tables')"
-    } else {
-        "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass('iceberg_tables')"
-    };
+    let sql = database.dialect().select_columns();
     let columns = database.fetch(&Statement::plain(sql)).await?;
     if columns.is_empty() {
         return Ok(None);

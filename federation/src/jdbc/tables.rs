@@ -5,15 +5,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nunatak_catalog::custody::{Custodian, Inquiry};
 use nunatak_catalog::{
-    Condemned, Entry, Error, Fingerprint, Freshness, Kind, Namespace, Operation, Pointer,
+    Condemned, Entry, Error, Fingerprint, Freshness, Kind, LOCATION, Namespace, Operation, Pointer,
     PointerStore, Referee, Result, Swap, SwapOutcome, TableName, Ticket,
 };
 use nunatak_storage::{Location, Storage};
 
-use super::database::{Row, Statement};
-use super::directory::NAMESPACES_BELOW;
+use super::connection::Row;
+use super::dialect::Statement;
 use super::schema::Version;
-use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, check_fits, dotted};
+use super::{Jdbc, MAX_KEY_CHARACTERS, MAX_VALUE_CHARACTERS, check_fits, dotted, too_alike};
 use crate::occupants::Occupants;
 use crate::placement::{new_table_folder, purge_later};
 
@@ -24,7 +24,7 @@ const VIEW: &str = "VIEW";
 macro_rules! typed {
     ($version:expr, $rest:literal) => {
         match $version {
-            Version::V0 => concat!("SELECT CAST(NULL AS TEXT), ", $rest),
+            Version::V0 => concat!("SELECT NULL, ", $rest),
             Version::V1 => concat!("SELECT iceberg_type, ", $rest),
         }
     };
@@ -78,23 +78,47 @@ impl Jdbc {
         Ok(self.existing_namespace(&name.namespace).await?.0)
     }
 
+    /// Refuses a new name whose key the database would take for that of another row. A table that
+    /// is being renamed may get a name like its `former` one.
+    pub(super) async fn check_distinct(
+        &self,
+        name: &TableName,
+        former: Option<&TableName>,
+    ) -> Result<()> {
+        let sql = "SELECT catalog_name, table_namespace, table_name FROM iceberg_tables \
+            WHERE (catalog_name, table_namespace, table_name) = ($1, $2, $3)";
+        let key = [&name.namespace.to_string(), name.name.as_str()];
+        let is_row_of = |row: &Row, table: &TableName| {
+            row.text(0) == self.shared.catalog
+                && row.text(1) == table.namespace.to_string()
+                && row.text(2) == table.name.as_str()
+        };
+        for row in self.lookalikes(sql, &key).await? {
+            // A row under the very same name is a lost race, which the change itself reports.
+            if !is_row_of(&row, name) && former.is_none_or(|former| !is_row_of(&row, former)) {
+                return Err(too_alike(name));
+            }
+        }
+        Ok(())
+    }
+
     /// Collects the locations of this catalog's namespaces, and of every table but `own`, in
     /// whichever catalog of the database.
     async fn occupants(&self, own: Option<&TableName>) -> Result<Occupants> {
         let mut occupants = Occupants::default();
         let sql = "SELECT metadata_location FROM iceberg_tables
-                   WHERE catalog_name <> $1 OR table_namespace <> $2 OR table_name <> $3";
+                   WHERE NOT (catalog_name = $1 AND table_namespace = $2 AND table_name = $3)";
         let namespace = own.map(|own| own.namespace.to_string()).unwrap_or_default();
         let name = own.map_or("", |own| own.name.as_str());
         for row in self.fetch(sql, &[&namespace, name]).await? {
             occupants.metadata_files.push(row.text(0).to_owned());
         }
         let sql = "SELECT property_value FROM iceberg_namespace_properties \
-            WHERE catalog_name = $1 AND property_key = 'location'";
-        for row in self.fetch(sql, &[]).await? {
+            WHERE catalog_name = $1 AND property_key = $2";
+        for row in self.fetch(sql, &[LOCATION]).await? {
             occupants.namespaces.push(row.text(0).to_owned());
         }
-        for row in self.fetch(NAMESPACES_BELOW, &[""]).await? {
+        for row in self.namespaces_below("").await? {
             if let Ok(namespace) = Namespace::new(row.text(0).split('.')) {
                 let folder = self.shared.placement.usual_folder(&namespace);
                 occupants.namespaces.push(folder);
@@ -113,6 +137,7 @@ impl Jdbc {
         )?;
         let Some(expected) = swap.expected else {
             let namespace = self.namespace_for_new(swap.name).await?;
+            self.check_distinct(swap.name, None).await?;
             let kind = if swap.kind == Kind::View {
                 VIEW
             } else {

@@ -99,7 +99,21 @@ fn a_malformed_jdbc_address_is_refused() {
     for (uri, words) in [
         ("jdbc:sqlite::memory:", "uri must look like"),
         ("jdbc:sqlite:relative.db", "uri must look like"),
-        ("jdbc:mysql://db.invalid/x", "uri must look like"),
+        ("jdbc:oracle://db.invalid/x", "uri must look like"),
+        ("jdbc:mysql://db.invalid?user=u", "uri must look like"),
+        (
+            "jdbc:mysql:loadbalance://db.invalid/x",
+            "uri must look like",
+        ),
+        ("jdbc:mysql://db.invalid/x", "needs username"),
+        (
+            "jdbc:mariadb://db.invalid/x?user=u&sslMode=perhaps",
+            "unknown sslMode",
+        ),
+        (
+            "mysql+pymysql://u@db.invalid/x?unix_socket=s",
+            "not this unix_socket",
+        ),
         (
             "jdbc:postgresql://a.invalid,b.invalid/x?user=u",
             "uri must look like",
@@ -127,6 +141,7 @@ fn a_password_in_an_address_is_refused_and_not_quoted() {
     let site = Site::new();
     for connection in [
         jdbc_at("jdbc:postgresql://db.invalid/x?password=hunter2"),
+        jdbc_at("jdbc:mysql://db.invalid/x?password=hunter2"),
         rest(json!({"uri": "https://me:hunter2@catalog.invalid"})),
         hive(json!({"uri": "thrift://me:hunter2@hive.invalid"})),
     ] {
@@ -143,6 +158,7 @@ fn a_loopback_address_has_to_be_allowed() {
     let address = listener.local_addr().unwrap();
     for connection in [
         jdbc_at(&format!("jdbc:postgresql://{address}/x?user=u")),
+        jdbc_at(&format!("jdbc:mysql://{address}/x?user=u")),
         rest(json!({"uri": format!("http://{address}")})),
         hive(json!({"uri": format!("thrift://{address}")})),
     ] {
