@@ -102,14 +102,13 @@ impl Settings<'_> {
         accepted: &[AuthenticationType],
         names: &str,
     ) -> Result<()> {
-        match self.authentication_type() {
-            given if accepted.contains(&given) => Ok(()),
-            AuthenticationType::Kerberos => Err(invalid("Kerberos is not supported")),
-            _ => Err(invalid(format!(
-                "A {} connection takes the authenticationType {names}",
-                self.config.connection_type
-            ))),
+        if accepted.contains(&self.authentication_type()) {
+            return Ok(());
         }
+        Err(invalid(format!(
+            "A {} connection takes the authenticationType {names}",
+            self.config.connection_type
+        )))
     }
 
     pub(crate) fn secrets_named(&self, names: &[&str]) -> StorageKeys {

@@ -1,6 +1,6 @@
 //! Starts the tasks that run beside requests for as long as the process does: the job worker, the
-//! policy scheduler, the inspector, the webhook sender, the sweep of expired rows and a check of the
-//! clock.
+//! policy scheduler, the inspector, the webhook sender, the sweep of expired rows, a check of the
+//! clock and the renewal of the Kerberos ticket.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -66,6 +66,7 @@ pub(crate) fn start(
         tasks.spawn(jobs::sweep(store.clone(), config.audit_retention));
     }
     tasks.spawn(watch_clock(store));
+    tasks.spawn(nunatak_kerberos::Identity::current().keep_renewed());
     tasks
 }
 

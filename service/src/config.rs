@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nunatak_catalog::Name;
-use nunatak_storage::AllowedHosts;
+use nunatak_storage::{AllowedHosts, Egress};
 use nunatak_store::{DatabaseUrl, JobKind, PostgresOptions, data_dir};
 use secrecy::SecretString;
 
@@ -31,6 +31,8 @@ pub struct Config {
     /// The caller's own secret files, such as a TLS key, which no table may reach.
     pub secret_files: Vec<PathBuf>,
     pub allow_hosts: AllowedHosts,
+    pub egress: Egress,
+    pub kerberos: nunatak_kerberos::Identity,
     pub credential_lifetime: Duration,
     pub token_lifetime: Duration,
     pub jobs: Vec<JobKind>,

@@ -91,7 +91,9 @@ pub async fn connect(config: &Config) -> Result<Connected, StartError> {
         variable: "NUNATAK_ALLOW_PATHS",
         source: error.into(),
     })?;
-    let spark = config.spark.clone().map(Spark::new).transpose();
+    let spark = config.spark.clone();
+    let spark = spark.map(|address| Spark::new(address, config.egress.authorities()));
+    let spark = spark.transpose();
     let spark = spark.map_err(|error| StartError::Setting {
         variable: "NUNATAK_SPARK_CONNECT",
         source: error.into(),
@@ -133,9 +135,10 @@ impl Connected {
             DatabaseUrl::Postgres(_) | DatabaseUrl::Memory => None,
         };
         let keys = Keys::new(&secret_key(config)?, config.previous_secret_key.as_ref());
+        config.kerberos.clone().install();
         let environment = Environment {
             local_folders: self.local_folders,
-            http: GuardedHttp::new(config.allow_hosts.clone()),
+            http: GuardedHttp::leaving_by(config.allow_hosts.clone(), config.egress.clone()),
             credential_lifetime: config.credential_lifetime,
         };
         let cache = Arc::new(MetadataCache::new(config.cache_bytes));

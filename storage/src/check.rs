@@ -13,6 +13,8 @@ use crate::storage::key_of;
 use crate::{Access, Error, Location, Result, Storage};
 
 const SCRATCH_PREFIX: &str = "_nunatak-check-";
+/// What the cloud is told as the scratch table's name and catalog.
+const SCRATCH_NAME: &str = "storage-check";
 const SCRATCH_DIGITS: usize = 16;
 const CONTENT: Bytes = Bytes::from_static(b"Nunatak's storage check");
 const LOCAL_HINT: &str =
@@ -20,6 +22,8 @@ const LOCAL_HINT: &str =
 const CONFINEMENT_HINT: &str = "The store does not enforce the limits on a vended credential. \
     Until it does, every client can reach other tables: on S3, set stsUnavailable and use remote \
     signing.";
+const SIGNING_HINT: &str = "The store has refused a request that was signed as for a client. Until \
+    it takes those, clients must ask for vended-credentials and not for remote-signing.";
 
 /// The locations that one check uses. They stand in for a table with one file, and for a
 /// neighbouring table whose folder's name starts with the first one's.
@@ -79,6 +83,10 @@ impl Storage {
         report.record("read", self.check_read(&scratch).await, hint);
         report.record("list", self.check_list(&scratch).await, hint);
         self.check_vending(&scratch, principal, &mut report).await;
+        // Programs compare the list of steps, so this one is listed only if it fails.
+        if let Err(error) = self.check_signing(&scratch, principal).await {
+            report.record("sign", Err(error), SIGNING_HINT);
+        }
         report.record("delete", self.check_delete(&scratch).await, hint);
         Ok(report)
     }
@@ -147,6 +155,7 @@ impl Storage {
     ) -> Result<VendedStores> {
         let open_as_client = async |access| {
             let scope = self.scope([&scratch.table], access, principal)?;
+            let scope = scope.of_table(SCRATCH_NAME, SCRATCH_NAME);
             let credentials = cloud.vend(&scope).await?.value;
             let credential = credentials
                 .first()
@@ -158,6 +167,16 @@ impl Storage {
         get(&reader, &scratch.file).await?;
         put(&writer, &scratch.file).await?;
         Ok(VendedStores { reader, writer })
+    }
+
+    async fn check_signing(&self, scratch: &Scratch, principal: &str) -> Result<()> {
+        let Some(signer) = self.cloud().and_then(|cloud| cloud.signer()) else {
+            return Ok(());
+        };
+        let scope = self.scope([&scratch.table], Access::ReadWrite, principal)?;
+        signer
+            .upload_as_client(&scratch.file, CONTENT, &scope)
+            .await
     }
 
     async fn check_delete(&self, scratch: &Scratch) -> Result<()> {

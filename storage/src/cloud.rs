@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageCredential};
 use nunatak_api_spec::management::StorageKeys;
@@ -61,6 +62,12 @@ pub(crate) trait Cloud: Send + Sync {
         1
     }
 
+    /// Removes `folder` and the folders below it, except for those that have a file below them. By
+    /// default a folder goes with its last file, and there is nothing to do.
+    async fn remove_empty_folders(self: Arc<Self>, _folder: &Location) -> Result<()> {
+        Ok(())
+    }
+
     /// Returns the settings that a client needs in order to find the store. None of them is secret.
     fn client_config(&self) -> StringMap;
 
@@ -107,6 +114,9 @@ pub(crate) trait Cloud: Send + Sync {
 pub(crate) trait RequestSigner: Send + Sync {
     /// Signs a client's request, or refuses it if it reaches outside `scope`.
     async fn sign(&self, request: &RemoteSignRequest, scope: &Scope) -> Result<RemoteSignResult>;
+
+    /// Writes a file in the scope as a client would, with a request that has been signed for it.
+    async fn upload_as_client(&self, file: &Location, content: Bytes, scope: &Scope) -> Result<()>;
 }
 
 /// The operations of a remote file system, in which a folder exists even when it holds no file.
@@ -117,9 +127,6 @@ pub(crate) trait RealFolders: Send + Sync {
 
     /// Creates a folder and any missing folders above it. Returns false if the folder exists.
     async fn create_folder(&self, folder: &Location) -> Result<bool>;
-
-    /// Removes `folder` and the folders below it, except for those that have a file below them.
-    async fn remove_empty_folders(&self, folder: &Location) -> Result<()>;
 }
 
 /// Returns the retry policy of every store. A client is waiting, so an outage is reported after

@@ -49,7 +49,30 @@ pub(crate) fn causes<'a>(
     std::iter::successors(Some(error), |error| (*error).source())
 }
 
+/// Writes an error and its sources on one line. A source that is already quoted is not repeated.
+pub(crate) fn with_causes(error: &(dyn StdError + 'static)) -> String {
+    let mut text = error.to_string();
+    for cause in causes(error).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
 impl Error {
+    /// Returns the error code with which a service has answered, such as `AccessDenied`.
+    pub(crate) fn code(&self) -> Option<&str> {
+        let answer = match self {
+            Self::Rejected { answer, .. } => answer,
+            Self::Failed { cause, .. } => cause.strip_prefix("it answered ")?,
+            _ => return None,
+        };
+        // The code is in parentheses after the status, and any words of the service come later.
+        let status_and_code = answer.split(':').next()?;
+        status_and_code.split_once('(')?.1.strip_suffix(')')
+    }
+
     pub(crate) fn invalid(location: impl ToString, problem: impl ToString) -> Self {
         Self::InvalidLocation {
             location: location.to_string(),
@@ -84,6 +107,10 @@ impl Error {
             return ours.clone();
         }
         let innermost = causes(error).last().unwrap_or(error);
+        // The HTTP client has no public type for a proxy's failure.
+        if causes(error).any(|cause| cause.to_string().starts_with("tunnel error")) {
+            return Self::failed(what, format!("at the outbound proxy: {innermost}"));
+        }
         Self::failed(what, innermost)
     }
 

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// The shortest time for which a credential is reused. Without it, a source whose credentials are
 /// about to expire would be asked again without a pause.
@@ -18,6 +18,11 @@ const SHORTEST_USE: Duration = Duration::from_secs(1);
 const LONGEST_USE: Duration = Duration::from_secs(6 * 3600);
 /// How long a failed fetch is cached. If it were not, each waiting request would try again in turn.
 const FAILURE_SHARED_FOR: Duration = Duration::from_millis(500);
+/// How long a refusal is cached, and how long a renewal that has failed is put off. A refusal lasts
+/// until someone changes a setting.
+const PAUSE_BEFORE_ASKING_AGAIN: Duration = Duration::from_secs(5);
+/// During an outage, the old credential is used for as long as it has this much time left.
+const LEAST_USEFUL_LIFE: Duration = Duration::from_secs(60);
 
 /// A credential, and when it stops working.
 pub(crate) struct Expires<T> {
@@ -26,10 +31,8 @@ pub(crate) struct Expires<T> {
 }
 
 impl<T> Expires<T> {
-    /// Returns how long to reuse the credential, which is normally half of its remaining life.
-    fn reusable_for(&self) -> Duration {
-        let remaining = (self.expiry - Utc::now()).to_std().unwrap_or_default();
-        (remaining / 2).clamp(SHORTEST_USE, LONGEST_USE)
+    fn time_left(&self) -> Duration {
+        (self.expiry - Utc::now()).to_std().unwrap_or_default()
     }
 }
 
@@ -39,39 +42,71 @@ struct Entry<T> {
 }
 
 /// Caches one credential of type `T` for each key.
-pub(crate) struct CredentialCache<K, T>(Cache<K, Arc<Entry<T>>>);
+pub(crate) struct CredentialCache<K, T> {
+    entries: Cache<K, Arc<Entry<T>>>,
+    /// A credential is renewed when it has this much time left, if that comes before half its life.
+    margin: Duration,
+}
 
 impl<K: Clone + Eq + Hash, T> CredentialCache<K, T> {
     pub fn new(capacity: usize) -> Self {
-        Self(Cache::new(capacity))
+        Self::with_margin(capacity, Duration::ZERO)
+    }
+
+    pub fn with_margin(capacity: usize, margin: Duration) -> Self {
+        Self {
+            entries: Cache::new(capacity),
+            margin,
+        }
     }
 
     /// Returns the cached credential during the first half of its life, and otherwise runs `fetch`
-    /// for a new one. Concurrent misses share one fetch.
-    pub async fn get(
-        &self,
-        key: &K,
-        fetch: impl Future<Output = Result<Expires<T>>>,
-    ) -> Result<Arc<Expires<T>>> {
-        if let Some(entry) = self.0.get(key)
+    /// for a new one. Concurrent misses share one fetch. If its source is down, the old credential
+    /// is returned until shortly before it expires.
+    pub async fn get<F>(&self, key: &K, fetch: impl FnOnce() -> F) -> Result<Arc<Expires<T>>>
+    where
+        F: Future<Output = Result<Expires<T>>>,
+    {
+        let cached = self.entries.get(key);
+        if let Some(entry) = &cached
             && entry.renew_at > Instant::now()
         {
             return entry.outcome.clone();
         }
-        self.0
+        self.entries
             .remove_if(key, |entry| entry.renew_at <= Instant::now());
+        let old = cached.and_then(|entry| entry.outcome.clone().ok());
         let fill = async {
-            let outcome = fetch.await.map(Arc::new);
-            let usable_for = match &outcome {
-                Ok(fresh) => fresh.reusable_for(),
-                Err(_) => FAILURE_SHARED_FOR,
-            };
-            Ok::<_, crate::Error>(Arc::new(Entry {
-                outcome,
-                renew_at: Instant::now() + usable_for,
-            }))
+            // Fetching is rare and its future is large. The box keeps it out of every caller's.
+            let fetched = Box::pin(fetch()).await;
+            Ok::<_, Error>(Arc::new(self.entry_for(fetched, old)))
         };
-        self.0.get_or_insert_async(key, fill).await?.outcome.clone()
+        let entry = self.entries.get_or_insert_async(key, fill).await?;
+        entry.outcome.clone()
+    }
+
+    fn entry_for(&self, fetched: Result<Expires<T>>, old: Option<Arc<Expires<T>>>) -> Entry<T> {
+        let old = old.filter(|old| old.time_left() > LEAST_USEFUL_LIFE);
+        let (outcome, usable_for) = match (fetched, old) {
+            (Ok(fresh), _) => {
+                let left = fresh.time_left();
+                let usable_for = (left / 2).min(left.saturating_sub(self.margin));
+                (
+                    Ok(fresh.into()),
+                    usable_for.clamp(SHORTEST_USE, LONGEST_USE),
+                )
+            }
+            (Err(error @ Error::Failed { .. }), Some(old)) => {
+                tracing::warn!(%error, "cannot renew a credential; the old one is still in use");
+                (Ok(old), PAUSE_BEFORE_ASKING_AGAIN)
+            }
+            (Err(error @ Error::Rejected { .. }), _) => (Err(error), PAUSE_BEFORE_ASKING_AGAIN),
+            (Err(error), _) => (Err(error), FAILURE_SHARED_FOR),
+        };
+        Entry {
+            outcome,
+            renew_at: Instant::now() + usable_for,
+        }
     }
 }
 
@@ -88,7 +123,7 @@ mod tests {
         let get = |key: u8| {
             let cache = &cache;
             let fetches = &fetches;
-            let fetch = async move {
+            let fetch = move || async move {
                 tokio::time::sleep(Duration::from_millis(10)).await;
                 Ok(Expires {
                     value: fetches.fetch_add(1, Ordering::Relaxed),
@@ -109,5 +144,44 @@ mod tests {
             futures_util::future::join_all([1; 20].map(get)).await,
             [2; 20]
         );
+    }
+
+    fn lasting(minutes: u64, value: u8) -> std::future::Ready<Result<Expires<u8>>> {
+        let expiry = Utc::now() + Duration::from_mins(minutes);
+        std::future::ready(Ok(Expires { value, expiry }))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_old_credential_bridges_an_outage_but_not_a_refusal_or_its_last_minute() {
+        let outage = Error::failed("STS", "it answered 503");
+        let refusal = Error::Rejected {
+            service: "STS".into(),
+            answer: "403".into(),
+        };
+        for (minutes, error, is_bridged) in [
+            (60, &outage, true),
+            (1, &outage, false),
+            (60, &refusal, false),
+        ] {
+            let cache = CredentialCache::new(10);
+            cache.get(&(), || lasting(minutes, 1)).await.unwrap();
+            for _ in 0..2 {
+                tokio::time::sleep(Duration::from_mins(31)).await;
+                let during = cache.get(&(), || async { Err(error.clone()) }).await;
+                assert_eq!(during.is_ok(), is_bridged, "{minutes} {error}");
+            }
+            tokio::time::sleep(PAUSE_BEFORE_ASKING_AGAIN).await;
+            assert_eq!(cache.get(&(), || lasting(60, 2)).await.unwrap().value, 2);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_credential_is_not_reused_within_the_margin() {
+        let cache = CredentialCache::with_margin(10, Duration::from_mins(6));
+        cache.get(&(), || lasting(8, 1)).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(100)).await;
+        assert_eq!(cache.get(&(), || lasting(8, 2)).await.unwrap().value, 1);
+        tokio::time::sleep(Duration::from_secs(30)).await;
+        assert_eq!(cache.get(&(), || lasting(8, 2)).await.unwrap().value, 2);
     }
 }

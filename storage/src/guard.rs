@@ -67,7 +67,8 @@ impl Entry {
     }
 }
 
-/// The operator's list of loopback and private hosts that catalogs may use.
+/// A list of hosts, such as the operator's list of the loopback and private ones that catalogs may
+/// use.
 #[derive(Debug, Clone, Default)]
 pub struct AllowedHosts(Arc<[Entry]>);
 
@@ -94,14 +95,13 @@ impl AllowedHosts {
     /// Refuses a URL's host if it is known to be forbidden without resolving it. A name that passes
     /// must still pass [`Self::check_address`] once it has been resolved.
     pub fn check_host(&self, host: &str) -> Result<()> {
+        if is_never_allowed(host) {
+            return Err(never_allowed(host));
+        }
         if let Some(address) = literal_address(host) {
             return self.check_address(host, address);
         }
-        let name = normalized(host);
-        if METADATA_NAMES.contains(&name.as_str()) {
-            return Err(never_allowed(host));
-        }
-        if name == "localhost" {
+        if normalized(host) == "localhost" {
             return self.check_address(host, Ipv4Addr::LOCALHOST.into());
         }
         Ok(())
@@ -121,6 +121,14 @@ impl AllowedHosts {
             "Host {host} is at a loopback or private address; \
              an operator can allow it in NUNATAK_ALLOW_HOSTS"
         )))
+    }
+}
+
+/// Whether a host is known, without resolving it, to be one that no setting can allow.
+pub(crate) fn is_never_allowed(host: &str) -> bool {
+    match literal_address(host).map(embedded_ipv4) {
+        Some(address) => NEVER.iter().any(|network| network.contains(&address)),
+        None => METADATA_NAMES.contains(&normalized(host).as_str()),
     }
 }
 

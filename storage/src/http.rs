@@ -1,11 +1,12 @@
 //! The HTTP client for every address that comes from a catalog's settings.
 //!
-//! A host name is checked at the moment when it is resolved for a connection, so it cannot pass the
-//! guard with one address and then be contacted at another. The client follows no redirect and uses
-//! no proxy, because either would connect to an address that was not checked.
+//! A host name is checked at the moment when it is resolved for a connection (`resolver`), so it
+//! cannot pass the guard with one address and then be contacted at another. The client follows no
+//! redirect, and ignores the proxy variables of its environment, because either would connect to an
+//! address that was not checked. It uses only the operator's [`crate::OutboundProxy`].
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,21 +14,18 @@ use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Method, Proxy, RequestBuilder, Response, StatusCode, Url};
 use tokio::net::TcpStream;
 
-use crate::error::causes;
+use crate::egress::{CALL_TIMEOUT, CONNECT_TIMEOUT, LazyClient};
+use crate::resolver::{GuardedResolver, allowed_addresses, check_behind_proxy};
 use crate::throttling::{Backoff, Reply, Silence};
-use crate::{AllowedHosts, Error, Result, odd_keys};
+use crate::{AllowedHosts, Egress, Error, Result, odd_keys};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The limit on a whole request to a store, including the body of the reply.
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a store may take to start its reply. A second is added for each megabyte that is sent.
 const STORE_ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
-/// The default limit on any other request. It suits token services, whose replies are small.
-const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// The largest reply that is accepted from a token service.
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
@@ -36,9 +34,8 @@ const MAX_REPLY_BYTES: usize = 1 << 20;
 #[derive(Debug, Clone)]
 pub struct GuardedHttp {
     hosts: AllowedHosts,
-    /// The client is built on first use, since loading the system's certificates would slow every
-    /// start of the server.
-    client: Arc<OnceLock<std::result::Result<reqwest::Client, String>>>,
+    egress: Egress,
+    client: LazyClient,
     /// How long a request to a store is repeated while the store throttles it.
     pub(crate) patience: Duration,
     pub(crate) silence: Arc<Silence>,
@@ -47,12 +44,22 @@ pub struct GuardedHttp {
 impl GuardedHttp {
     /// Makes a client that may contact public addresses, and the private ones in `hosts`.
     pub fn new(hosts: AllowedHosts) -> Self {
+        Self::leaving_by(hosts, Egress::default())
+    }
+
+    /// Works like [`Self::new`], with the proxy and the authorities of `egress`.
+    pub fn leaving_by(hosts: AllowedHosts, egress: Egress) -> Self {
         Self {
             hosts,
-            client: Arc::default(),
+            egress,
+            client: LazyClient::default(),
             patience: Duration::ZERO,
             silence: Arc::default(),
         }
+    }
+
+    pub fn egress(&self) -> &Egress {
+        &self.egress
     }
 
     /// Returns a client on the same connections, for work that no caller is waiting for. Storage
@@ -107,19 +114,9 @@ impl GuardedHttp {
     /// Of any other reply, only the status and the error code are passed on, because the rest may
     /// echo a secret that was sent. Errors name the `service`.
     pub async fn call(service: &str, request: RequestBuilder) -> Result<String> {
-        let failed = |error: reqwest::Error| Error::from_transport(service, &error.without_url());
-        let mut reply = request.send().await.map_err(failed)?;
-        let bytes = Self::read_body(service, &mut reply, MAX_REPLY_BYTES).await?;
-        let body = String::from_utf8_lossy(&bytes).into_owned();
-        let answer = || format!("{}{}", reply.status(), error_code(&body));
-        match reply.status().as_u16() {
-            200..300 => Ok(body),
-            // These refusals are final, except that AWS also reports throttling with a 400.
-            400..408 | 501 if !answer().contains("Throttl") => Err(Error::Rejected {
-                service: service.into(),
-                answer: answer(),
-            }),
-            _ => Err(Error::failed(service, format!("it answered {}", answer()))),
+        match read_answer(service, request).await? {
+            (status, body) if status.is_success() => Ok(body),
+            (status, body) => Err(refusal(service, status, &error_code(&body))),
         }
     }
 
@@ -166,17 +163,21 @@ impl GuardedHttp {
         self.hosts.check_host(host)
     }
 
-    /// Opens a TCP connection to an allowed address, for a protocol other than HTTP.
+    /// Opens a TCP connection to an allowed address, for a protocol other than HTTP. With an
+    /// outbound proxy, it is a tunnel through that.
     pub async fn connect_tcp(&self, host: &str, port: u16) -> Result<TcpStream> {
-        let addresses = self.addresses(host, port).await?;
-        let failed = |error: &(dyn std::error::Error + 'static)| {
-            Error::from_transport(format!("{host}:{port}"), error)
-        };
-        let connect = TcpStream::connect(&addresses[..]);
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connect)
-            .await
-            .map_err(|elapsed| failed(&elapsed))?;
-        connected.map_err(|error| failed(&error))
+        let target = format!("{host}:{port}");
+        match self.egress.proxy().filter(|proxy| proxy.serves(host)) {
+            Some(proxy) => {
+                self.check_host(host)?;
+                check_behind_proxy(&self.hosts, host).await?;
+                connected(&format!("{proxy:?}"), proxy.tunnel(&target)).await
+            }
+            None => {
+                let addresses = self.addresses(host, port).await?;
+                connected(&target, TcpStream::connect(&addresses[..])).await
+            }
+        }
     }
 
     fn check(&self, url: &Url) -> Result<()> {
@@ -184,25 +185,55 @@ impl GuardedHttp {
     }
 
     fn client(&self) -> Result<&reqwest::Client> {
-        let client = self.client.get_or_init(|| {
-            let builder = reqwest::Client::builder()
-                .dns_resolver(GuardedResolver(self.hosts.clone()))
-                .redirect(reqwest::redirect::Policy::none())
-                .no_proxy()
+        self.client.get(|| {
+            let resolver = GuardedResolver {
+                hosts: self.hosts.clone(),
+                proxy: self.egress.proxy().cloned(),
+            };
+            let mut builder = self.egress.base_builder().no_proxy();
+            if resolver.proxy.is_some() {
+                let resolver = resolver.clone();
+                builder = builder.proxy(Proxy::custom(move |url| resolver.proxy_for(url)));
+            }
+            builder
+                .dns_resolver(resolver)
                 .http1_only()
-                .user_agent(concat!("nunatak/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(CONNECT_TIMEOUT)
-                .timeout(TRANSFER_TIMEOUT);
-            builder.build().map_err(|error| {
-                causes(&error)
-                    .map(ToString::to_string)
-                    .collect::<Vec<_>>()
-                    .join(": ")
-            })
-        });
-        client
-            .as_ref()
-            .map_err(|cause| Error::failed("the HTTP client", cause))
+                .timeout(TRANSFER_TIMEOUT)
+        })
+    }
+}
+
+/// Waits for a connection to `what`, within the time limit.
+async fn connected(
+    what: &str,
+    connect: impl Future<Output = std::io::Result<TcpStream>>,
+) -> Result<TcpStream> {
+    let outcome = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
+    let outcome = outcome.map_err(|elapsed| Error::from_transport(what, &elapsed))?;
+    outcome.map_err(|error| Error::from_transport(what, &error))
+}
+
+/// Sends a request to a token service, and returns its reply whatever the status.
+pub(crate) async fn read_answer(
+    service: &str,
+    request: RequestBuilder,
+) -> Result<(StatusCode, String)> {
+    let failed = |error: reqwest::Error| Error::from_transport(service, &error.without_url());
+    let mut reply = request.send().await.map_err(failed)?;
+    let bytes = GuardedHttp::read_body(service, &mut reply, MAX_REPLY_BYTES).await?;
+    Ok((reply.status(), String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+/// Makes the error for a token service's reply that is no success. `details` follow the status.
+pub(crate) fn refusal(service: &str, status: StatusCode, details: &str) -> Error {
+    let answer = format!("{status}{details}");
+    match status.as_u16() {
+        // These refusals are final, except that AWS also reports throttling with a 400.
+        400..408 | 501 if !answer.contains("Throttl") => Error::Rejected {
+            service: service.into(),
+            answer,
+        },
+        _ => Error::failed(service, format!("it answered {answer}")),
     }
 }
 
@@ -250,42 +281,6 @@ pub(crate) fn error_code(body: &str) -> String {
     code.filter(is_word)
         .map(|code| format!(" ({code})"))
         .unwrap_or_default()
-}
-
-/// A DNS resolver that gives the HTTP client only the addresses that it may contact.
-struct GuardedResolver(AllowedHosts);
-
-impl Resolve for GuardedResolver {
-    fn resolve(&self, name: Name) -> Resolving {
-        let hosts = self.0.clone();
-        Box::pin(async move {
-            let addresses = allowed_addresses(&hosts, name.as_str(), 0).await?;
-            Ok(Box::new(addresses.into_iter()) as Addrs)
-        })
-    }
-}
-
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-/// Resolves a name, and leaves out its forbidden addresses. If all are forbidden, it returns the
-/// guard's refusal.
-async fn allowed_addresses(
-    hosts: &AllowedHosts,
-    name: &str,
-    port: u16,
-) -> std::result::Result<Vec<SocketAddr>, BoxError> {
-    let mut allowed = Vec::new();
-    let mut refusal = None;
-    for address in tokio::net::lookup_host((name, port)).await? {
-        match hosts.check_address(name, address.ip()) {
-            Ok(()) => allowed.push(address),
-            Err(error) => refusal = Some(error),
-        }
-    }
-    match refusal {
-        Some(refusal) if allowed.is_empty() => Err(refusal.into()),
-        _ => Ok(allowed),
-    }
 }
 
 /// Lets `object_store` send its requests through the guard.
@@ -350,5 +345,19 @@ mod tests {
             Err(Error::NotAllowed(_))
         ));
         assert!(listener.accept().is_err());
+    }
+
+    #[tokio::test]
+    async fn behind_a_proxy_a_name_is_checked_before_the_proxy_is_asked() {
+        let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        proxy.set_nonblocking(true).unwrap();
+        let address = crate::OutboundProxy::parse(&proxy.local_addr().unwrap().to_string());
+        let egress = Egress::new(address.ok(), Default::default());
+        let http = GuardedHttp::leaving_by(AllowedHosts::default(), egress);
+        for url in ["http://localhost:1", "https://localhost:1"] {
+            let outcome = GuardedHttp::call("the test", http.client().unwrap().get(url)).await;
+            assert!(matches!(outcome, Err(Error::NotAllowed(_))), "{outcome:?}");
+        }
+        assert!(proxy.accept().is_err());
     }
 }

@@ -37,6 +37,9 @@
 //! contacted through [`GuardedHttp`], which applies the rules of [`AllowedHosts`]. A store's error
 //! text is never passed on either, because it can quote a token.
 //!
+//! All connections, guarded or not, leave by the operator's [`Egress`]: its proxy, if there is one,
+//! and its certificate authorities.
+//!
 //! # Storage types and features
 //!
 //! Each remote storage type is a module that implements the private trait `Cloud`, and
@@ -49,6 +52,7 @@ mod check;
 mod cloud;
 mod download;
 mod draft;
+mod egress;
 mod eraser;
 mod error;
 mod expiring;
@@ -57,13 +61,16 @@ mod guard;
 #[cfg_attr(not(feature = "hdfs"), path = "hdfs/disabled.rs")]
 mod hdfs;
 mod http;
+mod lifetime;
 mod local;
 mod location;
 mod odd_keys;
 mod reader;
+mod resolver;
 mod s3;
 mod storage;
 mod throttling;
+mod token_service;
 mod tree;
 mod upload;
 mod vending;
@@ -73,6 +80,7 @@ pub use check::is_scratch_folder;
 pub use cloud::Environment;
 pub use download::Download;
 pub use draft::{Draft, DraftId};
+pub use egress::{Authorities, Egress, OutboundProxy};
 pub use eraser::Eraser;
 pub use error::{Error, Result};
 pub use gcs::GoogleIdentity;

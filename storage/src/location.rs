@@ -245,14 +245,20 @@ fn hdfs_root(authority: &str) -> std::result::Result<String, &'static str> {
 fn azure_root(authority: &str) -> std::result::Result<String, &'static str> {
     const FORM: &str = "it must start like abfss://container@account.dfs.core.windows.net";
     let (container, host) = authority.split_once('@').ok_or(FORM)?;
-    let [account, "dfs" | "blob", domain] = host.splitn(3, '.').collect::<Vec<_>>()[..] else {
-        return Err(FORM);
+    let labels: Vec<_> = host.split('.').collect();
+    // An account with a DNS zone's endpoint has the zone after its name, as in `account.z18`.
+    let (account, domain) = match &labels[..] {
+        [account, "dfs" | "blob", domain @ ..] => ((*account).to_owned(), domain.join(".")),
+        [account, zone, "dfs" | "blob", domain @ ..] if zone.starts_with('z') => {
+            (format!("{account}.{zone}"), domain.join("."))
+        }
+        _ => return Err(FORM),
     };
     Ok(format!(
         "abfss://{}@{}.dfs.{}",
         bucket(container)?,
-        bucket(account)?,
-        bucket(domain)?
+        bucket(&account)?,
+        bucket(&domain)?
     ))
 }
 

@@ -27,6 +27,7 @@ use crate::expiring::CredentialCache;
 use crate::gcs::Gcs;
 use crate::s3::S3;
 use crate::throttling::{Backoff, is_key_deferred};
+use crate::vending::RENEWAL_MARGIN;
 use crate::{Environment, Error, GuardedHttp, LocalFolders, Location, Result, Scope, hdfs, local};
 
 const CACHED_BUCKETS: usize = 100;
@@ -109,7 +110,7 @@ impl Storage {
             backend,
             http: None,
             stores: Cache::new(CACHED_BUCKETS),
-            vended: CredentialCache::new(CACHED_CREDENTIALS),
+            vended: CredentialCache::with_margin(CACHED_CREDENTIALS, RENEWAL_MARGIN),
         }
     }
 
@@ -326,12 +327,19 @@ impl Storage {
             local::off_thread(path, local::remove_unlistable).await?;
         }
         let files = self.files_below(folder, limit, except).await?;
-        if files.is_empty()
-            && let Some(folders) = self.real_folders()
-        {
-            folders.remove_empty_folders(folder).await?;
+        if files.is_empty() {
+            self.remove_empty_remote_folders(folder).await?;
         }
         Ok(files)
+    }
+
+    /// Removes a remote folder and the folders below it, except for those that have a file below
+    /// them. On most object stores there is nothing to remove.
+    pub(crate) async fn remove_empty_remote_folders(&self, folder: &Location) -> Result<()> {
+        match self.cloud() {
+            Some(cloud) => Arc::clone(cloud).remove_empty_folders(folder).await,
+            None => Ok(()),
+        }
     }
 
     /// Lists up to `limit` of the files anywhere below a folder, apart from those in `except`. A

@@ -234,8 +234,8 @@ impl Storage {
         if let Some(path) = real.local_path() {
             return local::off_thread(path, local::remove_empty_folders).await;
         }
-        if let Some(folders) = self.real_folders() {
-            return folders.remove_empty_folders(folder).await;
+        if self.real_folders().is_some() {
+            return self.remove_empty_remote_folders(folder).await;
         }
         let files = self
             .files_below(folder, MAX_MARKERS_TO_PRUNE + 1, &HashSet::new())
@@ -243,6 +243,7 @@ impl Storage {
         let saw_all_files = files.len() <= MAX_MARKERS_TO_PRUNE;
         if saw_all_files && files.iter().all(|file| file.name() == FOLDER_MARKER) {
             self.erase(&files).await?;
+            self.remove_empty_remote_folders(folder).await?;
         }
         Ok(())
     }
@@ -250,7 +251,7 @@ impl Storage {
     /// Removes a folder that has no children.
     pub async fn remove_folder(&self, folder: &Location) -> Result<()> {
         self.prune(folder).await?;
-        // A hierarchical Azure account has real folders, which are deleted like files.
+        // On an Azure account without real folders, Hadoop marks one with a blob of its name.
         if folder.root().starts_with("abfss:") {
             self.erase(std::slice::from_ref(folder)).await
         } else {

@@ -1,6 +1,8 @@
 //! Gives clients access to a table's files, through vended credentials or signed requests.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageCredential};
@@ -8,6 +10,12 @@ use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageC
 use crate::cloud::Cloud;
 use crate::storage::count_operation;
 use crate::{Error, Location, Result, Storage};
+
+/// Iceberg's Java client renews a credential when it has five minutes left, and at once again if
+/// the new one has no more. So one that is near that point is not handed out from the cache.
+pub(crate) const RENEWAL_MARGIN: Duration = Duration::from_mins(6);
+/// A store chooses its error codes, so only this many get a series of their own in the metrics.
+const MAX_COUNTED_CODES: usize = 32;
 
 /// What a client may do with the files in a [`Scope`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +32,9 @@ pub struct Scope {
     pub(crate) folders: Vec<Location>,
     pub(crate) access: Access,
     pub(crate) principal: String,
+    /// The names that the cloud is told, if the catalog asks for that. They may be empty.
+    pub(crate) catalog: String,
+    pub(crate) table: String,
 }
 
 impl Scope {
@@ -44,7 +55,18 @@ impl Scope {
             folders,
             access,
             principal: principal.to_owned(),
+            catalog: String::new(),
+            table: String::new(),
         })
+    }
+
+    /// Names the table whose folders these are, for the cloud's own access log.
+    pub fn of_table(self, catalog: &str, table: &str) -> Self {
+        Self {
+            catalog: catalog.to_owned(),
+            table: table.to_owned(),
+            ..self
+        }
     }
 
     /// Returns what the client may do in the folders.
@@ -138,15 +160,31 @@ impl Storage {
         refresh_path: &str,
         on_issue: impl FnOnce(),
     ) -> Result<Vec<StorageCredential>> {
+        let observe = |failure: Option<&Error>| {
+            if failure.is_none() {
+                on_issue();
+            }
+        };
+        self.vend_observed(scope, refresh_path, observe).await
+    }
+
+    /// Works like [`Self::vend`], but calls `observe` whenever the cloud has been asked, with the
+    /// error if that has failed.
+    pub async fn vend_observed(
+        &self,
+        scope: &Scope,
+        refresh_path: &str,
+        observe: impl FnOnce(Option<&Error>),
+    ) -> Result<Vec<StorageCredential>> {
         let cloud = self.vending_cloud().map_err(|obstacle| {
             Error::InvalidSetting(format!("The catalog vends no credentials: {obstacle}"))
         })?;
-        let issue = async {
+        let issue = || async {
             count_operation("vend");
             let _span = tracing::trace_span!("storage vend");
-            let issued = cloud.vend(scope).await?;
-            on_issue();
-            Ok(issued)
+            let issued = cloud.vend(scope).await.inspect_err(count_failure);
+            observe(issued.as_ref().err());
+            issued
         };
         let mut credentials = self.vended.get(scope, issue).await?.value.clone();
         // Iceberg's Java client can renew only a single credential, and fails if a renewal returns
@@ -172,4 +210,19 @@ impl Storage {
         };
         signer.sign(request, scope).await
     }
+}
+
+/// Counts a failure to vend under the cloud's own error code, or else under its kind.
+pub(crate) fn count_failure(error: &Error) {
+    static COUNTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let kind = match error {
+        Error::Failed { .. } => "unavailable",
+        Error::Rejected { .. } | Error::Denied { .. } => "refused",
+        _ => "settings",
+    };
+    let mut counted = COUNTED.lock().unwrap_or_else(PoisonError::into_inner);
+    let has_room = |code: &&str| counted.len() < MAX_COUNTED_CODES || counted.contains(*code);
+    let cause = error.code().filter(has_room).unwrap_or(kind).to_owned();
+    counted.insert(cause.clone());
+    metrics::counter!("nunatak_vending_failures_total", "cause" => cause).increment(1);
 }

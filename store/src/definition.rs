@@ -13,6 +13,20 @@ use crate::Changes;
 use crate::routing::RouteTable;
 use crate::sealing::Sealed;
 
+/// The connection properties that say as whom the server logs in, to whom, and how safely.
+const LOGIN_PROPERTIES: [&str; 10] = [
+    "sts.endpoint",
+    "hadoop.rpc.protection",
+    "hive.metastore.user",
+    "hive.metastore.kerberos.principal",
+    "hive.metastore.sasl.enabled",
+    "hive.metastore.use.SSL",
+    "metastore.user",
+    "metastore.kerberos.principal",
+    "metastore.sasl.enabled",
+    "metastore.use.SSL",
+];
+
 /// The settings that an administrator has given a catalog.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CatalogDefinition {
@@ -107,8 +121,7 @@ impl StoredConnection {
         self.config.target == other.config.target
             && own_login.authentication_type == other_login.authentication_type
             && own_login.settings == other_login.settings
-            && has_same_property("sts.endpoint")
-            && has_same_property("hive.metastore.user")
+            && LOGIN_PROPERTIES.into_iter().all(has_same_property)
     }
 
     /// Returns the properties that can select another tenant, or widen who gets the upstream's

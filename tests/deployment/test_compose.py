@@ -18,8 +18,8 @@ from support import images, manual
 from support.containers import container_host
 from support.engines import keyless_environment, running_spark, spark_rows
 from support.paths import REPOSITORY
-from support.processes import wait_until
-from support.servers import s3
+from support.processes import free_port, wait_until
+from support.servers import kerberos, s3
 
 pytestmark = pytest.mark.containers
 SERVER = "nunatak-nunatak-1"
@@ -158,3 +158,21 @@ def test_the_image_alone_keeps_its_data_in_its_volume(compose):
     login = {"data": {"grant_type": "client_credentials"}, "auth": tuple(credential.split(":"))}
     assert requests.post("http://127.0.0.1:8282/api/catalog/v1/oauth/tokens", **login).ok
     podman("rm", "--force", "alone")
+
+
+@pytest.mark.kerberos
+def test_the_image_logs_in_to_kerberos(compose, tmp_path):
+    with kerberos.kdc(tmp_path) as realm:
+        variables = realm.server_variables("nunatak")
+        realm.keytab("nunatak").chmod(0o644)
+        options = [f"--env={name}={value}" for name, value in variables.items()]
+        options += [f"--volume={file}:{file}:ro" for file in (realm.config, realm.keytab("nunatak"))]
+        options += ["--network=host", f"--env=NUNATAK_LISTEN=127.0.0.1:{free_port()}"]
+        container = compose.podman("run", "--detach", *options, compose.podman.inspect(SERVER)["Image"])
+
+        def has_tried():
+            return realm.tickets_issued("nunatak") or "cannot log in" in compose.podman.logs(container)
+
+        wait_until("the server has tried to log in", has_tried)
+        assert realm.tickets_issued("nunatak") == 1, compose.podman.logs(container)
+        compose.podman("rm", "--force", "--time=0", container)

@@ -1,6 +1,5 @@
 """PostgreSQL as operators run it: isolation levels, standbys, and replicas with wrong clocks."""
 
-import glob
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +9,7 @@ import requests
 
 from support.jobs import jobs_path, run_job
 from support.payloads import SCHEMA, set_property
-from support.processes import free_port, is_listening, wait_until
+from support.processes import clock_ahead_by, free_port, is_listening, wait_until
 from support.replies import ok
 from support.server import Server
 from support.servers.postgres import ISOLATION_LEVELS, Postgres, host_list, new_postgres_database, query
@@ -151,16 +150,6 @@ def test_what_a_lagging_standby_never_had_is_not_served_from_a_cache(stack, repl
     # were.
     server.grant("default", "reader", "NAMESPACE_LIST")
     assert reader("GET", TABLE).status_code == 403
-
-
-def clock_ahead_by(span):
-    (library,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-    return {
-        "LD_PRELOAD": library,
-        "FAKETIME": f"+{span}",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        "NO_FAKE_STAT": "1",
-    }
 
 
 @pytest.mark.faketime

@@ -14,7 +14,7 @@ import pytest
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import CommitFailedException
 
-from support.backends import JDBC, another_nunatak, on_backends
+from support.backends import JDBC, TICKET_SECONDS, another_nunatak, on_backends
 from support.cli import run_command
 from support.payloads import SCHEMA, set_property
 from support.processes import wait_until
@@ -22,13 +22,14 @@ from support.replies import ok, refusal
 from support.servers import upstreams
 
 # These backends have no proxy. Local files have no reply to lose, and the proxy cannot see into
-# Azurite's TLS.
-NO_PROXY = ["hadoop-files", "hadoop-azure", "jdbc-sqlite", "jdbc-sqlite-v0"]
+# Azurite's TLS or the secured HDFS's encryption.
+NO_PROXY = ["hadoop-files", "hadoop-azure", "hadoop-hdfs-kerberos", "jdbc-sqlite", "jdbc-sqlite-v0"]
 WITH_PROXY = on_backends(without=NO_PROXY)
+ON_HDFS = ["hadoop-hdfs", "hadoop-hdfs-kerberos"]
 # Nessie never purges, which test_nessie.py checks. A purge on HDFS is checked in test_hdfs.py.
-PURGES_LOCAL_FILES = on_backends(without=["hadoop-s3", "hadoop-azure", "hadoop-gcs", "hadoop-hdfs", "nessie"])
+PURGES_LOCAL_FILES = on_backends(without=["hadoop-s3", "hadoop-azure", "hadoop-gcs", *ON_HDFS, "nessie"])
 # The tests' PyIceberg has no library for Azure or HDFS, and the stand-in for GCS refuses its uploads.
-WRITABLE_BY_PYICEBERG = on_backends(without=["hadoop-azure", "hadoop-gcs", "hadoop-hdfs"])
+WRITABLE_BY_PYICEBERG = on_backends(without=["hadoop-azure", "hadoop-gcs", *ON_HDFS])
 ROWS = pa.table({"id": [1, 2]})
 UNSUPPORTED = (406, "UnsupportedOperationException")
 
@@ -100,6 +101,28 @@ def test_a_commit_in_doubt_is_not_sent_upstream_again_under_its_key(backend, api
         first == refusal(api("POST", table, set_property("k"), **key)) == (500, "CommitStateUnknownException")
     )
     assert keys_set(api, table) == set()
+
+
+@on_backends("hive4-kerberos", "hadoop-hdfs-kerberos")
+def test_commits_go_on_across_a_tickets_expiry_and_a_failover(backend, api, table):
+    logins = backend.realm.tickets_issued("nunatak")
+    expiry = time.monotonic() + TICKET_SECONDS + 1
+    committed = set()
+    while time.monotonic() < expiry:
+        key = f"k{len(committed)}"
+        ok(api("POST", table, set_property(key)))
+        committed.add(key)
+        time.sleep(0.5)
+    assert backend.realm.tickets_issued("nunatak") > logins
+
+    # A connection outlasts its ticket, so only a new connection proves the new ticket.
+    if backend.proxy:
+        with backend.proxy.inject("lose-request", b""):
+            assert api("GET", table).status_code == 503
+    else:
+        upstreams.fail_over(backend.folder)
+    ok(api("POST", table, set_property("after")))
+    assert keys_set(api, table) == committed | {"after"}
 
 
 @on_backends()
@@ -446,7 +469,7 @@ def test_a_drop_deletes_data_only_with_purge(federating_server, api, ns):
     assert catalog.register_table(f"{ns}.kept", metadata.as_uri()).scan().to_arrow() == ROWS
 
 
-@on_backends("glue", "hive2", "hive4", "reference-rest", *JDBC)
+@on_backends("glue", "hive2", "hive4", "hive4-kerberos", "reference-rest", *JDBC)
 def test_pyiceberg_shares_a_table_with_us_in_both_directions(backend, federating_server):
     direct = backend.direct()
     through = client(federating_server)

@@ -12,8 +12,9 @@ import requests
 from azure.core.credentials import AccessToken
 from azure.storage.filedatalake import generate_directory_sas
 
+from support.payloads import SCHEMA
 from support.processes import wait_until
-from support.replies import statuses
+from support.replies import ok, statuses
 from support.server import Server
 from support.servers.azurite import (
     ACCOUNT,
@@ -22,10 +23,14 @@ from support.servers.azurite import (
     IDENTITIES,
     TENANT,
     entra_token,
+    log_in,
     new_container,
     running_azurite,
     service,
 )
+from support.stand_ins.azure import Directories, delegation_keys
+from support.stand_ins.http import stand_in
+from support.stand_ins.internet import internet
 
 pytestmark = pytest.mark.node
 TABLE = "namespaces/ns/tables/t"
@@ -119,3 +124,64 @@ def test_a_directory_sas_is_what_microsofts_sdk_signs(server, azurite, container
         )
         assert ours == dict(parse_qsl(theirs))
         assert (ours["sr"], ours["sdd"]) == ("d", "3")
+
+
+def test_a_purge_on_a_hierarchical_account_leaves_no_directory(server, azurite, container):
+    account = Directories(azurite)
+    base = f"abfss://{container.container_name}@{HOST}/wh"
+    with stand_in(account.answer) as address:
+        storage = {"storageType": "AZURE", "tenantId": TENANT, "credentials": IDENTITIES["key"]}
+        connection = {"connectionType": "HADOOP"}
+        server.create_catalog("lake", base, connection, endpoint=f"{address}/{ACCOUNT}", **storage)
+        api = server.api("lake")
+        ok(api("POST", "namespaces", {"namespace": ["ns"]}))
+        ok(api("POST", "namespaces/ns/tables", {"name": "t", "schema": SCHEMA}))
+        account.paths |= {"wh/ns/t/data", "wh/ns/t/data/day=1 2", "wh/other"}
+        ok(api("DELETE", f"{TABLE}?purgeRequested=true"))
+        wait_until("the purge ends", lambda: "purged a dropped table" in server.output())
+        ok(api("DELETE", "namespaces/ns"))
+        assert account.paths == {"wh", "wh/other"}
+
+
+def test_entras_refusal_is_passed_on_without_the_secret(server, azurite, container):
+    wrong = {"clientId": "app", "clientSecret": "a-wrong-secret"}
+    storage = {"storageType": "AZURE", "tenantId": TENANT, "credentials": wrong}
+    base = f"abfss://{container.container_name}@{HOST}/wh"
+    server.create_catalog(
+        "lake", base, endpoint=azurite["endpoint"], authorityHost=azurite["login"], **storage
+    )
+    message = server.check_storage("lake")["write"]["message"]
+    assert "(invalid_client): AADSTS7000215: Invalid client secret" in message
+    assert "a-wrong-secret" not in message + server.output()
+
+
+@pytest.mark.parametrize(
+    ("host", "account", "longest_seconds"),
+    [
+        ("acct.dfs.core.chinacloudapi.cn", "acct", 7200),
+        ("acct.z18.dfs.storage.azure.net", "acct", 7200),
+        ("westus-onelake.dfs.fabric.microsoft.com", "onelake", 3600),
+    ],
+)
+def test_other_clouds_dns_zones_and_onelake_get_a_sas_of_their_own(tmp_path, host, account, longest_seconds):
+    hosts = {"login.microsoftonline.com": log_in, host.replace(".dfs.", ".blob."): delegation_keys}
+    with (
+        internet(tmp_path, hosts) as way_out,
+        Server(tmp_path, variables=way_out, credential_lifetime="2h") as server,
+    ):
+        storage = {"storageType": "AZURE", "tenantId": TENANT, "credentials": IDENTITIES["delegation"]}
+        server.create_catalog("lake", f"abfss://c@{host}/wh", hierarchical=True, **storage)
+        server.create_tables("lake")
+        staged = {"name": "t", "schema": SCHEMA, "stage-create": True, "location": f"abfss://c@{host}/wh/t"}
+        config = ok(server.api("lake")("POST", "namespaces/ns/tables", staged, "vended-credentials"))[
+            "config"
+        ]
+    # DuckDB would look for a bare account's name in the public cloud.
+    names = {key.removeprefix("adls.sas-token.") for key in config if key.startswith("adls.sas-token.")}
+    assert names == {host, host.replace(".dfs.", ".blob.")} and config["adls.account-name"] == account
+    sas = dict(parse_qsl(config["adls.sas-token"]))
+    expiry, key_expiry = (datetime.fromisoformat(sas[name].replace("Z", "+00:00")) for name in ("se", "ske"))
+    assert (
+        expiry <= key_expiry and longest_seconds - 600 < expiry.timestamp() - time.time() <= longest_seconds
+    )
+    assert int(config[f"adls.sas-token-expires-at-ms.{host}"]) == expiry.timestamp() * 1000

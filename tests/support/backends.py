@@ -17,7 +17,7 @@ from pyiceberg.catalog import load_catalog
 
 from support.proxy import FaultProxy, proxy_to
 from support.server import Server
-from support.servers import azurite, s3, upstreams
+from support.servers import azurite, kerberos, s3, upstreams
 from support.servers.mariadb import MariaDb
 from support.servers.postgres import new_postgres_database
 from support.stand_ins import sigv4
@@ -25,6 +25,8 @@ from support.stand_ins.glue import StrictGlue
 from support.stand_ins.google_cloud import google_stand_in
 from support.stand_ins.http import stand_in
 
+# A Kerberos ticket lasts this long, so that tickets run out while tests are under way.
+TICKET_SECONDS = 6
 GLUE_KEYS = {
     "glue.access-key-id": sigv4.KEYS["accessKeyId"],
     "glue.secret-access-key": sigv4.KEYS["secretAccessKey"],
@@ -53,6 +55,8 @@ class Backend:
     stand_in: object = None
     # With these properties, Java's own catalog goes to the backend without Nunatak.
     java: dict | None = None
+    # The backend demands a login in this Kerberos realm.
+    realm: kerberos.Realm | None = None
 
     @contextlib.contextmanager
     def server(self, folder, database="sqlite", **properties):
@@ -115,6 +119,13 @@ def hadoop_on_hdfs(stack, folder):
     return hadoop_at(folder, f"{proxy.url}/wh", proxy=proxy, java=java, **details)
 
 
+def hadoop_on_secured_hdfs(stack, folder):
+    realm = stack.enter_context(kerberos.kdc(folder / "kdc"))
+    uri = stack.enter_context(upstreams.hdfs(folder, realm))
+    variables = realm.server_variables("nunatak", TICKET_SECONDS) | {"HADOOP_CONF_DIR": str(folder / "conf")}
+    return hadoop_at(folder, f"{uri}/wh", storage={"storageType": "HDFS"}, variables=variables, realm=realm)
+
+
 def glue(stack, folder):
     strict = StrictGlue(stack.enter_context(upstreams.glue(folder)))
     base = (folder / "warehouse").as_uri()
@@ -140,6 +151,21 @@ def glue(stack, folder):
 
 def hive(stack, folder, major):
     uri = stack.enter_context(upstreams.hive(folder, major))
+    return hive_at(stack, folder, uri, uri)
+
+
+def secured_hive(stack, folder):
+    """Messages are signed and not encrypted, so that the proxy can find its markers in them."""
+    realm = stack.enter_context(kerberos.kdc(folder / "kdc"))
+    listeners = {"secured": upstreams.HiveListener(realm, "integrity")}
+    uris = stack.enter_context(upstreams.hive_listeners(folder, 4, listeners))
+    backend = hive_at(stack, folder, uris["secured"], uris["plain"])
+    backend.connection["authenticationParameters"] = {"authenticationType": "KERBEROS"}
+    variables = realm.server_variables("nunatak", TICKET_SECONDS)
+    return dataclasses.replace(backend, variables=variables, realm=realm)
+
+
+def hive_at(stack, folder, uri, direct_uri):
     base = (folder / "warehouse").as_uri()
     proxy = proxy_to(stack, uri)
     connection = {"connectionType": "HIVE", "uri": proxy.url, "warehouse": base}
@@ -151,7 +177,7 @@ def hive(stack, folder, major):
     details = {
         "proxy": proxy,
         "swap_marker": b"alter_table",
-        "direct": lambda: upstreams.hive_catalog(uri, **lock_retries),
+        "direct": lambda: upstreams.hive_catalog(direct_uri, **lock_retries),
     }
     return Backend(folder, base, connection, {"rename", "views", "unregister"}, **details)
 
@@ -244,9 +270,11 @@ STARTERS = {
     "hadoop-azure": (hadoop_on_azure, "node"),
     "hadoop-gcs": (hadoop_on_gcs, None),
     "hadoop-hdfs": (hadoop_on_hdfs, "java"),
+    "hadoop-hdfs-kerberos": (hadoop_on_secured_hdfs, "kerberos"),
     "glue": (glue, None),
     "hive2": (lambda stack, folder: hive(stack, folder, 2), "java"),
     "hive4": (lambda stack, folder: hive(stack, folder, 4), "java"),
+    "hive4-kerberos": (secured_hive, "kerberos"),
     "jdbc-sqlite": (lambda stack, folder: jdbc_on_sqlite(stack, folder, "V1"), None),
     "jdbc-sqlite-v0": (lambda stack, folder: jdbc_on_sqlite(stack, folder, "V0"), None),
     "jdbc-postgres": (lambda stack, folder: jdbc_on_postgres(stack, folder, "V1"), "postgres"),

@@ -19,6 +19,12 @@ CARGO = """#!/bin/sh
 test "$*" = "build --release --locked --package nunatak" && test -f Cargo.lock || exit 1
 install -D /prebuilt target/release/nunatak
 """
+# This puts in place what the package and its dependencies have on the host.
+APT_GET = """#!/bin/sh
+test "$*" = update && exit
+test "$*" = "install --yes --no-install-recommends libgssapi-krb5-2" && cp -a /package/. /
+"""
+KERBEROS_PACKAGES = ["libkrb5-3", "libcom-err2", "libkeyutils1"]
 POSTGRES = """#!/bin/sh -e
 data=/var/lib/postgresql/data
 if [ "$(id -u)" = 0 ]; then
@@ -38,6 +44,12 @@ if [ -n "$KEY_AND_CERTIFICATE" ]; then
 fi
 exec postgres -D $data -h '*' "$@"
 """
+
+
+def libraries_of(program):
+    # `ldd` fails on a static program, which needs none.
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
+    return [Path(library) for library in re.findall(r"\s(/\S+)", listing)]
 
 
 class Files:
@@ -60,9 +72,7 @@ class Files:
         self.path(name).chmod(0o755)
 
     def add_libraries_of(self, program):
-        # `ldd` fails on a static program, which needs none.
-        listing = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
-        for library in re.findall(r"\s(/\S+)", listing):
+        for library in libraries_of(program):
             if not self.path(library).exists():
                 shutil.copy(library, self.path(library))
 
@@ -100,11 +110,21 @@ def add_base_images(podman):
     files.add_shell()
     files.add_program(shutil.which("install"), "/usr/bin/install")
     files.write("/bin/cargo", CARGO)
+    files.add_program(shutil.which("cp"), "/usr/bin/cp")
+    files.write("/bin/apt-get", APT_GET)
+    (gssapi,) = Path("/usr/lib").glob("*-linux-gnu/libgssapi_krb5.so.2")
+    for library in [gssapi, *libraries_of(gssapi)]:
+        if "/libc." not in str(library) and "/ld-" not in str(library):
+            shutil.copy(library, files.path(f"/package{gssapi.parent}/{library.name}"))
+    for package in KERBEROS_PACKAGES:
+        files.write(f"/package/usr/share/doc/{package}/copyright", "")
     subprocess.run(["strip", "-o", files.path("/prebuilt"), binary], check=True)
     files.save(builder, "ENV PATH=/usr/bin:/bin")
 
     files = Files(podman)
     files.add_libraries_of(binary)
+    # This is a part of the C library that the binary itself does not need.
+    shutil.copy(gssapi.with_name("libresolv.so.2"), files.path(gssapi.with_name("libresolv.so.2")))
     shutil.copy("/etc/ssl/certs/ca-certificates.crt", files.path("/etc/ssl/certs/ca-certificates.crt"))
     files.write(
         "/etc/passwd", "root:x:0:0::/root:/sbin/nologin\nnonroot:x:65532:65532::/home/nonroot:/sbin/nologin\n"

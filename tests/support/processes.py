@@ -6,6 +6,7 @@ used, and a test polls for a condition where it might otherwise sleep.
 
 import atexit
 import contextlib
+import glob
 import socket
 import subprocess
 import time
@@ -56,3 +57,14 @@ def running(command, port, **options):
             yield
         finally:
             process.kill()
+
+
+def clock_ahead_by(span):
+    """With these variables, libfaketime puts a process's clock ahead by a span such as `20m`."""
+    (library,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+    return {
+        "LD_PRELOAD": library,
+        "FAKETIME": f"+{span}",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "NO_FAKE_STAT": "1",
+    }

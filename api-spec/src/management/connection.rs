@@ -67,7 +67,7 @@ pub enum RouteNamespace {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AuthenticationParameters {
-    /// `IMPLICIT`, `OAUTH`, `BEARER`, `SIGV4`, `GCP` or `BASIC`. Left out, `IMPLICIT`.
+    /// `IMPLICIT`, `OAUTH`, `BEARER`, `SIGV4`, `GCP`, `BASIC` or `KERBEROS`. Left out, `IMPLICIT`.
     #[serde(default)]
     pub authentication_type: AuthenticationType,
     #[serde(flatten)]
@@ -86,7 +86,7 @@ pub enum AuthenticationType {
     SigV4,
     Gcp,
     Basic,
-    /// Kerberos is not supported. It is parsed only so that the refusal can say so.
+    /// For Hive. The server logs in as its own principal.
     Kerberos,
 }
 
@@ -159,7 +159,7 @@ impl ConnectionConfigInfo {
         let is_known_type =
             ["ICEBERG_REST", "HADOOP", "HIVE"].contains(&self.connection_type.as_str());
         let is_known_authentication = match authentication_type {
-            AuthenticationType::Basic => false,
+            AuthenticationType::Basic | AuthenticationType::Kerberos => false,
             // Polaris requires both of these fields.
             AuthenticationType::SigV4 => {
                 settings.role_arn.is_some() && settings.signing_region.is_some()

@@ -57,7 +57,7 @@ optional_fields!(S3Config {
     external_id: String,
     /// Kept for Polaris's clients, and not used.
     user_arn: String,
-    /// The KMS key that the buckets encrypt with.
+    /// The KMS key with which the server and its clients encrypt new files.
     current_kms_key: String,
     /// Earlier keys, which existing files may still need. Those that a request gives as
     /// `encryptionKeys` or `decryptionKeys` are added here.
@@ -75,7 +75,22 @@ optional_fields!(S3Config {
     sts_unavailable: bool,
     #[serde(default, deserialize_with = "crate::coerce::value")]
     path_style_access: bool,
+    /// The store cannot delete several files in one request, as with GCS's S3 API.
+    #[serde(default, deserialize_with = "crate::coerce::value")]
+    bulk_delete_unavailable: bool,
+    /// What STS is told about each vended credential. The role has to allow `sts:TagSession`.
+    session_tags: Vec<SessionTag>,
 });
+
+/// A tag on an STS session. Its key is `nunatak:` and this name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SessionTag {
+    Principal,
+    Catalog,
+    Table,
+}
 
 /// Reads S3's settings with the two lists that replace `allowedKmsKeys` since Polaris 1.9. Ignoring
 /// them would let a credential use every key of the account.

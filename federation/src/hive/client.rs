@@ -1,25 +1,20 @@
-//! Connections to a Hive Metastore, and the exceptions that its methods declare.
+//! Makes calls to a Hive Metastore on whichever of its servers answers, and reads the exceptions
+//! that its methods declare.
 
-use std::io;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use nunatak_catalog::{Error, ErrorKind, Result};
+use nunatak_catalog::{ErrorKind, Result};
 use nunatak_storage::GuardedHttp;
-use reqwest::Url;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
 
-use super::thrift::{self, Answer, Struct};
+use super::connection::Connection;
+use super::options::Options;
+use super::thrift::Struct;
 use crate::Settings;
 use crate::fault::{Attempt, Fault};
-use crate::settings::{boolean_property, invalid};
-use crate::transport::MAX_REPLY_BYTES;
+use crate::settings::invalid;
 
-const DEFAULT_PORT: u16 = 9083;
-const FRAMED: &str = "hive.metastore.thrift.framed.transport.enabled";
-const USER: &str = "hive.metastore.user";
 /// A connection that has been idle for longer is not reused, because firewalls forget a quiet
 /// connection without telling either end.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
@@ -28,6 +23,7 @@ const MAX_IDLE: usize = 8;
 /// Hive's exceptions, grouped by what they mean to us.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Exception {
+    /// There is no such database, table or lock.
     NoSuchObject,
     AlreadyExists,
     /// The object or the operation is not valid, and nothing was changed.
@@ -57,59 +53,46 @@ impl From<Thrown> for Fault {
     }
 }
 
-type Stream = BufReader<TcpStream>;
+/// A connection, and the place of its server in the list of servers.
+struct Placed {
+    connection: Connection,
+    server: usize,
+}
 
 pub(super) struct Client {
-    /// The hosts and ports of the metastore, which are tried in order.
-    servers: Vec<(String, u16)>,
-    /// The user that we claim to be with `set_ugi`. The metastore asks for no proof.
-    pub user: Option<String>,
-    is_framed: bool,
-    pub timeout: Duration,
+    pub options: Options,
     /// Set once the server has shown that its database cannot check an expected parameter.
     pub cannot_compare_parameters: AtomicBool,
     http: GuardedHttp,
-    idle: Mutex<Vec<(Stream, Instant)>>,
+    /// The server that is tried first. It stays the same until it fails.
+    preferred: AtomicUsize,
+    idle: Mutex<Vec<(Placed, Instant)>>,
+    /// This is known from the first login on.
+    kerberos_user: OnceLock<String>,
 }
 
 impl Client {
     pub fn new(settings: &Settings<'_>) -> Result<Self> {
-        let properties = &settings.config.properties;
-        let http = settings.environment.http.clone();
-        let server = |uri: &str| {
-            let malformed = || {
-                invalid(
-                    "uri must look like thrift://host:9083, or be several of \
-                those with commas",
-                )
-            };
-            let url = Url::parse(uri.trim()).map_err(|_| malformed())?;
-            if url.scheme() != "thrift" || uri.contains('@') {
-                return Err(malformed());
-            }
-            let host = url.host_str().ok_or_else(malformed)?.to_owned();
-            let port = url.port().unwrap_or(DEFAULT_PORT);
-            http.check_host(&host)?;
-            Ok::<_, Error>((host, port))
-        };
         Ok(Self {
-            servers: settings
-                .required("uri", settings.config.target.uri.as_ref())?
-                .split(',')
-                .map(server)
-                .collect::<Result<_>>()?,
-            user: properties.get(USER).cloned(),
-            is_framed: boolean_property(properties, FRAMED)?.unwrap_or(false),
-            timeout: settings.timeout()?,
+            options: Options::new(settings)?,
             cannot_compare_parameters: AtomicBool::default(),
-            http,
+            http: settings.environment.http.clone(),
+            preferred: AtomicUsize::default(),
             idle: Mutex::default(),
+            kerberos_user: OnceLock::new(),
         })
+    }
+
+    /// The owner of new objects and of locks.
+    pub fn user(&self) -> &str {
+        let user = self.options.user.as_ref().or(self.kerberos_user.get());
+        user.map_or("nunatak", String::as_str)
     }
 
     /// Makes a call, and never repeats it. The result has the method's return value in field 0.
     pub async fn call(&self, method: Method, arguments: Struct) -> Attempt<Result<Struct, Thrown>> {
-        self.call_within(self.timeout, method, arguments).await
+        self.call_within(self.options.timeout, method, &arguments)
+            .await
     }
 
     /// Makes a call with three times the usual time limit. Hive retries a failing SQL statement for
@@ -119,29 +102,40 @@ impl Client {
         method: Method,
         arguments: Struct,
     ) -> Attempt<Result<Struct, Thrown>> {
-        self.call_within(self.timeout * 3, method, arguments).await
+        self.call_within(self.options.timeout * 3, method, &arguments)
+            .await
+    }
+
+    /// Makes a call that does no harm if it is made twice. If a server leaves it unanswered, the
+    /// next server is asked. Returns `None` if the object does not exist.
+    pub async fn get(&self, method: Method, arguments: Struct) -> Result<Option<Struct>> {
+        let call = || self.call_within(self.options.timeout, method, &arguments);
+        let answer = match call().await {
+            Err(Fault::InDoubt(_)) if self.options.servers.len() > 1 => call().await,
+            answer => answer,
+        };
+        found(answer)
     }
 
     async fn call_within(
         &self,
         timeout: Duration,
         Method(method, exceptions): Method,
-        arguments: Struct,
+        arguments: &Struct,
     ) -> Attempt<Result<Struct, Thrown>> {
-        let mut stream = match self.idle_stream() {
-            Some(stream) => stream,
+        let mut placed = match self.idle_connection() {
+            Some(placed) => placed,
             None => self.connect().await?,
         };
-        let answer = self
-            .exchange(&mut stream, method, &arguments, timeout)
-            .await?;
+        let answer = placed.connection.call(method, arguments, timeout).await;
+        let answer = answer.inspect_err(|_| self.move_on_from(placed.server))?;
         let result = answer.map_err(|message| Thrown {
             exception: Exception::Other,
             message,
         })?;
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = self.idle();
         if idle.len() < MAX_IDLE {
-            idle.push((stream, Instant::now()));
+            idle.push((placed, Instant::now()));
         }
         // A result has any exception in the field with that exception's number, from 1 on.
         let Some((field, details)) = result.0.iter().find(|(field, _)| **field > 0) else {
@@ -155,87 +149,61 @@ impl Client {
         }))
     }
 
-    /// Makes a call that reads. Returns `None` if the object does not exist.
-    pub async fn get(&self, method: Method, arguments: Struct) -> Result<Option<Struct>> {
-        match self
-            .call(method, arguments)
-            .await
-            .map_err(Fault::into_read_error)?
-        {
-            Ok(result) => Ok(Some(result)),
-            Err(thrown) if thrown.exception == Exception::NoSuchObject => Ok(None),
-            Err(thrown) => Err(Fault::from(thrown).into_read_error()),
-        }
+    fn idle(&self) -> MutexGuard<'_, Vec<(Placed, Instant)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn idle_stream(&self) -> Option<Stream> {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        // A socket that the server has closed is readable at once, where an open one would block.
-        let is_open = |stream: &Stream| {
-            stream
-                .get_ref()
-                .try_read(&mut [0])
-                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-        };
-        idle.retain(|(stream, since)| since.elapsed() < MAX_IDLE_TIME && is_open(stream));
-        idle.pop().map(|(stream, _)| stream)
+    fn idle_connection(&self) -> Option<Placed> {
+        let preferred = self.preferred.load(Ordering::Relaxed);
+        let mut idle = self.idle();
+        idle.retain_mut(|(placed, since)| {
+            placed.server == preferred
+                && since.elapsed() < MAX_IDLE_TIME
+                && placed.connection.is_open()
+        });
+        idle.pop().map(|(placed, _)| placed)
     }
 
-    async fn connect(&self) -> Result<Stream> {
+    /// Prefers the next server, unless another call has already moved on from this one.
+    fn move_on_from(&self, server: usize) {
+        let next = (server + 1) % self.options.servers.len();
+        let order = Ordering::Relaxed;
+        let _ = self.preferred.compare_exchange(server, next, order, order);
+    }
+
+    /// Tries each server once, starting with the preferred one.
+    async fn connect(&self) -> Result<Placed> {
+        let servers = &self.options.servers;
+        let in_turn = servers.iter().enumerate().cycle();
+        let in_turn = in_turn.skip(self.preferred.load(Ordering::Relaxed));
         let mut failure = invalid("uri names no server");
-        for (host, port) in &self.servers {
-            match self.connect_to(host, *port).await {
-                Ok(stream) => return Ok(stream),
-                Err(fault) => failure = fault.into_read_error(),
+        for (place, server) in in_turn.take(servers.len()) {
+            match Connection::open(server, &self.options, &self.http).await {
+                Ok(connection) => {
+                    if let Some(user) = connection.kerberos_user() {
+                        self.kerberos_user.get_or_init(|| user.to_owned());
+                    }
+                    return Ok(Placed {
+                        connection,
+                        server: place,
+                    });
+                }
+                Err(error) => {
+                    self.move_on_from(place);
+                    failure = error;
+                }
             }
         }
         Err(failure)
     }
+}
 
-    async fn connect_to(&self, host: &str, port: u16) -> Attempt<Stream> {
-        let socket = self.http.connect_tcp(host, port).await?;
-        // If this fails, calls are only slower.
-        let _ = socket.set_nodelay(true);
-        let mut stream = BufReader::new(socket);
-        if let Some(user) = &self.user {
-            let identity = Struct::default()
-                .with(1, user.as_str())
-                .with(2, &[] as &[String]);
-            // A server that refuses the claim can still be used, so only a failed exchange matters.
-            let _ = self
-                .exchange(&mut stream, "set_ugi", &identity, self.timeout)
-                .await?;
-        }
-        Ok(stream)
-    }
-
-    /// Sends one call and reads its answer. In the framed transport, each message follows its
-    /// length.
-    async fn exchange(
-        &self,
-        stream: &mut Stream,
-        method: &str,
-        arguments: &Struct,
-        timeout: Duration,
-    ) -> Attempt<Answer> {
-        let mut message = thrift::encode_call(method, arguments);
-        let exchange = async {
-            if self.is_framed {
-                message.splice(..0, thrift::length(message.len()));
-            }
-            stream.write_all(&message).await?;
-            if self.is_framed {
-                stream.read_u32().await?;
-            }
-            thrift::read_answer(stream, MAX_REPLY_BYTES).await
-        };
-        match tokio::time::timeout(timeout, exchange).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => Err(Fault::garbled(
-                format_args!("{error}. A metastore that wants Kerberos is not supported"),
-            )),
-            Ok(Err(error)) => Err(Fault::unanswered(error)),
-            Err(_) => Err(Fault::unanswered(format_args!("{method} timed out"))),
-        }
+/// Interprets the answer to a call whose failure changes no table. It is `None` if the object does
+/// not exist.
+pub(super) fn found(answer: Attempt<Result<Struct, Thrown>>) -> Result<Option<Struct>> {
+    match answer.map_err(Fault::into_read_error)? {
+        Ok(result) => Ok(Some(result)),
+        Err(thrown) if thrown.exception == Exception::NoSuchObject => Ok(None),
+        Err(thrown) => Err(Fault::from(thrown).into_read_error()),
     }
 }

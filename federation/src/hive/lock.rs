@@ -1,19 +1,21 @@
 //! The metastore's exclusive lock on a table, which Java's and Python's writers take too.
 //!
-//! With the usual time limits, the lock is held for far less than the five minutes after which Hive
-//! takes a lock back. So it needs no heartbeat.
+//! Hive takes back a lock for which no heartbeat has come for some time. While a lock is awaited,
+//! each poll counts as one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{ErrorKind, Result, SwapOutcome};
 
-use super::client::{Client, Method};
+use super::client::Exception::NoSuchObject;
+use super::client::{Client, Method, found};
 use super::thrift::{Struct, Value};
 use crate::metastore::Key;
 
 const LOCK: Method = Method("lock", &[]);
 const CHECK_LOCK: Method = Method("check_lock", &[]);
+const HEARTBEAT: Method = Method("heartbeat", &[NoSuchObject]);
 const UNLOCK: Method = Method("unlock", &[]);
 const SHOW_LOCKS: Method = Method("show_locks", &[]);
 const EXCLUSIVE: i32 = 3;
@@ -54,7 +56,7 @@ impl Lock {
             .with(6, NO_TRANSACTION);
         let wanted = Struct::default()
             .with(1, vec![component])
-            .with(3, client.user.as_deref().unwrap_or("nunatak"))
+            .with(3, client.user())
             .with(4, "nunatak")
             .with(5, agent.as_str());
 
@@ -68,7 +70,8 @@ impl Lock {
         });
         let started = Instant::now();
         let mut pause = FIRST_POLL;
-        let mut result = client.get(LOCK, request_of(wanted)).await?;
+        // This call is never repeated, since a second request would wait for the first.
+        let mut result = found(client.call(LOCK, request_of(wanted)).await)?;
         loop {
             let response = result.as_ref().and_then(|result| result.child(0));
             request.id = response
@@ -77,7 +80,7 @@ impl Lock {
             let state = response.and_then(|response| response.integer(2));
             match (state, request.id) {
                 (Some(ACQUIRED), _) => return Ok(lock),
-                (Some(WAITING), Some(id)) if started.elapsed() < client.timeout => {
+                (Some(WAITING), Some(id)) if started.elapsed() < client.options.timeout => {
                     tokio::time::sleep(pause).await;
                     pause = (pause * 2).min(LONGEST_POLL);
                     result = client
@@ -95,12 +98,38 @@ impl Lock {
         }
     }
 
-    /// Releases the lock and waits for that, so that this process's next commit finds the table
-    /// free.
-    pub async fn release(mut self) {
+    /// Makes a change while heartbeats keep the lock, and then releases the lock. If Hive takes
+    /// the lock back meanwhile, the change is abandoned wherever it has got to.
+    pub async fn hold_during(
+        mut self,
+        change: impl Future<Output = Result<SwapOutcome>>,
+    ) -> Result<SwapOutcome> {
+        let outcome = tokio::select! {
+            biased;
+            outcome = change => outcome,
+            () = self.beat_until_lost() => Ok(SwapOutcome::Unknown(
+                "Hive has taken the table's lock back".into(),
+            )),
+        };
+        // The release is awaited, so that this process's next commit finds the table free.
         if let Some(request) = self.0.take() {
             // The task finishes even if this future is dropped, and logs its own failure.
             let _ = tokio::spawn(request.withdraw()).await;
+        }
+        outcome
+    }
+
+    async fn beat_until_lost(&self) {
+        let Some(Request { client, id, .. }) = &self.0 else {
+            return;
+        };
+        loop {
+            tokio::time::sleep(client.options.heartbeat_interval).await;
+            let beat = request_of(Struct::default().with_optional(1, *id));
+            // A heartbeat that fails says nothing about the lock, and the next one may get through.
+            if let Ok(None) = client.get(HEARTBEAT, beat).await {
+                return;
+            }
         }
     }
 }

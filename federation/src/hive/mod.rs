@@ -3,14 +3,18 @@
 //! A commit reads a table's record, changes it, and sends all of it back. Other writers guard that
 //! in one of two ways. Some take the metastore's lock on the table. Others name the value that they
 //! expect `metadata_location` to have, which some servers ignore. To be safe beside both kinds, a
-//! commit here takes the lock and names the expected value too.
+//! commit here takes the lock and names the expected value too. Where locks are switched off, it
+//! relies on the expected value alone.
 //!
 //! Records are trees of Thrift values, whose fields have numbers and no names. The numbers in this
 //! module are those of Hive's `hive_metastore.thrift`.
 
 mod client;
+mod connection;
 mod database;
 mod lock;
+mod options;
+mod sasl;
 mod table;
 mod thrift;
 
@@ -22,14 +26,13 @@ use client::Exception::{AlreadyExists, Invalid, NoSuchObject, Other};
 use client::{Client, Method, Thrown};
 use lock::Lock;
 use nunatak_api_spec::StringMap;
-use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
-use nunatak_catalog::{GenericChanges, Result, Swap, SwapOutcome};
+use nunatak_api_spec::management::ConnectionConfigInfo;
+use nunatak_catalog::{Document, GenericChanges, Result, Swap, SwapOutcome};
 use table::Table;
 use thrift::{Struct, Value};
 
 use crate::fault::{Attempt, Fault};
 use crate::metastore::{self, Key, METADATA_LOCATION, Metastore, Record, columns};
-use crate::settings::invalid;
 use crate::{CatalogFactory, Connection, Settings};
 
 // We call only methods that every version from 2.3 on has.
@@ -46,6 +49,8 @@ const CREATE_TABLE: Method = Method(
 const ALTER_TABLE: Method = Method("alter_table_with_environment_context", &[Invalid]);
 const DROP_TABLE: Method = Method("drop_table", &[NoSuchObject]);
 
+/// The table property, and its copy among the parameters, that switches the lock on or off.
+const LOCK_ENABLED: &str = "engine.hive.lock-enabled";
 const TABLES_PER_CALL: usize = 100;
 /// A capability that we claim, because otherwise Hive refuses to describe any batch of tables that
 /// holds an insert-only one.
@@ -70,19 +75,15 @@ impl CatalogFactory for Factory {
     }
 
     fn connect(&self, settings: &Settings<'_>) -> Result<Arc<dyn Connection>> {
-        settings.require_authentication(&[AuthenticationType::Implicit], "IMPLICIT")?;
-        let wants_kerberos = |(key, value): &(&String, &String)| {
-            let text = format!("{key}={value}").to_ascii_lowercase();
-            (text.contains("kerberos") && !text.ends_with("=false"))
-                || text.ends_with("sasl.enabled=true")
-        };
-        match settings.config.properties.iter().find(wants_kerberos) {
-            Some((key, _)) => Err(invalid(format!(
-                "Kerberos is not supported, and the property {key} asks for it"
-            ))),
-            None => metastore::connection(Hive(Arc::new(Client::new(settings)?)), settings),
-        }
+        metastore::connection(Hive(Arc::new(Client::new(settings)?)), settings)
     }
+}
+
+/// What keeps other writers from changing a record between our read and our write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Guard {
+    LockAndExpectedValue,
+    ExpectedValueOnly,
 }
 
 struct Hive(Arc<Client>);
@@ -128,7 +129,7 @@ fn outcome(result: Attempt<Result<Struct, Thrown>>) -> Result<SwapOutcome> {
 
 impl Hive {
     fn user(&self) -> &str {
-        self.0.user.as_deref().unwrap_or("nunatak")
+        self.0.user()
     }
 
     async fn table(&self, key: &Key) -> Result<Option<Table>> {
@@ -141,23 +142,61 @@ impl Hive {
             .map(Table))
     }
 
-    /// Makes a change under the table's lock, if its record still points to `expected`.
-    async fn locked<F>(
+    /// Chooses the guard for a table whose `engine.hive.lock-enabled` is `setting`.
+    fn guard(&self, setting: Option<&String>) -> Guard {
+        let wants_lock = setting.map_or(self.0.options.locks_by_default, |setting| {
+            !setting.trim().eq_ignore_ascii_case("false")
+        });
+        if wants_lock || self.0.cannot_compare_parameters.load(Ordering::Relaxed) {
+            Guard::LockAndExpectedValue
+        } else {
+            Guard::ExpectedValueOnly
+        }
+    }
+
+    fn guard_of_document(&self, document: &Document) -> Guard {
+        self.guard(document.properties().get(LOCK_ENABLED))
+    }
+
+    /// This is for a change that comes without the table's metadata.
+    async fn guard_of_record(&self, key: &Key) -> Result<Guard> {
+        let parameters = self.record(key).await?.map(|record| record.parameters);
+        Ok(self.guard(parameters.unwrap_or_default().get(LOCK_ENABLED)))
+    }
+
+    /// Makes a change under the table's lock, if the guard includes that.
+    async fn guarded(
+        &self,
+        key: &Key,
+        guard: Guard,
+        change: impl Future<Output = Result<SwapOutcome>>,
+    ) -> Result<SwapOutcome> {
+        match guard {
+            Guard::ExpectedValueOnly => change.await,
+            Guard::LockAndExpectedValue => {
+                Lock::acquire(&self.0, key).await?.hold_during(change).await
+            }
+        }
+    }
+
+    /// Makes a change under the guard, if the table's record still points to `expected`.
+    async fn change_at<F>(
         &self,
         key: &Key,
         expected: &str,
+        guard: Guard,
         change: impl FnOnce(Table) -> F,
     ) -> Result<SwapOutcome>
     where
         F: Future<Output = Result<SwapOutcome>>,
     {
-        let lock = Lock::acquire(&self.0, key).await?;
-        let outcome = match self.table(key).await? {
-            Some(table) if table.record().points_to(expected) => change(table).await,
-            _ => Ok(SwapOutcome::Conflict),
+        let read_and_change = async {
+            match self.table(key).await? {
+                Some(table) if table.record().points_to(expected) => change(table).await,
+                _ => Ok(SwapOutcome::Conflict),
+            }
         };
-        lock.release().await;
-        outcome
+        self.guarded(key, guard, read_and_change).await
     }
 
     async fn drop_record(&self, key: &Key) -> Result<SwapOutcome> {
@@ -187,20 +226,22 @@ impl Hive {
         self.0.call_with_long_timeout(ALTER_TABLE, call).await
     }
 
-    /// Replaces a table's record if it still points to `expected`. The caller must hold the lock,
-    /// which is the only guard on a server that cannot check the parameter.
+    /// Replaces a table's record if it still points to `expected`. On a server that cannot check the
+    /// parameter, the lock is the only guard. A caller without it gets a conflict, and takes the
+    /// lock when it tries again.
     async fn alter(
         &self,
         key: &Key,
         expected: &str,
+        guard: Guard,
         table: Table,
     ) -> Attempt<Result<Struct, Thrown>> {
         if !self.0.cannot_compare_parameters.load(Ordering::Relaxed) {
-            let guard = [
+            let condition = [
                 ("expected_parameter_key", METADATA_LOCATION),
                 ("expected_parameter_value", expected),
             ];
-            let result = self.alter_with(key, &table, &guard).await;
+            let result = self.alter_with(key, &table, &condition).await;
             let Ok(Err(thrown)) = &result else {
                 return result;
             };
@@ -219,6 +260,12 @@ impl Hive {
                 .cannot_compare_parameters
                 .store(true, Ordering::Relaxed);
         }
+        if guard == Guard::ExpectedValueOnly {
+            return Ok(Err(Thrown {
+                exception: Other,
+                message: PARAMETER_HAS_CHANGED.into(),
+            }));
+        }
         self.alter_with(key, &table, &[]).await
     }
 }
@@ -230,9 +277,10 @@ impl Metastore for Hive {
     }
 
     fn hint(&self) -> &'static str {
-        "Check uri, and that the metastore is version 2.3 or newer and speaks plain Thrift. One \
-         that hangs up may want Kerberos, which is not supported, or the property \
-         hive.metastore.thrift.framed.transport.enabled."
+        "Check uri, and that the metastore is version 2.3 or newer. One that hangs up may want one \
+         of the properties hive.metastore.sasl.enabled, hive.metastore.use.SSL and \
+         hive.metastore.thrift.framed.transport.enabled. With Kerberos, check \
+         hive.metastore.kerberos.principal. For a private authority, set NUNATAK_CA_FILE."
     }
 
     async fn databases(&self) -> Result<Vec<String>> {
@@ -284,18 +332,19 @@ impl Metastore for Hive {
             .with_columns(&swap.document.current_schema()?.fields);
         // Without the lock, racing creates would end in an error of Hive's own database, which does
         // not say what happened.
-        let lock = Lock::acquire(&self.0, key).await?;
-        let created = self.0.call(CREATE_TABLE, arguments(table.0)).await;
-        lock.release().await;
-        outcome(created)
+        let create = async { outcome(self.0.call(CREATE_TABLE, arguments(table.0)).await) };
+        self.guarded(key, self.guard_of_document(swap.document), create)
+            .await
     }
 
     async fn update(&self, key: &Key, expected: &str, swap: &Swap<'_>) -> Result<SwapOutcome> {
-        self.locked(key, expected, |table| async {
+        // Other writers go by the version that they have read, and not by the one that we write.
+        let guard = self.guard_of_document(swap.previous.unwrap_or(swap.document));
+        self.change_at(key, expected, guard, |table| async {
             let table = table.updated_for(swap)?;
             if let Some(fields) = columns::changed(swap)? {
                 let with_columns = table.clone().with_columns(fields);
-                match self.alter(key, expected, with_columns).await {
+                match self.alter(key, expected, guard, with_columns).await {
                     // Hive compares columns by position, and so refuses some valid changes.
                     // Iceberg's readers ignore Hive's list, so the commit is then made with the old
                     // columns.
@@ -305,14 +354,15 @@ impl Metastore for Hive {
                     result => return outcome(result),
                 }
             }
-            outcome(self.alter(key, expected, table).await)
+            outcome(self.alter(key, expected, guard, table).await)
         })
         .await
     }
 
     async fn rename(&self, from: &Key, expected: &str, to: &Key) -> Result<SwapOutcome> {
-        self.locked(from, expected, |table| async {
-            outcome(self.alter(from, expected, table.named(to)).await)
+        let guard = self.guard_of_record(from).await?;
+        self.change_at(from, expected, guard, |table| async {
+            outcome(self.alter(from, expected, guard, table.named(to)).await)
         })
         .await
     }
@@ -323,21 +373,28 @@ impl Metastore for Hive {
         expected: &str,
         changes: &GenericChanges,
     ) -> Result<SwapOutcome> {
-        self.locked(key, expected, |table| async {
+        let guard = self.guard_of_record(key).await?;
+        self.change_at(key, expected, guard, |table| async {
             outcome(self.alter_with(key, &table.annotated(changes), &[]).await)
         })
         .await
     }
 
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
-        self.locked(key, expected, |_| self.drop_record(key)).await
+        let guard = self.guard_of_record(key).await?;
+        self.change_at(key, expected, guard, |_| self.drop_record(key))
+            .await
     }
 
     /// Hive's drop cannot be made conditional, and some writers take no lock. So a conditional
     /// change first marks the record as released, which makes their commits fail.
     async fn release(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
-        self.locked(key, expected, |table| async {
-            let marked = outcome(self.alter(key, expected, table.released(expected)).await)?;
+        let guard = self.guard_of_record(key).await?;
+        self.change_at(key, expected, guard, |table| async {
+            let marked = outcome(
+                self.alter(key, expected, guard, table.released(expected))
+                    .await,
+            )?;
             if marked == SwapOutcome::Committed
                 && !matches!(self.drop_record(key).await, Ok(SwapOutcome::Committed))
             {

@@ -25,6 +25,7 @@ const VIEW_ORIGINAL_TEXT: i16 = 10;
 const VIEW_EXPANDED_TEXT: i16 = 11;
 const TABLE_TYPE: i16 = 12;
 
+const SERDE_CLASS: i16 = 2;
 const SERDE_PARAMETERS: i16 = 3;
 
 /// The numbers of the fields of Hive's `StorageDescriptor`.
@@ -39,13 +40,17 @@ mod descriptor {
 const MAX_PARAMETER_BYTES: usize = 32_672;
 const MAX_PARAMETER_NAME_BYTES: usize = 255;
 /// Parameters that decide how Hive treats the table, so no table property may set them.
-const RESERVED_PARAMETERS: [&str; 5] = [
+const RESERVED_PARAMETERS: [&str; 6] = [
     "EXTERNAL",
-    "storage_handler",
+    STORAGE_HANDLER,
+    STATISTICS_ARE_ACCURATE,
     "transactional",
     "TRANSLATED_TO_EXTERNAL",
     METADATA_HASH,
 ];
+const STORAGE_HANDLER: &str = "storage_handler";
+/// While a table has this parameter, Hive answers `count`, `min` and `max` from its own statistics.
+const STATISTICS_ARE_ACCURATE: &str = "COLUMN_STATS_ACCURATE";
 /// Java sets this on an encrypted table, and refuses metadata that does not match it.
 const METADATA_HASH: &str = "metadata_hash";
 
@@ -68,7 +73,7 @@ const ENGINE_FORMATS: Formats = Formats {
     output: "org.apache.iceberg.mr.hive.HiveIcebergOutputFormat",
     serializer: "org.apache.iceberg.mr.hive.HiveIcebergSerDe",
 };
-const STORAGE_HANDLER: &str = "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler";
+const ICEBERG_HANDLER: &str = "org.apache.iceberg.mr.hive.HiveIcebergStorageHandler";
 
 /// The whole record as the metastore sent it, with any fields that we do not know.
 #[derive(Clone)]
@@ -78,20 +83,6 @@ impl Table {
     /// Makes the record of a new table or view. It points to no metadata yet.
     pub fn new(key: &Key, swap: &Swap<'_>, user: &str) -> Self {
         let property = |key: &str| swap.document.properties().get(key).map(String::as_str);
-        let for_engine = property("engine.hive.enabled")
-            .is_some_and(|enabled| enabled.eq_ignore_ascii_case("true"));
-        let formats = if for_engine {
-            ENGINE_FORMATS
-        } else {
-            PLAIN_FORMATS
-        };
-        let serde = Struct::default()
-            .with(2, formats.serializer)
-            .with(SERDE_PARAMETERS, &StringMap::new());
-        let descriptor = Struct::default()
-            .with(descriptor::INPUT_FORMAT, formats.input)
-            .with(descriptor::OUTPUT_FORMAT, formats.output)
-            .with(descriptor::SERDE, serde);
         let is_table = swap.kind == Kind::Table;
         let table_type = if is_table {
             "EXTERNAL_TABLE"
@@ -102,9 +93,6 @@ impl Table {
         if is_table {
             parameters.insert("EXTERNAL".into(), "TRUE".into());
         }
-        if for_engine {
-            parameters.insert("storage_handler".into(), STORAGE_HANDLER.into());
-        }
         let owner = property("hive.metastore.table.owner").unwrap_or(user);
         let now = i32::try_from(now_ms() / 1000).unwrap_or(i32::MAX);
         let fields = Struct::default()
@@ -112,11 +100,40 @@ impl Table {
             .with(CREATE_TIME, now)
             .with(LAST_ACCESS_TIME, now)
             .with(RETENTION, i32::MAX)
-            .with(DESCRIPTOR, descriptor)
             .with(PARTITION_KEYS, Vec::<Struct>::new())
             .with(PARAMETERS, &parameters)
             .with(TABLE_TYPE, table_type);
-        Self(fields).named(key)
+        Self(fields).named(key).with_formats(&PLAIN_FORMATS)
+    }
+
+    fn with_formats(self, formats: &Formats) -> Self {
+        let descriptor = self.0.child(DESCRIPTOR);
+        let serde = descriptor.and_then(|fields| fields.child(descriptor::SERDE));
+        let serde = serde.cloned().unwrap_or_default();
+        let serde_parameters = serde.strings(SERDE_PARAMETERS);
+        let serde = serde
+            .with(SERDE_CLASS, formats.serializer)
+            .with(SERDE_PARAMETERS, &serde_parameters);
+        self.with_descriptor_field(descriptor::INPUT_FORMAT, formats.input)
+            .with_descriptor_field(descriptor::OUTPUT_FORMAT, formats.output)
+            .with_descriptor_field(descriptor::SERDE, serde)
+    }
+
+    /// Lets Hive query the table, or no longer, as `engine.hive.enabled` says. A table without that
+    /// property stays as it is, because Hive 4 sets its own tables up without it.
+    fn with_engine_as_in(self, document: &Document) -> Self {
+        let Some(enabled) = document.properties().get("engine.hive.enabled") else {
+            return self;
+        };
+        let mut parameters = self.0.strings(PARAMETERS);
+        let formats = if enabled.eq_ignore_ascii_case("true") {
+            parameters.insert(STORAGE_HANDLER.into(), ICEBERG_HANDLER.into());
+            ENGINE_FORMATS
+        } else {
+            parameters.remove(STORAGE_HANDLER);
+            PLAIN_FORMATS
+        };
+        Self(self.0.with(PARAMETERS, &parameters)).with_formats(&formats)
     }
 
     pub fn named(self, key: &Key) -> Self {
@@ -200,13 +217,16 @@ impl Table {
                 parameters.insert(key.to_owned(), value);
             }
         }
+        parameters.remove(STATISTICS_ARE_ACCURATE);
         point(&mut parameters, swap);
         let fields = self
             .0
             .with(PARAMETERS, &parameters)
             .with_optional(VIEW_ORIGINAL_TEXT, sql)
             .with_optional(VIEW_EXPANDED_TEXT, sql);
-        Ok(Self(fields).with_descriptor_field(descriptor::LOCATION, swap.document.location()))
+        Ok(Self(fields)
+            .with_descriptor_field(descriptor::LOCATION, swap.document.location())
+            .with_engine_as_in(swap.document))
     }
 
     pub fn with_columns(self, fields: &[Field]) -> Self {

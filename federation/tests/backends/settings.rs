@@ -63,10 +63,24 @@ fn a_missing_or_malformed_setting_is_named() {
             "V0 or V1",
         ),
         (hive(json!({"uri": "http://hive.invalid"})), "thrift://"),
-        (hive(login("KERBEROS")), "Kerberos is not supported"),
+        (hive(login("BASIC")), "IMPLICIT or KERBEROS"),
         (
-            hive(property("hive.metastore.sasl.enabled", "true")),
-            "Kerberos is not supported",
+            hive(json!({"properties": {
+                "metastore.sasl.enabled": "true",
+                "hadoop.rpc.protection": "secrecy",
+            }})),
+            "authentication, integrity or privacy",
+        ),
+        (
+            hive(property("metastore.catalog.default", "spark")),
+            "a Hive catalog other than the default one",
+        ),
+        (
+            hive(property(
+                "hive.metastore.client.thrift.transport.mode",
+                "http",
+            )),
+            "Thrift over HTTP",
         ),
         (rest(json!({"preset": "other"})), "S3_TABLES"),
         (rest(property("header.Host", "x")), "header.Host"),

@@ -42,9 +42,11 @@ pub async fn list(session: Session) -> Answer {
 }
 
 pub async fn settings(session: Session, place: Place) -> Answer {
+    let catalog = catalogs::get(&session, &place.catalog).await?;
+    let vending_failure = catalogs::vending_failure(&session, &place.catalog).await?;
     Ok(Reply::Page(
         "catalog_settings.html",
-        json!({"catalog": catalogs::get(&session, &place.catalog).await?}),
+        json!({"catalog": catalog, "vending_failure": vending_failure}),
     ))
 }
 

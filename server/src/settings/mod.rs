@@ -21,11 +21,13 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nunatak_kerberos::Identity;
 use nunatak_service::authn::parse_providers;
 use nunatak_service::{
     Config, DatabaseUrl, JobKind, MemoryLimit, PostgresOptions, SQLITE_FILE, SparkAddress,
     WAREHOUSE,
 };
+use nunatak_storage::{Egress, OutboundProxy};
 use nunatak_text::quantity;
 use tracing::level_filters::LevelFilter;
 
@@ -120,6 +122,26 @@ fn tls_files(given: &Sources) -> Result<Option<TlsFiles>, String> {
     }
 }
 
+fn egress(given: &Sources) -> Result<Egress, String> {
+    let bypass = given.get(table::OUTBOUND_PROXY_BYPASS, values::bypass_list)?;
+    let proxy = given.get(table::OUTBOUND_PROXY, OutboundProxy::parse)?;
+    let proxy = proxy.map(|proxy| proxy.bypassed_for(bypass.unwrap_or_default()));
+    let authorities = given.get(table::CA_FILE, values::authorities)?;
+    Ok(Egress::new(proxy, authorities.unwrap_or_default()))
+}
+
+fn kerberos_identity(given: &Sources) -> Result<Identity, String> {
+    let principal = given.get(table::KERBEROS_PRINCIPAL, |text| Ok(text.to_owned()))?;
+    let with_keytab = given.get(table::KERBEROS_KEYTAB, |text| {
+        let principal = principal
+            .clone()
+            .ok_or("it needs NUNATAK_KERBEROS_PRINCIPAL too")?;
+        Identity::with_keytab(principal, &values::path(text)?).map_err(|error| error.to_string())
+    })?;
+    let identity = with_keytab.or(principal.map(Identity::in_ticket_cache));
+    Ok(identity.unwrap_or_default())
+}
+
 /// Parses the settings that do not concern HTTP.
 fn service_config(
     given: &Sources,
@@ -130,6 +152,7 @@ fn service_config(
     for (_, from_file) in table::FROM_FILES {
         secret_files.extend(given.get(from_file, values::path)?);
     }
+    secret_files.extend(given.get(table::KERBEROS_KEYTAB, values::path)?);
     let memory_limit = given
         .get(table::MEMORY_LIMIT, values::memory_limit)?
         .unwrap_or_else(|| {
@@ -169,6 +192,8 @@ fn service_config(
         allow_hosts: given
             .get(table::ALLOW_HOSTS, values::hosts)?
             .unwrap_or_default(),
+        egress: egress(given)?,
+        kerberos: kerberos_identity(given)?,
         credential_lifetime: given
             .get(table::CREDENTIAL_LIFETIME, values::credential_lifetime)?
             .unwrap_or(Duration::from_hours(1)),

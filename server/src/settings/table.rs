@@ -69,6 +69,17 @@ settings! {
     ALLOW_HOSTS = "allow-hosts", Some("HOSTS"),
         "Comma list of the loopback or private hosts and CIDRs that catalogs may point at \
          [default: none]";
+    OUTBOUND_PROXY = "outbound-proxy", Some("URL"),
+        "An HTTP proxy for storage, logins, upstreams and webhooks [default: none]";
+    OUTBOUND_PROXY_FILE = "outbound-proxy-file", Some("FILE"), "A file that holds that address";
+    OUTBOUND_PROXY_BYPASS = "outbound-proxy-bypass", Some("HOSTS"),
+        "Comma list of the hosts and CIDRs that are contacted without that proxy [default: none]";
+    CA_FILE = "ca-file", Some("FILE"),
+        "PEM certificates of authorities to trust beside the system's [default: none]";
+    KERBEROS_PRINCIPAL = "kerberos-principal", Some("NAME"),
+        "Who the server is to a secured Hive Metastore or HDFS [default: by the ticket cache]";
+    KERBEROS_KEYTAB = "kerberos-keytab", Some("FILE"),
+        "The keytab of that principal [default: none; the ticket cache is used]";
     CREDENTIAL_LIFETIME = "credential-lifetime", Some("TIME"),
         "How long a vended storage credential lasts [default: 1h]";
     TOKEN_LIFETIME = "token-lifetime", Some("TIME"), "How long an access token lasts [default: 1h]";
@@ -106,11 +117,12 @@ settings! {
 }
 
 /// Each setting that can hold a secret, with the setting that names a file to read it from.
-pub const FROM_FILES: [(Setting, Setting); 6] = [
+pub const FROM_FILES: [(Setting, Setting); 7] = [
     (DATABASE_URL, DATABASE_URL_FILE),
     (ROOT_CREDENTIAL, ROOT_CREDENTIAL_FILE),
     (SECRET_KEY, SECRET_KEY_FILE),
     (PREVIOUS_SECRET_KEY, PREVIOUS_SECRET_KEY_FILE),
     (OIDC_PROVIDERS, OIDC_PROVIDERS_FILE),
+    (OUTBOUND_PROXY, OUTBOUND_PROXY_FILE),
     (SPARK_CONNECT, SPARK_CONNECT_FILE),
 ];

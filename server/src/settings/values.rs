@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nunatak_catalog::Name;
 use nunatak_service::{DatabaseUrl, JOB_KIND_NAMES, JobKind, MemoryLimit, PostgresOptions};
-use nunatak_storage::AllowedHosts;
+use nunatak_storage::{AllowedHosts, Authorities};
 use nunatak_text::quantity::{byte_count, duration};
 use secrecy::SecretString;
 use tracing::level_filters::LevelFilter;
@@ -140,6 +140,20 @@ pub fn memory_limit(text: &str) -> Result<MemoryLimit> {
 pub fn hosts(text: &str) -> Result<AllowedHosts> {
     let hosts = list(text, |host| Ok(host.to_owned()))?;
     AllowedHosts::parse(&hosts)
+}
+
+/// Parses a list of hosts in which, as in `NO_PROXY`, `.example.com` stands for `*.example.com`.
+pub fn bypass_list(text: &str) -> Result<AllowedHosts> {
+    let hosts = list(text, |host| {
+        let star = if host.starts_with('.') { "*" } else { "" };
+        Ok(format!("{star}{host}"))
+    })?;
+    AllowedHosts::parse(&hosts)
+}
+
+/// Reads the PEM file that the text names.
+pub fn authorities(text: &str) -> Result<Authorities> {
+    Authorities::parse(&nunatak_text::file::read(&path(text)?)?)
 }
 
 pub fn count(text: &str) -> Result<usize> {

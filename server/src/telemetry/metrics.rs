@@ -116,6 +116,10 @@ fn describe_metrics() {
         "nunatak_storage_operations_total",
         "Operations on files, and credentials asked for"
     );
+    describe_counter!(
+        "nunatak_vending_failures_total",
+        "Credentials that a cloud did not give, by its error code"
+    );
     describe_gauge!(
         "nunatak_memory_limit_bytes",
         "The memory that the server keeps within"

@@ -32,9 +32,9 @@ pub const LOG_IN: &str = "log-in";
 struct Account {
     principal: Option<String>,
     outcome: Outcome,
-    /// Logins have their own account, so that a stranger's failed logins cannot use up the
-    /// principal's budget for other refusals.
-    is_login: bool,
+    /// Some actions have an account of their own, so that neither a stranger's failed logins nor a
+    /// cloud's failures can use up the principal's budget for other refusals.
+    action: Option<&'static str>,
 }
 
 impl Budget {
@@ -49,7 +49,9 @@ impl Budget {
         let account = Account {
             principal: record.principal.clone(),
             outcome: record.outcome,
-            is_login: record.action == LOG_IN,
+            action: [LOG_IN, super::VENDING_FAILURE]
+                .into_iter()
+                .find(|action| record.action == *action),
         };
         let spending = self.accounts.entry(account).or_default();
         let admitted = has_room && spending.recorded < limit;

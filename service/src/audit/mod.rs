@@ -24,6 +24,7 @@
 mod budget;
 mod name;
 mod reads;
+mod vending;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -43,6 +44,7 @@ pub(crate) use name::event;
 pub use name::{AuditName, EventName};
 pub use nunatak_store::records::{namespace_target, record, refused, storable, tabular_target};
 pub use reads::Read;
+pub use vending::{VEND_CREDENTIALS, VENDING_FAILURE, recent_vending_failure};
 
 /// Bounds the queue's memory while the database is slow or down.
 const MAX_UNWRITTEN: usize = 10_000;

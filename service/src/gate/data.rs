@@ -7,7 +7,7 @@ use nunatak_api_spec::management::AuditRecord;
 use nunatak_catalog::{Error, ErrorKind, Result, UpstreamAccess};
 use nunatak_storage::{Access, Location, Scope, Storage};
 
-use crate::audit::{self, AuditLog};
+use crate::audit::{self, AuditLog, VEND_CREDENTIALS, VENDING_FAILURE};
 
 /// Proof that a caller may read, or also write, one table's files.
 pub struct DataPermit {
@@ -23,7 +23,7 @@ pub struct DataPermit {
 
 impl DataPermit {
     /// Returns credentials that reach only `folders`, which the client can renew at `refresh_path`.
-    /// Credentials that are newly issued are noted in the audit trail.
+    /// Credentials that are newly issued are noted in the audit trail, and so is a failure.
     pub async fn vend(
         &self,
         folders: &[Location],
@@ -35,8 +35,12 @@ impl DataPermit {
             "read and write"
         };
         let scope = self.scope(folders)?;
-        let on_issue = || self.note_issued(access);
-        Ok(self.storage.vend(&scope, refresh_path, on_issue).await?)
+        let note = |failure: Option<&nunatak_storage::Error>| match failure {
+            None => self.note_issued(access),
+            Some(error) => self.note_failure(&error.clone().into()),
+        };
+        let vended = self.storage.vend_observed(&scope, refresh_path, note);
+        Ok(vended.await?)
     }
 
     /// Returns the credentials that an upstream has vended for this caller, changed so that the
@@ -63,10 +67,18 @@ impl DataPermit {
 
     fn note_issued(&self, detail: &str) {
         self.audit.note(AuditRecord {
-            action: "vend-credentials".into(),
+            action: VEND_CREDENTIALS.into(),
             detail: Some(detail.into()),
             ..self.record.clone()
         });
+    }
+
+    fn note_failure(&self, error: &Error) {
+        let record = AuditRecord {
+            action: VENDING_FAILURE.into(),
+            ..self.record.clone()
+        };
+        self.audit.note(audit::refused(record, error));
     }
 
     /// Signs a request if it stays within `folders` and within the caller's access. A refusal is
@@ -128,6 +140,10 @@ impl DataPermit {
             )));
         }
         let principal = self.record.principal.as_deref().unwrap_or_default();
-        Ok(self.storage.scope(folders, self.access, principal)?)
+        let catalog = self.record.catalog.as_deref().unwrap_or_default();
+        let object = &self.record.object;
+        let table = object.strip_prefix("table ").unwrap_or(object);
+        let scope = self.storage.scope(folders, self.access, principal)?;
+        Ok(scope.of_table(catalog, table))
     }
 }

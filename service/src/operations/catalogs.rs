@@ -305,6 +305,12 @@ pub async fn check_storage(session: &Session, name: &Name) -> Result<CheckReport
     permit.check_storage().await
 }
 
+/// Describes a catalog's latest failure to vend a credential, to a caller who may check its storage.
+pub async fn vending_failure(session: &Session, name: &Name) -> Result<Option<String>> {
+    let permit = session.admit(CatalogAction::Read(name)).await?;
+    permit.vending_failure().await
+}
+
 /// Tries out an external catalog's connection, and reports on each step.
 pub async fn check_connection(session: &Session, name: &Name) -> Result<CheckReport> {
     let permit = session.admit(CatalogAction::CheckConnection(name)).await?;

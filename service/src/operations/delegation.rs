@@ -8,12 +8,14 @@
 //! entry for it. The client is therefore given a list of the table's folders, and sends that list
 //! back whenever it asks for credentials or a signature.
 
+use std::time::Duration;
+
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::{
     RemoteSignRequest, RemoteSignResult, RemoteSigningConfig, StorageCredential, TableAccess,
 };
 use nunatak_api_spec::scan::PLANNING_MODE;
-use nunatak_catalog::{ErrorKind, Loaded, Result, TableName, url_segment};
+use nunatak_catalog::{ErrorKind, Loaded, Result, TableName, now_ms, url_segment};
 use nunatak_storage::Location;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -25,6 +27,7 @@ use crate::gate::{Action, DataCheck, DataPermit, Permit};
 pub const STAGED: &str = "staged";
 const FOLDER_SEPARATOR: &str = "\n";
 const MAX_STAGED_FOLDERS: usize = 8;
+const PAUSE_OF_RENEWAL_LOOP: Duration = Duration::from_secs(2);
 
 /// The kinds of access that the client has asked for. It gets credentials if they can be given,
 /// otherwise signing, and otherwise neither. If it asks for both, it also gets signing where the
@@ -332,7 +335,21 @@ pub async fn credentials(
     };
     // Credentials may be used to write, so a staged table's folders are checked for that.
     let to_write = true;
-    use_data(session, name, staged, to_write, issue).await
+    let credentials = use_data(session, name, staged, to_write, issue).await?;
+    if credentials.iter().any(is_due_for_renewal_on_gcs) {
+        tokio::time::sleep(PAUSE_OF_RENEWAL_LOOP).await;
+    }
+    Ok(credentials)
+}
+
+/// Java's `GCSFileIO` asks again at once if it gets a token with under five minutes left, and
+/// Google's metadata service hands out the same token until about then. The client would fail
+/// without the expiry or the address for renewals, so all that can be done is to slow it down.
+fn is_due_for_renewal_on_gcs(credential: &StorageCredential) -> bool {
+    const JAVA_RENEWS_BEFORE_MS: i64 = 5 * 60 * 1000;
+    let expiry = credential.config.get("gcs.oauth2.token-expires-at");
+    let expiry = expiry.and_then(|millis| millis.parse::<i64>().ok());
+    expiry.is_some_and(|expiry| expiry <= now_ms() + JAVA_RENEWS_BEFORE_MS)
 }
 
 /// Signs an S3 request that stays within the table's folders. A staged table's folders are listed

@@ -5,28 +5,31 @@
 //! serve to assume that role, and the role's temporary keys sign the requests. Keys from the chain
 //! and from the role are cached, and renewed before they expire.
 
+mod chain;
+pub(crate) mod partitions;
 pub(crate) mod sigv4;
 mod sts;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use aws_config::default_provider::credentials::DefaultCredentialsChain;
-use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::SignableBody;
 use chrono::{DateTime, Utc};
+use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::StorageKeys;
 use object_store::aws::AwsCredential;
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
 
-use crate::cloud::{OWN_SESSION, TOKEN_PUNCTUATION, check_token, named_keys};
-use crate::expiring::{CredentialCache, Expires};
+use self::partitions::Partition;
+pub(crate) use self::sts::RoleSession;
+use crate::cloud::{OWN_SESSION, TOKEN_PUNCTUATION, check_token, named_keys, string_map};
+use crate::expiring::CredentialCache;
 use crate::http::parse_endpoint;
 use crate::{Error, GuardedHttp, Result};
 
-/// How long to use keys from the credential chain that have no expiry, before asking it again.
-const REREAD_CHAIN_AFTER: Duration = Duration::from_secs(600);
+const ACCESS_KEY_ID: &str = "s3.access-key-id";
+const SECRET_ACCESS_KEY: &str = "s3.secret-access-key";
+const SESSION_TOKEN: &str = "s3.session-token";
 
 /// The IAM role that an [`AwsIdentity`] assumes, and how it does so.
 #[derive(Debug, Clone, Default)]
@@ -63,16 +66,29 @@ pub fn ambient_aws_region() -> Option<String> {
 /// Returns the usual address of an AWS service in a region.
 pub fn aws_endpoint(service: &str, region: &str) -> Result<Url> {
     check_token("region", Some(region), "-_")?;
-    let domain = aws_domain(region);
+    let domain = Partition::of_region(region).domain;
     parse_endpoint("region", &format!("https://{service}.{region}.{domain}"))
 }
 
-/// Returns the domain under which a region's services have their addresses.
-pub(crate) fn aws_domain(region: &str) -> &'static str {
-    if region.starts_with("cn-") {
-        "amazonaws.com.cn"
-    } else {
-        "amazonaws.com"
+/// Returns the client settings that carry temporary keys.
+pub(crate) fn vended_config(keys: &AwsCredential, expiry: DateTime<Utc>) -> StringMap {
+    string_map([
+        (ACCESS_KEY_ID, Some(keys.key_id.clone())),
+        (SECRET_ACCESS_KEY, Some(keys.secret_key.clone())),
+        (SESSION_TOKEN, keys.token.clone()),
+        (
+            "s3.session-token-expires-at-ms",
+            Some(expiry.timestamp_millis().to_string()),
+        ),
+    ])
+}
+
+/// Reads the keys in a client's settings. Those that are missing are empty.
+pub(crate) fn vended_keys(config: &StringMap) -> AwsCredential {
+    AwsCredential {
+        key_id: config.get(ACCESS_KEY_ID).cloned().unwrap_or_default(),
+        secret_key: config.get(SECRET_ACCESS_KEY).cloned().unwrap_or_default(),
+        token: config.get(SESSION_TOKEN).cloned(),
     }
 }
 
@@ -149,12 +165,17 @@ impl AwsIdentity {
         if self.role.arn.is_none() {
             return self.base_keys().await;
         }
-        let session = self
-            .role
-            .session_name
-            .as_deref()
-            .unwrap_or("nunatak-server");
-        let assume = self.assume_role(session, self.role.session_policy.as_deref(), OWN_SESSION);
+        let session = RoleSession {
+            name: self
+                .role
+                .session_name
+                .as_deref()
+                .unwrap_or("nunatak-server"),
+            policy: self.role.session_policy.as_deref(),
+            tags: &[],
+            lifetime: OWN_SESSION,
+        };
+        let assume = || self.assume_role(&session);
         let assumed = self.assumed_role.get(&(), assume).await?;
         Ok(Arc::clone(&assumed.value))
     }
@@ -164,30 +185,8 @@ impl AwsIdentity {
         if let Some(keys) = &self.own_keys {
             return Ok(Arc::clone(keys));
         }
-        let from_chain = async {
-            let chain = DefaultCredentialsChain::builder()
-                .region(aws_config::Region::new(self.region.clone()))
-                .build()
-                .await;
-            let found = chain.provide_credentials().await.map_err(|error| {
-                let advice = "set the server's AWS credentials, or give the catalog its own keys";
-                Error::failed("AWS's credential chain", format!("{error}; {advice}"))
-            })?;
-            // The cache renews keys halfway to their expiry, which is why the time is doubled.
-            let expiry = found
-                .expiry()
-                .map_or_else(|| Utc::now() + REREAD_CHAIN_AFTER * 2, DateTime::from);
-            let keys = credential(
-                found.access_key_id(),
-                found.secret_access_key(),
-                found.session_token(),
-            )?;
-            Ok(Expires {
-                value: keys,
-                expiry,
-            })
-        };
-        let found = self.chain.get(&(), Box::pin(from_chain)).await?;
+        let from_chain = || chain::find_keys(&self.region, self.http.egress());
+        let found = self.chain.get(&(), from_chain).await?;
         Ok(Arc::clone(&found.value))
     }
 }

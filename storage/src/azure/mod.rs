@@ -8,71 +8,51 @@
 //! other account it reaches the whole container, so nothing is vended there unless the catalog's
 //! settings accept that.
 
+mod address;
+mod directories;
+mod login;
 mod sas;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use address::{AZURE_DOMAINS, ContainerAddress, PUBLIC_CLOUD_DOMAIN};
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use login::Login;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::management::{AzureConfig, StorageKeys};
 use object_store::ObjectStore;
-use object_store::azure::{AzureCredential, AzureCredentialProvider, MicrosoftAzureBuilder};
+use object_store::azure::{AzureCredential, MicrosoftAzureBuilder};
 use reqwest::{Method, Url};
 use sas::{DelegationKey, Sas, Signer};
 
-use crate::cloud::{Cloud, check_token, named_keys, retries, unusable};
+use crate::cloud::{Cloud, Identity, Provider, named_keys, retries, unusable};
 use crate::expiring::{CredentialCache, Expires};
 use crate::http::{base, parse_endpoint};
-use crate::{Environment, Error, GuardedHttp, Location, Result, Scope};
+use crate::vending::RENEWAL_MARGIN;
+use crate::{Environment, Error, GuardedHttp, Location, Result, Scope, token_service};
 
-const PUBLIC_CLOUD_DOMAIN: &str = "core.windows.net";
-/// Azure's own domains, which may receive a token without the operator listing them.
-const AZURE_DOMAINS: [&str; 3] = [
-    PUBLIC_CLOUD_DOMAIN,
-    "core.chinacloudapi.cn",
-    "core.usgovcloudapi.net",
-];
 const SAS_TOKEN: &str = "adls.sas-token";
 /// A signature is valid from this long ago, in case Azure's clock is behind the server's.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
+/// OneLake lets a key last at most this long, and no longer than the token that asks for it.
+const ONELAKE_LIMIT: Duration = Duration::from_hours(1);
 const CACHED_ACCOUNTS: usize = 100;
 
 pub(crate) struct Azure {
     config: AzureConfig,
     endpoint: Option<Url>,
     account_key: Option<String>,
-    /// Whether `identity` is the server's own, rather than from the catalog's keys.
+    /// Whether `login` is the server's own, rather than from the catalog's keys.
     is_ambient: bool,
-    identity: AzureCredentialProvider,
+    login: Arc<Login>,
     /// The user delegation keys, keyed by the account's address.
     delegation_keys: CredentialCache<Url, DelegationKey>,
     http: GuardedHttp,
     credential_lifetime: Duration,
-}
-
-/// The parts of a location's root, `abfss://container@account.dfs.domain`.
-struct ContainerAddress<'a> {
-    container: &'a str,
-    account: &'a str,
-    domain: &'a str,
-}
-
-impl<'a> ContainerAddress<'a> {
-    fn of(location: &'a Location) -> Result<Self> {
-        location.require_scheme("abfss", "AZURE")?;
-        let invalid = || Error::invalid(location, "it names no storage account");
-        let (container, host) = location.authority().split_once('@').ok_or_else(invalid)?;
-        let (account, domain) = host.split_once(".dfs.").ok_or_else(invalid)?;
-        Ok(Self {
-            container,
-            account,
-            domain,
-        })
-    }
 }
 
 impl Azure {
@@ -82,47 +62,15 @@ impl Azure {
         environment: &Environment,
     ) -> Result<Self> {
         let http = environment.http.clone();
-        let tenant = config
-            .tenant_id
-            .as_deref()
-            .ok_or_else(|| Error::InvalidSetting("Azure storage needs a tenantId".into()))?;
-        check_token("tenantId", Some(tenant), "-._")?;
         let [account_key, client_id, client_secret] =
             named_keys(keys, ["accountKey", "clientId", "clientSecret"])?;
-        let builder = MicrosoftAzureBuilder::new()
-            .with_retry(retries())
-            .with_http_connector(http.clone());
-        let builder = match (&account_key, client_id, client_secret) {
-            // The operator's own credential chain may use the instance's metadata service, so it
-            // does not go through the guard.
-            (None, None, None) => MicrosoftAzureBuilder::from_env().with_retry(retries()),
-            (Some(key), None, None) => builder.with_access_key(key),
-            (None, Some(id), Some(secret)) => {
-                let authority = config
-                    .authority_host
-                    .as_deref()
-                    .unwrap_or("https://login.microsoftonline.com");
-                builder
-                    .with_authority_host(base(&http.endpoint("authorityHost", authority)?))
-                    .with_client_secret_authorization(id, secret, tenant)
-            }
-            _ => {
-                return Err(Error::InvalidSetting(
-                    "credentials needs either accountKey, or clientId and clientSecret".into(),
-                ));
-            }
-        };
-        // `object_store` makes a credential provider only as part of a store, so a store is built
-        // and never used. Its error is not passed on, because it may quote the key.
-        let store = builder
-            .with_account("unused")
-            .with_container_name("unused")
-            .build();
-        let store = store.map_err(|_| {
-            Error::InvalidSetting(
-                "The Azure credentials are not valid; an accountKey is base64".into(),
-            )
-        })?;
+        let login = Login::new(
+            config,
+            account_key.as_deref(),
+            client_id,
+            client_secret,
+            &http,
+        )?;
         Ok(Self {
             config: config.clone(),
             endpoint: config
@@ -132,8 +80,8 @@ impl Azure {
                 .transpose()?,
             account_key,
             is_ambient: keys.is_empty(),
-            identity: Arc::clone(store.credentials()),
-            delegation_keys: CredentialCache::new(CACHED_ACCOUNTS),
+            login: Arc::new(login),
+            delegation_keys: CredentialCache::with_margin(CACHED_ACCOUNTS, RENEWAL_MARGIN),
             http,
             credential_lifetime: environment.credential_lifetime,
         })
@@ -145,7 +93,7 @@ impl Azure {
             Some(endpoint) => endpoint.clone(),
             None => parse_endpoint(
                 "the storage account",
-                &format!("https://{}.blob.{}", address.account, address.domain),
+                &format!("https://{}", address.host("blob")),
             )?,
         };
         // A custom endpoint may receive a token that comes from the catalog's own keys, but not one
@@ -163,13 +111,13 @@ impl Azure {
     }
 
     /// Asks Azure for a key with which to make signatures on behalf of the server's identity.
-    async fn fetch_delegation_key(&self, account: &Url) -> Result<Expires<DelegationKey>> {
+    async fn fetch_delegation_key(
+        &self,
+        account: &Url,
+        is_onelake: bool,
+    ) -> Result<Expires<DelegationKey>> {
         const SERVICE: &str = "Azure's Get User Delegation Key";
-        let credential = self
-            .identity
-            .get_credential()
-            .await
-            .map_err(|error| Error::from_store("Azure's login", &error))?;
+        let credential = self.login.credential().await?;
         let AzureCredential::BearerToken(token) = credential.as_ref() else {
             return Err(Error::failed(
                 SERVICE,
@@ -178,7 +126,11 @@ impl Azure {
         };
         // The key is cached for half its life, and must outlast the last signature made with it.
         let start = Utc::now() - CLOCK_SKEW;
-        let expiry = Utc::now() + self.credential_lifetime * 3;
+        let mut expiry = Utc::now() + self.credential_lifetime * 3;
+        if is_onelake {
+            let limits = [Some(start + ONELAKE_LIMIT), login::expiry_of(token)];
+            expiry = limits.into_iter().flatten().fold(expiry, DateTime::min);
+        }
         let body = format!(
             "<?xml version=\"1.0\" encoding=\"utf-8\"?>\
              <KeyInfo><Start>{}</Start><Expiry>{}</Expiry></KeyInfo>",
@@ -194,22 +146,27 @@ impl Azure {
             .header("x-ms-version", sas::VERSION)
             .header("content-type", "application/xml")
             .body(body);
-        let xml = GuardedHttp::call(SERVICE, request).await?;
+        let xml = token_service::call(SERVICE, request).await?;
         let key = quick_xml::de::from_str(xml.trim_start_matches('\u{feff}'))
             .map_err(|_| Error::failed(SERVICE, "its reply holds no key"))?;
         Ok(Expires { value: key, expiry })
     }
 
     /// Signs a SAS with the account key if the catalog has one, and otherwise with a user
-    /// delegation key.
-    async fn sign(&self, address: &ContainerAddress<'_>, sas: &Sas<'_>) -> Result<String> {
+    /// delegation key. The SAS ends early if that key does.
+    async fn sign(&self, address: &ContainerAddress<'_>, sas: Sas<'_>) -> Result<Expires<String>> {
         if let Some(key) = &self.account_key {
-            return sas.sign(&Signer::Account(key));
+            return Ok(Expires {
+                value: sas.sign(&Signer::Account(key))?,
+                expiry: sas.expiry,
+            });
         }
         let account = self.account_url(address)?;
-        let fetch = self.fetch_delegation_key(&account);
+        let fetch = || self.fetch_delegation_key(&account, address.is_onelake());
         let key = self.delegation_keys.get(&account, fetch).await?;
-        sas.sign(&Signer::Delegation(&key.value))
+        let expiry = sas.expiry.min(key.expiry);
+        let value = Sas { expiry, ..sas }.sign(&Signer::Delegation(&key.value))?;
+        Ok(Expires { value, expiry })
     }
 
     /// Returns the client settings that carry a SAS token.
@@ -222,8 +179,8 @@ impl Azure {
         let ContainerAddress {
             account, domain, ..
         } = *address;
-        let dfs_host = format!("{account}.dfs.{domain}");
-        let blob_host = format!("{account}.blob.{domain}");
+        let dfs_host = address.host("dfs");
+        let blob_host = address.host("blob");
 
         // PyIceberg reads the token under its plain name. Java looks it up by host or by account,
         // depending on its version.
@@ -231,7 +188,12 @@ impl Azure {
         config.insert(SAS_TOKEN.into(), token.into());
         config.insert("adls.account-name".into(), account.into());
         let expiry_ms = (expiry.timestamp() * 1000).to_string();
-        for name in [&dfs_host, &blob_host, account] {
+        let mut names = vec![dfs_host.as_str(), &blob_host];
+        // DuckDB takes any one of these names, and looks for a bare account in the public cloud.
+        if domain == PUBLIC_CLOUD_DOMAIN {
+            names.push(account);
+        }
+        for name in names {
             config.insert(format!("{SAS_TOKEN}.{name}"), token.into());
             config.insert(
                 format!("{SAS_TOKEN}-expires-at-ms.{name}"),
@@ -242,14 +204,14 @@ impl Azure {
         // Clients assume that an account is in the public cloud, unless they are told otherwise.
         if domain != PUBLIC_CLOUD_DOMAIN {
             config.insert("adls.account-host".into(), blob_host.clone());
-            config.insert(
-                "adls.blob-storage-authority".into(),
-                format!(".blob.{domain}"),
-            );
-            config.insert(
-                "adls.dfs-storage-authority".into(),
-                format!(".dfs.{domain}"),
-            );
+            for (service, host) in [("blob", &blob_host), ("dfs", &dfs_host)] {
+                // PyArrow puts the account's name before an authority that starts with a dot.
+                let authority = host.strip_prefix(account).unwrap_or(host);
+                config.insert(
+                    format!("adls.{service}-storage-authority"),
+                    authority.into(),
+                );
+            }
         }
         if let Some(endpoint) = &self.endpoint {
             for host in [dfs_host, blob_host] {
@@ -294,13 +256,18 @@ impl Cloud for Azure {
                     .collect();
                 builder.with_sas_authorization(pairs)
             }
-            None => builder.with_credentials(Arc::clone(&self.identity)),
+            None => builder.with_credentials(Arc::new(Provider(Arc::clone(&self.login)))),
         };
         Ok(Arc::new(builder.build().map_err(unusable)?))
     }
 
     fn deletes_per_request(&self) -> usize {
         256
+    }
+
+    async fn remove_empty_folders(self: Arc<Self>, folder: &Location) -> Result<()> {
+        let store = Arc::clone(&self).open(folder, None)?;
+        self.remove_empty_directories(store.as_ref(), folder).await
     }
 
     fn client_config(&self) -> StringMap {
@@ -324,7 +291,7 @@ impl Cloud for Azure {
     /// A signature covers one directory or one container, so a table may get several.
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
         let start = Utc::now() - CLOCK_SKEW;
-        let expiry = Utc::now() + self.credential_lifetime;
+        let mut expiry = Utc::now() + self.credential_lifetime;
         let mut credentials = Vec::new();
         let mut seen = BTreeSet::new();
         for folder in &scope.folders {
@@ -346,8 +313,9 @@ impl Cloud for Azure {
                 start,
                 expiry,
             };
-            let token = self.sign(&address, &sas).await?;
-            let config = self.vended_config(&address, &token, expiry);
+            let token = self.sign(&address, sas).await?;
+            expiry = token.expiry;
+            let config = self.vended_config(&address, &token.value, expiry);
             let prefix = if directory.is_some() {
                 folder.as_str()
             } else {

@@ -6,11 +6,12 @@
 //! in `tokens`.
 
 mod boundary;
+mod chain;
+mod external_account;
 mod identity;
 mod tokens;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 pub use identity::GoogleIdentity;
@@ -24,6 +25,7 @@ use reqwest::Url;
 use crate::cloud::{Cloud, Identity, Provider, check_token, retries, string_map, unusable};
 use crate::expiring::Expires;
 use crate::http::{base, parse_endpoint};
+use crate::lifetime::Lifetime;
 use crate::{Environment, GuardedHttp, Location, Result, Scope};
 
 const OAUTH_TOKEN: &str = "gcs.oauth2.token";
@@ -35,7 +37,7 @@ pub(crate) struct Gcs {
     /// The address at which tokens are downscoped.
     exchange_url: Url,
     http: GuardedHttp,
-    credential_lifetime: Duration,
+    lifetime: Lifetime,
 }
 
 impl Gcs {
@@ -79,7 +81,7 @@ impl Gcs {
             )?,
             identity: GoogleIdentity::new(keys, impersonation.transpose()?, http.clone())?,
             http,
-            credential_lifetime: environment.credential_lifetime,
+            lifetime: Lifetime::new(environment.credential_lifetime),
         })
     }
 }
@@ -142,7 +144,8 @@ impl Cloud for Gcs {
     async fn vend(&self, scope: &Scope) -> Result<Expires<Vec<StorageCredential>>> {
         let boundary = boundary::access_boundary(scope)?;
         // A downscoped token lasts only as long as its source, so the source must be a new token.
-        let source = self.identity.fresh_token(self.credential_lifetime).await?;
+        let log_in = |lifetime| self.identity.fresh_token(lifetime);
+        let source = self.lifetime.granting(log_in).await?;
         let Expires {
             value: token,
             expiry,

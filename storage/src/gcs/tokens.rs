@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 
 use crate::cloud::{TOKEN_PUNCTUATION, check_token};
 use crate::expiring::Expires;
-use crate::{Error, GuardedHttp, Result};
+use crate::{Error, GuardedHttp, Result, token_service};
 
-const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
-const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
+pub(super) const GOOGLE_LOGIN: &str = "https://oauth2.googleapis.com/token";
+pub(super) const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
+pub(super) const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+pub(super) const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
 const ASSERTION_SECONDS: i64 = 3600;
 
 pub(super) type Token = Expires<String>;
@@ -48,9 +50,7 @@ impl ServiceAccount {
             key: EncodingKey::from_rsa_pem(file.private_key.as_bytes()).map_err(|_| invalid())?,
             token_uri: http.endpoint(
                 "token_uri",
-                file.token_uri
-                    .as_deref()
-                    .unwrap_or("https://oauth2.googleapis.com/token"),
+                file.token_uri.as_deref().unwrap_or(GOOGLE_LOGIN),
             )?,
             email: file.client_email,
             key_id: file.private_key_id,
@@ -85,19 +85,15 @@ impl ServiceAccount {
     }
 }
 
-/// Uses the `source` token to get a token of another service account. `url` is that account's
+/// Uses the `source` token to get a token of another service account. `request` is a post to that account's
 /// `generateAccessToken` address.
 pub(super) async fn impersonate(
-    http: &GuardedHttp,
-    url: &Url,
+    request: RequestBuilder,
     source: &Token,
     lifetime: Duration,
 ) -> Result<Token> {
     let body = json!({"scope": [SCOPE], "lifetime": format!("{}s", lifetime.as_secs())});
-    let request = http
-        .request(Method::POST, url.clone())?
-        .bearer_auth(&source.value)
-        .json(&body);
+    let request = request.bearer_auth(&source.value).json(&body);
     token_from("Google's impersonation", request, source.expiry).await
 }
 
@@ -109,10 +105,7 @@ pub(super) async fn downscope(
     boundary: &Value,
 ) -> Result<Token> {
     let form = [
-        (
-            "grant_type",
-            "urn:ietf:params:oauth:grant-type:token-exchange",
-        ),
+        ("grant_type", TOKEN_EXCHANGE),
         ("subject_token_type", ACCESS_TOKEN),
         ("requested_token_type", ACCESS_TOKEN),
         ("subject_token", &source.value),
@@ -125,7 +118,7 @@ pub(super) async fn downscope(
 
 /// Sends a request and reads the token in its reply. The token expires at `default_expiry` if the
 /// reply does not say when.
-async fn token_from(
+pub(super) async fn token_from(
     service: &str,
     request: RequestBuilder,
     default_expiry: DateTime<Utc>,
@@ -134,18 +127,21 @@ async fn token_from(
     struct Reply {
         #[serde(alias = "accessToken")]
         access_token: String,
-        expires_in: Option<u32>,
+        /// Google's STS may give the number as text.
+        expires_in: Option<Value>,
         #[serde(rename = "expireTime")]
         expire_time: Option<DateTime<Utc>>,
     }
     let no_token = || Error::failed(service, "its reply holds no token");
-    let body = GuardedHttp::call(service, request).await?;
+    let body = token_service::call(service, request).await?;
     let reply: Reply = serde_json::from_str(&body).map_err(|_| no_token())?;
     // The token will go into a header.
     check_token("", Some(&reply.access_token), TOKEN_PUNCTUATION).map_err(|_| no_token())?;
+    let seconds = reply.expires_in.map(|given| given.to_string());
+    let seconds = seconds.and_then(|given| given.trim_matches('"').parse::<u32>().ok());
     let expiry = if let Some(time) = reply.expire_time {
         time
-    } else if let Some(seconds) = reply.expires_in {
+    } else if let Some(seconds) = seconds {
         Utc::now() + Duration::from_secs(seconds.into())
     } else {
         default_expiry

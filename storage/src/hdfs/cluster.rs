@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use hdfs_native::{Client, ClientBuilder, HdfsError};
+use nunatak_kerberos::Identity;
 
 use crate::{Error, GuardedHttp, Result};
 
@@ -108,6 +109,16 @@ impl Cluster {
             .with_config(FAIL_FAST_SETTINGS);
         if let Some(user) = &self.user {
             builder = builder.with_user(user);
+        }
+        // These count only if Hadoop's settings ask for Kerberos.
+        let identity = Identity::current();
+        if let Some(principal) = identity.principal() {
+            builder = builder.with_kerberos_principal(principal);
+        }
+        if let Some((keytab, cache)) = identity.keytab_and_cache() {
+            builder = builder
+                .with_kerberos_keytab(keytab)
+                .with_kerberos_cache(cache);
         }
         let client = builder.build()?;
         *current = Some(client.clone());

@@ -21,6 +21,7 @@ use hdfs_native::HdfsError;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::StorageCredential;
 use nunatak_api_spec::management::{HdfsConfig, StorageKeys};
+use nunatak_kerberos::Identity;
 use object_store::ObjectStore;
 use quick_cache::sync::Cache;
 
@@ -31,6 +32,10 @@ use crate::{Children, Environment, Error, GuardedHttp, Location, Result, Scope};
 
 const CACHED_CLUSTERS: usize = 16;
 const NO_CREDENTIALS: &str = "engines log in to HDFS themselves";
+/// A secured NameNode's words to a client that has not tried Kerberos.
+const WANTS_KERBEROS: &str = "SIMPLE authentication is not enabled";
+const LOGIN_HINT: &str = "Kerberos needs hadoop.security.authentication in HADOOP_CONF_DIR, and \
+    fails on clock skew between the NameNode and the KDC";
 
 /// Checks a catalog's HDFS settings. It contacts nothing.
 pub(crate) fn open(
@@ -73,6 +78,18 @@ fn failure(what: impl ToString, error: &HdfsError) -> Error {
                 location: what.to_string(),
                 code: String::new(),
             }
+        }
+        HdfsError::GSSAPIError(_, minor_status, words) => {
+            Error::failed(what, Identity::current().explain(*minor_status, words))
+        }
+        HdfsError::RPCError(exception, message) | HdfsError::FatalRPCError(exception, message)
+            if exception.ends_with(".SaslException") || message.contains(WANTS_KERBEROS) =>
+        {
+            let reason = message.lines().next().unwrap_or_default();
+            Error::failed(
+                what,
+                format!("it refused the login: {reason}. {LOGIN_HINT}"),
+            )
         }
         // Only the exception's name is passed on, because its message is a Java stack trace.
         HdfsError::RPCError(exception, _) | HdfsError::FatalRPCError(exception, _) => {
@@ -164,8 +181,29 @@ impl RealFolders for Hdfs {
         }
         Ok(false)
     }
+}
 
-    async fn remove_empty_folders(&self, folder: &Location) -> Result<()> {
+#[async_trait]
+impl Cloud for Hdfs {
+    fn check_location(&self, location: &Location) -> Result<()> {
+        location.require_scheme("hdfs", "HDFS")?;
+        if location.key().contains(':') {
+            return Err(Error::invalid(location, "a path in HDFS cannot hold ':'"));
+        }
+        // This refuses a cluster that the operator has not named.
+        self.cluster(location)?;
+        Ok(())
+    }
+
+    fn open(
+        self: Arc<Self>,
+        location: &Location,
+        _: Option<&StringMap>,
+    ) -> Result<Arc<dyn ObjectStore>> {
+        Ok(Arc::new(self.cluster(location)?))
+    }
+
+    async fn remove_empty_folders(self: Arc<Self>, folder: &Location) -> Result<()> {
         let cluster = self.cluster(folder)?;
         let root = path_of(folder);
         let listing = cluster
@@ -201,27 +239,6 @@ impl RealFolders for Hdfs {
             unless_missing(folder, deleted)?;
         }
         Ok(())
-    }
-}
-
-#[async_trait]
-impl Cloud for Hdfs {
-    fn check_location(&self, location: &Location) -> Result<()> {
-        location.require_scheme("hdfs", "HDFS")?;
-        if location.key().contains(':') {
-            return Err(Error::invalid(location, "a path in HDFS cannot hold ':'"));
-        }
-        // This refuses a cluster that the operator has not named.
-        self.cluster(location)?;
-        Ok(())
-    }
-
-    fn open(
-        self: Arc<Self>,
-        location: &Location,
-        _: Option<&StringMap>,
-    ) -> Result<Arc<dyn ObjectStore>> {
-        Ok(Arc::new(self.cluster(location)?))
     }
 
     fn client_config(&self) -> StringMap {

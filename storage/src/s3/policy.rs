@@ -5,19 +5,32 @@ use std::collections::BTreeMap;
 use nunatak_api_spec::management::S3Config;
 use serde_json::{Value, json};
 
+use crate::aws::partitions::Partition;
 use crate::{Access, Error, Result, Scope};
 
 /// STS refuses a longer policy.
 const MAX_CHARACTERS: usize = 2048;
 
+/// The store that a policy is for.
+pub(super) struct Target<'a> {
+    pub config: &'a S3Config,
+    pub region: &'a str,
+    pub is_aws: bool,
+    pub is_seaweedfs: bool,
+}
+
+/// How much a policy allows inside its folders.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Whole,
+    /// This is for when STS has no room for the whole. It leaves out object tags, asking for a
+    /// bucket's region, and any KMS key that the settings do not name.
+    Essential,
+}
+
 /// Returns the policy's JSON text. It fails, rather than allow more, if the text would be too long.
-pub(super) fn session_policy(
-    config: &S3Config,
-    region: &str,
-    scope: &Scope,
-    is_seaweedfs: bool,
-) -> Result<String> {
-    let partition = partition(config, region);
+pub(super) fn session_policy(target: &Target<'_>, scope: &Scope, extent: Extent) -> Result<String> {
+    let partition = partition(target.config, target.region);
     let mut patterns = BTreeMap::<&str, Vec<String>>::new();
     for folder in &scope.folders {
         // The prefix ends in a slash, which keeps out a sibling folder whose name merely starts
@@ -44,7 +57,7 @@ pub(super) fn session_policy(
 
     // SeaweedFS checks a listing and the steps of a multipart upload against the object's ARN, so
     // the statement for objects has to allow those actions too.
-    let seaweedfs_actions: &[&str] = match (is_seaweedfs, scope.access) {
+    let seaweedfs_actions: &[&str] = match (target.is_seaweedfs, scope.access) {
         (false, _) => &[],
         (true, Access::Read) => &["s3:ListBucket"],
         (true, Access::ReadWrite) => &[
@@ -55,8 +68,14 @@ pub(super) fn session_policy(
         ],
     };
 
+    // An upload with `s3.write.tags` needs this beside `s3:PutObject`.
+    let tagging: &[&str] = match (extent, scope.access) {
+        (Extent::Whole, Access::ReadWrite) => &["s3:PutObjectTagging"],
+        _ => &[],
+    };
+
     let mut statements = vec![allow(
-        &[actions, seaweedfs_actions].concat(),
+        &[actions, seaweedfs_actions, tagging].concat(),
         objects.collect(),
         None,
     )];
@@ -67,14 +86,14 @@ pub(super) fn session_policy(
             Some(json!({"StringLike": {"s3:prefix": keys}})),
         ));
     }
-    statements.push(allow(
-        &["s3:GetBucketLocation"],
-        patterns.keys().map(|bucket| arn(bucket)).collect(),
-        None,
-    ));
-    if let Some(statement) = kms_statement(config, partition, region, scope.access) {
-        statements.push(statement);
+    if extent == Extent::Whole {
+        statements.push(allow(
+            &["s3:GetBucketLocation"],
+            patterns.keys().map(|bucket| arn(bucket)).collect(),
+            None,
+        ));
     }
+    statements.extend(kms_statement(target, partition, scope.access, extent));
 
     let json = json!({"Version": "2012-10-17", "Statement": statements}).to_string();
     let policy = escape_non_ascii(&json);
@@ -113,11 +132,12 @@ fn allow(actions: &[&str], resource: Value, condition: Option<Value>) -> Value {
 /// Returns the statement that lets a client use the bucket's KMS keys, or `None` if the settings
 /// call for none.
 fn kms_statement(
-    config: &S3Config,
+    target: &Target<'_>,
     partition: &str,
-    region: &str,
     access: Access,
+    extent: Extent,
 ) -> Option<Value> {
+    let Target { config, region, .. } = target;
     let mut keys: Vec<String> = config
         .current_kms_key
         .iter()
@@ -126,7 +146,8 @@ fn kms_statement(
         .collect();
     keys.sort();
     keys.dedup();
-    if config.kms_unavailable == Some(true) || (keys.is_empty() && config.endpoint.is_some()) {
+    let covers_unnamed_keys = target.is_aws && extent == Extent::Whole;
+    if config.kms_unavailable == Some(true) || (keys.is_empty() && !covers_unnamed_keys) {
         return None;
     }
     // A bucket may encrypt by default with a key that the settings do not name, so every key of the
@@ -142,7 +163,7 @@ fn kms_statement(
     };
     // On AWS, only S3 may use the keys on the client's behalf, so that the client cannot decrypt
     // other data with them.
-    let condition = if config.endpoint.is_none() {
+    let condition = if target.is_aws {
         Some(json!({"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}}))
     } else {
         None
@@ -159,12 +180,7 @@ fn partition<'a>(config: &'a S3Config, region: &str) -> &'a str {
         .as_ref()
         .and_then(|arn| arn.split(':').nth(1))
         .filter(|name| name.starts_with("aws"));
-    match of_role {
-        Some(partition) => partition,
-        None if region.starts_with("cn-") => "aws-cn",
-        None if region.starts_with("us-gov-") => "aws-us-gov",
-        None => "aws",
-    }
+    of_role.unwrap_or(Partition::of_region(region).name)
 }
 
 /// Escapes the characters that a policy reads as wildcards or variables, so that they stand for
@@ -195,12 +211,13 @@ mod tests {
             access,
             "p",
         )?;
-        let text = session_policy(
-            &serde_json::from_value(config).unwrap(),
-            "eu-west-1",
-            &scope,
-            false,
-        )?;
+        let target = Target {
+            config: &serde_json::from_value(config).unwrap(),
+            region: "eu-west-1",
+            is_aws: true,
+            is_seaweedfs: false,
+        };
+        let text = session_policy(&target, &scope, Extent::Whole)?;
         assert!(text.is_ascii());
         Ok(serde_json::from_str::<Value>(&text).unwrap()["Statement"].clone())
     }

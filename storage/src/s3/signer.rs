@@ -9,16 +9,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use aws_lc_rs::digest;
 use aws_sigv4::http_request::SignableBody;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
 use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult};
 use object_store::aws::AwsCredential;
 use reqwest::header::{HeaderName, HeaderValue};
+use reqwest::{Method, Url};
 
-use super::S3;
 use super::request::{self, Request, Store};
-use crate::aws::{aws_domain, sigv4};
+use super::{Provider, S3};
+use crate::aws::partitions::Partition;
+use crate::aws::sigv4;
 use crate::cloud::{Cloud, Identity, RequestSigner, check_token};
-use crate::{Error, Result, Scope};
+use crate::http::{error_code, parse_endpoint, read_answer};
+use crate::{Error, Location, Result, Scope};
 
 const CONTENT_HASH: &str = "x-amz-content-sha256";
 /// The SHA-256 hash of an empty body.
@@ -29,6 +36,9 @@ const NO_COPY: (&str, &str) = ("x-amz-copy-source-if-match", "none");
 /// The service name under which a bulk delete is signed for SeaweedFS. That store hashes the body
 /// itself if the signature names a service other than `s3` and the header claims an empty body.
 const HASHING_SERVICE: &str = "s3-body";
+/// The headers that are signed beside `x-amz-*`. Some releases of Ceph refuse a request whose
+/// `Content-Type` is not signed.
+const COVERED: [&str; 2] = ["content-md5", "content-type"];
 /// The client's headers that are dropped. Signing adds its own values for them, and the host is
 /// always that of the address which was checked.
 const REPLACED: [&str; 5] = [
@@ -42,6 +52,67 @@ const REPLACED: [&str; 5] = [
 #[async_trait]
 impl RequestSigner for S3 {
     async fn sign(&self, wanted: &RemoteSignRequest, scope: &Scope) -> Result<RemoteSignResult> {
+        self.sign_for(&self.endpoint, wanted, scope).await
+    }
+
+    /// The upload goes to the server's own address for the store, which may be the only one that
+    /// it can reach.
+    async fn upload_as_client(&self, file: &Location, content: Bytes, scope: &Scope) -> Result<()> {
+        let bucket = file.authority();
+        let (address, is_bucket_in_host) = self.internal_address(bucket);
+        let mut url = parse_endpoint("endpoint", &address)?;
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty()
+                .extend((!is_bucket_in_host).then_some(bucket))
+                .extend(file.key().split('/'));
+        }
+        let mut headers = vec![("content-type", "application/octet-stream".to_owned())];
+        if self.provider == Provider::Aws {
+            let checksum = STANDARD.encode(digest::digest(&digest::SHA256, &content));
+            headers.push(("x-amz-checksum-sha256", checksum));
+        }
+        if let Some(key) = self.kms_key() {
+            headers.push(("x-amz-server-side-encryption", "aws:kms".into()));
+            headers.push(("x-amz-server-side-encryption-aws-kms-key-id", key.into()));
+        }
+        let headers = headers.into_iter();
+        let wanted = RemoteSignRequest {
+            region: None,
+            uri: url.into(),
+            method: "PUT".into(),
+            headers: headers
+                .map(|(name, value)| (name.into(), vec![value]))
+                .collect(),
+            properties: None,
+            body: None,
+            provider: None,
+        };
+        let signed = self
+            .sign_for(&self.internal_endpoint, &wanted, scope)
+            .await?;
+        let url = parse_endpoint("endpoint", &signed.uri)?;
+        let mut upload = self.http.request(Method::PUT, url)?.body(content);
+        for (name, values) in signed.headers {
+            upload = upload.header(name, values.join(","));
+        }
+        match read_answer(file.as_str(), upload).await? {
+            (status, _) if status.is_success() => Ok(()),
+            (status, body) => {
+                let code = error_code(&body);
+                Err(Error::failed(file, format!("it answered {status}{code}")))
+            }
+        }
+    }
+}
+
+impl S3 {
+    /// Signs a request for the store at `endpoint`.
+    async fn sign_for(
+        &self,
+        endpoint: &Url,
+        wanted: &RemoteSignRequest,
+        scope: &Scope,
+    ) -> Result<RemoteSignResult> {
         if let Some(provider) = &wanted.provider
             && !provider.to_ascii_lowercase().starts_with("s3")
         {
@@ -58,7 +129,7 @@ impl RequestSigner for S3 {
         let mut headers = joined_headers(wanted)?;
         let method = wanted.method.as_str();
         let body = wanted.body.as_deref();
-        let is_compatible = self.config.endpoint.is_some();
+        let is_compatible = self.provider != Provider::Aws;
         let is_seaweedfs = self.is_seaweedfs(scope).await?;
         let request = Request {
             method,
@@ -67,7 +138,7 @@ impl RequestSigner for S3 {
             body,
             token_is_key: is_seaweedfs,
         };
-        let approved = request::approve(&request, &self.stores(region), scope)?;
+        let approved = request::approve(&request, &self.stores(endpoint, region), scope)?;
 
         let body = if approved.binds_body
             && let Some(body) = body
@@ -102,7 +173,7 @@ impl RequestSigner for S3 {
         // Only these headers are signed. HTTP libraries and proxies are free to change the others.
         let mut covered: Vec<_> = headers
             .iter()
-            .filter(|(name, _)| name.starts_with("x-amz-") || *name == "content-md5")
+            .filter(|(name, _)| name.starts_with("x-amz-") || COVERED.contains(&name.as_str()))
             .map(|(name, value)| (name.as_str(), value.as_str()))
             .collect();
         if let Some(header) = extra_header {
@@ -139,13 +210,11 @@ impl RequestSigner for S3 {
                 .collect(),
         })
     }
-}
 
-impl S3 {
     /// Returns keys that the store itself confines to the scope, or `None` if the store has no STS
     /// or its STS refuses.
     async fn confined_keys(&self, scope: &Scope) -> Result<Option<Arc<AwsCredential>>> {
-        if self.obstacle_to_vending().is_some() {
+        if self.obstacle_to_vending().is_some() || self.provider == Provider::R2 {
             return Ok(None);
         }
         match self.narrowed_keys(scope).await {
@@ -156,11 +225,11 @@ impl S3 {
     }
 
     /// Returns the addresses at which a client may reach the store.
-    fn stores(&self, region: &str) -> Vec<Store> {
-        let mut urls = vec![self.endpoint.clone()];
-        let on_aws = self.config.endpoint.is_none();
+    fn stores(&self, endpoint: &Url, region: &str) -> Vec<Store> {
+        let mut urls = vec![endpoint.clone()];
+        let on_aws = self.provider == Provider::Aws;
         if on_aws {
-            let domain = aws_domain(region);
+            let domain = Partition::of_region(region).domain;
             let hosts = [
                 format!("s3.{region}"),
                 format!("s3.dualstack.{region}"),

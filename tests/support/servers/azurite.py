@@ -45,7 +45,9 @@ def log_in(request, body):
         request.path != f"/{TENANT}/oauth2/v2.0/token"
         or dict(parse_qsl(body.decode()))["client_secret"] != "app-secret"
     ):
-        return 401, {}, b'{"error": "invalid_client"}'
+        # Entra ID does not quote the secret, but a gateway in front of it might.
+        words = f"AADSTS7000215: Invalid client secret provided: {body.decode()}\r\nTrace ID: 1"
+        return 401, {}, json.dumps({"error": "invalid_client", "error_description": words}).encode()
     return 200, {}, json.dumps({"access_token": entra_token(), "expires_in": 3600}).encode()
 
 

@@ -27,6 +27,8 @@ CLIENT_SETTINGS = """\
     qualify_shortname = ""
     # Every message is longer than this, so clients use TCP.
     udp_preference_limit = 1
+    # Otherwise a client with a wrong clock would take the KDC's time, which not every site allows.
+    kdc_timesync = 0
     # A client that is given no credentials must not find those of whoever runs the tests.
     default_ccache_name = FILE:{folder}/default.ccache
     default_client_keytab_name = FILE:{folder}/default-client.keytab
@@ -50,6 +52,7 @@ KDC_SETTINGS = """\
 [realms]
     {realm} = {{
         database_name = {folder}/principals
+        max_renewable_life = 1d
         key_stash_file = {folder}/master-key
     }}
 
@@ -73,15 +76,16 @@ class Realm:
     def full_name(self, principal):
         return principal if "@" in principal else f"{principal}@{self.name}"
 
-    def keytab(self, principal, lifetime=None):
+    def keytab(self, principal, lifetime=None, renewable=False):
         """Adds the principal unless it is there already, and returns the path of its keytab.
 
-        From now on its tickets last at most `lifetime` seconds, or a day. They are never renewable.
+        From now on its tickets last at most `lifetime` seconds, or a day.
         """
         principal = self.full_name(principal)
         path = self.folder / f"{principal.replace('/', '_')}.keytab"
         # Active Directory and most other realms demand preauthentication.
-        policy = ["-maxlife", f"{lifetime}s" if lifetime else "1d", "-allow_renewable", "+requires_preauth"]
+        policy = ["-maxlife", f"{lifetime}s" if lifetime else "1d", "+requires_preauth"]
+        policy += ["-maxrenewlife", "1d" if renewable else "0s"]
         if path.exists():
             self._run("kadmin.local", "modify_principal", *policy, principal)
         else:
@@ -91,7 +95,19 @@ class Realm:
 
     def kinit(self, principal, keytab, cache_path):
         """Logs in with the keytab, and puts the ticket into a cache file."""
-        self._run("kinit", "-k", "-t", keytab, "-c", f"FILE:{cache_path}", self.full_name(principal))
+        cache = f"FILE:{cache_path}"
+        self._run("kinit", "-r", "1d", "-k", "-t", keytab, "-c", cache, self.full_name(principal))
+
+    def administer(self, *command):
+        self._run("kadmin.local", *command)
+
+    def server_variables(self, principal, lifetime=None):
+        """With these variables, a Nunatak server logs in as the principal, with its keytab."""
+        return {
+            "KRB5_CONFIG": str(self.config),
+            "NUNATAK_KERBEROS_PRINCIPAL": self.full_name(principal),
+            "NUNATAK_KERBEROS_KEYTAB": str(self.keytab(principal, lifetime)),
+        }
 
     def tickets_issued(self, principal):
         """How often the principal has logged in. Tickets for services are not counted."""

@@ -6,7 +6,6 @@ that does not fit is cut off, and a session stays in a transaction until it is t
 
 import dataclasses
 import os
-
 import subprocess
 import tempfile
 import uuid

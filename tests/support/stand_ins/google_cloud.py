@@ -16,9 +16,11 @@ import google.auth.jwt
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from support.stand_ins import bucket
 from support.stand_ins.http import stand_in
 
 KEY = rsa.generate_private_key(65537, 2048)
+SERVER = "server@example.iam"
 PEM = serialization.Encoding.PEM
 
 
@@ -27,12 +29,16 @@ class Google:
 
     `tokens` maps each issued token to its account and its access boundary rule, if it has one.
     `exchanges` holds the form of each token exchange, and `objects` holds the bucket's contents.
+    `logins` holds the form of each login with a refresh token or with an external account.
+    The metadata service's token has `instance_seconds` left.
     """
 
     def __init__(self):
         self.objects = {}
         self.tokens = {}
         self.exchanges = []
+        self.logins = []
+        self.instance_seconds = 3000
         self.lock = threading.Lock()
 
     def issue(self, account, rule=None):
@@ -43,17 +49,25 @@ class Google:
     def answer(self, request, body):
         url = urlsplit(request.path)
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if url.path == "/token":
+        form = dict(parse_qsl(body.decode(errors="replace")))
+        if url.path == "/computeMetadata/v1/instance/service-accounts/default/token":
+            assert request.headers["Metadata-Flavor"] == "Google"
+            reply = {"access_token": self.issue(SERVER), "expires_in": self.instance_seconds}
+        elif url.path.endswith("/token") and ("refresh_token" in form or "audience" in form):
+            self.logins.append(form)
+            reply = {"access_token": self.issue(SERVER), "expires_in": "3599"}
+        elif url.path == "/token":
             public_key = KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-            claims = google.auth.jwt.decode(
-                dict(parse_qsl(body.decode()))["assertion"], public_key, clock_skew_in_seconds=5
-            )
+            claims = google.auth.jwt.decode(form["assertion"], public_key, clock_skew_in_seconds=5)
             reply = {"access_token": self.issue(claims["iss"]), "expires_in": 3599}
         elif found := re.fullmatch("/v1/projects/-/serviceAccounts/(.*):generateAccessToken", url.path):
-            assert self.tokens[bearer][0] == "server@example.iam"
+            assert self.tokens[bearer][0] == SERVER
+            # More than an hour needs an organization policy. The words are ours.
+            if int(json.loads(body)["lifetime"].removesuffix("s")) > 3600:
+                error = {"code": 400, "status": "INVALID_ARGUMENT", "message": "The lifetime is too long."}
+                return 400, {}, json.dumps({"error": error}).encode()
             reply = {"accessToken": self.issue(found[1]), "expireTime": "2100-01-01T00:00:00Z"}
         elif url.path == "/v1/token":
-            form = dict(parse_qsl(body.decode()))
             self.exchanges.append(form)
             (rule,) = json.loads(form["options"])["accessBoundary"]["accessBoundaryRules"]
             reply = {"access_token": self.issue(self.tokens[form["subject_token"]][0], rule)}
@@ -73,32 +87,10 @@ class Google:
                 method != "GET" and "Viewer" in rule["availablePermissions"][0]
             ):
                 return 403, {}, b"<Code>AccessDenied</Code>"
-        if not key:
-            return 200, {}, self.listing(query.get("prefix", ""), query.get("delimiter"))
-        if method == "PUT":
-            if request.headers.get("x-goog-if-generation-match") == "0" and key in self.objects:
-                return 412, {}, b"<Code>PreconditionFailed</Code>"
-            source = unquote(request.headers.get("x-goog-copy-source", "")).removeprefix("bucket/")
-            self.objects[key] = self.objects[source] if source else body
-        if key not in self.objects:
-            return 404, {}, b""
-        content = self.objects.pop(key) if method == "DELETE" else self.objects[key]
-        headers = {
-            "ETag": f'"{hash(content)}"',
-            "x-goog-generation": "1",
-            "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT",
-        }
-        return 200, headers, content if method in ("GET", "HEAD") else b""
-
-    def listing(self, prefix, delimiter):
-        names = [name for name in self.objects if name.startswith(prefix)]
-        deeper = {name for name in names if delimiter and "/" in name.removeprefix(prefix)}
-        file = "<Contents><Key>{}</Key><Size>1</Size>"
-        file += "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
-        entries = [file.format(name) for name in names if name not in deeper]
-        folders = {name[: name.index("/", len(prefix)) + 1] for name in deeper}
-        entries += [f"<CommonPrefixes><Prefix>{folder}</Prefix></CommonPrefixes>" for folder in folders]
-        return f"<ListBucketResult>{''.join(entries)}</ListBucketResult>".encode()
+        if request.headers.get("x-goog-if-generation-match") == "0" and key in self.objects:
+            return 412, {}, b"<Code>PreconditionFailed</Code>"
+        source = unquote(request.headers.get("x-goog-copy-source", "")).removeprefix("bucket/")
+        return bucket.answer(self.objects, method, key, query, self.objects[source] if source else body)
 
 
 @contextlib.contextmanager
@@ -110,7 +102,7 @@ def google_stand_in():
         ).decode()
         key_file = {
             "type": "service_account",
-            "client_email": "server@example.iam",
+            "client_email": SERVER,
             "private_key": private_key,
         }
         google.key_file = json.dumps(key_file | {"private_key_id": "1", "token_uri": f"{google.url}/token"})

@@ -2,12 +2,16 @@
 
 import contextlib
 import http.server
+import ssl
 import threading
 
 
 @contextlib.contextmanager
-def stand_in(answer, port=0):
-    """Serves `answer(request, body) -> (status, headers, body)` on loopback, and yields its address."""
+def stand_in(answer, port=0, authority=None):
+    """Serves `answer(request, body) -> (status, headers, body)` on loopback, and yields its address.
+
+    With a `trustme` authority, it also acts as a proxy that answers in place of any HTTPS host.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def handle_any(self):
@@ -18,6 +22,14 @@ def stand_in(answer, port=0):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        def do_CONNECT(self):
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            authority.issue_cert(self.path.rsplit(":", 1)[0]).configure_cert(context)
+            self.send_response(200)
+            self.end_headers()
+            with contextlib.suppress(OSError), context.wrap_socket(self.connection, server_side=True) as tls:
+                Handler(tls, self.client_address, self.server)
 
         def log_message(self, *_):
             pass

@@ -8,10 +8,14 @@ use uuid::Uuid;
 
 use super::AdminPermit;
 use super::spec::{AdminAction, AdminSpec, Need, THE_CATALOG, THE_SERVER};
-use crate::audit::event;
+use crate::audit::{event, recent_vending_failure};
 use crate::catalogs::{Definitions, OpenCatalog};
 use crate::gate::Gate;
 use crate::gate::access::Subject;
+
+const VENDING_HINT: &str = "Mend the cause that the cloud names. This is shown for an hour, or until \
+    that principal gets a credential for that table. `nunatak audit --action vending-failure` lists \
+    every such failure.";
 
 #[derive(Debug, Clone, Copy)]
 pub enum CatalogAction<'a> {
@@ -81,7 +85,24 @@ impl AdminPermit<'_, CatalogAction<'_>> {
 
     /// Tries out the storage of the catalog that the action named.
     pub async fn check_storage(&self) -> Result<CheckReport> {
-        self.check_storage_of(&self.place()?.catalog).await
+        let mut report = self.check_storage_of(&self.place()?.catalog).await?;
+        if let Some(failure) = self.vending_failure().await? {
+            report.record("recent-vending", Err(failure), VENDING_HINT);
+        }
+        Ok(report)
+    }
+
+    /// Describes the catalog's latest failure to vend, if it has not been mended. That names a table
+    /// and a principal, so it is shown only to a caller who may check the storage.
+    pub async fn vending_failure(&self) -> Result<Option<String>> {
+        let record = &self.place()?.catalog.record;
+        let needed = Privilege::CatalogWriteProperties.into();
+        let catalog = Securable::catalog(record.id);
+        if !self.subject.has_any_of(needed, &catalog).await? {
+            return Ok(None);
+        }
+        self.gate.audit.flush().await;
+        recent_vending_failure(&self.gate.store, record).await
     }
 
     /// Tries out the connection of the catalog that the action named.

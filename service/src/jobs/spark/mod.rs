@@ -86,7 +86,10 @@ pub struct Session {
 
 impl Spark {
     /// Makes a client, which does not connect until its first call.
-    pub fn new(address: SparkAddress) -> reqwest::Result<Self> {
+    pub fn new(
+        address: SparkAddress,
+        authorities: &nunatak_storage::Authorities,
+    ) -> reqwest::Result<Self> {
         let mut http = reqwest::Client::builder()
             .http2_prior_knowledge()
             .http2_keep_alive_interval(PING_EVERY)
@@ -97,6 +100,8 @@ impl Spark {
         // Without TLS, there is no need to load the system's root certificates.
         if address.origin.starts_with("http:") {
             http = http.tls_certs_only([]);
+        } else {
+            http = authorities.add_to(http);
         }
         Ok(Self {
             http: http.build()?,
