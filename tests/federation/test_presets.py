@@ -110,6 +110,31 @@ def test_glue_rest(upstream, warehouse, purge):
     assert drops == {"true": 406, "false": 406} | {purge: 204}
 
 
+def test_glue_rest_is_given_a_location_for_each_new_table(upstream):
+    base = upstream.serve("/iceberg", "catalogs/123456789012")
+
+    def create(request):
+        location = json.loads(request.body).get("location") or ""
+        return LOADED if location.startswith("s3://") else error(400, "InvalidInputException")
+
+    upstream.routes[f"POST {base}/namespaces/ns/tables"] = create
+    storage = {"storageType": "S3", "endpoint": upstream.url, "stsUnavailable": True}
+    api = upstream.connect(
+        storage=storage, base="s3a://lake/wh", preset="GLUE", region="us-west-2", catalogId="123456789012"
+    )
+
+    def sent_for(namespace_location=None, **fields):
+        properties = {"location": namespace_location} if namespace_location else {}
+        upstream.routes[f"GET {base}/namespaces/ns"] = {"namespace": ["ns"], "properties": properties}
+        ok(api("POST", "namespaces/ns/tables", {"name": "u", "schema": SCHEMA} | fields))
+        return json.loads(upstream.requests_to("/ns/tables")[-1].body)["location"]
+
+    assert sent_for().startswith("s3://lake/wh/ns.db/u-") and sent_for() != sent_for()
+    assert sent_for("s3://lake/wh/sales/").startswith("s3://lake/wh/sales/u-")
+    assert sent_for("s3://not-allowed/sales").startswith("s3://lake/wh/ns.db/u-")
+    assert sent_for(location="s3a://lake/wh/mine") == "s3://lake/wh/mine"
+
+
 def test_any_service_can_be_signed_for(upstream):
     upstream.serve()
     api = upstream.connect({"authenticationType": "SIGV4", "signingRegion": "us-west-2"})

@@ -1,7 +1,7 @@
 //! Glue's protocol, which is signed posts of JSON. We speak it ourselves, because AWS's SDK for
 //! Glue would take longer to build than the rest of the server.
 
-use nunatak_catalog::{ErrorKind, Result};
+use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::{AwsIdentity, aws_endpoint};
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::{Method, Url};
@@ -14,6 +14,18 @@ use crate::transport::{Reply, THROTTLED_RETRIES, Transport, all_pages, back_off,
 const SERVICE: &str = "glue";
 /// The header that names a call's operation.
 const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
+/// How often a read is made again after a failure in Glue itself. AWS's SDKs do the same.
+const READ_RETRIES: u32 = 2;
+/// The error of a database that stands for another system, which has refused or failed.
+const SOURCE_FAILED: &str = "FederationSourceException";
+/// The errors after which a call may or may not have had its effect, and a later one may succeed.
+const TRANSIENT: [&str; 5] = [
+    "FederationSourceRetryableException",
+    "InternalServiceException",
+    "OperationTimeoutException",
+    "ResourceNotReadyException",
+    "ThrottlingException",
+];
 
 pub(super) struct Client {
     endpoint: Url,
@@ -81,13 +93,24 @@ impl Client {
             .into())
     }
 
-    /// Makes a call that reads. Returns `None` if the object does not exist.
+    /// Makes a call that reads, and repeats it if Glue answers with a transient failure. A call
+    /// that got no answer has used up its time, and is not repeated.
+    async fn read(&self, operation: &str, input: Value) -> Attempt<Answer> {
+        for retry in 0..READ_RETRIES {
+            match self.call(operation, input.clone()).await {
+                Err(Fault::InDoubt(error)) if error.kind == ErrorKind::BadGateway => {
+                    back_off(retry).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        self.call(operation, input).await
+    }
+
+    /// Reads one object or page. Returns `None` if the object does not exist.
     pub async fn get(&self, operation: &str, input: Value) -> Result<Option<Value>> {
-        match self
-            .call(operation, input)
-            .await
-            .map_err(Fault::into_read_error)?
-        {
+        let answer = self.read(operation, input).await;
+        match answer.map_err(Fault::into_read_error)? {
             Answer::Done(output) => Ok(Some(output)),
             Answer::NotFound => Ok(None),
             Answer::Conflict => {
@@ -116,6 +139,12 @@ impl Client {
     }
 }
 
+/// Whether an error from [`answer`] says that the system behind a federated database cannot be
+/// used, for a reason that will not pass by itself.
+pub(super) fn is_broken_source(error: &Error) -> bool {
+    error.kind == ErrorKind::BadGateway && error.message.ends_with(SOURCE_FAILED)
+}
+
 /// Interprets a reply. Returns `None` if the call was throttled.
 fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
     if reply.status.is_success() {
@@ -130,6 +159,9 @@ fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
     let code = error["__type"]
         .as_str()
         .and_then(|code| code.rsplit('#').next())
+        .unwrap_or_default();
+    let source_code = error["FederationSourceErrorCode"]
+        .as_str()
         .unwrap_or_default();
     let answered = format!(
         "Glue answered {operation} with {} {code}",
@@ -152,9 +184,11 @@ fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
             Err(ErrorKind::BadRequest.with(explained()).into())
         }
         "AccessDeniedException" => Err(ErrorKind::Forbidden.with(explained()).into()),
-        _ if reply.status.is_server_error()
-            || ["OperationTimeoutException", "InternalServiceException"].contains(&code) =>
-        {
+        SOURCE_FAILED if TRANSIENT.contains(&source_code) => {
+            let message = format!("{answered}: {source_code}");
+            Err(Fault::InDoubt(ErrorKind::BadGateway.with(message)))
+        }
+        _ if reply.status.is_server_error() || TRANSIENT.contains(&code) => {
             Err(Fault::InDoubt(ErrorKind::BadGateway.with(answered)))
         }
         _ => Err(ErrorKind::BadGateway.with(answered).into()),

@@ -123,12 +123,19 @@ impl Glue {
             .map(|output| Table::from(&output["Table"])))
     }
 
-    /// Returns a table's record if it still points to `expected`.
+    /// Returns a table's record, for a change to it, if it still points to `expected`.
     async fn table_at(&self, key: &Key, expected: &str) -> Result<Option<Table>> {
-        Ok(self
-            .table(key)
-            .await?
-            .filter(|table| table.record().points_to(expected)))
+        let table = self.table(key).await?;
+        // A link shows the metadata of its target, whose record a change would not reach and whose
+        // files a purge would delete.
+        if let Some(target) = table.as_ref().and_then(Table::link_target) {
+            return Err(ErrorKind::Unsupported.with(format!(
+                "{}.{} is a resource link, which is read-only here. Change its target, {target}, \
+                 or drop the link in Glue",
+                key.database, key.table
+            )));
+        }
+        Ok(table.filter(|table| table.record().points_to(expected)))
     }
 
     /// Makes a call that changes a table. A record that is missing, taken or changed is a conflict.
@@ -201,6 +208,10 @@ impl Metastore for Glue {
         "Check region and catalogId, and that the keys or the role have glue:GetDatabase, \
          GetDatabases, GetTable and GetTables. Writing takes the Create, Update and Delete \
          actions too."
+    }
+
+    fn is_unreadable(&self, error: &Error) -> bool {
+        error.kind == ErrorKind::Forbidden || client::is_broken_source(error)
     }
 
     async fn databases(&self) -> Result<Vec<String>> {

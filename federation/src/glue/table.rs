@@ -1,8 +1,11 @@
 //! A table's record in Glue. An update replaces the whole record, so whatever others have put there
 //! is carried over.
 
+use std::collections::BTreeSet;
+
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{GenericChanges, Kind, Result, Swap};
+use nunatak_metadata::properties::LOCATION_KEYS;
 use nunatak_metadata::schema::Field;
 use serde_json::{Map, Value, json};
 
@@ -23,6 +26,7 @@ const KEPT_FIELDS: [&str; 10] = [
     "ViewExpandedText",
     "TargetTable",
 ];
+const ADDITIONAL_LOCATIONS: &str = "AdditionalLocations";
 const MAX_DESCRIPTION_CHARACTERS: usize = 2048;
 
 #[derive(Default, Clone)]
@@ -72,6 +76,13 @@ impl Table {
         }
     }
 
+    /// Returns the name of the table that this record stands for, if it is a resource link.
+    pub fn link_target(&self) -> Option<String> {
+        let target = self.kept.get("TargetTable")?;
+        let database = target["DatabaseName"].as_str().unwrap_or_default();
+        Some(format!("{database}.{}", target["Name"].as_str()?))
+    }
+
     pub fn annotated(mut self, changes: &GenericChanges) -> Self {
         annotate(&mut self.parameters, changes);
         if let Some(doc) = &changes.doc {
@@ -109,6 +120,7 @@ impl Table {
             .insert("TableType".into(), "EXTERNAL_TABLE".into());
         self.descriptor
             .insert("Location".into(), swap.document.location().into());
+        self.list_write_paths(swap);
         if let Some(fields) = columns::changed(swap)? {
             let columns = fields.iter().map(|field| self.column(field)).collect();
             self.descriptor.insert("Columns".into(), columns);
@@ -117,6 +129,21 @@ impl Table {
             self.describe(comment);
         }
         Ok(self)
+    }
+
+    /// Lake Formation's credentials for a table reach only the folders that its record names.
+    fn list_write_paths(&mut self, swap: &Swap<'_>) {
+        let properties = swap.document.properties();
+        let paths: BTreeSet<_> = LOCATION_KEYS
+            .iter()
+            .filter_map(|key| properties.get(*key))
+            .collect();
+        if paths.is_empty() {
+            self.descriptor.remove(ADDITIONAL_LOCATIONS);
+        } else {
+            self.descriptor
+                .insert(ADDITIONAL_LOCATIONS.into(), json!(paths));
+        }
     }
 
     /// Changes the record's `table_type`, so that no Iceberg client takes it for a table.

@@ -12,6 +12,7 @@
 pub(crate) mod columns;
 mod delta;
 mod directory;
+mod occupants;
 mod pointers;
 
 use std::sync::Arc;
@@ -19,7 +20,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{
-    Catalog, GenericChanges, Kind, Namespace, Result, Swap, SwapOutcome, TableName,
+    Catalog, Error, ErrorKind, GenericChanges, Kind, Namespace, Result, Swap, SwapOutcome,
+    TableName,
 };
 
 use crate::placement::Placement;
@@ -41,6 +43,12 @@ pub(crate) trait Metastore: Send + Sync + 'static {
     fn has_views(&self) -> bool;
 
     fn hint(&self) -> &'static str;
+
+    /// Whether a failed read of one database means that our login cannot read that database,
+    /// however often it tries.
+    fn is_unreadable(&self, error: &Error) -> bool {
+        error.kind == ErrorKind::Forbidden
+    }
 
     async fn databases(&self) -> Result<Vec<String>>;
 

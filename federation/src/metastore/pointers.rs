@@ -5,13 +5,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nunatak_catalog::custody::{Custodian, Inquiry};
 use nunatak_catalog::{
-    Condemned, Entry, Error, ErrorKind, Fingerprint, Freshness, Kind, LOCATION, Operation, Pointer,
-    PointerStore, Referee, Result, Swap, SwapOutcome, TableName, Ticket,
+    Condemned, Entry, ErrorKind, Fingerprint, Freshness, Kind, Operation, Pointer, PointerStore,
+    Referee, Result, Swap, SwapOutcome, TableName, Ticket,
 };
 use nunatak_storage::{Location, Storage};
 
-use super::{Backend, Key, METADATA_LOCATION, check_new_name, key};
-use crate::occupants::Occupants;
+use super::{Backend, Key, check_new_name, key};
 use crate::placement::{new_table_folder, purge_later};
 
 impl Backend {
@@ -23,45 +22,6 @@ impl Backend {
             database,
             table: name.name.as_str().to_lowercase(),
         })
-    }
-
-    /// Collects the locations of every database, and of every table of any format apart from `own`.
-    /// `own` is `None` when the question comes from another catalog.
-    async fn occupants(&self, own: Option<Key>) -> Result<Occupants> {
-        let mut occupants = Occupants::default();
-        for database in self.metastore().databases().await? {
-            let content = async {
-                let Some(properties) = self.metastore().database(&database).await? else {
-                    return Ok(None);
-                };
-                let records = self.metastore().records(&database).await?;
-                Ok::<_, Error>(Some((properties, records)))
-            };
-            let content = match content.await {
-                // One database that our login may not read must not stop every other catalog on the
-                // same storage.
-                Err(error) if error.kind == ErrorKind::Forbidden && own.is_none() => None,
-                content => content?,
-            };
-            let Some((mut properties, records)) = content else {
-                continue;
-            };
-            occupants.namespaces.extend(properties.remove(LOCATION));
-            for mut record in records {
-                let is_own = own
-                    .as_ref()
-                    .is_some_and(|own| own.database == database && own.table == record.name);
-                if !is_own || record.iceberg().is_none() {
-                    let named = [
-                        record.location,
-                        record.spark_path,
-                        record.parameters.remove(METADATA_LOCATION),
-                    ];
-                    occupants.tables.extend(named.into_iter().flatten());
-                }
-            }
-        }
-        Ok(occupants)
     }
 
     async fn create(&self, swap: &Swap<'_>) -> Result<SwapOutcome> {

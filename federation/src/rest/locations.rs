@@ -9,7 +9,7 @@ use nunatak_api_spec::iceberg::CommitTableRequest;
 use nunatak_catalog::custody::Inquiry;
 use nunatak_catalog::{
     Catalog, Directory, Document, Error, ErrorKind, Kind, Namespace, Operation, PageRequest,
-    Result, Snapshots, TableName,
+    Result, Snapshots, TableName, folder_name,
 };
 use nunatak_metadata::Properties;
 use nunatak_metadata::properties::LOCATION_KEYS;
@@ -20,6 +20,7 @@ use super::Rest;
 use super::access::Recipients;
 use super::directory::CALLS_AT_ONCE;
 use crate::overlap::{check_clear_of_managed, looks_occupied, real_location, search_within};
+use crate::placement::new_table_folder;
 
 /// The folders to which a table's properties send its data or its metadata.
 pub(super) fn write_paths_in(properties: &Properties) -> impl Iterator<Item = &str> {
@@ -70,6 +71,32 @@ impl Rest {
             .into_iter()
             .filter_map(|text| real_location(&self.context.storage, text))
             .collect()
+    }
+
+    /// Returns the location to send with a new table: the one that the client has `asked` for, or
+    /// one of our choosing if the upstream needs one.
+    pub(super) async fn location_for_new(
+        &self,
+        name: &TableName,
+        asked: Option<&str>,
+    ) -> Result<Option<String>> {
+        if !self.service.profile.needs_location {
+            return Ok(asked.map(str::to_owned));
+        }
+        let location = match asked {
+            Some(location) => location.to_owned(),
+            None => {
+                let properties = self.load_namespace(&name.namespace).await?.properties;
+                let base = self.service.base_location.trim_end_matches('/');
+                let database = folder_name(&name.namespace.path().to_lowercase());
+                let usual = format!("{base}/{database}.db");
+                new_table_folder(&self.context, &properties, &usual, name.name.as_str())
+            }
+        };
+        Ok(Some(match location.split_once("://") {
+            Some(("s3a" | "s3n", path)) => format!("s3://{path}"),
+            _ => location,
+        }))
     }
 
     /// Fails if one of the locations could get credentials and overlaps a table other than `name`.

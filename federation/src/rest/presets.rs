@@ -194,6 +194,7 @@ fn glue(settings: &Settings<'_>) -> Result<Profile> {
         profile.only_drop = Some(Purge::DeleteFiles);
     } else {
         profile.only_drop = Some(Purge::KeepFiles);
+        profile.needs_location = true;
         profile.lacks.push(Operation::Rename(Kind::Table));
     }
     Ok(profile)

@@ -28,6 +28,9 @@ pub(crate) struct Profile {
     /// The operations that the service cannot do, whatever it advertises.
     pub lacks: Vec<Operation>,
     pub lacks_staged_create: bool,
+    /// Whether the service chooses no location for a new table, and takes one on S3 only if it is
+    /// spelt `s3://`.
+    pub needs_location: bool,
     /// Whether namespaces have only one level.
     pub is_flat: bool,
     /// Whether the service joins names with dots, so that no name can hold one.

@@ -1,5 +1,6 @@
 //! Forwards the operations on tables and views to a REST upstream.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
@@ -38,12 +39,18 @@ pub(super) fn meaning_for(kind: Kind) -> StatusMeaning {
     }
 }
 
-/// Returns the client's JSON with one field set by us. The values of the others stay byte for byte.
-fn amended(Verbatim(json): &Verbatim, field: &str, value: &Value) -> Result<String> {
+/// Returns the client's JSON with some fields set by us. The values of the others stay byte for
+/// byte.
+fn amended(Verbatim(json): &Verbatim, ours: &[(&str, Value)]) -> Result<String> {
     let amend = || {
-        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
-        let value = to_raw_value(value)?;
-        fields.insert(field.into(), &value);
+        let mut fields: BTreeMap<String, Cow<RawValue>> = BTreeMap::new();
+        let theirs: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
+        for (field, value) in theirs {
+            fields.insert(field, Cow::Borrowed(value));
+        }
+        for (field, value) in ours {
+            fields.insert((*field).to_owned(), Cow::Owned(to_raw_value(value)?));
+        }
         serde_json::to_string(&fields)
     };
     amend().map_err(|error| invalid(format!("Invalid request body: {error}")))
@@ -52,7 +59,7 @@ fn amended(Verbatim(json): &Verbatim, field: &str, value: &Value) -> Result<Stri
 /// Returns a commit with the authorized name as its identifier. Otherwise an upstream that goes by
 /// the identifier, and not by the path, could be made to change another table.
 fn commit_body(name: &TableName, request: &Verbatim) -> Result<String> {
-    amended(request, "identifier", &identifier(name))
+    amended(request, &[("identifier", identifier(name))])
 }
 
 #[async_trait]
@@ -133,19 +140,20 @@ impl Catalog for Rest {
             ));
         }
         let layout = self.layout_for_new(name).await?;
-        let asked: Vec<_> = request
-            .location
+        let location = self
+            .location_for_new(name, request.location.as_deref())
+            .await?;
+        let asked: Vec<_> = location
             .as_deref()
             .into_iter()
             .chain(request.properties.iter().flat_map(write_paths_in))
             .collect();
         self.check_unclaimed(name, &asked).await?;
         // The client's own properties are replaced, because the catalog's defaults have been added.
-        let body = amended(
-            &request.verbatim,
-            "properties",
-            &json!(request.properties.clone().unwrap_or_default()),
-        )?;
+        let properties = request.properties.clone().unwrap_or_default();
+        let mut ours = vec![("properties", json!(properties))];
+        ours.extend(location.map(|location| ("location", location.into())));
+        let body = amended(&request.verbatim, &ours)?;
         if request.stage_create == Some(true) {
             return self.stage(&layout, name, &body).await;
         }
@@ -182,7 +190,7 @@ impl Catalog for Rest {
 
     async fn create_view(&self, name: &TableName, request: &CreateViewRequest) -> Result<Loaded> {
         let layout = self.layout_for_new(name).await?;
-        let body = amended(&request.verbatim, "name", &name.name.as_str().into())?;
+        let body = amended(&request.verbatim, &[("name", name.name.as_str().into())])?;
         let url = layout.collection(Kind::View, &name.namespace);
         self.add(&layout, name, url, body).await
     }

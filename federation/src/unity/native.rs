@@ -64,19 +64,17 @@ impl Info {
 impl Native {
     /// Lists the tables of every format in a namespace, or the schemas if `namespace` is `None`.
     async fn entries(&self, service: &Service, namespace: Option<&Namespace>) -> Result<Vec<Info>> {
-        let list = if namespace.is_some() {
-            "tables"
-        } else {
-            "schemas"
+        // Databricks divides a listing into pages only if it is given `max_results`, where zero
+        // leaves their size to it.
+        let catalog = format!("catalog_name={}&max_results=0", url_segment(&self.catalog));
+        let url = &match namespace {
+            Some(schema) => format!(
+                "{}/tables?{catalog}&schema_name={}&omit_columns=true&omit_properties=true",
+                self.api,
+                url_segment(schema.path())
+            ),
+            None => format!("{}/schemas?{catalog}", self.api),
         };
-        let schema = namespace
-            .map(|name| format!("&schema_name={}", url_segment(name.path())))
-            .unwrap_or_default();
-        let url = &format!(
-            "{}/{list}?catalog_name={}{schema}",
-            self.api,
-            url_segment(&self.catalog)
-        );
         all_pages(|token| async move {
             let after = token
                 .map(|token| format!("&page_token={}", url_segment(&token)))

@@ -1,7 +1,8 @@
 """A stand-in for AWS Glue that is stricter than moto.
 
 Moto stores the databases and tables. This layer in front of it adds what moto leaves out and what
-Nunatak must cope with: signatures, input validation, the VersionId check, paging and throttling.
+Nunatak must cope with: signatures, input validation, the VersionId check, paging, throttling, resource
+links, and databases that cannot be read.
 """
 
 import json
@@ -18,8 +19,8 @@ LISTS = {"GetDatabases": "DatabaseList", "GetTables": "TableList"}
 PAGE_SIZE = 2
 
 
-def error(code, message=""):
-    return 400, {}, json.dumps({"__type": code, "Message": message}).encode()
+def error(code, message="", status=400, **fields):
+    return status, {}, json.dumps({"__type": code, "Message": message} | fields).encode()
 
 
 class StrictGlue:
@@ -34,6 +35,12 @@ class StrictGlue:
         self.secrets = None
         # This function is called with each operation's name, before the operation runs.
         self.before = lambda _: None
+        # The next calls get these answers, one each.
+        self.failures = []
+        # These answers are given each time, by the operation and the name of its database.
+        self.refusals = {}
+        # Each resource link has the name of its target. Both are (database, table).
+        self.links = {}
 
     def forward(self, operation, body):
         """Calls moto directly, without any of the checks."""
@@ -57,10 +64,29 @@ class StrictGlue:
             if self.throttled:
                 self.throttled -= 1
                 return error("ThrottlingException", "Rate exceeded")
+            if self.failures:
+                return self.failures.pop(0)
+            if refusal := self.refusals.get((operation, body.get("DatabaseName", body.get("Name")))):
+                return refusal
             self.before(operation)
             return self.execute(operation, {key: value for key, value in body.items() if key != "CatalogId"})
 
+    def through_link(self, operation, link):
+        """Reading a link gives its target's record. Deleting it deletes only the link."""
+        if operation == "DeleteTable":
+            del self.links[link]
+            return 200, {}, b"{}"
+        if operation != "GetTable":
+            return error("InvalidInputException", "A resource link has no storage descriptor")
+        target = dict(zip(("DatabaseName", "Name"), self.links[link], strict=True))
+        record = self.forward(operation, target).json()["Table"]
+        record |= {"DatabaseName": link[0], "Name": link[1], "TargetTable": target}
+        return 200, {}, json.dumps({"Table": record}).encode()
+
     def execute(self, operation, body):
+        named = (body.get("DatabaseName"), body.get("TableInput", body).get("Name"))
+        if named in self.links:
+            return self.through_link(operation, named)
         if operation == "UpdateTable" and "VersionId" in body:
             name = {"DatabaseName": body["DatabaseName"], "Name": body["TableInput"]["Name"]}
             current = self.forward("GetTable", name)

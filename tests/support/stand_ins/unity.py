@@ -23,22 +23,29 @@ REAL = os.environ.get("NUNATAK_TEST_UNITY")
 
 
 class UnityStandIn(RestStandIn):
-    """Answers as the open-source server 0.6 does. A test sets `credentials` to have it vend."""
+    """Answers mostly as the open-source server 0.6 does. A test sets `credentials` to have it vend."""
 
     def __init__(self):
         super().__init__()
         self.tables = {}
         self.credentials = lambda _: {"aws_temp_credentials": None}
-        self.routes[f"GET {API}/tables"] = lambda _: {
-            "tables": list(self.tables.values()),
-            "next_page_token": None,
-        }
+        self.routes[f"GET {API}/tables"] = self.list
         self.routes[f"POST {API}/tables"] = self.create
         self.routes[f"POST {API}/temporary-table-credentials"] = lambda request: self.credentials(
             json.loads(request.body)
         )
         self.serve(f"{API}/iceberg", "catalogs/main")
         del self.routes[f"GET {API}/iceberg/v1/catalogs/main/namespaces/ns/tables/t"]
+
+    def list(self, request):
+        """Lists as Databricks is about to: only in pages, of which one may be empty."""
+        if "max_results" not in request.query:
+            return 400, {"error_code": "INVALID_PARAMETER_VALUE", "message": "max_results is required"}
+        omitted = [field for field in ("columns", "properties") if request.query.get(f"omit_{field}")]
+        pages = [[], *([table | dict.fromkeys(omitted)] for table in self.tables.values())]
+        number = int(request.query.get("page_token", 0))
+        is_last = number == len(pages) - 1
+        return {"tables": pages[number], "next_page_token": None if is_last else str(number + 1)}
 
     def create(self, request):
         table = json.loads(request.body) | {"table_id": str(uuid.uuid4())}
