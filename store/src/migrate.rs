@@ -51,6 +51,7 @@ pub(crate) async fn postgres(
         if let Some(schema) = schema {
             create_schema(connection, schema).await?;
         }
+        check_not_another_programs(connection).await?;
         let mut migrator = migrator(|migration| migration.postgres);
         migrator.set_ignore_missing(true);
         Ok(migrator.run(&mut *connection).await?)
@@ -72,6 +73,24 @@ pub(crate) async fn postgres(
             newest,
             "a newer version has migrated the database, in a way that this one can run on"
         );
+    }
+    Ok(())
+}
+
+/// Every program that is built on sqlx records its migrations in a table of the same name. If ours
+/// were added to another program's, neither would start again.
+async fn check_not_another_programs(connection: &mut PgConnection) -> Result<(), OpenError> {
+    let sql = "SELECT EXISTS (SELECT 1 FROM pg_tables
+               WHERE schemaname = current_schema() AND tablename = '_sqlx_migrations')";
+    let has_table: bool = sqlx::query_scalar(sql).fetch_one(&mut *connection).await?;
+    if !has_table {
+        return Ok(());
+    }
+    let sql = "SELECT version, description FROM _sqlx_migrations ORDER BY 1 LIMIT 1";
+    let first: Option<(i64, String)> = sqlx::query_as(sql).fetch_optional(connection).await?;
+    let ours = MIGRATIONS.first().map(|first| (1, description(first)));
+    if first.is_some() && first != ours {
+        return Err(OpenError::AnotherProgram);
     }
     Ok(())
 }

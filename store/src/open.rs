@@ -36,6 +36,11 @@ pub enum OpenError {
          of the database, or set NUNATAK_DATABASE_SCHEMA to a schema that it owns"
     )]
     NotOwner(String),
+    #[error(
+        "the table _sqlx_migrations belongs to another program, and was left untouched. Give \
+         Nunatak a database of its own, or set NUNATAK_DATABASE_SCHEMA"
+    )]
+    AnotherProgram,
     #[error("cannot migrate the database: {0}")]
     Migrate(MigrateError),
     #[error(

@@ -137,6 +137,18 @@ def test_two_installations_share_a_database_in_schemas_of_their_own(start):
     assert schemas.splitlines() == [odd_name, "other"]
 
 
+def test_another_programs_table_of_migrations_is_named_and_left_alone(start):
+    url = new_postgres_database()
+    theirs = """CREATE TABLE _sqlx_migrations (version BIGINT PRIMARY KEY, description TEXT, success BOOLEAN,
+                  checksum BYTEA, execution_time BIGINT, installed_on TIMESTAMPTZ DEFAULT now());
+                INSERT INTO _sqlx_migrations VALUES (20240101000000, 'users', TRUE, '', 0)"""
+    psql(url, "--command", theirs)
+    with pytest.raises(AssertionError, match="belongs to another program"):
+        start(url)
+    fill(start(url, database_schema="own"))
+    assert query(url, "SELECT count(*) FROM public._sqlx_migrations") == "1"
+
+
 def test_a_user_who_may_not_create_tables_is_told_what_to_do(start):
     url = new_postgres_database()
     user = f"user_{uuid.uuid4().hex}"
