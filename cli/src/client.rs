@@ -1,5 +1,6 @@
 //! Sends requests to the server's HTTP API, and turns the answers into typed replies or errors.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
@@ -115,6 +116,10 @@ impl Client {
             // Plain HTTP needs no certificates. Loading the system's is slow, and fails on a system
             // that has none.
             builder = builder.tls_certs_only([]);
+        }
+        if is_loopback(&parsed) {
+            // A proxy would reach its own loopback, and would be given our credential on the way.
+            builder = builder.no_proxy();
         }
         let http = builder
             .build()
@@ -365,4 +370,10 @@ fn is_worth_retrying(error: &CommandError) -> bool {
         CommandError::Refused { status, .. } => matches!(status.as_u16(), 401 | 429 | 500..),
         _ => false,
     }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }

@@ -11,6 +11,7 @@ from support.cli import nunatak, words
 from support.processes import free_port
 from support.sample_data import AS_SHOWN, HOSTILE_NAME, HOSTILE_TEXT, SNAPSHOT_ID
 from support.server import Server
+from support.stand_ins.http import stand_in
 from support.tables import table_with_history
 
 
@@ -167,3 +168,18 @@ def test_the_audit_trail_of_a_table_has_its_earlier_names_within_a_time_range(sq
     assert actions("--since 2020-01-01 --until '2999-01-01 12:00'") == ["rename-table", "create-table"]
     assert actions("--until 1h") == []
     assert "expected an age" in nunatak(sqlite_server, "audit --since yesterday", status=2)
+
+
+def test_a_proxy_in_the_environment_is_used_except_for_loopback(sqlite_server):
+    proxied = []
+
+    def proxy(request, _):
+        proxied.append(request.path)
+        return 502, {}, b""
+
+    with stand_in(proxy) as address:
+        for origin in (sqlite_server.origin, sqlite_server.origin.replace("127.0.0.1", "localhost")):
+            nunatak(sqlite_server, "health", HTTP_PROXY=address, NUNATAK_URL=origin)
+        assert proxied == []
+        nunatak(sqlite_server, "health", status=1, HTTP_PROXY=address, NUNATAK_URL="http://nunatak.invalid")
+        assert proxied[0].startswith("http://nunatak.invalid/")
