@@ -146,28 +146,34 @@ impl Authenticator {
                  get a token at /api/catalog/v1/oauth/tokens",
             )
         })?;
-        match self.provider_of(token) {
-            Some(provider) => provider.verify(token).await.map(Identity::External),
-            None => self
-                .tokens
-                .verify(token, Expiry::Enforce)
-                .map(Identity::Principal),
+        if let Some(provider) = self.provider_of(token) {
+            return provider.verify(token).await.map(Identity::External);
         }
+        let verified = self.tokens.verify(token, Expiry::Enforce);
+        verified.map(Identity::Principal).map_err(|error| {
+            let issuer = claimed_issuer(token).unwrap_or_default();
+            oidc::unlisted_issuer(&issuer).unwrap_or(error)
+        })
     }
 
     /// The provider that a token claims to be from. The claim is not verified yet, so it only
     /// chooses among the configured providers, and no other issuer is ever contacted.
     fn provider_of(&self, token: &str) -> Option<&oidc::Provider> {
-        #[derive(serde::Deserialize)]
-        struct Issuer {
-            iss: String,
-        }
         if self.providers.is_empty() {
             return None;
         }
-        let Issuer { iss } = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
+        let issuer = claimed_issuer(token)?;
         self.providers
             .iter()
-            .find(|provider| provider.has_issuer(&iss))
+            .find(|provider| provider.has_issuer(&issuer))
     }
+}
+
+fn claimed_issuer(token: &str) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Issuer {
+        iss: String,
+    }
+    let Issuer { iss } = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
+    Some(iss)
 }

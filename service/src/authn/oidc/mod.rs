@@ -29,6 +29,10 @@ const AUDIENCE_CLAIM: &str = "aud";
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How far the provider's clock may differ from ours when a token's times are checked.
 const LEEWAY_SECONDS: u64 = 5;
+const MAX_QUOTED_ISSUER_BYTES: usize = 200;
+/// Entra ID's tokens of version 1 have an issuer that starts like this, whichever address gave them.
+const ENTRA_V1_ISSUER: &str = "https://sts.windows.net/";
+const GROUPS_CLAIM: &str = "groups";
 
 /// A user whom an OIDC provider has vouched for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -144,6 +148,16 @@ impl Provider {
             .iter()
             .flat_map(|path| values_of_claim(claims, path))
             .collect();
+        let reads_groups = roles_claim
+            .as_slice()
+            .iter()
+            .any(|path| path == GROUPS_CLAIM);
+        if groups.is_empty() && reads_groups && has_too_many_groups(claims) {
+            return Err(refusal(
+                "its user is in too many groups for the provider to list them. In Entra ID, use \
+                 app roles, or send only the groups that are assigned to the application",
+            ));
+        }
         let mapped = groups
             .iter()
             .filter_map(|group| role_mapping.get(*group))
@@ -175,6 +189,33 @@ fn read_files(settings: &OidcProvider) -> Result<Vec<Certificate>, String> {
             path.display()
         )),
     }
+}
+
+/// Whether Entra ID has left the groups out of a token, and says so in their place.
+fn has_too_many_groups(claims: &Value) -> bool {
+    claims["_claim_names"].get(GROUPS_CLAIM).is_some()
+        || claims["hasgroups"] == true
+        || claims["hasgroups"] == "true"
+}
+
+/// The refusal of a token whose issuer is not among the providers. Anyone can write that claim, so
+/// there is such a refusal only if it looks like an issuer's address.
+pub(super) fn unlisted_issuer(issuer: &str) -> Option<Error> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._:/".contains(c);
+    let is_address = (issuer.starts_with("https://") || issuer.starts_with("http://"))
+        && issuer.len() <= MAX_QUOTED_ISSUER_BYTES
+        && issuer.chars().all(is_plain);
+    let hint = if issuer.starts_with(ENTRA_V1_ISSUER) {
+        ". That is the issuer of Entra ID's version 1 tokens: set requestedAccessTokenVersion to 2 \
+         in the API's app registration, or list this issuer too"
+    } else {
+        ""
+    };
+    is_address.then(|| {
+        ErrorKind::Unauthenticated.with(format!(
+            "The token is not from this server or an issuer that it trusts, but from {issuer}{hint}"
+        ))
+    })
 }
 
 fn check_audience(claims: &Value, path: &str, accepted: &[String]) -> Result<()> {
