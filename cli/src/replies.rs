@@ -14,7 +14,7 @@ use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
     AuditRecord, AuditedCommit, CatalogRole, CatalogType, ClientCredentials, Dropped, Grant,
     GrantObject, ImportItem, ImportState, ListedPolicy, MaintenanceOperation, Principal,
-    PrincipalRole, Privilege, ROUTED, RecoveryItem, Skipped, StepStatus, Webhook,
+    PrincipalRole, Privilege, ROUTED, RecoveryItem, Skipped, StepStatus, WebhookStatus,
 };
 use nunatak_api_spec::policy::{ApplicablePolicy, PolicyInForce};
 use serde::Deserialize;
@@ -55,7 +55,7 @@ listed! {
     StoredPrincipal => "principals",
     StoredRole => "roles",
     TableIdentifier => "identifiers",
-    Webhook => "webhooks",
+    WebhookStatus => "webhooks",
 }
 
 /// Reads a `TokenResponse`.

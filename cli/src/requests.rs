@@ -5,8 +5,8 @@
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
-    CatalogRole, CatalogRoleRequest, CatalogType, CreatePrincipalRequest, Principal, PrincipalRole,
-    PrincipalRoleRequest, Revision,
+    CatalogRole, CatalogRoleRequest, CatalogType, CreatePrincipalRequest, CreateWebhookRequest,
+    Principal, PrincipalRole, PrincipalRoleRequest, Revision,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -83,6 +83,17 @@ pub struct WebhookUpdate<'a> {
     pub catalog: Option<&'a str>,
     pub actions: &'a [String],
     pub secret: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<StringMap>,
+}
+
+/// Writes a `NewWebhook`.
+#[derive(Serialize)]
+pub struct WebhookCreation {
+    #[serde(flatten)]
+    pub request: CreateWebhookRequest,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    pub headers: StringMap,
 }
 
 /// The body that creates a principal.

@@ -37,6 +37,7 @@ pub mod offline;
 pub mod operations;
 mod policy;
 mod start;
+mod webhook;
 
 pub use config::Config;
 pub use jobs::spark::SparkAddress;

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use nunatak_api_spec::management::{Webhook, WebhookSettings};
+use nunatak_api_spec::management::{Webhook, WebhookSettings, WebhookStatus};
 use nunatak_catalog::{Error, ErrorKind, Name, Result, now_ms};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -14,17 +14,27 @@ use crate::entities::collect;
 use crate::sealing::Sealed;
 use crate::{Changes, Store, millis};
 
-/// A webhook's settings and signing secret. They are stored as JSON, so the fields are a file
-/// format.
+/// The `due_ms` of a webhook that has stopped. Only an update makes it due again.
+const NEVER: i64 = i64::MAX;
+
+/// A webhook's settings and secrets. They are stored as JSON, so the fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WebhookDefinition {
     pub settings: WebhookSettings,
+    /// The signing secrets, the query and the headers. They share one sealed value, which every
+    /// release seals anew when the server's key is rotated.
     pub secret: Sealed,
+    /// What may be shown of the sealed query.
+    #[serde(default)]
+    pub has_query: bool,
+    /// What may be shown of the sealed headers.
+    #[serde(default)]
+    pub header_names: Vec<String>,
 }
 
 impl WebhookDefinition {
-    /// Describes how this definition differs from an earlier one. An address can hold a token, so
-    /// it is not shown.
+    /// Describes how the settings differ from those of an earlier definition. An address can hold
+    /// a token, so it is not shown.
     pub fn changes_since(&self, earlier: &Self) -> Changes {
         let old = &earlier.settings;
         let new = &self.settings;
@@ -36,7 +46,6 @@ impl WebhookDefinition {
             &BTreeSet::from_iter(&old.actions),
             &BTreeSet::from_iter(&new.actions),
         );
-        changes.replaced_if(earlier.secret != self.secret, "secret");
         changes
     }
 }
@@ -57,17 +66,23 @@ fn missing(name: &Name) -> Error {
     ErrorKind::NotFound.with(format!("Webhook {name} does not exist"))
 }
 
-fn webhook(row: &Row, last_event: i64) -> DbResult<Webhook> {
+fn webhook(row: &Row, last_event: i64) -> DbResult<WebhookStatus> {
     let delivered: i64 = row.get("delivered")?;
-    Ok(Webhook {
+    let due_ms: i64 = row.get("due_ms")?;
+    let definition: WebhookDefinition = row.json("definition")?;
+    let mut status = WebhookStatus::from(Webhook {
         name: row.get("name")?,
-        settings: row.json::<WebhookDefinition>("definition")?.settings,
+        settings: definition.settings,
         create_timestamp: row.get("created_ms")?,
         cursor: delivered.to_string(),
         backlog: (last_event - delivered).max(0),
         failures: row.get("failures")?,
         error: row.get("last_error")?,
-    })
+    });
+    status.stopped = due_ms == NEVER;
+    status.has_query = definition.has_query;
+    status.header_names = definition.header_names;
+    Ok(status)
 }
 
 impl Store {
@@ -107,26 +122,29 @@ impl Store {
         })
     }
 
-    /// Saves a webhook's progress, and keeps other replicas off it for `delay`. Returns false if
-    /// the webhook has been deleted, or another replica has taken it.
+    /// Saves a webhook's progress, and keeps every replica off it for `delay`, or without one until
+    /// it is updated. Returns false if the webhook has been deleted, or another replica has taken
+    /// it.
     pub async fn note_webhook(
         &self,
         lease: &WebhookLease,
-        delay: Duration,
+        delay: Option<Duration>,
         error: Option<&str>,
     ) -> Result<bool> {
         let mut tx = self.db().begin().await?;
         let sql = "UPDATE webhooks
-                   SET delivered = $3, due_ms = (SELECT now_ms FROM clock) + $4, failures = $5,
-                     last_error = $6
+                   SET delivered = $3, failures = $5, last_error = $6,
+                     due_ms = CASE WHEN $7 THEN $8 ELSE (SELECT now_ms FROM clock) + $4 END
                    WHERE id = $1 AND attempt = $2";
         let values = params![
             lease.id,
             lease.attempt,
             lease.delivered,
-            millis(delay),
+            millis(delay.unwrap_or_default()),
             lease.failures,
-            error
+            error,
+            delay.is_none(),
+            NEVER
         ];
         let is_held = tx.execute(sql, values).await?;
         tx.commit().await?;
@@ -173,10 +191,10 @@ impl<'a> Webhooks<'a> {
             ErrorKind::AlreadyExists.with(format!("Webhook {name} already exists"))
         })?;
         tx.commit().await?;
-        Ok(webhook(&row, last_event)?)
+        Ok(webhook(&row, last_event)?.webhook)
     }
 
-    pub async fn list(&self) -> Result<Vec<Webhook>> {
+    pub async fn list(&self) -> Result<Vec<WebhookStatus>> {
         let last_event = self.store.number_events().await?;
         let rows = self
             .store
@@ -189,11 +207,11 @@ impl<'a> Webhooks<'a> {
             .collect::<DbResult<_>>()?)
     }
 
-    pub async fn get(&self, name: &Name) -> Result<Webhook> {
+    pub async fn get(&self, name: &Name) -> Result<WebhookStatus> {
         self.list()
             .await?
             .into_iter()
-            .find(|webhook| webhook.name == name.as_str())
+            .find(|status| status.webhook.name == name.as_str())
             .ok_or_else(|| missing(name))
     }
 
@@ -204,7 +222,7 @@ impl<'a> Webhooks<'a> {
     }
 
     /// Replaces a webhook's definition, and keeps its cursor. A delivery that is under way loses
-    /// its lease, and one that has failed is tried again at once.
+    /// its lease, and one that has failed or stopped is tried again at once.
     pub async fn update(
         &self,
         name: &Name,

@@ -37,7 +37,7 @@ GRANT = {"grant": {"type": "table", "namespace": ["n#"], "tableName": "t#", "pri
 CONDITION = {"type": "in", "term": "id", "values": [1]}
 UUID_MATCHES = {"type": "assert-table-uuid", "uuid": "u#"}
 
-WEBHOOK_UPDATE = {"url": "u#", "actions": ["commit-table"], "secret": "s#"}
+WEBHOOK_UPDATE = {"url": "u#", "actions": ["commit-table"], "secret": "s#", "headers": {"h#": "v"}}
 # The templates of every route that takes JSON. `NAME` stands for a name that is new in each request.
 TEMPLATES = {
     # This comes before there are tables. No setting keeps a recovery from running, and one that read
@@ -101,7 +101,7 @@ TEMPLATES = {
     "restore_view": [{"to": RENAME["destination"]}],
     "set_table_protection": [{"protected": False}],
     "set_namespace_protection": [{"protected": False}],
-    "create_webhook": [{"name": "NAME", "url": "u#", "actions": ["commit-table"]}],
+    "create_webhook": [{"name": "NAME", "url": "u#", "actions": ["commit-table"], "headers": {"h#": "v"}}],
     "update_webhook": [WEBHOOK_UPDATE],
     "check_webhook_update": [WEBHOOK_UPDATE],
 }

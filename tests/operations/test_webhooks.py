@@ -1,9 +1,11 @@
 """Webhooks, checked with the CloudEvents and Standard Webhooks libraries."""
 
+import base64
 import contextlib
 import json
 import socket
 import sqlite3
+import time
 
 import pytest
 import requests
@@ -11,7 +13,7 @@ from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from support.backends import on_backends
-from support.cli import run_command
+from support.cli import nunatak, run_command
 from support.processes import free_port, wait_until
 from support.replies import ok
 from support.server import Server
@@ -24,12 +26,16 @@ class Receiver:
     def __init__(self):
         self.requests = []
         self.statuses = []
+        # Every request is recorded here as (path, Authorization), whatever the answer.
+        self.calls = []
+        self.reply_headers = {"Location": "/elsewhere"}
 
     def __call__(self, request, body):
+        self.calls.append((request.path, request.headers["Authorization"]))
         status = self.statuses.pop(0) if self.statuses else 204
         if status == 204:
             self.requests.append(({name.lower(): value for name, value in request.headers.items()}, body))
-        return status, {"Location": "/elsewhere"}, b""
+        return status, self.reply_headers, b""
 
     def events(self, secret):
         """Verifies the deliveries, and returns each event once, as a receiver should take them."""
@@ -48,6 +54,18 @@ def commit(api, table, value, namespace="ns"):
 
 def await_delivery(server, name="hook"):
     wait_until("it has caught up", lambda: server.manage("GET", f"webhooks/{name}")["backlog"] == 0)
+
+
+def deliver_a_change(server, receiver):
+    """Makes a change, and returns the path and the `Authorization` with which its event came."""
+    server.manage("POST", "principal-roles", {"principalRole": {"name": f"r{time.time_ns()}"}})
+    await_delivery(server)
+    return receiver.calls[-1]
+
+
+def stored(server, column):
+    with contextlib.closing(sqlite3.connect(server.folder / "nunatak-data" / "nunatak.db")) as database:
+        return database.execute(f"SELECT {column} FROM webhooks").fetchone()[0]
 
 
 def by_subject(events):
@@ -123,6 +141,110 @@ def test_a_redirect_is_a_failure_and_two_replicas_send_each_event_once(tmp_path)
         await_delivery(server)
         subjects = [json.loads(body)["subject"] for _, body in receiver.requests]
         assert subjects == ["webhook hook", *(f"principal role r{number}" for number in range(20))]
+
+
+def test_a_query_and_headers_reach_only_their_receiver(tmp_path):
+    receiver = Receiver()
+    (tmp_path / "headers").write_text("Authorization: Bearer hunter2\n")
+    keyed = ("/hook?code=hunter2%2B==", "Bearer hunter2")
+    with Server(tmp_path, **SETTINGS, log_level="debug") as server:
+        with stand_in(receiver) as url:
+            address = f"{url}/hook"
+            shown = nunatak(server, f"webhooks create hook {url}{keyed[0]} --header @{tmp_path}/headers")
+            assert deliver_a_change(server, receiver) == keyed
+            server.manage("PUT", "webhooks/hook", {"url": address})
+            assert deliver_a_change(server, receiver) == keyed
+
+        server.manage("POST", "principal-roles", {"principalRole": {"name": "unheard"}})
+        wait_until("it has failed", lambda: server.manage("GET", "webhooks/hook")["failures"])
+        state = server.manage("GET", "webhooks/hook")
+        assert (state["url"], state["hasQuery"], state["headerNames"]) == (address, True, ["authorization"])
+        for command in ("webhooks", "webhooks --json", "export", "audit --json"):
+            shown += nunatak(server, command)
+        assert "hunter2" not in shown + server.output() + stored(server, "definition")
+
+        cleared = server.manage("POST", "webhooks/hook/update-check", {"url": f"{address}?", "headers": {}})
+        assert cleared["changes"] == ["query replaced", "headers replaced"]
+        with stand_in(receiver) as other:
+            server.manage("PUT", "webhooks/hook", {"url": f"{other}/hook"})
+            assert deliver_a_change(server, receiver) == ("/hook", None)
+
+
+def test_a_declared_query_and_headers_are_compared_and_outlast_an_export(tmp_path):
+    receiver = Receiver()
+    file = tmp_path / "declared.toml"
+    with Server(tmp_path, **SETTINGS) as server, stand_in(receiver) as url:
+        file.write_text(
+            f'webhooks.hook = {{ url = "{url}/?k=${{KEY}}", headers.Authorization = "${{KEY}}" }}'
+        )
+        for key in ("hunter2", "hunter3"):
+            foreseen = nunatak(server, f"apply --check --json {file}", status=1, KEY=key)
+            assert "hunter" not in foreseen + nunatak(server, f"apply {file}", KEY=key)
+            nunatak(server, f"apply --check {file}", KEY=key)
+            assert deliver_a_change(server, receiver) == (f"/?k={key}", key)
+        file.write_text(nunatak(server, "export"))
+        nunatak(server, f"apply --check {file}")
+
+
+def test_a_bad_query_or_header_is_refused_and_not_quoted(tmp_path):
+    with Server(tmp_path, **SETTINGS) as server, stand_in(Receiver()) as url:
+        for fields, cause in [
+            ({"url": f"{url}/?k=hunter2#part"}, "no #"),
+            ({"url": f"{url.replace('http', 'ftp')}/?k=hunter2"}, "http or https"),
+            ({"headers": {"Authorization: hunter2": "x"}}, "header's name"),
+            ({"headers": {"X-Key": "hunter2\r\nHost: other"}}, "control character"),
+            ({"headers": {"X-Key": "hunter2", "x-key": "hunter2"}}, "twice"),
+            ({"headers": {"X-Key": "hunter2" * 2000}}, "at most"),
+            ({"headers": {f"X-{number}": "hunter2" for number in range(21)}}, "at most"),
+            *(({"headers": {name: "hunter2"}}, "server's to set") for name in ("Host", "Webhook-Id")),
+        ]:
+            reply = server.try_to_manage("POST", "webhooks", {"name": "hook", "url": url} | fields)
+            assert (reply.status_code, cause in reply.text, "hunter2" in reply.text) == (400, True, False)
+        assert "hunter2" not in nunatak(server, f"webhooks create hook {url} --header hunter2", status=2)
+
+
+def test_a_410_stops_delivery_until_the_webhook_is_resumed(tmp_path, database):
+    gone = Receiver()
+    gone.statuses = [410]
+    with Server(tmp_path, database, **SETTINGS) as server, stand_in(gone) as url:
+        secret = create(server, url)["secret"]
+        wait_until("it has failed", lambda: gone.calls and server.manage("GET", "webhooks/hook")["failures"])
+        assert server.manage("GET", "webhooks/hook")["stopped"]
+        assert "delivery has stopped" in nunatak(server, "webhooks")
+        assert "webhooks resume" in run_command(server, "doctor", status=1)
+        # Another webhook's delivery shows that the sender has been round again.
+        with stand_in(Receiver()) as other:
+            create(server, other, "other")
+            await_delivery(server, "other")
+        assert len(gone.calls) == 1
+
+        nunatak(server, "webhooks resume hook")
+        await_delivery(server)
+        assert [event["subject"] for event in gone.events(secret)][:2] == ["webhook hook", "webhook other"]
+        assert not server.manage("GET", "webhooks/hook")["stopped"]
+
+
+def test_retry_after_puts_off_the_next_attempt(tmp_path):
+    busy = Receiver()
+    busy.statuses = [429]
+    busy.reply_headers = {"Retry-After": "1800"}
+    with Server(tmp_path, **SETTINGS) as server, stand_in(busy) as url:
+        created = create(server, url)["webhook"]["createTimestamp"]
+        wait_until("it has failed", lambda: busy.calls and server.manage("GET", "webhooks/hook")["failures"])
+        assert stored(server, "due_ms") >= created + 1800_000
+        assert not server.manage("GET", "webhooks/hook")["stopped"]
+
+
+def test_the_old_and_the_new_secret_both_verify_after_a_rotation(tmp_path):
+    receiver = Receiver()
+    new = f"whsec_{base64.b64encode(b'n' * 32).decode()}"
+    with Server(tmp_path, **SETTINGS) as server, stand_in(receiver) as url:
+        old = create(server, url, actions=["create-principal-role"])["secret"]
+        server.manage(
+            "PUT", "webhooks/hook", {"url": url, "actions": ["create-principal-role"], "secret": new}
+        )
+        deliver_a_change(server, receiver)
+    assert receiver.events(old) == receiver.events(new) != []
 
 
 @on_backends("glue")

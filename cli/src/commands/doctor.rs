@@ -32,7 +32,9 @@ const FIX_PROPERTY: &str =
 const FIX_FILES: &str =
     "Put the file back from the store's own versions or backups. If the table was purged, drop it.";
 const FIX_WEBHOOK: &str =
-    "Make the receiver answer 2xx within 10 seconds; it then catches up. Or delete the webhook.";
+    "Make the receiver answer 2xx within 15 seconds; it then catches up. Or delete the webhook.";
+const FIX_STOPPED_WEBHOOK: &str =
+    "If the receiver is back, run `nunatak webhooks resume NAME`. If not, delete the webhook.";
 
 #[derive(Args)]
 #[command(after_help = examples(&["doctor", "doctor lake --json", "doctor --tables"]))]
@@ -322,10 +324,13 @@ async fn check_webhooks(client: &Client, args: &DoctorArgs, findings: &mut Findi
     let Ok(webhooks) = webhooks::all(client).await else {
         return;
     };
-    for webhook in webhooks {
+    for status in webhooks {
+        let webhook = &status.webhook;
         let check = format!("Webhook {}", webhook.name);
         if webhook.failures == 0 {
             findings.pass(&check);
+        } else if status.stopped {
+            findings.fail(&check, &optional(&webhook.error), FIX_STOPPED_WEBHOOK);
         } else {
             findings.fail(&check, &optional(&webhook.error), FIX_WEBHOOK);
         }

@@ -28,7 +28,7 @@ pub async fn change(session: Session, form: Form) -> Answer {
         actions: actions.split_whitespace().map(Into::into).collect(),
         cursor: None,
     };
-    let created = events::create_webhook(&session, request).await?;
+    let created = events::create_webhook(&session, request.into()).await?;
     let content = json!({
         "owner": created.webhook.name,
         "secrets": [("Signing secret", created.secret)],

@@ -8,27 +8,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use nunatak_catalog::{ErrorKind, Result, fold, now_ms};
-use nunatak_storage::GuardedHttp;
+use nunatak_catalog::{ErrorKind, Result, fold};
 use nunatak_store::EventStream;
 use nunatak_store::{EventFilter, Store, StoredEvent, WebhookLease};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Method, Url};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::catalogs::Backends;
-use crate::events::Signer;
+use crate::events::cloud_event;
+use crate::webhook::{Failure, Receiver, Retry};
 
 const POLL: Duration = Duration::from_millis(500);
-/// How long a receiver has to answer one request.
-const TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a webhook's cursor is saved. After a crash, the events since the last save are sent
 /// again.
 const SAVE_EVERY: Duration = Duration::from_secs(2);
 /// Each save renews the lease, so the lease must outlast the time between two saves. That time can
 /// include one round of requests that time out.
-const LEASE: Duration = Duration::from_secs(20);
+const LEASE: Duration = Receiver::TIMEOUT.saturating_add(Duration::from_secs(10));
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
 const PAGE_SIZE: usize = 200;
 const REQUESTS_AT_ONCE: usize = 16;
@@ -57,40 +53,37 @@ impl WebhookSender {
         }
     }
 
-    /// Sends one webhook its events, saves its cursor and gives up its lease. After a failure, the
-    /// webhook waits for a delay that doubles with each failure in a row.
+    /// Sends one webhook its events, saves its cursor and gives up its lease.
     async fn serve(self, mut webhook: WebhookLease, last_event: i64) {
-        let outcome = self.catch_up(&mut webhook, last_event).await;
-        let error = outcome.err().map(|error| error.message);
-        let mut delay = Duration::ZERO;
-        if let Some(error) = &error {
-            delay =
-                Duration::from_secs(1 << webhook.failures.clamp(0, 16)).min(LONGEST_RETRY_DELAY);
+        let failure = self.catch_up(&mut webhook, last_event).await.err();
+        let mut delay = Some(Duration::ZERO);
+        if let Some(Failure { message, retry }) = &failure {
+            delay = retry_delay(*retry, webhook.failures);
             webhook.failures += 1;
-            tracing::warn!(
-                webhook = webhook.name,
-                ?delay,
-                error,
-                "a webhook failed and will be retried"
-            );
+            match delay {
+                Some(delay) => tracing::warn!(
+                    webhook = webhook.name,
+                    ?delay,
+                    error = message,
+                    "a webhook failed and will be retried"
+                ),
+                None => tracing::warn!(
+                    webhook = webhook.name,
+                    error = message,
+                    "a webhook has stopped"
+                ),
+            }
         }
+        let error = failure.as_ref().map(|failure| failure.message.as_str());
         // If this fails, the lease runs out and delivery resumes from the last saved cursor.
-        let _ = self
-            .store
-            .note_webhook(&webhook, delay, error.as_deref())
-            .await;
+        let _ = self.store.note_webhook(&webhook, delay, error).await;
     }
 
     /// Sends the events up to `last_event`, and moves the webhook's cursor after each round.
-    async fn catch_up(&self, webhook: &mut WebhookLease, last_event: i64) -> Result<()> {
-        let http = self.backends.http();
+    async fn catch_up(&self, webhook: &mut WebhookLease, last_event: i64) -> Result<(), Failure> {
         let settings = webhook.definition.settings.clone();
-        let signer = Signer::new(self.backends.sealer(), &webhook.definition.secret)?;
-        let receiver = Receiver {
-            http,
-            url: http.endpoint("url", &settings.url)?,
-            signer,
-        };
+        let backends = &self.backends;
+        let receiver = Receiver::new(backends.http(), backends.sealer(), &webhook.definition)?;
         let filter = EventFilter {
             catalog: settings.catalog.as_deref(),
             since: 0,
@@ -109,10 +102,11 @@ impl WebhookSender {
                 let requests: Vec<_> = round
                     .events
                     .into_iter()
-                    .map(|event| receiver.send(event))
+                    .map(|event| receiver.send(cloud_event(event)))
                     .collect();
-                for outcome in join_all(requests).await {
-                    outcome?;
+                let failures = join_all(requests).await.into_iter().filter_map(Result::err);
+                if let Some(gravest) = failures.max_by_key(|failure| failure.retry) {
+                    return Err(gravest);
                 }
                 webhook.delivered = round.last_number;
                 webhook.failures = 0;
@@ -129,12 +123,22 @@ impl WebhookSender {
     async fn save_if_due(&self, webhook: &WebhookLease, saved: &mut Instant) -> Result<()> {
         if saved.elapsed() >= SAVE_EVERY {
             *saved = Instant::now();
-            if !self.store.note_webhook(webhook, LEASE, None).await? {
+            if !self.store.note_webhook(webhook, Some(LEASE), None).await? {
                 return Err(ErrorKind::CommitFailed
                     .with("It has been deleted, or another replica has taken over"));
             }
         }
         Ok(())
+    }
+}
+
+/// The pause before the next attempt, if there is to be one. It doubles with each of the failures in
+/// a row, and is longer if the receiver asks for that.
+fn retry_delay(asked: Retry, failures: i64) -> Option<Duration> {
+    let usual = Duration::from_secs(1 << failures.clamp(0, 16)).min(LONGEST_RETRY_DELAY);
+    match asked {
+        Retry::NotBefore(pause) => Some(usual.max(pause)),
+        Retry::Never => None,
     }
 }
 
@@ -176,39 +180,4 @@ fn rounds(events: Vec<StoredEvent>) -> Vec<Round> {
         }
     }
     rounds
-}
-
-/// The endpoint of one webhook.
-struct Receiver<'a> {
-    http: &'a GuardedHttp,
-    url: Url,
-    signer: Signer,
-}
-
-impl Receiver<'_> {
-    /// Posts one event as a signed CloudEvent.
-    async fn send(&self, event: StoredEvent) -> Result<()> {
-        let event = crate::events::cloud_event(event);
-        let body = serde_json::to_string(&event)
-            .map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
-        let mut request = self
-            .http
-            .request(Method::POST, self.url.clone())?
-            .timeout(TIMEOUT);
-        for (name, value) in self.signer.headers(&event.id, now_ms() / 1000, &body) {
-            request = request.header(name, value);
-        }
-        let request = request
-            .header(CONTENT_TYPE, "application/cloudevents+json; charset=utf-8")
-            .body(body);
-        let outcome = GuardedHttp::call(self.url.authority(), request).await;
-        let label = if outcome.is_ok() {
-            "delivered"
-        } else {
-            "failed"
-        };
-        metrics::counter!("nunatak_webhook_requests_total", "outcome" => label).increment(1);
-        outcome?;
-        Ok(())
-    }
 }

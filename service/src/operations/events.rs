@@ -3,16 +3,17 @@
 //! Events are numbered in order. A cursor is the number of the last event that its holder has seen.
 
 use nunatak_api_spec::management::{
-    CreateWebhookRequest, Events, LATEST_CURSOR, UpdateCheck, UpdateWebhookRequest, Webhook,
-    WebhookSettings, WebhookWithSecret,
+    Events, LATEST_CURSOR, NewWebhook, UpdateCheck, UpdateWebhookRequest, WebhookSettings,
+    WebhookStatus, WebhookWithSecret,
 };
 use nunatak_catalog::{ErrorKind, Name, Result};
 use nunatak_store::{Changes, EventFilter, EventPage, EventStream, WebhookDefinition};
 
 use super::{Session, managed_name};
 use crate::audit::EventName;
-use crate::events::{self, new_signing_secret, seal_signing_secret};
+use crate::events;
 use crate::gate::{AdminPermit, CatalogAction, ReadEvents, WebhookAction};
+use crate::webhook::{Secrets, split_query};
 
 /// Returns the number that the cursor stands for, and the number of the latest event.
 async fn range(stream: &EventStream<'_>, cursor: &str) -> Result<(i64, i64)> {
@@ -78,37 +79,29 @@ pub async fn follow(
 }
 
 /// Creates a webhook and returns its signing secret, which is never shown again.
-pub async fn create_webhook(
-    session: &Session,
-    request: CreateWebhookRequest,
-) -> Result<WebhookWithSecret> {
-    let CreateWebhookRequest {
-        name,
-        url,
-        catalog,
-        actions,
-        cursor,
-    } = request;
-    let name = managed_name(name)?;
+pub async fn create_webhook(session: &Session, request: NewWebhook) -> Result<WebhookWithSecret> {
+    let name = managed_name(request.name)?;
     let permit = session.admit(WebhookAction::Create(&name)).await?;
     let stream = permit.events();
+    let (address, query) = split_query(&request.url);
     let settings = WebhookSettings {
-        url,
-        catalog,
-        actions,
+        url: address.into(),
+        catalog: request.catalog,
+        actions: request.actions,
     };
     let settings = checked(session, &permit, settings).await?;
+    let mut secrets = Secrets::default();
+    let secret = secrets.generate_signing_secret()?;
+    secrets.set_query(query.unwrap_or_default())?;
+    secrets.set_headers(&request.headers.unwrap_or_default())?;
+    let cursor = request.cursor;
     let (after, last) = range(&stream, cursor.as_deref().unwrap_or(LATEST_CURSOR)).await?;
     // This page holds no events. It is read only to learn which have expired.
     let empty_page = stream
         .page((after, after), EventFilter::default(), 1)
         .await?;
     check_none_expired(after, &empty_page)?;
-    let (secret, sealed) = new_signing_secret(permit.sealer())?;
-    let definition = WebhookDefinition {
-        settings,
-        secret: sealed,
-    };
+    let definition = secrets.seal_with(settings, permit.sealer(), None)?;
     let webhook = permit
         .webhooks()
         .create(&name, &definition, (after, last))
@@ -157,19 +150,33 @@ async fn updated_definition(
     request: UpdateWebhookRequest,
 ) -> Result<(WebhookDefinition, Changes)> {
     let earlier = permit.webhooks().definition(name).await?;
+    let (address, query) = split_query(&request.url);
     let settings = WebhookSettings {
-        url: request.url,
+        url: address.into(),
         catalog: request.catalog,
         actions: request.actions,
     };
-    let definition = WebhookDefinition {
-        settings: checked(session, permit, settings).await?,
-        secret: match request.secret {
-            Some(secret) => seal_signing_secret(permit.sealer(), secret, &earlier.secret)?,
-            None => earlier.secret.clone(),
-        },
+    let settings = checked(session, permit, settings).await?;
+    let earlier_secrets = match Secrets::unseal(permit.sealer(), &earlier.secret) {
+        // A new signing secret brings back a webhook whose secrets have been lost with their key.
+        Err(_) if request.secret.is_some() => Secrets::default(),
+        unsealed => unsealed?,
     };
-    let changes = definition.changes_since(&earlier);
+    let mut secrets = earlier_secrets.clone();
+    if let Some(secret) = &request.secret {
+        secrets.set_signing_secret(secret.expose())?;
+    }
+    // One receiver's keys are never sent to another.
+    let has_moved = settings.url != earlier.settings.url;
+    if query.is_some() || has_moved {
+        secrets.set_query(query.unwrap_or_default())?;
+    }
+    if request.headers.is_some() || has_moved {
+        secrets.set_headers(&request.headers.unwrap_or_default())?;
+    }
+    let definition = secrets.seal_with(settings, permit.sealer(), Some(&earlier.secret))?;
+    let mut changes = definition.changes_since(&earlier);
+    secrets.note_changes(&earlier_secrets, &mut changes);
     Ok((definition, changes))
 }
 
@@ -177,7 +184,7 @@ pub async fn update_webhook(
     session: &Session,
     name: &Name,
     request: UpdateWebhookRequest,
-) -> Result<Webhook> {
+) -> Result<WebhookStatus> {
     let permit = session.admit(WebhookAction::Update(name)).await?;
     let (definition, changes) = updated_definition(session, &permit, name, request).await?;
     let webhooks = permit.webhooks();
@@ -198,12 +205,12 @@ pub async fn check_webhook_update(
     Ok(check)
 }
 
-pub async fn webhooks(session: &Session) -> Result<Vec<Webhook>> {
+pub async fn webhooks(session: &Session) -> Result<Vec<WebhookStatus>> {
     let permit = session.admit(WebhookAction::List).await?;
     permit.webhooks().list().await
 }
 
-pub async fn webhook(session: &Session, name: &Name) -> Result<Webhook> {
+pub async fn webhook(session: &Session, name: &Name) -> Result<WebhookStatus> {
     let permit = session.admit(WebhookAction::Read(name)).await?;
     permit.webhooks().get(name).await
 }

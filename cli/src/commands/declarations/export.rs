@@ -73,7 +73,8 @@ async fn server_wide(client: &Client) -> Result<Value> {
     for (name, principal) in people.principals {
         document["principals"][name] = json!({"roles": principal.roles});
     }
-    for webhook in webhooks::all(client).await? {
+    for status in webhooks::all(client).await? {
+        let webhook = &status.webhook;
         document["webhooks"][&webhook.name] = json!(webhook.settings);
     }
     Ok(document)

@@ -90,6 +90,8 @@ pub struct Webhook {
     pub actions: Vec<String>,
     /// If there is none, the server generates a signing secret when it creates the webhook.
     pub secret: Option<Secret>,
+    /// `None` keeps the headers that the server has, where an empty table removes them.
+    pub headers: Option<BTreeMap<String, Secret>>,
 }
 
 /// A catalog. Its settings have the same form as in the management API, and the server checks them.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::{CreateWebhookRequest, WebhookWithSecret};
+use nunatak_api_spec::{Secret, StringMap};
 use reqwest::Method;
 
 use super::file::Webhook;
@@ -12,20 +12,21 @@ use crate::client::management_path;
 use crate::commands::webhooks;
 use crate::error::Result;
 use crate::replies::UpdateCheck;
-use crate::requests::WebhookUpdate;
+use crate::requests::{WebhookCreation, WebhookUpdate};
 
 pub async fn apply(run: &mut Run, declared: &BTreeMap<String, Webhook>) -> Result<()> {
     let existing = webhooks::all(&run.client).await;
     let existing = existing.map_err(|error| error.in_step("webhooks".into()))?;
+    let existing: Vec<_> = existing.iter().map(|status| &status.webhook.name).collect();
     for (name, webhook) in declared {
-        let outcome = if existing.iter().any(|existing| existing.name == *name) {
+        let outcome = if existing.contains(&name) {
             update(run, name, webhook).await
         } else {
             create(run, name, webhook).await
         };
         outcome.map_err(|error| error.in_step(format!("webhook {name}")))?;
     }
-    for name in existing.iter().map(|webhook| &webhook.name) {
+    for name in existing {
         if !declared.contains_key(name) {
             let path = management_path(["webhooks", name]);
             run.remove(
@@ -38,22 +39,32 @@ pub async fn apply(run: &mut Run, declared: &BTreeMap<String, Webhook>) -> Resul
     Ok(())
 }
 
+fn headers_of(webhook: &Webhook) -> Option<StringMap> {
+    let exposed = |(name, value): (&String, &Secret)| (name.clone(), value.expose().to_owned());
+    Some(webhook.headers.as_ref()?.iter().map(exposed).collect())
+}
+
 fn update_of(webhook: &Webhook) -> WebhookUpdate<'_> {
     WebhookUpdate {
         url: &webhook.url,
         catalog: webhook.catalog.as_deref(),
         actions: &webhook.actions,
         secret: webhook.secret.as_ref().map(Secret::expose),
+        headers: headers_of(webhook),
     }
 }
 
 async fn create(run: &mut Run, name: &str, webhook: &Webhook) -> Result<()> {
-    let body = CreateWebhookRequest {
+    let request = CreateWebhookRequest {
         name: name.into(),
         url: webhook.url.clone(),
         catalog: webhook.catalog.clone(),
         actions: webhook.actions.clone(),
         cursor: None,
+    };
+    let body = WebhookCreation {
+        request,
+        headers: headers_of(webhook).unwrap_or_default(),
     };
     let path = management_path(["webhooks"]);
     let change = Change::new(CREATE, format!("webhook {name}"), Method::POST, path);
@@ -74,7 +85,7 @@ async fn create(run: &mut Run, name: &str, webhook: &Webhook) -> Result<()> {
     Ok(())
 }
 
-/// Only the server can compare the secret, so it is asked what differs.
+/// Only the server can compare the secrets, so it is asked what differs.
 async fn update(run: &mut Run, name: &str, webhook: &Webhook) -> Result<()> {
     let body = update_of(webhook);
     let path = management_path(["webhooks", name]);

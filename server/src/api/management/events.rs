@@ -2,8 +2,8 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    CreateWebhookRequest, Events, UpdateCheck, UpdateWebhookRequest, Webhook, WebhookWithSecret,
-    Webhooks,
+    Events, NewWebhook, UpdateCheck, UpdateWebhookRequest, WebhookStatus, WebhookStatuses,
+    WebhookWithSecret,
 };
 use nunatak_catalog::{Name, PageRequest};
 use nunatak_service::gate::Right;
@@ -97,12 +97,12 @@ async fn read_catalog_events(
     post,
     path = "/v1/webhooks",
     tag = "events",
-    request_body = CreateWebhookRequest,
+    request_body = NewWebhook,
     responses((status = CREATED, body = WebhookWithSecret)),
 )]
 async fn create_webhook(
     session: Session,
-    Json(request): Json<CreateWebhookRequest>,
+    Json(request): Json<NewWebhook>,
 ) -> ApiResult<(StatusCode, SecretJson<WebhookWithSecret>)> {
     let webhook = events::create_webhook(&session, request).await?;
     Ok((StatusCode::CREATED, SecretJson(webhook)))
@@ -113,11 +113,12 @@ async fn create_webhook(
     get,
     path = "/v1/webhooks",
     tag = "events",
-    responses((status = OK, body = Webhooks)),
+    responses((status = OK, body = WebhookStatuses)),
 )]
-async fn list_webhooks(session: Session) -> ApiResult<Json<Webhooks>> {
-    let webhooks = events::webhooks(&session).await?;
-    Ok(Json(Webhooks { webhooks }))
+async fn list_webhooks(session: Session) -> ApiResult<Json<WebhookStatuses>> {
+    let mut reply = WebhookStatuses::default();
+    reply.webhooks = events::webhooks(&session).await?;
+    Ok(Json(reply))
 }
 
 /// Get a webhook
@@ -125,25 +126,25 @@ async fn list_webhooks(session: Session) -> ApiResult<Json<Webhooks>> {
     get,
     path = "/v1/webhooks/{webhookName}",
     tag = "events",
-    responses((status = OK, body = Webhook)),
+    responses((status = OK, body = WebhookStatus)),
 )]
-async fn get_webhook(session: Session, Names([name]): Names<1>) -> ApiResult<Json<Webhook>> {
+async fn get_webhook(session: Session, Names([name]): Names<1>) -> ApiResult<Json<WebhookStatus>> {
     Ok(Json(events::webhook(&session, &name).await?))
 }
 
-/// Change a webhook's address, filter or signing secret
+/// Change a webhook's address, headers, filter or signing secret, and resume it if it has stopped
 #[utoipa::path(
     put,
     path = "/v1/webhooks/{webhookName}",
     tag = "events",
     request_body = UpdateWebhookRequest,
-    responses((status = OK, body = Webhook)),
+    responses((status = OK, body = WebhookStatus)),
 )]
 async fn update_webhook(
     session: Session,
     Names([name]): Names<1>,
     Json(request): Json<UpdateWebhookRequest>,
-) -> ApiResult<Json<Webhook>> {
+) -> ApiResult<Json<WebhookStatus>> {
     Ok(Json(
         events::update_webhook(&session, &name, request).await?,
     ))
