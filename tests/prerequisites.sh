@@ -206,7 +206,7 @@ find_pgbouncer() {
   NUNATAK_TEST_PGBOUNCER=$(command -v pgbouncer) && export NUNATAK_TEST_PGBOUNCER
 }
 
-has_mariadb() { has mariadbd && has mariadb-install-db; }
+has_mariadb() { has mariadbd && has mariadb-install-db && has my_print_defaults; }
 
 has_kerberos() { has krb5kdc && has kdb5_util && has kadmin.local && has kinit; }
 

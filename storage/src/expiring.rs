@@ -1,12 +1,13 @@
 //! A cache for credentials, which are renewed long before they expire.
 
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use quick_cache::sync::Cache;
-use tokio::time::Instant;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{Error, Result};
 
@@ -23,6 +24,8 @@ const FAILURE_SHARED_FOR: Duration = Duration::from_millis(500);
 const PAUSE_BEFORE_ASKING_AGAIN: Duration = Duration::from_secs(5);
 /// During an outage, the old credential is used for as long as it has this much time left.
 const LEAST_USEFUL_LIFE: Duration = Duration::from_secs(60);
+/// When one caller's renewal has taken this long, the others go on with the old credential.
+const WAIT_FOR_RENEWAL: Duration = Duration::from_secs(2);
 
 /// A credential, and when it stops working.
 pub(crate) struct Expires<T> {
@@ -34,11 +37,24 @@ impl<T> Expires<T> {
     fn time_left(&self) -> Duration {
         (self.expiry - Utc::now()).to_std().unwrap_or_default()
     }
+
+    fn is_useful(&self) -> bool {
+        self.time_left() > LEAST_USEFUL_LIFE
+    }
 }
 
 struct Entry<T> {
     outcome: Result<Arc<Expires<T>>>,
     renew_at: Instant,
+    /// This is held by the one caller who is fetching the entry's successor.
+    renewal: Mutex<()>,
+    renewal_began: OnceLock<Instant>,
+}
+
+impl<T> Entry<T> {
+    fn is_due(&self) -> bool {
+        self.renew_at <= Instant::now()
+    }
 }
 
 /// Caches one credential of type `T` for each key.
@@ -67,26 +83,46 @@ impl<K: Clone + Eq + Hash, T> CredentialCache<K, T> {
     where
         F: Future<Output = Result<Expires<T>>>,
     {
-        let cached = self.entries.get(key);
-        if let Some(entry) = &cached
-            && entry.renew_at > Instant::now()
-        {
-            return entry.outcome.clone();
+        // Fetching is rare and its future is large. The box keeps it out of every caller's.
+        let fetch = || Box::pin(fetch());
+        if let Some(entry) = self.entries.get(key) {
+            match &entry.outcome {
+                outcome if !entry.is_due() => return outcome.clone(),
+                Ok(old) if old.is_useful() => return self.renew(key, &entry, old, fetch).await,
+                _ => self.entries.remove_if(key, |entry| entry.is_due()),
+            };
         }
-        self.entries
-            .remove_if(key, |entry| entry.renew_at <= Instant::now());
-        let old = cached.and_then(|entry| entry.outcome.clone().ok());
-        let fill = async {
-            // Fetching is rare and its future is large. The box keeps it out of every caller's.
-            let fetched = Box::pin(fetch()).await;
-            Ok::<_, Error>(Arc::new(self.entry_for(fetched, old)))
-        };
+        let fill = async { Ok::<_, Error>(Arc::new(self.entry_for(fetch().await, None))) };
         let entry = self.entries.get_or_insert_async(key, fill).await?;
         entry.outcome.clone()
     }
 
+    /// Replaces an entry whose credential still works. The entry stays in the cache meanwhile, so
+    /// that a source that hangs holds up only one caller, and an abandoned call loses nothing.
+    async fn renew<F>(
+        &self,
+        key: &K,
+        entry: &Entry<T>,
+        old: &Arc<Expires<T>>,
+        fetch: impl FnOnce() -> F,
+    ) -> Result<Arc<Expires<T>>>
+    where
+        F: Future<Output = Result<Expires<T>>>,
+    {
+        let began = *entry.renewal_began.get_or_init(Instant::now);
+        let Ok(_turn) = timeout_at(began + WAIT_FOR_RENEWAL, entry.renewal.lock()).await else {
+            return Ok(Arc::clone(old));
+        };
+        if let Some(successor) = self.entries.get(key).filter(|entry| !entry.is_due()) {
+            return successor.outcome.clone();
+        }
+        let successor = Arc::new(self.entry_for(fetch().await, Some(Arc::clone(old))));
+        self.entries.insert(key.clone(), Arc::clone(&successor));
+        successor.outcome.clone()
+    }
+
     fn entry_for(&self, fetched: Result<Expires<T>>, old: Option<Arc<Expires<T>>>) -> Entry<T> {
-        let old = old.filter(|old| old.time_left() > LEAST_USEFUL_LIFE);
+        let old = old.filter(|old| old.is_useful());
         let (outcome, usable_for) = match (fetched, old) {
             (Ok(fresh), _) => {
                 let left = fresh.time_left();
@@ -106,6 +142,8 @@ impl<K: Clone + Eq + Hash, T> CredentialCache<K, T> {
         Entry {
             outcome,
             renew_at: Instant::now() + usable_for,
+            renewal: Mutex::default(),
+            renewal_began: OnceLock::new(),
         }
     }
 }
@@ -173,6 +211,21 @@ mod tests {
             tokio::time::sleep(PAUSE_BEFORE_ASKING_AGAIN).await;
             assert_eq!(cache.get(&(), || lasting(60, 2)).await.unwrap().value, 2);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_renewal_that_hangs_or_is_abandoned_does_not_cost_the_old_credential() {
+        let cache = CredentialCache::new(10);
+        cache.get(&(), || lasting(60, 1)).await.unwrap();
+        tokio::time::sleep(Duration::from_mins(31)).await;
+        tokio::select! {
+            biased;
+            _ = cache.get(&(), std::future::pending) => panic!("the fetch never ends"),
+            () = tokio::time::sleep(Duration::from_secs(10)) => panic!("the second caller waits"),
+            second = cache.get(&(), || lasting(60, 2)) => assert_eq!(second.unwrap().value, 1),
+        }
+        let outage = || async { Err(Error::failed("STS", "it answered 503")) };
+        assert_eq!(cache.get(&(), outage).await.unwrap().value, 1);
     }
 
     #[tokio::test(start_paused = true)]

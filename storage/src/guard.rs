@@ -132,6 +132,13 @@ pub(crate) fn is_never_allowed(host: &str) -> bool {
     }
 }
 
+pub(crate) fn is_loopback(host: &str) -> bool {
+    match literal_address(host) {
+        Some(address) => address.is_loopback(),
+        None => normalized(host) == "localhost",
+    }
+}
+
 fn never_allowed(host: &str) -> Error {
     Error::NotAllowed(format!(
         "Host {host} is at a link-local, cloud metadata or reserved address, \
@@ -150,7 +157,7 @@ fn normalized(host: &str) -> String {
 
 /// Reads a host as an IP address, with or without the brackets that a URL puts around IPv6.
 fn literal_address(host: &str) -> Option<IpAddr> {
-    host.trim_matches(['[', ']']).parse().ok()
+    host.trim_matches(['[', ']', '.']).parse().ok()
 }
 
 /// Returns the IPv4 address inside an IPv4-mapped, IPv4-compatible, NAT64 or 6to4 address, since

@@ -36,6 +36,9 @@ pub struct GuardedHttp {
     hosts: AllowedHosts,
     egress: Egress,
     client: LazyClient,
+    /// This one is for plain HTTP through the proxy. Some proxies close such a connection after
+    /// each reply without saying so, and a commit that was sent on it would be left in doubt.
+    client_without_reuse: LazyClient,
     /// How long a request to a store is repeated while the store throttles it.
     pub(crate) patience: Duration,
     pub(crate) silence: Arc<Silence>,
@@ -53,6 +56,7 @@ impl GuardedHttp {
             hosts,
             egress,
             client: LazyClient::default(),
+            client_without_reuse: LazyClient::default(),
             patience: Duration::ZERO,
             silence: Arc::default(),
         }
@@ -106,7 +110,8 @@ impl GuardedHttp {
     /// Checks the host of `url`, and starts to build a request with a default time-out.
     pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder> {
         self.check(&url)?;
-        Ok(self.client()?.request(method, url).timeout(CALL_TIMEOUT))
+        let client = self.client_for(&url)?;
+        Ok(client.request(method, url).timeout(CALL_TIMEOUT))
     }
 
     /// Sends a request to a token service, and returns the body of a successful reply.
@@ -184,22 +189,30 @@ impl GuardedHttp {
         self.hosts.check_host(url.host_str().unwrap_or_default())
     }
 
-    fn client(&self) -> Result<&reqwest::Client> {
-        self.client.get(|| {
-            let resolver = GuardedResolver {
-                hosts: self.hosts.clone(),
-                proxy: self.egress.proxy().cloned(),
-            };
-            let mut builder = self.egress.base_builder().no_proxy();
-            if resolver.proxy.is_some() {
-                let resolver = resolver.clone();
-                builder = builder.proxy(Proxy::custom(move |url| resolver.proxy_for(url)));
-            }
-            builder
-                .dns_resolver(resolver)
-                .http1_only()
-                .timeout(TRANSFER_TIMEOUT)
-        })
+    fn client_for(&self, url: &Url) -> Result<&reqwest::Client> {
+        let host = url.host_str().unwrap_or_default();
+        let is_proxied = self.egress.proxy().is_some_and(|proxy| proxy.serves(host));
+        if is_proxied && url.scheme() == "http" {
+            let builder = || self.client_builder().pool_max_idle_per_host(0);
+            return self.client_without_reuse.get(builder);
+        }
+        self.client.get(|| self.client_builder())
+    }
+
+    fn client_builder(&self) -> reqwest::ClientBuilder {
+        let resolver = GuardedResolver {
+            hosts: self.hosts.clone(),
+            proxy: self.egress.proxy().cloned(),
+        };
+        let mut builder = self.egress.base_builder().no_proxy();
+        if resolver.proxy.is_some() {
+            let resolver = resolver.clone();
+            builder = builder.proxy(Proxy::custom(move |url| resolver.proxy_for(url)));
+        }
+        builder
+            .dns_resolver(resolver)
+            .http1_only()
+            .timeout(TRANSFER_TIMEOUT)
     }
 }
 
@@ -295,7 +308,7 @@ impl HttpService for GuardedHttp {
         let megabytes = u32::try_from(request.body().content_length() >> 20).unwrap_or(u32::MAX);
         let time_to_send = Duration::from_secs(1).saturating_mul(megabytes);
         let timeout = STORE_ANSWER_TIMEOUT.saturating_add(time_to_send);
-        let client = self.client().map_err(refused)?;
+        let client = self.client_for(&url).map_err(refused)?;
         let mut backoff = Backoff::new(self.patience);
         // The time that a large body takes to send is no sign of a silent store.
         let mut unanswered = (megabytes == 0).then(|| self.silence.begin_request());
@@ -337,7 +350,8 @@ mod tests {
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://localhost:{}", listener.local_addr().unwrap().port());
         let request = GuardedHttp::new(AllowedHosts::default())
-            .client()
+            .client_builder()
+            .build()
             .unwrap()
             .get(url);
         assert!(matches!(
@@ -354,8 +368,9 @@ mod tests {
         let address = crate::OutboundProxy::parse(&proxy.local_addr().unwrap().to_string());
         let egress = Egress::new(address.ok(), Default::default());
         let http = GuardedHttp::leaving_by(AllowedHosts::default(), egress);
+        let client = http.client_builder().build().unwrap();
         for url in ["http://localhost:1", "https://localhost:1"] {
-            let outcome = GuardedHttp::call("the test", http.client().unwrap().get(url)).await;
+            let outcome = GuardedHttp::call("the test", client.get(url)).await;
             assert!(matches!(outcome, Err(Error::NotAllowed(_))), "{outcome:?}");
         }
         assert!(proxy.accept().is_err());

@@ -75,7 +75,7 @@ mod tree;
 mod upload;
 mod vending;
 
-pub use aws::{AwsIdentity, AwsRole, ambient_aws_region, aws_endpoint};
+pub use aws::{AwsIdentity, AwsRole, TableBucket, ambient_aws_region, aws_endpoint};
 pub use check::is_scratch_folder;
 pub use cloud::Environment;
 pub use download::Download;

@@ -89,6 +89,8 @@ pub(crate) async fn allowed_addresses(
 
 /// Refuses a name that has any forbidden address, since the proxy may choose any.
 pub(crate) async fn check_behind_proxy(hosts: &AllowedHosts, name: &str) -> Result<()> {
+    // A proxy may ignore dots at the end, and so find an address where this lookup would not.
+    let name = name.trim_end_matches('.');
     let lookup = tokio::time::timeout(LOOKUP_BEHIND_PROXY, lookup_host((name, 0))).await;
     if let Ok(Ok(addresses)) = lookup {
         for address in addresses {

@@ -1,7 +1,7 @@
 //! Gives clients access to a table's files, through vended credentials or signed requests.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use nunatak_api_spec::StringMap;
@@ -168,8 +168,8 @@ impl Storage {
         self.vend_observed(scope, refresh_path, observe).await
     }
 
-    /// Works like [`Self::vend`], but calls `observe` whenever the cloud has been asked, with the
-    /// error if that has failed.
+    /// Works like [`Self::vend`], but calls `observe` when the cloud has issued new credentials, and
+    /// with the error when it has been asked in vain and there are no older ones to hand out.
     pub async fn vend_observed(
         &self,
         scope: &Scope,
@@ -179,14 +179,19 @@ impl Storage {
         let cloud = self.vending_cloud().map_err(|obstacle| {
             Error::InvalidSetting(format!("The catalog vends no credentials: {obstacle}"))
         })?;
+        let was_issued = OnceLock::new();
         let issue = || async {
-            count_operation("vend");
-            let _span = tracing::trace_span!("storage vend");
-            let issued = cloud.vend(scope).await.inspect_err(count_failure);
-            observe(issued.as_ref().err());
+            let issued = observed_issue(cloud.vend(scope)).await;
+            was_issued.get_or_init(|| issued.is_ok());
             issued
         };
-        let mut credentials = self.vended.get(scope, issue).await?.value.clone();
+        let vended = self.vended.get(scope, issue).await;
+        match (was_issued.get(), &vended) {
+            (Some(true), _) => observe(None),
+            (Some(false), Err(error)) => observe(Some(error)),
+            _ => {}
+        }
+        let mut credentials = vended?.value.clone();
         // Iceberg's Java client can renew only a single credential, and fails if a renewal returns
         // several.
         if let [only] = &mut credentials[..] {
@@ -212,8 +217,15 @@ impl Storage {
     }
 }
 
+/// Awaits a new credential, and records the attempt in the metrics and the trace.
+pub(crate) async fn observed_issue<T>(issue: impl Future<Output = Result<T>>) -> Result<T> {
+    count_operation("vend");
+    let _span = tracing::trace_span!("storage vend");
+    issue.await.inspect_err(count_failure)
+}
+
 /// Counts a failure to vend under the cloud's own error code, or else under its kind.
-pub(crate) fn count_failure(error: &Error) {
+fn count_failure(error: &Error) {
     static COUNTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let kind = match error {
         Error::Failed { .. } => "unavailable",

@@ -1,6 +1,8 @@
 """What is particular to a JDBC catalog in MySQL or MariaDB, on a real MariaDB."""
 
 import contextlib
+import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -23,10 +25,15 @@ TAKEN = (409, "AlreadyExistsException")
 
 
 @pytest.fixture(scope="module")
-def mariadb(tmp_path_factory):
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture(scope="module")
+def mariadb(tmp_path_factory, authority):
     """A server that offers TLS, with a certificate that no public authority has signed."""
     certificate = tmp_path_factory.mktemp("tls") / "server.pem"
-    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
     with contextlib.ExitStack() as stack:
         yield MariaDb(stack, f"--ssl-cert={certificate}", f"--ssl-key={certificate}")
 
@@ -201,3 +208,34 @@ def test_each_tls_mode_does_what_it_says_and_no_password_is_quoted(front, mariad
     }.items():
         reply = connect(front, database, mode.lower(), f"{database.uri}?sslMode={mode}")("GET", "namespaces")
         assert words in reply.text and "hunter3" not in reply.text + front.output(), mode
+
+
+def test_a_private_authority_is_trusted_for_the_name_that_it_has_signed(tmp_path, mariadb, authority):
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    settings = {"allow_hosts": "127.0.0.1,localhost", "allow_paths": tmp_path, "ca_file": tmp_path / "ca.pem"}
+    with Server(tmp_path, **settings) as front:
+        database = mariadb.new_database()
+        uri = f"{database.uri}?sslMode=verify-full"
+        ok(connect(front, database, "signed", uri)("GET", "namespaces"))
+        reply = connect(front, database, "other", uri.replace("127.0.0.1", "localhost"))("GET", "namespaces")
+    assert "not valid for name" in reply.text
+
+
+def demand_rsa(listener):
+    """Stands in for a MySQL 8 without TLS, which has not yet cached the login's password."""
+    capabilities = struct.pack("<HBHHB", 0x8208, 45, 2, 0x0008, 21)
+    greeting = b"\x0a8.4.0\0" + bytes(4) + b"n" * 8 + b"\0" + capabilities + bytes(10)
+    greeting += b"n" * 12 + b"\0caching_sha2_password\0"
+    with listener.accept()[0] as client:
+        for number, packet in enumerate([greeting, b"\x01\x04", b"\x01a public key"]):
+            client.sendall(len(packet).to_bytes(3, "little") + bytes([2 * number]) + packet)
+            client.recv(4096)
+
+
+def test_a_login_that_needs_rsa_is_told_to_use_tls(front, mariadb):
+    with ThreadPoolExecutor() as pool, socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(120)
+        pool.submit(demand_rsa, listener)
+        api = connect(front, mariadb.new_database(), uri=f"mysql://127.0.0.1:{listener.getsockname()[1]}/x")
+        reply = api("GET", "namespaces")
+    assert reply.status_code == 502 and "only over TLS" in reply.text

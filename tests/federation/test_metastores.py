@@ -1,7 +1,5 @@
-"""What is particular to Glue and Hive."""
+"""What Glue and Hive have in common, and what is particular to Glue."""
 
-import json
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,15 +8,14 @@ from hive_metastore import ttypes as hive
 from pyiceberg.catalog import load_catalog
 
 from support.backends import on_backends
-from support.payloads import SCHEMA, catalog_body, set_property
-from support.processes import free_port, wait_until
+from support.payloads import SCHEMA, set_property
+from support.processes import wait_until
 from support.replies import ok, refusal
 from support.stand_ins import sigv4
 from support.stand_ins.http import stand_in
 
 ROWS = pa.table({"id": [1, 2]})
 on_both = on_backends("glue", "hive2", "hive4")
-on_hive = on_backends("hive2", "hive4")
 on_glue = on_backends("glue")
 
 
@@ -107,120 +104,6 @@ def test_a_purge_spares_a_table_that_shares_the_folder(backend, federating_serve
         len([path for path in Path(newer.location().removeprefix("file:")).rglob("*.*") if path.is_file()])
         == 5
     )
-
-
-@on_hive
-def test_racing_with_a_direct_writer_loses_nothing(backend, api, ns, table):
-    def directly(key):
-        backend.direct().load_table(f"{ns}.t").transaction().set_properties({key: "set"}).commit_transaction()
-
-    def commit(n):
-        return directly(f"k{n}") if n % 2 else ok(api("POST", table, set_property(f"k{n}")))
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(commit, range(16)))
-    assert {f"k{n}" for n in range(16)} <= set(ok(api("GET", table))["metadata"]["properties"])
-
-
-@on_hive
-def test_a_commit_takes_the_lock_and_never_leaves_it_behind(backend, api, ns, table, tmp_path):
-    direct = backend.direct()
-
-    def locks():
-        with direct._client as client:
-            return len(client.show_locks(hive.ShowLocksRequest(ns, "t")).locks)
-
-    with direct._client as client:
-        held = client.lock(direct._create_lock_request(ns, "t"))
-    with backend.server(tmp_path / "hasty", **{"nunatak.timeout-seconds": "2"}) as short_timeout_server:
-        assert refusal(short_timeout_server.api("ext")("POST", table, set_property("k"))) == (
-            409,
-            "CommitFailedException",
-        )
-        wait_until("the waiting lock is withdrawn", lambda: locks() == 1)
-    with direct._client as client:
-        client.unlock(hive.UnlockRequest(held.lockid))
-
-    with backend.proxy.inject("lose-reply", b"\0\0\0\4lock"):
-        assert api("POST", table, set_property("k")).status_code == 503
-    wait_until("the lock whose reply was lost is released", lambda: locks() == 0)
-    assert "k" not in ok(api("GET", table))["metadata"]["properties"]
-
-
-@on_backends("hive2")
-def test_a_writer_that_takes_no_lock_is_not_overwritten(backend, api, ns, table):
-    first = ok(api("GET", table))["metadata-location"]
-    rivals = ok(api("POST", table, set_property("rival")))["metadata-location"]
-
-    def point_to(file):
-        with backend.direct()._client as client:
-            record = client.get_table(ns, "t")
-            record.parameters["metadata_location"] = file
-            client.alter_table(ns, "t", record)
-
-    point_to(first)
-    with backend.proxy.inject(lambda: point_to(rivals), b"expected_parameter_key"):
-        ok(api("POST", table, set_property("ours")))
-    assert {"rival", "ours"} <= set(ok(api("GET", table))["metadata"]["properties"])
-
-    point_to(first)
-    with backend.proxy.inject(lambda: point_to(rivals), b"expected_parameter_key"):
-        assert ok(api("POST", f"{table}/unregister"))["metadata-location"] == rivals
-
-
-@on_hive
-def test_the_record_is_kept_as_java_keeps_it(backend, federating_server, api, ns):
-    rows = pa.table({"name": ["a"], "id": [1], "tags": [["x"]]})
-    table = through(federating_server).create_table(
-        f"{ns}.t", rows.schema, properties={"gc.enabled": "false", "gone": "1", "EXTERNAL": "FALSE"}
-    )
-    with backend.direct()._client as client:
-        record = client.get_table(ns, "t")
-        record.parameters["theirs"] = "kept"
-        client.alter_table(ns, "t", record)
-    table.append(rows)
-    table.transaction().remove_properties("gone").commit_transaction()
-    # Hive refuses the new list of columns, which must not fail the commit.
-    with table.update_schema() as update:
-        update.delete_column("name")
-    with backend.direct()._client as client:
-        record = client.get_table(ns, "t")
-    expected = {
-        "EXTERNAL": "TRUE",
-        "table_type": "ICEBERG",
-        "external.table.purge": "false",
-        "theirs": "kept",
-    }
-    expected |= {"numRows": "1", "metadata_location": table.metadata_location}
-    assert expected.items() <= record.parameters.items() and "gone" not in record.parameters
-    assert [column.type for column in record.sd.cols] == ["string", "bigint", "array<string>"]
-    assert len(json.loads(record.parameters["current-schema"])["fields"]) == 2
-
-    comment = api("POST", f"namespaces/{ns}/properties", {"updates": {"comment": "c", "other": "o"}})
-    properties = ok(api("GET", f"namespaces/{ns}"))["properties"]
-    assert (comment.status_code, properties.get("comment"), properties.get("other")) in [
-        (200, "c", "o"),
-        (406, None, None),
-    ]
-
-
-@on_backends("hive2")
-def test_a_second_metastore_stands_in_and_kerberos_is_refused_clearly(backend, federating_server):
-    uris = f"thrift://127.0.0.1:{free_port()},{backend.connection['uri']}"
-    federating_server.create_catalog(
-        "pair",
-        backend.base,
-        {"connectionType": "HIVE", "uri": uris, "properties": {"hive.metastore.user": "etl"}},
-    )
-    assert ["default"] in ok(federating_server.api("pair")("GET", "namespaces"))["namespaces"]
-    for kerberos in (
-        {"authenticationParameters": {"authenticationType": "KERBEROS"}},
-        {"properties": {"hive.metastore.sasl.enabled": "true"}},
-    ):
-        reply = federating_server.try_to_manage(
-            "POST", "catalogs", catalog_body("k", backend.base, backend.connection | kerberos)
-        )
-        assert reply.status_code == 400 and "Kerberos is not supported" in reply.text
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ from pyiceberg.catalog import load_catalog
 from support.jobs import run_job
 from support.payloads import SCHEMA, set_property
 from support.replies import ok, refusal
+from support.stand_ins.aws import Sts
 from support.stand_ins.google_cloud import google_stand_in
+from support.stand_ins.http import stand_in
 from support.stand_ins.rest_catalog import LOADED, TABLE, error, upstream_and_server
 from support.tables import ARROW_SCHEMA, local_path, make_old
 
@@ -91,6 +93,49 @@ def test_s3_tables_signs_for_the_arns_region_and_drops_only_with_purge(upstream)
     assert [request.query for request in upstream.received if request.method == "DELETE"] == [
         {"purgeRequested": "true"}
     ]
+
+
+def s3_tables_in_a_role(upstream, stack, table_id="0a-1b", **login):
+    """Connects to S3 Tables in a role, and returns the stand-in for STS."""
+    base = upstream.serve("/iceberg", quote(BUCKET_ARN, safe=""))
+    metadata = LOADED["metadata"] | {"location": "s3://63a8--table-s3"}
+    upstream.routes[f"GET {base}/{TABLE}"] = LOADED | {"metadata": metadata, "config": {"tableId": table_id}}
+    sts = Sts()
+    login |= {"authenticationType": "SIGV4", "roleArn": "arn:aws:iam::123456789012:role/tables"}
+    properties = {"sts.endpoint": stack.enter_context(stand_in(sts.answer))}
+    upstream.connect(login, preset="S3_TABLES", remoteCatalogName=BUCKET_ARN, properties=properties)
+    return sts
+
+
+def test_s3_tables_gets_credentials_for_one_table_and_the_callers_access(upstream, stack):
+    sts = s3_tables_in_a_role(upstream, stack)
+    reads = ["s3tables:GetTableData", "s3tables:GetTableMetadataLocation"]
+    for privilege, actions in (
+        ("TABLE_READ_DATA", reads),
+        ("TABLE_WRITE_DATA", [*reads, "s3tables:PutTableData"]),
+    ):
+        api = upstream.server.api("ext", upstream.server.create_user("ext", privilege, privilege))
+        (credential,) = ok(api("GET", TABLE, delegation="vended-credentials"))["storage-credentials"]
+        config = credential["config"]
+        assert (credential["prefix"], config["client.region"]) == ("s3://63a8--table-s3", "eu-north-1")
+        (statement,) = json.loads(sts.sessions[config["s3.session-token"]]["Policy"])["Statement"]
+        assert (statement["Action"], statement["Resource"]) == (actions, f"{BUCKET_ARN}/table/0a-1b")
+        assert ok(api("GET", f"{TABLE}/credentials"))["storage-credentials"] == [credential]
+        assert "s3.session-token" not in api("GET", TABLE).text
+
+    blind = upstream.server.api("ext", upstream.server.create_user("ext", "blind", "TABLE_READ_PROPERTIES"))
+    assert "storage-credentials" not in ok(blind("GET", TABLE, delegation="vended-credentials"))
+    assert upstream.server.check("ext", "connection")["vend"]["status"] == "passed"
+    sts.room = 0
+    assert "PackedPolicyTooLarge" in upstream.server.check("ext", "connection")["vend"]["message"]
+
+
+@pytest.mark.parametrize("obstacle", [{"table_id": "*"}, {"sessionPolicy": "{}"}])
+def test_s3_tables_gets_no_credential_that_could_reach_too_far(upstream, stack, obstacle):
+    s3_tables_in_a_role(upstream, stack, **obstacle)
+    assert "storage-credentials" not in ok(
+        upstream.server.api("ext")("GET", TABLE, delegation="vended-credentials")
+    )
 
 
 @pytest.mark.parametrize(

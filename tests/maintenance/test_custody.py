@@ -430,6 +430,13 @@ def test_no_other_code_can_delete():
         "federation/src/hadoop/mod.rs",
         "manifests/src/write/mod.rs",
     }
+    # These files remove only empty folders, by a call that the store refuses for any other.
+    assert {
+        path for path in sources_with(r"Method::DELETE|client\.delete\(") if path.startswith("storage/")
+    } == {
+        "storage/src/azure/directories.rs",
+        "storage/src/hdfs/mod.rs",
+    }
     assert sources_with(
         r"\.delete_stream|remove_file|remove_dir|fs::rename|\.delete\(\s*&key|store\s*\.rename"
     ) == {

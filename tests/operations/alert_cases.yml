@@ -204,3 +204,16 @@ tests:
         exp_alerts:
           - exp_labels: { job: nunatak, instance: a, severity: warning }
             exp_annotations: { summary: "The replica a is short of memory." }
+
+  - name: One credential is not vended, and later none is.
+    interval: 1m
+    input_series:
+      - series: 'nunatak_vending_failures_total{job="nunatak", instance="a", cause="AccessDenied"}'
+        values: 0 1x30 2+1x30
+    alert_rule_test:
+      - { alertname: NunatakVendingFails, eval_time: 25m }
+      - alertname: NunatakVendingFails
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { job: nunatak, cause: AccessDenied, severity: warning }
+            exp_annotations: { summary: "A cloud keeps refusing credentials for engines, with AccessDenied." }

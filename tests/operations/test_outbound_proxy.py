@@ -96,6 +96,14 @@ def test_the_guard_still_applies_and_the_proxy_itself_is_no_target(behind_proxy,
         assert not proxy.has_served(endpoint)
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1.", "127.1.", "%31%32%37.0.0.1"])
+def test_no_spelling_of_a_metastores_address_gets_past_the_guard(behind_proxy, tmp_path, host):
+    server = behind_proxy(allow_hosts="", allow_paths=tmp_path)
+    connection = {"connectionType": "HIVE", "uri": f"thrift://{host}:{free_port()}"}
+    with pytest.raises(AssertionError, match="NUNATAK_ALLOW_HOSTS"):
+        server.create_catalog("ext", (tmp_path / "wh").as_uri(), connection)
+
+
 def test_a_proxy_that_refuses_is_named_without_its_password(behind_proxy, proxy):
     server = behind_proxy(outbound_proxy=proxy.url.replace(PASSWORD, "wrong-password"))
     target = f"127.0.0.1:{free_port()}"

@@ -85,8 +85,11 @@ def test_a_receiver_that_is_down_across_a_restart_gets_every_event_in_order(tmp_
         wait_until("it has failed", lambda: server.manage("GET", "webhooks/hook")["failures"])
         assert "FAILED   Webhook hook" in run_command(server, "doctor", status=1)
         settings["database_url"] = server.database_url
-    # The stored signing secret outlasts a rotation of the server's key.
-    with Server(tmp_path, **settings | {"secret_key": "n" * 32, "previous_secret_key": "k" * 32}):
+    # The stored signing secret outlasts a rotation of the server's key. This server takes no jobs, or it
+    # might be killed with the webhook's lease, which the next one would have to wait out.
+    with Server(
+        tmp_path, **settings | {"secret_key": "n" * 32, "previous_secret_key": "k" * 32}, jobs="none"
+    ):
         pass
     with Server(tmp_path, **settings | {"secret_key": "n" * 32}) as server:
         ok(server.api("default")("DELETE", "namespaces/ns/tables/a"))

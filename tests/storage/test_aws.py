@@ -94,6 +94,7 @@ def test_throttling_is_retried_and_the_old_credential_bridges_an_outage(serving,
     while aws.sts.faults:
         assert vended(server)["s3.session-token"] == first["s3.session-token"]
     assert server.metric('nunatak_vending_failures_total{cause="ServiceUnavailable"}') == 1
+    assert "got no credential" not in run_command(server, "doctor")
 
 
 @pytest.mark.parametrize(
@@ -133,9 +134,9 @@ def test_a_bucket_that_demands_a_kms_key_and_checksums_is_served(serving, aws):
 
 def test_sessions_are_tagged_only_on_request(serving, aws):
     server = serving({"sessionTags": ["table", "principal", "catalog"]})
-    session = session_of(aws, vended(server, server.create_user("lake", "Zoë,&=b", "TABLE_READ_DATA")))
+    session = session_of(aws, vended(server, server.create_user("lake", "Zoë,&=कि", "TABLE_READ_DATA")))
     tags = {session[f"Tags.member.{n}.Key"]: session[f"Tags.member.{n}.Value"] for n in (1, 2, 3)}
-    assert tags == {"nunatak:principal": "Zoë__=b", "nunatak:catalog": "lake", "nunatak:table": "ns.t"}
+    assert tags == {"nunatak:principal": "Zoë__=क_", "nunatak:catalog": "lake", "nunatak:table": "ns.t"}
 
     storage = server.manage("GET", "catalogs/lake")["storageConfigInfo"] | {"sessionTags": []}
     server.manage("PUT", "catalogs/lake", {"storageConfigInfo": storage})
@@ -205,7 +206,7 @@ def test_a_web_identity_logs_in_through_the_proxy_and_its_refusal_is_named(servi
     assert aws.sts.calls[1]["WebIdentityToken"] == "a-kubernetes-token"
 
 
-def test_a_containers_credentials_are_fetched(stack, serving, aws, tmp_path):
+def test_a_containers_credentials_are_fetched_without_the_proxy(stack, serving, aws, tmp_path):
     def agent(request, _):
         assert request.headers["Authorization"] == "pod-token"
         keys = {"AccessKeyId": "AKIDTEST", "SecretAccessKey": "test-secret", "Token": "t"}
@@ -217,7 +218,7 @@ def test_a_containers_credentials_are_fetched(stack, serving, aws, tmp_path):
         "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": str(tmp_path / "token"),
         "HOME": str(tmp_path),
     }
-    server = serving({"credentials": None}, pod_identity, outbound_proxy_bypass="127.0.0.1")
+    server = serving({"credentials": None}, pod_identity)
     assert session_of(aws, vended(server))["RoleArn"] == ROLE
 
 

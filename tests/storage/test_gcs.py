@@ -69,7 +69,8 @@ def test_a_token_is_downscoped_as_googles_library_does_it(tmp_path, cloud):
 
 def test_the_standard_key_file_serves_tables_a_check_and_a_purge(tmp_path, cloud):
     (tmp_path / "key.json").write_text(cloud.key_file)
-    chain = {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "key.json")}
+    # The key wins over the variables of `object_store`, which may be set for another purpose.
+    chain = {"GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "key.json"), "SERVICE_ACCOUNT": "nunatak"}
     with Server(tmp_path, variables=chain, allow_hosts="127.0.0.1", cache_size=0) as server:
         server.create_catalog("lake", "gs://bucket/wh", **cloud.storage_config)
         server.create_tables("lake", t=None)

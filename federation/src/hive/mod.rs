@@ -160,8 +160,12 @@ impl Hive {
 
     /// This is for a change that comes without the table's metadata.
     async fn guard_of_record(&self, key: &Key) -> Result<Guard> {
-        let parameters = self.record(key).await?.map(|record| record.parameters);
-        Ok(self.guard(parameters.unwrap_or_default().get(LOCK_ENABLED)))
+        Ok(match self.record(key).await? {
+            // A Delta table has no `metadata_location` to expect, so only the lock can guard it.
+            Some(record) if record.iceberg().is_none() => Guard::LockAndExpectedValue,
+            Some(record) => self.guard(record.parameters.get(LOCK_ENABLED)),
+            None => self.guard(None),
+        })
     }
 
     /// Makes a change under the table's lock, if the guard includes that.
@@ -381,9 +385,13 @@ impl Metastore for Hive {
     }
 
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
-        let guard = self.guard_of_record(key).await?;
-        self.change_at(key, expected, guard, |_| self.drop_record(key))
-            .await
+        match self.guard_of_record(key).await? {
+            Guard::ExpectedValueOnly => self.release(key, expected).await,
+            guard @ Guard::LockAndExpectedValue => {
+                self.change_at(key, expected, guard, |_| self.drop_record(key))
+                    .await
+            }
+        }
     }
 
     /// Hive's drop cannot be made conditional, and some writers take no lock. So a conditional

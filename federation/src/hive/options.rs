@@ -172,7 +172,11 @@ impl Server {
         if url.scheme() != "thrift" || uri.contains('@') {
             return Err(malformed());
         }
-        let host = url.host_str().ok_or_else(malformed)?.to_owned();
+        // Under an unknown scheme, a host is left as it is written. Under this one, any spelling of
+        // an address becomes the usual one, which is the one that the guard knows.
+        let as_http = Url::parse(&format!("http://{}", url.host_str().unwrap_or_default()));
+        let as_http = as_http.map_err(|_| malformed())?;
+        let host = as_http.host_str().ok_or_else(malformed)?.to_owned();
         settings.environment.http.check_host(&host)?;
         Ok(Self {
             host,

@@ -140,6 +140,12 @@ fn database(url: &Url) -> Option<String> {
     Some(decoded(url.path().trim_start_matches('/'))).filter(|name| !name.is_empty())
 }
 
+/// sqlx trusts these beside the public authorities, in the modes that verify a certificate.
+fn private_authorities(settings: &Settings<'_>) -> Option<Vec<u8>> {
+    let pem = settings.environment.http.egress().authorities().pem();
+    pem.map(Vec::from)
+}
+
 /// Reads a PostgreSQL address. Only a few parameters are taken, because others, such as `sslkey`,
 /// would have the server read its own files.
 fn postgres(settings: &Settings<'_>, url: &Url) -> Result<PgConnectOptions> {
@@ -175,6 +181,9 @@ fn postgres(settings: &Settings<'_>, url: &Url) -> Result<PgConnectOptions> {
             }
         }
     }
+    if let Some(pem) = private_authorities(settings) {
+        options = options.ssl_root_cert_from_pem(pem);
+    }
     let user = user(settings, url)?;
     Ok(options
         .username(&user)
@@ -209,6 +218,9 @@ fn mysql(settings: &Settings<'_>, url: &Url) -> Result<MySqlConnectOptions> {
                 )));
             }
         }
+    }
+    if let Some(pem) = private_authorities(settings) {
+        options = options.ssl_ca_from_pem(pem);
     }
     Ok(options
         .username(&user(settings, url)?)

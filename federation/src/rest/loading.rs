@@ -56,6 +56,7 @@ struct MetadataLocations {
 impl Rest {
     pub(super) fn may_have_credentials(&self) -> bool {
         self.service.recipients.include(self.context.data_access)
+            || self.gets_table_bucket_credential()
     }
 
     /// Reads a reply that holds metadata. Some upstreams send credentials unasked, so
@@ -154,6 +155,10 @@ impl Rest {
         let mut loaded = self
             .loaded(&layout, &reply, with_credentials)
             .map_err(Fault::into_read_error)?;
+        if with_credentials {
+            self.add_table_bucket_credential(&mut loaded, &reply)
+                .await?;
+        }
         // The rest of the server takes a table without a file for a staged one, which this is not.
         loaded.file.get_or_insert_default();
         if let Some(request) = request

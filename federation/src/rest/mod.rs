@@ -28,15 +28,18 @@ mod presets;
 mod profile;
 mod release;
 mod service;
+mod table_bucket;
 mod tabulars;
 
 use std::sync::Arc;
 
 pub(crate) use access::upstream_access;
+use async_trait::async_trait;
 pub(crate) use errors::StatusMeaning;
 use layout::Layout;
-use nunatak_api_spec::management::ConnectionConfigInfo;
+use nunatak_api_spec::management::{CheckReport, ConnectionConfigInfo};
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, Result, TableName};
+use nunatak_storage::Storage;
 pub(crate) use profile::{NativeApi, Profile};
 pub use service::PASSING_PROPERTY;
 pub(crate) use service::{Call, Service};
@@ -79,6 +82,7 @@ pub(crate) fn root_of(settings: &Settings<'_>, uri: Option<&String>) -> Result<S
     Ok(root.strip_suffix("/v1").unwrap_or(root).to_owned())
 }
 
+#[async_trait]
 impl Connection for Service {
     fn catalog(self: Arc<Self>, context: Context) -> Box<dyn Catalog> {
         Box::new(Rest {
@@ -90,6 +94,10 @@ impl Connection for Service {
     fn hint(&self) -> &'static str {
         "Check uri, remoteCatalogName and authenticationParameters, and that this login may list \
          and read there."
+    }
+
+    async fn check(&self, _: &Storage, report: &mut CheckReport) {
+        self.check_table_bucket(report).await;
     }
 }
 

@@ -2,7 +2,7 @@
 
 use nunatak_api_spec::management::{AuthenticationType, ConnectionConfigInfo};
 use nunatak_catalog::{Kind, Operation, Purge, Result};
-use nunatak_storage::aws_endpoint;
+use nunatak_storage::{TableBucket, aws_endpoint};
 
 use super::{Profile, root_of};
 use crate::Settings;
@@ -175,8 +175,11 @@ fn s3_tables(settings: &Settings<'_>) -> Result<Profile> {
              arn:aws:s3tables:<region>:<account>:bucket/<name>",
         ));
     };
+    let identity = settings.aws_identity(&settings.aws_region(Some(region))?)?;
+    let lifetime = settings.environment.credential_lifetime;
     Ok(Profile {
         only_drop: Some(Purge::DeleteFiles),
+        table_bucket: Some(TableBucket::new(arn.trim(), identity, lifetime)?),
         ..on_aws(settings, "s3tables", Some(region))?
     })
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use nunatak_catalog::{
     GenericChanges, LoadedGeneric, Namespace, Operation, Purge, Result, TableName,
 };
-use nunatak_storage::Access;
+use nunatak_storage::{Access, TableBucket};
 
 use super::Service;
 
@@ -48,6 +48,8 @@ pub(crate) struct Profile {
     /// Whether the service may delete a dropped table's files in its own time, whatever it is
     /// asked.
     pub owns_files: bool,
+    /// This is set for Amazon S3 Tables, for which we make the credentials ourselves.
+    pub table_bucket: Option<TableBucket>,
     pub native: Option<Arc<dyn NativeApi>>,
 }
 

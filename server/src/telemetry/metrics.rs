@@ -208,6 +208,9 @@ fn start_counters_at_zero() {
         counter!("nunatak_append_merges_total", "outcome" => outcome).increment(0);
     }
     counter!("nunatak_memory_refusals_total").increment(0);
+    for cause in ["refused", "unavailable", "settings"] {
+        counter!("nunatak_vending_failures_total", "cause" => cause).increment(0);
+    }
     for result in ["hit", "miss"] {
         counter!("nunatak_metadata_cache_requests_total", "result" => result).increment(0);
     }

@@ -114,7 +114,7 @@ impl Authenticator {
                 .oidc_providers
                 .iter()
                 .cloned()
-                .map(oidc::Provider::new)
+                .map(|settings| oidc::Provider::new(settings, &config.egress))
                 .collect::<Result<_>>()?,
             throttle: throttle::Throttle::new(),
             no_auth: config.no_auth,

@@ -9,6 +9,7 @@ mod chain;
 pub(crate) mod partitions;
 pub(crate) mod sigv4;
 mod sts;
+mod table_bucket;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use reqwest::header::{HeaderName, HeaderValue};
 
 use self::partitions::Partition;
 pub(crate) use self::sts::RoleSession;
+pub use self::table_bucket::TableBucket;
 use crate::cloud::{OWN_SESSION, TOKEN_PUNCTUATION, check_token, named_keys, string_map};
 use crate::expiring::CredentialCache;
 use crate::http::parse_endpoint;

@@ -8,6 +8,8 @@ use chrono::{DateTime, Utc};
 use object_store::aws::AwsCredential;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
+use unicode_properties::GeneralCategoryGroup::{Letter, Number};
+use unicode_properties::UnicodeGeneralCategory;
 
 use super::{AwsIdentity, aws_endpoint, credential};
 use crate::expiring::Expires;
@@ -104,7 +106,9 @@ impl AwsIdentity {
 }
 
 fn tag_fields(tags: &[(&str, &str)]) -> Vec<(String, String)> {
-    let is_fit = |c: char| c.is_alphanumeric() || " .:/=+-@".contains(c);
+    // `is_alphanumeric` would also pass the vowel signs of many scripts, which STS refuses.
+    let is_fit =
+        |c: char| matches!(c.general_category_group(), Letter | Number) || " .:/=+-@".contains(c);
     let mut fields = Vec::new();
     for (number, (key, value)) in (1..).zip(tags) {
         let value = made_acceptable(value, is_fit, MAX_TAG_VALUE);

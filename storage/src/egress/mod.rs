@@ -24,6 +24,7 @@ use tokio_rustls::client::TlsStream;
 
 pub use self::proxy::OutboundProxy;
 use crate::error::with_causes;
+use crate::guard::{is_loopback, is_never_allowed};
 use crate::{Error, Result};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -91,6 +92,7 @@ pub struct Egress {
     proxy: Option<Arc<OutboundProxy>>,
     authorities: Arc<Authorities>,
     client: LazyClient,
+    direct_client: LazyClient,
     tls: Arc<OnceLock<Result<Arc<ClientConfig>>>>,
 }
 
@@ -127,17 +129,27 @@ impl Egress {
             return self.base_builder();
         };
         let choose = move |url: &Url| proxy.serves(url.host_str()?).then(|| proxy.url().clone());
-        self.base_builder().proxy(reqwest::Proxy::custom(choose))
+        // These calls are rare, and some proxies close a connection without saying so.
+        let builder = self.base_builder().pool_max_idle_per_host(0);
+        builder.proxy(reqwest::Proxy::custom(choose))
     }
 
-    fn client(&self) -> Result<&reqwest::Client> {
+    /// Returns the client for a credential chain's request. An agent on this machine and a cloud's
+    /// metadata service are asked directly: a proxy would reach its own, and would see the secret.
+    fn client_for(&self, url: &str) -> Result<&reqwest::Client> {
+        let url = Url::parse(url).ok();
+        let host = url.as_ref().and_then(Url::host_str).unwrap_or_default();
+        if is_loopback(host) || is_never_allowed(host) {
+            let builder = || self.base_builder().no_proxy().timeout(CALL_TIMEOUT);
+            return self.direct_client.get(builder);
+        }
         self.client
             .get(|| self.client_builder().timeout(CALL_TIMEOUT))
     }
 
     /// Starts a request to an address that the operator has chosen.
     pub(crate) fn request(&self, method: Method, url: &str) -> Result<RequestBuilder> {
-        Ok(self.client()?.request(method, url))
+        Ok(self.client_for(url)?.request(method, url))
     }
 
     /// Starts TLS on a connection to `host`, for a protocol other than HTTP.
@@ -172,7 +184,7 @@ impl Egress {
 #[async_trait]
 impl HttpService for Egress {
     async fn call(&self, request: HttpRequest) -> std::result::Result<HttpResponse, HttpError> {
-        let client = self.client();
+        let client = self.client_for(&request.uri().to_string());
         let client = client.map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?;
         HttpService::call(client, request).await
     }

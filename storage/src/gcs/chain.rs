@@ -16,12 +16,13 @@ use super::tokens::{GOOGLE_LOGIN, ServiceAccount, Token, token_from};
 use crate::cloud::OWN_SESSION;
 use crate::{Error, GuardedHttp, Result};
 
+const STANDARD_FILE_VARIABLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
 /// The variables that name a credential file. All but the last are `object_store`'s.
 const FILE_VARIABLES: [&str; 4] = [
     "GOOGLE_SERVICE_ACCOUNT",
     "GOOGLE_SERVICE_ACCOUNT_PATH",
     "SERVICE_ACCOUNT",
-    "GOOGLE_APPLICATION_CREDENTIALS",
+    STANDARD_FILE_VARIABLE,
 ];
 const METADATA_VARIABLES: [&str; 3] = ["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"];
 /// This is `metadata.google.internal`, by an address that needs no DNS.
@@ -70,6 +71,14 @@ pub(super) fn read_file(path: &Path) -> Result<String> {
 impl Source {
     /// Chooses the source. It contacts nothing.
     pub fn from_environment(http: &GuardedHttp) -> Result<Self> {
+        // A key in the standard file wins over `object_store`'s variables, and any other login in
+        // that file comes after them.
+        if let Some(file) = variable(STANDARD_FILE_VARIABLE)
+            && let Ok(json) = read_file(file.as_ref())
+            && let Ok(key @ Self::Key(_)) = Self::from_file(&json, http)
+        {
+            return Ok(key);
+        }
         if let Some(token) = variable("GOOGLE_BEARER_TOKEN") {
             return Ok(Self::Given(token));
         }

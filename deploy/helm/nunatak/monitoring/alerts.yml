@@ -65,6 +65,13 @@ groups:
         annotations:
           summary: "A job in the queue {{ $labels.queue }} has waited more than an hour for a worker."
 
+      - alert: NunatakVendingFails
+        expr: sum by (job, cause) (increase(nunatak_vending_failures_total[15m])) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "A cloud keeps refusing credentials for engines, with {{ $labels.cause }}."
+
       - alert: NunatakWebhookFailing
         expr: max by (job) (nunatak_webhooks_failing) > 0
         for: 15m

@@ -16,8 +16,8 @@ use jsonwebtoken::errors::ErrorKind as JwtError;
 use jsonwebtoken::{AlgorithmFamily, Validation};
 use keys::{Key, KeySource};
 use nunatak_catalog::{Error, ErrorKind, Name, Result};
+use nunatak_storage::{Authorities, Egress};
 use nunatak_text::file;
-use reqwest::Certificate;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub(super) use sign_in::Proofs;
@@ -54,15 +54,14 @@ pub(super) struct Provider {
 impl Provider {
     /// This sends no request, because a provider that is down must not keep the server from
     /// starting.
-    pub fn new(settings: OidcProvider) -> Result<Self> {
+    pub fn new(settings: OidcProvider, egress: &Egress) -> Result<Self> {
         let authorities = read_files(&settings).map_err(|problem| {
             let issuer = &settings.issuer;
             ErrorKind::BadRequest.with(format!("NUNATAK_OIDC_PROVIDERS, {issuer}: {problem}"))
         })?;
-        let http = reqwest::Client::builder()
-            .tls_certs_merge(authorities)
+        let http = authorities
+            .add_to(egress.client_builder())
             .timeout(TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
             .build();
         let http = http.map_err(|error| {
             ErrorKind::Internal.because(format!("Cannot make an HTTP client: {error}"), &error)
@@ -174,21 +173,15 @@ impl Provider {
 }
 
 /// Checks that a provider's files can be read, and returns the authorities in its `ca_file`.
-fn read_files(settings: &OidcProvider) -> Result<Vec<Certificate>, String> {
+fn read_files(settings: &OidcProvider) -> Result<Authorities, String> {
     if let Some(path) = &settings.token_file {
         file::read_secret(path).map_err(|problem| format!("token_file: {problem}"))?;
     }
     let Some(path) = &settings.ca_file else {
-        return Ok(Vec::new());
+        return Ok(Authorities::default());
     };
     let pem = file::read(path).map_err(|problem| format!("ca_file: {problem}"))?;
-    match Certificate::from_pem_bundle(pem.as_bytes()) {
-        Ok(authorities) if !authorities.is_empty() => Ok(authorities),
-        _ => Err(format!(
-            "ca_file: {} holds no PEM certificate",
-            path.display()
-        )),
-    }
+    Authorities::parse(&pem).map_err(|problem| format!("ca_file: {}: {problem}", path.display()))
 }
 
 /// Whether Entra ID has left the groups out of a token, and says so in their place.

@@ -134,7 +134,11 @@ impl StandIn {
             "client_id": CLIENT_ID,
             "client_secret": secret,
         });
-        Provider::new(serde_json::from_value(settings).unwrap()).unwrap()
+        Provider::new(
+            serde_json::from_value(settings).unwrap(),
+            &Default::default(),
+        )
+        .unwrap()
     }
 
     async fn request_tokens(&self, secret: Option<&str>) -> Result<Tokens, String> {
