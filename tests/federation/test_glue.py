@@ -38,6 +38,19 @@ def test_a_read_is_repeated_after_a_transient_failure_and_a_change_is_not(api, t
     assert [operation for operation, *_ in glue.calls].count("UpdateTable") == 1
 
 
+@pytest.mark.parametrize(
+    ("source_code", "status"),
+    [("InvalidResponseException", 500), ("PartialFailureException", 500), ("InvalidInputException", 502)],
+)
+def test_a_commit_is_in_doubt_unless_the_federated_source_has_refused_it(
+    api, ns, table, glue, source_code, status
+):
+    glue.refusals["UpdateTable", ns] = error(
+        "FederationSourceException", FederationSourceErrorCode=source_code
+    )
+    assert api("POST", table, set_property("k")).status_code == status
+
+
 def test_databases_that_cannot_be_read_stop_no_create_in_another(backend, api, ns, table, glue):
     denied = error("AccessDeniedException", "Insufficient Lake Formation permission(s)")
     broken = error("FederationSourceException", FederationSourceErrorCode="InvalidCredentialsException")

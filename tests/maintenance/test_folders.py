@@ -10,6 +10,7 @@ from support.cli import run_command
 from support.payloads import SCHEMA, VIEW_VERSION
 from support.processes import wait_until
 from support.replies import ok, refusal
+from support.stand_ins import glue
 from support.tables import ARROW_SCHEMA, files_of, ids_in, local_path, new_table, rows, table_with_history
 
 TABLES = "namespaces/ns/tables"
@@ -147,6 +148,15 @@ def test_a_folder_is_not_given_out_while_the_catalog_that_may_have_it_is_down(ba
         )
         assert chosen.status_code == 503
         ok(intruder("POST", TABLES, {"name": "b", "schema": SCHEMA}))
+
+
+@on_backends("glue")
+def test_a_folder_is_not_given_out_while_a_federated_databases_source_refuses(stack, backend, ns, intruder):
+    broken = glue.error("FederationSourceException", FederationSourceErrorCode="InvalidCredentialsException")
+    backend.stand_in.refusals["GetTables", ns] = broken
+    stack.callback(backend.stand_in.refusals.clear)
+    table = {"name": "a", "schema": SCHEMA, "location": f"{backend.base}/{ns}.db/theirs"}
+    assert intruder("POST", TABLES, table).status_code == 503
 
 
 @on_backends("jdbc-sqlite", "reference-rest")

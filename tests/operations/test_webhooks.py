@@ -108,6 +108,21 @@ def test_a_receiver_that_is_down_across_a_restart_gets_every_event_in_order(tmp_
         Webhook(created["secret"]).verify(body.replace(b"ns.a", b"ns.b"), headers)
 
 
+def test_a_webhook_whose_sealing_key_is_lost_comes_back_only_with_all_its_secrets(tmp_path):
+    receiver = Receiver()
+    headers = {"Authorization": "Bearer key"}
+    with stand_in(receiver) as url:
+        with Server(tmp_path, **SETTINGS, secret_key="k" * 32, jobs="none") as server:
+            secret = create(server, f"{url}/hook?code=1", headers=headers)["secret"]
+        with Server(tmp_path, **SETTINGS, secret_key="n" * 32) as server:
+            whole = {"url": f"{url}/hook?code=1", "secret": secret, "headers": headers}
+            for left_out in ({"secret": None}, {"headers": None}, {"url": f"{url}/hook"}):
+                reply = server.try_to_manage("PUT", "webhooks/hook", whole | left_out)
+                assert reply.status_code == 503 and "NUNATAK_SECRET_KEY" in reply.text, left_out
+            server.manage("PUT", "webhooks/hook", whole)
+            assert deliver_a_change(server, receiver) == ("/hook?code=1", "Bearer key")
+
+
 def test_receivers_that_hang_hold_up_no_commit_job_or_other_webhook(tmp_path):
     receiver = Receiver()
     with (

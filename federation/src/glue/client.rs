@@ -18,6 +18,14 @@ const TARGET: HeaderName = HeaderName::from_static("x-amz-target");
 const READ_RETRIES: u32 = 2;
 /// The error of a database that stands for another system, which has refused or failed.
 const SOURCE_FAILED: &str = "FederationSourceException";
+/// The codes with which that system has certainly done nothing.
+const SOURCE_REFUSALS: [&str; 5] = [
+    "AccessDeniedException",
+    "EntityNotFoundException",
+    "InvalidCredentialsException",
+    "InvalidInputException",
+    "OperationNotSupportedException",
+];
 /// The errors after which a call may or may not have had its effect, and a later one may succeed.
 const TRANSIENT: [&str; 5] = [
     "FederationSourceRetryableException",
@@ -184,7 +192,7 @@ fn answer(operation: &str, reply: &Reply) -> Attempt<Option<Answer>> {
             Err(ErrorKind::BadRequest.with(explained()).into())
         }
         "AccessDeniedException" => Err(ErrorKind::Forbidden.with(explained()).into()),
-        SOURCE_FAILED if TRANSIENT.contains(&source_code) => {
+        SOURCE_FAILED if !SOURCE_REFUSALS.contains(&source_code) => {
             let message = format!("{answered}: {source_code}");
             Err(Fault::InDoubt(ErrorKind::BadGateway.with(message)))
         }

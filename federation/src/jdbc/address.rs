@@ -203,12 +203,13 @@ fn mysql(settings: &Settings<'_>, url: &Url) -> Result<MySqlConnectOptions> {
     if let Some(password) = settings.secrets.get("password") {
         options = options.password(password.expose());
     }
+    let (mut named_mode, mut implied_mode) = (None, None);
     for (key, value) in url.query_pairs() {
         let name = key.to_ascii_lowercase().replace(['-', '_'], "");
         match (name.as_str(), value.as_ref()) {
-            ("sslmode", mode) => options = options.ssl_mode(mysql_ssl_mode(mode)?),
-            ("usessl", "true") => options = options.ssl_mode(MySqlSslMode::VerifyIdentity),
-            ("usessl", "false") => options = options.ssl_mode(MySqlSslMode::Disabled),
+            ("sslmode", mode) => named_mode = Some(mysql_ssl_mode(mode)?),
+            ("usessl", "true") => implied_mode = Some(MySqlSslMode::VerifyIdentity),
+            ("usessl", "false") => implied_mode = Some(MySqlSslMode::Disabled),
             // Many addresses have these. We always speak UTF-8, and store no times.
             ("charset" | "characterencoding" | "useunicode" | "servertimezone", _) => {}
             _ if key == "user" => {}
@@ -219,6 +220,8 @@ fn mysql(settings: &Settings<'_>, url: &Url) -> Result<MySqlConnectOptions> {
             }
         }
     }
+    // As in Connector/J, the older `useSSL` counts only without an `sslMode`.
+    options = options.ssl_mode(named_mode.or(implied_mode).unwrap_or_default());
     if let Some(pem) = private_authorities(settings) {
         options = options.ssl_ca_from_pem(pem);
     }
@@ -266,7 +269,7 @@ mod tests {
         for uri in [
             "jdbc:mysql://db.invalid/my%20db?user=a%40b&sslMode=VERIFY_IDENTITY&useUnicode=true",
             "jdbc:mysql://db.invalid:3306/my%20db?user=a%40b&useSSL=true",
-            "jdbc:mariadb://db.invalid/my%20db?user=a%40b&sslMode=verify-full",
+            "jdbc:mariadb://db.invalid/my%20db?user=a%40b&sslMode=verify-full&useSSL=false",
             "mysql+mysqldb://a%40b@db.invalid/my%20db?ssl_mode=VERIFY_IDENTITY&charset=utf8mb4",
         ] {
             let Address::MySql(options, _) = address_of(uri, None) else {

@@ -1,7 +1,7 @@
 //! Goes through a whole metastore for the locations that its records name.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use nunatak_catalog::{LOCATION, Result};
+use nunatak_catalog::{ErrorKind, LOCATION, Result};
 use nunatak_storage::Location;
 
 use super::{Backend, Key, METADATA_LOCATION};
@@ -27,13 +27,13 @@ impl Backend {
 
     async fn occupants_of(&self, database: String, own: Option<&Key>) -> Result<Occupants> {
         let mut occupants = Occupants::default();
-        let properties = self.unless_unreadable(self.metastore().database(&database).await)?;
-        let Some(mut properties) = properties.flatten() else {
+        let properties = self.metastore().database(&database).await;
+        let Some(mut properties) = self.unless_skipped(properties, own)?.flatten() else {
             return Ok(occupants);
         };
         let folder = properties.remove(LOCATION);
-        let Some(records) = self.unless_unreadable(self.metastore().records(&database).await)?
-        else {
+        let records = self.metastore().records(&database).await;
+        let Some(records) = self.unless_skipped(records, own)? else {
             // Its tables could be anywhere in its folder, so no table of this catalog may go there.
             // That must not shut out the whole warehouse, or another catalog on the same storage.
             if own.is_some() {
@@ -61,9 +61,13 @@ impl Backend {
 
     /// One database that our login cannot read must not stop the work in all the others. Its tables
     /// are as unknown to us as those that the metastore leaves out of a listing.
-    fn unless_unreadable<T>(&self, read: Result<T>) -> Result<Option<T>> {
+    ///
+    /// Another catalog may delete files on our word. For it, we skip only a database that we are
+    /// not meant to see, and not one that is out of order.
+    fn unless_skipped<T>(&self, read: Result<T>, own: Option<&Key>) -> Result<Option<T>> {
         match read {
-            Err(error) if self.metastore().is_unreadable(&error) => Ok(None),
+            Err(error) if error.kind == ErrorKind::Forbidden => Ok(None),
+            Err(error) if own.is_some() && self.metastore().is_unreadable(&error) => Ok(None),
             read => read.map(Some),
         }
     }

@@ -157,21 +157,26 @@ async fn updated_definition(
         actions: request.actions,
     };
     let settings = checked(session, permit, settings).await?;
+    // One receiver's keys are never sent to another.
+    let has_moved = settings.url != earlier.settings.url;
+    let sets_query = query.is_some() || has_moved;
+    let sets_headers = request.headers.is_some() || has_moved;
+    let replaces_every_secret = request.secret.is_some()
+        && (sets_query || !earlier.has_query)
+        && (sets_headers || earlier.header_names.is_empty());
     let earlier_secrets = match Secrets::unseal(permit.sealer(), &earlier.secret) {
-        // A new signing secret brings back a webhook whose secrets have been lost with their key.
-        Err(_) if request.secret.is_some() => Secrets::default(),
+        // This brings back a webhook whose secrets have been lost with their key.
+        Err(_) if replaces_every_secret => Secrets::default(),
         unsealed => unsealed?,
     };
     let mut secrets = earlier_secrets.clone();
     if let Some(secret) = &request.secret {
         secrets.set_signing_secret(secret.expose())?;
     }
-    // One receiver's keys are never sent to another.
-    let has_moved = settings.url != earlier.settings.url;
-    if query.is_some() || has_moved {
+    if sets_query {
         secrets.set_query(query.unwrap_or_default())?;
     }
-    if request.headers.is_some() || has_moved {
+    if sets_headers {
         secrets.set_headers(&request.headers.unwrap_or_default())?;
     }
     let definition = secrets.seal_with(settings, permit.sealer(), Some(&earlier.secret))?;

@@ -62,7 +62,7 @@ impl Secrets {
         let named = sealer.unseal(sealed).map_err(|_| {
             ErrorKind::Unavailable.with(
                 "Its secret was sealed under another NUNATAK_SECRET_KEY; update the webhook with a \
-                 secret, or create it again from its cursor",
+                 secret and with any query and headers, or create it again from its cursor",
             )
         })?;
         let exposed = |(name, secret): (String, Secret)| (name, secret.expose().to_owned());
