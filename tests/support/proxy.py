@@ -74,9 +74,13 @@ class FaultProxy:
             threading.Thread(
                 target=self._forward_replies, args=[server, client, reply_faults], daemon=True
             ).start()
-            self._forward_requests(client, server, reply_faults)
+            with contextlib.suppress(OSError):
+                self._forward_requests(client, server, reply_faults)
+            # Closing is not enough while the other thread reads. If a killed client's connection
+            # to a database stayed open, its transaction would keep its locks.
             for end in (client, server):
-                end.shutdown(socket.SHUT_RDWR)
+                with contextlib.suppress(OSError):
+                    end.shutdown(socket.SHUT_RDWR)
 
     def _forward_requests(self, client, server, reply_faults):
         while data := client.recv(1 << 20):
