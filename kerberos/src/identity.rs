@@ -177,7 +177,6 @@ impl Identity {
             (c"ccache", PRIVATE_CACHE),
         ];
         let acquire = || unexpired(Credential::acquire(self.principal(), &store)?);
-        let has_expired = |acquired: &Result<Credential>| matches!(acquired, Err(error) if error.cause() == Some(Cause::Expired));
         let mut acquired = acquire();
         // While the cache holds an old ticket, the library hides why it could not get a new one,
         // and waits half a minute before it tries again.
@@ -191,6 +190,10 @@ impl Identity {
         }
         acquired.map_err(|error| self.blaming_keytab(error))
     }
+}
+
+fn has_expired(acquired: &Result<Credential>) -> bool {
+    matches!(acquired, Err(error) if error.cause() == Some(Cause::Expired))
 }
 
 fn unexpired(credential: Credential) -> Result<Credential> {

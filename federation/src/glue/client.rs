@@ -27,12 +27,11 @@ const SOURCE_REFUSALS: [&str; 5] = [
     "OperationNotSupportedException",
 ];
 /// The errors after which a call may or may not have had its effect, and a later one may succeed.
-const TRANSIENT: [&str; 5] = [
+const TRANSIENT: [&str; 4] = [
     "FederationSourceRetryableException",
     "InternalServiceException",
     "OperationTimeoutException",
     "ResourceNotReadyException",
-    "ThrottlingException",
 ];
 
 pub(super) struct Client {

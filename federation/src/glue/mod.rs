@@ -210,8 +210,8 @@ impl Metastore for Glue {
          actions too."
     }
 
-    fn is_unreadable(&self, error: &Error) -> bool {
-        error.kind == ErrorKind::Forbidden || client::is_broken_source(error)
+    fn is_out_of_order(&self, error: &Error) -> bool {
+        client::is_broken_source(error)
     }
 
     async fn databases(&self) -> Result<Vec<String>> {

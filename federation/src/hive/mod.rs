@@ -211,6 +211,28 @@ impl Hive {
         outcome(self.0.call(DROP_TABLE, call).await)
     }
 
+    /// Hive's drop cannot be made conditional, and some writers take no lock. So a conditional
+    /// change first marks the record as released, which makes their commits fail.
+    async fn mark_and_drop(&self, key: &Key, expected: &str, guard: Guard) -> Result<SwapOutcome> {
+        self.change_at(key, expected, guard, |table| async {
+            let marked = outcome(
+                self.alter(key, expected, guard, table.released(expected))
+                    .await,
+            )?;
+            if marked == SwapOutcome::Committed
+                && !matches!(self.drop_record(key).await, Ok(SwapOutcome::Committed))
+            {
+                tracing::warn!(
+                    key.database,
+                    key.table,
+                    "a released table stays in Hive as an inactive record"
+                );
+            }
+            Ok(marked)
+        })
+        .await
+    }
+
     /// Replaces a table's record. `context` holds further entries for the call's environment
     /// context.
     async fn alter_with(
@@ -377,43 +399,26 @@ impl Metastore for Hive {
         expected: &str,
         changes: &GenericChanges,
     ) -> Result<SwapOutcome> {
-        let guard = self.guard_of_record(key).await?;
-        self.change_at(key, expected, guard, |table| async {
+        // The change names no expected value, so it needs the lock whatever the settings say.
+        self.change_at(key, expected, Guard::LockAndExpectedValue, |table| async {
             outcome(self.alter_with(key, &table.annotated(changes), &[]).await)
         })
         .await
     }
 
     async fn remove(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
-        match self.guard_of_record(key).await? {
-            Guard::ExpectedValueOnly => self.release(key, expected).await,
-            guard @ Guard::LockAndExpectedValue => {
+        let guard = self.guard_of_record(key).await?;
+        match guard {
+            Guard::ExpectedValueOnly => self.mark_and_drop(key, expected, guard).await,
+            Guard::LockAndExpectedValue => {
                 self.change_at(key, expected, guard, |_| self.drop_record(key))
                     .await
             }
         }
     }
 
-    /// Hive's drop cannot be made conditional, and some writers take no lock. So a conditional
-    /// change first marks the record as released, which makes their commits fail.
     async fn release(&self, key: &Key, expected: &str) -> Result<SwapOutcome> {
         let guard = self.guard_of_record(key).await?;
-        self.change_at(key, expected, guard, |table| async {
-            let marked = outcome(
-                self.alter(key, expected, guard, table.released(expected))
-                    .await,
-            )?;
-            if marked == SwapOutcome::Committed
-                && !matches!(self.drop_record(key).await, Ok(SwapOutcome::Committed))
-            {
-                tracing::warn!(
-                    key.database,
-                    key.table,
-                    "a released table stays in Hive as an inactive record"
-                );
-            }
-            Ok(marked)
-        })
-        .await
+        self.mark_and_drop(key, expected, guard).await
     }
 }

@@ -203,7 +203,8 @@ fn mysql(settings: &Settings<'_>, url: &Url) -> Result<MySqlConnectOptions> {
     if let Some(password) = settings.secrets.get("password") {
         options = options.password(password.expose());
     }
-    let (mut named_mode, mut implied_mode) = (None, None);
+    let mut named_mode = None;
+    let mut implied_mode = None;
     for (key, value) in url.query_pairs() {
         let name = key.to_ascii_lowercase().replace(['-', '_'], "");
         match (name.as_str(), value.as_ref()) {

@@ -20,8 +20,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nunatak_api_spec::StringMap;
 use nunatak_catalog::{
-    Catalog, Error, ErrorKind, GenericChanges, Kind, Namespace, Result, Swap, SwapOutcome,
-    TableName,
+    Catalog, Error, GenericChanges, Kind, Namespace, Result, Swap, SwapOutcome, TableName,
 };
 
 use crate::placement::Placement;
@@ -44,10 +43,10 @@ pub(crate) trait Metastore: Send + Sync + 'static {
 
     fn hint(&self) -> &'static str;
 
-    /// Whether a failed read of one database means that our login cannot read that database,
-    /// however often it tries.
-    fn is_unreadable(&self, error: &Error) -> bool {
-        error.kind == ErrorKind::Forbidden
+    /// Whether a failed read of one database means that this database is out of order, and stays so
+    /// until someone mends it.
+    fn is_out_of_order(&self, _error: &Error) -> bool {
+        false
     }
 
     async fn databases(&self) -> Result<Vec<String>>;

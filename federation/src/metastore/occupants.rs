@@ -67,7 +67,7 @@ impl Backend {
     fn unless_skipped<T>(&self, read: Result<T>, own: Option<&Key>) -> Result<Option<T>> {
         match read {
             Err(error) if error.kind == ErrorKind::Forbidden => Ok(None),
-            Err(error) if own.is_some() && self.metastore().is_unreadable(&error) => Ok(None),
+            Err(error) if own.is_some() && self.metastore().is_out_of_order(&error) => Ok(None),
             read => read.map(Some),
         }
     }

@@ -25,8 +25,13 @@ impl Service {
     /// Returns the table bucket, if this is S3 Tables and credentials can be vended for it.
     fn vending_bucket(&self) -> Option<&TableBucket> {
         let bucket = self.profile.table_bucket.as_ref()?;
-        let can_vend = bucket.obstacle_to_vending().is_none();
-        (can_vend && self.recipients != Recipients::Nobody).then_some(bucket)
+        self.obstacle_to_vending(bucket).is_none().then_some(bucket)
+    }
+
+    fn obstacle_to_vending(&self, bucket: &TableBucket) -> Option<&'static str> {
+        let is_withheld = self.recipients == Recipients::Nobody;
+        let withheld = is_withheld.then_some("nunatak.pass-credentials-to is nobody");
+        bucket.obstacle_to_vending().or(withheld)
     }
 
     /// Adds the step `vend` to the check of a connection to S3 Tables.
@@ -34,11 +39,8 @@ impl Service {
         let Some(bucket) = &self.profile.table_bucket else {
             return;
         };
-        match bucket.obstacle_to_vending() {
+        match self.obstacle_to_vending(bucket) {
             Some(obstacle) => report.skip(&["vend"], obstacle),
-            None if self.recipients == Recipients::Nobody => {
-                report.skip(&["vend"], "nunatak.pass-credentials-to is nobody");
-            }
             None => {
                 report.record("vend", bucket.check_vending().await, VENDING_HINT);
             }
@@ -73,7 +75,8 @@ impl Rest {
             Ok(config) => credentials.push(credential_for(loaded, config)),
             Err(outage @ Error::Failed { .. }) => return Err(outage.into()),
             Err(error) => {
-                tracing::warn!(file = loaded.file.as_deref(), %error, "cannot vend credentials for S3 Tables");
+                let file = loaded.file.as_deref();
+                tracing::warn!(file, %error, "cannot vend credentials for S3 Tables");
             }
         }
         let store_config = loaded.upstream_access.take().map(|access| access.config);
