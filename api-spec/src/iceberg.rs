@@ -223,6 +223,17 @@ pub struct LoadTableResult {
     pub access: TableAccess,
 }
 
+/// The reply to a load, which for a trusted engine can hold restrictions.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct RestrictedLoadResult {
+    #[serde(flatten)]
+    pub table: LoadTableResult,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_restrictions: Option<crate::management::ReadRestrictions>,
+}
+
 #[derive(Debug, ToSchema)]
 #[schema(rename_all = "kebab-case")]
 pub struct LoadViewResult {

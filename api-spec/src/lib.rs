@@ -22,6 +22,7 @@ pub mod iceberg;
 pub mod management;
 pub mod notification;
 pub mod oauth;
+pub mod opa;
 pub mod policy;
 pub mod scan;
 mod secret;

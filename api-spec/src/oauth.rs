@@ -31,6 +31,17 @@ pub struct TokenRequest {
     pub requested_token_type: Option<String>,
 }
 
+/// Everything that a request for a token can hold.
+#[derive(Debug, Default, ToSchema)]
+#[non_exhaustive]
+pub struct TokenForm {
+    #[serde(flatten)]
+    pub request: TokenRequest,
+    /// A trusted engine's own token. The `subject_token` is then a JWT whose `sub` names its user.
+    #[schema(value_type = Option<String>, format = Password)]
+    pub actor_token: Option<SecretString>,
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct TokenResponse {
     pub access_token: String,

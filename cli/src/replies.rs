@@ -12,7 +12,7 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
-    AuditRecord, AuditedCommit, CatalogRole, CatalogType, ClientCredentials, Dropped, Grant,
+    AuditEntry, AuditedCommit, CatalogRole, CatalogType, ClientCredentials, Dropped, Grant,
     GrantObject, ImportItem, ImportState, ListedPolicy, MaintenanceOperation, Principal,
     PrincipalRole, Privilege, ROUTED, RecoveryItem, Skipped, StepStatus, WebhookStatus,
 };
@@ -36,7 +36,7 @@ macro_rules! listed {
 
 listed! {
     ApplicablePolicy => "applicable-policies",
-    AuditRecord => "records",
+    AuditEntry => "records",
     AuditedCommit => "commits",
     CatalogRole => "roles",
     CatalogSummary => "catalogs",
@@ -291,7 +291,7 @@ pub struct Events {
 pub struct Event {
     /// The event's number, padded with zeros.
     pub sequence: String,
-    pub data: AuditRecord,
+    pub data: AuditEntry,
 }
 
 /// Reads the API's `CheckReport`: the outcome of trying a catalog's storage or connection.

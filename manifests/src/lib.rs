@@ -22,6 +22,8 @@
 //!   same rows as its parent.
 //! - **Merging appends.** [`AppendMerger`] proves that a client's snapshot only adds files, and makes
 //!   it anew on a later parent.
+//! - **Restricting.** A [`Policy`] is the row filters and masks that apply to one reader, and a
+//!   [`Cleaner`] keeps a copy of a table that shows no more than a policy allows.
 //! - **Reporting.** [`health()`] counts a table's files and says which maintenance is due.
 //!
 //! # The feature `compaction`
@@ -49,6 +51,7 @@ mod names;
 mod paths;
 mod plan;
 mod reachable;
+mod restrict;
 mod statistics;
 mod thread;
 mod transform;
@@ -62,4 +65,8 @@ pub use health::{Need, Survey, health};
 pub use paths::{files_in, manifests_in, missing_manifest};
 pub use plan::{Cursor, Dialect, Manifests, Page, PinnedScan, keeps_to_its_folders};
 pub use reachable::{Reachable, Released, Unneeded};
+pub use restrict::{
+    CleanedVersion, Cleaner, CopyState, NeededFiles, Operator, Policy, Predicate, Rule, Step, Test,
+    vended_folder,
+};
 pub use write::{AppendMerger, KeptMemory, Merges, Proposal, Rewriter};

@@ -52,4 +52,5 @@ pub const MIGRATIONS: &[Migration] = &[
     migration!("0012_health"),
     migration!("0013_monitoring"),
     migration!("0014_notifications"),
+    migration!("0015_restrictions"),
 ];

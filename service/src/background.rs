@@ -41,6 +41,7 @@ pub(crate) fn start(
     };
     tasks.spawn(worker.run());
     if config.jobs.contains(&JobKind::Maintenance) {
+        tasks.spawn(jobs::follow_cleaned(store.clone()));
         tasks.spawn(jobs::retry_hindered(store.clone(), inspector.setup.clone()));
     }
     if config.jobs.contains(&JobKind::Inspection) {

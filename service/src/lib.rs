@@ -23,6 +23,7 @@ pub mod authn;
 mod background;
 mod bootstrap;
 mod catalogs;
+mod cleaned;
 mod compaction;
 mod config;
 mod delta;

@@ -50,6 +50,11 @@ impl TableReader {
         }
     }
 
+    /// The table's folders.
+    pub fn folders(&self) -> &[Location] {
+        &self.folders
+    }
+
     /// Reads a whole file of at most `limit` bytes. It uses an upstream's credential if one covers
     /// the path, and otherwise the catalog's own storage.
     pub async fn read(&self, path: &str, limit: usize) -> Result<Bytes> {

@@ -1,8 +1,9 @@
 //! Reads the roles and grants by which the gate decides a request, and raises the access epoch.
 
 use aws_lc_rs::digest::{Context, SHA256};
-use nunatak_api_spec::management::Privilege;
-use nunatak_catalog::Result;
+use nunatak_api_spec::StringMap;
+use nunatak_api_spec::management::{EngineTrust, Privilege, TRUSTED_ENGINE};
+use nunatak_catalog::{Name, Result};
 use uuid::Uuid;
 use uuid::fmt::Simple;
 
@@ -80,13 +81,22 @@ pub struct PrincipalAccess {
     /// Whether the principal has to rotate its first secret.
     pub must_rotate: bool,
     pub roles: Vec<Role>,
+    /// This is set for a trusted engine.
+    pub engine: Option<EngineSettings>,
+}
+
+/// What a principal's properties say of it as a trusted engine.
+#[derive(Debug)]
+pub struct EngineSettings {
+    pub trust: EngineTrust,
+    pub properties: StringMap,
 }
 
 impl Store {
     /// Returns `None` if the principal does not exist.
     pub async fn principal_access(&self, principal: Uuid) -> Result<Option<PrincipalAccess>> {
-        let sql = "SELECT p.name AS principal, p.token_generation, p.must_rotate, r.id, r.name,
-                     r.federated
+        let sql = "SELECT p.name AS principal, p.token_generation, p.must_rotate,
+                     p.properties, r.id, r.name, r.federated
                    FROM principals AS p
                    LEFT JOIN principal_role_members AS m ON m.principal_id = p.id
                    LEFT JOIN principal_roles AS r ON r.id = m.principal_role_id
@@ -98,7 +108,11 @@ impl Store {
         };
         // The outer join gives a principal without roles one row, whose role columns are NULL.
         let has_roles = first.get::<Option<Uuid>>("id")?.is_some();
+        let properties: StringMap = first.json("properties")?;
+        let trust = properties.get(TRUSTED_ENGINE);
+        let trust = trust.and_then(|name| EngineTrust::from_name(name));
         Ok(Some(PrincipalAccess {
+            engine: trust.map(|trust| EngineSettings { trust, properties }),
             name: first.get("principal")?,
             token_generation: first.get("token_generation")?,
             must_rotate: first.get("must_rotate")?,
@@ -108,6 +122,26 @@ impl Store {
                 Vec::new()
             },
         }))
+    }
+
+    /// Returns the id and the token generation of the principal with this name, if there is one.
+    pub async fn principal_named(&self, name: &Name) -> Result<Option<(Uuid, i64)>> {
+        let sql = "SELECT id, token_generation FROM principals WHERE name = $1";
+        let Some(row) = self.db().fetch_optional(sql, params![name]).await? else {
+            return Ok(None);
+        };
+        Ok(Some((row.get("id")?, row.get("token_generation")?)))
+    }
+
+    /// Returns the names of the catalog roles that a principal role holds in a catalog, whether or
+    /// not they have grants.
+    pub async fn held_catalog_roles(&self, role: Uuid, catalog: Uuid) -> Result<Vec<String>> {
+        let sql = "SELECT r.name
+                   FROM catalog_role_holders AS h
+                   JOIN catalog_roles AS r ON r.id = h.catalog_role_id AND r.catalog_id = $2
+                   WHERE h.principal_role_id = $1";
+        let rows = self.db().fetch(sql, params![role, catalog]).await?;
+        collect(rows, |row| row.get("name"))
     }
 
     /// Returns every principal role.

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::Result;
 use uuid::Uuid;
 
@@ -18,11 +18,7 @@ use crate::{Store, millis};
 const ABANDONED_AFTER: Duration = Duration::from_mins(2);
 const IN_DOUBT: &str = "may not have happened";
 
-pub(crate) async fn insert(
-    tx: &mut Transaction,
-    id: Uuid,
-    records: &[AuditRecord],
-) -> DbResult<()> {
+pub(crate) async fn insert(tx: &mut Transaction, id: Uuid, records: &[AuditEntry]) -> DbResult<()> {
     let sql = "INSERT INTO announced_changes VALUES ($1, $2, (SELECT now_ms FROM clock))";
     tx.execute(sql, params![id, &to_json(&records)?]).await?;
     Ok(())
@@ -35,8 +31,8 @@ pub(crate) async fn remove(tx: &mut Transaction, id: Uuid) -> DbResult<()> {
 }
 
 /// Notes in each record that its change may not have happened.
-pub(crate) fn mark_in_doubt(records: &mut [AuditRecord]) {
-    for AuditRecord { detail, .. } in records {
+pub(crate) fn mark_in_doubt(records: &mut [AuditEntry]) {
+    for AuditEntry { detail, .. } in records {
         *detail = Some(match detail {
             Some(detail) => format!("{IN_DOUBT}: {detail}"),
             None => IN_DOUBT.into(),

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use nunatak_api_spec::management::{AuditRecord, ChangeTarget, Outcome};
+use nunatak_api_spec::management::{AuditEntry, ChangeTarget, Outcome};
 use nunatak_catalog::{Page, PageRequest, Result};
 use serde::Serialize;
 use uuid::Uuid;
@@ -51,13 +51,13 @@ macro_rules! insert_arriving {
         concat!(
             "INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, ",
             $arrival,
-            ", NULL, $10)"
+            ", NULL, $10, $11)"
         )
     };
 }
 
 /// Inserts the records of a change, and queues them to be numbered as events. See [`events`].
-pub(crate) async fn insert_changes(tx: &mut Transaction, records: &[AuditRecord]) -> DbResult<()> {
+pub(crate) async fn insert_changes(tx: &mut Transaction, records: &[AuditEntry]) -> DbResult<()> {
     let sql = Sql {
         postgres: insert_arriving!("nextval('audit_arrivals')"),
         sqlite: insert_arriving!(
@@ -80,7 +80,7 @@ struct StoredTarget<'a> {
     undone_drop: Option<Uuid>,
 }
 
-async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbResult<()> {
+async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditEntry]) -> DbResult<()> {
     let added_snapshots = std::mem::take(&mut tx.added_snapshots);
     for (index, record) in records.iter().enumerate() {
         let target = record.target.as_deref().map(|target| StoredTarget {
@@ -100,7 +100,8 @@ async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbRe
             &record.object,
             record.outcome.as_str(),
             detail.as_deref(),
-            target.as_deref()
+            target.as_deref(),
+            record.engine.as_deref()
         ];
         tx.execute(sql, values).await?;
     }
@@ -108,12 +109,13 @@ async fn insert(tx: &mut Transaction, sql: Sql, records: &[AuditRecord]) -> DbRe
 }
 
 /// Reads a record and its id.
-pub(crate) fn record(row: &Row) -> DbResult<(String, AuditRecord)> {
+pub(crate) fn record(row: &Row) -> DbResult<(String, AuditEntry)> {
     let allowed = row.get::<&str>("outcome")? == Outcome::Allowed.as_str();
-    let record = AuditRecord {
+    let record = AuditEntry {
         timestamp: row.get("time_ms")?,
         request_id: row.get("request_id")?,
         principal: row.get("principal")?,
+        engine: row.get("engine")?,
         action: row.get("action")?,
         catalog: row.get("catalog")?,
         object: row.get("object")?,
@@ -153,7 +155,7 @@ macro_rules! expired {
 
 impl Store {
     /// Stores records that belong to no change, such as refusals. They do not become events.
-    pub async fn append_audit(&self, records: &[AuditRecord]) -> Result<()> {
+    pub async fn append_audit(&self, records: &[AuditEntry]) -> Result<()> {
         let mut tx = self.db().begin().await?;
         insert(&mut tx, insert_arriving!("NULL").into(), records).await?;
         tx.commit().await
@@ -201,7 +203,7 @@ impl<'a> AuditTrail<'a> {
         &self,
         filter: &AuditFilter<'_>,
         page: &PageRequest,
-    ) -> Result<Page<AuditRecord>> {
+    ) -> Result<Page<AuditEntry>> {
         let end = filter.until.map_or(Uuid::max(), first_id_at);
         let end = end.min(id_before(page)?);
         let start = first_id_at(filter.since.unwrap_or(0));
@@ -231,7 +233,7 @@ impl<'a> AuditTrail<'a> {
         filter: &AuditFilter<'_>,
         ids: Range<Uuid>,
         limit: i64,
-    ) -> Result<Vec<(String, AuditRecord)>> {
+    ) -> Result<Vec<(String, AuditEntry)>> {
         // Each case has its own statement, so that the database can use the matching index.
         let sql = match (filter.principal, filter.object) {
             (_, Some(_)) => audit_query!("($3 IS NULL OR principal = $3) AND object = $6"),

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
-    ALLOW_MAINTENANCE, CATALOG_ADMIN, Catalog, DROP_HOLD, Privilege, Revision,
+    ALLOW_MAINTENANCE, CATALOG_ADMIN, Catalog, DROP_HOLD, KEEP_REPLACED_CLEANED,
+    KEEP_UNUSED_CLEANED, Privilege, Revision,
 };
 use nunatak_catalog::{ErrorKind, Name, Result, TableName, fold, now_ms};
 use nunatak_text::quantity::duration_with_unit;
@@ -12,8 +13,8 @@ use uuid::Uuid;
 
 use crate::db::{Row, Transaction, params, to_json};
 use crate::{
-    CatalogDefinition, CatalogKind, SERVICE_ADMIN, Securable, Store, dropped, grants, revision,
-    roles, shadows,
+    CatalogDefinition, CatalogKind, SERVICE_ADMIN, Securable, Store, cleaned, dropped, grants,
+    revision, roles, shadows,
 };
 
 /// A catalog as it is stored.
@@ -62,12 +63,23 @@ impl CatalogRecord {
 
     /// Returns for how long a dropped table or view can be restored.
     pub fn drop_hold(&self) -> Duration {
-        let own = self
-            .definition
-            .properties
-            .get(DROP_HOLD)
-            .and_then(|hold| duration_with_unit(hold).ok());
-        own.unwrap_or(Duration::from_hours(24))
+        self.duration(DROP_HOLD).unwrap_or(Duration::from_hours(24))
+    }
+
+    /// Returns for how long a cleaned table is kept after its last load.
+    pub fn keeps_unused_cleaned(&self) -> Duration {
+        let own = self.duration(KEEP_UNUSED_CLEANED);
+        own.unwrap_or(Duration::from_hours(7 * 24))
+    }
+
+    /// Returns for how long the files of a cleaned table's version stay once it has been replaced.
+    pub fn keeps_replaced_cleaned(&self) -> Duration {
+        let own = self.duration(KEEP_REPLACED_CLEANED);
+        own.unwrap_or(Duration::from_hours(1))
+    }
+
+    fn duration(&self, property: &str) -> Option<Duration> {
+        duration_with_unit(self.definition.properties.get(property)?).ok()
     }
 
     fn from_row(row: &Row) -> Result<Self> {
@@ -239,6 +251,7 @@ impl<'a> Catalogs<'a> {
             shadows::clear(&mut tx, catalog.id).await?;
         }
         dropped::hasten_purges(&mut tx, catalog.id).await?;
+        cleaned::orphan_copies_in(&mut tx, catalog).await?;
         let deleted = tx
             .execute("DELETE FROM catalogs WHERE id = $1", params![catalog.id])
             .await

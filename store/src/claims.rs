@@ -44,6 +44,8 @@ pub(crate) enum Occupancy {
     Taken,
     /// The location will be free once this job has deleted a dropped table's files.
     BeingPurged(Uuid),
+    /// The location overlaps that of a dropped table which has restrictions and can be restored.
+    HeldWithRestrictions,
 }
 
 /// Returns a location's key, and the first key after it that is outside the location. The second
@@ -79,14 +81,20 @@ impl Store {
         &self,
         location: &Location,
         owner: Option<Uuid>,
-    ) -> DbResult<Occupancy> {
+    ) -> Result<Occupancy> {
         let (key, end) = key_range(location);
         let owner = owner.unwrap_or_default();
         let neighbours = self
             .db()
             .fetch(NEIGHBOURS, params![&key, &end, owner])
             .await?;
-        occupancy(&neighbours, &key, owner)
+        let claimed = occupancy(&neighbours, &key, owner)?;
+        // This is asked second, so that a table which is dropped in between is found by one of the two.
+        let may_be_held = matches!(claimed, Occupancy::Free | Occupancy::BeingPurged(_));
+        if may_be_held && self.is_held_with_restrictions(location).await? {
+            return Ok(Occupancy::HeldWithRestrictions);
+        }
+        Ok(claimed)
     }
 
     /// Whether a location overlaps that of a table in any managed catalog.
@@ -156,7 +164,7 @@ async fn claim(
     let neighbours = tx.fetch(NEIGHBOURS, params![&key, &end, owner]).await?;
     match occupancy(&neighbours, &key, owner)? {
         Occupancy::Own => Ok(true),
-        Occupancy::Taken | Occupancy::BeingPurged(_) => Ok(false),
+        Occupancy::Taken | Occupancy::BeingPurged(_) | Occupancy::HeldWithRestrictions => Ok(false),
         Occupancy::Free => {
             // Any claims inside the location belong to this owner, and the new claim covers them.
             tx.execute(

@@ -9,6 +9,7 @@ use sqlx::{Column, Executor, Row, TypeInfo, ValueRef};
 
 use crate::Store;
 use crate::db::OpenTransaction;
+use crate::migrate::BAR_VERSIONS_WITHOUT_RESTRICTIONS;
 
 const ROWS_PER_INSERT: usize = 1000;
 
@@ -41,7 +42,7 @@ const TABLES: &[Table] = &tables![
     "request_keys", "scan_plans", "metrics_reports", "maintenance", "policy_attachments",
     "policy_runs", "dropped", "dropped_grants", "dropped_attachments", "event_state", "webhooks",
     "announced_changes", "console_sessions", "recoveries", "recovery_items", "table_health",
-    "inspected_catalogs", "hindrances", "job_outcomes"
+    "inspected_catalogs", "hindrances", "job_outcomes", "cleaned_tables", "vouched_views"
 ];
 
 /// Why a database was not copied.
@@ -120,6 +121,7 @@ impl Store {
                     .rows_affected();
             }
         }
+        to.execute(BAR_VERSIONS_WITHOUT_RESTRICTIONS).await?;
         to.execute("COMMIT").await?;
         lease.release();
         Ok(copied)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use metrics::Counter;
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::{Error, ErrorKind, Name};
 use nunatak_pool::Usage;
 use serde::de::DeserializeOwned;
@@ -57,7 +57,7 @@ pub(crate) struct Transaction {
     pub confirmations: Vec<Arc<AtomicBool>>,
     /// Audit records to write just before the commit, while the change holds its locks. Two changes
     /// to one row therefore get their events in the right order.
-    pub records: Vec<AuditRecord>,
+    pub records: Vec<AuditEntry>,
     /// For the first of those records, the ids of the snapshots that each change adds.
     pub added_snapshots: Vec<Vec<i64>>,
     /// The id of the drop that this change undoes, if it is a restore.
@@ -173,6 +173,11 @@ impl Row {
 
 pub(crate) fn to_json(value: &impl serde::Serialize) -> DbResult<String> {
     serde_json::to_string(value).map_err(|error| DbError(sqlx::Error::Encode(error.into())))
+}
+
+/// Writes ids as a JSON array, in the form that both databases can turn into rows.
+pub(crate) fn ids_to_json(ids: &[Uuid]) -> DbResult<String> {
+    to_json(&Vec::from_iter(ids.iter().map(Uuid::as_simple)))
 }
 
 fn statement_counter(source: &'static str) -> Counter {

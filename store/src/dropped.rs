@@ -32,7 +32,8 @@ pub(crate) async fn insert(
     let claims = to_json(&claims::held_by(tx, tabular).await?)?;
     let sql = "INSERT INTO dropped
                SELECT $1, n.catalog_id, $3, n.path, n.path_key, t.kind, t.name, t.name_key,
-                 t.metadata_file, t.metadata_hash, t.generic, t.origin, $4, $5, $6, $7
+                 t.metadata_file, t.metadata_hash, t.generic, t.origin, $4, $5, $6, $7,
+                 t.restrictions
                FROM tabulars AS t
                JOIN namespaces AS n ON n.id = t.namespace_id
                WHERE t.id = $2";
@@ -138,6 +139,25 @@ impl Store {
         tx.execute(sql, params![id, &head.path, &hash.0[..]])
             .await?;
         tx.commit().await
+    }
+
+    /// Whether a location overlaps a restorable table that has restrictions. Whoever had a table
+    /// there could read all its files.
+    pub(crate) async fn is_held_with_restrictions(&self, location: &Location) -> Result<bool> {
+        let sql = "SELECT claims
+                   FROM dropped
+                   WHERE restrictions IS NOT NULL AND expires_ms > (SELECT now_ms FROM clock)";
+        for row in self.db().fetch(sql, params![]).await? {
+            let Claims { owned, guarded, .. } = claims_of(&row)?;
+            if owned
+                .iter()
+                .chain(&guarded)
+                .any(|held| held.overlaps(location))
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Returns the metadata files of the restorable tables that overlap the folders. Tables that

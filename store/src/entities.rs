@@ -8,7 +8,7 @@ use nunatak_catalog::{Error, ErrorKind, Name, Result, now_ms};
 use uuid::Uuid;
 
 use crate::db::{DbResult, Param, Row, Transaction, params, to_json};
-use crate::{CATALOG_ADMIN, Changes, SERVICE_ADMIN, Store, policies};
+use crate::{CATALOG_ADMIN, Changes, SERVICE_ADMIN, Store, policies, restrictions};
 
 /// A principal or a role, by name.
 #[derive(Debug, Clone, Copy)]
@@ -115,7 +115,11 @@ impl Store {
         entity: Entity<'_>,
         request: &UpdatePropertiesRequest,
     ) -> Result<Row> {
-        let mut tx = self.begin().await?;
+        // A principal's properties say whether it is a trusted engine.
+        let mut tx = match entity {
+            Entity::Principal(_) => self.begin_access_change().await?,
+            Entity::PrincipalRole(_) | Entity::CatalogRole(..) => self.begin().await?,
+        };
         let before = entity.row(&mut tx).await?;
         let id: Uuid = before.get("id")?;
         let mut changes = Changes::default();
@@ -156,8 +160,12 @@ impl Store {
             params![id],
         )
         .await?;
-        if let Entity::Principal(name) = entity {
-            policies::disown_attachments(&mut tx, name).await?;
+        match entity {
+            Entity::Principal(name) => policies::disown_attachments(&mut tx, name).await?,
+            Entity::CatalogRole(catalog, _) => {
+                restrictions::forget_deleted_roles(&mut tx, catalog).await?;
+            }
+            Entity::PrincipalRole(_) => {}
         }
         commit_unless_locked_out(tx).await
     }

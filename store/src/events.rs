@@ -5,7 +5,7 @@
 //! only an *arrival*, its place in a queue. It gets its event number once it is visible, and only
 //! one transaction at a time hands out numbers.
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::Result;
 
 use crate::db::{DbResult, Transaction, params};
@@ -15,7 +15,7 @@ use crate::{Store, audit};
 pub struct StoredEvent {
     pub id: String,
     pub number: i64,
-    pub record: AuditRecord,
+    pub record: AuditEntry,
 }
 
 /// Selects the events that a reader gets.

@@ -15,7 +15,7 @@ use nunatak_catalog::{PageRequest, Result, TableName};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::db::{DbResult, Row, Sql, Transaction, params, to_json};
+use crate::db::{DbResult, Row, Sql, Transaction, ids_to_json, params, to_json};
 use crate::job_lists::is_real;
 use crate::maintenance::job_of;
 use crate::scope::{in_scope, key_before};
@@ -87,14 +87,17 @@ macro_rules! is_pending {
     };
 }
 
-/// Tests that the table `t` is one of the objects in `$4`, or inside one. `$ids` selects them.
+/// Tests that the table `t` is one of the objects in `$4` or inside one, and is none of the tables in
+/// `$5`. `$ids` selects the first, and `$closed` the second.
 ///
 /// The separator of levels is the only character of a key that sorts before a space. So the range of
 /// keys holds a namespace and those inside it, and no others.
 macro_rules! is_granted {
-    ($ids:literal) => {
+    ($ids:literal, $closed:literal) => {
         concat!(
-            " ($4 IS NULL OR t.id IN (",
+            " (t.id NOT IN (",
+            $closed,
+            ") AND ($4 IS NULL OR t.id IN (",
             $ids,
             ") OR n.id IN
                 (SELECT inside.id
@@ -104,7 +107,7 @@ macro_rules! is_granted {
                    AND inside.path_key < granted.path_key || ' '
                  WHERE granted.id IN (",
             $ids,
-            "))) "
+            ")))) "
         )
     };
 }
@@ -113,14 +116,20 @@ macro_rules! is_granted {
 macro_rules! with_grants {
     ($statement:ident) => {
         Sql {
-            postgres: $statement!("SELECT json_array_elements_text($4::json)::uuid"),
-            sqlite: $statement!("SELECT unhex(value) FROM json_each($4)"),
+            postgres: $statement!(
+                "SELECT json_array_elements_text($4::json)::uuid",
+                "SELECT json_array_elements_text($5::json)::uuid"
+            ),
+            sqlite: $statement!(
+                "SELECT unhex(value) FROM json_each($4)",
+                "SELECT unhex(value) FROM json_each($5)"
+            ),
         }
     };
 }
 
 macro_rules! count_tables {
-    ($ids:literal) => {
+    ($ids:literal, $closed:literal) => {
         concat!(
             "SELECT count(*) AS in_scope, count(*) FILTER (WHERE is_granted) AS total,
                count(*) FILTER (WHERE is_granted AND severity > 0) AS unhealthy,
@@ -128,7 +137,7 @@ macro_rules! count_tables {
              FROM (SELECT h.severity,",
             is_pending!(),
             "AS is_pending,",
-            is_granted!($ids),
+            is_granted!($ids, $closed),
             "AS is_granted",
             tables_in_scope!(),
             ") AS tables"
@@ -138,7 +147,7 @@ macro_rules! count_tables {
 
 /// The page is chosen first, so that the findings and the jobs of no other tables are read.
 macro_rules! list_tables {
-    ($ids:literal) => {
+    ($ids:literal, $closed:literal) => {
         concat!(
             "SELECT page.*, t.name, n.path, h.findings, h.inspected_ms, last.job, last.is_open,",
             is_pending!(),
@@ -146,10 +155,10 @@ macro_rules! list_tables {
              FROM (SELECT t.id, -COALESCE(h.severity, 0) AS standing, n.path_key, t.name_key",
             tables_in_scope!(),
             "AND",
-            is_granted!($ids),
-            "AND (NOT $5 OR h.severity > 0)
-                     AND (-COALESCE(h.severity, 0), n.path_key, t.name_key) > ($6, $7, $8)
-                   ORDER BY 2, 3, 4 LIMIT $9) AS page
+            is_granted!($ids, $closed),
+            "AND (NOT $6 OR h.severity > 0)
+                     AND (-COALESCE(h.severity, 0), n.path_key, t.name_key) > ($7, $8, $9)
+                   ORDER BY 2, 3, 4 LIMIT $10) AS page
              JOIN tabulars AS t ON t.id = page.id
              JOIN namespaces AS n ON n.id = t.namespace_id
              LEFT JOIN table_health AS h ON h.tabular_id = t.id
@@ -326,6 +335,8 @@ pub struct LakeHealth<'a> {
     /// The ids of the namespaces and tables that the caller may read, as a JSON array. It is `None`
     /// if the caller may read the whole scope.
     granted: Option<String>,
+    /// The ids of the tables that restrict the caller, in the same form.
+    closed: String,
 }
 
 /// A page of tables, and how many tables the scope has, whoever may read them.
@@ -340,13 +351,14 @@ impl<'a> LakeHealth<'a> {
         scope: Scope,
         setup: String,
         granted: Option<Vec<Uuid>>,
+        closed: &[Uuid],
     ) -> Result<Self> {
-        let as_json = |ids: Vec<Uuid>| to_json(&Vec::from_iter(ids.iter().map(Uuid::as_simple)));
         Ok(Self {
             store,
             scope,
             setup,
-            granted: granted.map(as_json).transpose()?,
+            granted: granted.as_deref().map(ids_to_json).transpose()?,
+            closed: ids_to_json(closed)?,
         })
     }
 
@@ -359,6 +371,7 @@ impl<'a> LakeHealth<'a> {
             &self.scope.prefix,
             &self.setup,
             self.granted.as_deref(),
+            &self.closed,
             only_unhealthy,
             standing,
             &path_key,
@@ -366,7 +379,7 @@ impl<'a> LakeHealth<'a> {
             page.fetch_limit()
         ];
         let db = self.store.db();
-        let counting = db.fetch_optional(with_grants!(count_tables), &values[..4]);
+        let counting = db.fetch_optional(with_grants!(count_tables), &values[..5]);
         let listing = db.fetch(with_grants!(list_tables), values);
         let (counts, rows) = try_join(counting, listing).await?;
         let count = |column| match &counts {
@@ -381,7 +394,7 @@ impl<'a> LakeHealth<'a> {
         inspection.total = count("total")?;
         inspection.unhealthy = count("unhealthy")?;
         inspection.pending = count("pending")?;
-        inspection.partial = self.granted.is_some();
+        inspection.partial = self.granted.is_some() || self.closed != "[]";
         Ok(HealthPage {
             inspection,
             tables_in_scope: count("in_scope")?,

@@ -7,7 +7,7 @@ pub enum JobKind {
     Purge,
     /// Imports tables from another catalog.
     Import,
-    /// Compacts, rewrites manifests, expires snapshots and removes orphans.
+    /// Compacts, rewrites manifests, expires snapshots, removes orphans and keeps cleaned tables.
     Maintenance,
     /// Starts the maintenance that policies ask for.
     Policy,

@@ -6,7 +6,7 @@ use nunatak_api_spec::management::{
 use nunatak_catalog::{Page, PageRequest, Result};
 use uuid::Uuid;
 
-use crate::db::{Row, params};
+use crate::db::{Row, Sql, ids_to_json, params};
 use crate::maintenance::job_of;
 use crate::scope::{id_before, in_scope};
 use crate::{Scope, Store, lookup};
@@ -31,9 +31,16 @@ macro_rules! is_real {
 }
 pub(crate) use is_real;
 
-/// Builds the query for a page of jobs, around the condition on `$1` and `$2`.
+/// Builds the query for a page of jobs, around the condition on `$1` and `$2`. It leaves out the
+/// tables in `$9`.
 macro_rules! jobs_where {
     ($place:expr) => {
+        Sql {
+            postgres: jobs_where!($place, "SELECT json_array_elements_text($9::json)::uuid"),
+            sqlite: jobs_where!($place, "SELECT unhex(value) FROM json_each($9)"),
+        }
+    };
+    ($place:expr, $closed:literal) => {
         concat!(
             "SELECT m.id, m.job, m.is_open, n.path, t.name
              FROM maintenance AS m
@@ -50,6 +57,8 @@ macro_rules! jobs_where {
                AND (NOT $6 OR m.job LIKE '%"skipped":[{%')
                AND (NOT $7 OR "#,
             is_real!(),
+            ") AND m.tabular_id NOT IN (",
+            $closed,
             ") ORDER BY m.id DESC LIMIT $8"
         )
     };
@@ -59,12 +68,13 @@ impl Store {
     /// Runs a query that [`jobs_where!`] has built.
     async fn jobs_page<T>(
         &self,
-        sql: &'static str,
-        (owner, prefix): (Uuid, &str),
+        sql: Sql,
+        (owner, prefix, closed): (Uuid, &str, &[Uuid]),
         filter: JobFilter,
         page: &PageRequest,
         read: impl Fn(&Row) -> Result<T>,
     ) -> Result<Page<T>> {
+        let closed = ids_to_json(closed)?;
         let values = params![
             owner,
             prefix,
@@ -73,7 +83,8 @@ impl Store {
             filter.state.map_or("", MaintenanceState::as_str),
             filter.only_skipped,
             filter.only_real,
-            page.fetch_limit()
+            page.fetch_limit(),
+            &closed
         ];
         let mut jobs = Vec::new();
         for row in self.db().fetch(sql, values).await? {
@@ -89,7 +100,7 @@ impl Store {
         page: &PageRequest,
     ) -> Result<Page<MaintenanceRecord>> {
         let sql = jobs_where!("m.tabular_id = $1 AND $2 = ''");
-        self.jobs_page(sql, (table, ""), filter, page, |row| Ok(job_of(row)?))
+        self.jobs_page(sql, (table, "", &[]), filter, page, |row| Ok(job_of(row)?))
             .await
     }
 }
@@ -98,11 +109,17 @@ impl Store {
 pub struct CatalogJobs<'a> {
     store: &'a Store,
     scope: Scope,
+    /// The tables that restrict the caller, whose jobs name their files.
+    closed: Vec<Uuid>,
 }
 
 impl<'a> CatalogJobs<'a> {
-    pub fn new(store: &'a Store, scope: Scope) -> Self {
-        Self { store, scope }
+    pub fn new(store: &'a Store, scope: Scope, closed: Vec<Uuid>) -> Self {
+        Self {
+            store,
+            scope,
+            closed,
+        }
     }
 
     /// Returns a page of the jobs that match, newest first.
@@ -115,7 +132,11 @@ impl<'a> CatalogJobs<'a> {
             let table = lookup::table_name(row)?;
             Ok(TableJobRecord::new((&table).into(), job_of(row)?))
         };
-        let place = (self.scope.catalog, self.scope.prefix.as_str());
+        let place = (
+            self.scope.catalog,
+            self.scope.prefix.as_str(),
+            &self.closed[..],
+        );
         self.store
             .jobs_page(jobs_where!(in_scope!()), place, filter, page, read)
             .await

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use crate::db::{DbResult, Transaction, params, to_json};
 use crate::records::storable;
-use crate::{Lane, Maintained, Purge, Store, Verdict, claims, millis, monitoring};
+use crate::{Clean, Lane, Maintained, Purge, Store, Verdict, claims, millis, monitoring};
 
 /// What a job is to do. It is stored as JSON, so its fields are a file format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +29,8 @@ pub enum Task {
     Maintain(Maintained),
     /// Runs the recovery that has the job's id.
     Recover,
+    /// Refreshes or deletes the cleaned table that has the job's id.
+    Clean(Clean),
 }
 
 /// A job that is due, as a worker sees it before taking it.

@@ -104,21 +104,21 @@ impl Ledger for StoreLedger {
         match change {
             Change::Content => {}
             Change::NamespaceCreated(name) => {
-                shadows::forget(&mut tx, &self.namespace(name)).await?
+                shadows::forget(&mut tx, &self.namespace(name), is_certain).await?
             }
             Change::NamespaceDropped(name) => {
                 let object = self.namespace(name);
-                shadows::forget(&mut tx, &object).await?;
+                shadows::forget(&mut tx, &object, is_certain).await?;
                 namespaces::write_properties(&mut tx, object.id(), &StringMap::new()).await?;
             }
             Change::Replaced(names) => {
                 for name in names {
-                    shadows::forget(&mut tx, &self.tabular(Kind::Table, name)).await?;
+                    shadows::forget(&mut tx, &self.tabular(Kind::Table, name), is_certain).await?;
                 }
             }
             Change::Renamed { kind, from, to } => {
-                shadows::rename(&mut tx, &self.tabular(kind, from), &self.tabular(kind, to))
-                    .await?;
+                let names = (&self.tabular(kind, from), &self.tabular(kind, to));
+                shadows::rename(&mut tx, names, is_certain).await?;
             }
         }
         tx.commit().await

@@ -68,6 +68,7 @@ mod bootstrap;
 mod catalogs;
 mod changes;
 mod claims;
+mod cleaned;
 mod clock;
 mod copy;
 pub mod data_dir;
@@ -119,6 +120,7 @@ mod reports;
 mod request_keys;
 mod reservation;
 mod restore;
+mod restrictions;
 mod roles;
 pub mod routing;
 mod scope;
@@ -131,22 +133,24 @@ mod tabulars;
 mod tls_modes;
 mod url;
 mod visible;
+mod vouched_views;
 mod webhooks;
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{AuditRecord, Revision};
+use nunatak_api_spec::management::{AuditEntry, Revision};
 use nunatak_catalog::{ErrorKind, Result, now_ms};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::db::{Database, DbResult, Param, Row, Transaction};
 
-pub use access::{GrantSet, PrincipalAccess, Role};
+pub use access::{EngineSettings, GrantSet, PrincipalAccess, Role};
 pub use audit::{AuditFilter, AuditTrail};
 pub use authors::Authors;
 pub use catalogs::{CatalogRecord, Catalogs};
 pub use changes::Changes;
+pub use cleaned::{Clean, CleanedSource, CleanedTable, CleanedTables, Review, RuleSet, Shown};
 pub use clock::millis;
 pub use copy::CopyError;
 pub use definition::{CatalogDefinition, CatalogKind, StoredConnection, StoredStorage};
@@ -180,10 +184,12 @@ pub use recoveries::{HeldTable, KnownTable, Recoveries};
 pub use reports::Reports;
 pub use request_keys::{Attempt, Progress, UsedKey};
 pub use restore::DropHold;
+pub use restrictions::{RestrictedTable, Restrictions, StoredRestriction};
 pub use roles::{CatalogRoles, PrincipalRoles};
 pub use scope::Scope;
 pub use search::Listing;
 pub use url::{DatabaseUrl, PostgresOptions};
+pub use vouched_views::VouchedViews;
 pub use webhooks::{WebhookDefinition, WebhookLease, Webhooks};
 
 /// The most rows that one transaction of a cleanup deletes.
@@ -195,7 +201,7 @@ pub struct Store {
     db: Arc<Database>,
     shared: Arc<Shared>,
     /// The audit records that are written in every change made through this handle.
-    records: Option<Arc<[AuditRecord]>>,
+    records: Option<Arc<[AuditEntry]>>,
     /// For each of those records, the ids of the snapshots that its change adds.
     added_snapshots: Option<Arc<[Vec<i64>]>>,
     /// The request's idempotency key, which is written in the same transaction as the change.
@@ -241,7 +247,7 @@ impl Store {
 
     /// Returns a handle that writes these audit records in the transaction of each change. A change
     /// that is rolled back leaves no record, and a committed change always has its records.
-    pub fn recording(&self, records: Vec<AuditRecord>) -> Self {
+    pub fn recording(&self, records: Vec<AuditEntry>) -> Self {
         Self {
             records: Some(records.into()),
             added_snapshots: None,

@@ -20,7 +20,7 @@ use uuid::Uuid;
 use crate::db::{Database, DbError, DbResult, Row, Sql, params, to_json};
 use crate::outage::outlast_outage;
 use crate::primary::not_the_primary;
-use crate::{Origin, Securable, Store};
+use crate::{Origin, Securable, Store, StoredRestriction, restrictions};
 
 /// The most lookups that share one statement.
 const MAX_BATCH: usize = 256;
@@ -61,7 +61,8 @@ macro_rules! lookup {
                c.id AS catalog_id,
                c.version + (SELECT started_us FROM instance) AS catalog_version,
                n.id AS namespace_id, n.ancestors, n.path,
-               t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash, t.folders, t.origin
+               t.id AS tabular_id, t.kind, t.metadata_file, t.metadata_hash, t.folders, t.origin,
+               t.restrictions
              FROM (",
             $keys,
             ") AS k",
@@ -193,6 +194,7 @@ pub struct TabularRow {
     pub entry: Entry,
     /// This is set for an imported table that is still in its source catalog too.
     pub origin: Option<Origin>,
+    pub restrictions: Vec<StoredRestriction>,
 }
 
 impl Store {
@@ -324,6 +326,7 @@ fn found(row: &Row) -> DbResult<Found> {
             id,
             entry,
             origin: row.optional_json("origin")?,
+            restrictions: restrictions::of_row(row)?,
         });
     }
     Ok(found)

@@ -2,7 +2,7 @@
 
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
-    AuditRecord, CompactionOptions, MaintenanceJob, MaintenanceRecord, MaintenanceRequest,
+    AuditEntry, CompactionOptions, MaintenanceJob, MaintenanceRecord, MaintenanceRequest,
     MaintenanceState,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Page, PageRequest, Result, TableName, now_ms};
@@ -88,7 +88,7 @@ pub struct Intent {
 pub struct Ending {
     pub lesson: Option<Lesson>,
     /// The audit record of the job's failure, which is also its event.
-    pub record: Option<AuditRecord>,
+    pub record: Option<AuditEntry>,
 }
 
 /// The part of the store that starts, lists and cancels one table's maintenance jobs.

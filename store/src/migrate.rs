@@ -8,6 +8,7 @@ use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AssertSqlSafe, Executor, PgConnection, SqlSafeStr, SqlitePool};
 
 use crate::OpenError;
+use crate::db::{DbResult, Transaction};
 
 /// Ends the description of a breaking migration. Released versions look for these very words.
 const BREAKING: &str = " (breaking)";
@@ -74,6 +75,18 @@ pub(crate) async fn postgres(
             "a newer version has migrated the database, in a way that this one can run on"
         );
     }
+    Ok(())
+}
+
+/// Marks the migration for restrictions as breaking, once a table has one. Until then an earlier
+/// version can run on this schema. Afterwards it would show every table whole.
+pub(crate) const BAR_VERSIONS_WITHOUT_RESTRICTIONS: &str = "
+    UPDATE _sqlx_migrations SET description = '0015_restrictions (breaking)'
+    WHERE description = '0015_restrictions'
+      AND EXISTS (SELECT 1 FROM tabulars WHERE restrictions IS NOT NULL)";
+
+pub(crate) async fn bar_versions_without_restrictions(tx: &mut Transaction) -> DbResult<()> {
+    tx.execute(BAR_VERSIONS_WITHOUT_RESTRICTIONS, &[]).await?;
     Ok(())
 }
 

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::db::{DbResult, Transaction, params, to_json};
-use crate::{CatalogRecord, NamespaceRow, Store, TabularRow, access, lookup, protection};
+use crate::{
+    CatalogRecord, NamespaceRow, Store, TabularRow, access, lookup, protection, restrictions,
+};
 
 /// Where an imported table came from. It is stored as JSON, so its fields are a file format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -167,7 +169,7 @@ impl Store {
     }
 
     /// Moves a table, with its claims, from one managed catalog to another. Its grants and policy
-    /// attachments belong to the first catalog, so they are deleted.
+    /// attachments belong to the first catalog, so they are deleted. Its restrictions stay.
     pub async fn move_tabular(
         &self,
         (row, from): (&TabularRow, &NamespaceRow),
@@ -194,6 +196,7 @@ impl Store {
         if !tx.execute(sql, values).await? {
             return Err(Error::contended(name));
         }
+        restrictions::settle_in(&mut tx, row.id, target.id).await?;
         tx.commit().await
     }
 }

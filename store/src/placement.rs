@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::custody::Inquiry;
 use nunatak_catalog::{
     Error, ErrorKind, Name, Namespace, Result, TableName, is_metadata_file, is_plain_folder_name,
@@ -78,7 +78,7 @@ impl ManagedPointers {
         }
         match self.store.occupancy(folder, None).await? {
             // A table that has been renamed keeps the folder of its old name.
-            Occupancy::Own | Occupancy::Taken => Ok(false),
+            Occupancy::Own | Occupancy::Taken | Occupancy::HeldWithRestrictions => Ok(false),
             Occupancy::BeingPurged(_) => self.store.is_inside_claim(folder).await,
             Occupancy::Free if !self.storage().has_files(folder).await? => Ok(true),
             Occupancy::Free => {
@@ -130,6 +130,12 @@ impl ManagedPointers {
             match occupancy {
                 Occupancy::Free | Occupancy::Own => return Ok(()),
                 Occupancy::Taken => return Err(Error::location_taken(location)),
+                Occupancy::HeldWithRestrictions => {
+                    return Err(ErrorKind::Forbidden.with(format!(
+                        "Location {location} overlaps that of a dropped table which has \
+                         restrictions; restore it, or end its hold"
+                    )));
+                }
                 Occupancy::BeingPurged(job) => {
                     let is_called_off = self.take_over_from_held(job, name, location).await?;
                     if !is_called_off {
@@ -156,7 +162,7 @@ impl ManagedPointers {
                 !folder.contains(&self.base()?)
                     && !self.has_external_table_in(folder, Inquiry::Taking).await?
             }
-            Occupancy::Taken | Occupancy::BeingPurged(_) => false,
+            Occupancy::Taken | Occupancy::BeingPurged(_) | Occupancy::HeldWithRestrictions => false,
         })
     }
 
@@ -203,7 +209,7 @@ impl ManagedPointers {
         }
         let dropped = name.namespace.table(Name::new(held.get::<&str>("name")?)?);
         let request = self.store.records.as_deref().and_then(<[_]>::first);
-        let record = request.map(|request| AuditRecord {
+        let record = request.map(|request| AuditEntry {
             action: "call-off-purge".into(),
             object: format!("table {dropped}"),
             detail: Some(format!("{name} is taking its folder")),

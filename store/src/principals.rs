@@ -133,6 +133,12 @@ impl<'a> Principals<'a> {
         Ok((row.get("id")?, principal(&row)?))
     }
 
+    /// Returns a principal's id, and the generation in which its tokens are issued now.
+    pub async fn token_generation(&self, name: &Name) -> Result<(Uuid, i64)> {
+        let found = self.store.principal_named(name).await?;
+        found.ok_or_else(|| Entity::Principal(name).missing())
+    }
+
     pub async fn create(
         &self,
         name: &Name,

@@ -1,6 +1,6 @@
 //! Stores the jobs that delete a dropped table's files, and calls them off.
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::custody::{Custodian, PurgeOrder, Warrant};
 use nunatak_catalog::{Result, TableName};
 use nunatak_federation::Remains;
@@ -114,7 +114,7 @@ impl Store {
         &self,
         custodian: &Custodian,
         job: Uuid,
-        record: Option<AuditRecord>,
+        record: Option<AuditEntry>,
     ) -> Result<bool> {
         // This uses a transaction of its own, which would stay committed if the request's
         // transaction were later refused as a repeat. So the idempotency key is checked first.

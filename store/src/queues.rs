@@ -16,6 +16,8 @@ pub enum Queue {
     /// The maintenance that reads only metadata: everything except compaction.
     Housekeeping,
     Compaction,
+    /// The work on cleaned tables, which readers may be waiting for.
+    Cleaning,
 }
 
 /// One catalog's jobs in one queue. They are taken in the order in which they fell due.
@@ -26,12 +28,13 @@ pub struct Lane {
 }
 
 impl Queue {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Purge,
         Self::Recovery,
         Self::Import,
         Self::Housekeeping,
         Self::Compaction,
+        Self::Cleaning,
     ];
 
     pub fn of(operation: MaintenanceOperation) -> Self {
@@ -50,6 +53,7 @@ impl Queue {
             Self::Import => "import",
             Self::Housekeeping => "housekeeping",
             Self::Compaction => "compaction",
+            Self::Cleaning => "cleaning",
         }
     }
 
@@ -65,7 +69,9 @@ impl Queue {
             Self::Purge => kinds.contains(&JobKind::Purge),
             Self::Recovery => true,
             Self::Import => kinds.contains(&JobKind::Import),
-            Self::Housekeeping | Self::Compaction => kinds.contains(&JobKind::Maintenance),
+            Self::Housekeeping | Self::Compaction | Self::Cleaning => {
+                kinds.contains(&JobKind::Maintenance)
+            }
         }
     }
 }
@@ -117,7 +123,7 @@ impl Store {
                     (queue, table.catalog)
                 }
                 // One row that cannot be read must not keep the other jobs from being taken.
-                Err(_) => continue,
+                Ok(Task::Clean(_)) | Err(_) => continue,
             };
             let mut tx = self.db().begin().await?;
             let sql = "UPDATE jobs SET queue = $2, catalog_id = $3 WHERE id = $1";

@@ -1,21 +1,17 @@
 //! Builds the records of the audit trail.
 
-use nunatak_api_spec::management::{AuditRecord, ChangeTarget, Outcome};
+use nunatak_api_spec::management::{AuditEntry, ChangeTarget, Outcome};
 use nunatak_catalog::{Error, Namespace, TableName, now_ms};
 
 const MAX_TEXT_BYTES: usize = 2048;
 
 /// Builds the record of an action that was allowed just now. The caller fills in the other fields.
-pub fn record(
-    request_id: &str,
-    principal: Option<&str>,
-    action: &str,
-    object: &str,
-) -> AuditRecord {
-    AuditRecord {
+pub fn record(request_id: &str, principal: Option<&str>, action: &str, object: &str) -> AuditEntry {
+    AuditEntry {
         timestamp: now_ms(),
         request_id: request_id.to_owned(),
         principal: principal.map(str::to_owned),
+        engine: None,
         action: action.to_owned(),
         catalog: None,
         object: storable(object),
@@ -45,12 +41,12 @@ pub fn tabular_target(name: &TableName, to: Option<&TableName>) -> Box<ChangeTar
 }
 
 /// Turns the record of an action into the record of its refusal.
-pub fn refused(record: AuditRecord, reason: &Error) -> AuditRecord {
+pub fn refused(record: AuditEntry, reason: &Error) -> AuditEntry {
     let detail = match &record.detail {
         Some(asked) if !asked.is_empty() => format!("{reason} (asked: {asked})"),
         _ => reason.to_string(),
     };
-    AuditRecord {
+    AuditEntry {
         outcome: Outcome::Refused,
         detail: Some(storable(&detail)),
         target: None,

@@ -17,15 +17,18 @@ pub struct DropHold<'a> {
     store: &'a Store,
     catalog: &'a CatalogRecord,
     custodian: &'a Custodian,
+    /// The drops of the tables that restrict the caller. It sees their names, and no more.
+    closed: Vec<Uuid>,
 }
 
-fn dropped(row: &Row) -> Result<Dropped> {
+fn dropped(row: &Row, closed: &[Uuid]) -> Result<Dropped> {
+    let id: Uuid = row.get("id")?;
     Ok(Dropped {
-        id: row.get::<Uuid>("id")?.to_string(),
+        id: id.to_string(),
         namespace: Namespace::from_path(row.get("path")?)?.to_vec(),
         name: row.get("name")?,
         metadata_location: Some(row.get::<String>("metadata_file")?)
-            .filter(|file| !file.is_empty()),
+            .filter(|file| !file.is_empty() && !closed.contains(&id)),
         purge: row.get("purge")?,
         drop_timestamp: row.get("dropped_ms")?,
         expiry_timestamp: row.get("expires_ms")?,
@@ -46,11 +49,17 @@ fn not_held(kind: Kind, name: &TableName) -> Error {
 }
 
 impl<'a> DropHold<'a> {
-    pub fn new(store: &'a Store, catalog: &'a CatalogRecord, custodian: &'a Custodian) -> Self {
+    pub fn new(
+        store: &'a Store,
+        catalog: &'a CatalogRecord,
+        custodian: &'a Custodian,
+        closed: Vec<Uuid>,
+    ) -> Self {
         Self {
             store,
             catalog,
             custodian,
+            closed,
         }
     }
 
@@ -84,7 +93,8 @@ impl<'a> DropHold<'a> {
             page.fetch_limit()
         ];
         let rows = self.store.db().fetch(sql, values).await?;
-        let items = rows.iter().map(dropped).collect::<Result<_>>()?;
+        let items = rows.iter().map(|row| dropped(row, &self.closed));
+        let items = items.collect::<Result<_>>()?;
         Ok(page.page_by(items, |item| item.id.clone()))
     }
 
@@ -108,6 +118,12 @@ impl<'a> DropHold<'a> {
             .await?;
         if let Some(id) = id {
             rows.retain(|row| row.get::<Uuid>("id").is_ok_and(|own| id.parse() == Ok(own)));
+        }
+        let is_closed = |row: &Row| row.get("id").is_ok_and(|id| self.closed.contains(&id));
+        if rows.iter().any(is_closed) {
+            return Err(ErrorKind::Forbidden.with(format!(
+                "The dropped table {name} has a restriction that applies to the caller"
+            )));
         }
         if rows.is_empty() {
             Err(not_held(kind, name))
@@ -209,8 +225,9 @@ impl<'a> DropHold<'a> {
         }
         let sql = "INSERT INTO tabulars
                      (id, namespace_id, name_key, name, kind, metadata_file, metadata_hash, generic,
-                      origin)
-                   SELECT $2, $3, $4, $5, kind, metadata_file, metadata_hash, generic, origin
+                      origin, restrictions)
+                   SELECT $2, $3, $4, $5, kind, metadata_file, metadata_hash, generic, origin,
+                     restrictions
                    FROM dropped
                    WHERE id = $1
                    ON CONFLICT DO NOTHING";

@@ -4,7 +4,7 @@ use nunatak_catalog::Result;
 
 use crate::db::params;
 use crate::sealing::Sealed;
-use crate::{Purge, Store, Task, WebhookDefinition};
+use crate::{Clean, Purge, Store, Task, WebhookDefinition};
 
 impl Store {
     /// Returns each sealed secret, with a description of what it belongs to.
@@ -22,11 +22,16 @@ impl Store {
             }
         }
         for row in self.db().fetch("SELECT task FROM jobs", params![]).await? {
-            if let Task::Purge(Purge { table, storage, .. }) = row.json("task")?
-                && let Some(keys) = storage.keys
-            {
-                found.push((format!("the purge of {table}"), keys));
-            }
+            let (owner, storage) = match row.json("task")? {
+                Task::Purge(Purge { table, storage, .. }) => {
+                    (format!("the purge of {table}"), storage)
+                }
+                Task::Clean(Clean {
+                    storage: Some(storage),
+                }) => ("the deletion of a cleaned table".into(), storage),
+                _ => continue,
+            };
+            found.extend(storage.keys.map(|keys| (owner, keys)));
         }
         let sql = "SELECT name, definition FROM webhooks";
         for row in self.db().fetch(sql, params![]).await? {

@@ -6,11 +6,11 @@
 //! exists in the external catalog.
 
 use aws_lc_rs::digest::{SHA256, digest};
-use nunatak_catalog::{Kind, Name, Namespace};
+use nunatak_catalog::{Kind, Name, Namespace, Result};
 use uuid::Uuid;
 
 use crate::db::{DbResult, Transaction, params};
-use crate::{CatalogRecord, Securable, access};
+use crate::{CatalogRecord, Securable, access, restrictions};
 
 /// What a shadow row has in place of the hash of a metadata file.
 pub(crate) const NO_HASH: [u8; 16] = [0; 16];
@@ -130,30 +130,45 @@ pub(crate) async fn ensure(tx: &mut Transaction, object: &Securable) -> DbResult
 }
 
 /// Deletes the grants on the object itself, and detaches its policies. A table or view loses its
-/// shadow row too.
-pub(crate) async fn forget(tx: &mut Transaction, object: &Securable) -> DbResult<()> {
+/// shadow row too. A table that may still be there keeps the row if it has restrictions.
+pub(crate) async fn forget(
+    tx: &mut Transaction,
+    object: &Securable,
+    is_certain: bool,
+) -> DbResult<()> {
     access::raise_epoch_if_granted(tx, object.id()).await?;
     tx.execute(
         "DELETE FROM policy_attachments WHERE object_id = $1",
         params![object.id()],
     )
     .await?;
-    let sql = match object.tabular {
-        Some(_) => "DELETE FROM tabulars WHERE id = $1",
-        None => "DELETE FROM grants WHERE namespace_id = $1",
+    let Some(id) = object.tabular else {
+        let sql = "DELETE FROM grants WHERE namespace_id = $1";
+        tx.execute(sql, params![object.id()]).await?;
+        return Ok(());
     };
-    tx.execute(sql, params![object.id()]).await?;
+    let sql = "DELETE FROM tabulars WHERE id = $1 AND ($2 OR restrictions IS NULL)";
+    if !tx.execute(sql, params![id, is_certain]).await? {
+        let sql = "DELETE FROM grants WHERE tabular_id = $1";
+        tx.execute(sql, params![id]).await?;
+    }
     Ok(())
 }
 
-/// Moves a table's or view's grants and policies to its new name.
-pub(crate) async fn rename(tx: &mut Transaction, from: &Securable, to: &Securable) -> DbResult<()> {
+/// Moves a table's or view's grants, policies and restrictions to its new name. If the rename may
+/// not have happened, both names have the restrictions.
+pub(crate) async fn rename(
+    tx: &mut Transaction,
+    (from, to): (&Securable, &Securable),
+    is_certain: bool,
+) -> Result<()> {
     if from.id() == to.id() {
         return Ok(());
     }
     // Taking the epoch's lock first orders this against a grant that is being added.
     access::raise_epoch_if_granted(tx, from.id()).await?;
-    forget(tx, to).await?;
+    forget(tx, to, is_certain).await?;
+    restrictions::copy_shadow(tx, from.id(), to).await?;
     let is_named = "SELECT 1 FROM grants WHERE tabular_id = $1
                     UNION ALL SELECT 1 FROM policy_attachments WHERE tabular_id = $1
                     LIMIT 1";
@@ -167,7 +182,7 @@ pub(crate) async fn rename(tx: &mut Transaction, from: &Securable, to: &Securabl
             tx.execute(sql, params![from.id(), to.id()]).await?;
         }
     }
-    forget(tx, from).await
+    Ok(forget(tx, from, is_certain).await?)
 }
 
 /// Deletes all of an external catalog's shadow rows, and its policies.

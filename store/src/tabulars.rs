@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::custody::{Custodian, Inquiry, PurgeOrder};
 use nunatak_catalog::{
     Condemned, Document, Entry, Error, ErrorKind, Freshness, Pointer, PointerStore, Referee,
@@ -18,7 +18,7 @@ use crate::dropped::Hold;
 use crate::reservation::{Reservation, lock_key};
 use crate::{
     Arrival, Lookup, ManagedPointers, Origin, Purge, Purged, Store, access, claims, dropped, jobs,
-    millis, origin, protection,
+    millis, origin, protection, restrictions,
 };
 
 /// Builds [`MOVE_POINTER`]. `$unreserved` tests that no other commit has reserved the table.
@@ -245,6 +245,7 @@ impl ManagedPointers {
             note_file(&mut tx.records, swap);
             if let Some(adopted) = self.import_origin() {
                 origin::write(&mut tx, id, Some(adopted)).await?;
+                restrictions::inherit(&mut tx, (self.catalog.id, id), swap.name, adopted).await?;
             }
         }
         commit(tx).await
@@ -409,7 +410,7 @@ async fn note_notification(
 }
 
 /// Adds the new metadata file to the audit records that are about the swapped table.
-fn note_file(records: &mut [AuditRecord], Swap { name, new, .. }: &Swap<'_>) {
+fn note_file(records: &mut [AuditEntry], Swap { name, new, .. }: &Swap<'_>) {
     for target in records
         .iter_mut()
         .filter_map(|record| record.target.as_mut())

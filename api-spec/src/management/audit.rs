@@ -25,13 +25,17 @@ impl Outcome {
 /// Also stored, so its fields are a file format.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct AuditRecord {
+#[schema(as = AuditRecord)]
+pub struct AuditEntry {
     /// Milliseconds since 1970.
     pub timestamp: i64,
     /// The request's `X-Request-ID`.
     pub request_id: String,
     /// Null when the caller could not be identified.
     pub principal: Option<String>,
+    /// The trusted engine through which the principal has acted, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
     /// Such as `commit-table` or `add-grant`.
     pub action: String,
     pub catalog: Option<String>,
@@ -63,9 +67,10 @@ pub struct ChangeTarget {
 
 #[derive(Debug, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct AuditRecords {
+#[schema(as = AuditRecords)]
+pub struct AuditEntries {
     /// Newest first.
-    pub records: Vec<AuditRecord>,
+    pub records: Vec<AuditEntry>,
     /// Null on the last page.
     pub next_page_token: Option<String>,
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::AuditRecord;
+use super::AuditEntry;
 use crate::Secret;
 
 /// The cursor that skips all past events, so that only later ones are returned.
@@ -14,7 +14,8 @@ pub const LATEST_CURSOR: &str = "latest";
 
 /// A CloudEvent 1.0 in JSON.
 #[derive(Debug, Serialize, ToSchema)]
-pub struct Event {
+#[schema(as = Event)]
+pub struct CloudEvent {
     pub specversion: &'static str,
     /// The same in every delivery.
     pub id: String,
@@ -28,13 +29,14 @@ pub struct Event {
     /// Rises with each event, also as text. It is the cursor for what follows.
     pub sequence: String,
     pub datacontenttype: &'static str,
-    pub data: AuditRecord,
+    pub data: AuditEntry,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-pub struct Events {
+#[schema(as = Events)]
+pub struct CloudEvents {
     /// Oldest first.
-    pub events: Vec<Event>,
+    pub events: Vec<CloudEvent>,
     /// To ask with next.
     pub cursor: String,
 }

@@ -5,7 +5,7 @@
 //! catalog role holds grants, each of which is one [`Privilege`] on one object.
 //!
 //! The rest is Nunatak's own: the audit trail, events and webhooks, search, checks of a catalog's
-//! settings, engines' reports, the undoing of drops, rollbacks, the health of tables, and the
+//! settings, engines' reports, restrictions, the undoing of drops, rollbacks, the health of tables, and the
 //! jobs for maintenance, imports and recovery.
 
 mod audit;
@@ -25,10 +25,12 @@ mod principals;
 mod privilege;
 mod recovery;
 mod reports;
+mod restrictions;
 mod roles;
 mod rollback;
 mod search;
 mod storage;
+mod superseded;
 mod undo;
 mod updates;
 mod wrapper;
@@ -53,10 +55,12 @@ pub use principals::*;
 pub use privilege::Privilege;
 pub use recovery::*;
 pub use reports::*;
+pub use restrictions::*;
 pub use roles::*;
 pub use rollback::*;
 pub use search::*;
 pub use storage::*;
+pub use superseded::*;
 pub use undo::*;
 pub use updates::*;
 

@@ -34,6 +34,7 @@
 //! deletion out of the table's folders.
 
 mod check;
+mod cleaned;
 mod deed;
 mod folders;
 mod grant;
@@ -44,6 +45,7 @@ mod subject;
 
 use std::sync::Arc;
 
+pub use cleaned::{CleanedFolder, cleaned_folder_name, is_cleaned_folder_name};
 pub use deed::Deed;
 pub use grant::{Custody, Unreachable};
 use nunatak_api_spec::management::MaintenanceOperation;

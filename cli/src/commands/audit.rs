@@ -1,7 +1,7 @@
 //! `nunatak audit`, which reads the record of changes and refused requests.
 
 use clap::Args;
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::{Kind, now_ms, url_segment};
 use nunatak_text::{display, moment};
 
@@ -106,7 +106,7 @@ pub async fn run(mut args: AuditArgs) -> Result<()> {
     let Session { client, output } = args.session.log_in().await?;
     args.resolve_table(&client).await?;
     let records = client
-        .list_up_to::<AuditRecord>(&args.path(), args.limit)
+        .list_up_to::<AuditEntry>(&args.path(), args.limit)
         .await?;
     let headings = [
         "time (UTC)",

@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::UpdateNamespacePropertiesResponse;
+use nunatak_catalog::custody::is_cleaned_folder_name;
 use nunatak_catalog::{
     Directory, Error, ErrorKind, GenericTables, Kind, LOCATION, Name, Namespace, NamespaceInfo,
     Page, PageRequest, PropertyChanges, Result, TableName, is_metadata_file,
@@ -123,7 +124,9 @@ impl Hadoop {
             }
         };
         let mut folders = children.folders;
-        folders.retain(|name| *name > page.after && !is_scratch_folder(name));
+        folders.retain(|name| {
+            *name > page.after && !is_scratch_folder(name) && !is_cleaned_folder_name(name)
+        });
         folders.sort();
         let folder = &folder;
         let classify = |name: String| async move {

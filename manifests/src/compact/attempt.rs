@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use nunatak_catalog::{Document, Error, ErrorKind};
+use nunatak_metadata::table::TableMetadata;
 
-use super::Group;
 use super::memory::Allowance;
 use super::progress::{Tally, lock};
+use super::{Cleaning, Group};
 use crate::Rewriter;
 use crate::manifest::{Entry, FileKey};
 
@@ -22,6 +23,26 @@ pub(super) struct Attempt {
     pub allowance: Arc<Allowance>,
     pub tally: Arc<Tally>,
     pub faults: Arc<Faults>,
+}
+
+impl Attempt {
+    /// What the rows pass on their way, if they go to a cleaned table.
+    pub fn cleaning(&self) -> Option<&Cleaning> {
+        Some(&self.group.recipe.cleaned.as_ref()?.cleaning)
+    }
+
+    /// The table that the new files are for.
+    pub fn output_table(&self) -> nunatak_catalog::Result<&TableMetadata> {
+        let cleaned = self.cleaning().map(|cleaning| &cleaning.table);
+        cleaned.unwrap_or(&self.table).table()
+    }
+
+    /// Whether the new files keep the rows' ids. Their gaps would tell of a cleaned table's hidden
+    /// rows.
+    pub fn keeps_lineage(&self) -> bool {
+        let has_lineage = |table: &TableMetadata| table.format_version() > 2;
+        self.cleaning().is_none() && self.table.table().is_ok_and(has_lineage)
+    }
 }
 
 /// A data file that stays as it is, because it or one of its delete files cannot be read.

@@ -50,7 +50,7 @@ pub(super) struct Candidates {
 
 impl LiveFile {
     /// Statistics make up most of an entry, and nothing that follows the selection needs them.
-    pub(super) fn slim(&self) -> Self {
+    pub(crate) fn slim(&self) -> Self {
         if self.entry.statistics.columns().next().is_none() && self.entry.split_offsets.is_empty() {
             return self.clone();
         }
@@ -60,7 +60,7 @@ impl LiveFile {
         }
     }
 
-    pub(super) fn slim_bytes(&self) -> usize {
+    pub(crate) fn slim_bytes(&self) -> usize {
         let entry = &self.entry;
         let left_out = entry.statistics.size_in_memory() + size_of_val(&*entry.split_offsets);
         FILE_BYTES + entry.size_in_memory() - left_out

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use nunatak_api_spec::scan::Content;
 
+use super::PREFIX;
+use super::clean::CleanedOutput;
 use super::input::Input;
 use super::memory::Demand;
 use super::order::Order;
@@ -25,6 +27,19 @@ pub(super) struct Recipe {
     pub columns: usize,
     pub order: Option<Order>,
     pub target_bytes: u64,
+    /// Set if the new file is for a cleaned table, and not for the one that is read.
+    pub cleaned: Option<CleanedOutput>,
+}
+
+impl Recipe {
+    /// Returns how the names of the new files begin.
+    pub fn file_prefix(&self) -> String {
+        match (&self.cleaned, &self.order) {
+            (Some(cleaned), _) => cleaned.file_prefix.clone(),
+            (None, Some(order)) => order.file_prefix(),
+            (None, None) => PREFIX.into(),
+        }
+    }
 }
 
 impl Group {

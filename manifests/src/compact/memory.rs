@@ -16,7 +16,7 @@ use super::progress::lock;
 use super::share::{Grant, Holder, Request, Share};
 
 /// How many groups the jobs of one catalog rewrite at a time. Each takes two threads.
-pub(super) const GROUPS_AT_ONCE: usize = 32;
+pub(crate) const GROUPS_AT_ONCE: usize = 32;
 /// How many groups all catalogs rewrite at a time, beside one each in spare memory.
 const GROUPS_OF_ALL_CATALOGS: usize = 2 * GROUPS_AT_ONCE;
 /// The most that one list takes, however much there is.
@@ -122,7 +122,7 @@ impl Workspace {
         Self::new(Budget::new(usize::MAX / 2))
     }
 
-    pub(super) async fn for_a_list(&self) -> Result<Grant> {
+    pub(crate) async fn for_a_list(&self) -> Result<Grant> {
         let bytes = self.lists.spare_bytes().min(MAX_LIST_BYTES);
         let request = Request::exactly(&self.catalog.lists, bytes);
         self.lists.grant(request).await

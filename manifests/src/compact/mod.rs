@@ -19,6 +19,7 @@
 
 mod attempt;
 mod candidates;
+mod clean;
 mod group;
 mod input;
 mod memory;
@@ -53,14 +54,18 @@ mod rewrite {
 use std::sync::Arc;
 
 pub use attempt::Unreadable;
+pub(crate) use clean::{Cleaning, FileCleaner};
 pub use group::Group;
 use input::Input;
+pub(crate) use memory::GROUPS_AT_ONCE;
 pub use memory::Workspace;
 use nunatak_catalog::{Document, ErrorKind, Result};
 use nunatak_metadata::table::TableMetadata;
 pub use obstacles::Obstacles;
 pub use options::Options;
+pub(crate) use options::Scope;
 pub use passes::Passes;
+pub(crate) use passes::warm_cache_if_small;
 pub use progress::Progress;
 pub use run::Compaction;
 pub(crate) use select::Selector;

@@ -60,7 +60,7 @@ impl Options {
 
 /// The data files that a filter leaves. Unlike a scan it has no say in their deletes, because a
 /// rewrite has to apply those to the rows that do not match too.
-pub(super) struct Scope<'a> {
+pub(crate) struct Scope<'a> {
     filter: &'a Filter,
     specs: HashMap<i32, Spec<'a>>,
 }

@@ -22,8 +22,15 @@ const SMALL_MANIFESTS_AT_ONCE: usize = 48;
 
 /// Loads the manifests of the current snapshot into the cache. A scan reads only a few at a time,
 /// in case they are large, but a table that needs compaction often has a tiny one for each file.
-async fn warm_cache(table: &TableMetadata, manifests: &Manifests) -> Result<()> {
-    let Some(snapshot) = table.current_snapshot() else {
+/// `wanted` is the memory that they take together, and `reading` the memory that there is.
+pub(crate) async fn warm_cache_if_small(
+    table: &TableMetadata,
+    manifests: &Manifests,
+    wanted: usize,
+    reading: &Grant,
+) -> Result<()> {
+    let is_small = wanted <= FEW_MANIFEST_BYTES.min(reading.bytes());
+    let Some(snapshot) = table.current_snapshot().filter(|_| is_small) else {
         return Ok(());
     };
     let list = manifests.list(table, &snapshot).await?;
@@ -127,9 +134,7 @@ impl Passes {
             let table = table.table()?;
             let wanted = reading_bytes(table, &manifests).await?;
             let reading = workspace.for_manifests(wanted).await?;
-            if wanted <= FEW_MANIFEST_BYTES.min(reading.bytes()) {
-                warm_cache(table, &manifests).await?;
-            }
+            warm_cache_if_small(table, &manifests, wanted, &reading).await?;
             // A health report counts an unusable order as an obstacle, but Spark cannot help a job.
             options.order(table)?;
             let filter = options.bound_filter(table)?;

@@ -88,6 +88,7 @@ impl Selector {
             columns: table.current_schema()?.columns().all.len(),
             order,
             target_bytes: limits.target(table),
+            cleaned: None,
         };
         Ok(Self {
             limits,

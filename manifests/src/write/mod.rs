@@ -22,6 +22,7 @@ mod naming;
 mod partition;
 mod revise;
 mod summary;
+mod whole;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -44,6 +45,7 @@ pub(crate) use partition::TypedSpec;
 use revise::BatchKey;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
+pub(crate) use whole::WholeSnapshot;
 
 use crate::compact::{Grant, Workspace};
 use crate::completeness::ShortLists;
@@ -153,7 +155,7 @@ impl Rewriter {
         Self::with_storage(manifests, storage, Workspace::unlimited())
     }
 
-    fn with_storage(
+    pub(crate) fn with_storage(
         manifests: Manifests,
         storage: Arc<Storage>,
         workspace: Workspace,
@@ -198,7 +200,7 @@ impl Rewriter {
 
     /// Starts to write a file whose path is from [`Self::new_path`]. The write goes on even if the
     /// returned future is dropped, because a write that was cut off could land at any later time.
-    fn create(
+    pub(crate) fn create(
         &self,
         path: &str,
         bytes: Vec<u8>,

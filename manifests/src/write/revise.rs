@@ -133,7 +133,7 @@ impl Rewriter {
 
     /// Writes entries into as many manifests as the table's target size needs. They are sorted by
     /// partition first, so that each manifest covers a narrow range and scans can skip it.
-    async fn write_manifests(
+    pub(super) async fn write_manifests(
         &self,
         table: &TableMetadata,
         spec_id: i32,

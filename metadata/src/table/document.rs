@@ -235,6 +235,23 @@ impl TableMetadata {
         copy
     }
 
+    /// Returns a copy that can be read only as the table is now: it has the current snapshot under
+    /// the current schema, and no other snapshot, branch, tag, log or statistics.
+    pub fn without_history(&self) -> Result<Self> {
+        let mut copy = self.clone();
+        copy.refs.retain(|name, _| name == MAIN_BRANCH);
+        copy.snapshots.clear();
+        if let Some(mut snapshot) = self.current_snapshot() {
+            snapshot.schema_id = Some(self.current_schema_id);
+            copy.snapshots.push(snapshot.accepted()?);
+        }
+        copy.snapshot_log.clear();
+        copy.metadata_log.clear();
+        copy.statistics.clear();
+        copy.partition_statistics.clear();
+        Ok(copy)
+    }
+
     /// Returns the content of the metadata file.
     pub fn to_json(&self) -> Result<Vec<u8>> {
         // Snapshots make up most of a large file, so the buffer is sized by them in advance.

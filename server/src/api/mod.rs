@@ -9,6 +9,7 @@ mod health;
 mod iceberg;
 mod management;
 mod oauth;
+mod opa;
 mod openapi;
 mod routes;
 
@@ -40,6 +41,7 @@ fn at_full_paths(
     OpenApiRouter::new()
         .nest(CATALOG_PATH, iceberg)
         .nest("/api/management", management)
+        .merge(opa::routes().into_inner())
         .merge(health::routes().into_inner())
         .merge(openapi::routes().into_inner())
 }

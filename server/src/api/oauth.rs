@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use nunatak_api_spec::oauth::{OAuthError, OAuthErrorCode, TokenRequest, TokenResponse};
+use nunatak_api_spec::oauth::{OAuthError, OAuthErrorCode, TokenForm, TokenResponse};
 use nunatak_service::authn::TokenError;
 
 use crate::http::error::ApiError;
@@ -26,7 +26,7 @@ const MAX_FORM_BYTES: usize = 64 << 10;
     path = "/v1/oauth/tokens",
     tag = "tokens",
     security(()),
-    request_body(content = TokenRequest, content_type = "application/x-www-form-urlencoded"),
+    request_body(content = TokenForm, content_type = "application/x-www-form-urlencoded"),
     responses(
         (status = OK, body = TokenResponse),
         (status = 400, body = OAuthError),
@@ -45,11 +45,11 @@ pub async fn get_token(
     let (parts, body) = request.into_parts();
     let mut form = parse_form(&intake::take_form(&parts, body, MAX_FORM_BYTES).await?);
     // A secret in the form goes before one in the header.
-    if form.client_secret.is_none()
+    if form.request.client_secret.is_none()
         && let Some((client_id, secret)) = basic
     {
-        form.client_id = Some(client_id);
-        form.client_secret = Some(secret.into());
+        form.request.client_id = Some(client_id);
+        form.request.client_secret = Some(secret.into());
     }
     let token = state
         .authenticator
@@ -58,8 +58,9 @@ pub async fn get_token(
     Ok(SecretJson(token).into_response())
 }
 
-fn parse_form(body: &[u8]) -> TokenRequest {
-    let mut form = TokenRequest::default();
+fn parse_form(body: &[u8]) -> TokenForm {
+    let mut whole = TokenForm::default();
+    let form = &mut whole.request;
     for (key, value) in form_urlencoded::parse(body)
         .into_owned()
         .filter(|(_, value)| !value.is_empty())
@@ -72,10 +73,11 @@ fn parse_form(body: &[u8]) -> TokenRequest {
             "subject_token" => form.subject_token = Some(value.into()),
             "subject_token_type" => form.subject_token_type = Some(value),
             "requested_token_type" => form.requested_token_type = Some(value),
+            "actor_token" => whole.actor_token = Some(value.into()),
             _ => {}
         }
     }
-    form
+    whole
 }
 
 /// Returns the client id and the secret of HTTP Basic, without form-decoding them. RFC 6749 wants

@@ -123,7 +123,7 @@ pub async fn connect(
     place: Place,
     Extension(site): Extension<Site>,
 ) -> LargePage {
-    let Delegated { loaded, access } = load(&session, &place, Snapshots::Referenced).await?;
+    let Delegated { loaded, access, .. } = load(&session, &place, Snapshots::Referenced).await?;
     let (_, name) = place.table()?;
 
     let login = match session.caller.identity {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use nunatak_api_spec::management::{AuditRecord, Outcome};
+use nunatak_api_spec::management::{AuditEntry, Outcome};
 
 const WINDOW_MS: i64 = 3_600_000;
 /// The limit on refusals. It holds for each principal, and for all unidentified callers together.
@@ -40,7 +40,7 @@ struct Account {
 impl Budget {
     /// Returns whether to keep the record, and counts it as left out if not. `has_room` says
     /// whether the queue can take another record.
-    pub fn admit(&mut self, record: &AuditRecord, has_room: bool) -> bool {
+    pub fn admit(&mut self, record: &AuditEntry, has_room: bool) -> bool {
         let limit = if record.outcome == Outcome::Refused {
             REFUSALS_PER_WINDOW
         } else {
@@ -65,12 +65,12 @@ impl Budget {
 
     /// Returns one record for each account that has had records left out since the last call. It
     /// also starts a new window if the current one is over.
-    pub fn summaries(&mut self, now_ms: i64) -> Vec<AuditRecord> {
+    pub fn summaries(&mut self, now_ms: i64) -> Vec<AuditEntry> {
         let mut summaries = Vec::new();
         for (account, spending) in &mut self.accounts {
             let left_out = std::mem::take(&mut spending.left_out);
             if left_out > 0 {
-                summaries.push(AuditRecord {
+                summaries.push(AuditEntry {
                     outcome: account.outcome,
                     detail: Some(format!("{left_out} more were not recorded one by one")),
                     ..super::record("", account.principal.as_deref(), "summary", "")

@@ -30,7 +30,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use nunatak_api_spec::iceberg::CommitTableRequest;
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::now_ms;
 use nunatak_metadata::table::TableUpdate;
 use nunatak_store::Store;
@@ -83,7 +83,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Queue {
-    unwritten: Vec<AuditRecord>,
+    unwritten: Vec<AuditEntry>,
     budget: Budget,
     reads: Sums,
 }
@@ -102,7 +102,7 @@ impl AuditLog {
 
     /// Queues a record without waiting. If the budget is spent or the queue is full, the record is
     /// only counted.
-    pub fn note(&self, record: AuditRecord) {
+    pub fn note(&self, record: AuditEntry) {
         let mut queue = self.queue();
         let has_room = queue.unwritten.len() < MAX_UNWRITTEN;
         if queue.budget.admit(&record, has_room) {
@@ -117,7 +117,7 @@ impl AuditLog {
 
     /// Adds a read to its sum, without waiting. One for which there is no room is counted like a
     /// record beyond the budget.
-    pub fn count_read(&self, read: Read, record: impl Fn() -> AuditRecord) {
+    pub fn count_read(&self, read: Read, record: impl Fn() -> AuditEntry) {
         let mut queue = self.queue();
         if !queue.reads.add(read, &record) {
             queue.budget.admit(&record(), false);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use uuid::Uuid;
 
 /// Once there are this many sums, they are written without waiting for their time.
@@ -16,6 +16,7 @@ const MAX_SUMS: usize = 2 * ENOUGH_SUMS;
 pub struct Read {
     pub action: &'static str,
     pub principal: String,
+    pub engine: Option<String>,
     /// The id of the table or view.
     pub object: Uuid,
     /// The name by which it was read, so that a rename starts another sum.
@@ -24,7 +25,7 @@ pub struct Read {
 
 struct Sum {
     /// The record of the first read.
-    record: AuditRecord,
+    record: AuditEntry,
     count: u64,
 }
 
@@ -34,7 +35,7 @@ pub(super) struct Sums(HashMap<Read, Sum>);
 impl Sums {
     /// Counts a read, and returns false if there is no room for it. `record` is called only for the
     /// first read of a sum.
-    pub fn add(&mut self, read: Read, record: impl FnOnce() -> AuditRecord) -> bool {
+    pub fn add(&mut self, read: Read, record: impl FnOnce() -> AuditEntry) -> bool {
         let has_room = self.0.len() < MAX_SUMS;
         match self.0.entry(read) {
             Entry::Occupied(mut sum) => sum.get_mut().count += 1,
@@ -51,10 +52,10 @@ impl Sums {
         self.0.len() >= ENOUGH_SUMS
     }
 
-    pub fn into_records(self) -> impl Iterator<Item = AuditRecord> {
+    pub fn into_records(self) -> impl Iterator<Item = AuditEntry> {
         self.0.into_values().map(|Sum { record, count }| {
             let unit = if count == 1 { "request" } else { "requests" };
-            AuditRecord {
+            AuditEntry {
                 detail: Some(format!("{count} {unit}")),
                 ..record
             }
@@ -73,6 +74,7 @@ mod tests {
             let read = Read {
                 action: "load-table",
                 principal: "ana".into(),
+                engine: None,
                 object: Uuid::from_u128(table as u128),
                 name: String::new(),
             };

@@ -3,7 +3,7 @@
 //! A load that gets no credential still succeeds, so nobody sees the cause unless it is kept. The
 //! storage check may not meet it either: it can depend on the table, the principal or the replica.
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::{PageRequest, Result, now_ms};
 use nunatak_store::{AuditFilter, AuditTrail, CatalogRecord, Store};
 
@@ -46,7 +46,7 @@ pub async fn recent_vending_failure(
     )))
 }
 
-async fn latest(store: &Store, filter: &AuditFilter<'_>) -> Result<Option<AuditRecord>> {
+async fn latest(store: &Store, filter: &AuditFilter<'_>) -> Result<Option<AuditEntry>> {
     let one = PageRequest {
         size: Some(1),
         ..PageRequest::default()

@@ -3,10 +3,10 @@
 
 use std::net::IpAddr;
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_api_spec::oauth::{
     ACCESS_TOKEN_TYPE, CLIENT_CREDENTIALS, JWT_TOKEN_TYPE, OAuthError, OAuthErrorCode as Code,
-    TOKEN_EXCHANGE, TokenRequest, TokenResponse,
+    TOKEN_EXCHANGE, TokenForm, TokenRequest, TokenResponse,
 };
 use nunatak_catalog::ErrorKind;
 use secrecy::{ExposeSecret, SecretString};
@@ -33,6 +33,14 @@ impl TokenError {
             error_description: description.into(),
         })
     }
+
+    /// Turns a failure to authenticate into the refusal of a grant.
+    pub(super) fn of_grant(error: nunatak_catalog::Error) -> Self {
+        match error.kind {
+            ErrorKind::Unauthenticated => Self::refused(Code::InvalidGrant, error.message),
+            _ => Self::Failed(error),
+        }
+    }
 }
 
 impl From<nunatak_catalog::Error> for TokenError {
@@ -52,14 +60,14 @@ pub(super) struct Origin<'a> {
 
 impl Origin<'_> {
     /// The audit record of a login from this origin.
-    pub fn record(self, principal: Option<&str>, scope: &str) -> AuditRecord {
+    pub fn record(self, principal: Option<&str>, scope: &str) -> AuditEntry {
         let record = audit::record(
             self.request_id,
             principal,
             audit::LOG_IN,
             &format!("a token, from {}", self.source),
         );
-        AuditRecord {
+        AuditEntry {
             detail: Some(audit::storable(scope)),
             ..record
         }
@@ -70,12 +78,12 @@ impl Authenticator {
     /// Answers a request to the token endpoint. `source` is the client's address.
     pub async fn issue(
         &self,
-        request: &TokenRequest,
+        form: &TokenForm,
         source: IpAddr,
         request_id: &str,
     ) -> Result<TokenResponse> {
         let origin = Origin { source, request_id };
-        self.grant(request, origin).await.inspect_err(|error| {
+        self.grant(form, origin).await.inspect_err(|error| {
             // A wrong secret is left out here, because `log_in` has recorded it with the name of
             // its principal.
             if let TokenError::Refused(OAuthError {
@@ -90,10 +98,16 @@ impl Authenticator {
         })
     }
 
-    async fn grant(&self, request: &TokenRequest, origin: Origin<'_>) -> Result<TokenResponse> {
+    async fn grant(&self, form: &TokenForm, origin: Origin<'_>) -> Result<TokenResponse> {
+        let request = &form.request;
         let entitlement = match request.grant_type.as_deref() {
             Some(CLIENT_CREDENTIALS) => self.log_in(request, origin).await?,
-            Some(TOKEN_EXCHANGE) => self.subject_of_exchange(request, origin).await?,
+            Some(TOKEN_EXCHANGE) => match &form.actor_token {
+                Some(actor) if self.names_a_user(request) => {
+                    self.user_of_engine(request, actor).await?
+                }
+                _ => self.subject_of_exchange(request, origin).await?,
+            },
             Some(_) => {
                 let description =
                     format!("grant_type must be {CLIENT_CREDENTIALS} or {TOKEN_EXCHANGE}");
@@ -106,11 +120,22 @@ impl Authenticator {
                 ));
             }
         };
-        let (name, token) = self
-            .narrow(entitlement, request.scope.as_deref().unwrap_or_default())
-            .await?;
-        self.audit
-            .note(origin.record(Some(&name), &token.scope.to_string()));
+        let mut scope = request.scope.as_deref().unwrap_or_default();
+        let mut engine = None;
+        if let Some(actor) = entitlement.engine {
+            let (name, _) = self
+                .trusted_engine(actor)
+                .await
+                .map_err(TokenError::of_grant)?;
+            engine = Some(name);
+            // An engine repeats its own scope, whose roles are not its user's.
+            scope = "";
+        }
+        let (name, token) = self.narrow(entitlement, scope).await?;
+        self.audit.note(AuditEntry {
+            engine,
+            ..origin.record(Some(&name), &token.scope.to_string())
+        });
         Ok(TokenResponse {
             access_token: self.tokens.sign(&token)?,
             token_type: "bearer",
@@ -146,6 +171,7 @@ impl Authenticator {
                 principal: login.principal,
                 generation: login.token_generation,
                 scope: Scope::All,
+                engine: None,
             });
         }
         // The record names the principal and never the client id that was sent, because people do
@@ -215,7 +241,10 @@ impl Authenticator {
         }
         let client = self.log_in(request, origin).await?;
         let token = verify(Expiry::Ignore)?;
-        if client.principal != token.principal {
+        let holder = token
+            .engine
+            .map_or(token.principal, |engine| engine.principal);
+        if client.principal != holder {
             return Err(TokenError::refused(
                 Code::InvalidGrant,
                 "The token belongs to another principal",

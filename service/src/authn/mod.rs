@@ -7,7 +7,8 @@
 //! - A *principal* is an account in our database, with a client id and a secret. The secret is
 //!   stored only as a hash (`secrets`). A client trades it for a [`Token`] (`grants`), which is a
 //!   JWT that this server signs (`tokens`). The token's [`Scope`] says which of the principal's
-//!   roles it may use. Repeated wrong secrets are slowed down (`throttle`).
+//!   roles it may use. Repeated wrong secrets are slowed down (`throttle`). A trusted engine
+//!   can get a token for another principal, its user (`engines`).
 //! - An *external user* holds a token from a configured OIDC provider (`oidc`), and has no account
 //!   here. The user's roles follow from the groups that the token names.
 //! - *Anyone* is the identity of every caller when the server runs with `--no-auth`.
@@ -20,6 +21,7 @@
 //! A browser never holds a token. It holds a random [`BrowserKey`] in a cookie, and the database
 //! maps a value derived from that key to the identity that signed in (`sessions`).
 
+mod engines;
 mod grants;
 mod oidc;
 mod scope;
@@ -30,6 +32,7 @@ mod tokens;
 
 use std::sync::Arc;
 
+pub use engines::{Actor, EngineUser, Questioner};
 pub use grants::TokenError;
 use nunatak_catalog::{ErrorKind, Result};
 pub use oidc::{ExternalUser, OidcProvider, parse_providers};
@@ -88,7 +91,18 @@ impl Identity {
     pub fn owner(&self) -> String {
         match self {
             Self::Anyone => String::new(),
-            Self::Principal(token) => format!("principal {}", token.principal),
+            Self::Principal(Token {
+                principal,
+                engine: None,
+                ..
+            }) => format!("principal {principal}"),
+            Self::Principal(Token {
+                principal,
+                engine: Some(engine),
+                ..
+            }) => {
+                format!("principal {principal} through {}", engine.principal)
+            }
             Self::External(user) => format!("user {}", user.name),
         }
     }

@@ -11,7 +11,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use nunatak_api_spec::oauth::{CLIENT_CREDENTIALS, TokenRequest};
+use nunatak_api_spec::oauth::{CLIENT_CREDENTIALS, TokenForm, TokenRequest};
 use nunatak_catalog::{ErrorKind, Result};
 
 use super::grants::Origin;
@@ -130,13 +130,14 @@ impl Authenticator {
         source: IpAddr,
         request_id: &str,
     ) -> Result<BrowserKey> {
-        let request = TokenRequest {
+        let mut form = TokenForm::default();
+        form.request = TokenRequest {
             grant_type: Some(CLIENT_CREDENTIALS.into()),
             client_id: Some(client_id.into()),
             client_secret: Some(secret.into()),
             ..TokenRequest::default()
         };
-        let issued = match self.issue(&request, source, request_id).await {
+        let issued = match self.issue(&form, source, request_id).await {
             Ok(issued) => issued,
             Err(TokenError::Refused(refusal)) => {
                 return Err(ErrorKind::Forbidden.with(refusal.error_description));

@@ -4,16 +4,22 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use aws_lc_rs::hmac;
 use jsonwebtoken::errors::ErrorKind as JwtError;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use nunatak_catalog::{ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Scope;
+use super::{Actor, Scope};
 use nunatak_store::keys::Keys;
 
 const ISSUER: &str = "nunatak";
+/// A user's token in an engine's hands has an issuer of its own. A version that knows nothing of
+/// engines then refuses it, and does not take it for the user's own.
+const ISSUER_FOR_ENGINES: &str = "nunatak/engine";
+const ISSUER_OF_OPA_KEYS: &str = "nunatak/opa";
+const SALT_PURPOSE: &str = "nunatak salts of queries";
 const KEY_PURPOSE: &str = "nunatak access tokens";
 
 /// What a token asserts. The gate checks on each request whether the token has been revoked.
@@ -26,6 +32,9 @@ pub struct Token {
     pub generation: i64,
     #[serde(rename = "roles")]
     pub scope: Scope,
+    /// The trusted engine that holds the token, if the principal is its user.
+    #[serde(rename = "act", skip_serializing_if = "Option::is_none")]
+    pub engine: Option<Actor>,
 }
 
 #[derive(Serialize)]
@@ -35,6 +44,13 @@ struct Claims<'a> {
     exp: u64,
     #[serde(flatten)]
     token: &'a Token,
+}
+
+#[derive(Serialize)]
+struct OpaClaims {
+    iss: &'static str,
+    #[serde(flatten)]
+    engine: Actor,
 }
 
 /// Whether an expired token is refused. Only a token exchange that comes with the client's secret
@@ -50,13 +66,14 @@ pub(super) struct Tokens {
     /// The current key and, during a rotation of the secret key, the previous one.
     verifying: Vec<DecodingKey>,
     validation: Validation,
+    salting: hmac::Key,
     pub lifetime: Duration,
 }
 
 impl Tokens {
     pub fn new(keys: &Keys, lifetime: Duration) -> Result<Self> {
         let mut validation = Validation::new(Algorithm::HS256);
-        validation.set_issuer(&[ISSUER]);
+        validation.set_issuer(&[ISSUER, ISSUER_FOR_ENGINES]);
         validation.leeway = 0;
         let unusable =
             |error| ErrorKind::Internal.with(format!("Cannot derive the token key: {error}"));
@@ -68,6 +85,7 @@ impl Tokens {
                 .map_err(unusable)?,
             verifying: verifying.collect::<Result<_>>()?,
             validation,
+            salting: hmac::Key::new(hmac::HMAC_SHA256, keys.current(SALT_PURPOSE).as_ref()),
             lifetime,
         })
     }
@@ -75,14 +93,42 @@ impl Tokens {
     pub fn sign(&self, token: &Token) -> Result<String> {
         let iat = jsonwebtoken::get_current_timestamp();
         let claims = Claims {
-            iss: ISSUER,
+            iss: token.engine.map_or(ISSUER, |_| ISSUER_FOR_ENGINES),
             iat,
             exp: iat.saturating_add(self.lifetime.as_secs()),
             token,
         };
-        jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &self.signing).map_err(
+        self.encode(&claims)
+    }
+
+    fn encode(&self, claims: &impl Serialize) -> Result<String> {
+        jsonwebtoken::encode(&Header::new(Algorithm::HS256), claims, &self.signing).map_err(
             |error| ErrorKind::Internal.because(format!("Cannot sign a token: {error}"), &error),
         )
+    }
+
+    /// The key never expires, because it stands in Trino's settings.
+    pub fn sign_opa_key(&self, engine: Actor) -> Result<String> {
+        self.encode(&OpaClaims {
+            iss: ISSUER_OF_OPA_KEYS,
+            engine,
+        })
+    }
+
+    pub fn verify_opa_key(&self, text: &str) -> Result<Actor> {
+        let mut validation = Validation::new(Algorithm::HS256);
+        validation.set_issuer(&[ISSUER_OF_OPA_KEYS]);
+        validation.set_required_spec_claims(&["iss"]);
+        let decode = |key| jsonwebtoken::decode(text, key, &validation).ok();
+        let decoded = self.verifying.iter().find_map(decode);
+        decoded.map(|decoded| decoded.claims).ok_or_else(|| {
+            ErrorKind::Unauthenticated.with("The key in the address is not one of this server's")
+        })
+    }
+
+    /// Returns a secret that is the same on every replica, and differs for each user.
+    pub fn salt_seed(&self, user: Uuid) -> String {
+        hex::encode(hmac::sign(&self.salting, user.as_bytes()))
     }
 
     pub fn verify(&self, text: &str, expiry: Expiry) -> Result<Token> {

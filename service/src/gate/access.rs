@@ -9,10 +9,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{ANONYMOUS, Privilege};
+use nunatak_api_spec::management::{ANONYMOUS, AuditEntry, EngineTrust, Privilege};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_storage::Access;
-use nunatak_store::{GrantSet, PrincipalAccess, Role, SERVICE_ADMIN, Securable, Store};
+use nunatak_store::{
+    GrantSet, PrincipalAccess, RestrictedTable, Role, SERVICE_ADMIN, Securable, Store,
+    StoredRestriction,
+};
 use quick_cache::sync::Cache;
 use uuid::Uuid;
 
@@ -37,6 +40,9 @@ pub(super) struct AccessCache {
     /// The privileges that a grant set gives directly on an object, by the set's version and the
     /// object's id. The nil id stands for all objects together.
     privileges: Cache<([u8; 32], Uuid), Privileges>,
+    /// The names of the catalog roles that a principal role holds, with the key of `grant_sets`. A
+    /// role needs no grant to be excepted from a restriction.
+    catalog_roles: Cache<(i64, Uuid, Uuid), Arc<[String]>>,
 }
 
 /// A caller whose token is still valid, with its roles as of one epoch.
@@ -52,6 +58,10 @@ pub(super) struct Subject<'a> {
     pub roles: Vec<Role>,
     /// The privileges that the caller has on every object in every catalog.
     pub server_wide: Privileges,
+    /// The name of the trusted engine that acts for the caller, if one does.
+    pub engine: Option<String>,
+    /// How far that engine is trusted or, if there is none, the caller itself.
+    pub trust: Option<EngineTrust>,
 }
 
 impl AccessCache {
@@ -62,6 +72,7 @@ impl AccessCache {
             roles: Cache::new(CACHED_EPOCHS),
             privileges: Cache::new(CACHED_GRANTS),
             grant_sets: Cache::new(CACHED_PRINCIPALS),
+            catalog_roles: Cache::new(CACHED_PRINCIPALS),
         }
     }
 
@@ -77,33 +88,58 @@ impl AccessCache {
         }
     }
 
-    /// Resolves a principal that is stored in our own database.
-    async fn local(&self, token: &Token, epoch: i64) -> Result<Subject<'_>> {
+    /// Fails unless the principal exists, and still has this generation of tokens.
+    async fn principal(
+        &self,
+        id: Uuid,
+        generation: i64,
+        epoch: i64,
+    ) -> Result<Arc<PrincipalAccess>> {
         let load = async {
-            let principal = self.store.principal_access(token.principal).await?;
+            let principal = self.store.principal_access(id).await?;
             Ok::<_, Error>(principal.map(Arc::new))
         };
         let principal = self
             .principals
-            .get_or_insert_async(&(epoch, token.principal), load)
+            .get_or_insert_async(&(epoch, id), load)
             .await?;
-        let principal = principal
-            .filter(|principal| principal.token_generation == token.generation)
+        principal
+            .filter(|principal| principal.token_generation == generation)
             .ok_or_else(|| {
                 ErrorKind::Unauthenticated
                     .with("The token was revoked: its principal was deleted or its secret reset")
-            })?;
-        let roles = principal
-            .roles
-            .iter()
-            .filter(|role| token.scope.allows(&role.name))
-            .cloned()
-            .collect();
-        let subject = self.subject_with_roles(epoch, &principal.name, roles);
+            })
+    }
+
+    /// Resolves a principal that is stored in our own database.
+    async fn local(&self, token: &Token, epoch: i64) -> Result<Subject<'_>> {
+        let principal = self
+            .principal(token.principal, token.generation, epoch)
+            .await?;
+        let mut roles = principal.roles.clone();
+        roles.retain(|role| token.scope.allows(&role.name));
+        let trust_in = |principal: &PrincipalAccess| Some(principal.engine.as_ref()?.trust);
+        let Some(actor) = token.engine else {
+            return Ok(Subject {
+                token: Some(token.clone()),
+                must_rotate: principal.must_rotate,
+                trust: trust_in(&principal),
+                ..self.subject_with_roles(epoch, &principal.name, roles)
+            });
+        };
+        let engine = self
+            .principal(actor.principal, actor.generation, epoch)
+            .await?;
+        let trust = trust_in(&engine).ok_or_else(|| {
+            ErrorKind::Unauthenticated
+                .with("The token was revoked: its engine is no longer trusted")
+        })?;
+        roles.retain(|role| role.name != SERVICE_ADMIN);
+        // The user's own secret plays no part, so it does not matter whether that has been rotated.
         Ok(Subject {
-            token: Some(token.clone()),
-            must_rotate: principal.must_rotate,
-            ..subject
+            engine: Some(engine.name.clone()),
+            trust: Some(trust),
+            ..self.subject_with_roles(epoch, &principal.name, roles)
         })
     }
 
@@ -129,7 +165,7 @@ impl AccessCache {
         Ok(self.subject_with_roles(epoch, &user.name, roles.into_values().cloned().collect()))
     }
 
-    fn subject_with_roles(&self, epoch: i64, name: &str, roles: Vec<Role>) -> Subject<'_> {
+    pub fn subject_with_roles(&self, epoch: i64, name: &str, roles: Vec<Role>) -> Subject<'_> {
         let server_wide = if roles.iter().any(|role| role.name == SERVICE_ADMIN) {
             Privileges::conferred_by(Privilege::ServiceManageAccess)
         } else {
@@ -143,6 +179,8 @@ impl AccessCache {
             must_rotate: false,
             roles,
             server_wide,
+            engine: None,
+            trust: None,
         }
     }
 }
@@ -152,6 +190,10 @@ impl Subject<'_> {
     /// catalog downward and only as far as necessary, so a grant high up saves a query for each
     /// table.
     pub async fn lacking(&self, needed: Privileges, object: &Securable) -> Result<Privileges> {
+        // An engine never has the right to change who may do what, whoever its user is.
+        if self.engine.is_some() && needed.contains(Privilege::CatalogManageAccess) {
+            return Ok(Privilege::CatalogManageAccess.into());
+        }
         let mut lacking = needed.without(self.server_wide);
         if lacking.is_empty() {
             return Ok(lacking);
@@ -252,6 +294,61 @@ impl Subject<'_> {
             Ok(Some(Access::Read))
         } else {
             Ok(None)
+        }
+    }
+
+    /// Returns those of a table's restrictions that apply to the caller. On a server without
+    /// authentication, the caller counts as holding every role.
+    pub async fn applying<'r>(
+        &self,
+        restrictions: &'r [StoredRestriction],
+        catalog: Uuid,
+    ) -> Result<Vec<&'r StoredRestriction>> {
+        let mut applying: Vec<_> = restrictions.iter().collect();
+        if self.server_wide == Privileges::ALL {
+            applying.retain(|restriction| restriction.except.is_empty());
+        }
+        for role in &self.roles {
+            if applying.is_empty() {
+                break;
+            }
+            let load = async {
+                let names = self.cache.store.held_catalog_roles(role.id, catalog).await;
+                names.map(Arc::from)
+            };
+            let key = (self.epoch, role.id, catalog);
+            let held = self
+                .cache
+                .catalog_roles
+                .get_or_insert_async(&key, load)
+                .await?;
+            applying
+                .retain(|restriction| !restriction.except.iter().any(|name| held.contains(name)));
+        }
+        Ok(applying)
+    }
+
+    /// Returns the live and the dropped tables that restrict the caller, in one catalog or in all.
+    pub async fn restricting_tables(&self, catalog: Option<Uuid>) -> Result<Vec<RestrictedTable>> {
+        let mut restricting = Vec::new();
+        for table in self.cache.store.restricted_tables(catalog).await? {
+            if !self
+                .applying(&table.restrictions, table.catalog)
+                .await?
+                .is_empty()
+            {
+                restricting.push(table);
+            }
+        }
+        Ok(restricting)
+    }
+
+    /// Puts the caller's name in a record, and that of its engine.
+    pub fn signs(&self, record: AuditEntry) -> AuditEntry {
+        AuditEntry {
+            principal: Some(self.name.clone()),
+            engine: self.engine.clone(),
+            ..record
         }
     }
 

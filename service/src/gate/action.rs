@@ -12,8 +12,8 @@ use nunatak_metadata::table::TableUpdate;
 use nunatak_metadata::view::ViewUpdate;
 use nunatak_store::Changes;
 
-use super::spec::{Effect, Named, Spec, TO_LIST_NAMESPACES, Topic, table_or_view};
-use super::{Object, PolicyAction, UndoAction};
+use super::spec::{Effect, IfRestricted, Named, Spec, TO_LIST_NAMESPACES, Topic, table_or_view};
+use super::{Object, PolicyAction, RestrictionAction, UndoAction};
 use crate::audit::{AuditName, added_snapshots, event};
 
 /// Something that a caller wants to do with a catalog's content.
@@ -74,10 +74,18 @@ pub enum Action<'a> {
     ReadHealth(&'a TableName),
     Policy(PolicyAction<'a>),
     Undo(UndoAction<'a>),
+    Restriction(RestrictionAction<'a>),
+    /// A trusted engine is about to read a table for its user.
+    Select(&'a TableName),
+    /// A trusted engine is about to do something else for its user, for which it needs the privilege.
+    ThroughEngine(Privilege, &'a Object),
+    /// Asks whether the action would be allowed. Its permit is not to be used.
+    Quietly(&'a Action<'a>),
 }
 
 impl<'a> Action<'a> {
     pub(super) fn spec(self) -> Spec<'a> {
+        use IfRestricted::{Apply, Ignore, RefuseUnlessAccessAdmin};
         use Privilege::*;
         let namespace = |name: &Namespace| Object::Namespace(name.clone());
         let existing = |kind, name: &TableName| Object::Existing(kind, name.clone());
@@ -151,13 +159,20 @@ impl<'a> Action<'a> {
                     )
                 }
             }
-            Self::Exists(kind, name) => load(kind, name).needs(
+            Self::Exists(kind, name) => load(kind, name).if_restricted(Ignore).needs(
                 [table_or_view(kind, TableList, ViewList)],
                 existing(kind, name),
             ),
             Self::Load(kind, name) => {
                 let privilege = table_or_view(kind, TableReadProperties, ViewReadProperties);
+                // An external catalog may list a table as a generic one too, which has no cleaned form.
+                let if_restricted = if kind == Kind::Table {
+                    Apply
+                } else {
+                    IfRestricted::Refuse
+                };
                 load(kind, name)
+                    .if_restricted(if_restricted)
                     .counted()
                     .needs([privilege], existing(kind, name))
             }
@@ -220,6 +235,7 @@ impl<'a> Action<'a> {
                     .and(Named::Tabular(kind, to))
                     .detail(format!("to {to}"))
                     .called("A rename")
+                    .if_restricted(RefuseUnlessAccessAdmin)
                     .that(Effect::Alters)
                     .needs(
                         [table_or_view(kind, TableDrop, ViewDrop)],
@@ -233,7 +249,9 @@ impl<'a> Action<'a> {
                     Kind::View => event!("drop-view"),
                     Kind::Generic => event!("drop-generic-table"),
                 };
-                let spec = Spec::change(event, Named::Tabular(kind, name)).removing(name);
+                let spec = Spec::change(event, Named::Tabular(kind, name))
+                    .removing(name)
+                    .if_restricted(RefuseUnlessAccessAdmin);
                 match purge {
                     Purge::KeepFiles => spec.needs(
                         [table_or_view(kind, TableDrop, ViewDrop)],
@@ -260,17 +278,18 @@ impl<'a> Action<'a> {
 
             // A table's files, and engines' reports about them.
             Self::PlanScan(name) => Spec::read("plan-scan", Named::table(name))
+                .if_restricted(Apply)
                 .counted()
                 .needs([TableReadData], table(name)),
-            Self::UseData(name) => {
-                Spec::read("access-data", Named::table(name)).needs([TableReadData], table(name))
-            }
+            Self::UseData(name) => Spec::read("access-data", Named::table(name))
+                .if_restricted(Apply)
+                .needs([TableReadData], table(name)),
             Self::UseStagedData(name) => Spec::read("access-data", Named::table(name))
                 .that(Effect::Alters)
                 .needs([TableCreate, TableReadData], vacancy(name)),
-            Self::ReportScan(name) => {
-                Spec::read("report-metrics", Named::table(name)).needs([TableReadData], table(name))
-            }
+            Self::ReportScan(name) => Spec::read("report-metrics", Named::table(name))
+                .if_restricted(Ignore)
+                .needs([TableReadData], table(name)),
             Self::ReportCommit(name) => Spec::read("report-metrics", Named::table(name))
                 .needs([TableWriteData], table(name)),
             Self::ReadReports(name) => Spec::read("read-metrics", Named::table(name))
@@ -301,6 +320,19 @@ impl<'a> Action<'a> {
 
             Self::Policy(action) => action.spec(),
             Self::Undo(action) => action.spec(),
+            Self::Restriction(action) => action.spec(),
+
+            Self::Select(name) => Spec::read("query-table", Named::table(name))
+                .if_restricted(Apply)
+                .needs([TableReadData], table(name)),
+            Self::ThroughEngine(privilege, object) => {
+                Spec::read("query-table", object.into()).needs([privilege], object.clone())
+            }
+            Self::Quietly(action) => Spec {
+                is_quiet: true,
+                is_counted: false,
+                ..action.spec()
+            },
         }
     }
 }

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::{Error, ErrorKind, Name, Result};
 use nunatak_storage::Access;
 use nunatak_store::routing::{MAX_HOPS, too_many_hops};
-use nunatak_store::{Arrival, Found, Liberty, Origin, Pins, Securable, Store};
+use nunatak_store::{Arrival, Found, Liberty, Origin, Pins, Securable, Store, StoredRestriction};
 
 use super::access::Subject;
 use super::permit::ListingFilter;
+use super::restricted::{Restricted, restrictions_on};
 use super::spec::{Demand, Effect, IfLacking, Spec, TO_LIST_NAMESPACES, Topic};
 use super::{Action, DataPermit, Gate, Object, Permit, RoutedCatalog};
 use crate::audit;
@@ -54,6 +55,9 @@ struct Allowed {
     object: Securable,
     /// The object of the demand before the last, or the catalog if there is only one.
     previous_object: Securable,
+    /// All the restrictions on the object of the last demand.
+    restrictions: Vec<StoredRestriction>,
+    restricted: Option<Restricted>,
 }
 
 /// Why an action was not allowed.
@@ -70,13 +74,17 @@ impl From<Error> for Denied {
 }
 
 impl Request<'_> {
-    fn record(&self, principal: Option<&str>, topic: &Topic<'_>) -> AuditRecord {
+    fn record(&self, subject: Option<&Subject<'_>>, topic: &Topic<'_>) -> AuditEntry {
         let action = self.spec.name.as_str();
         let object = topic.name.to_string();
-        AuditRecord {
+        let record = AuditEntry {
             catalog: Some(self.catalog.to_string()),
             detail: topic.detail.clone(),
-            ..audit::record(&self.caller.request_id, principal, action, &object)
+            ..audit::record(&self.caller.request_id, None, action, &object)
+        };
+        match subject {
+            Some(subject) => subject.signs(record),
+            None => record,
         }
     }
 }
@@ -189,6 +197,7 @@ impl Gate {
             if routed_to.is_some() {
                 if let Some(source) = import_source(request.spec, &found)
                     && source != *here.catalog
+                    && !self.is_restricted_in(request.caller, &found).await?
                 {
                     routed_to = Some(source);
                     *took_detour = true;
@@ -214,6 +223,26 @@ impl Gate {
         Err(too_many_hops(request.catalog))
     }
 
+    /// Whether any table that was found restricts the caller. Such a caller takes no detour, since
+    /// the import's source knows nothing of the restrictions in its target.
+    async fn is_restricted_in(&self, caller: &Caller, found: &[Found]) -> Result<bool> {
+        for each in found {
+            if let (Some((catalog, _)), Some(row)) = (each.catalog, &each.tabular)
+                && !row.restrictions.is_empty()
+            {
+                let subject = self.access.subject(&caller.identity, each.epoch).await?;
+                if !subject
+                    .applying(&row.restrictions, catalog)
+                    .await?
+                    .is_empty()
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// Looks up the object of each demand. Concurrent lookups share one SQL statement.
     async fn look_up(&self, request: Request<'_>) -> Result<Vec<Found>> {
         let look_up = |demand: &Demand| self.store.look_up(demand.object.lookup(request.catalog));
@@ -229,7 +258,7 @@ impl Gate {
             .subject(&request.caller.identity, first.epoch)
             .await;
         let subject = subject.map_err(|error| self.deny(request, None, error.into()))?;
-        let deny = |denied: Denied| self.deny(request, Some(&subject.name), denied);
+        let deny = |denied: Denied| self.deny(request, Some(&subject), denied);
         subject
             .check_rotated()
             .map_err(|error| deny(error.into()))?;
@@ -242,38 +271,41 @@ impl Gate {
             ));
         }
         let allowed = self
-            .check_demands(&subject, &open, &request.spec.demands, found)
+            .check_demands(&subject, &open, request.spec, found)
             .await
             .map_err(deny)?;
         let effect = request.spec.effect.check_allowed_in(&open.record);
         effect.map_err(|error| deny(error.into()))?;
         let permit = self.issue_permit(request, &subject, &open, allowed).await?;
         if request.spec.is_counted && self.audit.records_reads() {
-            self.count_read(request, &permit);
+            self.count_read(request, &subject, &permit);
         }
         Ok(Admission::Permit(permit))
     }
 
-    fn count_read(&self, request: Request<'_>, permit: &Permit) {
+    fn count_read(&self, request: Request<'_>, subject: &Subject<'_>, permit: &Permit) {
         let Some(topic) = request.spec.topics.first() else {
             return;
         };
         let read = audit::Read {
             action: request.spec.name.as_str(),
-            principal: permit.principal.clone(),
+            principal: subject.name.clone(),
+            engine: subject.engine.clone(),
             object: permit.object.id(),
             name: topic.name.to_string(),
         };
-        let record = || request.record(Some(&permit.principal), topic);
+        let record = || request.record(Some(subject), topic);
         self.audit.count_read(read, record);
     }
 
     /// Notes a refusal in the audit trail, and returns its error. One record stands for the whole
     /// request. For a transaction, it names the table that was refused.
-    fn deny(&self, request: Request<'_>, principal: Option<&str>, denied: Denied) -> Error {
+    fn deny(&self, request: Request<'_>, subject: Option<&Subject<'_>>, denied: Denied) -> Error {
         let topics = &request.spec.topics;
-        if let Some(topic) = topics.get(denied.demand).or(topics.first()) {
-            self.note_refusal(&denied.error, || request.record(principal, topic));
+        if !request.spec.is_quiet
+            && let Some(topic) = topics.get(denied.demand).or(topics.first())
+        {
+            self.note_refusal(&denied.error, || request.record(subject, topic));
         }
         denied.error
     }
@@ -298,9 +330,10 @@ impl Gate {
         &self,
         subject: &Subject<'_>,
         open: &OpenCatalog,
-        demands: &[Demand],
+        spec: &Spec<'_>,
         found: Vec<Found>,
     ) -> Result<Allowed, Denied> {
+        let demands = &spec.demands;
         // This comes before any name is resolved, so that an outsider cannot learn what exists.
         if !subject.has_any_grant(open.record.id).await? {
             let needed = demands.iter().map(|demand| demand.privileges).collect();
@@ -311,8 +344,12 @@ impl Gate {
             listing_filter: None,
             object: Securable::catalog(open.record.id),
             previous_object: Securable::catalog(open.record.id),
+            restrictions: Vec::new(),
+            restricted: None,
         };
         for (index, (demand, found)) in demands.iter().zip(found).enumerate() {
+            allowed.restrictions =
+                restrictions_on(&demand.object, &found, open.record.is_external());
             let object = demand.object.pin(&open.record, found, &mut allowed.pins)?;
             let lacking = subject.lacking(demand.privileges, &object).await?;
             if !lacking.is_empty() {
@@ -335,6 +372,16 @@ impl Gate {
                         roles: subject.roles.clone(),
                     });
                 }
+            }
+            if !allowed.restrictions.is_empty() {
+                let table = (&demand.object, &object);
+                let check =
+                    subject.check_restrictions(&allowed.restrictions, spec.if_restricted, table);
+                let restricted = Box::pin(check).await;
+                allowed.restricted = restricted.map_err(|error| Denied {
+                    error,
+                    demand: index,
+                })?;
             }
             allowed.previous_object = std::mem::replace(&mut allowed.object, object);
         }
@@ -375,8 +422,17 @@ impl Gate {
             DataCheck::Make => subject.data_access(&allowed.object).await?,
             DataCheck::Skip => None,
         };
-        if open.record.is_mirror() {
+        if open.record.is_mirror() || allowed.restricted.is_some() {
             access = access.and(Some(Access::Read));
+        }
+        let reads_a_copy = allowed
+            .restricted
+            .as_ref()
+            .is_some_and(|restricted| !restricted.is_trusted);
+        let upstream_access = access.filter(|_| !reads_a_copy);
+        let mut closed_drops = None;
+        if request.spec.concerns_dropped {
+            closed_drops = Some(Box::pin(subject.closed_drops(open.record.id)).await?);
         }
         let custodian = open.custodian()?;
         let mut data = None;
@@ -388,17 +444,17 @@ impl Gate {
                 withheld_by: open.record.definition.forbidding(Liberty::Vending),
                 storage: Arc::clone(custodian.storage()),
                 audit: self.audit.clone(),
-                record: request.record(Some(&subject.name), topic),
+                record: request.record(Some(subject), topic),
             });
         }
-        let store = self.store_for_content(request, &subject.name);
+        let store = self.store_for_content(request, subject);
         let backend = match request.spec.effect {
             Effect::Notifies(Some(timestamp)) => open.managed(
                 store.clone(),
                 allowed.pins,
                 Arrival::ByNotification(timestamp),
             )?,
-            _ => open.backend(store.clone(), allowed.pins, access)?,
+            _ => open.backend(store.clone(), allowed.pins, upstream_access)?,
         };
         Ok(Permit {
             catalog: Arc::clone(&open.record),
@@ -409,15 +465,19 @@ impl Gate {
             object: allowed.object,
             policy_target: allowed.previous_object,
             principal: subject.name.clone(),
+            is_trusted_engine: subject.trust.is_some(),
+            restrictions: allowed.restrictions,
+            restricted: allowed.restricted,
+            closed_drops,
             store,
             cache: Arc::clone(&open.cache),
         })
     }
 
-    fn store_for_content(&self, request: Request<'_>, principal: &str) -> Store {
-        let record = |topic: &Topic<'_>| AuditRecord {
+    fn store_for_content(&self, request: Request<'_>, subject: &Subject<'_>) -> Store {
+        let record = |topic: &Topic<'_>| AuditEntry {
             target: topic.change_target(),
-            ..request.record(Some(principal), topic)
+            ..request.record(Some(subject), topic)
         };
         let topics = &request.spec.topics;
         let store = self.store_for(request.caller, request.spec.name, || {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nunatak_api_spec::delegation::{RemoteSignRequest, RemoteSignResult, StorageCredential};
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::{Error, ErrorKind, Result, UpstreamAccess};
 use nunatak_storage::{Access, Location, Scope, Storage};
 
@@ -18,7 +18,7 @@ pub struct DataPermit {
     pub(super) storage: Arc<Storage>,
     pub(super) audit: AuditLog,
     /// The template of this permit's audit records. It names the caller and the table.
-    pub(super) record: AuditRecord,
+    pub(super) record: AuditEntry,
 }
 
 impl DataPermit {
@@ -66,7 +66,7 @@ impl DataPermit {
     }
 
     fn note_issued(&self, detail: &str) {
-        self.audit.note(AuditRecord {
+        self.audit.note(AuditEntry {
             action: VEND_CREDENTIALS.into(),
             detail: Some(detail.into()),
             ..self.record.clone()
@@ -74,7 +74,7 @@ impl DataPermit {
     }
 
     fn note_failure(&self, error: &Error) {
-        let record = AuditRecord {
+        let record = AuditEntry {
             action: VENDING_FAILURE.into(),
             ..self.record.clone()
         };
@@ -97,7 +97,7 @@ impl DataPermit {
         if let Err(error) = &signed
             && error.kind == ErrorKind::Forbidden
         {
-            let record = AuditRecord {
+            let record = AuditEntry {
                 action: "sign".into(),
                 ..self.record.clone()
             };

@@ -17,7 +17,7 @@
 //!    that every change to roles or grants raises;
 //! 2. finds the caller's roles and grants, from caches that are keyed by that epoch, so that a
 //!    revocation holds for the very next request on every replica;
-//! 3. checks the privileges, and notes a refusal in the audit trail;
+//! 3. checks the privileges and the table's restrictions (see `restricted`), and notes a refusal in the audit trail;
 //! 4. returns a *permit*.
 //!
 //! # What a permit guarantees
@@ -38,6 +38,8 @@ mod object;
 mod permit;
 mod policy_action;
 mod privileges;
+mod restricted;
+mod restriction_action;
 mod routed_catalog;
 mod screen;
 mod spec;
@@ -45,9 +47,9 @@ mod undo_action;
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::AuditRecord;
-use nunatak_catalog::{Error, ErrorKind, Result, TableName};
-use nunatak_store::{Lookup, Store};
+use nunatak_api_spec::management::{AuditEntry, Privilege};
+use nunatak_catalog::{Error, ErrorKind, Name, Result, TableName};
+use nunatak_store::{Grants, Lookup, Store, StoredRestriction};
 
 use self::access::AccessCache;
 use crate::audit::{self, AuditLog, AuditName};
@@ -59,8 +61,8 @@ pub(crate) use action::Action;
 pub use action::TO_COMMIT;
 pub(crate) use admin::{
     AdminAction, AdminPermit, CatalogAction, CatalogRoleAction, Container, GrantAction, Granting,
-    ImportAction, Inspect, ListJobs, ListPolicies, PrincipalAction, PrincipalRoleAction, ReadAudit,
-    ReadEvents, RecoveryAction, WebhookAction,
+    ImportAction, Inspect, ListJobs, ListPolicies, ListRestricted, PrincipalAction,
+    PrincipalRoleAction, ReadAudit, ReadEvents, RecoveryAction, WebhookAction,
 };
 pub(crate) use content::Admission;
 pub use content::DataCheck;
@@ -69,6 +71,8 @@ pub use object::Object;
 pub(crate) use permit::Permit;
 pub(crate) use policy_action::PolicyAction;
 pub use privileges::Privileges;
+pub(crate) use restricted::{Visible, bind};
+pub(crate) use restriction_action::RestrictionAction;
 pub(crate) use routed_catalog::RoutedCatalog;
 pub use screen::{Envelope, Right};
 pub(crate) use undo_action::UndoAction;
@@ -88,6 +92,15 @@ pub struct CallerInfo {
     pub name: String,
     pub principal_roles: Vec<String>,
     pub is_service_admin: bool,
+}
+
+/// Whose access is to be explained.
+#[derive(Debug)]
+pub enum Holder {
+    Caller,
+    Principal(Name),
+    /// Anyone who has this principal role. Users of OIDC providers are known only by their roles.
+    Role(Name),
 }
 
 impl Gate {
@@ -133,8 +146,31 @@ impl Gate {
         })
     }
 
+    /// Returns whether someone has a privilege on the table of a permit for its restrictions, and
+    /// which of them apply to that person.
+    pub(crate) async fn standing_of(
+        &self,
+        holder: &Holder,
+        caller: &Caller,
+        permit: &Permit,
+        privilege: Privilege,
+    ) -> Result<(bool, Vec<StoredRestriction>)> {
+        let table = permit.object();
+        let epoch = self.store.look_up(Lookup::epoch_only()).await?.epoch;
+        let grants = Grants::new(&self.store, table);
+        let with_roles = |roles| self.access.subject_with_roles(epoch, "", roles);
+        let subject = match holder {
+            Holder::Caller => self.access.subject(&caller.identity, epoch).await?,
+            Holder::Principal(name) => with_roles(grants.roles_of_principal(name).await?),
+            Holder::Role(name) => with_roles(vec![grants.principal_role(name).await?]),
+        };
+        let applying = subject.applying(permit.restrictions_found(), table.catalog);
+        let applying = applying.await?.into_iter().cloned().collect();
+        Ok((subject.has_any_of(privilege.into(), table).await?, applying))
+    }
+
     /// Notes an error in the audit trail if it is a refusal, and not some other failure.
-    fn note_refusal(&self, error: &Error, record: impl FnOnce() -> AuditRecord) {
+    fn note_refusal(&self, error: &Error, record: impl FnOnce() -> AuditEntry) {
         if matches!(
             error.kind,
             ErrorKind::Forbidden | ErrorKind::Unauthenticated
@@ -149,7 +185,7 @@ impl Gate {
         &self,
         caller: &Caller,
         action: AuditName,
-        records: impl FnOnce() -> Vec<AuditRecord>,
+        records: impl FnOnce() -> Vec<AuditEntry>,
     ) -> Store {
         match action {
             AuditName::Change(_) => self

@@ -14,10 +14,12 @@ use nunatak_catalog::{
 use nunatak_manifests::Manifests;
 use nunatak_storage::{Location, TableReader};
 use nunatak_store::{
-    Authors, CatalogRecord, DropHold, Listing, Maintenance, Plans, Policies, Protections, Reports,
-    Role, Securable, Store,
+    Authors, CatalogRecord, DropHold, Liberty, Listing, Maintenance, Plans, Policies, Protections,
+    Reports, Restrictions, Role, Securable, Store, StoredRestriction, VouchedViews,
 };
+use uuid::Uuid;
 
+use super::restricted::Restricted;
 use super::{DataPermit, Object};
 use crate::authn::Caller;
 use crate::catalogs::table_key;
@@ -39,6 +41,14 @@ pub struct Permit {
     /// What a policy is being attached to or detached from. Other actions do not use it.
     pub(super) policy_target: Securable,
     pub(super) principal: String,
+    /// Whether the caller is a trusted engine, for itself or for a user.
+    pub(super) is_trusted_engine: bool,
+    /// All the restrictions on the table, as the gate found them.
+    pub(super) restrictions: Vec<StoredRestriction>,
+    /// Set for a read of a table that restricts the caller.
+    pub(super) restricted: Option<Restricted>,
+    /// The dropped tables that restrict the caller. It is set for an action on dropped tables.
+    pub(super) closed_drops: Option<Vec<Uuid>>,
     /// Records the change if the action is one, and otherwise refuses changes.
     pub(super) store: Store,
     pub(super) cache: Arc<MetadataCache>,
@@ -145,6 +155,36 @@ impl Permit {
         Policies::new(&self.store, &self.catalog, &self.object)
     }
 
+    /// The means to change the table's restrictions.
+    pub fn restrictions(&self) -> Restrictions<'_> {
+        Restrictions::new(&self.store, &self.object)
+    }
+
+    /// All the restrictions on the table, whoever they apply to.
+    pub fn restrictions_found(&self) -> &[StoredRestriction] {
+        &self.restrictions
+    }
+
+    pub fn is_trusted_engine(&self) -> bool {
+        self.is_trusted_engine
+    }
+
+    pub fn vouched_views(&self) -> VouchedViews<'_> {
+        VouchedViews::new(&self.store, self.catalog.id)
+    }
+
+    /// Why the catalog's engines need storage keys of their own, if they do.
+    pub fn reason_for_own_keys(&self) -> Option<String> {
+        if let Some(property) = self.catalog.definition.forbidding(Liberty::Vending) {
+            return Some(format!("the catalog's property {property} is false"));
+        }
+        let storage = self.custodian.storage();
+        let obstacle = storage
+            .obstacle_to_vending()
+            .filter(|_| !storage.can_sign());
+        obstacle.map(|obstacle| format!("no credentials are vended ({obstacle})"))
+    }
+
     pub fn object(&self) -> &Securable {
         &self.object
     }
@@ -167,7 +207,15 @@ impl Permit {
     /// The dropped tables and views that can still be restored. Fails for an external catalog.
     pub fn drop_hold(&self) -> Result<DropHold<'_>> {
         self.require_managed()?;
-        Ok(DropHold::new(&self.store, &self.catalog, &self.custodian))
+        let closed = self.closed_drops.clone().ok_or_else(|| {
+            ErrorKind::Internal.with("The operation declared no dropped tables to the gate")
+        })?;
+        Ok(DropHold::new(
+            &self.store,
+            &self.catalog,
+            &self.custodian,
+            closed,
+        ))
     }
 
     /// The object's protection against a drop. Fails for an external catalog.
@@ -203,14 +251,13 @@ impl Permit {
         self.data.as_ref()
     }
 
-    /// The catalog's backend. A permit for a filtered listing does not give it out, so that no
-    /// operation can show more than the caller may see.
+    /// The catalog's backend. A permit for a filtered listing or a restricted table does not give it
+    /// out, so that no operation can show more than the caller may see.
     pub fn backend(&self) -> Result<&dyn Catalog> {
-        match self.listing_filter {
-            None => Ok(self.backend.as_ref()),
-            Some(_) => Err(ErrorKind::Internal
-                .with("The operation went past its permit for a partial listing")),
+        if self.listing_filter.is_some() || self.restricted.is_some() {
+            return Err(ErrorKind::Internal.with("The operation went past its permit for a part"));
         }
+        Ok(self.backend.as_ref())
     }
 
     /// Loads a namespace, without its properties if the caller may only see it listed.

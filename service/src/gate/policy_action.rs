@@ -4,7 +4,7 @@ use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Namespace, TableName};
 
 use super::Object;
-use super::spec::{Named, Spec};
+use super::spec::{IfRestricted, Named, Spec};
 use crate::audit::event;
 
 #[derive(Debug, Clone, Copy)]
@@ -66,7 +66,9 @@ impl<'a> PolicyAction<'a> {
                     Object::Namespace(_) => NamespaceReadProperties,
                     _ => TableReadProperties,
                 };
-                Spec::read("list-policies", target.into()).needs([on_target], target.clone())
+                Spec::read("list-policies", target.into())
+                    .if_restricted(IfRestricted::Ignore)
+                    .needs([on_target], target.clone())
             }
         }
     }

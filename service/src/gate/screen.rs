@@ -4,7 +4,7 @@
 //! route states a [`Right`], without which no body could be allowed. Passing this screen allows
 //! nothing: the action still has to be admitted.
 
-use nunatak_api_spec::management::{AuditRecord, Privilege};
+use nunatak_api_spec::management::{AuditEntry, Privilege};
 use nunatak_catalog::{Name, Result};
 use nunatak_store::{Lookup, Pins};
 
@@ -44,20 +44,20 @@ impl Gate {
         right: Right,
         envelope: Envelope<'_>,
     ) -> Result<()> {
-        let record = |principal: Option<&str>| AuditRecord {
+        let record = || AuditEntry {
             catalog: envelope.catalog.map(ToString::to_string),
-            ..audit::record(&caller.request_id, principal, AUDIT_NAME, envelope.route)
+            ..audit::record(&caller.request_id, None, AUDIT_NAME, envelope.route)
         };
         let lookup = envelope
             .catalog
             .map_or_else(Lookup::epoch_only, Lookup::catalog);
         let found = self.store.look_up(lookup).await?;
         let subject = self.access.subject(&caller.identity, found.epoch).await;
-        let subject = subject.inspect_err(|error| self.note_refusal(error, || record(None)))?;
+        let subject = subject.inspect_err(|error| self.note_refusal(error, record))?;
         let open = self.backends.open_found(found.catalog).await?;
         self.check_right(&subject, right, &envelope, open.as_deref())
             .await
-            .inspect_err(|error| self.note_refusal(error, || record(Some(&subject.name))))
+            .inspect_err(|error| self.note_refusal(error, || subject.signs(record())))
     }
 
     async fn check_right(

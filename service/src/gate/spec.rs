@@ -25,6 +25,24 @@ pub(super) struct Spec<'a> {
     /// Whether this is one of the reads that `NUNATAK_AUDIT_READS` records.
     pub is_counted: bool,
     pub effect: Effect,
+    pub if_restricted: IfRestricted,
+    /// Whether the action is on dropped tables, whose restrictions no lookup finds.
+    pub concerns_dropped: bool,
+    /// Whether the action only asks what would be allowed, so that a refusal is not recorded.
+    pub is_quiet: bool,
+}
+
+/// What becomes of an action on a table that restricts its caller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IfRestricted {
+    /// This is the default, so that a new action shows nothing until somebody has thought about it.
+    Refuse,
+    /// The action moves or removes the table. It is left to those who could lift the restriction.
+    RefuseUnlessAccessAdmin,
+    /// The action reads the table, and its permit applies the restrictions.
+    Apply,
+    /// The action tells nothing of the table's files or values, and changes neither.
+    Ignore,
 }
 
 /// What an action does to tables, as far as a catalog's settings may forbid it.
@@ -128,6 +146,9 @@ impl<'a> Spec<'a> {
             removes: None,
             is_counted: false,
             effect: Effect::Ordinary,
+            if_restricted: IfRestricted::Refuse,
+            concerns_dropped: false,
+            is_quiet: false,
         }
     }
 
@@ -199,6 +220,22 @@ impl<'a> Spec<'a> {
     /// Sets [`Self::effect`].
     pub fn that(self, effect: Effect) -> Self {
         Self { effect, ..self }
+    }
+
+    /// Sets [`Self::if_restricted`].
+    pub fn if_restricted(self, if_restricted: IfRestricted) -> Self {
+        Self {
+            if_restricted,
+            ..self
+        }
+    }
+
+    /// Sets [`Self::concerns_dropped`].
+    pub fn on_dropped(self) -> Self {
+        Self {
+            concerns_dropped: true,
+            ..self
+        }
     }
 
     /// Sets [`Self::removes`].

@@ -8,7 +8,7 @@ use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{Kind, Namespace, TableName};
 
 use super::Object;
-use super::spec::{Effect, Named, Spec, table_or_view};
+use super::spec::{Effect, IfRestricted, Named, Spec, table_or_view};
 use crate::audit::event;
 
 #[derive(Debug, Clone, Copy)]
@@ -33,10 +33,12 @@ impl<'a> UndoAction<'a> {
         match self {
             Self::ListDropped(kind, namespace) => {
                 let audit_name = table_or_view(kind, "list-dropped-tables", "list-dropped-views");
-                Spec::read(audit_name, Named::container(namespace)).needs(
-                    [table_or_view(kind, TableList, ViewList)],
-                    Object::container(namespace),
-                )
+                Spec::read(audit_name, Named::container(namespace))
+                    .on_dropped()
+                    .needs(
+                        [table_or_view(kind, TableList, ViewList)],
+                        Object::container(namespace),
+                    )
             }
             // A restore needs the same privileges as a rename.
             Self::Restore { kind, from, to } => {
@@ -45,6 +47,7 @@ impl<'a> UndoAction<'a> {
                     .and(Named::Tabular(kind, to))
                     .detail_if(from != to, format!("to {to}"))
                     .called("A restore")
+                    .on_dropped()
                     .that(if from == to {
                         Effect::Ordinary
                     } else {
@@ -60,13 +63,16 @@ impl<'a> UndoAction<'a> {
                     )
             }
             Self::EndHold(name) => Spec::change(event!("end-hold"), Named::table(name))
+                .on_dropped()
                 .needs([TableDrop, TableWriteData], namespace_of(name)),
             Self::ReadProtection(object) => {
                 let privilege = match object {
                     Object::Namespace(_) => NamespaceReadProperties,
                     _ => TableReadProperties,
                 };
-                Spec::read("read-protection", object.into()).needs([privilege], object.clone())
+                Spec::read("read-protection", object.into())
+                    .if_restricted(IfRestricted::Ignore)
+                    .needs([privilege], object.clone())
             }
             Self::SetProtection(object, is_protected) => {
                 let event = if is_protected {
@@ -78,7 +84,9 @@ impl<'a> UndoAction<'a> {
                     Object::Namespace(_) => NamespaceFullMetadata,
                     _ => TableFullMetadata,
                 };
-                Spec::change(event, object.into()).needs([privilege], object.clone())
+                Spec::change(event, object.into())
+                    .if_restricted(IfRestricted::RefuseUnlessAccessAdmin)
+                    .needs([privilege], object.clone())
             }
         }
     }

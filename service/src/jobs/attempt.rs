@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use nunatak_catalog::{ErrorKind, Result};
 use nunatak_store::{Job, Setback, Task, Verdict};
 
-use super::{Lease, Worker, import, maintenance, purge, recover};
+use super::{Lease, Worker, clean, import, maintenance, purge, recover};
 
 /// A job fails once this many attempts in a row have ended in a crash or a panic.
 pub(super) const MAX_CRASHES: i64 = 3;
@@ -70,6 +70,7 @@ impl Worker {
             tracing::error!(job = %lease.job.id, %error, "a job is given up");
         }
         match &lease.job.task {
+            Task::Clean(task) => clean::run(self, task, lease).await,
             Task::Import => import::run(self, lease).await,
             Task::Maintain(table) => maintenance::run(self, table, lease).await,
             Task::Recover => recover::run(self, lease).await,

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{AuditRecord, ChangeTarget};
+use nunatak_api_spec::management::{AuditEntry, ChangeTarget};
 use nunatak_catalog::{Catalog, Error, Kind, Namespace, PageRequest, Result, TableName};
 use nunatak_store::{Found, Lookup, NamespaceRow, Pins, Securable, Store, TabularRow};
 use uuid::Uuid;
@@ -183,7 +183,7 @@ impl JobCatalog {
     }
 
     /// Makes the audit record of a change to a table or view.
-    pub fn record_of(&self, change: JobChange, kind: Kind, name: &TableName) -> AuditRecord {
+    pub fn record_of(&self, change: JobChange, kind: Kind, name: &TableName) -> AuditEntry {
         self.record(
             change.event(kind),
             format!("{} {name}", kind.as_str()),
@@ -198,14 +198,14 @@ impl JobCatalog {
             .recording(vec![self.record_of(change, kind, name)])
     }
 
-    fn record(&self, event: EventName, object: String, target: Box<ChangeTarget>) -> AuditRecord {
+    fn record(&self, event: EventName, object: String, target: Box<ChangeTarget>) -> AuditEntry {
         let record = audit::record(
             &self.job.to_string(),
             Some(&self.principal),
             event.as_str(),
             &object,
         );
-        AuditRecord {
+        AuditEntry {
             catalog: Some(self.name().to_owned()),
             target: Some(target),
             ..record

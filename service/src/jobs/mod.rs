@@ -2,9 +2,10 @@
 //!
 //! # Jobs
 //!
-//! A *job* is a row in the database with a [`Task`] to do. There are four tasks, each with a module
+//! A *job* is a row in the database with a [`Task`] to do. There are five tasks, each with a module
 //! of its own:
 //!
+//! - [`clean`] keeps the copy of a table that restricted callers read.
 //! - [`import`] adopts another catalog's tables.
 //! - [`maintenance`] compacts one table, expires its snapshots or removes its orphan files.
 //! - [`purge`] deletes the files of a dropped table.
@@ -45,6 +46,7 @@
 //! [`sweep()`] deletes expired rows.
 
 mod attempt;
+mod clean;
 mod deliver;
 mod dispatch;
 mod import;
@@ -73,6 +75,7 @@ use attempt::check_not_crashing;
 use dispatch::Dispatcher;
 use lease::Lease;
 
+pub use clean::follow as follow_cleaned;
 pub use deliver::WebhookSender;
 pub use inspect::{Inspector, PassEnd};
 pub use maintenance::{Adviser, Surveyed, move_main, retry_hindered};

@@ -1,10 +1,10 @@
 //! Queries the audit trail.
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::{ErrorKind, Name, Page, PageRequest, Result};
 
 use super::Session;
-use crate::gate::ReadAudit;
+use crate::gate::{AdminPermit, ReadAudit};
 
 pub use nunatak_store::AuditFilter;
 
@@ -14,10 +14,10 @@ pub async fn query(
     session: &Session,
     filter: &AuditFilter<'_>,
     page: &PageRequest,
-) -> Result<Page<AuditRecord>> {
+) -> Result<Page<AuditEntry>> {
     let permit = session.admit(ReadAudit(None)).await?;
     check_following(filter)?;
-    permit.audit_trail().await.records(filter, page).await
+    records(&permit, filter, page).await
 }
 
 /// Queries one catalog's part of the trail. It leaves out the records of any earlier catalog of the
@@ -27,7 +27,7 @@ pub async fn query_catalog(
     catalog: &Name,
     filter: &AuditFilter<'_>,
     page: &PageRequest,
-) -> Result<Page<AuditRecord>> {
+) -> Result<Page<AuditEntry>> {
     let permit = session.admit(ReadAudit(Some(catalog))).await?;
     let created = permit.catalog()?.revision.create_timestamp;
     let filter = AuditFilter {
@@ -36,7 +36,20 @@ pub async fn query_catalog(
         ..*filter
     };
     check_following(&filter)?;
-    permit.audit_trail().await.records(&filter, page).await
+    records(&permit, &filter, page).await
+}
+
+async fn records(
+    permit: &AdminPermit<'_, ReadAudit<'_>>,
+    filter: &AuditFilter<'_>,
+    page: &PageRequest,
+) -> Result<Page<AuditEntry>> {
+    let mut records = permit.audit_trail().await.records(filter, page).await?;
+    let redaction = permit.redaction().await?;
+    for record in &mut records.items {
+        redaction.apply(record);
+    }
+    Ok(records)
 }
 
 fn check_following(filter: &AuditFilter<'_>) -> Result<()> {

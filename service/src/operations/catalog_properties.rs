@@ -3,7 +3,7 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::management::{
     ALLOW_MAINTENANCE, CASE_SENSITIVE, DEFAULT_BASE_LOCATION, DROP_HOLD, FOLDER_SUFFIX,
-    SHARED_DELTA_LOG_STORE,
+    KEEP_REPLACED_CLEANED, KEEP_UNUSED_CLEANED, SHARED_DELTA_LOG_STORE,
 };
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::{ErrorKind, PlanningMode, Result};
@@ -30,10 +30,17 @@ pub fn check(properties: &StringMap) -> Result<()> {
             "{PLANNING_MODE} must be client or server, not '{other}'"
         )));
     }
-    if let Some(hold) = properties.get(DROP_HOLD)
-        && let Err(problem) = duration_with_unit(hold)
-    {
-        return Err(ErrorKind::BadRequest.with(format!("{DROP_HOLD}: {problem}")));
+    for key in [DROP_HOLD, KEEP_UNUSED_CLEANED, KEEP_REPLACED_CLEANED] {
+        let Some(text) = properties.get(key) else {
+            continue;
+        };
+        let invalid = |problem| ErrorKind::BadRequest.with(format!("{key}: {problem}"));
+        let duration = duration_with_unit(text).map_err(|problem| invalid(problem.to_string()))?;
+        if key == KEEP_UNUSED_CLEANED && duration.is_zero() {
+            return Err(invalid(
+                "a cleaned table would go before it could be read".into(),
+            ));
+        }
     }
     for key in [
         CASE_SENSITIVE,

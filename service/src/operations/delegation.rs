@@ -14,6 +14,7 @@ use nunatak_api_spec::StringMap;
 use nunatak_api_spec::delegation::{
     RemoteSignRequest, RemoteSignResult, RemoteSigningConfig, StorageCredential, TableAccess,
 };
+use nunatak_api_spec::management::ReadRestrictions;
 use nunatak_api_spec::scan::PLANNING_MODE;
 use nunatak_catalog::{ErrorKind, Loaded, Result, TableName, now_ms, url_segment};
 use nunatak_storage::Location;
@@ -65,6 +66,8 @@ impl Wanted {
 pub struct Delegated {
     pub loaded: Loaded,
     pub access: TableAccess,
+    /// What the caller, who is then a trusted engine, has to apply.
+    pub read_restrictions: Option<ReadRestrictions>,
 }
 
 /// Makes the paths at which a client renews a table's credentials or has requests signed. They are
@@ -267,7 +270,11 @@ pub(super) async fn new_table_access(
         }
         outcome => outcome?,
     };
-    Ok(Delegated { loaded, access })
+    Ok(Delegated {
+        loaded,
+        access,
+        read_restrictions: None,
+    })
 }
 
 /// The settings that tell a client where the object store is. The catalog's own storage settings
@@ -322,7 +329,7 @@ pub async fn credentials(
         let data = permit.require_data()?;
         let paths = AccessPaths::new(session, name, folders.staged);
         if paths.staged.is_none()
-            && let Some(upstream) = permit.backend()?.upstream_access(name).await?
+            && let Some(upstream) = permit.upstream_access(name).await?
             && !upstream.credentials.is_empty()
         {
             return Ok(data.pass_on(&upstream, Some(&paths.to("credentials"))));
@@ -394,7 +401,7 @@ where
 {
     let operation = &operation;
     let on_existing = |permit: Permit| async move {
-        let (file, locations) = permit.backend()?.folders(name).await?;
+        let (file, locations) = permit.table_folders(name).await?;
         let folders = Folders {
             locations,
             file: Some(file),

@@ -3,7 +3,7 @@
 //! Events are numbered in order. A cursor is the number of the last event that its holder has seen.
 
 use nunatak_api_spec::management::{
-    Events, LATEST_CURSOR, NewWebhook, UpdateCheck, UpdateWebhookRequest, WebhookSettings,
+    CloudEvents, LATEST_CURSOR, NewWebhook, UpdateCheck, UpdateWebhookRequest, WebhookSettings,
     WebhookStatus, WebhookWithSecret,
 };
 use nunatak_catalog::{ErrorKind, Name, Result};
@@ -54,7 +54,7 @@ pub async fn follow(
     catalog: Option<&Name>,
     cursor: Option<&str>,
     limit: usize,
-) -> Result<Events> {
+) -> Result<CloudEvents> {
     let permit = session.admit(ReadEvents(catalog)).await?;
     let stream = permit.events();
     let mut filter = EventFilter::default();
@@ -72,7 +72,11 @@ pub async fn follow(
         page = stream.page((after, last.max(after)), filter, limit).await?;
     }
     check_none_expired(after, &page)?;
-    Ok(Events {
+    let redaction = permit.redaction().await?;
+    for event in &mut page.events {
+        redaction.apply(&mut event.record);
+    }
+    Ok(CloudEvents {
         cursor: page.cursor.to_string(),
         events: page.events.into_iter().map(events::cloud_event).collect(),
     })

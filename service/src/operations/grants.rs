@@ -7,6 +7,7 @@ use nunatak_catalog::{ErrorKind, Name, Result};
 use nunatak_store::SERVICE_ADMIN;
 
 use super::Session;
+pub use crate::gate::Holder;
 use crate::gate::{GrantAction, Granting, Object, Privileges};
 
 /// Lists the grants of one catalog role.
@@ -84,15 +85,6 @@ pub async fn on_object(
         }
     }
     Ok(grants)
-}
-
-/// Whose access is to be explained.
-#[derive(Debug)]
-pub enum Holder {
-    Caller,
-    Principal(Name),
-    /// Anyone who has this principal role. Users of OIDC providers are known only by their roles.
-    Role(Name),
 }
 
 /// Says what `holder` may do on an object, and through which grants.

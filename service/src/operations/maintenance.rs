@@ -122,7 +122,7 @@ pub async fn list_in_catalog(
 ) -> Result<Page<TableJobRecord>> {
     let container = Container::new(&session.catalog, namespace);
     let permit = session.session.admit(ListJobs(&container)).await?;
-    permit.jobs()?.list(filter, page).await
+    permit.jobs().await?.list(filter, page).await
 }
 
 pub async fn get(

@@ -56,12 +56,15 @@ pub mod principal_roles;
 pub mod principals;
 pub mod recoveries;
 pub mod reports;
+pub mod restrictions;
 pub mod rollback;
 mod routed;
 pub mod scans;
 pub mod search;
 pub mod tabulars;
+pub mod trino;
 pub mod undo;
+mod view_owners;
 
 use std::sync::Arc;
 

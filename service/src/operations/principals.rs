@@ -1,17 +1,17 @@
 //! Manages principals, their secrets, and the principal roles that they hold.
 
-use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::{
-    ClientCredentials, CreatePrincipalRequest, Principal, PrincipalRole, PrincipalSecrets,
-    PrincipalWithCredentials, ResetPrincipalRequest, SetSecretsRequest, UpdatePropertiesRequest,
-    WhoAmI,
+    ClientCredentials, CreatePrincipalRequest, EngineTrust, Principal, PrincipalRole,
+    PrincipalSecrets, PrincipalWithCredentials, ResetPrincipalRequest, SetSecretsRequest,
+    TRUSTED_ENGINE, UpdatePropertiesRequest, WhoAmI,
 };
-use nunatak_catalog::{Name, Result};
+use nunatak_api_spec::{Secret, StringMap};
+use nunatak_catalog::{ErrorKind, Name, Result};
 use nunatak_store::keys::random_hex;
 use secrecy::ExposeSecret;
 
 use super::{Session, managed_name};
-use crate::authn::Credential;
+use crate::authn::{Actor, Authenticator, Credential};
 use crate::gate::PrincipalAction;
 
 fn with_secret(principal: Principal, credential: &Credential) -> PrincipalWithCredentials {
@@ -39,6 +39,7 @@ pub async fn create(
     let permit = session.admit(PrincipalAction::Create(&name)).await?;
     let credential = Credential::generate(random_hex::<8>()?)?;
     let properties = request.principal.properties;
+    check_trust(properties.as_ref())?;
     let must_rotate = request.credential_rotation_required == Some(true);
     let stored = credential.to_stored().await?;
     let principal = permit
@@ -60,7 +61,42 @@ pub async fn update(
     request: &UpdatePropertiesRequest,
 ) -> Result<Principal> {
     let permit = session.admit(PrincipalAction::Update(name)).await?;
+    check_trust(Some(&request.properties))?;
     permit.principals().update(name, request).await
+}
+
+fn check_trust(properties: Option<&StringMap>) -> Result<()> {
+    match properties.and_then(|properties| properties.get(TRUSTED_ENGINE)) {
+        Some(other) if EngineTrust::from_name(other).is_none() => {
+            let known = EngineTrust::ALL.map(EngineTrust::as_str).join(" or ");
+            Err(ErrorKind::BadRequest
+                .with(format!("{TRUSTED_ENGINE} must be {known}, not '{other}'")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Returns the key with which a trusted engine asks its questions on access.
+pub async fn opa_key(
+    session: &Session,
+    authenticator: &Authenticator,
+    name: &Name,
+) -> Result<String> {
+    let permit = session.admit(PrincipalAction::Read(name)).await?;
+    let (_, engine) = permit.principals().get(name).await?;
+    if !engine
+        .properties
+        .is_some_and(|properties| properties.contains_key(TRUSTED_ENGINE))
+    {
+        return Err(ErrorKind::NotFound.with(format!(
+            "Principal {name} has no such address, since it lacks the property {TRUSTED_ENGINE}"
+        )));
+    }
+    let (principal, generation) = permit.principals().token_generation(name).await?;
+    authenticator.opa_key(Actor {
+        principal,
+        generation,
+    })
 }
 
 pub async fn delete(session: &Session, name: &Name) -> Result<()> {

@@ -29,10 +29,7 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     async fn admit(session: &'a CatalogSession, name: &'a TableName) -> Result<Self> {
         let load = |permit: Permit| async move {
-            let table = permit
-                .backend()?
-                .load(Kind::Table, name, Snapshots::All)
-                .await?;
+            let table = permit.load_table(name, Snapshots::All).await?.loaded;
             Ok(Self {
                 session,
                 name,
@@ -182,6 +179,6 @@ pub async fn cancel(session: &CatalogSession, name: &TableName, id: &str) -> Res
         return Ok(());
     }
     // If the table is missing as well, that is the error to report.
-    permit.backend()?.check_exists(Kind::Table, name).await?;
+    permit.check_tabular_exists(Kind::Table, name).await?;
     Err(no_such_plan(id))
 }

@@ -15,8 +15,8 @@ use nunatak_store::CatalogRecord;
 
 use super::delegation::{self, Delegated, Wanted};
 use super::routed::RoutedSession;
-use super::{CatalogSession, client_locations};
-use crate::gate::{Action, Admission, DataCheck, Permit};
+use super::{CatalogSession, client_locations, view_owners};
+use crate::gate::{Action, Admission, DataCheck, Permit, Visible};
 
 /// Catalog properties with this prefix are the default properties of new tables. The Java client
 /// applies them itself, but other clients leave that to the server.
@@ -77,9 +77,16 @@ pub async fn load_table(
     wanted: Wanted,
 ) -> Result<Delegated> {
     let load = |permit: Permit| async move {
-        let loaded = permit.backend()?.load(Kind::Table, name, snapshots).await?;
+        let Visible {
+            loaded,
+            read_restrictions,
+        } = permit.load_table(name, snapshots).await?;
         let access = delegation::table_access(session, &permit, name, &loaded, wanted).await?;
-        Ok(Delegated { loaded, access })
+        Ok(Delegated {
+            loaded,
+            access,
+            read_restrictions,
+        })
     };
     session
         .admit_and_run(Action::Load(Kind::Table, name), wanted.data_check(), load)
@@ -88,10 +95,11 @@ pub async fn load_table(
 
 pub async fn load_view(session: &CatalogSession, name: &TableName) -> Result<Loaded> {
     let load = |permit: Permit| async move {
-        permit
+        let view = permit
             .backend()?
             .load(Kind::View, name, Snapshots::All)
-            .await
+            .await?;
+        view_owners::checked(&permit, view).await
     };
     session
         .admit_and_run(Action::Load(Kind::View, name), DataCheck::Skip, load)
@@ -141,7 +149,11 @@ pub async fn create_view(
         request.location.as_ref(),
         request.properties.as_ref(),
     )?;
-    permit.backend()?.create_view(&name, request).await
+    let view = permit.backend()?.create_view(&name, request).await?;
+    if permit.is_trusted_engine() {
+        view_owners::vouch(&permit, &view).await;
+    }
+    Ok(view)
 }
 
 /// Adds a table or view from a metadata file that already exists.
@@ -188,7 +200,12 @@ pub async fn commit_view(
     check_count(request.updates.len().max(requirement_count))?;
     let commit = |permit: Permit| async move {
         client_locations::check_view_commit(&permit, request)?;
-        permit.backend()?.commit_view(name, request).await
+        let may_vouch = view_owners::may_vouch(&permit, name, request).await?;
+        let view = permit.backend()?.commit_view(name, request).await?;
+        if may_vouch {
+            view_owners::vouch(&permit, &view).await;
+        }
+        Ok(view)
     };
     session
         .admit_and_run(Action::CommitView(name, request), DataCheck::Skip, commit)

@@ -7,7 +7,7 @@ use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::DateTime;
-use nunatak_api_spec::management::Event;
+use nunatak_api_spec::management::CloudEvent;
 use nunatak_catalog::{Error, ErrorKind, Result, now_ms};
 use nunatak_storage::GuardedHttp;
 use nunatak_store::WebhookDefinition;
@@ -67,7 +67,7 @@ impl<'a> Receiver<'a> {
     }
 
     /// Posts one event.
-    pub async fn send(&self, event: Event) -> Result<(), Failure> {
+    pub async fn send(&self, event: CloudEvent) -> Result<(), Failure> {
         let outcome = self.call(self.signed_request(&event)?).await;
         let label = if outcome.is_ok() {
             "delivered"
@@ -78,7 +78,7 @@ impl<'a> Receiver<'a> {
         outcome
     }
 
-    fn signed_request(&self, event: &Event) -> Result<RequestBuilder> {
+    fn signed_request(&self, event: &CloudEvent) -> Result<RequestBuilder> {
         let body = serde_json::to_string(event)
             .map_err(|error| ErrorKind::Internal.with(error.to_string()))?;
         let now = now_ms();

@@ -130,6 +130,17 @@ impl MetadataCache {
         self.budget.as_ref().unwrap_or_else(|| working().budget())
     }
 
+    /// Loads a table that is in no catalog, and whose files are in `folders`.
+    pub async fn load_table(
+        &self,
+        storage: &Storage,
+        pointer: Pointer,
+        folders: Vec<Location>,
+    ) -> Result<Loaded> {
+        let json = self.json(storage, &pointer, Snapshots::All).await?;
+        Ok(pointer.loaded(json, Snapshots::All, folders))
+    }
+
     /// Returns the JSON to send to a client.
     pub(super) async fn json(
         &self,

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_schema::ArrowError;
+use arrow_select::filter::filter_record_batch;
 use nunatak_api_spec::scan::{Content, FileFormat};
 use nunatak_catalog::{Error, ErrorKind, Result};
 use nunatak_metadata::table::TableMetadata;
@@ -17,10 +19,10 @@ use super::pipe::Sink;
 use super::positions::PositionDeletes;
 use super::projection::{Lineage, PartitionValues, Projection, partition_values};
 use super::read::{Context, ParquetFile};
-use super::{schema, write};
-use crate::compact::Compacted;
+use super::{allowed, failure, masking, schema, write};
 use crate::compact::attempt::{Attempt, Fault};
 use crate::compact::input::Input;
+use crate::compact::{Cleaning, Compacted};
 use crate::manifest::{Entry, FileKey};
 use crate::plan::LiveFile;
 
@@ -123,6 +125,15 @@ fn is_inside(attempt: &Attempt, file: &Entry) -> bool {
     attempt.rewriter.manifests.locate(&file.path).is_ok()
 }
 
+/// Leaves the rows that a policy allows, and then masks them.
+fn clean(mut batch: RecordBatch, cleaning: &Cleaning) -> Result<RecordBatch, ArrowError> {
+    if let Some(filter) = cleaning.policy.row_filter() {
+        let allowed = BooleanArray::new(allowed::rows(filter, &batch)?, None);
+        batch = filter_record_batch(&batch, &allowed)?;
+    }
+    masking::mask(batch, cleaning)
+}
+
 impl Input {
     /// Returns how many rows must remain after deletes, if the manifests are enough to tell.
     fn live_rows(&self) -> Option<i64> {
@@ -157,7 +168,7 @@ pub(super) fn read<'a>(
     let opener = Opener::new(attempt, stage, inputs.iter().flat_map(Input::files))?;
     let mut result = Compacted::new(opener.table);
     let mut reader = GroupReader {
-        wanted: Projection::new(&schema::columns_of(opener.table)?, &opener.partition)?,
+        wanted: Projection::new(&schema::columns_of(attempt)?, &opener.partition)?,
         opener,
         loaded: HashSet::new(),
         positions: PositionDeletes::new(inputs),
@@ -232,16 +243,19 @@ impl GroupReader<'_> {
             self.equality
                 .mark(&mut live, &stored, lineage.sequence_number)?;
             let mut batch = self.wanted.conform(stored)?;
-            if self.opener.table.format_version() > 2 {
+            if attempt.keeps_lineage() {
                 batch = lineage.fill(batch, position)?;
             }
-            let batch = live.filter(batch)?;
+            batch = live.filter(batch)?;
+            rows += batch.num_rows() as i64;
+            if let Some(cleaning) = attempt.cleaning() {
+                batch = clean(batch, cleaning).map_err(|error| failure("mask the rows", &error))?;
+            }
             if batch.num_rows() == 0 {
                 return Ok(());
             }
             // The writer lags behind, so only here does a failure point to the right file.
             write::check_fits(&batch, &attempt.allowance)?;
-            rows += batch.num_rows() as i64;
             (self.sink)(batch)
         };
         let outcome = file.read(columns, self.wanted.filled_row_bytes, visit);

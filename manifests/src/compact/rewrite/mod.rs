@@ -8,6 +8,7 @@
 //! its writer are not used, because their memory follows the width of the rows, and their time the
 //! square of the number of columns. Nor is its schema, which lacks the spatial types.
 
+mod allowed;
 mod blocking;
 mod column;
 mod conform;
@@ -16,6 +17,7 @@ mod fetch;
 mod inputs;
 mod leaf;
 mod live;
+mod masking;
 mod metrics;
 mod naming;
 mod outputs;

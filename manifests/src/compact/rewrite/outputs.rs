@@ -124,7 +124,7 @@ impl Outputs<'_> {
             &first.file.entry.partition,
             written.footer.file_metadata().num_rows(),
             written.bytes as i64,
-            metrics::statistics(self.attempt.table.table()?, order, &written)?,
+            metrics::statistics(self.attempt.output_table()?, order, &written)?,
         );
         let row_groups = written.footer.row_groups().iter();
         entry.split_offsets = row_groups.filter_map(|group| group.file_offset()).collect();

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use nunatak_catalog::Result;
 use nunatak_metadata::schema::{Field, NestedType, Primitive, Type};
-use nunatak_metadata::table::TableMetadata;
 use parquet::basic::{
     EdgeInterpolationAlgorithm, LogicalType, Repetition, TimeUnit, Type as Physical,
 };
@@ -12,16 +11,17 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::schema::types::{SchemaDescriptor, Type as Node, TypePtr};
 
 use super::failure;
+use crate::compact::attempt::Attempt;
 use crate::compact::obstacles::is_unknown;
 
 /// The names of a variant's parts, which have no field ids.
 pub(super) const VARIANT_METADATA: &str = "metadata";
 pub(super) const VARIANT_VALUE: &str = "value";
 
-/// Returns the columns of a new file: the table's, and from version 3 those of row lineage.
-pub(super) fn columns_of(table: &TableMetadata) -> Result<Vec<Field>> {
-    let mut columns = table.current_schema()?.fields.clone();
-    if table.format_version() > 2 {
+/// Returns the columns of a new file: the table's, and then those of row lineage if it keeps them.
+pub(super) fn columns_of(attempt: &Attempt) -> Result<Vec<Field>> {
+    let mut columns = attempt.table.current_schema()?.fields.clone();
+    if attempt.keeps_lineage() {
         let lineage = [
             iceberg::metadata_columns::row_id_field(),
             iceberg::metadata_columns::last_updated_sequence_number_field(),

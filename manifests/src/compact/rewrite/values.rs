@@ -20,7 +20,7 @@ use super::schema::stored;
 use crate::datum::Datum;
 use crate::filter::exact_value;
 
-fn is_bytes(ty: &DataType) -> bool {
+pub(super) fn is_bytes(ty: &DataType) -> bool {
     matches!(
         ty,
         DataType::Utf8 | DataType::Binary | DataType::FixedSizeBinary(_)

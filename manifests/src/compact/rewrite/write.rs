@@ -19,10 +19,8 @@ use super::blocking::Stage;
 use super::column::Column;
 use super::metrics::NanCounts;
 use super::{failure, schema, settings};
-use crate::compact::PREFIX;
 use crate::compact::attempt::Attempt;
 use crate::compact::memory::{Allowance, out_of_memory};
-use crate::compact::order::Order;
 use crate::write::Folder;
 
 /// What the schemas and the footer's entry of one column take.
@@ -150,8 +148,8 @@ impl FileWriter {
             allowance,
             ..
         } = attempt;
-        let table = attempt.table.table()?;
-        let parquet = schema::to_parquet(&schema::columns_of(table)?)?;
+        let table = attempt.output_table()?;
+        let parquet = schema::to_parquet(&schema::columns_of(attempt)?)?;
         let settings = Arc::new(settings::for_parquet(table, &parquet)?);
         let columns = fields.iter().zip(parquet.root_schema().get_fields());
         let columns = columns.map(|(field, ty)| Column::new(field, ty).map_err(failed));
@@ -160,8 +158,7 @@ impl FileWriter {
         } else {
             SMALLEST_PART_BYTES
         };
-        let order = attempt.group.recipe.order.as_ref();
-        let prefix = order.map_or(PREFIX.into(), Order::file_prefix);
+        let prefix = attempt.group.recipe.file_prefix();
         let path = rewriter.new_path(table, Folder::Data, &prefix, ".parquet")?;
         let location = rewriter.manifests.locate(&path)?;
         let sink = Sink {

@@ -4,8 +4,10 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use nunatak_api_spec::delegation::TableAccess;
+use nunatak_api_spec::management::ReadRestrictions;
 use nunatak_catalog::Loaded;
 use nunatak_service::operations::delegation::Delegated;
+use serde::Serialize;
 
 use crate::http::error::crashed;
 use crate::http::framed::Framed;
@@ -14,12 +16,23 @@ use crate::http::json::JSON_TYPE;
 /// A `LoadTableResult` or a `LoadViewResult`.
 pub struct MetadataReply(pub Delegated);
 
+/// The part of a reply that depends on the caller.
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Particulars<'a> {
+    #[serde(flatten)]
+    access: &'a TableAccess,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    read_restrictions: Option<&'a ReadRestrictions>,
+}
+
 /// A reply that gives no access to files, as for a view or for the result of a commit.
 impl From<Loaded> for MetadataReply {
     fn from(loaded: Loaded) -> Self {
         Self(Delegated {
             loaded,
             access: TableAccess::default(),
+            read_restrictions: None,
         })
     }
 }
@@ -71,7 +84,11 @@ impl IntoResponse for MetadataReply {
             }
             None => r#"{"metadata":"#.to_owned(),
         };
-        let Ok(mut suffix) = serde_json::to_vec(&self.0.access) else {
+        let particulars = Particulars {
+            access: &self.0.access,
+            read_restrictions: self.0.read_restrictions.as_ref(),
+        };
+        let Ok(mut suffix) = serde_json::to_vec(&particulars) else {
             return crashed();
         };
         // The suffix was serialized as an object of its own. Replacing its `{` with a comma makes

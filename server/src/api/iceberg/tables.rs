@@ -5,7 +5,8 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use nunatak_api_spec::iceberg::{
     CommitTableRequest, CommitTransactionRequest, CreateTableRequest, ListTablesResponse,
-    LoadTableResult, RegisterRequest, RenameRequest, ReportMetricsRequest, UnregisterTableResult,
+    LoadTableResult, RegisterRequest, RenameRequest, ReportMetricsRequest, RestrictedLoadResult,
+    UnregisterTableResult,
 };
 use nunatak_api_spec::management::Privilege;
 use nunatak_catalog::{ErrorKind, Kind, Loaded, Namespace, Purge, Snapshots, TableName};
@@ -168,7 +169,7 @@ async fn unregister_table(
         ),
         ("If-None-Match" = Option<String>, Header, description = "The `ETag` of an earlier reply."),
     ),
-    responses((status = OK, body = LoadTableResult), (status = NOT_MODIFIED)),
+    responses((status = OK, body = RestrictedLoadResult), (status = NOT_MODIFIED)),
 )]
 async fn load_table(
     session: CatalogSession,

@@ -1,6 +1,6 @@
 //! The routes that query the audit trail.
 
-use nunatak_api_spec::management::{AuditRecord, AuditRecords, Outcome};
+use nunatak_api_spec::management::{AuditEntries, AuditEntry, Outcome};
 use nunatak_catalog::{ErrorKind, Page, Result, now_ms};
 use nunatak_service::operations::audit::AuditFilter;
 use nunatak_service::operations::{Session, audit};
@@ -47,9 +47,9 @@ struct Parameters {
     path = "/v1/audit",
     tag = "audit",
     params(Parameters, ("catalog" = Option<String>, Query)),
-    responses((status = OK, body = AuditRecords)),
+    responses((status = OK, body = AuditEntries)),
 )]
-async fn read_audit(session: Session, query: Query) -> ApiResult<Json<AuditRecords>> {
+async fn read_audit(session: Session, query: Query) -> ApiResult<Json<AuditEntries>> {
     let page = audit::query(&session, &filter(&query)?, &query.bounded_page()?).await?;
     Ok(reply(page))
 }
@@ -60,20 +60,20 @@ async fn read_audit(session: Session, query: Query) -> ApiResult<Json<AuditRecor
     path = "/v1/catalogs/{catalogName}/audit",
     tag = "audit",
     params(Parameters),
-    responses((status = OK, body = AuditRecords)),
+    responses((status = OK, body = AuditEntries)),
 )]
 async fn read_catalog_audit(
     session: Session,
     Names([catalog]): Names<1>,
     query: Query,
-) -> ApiResult<Json<AuditRecords>> {
+) -> ApiResult<Json<AuditEntries>> {
     let page =
         audit::query_catalog(&session, &catalog, &filter(&query)?, &query.bounded_page()?).await?;
     Ok(reply(page))
 }
 
-fn reply(page: Page<AuditRecord>) -> Json<AuditRecords> {
-    Json(AuditRecords {
+fn reply(page: Page<AuditEntry>) -> Json<AuditEntries> {
+    Json(AuditEntries {
         next_page_token: page.next_token(),
         records: page.items,
     })

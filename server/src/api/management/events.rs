@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    Events, NewWebhook, UpdateCheck, UpdateWebhookRequest, WebhookStatus, WebhookStatuses,
+    CloudEvents, NewWebhook, UpdateCheck, UpdateWebhookRequest, WebhookStatus, WebhookStatuses,
     WebhookWithSecret,
 };
 use nunatak_catalog::{Name, PageRequest};
@@ -56,7 +56,7 @@ async fn follow(
     session: &Session,
     catalog: Option<&Name>,
     query: &Query,
-) -> ApiResult<Json<Events>> {
+) -> ApiResult<Json<CloudEvents>> {
     // The empty token asks for a first page, so the size is always set.
     let page = PageRequest::parse(Some(""), query.get("pageSize"))?;
     let limit = page.size.unwrap_or(1);
@@ -70,9 +70,9 @@ async fn follow(
     path = "/v1/events",
     tag = "events",
     params(Parameters),
-    responses((status = OK, body = Events)),
+    responses((status = OK, body = CloudEvents)),
 )]
-async fn read_events(session: Session, query: Query) -> ApiResult<Json<Events>> {
+async fn read_events(session: Session, query: Query) -> ApiResult<Json<CloudEvents>> {
     follow(&session, None, &query).await
 }
 
@@ -82,13 +82,13 @@ async fn read_events(session: Session, query: Query) -> ApiResult<Json<Events>> 
     path = "/v1/catalogs/{catalogName}/events",
     tag = "events",
     params(Parameters),
-    responses((status = OK, body = Events)),
+    responses((status = OK, body = CloudEvents)),
 )]
 async fn read_catalog_events(
     session: Session,
     Names([catalog]): Names<1>,
     query: Query,
-) -> ApiResult<Json<Events>> {
+) -> ApiResult<Json<CloudEvents>> {
     follow(&session, Some(&catalog), &query).await
 }
 

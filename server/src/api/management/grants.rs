@@ -119,15 +119,7 @@ async fn ensure_own_role(
     get,
     path = "/v1/catalogs/{catalogName}/access",
     tag = "grants",
-    params(
-        ("principal" = Option<String>, Query, description = "Left out, the caller."),
-        (
-            "principalRole" = Option<String>,
-            Query,
-            description = "In place of a principal: anyone with this role.",
-        ),
-        ObjectParameters,
-    ),
+    params(HolderParameters, ObjectParameters),
     responses((status = OK, body = EffectiveAccess)),
 )]
 async fn explain_access(
@@ -135,17 +127,7 @@ async fn explain_access(
     Names([catalog]): Names<1>,
     query: Query,
 ) -> ApiResult<Json<EffectiveAccess>> {
-    let principal = query.non_empty("principal");
-    let role = query.non_empty("principalRole");
-    let holder = match (principal, role) {
-        (None, None) => Holder::Caller,
-        (Some(principal), None) => Holder::Principal(Name::new(principal)?),
-        (None, Some(role)) => Holder::Role(Name::new(role)?),
-        (Some(_), Some(_)) => {
-            let error = ErrorKind::BadRequest.with("Give principal or principalRole, not both");
-            return Err(error.into());
-        }
-    };
+    let holder = named_holder(&query)?;
     let access = grants::explain(&session, &catalog, &named_object(&query)?, &holder).await?;
     Ok(Json(access))
 }
@@ -165,6 +147,32 @@ async fn list_object_grants(
 ) -> ApiResult<Json<ObjectGrants>> {
     let grants = grants::on_object(&session, &catalog, &named_object(&query)?).await?;
     Ok(Json(ObjectGrants { grants }))
+}
+
+// This describes the parameters that `named_holder` reads, for the OpenAPI document.
+#[derive(utoipa::IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "camelCase")]
+#[expect(dead_code, reason = "only its description is used")]
+pub(super) struct HolderParameters {
+    /// Left out, the caller.
+    principal: Option<String>,
+    /// In place of a principal: anyone with this role.
+    principal_role: Option<String>,
+}
+
+/// The person whom the query asks about.
+pub(super) fn named_holder(query: &Query) -> Result<Holder> {
+    match (
+        query.non_empty("principal"),
+        query.non_empty("principalRole"),
+    ) {
+        (None, None) => Ok(Holder::Caller),
+        (Some(principal), None) => Name::new(principal).map(Holder::Principal),
+        (None, Some(role)) => Name::new(role).map(Holder::Role),
+        (Some(_), Some(_)) => {
+            Err(ErrorKind::BadRequest.with("Give principal or principalRole, not both"))
+        }
+    }
 }
 
 // This describes the parameters that `named_object` reads, for the OpenAPI document.

@@ -15,6 +15,7 @@ mod principals;
 mod protection;
 mod recoveries;
 mod reports;
+mod restrictions;
 mod rollback;
 mod search;
 
@@ -69,6 +70,7 @@ pub fn routes() -> Routes {
         .merge(rollback::routes())
         .merge(dropped::routes())
         .merge(protection::routes())
+        .merge(restrictions::routes())
         .merge(events::routes())
         .merge(search::routes())
 }

@@ -1,17 +1,20 @@
 //! The routes that manage principals, their secrets and their roles.
 
+use axum::extract::State;
 use axum::http::StatusCode;
 use nunatak_api_spec::management::{
-    CreatePrincipalRequest, Principal, PrincipalRoleRequest, PrincipalRoles, PrincipalSecrets,
-    PrincipalWithCredentials, Principals, ResetPrincipalRequest, SetSecretsRequest,
-    UpdatePropertiesRequest, WhoAmI,
+    CreatePrincipalRequest, OpaAddress, Principal, PrincipalRoleRequest, PrincipalRoles,
+    PrincipalSecrets, PrincipalWithCredentials, Principals, ResetPrincipalRequest,
+    SetSecretsRequest, UpdatePropertiesRequest, WhoAmI,
 };
 use nunatak_catalog::Name;
 use nunatak_service::gate::Right;
 use nunatak_service::operations::{Session, principals};
 use utoipa_axum::routes;
 
+use crate::api::opa;
 use crate::api::routes::{Effect, Routes};
+use crate::http::AppState;
 use crate::http::error::ApiResult;
 use crate::http::extract::Names;
 use crate::http::intake::Intake;
@@ -45,6 +48,7 @@ pub fn routes() -> Routes {
             Intake::ordinary(Right::ServiceAdmin),
             Effect::Change(Replay::Impossible),
         )
+        .add(routes!(get_opa_address), Effect::Read)
         .add(routes!(get_secrets), Effect::Read)
         .add_with_body(
             routes!(set_secrets),
@@ -164,6 +168,24 @@ async fn reset_credentials(
 ) -> ApiResult<SecretJson<PrincipalWithCredentials>> {
     let principal = principals::reset(&session, &name, request).await?;
     Ok(SecretJson(principal))
+}
+
+/// Get the secret address at which a trusted engine asks its questions on access
+#[utoipa::path(
+    get,
+    path = "/v1/principals/{principalName}/opa",
+    tag = "trino",
+    responses((status = OK, body = OpaAddress)),
+)]
+async fn get_opa_address(
+    session: Session,
+    State(state): State<AppState>,
+    Names([name]): Names<1>,
+) -> ApiResult<SecretJson<OpaAddress>> {
+    let key = principals::opa_key(&session, &state.authenticator, &name).await?;
+    let mut address = OpaAddress::default();
+    address.path = opa::path_with(&key);
+    Ok(SecretJson(address))
 }
 
 /// Say whether a principal has a second secret

@@ -29,15 +29,15 @@ impl<'a> AdminAction<'a> for ImportAction<'a> {
         match self {
             Self::Start { catalog, source } => {
                 AdminSpec::change(start, THE_CATALOG, MANAGES_METADATA)
-                    .in_catalog(catalog)
+                    .on_all_tables(catalog)
                     .detail(format!("from {source}"))
             }
             Self::UseAsSource(catalog) => {
-                AdminSpec::read(start.as_str(), THE_CATALOG, MANAGES_METADATA).in_catalog(catalog)
+                AdminSpec::read(start.as_str(), THE_CATALOG, MANAGES_METADATA)
+                    .on_all_tables(catalog)
             }
-            Self::Read(catalog) => {
-                AdminSpec::read("read-imports", THE_CATALOG, MANAGES_METADATA).in_catalog(catalog)
-            }
+            Self::Read(catalog) => AdminSpec::read("read-imports", THE_CATALOG, MANAGES_METADATA)
+                .on_all_tables(catalog),
         }
     }
 }
@@ -63,7 +63,7 @@ impl<'a> AdminAction<'a> for RecoveryAction<'a> {
             } => {
                 let spec =
                     AdminSpec::change(event!("start-recovery"), THE_CATALOG, MANAGES_METADATA)
-                        .in_catalog(catalog);
+                        .on_all_tables(catalog);
                 if is_dry_run {
                     spec.detail("a dry run")
                 } else {
@@ -72,7 +72,7 @@ impl<'a> AdminAction<'a> for RecoveryAction<'a> {
             }
             Self::Read(catalog) => {
                 AdminSpec::read("read-recoveries", THE_CATALOG, MANAGES_METADATA)
-                    .in_catalog(catalog)
+                    .on_all_tables(catalog)
             }
         }
     }
@@ -99,7 +99,8 @@ impl<'a> AdminAction<'a> for ListJobs<'a> {
 }
 
 impl AdminPermit<'_, ListJobs<'_>> {
-    pub fn jobs(&self) -> Result<CatalogJobs<'_>> {
-        Ok(CatalogJobs::new(&self.store, self.scope()?))
+    pub async fn jobs(&self) -> Result<CatalogJobs<'_>> {
+        let closed = self.closed_tables().await?;
+        Ok(CatalogJobs::new(&self.store, self.scope()?, closed))
     }
 }

@@ -42,7 +42,7 @@ impl<'a> AdminAction<'a> for Inspect<'a> {
 }
 
 impl AdminPermit<'_, Inspect<'_>> {
-    /// The health of those tables whose data the caller may read.
+    /// The health of those tables of whose data the caller may read all.
     pub async fn health(&self) -> Result<LakeHealth<'_>> {
         let privilege = Privilege::TableReadData;
         let container = &self.place()?.object;
@@ -52,8 +52,9 @@ impl AdminPermit<'_, Inspect<'_>> {
             let granted = self.subject.objects_with(privilege, container.catalog);
             Some(granted.await?)
         };
+        let closed = self.closed_tables().await?;
         let stamp = self.gate.inspector.stamp(self.catalog()?);
-        LakeHealth::new(&self.store, self.scope()?, stamp, granted)
+        LakeHealth::new(&self.store, self.scope()?, stamp, granted, &closed)
     }
 
     /// Starts to inspect the container's tables, unless the server is making too many passes.

@@ -10,6 +10,7 @@ mod grants;
 mod jobs;
 mod lake;
 mod principals;
+mod restricted;
 mod roles;
 mod spec;
 mod trail;
@@ -17,7 +18,7 @@ mod trail;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use nunatak_api_spec::management::{AuditRecord, Privilege};
+use nunatak_api_spec::management::{AuditEntry, Privilege};
 use nunatak_catalog::{ErrorKind, Namespace, Result};
 use nunatak_store::{CatalogRecord, Found, Lookup, Pins, Securable, Store};
 
@@ -33,6 +34,7 @@ pub use grants::{GrantAction, Granting};
 pub use jobs::{ImportAction, ListJobs, RecoveryAction};
 pub use lake::{Container, Inspect, ListPolicies};
 pub use principals::PrincipalAction;
+pub use restricted::ListRestricted;
 pub use roles::{CatalogRoleAction, PrincipalRoleAction};
 pub use spec::AdminAction;
 pub use trail::{ReadAudit, ReadEvents, WebhookAction};
@@ -124,23 +126,18 @@ impl Gate {
             None => Lookup::epoch_only(),
         };
         let found = self.store.look_up(lookup).await?;
-        let record = |principal: Option<&str>| AuditRecord {
+        let record = || AuditEntry {
             catalog: spec.audited_catalog.map(ToString::to_string),
             detail: spec.detail.clone(),
-            ..audit::record(
-                &caller.request_id,
-                principal,
-                spec.name.as_str(),
-                &spec.about,
-            )
+            ..audit::record(&caller.request_id, None, spec.name.as_str(), &spec.about)
         };
 
         let subject = self.access.subject(&caller.identity, found.epoch).await;
-        let subject = subject.inspect_err(|error| self.note_refusal(error, || record(None)))?;
-        let principal = Some(subject.name.as_str());
+        let subject = subject.inspect_err(|error| self.note_refusal(error, record))?;
         let place = self.check_need(&subject, &spec, found).await;
-        let place = place.inspect_err(|error| self.note_refusal(error, || record(principal)))?;
-        let store = self.store_for(caller, spec.name, || vec![record(principal)]);
+        let place =
+            place.inspect_err(|error| self.note_refusal(error, || subject.signs(record())))?;
+        let store = self.store_for(caller, spec.name, || vec![subject.signs(record())]);
         Ok(Admitted {
             subject,
             store,
@@ -155,6 +152,11 @@ impl Gate {
         spec: &AdminSpec<'_>,
         found: Found,
     ) -> Result<Option<Place>> {
+        if let Some(engine) = &subject.engine {
+            return Err(ErrorKind::Forbidden.with(format!(
+                "The token is held by the engine {engine}, which may administer nothing"
+            )));
+        }
         if let Need::Itself(name) = spec.need
             && let Some(token) = &subject.token
             && subject.name == name.as_str()
@@ -195,6 +197,9 @@ impl Gate {
                     .require(needed, &catalog, &format!("catalog {name}"))
                     .await?;
             }
+        }
+        if spec.reaches_all_tables {
+            subject.check_no_table_is_closed(&open.record).await?;
         }
         // A managed catalog's lookup has shown that the object exists. An external one must be
         // asked.

@@ -27,6 +27,8 @@ pub struct AdminSpec<'a> {
     pub(super) place: Option<(&'a Name, &'a Object)>,
     /// The catalog in whose part of the audit trail the action appears.
     pub(super) audited_catalog: Option<&'a Name>,
+    /// Whether the action reaches every table of its catalog, so that none may restrict the caller.
+    pub(super) reaches_all_tables: bool,
 }
 
 /// What a caller must be, or have, for a management action.
@@ -68,11 +70,20 @@ impl<'a> AdminSpec<'a> {
             need,
             place: None,
             audited_catalog: None,
+            reaches_all_tables: false,
         }
     }
 
     pub(super) fn in_catalog(self, catalog: &'a Name) -> Self {
         self.on_object(catalog, &Object::Catalog)
+    }
+
+    /// Like [`Self::in_catalog`], for an action that shows or moves the files of any table there.
+    pub(super) fn on_all_tables(self, catalog: &'a Name) -> Self {
+        Self {
+            reaches_all_tables: true,
+            ..self.in_catalog(catalog)
+        }
     }
 
     pub(super) fn on_object(self, catalog: &'a Name, object: &'a Object) -> Self {

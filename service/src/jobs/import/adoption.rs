@@ -252,6 +252,13 @@ impl Adoption<'_> {
             return Err(self.name_taken(row));
         }
         origin.read_only |= earlier.read_only;
+        if !self.run.request.dry_run {
+            let table = (target.open.record.id, row.id);
+            self.run
+                .store
+                .inherit_restrictions(table, &self.name, &origin)
+                .await?;
+        }
         if earlier.file == file {
             // The source has not changed since the last import.
             if *earlier != origin && !self.run.request.dry_run {

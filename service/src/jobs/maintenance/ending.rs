@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use nunatak_api_spec::management::{
-    AuditRecord, MaintenanceOperation, MaintenanceRecord, MaintenanceState, Obstacle,
+    AuditEntry, MaintenanceOperation, MaintenanceRecord, MaintenanceState, Obstacle,
 };
 use nunatak_catalog::{Error, ErrorKind, Kind, Result, TableName, now_ms};
 use nunatak_store::{Ending, Hindrance, Lesson, Maintained, Store, Verdict};
@@ -126,7 +126,7 @@ pub(super) async fn fail(
     let hindrance = hindrance_of(operation, &error, next_step.clone());
     let ending = Ending {
         lesson: (is_lasting && is_typical(job)).then(|| hindered(worker, hindrance, lapses_after)),
-        record: Some(AuditRecord {
+        record: Some(AuditEntry {
             catalog: catalog.clone(),
             ..record_of_failure(job, &name, &error)
         }),
@@ -176,7 +176,7 @@ fn hindrance_of(operation: MaintenanceOperation, error: &Error, next_step: Strin
     }
 }
 
-fn record_of_failure(job: &MaintenanceRecord, name: &TableName, error: &Error) -> AuditRecord {
+fn record_of_failure(job: &MaintenanceRecord, name: &TableName, error: &Error) -> AuditEntry {
     let action = event!("fail-maintenance").as_str();
     let object = format!("{} {name}", Kind::Table.as_str());
     let dry_run = if job.request.dry_run {
@@ -185,7 +185,7 @@ fn record_of_failure(job: &MaintenanceRecord, name: &TableName, error: &Error) -
         ""
     };
     let operation = job.request.operation.as_str();
-    AuditRecord {
+    AuditEntry {
         detail: Some(format!("{operation}{dry_run}: {error}")),
         target: Some(audit::tabular_target(name, None)),
         ..audit::record(&job.id, Some(&job.principal), action, &object)

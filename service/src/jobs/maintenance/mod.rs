@@ -43,7 +43,7 @@ use nunatak_store::{Ending, Maintained, Verdict};
 use super::{Lease, Worker, check_not_crashing};
 use ending::Failure;
 use journal::Journal;
-use table::Table;
+pub(super) use table::{Table, Version};
 
 pub use advice::{Adviser, Surveyed};
 pub use ending::retry_hindered;

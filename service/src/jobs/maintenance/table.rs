@@ -27,7 +27,7 @@ use crate::jobs::job_catalog::{JobCatalog, JobChange};
 
 /// The table that a job maintains. It holds no metadata, since writers may commit at any time:
 /// [`Self::load`] returns the latest [`Version`].
-pub(super) struct Table<'a> {
+pub(in crate::jobs) struct Table<'a> {
     catalog: JobCatalog,
     pub store: &'a Store,
     pub name: TableName,
@@ -40,7 +40,7 @@ pub(super) struct Table<'a> {
 }
 
 /// The table as it was at one load.
-pub(super) struct Version {
+pub(in crate::jobs) struct Version {
     pub metadata: MetadataFile,
     /// The length of the metadata, uncompressed.
     pub metadata_bytes: u64,
@@ -169,7 +169,7 @@ impl<'a> Table<'a> {
 
     /// Makes the custody check. The check can take long, so the table is loaded again afterwards,
     /// and the returned version is no older than any that the check has seen.
-    pub async fn take_custody(
+    pub(super) async fn take_custody(
         &self,
         deed: Deed,
         journal: &mut Journal<'_>,
@@ -207,7 +207,11 @@ impl<'a> Table<'a> {
     ///
     /// The audit trail will show an ordinary commit, with `operation` as its detail, that has added
     /// `snapshots`.
-    pub async fn take_turn(&self, operation: &str, snapshots: Vec<i64>) -> Result<TableTurn<'_>> {
+    pub(super) async fn take_turn(
+        &self,
+        operation: &str,
+        snapshots: Vec<i64>,
+    ) -> Result<TableTurn<'_>> {
         let mut record = self
             .catalog
             .record_of(JobChange::Commit, Kind::Table, &self.name);

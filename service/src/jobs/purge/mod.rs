@@ -23,7 +23,7 @@ mod named_files;
 
 use std::sync::Arc;
 
-use nunatak_api_spec::management::AuditRecord;
+use nunatak_api_spec::management::AuditEntry;
 use nunatak_catalog::custody::{Content, Custodian, Custody, Deed, Denial, State, Subject};
 use nunatak_catalog::lineage::MetadataFile;
 use nunatak_catalog::memory::Share;
@@ -159,7 +159,7 @@ async fn record_call_off(
 ) -> Result<()> {
     tracing::warn!(table = purge.table, reason, "a purge deletes nothing");
     let catalog = worker.store.catalog(purge.catalog).await?;
-    let record = AuditRecord {
+    let record = AuditEntry {
         catalog: catalog.map(|catalog| catalog.name.to_string()),
         detail: Some(audit::storable(reason)),
         ..audit::record(

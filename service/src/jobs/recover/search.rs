@@ -1,6 +1,7 @@
 //! Searches storage for the folders of tables and views that no managed catalog has.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use nunatak_catalog::custody::is_cleaned_folder_name;
 use nunatak_catalog::{ErrorKind, Result, is_metadata_file};
 use nunatak_storage::Location;
 
@@ -84,9 +85,9 @@ impl Run<'_> {
     }
 
     /// Lists one folder. A folder that a table has claimed, or that may not be listed, counts as
-    /// empty.
+    /// empty. So does a cleaned table's, which has no claim if it is younger than the database.
     async fn look_into(&self, folder: Location) -> Result<FolderContent> {
-        if self.store.is_inside_claim(&folder).await? {
+        if is_cleaned_folder_name(folder.name()) || self.store.is_inside_claim(&folder).await? {
             return Ok(FolderContent::Folders(Vec::new()));
         }
         let storage = self.custodian.storage();
