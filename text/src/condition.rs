@@ -1,7 +1,12 @@
 //! Reads a condition on rows as people type it in SQL, such as `day >= '2026-01-01'`.
 //!
 //! What was typed is never passed on. The condition is written anew from its parts, as a filter of
-//! Iceberg's REST protocol and as Spark SQL.
+//! Iceberg's REST protocol and as Spark SQL. That filter has Iceberg's logic, in which a null passes
+//! `<>`. A filter that decides who sees a row needs SQL's logic, and comes from [`row_filter`].
+
+mod normal_form;
+pub mod row_filter;
+mod sql;
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -49,6 +54,24 @@ struct Literal {
     spark_sql: String,
 }
 
+/// A condition as it was typed.
+enum Syntax {
+    Test {
+        filter: Value,
+        spark_sql: String,
+    },
+    Not(Box<Self>),
+    /// The operator, which is `and` or `or`, the first operand, and the others.
+    Joined(&'static str, Box<Self>, Vec<Self>),
+}
+
+/// What a condition is read for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Selection,
+    RowFilter,
+}
+
 fn invalid(problem: impl std::fmt::Display) -> Error {
     ErrorKind::BadRequest.with(format!("Invalid condition: {problem}"))
 }
@@ -92,17 +115,21 @@ impl Condition {
     /// It takes comparisons of a column with a value, `IN`, `BETWEEN`, `IS NULL` and `LIKE 'start%'`,
     /// with `AND`, `OR`, `NOT` and brackets.
     pub fn parse(text: &str) -> Result<Self> {
-        if text.len() > MAX_LENGTH {
-            return Err(invalid(format_args!(
-                "it is longer than {MAX_LENGTH} bytes"
-            )));
+        Syntax::parse(text, Purpose::Selection).map(Self::of)
+    }
+
+    fn of(syntax: Syntax) -> Self {
+        match syntax {
+            Syntax::Test { filter, spark_sql } => Self {
+                filter: filter.to_string(),
+                spark_sql,
+            },
+            Syntax::Not(child) => Self::of(*child).negated(),
+            Syntax::Joined(operator, first, others) => {
+                let join = |left: Self, right| left.joined(operator, &Self::of(right));
+                others.into_iter().fold(Self::of(*first), join)
+            }
         }
-        let mut parser = Parser(tokens(text)?.into_iter().peekable());
-        let condition = parser.any_of(0)?;
-        if parser.0.peek().is_some() {
-            return Err(parser.expected("AND, OR or the end"));
-        }
-        Ok(condition)
     }
 
     fn joined(self, operator: &str, right: &Self) -> Self {
@@ -115,13 +142,37 @@ impl Condition {
         }
     }
 
-    fn negated_if(self, is_negated: bool) -> Self {
-        if !is_negated {
-            return self;
-        }
+    fn negated(self) -> Self {
         Self {
             filter: format!(r#"{{"type":"not","child":{}}}"#, self.filter),
             spark_sql: format!("(not {})", self.spark_sql),
+        }
+    }
+}
+
+impl Syntax {
+    fn parse(text: &str, purpose: Purpose) -> Result<Self> {
+        if text.len() > MAX_LENGTH {
+            return Err(invalid(format_args!(
+                "it is longer than {MAX_LENGTH} bytes"
+            )));
+        }
+        let mut parser = Parser {
+            tokens: tokens(text)?.into_iter().peekable(),
+            purpose,
+        };
+        let syntax = parser.any_of(0)?;
+        if parser.tokens.peek().is_some() {
+            return Err(parser.expected("AND, OR or the end"));
+        }
+        Ok(syntax)
+    }
+
+    fn negated_if(self, is_negated: bool) -> Self {
+        if is_negated {
+            Self::Not(Box::new(self))
+        } else {
+            self
         }
     }
 }
@@ -130,26 +181,29 @@ impl Condition {
 struct Column(Vec<String>);
 
 impl Column {
-    fn test(&self, mut filter: Value, spark_test: &str) -> Condition {
+    fn test(&self, mut filter: Value, spark_test: &str) -> Syntax {
         filter["term"] = self.0.join(".").into();
         let name = spark_sql::dotted(self.0.iter().map(String::as_str));
-        Condition {
-            filter: filter.to_string(),
+        Syntax::Test {
+            filter,
             spark_sql: format!("{name} {spark_test}"),
         }
     }
 
-    fn compared(&self, (symbol, operator): (&str, &str), value: &Literal) -> Condition {
+    fn compared(&self, (symbol, operator): (&str, &str), value: &Literal) -> Syntax {
         let filter = json!({"type": operator, "value": value.json});
         self.test(filter, &format!("{symbol} {}", value.spark_sql))
     }
 }
 
-struct Parser(Peekable<std::vec::IntoIter<Token>>);
+struct Parser {
+    tokens: Peekable<std::vec::IntoIter<Token>>,
+    purpose: Purpose,
+}
 
 impl Parser {
     fn expected(&mut self, what: &str) -> Error {
-        let found = match self.0.peek() {
+        let found = match self.tokens.peek() {
             Some(Token::Word(text) | Token::Symbol(text)) => text.clone(),
             Some(Token::Quoted(quote, text)) => format!("{quote}{text}{quote}"),
             None => "the end".into(),
@@ -163,7 +217,7 @@ impl Parser {
             Token::Word(text) | Token::Symbol(text) => text.eq_ignore_ascii_case(wanted),
             Token::Quoted(..) => false,
         };
-        self.0.next_if(is_it).is_some()
+        self.tokens.next_if(is_it).is_some()
     }
 
     fn require(&mut self, wanted: &str) -> Result<()> {
@@ -174,23 +228,25 @@ impl Parser {
         }
     }
 
-    fn any_of(&mut self, depth: usize) -> Result<Condition> {
-        let mut condition = self.all_of(depth)?;
+    fn any_of(&mut self, depth: usize) -> Result<Syntax> {
+        let first = self.all_of(depth)?;
+        let mut others = Vec::new();
         while self.take("OR") {
-            condition = condition.joined("or", &self.all_of(depth)?);
+            others.push(self.all_of(depth)?);
         }
-        Ok(condition)
+        Ok(Syntax::Joined("or", Box::new(first), others))
     }
 
-    fn all_of(&mut self, depth: usize) -> Result<Condition> {
-        let mut condition = self.operand(depth)?;
+    fn all_of(&mut self, depth: usize) -> Result<Syntax> {
+        let first = self.operand(depth)?;
+        let mut others = Vec::new();
         while self.take("AND") {
-            condition = condition.joined("and", &self.operand(depth)?);
+            others.push(self.operand(depth)?);
         }
-        Ok(condition)
+        Ok(Syntax::Joined("and", Box::new(first), others))
     }
 
-    fn operand(&mut self, depth: usize) -> Result<Condition> {
+    fn operand(&mut self, depth: usize) -> Result<Syntax> {
         if depth > MAX_NESTING {
             return Err(invalid(format_args!(
                 "it is more than {MAX_NESTING} levels deep"
@@ -212,7 +268,7 @@ impl Parser {
         let mut parts = Vec::new();
         let mut wants_part = true;
         loop {
-            match self.0.peek() {
+            match self.tokens.peek() {
                 Some(Token::Quoted('"' | '`', part)) if wants_part => {
                     parts.push(part.clone());
                     wants_part = false;
@@ -225,11 +281,11 @@ impl Parser {
                 _ if wants_part => return Err(self.expected("a column")),
                 _ => return Ok(Column(parts)),
             }
-            self.0.next();
+            self.tokens.next();
         }
     }
 
-    fn test_of(&mut self, column: &Column) -> Result<Condition> {
+    fn test_of(&mut self, column: &Column) -> Result<Syntax> {
         if let Some(comparison) = COMPARISONS
             .into_iter()
             .find(|(symbol, _)| self.take(symbol))
@@ -246,7 +302,8 @@ impl Parser {
         } else if self.take("BETWEEN") {
             let from = column.compared((">=", "gt-eq"), &self.literal()?);
             self.require("AND")?;
-            from.joined("and", &column.compared(("<=", "lt-eq"), &self.literal()?))
+            let to = column.compared(("<=", "lt-eq"), &self.literal()?);
+            Syntax::Joined("and", Box::new(from), vec![to])
         } else if self.take("LIKE") {
             self.prefix_test(column)?
         } else {
@@ -255,7 +312,7 @@ impl Parser {
         Ok(condition.negated_if(is_negated))
     }
 
-    fn list_test(&mut self, column: &Column) -> Result<Condition> {
+    fn list_test(&mut self, column: &Column) -> Result<Syntax> {
         self.require("(")?;
         let mut values = vec![self.literal()?];
         while self.take(",") {
@@ -268,7 +325,7 @@ impl Parser {
         Ok(column.test(filter, &format!("in ({})", as_sql.join(", "))))
     }
 
-    fn prefix_test(&mut self, column: &Column) -> Result<Condition> {
+    fn prefix_test(&mut self, column: &Column) -> Result<Syntax> {
         let pattern = self.literal()?;
         let prefix = pattern
             .json
@@ -285,17 +342,35 @@ impl Parser {
         let keyword = ["date ", "timestamp "]
             .into_iter()
             .find(|keyword| self.take(keyword.trim_end()));
-        let literal = match (self.0.peek(), keyword) {
+        let is_row_filter = self.purpose == Purpose::RowFilter;
+        let literal = match (self.tokens.peek(), keyword) {
+            // In standard SQL this is a column. Taken as text, `a <> "b"` would hide no row.
+            (Some(Token::Quoted('"', _)), _) if is_row_filter => None,
             (Some(Token::Quoted('\'' | '"', text)), _) => Some(Literal {
                 json: text.as_str().into(),
                 spark_sql: format!("{}{}", keyword.unwrap_or(""), spark_sql::literal(text)),
             }),
+            (Some(Token::Word(word)), None) if is_row_filter => {
+                bare_literal(word).map(Literal::marked_as_bare)
+            }
             (Some(Token::Word(word)), None) => bare_literal(word),
             _ => None,
         };
         let literal = literal.ok_or_else(|| self.expected(A_VALUE))?;
-        self.0.next();
+        self.tokens.next();
         Ok(literal)
+    }
+}
+
+impl Literal {
+    /// Puts the value in the protocol's other form of a literal, so that `5` can be told from `'5'`
+    /// when a stored filter is shown. A JSON number would not do, because the server would take
+    /// `day < 20260101` for a count of days.
+    fn marked_as_bare(self) -> Self {
+        Self {
+            json: json!({"type": "literal", "value": self.json}),
+            ..self
+        }
     }
 }
 
