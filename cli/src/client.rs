@@ -138,6 +138,11 @@ impl Client {
         format!("{}{CATALOG_PATH}", self.origin)
     }
 
+    /// The server's address, without the path of any API.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
     /// Succeeds if the server's process answers, even if its database does not.
     pub async fn check_live(&self) -> Result<()> {
         self.probe("live").await
@@ -223,6 +228,12 @@ impl Client {
     /// Reads what is at `path`.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.call(|| self.request(Method::GET, path)).await
+    }
+
+    /// Succeeds if there is something at `path`. A refusal has a status, but no message of the
+    /// server's.
+    pub async fn head(&self, path: &str) -> Result<()> {
+        self.call(|| self.request(Method::HEAD, path)).await
     }
 
     /// Reads what is at `path`, or returns `None` if the server answers 404.

@@ -139,13 +139,30 @@ impl FullName {
         format!("{listing}/{}", url_segment(self.name.name.as_str()))
     }
 
-    /// Asks the server what has this name, by loading it as each kind in turn. Returns `None` if
-    /// nothing has the name.
+    /// Succeeds if something of this kind has the name. It avoids a load, which for a restricted
+    /// caller would start the making of a cleaned table, and fail until that is ready.
+    async fn check_exists(&self, client: &Client, kind: Kind) -> Result<()> {
+        let path = self.load_path(kind);
+        // The API has no HEAD for generic tables.
+        if kind != Kind::Generic {
+            let answers = [StatusCode::FORBIDDEN, StatusCode::NOT_FOUND];
+            match client.head(&path).await {
+                // The reply to a HEAD cannot say what has gone wrong, but that to a load can.
+                Err(CommandError::Refused { status, .. }) if !answers.contains(&status) => {}
+                outcome => return outcome,
+            }
+        }
+        let path = format!("{path}?snapshots=refs");
+        client.get::<IgnoredAny>(&path).await?;
+        Ok(())
+    }
+
+    /// Asks the server what has this name, trying each kind in turn. Returns `None` if nothing has
+    /// the name.
     pub async fn kind(&self, client: &Client) -> Result<Option<Kind>> {
         for kind in Kind::ALL {
-            let path = format!("{}?snapshots=refs", self.load_path(kind));
-            match client.get::<IgnoredAny>(&path).await {
-                Ok(_) => return Ok(Some(kind)),
+            match self.check_exists(client, kind).await {
+                Ok(()) => return Ok(Some(kind)),
                 // The server reports a missing name before a missing privilege, so the name exists.
                 Err(error) if error.has_status(StatusCode::FORBIDDEN) => return Ok(Some(kind)),
                 Err(error) if error.has_status(StatusCode::NOT_FOUND) => {}

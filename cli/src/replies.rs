@@ -12,12 +12,12 @@
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::iceberg::TableIdentifier;
 use nunatak_api_spec::management::{
-    AuditEntry, AuditedCommit, CatalogRole, CatalogType, ClientCredentials, Dropped, Grant,
-    GrantObject, ImportItem, ImportState, ListedPolicy, MaintenanceOperation, Principal,
-    PrincipalRole, Privilege, ROUTED, RecoveryItem, Skipped, StepStatus, WebhookStatus,
+    AuditEntry, AuditedCommit, CatalogRole, CatalogType, CleanedTableStatus, ClientCredentials,
+    Dropped, Grant, GrantObject, ImportItem, ImportState, ListedPolicy, MaintenanceOperation,
+    Principal, PrincipalRole, Privilege, ROUTED, RecoveryItem, Skipped, StepStatus, WebhookStatus,
 };
 use nunatak_api_spec::policy::{ApplicablePolicy, PolicyInForce};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::reply::{Listed, OrUnknown, Reply};
@@ -52,6 +52,7 @@ listed! {
     PolicyInForce => "applicable-policies",
     PrincipalRole => "roles",
     RecoveryItem => "items",
+    RestrictionSummary => "restrictions",
     StoredPrincipal => "principals",
     StoredRole => "roles",
     TableIdentifier => "identifiers",
@@ -130,6 +131,8 @@ pub struct StoredPrincipal {
     pub principal: Principal,
     pub client_id: String,
     pub create_timestamp: i64,
+    #[serde(default)]
+    pub entity_version: i64,
 }
 
 /// A role of either kind, with the time at which the server created it. A catalog role reads as a
@@ -216,6 +219,39 @@ pub struct EffectivePrivilege {
 pub struct GrantPath {
     pub principal_role: String,
     pub grant: GrantSummary,
+}
+
+/// Reads a `Restriction`, which refuses fields that it does not know.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RestrictionSummary {
+    pub name: String,
+    pub row_filter: Option<Value>,
+    pub masks: Vec<MaskSummary>,
+    pub except: Vec<String>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// Reads a `Mask`, whatever its action.
+#[derive(Deserialize, Serialize)]
+pub struct MaskSummary {
+    pub column: String,
+    pub action: String,
+}
+
+/// Reads a `ViewAs`, whatever the actions of its masks.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ViewAsSummary {
+    pub may_read: bool,
+    pub restrictions: Vec<String>,
+    pub row_filter: Option<Value>,
+    pub masks: Vec<MaskSummary>,
+    pub closed_because: Option<String>,
+    pub cleaned_table: Option<CleanedTableStatus>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 /// Reads what a `MaintenanceJob`, a `TableJob` and an `Import` have in common.
@@ -320,7 +356,6 @@ pub struct UpdateCheck {
 
 #[cfg(test)]
 mod tests {
-    use serde::Serialize;
     use serde::de::DeserializeOwned;
     use serde_json::json;
 

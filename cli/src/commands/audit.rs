@@ -102,6 +102,15 @@ impl AuditArgs {
     }
 }
 
+/// Names who has acted, and the trusted engine through which they did, as in `ana via trino`.
+pub fn actor(entry: &AuditEntry) -> String {
+    let principal = optional(&entry.principal);
+    match &entry.engine {
+        Some(engine) => format!("{principal} via {engine}"),
+        None => principal,
+    }
+}
+
 pub async fn run(mut args: AuditArgs) -> Result<()> {
     let Session { client, output } = args.session.log_in().await?;
     args.resolve_table(&client).await?;
@@ -120,7 +129,7 @@ pub async fn run(mut args: AuditArgs) -> Result<()> {
     output.list(&records, headings, |record| {
         [
             display::time(record.timestamp),
-            optional(&record.principal),
+            actor(record),
             record.action.clone(),
             optional(&record.catalog),
             record.object.clone(),

@@ -4,6 +4,7 @@ use clap::Args;
 use nunatak_api_spec::StringMap;
 use nunatak_api_spec::generic::GenericTable;
 use nunatak_api_spec::iceberg::NamespaceResponse;
+use nunatak_api_spec::management::SOURCE_SNAPSHOT;
 use nunatak_catalog::Kind;
 use nunatak_text::display;
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use crate::client::{Client, management_path};
 use crate::error::{CommandError, Result};
 use crate::examples;
 use crate::full_name::{ANY_NAME, Container, FullName, Named, or_no_such_name};
-use crate::output::{dotted, facts, json_cell, optional, table, text_if};
+use crate::output::{dotted, facts, json_cell, optional, remark, table, text_if};
 use crate::present::overview::{self, Column, Parts, Table, View};
 use crate::replies::CatalogSummary;
 use crate::reply::Reply;
@@ -85,7 +86,13 @@ pub async fn describe(args: DescribeArgs) -> Result<()> {
 
 pub async fn load_table(client: &Client, name: &FullName) -> Result<Table> {
     let loaded: Loaded = client.get(&name.load_path(Kind::Table)).await?;
-    Ok(Table::of(&loaded.parts()?))
+    let table = Table::of(&loaded.parts()?);
+    if table.properties.get(SOURCE_SNAPSHOT).is_some() {
+        remark(&format!(
+            "Table {name} is restricted for you, so this is about its cleaned, read-only copy."
+        ));
+    }
+    Ok(table)
 }
 
 fn describe_table(table: &Table) -> String {

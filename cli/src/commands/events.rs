@@ -10,7 +10,7 @@ use nunatak_text::display::{self, one_line};
 use crate::client::management_path;
 use crate::error::Result;
 use crate::examples;
-use crate::output::{optional, print};
+use crate::output::print;
 use crate::replies::{Event, Events};
 use crate::session::{Session, SessionArgs};
 
@@ -82,7 +82,7 @@ fn describe(event: &Event) -> String {
         "{}  {}  {}  {}  {}",
         event.sequence.trim_start_matches('0'),
         display::time(change.timestamp),
-        optional(&change.principal),
+        super::audit::actor(change),
         change.action,
         change.object
     );

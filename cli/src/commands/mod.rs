@@ -6,6 +6,7 @@ mod catalogs;
 mod declarations;
 mod describe;
 mod doctor;
+mod engines;
 mod events;
 mod grants;
 mod history;
@@ -16,6 +17,7 @@ mod maintain;
 mod policies;
 mod principals;
 mod recover;
+mod restrictions;
 mod roles;
 mod rollback;
 mod undrop;
@@ -46,6 +48,8 @@ pub enum Command {
     Roles(roles::RolesArgs),
     /// List, add and revoke grants
     Grants(grants::GrantsArgs),
+    /// Hide some of a table's rows, or mask its columns
+    Restrictions(restrictions::RestrictionsArgs),
     /// Compact a table's files or manifests, expire its snapshots, or remove its orphan files
     Maintain(maintain::MaintainArgs),
     /// Manage the policies that keep tables maintained
@@ -60,9 +64,9 @@ pub enum Command {
     Import(import::ImportArgs),
     /// Catch a catalog's tables and views up with storage, after a restore or a failover
     Recover(recover::RecoverArgs),
-    /// Make the catalogs, roles, grants, policies and webhooks that a file declares
+    /// Make the catalogs, roles, grants, restrictions, policies and webhooks that a file declares
     Apply(declarations::ApplyArgs),
-    /// Print the present catalogs, roles, grants, policies and webhooks as a file for `apply`
+    /// Print the present catalogs, roles, grants and the like as a file for `apply`
     Export(declarations::ExportArgs),
     /// Read the audit trail, newest first
     Audit(audit::AuditArgs),
@@ -89,6 +93,7 @@ impl Command {
             Self::Principals(args) => principals::run(args).await,
             Self::Roles(args) => roles::run(args).await,
             Self::Grants(args) => grants::run(args).await,
+            Self::Restrictions(args) => restrictions::run(args).await,
             Self::Maintain(args) => maintain::run(args).await,
             Self::Policies(args) => policies::run(args).await,
             Self::Jobs(args) => jobs::run(args).await,

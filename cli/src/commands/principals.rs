@@ -6,6 +6,7 @@ use nunatak_text::display;
 use reqwest::Method;
 use serde::Serialize;
 
+use super::engines::{self, EngineSettings, TrustArgs};
 use crate::client::management_path;
 use crate::error::Result;
 use crate::examples;
@@ -22,6 +23,8 @@ use crate::session::{Session, SessionArgs};
     "principals rotate ana",
     "principals end-overlap ana",
     "principals reset ana --json",
+    "principals trust trino --trino-catalog iceberg=lake > access-control.properties",
+    "principals trust trino --restrictions",
 ]))]
 pub struct PrincipalsArgs {
     #[command(subcommand)]
@@ -44,6 +47,12 @@ enum Action {
     EndOverlap(NameArgs),
     /// Give one a new secret, and end its tokens
     Reset(NameArgs),
+    /// Trust an engine to act for its users, and print Trino's access-control.properties
+    Trust(TrustArgs),
+    /// Print that file again for a trusted engine; it holds a secret
+    OpaSettings(NameArgs),
+    /// Stop trusting an engine
+    Untrust(NameArgs),
     /// Delete one
     Delete(NameArgs),
 }
@@ -81,6 +90,9 @@ pub async fn run(args: PrincipalsArgs) -> Result<()> {
             let path = management_path(["principals", &name, "reset"]);
             issue_credential(&session, &name, &path, &NewCredential::default()).await
         }
+        Action::Trust(args) => engines::trust(&session, args).await,
+        Action::OpaSettings(NameArgs { name }) => engines::show_opa_settings(&session, &name).await,
+        Action::Untrust(NameArgs { name }) => engines::untrust(&session, &name).await,
         Action::Delete(NameArgs { name }) => {
             let path = management_path(["principals", &name]);
             let confirmation = format!("Deleted principal {name}");
@@ -117,11 +129,13 @@ async fn show(session: &Session, name: &str) -> Result<()> {
     let roles_path = format!("{path}/principal-roles");
     let roles = session.client.list::<PrincipalRole>(&roles_path).await?;
     let roles: Vec<_> = roles.iter().map(|role| role.name.clone()).collect();
-    let text = facts([
+    let own_facts = [
         ("Client id", principal.client_id.clone()),
         ("Created (UTC)", display::time(principal.create_timestamp)),
         ("Roles", roles.join(", ")),
-    ]);
+    ];
+    let engine = EngineSettings::of(&principal);
+    let text = facts(own_facts.into_iter().chain(engine.facts()));
     let details = PrincipalDetails { principal, roles };
     session.output.show(&details, text);
     Ok(())

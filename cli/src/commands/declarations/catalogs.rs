@@ -1,5 +1,5 @@
-//! Applies the declaration of one catalog: its settings and namespaces here, and its policies and
-//! roles in their own modules.
+//! Applies the declaration of one catalog: its settings and namespaces here, and its policies,
+//! restrictions and roles in their own modules.
 
 use std::collections::HashSet;
 
@@ -12,21 +12,35 @@ use reqwest::Method;
 use super::file::{Catalog, Declarations};
 use super::place::Place;
 use super::run::{CREATE, Change, Run, UPDATE};
-use super::{policies, roles};
+use super::{policies, restrictions, roles};
 use crate::client::management_path;
 use crate::error::{CommandError, Result};
 use crate::full_name::namespaces_path;
 use crate::replies::{CatalogSummary, CheckStep, UpdateCheck};
 use crate::requests::CatalogDefinition;
 
-/// Policies come before roles, because a grant can be on a policy.
+/// Policies come before roles, because a grant can be on a policy. Restrictions are made before
+/// anything is granted, and lifted after everything has been revoked, so that a new or a departing
+/// reader never sees a whole table.
 pub async fn apply(run: &mut Run, name: &str, catalog: &Catalog) -> Result<()> {
     let mut place = apply_settings(run, name, catalog).await?;
     for levels in &catalog.namespaces {
         apply_namespace(run, &mut place, levels).await?;
     }
     policies::apply(run, &mut place, &catalog.policies).await?;
-    roles::apply(run, &place, &catalog.roles).await
+
+    let excepted = catalog.excepted_roles();
+    let mut existing_roles = roles::existing(run, &place, &catalog.roles).await?;
+    roles::prepare_excepted(run, &place, &catalog.roles, &excepted, &mut existing_roles).await?;
+    let lifts = match &catalog.restrictions {
+        Some(declared) => restrictions::apply(run, &place, declared).await?,
+        None => Vec::new(),
+    };
+    roles::apply(run, &place, &catalog.roles, &existing_roles).await?;
+    for lift in lifts {
+        run.remove(lift, false).await?;
+    }
+    Ok(())
 }
 
 async fn apply_settings<'a>(run: &mut Run, name: &'a str, catalog: &Catalog) -> Result<Place<'a>> {

@@ -10,8 +10,9 @@ use nunatak_catalog::{Namespace, url_segment};
 use nunatak_text::display::printable;
 use serde_json::{Map, Value, json};
 
-use super::{state, writer};
+use super::{restrictions, state, writer};
 use crate::client::{Client, management_path};
+use crate::commands::engines::EngineSettings;
 use crate::commands::webhooks;
 use crate::error::{CommandError, Result};
 use crate::examples;
@@ -71,7 +72,13 @@ async fn server_wide(client: &Client) -> Result<Value> {
         document["principalRoles"][name] = json!({"federated": federated});
     }
     for (name, principal) in people.principals {
-        document["principals"][name] = json!({"roles": principal.roles});
+        let engine = EngineSettings::of(&principal.stored);
+        let mut exported = match engine.trusted_engine {
+            Some(_) => json!(engine),
+            None => json!({}),
+        };
+        exported["roles"] = json!(principal.roles);
+        document["principals"][name] = exported;
     }
     for status in webhooks::all(client).await? {
         let webhook = &status.webhook;
@@ -87,7 +94,9 @@ async fn catalog(client: &Client, name: &str) -> Result<Value> {
         roles.insert(name, json!({"heldBy": role.held_by, "grants": role.grants}));
     }
     let mut policies = Map::new();
+    let mut restrictions = None;
     if !stored.is_routed() {
+        restrictions = restrictions::export(client, name).await?;
         for (name, listed) in state::policies(client, name).await? {
             policies.insert(name, policy(&listed));
         }
@@ -105,6 +114,7 @@ async fn catalog(client: &Client, name: &str) -> Result<Value> {
         "namespaces": namespaces,
         "roles": roles,
         "policies": policies,
+        "restrictions": restrictions,
     }))
 }
 

@@ -5,15 +5,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use nunatak_api_spec::Secret;
 use nunatak_api_spec::management::{
-    ConnectionConfigInfo, Grant, MaintenanceOperation, Preset, StorageConfigInfo,
+    ConnectionConfigInfo, EngineTrust, Grant, MaintenanceOperation, Preset, StorageConfigInfo,
 };
 use nunatak_api_spec::policy::{PolicyLevel, PolicyTarget};
+use nunatak_api_spec::{Secret, StringMap};
 use nunatak_text::{dotted, file, signing_secret, toml_file};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+
+use super::restrictions::{self, DeclaredRestrictions};
+use crate::commands::engines::EngineSettings;
 
 /// The whole file. Each map is keyed by the name of the object that is declared.
 #[derive(Deserialize)]
@@ -79,6 +82,41 @@ pub struct Principal {
     /// The principal roles that the principal holds.
     #[serde(default)]
     pub roles: BTreeSet<String>,
+    /// What the principal is trusted to do as an engine. The next two are allowed only with it.
+    trusted_engine: Option<String>,
+    #[serde(default)]
+    trino_catalogs: StringMap,
+    #[serde(default)]
+    trino_open_catalogs: BTreeSet<String>,
+}
+
+impl Principal {
+    pub fn engine_settings(&self) -> EngineSettings {
+        EngineSettings {
+            trusted_engine: self.trusted_engine.clone(),
+            trino_catalogs: self.trino_catalogs.clone(),
+            trino_open_catalogs: self.trino_open_catalogs.clone(),
+        }
+    }
+
+    fn check_engine_settings(&self) -> Result<(), String> {
+        let Some(trust) = &self.trusted_engine else {
+            if self.trino_catalogs.is_empty() && self.trino_open_catalogs.is_empty() {
+                return Ok(());
+            }
+            return Err("trinoCatalogs and trinoOpenCatalogs need a trustedEngine".into());
+        };
+        if EngineTrust::from_name(trust).is_none() {
+            let known = EngineTrust::ALL.map(EngineTrust::as_str);
+            return Err(format!("trustedEngine is {}", known.join(" or ")));
+        }
+        let is_one_name =
+            |name: &String| !name.is_empty() && !name.contains(',') && name.trim() == name;
+        if !self.trino_open_catalogs.iter().all(is_one_name) {
+            return Err("each item of trinoOpenCatalogs is one name, with no comma".into());
+        }
+        Ok(())
+    }
 }
 
 #[derive(Deserialize)]
@@ -113,9 +151,18 @@ pub struct Catalog {
     /// Each is keyed by its namespace and its name, with dots between them.
     #[serde(default)]
     pub policies: BTreeMap<String, Policy>,
+    /// `None` leaves the restrictions alone, where an empty table says that there are none.
+    pub restrictions: Option<DeclaredRestrictions>,
 }
 
 impl Catalog {
+    /// The catalog roles that any declared restriction excepts.
+    pub fn excepted_roles(&self) -> BTreeSet<&String> {
+        let tables = self.restrictions.iter().flat_map(BTreeMap::values);
+        let restrictions = tables.flat_map(BTreeMap::values);
+        restrictions.flat_map(|it| &it.except).collect()
+    }
+
     pub fn has_settings(&self) -> bool {
         !self.properties.is_empty()
             || self.storage_config_info.is_some()
@@ -263,6 +310,8 @@ pub fn read(path: &Path) -> Result<Declarations, String> {
 /// Makes the checks that concern more than one value.
 fn check(declared: &Declarations) -> Result<(), String> {
     for (name, principal) in declared.principals.iter().flatten() {
+        let engine = principal.check_engine_settings();
+        engine.map_err(|problem| format!("principals.{name}: {problem}"))?;
         for (key, is_given) in [
             ("clientId", principal.client_id.is_some()),
             (
@@ -286,6 +335,10 @@ fn check(declared: &Declarations) -> Result<(), String> {
             return Err(format!(
                 "catalogs.{catalog}: a mirror has no connectionConfigInfo"
             ));
+        }
+        if let Some(restrictions) = &declared.restrictions {
+            let checked = restrictions::check(restrictions);
+            checked.map_err(|problem| format!("catalogs.{catalog}.restrictions.{problem}"))?;
         }
         for (name, policy) in &declared.policies {
             let place = format!("catalogs.{catalog}.policies.{name}");

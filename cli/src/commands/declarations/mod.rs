@@ -12,6 +12,7 @@ mod file;
 mod people;
 mod place;
 mod policies;
+mod restrictions;
 mod roles;
 pub(super) mod run;
 pub(super) mod state;
@@ -45,7 +46,7 @@ pub struct ApplyArgs {
     /// Like --dry-run, but exit with 1 if anything would change
     #[arg(long)]
     check: bool,
-    /// Also remove the principals, roles, grants and policies that the file lacks
+    /// Also remove the principals, roles, grants, restrictions and policies that the file lacks
     #[arg(long)]
     prune: bool,
     /// How long to wait for the server to be ready

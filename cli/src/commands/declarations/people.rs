@@ -6,11 +6,12 @@ use reqwest::Method;
 
 use super::additions;
 use super::file::{Declarations, Principal, PrincipalRole};
-use super::run::{Change, DELETE, END, Run, SET, TAKE};
+use super::run::{Change, DELETE, END, Run, SET, TAKE, Verb, difference};
 use super::state::{self, People};
 use crate::client::management_path;
+use crate::commands::engines::EngineSettings;
 use crate::error::{CommandError, Result};
-use crate::replies::IssuedCredential;
+use crate::replies::{IssuedCredential, StoredPrincipal};
 use crate::requests::{self, NewCredential, Secrets};
 
 /// Returns what the server had before, or `None` if the file concerns no people.
@@ -94,7 +95,30 @@ async fn apply_principal(
             run.make(additions::membership(name, role)).await?;
         }
     }
+    let wanted = principal.engine_settings();
+    let stored = existing.map(|existing| EngineSettings::of(&existing.stored));
+    let stored = stored.unwrap_or_default();
+    if wanted.trusted_engine.is_some() && wanted != stored {
+        let facts = stored.facts().into_iter().zip(wanted.facts());
+        let details = facts.filter_map(|((label, old), (_, new))| difference(label, &old, &new));
+        let change = trust_change(run, SET, name, &wanted).await?;
+        run.make(change.with_details(details.collect())).await?;
+    }
     Ok(())
+}
+
+/// The principal is read again, because this run may have created it or raised its version.
+async fn trust_change(
+    run: &Run,
+    verb: Verb,
+    name: &str,
+    wanted: &EngineSettings,
+) -> Result<Change> {
+    let path = management_path(["principals", name]);
+    let stored: Option<StoredPrincipal> = run.client.get_optional(&path).await?;
+    let body = stored.map(|stored| wanted.update_of(&stored));
+    let what = format!("the trust in {name} as an engine");
+    Ok(Change::new(verb, what, Method::PUT, path).sending(&body))
 }
 
 /// Only the server knows the secrets, so each is tried by logging in. A reset ends the principal's
@@ -157,8 +181,8 @@ async fn reset(run: &mut Run, name: &str, client_id: &str, secret: &str) -> Resu
     run.make(change.sending(&body)).await
 }
 
-/// Removes the principals, the principal roles and the memberships that the file lacks. A file
-/// need not mention `root` and its role `service_admin`.
+/// Removes the principals, the principal roles, the memberships and the trust that the file lacks.
+/// A file need not mention `root` and its role `service_admin`.
 pub async fn prune(run: &mut Run, declared: &Declarations, people: &People) -> Result<()> {
     for (name, existing) in &people.principals {
         let is_caller = *name == run.caller.name;
@@ -172,6 +196,15 @@ pub async fn prune(run: &mut Run, declared: &Declarations, people: &People) -> R
             run.remove(Change::new(DELETE, what, Method::DELETE, path), is_caller)
                 .await?;
             continue;
+        }
+        let is_trusted = |engine: EngineSettings| engine.trusted_engine.is_some();
+        if is_trusted(EngineSettings::of(&existing.stored))
+            && !principal
+                .map(Principal::engine_settings)
+                .is_some_and(is_trusted)
+        {
+            let change = trust_change(run, END, name, &EngineSettings::default()).await?;
+            run.remove(change, is_caller).await?;
         }
         for role in &existing.roles {
             let is_declared = principal.is_some_and(|principal| principal.roles.contains(role));

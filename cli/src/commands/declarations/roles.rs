@@ -1,8 +1,8 @@
 //! Applies the declarations of one catalog's roles, with their grants and their holders.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use nunatak_api_spec::management::{Grant, GrantObject};
+use nunatak_api_spec::management::{CATALOG_ADMIN, Grant, GrantObject};
 use nunatak_catalog::Kind;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use super::additions::CatalogRoleName;
 use super::file::CatalogRole;
 use super::place::Place;
 use super::run::{Change, DELETE, REVOKE, Run, TAKE};
-use super::state;
+use super::state::{self, CatalogRoles};
 use crate::client::management_path;
 use crate::commands::policies;
 use crate::error::{CommandError, Result};
@@ -24,37 +24,77 @@ struct Role<'a> {
     name: &'a str,
 }
 
+/// A caller who may manage only content can still apply a file that declares no role.
+pub async fn existing(
+    run: &mut Run,
+    place: &Place<'_>,
+    declared: &BTreeMap<String, CatalogRole>,
+) -> Result<CatalogRoles> {
+    if place.is_new {
+        return Ok(state::built_in_roles());
+    }
+    match state::catalog_roles(&run.client, place.catalog).await {
+        Err(error) if declared.is_empty() && error.has_status(StatusCode::FORBIDDEN) => {
+            run.remark(format!(
+                "The roles of catalog {} are left alone: {error}",
+                place.catalog
+            ));
+            Ok(CatalogRoles::new())
+        }
+        outcome => outcome,
+    }
+}
+
+/// Creates the roles that restrictions except, as yet without grants, and adds them to `existing`.
+/// It fails for a role that would not be there at the end of the run.
+pub async fn prepare_excepted(
+    run: &mut Run,
+    place: &Place<'_>,
+    declared: &BTreeMap<String, CatalogRole>,
+    excepted: &BTreeSet<&String>,
+    existing: &mut CatalogRoles,
+) -> Result<()> {
+    for &name in excepted.iter().filter(|name| **name != CATALOG_ADMIN) {
+        let exists = existing.contains_key(name);
+        if !declared.contains_key(name) && (!exists || run.prunes()) {
+            let problem = if exists {
+                "--prune would delete"
+            } else {
+                "does not exist"
+            };
+            return Err(CommandError::usage(format!(
+                "a restriction excepts the catalog role {name}, which {problem}; declare it"
+            )));
+        }
+        if !exists {
+            let outcome = Role { place, name }.create(run).await;
+            outcome.map_err(|error| in_role(name, error))?;
+            existing.insert(name.clone(), state::CatalogRole::default());
+        }
+    }
+    Ok(())
+}
+
+fn in_role(name: &str, error: CommandError) -> CommandError {
+    error.in_step(format!("role {name}"))
+}
+
 /// Everything is added before anything is removed, so that access which only moves from one role to
 /// another is never interrupted.
 pub async fn apply(
     run: &mut Run,
     place: &Place<'_>,
     declared: &BTreeMap<String, CatalogRole>,
+    existing: &CatalogRoles,
 ) -> Result<()> {
     let built_in = state::built_in_roles();
-    let existing = if place.is_new {
-        state::built_in_roles()
-    } else {
-        match state::catalog_roles(&run.client, place.catalog).await {
-            // A caller who may manage only content can still apply a file that declares no role.
-            Err(error) if declared.is_empty() && error.has_status(StatusCode::FORBIDDEN) => {
-                run.remark(format!(
-                    "The roles of catalog {} are left alone: {error}",
-                    place.catalog
-                ));
-                return Ok(());
-            }
-            outcome => outcome?,
-        }
-    };
-    let in_role = |name: &str, error: CommandError| error.in_step(format!("role {name}"));
     for (name, declaration) in declared {
         let outcome = Role { place, name }
             .add(run, declaration, existing.get(name))
             .await;
         outcome.map_err(|error| in_role(name, error))?;
     }
-    for (name, role) in &existing {
+    for (name, role) in existing {
         let mut wanted = built_in.get(name).cloned();
         if let Some(declaration) = declared.get(name) {
             let wanted = wanted.get_or_insert_default();
@@ -83,6 +123,11 @@ impl Role<'_> {
         }
     }
 
+    async fn create(&self, run: &mut Run) -> Result<()> {
+        let definition = requests::catalog_role(self.name).catalog_role;
+        run.make(self.full_name().creation(&definition)).await
+    }
+
     async fn add(
         &self,
         run: &mut Run,
@@ -91,8 +136,7 @@ impl Role<'_> {
     ) -> Result<()> {
         let role = self.full_name();
         if existing.is_none() {
-            let definition = requests::catalog_role(self.name).catalog_role;
-            run.make(role.creation(&definition)).await?;
+            self.create(run).await?;
         }
         let existing = existing.cloned().unwrap_or_default();
 

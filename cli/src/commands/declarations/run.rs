@@ -42,6 +42,7 @@ pub const END: Verb = verb("end", "Ended");
 pub const GIVE: Verb = verb("give", "Gave");
 pub const GRANT: Verb = verb("grant", "Granted");
 pub const IMPORT: Verb = verb("import", "Imported");
+pub const LIFT: Verb = verb("lift", "Lifted");
 pub const REVOKE: Verb = verb("revoke", "Revoked");
 pub const SET: Verb = verb("set", "Set");
 pub const TAKE: Verb = verb("take", "Took");
@@ -84,6 +85,16 @@ impl Change {
     /// The sentence without a subject or a tense, such as `create catalog sales`.
     fn phrase(&self) -> String {
         format!("{} {}", self.verb.plain, self.what)
+    }
+}
+
+/// Says how one setting differs, for a change's details. An empty text stands for no value.
+pub fn difference(label: &str, old: &str, new: &str) -> Option<String> {
+    match (old, new) {
+        _ if old == new => None,
+        ("", _) => Some(format!("{label} set to {new}")),
+        (_, "") => Some(format!("{label} removed, which was {old}")),
+        _ => Some(format!("{label} changed from {old} to {new}")),
     }
 }
 

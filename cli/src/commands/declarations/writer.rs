@@ -4,7 +4,7 @@
 //! Strings are written as in JSON, which TOML reads alike. Unlike the literal strings that TOML's
 //! own library may choose, those keep their meaning when a character is escaped for the terminal.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 const HEADER: &str = "\
 # Written by `nunatak export`. It holds no secrets. Before you apply it to another server, add the
@@ -20,6 +20,8 @@ const COLLECTIONS: [&str; 6] = [
     "roles",
     "policies",
 ];
+/// The key whose table holds a table of restrictions under each table's name.
+const RESTRICTIONS: &str = "restrictions";
 
 pub fn toml(document: &Value) -> String {
     let mut text = HEADER.to_owned();
@@ -46,6 +48,7 @@ fn write_section(text: &mut String, prefix: &str, object: &Value) {
             Value::Object(members) if COLLECTIONS.contains(&name.as_str()) => {
                 collections.push((name, members));
             }
+            Value::Object(_) if name == RESTRICTIONS => {}
             Value::Null => {}
             Value::Array(items) if items.is_empty() => {}
             Value::Array(items) if items.len() > 1 && !items[0].is_string() => {
@@ -64,6 +67,23 @@ fn write_section(text: &mut String, prefix: &str, object: &Value) {
             let path = format!("{prefix}{collection}.{}", key(name));
             *text += &format!("\n[{path}]\n");
             write_section(text, &format!("{path}."), member);
+        }
+    }
+    if let Some(tables) = object[RESTRICTIONS].as_object() {
+        write_restrictions(text, &format!("{prefix}{RESTRICTIONS}"), tables);
+    }
+}
+
+fn write_restrictions(text: &mut String, path: &str, tables: &Map<String, Value>) {
+    // An empty table says that there are none, and a missing one says nothing.
+    if tables.is_empty() {
+        *text += &format!("\n[{path}]\n");
+    }
+    for (table, restrictions) in tables {
+        for (name, restriction) in restrictions.as_object().into_iter().flatten() {
+            let path = format!("{path}.{}.{}", key(table), key(name));
+            *text += &format!("\n[{path}]\n");
+            write_section(text, &format!("{path}."), restriction);
         }
     }
 }
